@@ -1,0 +1,100 @@
+// Package driver defines what a device implements. Programs use package device
+// instead.
+//
+// A device offers [Candidate] kernels for each [Task], allocates a [Buffer],
+// and links kernels over buffers into a [Program]. It has one queue: writes,
+// runs and reads take effect in the order of their calls.
+package driver
+
+import "errors"
+
+var (
+	// ErrDeclined says that a candidate cannot run a task. It may be wrapped
+	// with the reason, and may come from Build, Link or a program's first run.
+	ErrDeclined = errors.New("declined")
+	// ErrOutOfMemory is wrapped by any call that fails for want of device memory.
+	ErrOutOfMemory = errors.New("out of device memory")
+)
+
+// Alignment is the number of bytes that every [Region] is aligned to.
+const Alignment = 256
+
+// Device is an open processor with its memory. It is safe for concurrent use.
+type Device interface {
+	Info() Info
+	// Alloc returns size bytes, perhaps none, of undefined content.
+	Alloc(size int) (Buffer, error)
+	// Candidates lists the ways to run a task, those likely to be fastest
+	// first. Listing is cheap: the work belongs in Build.
+	Candidates(task Task) ([]Candidate, error)
+	// Link makes a program with the effect of running steps in order. Steps
+	// whose regions do not conflict may overlap. Link runs nothing that writes
+	// to a step's regions.
+	Link(steps []Step) (Program, error)
+	// Sync waits for the queue to empty.
+	Sync() error
+	Stats() Stats
+	// Close frees the device, after its programs, plans and buffers.
+	Close() error
+}
+
+// Info describes a device.
+type Info struct {
+	Name  string // as device.Open takes it: "cpu" or "cuda:0"
+	Model string // for people: "NVIDIA H100 80GB HBM3"
+	// Fingerprint changes with anything that can change which candidate is
+	// fastest or what its name means: the hardware, the thread count, the
+	// libraries' versions and our kernels.
+	Fingerprint string
+	// Details lists what was found, one fact a line, for volute doctor.
+	Details []string
+	// HalfKernels says that every kernel takes 16-bit floats. Without it only
+	// ir.Fused and ir.Gather see them, and the compiler widens the rest.
+	HalfKernels bool
+}
+
+// Stats counts what a device has done since it was opened.
+type Stats struct {
+	Allocations int64 // of device memory, for any purpose
+	Syncs       int64 // times that the host asked to wait for the queue
+	LiveBytes   int64
+	PeakBytes   int64
+	// Counters holds the device's own counts, such as descriptors built and
+	// alive.
+	Counters map[string]int64
+}
+
+// Buffer is device memory.
+type Buffer interface {
+	// Write queues a copy of src to offset. The caller may reuse src at once.
+	Write(offset int, src []byte) error
+	// Read waits for the queue and fills dst from offset.
+	Read(offset int, dst []byte) error
+	// Free releases the memory once the work queued on it is done.
+	Free()
+}
+
+// Region is part of a buffer. The zero value stands for an absent operand or
+// an empty workspace.
+type Region struct {
+	Buffer       Buffer
+	Offset, Size int
+}
+
+// Step is a kernel with its memory. Results overlap neither the workspace nor,
+// but as ir.Fused allows, an operand. Results and workspace start undefined.
+type Step struct {
+	Kernel    Kernel
+	In, Out   []Region
+	Workspace Region
+}
+
+// Program is linked steps. One goroutine uses it at a time, but several
+// programs may run at once, even with the same kernels.
+type Program interface {
+	// Run queues the steps. After its first call it allocates nothing and, on a
+	// device with a real queue, does not wait.
+	Run() error
+	// Close frees the program once its queued runs are done.
+	Close()
+}

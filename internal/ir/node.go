@@ -1,0 +1,133 @@
+package ir
+
+import (
+	"fmt"
+	"strings"
+)
+
+// Op is a primitive with its attributes. Ops are immutable values, and two
+// that print alike under %#v compute the same thing.
+type Op interface {
+	// Name names the op in messages.
+	Name() string
+	// Infer checks the operands' types and returns those of the results.
+	Infer(in []Type) ([]Type, error)
+}
+
+// Kernel is an op that devices run as it is.
+type Kernel interface {
+	Op
+	kernel()
+}
+
+// Saver is an op whose gradient needs more results than its value does.
+type Saver interface {
+	Op
+	// Saving returns the op with those results appended to its own.
+	Saving() Op
+}
+
+// Bounded is an op whose integer operands must lie in a range. The compiler
+// reports a value outside it as an error; the op's kernels need only stay
+// within their memory when they meet one.
+type Bounded interface {
+	Op
+	Bounds(in []Type) []Bound
+}
+
+// Bound is the range of one operand's elements.
+type Bound struct {
+	Operand  int
+	Min, Max int64  // inclusive
+	Ignored  bool   // whether [IgnoredLabel] is allowed too
+	What     string // what an element is called in the message
+}
+
+// Node applies an op to operands.
+type Node struct {
+	Op   Op
+	In   []*Value // nil for an absent operand
+	Out  []*Value
+	Site string // where the user's code asked for it
+}
+
+// Value is one result of a node.
+type Value struct {
+	Type
+	Node  *Node
+	Index int
+}
+
+// NewNode applies op to in. The node takes its first operand's site until it
+// is given its own.
+func NewNode(op Op, in ...*Value) (*Node, error) {
+	out, err := Infer(op, Types(in))
+	if err != nil {
+		return nil, err
+	}
+	n := &Node{Op: op, In: in, Out: make([]*Value, len(out))}
+	for i, t := range out {
+		n.Out[i] = &Value{Type: t, Node: n, Index: i}
+	}
+	for _, v := range in {
+		if v != nil && n.Site == "" {
+			n.Site = v.Node.Site
+		}
+	}
+	return n, nil
+}
+
+// Infer returns the types of op's results, or an error that names the op and
+// its operands.
+func Infer(op Op, in []Type) ([]Type, error) {
+	out, err := op.Infer(in)
+	for i := 0; err == nil && i < len(out); i++ {
+		err = out[i].Shape.Check()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", Describe(op, in), err)
+	}
+	return out, nil
+}
+
+// Describe names an op with its operands' types, leaving out absent ones.
+func Describe(op Op, in []Type) string {
+	var parts []string
+	for _, t := range in {
+		if t.Present() {
+			parts = append(parts, t.String())
+		}
+	}
+	return op.Name() + "(" + strings.Join(parts, ", ") + ")"
+}
+
+func (n *Node) String() string { return Describe(n.Op, Types(n.In)) }
+
+// Types returns the types of values; that of nil is the zero Type.
+func Types(values []*Value) []Type {
+	types := make([]Type, len(values))
+	for i, v := range values {
+		if v != nil {
+			types[i] = v.Type
+		}
+	}
+	return types
+}
+
+// Sorted returns the nodes that roots depend on, each after its operands.
+func Sorted(roots ...*Value) []*Node {
+	var order []*Node
+	seen := map[*Node]bool{}
+	var visit func(values []*Value)
+	visit = func(values []*Value) {
+		for _, v := range values {
+			if v != nil && !seen[v.Node] {
+				seen[v.Node] = true
+				visit(v.Node.In)
+				order = append(order, v.Node)
+			}
+		}
+	}
+	visit(roots)
+	return order
+}

@@ -1,0 +1,75 @@
+package ir
+
+import "fmt"
+
+// Pooling folds each window of each channel. Padding takes no part.
+type Pooling struct {
+	Window
+	// Fn is Add or Max. Max takes the first NaN if there is one and otherwise
+	// the first largest element; of a window wholly in the padding it gives
+	// -Inf at tap 0.
+	Fn Fn
+}
+
+// TapType returns the type that holds a row-major position within a window.
+func (p Pooling) TapType() DType {
+	if p.Taps() <= 256 {
+		return Uint8
+	}
+	return Int32
+}
+
+// Pool yields the pooled image, and under Argmax the tap of each maximum.
+type Pool struct {
+	Pooling
+	Argmax bool
+}
+
+// Name implements [Op].
+func (op Pool) Name() string { return "Pool" + op.Fn.String() }
+
+// Saving implements [Saver].
+func (op Pool) Saving() Op {
+	op.Argmax = op.Fn == Max
+	return op
+}
+
+// Infer implements [Op].
+func (op Pool) Infer(in []Type) ([]Type, error) {
+	if err := first(arity(in, 1, 1), op.checkImages(in...)); err != nil {
+		return nil, err
+	}
+	x := in[0]
+	out := []Type{op.image(x.DType, x.Shape[0], op.Output(), channels(x))}
+	if op.Argmax {
+		out = append(out, Type{op.TapType(), out[0].Shape})
+	}
+	return out, expect("the input", x, op.image(x.DType, x.Shape[0], op.Input, channels(x)))
+}
+
+// PoolGrad yields the input's gradient, of the pooled image's gradient and the
+// taps, which are absent for Add. A tap in the padding passes nothing on.
+type PoolGrad struct{ Pooling }
+
+// Name implements [Op].
+func (op PoolGrad) Name() string { return "Pool" + op.Fn.String() + "Grad" }
+
+// Infer implements [Op].
+func (op PoolGrad) Infer(in []Type) ([]Type, error) {
+	if err := arity(in, 1, 2); err != nil {
+		return nil, err
+	}
+	dy, taps := in[0], in[1]
+	if err := op.checkImages(dy); err != nil {
+		return nil, err
+	}
+	if taps.Present() != (op.Fn == Max) {
+		return nil, fmt.Errorf("taps go with %v alone", Max)
+	}
+	return []Type{op.image(dy.DType, dy.Shape[0], op.Input, channels(dy))}, first(
+		expect("the gradient", dy, op.image(dy.DType, dy.Shape[0], op.Output(), channels(dy))),
+		expect("the taps", taps, Type{op.TapType(), dy.Shape}))
+}
+
+func (Pool) kernel()     {}
+func (PoolGrad) kernel() {}

@@ -1,0 +1,87 @@
+package ir
+
+import (
+	"errors"
+	"fmt"
+)
+
+// Input is a program's argument.
+type Input struct {
+	Index int
+	Type  Type
+}
+
+// Name implements [Op].
+func (Input) Name() string { return "Input" }
+
+// Infer implements [Op].
+func (op Input) Infer(in []Type) ([]Type, error) { return []Type{op.Type}, arity(in, 0, 0) }
+
+// Variable is a tensor that outlives a run: a parameter, a statistic, an
+// optimizer's state or a large constant. It yields the value from before the
+// run's updates.
+type Variable struct {
+	ID   uint64 // the same in every program that shares it
+	Type Type
+}
+
+// Name implements [Op].
+func (Variable) Name() string { return "Variable" }
+
+// Infer implements [Op].
+func (op Variable) Infer(in []Type) ([]Type, error) { return []Type{op.Type}, arity(in, 0, 0) }
+
+// Scalar is a constant of rank 0.
+type Scalar struct {
+	DType DType
+	Bits  uint64 // the element's bytes, from the low end
+}
+
+// ScalarOf returns the first element of a.
+func ScalarOf(a Array) Scalar {
+	bits := make([]uint64, 1)
+	copy(AsBytes(bits), a.Data[:a.DType.Size()])
+	return Scalar{a.DType, bits[0]}
+}
+
+// Array returns the constant as a tensor.
+func (op Scalar) Array() Array {
+	return Array{TypeOf(op.DType), AsBytes([]uint64{op.Bits})[:op.DType.Size()]}
+}
+
+// Name implements [Op].
+func (Scalar) Name() string { return "Scalar" }
+
+// Infer implements [Op].
+func (op Scalar) Infer(in []Type) ([]Type, error) { return one(op.DType), arity(in, 0, 0) }
+
+// Iota is the vector 0, 1, …, N-1.
+type Iota struct {
+	DType DType // Int32, Int64 or Uint32
+	N     int
+}
+
+// Name implements [Op].
+func (Iota) Name() string { return "Iota" }
+
+// Infer implements [Op].
+func (op Iota) Infer(in []Type) ([]Type, error) {
+	if op.DType != Int32 && op.DType != Int64 && op.DType != Uint32 {
+		return nil, fmt.Errorf("cannot count in %v", op.DType)
+	}
+	return one(op.DType, op.N), arity(in, 0, 0)
+}
+
+// Identity passes its operand on, with or without a gradient.
+type Identity struct{ StopGradient bool }
+
+// Name implements [Op].
+func (Identity) Name() string { return "Identity" }
+
+// Infer implements [Op].
+func (Identity) Infer(in []Type) ([]Type, error) {
+	if len(in) != 1 || !in[0].Present() {
+		return nil, errors.New("takes one operand")
+	}
+	return in, nil
+}
