@@ -98,6 +98,15 @@ const (
 	RNNLengths        // Int32 [batch]; absent if every row is full
 	RNNHidden         // h: [passes, batch, Width]; absent for zeros
 	RNNCell           // c: [passes, batch, Hidden]; absent for zeros
+	// RNNRecurrentMask, [passes, batch, Width], is variational dropout: at
+	// every step R multiplies mask⊙h in place of h. A GRU's z⊙h is not masked.
+	RNNRecurrentMask
+	// RNNKeepHidden, [passes, steps, batch, Width], is zoneout: a step's new
+	// state, which is also its y, is keep⊙h + (1-keep)⊙h'.
+	RNNKeepHidden
+	// RNNKeepCell, [passes, steps, batch, Hidden], does the same for c, after h'
+	// has been computed from c'.
+	RNNKeepCell
 	rnnWeights
 )
 
@@ -160,7 +169,7 @@ func (r Recurrence) results(in []Type) ([]Type, error) {
 		return nil, err
 	}
 	if r.Cell != LSTM && (r.Projection > 0 || r.CellClip > 0 || r.CoupledGates ||
-		in[RNNCell].Present() || in[Peepholes.Operand(0)].Present()) {
+		in[RNNCell].Present() || in[RNNKeepCell].Present() || in[Peepholes.Operand(0)].Present()) {
 		return nil, errors.New("only an LSTM has a cell state, a projection, peepholes or coupled gates")
 	}
 	steps, batch := x.Shape[0], x.Shape[1]
@@ -173,6 +182,9 @@ func (r Recurrence) results(in []Type) ([]Type, error) {
 		expect("the lengths", in[RNNLengths], TypeOf(Int32, batch)),
 		expect("the hidden state", in[RNNHidden], out[1]),
 		expect("the cell state", in[RNNCell], out[2]),
+		expect("the recurrent mask", in[RNNRecurrentMask], out[1]),
+		expect("the hidden state's zoneout", in[RNNKeepHidden], TypeOf(x.DType, r.Passes(), steps, batch, r.Width())),
+		expect("the cell state's zoneout", in[RNNKeepCell], TypeOf(x.DType, r.Passes(), steps, batch, r.Hidden)),
 		r.checkWeights(in))
 	if r.Cell != LSTM {
 		out = out[:2]
@@ -258,8 +270,8 @@ const (
 )
 
 // RNNGrad yields the gradient of each of the forward node's operands, at that
-// operand's place. The results for the lengths and for absent operands have the
-// zero Type. The gradient of x is zero past a row's length.
+// operand's place. The results for the lengths, the masks and absent operands
+// have the zero Type. The gradient of x is zero past a row's length.
 type RNNGrad struct {
 	Recurrence
 	SkipInput bool // x's gradient is not wanted, and has the zero Type too
@@ -281,6 +293,7 @@ func (op RNNGrad) Infer(in []Type) ([]Type, error) {
 	results = append(results, Type{}) // a cell state that only an LSTM has
 	out := slices.Clone(forward)
 	out[RNNLengths] = Type{}
+	clear(out[RNNRecurrentMask:rnnWeights])
 	if op.SkipInput {
 		out[RNNInput] = Type{}
 	}
