@@ -1,0 +1,130 @@
+package cpu
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/volute-ml/volute/device/cpu/internal/pages"
+	"github.com/volute-ml/volute/device/driver"
+)
+
+const (
+	// Smaller buffers come from the Go heap, which wastes less on them.
+	minMappedBytes = 64 << 10
+	// slack follows every buffer, so that a kernel may load a whole vector that
+	// begins inside an operand.
+	slack = 64
+)
+
+var errFreed = errors.New("the buffer has been freed")
+
+type buffer struct {
+	device *device
+	data   []byte
+	mapped []byte // what to unmap, or nil on the heap
+
+	// users counts the owner and the programs. Unmapping waits for them all,
+	// because touching unmapped memory would end the process.
+	users atomic.Int32
+	freed atomic.Bool
+
+	version atomic.Uint64 // rises with every write
+	mu      sync.Mutex
+	copies  map[copyKey]*packedCopy
+}
+
+func (d *device) Alloc(size int) (driver.Buffer, error) {
+	b, err := d.alloc(size)
+	if err != nil {
+		return nil, err
+	}
+	return b, nil
+}
+
+func (d *device) alloc(size int) (*buffer, error) {
+	if size < 0 {
+		return nil, fmt.Errorf("cannot allocate %d bytes", size)
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if int64(size) > pages.Limit()-d.stats.LiveBytes {
+		return nil, fmt.Errorf("%w: %d bytes wanted with %d in use, and this machine has %d",
+			driver.ErrOutOfMemory, size, d.stats.LiveBytes, pages.Limit())
+	}
+	b := &buffer{device: d}
+	if size < minMappedBytes {
+		block := make([]byte, size+slack+driver.Alignment)
+		b.data = block[-uintptr(unsafe.Pointer(&block[0]))%driver.Alignment:][:size]
+	} else {
+		var err error
+		if b.mapped, err = pages.Map(size + slack); err != nil {
+			return nil, fmt.Errorf("%w: %d bytes wanted: %w", driver.ErrOutOfMemory, size, err)
+		}
+		b.data = b.mapped[:size]
+	}
+	b.users.Store(1)
+	b.version.Store(1)
+	d.stats.Allocations++
+	d.stats.LiveBytes += int64(size)
+	d.stats.PeakBytes = max(d.stats.PeakBytes, d.stats.LiveBytes)
+	return b, nil
+}
+
+// hold keeps the memory until release, and returns part of it.
+func (b *buffer) hold(offset, size int) ([]byte, error) {
+	if offset < 0 || size < 0 || offset > len(b.data)-size {
+		return nil, fmt.Errorf("%d bytes at offset %d do not fit a buffer of %d", size, offset, len(b.data))
+	}
+	for {
+		users := b.users.Load()
+		if users == 0 || b.freed.Load() {
+			return nil, errFreed
+		}
+		if b.users.CompareAndSwap(users, users+1) {
+			return b.data[offset : offset+size : offset+size], nil
+		}
+	}
+}
+
+func (b *buffer) release() {
+	if b.users.Add(-1) > 0 {
+		return
+	}
+	if b.mapped != nil {
+		pages.Unmap(b.mapped)
+	}
+	b.device.mu.Lock()
+	defer b.device.mu.Unlock()
+	b.device.stats.LiveBytes -= int64(len(b.data))
+}
+
+func (b *buffer) Write(offset int, src []byte) error {
+	dst, err := b.hold(offset, len(src))
+	if err != nil {
+		return err
+	}
+	defer b.release()
+	copy(dst, src)
+	b.version.Add(1)
+	return nil
+}
+
+func (b *buffer) Read(offset int, dst []byte) error {
+	src, err := b.hold(offset, len(dst))
+	if err != nil {
+		return err
+	}
+	defer b.release()
+	b.device.countSync()
+	copy(dst, src)
+	return nil
+}
+
+func (b *buffer) Free() {
+	if !b.freed.Swap(true) {
+		b.release()
+	}
+}
