@@ -1,0 +1,92 @@
+package format
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"path"
+	"strconv"
+	"strings"
+
+	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/onnx/internal/pb"
+)
+
+// extent is where a tensor's bytes lie.
+type extent struct {
+	file           string
+	offset, length int64 // a length of -1 was not given
+}
+
+func parseExtent(entries []*pb.Entry) (e extent, err error) {
+	e.length = -1
+	for _, entry := range entries {
+		var number uint64
+		switch entry.Key {
+		case "location":
+			e.file = entry.Value
+		case "offset":
+			number, err = strconv.ParseUint(entry.Value, 10, 62)
+			e.offset = int64(number)
+		case "length":
+			number, err = strconv.ParseUint(entry.Value, 10, 62)
+			e.length = int64(number)
+		}
+		if err != nil {
+			return e, fmt.Errorf("the external data's %s, %q, is not a number of bytes", entry.Key, entry.Value)
+		}
+	}
+	if e.file == "" {
+		return e, errors.New("the external data has no location")
+	}
+	local := path.Clean(strings.ReplaceAll(e.file, `\`, "/"))
+	if !fs.ValidPath(local) || strings.HasPrefix(local[1:], ":") {
+		return e, fmt.Errorf("external data %q is outside the model's folder", e.file)
+	}
+	e.file = local
+	return e, nil
+}
+
+func readExternal(typ ir.Type, entries []*pb.Entry, folder fs.FS) (ir.Array, error) {
+	e, err := parseExtent(entries)
+	if err != nil {
+		return ir.Array{}, err
+	}
+	size := int64(typ.Bytes())
+	if e.length >= 0 && e.length != size {
+		return ir.Array{}, fmt.Errorf("the dimensions say %v, which is %d bytes, but the external data has %d", typ, size, e.length)
+	}
+	if folder == nil {
+		return ir.Array{}, fmt.Errorf("the data is in the file %q, which bytes alone do not lead to; load the model from its folder", e.file)
+	}
+	info, err := fs.Stat(folder, e.file) // before opening it, which would hang on a pipe
+	switch {
+	case err != nil:
+		return ir.Array{}, fmt.Errorf("external data must be in the model's folder: %w", err)
+	case !info.Mode().IsRegular():
+		return ir.Array{}, fmt.Errorf("external data %q is not a regular file", e.file)
+	case info.Size() < e.offset+size:
+		return ir.Array{}, fmt.Errorf("external data %q is truncated or a Git LFS pointer: it has %d bytes, and %v ends at %d",
+			e.file, info.Size(), typ, e.offset+size)
+	}
+	a := ir.NewArray(typ)
+	return a, readAt(folder, e, a.Data)
+}
+
+func readAt(folder fs.FS, e extent, dst []byte) error {
+	f, err := folder.Open(e.file)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	if seeker, ok := f.(io.Seeker); ok {
+		_, err = seeker.Seek(e.offset, io.SeekStart)
+	} else {
+		_, err = io.CopyN(io.Discard, f, e.offset)
+	}
+	if err == nil {
+		_, err = io.ReadFull(f, dst)
+	}
+	return err
+}

@@ -1,0 +1,187 @@
+package format
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strings"
+	"unsafe"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/onnx/internal/pb"
+)
+
+// MaxSparseBytes bounds a sparse tensor once it is made dense.
+const MaxSparseBytes = 1 << 28
+
+var elements = [...]pb.ElementType{
+	ir.Bool: pb.ElementType_BOOL,
+	ir.Int8: pb.ElementType_INT8, ir.Int16: pb.ElementType_INT16, ir.Int32: pb.ElementType_INT32, ir.Int64: pb.ElementType_INT64,
+	ir.Uint8: pb.ElementType_UINT8, ir.Uint16: pb.ElementType_UINT16, ir.Uint32: pb.ElementType_UINT32, ir.Uint64: pb.ElementType_UINT64,
+	ir.Float16: pb.ElementType_FLOAT16, ir.BFloat16: pb.ElementType_BFLOAT16, ir.Float32: pb.ElementType_FLOAT, ir.Float64: pb.ElementType_DOUBLE,
+}
+
+// DType returns our name for one of ONNX's element types.
+func DType(e pb.ElementType) (ir.DType, error) {
+	if d := slices.Index(elements[:], e); d > 0 {
+		return ir.DType(d), nil
+	}
+	return 0, fmt.Errorf("element type %s is not supported", strings.ToLower(e.String()))
+}
+
+// Element returns ONNX's name for one of our element types.
+func Element(d ir.DType) pb.ElementType { return elements[d] }
+
+// DecodeTensor parses a file that holds one tensor.
+func DecodeTensor(data []byte) (ir.Array, error) {
+	t := new(pb.Tensor)
+	if err := decode(data, t); err != nil {
+		return ir.Array{}, err
+	}
+	return Array(t, nil)
+}
+
+// EncodeTensor returns a file that holds one tensor.
+func EncodeTensor(name string, a ir.Array) ([]byte, error) { return proto.Marshal(Tensor(name, a)) }
+
+// Tensor returns a as a message that shares its memory.
+func Tensor(name string, a ir.Array) *pb.Tensor {
+	t := &pb.Tensor{Name: name, Element: Element(a.DType), Raw: a.Data}
+	for _, d := range a.Shape {
+		t.Dims = append(t.Dims, int64(d))
+	}
+	return t
+}
+
+func tensorType(element pb.ElementType, dims []int64) (ir.Type, error) {
+	d, err := DType(element)
+	if err != nil {
+		return ir.Type{}, err
+	}
+	if len(dims) > MaxRank {
+		return ir.Type{}, fmt.Errorf("%d axes are past the limit of %d", len(dims), MaxRank)
+	}
+	shape := make(ir.Shape, len(dims))
+	for i, extent := range dims {
+		shape[i] = int(extent)
+	}
+	return ir.Type{DType: d, Shape: shape}, shape.Check()
+}
+
+// Array returns a tensor's elements, which may share its memory. External data
+// is looked for in folder, which may be nil.
+func Array(t *pb.Tensor, folder fs.FS) (ir.Array, error) {
+	if t == nil {
+		return ir.Array{}, errors.New("a tensor is missing")
+	}
+	if t.Segment != nil {
+		return ir.Array{}, errors.New("tensors in segments are not supported")
+	}
+	typ, err := tensorType(t.Element, t.Dims)
+	if err != nil {
+		return ir.Array{}, err
+	}
+	var a ir.Array
+	switch {
+	case t.External:
+		a, err = readExternal(typ, t.ExternalData, folder)
+	case len(t.Raw) > 0:
+		a, err = fromBytes(typ, t.Raw)
+	default:
+		a, err = fromFields(typ, t)
+	}
+	if typ.DType == ir.Bool {
+		for i, b := range a.Data {
+			if b > 1 {
+				a.Data[i] = 1
+			}
+		}
+	}
+	return a, err
+}
+
+func fromBytes(typ ir.Type, data []byte) (ir.Array, error) {
+	if len(data) != typ.Bytes() {
+		return ir.Array{}, fmt.Errorf("the dimensions say %v, which is %d bytes, but the data has %d", typ, typ.Bytes(), len(data))
+	}
+	if uintptr(unsafe.Pointer(unsafe.SliceData(data)))%uintptr(typ.DType.Size()) == 0 {
+		return ir.Array{Type: typ, Data: data}, nil
+	}
+	aligned := ir.NewArray(typ)
+	copy(aligned.Data, data)
+	return aligned, nil
+}
+
+func fromFields(typ ir.Type, t *pb.Tensor) (ir.Array, error) {
+	switch typ.DType {
+	case ir.Float32:
+		return fromField(typ, t.Floats)
+	case ir.Float64:
+		return fromField(typ, t.Doubles)
+	case ir.Int64:
+		return fromField(typ, t.Int64S)
+	case ir.Uint32, ir.Uint64:
+		return fromField(typ, t.Uint64S)
+	default:
+		return fromField(typ, t.Int32S)
+	}
+}
+
+// fromField keeps the low bytes of each value, which may be wider than an
+// element.
+func fromField[T ir.Element](typ ir.Type, values []T) (ir.Array, error) {
+	if len(values) != typ.Shape.Size() {
+		return ir.Array{}, fmt.Errorf("the dimensions say %v, which is %d elements, but the data has %d", typ, typ.Shape.Size(), len(values))
+	}
+	wide := ir.AsBytes(values)
+	if len(wide) == typ.Bytes() {
+		return ir.Array{Type: typ, Data: wide}, nil
+	}
+	a, size, step := ir.NewArray(typ), typ.DType.Size(), len(wide)/len(values)
+	for i := range values {
+		copy(a.Data[i*size:][:size], wide[i*step:])
+	}
+	return a, nil
+}
+
+// Dense returns a sparse tensor with its zeros filled in.
+func Dense(t *pb.SparseTensor, folder fs.FS) (ir.Array, error) {
+	values, err := Array(t.GetValues(), folder)
+	if err != nil {
+		return ir.Array{}, err
+	}
+	indices, err := Array(t.Indices, folder)
+	if err != nil {
+		return ir.Array{}, err
+	}
+	typ, err := tensorType(t.Values.Element, t.Dims)
+	if err != nil {
+		return ir.Array{}, err
+	}
+	if typ.Bytes() > MaxSparseBytes {
+		return ir.Array{}, fmt.Errorf("a sparse %v is past the limit of %d bytes", typ, MaxSparseBytes)
+	}
+	count, extents := values.Shape.Size(), typ.Shape
+	if indices.Rank() == 1 {
+		extents = ir.Shape{typ.Shape.Size()}
+	}
+	if indices.Shape.Size() != count*len(extents) {
+		return ir.Array{}, fmt.Errorf("indices %v do not locate %d values in %v", indices.Shape, count, typ)
+	}
+	a, size := ir.NewArray(typ), typ.DType.Size()
+	for i := range count {
+		at := 0
+		for axis, extent := range extents {
+			index := int(indices.Int(i*len(extents) + axis))
+			if index < 0 || index >= extent {
+				return ir.Array{}, fmt.Errorf("index %d is outside %v", index, typ)
+			}
+			at = at*extent + index
+		}
+		copy(a.Data[at*size:][:size], values.Data[i*size:])
+	}
+	return a, nil
+}
