@@ -51,6 +51,9 @@ type Info struct {
 	// HalfKernels says that every kernel takes 16-bit floats. Without it only
 	// ir.Fused and ir.Gather see them, and the compiler widens the rest.
 	HalfKernels bool
+	// Queued says that Run returns before the work is done, and that steps whose
+	// regions do not conflict overlap.
+	Queued bool
 }
 
 // Stats counts what a device has done since it was opened.

@@ -1,8 +1,34 @@
 package ir
 
-// This file holds shorthands for code that derives graphs from valid graphs:
-// gradient rules, passes and tests. A type error there is a fault of Volute's,
-// so they panic; the public API turns that into an error.
+import (
+	"fmt"
+	"runtime"
+	"runtime/debug"
+	"slices"
+)
+
+// This file holds shorthands that let graph-building code read like its
+// formula. They report a mistake by panicking with an error, which [Try] hands
+// back at the edge of the public API.
+
+// Failf abandons the graph that is being built.
+func Failf(format string, args ...any) { panic(fmt.Errorf(format, args...)) }
+
+// Try calls build and returns the error that it failed with. Any other panic
+// comes back with its stack.
+func Try(build func()) (err error) {
+	defer func() {
+		cause := recover()
+		_, crashed := cause.(runtime.Error)
+		if failure, ok := cause.(error); ok && !crashed {
+			err = failure
+		} else if cause != nil {
+			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
+		}
+	}()
+	build()
+	return nil
+}
 
 // Apply returns the results of op on in.
 func Apply(op Op, in ...*Value) []*Value {
@@ -65,9 +91,28 @@ func (v *Value) Broadcast(shape ...int) *Value {
 }
 
 // Transpose reorders v's axes.
-func (v *Value) Transpose(perm ...int) *Value { return Apply(Transpose{perm}, v)[0] }
+func (v *Value) Transpose(perm ...int) *Value {
+	if slices.Equal(perm, Axes(v.Rank())) {
+		return v
+	}
+	return Apply(Transpose{perm}, v)[0]
+}
 
 // Slice returns count consecutive elements along an axis.
 func (v *Value) Slice(axis, start, count int) *Value {
 	return Apply(Slice{Axis: axis, Start: start, Count: count, Step: 1}, v)[0]
+}
+
+// Join concatenates parts along an axis.
+func Join(axis int, parts ...*Value) *Value { return Apply(Concat{axis}, parts...)[0] }
+
+// Placeholders returns an [Input] of each type, and nil for an absent one.
+func Placeholders(types []Type) []*Value {
+	values := make([]*Value, len(types))
+	for i, t := range types {
+		if t.Present() {
+			values[i] = Apply(Input{i, t})[0]
+		}
+	}
+	return values
 }

@@ -255,7 +255,7 @@ func (op Normalize) Infer(in []Type) ([]Type, error) {
 	}
 	for _, t := range in[1:] {
 		shape, err := BroadcastShapes(x.Shape, t.Shape)
-		if t.Present() && (err != nil || !shape.Equal(x.Shape) || t.DType != x.DType) {
+		if t.Present() && (err != nil || !shape.Equal(x.Shape) || t.DType.Compute() != x.DType.Compute()) {
 			return nil, fmt.Errorf("%v cannot scale or shift %v", t, x)
 		}
 	}

@@ -3,6 +3,7 @@ package ir
 import (
 	"errors"
 	"fmt"
+	"math"
 )
 
 // Input is a program's argument.
@@ -17,19 +18,39 @@ func (Input) Name() string { return "Input" }
 // Infer implements [Op].
 func (op Input) Infer(in []Type) ([]Type, error) { return []Type{op.Type}, arity(in, 0, 0) }
 
-// Variable is a tensor that outlives a run: a parameter, a statistic, an
-// optimizer's state or a large constant. It yields the value from before the
-// run's updates.
-type Variable struct {
-	ID   uint64 // the same in every program that shares it
-	Type Type
+// Storage holds a tensor that outlives a run: a parameter, a statistic, an
+// optimizer's state or a constant. Package state implements it.
+type Storage interface {
+	Type() Type
+	// Load returns the present value, which the caller must not change.
+	Load() (Array, error)
 }
+
+// Variable yields what its storage held before the run's updates.
+type Variable struct{ Storage Storage }
 
 // Name implements [Op].
 func (Variable) Name() string { return "Variable" }
 
 // Infer implements [Op].
-func (op Variable) Infer(in []Type) ([]Type, error) { return []Type{op.Type}, arity(in, 0, 0) }
+func (op Variable) Infer(in []Type) ([]Type, error) {
+	return []Type{op.Storage.Type()}, arity(in, 0, 0)
+}
+
+// Random yields float32 numbers in [0, 1). Every node is a stream of its own,
+// and draws anew at every run.
+type Random struct{ Shape Shape }
+
+// Name implements [Op].
+func (Random) Name() string { return "Random" }
+
+// Infer implements [Op].
+func (op Random) Infer(in []Type) ([]Type, error) {
+	if op.Shape.Check() == nil && op.Shape.Size() > math.MaxUint32 {
+		return nil, fmt.Errorf("shape %v is past the limit of 2^32 random numbers", op.Shape)
+	}
+	return one(Float32, op.Shape...), arity(in, 0, 0)
+}
 
 // Scalar is a constant of rank 0.
 type Scalar struct {
@@ -72,8 +93,13 @@ func (op Iota) Infer(in []Type) ([]Type, error) {
 	return one(op.DType, op.N), arity(in, 0, 0)
 }
 
-// Identity passes its operand on, with or without a gradient.
-type Identity struct{ StopGradient bool }
+// Identity passes its operand on.
+type Identity struct {
+	StopGradient bool
+	// Exact ends mixed precision: what is computed from the result stays in
+	// float32.
+	Exact bool
+}
 
 // Name implements [Op].
 func (Identity) Name() string { return "Identity" }

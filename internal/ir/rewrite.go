@@ -1,0 +1,88 @@
+package ir
+
+import "slices"
+
+// Rewrite rebuilds the graph behind roots, and returns their new values. It
+// calls rule for each node, operands first, with the operands' new values. The
+// rule returns the node's new results, or nil to keep its op. New nodes take the
+// old one's site.
+func Rewrite(roots []*Value, rule func(n *Node, in []*Value) []*Value) []*Value {
+	order := Sorted(roots...)
+	results := make(map[*Node][]*Value, len(order))
+	translate := func(values []*Value) []*Value {
+		out := make([]*Value, len(values))
+		for i, v := range values {
+			if v != nil {
+				out[i] = results[v.Node][v.Index]
+			}
+		}
+		return out
+	}
+	for _, n := range order {
+		in := translate(n.In)
+		out := rule(n, in)
+		if out == nil {
+			out = n.With(in...)
+		}
+		for _, v := range out {
+			if v != nil && v.Node != n && !slices.Contains(in, v) {
+				v.Node.Site = n.Site
+			}
+		}
+		results[n] = out
+	}
+	return translate(roots)
+}
+
+// With returns the results of n's op on other operands: n's own, if they are
+// the same.
+func (n *Node) With(in ...*Value) []*Value {
+	if slices.Equal(in, n.In) {
+		return n.Out
+	}
+	out := Apply(n.Op, in...)
+	out[0].Node.Site = n.Site
+	return out
+}
+
+// Body is a graph over placeholders, to be applied to other values.
+type Body struct {
+	In  []*Value // nil for an absent operand
+	Out []*Value
+}
+
+// Trace returns the body that build makes of operands of the given types.
+func Trace(types []Type, build func(in []*Value) []*Value) *Body {
+	in := Placeholders(types)
+	return &Body{in, build(slices.Clone(in))}
+}
+
+// Inline returns a fresh copy of the body's results on operands of its types.
+func (b *Body) Inline(operands ...*Value) []*Value {
+	bound := make(map[*Node]*Value, len(b.In))
+	for i, v := range b.In {
+		if v != nil {
+			bound[v.Node] = operands[i]
+		}
+	}
+	return Rewrite(b.Out, func(n *Node, in []*Value) []*Value {
+		if v, ok := bound[n]; ok {
+			return Apply(Identity{}, v)
+		}
+		return Apply(n.Op, in...)
+	})
+}
+
+// Uses counts how often each value is an operand of the nodes, or a root.
+func Uses(nodes []*Node, roots []*Value) map[*Value]int {
+	uses := make(map[*Value]int, len(nodes))
+	for _, n := range nodes {
+		for _, v := range n.In {
+			uses[v]++
+		}
+	}
+	for _, v := range roots {
+		uses[v]++
+	}
+	return uses
+}
