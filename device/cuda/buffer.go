@@ -1,0 +1,94 @@
+package cuda
+
+import (
+	"errors"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/volute-ml/volute/device/cuda/internal/cu"
+	"github.com/volute-ml/volute/device/driver"
+)
+
+type buffer struct {
+	device *Device
+	ptr    cu.Ptr
+	size   int
+	freed  atomic.Bool
+	// writes counts the calls of Write. A buffer that is written again and
+	// again holds batches, which are worth uploading ahead.
+	writes atomic.Int64
+}
+
+// Alloc implements [driver.Device].
+func (d *Device) Alloc(size int) (driver.Buffer, error) {
+	b, err := d.alloc(size)
+	if err != nil {
+		return nil, err
+	}
+	return b, nil
+}
+
+func (d *Device) alloc(size int) (*buffer, error) {
+	if size < 0 {
+		return nil, fmt.Errorf("cannot allocate %d bytes", size)
+	}
+	b := &buffer{device: d, size: size}
+	err := d.do(func() (err error) {
+		if size == 0 {
+			return nil
+		}
+		if b.ptr, err = cu.Alloc(size); errors.Is(err, driver.ErrOutOfMemory) {
+			free, _ := cu.Available()
+			return fmt.Errorf("%w: %s has %d MiB free of %d, and %d MiB more are needed",
+				driver.ErrOutOfMemory, d.info.Name, free>>20, d.gpu.Memory>>20, (size-1)>>20+1)
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	d.meter.allocated(size)
+	return b, nil
+}
+
+// at returns the address of size bytes from offset on.
+func (b *buffer) at(offset, size int) (cu.Ptr, error) {
+	if b.freed.Load() {
+		return 0, errors.New("the buffer has been freed")
+	}
+	if offset < 0 || size < 0 || offset > b.size-size {
+		return 0, fmt.Errorf("%d bytes at offset %d do not fit a buffer of %d", size, offset, b.size)
+	}
+	return b.ptr.Add(offset), nil
+}
+
+func (b *buffer) Write(offset int, src []byte) error {
+	dst, err := b.at(offset, len(src))
+	if err != nil || len(src) == 0 {
+		return err
+	}
+	repeated := b.writes.Add(1) > 1
+	return b.device.do(func() error { return b.device.uploads.write(dst, src, repeated) })
+}
+
+func (b *buffer) Read(offset int, dst []byte) error {
+	src, err := b.at(offset, len(dst))
+	if err != nil {
+		return err
+	}
+	if len(dst) == 0 {
+		return b.device.Sync()
+	}
+	b.device.meter.synced()
+	return b.device.do(func() error { return b.device.queue.Download(dst, src) })
+}
+
+func (b *buffer) Free() {
+	if b.freed.Swap(true) {
+		return
+	}
+	if b.ptr != 0 {
+		b.device.afterQueue(b.ptr.Free)
+	}
+	b.device.meter.freed(b.size)
+}

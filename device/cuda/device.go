@@ -1,0 +1,190 @@
+// Package cuda runs programs on NVIDIA GPUs. Programs use package device
+// instead.
+//
+// The driver, cuDNN 9, cuBLASLt and NVRTC are loaded at run time, so building
+// needs neither cgo nor a toolkit. Our own kernels are CUDA C, compiled on
+// first use into a disk cache. A linked program is one CUDA graph.
+package cuda
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/volute-ml/volute/device/cuda/internal/cu"
+	"github.com/volute-ml/volute/device/cuda/internal/cublas"
+	"github.com/volute-ml/volute/device/cuda/internal/cudnn"
+	"github.com/volute-ml/volute/device/cuda/internal/nvrtc"
+	"github.com/volute-ml/volute/device/driver"
+)
+
+// ErrNoGPU is wrapped by the errors of a machine that has no NVIDIA GPU or
+// driver, or whose platform cannot load one. Any other error from [Open] means
+// that there is a GPU, but it cannot be used.
+var ErrNoGPU = cu.ErrNoGPU
+
+var errClosed = errors.New("the CUDA device is closed")
+
+// Device is one GPU. It implements [driver.Device].
+type Device struct {
+	gpu     cu.GPU
+	info    driver.Info
+	context cu.Context
+	meter   meter
+
+	queue   cu.Stream // where writes, runs and reads go
+	uploads uploader
+
+	// recording guards the capture stream and the cuDNN handle that feeds it.
+	recording sync.Mutex
+	capture   cu.Stream
+	dnn       cudnn.Handle // made on first use
+
+	blasMu sync.Mutex
+	blas   cublas.Handle // made on first use
+
+	compiler *nvrtc.Compiler
+	modules  *cache[string, *module]
+	gemms    *cache[cublas.Problem, []cublas.Algorithm]
+
+	closed   atomic.Bool
+	cleanups []func() // run in reverse by Close
+}
+
+// Count returns the number of GPUs.
+func Count() (int, error) {
+	if _, err := cu.Init(); err != nil {
+		return 0, err
+	}
+	return cu.Count()
+}
+
+// Open opens a GPU, counting from 0.
+func Open(ordinal int) (*Device, error) {
+	count, err := Count()
+	switch {
+	case err != nil:
+		return nil, err
+	case count == 0:
+		return nil, ErrNoGPU
+	case ordinal < 0 || ordinal >= count:
+		return nil, fmt.Errorf("there is no cuda:%d; the last GPU is cuda:%d", ordinal, count-1)
+	}
+	gpu, err := cu.Describe(ordinal)
+	if err != nil {
+		return nil, err
+	}
+
+	// Both of these take tenths of a second.
+	var (
+		loading sync.WaitGroup
+		libs    libraries
+		missing error
+	)
+	version, _ := cu.Init()
+	loading.Go(func() { libs, missing = loadLibraries(version) })
+	context, err := gpu.Retain()
+	loading.Wait()
+	if err != nil {
+		return nil, fmt.Errorf("opening %s: %w", gpu.Name, err)
+	}
+	if missing != nil {
+		return nil, errors.Join(fmt.Errorf("found %s, but %w", gpu.Name, missing), context.Release())
+	}
+
+	d := newDevice(gpu, context)
+	d.info = libs.describe(ordinal, gpu)
+	if err := d.do(d.start); err != nil {
+		return nil, errors.Join(err, d.Close())
+	}
+	return d, nil
+}
+
+// newDevice does all of opening that needs no GPU.
+func newDevice(gpu cu.GPU, context cu.Context) *Device {
+	d := &Device{gpu: gpu, context: context, compiler: nvrtc.NewCompiler(gpu.Major, gpu.Minor, kernelFolder())}
+	d.modules = newCache[string](d, "modules", 512, (*module).unload)
+	d.gemms = newCache[cublas.Problem](d, "matmul heuristics", 512, func([]cublas.Algorithm) {})
+	return d
+}
+
+func (d *Device) start() error {
+	for _, s := range []*cu.Stream{&d.queue, &d.capture, &d.uploads.stream} {
+		var err error
+		if *s, err = cu.NewStream(); err != nil {
+			return err
+		}
+	}
+	d.uploads.device = d
+	return nil
+}
+
+// do calls f with the GPU's context current. Every use of a library goes
+// through it.
+func (d *Device) do(f func() error) error {
+	if d.closed.Load() {
+		return errClosed
+	}
+	return d.context.Do(f)
+}
+
+// afterQueue frees something that queued work may still use. Failures have no
+// one to go to; those that matter fail every later call too.
+func (d *Device) afterQueue(free func() error) {
+	_ = d.do(func() error { return errors.Join(d.queue.Sync(), free()) })
+}
+
+// Info implements [driver.Device].
+func (d *Device) Info() driver.Info { return d.info }
+
+// Sync implements [driver.Device].
+func (d *Device) Sync() error {
+	d.meter.synced()
+	return d.do(d.queue.Sync)
+}
+
+// Stats implements [driver.Device].
+func (d *Device) Stats() driver.Stats {
+	stats := d.meter.read()
+	stats.Counters["kernels compiled"] = d.compiler.Compiled()
+	return stats
+}
+
+// Close implements [driver.Device].
+func (d *Device) Close() error {
+	err := d.do(func() error {
+		err := d.queue.Sync()
+		for _, cleanup := range slices.Backward(d.cleanups) {
+			cleanup()
+		}
+		d.uploads.close()
+		if d.dnn != 0 {
+			err = errors.Join(err, d.dnn.Destroy())
+		}
+		if d.blas != 0 {
+			err = errors.Join(err, d.blas.Destroy())
+		}
+		return errors.Join(err, d.queue.Destroy(), d.capture.Destroy(), d.uploads.stream.Destroy())
+	})
+	if d.closed.Swap(true) {
+		return nil
+	}
+	return errors.Join(err, d.context.Release())
+}
+
+// withCUDNN lends the cuDNN handle to a Build. Kernels get it from their
+// stream.
+func (d *Device) withCUDNN(f func(cudnn.Handle) error) error {
+	d.recording.Lock()
+	defer d.recording.Unlock()
+	return d.do(func() (err error) {
+		if d.dnn == 0 {
+			if d.dnn, err = cudnn.NewHandle(d.capture); err != nil {
+				return err
+			}
+		}
+		return f(d.dnn)
+	})
+}

@@ -1,0 +1,80 @@
+package cu
+
+import (
+	"errors"
+	"runtime"
+
+	"github.com/volute-ml/volute/device/cuda/internal/dynlib"
+)
+
+// GPU describes a device.
+type GPU struct {
+	Name         string
+	Major, Minor int // the compute capability
+	SMs          int // multiprocessors
+	MaxShared    int // the most bytes of shared memory that a block may ask for
+	L2           int // bytes
+	Memory       int // bytes
+
+	handle int32
+}
+
+// Count returns the number of GPUs.
+func Count() (int, error) {
+	var n int32
+	err := cuDeviceGetCount(&n).err("cuDeviceGetCount")
+	return int(n), err
+}
+
+// Describe queries a GPU.
+func Describe(ordinal int) (GPU, error) {
+	var g GPU
+	if err := cuDeviceGet(&g.handle, int32(ordinal)).err("cuDeviceGet"); err != nil {
+		return g, err
+	}
+	name := make([]byte, 256)
+	err := errors.Join(
+		cuDeviceGetName(&name[0], int32(len(name)-1), g.handle).err("cuDeviceGetName"),
+		cuDeviceTotalMem(&g.Memory, g.handle).err("cuDeviceTotalMem"))
+	g.Name = dynlib.GoString(&name[0])
+	for attribute, field := range map[int32]*int{16: &g.SMs, 38: &g.L2, 75: &g.Major, 76: &g.Minor, 97: &g.MaxShared} {
+		var value int32
+		err = errors.Join(err, cuDeviceGetAttribute(&value, attribute, g.handle).err("cuDeviceGetAttribute"))
+		*field = int(value)
+	}
+	return g, err
+}
+
+// Context is a GPU's primary context, which NVIDIA's libraries share. The zero
+// value has no GPU, and serves work that needs none.
+type Context struct {
+	handle uintptr
+	device int32
+}
+
+// Retain returns the GPU's context.
+func (g GPU) Retain() (Context, error) {
+	c := Context{device: g.handle}
+	err := cuDevicePrimaryCtxRetain(&c.handle, g.handle).err("cuDevicePrimaryCtxRetain")
+	return c, err
+}
+
+// Release undoes Retain.
+func (c Context) Release() error {
+	return cuDevicePrimaryCtxRelease(c.device).err("cuDevicePrimaryCtxRelease")
+}
+
+// Do calls f on one thread with the context current, and leaves the thread as
+// it was. Calls may nest, and run in any number of goroutines.
+func (c Context) Do(f func() error) error {
+	if c.handle == 0 {
+		return f()
+	}
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	if err := cuCtxPushCurrent(c.handle).err("cuCtxPushCurrent"); err != nil {
+		return err
+	}
+	defer cuCtxPopCurrent(nil)
+	return f()
+}

@@ -1,0 +1,63 @@
+package cu
+
+import (
+	"slices"
+	"unsafe"
+)
+
+type (
+	// Graph is recorded work.
+	Graph uintptr
+	// Node is a kernel or a copy in a graph.
+	Node uintptr
+	// Executable is a graph that is ready to launch.
+	Executable uintptr
+)
+
+// Capture returns, instead of running it, the work that record queues on s.
+func (s Stream) Capture(record func() error) (Executable, error) {
+	// The relaxed mode lets libraries load their kernels on first use, and
+	// other goroutines allocate meanwhile.
+	const relaxed = 2
+	if err := cuStreamBeginCapture(s, relaxed).err("cuStreamBeginCapture"); err != nil {
+		return 0, err
+	}
+	err := record()
+	var g Graph
+	if end := cuStreamEndCapture(s, &g).err("cuStreamEndCapture"); err == nil {
+		err = end
+	}
+	if g != 0 {
+		defer cuGraphDestroy(g)
+	}
+	var x Executable
+	if err == nil {
+		err = cuGraphInstantiate(&x, g, 0).err("cuGraphInstantiate")
+	}
+	return x, err
+}
+
+// Frontier returns the nodes that the next captured one will wait for.
+func (s Stream) Frontier() ([]Node, error) {
+	var (
+		state int32
+		nodes *Node
+		count int
+	)
+	if err := cuStreamGetCaptureInfo(s, &state, nil, nil, &nodes, &count).err("cuStreamGetCaptureInfo"); err != nil {
+		return nil, err
+	}
+	return slices.Clone(unsafe.Slice(nodes, count)), nil
+}
+
+// SetFrontier makes the next captured node wait for these alone.
+func (s Stream) SetFrontier(nodes []Node) error {
+	const replace = 1
+	return cuStreamUpdateCaptureDependencies(s, unsafe.SliceData(nodes), len(nodes), replace).err("cuStreamUpdateCaptureDependencies")
+}
+
+// Launch queues the graph.
+func (x Executable) Launch(s Stream) error { return cuGraphLaunch(x, s).err("cuGraphLaunch") }
+
+// Destroy frees the graph.
+func (x Executable) Destroy() error { return cuGraphExecDestroy(x).err("cuGraphExecDestroy") }

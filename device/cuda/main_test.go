@@ -1,0 +1,68 @@
+package cuda
+
+import (
+	"errors"
+	"maps"
+	"os"
+	"slices"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/volute-ml/volute/device/cuda/internal/cu"
+	"github.com/volute-ml/volute/device/cuda/internal/nvrtc"
+)
+
+func TestMain(m *testing.M) {
+	if os.Getenv("VOLUTE_CACHE") == "" {
+		folder, err := os.MkdirTemp("", "volute-cuda")
+		if err != nil {
+			panic(err)
+		}
+		defer os.RemoveAll(folder)
+		os.Setenv("VOLUTE_CACHE", folder)
+	}
+	m.Run()
+}
+
+// firstGPU stays open, which spares each test the making of a context.
+var firstGPU = sync.OnceValues(func() (*Device, error) { return Open(0) })
+
+// openGPU opens a device of the test's own, or skips the test.
+func openGPU(t testing.TB) *Device {
+	t.Helper()
+	if _, err := firstGPU(); err != nil && os.Getenv("VOLUTE_REQUIRE_GPU") != "1" {
+		t.Skip(err)
+	}
+	d, err := Open(0)
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, d.Close()) })
+	return d
+}
+
+var h100 = cu.GPU{Name: "H100", Major: 9, SMs: 132, MaxShared: 227 << 10, L2: 50 << 20, Memory: 80 << 30}
+
+// offline returns an H100 that is not there, or skips the test if NVRTC is
+// missing. Candidates that need no library can be built on it, and the test
+// fails if a source that they asked for does not compile.
+func offline(t testing.TB) *Device { return offlineAs(t, h100) }
+
+func offlineAs(t testing.TB, gpu cu.GPU) *Device {
+	t.Helper()
+	if _, err := nvrtc.Load(newestCUDA); err != nil {
+		if _, older := nvrtc.Load(newestCUDA - 1); older != nil {
+			t.Skip(errors.Join(err, older))
+		}
+	}
+	d := newDevice(gpu, cu.Context{})
+	d.modules.maxIdle = 1 << 30
+	t.Cleanup(func() {
+		for _, e := range slices.Collect(maps.Values(d.modules.entries)) {
+			_, err := e.value.image()
+			assert.NoError(t, err)
+		}
+	})
+	return d
+}

@@ -1,0 +1,156 @@
+package cuda
+
+import (
+	"errors"
+	"slices"
+	"sync"
+
+	"github.com/volute-ml/volute/device/cuda/internal/cu"
+)
+
+const (
+	directRing = 4 << 20
+	// minAhead is the size from which a copy's time on the bus outweighs a
+	// second copy within the device.
+	minAhead     = 128 << 10
+	maxAheadRing = 96 << 20
+	// maxInFlight bounds how many writes the host may run ahead of the GPU.
+	maxInFlight = 256
+)
+
+// uploader copies to the device through pinned memory, so that the host never
+// waits for the queue unless it is far ahead.
+//
+// A direct write crosses the bus in its turn. One that goes ahead crosses on a
+// stream of its own, while earlier programs still run, into a mirror on the
+// device; only the copy from there waits its turn.
+type uploader struct {
+	device *Device
+	stream cu.Stream
+
+	mu            sync.Mutex
+	direct, ahead ring
+	mirror        *buffer // as large as ahead
+}
+
+func (u *uploader) write(dst cu.Ptr, src []byte, mayGoAhead bool) error {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	r, send := &u.direct, u.sendDirect
+	// Going ahead only saves time, so a lack of memory for it is no failure.
+	if mayGoAhead && len(src) >= minAhead && u.growAhead(min(2*aligned(len(src)), maxAheadRing)) == nil {
+		r, send = &u.ahead, u.sendAhead
+	} else if err := r.grow(directRing); err != nil {
+		return err
+	}
+	for chunk := range slices.Chunk(src, len(r.memory)/2) {
+		s, err := r.reserve(len(chunk))
+		if err != nil {
+			return err
+		}
+		copy(r.memory[s.start:s.end], chunk)
+		if err := errors.Join(send(dst, s), u.device.queue.Record(s.done)); err != nil {
+			return err
+		}
+		dst = dst.Add(len(chunk))
+	}
+	return nil
+}
+
+func (u *uploader) sendDirect(dst cu.Ptr, s slot) error {
+	return u.device.queue.Upload(dst, u.direct.memory[s.start:s.end])
+}
+
+func (u *uploader) sendAhead(dst cu.Ptr, s slot) error {
+	staged, queue := u.mirror.ptr.Add(s.start), u.device.queue
+	return errors.Join(
+		u.stream.Upload(staged, u.ahead.memory[s.start:s.end]), u.stream.Record(s.done),
+		queue.Wait(s.done), queue.Copy(dst, staged, s.end-s.start))
+}
+
+func (u *uploader) growAhead(size int) error {
+	if u.mirror != nil && u.mirror.size >= size {
+		return nil
+	}
+	u.freeMirror()
+	err := u.ahead.grow(size)
+	if err == nil {
+		u.mirror, err = u.device.alloc(len(u.ahead.memory))
+	}
+	return err
+}
+
+func (u *uploader) freeMirror() {
+	if u.mirror != nil {
+		u.mirror.Free()
+		u.mirror = nil
+	}
+}
+
+func (u *uploader) close() {
+	u.freeMirror()
+	u.direct.free()
+	u.ahead.free()
+}
+
+// ring hands out pinned memory in the order that it comes back.
+type ring struct {
+	memory   []byte
+	next     int
+	inFlight []slot // oldest first
+	spare    []cu.Event
+}
+
+// slot is part of a ring, in use until an event.
+type slot struct {
+	start, end int
+	done       cu.Event
+}
+
+func (r *ring) grow(size int) (err error) {
+	if len(r.memory) < size {
+		r.free()
+		r.memory, err = cu.AllocPinned(size)
+	}
+	return err
+}
+
+// reserve returns a slot whose event the caller must record.
+func (r *ring) reserve(size int) (s slot, err error) {
+	if r.next+size > len(r.memory) {
+		r.next = 0
+	}
+	s = slot{start: r.next, end: r.next + size}
+	r.next = aligned(s.end)
+	overlaps := func(t slot) bool { return t.start < s.end && s.start < t.end }
+	for err == nil && (len(r.inFlight) >= maxInFlight || slices.ContainsFunc(r.inFlight, overlaps)) {
+		err = r.retire()
+	}
+	if n := len(r.spare); n > 0 {
+		s.done, r.spare = r.spare[n-1], r.spare[:n-1]
+	} else if s.done, err = cu.NewEvent(); err != nil {
+		return s, err
+	}
+	r.inFlight = append(r.inFlight, s)
+	return s, err
+}
+
+// retire waits for the oldest slot.
+func (r *ring) retire() error {
+	done := r.inFlight[0].done
+	r.inFlight, r.spare = slices.Delete(r.inFlight, 0, 1), append(r.spare, done)
+	return done.Sync()
+}
+
+func (r *ring) free() {
+	for len(r.inFlight) > 0 {
+		_ = r.retire()
+	}
+	for _, e := range r.spare {
+		_ = e.Destroy()
+	}
+	if r.memory != nil {
+		_ = cu.FreePinned(r.memory)
+	}
+	*r = ring{}
+}
