@@ -1,0 +1,152 @@
+package gemm
+
+import (
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/volute-ml/volute/device/cpu/internal/isa"
+)
+
+// Small integers make every sum exact, whatever its order.
+func integers[T Float](r *rand.Rand, n int) []T {
+	s := make([]T, n)
+	for i := range s {
+		s[i] = T(r.IntN(9) - 4)
+	}
+	return s
+}
+
+// operand returns a matrix with NaNs between its rows.
+func operand[T Float](r *rand.Rand, rows, cols int, transposed bool) Matrix[T] {
+	if transposed {
+		return operand[T](r, cols, rows, false).T()
+	}
+	stride := cols + r.IntN(3)*r.IntN(70)
+	data := slices.Repeat([]T{T(math.NaN())}, (rows-1)*stride+cols)
+	for i := range rows {
+		copy(data[i*stride:], integers[T](r, cols))
+	}
+	return RowMajor(data, rows, cols, stride)
+}
+
+func plainProduct[T Float](c, a, b Matrix[T], ep Epilogue[T]) []T {
+	want := slices.Clone(c.Data)
+	for i := range c.Rows {
+		for j := range c.Cols {
+			var sum T
+			for k := range a.Cols {
+				sum += a.Data[i*a.RowStride+k*a.ColStride] * b.Data[k*b.RowStride+j*b.ColStride]
+			}
+			if ep.Bias != nil {
+				sum += ep.Bias[j]
+			}
+			if ep.Add != nil {
+				sum += ep.Add[i*c.RowStride+j]
+			}
+			if ep.ReLU {
+				sum = max(sum, 0)
+			}
+			want[i*c.RowStride+j] = sum
+		}
+	}
+	return want
+}
+
+func checkProduct[T Float](t *testing.T, e Engine[T], r *rand.Rand, m, n, k int) {
+	a, b := operand[T](r, m, k, r.IntN(2) == 0), operand[T](r, k, n, r.IntN(2) == 0)
+	stride := n + r.IntN(20)
+	c := RowMajor(integers[T](r, m*stride+e.Panel()), m, n, stride)
+	ep := Epilogue[T]{
+		Bias: [][]T{nil, integers[T](r, n)}[r.IntN(2)],
+		Add:  [][]T{nil, integers[T](r, m*stride), c.Data}[r.IntN(3)],
+		ReLU: r.IntN(2) == 0,
+	}
+	want := plainProduct(c, a, b, ep)
+	job, prepacked := e.Split(m, n, k, 1+r.IntN(2)*r.IntN(9)), r.IntN(2) == 0
+	scratch, packed := make([]T, e.ScratchLen()), e.Pack(make([]T, e.PackedLen(k, n)), b)
+	for part := range job.Parts() {
+		if prepacked {
+			e.MulPackedPart(job, part, c, a, packed, ep)
+		} else {
+			e.MulPart(job, part, c, a, b, ep, scratch)
+		}
+	}
+	require.True(t, slices.Equal(want, c.Data), "m=%d n=%d k=%d prepacked=%t job=%v", m, n, k, prepacked, job)
+}
+
+func checkProducts[T Float](t *testing.T, level isa.Level) {
+	e, r := New[T](level), rand.New(rand.NewPCG(1, 2))
+	for m := 1; m <= 14; m++ {
+		for n := 1; n <= e.Panel()+1; n++ {
+			checkProduct(t, e, r, m, n, 1+r.IntN(12))
+		}
+	}
+	for range 6 {
+		for _, size := range [][3]int{{110, 40, 1700}, {3, 900, 400}, {100, 450, 300}, {300, 9, 9}} {
+			checkProduct(t, e, r, size[0]+r.IntN(9), size[1]+r.IntN(30), size[2]+r.IntN(9))
+		}
+	}
+}
+
+func TestProductsMatchPlainLoops(t *testing.T) {
+	for _, level := range isa.Supported() {
+		t.Run(level.String(), func(t *testing.T) { checkProducts[float32](t, level) })
+	}
+	t.Run("float64", func(t *testing.T) { checkProducts[float64](t, isa.Generic) })
+}
+
+func TestReLUKeepsNaN(t *testing.T) {
+	for _, level := range isa.Supported() {
+		e, c := New[float32](level), []float32{0}
+		a, b := RowMajor([]float32{float32(math.NaN())}, 1, 1, 1), RowMajor([]float32{1}, 1, 1, 1)
+		e.Mul(RowMajor(c, 1, 1, 1), a, b, Epilogue[float32]{ReLU: true}, make([]float32, e.ScratchLen()))
+		require.True(t, math.IsNaN(float64(c[0])), level)
+	}
+}
+
+func TestMulAllocatesNothing(t *testing.T) {
+	e, r := New[float32](slices.Max(isa.Supported())), rand.New(rand.NewPCG(1, 2))
+	c, a, b := operand[float32](r, 20, 30, false), operand[float32](r, 20, 9, true), operand[float32](r, 9, 30, true)
+	scratch := make([]float32, e.ScratchLen())
+	require.Zero(t, testing.AllocsPerRun(3, func() { e.Mul(c, a, b, Epilogue[float32]{}, scratch) }))
+}
+
+// BenchmarkMul times one core.
+func BenchmarkMul(b *testing.B) {
+	level, err := isa.Select()
+	require.NoError(b, err)
+	e, r := New[float32](level), rand.New(rand.NewPCG(1, 2))
+	view := func(rows, cols int, transposed byte) Matrix[float32] {
+		data := integers[float32](r, max(rows*cols, 1<<14)) // large enough to start a page
+		if transposed == 'T' {
+			return RowMajor(data, cols, rows, rows).T()
+		}
+		return RowMajor(data, rows, cols, cols)
+	}
+	for _, s := range []struct {
+		m, n, k int
+		form    string // of each factor: Normal, Transposed or Packed
+	}{
+		{2048, 2048, 2048, "NN"}, {1024, 1024, 1024, "NP"}, {4096, 1024, 256, "NT"}, {512, 256, 8192, "TN"},
+		{700, 5000, 650, "NT"}, {350, 650, 10000, "NN"}, {5000, 650, 700, "TN"},
+		{64, 512, 256, "NP"}, {20, 1300, 650, "NP"}, {1, 384, 256, "NP"}, {1, 16, 16, "NP"},
+	} {
+		b.Run(fmt.Sprintf("%dx%dx%d/%s", s.m, s.n, s.k, s.form), func(b *testing.B) {
+			c, x, y := view(s.m, s.n, 'N'), view(s.m, s.k, s.form[0]), view(s.k, s.n, s.form[1])
+			scratch, packed := make([]float32, e.ScratchLen()), e.Pack(view(s.k, e.Whole(s.n), 'N').Data, y)
+			for b.Loop() {
+				if s.form[1] == 'P' {
+					e.MulPacked(c, x, packed, Epilogue[float32]{})
+				} else {
+					e.Mul(c, x, y, Epilogue[float32]{}, scratch)
+				}
+			}
+			b.ReportMetric(2*float64(s.m*s.n*s.k)*float64(b.N)/float64(b.Elapsed()), "GFLOP/s")
+		})
+	}
+}

@@ -1,0 +1,131 @@
+package gemm
+
+import "github.com/volute-ml/volute/device/cpu/internal/micro"
+
+// A block of the right factor stays in the second-level cache while bands of the
+// left factor pass over it.
+var (
+	BlockDepth = 384
+	BandRows   = 8 * micro.TileRows
+	BlockLen   = 96 << 10
+	// fewRows is the most rows for which packing the right factor does not pay.
+	fewRows = 2 * micro.TileRows
+)
+
+// ScratchLen returns the number of elements of scratch that [Engine.Mul] needs.
+func (e Engine[T]) ScratchLen() int { return BlockLen + BlockDepth*e.Whole(BandRows) }
+
+// MulPacked sets c to the product of a and b, after the epilogue.
+func (e Engine[T]) MulPacked(c, a Matrix[T], b Packed[T], ep Epilogue[T]) {
+	if c.Rows <= 2*BandRows {
+		e.mulBand(c, a, b, 0, ep, len(b.Data) > BlockLen && c.Rows > micro.TileRows)
+		return
+	}
+	depth := EvenStep(b.Rows, 4*BlockDepth, 1)
+	width := e.blockWidth(b.Cols, depth)
+	for j := 0; j < b.Cols; j += width {
+		block := b.Columns(j, min(j+width, b.Cols))
+		for k := 0; k < b.Rows; k += depth {
+			end := min(k+depth, b.Rows)
+			for i := 0; i < c.Rows; i += BandRows {
+				last := min(i+BandRows, c.Rows)
+				band := c.Slice(i, last, j, j+block.Cols)
+				stage := ep.From(j, i*c.RowStride+j).Stage(band.Data, k == 0, end == b.Rows)
+				e.mulBand(band, a.Slice(i, last, k, end), block, k, stage, i == 0)
+			}
+		}
+	}
+}
+
+// blockWidth returns the columns in a block of the right factor.
+func (e Engine[T]) blockWidth(cols, depth int) int {
+	return EvenStep(cols, max(BlockLen/depth&^(e.Panel()-1), e.Panel()), e.Panel())
+}
+
+// mulBand multiplies a by the rows of b from first on, a panel at a time. If b
+// is cold, each panel fetches the next.
+func (e Engine[T]) mulBand(c, a Matrix[T], b Packed[T], first int, ep Epilogue[T], cold bool) {
+	var p micro.Product[T]
+	begin(&p, c, a, ep)
+	for j := 0; j < c.Cols; j += e.Panel() {
+		aim(&p, c, ep, j, e.Panel())
+		p.BStride = e.Whole(p.Cols)
+		p.B, p.Ahead = b.Data[j*b.Rows+first*p.BStride:], nil
+		if next := b.Rows * p.BStride; cold && next < len(p.B) {
+			p.Ahead = p.B[next:min(next+p.Depth*p.BStride, len(p.B))]
+		}
+		e.Multiply(&p)
+	}
+}
+
+// begin sets what the panels of a product share.
+func begin[T Float](p *micro.Product[T], c, a Matrix[T], ep Epilogue[T]) {
+	p.Rows, p.CStride, p.ReLU = c.Rows, c.RowStride, ep.ReLU
+	p.A, p.AStride, p.AStep = a.Data, a.RowStride, a.ColStride
+	p.Runs, p.Depth = micro.OneRun, a.Cols
+}
+
+// aim points p at the panel of c that starts at a column.
+func aim[T Float](p *micro.Product[T], c Matrix[T], ep Epilogue[T], column, panel int) {
+	ep = ep.From(column, column)
+	p.Cols, p.C, p.Bias, p.Add = min(panel, c.Cols-column), c.Data[column:], ep.Bias, ep.Add
+}
+
+// Mul sets c to the product of a and b, after the epilogue. It packs as it goes,
+// into scratch of [Engine.ScratchLen] elements.
+func (e Engine[T]) Mul(c, a, b Matrix[T], ep Epilogue[T], scratch []T) {
+	if whole := c.Cols &^ (e.Lanes() - 1); whole > 0 && b.ColStride == 1 && c.Rows <= fewRows {
+		e.mulInPlace(c.Slice(0, c.Rows, 0, whole), a, b, ep)
+		if whole == c.Cols {
+			return
+		}
+		c, b, ep = c.Slice(0, c.Rows, whole, c.Cols), b.Slice(0, b.Rows, whole, b.Cols), ep.From(whole, whole)
+	}
+	depth := EvenStep(b.Rows, BlockDepth, 8)
+	width := e.blockWidth(b.Cols, depth)
+	if c.Rows <= BandRows && b.ColStride != 1 {
+		width = e.Panel() // it is used once, so use it while it is near
+	}
+	for j := 0; j < b.Cols; j += width {
+		for k := 0; k < b.Rows; k += depth {
+			end := min(k+depth, b.Rows)
+			block := e.Pack(scratch, b.Slice(k, end, j, min(j+width, b.Cols)))
+			for i := 0; i < c.Rows; i += BandRows {
+				last := min(i+BandRows, c.Rows)
+				band := c.Slice(i, last, j, j+block.Cols)
+				stage := ep.From(j, i*c.RowStride+j).Stage(band.Data, k == 0, end == b.Rows)
+				e.mulBand(band, e.compact(a.Slice(i, last, k, end), scratch[len(block.Data):]), block, 0, stage, false)
+			}
+		}
+	}
+}
+
+// compact copies a band of a transposed factor whose columns lie far apart, since
+// they would evict each other from the cache.
+func (e Engine[T]) compact(a Matrix[T], scratch []T) Matrix[T] {
+	stride := e.Whole(a.Rows)
+	if a.ColStride <= 2*stride {
+		return a
+	}
+	e.Widen(&micro.Move[T]{Rows: a.Cols, Cols: a.Rows, Dst: scratch, DstStride: stride, Src: a.Data, SrcStride: a.ColStride})
+	return Matrix[T]{scratch, a.Rows, a.Cols, 1, stride}
+}
+
+// mulInPlace reads b where it lies. c has whole vectors.
+func (e Engine[T]) mulInPlace(c, a, b Matrix[T], ep Epilogue[T]) {
+	depth := b.Rows
+	if b.Rows*b.RowStride > BlockLen && c.Cols > e.Panel() {
+		depth = 16 // as many streams as the processor will follow
+	}
+	var p micro.Product[T]
+	for k := 0; k < b.Rows; k += depth {
+		end := min(k+depth, b.Rows)
+		stage := ep.Stage(c.Data, k == 0, end == b.Rows)
+		begin(&p, c, a.Slice(0, a.Rows, k, end), stage)
+		for j := 0; j < c.Cols; j += e.Panel() {
+			aim(&p, c, stage, j, e.Panel())
+			p.B, p.BStride = b.Data[k*b.RowStride+j:], b.RowStride
+			e.Multiply(&p)
+		}
+	}
+}

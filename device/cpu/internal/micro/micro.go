@@ -1,0 +1,56 @@
+// Package micro holds the innermost loops of matrix products, convolutions and
+// pooling: assembly for float32, and a plain Go twin of each that serves float64
+// and other processors.
+//
+// The kernels run on one core, allocate nothing and check no bounds. Offsets and
+// strides count elements.
+package micro
+
+import (
+	"unsafe"
+
+	"github.com/volute-ml/volute/device/cpu/internal/isa"
+)
+
+// Float is an element type that the kernels take.
+type Float interface{ float32 | float64 }
+
+// TileRows is the number of rows that a product works on at once.
+const TileRows = 6
+
+// Kernels is the set of kernels for one element type and instruction set.
+type Kernels[T Float] struct {
+	level        isa.Level
+	lanes, panel int
+}
+
+// New returns the kernels for a level that the machine supports.
+func New[T Float](level isa.Level) Kernels[T] {
+	if unsafe.Sizeof(T(0)) != 4 {
+		level = isa.Generic
+	}
+	switch level {
+	case isa.AVX512:
+		return Kernels[T]{level, 16, 64}
+	case isa.AVX2:
+		return Kernels[T]{level, 8, 16}
+	}
+	return Kernels[T]{level, 4, 16}
+}
+
+// Lanes returns the number of elements in a vector, a power of two.
+func (k Kernels[T]) Lanes() int { return k.lanes }
+
+// Panel returns the most columns that a [Product] has, a power of two.
+func (k Kernels[T]) Panel() int { return k.panel }
+
+// Whole rounds a number of elements up to whole vectors.
+func (k Kernels[T]) Whole(n int) int { return (n + k.lanes - 1) &^ (k.lanes - 1) }
+
+// Nanoseconds estimates one core's time for so many multiply-adds.
+func (k Kernels[T]) Nanoseconds(multiplyAdds int) int {
+	if k.level == isa.Generic {
+		return multiplyAdds / 2
+	}
+	return multiplyAdds / (5 * k.lanes)
+}
