@@ -1,0 +1,226 @@
+package trial
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/ir"
+)
+
+// ErrWrong is wrapped by errors that blame a candidate: for a wrong result, or
+// for a write outside its memory.
+var ErrWrong = errors.New("faulty")
+
+// Rig holds a task's operands and results on a device.
+type Rig struct {
+	device  driver.Device
+	task    driver.Task
+	arenas  []*arena // the results', then the operands'
+	in, out []driver.Region
+}
+
+// NewRig allocates a task's memory. InPlace maps results to the operands whose
+// memory they take over.
+func NewRig(device driver.Device, task driver.Task, inPlace map[int]int) (*Rig, error) {
+	r := &Rig{device: device, task: task}
+	if err := r.allocate(); err != nil {
+		r.Close()
+		return nil, err
+	}
+	for result, operand := range inPlace {
+		r.in[operand] = r.out[result]
+	}
+	return r, nil
+}
+
+func (r *Rig) allocate() error {
+	var err error
+	if r.out, err = r.add(fence, guardBytes, sizes(Results(r.task))...); err != nil {
+		return err
+	}
+	shared := sizes(Operands(r.task))
+	stable := map[int]driver.Region{}
+	for i, size := range shared {
+		if slices.ContainsFunc(r.task, func(c driver.Call) bool { return i < len(c.In) && c.IsStable(i) }) && size > 0 {
+			own, err := r.add(poison, 0, size)
+			if err != nil {
+				return err
+			}
+			stable[i], shared[i] = own[0], 0
+		}
+	}
+	if r.in, err = r.add(poison, guardBytes, shared...); err != nil {
+		return err
+	}
+	for i, region := range stable {
+		r.in[i] = region
+	}
+	return nil
+}
+
+func (r *Rig) add(guard byte, first int, sizes ...int) ([]driver.Region, error) {
+	a, err := newArena(r.device, guard, first, sizes...)
+	if err != nil {
+		return nil, err
+	}
+	r.arenas = append(r.arenas, a)
+	return slices.Clone(a.regions), nil
+}
+
+func sizes(types []ir.Type) []int {
+	out := make([]int, len(types))
+	for i, t := range types {
+		out[i] = t.Bytes()
+	}
+	return out
+}
+
+// Close frees the rig, after the programs linked on it.
+func (r *Rig) Close() {
+	for _, a := range r.arenas {
+		a.buffer.Free()
+	}
+}
+
+// Load sets the operands to arrays like those that [Data] returns, and restores
+// the guard zones.
+func (r *Rig) Load(operands []ir.Array) error {
+	for i, a := range operands {
+		if region := r.in[i]; region.Size > 0 {
+			if err := region.Buffer.Write(region.Offset, a.Data); err != nil {
+				return err
+			}
+		}
+	}
+	for _, a := range r.arenas {
+		if err := a.raiseGuards(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Poison fills the results with NaN, so that an element left unwritten shows.
+// It comes before Load if a result takes over an operand.
+func (r *Rig) Poison() error { return fill(poison, r.out...) }
+
+// Operands reads the operands back.
+func (r *Rig) Operands() ([]ir.Array, error) { return read(Operands(r.task), r.in) }
+
+// Results reads the results back.
+func (r *Rig) Results() ([]ir.Array, error) { return read(Results(r.task), r.out) }
+
+func read(types []ir.Type, regions []driver.Region) ([]ir.Array, error) {
+	arrays := make([]ir.Array, len(types))
+	for i, region := range regions {
+		if arrays[i] = ir.NewArray(types[i]); region.Size > 0 {
+			if err := region.Buffer.Read(region.Offset, arrays[i].Data); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return arrays, nil
+}
+
+// Program is a plan linked on a rig, with a workspace and a reserve of its own.
+type Program struct {
+	driver.Program
+	rig     *Rig
+	scratch *arena
+	steps   []driver.Step
+	repeats int // how often one run goes through the steps
+}
+
+// Link links a plan's kernels over the rig's memory.
+func (r *Rig) Link(plan driver.Plan) (*Program, error) {
+	sizes := []int{plan.Reserve}
+	for _, k := range plan.Kernels {
+		sizes = append(sizes, k.Workspace())
+	}
+	scratch, err := newArena(r.device, fence, guardBytes, sizes...)
+	if err != nil {
+		return nil, err
+	}
+	p := &Program{rig: r, scratch: scratch, steps: r.steps(plan, scratch.regions[0], scratch.regions[1:]), repeats: 1}
+	if p.Program, err = r.device.Link(p.steps); err != nil {
+		scratch.buffer.Free()
+		return nil, err
+	}
+	return p, nil
+}
+
+func (r *Rig) steps(plan driver.Plan, reserve driver.Region, workspaces []driver.Region) []driver.Step {
+	in, out := slices.Clone(r.in), slices.Clone(r.out)
+	for i, t := range Results(r.task) {
+		if t.DType == ir.Opaque {
+			out[i] = reserve
+		}
+	}
+	for operand, result := range handovers(r.task) {
+		in[operand] = out[result]
+	}
+	steps := make([]driver.Step, len(r.task))
+	for i, call := range r.task {
+		steps[i] = driver.Step{Kernel: plan.Kernels[i], In: in[:len(call.In)], Out: out[:len(call.Out)], Workspace: workspaces[i]}
+		out = out[len(call.Out):]
+	}
+	return steps
+}
+
+// Close frees the program and its scratch memory.
+func (p *Program) Close() {
+	p.Program.Close()
+	p.scratch.buffer.Free()
+}
+
+// PoisonScratch fills the workspace and the reserve with NaN.
+func (p *Program) PoisonScratch() error { return fill(poison, p.scratch.regions...) }
+
+// CheckGuards returns an error that wraps [ErrWrong] if anything has been
+// written beside an operand, a result or the scratch memory.
+func (p *Program) CheckGuards() error {
+	err := errors.Join(p.scratch.checkGuards("its workspace or reserve"), p.rig.arenas[0].checkGuards("its results"))
+	for _, a := range p.rig.arenas[1:] {
+		if err == nil {
+			err = a.checkGuards("its results, beside an operand")
+		}
+	}
+	return err
+}
+
+// Time queues that many runs at once, as a training loop does, and returns the
+// time that the task took in each.
+func (p *Program) Time(runs int) (time.Duration, error) {
+	if err := p.rig.device.Sync(); err != nil {
+		return 0, err
+	}
+	start := time.Now()
+	for range runs {
+		if err := p.Run(); err != nil {
+			return 0, err
+		}
+	}
+	err := p.rig.device.Sync()
+	return max(time.Since(start)/time.Duration(runs*p.repeats), 1), err
+}
+
+// Burst returns how many runs fill span, for a task that takes about each. It
+// links a very short task several times over, since in a real program it would
+// not pay for a launch of its own.
+func (p *Program) Burst(each, span time.Duration) (runs int, err error) {
+	const short, repeats = 30 * time.Microsecond, 8
+	if each < short && p.repeats == 1 {
+		longer, err := p.rig.device.Link(slices.Repeat(p.steps, repeats))
+		if err != nil {
+			return 0, err
+		}
+		p.Program.Close()
+		p.Program, p.repeats = longer, repeats
+		if err := p.Run(); err != nil {
+			return 0, err
+		}
+	}
+	return int(max(span/(each*time.Duration(p.repeats)), 1)), nil
+}
