@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/ir"
 )
 
 func (d *device) Candidates(task driver.Task) ([]driver.Candidate, error) {
@@ -13,6 +14,14 @@ func (d *device) Candidates(task driver.Task) ([]driver.Candidate, error) {
 	}
 	call := task[0]
 	switch op := call.Op.(type) {
+	case ir.MatMul:
+		return d.matMulCandidates(op, call), nil
+	case ir.Conv, ir.ConvDataGrad, ir.ConvFilterGrad:
+		return d.convCandidates(call), nil
+	case ir.Pool:
+		return d.poolCandidates(op.Pooling, false, call), nil
+	case ir.PoolGrad:
+		return d.poolCandidates(op.Pooling, true, call), nil
 	default:
 		return nil, fmt.Errorf("the CPU has no kernel for %s", op.Name())
 	}

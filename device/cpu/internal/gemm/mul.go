@@ -12,8 +12,16 @@ var (
 	fewRows = 2 * micro.TileRows
 )
 
-// ScratchLen returns the number of elements of scratch that [Engine.Mul] needs.
-func (e Engine[T]) ScratchLen() int { return BlockLen + BlockDepth*e.Whole(BandRows) }
+// ScratchLen returns the number of elements of scratch that [Engine.Mul] needs for
+// any product.
+func (e Engine[T]) ScratchLen() int { return e.ScratchFor(BlockLen, BlockLen) }
+
+// ScratchFor returns as much for a right factor of at most [k,n], in whole cache
+// lines.
+func (e Engine[T]) ScratchFor(k, n int) int {
+	k = min(k, BlockDepth)
+	return CeilDiv(min(k*e.Whole(n), BlockLen)+k*e.Whole(BandRows), 16) * 16
+}
 
 // MulPacked sets c to the product of a and b, after the epilogue.
 func (e Engine[T]) MulPacked(c, a Matrix[T], b Packed[T], ep Epilogue[T]) {

@@ -3622,3 +3622,3671 @@ block:
 	JGT         band
 	VZEROUPPER
 	RET
+
+// func poolSumAVX2(p *struct{})
+// Requires: AVX
+TEXT ·poolSumAVX2(SB), $0-8
+	// p is a *windows32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bitsff800000<>+0(SB), Y7
+	VBROADCASTSS bits00000001<>+0(SB), Y4
+	MOVQ         windows32_Image+0(DI), AX
+	MOVQ         windows32_Pooled+0(DI), BX
+	MOVQ         windows32_Argmax+0(DI), CX
+	MOVQ         windows32_Count+0(DI), DX
+	MOVQ         windows32_Step+0(DI), R13
+	SHLQ         $0x02, R13
+	MOVQ         windows32_Channels+0(DI), R15
+	SHLQ         $0x02, R15
+
+pixel:
+	MOVQ $+0, SI
+
+vector:
+	MOVQ   windows32_Taps+0(DI), R9
+	VXORPS X0, X0, X0
+	MOVQ   windows32_Runs+0(DI), R8
+	MOVQ   windows32_Runs+8(DI), R10
+
+run:
+	MOVQ (R8), R11
+	SHLQ $0x02, R11
+	ADDQ AX, R11
+	ADDQ SI, R11
+	MOVQ windows32_Depth+0(DI), R12
+
+tap:
+	VMOVUPS (R11), Y2
+	VADDPS  Y2, Y0, Y0
+	ADDQ    R13, R11
+	SUBQ    $+1, R12
+	JGT     tap
+	ADDQ    $+8, R8
+	SUBQ    $+1, R10
+	JGT     run
+	VMOVUPS Y0, (BX)(SI*1)
+	ADDQ    $+32, SI
+	MOVQ    R15, R14
+	SUBQ    SI, R14
+	CMPQ    R14, $+0
+	JGT     vector
+	MOVQ    windows32_ImageStride+0(DI), R14
+	SHLQ    $0x02, R14
+	ADDQ    R14, AX
+	ADDQ    windows32_PooledStride+0(DI), CX
+	MOVQ    windows32_PooledStride+0(DI), R14
+	SHLQ    $0x02, R14
+	ADDQ    R14, BX
+	SUBQ    $+1, DX
+	JGT     pixel
+	VZEROUPPER
+	RET
+
+DATA bitsff800000<>+0(SB)/4, $0xff800000
+GLOBL bitsff800000<>(SB), RODATA|NOPTR, $4
+
+DATA bits00000001<>+0(SB)/4, $0x00000001
+GLOBL bits00000001<>(SB), RODATA|NOPTR, $4
+
+// func poolMaxAVX2(p *struct{})
+// Requires: AVX, AVX2
+TEXT ·poolMaxAVX2(SB), $0-8
+	// p is a *windows32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bitsff800000<>+0(SB), Y7
+	VBROADCASTSS bits00000001<>+0(SB), Y4
+	MOVQ         windows32_Image+0(DI), AX
+	MOVQ         windows32_Pooled+0(DI), BX
+	MOVQ         windows32_Argmax+0(DI), CX
+	MOVQ         windows32_Count+0(DI), DX
+	MOVQ         windows32_Step+0(DI), R13
+	SHLQ         $0x02, R13
+	MOVQ         windows32_Channels+0(DI), R15
+	SHLQ         $0x02, R15
+
+pixel:
+	MOVQ $+0, SI
+
+vector:
+	MOVQ         windows32_Taps+0(DI), R9
+	VMOVAPS      Y7, Y0
+	VBROADCASTSS (R9), Y1
+	MOVQ         windows32_Runs+0(DI), R8
+	MOVQ         windows32_Runs+8(DI), R10
+
+run:
+	MOVQ         (R8), R11
+	SHLQ         $0x02, R11
+	ADDQ         AX, R11
+	ADDQ         SI, R11
+	MOVQ         windows32_Depth+0(DI), R12
+	VBROADCASTSS (R9), Y3
+	ADDQ         $+4, R9
+
+tap:
+	VMOVUPS      (R11), Y2
+	VCMPPS       $0x16, Y0, Y2, Y5
+	VCMPPS       $0x07, Y0, Y0, Y6
+	VANDPS       Y6, Y5, Y5
+	VBLENDVPS    Y5, Y2, Y0, Y0
+	VBLENDVPS    Y5, Y3, Y1, Y1
+	VPADDD       Y4, Y3, Y3
+	ADDQ         R13, R11
+	SUBQ         $+1, R12
+	JGT          tap
+	ADDQ         $+8, R8
+	SUBQ         $+1, R10
+	JGT          run
+	VMOVUPS      Y0, (BX)(SI*1)
+	MOVQ         windows32_Argmax+0(DI), R14
+	CMPQ         R14, $+0
+	JEQ          stored
+	MOVQ         SI, R14
+	SHRQ         $0x02, R14
+	VEXTRACTI128 $0x01, Y1, X5
+	VPACKUSDW    X5, X1, X5
+	VPACKUSWB    X5, X5, X5
+	VMOVQ        X5, (CX)(R14*1)
+
+stored:
+	ADDQ $+32, SI
+	MOVQ R15, R14
+	SUBQ SI, R14
+	CMPQ R14, $+0
+	JGT  vector
+	MOVQ windows32_ImageStride+0(DI), R14
+	SHLQ $0x02, R14
+	ADDQ R14, AX
+	ADDQ windows32_PooledStride+0(DI), CX
+	MOVQ windows32_PooledStride+0(DI), R14
+	SHLQ $0x02, R14
+	ADDQ R14, BX
+	SUBQ $+1, DX
+	JGT  pixel
+	VZEROUPPER
+	RET
+
+// func unpoolSumAVX2(p *struct{})
+// Requires: AVX
+TEXT ·unpoolSumAVX2(SB), $0-8
+	// p is a *windows32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bits00000001<>+0(SB), Y4
+	MOVQ         windows32_Image+0(DI), AX
+	MOVQ         windows32_Pooled+0(DI), BX
+	MOVQ         windows32_Argmax+0(DI), CX
+	MOVQ         windows32_Count+0(DI), DX
+	MOVQ         windows32_Step+0(DI), R13
+	SHLQ         $0x02, R13
+	MOVQ         windows32_Channels+0(DI), R15
+	SHLQ         $0x02, R15
+
+pixel:
+	MOVQ $+0, SI
+
+vector:
+	MOVQ    windows32_Taps+0(DI), R9
+	VMOVUPS (BX)(SI*1), Y0
+	MOVQ    windows32_Runs+0(DI), R8
+	MOVQ    windows32_Runs+8(DI), R10
+
+run:
+	MOVQ (R8), R11
+	SHLQ $0x02, R11
+	ADDQ AX, R11
+	ADDQ SI, R11
+	MOVQ windows32_Depth+0(DI), R12
+
+tap:
+	VMOVUPS (R11), Y2
+	VADDPS  Y0, Y2, Y2
+	VMOVUPS Y2, (R11)
+	ADDQ    R13, R11
+	SUBQ    $+1, R12
+	JGT     tap
+	ADDQ    $+8, R8
+	SUBQ    $+1, R10
+	JGT     run
+	ADDQ    $+32, SI
+	MOVQ    R15, R14
+	SUBQ    SI, R14
+	CMPQ    R14, $+0
+	JGT     vector
+	MOVQ    windows32_ImageStride+0(DI), R14
+	SHLQ    $0x02, R14
+	ADDQ    R14, AX
+	ADDQ    windows32_PooledStride+0(DI), CX
+	MOVQ    windows32_PooledStride+0(DI), R14
+	SHLQ    $0x02, R14
+	ADDQ    R14, BX
+	SUBQ    $+1, DX
+	JGT     pixel
+	VZEROUPPER
+	RET
+
+// func unpoolMaxAVX2(p *struct{})
+// Requires: AVX, AVX2
+TEXT ·unpoolMaxAVX2(SB), $0-8
+	// p is a *windows32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bits00000001<>+0(SB), Y4
+	MOVQ         windows32_Image+0(DI), AX
+	MOVQ         windows32_Pooled+0(DI), BX
+	MOVQ         windows32_Argmax+0(DI), CX
+	MOVQ         windows32_Count+0(DI), DX
+	MOVQ         windows32_Step+0(DI), R13
+	SHLQ         $0x02, R13
+	MOVQ         windows32_Channels+0(DI), R15
+	SHLQ         $0x02, R15
+
+pixel:
+	MOVQ $+0, SI
+
+vector:
+	MOVQ      windows32_Taps+0(DI), R9
+	VMOVUPS   (BX)(SI*1), Y0
+	MOVQ      SI, R14
+	SHRQ      $0x02, R14
+	VPMOVZXBD (CX)(R14*1), Y1
+	MOVQ      windows32_Runs+0(DI), R8
+	MOVQ      windows32_Runs+8(DI), R10
+
+run:
+	MOVQ         (R8), R11
+	SHLQ         $0x02, R11
+	ADDQ         AX, R11
+	ADDQ         SI, R11
+	MOVQ         windows32_Depth+0(DI), R12
+	VBROADCASTSS (R9), Y3
+	ADDQ         $+4, R9
+
+tap:
+	VMOVUPS  (R11), Y2
+	VPCMPEQD Y1, Y3, Y5
+	VANDPS   Y0, Y5, Y5
+	VADDPS   Y5, Y2, Y2
+	VMOVUPS  Y2, (R11)
+	VPADDD   Y4, Y3, Y3
+	ADDQ     R13, R11
+	SUBQ     $+1, R12
+	JGT      tap
+	ADDQ     $+8, R8
+	SUBQ     $+1, R10
+	JGT      run
+	ADDQ     $+32, SI
+	MOVQ     R15, R14
+	SUBQ     SI, R14
+	CMPQ     R14, $+0
+	JGT      vector
+	MOVQ     windows32_ImageStride+0(DI), R14
+	SHLQ     $0x02, R14
+	ADDQ     R14, AX
+	ADDQ     windows32_PooledStride+0(DI), CX
+	MOVQ     windows32_PooledStride+0(DI), R14
+	SHLQ     $0x02, R14
+	ADDQ     R14, BX
+	SUBQ     $+1, DX
+	JGT      pixel
+	VZEROUPPER
+	RET
+
+// func input2AVX2(p *struct{})
+// Requires: AVX
+TEXT ·input2AVX2(SB), $1104-8
+	// p is a *tiles32.
+	MOVQ p+0(FP), DI
+	MOVQ tiles32_Src+0(DI), AX
+	MOVQ tiles32_Dst+0(DI), BX
+	MOVQ tiles32_SrcRow+0(DI), CX
+	SHLQ $0x02, CX
+	MOVQ tiles32_SrcCol+0(DI), DX
+	SHLQ $0x02, DX
+	MOVQ tiles32_DstRow+0(DI), SI
+	SHLQ $0x02, SI
+	MOVQ tiles32_DstCol+0(DI), R8
+	SHLQ $0x02, R8
+	MOVQ tiles32_Cols+0(DI), R13
+	MOVQ tiles32_Count+0(DI), R15
+	MOVQ R15, (SP)
+	MOVQ tiles32_Channels+0(DI), R15
+	SHLQ $0x02, R15
+	MOVQ R15, 8(SP)
+	LEAQ 79(SP), R12
+	ANDQ $-64, R12
+	MOVQ tiles32_Add+0(DI), R14
+	CMPQ R14, $+0
+	JEQ  ready
+	SUBQ BX, R14
+
+ready:
+tile:
+	MOVQ $+0, R11
+
+vector:
+	LEAQ    (AX)(R11*1), R9
+	MOVQ    R9, R10
+	VMOVUPS (R10), Y0
+	ADDQ    CX, R10
+	VMOVUPS (R10), Y1
+	ADDQ    CX, R10
+	VMOVUPS (R10), Y2
+	ADDQ    CX, R10
+	VMOVUPS (R10), Y3
+	ADDQ    CX, R10
+	VMOVAPS Y2, Y6
+	VSUBPS  Y0, Y6, Y6
+	VMOVUPS Y6, (R12)
+	VMOVAPS Y2, Y6
+	VMOVAPS Y1, Y7
+	VADDPS  Y7, Y6, Y8
+	VMOVUPS Y8, 128(R12)
+	VSUBPS  Y7, Y6, Y8
+	VMOVUPS Y8, 256(R12)
+	VMOVAPS Y3, Y6
+	VSUBPS  Y1, Y6, Y6
+	VMOVUPS Y6, 384(R12)
+	ADDQ    DX, R9
+	MOVQ    R9, R10
+	VMOVUPS (R10), Y0
+	ADDQ    CX, R10
+	VMOVUPS (R10), Y1
+	ADDQ    CX, R10
+	VMOVUPS (R10), Y2
+	ADDQ    CX, R10
+	VMOVUPS (R10), Y3
+	ADDQ    CX, R10
+	VMOVAPS Y2, Y6
+	VSUBPS  Y0, Y6, Y6
+	VMOVUPS Y6, 32(R12)
+	VMOVAPS Y2, Y6
+	VMOVAPS Y1, Y7
+	VADDPS  Y7, Y6, Y8
+	VMOVUPS Y8, 160(R12)
+	VSUBPS  Y7, Y6, Y8
+	VMOVUPS Y8, 288(R12)
+	VMOVAPS Y3, Y6
+	VSUBPS  Y1, Y6, Y6
+	VMOVUPS Y6, 416(R12)
+	ADDQ    DX, R9
+	MOVQ    R9, R10
+	VMOVUPS (R10), Y0
+	ADDQ    CX, R10
+	VMOVUPS (R10), Y1
+	ADDQ    CX, R10
+	VMOVUPS (R10), Y2
+	ADDQ    CX, R10
+	VMOVUPS (R10), Y3
+	ADDQ    CX, R10
+	VMOVAPS Y2, Y6
+	VSUBPS  Y0, Y6, Y6
+	VMOVUPS Y6, 64(R12)
+	VMOVAPS Y2, Y6
+	VMOVAPS Y1, Y7
+	VADDPS  Y7, Y6, Y8
+	VMOVUPS Y8, 192(R12)
+	VSUBPS  Y7, Y6, Y8
+	VMOVUPS Y8, 320(R12)
+	VMOVAPS Y3, Y6
+	VSUBPS  Y1, Y6, Y6
+	VMOVUPS Y6, 448(R12)
+	ADDQ    DX, R9
+	MOVQ    R9, R10
+	VMOVUPS (R10), Y0
+	ADDQ    CX, R10
+	VMOVUPS (R10), Y1
+	ADDQ    CX, R10
+	VMOVUPS (R10), Y2
+	ADDQ    CX, R10
+	VMOVUPS (R10), Y3
+	ADDQ    CX, R10
+	VMOVAPS Y2, Y6
+	VSUBPS  Y0, Y6, Y6
+	VMOVUPS Y6, 96(R12)
+	VMOVAPS Y2, Y6
+	VMOVAPS Y1, Y7
+	VADDPS  Y7, Y6, Y8
+	VMOVUPS Y8, 224(R12)
+	VSUBPS  Y7, Y6, Y8
+	VMOVUPS Y8, 352(R12)
+	VMOVAPS Y3, Y6
+	VSUBPS  Y1, Y6, Y6
+	VMOVUPS Y6, 480(R12)
+	ADDQ    DX, R9
+	LEAQ    (BX)(R11*1), R9
+	VMOVUPS (R12), Y0
+	VMOVUPS 32(R12), Y1
+	VMOVUPS 64(R12), Y2
+	VMOVUPS 96(R12), Y3
+	MOVQ    R9, R10
+	VMOVAPS Y2, Y6
+	VSUBPS  Y0, Y6, Y6
+	VMOVUPS Y6, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Y2, Y6
+	VMOVAPS Y1, Y7
+	VADDPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R10)
+	ADDQ    R8, R10
+	VSUBPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Y3, Y6
+	VSUBPS  Y1, Y6, Y6
+	VMOVUPS Y6, (R10)
+	ADDQ    R8, R10
+	ADDQ    SI, R9
+	VMOVUPS 128(R12), Y0
+	VMOVUPS 160(R12), Y1
+	VMOVUPS 192(R12), Y2
+	VMOVUPS 224(R12), Y3
+	MOVQ    R9, R10
+	VMOVAPS Y2, Y6
+	VSUBPS  Y0, Y6, Y6
+	VMOVUPS Y6, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Y2, Y6
+	VMOVAPS Y1, Y7
+	VADDPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R10)
+	ADDQ    R8, R10
+	VSUBPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Y3, Y6
+	VSUBPS  Y1, Y6, Y6
+	VMOVUPS Y6, (R10)
+	ADDQ    R8, R10
+	ADDQ    SI, R9
+	VMOVUPS 256(R12), Y0
+	VMOVUPS 288(R12), Y1
+	VMOVUPS 320(R12), Y2
+	VMOVUPS 352(R12), Y3
+	MOVQ    R9, R10
+	VMOVAPS Y2, Y6
+	VSUBPS  Y0, Y6, Y6
+	VMOVUPS Y6, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Y2, Y6
+	VMOVAPS Y1, Y7
+	VADDPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R10)
+	ADDQ    R8, R10
+	VSUBPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Y3, Y6
+	VSUBPS  Y1, Y6, Y6
+	VMOVUPS Y6, (R10)
+	ADDQ    R8, R10
+	ADDQ    SI, R9
+	VMOVUPS 384(R12), Y0
+	VMOVUPS 416(R12), Y1
+	VMOVUPS 448(R12), Y2
+	VMOVUPS 480(R12), Y3
+	MOVQ    R9, R10
+	VMOVAPS Y2, Y6
+	VSUBPS  Y0, Y6, Y6
+	VMOVUPS Y6, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Y2, Y6
+	VMOVAPS Y1, Y7
+	VADDPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R10)
+	ADDQ    R8, R10
+	VSUBPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Y3, Y6
+	VSUBPS  Y1, Y6, Y6
+	VMOVUPS Y6, (R10)
+	ADDQ    R8, R10
+	ADDQ    SI, R9
+	ADDQ    $+32, R11
+	CMPQ    R11, 8(SP)
+	JLT     vector
+	MOVQ    tiles32_SrcTile+0(DI), R15
+	SHLQ    $0x02, R15
+	ADDQ    R15, AX
+	MOVQ    tiles32_DstTile+0(DI), R15
+	SHLQ    $0x02, R15
+	ADDQ    R15, BX
+	ADDQ    $-4, R13
+	MOVQ    (SP), R15
+	ADDQ    $-1, R15
+	MOVQ    R15, (SP)
+	CMPQ    R15, $+0
+	JGT     tile
+	VZEROUPPER
+	RET
+
+// func filter2AVX2(p *struct{})
+// Requires: AVX, FMA3
+TEXT ·filter2AVX2(SB), $848-8
+	// p is a *tiles32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bits3f000000<>+0(SB), Y9
+	MOVQ         tiles32_Src+0(DI), AX
+	MOVQ         tiles32_Dst+0(DI), BX
+	MOVQ         tiles32_SrcRow+0(DI), CX
+	SHLQ         $0x02, CX
+	MOVQ         tiles32_SrcCol+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         tiles32_DstRow+0(DI), SI
+	SHLQ         $0x02, SI
+	MOVQ         tiles32_DstCol+0(DI), R8
+	SHLQ         $0x02, R8
+	MOVQ         tiles32_Cols+0(DI), R13
+	MOVQ         tiles32_Count+0(DI), R15
+	MOVQ         R15, (SP)
+	MOVQ         tiles32_Channels+0(DI), R15
+	SHLQ         $0x02, R15
+	MOVQ         R15, 8(SP)
+	LEAQ         79(SP), R12
+	ANDQ         $-64, R12
+	MOVQ         tiles32_Add+0(DI), R14
+	CMPQ         R14, $+0
+	JEQ          ready
+	SUBQ         BX, R14
+
+ready:
+tile:
+	MOVQ $+0, R11
+
+vector:
+	LEAQ        (AX)(R11*1), R9
+	MOVQ        R9, R10
+	VMOVUPS     (R10), Y0
+	ADDQ        CX, R10
+	VMOVUPS     (R10), Y1
+	ADDQ        CX, R10
+	VMOVUPS     (R10), Y2
+	ADDQ        CX, R10
+	VXORPS      X6, X6, X6
+	VSUBPS      Y0, Y6, Y6
+	VMOVUPS     Y6, (R12)
+	VMULPS      Y9, Y0, Y6
+	VFMADD231PS Y9, Y2, Y6
+	VMULPS      Y9, Y1, Y7
+	VADDPS      Y7, Y6, Y8
+	VMOVUPS     Y8, 96(R12)
+	VSUBPS      Y7, Y6, Y8
+	VMOVUPS     Y8, 192(R12)
+	VMOVAPS     Y2, Y6
+	VMOVUPS     Y6, 288(R12)
+	ADDQ        DX, R9
+	MOVQ        R9, R10
+	VMOVUPS     (R10), Y0
+	ADDQ        CX, R10
+	VMOVUPS     (R10), Y1
+	ADDQ        CX, R10
+	VMOVUPS     (R10), Y2
+	ADDQ        CX, R10
+	VXORPS      X6, X6, X6
+	VSUBPS      Y0, Y6, Y6
+	VMOVUPS     Y6, 32(R12)
+	VMULPS      Y9, Y0, Y6
+	VFMADD231PS Y9, Y2, Y6
+	VMULPS      Y9, Y1, Y7
+	VADDPS      Y7, Y6, Y8
+	VMOVUPS     Y8, 128(R12)
+	VSUBPS      Y7, Y6, Y8
+	VMOVUPS     Y8, 224(R12)
+	VMOVAPS     Y2, Y6
+	VMOVUPS     Y6, 320(R12)
+	ADDQ        DX, R9
+	MOVQ        R9, R10
+	VMOVUPS     (R10), Y0
+	ADDQ        CX, R10
+	VMOVUPS     (R10), Y1
+	ADDQ        CX, R10
+	VMOVUPS     (R10), Y2
+	ADDQ        CX, R10
+	VXORPS      X6, X6, X6
+	VSUBPS      Y0, Y6, Y6
+	VMOVUPS     Y6, 64(R12)
+	VMULPS      Y9, Y0, Y6
+	VFMADD231PS Y9, Y2, Y6
+	VMULPS      Y9, Y1, Y7
+	VADDPS      Y7, Y6, Y8
+	VMOVUPS     Y8, 160(R12)
+	VSUBPS      Y7, Y6, Y8
+	VMOVUPS     Y8, 256(R12)
+	VMOVAPS     Y2, Y6
+	VMOVUPS     Y6, 352(R12)
+	ADDQ        DX, R9
+	LEAQ        (BX)(R11*1), R9
+	VMOVUPS     (R12), Y0
+	VMOVUPS     32(R12), Y1
+	VMOVUPS     64(R12), Y2
+	MOVQ        R9, R10
+	VXORPS      X6, X6, X6
+	VSUBPS      Y0, Y6, Y6
+	VMOVUPS     Y6, (R10)
+	ADDQ        R8, R10
+	VMULPS      Y9, Y0, Y6
+	VFMADD231PS Y9, Y2, Y6
+	VMULPS      Y9, Y1, Y7
+	VADDPS      Y7, Y6, Y8
+	VMOVUPS     Y8, (R10)
+	ADDQ        R8, R10
+	VSUBPS      Y7, Y6, Y8
+	VMOVUPS     Y8, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Y2, Y6
+	VMOVUPS     Y6, (R10)
+	ADDQ        R8, R10
+	ADDQ        SI, R9
+	VMOVUPS     96(R12), Y0
+	VMOVUPS     128(R12), Y1
+	VMOVUPS     160(R12), Y2
+	MOVQ        R9, R10
+	VXORPS      X6, X6, X6
+	VSUBPS      Y0, Y6, Y6
+	VMOVUPS     Y6, (R10)
+	ADDQ        R8, R10
+	VMULPS      Y9, Y0, Y6
+	VFMADD231PS Y9, Y2, Y6
+	VMULPS      Y9, Y1, Y7
+	VADDPS      Y7, Y6, Y8
+	VMOVUPS     Y8, (R10)
+	ADDQ        R8, R10
+	VSUBPS      Y7, Y6, Y8
+	VMOVUPS     Y8, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Y2, Y6
+	VMOVUPS     Y6, (R10)
+	ADDQ        R8, R10
+	ADDQ        SI, R9
+	VMOVUPS     192(R12), Y0
+	VMOVUPS     224(R12), Y1
+	VMOVUPS     256(R12), Y2
+	MOVQ        R9, R10
+	VXORPS      X6, X6, X6
+	VSUBPS      Y0, Y6, Y6
+	VMOVUPS     Y6, (R10)
+	ADDQ        R8, R10
+	VMULPS      Y9, Y0, Y6
+	VFMADD231PS Y9, Y2, Y6
+	VMULPS      Y9, Y1, Y7
+	VADDPS      Y7, Y6, Y8
+	VMOVUPS     Y8, (R10)
+	ADDQ        R8, R10
+	VSUBPS      Y7, Y6, Y8
+	VMOVUPS     Y8, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Y2, Y6
+	VMOVUPS     Y6, (R10)
+	ADDQ        R8, R10
+	ADDQ        SI, R9
+	VMOVUPS     288(R12), Y0
+	VMOVUPS     320(R12), Y1
+	VMOVUPS     352(R12), Y2
+	MOVQ        R9, R10
+	VXORPS      X6, X6, X6
+	VSUBPS      Y0, Y6, Y6
+	VMOVUPS     Y6, (R10)
+	ADDQ        R8, R10
+	VMULPS      Y9, Y0, Y6
+	VFMADD231PS Y9, Y2, Y6
+	VMULPS      Y9, Y1, Y7
+	VADDPS      Y7, Y6, Y8
+	VMOVUPS     Y8, (R10)
+	ADDQ        R8, R10
+	VSUBPS      Y7, Y6, Y8
+	VMOVUPS     Y8, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Y2, Y6
+	VMOVUPS     Y6, (R10)
+	ADDQ        R8, R10
+	ADDQ        SI, R9
+	ADDQ        $+32, R11
+	CMPQ        R11, 8(SP)
+	JLT         vector
+	MOVQ        tiles32_SrcTile+0(DI), R15
+	SHLQ        $0x02, R15
+	ADDQ        R15, AX
+	MOVQ        tiles32_DstTile+0(DI), R15
+	SHLQ        $0x02, R15
+	ADDQ        R15, BX
+	ADDQ        $-4, R13
+	MOVQ        (SP), R15
+	ADDQ        $-1, R15
+	MOVQ        R15, (SP)
+	CMPQ        R15, $+0
+	JGT         tile
+	VZEROUPPER
+	RET
+
+DATA bits3f000000<>+0(SB)/4, $0x3f000000
+GLOBL bits3f000000<>(SB), RODATA|NOPTR, $4
+
+// func output2AVX2(p *struct{})
+// Requires: AVX
+TEXT ·output2AVX2(SB), $592-8
+	// p is a *tiles32.
+	MOVQ p+0(FP), DI
+	MOVQ tiles32_Src+0(DI), AX
+	MOVQ tiles32_Dst+0(DI), BX
+	MOVQ tiles32_SrcRow+0(DI), CX
+	SHLQ $0x02, CX
+	MOVQ tiles32_SrcCol+0(DI), DX
+	SHLQ $0x02, DX
+	MOVQ tiles32_DstRow+0(DI), SI
+	SHLQ $0x02, SI
+	MOVQ tiles32_DstCol+0(DI), R8
+	SHLQ $0x02, R8
+	MOVQ tiles32_Cols+0(DI), R13
+	MOVQ tiles32_Count+0(DI), R15
+	MOVQ R15, (SP)
+	MOVQ tiles32_Channels+0(DI), R15
+	SHLQ $0x02, R15
+	MOVQ R15, 8(SP)
+	LEAQ 79(SP), R12
+	ANDQ $-64, R12
+	MOVQ tiles32_Add+0(DI), R14
+	CMPQ R14, $+0
+	JEQ  ready
+	SUBQ BX, R14
+
+ready:
+tile:
+	MOVQ $+0, R11
+
+vector:
+	LEAQ    (AX)(R11*1), R9
+	MOVQ    R9, R10
+	VMOVUPS (R10), Y0
+	ADDQ    CX, R10
+	VMOVUPS (R10), Y1
+	ADDQ    CX, R10
+	VMOVUPS (R10), Y2
+	ADDQ    CX, R10
+	VMOVUPS (R10), Y3
+	ADDQ    CX, R10
+	VMOVAPS Y0, Y6
+	VADDPS  Y1, Y6, Y6
+	VADDPS  Y2, Y6, Y6
+	VMOVUPS Y6, (R12)
+	VMOVAPS Y1, Y6
+	VSUBPS  Y2, Y6, Y6
+	VADDPS  Y3, Y6, Y6
+	VMOVUPS Y6, 128(R12)
+	ADDQ    DX, R9
+	MOVQ    R9, R10
+	VMOVUPS (R10), Y0
+	ADDQ    CX, R10
+	VMOVUPS (R10), Y1
+	ADDQ    CX, R10
+	VMOVUPS (R10), Y2
+	ADDQ    CX, R10
+	VMOVUPS (R10), Y3
+	ADDQ    CX, R10
+	VMOVAPS Y0, Y6
+	VADDPS  Y1, Y6, Y6
+	VADDPS  Y2, Y6, Y6
+	VMOVUPS Y6, 32(R12)
+	VMOVAPS Y1, Y6
+	VSUBPS  Y2, Y6, Y6
+	VADDPS  Y3, Y6, Y6
+	VMOVUPS Y6, 160(R12)
+	ADDQ    DX, R9
+	MOVQ    R9, R10
+	VMOVUPS (R10), Y0
+	ADDQ    CX, R10
+	VMOVUPS (R10), Y1
+	ADDQ    CX, R10
+	VMOVUPS (R10), Y2
+	ADDQ    CX, R10
+	VMOVUPS (R10), Y3
+	ADDQ    CX, R10
+	VMOVAPS Y0, Y6
+	VADDPS  Y1, Y6, Y6
+	VADDPS  Y2, Y6, Y6
+	VMOVUPS Y6, 64(R12)
+	VMOVAPS Y1, Y6
+	VSUBPS  Y2, Y6, Y6
+	VADDPS  Y3, Y6, Y6
+	VMOVUPS Y6, 192(R12)
+	ADDQ    DX, R9
+	MOVQ    R9, R10
+	VMOVUPS (R10), Y0
+	ADDQ    CX, R10
+	VMOVUPS (R10), Y1
+	ADDQ    CX, R10
+	VMOVUPS (R10), Y2
+	ADDQ    CX, R10
+	VMOVUPS (R10), Y3
+	ADDQ    CX, R10
+	VMOVAPS Y0, Y6
+	VADDPS  Y1, Y6, Y6
+	VADDPS  Y2, Y6, Y6
+	VMOVUPS Y6, 96(R12)
+	VMOVAPS Y1, Y6
+	VSUBPS  Y2, Y6, Y6
+	VADDPS  Y3, Y6, Y6
+	VMOVUPS Y6, 224(R12)
+	ADDQ    DX, R9
+	LEAQ    (BX)(R11*1), R9
+	VMOVUPS (R12), Y0
+	VMOVUPS 32(R12), Y1
+	VMOVUPS 64(R12), Y2
+	VMOVUPS 96(R12), Y3
+	MOVQ    R9, R10
+	VMOVAPS Y0, Y6
+	VADDPS  Y1, Y6, Y6
+	VADDPS  Y2, Y6, Y6
+	CMPQ    R13, $+0
+	JLE     row0
+	MOVQ    tiles32_Bias+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row0col0biased
+	VMOVUPS (R15)(R11*1), Y7
+	VADDPS  Y7, Y6, Y6
+
+row0col0biased:
+	CMPQ    R14, $+0
+	JEQ     row0col0added
+	VMOVUPS (R10)(R14*1), Y7
+	VADDPS  Y7, Y6, Y6
+
+row0col0added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row0col0rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+row0col0rectified:
+	VMOVUPS Y6, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Y1, Y6
+	VSUBPS  Y2, Y6, Y6
+	VADDPS  Y3, Y6, Y6
+	CMPQ    R13, $+1
+	JLE     row0
+	MOVQ    tiles32_Bias+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row0col1biased
+	VMOVUPS (R15)(R11*1), Y7
+	VADDPS  Y7, Y6, Y6
+
+row0col1biased:
+	CMPQ    R14, $+0
+	JEQ     row0col1added
+	VMOVUPS (R10)(R14*1), Y7
+	VADDPS  Y7, Y6, Y6
+
+row0col1added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row0col1rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+row0col1rectified:
+	VMOVUPS Y6, (R10)
+	ADDQ    R8, R10
+
+row0:
+	ADDQ    SI, R9
+	MOVQ    tiles32_Rows+0(DI), R15
+	CMPQ    R15, $+1
+	JLE     stored
+	VMOVUPS 128(R12), Y0
+	VMOVUPS 160(R12), Y1
+	VMOVUPS 192(R12), Y2
+	VMOVUPS 224(R12), Y3
+	MOVQ    R9, R10
+	VMOVAPS Y0, Y6
+	VADDPS  Y1, Y6, Y6
+	VADDPS  Y2, Y6, Y6
+	CMPQ    R13, $+0
+	JLE     row1
+	MOVQ    tiles32_Bias+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row1col0biased
+	VMOVUPS (R15)(R11*1), Y7
+	VADDPS  Y7, Y6, Y6
+
+row1col0biased:
+	CMPQ    R14, $+0
+	JEQ     row1col0added
+	VMOVUPS (R10)(R14*1), Y7
+	VADDPS  Y7, Y6, Y6
+
+row1col0added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row1col0rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+row1col0rectified:
+	VMOVUPS Y6, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Y1, Y6
+	VSUBPS  Y2, Y6, Y6
+	VADDPS  Y3, Y6, Y6
+	CMPQ    R13, $+1
+	JLE     row1
+	MOVQ    tiles32_Bias+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row1col1biased
+	VMOVUPS (R15)(R11*1), Y7
+	VADDPS  Y7, Y6, Y6
+
+row1col1biased:
+	CMPQ    R14, $+0
+	JEQ     row1col1added
+	VMOVUPS (R10)(R14*1), Y7
+	VADDPS  Y7, Y6, Y6
+
+row1col1added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row1col1rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+row1col1rectified:
+	VMOVUPS Y6, (R10)
+	ADDQ    R8, R10
+
+row1:
+	ADDQ SI, R9
+	MOVQ tiles32_Rows+0(DI), R15
+	CMPQ R15, $+2
+	JLE  stored
+
+stored:
+	ADDQ $+32, R11
+	CMPQ R11, 8(SP)
+	JLT  vector
+	MOVQ tiles32_SrcTile+0(DI), R15
+	SHLQ $0x02, R15
+	ADDQ R15, AX
+	MOVQ tiles32_DstTile+0(DI), R15
+	SHLQ $0x02, R15
+	ADDQ R15, BX
+	ADDQ $-2, R13
+	MOVQ (SP), R15
+	ADDQ $-1, R15
+	MOVQ R15, (SP)
+	CMPQ R15, $+0
+	JGT  tile
+	VZEROUPPER
+	RET
+
+// func outputGrad2AVX2(p *struct{})
+// Requires: AVX
+TEXT ·outputGrad2AVX2(SB), $592-8
+	// p is a *tiles32.
+	MOVQ p+0(FP), DI
+	MOVQ tiles32_Src+0(DI), AX
+	MOVQ tiles32_Dst+0(DI), BX
+	MOVQ tiles32_SrcRow+0(DI), CX
+	SHLQ $0x02, CX
+	MOVQ tiles32_SrcCol+0(DI), DX
+	SHLQ $0x02, DX
+	MOVQ tiles32_DstRow+0(DI), SI
+	SHLQ $0x02, SI
+	MOVQ tiles32_DstCol+0(DI), R8
+	SHLQ $0x02, R8
+	MOVQ tiles32_Cols+0(DI), R13
+	MOVQ tiles32_Count+0(DI), R15
+	MOVQ R15, (SP)
+	MOVQ tiles32_Channels+0(DI), R15
+	SHLQ $0x02, R15
+	MOVQ R15, 8(SP)
+	LEAQ 79(SP), R12
+	ANDQ $-64, R12
+	MOVQ tiles32_Add+0(DI), R14
+	CMPQ R14, $+0
+	JEQ  ready
+	SUBQ BX, R14
+
+ready:
+tile:
+	MOVQ $+0, R11
+
+vector:
+	LEAQ    (AX)(R11*1), R9
+	MOVQ    R9, R10
+	VMOVUPS (R10), Y0
+	ADDQ    CX, R10
+	VMOVUPS (R10), Y1
+	ADDQ    CX, R10
+	VMOVAPS Y0, Y6
+	VMOVUPS Y6, (R12)
+	VMOVAPS Y0, Y6
+	VMOVAPS Y1, Y7
+	VADDPS  Y7, Y6, Y8
+	VMOVUPS Y8, 64(R12)
+	VSUBPS  Y7, Y6, Y8
+	VMOVUPS Y8, 128(R12)
+	VMOVAPS Y1, Y6
+	VMOVUPS Y6, 192(R12)
+	ADDQ    DX, R9
+	MOVQ    R9, R10
+	VMOVUPS (R10), Y0
+	ADDQ    CX, R10
+	VMOVUPS (R10), Y1
+	ADDQ    CX, R10
+	VMOVAPS Y0, Y6
+	VMOVUPS Y6, 32(R12)
+	VMOVAPS Y0, Y6
+	VMOVAPS Y1, Y7
+	VADDPS  Y7, Y6, Y8
+	VMOVUPS Y8, 96(R12)
+	VSUBPS  Y7, Y6, Y8
+	VMOVUPS Y8, 160(R12)
+	VMOVAPS Y1, Y6
+	VMOVUPS Y6, 224(R12)
+	ADDQ    DX, R9
+	LEAQ    (BX)(R11*1), R9
+	VMOVUPS (R12), Y0
+	VMOVUPS 32(R12), Y1
+	MOVQ    R9, R10
+	VMOVAPS Y0, Y6
+	VMOVUPS Y6, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Y0, Y6
+	VMOVAPS Y1, Y7
+	VADDPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R10)
+	ADDQ    R8, R10
+	VSUBPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Y1, Y6
+	VMOVUPS Y6, (R10)
+	ADDQ    R8, R10
+	ADDQ    SI, R9
+	VMOVUPS 64(R12), Y0
+	VMOVUPS 96(R12), Y1
+	MOVQ    R9, R10
+	VMOVAPS Y0, Y6
+	VMOVUPS Y6, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Y0, Y6
+	VMOVAPS Y1, Y7
+	VADDPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R10)
+	ADDQ    R8, R10
+	VSUBPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Y1, Y6
+	VMOVUPS Y6, (R10)
+	ADDQ    R8, R10
+	ADDQ    SI, R9
+	VMOVUPS 128(R12), Y0
+	VMOVUPS 160(R12), Y1
+	MOVQ    R9, R10
+	VMOVAPS Y0, Y6
+	VMOVUPS Y6, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Y0, Y6
+	VMOVAPS Y1, Y7
+	VADDPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R10)
+	ADDQ    R8, R10
+	VSUBPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Y1, Y6
+	VMOVUPS Y6, (R10)
+	ADDQ    R8, R10
+	ADDQ    SI, R9
+	VMOVUPS 192(R12), Y0
+	VMOVUPS 224(R12), Y1
+	MOVQ    R9, R10
+	VMOVAPS Y0, Y6
+	VMOVUPS Y6, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Y0, Y6
+	VMOVAPS Y1, Y7
+	VADDPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R10)
+	ADDQ    R8, R10
+	VSUBPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Y1, Y6
+	VMOVUPS Y6, (R10)
+	ADDQ    R8, R10
+	ADDQ    SI, R9
+	ADDQ    $+32, R11
+	CMPQ    R11, 8(SP)
+	JLT     vector
+	MOVQ    tiles32_SrcTile+0(DI), R15
+	SHLQ    $0x02, R15
+	ADDQ    R15, AX
+	MOVQ    tiles32_DstTile+0(DI), R15
+	SHLQ    $0x02, R15
+	ADDQ    R15, BX
+	ADDQ    $-4, R13
+	MOVQ    (SP), R15
+	ADDQ    $-1, R15
+	MOVQ    R15, (SP)
+	CMPQ    R15, $+0
+	JGT     tile
+	VZEROUPPER
+	RET
+
+// func filterGrad2AVX2(p *struct{})
+// Requires: AVX, FMA3
+TEXT ·filterGrad2AVX2(SB), $848-8
+	// p is a *tiles32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bits3f000000<>+0(SB), Y9
+	MOVQ         tiles32_Src+0(DI), AX
+	MOVQ         tiles32_Dst+0(DI), BX
+	MOVQ         tiles32_SrcRow+0(DI), CX
+	SHLQ         $0x02, CX
+	MOVQ         tiles32_SrcCol+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         tiles32_DstRow+0(DI), SI
+	SHLQ         $0x02, SI
+	MOVQ         tiles32_DstCol+0(DI), R8
+	SHLQ         $0x02, R8
+	MOVQ         tiles32_Cols+0(DI), R13
+	MOVQ         tiles32_Count+0(DI), R15
+	MOVQ         R15, (SP)
+	MOVQ         tiles32_Channels+0(DI), R15
+	SHLQ         $0x02, R15
+	MOVQ         R15, 8(SP)
+	LEAQ         79(SP), R12
+	ANDQ         $-64, R12
+	MOVQ         tiles32_Add+0(DI), R14
+	CMPQ         R14, $+0
+	JEQ          ready
+	SUBQ         BX, R14
+
+ready:
+tile:
+	MOVQ $+0, R11
+
+vector:
+	LEAQ         (AX)(R11*1), R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Y0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         CX, R10
+	VMULPS       Y9, Y1, Y6
+	VSUBPS       Y0, Y6, Y6
+	VFMADD231PS  Y9, Y2, Y6
+	VMOVUPS      Y6, (R12)
+	VMULPS       Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VMOVUPS      Y6, 128(R12)
+	VMOVAPS      Y3, Y6
+	VFMADD231PS  Y9, Y1, Y6
+	VFMADD231PS  Y9, Y2, Y6
+	VMOVUPS      Y6, 256(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Y0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         CX, R10
+	VMULPS       Y9, Y1, Y6
+	VSUBPS       Y0, Y6, Y6
+	VFMADD231PS  Y9, Y2, Y6
+	VMOVUPS      Y6, 32(R12)
+	VMULPS       Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VMOVUPS      Y6, 160(R12)
+	VMOVAPS      Y3, Y6
+	VFMADD231PS  Y9, Y1, Y6
+	VFMADD231PS  Y9, Y2, Y6
+	VMOVUPS      Y6, 288(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Y0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         CX, R10
+	VMULPS       Y9, Y1, Y6
+	VSUBPS       Y0, Y6, Y6
+	VFMADD231PS  Y9, Y2, Y6
+	VMOVUPS      Y6, 64(R12)
+	VMULPS       Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VMOVUPS      Y6, 192(R12)
+	VMOVAPS      Y3, Y6
+	VFMADD231PS  Y9, Y1, Y6
+	VFMADD231PS  Y9, Y2, Y6
+	VMOVUPS      Y6, 320(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Y0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         CX, R10
+	VMULPS       Y9, Y1, Y6
+	VSUBPS       Y0, Y6, Y6
+	VFMADD231PS  Y9, Y2, Y6
+	VMOVUPS      Y6, 96(R12)
+	VMULPS       Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VMOVUPS      Y6, 224(R12)
+	VMOVAPS      Y3, Y6
+	VFMADD231PS  Y9, Y1, Y6
+	VFMADD231PS  Y9, Y2, Y6
+	VMOVUPS      Y6, 352(R12)
+	ADDQ         DX, R9
+	LEAQ         (BX)(R11*1), R9
+	VMOVUPS      (R12), Y0
+	VMOVUPS      32(R12), Y1
+	VMOVUPS      64(R12), Y2
+	VMOVUPS      96(R12), Y3
+	MOVQ         R9, R10
+	VMULPS       Y9, Y1, Y6
+	VSUBPS       Y0, Y6, Y6
+	VFMADD231PS  Y9, Y2, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y3, Y6
+	VFMADD231PS  Y9, Y1, Y6
+	VFMADD231PS  Y9, Y2, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	VMOVUPS      128(R12), Y0
+	VMOVUPS      160(R12), Y1
+	VMOVUPS      192(R12), Y2
+	VMOVUPS      224(R12), Y3
+	MOVQ         R9, R10
+	VMULPS       Y9, Y1, Y6
+	VSUBPS       Y0, Y6, Y6
+	VFMADD231PS  Y9, Y2, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y3, Y6
+	VFMADD231PS  Y9, Y1, Y6
+	VFMADD231PS  Y9, Y2, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	VMOVUPS      256(R12), Y0
+	VMOVUPS      288(R12), Y1
+	VMOVUPS      320(R12), Y2
+	VMOVUPS      352(R12), Y3
+	MOVQ         R9, R10
+	VMULPS       Y9, Y1, Y6
+	VSUBPS       Y0, Y6, Y6
+	VFMADD231PS  Y9, Y2, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y3, Y6
+	VFMADD231PS  Y9, Y1, Y6
+	VFMADD231PS  Y9, Y2, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	ADDQ         $+32, R11
+	CMPQ         R11, 8(SP)
+	JLT          vector
+	MOVQ         tiles32_SrcTile+0(DI), R15
+	SHLQ         $0x02, R15
+	ADDQ         R15, AX
+	MOVQ         tiles32_DstTile+0(DI), R15
+	SHLQ         $0x02, R15
+	ADDQ         R15, BX
+	ADDQ         $-3, R13
+	MOVQ         (SP), R15
+	ADDQ         $-1, R15
+	MOVQ         R15, (SP)
+	CMPQ         R15, $+0
+	JGT          tile
+	VZEROUPPER
+	RET
+
+// func input4AVX2(p *struct{})
+// Requires: AVX, FMA3
+TEXT ·input4AVX2(SB), $2384-8
+	// p is a *tiles32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bits40200000<>+0(SB), Y9
+	VBROADCASTSS bits3fb504f3<>+0(SB), Y10
+	VBROADCASTSS bits40000000<>+0(SB), Y11
+	VBROADCASTSS bits3f3504f3<>+0(SB), Y12
+	VBROADCASTSS bits3f000000<>+0(SB), Y13
+	MOVQ         tiles32_Src+0(DI), AX
+	MOVQ         tiles32_Dst+0(DI), BX
+	MOVQ         tiles32_SrcRow+0(DI), CX
+	SHLQ         $0x02, CX
+	MOVQ         tiles32_SrcCol+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         tiles32_DstRow+0(DI), SI
+	SHLQ         $0x02, SI
+	MOVQ         tiles32_DstCol+0(DI), R8
+	SHLQ         $0x02, R8
+	MOVQ         tiles32_Cols+0(DI), R13
+	MOVQ         tiles32_Count+0(DI), R15
+	MOVQ         R15, (SP)
+	MOVQ         tiles32_Channels+0(DI), R15
+	SHLQ         $0x02, R15
+	MOVQ         R15, 8(SP)
+	LEAQ         79(SP), R12
+	ANDQ         $-64, R12
+	MOVQ         tiles32_Add+0(DI), R14
+	CMPQ         R14, $+0
+	JEQ          ready
+	SUBQ         BX, R14
+
+ready:
+tile:
+	MOVQ $+0, R11
+
+vector:
+	LEAQ         (AX)(R11*1), R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Y0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y5
+	ADDQ         CX, R10
+	VMOVAPS      Y0, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VADDPS       Y4, Y6, Y6
+	VMOVUPS      Y6, (R12)
+	VMOVAPS      Y4, Y6
+	VFNMADD231PS Y11, Y2, Y6
+	VMULPS       Y12, Y3, Y7
+	VFNMADD231PS Y10, Y1, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 192(R12)
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 384(R12)
+	VMOVAPS      Y4, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VMULPS       Y10, Y3, Y7
+	VFNMADD231PS Y12, Y1, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 576(R12)
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 768(R12)
+	VMOVAPS      Y1, Y6
+	VFNMADD231PS Y9, Y3, Y6
+	VADDPS       Y5, Y6, Y6
+	VMOVUPS      Y6, 960(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Y0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y5
+	ADDQ         CX, R10
+	VMOVAPS      Y0, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VADDPS       Y4, Y6, Y6
+	VMOVUPS      Y6, 32(R12)
+	VMOVAPS      Y4, Y6
+	VFNMADD231PS Y11, Y2, Y6
+	VMULPS       Y12, Y3, Y7
+	VFNMADD231PS Y10, Y1, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 224(R12)
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 416(R12)
+	VMOVAPS      Y4, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VMULPS       Y10, Y3, Y7
+	VFNMADD231PS Y12, Y1, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 608(R12)
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 800(R12)
+	VMOVAPS      Y1, Y6
+	VFNMADD231PS Y9, Y3, Y6
+	VADDPS       Y5, Y6, Y6
+	VMOVUPS      Y6, 992(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Y0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y5
+	ADDQ         CX, R10
+	VMOVAPS      Y0, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VADDPS       Y4, Y6, Y6
+	VMOVUPS      Y6, 64(R12)
+	VMOVAPS      Y4, Y6
+	VFNMADD231PS Y11, Y2, Y6
+	VMULPS       Y12, Y3, Y7
+	VFNMADD231PS Y10, Y1, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 256(R12)
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 448(R12)
+	VMOVAPS      Y4, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VMULPS       Y10, Y3, Y7
+	VFNMADD231PS Y12, Y1, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 640(R12)
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 832(R12)
+	VMOVAPS      Y1, Y6
+	VFNMADD231PS Y9, Y3, Y6
+	VADDPS       Y5, Y6, Y6
+	VMOVUPS      Y6, 1024(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Y0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y5
+	ADDQ         CX, R10
+	VMOVAPS      Y0, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VADDPS       Y4, Y6, Y6
+	VMOVUPS      Y6, 96(R12)
+	VMOVAPS      Y4, Y6
+	VFNMADD231PS Y11, Y2, Y6
+	VMULPS       Y12, Y3, Y7
+	VFNMADD231PS Y10, Y1, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 288(R12)
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 480(R12)
+	VMOVAPS      Y4, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VMULPS       Y10, Y3, Y7
+	VFNMADD231PS Y12, Y1, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 672(R12)
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 864(R12)
+	VMOVAPS      Y1, Y6
+	VFNMADD231PS Y9, Y3, Y6
+	VADDPS       Y5, Y6, Y6
+	VMOVUPS      Y6, 1056(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Y0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y5
+	ADDQ         CX, R10
+	VMOVAPS      Y0, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VADDPS       Y4, Y6, Y6
+	VMOVUPS      Y6, 128(R12)
+	VMOVAPS      Y4, Y6
+	VFNMADD231PS Y11, Y2, Y6
+	VMULPS       Y12, Y3, Y7
+	VFNMADD231PS Y10, Y1, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 320(R12)
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 512(R12)
+	VMOVAPS      Y4, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VMULPS       Y10, Y3, Y7
+	VFNMADD231PS Y12, Y1, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 704(R12)
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 896(R12)
+	VMOVAPS      Y1, Y6
+	VFNMADD231PS Y9, Y3, Y6
+	VADDPS       Y5, Y6, Y6
+	VMOVUPS      Y6, 1088(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Y0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y5
+	ADDQ         CX, R10
+	VMOVAPS      Y0, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VADDPS       Y4, Y6, Y6
+	VMOVUPS      Y6, 160(R12)
+	VMOVAPS      Y4, Y6
+	VFNMADD231PS Y11, Y2, Y6
+	VMULPS       Y12, Y3, Y7
+	VFNMADD231PS Y10, Y1, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 352(R12)
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 544(R12)
+	VMOVAPS      Y4, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VMULPS       Y10, Y3, Y7
+	VFNMADD231PS Y12, Y1, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 736(R12)
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 928(R12)
+	VMOVAPS      Y1, Y6
+	VFNMADD231PS Y9, Y3, Y6
+	VADDPS       Y5, Y6, Y6
+	VMOVUPS      Y6, 1120(R12)
+	ADDQ         DX, R9
+	LEAQ         (BX)(R11*1), R9
+	VMOVUPS      (R12), Y0
+	VMOVUPS      32(R12), Y1
+	VMOVUPS      64(R12), Y2
+	VMOVUPS      96(R12), Y3
+	VMOVUPS      128(R12), Y4
+	VMOVUPS      160(R12), Y5
+	MOVQ         R9, R10
+	VMOVAPS      Y0, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VADDPS       Y4, Y6, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y4, Y6
+	VFNMADD231PS Y11, Y2, Y6
+	VMULPS       Y12, Y3, Y7
+	VFNMADD231PS Y10, Y1, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y4, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VMULPS       Y10, Y3, Y7
+	VFNMADD231PS Y12, Y1, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y1, Y6
+	VFNMADD231PS Y9, Y3, Y6
+	VADDPS       Y5, Y6, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	VMOVUPS      192(R12), Y0
+	VMOVUPS      224(R12), Y1
+	VMOVUPS      256(R12), Y2
+	VMOVUPS      288(R12), Y3
+	VMOVUPS      320(R12), Y4
+	VMOVUPS      352(R12), Y5
+	MOVQ         R9, R10
+	VMOVAPS      Y0, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VADDPS       Y4, Y6, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y4, Y6
+	VFNMADD231PS Y11, Y2, Y6
+	VMULPS       Y12, Y3, Y7
+	VFNMADD231PS Y10, Y1, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y4, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VMULPS       Y10, Y3, Y7
+	VFNMADD231PS Y12, Y1, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y1, Y6
+	VFNMADD231PS Y9, Y3, Y6
+	VADDPS       Y5, Y6, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	VMOVUPS      384(R12), Y0
+	VMOVUPS      416(R12), Y1
+	VMOVUPS      448(R12), Y2
+	VMOVUPS      480(R12), Y3
+	VMOVUPS      512(R12), Y4
+	VMOVUPS      544(R12), Y5
+	MOVQ         R9, R10
+	VMOVAPS      Y0, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VADDPS       Y4, Y6, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y4, Y6
+	VFNMADD231PS Y11, Y2, Y6
+	VMULPS       Y12, Y3, Y7
+	VFNMADD231PS Y10, Y1, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y4, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VMULPS       Y10, Y3, Y7
+	VFNMADD231PS Y12, Y1, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y1, Y6
+	VFNMADD231PS Y9, Y3, Y6
+	VADDPS       Y5, Y6, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	VMOVUPS      576(R12), Y0
+	VMOVUPS      608(R12), Y1
+	VMOVUPS      640(R12), Y2
+	VMOVUPS      672(R12), Y3
+	VMOVUPS      704(R12), Y4
+	VMOVUPS      736(R12), Y5
+	MOVQ         R9, R10
+	VMOVAPS      Y0, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VADDPS       Y4, Y6, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y4, Y6
+	VFNMADD231PS Y11, Y2, Y6
+	VMULPS       Y12, Y3, Y7
+	VFNMADD231PS Y10, Y1, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y4, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VMULPS       Y10, Y3, Y7
+	VFNMADD231PS Y12, Y1, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y1, Y6
+	VFNMADD231PS Y9, Y3, Y6
+	VADDPS       Y5, Y6, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	VMOVUPS      768(R12), Y0
+	VMOVUPS      800(R12), Y1
+	VMOVUPS      832(R12), Y2
+	VMOVUPS      864(R12), Y3
+	VMOVUPS      896(R12), Y4
+	VMOVUPS      928(R12), Y5
+	MOVQ         R9, R10
+	VMOVAPS      Y0, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VADDPS       Y4, Y6, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y4, Y6
+	VFNMADD231PS Y11, Y2, Y6
+	VMULPS       Y12, Y3, Y7
+	VFNMADD231PS Y10, Y1, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y4, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VMULPS       Y10, Y3, Y7
+	VFNMADD231PS Y12, Y1, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y1, Y6
+	VFNMADD231PS Y9, Y3, Y6
+	VADDPS       Y5, Y6, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	VMOVUPS      960(R12), Y0
+	VMOVUPS      992(R12), Y1
+	VMOVUPS      1024(R12), Y2
+	VMOVUPS      1056(R12), Y3
+	VMOVUPS      1088(R12), Y4
+	VMOVUPS      1120(R12), Y5
+	MOVQ         R9, R10
+	VMOVAPS      Y0, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VADDPS       Y4, Y6, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y4, Y6
+	VFNMADD231PS Y11, Y2, Y6
+	VMULPS       Y12, Y3, Y7
+	VFNMADD231PS Y10, Y1, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y4, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VMULPS       Y10, Y3, Y7
+	VFNMADD231PS Y12, Y1, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y1, Y6
+	VFNMADD231PS Y9, Y3, Y6
+	VADDPS       Y5, Y6, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	ADDQ         $+32, R11
+	CMPQ         R11, 8(SP)
+	JLT          vector
+	MOVQ         tiles32_SrcTile+0(DI), R15
+	SHLQ         $0x02, R15
+	ADDQ         R15, AX
+	MOVQ         tiles32_DstTile+0(DI), R15
+	SHLQ         $0x02, R15
+	ADDQ         R15, BX
+	ADDQ         $-6, R13
+	MOVQ         (SP), R15
+	ADDQ         $-1, R15
+	MOVQ         R15, (SP)
+	CMPQ         R15, $+0
+	JGT          tile
+	VZEROUPPER
+	RET
+
+DATA bits40200000<>+0(SB)/4, $0x40200000
+GLOBL bits40200000<>(SB), RODATA|NOPTR, $4
+
+DATA bits3fb504f3<>+0(SB)/4, $0x3fb504f3
+GLOBL bits3fb504f3<>(SB), RODATA|NOPTR, $4
+
+DATA bits40000000<>+0(SB)/4, $0x40000000
+GLOBL bits40000000<>(SB), RODATA|NOPTR, $4
+
+DATA bits3f3504f3<>+0(SB)/4, $0x3f3504f3
+GLOBL bits3f3504f3<>(SB), RODATA|NOPTR, $4
+
+// func filter4AVX2(p *struct{})
+// Requires: AVX, FMA3
+TEXT ·filter4AVX2(SB), $1232-8
+	// p is a *tiles32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bits3f2aaaab<>+0(SB), Y9
+	VBROADCASTSS bits3ef15bef<>+0(SB), Y10
+	VBROADCASTSS bits3eaaaaab<>+0(SB), Y11
+	VBROADCASTSS bits3e2aaaab<>+0(SB), Y12
+	VBROADCASTSS bits3e715bef<>+0(SB), Y13
+	MOVQ         tiles32_Src+0(DI), AX
+	MOVQ         tiles32_Dst+0(DI), BX
+	MOVQ         tiles32_SrcRow+0(DI), CX
+	SHLQ         $0x02, CX
+	MOVQ         tiles32_SrcCol+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         tiles32_DstRow+0(DI), SI
+	SHLQ         $0x02, SI
+	MOVQ         tiles32_DstCol+0(DI), R8
+	SHLQ         $0x02, R8
+	MOVQ         tiles32_Cols+0(DI), R13
+	MOVQ         tiles32_Count+0(DI), R15
+	MOVQ         R15, (SP)
+	MOVQ         tiles32_Channels+0(DI), R15
+	SHLQ         $0x02, R15
+	MOVQ         R15, 8(SP)
+	LEAQ         79(SP), R12
+	ANDQ         $-64, R12
+	MOVQ         tiles32_Add+0(DI), R14
+	CMPQ         R14, $+0
+	JEQ          ready
+	SUBQ         BX, R14
+
+ready:
+tile:
+	MOVQ $+0, R11
+
+vector:
+	LEAQ         (AX)(R11*1), R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Y0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y2
+	ADDQ         CX, R10
+	VMOVAPS      Y0, Y6
+	VMOVUPS      Y6, (R12)
+	VXORPS       X6, X6, X6
+	VFNMADD231PS Y9, Y0, Y6
+	VFNMADD231PS Y11, Y2, Y6
+	VXORPS       X7, X7, X7
+	VFNMADD231PS Y10, Y1, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 96(R12)
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 192(R12)
+	VMULPS       Y12, Y0, Y6
+	VFMADD231PS  Y11, Y2, Y6
+	VMULPS       Y13, Y1, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 288(R12)
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 384(R12)
+	VMOVAPS      Y2, Y6
+	VMOVUPS      Y6, 480(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Y0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y2
+	ADDQ         CX, R10
+	VMOVAPS      Y0, Y6
+	VMOVUPS      Y6, 32(R12)
+	VXORPS       X6, X6, X6
+	VFNMADD231PS Y9, Y0, Y6
+	VFNMADD231PS Y11, Y2, Y6
+	VXORPS       X7, X7, X7
+	VFNMADD231PS Y10, Y1, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 128(R12)
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 224(R12)
+	VMULPS       Y12, Y0, Y6
+	VFMADD231PS  Y11, Y2, Y6
+	VMULPS       Y13, Y1, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 320(R12)
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 416(R12)
+	VMOVAPS      Y2, Y6
+	VMOVUPS      Y6, 512(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Y0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y2
+	ADDQ         CX, R10
+	VMOVAPS      Y0, Y6
+	VMOVUPS      Y6, 64(R12)
+	VXORPS       X6, X6, X6
+	VFNMADD231PS Y9, Y0, Y6
+	VFNMADD231PS Y11, Y2, Y6
+	VXORPS       X7, X7, X7
+	VFNMADD231PS Y10, Y1, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 160(R12)
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 256(R12)
+	VMULPS       Y12, Y0, Y6
+	VFMADD231PS  Y11, Y2, Y6
+	VMULPS       Y13, Y1, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 352(R12)
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 448(R12)
+	VMOVAPS      Y2, Y6
+	VMOVUPS      Y6, 544(R12)
+	ADDQ         DX, R9
+	LEAQ         (BX)(R11*1), R9
+	VMOVUPS      (R12), Y0
+	VMOVUPS      32(R12), Y1
+	VMOVUPS      64(R12), Y2
+	MOVQ         R9, R10
+	VMOVAPS      Y0, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VXORPS       X6, X6, X6
+	VFNMADD231PS Y9, Y0, Y6
+	VFNMADD231PS Y11, Y2, Y6
+	VXORPS       X7, X7, X7
+	VFNMADD231PS Y10, Y1, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VMULPS       Y12, Y0, Y6
+	VFMADD231PS  Y11, Y2, Y6
+	VMULPS       Y13, Y1, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y2, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	VMOVUPS      96(R12), Y0
+	VMOVUPS      128(R12), Y1
+	VMOVUPS      160(R12), Y2
+	MOVQ         R9, R10
+	VMOVAPS      Y0, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VXORPS       X6, X6, X6
+	VFNMADD231PS Y9, Y0, Y6
+	VFNMADD231PS Y11, Y2, Y6
+	VXORPS       X7, X7, X7
+	VFNMADD231PS Y10, Y1, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VMULPS       Y12, Y0, Y6
+	VFMADD231PS  Y11, Y2, Y6
+	VMULPS       Y13, Y1, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y2, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	VMOVUPS      192(R12), Y0
+	VMOVUPS      224(R12), Y1
+	VMOVUPS      256(R12), Y2
+	MOVQ         R9, R10
+	VMOVAPS      Y0, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VXORPS       X6, X6, X6
+	VFNMADD231PS Y9, Y0, Y6
+	VFNMADD231PS Y11, Y2, Y6
+	VXORPS       X7, X7, X7
+	VFNMADD231PS Y10, Y1, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VMULPS       Y12, Y0, Y6
+	VFMADD231PS  Y11, Y2, Y6
+	VMULPS       Y13, Y1, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y2, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	VMOVUPS      288(R12), Y0
+	VMOVUPS      320(R12), Y1
+	VMOVUPS      352(R12), Y2
+	MOVQ         R9, R10
+	VMOVAPS      Y0, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VXORPS       X6, X6, X6
+	VFNMADD231PS Y9, Y0, Y6
+	VFNMADD231PS Y11, Y2, Y6
+	VXORPS       X7, X7, X7
+	VFNMADD231PS Y10, Y1, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VMULPS       Y12, Y0, Y6
+	VFMADD231PS  Y11, Y2, Y6
+	VMULPS       Y13, Y1, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y2, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	VMOVUPS      384(R12), Y0
+	VMOVUPS      416(R12), Y1
+	VMOVUPS      448(R12), Y2
+	MOVQ         R9, R10
+	VMOVAPS      Y0, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VXORPS       X6, X6, X6
+	VFNMADD231PS Y9, Y0, Y6
+	VFNMADD231PS Y11, Y2, Y6
+	VXORPS       X7, X7, X7
+	VFNMADD231PS Y10, Y1, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VMULPS       Y12, Y0, Y6
+	VFMADD231PS  Y11, Y2, Y6
+	VMULPS       Y13, Y1, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y2, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	VMOVUPS      480(R12), Y0
+	VMOVUPS      512(R12), Y1
+	VMOVUPS      544(R12), Y2
+	MOVQ         R9, R10
+	VMOVAPS      Y0, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VXORPS       X6, X6, X6
+	VFNMADD231PS Y9, Y0, Y6
+	VFNMADD231PS Y11, Y2, Y6
+	VXORPS       X7, X7, X7
+	VFNMADD231PS Y10, Y1, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VMULPS       Y12, Y0, Y6
+	VFMADD231PS  Y11, Y2, Y6
+	VMULPS       Y13, Y1, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y2, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	ADDQ         $+32, R11
+	CMPQ         R11, 8(SP)
+	JLT          vector
+	MOVQ         tiles32_SrcTile+0(DI), R15
+	SHLQ         $0x02, R15
+	ADDQ         R15, AX
+	MOVQ         tiles32_DstTile+0(DI), R15
+	SHLQ         $0x02, R15
+	ADDQ         R15, BX
+	ADDQ         $-6, R13
+	MOVQ         (SP), R15
+	ADDQ         $-1, R15
+	MOVQ         R15, (SP)
+	CMPQ         R15, $+0
+	JGT          tile
+	VZEROUPPER
+	RET
+
+DATA bits3f2aaaab<>+0(SB)/4, $0x3f2aaaab
+GLOBL bits3f2aaaab<>(SB), RODATA|NOPTR, $4
+
+DATA bits3ef15bef<>+0(SB)/4, $0x3ef15bef
+GLOBL bits3ef15bef<>(SB), RODATA|NOPTR, $4
+
+DATA bits3eaaaaab<>+0(SB)/4, $0x3eaaaaab
+GLOBL bits3eaaaaab<>(SB), RODATA|NOPTR, $4
+
+DATA bits3e2aaaab<>+0(SB)/4, $0x3e2aaaab
+GLOBL bits3e2aaaab<>(SB), RODATA|NOPTR, $4
+
+DATA bits3e715bef<>+0(SB)/4, $0x3e715bef
+GLOBL bits3e715bef<>(SB), RODATA|NOPTR, $4
+
+// func output4AVX2(p *struct{})
+// Requires: AVX, FMA3
+TEXT ·output4AVX2(SB), $1616-8
+	// p is a *tiles32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bits3f3504f3<>+0(SB), Y9
+	VBROADCASTSS bits3fb504f3<>+0(SB), Y10
+	VBROADCASTSS bits3f000000<>+0(SB), Y11
+	VBROADCASTSS bits40000000<>+0(SB), Y12
+	VBROADCASTSS bits3eb504f3<>+0(SB), Y13
+	VBROADCASTSS bits403504f3<>+0(SB), Y14
+	MOVQ         tiles32_Src+0(DI), AX
+	MOVQ         tiles32_Dst+0(DI), BX
+	MOVQ         tiles32_SrcRow+0(DI), CX
+	SHLQ         $0x02, CX
+	MOVQ         tiles32_SrcCol+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         tiles32_DstRow+0(DI), SI
+	SHLQ         $0x02, SI
+	MOVQ         tiles32_DstCol+0(DI), R8
+	SHLQ         $0x02, R8
+	MOVQ         tiles32_Cols+0(DI), R13
+	MOVQ         tiles32_Count+0(DI), R15
+	MOVQ         R15, (SP)
+	MOVQ         tiles32_Channels+0(DI), R15
+	SHLQ         $0x02, R15
+	MOVQ         R15, 8(SP)
+	LEAQ         79(SP), R12
+	ANDQ         $-64, R12
+	MOVQ         tiles32_Add+0(DI), R14
+	CMPQ         R14, $+0
+	JEQ          ready
+	SUBQ         BX, R14
+
+ready:
+tile:
+	MOVQ $+0, R11
+
+vector:
+	LEAQ         (AX)(R11*1), R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Y0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y5
+	ADDQ         CX, R10
+	VMOVAPS      Y0, Y6
+	VADDPS       Y1, Y6, Y6
+	VADDPS       Y2, Y6, Y6
+	VADDPS       Y3, Y6, Y6
+	VADDPS       Y4, Y6, Y6
+	VMOVUPS      Y6, (R12)
+	VMULPS       Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFNMADD231PS Y10, Y4, Y6
+	VMOVUPS      Y6, 192(R12)
+	VMULPS       Y11, Y1, Y6
+	VFMADD231PS  Y11, Y2, Y6
+	VFMADD231PS  Y12, Y3, Y6
+	VFMADD231PS  Y12, Y4, Y6
+	VMOVUPS      Y6, 384(R12)
+	VMOVAPS      Y5, Y6
+	VFMADD231PS  Y13, Y1, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VFMADD231PS  Y14, Y3, Y6
+	VFNMADD231PS Y14, Y4, Y6
+	VMOVUPS      Y6, 576(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Y0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y5
+	ADDQ         CX, R10
+	VMOVAPS      Y0, Y6
+	VADDPS       Y1, Y6, Y6
+	VADDPS       Y2, Y6, Y6
+	VADDPS       Y3, Y6, Y6
+	VADDPS       Y4, Y6, Y6
+	VMOVUPS      Y6, 32(R12)
+	VMULPS       Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFNMADD231PS Y10, Y4, Y6
+	VMOVUPS      Y6, 224(R12)
+	VMULPS       Y11, Y1, Y6
+	VFMADD231PS  Y11, Y2, Y6
+	VFMADD231PS  Y12, Y3, Y6
+	VFMADD231PS  Y12, Y4, Y6
+	VMOVUPS      Y6, 416(R12)
+	VMOVAPS      Y5, Y6
+	VFMADD231PS  Y13, Y1, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VFMADD231PS  Y14, Y3, Y6
+	VFNMADD231PS Y14, Y4, Y6
+	VMOVUPS      Y6, 608(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Y0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y5
+	ADDQ         CX, R10
+	VMOVAPS      Y0, Y6
+	VADDPS       Y1, Y6, Y6
+	VADDPS       Y2, Y6, Y6
+	VADDPS       Y3, Y6, Y6
+	VADDPS       Y4, Y6, Y6
+	VMOVUPS      Y6, 64(R12)
+	VMULPS       Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFNMADD231PS Y10, Y4, Y6
+	VMOVUPS      Y6, 256(R12)
+	VMULPS       Y11, Y1, Y6
+	VFMADD231PS  Y11, Y2, Y6
+	VFMADD231PS  Y12, Y3, Y6
+	VFMADD231PS  Y12, Y4, Y6
+	VMOVUPS      Y6, 448(R12)
+	VMOVAPS      Y5, Y6
+	VFMADD231PS  Y13, Y1, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VFMADD231PS  Y14, Y3, Y6
+	VFNMADD231PS Y14, Y4, Y6
+	VMOVUPS      Y6, 640(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Y0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y5
+	ADDQ         CX, R10
+	VMOVAPS      Y0, Y6
+	VADDPS       Y1, Y6, Y6
+	VADDPS       Y2, Y6, Y6
+	VADDPS       Y3, Y6, Y6
+	VADDPS       Y4, Y6, Y6
+	VMOVUPS      Y6, 96(R12)
+	VMULPS       Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFNMADD231PS Y10, Y4, Y6
+	VMOVUPS      Y6, 288(R12)
+	VMULPS       Y11, Y1, Y6
+	VFMADD231PS  Y11, Y2, Y6
+	VFMADD231PS  Y12, Y3, Y6
+	VFMADD231PS  Y12, Y4, Y6
+	VMOVUPS      Y6, 480(R12)
+	VMOVAPS      Y5, Y6
+	VFMADD231PS  Y13, Y1, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VFMADD231PS  Y14, Y3, Y6
+	VFNMADD231PS Y14, Y4, Y6
+	VMOVUPS      Y6, 672(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Y0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y5
+	ADDQ         CX, R10
+	VMOVAPS      Y0, Y6
+	VADDPS       Y1, Y6, Y6
+	VADDPS       Y2, Y6, Y6
+	VADDPS       Y3, Y6, Y6
+	VADDPS       Y4, Y6, Y6
+	VMOVUPS      Y6, 128(R12)
+	VMULPS       Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFNMADD231PS Y10, Y4, Y6
+	VMOVUPS      Y6, 320(R12)
+	VMULPS       Y11, Y1, Y6
+	VFMADD231PS  Y11, Y2, Y6
+	VFMADD231PS  Y12, Y3, Y6
+	VFMADD231PS  Y12, Y4, Y6
+	VMOVUPS      Y6, 512(R12)
+	VMOVAPS      Y5, Y6
+	VFMADD231PS  Y13, Y1, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VFMADD231PS  Y14, Y3, Y6
+	VFNMADD231PS Y14, Y4, Y6
+	VMOVUPS      Y6, 704(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Y0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y5
+	ADDQ         CX, R10
+	VMOVAPS      Y0, Y6
+	VADDPS       Y1, Y6, Y6
+	VADDPS       Y2, Y6, Y6
+	VADDPS       Y3, Y6, Y6
+	VADDPS       Y4, Y6, Y6
+	VMOVUPS      Y6, 160(R12)
+	VMULPS       Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFNMADD231PS Y10, Y4, Y6
+	VMOVUPS      Y6, 352(R12)
+	VMULPS       Y11, Y1, Y6
+	VFMADD231PS  Y11, Y2, Y6
+	VFMADD231PS  Y12, Y3, Y6
+	VFMADD231PS  Y12, Y4, Y6
+	VMOVUPS      Y6, 544(R12)
+	VMOVAPS      Y5, Y6
+	VFMADD231PS  Y13, Y1, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VFMADD231PS  Y14, Y3, Y6
+	VFNMADD231PS Y14, Y4, Y6
+	VMOVUPS      Y6, 736(R12)
+	ADDQ         DX, R9
+	LEAQ         (BX)(R11*1), R9
+	VMOVUPS      (R12), Y0
+	VMOVUPS      32(R12), Y1
+	VMOVUPS      64(R12), Y2
+	VMOVUPS      96(R12), Y3
+	VMOVUPS      128(R12), Y4
+	VMOVUPS      160(R12), Y5
+	MOVQ         R9, R10
+	VMOVAPS      Y0, Y6
+	VADDPS       Y1, Y6, Y6
+	VADDPS       Y2, Y6, Y6
+	VADDPS       Y3, Y6, Y6
+	VADDPS       Y4, Y6, Y6
+	CMPQ         R13, $+0
+	JLE          row0
+	MOVQ         tiles32_Bias+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          row0col0biased
+	VMOVUPS      (R15)(R11*1), Y7
+	VADDPS       Y7, Y6, Y6
+
+row0col0biased:
+	CMPQ    R14, $+0
+	JEQ     row0col0added
+	VMOVUPS (R10)(R14*1), Y7
+	VADDPS  Y7, Y6, Y6
+
+row0col0added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row0col0rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+row0col0rectified:
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFNMADD231PS Y10, Y4, Y6
+	CMPQ         R13, $+1
+	JLE          row0
+	MOVQ         tiles32_Bias+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          row0col1biased
+	VMOVUPS      (R15)(R11*1), Y7
+	VADDPS       Y7, Y6, Y6
+
+row0col1biased:
+	CMPQ    R14, $+0
+	JEQ     row0col1added
+	VMOVUPS (R10)(R14*1), Y7
+	VADDPS  Y7, Y6, Y6
+
+row0col1added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row0col1rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+row0col1rectified:
+	VMOVUPS     Y6, (R10)
+	ADDQ        R8, R10
+	VMULPS      Y11, Y1, Y6
+	VFMADD231PS Y11, Y2, Y6
+	VFMADD231PS Y12, Y3, Y6
+	VFMADD231PS Y12, Y4, Y6
+	CMPQ        R13, $+2
+	JLE         row0
+	MOVQ        tiles32_Bias+0(DI), R15
+	CMPQ        R15, $+0
+	JEQ         row0col2biased
+	VMOVUPS     (R15)(R11*1), Y7
+	VADDPS      Y7, Y6, Y6
+
+row0col2biased:
+	CMPQ    R14, $+0
+	JEQ     row0col2added
+	VMOVUPS (R10)(R14*1), Y7
+	VADDPS  Y7, Y6, Y6
+
+row0col2added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row0col2rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+row0col2rectified:
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y5, Y6
+	VFMADD231PS  Y13, Y1, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VFMADD231PS  Y14, Y3, Y6
+	VFNMADD231PS Y14, Y4, Y6
+	CMPQ         R13, $+3
+	JLE          row0
+	MOVQ         tiles32_Bias+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          row0col3biased
+	VMOVUPS      (R15)(R11*1), Y7
+	VADDPS       Y7, Y6, Y6
+
+row0col3biased:
+	CMPQ    R14, $+0
+	JEQ     row0col3added
+	VMOVUPS (R10)(R14*1), Y7
+	VADDPS  Y7, Y6, Y6
+
+row0col3added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row0col3rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+row0col3rectified:
+	VMOVUPS Y6, (R10)
+	ADDQ    R8, R10
+
+row0:
+	ADDQ    SI, R9
+	MOVQ    tiles32_Rows+0(DI), R15
+	CMPQ    R15, $+1
+	JLE     stored
+	VMOVUPS 192(R12), Y0
+	VMOVUPS 224(R12), Y1
+	VMOVUPS 256(R12), Y2
+	VMOVUPS 288(R12), Y3
+	VMOVUPS 320(R12), Y4
+	VMOVUPS 352(R12), Y5
+	MOVQ    R9, R10
+	VMOVAPS Y0, Y6
+	VADDPS  Y1, Y6, Y6
+	VADDPS  Y2, Y6, Y6
+	VADDPS  Y3, Y6, Y6
+	VADDPS  Y4, Y6, Y6
+	CMPQ    R13, $+0
+	JLE     row1
+	MOVQ    tiles32_Bias+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row1col0biased
+	VMOVUPS (R15)(R11*1), Y7
+	VADDPS  Y7, Y6, Y6
+
+row1col0biased:
+	CMPQ    R14, $+0
+	JEQ     row1col0added
+	VMOVUPS (R10)(R14*1), Y7
+	VADDPS  Y7, Y6, Y6
+
+row1col0added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row1col0rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+row1col0rectified:
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFNMADD231PS Y10, Y4, Y6
+	CMPQ         R13, $+1
+	JLE          row1
+	MOVQ         tiles32_Bias+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          row1col1biased
+	VMOVUPS      (R15)(R11*1), Y7
+	VADDPS       Y7, Y6, Y6
+
+row1col1biased:
+	CMPQ    R14, $+0
+	JEQ     row1col1added
+	VMOVUPS (R10)(R14*1), Y7
+	VADDPS  Y7, Y6, Y6
+
+row1col1added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row1col1rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+row1col1rectified:
+	VMOVUPS     Y6, (R10)
+	ADDQ        R8, R10
+	VMULPS      Y11, Y1, Y6
+	VFMADD231PS Y11, Y2, Y6
+	VFMADD231PS Y12, Y3, Y6
+	VFMADD231PS Y12, Y4, Y6
+	CMPQ        R13, $+2
+	JLE         row1
+	MOVQ        tiles32_Bias+0(DI), R15
+	CMPQ        R15, $+0
+	JEQ         row1col2biased
+	VMOVUPS     (R15)(R11*1), Y7
+	VADDPS      Y7, Y6, Y6
+
+row1col2biased:
+	CMPQ    R14, $+0
+	JEQ     row1col2added
+	VMOVUPS (R10)(R14*1), Y7
+	VADDPS  Y7, Y6, Y6
+
+row1col2added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row1col2rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+row1col2rectified:
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y5, Y6
+	VFMADD231PS  Y13, Y1, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VFMADD231PS  Y14, Y3, Y6
+	VFNMADD231PS Y14, Y4, Y6
+	CMPQ         R13, $+3
+	JLE          row1
+	MOVQ         tiles32_Bias+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          row1col3biased
+	VMOVUPS      (R15)(R11*1), Y7
+	VADDPS       Y7, Y6, Y6
+
+row1col3biased:
+	CMPQ    R14, $+0
+	JEQ     row1col3added
+	VMOVUPS (R10)(R14*1), Y7
+	VADDPS  Y7, Y6, Y6
+
+row1col3added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row1col3rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+row1col3rectified:
+	VMOVUPS Y6, (R10)
+	ADDQ    R8, R10
+
+row1:
+	ADDQ    SI, R9
+	MOVQ    tiles32_Rows+0(DI), R15
+	CMPQ    R15, $+2
+	JLE     stored
+	VMOVUPS 384(R12), Y0
+	VMOVUPS 416(R12), Y1
+	VMOVUPS 448(R12), Y2
+	VMOVUPS 480(R12), Y3
+	VMOVUPS 512(R12), Y4
+	VMOVUPS 544(R12), Y5
+	MOVQ    R9, R10
+	VMOVAPS Y0, Y6
+	VADDPS  Y1, Y6, Y6
+	VADDPS  Y2, Y6, Y6
+	VADDPS  Y3, Y6, Y6
+	VADDPS  Y4, Y6, Y6
+	CMPQ    R13, $+0
+	JLE     row2
+	MOVQ    tiles32_Bias+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row2col0biased
+	VMOVUPS (R15)(R11*1), Y7
+	VADDPS  Y7, Y6, Y6
+
+row2col0biased:
+	CMPQ    R14, $+0
+	JEQ     row2col0added
+	VMOVUPS (R10)(R14*1), Y7
+	VADDPS  Y7, Y6, Y6
+
+row2col0added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row2col0rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+row2col0rectified:
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFNMADD231PS Y10, Y4, Y6
+	CMPQ         R13, $+1
+	JLE          row2
+	MOVQ         tiles32_Bias+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          row2col1biased
+	VMOVUPS      (R15)(R11*1), Y7
+	VADDPS       Y7, Y6, Y6
+
+row2col1biased:
+	CMPQ    R14, $+0
+	JEQ     row2col1added
+	VMOVUPS (R10)(R14*1), Y7
+	VADDPS  Y7, Y6, Y6
+
+row2col1added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row2col1rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+row2col1rectified:
+	VMOVUPS     Y6, (R10)
+	ADDQ        R8, R10
+	VMULPS      Y11, Y1, Y6
+	VFMADD231PS Y11, Y2, Y6
+	VFMADD231PS Y12, Y3, Y6
+	VFMADD231PS Y12, Y4, Y6
+	CMPQ        R13, $+2
+	JLE         row2
+	MOVQ        tiles32_Bias+0(DI), R15
+	CMPQ        R15, $+0
+	JEQ         row2col2biased
+	VMOVUPS     (R15)(R11*1), Y7
+	VADDPS      Y7, Y6, Y6
+
+row2col2biased:
+	CMPQ    R14, $+0
+	JEQ     row2col2added
+	VMOVUPS (R10)(R14*1), Y7
+	VADDPS  Y7, Y6, Y6
+
+row2col2added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row2col2rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+row2col2rectified:
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y5, Y6
+	VFMADD231PS  Y13, Y1, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VFMADD231PS  Y14, Y3, Y6
+	VFNMADD231PS Y14, Y4, Y6
+	CMPQ         R13, $+3
+	JLE          row2
+	MOVQ         tiles32_Bias+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          row2col3biased
+	VMOVUPS      (R15)(R11*1), Y7
+	VADDPS       Y7, Y6, Y6
+
+row2col3biased:
+	CMPQ    R14, $+0
+	JEQ     row2col3added
+	VMOVUPS (R10)(R14*1), Y7
+	VADDPS  Y7, Y6, Y6
+
+row2col3added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row2col3rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+row2col3rectified:
+	VMOVUPS Y6, (R10)
+	ADDQ    R8, R10
+
+row2:
+	ADDQ    SI, R9
+	MOVQ    tiles32_Rows+0(DI), R15
+	CMPQ    R15, $+3
+	JLE     stored
+	VMOVUPS 576(R12), Y0
+	VMOVUPS 608(R12), Y1
+	VMOVUPS 640(R12), Y2
+	VMOVUPS 672(R12), Y3
+	VMOVUPS 704(R12), Y4
+	VMOVUPS 736(R12), Y5
+	MOVQ    R9, R10
+	VMOVAPS Y0, Y6
+	VADDPS  Y1, Y6, Y6
+	VADDPS  Y2, Y6, Y6
+	VADDPS  Y3, Y6, Y6
+	VADDPS  Y4, Y6, Y6
+	CMPQ    R13, $+0
+	JLE     row3
+	MOVQ    tiles32_Bias+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row3col0biased
+	VMOVUPS (R15)(R11*1), Y7
+	VADDPS  Y7, Y6, Y6
+
+row3col0biased:
+	CMPQ    R14, $+0
+	JEQ     row3col0added
+	VMOVUPS (R10)(R14*1), Y7
+	VADDPS  Y7, Y6, Y6
+
+row3col0added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row3col0rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+row3col0rectified:
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFNMADD231PS Y10, Y4, Y6
+	CMPQ         R13, $+1
+	JLE          row3
+	MOVQ         tiles32_Bias+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          row3col1biased
+	VMOVUPS      (R15)(R11*1), Y7
+	VADDPS       Y7, Y6, Y6
+
+row3col1biased:
+	CMPQ    R14, $+0
+	JEQ     row3col1added
+	VMOVUPS (R10)(R14*1), Y7
+	VADDPS  Y7, Y6, Y6
+
+row3col1added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row3col1rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+row3col1rectified:
+	VMOVUPS     Y6, (R10)
+	ADDQ        R8, R10
+	VMULPS      Y11, Y1, Y6
+	VFMADD231PS Y11, Y2, Y6
+	VFMADD231PS Y12, Y3, Y6
+	VFMADD231PS Y12, Y4, Y6
+	CMPQ        R13, $+2
+	JLE         row3
+	MOVQ        tiles32_Bias+0(DI), R15
+	CMPQ        R15, $+0
+	JEQ         row3col2biased
+	VMOVUPS     (R15)(R11*1), Y7
+	VADDPS      Y7, Y6, Y6
+
+row3col2biased:
+	CMPQ    R14, $+0
+	JEQ     row3col2added
+	VMOVUPS (R10)(R14*1), Y7
+	VADDPS  Y7, Y6, Y6
+
+row3col2added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row3col2rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+row3col2rectified:
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y5, Y6
+	VFMADD231PS  Y13, Y1, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VFMADD231PS  Y14, Y3, Y6
+	VFNMADD231PS Y14, Y4, Y6
+	CMPQ         R13, $+3
+	JLE          row3
+	MOVQ         tiles32_Bias+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          row3col3biased
+	VMOVUPS      (R15)(R11*1), Y7
+	VADDPS       Y7, Y6, Y6
+
+row3col3biased:
+	CMPQ    R14, $+0
+	JEQ     row3col3added
+	VMOVUPS (R10)(R14*1), Y7
+	VADDPS  Y7, Y6, Y6
+
+row3col3added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row3col3rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+row3col3rectified:
+	VMOVUPS Y6, (R10)
+	ADDQ    R8, R10
+
+row3:
+	ADDQ SI, R9
+	MOVQ tiles32_Rows+0(DI), R15
+	CMPQ R15, $+4
+	JLE  stored
+
+stored:
+	ADDQ $+32, R11
+	CMPQ R11, 8(SP)
+	JLT  vector
+	MOVQ tiles32_SrcTile+0(DI), R15
+	SHLQ $0x02, R15
+	ADDQ R15, AX
+	MOVQ tiles32_DstTile+0(DI), R15
+	SHLQ $0x02, R15
+	ADDQ R15, BX
+	ADDQ $-4, R13
+	MOVQ (SP), R15
+	ADDQ $-1, R15
+	MOVQ R15, (SP)
+	CMPQ R15, $+0
+	JGT  tile
+	VZEROUPPER
+	RET
+
+DATA bits3eb504f3<>+0(SB)/4, $0x3eb504f3
+GLOBL bits3eb504f3<>(SB), RODATA|NOPTR, $4
+
+DATA bits403504f3<>+0(SB)/4, $0x403504f3
+GLOBL bits403504f3<>(SB), RODATA|NOPTR, $4
+
+// func outputGrad4AVX2(p *struct{})
+// Requires: AVX, FMA3
+TEXT ·outputGrad4AVX2(SB), $1616-8
+	// p is a *tiles32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bits3f3504f3<>+0(SB), Y9
+	VBROADCASTSS bits3f000000<>+0(SB), Y10
+	VBROADCASTSS bits3eb504f3<>+0(SB), Y11
+	VBROADCASTSS bits3fb504f3<>+0(SB), Y12
+	VBROADCASTSS bits40000000<>+0(SB), Y13
+	VBROADCASTSS bits403504f3<>+0(SB), Y14
+	MOVQ         tiles32_Src+0(DI), AX
+	MOVQ         tiles32_Dst+0(DI), BX
+	MOVQ         tiles32_SrcRow+0(DI), CX
+	SHLQ         $0x02, CX
+	MOVQ         tiles32_SrcCol+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         tiles32_DstRow+0(DI), SI
+	SHLQ         $0x02, SI
+	MOVQ         tiles32_DstCol+0(DI), R8
+	SHLQ         $0x02, R8
+	MOVQ         tiles32_Cols+0(DI), R13
+	MOVQ         tiles32_Count+0(DI), R15
+	MOVQ         R15, (SP)
+	MOVQ         tiles32_Channels+0(DI), R15
+	SHLQ         $0x02, R15
+	MOVQ         R15, 8(SP)
+	LEAQ         79(SP), R12
+	ANDQ         $-64, R12
+	MOVQ         tiles32_Add+0(DI), R14
+	CMPQ         R14, $+0
+	JEQ          ready
+	SUBQ         BX, R14
+
+ready:
+tile:
+	MOVQ $+0, R11
+
+vector:
+	LEAQ        (AX)(R11*1), R9
+	MOVQ        R9, R10
+	VMOVUPS     (R10), Y0
+	ADDQ        CX, R10
+	VMOVUPS     (R10), Y1
+	ADDQ        CX, R10
+	VMOVUPS     (R10), Y2
+	ADDQ        CX, R10
+	VMOVUPS     (R10), Y3
+	ADDQ        CX, R10
+	VMOVAPS     Y0, Y6
+	VMOVUPS     Y6, (R12)
+	VMOVAPS     Y0, Y6
+	VFMADD231PS Y10, Y2, Y6
+	VMULPS      Y9, Y1, Y7
+	VFMADD231PS Y11, Y3, Y7
+	VADDPS      Y7, Y6, Y8
+	VMOVUPS     Y8, 128(R12)
+	VSUBPS      Y7, Y6, Y8
+	VMOVUPS     Y8, 256(R12)
+	VMOVAPS     Y0, Y6
+	VFMADD231PS Y13, Y2, Y6
+	VMULPS      Y12, Y1, Y7
+	VFMADD231PS Y14, Y3, Y7
+	VADDPS      Y7, Y6, Y8
+	VMOVUPS     Y8, 384(R12)
+	VSUBPS      Y7, Y6, Y8
+	VMOVUPS     Y8, 512(R12)
+	VMOVAPS     Y3, Y6
+	VMOVUPS     Y6, 640(R12)
+	ADDQ        DX, R9
+	MOVQ        R9, R10
+	VMOVUPS     (R10), Y0
+	ADDQ        CX, R10
+	VMOVUPS     (R10), Y1
+	ADDQ        CX, R10
+	VMOVUPS     (R10), Y2
+	ADDQ        CX, R10
+	VMOVUPS     (R10), Y3
+	ADDQ        CX, R10
+	VMOVAPS     Y0, Y6
+	VMOVUPS     Y6, 32(R12)
+	VMOVAPS     Y0, Y6
+	VFMADD231PS Y10, Y2, Y6
+	VMULPS      Y9, Y1, Y7
+	VFMADD231PS Y11, Y3, Y7
+	VADDPS      Y7, Y6, Y8
+	VMOVUPS     Y8, 160(R12)
+	VSUBPS      Y7, Y6, Y8
+	VMOVUPS     Y8, 288(R12)
+	VMOVAPS     Y0, Y6
+	VFMADD231PS Y13, Y2, Y6
+	VMULPS      Y12, Y1, Y7
+	VFMADD231PS Y14, Y3, Y7
+	VADDPS      Y7, Y6, Y8
+	VMOVUPS     Y8, 416(R12)
+	VSUBPS      Y7, Y6, Y8
+	VMOVUPS     Y8, 544(R12)
+	VMOVAPS     Y3, Y6
+	VMOVUPS     Y6, 672(R12)
+	ADDQ        DX, R9
+	MOVQ        R9, R10
+	VMOVUPS     (R10), Y0
+	ADDQ        CX, R10
+	VMOVUPS     (R10), Y1
+	ADDQ        CX, R10
+	VMOVUPS     (R10), Y2
+	ADDQ        CX, R10
+	VMOVUPS     (R10), Y3
+	ADDQ        CX, R10
+	VMOVAPS     Y0, Y6
+	VMOVUPS     Y6, 64(R12)
+	VMOVAPS     Y0, Y6
+	VFMADD231PS Y10, Y2, Y6
+	VMULPS      Y9, Y1, Y7
+	VFMADD231PS Y11, Y3, Y7
+	VADDPS      Y7, Y6, Y8
+	VMOVUPS     Y8, 192(R12)
+	VSUBPS      Y7, Y6, Y8
+	VMOVUPS     Y8, 320(R12)
+	VMOVAPS     Y0, Y6
+	VFMADD231PS Y13, Y2, Y6
+	VMULPS      Y12, Y1, Y7
+	VFMADD231PS Y14, Y3, Y7
+	VADDPS      Y7, Y6, Y8
+	VMOVUPS     Y8, 448(R12)
+	VSUBPS      Y7, Y6, Y8
+	VMOVUPS     Y8, 576(R12)
+	VMOVAPS     Y3, Y6
+	VMOVUPS     Y6, 704(R12)
+	ADDQ        DX, R9
+	MOVQ        R9, R10
+	VMOVUPS     (R10), Y0
+	ADDQ        CX, R10
+	VMOVUPS     (R10), Y1
+	ADDQ        CX, R10
+	VMOVUPS     (R10), Y2
+	ADDQ        CX, R10
+	VMOVUPS     (R10), Y3
+	ADDQ        CX, R10
+	VMOVAPS     Y0, Y6
+	VMOVUPS     Y6, 96(R12)
+	VMOVAPS     Y0, Y6
+	VFMADD231PS Y10, Y2, Y6
+	VMULPS      Y9, Y1, Y7
+	VFMADD231PS Y11, Y3, Y7
+	VADDPS      Y7, Y6, Y8
+	VMOVUPS     Y8, 224(R12)
+	VSUBPS      Y7, Y6, Y8
+	VMOVUPS     Y8, 352(R12)
+	VMOVAPS     Y0, Y6
+	VFMADD231PS Y13, Y2, Y6
+	VMULPS      Y12, Y1, Y7
+	VFMADD231PS Y14, Y3, Y7
+	VADDPS      Y7, Y6, Y8
+	VMOVUPS     Y8, 480(R12)
+	VSUBPS      Y7, Y6, Y8
+	VMOVUPS     Y8, 608(R12)
+	VMOVAPS     Y3, Y6
+	VMOVUPS     Y6, 736(R12)
+	ADDQ        DX, R9
+	LEAQ        (BX)(R11*1), R9
+	VMOVUPS     (R12), Y0
+	VMOVUPS     32(R12), Y1
+	VMOVUPS     64(R12), Y2
+	VMOVUPS     96(R12), Y3
+	MOVQ        R9, R10
+	VMOVAPS     Y0, Y6
+	VMOVUPS     Y6, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Y0, Y6
+	VFMADD231PS Y10, Y2, Y6
+	VMULPS      Y9, Y1, Y7
+	VFMADD231PS Y11, Y3, Y7
+	VADDPS      Y7, Y6, Y8
+	VMOVUPS     Y8, (R10)
+	ADDQ        R8, R10
+	VSUBPS      Y7, Y6, Y8
+	VMOVUPS     Y8, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Y0, Y6
+	VFMADD231PS Y13, Y2, Y6
+	VMULPS      Y12, Y1, Y7
+	VFMADD231PS Y14, Y3, Y7
+	VADDPS      Y7, Y6, Y8
+	VMOVUPS     Y8, (R10)
+	ADDQ        R8, R10
+	VSUBPS      Y7, Y6, Y8
+	VMOVUPS     Y8, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Y3, Y6
+	VMOVUPS     Y6, (R10)
+	ADDQ        R8, R10
+	ADDQ        SI, R9
+	VMOVUPS     128(R12), Y0
+	VMOVUPS     160(R12), Y1
+	VMOVUPS     192(R12), Y2
+	VMOVUPS     224(R12), Y3
+	MOVQ        R9, R10
+	VMOVAPS     Y0, Y6
+	VMOVUPS     Y6, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Y0, Y6
+	VFMADD231PS Y10, Y2, Y6
+	VMULPS      Y9, Y1, Y7
+	VFMADD231PS Y11, Y3, Y7
+	VADDPS      Y7, Y6, Y8
+	VMOVUPS     Y8, (R10)
+	ADDQ        R8, R10
+	VSUBPS      Y7, Y6, Y8
+	VMOVUPS     Y8, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Y0, Y6
+	VFMADD231PS Y13, Y2, Y6
+	VMULPS      Y12, Y1, Y7
+	VFMADD231PS Y14, Y3, Y7
+	VADDPS      Y7, Y6, Y8
+	VMOVUPS     Y8, (R10)
+	ADDQ        R8, R10
+	VSUBPS      Y7, Y6, Y8
+	VMOVUPS     Y8, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Y3, Y6
+	VMOVUPS     Y6, (R10)
+	ADDQ        R8, R10
+	ADDQ        SI, R9
+	VMOVUPS     256(R12), Y0
+	VMOVUPS     288(R12), Y1
+	VMOVUPS     320(R12), Y2
+	VMOVUPS     352(R12), Y3
+	MOVQ        R9, R10
+	VMOVAPS     Y0, Y6
+	VMOVUPS     Y6, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Y0, Y6
+	VFMADD231PS Y10, Y2, Y6
+	VMULPS      Y9, Y1, Y7
+	VFMADD231PS Y11, Y3, Y7
+	VADDPS      Y7, Y6, Y8
+	VMOVUPS     Y8, (R10)
+	ADDQ        R8, R10
+	VSUBPS      Y7, Y6, Y8
+	VMOVUPS     Y8, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Y0, Y6
+	VFMADD231PS Y13, Y2, Y6
+	VMULPS      Y12, Y1, Y7
+	VFMADD231PS Y14, Y3, Y7
+	VADDPS      Y7, Y6, Y8
+	VMOVUPS     Y8, (R10)
+	ADDQ        R8, R10
+	VSUBPS      Y7, Y6, Y8
+	VMOVUPS     Y8, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Y3, Y6
+	VMOVUPS     Y6, (R10)
+	ADDQ        R8, R10
+	ADDQ        SI, R9
+	VMOVUPS     384(R12), Y0
+	VMOVUPS     416(R12), Y1
+	VMOVUPS     448(R12), Y2
+	VMOVUPS     480(R12), Y3
+	MOVQ        R9, R10
+	VMOVAPS     Y0, Y6
+	VMOVUPS     Y6, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Y0, Y6
+	VFMADD231PS Y10, Y2, Y6
+	VMULPS      Y9, Y1, Y7
+	VFMADD231PS Y11, Y3, Y7
+	VADDPS      Y7, Y6, Y8
+	VMOVUPS     Y8, (R10)
+	ADDQ        R8, R10
+	VSUBPS      Y7, Y6, Y8
+	VMOVUPS     Y8, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Y0, Y6
+	VFMADD231PS Y13, Y2, Y6
+	VMULPS      Y12, Y1, Y7
+	VFMADD231PS Y14, Y3, Y7
+	VADDPS      Y7, Y6, Y8
+	VMOVUPS     Y8, (R10)
+	ADDQ        R8, R10
+	VSUBPS      Y7, Y6, Y8
+	VMOVUPS     Y8, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Y3, Y6
+	VMOVUPS     Y6, (R10)
+	ADDQ        R8, R10
+	ADDQ        SI, R9
+	VMOVUPS     512(R12), Y0
+	VMOVUPS     544(R12), Y1
+	VMOVUPS     576(R12), Y2
+	VMOVUPS     608(R12), Y3
+	MOVQ        R9, R10
+	VMOVAPS     Y0, Y6
+	VMOVUPS     Y6, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Y0, Y6
+	VFMADD231PS Y10, Y2, Y6
+	VMULPS      Y9, Y1, Y7
+	VFMADD231PS Y11, Y3, Y7
+	VADDPS      Y7, Y6, Y8
+	VMOVUPS     Y8, (R10)
+	ADDQ        R8, R10
+	VSUBPS      Y7, Y6, Y8
+	VMOVUPS     Y8, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Y0, Y6
+	VFMADD231PS Y13, Y2, Y6
+	VMULPS      Y12, Y1, Y7
+	VFMADD231PS Y14, Y3, Y7
+	VADDPS      Y7, Y6, Y8
+	VMOVUPS     Y8, (R10)
+	ADDQ        R8, R10
+	VSUBPS      Y7, Y6, Y8
+	VMOVUPS     Y8, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Y3, Y6
+	VMOVUPS     Y6, (R10)
+	ADDQ        R8, R10
+	ADDQ        SI, R9
+	VMOVUPS     640(R12), Y0
+	VMOVUPS     672(R12), Y1
+	VMOVUPS     704(R12), Y2
+	VMOVUPS     736(R12), Y3
+	MOVQ        R9, R10
+	VMOVAPS     Y0, Y6
+	VMOVUPS     Y6, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Y0, Y6
+	VFMADD231PS Y10, Y2, Y6
+	VMULPS      Y9, Y1, Y7
+	VFMADD231PS Y11, Y3, Y7
+	VADDPS      Y7, Y6, Y8
+	VMOVUPS     Y8, (R10)
+	ADDQ        R8, R10
+	VSUBPS      Y7, Y6, Y8
+	VMOVUPS     Y8, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Y0, Y6
+	VFMADD231PS Y13, Y2, Y6
+	VMULPS      Y12, Y1, Y7
+	VFMADD231PS Y14, Y3, Y7
+	VADDPS      Y7, Y6, Y8
+	VMOVUPS     Y8, (R10)
+	ADDQ        R8, R10
+	VSUBPS      Y7, Y6, Y8
+	VMOVUPS     Y8, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Y3, Y6
+	VMOVUPS     Y6, (R10)
+	ADDQ        R8, R10
+	ADDQ        SI, R9
+	ADDQ        $+32, R11
+	CMPQ        R11, 8(SP)
+	JLT         vector
+	MOVQ        tiles32_SrcTile+0(DI), R15
+	SHLQ        $0x02, R15
+	ADDQ        R15, AX
+	MOVQ        tiles32_DstTile+0(DI), R15
+	SHLQ        $0x02, R15
+	ADDQ        R15, BX
+	ADDQ        $-6, R13
+	MOVQ        (SP), R15
+	ADDQ        $-1, R15
+	MOVQ        R15, (SP)
+	CMPQ        R15, $+0
+	JGT         tile
+	VZEROUPPER
+	RET
+
+// func filterGrad4AVX2(p *struct{})
+// Requires: AVX, FMA3
+TEXT ·filterGrad4AVX2(SB), $1232-8
+	// p is a *tiles32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bits3f2aaaab<>+0(SB), Y9
+	VBROADCASTSS bits3e2aaaab<>+0(SB), Y10
+	VBROADCASTSS bits3ef15bef<>+0(SB), Y11
+	VBROADCASTSS bits3e715bef<>+0(SB), Y12
+	VBROADCASTSS bits3eaaaaab<>+0(SB), Y13
+	MOVQ         tiles32_Src+0(DI), AX
+	MOVQ         tiles32_Dst+0(DI), BX
+	MOVQ         tiles32_SrcRow+0(DI), CX
+	SHLQ         $0x02, CX
+	MOVQ         tiles32_SrcCol+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         tiles32_DstRow+0(DI), SI
+	SHLQ         $0x02, SI
+	MOVQ         tiles32_DstCol+0(DI), R8
+	SHLQ         $0x02, R8
+	MOVQ         tiles32_Cols+0(DI), R13
+	MOVQ         tiles32_Count+0(DI), R15
+	MOVQ         R15, (SP)
+	MOVQ         tiles32_Channels+0(DI), R15
+	SHLQ         $0x02, R15
+	MOVQ         R15, 8(SP)
+	LEAQ         79(SP), R12
+	ANDQ         $-64, R12
+	MOVQ         tiles32_Add+0(DI), R14
+	CMPQ         R14, $+0
+	JEQ          ready
+	SUBQ         BX, R14
+
+ready:
+tile:
+	MOVQ $+0, R11
+
+vector:
+	LEAQ         (AX)(R11*1), R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Y0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y5
+	ADDQ         CX, R10
+	VMOVAPS      Y0, Y6
+	VFNMADD231PS Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFMADD231PS  Y10, Y4, Y6
+	VMOVUPS      Y6, (R12)
+	VMULPS       Y11, Y2, Y6
+	VFNMADD231PS Y11, Y1, Y6
+	VFMADD231PS  Y12, Y3, Y6
+	VFNMADD231PS Y12, Y4, Y6
+	VMOVUPS      Y6, 192(R12)
+	VMOVAPS      Y5, Y6
+	VFNMADD231PS Y13, Y1, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VFMADD231PS  Y13, Y3, Y6
+	VFMADD231PS  Y13, Y4, Y6
+	VMOVUPS      Y6, 384(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Y0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y5
+	ADDQ         CX, R10
+	VMOVAPS      Y0, Y6
+	VFNMADD231PS Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFMADD231PS  Y10, Y4, Y6
+	VMOVUPS      Y6, 32(R12)
+	VMULPS       Y11, Y2, Y6
+	VFNMADD231PS Y11, Y1, Y6
+	VFMADD231PS  Y12, Y3, Y6
+	VFNMADD231PS Y12, Y4, Y6
+	VMOVUPS      Y6, 224(R12)
+	VMOVAPS      Y5, Y6
+	VFNMADD231PS Y13, Y1, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VFMADD231PS  Y13, Y3, Y6
+	VFMADD231PS  Y13, Y4, Y6
+	VMOVUPS      Y6, 416(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Y0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y5
+	ADDQ         CX, R10
+	VMOVAPS      Y0, Y6
+	VFNMADD231PS Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFMADD231PS  Y10, Y4, Y6
+	VMOVUPS      Y6, 64(R12)
+	VMULPS       Y11, Y2, Y6
+	VFNMADD231PS Y11, Y1, Y6
+	VFMADD231PS  Y12, Y3, Y6
+	VFNMADD231PS Y12, Y4, Y6
+	VMOVUPS      Y6, 256(R12)
+	VMOVAPS      Y5, Y6
+	VFNMADD231PS Y13, Y1, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VFMADD231PS  Y13, Y3, Y6
+	VFMADD231PS  Y13, Y4, Y6
+	VMOVUPS      Y6, 448(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Y0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y5
+	ADDQ         CX, R10
+	VMOVAPS      Y0, Y6
+	VFNMADD231PS Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFMADD231PS  Y10, Y4, Y6
+	VMOVUPS      Y6, 96(R12)
+	VMULPS       Y11, Y2, Y6
+	VFNMADD231PS Y11, Y1, Y6
+	VFMADD231PS  Y12, Y3, Y6
+	VFNMADD231PS Y12, Y4, Y6
+	VMOVUPS      Y6, 288(R12)
+	VMOVAPS      Y5, Y6
+	VFNMADD231PS Y13, Y1, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VFMADD231PS  Y13, Y3, Y6
+	VFMADD231PS  Y13, Y4, Y6
+	VMOVUPS      Y6, 480(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Y0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y5
+	ADDQ         CX, R10
+	VMOVAPS      Y0, Y6
+	VFNMADD231PS Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFMADD231PS  Y10, Y4, Y6
+	VMOVUPS      Y6, 128(R12)
+	VMULPS       Y11, Y2, Y6
+	VFNMADD231PS Y11, Y1, Y6
+	VFMADD231PS  Y12, Y3, Y6
+	VFNMADD231PS Y12, Y4, Y6
+	VMOVUPS      Y6, 320(R12)
+	VMOVAPS      Y5, Y6
+	VFNMADD231PS Y13, Y1, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VFMADD231PS  Y13, Y3, Y6
+	VFMADD231PS  Y13, Y4, Y6
+	VMOVUPS      Y6, 512(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Y0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y5
+	ADDQ         CX, R10
+	VMOVAPS      Y0, Y6
+	VFNMADD231PS Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFMADD231PS  Y10, Y4, Y6
+	VMOVUPS      Y6, 160(R12)
+	VMULPS       Y11, Y2, Y6
+	VFNMADD231PS Y11, Y1, Y6
+	VFMADD231PS  Y12, Y3, Y6
+	VFNMADD231PS Y12, Y4, Y6
+	VMOVUPS      Y6, 352(R12)
+	VMOVAPS      Y5, Y6
+	VFNMADD231PS Y13, Y1, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VFMADD231PS  Y13, Y3, Y6
+	VFMADD231PS  Y13, Y4, Y6
+	VMOVUPS      Y6, 544(R12)
+	ADDQ         DX, R9
+	LEAQ         (BX)(R11*1), R9
+	VMOVUPS      (R12), Y0
+	VMOVUPS      32(R12), Y1
+	VMOVUPS      64(R12), Y2
+	VMOVUPS      96(R12), Y3
+	VMOVUPS      128(R12), Y4
+	VMOVUPS      160(R12), Y5
+	MOVQ         R9, R10
+	VMOVAPS      Y0, Y6
+	VFNMADD231PS Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFMADD231PS  Y10, Y4, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Y11, Y2, Y6
+	VFNMADD231PS Y11, Y1, Y6
+	VFMADD231PS  Y12, Y3, Y6
+	VFNMADD231PS Y12, Y4, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y5, Y6
+	VFNMADD231PS Y13, Y1, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VFMADD231PS  Y13, Y3, Y6
+	VFMADD231PS  Y13, Y4, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	VMOVUPS      192(R12), Y0
+	VMOVUPS      224(R12), Y1
+	VMOVUPS      256(R12), Y2
+	VMOVUPS      288(R12), Y3
+	VMOVUPS      320(R12), Y4
+	VMOVUPS      352(R12), Y5
+	MOVQ         R9, R10
+	VMOVAPS      Y0, Y6
+	VFNMADD231PS Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFMADD231PS  Y10, Y4, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Y11, Y2, Y6
+	VFNMADD231PS Y11, Y1, Y6
+	VFMADD231PS  Y12, Y3, Y6
+	VFNMADD231PS Y12, Y4, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y5, Y6
+	VFNMADD231PS Y13, Y1, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VFMADD231PS  Y13, Y3, Y6
+	VFMADD231PS  Y13, Y4, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	VMOVUPS      384(R12), Y0
+	VMOVUPS      416(R12), Y1
+	VMOVUPS      448(R12), Y2
+	VMOVUPS      480(R12), Y3
+	VMOVUPS      512(R12), Y4
+	VMOVUPS      544(R12), Y5
+	MOVQ         R9, R10
+	VMOVAPS      Y0, Y6
+	VFNMADD231PS Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFMADD231PS  Y10, Y4, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Y11, Y2, Y6
+	VFNMADD231PS Y11, Y1, Y6
+	VFMADD231PS  Y12, Y3, Y6
+	VFNMADD231PS Y12, Y4, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y5, Y6
+	VFNMADD231PS Y13, Y1, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VFMADD231PS  Y13, Y3, Y6
+	VFMADD231PS  Y13, Y4, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	ADDQ         $+32, R11
+	CMPQ         R11, 8(SP)
+	JLT          vector
+	MOVQ         tiles32_SrcTile+0(DI), R15
+	SHLQ         $0x02, R15
+	ADDQ         R15, AX
+	MOVQ         tiles32_DstTile+0(DI), R15
+	SHLQ         $0x02, R15
+	ADDQ         R15, BX
+	ADDQ         $-3, R13
+	MOVQ         (SP), R15
+	ADDQ         $-1, R15
+	MOVQ         R15, (SP)
+	CMPQ         R15, $+0
+	JGT          tile
+	VZEROUPPER
+	RET

@@ -8273,3 +8273,3667 @@ block:
 	JGT         band
 	VZEROUPPER
 	RET
+
+// func poolSumAVX512(p *struct{})
+// Requires: AVX, AVX512F
+TEXT ·poolSumAVX512(SB), $0-8
+	// p is a *windows32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bitsff800000<>+0(SB), Z7
+	VBROADCASTSS bits00000001<>+0(SB), Z4
+	MOVQ         windows32_Image+0(DI), AX
+	MOVQ         windows32_Pooled+0(DI), BX
+	MOVQ         windows32_Argmax+0(DI), CX
+	MOVQ         windows32_Count+0(DI), DX
+	MOVQ         windows32_Step+0(DI), R13
+	SHLQ         $0x02, R13
+	MOVQ         windows32_Channels+0(DI), R15
+	SHLQ         $0x02, R15
+
+pixel:
+	MOVQ $+0, SI
+
+vector:
+	MOVQ   windows32_Taps+0(DI), R9
+	VXORPS X0, X0, X0
+	MOVQ   windows32_Runs+0(DI), R8
+	MOVQ   windows32_Runs+8(DI), R10
+
+run:
+	MOVQ (R8), R11
+	SHLQ $0x02, R11
+	ADDQ AX, R11
+	ADDQ SI, R11
+	MOVQ windows32_Depth+0(DI), R12
+
+tap:
+	VMOVUPS (R11), Z2
+	VADDPS  Z2, Z0, Z0
+	ADDQ    R13, R11
+	SUBQ    $+1, R12
+	JGT     tap
+	ADDQ    $+8, R8
+	SUBQ    $+1, R10
+	JGT     run
+	VMOVUPS Z0, (BX)(SI*1)
+	ADDQ    $+64, SI
+	MOVQ    R15, R14
+	SUBQ    SI, R14
+	CMPQ    R14, $+0
+	JGT     vector
+	MOVQ    windows32_ImageStride+0(DI), R14
+	SHLQ    $0x02, R14
+	ADDQ    R14, AX
+	ADDQ    windows32_PooledStride+0(DI), CX
+	MOVQ    windows32_PooledStride+0(DI), R14
+	SHLQ    $0x02, R14
+	ADDQ    R14, BX
+	SUBQ    $+1, DX
+	JGT     pixel
+	VZEROUPPER
+	RET
+
+DATA bitsff800000<>+0(SB)/4, $0xff800000
+GLOBL bitsff800000<>(SB), RODATA|NOPTR, $4
+
+DATA bits00000001<>+0(SB)/4, $0x00000001
+GLOBL bits00000001<>(SB), RODATA|NOPTR, $4
+
+// func poolMaxAVX512(p *struct{})
+// Requires: AVX, AVX512F
+TEXT ·poolMaxAVX512(SB), $0-8
+	// p is a *windows32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bitsff800000<>+0(SB), Z7
+	VBROADCASTSS bits00000001<>+0(SB), Z4
+	MOVQ         windows32_Image+0(DI), AX
+	MOVQ         windows32_Pooled+0(DI), BX
+	MOVQ         windows32_Argmax+0(DI), CX
+	MOVQ         windows32_Count+0(DI), DX
+	MOVQ         windows32_Step+0(DI), R13
+	SHLQ         $0x02, R13
+	MOVQ         windows32_Channels+0(DI), R15
+	SHLQ         $0x02, R15
+
+pixel:
+	MOVQ $+0, SI
+
+vector:
+	MOVQ         windows32_Taps+0(DI), R9
+	VMOVAPS      Z7, Z0
+	VBROADCASTSS (R9), Z1
+	MOVQ         windows32_Runs+0(DI), R8
+	MOVQ         windows32_Runs+8(DI), R10
+
+run:
+	MOVQ         (R8), R11
+	SHLQ         $0x02, R11
+	ADDQ         AX, R11
+	ADDQ         SI, R11
+	MOVQ         windows32_Depth+0(DI), R12
+	VBROADCASTSS (R9), Z3
+	ADDQ         $+4, R9
+
+tap:
+	VMOVUPS (R11), Z2
+	VCMPPS  $0x07, Z0, Z0, K2
+	VCMPPS  $0x16, Z0, Z2, K2, K2
+	VMOVAPS Z2, K2, Z0
+	VMOVAPS Z3, K2, Z1
+	VPADDD  Z4, Z3, Z3
+	ADDQ    R13, R11
+	SUBQ    $+1, R12
+	JGT     tap
+	ADDQ    $+8, R8
+	SUBQ    $+1, R10
+	JGT     run
+	VMOVUPS Z0, (BX)(SI*1)
+	MOVQ    windows32_Argmax+0(DI), R14
+	CMPQ    R14, $+0
+	JEQ     stored
+	MOVQ    SI, R14
+	SHRQ    $0x02, R14
+	VPMOVDB Z1, (CX)(R14*1)
+
+stored:
+	ADDQ $+64, SI
+	MOVQ R15, R14
+	SUBQ SI, R14
+	CMPQ R14, $+0
+	JGT  vector
+	MOVQ windows32_ImageStride+0(DI), R14
+	SHLQ $0x02, R14
+	ADDQ R14, AX
+	ADDQ windows32_PooledStride+0(DI), CX
+	MOVQ windows32_PooledStride+0(DI), R14
+	SHLQ $0x02, R14
+	ADDQ R14, BX
+	SUBQ $+1, DX
+	JGT  pixel
+	VZEROUPPER
+	RET
+
+// func unpoolSumAVX512(p *struct{})
+// Requires: AVX, AVX512F
+TEXT ·unpoolSumAVX512(SB), $0-8
+	// p is a *windows32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bits00000001<>+0(SB), Z4
+	MOVQ         windows32_Image+0(DI), AX
+	MOVQ         windows32_Pooled+0(DI), BX
+	MOVQ         windows32_Argmax+0(DI), CX
+	MOVQ         windows32_Count+0(DI), DX
+	MOVQ         windows32_Step+0(DI), R13
+	SHLQ         $0x02, R13
+	MOVQ         windows32_Channels+0(DI), R15
+	SHLQ         $0x02, R15
+
+pixel:
+	MOVQ $+0, SI
+
+vector:
+	MOVQ    windows32_Taps+0(DI), R9
+	VMOVUPS (BX)(SI*1), Z0
+	MOVQ    windows32_Runs+0(DI), R8
+	MOVQ    windows32_Runs+8(DI), R10
+
+run:
+	MOVQ (R8), R11
+	SHLQ $0x02, R11
+	ADDQ AX, R11
+	ADDQ SI, R11
+	MOVQ windows32_Depth+0(DI), R12
+
+tap:
+	VMOVUPS (R11), Z2
+	VADDPS  Z0, Z2, Z2
+	VMOVUPS Z2, (R11)
+	ADDQ    R13, R11
+	SUBQ    $+1, R12
+	JGT     tap
+	ADDQ    $+8, R8
+	SUBQ    $+1, R10
+	JGT     run
+	ADDQ    $+64, SI
+	MOVQ    R15, R14
+	SUBQ    SI, R14
+	CMPQ    R14, $+0
+	JGT     vector
+	MOVQ    windows32_ImageStride+0(DI), R14
+	SHLQ    $0x02, R14
+	ADDQ    R14, AX
+	ADDQ    windows32_PooledStride+0(DI), CX
+	MOVQ    windows32_PooledStride+0(DI), R14
+	SHLQ    $0x02, R14
+	ADDQ    R14, BX
+	SUBQ    $+1, DX
+	JGT     pixel
+	VZEROUPPER
+	RET
+
+// func unpoolMaxAVX512(p *struct{})
+// Requires: AVX, AVX512F
+TEXT ·unpoolMaxAVX512(SB), $0-8
+	// p is a *windows32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bits00000001<>+0(SB), Z4
+	MOVQ         windows32_Image+0(DI), AX
+	MOVQ         windows32_Pooled+0(DI), BX
+	MOVQ         windows32_Argmax+0(DI), CX
+	MOVQ         windows32_Count+0(DI), DX
+	MOVQ         windows32_Step+0(DI), R13
+	SHLQ         $0x02, R13
+	MOVQ         windows32_Channels+0(DI), R15
+	SHLQ         $0x02, R15
+
+pixel:
+	MOVQ $+0, SI
+
+vector:
+	MOVQ      windows32_Taps+0(DI), R9
+	VMOVUPS   (BX)(SI*1), Z0
+	MOVQ      SI, R14
+	SHRQ      $0x02, R14
+	VPMOVZXBD (CX)(R14*1), Z1
+	MOVQ      windows32_Runs+0(DI), R8
+	MOVQ      windows32_Runs+8(DI), R10
+
+run:
+	MOVQ         (R8), R11
+	SHLQ         $0x02, R11
+	ADDQ         AX, R11
+	ADDQ         SI, R11
+	MOVQ         windows32_Depth+0(DI), R12
+	VBROADCASTSS (R9), Z3
+	ADDQ         $+4, R9
+
+tap:
+	VMOVUPS   (R11), Z2
+	VPCMPEQD  Z1, Z3, K2
+	VMOVAPS.Z Z0, K2, Z5
+	VADDPS    Z5, Z2, Z2
+	VMOVUPS   Z2, (R11)
+	VPADDD    Z4, Z3, Z3
+	ADDQ      R13, R11
+	SUBQ      $+1, R12
+	JGT       tap
+	ADDQ      $+8, R8
+	SUBQ      $+1, R10
+	JGT       run
+	ADDQ      $+64, SI
+	MOVQ      R15, R14
+	SUBQ      SI, R14
+	CMPQ      R14, $+0
+	JGT       vector
+	MOVQ      windows32_ImageStride+0(DI), R14
+	SHLQ      $0x02, R14
+	ADDQ      R14, AX
+	ADDQ      windows32_PooledStride+0(DI), CX
+	MOVQ      windows32_PooledStride+0(DI), R14
+	SHLQ      $0x02, R14
+	ADDQ      R14, BX
+	SUBQ      $+1, DX
+	JGT       pixel
+	VZEROUPPER
+	RET
+
+// func input2AVX512(p *struct{})
+// Requires: AVX, AVX512F
+TEXT ·input2AVX512(SB), $1104-8
+	// p is a *tiles32.
+	MOVQ p+0(FP), DI
+	MOVQ tiles32_Src+0(DI), AX
+	MOVQ tiles32_Dst+0(DI), BX
+	MOVQ tiles32_SrcRow+0(DI), CX
+	SHLQ $0x02, CX
+	MOVQ tiles32_SrcCol+0(DI), DX
+	SHLQ $0x02, DX
+	MOVQ tiles32_DstRow+0(DI), SI
+	SHLQ $0x02, SI
+	MOVQ tiles32_DstCol+0(DI), R8
+	SHLQ $0x02, R8
+	MOVQ tiles32_Cols+0(DI), R13
+	MOVQ tiles32_Count+0(DI), R15
+	MOVQ R15, (SP)
+	MOVQ tiles32_Channels+0(DI), R15
+	SHLQ $0x02, R15
+	MOVQ R15, 8(SP)
+	LEAQ 79(SP), R12
+	ANDQ $-64, R12
+	MOVQ tiles32_Add+0(DI), R14
+	CMPQ R14, $+0
+	JEQ  ready
+	SUBQ BX, R14
+
+ready:
+tile:
+	MOVQ $+0, R11
+
+vector:
+	LEAQ    (AX)(R11*1), R9
+	MOVQ    R9, R10
+	VMOVUPS (R10), Z0
+	ADDQ    CX, R10
+	VMOVUPS (R10), Z1
+	ADDQ    CX, R10
+	VMOVUPS (R10), Z2
+	ADDQ    CX, R10
+	VMOVUPS (R10), Z3
+	ADDQ    CX, R10
+	VMOVAPS Z2, Z6
+	VSUBPS  Z0, Z6, Z6
+	VMOVUPS Z6, (R12)
+	VMOVAPS Z2, Z6
+	VMOVAPS Z1, Z7
+	VADDPS  Z7, Z6, Z8
+	VMOVUPS Z8, 256(R12)
+	VSUBPS  Z7, Z6, Z8
+	VMOVUPS Z8, 512(R12)
+	VMOVAPS Z3, Z6
+	VSUBPS  Z1, Z6, Z6
+	VMOVUPS Z6, 768(R12)
+	ADDQ    DX, R9
+	MOVQ    R9, R10
+	VMOVUPS (R10), Z0
+	ADDQ    CX, R10
+	VMOVUPS (R10), Z1
+	ADDQ    CX, R10
+	VMOVUPS (R10), Z2
+	ADDQ    CX, R10
+	VMOVUPS (R10), Z3
+	ADDQ    CX, R10
+	VMOVAPS Z2, Z6
+	VSUBPS  Z0, Z6, Z6
+	VMOVUPS Z6, 64(R12)
+	VMOVAPS Z2, Z6
+	VMOVAPS Z1, Z7
+	VADDPS  Z7, Z6, Z8
+	VMOVUPS Z8, 320(R12)
+	VSUBPS  Z7, Z6, Z8
+	VMOVUPS Z8, 576(R12)
+	VMOVAPS Z3, Z6
+	VSUBPS  Z1, Z6, Z6
+	VMOVUPS Z6, 832(R12)
+	ADDQ    DX, R9
+	MOVQ    R9, R10
+	VMOVUPS (R10), Z0
+	ADDQ    CX, R10
+	VMOVUPS (R10), Z1
+	ADDQ    CX, R10
+	VMOVUPS (R10), Z2
+	ADDQ    CX, R10
+	VMOVUPS (R10), Z3
+	ADDQ    CX, R10
+	VMOVAPS Z2, Z6
+	VSUBPS  Z0, Z6, Z6
+	VMOVUPS Z6, 128(R12)
+	VMOVAPS Z2, Z6
+	VMOVAPS Z1, Z7
+	VADDPS  Z7, Z6, Z8
+	VMOVUPS Z8, 384(R12)
+	VSUBPS  Z7, Z6, Z8
+	VMOVUPS Z8, 640(R12)
+	VMOVAPS Z3, Z6
+	VSUBPS  Z1, Z6, Z6
+	VMOVUPS Z6, 896(R12)
+	ADDQ    DX, R9
+	MOVQ    R9, R10
+	VMOVUPS (R10), Z0
+	ADDQ    CX, R10
+	VMOVUPS (R10), Z1
+	ADDQ    CX, R10
+	VMOVUPS (R10), Z2
+	ADDQ    CX, R10
+	VMOVUPS (R10), Z3
+	ADDQ    CX, R10
+	VMOVAPS Z2, Z6
+	VSUBPS  Z0, Z6, Z6
+	VMOVUPS Z6, 192(R12)
+	VMOVAPS Z2, Z6
+	VMOVAPS Z1, Z7
+	VADDPS  Z7, Z6, Z8
+	VMOVUPS Z8, 448(R12)
+	VSUBPS  Z7, Z6, Z8
+	VMOVUPS Z8, 704(R12)
+	VMOVAPS Z3, Z6
+	VSUBPS  Z1, Z6, Z6
+	VMOVUPS Z6, 960(R12)
+	ADDQ    DX, R9
+	LEAQ    (BX)(R11*1), R9
+	VMOVUPS (R12), Z0
+	VMOVUPS 64(R12), Z1
+	VMOVUPS 128(R12), Z2
+	VMOVUPS 192(R12), Z3
+	MOVQ    R9, R10
+	VMOVAPS Z2, Z6
+	VSUBPS  Z0, Z6, Z6
+	VMOVUPS Z6, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Z2, Z6
+	VMOVAPS Z1, Z7
+	VADDPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R10)
+	ADDQ    R8, R10
+	VSUBPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Z3, Z6
+	VSUBPS  Z1, Z6, Z6
+	VMOVUPS Z6, (R10)
+	ADDQ    R8, R10
+	ADDQ    SI, R9
+	VMOVUPS 256(R12), Z0
+	VMOVUPS 320(R12), Z1
+	VMOVUPS 384(R12), Z2
+	VMOVUPS 448(R12), Z3
+	MOVQ    R9, R10
+	VMOVAPS Z2, Z6
+	VSUBPS  Z0, Z6, Z6
+	VMOVUPS Z6, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Z2, Z6
+	VMOVAPS Z1, Z7
+	VADDPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R10)
+	ADDQ    R8, R10
+	VSUBPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Z3, Z6
+	VSUBPS  Z1, Z6, Z6
+	VMOVUPS Z6, (R10)
+	ADDQ    R8, R10
+	ADDQ    SI, R9
+	VMOVUPS 512(R12), Z0
+	VMOVUPS 576(R12), Z1
+	VMOVUPS 640(R12), Z2
+	VMOVUPS 704(R12), Z3
+	MOVQ    R9, R10
+	VMOVAPS Z2, Z6
+	VSUBPS  Z0, Z6, Z6
+	VMOVUPS Z6, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Z2, Z6
+	VMOVAPS Z1, Z7
+	VADDPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R10)
+	ADDQ    R8, R10
+	VSUBPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Z3, Z6
+	VSUBPS  Z1, Z6, Z6
+	VMOVUPS Z6, (R10)
+	ADDQ    R8, R10
+	ADDQ    SI, R9
+	VMOVUPS 768(R12), Z0
+	VMOVUPS 832(R12), Z1
+	VMOVUPS 896(R12), Z2
+	VMOVUPS 960(R12), Z3
+	MOVQ    R9, R10
+	VMOVAPS Z2, Z6
+	VSUBPS  Z0, Z6, Z6
+	VMOVUPS Z6, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Z2, Z6
+	VMOVAPS Z1, Z7
+	VADDPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R10)
+	ADDQ    R8, R10
+	VSUBPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Z3, Z6
+	VSUBPS  Z1, Z6, Z6
+	VMOVUPS Z6, (R10)
+	ADDQ    R8, R10
+	ADDQ    SI, R9
+	ADDQ    $+64, R11
+	CMPQ    R11, 8(SP)
+	JLT     vector
+	MOVQ    tiles32_SrcTile+0(DI), R15
+	SHLQ    $0x02, R15
+	ADDQ    R15, AX
+	MOVQ    tiles32_DstTile+0(DI), R15
+	SHLQ    $0x02, R15
+	ADDQ    R15, BX
+	ADDQ    $-4, R13
+	MOVQ    (SP), R15
+	ADDQ    $-1, R15
+	MOVQ    R15, (SP)
+	CMPQ    R15, $+0
+	JGT     tile
+	VZEROUPPER
+	RET
+
+// func filter2AVX512(p *struct{})
+// Requires: AVX, AVX512F
+TEXT ·filter2AVX512(SB), $848-8
+	// p is a *tiles32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bits3f000000<>+0(SB), Z9
+	MOVQ         tiles32_Src+0(DI), AX
+	MOVQ         tiles32_Dst+0(DI), BX
+	MOVQ         tiles32_SrcRow+0(DI), CX
+	SHLQ         $0x02, CX
+	MOVQ         tiles32_SrcCol+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         tiles32_DstRow+0(DI), SI
+	SHLQ         $0x02, SI
+	MOVQ         tiles32_DstCol+0(DI), R8
+	SHLQ         $0x02, R8
+	MOVQ         tiles32_Cols+0(DI), R13
+	MOVQ         tiles32_Count+0(DI), R15
+	MOVQ         R15, (SP)
+	MOVQ         tiles32_Channels+0(DI), R15
+	SHLQ         $0x02, R15
+	MOVQ         R15, 8(SP)
+	LEAQ         79(SP), R12
+	ANDQ         $-64, R12
+	MOVQ         tiles32_Add+0(DI), R14
+	CMPQ         R14, $+0
+	JEQ          ready
+	SUBQ         BX, R14
+
+ready:
+tile:
+	MOVQ $+0, R11
+
+vector:
+	LEAQ        (AX)(R11*1), R9
+	MOVQ        R9, R10
+	VMOVUPS     (R10), Z0
+	ADDQ        CX, R10
+	VMOVUPS     (R10), Z1
+	ADDQ        CX, R10
+	VMOVUPS     (R10), Z2
+	ADDQ        CX, R10
+	VXORPS      X6, X6, X6
+	VSUBPS      Z0, Z6, Z6
+	VMOVUPS     Z6, (R12)
+	VMULPS      Z9, Z0, Z6
+	VFMADD231PS Z9, Z2, Z6
+	VMULPS      Z9, Z1, Z7
+	VADDPS      Z7, Z6, Z8
+	VMOVUPS     Z8, 192(R12)
+	VSUBPS      Z7, Z6, Z8
+	VMOVUPS     Z8, 384(R12)
+	VMOVAPS     Z2, Z6
+	VMOVUPS     Z6, 576(R12)
+	ADDQ        DX, R9
+	MOVQ        R9, R10
+	VMOVUPS     (R10), Z0
+	ADDQ        CX, R10
+	VMOVUPS     (R10), Z1
+	ADDQ        CX, R10
+	VMOVUPS     (R10), Z2
+	ADDQ        CX, R10
+	VXORPS      X6, X6, X6
+	VSUBPS      Z0, Z6, Z6
+	VMOVUPS     Z6, 64(R12)
+	VMULPS      Z9, Z0, Z6
+	VFMADD231PS Z9, Z2, Z6
+	VMULPS      Z9, Z1, Z7
+	VADDPS      Z7, Z6, Z8
+	VMOVUPS     Z8, 256(R12)
+	VSUBPS      Z7, Z6, Z8
+	VMOVUPS     Z8, 448(R12)
+	VMOVAPS     Z2, Z6
+	VMOVUPS     Z6, 640(R12)
+	ADDQ        DX, R9
+	MOVQ        R9, R10
+	VMOVUPS     (R10), Z0
+	ADDQ        CX, R10
+	VMOVUPS     (R10), Z1
+	ADDQ        CX, R10
+	VMOVUPS     (R10), Z2
+	ADDQ        CX, R10
+	VXORPS      X6, X6, X6
+	VSUBPS      Z0, Z6, Z6
+	VMOVUPS     Z6, 128(R12)
+	VMULPS      Z9, Z0, Z6
+	VFMADD231PS Z9, Z2, Z6
+	VMULPS      Z9, Z1, Z7
+	VADDPS      Z7, Z6, Z8
+	VMOVUPS     Z8, 320(R12)
+	VSUBPS      Z7, Z6, Z8
+	VMOVUPS     Z8, 512(R12)
+	VMOVAPS     Z2, Z6
+	VMOVUPS     Z6, 704(R12)
+	ADDQ        DX, R9
+	LEAQ        (BX)(R11*1), R9
+	VMOVUPS     (R12), Z0
+	VMOVUPS     64(R12), Z1
+	VMOVUPS     128(R12), Z2
+	MOVQ        R9, R10
+	VXORPS      X6, X6, X6
+	VSUBPS      Z0, Z6, Z6
+	VMOVUPS     Z6, (R10)
+	ADDQ        R8, R10
+	VMULPS      Z9, Z0, Z6
+	VFMADD231PS Z9, Z2, Z6
+	VMULPS      Z9, Z1, Z7
+	VADDPS      Z7, Z6, Z8
+	VMOVUPS     Z8, (R10)
+	ADDQ        R8, R10
+	VSUBPS      Z7, Z6, Z8
+	VMOVUPS     Z8, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Z2, Z6
+	VMOVUPS     Z6, (R10)
+	ADDQ        R8, R10
+	ADDQ        SI, R9
+	VMOVUPS     192(R12), Z0
+	VMOVUPS     256(R12), Z1
+	VMOVUPS     320(R12), Z2
+	MOVQ        R9, R10
+	VXORPS      X6, X6, X6
+	VSUBPS      Z0, Z6, Z6
+	VMOVUPS     Z6, (R10)
+	ADDQ        R8, R10
+	VMULPS      Z9, Z0, Z6
+	VFMADD231PS Z9, Z2, Z6
+	VMULPS      Z9, Z1, Z7
+	VADDPS      Z7, Z6, Z8
+	VMOVUPS     Z8, (R10)
+	ADDQ        R8, R10
+	VSUBPS      Z7, Z6, Z8
+	VMOVUPS     Z8, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Z2, Z6
+	VMOVUPS     Z6, (R10)
+	ADDQ        R8, R10
+	ADDQ        SI, R9
+	VMOVUPS     384(R12), Z0
+	VMOVUPS     448(R12), Z1
+	VMOVUPS     512(R12), Z2
+	MOVQ        R9, R10
+	VXORPS      X6, X6, X6
+	VSUBPS      Z0, Z6, Z6
+	VMOVUPS     Z6, (R10)
+	ADDQ        R8, R10
+	VMULPS      Z9, Z0, Z6
+	VFMADD231PS Z9, Z2, Z6
+	VMULPS      Z9, Z1, Z7
+	VADDPS      Z7, Z6, Z8
+	VMOVUPS     Z8, (R10)
+	ADDQ        R8, R10
+	VSUBPS      Z7, Z6, Z8
+	VMOVUPS     Z8, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Z2, Z6
+	VMOVUPS     Z6, (R10)
+	ADDQ        R8, R10
+	ADDQ        SI, R9
+	VMOVUPS     576(R12), Z0
+	VMOVUPS     640(R12), Z1
+	VMOVUPS     704(R12), Z2
+	MOVQ        R9, R10
+	VXORPS      X6, X6, X6
+	VSUBPS      Z0, Z6, Z6
+	VMOVUPS     Z6, (R10)
+	ADDQ        R8, R10
+	VMULPS      Z9, Z0, Z6
+	VFMADD231PS Z9, Z2, Z6
+	VMULPS      Z9, Z1, Z7
+	VADDPS      Z7, Z6, Z8
+	VMOVUPS     Z8, (R10)
+	ADDQ        R8, R10
+	VSUBPS      Z7, Z6, Z8
+	VMOVUPS     Z8, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Z2, Z6
+	VMOVUPS     Z6, (R10)
+	ADDQ        R8, R10
+	ADDQ        SI, R9
+	ADDQ        $+64, R11
+	CMPQ        R11, 8(SP)
+	JLT         vector
+	MOVQ        tiles32_SrcTile+0(DI), R15
+	SHLQ        $0x02, R15
+	ADDQ        R15, AX
+	MOVQ        tiles32_DstTile+0(DI), R15
+	SHLQ        $0x02, R15
+	ADDQ        R15, BX
+	ADDQ        $-4, R13
+	MOVQ        (SP), R15
+	ADDQ        $-1, R15
+	MOVQ        R15, (SP)
+	CMPQ        R15, $+0
+	JGT         tile
+	VZEROUPPER
+	RET
+
+DATA bits3f000000<>+0(SB)/4, $0x3f000000
+GLOBL bits3f000000<>(SB), RODATA|NOPTR, $4
+
+// func output2AVX512(p *struct{})
+// Requires: AVX, AVX512F
+TEXT ·output2AVX512(SB), $592-8
+	// p is a *tiles32.
+	MOVQ p+0(FP), DI
+	MOVQ tiles32_Src+0(DI), AX
+	MOVQ tiles32_Dst+0(DI), BX
+	MOVQ tiles32_SrcRow+0(DI), CX
+	SHLQ $0x02, CX
+	MOVQ tiles32_SrcCol+0(DI), DX
+	SHLQ $0x02, DX
+	MOVQ tiles32_DstRow+0(DI), SI
+	SHLQ $0x02, SI
+	MOVQ tiles32_DstCol+0(DI), R8
+	SHLQ $0x02, R8
+	MOVQ tiles32_Cols+0(DI), R13
+	MOVQ tiles32_Count+0(DI), R15
+	MOVQ R15, (SP)
+	MOVQ tiles32_Channels+0(DI), R15
+	SHLQ $0x02, R15
+	MOVQ R15, 8(SP)
+	LEAQ 79(SP), R12
+	ANDQ $-64, R12
+	MOVQ tiles32_Add+0(DI), R14
+	CMPQ R14, $+0
+	JEQ  ready
+	SUBQ BX, R14
+
+ready:
+tile:
+	MOVQ $+0, R11
+
+vector:
+	LEAQ    (AX)(R11*1), R9
+	MOVQ    R9, R10
+	VMOVUPS (R10), Z0
+	ADDQ    CX, R10
+	VMOVUPS (R10), Z1
+	ADDQ    CX, R10
+	VMOVUPS (R10), Z2
+	ADDQ    CX, R10
+	VMOVUPS (R10), Z3
+	ADDQ    CX, R10
+	VMOVAPS Z0, Z6
+	VADDPS  Z1, Z6, Z6
+	VADDPS  Z2, Z6, Z6
+	VMOVUPS Z6, (R12)
+	VMOVAPS Z1, Z6
+	VSUBPS  Z2, Z6, Z6
+	VADDPS  Z3, Z6, Z6
+	VMOVUPS Z6, 256(R12)
+	ADDQ    DX, R9
+	MOVQ    R9, R10
+	VMOVUPS (R10), Z0
+	ADDQ    CX, R10
+	VMOVUPS (R10), Z1
+	ADDQ    CX, R10
+	VMOVUPS (R10), Z2
+	ADDQ    CX, R10
+	VMOVUPS (R10), Z3
+	ADDQ    CX, R10
+	VMOVAPS Z0, Z6
+	VADDPS  Z1, Z6, Z6
+	VADDPS  Z2, Z6, Z6
+	VMOVUPS Z6, 64(R12)
+	VMOVAPS Z1, Z6
+	VSUBPS  Z2, Z6, Z6
+	VADDPS  Z3, Z6, Z6
+	VMOVUPS Z6, 320(R12)
+	ADDQ    DX, R9
+	MOVQ    R9, R10
+	VMOVUPS (R10), Z0
+	ADDQ    CX, R10
+	VMOVUPS (R10), Z1
+	ADDQ    CX, R10
+	VMOVUPS (R10), Z2
+	ADDQ    CX, R10
+	VMOVUPS (R10), Z3
+	ADDQ    CX, R10
+	VMOVAPS Z0, Z6
+	VADDPS  Z1, Z6, Z6
+	VADDPS  Z2, Z6, Z6
+	VMOVUPS Z6, 128(R12)
+	VMOVAPS Z1, Z6
+	VSUBPS  Z2, Z6, Z6
+	VADDPS  Z3, Z6, Z6
+	VMOVUPS Z6, 384(R12)
+	ADDQ    DX, R9
+	MOVQ    R9, R10
+	VMOVUPS (R10), Z0
+	ADDQ    CX, R10
+	VMOVUPS (R10), Z1
+	ADDQ    CX, R10
+	VMOVUPS (R10), Z2
+	ADDQ    CX, R10
+	VMOVUPS (R10), Z3
+	ADDQ    CX, R10
+	VMOVAPS Z0, Z6
+	VADDPS  Z1, Z6, Z6
+	VADDPS  Z2, Z6, Z6
+	VMOVUPS Z6, 192(R12)
+	VMOVAPS Z1, Z6
+	VSUBPS  Z2, Z6, Z6
+	VADDPS  Z3, Z6, Z6
+	VMOVUPS Z6, 448(R12)
+	ADDQ    DX, R9
+	LEAQ    (BX)(R11*1), R9
+	VMOVUPS (R12), Z0
+	VMOVUPS 64(R12), Z1
+	VMOVUPS 128(R12), Z2
+	VMOVUPS 192(R12), Z3
+	MOVQ    R9, R10
+	VMOVAPS Z0, Z6
+	VADDPS  Z1, Z6, Z6
+	VADDPS  Z2, Z6, Z6
+	CMPQ    R13, $+0
+	JLE     row0
+	MOVQ    tiles32_Bias+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row0col0biased
+	VMOVUPS (R15)(R11*1), Z7
+	VADDPS  Z7, Z6, Z6
+
+row0col0biased:
+	CMPQ    R14, $+0
+	JEQ     row0col0added
+	VMOVUPS (R10)(R14*1), Z7
+	VADDPS  Z7, Z6, Z6
+
+row0col0added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row0col0rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+row0col0rectified:
+	VMOVUPS Z6, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Z1, Z6
+	VSUBPS  Z2, Z6, Z6
+	VADDPS  Z3, Z6, Z6
+	CMPQ    R13, $+1
+	JLE     row0
+	MOVQ    tiles32_Bias+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row0col1biased
+	VMOVUPS (R15)(R11*1), Z7
+	VADDPS  Z7, Z6, Z6
+
+row0col1biased:
+	CMPQ    R14, $+0
+	JEQ     row0col1added
+	VMOVUPS (R10)(R14*1), Z7
+	VADDPS  Z7, Z6, Z6
+
+row0col1added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row0col1rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+row0col1rectified:
+	VMOVUPS Z6, (R10)
+	ADDQ    R8, R10
+
+row0:
+	ADDQ    SI, R9
+	MOVQ    tiles32_Rows+0(DI), R15
+	CMPQ    R15, $+1
+	JLE     stored
+	VMOVUPS 256(R12), Z0
+	VMOVUPS 320(R12), Z1
+	VMOVUPS 384(R12), Z2
+	VMOVUPS 448(R12), Z3
+	MOVQ    R9, R10
+	VMOVAPS Z0, Z6
+	VADDPS  Z1, Z6, Z6
+	VADDPS  Z2, Z6, Z6
+	CMPQ    R13, $+0
+	JLE     row1
+	MOVQ    tiles32_Bias+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row1col0biased
+	VMOVUPS (R15)(R11*1), Z7
+	VADDPS  Z7, Z6, Z6
+
+row1col0biased:
+	CMPQ    R14, $+0
+	JEQ     row1col0added
+	VMOVUPS (R10)(R14*1), Z7
+	VADDPS  Z7, Z6, Z6
+
+row1col0added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row1col0rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+row1col0rectified:
+	VMOVUPS Z6, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Z1, Z6
+	VSUBPS  Z2, Z6, Z6
+	VADDPS  Z3, Z6, Z6
+	CMPQ    R13, $+1
+	JLE     row1
+	MOVQ    tiles32_Bias+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row1col1biased
+	VMOVUPS (R15)(R11*1), Z7
+	VADDPS  Z7, Z6, Z6
+
+row1col1biased:
+	CMPQ    R14, $+0
+	JEQ     row1col1added
+	VMOVUPS (R10)(R14*1), Z7
+	VADDPS  Z7, Z6, Z6
+
+row1col1added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row1col1rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+row1col1rectified:
+	VMOVUPS Z6, (R10)
+	ADDQ    R8, R10
+
+row1:
+	ADDQ SI, R9
+	MOVQ tiles32_Rows+0(DI), R15
+	CMPQ R15, $+2
+	JLE  stored
+
+stored:
+	ADDQ $+64, R11
+	CMPQ R11, 8(SP)
+	JLT  vector
+	MOVQ tiles32_SrcTile+0(DI), R15
+	SHLQ $0x02, R15
+	ADDQ R15, AX
+	MOVQ tiles32_DstTile+0(DI), R15
+	SHLQ $0x02, R15
+	ADDQ R15, BX
+	ADDQ $-2, R13
+	MOVQ (SP), R15
+	ADDQ $-1, R15
+	MOVQ R15, (SP)
+	CMPQ R15, $+0
+	JGT  tile
+	VZEROUPPER
+	RET
+
+// func outputGrad2AVX512(p *struct{})
+// Requires: AVX, AVX512F
+TEXT ·outputGrad2AVX512(SB), $592-8
+	// p is a *tiles32.
+	MOVQ p+0(FP), DI
+	MOVQ tiles32_Src+0(DI), AX
+	MOVQ tiles32_Dst+0(DI), BX
+	MOVQ tiles32_SrcRow+0(DI), CX
+	SHLQ $0x02, CX
+	MOVQ tiles32_SrcCol+0(DI), DX
+	SHLQ $0x02, DX
+	MOVQ tiles32_DstRow+0(DI), SI
+	SHLQ $0x02, SI
+	MOVQ tiles32_DstCol+0(DI), R8
+	SHLQ $0x02, R8
+	MOVQ tiles32_Cols+0(DI), R13
+	MOVQ tiles32_Count+0(DI), R15
+	MOVQ R15, (SP)
+	MOVQ tiles32_Channels+0(DI), R15
+	SHLQ $0x02, R15
+	MOVQ R15, 8(SP)
+	LEAQ 79(SP), R12
+	ANDQ $-64, R12
+	MOVQ tiles32_Add+0(DI), R14
+	CMPQ R14, $+0
+	JEQ  ready
+	SUBQ BX, R14
+
+ready:
+tile:
+	MOVQ $+0, R11
+
+vector:
+	LEAQ    (AX)(R11*1), R9
+	MOVQ    R9, R10
+	VMOVUPS (R10), Z0
+	ADDQ    CX, R10
+	VMOVUPS (R10), Z1
+	ADDQ    CX, R10
+	VMOVAPS Z0, Z6
+	VMOVUPS Z6, (R12)
+	VMOVAPS Z0, Z6
+	VMOVAPS Z1, Z7
+	VADDPS  Z7, Z6, Z8
+	VMOVUPS Z8, 128(R12)
+	VSUBPS  Z7, Z6, Z8
+	VMOVUPS Z8, 256(R12)
+	VMOVAPS Z1, Z6
+	VMOVUPS Z6, 384(R12)
+	ADDQ    DX, R9
+	MOVQ    R9, R10
+	VMOVUPS (R10), Z0
+	ADDQ    CX, R10
+	VMOVUPS (R10), Z1
+	ADDQ    CX, R10
+	VMOVAPS Z0, Z6
+	VMOVUPS Z6, 64(R12)
+	VMOVAPS Z0, Z6
+	VMOVAPS Z1, Z7
+	VADDPS  Z7, Z6, Z8
+	VMOVUPS Z8, 192(R12)
+	VSUBPS  Z7, Z6, Z8
+	VMOVUPS Z8, 320(R12)
+	VMOVAPS Z1, Z6
+	VMOVUPS Z6, 448(R12)
+	ADDQ    DX, R9
+	LEAQ    (BX)(R11*1), R9
+	VMOVUPS (R12), Z0
+	VMOVUPS 64(R12), Z1
+	MOVQ    R9, R10
+	VMOVAPS Z0, Z6
+	VMOVUPS Z6, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Z0, Z6
+	VMOVAPS Z1, Z7
+	VADDPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R10)
+	ADDQ    R8, R10
+	VSUBPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Z1, Z6
+	VMOVUPS Z6, (R10)
+	ADDQ    R8, R10
+	ADDQ    SI, R9
+	VMOVUPS 128(R12), Z0
+	VMOVUPS 192(R12), Z1
+	MOVQ    R9, R10
+	VMOVAPS Z0, Z6
+	VMOVUPS Z6, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Z0, Z6
+	VMOVAPS Z1, Z7
+	VADDPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R10)
+	ADDQ    R8, R10
+	VSUBPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Z1, Z6
+	VMOVUPS Z6, (R10)
+	ADDQ    R8, R10
+	ADDQ    SI, R9
+	VMOVUPS 256(R12), Z0
+	VMOVUPS 320(R12), Z1
+	MOVQ    R9, R10
+	VMOVAPS Z0, Z6
+	VMOVUPS Z6, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Z0, Z6
+	VMOVAPS Z1, Z7
+	VADDPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R10)
+	ADDQ    R8, R10
+	VSUBPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Z1, Z6
+	VMOVUPS Z6, (R10)
+	ADDQ    R8, R10
+	ADDQ    SI, R9
+	VMOVUPS 384(R12), Z0
+	VMOVUPS 448(R12), Z1
+	MOVQ    R9, R10
+	VMOVAPS Z0, Z6
+	VMOVUPS Z6, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Z0, Z6
+	VMOVAPS Z1, Z7
+	VADDPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R10)
+	ADDQ    R8, R10
+	VSUBPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Z1, Z6
+	VMOVUPS Z6, (R10)
+	ADDQ    R8, R10
+	ADDQ    SI, R9
+	ADDQ    $+64, R11
+	CMPQ    R11, 8(SP)
+	JLT     vector
+	MOVQ    tiles32_SrcTile+0(DI), R15
+	SHLQ    $0x02, R15
+	ADDQ    R15, AX
+	MOVQ    tiles32_DstTile+0(DI), R15
+	SHLQ    $0x02, R15
+	ADDQ    R15, BX
+	ADDQ    $-4, R13
+	MOVQ    (SP), R15
+	ADDQ    $-1, R15
+	MOVQ    R15, (SP)
+	CMPQ    R15, $+0
+	JGT     tile
+	VZEROUPPER
+	RET
+
+// func filterGrad2AVX512(p *struct{})
+// Requires: AVX, AVX512F
+TEXT ·filterGrad2AVX512(SB), $848-8
+	// p is a *tiles32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bits3f000000<>+0(SB), Z9
+	MOVQ         tiles32_Src+0(DI), AX
+	MOVQ         tiles32_Dst+0(DI), BX
+	MOVQ         tiles32_SrcRow+0(DI), CX
+	SHLQ         $0x02, CX
+	MOVQ         tiles32_SrcCol+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         tiles32_DstRow+0(DI), SI
+	SHLQ         $0x02, SI
+	MOVQ         tiles32_DstCol+0(DI), R8
+	SHLQ         $0x02, R8
+	MOVQ         tiles32_Cols+0(DI), R13
+	MOVQ         tiles32_Count+0(DI), R15
+	MOVQ         R15, (SP)
+	MOVQ         tiles32_Channels+0(DI), R15
+	SHLQ         $0x02, R15
+	MOVQ         R15, 8(SP)
+	LEAQ         79(SP), R12
+	ANDQ         $-64, R12
+	MOVQ         tiles32_Add+0(DI), R14
+	CMPQ         R14, $+0
+	JEQ          ready
+	SUBQ         BX, R14
+
+ready:
+tile:
+	MOVQ $+0, R11
+
+vector:
+	LEAQ         (AX)(R11*1), R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Z0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z3
+	ADDQ         CX, R10
+	VMULPS       Z9, Z1, Z6
+	VSUBPS       Z0, Z6, Z6
+	VFMADD231PS  Z9, Z2, Z6
+	VMOVUPS      Z6, (R12)
+	VMULPS       Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VMOVUPS      Z6, 256(R12)
+	VMOVAPS      Z3, Z6
+	VFMADD231PS  Z9, Z1, Z6
+	VFMADD231PS  Z9, Z2, Z6
+	VMOVUPS      Z6, 512(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Z0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z3
+	ADDQ         CX, R10
+	VMULPS       Z9, Z1, Z6
+	VSUBPS       Z0, Z6, Z6
+	VFMADD231PS  Z9, Z2, Z6
+	VMOVUPS      Z6, 64(R12)
+	VMULPS       Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VMOVUPS      Z6, 320(R12)
+	VMOVAPS      Z3, Z6
+	VFMADD231PS  Z9, Z1, Z6
+	VFMADD231PS  Z9, Z2, Z6
+	VMOVUPS      Z6, 576(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Z0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z3
+	ADDQ         CX, R10
+	VMULPS       Z9, Z1, Z6
+	VSUBPS       Z0, Z6, Z6
+	VFMADD231PS  Z9, Z2, Z6
+	VMOVUPS      Z6, 128(R12)
+	VMULPS       Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VMOVUPS      Z6, 384(R12)
+	VMOVAPS      Z3, Z6
+	VFMADD231PS  Z9, Z1, Z6
+	VFMADD231PS  Z9, Z2, Z6
+	VMOVUPS      Z6, 640(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Z0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z3
+	ADDQ         CX, R10
+	VMULPS       Z9, Z1, Z6
+	VSUBPS       Z0, Z6, Z6
+	VFMADD231PS  Z9, Z2, Z6
+	VMOVUPS      Z6, 192(R12)
+	VMULPS       Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VMOVUPS      Z6, 448(R12)
+	VMOVAPS      Z3, Z6
+	VFMADD231PS  Z9, Z1, Z6
+	VFMADD231PS  Z9, Z2, Z6
+	VMOVUPS      Z6, 704(R12)
+	ADDQ         DX, R9
+	LEAQ         (BX)(R11*1), R9
+	VMOVUPS      (R12), Z0
+	VMOVUPS      64(R12), Z1
+	VMOVUPS      128(R12), Z2
+	VMOVUPS      192(R12), Z3
+	MOVQ         R9, R10
+	VMULPS       Z9, Z1, Z6
+	VSUBPS       Z0, Z6, Z6
+	VFMADD231PS  Z9, Z2, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z3, Z6
+	VFMADD231PS  Z9, Z1, Z6
+	VFMADD231PS  Z9, Z2, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	VMOVUPS      256(R12), Z0
+	VMOVUPS      320(R12), Z1
+	VMOVUPS      384(R12), Z2
+	VMOVUPS      448(R12), Z3
+	MOVQ         R9, R10
+	VMULPS       Z9, Z1, Z6
+	VSUBPS       Z0, Z6, Z6
+	VFMADD231PS  Z9, Z2, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z3, Z6
+	VFMADD231PS  Z9, Z1, Z6
+	VFMADD231PS  Z9, Z2, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	VMOVUPS      512(R12), Z0
+	VMOVUPS      576(R12), Z1
+	VMOVUPS      640(R12), Z2
+	VMOVUPS      704(R12), Z3
+	MOVQ         R9, R10
+	VMULPS       Z9, Z1, Z6
+	VSUBPS       Z0, Z6, Z6
+	VFMADD231PS  Z9, Z2, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z3, Z6
+	VFMADD231PS  Z9, Z1, Z6
+	VFMADD231PS  Z9, Z2, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	ADDQ         $+64, R11
+	CMPQ         R11, 8(SP)
+	JLT          vector
+	MOVQ         tiles32_SrcTile+0(DI), R15
+	SHLQ         $0x02, R15
+	ADDQ         R15, AX
+	MOVQ         tiles32_DstTile+0(DI), R15
+	SHLQ         $0x02, R15
+	ADDQ         R15, BX
+	ADDQ         $-3, R13
+	MOVQ         (SP), R15
+	ADDQ         $-1, R15
+	MOVQ         R15, (SP)
+	CMPQ         R15, $+0
+	JGT          tile
+	VZEROUPPER
+	RET
+
+// func input4AVX512(p *struct{})
+// Requires: AVX, AVX512F
+TEXT ·input4AVX512(SB), $2384-8
+	// p is a *tiles32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bits40200000<>+0(SB), Z9
+	VBROADCASTSS bits3fb504f3<>+0(SB), Z10
+	VBROADCASTSS bits40000000<>+0(SB), Z11
+	VBROADCASTSS bits3f3504f3<>+0(SB), Z12
+	VBROADCASTSS bits3f000000<>+0(SB), Z13
+	MOVQ         tiles32_Src+0(DI), AX
+	MOVQ         tiles32_Dst+0(DI), BX
+	MOVQ         tiles32_SrcRow+0(DI), CX
+	SHLQ         $0x02, CX
+	MOVQ         tiles32_SrcCol+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         tiles32_DstRow+0(DI), SI
+	SHLQ         $0x02, SI
+	MOVQ         tiles32_DstCol+0(DI), R8
+	SHLQ         $0x02, R8
+	MOVQ         tiles32_Cols+0(DI), R13
+	MOVQ         tiles32_Count+0(DI), R15
+	MOVQ         R15, (SP)
+	MOVQ         tiles32_Channels+0(DI), R15
+	SHLQ         $0x02, R15
+	MOVQ         R15, 8(SP)
+	LEAQ         79(SP), R12
+	ANDQ         $-64, R12
+	MOVQ         tiles32_Add+0(DI), R14
+	CMPQ         R14, $+0
+	JEQ          ready
+	SUBQ         BX, R14
+
+ready:
+tile:
+	MOVQ $+0, R11
+
+vector:
+	LEAQ         (AX)(R11*1), R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Z0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z5
+	ADDQ         CX, R10
+	VMOVAPS      Z0, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VADDPS       Z4, Z6, Z6
+	VMOVUPS      Z6, (R12)
+	VMOVAPS      Z4, Z6
+	VFNMADD231PS Z11, Z2, Z6
+	VMULPS       Z12, Z3, Z7
+	VFNMADD231PS Z10, Z1, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 384(R12)
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 768(R12)
+	VMOVAPS      Z4, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VMULPS       Z10, Z3, Z7
+	VFNMADD231PS Z12, Z1, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 1152(R12)
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 1536(R12)
+	VMOVAPS      Z1, Z6
+	VFNMADD231PS Z9, Z3, Z6
+	VADDPS       Z5, Z6, Z6
+	VMOVUPS      Z6, 1920(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Z0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z5
+	ADDQ         CX, R10
+	VMOVAPS      Z0, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VADDPS       Z4, Z6, Z6
+	VMOVUPS      Z6, 64(R12)
+	VMOVAPS      Z4, Z6
+	VFNMADD231PS Z11, Z2, Z6
+	VMULPS       Z12, Z3, Z7
+	VFNMADD231PS Z10, Z1, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 448(R12)
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 832(R12)
+	VMOVAPS      Z4, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VMULPS       Z10, Z3, Z7
+	VFNMADD231PS Z12, Z1, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 1216(R12)
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 1600(R12)
+	VMOVAPS      Z1, Z6
+	VFNMADD231PS Z9, Z3, Z6
+	VADDPS       Z5, Z6, Z6
+	VMOVUPS      Z6, 1984(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Z0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z5
+	ADDQ         CX, R10
+	VMOVAPS      Z0, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VADDPS       Z4, Z6, Z6
+	VMOVUPS      Z6, 128(R12)
+	VMOVAPS      Z4, Z6
+	VFNMADD231PS Z11, Z2, Z6
+	VMULPS       Z12, Z3, Z7
+	VFNMADD231PS Z10, Z1, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 512(R12)
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 896(R12)
+	VMOVAPS      Z4, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VMULPS       Z10, Z3, Z7
+	VFNMADD231PS Z12, Z1, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 1280(R12)
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 1664(R12)
+	VMOVAPS      Z1, Z6
+	VFNMADD231PS Z9, Z3, Z6
+	VADDPS       Z5, Z6, Z6
+	VMOVUPS      Z6, 2048(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Z0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z5
+	ADDQ         CX, R10
+	VMOVAPS      Z0, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VADDPS       Z4, Z6, Z6
+	VMOVUPS      Z6, 192(R12)
+	VMOVAPS      Z4, Z6
+	VFNMADD231PS Z11, Z2, Z6
+	VMULPS       Z12, Z3, Z7
+	VFNMADD231PS Z10, Z1, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 576(R12)
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 960(R12)
+	VMOVAPS      Z4, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VMULPS       Z10, Z3, Z7
+	VFNMADD231PS Z12, Z1, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 1344(R12)
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 1728(R12)
+	VMOVAPS      Z1, Z6
+	VFNMADD231PS Z9, Z3, Z6
+	VADDPS       Z5, Z6, Z6
+	VMOVUPS      Z6, 2112(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Z0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z5
+	ADDQ         CX, R10
+	VMOVAPS      Z0, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VADDPS       Z4, Z6, Z6
+	VMOVUPS      Z6, 256(R12)
+	VMOVAPS      Z4, Z6
+	VFNMADD231PS Z11, Z2, Z6
+	VMULPS       Z12, Z3, Z7
+	VFNMADD231PS Z10, Z1, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 640(R12)
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 1024(R12)
+	VMOVAPS      Z4, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VMULPS       Z10, Z3, Z7
+	VFNMADD231PS Z12, Z1, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 1408(R12)
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 1792(R12)
+	VMOVAPS      Z1, Z6
+	VFNMADD231PS Z9, Z3, Z6
+	VADDPS       Z5, Z6, Z6
+	VMOVUPS      Z6, 2176(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Z0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z5
+	ADDQ         CX, R10
+	VMOVAPS      Z0, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VADDPS       Z4, Z6, Z6
+	VMOVUPS      Z6, 320(R12)
+	VMOVAPS      Z4, Z6
+	VFNMADD231PS Z11, Z2, Z6
+	VMULPS       Z12, Z3, Z7
+	VFNMADD231PS Z10, Z1, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 704(R12)
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 1088(R12)
+	VMOVAPS      Z4, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VMULPS       Z10, Z3, Z7
+	VFNMADD231PS Z12, Z1, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 1472(R12)
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 1856(R12)
+	VMOVAPS      Z1, Z6
+	VFNMADD231PS Z9, Z3, Z6
+	VADDPS       Z5, Z6, Z6
+	VMOVUPS      Z6, 2240(R12)
+	ADDQ         DX, R9
+	LEAQ         (BX)(R11*1), R9
+	VMOVUPS      (R12), Z0
+	VMOVUPS      64(R12), Z1
+	VMOVUPS      128(R12), Z2
+	VMOVUPS      192(R12), Z3
+	VMOVUPS      256(R12), Z4
+	VMOVUPS      320(R12), Z5
+	MOVQ         R9, R10
+	VMOVAPS      Z0, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VADDPS       Z4, Z6, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z4, Z6
+	VFNMADD231PS Z11, Z2, Z6
+	VMULPS       Z12, Z3, Z7
+	VFNMADD231PS Z10, Z1, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z4, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VMULPS       Z10, Z3, Z7
+	VFNMADD231PS Z12, Z1, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z1, Z6
+	VFNMADD231PS Z9, Z3, Z6
+	VADDPS       Z5, Z6, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	VMOVUPS      384(R12), Z0
+	VMOVUPS      448(R12), Z1
+	VMOVUPS      512(R12), Z2
+	VMOVUPS      576(R12), Z3
+	VMOVUPS      640(R12), Z4
+	VMOVUPS      704(R12), Z5
+	MOVQ         R9, R10
+	VMOVAPS      Z0, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VADDPS       Z4, Z6, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z4, Z6
+	VFNMADD231PS Z11, Z2, Z6
+	VMULPS       Z12, Z3, Z7
+	VFNMADD231PS Z10, Z1, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z4, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VMULPS       Z10, Z3, Z7
+	VFNMADD231PS Z12, Z1, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z1, Z6
+	VFNMADD231PS Z9, Z3, Z6
+	VADDPS       Z5, Z6, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	VMOVUPS      768(R12), Z0
+	VMOVUPS      832(R12), Z1
+	VMOVUPS      896(R12), Z2
+	VMOVUPS      960(R12), Z3
+	VMOVUPS      1024(R12), Z4
+	VMOVUPS      1088(R12), Z5
+	MOVQ         R9, R10
+	VMOVAPS      Z0, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VADDPS       Z4, Z6, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z4, Z6
+	VFNMADD231PS Z11, Z2, Z6
+	VMULPS       Z12, Z3, Z7
+	VFNMADD231PS Z10, Z1, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z4, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VMULPS       Z10, Z3, Z7
+	VFNMADD231PS Z12, Z1, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z1, Z6
+	VFNMADD231PS Z9, Z3, Z6
+	VADDPS       Z5, Z6, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	VMOVUPS      1152(R12), Z0
+	VMOVUPS      1216(R12), Z1
+	VMOVUPS      1280(R12), Z2
+	VMOVUPS      1344(R12), Z3
+	VMOVUPS      1408(R12), Z4
+	VMOVUPS      1472(R12), Z5
+	MOVQ         R9, R10
+	VMOVAPS      Z0, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VADDPS       Z4, Z6, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z4, Z6
+	VFNMADD231PS Z11, Z2, Z6
+	VMULPS       Z12, Z3, Z7
+	VFNMADD231PS Z10, Z1, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z4, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VMULPS       Z10, Z3, Z7
+	VFNMADD231PS Z12, Z1, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z1, Z6
+	VFNMADD231PS Z9, Z3, Z6
+	VADDPS       Z5, Z6, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	VMOVUPS      1536(R12), Z0
+	VMOVUPS      1600(R12), Z1
+	VMOVUPS      1664(R12), Z2
+	VMOVUPS      1728(R12), Z3
+	VMOVUPS      1792(R12), Z4
+	VMOVUPS      1856(R12), Z5
+	MOVQ         R9, R10
+	VMOVAPS      Z0, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VADDPS       Z4, Z6, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z4, Z6
+	VFNMADD231PS Z11, Z2, Z6
+	VMULPS       Z12, Z3, Z7
+	VFNMADD231PS Z10, Z1, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z4, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VMULPS       Z10, Z3, Z7
+	VFNMADD231PS Z12, Z1, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z1, Z6
+	VFNMADD231PS Z9, Z3, Z6
+	VADDPS       Z5, Z6, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	VMOVUPS      1920(R12), Z0
+	VMOVUPS      1984(R12), Z1
+	VMOVUPS      2048(R12), Z2
+	VMOVUPS      2112(R12), Z3
+	VMOVUPS      2176(R12), Z4
+	VMOVUPS      2240(R12), Z5
+	MOVQ         R9, R10
+	VMOVAPS      Z0, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VADDPS       Z4, Z6, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z4, Z6
+	VFNMADD231PS Z11, Z2, Z6
+	VMULPS       Z12, Z3, Z7
+	VFNMADD231PS Z10, Z1, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z4, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VMULPS       Z10, Z3, Z7
+	VFNMADD231PS Z12, Z1, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z1, Z6
+	VFNMADD231PS Z9, Z3, Z6
+	VADDPS       Z5, Z6, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	ADDQ         $+64, R11
+	CMPQ         R11, 8(SP)
+	JLT          vector
+	MOVQ         tiles32_SrcTile+0(DI), R15
+	SHLQ         $0x02, R15
+	ADDQ         R15, AX
+	MOVQ         tiles32_DstTile+0(DI), R15
+	SHLQ         $0x02, R15
+	ADDQ         R15, BX
+	ADDQ         $-6, R13
+	MOVQ         (SP), R15
+	ADDQ         $-1, R15
+	MOVQ         R15, (SP)
+	CMPQ         R15, $+0
+	JGT          tile
+	VZEROUPPER
+	RET
+
+DATA bits40200000<>+0(SB)/4, $0x40200000
+GLOBL bits40200000<>(SB), RODATA|NOPTR, $4
+
+DATA bits3fb504f3<>+0(SB)/4, $0x3fb504f3
+GLOBL bits3fb504f3<>(SB), RODATA|NOPTR, $4
+
+DATA bits40000000<>+0(SB)/4, $0x40000000
+GLOBL bits40000000<>(SB), RODATA|NOPTR, $4
+
+DATA bits3f3504f3<>+0(SB)/4, $0x3f3504f3
+GLOBL bits3f3504f3<>(SB), RODATA|NOPTR, $4
+
+// func filter4AVX512(p *struct{})
+// Requires: AVX, AVX512F
+TEXT ·filter4AVX512(SB), $1232-8
+	// p is a *tiles32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bits3f2aaaab<>+0(SB), Z9
+	VBROADCASTSS bits3ef15bef<>+0(SB), Z10
+	VBROADCASTSS bits3eaaaaab<>+0(SB), Z11
+	VBROADCASTSS bits3e2aaaab<>+0(SB), Z12
+	VBROADCASTSS bits3e715bef<>+0(SB), Z13
+	MOVQ         tiles32_Src+0(DI), AX
+	MOVQ         tiles32_Dst+0(DI), BX
+	MOVQ         tiles32_SrcRow+0(DI), CX
+	SHLQ         $0x02, CX
+	MOVQ         tiles32_SrcCol+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         tiles32_DstRow+0(DI), SI
+	SHLQ         $0x02, SI
+	MOVQ         tiles32_DstCol+0(DI), R8
+	SHLQ         $0x02, R8
+	MOVQ         tiles32_Cols+0(DI), R13
+	MOVQ         tiles32_Count+0(DI), R15
+	MOVQ         R15, (SP)
+	MOVQ         tiles32_Channels+0(DI), R15
+	SHLQ         $0x02, R15
+	MOVQ         R15, 8(SP)
+	LEAQ         79(SP), R12
+	ANDQ         $-64, R12
+	MOVQ         tiles32_Add+0(DI), R14
+	CMPQ         R14, $+0
+	JEQ          ready
+	SUBQ         BX, R14
+
+ready:
+tile:
+	MOVQ $+0, R11
+
+vector:
+	LEAQ         (AX)(R11*1), R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Z0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z2
+	ADDQ         CX, R10
+	VMOVAPS      Z0, Z6
+	VMOVUPS      Z6, (R12)
+	VXORPS       X6, X6, X6
+	VFNMADD231PS Z9, Z0, Z6
+	VFNMADD231PS Z11, Z2, Z6
+	VXORPS       X7, X7, X7
+	VFNMADD231PS Z10, Z1, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 192(R12)
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 384(R12)
+	VMULPS       Z12, Z0, Z6
+	VFMADD231PS  Z11, Z2, Z6
+	VMULPS       Z13, Z1, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 576(R12)
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 768(R12)
+	VMOVAPS      Z2, Z6
+	VMOVUPS      Z6, 960(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Z0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z2
+	ADDQ         CX, R10
+	VMOVAPS      Z0, Z6
+	VMOVUPS      Z6, 64(R12)
+	VXORPS       X6, X6, X6
+	VFNMADD231PS Z9, Z0, Z6
+	VFNMADD231PS Z11, Z2, Z6
+	VXORPS       X7, X7, X7
+	VFNMADD231PS Z10, Z1, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 256(R12)
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 448(R12)
+	VMULPS       Z12, Z0, Z6
+	VFMADD231PS  Z11, Z2, Z6
+	VMULPS       Z13, Z1, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 640(R12)
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 832(R12)
+	VMOVAPS      Z2, Z6
+	VMOVUPS      Z6, 1024(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Z0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z2
+	ADDQ         CX, R10
+	VMOVAPS      Z0, Z6
+	VMOVUPS      Z6, 128(R12)
+	VXORPS       X6, X6, X6
+	VFNMADD231PS Z9, Z0, Z6
+	VFNMADD231PS Z11, Z2, Z6
+	VXORPS       X7, X7, X7
+	VFNMADD231PS Z10, Z1, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 320(R12)
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 512(R12)
+	VMULPS       Z12, Z0, Z6
+	VFMADD231PS  Z11, Z2, Z6
+	VMULPS       Z13, Z1, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 704(R12)
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 896(R12)
+	VMOVAPS      Z2, Z6
+	VMOVUPS      Z6, 1088(R12)
+	ADDQ         DX, R9
+	LEAQ         (BX)(R11*1), R9
+	VMOVUPS      (R12), Z0
+	VMOVUPS      64(R12), Z1
+	VMOVUPS      128(R12), Z2
+	MOVQ         R9, R10
+	VMOVAPS      Z0, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VXORPS       X6, X6, X6
+	VFNMADD231PS Z9, Z0, Z6
+	VFNMADD231PS Z11, Z2, Z6
+	VXORPS       X7, X7, X7
+	VFNMADD231PS Z10, Z1, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VMULPS       Z12, Z0, Z6
+	VFMADD231PS  Z11, Z2, Z6
+	VMULPS       Z13, Z1, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z2, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	VMOVUPS      192(R12), Z0
+	VMOVUPS      256(R12), Z1
+	VMOVUPS      320(R12), Z2
+	MOVQ         R9, R10
+	VMOVAPS      Z0, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VXORPS       X6, X6, X6
+	VFNMADD231PS Z9, Z0, Z6
+	VFNMADD231PS Z11, Z2, Z6
+	VXORPS       X7, X7, X7
+	VFNMADD231PS Z10, Z1, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VMULPS       Z12, Z0, Z6
+	VFMADD231PS  Z11, Z2, Z6
+	VMULPS       Z13, Z1, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z2, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	VMOVUPS      384(R12), Z0
+	VMOVUPS      448(R12), Z1
+	VMOVUPS      512(R12), Z2
+	MOVQ         R9, R10
+	VMOVAPS      Z0, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VXORPS       X6, X6, X6
+	VFNMADD231PS Z9, Z0, Z6
+	VFNMADD231PS Z11, Z2, Z6
+	VXORPS       X7, X7, X7
+	VFNMADD231PS Z10, Z1, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VMULPS       Z12, Z0, Z6
+	VFMADD231PS  Z11, Z2, Z6
+	VMULPS       Z13, Z1, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z2, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	VMOVUPS      576(R12), Z0
+	VMOVUPS      640(R12), Z1
+	VMOVUPS      704(R12), Z2
+	MOVQ         R9, R10
+	VMOVAPS      Z0, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VXORPS       X6, X6, X6
+	VFNMADD231PS Z9, Z0, Z6
+	VFNMADD231PS Z11, Z2, Z6
+	VXORPS       X7, X7, X7
+	VFNMADD231PS Z10, Z1, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VMULPS       Z12, Z0, Z6
+	VFMADD231PS  Z11, Z2, Z6
+	VMULPS       Z13, Z1, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z2, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	VMOVUPS      768(R12), Z0
+	VMOVUPS      832(R12), Z1
+	VMOVUPS      896(R12), Z2
+	MOVQ         R9, R10
+	VMOVAPS      Z0, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VXORPS       X6, X6, X6
+	VFNMADD231PS Z9, Z0, Z6
+	VFNMADD231PS Z11, Z2, Z6
+	VXORPS       X7, X7, X7
+	VFNMADD231PS Z10, Z1, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VMULPS       Z12, Z0, Z6
+	VFMADD231PS  Z11, Z2, Z6
+	VMULPS       Z13, Z1, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z2, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	VMOVUPS      960(R12), Z0
+	VMOVUPS      1024(R12), Z1
+	VMOVUPS      1088(R12), Z2
+	MOVQ         R9, R10
+	VMOVAPS      Z0, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VXORPS       X6, X6, X6
+	VFNMADD231PS Z9, Z0, Z6
+	VFNMADD231PS Z11, Z2, Z6
+	VXORPS       X7, X7, X7
+	VFNMADD231PS Z10, Z1, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VMULPS       Z12, Z0, Z6
+	VFMADD231PS  Z11, Z2, Z6
+	VMULPS       Z13, Z1, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z2, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	ADDQ         $+64, R11
+	CMPQ         R11, 8(SP)
+	JLT          vector
+	MOVQ         tiles32_SrcTile+0(DI), R15
+	SHLQ         $0x02, R15
+	ADDQ         R15, AX
+	MOVQ         tiles32_DstTile+0(DI), R15
+	SHLQ         $0x02, R15
+	ADDQ         R15, BX
+	ADDQ         $-6, R13
+	MOVQ         (SP), R15
+	ADDQ         $-1, R15
+	MOVQ         R15, (SP)
+	CMPQ         R15, $+0
+	JGT          tile
+	VZEROUPPER
+	RET
+
+DATA bits3f2aaaab<>+0(SB)/4, $0x3f2aaaab
+GLOBL bits3f2aaaab<>(SB), RODATA|NOPTR, $4
+
+DATA bits3ef15bef<>+0(SB)/4, $0x3ef15bef
+GLOBL bits3ef15bef<>(SB), RODATA|NOPTR, $4
+
+DATA bits3eaaaaab<>+0(SB)/4, $0x3eaaaaab
+GLOBL bits3eaaaaab<>(SB), RODATA|NOPTR, $4
+
+DATA bits3e2aaaab<>+0(SB)/4, $0x3e2aaaab
+GLOBL bits3e2aaaab<>(SB), RODATA|NOPTR, $4
+
+DATA bits3e715bef<>+0(SB)/4, $0x3e715bef
+GLOBL bits3e715bef<>(SB), RODATA|NOPTR, $4
+
+// func output4AVX512(p *struct{})
+// Requires: AVX, AVX512F
+TEXT ·output4AVX512(SB), $1616-8
+	// p is a *tiles32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bits3f3504f3<>+0(SB), Z9
+	VBROADCASTSS bits3fb504f3<>+0(SB), Z10
+	VBROADCASTSS bits3f000000<>+0(SB), Z11
+	VBROADCASTSS bits40000000<>+0(SB), Z12
+	VBROADCASTSS bits3eb504f3<>+0(SB), Z13
+	VBROADCASTSS bits403504f3<>+0(SB), Z14
+	MOVQ         tiles32_Src+0(DI), AX
+	MOVQ         tiles32_Dst+0(DI), BX
+	MOVQ         tiles32_SrcRow+0(DI), CX
+	SHLQ         $0x02, CX
+	MOVQ         tiles32_SrcCol+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         tiles32_DstRow+0(DI), SI
+	SHLQ         $0x02, SI
+	MOVQ         tiles32_DstCol+0(DI), R8
+	SHLQ         $0x02, R8
+	MOVQ         tiles32_Cols+0(DI), R13
+	MOVQ         tiles32_Count+0(DI), R15
+	MOVQ         R15, (SP)
+	MOVQ         tiles32_Channels+0(DI), R15
+	SHLQ         $0x02, R15
+	MOVQ         R15, 8(SP)
+	LEAQ         79(SP), R12
+	ANDQ         $-64, R12
+	MOVQ         tiles32_Add+0(DI), R14
+	CMPQ         R14, $+0
+	JEQ          ready
+	SUBQ         BX, R14
+
+ready:
+tile:
+	MOVQ $+0, R11
+
+vector:
+	LEAQ         (AX)(R11*1), R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Z0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z5
+	ADDQ         CX, R10
+	VMOVAPS      Z0, Z6
+	VADDPS       Z1, Z6, Z6
+	VADDPS       Z2, Z6, Z6
+	VADDPS       Z3, Z6, Z6
+	VADDPS       Z4, Z6, Z6
+	VMOVUPS      Z6, (R12)
+	VMULPS       Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFNMADD231PS Z10, Z4, Z6
+	VMOVUPS      Z6, 384(R12)
+	VMULPS       Z11, Z1, Z6
+	VFMADD231PS  Z11, Z2, Z6
+	VFMADD231PS  Z12, Z3, Z6
+	VFMADD231PS  Z12, Z4, Z6
+	VMOVUPS      Z6, 768(R12)
+	VMOVAPS      Z5, Z6
+	VFMADD231PS  Z13, Z1, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VFMADD231PS  Z14, Z3, Z6
+	VFNMADD231PS Z14, Z4, Z6
+	VMOVUPS      Z6, 1152(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Z0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z5
+	ADDQ         CX, R10
+	VMOVAPS      Z0, Z6
+	VADDPS       Z1, Z6, Z6
+	VADDPS       Z2, Z6, Z6
+	VADDPS       Z3, Z6, Z6
+	VADDPS       Z4, Z6, Z6
+	VMOVUPS      Z6, 64(R12)
+	VMULPS       Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFNMADD231PS Z10, Z4, Z6
+	VMOVUPS      Z6, 448(R12)
+	VMULPS       Z11, Z1, Z6
+	VFMADD231PS  Z11, Z2, Z6
+	VFMADD231PS  Z12, Z3, Z6
+	VFMADD231PS  Z12, Z4, Z6
+	VMOVUPS      Z6, 832(R12)
+	VMOVAPS      Z5, Z6
+	VFMADD231PS  Z13, Z1, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VFMADD231PS  Z14, Z3, Z6
+	VFNMADD231PS Z14, Z4, Z6
+	VMOVUPS      Z6, 1216(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Z0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z5
+	ADDQ         CX, R10
+	VMOVAPS      Z0, Z6
+	VADDPS       Z1, Z6, Z6
+	VADDPS       Z2, Z6, Z6
+	VADDPS       Z3, Z6, Z6
+	VADDPS       Z4, Z6, Z6
+	VMOVUPS      Z6, 128(R12)
+	VMULPS       Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFNMADD231PS Z10, Z4, Z6
+	VMOVUPS      Z6, 512(R12)
+	VMULPS       Z11, Z1, Z6
+	VFMADD231PS  Z11, Z2, Z6
+	VFMADD231PS  Z12, Z3, Z6
+	VFMADD231PS  Z12, Z4, Z6
+	VMOVUPS      Z6, 896(R12)
+	VMOVAPS      Z5, Z6
+	VFMADD231PS  Z13, Z1, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VFMADD231PS  Z14, Z3, Z6
+	VFNMADD231PS Z14, Z4, Z6
+	VMOVUPS      Z6, 1280(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Z0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z5
+	ADDQ         CX, R10
+	VMOVAPS      Z0, Z6
+	VADDPS       Z1, Z6, Z6
+	VADDPS       Z2, Z6, Z6
+	VADDPS       Z3, Z6, Z6
+	VADDPS       Z4, Z6, Z6
+	VMOVUPS      Z6, 192(R12)
+	VMULPS       Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFNMADD231PS Z10, Z4, Z6
+	VMOVUPS      Z6, 576(R12)
+	VMULPS       Z11, Z1, Z6
+	VFMADD231PS  Z11, Z2, Z6
+	VFMADD231PS  Z12, Z3, Z6
+	VFMADD231PS  Z12, Z4, Z6
+	VMOVUPS      Z6, 960(R12)
+	VMOVAPS      Z5, Z6
+	VFMADD231PS  Z13, Z1, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VFMADD231PS  Z14, Z3, Z6
+	VFNMADD231PS Z14, Z4, Z6
+	VMOVUPS      Z6, 1344(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Z0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z5
+	ADDQ         CX, R10
+	VMOVAPS      Z0, Z6
+	VADDPS       Z1, Z6, Z6
+	VADDPS       Z2, Z6, Z6
+	VADDPS       Z3, Z6, Z6
+	VADDPS       Z4, Z6, Z6
+	VMOVUPS      Z6, 256(R12)
+	VMULPS       Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFNMADD231PS Z10, Z4, Z6
+	VMOVUPS      Z6, 640(R12)
+	VMULPS       Z11, Z1, Z6
+	VFMADD231PS  Z11, Z2, Z6
+	VFMADD231PS  Z12, Z3, Z6
+	VFMADD231PS  Z12, Z4, Z6
+	VMOVUPS      Z6, 1024(R12)
+	VMOVAPS      Z5, Z6
+	VFMADD231PS  Z13, Z1, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VFMADD231PS  Z14, Z3, Z6
+	VFNMADD231PS Z14, Z4, Z6
+	VMOVUPS      Z6, 1408(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Z0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z5
+	ADDQ         CX, R10
+	VMOVAPS      Z0, Z6
+	VADDPS       Z1, Z6, Z6
+	VADDPS       Z2, Z6, Z6
+	VADDPS       Z3, Z6, Z6
+	VADDPS       Z4, Z6, Z6
+	VMOVUPS      Z6, 320(R12)
+	VMULPS       Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFNMADD231PS Z10, Z4, Z6
+	VMOVUPS      Z6, 704(R12)
+	VMULPS       Z11, Z1, Z6
+	VFMADD231PS  Z11, Z2, Z6
+	VFMADD231PS  Z12, Z3, Z6
+	VFMADD231PS  Z12, Z4, Z6
+	VMOVUPS      Z6, 1088(R12)
+	VMOVAPS      Z5, Z6
+	VFMADD231PS  Z13, Z1, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VFMADD231PS  Z14, Z3, Z6
+	VFNMADD231PS Z14, Z4, Z6
+	VMOVUPS      Z6, 1472(R12)
+	ADDQ         DX, R9
+	LEAQ         (BX)(R11*1), R9
+	VMOVUPS      (R12), Z0
+	VMOVUPS      64(R12), Z1
+	VMOVUPS      128(R12), Z2
+	VMOVUPS      192(R12), Z3
+	VMOVUPS      256(R12), Z4
+	VMOVUPS      320(R12), Z5
+	MOVQ         R9, R10
+	VMOVAPS      Z0, Z6
+	VADDPS       Z1, Z6, Z6
+	VADDPS       Z2, Z6, Z6
+	VADDPS       Z3, Z6, Z6
+	VADDPS       Z4, Z6, Z6
+	CMPQ         R13, $+0
+	JLE          row0
+	MOVQ         tiles32_Bias+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          row0col0biased
+	VMOVUPS      (R15)(R11*1), Z7
+	VADDPS       Z7, Z6, Z6
+
+row0col0biased:
+	CMPQ    R14, $+0
+	JEQ     row0col0added
+	VMOVUPS (R10)(R14*1), Z7
+	VADDPS  Z7, Z6, Z6
+
+row0col0added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row0col0rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+row0col0rectified:
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFNMADD231PS Z10, Z4, Z6
+	CMPQ         R13, $+1
+	JLE          row0
+	MOVQ         tiles32_Bias+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          row0col1biased
+	VMOVUPS      (R15)(R11*1), Z7
+	VADDPS       Z7, Z6, Z6
+
+row0col1biased:
+	CMPQ    R14, $+0
+	JEQ     row0col1added
+	VMOVUPS (R10)(R14*1), Z7
+	VADDPS  Z7, Z6, Z6
+
+row0col1added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row0col1rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+row0col1rectified:
+	VMOVUPS     Z6, (R10)
+	ADDQ        R8, R10
+	VMULPS      Z11, Z1, Z6
+	VFMADD231PS Z11, Z2, Z6
+	VFMADD231PS Z12, Z3, Z6
+	VFMADD231PS Z12, Z4, Z6
+	CMPQ        R13, $+2
+	JLE         row0
+	MOVQ        tiles32_Bias+0(DI), R15
+	CMPQ        R15, $+0
+	JEQ         row0col2biased
+	VMOVUPS     (R15)(R11*1), Z7
+	VADDPS      Z7, Z6, Z6
+
+row0col2biased:
+	CMPQ    R14, $+0
+	JEQ     row0col2added
+	VMOVUPS (R10)(R14*1), Z7
+	VADDPS  Z7, Z6, Z6
+
+row0col2added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row0col2rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+row0col2rectified:
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z5, Z6
+	VFMADD231PS  Z13, Z1, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VFMADD231PS  Z14, Z3, Z6
+	VFNMADD231PS Z14, Z4, Z6
+	CMPQ         R13, $+3
+	JLE          row0
+	MOVQ         tiles32_Bias+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          row0col3biased
+	VMOVUPS      (R15)(R11*1), Z7
+	VADDPS       Z7, Z6, Z6
+
+row0col3biased:
+	CMPQ    R14, $+0
+	JEQ     row0col3added
+	VMOVUPS (R10)(R14*1), Z7
+	VADDPS  Z7, Z6, Z6
+
+row0col3added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row0col3rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+row0col3rectified:
+	VMOVUPS Z6, (R10)
+	ADDQ    R8, R10
+
+row0:
+	ADDQ    SI, R9
+	MOVQ    tiles32_Rows+0(DI), R15
+	CMPQ    R15, $+1
+	JLE     stored
+	VMOVUPS 384(R12), Z0
+	VMOVUPS 448(R12), Z1
+	VMOVUPS 512(R12), Z2
+	VMOVUPS 576(R12), Z3
+	VMOVUPS 640(R12), Z4
+	VMOVUPS 704(R12), Z5
+	MOVQ    R9, R10
+	VMOVAPS Z0, Z6
+	VADDPS  Z1, Z6, Z6
+	VADDPS  Z2, Z6, Z6
+	VADDPS  Z3, Z6, Z6
+	VADDPS  Z4, Z6, Z6
+	CMPQ    R13, $+0
+	JLE     row1
+	MOVQ    tiles32_Bias+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row1col0biased
+	VMOVUPS (R15)(R11*1), Z7
+	VADDPS  Z7, Z6, Z6
+
+row1col0biased:
+	CMPQ    R14, $+0
+	JEQ     row1col0added
+	VMOVUPS (R10)(R14*1), Z7
+	VADDPS  Z7, Z6, Z6
+
+row1col0added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row1col0rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+row1col0rectified:
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFNMADD231PS Z10, Z4, Z6
+	CMPQ         R13, $+1
+	JLE          row1
+	MOVQ         tiles32_Bias+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          row1col1biased
+	VMOVUPS      (R15)(R11*1), Z7
+	VADDPS       Z7, Z6, Z6
+
+row1col1biased:
+	CMPQ    R14, $+0
+	JEQ     row1col1added
+	VMOVUPS (R10)(R14*1), Z7
+	VADDPS  Z7, Z6, Z6
+
+row1col1added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row1col1rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+row1col1rectified:
+	VMOVUPS     Z6, (R10)
+	ADDQ        R8, R10
+	VMULPS      Z11, Z1, Z6
+	VFMADD231PS Z11, Z2, Z6
+	VFMADD231PS Z12, Z3, Z6
+	VFMADD231PS Z12, Z4, Z6
+	CMPQ        R13, $+2
+	JLE         row1
+	MOVQ        tiles32_Bias+0(DI), R15
+	CMPQ        R15, $+0
+	JEQ         row1col2biased
+	VMOVUPS     (R15)(R11*1), Z7
+	VADDPS      Z7, Z6, Z6
+
+row1col2biased:
+	CMPQ    R14, $+0
+	JEQ     row1col2added
+	VMOVUPS (R10)(R14*1), Z7
+	VADDPS  Z7, Z6, Z6
+
+row1col2added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row1col2rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+row1col2rectified:
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z5, Z6
+	VFMADD231PS  Z13, Z1, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VFMADD231PS  Z14, Z3, Z6
+	VFNMADD231PS Z14, Z4, Z6
+	CMPQ         R13, $+3
+	JLE          row1
+	MOVQ         tiles32_Bias+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          row1col3biased
+	VMOVUPS      (R15)(R11*1), Z7
+	VADDPS       Z7, Z6, Z6
+
+row1col3biased:
+	CMPQ    R14, $+0
+	JEQ     row1col3added
+	VMOVUPS (R10)(R14*1), Z7
+	VADDPS  Z7, Z6, Z6
+
+row1col3added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row1col3rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+row1col3rectified:
+	VMOVUPS Z6, (R10)
+	ADDQ    R8, R10
+
+row1:
+	ADDQ    SI, R9
+	MOVQ    tiles32_Rows+0(DI), R15
+	CMPQ    R15, $+2
+	JLE     stored
+	VMOVUPS 768(R12), Z0
+	VMOVUPS 832(R12), Z1
+	VMOVUPS 896(R12), Z2
+	VMOVUPS 960(R12), Z3
+	VMOVUPS 1024(R12), Z4
+	VMOVUPS 1088(R12), Z5
+	MOVQ    R9, R10
+	VMOVAPS Z0, Z6
+	VADDPS  Z1, Z6, Z6
+	VADDPS  Z2, Z6, Z6
+	VADDPS  Z3, Z6, Z6
+	VADDPS  Z4, Z6, Z6
+	CMPQ    R13, $+0
+	JLE     row2
+	MOVQ    tiles32_Bias+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row2col0biased
+	VMOVUPS (R15)(R11*1), Z7
+	VADDPS  Z7, Z6, Z6
+
+row2col0biased:
+	CMPQ    R14, $+0
+	JEQ     row2col0added
+	VMOVUPS (R10)(R14*1), Z7
+	VADDPS  Z7, Z6, Z6
+
+row2col0added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row2col0rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+row2col0rectified:
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFNMADD231PS Z10, Z4, Z6
+	CMPQ         R13, $+1
+	JLE          row2
+	MOVQ         tiles32_Bias+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          row2col1biased
+	VMOVUPS      (R15)(R11*1), Z7
+	VADDPS       Z7, Z6, Z6
+
+row2col1biased:
+	CMPQ    R14, $+0
+	JEQ     row2col1added
+	VMOVUPS (R10)(R14*1), Z7
+	VADDPS  Z7, Z6, Z6
+
+row2col1added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row2col1rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+row2col1rectified:
+	VMOVUPS     Z6, (R10)
+	ADDQ        R8, R10
+	VMULPS      Z11, Z1, Z6
+	VFMADD231PS Z11, Z2, Z6
+	VFMADD231PS Z12, Z3, Z6
+	VFMADD231PS Z12, Z4, Z6
+	CMPQ        R13, $+2
+	JLE         row2
+	MOVQ        tiles32_Bias+0(DI), R15
+	CMPQ        R15, $+0
+	JEQ         row2col2biased
+	VMOVUPS     (R15)(R11*1), Z7
+	VADDPS      Z7, Z6, Z6
+
+row2col2biased:
+	CMPQ    R14, $+0
+	JEQ     row2col2added
+	VMOVUPS (R10)(R14*1), Z7
+	VADDPS  Z7, Z6, Z6
+
+row2col2added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row2col2rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+row2col2rectified:
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z5, Z6
+	VFMADD231PS  Z13, Z1, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VFMADD231PS  Z14, Z3, Z6
+	VFNMADD231PS Z14, Z4, Z6
+	CMPQ         R13, $+3
+	JLE          row2
+	MOVQ         tiles32_Bias+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          row2col3biased
+	VMOVUPS      (R15)(R11*1), Z7
+	VADDPS       Z7, Z6, Z6
+
+row2col3biased:
+	CMPQ    R14, $+0
+	JEQ     row2col3added
+	VMOVUPS (R10)(R14*1), Z7
+	VADDPS  Z7, Z6, Z6
+
+row2col3added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row2col3rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+row2col3rectified:
+	VMOVUPS Z6, (R10)
+	ADDQ    R8, R10
+
+row2:
+	ADDQ    SI, R9
+	MOVQ    tiles32_Rows+0(DI), R15
+	CMPQ    R15, $+3
+	JLE     stored
+	VMOVUPS 1152(R12), Z0
+	VMOVUPS 1216(R12), Z1
+	VMOVUPS 1280(R12), Z2
+	VMOVUPS 1344(R12), Z3
+	VMOVUPS 1408(R12), Z4
+	VMOVUPS 1472(R12), Z5
+	MOVQ    R9, R10
+	VMOVAPS Z0, Z6
+	VADDPS  Z1, Z6, Z6
+	VADDPS  Z2, Z6, Z6
+	VADDPS  Z3, Z6, Z6
+	VADDPS  Z4, Z6, Z6
+	CMPQ    R13, $+0
+	JLE     row3
+	MOVQ    tiles32_Bias+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row3col0biased
+	VMOVUPS (R15)(R11*1), Z7
+	VADDPS  Z7, Z6, Z6
+
+row3col0biased:
+	CMPQ    R14, $+0
+	JEQ     row3col0added
+	VMOVUPS (R10)(R14*1), Z7
+	VADDPS  Z7, Z6, Z6
+
+row3col0added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row3col0rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+row3col0rectified:
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFNMADD231PS Z10, Z4, Z6
+	CMPQ         R13, $+1
+	JLE          row3
+	MOVQ         tiles32_Bias+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          row3col1biased
+	VMOVUPS      (R15)(R11*1), Z7
+	VADDPS       Z7, Z6, Z6
+
+row3col1biased:
+	CMPQ    R14, $+0
+	JEQ     row3col1added
+	VMOVUPS (R10)(R14*1), Z7
+	VADDPS  Z7, Z6, Z6
+
+row3col1added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row3col1rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+row3col1rectified:
+	VMOVUPS     Z6, (R10)
+	ADDQ        R8, R10
+	VMULPS      Z11, Z1, Z6
+	VFMADD231PS Z11, Z2, Z6
+	VFMADD231PS Z12, Z3, Z6
+	VFMADD231PS Z12, Z4, Z6
+	CMPQ        R13, $+2
+	JLE         row3
+	MOVQ        tiles32_Bias+0(DI), R15
+	CMPQ        R15, $+0
+	JEQ         row3col2biased
+	VMOVUPS     (R15)(R11*1), Z7
+	VADDPS      Z7, Z6, Z6
+
+row3col2biased:
+	CMPQ    R14, $+0
+	JEQ     row3col2added
+	VMOVUPS (R10)(R14*1), Z7
+	VADDPS  Z7, Z6, Z6
+
+row3col2added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row3col2rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+row3col2rectified:
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z5, Z6
+	VFMADD231PS  Z13, Z1, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VFMADD231PS  Z14, Z3, Z6
+	VFNMADD231PS Z14, Z4, Z6
+	CMPQ         R13, $+3
+	JLE          row3
+	MOVQ         tiles32_Bias+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          row3col3biased
+	VMOVUPS      (R15)(R11*1), Z7
+	VADDPS       Z7, Z6, Z6
+
+row3col3biased:
+	CMPQ    R14, $+0
+	JEQ     row3col3added
+	VMOVUPS (R10)(R14*1), Z7
+	VADDPS  Z7, Z6, Z6
+
+row3col3added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row3col3rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+row3col3rectified:
+	VMOVUPS Z6, (R10)
+	ADDQ    R8, R10
+
+row3:
+	ADDQ SI, R9
+	MOVQ tiles32_Rows+0(DI), R15
+	CMPQ R15, $+4
+	JLE  stored
+
+stored:
+	ADDQ $+64, R11
+	CMPQ R11, 8(SP)
+	JLT  vector
+	MOVQ tiles32_SrcTile+0(DI), R15
+	SHLQ $0x02, R15
+	ADDQ R15, AX
+	MOVQ tiles32_DstTile+0(DI), R15
+	SHLQ $0x02, R15
+	ADDQ R15, BX
+	ADDQ $-4, R13
+	MOVQ (SP), R15
+	ADDQ $-1, R15
+	MOVQ R15, (SP)
+	CMPQ R15, $+0
+	JGT  tile
+	VZEROUPPER
+	RET
+
+DATA bits3eb504f3<>+0(SB)/4, $0x3eb504f3
+GLOBL bits3eb504f3<>(SB), RODATA|NOPTR, $4
+
+DATA bits403504f3<>+0(SB)/4, $0x403504f3
+GLOBL bits403504f3<>(SB), RODATA|NOPTR, $4
+
+// func outputGrad4AVX512(p *struct{})
+// Requires: AVX, AVX512F
+TEXT ·outputGrad4AVX512(SB), $1616-8
+	// p is a *tiles32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bits3f3504f3<>+0(SB), Z9
+	VBROADCASTSS bits3f000000<>+0(SB), Z10
+	VBROADCASTSS bits3eb504f3<>+0(SB), Z11
+	VBROADCASTSS bits3fb504f3<>+0(SB), Z12
+	VBROADCASTSS bits40000000<>+0(SB), Z13
+	VBROADCASTSS bits403504f3<>+0(SB), Z14
+	MOVQ         tiles32_Src+0(DI), AX
+	MOVQ         tiles32_Dst+0(DI), BX
+	MOVQ         tiles32_SrcRow+0(DI), CX
+	SHLQ         $0x02, CX
+	MOVQ         tiles32_SrcCol+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         tiles32_DstRow+0(DI), SI
+	SHLQ         $0x02, SI
+	MOVQ         tiles32_DstCol+0(DI), R8
+	SHLQ         $0x02, R8
+	MOVQ         tiles32_Cols+0(DI), R13
+	MOVQ         tiles32_Count+0(DI), R15
+	MOVQ         R15, (SP)
+	MOVQ         tiles32_Channels+0(DI), R15
+	SHLQ         $0x02, R15
+	MOVQ         R15, 8(SP)
+	LEAQ         79(SP), R12
+	ANDQ         $-64, R12
+	MOVQ         tiles32_Add+0(DI), R14
+	CMPQ         R14, $+0
+	JEQ          ready
+	SUBQ         BX, R14
+
+ready:
+tile:
+	MOVQ $+0, R11
+
+vector:
+	LEAQ        (AX)(R11*1), R9
+	MOVQ        R9, R10
+	VMOVUPS     (R10), Z0
+	ADDQ        CX, R10
+	VMOVUPS     (R10), Z1
+	ADDQ        CX, R10
+	VMOVUPS     (R10), Z2
+	ADDQ        CX, R10
+	VMOVUPS     (R10), Z3
+	ADDQ        CX, R10
+	VMOVAPS     Z0, Z6
+	VMOVUPS     Z6, (R12)
+	VMOVAPS     Z0, Z6
+	VFMADD231PS Z10, Z2, Z6
+	VMULPS      Z9, Z1, Z7
+	VFMADD231PS Z11, Z3, Z7
+	VADDPS      Z7, Z6, Z8
+	VMOVUPS     Z8, 256(R12)
+	VSUBPS      Z7, Z6, Z8
+	VMOVUPS     Z8, 512(R12)
+	VMOVAPS     Z0, Z6
+	VFMADD231PS Z13, Z2, Z6
+	VMULPS      Z12, Z1, Z7
+	VFMADD231PS Z14, Z3, Z7
+	VADDPS      Z7, Z6, Z8
+	VMOVUPS     Z8, 768(R12)
+	VSUBPS      Z7, Z6, Z8
+	VMOVUPS     Z8, 1024(R12)
+	VMOVAPS     Z3, Z6
+	VMOVUPS     Z6, 1280(R12)
+	ADDQ        DX, R9
+	MOVQ        R9, R10
+	VMOVUPS     (R10), Z0
+	ADDQ        CX, R10
+	VMOVUPS     (R10), Z1
+	ADDQ        CX, R10
+	VMOVUPS     (R10), Z2
+	ADDQ        CX, R10
+	VMOVUPS     (R10), Z3
+	ADDQ        CX, R10
+	VMOVAPS     Z0, Z6
+	VMOVUPS     Z6, 64(R12)
+	VMOVAPS     Z0, Z6
+	VFMADD231PS Z10, Z2, Z6
+	VMULPS      Z9, Z1, Z7
+	VFMADD231PS Z11, Z3, Z7
+	VADDPS      Z7, Z6, Z8
+	VMOVUPS     Z8, 320(R12)
+	VSUBPS      Z7, Z6, Z8
+	VMOVUPS     Z8, 576(R12)
+	VMOVAPS     Z0, Z6
+	VFMADD231PS Z13, Z2, Z6
+	VMULPS      Z12, Z1, Z7
+	VFMADD231PS Z14, Z3, Z7
+	VADDPS      Z7, Z6, Z8
+	VMOVUPS     Z8, 832(R12)
+	VSUBPS      Z7, Z6, Z8
+	VMOVUPS     Z8, 1088(R12)
+	VMOVAPS     Z3, Z6
+	VMOVUPS     Z6, 1344(R12)
+	ADDQ        DX, R9
+	MOVQ        R9, R10
+	VMOVUPS     (R10), Z0
+	ADDQ        CX, R10
+	VMOVUPS     (R10), Z1
+	ADDQ        CX, R10
+	VMOVUPS     (R10), Z2
+	ADDQ        CX, R10
+	VMOVUPS     (R10), Z3
+	ADDQ        CX, R10
+	VMOVAPS     Z0, Z6
+	VMOVUPS     Z6, 128(R12)
+	VMOVAPS     Z0, Z6
+	VFMADD231PS Z10, Z2, Z6
+	VMULPS      Z9, Z1, Z7
+	VFMADD231PS Z11, Z3, Z7
+	VADDPS      Z7, Z6, Z8
+	VMOVUPS     Z8, 384(R12)
+	VSUBPS      Z7, Z6, Z8
+	VMOVUPS     Z8, 640(R12)
+	VMOVAPS     Z0, Z6
+	VFMADD231PS Z13, Z2, Z6
+	VMULPS      Z12, Z1, Z7
+	VFMADD231PS Z14, Z3, Z7
+	VADDPS      Z7, Z6, Z8
+	VMOVUPS     Z8, 896(R12)
+	VSUBPS      Z7, Z6, Z8
+	VMOVUPS     Z8, 1152(R12)
+	VMOVAPS     Z3, Z6
+	VMOVUPS     Z6, 1408(R12)
+	ADDQ        DX, R9
+	MOVQ        R9, R10
+	VMOVUPS     (R10), Z0
+	ADDQ        CX, R10
+	VMOVUPS     (R10), Z1
+	ADDQ        CX, R10
+	VMOVUPS     (R10), Z2
+	ADDQ        CX, R10
+	VMOVUPS     (R10), Z3
+	ADDQ        CX, R10
+	VMOVAPS     Z0, Z6
+	VMOVUPS     Z6, 192(R12)
+	VMOVAPS     Z0, Z6
+	VFMADD231PS Z10, Z2, Z6
+	VMULPS      Z9, Z1, Z7
+	VFMADD231PS Z11, Z3, Z7
+	VADDPS      Z7, Z6, Z8
+	VMOVUPS     Z8, 448(R12)
+	VSUBPS      Z7, Z6, Z8
+	VMOVUPS     Z8, 704(R12)
+	VMOVAPS     Z0, Z6
+	VFMADD231PS Z13, Z2, Z6
+	VMULPS      Z12, Z1, Z7
+	VFMADD231PS Z14, Z3, Z7
+	VADDPS      Z7, Z6, Z8
+	VMOVUPS     Z8, 960(R12)
+	VSUBPS      Z7, Z6, Z8
+	VMOVUPS     Z8, 1216(R12)
+	VMOVAPS     Z3, Z6
+	VMOVUPS     Z6, 1472(R12)
+	ADDQ        DX, R9
+	LEAQ        (BX)(R11*1), R9
+	VMOVUPS     (R12), Z0
+	VMOVUPS     64(R12), Z1
+	VMOVUPS     128(R12), Z2
+	VMOVUPS     192(R12), Z3
+	MOVQ        R9, R10
+	VMOVAPS     Z0, Z6
+	VMOVUPS     Z6, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Z0, Z6
+	VFMADD231PS Z10, Z2, Z6
+	VMULPS      Z9, Z1, Z7
+	VFMADD231PS Z11, Z3, Z7
+	VADDPS      Z7, Z6, Z8
+	VMOVUPS     Z8, (R10)
+	ADDQ        R8, R10
+	VSUBPS      Z7, Z6, Z8
+	VMOVUPS     Z8, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Z0, Z6
+	VFMADD231PS Z13, Z2, Z6
+	VMULPS      Z12, Z1, Z7
+	VFMADD231PS Z14, Z3, Z7
+	VADDPS      Z7, Z6, Z8
+	VMOVUPS     Z8, (R10)
+	ADDQ        R8, R10
+	VSUBPS      Z7, Z6, Z8
+	VMOVUPS     Z8, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Z3, Z6
+	VMOVUPS     Z6, (R10)
+	ADDQ        R8, R10
+	ADDQ        SI, R9
+	VMOVUPS     256(R12), Z0
+	VMOVUPS     320(R12), Z1
+	VMOVUPS     384(R12), Z2
+	VMOVUPS     448(R12), Z3
+	MOVQ        R9, R10
+	VMOVAPS     Z0, Z6
+	VMOVUPS     Z6, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Z0, Z6
+	VFMADD231PS Z10, Z2, Z6
+	VMULPS      Z9, Z1, Z7
+	VFMADD231PS Z11, Z3, Z7
+	VADDPS      Z7, Z6, Z8
+	VMOVUPS     Z8, (R10)
+	ADDQ        R8, R10
+	VSUBPS      Z7, Z6, Z8
+	VMOVUPS     Z8, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Z0, Z6
+	VFMADD231PS Z13, Z2, Z6
+	VMULPS      Z12, Z1, Z7
+	VFMADD231PS Z14, Z3, Z7
+	VADDPS      Z7, Z6, Z8
+	VMOVUPS     Z8, (R10)
+	ADDQ        R8, R10
+	VSUBPS      Z7, Z6, Z8
+	VMOVUPS     Z8, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Z3, Z6
+	VMOVUPS     Z6, (R10)
+	ADDQ        R8, R10
+	ADDQ        SI, R9
+	VMOVUPS     512(R12), Z0
+	VMOVUPS     576(R12), Z1
+	VMOVUPS     640(R12), Z2
+	VMOVUPS     704(R12), Z3
+	MOVQ        R9, R10
+	VMOVAPS     Z0, Z6
+	VMOVUPS     Z6, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Z0, Z6
+	VFMADD231PS Z10, Z2, Z6
+	VMULPS      Z9, Z1, Z7
+	VFMADD231PS Z11, Z3, Z7
+	VADDPS      Z7, Z6, Z8
+	VMOVUPS     Z8, (R10)
+	ADDQ        R8, R10
+	VSUBPS      Z7, Z6, Z8
+	VMOVUPS     Z8, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Z0, Z6
+	VFMADD231PS Z13, Z2, Z6
+	VMULPS      Z12, Z1, Z7
+	VFMADD231PS Z14, Z3, Z7
+	VADDPS      Z7, Z6, Z8
+	VMOVUPS     Z8, (R10)
+	ADDQ        R8, R10
+	VSUBPS      Z7, Z6, Z8
+	VMOVUPS     Z8, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Z3, Z6
+	VMOVUPS     Z6, (R10)
+	ADDQ        R8, R10
+	ADDQ        SI, R9
+	VMOVUPS     768(R12), Z0
+	VMOVUPS     832(R12), Z1
+	VMOVUPS     896(R12), Z2
+	VMOVUPS     960(R12), Z3
+	MOVQ        R9, R10
+	VMOVAPS     Z0, Z6
+	VMOVUPS     Z6, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Z0, Z6
+	VFMADD231PS Z10, Z2, Z6
+	VMULPS      Z9, Z1, Z7
+	VFMADD231PS Z11, Z3, Z7
+	VADDPS      Z7, Z6, Z8
+	VMOVUPS     Z8, (R10)
+	ADDQ        R8, R10
+	VSUBPS      Z7, Z6, Z8
+	VMOVUPS     Z8, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Z0, Z6
+	VFMADD231PS Z13, Z2, Z6
+	VMULPS      Z12, Z1, Z7
+	VFMADD231PS Z14, Z3, Z7
+	VADDPS      Z7, Z6, Z8
+	VMOVUPS     Z8, (R10)
+	ADDQ        R8, R10
+	VSUBPS      Z7, Z6, Z8
+	VMOVUPS     Z8, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Z3, Z6
+	VMOVUPS     Z6, (R10)
+	ADDQ        R8, R10
+	ADDQ        SI, R9
+	VMOVUPS     1024(R12), Z0
+	VMOVUPS     1088(R12), Z1
+	VMOVUPS     1152(R12), Z2
+	VMOVUPS     1216(R12), Z3
+	MOVQ        R9, R10
+	VMOVAPS     Z0, Z6
+	VMOVUPS     Z6, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Z0, Z6
+	VFMADD231PS Z10, Z2, Z6
+	VMULPS      Z9, Z1, Z7
+	VFMADD231PS Z11, Z3, Z7
+	VADDPS      Z7, Z6, Z8
+	VMOVUPS     Z8, (R10)
+	ADDQ        R8, R10
+	VSUBPS      Z7, Z6, Z8
+	VMOVUPS     Z8, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Z0, Z6
+	VFMADD231PS Z13, Z2, Z6
+	VMULPS      Z12, Z1, Z7
+	VFMADD231PS Z14, Z3, Z7
+	VADDPS      Z7, Z6, Z8
+	VMOVUPS     Z8, (R10)
+	ADDQ        R8, R10
+	VSUBPS      Z7, Z6, Z8
+	VMOVUPS     Z8, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Z3, Z6
+	VMOVUPS     Z6, (R10)
+	ADDQ        R8, R10
+	ADDQ        SI, R9
+	VMOVUPS     1280(R12), Z0
+	VMOVUPS     1344(R12), Z1
+	VMOVUPS     1408(R12), Z2
+	VMOVUPS     1472(R12), Z3
+	MOVQ        R9, R10
+	VMOVAPS     Z0, Z6
+	VMOVUPS     Z6, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Z0, Z6
+	VFMADD231PS Z10, Z2, Z6
+	VMULPS      Z9, Z1, Z7
+	VFMADD231PS Z11, Z3, Z7
+	VADDPS      Z7, Z6, Z8
+	VMOVUPS     Z8, (R10)
+	ADDQ        R8, R10
+	VSUBPS      Z7, Z6, Z8
+	VMOVUPS     Z8, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Z0, Z6
+	VFMADD231PS Z13, Z2, Z6
+	VMULPS      Z12, Z1, Z7
+	VFMADD231PS Z14, Z3, Z7
+	VADDPS      Z7, Z6, Z8
+	VMOVUPS     Z8, (R10)
+	ADDQ        R8, R10
+	VSUBPS      Z7, Z6, Z8
+	VMOVUPS     Z8, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Z3, Z6
+	VMOVUPS     Z6, (R10)
+	ADDQ        R8, R10
+	ADDQ        SI, R9
+	ADDQ        $+64, R11
+	CMPQ        R11, 8(SP)
+	JLT         vector
+	MOVQ        tiles32_SrcTile+0(DI), R15
+	SHLQ        $0x02, R15
+	ADDQ        R15, AX
+	MOVQ        tiles32_DstTile+0(DI), R15
+	SHLQ        $0x02, R15
+	ADDQ        R15, BX
+	ADDQ        $-6, R13
+	MOVQ        (SP), R15
+	ADDQ        $-1, R15
+	MOVQ        R15, (SP)
+	CMPQ        R15, $+0
+	JGT         tile
+	VZEROUPPER
+	RET
+
+// func filterGrad4AVX512(p *struct{})
+// Requires: AVX, AVX512F
+TEXT ·filterGrad4AVX512(SB), $1232-8
+	// p is a *tiles32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bits3f2aaaab<>+0(SB), Z9
+	VBROADCASTSS bits3e2aaaab<>+0(SB), Z10
+	VBROADCASTSS bits3ef15bef<>+0(SB), Z11
+	VBROADCASTSS bits3e715bef<>+0(SB), Z12
+	VBROADCASTSS bits3eaaaaab<>+0(SB), Z13
+	MOVQ         tiles32_Src+0(DI), AX
+	MOVQ         tiles32_Dst+0(DI), BX
+	MOVQ         tiles32_SrcRow+0(DI), CX
+	SHLQ         $0x02, CX
+	MOVQ         tiles32_SrcCol+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         tiles32_DstRow+0(DI), SI
+	SHLQ         $0x02, SI
+	MOVQ         tiles32_DstCol+0(DI), R8
+	SHLQ         $0x02, R8
+	MOVQ         tiles32_Cols+0(DI), R13
+	MOVQ         tiles32_Count+0(DI), R15
+	MOVQ         R15, (SP)
+	MOVQ         tiles32_Channels+0(DI), R15
+	SHLQ         $0x02, R15
+	MOVQ         R15, 8(SP)
+	LEAQ         79(SP), R12
+	ANDQ         $-64, R12
+	MOVQ         tiles32_Add+0(DI), R14
+	CMPQ         R14, $+0
+	JEQ          ready
+	SUBQ         BX, R14
+
+ready:
+tile:
+	MOVQ $+0, R11
+
+vector:
+	LEAQ         (AX)(R11*1), R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Z0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z5
+	ADDQ         CX, R10
+	VMOVAPS      Z0, Z6
+	VFNMADD231PS Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFMADD231PS  Z10, Z4, Z6
+	VMOVUPS      Z6, (R12)
+	VMULPS       Z11, Z2, Z6
+	VFNMADD231PS Z11, Z1, Z6
+	VFMADD231PS  Z12, Z3, Z6
+	VFNMADD231PS Z12, Z4, Z6
+	VMOVUPS      Z6, 384(R12)
+	VMOVAPS      Z5, Z6
+	VFNMADD231PS Z13, Z1, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VFMADD231PS  Z13, Z3, Z6
+	VFMADD231PS  Z13, Z4, Z6
+	VMOVUPS      Z6, 768(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Z0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z5
+	ADDQ         CX, R10
+	VMOVAPS      Z0, Z6
+	VFNMADD231PS Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFMADD231PS  Z10, Z4, Z6
+	VMOVUPS      Z6, 64(R12)
+	VMULPS       Z11, Z2, Z6
+	VFNMADD231PS Z11, Z1, Z6
+	VFMADD231PS  Z12, Z3, Z6
+	VFNMADD231PS Z12, Z4, Z6
+	VMOVUPS      Z6, 448(R12)
+	VMOVAPS      Z5, Z6
+	VFNMADD231PS Z13, Z1, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VFMADD231PS  Z13, Z3, Z6
+	VFMADD231PS  Z13, Z4, Z6
+	VMOVUPS      Z6, 832(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Z0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z5
+	ADDQ         CX, R10
+	VMOVAPS      Z0, Z6
+	VFNMADD231PS Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFMADD231PS  Z10, Z4, Z6
+	VMOVUPS      Z6, 128(R12)
+	VMULPS       Z11, Z2, Z6
+	VFNMADD231PS Z11, Z1, Z6
+	VFMADD231PS  Z12, Z3, Z6
+	VFNMADD231PS Z12, Z4, Z6
+	VMOVUPS      Z6, 512(R12)
+	VMOVAPS      Z5, Z6
+	VFNMADD231PS Z13, Z1, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VFMADD231PS  Z13, Z3, Z6
+	VFMADD231PS  Z13, Z4, Z6
+	VMOVUPS      Z6, 896(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Z0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z5
+	ADDQ         CX, R10
+	VMOVAPS      Z0, Z6
+	VFNMADD231PS Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFMADD231PS  Z10, Z4, Z6
+	VMOVUPS      Z6, 192(R12)
+	VMULPS       Z11, Z2, Z6
+	VFNMADD231PS Z11, Z1, Z6
+	VFMADD231PS  Z12, Z3, Z6
+	VFNMADD231PS Z12, Z4, Z6
+	VMOVUPS      Z6, 576(R12)
+	VMOVAPS      Z5, Z6
+	VFNMADD231PS Z13, Z1, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VFMADD231PS  Z13, Z3, Z6
+	VFMADD231PS  Z13, Z4, Z6
+	VMOVUPS      Z6, 960(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Z0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z5
+	ADDQ         CX, R10
+	VMOVAPS      Z0, Z6
+	VFNMADD231PS Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFMADD231PS  Z10, Z4, Z6
+	VMOVUPS      Z6, 256(R12)
+	VMULPS       Z11, Z2, Z6
+	VFNMADD231PS Z11, Z1, Z6
+	VFMADD231PS  Z12, Z3, Z6
+	VFNMADD231PS Z12, Z4, Z6
+	VMOVUPS      Z6, 640(R12)
+	VMOVAPS      Z5, Z6
+	VFNMADD231PS Z13, Z1, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VFMADD231PS  Z13, Z3, Z6
+	VFMADD231PS  Z13, Z4, Z6
+	VMOVUPS      Z6, 1024(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Z0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z5
+	ADDQ         CX, R10
+	VMOVAPS      Z0, Z6
+	VFNMADD231PS Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFMADD231PS  Z10, Z4, Z6
+	VMOVUPS      Z6, 320(R12)
+	VMULPS       Z11, Z2, Z6
+	VFNMADD231PS Z11, Z1, Z6
+	VFMADD231PS  Z12, Z3, Z6
+	VFNMADD231PS Z12, Z4, Z6
+	VMOVUPS      Z6, 704(R12)
+	VMOVAPS      Z5, Z6
+	VFNMADD231PS Z13, Z1, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VFMADD231PS  Z13, Z3, Z6
+	VFMADD231PS  Z13, Z4, Z6
+	VMOVUPS      Z6, 1088(R12)
+	ADDQ         DX, R9
+	LEAQ         (BX)(R11*1), R9
+	VMOVUPS      (R12), Z0
+	VMOVUPS      64(R12), Z1
+	VMOVUPS      128(R12), Z2
+	VMOVUPS      192(R12), Z3
+	VMOVUPS      256(R12), Z4
+	VMOVUPS      320(R12), Z5
+	MOVQ         R9, R10
+	VMOVAPS      Z0, Z6
+	VFNMADD231PS Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFMADD231PS  Z10, Z4, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Z11, Z2, Z6
+	VFNMADD231PS Z11, Z1, Z6
+	VFMADD231PS  Z12, Z3, Z6
+	VFNMADD231PS Z12, Z4, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z5, Z6
+	VFNMADD231PS Z13, Z1, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VFMADD231PS  Z13, Z3, Z6
+	VFMADD231PS  Z13, Z4, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	VMOVUPS      384(R12), Z0
+	VMOVUPS      448(R12), Z1
+	VMOVUPS      512(R12), Z2
+	VMOVUPS      576(R12), Z3
+	VMOVUPS      640(R12), Z4
+	VMOVUPS      704(R12), Z5
+	MOVQ         R9, R10
+	VMOVAPS      Z0, Z6
+	VFNMADD231PS Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFMADD231PS  Z10, Z4, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Z11, Z2, Z6
+	VFNMADD231PS Z11, Z1, Z6
+	VFMADD231PS  Z12, Z3, Z6
+	VFNMADD231PS Z12, Z4, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z5, Z6
+	VFNMADD231PS Z13, Z1, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VFMADD231PS  Z13, Z3, Z6
+	VFMADD231PS  Z13, Z4, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	VMOVUPS      768(R12), Z0
+	VMOVUPS      832(R12), Z1
+	VMOVUPS      896(R12), Z2
+	VMOVUPS      960(R12), Z3
+	VMOVUPS      1024(R12), Z4
+	VMOVUPS      1088(R12), Z5
+	MOVQ         R9, R10
+	VMOVAPS      Z0, Z6
+	VFNMADD231PS Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFMADD231PS  Z10, Z4, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Z11, Z2, Z6
+	VFNMADD231PS Z11, Z1, Z6
+	VFMADD231PS  Z12, Z3, Z6
+	VFNMADD231PS Z12, Z4, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z5, Z6
+	VFNMADD231PS Z13, Z1, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VFMADD231PS  Z13, Z3, Z6
+	VFMADD231PS  Z13, Z4, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	ADDQ         $+64, R11
+	CMPQ         R11, 8(SP)
+	JLT          vector
+	MOVQ         tiles32_SrcTile+0(DI), R15
+	SHLQ         $0x02, R15
+	ADDQ         R15, AX
+	MOVQ         tiles32_DstTile+0(DI), R15
+	SHLQ         $0x02, R15
+	ADDQ         R15, BX
+	ADDQ         $-3, R13
+	MOVQ         (SP), R15
+	ADDQ         $-1, R15
+	MOVQ         R15, (SP)
+	CMPQ         R15, $+0
+	JGT          tile
+	VZEROUPPER
+	RET

@@ -73,3 +73,241 @@ func transposeAVX2(p *move32)
 
 //go:noescape
 func transposeAVX512(p *move32)
+
+func poolSum(level isa.Level, p *windows32) {
+	switch level {
+	case isa.AVX2:
+		poolSumAVX2(p)
+	case isa.AVX512:
+		poolSumAVX512(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func poolSumAVX2(p *windows32)
+
+//go:noescape
+func poolSumAVX512(p *windows32)
+
+func poolMax(level isa.Level, p *windows32) {
+	switch level {
+	case isa.AVX2:
+		poolMaxAVX2(p)
+	case isa.AVX512:
+		poolMaxAVX512(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func poolMaxAVX2(p *windows32)
+
+//go:noescape
+func poolMaxAVX512(p *windows32)
+
+func unpoolSum(level isa.Level, p *windows32) {
+	switch level {
+	case isa.AVX2:
+		unpoolSumAVX2(p)
+	case isa.AVX512:
+		unpoolSumAVX512(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func unpoolSumAVX2(p *windows32)
+
+//go:noescape
+func unpoolSumAVX512(p *windows32)
+
+func unpoolMax(level isa.Level, p *windows32) {
+	switch level {
+	case isa.AVX2:
+		unpoolMaxAVX2(p)
+	case isa.AVX512:
+		unpoolMaxAVX512(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func unpoolMaxAVX2(p *windows32)
+
+//go:noescape
+func unpoolMaxAVX512(p *windows32)
+
+func input2(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.AVX2:
+		input2AVX2(p)
+	case isa.AVX512:
+		input2AVX512(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func input2AVX2(p *tiles32)
+
+//go:noescape
+func input2AVX512(p *tiles32)
+
+func filter2(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.AVX2:
+		filter2AVX2(p)
+	case isa.AVX512:
+		filter2AVX512(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func filter2AVX2(p *tiles32)
+
+//go:noescape
+func filter2AVX512(p *tiles32)
+
+func output2(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.AVX2:
+		output2AVX2(p)
+	case isa.AVX512:
+		output2AVX512(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func output2AVX2(p *tiles32)
+
+//go:noescape
+func output2AVX512(p *tiles32)
+
+func outputGrad2(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.AVX2:
+		outputGrad2AVX2(p)
+	case isa.AVX512:
+		outputGrad2AVX512(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func outputGrad2AVX2(p *tiles32)
+
+//go:noescape
+func outputGrad2AVX512(p *tiles32)
+
+func filterGrad2(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.AVX2:
+		filterGrad2AVX2(p)
+	case isa.AVX512:
+		filterGrad2AVX512(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func filterGrad2AVX2(p *tiles32)
+
+//go:noescape
+func filterGrad2AVX512(p *tiles32)
+
+func input4(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.AVX2:
+		input4AVX2(p)
+	case isa.AVX512:
+		input4AVX512(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func input4AVX2(p *tiles32)
+
+//go:noescape
+func input4AVX512(p *tiles32)
+
+func filter4(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.AVX2:
+		filter4AVX2(p)
+	case isa.AVX512:
+		filter4AVX512(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func filter4AVX2(p *tiles32)
+
+//go:noescape
+func filter4AVX512(p *tiles32)
+
+func output4(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.AVX2:
+		output4AVX2(p)
+	case isa.AVX512:
+		output4AVX512(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func output4AVX2(p *tiles32)
+
+//go:noescape
+func output4AVX512(p *tiles32)
+
+func outputGrad4(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.AVX2:
+		outputGrad4AVX2(p)
+	case isa.AVX512:
+		outputGrad4AVX512(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func outputGrad4AVX2(p *tiles32)
+
+//go:noescape
+func outputGrad4AVX512(p *tiles32)
+
+func filterGrad4(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.AVX2:
+		filterGrad4AVX2(p)
+	case isa.AVX512:
+		filterGrad4AVX512(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func filterGrad4AVX2(p *tiles32)
+
+//go:noescape
+func filterGrad4AVX512(p *tiles32)

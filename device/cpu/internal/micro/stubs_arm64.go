@@ -53,3 +53,171 @@ func transpose(level isa.Level, p *move32) {
 
 //go:noescape
 func transposeNEON(p *move32)
+
+func poolSum(level isa.Level, p *windows32) {
+	switch level {
+	case isa.NEON:
+		poolSumNEON(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func poolSumNEON(p *windows32)
+
+func poolMax(level isa.Level, p *windows32) {
+	switch level {
+	case isa.NEON:
+		poolMaxNEON(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func poolMaxNEON(p *windows32)
+
+func unpoolSum(level isa.Level, p *windows32) {
+	switch level {
+	case isa.NEON:
+		unpoolSumNEON(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func unpoolSumNEON(p *windows32)
+
+func unpoolMax(level isa.Level, p *windows32) {
+	switch level {
+	case isa.NEON:
+		unpoolMaxNEON(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func unpoolMaxNEON(p *windows32)
+
+func input2(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.NEON:
+		input2NEON(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func input2NEON(p *tiles32)
+
+func filter2(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.NEON:
+		filter2NEON(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func filter2NEON(p *tiles32)
+
+func output2(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.NEON:
+		output2NEON(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func output2NEON(p *tiles32)
+
+func outputGrad2(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.NEON:
+		outputGrad2NEON(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func outputGrad2NEON(p *tiles32)
+
+func filterGrad2(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.NEON:
+		filterGrad2NEON(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func filterGrad2NEON(p *tiles32)
+
+func input4(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.NEON:
+		input4NEON(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func input4NEON(p *tiles32)
+
+func filter4(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.NEON:
+		filter4NEON(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func filter4NEON(p *tiles32)
+
+func output4(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.NEON:
+		output4NEON(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func output4NEON(p *tiles32)
+
+func outputGrad4(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.NEON:
+		outputGrad4NEON(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func outputGrad4NEON(p *tiles32)
+
+func filterGrad4(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.NEON:
+		filterGrad4NEON(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func filterGrad4NEON(p *tiles32)

@@ -33,3 +33,101 @@ func transpose(level isa.Level, p *move32) {
 		panic("no assembly for " + level.String())
 	}
 }
+
+func poolSum(level isa.Level, p *windows32) {
+	switch level {
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+func poolMax(level isa.Level, p *windows32) {
+	switch level {
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+func unpoolSum(level isa.Level, p *windows32) {
+	switch level {
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+func unpoolMax(level isa.Level, p *windows32) {
+	switch level {
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+func input2(level isa.Level, p *tiles32) {
+	switch level {
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+func filter2(level isa.Level, p *tiles32) {
+	switch level {
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+func output2(level isa.Level, p *tiles32) {
+	switch level {
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+func outputGrad2(level isa.Level, p *tiles32) {
+	switch level {
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+func filterGrad2(level isa.Level, p *tiles32) {
+	switch level {
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+func input4(level isa.Level, p *tiles32) {
+	switch level {
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+func filter4(level isa.Level, p *tiles32) {
+	switch level {
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+func output4(level isa.Level, p *tiles32) {
+	switch level {
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+func outputGrad4(level isa.Level, p *tiles32) {
+	switch level {
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+func filterGrad4(level isa.Level, p *tiles32) {
+	switch level {
+	default:
+		panic("no assembly for " + level.String())
+	}
+}

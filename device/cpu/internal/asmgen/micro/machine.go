@@ -80,6 +80,7 @@ type scalarUnit interface {
 	addMem(r gpr, a addr)
 	andImm(r gpr, imm int)
 	shift(r gpr, left int)
+	shiftRight(r gpr, by int)
 	prefetch(a addr) // into the second-level cache
 }
 
@@ -104,8 +105,18 @@ type vectorUnit interface {
 	subVec(v, x, y vec)
 	mulVec(v, x, y vec)
 	fma(v, x, y vec) // v += x*y
+	fms(v, x, y vec) // v -= x*y
 	// rectify raises v to at least floor, and keeps a NaN.
 	rectify(v, floor vec)
+
+	addInts(v, x vec)
+	// keepLarger replaces best and its tag where v is larger or is the first NaN. It
+	// may overwrite temp and the register after it.
+	keepLarger(best, bestTag, v, tag, temp vec)
+	// keepWhereEqual sets v to from where the integers a and b agree, and clears the rest.
+	keepWhereEqual(v, from, a, b vec)
+	loadBytes(v vec, a addr) // one to a lane
+	storeBytes(a addr, v, temp vec)
 
 	// transposeBlock transposes a square of blockSide floats. It moves src and
 	// dst on by that many of their rows, whose strides are in bytes.

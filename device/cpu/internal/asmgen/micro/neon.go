@@ -93,18 +93,19 @@ func (n *neon) addMem(r gpr, a addr) {
 	n.add(r, 0)
 }
 
-func (n *neon) set(r gpr, imm int)      { n.emit("MOVD $%d, R%d", imm, r) }
-func (n *neon) move(r, from gpr)        { n.emit("MOVD R%d, R%d", from, r) }
-func (n *neon) load(r gpr, a addr)      { n.emit("MOVD %s, R%d", n.mem(n.unindexed(a)), r) }
-func (n *neon) loadBool(r gpr, a addr)  { n.emit("MOVBU %s, R%d", n.mem(a), r) }
-func (n *neon) store(a addr, r gpr)     { n.emit("MOVD R%d, %s", r, n.mem(a)) }
-func (n *neon) addressOf(r gpr, a addr) { n.emit("MOVD $%s, R%d", n.mem(n.unindexed(a)), r) }
-func (n *neon) add(r, x gpr)            { n.emit("ADD R%d, R%d", x, r) }
-func (n *neon) sub(r, x gpr)            { n.emit("SUB R%d, R%d", x, r) }
-func (n *neon) addImm(r gpr, imm int)   { n.emit("ADD $%d, R%d", imm, r) }
-func (n *neon) andImm(r gpr, imm int)   { n.emit("AND $%d, R%d", imm, r) }
-func (n *neon) shift(r gpr, left int)   { n.emit("LSL $%d, R%d", left, r) }
-func (n *neon) prefetch(a addr)         { n.emit("PRFM (R%d), PLDL2KEEP", n.pointer(a)) }
+func (n *neon) set(r gpr, imm int)       { n.emit("MOVD $%d, R%d", imm, r) }
+func (n *neon) move(r, from gpr)         { n.emit("MOVD R%d, R%d", from, r) }
+func (n *neon) load(r gpr, a addr)       { n.emit("MOVD %s, R%d", n.mem(n.unindexed(a)), r) }
+func (n *neon) loadBool(r gpr, a addr)   { n.emit("MOVBU %s, R%d", n.mem(a), r) }
+func (n *neon) store(a addr, r gpr)      { n.emit("MOVD R%d, %s", r, n.mem(a)) }
+func (n *neon) addressOf(r gpr, a addr)  { n.emit("MOVD $%s, R%d", n.mem(n.unindexed(a)), r) }
+func (n *neon) add(r, x gpr)             { n.emit("ADD R%d, R%d", x, r) }
+func (n *neon) sub(r, x gpr)             { n.emit("SUB R%d, R%d", x, r) }
+func (n *neon) addImm(r gpr, imm int)    { n.emit("ADD $%d, R%d", imm, r) }
+func (n *neon) andImm(r gpr, imm int)    { n.emit("AND $%d, R%d", imm, r) }
+func (n *neon) shift(r gpr, left int)    { n.emit("LSL $%d, R%d", left, r) }
+func (n *neon) shiftRight(r gpr, by int) { n.emit("LSR $%d, R%d", by, r) }
+func (n *neon) prefetch(a addr)          { n.emit("PRFM (R%d), PLDL2KEEP", n.pointer(a)) }
 
 func (*neon) lanes() int        { return 4 }
 func (*neon) panelVectors() int { return 4 }
@@ -172,4 +173,32 @@ func (n *neon) transposeBlock(dst, dstStride, src, srcStride gpr) {
 		n.storeVec(at(dst, 0), vec(i))
 		n.add(dst, dstStride)
 	}
+}
+
+func (n *neon) fms(v, x, y vec)  { n.emit("VFMLS V%d.S4, V%d.S4, V%d.S4", y, x, v) }
+func (n *neon) addInts(v, x vec) { n.emit("VADD V%d.S4, V%d.S4, V%[2]d.S4", x, v) }
+
+func (n *neon) keepLarger(best, bestTag, v, tag, temp vec) {
+	n.encode("FCMGE", 0x6e20e400, temp, best, v)
+	n.encode("FCMEQ", 0x4e20e400, temp+1, best, best)
+	n.encode("BIC", 0x4e601c00, temp, temp+1, temp)
+	n.emit("VBIT V%d.B16, V%d.B16, V%d.B16", temp, v, best)
+	n.emit("VBIT V%d.B16, V%d.B16, V%d.B16", temp, tag, bestTag)
+}
+
+func (n *neon) keepWhereEqual(v, from, a, b vec) {
+	n.emit("VCMEQ V%d.S4, V%d.S4, V%d.S4", a, b, v)
+	n.emit("VAND V%d.B16, V%d.B16, V%[2]d.B16", from, v)
+}
+
+func (n *neon) loadBytes(v vec, a addr) {
+	n.emit("FMOVS %s, F%d", n.mem(n.unindexed(a)), v)
+	n.emit("VUXTL V%d.B8, V%[1]d.H8", v)
+	n.emit("VUXTL V%d.H4, V%[1]d.S4", v)
+}
+
+func (n *neon) storeBytes(a addr, v, temp vec) {
+	n.emit("VUZP1 V%d.H8, V%[1]d.H8, V%d.H8", v, temp)
+	n.emit("VUZP1 V%d.B16, V%[1]d.B16, V%[1]d.B16", temp)
+	n.emit("FMOVS F%d, %s", temp, n.mem(n.unindexed(a)))
 }

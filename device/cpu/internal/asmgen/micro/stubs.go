@@ -12,7 +12,7 @@ import (
 func stubs(constraint string, levels ...string) ([]byte, error) {
 	var b bytes.Buffer
 	fmt.Fprintf(&b, "%s\n\n//go:build %s\n\npackage micro\n\n", generatedBy, constraint)
-	b.WriteString("import \"github.com/volute-ml/volute/device/cpu/internal/isa\"\n")
+	b.WriteString(importISA)
 	for _, k := range kernels {
 		fmt.Fprintf(&b, "\nfunc %s(level isa.Level, p *%s) {\nswitch level {\n", k.name, k.argType)
 		for _, level := range levels {

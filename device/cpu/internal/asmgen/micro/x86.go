@@ -105,19 +105,20 @@ func (x x86) countDown(r gpr, n int, to string) {
 	x.jumpIf(gt, to)
 }
 
-func (x x86) set(r gpr, imm int)      { x.c.MOVQ(operand.I32(imm), x86GPRs[r]) }
-func (x x86) move(r, from gpr)        { x.c.MOVQ(x86GPRs[from], x86GPRs[r]) }
-func (x x86) load(r gpr, a addr)      { x.c.MOVQ(x.mem(a), x86GPRs[r]) }
-func (x x86) loadBool(r gpr, a addr)  { x.c.MOVBQZX(x.mem(a), x86GPRs[r]) }
-func (x x86) store(a addr, r gpr)     { x.c.MOVQ(x86GPRs[r], x.mem(a)) }
-func (x x86) addressOf(r gpr, a addr) { x.c.LEAQ(x.mem(a), x86GPRs[r]) }
-func (x x86) add(r, y gpr)            { x.c.ADDQ(x86GPRs[y], x86GPRs[r]) }
-func (x x86) sub(r, y gpr)            { x.c.SUBQ(x86GPRs[y], x86GPRs[r]) }
-func (x x86) addImm(r gpr, imm int)   { x.c.ADDQ(operand.I32(imm), x86GPRs[r]) }
-func (x x86) addMem(r gpr, a addr)    { x.c.ADDQ(x.mem(a), x86GPRs[r]) }
-func (x x86) andImm(r gpr, imm int)   { x.c.ANDQ(operand.I32(imm), x86GPRs[r]) }
-func (x x86) shift(r gpr, left int)   { x.c.SHLQ(operand.U8(left), x86GPRs[r]) }
-func (x x86) prefetch(a addr)         { x.c.PREFETCHT1(x.mem(a)) }
+func (x x86) set(r gpr, imm int)       { x.c.MOVQ(operand.I32(imm), x86GPRs[r]) }
+func (x x86) move(r, from gpr)         { x.c.MOVQ(x86GPRs[from], x86GPRs[r]) }
+func (x x86) load(r gpr, a addr)       { x.c.MOVQ(x.mem(a), x86GPRs[r]) }
+func (x x86) loadBool(r gpr, a addr)   { x.c.MOVBQZX(x.mem(a), x86GPRs[r]) }
+func (x x86) store(a addr, r gpr)      { x.c.MOVQ(x86GPRs[r], x.mem(a)) }
+func (x x86) addressOf(r gpr, a addr)  { x.c.LEAQ(x.mem(a), x86GPRs[r]) }
+func (x x86) add(r, y gpr)             { x.c.ADDQ(x86GPRs[y], x86GPRs[r]) }
+func (x x86) sub(r, y gpr)             { x.c.SUBQ(x86GPRs[y], x86GPRs[r]) }
+func (x x86) addImm(r gpr, imm int)    { x.c.ADDQ(operand.I32(imm), x86GPRs[r]) }
+func (x x86) addMem(r gpr, a addr)     { x.c.ADDQ(x.mem(a), x86GPRs[r]) }
+func (x x86) andImm(r gpr, imm int)    { x.c.ANDQ(operand.I32(imm), x86GPRs[r]) }
+func (x x86) shift(r gpr, left int)    { x.c.SHLQ(operand.U8(left), x86GPRs[r]) }
+func (x x86) shiftRight(r gpr, by int) { x.c.SHRQ(operand.U8(by), x86GPRs[r]) }
+func (x x86) prefetch(a addr)          { x.c.PREFETCHT1(x.mem(a)) }
 
 func (x x86) lanes() int { return int(x.size) / float }
 
@@ -147,6 +148,9 @@ func (x x86) addVec(v, a, b vec)      { x.c.VADDPS(x.v(b), x.v(a), x.v(v)) }
 func (x x86) subVec(v, a, b vec)      { x.c.VSUBPS(x.v(b), x.v(a), x.v(v)) }
 func (x x86) mulVec(v, a, b vec)      { x.c.VMULPS(x.v(b), x.v(a), x.v(v)) }
 func (x x86) fma(v, a, b vec)         { x.c.VFMADD231PS(x.v(b), x.v(a), x.v(v)) }
+func (x x86) fms(v, a, b vec)         { x.c.VFNMADD231PS(x.v(b), x.v(a), x.v(v)) }
+func (x x86) addInts(v, a vec)        { x.c.VPADDD(x.v(a), x.v(v), x.v(v)) }
+func (x x86) loadBytes(v vec, a addr) { x.c.VPMOVZXBD(x.mem(a), x.v(v)) }
 
 // VMAXPS yields its first operand, in Go's order, when either is a NaN.
 func (x x86) rectify(v, floor vec) { x.c.VMAXPS(x.v(v), x.v(floor), x.v(v)) }
@@ -227,3 +231,44 @@ func (x avx512) setTail(r gpr) {
 
 func (x avx512) loadTail(v vec, a addr)  { x.c.VMOVUPS_Z(x.mem(a), reg.K1, x.v(v)) }
 func (x avx512) storeTail(a addr, v vec) { x.c.VMOVUPS(x.v(v), reg.K1, x.mem(a)) }
+
+// The predicates of VCMPPS.
+const (
+	notLessOrEqual operand.U8 = 0x16 // true of a NaN
+	ordered        operand.U8 = 0x07
+)
+
+func (x avx2) keepLarger(best, bestTag, v, tag, temp vec) {
+	x.c.VCMPPS(notLessOrEqual, x.v(best), x.v(v), x.v(temp))
+	x.c.VCMPPS(ordered, x.v(best), x.v(best), x.v(temp+1))
+	x.c.VANDPS(x.v(temp+1), x.v(temp), x.v(temp))
+	x.c.VBLENDVPS(x.v(temp), x.v(v), x.v(best), x.v(best))
+	x.c.VBLENDVPS(x.v(temp), x.v(tag), x.v(bestTag), x.v(bestTag))
+}
+
+func (x avx512) keepLarger(best, bestTag, v, tag, _ vec) {
+	x.c.VCMPPS(ordered, x.v(best), x.v(best), reg.K2)
+	x.c.VCMPPS(notLessOrEqual, x.v(best), x.v(v), reg.K2, reg.K2)
+	x.c.VMOVAPS(x.v(v), reg.K2, x.v(best))
+	x.c.VMOVAPS(x.v(tag), reg.K2, x.v(bestTag))
+}
+
+func (x avx2) keepWhereEqual(v, from, a, b vec) {
+	x.c.VPCMPEQD(x.v(a), x.v(b), x.v(v))
+	x.c.VANDPS(x.v(from), x.v(v), x.v(v))
+}
+
+func (x avx512) keepWhereEqual(v, from, a, b vec) {
+	x.c.VPCMPEQD(x.v(a), x.v(b), reg.K2)
+	x.c.VMOVAPS_Z(x.v(from), reg.K2, x.v(v))
+}
+
+func (x avx2) storeBytes(a addr, v, temp vec) {
+	t := vectorOf(temp, 16)
+	x.c.VEXTRACTI128(operand.U8(1), x.v(v), t)
+	x.c.VPACKUSDW(t, vectorOf(v, 16), t)
+	x.c.VPACKUSWB(t, t, t)
+	x.c.VMOVQ(t, x.mem(a))
+}
+
+func (x avx512) storeBytes(a addr, v, _ vec) { x.c.VPMOVDB(x.v(v), x.mem(a)) }

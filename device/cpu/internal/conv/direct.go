@@ -1,0 +1,166 @@
+package conv
+
+import (
+	"github.com/volute-ml/volute/device/cpu/internal/gemm"
+	"github.com/volute-ml/volute/device/cpu/internal/micro"
+	"github.com/volute-ml/volute/device/cpu/internal/workers"
+)
+
+var (
+	// BlockInput bounds the elements that a block reads, to keep them in the
+	// second-level cache beside a segment of the filter.
+	BlockInput = 64 << 10
+	// LanewiseInput keeps them in the first level, since each is used so little.
+	LanewiseInput = 8 << 10
+	// SegmentRows is about the most rows of the filter in one product.
+	SegmentRows = 512
+	// blockPixels bounds a block's tables.
+	blockPixels = 1024
+)
+
+// direct multiplies each pixel's window by the filter, as an implicit product of
+// matrices.
+type direct[T Float] struct {
+	packer[T]
+	plans []directPass[T]
+}
+
+// Direct returns the algorithm that suits every shape.
+func Direct[T Float](m Machine[T], s Shape, transposed bool) Filtering[T] {
+	d := &direct[T]{packer: newPacker(m, newDirection(s, transposed))}
+	row := 0
+	for _, p := range d.passes {
+		d.plans = append(d.plans, d.plan(p, row))
+		row += len(p.taps) * d.depth
+	}
+	return d
+}
+
+// directPass divides a pass into items: a block of pixels by a share of the panels.
+type directPass[T Float] struct {
+	pass
+	division
+	stage    stage[T]
+	in, out  []int // where each pixel of a block starts
+	segments []segment
+}
+
+type division struct {
+	blocking
+	shares, workers int
+}
+
+// segment is a stretch of the filter's rows, and the input that it multiplies.
+type segment struct {
+	row, depth int
+	runs       []int
+}
+
+func (d *direct[T]) plan(p pass, firstRow int) directPass[T] {
+	plan := directPass[T]{pass: p, division: d.divide(p)}
+	plan.stage = newStage[T](p.grid, plan.shape, d.from, d.from, d.lanewise && d.from != d.Whole(d.from))
+	plan.in = plan.shape.offsets(plan.stage.outStep)
+	plan.out = plan.shape.offsets(p.step)
+	for i := range plan.out {
+		plan.out[i] *= d.to
+	}
+	kernel, depth := p.grid.kernel(), d.depth
+	if plan.stage.tapStep[last] == depth { // a row of taps lies together
+		kernel[last], depth = 1, depth*kernel[last]
+	}
+	plan.segments = segments(kernel.offsets(plan.stage.tapStep), depth, firstRow)
+	return plan
+}
+
+// segments groups short runs and cuts long ones.
+func segments(runs []int, depth, row int) []segment {
+	var all []segment
+	together, piece := gemm.EvenStep(len(runs), max(SegmentRows/depth, 1), 1), gemm.EvenStep(depth, SegmentRows, line)
+	for i := 0; i < len(runs); i += together {
+		for k := 0; k < depth; k += piece {
+			s := segment{row: row, depth: min(piece, depth-k)}
+			for _, run := range runs[i:min(i+together, len(runs))] {
+				s.runs = append(s.runs, run+k)
+			}
+			all, row = append(all, s), row+s.depth*len(s.runs)
+		}
+	}
+	return all
+}
+
+// divide picks the blocks and shares by a model of the slowest core's time, counted
+// in multiply-adds.
+func (d *direct[T]) divide(p pass) division {
+	const (
+		fetchRows = 4    // fetching a panel costs as much as so many rows of it
+		copyCost  = 8    // of an element
+		itemCost  = 8000 // of the calls
+	)
+	rows, columns, limit := len(p.taps)*d.depth, d.groups*d.Whole(d.width), BlockInput
+	if d.lanewise {
+		rows, limit = 4*rows, LanewiseInput // it is bound by loads
+	}
+	threads := d.workers(p.grid.output().size() * (rows + copyCost) * columns)
+	var best cheapest[division]
+	for b := range blockings(p.grid.output()) {
+		pixels, input := b.shape.size(), p.grid.footprint(b.shape)*d.from
+		if pixels > blockPixels || input > limit && pixels > 8*micro.TileRows || input > 16*limit && pixels > 1 {
+			continue
+		}
+		for shares := 1; shares <= min(threads, len(d.panels)); shares++ {
+			width := min(gemm.CeilDiv(len(d.panels), shares)*d.Whole(d.panels[0].cols), columns)
+			item := (pixels+fetchRows)*rows*width + input*copyCost + itemCost
+			best.offer(division{b, shares, threads}, float64(gemm.CeilDiv(b.count()*shares, threads))*float64(item))
+		}
+	}
+	return best.choice
+}
+
+func (d *direct[T]) ScratchLen() (n int) {
+	for i := range d.plans {
+		n = max(n, d.plans[i].workers*d.plans[i].stage.size)
+	}
+	return n
+}
+
+func (d *direct[T]) Bind(dst, src, prepared []T, ep gemm.Epilogue[T], scratch []T) func() {
+	var p *directPass[T]
+	body := func(worker, item int) {
+		origin, shape := p.block(item % p.count())
+		in := p.stage.view(src, origin, shape, scratch[worker*p.stage.size:])
+		at := (p.start + origin.dot(p.step)) * d.to
+		lo, hi := workers.Split(len(d.panels), p.shares, item/p.count())
+		d.multiply(p, d.panels[lo:hi], shape.size(), dst[at:], in, prepared, ep.From(0, at))
+	}
+	return func() {
+		if d.gaps {
+			clear(dst)
+		}
+		for i := range d.plans {
+			p = &d.plans[i]
+			d.Pool.For(p.count()*p.shares, p.workers, body)
+		}
+	}
+}
+
+// multiply computes some panels of a block.
+func (d *direct[T]) multiply(p *directPass[T], panels []panel, pixels int, dst, in, prepared []T, ep gemm.Epilogue[T]) {
+	product := micro.Product[T]{Rows: pixels, ARows: p.in, AStep: 1, CRows: p.out}
+	for _, panel := range panels {
+		product.Cols, product.BStride = panel.cols, d.Whole(panel.cols)
+		product.A, product.C = in[panel.in:], dst[panel.out:]
+		filter := d.panelOf(prepared, panel)
+		for i, s := range p.segments {
+			stage := ep.From(panel.out, panel.out).Stage(product.C, i == 0, i == len(p.segments)-1)
+			product.Bias, product.Add, product.ReLU = stage.Bias, stage.Add, stage.ReLU
+			product.Runs, product.Depth, product.B = s.runs, s.depth, filter[s.row*product.BStride:]
+			if d.lanewise {
+				d.MultiplyLanes(&product)
+				continue
+			}
+			size := len(s.runs) * s.depth * product.BStride
+			product.Ahead = product.B[size:min(2*size, len(product.B))]
+			d.Multiply(&product)
+		}
+	}
+}

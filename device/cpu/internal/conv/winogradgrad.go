@@ -1,0 +1,92 @@
+package conv
+
+import (
+	"github.com/volute-ml/volute/device/cpu/internal/gemm"
+	"github.com/volute-ml/volute/device/cpu/internal/micro"
+)
+
+var GradTiles = 64
+
+// winogradGrad sums the gradient of the filter's spectrum over the tiles, and
+// transforms the total back to taps.
+type winogradGrad[T Float] struct {
+	partials[T]
+	tiling[T]
+	x, dy   stage[T]
+	in, out spectra
+}
+
+// WinogradGrad returns the algorithm for a tile size that [Tiles] lists.
+func WinogradGrad[T Float](m Machine[T], s Shape, tile int) FilterGrad[T] {
+	g := &winogradGrad[T]{partials: partials[T]{packer: newPacker(m, newDirection(s, false))}}
+	g.tiling = newTiling[T](g.passes[0], tile)
+	g.rows = g.points() * g.depth
+	var b blocking
+	for b = range blockings(g.tiles.output()) {
+		if tiles := b.shape.size(); tiles <= GradTiles || tiles*g.points()*(g.from+g.panels[0].cols) <= SpectraLen {
+			break
+		}
+	}
+	tiles := b.shape.size()
+	g.divide(b, gemm.CeilDiv(g.depth, 2*line), tiles*(g.from+g.to)*g.points()*transformCost/2, tiles*g.points()*g.Panel()*transformCost)
+
+	outputs := g.tiles
+	for i := range outputs {
+		a := &outputs[i]
+		a.in, a.kernel, a.before = g.pixels.grid[i].out, a.stride, 0
+	}
+	g.x = newStage[T](g.tiles, b.shape, g.from, g.from, g.from != g.Whole(g.from))
+	g.dy = newStage[T](outputs, b.shape, g.to, g.to, false)
+	g.in = newSpectra(tiles, oddLines(gemm.CeilDiv(g.depth, g.bands)))
+	g.out = newSpectra(tiles, g.panels[0].cols)
+	return g
+}
+
+func (g *winogradGrad[T]) workerLen() int {
+	return g.points()*(g.in.point+g.out.point) + max(g.x.size, g.dy.size)
+}
+
+func (g *winogradGrad[T]) ScratchLen() int { return g.sumsLen() + g.division.workers*g.workerLen() }
+
+func (g *winogradGrad[T]) Bind(dw, x, dy, scratch []T) func() {
+	body := func(worker, index int) {
+		it := g.item(index, g.depth, line)
+		in := scratch[g.sumsLen()+worker*g.workerLen():]
+		out := in[g.points()*g.in.point:]
+		staged := out[g.points()*g.out.point:]
+		for block := it.block; block < it.blockEnd; block++ {
+			origin, shape := g.block(block)
+			g.analyse(g.Kernels, micro.Input, in, g.in, g.x.view(x, origin, shape, staged)[it.firstRow:], &g.x, shape, it.rowEnd-it.firstRow)
+			outputs := g.dy.view(dy, origin, shape, staged)
+			for _, p := range it.panels {
+				g.analyse(g.Kernels, micro.OutputGrad, out, g.out, outputs[p.out:], &g.dy, shape, p.cols)
+				sum := g.panelOf(scratch[g.starts[it.slice]:], p)[it.firstRow*p.cols:]
+				g.accumulate(sum, in, out, it.rowEnd-it.firstRow, p.cols, shape.size(), block == it.block)
+			}
+		}
+	}
+	return g.bind(dw, scratch, body, func(sum []T, rows, width int) {
+		size := g.depth * width
+		g.Transform(micro.FilterGrad, g.tile, &micro.Tiles[T]{
+			Count: 1, Channels: rows * width, Src: sum, SrcRow: g.side * size, SrcCol: size, Dst: sum, DstRow: 3 * size, DstCol: size,
+		})
+	})
+}
+
+// accumulate adds the products of a block's spectra to some rows of a panel's sum.
+func (g *winogradGrad[T]) accumulate(sum, in, out []T, rows, cols, tiles int, first bool) {
+	p := micro.Product[T]{
+		Rows: rows, Cols: cols, AStride: 1, Runs: micro.OneRun, Depth: tiles, AStep: g.in.row,
+		BStride: g.out.row, CStride: cols,
+	}
+	for i := range g.points() {
+		p.A, p.B, p.C = in[i*g.in.point:], out[i*g.out.point:], sum[i*g.depth*cols:]
+		if !first {
+			p.Add = p.C
+		}
+		if p.Ahead = nil; i+1 < g.points() {
+			p.Ahead = p.C[g.depth*cols:][:rows*cols]
+		}
+		g.Multiply(&p)
+	}
+}

@@ -1,0 +1,125 @@
+package cpu
+
+import (
+	"github.com/volute-ml/volute/device/cpu/internal/gemm"
+	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/ir"
+)
+
+func (d *device) matMulCandidates(op ir.MatMul, call driver.Call) []driver.Candidate {
+	p := matMul{MatMul: op, left: 0, right: 1, stable: call.IsStable(1)}
+	p.batch, p.m, p.n, p.k = op.Dims(call.In[0].Shape, call.In[1].Shape)
+	return []driver.Candidate{d.matMulCandidate(p, call.In[0].DType, true)}
+}
+
+// matMul is a product of matrices, of whichever op.
+type matMul struct {
+	ir.MatMul
+	batch, m, n, k int
+	left, right    int  // the factors' operands
+	stable         bool // whether the right one is
+}
+
+func (d *device) matMulCandidate(p matMul, dtype ir.DType, trusted bool) driver.Candidate {
+	return candidate("gemm", trusted, func() (*kernel, error) {
+		if dtype == ir.Float64 {
+			return matMulKernel[float64](d, p), nil
+		}
+		return matMulKernel[float32](d, p), nil
+	})
+}
+
+// floats views an operand, and is nil for an absent one.
+func floats[T gemm.Float](in [][]byte, operand int) []T {
+	if operand >= len(in) || len(in[operand]) == 0 {
+		return nil
+	}
+	return ir.As[T](in[operand])
+}
+
+func epilogueOf[T gemm.Float](m *memory, relu bool) gemm.Epilogue[T] {
+	return gemm.Epilogue[T]{Bias: floats[T](m.in, ir.BiasOperand), Add: floats[T](m.in, ir.ResidualOperand), ReLU: relu}
+}
+
+// bytesOf returns the size of n elements.
+func bytesOf[T gemm.Float](n int) int { return n * len(ir.AsBytes(make([]T, 1))) }
+
+// factor views one matrix of a batch.
+func factor[T gemm.Float](data []T, index, rows, cols int, transposed bool) gemm.Matrix[T] {
+	data = data[index*rows*cols:]
+	if transposed {
+		return gemm.RowMajor(data, cols, rows, rows).T()
+	}
+	return gemm.RowMajor(data, rows, cols, cols)
+}
+
+// packedFactor is the layout of a stable right factor.
+type packedFactor struct {
+	batch, k, n int
+	transposed  bool
+}
+
+func matMulKernel[T gemm.Float](d *device, p matMul) *kernel {
+	e := gemm.New[T](d.isa)
+	// Few rows take as long as several, since they wait for the right factor.
+	workers := d.pool.Workers(e.Nanoseconds(p.batch * max(p.m, 4) * e.Whole(p.n) * (p.k + 4)))
+	job := e.Split(p.m, p.n, p.k, threadsEach(workers, p.batch))
+	scratchLen := e.ScratchFor(p.k, p.n)
+	// A transposed left factor is worth the copying that Mul does.
+	prepacked := p.stable && !p.TransA
+	if prepacked {
+		scratchLen = 0
+	}
+	return &kernel{workspace: bytesOf[T](workers * scratchLen), bind: func(m *memory) (func(), error) {
+		a, b, c := floats[T](m.in, p.left), floats[T](m.in, p.right), ir.As[T](m.out[0])
+		ep, scratch, refresh := epilogueOf[T](m, p.ReLU), ir.As[T](m.work), func() {}
+		var packed []T
+		if prepacked {
+			var err error
+			if packed, refresh, err = packFactor(d, m, e, p); err != nil {
+				return nil, err
+			}
+		}
+		body := func(worker, item int) {
+			i, part := item/job.Parts(), item%job.Parts()
+			c, a, ep := factor(c, i, p.m, p.n, false), factor(a, i, p.m, p.k, p.TransA), ep.From(0, i*p.m*p.n)
+			if prepacked {
+				e.MulPackedPart(job, part, c, a, e.Packed(packed[i*e.PackedLen(p.k, p.n):], p.k, p.n), ep)
+			} else {
+				e.MulPart(job, part, c, a, factor(b, i, p.k, p.n, p.TransB), ep, scratch[worker*scratchLen:])
+			}
+		}
+		return func() {
+			refresh()
+			d.pool.For(p.batch*job.Parts(), workers, body)
+		}, nil
+	}}
+}
+
+// threadsEach returns how many ways to split each product of a batch, so that the
+// workers have about equal shares.
+func threadsEach(workers, batch int) int {
+	if batch >= 4*workers {
+		return 1
+	}
+	parts := 1
+	for batch*parts%workers != 0 {
+		parts++
+	}
+	return parts
+}
+
+func packFactor[T gemm.Float](d *device, m *memory, e gemm.Engine[T], p matMul) (packed []T, refresh func(), err error) {
+	b, size := floats[T](m.in, p.right), e.PackedLen(p.k, p.n)
+	panels := gemm.CeilDiv(p.n, e.Panel())
+	pack := func(_, item int) {
+		i, lo := item/panels, item%panels*e.Panel()
+		hi := min(lo+e.Panel(), p.n)
+		e.Packed(packed[i*size:], p.k, p.n).Columns(lo, hi).Fill(factor(b, i, p.k, p.n, p.TransB).Slice(0, p.k, lo, hi))
+	}
+	data, refresh, err := m.packed(p.right, packedFactor{p.batch, p.k, p.n, p.TransB}, bytesOf[T](p.batch*size), func([]byte) {
+		d.pool.For(p.batch*panels, d.pool.Workers(p.batch*size/4), pack)
+	})
+	packed = ir.As[T](data)
+	return packed, refresh, err
+}
