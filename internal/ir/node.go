@@ -58,8 +58,7 @@ type Value struct {
 	Index int
 }
 
-// NewNode applies op to in. The node takes its first operand's site until it
-// is given its own.
+// NewNode applies op to in.
 func NewNode(op Op, in ...*Value) (*Node, error) {
 	out, err := Infer(op, Types(in))
 	if err != nil {
@@ -69,12 +68,17 @@ func NewNode(op Op, in ...*Value) (*Node, error) {
 	for i, t := range out {
 		n.Out[i] = &Value{Type: t, Node: n, Index: i}
 	}
-	for _, v := range in {
-		if v != nil && n.Site == "" {
-			n.Site = v.Node.Site
+	return n, nil
+}
+
+// Stamp gives a site to the ops behind values that have none yet.
+func Stamp(site string, values ...*Value) {
+	for _, v := range values {
+		if v != nil && site != "" && v.Node.Site == "" && len(v.Node.In) > 0 {
+			v.Node.Site = site
+			Stamp(site, v.Node.In...)
 		}
 	}
-	return n, nil
 }
 
 // Infer returns the types of op's results, or an error that names the op and

@@ -24,11 +24,7 @@ func Rewrite(roots []*Value, rule func(n *Node, in []*Value) []*Value) []*Value 
 		if out == nil {
 			out = n.With(in...)
 		}
-		for _, v := range out {
-			if v != nil && v.Node != n && !slices.Contains(in, v) {
-				v.Node.Site = n.Site
-			}
-		}
+		Stamp(n.Site, out...)
 		results[n] = out
 	}
 	return translate(roots)
@@ -40,9 +36,7 @@ func (n *Node) With(in ...*Value) []*Value {
 	if slices.Equal(in, n.In) {
 		return n.Out
 	}
-	out := Apply(n.Op, in...)
-	out[0].Node.Site = n.Site
-	return out
+	return Apply(n.Op, in...)
 }
 
 // Body is a graph over placeholders, to be applied to other values.

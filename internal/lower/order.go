@@ -1,0 +1,129 @@
+package lower
+
+import (
+	"cmp"
+	"slices"
+)
+
+// job is what must be scheduled as a whole: kernels, or the loops that fill a
+// buffer between them.
+type job struct {
+	steps  []Step
+	sweeps []*sweep
+	reads  []*Buffer
+	site   string
+	final  bool // whether it writes the variables
+	stage  stage
+}
+
+// stage is a job's place in the order. The level counts the kernels on the
+// longest path to it, and the depth the loops since the last of them. Jobs of
+// one stage do not depend on one another.
+type stage struct{ level, depth int }
+
+func (s stage) compare(t stage) int {
+	return cmp.Or(cmp.Compare(s.level, t.level), cmp.Compare(s.depth, t.depth))
+}
+
+func (l *lowerer) addSteps(steps ...Step) {
+	j := &job{steps: steps}
+	for _, s := range steps {
+		for _, ref := range s.In {
+			if ref.Buffer != nil && ref.Buffer.writer != j {
+				j.reads = append(j.reads, ref.Buffer)
+			}
+		}
+		for _, ref := range s.Out {
+			if ref.Buffer != nil {
+				ref.Buffer.writer = j
+			}
+		}
+	}
+	l.jobs = append(l.jobs, j)
+}
+
+func (l *lowerer) addLoops(sweeps ...*sweep) *job {
+	j := &job{sweeps: sweeps, site: l.site}
+	for _, s := range sweeps {
+		for _, e := range s.loads {
+			j.reads = append(j.reads, e.buffer)
+		}
+		if s.target.Variable == nil {
+			s.target.writer = j
+		}
+	}
+	l.jobs = append(l.jobs, j)
+	return j
+}
+
+// maxJobsFused bounds the size of one fused kernel.
+const maxJobsFused = 256
+
+// emit puts the jobs in order. Each runs as early as it can, which frees its
+// operands soonest: a weight's gradient follows the layer's, not the last one.
+func (l *lowerer) emit() {
+	late := l.lateJobs()
+	last := 0
+	for _, j := range l.jobs {
+		j.place(0)
+		last = max(last, j.stage.level)
+	}
+	for _, j := range l.jobs {
+		switch {
+		case j.final:
+			j.stage = stage{level: last + 1}
+		case late[j]:
+			j.place(last)
+		default:
+			j.place(0)
+		}
+	}
+	slices.SortStableFunc(l.jobs, func(a, b *job) int { return a.stage.compare(b.stage) })
+	for rest := l.jobs; len(rest) > 0; {
+		n := 1
+		if rest[0].sweeps == nil {
+			l.Steps = append(l.Steps, rest[0].steps...)
+		} else {
+			for n < min(len(rest), maxJobsFused) && rest[n].stage == rest[0].stage {
+				n++
+			}
+			l.fuse(rest[:n])
+		}
+		rest = rest[n:]
+	}
+}
+
+// place gives j the first stage after what it reads, from a level on.
+func (j *job) place(level int) {
+	j.stage = stage{level: level}
+	for _, b := range j.reads {
+		if b.writer != nil && b.writer.stage.compare(j.stage) > 0 {
+			j.stage = b.writer.stage
+		}
+	}
+	if j.sweeps == nil {
+		j.stage = stage{level: j.stage.level + 1}
+	} else {
+		j.stage.depth++
+	}
+}
+
+// negligible is the size in bytes of a buffer that may as well be kept.
+const negligible = 16 << 10
+
+// lateJobs returns the loops that had better wait for the last kernel, and share
+// a launch: those that no kernel needs and that keep nothing alive by waiting,
+// such as the gradients' norms.
+func (l *lowerer) lateJobs() map[*job]bool {
+	kept, awaited, late := map[*Buffer]bool{}, map[*job]bool{}, map[*job]bool{}
+	for _, j := range slices.Backward(l.jobs) {
+		urgent := j.sweeps == nil || awaited[j]
+		late[j] = !urgent
+		for _, b := range j.reads {
+			kept[b] = kept[b] || j.final
+			awaited[b.writer] = awaited[b.writer] || urgent
+			late[j] = late[j] && (kept[b] || b.writer == nil || b.Type.Bytes() <= negligible)
+		}
+	}
+	return late
+}

@@ -1,0 +1,147 @@
+package pass
+
+import (
+	"math"
+	"slices"
+
+	"github.com/volute-ml/volute/internal/ir"
+)
+
+// elementwise returns a simpler way to a map's result, or nil.
+func (s *simplifier) elementwise(op ir.Map, in []*ir.Value) *ir.Value {
+	types, err := ir.Infer(op, ir.Types(in))
+	if err != nil {
+		panic(err)
+	}
+	result := types[0]
+	// Work is done before a broadcast, on fewer elements.
+	narrowest := make([]*ir.Value, len(in))
+	for i, v := range in {
+		narrowest[i] = unstretched(v)
+	}
+	if !slices.Equal(narrowest, in) {
+		return s.stretch(s.of(op, narrowest...), result.Shape)
+	}
+	if op.Fn == ir.Cast {
+		return s.cast(in[0], op.To)
+	}
+	if op.Fn.Arity() != 2 {
+		return nil
+	}
+	// From here on a constant has rank 0, so the other operand has the shape.
+	a, b := in[0], in[1]
+	switch fn := op.Fn; {
+	case fn == ir.Pow && isConstant(b, 2):
+		return s.of(ir.Map{Fn: ir.Mul, To: op.To}, a, a)
+	case fn == ir.Max && isConstant(b, 0) && result.DType.IsFloat():
+		return s.of(ir.Map{Fn: ir.ReLU, To: op.To}, a)
+	case a.DType == result.DType && isNeutral(fn, b):
+		return a
+	case b.DType == result.DType && (fn == ir.Add || fn == ir.Mul) && isNeutral(fn, a):
+		return b
+	}
+	return nil
+}
+
+// isNeutral reports whether fn(x, v) is x, but for the sign of a zero.
+func isNeutral(fn ir.Fn, v *ir.Value) bool {
+	return (fn == ir.Add || fn == ir.Sub) && isConstant(v, 0) || (fn == ir.Mul || fn == ir.Div || fn == ir.Pow) && isConstant(v, 1)
+}
+
+func (s *simplifier) cast(x *ir.Value, to ir.DType) *ir.Value {
+	if x.DType == to {
+		return x
+	}
+	// A float64 holds such a constant exactly.
+	if c, ok := uniform(x); ok && to.IsFloat() && (x.DType.IsFloat() || math.Abs(c) < 1<<53) {
+		return s.filled(ir.Type{DType: to, Shape: x.Shape}, c)
+	}
+	if before, ok := x.Node.Op.(ir.Map); ok && before.Fn == ir.Cast && x.DType == ir.Float32 && x.Node.In[0].DType.IsHalf() {
+		return s.of(ir.Map{Fn: ir.Cast, To: to}, x.Node.In[0]) // widening lost nothing
+	}
+	return nil
+}
+
+func isEmpty(v *ir.Value) bool { return v != nil && v.Shape.Size() == 0 }
+
+// withoutEmpties returns the results of a node with an empty operand or result,
+// so that no kernel meets one. For any other node it returns nil.
+func (s *simplifier) withoutEmpties(n *ir.Node, in []*ir.Value) []*ir.Value {
+	if !slices.ContainsFunc(in, isEmpty) && !slices.ContainsFunc(n.Out, isEmpty) {
+		return nil
+	}
+	out := make([]*ir.Value, len(n.Out))
+	for i, v := range n.Out {
+		if v.Present() && v.DType != ir.Opaque {
+			out[i] = s.filled(v.Type, 0)
+		}
+	}
+	keep := func(result int, operand *ir.Value) {
+		if operand != nil {
+			out[result] = operand
+		}
+	}
+	if !slices.ContainsFunc(out, func(v *ir.Value) bool { return v != nil && !isEmpty(v) }) {
+		return out
+	}
+	switch op := n.Op.(type) {
+	case ir.Custom:
+		return nil
+	case ir.Concat:
+		return s.apply(op, slices.DeleteFunc(slices.Clone(in), isEmpty)...)
+	case ir.Reduce:
+		out[0] = s.stretch(s.of(identityOf(op.Fn, in[0].DType)), out[0].Shape)
+	case ir.Pool:
+		if op.Fn == ir.Max {
+			out[0] = s.filled(out[0].Type, math.Inf(-1))
+		}
+	case ir.Scatter:
+		keep(0, in[2])
+	case ir.RNN:
+		requireNoSteps(n, in[ir.RNNInput])
+		keep(1, in[ir.RNNHidden])
+		keep(2, in[ir.RNNCell])
+	case ir.RNNGrad:
+		requireNoSteps(n, in[ir.RNNInput])
+		keep(ir.RNNHidden, in[op.Operands()+ir.RNNGradDHidden])
+		keep(ir.RNNCell, in[op.Operands()+ir.RNNGradDCell])
+	case ir.Scan:
+		if op.Steps > 0 {
+			return nil
+		}
+		copy(out, in[:op.Carried])
+	case ir.CTC:
+		if !isEmpty(in[ir.CTCLogProbs]) {
+			return nil
+		}
+		ir.Failf("%s: %v: there are no time steps", n.Site, n)
+	}
+	return out
+}
+
+func requireNoSteps(n *ir.Node, x *ir.Value) {
+	if x.Shape[:2].Size() > 0 {
+		ir.Failf("%s: %v: the input has no features", n.Site, n)
+	}
+}
+
+// identityOf returns what folding fn over nothing gives.
+func identityOf(fn ir.Fn, d ir.DType) ir.Scalar {
+	a := ir.NewArray(ir.TypeOf(d))
+	switch {
+	case fn == ir.Add, fn == ir.Max && (d == ir.Bool || d.IsUnsigned()):
+	case fn == ir.Mul, d == ir.Bool:
+		a.SetInt(0, 1)
+	case d.IsUnsigned():
+		a.SetInt(0, -1)
+	case d.IsInt() && fn == ir.Max:
+		a.SetInt(0, -1<<(8*d.Size()-1))
+	case d.IsInt():
+		a.SetInt(0, 1<<(8*d.Size()-1)-1)
+	case fn == ir.Max:
+		a.SetFloat(0, math.Inf(-1))
+	default:
+		a.SetFloat(0, math.Inf(1))
+	}
+	return ir.ScalarOf(a)
+}

@@ -1,0 +1,85 @@
+package pass
+
+import (
+	"slices"
+
+	"github.com/volute-ml/volute/internal/ir"
+)
+
+// narrow applies mixed precision to a float32 graph. Products, convolutions and
+// recurrent layers take and give 16-bit floats. What lies between them is
+// stored in 16 bits but computed in float32; sums and functions of a wide range
+// are stored in float32 too.
+func narrow(roots []*ir.Value, half ir.DType) []*ir.Value {
+	wanted := wantedNarrow(ir.Sorted(roots...))
+	out := ir.Rewrite(roots, func(n *ir.Node, in []*ir.Value) []*ir.Value {
+		// narrowed reports whether an operand has gone from float32 to 16 bits.
+		narrowed := func(i int) bool { return in[i] != nil && in[i].DType != n.In[i].DType }
+		castAll := func(to ir.DType) []*ir.Value {
+			for i, v := range n.In {
+				if v != nil && v.DType == ir.Float32 {
+					in[i] = in[i].Cast(to)
+				}
+			}
+			return n.With(in...)
+		}
+		switch op := n.Op.(type) {
+		case ir.MatMul, ir.Conv, ir.ConvDataGrad, ir.ConvFilterGrad, ir.RNN, ir.RNNGrad:
+			return castAll(half)
+		case ir.Reshape, ir.Transpose, ir.Broadcast, ir.Slice, ir.Pool, ir.PoolGrad, ir.Gather, ir.CrossEntropy, ir.Normalize:
+			return nil
+		case ir.Scatter:
+			if in[2] == nil {
+				return nil
+			}
+		case ir.Concat:
+			wide := slices.ContainsFunc(ir.Axes(len(in)), func(i int) bool { return !narrowed(i) && !isConstant(in[i], 0) })
+			if wanted[n.Out[0]] || !wide {
+				return castAll(half)
+			}
+		case ir.Map:
+			mixed := slices.ContainsFunc(ir.Axes(len(in)), narrowed)
+			follows := !hasWideRange(op.Fn) && slices.ContainsFunc(ir.Axes(len(in)), func(i int) bool {
+				return narrowed(i) && in[i].Shape.Size() == n.Out[0].Shape.Size()
+			})
+			switch {
+			case op.Fn == ir.Cast || op.Fn == ir.Uniform:
+			case n.Out[0].DType == ir.Float32 && (follows || wanted[n.Out[0]]):
+				op.To = half
+			case mixed:
+				op.To = ir.Float32
+			}
+			return ir.Apply(op, in...)
+		}
+		return castAll(ir.Float32)
+	})
+	for i, v := range roots {
+		out[i] = out[i].Cast(v.DType)
+	}
+	return out
+}
+
+func hasWideRange(fn ir.Fn) bool {
+	return slices.Contains([]ir.Fn{ir.Exp, ir.Expm1, ir.Log, ir.Log1p, ir.Pow, ir.Div, ir.Tan, ir.Sinh, ir.Cosh}, fn)
+}
+
+// wantedNarrow returns the values that a kernel reads in 16 bits. Their other
+// users read that copy too, or both would have to be stored.
+func wantedNarrow(nodes []*ir.Node) map[*ir.Value]bool {
+	wanted, exact := map[*ir.Value]bool{}, map[*ir.Value]bool{}
+	for _, n := range slices.Backward(nodes) {
+		var narrows bool
+		switch op := n.Op.(type) {
+		case ir.MatMul, ir.Conv, ir.ConvDataGrad, ir.ConvFilterGrad, ir.RNN, ir.RNNGrad:
+			narrows = true
+		case ir.Reshape, ir.Transpose, ir.Concat:
+			narrows = wanted[n.Out[0]]
+		case ir.Identity:
+			exact[n.In[0]] = op.Exact
+		}
+		for _, v := range n.In {
+			wanted[v] = wanted[v] || narrows && !exact[v]
+		}
+	}
+	return wanted
+}

@@ -1,0 +1,82 @@
+// Package pass rewrites a graph, after its gradients have been taken, into one
+// that computes the same and lowers well. Each pass takes the graph's roots and
+// returns their new values; none changes a node.
+package pass
+
+import (
+	"github.com/volute-ml/volute/internal/ir"
+)
+
+// Options describe the program and its device.
+type Options struct {
+	// Half, unless zero, is the 16-bit type of mixed precision.
+	Half ir.DType
+	// Widen says that the device computes on 16-bit floats only in fused loops.
+	Widen bool
+	// Updated holds the variables that the program writes.
+	Updated map[ir.Storage]bool
+}
+
+// Optimize applies the passes that every graph goes through. It leaves maps,
+// reductions, shape ops, scans and kernels, none of them empty.
+func Optimize(roots []*ir.Value, options Options) []*ir.Value {
+	roots = foldEpilogues(simplify(roots, false), options.Updated)
+	if options.Half != 0 {
+		roots = narrow(roots, options.Half)
+	}
+	return simplify(expand(roots, options), true)
+}
+
+// isMovement reports whether op only rearranges one operand's elements.
+func isMovement(op ir.Op) bool {
+	switch op.(type) {
+	case ir.Reshape, ir.Transpose, ir.Broadcast, ir.Slice:
+		return true
+	}
+	return false
+}
+
+// isKernel reports whether op needs its operands dense in memory.
+func isKernel(op ir.Op) bool {
+	_, kernel := op.(ir.Kernel)
+	_, scan := op.(ir.Scan)
+	return kernel || scan
+}
+
+// fixedValues tracks which values are the same at every run of a program, as
+// long as nobody else changes a variable.
+type fixedValues struct {
+	updated map[ir.Storage]bool
+	known   map[*ir.Node]bool
+}
+
+func newFixedValues(updated map[ir.Storage]bool) fixedValues {
+	return fixedValues{updated, map[*ir.Node]bool{}}
+}
+
+func (f fixedValues) has(v *ir.Value) bool {
+	if v == nil {
+		return true
+	}
+	fixed, ok := f.known[v.Node]
+	if ok {
+		return fixed
+	}
+	switch op := v.Node.Op.(type) {
+	case ir.Input, ir.Random:
+	case ir.Variable:
+		fixed = !f.updated[op.Storage]
+	default:
+		// A reserve goes from a forward kernel to its gradient within one run.
+		fixed = !hasReserve(v.Node)
+		for _, operand := range v.Node.In {
+			fixed = fixed && f.has(operand)
+		}
+	}
+	f.known[v.Node] = fixed
+	return fixed
+}
+
+func hasReserve(n *ir.Node) bool { return len(n.Out) > 0 && n.Out[len(n.Out)-1].DType == ir.Opaque }
+
+func one(v *ir.Value) []*ir.Value { return []*ir.Value{v} }

@@ -1,0 +1,33 @@
+package pass
+
+import "github.com/volute-ml/volute/internal/ir"
+
+// Seed replaces each [ir.Random] with a function of its place in the graph and
+// of counter, a Uint64 scalar that must differ from run to run. It returns the
+// new roots and whether there was any.
+func Seed(roots []*ir.Value, counter *ir.Value) (seeded []*ir.Value, used bool) {
+	var streams int64
+	var base *ir.Value
+	seeded = ir.Rewrite(roots, func(n *ir.Node, _ []*ir.Value) []*ir.Value {
+		op, ok := n.Op.(ir.Random)
+		if !ok {
+			return nil
+		}
+		if streams++; base == nil {
+			base = mix(counter)
+		}
+		key := mix(ir.Add.Of(base, ir.Int(ir.Uint64, streams)))
+		places := ir.Apply(ir.Iota{DType: ir.Uint32, N: op.Shape.Size()})[0]
+		return one(ir.Uniform.Of(key, places.Reshape(op.Shape...)))
+	})
+	return seeded, streams > 0
+}
+
+// mix is the finalizer of SplitMix64.
+func mix(x *ir.Value) *ir.Value {
+	constant := func(c uint64) *ir.Value { return ir.Apply(ir.Scalar{DType: ir.Uint64, Bits: c})[0] }
+	fold := func(x *ir.Value, shift uint64) *ir.Value { return ir.Xor.Of(x, ir.Shr.Of(x, constant(shift))) }
+	x = ir.Mul.Of(fold(x, 30), constant(0xbf58476d1ce4e5b9))
+	x = ir.Mul.Of(fold(x, 27), constant(0x94d049bb133111eb))
+	return fold(x, 31)
+}

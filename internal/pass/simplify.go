@@ -1,0 +1,216 @@
+package pass
+
+import (
+	"encoding/binary"
+	"fmt"
+	"slices"
+
+	"github.com/volute-ml/volute/internal/ir"
+)
+
+// simplifier builds nodes through algebraic identities, and only one of any two
+// that are alike.
+type simplifier struct {
+	last  bool // whether the marks that guide other passes may go
+	nodes map[string]*ir.Node
+	ids   map[*ir.Node]int
+	key   []byte
+}
+
+func simplify(roots []*ir.Value, last bool) []*ir.Value {
+	s := &simplifier{last: last, nodes: map[string]*ir.Node{}, ids: map[*ir.Node]int{}}
+	return ir.Rewrite(roots, func(n *ir.Node, in []*ir.Value) []*ir.Value {
+		if out := s.withoutEmpties(n, in); out != nil {
+			return out
+		}
+		return s.apply(n.Op, in...)
+	})
+}
+
+func (s *simplifier) apply(op ir.Op, in ...*ir.Value) []*ir.Value {
+	if custom, ok := op.(ir.Custom); ok {
+		return in[custom.Inputs:]
+	}
+	if v := s.shortcut(op, in); v != nil {
+		return one(v)
+	}
+	s.key = appendOp(s.key[:0], op)
+	for _, v := range in {
+		if v == nil {
+			s.key = append(s.key, 0)
+		} else {
+			s.key = binary.AppendUvarint(binary.AppendUvarint(s.key, uint64(s.ids[v.Node])), uint64(v.Index))
+		}
+	}
+	n := s.nodes[string(s.key)]
+	if n == nil {
+		n = ir.Apply(op, in...)[0].Node
+		s.ids[n] = len(s.ids) + 1
+		if !hasReserve(n) { // each gradient uses one up
+			s.nodes[string(s.key)] = n
+		}
+	}
+	return n.Out
+}
+
+// appendOp spells op out. The commonest ops skip the cost of formatting.
+func appendOp(key []byte, op ir.Op) []byte {
+	switch op := op.(type) {
+	case ir.Map:
+		return append(key, 1, byte(op.Fn), byte(op.To))
+	case ir.Scalar:
+		return binary.LittleEndian.AppendUint64(append(key, 2, byte(op.DType)), op.Bits)
+	case ir.Reshape:
+		return appendInts(append(key, 3), op.Shape)
+	case ir.Transpose:
+		return appendInts(append(key, 4), op.Perm)
+	default:
+		return fmt.Appendf(key, "%#v;", op)
+	}
+}
+
+func appendInts(key []byte, ints []int) []byte {
+	key = binary.AppendUvarint(key, uint64(len(ints)))
+	for _, i := range ints {
+		key = binary.AppendUvarint(key, uint64(i))
+	}
+	return key
+}
+
+func (s *simplifier) of(op ir.Op, in ...*ir.Value) *ir.Value { return s.apply(op, in...)[0] }
+
+func (s *simplifier) filled(t ir.Type, x float64) *ir.Value {
+	return s.stretch(s.of(ir.ScalarOf(ir.ArrayOf(ir.TypeOf(t.DType), x))), t.Shape)
+}
+
+func (s *simplifier) stretch(v *ir.Value, shape ir.Shape) *ir.Value {
+	return s.of(ir.Broadcast{Shape: shape}, v)
+}
+
+// shortcut returns a simpler way to op's only result, or nil.
+func (s *simplifier) shortcut(op ir.Op, in []*ir.Value) *ir.Value {
+	switch op := op.(type) {
+	case ir.Identity:
+		if s.last || !op.Exact {
+			return in[0]
+		}
+	case ir.Reshape, ir.Transpose, ir.Broadcast, ir.Slice:
+		return s.movement(op, in[0])
+	case ir.Concat:
+		if len(in) == 1 {
+			return in[0]
+		}
+	case ir.Map:
+		return s.elementwise(op, in)
+	case ir.Reduce:
+		if ir.Permute(in[0].Shape, op.Axes).Size() == 1 {
+			return in[0]
+		}
+	case ir.MatMul:
+		return s.matMul(op, in)
+	case ir.Gather:
+		at, ok := uniform(in[1])
+		if ok && in[1].Shape[1] == 1 && at >= 0 && at < float64(in[0].Shape[1]) {
+			return s.of(ir.Slice{Axis: 1, Start: int(at), Count: 1, Step: 1}, in[0])
+		}
+	}
+	return nil
+}
+
+// unstretched returns the operand of a broadcast, or else v.
+func unstretched(v *ir.Value) *ir.Value {
+	if _, ok := v.Node.Op.(ir.Broadcast); ok {
+		return v.Node.In[0]
+	}
+	return v
+}
+
+// uniform returns the number that a constant is filled with.
+func uniform(v *ir.Value) (float64, bool) {
+	scalar, ok := unstretched(v).Node.Op.(ir.Scalar)
+	if !ok {
+		return 0, false
+	}
+	return scalar.Array().Float(0), true
+}
+
+func isConstant(v *ir.Value, x float64) bool {
+	have, ok := uniform(v)
+	return ok && have == x
+}
+
+func (s *simplifier) movement(op ir.Op, x *ir.Value) *ir.Value {
+	types, err := op.Infer([]ir.Type{x.Type})
+	if err != nil {
+		panic(err)
+	}
+	shape, inner := types[0].Shape, unstretched(x)
+	if _, ok := uniform(x); ok && inner != x {
+		return s.stretch(inner, shape)
+	}
+	switch op := op.(type) {
+	case ir.Reshape:
+		if _, twice := x.Node.Op.(ir.Reshape); twice {
+			return s.of(op, x.Node.In[0])
+		}
+		if x.Rank() == 0 && len(shape) > 0 {
+			return s.stretch(x, shape)
+		}
+	case ir.Broadcast:
+		if inner != x {
+			return s.of(op, inner)
+		}
+	case ir.Transpose:
+		return s.transpose(op, x, shape)
+	case ir.Slice:
+		if part := s.sliceOfJoin(op, x); part != nil || op.Step < 0 {
+			return part
+		}
+	}
+	if shape.Equal(x.Shape) {
+		return x
+	}
+	return nil
+}
+
+func (s *simplifier) transpose(op ir.Transpose, x *ir.Value, shape ir.Shape) *ir.Value {
+	if before, twice := x.Node.Op.(ir.Transpose); twice {
+		return s.of(ir.Transpose{Perm: ir.Permute(before.Perm, op.Perm)}, x.Node.In[0])
+	}
+	if slices.IsSorted(slices.DeleteFunc(slices.Clone(op.Perm), func(axis int) bool { return x.Shape[axis] == 1 })) {
+		return s.of(ir.Reshape{Shape: shape}, x)
+	}
+	return nil
+}
+
+// sliceOfJoin returns a slice that lies within one part of a concatenation.
+func (s *simplifier) sliceOfJoin(op ir.Slice, x *ir.Value) *ir.Value {
+	if join, ok := x.Node.Op.(ir.Concat); !ok || join.Axis != op.Axis {
+		return nil
+	}
+	for _, part := range x.Node.In {
+		extent, last := part.Shape[op.Axis], op.Start+(op.Count-1)*op.Step
+		if min(op.Start, last) >= 0 && max(op.Start, last) < extent {
+			return s.of(op, part)
+		}
+		op.Start -= extent
+	}
+	return nil
+}
+
+// matMul lets the product read a transposed factor in place.
+func (s *simplifier) matMul(op ir.MatMul, in []*ir.Value) *ir.Value {
+	for i, transposed := range []*bool{&op.TransA, &op.TransB} {
+		if swapsMatrixAxes(in[i].Node.Op) {
+			in = slices.Clone(in)
+			*transposed, in[i] = !*transposed, in[i].Node.In[0]
+			return s.of(op, in...)
+		}
+	}
+	return nil
+}
+
+func swapsMatrixAxes(op ir.Op) bool {
+	t, ok := op.(ir.Transpose)
+	return ok && (slices.Equal(t.Perm, []int{1, 0}) || slices.Equal(t.Perm, []int{0, 2, 1}))
+}
