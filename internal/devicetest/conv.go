@@ -1,6 +1,10 @@
 package devicetest
 
-import "github.com/volute-ml/volute/internal/ir"
+import (
+	"math/rand/v2"
+
+	"github.com/volute-ml/volute/internal/ir"
+)
 
 // Window returns a geometry with the same stride and padding on every side.
 func Window(input, kernel []int, stride, pad int) ir.Window {
@@ -85,7 +89,7 @@ func convFamily(name string, of func(Conv) Case) family {
 		return append(cases, stable(cases[0]).Named("stable"))
 	}
 	return family{name, floatTypes, fixed, func(r random, d ir.DType) Case {
-		c := of(randomConv(r, d))
+		c := of(RandomConv(r.Rand, d))
 		if r.oneIn(4) {
 			return stable(c)
 		}
@@ -143,7 +147,9 @@ func randomWindow(r random) ir.Window {
 	return w
 }
 
-func randomConv(r random, d ir.DType) Conv {
+// RandomConv returns a small convolution with any mixture of options.
+func RandomConv(rng *rand.Rand, d ir.DType) Conv {
+	r := random{rng}
 	c := Conv{
 		Convolution: ir.Convolution{Window: randomWindow(r), Groups: pick(r, 1, 1, 1, 2, 3)},
 		DType:       d, Batch: r.between(1, 3), Bias: r.oneIn(2), Residual: r.oneIn(4), ReLU: r.oneIn(3),

@@ -102,7 +102,7 @@ func rnnFamily(name string, train bool) family {
 	return family{
 		name, floatTypes,
 		func(d ir.DType) []Case { return slices.Concat(fixedRNNs(d, train), lengthCases(d, train)) },
-		func(r random, d ir.DType) Case { return randomRNN(r, d, train).Case() },
+		func(r random, d ir.DType) Case { return RandomRNN(r.Rand, d, train).Case() },
 	}
 }
 
@@ -172,9 +172,8 @@ func lengthCases(d ir.DType, train bool) []Case {
 }
 
 // RandomRNN returns a small stack with any mixture of options.
-func RandomRNN(rng *rand.Rand, d ir.DType, train bool) RNN { return randomRNN(random{rng}, d, train) }
-
-func randomRNN(r random, d ir.DType, train bool) RNN {
+func RandomRNN(rng *rand.Rand, d ir.DType, train bool) RNN {
+	r := random{rng}
 	rnn := RNN{
 		Recurrence: ir.Recurrence{
 			Cell:      pick(r, ir.LSTM, ir.LSTM, ir.LSTM, ir.GRU, ir.GRU, ir.GRUResetBefore, ir.Elman),

@@ -25,6 +25,10 @@ func Eval(op ir.Op, in ...ir.Array) ([]ir.Array, error) {
 	if err != nil {
 		return nil, err
 	}
+	if v, ok := op.(ir.Variable); ok {
+		a, err := v.Storage.Load()
+		return []ir.Array{a}, err
+	}
 	out := make([]ir.Array, len(results))
 	for i, t := range results {
 		if t.Present() {
@@ -38,8 +42,8 @@ func Eval(op ir.Op, in ...ir.Array) ([]ir.Array, error) {
 }
 
 // Graph returns the values of roots. Bind gives the value of each node that
-// stands for data from outside, such as an input or a variable, and false for
-// any other node.
+// stands for data from outside, such as an input or random numbers, and false
+// for any other node. A variable that it does not bind has its stored value.
 func Graph(roots []*ir.Value, bind func(*ir.Node) (ir.Array, bool)) ([]ir.Array, error) {
 	results := map[*ir.Node][]ir.Array{}
 	lookUp := func(values []*ir.Value) []ir.Array {
