@@ -22,6 +22,22 @@ func (d *device) Candidates(task driver.Task) ([]driver.Candidate, error) {
 		return d.poolCandidates(op.Pooling, false, call), nil
 	case ir.PoolGrad:
 		return d.poolCandidates(op.Pooling, true, call), nil
+	case ir.Fused:
+		return only("tiles", func() *kernel { return d.fused(op, call.In) })
+	case ir.RNN:
+		return d.rnnCandidates(op.Recurrence, task, floatRNN(call)...), nil
+	case ir.Gather:
+		return only("rows", func() *kernel { return d.gather(call) })
+	case ir.Scatter:
+		return only("rows", func() *kernel { return d.scatter(op, call) })
+	case ir.Cumulate:
+		return only("rows", func() *kernel { return d.cumulate(op, call.In[0]) })
+	case ir.ArgSort:
+		return only("rows", func() *kernel { return d.argSort(op, call.In[0]) })
+	case ir.CrossEntropy:
+		return only("rows", func() *kernel { return byFloat(call, crossEntropy[float32], crossEntropy[float64])(d, call) })
+	case ir.CTC:
+		return only("rows", func() *kernel { return byFloat(call, ctc[float32], ctc[float64])(d, op, call) })
 	default:
 		return nil, fmt.Errorf("the CPU has no kernel for %s", op.Name())
 	}
@@ -36,4 +52,17 @@ func candidate(name string, trusted bool, build func() (*kernel, error)) driver.
 		}
 		return driver.Plan{Kernels: []driver.Kernel{k}}, nil
 	}}
+}
+
+// only offers the one kernel that an op has.
+func only(name string, build func() *kernel) ([]driver.Candidate, error) {
+	return []driver.Candidate{candidate(name, true, func() (*kernel, error) { return build(), nil })}, nil
+}
+
+// byFloat chooses by the type of a call's first operand.
+func byFloat[F any](call driver.Call, single, double F) F {
+	if call.In[0].DType == ir.Float64 {
+		return double
+	}
+	return single
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/klauspost/cpuid/v2"
 
 	"github.com/volute-ml/volute/device/cpu/internal/isa"
+	"github.com/volute-ml/volute/device/cpu/internal/vec"
 	"github.com/volute-ml/volute/device/cpu/internal/workers"
 	"github.com/volute-ml/volute/device/driver"
 )
@@ -24,6 +25,7 @@ const kernelVersion = 1
 
 type device struct {
 	isa  isa.Level
+	vec  *vec.Kernels
 	pool *workers.Pool
 
 	mu    sync.Mutex
@@ -37,7 +39,7 @@ func Open() (driver.Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &device{isa: level, pool: workers.New(runtime.GOMAXPROCS(0))}, nil
+	return &device{isa: level, vec: vec.For(level), pool: workers.New(runtime.GOMAXPROCS(0))}, nil
 }
 
 func (d *device) Info() driver.Info {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/volute-ml/volute/device/cpu/internal/fused"
 	"github.com/volute-ml/volute/device/driver"
 )
 
@@ -34,6 +35,8 @@ type program struct {
 	buffers []*buffer
 	copies  []*packedCopy
 	closed  bool
+
+	registers fused.Scratch
 }
 
 type linkedStep struct {

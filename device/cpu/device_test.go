@@ -1,0 +1,34 @@
+package cpu
+
+import (
+	"runtime"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/volute-ml/volute/device/cpu/internal/isa"
+	"github.com/volute-ml/volute/internal/devicetest"
+)
+
+// openWith opens the device with an instruction set and a number of threads.
+func openWith(t testing.TB, level isa.Level, threads int) *device {
+	t.Setenv(isa.Variable, level.String())
+	before := runtime.GOMAXPROCS(threads)
+	d, err := Open()
+	require.NoError(t, err)
+	t.Cleanup(func() {
+		require.NoError(t, d.Close())
+		runtime.GOMAXPROCS(before)
+	})
+	return d.(*device)
+}
+
+func TestKernels(t *testing.T) {
+	for i, level := range isa.Supported() {
+		t.Run(level.String(), func(t *testing.T) {
+			s := devicetest.New(openWith(t, level, 2+i))
+			s.Seed += uint64(i)
+			s.Run(t, "Fused", "Gather", "Scatter", "Cumulate", "ArgSort", "CrossEntropy", "CTC", "RNN", "RNNGrad")
+		})
+	}
+}

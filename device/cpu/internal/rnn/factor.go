@@ -1,0 +1,134 @@
+package rnn
+
+import (
+	"cmp"
+
+	"github.com/volute-ml/volute/device/cpu/internal/gemm"
+	"github.com/volute-ml/volute/internal/ir"
+)
+
+// factor is a weight, packed as the right factor of a product. Its columns are
+// some gates of equally many units, and a share holds its units of every gate.
+type factor[T gemm.Float] struct {
+	engine gemm.Engine[T]
+	blocks [][]block[T] // by share
+	// refresh packs the weight, unless it is stable and has not changed.
+	refresh func()
+}
+
+// block is neighbouring columns of a factor.
+type block[T gemm.Float] struct {
+	cols   span
+	packed gemm.Packed[T]
+}
+
+// view picks a factor out of a weight. It is also the key of the packed copy.
+type view struct {
+	rows       span // of the weight as it is stored
+	transposed bool
+	gates      int // among the factor's columns
+	shares     int
+}
+
+// newFactor packs part of one of the pass's weights.
+func (p *pass[T]) newFactor(w ir.Weight, v view) *factor[T] {
+	stored := p.weight(w)
+	depth, cols := v.rows.len(), stored.Cols
+	if v.transposed {
+		depth, cols = cols, depth
+	}
+	f := &factor[T]{engine: p.engine, blocks: make([][]block[T], v.shares)}
+	size := 0
+	for share := range f.blocks {
+		for _, c := range v.columns(cols, share) {
+			f.blocks[share] = append(f.blocks[share], block[T]{cols: c})
+			size += p.engine.PackedLen(depth, c.len())
+		}
+	}
+
+	var data []T
+	var pack func()
+	operand := w.Operand(p.index)
+	if !p.call.IsStable(operand) {
+		data, f.refresh = take[T](p.work, size), func() { pack() }
+	} else if p.mem.Packed != nil {
+		bytes, refresh, err := p.mem.Packed(operand, v, size*sizeOf[T](), func([]byte) { pack() })
+		data, f.refresh, p.err = ir.As[T](bytes), refresh, cmp.Or(p.err, err)
+	}
+	if data != nil {
+		source := stored.Slice(v.rows.lo, v.rows.hi, 0, stored.Cols)
+		if v.transposed {
+			source = source.T()
+		}
+		pack = p.packer(f, data, source)
+	}
+	return f
+}
+
+// columns returns the blocks of one share of n columns.
+func (v view) columns(n, share int) []span {
+	if v.shares == 1 {
+		return []span{{0, n}}
+	}
+	units := Split{Shares: v.shares}.share(n/v.gates, share)
+	blocks := make([]span, v.gates)
+	for gate := range blocks {
+		blocks[gate] = span{gate*n/v.gates + units.lo, gate*n/v.gates + units.hi}
+	}
+	return blocks
+}
+
+// packer lays f's blocks out in data, and returns the function that fills them.
+func (s *stack[T]) packer(f *factor[T], data []T, source gemm.Matrix[T]) func() {
+	type piece struct {
+		packed gemm.Packed[T]
+		source gemm.Matrix[T]
+	}
+	const pieceColumns = 128
+	var pieces []piece
+	team := s.host.Pool.Workers(len(data) / 4)
+	for _, blocks := range f.blocks {
+		for i := range blocks {
+			b := &blocks[i]
+			b.packed = s.engine.Packed(data, source.Rows, b.cols.len())
+			data = data[len(b.packed.Data):]
+			for lo := 0; lo < b.cols.len(); lo += pieceColumns {
+				hi := min(lo+pieceColumns, b.cols.len())
+				pieces = append(pieces, piece{b.packed.Columns(lo, hi), source.Slice(0, source.Rows, b.cols.lo+lo, b.cols.lo+hi)})
+			}
+		}
+	}
+	fill := func(_, i int) { pieces[i].packed.Fill(pieces[i].source) }
+	return func() { s.host.Pool.For(len(pieces), team, fill) }
+}
+
+// mul sets a share's columns of n rows of c to those of a·f, after the epilogue.
+func (f *factor[T]) mul(share int, c, a rows[T], n int, ep gemm.Epilogue[T]) {
+	for i := range f.blocks[share] {
+		b := &f.blocks[share][i]
+		f.engine.MulPacked(matrix(c.at(0, b.cols.lo), n, b.cols.len()), matrix(a, n, b.packed.Rows), b.packed, ep.From(b.cols.lo, b.cols.lo))
+	}
+}
+
+// onto is the epilogue that adds a product to c.
+func onto[T gemm.Float](c rows[T]) gemm.Epilogue[T] { return gemm.Epilogue[T]{Add: c.data} }
+
+// recurrentFactors returns the factors of a step's phases, for the forward
+// products if transposed is set and otherwise for the gradient's.
+func (p *pass[T]) recurrentFactors(transposed bool) []*factor[T] {
+	of := func(w ir.Weight, first, gates, units int) *factor[T] {
+		v := view{rows: span{first * units, (first + gates) * units}, transposed: transposed, gates: 1, shares: p.Shares}
+		if transposed {
+			v.gates = gates
+		}
+		return p.newFactor(w, v)
+	}
+	switch {
+	case p.Cell == ir.GRUResetBefore:
+		return []*factor[T]{of(ir.RecurrentWeights, 0, 2, p.Hidden), of(ir.RecurrentWeights, 2, 1, p.Hidden)}
+	case p.Projection > 0:
+		return []*factor[T]{of(ir.RecurrentWeights, 0, 4, p.Hidden), of(ir.ProjectionWeights, 0, 1, p.Projection)}
+	default:
+		return []*factor[T]{of(ir.RecurrentWeights, 0, p.Cell.Gates(), p.Hidden)}
+	}
+}

@@ -1,0 +1,108 @@
+package rnn
+
+import (
+	"unsafe"
+
+	"github.com/volute-ml/volute/device/cpu/internal/gemm"
+	"github.com/volute-ml/volute/device/cpu/internal/vec"
+	"github.com/volute-ml/volute/internal/ir"
+)
+
+const cacheLine = 64
+
+func roundUp(n, unit int) int { return gemm.CeilDiv(n, unit) * unit }
+
+func sizeOf[T any]() int { return int(unsafe.Sizeof(*new(T))) }
+
+// arena hands out parts of a workspace. Without data it only counts.
+type arena struct {
+	data       []byte
+	used, peak int
+}
+
+func take[T ir.Element](a *arena, n int) []T {
+	start, size := a.used, n*sizeOf[T]()
+	a.used += roundUp(size, cacheLine)
+	a.peak = max(a.peak, a.used)
+	if a.data == nil {
+		return nil
+	}
+	return ir.As[T](a.data[start : start+size])
+}
+
+// rows is a row-major matrix whose extents its user knows.
+type rows[T ir.Element] struct {
+	data   []T
+	stride int
+}
+
+// newRows starts long rows on cache lines, and keeps them from being a large
+// power of two apart, where they would compete for the same few sets of the cache.
+func newRows[T ir.Element](a *arena, n, cols int) rows[T] {
+	const aliasing = 1024
+	bytes := cols * sizeOf[T]()
+	if bytes > cacheLine {
+		bytes = roundUp(bytes, cacheLine)
+	}
+	if bytes%aliasing == 0 {
+		bytes += cacheLine
+	}
+	stride := bytes / sizeOf[T]()
+	return rows[T]{take[T](a, n*stride), stride}
+}
+
+func rowsOf[T ir.Element](tensors [][]byte, i, first, cols int) rows[T] {
+	if i >= len(tensors) || tensors[i] == nil {
+		return rows[T]{}
+	}
+	return rows[T]{ir.As[T](tensors[i])[first*cols:], cols}
+}
+
+// matrixOf views a tensor as a matrix, or as one row if it has one axis.
+func matrixOf[T gemm.Float](tensors [][]byte, i int, shape ir.Shape) gemm.Matrix[T] {
+	cols := shape[len(shape)-1]
+	return gemm.RowMajor(rowsOf[T](tensors, i, 0, cols).data, shape[:len(shape)-1].Size(), cols, cols)
+}
+
+func (m rows[T]) present() bool { return m.data != nil }
+
+// at returns the part of m from a row and a column on.
+func (m rows[T]) at(row, col int) rows[T] { return rows[T]{m.data[row*m.stride+col:], m.stride} }
+
+// row returns the columns [lo, hi) of a row.
+func (m rows[T]) row(row, lo, hi int) []T { return m.data[row*m.stride+lo : row*m.stride+hi] }
+
+// from is at, for the vector kernels.
+func (m rows[T]) from(row, col int) vec.Rows {
+	return vec.Rows{At: unsafe.Pointer(&m.data[row*m.stride+col]), Stride: m.stride * sizeOf[T]()}
+}
+
+func matrix[T gemm.Float](m rows[T], n, cols int) gemm.Matrix[T] {
+	return gemm.RowMajor(m.data, n, cols, m.stride)
+}
+
+// span is the range [lo, hi).
+type span struct{ lo, hi int }
+
+func (s span) len() int { return s.hi - s.lo }
+
+// copyRows copies some columns of n rows.
+func copyRows[T ir.Element](k *vec.Kernels, dst, src rows[T], n int, cols span) {
+	if n > 0 {
+		k.CopyRows(dst.from(0, cols.lo), src.from(0, cols.lo), n, cols.len()*sizeOf[T]())
+	}
+}
+
+// copyOrClear fills dst from a row of src, or with zeros if src is absent.
+func copyOrClear[T ir.Element](dst []T, src rows[T], row int) {
+	if src.present() {
+		copy(dst, src.row(row, 0, len(dst)))
+	} else {
+		clear(dst)
+	}
+}
+
+// accumulate adds src to dst.
+func (s *stack[T]) accumulate(dst, src []T) {
+	s.add(vec.At(dst), vec.At(dst), vec.At(src), nil, len(dst), 0)
+}
