@@ -1,28 +1,41 @@
 // Package autotune chooses among a device's kernels by measuring them.
+//
+// A device offers candidates for each task of a graph. The tuner drops those
+// that its policy forbids, runs the rest on made-up data in memory of its own,
+// checks each against the trusted one, and keeps the fastest. It remembers the
+// choice for later processes.
 package autotune
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/volute-ml/volute/device/driver"
-	"github.com/volute-ml/volute/internal/ir"
 )
-
-// Config steers the choice of kernels. The zero value tunes.
-type Config struct {
-	// Deterministic rules out kernels that round differently from run to run.
-	Deterministic bool
-}
 
 // Tuner picks kernels on one device. It is safe for concurrent use.
 type Tuner struct {
 	device driver.Device
+	info   driver.Info
 	config Config
+	effort effort
+	cache  *cache
 }
 
 // New returns a tuner for a device.
-func New(device driver.Device, config Config) *Tuner { return &Tuner{device, config} }
+func New(device driver.Device, config Config) *Tuner {
+	t := &Tuner{device: device, info: device.Info(), config: config, effort: directEffort, cache: newCache(config)}
+	if t.info.Queued {
+		t.effort = queuedEffort
+	}
+	return t
+}
 
 // Request is a task to pick a kernel for.
 type Request struct {
@@ -31,48 +44,94 @@ type Request struct {
 	TF32 bool   // whether float32 products may use TF32
 }
 
-// Choice is the outcome of a request.
-type Choice struct {
-	Op, Site string
-	Winner   string
-}
-
 // Pick returns a plan for each of a graph's requests, and how it was chosen.
 // The caller closes the plans.
 func (t *Tuner) Pick(requests []Request) ([]driver.Plan, []Choice, error) {
-	plans, choices := make([]driver.Plan, len(requests)), make([]Choice, len(requests))
-	for i, r := range requests {
-		choices[i] = Choice{Op: ir.Describe(r.Task[0].Op, r.Task[0].In), Site: r.Site}
-		var err error
-		if plans[i], choices[i].Winner, err = t.first(r); err != nil {
-			for _, p := range plans[:i] {
-				p.Close()
-			}
-			return nil, nil, fmt.Errorf("%s: %s: %w", r.Site, choices[i].Op, err)
+	if err := t.config.check(); err != nil {
+		return nil, nil, fmt.Errorf("autotune: %w", err)
+	}
+	jobs := make([]job, len(requests))
+	err := t.settle(requests, jobs)
+	plans, choices := make([]driver.Plan, len(jobs)), make([]Choice, len(jobs))
+	for i := range jobs {
+		if err != nil {
+			jobs[i].plan.Close()
 		}
+		plans[i], choices[i] = jobs[i].plan, jobs[i].choice()
+	}
+	if err != nil {
+		return nil, nil, err
 	}
 	return plans, choices, nil
 }
 
-func (t *Tuner) first(r Request) (driver.Plan, string, error) {
-	candidates, err := t.device.Candidates(r.Task)
-	if err != nil {
-		return driver.Plan{}, "", err
-	}
-	forbidden := driver.DownConverts
-	if !r.TF32 {
-		forbidden |= driver.TF32
-	}
-	if t.config.Deterministic {
-		forbidden |= driver.Nondeterministic
-	}
-	for _, c := range candidates {
-		if c.Notes&forbidden != 0 {
-			continue
+// settle gives every job a plan.
+func (t *Tuner) settle(requests []Request, jobs []job) error {
+	errs := make([]error, len(jobs))
+	concurrently(len(jobs), runtime.GOMAXPROCS(0), func(i int) { errs[i] = jobs[i].start(t, requests[i]) })
+	var open []*job
+	for i := range jobs {
+		j := &jobs[i]
+		if errs[i] == nil && j.unproven {
+			errs[i] = j.prove()
 		}
-		if plan, err := c.Build(); !errors.Is(err, driver.ErrDeclined) {
-			return plan, c.Name, err
+		if errs[i] != nil {
+			return j.blame(errs[i])
+		}
+		if j.Winner == "" {
+			open = append(open, j)
 		}
 	}
-	return driver.Plan{}, "", fmt.Errorf("%s has no kernel for it", t.device.Info().Name)
+	if len(open) == 0 {
+		return nil
+	}
+	return t.tune(open)
+}
+
+// measuring keeps one graph's measurements from disturbing another's.
+var measuring sync.Mutex
+
+// tune measures the largest tasks first, so that it is the least that go
+// without when the budget runs out.
+func (t *Tuner) tune(jobs []*job) error {
+	measuring.Lock()
+	defer measuring.Unlock()
+	defer t.cache.prune()
+	slices.SortStableFunc(jobs, func(a, b *job) int { return cmp.Compare(b.bytes(), a.bytes()) })
+	untuned := map[key]bool{}
+	for _, j := range jobs {
+		untuned[j.bucket] = true
+	}
+	budget := cmp.Or(t.config.Budget, min(t.effort.base+t.effort.perTask*time.Duration(len(untuned)), t.effort.most))
+	end := time.Now().Add(budget)
+	for _, j := range jobs {
+		// More than an even share, since many tasks need less.
+		share := time.Until(end) * 3 / time.Duration(max(len(untuned), 1)+2)
+		if err := j.tune(budget, share); err != nil {
+			return j.blame(err)
+		}
+		delete(untuned, j.bucket)
+	}
+	return nil
+}
+
+// concurrently calls f with 0 to n-1, from up to that many goroutines.
+func concurrently(n, goroutines int, f func(i int)) {
+	var next atomic.Int64
+	work := func() {
+		for i := int(next.Add(1)); i <= n; i = int(next.Add(1)) {
+			f(i - 1)
+		}
+	}
+	var wg sync.WaitGroup
+	for range min(n, goroutines) - 1 {
+		wg.Go(work)
+	}
+	work()
+	wg.Wait()
+}
+
+// refusal reports whether err rules out one candidate and no more.
+func refusal(err error) bool {
+	return errors.Is(err, driver.ErrDeclined) || errors.Is(err, driver.ErrOutOfMemory)
 }

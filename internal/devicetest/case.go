@@ -147,7 +147,7 @@ func (c Case) tolerance(d ir.DType, notes driver.Notes) trial.Tolerance {
 		t.Relative *= c.Slack
 	}
 	// At ten bits or fewer some gate is sure to round across its corner.
-	if coarse := t.Relative > 1e-3; coarse && trial.Kinked(c.Task) {
+	if t.Coarse() && trial.Kinked(c.Task) {
 		t.Relative, t.Overall = max(t.Relative, 0.1), true
 	}
 	return t

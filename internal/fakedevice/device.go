@@ -15,6 +15,7 @@ type Device struct {
 	// Specs describes the candidates that every task has.
 	Specs       []Spec
 	Fingerprint string
+	Queued      bool // only as reported: Run still does the work itself
 	// Memory, if not 0, is the most bytes that may be allocated at once.
 	Memory int64
 
@@ -54,7 +55,7 @@ func (d *Device) Count(counter string) int { return int(d.Stats().Counters[count
 
 // Info implements driver.Device.
 func (d *Device) Info() driver.Info {
-	return driver.Info{Name: "fake", Model: "fake device", Fingerprint: d.Fingerprint, HalfKernels: true}
+	return driver.Info{Name: "fake", Model: "fake device", Fingerprint: d.Fingerprint, HalfKernels: true, Queued: d.Queued}
 }
 
 // Stats implements driver.Device.

@@ -37,6 +37,9 @@ func ToleranceOf(d ir.DType, notes driver.Notes) Tolerance {
 	return t
 }
 
+// Coarse reports whether t is meant for arithmetic of ten bits or fewer.
+func (t Tolerance) Coarse() bool { return t.Relative > 1e-3 }
+
 // Kinked reports whether a task's results can jump: a rounding error that
 // carries a gate across a corner changes all that follows from its slope.
 func Kinked(task driver.Task) bool {

@@ -15,6 +15,10 @@ var ErrWrong = errors.New("faulty")
 
 // Rig holds a task's operands and results on a device.
 type Rig struct {
+	// Sampled limits Poison, Operands and Results to a sample of any large
+	// tensor: stretches from its start to its end, joined into a vector.
+	Sampled bool
+
 	device  driver.Device
 	task    driver.Task
 	arenas  []*arena // the results', then the operands'
@@ -104,24 +108,52 @@ func (r *Rig) Load(operands []ir.Array) error {
 
 // Poison fills the results with NaN, so that an element left unwritten shows.
 // It comes before Load if a result takes over an operand.
-func (r *Rig) Poison() error { return fill(poison, r.out...) }
+func (r *Rig) Poison() error {
+	var regions []driver.Region
+	for i, t := range Results(r.task) {
+		_, parts := r.parts(t, r.out[i])
+		regions = append(regions, parts...)
+	}
+	return fill(poison, regions...)
+}
 
 // Operands reads the operands back.
-func (r *Rig) Operands() ([]ir.Array, error) { return read(Operands(r.task), r.in) }
+func (r *Rig) Operands() ([]ir.Array, error) { return r.read(Operands(r.task), r.in) }
 
 // Results reads the results back.
-func (r *Rig) Results() ([]ir.Array, error) { return read(Results(r.task), r.out) }
+func (r *Rig) Results() ([]ir.Array, error) { return r.read(Results(r.task), r.out) }
 
-func read(types []ir.Type, regions []driver.Region) ([]ir.Array, error) {
+func (r *Rig) read(types []ir.Type, regions []driver.Region) ([]ir.Array, error) {
 	arrays := make([]ir.Array, len(types))
 	for i, region := range regions {
-		if arrays[i] = ir.NewArray(types[i]); region.Size > 0 {
-			if err := region.Buffer.Read(region.Offset, arrays[i].Data); err != nil {
+		t, parts := r.parts(types[i], region)
+		arrays[i] = ir.NewArray(t)
+		for k, part := range parts {
+			if err := part.Buffer.Read(part.Offset, arrays[i].Data[k*part.Size:][:part.Size]); err != nil {
 				return nil, err
 			}
 		}
 	}
 	return arrays, nil
+}
+
+// parts returns the equal parts of a tensor that are looked at, and the type
+// that they make together.
+func (r *Rig) parts(t ir.Type, whole driver.Region) (ir.Type, []driver.Region) {
+	const stretches, length = 16, 8 << 10
+	n, size := t.Shape.Size(), t.DType.Size()
+	if whole.Size == 0 {
+		return t, nil
+	}
+	if !r.Sampled || n <= stretches*length {
+		return t, []driver.Region{whole}
+	}
+	parts := make([]driver.Region, stretches)
+	for k := range parts {
+		start := (n - length) * k / (stretches - 1)
+		parts[k] = driver.Region{Buffer: whole.Buffer, Offset: whole.Offset + start*size, Size: length * size}
+	}
+	return ir.TypeOf(t.DType, stretches*length), parts
 }
 
 // Program is a plan linked on a rig, with a workspace and a reserve of its own.

@@ -1,0 +1,215 @@
+package autotune
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/devicetest"
+	"github.com/volute-ml/volute/internal/fakedevice"
+	"github.com/volute-ml/volute/internal/ir"
+)
+
+func twoSpeeds() *fakedevice.Device { return gpu(plain, spec{Name: "fast", Time: ms}) }
+
+func entryFiles(t *testing.T) []string {
+	files, err := filepath.Glob(filepath.Join(defaultDir(), "*"))
+	require.NoError(t, err)
+	return files
+}
+
+func TestASecondProcessOnlyBuildsTheWinner(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		first := pick(t, twoSpeeds(), Config{})
+		for _, mode := range []Mode{On, CacheOnly} {
+			d := twoSpeeds()
+			c := pick(t, d, Config{Mode: mode})
+			assert.Equal(t, Choice{Op: first.Op, Site: first.Site, Winner: "fast", Source: Cached, Trials: first.Trials}, c)
+			assert.Equal(t, 1, d.Count(fakedevice.Builds))
+			assert.Zero(t, d.Stats().Allocations)
+		}
+		assert.Equal(t, "plain", pick(t, twoSpeeds(), Config{Mode: Off}).Winner)
+	})
+}
+
+func TestOnlyTuningWrites(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		for _, mode := range []Mode{Off, CacheOnly} {
+			assert.Equal(t, Heuristic, pick(t, twoSpeeds(), Config{Mode: mode}).Source)
+		}
+		assert.Empty(t, entryFiles(t))
+	})
+}
+
+func TestBuckets(t *testing.T) {
+	tuner := New(gpu(), Config{})
+	count := func(n int, of func(extent int) devicetest.Case) int {
+		buckets, exacts := map[key]bool{}, map[key]bool{}
+		for extent := 1; extent <= n; extent++ {
+			exact, bucket := tuner.keys(Request{Task: of(extent).Task})
+			buckets[bucket], exacts[exact] = true, true
+		}
+		require.Len(t, exacts, n)
+		return len(buckets)
+	}
+	rnn := func(steps, batch, hidden int) devicetest.Case {
+		return devicetest.RNN{
+			Recurrence: ir.Recurrence{Hidden: hidden}, DType: ir.Float32, Steps: steps, Batch: batch, Input: 3,
+			Lengths: true, State: true, Zoneout: true, Train: true,
+		}.Case()
+	}
+	conv := func(width, channels int) devicetest.Conv {
+		w := devicetest.Window([]int{width}, []int{3}, 1, 1)
+		return devicetest.Conv{Convolution: ir.Convolution{Window: w}, DType: ir.Float32, Batch: 1, In: channels, Out: 4, Residual: true}
+	}
+	assert.Equal(t, 9, count(200, func(n int) devicetest.Case { return rnn(n, 2, 4) }))
+	assert.Equal(t, 7, count(64, func(n int) devicetest.Case { return rnn(2, n, 4) }))
+	assert.Equal(t, 20, count(20, func(n int) devicetest.Case { return rnn(2, 2, n) }))
+	for _, of := range []func(devicetest.Conv) devicetest.Case{devicetest.Conv.Forward, devicetest.Conv.DataGrad, devicetest.Conv.FilterGrad} {
+		assert.Equal(t, 12, count(2000, func(n int) devicetest.Case { return of(conv(n, 4)) }))
+		assert.Equal(t, 20, count(20, func(n int) devicetest.Case { return of(conv(9, n)) }))
+	}
+	assert.Equal(t, 16+7*4, count(2000, func(n int) devicetest.Case { return devicetest.MatMul{DType: ir.Float32, M: n, N: n, K: 8}.Case() }))
+}
+
+func TestAWinnerThatDeclinesASimilarShape(t *testing.T) {
+	for _, stage := range []fakedevice.Stage{fakedevice.Build, fakedevice.Run} {
+		picky := spec{Name: "picky", Time: ms, Fail: func(s fakedevice.Stage, c driver.Call) error {
+			if s == stage && c.In[0].Shape[0] == 19 {
+				return declined
+			}
+			return nil
+		}}
+		bubble(t, func(t *testing.T) {
+			outcome := func(mode Mode, rows int) string {
+				c := pickAll(t, gpu(plain, picky, spec{Name: "second", Time: 2 * ms}), Config{Mode: mode}, product(rows))[0]
+				return fmt.Sprint(c.Winner, ", ", c.Source)
+			}
+			assert.Equal(t, "picky, measured", outcome(On, 20))
+			assert.Equal(t, "plain, not tuned", outcome(CacheOnly, 19))
+			assert.Equal(t, "second, measured", outcome(On, 19))
+			assert.Equal(t, "second, cached", outcome(On, 19))
+			assert.Equal(t, "picky, cached", outcome(On, 21))
+		})
+	}
+}
+
+func TestStaleEntriesAreMisses(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		pick(t, twoSpeeds(), Config{})
+		upgraded := twoSpeeds()
+		upgraded.Fingerprint = "new driver"
+		assert.Equal(t, Measured, pick(t, upgraded, Config{}).Source)
+		renamed := gpu(plain, spec{Name: "renamed", Time: ms})
+		assert.Equal(t, "renamed", pick(t, renamed, Config{}).Winner)
+		assert.Equal(t, Cached, pickAll(t, renamed, Config{}, product(21))[0].Source)
+	})
+}
+
+func TestCorruptEntriesAreMisses(t *testing.T) {
+	for _, damage := range []func([]byte) []byte{
+		func([]byte) []byte { return nil },
+		func(b []byte) []byte { return b[:len(b)/2] },
+		func(b []byte) []byte { return make([]byte, len(b)) },
+		func(b []byte) []byte { return bytes.Replace(b, []byte(`"key":"`), []byte(`"key":"0`), 1) },
+		func([]byte) []byte { return []byte(`{"winner":7}`) },
+	} {
+		bubble(t, func(t *testing.T) {
+			pick(t, twoSpeeds(), Config{})
+			for _, file := range entryFiles(t) {
+				text, err := os.ReadFile(file)
+				require.NoError(t, err)
+				require.NoError(t, os.WriteFile(file, damage(text), 0o644))
+			}
+			assert.Equal(t, Measured, pick(t, twoSpeeds(), Config{}).Source)
+			assert.Equal(t, Cached, pick(t, twoSpeeds(), Config{}).Source)
+		})
+	}
+}
+
+func TestAnUnwritableFolderIsNoFailure(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		file := filepath.Join(t.TempDir(), "file")
+		require.NoError(t, os.WriteFile(file, nil, 0o644))
+		choices := pickAll(t, twoSpeeds(), Config{CacheDir: filepath.Join(file, "below")}, product(20), product(20))
+		assert.Equal(t, []Source{Measured, Cached}, []Source{choices[0].Source, choices[1].Source})
+	})
+}
+
+func TestExport(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		pick(t, twoSpeeds(), Config{})
+		var exported bytes.Buffer
+		require.NoError(t, New(twoSpeeds(), Config{}).Export(&exported))
+		windows := slices.Concat([]byte("\ufeff"), bytes.ReplaceAll(exported.Bytes(), []byte("\n"), []byte("\r\n")))
+		assert.Equal(t, "fast", pick(t, twoSpeeds(), Config{Mode: CacheOnly, CacheDir: t.TempDir(), Shipped: windows}).Winner)
+
+		elsewhere := Config{Mode: CacheOnly, CacheDir: t.TempDir()}
+		n, err := New(twoSpeeds(), elsewhere).Import(windows)
+		require.NoError(t, err)
+		assert.Equal(t, 2, n)
+		assert.Equal(t, "fast", pick(t, twoSpeeds(), elsewhere).Winner)
+
+		_, err = New(twoSpeeds(), elsewhere).Import([]byte(`{"key":"../outside","winner":"fast"}`))
+		assert.ErrorContains(t, err, "no line is an exported choice")
+	})
+}
+
+func numbered(i int) key { return key(fmt.Sprintf("%032x", i)) }
+
+func TestTheCacheIsBounded(t *testing.T) {
+	c := newCache(Config{CacheDir: t.TempDir()})
+	other := filepath.Join(c.dir, "notes.json")
+	require.NoError(t, os.WriteFile(other, nil, 0o644))
+	for i := range capacity + 1 {
+		c.put(numbered(i), entry{Winner: "w"})
+	}
+	old := time.Now().Add(-time.Hour)
+	require.NoError(t, os.Chtimes(c.path(numbered(7)), old, old))
+	require.NoError(t, os.Chtimes(other, old, old))
+	c.prune()
+	assert.Equal(t, capacity, c.recent.Len())
+	assert.Len(t, c.files(), capacity*3/4)
+	assert.NoFileExists(t, c.path(numbered(7)))
+	assert.FileExists(t, c.path(numbered(capacity)))
+	assert.FileExists(t, other)
+}
+
+// TestKilledWriters starts copies of itself that rewrite one entry without end.
+func TestKilledWriters(t *testing.T) {
+	const variable = "VOLUTE_TEST_WRITER"
+	large := entry{Winner: "w", Trials: make([]Trial, 2000)}
+	if dir := os.Getenv(variable); dir != "" {
+		for c := newCache(Config{CacheDir: dir}); ; {
+			c.put(numbered(0), large)
+		}
+	}
+	config := Config{CacheDir: t.TempDir()}
+	newCache(config).put(numbered(0), entry{Winner: "first"})
+	t.Run("while they write", func(t *testing.T) {
+		for range 3 {
+			writer := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^TestKilledWriters$", "-test.timeout=1m")
+			writer.Env = append(os.Environ(), variable+"="+config.CacheDir)
+			require.NoError(t, writer.Start())
+			t.Cleanup(func() { assert.Error(t, writer.Wait(), "it ends by being killed") })
+		}
+		for seen := 0; seen < 100; {
+			e, ok := newCache(config).get(numbered(0))
+			require.True(t, ok)
+			if e.Winner == "w" {
+				seen++
+			}
+		}
+	})
+	e, _ := newCache(config).get(numbered(0))
+	assert.Len(t, e.Trials, 2000)
+}

@@ -1,0 +1,257 @@
+package autotune
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/trial"
+)
+
+// job is a request on its way to a plan. It has one once it has a Winner.
+type job struct {
+	Choice
+	tuner      *Tuner
+	task       driver.Task
+	candidates []driver.Candidate // in step with Trials
+	// The keys of the very task and of its bucket of shapes; zero if the task is
+	// not one to look up.
+	exact, bucket key
+	plan          driver.Plan
+	// unproven says that the plan has not run on this shape, and may yet decline.
+	unproven bool
+	recalled []Trial // those of the cached choice, if the winner is that
+	starved  bool    // whether a candidate was lost for want of memory
+}
+
+// start builds the plan, unless the task needs measuring. It runs nothing, so
+// jobs may start at the same time.
+func (j *job) start(t *Tuner, r Request) (err error) {
+	j.tuner, j.task = t, r.Task
+	j.Choice = Choice{Op: ir.Describe(r.Task[0].Op, r.Task[0].In), Site: r.Site}
+	if j.candidates, err = t.device.Candidates(r.Task); err != nil {
+		return err
+	}
+	j.Trials = t.config.screen(r, j.candidates)
+	switch {
+	case len(j.eligible()) <= 1:
+		return j.follow(Sole)
+	case t.config.Mode == Off:
+		return j.follow(Heuristic)
+	case j.bytes() < t.effort.smallest:
+		return j.follow(TooSmall)
+	}
+	j.exact, j.bucket = t.keys(r)
+	if err := j.recall(); err != nil || j.Winner != "" || t.config.Mode == On {
+		return err
+	}
+	return j.follow(Heuristic)
+}
+
+func (j *job) bytes() int {
+	total := 0
+	for _, t := range slices.Concat(trial.Operands(j.task), trial.Results(j.task)) {
+		total += t.Bytes()
+	}
+	return total
+}
+
+// eligible returns the candidates that have not been refused.
+func (j *job) eligible() []int {
+	var places []int
+	for i, t := range j.Trials {
+		if t.Refusal == "" {
+			places = append(places, i)
+		}
+	}
+	return places
+}
+
+func (j *job) place(name string) int {
+	return slices.IndexFunc(j.Trials, func(t Trial) bool { return t.Name == name })
+}
+
+// refuse records why a candidate is out, or returns err if it is a failure of
+// the device.
+func (j *job) refuse(i int, err error) error {
+	if !refusal(err) && !errors.Is(err, trial.ErrWrong) {
+		return fmt.Errorf("%s: %w", j.Trials[i].Name, err)
+	}
+	if errors.Is(err, driver.ErrOutOfMemory) {
+		if j.tuner.config.Deterministic { // the choice must not turn on what is free
+			return fmt.Errorf("%s: %w", j.Trials[i].Name, err)
+		}
+		j.starved = true
+	}
+	if j.Trials[i].Refusal == "" {
+		j.Trials[i].Refusal = err.Error()
+	}
+	return nil
+}
+
+// build returns a candidate's plan, if it is within the workspace limit.
+func (j *job) build(i int) (driver.Plan, error) {
+	plan, err := j.candidates[i].Build()
+	if err != nil {
+		return driver.Plan{}, err
+	}
+	workspace := 0
+	for _, k := range plan.Kernels {
+		workspace = max(workspace, k.Workspace())
+	}
+	j.Trials[i].Workspace = workspace
+	if limit := j.tuner.config.WorkspaceLimit; limit > 0 && workspace > limit {
+		plan.Close()
+		return driver.Plan{}, fmt.Errorf("%w: its workspace of %d bytes is past the limit of %d", driver.ErrDeclined, workspace, limit)
+	}
+	return plan, nil
+}
+
+// adopt makes a candidate the winner, if it builds.
+func (j *job) adopt(i int, source Source) error {
+	plan, err := j.build(i)
+	if err != nil {
+		return j.refuse(i, err)
+	}
+	j.plan, j.Winner, j.Source = plan, j.Trials[i].Name, source
+	j.unproven = j.tuner.info.Queued && len(j.eligible()) > 1
+	return nil
+}
+
+// follow adopts the first candidate in the device's order that builds.
+func (j *job) follow(source Source) error {
+	for _, i := range j.eligible() {
+		if err := j.adopt(i, source); err != nil || j.Winner != "" {
+			return err
+		}
+	}
+	return j.noKernel()
+}
+
+func (j *job) noKernel() error {
+	var reasons strings.Builder
+	for _, t := range j.Trials {
+		fmt.Fprintf(&reasons, "\n\t%s: %s", t.Name, t.Refusal)
+	}
+	if j.starved {
+		return fmt.Errorf("%w for any of its kernels%s", driver.ErrOutOfMemory, &reasons)
+	}
+	return fmt.Errorf("%s has no kernel for it%s", j.tuner.info.Name, &reasons)
+}
+
+func (j *job) blame(err error) error {
+	if j.Site == "" {
+		return fmt.Errorf("%s: %w", j.Op, err)
+	}
+	return fmt.Errorf("%s: %s: %w", j.Site, j.Op, err)
+}
+
+// recall adopts the cached winner, if there is one and it builds.
+func (j *job) recall() error {
+	for _, k := range []key{j.exact, j.bucket} {
+		e, ok := j.tuner.cache.get(k)
+		if config := j.tuner.config; !ok || config.Mode == On && e.Cut > 0 && config.Budget > e.Cut {
+			continue
+		}
+		i := j.place(e.Winner)
+		if i < 0 || j.Trials[i].Refusal != "" {
+			continue
+		}
+		if err := j.adopt(i, Cached); err != nil || j.Winner == "" {
+			return err
+		}
+		j.unproven = j.unproven && k != j.exact
+		j.recalled = e.Trials
+		return nil
+	}
+	return nil
+}
+
+// choice returns the outcome, with a cached choice's own trials.
+func (j *job) choice() Choice {
+	c := j.Choice
+	if j.recalled != nil {
+		c.Trials = slices.Clone(j.recalled)
+	}
+	return c
+}
+
+// prove runs the plan once, and moves on to other candidates while they
+// decline. It leaves a job without a winner if measuring should find another.
+func (j *job) prove() error {
+	for j.unproven {
+		j.unproven = false
+		err := j.runOnce()
+		if err == nil || errors.Is(err, driver.ErrOutOfMemory) { // its real memory may be cheaper
+			return nil
+		}
+		i, source := j.place(j.Winner), j.Source
+		j.plan.Close()
+		j.plan, j.Winner, j.recalled = driver.Plan{}, "", nil
+		if err := j.refuse(i, err); err != nil {
+			return err
+		}
+		if source == Cached {
+			if source = Heuristic; j.tuner.config.Mode == On {
+				return nil
+			}
+		}
+		if err := j.follow(source); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// runOnce runs the plan on whatever fresh memory holds, which is safe: kernels
+// stay within their memory on any data.
+func (j *job) runOnce() error {
+	rig, err := trial.NewRig(j.tuner.device, j.task, nil)
+	if err != nil {
+		return err
+	}
+	defer rig.Close()
+	program, err := rig.Link(j.plan)
+	if err != nil {
+		return err
+	}
+	defer program.Close()
+	_, err = program.Time(1)
+	return err
+}
+
+// tune gives the job a winner, within its share of a graph's budget, and
+// remembers it.
+func (j *job) tune(budget, share time.Duration) error {
+	// An earlier job, goroutine or process may have tuned the task by now.
+	if err := errors.Join(j.recall(), j.prove()); err != nil || j.Winner != "" {
+		return err
+	}
+	start, complete := time.Now(), false
+	var err error
+	if share > 0 || j.tuner.config.Deterministic {
+		if complete, err = j.race(start.Add(share)); errors.Is(err, errNoRoom) {
+			return errors.Join(j.follow(NoMemory), j.prove())
+		}
+	} else {
+		err = errors.Join(j.follow(NoTime), j.prove())
+	}
+	if err != nil {
+		return err
+	}
+	j.Spent = time.Since(start)
+	e := entry{Device: j.tuner.info.Model, Op: j.Op, Winner: j.Winner, Trials: slices.Clone(j.Trials)}
+	if !complete || j.starved {
+		e.Cut = budget
+	}
+	j.tuner.cache.put(j.exact, e)
+	// A bucket keeps its winner when one shape cannot use it.
+	if known, _ := j.tuner.cache.get(j.bucket); j.Source == Measured && (j.place(known.Winner) < 0 || known.Cut > 0) {
+		j.tuner.cache.put(j.bucket, e)
+	}
+	return nil
+}

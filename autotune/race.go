@@ -1,0 +1,256 @@
+package autotune
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/trial"
+)
+
+const (
+	// The final is among the fastest few within reach of the best.
+	finalists   = 4
+	reach       = 1.5
+	finalRounds = 6
+	// margin is the lead that overrules the device's order; less is noise.
+	margin = 1.02
+	// A run this long is not worth more than one look in the heats.
+	longRun = 20 * time.Millisecond
+)
+
+// errNoRoom says that a task cannot be tried out beside what the device holds.
+var errNoRoom = errors.New("no memory to measure in")
+
+// race compares one task's candidates: each runs alone in a heat, where it is
+// checked and roughly timed, and the fastest few then take turns in a final.
+type race struct {
+	*job
+	judge    *judge
+	deadline time.Time
+	leaders  []*runner // by time
+}
+
+// runner is a built candidate.
+type runner struct {
+	*Trial
+	place   int
+	plan    driver.Plan
+	program *trial.Program // while it is linked
+	runs    int            // in one sample
+}
+
+// race measures the job's candidates and adopts the fastest. It reports whether
+// all had their turn.
+func (j *job) race(deadline time.Time) (complete bool, err error) {
+	r := race{job: j, deadline: deadline}
+	if r.judge, err = newJudge(j.tuner.device, j.task); errors.Is(err, driver.ErrOutOfMemory) {
+		return false, errNoRoom
+	} else if err != nil {
+		return false, err
+	}
+	defer r.judge.Close()
+	defer r.keep(0)
+	if complete, err = r.heats(); err == nil {
+		err = r.final()
+	}
+	if j.tuner.config.Deterministic && errors.Is(err, driver.ErrOutOfMemory) {
+		return false, errNoRoom
+	} else if err != nil {
+		return false, err
+	}
+	return complete, r.crown()
+}
+
+// crown hands the winner's plan to the job.
+func (r *race) crown() error {
+	if len(r.leaders) == 0 {
+		return r.noKernel()
+	}
+	winner := r.leaders[0]
+	for _, other := range r.leaders {
+		if other.place < winner.place && float64(other.Time) <= margin*float64(r.leaders[0].Time) {
+			winner = other
+		}
+	}
+	r.plan, r.Winner, r.Source = winner.plan, winner.Name, Measured
+	if r.tuner.config.Deterministic {
+		r.Source = Checked
+	}
+	winner.plan = driver.Plan{}
+	return nil
+}
+
+// heats runs the trusted candidate, even if others are forced, and then the rest
+// in the device's order.
+func (r *race) heats() (complete bool, err error) {
+	order, wave := r.eligible(), r.tuner.effort.wave
+	if r.tuner.config.Deterministic {
+		wave = 1
+	}
+	next := wave
+	trusted := slices.IndexFunc(r.candidates, func(c driver.Candidate) bool { return c.Trusted })
+	if trusted >= 0 && r.Trials[trusted].Refusal != denied {
+		order = append([]int{trusted}, slices.DeleteFunc(order, func(i int) bool { return i == trusted })...)
+		next++
+	}
+	for ; len(order) > 0; next = wave {
+		next = min(next, len(order))
+		if err := r.runWave(order[:next]); err != nil {
+			return false, err
+		}
+		order = order[next:]
+		switch {
+		case len(order) == 0 || len(r.leaders) == 0:
+		case r.tuner.config.Deterministic:
+			if r.leaders[0].place < order[0] {
+				return true, nil
+			}
+		case time.Now().After(r.deadline) && r.contested():
+			for _, i := range order {
+				r.Trials[i].Refusal = "out of time"
+			}
+			return false, nil
+		}
+	}
+	return true, nil
+}
+
+// contested reports whether anything but the trusted candidate, which may be
+// very slow, has been timed.
+func (r *race) contested() bool {
+	for i, t := range r.Trials {
+		if t.Time > 0 && !r.candidates[i].Trusted {
+			return true
+		}
+	}
+	return false
+}
+
+// runWave builds candidates all at once, and then runs their heats, so that no
+// building disturbs a measurement.
+func (r *race) runWave(places []int) (err error) {
+	plans, errs := make([]driver.Plan, len(places)), make([]error, len(places))
+	concurrently(len(places), len(places), func(k int) { plans[k], errs[k] = r.build(places[k]) })
+	for k, i := range places {
+		c := &runner{Trial: &r.Trials[i], place: i, plan: plans[k]}
+		if err == nil && errs[k] == nil {
+			errs[k] = r.heat(c)
+		}
+		if err == nil && errs[k] != nil {
+			c.Time = 0
+			err = r.refuse(i, errs[k])
+		}
+		if err != nil || c.Refusal != "" {
+			c.plan.Close()
+			continue
+		}
+		r.leaders = append(r.leaders, c)
+		r.rank(reach)
+	}
+	return err
+}
+
+func (r *race) heat(c *runner) (err error) {
+	if c.program, err = r.judge.Link(c.plan); err != nil {
+		return err
+	}
+	defer c.unlink()
+	first, err := r.judge.try(c.program, r.candidates[c.place].Notes)
+	if err != nil || c.Refusal != "" || r.tuner.config.Deterministic {
+		return err
+	}
+	// Only behind a queue can a first run be mostly the loading of code.
+	if c.Time = first; first > longRun && !r.tuner.info.Queued {
+		return nil
+	}
+	c.runs = 1
+	if err := c.sample(); err != nil || c.Time > longRun {
+		return err
+	}
+	if err := r.pace(c); err != nil {
+		return err
+	}
+	return errors.Join(c.sample(), c.sample())
+}
+
+// pace sets the length of a runner's bursts.
+func (r *race) pace(c *runner) error {
+	runs, err := c.program.Burst(c.Time, r.tuner.effort.span)
+	c.runs = max(runs, r.tuner.effort.burst)
+	return err
+}
+
+// sample times one burst. A runner's time is its least, since noise only adds.
+func (c *runner) sample() error {
+	each, err := c.program.Time(c.runs)
+	if err == nil {
+		c.Time = min(c.Time, each)
+	}
+	return err
+}
+
+func (c *runner) unlink() {
+	if c.program != nil {
+		c.program.Close()
+		c.program = nil
+	}
+}
+
+// rank sorts the leaders and drops those that take more than factor times the
+// best.
+func (r *race) rank(factor float64) {
+	slices.SortFunc(r.leaders, func(a, b *runner) int { return cmp.Or(cmp.Compare(a.Time, b.Time), a.place-b.place) })
+	n := min(len(r.leaders), finalists)
+	for n > 1 && float64(r.leaders[n-1].Time) > factor*float64(r.leaders[0].Time) {
+		n--
+	}
+	r.keep(n)
+}
+
+// keep frees all but the first n leaders.
+func (r *race) keep(n int) {
+	for _, c := range r.leaders[n:] {
+		c.unlink()
+		c.plan.Close()
+	}
+	r.leaders = r.leaders[:n]
+}
+
+// final lets the leaders take turns, so that a change of clock speed or load
+// falls on all alike. Without the memory for all at once the heats decide.
+func (r *race) final() error {
+	if len(r.leaders) < 2 || r.tuner.config.Deterministic {
+		return nil
+	}
+	for _, c := range r.leaders {
+		if err := r.enter(c); errors.Is(err, driver.ErrOutOfMemory) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+	end := time.Now().Add(min(r.tuner.effort.final, time.Until(r.deadline)))
+	for round := 1; round <= finalRounds && len(r.leaders) > 1 && (round == 1 || time.Now().Before(end)); round++ {
+		for _, c := range r.leaders {
+			if err := c.sample(); err != nil {
+				return err
+			}
+		}
+		r.rank(1 + (reach-1)/float64(round))
+	}
+	return nil
+}
+
+// enter links a leader again and warms it up.
+func (r *race) enter(c *runner) (err error) {
+	if c.program, err = r.judge.Link(c.plan); err != nil {
+		return err
+	}
+	if err := c.program.Run(); err != nil {
+		return err
+	}
+	return r.pace(c)
+}

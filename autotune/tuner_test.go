@@ -1,0 +1,351 @@
+package autotune
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/devicetest"
+	"github.com/volute-ml/volute/internal/fakedevice"
+	"github.com/volute-ml/volute/internal/ir"
+)
+
+// The fake kernels sleep, and the tests run on synctest's clock: times are
+// exact, and nothing really waits.
+
+type spec = fakedevice.Spec
+
+const ms = time.Millisecond
+
+var (
+	plain    = spec{Name: "plain", Trusted: true, Time: 9 * ms}
+	declined = fmt.Errorf("too wide: %w", driver.ErrDeclined)
+)
+
+func gpu(specs ...spec) *fakedevice.Device {
+	d := fakedevice.New(specs...)
+	d.Queued = true
+	return d
+}
+
+func product(rows int) Request {
+	return Request{Task: devicetest.MatMul{DType: ir.Float32, M: rows, N: 40, K: 24}.Case().Task, Site: "model.go:7"}
+}
+
+// bubble runs f on a fake clock, with a cache folder of its own.
+func bubble(t *testing.T, f func(t *testing.T)) {
+	t.Setenv("VOLUTE_CACHE", t.TempDir())
+	synctest.Test(t, f)
+}
+
+// pickAll picks with a new tuner, as a new process would, and checks that
+// nothing but the plans is left on the device.
+func pickAll(t *testing.T, d *fakedevice.Device, config Config, requests ...Request) []Choice {
+	t.Helper()
+	plans, choices, err := New(d, config).Pick(requests)
+	require.NoError(t, err)
+	require.Equal(t, len(requests), d.Count(fakedevice.Plans))
+	for i, p := range plans {
+		require.Len(t, p.Kernels, len(requests[i].Task))
+		p.Close()
+	}
+	require.NoError(t, d.Close())
+	return choices
+}
+
+func pick(t *testing.T, d *fakedevice.Device, config Config) Choice {
+	t.Helper()
+	return pickAll(t, d, config, product(20))[0]
+}
+
+func failure(t *testing.T, d *fakedevice.Device, config Config) error {
+	t.Helper()
+	_, _, err := New(d, config).Pick([]Request{product(20), product(200)})
+	require.NoError(t, d.Close())
+	return err
+}
+
+func trialOf(c Choice, name string) Trial {
+	return c.Trials[slices.IndexFunc(c.Trials, func(t Trial) bool { return t.Name == name })]
+}
+
+func TestTheFastestWins(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		d := gpu(spec{Name: "likely", Time: 3 * ms}, spec{Name: "slow", Time: 80 * ms}, plain,
+			spec{Name: "close", Time: 2200 * time.Microsecond}, spec{Name: "best", Time: 2 * ms, Workspace: 3 << 20},
+			spec{Name: "rounding", Notes: driver.TF32, Time: ms})
+		c := pick(t, d, Config{})
+		assert.Equal(t, `model.go:7 MatMul(float32[20,24], float32[24,40]): measured
+  * best      2ms    3.0 MiB
+    close     2.2ms  -
+    likely    3ms    -
+    plain     9ms    -
+    slow      80ms   -
+    rounding  -      -        not allowed: tf32
+
+1 kernels: 1 measured in `+rounded(c.Spent).String()+`, 0 cached, 0 with one candidate, 0 in the device's order
+`, Report{c}.String())
+		assert.Equal(t, 2, d.Count("runs/slow"), "a clear loser is checked and timed once")
+		assert.Less(t, d.Count("runs/likely"), d.Count("runs/best"))
+	})
+}
+
+func TestATieGoesToTheDevicesOrder(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		d := gpu(spec{Name: "first", Time: 1010 * time.Microsecond}, spec{Name: "second", Time: ms}, plain)
+		assert.Equal(t, "first", pick(t, d, Config{}).Winner)
+	})
+}
+
+func TestPolicy(t *testing.T) {
+	specs := []spec{
+		{Name: "lib/narrow", Notes: driver.DownConverts, Time: ms},
+		{Name: "lib/tf32", Notes: driver.TF32, Time: 2 * ms},
+		{Name: "lib/atomic", Notes: driver.Nondeterministic, Time: 3 * ms},
+		{Name: "own/small", Time: 5 * ms},
+		{Name: "own/greedy", Time: 4 * ms, Workspace: 1000},
+		plain,
+	}
+	bubble(t, func(t *testing.T) { // one cache for all: each policy is in the key
+		for _, c := range []struct {
+			config Config
+			tf32   bool
+			want   string
+		}{
+			{Config{}, true, "lib/tf32"},
+			{Config{}, false, "lib/atomic"},
+			{Config{Deterministic: true}, false, "own/small"},
+			{Config{Deny: []string{"lib/*"}}, true, "own/greedy"},
+			{Config{Deny: []string{"lib/*"}, WorkspaceLimit: 999}, true, "own/small"},
+			{Config{Deny: []string{"Conv:lib/*", "lib"}}, false, "lib/atomic"},
+			{Config{Force: []string{"plain"}}, true, "plain"},
+			{Config{Force: []string{"MatMul:own/*"}}, true, "own/greedy"},
+			{Config{Force: []string{"cudnn/standard"}}, false, "lib/atomic"},
+			{Config{Mode: Off}, false, "lib/atomic"},
+		} {
+			r := product(20)
+			r.TF32 = c.tf32
+			assert.Equal(t, c.want, pickAll(t, gpu(specs...), c.config, r)[0].Winner, "%+v", c)
+		}
+		err := failure(t, gpu(specs...), Config{Force: []string{"lib/narrow"}})
+		require.ErrorContains(t, err, "model.go:7: MatMul(float32[20,24], float32[24,40]): fake has no kernel for it")
+		assert.ErrorContains(t, err, "lib/narrow: not allowed: down-converts")
+	})
+}
+
+func TestADeniedCandidateNeverRuns(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		d := gpu(plain, spec{Name: "a", Time: 2 * ms}, spec{Name: "b", Time: ms})
+		assert.Equal(t, "b", pick(t, d, Config{Deny: []string{"plain"}}).Winner)
+		assert.Zero(t, d.Count("builds/plain"))
+	})
+}
+
+func TestBadConfig(t *testing.T) {
+	require.ErrorContains(t, failure(t, gpu(), Config{Budget: -1}), "must not be negative")
+	require.ErrorContains(t, failure(t, gpu(), Config{Mode: 7}), "want one of on, off, cache-only")
+	var m Mode
+	require.NoError(t, m.UnmarshalText([]byte("cache-only")))
+	assert.Equal(t, CacheOnly, m)
+}
+
+func TestAFaultyCandidateLoses(t *testing.T) {
+	for want, tamper := range map[string]func(in, out []ir.Array){
+		"off by more than":    func(_, out []ir.Array) { out[0].SetFloat(799, out[0].Float(799)+0.01) },
+		"is NaN":              func(_, out []ir.Array) { out[0].SetFloat(3, math.NaN()) },
+		"outside its results": func(_, out []ir.Array) { out[0].Data[:3300][3299] = 0 },
+		"beside an operand":   func(in, _ []ir.Array) { in[0].Data[:2000][1999] = 0 },
+		"changed operand 1":   func(in, _ []ir.Array) { clear(in[1].Data) },
+	} {
+		for _, config := range []Config{{}, {Deterministic: true}} {
+			bubble(t, func(t *testing.T) {
+				c := pick(t, gpu(spec{Name: "faulty", Time: ms, Tamper: tamper}, spec{Name: "sound", Time: 2 * ms}, plain), config)
+				assert.Equal(t, "sound", c.Winner)
+				assert.Contains(t, trialOf(c, "faulty").Refusal, want)
+			})
+		}
+	}
+}
+
+func TestTheEndOfALargeResultIsChecked(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		last := func(_, out []ir.Array) { out[0].SetFloat(out[0].Shape.Size()-1, 50) }
+		d := fakedevice.New(spec{Name: "faulty", Time: ms, Tamper: last}, spec{Name: "plain", Trusted: true, Time: time.Second})
+		assert.Equal(t, "plain", pickAll(t, d, Config{}, product(4000))[0].Winner)
+		assert.Equal(t, 1, d.Count("runs/plain"), "a long run on a CPU is not repeated")
+	})
+}
+
+func TestLateDeclines(t *testing.T) {
+	for _, stage := range []fakedevice.Stage{fakedevice.Build, fakedevice.Link, fakedevice.Run} {
+		for _, config := range []Config{{}, {Mode: Off}, {Mode: CacheOnly}, {Deterministic: true}} {
+			bubble(t, func(t *testing.T) {
+				fail := fakedevice.FailAt(stage, declined)
+				d := gpu(spec{Name: "a", Fail: fail}, spec{Name: "b", Fail: fail}, spec{Name: "c", Time: ms}, plain)
+				for _, c := range pickAll(t, d, config, product(20), product(1)) {
+					assert.Equal(t, "c", c.Winner)
+				}
+				assert.Equal(t, "too wide: declined", trialOf(pick(t, d, config), "b").Refusal)
+			})
+		}
+	}
+}
+
+func TestOtherFailuresAreErrors(t *testing.T) {
+	broken := errors.New("illegal address")
+	for _, stage := range []fakedevice.Stage{fakedevice.Build, fakedevice.Link, fakedevice.Run} {
+		for _, mode := range []Mode{On, Off} {
+			bubble(t, func(t *testing.T) {
+				d := gpu(spec{Name: "a", Fail: fakedevice.FailAt(stage, broken)}, spec{Name: "b"}, plain)
+				assert.ErrorIs(t, failure(t, d, Config{Mode: mode}), broken)
+			})
+		}
+	}
+}
+
+func TestOutOfMemory(t *testing.T) {
+	limited := func(bytes int64, specs ...spec) *fakedevice.Device {
+		d := gpu(specs...)
+		d.Memory = bytes
+		return d
+	}
+	greedy := spec{Name: "greedy", Time: ms, Workspace: 1 << 20}
+	bubble(t, func(t *testing.T) {
+		c := pick(t, limited(1<<20, greedy, spec{Name: "lean", Time: 2 * ms}, plain), Config{})
+		assert.Equal(t, "lean", c.Winner)
+		assert.Contains(t, trialOf(c, "greedy").Refusal, "out of device memory")
+		assert.Equal(t, "greedy", pick(t, limited(1<<20, greedy, plain), Config{Deterministic: true}).Winner)
+	})
+	bubble(t, func(t *testing.T) { // each fits, but not both at once
+		assert.Equal(t, "greedy", pick(t, limited(3<<19, spec{Name: "other", Time: ms * 5 / 4, Workspace: 1 << 20}, greedy, plain), Config{}).Winner)
+	})
+	bubble(t, func(t *testing.T) {
+		assert.Equal(t, NoMemory, pick(t, limited(100, plain, greedy), Config{}).Source)
+		assert.Equal(t, Measured, pick(t, gpu(plain, greedy), Config{}).Source, "a shortage is not remembered")
+	})
+	bubble(t, func(t *testing.T) {
+		other := spec{Name: "other", Trusted: true, Workspace: 1 << 20}
+		assert.ErrorIs(t, failure(t, limited(1<<20, greedy, other), Config{}), driver.ErrOutOfMemory)
+	})
+}
+
+func TestBudget(t *testing.T) {
+	specs := []spec{plain}
+	for i := range 40 {
+		specs = append(specs, spec{Name: fmt.Sprint(i), BuildTime: time.Second, Time: time.Duration(45-i) * ms / 10})
+	}
+	bubble(t, func(t *testing.T) {
+		requests := []Request{product(3), product(6), product(12), product(24), product(48)}
+		choices := pickAll(t, gpu(specs...), Config{Budget: 3 * time.Second}, requests...)
+		var spent time.Duration
+		for _, c := range choices {
+			spent += c.Spent
+		}
+		assert.Less(t, spent, 5*time.Second)
+		assert.Equal(t, "7", choices[4].Winner, "the largest task has the first wave")
+		assert.Equal(t, "out of time", trialOf(choices[4], "39").Refusal)
+		assert.Equal(t, NoTime, choices[0].Source)
+
+		d := gpu(specs...)
+		pickAll(t, d, Config{Budget: 3 * time.Second}, requests...)
+		assert.Zero(t, d.Count(fakedevice.Runs), "the same budget would get no further")
+		assert.Equal(t, "39", pickAll(t, d, Config{Budget: time.Minute}, requests[4])[0].Winner)
+	})
+}
+
+func TestIdenticalTasksAreTunedOnce(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		d := gpu(plain, spec{Name: "fast", Time: ms})
+		choices := pickAll(t, d, Config{}, slices.Repeat([]Request{product(20)}, 5)...)
+		assert.Equal(t, 1, d.Count("builds/plain"))
+		assert.Equal(t, "fast", choices[4].Winner)
+	})
+}
+
+func TestNothingRunsForSmallOrSoleTasks(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		for want, d := range map[Source]*fakedevice.Device{Sole: gpu(plain), TooSmall: fakedevice.New(plain, spec{Name: "fast"})} {
+			assert.Equal(t, want, pick(t, d, Config{}).Source)
+			assert.Zero(t, d.Stats().Allocations)
+		}
+	})
+}
+
+func TestDeterministicIgnoresTimesAndHistory(t *testing.T) {
+	odd := func(_ fakedevice.Stage, c driver.Call) error {
+		if c.In[0].Shape[0]%2 == 1 {
+			return declined
+		}
+		return nil
+	}
+	specs := []spec{{Name: "even", Time: 50 * ms, Fail: odd}, {Name: "any", Time: ms}, plain}
+	bubble(t, func(t *testing.T) {
+		config := Config{Deterministic: true, Budget: 1}
+		assert.Equal(t, "any", pickAll(t, gpu(specs...), config, product(19))[0].Winner)
+		for _, config.Mode = range []Mode{Off, CacheOnly, On, On, CacheOnly} {
+			assert.Equal(t, "even", pick(t, gpu(specs...), config).Winner)
+		}
+	})
+}
+
+func TestAPairIsTimedTogetherOnRaggedRows(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		lengths := map[int64]bool{}
+		note := func(in, _ []ir.Array) {
+			for b := range 8 {
+				lengths[in[ir.RNNLengths].Int(b)] = true
+			}
+		}
+		r := devicetest.RNN{Recurrence: ir.Recurrence{Hidden: 6}, DType: ir.Float32, Steps: 10, Batch: 8, Input: 4, Lengths: true, Train: true}
+		c := pickAll(t, gpu(plain, spec{Name: "fast", Time: ms, Tamper: note}), Config{}, Request{Task: r.Case().Task})[0]
+		assert.Equal(t, 2*ms, trialOf(c, "fast").Time)
+		assert.Greater(t, len(lengths), 2)
+		assert.True(t, lengths[10])
+	})
+}
+
+func TestConcurrentPicksTuneOnce(t *testing.T) {
+	d := gpu(spec{Name: "plain", Trusted: true, Time: 25 * ms}, spec{Name: "other"})
+	tuner := New(d, Config{CacheDir: t.TempDir()})
+	var wg sync.WaitGroup
+	var mu sync.Mutex
+	sources := map[Source]int{}
+	for range 16 {
+		wg.Go(func() {
+			plans, choices, err := tuner.Pick([]Request{product(20)})
+			if assert.NoError(t, err) {
+				plans[0].Close()
+				mu.Lock()
+				defer mu.Unlock()
+				sources[choices[0].Source]++
+			}
+		})
+	}
+	wg.Wait()
+	assert.Equal(t, map[Source]int{Measured: 1, Cached: 15}, sources)
+	assert.NoError(t, d.Close())
+}
+
+func BenchmarkPick(b *testing.B) {
+	for name, d := range map[string]*fakedevice.Device{"sole": gpu(plain), "cached": gpu(plain, spec{Name: "other"})} {
+		b.Run(name, func(b *testing.B) {
+			tuner, requests := New(d, Config{CacheDir: b.TempDir()}), slices.Repeat([]Request{product(20)}, 500)
+			_, _, err := tuner.Pick(requests)
+			require.NoError(b, err)
+			for b.Loop() {
+				_, _, err = tuner.Pick(requests)
+			}
+			require.NoError(b, err)
+			b.ReportMetric(float64(b.Elapsed())/float64(b.N*len(requests)), "ns/request")
+		})
+	}
+}
