@@ -103,9 +103,10 @@ func (all demands) pass(n *ir.Node, v *ir.Value) {
 // Limits on expressions. A single element is allowed more, since its loop costs
 // nothing but its launch.
 const (
-	maxSteps       = 64
-	maxScalarSteps = 512
-	maxRepeated    = 8 // of cost.work
+	maxSteps           = 112
+	maxScalarSteps     = 512
+	maxRecomputedSteps = 32
+	maxRepeated        = 8 // of cost.work
 )
 
 // wantsStored reports whether storing t beats evaluating it wherever it is used.

@@ -2,6 +2,7 @@ package lower
 
 import (
 	"math"
+	"slices"
 
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/view"
@@ -129,18 +130,22 @@ func (t tensor) order() []int {
 // cost is what evaluating a tensor once takes.
 type cost struct {
 	steps int // instructions
-	work  int // roughly, additions for each element
+	work  int // roughly, additions for each element, but for those on broadcast values alone
 	bytes int // read in all
 }
 
 func (t tensor) cost() (c cost) {
-	read := map[*Buffer]int{}
+	read, varies := map[*Buffer]int{}, map[*expr]bool{}
 	t.walk(func(e *expr) {
 		c.steps++
+		varies[e] = slices.ContainsFunc(e.args, func(arg *expr) bool { return varies[arg] })
 		switch {
 		case e.fn == ir.Load:
 			read[e.buffer] += e.view.Reach(t.Shape) * e.buffer.Type.DType.Size()
-		case e.isLeaf():
+			fallthrough
+		case e.fn == ir.Index:
+			varies[e] = e.view.Reach(t.Shape) == t.Shape.Size()
+		case !varies[e]:
 		case e.fn >= ir.Sqrt && e.fn < ir.Add, e.fn == ir.Pow, e.fn == ir.Rem, e.fn == ir.Uniform:
 			c.work += 10
 		default:

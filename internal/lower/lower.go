@@ -1,6 +1,8 @@
 package lower
 
 import (
+	"slices"
+
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/state"
@@ -8,9 +10,10 @@ import (
 )
 
 // Lower schedules a graph that package pass has optimized. It fails through
-// [ir.Failf].
-func Lower(outputs []*ir.Value, updates []Update) *Schedule {
-	return lowerAll(outputs, updates, func(l *lowerer, t tensor) Ref {
+// [ir.Failf]. Where launches are costly, as on a GPU, small values are computed
+// again by each loop that needs them, instead of by a kernel of their own.
+func Lower(outputs []*ir.Value, updates []Update, costlyLaunches bool) *Schedule {
+	return lowerAll(outputs, updates, costlyLaunches, func(l *lowerer, t tensor) Ref {
 		if t.stored() && t.buffer.Variable != nil { // it may change before it is read
 			t = l.store(t, ir.Axes(t.Rank()))
 		}
@@ -18,7 +21,7 @@ func Lower(outputs []*ir.Value, updates []Update) *Schedule {
 	})
 }
 
-func lowerAll(outputs []*ir.Value, updates []Update, place func(*lowerer, tensor) Ref) *Schedule {
+func lowerAll(outputs []*ir.Value, updates []Update, costlyLaunches bool, place func(*lowerer, tensor) Ref) *Schedule {
 	roots := outputs[:len(outputs):len(outputs)]
 	for _, u := range updates {
 		roots = append(roots, u.Value)
@@ -27,7 +30,7 @@ func lowerAll(outputs []*ir.Value, updates []Update, place func(*lowerer, tensor
 	l := &lowerer{
 		Schedule: &Schedule{}, demands: demandsOf(nodes, outputs, updates),
 		tensors: make(map[*ir.Value]tensor, len(nodes)), variables: map[*state.Variable]*Buffer{},
-		updated: map[*Buffer]bool{},
+		updated: map[*Buffer]bool{}, costlyLaunches: costlyLaunches,
 	}
 	for _, u := range updates {
 		l.updated[l.variable(u.Variable)] = true
@@ -56,6 +59,8 @@ type lowerer struct {
 	updated   map[*Buffer]bool
 	jobs      []*job // each after those that it reads from
 	site      string // of the node at hand
+
+	costlyLaunches bool
 }
 
 func (l *lowerer) node(n *ir.Node) {
@@ -66,7 +71,7 @@ func (l *lowerer) node(n *ir.Node) {
 		l.scan(n, op)
 	default:
 		v, t := n.Out[0], l.lazy(n)
-		if d := l.demands[v]; v.Shape.Size() > 0 && d.wantsStored(t) {
+		if d := l.demands[v]; v.Shape.Size() > 0 && d.wantsStored(t) && (d.needed || !l.recomputes(t)) {
 			t = l.store(t, d.order)
 		}
 		l.tensors[v] = t
@@ -127,10 +132,28 @@ func (l *lowerer) variable(v *state.Variable) *Buffer {
 	return l.variables[v]
 }
 
+// recomputes reports whether t is so slight that storing it would cost more in
+// launches than it saves. Such a value is a channel's statistics, say, which a
+// loop over rows works out only once.
+func (l *lowerer) recomputes(t tensor) bool {
+	if !l.costlyLaunches || t.Bytes() > negligible {
+		return false
+	}
+	slight, steps := true, 0
+	t.walk(func(e *expr) {
+		steps++
+		slight = slight && e.fn != ir.Pow && (e.fn != ir.Load || e.buffer.Type.Bytes() <= negligible)
+	})
+	// Scalars steer the update of every parameter, so they are worth a store.
+	return slight && steps <= maxRecomputedSteps && (t.Shape.Size() > 1 || !slices.ContainsFunc(t.loads(), l.isUpdated))
+}
+
+func (l *lowerer) isUpdated(load *expr) bool { return l.updated[load.buffer] }
+
 // stretched broadcasts v, after storing it if each element would otherwise be
 // computed many times.
 func (l *lowerer) stretched(v *ir.Value, shape ir.Shape) tensor {
-	if t := l.tensors[v]; !t.isLeaf() && t.Shape.Size() < shape.Size() {
+	if t := l.tensors[v]; !t.isLeaf() && t.Shape.Size() < shape.Size() && !l.recomputes(t) {
 		l.tensors[v] = l.store(t, nil)
 	}
 	return l.tensors[v].stretched(shape)

@@ -11,7 +11,7 @@ import (
 // scan lowers the body once and repeats its steps over moving memory, so that
 // its kernels are chosen and built once however long the sequence is.
 func (l *lowerer) scan(n *ir.Node, op ir.Scan) {
-	body := lowerBody(op.Body)
+	body := l.body(op.Body)
 	// places says, for each of the body's inputs and outputs, where it lies at a step.
 	places := map[*Buffer]func(step int) Ref{}
 	slot := func(b *Buffer) func(int) Ref {
@@ -54,10 +54,10 @@ func (l *lowerer) scan(n *ir.Node, op ir.Scan) {
 	l.addSteps(l.repeat(body, op.Steps, places)...)
 }
 
-// lowerBody schedules a body so that each output has a buffer to itself.
-func lowerBody(body *ir.Body) *Schedule {
+// body schedules a body so that each output has a buffer to itself.
+func (l *lowerer) body(body *ir.Body) *Schedule {
 	taken := map[*Buffer]bool{}
-	return lowerAll(body.Out, nil, func(l *lowerer, t tensor) Ref {
+	return lowerAll(body.Out, nil, l.costlyLaunches, func(l *lowerer, t tensor) Ref {
 		ref := l.dense(t)
 		if b := ref.Buffer; b.writer == nil || taken[b] || b.Type.Bytes() != t.Bytes() {
 			ref = l.dense(l.store(t, ir.Axes(t.Rank())))

@@ -25,6 +25,9 @@ func (s *simplifier) elementwise(op ir.Map, in []*ir.Value) *ir.Value {
 	if op.Fn == ir.Cast {
 		return s.cast(in[0], op.To)
 	}
+	if op.Fn == ir.Select && !s.last {
+		return s.maskBeforePool(in[0], in[1], in[2])
+	}
 	if op.Fn.Arity() != 2 {
 		return nil
 	}
@@ -56,10 +59,48 @@ func (s *simplifier) cast(x *ir.Value, to ir.DType) *ir.Value {
 	if c, ok := uniform(x); ok && to.IsFloat() && (x.DType.IsFloat() || math.Abs(c) < 1<<53) {
 		return s.filled(ir.Type{DType: to, Shape: x.Shape}, c)
 	}
-	if before, ok := x.Node.Op.(ir.Map); ok && before.Fn == ir.Cast && x.DType == ir.Float32 && x.Node.In[0].DType.IsHalf() {
+	if isMap(x, ir.Cast) && x.DType == ir.Float32 && x.Node.In[0].DType.IsHalf() {
 		return s.of(ir.Map{Fn: ir.Cast, To: to}, x.Node.In[0]) // widening lost nothing
 	}
 	return nil
+}
+
+// maskBeforePool moves a ReLU's gradient in front of that of the max pool which
+// follows it, where there are fewer elements: only the maxima get a gradient,
+// and they are the pooled image.
+func (s *simplifier) maskBeforePool(mask, dx, zero *ir.Value) *ir.Value {
+	spread := untransposed(dx).Node
+	if op, ok := spread.Op.(ir.PoolGrad); !ok || op.Fn != ir.Max || !isConstant(zero, 0) || !isMap(mask, ir.Less) {
+		return nil
+	}
+	pool, tested := spread.In[1].Node, mask.Node.In[1]
+	rectified := untransposed(pool.In[0])
+	if !isConstant(mask.Node.In[0], 0) || !isMap(rectified, ir.ReLU) || tested != rectified && tested != rectified.Node.In[0] {
+		return nil
+	}
+	there, _ := pool.In[0].Node.Op.(ir.Transpose)
+	back, transposed := dx.Node.Op.(ir.Transpose)
+	if !slices.Equal(ir.Inverse(there.Perm), back.Perm) {
+		return nil
+	}
+	positive := s.of(ir.Map{Fn: ir.Less}, zero, pool.Out[0])
+	dx = s.of(spread.Op, s.of(ir.Map{Fn: ir.Select}, positive, spread.In[0], zero), spread.In[1])
+	if transposed {
+		return s.of(back, dx)
+	}
+	return dx
+}
+
+func untransposed(v *ir.Value) *ir.Value {
+	if _, ok := v.Node.Op.(ir.Transpose); ok {
+		return v.Node.In[0]
+	}
+	return v
+}
+
+func isMap(v *ir.Value, fn ir.Fn) bool {
+	op, _ := v.Node.Op.(ir.Map)
+	return op.Fn == fn
 }
 
 func isEmpty(v *ir.Value) bool { return v != nil && v.Shape.Size() == 0 }

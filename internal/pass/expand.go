@@ -51,7 +51,8 @@ func normalize(op ir.Normalize, stored, scale, bias *ir.Value) []*ir.Value {
 	average := func(v *ir.Value) *ir.Value {
 		return compose.Scale(ir.Add.Over(v, op.Axes...), 1/float64(ir.Permute(x.Shape, op.Axes).Size()))
 	}
-	var mean, variance *ir.Value
+	mean := average(x)
+	var variance *ir.Value
 	if stored.DType.IsHalf() {
 		// One pass is as accurate as such data, if the sums are taken about one
 		// of the samples so that a large mean cannot swamp them.
@@ -59,12 +60,9 @@ func normalize(op ir.Normalize, stored, scale, bias *ir.Value) []*ir.Value {
 		for _, axis := range op.Axes {
 			sample = sample.Slice(axis, 0, 1)
 		}
-		sample = sample.Cast(x.DType)
-		apart := ir.Sub.Of(x, sample)
-		drift := average(apart)
-		mean, variance = ir.Add.Of(sample, drift), ir.ReLU.Of(ir.Sub.Of(average(compose.Square(apart)), compose.Square(drift)))
+		apart := ir.Sub.Of(x, sample.Cast(x.DType))
+		variance = ir.ReLU.Of(ir.Sub.Of(average(compose.Square(apart)), compose.Square(average(apart))))
 	} else {
-		mean = average(x)
 		variance = average(compose.Square(ir.Sub.Of(x, mean)))
 	}
 	y, factor := ir.Sub.Of(x, mean), compose.Reciprocal(ir.Sqrt.Of(compose.Shift(variance, op.Epsilon)))

@@ -1,0 +1,147 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/volute-ml/volute/autotune"
+	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/ir"
+)
+
+// Summary says how a program was compiled.
+type Summary struct {
+	Choices []autotune.Choice // one for each task
+	Steps   int
+	// The bytes of inputs, of temporaries if each had its own memory and as they
+	// are laid out, and of variables.
+	Inputs, Unplanned, Arena, Variables int
+}
+
+// Summary describes the program.
+func (p *Program) Summary() Summary {
+	s := Summary{Choices: slices.Clone(p.choices), Steps: len(p.schedule.Steps), Inputs: p.sizes.inputs, Arena: p.sizes.arena}
+	for b, block := range p.blocks {
+		if !b.IsInput {
+			s.Unplanned += block.Size
+		}
+	}
+	for _, block := range p.workspaces {
+		s.Unplanned += block.Size
+	}
+	for v := range p.mirrors {
+		s.Variables += v.Type().Bytes()
+	}
+	return s
+}
+
+// Timing is how long one step takes by itself.
+type Timing struct {
+	Op, Kernel, Site string
+	Duration         time.Duration
+}
+
+const (
+	profileRounds = 7
+	// queuedRepeats spreads the cost of a launch and a wait over several runs.
+	queuedRepeats = 16
+)
+
+// Profile times each step of the call, in order. It changes no variable.
+func (c Call) Profile(ctx context.Context) ([]Timing, error) {
+	p, device := c.program, c.program.engine.device
+	defer p.claim.Drop(p.claim.Hold())
+	if err := p.ready(); err != nil {
+		return nil, err
+	}
+	repeats := 1
+	if p.engine.info.Queued {
+		repeats = queuedRepeats
+	}
+	var programs []driver.Program
+	for _, step := range p.steps(c.lane) {
+		for i, r := range step.Out {
+			if r.Buffer == nil || r.Buffer == c.lane.arena {
+				continue
+			}
+			scratch, err := device.Alloc(r.Size)
+			if err != nil {
+				return nil, err
+			}
+			defer scratch.Free()
+			step.Out[i] = driver.Region{Buffer: scratch, Size: r.Size}
+		}
+		linked, err := device.Link(slices.Repeat([]driver.Step{step}, repeats))
+		if err != nil {
+			return nil, err
+		}
+		defer linked.Close()
+		programs = append(programs, linked)
+	}
+	durations, err := medians(ctx, device, programs)
+	timings := make([]Timing, len(durations))
+	for i, d := range durations {
+		s := p.schedule.Steps[i]
+		task := p.schedule.Tasks[s.Task]
+		timings[i] = Timing{describe(task.Calls[s.Call]), p.choices[s.Task].Winner, task.Site, d / time.Duration(repeats)}
+	}
+	return timings, err
+}
+
+// medians runs the programs in turn, so that each finds the caches as it does
+// in a real run.
+func medians(ctx context.Context, device driver.Device, programs []driver.Program) ([]time.Duration, error) {
+	samples := make([][profileRounds]time.Duration, len(programs))
+	for round := range profileRounds {
+		for i, program := range programs {
+			start := time.Now()
+			err := context.Cause(ctx)
+			if err == nil {
+				err = program.Run()
+			}
+			if err == nil {
+				err = device.Sync()
+			}
+			if err != nil {
+				return nil, err
+			}
+			samples[i][round] = time.Since(start)
+		}
+	}
+	out := make([]time.Duration, len(programs))
+	for i := range samples {
+		slices.Sort(samples[i][:])
+		out[i] = samples[i][profileRounds/2]
+	}
+	return out, nil
+}
+
+// describe names a call. Of a fused one it shows the largest loop.
+func describe(call driver.Call) string {
+	op, ok := call.Op.(ir.Fused)
+	if !ok {
+		return ir.Describe(call.Op, call.In[:min(len(call.In), 4)])
+	}
+	loop := slices.MaxFunc(op.Loops, func(a, b ir.Loop) int { return a.Shape.Size() - b.Shape.Size() })
+	var fns []string
+	loads := 0
+	for _, instr := range loop.Body {
+		if instr.Fn == ir.Load {
+			loads++
+		} else if name := instr.Fn.String(); instr.Fn != ir.Const && !slices.Contains(fns, name) {
+			fns = append(fns, name)
+		}
+	}
+	verb := "stored"
+	if loop.Reduced != nil {
+		verb = "reduced"
+	}
+	text := fmt.Sprintf("Fused%v(%d loaded, %d %s) %s", loop.Shape, loads, len(loop.Stores), verb, strings.Join(fns, " "))
+	if len(op.Loops) > 1 {
+		text += fmt.Sprintf(" + %d loops", len(op.Loops)-1)
+	}
+	return text
+}
