@@ -162,8 +162,8 @@ func (r *race) heat(c *runner) (err error) {
 	if err != nil || c.Refusal != "" || r.tuner.config.Deterministic {
 		return err
 	}
-	// Only behind a queue can a first run be mostly the loading of code.
-	if c.Time = first; first > longRun && !r.tuner.info.Queued {
+	// A first run may be mostly the loading of code or the packing of weights.
+	if c.Time = first; first > 10*longRun && !r.tuner.info.Queued && !slices.Contains(r.task[0].Stable, true) {
 		return nil
 	}
 	c.runs = 1

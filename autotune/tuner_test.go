@@ -185,6 +185,16 @@ func TestTheEndOfALargeResultIsChecked(t *testing.T) {
 	})
 }
 
+func TestPackingWeightsIsNotTimed(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		var once sync.Once
+		pack := func(_, _ []ir.Array) { once.Do(func() { time.Sleep(time.Second) }) }
+		task := devicetest.MatMul{DType: ir.Float32, M: 300, N: 40, K: 24}.Case().Stable(1).Task
+		d := fakedevice.New(plain, spec{Name: "packed", Time: ms, Tamper: pack})
+		assert.Equal(t, "packed", pickAll(t, d, Config{}, Request{Task: task})[0].Winner)
+	})
+}
+
 func TestLateDeclines(t *testing.T) {
 	for _, stage := range []fakedevice.Stage{fakedevice.Build, fakedevice.Link, fakedevice.Run} {
 		for _, config := range []Config{{}, {Mode: Off}, {Mode: CacheOnly}, {Deterministic: true}} {

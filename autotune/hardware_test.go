@@ -1,0 +1,91 @@
+package autotune
+
+import (
+	"os"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/volute-ml/volute/device/cpu"
+	"github.com/volute-ml/volute/device/cuda"
+	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/devicetest"
+	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/trial"
+)
+
+// resNetTasks returns the convolutions of ResNet-18.
+func resNetTasks(d ir.DType, batch int, train bool) []Request {
+	var requests []Request
+	add := func(size, kernel, stride, in, out int) {
+		w := devicetest.Window([]int{size, size}, []int{kernel, kernel}, stride, kernel/2)
+		c := devicetest.Conv{Convolution: ir.Convolution{Window: w}, DType: d, Batch: batch, In: in, Out: out}
+		cases := []devicetest.Case{c.Forward().Stable(1)}
+		if train {
+			cases = []devicetest.Case{c.Forward(), c.DataGrad(), c.FilterGrad()}
+		}
+		for _, c := range cases {
+			requests = append(requests, Request{Task: c.Task, TF32: true})
+		}
+	}
+	add(224, 7, 2, 3, 64)
+	add(56, 3, 1, 64, 64)
+	for size, channels := 56, 64; channels < 512; size, channels = size/2, channels*2 {
+		add(size, 3, 2, channels, 2*channels)
+		add(size, 1, 2, channels, 2*channels)
+		add(size/2, 3, 1, 2*channels, 2*channels)
+	}
+	return requests
+}
+
+func lstmTask(d ir.DType, steps, batch int) []Request {
+	r := devicetest.RNN{
+		Recurrence: ir.Recurrence{Layers: 2, Hidden: 256}, DType: d, Steps: steps, Batch: batch, Input: 128, Biases: 2, Train: true,
+	}
+	return []Request{{Task: r.Case().Task, TF32: true}}
+}
+
+// checkTuning guards the tuner's tolerances: at a real model's size, rounding
+// alone must not make a sound kernel look faulty.
+func checkTuning(t *testing.T, device driver.Device, requests []Request) {
+	config := Config{CacheDir: t.TempDir()}
+	var reports [2]Report
+	for i := range reports {
+		plans, choices, err := New(device, config).Pick(requests)
+		require.NoError(t, err)
+		for _, p := range plans {
+			p.Close()
+		}
+		reports[i] = choices
+	}
+	t.Log(reports[0])
+	assert.NotContains(t, reports[0].String(), trial.ErrWrong.Error())
+	for i, c := range reports[1] {
+		assert.Equal(t, reports[0][i].Winner, c.Winner)
+		assert.Contains(t, []Source{Cached, Sole}, c.Source)
+	}
+}
+
+func TestOnTheCPU(t *testing.T) {
+	device, err := cpu.Open()
+	require.NoError(t, err)
+	defer device.Close()
+	t.Run("resnet18-infer", func(t *testing.T) { checkTuning(t, device, resNetTasks(ir.Float32, 1, false)) })
+	t.Run("resnet18-train", func(t *testing.T) { checkTuning(t, device, resNetTasks(ir.Float32, 2, true)) })
+	t.Run("lstm", func(t *testing.T) { checkTuning(t, device, lstmTask(ir.Float32, 64, 8)) })
+}
+
+func TestOnTheGPU(t *testing.T) {
+	t.Setenv("VOLUTE_CACHE", t.TempDir())
+	device, err := cuda.Open(0)
+	if err != nil && os.Getenv("VOLUTE_REQUIRE_GPU") != "1" {
+		t.Skip(err)
+	}
+	require.NoError(t, err)
+	defer device.Close()
+	for _, d := range []ir.DType{ir.Float32, ir.Float16} {
+		t.Run("resnet18-train/"+d.String(), func(t *testing.T) { checkTuning(t, device, resNetTasks(d, 64, true)) })
+		t.Run("lstm/"+d.String(), func(t *testing.T) { checkTuning(t, device, lstmTask(d, 128, 64)) })
+	}
+}
