@@ -13,6 +13,10 @@ import (
 	"github.com/volute-ml/volute/onnx/internal/pb"
 )
 
+// MaxOverlap bounds how many times over a file of external data is read. Tied
+// weights share their bytes, but a small file must not fill the memory.
+const MaxOverlap = 8
+
 // extent is where a tensor's bytes lie.
 type extent struct {
 	file           string
@@ -48,7 +52,7 @@ func parseExtent(entries []*pb.Entry) (e extent, err error) {
 	return e, nil
 }
 
-func readExternal(typ ir.Type, entries []*pb.Entry, folder fs.FS) (ir.Array, error) {
+func (r *Reader) readExternal(typ ir.Type, entries []*pb.Entry) (ir.Array, error) {
 	e, err := parseExtent(entries)
 	if err != nil {
 		return ir.Array{}, err
@@ -57,10 +61,10 @@ func readExternal(typ ir.Type, entries []*pb.Entry, folder fs.FS) (ir.Array, err
 	if e.length >= 0 && e.length != size {
 		return ir.Array{}, fmt.Errorf("the dimensions say %v, which is %d bytes, but the external data has %d", typ, size, e.length)
 	}
-	if folder == nil {
+	if r.Folder == nil {
 		return ir.Array{}, fmt.Errorf("the data is in the file %q, which bytes alone do not lead to; load the model from its folder", e.file)
 	}
-	info, err := fs.Stat(folder, e.file) // before opening it, which would hang on a pipe
+	info, err := fs.Stat(r.Folder, e.file) // before opening it, which would hang on a pipe
 	switch {
 	case err != nil:
 		return ir.Array{}, fmt.Errorf("external data must be in the model's folder: %w", err)
@@ -70,8 +74,11 @@ func readExternal(typ ir.Type, entries []*pb.Entry, folder fs.FS) (ir.Array, err
 		return ir.Array{}, fmt.Errorf("external data %q is truncated or a Git LFS pointer: it has %d bytes, and %v ends at %d",
 			e.file, info.Size(), typ, e.offset+size)
 	}
+	if r.external[e.file] += size; r.external[e.file] > MaxOverlap*info.Size() {
+		return ir.Array{}, fmt.Errorf("the tensors in %q overlap past the limit of %d times its size", e.file, MaxOverlap)
+	}
 	a := ir.NewArray(typ)
-	return a, readAt(folder, e, a.Data)
+	return a, readAt(r.Folder, e, a.Data)
 }
 
 func readAt(folder fs.FS, e extent, dst []byte) error {

@@ -14,8 +14,33 @@ import (
 	"github.com/volute-ml/volute/onnx/internal/pb"
 )
 
-// MaxSparseBytes bounds a sparse tensor once it is made dense.
+// MaxSparseBytes bounds a model's sparse tensors once they are made dense.
 const MaxSparseBytes = 1 << 28
+
+// Reader decodes a model's tensors, each only once. It is not safe for
+// concurrent use.
+type Reader struct {
+	// Folder holds the external data. It may be nil.
+	Folder fs.FS
+
+	arrays      map[proto.Message]ir.Array
+	external    map[string]int64 // the bytes taken from each file
+	sparseBytes int
+}
+
+func (r *Reader) once(t proto.Message, read func() (ir.Array, error)) (ir.Array, error) {
+	if a, ok := r.arrays[t]; ok {
+		return a, nil
+	}
+	if r.arrays == nil {
+		r.arrays, r.external = map[proto.Message]ir.Array{}, map[string]int64{}
+	}
+	a, err := read()
+	if err == nil {
+		r.arrays[t] = a
+	}
+	return a, err
+}
 
 var elements = [...]pb.ElementType{
 	ir.Bool: pb.ElementType_BOOL,
@@ -41,7 +66,7 @@ func DecodeTensor(data []byte) (ir.Array, error) {
 	if err := decode(data, t); err != nil {
 		return ir.Array{}, err
 	}
-	return Array(t, nil)
+	return new(Reader).Array(t)
 }
 
 // EncodeTensor returns a file that holds one tensor.
@@ -71,9 +96,12 @@ func tensorType(element pb.ElementType, dims []int64) (ir.Type, error) {
 	return ir.Type{DType: d, Shape: shape}, shape.Check()
 }
 
-// Array returns a tensor's elements, which may share its memory. External data
-// is looked for in folder, which may be nil.
-func Array(t *pb.Tensor, folder fs.FS) (ir.Array, error) {
+// Array returns a tensor's elements, which may share its memory.
+func (r *Reader) Array(t *pb.Tensor) (ir.Array, error) {
+	return r.once(t, func() (ir.Array, error) { return r.read(t) })
+}
+
+func (r *Reader) read(t *pb.Tensor) (ir.Array, error) {
 	if t == nil {
 		return ir.Array{}, errors.New("a tensor is missing")
 	}
@@ -87,7 +115,7 @@ func Array(t *pb.Tensor, folder fs.FS) (ir.Array, error) {
 	var a ir.Array
 	switch {
 	case t.External:
-		a, err = readExternal(typ, t.ExternalData, folder)
+		a, err = r.readExternal(typ, t.ExternalData)
 	case len(t.Raw) > 0:
 		a, err = fromBytes(typ, t.Raw)
 	default:
@@ -148,12 +176,16 @@ func fromField[T ir.Element](typ ir.Type, values []T) (ir.Array, error) {
 }
 
 // Dense returns a sparse tensor with its zeros filled in.
-func Dense(t *pb.SparseTensor, folder fs.FS) (ir.Array, error) {
-	values, err := Array(t.GetValues(), folder)
+func (r *Reader) Dense(t *pb.SparseTensor) (ir.Array, error) {
+	return r.once(t, func() (ir.Array, error) { return r.readSparse(t) })
+}
+
+func (r *Reader) readSparse(t *pb.SparseTensor) (ir.Array, error) {
+	values, err := r.read(t.GetValues())
 	if err != nil {
 		return ir.Array{}, err
 	}
-	indices, err := Array(t.Indices, folder)
+	indices, err := r.read(t.Indices)
 	if err != nil {
 		return ir.Array{}, err
 	}
@@ -161,8 +193,8 @@ func Dense(t *pb.SparseTensor, folder fs.FS) (ir.Array, error) {
 	if err != nil {
 		return ir.Array{}, err
 	}
-	if typ.Bytes() > MaxSparseBytes {
-		return ir.Array{}, fmt.Errorf("a sparse %v is past the limit of %d bytes", typ, MaxSparseBytes)
+	if r.sparseBytes += typ.Bytes(); r.sparseBytes > MaxSparseBytes {
+		return ir.Array{}, fmt.Errorf("with %v the sparse tensors are past the limit of %d bytes", typ, MaxSparseBytes)
 	}
 	count, extents := values.Shape.Size(), typ.Shape
 	if indices.Rank() == 1 {

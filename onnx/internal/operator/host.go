@@ -1,0 +1,209 @@
+package operator
+
+import (
+	"cmp"
+	"math"
+	"slices"
+
+	"github.com/volute-ml/volute/internal/compose"
+	"github.com/volute-ml/volute/internal/ir"
+)
+
+const onHost = "runs on the host"
+
+var hostOperators = []Operator{
+	op("NonZero", 9, 1, 1, func(*Node) Bound { return Bound{Host: nonZero} }).limited(onHost),
+	op("Compress", 9, 2, 2, compress).limited(onHost),
+	op("NonMaxSuppression", 10, 2, 5, nonMaxSuppression).limited(onHost),
+	op("Unique", 11, 1, 1, unique).yields(4).limited(onHost),
+}
+
+func int64s(values []int, shape ...int) ir.Array {
+	return ir.Array{Type: ir.TypeOf(ir.Int64, shape...), Data: ir.AsBytes(convert[int64](values))}
+}
+
+func placesOfNonZero(a ir.Array) []int {
+	var places []int
+	for i := range a.Shape.Size() {
+		if a.Float(i) != 0 {
+			places = append(places, i)
+		}
+	}
+	return places
+}
+
+func nonZero(in []ir.Array) []ir.Array {
+	x, places := in[0], placesOfNonZero(in[0])
+	coordinates := make([]int, 0, x.Rank()*len(places))
+	for axis, stride := range x.Shape.Strides() {
+		for _, at := range places {
+			coordinates = append(coordinates, at/stride%x.Shape[axis])
+		}
+	}
+	return []ir.Array{int64s(coordinates, x.Rank(), len(places))}
+}
+
+// optionalAxis reads an axis without which the input is flattened. The result
+// returns the input as it is to be seen, and the axis in it.
+func optionalAxis(n *Node) func(x ir.Array) (ir.Array, int) {
+	if !n.has("axis") {
+		return func(x ir.Array) (ir.Array, int) {
+			return ir.Array{Type: ir.TypeOf(x.DType, x.Shape.Size()), Data: x.Data}, 0
+		}
+	}
+	axis := n.int("axis", 0)
+	return func(x ir.Array) (ir.Array, int) { return x, compose.Axis(axis, x.Rank()) }
+}
+
+// TakeRows returns the rows of x along an axis that lie at places.
+func TakeRows(x ir.Array, axis int, places ...int) ir.Array {
+	out := ir.NewArray(ir.TypeOf(x.DType, x.Shape.With(axis, len(places))...))
+	run, dst := x.Shape[axis+1:].Size()*x.DType.Size(), out.Data
+	for outer := range x.Shape[:axis].Size() {
+		for _, at := range places {
+			dst = dst[copy(dst, x.Data[(outer*x.Shape[axis]+at)*run:][:run]):]
+		}
+	}
+	return out
+}
+
+func compress(n *Node) Bound {
+	view := optionalAxis(n)
+	return Bound{Host: func(in []ir.Array) []ir.Array {
+		x, axis := view(in[0])
+		places := placesOfNonZero(in[1])
+		check(in[1].Rank() == 1, "the condition is %v, want rank 1", in[1].Type)
+		check(len(places) == 0 || slices.Max(places) < x.Shape[axis], "the condition selects past the axis's %d elements", x.Shape[axis])
+		return []ir.Array{TakeRows(x, axis, places...)}
+	}}
+}
+
+func unique(n *Node) Bound {
+	view, ascending := optionalAxis(n), n.flag("sorted", true)
+	return Bound{Host: func(in []ir.Array) []ir.Array {
+		x, axis := view(in[0])
+		groups := equalRows(x, axis)
+		if !ascending {
+			slices.SortFunc(groups, func(a, b []int) int { return a[0] - b[0] })
+		}
+		var firsts, counts []int
+		inverse := make([]int, x.Shape[axis])
+		for g, group := range groups {
+			firsts, counts = append(firsts, group[0]), append(counts, len(group))
+			for _, at := range group {
+				inverse[at] = g
+			}
+		}
+		return []ir.Array{TakeRows(x, axis, firsts...), int64s(firsts, len(groups)), int64s(inverse, len(inverse)), int64s(counts, len(groups))}
+	}}
+}
+
+// equalRows groups the places along an axis by what lies there, least first.
+func equalRows(x ir.Array, axis int) [][]int {
+	rows, inner := x.Shape[axis], x.Shape[axis+1:].Size()
+	compare := func(a, b int) int {
+		for i := range x.Shape[:axis].Size() * inner {
+			base := i/inner*rows*inner + i%inner
+			p, q := base+a*inner, base+b*inner
+			// Floats alone cannot tell large integers apart.
+			if order := cmp.Or(cmp.Compare(x.Float(p), x.Float(q)), cmp.Compare(x.Int(p), x.Int(q))); order != 0 {
+				return order
+			}
+		}
+		return 0
+	}
+	order := ir.Axes(rows)
+	slices.SortStableFunc(order, compare)
+	var groups [][]int
+	for i, at := range order {
+		if i == 0 || compare(order[i-1], at) != 0 {
+			groups = append(groups, nil)
+		}
+		groups[len(groups)-1] = append(groups[len(groups)-1], at)
+	}
+	return groups
+}
+
+// box is a rectangle. It is float32, like the threshold that overlaps are
+// compared with, so that one exactly at the threshold is kept.
+type box struct{ low, high [2]float32 }
+
+func boxAt(boxes ir.Array, i int, centered bool) (b box) {
+	for axis := range 2 {
+		p, q := float32(boxes.Float(4*i+axis)), float32(boxes.Float(4*i+2+axis))
+		if centered {
+			p, q = p-q/2, p+q/2
+		}
+		b.low[axis], b.high[axis] = min(p, q), max(p, q)
+	}
+	return b
+}
+
+func (b box) area() float32 { return float32(max(b.high[0]-b.low[0], 0) * max(b.high[1]-b.low[1], 0)) }
+
+// overlap returns the intersection over the union.
+func (b box) overlap(c box) float32 {
+	shared := box{
+		[2]float32{max(b.low[0], c.low[0]), max(b.low[1], c.low[1])},
+		[2]float32{min(b.high[0], c.high[0]), min(b.high[1], c.high[1])},
+	}.area()
+	if shared == 0 {
+		return 0
+	}
+	return shared / (b.area() + c.area() - shared)
+}
+
+// suppression is one run of NonMaxSuppression.
+type suppression struct {
+	boxes, scores         ir.Array
+	centered              bool
+	limit, overlap, floor float64
+}
+
+func nonMaxSuppression(n *Node) Bound {
+	centered := n.flag("center_point_box", false)
+	return Bound{Host: func(in []ir.Array) []ir.Array {
+		setting := func(i int, otherwise float64) float64 {
+			if i >= len(in) || !in[i].Present() || in[i].Shape.Size() == 0 {
+				return otherwise
+			}
+			return in[i].Float(0)
+		}
+		s := suppression{in[0], in[1], centered, setting(2, 0), setting(3, 0), setting(4, math.Inf(-1))}
+		shape := s.scores.Shape
+		check(len(shape) == 3 && s.boxes.Shape.Equal(ir.Shape{shape[0], shape[2], 4}),
+			"boxes %v and scores %v must be [batch,boxes,4] and [batch,classes,boxes]", s.boxes.Shape, shape)
+		var selected []int
+		for batch := range shape[0] {
+			for class := range shape[1] {
+				for _, i := range s.survivors(batch, class) {
+					selected = append(selected, batch, class, i)
+				}
+			}
+		}
+		return []ir.Array{int64s(selected, len(selected)/3, 3)}
+	}}
+}
+
+func (s suppression) survivors(batch, class int) []int {
+	count := s.scores.Shape[2]
+	score := func(i int) float64 { return s.scores.Float((batch*s.scores.Shape[1]+class)*count + i) }
+	var candidates, survivors []int
+	for i := range count {
+		if score(i) > s.floor {
+			candidates = append(candidates, i)
+		}
+	}
+	slices.SortStableFunc(candidates, func(i, j int) int { return cmp.Compare(score(j), score(i)) })
+	var kept []box
+	for _, i := range candidates {
+		if float64(len(kept)) >= s.limit {
+			break
+		}
+		b := boxAt(s.boxes, batch*count+i, s.centered)
+		if !slices.ContainsFunc(kept, func(k box) bool { return k.overlap(b) > float32(s.overlap) }) {
+			kept, survivors = append(kept, b), append(survivors, i)
+		}
+	}
+	return survivors
+}

@@ -1,0 +1,105 @@
+package operator
+
+import (
+	"github.com/volute-ml/volute/internal/compose"
+	"github.com/volute-ml/volute/internal/ir"
+)
+
+var poolOperators = []Operator{
+	op("MaxPool", 1, 1, 1, maxPool).yields(2).limited(threeAxes),
+	op("AveragePool", 7, 1, 1, averagePool).limited(threeAxes),
+	op("LpPool", 2, 1, 1, lpPool).limited(threeAxes),
+	op("GlobalMaxPool", 1, 1, 1, plainUnary(func(x *ir.Value) *ir.Value { return compose.Reduce(ir.Max, x, spatialAxes(x)...) })),
+	op("GlobalAveragePool", 1, 1, 1, plainUnary(func(x *ir.Value) *ir.Value { return compose.Mean(x, spatialAxes(x)...) })),
+	op("GlobalLpPool", 2, 1, 1, globalLpPool),
+}
+
+func spatialAxes(x *ir.Value) []int {
+	checkMinRank("the input", x, 2)
+	return ir.Axes(x.Rank())[2:]
+}
+
+type pooling struct {
+	geometry
+	ceil bool
+}
+
+func readPooling(n *Node) pooling {
+	n.needs("kernel_shape")
+	g := readGeometry(n)
+	return pooling{g, n.flag("ceil_mode", false) && !g.same()}
+}
+
+// windows includes those that hang over the end.
+func (p pooling) windows(image *ir.Value) ir.Window {
+	if p.ceil {
+		return compose.Ceil(p.window(image, p.kernel))
+	}
+	return p.window(image, p.kernel)
+}
+
+func maxPool(n *Node) Bound {
+	p, columnMajor := readPooling(n), n.flag("storage_order", false)
+	return several(func(c *Call) []*ir.Value {
+		x := c.in[0]
+		image := channelsLast(x)
+		if x.DType.IsInt() && x.DType.Size() == 1 {
+			image = image.Cast(ir.Float32)
+		}
+		w := p.windows(image)
+		pooled := ir.Apply(ir.Pool{Pooling: ir.Pooling{Window: w, Fn: ir.Max}, Argmax: c.outputs > 1}, image)
+		out := []*ir.Value{compose.ChannelsFirst(pooled[0]).Cast(x.DType)}
+		if c.outputs > 1 {
+			out = append(out, placesOfTaps(compose.ChannelsFirst(pooled[1]).Cast(ir.Int64), w, columnMajor))
+		}
+		return out
+	})
+}
+
+// placesOfTaps turns positions within windows into positions in the whole input.
+func placesOfTaps(taps *ir.Value, w ir.Window, columnMajor bool) *ir.Value {
+	input := ir.Shape(w.Input[:w.Rank])
+	along := func(axis, step int) *ir.Value {
+		return times(compose.Positions(ir.Int64, taps.Shape, axis), float64(step))
+	}
+	places := ir.Add.Of(along(0, taps.Shape[1]*input.Size()), along(1, input.Size()))
+	for i, tapStride := range ir.Shape(w.Kernel[:w.Rank]).Strides() {
+		tap := ir.Rem.Of(ir.Div.Of(taps, taps.Like(float64(tapStride))), taps.Like(float64(w.Kernel[i])))
+		at := compose.Shift(ir.Add.Of(along(2+i, w.Stride[i]), times(tap, float64(w.Dilation[i]))), -float64(w.Before[i]))
+		stride := input[i+1:].Size()
+		if columnMajor {
+			stride = input[:i].Size()
+		}
+		places = ir.Add.Of(places, times(at, float64(stride)))
+	}
+	return places
+}
+
+func averagePool(n *Node) Bound {
+	p, countPadding := readPooling(n), n.flag("count_include_pad", false)
+	return unary(func(x *ir.Value) *ir.Value {
+		image := channelsLast(x)
+		return compose.ChannelsFirst(compose.AvgPool(image, p.window(image, p.kernel), p.ceil, countPadding))
+	})
+}
+
+func readOrder(n *Node) float64 {
+	p := n.int("p", 2)
+	if p < 1 {
+		n.failf(`attribute "p" is %d, want 1 or more`, p)
+	}
+	return float64(p)
+}
+
+func lpPool(n *Node) Bound {
+	p, order := readPooling(n), readOrder(n)
+	return unary(func(x *ir.Value) *ir.Value {
+		image := magnitude(channelsLast(x), order)
+		return compose.ChannelsFirst(power(compose.SumPool(image, p.windows(image)), 1/order))
+	})
+}
+
+func globalLpPool(n *Node) Bound {
+	order := readOrder(n)
+	return unary(func(x *ir.Value) *ir.Value { return norm(x, order, spatialAxes(x)...) })
+}

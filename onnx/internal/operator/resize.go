@@ -1,0 +1,253 @@
+package operator
+
+import (
+	"math"
+	"slices"
+
+	"github.com/volute-ml/volute/internal/compose"
+	"github.com/volute-ml/volute/internal/ir"
+)
+
+var resizeOperators = []Operator{
+	op("Resize", 10, 1, 4, resize),
+	op("Upsample", 7, 1, 2, scaleOnly),
+}
+
+// resized is one axis of a Resize. Its arithmetic is in float32, as that of
+// other runtimes is: the last bit decides which neighbour is the nearest.
+type resized struct {
+	in, out    int
+	scale      float32
+	length     float32 // out before it was rounded
+	start, end float32 // of the region of interest
+}
+
+const cropping = "tf_crop_and_resize"
+
+// sources map a position in the result to one in the input.
+var sources = map[string]func(a resized, x float32) float32{
+	"asymmetric":           func(a resized, x float32) float32 { return x / a.scale },
+	"tf_half_pixel_for_nn": func(a resized, x float32) float32 { return (x + 0.5) / a.scale },
+	"half_pixel":           resized.halfPixel,
+	"half_pixel_symmetric": func(a resized, x float32) float32 {
+		return float32(a.in)/2*(1-float32(a.out)/a.length) + a.halfPixel(x)
+	},
+	"pytorch_half_pixel": func(a resized, x float32) float32 {
+		if a.out == 1 {
+			return 0
+		}
+		return a.halfPixel(x)
+	},
+	"align_corners": func(a resized, x float32) float32 {
+		if a.out == 1 {
+			return 0
+		}
+		return x * float32(a.in-1) / (a.length - 1)
+	},
+	cropping: func(a resized, x float32) float32 {
+		last := float32(a.in - 1)
+		if a.out == 1 {
+			return (a.start + a.end) / 2 * last
+		}
+		return a.start*last + x*(a.end-a.start)*last/float32(a.out-1)
+	},
+}
+
+func (a resized) halfPixel(x float32) float32 { return (x+0.5)/a.scale - 0.5 }
+
+var roundings = map[string]func(x float64) float64{
+	"floor":              math.Floor,
+	"ceil":               math.Ceil,
+	"round_prefer_floor": func(x float64) float64 { return math.Ceil(x - 0.5) },
+	"round_prefer_ceil":  func(x float64) float64 { return math.Floor(x + 0.5) },
+}
+
+// resizer is a Resize's attributes.
+type resizer struct {
+	source        func(a resized, x float32) float32
+	crops         bool
+	extrapolation float64
+	mode          string
+	round         func(x float64) float64 // nil for down when enlarging and up when shrinking
+	cubicA        float64
+	antialias     bool
+	excludes      bool // whether taps outside the input are dropped
+}
+
+// scaleOnly defines Upsample and the first Resize.
+func scaleOnly(n *Node) Bound {
+	r := resizer{source: sources["asymmetric"], mode: n.oneOf("mode", "nearest", "linear", "bilinear")}
+	var fixed []float64
+	if n.inputs = 2; n.opset < 9 {
+		n.inputs, fixed = 1, n.floats(n.needs("scales"))
+	} else {
+		n.require(1)
+	}
+	return single(func(c *Call) *ir.Value {
+		x, scales := c.in[0], slices.Concat(fixed, c.floats(1))
+		axes := ir.Axes(x.Rank())
+		return r.apply(x, axes, byScales(x.Shape, scales))
+	})
+}
+
+func resize(n *Node) Bound {
+	if n.opset < 11 {
+		return scaleOnly(n)
+	}
+	const transformation = "coordinate_transformation_mode"
+	r := resizer{crops: n.unread[transformation].GetText() == cropping}
+	r.source, r.extrapolation = choose(n, transformation, "half_pixel", sources), n.float("extrapolation_value", 0)
+	r.mode, r.round = n.oneOf("mode", "nearest", "linear", "cubic"), choose(n, "nearest_mode", "round_prefer_floor", roundings)
+	r.cubicA, r.antialias, r.excludes = n.float("cubic_coeff_a", -0.75), n.flag("antialias", false), n.flag("exclude_outside", false)
+	given, policy := n.ints("axes"), n.oneOf("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
+	return single(func(c *Call) *ir.Value {
+		x, axes := c.in[0], ir.Axes(c.in[0].Rank())
+		if given != nil {
+			axes = axesOf(given, x.Rank())
+		}
+		scales, sizes := c.floats(2), c.ints(3)
+		check((len(scales) == 0) != (len(sizes) == 0), "takes either scales or sizes")
+		var plan []resized
+		if len(sizes) == 0 {
+			plan = byScales(ir.Permute(x.Shape, axes), scales)
+		} else {
+			plan = bySizes(ir.Permute(x.Shape, axes), sizes, policy)
+		}
+		if r.crops {
+			setRegion(plan, c.floats(1))
+		}
+		return r.apply(x, axes, plan)
+	})
+}
+
+func byScales(extents []int, scales []float64) []resized {
+	check(len(scales) == len(extents), "%d scales for %d axes", len(scales), len(extents))
+	plan := make([]resized, len(extents))
+	for i, extent := range extents {
+		scale := float32(scales[i])
+		length := scale * float32(extent)
+		check(scale > 0 && length <= ir.MaxElements, "cannot scale %d elements by %v", extent, scale)
+		if plan[i] = (resized{in: extent, out: int(length), scale: scale, length: length}); scale == 1 {
+			plan[i].out = extent // float32 cannot hold every extent
+		}
+	}
+	return plan
+}
+
+func bySizes(extents, sizes []int, policy string) []resized {
+	check(len(sizes) == len(extents), "%d sizes for %d axes", len(sizes), len(extents))
+	plan, scales := make([]resized, len(extents)), make([]float32, len(extents))
+	for i, extent := range extents {
+		check(extent > 0 || sizes[i] == 0, "cannot resize an empty axis to %d", sizes[i])
+		if scales[i] = 1; extent > 0 {
+			scales[i] = float32(sizes[i]) / float32(extent)
+		}
+		plan[i] = resized{in: extent, out: sizes[i], scale: scales[i], length: float32(sizes[i])}
+	}
+	if policy == "stretch" {
+		return plan
+	}
+	scale := slices.Max(scales)
+	if policy == "not_larger" {
+		scale = slices.Min(scales)
+	}
+	for i, extent := range extents {
+		length := scale * float32(extent)
+		plan[i] = resized{in: extent, out: int(length + 0.5), scale: scale, length: length}
+	}
+	return plan
+}
+
+func setRegion(plan []resized, roi []float64) {
+	check(len(roi) == 2*len(plan), "roi has %d entries for %d axes", len(roi), len(plan))
+	for i := range plan {
+		plan[i].start, plan[i].end = float32(roi[i]), float32(roi[len(plan)+i])
+	}
+}
+
+func (r resizer) apply(x *ir.Value, axes []int, plan []resized) *ir.Value {
+	if x.Rank() < 3 {
+		return r.interpolate(x, axes, plan)
+	}
+	// With channels last, where convolutions leave them, whole pixels are copied.
+	order := slices.Concat([]int{0}, ir.Axes(x.Rank())[2:], []int{1})
+	return compose.ChannelsFirst(r.interpolate(compose.ChannelsLast(x), ir.Permute(ir.Inverse(order), axes), plan))
+}
+
+func (r resizer) interpolate(x *ir.Value, axes []int, plan []resized) *ir.Value {
+	stored := x.DType
+	if r.mode != "nearest" && stored.IsInt() {
+		x = x.Cast(ir.Float32)
+	}
+	for i, a := range slices.Backward(plan) {
+		if a.scale != 1 || r.crops && (a.start != 0 || a.end != 1) {
+			x = compose.Interpolate(x, axes[i], a.out, func(position int) []compose.Tap { return r.taps(a, position) })
+			if r.crops {
+				x = ir.Select.Of(compose.Along(r.inside(a), axes[i], x.Rank()), x, x.Like(r.extrapolation))
+			}
+		}
+	}
+	if x.DType != stored {
+		return saturated(ir.Round.Of(x), stored)
+	}
+	return x
+}
+
+// inside marks the positions whose source lies within the input.
+func (r resizer) inside(a resized) *ir.Value {
+	marks := make([]int, a.out)
+	for position := range marks {
+		if at := r.source(a, float32(position)); at >= 0 && at <= float32(a.in-1) {
+			marks[position] = 1
+		}
+	}
+	return vector(ir.Bool, marks)
+}
+
+func (r resizer) taps(a resized, position int) []compose.Tap {
+	at := float64(r.source(a, float32(position)))
+	nearest := func(index float64) int { return min(max(int(index), 0), a.in-1) }
+	if r.mode == "nearest" {
+		round := r.round
+		if round == nil {
+			if round = math.Floor; a.scale < 1 {
+				round = math.Ceil
+			}
+		}
+		return []compose.Tap{{Index: nearest(round(at)), Weight: 1}}
+	}
+	radius, width := 1.0, 1.0
+	if r.mode == "cubic" {
+		radius = 2
+	}
+	if r.antialias {
+		width = max(1/float64(a.scale), 1)
+	}
+	var taps []compose.Tap
+	first, total := math.Floor(at-radius*width)+1, 0.0
+	for i := range int(math.Ceil(2 * radius * width)) {
+		index := first + float64(i)
+		weight := r.weight(math.Abs(index-at) / width)
+		if weight != 0 && (!r.excludes || float64(nearest(index)) == index) {
+			taps, total = append(taps, compose.Tap{Index: nearest(index), Weight: weight}), total+weight
+		}
+	}
+	for i := range taps {
+		taps[i].Weight /= total
+	}
+	return taps
+}
+
+// weight is the filter at a distance from its centre.
+func (r resizer) weight(d float64) float64 {
+	switch a := r.cubicA; {
+	case r.mode != "cubic":
+		return max(1-d, 0)
+	case d <= 1:
+		return ((a+2)*d-(a+3))*d*d + 1
+	case d < 2:
+		return a * (((d-5)*d+8)*d - 4)
+	default:
+		return 0
+	}
+}
