@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/ir"
 )
 
 // Candidates implements [driver.Device].
@@ -14,6 +15,8 @@ func (d *Device) Candidates(task driver.Task) ([]driver.Candidate, error) {
 	}
 	call := task[0]
 	switch op := call.Op.(type) {
+	case ir.RNN, ir.RNNGrad:
+		return d.rnnCandidates(task)
 	default:
 		return nil, fmt.Errorf("the GPU has no kernel for %s", op.Name())
 	}

@@ -48,6 +48,7 @@ type Device struct {
 	compiler *nvrtc.Compiler
 	modules  *cache[string, *module]
 	gemms    *cache[cublas.Problem, []cublas.Algorithm]
+	rnns     *cache[cudnn.RNNConfig, *cudnn.RNN]
 
 	closed   atomic.Bool
 	cleanups []func() // run in reverse by Close
@@ -107,6 +108,7 @@ func newDevice(gpu cu.GPU, context cu.Context) *Device {
 	d := &Device{gpu: gpu, context: context, compiler: nvrtc.NewCompiler(gpu.Major, gpu.Minor, kernelFolder())}
 	d.modules = newCache[string](d, "modules", 512, (*module).unload)
 	d.gemms = newCache[cublas.Problem](d, "matmul heuristics", 512, func([]cublas.Algorithm) {})
+	d.rnns = newCache[cudnn.RNNConfig](d, "RNN descriptors", 64, (*cudnn.RNN).Destroy)
 	return d
 }
 

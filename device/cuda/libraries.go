@@ -69,7 +69,8 @@ func (l libraries) describe(ordinal int, gpu cu.GPU) driver.Info {
 func sourceDigest() string {
 	digest := sha256.New()
 	names, _ := fs.Glob(sources, "kernels/*")
-	for _, name := range names {
+	nested, _ := fs.Glob(sources, "kernels/*/*")
+	for _, name := range append(names, nested...) {
 		text, _ := sources.ReadFile(name)
 		digest.Write(text)
 	}

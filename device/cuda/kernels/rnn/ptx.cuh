@@ -1,0 +1,106 @@
+// The instructions that the persistent kernels need and C has no words for.
+// Shared memory is named by its 32-bit address.
+
+INLINE u32 shared_address(const void* p) { return u32(__cvta_generic_to_shared(p)); }
+
+// pinned returns a value that the compiler must keep in a register. It would
+// rather work an address out again at every step, just when a result is awaited.
+INLINE int pinned(int v) { return __shfl_sync(~0u, v, threadIdx.x); }
+
+template <class T>
+INLINE T* pinned(T* p) {
+  return static_cast<T*>(__cvta_shared_to_generic(u32(pinned(shared_address(p)))));
+}
+
+// IF makes an instruction depend on operand 0. Unlike a branch, that leaves the
+// compiler free to prepare the other operands early.
+#define IF(instruction) "{.reg .pred wanted; setp.ne.u32 wanted, %0, 0; @wanted " instruction ";}"
+
+INLINE void store_shared(bool wanted, void* to, uint4 v) {
+  asm volatile(IF("st.shared.v4.b32 [%1], {%2, %3, %4, %5}")::"r"(u32(wanted)), "r"(shared_address(to)), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w) : "memory");
+}
+INLINE void store_shared(bool wanted, void* to, uint2 v) {
+  asm volatile(IF("st.shared.v2.b32 [%1], {%2, %3}")::"r"(u32(wanted)), "r"(shared_address(to)), "r"(v.x), "r"(v.y) : "memory");
+}
+
+// A named barrier counts threads that arrive and go on, and threads that wait.
+INLINE void barrier_arrive(int name, int threads) { asm volatile("bar.arrive %0, %1;" ::"r"(name), "r"(threads) : "memory"); }
+INLINE void barrier_wait(int name, int threads) { asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory"); }
+
+// copy_async starts a copy from global memory. Copies of 16 bytes bypass the
+// first-level cache, so they see what other blocks have written.
+template <int BYTES>
+INLINE void copy_async(void* to, const void* from) {
+  if (BYTES == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from) : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(shared_address(to)), "l"(from), "n"(BYTES) : "memory");
+  }
+}
+INLINE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <int PENDING>
+INLINE void await_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+}
+
+INLINE void count_release(u32* counter) { asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(counter) : "memory"); }
+INLINE u32 load_acquire(const u32* counter) {
+  u32 v;
+  asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(v) : "l"(counter) : "memory");
+  return v;
+}
+
+// settle makes the compiler finish computing v here, ahead of a wait.
+INLINE void settle(Two& v) { asm volatile("" : "+f"(v.x), "+f"(v.y)); }
+
+// as_factor rounds a float32 to what the tensor cores read; they would truncate.
+INLINE u32 as_factor(u32 bits) {
+  if (TF32) asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
+  return bits;
+}
+
+#if TYPE == FLOAT16
+#define MMA "m16n8k16.row.col.f32.f16.f16.f32"
+#elif TYPE == BFLOAT16
+#define MMA "m16n8k16.row.col.f32.bf16.bf16.f32"
+#else
+#define MMA "m16n8k8.row.col.f32.tf32.tf32.f32"
+#endif
+
+// multiply_add is a warp's tensor-core product of 16 × 32 bytes with 32 bytes × 8.
+INLINE void multiply_add(float4& sum, uint4 a, u32 b0, u32 b1) {
+  asm("mma.sync.aligned." MMA " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(sum.x), "+f"(sum.y), "+f"(sum.z), "+f"(sum.w)
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
+}
+
+#if __CUDA_ARCH__ >= 900
+INLINE void cluster_arrive() { asm volatile("barrier.cluster.arrive.aligned;" ::: "memory"); }
+INLINE void cluster_wait() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
+
+// in_block returns the address of the same place in another block of the cluster.
+INLINE u32 in_block(u32 address, int block) {
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(block));
+  return address;
+}
+
+// A meter is an mbarrier that turns over when the bytes it expects have landed.
+INLINE void meter_create(u32 meter) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], 1; fence.mbarrier_init.release.cluster;" ::"r"(meter) : "memory");
+}
+INLINE void meter_expect(u32 meter, int bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(meter), "r"(bytes) : "memory");
+}
+INLINE void meter_wait(u32 meter, u32 parity) {
+  asm volatile("{.reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again;}" ::"r"(meter), "r"(parity) : "memory");
+}
+
+// store_metered writes into any block of the cluster and tells its meter.
+#define STORE_METERED "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes"
+INLINE void store_metered(bool wanted, u32 address, uint4 v, u32 meter) {
+  asm volatile(IF(STORE_METERED ".v4.b32 [%1], {%2, %3, %4, %5}, [%6]")::"r"(u32(wanted)), "r"(address), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w), "r"(meter) : "memory");
+}
+INLINE void store_metered(bool wanted, u32 address, uint2 v, u32 meter) {
+  asm volatile(IF(STORE_METERED ".v2.b32 [%1], {%2, %3}, [%4]")::"r"(u32(wanted)), "r"(address), "r"(v.x), "r"(v.y), "r"(meter) : "memory");
+}
+#endif

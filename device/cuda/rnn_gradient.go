@@ -1,0 +1,131 @@
+package cuda
+
+import (
+	"errors"
+
+	"github.com/volute-ml/volute/device/cuda/internal/cu"
+	"github.com/volute-ml/volute/device/cuda/internal/cublas"
+	"github.com/volute-ml/volute/internal/ir"
+)
+
+// rnnGradient is a stack's backward kernel. The sweeps and the inputs' gradients
+// form one chain. The weights' gradients form another beside it, on the
+// multiprocessors that the sweeps leave free.
+type rnnGradient struct {
+	*rnnStack
+	sweep   sweep
+	vectors function
+	// The gradients of each layer's input and input weights, and of the factors.
+	dInputs, dWeights, dFactors []product
+	// Places in the workspace.
+	scratch, between int
+	sums             []int
+}
+
+func (st *rnnStack) backward(b *builder, sweep sweep) (*kernel, error) {
+	var work layout
+	g := &rnnGradient{rnnStack: st, sweep: sweep, scratch: work.take(sweep.scratch)}
+	g.vectors = b.function(source{"vector_gradients", rnnText("vectors.cu"), st.Defines()})
+	if st.Layers > 1 {
+		g.between = work.take(st.bytes(st.tokens() * st.inputOf(1)))
+	}
+	for range st.Layers {
+		g.sums = append(g.sums, work.take(4*st.directions()*st.batch*st.Tallies()*st.Hidden))
+	}
+	err := g.planProducts(b, &work)
+	return &kernel{workspace: work.size, alone: sweep.alone, record: g.record}, err
+}
+
+func (g *rnnGradient) planProducts(b *builder, work *layout) error {
+	gates, stride := g.Cell.Gates()*g.Hidden, g.recordStride()
+	errs := make([]error, 2)
+	g.dInputs, errs[0] = g.perLayer(b, work, func(input int) cublas.Problem {
+		return cublas.Problem{M: g.tokens(), N: input, K: gates, LDA: stride}
+	})
+	g.dWeights, errs[1] = g.perLayer(b, work, func(input int) cublas.Problem {
+		return cublas.Problem{M: gates, N: input, K: g.tokens(), TransA: true, LDA: stride}
+	})
+	for _, o := range g.Outers() {
+		p, err := g.product(b, work, cublas.Problem{M: o.Gates * o.Rows, N: o.Columns, K: g.tokens(), TransA: true, LDA: stride, LDB: stride})
+		g.dFactors, errs = append(g.dFactors, p), append(errs, err)
+	}
+	return errors.Join(errs...)
+}
+
+func (g *rnnGradient) record(s *stream, m operands) error {
+	chain, side := s.mark(), s.mark()
+	for layer := g.Layers - 1; layer >= 0; layer-- {
+		args := g.backwardArgs(layer, m)
+		s.after(chain)
+		if err := g.sweep.record(s, args); err != nil {
+			return err
+		}
+		ready := s.mark()
+		if err := g.recordInput(s, layer, m, args); err != nil {
+			return err
+		}
+		if chain = s.mark(); layer > 0 {
+			ready = chain // the next sweep waits for it, so it gets the whole GPU
+		}
+		s.after(ready, side)
+		if err := g.recordWeights(s, layer, m, args); err != nil {
+			return err
+		}
+		side = s.mark()
+	}
+	s.after(chain, side)
+	return nil
+}
+
+func (g *rnnGradient) reserve(m operands) cu.Ptr { return m.in[g.gradOperand(ir.RNNGradReserve)] }
+
+func (g *rnnGradient) backwardArgs(layer int, m operands) layerArgs {
+	args := g.args(layer, m.in, g.reserve(m))
+	args.hiddenIn = g.ofLayer(m.in[g.gradOperand(ir.RNNGradDHidden)], layer, g.Width())
+	args.cellIn = g.ofLayer(m.in[g.gradOperand(ir.RNNGradDCell)], layer, g.Hidden)
+	args.hiddenOut, args.cellOut = g.ofLayer(m.out[ir.RNNHidden], layer, g.Width()), g.ofLayer(m.out[ir.RNNCell], layer, g.Hidden)
+	args.sums, args.scratch = m.workspace.Add(g.sums[layer]), m.workspace.Add(g.scratch)
+	if args.y = m.in[g.gradOperand(ir.RNNGradDY)]; layer+1 < g.Layers {
+		args.y = m.workspace.Add(g.between)
+	}
+	for d := range g.directions() {
+		dw, pass := g.weights(m.out, layer, d), &args.pass[d]
+		pass.dInputBias, pass.dRecurrentBias, pass.dPeepholes = dw[ir.InputBias], dw[ir.RecurrentBias], dw[ir.Peepholes]
+	}
+	return args
+}
+
+// recordInput sums the directions' gradients of a layer's input.
+func (g *rnnGradient) recordInput(s *stream, layer int, m operands, args layerArgs) error {
+	product := cublas.Operands{Out: m.out[ir.RNNInput]}
+	if layer > 0 {
+		product.Out = m.workspace.Add(g.between)
+	}
+	for d := 0; d < g.directions() && product.Out != 0; d++ {
+		product.A, product.B = g.recordAt(args, d, 0), g.weights(m.in, layer, d)[ir.InputWeights]
+		if err := g.dInputs[layer].branch(s, d, m.workspace, product)(); err != nil {
+			return err
+		}
+		product.Addend = product.Out
+	}
+	return nil
+}
+
+func (g *rnnGradient) recordWeights(s *stream, layer int, m operands, args layerArgs) error {
+	var branches []func() error
+	for d := range g.directions() {
+		dw := g.weights(m.out, layer, d)
+		if dw[ir.InputWeights] != 0 {
+			branches = append(branches, g.dWeights[layer].branch(s, d, m.workspace, cublas.Operands{
+				A: g.recordAt(args, d, 0), B: g.inputAt(layer, m.in, g.reserve(m)), Out: dw[ir.InputWeights],
+			}))
+		}
+		for i, o := range g.Outers() {
+			branches = append(branches, g.dFactors[i].branch(s, d, m.workspace, cublas.Operands{
+				A: g.recordAt(args, d, o.Gradient), B: g.recordAt(args, d, o.Operand), Out: dw[o.Weight].Add(g.bytes(o.Offset())),
+			}))
+		}
+	}
+	vectors := cu.Launch{Grid: cu.Dim{X: ceilDiv(g.Hidden, 64), Y: g.Tallies(), Z: g.directions()}, Block: cu.Dim{X: 256}}
+	return s.parallel(append(branches, func() error { return s.launch(g.vectors, vectors, args) })...)
+}
