@@ -25,7 +25,7 @@ type rnnGradient struct {
 func (st *rnnStack) backward(b *builder, sweep sweep) (*kernel, error) {
 	var work layout
 	g := &rnnGradient{rnnStack: st, sweep: sweep, scratch: work.take(sweep.scratch)}
-	g.vectors = b.function(source{"vector_gradients", rnnText("vectors.cu"), st.Defines()})
+	g.vectors = b.vectorGradients(st.rnnTask)
 	if st.Layers > 1 {
 		g.between = work.take(st.bytes(st.tokens() * st.inputOf(1)))
 	}
@@ -34,6 +34,10 @@ func (st *rnnStack) backward(b *builder, sweep sweep) (*kernel, error) {
 	}
 	err := g.planProducts(b, &work)
 	return &kernel{workspace: work.size, alone: sweep.alone, record: g.record}, err
+}
+
+func (b *builder) vectorGradients(t rnnTask) function {
+	return b.function(source{"vector_gradients", rnnText("vectors.cu"), t.Defines()})
 }
 
 func (g *rnnGradient) planProducts(b *builder, work *layout) error {

@@ -152,6 +152,11 @@ func (r *RNN) WeightSpace(h Handle) (size int, parts []WeightPart, err error) {
 	if err := getRNNWeightSpace(h, r.object, &size).err("cudnnGetRNNWeightSpaceSize"); err != nil {
 		return 0, nil, err
 	}
+	var shape rnnObject // which the library insists on filling in
+	if err := createTensor(&shape).err("cudnnCreateTensorDescriptor"); err != nil {
+		return 0, nil, err
+	}
+	defer destroyTensor(shape)
 	gates := r.config.Cell.gates()
 	kinds := [][2]ir.Weight{{ir.InputWeights, ir.InputBias}, {ir.RecurrentWeights, ir.RecurrentBias}, {ir.ProjectionWeights}}
 	ids := 2 * gates
@@ -161,7 +166,7 @@ func (r *RNN) WeightSpace(h Handle) (size int, parts []WeightPart, err error) {
 	for pass := range r.config.Layers * r.config.Directions {
 		for id := range ids {
 			var found [2]cu.Ptr
-			if err := getRNNWeight(h, r.object, int32(pass), size, base, int32(id), 0, &found[0], 0, &found[1]).err("cudnnGetRNNWeightParams"); err != nil {
+			if err := getRNNWeight(h, r.object, int32(pass), size, base, int32(id), shape, &found[0], shape, &found[1]).err("cudnnGetRNNWeightParams"); err != nil {
 				return 0, nil, err
 			}
 			for i, address := range found {

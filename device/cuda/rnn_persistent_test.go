@@ -1,0 +1,123 @@
+package cuda
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/volute-ml/volute/device/cuda/internal/cu"
+	"github.com/volute-ml/volute/device/cuda/internal/rnn"
+	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/devicetest"
+	"github.com/volute-ml/volute/internal/ir"
+)
+
+// shapeCase forces a shape that the ranking would not choose at a test's size.
+type shapeCase struct {
+	rnn.Shape
+	tf32  bool
+	stack devicetest.RNN
+}
+
+func (c shapeCase) name() string {
+	return fmt.Sprintf("%v/%v/%v-%d-tf32=%v", c.Shape, c.stack.DType, c.stack.Cell, c.stack.Hidden, c.tf32)
+}
+
+// shapeCases meets each kind of team with each kind of cell, tile and
+// arithmetic, on ragged batches that do not fill their last tile.
+func shapeCases() []shapeCase {
+	cells := []ir.Recurrence{
+		{Cell: ir.LSTM}, {Cell: ir.GRU}, {Cell: ir.GRUResetBefore}, {Cell: ir.Elman}, {Cell: ir.LSTM, Projection: 20},
+	}
+	tiles := [][2]int{{1, 1}, {2, 1}, {4, 2}, {8, 1}, {8, 3}, {8, 2}, {4, 1}}
+	teams := []struct {
+		team          rnn.Team
+		hidden, units int
+	}{{rnn.Solo, 30, 32}, {rnn.Cluster, 83, 24}, {rnn.Cluster, 128, 8}, {rnn.Grid, 70, 16}}
+	var cases []shapeCase
+	for _, team := range teams {
+		for _, r := range cells {
+			n := len(cases)
+			tile, arithmetic := tiles[n%len(tiles)], n%4
+			r.Hidden, r.Layers, r.Direction = team.hidden, 2, ir.Direction(n%3)
+			cases = append(cases, shapeCase{
+				Shape: rnn.Shape{Team: team.team, Units: team.units, Rows: tile[0], Strands: tile[1], Warps: 8 - 4*(n/2%2)},
+				tf32:  arithmetic == 3,
+				stack: devicetest.RNN{
+					Recurrence: r, DType: []ir.DType{ir.Float32, ir.Float16, ir.BFloat16, ir.Float32}[arithmetic],
+					Steps: 7, Batch: 43, Input: 12, Lengths: true, State: true, Biases: 2, Train: true,
+					Mask: n%2 == 0, Zoneout: n%3 == 0, Peepholes: r.Cell == ir.LSTM && n%2 == 1,
+				},
+			})
+		}
+	}
+	return cases
+}
+
+func (c shapeCase) design(t *testing.T, d *Device) (rnnTask, rnn.Design) {
+	t.Helper()
+	task, err := newRNNTask(c.stack.Case().Task)
+	require.NoError(t, err)
+	task.TF32 = c.tf32
+	designs := rnn.Designs(task.padded().Layer, task.batch, d.chip())
+	i := slices.IndexFunc(designs, func(d rnn.Design) bool { return d.Shape == c.Shape })
+	if i < 0 && d.gpu.Major < 9 {
+		t.Skip("the shape needs a newer GPU")
+	}
+	require.GreaterOrEqual(t, i, 0, "the shape is not offered")
+	return task, designs[i]
+}
+
+// offering is a device with candidates of a test's choosing.
+type offering struct {
+	*Device
+	candidates []driver.Candidate
+}
+
+func (o offering) Candidates(driver.Task) ([]driver.Candidate, error) { return o.candidates, nil }
+
+func TestPersistentShapesMatchTheReference(t *testing.T) {
+	d := openGPU(t)
+	for _, c := range shapeCases() {
+		t.Run(c.name(), func(t *testing.T) {
+			task, design := c.design(t, d)
+			candidate := d.persistentRNN(task, design)
+			task.TF32 = false
+			s := devicetest.New(offering{d, append(d.generalRNNs(task), candidate)})
+			s.Only = func(name string) bool { return name == candidate.Name }
+			s.Check(t, c.stack.Case())
+			assert.Equal(t, 1, s.Ran()[candidate.Name])
+		})
+	}
+}
+
+// The kernels assert that their memory's layout is the one that Go planned.
+func TestRNNKernelsCompile(t *testing.T) {
+	cases := shapeCases()
+	for _, target := range []struct {
+		gpu   cu.GPU
+		cases []shapeCase
+	}{
+		{h100, []shapeCase{cases[0], cases[6], cases[9], cases[12], cases[19]}},
+		{cu.GPU{Name: "A10", Major: 8, Minor: 6, SMs: 72, MaxShared: 99 << 10}, cases[16:17]},
+	} {
+		b := &builder{Device: offlineAs(t, target.gpu)}
+		for _, c := range target.cases {
+			task, design := c.design(t, b.Device)
+			for i, k := range design.Kernels {
+				persistentSweep(b, task, k, i == 1)
+			}
+		}
+	}
+	b := &builder{Device: offlineAs(t, cu.GPU{Name: "T4", Major: 7, Minor: 5, SMs: 40, MaxShared: 64 << 10})}
+	task, err := newRNNTask(cases[9].stack.Case().Task)
+	require.NoError(t, err)
+	assert.Empty(t, b.persistentRNNs(task))
+	generalKernel(b, task.padded(), true, true)
+	generalKernel(b, task.padded(), true, false)
+	b.vectorGradients(task.padded())
+	b.copier()
+}
