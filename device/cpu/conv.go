@@ -1,8 +1,6 @@
 package cpu
 
 import (
-	"fmt"
-
 	"github.com/volute-ml/volute/device/cpu/internal/conv"
 	"github.com/volute-ml/volute/device/cpu/internal/gemm"
 	"github.com/volute-ml/volute/device/driver"
@@ -56,36 +54,26 @@ func newConvCall(call driver.Call) convCall {
 func (d *device) convCandidates(call driver.Call) []driver.Candidate {
 	c := newConvCall(call)
 	if call.In[0].DType == ir.Float64 {
-		return []driver.Candidate{convCandidate[float64](d, c, conv.NoTile)}
+		return convCandidatesOf[float64](d, c)
 	}
-	var all []driver.Candidate
-	for _, tile := range conv.Tiles(convMachine[float32](d), c.Shape, c.Use) {
-		all = append(all, convCandidate[float32](d, c, tile))
-	}
+	all := convCandidatesOf[float32](d, c)
 	if c.Pointwise() {
-		all = append(all, d.matMulCandidate(c.product, ir.Float32, false))
+		all = append(all, productCandidates[float32](d, c.product, false)...)
 	}
 	return all
 }
 
-// convCandidate offers Winograd's algorithm for a tile size, or the direct one.
-func convCandidate[T gemm.Float](d *device, c convCall, tile int) driver.Candidate {
-	name := "direct"
-	if tile != conv.NoTile {
-		name = fmt.Sprintf("winograd-%dx%[1]d", tile)
+func convCandidatesOf[T gemm.Float](d *device, c convCall) []driver.Candidate {
+	var all []driver.Candidate
+	for _, a := range conv.Algorithms(convMachine[T](d), c.Shape, c.Use) {
+		all = append(all, candidate(a.Name, a.Name == conv.Direct, func() (*kernel, error) {
+			if c.FilterGrad {
+				return filterGradKernel(a.FilterGrad()), nil
+			}
+			return filteringKernel(a.Filtering(), c), nil
+		}))
 	}
-	return candidate(name, tile == conv.NoTile, func() (*kernel, error) {
-		switch m := convMachine[T](d); {
-		case c.FilterGrad && tile == conv.NoTile:
-			return filterGradKernel(conv.DirectGrad(m, c.Shape)), nil
-		case c.FilterGrad:
-			return filterGradKernel(conv.WinogradGrad(m, c.Shape, tile)), nil
-		case tile == conv.NoTile:
-			return filteringKernel(conv.Direct(m, c.Shape, c.Transposed), c), nil
-		default:
-			return filteringKernel(conv.Winograd(m, c.Shape, c.Transposed, tile), c), nil
-		}
-	})
+	return all
 }
 
 // filteringKernel prepares a stable filter when it changes, and any other in the

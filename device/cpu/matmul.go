@@ -9,7 +9,10 @@ import (
 func (d *device) matMulCandidates(op ir.MatMul, call driver.Call) []driver.Candidate {
 	p := matMul{MatMul: op, left: 0, right: 1, stable: call.IsStable(1)}
 	p.batch, p.m, p.n, p.k = op.Dims(call.In[0].Shape, call.In[1].Shape)
-	return []driver.Candidate{d.matMulCandidate(p, call.In[0].DType, true)}
+	if call.In[0].DType == ir.Float64 {
+		return productCandidates[float64](d, p, true)
+	}
+	return productCandidates[float32](d, p, true)
 }
 
 // matMul is a product of matrices, of whichever op.
@@ -20,13 +23,19 @@ type matMul struct {
 	stable         bool // whether the right one is
 }
 
-func (d *device) matMulCandidate(p matMul, dtype ir.DType, trusted bool) driver.Candidate {
-	return candidate("gemm", trusted, func() (*kernel, error) {
-		if dtype == ir.Float64 {
-			return matMulKernel[float64](d, p), nil
-		}
-		return matMulKernel[float32](d, p), nil
-	})
+func productCandidates[T gemm.Float](d *device, p matMul, trusted bool) []driver.Candidate {
+	e := gemm.New[T](d.isa)
+	// Few rows take as long as several, since they wait for the right factor.
+	threads := d.pool.Workers(e.Nanoseconds(p.batch * max(p.m, 4) * e.Whole(p.n) * (p.k + 4)))
+	whole := candidate("gemm", trusted, func() (*kernel, error) { return matMulKernel[T](d, p, threads), nil })
+	split := candidate("gemm-split-depth", false, func() (*kernel, error) { return splitDepthKernel[T](d, p, threads), nil })
+	switch possible, likely := p.splitsDepth(threads); {
+	case likely:
+		return []driver.Candidate{split, whole}
+	case possible:
+		return []driver.Candidate{whole, split}
+	}
+	return []driver.Candidate{whole}
 }
 
 // floats views an operand, and is nil for an absent one.
@@ -59,14 +68,12 @@ type packedFactor struct {
 	transposed  bool
 }
 
-func matMulKernel[T gemm.Float](d *device, p matMul) *kernel {
+func matMulKernel[T gemm.Float](d *device, p matMul, workers int) *kernel {
 	e := gemm.New[T](d.isa)
-	// Few rows take as long as several, since they wait for the right factor.
-	workers := d.pool.Workers(e.Nanoseconds(p.batch * max(p.m, 4) * e.Whole(p.n) * (p.k + 4)))
 	job := e.Split(p.m, p.n, p.k, threadsEach(workers, p.batch))
 	scratchLen := e.ScratchFor(p.k, p.n)
 	// A transposed left factor is worth the copying that Mul does.
-	prepacked := p.stable && !p.TransA
+	prepacked := p.stable && !p.TransA && !e.Narrow(p.m, p.n, p.k)
 	if prepacked {
 		scratchLen = 0
 	}

@@ -2,9 +2,10 @@ package conv
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 
-	"github.com/volute-ml/volute/device/cpu/internal/gemm"
+	"github.com/volute-ml/volute/device/cpu/internal/micro"
 )
 
 // Use says which of a convolution's three products is wanted. The zero value is
@@ -15,36 +16,103 @@ type Use struct {
 	Stable     bool // the filter is prepared once, not at each run
 }
 
-// NoTile stands for the direct algorithm among the tile sizes of Winograd's.
-const NoTile = 1
+// Algorithm is a way to compute a product. Only the function for its [Use] is called.
+type Algorithm[T Float] struct {
+	Name       string
+	Filtering  func() Filtering[T]
+	FilterGrad func() FilterGrad[T]
+	cost       int // a guess, in multiply-adds
+}
 
-// Tiles lists NoTile and the tile sizes that suit a convolution, the likely fastest
-// first.
-func Tiles[T Float](m Machine[T], s Shape, use Use) []int {
-	g := newGrid(s.Batch, s.Window)
-	from, to, image := s.In, s.Out, g.output()
-	if use.Transposed {
-		from, to, image = to, from, g.input()
+// Direct names the algorithm that suits every shape, and multiplies only the terms
+// of the definition.
+const Direct = "direct"
+
+// Algorithms lists those that suit a convolution, the likely fastest first.
+func Algorithms[T Float](m Machine[T], s Shape, use Use) []Algorithm[T] {
+	c := chooser[T]{m, newDirection(s, use.Transposed), use}
+	all := []Algorithm[T]{c.direct()}
+	if width := c.to / s.Groups; !use.FilterGrad && !s.Depthwise() && width < m.Lanes() {
+		all = append(all, c.dots())
 	}
-	plain := func(a axis, kernel int) bool { return a.kernel == kernel && a.stride == 1 && a.dilation == 1 }
-	if s.Groups > 1 || from < 8 || to != m.Whole(to) || !plain(g[1], 1) || !plain(g[2], 3) || !plain(g[3], 3) {
-		return []int{NoTile}
-	}
-	// Fetching an element of the filter from memory, or rewriting it, takes as long
-	// as this many multiply-adds.
-	filterCost := m.Lanes()
-	if !use.Stable {
-		filterCost *= 3
-	}
-	cost := func(tile int) int {
-		tiles := image[0] * image[1] * gemm.CeilDiv(image[2], tile) * gemm.CeilDiv(image[3], tile)
-		perPoint := from * to * (tiles + filterCost)
-		if tile != NoTile {
-			perPoint += tiles * (from + to) * transformCost
+	for _, scheme := range micro.Schemes {
+		if c.suits(scheme) {
+			all = append(all, c.winograd(scheme))
 		}
-		return (tile + 2) * (tile + 2) * perPoint
 	}
-	tiles := []int{NoTile, 2, 4}
-	slices.SortStableFunc(tiles, func(a, b int) int { return cmp.Compare(cost(a), cost(b)) })
-	return tiles
+	slices.SortStableFunc(all, func(a, b Algorithm[T]) int { return cmp.Compare(a.cost, b.cost) })
+	return all
+}
+
+type chooser[T Float] struct {
+	Machine[T]
+	direction
+	use Use
+}
+
+// filterCost returns the time to fetch an element of the filter from memory, or to
+// rewrite it.
+func (c chooser[T]) filterCost() int {
+	if c.use.Stable {
+		return c.Lanes()
+	}
+	return 3 * c.Lanes()
+}
+
+func (c chooser[T]) direct() Algorithm[T] {
+	a := Algorithm[T]{
+		Name:       Direct,
+		Filtering:  func() Filtering[T] { return newDirect(c.Machine, c.Shape, c.transposed) },
+		FilterGrad: func() FilterGrad[T] { return newDirectGrad(c.Machine, c.Shape) },
+	}
+	// A tile of one vector waits on its loads.
+	width := max(c.Whole(c.to/c.Groups), c.Lanes()*4/3)
+	for _, p := range c.passes {
+		a.cost += (p.grid.output().size() + c.filterCost()) * len(p.taps) * c.from * width
+	}
+	return a
+}
+
+func (c chooser[T]) dots() Algorithm[T] {
+	const sumSteps = 8 // adding up the lanes takes as long as so many steps
+	a := Algorithm[T]{Name: "dots", Filtering: func() Filtering[T] { return newDots(c.Machine, c.Shape, c.transposed) }}
+	for _, p := range c.passes {
+		joined := c.joinedTaps(p)
+		steps := len(p.taps) / joined * (c.Whole(joined*c.from/c.Groups) + c.Lanes()/2)
+		a.cost += p.grid.output().size() * (steps + sumSteps*c.Lanes()) * (c.to + c.Groups)
+	}
+	return a
+}
+
+// suits reports whether a scheme can run the convolution, and has enough channels
+// to repay its transforms. Float64 is for those who want every digit.
+func (c chooser[T]) suits(s micro.Scheme) bool {
+	_, single := any(T(0)).(float32)
+	if !single || c.Groups > 1 || c.from < 8 || c.to != c.Whole(c.to) {
+		return false
+	}
+	for i, a := range newGrid(c.Batch, c.Window) {
+		taps := 1
+		if i >= firstTiled(s) {
+			taps = s.Taps
+		}
+		if a.kernel != taps || a.stride != 1 || a.dilation != 1 {
+			return false
+		}
+	}
+	return true
+}
+
+func (c chooser[T]) winograd(s micro.Scheme) Algorithm[T] {
+	name := fmt.Sprint("winograd-", s.Tile)
+	if !s.Flat {
+		name += fmt.Sprint("x", s.Tile)
+	}
+	tiles := newTiling[T](c.passes[0], s).tiles.output().size()
+	return Algorithm[T]{
+		Name:       name,
+		Filtering:  func() Filtering[T] { return newWinograd(c.Machine, c.Shape, c.transposed, s) },
+		FilterGrad: func() FilterGrad[T] { return newWinogradGrad(c.Machine, c.Shape, s) },
+		cost:       s.Points() * (c.from*c.to*(tiles+c.filterCost()) + tiles*(c.from+c.to)*transformCost),
+	}
 }

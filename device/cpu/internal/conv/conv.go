@@ -71,12 +71,6 @@ type FilterGrad[T Float] interface {
 	Bind(dw, x, dy, scratch []T) func()
 }
 
-// line is the number of float32s in a cache line.
-const line = 16
-
-// lines rounds a number of elements up to whole cache lines.
-func lines(n int) int { return (n + line - 1) &^ (line - 1) }
-
 // oddLines rounds up to an odd number of lines: rows at such a stride spread
 // over all of a cache's sets.
-func oddLines(n int) int { return lines(n) | line }
+func oddLines(n int) int { return gemm.Lines(n) | gemm.Line }

@@ -10,8 +10,6 @@ var (
 	// BlockInput bounds the elements that a block reads, to keep them in the
 	// second-level cache beside a segment of the filter.
 	BlockInput = 64 << 10
-	// LanewiseInput keeps them in the first level, since each is used so little.
-	LanewiseInput = 8 << 10
 	// SegmentRows is about the most rows of the filter in one product.
 	SegmentRows = 512
 	// blockPixels bounds a block's tables.
@@ -25,13 +23,13 @@ type direct[T Float] struct {
 	plans []directPass[T]
 }
 
-// Direct returns the algorithm that suits every shape.
-func Direct[T Float](m Machine[T], s Shape, transposed bool) Filtering[T] {
+func newDirect[T Float](m Machine[T], s Shape, transposed bool) Filtering[T] {
 	d := &direct[T]{packer: newPacker(m, newDirection(s, transposed))}
 	row := 0
 	for _, p := range d.passes {
-		d.plans = append(d.plans, d.plan(p, row))
-		row += len(p.taps) * d.depth
+		plan := d.plan(p, d.Whole)
+		plan.segments = d.segments(&plan, row)
+		d.plans, row = append(d.plans, plan), row+len(p.taps)*d.depth
 	}
 	return d
 }
@@ -43,6 +41,7 @@ type directPass[T Float] struct {
 	stage    stage[T]
 	in, out  []int // where each pixel of a block starts
 	segments []segment
+	runStep  int // from one element of a run to the next
 }
 
 type division struct {
@@ -56,31 +55,32 @@ type segment struct {
 	runs       []int
 }
 
-func (d *direct[T]) plan(p pass, firstRow int) directPass[T] {
-	plan := directPass[T]{pass: p, division: d.divide(p)}
+// plan divides a pass whose products take as long as if they had paidFor columns.
+func (d *direct[T]) plan(p pass, paidFor func(columns int) int) directPass[T] {
+	plan := directPass[T]{pass: p, division: d.divide(p, paidFor), runStep: 1}
 	plan.stage = newStage[T](p.grid, plan.shape, d.from, d.from, d.lanewise && d.from != d.Whole(d.from))
 	plan.in = plan.shape.offsets(plan.stage.outStep)
 	plan.out = plan.shape.offsets(p.step)
 	for i := range plan.out {
 		plan.out[i] *= d.to
 	}
-	kernel, depth := p.grid.kernel(), d.depth
-	if plan.stage.tapStep[last] == depth { // a row of taps lies together
-		kernel[last], depth = 1, depth*kernel[last]
-	}
-	plan.segments = segments(kernel.offsets(plan.stage.tapStep), depth, firstRow)
 	return plan
 }
 
-// segments groups short runs and cuts long ones.
-func segments(runs []int, depth, row int) []segment {
+// segments joins the taps into runs, and then groups short runs and cuts long ones.
+func (d *direct[T]) segments(p *directPass[T], row int) []segment {
+	kernel, depth := p.grid.kernel(), d.depth
+	if step := p.stage.tapStep[last]; step == depth || depth == 1 {
+		kernel[last], depth, p.runStep = 1, depth*kernel[last], step/depth
+	}
+	runs := kernel.offsets(p.stage.tapStep)
 	var all []segment
-	together, piece := gemm.EvenStep(len(runs), max(SegmentRows/depth, 1), 1), gemm.EvenStep(depth, SegmentRows, line)
+	together, piece := gemm.EvenStep(len(runs), max(SegmentRows/depth, 1), 1), gemm.EvenStep(depth, SegmentRows, gemm.Line)
 	for i := 0; i < len(runs); i += together {
 		for k := 0; k < depth; k += piece {
 			s := segment{row: row, depth: min(piece, depth-k)}
 			for _, run := range runs[i:min(i+together, len(runs))] {
-				s.runs = append(s.runs, run+k)
+				s.runs = append(s.runs, run+k*p.runStep)
 			}
 			all, row = append(all, s), row+s.depth*len(s.runs)
 		}
@@ -90,15 +90,15 @@ func segments(runs []int, depth, row int) []segment {
 
 // divide picks the blocks and shares by a model of the slowest core's time, counted
 // in multiply-adds.
-func (d *direct[T]) divide(p pass) division {
+func (d *direct[T]) divide(p pass, paidFor func(int) int) division {
 	const (
 		fetchRows = 4    // fetching a panel costs as much as so many rows of it
 		copyCost  = 8    // of an element
 		itemCost  = 8000 // of the calls
 	)
-	rows, columns, limit := len(p.taps)*d.depth, d.groups*d.Whole(d.width), BlockInput
+	rows, columns, limit := len(p.taps)*d.depth, d.groups*paidFor(d.width), BlockInput
 	if d.lanewise {
-		rows, limit = 4*rows, LanewiseInput // it is bound by loads
+		rows *= 2 // it is bound by loads
 	}
 	threads := d.workers(p.grid.output().size() * (rows + copyCost) * columns)
 	var best cheapest[division]
@@ -108,7 +108,7 @@ func (d *direct[T]) divide(p pass) division {
 			continue
 		}
 		for shares := 1; shares <= min(threads, len(d.panels)); shares++ {
-			width := min(gemm.CeilDiv(len(d.panels), shares)*d.Whole(d.panels[0].cols), columns)
+			width := min(gemm.CeilDiv(len(d.panels), shares)*paidFor(d.panels[0].cols), columns)
 			item := (pixels+fetchRows)*rows*width + input*copyCost + itemCost
 			best.offer(division{b, shares, threads}, float64(gemm.CeilDiv(b.count()*shares, threads))*float64(item))
 		}
@@ -124,13 +124,20 @@ func (d *direct[T]) ScratchLen() (n int) {
 }
 
 func (d *direct[T]) Bind(dst, src, prepared []T, ep gemm.Epilogue[T], scratch []T) func() {
+	return d.bind(dst, src, prepared, ep, scratch, d.multiply)
+}
+
+// blockFunc computes some panels of a block.
+type blockFunc[T Float] func(p *directPass[T], panels []panel, pixels int, dst, in, prepared []T, ep gemm.Epilogue[T])
+
+func (d *direct[T]) bind(dst, src, prepared []T, ep gemm.Epilogue[T], scratch []T, multiply blockFunc[T]) func() {
 	var p *directPass[T]
 	body := func(worker, item int) {
 		origin, shape := p.block(item % p.count())
 		in := p.stage.view(src, origin, shape, scratch[worker*p.stage.size:])
 		at := (p.start + origin.dot(p.step)) * d.to
 		lo, hi := workers.Split(len(d.panels), p.shares, item/p.count())
-		d.multiply(p, d.panels[lo:hi], shape.size(), dst[at:], in, prepared, ep.From(0, at))
+		multiply(p, d.panels[lo:hi], shape.size(), dst[at:], in, prepared, ep.From(0, at))
 	}
 	return func() {
 		if d.gaps {
@@ -143,9 +150,8 @@ func (d *direct[T]) Bind(dst, src, prepared []T, ep gemm.Epilogue[T], scratch []
 	}
 }
 
-// multiply computes some panels of a block.
 func (d *direct[T]) multiply(p *directPass[T], panels []panel, pixels int, dst, in, prepared []T, ep gemm.Epilogue[T]) {
-	product := micro.Product[T]{Rows: pixels, ARows: p.in, AStep: 1, CRows: p.out}
+	product := micro.Product[T]{Rows: pixels, ARows: p.in, AStep: p.runStep, CRows: p.out}
 	for _, panel := range panels {
 		product.Cols, product.BStride = panel.cols, d.Whole(panel.cols)
 		product.A, product.C = in[panel.in:], dst[panel.out:]
@@ -159,7 +165,7 @@ func (d *direct[T]) multiply(p *directPass[T], panels []panel, pixels int, dst, 
 				continue
 			}
 			size := len(s.runs) * s.depth * product.BStride
-			product.Ahead = product.B[size:min(2*size, len(product.B))]
+			d.Prefetch(&product, product.B[size:], size)
 			d.Multiply(&product)
 		}
 	}

@@ -7,14 +7,12 @@ import (
 )
 
 // partials is a filter's gradient while it is being summed. Each slice of the
-// blocks has its own sum, laid out as a packed filter, and the sums are added in
-// order. So the result does not depend on which core ran what.
+// blocks has its own sum, laid out as a packed filter.
 type partials[T Float] struct {
 	packer[T]
 	division
-	slices, bands int   // an item is a slice, by a share of the panels, by a band of the rows
-	starts        []int // of the sums
-	ones          []T
+	slices, bands int // an item is a slice, by a share of the panels, by a band of the rows
+	sums          gemm.Slices[T]
 }
 
 // gradItem is an item's ranges.
@@ -57,14 +55,8 @@ func (g *partials[T]) divide(b blocking, maxBands, inputCost, panelCost int) {
 	}
 	g.slices, g.bands = best.choice[0], best.choice[2]
 	g.division = division{b, best.choice[1], threads}
-	g.starts = point{1, 1, 1, g.slices}.offsets(point{last: lines(g.FilterLen())})
-	for range width {
-		g.ones = append(g.ones, 1)
-	}
+	g.sums = g.Slices(g.slices, g.FilterLen())
 }
-
-// sumsLen returns the number of elements in all the sums.
-func (g *partials[T]) sumsLen() int { return g.slices * lines(g.FilterLen()) }
 
 // bind returns the function that runs body on each item and then writes the total
 // to dw. If finish is not nil, it first turns some rows of each tap of a panel from
@@ -77,10 +69,7 @@ func (g *partials[T]) bind(dw, sums []T, body func(worker, item int), finish fun
 		rows, width := min(chunk, g.depth-first), g.Whole(p.cols)
 		sum := g.panelOf(sums, p)[first*width:]
 		for row := 0; g.slices > 1 && row < g.rows; row += g.depth {
-			g.MultiplyLanes(&micro.Product[T]{
-				Rows: rows, Cols: width, A: sum[row*width:], AStride: width, Runs: g.starts, Depth: 1,
-				B: g.ones, C: sum[row*width:], CStride: width,
-			})
+			g.sums.Total(gemm.RowMajor(sum[row*width:], rows, width, width), sum[row*width:], width, gemm.Epilogue[T]{})
 		}
 		if finish != nil {
 			finish(sum, rows, width)
@@ -93,7 +82,7 @@ func (g *partials[T]) bind(dw, sums []T, body func(worker, item int), finish fun
 			})
 		}
 	}
-	writers := g.Pool.Workers(g.sumsLen() / 4)
+	writers := g.Pool.Workers(g.sums.Len / 4)
 	return func() {
 		g.Pool.For(g.items(), g.division.workers, body)
 		g.Pool.For(len(g.panels)*chunks, writers, write)
@@ -112,8 +101,7 @@ type directGrad[T Float] struct {
 
 var GradPixels = 384
 
-// DirectGrad returns the algorithm that suits every shape.
-func DirectGrad[T Float](m Machine[T], s Shape) FilterGrad[T] {
+func newDirectGrad[T Float](m Machine[T], s Shape) FilterGrad[T] {
 	g := &directGrad[T]{partials: partials[T]{packer: newPacker(m, newDirection(s, false))}}
 	grid, b := g.passes[0].grid, blocking{}
 	for b = range blockings(grid.output()) {
@@ -125,7 +113,7 @@ func DirectGrad[T Float](m Machine[T], s Shape) FilterGrad[T] {
 	g.divide(b, gemm.CeilDiv(g.rows, 4*micro.TileRows), grid.footprint(b.shape)*g.from*copyCost, b.shape.size()*g.Panel()*copyCost)
 
 	pixel := g.from
-	if pixel%(8*line) == 0 && !g.lanewise {
+	if pixel%(8*gemm.Line) == 0 && !g.lanewise {
 		pixel = oddLines(pixel) // the product walks down a few channels of many pixels
 	}
 	g.stage = newStage[T](grid, b.shape, g.from, pixel, g.lanewise && g.from != g.Whole(g.from))
@@ -144,16 +132,16 @@ func DirectGrad[T Float](m Machine[T], s Shape) FilterGrad[T] {
 
 func (g *directGrad[T]) workerLen() int { return g.stage.size + g.shape.size()*g.Panel() }
 
-func (g *directGrad[T]) ScratchLen() int { return g.sumsLen() + g.division.workers*g.workerLen() }
+func (g *directGrad[T]) ScratchLen() int { return g.sums.Len + g.division.workers*g.workerLen() }
 
 func (g *directGrad[T]) Bind(dw, x, dy, scratch []T) func() {
 	return g.bind(dw, scratch, func(worker, index int) {
-		own, it := scratch[g.sumsLen()+worker*g.workerLen():], g.item(index, g.rows, micro.TileRows)
+		own, it := scratch[g.sums.Len+worker*g.workerLen():], g.item(index, g.rows, micro.TileRows)
 		for block := it.block; block < it.blockEnd; block++ {
 			origin, shape := g.block(block)
 			in := g.stage.view(x, origin, shape, own)
 			out := gemm.RowMajor(dy[origin.dot(g.passes[0].step)*g.to:], shape.size(), g.to, g.to)
-			g.accumulate(scratch[g.starts[it.slice]:], in, out, own[g.stage.size:], &it, block == it.block)
+			g.accumulate(scratch[g.sums.Starts[it.slice]:], in, out, own[g.stage.size:], &it, block == it.block)
 		}
 	}, nil)
 }

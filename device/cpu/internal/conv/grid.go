@@ -56,9 +56,15 @@ type grid [axes]axis
 
 func newGrid(batch int, w ir.Window) grid {
 	w = w.In3D()
-	g := grid{{batch, batch, 1, 1, 1, 0}}
-	for i, out := range w.Output() {
-		g[1+i] = axis{w.Input[i], out, w.Kernel[i], w.Stride[i], w.Dilation[i], w.Before[i]}
+	single := axis{1, 1, 1, 1, 1, 0}
+	g := grid{{batch, batch, 1, 1, 1, 0}, single, single, single}
+	// Axes of one pixel go first, so that a column is a row.
+	to := last
+	for i := ir.MaxSpatial - 1; i >= 0; i-- {
+		a := axis{w.Input[i], w.Output()[i], w.Kernel[i], w.Stride[i], w.Dilation[i], w.Before[i]}
+		if a.in > 1 || a.out > 1 || a.kernel > 1 || a.before > 0 {
+			g[to], to = a, to-1
+		}
 	}
 	return g
 }

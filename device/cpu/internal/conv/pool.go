@@ -64,7 +64,7 @@ func (p *Pooling[T]) newRowTaps() []rowTaps {
 	all, n := make([]rowTaps, p.workers), p.grid[1].kernel*p.grid[2].kernel
 	for i := range all {
 		// Whole cache lines keep the workers apart.
-		all[i] = rowTaps{make([]int, lines(n))[:n], make([]int32, lines(n))[:n], make([]int32, lines(n))[:n]}
+		all[i] = rowTaps{make([]int, gemm.Lines(n))[:n], make([]int32, gemm.Lines(n))[:n], make([]int32, gemm.Lines(n))[:n]}
 	}
 	return all
 }

@@ -1,5 +1,7 @@
 package conv
 
+import "github.com/volute-ml/volute/device/cpu/internal/gemm"
+
 // stage presents the input of a block so that output o finds tap t at
 // o·outStep + t·tapStep, with no test for padding. It copies the input unless the
 // input is already like that.
@@ -30,7 +32,7 @@ func newStage[T Float](g grid, shape point, channels, pixel int, overread bool) 
 			s.gathered[i] = shape[i]*a.kernel < a.span(shape[i])
 			extents[i] = s.extent(i, shape[i])
 		}
-		s.stride, s.size = extents.strides(pixel), lines(extents.size()*pixel)+line
+		s.stride, s.size = extents.strides(pixel), gemm.Lines(extents.size()*pixel)+gemm.Line
 	}
 	for i, a := range g {
 		s.outStep[i], s.tapStep[i] = a.stride*s.stride[i], a.dilation*s.stride[i]

@@ -14,21 +14,27 @@ var (
 // tiling is a pass seen as a grid of overlapping input tiles, each of which gives
 // an output tile.
 type tiling[T Float] struct {
-	tile, side int // of an output tile, and of a spectrum
-	pixels     pass
-	tiles      grid
+	micro.Scheme
+	pixels pass
+	tiles  grid
 }
 
-func newTiling[T Float](p pass, tile int) tiling[T] {
-	t := tiling[T]{tile, tile + 2, p, p.grid}
-	for i := last - 1; i <= last; i++ {
+func newTiling[T Float](p pass, s micro.Scheme) tiling[T] {
+	t := tiling[T]{s, p, p.grid}
+	for i := firstTiled(s); i <= last; i++ {
 		a := &t.tiles[i]
-		a.out, a.kernel, a.stride = gemm.CeilDiv(a.out, tile), t.side, tile
+		a.out, a.kernel, a.stride = gemm.CeilDiv(a.out, s.Tile), s.Side(), s.Tile
 	}
 	return t
 }
 
-func (t *tiling[T]) points() int { return t.side * t.side }
+// firstTiled returns the first of the axes that a scheme works on.
+func firstTiled(s micro.Scheme) int {
+	if s.Flat {
+		return last
+	}
+	return last - 1
+}
 
 // spectra is the transforms of a block's tiles: for each point of the spectrum, a
 // matrix with a row for each tile.
@@ -41,11 +47,11 @@ func (t *tiling[T]) analyse(k micro.Kernels[T], kind micro.Transform, dst []T, t
 	p := micro.Tiles[T]{
 		Count: shape[last], Channels: k.Whole(channels),
 		SrcTile: from.outStep[last], SrcRow: from.tapStep[last-1], SrcCol: from.tapStep[last],
-		DstTile: to.row, DstRow: t.side * to.point, DstCol: to.point,
+		DstTile: to.row, DstRow: t.Side() * to.point, DstCol: to.point,
 	}
 	for row := range shape.size() / shape[last] {
 		p.Src, p.Dst = src[shape.row(row).dot(from.outStep):], dst[row*shape[last]*to.row:]
-		k.Transform(kind, t.tile, &p)
+		k.Transform(&t.Scheme, kind, &p)
 	}
 }
 
@@ -57,7 +63,7 @@ func (p point) row(i int) point {
 	return point{i / (p[1] * p[2]), i / p[2] % p[1], i % p[2]}
 }
 
-// winograd is Winograd's algorithm for 3×3 filters, which for tiles of 4×4 pixels
+// winograd is Winograd's algorithm which, for 3×3 filters and tiles of 4×4 pixels,
 // multiplies a quarter as much as the direct one. Each block goes through the three
 // steps on one core, so the spectra stay in its cache.
 type winograd[T Float] struct {
@@ -68,11 +74,10 @@ type winograd[T Float] struct {
 	in, out spectra
 }
 
-// Winograd returns the algorithm for a tile size that [Tiles] lists.
-func Winograd[T Float](m Machine[T], s Shape, transposed bool, tile int) Filtering[T] {
+func newWinograd[T Float](m Machine[T], s Shape, transposed bool, scheme micro.Scheme) Filtering[T] {
 	w := &winograd[T]{packer: newPacker(m, newDirection(s, transposed))}
-	w.tiling = newTiling[T](w.passes[0], tile)
-	w.rows = w.points() * w.depth
+	w.tiling = newTiling[T](w.passes[0], scheme)
+	w.rows = w.Points() * w.depth
 	w.division = w.divide()
 	w.stage = newStage[T](w.tiles, w.shape, w.from, w.from, w.from != w.Whole(w.from))
 	w.in, w.out = newSpectra(w.shape.size(), w.Whole(w.from)), newSpectra(w.shape.size(), w.panels[0].cols)
@@ -89,12 +94,12 @@ func (w *winograd[T]) divide() division {
 	var best cheapest[division]
 	for b := range blockings(w.tiles.output()) {
 		tiles := b.shape.size()
-		if tiles > MinTiles && tiles*w.points()*(w.from+w.panels[0].cols) > SpectraLen {
+		if tiles > MinTiles && tiles*w.Points()*(w.from+w.panels[0].cols) > SpectraLen {
 			continue
 		}
 		for shares := 1; shares <= min(threads, len(w.panels)); shares++ {
 			width := min(gemm.CeilDiv(len(w.panels), shares)*w.Panel(), w.to)
-			item := (tiles+fetchRows)*w.rows*width + tiles*w.points()*(w.from+width)*transformCost
+			item := (tiles+fetchRows)*w.rows*width + tiles*w.Points()*(w.from+width)*transformCost
 			best.offer(division{b, shares, threads}, float64(gemm.CeilDiv(b.count()*shares, threads))*float64(item))
 		}
 	}
@@ -105,14 +110,14 @@ func (w *winograd[T]) Prepare(prepared, filter []T) func() {
 	return w.eachPanel(func(p panel) {
 		dst, size := w.panelOf(prepared, p), w.depth*p.cols
 		w.pack(dst, filter, p)
-		w.Transform(micro.Filter, w.tile, &micro.Tiles[T]{
-			Count: 1, Channels: size, Src: dst, SrcRow: 3 * size, SrcCol: size, Dst: dst, DstRow: w.side * size, DstCol: size,
+		w.Transform(&w.Scheme, micro.Filter, &micro.Tiles[T]{
+			Count: 1, Channels: size, Src: dst, SrcRow: w.Scheme.Taps * size, SrcCol: size, Dst: dst, DstRow: w.Side() * size, DstCol: size,
 		})
 	})
 }
 
 func (w *winograd[T]) workerLen() int {
-	return w.points()*w.in.point + max(w.stage.size, w.points()*w.out.point)
+	return w.Points()*w.in.point + max(w.stage.size, w.Points()*w.out.point)
 }
 
 func (w *winograd[T]) ScratchLen() int { return w.division.workers * w.workerLen() }
@@ -120,7 +125,7 @@ func (w *winograd[T]) ScratchLen() int { return w.division.workers * w.workerLen
 func (w *winograd[T]) Bind(dst, src, prepared []T, ep gemm.Epilogue[T], scratch []T) func() {
 	body := func(worker, item int) {
 		in := scratch[worker*w.workerLen():]
-		out := in[w.points()*w.in.point:] // it holds the staged input first
+		out := in[w.Points()*w.in.point:] // it holds the staged input first
 		origin, shape := w.block(item % w.count())
 		w.analyse(w.Kernels, micro.Input, in, w.in, w.stage.view(src, origin, shape, out), &w.stage, shape, w.from)
 		lo, hi := workers.Split(len(w.panels), w.shares, item/w.count())
@@ -139,26 +144,29 @@ func (w *winograd[T]) multiply(out, in, filter []T, tiles, cols int) {
 		BStride: cols, CStride: w.out.row,
 	}
 	size := w.depth * cols
-	for i := range w.points() {
+	for i := range w.Points() {
 		p.A, p.B, p.C = in[i*w.in.point:], filter[i*size:], out[i*w.out.point:]
-		p.Ahead = p.B[size:min(2*size, len(p.B))]
+		w.Prefetch(&p, p.B[size:], size)
 		w.Multiply(&p)
 	}
 }
 
 // synthesise turns a panel's spectra into pixels.
 func (w *winograd[T]) synthesise(dst, out []T, origin, shape point, cols int, ep gemm.Epilogue[T]) {
-	image, step := &w.pixels.grid, w.pixels.step
+	image, step, height := &w.pixels.grid, w.pixels.step, w.Tile
+	if w.Flat {
+		height = 1
+	}
 	p := micro.Tiles[T]{
-		Count: shape[last], Channels: cols, SrcTile: w.out.row, SrcRow: w.side * w.out.point, SrcCol: w.out.point,
-		DstTile: w.tile * w.to, DstRow: step[last-1] * w.to, DstCol: w.to, Bias: ep.Bias, ReLU: ep.ReLU,
+		Count: shape[last], Channels: cols, SrcTile: w.out.row, SrcRow: w.Side() * w.out.point, SrcCol: w.out.point,
+		DstTile: w.Tile * w.to, DstRow: step[last-1] * w.to, DstCol: w.to, Bias: ep.Bias, ReLU: ep.ReLU,
 	}
 	for row := range shape.size() / shape[last] {
 		r := shape.row(row)
-		corner := point{origin[0] + r[0], origin[1] + r[1], (origin[2] + r[2]) * w.tile, origin[3] * w.tile}
+		corner := point{origin[0] + r[0], origin[1] + r[1], (origin[2] + r[2]) * height, origin[3] * w.Tile}
 		at := corner.dot(step) * w.to
 		p.Src, p.Dst, p.Add = out[row*shape[last]*w.out.row:], dst[at:], ep.From(0, at).Add
 		p.Rows, p.Cols = image[2].out-corner[2], image[3].out-corner[3]
-		w.Transform(micro.Output, w.tile, &p)
+		w.Transform(&w.Scheme, micro.Output, &p)
 	}
 }

@@ -16,19 +16,18 @@ type winogradGrad[T Float] struct {
 	in, out spectra
 }
 
-// WinogradGrad returns the algorithm for a tile size that [Tiles] lists.
-func WinogradGrad[T Float](m Machine[T], s Shape, tile int) FilterGrad[T] {
+func newWinogradGrad[T Float](m Machine[T], s Shape, scheme micro.Scheme) FilterGrad[T] {
 	g := &winogradGrad[T]{partials: partials[T]{packer: newPacker(m, newDirection(s, false))}}
-	g.tiling = newTiling[T](g.passes[0], tile)
-	g.rows = g.points() * g.depth
+	g.tiling = newTiling[T](g.passes[0], scheme)
+	g.rows = g.Points() * g.depth
 	var b blocking
 	for b = range blockings(g.tiles.output()) {
-		if tiles := b.shape.size(); tiles <= GradTiles || tiles*g.points()*(g.from+g.panels[0].cols) <= SpectraLen {
+		if tiles := b.shape.size(); tiles <= GradTiles || tiles*g.Points()*(g.from+g.panels[0].cols) <= SpectraLen {
 			break
 		}
 	}
 	tiles := b.shape.size()
-	g.divide(b, gemm.CeilDiv(g.depth, 2*line), tiles*(g.from+g.to)*g.points()*transformCost/2, tiles*g.points()*g.Panel()*transformCost)
+	g.divide(b, gemm.CeilDiv(g.depth, 2*gemm.Line), tiles*(g.from+g.to)*g.Points()*transformCost/2, tiles*g.Points()*g.Panel()*transformCost)
 
 	outputs := g.tiles
 	for i := range outputs {
@@ -43,32 +42,32 @@ func WinogradGrad[T Float](m Machine[T], s Shape, tile int) FilterGrad[T] {
 }
 
 func (g *winogradGrad[T]) workerLen() int {
-	return g.points()*(g.in.point+g.out.point) + max(g.x.size, g.dy.size)
+	return g.Points()*(g.in.point+g.out.point) + max(g.x.size, g.dy.size)
 }
 
-func (g *winogradGrad[T]) ScratchLen() int { return g.sumsLen() + g.division.workers*g.workerLen() }
+func (g *winogradGrad[T]) ScratchLen() int { return g.sums.Len + g.division.workers*g.workerLen() }
 
 func (g *winogradGrad[T]) Bind(dw, x, dy, scratch []T) func() {
 	body := func(worker, index int) {
-		it := g.item(index, g.depth, line)
-		in := scratch[g.sumsLen()+worker*g.workerLen():]
-		out := in[g.points()*g.in.point:]
-		staged := out[g.points()*g.out.point:]
+		it := g.item(index, g.depth, gemm.Line)
+		in := scratch[g.sums.Len+worker*g.workerLen():]
+		out := in[g.Points()*g.in.point:]
+		staged := out[g.Points()*g.out.point:]
 		for block := it.block; block < it.blockEnd; block++ {
 			origin, shape := g.block(block)
 			g.analyse(g.Kernels, micro.Input, in, g.in, g.x.view(x, origin, shape, staged)[it.firstRow:], &g.x, shape, it.rowEnd-it.firstRow)
 			outputs := g.dy.view(dy, origin, shape, staged)
 			for _, p := range it.panels {
 				g.analyse(g.Kernels, micro.OutputGrad, out, g.out, outputs[p.out:], &g.dy, shape, p.cols)
-				sum := g.panelOf(scratch[g.starts[it.slice]:], p)[it.firstRow*p.cols:]
+				sum := g.panelOf(scratch[g.sums.Starts[it.slice]:], p)[it.firstRow*p.cols:]
 				g.accumulate(sum, in, out, it.rowEnd-it.firstRow, p.cols, shape.size(), block == it.block)
 			}
 		}
 	}
 	return g.bind(dw, scratch, body, func(sum []T, rows, width int) {
 		size := g.depth * width
-		g.Transform(micro.FilterGrad, g.tile, &micro.Tiles[T]{
-			Count: 1, Channels: rows * width, Src: sum, SrcRow: g.side * size, SrcCol: size, Dst: sum, DstRow: 3 * size, DstCol: size,
+		g.Transform(&g.Scheme, micro.FilterGrad, &micro.Tiles[T]{
+			Count: 1, Channels: rows * width, Src: sum, SrcRow: g.Side() * size, SrcCol: size, Dst: sum, DstRow: g.Scheme.Taps * size, DstCol: size,
 		})
 	})
 }
@@ -79,13 +78,13 @@ func (g *winogradGrad[T]) accumulate(sum, in, out []T, rows, cols, tiles int, fi
 		Rows: rows, Cols: cols, AStride: 1, Runs: micro.OneRun, Depth: tiles, AStep: g.in.row,
 		BStride: g.out.row, CStride: cols,
 	}
-	for i := range g.points() {
+	for i := range g.Points() {
 		p.A, p.B, p.C = in[i*g.in.point:], out[i*g.out.point:], sum[i*g.depth*cols:]
 		if !first {
 			p.Add = p.C
 		}
-		if p.Ahead = nil; i+1 < g.points() {
-			p.Ahead = p.C[g.depth*cols:][:rows*cols]
+		if i+1 < g.Points() {
+			g.Prefetch(&p, p.C[g.depth*cols:], rows*cols)
 		}
 		g.Multiply(&p)
 	}

@@ -1,7 +1,6 @@
 package gemm
 
 import (
-	"fmt"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -91,6 +90,11 @@ func checkProducts[T Float](t *testing.T, level isa.Level) {
 			checkProduct(t, e, r, size[0]+r.IntN(9), size[1]+r.IntN(30), size[2]+r.IntN(9))
 		}
 	}
+	for range 100 {
+		many, k := 16+r.IntN(30), 16+r.IntN(100)+r.IntN(2)*1600
+		checkProduct(t, e, r, many, 1+r.IntN(4), k)
+		checkProduct(t, e, r, 1, many, k)
+	}
 }
 
 func TestProductsMatchPlainLoops(t *testing.T) {
@@ -114,39 +118,4 @@ func TestMulAllocatesNothing(t *testing.T) {
 	c, a, b := operand[float32](r, 20, 30, false), operand[float32](r, 20, 9, true), operand[float32](r, 9, 30, true)
 	scratch := make([]float32, e.ScratchLen())
 	require.Zero(t, testing.AllocsPerRun(3, func() { e.Mul(c, a, b, Epilogue[float32]{}, scratch) }))
-}
-
-// BenchmarkMul times one core.
-func BenchmarkMul(b *testing.B) {
-	level, err := isa.Select()
-	require.NoError(b, err)
-	e, r := New[float32](level), rand.New(rand.NewPCG(1, 2))
-	view := func(rows, cols int, transposed byte) Matrix[float32] {
-		data := integers[float32](r, max(rows*cols, 1<<14)) // large enough to start a page
-		if transposed == 'T' {
-			return RowMajor(data, cols, rows, rows).T()
-		}
-		return RowMajor(data, rows, cols, cols)
-	}
-	for _, s := range []struct {
-		m, n, k int
-		form    string // of each factor: Normal, Transposed or Packed
-	}{
-		{2048, 2048, 2048, "NN"}, {1024, 1024, 1024, "NP"}, {4096, 1024, 256, "NT"}, {512, 256, 8192, "TN"},
-		{700, 5000, 650, "NT"}, {350, 650, 10000, "NN"}, {5000, 650, 700, "TN"},
-		{64, 512, 256, "NP"}, {20, 1300, 650, "NP"}, {1, 384, 256, "NP"}, {1, 16, 16, "NP"},
-	} {
-		b.Run(fmt.Sprintf("%dx%dx%d/%s", s.m, s.n, s.k, s.form), func(b *testing.B) {
-			c, x, y := view(s.m, s.n, 'N'), view(s.m, s.k, s.form[0]), view(s.k, s.n, s.form[1])
-			scratch, packed := make([]float32, e.ScratchLen()), e.Pack(view(s.k, e.Whole(s.n), 'N').Data, y)
-			for b.Loop() {
-				if s.form[1] == 'P' {
-					e.MulPacked(c, x, packed, Epilogue[float32]{})
-				} else {
-					e.Mul(c, x, y, Epilogue[float32]{}, scratch)
-				}
-			}
-			b.ReportMetric(2*float64(s.m*s.n*s.k)*float64(b.N)/float64(b.Elapsed()), "GFLOP/s")
-		})
-	}
 }

@@ -70,6 +70,12 @@ func New[T Float](level isa.Level) Engine[T] { return Engine[T]{micro.New[T](lev
 // CeilDiv returns n/d rounded up.
 func CeilDiv(n, d int) int { return (n + d - 1) / d }
 
+// Line is the number of float32s in a cache line.
+const Line = 16
+
+// Lines rounds a number of elements up to whole cache lines.
+func Lines(n int) int { return (n + Line - 1) &^ (Line - 1) }
+
 // EvenStep returns the step, a multiple of unit, that covers n as evenly as it
 // can in the fewest steps of about limit at most.
 func EvenStep(n, limit, unit int) int {

@@ -20,13 +20,13 @@ func (e Engine[T]) ScratchLen() int { return e.ScratchFor(BlockLen, BlockLen) }
 // lines.
 func (e Engine[T]) ScratchFor(k, n int) int {
 	k = min(k, BlockDepth)
-	return CeilDiv(min(k*e.Whole(n), BlockLen)+k*e.Whole(BandRows), 16) * 16
+	return Lines(min(k*e.Whole(n), BlockLen) + k*e.Whole(BandRows))
 }
 
 // MulPacked sets c to the product of a and b, after the epilogue.
 func (e Engine[T]) MulPacked(c, a Matrix[T], b Packed[T], ep Epilogue[T]) {
 	if c.Rows <= 2*BandRows {
-		e.mulBand(c, a, b, 0, ep, len(b.Data) > BlockLen && c.Rows > micro.TileRows)
+		e.mulBand(c, a, b, 0, ep, lookahead[T]{panels: len(b.Data) > BlockLen && c.Rows > micro.TileRows})
 		return
 	}
 	depth := EvenStep(b.Rows, 4*BlockDepth, 1)
@@ -39,7 +39,7 @@ func (e Engine[T]) MulPacked(c, a Matrix[T], b Packed[T], ep Epilogue[T]) {
 				last := min(i+BandRows, c.Rows)
 				band := c.Slice(i, last, j, j+block.Cols)
 				stage := ep.From(j, i*c.RowStride+j).Stage(band.Data, k == 0, end == b.Rows)
-				e.mulBand(band, a.Slice(i, last, k, end), block, k, stage, i == 0)
+				e.mulBand(band, a.Slice(i, last, k, end), block, k, stage, lookahead[T]{panels: i == 0})
 			}
 		}
 	}
@@ -50,17 +50,26 @@ func (e Engine[T]) blockWidth(cols, depth int) int {
 	return EvenStep(cols, max(BlockLen/depth&^(e.Panel()-1), e.Panel()), e.Panel())
 }
 
-// mulBand multiplies a by the rows of b from first on, a panel at a time. If b
-// is cold, each panel fetches the next.
-func (e Engine[T]) mulBand(c, a Matrix[T], b Packed[T], first int, ep Epilogue[T], cold bool) {
+// lookahead says what a band's products fetch into the cache as they go.
+type lookahead[T Float] struct {
+	panels bool // each fetches the next panel
+	// columns is the next band of a transposed left factor, whose columns are stride apart.
+	columns []T
+	stride  int
+}
+
+// mulBand multiplies a by the rows of b from first on, a panel at a time.
+func (e Engine[T]) mulBand(c, a Matrix[T], b Packed[T], first int, ep Epilogue[T], next lookahead[T]) {
 	var p micro.Product[T]
 	begin(&p, c, a, ep)
-	for j := 0; j < c.Cols; j += e.Panel() {
+	for i, j := 0, 0; j < c.Cols; i, j = i+1, j+e.Panel() {
 		aim(&p, c, ep, j, e.Panel())
 		p.BStride = e.Whole(p.Cols)
-		p.B, p.Ahead = b.Data[j*b.Rows+first*p.BStride:], nil
-		if next := b.Rows * p.BStride; cold && next < len(p.B) {
-			p.Ahead = p.B[next:min(next+p.Depth*p.BStride, len(p.B))]
+		p.B = b.Data[j*b.Rows+first*p.BStride:]
+		if size := b.Rows * p.BStride; next.panels && size < len(p.B) {
+			e.Prefetch(&p, p.B[size:], p.Depth*p.BStride)
+		} else if next.columns != nil {
+			e.PrefetchColumns(&p, next.columns, next.stride, i)
 		}
 		e.Multiply(&p)
 	}
@@ -82,6 +91,9 @@ func aim[T Float](p *micro.Product[T], c Matrix[T], ep Epilogue[T], column, pane
 // Mul sets c to the product of a and b, after the epilogue. It packs as it goes,
 // into scratch of [Engine.ScratchLen] elements.
 func (e Engine[T]) Mul(c, a, b Matrix[T], ep Epilogue[T], scratch []T) {
+	if e.mulNarrow(c, a, b, ep, scratch) {
+		return
+	}
 	if whole := c.Cols &^ (e.Lanes() - 1); whole > 0 && b.ColStride == 1 && c.Rows <= fewRows {
 		e.mulInPlace(c.Slice(0, c.Rows, 0, whole), a, b, ep)
 		if whole == c.Cols {
@@ -102,7 +114,11 @@ func (e Engine[T]) Mul(c, a, b Matrix[T], ep Epilogue[T], scratch []T) {
 				last := min(i+BandRows, c.Rows)
 				band := c.Slice(i, last, j, j+block.Cols)
 				stage := ep.From(j, i*c.RowStride+j).Stage(band.Data, k == 0, end == b.Rows)
-				e.mulBand(band, e.compact(a.Slice(i, last, k, end), scratch[len(block.Data):]), block, 0, stage, false)
+				var next lookahead[T]
+				if a.ColStride > BandRows && last < c.Rows {
+					next.columns, next.stride = a.Slice(last, c.Rows, k, end).Data, a.ColStride
+				}
+				e.mulBand(band, e.compact(a.Slice(i, last, k, end), scratch[len(block.Data):]), block, 0, stage, next)
 			}
 		}
 	}

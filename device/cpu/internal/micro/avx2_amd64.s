@@ -33,9 +33,8 @@ TEXT ·productAVX2(SB), $48-8
 	SHLQ         $0x03, R13
 	ADDQ         product32_Runs+0(DI), R13
 	MOVQ         R13, 32(SP)
-	MOVQ         product32_aheadStep+0(DI), R13
+	MOVQ         product32_ahead+0(DI), R13
 	MOVQ         R13, 40(SP)
-	MOVQ         product32_Ahead+0(DI), R15
 
 tile:
 	MOVQ (SP), R13
@@ -53,6 +52,26 @@ picked:
 	MOVQ R14, 8(SP)
 	SUBQ R14, R13
 	MOVQ R13, (SP)
+	MOVQ product32_CRows+0(DI), R13
+	CMPQ R13, $+0
+	JNE  fetched
+	MOVQ product32_Depth+0(DI), R13
+	CMPQ R13, $+64
+	JLT  fetched
+	MOVQ product32_C+0(DI), R9
+	ADDQ 24(SP), R9
+	MOVQ product32_CStride+0(DI), R10
+	SHLQ $0x02, R10
+	MOVQ R14, R13
+
+fetch:
+	PREFETCHT1 (R9)
+	PREFETCHT1 63(R9)
+	ADDQ       R10, R9
+	SUBQ       $+1, R13
+	JGT        fetch
+
+fetched:
 	MOVQ product32_A+0(DI), R11
 	MOVQ 16(SP), R9
 	MOVQ product32_ARows+0(DI), R13
@@ -128,6 +147,10 @@ pointed:
 	SHLQ   $0x02, R12
 	MOVQ   product32_B+0(DI), R11
 	MOVQ   product32_Runs+0(DI), R14
+	MOVQ   40(SP), R15
+	MOVQ   R15, R13
+	ADDQ   product32_aheadTile+0(DI), R13
+	MOVQ   R13, 40(SP)
 	MOVQ   product32_Cols+0(DI), R13
 	CMPQ   R13, $+8
 	JLE    width1
@@ -164,9 +187,9 @@ tile1x2run:
 	JLE     tile1x2rest
 	PCALIGN $0x20
 
-tile1x2unrolled:
+tile1x2many:
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Y12
 	VMOVUPS      32(R11), Y13
 	VBROADCASTSS (AX)(R9*1), Y14
@@ -196,7 +219,7 @@ tile1x2unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	SUBQ         $+4, R13
-	JGT          tile1x2unrolled
+	JGT          tile1x2many
 
 tile1x2rest:
 	ADDQ $+3, R13
@@ -236,9 +259,9 @@ tile2x2run:
 	JLE     tile2x2rest
 	PCALIGN $0x20
 
-tile2x2unrolled:
+tile2x2many:
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Y12
 	VMOVUPS      32(R11), Y13
 	VBROADCASTSS (AX)(R9*1), Y14
@@ -280,7 +303,7 @@ tile2x2unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	SUBQ         $+4, R13
-	JGT          tile2x2unrolled
+	JGT          tile2x2many
 
 tile2x2rest:
 	ADDQ $+3, R13
@@ -321,9 +344,9 @@ tile3x2run:
 	JLE     tile3x2rest
 	PCALIGN $0x20
 
-tile3x2unrolled:
+tile3x2many:
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Y12
 	VMOVUPS      32(R11), Y13
 	VBROADCASTSS (AX)(R9*1), Y14
@@ -377,7 +400,7 @@ tile3x2unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	SUBQ         $+4, R13
-	JGT          tile3x2unrolled
+	JGT          tile3x2many
 
 tile3x2rest:
 	ADDQ $+3, R13
@@ -423,9 +446,9 @@ tile4x2run:
 	JLE     tile4x2rest
 	PCALIGN $0x20
 
-tile4x2unrolled:
+tile4x2many:
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Y12
 	VMOVUPS      32(R11), Y13
 	VBROADCASTSS (AX)(R9*1), Y14
@@ -491,7 +514,7 @@ tile4x2unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	SUBQ         $+4, R13
-	JGT          tile4x2unrolled
+	JGT          tile4x2many
 
 tile4x2rest:
 	ADDQ $+3, R13
@@ -534,9 +557,9 @@ tile5x2run:
 	JLE     tile5x2rest
 	PCALIGN $0x20
 
-tile5x2unrolled:
+tile5x2many:
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Y12
 	VMOVUPS      32(R11), Y13
 	VBROADCASTSS (AX)(R9*1), Y14
@@ -614,7 +637,7 @@ tile5x2unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	SUBQ         $+4, R13
-	JGT          tile5x2unrolled
+	JGT          tile5x2many
 
 tile5x2rest:
 	ADDQ $+3, R13
@@ -660,9 +683,9 @@ tile6x2run:
 	JLE     tile6x2rest
 	PCALIGN $0x20
 
-tile6x2unrolled:
+tile6x2many:
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Y12
 	VMOVUPS      32(R11), Y13
 	VBROADCASTSS (AX)(R9*1), Y14
@@ -752,7 +775,7 @@ tile6x2unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	SUBQ         $+4, R13
-	JGT          tile6x2unrolled
+	JGT          tile6x2many
 
 tile6x2rest:
 	ADDQ $+3, R13
@@ -1267,9 +1290,9 @@ tile1x1run:
 	JLE     tile1x1rest
 	PCALIGN $0x20
 
-tile1x1unrolled:
+tile1x1many:
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Y12
 	VBROADCASTSS (AX)(R9*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -1291,7 +1314,7 @@ tile1x1unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	SUBQ         $+4, R13
-	JGT          tile1x1unrolled
+	JGT          tile1x1many
 
 tile1x1rest:
 	ADDQ $+3, R13
@@ -1326,9 +1349,9 @@ tile2x1run:
 	JLE     tile2x1rest
 	PCALIGN $0x20
 
-tile2x1unrolled:
+tile2x1many:
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Y12
 	VBROADCASTSS (AX)(R9*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -1358,7 +1381,7 @@ tile2x1unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	SUBQ         $+4, R13
-	JGT          tile2x1unrolled
+	JGT          tile2x1many
 
 tile2x1rest:
 	ADDQ $+3, R13
@@ -1394,9 +1417,9 @@ tile3x1run:
 	JLE     tile3x1rest
 	PCALIGN $0x20
 
-tile3x1unrolled:
+tile3x1many:
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Y12
 	VBROADCASTSS (AX)(R9*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -1434,7 +1457,7 @@ tile3x1unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	SUBQ         $+4, R13
-	JGT          tile3x1unrolled
+	JGT          tile3x1many
 
 tile3x1rest:
 	ADDQ $+3, R13
@@ -1473,9 +1496,9 @@ tile4x1run:
 	JLE     tile4x1rest
 	PCALIGN $0x20
 
-tile4x1unrolled:
+tile4x1many:
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Y12
 	VBROADCASTSS (AX)(R9*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -1521,7 +1544,7 @@ tile4x1unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	SUBQ         $+4, R13
-	JGT          tile4x1unrolled
+	JGT          tile4x1many
 
 tile4x1rest:
 	ADDQ $+3, R13
@@ -1559,9 +1582,9 @@ tile5x1run:
 	JLE     tile5x1rest
 	PCALIGN $0x20
 
-tile5x1unrolled:
+tile5x1many:
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Y12
 	VBROADCASTSS (AX)(R9*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -1615,7 +1638,7 @@ tile5x1unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	SUBQ         $+4, R13
-	JGT          tile5x1unrolled
+	JGT          tile5x1many
 
 tile5x1rest:
 	ADDQ $+3, R13
@@ -1655,9 +1678,9 @@ tile6x1run:
 	JLE     tile6x1rest
 	PCALIGN $0x20
 
-tile6x1unrolled:
+tile6x1many:
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Y12
 	VBROADCASTSS (AX)(R9*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -1719,7 +1742,7 @@ tile6x1unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	SUBQ         $+4, R13
-	JGT          tile6x1unrolled
+	JGT          tile6x1many
 
 tile6x1rest:
 	ADDQ $+3, R13
@@ -2161,9 +2184,8 @@ TEXT ·lanewiseAVX2(SB), $48-8
 	SHLQ         $0x03, R13
 	ADDQ         product32_Runs+0(DI), R13
 	MOVQ         R13, 32(SP)
-	MOVQ         product32_aheadStep+0(DI), R13
+	MOVQ         product32_ahead+0(DI), R13
 	MOVQ         R13, 40(SP)
-	MOVQ         product32_Ahead+0(DI), R15
 
 tile:
 	MOVQ (SP), R13
@@ -2256,6 +2278,10 @@ pointed:
 	SHLQ   $0x02, R12
 	MOVQ   product32_B+0(DI), R11
 	MOVQ   product32_Runs+0(DI), R14
+	MOVQ   40(SP), R15
+	MOVQ   R15, R13
+	ADDQ   product32_aheadTile+0(DI), R13
+	MOVQ   R13, 40(SP)
 	MOVQ   product32_Cols+0(DI), R13
 	CMPQ   R13, $+8
 	JLE    width1
@@ -3474,6 +3500,1693 @@ done:
 	VZEROUPPER
 	RET
 
+// func dotsAVX2(p *struct{})
+// Requires: AVX, AVX2, FMA3
+TEXT ·dotsAVX2(SB), $48-8
+	// p is a *product32.
+	MOVQ         p+0(FP), DI
+	MOVQ         product32_Cols+0(DI), R13
+	ANDQ         $+7, R13
+	VMOVQ        R13, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     laneNumbers<>+0(SB), Y15, Y15
+	MOVQ         product32_Rows+0(DI), R13
+	MOVQ         R13, (SP)
+	MOVQ         product32_ARows+0(DI), R13
+	MOVQ         R13, 16(SP)
+	MOVQ         product32_CRows+0(DI), R13
+	MOVQ         R13, 24(SP)
+	MOVQ         product32_Runs+8(DI), R13
+	SHLQ         $0x03, R13
+	ADDQ         product32_Runs+0(DI), R13
+	MOVQ         R13, 32(SP)
+	MOVQ         product32_ahead+0(DI), R13
+	MOVQ         R13, 40(SP)
+
+tile:
+	MOVQ (SP), R13
+	CMPQ R13, $+0
+	JLE  done
+	MOVQ R13, R14
+	CMPQ R13, $+6
+	JLE  picked
+	MOVQ $+6, R14
+	CMPQ R13, $+8
+	JGT  picked
+	MOVQ $+4, R14
+
+picked:
+	MOVQ R14, 8(SP)
+	SUBQ R14, R13
+	MOVQ R13, (SP)
+	MOVQ product32_A+0(DI), R11
+	MOVQ 16(SP), R9
+	MOVQ product32_ARows+0(DI), R13
+	CMPQ R13, $+0
+	JEQ  strided
+	MOVQ (R9), AX
+	SHLQ $0x02, AX
+	ADDQ R11, AX
+	ADDQ $+8, R9
+	CMPQ R14, $+1
+	JEQ  pointed
+	MOVQ (R9), BX
+	SHLQ $0x02, BX
+	ADDQ R11, BX
+	ADDQ $+8, R9
+	CMPQ R14, $+2
+	JEQ  pointed
+	MOVQ (R9), CX
+	SHLQ $0x02, CX
+	ADDQ R11, CX
+	ADDQ $+8, R9
+	CMPQ R14, $+3
+	JEQ  pointed
+	MOVQ (R9), DX
+	SHLQ $0x02, DX
+	ADDQ R11, DX
+	ADDQ $+8, R9
+	CMPQ R14, $+4
+	JEQ  pointed
+	MOVQ (R9), SI
+	SHLQ $0x02, SI
+	ADDQ R11, SI
+	ADDQ $+8, R9
+	CMPQ R14, $+5
+	JEQ  pointed
+	MOVQ (R9), R8
+	SHLQ $0x02, R8
+	ADDQ R11, R8
+	ADDQ $+8, R9
+	JMP  pointed
+
+strided:
+	MOVQ product32_AStride+0(DI), R10
+	SHLQ $0x02, R10
+	LEAQ (R11)(R9*1), AX
+	ADDQ R10, R9
+	CMPQ R14, $+1
+	JEQ  pointed
+	LEAQ (R11)(R9*1), BX
+	ADDQ R10, R9
+	CMPQ R14, $+2
+	JEQ  pointed
+	LEAQ (R11)(R9*1), CX
+	ADDQ R10, R9
+	CMPQ R14, $+3
+	JEQ  pointed
+	LEAQ (R11)(R9*1), DX
+	ADDQ R10, R9
+	CMPQ R14, $+4
+	JEQ  pointed
+	LEAQ (R11)(R9*1), SI
+	ADDQ R10, R9
+	CMPQ R14, $+5
+	JEQ  pointed
+	LEAQ (R11)(R9*1), R8
+	ADDQ R10, R9
+
+pointed:
+	MOVQ         R9, 16(SP)
+	MOVQ         product32_AStep+0(DI), R10
+	SHLQ         $0x02, R10
+	MOVQ         product32_BStride+0(DI), R12
+	SHLQ         $0x02, R12
+	MOVQ         product32_B+0(DI), R11
+	MOVQ         product32_Runs+0(DI), R14
+	MOVQ         40(SP), R15
+	MOVQ         R15, R13
+	ADDQ         product32_aheadTile+0(DI), R13
+	MOVQ         R13, 40(SP)
+	MOVQ         product32_Cols+0(DI), R13
+	CMPQ         R13, $+1
+	JLE          width1
+	VXORPS       X0, X0, X0
+	VXORPS       X1, X1, X1
+	VXORPS       X2, X2, X2
+	VXORPS       X3, X3, X3
+	VXORPS       X4, X4, X4
+	VXORPS       X5, X5, X5
+	VXORPS       X6, X6, X6
+	VXORPS       X7, X7, X7
+	VXORPS       X8, X8, X8
+	VXORPS       X9, X9, X9
+	VXORPS       X10, X10, X10
+	VXORPS       X11, X11, X11
+	MOVQ         product32_Depth+0(DI), R13
+	ANDQ         $+7, R13
+	VMOVQ        R13, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     laneNumbers<>+0(SB), Y15, Y15
+	MOVQ         8(SP), R13
+	CMPQ         R13, $+6
+	JEQ          tile6x2
+	CMPQ         R13, $+5
+	JEQ          tile5x2
+	CMPQ         R13, $+4
+	JEQ          tile4x2
+	CMPQ         R13, $+3
+	JEQ          tile3x2
+	CMPQ         R13, $+2
+	JEQ          tile2x2
+
+tile1x2run:
+	MOVQ    (R14), R9
+	SHLQ    $0x02, R9
+	MOVQ    product32_Depth+0(DI), R13
+	ADDQ    $-7, R13
+	CMPQ    R13, $+0
+	JLE     tile1x2rest
+	PCALIGN $0x20
+
+tile1x2many:
+	VMOVUPS     (R11), Y12
+	VMOVUPS     32(R11), Y13
+	VMOVUPS     (AX)(R9*1), Y14
+	VFMADD231PS Y12, Y14, Y0
+	VFMADD231PS Y13, Y14, Y1
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+	SUBQ        $+8, R13
+	JGT         tile1x2many
+
+tile1x2rest:
+	ADDQ        $+7, R13
+	CMPQ        R13, $+0
+	JLE         tile1x2ran
+	VMOVUPS     (R11), Y12
+	VMOVUPS     32(R11), Y13
+	VMASKMOVPS  (AX)(R9*1), Y15, Y14
+	VFMADD231PS Y12, Y14, Y0
+	VFMADD231PS Y13, Y14, Y1
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+
+tile1x2ran:
+	ADDQ $+8, R14
+	CMPQ R14, 32(SP)
+	JNE  tile1x2run
+	JMP  summed2
+
+tile2x2:
+tile2x2run:
+	MOVQ    (R14), R9
+	SHLQ    $0x02, R9
+	MOVQ    product32_Depth+0(DI), R13
+	ADDQ    $-7, R13
+	CMPQ    R13, $+0
+	JLE     tile2x2rest
+	PCALIGN $0x20
+
+tile2x2many:
+	VMOVUPS     (R11), Y12
+	VMOVUPS     32(R11), Y13
+	VMOVUPS     (AX)(R9*1), Y14
+	VFMADD231PS Y12, Y14, Y0
+	VFMADD231PS Y13, Y14, Y1
+	VMOVUPS     (BX)(R9*1), Y14
+	VFMADD231PS Y12, Y14, Y2
+	VFMADD231PS Y13, Y14, Y3
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+	SUBQ        $+8, R13
+	JGT         tile2x2many
+
+tile2x2rest:
+	ADDQ        $+7, R13
+	CMPQ        R13, $+0
+	JLE         tile2x2ran
+	VMOVUPS     (R11), Y12
+	VMOVUPS     32(R11), Y13
+	VMASKMOVPS  (AX)(R9*1), Y15, Y14
+	VFMADD231PS Y12, Y14, Y0
+	VFMADD231PS Y13, Y14, Y1
+	VMASKMOVPS  (BX)(R9*1), Y15, Y14
+	VFMADD231PS Y12, Y14, Y2
+	VFMADD231PS Y13, Y14, Y3
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+
+tile2x2ran:
+	ADDQ $+8, R14
+	CMPQ R14, 32(SP)
+	JNE  tile2x2run
+	JMP  summed2
+
+tile3x2:
+tile3x2run:
+	MOVQ    (R14), R9
+	SHLQ    $0x02, R9
+	MOVQ    product32_Depth+0(DI), R13
+	ADDQ    $-7, R13
+	CMPQ    R13, $+0
+	JLE     tile3x2rest
+	PCALIGN $0x20
+
+tile3x2many:
+	VMOVUPS     (R11), Y12
+	VMOVUPS     32(R11), Y13
+	VMOVUPS     (AX)(R9*1), Y14
+	VFMADD231PS Y12, Y14, Y0
+	VFMADD231PS Y13, Y14, Y1
+	VMOVUPS     (BX)(R9*1), Y14
+	VFMADD231PS Y12, Y14, Y2
+	VFMADD231PS Y13, Y14, Y3
+	VMOVUPS     (CX)(R9*1), Y14
+	VFMADD231PS Y12, Y14, Y4
+	VFMADD231PS Y13, Y14, Y5
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+	SUBQ        $+8, R13
+	JGT         tile3x2many
+
+tile3x2rest:
+	ADDQ        $+7, R13
+	CMPQ        R13, $+0
+	JLE         tile3x2ran
+	VMOVUPS     (R11), Y12
+	VMOVUPS     32(R11), Y13
+	VMASKMOVPS  (AX)(R9*1), Y15, Y14
+	VFMADD231PS Y12, Y14, Y0
+	VFMADD231PS Y13, Y14, Y1
+	VMASKMOVPS  (BX)(R9*1), Y15, Y14
+	VFMADD231PS Y12, Y14, Y2
+	VFMADD231PS Y13, Y14, Y3
+	VMASKMOVPS  (CX)(R9*1), Y15, Y14
+	VFMADD231PS Y12, Y14, Y4
+	VFMADD231PS Y13, Y14, Y5
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+
+tile3x2ran:
+	ADDQ $+8, R14
+	CMPQ R14, 32(SP)
+	JNE  tile3x2run
+	JMP  summed2
+
+tile4x2:
+tile4x2run:
+	MOVQ    (R14), R9
+	SHLQ    $0x02, R9
+	MOVQ    product32_Depth+0(DI), R13
+	ADDQ    $-7, R13
+	CMPQ    R13, $+0
+	JLE     tile4x2rest
+	PCALIGN $0x20
+
+tile4x2many:
+	VMOVUPS     (R11), Y12
+	VMOVUPS     32(R11), Y13
+	VMOVUPS     (AX)(R9*1), Y14
+	VFMADD231PS Y12, Y14, Y0
+	VFMADD231PS Y13, Y14, Y1
+	VMOVUPS     (BX)(R9*1), Y14
+	VFMADD231PS Y12, Y14, Y2
+	VFMADD231PS Y13, Y14, Y3
+	VMOVUPS     (CX)(R9*1), Y14
+	VFMADD231PS Y12, Y14, Y4
+	VFMADD231PS Y13, Y14, Y5
+	VMOVUPS     (DX)(R9*1), Y14
+	VFMADD231PS Y12, Y14, Y6
+	VFMADD231PS Y13, Y14, Y7
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+	SUBQ        $+8, R13
+	JGT         tile4x2many
+
+tile4x2rest:
+	ADDQ        $+7, R13
+	CMPQ        R13, $+0
+	JLE         tile4x2ran
+	VMOVUPS     (R11), Y12
+	VMOVUPS     32(R11), Y13
+	VMASKMOVPS  (AX)(R9*1), Y15, Y14
+	VFMADD231PS Y12, Y14, Y0
+	VFMADD231PS Y13, Y14, Y1
+	VMASKMOVPS  (BX)(R9*1), Y15, Y14
+	VFMADD231PS Y12, Y14, Y2
+	VFMADD231PS Y13, Y14, Y3
+	VMASKMOVPS  (CX)(R9*1), Y15, Y14
+	VFMADD231PS Y12, Y14, Y4
+	VFMADD231PS Y13, Y14, Y5
+	VMASKMOVPS  (DX)(R9*1), Y15, Y14
+	VFMADD231PS Y12, Y14, Y6
+	VFMADD231PS Y13, Y14, Y7
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+
+tile4x2ran:
+	ADDQ $+8, R14
+	CMPQ R14, 32(SP)
+	JNE  tile4x2run
+	JMP  summed2
+
+tile5x2:
+tile5x2run:
+	MOVQ    (R14), R9
+	SHLQ    $0x02, R9
+	MOVQ    product32_Depth+0(DI), R13
+	ADDQ    $-7, R13
+	CMPQ    R13, $+0
+	JLE     tile5x2rest
+	PCALIGN $0x20
+
+tile5x2many:
+	VMOVUPS     (R11), Y12
+	VMOVUPS     32(R11), Y13
+	VMOVUPS     (AX)(R9*1), Y14
+	VFMADD231PS Y12, Y14, Y0
+	VFMADD231PS Y13, Y14, Y1
+	VMOVUPS     (BX)(R9*1), Y14
+	VFMADD231PS Y12, Y14, Y2
+	VFMADD231PS Y13, Y14, Y3
+	VMOVUPS     (CX)(R9*1), Y14
+	VFMADD231PS Y12, Y14, Y4
+	VFMADD231PS Y13, Y14, Y5
+	VMOVUPS     (DX)(R9*1), Y14
+	VFMADD231PS Y12, Y14, Y6
+	VFMADD231PS Y13, Y14, Y7
+	VMOVUPS     (SI)(R9*1), Y14
+	VFMADD231PS Y12, Y14, Y8
+	VFMADD231PS Y13, Y14, Y9
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+	SUBQ        $+8, R13
+	JGT         tile5x2many
+
+tile5x2rest:
+	ADDQ        $+7, R13
+	CMPQ        R13, $+0
+	JLE         tile5x2ran
+	VMOVUPS     (R11), Y12
+	VMOVUPS     32(R11), Y13
+	VMASKMOVPS  (AX)(R9*1), Y15, Y14
+	VFMADD231PS Y12, Y14, Y0
+	VFMADD231PS Y13, Y14, Y1
+	VMASKMOVPS  (BX)(R9*1), Y15, Y14
+	VFMADD231PS Y12, Y14, Y2
+	VFMADD231PS Y13, Y14, Y3
+	VMASKMOVPS  (CX)(R9*1), Y15, Y14
+	VFMADD231PS Y12, Y14, Y4
+	VFMADD231PS Y13, Y14, Y5
+	VMASKMOVPS  (DX)(R9*1), Y15, Y14
+	VFMADD231PS Y12, Y14, Y6
+	VFMADD231PS Y13, Y14, Y7
+	VMASKMOVPS  (SI)(R9*1), Y15, Y14
+	VFMADD231PS Y12, Y14, Y8
+	VFMADD231PS Y13, Y14, Y9
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+
+tile5x2ran:
+	ADDQ $+8, R14
+	CMPQ R14, 32(SP)
+	JNE  tile5x2run
+	JMP  summed2
+
+tile6x2:
+tile6x2run:
+	MOVQ    (R14), R9
+	SHLQ    $0x02, R9
+	MOVQ    product32_Depth+0(DI), R13
+	ADDQ    $-7, R13
+	CMPQ    R13, $+0
+	JLE     tile6x2rest
+	PCALIGN $0x20
+
+tile6x2many:
+	VMOVUPS     (R11), Y12
+	VMOVUPS     32(R11), Y13
+	VMOVUPS     (AX)(R9*1), Y14
+	VFMADD231PS Y12, Y14, Y0
+	VFMADD231PS Y13, Y14, Y1
+	VMOVUPS     (BX)(R9*1), Y14
+	VFMADD231PS Y12, Y14, Y2
+	VFMADD231PS Y13, Y14, Y3
+	VMOVUPS     (CX)(R9*1), Y14
+	VFMADD231PS Y12, Y14, Y4
+	VFMADD231PS Y13, Y14, Y5
+	VMOVUPS     (DX)(R9*1), Y14
+	VFMADD231PS Y12, Y14, Y6
+	VFMADD231PS Y13, Y14, Y7
+	VMOVUPS     (SI)(R9*1), Y14
+	VFMADD231PS Y12, Y14, Y8
+	VFMADD231PS Y13, Y14, Y9
+	VMOVUPS     (R8)(R9*1), Y14
+	VFMADD231PS Y12, Y14, Y10
+	VFMADD231PS Y13, Y14, Y11
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+	SUBQ        $+8, R13
+	JGT         tile6x2many
+
+tile6x2rest:
+	ADDQ        $+7, R13
+	CMPQ        R13, $+0
+	JLE         tile6x2ran
+	VMOVUPS     (R11), Y12
+	VMOVUPS     32(R11), Y13
+	VMASKMOVPS  (AX)(R9*1), Y15, Y14
+	VFMADD231PS Y12, Y14, Y0
+	VFMADD231PS Y13, Y14, Y1
+	VMASKMOVPS  (BX)(R9*1), Y15, Y14
+	VFMADD231PS Y12, Y14, Y2
+	VFMADD231PS Y13, Y14, Y3
+	VMASKMOVPS  (CX)(R9*1), Y15, Y14
+	VFMADD231PS Y12, Y14, Y4
+	VFMADD231PS Y13, Y14, Y5
+	VMASKMOVPS  (DX)(R9*1), Y15, Y14
+	VFMADD231PS Y12, Y14, Y6
+	VFMADD231PS Y13, Y14, Y7
+	VMASKMOVPS  (SI)(R9*1), Y15, Y14
+	VFMADD231PS Y12, Y14, Y8
+	VFMADD231PS Y13, Y14, Y9
+	VMASKMOVPS  (R8)(R9*1), Y15, Y14
+	VFMADD231PS Y12, Y14, Y10
+	VFMADD231PS Y13, Y14, Y11
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+
+tile6x2ran:
+	ADDQ $+8, R14
+	CMPQ R14, 32(SP)
+	JNE  tile6x2run
+
+summed2:
+	VUNPCKHPS    Y1, Y0, Y14
+	VUNPCKLPS    Y1, Y0, Y0
+	VADDPS       Y14, Y0, Y0
+	VUNPCKHPD    Y0, Y0, Y14
+	VUNPCKLPD    Y0, Y0, Y0
+	VADDPS       Y14, Y0, Y0
+	VPERM2F128   $0x01, Y0, Y0, Y14
+	VADDPS       Y14, Y0, Y0
+	VUNPCKHPS    Y3, Y2, Y14
+	VUNPCKLPS    Y3, Y2, Y2
+	VADDPS       Y14, Y2, Y2
+	VUNPCKHPD    Y2, Y2, Y14
+	VUNPCKLPD    Y2, Y2, Y2
+	VADDPS       Y14, Y2, Y2
+	VPERM2F128   $0x01, Y2, Y2, Y14
+	VADDPS       Y14, Y2, Y2
+	VUNPCKHPS    Y5, Y4, Y14
+	VUNPCKLPS    Y5, Y4, Y4
+	VADDPS       Y14, Y4, Y4
+	VUNPCKHPD    Y4, Y4, Y14
+	VUNPCKLPD    Y4, Y4, Y4
+	VADDPS       Y14, Y4, Y4
+	VPERM2F128   $0x01, Y4, Y4, Y14
+	VADDPS       Y14, Y4, Y4
+	VUNPCKHPS    Y7, Y6, Y14
+	VUNPCKLPS    Y7, Y6, Y6
+	VADDPS       Y14, Y6, Y6
+	VUNPCKHPD    Y6, Y6, Y14
+	VUNPCKLPD    Y6, Y6, Y6
+	VADDPS       Y14, Y6, Y6
+	VPERM2F128   $0x01, Y6, Y6, Y14
+	VADDPS       Y14, Y6, Y6
+	VUNPCKHPS    Y9, Y8, Y14
+	VUNPCKLPS    Y9, Y8, Y8
+	VADDPS       Y14, Y8, Y8
+	VUNPCKHPD    Y8, Y8, Y14
+	VUNPCKLPD    Y8, Y8, Y8
+	VADDPS       Y14, Y8, Y8
+	VPERM2F128   $0x01, Y8, Y8, Y14
+	VADDPS       Y14, Y8, Y8
+	VUNPCKHPS    Y11, Y10, Y14
+	VUNPCKLPS    Y11, Y10, Y10
+	VADDPS       Y14, Y10, Y10
+	VUNPCKHPD    Y10, Y10, Y14
+	VUNPCKLPD    Y10, Y10, Y10
+	VADDPS       Y14, Y10, Y10
+	VPERM2F128   $0x01, Y10, Y10, Y14
+	VADDPS       Y14, Y10, Y10
+	MOVQ         product32_Cols+0(DI), R13
+	ANDQ         $+7, R13
+	VMOVQ        R13, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     laneNumbers<>+0(SB), Y15, Y15
+	MOVQ         product32_Cols+0(DI), R13
+	CMPQ         R13, $+8
+	JNE          summed2ragged
+	MOVQ         product32_C+0(DI), AX
+	MOVQ         product32_Bias+0(DI), BX
+	MOVQ         product32_Add+0(DI), CX
+	MOVBQZX      product32_ReLU+0(DI), DX
+	MOVQ         product32_CRows+0(DI), SI
+	MOVQ         24(SP), R8
+	MOVQ         product32_CStride+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         8(SP), R11
+	CMPQ         BX, $+0
+	JEQ          summed2wholerows
+	VMOVUPS      (BX), Y12
+
+summed2wholerows:
+	MOVQ R8, R10
+	ADDQ R9, R8
+	CMPQ SI, $+0
+	JEQ  summed2whole0placed
+	LEAQ 8(R10), R8
+	MOVQ (R10), R10
+	SHLQ $0x02, R10
+
+summed2whole0placed:
+	CMPQ   BX, $+0
+	JEQ    summed2whole0biased
+	VADDPS Y12, Y0, Y0
+
+summed2whole0biased:
+	CMPQ    CX, $+0
+	JEQ     summed2whole0added
+	VMOVUPS (CX)(R10*1), Y14
+	VADDPS  Y14, Y0, Y0
+
+summed2whole0added:
+	CMPQ   DX, $+0
+	JEQ    summed2whole0rectified
+	VXORPS X14, X14, X14
+	VMAXPS Y0, Y14, Y0
+
+summed2whole0rectified:
+	VMOVUPS Y0, (AX)(R10*1)
+	CMPQ    R11, $+1
+	JEQ     summed2wholestored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed2whole1placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed2whole1placed:
+	CMPQ   BX, $+0
+	JEQ    summed2whole1biased
+	VADDPS Y12, Y2, Y2
+
+summed2whole1biased:
+	CMPQ    CX, $+0
+	JEQ     summed2whole1added
+	VMOVUPS (CX)(R10*1), Y14
+	VADDPS  Y14, Y2, Y2
+
+summed2whole1added:
+	CMPQ   DX, $+0
+	JEQ    summed2whole1rectified
+	VXORPS X14, X14, X14
+	VMAXPS Y2, Y14, Y2
+
+summed2whole1rectified:
+	VMOVUPS Y2, (AX)(R10*1)
+	CMPQ    R11, $+2
+	JEQ     summed2wholestored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed2whole2placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed2whole2placed:
+	CMPQ   BX, $+0
+	JEQ    summed2whole2biased
+	VADDPS Y12, Y4, Y4
+
+summed2whole2biased:
+	CMPQ    CX, $+0
+	JEQ     summed2whole2added
+	VMOVUPS (CX)(R10*1), Y14
+	VADDPS  Y14, Y4, Y4
+
+summed2whole2added:
+	CMPQ   DX, $+0
+	JEQ    summed2whole2rectified
+	VXORPS X14, X14, X14
+	VMAXPS Y4, Y14, Y4
+
+summed2whole2rectified:
+	VMOVUPS Y4, (AX)(R10*1)
+	CMPQ    R11, $+3
+	JEQ     summed2wholestored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed2whole3placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed2whole3placed:
+	CMPQ   BX, $+0
+	JEQ    summed2whole3biased
+	VADDPS Y12, Y6, Y6
+
+summed2whole3biased:
+	CMPQ    CX, $+0
+	JEQ     summed2whole3added
+	VMOVUPS (CX)(R10*1), Y14
+	VADDPS  Y14, Y6, Y6
+
+summed2whole3added:
+	CMPQ   DX, $+0
+	JEQ    summed2whole3rectified
+	VXORPS X14, X14, X14
+	VMAXPS Y6, Y14, Y6
+
+summed2whole3rectified:
+	VMOVUPS Y6, (AX)(R10*1)
+	CMPQ    R11, $+4
+	JEQ     summed2wholestored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed2whole4placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed2whole4placed:
+	CMPQ   BX, $+0
+	JEQ    summed2whole4biased
+	VADDPS Y12, Y8, Y8
+
+summed2whole4biased:
+	CMPQ    CX, $+0
+	JEQ     summed2whole4added
+	VMOVUPS (CX)(R10*1), Y14
+	VADDPS  Y14, Y8, Y8
+
+summed2whole4added:
+	CMPQ   DX, $+0
+	JEQ    summed2whole4rectified
+	VXORPS X14, X14, X14
+	VMAXPS Y8, Y14, Y8
+
+summed2whole4rectified:
+	VMOVUPS Y8, (AX)(R10*1)
+	CMPQ    R11, $+5
+	JEQ     summed2wholestored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed2whole5placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed2whole5placed:
+	CMPQ   BX, $+0
+	JEQ    summed2whole5biased
+	VADDPS Y12, Y10, Y10
+
+summed2whole5biased:
+	CMPQ    CX, $+0
+	JEQ     summed2whole5added
+	VMOVUPS (CX)(R10*1), Y14
+	VADDPS  Y14, Y10, Y10
+
+summed2whole5added:
+	CMPQ   DX, $+0
+	JEQ    summed2whole5rectified
+	VXORPS X14, X14, X14
+	VMAXPS Y10, Y14, Y10
+
+summed2whole5rectified:
+	VMOVUPS Y10, (AX)(R10*1)
+
+summed2wholestored:
+	MOVQ R8, 24(SP)
+	JMP  tile
+
+summed2ragged:
+	MOVQ       product32_C+0(DI), AX
+	MOVQ       product32_Bias+0(DI), BX
+	MOVQ       product32_Add+0(DI), CX
+	MOVBQZX    product32_ReLU+0(DI), DX
+	MOVQ       product32_CRows+0(DI), SI
+	MOVQ       24(SP), R8
+	MOVQ       product32_CStride+0(DI), R9
+	SHLQ       $0x02, R9
+	MOVQ       8(SP), R11
+	CMPQ       BX, $+0
+	JEQ        summed2raggedrows
+	VMASKMOVPS (BX), Y15, Y12
+
+summed2raggedrows:
+	MOVQ R8, R10
+	ADDQ R9, R8
+	CMPQ SI, $+0
+	JEQ  summed2ragged0placed
+	LEAQ 8(R10), R8
+	MOVQ (R10), R10
+	SHLQ $0x02, R10
+
+summed2ragged0placed:
+	CMPQ   BX, $+0
+	JEQ    summed2ragged0biased
+	VADDPS Y12, Y0, Y0
+
+summed2ragged0biased:
+	CMPQ       CX, $+0
+	JEQ        summed2ragged0added
+	VMASKMOVPS (CX)(R10*1), Y15, Y14
+	VADDPS     Y14, Y0, Y0
+
+summed2ragged0added:
+	CMPQ   DX, $+0
+	JEQ    summed2ragged0rectified
+	VXORPS X14, X14, X14
+	VMAXPS Y0, Y14, Y0
+
+summed2ragged0rectified:
+	VMASKMOVPS Y0, Y15, (AX)(R10*1)
+	CMPQ       R11, $+1
+	JEQ        summed2raggedstored
+	MOVQ       R8, R10
+	ADDQ       R9, R8
+	CMPQ       SI, $+0
+	JEQ        summed2ragged1placed
+	LEAQ       8(R10), R8
+	MOVQ       (R10), R10
+	SHLQ       $0x02, R10
+
+summed2ragged1placed:
+	CMPQ   BX, $+0
+	JEQ    summed2ragged1biased
+	VADDPS Y12, Y2, Y2
+
+summed2ragged1biased:
+	CMPQ       CX, $+0
+	JEQ        summed2ragged1added
+	VMASKMOVPS (CX)(R10*1), Y15, Y14
+	VADDPS     Y14, Y2, Y2
+
+summed2ragged1added:
+	CMPQ   DX, $+0
+	JEQ    summed2ragged1rectified
+	VXORPS X14, X14, X14
+	VMAXPS Y2, Y14, Y2
+
+summed2ragged1rectified:
+	VMASKMOVPS Y2, Y15, (AX)(R10*1)
+	CMPQ       R11, $+2
+	JEQ        summed2raggedstored
+	MOVQ       R8, R10
+	ADDQ       R9, R8
+	CMPQ       SI, $+0
+	JEQ        summed2ragged2placed
+	LEAQ       8(R10), R8
+	MOVQ       (R10), R10
+	SHLQ       $0x02, R10
+
+summed2ragged2placed:
+	CMPQ   BX, $+0
+	JEQ    summed2ragged2biased
+	VADDPS Y12, Y4, Y4
+
+summed2ragged2biased:
+	CMPQ       CX, $+0
+	JEQ        summed2ragged2added
+	VMASKMOVPS (CX)(R10*1), Y15, Y14
+	VADDPS     Y14, Y4, Y4
+
+summed2ragged2added:
+	CMPQ   DX, $+0
+	JEQ    summed2ragged2rectified
+	VXORPS X14, X14, X14
+	VMAXPS Y4, Y14, Y4
+
+summed2ragged2rectified:
+	VMASKMOVPS Y4, Y15, (AX)(R10*1)
+	CMPQ       R11, $+3
+	JEQ        summed2raggedstored
+	MOVQ       R8, R10
+	ADDQ       R9, R8
+	CMPQ       SI, $+0
+	JEQ        summed2ragged3placed
+	LEAQ       8(R10), R8
+	MOVQ       (R10), R10
+	SHLQ       $0x02, R10
+
+summed2ragged3placed:
+	CMPQ   BX, $+0
+	JEQ    summed2ragged3biased
+	VADDPS Y12, Y6, Y6
+
+summed2ragged3biased:
+	CMPQ       CX, $+0
+	JEQ        summed2ragged3added
+	VMASKMOVPS (CX)(R10*1), Y15, Y14
+	VADDPS     Y14, Y6, Y6
+
+summed2ragged3added:
+	CMPQ   DX, $+0
+	JEQ    summed2ragged3rectified
+	VXORPS X14, X14, X14
+	VMAXPS Y6, Y14, Y6
+
+summed2ragged3rectified:
+	VMASKMOVPS Y6, Y15, (AX)(R10*1)
+	CMPQ       R11, $+4
+	JEQ        summed2raggedstored
+	MOVQ       R8, R10
+	ADDQ       R9, R8
+	CMPQ       SI, $+0
+	JEQ        summed2ragged4placed
+	LEAQ       8(R10), R8
+	MOVQ       (R10), R10
+	SHLQ       $0x02, R10
+
+summed2ragged4placed:
+	CMPQ   BX, $+0
+	JEQ    summed2ragged4biased
+	VADDPS Y12, Y8, Y8
+
+summed2ragged4biased:
+	CMPQ       CX, $+0
+	JEQ        summed2ragged4added
+	VMASKMOVPS (CX)(R10*1), Y15, Y14
+	VADDPS     Y14, Y8, Y8
+
+summed2ragged4added:
+	CMPQ   DX, $+0
+	JEQ    summed2ragged4rectified
+	VXORPS X14, X14, X14
+	VMAXPS Y8, Y14, Y8
+
+summed2ragged4rectified:
+	VMASKMOVPS Y8, Y15, (AX)(R10*1)
+	CMPQ       R11, $+5
+	JEQ        summed2raggedstored
+	MOVQ       R8, R10
+	ADDQ       R9, R8
+	CMPQ       SI, $+0
+	JEQ        summed2ragged5placed
+	LEAQ       8(R10), R8
+	MOVQ       (R10), R10
+	SHLQ       $0x02, R10
+
+summed2ragged5placed:
+	CMPQ   BX, $+0
+	JEQ    summed2ragged5biased
+	VADDPS Y12, Y10, Y10
+
+summed2ragged5biased:
+	CMPQ       CX, $+0
+	JEQ        summed2ragged5added
+	VMASKMOVPS (CX)(R10*1), Y15, Y14
+	VADDPS     Y14, Y10, Y10
+
+summed2ragged5added:
+	CMPQ   DX, $+0
+	JEQ    summed2ragged5rectified
+	VXORPS X14, X14, X14
+	VMAXPS Y10, Y14, Y10
+
+summed2ragged5rectified:
+	VMASKMOVPS Y10, Y15, (AX)(R10*1)
+
+summed2raggedstored:
+	MOVQ R8, 24(SP)
+	JMP  tile
+
+width1:
+	VXORPS       X0, X0, X0
+	VXORPS       X2, X2, X2
+	VXORPS       X4, X4, X4
+	VXORPS       X6, X6, X6
+	VXORPS       X8, X8, X8
+	VXORPS       X10, X10, X10
+	MOVQ         product32_Depth+0(DI), R13
+	ANDQ         $+7, R13
+	VMOVQ        R13, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     laneNumbers<>+0(SB), Y15, Y15
+	MOVQ         8(SP), R13
+	CMPQ         R13, $+6
+	JEQ          tile6x1
+	CMPQ         R13, $+5
+	JEQ          tile5x1
+	CMPQ         R13, $+4
+	JEQ          tile4x1
+	CMPQ         R13, $+3
+	JEQ          tile3x1
+	CMPQ         R13, $+2
+	JEQ          tile2x1
+
+tile1x1run:
+	MOVQ    (R14), R9
+	SHLQ    $0x02, R9
+	MOVQ    product32_Depth+0(DI), R13
+	ADDQ    $-7, R13
+	CMPQ    R13, $+0
+	JLE     tile1x1rest
+	PCALIGN $0x20
+
+tile1x1many:
+	VMOVUPS     (R11), Y12
+	VMOVUPS     (AX)(R9*1), Y14
+	VFMADD231PS Y12, Y14, Y0
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+	SUBQ        $+8, R13
+	JGT         tile1x1many
+
+tile1x1rest:
+	ADDQ        $+7, R13
+	CMPQ        R13, $+0
+	JLE         tile1x1ran
+	VMOVUPS     (R11), Y12
+	VMASKMOVPS  (AX)(R9*1), Y15, Y14
+	VFMADD231PS Y12, Y14, Y0
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+
+tile1x1ran:
+	ADDQ $+8, R14
+	CMPQ R14, 32(SP)
+	JNE  tile1x1run
+	JMP  summed1
+
+tile2x1:
+tile2x1run:
+	MOVQ    (R14), R9
+	SHLQ    $0x02, R9
+	MOVQ    product32_Depth+0(DI), R13
+	ADDQ    $-7, R13
+	CMPQ    R13, $+0
+	JLE     tile2x1rest
+	PCALIGN $0x20
+
+tile2x1many:
+	VMOVUPS     (R11), Y12
+	VMOVUPS     (AX)(R9*1), Y14
+	VFMADD231PS Y12, Y14, Y0
+	VMOVUPS     (BX)(R9*1), Y14
+	VFMADD231PS Y12, Y14, Y2
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+	SUBQ        $+8, R13
+	JGT         tile2x1many
+
+tile2x1rest:
+	ADDQ        $+7, R13
+	CMPQ        R13, $+0
+	JLE         tile2x1ran
+	VMOVUPS     (R11), Y12
+	VMASKMOVPS  (AX)(R9*1), Y15, Y14
+	VFMADD231PS Y12, Y14, Y0
+	VMASKMOVPS  (BX)(R9*1), Y15, Y14
+	VFMADD231PS Y12, Y14, Y2
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+
+tile2x1ran:
+	ADDQ $+8, R14
+	CMPQ R14, 32(SP)
+	JNE  tile2x1run
+	JMP  summed1
+
+tile3x1:
+tile3x1run:
+	MOVQ    (R14), R9
+	SHLQ    $0x02, R9
+	MOVQ    product32_Depth+0(DI), R13
+	ADDQ    $-7, R13
+	CMPQ    R13, $+0
+	JLE     tile3x1rest
+	PCALIGN $0x20
+
+tile3x1many:
+	VMOVUPS     (R11), Y12
+	VMOVUPS     (AX)(R9*1), Y14
+	VFMADD231PS Y12, Y14, Y0
+	VMOVUPS     (BX)(R9*1), Y14
+	VFMADD231PS Y12, Y14, Y2
+	VMOVUPS     (CX)(R9*1), Y14
+	VFMADD231PS Y12, Y14, Y4
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+	SUBQ        $+8, R13
+	JGT         tile3x1many
+
+tile3x1rest:
+	ADDQ        $+7, R13
+	CMPQ        R13, $+0
+	JLE         tile3x1ran
+	VMOVUPS     (R11), Y12
+	VMASKMOVPS  (AX)(R9*1), Y15, Y14
+	VFMADD231PS Y12, Y14, Y0
+	VMASKMOVPS  (BX)(R9*1), Y15, Y14
+	VFMADD231PS Y12, Y14, Y2
+	VMASKMOVPS  (CX)(R9*1), Y15, Y14
+	VFMADD231PS Y12, Y14, Y4
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+
+tile3x1ran:
+	ADDQ $+8, R14
+	CMPQ R14, 32(SP)
+	JNE  tile3x1run
+	JMP  summed1
+
+tile4x1:
+tile4x1run:
+	MOVQ    (R14), R9
+	SHLQ    $0x02, R9
+	MOVQ    product32_Depth+0(DI), R13
+	ADDQ    $-7, R13
+	CMPQ    R13, $+0
+	JLE     tile4x1rest
+	PCALIGN $0x20
+
+tile4x1many:
+	VMOVUPS     (R11), Y12
+	VMOVUPS     (AX)(R9*1), Y14
+	VFMADD231PS Y12, Y14, Y0
+	VMOVUPS     (BX)(R9*1), Y14
+	VFMADD231PS Y12, Y14, Y2
+	VMOVUPS     (CX)(R9*1), Y14
+	VFMADD231PS Y12, Y14, Y4
+	VMOVUPS     (DX)(R9*1), Y14
+	VFMADD231PS Y12, Y14, Y6
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+	SUBQ        $+8, R13
+	JGT         tile4x1many
+
+tile4x1rest:
+	ADDQ        $+7, R13
+	CMPQ        R13, $+0
+	JLE         tile4x1ran
+	VMOVUPS     (R11), Y12
+	VMASKMOVPS  (AX)(R9*1), Y15, Y14
+	VFMADD231PS Y12, Y14, Y0
+	VMASKMOVPS  (BX)(R9*1), Y15, Y14
+	VFMADD231PS Y12, Y14, Y2
+	VMASKMOVPS  (CX)(R9*1), Y15, Y14
+	VFMADD231PS Y12, Y14, Y4
+	VMASKMOVPS  (DX)(R9*1), Y15, Y14
+	VFMADD231PS Y12, Y14, Y6
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+
+tile4x1ran:
+	ADDQ $+8, R14
+	CMPQ R14, 32(SP)
+	JNE  tile4x1run
+	JMP  summed1
+
+tile5x1:
+tile5x1run:
+	MOVQ    (R14), R9
+	SHLQ    $0x02, R9
+	MOVQ    product32_Depth+0(DI), R13
+	ADDQ    $-7, R13
+	CMPQ    R13, $+0
+	JLE     tile5x1rest
+	PCALIGN $0x20
+
+tile5x1many:
+	VMOVUPS     (R11), Y12
+	VMOVUPS     (AX)(R9*1), Y14
+	VFMADD231PS Y12, Y14, Y0
+	VMOVUPS     (BX)(R9*1), Y14
+	VFMADD231PS Y12, Y14, Y2
+	VMOVUPS     (CX)(R9*1), Y14
+	VFMADD231PS Y12, Y14, Y4
+	VMOVUPS     (DX)(R9*1), Y14
+	VFMADD231PS Y12, Y14, Y6
+	VMOVUPS     (SI)(R9*1), Y14
+	VFMADD231PS Y12, Y14, Y8
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+	SUBQ        $+8, R13
+	JGT         tile5x1many
+
+tile5x1rest:
+	ADDQ        $+7, R13
+	CMPQ        R13, $+0
+	JLE         tile5x1ran
+	VMOVUPS     (R11), Y12
+	VMASKMOVPS  (AX)(R9*1), Y15, Y14
+	VFMADD231PS Y12, Y14, Y0
+	VMASKMOVPS  (BX)(R9*1), Y15, Y14
+	VFMADD231PS Y12, Y14, Y2
+	VMASKMOVPS  (CX)(R9*1), Y15, Y14
+	VFMADD231PS Y12, Y14, Y4
+	VMASKMOVPS  (DX)(R9*1), Y15, Y14
+	VFMADD231PS Y12, Y14, Y6
+	VMASKMOVPS  (SI)(R9*1), Y15, Y14
+	VFMADD231PS Y12, Y14, Y8
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+
+tile5x1ran:
+	ADDQ $+8, R14
+	CMPQ R14, 32(SP)
+	JNE  tile5x1run
+	JMP  summed1
+
+tile6x1:
+tile6x1run:
+	MOVQ    (R14), R9
+	SHLQ    $0x02, R9
+	MOVQ    product32_Depth+0(DI), R13
+	ADDQ    $-7, R13
+	CMPQ    R13, $+0
+	JLE     tile6x1rest
+	PCALIGN $0x20
+
+tile6x1many:
+	VMOVUPS     (R11), Y12
+	VMOVUPS     (AX)(R9*1), Y14
+	VFMADD231PS Y12, Y14, Y0
+	VMOVUPS     (BX)(R9*1), Y14
+	VFMADD231PS Y12, Y14, Y2
+	VMOVUPS     (CX)(R9*1), Y14
+	VFMADD231PS Y12, Y14, Y4
+	VMOVUPS     (DX)(R9*1), Y14
+	VFMADD231PS Y12, Y14, Y6
+	VMOVUPS     (SI)(R9*1), Y14
+	VFMADD231PS Y12, Y14, Y8
+	VMOVUPS     (R8)(R9*1), Y14
+	VFMADD231PS Y12, Y14, Y10
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+	SUBQ        $+8, R13
+	JGT         tile6x1many
+
+tile6x1rest:
+	ADDQ        $+7, R13
+	CMPQ        R13, $+0
+	JLE         tile6x1ran
+	VMOVUPS     (R11), Y12
+	VMASKMOVPS  (AX)(R9*1), Y15, Y14
+	VFMADD231PS Y12, Y14, Y0
+	VMASKMOVPS  (BX)(R9*1), Y15, Y14
+	VFMADD231PS Y12, Y14, Y2
+	VMASKMOVPS  (CX)(R9*1), Y15, Y14
+	VFMADD231PS Y12, Y14, Y4
+	VMASKMOVPS  (DX)(R9*1), Y15, Y14
+	VFMADD231PS Y12, Y14, Y6
+	VMASKMOVPS  (SI)(R9*1), Y15, Y14
+	VFMADD231PS Y12, Y14, Y8
+	VMASKMOVPS  (R8)(R9*1), Y15, Y14
+	VFMADD231PS Y12, Y14, Y10
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+
+tile6x1ran:
+	ADDQ $+8, R14
+	CMPQ R14, 32(SP)
+	JNE  tile6x1run
+
+summed1:
+	VUNPCKHPS    Y0, Y0, Y14
+	VUNPCKLPS    Y0, Y0, Y0
+	VADDPS       Y14, Y0, Y0
+	VUNPCKHPD    Y0, Y0, Y14
+	VUNPCKLPD    Y0, Y0, Y0
+	VADDPS       Y14, Y0, Y0
+	VPERM2F128   $0x01, Y0, Y0, Y14
+	VADDPS       Y14, Y0, Y0
+	VUNPCKHPS    Y2, Y2, Y14
+	VUNPCKLPS    Y2, Y2, Y2
+	VADDPS       Y14, Y2, Y2
+	VUNPCKHPD    Y2, Y2, Y14
+	VUNPCKLPD    Y2, Y2, Y2
+	VADDPS       Y14, Y2, Y2
+	VPERM2F128   $0x01, Y2, Y2, Y14
+	VADDPS       Y14, Y2, Y2
+	VUNPCKHPS    Y4, Y4, Y14
+	VUNPCKLPS    Y4, Y4, Y4
+	VADDPS       Y14, Y4, Y4
+	VUNPCKHPD    Y4, Y4, Y14
+	VUNPCKLPD    Y4, Y4, Y4
+	VADDPS       Y14, Y4, Y4
+	VPERM2F128   $0x01, Y4, Y4, Y14
+	VADDPS       Y14, Y4, Y4
+	VUNPCKHPS    Y6, Y6, Y14
+	VUNPCKLPS    Y6, Y6, Y6
+	VADDPS       Y14, Y6, Y6
+	VUNPCKHPD    Y6, Y6, Y14
+	VUNPCKLPD    Y6, Y6, Y6
+	VADDPS       Y14, Y6, Y6
+	VPERM2F128   $0x01, Y6, Y6, Y14
+	VADDPS       Y14, Y6, Y6
+	VUNPCKHPS    Y8, Y8, Y14
+	VUNPCKLPS    Y8, Y8, Y8
+	VADDPS       Y14, Y8, Y8
+	VUNPCKHPD    Y8, Y8, Y14
+	VUNPCKLPD    Y8, Y8, Y8
+	VADDPS       Y14, Y8, Y8
+	VPERM2F128   $0x01, Y8, Y8, Y14
+	VADDPS       Y14, Y8, Y8
+	VUNPCKHPS    Y10, Y10, Y14
+	VUNPCKLPS    Y10, Y10, Y10
+	VADDPS       Y14, Y10, Y10
+	VUNPCKHPD    Y10, Y10, Y14
+	VUNPCKLPD    Y10, Y10, Y10
+	VADDPS       Y14, Y10, Y10
+	VPERM2F128   $0x01, Y10, Y10, Y14
+	VADDPS       Y14, Y10, Y10
+	MOVQ         product32_Cols+0(DI), R13
+	ANDQ         $+7, R13
+	VMOVQ        R13, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     laneNumbers<>+0(SB), Y15, Y15
+	MOVQ         product32_Cols+0(DI), R13
+	CMPQ         R13, $+8
+	JNE          summed1ragged
+	MOVQ         product32_C+0(DI), AX
+	MOVQ         product32_Bias+0(DI), BX
+	MOVQ         product32_Add+0(DI), CX
+	MOVBQZX      product32_ReLU+0(DI), DX
+	MOVQ         product32_CRows+0(DI), SI
+	MOVQ         24(SP), R8
+	MOVQ         product32_CStride+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         8(SP), R11
+	CMPQ         BX, $+0
+	JEQ          summed1wholerows
+	VMOVUPS      (BX), Y12
+
+summed1wholerows:
+	MOVQ R8, R10
+	ADDQ R9, R8
+	CMPQ SI, $+0
+	JEQ  summed1whole0placed
+	LEAQ 8(R10), R8
+	MOVQ (R10), R10
+	SHLQ $0x02, R10
+
+summed1whole0placed:
+	CMPQ   BX, $+0
+	JEQ    summed1whole0biased
+	VADDPS Y12, Y0, Y0
+
+summed1whole0biased:
+	CMPQ    CX, $+0
+	JEQ     summed1whole0added
+	VMOVUPS (CX)(R10*1), Y14
+	VADDPS  Y14, Y0, Y0
+
+summed1whole0added:
+	CMPQ   DX, $+0
+	JEQ    summed1whole0rectified
+	VXORPS X14, X14, X14
+	VMAXPS Y0, Y14, Y0
+
+summed1whole0rectified:
+	VMOVUPS Y0, (AX)(R10*1)
+	CMPQ    R11, $+1
+	JEQ     summed1wholestored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed1whole1placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed1whole1placed:
+	CMPQ   BX, $+0
+	JEQ    summed1whole1biased
+	VADDPS Y12, Y2, Y2
+
+summed1whole1biased:
+	CMPQ    CX, $+0
+	JEQ     summed1whole1added
+	VMOVUPS (CX)(R10*1), Y14
+	VADDPS  Y14, Y2, Y2
+
+summed1whole1added:
+	CMPQ   DX, $+0
+	JEQ    summed1whole1rectified
+	VXORPS X14, X14, X14
+	VMAXPS Y2, Y14, Y2
+
+summed1whole1rectified:
+	VMOVUPS Y2, (AX)(R10*1)
+	CMPQ    R11, $+2
+	JEQ     summed1wholestored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed1whole2placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed1whole2placed:
+	CMPQ   BX, $+0
+	JEQ    summed1whole2biased
+	VADDPS Y12, Y4, Y4
+
+summed1whole2biased:
+	CMPQ    CX, $+0
+	JEQ     summed1whole2added
+	VMOVUPS (CX)(R10*1), Y14
+	VADDPS  Y14, Y4, Y4
+
+summed1whole2added:
+	CMPQ   DX, $+0
+	JEQ    summed1whole2rectified
+	VXORPS X14, X14, X14
+	VMAXPS Y4, Y14, Y4
+
+summed1whole2rectified:
+	VMOVUPS Y4, (AX)(R10*1)
+	CMPQ    R11, $+3
+	JEQ     summed1wholestored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed1whole3placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed1whole3placed:
+	CMPQ   BX, $+0
+	JEQ    summed1whole3biased
+	VADDPS Y12, Y6, Y6
+
+summed1whole3biased:
+	CMPQ    CX, $+0
+	JEQ     summed1whole3added
+	VMOVUPS (CX)(R10*1), Y14
+	VADDPS  Y14, Y6, Y6
+
+summed1whole3added:
+	CMPQ   DX, $+0
+	JEQ    summed1whole3rectified
+	VXORPS X14, X14, X14
+	VMAXPS Y6, Y14, Y6
+
+summed1whole3rectified:
+	VMOVUPS Y6, (AX)(R10*1)
+	CMPQ    R11, $+4
+	JEQ     summed1wholestored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed1whole4placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed1whole4placed:
+	CMPQ   BX, $+0
+	JEQ    summed1whole4biased
+	VADDPS Y12, Y8, Y8
+
+summed1whole4biased:
+	CMPQ    CX, $+0
+	JEQ     summed1whole4added
+	VMOVUPS (CX)(R10*1), Y14
+	VADDPS  Y14, Y8, Y8
+
+summed1whole4added:
+	CMPQ   DX, $+0
+	JEQ    summed1whole4rectified
+	VXORPS X14, X14, X14
+	VMAXPS Y8, Y14, Y8
+
+summed1whole4rectified:
+	VMOVUPS Y8, (AX)(R10*1)
+	CMPQ    R11, $+5
+	JEQ     summed1wholestored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed1whole5placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed1whole5placed:
+	CMPQ   BX, $+0
+	JEQ    summed1whole5biased
+	VADDPS Y12, Y10, Y10
+
+summed1whole5biased:
+	CMPQ    CX, $+0
+	JEQ     summed1whole5added
+	VMOVUPS (CX)(R10*1), Y14
+	VADDPS  Y14, Y10, Y10
+
+summed1whole5added:
+	CMPQ   DX, $+0
+	JEQ    summed1whole5rectified
+	VXORPS X14, X14, X14
+	VMAXPS Y10, Y14, Y10
+
+summed1whole5rectified:
+	VMOVUPS Y10, (AX)(R10*1)
+
+summed1wholestored:
+	MOVQ R8, 24(SP)
+	JMP  tile
+
+summed1ragged:
+	MOVQ       product32_C+0(DI), AX
+	MOVQ       product32_Bias+0(DI), BX
+	MOVQ       product32_Add+0(DI), CX
+	MOVBQZX    product32_ReLU+0(DI), DX
+	MOVQ       product32_CRows+0(DI), SI
+	MOVQ       24(SP), R8
+	MOVQ       product32_CStride+0(DI), R9
+	SHLQ       $0x02, R9
+	MOVQ       8(SP), R11
+	CMPQ       BX, $+0
+	JEQ        summed1raggedrows
+	VMASKMOVPS (BX), Y15, Y12
+
+summed1raggedrows:
+	MOVQ R8, R10
+	ADDQ R9, R8
+	CMPQ SI, $+0
+	JEQ  summed1ragged0placed
+	LEAQ 8(R10), R8
+	MOVQ (R10), R10
+	SHLQ $0x02, R10
+
+summed1ragged0placed:
+	CMPQ   BX, $+0
+	JEQ    summed1ragged0biased
+	VADDPS Y12, Y0, Y0
+
+summed1ragged0biased:
+	CMPQ       CX, $+0
+	JEQ        summed1ragged0added
+	VMASKMOVPS (CX)(R10*1), Y15, Y14
+	VADDPS     Y14, Y0, Y0
+
+summed1ragged0added:
+	CMPQ   DX, $+0
+	JEQ    summed1ragged0rectified
+	VXORPS X14, X14, X14
+	VMAXPS Y0, Y14, Y0
+
+summed1ragged0rectified:
+	VMASKMOVPS Y0, Y15, (AX)(R10*1)
+	CMPQ       R11, $+1
+	JEQ        summed1raggedstored
+	MOVQ       R8, R10
+	ADDQ       R9, R8
+	CMPQ       SI, $+0
+	JEQ        summed1ragged1placed
+	LEAQ       8(R10), R8
+	MOVQ       (R10), R10
+	SHLQ       $0x02, R10
+
+summed1ragged1placed:
+	CMPQ   BX, $+0
+	JEQ    summed1ragged1biased
+	VADDPS Y12, Y2, Y2
+
+summed1ragged1biased:
+	CMPQ       CX, $+0
+	JEQ        summed1ragged1added
+	VMASKMOVPS (CX)(R10*1), Y15, Y14
+	VADDPS     Y14, Y2, Y2
+
+summed1ragged1added:
+	CMPQ   DX, $+0
+	JEQ    summed1ragged1rectified
+	VXORPS X14, X14, X14
+	VMAXPS Y2, Y14, Y2
+
+summed1ragged1rectified:
+	VMASKMOVPS Y2, Y15, (AX)(R10*1)
+	CMPQ       R11, $+2
+	JEQ        summed1raggedstored
+	MOVQ       R8, R10
+	ADDQ       R9, R8
+	CMPQ       SI, $+0
+	JEQ        summed1ragged2placed
+	LEAQ       8(R10), R8
+	MOVQ       (R10), R10
+	SHLQ       $0x02, R10
+
+summed1ragged2placed:
+	CMPQ   BX, $+0
+	JEQ    summed1ragged2biased
+	VADDPS Y12, Y4, Y4
+
+summed1ragged2biased:
+	CMPQ       CX, $+0
+	JEQ        summed1ragged2added
+	VMASKMOVPS (CX)(R10*1), Y15, Y14
+	VADDPS     Y14, Y4, Y4
+
+summed1ragged2added:
+	CMPQ   DX, $+0
+	JEQ    summed1ragged2rectified
+	VXORPS X14, X14, X14
+	VMAXPS Y4, Y14, Y4
+
+summed1ragged2rectified:
+	VMASKMOVPS Y4, Y15, (AX)(R10*1)
+	CMPQ       R11, $+3
+	JEQ        summed1raggedstored
+	MOVQ       R8, R10
+	ADDQ       R9, R8
+	CMPQ       SI, $+0
+	JEQ        summed1ragged3placed
+	LEAQ       8(R10), R8
+	MOVQ       (R10), R10
+	SHLQ       $0x02, R10
+
+summed1ragged3placed:
+	CMPQ   BX, $+0
+	JEQ    summed1ragged3biased
+	VADDPS Y12, Y6, Y6
+
+summed1ragged3biased:
+	CMPQ       CX, $+0
+	JEQ        summed1ragged3added
+	VMASKMOVPS (CX)(R10*1), Y15, Y14
+	VADDPS     Y14, Y6, Y6
+
+summed1ragged3added:
+	CMPQ   DX, $+0
+	JEQ    summed1ragged3rectified
+	VXORPS X14, X14, X14
+	VMAXPS Y6, Y14, Y6
+
+summed1ragged3rectified:
+	VMASKMOVPS Y6, Y15, (AX)(R10*1)
+	CMPQ       R11, $+4
+	JEQ        summed1raggedstored
+	MOVQ       R8, R10
+	ADDQ       R9, R8
+	CMPQ       SI, $+0
+	JEQ        summed1ragged4placed
+	LEAQ       8(R10), R8
+	MOVQ       (R10), R10
+	SHLQ       $0x02, R10
+
+summed1ragged4placed:
+	CMPQ   BX, $+0
+	JEQ    summed1ragged4biased
+	VADDPS Y12, Y8, Y8
+
+summed1ragged4biased:
+	CMPQ       CX, $+0
+	JEQ        summed1ragged4added
+	VMASKMOVPS (CX)(R10*1), Y15, Y14
+	VADDPS     Y14, Y8, Y8
+
+summed1ragged4added:
+	CMPQ   DX, $+0
+	JEQ    summed1ragged4rectified
+	VXORPS X14, X14, X14
+	VMAXPS Y8, Y14, Y8
+
+summed1ragged4rectified:
+	VMASKMOVPS Y8, Y15, (AX)(R10*1)
+	CMPQ       R11, $+5
+	JEQ        summed1raggedstored
+	MOVQ       R8, R10
+	ADDQ       R9, R8
+	CMPQ       SI, $+0
+	JEQ        summed1ragged5placed
+	LEAQ       8(R10), R8
+	MOVQ       (R10), R10
+	SHLQ       $0x02, R10
+
+summed1ragged5placed:
+	CMPQ   BX, $+0
+	JEQ    summed1ragged5biased
+	VADDPS Y12, Y10, Y10
+
+summed1ragged5biased:
+	CMPQ       CX, $+0
+	JEQ        summed1ragged5added
+	VMASKMOVPS (CX)(R10*1), Y15, Y14
+	VADDPS     Y14, Y10, Y10
+
+summed1ragged5added:
+	CMPQ   DX, $+0
+	JEQ    summed1ragged5rectified
+	VXORPS X14, X14, X14
+	VMAXPS Y10, Y14, Y10
+
+summed1ragged5rectified:
+	VMASKMOVPS Y10, Y15, (AX)(R10*1)
+
+summed1raggedstored:
+	MOVQ R8, 24(SP)
+	JMP  tile
+
+done:
+	VZEROUPPER
+	RET
+
+// func spinAVX2(p *struct{})
+// Requires: AVX, FMA3
+TEXT ·spinAVX2(SB), $0-8
+	// p is a *product32.
+	MOVQ    p+0(FP), DI
+	VXORPS  X0, X0, X0
+	VXORPS  X1, X1, X1
+	VXORPS  X2, X2, X2
+	VXORPS  X3, X3, X3
+	VXORPS  X4, X4, X4
+	VXORPS  X5, X5, X5
+	VXORPS  X6, X6, X6
+	VXORPS  X7, X7, X7
+	VXORPS  X8, X8, X8
+	VXORPS  X9, X9, X9
+	VXORPS  X10, X10, X10
+	VXORPS  X11, X11, X11
+	VXORPS  X12, X12, X12
+	MOVQ    product32_Depth+0(DI), R13
+	PCALIGN $0x20
+
+step:
+	VFMADD231PS Y12, Y12, Y0
+	VFMADD231PS Y12, Y12, Y1
+	VFMADD231PS Y12, Y12, Y2
+	VFMADD231PS Y12, Y12, Y3
+	VFMADD231PS Y12, Y12, Y4
+	VFMADD231PS Y12, Y12, Y5
+	VFMADD231PS Y12, Y12, Y6
+	VFMADD231PS Y12, Y12, Y7
+	VFMADD231PS Y12, Y12, Y8
+	VFMADD231PS Y12, Y12, Y9
+	VFMADD231PS Y12, Y12, Y10
+	VFMADD231PS Y12, Y12, Y11
+	SUBQ        $+1, R13
+	JGT         step
+	VZEROUPPER
+	RET
+
 // func widenAVX2(p *struct{})
 // Requires: AVX, AVX2
 TEXT ·widenAVX2(SB), $0-8
@@ -3890,9 +5603,9 @@ tap:
 	VZEROUPPER
 	RET
 
-// func input2AVX2(p *struct{})
+// func input4to4SquareAVX2(p *struct{})
 // Requires: AVX
-TEXT ·input2AVX2(SB), $1104-8
+TEXT ·input4to4SquareAVX2(SB), $1104-8
 	// p is a *tiles32.
 	MOVQ p+0(FP), DI
 	MOVQ tiles32_Src+0(DI), AX
@@ -4119,9 +5832,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func filter2AVX2(p *struct{})
+// func filter3to4SquareAVX2(p *struct{})
 // Requires: AVX, FMA3
-TEXT ·filter2AVX2(SB), $848-8
+TEXT ·filter3to4SquareAVX2(SB), $848-8
 	// p is a *tiles32.
 	MOVQ         p+0(FP), DI
 	VBROADCASTSS bits3f000000<>+0(SB), Y9
@@ -4320,9 +6033,9 @@ vector:
 DATA bits3f000000<>+0(SB)/4, $0x3f000000
 GLOBL bits3f000000<>(SB), RODATA|NOPTR, $4
 
-// func output2AVX2(p *struct{})
+// func output4to2SquareAVX2(p *struct{})
 // Requires: AVX
-TEXT ·output2AVX2(SB), $592-8
+TEXT ·output4to2SquareAVX2(SB), $592-8
 	// p is a *tiles32.
 	MOVQ p+0(FP), DI
 	MOVQ tiles32_Src+0(DI), AX
@@ -4577,9 +6290,9 @@ stored:
 	VZEROUPPER
 	RET
 
-// func outputGrad2AVX2(p *struct{})
+// func outputGrad2to4SquareAVX2(p *struct{})
 // Requires: AVX
-TEXT ·outputGrad2AVX2(SB), $592-8
+TEXT ·outputGrad2to4SquareAVX2(SB), $592-8
 	// p is a *tiles32.
 	MOVQ p+0(FP), DI
 	MOVQ tiles32_Src+0(DI), AX
@@ -4734,9 +6447,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func filterGrad2AVX2(p *struct{})
+// func filterGrad4to3SquareAVX2(p *struct{})
 // Requires: AVX, FMA3
-TEXT ·filterGrad2AVX2(SB), $848-8
+TEXT ·filterGrad4to3SquareAVX2(SB), $848-8
 	// p is a *tiles32.
 	MOVQ         p+0(FP), DI
 	VBROADCASTSS bits3f000000<>+0(SB), Y9
@@ -4932,9 +6645,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func input4AVX2(p *struct{})
+// func input6to6SquareAVX2(p *struct{})
 // Requires: AVX, FMA3
-TEXT ·input4AVX2(SB), $2384-8
+TEXT ·input6to6SquareAVX2(SB), $2384-8
 	// p is a *tiles32.
 	MOVQ         p+0(FP), DI
 	VBROADCASTSS bits40200000<>+0(SB), Y9
@@ -5458,9 +7171,9 @@ GLOBL bits40000000<>(SB), RODATA|NOPTR, $4
 DATA bits3f3504f3<>+0(SB)/4, $0x3f3504f3
 GLOBL bits3f3504f3<>(SB), RODATA|NOPTR, $4
 
-// func filter4AVX2(p *struct{})
+// func filter3to6SquareAVX2(p *struct{})
 // Requires: AVX, FMA3
-TEXT ·filter4AVX2(SB), $1232-8
+TEXT ·filter3to6SquareAVX2(SB), $1232-8
 	// p is a *tiles32.
 	MOVQ         p+0(FP), DI
 	VBROADCASTSS bits3f2aaaab<>+0(SB), Y9
@@ -5801,9 +7514,9 @@ GLOBL bits3e2aaaab<>(SB), RODATA|NOPTR, $4
 DATA bits3e715bef<>+0(SB)/4, $0x3e715bef
 GLOBL bits3e715bef<>(SB), RODATA|NOPTR, $4
 
-// func output4AVX2(p *struct{})
+// func output6to4SquareAVX2(p *struct{})
 // Requires: AVX, FMA3
-TEXT ·output4AVX2(SB), $1616-8
+TEXT ·output6to4SquareAVX2(SB), $1616-8
 	// p is a *tiles32.
 	MOVQ         p+0(FP), DI
 	VBROADCASTSS bits3f3504f3<>+0(SB), Y9
@@ -6592,9 +8305,9 @@ GLOBL bits3eb504f3<>(SB), RODATA|NOPTR, $4
 DATA bits403504f3<>+0(SB)/4, $0x403504f3
 GLOBL bits403504f3<>(SB), RODATA|NOPTR, $4
 
-// func outputGrad4AVX2(p *struct{})
+// func outputGrad4to6SquareAVX2(p *struct{})
 // Requires: AVX, FMA3
-TEXT ·outputGrad4AVX2(SB), $1616-8
+TEXT ·outputGrad4to6SquareAVX2(SB), $1616-8
 	// p is a *tiles32.
 	MOVQ         p+0(FP), DI
 	VBROADCASTSS bits3f3504f3<>+0(SB), Y9
@@ -6963,9 +8676,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func filterGrad4AVX2(p *struct{})
+// func filterGrad6to3SquareAVX2(p *struct{})
 // Requires: AVX, FMA3
-TEXT ·filterGrad4AVX2(SB), $1232-8
+TEXT ·filterGrad6to3SquareAVX2(SB), $1232-8
 	// p is a *tiles32.
 	MOVQ         p+0(FP), DI
 	VBROADCASTSS bits3f2aaaab<>+0(SB), Y9
@@ -7283,6 +8996,2557 @@ vector:
 	SHLQ         $0x02, R15
 	ADDQ         R15, BX
 	ADDQ         $-3, R13
+	MOVQ         (SP), R15
+	ADDQ         $-1, R15
+	MOVQ         R15, (SP)
+	CMPQ         R15, $+0
+	JGT          tile
+	VZEROUPPER
+	RET
+
+// func filter5to6SquareAVX2(p *struct{})
+// Requires: AVX, FMA3
+TEXT ·filter5to6SquareAVX2(SB), $2000-8
+	// p is a *tiles32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bits3f2aaaab<>+0(SB), Y9
+	VBROADCASTSS bits3ef15bef<>+0(SB), Y10
+	VBROADCASTSS bits3eaaaaab<>+0(SB), Y11
+	VBROADCASTSS bits3e715bef<>+0(SB), Y12
+	VBROADCASTSS bits3e2aaaab<>+0(SB), Y13
+	MOVQ         tiles32_Src+0(DI), AX
+	MOVQ         tiles32_Dst+0(DI), BX
+	MOVQ         tiles32_SrcRow+0(DI), CX
+	SHLQ         $0x02, CX
+	MOVQ         tiles32_SrcCol+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         tiles32_DstRow+0(DI), SI
+	SHLQ         $0x02, SI
+	MOVQ         tiles32_DstCol+0(DI), R8
+	SHLQ         $0x02, R8
+	MOVQ         tiles32_Cols+0(DI), R13
+	MOVQ         tiles32_Count+0(DI), R15
+	MOVQ         R15, (SP)
+	MOVQ         tiles32_Channels+0(DI), R15
+	SHLQ         $0x02, R15
+	MOVQ         R15, 8(SP)
+	LEAQ         79(SP), R12
+	ANDQ         $-64, R12
+	MOVQ         tiles32_Add+0(DI), R14
+	CMPQ         R14, $+0
+	JEQ          ready
+	SUBQ         BX, R14
+
+ready:
+tile:
+	MOVQ $+0, R11
+
+vector:
+	LEAQ         (AX)(R11*1), R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Y0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y4
+	ADDQ         CX, R10
+	VMOVAPS      Y0, Y6
+	VMOVUPS      Y6, (R12)
+	VXORPS       X6, X6, X6
+	VFNMADD231PS Y9, Y0, Y6
+	VFNMADD231PS Y11, Y2, Y6
+	VFNMADD231PS Y13, Y4, Y6
+	VXORPS       X7, X7, X7
+	VFNMADD231PS Y10, Y1, Y7
+	VFNMADD231PS Y12, Y3, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 160(R12)
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 320(R12)
+	VMULPS       Y13, Y0, Y6
+	VFMADD231PS  Y11, Y2, Y6
+	VFMADD231PS  Y9, Y4, Y6
+	VMULPS       Y12, Y1, Y7
+	VFMADD231PS  Y10, Y3, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 480(R12)
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 640(R12)
+	VMOVAPS      Y4, Y6
+	VMOVUPS      Y6, 800(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Y0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y4
+	ADDQ         CX, R10
+	VMOVAPS      Y0, Y6
+	VMOVUPS      Y6, 32(R12)
+	VXORPS       X6, X6, X6
+	VFNMADD231PS Y9, Y0, Y6
+	VFNMADD231PS Y11, Y2, Y6
+	VFNMADD231PS Y13, Y4, Y6
+	VXORPS       X7, X7, X7
+	VFNMADD231PS Y10, Y1, Y7
+	VFNMADD231PS Y12, Y3, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 192(R12)
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 352(R12)
+	VMULPS       Y13, Y0, Y6
+	VFMADD231PS  Y11, Y2, Y6
+	VFMADD231PS  Y9, Y4, Y6
+	VMULPS       Y12, Y1, Y7
+	VFMADD231PS  Y10, Y3, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 512(R12)
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 672(R12)
+	VMOVAPS      Y4, Y6
+	VMOVUPS      Y6, 832(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Y0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y4
+	ADDQ         CX, R10
+	VMOVAPS      Y0, Y6
+	VMOVUPS      Y6, 64(R12)
+	VXORPS       X6, X6, X6
+	VFNMADD231PS Y9, Y0, Y6
+	VFNMADD231PS Y11, Y2, Y6
+	VFNMADD231PS Y13, Y4, Y6
+	VXORPS       X7, X7, X7
+	VFNMADD231PS Y10, Y1, Y7
+	VFNMADD231PS Y12, Y3, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 224(R12)
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 384(R12)
+	VMULPS       Y13, Y0, Y6
+	VFMADD231PS  Y11, Y2, Y6
+	VFMADD231PS  Y9, Y4, Y6
+	VMULPS       Y12, Y1, Y7
+	VFMADD231PS  Y10, Y3, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 544(R12)
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 704(R12)
+	VMOVAPS      Y4, Y6
+	VMOVUPS      Y6, 864(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Y0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y4
+	ADDQ         CX, R10
+	VMOVAPS      Y0, Y6
+	VMOVUPS      Y6, 96(R12)
+	VXORPS       X6, X6, X6
+	VFNMADD231PS Y9, Y0, Y6
+	VFNMADD231PS Y11, Y2, Y6
+	VFNMADD231PS Y13, Y4, Y6
+	VXORPS       X7, X7, X7
+	VFNMADD231PS Y10, Y1, Y7
+	VFNMADD231PS Y12, Y3, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 256(R12)
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 416(R12)
+	VMULPS       Y13, Y0, Y6
+	VFMADD231PS  Y11, Y2, Y6
+	VFMADD231PS  Y9, Y4, Y6
+	VMULPS       Y12, Y1, Y7
+	VFMADD231PS  Y10, Y3, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 576(R12)
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 736(R12)
+	VMOVAPS      Y4, Y6
+	VMOVUPS      Y6, 896(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Y0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y4
+	ADDQ         CX, R10
+	VMOVAPS      Y0, Y6
+	VMOVUPS      Y6, 128(R12)
+	VXORPS       X6, X6, X6
+	VFNMADD231PS Y9, Y0, Y6
+	VFNMADD231PS Y11, Y2, Y6
+	VFNMADD231PS Y13, Y4, Y6
+	VXORPS       X7, X7, X7
+	VFNMADD231PS Y10, Y1, Y7
+	VFNMADD231PS Y12, Y3, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 288(R12)
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 448(R12)
+	VMULPS       Y13, Y0, Y6
+	VFMADD231PS  Y11, Y2, Y6
+	VFMADD231PS  Y9, Y4, Y6
+	VMULPS       Y12, Y1, Y7
+	VFMADD231PS  Y10, Y3, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 608(R12)
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, 768(R12)
+	VMOVAPS      Y4, Y6
+	VMOVUPS      Y6, 928(R12)
+	ADDQ         DX, R9
+	LEAQ         (BX)(R11*1), R9
+	VMOVUPS      (R12), Y0
+	VMOVUPS      32(R12), Y1
+	VMOVUPS      64(R12), Y2
+	VMOVUPS      96(R12), Y3
+	VMOVUPS      128(R12), Y4
+	MOVQ         R9, R10
+	VMOVAPS      Y0, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VXORPS       X6, X6, X6
+	VFNMADD231PS Y9, Y0, Y6
+	VFNMADD231PS Y11, Y2, Y6
+	VFNMADD231PS Y13, Y4, Y6
+	VXORPS       X7, X7, X7
+	VFNMADD231PS Y10, Y1, Y7
+	VFNMADD231PS Y12, Y3, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VMULPS       Y13, Y0, Y6
+	VFMADD231PS  Y11, Y2, Y6
+	VFMADD231PS  Y9, Y4, Y6
+	VMULPS       Y12, Y1, Y7
+	VFMADD231PS  Y10, Y3, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y4, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	VMOVUPS      160(R12), Y0
+	VMOVUPS      192(R12), Y1
+	VMOVUPS      224(R12), Y2
+	VMOVUPS      256(R12), Y3
+	VMOVUPS      288(R12), Y4
+	MOVQ         R9, R10
+	VMOVAPS      Y0, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VXORPS       X6, X6, X6
+	VFNMADD231PS Y9, Y0, Y6
+	VFNMADD231PS Y11, Y2, Y6
+	VFNMADD231PS Y13, Y4, Y6
+	VXORPS       X7, X7, X7
+	VFNMADD231PS Y10, Y1, Y7
+	VFNMADD231PS Y12, Y3, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VMULPS       Y13, Y0, Y6
+	VFMADD231PS  Y11, Y2, Y6
+	VFMADD231PS  Y9, Y4, Y6
+	VMULPS       Y12, Y1, Y7
+	VFMADD231PS  Y10, Y3, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y4, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	VMOVUPS      320(R12), Y0
+	VMOVUPS      352(R12), Y1
+	VMOVUPS      384(R12), Y2
+	VMOVUPS      416(R12), Y3
+	VMOVUPS      448(R12), Y4
+	MOVQ         R9, R10
+	VMOVAPS      Y0, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VXORPS       X6, X6, X6
+	VFNMADD231PS Y9, Y0, Y6
+	VFNMADD231PS Y11, Y2, Y6
+	VFNMADD231PS Y13, Y4, Y6
+	VXORPS       X7, X7, X7
+	VFNMADD231PS Y10, Y1, Y7
+	VFNMADD231PS Y12, Y3, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VMULPS       Y13, Y0, Y6
+	VFMADD231PS  Y11, Y2, Y6
+	VFMADD231PS  Y9, Y4, Y6
+	VMULPS       Y12, Y1, Y7
+	VFMADD231PS  Y10, Y3, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y4, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	VMOVUPS      480(R12), Y0
+	VMOVUPS      512(R12), Y1
+	VMOVUPS      544(R12), Y2
+	VMOVUPS      576(R12), Y3
+	VMOVUPS      608(R12), Y4
+	MOVQ         R9, R10
+	VMOVAPS      Y0, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VXORPS       X6, X6, X6
+	VFNMADD231PS Y9, Y0, Y6
+	VFNMADD231PS Y11, Y2, Y6
+	VFNMADD231PS Y13, Y4, Y6
+	VXORPS       X7, X7, X7
+	VFNMADD231PS Y10, Y1, Y7
+	VFNMADD231PS Y12, Y3, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VMULPS       Y13, Y0, Y6
+	VFMADD231PS  Y11, Y2, Y6
+	VFMADD231PS  Y9, Y4, Y6
+	VMULPS       Y12, Y1, Y7
+	VFMADD231PS  Y10, Y3, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y4, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	VMOVUPS      640(R12), Y0
+	VMOVUPS      672(R12), Y1
+	VMOVUPS      704(R12), Y2
+	VMOVUPS      736(R12), Y3
+	VMOVUPS      768(R12), Y4
+	MOVQ         R9, R10
+	VMOVAPS      Y0, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VXORPS       X6, X6, X6
+	VFNMADD231PS Y9, Y0, Y6
+	VFNMADD231PS Y11, Y2, Y6
+	VFNMADD231PS Y13, Y4, Y6
+	VXORPS       X7, X7, X7
+	VFNMADD231PS Y10, Y1, Y7
+	VFNMADD231PS Y12, Y3, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VMULPS       Y13, Y0, Y6
+	VFMADD231PS  Y11, Y2, Y6
+	VFMADD231PS  Y9, Y4, Y6
+	VMULPS       Y12, Y1, Y7
+	VFMADD231PS  Y10, Y3, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y4, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	VMOVUPS      800(R12), Y0
+	VMOVUPS      832(R12), Y1
+	VMOVUPS      864(R12), Y2
+	VMOVUPS      896(R12), Y3
+	VMOVUPS      928(R12), Y4
+	MOVQ         R9, R10
+	VMOVAPS      Y0, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VXORPS       X6, X6, X6
+	VFNMADD231PS Y9, Y0, Y6
+	VFNMADD231PS Y11, Y2, Y6
+	VFNMADD231PS Y13, Y4, Y6
+	VXORPS       X7, X7, X7
+	VFNMADD231PS Y10, Y1, Y7
+	VFNMADD231PS Y12, Y3, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VMULPS       Y13, Y0, Y6
+	VFMADD231PS  Y11, Y2, Y6
+	VFMADD231PS  Y9, Y4, Y6
+	VMULPS       Y12, Y1, Y7
+	VFMADD231PS  Y10, Y3, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y4, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	ADDQ         $+32, R11
+	CMPQ         R11, 8(SP)
+	JLT          vector
+	MOVQ         tiles32_SrcTile+0(DI), R15
+	SHLQ         $0x02, R15
+	ADDQ         R15, AX
+	MOVQ         tiles32_DstTile+0(DI), R15
+	SHLQ         $0x02, R15
+	ADDQ         R15, BX
+	ADDQ         $-6, R13
+	MOVQ         (SP), R15
+	ADDQ         $-1, R15
+	MOVQ         R15, (SP)
+	CMPQ         R15, $+0
+	JGT          tile
+	VZEROUPPER
+	RET
+
+// func output6to2SquareAVX2(p *struct{})
+// Requires: AVX, FMA3
+TEXT ·output6to2SquareAVX2(SB), $848-8
+	// p is a *tiles32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bits3f3504f3<>+0(SB), Y9
+	VBROADCASTSS bits3fb504f3<>+0(SB), Y10
+	MOVQ         tiles32_Src+0(DI), AX
+	MOVQ         tiles32_Dst+0(DI), BX
+	MOVQ         tiles32_SrcRow+0(DI), CX
+	SHLQ         $0x02, CX
+	MOVQ         tiles32_SrcCol+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         tiles32_DstRow+0(DI), SI
+	SHLQ         $0x02, SI
+	MOVQ         tiles32_DstCol+0(DI), R8
+	SHLQ         $0x02, R8
+	MOVQ         tiles32_Cols+0(DI), R13
+	MOVQ         tiles32_Count+0(DI), R15
+	MOVQ         R15, (SP)
+	MOVQ         tiles32_Channels+0(DI), R15
+	SHLQ         $0x02, R15
+	MOVQ         R15, 8(SP)
+	LEAQ         79(SP), R12
+	ANDQ         $-64, R12
+	MOVQ         tiles32_Add+0(DI), R14
+	CMPQ         R14, $+0
+	JEQ          ready
+	SUBQ         BX, R14
+
+ready:
+tile:
+	MOVQ $+0, R11
+
+vector:
+	LEAQ         (AX)(R11*1), R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Y0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y5
+	ADDQ         CX, R10
+	VMOVAPS      Y0, Y6
+	VADDPS       Y1, Y6, Y6
+	VADDPS       Y2, Y6, Y6
+	VADDPS       Y3, Y6, Y6
+	VADDPS       Y4, Y6, Y6
+	VMOVUPS      Y6, (R12)
+	VMOVAPS      Y5, Y6
+	VFMADD231PS  Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFNMADD231PS Y10, Y4, Y6
+	VMOVUPS      Y6, 192(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Y0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y5
+	ADDQ         CX, R10
+	VMOVAPS      Y0, Y6
+	VADDPS       Y1, Y6, Y6
+	VADDPS       Y2, Y6, Y6
+	VADDPS       Y3, Y6, Y6
+	VADDPS       Y4, Y6, Y6
+	VMOVUPS      Y6, 32(R12)
+	VMOVAPS      Y5, Y6
+	VFMADD231PS  Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFNMADD231PS Y10, Y4, Y6
+	VMOVUPS      Y6, 224(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Y0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y5
+	ADDQ         CX, R10
+	VMOVAPS      Y0, Y6
+	VADDPS       Y1, Y6, Y6
+	VADDPS       Y2, Y6, Y6
+	VADDPS       Y3, Y6, Y6
+	VADDPS       Y4, Y6, Y6
+	VMOVUPS      Y6, 64(R12)
+	VMOVAPS      Y5, Y6
+	VFMADD231PS  Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFNMADD231PS Y10, Y4, Y6
+	VMOVUPS      Y6, 256(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Y0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y5
+	ADDQ         CX, R10
+	VMOVAPS      Y0, Y6
+	VADDPS       Y1, Y6, Y6
+	VADDPS       Y2, Y6, Y6
+	VADDPS       Y3, Y6, Y6
+	VADDPS       Y4, Y6, Y6
+	VMOVUPS      Y6, 96(R12)
+	VMOVAPS      Y5, Y6
+	VFMADD231PS  Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFNMADD231PS Y10, Y4, Y6
+	VMOVUPS      Y6, 288(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Y0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y5
+	ADDQ         CX, R10
+	VMOVAPS      Y0, Y6
+	VADDPS       Y1, Y6, Y6
+	VADDPS       Y2, Y6, Y6
+	VADDPS       Y3, Y6, Y6
+	VADDPS       Y4, Y6, Y6
+	VMOVUPS      Y6, 128(R12)
+	VMOVAPS      Y5, Y6
+	VFMADD231PS  Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFNMADD231PS Y10, Y4, Y6
+	VMOVUPS      Y6, 320(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Y0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y5
+	ADDQ         CX, R10
+	VMOVAPS      Y0, Y6
+	VADDPS       Y1, Y6, Y6
+	VADDPS       Y2, Y6, Y6
+	VADDPS       Y3, Y6, Y6
+	VADDPS       Y4, Y6, Y6
+	VMOVUPS      Y6, 160(R12)
+	VMOVAPS      Y5, Y6
+	VFMADD231PS  Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFNMADD231PS Y10, Y4, Y6
+	VMOVUPS      Y6, 352(R12)
+	ADDQ         DX, R9
+	LEAQ         (BX)(R11*1), R9
+	VMOVUPS      (R12), Y0
+	VMOVUPS      32(R12), Y1
+	VMOVUPS      64(R12), Y2
+	VMOVUPS      96(R12), Y3
+	VMOVUPS      128(R12), Y4
+	VMOVUPS      160(R12), Y5
+	MOVQ         R9, R10
+	VMOVAPS      Y0, Y6
+	VADDPS       Y1, Y6, Y6
+	VADDPS       Y2, Y6, Y6
+	VADDPS       Y3, Y6, Y6
+	VADDPS       Y4, Y6, Y6
+	CMPQ         R13, $+0
+	JLE          row0
+	MOVQ         tiles32_Bias+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          row0col0biased
+	VMOVUPS      (R15)(R11*1), Y7
+	VADDPS       Y7, Y6, Y6
+
+row0col0biased:
+	CMPQ    R14, $+0
+	JEQ     row0col0added
+	VMOVUPS (R10)(R14*1), Y7
+	VADDPS  Y7, Y6, Y6
+
+row0col0added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row0col0rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+row0col0rectified:
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y5, Y6
+	VFMADD231PS  Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFNMADD231PS Y10, Y4, Y6
+	CMPQ         R13, $+1
+	JLE          row0
+	MOVQ         tiles32_Bias+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          row0col1biased
+	VMOVUPS      (R15)(R11*1), Y7
+	VADDPS       Y7, Y6, Y6
+
+row0col1biased:
+	CMPQ    R14, $+0
+	JEQ     row0col1added
+	VMOVUPS (R10)(R14*1), Y7
+	VADDPS  Y7, Y6, Y6
+
+row0col1added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row0col1rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+row0col1rectified:
+	VMOVUPS Y6, (R10)
+	ADDQ    R8, R10
+
+row0:
+	ADDQ    SI, R9
+	MOVQ    tiles32_Rows+0(DI), R15
+	CMPQ    R15, $+1
+	JLE     stored
+	VMOVUPS 192(R12), Y0
+	VMOVUPS 224(R12), Y1
+	VMOVUPS 256(R12), Y2
+	VMOVUPS 288(R12), Y3
+	VMOVUPS 320(R12), Y4
+	VMOVUPS 352(R12), Y5
+	MOVQ    R9, R10
+	VMOVAPS Y0, Y6
+	VADDPS  Y1, Y6, Y6
+	VADDPS  Y2, Y6, Y6
+	VADDPS  Y3, Y6, Y6
+	VADDPS  Y4, Y6, Y6
+	CMPQ    R13, $+0
+	JLE     row1
+	MOVQ    tiles32_Bias+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row1col0biased
+	VMOVUPS (R15)(R11*1), Y7
+	VADDPS  Y7, Y6, Y6
+
+row1col0biased:
+	CMPQ    R14, $+0
+	JEQ     row1col0added
+	VMOVUPS (R10)(R14*1), Y7
+	VADDPS  Y7, Y6, Y6
+
+row1col0added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row1col0rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+row1col0rectified:
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y5, Y6
+	VFMADD231PS  Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFNMADD231PS Y10, Y4, Y6
+	CMPQ         R13, $+1
+	JLE          row1
+	MOVQ         tiles32_Bias+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          row1col1biased
+	VMOVUPS      (R15)(R11*1), Y7
+	VADDPS       Y7, Y6, Y6
+
+row1col1biased:
+	CMPQ    R14, $+0
+	JEQ     row1col1added
+	VMOVUPS (R10)(R14*1), Y7
+	VADDPS  Y7, Y6, Y6
+
+row1col1added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row1col1rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+row1col1rectified:
+	VMOVUPS Y6, (R10)
+	ADDQ    R8, R10
+
+row1:
+	ADDQ SI, R9
+	MOVQ tiles32_Rows+0(DI), R15
+	CMPQ R15, $+2
+	JLE  stored
+
+stored:
+	ADDQ $+32, R11
+	CMPQ R11, 8(SP)
+	JLT  vector
+	MOVQ tiles32_SrcTile+0(DI), R15
+	SHLQ $0x02, R15
+	ADDQ R15, AX
+	MOVQ tiles32_DstTile+0(DI), R15
+	SHLQ $0x02, R15
+	ADDQ R15, BX
+	ADDQ $-2, R13
+	MOVQ (SP), R15
+	ADDQ $-1, R15
+	MOVQ R15, (SP)
+	CMPQ R15, $+0
+	JGT  tile
+	VZEROUPPER
+	RET
+
+// func outputGrad2to6SquareAVX2(p *struct{})
+// Requires: AVX
+TEXT ·outputGrad2to6SquareAVX2(SB), $848-8
+	// p is a *tiles32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bits3f3504f3<>+0(SB), Y9
+	VBROADCASTSS bits3fb504f3<>+0(SB), Y10
+	MOVQ         tiles32_Src+0(DI), AX
+	MOVQ         tiles32_Dst+0(DI), BX
+	MOVQ         tiles32_SrcRow+0(DI), CX
+	SHLQ         $0x02, CX
+	MOVQ         tiles32_SrcCol+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         tiles32_DstRow+0(DI), SI
+	SHLQ         $0x02, SI
+	MOVQ         tiles32_DstCol+0(DI), R8
+	SHLQ         $0x02, R8
+	MOVQ         tiles32_Cols+0(DI), R13
+	MOVQ         tiles32_Count+0(DI), R15
+	MOVQ         R15, (SP)
+	MOVQ         tiles32_Channels+0(DI), R15
+	SHLQ         $0x02, R15
+	MOVQ         R15, 8(SP)
+	LEAQ         79(SP), R12
+	ANDQ         $-64, R12
+	MOVQ         tiles32_Add+0(DI), R14
+	CMPQ         R14, $+0
+	JEQ          ready
+	SUBQ         BX, R14
+
+ready:
+tile:
+	MOVQ $+0, R11
+
+vector:
+	LEAQ    (AX)(R11*1), R9
+	MOVQ    R9, R10
+	VMOVUPS (R10), Y0
+	ADDQ    CX, R10
+	VMOVUPS (R10), Y1
+	ADDQ    CX, R10
+	VMOVAPS Y0, Y6
+	VMOVUPS Y6, (R12)
+	VMOVAPS Y0, Y6
+	VMULPS  Y9, Y1, Y7
+	VADDPS  Y7, Y6, Y8
+	VMOVUPS Y8, 64(R12)
+	VSUBPS  Y7, Y6, Y8
+	VMOVUPS Y8, 128(R12)
+	VMOVAPS Y0, Y6
+	VMULPS  Y10, Y1, Y7
+	VADDPS  Y7, Y6, Y8
+	VMOVUPS Y8, 192(R12)
+	VSUBPS  Y7, Y6, Y8
+	VMOVUPS Y8, 256(R12)
+	VMOVAPS Y1, Y6
+	VMOVUPS Y6, 320(R12)
+	ADDQ    DX, R9
+	MOVQ    R9, R10
+	VMOVUPS (R10), Y0
+	ADDQ    CX, R10
+	VMOVUPS (R10), Y1
+	ADDQ    CX, R10
+	VMOVAPS Y0, Y6
+	VMOVUPS Y6, 32(R12)
+	VMOVAPS Y0, Y6
+	VMULPS  Y9, Y1, Y7
+	VADDPS  Y7, Y6, Y8
+	VMOVUPS Y8, 96(R12)
+	VSUBPS  Y7, Y6, Y8
+	VMOVUPS Y8, 160(R12)
+	VMOVAPS Y0, Y6
+	VMULPS  Y10, Y1, Y7
+	VADDPS  Y7, Y6, Y8
+	VMOVUPS Y8, 224(R12)
+	VSUBPS  Y7, Y6, Y8
+	VMOVUPS Y8, 288(R12)
+	VMOVAPS Y1, Y6
+	VMOVUPS Y6, 352(R12)
+	ADDQ    DX, R9
+	LEAQ    (BX)(R11*1), R9
+	VMOVUPS (R12), Y0
+	VMOVUPS 32(R12), Y1
+	MOVQ    R9, R10
+	VMOVAPS Y0, Y6
+	VMOVUPS Y6, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Y0, Y6
+	VMULPS  Y9, Y1, Y7
+	VADDPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R10)
+	ADDQ    R8, R10
+	VSUBPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Y0, Y6
+	VMULPS  Y10, Y1, Y7
+	VADDPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R10)
+	ADDQ    R8, R10
+	VSUBPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Y1, Y6
+	VMOVUPS Y6, (R10)
+	ADDQ    R8, R10
+	ADDQ    SI, R9
+	VMOVUPS 64(R12), Y0
+	VMOVUPS 96(R12), Y1
+	MOVQ    R9, R10
+	VMOVAPS Y0, Y6
+	VMOVUPS Y6, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Y0, Y6
+	VMULPS  Y9, Y1, Y7
+	VADDPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R10)
+	ADDQ    R8, R10
+	VSUBPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Y0, Y6
+	VMULPS  Y10, Y1, Y7
+	VADDPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R10)
+	ADDQ    R8, R10
+	VSUBPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Y1, Y6
+	VMOVUPS Y6, (R10)
+	ADDQ    R8, R10
+	ADDQ    SI, R9
+	VMOVUPS 128(R12), Y0
+	VMOVUPS 160(R12), Y1
+	MOVQ    R9, R10
+	VMOVAPS Y0, Y6
+	VMOVUPS Y6, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Y0, Y6
+	VMULPS  Y9, Y1, Y7
+	VADDPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R10)
+	ADDQ    R8, R10
+	VSUBPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Y0, Y6
+	VMULPS  Y10, Y1, Y7
+	VADDPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R10)
+	ADDQ    R8, R10
+	VSUBPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Y1, Y6
+	VMOVUPS Y6, (R10)
+	ADDQ    R8, R10
+	ADDQ    SI, R9
+	VMOVUPS 192(R12), Y0
+	VMOVUPS 224(R12), Y1
+	MOVQ    R9, R10
+	VMOVAPS Y0, Y6
+	VMOVUPS Y6, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Y0, Y6
+	VMULPS  Y9, Y1, Y7
+	VADDPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R10)
+	ADDQ    R8, R10
+	VSUBPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Y0, Y6
+	VMULPS  Y10, Y1, Y7
+	VADDPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R10)
+	ADDQ    R8, R10
+	VSUBPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Y1, Y6
+	VMOVUPS Y6, (R10)
+	ADDQ    R8, R10
+	ADDQ    SI, R9
+	VMOVUPS 256(R12), Y0
+	VMOVUPS 288(R12), Y1
+	MOVQ    R9, R10
+	VMOVAPS Y0, Y6
+	VMOVUPS Y6, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Y0, Y6
+	VMULPS  Y9, Y1, Y7
+	VADDPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R10)
+	ADDQ    R8, R10
+	VSUBPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Y0, Y6
+	VMULPS  Y10, Y1, Y7
+	VADDPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R10)
+	ADDQ    R8, R10
+	VSUBPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Y1, Y6
+	VMOVUPS Y6, (R10)
+	ADDQ    R8, R10
+	ADDQ    SI, R9
+	VMOVUPS 320(R12), Y0
+	VMOVUPS 352(R12), Y1
+	MOVQ    R9, R10
+	VMOVAPS Y0, Y6
+	VMOVUPS Y6, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Y0, Y6
+	VMULPS  Y9, Y1, Y7
+	VADDPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R10)
+	ADDQ    R8, R10
+	VSUBPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Y0, Y6
+	VMULPS  Y10, Y1, Y7
+	VADDPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R10)
+	ADDQ    R8, R10
+	VSUBPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Y1, Y6
+	VMOVUPS Y6, (R10)
+	ADDQ    R8, R10
+	ADDQ    SI, R9
+	ADDQ    $+32, R11
+	CMPQ    R11, 8(SP)
+	JLT     vector
+	MOVQ    tiles32_SrcTile+0(DI), R15
+	SHLQ    $0x02, R15
+	ADDQ    R15, AX
+	MOVQ    tiles32_DstTile+0(DI), R15
+	SHLQ    $0x02, R15
+	ADDQ    R15, BX
+	ADDQ    $-6, R13
+	MOVQ    (SP), R15
+	ADDQ    $-1, R15
+	MOVQ    R15, (SP)
+	CMPQ    R15, $+0
+	JGT     tile
+	VZEROUPPER
+	RET
+
+// func filterGrad6to5SquareAVX2(p *struct{})
+// Requires: AVX, FMA3
+TEXT ·filterGrad6to5SquareAVX2(SB), $2000-8
+	// p is a *tiles32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bits3f2aaaab<>+0(SB), Y9
+	VBROADCASTSS bits3e2aaaab<>+0(SB), Y10
+	VBROADCASTSS bits3ef15bef<>+0(SB), Y11
+	VBROADCASTSS bits3e715bef<>+0(SB), Y12
+	VBROADCASTSS bits3eaaaaab<>+0(SB), Y13
+	MOVQ         tiles32_Src+0(DI), AX
+	MOVQ         tiles32_Dst+0(DI), BX
+	MOVQ         tiles32_SrcRow+0(DI), CX
+	SHLQ         $0x02, CX
+	MOVQ         tiles32_SrcCol+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         tiles32_DstRow+0(DI), SI
+	SHLQ         $0x02, SI
+	MOVQ         tiles32_DstCol+0(DI), R8
+	SHLQ         $0x02, R8
+	MOVQ         tiles32_Cols+0(DI), R13
+	MOVQ         tiles32_Count+0(DI), R15
+	MOVQ         R15, (SP)
+	MOVQ         tiles32_Channels+0(DI), R15
+	SHLQ         $0x02, R15
+	MOVQ         R15, 8(SP)
+	LEAQ         79(SP), R12
+	ANDQ         $-64, R12
+	MOVQ         tiles32_Add+0(DI), R14
+	CMPQ         R14, $+0
+	JEQ          ready
+	SUBQ         BX, R14
+
+ready:
+tile:
+	MOVQ $+0, R11
+
+vector:
+	LEAQ         (AX)(R11*1), R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Y0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y5
+	ADDQ         CX, R10
+	VMOVAPS      Y0, Y6
+	VFNMADD231PS Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFMADD231PS  Y10, Y4, Y6
+	VMOVUPS      Y6, (R12)
+	VMULPS       Y11, Y2, Y6
+	VFNMADD231PS Y11, Y1, Y6
+	VFMADD231PS  Y12, Y3, Y6
+	VFNMADD231PS Y12, Y4, Y6
+	VMOVUPS      Y6, 192(R12)
+	VMULPS       Y13, Y3, Y6
+	VFNMADD231PS Y13, Y1, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VFMADD231PS  Y13, Y4, Y6
+	VMOVUPS      Y6, 384(R12)
+	VMULPS       Y12, Y2, Y6
+	VFNMADD231PS Y12, Y1, Y6
+	VFMADD231PS  Y11, Y3, Y6
+	VFNMADD231PS Y11, Y4, Y6
+	VMOVUPS      Y6, 576(R12)
+	VMOVAPS      Y5, Y6
+	VFNMADD231PS Y10, Y1, Y6
+	VFNMADD231PS Y10, Y2, Y6
+	VFMADD231PS  Y9, Y3, Y6
+	VFMADD231PS  Y9, Y4, Y6
+	VMOVUPS      Y6, 768(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Y0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y5
+	ADDQ         CX, R10
+	VMOVAPS      Y0, Y6
+	VFNMADD231PS Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFMADD231PS  Y10, Y4, Y6
+	VMOVUPS      Y6, 32(R12)
+	VMULPS       Y11, Y2, Y6
+	VFNMADD231PS Y11, Y1, Y6
+	VFMADD231PS  Y12, Y3, Y6
+	VFNMADD231PS Y12, Y4, Y6
+	VMOVUPS      Y6, 224(R12)
+	VMULPS       Y13, Y3, Y6
+	VFNMADD231PS Y13, Y1, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VFMADD231PS  Y13, Y4, Y6
+	VMOVUPS      Y6, 416(R12)
+	VMULPS       Y12, Y2, Y6
+	VFNMADD231PS Y12, Y1, Y6
+	VFMADD231PS  Y11, Y3, Y6
+	VFNMADD231PS Y11, Y4, Y6
+	VMOVUPS      Y6, 608(R12)
+	VMOVAPS      Y5, Y6
+	VFNMADD231PS Y10, Y1, Y6
+	VFNMADD231PS Y10, Y2, Y6
+	VFMADD231PS  Y9, Y3, Y6
+	VFMADD231PS  Y9, Y4, Y6
+	VMOVUPS      Y6, 800(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Y0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y5
+	ADDQ         CX, R10
+	VMOVAPS      Y0, Y6
+	VFNMADD231PS Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFMADD231PS  Y10, Y4, Y6
+	VMOVUPS      Y6, 64(R12)
+	VMULPS       Y11, Y2, Y6
+	VFNMADD231PS Y11, Y1, Y6
+	VFMADD231PS  Y12, Y3, Y6
+	VFNMADD231PS Y12, Y4, Y6
+	VMOVUPS      Y6, 256(R12)
+	VMULPS       Y13, Y3, Y6
+	VFNMADD231PS Y13, Y1, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VFMADD231PS  Y13, Y4, Y6
+	VMOVUPS      Y6, 448(R12)
+	VMULPS       Y12, Y2, Y6
+	VFNMADD231PS Y12, Y1, Y6
+	VFMADD231PS  Y11, Y3, Y6
+	VFNMADD231PS Y11, Y4, Y6
+	VMOVUPS      Y6, 640(R12)
+	VMOVAPS      Y5, Y6
+	VFNMADD231PS Y10, Y1, Y6
+	VFNMADD231PS Y10, Y2, Y6
+	VFMADD231PS  Y9, Y3, Y6
+	VFMADD231PS  Y9, Y4, Y6
+	VMOVUPS      Y6, 832(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Y0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y5
+	ADDQ         CX, R10
+	VMOVAPS      Y0, Y6
+	VFNMADD231PS Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFMADD231PS  Y10, Y4, Y6
+	VMOVUPS      Y6, 96(R12)
+	VMULPS       Y11, Y2, Y6
+	VFNMADD231PS Y11, Y1, Y6
+	VFMADD231PS  Y12, Y3, Y6
+	VFNMADD231PS Y12, Y4, Y6
+	VMOVUPS      Y6, 288(R12)
+	VMULPS       Y13, Y3, Y6
+	VFNMADD231PS Y13, Y1, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VFMADD231PS  Y13, Y4, Y6
+	VMOVUPS      Y6, 480(R12)
+	VMULPS       Y12, Y2, Y6
+	VFNMADD231PS Y12, Y1, Y6
+	VFMADD231PS  Y11, Y3, Y6
+	VFNMADD231PS Y11, Y4, Y6
+	VMOVUPS      Y6, 672(R12)
+	VMOVAPS      Y5, Y6
+	VFNMADD231PS Y10, Y1, Y6
+	VFNMADD231PS Y10, Y2, Y6
+	VFMADD231PS  Y9, Y3, Y6
+	VFMADD231PS  Y9, Y4, Y6
+	VMOVUPS      Y6, 864(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Y0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y5
+	ADDQ         CX, R10
+	VMOVAPS      Y0, Y6
+	VFNMADD231PS Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFMADD231PS  Y10, Y4, Y6
+	VMOVUPS      Y6, 128(R12)
+	VMULPS       Y11, Y2, Y6
+	VFNMADD231PS Y11, Y1, Y6
+	VFMADD231PS  Y12, Y3, Y6
+	VFNMADD231PS Y12, Y4, Y6
+	VMOVUPS      Y6, 320(R12)
+	VMULPS       Y13, Y3, Y6
+	VFNMADD231PS Y13, Y1, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VFMADD231PS  Y13, Y4, Y6
+	VMOVUPS      Y6, 512(R12)
+	VMULPS       Y12, Y2, Y6
+	VFNMADD231PS Y12, Y1, Y6
+	VFMADD231PS  Y11, Y3, Y6
+	VFNMADD231PS Y11, Y4, Y6
+	VMOVUPS      Y6, 704(R12)
+	VMOVAPS      Y5, Y6
+	VFNMADD231PS Y10, Y1, Y6
+	VFNMADD231PS Y10, Y2, Y6
+	VFMADD231PS  Y9, Y3, Y6
+	VFMADD231PS  Y9, Y4, Y6
+	VMOVUPS      Y6, 896(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Y0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Y5
+	ADDQ         CX, R10
+	VMOVAPS      Y0, Y6
+	VFNMADD231PS Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFMADD231PS  Y10, Y4, Y6
+	VMOVUPS      Y6, 160(R12)
+	VMULPS       Y11, Y2, Y6
+	VFNMADD231PS Y11, Y1, Y6
+	VFMADD231PS  Y12, Y3, Y6
+	VFNMADD231PS Y12, Y4, Y6
+	VMOVUPS      Y6, 352(R12)
+	VMULPS       Y13, Y3, Y6
+	VFNMADD231PS Y13, Y1, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VFMADD231PS  Y13, Y4, Y6
+	VMOVUPS      Y6, 544(R12)
+	VMULPS       Y12, Y2, Y6
+	VFNMADD231PS Y12, Y1, Y6
+	VFMADD231PS  Y11, Y3, Y6
+	VFNMADD231PS Y11, Y4, Y6
+	VMOVUPS      Y6, 736(R12)
+	VMOVAPS      Y5, Y6
+	VFNMADD231PS Y10, Y1, Y6
+	VFNMADD231PS Y10, Y2, Y6
+	VFMADD231PS  Y9, Y3, Y6
+	VFMADD231PS  Y9, Y4, Y6
+	VMOVUPS      Y6, 928(R12)
+	ADDQ         DX, R9
+	LEAQ         (BX)(R11*1), R9
+	VMOVUPS      (R12), Y0
+	VMOVUPS      32(R12), Y1
+	VMOVUPS      64(R12), Y2
+	VMOVUPS      96(R12), Y3
+	VMOVUPS      128(R12), Y4
+	VMOVUPS      160(R12), Y5
+	MOVQ         R9, R10
+	VMOVAPS      Y0, Y6
+	VFNMADD231PS Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFMADD231PS  Y10, Y4, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Y11, Y2, Y6
+	VFNMADD231PS Y11, Y1, Y6
+	VFMADD231PS  Y12, Y3, Y6
+	VFNMADD231PS Y12, Y4, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Y13, Y3, Y6
+	VFNMADD231PS Y13, Y1, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VFMADD231PS  Y13, Y4, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Y12, Y2, Y6
+	VFNMADD231PS Y12, Y1, Y6
+	VFMADD231PS  Y11, Y3, Y6
+	VFNMADD231PS Y11, Y4, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y5, Y6
+	VFNMADD231PS Y10, Y1, Y6
+	VFNMADD231PS Y10, Y2, Y6
+	VFMADD231PS  Y9, Y3, Y6
+	VFMADD231PS  Y9, Y4, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	VMOVUPS      192(R12), Y0
+	VMOVUPS      224(R12), Y1
+	VMOVUPS      256(R12), Y2
+	VMOVUPS      288(R12), Y3
+	VMOVUPS      320(R12), Y4
+	VMOVUPS      352(R12), Y5
+	MOVQ         R9, R10
+	VMOVAPS      Y0, Y6
+	VFNMADD231PS Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFMADD231PS  Y10, Y4, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Y11, Y2, Y6
+	VFNMADD231PS Y11, Y1, Y6
+	VFMADD231PS  Y12, Y3, Y6
+	VFNMADD231PS Y12, Y4, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Y13, Y3, Y6
+	VFNMADD231PS Y13, Y1, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VFMADD231PS  Y13, Y4, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Y12, Y2, Y6
+	VFNMADD231PS Y12, Y1, Y6
+	VFMADD231PS  Y11, Y3, Y6
+	VFNMADD231PS Y11, Y4, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y5, Y6
+	VFNMADD231PS Y10, Y1, Y6
+	VFNMADD231PS Y10, Y2, Y6
+	VFMADD231PS  Y9, Y3, Y6
+	VFMADD231PS  Y9, Y4, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	VMOVUPS      384(R12), Y0
+	VMOVUPS      416(R12), Y1
+	VMOVUPS      448(R12), Y2
+	VMOVUPS      480(R12), Y3
+	VMOVUPS      512(R12), Y4
+	VMOVUPS      544(R12), Y5
+	MOVQ         R9, R10
+	VMOVAPS      Y0, Y6
+	VFNMADD231PS Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFMADD231PS  Y10, Y4, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Y11, Y2, Y6
+	VFNMADD231PS Y11, Y1, Y6
+	VFMADD231PS  Y12, Y3, Y6
+	VFNMADD231PS Y12, Y4, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Y13, Y3, Y6
+	VFNMADD231PS Y13, Y1, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VFMADD231PS  Y13, Y4, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Y12, Y2, Y6
+	VFNMADD231PS Y12, Y1, Y6
+	VFMADD231PS  Y11, Y3, Y6
+	VFNMADD231PS Y11, Y4, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y5, Y6
+	VFNMADD231PS Y10, Y1, Y6
+	VFNMADD231PS Y10, Y2, Y6
+	VFMADD231PS  Y9, Y3, Y6
+	VFMADD231PS  Y9, Y4, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	VMOVUPS      576(R12), Y0
+	VMOVUPS      608(R12), Y1
+	VMOVUPS      640(R12), Y2
+	VMOVUPS      672(R12), Y3
+	VMOVUPS      704(R12), Y4
+	VMOVUPS      736(R12), Y5
+	MOVQ         R9, R10
+	VMOVAPS      Y0, Y6
+	VFNMADD231PS Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFMADD231PS  Y10, Y4, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Y11, Y2, Y6
+	VFNMADD231PS Y11, Y1, Y6
+	VFMADD231PS  Y12, Y3, Y6
+	VFNMADD231PS Y12, Y4, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Y13, Y3, Y6
+	VFNMADD231PS Y13, Y1, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VFMADD231PS  Y13, Y4, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Y12, Y2, Y6
+	VFNMADD231PS Y12, Y1, Y6
+	VFMADD231PS  Y11, Y3, Y6
+	VFNMADD231PS Y11, Y4, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y5, Y6
+	VFNMADD231PS Y10, Y1, Y6
+	VFNMADD231PS Y10, Y2, Y6
+	VFMADD231PS  Y9, Y3, Y6
+	VFMADD231PS  Y9, Y4, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	VMOVUPS      768(R12), Y0
+	VMOVUPS      800(R12), Y1
+	VMOVUPS      832(R12), Y2
+	VMOVUPS      864(R12), Y3
+	VMOVUPS      896(R12), Y4
+	VMOVUPS      928(R12), Y5
+	MOVQ         R9, R10
+	VMOVAPS      Y0, Y6
+	VFNMADD231PS Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFMADD231PS  Y10, Y4, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Y11, Y2, Y6
+	VFNMADD231PS Y11, Y1, Y6
+	VFMADD231PS  Y12, Y3, Y6
+	VFNMADD231PS Y12, Y4, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Y13, Y3, Y6
+	VFNMADD231PS Y13, Y1, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VFMADD231PS  Y13, Y4, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Y12, Y2, Y6
+	VFNMADD231PS Y12, Y1, Y6
+	VFMADD231PS  Y11, Y3, Y6
+	VFNMADD231PS Y11, Y4, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y5, Y6
+	VFNMADD231PS Y10, Y1, Y6
+	VFNMADD231PS Y10, Y2, Y6
+	VFMADD231PS  Y9, Y3, Y6
+	VFMADD231PS  Y9, Y4, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	ADDQ         $+32, R11
+	CMPQ         R11, 8(SP)
+	JLT          vector
+	MOVQ         tiles32_SrcTile+0(DI), R15
+	SHLQ         $0x02, R15
+	ADDQ         R15, AX
+	MOVQ         tiles32_DstTile+0(DI), R15
+	SHLQ         $0x02, R15
+	ADDQ         R15, BX
+	ADDQ         $-5, R13
+	MOVQ         (SP), R15
+	ADDQ         $-1, R15
+	MOVQ         R15, (SP)
+	CMPQ         R15, $+0
+	JGT          tile
+	VZEROUPPER
+	RET
+
+// func input6to6FlatAVX2(p *struct{})
+// Requires: AVX, FMA3
+TEXT ·input6to6FlatAVX2(SB), $2384-8
+	// p is a *tiles32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bits40200000<>+0(SB), Y9
+	VBROADCASTSS bits3fb504f3<>+0(SB), Y10
+	VBROADCASTSS bits40000000<>+0(SB), Y11
+	VBROADCASTSS bits3f3504f3<>+0(SB), Y12
+	VBROADCASTSS bits3f000000<>+0(SB), Y13
+	MOVQ         tiles32_Src+0(DI), AX
+	MOVQ         tiles32_Dst+0(DI), BX
+	MOVQ         tiles32_SrcRow+0(DI), CX
+	SHLQ         $0x02, CX
+	MOVQ         tiles32_SrcCol+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         tiles32_DstRow+0(DI), SI
+	SHLQ         $0x02, SI
+	MOVQ         tiles32_DstCol+0(DI), R8
+	SHLQ         $0x02, R8
+	MOVQ         tiles32_Cols+0(DI), R13
+	MOVQ         tiles32_Count+0(DI), R15
+	MOVQ         R15, (SP)
+	MOVQ         tiles32_Channels+0(DI), R15
+	SHLQ         $0x02, R15
+	MOVQ         R15, 8(SP)
+	LEAQ         79(SP), R12
+	ANDQ         $-64, R12
+	MOVQ         tiles32_Add+0(DI), R14
+	CMPQ         R14, $+0
+	JEQ          ready
+	SUBQ         BX, R14
+
+ready:
+tile:
+	MOVQ $+0, R11
+
+vector:
+	LEAQ         (AX)(R11*1), R10
+	VMOVUPS      (R10), Y0
+	ADDQ         DX, R10
+	VMOVUPS      (R10), Y1
+	ADDQ         DX, R10
+	VMOVUPS      (R10), Y2
+	ADDQ         DX, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         DX, R10
+	VMOVUPS      (R10), Y4
+	ADDQ         DX, R10
+	VMOVUPS      (R10), Y5
+	ADDQ         DX, R10
+	LEAQ         (BX)(R11*1), R9
+	MOVQ         R9, R10
+	VMOVAPS      Y0, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VADDPS       Y4, Y6, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y4, Y6
+	VFNMADD231PS Y11, Y2, Y6
+	VMULPS       Y12, Y3, Y7
+	VFNMADD231PS Y10, Y1, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y4, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VMULPS       Y10, Y3, Y7
+	VFNMADD231PS Y12, Y1, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y1, Y6
+	VFNMADD231PS Y9, Y3, Y6
+	VADDPS       Y5, Y6, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	ADDQ         $+32, R11
+	CMPQ         R11, 8(SP)
+	JLT          vector
+	MOVQ         tiles32_SrcTile+0(DI), R15
+	SHLQ         $0x02, R15
+	ADDQ         R15, AX
+	MOVQ         tiles32_DstTile+0(DI), R15
+	SHLQ         $0x02, R15
+	ADDQ         R15, BX
+	ADDQ         $-6, R13
+	MOVQ         (SP), R15
+	ADDQ         $-1, R15
+	MOVQ         R15, (SP)
+	CMPQ         R15, $+0
+	JGT          tile
+	VZEROUPPER
+	RET
+
+// func filter3to6FlatAVX2(p *struct{})
+// Requires: AVX, FMA3
+TEXT ·filter3to6FlatAVX2(SB), $1232-8
+	// p is a *tiles32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bits3f2aaaab<>+0(SB), Y9
+	VBROADCASTSS bits3ef15bef<>+0(SB), Y10
+	VBROADCASTSS bits3eaaaaab<>+0(SB), Y11
+	VBROADCASTSS bits3e2aaaab<>+0(SB), Y12
+	VBROADCASTSS bits3e715bef<>+0(SB), Y13
+	MOVQ         tiles32_Src+0(DI), AX
+	MOVQ         tiles32_Dst+0(DI), BX
+	MOVQ         tiles32_SrcRow+0(DI), CX
+	SHLQ         $0x02, CX
+	MOVQ         tiles32_SrcCol+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         tiles32_DstRow+0(DI), SI
+	SHLQ         $0x02, SI
+	MOVQ         tiles32_DstCol+0(DI), R8
+	SHLQ         $0x02, R8
+	MOVQ         tiles32_Cols+0(DI), R13
+	MOVQ         tiles32_Count+0(DI), R15
+	MOVQ         R15, (SP)
+	MOVQ         tiles32_Channels+0(DI), R15
+	SHLQ         $0x02, R15
+	MOVQ         R15, 8(SP)
+	LEAQ         79(SP), R12
+	ANDQ         $-64, R12
+	MOVQ         tiles32_Add+0(DI), R14
+	CMPQ         R14, $+0
+	JEQ          ready
+	SUBQ         BX, R14
+
+ready:
+tile:
+	MOVQ $+0, R11
+
+vector:
+	LEAQ         (AX)(R11*1), R10
+	VMOVUPS      (R10), Y0
+	ADDQ         DX, R10
+	VMOVUPS      (R10), Y1
+	ADDQ         DX, R10
+	VMOVUPS      (R10), Y2
+	ADDQ         DX, R10
+	LEAQ         (BX)(R11*1), R9
+	MOVQ         R9, R10
+	VMOVAPS      Y0, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VXORPS       X6, X6, X6
+	VFNMADD231PS Y9, Y0, Y6
+	VFNMADD231PS Y11, Y2, Y6
+	VXORPS       X7, X7, X7
+	VFNMADD231PS Y10, Y1, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VMULPS       Y12, Y0, Y6
+	VFMADD231PS  Y11, Y2, Y6
+	VMULPS       Y13, Y1, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y2, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	ADDQ         $+32, R11
+	CMPQ         R11, 8(SP)
+	JLT          vector
+	MOVQ         tiles32_SrcTile+0(DI), R15
+	SHLQ         $0x02, R15
+	ADDQ         R15, AX
+	MOVQ         tiles32_DstTile+0(DI), R15
+	SHLQ         $0x02, R15
+	ADDQ         R15, BX
+	ADDQ         $-6, R13
+	MOVQ         (SP), R15
+	ADDQ         $-1, R15
+	MOVQ         R15, (SP)
+	CMPQ         R15, $+0
+	JGT          tile
+	VZEROUPPER
+	RET
+
+// func output6to4FlatAVX2(p *struct{})
+// Requires: AVX, FMA3
+TEXT ·output6to4FlatAVX2(SB), $1616-8
+	// p is a *tiles32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bits3f3504f3<>+0(SB), Y9
+	VBROADCASTSS bits3fb504f3<>+0(SB), Y10
+	VBROADCASTSS bits3f000000<>+0(SB), Y11
+	VBROADCASTSS bits40000000<>+0(SB), Y12
+	VBROADCASTSS bits3eb504f3<>+0(SB), Y13
+	VBROADCASTSS bits403504f3<>+0(SB), Y14
+	MOVQ         tiles32_Src+0(DI), AX
+	MOVQ         tiles32_Dst+0(DI), BX
+	MOVQ         tiles32_SrcRow+0(DI), CX
+	SHLQ         $0x02, CX
+	MOVQ         tiles32_SrcCol+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         tiles32_DstRow+0(DI), SI
+	SHLQ         $0x02, SI
+	MOVQ         tiles32_DstCol+0(DI), R8
+	SHLQ         $0x02, R8
+	MOVQ         tiles32_Cols+0(DI), R13
+	MOVQ         tiles32_Count+0(DI), R15
+	MOVQ         R15, (SP)
+	MOVQ         tiles32_Channels+0(DI), R15
+	SHLQ         $0x02, R15
+	MOVQ         R15, 8(SP)
+	LEAQ         79(SP), R12
+	ANDQ         $-64, R12
+	MOVQ         tiles32_Add+0(DI), R14
+	CMPQ         R14, $+0
+	JEQ          ready
+	SUBQ         BX, R14
+
+ready:
+tile:
+	MOVQ $+0, R11
+
+vector:
+	LEAQ    (AX)(R11*1), R10
+	VMOVUPS (R10), Y0
+	ADDQ    DX, R10
+	VMOVUPS (R10), Y1
+	ADDQ    DX, R10
+	VMOVUPS (R10), Y2
+	ADDQ    DX, R10
+	VMOVUPS (R10), Y3
+	ADDQ    DX, R10
+	VMOVUPS (R10), Y4
+	ADDQ    DX, R10
+	VMOVUPS (R10), Y5
+	ADDQ    DX, R10
+	LEAQ    (BX)(R11*1), R9
+	MOVQ    R9, R10
+	VMOVAPS Y0, Y6
+	VADDPS  Y1, Y6, Y6
+	VADDPS  Y2, Y6, Y6
+	VADDPS  Y3, Y6, Y6
+	VADDPS  Y4, Y6, Y6
+	CMPQ    R13, $+0
+	JLE     stored
+	MOVQ    tiles32_Bias+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     storedcol0biased
+	VMOVUPS (R15)(R11*1), Y7
+	VADDPS  Y7, Y6, Y6
+
+storedcol0biased:
+	CMPQ    R14, $+0
+	JEQ     storedcol0added
+	VMOVUPS (R10)(R14*1), Y7
+	VADDPS  Y7, Y6, Y6
+
+storedcol0added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     storedcol0rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+storedcol0rectified:
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFNMADD231PS Y10, Y4, Y6
+	CMPQ         R13, $+1
+	JLE          stored
+	MOVQ         tiles32_Bias+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          storedcol1biased
+	VMOVUPS      (R15)(R11*1), Y7
+	VADDPS       Y7, Y6, Y6
+
+storedcol1biased:
+	CMPQ    R14, $+0
+	JEQ     storedcol1added
+	VMOVUPS (R10)(R14*1), Y7
+	VADDPS  Y7, Y6, Y6
+
+storedcol1added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     storedcol1rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+storedcol1rectified:
+	VMOVUPS     Y6, (R10)
+	ADDQ        R8, R10
+	VMULPS      Y11, Y1, Y6
+	VFMADD231PS Y11, Y2, Y6
+	VFMADD231PS Y12, Y3, Y6
+	VFMADD231PS Y12, Y4, Y6
+	CMPQ        R13, $+2
+	JLE         stored
+	MOVQ        tiles32_Bias+0(DI), R15
+	CMPQ        R15, $+0
+	JEQ         storedcol2biased
+	VMOVUPS     (R15)(R11*1), Y7
+	VADDPS      Y7, Y6, Y6
+
+storedcol2biased:
+	CMPQ    R14, $+0
+	JEQ     storedcol2added
+	VMOVUPS (R10)(R14*1), Y7
+	VADDPS  Y7, Y6, Y6
+
+storedcol2added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     storedcol2rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+storedcol2rectified:
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y5, Y6
+	VFMADD231PS  Y13, Y1, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VFMADD231PS  Y14, Y3, Y6
+	VFNMADD231PS Y14, Y4, Y6
+	CMPQ         R13, $+3
+	JLE          stored
+	MOVQ         tiles32_Bias+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          storedcol3biased
+	VMOVUPS      (R15)(R11*1), Y7
+	VADDPS       Y7, Y6, Y6
+
+storedcol3biased:
+	CMPQ    R14, $+0
+	JEQ     storedcol3added
+	VMOVUPS (R10)(R14*1), Y7
+	VADDPS  Y7, Y6, Y6
+
+storedcol3added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     storedcol3rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+storedcol3rectified:
+	VMOVUPS Y6, (R10)
+	ADDQ    R8, R10
+
+stored:
+	ADDQ $+32, R11
+	CMPQ R11, 8(SP)
+	JLT  vector
+	MOVQ tiles32_SrcTile+0(DI), R15
+	SHLQ $0x02, R15
+	ADDQ R15, AX
+	MOVQ tiles32_DstTile+0(DI), R15
+	SHLQ $0x02, R15
+	ADDQ R15, BX
+	ADDQ $-4, R13
+	MOVQ (SP), R15
+	ADDQ $-1, R15
+	MOVQ R15, (SP)
+	CMPQ R15, $+0
+	JGT  tile
+	VZEROUPPER
+	RET
+
+// func outputGrad4to6FlatAVX2(p *struct{})
+// Requires: AVX, FMA3
+TEXT ·outputGrad4to6FlatAVX2(SB), $1616-8
+	// p is a *tiles32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bits3f3504f3<>+0(SB), Y9
+	VBROADCASTSS bits3f000000<>+0(SB), Y10
+	VBROADCASTSS bits3eb504f3<>+0(SB), Y11
+	VBROADCASTSS bits3fb504f3<>+0(SB), Y12
+	VBROADCASTSS bits40000000<>+0(SB), Y13
+	VBROADCASTSS bits403504f3<>+0(SB), Y14
+	MOVQ         tiles32_Src+0(DI), AX
+	MOVQ         tiles32_Dst+0(DI), BX
+	MOVQ         tiles32_SrcRow+0(DI), CX
+	SHLQ         $0x02, CX
+	MOVQ         tiles32_SrcCol+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         tiles32_DstRow+0(DI), SI
+	SHLQ         $0x02, SI
+	MOVQ         tiles32_DstCol+0(DI), R8
+	SHLQ         $0x02, R8
+	MOVQ         tiles32_Cols+0(DI), R13
+	MOVQ         tiles32_Count+0(DI), R15
+	MOVQ         R15, (SP)
+	MOVQ         tiles32_Channels+0(DI), R15
+	SHLQ         $0x02, R15
+	MOVQ         R15, 8(SP)
+	LEAQ         79(SP), R12
+	ANDQ         $-64, R12
+	MOVQ         tiles32_Add+0(DI), R14
+	CMPQ         R14, $+0
+	JEQ          ready
+	SUBQ         BX, R14
+
+ready:
+tile:
+	MOVQ $+0, R11
+
+vector:
+	LEAQ        (AX)(R11*1), R10
+	VMOVUPS     (R10), Y0
+	ADDQ        DX, R10
+	VMOVUPS     (R10), Y1
+	ADDQ        DX, R10
+	VMOVUPS     (R10), Y2
+	ADDQ        DX, R10
+	VMOVUPS     (R10), Y3
+	ADDQ        DX, R10
+	LEAQ        (BX)(R11*1), R9
+	MOVQ        R9, R10
+	VMOVAPS     Y0, Y6
+	VMOVUPS     Y6, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Y0, Y6
+	VFMADD231PS Y10, Y2, Y6
+	VMULPS      Y9, Y1, Y7
+	VFMADD231PS Y11, Y3, Y7
+	VADDPS      Y7, Y6, Y8
+	VMOVUPS     Y8, (R10)
+	ADDQ        R8, R10
+	VSUBPS      Y7, Y6, Y8
+	VMOVUPS     Y8, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Y0, Y6
+	VFMADD231PS Y13, Y2, Y6
+	VMULPS      Y12, Y1, Y7
+	VFMADD231PS Y14, Y3, Y7
+	VADDPS      Y7, Y6, Y8
+	VMOVUPS     Y8, (R10)
+	ADDQ        R8, R10
+	VSUBPS      Y7, Y6, Y8
+	VMOVUPS     Y8, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Y3, Y6
+	VMOVUPS     Y6, (R10)
+	ADDQ        R8, R10
+	ADDQ        $+32, R11
+	CMPQ        R11, 8(SP)
+	JLT         vector
+	MOVQ        tiles32_SrcTile+0(DI), R15
+	SHLQ        $0x02, R15
+	ADDQ        R15, AX
+	MOVQ        tiles32_DstTile+0(DI), R15
+	SHLQ        $0x02, R15
+	ADDQ        R15, BX
+	ADDQ        $-6, R13
+	MOVQ        (SP), R15
+	ADDQ        $-1, R15
+	MOVQ        R15, (SP)
+	CMPQ        R15, $+0
+	JGT         tile
+	VZEROUPPER
+	RET
+
+// func filterGrad6to3FlatAVX2(p *struct{})
+// Requires: AVX, FMA3
+TEXT ·filterGrad6to3FlatAVX2(SB), $1232-8
+	// p is a *tiles32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bits3f2aaaab<>+0(SB), Y9
+	VBROADCASTSS bits3e2aaaab<>+0(SB), Y10
+	VBROADCASTSS bits3ef15bef<>+0(SB), Y11
+	VBROADCASTSS bits3e715bef<>+0(SB), Y12
+	VBROADCASTSS bits3eaaaaab<>+0(SB), Y13
+	MOVQ         tiles32_Src+0(DI), AX
+	MOVQ         tiles32_Dst+0(DI), BX
+	MOVQ         tiles32_SrcRow+0(DI), CX
+	SHLQ         $0x02, CX
+	MOVQ         tiles32_SrcCol+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         tiles32_DstRow+0(DI), SI
+	SHLQ         $0x02, SI
+	MOVQ         tiles32_DstCol+0(DI), R8
+	SHLQ         $0x02, R8
+	MOVQ         tiles32_Cols+0(DI), R13
+	MOVQ         tiles32_Count+0(DI), R15
+	MOVQ         R15, (SP)
+	MOVQ         tiles32_Channels+0(DI), R15
+	SHLQ         $0x02, R15
+	MOVQ         R15, 8(SP)
+	LEAQ         79(SP), R12
+	ANDQ         $-64, R12
+	MOVQ         tiles32_Add+0(DI), R14
+	CMPQ         R14, $+0
+	JEQ          ready
+	SUBQ         BX, R14
+
+ready:
+tile:
+	MOVQ $+0, R11
+
+vector:
+	LEAQ         (AX)(R11*1), R10
+	VMOVUPS      (R10), Y0
+	ADDQ         DX, R10
+	VMOVUPS      (R10), Y1
+	ADDQ         DX, R10
+	VMOVUPS      (R10), Y2
+	ADDQ         DX, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         DX, R10
+	VMOVUPS      (R10), Y4
+	ADDQ         DX, R10
+	VMOVUPS      (R10), Y5
+	ADDQ         DX, R10
+	LEAQ         (BX)(R11*1), R9
+	MOVQ         R9, R10
+	VMOVAPS      Y0, Y6
+	VFNMADD231PS Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFMADD231PS  Y10, Y4, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Y11, Y2, Y6
+	VFNMADD231PS Y11, Y1, Y6
+	VFMADD231PS  Y12, Y3, Y6
+	VFNMADD231PS Y12, Y4, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y5, Y6
+	VFNMADD231PS Y13, Y1, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VFMADD231PS  Y13, Y3, Y6
+	VFMADD231PS  Y13, Y4, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	ADDQ         $+32, R11
+	CMPQ         R11, 8(SP)
+	JLT          vector
+	MOVQ         tiles32_SrcTile+0(DI), R15
+	SHLQ         $0x02, R15
+	ADDQ         R15, AX
+	MOVQ         tiles32_DstTile+0(DI), R15
+	SHLQ         $0x02, R15
+	ADDQ         R15, BX
+	ADDQ         $-3, R13
+	MOVQ         (SP), R15
+	ADDQ         $-1, R15
+	MOVQ         R15, (SP)
+	CMPQ         R15, $+0
+	JGT          tile
+	VZEROUPPER
+	RET
+
+// func filter5to6FlatAVX2(p *struct{})
+// Requires: AVX, FMA3
+TEXT ·filter5to6FlatAVX2(SB), $2000-8
+	// p is a *tiles32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bits3f2aaaab<>+0(SB), Y9
+	VBROADCASTSS bits3ef15bef<>+0(SB), Y10
+	VBROADCASTSS bits3eaaaaab<>+0(SB), Y11
+	VBROADCASTSS bits3e715bef<>+0(SB), Y12
+	VBROADCASTSS bits3e2aaaab<>+0(SB), Y13
+	MOVQ         tiles32_Src+0(DI), AX
+	MOVQ         tiles32_Dst+0(DI), BX
+	MOVQ         tiles32_SrcRow+0(DI), CX
+	SHLQ         $0x02, CX
+	MOVQ         tiles32_SrcCol+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         tiles32_DstRow+0(DI), SI
+	SHLQ         $0x02, SI
+	MOVQ         tiles32_DstCol+0(DI), R8
+	SHLQ         $0x02, R8
+	MOVQ         tiles32_Cols+0(DI), R13
+	MOVQ         tiles32_Count+0(DI), R15
+	MOVQ         R15, (SP)
+	MOVQ         tiles32_Channels+0(DI), R15
+	SHLQ         $0x02, R15
+	MOVQ         R15, 8(SP)
+	LEAQ         79(SP), R12
+	ANDQ         $-64, R12
+	MOVQ         tiles32_Add+0(DI), R14
+	CMPQ         R14, $+0
+	JEQ          ready
+	SUBQ         BX, R14
+
+ready:
+tile:
+	MOVQ $+0, R11
+
+vector:
+	LEAQ         (AX)(R11*1), R10
+	VMOVUPS      (R10), Y0
+	ADDQ         DX, R10
+	VMOVUPS      (R10), Y1
+	ADDQ         DX, R10
+	VMOVUPS      (R10), Y2
+	ADDQ         DX, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         DX, R10
+	VMOVUPS      (R10), Y4
+	ADDQ         DX, R10
+	LEAQ         (BX)(R11*1), R9
+	MOVQ         R9, R10
+	VMOVAPS      Y0, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VXORPS       X6, X6, X6
+	VFNMADD231PS Y9, Y0, Y6
+	VFNMADD231PS Y11, Y2, Y6
+	VFNMADD231PS Y13, Y4, Y6
+	VXORPS       X7, X7, X7
+	VFNMADD231PS Y10, Y1, Y7
+	VFNMADD231PS Y12, Y3, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VMULPS       Y13, Y0, Y6
+	VFMADD231PS  Y11, Y2, Y6
+	VFMADD231PS  Y9, Y4, Y6
+	VMULPS       Y12, Y1, Y7
+	VFMADD231PS  Y10, Y3, Y7
+	VADDPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Y7, Y6, Y8
+	VMOVUPS      Y8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y4, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	ADDQ         $+32, R11
+	CMPQ         R11, 8(SP)
+	JLT          vector
+	MOVQ         tiles32_SrcTile+0(DI), R15
+	SHLQ         $0x02, R15
+	ADDQ         R15, AX
+	MOVQ         tiles32_DstTile+0(DI), R15
+	SHLQ         $0x02, R15
+	ADDQ         R15, BX
+	ADDQ         $-6, R13
+	MOVQ         (SP), R15
+	ADDQ         $-1, R15
+	MOVQ         R15, (SP)
+	CMPQ         R15, $+0
+	JGT          tile
+	VZEROUPPER
+	RET
+
+// func output6to2FlatAVX2(p *struct{})
+// Requires: AVX, FMA3
+TEXT ·output6to2FlatAVX2(SB), $848-8
+	// p is a *tiles32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bits3f3504f3<>+0(SB), Y9
+	VBROADCASTSS bits3fb504f3<>+0(SB), Y10
+	MOVQ         tiles32_Src+0(DI), AX
+	MOVQ         tiles32_Dst+0(DI), BX
+	MOVQ         tiles32_SrcRow+0(DI), CX
+	SHLQ         $0x02, CX
+	MOVQ         tiles32_SrcCol+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         tiles32_DstRow+0(DI), SI
+	SHLQ         $0x02, SI
+	MOVQ         tiles32_DstCol+0(DI), R8
+	SHLQ         $0x02, R8
+	MOVQ         tiles32_Cols+0(DI), R13
+	MOVQ         tiles32_Count+0(DI), R15
+	MOVQ         R15, (SP)
+	MOVQ         tiles32_Channels+0(DI), R15
+	SHLQ         $0x02, R15
+	MOVQ         R15, 8(SP)
+	LEAQ         79(SP), R12
+	ANDQ         $-64, R12
+	MOVQ         tiles32_Add+0(DI), R14
+	CMPQ         R14, $+0
+	JEQ          ready
+	SUBQ         BX, R14
+
+ready:
+tile:
+	MOVQ $+0, R11
+
+vector:
+	LEAQ    (AX)(R11*1), R10
+	VMOVUPS (R10), Y0
+	ADDQ    DX, R10
+	VMOVUPS (R10), Y1
+	ADDQ    DX, R10
+	VMOVUPS (R10), Y2
+	ADDQ    DX, R10
+	VMOVUPS (R10), Y3
+	ADDQ    DX, R10
+	VMOVUPS (R10), Y4
+	ADDQ    DX, R10
+	VMOVUPS (R10), Y5
+	ADDQ    DX, R10
+	LEAQ    (BX)(R11*1), R9
+	MOVQ    R9, R10
+	VMOVAPS Y0, Y6
+	VADDPS  Y1, Y6, Y6
+	VADDPS  Y2, Y6, Y6
+	VADDPS  Y3, Y6, Y6
+	VADDPS  Y4, Y6, Y6
+	CMPQ    R13, $+0
+	JLE     stored
+	MOVQ    tiles32_Bias+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     storedcol0biased
+	VMOVUPS (R15)(R11*1), Y7
+	VADDPS  Y7, Y6, Y6
+
+storedcol0biased:
+	CMPQ    R14, $+0
+	JEQ     storedcol0added
+	VMOVUPS (R10)(R14*1), Y7
+	VADDPS  Y7, Y6, Y6
+
+storedcol0added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     storedcol0rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+storedcol0rectified:
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y5, Y6
+	VFMADD231PS  Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFNMADD231PS Y10, Y4, Y6
+	CMPQ         R13, $+1
+	JLE          stored
+	MOVQ         tiles32_Bias+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          storedcol1biased
+	VMOVUPS      (R15)(R11*1), Y7
+	VADDPS       Y7, Y6, Y6
+
+storedcol1biased:
+	CMPQ    R14, $+0
+	JEQ     storedcol1added
+	VMOVUPS (R10)(R14*1), Y7
+	VADDPS  Y7, Y6, Y6
+
+storedcol1added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     storedcol1rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+storedcol1rectified:
+	VMOVUPS Y6, (R10)
+	ADDQ    R8, R10
+
+stored:
+	ADDQ $+32, R11
+	CMPQ R11, 8(SP)
+	JLT  vector
+	MOVQ tiles32_SrcTile+0(DI), R15
+	SHLQ $0x02, R15
+	ADDQ R15, AX
+	MOVQ tiles32_DstTile+0(DI), R15
+	SHLQ $0x02, R15
+	ADDQ R15, BX
+	ADDQ $-2, R13
+	MOVQ (SP), R15
+	ADDQ $-1, R15
+	MOVQ R15, (SP)
+	CMPQ R15, $+0
+	JGT  tile
+	VZEROUPPER
+	RET
+
+// func outputGrad2to6FlatAVX2(p *struct{})
+// Requires: AVX
+TEXT ·outputGrad2to6FlatAVX2(SB), $848-8
+	// p is a *tiles32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bits3f3504f3<>+0(SB), Y9
+	VBROADCASTSS bits3fb504f3<>+0(SB), Y10
+	MOVQ         tiles32_Src+0(DI), AX
+	MOVQ         tiles32_Dst+0(DI), BX
+	MOVQ         tiles32_SrcRow+0(DI), CX
+	SHLQ         $0x02, CX
+	MOVQ         tiles32_SrcCol+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         tiles32_DstRow+0(DI), SI
+	SHLQ         $0x02, SI
+	MOVQ         tiles32_DstCol+0(DI), R8
+	SHLQ         $0x02, R8
+	MOVQ         tiles32_Cols+0(DI), R13
+	MOVQ         tiles32_Count+0(DI), R15
+	MOVQ         R15, (SP)
+	MOVQ         tiles32_Channels+0(DI), R15
+	SHLQ         $0x02, R15
+	MOVQ         R15, 8(SP)
+	LEAQ         79(SP), R12
+	ANDQ         $-64, R12
+	MOVQ         tiles32_Add+0(DI), R14
+	CMPQ         R14, $+0
+	JEQ          ready
+	SUBQ         BX, R14
+
+ready:
+tile:
+	MOVQ $+0, R11
+
+vector:
+	LEAQ    (AX)(R11*1), R10
+	VMOVUPS (R10), Y0
+	ADDQ    DX, R10
+	VMOVUPS (R10), Y1
+	ADDQ    DX, R10
+	LEAQ    (BX)(R11*1), R9
+	MOVQ    R9, R10
+	VMOVAPS Y0, Y6
+	VMOVUPS Y6, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Y0, Y6
+	VMULPS  Y9, Y1, Y7
+	VADDPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R10)
+	ADDQ    R8, R10
+	VSUBPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Y0, Y6
+	VMULPS  Y10, Y1, Y7
+	VADDPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R10)
+	ADDQ    R8, R10
+	VSUBPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Y1, Y6
+	VMOVUPS Y6, (R10)
+	ADDQ    R8, R10
+	ADDQ    $+32, R11
+	CMPQ    R11, 8(SP)
+	JLT     vector
+	MOVQ    tiles32_SrcTile+0(DI), R15
+	SHLQ    $0x02, R15
+	ADDQ    R15, AX
+	MOVQ    tiles32_DstTile+0(DI), R15
+	SHLQ    $0x02, R15
+	ADDQ    R15, BX
+	ADDQ    $-6, R13
+	MOVQ    (SP), R15
+	ADDQ    $-1, R15
+	MOVQ    R15, (SP)
+	CMPQ    R15, $+0
+	JGT     tile
+	VZEROUPPER
+	RET
+
+// func filterGrad6to5FlatAVX2(p *struct{})
+// Requires: AVX, FMA3
+TEXT ·filterGrad6to5FlatAVX2(SB), $2000-8
+	// p is a *tiles32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bits3f2aaaab<>+0(SB), Y9
+	VBROADCASTSS bits3e2aaaab<>+0(SB), Y10
+	VBROADCASTSS bits3ef15bef<>+0(SB), Y11
+	VBROADCASTSS bits3e715bef<>+0(SB), Y12
+	VBROADCASTSS bits3eaaaaab<>+0(SB), Y13
+	MOVQ         tiles32_Src+0(DI), AX
+	MOVQ         tiles32_Dst+0(DI), BX
+	MOVQ         tiles32_SrcRow+0(DI), CX
+	SHLQ         $0x02, CX
+	MOVQ         tiles32_SrcCol+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         tiles32_DstRow+0(DI), SI
+	SHLQ         $0x02, SI
+	MOVQ         tiles32_DstCol+0(DI), R8
+	SHLQ         $0x02, R8
+	MOVQ         tiles32_Cols+0(DI), R13
+	MOVQ         tiles32_Count+0(DI), R15
+	MOVQ         R15, (SP)
+	MOVQ         tiles32_Channels+0(DI), R15
+	SHLQ         $0x02, R15
+	MOVQ         R15, 8(SP)
+	LEAQ         79(SP), R12
+	ANDQ         $-64, R12
+	MOVQ         tiles32_Add+0(DI), R14
+	CMPQ         R14, $+0
+	JEQ          ready
+	SUBQ         BX, R14
+
+ready:
+tile:
+	MOVQ $+0, R11
+
+vector:
+	LEAQ         (AX)(R11*1), R10
+	VMOVUPS      (R10), Y0
+	ADDQ         DX, R10
+	VMOVUPS      (R10), Y1
+	ADDQ         DX, R10
+	VMOVUPS      (R10), Y2
+	ADDQ         DX, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         DX, R10
+	VMOVUPS      (R10), Y4
+	ADDQ         DX, R10
+	VMOVUPS      (R10), Y5
+	ADDQ         DX, R10
+	LEAQ         (BX)(R11*1), R9
+	MOVQ         R9, R10
+	VMOVAPS      Y0, Y6
+	VFNMADD231PS Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFMADD231PS  Y10, Y4, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Y11, Y2, Y6
+	VFNMADD231PS Y11, Y1, Y6
+	VFMADD231PS  Y12, Y3, Y6
+	VFNMADD231PS Y12, Y4, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Y13, Y3, Y6
+	VFNMADD231PS Y13, Y1, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VFMADD231PS  Y13, Y4, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Y12, Y2, Y6
+	VFNMADD231PS Y12, Y1, Y6
+	VFMADD231PS  Y11, Y3, Y6
+	VFNMADD231PS Y11, Y4, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Y5, Y6
+	VFNMADD231PS Y10, Y1, Y6
+	VFNMADD231PS Y10, Y2, Y6
+	VFMADD231PS  Y9, Y3, Y6
+	VFMADD231PS  Y9, Y4, Y6
+	VMOVUPS      Y6, (R10)
+	ADDQ         R8, R10
+	ADDQ         $+32, R11
+	CMPQ         R11, 8(SP)
+	JLT          vector
+	MOVQ         tiles32_SrcTile+0(DI), R15
+	SHLQ         $0x02, R15
+	ADDQ         R15, AX
+	MOVQ         tiles32_DstTile+0(DI), R15
+	SHLQ         $0x02, R15
+	ADDQ         R15, BX
+	ADDQ         $-5, R13
 	MOVQ         (SP), R15
 	ADDQ         $-1, R15
 	MOVQ         R15, (SP)

@@ -40,9 +40,8 @@ TEXT ·productAVX512(SB), $48-8
 	SHLQ         $0x03, R13
 	ADDQ         product32_Runs+0(DI), R13
 	MOVQ         R13, 32(SP)
-	MOVQ         product32_aheadStep+0(DI), R13
+	MOVQ         product32_ahead+0(DI), R13
 	MOVQ         R13, 40(SP)
-	MOVQ         product32_Ahead+0(DI), R15
 
 tile:
 	MOVQ (SP), R13
@@ -60,6 +59,29 @@ picked:
 	MOVQ R14, 8(SP)
 	SUBQ R14, R13
 	MOVQ R13, (SP)
+	MOVQ product32_CRows+0(DI), R13
+	CMPQ R13, $+0
+	JNE  fetched
+	MOVQ product32_Depth+0(DI), R13
+	CMPQ R13, $+64
+	JLT  fetched
+	MOVQ product32_C+0(DI), R9
+	ADDQ 24(SP), R9
+	MOVQ product32_CStride+0(DI), R10
+	SHLQ $0x02, R10
+	MOVQ R14, R13
+
+fetch:
+	PREFETCHT1 (R9)
+	PREFETCHT1 64(R9)
+	PREFETCHT1 128(R9)
+	PREFETCHT1 192(R9)
+	PREFETCHT1 255(R9)
+	ADDQ       R10, R9
+	SUBQ       $+1, R13
+	JGT        fetch
+
+fetched:
 	MOVQ product32_A+0(DI), R11
 	MOVQ 16(SP), R9
 	MOVQ product32_ARows+0(DI), R13
@@ -135,6 +157,10 @@ pointed:
 	SHLQ   $0x02, R12
 	MOVQ   product32_B+0(DI), R11
 	MOVQ   product32_Runs+0(DI), R14
+	MOVQ   40(SP), R15
+	MOVQ   R15, R13
+	ADDQ   product32_aheadTile+0(DI), R13
+	MOVQ   R13, 40(SP)
 	MOVQ   product32_Cols+0(DI), R13
 	CMPQ   R13, $+16
 	JLE    width1
@@ -187,9 +213,9 @@ tile1x4run:
 	JLE     tile1x4rest
 	PCALIGN $0x20
 
-tile1x4unrolled:
+tile1x4many:
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VMOVUPS      128(R11), Z26
@@ -202,7 +228,7 @@ tile1x4unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VMOVUPS      128(R11), Z26
@@ -215,7 +241,7 @@ tile1x4unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VMOVUPS      128(R11), Z26
@@ -228,7 +254,7 @@ tile1x4unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VMOVUPS      128(R11), Z26
@@ -241,7 +267,7 @@ tile1x4unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	SUBQ         $+4, R13
-	JGT          tile1x4unrolled
+	JGT          tile1x4many
 
 tile1x4rest:
 	ADDQ $+3, R13
@@ -283,9 +309,9 @@ tile2x4run:
 	JLE     tile2x4rest
 	PCALIGN $0x20
 
-tile2x4unrolled:
+tile2x4many:
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VMOVUPS      128(R11), Z26
@@ -303,7 +329,7 @@ tile2x4unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VMOVUPS      128(R11), Z26
@@ -321,7 +347,7 @@ tile2x4unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VMOVUPS      128(R11), Z26
@@ -339,7 +365,7 @@ tile2x4unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VMOVUPS      128(R11), Z26
@@ -357,7 +383,7 @@ tile2x4unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	SUBQ         $+4, R13
-	JGT          tile2x4unrolled
+	JGT          tile2x4many
 
 tile2x4rest:
 	ADDQ $+3, R13
@@ -400,9 +426,9 @@ tile3x4run:
 	JLE     tile3x4rest
 	PCALIGN $0x20
 
-tile3x4unrolled:
+tile3x4many:
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VMOVUPS      128(R11), Z26
@@ -425,7 +451,7 @@ tile3x4unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VMOVUPS      128(R11), Z26
@@ -448,7 +474,7 @@ tile3x4unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VMOVUPS      128(R11), Z26
@@ -471,7 +497,7 @@ tile3x4unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VMOVUPS      128(R11), Z26
@@ -494,7 +520,7 @@ tile3x4unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	SUBQ         $+4, R13
-	JGT          tile3x4unrolled
+	JGT          tile3x4many
 
 tile3x4rest:
 	ADDQ $+3, R13
@@ -542,9 +568,9 @@ tile4x4run:
 	JLE     tile4x4rest
 	PCALIGN $0x20
 
-tile4x4unrolled:
+tile4x4many:
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VMOVUPS      128(R11), Z26
@@ -572,7 +598,7 @@ tile4x4unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VMOVUPS      128(R11), Z26
@@ -600,7 +626,7 @@ tile4x4unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VMOVUPS      128(R11), Z26
@@ -628,7 +654,7 @@ tile4x4unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VMOVUPS      128(R11), Z26
@@ -656,7 +682,7 @@ tile4x4unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	SUBQ         $+4, R13
-	JGT          tile4x4unrolled
+	JGT          tile4x4many
 
 tile4x4rest:
 	ADDQ $+3, R13
@@ -709,9 +735,9 @@ tile5x4run:
 	JLE     tile5x4rest
 	PCALIGN $0x20
 
-tile5x4unrolled:
+tile5x4many:
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VMOVUPS      128(R11), Z26
@@ -744,7 +770,7 @@ tile5x4unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VMOVUPS      128(R11), Z26
@@ -777,7 +803,7 @@ tile5x4unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VMOVUPS      128(R11), Z26
@@ -810,7 +836,7 @@ tile5x4unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VMOVUPS      128(R11), Z26
@@ -843,7 +869,7 @@ tile5x4unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	SUBQ         $+4, R13
-	JGT          tile5x4unrolled
+	JGT          tile5x4many
 
 tile5x4rest:
 	ADDQ $+3, R13
@@ -901,9 +927,9 @@ tile6x4run:
 	JLE     tile6x4rest
 	PCALIGN $0x20
 
-tile6x4unrolled:
+tile6x4many:
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VMOVUPS      128(R11), Z26
@@ -941,7 +967,7 @@ tile6x4unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VMOVUPS      128(R11), Z26
@@ -979,7 +1005,7 @@ tile6x4unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VMOVUPS      128(R11), Z26
@@ -1017,7 +1043,7 @@ tile6x4unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VMOVUPS      128(R11), Z26
@@ -1055,7 +1081,7 @@ tile6x4unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	SUBQ         $+4, R13
-	JGT          tile6x4unrolled
+	JGT          tile6x4many
 
 tile6x4rest:
 	ADDQ $+3, R13
@@ -1720,9 +1746,9 @@ tile1x3run:
 	JLE     tile1x3rest
 	PCALIGN $0x20
 
-tile1x3unrolled:
+tile1x3many:
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VMOVUPS      128(R11), Z26
@@ -1733,7 +1759,7 @@ tile1x3unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VMOVUPS      128(R11), Z26
@@ -1744,7 +1770,7 @@ tile1x3unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VMOVUPS      128(R11), Z26
@@ -1755,7 +1781,7 @@ tile1x3unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VMOVUPS      128(R11), Z26
@@ -1766,7 +1792,7 @@ tile1x3unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	SUBQ         $+4, R13
-	JGT          tile1x3unrolled
+	JGT          tile1x3many
 
 tile1x3rest:
 	ADDQ $+3, R13
@@ -1811,9 +1837,9 @@ tile2x3run:
 	JLE     tile2x3rest
 	PCALIGN $0x20
 
-tile2x3unrolled:
+tile2x3many:
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VMOVUPS      128(R11), Z26
@@ -1828,7 +1854,7 @@ tile2x3unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VMOVUPS      128(R11), Z26
@@ -1843,7 +1869,7 @@ tile2x3unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VMOVUPS      128(R11), Z26
@@ -1858,7 +1884,7 @@ tile2x3unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VMOVUPS      128(R11), Z26
@@ -1873,7 +1899,7 @@ tile2x3unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	SUBQ         $+4, R13
-	JGT          tile2x3unrolled
+	JGT          tile2x3many
 
 tile2x3rest:
 	ADDQ $+3, R13
@@ -1919,9 +1945,9 @@ tile3x3run:
 	JLE     tile3x3rest
 	PCALIGN $0x20
 
-tile3x3unrolled:
+tile3x3many:
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VMOVUPS      128(R11), Z26
@@ -1940,7 +1966,7 @@ tile3x3unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VMOVUPS      128(R11), Z26
@@ -1959,7 +1985,7 @@ tile3x3unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VMOVUPS      128(R11), Z26
@@ -1978,7 +2004,7 @@ tile3x3unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VMOVUPS      128(R11), Z26
@@ -1997,7 +2023,7 @@ tile3x3unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	SUBQ         $+4, R13
-	JGT          tile3x3unrolled
+	JGT          tile3x3many
 
 tile3x3rest:
 	ADDQ $+3, R13
@@ -2041,9 +2067,9 @@ tile4x3run:
 	JLE     tile4x3rest
 	PCALIGN $0x20
 
-tile4x3unrolled:
+tile4x3many:
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VMOVUPS      128(R11), Z26
@@ -2066,7 +2092,7 @@ tile4x3unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VMOVUPS      128(R11), Z26
@@ -2089,7 +2115,7 @@ tile4x3unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VMOVUPS      128(R11), Z26
@@ -2112,7 +2138,7 @@ tile4x3unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VMOVUPS      128(R11), Z26
@@ -2135,7 +2161,7 @@ tile4x3unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	SUBQ         $+4, R13
-	JGT          tile4x3unrolled
+	JGT          tile4x3many
 
 tile4x3rest:
 	ADDQ $+3, R13
@@ -2183,9 +2209,9 @@ tile5x3run:
 	JLE     tile5x3rest
 	PCALIGN $0x20
 
-tile5x3unrolled:
+tile5x3many:
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VMOVUPS      128(R11), Z26
@@ -2212,7 +2238,7 @@ tile5x3unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VMOVUPS      128(R11), Z26
@@ -2239,7 +2265,7 @@ tile5x3unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VMOVUPS      128(R11), Z26
@@ -2266,7 +2292,7 @@ tile5x3unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VMOVUPS      128(R11), Z26
@@ -2293,7 +2319,7 @@ tile5x3unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	SUBQ         $+4, R13
-	JGT          tile5x3unrolled
+	JGT          tile5x3many
 
 tile5x3rest:
 	ADDQ $+3, R13
@@ -2345,9 +2371,9 @@ tile6x3run:
 	JLE     tile6x3rest
 	PCALIGN $0x20
 
-tile6x3unrolled:
+tile6x3many:
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VMOVUPS      128(R11), Z26
@@ -2378,7 +2404,7 @@ tile6x3unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VMOVUPS      128(R11), Z26
@@ -2409,7 +2435,7 @@ tile6x3unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VMOVUPS      128(R11), Z26
@@ -2440,7 +2466,7 @@ tile6x3unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VMOVUPS      128(R11), Z26
@@ -2471,7 +2497,7 @@ tile6x3unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	SUBQ         $+4, R13
-	JGT          tile6x3unrolled
+	JGT          tile6x3many
 
 tile6x3rest:
 	ADDQ $+3, R13
@@ -3061,9 +3087,9 @@ tile1x2run:
 	JLE     tile1x2rest
 	PCALIGN $0x20
 
-tile1x2unrolled:
+tile1x2many:
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VBROADCASTSS (AX)(R9*1), Z28
@@ -3072,7 +3098,7 @@ tile1x2unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VBROADCASTSS (AX)(R9*1), Z28
@@ -3081,7 +3107,7 @@ tile1x2unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VBROADCASTSS (AX)(R9*1), Z28
@@ -3090,7 +3116,7 @@ tile1x2unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VBROADCASTSS (AX)(R9*1), Z28
@@ -3099,7 +3125,7 @@ tile1x2unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	SUBQ         $+4, R13
-	JGT          tile1x2unrolled
+	JGT          tile1x2many
 
 tile1x2rest:
 	ADDQ $+3, R13
@@ -3139,9 +3165,9 @@ tile2x2run:
 	JLE     tile2x2rest
 	PCALIGN $0x20
 
-tile2x2unrolled:
+tile2x2many:
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VBROADCASTSS (AX)(R9*1), Z28
@@ -3153,7 +3179,7 @@ tile2x2unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VBROADCASTSS (AX)(R9*1), Z28
@@ -3165,7 +3191,7 @@ tile2x2unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VBROADCASTSS (AX)(R9*1), Z28
@@ -3177,7 +3203,7 @@ tile2x2unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VBROADCASTSS (AX)(R9*1), Z28
@@ -3189,7 +3215,7 @@ tile2x2unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	SUBQ         $+4, R13
-	JGT          tile2x2unrolled
+	JGT          tile2x2many
 
 tile2x2rest:
 	ADDQ $+3, R13
@@ -3230,9 +3256,9 @@ tile3x2run:
 	JLE     tile3x2rest
 	PCALIGN $0x20
 
-tile3x2unrolled:
+tile3x2many:
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VBROADCASTSS (AX)(R9*1), Z28
@@ -3247,7 +3273,7 @@ tile3x2unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VBROADCASTSS (AX)(R9*1), Z28
@@ -3262,7 +3288,7 @@ tile3x2unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VBROADCASTSS (AX)(R9*1), Z28
@@ -3277,7 +3303,7 @@ tile3x2unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VBROADCASTSS (AX)(R9*1), Z28
@@ -3292,7 +3318,7 @@ tile3x2unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	SUBQ         $+4, R13
-	JGT          tile3x2unrolled
+	JGT          tile3x2many
 
 tile3x2rest:
 	ADDQ $+3, R13
@@ -3338,9 +3364,9 @@ tile4x2run:
 	JLE     tile4x2rest
 	PCALIGN $0x20
 
-tile4x2unrolled:
+tile4x2many:
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VBROADCASTSS (AX)(R9*1), Z28
@@ -3358,7 +3384,7 @@ tile4x2unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VBROADCASTSS (AX)(R9*1), Z28
@@ -3376,7 +3402,7 @@ tile4x2unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VBROADCASTSS (AX)(R9*1), Z28
@@ -3394,7 +3420,7 @@ tile4x2unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VBROADCASTSS (AX)(R9*1), Z28
@@ -3412,7 +3438,7 @@ tile4x2unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	SUBQ         $+4, R13
-	JGT          tile4x2unrolled
+	JGT          tile4x2many
 
 tile4x2rest:
 	ADDQ $+3, R13
@@ -3455,9 +3481,9 @@ tile5x2run:
 	JLE     tile5x2rest
 	PCALIGN $0x20
 
-tile5x2unrolled:
+tile5x2many:
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VBROADCASTSS (AX)(R9*1), Z28
@@ -3478,7 +3504,7 @@ tile5x2unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VBROADCASTSS (AX)(R9*1), Z28
@@ -3499,7 +3525,7 @@ tile5x2unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VBROADCASTSS (AX)(R9*1), Z28
@@ -3520,7 +3546,7 @@ tile5x2unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VBROADCASTSS (AX)(R9*1), Z28
@@ -3541,7 +3567,7 @@ tile5x2unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	SUBQ         $+4, R13
-	JGT          tile5x2unrolled
+	JGT          tile5x2many
 
 tile5x2rest:
 	ADDQ $+3, R13
@@ -3587,9 +3613,9 @@ tile6x2run:
 	JLE     tile6x2rest
 	PCALIGN $0x20
 
-tile6x2unrolled:
+tile6x2many:
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VBROADCASTSS (AX)(R9*1), Z28
@@ -3613,7 +3639,7 @@ tile6x2unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VBROADCASTSS (AX)(R9*1), Z28
@@ -3637,7 +3663,7 @@ tile6x2unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VBROADCASTSS (AX)(R9*1), Z28
@@ -3661,7 +3687,7 @@ tile6x2unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VMOVUPS      64(R11), Z25
 	VBROADCASTSS (AX)(R9*1), Z28
@@ -3685,7 +3711,7 @@ tile6x2unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	SUBQ         $+4, R13
-	JGT          tile6x2unrolled
+	JGT          tile6x2many
 
 tile6x2rest:
 	ADDQ $+3, R13
@@ -4200,37 +4226,37 @@ tile1x1run:
 	JLE     tile1x1rest
 	PCALIGN $0x20
 
-tile1x1unrolled:
+tile1x1many:
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VBROADCASTSS (AX)(R9*1), Z28
 	VFMADD231PS  Z24, Z28, Z0
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VBROADCASTSS (AX)(R9*1), Z28
 	VFMADD231PS  Z24, Z28, Z4
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VBROADCASTSS (AX)(R9*1), Z28
 	VFMADD231PS  Z24, Z28, Z8
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VBROADCASTSS (AX)(R9*1), Z28
 	VFMADD231PS  Z24, Z28, Z12
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	SUBQ         $+4, R13
-	JGT          tile1x1unrolled
+	JGT          tile1x1many
 
 tile1x1rest:
 	ADDQ $+3, R13
@@ -4265,9 +4291,9 @@ tile2x1run:
 	JLE     tile2x1rest
 	PCALIGN $0x20
 
-tile2x1unrolled:
+tile2x1many:
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VBROADCASTSS (AX)(R9*1), Z28
 	VFMADD231PS  Z24, Z28, Z0
@@ -4276,7 +4302,7 @@ tile2x1unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VBROADCASTSS (AX)(R9*1), Z28
 	VFMADD231PS  Z24, Z28, Z8
@@ -4285,7 +4311,7 @@ tile2x1unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VBROADCASTSS (AX)(R9*1), Z28
 	VFMADD231PS  Z24, Z28, Z0
@@ -4294,7 +4320,7 @@ tile2x1unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VBROADCASTSS (AX)(R9*1), Z28
 	VFMADD231PS  Z24, Z28, Z8
@@ -4303,7 +4329,7 @@ tile2x1unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	SUBQ         $+4, R13
-	JGT          tile2x1unrolled
+	JGT          tile2x1many
 
 tile2x1rest:
 	ADDQ $+3, R13
@@ -4339,9 +4365,9 @@ tile3x1run:
 	JLE     tile3x1rest
 	PCALIGN $0x20
 
-tile3x1unrolled:
+tile3x1many:
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VBROADCASTSS (AX)(R9*1), Z28
 	VFMADD231PS  Z24, Z28, Z0
@@ -4352,7 +4378,7 @@ tile3x1unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VBROADCASTSS (AX)(R9*1), Z28
 	VFMADD231PS  Z24, Z28, Z12
@@ -4363,7 +4389,7 @@ tile3x1unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VBROADCASTSS (AX)(R9*1), Z28
 	VFMADD231PS  Z24, Z28, Z0
@@ -4374,7 +4400,7 @@ tile3x1unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VBROADCASTSS (AX)(R9*1), Z28
 	VFMADD231PS  Z24, Z28, Z12
@@ -4385,7 +4411,7 @@ tile3x1unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	SUBQ         $+4, R13
-	JGT          tile3x1unrolled
+	JGT          tile3x1many
 
 tile3x1rest:
 	ADDQ $+3, R13
@@ -4424,9 +4450,9 @@ tile4x1run:
 	JLE     tile4x1rest
 	PCALIGN $0x20
 
-tile4x1unrolled:
+tile4x1many:
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VBROADCASTSS (AX)(R9*1), Z28
 	VFMADD231PS  Z24, Z28, Z0
@@ -4439,7 +4465,7 @@ tile4x1unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VBROADCASTSS (AX)(R9*1), Z28
 	VFMADD231PS  Z24, Z28, Z0
@@ -4452,7 +4478,7 @@ tile4x1unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VBROADCASTSS (AX)(R9*1), Z28
 	VFMADD231PS  Z24, Z28, Z0
@@ -4465,7 +4491,7 @@ tile4x1unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VBROADCASTSS (AX)(R9*1), Z28
 	VFMADD231PS  Z24, Z28, Z0
@@ -4478,7 +4504,7 @@ tile4x1unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	SUBQ         $+4, R13
-	JGT          tile4x1unrolled
+	JGT          tile4x1many
 
 tile4x1rest:
 	ADDQ $+3, R13
@@ -4516,9 +4542,9 @@ tile5x1run:
 	JLE     tile5x1rest
 	PCALIGN $0x20
 
-tile5x1unrolled:
+tile5x1many:
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VBROADCASTSS (AX)(R9*1), Z28
 	VFMADD231PS  Z24, Z28, Z0
@@ -4533,7 +4559,7 @@ tile5x1unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VBROADCASTSS (AX)(R9*1), Z28
 	VFMADD231PS  Z24, Z28, Z0
@@ -4548,7 +4574,7 @@ tile5x1unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VBROADCASTSS (AX)(R9*1), Z28
 	VFMADD231PS  Z24, Z28, Z0
@@ -4563,7 +4589,7 @@ tile5x1unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VBROADCASTSS (AX)(R9*1), Z28
 	VFMADD231PS  Z24, Z28, Z0
@@ -4578,7 +4604,7 @@ tile5x1unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	SUBQ         $+4, R13
-	JGT          tile5x1unrolled
+	JGT          tile5x1many
 
 tile5x1rest:
 	ADDQ $+3, R13
@@ -4618,9 +4644,9 @@ tile6x1run:
 	JLE     tile6x1rest
 	PCALIGN $0x20
 
-tile6x1unrolled:
+tile6x1many:
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VBROADCASTSS (AX)(R9*1), Z28
 	VFMADD231PS  Z24, Z28, Z0
@@ -4637,7 +4663,7 @@ tile6x1unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VBROADCASTSS (AX)(R9*1), Z28
 	VFMADD231PS  Z24, Z28, Z0
@@ -4654,7 +4680,7 @@ tile6x1unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VBROADCASTSS (AX)(R9*1), Z28
 	VFMADD231PS  Z24, Z28, Z0
@@ -4671,7 +4697,7 @@ tile6x1unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	PREFETCHT1   (R15)
-	ADDQ         40(SP), R15
+	ADDQ         product32_aheadStep+0(DI), R15
 	VMOVUPS      (R11), Z24
 	VBROADCASTSS (AX)(R9*1), Z28
 	VFMADD231PS  Z24, Z28, Z0
@@ -4688,7 +4714,7 @@ tile6x1unrolled:
 	ADDQ         R10, R9
 	ADDQ         R12, R11
 	SUBQ         $+4, R13
-	JGT          tile6x1unrolled
+	JGT          tile6x1many
 
 tile6x1rest:
 	ADDQ $+3, R13
@@ -5129,9 +5155,8 @@ TEXT ·lanewiseAVX512(SB), $48-8
 	SHLQ         $0x03, R13
 	ADDQ         product32_Runs+0(DI), R13
 	MOVQ         R13, 32(SP)
-	MOVQ         product32_aheadStep+0(DI), R13
+	MOVQ         product32_ahead+0(DI), R13
 	MOVQ         R13, 40(SP)
-	MOVQ         product32_Ahead+0(DI), R15
 
 tile:
 	MOVQ (SP), R13
@@ -5224,6 +5249,10 @@ pointed:
 	SHLQ   $0x02, R12
 	MOVQ   product32_B+0(DI), R11
 	MOVQ   product32_Runs+0(DI), R14
+	MOVQ   40(SP), R15
+	MOVQ   R15, R13
+	ADDQ   product32_aheadTile+0(DI), R13
+	MOVQ   R13, 40(SP)
 	MOVQ   product32_Cols+0(DI), R13
 	CMPQ   R13, $+16
 	JLE    width1
@@ -8122,6 +8151,3560 @@ done:
 	VZEROUPPER
 	RET
 
+// func dotsAVX512(p *struct{})
+// Requires: AVX, AVX512F
+TEXT ·dotsAVX512(SB), $48-8
+	// p is a *product32.
+	MOVQ         p+0(FP), DI
+	MOVQ         product32_Cols+0(DI), R13
+	ANDQ         $+15, R13
+	VPBROADCASTD R13, Z31
+	VPCMPGTD     laneNumbers<>+0(SB), Z31, K1
+	MOVQ         product32_Rows+0(DI), R13
+	MOVQ         R13, (SP)
+	MOVQ         product32_ARows+0(DI), R13
+	MOVQ         R13, 16(SP)
+	MOVQ         product32_CRows+0(DI), R13
+	MOVQ         R13, 24(SP)
+	MOVQ         product32_Runs+8(DI), R13
+	SHLQ         $0x03, R13
+	ADDQ         product32_Runs+0(DI), R13
+	MOVQ         R13, 32(SP)
+	MOVQ         product32_ahead+0(DI), R13
+	MOVQ         R13, 40(SP)
+
+tile:
+	MOVQ (SP), R13
+	CMPQ R13, $+0
+	JLE  done
+	MOVQ R13, R14
+	CMPQ R13, $+6
+	JLE  picked
+	MOVQ $+6, R14
+	CMPQ R13, $+8
+	JGT  picked
+	MOVQ $+4, R14
+
+picked:
+	MOVQ R14, 8(SP)
+	SUBQ R14, R13
+	MOVQ R13, (SP)
+	MOVQ product32_A+0(DI), R11
+	MOVQ 16(SP), R9
+	MOVQ product32_ARows+0(DI), R13
+	CMPQ R13, $+0
+	JEQ  strided
+	MOVQ (R9), AX
+	SHLQ $0x02, AX
+	ADDQ R11, AX
+	ADDQ $+8, R9
+	CMPQ R14, $+1
+	JEQ  pointed
+	MOVQ (R9), BX
+	SHLQ $0x02, BX
+	ADDQ R11, BX
+	ADDQ $+8, R9
+	CMPQ R14, $+2
+	JEQ  pointed
+	MOVQ (R9), CX
+	SHLQ $0x02, CX
+	ADDQ R11, CX
+	ADDQ $+8, R9
+	CMPQ R14, $+3
+	JEQ  pointed
+	MOVQ (R9), DX
+	SHLQ $0x02, DX
+	ADDQ R11, DX
+	ADDQ $+8, R9
+	CMPQ R14, $+4
+	JEQ  pointed
+	MOVQ (R9), SI
+	SHLQ $0x02, SI
+	ADDQ R11, SI
+	ADDQ $+8, R9
+	CMPQ R14, $+5
+	JEQ  pointed
+	MOVQ (R9), R8
+	SHLQ $0x02, R8
+	ADDQ R11, R8
+	ADDQ $+8, R9
+	JMP  pointed
+
+strided:
+	MOVQ product32_AStride+0(DI), R10
+	SHLQ $0x02, R10
+	LEAQ (R11)(R9*1), AX
+	ADDQ R10, R9
+	CMPQ R14, $+1
+	JEQ  pointed
+	LEAQ (R11)(R9*1), BX
+	ADDQ R10, R9
+	CMPQ R14, $+2
+	JEQ  pointed
+	LEAQ (R11)(R9*1), CX
+	ADDQ R10, R9
+	CMPQ R14, $+3
+	JEQ  pointed
+	LEAQ (R11)(R9*1), DX
+	ADDQ R10, R9
+	CMPQ R14, $+4
+	JEQ  pointed
+	LEAQ (R11)(R9*1), SI
+	ADDQ R10, R9
+	CMPQ R14, $+5
+	JEQ  pointed
+	LEAQ (R11)(R9*1), R8
+	ADDQ R10, R9
+
+pointed:
+	MOVQ         R9, 16(SP)
+	MOVQ         product32_AStep+0(DI), R10
+	SHLQ         $0x02, R10
+	MOVQ         product32_BStride+0(DI), R12
+	SHLQ         $0x02, R12
+	MOVQ         product32_B+0(DI), R11
+	MOVQ         product32_Runs+0(DI), R14
+	MOVQ         40(SP), R15
+	MOVQ         R15, R13
+	ADDQ         product32_aheadTile+0(DI), R13
+	MOVQ         R13, 40(SP)
+	MOVQ         product32_Cols+0(DI), R13
+	CMPQ         R13, $+1
+	JLE          width1
+	CMPQ         R13, $+2
+	JLE          width2
+	CMPQ         R13, $+3
+	JLE          width3
+	VXORPS       X0, X0, X0
+	VXORPS       X1, X1, X1
+	VXORPS       X2, X2, X2
+	VXORPS       X3, X3, X3
+	VXORPS       X4, X4, X4
+	VXORPS       X5, X5, X5
+	VXORPS       X6, X6, X6
+	VXORPS       X7, X7, X7
+	VXORPS       X8, X8, X8
+	VXORPS       X9, X9, X9
+	VXORPS       X10, X10, X10
+	VXORPS       X11, X11, X11
+	VXORPS       X12, X12, X12
+	VXORPS       X13, X13, X13
+	VXORPS       X14, X14, X14
+	VXORPS       X15, X15, X15
+	VXORPS       X16, X16, X16
+	VXORPS       X17, X17, X17
+	VXORPS       X18, X18, X18
+	VXORPS       X19, X19, X19
+	VXORPS       X20, X20, X20
+	VXORPS       X21, X21, X21
+	VXORPS       X22, X22, X22
+	VXORPS       X23, X23, X23
+	MOVQ         product32_Depth+0(DI), R13
+	ANDQ         $+15, R13
+	VPBROADCASTD R13, Z31
+	VPCMPGTD     laneNumbers<>+0(SB), Z31, K1
+	MOVQ         8(SP), R13
+	CMPQ         R13, $+6
+	JEQ          tile6x4
+	CMPQ         R13, $+5
+	JEQ          tile5x4
+	CMPQ         R13, $+4
+	JEQ          tile4x4
+	CMPQ         R13, $+3
+	JEQ          tile3x4
+	CMPQ         R13, $+2
+	JEQ          tile2x4
+
+tile1x4run:
+	MOVQ    (R14), R9
+	SHLQ    $0x02, R9
+	MOVQ    product32_Depth+0(DI), R13
+	ADDQ    $-15, R13
+	CMPQ    R13, $+0
+	JLE     tile1x4rest
+	PCALIGN $0x20
+
+tile1x4many:
+	VMOVUPS     (R11), Z24
+	VMOVUPS     64(R11), Z25
+	VMOVUPS     128(R11), Z26
+	VMOVUPS     192(R11), Z27
+	VMOVUPS     (AX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z0
+	VFMADD231PS Z25, Z28, Z1
+	VFMADD231PS Z26, Z28, Z2
+	VFMADD231PS Z27, Z28, Z3
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+	SUBQ        $+16, R13
+	JGT         tile1x4many
+
+tile1x4rest:
+	ADDQ        $+15, R13
+	CMPQ        R13, $+0
+	JLE         tile1x4ran
+	VMOVUPS     (R11), Z24
+	VMOVUPS     64(R11), Z25
+	VMOVUPS     128(R11), Z26
+	VMOVUPS     192(R11), Z27
+	VMOVUPS.Z   (AX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z0
+	VFMADD231PS Z25, Z28, Z1
+	VFMADD231PS Z26, Z28, Z2
+	VFMADD231PS Z27, Z28, Z3
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+
+tile1x4ran:
+	ADDQ $+8, R14
+	CMPQ R14, 32(SP)
+	JNE  tile1x4run
+	JMP  summed4
+
+tile2x4:
+tile2x4run:
+	MOVQ    (R14), R9
+	SHLQ    $0x02, R9
+	MOVQ    product32_Depth+0(DI), R13
+	ADDQ    $-15, R13
+	CMPQ    R13, $+0
+	JLE     tile2x4rest
+	PCALIGN $0x20
+
+tile2x4many:
+	VMOVUPS     (R11), Z24
+	VMOVUPS     64(R11), Z25
+	VMOVUPS     128(R11), Z26
+	VMOVUPS     192(R11), Z27
+	VMOVUPS     (AX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z0
+	VFMADD231PS Z25, Z28, Z1
+	VFMADD231PS Z26, Z28, Z2
+	VFMADD231PS Z27, Z28, Z3
+	VMOVUPS     (BX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z4
+	VFMADD231PS Z25, Z28, Z5
+	VFMADD231PS Z26, Z28, Z6
+	VFMADD231PS Z27, Z28, Z7
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+	SUBQ        $+16, R13
+	JGT         tile2x4many
+
+tile2x4rest:
+	ADDQ        $+15, R13
+	CMPQ        R13, $+0
+	JLE         tile2x4ran
+	VMOVUPS     (R11), Z24
+	VMOVUPS     64(R11), Z25
+	VMOVUPS     128(R11), Z26
+	VMOVUPS     192(R11), Z27
+	VMOVUPS.Z   (AX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z0
+	VFMADD231PS Z25, Z28, Z1
+	VFMADD231PS Z26, Z28, Z2
+	VFMADD231PS Z27, Z28, Z3
+	VMOVUPS.Z   (BX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z4
+	VFMADD231PS Z25, Z28, Z5
+	VFMADD231PS Z26, Z28, Z6
+	VFMADD231PS Z27, Z28, Z7
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+
+tile2x4ran:
+	ADDQ $+8, R14
+	CMPQ R14, 32(SP)
+	JNE  tile2x4run
+	JMP  summed4
+
+tile3x4:
+tile3x4run:
+	MOVQ    (R14), R9
+	SHLQ    $0x02, R9
+	MOVQ    product32_Depth+0(DI), R13
+	ADDQ    $-15, R13
+	CMPQ    R13, $+0
+	JLE     tile3x4rest
+	PCALIGN $0x20
+
+tile3x4many:
+	VMOVUPS     (R11), Z24
+	VMOVUPS     64(R11), Z25
+	VMOVUPS     128(R11), Z26
+	VMOVUPS     192(R11), Z27
+	VMOVUPS     (AX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z0
+	VFMADD231PS Z25, Z28, Z1
+	VFMADD231PS Z26, Z28, Z2
+	VFMADD231PS Z27, Z28, Z3
+	VMOVUPS     (BX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z4
+	VFMADD231PS Z25, Z28, Z5
+	VFMADD231PS Z26, Z28, Z6
+	VFMADD231PS Z27, Z28, Z7
+	VMOVUPS     (CX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z8
+	VFMADD231PS Z25, Z28, Z9
+	VFMADD231PS Z26, Z28, Z10
+	VFMADD231PS Z27, Z28, Z11
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+	SUBQ        $+16, R13
+	JGT         tile3x4many
+
+tile3x4rest:
+	ADDQ        $+15, R13
+	CMPQ        R13, $+0
+	JLE         tile3x4ran
+	VMOVUPS     (R11), Z24
+	VMOVUPS     64(R11), Z25
+	VMOVUPS     128(R11), Z26
+	VMOVUPS     192(R11), Z27
+	VMOVUPS.Z   (AX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z0
+	VFMADD231PS Z25, Z28, Z1
+	VFMADD231PS Z26, Z28, Z2
+	VFMADD231PS Z27, Z28, Z3
+	VMOVUPS.Z   (BX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z4
+	VFMADD231PS Z25, Z28, Z5
+	VFMADD231PS Z26, Z28, Z6
+	VFMADD231PS Z27, Z28, Z7
+	VMOVUPS.Z   (CX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z8
+	VFMADD231PS Z25, Z28, Z9
+	VFMADD231PS Z26, Z28, Z10
+	VFMADD231PS Z27, Z28, Z11
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+
+tile3x4ran:
+	ADDQ $+8, R14
+	CMPQ R14, 32(SP)
+	JNE  tile3x4run
+	JMP  summed4
+
+tile4x4:
+tile4x4run:
+	MOVQ    (R14), R9
+	SHLQ    $0x02, R9
+	MOVQ    product32_Depth+0(DI), R13
+	ADDQ    $-15, R13
+	CMPQ    R13, $+0
+	JLE     tile4x4rest
+	PCALIGN $0x20
+
+tile4x4many:
+	VMOVUPS     (R11), Z24
+	VMOVUPS     64(R11), Z25
+	VMOVUPS     128(R11), Z26
+	VMOVUPS     192(R11), Z27
+	VMOVUPS     (AX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z0
+	VFMADD231PS Z25, Z28, Z1
+	VFMADD231PS Z26, Z28, Z2
+	VFMADD231PS Z27, Z28, Z3
+	VMOVUPS     (BX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z4
+	VFMADD231PS Z25, Z28, Z5
+	VFMADD231PS Z26, Z28, Z6
+	VFMADD231PS Z27, Z28, Z7
+	VMOVUPS     (CX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z8
+	VFMADD231PS Z25, Z28, Z9
+	VFMADD231PS Z26, Z28, Z10
+	VFMADD231PS Z27, Z28, Z11
+	VMOVUPS     (DX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z12
+	VFMADD231PS Z25, Z28, Z13
+	VFMADD231PS Z26, Z28, Z14
+	VFMADD231PS Z27, Z28, Z15
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+	SUBQ        $+16, R13
+	JGT         tile4x4many
+
+tile4x4rest:
+	ADDQ        $+15, R13
+	CMPQ        R13, $+0
+	JLE         tile4x4ran
+	VMOVUPS     (R11), Z24
+	VMOVUPS     64(R11), Z25
+	VMOVUPS     128(R11), Z26
+	VMOVUPS     192(R11), Z27
+	VMOVUPS.Z   (AX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z0
+	VFMADD231PS Z25, Z28, Z1
+	VFMADD231PS Z26, Z28, Z2
+	VFMADD231PS Z27, Z28, Z3
+	VMOVUPS.Z   (BX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z4
+	VFMADD231PS Z25, Z28, Z5
+	VFMADD231PS Z26, Z28, Z6
+	VFMADD231PS Z27, Z28, Z7
+	VMOVUPS.Z   (CX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z8
+	VFMADD231PS Z25, Z28, Z9
+	VFMADD231PS Z26, Z28, Z10
+	VFMADD231PS Z27, Z28, Z11
+	VMOVUPS.Z   (DX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z12
+	VFMADD231PS Z25, Z28, Z13
+	VFMADD231PS Z26, Z28, Z14
+	VFMADD231PS Z27, Z28, Z15
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+
+tile4x4ran:
+	ADDQ $+8, R14
+	CMPQ R14, 32(SP)
+	JNE  tile4x4run
+	JMP  summed4
+
+tile5x4:
+tile5x4run:
+	MOVQ    (R14), R9
+	SHLQ    $0x02, R9
+	MOVQ    product32_Depth+0(DI), R13
+	ADDQ    $-15, R13
+	CMPQ    R13, $+0
+	JLE     tile5x4rest
+	PCALIGN $0x20
+
+tile5x4many:
+	VMOVUPS     (R11), Z24
+	VMOVUPS     64(R11), Z25
+	VMOVUPS     128(R11), Z26
+	VMOVUPS     192(R11), Z27
+	VMOVUPS     (AX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z0
+	VFMADD231PS Z25, Z28, Z1
+	VFMADD231PS Z26, Z28, Z2
+	VFMADD231PS Z27, Z28, Z3
+	VMOVUPS     (BX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z4
+	VFMADD231PS Z25, Z28, Z5
+	VFMADD231PS Z26, Z28, Z6
+	VFMADD231PS Z27, Z28, Z7
+	VMOVUPS     (CX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z8
+	VFMADD231PS Z25, Z28, Z9
+	VFMADD231PS Z26, Z28, Z10
+	VFMADD231PS Z27, Z28, Z11
+	VMOVUPS     (DX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z12
+	VFMADD231PS Z25, Z28, Z13
+	VFMADD231PS Z26, Z28, Z14
+	VFMADD231PS Z27, Z28, Z15
+	VMOVUPS     (SI)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z16
+	VFMADD231PS Z25, Z28, Z17
+	VFMADD231PS Z26, Z28, Z18
+	VFMADD231PS Z27, Z28, Z19
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+	SUBQ        $+16, R13
+	JGT         tile5x4many
+
+tile5x4rest:
+	ADDQ        $+15, R13
+	CMPQ        R13, $+0
+	JLE         tile5x4ran
+	VMOVUPS     (R11), Z24
+	VMOVUPS     64(R11), Z25
+	VMOVUPS     128(R11), Z26
+	VMOVUPS     192(R11), Z27
+	VMOVUPS.Z   (AX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z0
+	VFMADD231PS Z25, Z28, Z1
+	VFMADD231PS Z26, Z28, Z2
+	VFMADD231PS Z27, Z28, Z3
+	VMOVUPS.Z   (BX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z4
+	VFMADD231PS Z25, Z28, Z5
+	VFMADD231PS Z26, Z28, Z6
+	VFMADD231PS Z27, Z28, Z7
+	VMOVUPS.Z   (CX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z8
+	VFMADD231PS Z25, Z28, Z9
+	VFMADD231PS Z26, Z28, Z10
+	VFMADD231PS Z27, Z28, Z11
+	VMOVUPS.Z   (DX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z12
+	VFMADD231PS Z25, Z28, Z13
+	VFMADD231PS Z26, Z28, Z14
+	VFMADD231PS Z27, Z28, Z15
+	VMOVUPS.Z   (SI)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z16
+	VFMADD231PS Z25, Z28, Z17
+	VFMADD231PS Z26, Z28, Z18
+	VFMADD231PS Z27, Z28, Z19
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+
+tile5x4ran:
+	ADDQ $+8, R14
+	CMPQ R14, 32(SP)
+	JNE  tile5x4run
+	JMP  summed4
+
+tile6x4:
+tile6x4run:
+	MOVQ    (R14), R9
+	SHLQ    $0x02, R9
+	MOVQ    product32_Depth+0(DI), R13
+	ADDQ    $-15, R13
+	CMPQ    R13, $+0
+	JLE     tile6x4rest
+	PCALIGN $0x20
+
+tile6x4many:
+	VMOVUPS     (R11), Z24
+	VMOVUPS     64(R11), Z25
+	VMOVUPS     128(R11), Z26
+	VMOVUPS     192(R11), Z27
+	VMOVUPS     (AX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z0
+	VFMADD231PS Z25, Z28, Z1
+	VFMADD231PS Z26, Z28, Z2
+	VFMADD231PS Z27, Z28, Z3
+	VMOVUPS     (BX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z4
+	VFMADD231PS Z25, Z28, Z5
+	VFMADD231PS Z26, Z28, Z6
+	VFMADD231PS Z27, Z28, Z7
+	VMOVUPS     (CX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z8
+	VFMADD231PS Z25, Z28, Z9
+	VFMADD231PS Z26, Z28, Z10
+	VFMADD231PS Z27, Z28, Z11
+	VMOVUPS     (DX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z12
+	VFMADD231PS Z25, Z28, Z13
+	VFMADD231PS Z26, Z28, Z14
+	VFMADD231PS Z27, Z28, Z15
+	VMOVUPS     (SI)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z16
+	VFMADD231PS Z25, Z28, Z17
+	VFMADD231PS Z26, Z28, Z18
+	VFMADD231PS Z27, Z28, Z19
+	VMOVUPS     (R8)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z20
+	VFMADD231PS Z25, Z28, Z21
+	VFMADD231PS Z26, Z28, Z22
+	VFMADD231PS Z27, Z28, Z23
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+	SUBQ        $+16, R13
+	JGT         tile6x4many
+
+tile6x4rest:
+	ADDQ        $+15, R13
+	CMPQ        R13, $+0
+	JLE         tile6x4ran
+	VMOVUPS     (R11), Z24
+	VMOVUPS     64(R11), Z25
+	VMOVUPS     128(R11), Z26
+	VMOVUPS     192(R11), Z27
+	VMOVUPS.Z   (AX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z0
+	VFMADD231PS Z25, Z28, Z1
+	VFMADD231PS Z26, Z28, Z2
+	VFMADD231PS Z27, Z28, Z3
+	VMOVUPS.Z   (BX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z4
+	VFMADD231PS Z25, Z28, Z5
+	VFMADD231PS Z26, Z28, Z6
+	VFMADD231PS Z27, Z28, Z7
+	VMOVUPS.Z   (CX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z8
+	VFMADD231PS Z25, Z28, Z9
+	VFMADD231PS Z26, Z28, Z10
+	VFMADD231PS Z27, Z28, Z11
+	VMOVUPS.Z   (DX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z12
+	VFMADD231PS Z25, Z28, Z13
+	VFMADD231PS Z26, Z28, Z14
+	VFMADD231PS Z27, Z28, Z15
+	VMOVUPS.Z   (SI)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z16
+	VFMADD231PS Z25, Z28, Z17
+	VFMADD231PS Z26, Z28, Z18
+	VFMADD231PS Z27, Z28, Z19
+	VMOVUPS.Z   (R8)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z20
+	VFMADD231PS Z25, Z28, Z21
+	VFMADD231PS Z26, Z28, Z22
+	VFMADD231PS Z27, Z28, Z23
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+
+tile6x4ran:
+	ADDQ $+8, R14
+	CMPQ R14, 32(SP)
+	JNE  tile6x4run
+
+summed4:
+	VUNPCKHPS    Z1, Z0, Z28
+	VUNPCKLPS    Z1, Z0, Z0
+	VADDPS       Z28, Z0, Z0
+	VUNPCKHPS    Z3, Z2, Z28
+	VUNPCKLPS    Z3, Z2, Z2
+	VADDPS       Z28, Z2, Z2
+	VUNPCKHPD    Z2, Z0, Z28
+	VUNPCKLPD    Z2, Z0, Z0
+	VADDPS       Z28, Z0, Z0
+	VSHUFF32X4   $0x4e, Z0, Z0, Z28
+	VADDPS       Z28, Z0, Z0
+	VSHUFF32X4   $0xb1, Z0, Z0, Z28
+	VADDPS       Z28, Z0, Z0
+	VUNPCKHPS    Z5, Z4, Z28
+	VUNPCKLPS    Z5, Z4, Z4
+	VADDPS       Z28, Z4, Z4
+	VUNPCKHPS    Z7, Z6, Z28
+	VUNPCKLPS    Z7, Z6, Z6
+	VADDPS       Z28, Z6, Z6
+	VUNPCKHPD    Z6, Z4, Z28
+	VUNPCKLPD    Z6, Z4, Z4
+	VADDPS       Z28, Z4, Z4
+	VSHUFF32X4   $0x4e, Z4, Z4, Z28
+	VADDPS       Z28, Z4, Z4
+	VSHUFF32X4   $0xb1, Z4, Z4, Z28
+	VADDPS       Z28, Z4, Z4
+	VUNPCKHPS    Z9, Z8, Z28
+	VUNPCKLPS    Z9, Z8, Z8
+	VADDPS       Z28, Z8, Z8
+	VUNPCKHPS    Z11, Z10, Z28
+	VUNPCKLPS    Z11, Z10, Z10
+	VADDPS       Z28, Z10, Z10
+	VUNPCKHPD    Z10, Z8, Z28
+	VUNPCKLPD    Z10, Z8, Z8
+	VADDPS       Z28, Z8, Z8
+	VSHUFF32X4   $0x4e, Z8, Z8, Z28
+	VADDPS       Z28, Z8, Z8
+	VSHUFF32X4   $0xb1, Z8, Z8, Z28
+	VADDPS       Z28, Z8, Z8
+	VUNPCKHPS    Z13, Z12, Z28
+	VUNPCKLPS    Z13, Z12, Z12
+	VADDPS       Z28, Z12, Z12
+	VUNPCKHPS    Z15, Z14, Z28
+	VUNPCKLPS    Z15, Z14, Z14
+	VADDPS       Z28, Z14, Z14
+	VUNPCKHPD    Z14, Z12, Z28
+	VUNPCKLPD    Z14, Z12, Z12
+	VADDPS       Z28, Z12, Z12
+	VSHUFF32X4   $0x4e, Z12, Z12, Z28
+	VADDPS       Z28, Z12, Z12
+	VSHUFF32X4   $0xb1, Z12, Z12, Z28
+	VADDPS       Z28, Z12, Z12
+	VUNPCKHPS    Z17, Z16, Z28
+	VUNPCKLPS    Z17, Z16, Z16
+	VADDPS       Z28, Z16, Z16
+	VUNPCKHPS    Z19, Z18, Z28
+	VUNPCKLPS    Z19, Z18, Z18
+	VADDPS       Z28, Z18, Z18
+	VUNPCKHPD    Z18, Z16, Z28
+	VUNPCKLPD    Z18, Z16, Z16
+	VADDPS       Z28, Z16, Z16
+	VSHUFF32X4   $0x4e, Z16, Z16, Z28
+	VADDPS       Z28, Z16, Z16
+	VSHUFF32X4   $0xb1, Z16, Z16, Z28
+	VADDPS       Z28, Z16, Z16
+	VUNPCKHPS    Z21, Z20, Z28
+	VUNPCKLPS    Z21, Z20, Z20
+	VADDPS       Z28, Z20, Z20
+	VUNPCKHPS    Z23, Z22, Z28
+	VUNPCKLPS    Z23, Z22, Z22
+	VADDPS       Z28, Z22, Z22
+	VUNPCKHPD    Z22, Z20, Z28
+	VUNPCKLPD    Z22, Z20, Z20
+	VADDPS       Z28, Z20, Z20
+	VSHUFF32X4   $0x4e, Z20, Z20, Z28
+	VADDPS       Z28, Z20, Z20
+	VSHUFF32X4   $0xb1, Z20, Z20, Z28
+	VADDPS       Z28, Z20, Z20
+	MOVQ         product32_Cols+0(DI), R13
+	ANDQ         $+15, R13
+	VPBROADCASTD R13, Z31
+	VPCMPGTD     laneNumbers<>+0(SB), Z31, K1
+	MOVQ         product32_Cols+0(DI), R13
+	CMPQ         R13, $+16
+	JNE          summed4ragged
+	MOVQ         product32_C+0(DI), AX
+	MOVQ         product32_Bias+0(DI), BX
+	MOVQ         product32_Add+0(DI), CX
+	MOVBQZX      product32_ReLU+0(DI), DX
+	MOVQ         product32_CRows+0(DI), SI
+	MOVQ         24(SP), R8
+	MOVQ         product32_CStride+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         8(SP), R11
+	CMPQ         BX, $+0
+	JEQ          summed4wholerows
+	VMOVUPS      (BX), Z24
+
+summed4wholerows:
+	MOVQ R8, R10
+	ADDQ R9, R8
+	CMPQ SI, $+0
+	JEQ  summed4whole0placed
+	LEAQ 8(R10), R8
+	MOVQ (R10), R10
+	SHLQ $0x02, R10
+
+summed4whole0placed:
+	CMPQ   BX, $+0
+	JEQ    summed4whole0biased
+	VADDPS Z24, Z0, Z0
+
+summed4whole0biased:
+	CMPQ    CX, $+0
+	JEQ     summed4whole0added
+	VMOVUPS (CX)(R10*1), Z28
+	VADDPS  Z28, Z0, Z0
+
+summed4whole0added:
+	CMPQ   DX, $+0
+	JEQ    summed4whole0rectified
+	VXORPS X28, X28, X28
+	VMAXPS Z0, Z28, Z0
+
+summed4whole0rectified:
+	VMOVUPS Z0, (AX)(R10*1)
+	CMPQ    R11, $+1
+	JEQ     summed4wholestored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed4whole1placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed4whole1placed:
+	CMPQ   BX, $+0
+	JEQ    summed4whole1biased
+	VADDPS Z24, Z4, Z4
+
+summed4whole1biased:
+	CMPQ    CX, $+0
+	JEQ     summed4whole1added
+	VMOVUPS (CX)(R10*1), Z28
+	VADDPS  Z28, Z4, Z4
+
+summed4whole1added:
+	CMPQ   DX, $+0
+	JEQ    summed4whole1rectified
+	VXORPS X28, X28, X28
+	VMAXPS Z4, Z28, Z4
+
+summed4whole1rectified:
+	VMOVUPS Z4, (AX)(R10*1)
+	CMPQ    R11, $+2
+	JEQ     summed4wholestored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed4whole2placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed4whole2placed:
+	CMPQ   BX, $+0
+	JEQ    summed4whole2biased
+	VADDPS Z24, Z8, Z8
+
+summed4whole2biased:
+	CMPQ    CX, $+0
+	JEQ     summed4whole2added
+	VMOVUPS (CX)(R10*1), Z28
+	VADDPS  Z28, Z8, Z8
+
+summed4whole2added:
+	CMPQ   DX, $+0
+	JEQ    summed4whole2rectified
+	VXORPS X28, X28, X28
+	VMAXPS Z8, Z28, Z8
+
+summed4whole2rectified:
+	VMOVUPS Z8, (AX)(R10*1)
+	CMPQ    R11, $+3
+	JEQ     summed4wholestored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed4whole3placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed4whole3placed:
+	CMPQ   BX, $+0
+	JEQ    summed4whole3biased
+	VADDPS Z24, Z12, Z12
+
+summed4whole3biased:
+	CMPQ    CX, $+0
+	JEQ     summed4whole3added
+	VMOVUPS (CX)(R10*1), Z28
+	VADDPS  Z28, Z12, Z12
+
+summed4whole3added:
+	CMPQ   DX, $+0
+	JEQ    summed4whole3rectified
+	VXORPS X28, X28, X28
+	VMAXPS Z12, Z28, Z12
+
+summed4whole3rectified:
+	VMOVUPS Z12, (AX)(R10*1)
+	CMPQ    R11, $+4
+	JEQ     summed4wholestored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed4whole4placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed4whole4placed:
+	CMPQ   BX, $+0
+	JEQ    summed4whole4biased
+	VADDPS Z24, Z16, Z16
+
+summed4whole4biased:
+	CMPQ    CX, $+0
+	JEQ     summed4whole4added
+	VMOVUPS (CX)(R10*1), Z28
+	VADDPS  Z28, Z16, Z16
+
+summed4whole4added:
+	CMPQ   DX, $+0
+	JEQ    summed4whole4rectified
+	VXORPS X28, X28, X28
+	VMAXPS Z16, Z28, Z16
+
+summed4whole4rectified:
+	VMOVUPS Z16, (AX)(R10*1)
+	CMPQ    R11, $+5
+	JEQ     summed4wholestored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed4whole5placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed4whole5placed:
+	CMPQ   BX, $+0
+	JEQ    summed4whole5biased
+	VADDPS Z24, Z20, Z20
+
+summed4whole5biased:
+	CMPQ    CX, $+0
+	JEQ     summed4whole5added
+	VMOVUPS (CX)(R10*1), Z28
+	VADDPS  Z28, Z20, Z20
+
+summed4whole5added:
+	CMPQ   DX, $+0
+	JEQ    summed4whole5rectified
+	VXORPS X28, X28, X28
+	VMAXPS Z20, Z28, Z20
+
+summed4whole5rectified:
+	VMOVUPS Z20, (AX)(R10*1)
+
+summed4wholestored:
+	MOVQ R8, 24(SP)
+	JMP  tile
+
+summed4ragged:
+	MOVQ      product32_C+0(DI), AX
+	MOVQ      product32_Bias+0(DI), BX
+	MOVQ      product32_Add+0(DI), CX
+	MOVBQZX   product32_ReLU+0(DI), DX
+	MOVQ      product32_CRows+0(DI), SI
+	MOVQ      24(SP), R8
+	MOVQ      product32_CStride+0(DI), R9
+	SHLQ      $0x02, R9
+	MOVQ      8(SP), R11
+	CMPQ      BX, $+0
+	JEQ       summed4raggedrows
+	VMOVUPS.Z (BX), K1, Z24
+
+summed4raggedrows:
+	MOVQ R8, R10
+	ADDQ R9, R8
+	CMPQ SI, $+0
+	JEQ  summed4ragged0placed
+	LEAQ 8(R10), R8
+	MOVQ (R10), R10
+	SHLQ $0x02, R10
+
+summed4ragged0placed:
+	CMPQ   BX, $+0
+	JEQ    summed4ragged0biased
+	VADDPS Z24, Z0, Z0
+
+summed4ragged0biased:
+	CMPQ      CX, $+0
+	JEQ       summed4ragged0added
+	VMOVUPS.Z (CX)(R10*1), K1, Z28
+	VADDPS    Z28, Z0, Z0
+
+summed4ragged0added:
+	CMPQ   DX, $+0
+	JEQ    summed4ragged0rectified
+	VXORPS X28, X28, X28
+	VMAXPS Z0, Z28, Z0
+
+summed4ragged0rectified:
+	VMOVUPS Z0, K1, (AX)(R10*1)
+	CMPQ    R11, $+1
+	JEQ     summed4raggedstored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed4ragged1placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed4ragged1placed:
+	CMPQ   BX, $+0
+	JEQ    summed4ragged1biased
+	VADDPS Z24, Z4, Z4
+
+summed4ragged1biased:
+	CMPQ      CX, $+0
+	JEQ       summed4ragged1added
+	VMOVUPS.Z (CX)(R10*1), K1, Z28
+	VADDPS    Z28, Z4, Z4
+
+summed4ragged1added:
+	CMPQ   DX, $+0
+	JEQ    summed4ragged1rectified
+	VXORPS X28, X28, X28
+	VMAXPS Z4, Z28, Z4
+
+summed4ragged1rectified:
+	VMOVUPS Z4, K1, (AX)(R10*1)
+	CMPQ    R11, $+2
+	JEQ     summed4raggedstored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed4ragged2placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed4ragged2placed:
+	CMPQ   BX, $+0
+	JEQ    summed4ragged2biased
+	VADDPS Z24, Z8, Z8
+
+summed4ragged2biased:
+	CMPQ      CX, $+0
+	JEQ       summed4ragged2added
+	VMOVUPS.Z (CX)(R10*1), K1, Z28
+	VADDPS    Z28, Z8, Z8
+
+summed4ragged2added:
+	CMPQ   DX, $+0
+	JEQ    summed4ragged2rectified
+	VXORPS X28, X28, X28
+	VMAXPS Z8, Z28, Z8
+
+summed4ragged2rectified:
+	VMOVUPS Z8, K1, (AX)(R10*1)
+	CMPQ    R11, $+3
+	JEQ     summed4raggedstored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed4ragged3placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed4ragged3placed:
+	CMPQ   BX, $+0
+	JEQ    summed4ragged3biased
+	VADDPS Z24, Z12, Z12
+
+summed4ragged3biased:
+	CMPQ      CX, $+0
+	JEQ       summed4ragged3added
+	VMOVUPS.Z (CX)(R10*1), K1, Z28
+	VADDPS    Z28, Z12, Z12
+
+summed4ragged3added:
+	CMPQ   DX, $+0
+	JEQ    summed4ragged3rectified
+	VXORPS X28, X28, X28
+	VMAXPS Z12, Z28, Z12
+
+summed4ragged3rectified:
+	VMOVUPS Z12, K1, (AX)(R10*1)
+	CMPQ    R11, $+4
+	JEQ     summed4raggedstored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed4ragged4placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed4ragged4placed:
+	CMPQ   BX, $+0
+	JEQ    summed4ragged4biased
+	VADDPS Z24, Z16, Z16
+
+summed4ragged4biased:
+	CMPQ      CX, $+0
+	JEQ       summed4ragged4added
+	VMOVUPS.Z (CX)(R10*1), K1, Z28
+	VADDPS    Z28, Z16, Z16
+
+summed4ragged4added:
+	CMPQ   DX, $+0
+	JEQ    summed4ragged4rectified
+	VXORPS X28, X28, X28
+	VMAXPS Z16, Z28, Z16
+
+summed4ragged4rectified:
+	VMOVUPS Z16, K1, (AX)(R10*1)
+	CMPQ    R11, $+5
+	JEQ     summed4raggedstored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed4ragged5placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed4ragged5placed:
+	CMPQ   BX, $+0
+	JEQ    summed4ragged5biased
+	VADDPS Z24, Z20, Z20
+
+summed4ragged5biased:
+	CMPQ      CX, $+0
+	JEQ       summed4ragged5added
+	VMOVUPS.Z (CX)(R10*1), K1, Z28
+	VADDPS    Z28, Z20, Z20
+
+summed4ragged5added:
+	CMPQ   DX, $+0
+	JEQ    summed4ragged5rectified
+	VXORPS X28, X28, X28
+	VMAXPS Z20, Z28, Z20
+
+summed4ragged5rectified:
+	VMOVUPS Z20, K1, (AX)(R10*1)
+
+summed4raggedstored:
+	MOVQ R8, 24(SP)
+	JMP  tile
+
+width3:
+	VXORPS       X0, X0, X0
+	VXORPS       X1, X1, X1
+	VXORPS       X2, X2, X2
+	VXORPS       X4, X4, X4
+	VXORPS       X5, X5, X5
+	VXORPS       X6, X6, X6
+	VXORPS       X8, X8, X8
+	VXORPS       X9, X9, X9
+	VXORPS       X10, X10, X10
+	VXORPS       X12, X12, X12
+	VXORPS       X13, X13, X13
+	VXORPS       X14, X14, X14
+	VXORPS       X16, X16, X16
+	VXORPS       X17, X17, X17
+	VXORPS       X18, X18, X18
+	VXORPS       X20, X20, X20
+	VXORPS       X21, X21, X21
+	VXORPS       X22, X22, X22
+	MOVQ         product32_Depth+0(DI), R13
+	ANDQ         $+15, R13
+	VPBROADCASTD R13, Z31
+	VPCMPGTD     laneNumbers<>+0(SB), Z31, K1
+	MOVQ         8(SP), R13
+	CMPQ         R13, $+6
+	JEQ          tile6x3
+	CMPQ         R13, $+5
+	JEQ          tile5x3
+	CMPQ         R13, $+4
+	JEQ          tile4x3
+	CMPQ         R13, $+3
+	JEQ          tile3x3
+	CMPQ         R13, $+2
+	JEQ          tile2x3
+
+tile1x3run:
+	MOVQ    (R14), R9
+	SHLQ    $0x02, R9
+	MOVQ    product32_Depth+0(DI), R13
+	ADDQ    $-15, R13
+	CMPQ    R13, $+0
+	JLE     tile1x3rest
+	PCALIGN $0x20
+
+tile1x3many:
+	VMOVUPS     (R11), Z24
+	VMOVUPS     64(R11), Z25
+	VMOVUPS     128(R11), Z26
+	VMOVUPS     (AX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z0
+	VFMADD231PS Z25, Z28, Z1
+	VFMADD231PS Z26, Z28, Z2
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+	SUBQ        $+16, R13
+	JGT         tile1x3many
+
+tile1x3rest:
+	ADDQ        $+15, R13
+	CMPQ        R13, $+0
+	JLE         tile1x3ran
+	VMOVUPS     (R11), Z24
+	VMOVUPS     64(R11), Z25
+	VMOVUPS     128(R11), Z26
+	VMOVUPS.Z   (AX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z0
+	VFMADD231PS Z25, Z28, Z1
+	VFMADD231PS Z26, Z28, Z2
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+
+tile1x3ran:
+	ADDQ $+8, R14
+	CMPQ R14, 32(SP)
+	JNE  tile1x3run
+	JMP  summed3
+
+tile2x3:
+tile2x3run:
+	MOVQ    (R14), R9
+	SHLQ    $0x02, R9
+	MOVQ    product32_Depth+0(DI), R13
+	ADDQ    $-15, R13
+	CMPQ    R13, $+0
+	JLE     tile2x3rest
+	PCALIGN $0x20
+
+tile2x3many:
+	VMOVUPS     (R11), Z24
+	VMOVUPS     64(R11), Z25
+	VMOVUPS     128(R11), Z26
+	VMOVUPS     (AX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z0
+	VFMADD231PS Z25, Z28, Z1
+	VFMADD231PS Z26, Z28, Z2
+	VMOVUPS     (BX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z4
+	VFMADD231PS Z25, Z28, Z5
+	VFMADD231PS Z26, Z28, Z6
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+	SUBQ        $+16, R13
+	JGT         tile2x3many
+
+tile2x3rest:
+	ADDQ        $+15, R13
+	CMPQ        R13, $+0
+	JLE         tile2x3ran
+	VMOVUPS     (R11), Z24
+	VMOVUPS     64(R11), Z25
+	VMOVUPS     128(R11), Z26
+	VMOVUPS.Z   (AX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z0
+	VFMADD231PS Z25, Z28, Z1
+	VFMADD231PS Z26, Z28, Z2
+	VMOVUPS.Z   (BX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z4
+	VFMADD231PS Z25, Z28, Z5
+	VFMADD231PS Z26, Z28, Z6
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+
+tile2x3ran:
+	ADDQ $+8, R14
+	CMPQ R14, 32(SP)
+	JNE  tile2x3run
+	JMP  summed3
+
+tile3x3:
+tile3x3run:
+	MOVQ    (R14), R9
+	SHLQ    $0x02, R9
+	MOVQ    product32_Depth+0(DI), R13
+	ADDQ    $-15, R13
+	CMPQ    R13, $+0
+	JLE     tile3x3rest
+	PCALIGN $0x20
+
+tile3x3many:
+	VMOVUPS     (R11), Z24
+	VMOVUPS     64(R11), Z25
+	VMOVUPS     128(R11), Z26
+	VMOVUPS     (AX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z0
+	VFMADD231PS Z25, Z28, Z1
+	VFMADD231PS Z26, Z28, Z2
+	VMOVUPS     (BX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z4
+	VFMADD231PS Z25, Z28, Z5
+	VFMADD231PS Z26, Z28, Z6
+	VMOVUPS     (CX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z8
+	VFMADD231PS Z25, Z28, Z9
+	VFMADD231PS Z26, Z28, Z10
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+	SUBQ        $+16, R13
+	JGT         tile3x3many
+
+tile3x3rest:
+	ADDQ        $+15, R13
+	CMPQ        R13, $+0
+	JLE         tile3x3ran
+	VMOVUPS     (R11), Z24
+	VMOVUPS     64(R11), Z25
+	VMOVUPS     128(R11), Z26
+	VMOVUPS.Z   (AX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z0
+	VFMADD231PS Z25, Z28, Z1
+	VFMADD231PS Z26, Z28, Z2
+	VMOVUPS.Z   (BX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z4
+	VFMADD231PS Z25, Z28, Z5
+	VFMADD231PS Z26, Z28, Z6
+	VMOVUPS.Z   (CX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z8
+	VFMADD231PS Z25, Z28, Z9
+	VFMADD231PS Z26, Z28, Z10
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+
+tile3x3ran:
+	ADDQ $+8, R14
+	CMPQ R14, 32(SP)
+	JNE  tile3x3run
+	JMP  summed3
+
+tile4x3:
+tile4x3run:
+	MOVQ    (R14), R9
+	SHLQ    $0x02, R9
+	MOVQ    product32_Depth+0(DI), R13
+	ADDQ    $-15, R13
+	CMPQ    R13, $+0
+	JLE     tile4x3rest
+	PCALIGN $0x20
+
+tile4x3many:
+	VMOVUPS     (R11), Z24
+	VMOVUPS     64(R11), Z25
+	VMOVUPS     128(R11), Z26
+	VMOVUPS     (AX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z0
+	VFMADD231PS Z25, Z28, Z1
+	VFMADD231PS Z26, Z28, Z2
+	VMOVUPS     (BX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z4
+	VFMADD231PS Z25, Z28, Z5
+	VFMADD231PS Z26, Z28, Z6
+	VMOVUPS     (CX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z8
+	VFMADD231PS Z25, Z28, Z9
+	VFMADD231PS Z26, Z28, Z10
+	VMOVUPS     (DX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z12
+	VFMADD231PS Z25, Z28, Z13
+	VFMADD231PS Z26, Z28, Z14
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+	SUBQ        $+16, R13
+	JGT         tile4x3many
+
+tile4x3rest:
+	ADDQ        $+15, R13
+	CMPQ        R13, $+0
+	JLE         tile4x3ran
+	VMOVUPS     (R11), Z24
+	VMOVUPS     64(R11), Z25
+	VMOVUPS     128(R11), Z26
+	VMOVUPS.Z   (AX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z0
+	VFMADD231PS Z25, Z28, Z1
+	VFMADD231PS Z26, Z28, Z2
+	VMOVUPS.Z   (BX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z4
+	VFMADD231PS Z25, Z28, Z5
+	VFMADD231PS Z26, Z28, Z6
+	VMOVUPS.Z   (CX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z8
+	VFMADD231PS Z25, Z28, Z9
+	VFMADD231PS Z26, Z28, Z10
+	VMOVUPS.Z   (DX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z12
+	VFMADD231PS Z25, Z28, Z13
+	VFMADD231PS Z26, Z28, Z14
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+
+tile4x3ran:
+	ADDQ $+8, R14
+	CMPQ R14, 32(SP)
+	JNE  tile4x3run
+	JMP  summed3
+
+tile5x3:
+tile5x3run:
+	MOVQ    (R14), R9
+	SHLQ    $0x02, R9
+	MOVQ    product32_Depth+0(DI), R13
+	ADDQ    $-15, R13
+	CMPQ    R13, $+0
+	JLE     tile5x3rest
+	PCALIGN $0x20
+
+tile5x3many:
+	VMOVUPS     (R11), Z24
+	VMOVUPS     64(R11), Z25
+	VMOVUPS     128(R11), Z26
+	VMOVUPS     (AX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z0
+	VFMADD231PS Z25, Z28, Z1
+	VFMADD231PS Z26, Z28, Z2
+	VMOVUPS     (BX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z4
+	VFMADD231PS Z25, Z28, Z5
+	VFMADD231PS Z26, Z28, Z6
+	VMOVUPS     (CX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z8
+	VFMADD231PS Z25, Z28, Z9
+	VFMADD231PS Z26, Z28, Z10
+	VMOVUPS     (DX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z12
+	VFMADD231PS Z25, Z28, Z13
+	VFMADD231PS Z26, Z28, Z14
+	VMOVUPS     (SI)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z16
+	VFMADD231PS Z25, Z28, Z17
+	VFMADD231PS Z26, Z28, Z18
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+	SUBQ        $+16, R13
+	JGT         tile5x3many
+
+tile5x3rest:
+	ADDQ        $+15, R13
+	CMPQ        R13, $+0
+	JLE         tile5x3ran
+	VMOVUPS     (R11), Z24
+	VMOVUPS     64(R11), Z25
+	VMOVUPS     128(R11), Z26
+	VMOVUPS.Z   (AX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z0
+	VFMADD231PS Z25, Z28, Z1
+	VFMADD231PS Z26, Z28, Z2
+	VMOVUPS.Z   (BX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z4
+	VFMADD231PS Z25, Z28, Z5
+	VFMADD231PS Z26, Z28, Z6
+	VMOVUPS.Z   (CX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z8
+	VFMADD231PS Z25, Z28, Z9
+	VFMADD231PS Z26, Z28, Z10
+	VMOVUPS.Z   (DX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z12
+	VFMADD231PS Z25, Z28, Z13
+	VFMADD231PS Z26, Z28, Z14
+	VMOVUPS.Z   (SI)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z16
+	VFMADD231PS Z25, Z28, Z17
+	VFMADD231PS Z26, Z28, Z18
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+
+tile5x3ran:
+	ADDQ $+8, R14
+	CMPQ R14, 32(SP)
+	JNE  tile5x3run
+	JMP  summed3
+
+tile6x3:
+tile6x3run:
+	MOVQ    (R14), R9
+	SHLQ    $0x02, R9
+	MOVQ    product32_Depth+0(DI), R13
+	ADDQ    $-15, R13
+	CMPQ    R13, $+0
+	JLE     tile6x3rest
+	PCALIGN $0x20
+
+tile6x3many:
+	VMOVUPS     (R11), Z24
+	VMOVUPS     64(R11), Z25
+	VMOVUPS     128(R11), Z26
+	VMOVUPS     (AX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z0
+	VFMADD231PS Z25, Z28, Z1
+	VFMADD231PS Z26, Z28, Z2
+	VMOVUPS     (BX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z4
+	VFMADD231PS Z25, Z28, Z5
+	VFMADD231PS Z26, Z28, Z6
+	VMOVUPS     (CX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z8
+	VFMADD231PS Z25, Z28, Z9
+	VFMADD231PS Z26, Z28, Z10
+	VMOVUPS     (DX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z12
+	VFMADD231PS Z25, Z28, Z13
+	VFMADD231PS Z26, Z28, Z14
+	VMOVUPS     (SI)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z16
+	VFMADD231PS Z25, Z28, Z17
+	VFMADD231PS Z26, Z28, Z18
+	VMOVUPS     (R8)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z20
+	VFMADD231PS Z25, Z28, Z21
+	VFMADD231PS Z26, Z28, Z22
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+	SUBQ        $+16, R13
+	JGT         tile6x3many
+
+tile6x3rest:
+	ADDQ        $+15, R13
+	CMPQ        R13, $+0
+	JLE         tile6x3ran
+	VMOVUPS     (R11), Z24
+	VMOVUPS     64(R11), Z25
+	VMOVUPS     128(R11), Z26
+	VMOVUPS.Z   (AX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z0
+	VFMADD231PS Z25, Z28, Z1
+	VFMADD231PS Z26, Z28, Z2
+	VMOVUPS.Z   (BX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z4
+	VFMADD231PS Z25, Z28, Z5
+	VFMADD231PS Z26, Z28, Z6
+	VMOVUPS.Z   (CX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z8
+	VFMADD231PS Z25, Z28, Z9
+	VFMADD231PS Z26, Z28, Z10
+	VMOVUPS.Z   (DX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z12
+	VFMADD231PS Z25, Z28, Z13
+	VFMADD231PS Z26, Z28, Z14
+	VMOVUPS.Z   (SI)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z16
+	VFMADD231PS Z25, Z28, Z17
+	VFMADD231PS Z26, Z28, Z18
+	VMOVUPS.Z   (R8)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z20
+	VFMADD231PS Z25, Z28, Z21
+	VFMADD231PS Z26, Z28, Z22
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+
+tile6x3ran:
+	ADDQ $+8, R14
+	CMPQ R14, 32(SP)
+	JNE  tile6x3run
+
+summed3:
+	VUNPCKHPS    Z1, Z0, Z28
+	VUNPCKLPS    Z1, Z0, Z0
+	VADDPS       Z28, Z0, Z0
+	VUNPCKHPS    Z2, Z2, Z28
+	VUNPCKLPS    Z2, Z2, Z2
+	VADDPS       Z28, Z2, Z2
+	VUNPCKHPD    Z2, Z0, Z28
+	VUNPCKLPD    Z2, Z0, Z0
+	VADDPS       Z28, Z0, Z0
+	VSHUFF32X4   $0x4e, Z0, Z0, Z28
+	VADDPS       Z28, Z0, Z0
+	VSHUFF32X4   $0xb1, Z0, Z0, Z28
+	VADDPS       Z28, Z0, Z0
+	VUNPCKHPS    Z5, Z4, Z28
+	VUNPCKLPS    Z5, Z4, Z4
+	VADDPS       Z28, Z4, Z4
+	VUNPCKHPS    Z6, Z6, Z28
+	VUNPCKLPS    Z6, Z6, Z6
+	VADDPS       Z28, Z6, Z6
+	VUNPCKHPD    Z6, Z4, Z28
+	VUNPCKLPD    Z6, Z4, Z4
+	VADDPS       Z28, Z4, Z4
+	VSHUFF32X4   $0x4e, Z4, Z4, Z28
+	VADDPS       Z28, Z4, Z4
+	VSHUFF32X4   $0xb1, Z4, Z4, Z28
+	VADDPS       Z28, Z4, Z4
+	VUNPCKHPS    Z9, Z8, Z28
+	VUNPCKLPS    Z9, Z8, Z8
+	VADDPS       Z28, Z8, Z8
+	VUNPCKHPS    Z10, Z10, Z28
+	VUNPCKLPS    Z10, Z10, Z10
+	VADDPS       Z28, Z10, Z10
+	VUNPCKHPD    Z10, Z8, Z28
+	VUNPCKLPD    Z10, Z8, Z8
+	VADDPS       Z28, Z8, Z8
+	VSHUFF32X4   $0x4e, Z8, Z8, Z28
+	VADDPS       Z28, Z8, Z8
+	VSHUFF32X4   $0xb1, Z8, Z8, Z28
+	VADDPS       Z28, Z8, Z8
+	VUNPCKHPS    Z13, Z12, Z28
+	VUNPCKLPS    Z13, Z12, Z12
+	VADDPS       Z28, Z12, Z12
+	VUNPCKHPS    Z14, Z14, Z28
+	VUNPCKLPS    Z14, Z14, Z14
+	VADDPS       Z28, Z14, Z14
+	VUNPCKHPD    Z14, Z12, Z28
+	VUNPCKLPD    Z14, Z12, Z12
+	VADDPS       Z28, Z12, Z12
+	VSHUFF32X4   $0x4e, Z12, Z12, Z28
+	VADDPS       Z28, Z12, Z12
+	VSHUFF32X4   $0xb1, Z12, Z12, Z28
+	VADDPS       Z28, Z12, Z12
+	VUNPCKHPS    Z17, Z16, Z28
+	VUNPCKLPS    Z17, Z16, Z16
+	VADDPS       Z28, Z16, Z16
+	VUNPCKHPS    Z18, Z18, Z28
+	VUNPCKLPS    Z18, Z18, Z18
+	VADDPS       Z28, Z18, Z18
+	VUNPCKHPD    Z18, Z16, Z28
+	VUNPCKLPD    Z18, Z16, Z16
+	VADDPS       Z28, Z16, Z16
+	VSHUFF32X4   $0x4e, Z16, Z16, Z28
+	VADDPS       Z28, Z16, Z16
+	VSHUFF32X4   $0xb1, Z16, Z16, Z28
+	VADDPS       Z28, Z16, Z16
+	VUNPCKHPS    Z21, Z20, Z28
+	VUNPCKLPS    Z21, Z20, Z20
+	VADDPS       Z28, Z20, Z20
+	VUNPCKHPS    Z22, Z22, Z28
+	VUNPCKLPS    Z22, Z22, Z22
+	VADDPS       Z28, Z22, Z22
+	VUNPCKHPD    Z22, Z20, Z28
+	VUNPCKLPD    Z22, Z20, Z20
+	VADDPS       Z28, Z20, Z20
+	VSHUFF32X4   $0x4e, Z20, Z20, Z28
+	VADDPS       Z28, Z20, Z20
+	VSHUFF32X4   $0xb1, Z20, Z20, Z28
+	VADDPS       Z28, Z20, Z20
+	MOVQ         product32_Cols+0(DI), R13
+	ANDQ         $+15, R13
+	VPBROADCASTD R13, Z31
+	VPCMPGTD     laneNumbers<>+0(SB), Z31, K1
+	MOVQ         product32_Cols+0(DI), R13
+	CMPQ         R13, $+16
+	JNE          summed3ragged
+	MOVQ         product32_C+0(DI), AX
+	MOVQ         product32_Bias+0(DI), BX
+	MOVQ         product32_Add+0(DI), CX
+	MOVBQZX      product32_ReLU+0(DI), DX
+	MOVQ         product32_CRows+0(DI), SI
+	MOVQ         24(SP), R8
+	MOVQ         product32_CStride+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         8(SP), R11
+	CMPQ         BX, $+0
+	JEQ          summed3wholerows
+	VMOVUPS      (BX), Z24
+
+summed3wholerows:
+	MOVQ R8, R10
+	ADDQ R9, R8
+	CMPQ SI, $+0
+	JEQ  summed3whole0placed
+	LEAQ 8(R10), R8
+	MOVQ (R10), R10
+	SHLQ $0x02, R10
+
+summed3whole0placed:
+	CMPQ   BX, $+0
+	JEQ    summed3whole0biased
+	VADDPS Z24, Z0, Z0
+
+summed3whole0biased:
+	CMPQ    CX, $+0
+	JEQ     summed3whole0added
+	VMOVUPS (CX)(R10*1), Z28
+	VADDPS  Z28, Z0, Z0
+
+summed3whole0added:
+	CMPQ   DX, $+0
+	JEQ    summed3whole0rectified
+	VXORPS X28, X28, X28
+	VMAXPS Z0, Z28, Z0
+
+summed3whole0rectified:
+	VMOVUPS Z0, (AX)(R10*1)
+	CMPQ    R11, $+1
+	JEQ     summed3wholestored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed3whole1placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed3whole1placed:
+	CMPQ   BX, $+0
+	JEQ    summed3whole1biased
+	VADDPS Z24, Z4, Z4
+
+summed3whole1biased:
+	CMPQ    CX, $+0
+	JEQ     summed3whole1added
+	VMOVUPS (CX)(R10*1), Z28
+	VADDPS  Z28, Z4, Z4
+
+summed3whole1added:
+	CMPQ   DX, $+0
+	JEQ    summed3whole1rectified
+	VXORPS X28, X28, X28
+	VMAXPS Z4, Z28, Z4
+
+summed3whole1rectified:
+	VMOVUPS Z4, (AX)(R10*1)
+	CMPQ    R11, $+2
+	JEQ     summed3wholestored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed3whole2placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed3whole2placed:
+	CMPQ   BX, $+0
+	JEQ    summed3whole2biased
+	VADDPS Z24, Z8, Z8
+
+summed3whole2biased:
+	CMPQ    CX, $+0
+	JEQ     summed3whole2added
+	VMOVUPS (CX)(R10*1), Z28
+	VADDPS  Z28, Z8, Z8
+
+summed3whole2added:
+	CMPQ   DX, $+0
+	JEQ    summed3whole2rectified
+	VXORPS X28, X28, X28
+	VMAXPS Z8, Z28, Z8
+
+summed3whole2rectified:
+	VMOVUPS Z8, (AX)(R10*1)
+	CMPQ    R11, $+3
+	JEQ     summed3wholestored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed3whole3placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed3whole3placed:
+	CMPQ   BX, $+0
+	JEQ    summed3whole3biased
+	VADDPS Z24, Z12, Z12
+
+summed3whole3biased:
+	CMPQ    CX, $+0
+	JEQ     summed3whole3added
+	VMOVUPS (CX)(R10*1), Z28
+	VADDPS  Z28, Z12, Z12
+
+summed3whole3added:
+	CMPQ   DX, $+0
+	JEQ    summed3whole3rectified
+	VXORPS X28, X28, X28
+	VMAXPS Z12, Z28, Z12
+
+summed3whole3rectified:
+	VMOVUPS Z12, (AX)(R10*1)
+	CMPQ    R11, $+4
+	JEQ     summed3wholestored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed3whole4placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed3whole4placed:
+	CMPQ   BX, $+0
+	JEQ    summed3whole4biased
+	VADDPS Z24, Z16, Z16
+
+summed3whole4biased:
+	CMPQ    CX, $+0
+	JEQ     summed3whole4added
+	VMOVUPS (CX)(R10*1), Z28
+	VADDPS  Z28, Z16, Z16
+
+summed3whole4added:
+	CMPQ   DX, $+0
+	JEQ    summed3whole4rectified
+	VXORPS X28, X28, X28
+	VMAXPS Z16, Z28, Z16
+
+summed3whole4rectified:
+	VMOVUPS Z16, (AX)(R10*1)
+	CMPQ    R11, $+5
+	JEQ     summed3wholestored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed3whole5placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed3whole5placed:
+	CMPQ   BX, $+0
+	JEQ    summed3whole5biased
+	VADDPS Z24, Z20, Z20
+
+summed3whole5biased:
+	CMPQ    CX, $+0
+	JEQ     summed3whole5added
+	VMOVUPS (CX)(R10*1), Z28
+	VADDPS  Z28, Z20, Z20
+
+summed3whole5added:
+	CMPQ   DX, $+0
+	JEQ    summed3whole5rectified
+	VXORPS X28, X28, X28
+	VMAXPS Z20, Z28, Z20
+
+summed3whole5rectified:
+	VMOVUPS Z20, (AX)(R10*1)
+
+summed3wholestored:
+	MOVQ R8, 24(SP)
+	JMP  tile
+
+summed3ragged:
+	MOVQ      product32_C+0(DI), AX
+	MOVQ      product32_Bias+0(DI), BX
+	MOVQ      product32_Add+0(DI), CX
+	MOVBQZX   product32_ReLU+0(DI), DX
+	MOVQ      product32_CRows+0(DI), SI
+	MOVQ      24(SP), R8
+	MOVQ      product32_CStride+0(DI), R9
+	SHLQ      $0x02, R9
+	MOVQ      8(SP), R11
+	CMPQ      BX, $+0
+	JEQ       summed3raggedrows
+	VMOVUPS.Z (BX), K1, Z24
+
+summed3raggedrows:
+	MOVQ R8, R10
+	ADDQ R9, R8
+	CMPQ SI, $+0
+	JEQ  summed3ragged0placed
+	LEAQ 8(R10), R8
+	MOVQ (R10), R10
+	SHLQ $0x02, R10
+
+summed3ragged0placed:
+	CMPQ   BX, $+0
+	JEQ    summed3ragged0biased
+	VADDPS Z24, Z0, Z0
+
+summed3ragged0biased:
+	CMPQ      CX, $+0
+	JEQ       summed3ragged0added
+	VMOVUPS.Z (CX)(R10*1), K1, Z28
+	VADDPS    Z28, Z0, Z0
+
+summed3ragged0added:
+	CMPQ   DX, $+0
+	JEQ    summed3ragged0rectified
+	VXORPS X28, X28, X28
+	VMAXPS Z0, Z28, Z0
+
+summed3ragged0rectified:
+	VMOVUPS Z0, K1, (AX)(R10*1)
+	CMPQ    R11, $+1
+	JEQ     summed3raggedstored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed3ragged1placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed3ragged1placed:
+	CMPQ   BX, $+0
+	JEQ    summed3ragged1biased
+	VADDPS Z24, Z4, Z4
+
+summed3ragged1biased:
+	CMPQ      CX, $+0
+	JEQ       summed3ragged1added
+	VMOVUPS.Z (CX)(R10*1), K1, Z28
+	VADDPS    Z28, Z4, Z4
+
+summed3ragged1added:
+	CMPQ   DX, $+0
+	JEQ    summed3ragged1rectified
+	VXORPS X28, X28, X28
+	VMAXPS Z4, Z28, Z4
+
+summed3ragged1rectified:
+	VMOVUPS Z4, K1, (AX)(R10*1)
+	CMPQ    R11, $+2
+	JEQ     summed3raggedstored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed3ragged2placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed3ragged2placed:
+	CMPQ   BX, $+0
+	JEQ    summed3ragged2biased
+	VADDPS Z24, Z8, Z8
+
+summed3ragged2biased:
+	CMPQ      CX, $+0
+	JEQ       summed3ragged2added
+	VMOVUPS.Z (CX)(R10*1), K1, Z28
+	VADDPS    Z28, Z8, Z8
+
+summed3ragged2added:
+	CMPQ   DX, $+0
+	JEQ    summed3ragged2rectified
+	VXORPS X28, X28, X28
+	VMAXPS Z8, Z28, Z8
+
+summed3ragged2rectified:
+	VMOVUPS Z8, K1, (AX)(R10*1)
+	CMPQ    R11, $+3
+	JEQ     summed3raggedstored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed3ragged3placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed3ragged3placed:
+	CMPQ   BX, $+0
+	JEQ    summed3ragged3biased
+	VADDPS Z24, Z12, Z12
+
+summed3ragged3biased:
+	CMPQ      CX, $+0
+	JEQ       summed3ragged3added
+	VMOVUPS.Z (CX)(R10*1), K1, Z28
+	VADDPS    Z28, Z12, Z12
+
+summed3ragged3added:
+	CMPQ   DX, $+0
+	JEQ    summed3ragged3rectified
+	VXORPS X28, X28, X28
+	VMAXPS Z12, Z28, Z12
+
+summed3ragged3rectified:
+	VMOVUPS Z12, K1, (AX)(R10*1)
+	CMPQ    R11, $+4
+	JEQ     summed3raggedstored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed3ragged4placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed3ragged4placed:
+	CMPQ   BX, $+0
+	JEQ    summed3ragged4biased
+	VADDPS Z24, Z16, Z16
+
+summed3ragged4biased:
+	CMPQ      CX, $+0
+	JEQ       summed3ragged4added
+	VMOVUPS.Z (CX)(R10*1), K1, Z28
+	VADDPS    Z28, Z16, Z16
+
+summed3ragged4added:
+	CMPQ   DX, $+0
+	JEQ    summed3ragged4rectified
+	VXORPS X28, X28, X28
+	VMAXPS Z16, Z28, Z16
+
+summed3ragged4rectified:
+	VMOVUPS Z16, K1, (AX)(R10*1)
+	CMPQ    R11, $+5
+	JEQ     summed3raggedstored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed3ragged5placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed3ragged5placed:
+	CMPQ   BX, $+0
+	JEQ    summed3ragged5biased
+	VADDPS Z24, Z20, Z20
+
+summed3ragged5biased:
+	CMPQ      CX, $+0
+	JEQ       summed3ragged5added
+	VMOVUPS.Z (CX)(R10*1), K1, Z28
+	VADDPS    Z28, Z20, Z20
+
+summed3ragged5added:
+	CMPQ   DX, $+0
+	JEQ    summed3ragged5rectified
+	VXORPS X28, X28, X28
+	VMAXPS Z20, Z28, Z20
+
+summed3ragged5rectified:
+	VMOVUPS Z20, K1, (AX)(R10*1)
+
+summed3raggedstored:
+	MOVQ R8, 24(SP)
+	JMP  tile
+
+width2:
+	VXORPS       X0, X0, X0
+	VXORPS       X1, X1, X1
+	VXORPS       X4, X4, X4
+	VXORPS       X5, X5, X5
+	VXORPS       X8, X8, X8
+	VXORPS       X9, X9, X9
+	VXORPS       X12, X12, X12
+	VXORPS       X13, X13, X13
+	VXORPS       X16, X16, X16
+	VXORPS       X17, X17, X17
+	VXORPS       X20, X20, X20
+	VXORPS       X21, X21, X21
+	MOVQ         product32_Depth+0(DI), R13
+	ANDQ         $+15, R13
+	VPBROADCASTD R13, Z31
+	VPCMPGTD     laneNumbers<>+0(SB), Z31, K1
+	MOVQ         8(SP), R13
+	CMPQ         R13, $+6
+	JEQ          tile6x2
+	CMPQ         R13, $+5
+	JEQ          tile5x2
+	CMPQ         R13, $+4
+	JEQ          tile4x2
+	CMPQ         R13, $+3
+	JEQ          tile3x2
+	CMPQ         R13, $+2
+	JEQ          tile2x2
+
+tile1x2run:
+	MOVQ    (R14), R9
+	SHLQ    $0x02, R9
+	MOVQ    product32_Depth+0(DI), R13
+	ADDQ    $-15, R13
+	CMPQ    R13, $+0
+	JLE     tile1x2rest
+	PCALIGN $0x20
+
+tile1x2many:
+	VMOVUPS     (R11), Z24
+	VMOVUPS     64(R11), Z25
+	VMOVUPS     (AX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z0
+	VFMADD231PS Z25, Z28, Z1
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+	SUBQ        $+16, R13
+	JGT         tile1x2many
+
+tile1x2rest:
+	ADDQ        $+15, R13
+	CMPQ        R13, $+0
+	JLE         tile1x2ran
+	VMOVUPS     (R11), Z24
+	VMOVUPS     64(R11), Z25
+	VMOVUPS.Z   (AX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z0
+	VFMADD231PS Z25, Z28, Z1
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+
+tile1x2ran:
+	ADDQ $+8, R14
+	CMPQ R14, 32(SP)
+	JNE  tile1x2run
+	JMP  summed2
+
+tile2x2:
+tile2x2run:
+	MOVQ    (R14), R9
+	SHLQ    $0x02, R9
+	MOVQ    product32_Depth+0(DI), R13
+	ADDQ    $-15, R13
+	CMPQ    R13, $+0
+	JLE     tile2x2rest
+	PCALIGN $0x20
+
+tile2x2many:
+	VMOVUPS     (R11), Z24
+	VMOVUPS     64(R11), Z25
+	VMOVUPS     (AX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z0
+	VFMADD231PS Z25, Z28, Z1
+	VMOVUPS     (BX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z4
+	VFMADD231PS Z25, Z28, Z5
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+	SUBQ        $+16, R13
+	JGT         tile2x2many
+
+tile2x2rest:
+	ADDQ        $+15, R13
+	CMPQ        R13, $+0
+	JLE         tile2x2ran
+	VMOVUPS     (R11), Z24
+	VMOVUPS     64(R11), Z25
+	VMOVUPS.Z   (AX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z0
+	VFMADD231PS Z25, Z28, Z1
+	VMOVUPS.Z   (BX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z4
+	VFMADD231PS Z25, Z28, Z5
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+
+tile2x2ran:
+	ADDQ $+8, R14
+	CMPQ R14, 32(SP)
+	JNE  tile2x2run
+	JMP  summed2
+
+tile3x2:
+tile3x2run:
+	MOVQ    (R14), R9
+	SHLQ    $0x02, R9
+	MOVQ    product32_Depth+0(DI), R13
+	ADDQ    $-15, R13
+	CMPQ    R13, $+0
+	JLE     tile3x2rest
+	PCALIGN $0x20
+
+tile3x2many:
+	VMOVUPS     (R11), Z24
+	VMOVUPS     64(R11), Z25
+	VMOVUPS     (AX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z0
+	VFMADD231PS Z25, Z28, Z1
+	VMOVUPS     (BX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z4
+	VFMADD231PS Z25, Z28, Z5
+	VMOVUPS     (CX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z8
+	VFMADD231PS Z25, Z28, Z9
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+	SUBQ        $+16, R13
+	JGT         tile3x2many
+
+tile3x2rest:
+	ADDQ        $+15, R13
+	CMPQ        R13, $+0
+	JLE         tile3x2ran
+	VMOVUPS     (R11), Z24
+	VMOVUPS     64(R11), Z25
+	VMOVUPS.Z   (AX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z0
+	VFMADD231PS Z25, Z28, Z1
+	VMOVUPS.Z   (BX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z4
+	VFMADD231PS Z25, Z28, Z5
+	VMOVUPS.Z   (CX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z8
+	VFMADD231PS Z25, Z28, Z9
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+
+tile3x2ran:
+	ADDQ $+8, R14
+	CMPQ R14, 32(SP)
+	JNE  tile3x2run
+	JMP  summed2
+
+tile4x2:
+tile4x2run:
+	MOVQ    (R14), R9
+	SHLQ    $0x02, R9
+	MOVQ    product32_Depth+0(DI), R13
+	ADDQ    $-15, R13
+	CMPQ    R13, $+0
+	JLE     tile4x2rest
+	PCALIGN $0x20
+
+tile4x2many:
+	VMOVUPS     (R11), Z24
+	VMOVUPS     64(R11), Z25
+	VMOVUPS     (AX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z0
+	VFMADD231PS Z25, Z28, Z1
+	VMOVUPS     (BX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z4
+	VFMADD231PS Z25, Z28, Z5
+	VMOVUPS     (CX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z8
+	VFMADD231PS Z25, Z28, Z9
+	VMOVUPS     (DX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z12
+	VFMADD231PS Z25, Z28, Z13
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+	SUBQ        $+16, R13
+	JGT         tile4x2many
+
+tile4x2rest:
+	ADDQ        $+15, R13
+	CMPQ        R13, $+0
+	JLE         tile4x2ran
+	VMOVUPS     (R11), Z24
+	VMOVUPS     64(R11), Z25
+	VMOVUPS.Z   (AX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z0
+	VFMADD231PS Z25, Z28, Z1
+	VMOVUPS.Z   (BX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z4
+	VFMADD231PS Z25, Z28, Z5
+	VMOVUPS.Z   (CX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z8
+	VFMADD231PS Z25, Z28, Z9
+	VMOVUPS.Z   (DX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z12
+	VFMADD231PS Z25, Z28, Z13
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+
+tile4x2ran:
+	ADDQ $+8, R14
+	CMPQ R14, 32(SP)
+	JNE  tile4x2run
+	JMP  summed2
+
+tile5x2:
+tile5x2run:
+	MOVQ    (R14), R9
+	SHLQ    $0x02, R9
+	MOVQ    product32_Depth+0(DI), R13
+	ADDQ    $-15, R13
+	CMPQ    R13, $+0
+	JLE     tile5x2rest
+	PCALIGN $0x20
+
+tile5x2many:
+	VMOVUPS     (R11), Z24
+	VMOVUPS     64(R11), Z25
+	VMOVUPS     (AX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z0
+	VFMADD231PS Z25, Z28, Z1
+	VMOVUPS     (BX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z4
+	VFMADD231PS Z25, Z28, Z5
+	VMOVUPS     (CX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z8
+	VFMADD231PS Z25, Z28, Z9
+	VMOVUPS     (DX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z12
+	VFMADD231PS Z25, Z28, Z13
+	VMOVUPS     (SI)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z16
+	VFMADD231PS Z25, Z28, Z17
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+	SUBQ        $+16, R13
+	JGT         tile5x2many
+
+tile5x2rest:
+	ADDQ        $+15, R13
+	CMPQ        R13, $+0
+	JLE         tile5x2ran
+	VMOVUPS     (R11), Z24
+	VMOVUPS     64(R11), Z25
+	VMOVUPS.Z   (AX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z0
+	VFMADD231PS Z25, Z28, Z1
+	VMOVUPS.Z   (BX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z4
+	VFMADD231PS Z25, Z28, Z5
+	VMOVUPS.Z   (CX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z8
+	VFMADD231PS Z25, Z28, Z9
+	VMOVUPS.Z   (DX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z12
+	VFMADD231PS Z25, Z28, Z13
+	VMOVUPS.Z   (SI)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z16
+	VFMADD231PS Z25, Z28, Z17
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+
+tile5x2ran:
+	ADDQ $+8, R14
+	CMPQ R14, 32(SP)
+	JNE  tile5x2run
+	JMP  summed2
+
+tile6x2:
+tile6x2run:
+	MOVQ    (R14), R9
+	SHLQ    $0x02, R9
+	MOVQ    product32_Depth+0(DI), R13
+	ADDQ    $-15, R13
+	CMPQ    R13, $+0
+	JLE     tile6x2rest
+	PCALIGN $0x20
+
+tile6x2many:
+	VMOVUPS     (R11), Z24
+	VMOVUPS     64(R11), Z25
+	VMOVUPS     (AX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z0
+	VFMADD231PS Z25, Z28, Z1
+	VMOVUPS     (BX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z4
+	VFMADD231PS Z25, Z28, Z5
+	VMOVUPS     (CX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z8
+	VFMADD231PS Z25, Z28, Z9
+	VMOVUPS     (DX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z12
+	VFMADD231PS Z25, Z28, Z13
+	VMOVUPS     (SI)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z16
+	VFMADD231PS Z25, Z28, Z17
+	VMOVUPS     (R8)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z20
+	VFMADD231PS Z25, Z28, Z21
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+	SUBQ        $+16, R13
+	JGT         tile6x2many
+
+tile6x2rest:
+	ADDQ        $+15, R13
+	CMPQ        R13, $+0
+	JLE         tile6x2ran
+	VMOVUPS     (R11), Z24
+	VMOVUPS     64(R11), Z25
+	VMOVUPS.Z   (AX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z0
+	VFMADD231PS Z25, Z28, Z1
+	VMOVUPS.Z   (BX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z4
+	VFMADD231PS Z25, Z28, Z5
+	VMOVUPS.Z   (CX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z8
+	VFMADD231PS Z25, Z28, Z9
+	VMOVUPS.Z   (DX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z12
+	VFMADD231PS Z25, Z28, Z13
+	VMOVUPS.Z   (SI)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z16
+	VFMADD231PS Z25, Z28, Z17
+	VMOVUPS.Z   (R8)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z20
+	VFMADD231PS Z25, Z28, Z21
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+
+tile6x2ran:
+	ADDQ $+8, R14
+	CMPQ R14, 32(SP)
+	JNE  tile6x2run
+
+summed2:
+	VUNPCKHPS    Z1, Z0, Z28
+	VUNPCKLPS    Z1, Z0, Z0
+	VADDPS       Z28, Z0, Z0
+	VUNPCKHPD    Z0, Z0, Z28
+	VUNPCKLPD    Z0, Z0, Z0
+	VADDPS       Z28, Z0, Z0
+	VSHUFF32X4   $0x4e, Z0, Z0, Z28
+	VADDPS       Z28, Z0, Z0
+	VSHUFF32X4   $0xb1, Z0, Z0, Z28
+	VADDPS       Z28, Z0, Z0
+	VUNPCKHPS    Z5, Z4, Z28
+	VUNPCKLPS    Z5, Z4, Z4
+	VADDPS       Z28, Z4, Z4
+	VUNPCKHPD    Z4, Z4, Z28
+	VUNPCKLPD    Z4, Z4, Z4
+	VADDPS       Z28, Z4, Z4
+	VSHUFF32X4   $0x4e, Z4, Z4, Z28
+	VADDPS       Z28, Z4, Z4
+	VSHUFF32X4   $0xb1, Z4, Z4, Z28
+	VADDPS       Z28, Z4, Z4
+	VUNPCKHPS    Z9, Z8, Z28
+	VUNPCKLPS    Z9, Z8, Z8
+	VADDPS       Z28, Z8, Z8
+	VUNPCKHPD    Z8, Z8, Z28
+	VUNPCKLPD    Z8, Z8, Z8
+	VADDPS       Z28, Z8, Z8
+	VSHUFF32X4   $0x4e, Z8, Z8, Z28
+	VADDPS       Z28, Z8, Z8
+	VSHUFF32X4   $0xb1, Z8, Z8, Z28
+	VADDPS       Z28, Z8, Z8
+	VUNPCKHPS    Z13, Z12, Z28
+	VUNPCKLPS    Z13, Z12, Z12
+	VADDPS       Z28, Z12, Z12
+	VUNPCKHPD    Z12, Z12, Z28
+	VUNPCKLPD    Z12, Z12, Z12
+	VADDPS       Z28, Z12, Z12
+	VSHUFF32X4   $0x4e, Z12, Z12, Z28
+	VADDPS       Z28, Z12, Z12
+	VSHUFF32X4   $0xb1, Z12, Z12, Z28
+	VADDPS       Z28, Z12, Z12
+	VUNPCKHPS    Z17, Z16, Z28
+	VUNPCKLPS    Z17, Z16, Z16
+	VADDPS       Z28, Z16, Z16
+	VUNPCKHPD    Z16, Z16, Z28
+	VUNPCKLPD    Z16, Z16, Z16
+	VADDPS       Z28, Z16, Z16
+	VSHUFF32X4   $0x4e, Z16, Z16, Z28
+	VADDPS       Z28, Z16, Z16
+	VSHUFF32X4   $0xb1, Z16, Z16, Z28
+	VADDPS       Z28, Z16, Z16
+	VUNPCKHPS    Z21, Z20, Z28
+	VUNPCKLPS    Z21, Z20, Z20
+	VADDPS       Z28, Z20, Z20
+	VUNPCKHPD    Z20, Z20, Z28
+	VUNPCKLPD    Z20, Z20, Z20
+	VADDPS       Z28, Z20, Z20
+	VSHUFF32X4   $0x4e, Z20, Z20, Z28
+	VADDPS       Z28, Z20, Z20
+	VSHUFF32X4   $0xb1, Z20, Z20, Z28
+	VADDPS       Z28, Z20, Z20
+	MOVQ         product32_Cols+0(DI), R13
+	ANDQ         $+15, R13
+	VPBROADCASTD R13, Z31
+	VPCMPGTD     laneNumbers<>+0(SB), Z31, K1
+	MOVQ         product32_Cols+0(DI), R13
+	CMPQ         R13, $+16
+	JNE          summed2ragged
+	MOVQ         product32_C+0(DI), AX
+	MOVQ         product32_Bias+0(DI), BX
+	MOVQ         product32_Add+0(DI), CX
+	MOVBQZX      product32_ReLU+0(DI), DX
+	MOVQ         product32_CRows+0(DI), SI
+	MOVQ         24(SP), R8
+	MOVQ         product32_CStride+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         8(SP), R11
+	CMPQ         BX, $+0
+	JEQ          summed2wholerows
+	VMOVUPS      (BX), Z24
+
+summed2wholerows:
+	MOVQ R8, R10
+	ADDQ R9, R8
+	CMPQ SI, $+0
+	JEQ  summed2whole0placed
+	LEAQ 8(R10), R8
+	MOVQ (R10), R10
+	SHLQ $0x02, R10
+
+summed2whole0placed:
+	CMPQ   BX, $+0
+	JEQ    summed2whole0biased
+	VADDPS Z24, Z0, Z0
+
+summed2whole0biased:
+	CMPQ    CX, $+0
+	JEQ     summed2whole0added
+	VMOVUPS (CX)(R10*1), Z28
+	VADDPS  Z28, Z0, Z0
+
+summed2whole0added:
+	CMPQ   DX, $+0
+	JEQ    summed2whole0rectified
+	VXORPS X28, X28, X28
+	VMAXPS Z0, Z28, Z0
+
+summed2whole0rectified:
+	VMOVUPS Z0, (AX)(R10*1)
+	CMPQ    R11, $+1
+	JEQ     summed2wholestored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed2whole1placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed2whole1placed:
+	CMPQ   BX, $+0
+	JEQ    summed2whole1biased
+	VADDPS Z24, Z4, Z4
+
+summed2whole1biased:
+	CMPQ    CX, $+0
+	JEQ     summed2whole1added
+	VMOVUPS (CX)(R10*1), Z28
+	VADDPS  Z28, Z4, Z4
+
+summed2whole1added:
+	CMPQ   DX, $+0
+	JEQ    summed2whole1rectified
+	VXORPS X28, X28, X28
+	VMAXPS Z4, Z28, Z4
+
+summed2whole1rectified:
+	VMOVUPS Z4, (AX)(R10*1)
+	CMPQ    R11, $+2
+	JEQ     summed2wholestored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed2whole2placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed2whole2placed:
+	CMPQ   BX, $+0
+	JEQ    summed2whole2biased
+	VADDPS Z24, Z8, Z8
+
+summed2whole2biased:
+	CMPQ    CX, $+0
+	JEQ     summed2whole2added
+	VMOVUPS (CX)(R10*1), Z28
+	VADDPS  Z28, Z8, Z8
+
+summed2whole2added:
+	CMPQ   DX, $+0
+	JEQ    summed2whole2rectified
+	VXORPS X28, X28, X28
+	VMAXPS Z8, Z28, Z8
+
+summed2whole2rectified:
+	VMOVUPS Z8, (AX)(R10*1)
+	CMPQ    R11, $+3
+	JEQ     summed2wholestored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed2whole3placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed2whole3placed:
+	CMPQ   BX, $+0
+	JEQ    summed2whole3biased
+	VADDPS Z24, Z12, Z12
+
+summed2whole3biased:
+	CMPQ    CX, $+0
+	JEQ     summed2whole3added
+	VMOVUPS (CX)(R10*1), Z28
+	VADDPS  Z28, Z12, Z12
+
+summed2whole3added:
+	CMPQ   DX, $+0
+	JEQ    summed2whole3rectified
+	VXORPS X28, X28, X28
+	VMAXPS Z12, Z28, Z12
+
+summed2whole3rectified:
+	VMOVUPS Z12, (AX)(R10*1)
+	CMPQ    R11, $+4
+	JEQ     summed2wholestored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed2whole4placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed2whole4placed:
+	CMPQ   BX, $+0
+	JEQ    summed2whole4biased
+	VADDPS Z24, Z16, Z16
+
+summed2whole4biased:
+	CMPQ    CX, $+0
+	JEQ     summed2whole4added
+	VMOVUPS (CX)(R10*1), Z28
+	VADDPS  Z28, Z16, Z16
+
+summed2whole4added:
+	CMPQ   DX, $+0
+	JEQ    summed2whole4rectified
+	VXORPS X28, X28, X28
+	VMAXPS Z16, Z28, Z16
+
+summed2whole4rectified:
+	VMOVUPS Z16, (AX)(R10*1)
+	CMPQ    R11, $+5
+	JEQ     summed2wholestored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed2whole5placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed2whole5placed:
+	CMPQ   BX, $+0
+	JEQ    summed2whole5biased
+	VADDPS Z24, Z20, Z20
+
+summed2whole5biased:
+	CMPQ    CX, $+0
+	JEQ     summed2whole5added
+	VMOVUPS (CX)(R10*1), Z28
+	VADDPS  Z28, Z20, Z20
+
+summed2whole5added:
+	CMPQ   DX, $+0
+	JEQ    summed2whole5rectified
+	VXORPS X28, X28, X28
+	VMAXPS Z20, Z28, Z20
+
+summed2whole5rectified:
+	VMOVUPS Z20, (AX)(R10*1)
+
+summed2wholestored:
+	MOVQ R8, 24(SP)
+	JMP  tile
+
+summed2ragged:
+	MOVQ      product32_C+0(DI), AX
+	MOVQ      product32_Bias+0(DI), BX
+	MOVQ      product32_Add+0(DI), CX
+	MOVBQZX   product32_ReLU+0(DI), DX
+	MOVQ      product32_CRows+0(DI), SI
+	MOVQ      24(SP), R8
+	MOVQ      product32_CStride+0(DI), R9
+	SHLQ      $0x02, R9
+	MOVQ      8(SP), R11
+	CMPQ      BX, $+0
+	JEQ       summed2raggedrows
+	VMOVUPS.Z (BX), K1, Z24
+
+summed2raggedrows:
+	MOVQ R8, R10
+	ADDQ R9, R8
+	CMPQ SI, $+0
+	JEQ  summed2ragged0placed
+	LEAQ 8(R10), R8
+	MOVQ (R10), R10
+	SHLQ $0x02, R10
+
+summed2ragged0placed:
+	CMPQ   BX, $+0
+	JEQ    summed2ragged0biased
+	VADDPS Z24, Z0, Z0
+
+summed2ragged0biased:
+	CMPQ      CX, $+0
+	JEQ       summed2ragged0added
+	VMOVUPS.Z (CX)(R10*1), K1, Z28
+	VADDPS    Z28, Z0, Z0
+
+summed2ragged0added:
+	CMPQ   DX, $+0
+	JEQ    summed2ragged0rectified
+	VXORPS X28, X28, X28
+	VMAXPS Z0, Z28, Z0
+
+summed2ragged0rectified:
+	VMOVUPS Z0, K1, (AX)(R10*1)
+	CMPQ    R11, $+1
+	JEQ     summed2raggedstored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed2ragged1placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed2ragged1placed:
+	CMPQ   BX, $+0
+	JEQ    summed2ragged1biased
+	VADDPS Z24, Z4, Z4
+
+summed2ragged1biased:
+	CMPQ      CX, $+0
+	JEQ       summed2ragged1added
+	VMOVUPS.Z (CX)(R10*1), K1, Z28
+	VADDPS    Z28, Z4, Z4
+
+summed2ragged1added:
+	CMPQ   DX, $+0
+	JEQ    summed2ragged1rectified
+	VXORPS X28, X28, X28
+	VMAXPS Z4, Z28, Z4
+
+summed2ragged1rectified:
+	VMOVUPS Z4, K1, (AX)(R10*1)
+	CMPQ    R11, $+2
+	JEQ     summed2raggedstored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed2ragged2placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed2ragged2placed:
+	CMPQ   BX, $+0
+	JEQ    summed2ragged2biased
+	VADDPS Z24, Z8, Z8
+
+summed2ragged2biased:
+	CMPQ      CX, $+0
+	JEQ       summed2ragged2added
+	VMOVUPS.Z (CX)(R10*1), K1, Z28
+	VADDPS    Z28, Z8, Z8
+
+summed2ragged2added:
+	CMPQ   DX, $+0
+	JEQ    summed2ragged2rectified
+	VXORPS X28, X28, X28
+	VMAXPS Z8, Z28, Z8
+
+summed2ragged2rectified:
+	VMOVUPS Z8, K1, (AX)(R10*1)
+	CMPQ    R11, $+3
+	JEQ     summed2raggedstored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed2ragged3placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed2ragged3placed:
+	CMPQ   BX, $+0
+	JEQ    summed2ragged3biased
+	VADDPS Z24, Z12, Z12
+
+summed2ragged3biased:
+	CMPQ      CX, $+0
+	JEQ       summed2ragged3added
+	VMOVUPS.Z (CX)(R10*1), K1, Z28
+	VADDPS    Z28, Z12, Z12
+
+summed2ragged3added:
+	CMPQ   DX, $+0
+	JEQ    summed2ragged3rectified
+	VXORPS X28, X28, X28
+	VMAXPS Z12, Z28, Z12
+
+summed2ragged3rectified:
+	VMOVUPS Z12, K1, (AX)(R10*1)
+	CMPQ    R11, $+4
+	JEQ     summed2raggedstored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed2ragged4placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed2ragged4placed:
+	CMPQ   BX, $+0
+	JEQ    summed2ragged4biased
+	VADDPS Z24, Z16, Z16
+
+summed2ragged4biased:
+	CMPQ      CX, $+0
+	JEQ       summed2ragged4added
+	VMOVUPS.Z (CX)(R10*1), K1, Z28
+	VADDPS    Z28, Z16, Z16
+
+summed2ragged4added:
+	CMPQ   DX, $+0
+	JEQ    summed2ragged4rectified
+	VXORPS X28, X28, X28
+	VMAXPS Z16, Z28, Z16
+
+summed2ragged4rectified:
+	VMOVUPS Z16, K1, (AX)(R10*1)
+	CMPQ    R11, $+5
+	JEQ     summed2raggedstored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed2ragged5placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed2ragged5placed:
+	CMPQ   BX, $+0
+	JEQ    summed2ragged5biased
+	VADDPS Z24, Z20, Z20
+
+summed2ragged5biased:
+	CMPQ      CX, $+0
+	JEQ       summed2ragged5added
+	VMOVUPS.Z (CX)(R10*1), K1, Z28
+	VADDPS    Z28, Z20, Z20
+
+summed2ragged5added:
+	CMPQ   DX, $+0
+	JEQ    summed2ragged5rectified
+	VXORPS X28, X28, X28
+	VMAXPS Z20, Z28, Z20
+
+summed2ragged5rectified:
+	VMOVUPS Z20, K1, (AX)(R10*1)
+
+summed2raggedstored:
+	MOVQ R8, 24(SP)
+	JMP  tile
+
+width1:
+	VXORPS       X0, X0, X0
+	VXORPS       X4, X4, X4
+	VXORPS       X8, X8, X8
+	VXORPS       X12, X12, X12
+	VXORPS       X16, X16, X16
+	VXORPS       X20, X20, X20
+	MOVQ         product32_Depth+0(DI), R13
+	ANDQ         $+15, R13
+	VPBROADCASTD R13, Z31
+	VPCMPGTD     laneNumbers<>+0(SB), Z31, K1
+	MOVQ         8(SP), R13
+	CMPQ         R13, $+6
+	JEQ          tile6x1
+	CMPQ         R13, $+5
+	JEQ          tile5x1
+	CMPQ         R13, $+4
+	JEQ          tile4x1
+	CMPQ         R13, $+3
+	JEQ          tile3x1
+	CMPQ         R13, $+2
+	JEQ          tile2x1
+
+tile1x1run:
+	MOVQ    (R14), R9
+	SHLQ    $0x02, R9
+	MOVQ    product32_Depth+0(DI), R13
+	ADDQ    $-15, R13
+	CMPQ    R13, $+0
+	JLE     tile1x1rest
+	PCALIGN $0x20
+
+tile1x1many:
+	VMOVUPS     (R11), Z24
+	VMOVUPS     (AX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z0
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+	SUBQ        $+16, R13
+	JGT         tile1x1many
+
+tile1x1rest:
+	ADDQ        $+15, R13
+	CMPQ        R13, $+0
+	JLE         tile1x1ran
+	VMOVUPS     (R11), Z24
+	VMOVUPS.Z   (AX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z0
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+
+tile1x1ran:
+	ADDQ $+8, R14
+	CMPQ R14, 32(SP)
+	JNE  tile1x1run
+	JMP  summed1
+
+tile2x1:
+tile2x1run:
+	MOVQ    (R14), R9
+	SHLQ    $0x02, R9
+	MOVQ    product32_Depth+0(DI), R13
+	ADDQ    $-15, R13
+	CMPQ    R13, $+0
+	JLE     tile2x1rest
+	PCALIGN $0x20
+
+tile2x1many:
+	VMOVUPS     (R11), Z24
+	VMOVUPS     (AX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z0
+	VMOVUPS     (BX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z4
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+	SUBQ        $+16, R13
+	JGT         tile2x1many
+
+tile2x1rest:
+	ADDQ        $+15, R13
+	CMPQ        R13, $+0
+	JLE         tile2x1ran
+	VMOVUPS     (R11), Z24
+	VMOVUPS.Z   (AX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z0
+	VMOVUPS.Z   (BX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z4
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+
+tile2x1ran:
+	ADDQ $+8, R14
+	CMPQ R14, 32(SP)
+	JNE  tile2x1run
+	JMP  summed1
+
+tile3x1:
+tile3x1run:
+	MOVQ    (R14), R9
+	SHLQ    $0x02, R9
+	MOVQ    product32_Depth+0(DI), R13
+	ADDQ    $-15, R13
+	CMPQ    R13, $+0
+	JLE     tile3x1rest
+	PCALIGN $0x20
+
+tile3x1many:
+	VMOVUPS     (R11), Z24
+	VMOVUPS     (AX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z0
+	VMOVUPS     (BX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z4
+	VMOVUPS     (CX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z8
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+	SUBQ        $+16, R13
+	JGT         tile3x1many
+
+tile3x1rest:
+	ADDQ        $+15, R13
+	CMPQ        R13, $+0
+	JLE         tile3x1ran
+	VMOVUPS     (R11), Z24
+	VMOVUPS.Z   (AX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z0
+	VMOVUPS.Z   (BX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z4
+	VMOVUPS.Z   (CX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z8
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+
+tile3x1ran:
+	ADDQ $+8, R14
+	CMPQ R14, 32(SP)
+	JNE  tile3x1run
+	JMP  summed1
+
+tile4x1:
+tile4x1run:
+	MOVQ    (R14), R9
+	SHLQ    $0x02, R9
+	MOVQ    product32_Depth+0(DI), R13
+	ADDQ    $-15, R13
+	CMPQ    R13, $+0
+	JLE     tile4x1rest
+	PCALIGN $0x20
+
+tile4x1many:
+	VMOVUPS     (R11), Z24
+	VMOVUPS     (AX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z0
+	VMOVUPS     (BX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z4
+	VMOVUPS     (CX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z8
+	VMOVUPS     (DX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z12
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+	SUBQ        $+16, R13
+	JGT         tile4x1many
+
+tile4x1rest:
+	ADDQ        $+15, R13
+	CMPQ        R13, $+0
+	JLE         tile4x1ran
+	VMOVUPS     (R11), Z24
+	VMOVUPS.Z   (AX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z0
+	VMOVUPS.Z   (BX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z4
+	VMOVUPS.Z   (CX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z8
+	VMOVUPS.Z   (DX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z12
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+
+tile4x1ran:
+	ADDQ $+8, R14
+	CMPQ R14, 32(SP)
+	JNE  tile4x1run
+	JMP  summed1
+
+tile5x1:
+tile5x1run:
+	MOVQ    (R14), R9
+	SHLQ    $0x02, R9
+	MOVQ    product32_Depth+0(DI), R13
+	ADDQ    $-15, R13
+	CMPQ    R13, $+0
+	JLE     tile5x1rest
+	PCALIGN $0x20
+
+tile5x1many:
+	VMOVUPS     (R11), Z24
+	VMOVUPS     (AX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z0
+	VMOVUPS     (BX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z4
+	VMOVUPS     (CX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z8
+	VMOVUPS     (DX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z12
+	VMOVUPS     (SI)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z16
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+	SUBQ        $+16, R13
+	JGT         tile5x1many
+
+tile5x1rest:
+	ADDQ        $+15, R13
+	CMPQ        R13, $+0
+	JLE         tile5x1ran
+	VMOVUPS     (R11), Z24
+	VMOVUPS.Z   (AX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z0
+	VMOVUPS.Z   (BX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z4
+	VMOVUPS.Z   (CX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z8
+	VMOVUPS.Z   (DX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z12
+	VMOVUPS.Z   (SI)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z16
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+
+tile5x1ran:
+	ADDQ $+8, R14
+	CMPQ R14, 32(SP)
+	JNE  tile5x1run
+	JMP  summed1
+
+tile6x1:
+tile6x1run:
+	MOVQ    (R14), R9
+	SHLQ    $0x02, R9
+	MOVQ    product32_Depth+0(DI), R13
+	ADDQ    $-15, R13
+	CMPQ    R13, $+0
+	JLE     tile6x1rest
+	PCALIGN $0x20
+
+tile6x1many:
+	VMOVUPS     (R11), Z24
+	VMOVUPS     (AX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z0
+	VMOVUPS     (BX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z4
+	VMOVUPS     (CX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z8
+	VMOVUPS     (DX)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z12
+	VMOVUPS     (SI)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z16
+	VMOVUPS     (R8)(R9*1), Z28
+	VFMADD231PS Z24, Z28, Z20
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+	SUBQ        $+16, R13
+	JGT         tile6x1many
+
+tile6x1rest:
+	ADDQ        $+15, R13
+	CMPQ        R13, $+0
+	JLE         tile6x1ran
+	VMOVUPS     (R11), Z24
+	VMOVUPS.Z   (AX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z0
+	VMOVUPS.Z   (BX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z4
+	VMOVUPS.Z   (CX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z8
+	VMOVUPS.Z   (DX)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z12
+	VMOVUPS.Z   (SI)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z16
+	VMOVUPS.Z   (R8)(R9*1), K1, Z28
+	VFMADD231PS Z24, Z28, Z20
+	ADDQ        R10, R9
+	ADDQ        R12, R11
+
+tile6x1ran:
+	ADDQ $+8, R14
+	CMPQ R14, 32(SP)
+	JNE  tile6x1run
+
+summed1:
+	VUNPCKHPS    Z0, Z0, Z28
+	VUNPCKLPS    Z0, Z0, Z0
+	VADDPS       Z28, Z0, Z0
+	VUNPCKHPD    Z0, Z0, Z28
+	VUNPCKLPD    Z0, Z0, Z0
+	VADDPS       Z28, Z0, Z0
+	VSHUFF32X4   $0x4e, Z0, Z0, Z28
+	VADDPS       Z28, Z0, Z0
+	VSHUFF32X4   $0xb1, Z0, Z0, Z28
+	VADDPS       Z28, Z0, Z0
+	VUNPCKHPS    Z4, Z4, Z28
+	VUNPCKLPS    Z4, Z4, Z4
+	VADDPS       Z28, Z4, Z4
+	VUNPCKHPD    Z4, Z4, Z28
+	VUNPCKLPD    Z4, Z4, Z4
+	VADDPS       Z28, Z4, Z4
+	VSHUFF32X4   $0x4e, Z4, Z4, Z28
+	VADDPS       Z28, Z4, Z4
+	VSHUFF32X4   $0xb1, Z4, Z4, Z28
+	VADDPS       Z28, Z4, Z4
+	VUNPCKHPS    Z8, Z8, Z28
+	VUNPCKLPS    Z8, Z8, Z8
+	VADDPS       Z28, Z8, Z8
+	VUNPCKHPD    Z8, Z8, Z28
+	VUNPCKLPD    Z8, Z8, Z8
+	VADDPS       Z28, Z8, Z8
+	VSHUFF32X4   $0x4e, Z8, Z8, Z28
+	VADDPS       Z28, Z8, Z8
+	VSHUFF32X4   $0xb1, Z8, Z8, Z28
+	VADDPS       Z28, Z8, Z8
+	VUNPCKHPS    Z12, Z12, Z28
+	VUNPCKLPS    Z12, Z12, Z12
+	VADDPS       Z28, Z12, Z12
+	VUNPCKHPD    Z12, Z12, Z28
+	VUNPCKLPD    Z12, Z12, Z12
+	VADDPS       Z28, Z12, Z12
+	VSHUFF32X4   $0x4e, Z12, Z12, Z28
+	VADDPS       Z28, Z12, Z12
+	VSHUFF32X4   $0xb1, Z12, Z12, Z28
+	VADDPS       Z28, Z12, Z12
+	VUNPCKHPS    Z16, Z16, Z28
+	VUNPCKLPS    Z16, Z16, Z16
+	VADDPS       Z28, Z16, Z16
+	VUNPCKHPD    Z16, Z16, Z28
+	VUNPCKLPD    Z16, Z16, Z16
+	VADDPS       Z28, Z16, Z16
+	VSHUFF32X4   $0x4e, Z16, Z16, Z28
+	VADDPS       Z28, Z16, Z16
+	VSHUFF32X4   $0xb1, Z16, Z16, Z28
+	VADDPS       Z28, Z16, Z16
+	VUNPCKHPS    Z20, Z20, Z28
+	VUNPCKLPS    Z20, Z20, Z20
+	VADDPS       Z28, Z20, Z20
+	VUNPCKHPD    Z20, Z20, Z28
+	VUNPCKLPD    Z20, Z20, Z20
+	VADDPS       Z28, Z20, Z20
+	VSHUFF32X4   $0x4e, Z20, Z20, Z28
+	VADDPS       Z28, Z20, Z20
+	VSHUFF32X4   $0xb1, Z20, Z20, Z28
+	VADDPS       Z28, Z20, Z20
+	MOVQ         product32_Cols+0(DI), R13
+	ANDQ         $+15, R13
+	VPBROADCASTD R13, Z31
+	VPCMPGTD     laneNumbers<>+0(SB), Z31, K1
+	MOVQ         product32_Cols+0(DI), R13
+	CMPQ         R13, $+16
+	JNE          summed1ragged
+	MOVQ         product32_C+0(DI), AX
+	MOVQ         product32_Bias+0(DI), BX
+	MOVQ         product32_Add+0(DI), CX
+	MOVBQZX      product32_ReLU+0(DI), DX
+	MOVQ         product32_CRows+0(DI), SI
+	MOVQ         24(SP), R8
+	MOVQ         product32_CStride+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         8(SP), R11
+	CMPQ         BX, $+0
+	JEQ          summed1wholerows
+	VMOVUPS      (BX), Z24
+
+summed1wholerows:
+	MOVQ R8, R10
+	ADDQ R9, R8
+	CMPQ SI, $+0
+	JEQ  summed1whole0placed
+	LEAQ 8(R10), R8
+	MOVQ (R10), R10
+	SHLQ $0x02, R10
+
+summed1whole0placed:
+	CMPQ   BX, $+0
+	JEQ    summed1whole0biased
+	VADDPS Z24, Z0, Z0
+
+summed1whole0biased:
+	CMPQ    CX, $+0
+	JEQ     summed1whole0added
+	VMOVUPS (CX)(R10*1), Z28
+	VADDPS  Z28, Z0, Z0
+
+summed1whole0added:
+	CMPQ   DX, $+0
+	JEQ    summed1whole0rectified
+	VXORPS X28, X28, X28
+	VMAXPS Z0, Z28, Z0
+
+summed1whole0rectified:
+	VMOVUPS Z0, (AX)(R10*1)
+	CMPQ    R11, $+1
+	JEQ     summed1wholestored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed1whole1placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed1whole1placed:
+	CMPQ   BX, $+0
+	JEQ    summed1whole1biased
+	VADDPS Z24, Z4, Z4
+
+summed1whole1biased:
+	CMPQ    CX, $+0
+	JEQ     summed1whole1added
+	VMOVUPS (CX)(R10*1), Z28
+	VADDPS  Z28, Z4, Z4
+
+summed1whole1added:
+	CMPQ   DX, $+0
+	JEQ    summed1whole1rectified
+	VXORPS X28, X28, X28
+	VMAXPS Z4, Z28, Z4
+
+summed1whole1rectified:
+	VMOVUPS Z4, (AX)(R10*1)
+	CMPQ    R11, $+2
+	JEQ     summed1wholestored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed1whole2placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed1whole2placed:
+	CMPQ   BX, $+0
+	JEQ    summed1whole2biased
+	VADDPS Z24, Z8, Z8
+
+summed1whole2biased:
+	CMPQ    CX, $+0
+	JEQ     summed1whole2added
+	VMOVUPS (CX)(R10*1), Z28
+	VADDPS  Z28, Z8, Z8
+
+summed1whole2added:
+	CMPQ   DX, $+0
+	JEQ    summed1whole2rectified
+	VXORPS X28, X28, X28
+	VMAXPS Z8, Z28, Z8
+
+summed1whole2rectified:
+	VMOVUPS Z8, (AX)(R10*1)
+	CMPQ    R11, $+3
+	JEQ     summed1wholestored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed1whole3placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed1whole3placed:
+	CMPQ   BX, $+0
+	JEQ    summed1whole3biased
+	VADDPS Z24, Z12, Z12
+
+summed1whole3biased:
+	CMPQ    CX, $+0
+	JEQ     summed1whole3added
+	VMOVUPS (CX)(R10*1), Z28
+	VADDPS  Z28, Z12, Z12
+
+summed1whole3added:
+	CMPQ   DX, $+0
+	JEQ    summed1whole3rectified
+	VXORPS X28, X28, X28
+	VMAXPS Z12, Z28, Z12
+
+summed1whole3rectified:
+	VMOVUPS Z12, (AX)(R10*1)
+	CMPQ    R11, $+4
+	JEQ     summed1wholestored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed1whole4placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed1whole4placed:
+	CMPQ   BX, $+0
+	JEQ    summed1whole4biased
+	VADDPS Z24, Z16, Z16
+
+summed1whole4biased:
+	CMPQ    CX, $+0
+	JEQ     summed1whole4added
+	VMOVUPS (CX)(R10*1), Z28
+	VADDPS  Z28, Z16, Z16
+
+summed1whole4added:
+	CMPQ   DX, $+0
+	JEQ    summed1whole4rectified
+	VXORPS X28, X28, X28
+	VMAXPS Z16, Z28, Z16
+
+summed1whole4rectified:
+	VMOVUPS Z16, (AX)(R10*1)
+	CMPQ    R11, $+5
+	JEQ     summed1wholestored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed1whole5placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed1whole5placed:
+	CMPQ   BX, $+0
+	JEQ    summed1whole5biased
+	VADDPS Z24, Z20, Z20
+
+summed1whole5biased:
+	CMPQ    CX, $+0
+	JEQ     summed1whole5added
+	VMOVUPS (CX)(R10*1), Z28
+	VADDPS  Z28, Z20, Z20
+
+summed1whole5added:
+	CMPQ   DX, $+0
+	JEQ    summed1whole5rectified
+	VXORPS X28, X28, X28
+	VMAXPS Z20, Z28, Z20
+
+summed1whole5rectified:
+	VMOVUPS Z20, (AX)(R10*1)
+
+summed1wholestored:
+	MOVQ R8, 24(SP)
+	JMP  tile
+
+summed1ragged:
+	MOVQ      product32_C+0(DI), AX
+	MOVQ      product32_Bias+0(DI), BX
+	MOVQ      product32_Add+0(DI), CX
+	MOVBQZX   product32_ReLU+0(DI), DX
+	MOVQ      product32_CRows+0(DI), SI
+	MOVQ      24(SP), R8
+	MOVQ      product32_CStride+0(DI), R9
+	SHLQ      $0x02, R9
+	MOVQ      8(SP), R11
+	CMPQ      BX, $+0
+	JEQ       summed1raggedrows
+	VMOVUPS.Z (BX), K1, Z24
+
+summed1raggedrows:
+	MOVQ R8, R10
+	ADDQ R9, R8
+	CMPQ SI, $+0
+	JEQ  summed1ragged0placed
+	LEAQ 8(R10), R8
+	MOVQ (R10), R10
+	SHLQ $0x02, R10
+
+summed1ragged0placed:
+	CMPQ   BX, $+0
+	JEQ    summed1ragged0biased
+	VADDPS Z24, Z0, Z0
+
+summed1ragged0biased:
+	CMPQ      CX, $+0
+	JEQ       summed1ragged0added
+	VMOVUPS.Z (CX)(R10*1), K1, Z28
+	VADDPS    Z28, Z0, Z0
+
+summed1ragged0added:
+	CMPQ   DX, $+0
+	JEQ    summed1ragged0rectified
+	VXORPS X28, X28, X28
+	VMAXPS Z0, Z28, Z0
+
+summed1ragged0rectified:
+	VMOVUPS Z0, K1, (AX)(R10*1)
+	CMPQ    R11, $+1
+	JEQ     summed1raggedstored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed1ragged1placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed1ragged1placed:
+	CMPQ   BX, $+0
+	JEQ    summed1ragged1biased
+	VADDPS Z24, Z4, Z4
+
+summed1ragged1biased:
+	CMPQ      CX, $+0
+	JEQ       summed1ragged1added
+	VMOVUPS.Z (CX)(R10*1), K1, Z28
+	VADDPS    Z28, Z4, Z4
+
+summed1ragged1added:
+	CMPQ   DX, $+0
+	JEQ    summed1ragged1rectified
+	VXORPS X28, X28, X28
+	VMAXPS Z4, Z28, Z4
+
+summed1ragged1rectified:
+	VMOVUPS Z4, K1, (AX)(R10*1)
+	CMPQ    R11, $+2
+	JEQ     summed1raggedstored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed1ragged2placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed1ragged2placed:
+	CMPQ   BX, $+0
+	JEQ    summed1ragged2biased
+	VADDPS Z24, Z8, Z8
+
+summed1ragged2biased:
+	CMPQ      CX, $+0
+	JEQ       summed1ragged2added
+	VMOVUPS.Z (CX)(R10*1), K1, Z28
+	VADDPS    Z28, Z8, Z8
+
+summed1ragged2added:
+	CMPQ   DX, $+0
+	JEQ    summed1ragged2rectified
+	VXORPS X28, X28, X28
+	VMAXPS Z8, Z28, Z8
+
+summed1ragged2rectified:
+	VMOVUPS Z8, K1, (AX)(R10*1)
+	CMPQ    R11, $+3
+	JEQ     summed1raggedstored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed1ragged3placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed1ragged3placed:
+	CMPQ   BX, $+0
+	JEQ    summed1ragged3biased
+	VADDPS Z24, Z12, Z12
+
+summed1ragged3biased:
+	CMPQ      CX, $+0
+	JEQ       summed1ragged3added
+	VMOVUPS.Z (CX)(R10*1), K1, Z28
+	VADDPS    Z28, Z12, Z12
+
+summed1ragged3added:
+	CMPQ   DX, $+0
+	JEQ    summed1ragged3rectified
+	VXORPS X28, X28, X28
+	VMAXPS Z12, Z28, Z12
+
+summed1ragged3rectified:
+	VMOVUPS Z12, K1, (AX)(R10*1)
+	CMPQ    R11, $+4
+	JEQ     summed1raggedstored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed1ragged4placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed1ragged4placed:
+	CMPQ   BX, $+0
+	JEQ    summed1ragged4biased
+	VADDPS Z24, Z16, Z16
+
+summed1ragged4biased:
+	CMPQ      CX, $+0
+	JEQ       summed1ragged4added
+	VMOVUPS.Z (CX)(R10*1), K1, Z28
+	VADDPS    Z28, Z16, Z16
+
+summed1ragged4added:
+	CMPQ   DX, $+0
+	JEQ    summed1ragged4rectified
+	VXORPS X28, X28, X28
+	VMAXPS Z16, Z28, Z16
+
+summed1ragged4rectified:
+	VMOVUPS Z16, K1, (AX)(R10*1)
+	CMPQ    R11, $+5
+	JEQ     summed1raggedstored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed1ragged5placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x02, R10
+
+summed1ragged5placed:
+	CMPQ   BX, $+0
+	JEQ    summed1ragged5biased
+	VADDPS Z24, Z20, Z20
+
+summed1ragged5biased:
+	CMPQ      CX, $+0
+	JEQ       summed1ragged5added
+	VMOVUPS.Z (CX)(R10*1), K1, Z28
+	VADDPS    Z28, Z20, Z20
+
+summed1ragged5added:
+	CMPQ   DX, $+0
+	JEQ    summed1ragged5rectified
+	VXORPS X28, X28, X28
+	VMAXPS Z20, Z28, Z20
+
+summed1ragged5rectified:
+	VMOVUPS Z20, K1, (AX)(R10*1)
+
+summed1raggedstored:
+	MOVQ R8, 24(SP)
+	JMP  tile
+
+done:
+	VZEROUPPER
+	RET
+
+// func spinAVX512(p *struct{})
+// Requires: AVX, AVX512F
+TEXT ·spinAVX512(SB), $0-8
+	// p is a *product32.
+	MOVQ    p+0(FP), DI
+	VXORPS  X0, X0, X0
+	VXORPS  X1, X1, X1
+	VXORPS  X2, X2, X2
+	VXORPS  X3, X3, X3
+	VXORPS  X4, X4, X4
+	VXORPS  X5, X5, X5
+	VXORPS  X6, X6, X6
+	VXORPS  X7, X7, X7
+	VXORPS  X8, X8, X8
+	VXORPS  X9, X9, X9
+	VXORPS  X10, X10, X10
+	VXORPS  X11, X11, X11
+	VXORPS  X12, X12, X12
+	VXORPS  X13, X13, X13
+	VXORPS  X14, X14, X14
+	VXORPS  X15, X15, X15
+	VXORPS  X16, X16, X16
+	VXORPS  X17, X17, X17
+	VXORPS  X18, X18, X18
+	VXORPS  X19, X19, X19
+	VXORPS  X20, X20, X20
+	VXORPS  X21, X21, X21
+	VXORPS  X22, X22, X22
+	VXORPS  X23, X23, X23
+	VXORPS  X24, X24, X24
+	MOVQ    product32_Depth+0(DI), R13
+	PCALIGN $0x20
+
+step:
+	VFMADD231PS Z24, Z24, Z0
+	VFMADD231PS Z24, Z24, Z1
+	VFMADD231PS Z24, Z24, Z2
+	VFMADD231PS Z24, Z24, Z3
+	VFMADD231PS Z24, Z24, Z4
+	VFMADD231PS Z24, Z24, Z5
+	VFMADD231PS Z24, Z24, Z6
+	VFMADD231PS Z24, Z24, Z7
+	VFMADD231PS Z24, Z24, Z8
+	VFMADD231PS Z24, Z24, Z9
+	VFMADD231PS Z24, Z24, Z10
+	VFMADD231PS Z24, Z24, Z11
+	VFMADD231PS Z24, Z24, Z12
+	VFMADD231PS Z24, Z24, Z13
+	VFMADD231PS Z24, Z24, Z14
+	VFMADD231PS Z24, Z24, Z15
+	VFMADD231PS Z24, Z24, Z16
+	VFMADD231PS Z24, Z24, Z17
+	VFMADD231PS Z24, Z24, Z18
+	VFMADD231PS Z24, Z24, Z19
+	VFMADD231PS Z24, Z24, Z20
+	VFMADD231PS Z24, Z24, Z21
+	VFMADD231PS Z24, Z24, Z22
+	VFMADD231PS Z24, Z24, Z23
+	SUBQ        $+1, R13
+	JGT         step
+	VZEROUPPER
+	RET
+
 // func widenAVX512(p *struct{})
 // Requires: AVX, AVX512F
 TEXT ·widenAVX512(SB), $0-8
@@ -8537,9 +12120,9 @@ tap:
 	VZEROUPPER
 	RET
 
-// func input2AVX512(p *struct{})
+// func input4to4SquareAVX512(p *struct{})
 // Requires: AVX, AVX512F
-TEXT ·input2AVX512(SB), $1104-8
+TEXT ·input4to4SquareAVX512(SB), $1104-8
 	// p is a *tiles32.
 	MOVQ p+0(FP), DI
 	MOVQ tiles32_Src+0(DI), AX
@@ -8766,9 +12349,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func filter2AVX512(p *struct{})
+// func filter3to4SquareAVX512(p *struct{})
 // Requires: AVX, AVX512F
-TEXT ·filter2AVX512(SB), $848-8
+TEXT ·filter3to4SquareAVX512(SB), $848-8
 	// p is a *tiles32.
 	MOVQ         p+0(FP), DI
 	VBROADCASTSS bits3f000000<>+0(SB), Z9
@@ -8967,9 +12550,9 @@ vector:
 DATA bits3f000000<>+0(SB)/4, $0x3f000000
 GLOBL bits3f000000<>(SB), RODATA|NOPTR, $4
 
-// func output2AVX512(p *struct{})
+// func output4to2SquareAVX512(p *struct{})
 // Requires: AVX, AVX512F
-TEXT ·output2AVX512(SB), $592-8
+TEXT ·output4to2SquareAVX512(SB), $592-8
 	// p is a *tiles32.
 	MOVQ p+0(FP), DI
 	MOVQ tiles32_Src+0(DI), AX
@@ -9224,9 +12807,9 @@ stored:
 	VZEROUPPER
 	RET
 
-// func outputGrad2AVX512(p *struct{})
+// func outputGrad2to4SquareAVX512(p *struct{})
 // Requires: AVX, AVX512F
-TEXT ·outputGrad2AVX512(SB), $592-8
+TEXT ·outputGrad2to4SquareAVX512(SB), $592-8
 	// p is a *tiles32.
 	MOVQ p+0(FP), DI
 	MOVQ tiles32_Src+0(DI), AX
@@ -9381,9 +12964,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func filterGrad2AVX512(p *struct{})
+// func filterGrad4to3SquareAVX512(p *struct{})
 // Requires: AVX, AVX512F
-TEXT ·filterGrad2AVX512(SB), $848-8
+TEXT ·filterGrad4to3SquareAVX512(SB), $848-8
 	// p is a *tiles32.
 	MOVQ         p+0(FP), DI
 	VBROADCASTSS bits3f000000<>+0(SB), Z9
@@ -9579,9 +13162,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func input4AVX512(p *struct{})
+// func input6to6SquareAVX512(p *struct{})
 // Requires: AVX, AVX512F
-TEXT ·input4AVX512(SB), $2384-8
+TEXT ·input6to6SquareAVX512(SB), $2384-8
 	// p is a *tiles32.
 	MOVQ         p+0(FP), DI
 	VBROADCASTSS bits40200000<>+0(SB), Z9
@@ -10105,9 +13688,9 @@ GLOBL bits40000000<>(SB), RODATA|NOPTR, $4
 DATA bits3f3504f3<>+0(SB)/4, $0x3f3504f3
 GLOBL bits3f3504f3<>(SB), RODATA|NOPTR, $4
 
-// func filter4AVX512(p *struct{})
+// func filter3to6SquareAVX512(p *struct{})
 // Requires: AVX, AVX512F
-TEXT ·filter4AVX512(SB), $1232-8
+TEXT ·filter3to6SquareAVX512(SB), $1232-8
 	// p is a *tiles32.
 	MOVQ         p+0(FP), DI
 	VBROADCASTSS bits3f2aaaab<>+0(SB), Z9
@@ -10448,9 +14031,9 @@ GLOBL bits3e2aaaab<>(SB), RODATA|NOPTR, $4
 DATA bits3e715bef<>+0(SB)/4, $0x3e715bef
 GLOBL bits3e715bef<>(SB), RODATA|NOPTR, $4
 
-// func output4AVX512(p *struct{})
+// func output6to4SquareAVX512(p *struct{})
 // Requires: AVX, AVX512F
-TEXT ·output4AVX512(SB), $1616-8
+TEXT ·output6to4SquareAVX512(SB), $1616-8
 	// p is a *tiles32.
 	MOVQ         p+0(FP), DI
 	VBROADCASTSS bits3f3504f3<>+0(SB), Z9
@@ -11239,9 +14822,9 @@ GLOBL bits3eb504f3<>(SB), RODATA|NOPTR, $4
 DATA bits403504f3<>+0(SB)/4, $0x403504f3
 GLOBL bits403504f3<>(SB), RODATA|NOPTR, $4
 
-// func outputGrad4AVX512(p *struct{})
+// func outputGrad4to6SquareAVX512(p *struct{})
 // Requires: AVX, AVX512F
-TEXT ·outputGrad4AVX512(SB), $1616-8
+TEXT ·outputGrad4to6SquareAVX512(SB), $1616-8
 	// p is a *tiles32.
 	MOVQ         p+0(FP), DI
 	VBROADCASTSS bits3f3504f3<>+0(SB), Z9
@@ -11610,9 +15193,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func filterGrad4AVX512(p *struct{})
+// func filterGrad6to3SquareAVX512(p *struct{})
 // Requires: AVX, AVX512F
-TEXT ·filterGrad4AVX512(SB), $1232-8
+TEXT ·filterGrad6to3SquareAVX512(SB), $1232-8
 	// p is a *tiles32.
 	MOVQ         p+0(FP), DI
 	VBROADCASTSS bits3f2aaaab<>+0(SB), Z9
@@ -11930,6 +15513,2557 @@ vector:
 	SHLQ         $0x02, R15
 	ADDQ         R15, BX
 	ADDQ         $-3, R13
+	MOVQ         (SP), R15
+	ADDQ         $-1, R15
+	MOVQ         R15, (SP)
+	CMPQ         R15, $+0
+	JGT          tile
+	VZEROUPPER
+	RET
+
+// func filter5to6SquareAVX512(p *struct{})
+// Requires: AVX, AVX512F
+TEXT ·filter5to6SquareAVX512(SB), $2000-8
+	// p is a *tiles32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bits3f2aaaab<>+0(SB), Z9
+	VBROADCASTSS bits3ef15bef<>+0(SB), Z10
+	VBROADCASTSS bits3eaaaaab<>+0(SB), Z11
+	VBROADCASTSS bits3e715bef<>+0(SB), Z12
+	VBROADCASTSS bits3e2aaaab<>+0(SB), Z13
+	MOVQ         tiles32_Src+0(DI), AX
+	MOVQ         tiles32_Dst+0(DI), BX
+	MOVQ         tiles32_SrcRow+0(DI), CX
+	SHLQ         $0x02, CX
+	MOVQ         tiles32_SrcCol+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         tiles32_DstRow+0(DI), SI
+	SHLQ         $0x02, SI
+	MOVQ         tiles32_DstCol+0(DI), R8
+	SHLQ         $0x02, R8
+	MOVQ         tiles32_Cols+0(DI), R13
+	MOVQ         tiles32_Count+0(DI), R15
+	MOVQ         R15, (SP)
+	MOVQ         tiles32_Channels+0(DI), R15
+	SHLQ         $0x02, R15
+	MOVQ         R15, 8(SP)
+	LEAQ         79(SP), R12
+	ANDQ         $-64, R12
+	MOVQ         tiles32_Add+0(DI), R14
+	CMPQ         R14, $+0
+	JEQ          ready
+	SUBQ         BX, R14
+
+ready:
+tile:
+	MOVQ $+0, R11
+
+vector:
+	LEAQ         (AX)(R11*1), R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Z0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z4
+	ADDQ         CX, R10
+	VMOVAPS      Z0, Z6
+	VMOVUPS      Z6, (R12)
+	VXORPS       X6, X6, X6
+	VFNMADD231PS Z9, Z0, Z6
+	VFNMADD231PS Z11, Z2, Z6
+	VFNMADD231PS Z13, Z4, Z6
+	VXORPS       X7, X7, X7
+	VFNMADD231PS Z10, Z1, Z7
+	VFNMADD231PS Z12, Z3, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 320(R12)
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 640(R12)
+	VMULPS       Z13, Z0, Z6
+	VFMADD231PS  Z11, Z2, Z6
+	VFMADD231PS  Z9, Z4, Z6
+	VMULPS       Z12, Z1, Z7
+	VFMADD231PS  Z10, Z3, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 960(R12)
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 1280(R12)
+	VMOVAPS      Z4, Z6
+	VMOVUPS      Z6, 1600(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Z0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z4
+	ADDQ         CX, R10
+	VMOVAPS      Z0, Z6
+	VMOVUPS      Z6, 64(R12)
+	VXORPS       X6, X6, X6
+	VFNMADD231PS Z9, Z0, Z6
+	VFNMADD231PS Z11, Z2, Z6
+	VFNMADD231PS Z13, Z4, Z6
+	VXORPS       X7, X7, X7
+	VFNMADD231PS Z10, Z1, Z7
+	VFNMADD231PS Z12, Z3, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 384(R12)
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 704(R12)
+	VMULPS       Z13, Z0, Z6
+	VFMADD231PS  Z11, Z2, Z6
+	VFMADD231PS  Z9, Z4, Z6
+	VMULPS       Z12, Z1, Z7
+	VFMADD231PS  Z10, Z3, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 1024(R12)
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 1344(R12)
+	VMOVAPS      Z4, Z6
+	VMOVUPS      Z6, 1664(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Z0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z4
+	ADDQ         CX, R10
+	VMOVAPS      Z0, Z6
+	VMOVUPS      Z6, 128(R12)
+	VXORPS       X6, X6, X6
+	VFNMADD231PS Z9, Z0, Z6
+	VFNMADD231PS Z11, Z2, Z6
+	VFNMADD231PS Z13, Z4, Z6
+	VXORPS       X7, X7, X7
+	VFNMADD231PS Z10, Z1, Z7
+	VFNMADD231PS Z12, Z3, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 448(R12)
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 768(R12)
+	VMULPS       Z13, Z0, Z6
+	VFMADD231PS  Z11, Z2, Z6
+	VFMADD231PS  Z9, Z4, Z6
+	VMULPS       Z12, Z1, Z7
+	VFMADD231PS  Z10, Z3, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 1088(R12)
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 1408(R12)
+	VMOVAPS      Z4, Z6
+	VMOVUPS      Z6, 1728(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Z0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z4
+	ADDQ         CX, R10
+	VMOVAPS      Z0, Z6
+	VMOVUPS      Z6, 192(R12)
+	VXORPS       X6, X6, X6
+	VFNMADD231PS Z9, Z0, Z6
+	VFNMADD231PS Z11, Z2, Z6
+	VFNMADD231PS Z13, Z4, Z6
+	VXORPS       X7, X7, X7
+	VFNMADD231PS Z10, Z1, Z7
+	VFNMADD231PS Z12, Z3, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 512(R12)
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 832(R12)
+	VMULPS       Z13, Z0, Z6
+	VFMADD231PS  Z11, Z2, Z6
+	VFMADD231PS  Z9, Z4, Z6
+	VMULPS       Z12, Z1, Z7
+	VFMADD231PS  Z10, Z3, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 1152(R12)
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 1472(R12)
+	VMOVAPS      Z4, Z6
+	VMOVUPS      Z6, 1792(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Z0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z4
+	ADDQ         CX, R10
+	VMOVAPS      Z0, Z6
+	VMOVUPS      Z6, 256(R12)
+	VXORPS       X6, X6, X6
+	VFNMADD231PS Z9, Z0, Z6
+	VFNMADD231PS Z11, Z2, Z6
+	VFNMADD231PS Z13, Z4, Z6
+	VXORPS       X7, X7, X7
+	VFNMADD231PS Z10, Z1, Z7
+	VFNMADD231PS Z12, Z3, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 576(R12)
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 896(R12)
+	VMULPS       Z13, Z0, Z6
+	VFMADD231PS  Z11, Z2, Z6
+	VFMADD231PS  Z9, Z4, Z6
+	VMULPS       Z12, Z1, Z7
+	VFMADD231PS  Z10, Z3, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 1216(R12)
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, 1536(R12)
+	VMOVAPS      Z4, Z6
+	VMOVUPS      Z6, 1856(R12)
+	ADDQ         DX, R9
+	LEAQ         (BX)(R11*1), R9
+	VMOVUPS      (R12), Z0
+	VMOVUPS      64(R12), Z1
+	VMOVUPS      128(R12), Z2
+	VMOVUPS      192(R12), Z3
+	VMOVUPS      256(R12), Z4
+	MOVQ         R9, R10
+	VMOVAPS      Z0, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VXORPS       X6, X6, X6
+	VFNMADD231PS Z9, Z0, Z6
+	VFNMADD231PS Z11, Z2, Z6
+	VFNMADD231PS Z13, Z4, Z6
+	VXORPS       X7, X7, X7
+	VFNMADD231PS Z10, Z1, Z7
+	VFNMADD231PS Z12, Z3, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VMULPS       Z13, Z0, Z6
+	VFMADD231PS  Z11, Z2, Z6
+	VFMADD231PS  Z9, Z4, Z6
+	VMULPS       Z12, Z1, Z7
+	VFMADD231PS  Z10, Z3, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z4, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	VMOVUPS      320(R12), Z0
+	VMOVUPS      384(R12), Z1
+	VMOVUPS      448(R12), Z2
+	VMOVUPS      512(R12), Z3
+	VMOVUPS      576(R12), Z4
+	MOVQ         R9, R10
+	VMOVAPS      Z0, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VXORPS       X6, X6, X6
+	VFNMADD231PS Z9, Z0, Z6
+	VFNMADD231PS Z11, Z2, Z6
+	VFNMADD231PS Z13, Z4, Z6
+	VXORPS       X7, X7, X7
+	VFNMADD231PS Z10, Z1, Z7
+	VFNMADD231PS Z12, Z3, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VMULPS       Z13, Z0, Z6
+	VFMADD231PS  Z11, Z2, Z6
+	VFMADD231PS  Z9, Z4, Z6
+	VMULPS       Z12, Z1, Z7
+	VFMADD231PS  Z10, Z3, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z4, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	VMOVUPS      640(R12), Z0
+	VMOVUPS      704(R12), Z1
+	VMOVUPS      768(R12), Z2
+	VMOVUPS      832(R12), Z3
+	VMOVUPS      896(R12), Z4
+	MOVQ         R9, R10
+	VMOVAPS      Z0, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VXORPS       X6, X6, X6
+	VFNMADD231PS Z9, Z0, Z6
+	VFNMADD231PS Z11, Z2, Z6
+	VFNMADD231PS Z13, Z4, Z6
+	VXORPS       X7, X7, X7
+	VFNMADD231PS Z10, Z1, Z7
+	VFNMADD231PS Z12, Z3, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VMULPS       Z13, Z0, Z6
+	VFMADD231PS  Z11, Z2, Z6
+	VFMADD231PS  Z9, Z4, Z6
+	VMULPS       Z12, Z1, Z7
+	VFMADD231PS  Z10, Z3, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z4, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	VMOVUPS      960(R12), Z0
+	VMOVUPS      1024(R12), Z1
+	VMOVUPS      1088(R12), Z2
+	VMOVUPS      1152(R12), Z3
+	VMOVUPS      1216(R12), Z4
+	MOVQ         R9, R10
+	VMOVAPS      Z0, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VXORPS       X6, X6, X6
+	VFNMADD231PS Z9, Z0, Z6
+	VFNMADD231PS Z11, Z2, Z6
+	VFNMADD231PS Z13, Z4, Z6
+	VXORPS       X7, X7, X7
+	VFNMADD231PS Z10, Z1, Z7
+	VFNMADD231PS Z12, Z3, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VMULPS       Z13, Z0, Z6
+	VFMADD231PS  Z11, Z2, Z6
+	VFMADD231PS  Z9, Z4, Z6
+	VMULPS       Z12, Z1, Z7
+	VFMADD231PS  Z10, Z3, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z4, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	VMOVUPS      1280(R12), Z0
+	VMOVUPS      1344(R12), Z1
+	VMOVUPS      1408(R12), Z2
+	VMOVUPS      1472(R12), Z3
+	VMOVUPS      1536(R12), Z4
+	MOVQ         R9, R10
+	VMOVAPS      Z0, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VXORPS       X6, X6, X6
+	VFNMADD231PS Z9, Z0, Z6
+	VFNMADD231PS Z11, Z2, Z6
+	VFNMADD231PS Z13, Z4, Z6
+	VXORPS       X7, X7, X7
+	VFNMADD231PS Z10, Z1, Z7
+	VFNMADD231PS Z12, Z3, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VMULPS       Z13, Z0, Z6
+	VFMADD231PS  Z11, Z2, Z6
+	VFMADD231PS  Z9, Z4, Z6
+	VMULPS       Z12, Z1, Z7
+	VFMADD231PS  Z10, Z3, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z4, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	VMOVUPS      1600(R12), Z0
+	VMOVUPS      1664(R12), Z1
+	VMOVUPS      1728(R12), Z2
+	VMOVUPS      1792(R12), Z3
+	VMOVUPS      1856(R12), Z4
+	MOVQ         R9, R10
+	VMOVAPS      Z0, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VXORPS       X6, X6, X6
+	VFNMADD231PS Z9, Z0, Z6
+	VFNMADD231PS Z11, Z2, Z6
+	VFNMADD231PS Z13, Z4, Z6
+	VXORPS       X7, X7, X7
+	VFNMADD231PS Z10, Z1, Z7
+	VFNMADD231PS Z12, Z3, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VMULPS       Z13, Z0, Z6
+	VFMADD231PS  Z11, Z2, Z6
+	VFMADD231PS  Z9, Z4, Z6
+	VMULPS       Z12, Z1, Z7
+	VFMADD231PS  Z10, Z3, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z4, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	ADDQ         $+64, R11
+	CMPQ         R11, 8(SP)
+	JLT          vector
+	MOVQ         tiles32_SrcTile+0(DI), R15
+	SHLQ         $0x02, R15
+	ADDQ         R15, AX
+	MOVQ         tiles32_DstTile+0(DI), R15
+	SHLQ         $0x02, R15
+	ADDQ         R15, BX
+	ADDQ         $-6, R13
+	MOVQ         (SP), R15
+	ADDQ         $-1, R15
+	MOVQ         R15, (SP)
+	CMPQ         R15, $+0
+	JGT          tile
+	VZEROUPPER
+	RET
+
+// func output6to2SquareAVX512(p *struct{})
+// Requires: AVX, AVX512F
+TEXT ·output6to2SquareAVX512(SB), $848-8
+	// p is a *tiles32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bits3f3504f3<>+0(SB), Z9
+	VBROADCASTSS bits3fb504f3<>+0(SB), Z10
+	MOVQ         tiles32_Src+0(DI), AX
+	MOVQ         tiles32_Dst+0(DI), BX
+	MOVQ         tiles32_SrcRow+0(DI), CX
+	SHLQ         $0x02, CX
+	MOVQ         tiles32_SrcCol+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         tiles32_DstRow+0(DI), SI
+	SHLQ         $0x02, SI
+	MOVQ         tiles32_DstCol+0(DI), R8
+	SHLQ         $0x02, R8
+	MOVQ         tiles32_Cols+0(DI), R13
+	MOVQ         tiles32_Count+0(DI), R15
+	MOVQ         R15, (SP)
+	MOVQ         tiles32_Channels+0(DI), R15
+	SHLQ         $0x02, R15
+	MOVQ         R15, 8(SP)
+	LEAQ         79(SP), R12
+	ANDQ         $-64, R12
+	MOVQ         tiles32_Add+0(DI), R14
+	CMPQ         R14, $+0
+	JEQ          ready
+	SUBQ         BX, R14
+
+ready:
+tile:
+	MOVQ $+0, R11
+
+vector:
+	LEAQ         (AX)(R11*1), R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Z0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z5
+	ADDQ         CX, R10
+	VMOVAPS      Z0, Z6
+	VADDPS       Z1, Z6, Z6
+	VADDPS       Z2, Z6, Z6
+	VADDPS       Z3, Z6, Z6
+	VADDPS       Z4, Z6, Z6
+	VMOVUPS      Z6, (R12)
+	VMOVAPS      Z5, Z6
+	VFMADD231PS  Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFNMADD231PS Z10, Z4, Z6
+	VMOVUPS      Z6, 384(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Z0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z5
+	ADDQ         CX, R10
+	VMOVAPS      Z0, Z6
+	VADDPS       Z1, Z6, Z6
+	VADDPS       Z2, Z6, Z6
+	VADDPS       Z3, Z6, Z6
+	VADDPS       Z4, Z6, Z6
+	VMOVUPS      Z6, 64(R12)
+	VMOVAPS      Z5, Z6
+	VFMADD231PS  Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFNMADD231PS Z10, Z4, Z6
+	VMOVUPS      Z6, 448(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Z0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z5
+	ADDQ         CX, R10
+	VMOVAPS      Z0, Z6
+	VADDPS       Z1, Z6, Z6
+	VADDPS       Z2, Z6, Z6
+	VADDPS       Z3, Z6, Z6
+	VADDPS       Z4, Z6, Z6
+	VMOVUPS      Z6, 128(R12)
+	VMOVAPS      Z5, Z6
+	VFMADD231PS  Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFNMADD231PS Z10, Z4, Z6
+	VMOVUPS      Z6, 512(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Z0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z5
+	ADDQ         CX, R10
+	VMOVAPS      Z0, Z6
+	VADDPS       Z1, Z6, Z6
+	VADDPS       Z2, Z6, Z6
+	VADDPS       Z3, Z6, Z6
+	VADDPS       Z4, Z6, Z6
+	VMOVUPS      Z6, 192(R12)
+	VMOVAPS      Z5, Z6
+	VFMADD231PS  Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFNMADD231PS Z10, Z4, Z6
+	VMOVUPS      Z6, 576(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Z0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z5
+	ADDQ         CX, R10
+	VMOVAPS      Z0, Z6
+	VADDPS       Z1, Z6, Z6
+	VADDPS       Z2, Z6, Z6
+	VADDPS       Z3, Z6, Z6
+	VADDPS       Z4, Z6, Z6
+	VMOVUPS      Z6, 256(R12)
+	VMOVAPS      Z5, Z6
+	VFMADD231PS  Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFNMADD231PS Z10, Z4, Z6
+	VMOVUPS      Z6, 640(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Z0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z5
+	ADDQ         CX, R10
+	VMOVAPS      Z0, Z6
+	VADDPS       Z1, Z6, Z6
+	VADDPS       Z2, Z6, Z6
+	VADDPS       Z3, Z6, Z6
+	VADDPS       Z4, Z6, Z6
+	VMOVUPS      Z6, 320(R12)
+	VMOVAPS      Z5, Z6
+	VFMADD231PS  Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFNMADD231PS Z10, Z4, Z6
+	VMOVUPS      Z6, 704(R12)
+	ADDQ         DX, R9
+	LEAQ         (BX)(R11*1), R9
+	VMOVUPS      (R12), Z0
+	VMOVUPS      64(R12), Z1
+	VMOVUPS      128(R12), Z2
+	VMOVUPS      192(R12), Z3
+	VMOVUPS      256(R12), Z4
+	VMOVUPS      320(R12), Z5
+	MOVQ         R9, R10
+	VMOVAPS      Z0, Z6
+	VADDPS       Z1, Z6, Z6
+	VADDPS       Z2, Z6, Z6
+	VADDPS       Z3, Z6, Z6
+	VADDPS       Z4, Z6, Z6
+	CMPQ         R13, $+0
+	JLE          row0
+	MOVQ         tiles32_Bias+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          row0col0biased
+	VMOVUPS      (R15)(R11*1), Z7
+	VADDPS       Z7, Z6, Z6
+
+row0col0biased:
+	CMPQ    R14, $+0
+	JEQ     row0col0added
+	VMOVUPS (R10)(R14*1), Z7
+	VADDPS  Z7, Z6, Z6
+
+row0col0added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row0col0rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+row0col0rectified:
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z5, Z6
+	VFMADD231PS  Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFNMADD231PS Z10, Z4, Z6
+	CMPQ         R13, $+1
+	JLE          row0
+	MOVQ         tiles32_Bias+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          row0col1biased
+	VMOVUPS      (R15)(R11*1), Z7
+	VADDPS       Z7, Z6, Z6
+
+row0col1biased:
+	CMPQ    R14, $+0
+	JEQ     row0col1added
+	VMOVUPS (R10)(R14*1), Z7
+	VADDPS  Z7, Z6, Z6
+
+row0col1added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row0col1rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+row0col1rectified:
+	VMOVUPS Z6, (R10)
+	ADDQ    R8, R10
+
+row0:
+	ADDQ    SI, R9
+	MOVQ    tiles32_Rows+0(DI), R15
+	CMPQ    R15, $+1
+	JLE     stored
+	VMOVUPS 384(R12), Z0
+	VMOVUPS 448(R12), Z1
+	VMOVUPS 512(R12), Z2
+	VMOVUPS 576(R12), Z3
+	VMOVUPS 640(R12), Z4
+	VMOVUPS 704(R12), Z5
+	MOVQ    R9, R10
+	VMOVAPS Z0, Z6
+	VADDPS  Z1, Z6, Z6
+	VADDPS  Z2, Z6, Z6
+	VADDPS  Z3, Z6, Z6
+	VADDPS  Z4, Z6, Z6
+	CMPQ    R13, $+0
+	JLE     row1
+	MOVQ    tiles32_Bias+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row1col0biased
+	VMOVUPS (R15)(R11*1), Z7
+	VADDPS  Z7, Z6, Z6
+
+row1col0biased:
+	CMPQ    R14, $+0
+	JEQ     row1col0added
+	VMOVUPS (R10)(R14*1), Z7
+	VADDPS  Z7, Z6, Z6
+
+row1col0added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row1col0rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+row1col0rectified:
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z5, Z6
+	VFMADD231PS  Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFNMADD231PS Z10, Z4, Z6
+	CMPQ         R13, $+1
+	JLE          row1
+	MOVQ         tiles32_Bias+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          row1col1biased
+	VMOVUPS      (R15)(R11*1), Z7
+	VADDPS       Z7, Z6, Z6
+
+row1col1biased:
+	CMPQ    R14, $+0
+	JEQ     row1col1added
+	VMOVUPS (R10)(R14*1), Z7
+	VADDPS  Z7, Z6, Z6
+
+row1col1added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     row1col1rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+row1col1rectified:
+	VMOVUPS Z6, (R10)
+	ADDQ    R8, R10
+
+row1:
+	ADDQ SI, R9
+	MOVQ tiles32_Rows+0(DI), R15
+	CMPQ R15, $+2
+	JLE  stored
+
+stored:
+	ADDQ $+64, R11
+	CMPQ R11, 8(SP)
+	JLT  vector
+	MOVQ tiles32_SrcTile+0(DI), R15
+	SHLQ $0x02, R15
+	ADDQ R15, AX
+	MOVQ tiles32_DstTile+0(DI), R15
+	SHLQ $0x02, R15
+	ADDQ R15, BX
+	ADDQ $-2, R13
+	MOVQ (SP), R15
+	ADDQ $-1, R15
+	MOVQ R15, (SP)
+	CMPQ R15, $+0
+	JGT  tile
+	VZEROUPPER
+	RET
+
+// func outputGrad2to6SquareAVX512(p *struct{})
+// Requires: AVX, AVX512F
+TEXT ·outputGrad2to6SquareAVX512(SB), $848-8
+	// p is a *tiles32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bits3f3504f3<>+0(SB), Z9
+	VBROADCASTSS bits3fb504f3<>+0(SB), Z10
+	MOVQ         tiles32_Src+0(DI), AX
+	MOVQ         tiles32_Dst+0(DI), BX
+	MOVQ         tiles32_SrcRow+0(DI), CX
+	SHLQ         $0x02, CX
+	MOVQ         tiles32_SrcCol+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         tiles32_DstRow+0(DI), SI
+	SHLQ         $0x02, SI
+	MOVQ         tiles32_DstCol+0(DI), R8
+	SHLQ         $0x02, R8
+	MOVQ         tiles32_Cols+0(DI), R13
+	MOVQ         tiles32_Count+0(DI), R15
+	MOVQ         R15, (SP)
+	MOVQ         tiles32_Channels+0(DI), R15
+	SHLQ         $0x02, R15
+	MOVQ         R15, 8(SP)
+	LEAQ         79(SP), R12
+	ANDQ         $-64, R12
+	MOVQ         tiles32_Add+0(DI), R14
+	CMPQ         R14, $+0
+	JEQ          ready
+	SUBQ         BX, R14
+
+ready:
+tile:
+	MOVQ $+0, R11
+
+vector:
+	LEAQ    (AX)(R11*1), R9
+	MOVQ    R9, R10
+	VMOVUPS (R10), Z0
+	ADDQ    CX, R10
+	VMOVUPS (R10), Z1
+	ADDQ    CX, R10
+	VMOVAPS Z0, Z6
+	VMOVUPS Z6, (R12)
+	VMOVAPS Z0, Z6
+	VMULPS  Z9, Z1, Z7
+	VADDPS  Z7, Z6, Z8
+	VMOVUPS Z8, 128(R12)
+	VSUBPS  Z7, Z6, Z8
+	VMOVUPS Z8, 256(R12)
+	VMOVAPS Z0, Z6
+	VMULPS  Z10, Z1, Z7
+	VADDPS  Z7, Z6, Z8
+	VMOVUPS Z8, 384(R12)
+	VSUBPS  Z7, Z6, Z8
+	VMOVUPS Z8, 512(R12)
+	VMOVAPS Z1, Z6
+	VMOVUPS Z6, 640(R12)
+	ADDQ    DX, R9
+	MOVQ    R9, R10
+	VMOVUPS (R10), Z0
+	ADDQ    CX, R10
+	VMOVUPS (R10), Z1
+	ADDQ    CX, R10
+	VMOVAPS Z0, Z6
+	VMOVUPS Z6, 64(R12)
+	VMOVAPS Z0, Z6
+	VMULPS  Z9, Z1, Z7
+	VADDPS  Z7, Z6, Z8
+	VMOVUPS Z8, 192(R12)
+	VSUBPS  Z7, Z6, Z8
+	VMOVUPS Z8, 320(R12)
+	VMOVAPS Z0, Z6
+	VMULPS  Z10, Z1, Z7
+	VADDPS  Z7, Z6, Z8
+	VMOVUPS Z8, 448(R12)
+	VSUBPS  Z7, Z6, Z8
+	VMOVUPS Z8, 576(R12)
+	VMOVAPS Z1, Z6
+	VMOVUPS Z6, 704(R12)
+	ADDQ    DX, R9
+	LEAQ    (BX)(R11*1), R9
+	VMOVUPS (R12), Z0
+	VMOVUPS 64(R12), Z1
+	MOVQ    R9, R10
+	VMOVAPS Z0, Z6
+	VMOVUPS Z6, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Z0, Z6
+	VMULPS  Z9, Z1, Z7
+	VADDPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R10)
+	ADDQ    R8, R10
+	VSUBPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Z0, Z6
+	VMULPS  Z10, Z1, Z7
+	VADDPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R10)
+	ADDQ    R8, R10
+	VSUBPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Z1, Z6
+	VMOVUPS Z6, (R10)
+	ADDQ    R8, R10
+	ADDQ    SI, R9
+	VMOVUPS 128(R12), Z0
+	VMOVUPS 192(R12), Z1
+	MOVQ    R9, R10
+	VMOVAPS Z0, Z6
+	VMOVUPS Z6, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Z0, Z6
+	VMULPS  Z9, Z1, Z7
+	VADDPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R10)
+	ADDQ    R8, R10
+	VSUBPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Z0, Z6
+	VMULPS  Z10, Z1, Z7
+	VADDPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R10)
+	ADDQ    R8, R10
+	VSUBPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Z1, Z6
+	VMOVUPS Z6, (R10)
+	ADDQ    R8, R10
+	ADDQ    SI, R9
+	VMOVUPS 256(R12), Z0
+	VMOVUPS 320(R12), Z1
+	MOVQ    R9, R10
+	VMOVAPS Z0, Z6
+	VMOVUPS Z6, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Z0, Z6
+	VMULPS  Z9, Z1, Z7
+	VADDPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R10)
+	ADDQ    R8, R10
+	VSUBPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Z0, Z6
+	VMULPS  Z10, Z1, Z7
+	VADDPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R10)
+	ADDQ    R8, R10
+	VSUBPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Z1, Z6
+	VMOVUPS Z6, (R10)
+	ADDQ    R8, R10
+	ADDQ    SI, R9
+	VMOVUPS 384(R12), Z0
+	VMOVUPS 448(R12), Z1
+	MOVQ    R9, R10
+	VMOVAPS Z0, Z6
+	VMOVUPS Z6, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Z0, Z6
+	VMULPS  Z9, Z1, Z7
+	VADDPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R10)
+	ADDQ    R8, R10
+	VSUBPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Z0, Z6
+	VMULPS  Z10, Z1, Z7
+	VADDPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R10)
+	ADDQ    R8, R10
+	VSUBPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Z1, Z6
+	VMOVUPS Z6, (R10)
+	ADDQ    R8, R10
+	ADDQ    SI, R9
+	VMOVUPS 512(R12), Z0
+	VMOVUPS 576(R12), Z1
+	MOVQ    R9, R10
+	VMOVAPS Z0, Z6
+	VMOVUPS Z6, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Z0, Z6
+	VMULPS  Z9, Z1, Z7
+	VADDPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R10)
+	ADDQ    R8, R10
+	VSUBPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Z0, Z6
+	VMULPS  Z10, Z1, Z7
+	VADDPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R10)
+	ADDQ    R8, R10
+	VSUBPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Z1, Z6
+	VMOVUPS Z6, (R10)
+	ADDQ    R8, R10
+	ADDQ    SI, R9
+	VMOVUPS 640(R12), Z0
+	VMOVUPS 704(R12), Z1
+	MOVQ    R9, R10
+	VMOVAPS Z0, Z6
+	VMOVUPS Z6, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Z0, Z6
+	VMULPS  Z9, Z1, Z7
+	VADDPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R10)
+	ADDQ    R8, R10
+	VSUBPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Z0, Z6
+	VMULPS  Z10, Z1, Z7
+	VADDPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R10)
+	ADDQ    R8, R10
+	VSUBPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Z1, Z6
+	VMOVUPS Z6, (R10)
+	ADDQ    R8, R10
+	ADDQ    SI, R9
+	ADDQ    $+64, R11
+	CMPQ    R11, 8(SP)
+	JLT     vector
+	MOVQ    tiles32_SrcTile+0(DI), R15
+	SHLQ    $0x02, R15
+	ADDQ    R15, AX
+	MOVQ    tiles32_DstTile+0(DI), R15
+	SHLQ    $0x02, R15
+	ADDQ    R15, BX
+	ADDQ    $-6, R13
+	MOVQ    (SP), R15
+	ADDQ    $-1, R15
+	MOVQ    R15, (SP)
+	CMPQ    R15, $+0
+	JGT     tile
+	VZEROUPPER
+	RET
+
+// func filterGrad6to5SquareAVX512(p *struct{})
+// Requires: AVX, AVX512F
+TEXT ·filterGrad6to5SquareAVX512(SB), $2000-8
+	// p is a *tiles32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bits3f2aaaab<>+0(SB), Z9
+	VBROADCASTSS bits3e2aaaab<>+0(SB), Z10
+	VBROADCASTSS bits3ef15bef<>+0(SB), Z11
+	VBROADCASTSS bits3e715bef<>+0(SB), Z12
+	VBROADCASTSS bits3eaaaaab<>+0(SB), Z13
+	MOVQ         tiles32_Src+0(DI), AX
+	MOVQ         tiles32_Dst+0(DI), BX
+	MOVQ         tiles32_SrcRow+0(DI), CX
+	SHLQ         $0x02, CX
+	MOVQ         tiles32_SrcCol+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         tiles32_DstRow+0(DI), SI
+	SHLQ         $0x02, SI
+	MOVQ         tiles32_DstCol+0(DI), R8
+	SHLQ         $0x02, R8
+	MOVQ         tiles32_Cols+0(DI), R13
+	MOVQ         tiles32_Count+0(DI), R15
+	MOVQ         R15, (SP)
+	MOVQ         tiles32_Channels+0(DI), R15
+	SHLQ         $0x02, R15
+	MOVQ         R15, 8(SP)
+	LEAQ         79(SP), R12
+	ANDQ         $-64, R12
+	MOVQ         tiles32_Add+0(DI), R14
+	CMPQ         R14, $+0
+	JEQ          ready
+	SUBQ         BX, R14
+
+ready:
+tile:
+	MOVQ $+0, R11
+
+vector:
+	LEAQ         (AX)(R11*1), R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Z0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z5
+	ADDQ         CX, R10
+	VMOVAPS      Z0, Z6
+	VFNMADD231PS Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFMADD231PS  Z10, Z4, Z6
+	VMOVUPS      Z6, (R12)
+	VMULPS       Z11, Z2, Z6
+	VFNMADD231PS Z11, Z1, Z6
+	VFMADD231PS  Z12, Z3, Z6
+	VFNMADD231PS Z12, Z4, Z6
+	VMOVUPS      Z6, 384(R12)
+	VMULPS       Z13, Z3, Z6
+	VFNMADD231PS Z13, Z1, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VFMADD231PS  Z13, Z4, Z6
+	VMOVUPS      Z6, 768(R12)
+	VMULPS       Z12, Z2, Z6
+	VFNMADD231PS Z12, Z1, Z6
+	VFMADD231PS  Z11, Z3, Z6
+	VFNMADD231PS Z11, Z4, Z6
+	VMOVUPS      Z6, 1152(R12)
+	VMOVAPS      Z5, Z6
+	VFNMADD231PS Z10, Z1, Z6
+	VFNMADD231PS Z10, Z2, Z6
+	VFMADD231PS  Z9, Z3, Z6
+	VFMADD231PS  Z9, Z4, Z6
+	VMOVUPS      Z6, 1536(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Z0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z5
+	ADDQ         CX, R10
+	VMOVAPS      Z0, Z6
+	VFNMADD231PS Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFMADD231PS  Z10, Z4, Z6
+	VMOVUPS      Z6, 64(R12)
+	VMULPS       Z11, Z2, Z6
+	VFNMADD231PS Z11, Z1, Z6
+	VFMADD231PS  Z12, Z3, Z6
+	VFNMADD231PS Z12, Z4, Z6
+	VMOVUPS      Z6, 448(R12)
+	VMULPS       Z13, Z3, Z6
+	VFNMADD231PS Z13, Z1, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VFMADD231PS  Z13, Z4, Z6
+	VMOVUPS      Z6, 832(R12)
+	VMULPS       Z12, Z2, Z6
+	VFNMADD231PS Z12, Z1, Z6
+	VFMADD231PS  Z11, Z3, Z6
+	VFNMADD231PS Z11, Z4, Z6
+	VMOVUPS      Z6, 1216(R12)
+	VMOVAPS      Z5, Z6
+	VFNMADD231PS Z10, Z1, Z6
+	VFNMADD231PS Z10, Z2, Z6
+	VFMADD231PS  Z9, Z3, Z6
+	VFMADD231PS  Z9, Z4, Z6
+	VMOVUPS      Z6, 1600(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Z0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z5
+	ADDQ         CX, R10
+	VMOVAPS      Z0, Z6
+	VFNMADD231PS Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFMADD231PS  Z10, Z4, Z6
+	VMOVUPS      Z6, 128(R12)
+	VMULPS       Z11, Z2, Z6
+	VFNMADD231PS Z11, Z1, Z6
+	VFMADD231PS  Z12, Z3, Z6
+	VFNMADD231PS Z12, Z4, Z6
+	VMOVUPS      Z6, 512(R12)
+	VMULPS       Z13, Z3, Z6
+	VFNMADD231PS Z13, Z1, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VFMADD231PS  Z13, Z4, Z6
+	VMOVUPS      Z6, 896(R12)
+	VMULPS       Z12, Z2, Z6
+	VFNMADD231PS Z12, Z1, Z6
+	VFMADD231PS  Z11, Z3, Z6
+	VFNMADD231PS Z11, Z4, Z6
+	VMOVUPS      Z6, 1280(R12)
+	VMOVAPS      Z5, Z6
+	VFNMADD231PS Z10, Z1, Z6
+	VFNMADD231PS Z10, Z2, Z6
+	VFMADD231PS  Z9, Z3, Z6
+	VFMADD231PS  Z9, Z4, Z6
+	VMOVUPS      Z6, 1664(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Z0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z5
+	ADDQ         CX, R10
+	VMOVAPS      Z0, Z6
+	VFNMADD231PS Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFMADD231PS  Z10, Z4, Z6
+	VMOVUPS      Z6, 192(R12)
+	VMULPS       Z11, Z2, Z6
+	VFNMADD231PS Z11, Z1, Z6
+	VFMADD231PS  Z12, Z3, Z6
+	VFNMADD231PS Z12, Z4, Z6
+	VMOVUPS      Z6, 576(R12)
+	VMULPS       Z13, Z3, Z6
+	VFNMADD231PS Z13, Z1, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VFMADD231PS  Z13, Z4, Z6
+	VMOVUPS      Z6, 960(R12)
+	VMULPS       Z12, Z2, Z6
+	VFNMADD231PS Z12, Z1, Z6
+	VFMADD231PS  Z11, Z3, Z6
+	VFNMADD231PS Z11, Z4, Z6
+	VMOVUPS      Z6, 1344(R12)
+	VMOVAPS      Z5, Z6
+	VFNMADD231PS Z10, Z1, Z6
+	VFNMADD231PS Z10, Z2, Z6
+	VFMADD231PS  Z9, Z3, Z6
+	VFMADD231PS  Z9, Z4, Z6
+	VMOVUPS      Z6, 1728(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Z0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z5
+	ADDQ         CX, R10
+	VMOVAPS      Z0, Z6
+	VFNMADD231PS Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFMADD231PS  Z10, Z4, Z6
+	VMOVUPS      Z6, 256(R12)
+	VMULPS       Z11, Z2, Z6
+	VFNMADD231PS Z11, Z1, Z6
+	VFMADD231PS  Z12, Z3, Z6
+	VFNMADD231PS Z12, Z4, Z6
+	VMOVUPS      Z6, 640(R12)
+	VMULPS       Z13, Z3, Z6
+	VFNMADD231PS Z13, Z1, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VFMADD231PS  Z13, Z4, Z6
+	VMOVUPS      Z6, 1024(R12)
+	VMULPS       Z12, Z2, Z6
+	VFNMADD231PS Z12, Z1, Z6
+	VFMADD231PS  Z11, Z3, Z6
+	VFNMADD231PS Z11, Z4, Z6
+	VMOVUPS      Z6, 1408(R12)
+	VMOVAPS      Z5, Z6
+	VFNMADD231PS Z10, Z1, Z6
+	VFNMADD231PS Z10, Z2, Z6
+	VFMADD231PS  Z9, Z3, Z6
+	VFMADD231PS  Z9, Z4, Z6
+	VMOVUPS      Z6, 1792(R12)
+	ADDQ         DX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10), Z0
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z1
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z2
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z3
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z4
+	ADDQ         CX, R10
+	VMOVUPS      (R10), Z5
+	ADDQ         CX, R10
+	VMOVAPS      Z0, Z6
+	VFNMADD231PS Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFMADD231PS  Z10, Z4, Z6
+	VMOVUPS      Z6, 320(R12)
+	VMULPS       Z11, Z2, Z6
+	VFNMADD231PS Z11, Z1, Z6
+	VFMADD231PS  Z12, Z3, Z6
+	VFNMADD231PS Z12, Z4, Z6
+	VMOVUPS      Z6, 704(R12)
+	VMULPS       Z13, Z3, Z6
+	VFNMADD231PS Z13, Z1, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VFMADD231PS  Z13, Z4, Z6
+	VMOVUPS      Z6, 1088(R12)
+	VMULPS       Z12, Z2, Z6
+	VFNMADD231PS Z12, Z1, Z6
+	VFMADD231PS  Z11, Z3, Z6
+	VFNMADD231PS Z11, Z4, Z6
+	VMOVUPS      Z6, 1472(R12)
+	VMOVAPS      Z5, Z6
+	VFNMADD231PS Z10, Z1, Z6
+	VFNMADD231PS Z10, Z2, Z6
+	VFMADD231PS  Z9, Z3, Z6
+	VFMADD231PS  Z9, Z4, Z6
+	VMOVUPS      Z6, 1856(R12)
+	ADDQ         DX, R9
+	LEAQ         (BX)(R11*1), R9
+	VMOVUPS      (R12), Z0
+	VMOVUPS      64(R12), Z1
+	VMOVUPS      128(R12), Z2
+	VMOVUPS      192(R12), Z3
+	VMOVUPS      256(R12), Z4
+	VMOVUPS      320(R12), Z5
+	MOVQ         R9, R10
+	VMOVAPS      Z0, Z6
+	VFNMADD231PS Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFMADD231PS  Z10, Z4, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Z11, Z2, Z6
+	VFNMADD231PS Z11, Z1, Z6
+	VFMADD231PS  Z12, Z3, Z6
+	VFNMADD231PS Z12, Z4, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Z13, Z3, Z6
+	VFNMADD231PS Z13, Z1, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VFMADD231PS  Z13, Z4, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Z12, Z2, Z6
+	VFNMADD231PS Z12, Z1, Z6
+	VFMADD231PS  Z11, Z3, Z6
+	VFNMADD231PS Z11, Z4, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z5, Z6
+	VFNMADD231PS Z10, Z1, Z6
+	VFNMADD231PS Z10, Z2, Z6
+	VFMADD231PS  Z9, Z3, Z6
+	VFMADD231PS  Z9, Z4, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	VMOVUPS      384(R12), Z0
+	VMOVUPS      448(R12), Z1
+	VMOVUPS      512(R12), Z2
+	VMOVUPS      576(R12), Z3
+	VMOVUPS      640(R12), Z4
+	VMOVUPS      704(R12), Z5
+	MOVQ         R9, R10
+	VMOVAPS      Z0, Z6
+	VFNMADD231PS Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFMADD231PS  Z10, Z4, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Z11, Z2, Z6
+	VFNMADD231PS Z11, Z1, Z6
+	VFMADD231PS  Z12, Z3, Z6
+	VFNMADD231PS Z12, Z4, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Z13, Z3, Z6
+	VFNMADD231PS Z13, Z1, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VFMADD231PS  Z13, Z4, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Z12, Z2, Z6
+	VFNMADD231PS Z12, Z1, Z6
+	VFMADD231PS  Z11, Z3, Z6
+	VFNMADD231PS Z11, Z4, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z5, Z6
+	VFNMADD231PS Z10, Z1, Z6
+	VFNMADD231PS Z10, Z2, Z6
+	VFMADD231PS  Z9, Z3, Z6
+	VFMADD231PS  Z9, Z4, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	VMOVUPS      768(R12), Z0
+	VMOVUPS      832(R12), Z1
+	VMOVUPS      896(R12), Z2
+	VMOVUPS      960(R12), Z3
+	VMOVUPS      1024(R12), Z4
+	VMOVUPS      1088(R12), Z5
+	MOVQ         R9, R10
+	VMOVAPS      Z0, Z6
+	VFNMADD231PS Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFMADD231PS  Z10, Z4, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Z11, Z2, Z6
+	VFNMADD231PS Z11, Z1, Z6
+	VFMADD231PS  Z12, Z3, Z6
+	VFNMADD231PS Z12, Z4, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Z13, Z3, Z6
+	VFNMADD231PS Z13, Z1, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VFMADD231PS  Z13, Z4, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Z12, Z2, Z6
+	VFNMADD231PS Z12, Z1, Z6
+	VFMADD231PS  Z11, Z3, Z6
+	VFNMADD231PS Z11, Z4, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z5, Z6
+	VFNMADD231PS Z10, Z1, Z6
+	VFNMADD231PS Z10, Z2, Z6
+	VFMADD231PS  Z9, Z3, Z6
+	VFMADD231PS  Z9, Z4, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	VMOVUPS      1152(R12), Z0
+	VMOVUPS      1216(R12), Z1
+	VMOVUPS      1280(R12), Z2
+	VMOVUPS      1344(R12), Z3
+	VMOVUPS      1408(R12), Z4
+	VMOVUPS      1472(R12), Z5
+	MOVQ         R9, R10
+	VMOVAPS      Z0, Z6
+	VFNMADD231PS Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFMADD231PS  Z10, Z4, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Z11, Z2, Z6
+	VFNMADD231PS Z11, Z1, Z6
+	VFMADD231PS  Z12, Z3, Z6
+	VFNMADD231PS Z12, Z4, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Z13, Z3, Z6
+	VFNMADD231PS Z13, Z1, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VFMADD231PS  Z13, Z4, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Z12, Z2, Z6
+	VFNMADD231PS Z12, Z1, Z6
+	VFMADD231PS  Z11, Z3, Z6
+	VFNMADD231PS Z11, Z4, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z5, Z6
+	VFNMADD231PS Z10, Z1, Z6
+	VFNMADD231PS Z10, Z2, Z6
+	VFMADD231PS  Z9, Z3, Z6
+	VFMADD231PS  Z9, Z4, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	VMOVUPS      1536(R12), Z0
+	VMOVUPS      1600(R12), Z1
+	VMOVUPS      1664(R12), Z2
+	VMOVUPS      1728(R12), Z3
+	VMOVUPS      1792(R12), Z4
+	VMOVUPS      1856(R12), Z5
+	MOVQ         R9, R10
+	VMOVAPS      Z0, Z6
+	VFNMADD231PS Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFMADD231PS  Z10, Z4, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Z11, Z2, Z6
+	VFNMADD231PS Z11, Z1, Z6
+	VFMADD231PS  Z12, Z3, Z6
+	VFNMADD231PS Z12, Z4, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Z13, Z3, Z6
+	VFNMADD231PS Z13, Z1, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VFMADD231PS  Z13, Z4, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Z12, Z2, Z6
+	VFNMADD231PS Z12, Z1, Z6
+	VFMADD231PS  Z11, Z3, Z6
+	VFNMADD231PS Z11, Z4, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z5, Z6
+	VFNMADD231PS Z10, Z1, Z6
+	VFNMADD231PS Z10, Z2, Z6
+	VFMADD231PS  Z9, Z3, Z6
+	VFMADD231PS  Z9, Z4, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	ADDQ         SI, R9
+	ADDQ         $+64, R11
+	CMPQ         R11, 8(SP)
+	JLT          vector
+	MOVQ         tiles32_SrcTile+0(DI), R15
+	SHLQ         $0x02, R15
+	ADDQ         R15, AX
+	MOVQ         tiles32_DstTile+0(DI), R15
+	SHLQ         $0x02, R15
+	ADDQ         R15, BX
+	ADDQ         $-5, R13
+	MOVQ         (SP), R15
+	ADDQ         $-1, R15
+	MOVQ         R15, (SP)
+	CMPQ         R15, $+0
+	JGT          tile
+	VZEROUPPER
+	RET
+
+// func input6to6FlatAVX512(p *struct{})
+// Requires: AVX, AVX512F
+TEXT ·input6to6FlatAVX512(SB), $2384-8
+	// p is a *tiles32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bits40200000<>+0(SB), Z9
+	VBROADCASTSS bits3fb504f3<>+0(SB), Z10
+	VBROADCASTSS bits40000000<>+0(SB), Z11
+	VBROADCASTSS bits3f3504f3<>+0(SB), Z12
+	VBROADCASTSS bits3f000000<>+0(SB), Z13
+	MOVQ         tiles32_Src+0(DI), AX
+	MOVQ         tiles32_Dst+0(DI), BX
+	MOVQ         tiles32_SrcRow+0(DI), CX
+	SHLQ         $0x02, CX
+	MOVQ         tiles32_SrcCol+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         tiles32_DstRow+0(DI), SI
+	SHLQ         $0x02, SI
+	MOVQ         tiles32_DstCol+0(DI), R8
+	SHLQ         $0x02, R8
+	MOVQ         tiles32_Cols+0(DI), R13
+	MOVQ         tiles32_Count+0(DI), R15
+	MOVQ         R15, (SP)
+	MOVQ         tiles32_Channels+0(DI), R15
+	SHLQ         $0x02, R15
+	MOVQ         R15, 8(SP)
+	LEAQ         79(SP), R12
+	ANDQ         $-64, R12
+	MOVQ         tiles32_Add+0(DI), R14
+	CMPQ         R14, $+0
+	JEQ          ready
+	SUBQ         BX, R14
+
+ready:
+tile:
+	MOVQ $+0, R11
+
+vector:
+	LEAQ         (AX)(R11*1), R10
+	VMOVUPS      (R10), Z0
+	ADDQ         DX, R10
+	VMOVUPS      (R10), Z1
+	ADDQ         DX, R10
+	VMOVUPS      (R10), Z2
+	ADDQ         DX, R10
+	VMOVUPS      (R10), Z3
+	ADDQ         DX, R10
+	VMOVUPS      (R10), Z4
+	ADDQ         DX, R10
+	VMOVUPS      (R10), Z5
+	ADDQ         DX, R10
+	LEAQ         (BX)(R11*1), R9
+	MOVQ         R9, R10
+	VMOVAPS      Z0, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VADDPS       Z4, Z6, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z4, Z6
+	VFNMADD231PS Z11, Z2, Z6
+	VMULPS       Z12, Z3, Z7
+	VFNMADD231PS Z10, Z1, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z4, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VMULPS       Z10, Z3, Z7
+	VFNMADD231PS Z12, Z1, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z1, Z6
+	VFNMADD231PS Z9, Z3, Z6
+	VADDPS       Z5, Z6, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	ADDQ         $+64, R11
+	CMPQ         R11, 8(SP)
+	JLT          vector
+	MOVQ         tiles32_SrcTile+0(DI), R15
+	SHLQ         $0x02, R15
+	ADDQ         R15, AX
+	MOVQ         tiles32_DstTile+0(DI), R15
+	SHLQ         $0x02, R15
+	ADDQ         R15, BX
+	ADDQ         $-6, R13
+	MOVQ         (SP), R15
+	ADDQ         $-1, R15
+	MOVQ         R15, (SP)
+	CMPQ         R15, $+0
+	JGT          tile
+	VZEROUPPER
+	RET
+
+// func filter3to6FlatAVX512(p *struct{})
+// Requires: AVX, AVX512F
+TEXT ·filter3to6FlatAVX512(SB), $1232-8
+	// p is a *tiles32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bits3f2aaaab<>+0(SB), Z9
+	VBROADCASTSS bits3ef15bef<>+0(SB), Z10
+	VBROADCASTSS bits3eaaaaab<>+0(SB), Z11
+	VBROADCASTSS bits3e2aaaab<>+0(SB), Z12
+	VBROADCASTSS bits3e715bef<>+0(SB), Z13
+	MOVQ         tiles32_Src+0(DI), AX
+	MOVQ         tiles32_Dst+0(DI), BX
+	MOVQ         tiles32_SrcRow+0(DI), CX
+	SHLQ         $0x02, CX
+	MOVQ         tiles32_SrcCol+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         tiles32_DstRow+0(DI), SI
+	SHLQ         $0x02, SI
+	MOVQ         tiles32_DstCol+0(DI), R8
+	SHLQ         $0x02, R8
+	MOVQ         tiles32_Cols+0(DI), R13
+	MOVQ         tiles32_Count+0(DI), R15
+	MOVQ         R15, (SP)
+	MOVQ         tiles32_Channels+0(DI), R15
+	SHLQ         $0x02, R15
+	MOVQ         R15, 8(SP)
+	LEAQ         79(SP), R12
+	ANDQ         $-64, R12
+	MOVQ         tiles32_Add+0(DI), R14
+	CMPQ         R14, $+0
+	JEQ          ready
+	SUBQ         BX, R14
+
+ready:
+tile:
+	MOVQ $+0, R11
+
+vector:
+	LEAQ         (AX)(R11*1), R10
+	VMOVUPS      (R10), Z0
+	ADDQ         DX, R10
+	VMOVUPS      (R10), Z1
+	ADDQ         DX, R10
+	VMOVUPS      (R10), Z2
+	ADDQ         DX, R10
+	LEAQ         (BX)(R11*1), R9
+	MOVQ         R9, R10
+	VMOVAPS      Z0, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VXORPS       X6, X6, X6
+	VFNMADD231PS Z9, Z0, Z6
+	VFNMADD231PS Z11, Z2, Z6
+	VXORPS       X7, X7, X7
+	VFNMADD231PS Z10, Z1, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VMULPS       Z12, Z0, Z6
+	VFMADD231PS  Z11, Z2, Z6
+	VMULPS       Z13, Z1, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z2, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	ADDQ         $+64, R11
+	CMPQ         R11, 8(SP)
+	JLT          vector
+	MOVQ         tiles32_SrcTile+0(DI), R15
+	SHLQ         $0x02, R15
+	ADDQ         R15, AX
+	MOVQ         tiles32_DstTile+0(DI), R15
+	SHLQ         $0x02, R15
+	ADDQ         R15, BX
+	ADDQ         $-6, R13
+	MOVQ         (SP), R15
+	ADDQ         $-1, R15
+	MOVQ         R15, (SP)
+	CMPQ         R15, $+0
+	JGT          tile
+	VZEROUPPER
+	RET
+
+// func output6to4FlatAVX512(p *struct{})
+// Requires: AVX, AVX512F
+TEXT ·output6to4FlatAVX512(SB), $1616-8
+	// p is a *tiles32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bits3f3504f3<>+0(SB), Z9
+	VBROADCASTSS bits3fb504f3<>+0(SB), Z10
+	VBROADCASTSS bits3f000000<>+0(SB), Z11
+	VBROADCASTSS bits40000000<>+0(SB), Z12
+	VBROADCASTSS bits3eb504f3<>+0(SB), Z13
+	VBROADCASTSS bits403504f3<>+0(SB), Z14
+	MOVQ         tiles32_Src+0(DI), AX
+	MOVQ         tiles32_Dst+0(DI), BX
+	MOVQ         tiles32_SrcRow+0(DI), CX
+	SHLQ         $0x02, CX
+	MOVQ         tiles32_SrcCol+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         tiles32_DstRow+0(DI), SI
+	SHLQ         $0x02, SI
+	MOVQ         tiles32_DstCol+0(DI), R8
+	SHLQ         $0x02, R8
+	MOVQ         tiles32_Cols+0(DI), R13
+	MOVQ         tiles32_Count+0(DI), R15
+	MOVQ         R15, (SP)
+	MOVQ         tiles32_Channels+0(DI), R15
+	SHLQ         $0x02, R15
+	MOVQ         R15, 8(SP)
+	LEAQ         79(SP), R12
+	ANDQ         $-64, R12
+	MOVQ         tiles32_Add+0(DI), R14
+	CMPQ         R14, $+0
+	JEQ          ready
+	SUBQ         BX, R14
+
+ready:
+tile:
+	MOVQ $+0, R11
+
+vector:
+	LEAQ    (AX)(R11*1), R10
+	VMOVUPS (R10), Z0
+	ADDQ    DX, R10
+	VMOVUPS (R10), Z1
+	ADDQ    DX, R10
+	VMOVUPS (R10), Z2
+	ADDQ    DX, R10
+	VMOVUPS (R10), Z3
+	ADDQ    DX, R10
+	VMOVUPS (R10), Z4
+	ADDQ    DX, R10
+	VMOVUPS (R10), Z5
+	ADDQ    DX, R10
+	LEAQ    (BX)(R11*1), R9
+	MOVQ    R9, R10
+	VMOVAPS Z0, Z6
+	VADDPS  Z1, Z6, Z6
+	VADDPS  Z2, Z6, Z6
+	VADDPS  Z3, Z6, Z6
+	VADDPS  Z4, Z6, Z6
+	CMPQ    R13, $+0
+	JLE     stored
+	MOVQ    tiles32_Bias+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     storedcol0biased
+	VMOVUPS (R15)(R11*1), Z7
+	VADDPS  Z7, Z6, Z6
+
+storedcol0biased:
+	CMPQ    R14, $+0
+	JEQ     storedcol0added
+	VMOVUPS (R10)(R14*1), Z7
+	VADDPS  Z7, Z6, Z6
+
+storedcol0added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     storedcol0rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+storedcol0rectified:
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFNMADD231PS Z10, Z4, Z6
+	CMPQ         R13, $+1
+	JLE          stored
+	MOVQ         tiles32_Bias+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          storedcol1biased
+	VMOVUPS      (R15)(R11*1), Z7
+	VADDPS       Z7, Z6, Z6
+
+storedcol1biased:
+	CMPQ    R14, $+0
+	JEQ     storedcol1added
+	VMOVUPS (R10)(R14*1), Z7
+	VADDPS  Z7, Z6, Z6
+
+storedcol1added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     storedcol1rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+storedcol1rectified:
+	VMOVUPS     Z6, (R10)
+	ADDQ        R8, R10
+	VMULPS      Z11, Z1, Z6
+	VFMADD231PS Z11, Z2, Z6
+	VFMADD231PS Z12, Z3, Z6
+	VFMADD231PS Z12, Z4, Z6
+	CMPQ        R13, $+2
+	JLE         stored
+	MOVQ        tiles32_Bias+0(DI), R15
+	CMPQ        R15, $+0
+	JEQ         storedcol2biased
+	VMOVUPS     (R15)(R11*1), Z7
+	VADDPS      Z7, Z6, Z6
+
+storedcol2biased:
+	CMPQ    R14, $+0
+	JEQ     storedcol2added
+	VMOVUPS (R10)(R14*1), Z7
+	VADDPS  Z7, Z6, Z6
+
+storedcol2added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     storedcol2rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+storedcol2rectified:
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z5, Z6
+	VFMADD231PS  Z13, Z1, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VFMADD231PS  Z14, Z3, Z6
+	VFNMADD231PS Z14, Z4, Z6
+	CMPQ         R13, $+3
+	JLE          stored
+	MOVQ         tiles32_Bias+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          storedcol3biased
+	VMOVUPS      (R15)(R11*1), Z7
+	VADDPS       Z7, Z6, Z6
+
+storedcol3biased:
+	CMPQ    R14, $+0
+	JEQ     storedcol3added
+	VMOVUPS (R10)(R14*1), Z7
+	VADDPS  Z7, Z6, Z6
+
+storedcol3added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     storedcol3rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+storedcol3rectified:
+	VMOVUPS Z6, (R10)
+	ADDQ    R8, R10
+
+stored:
+	ADDQ $+64, R11
+	CMPQ R11, 8(SP)
+	JLT  vector
+	MOVQ tiles32_SrcTile+0(DI), R15
+	SHLQ $0x02, R15
+	ADDQ R15, AX
+	MOVQ tiles32_DstTile+0(DI), R15
+	SHLQ $0x02, R15
+	ADDQ R15, BX
+	ADDQ $-4, R13
+	MOVQ (SP), R15
+	ADDQ $-1, R15
+	MOVQ R15, (SP)
+	CMPQ R15, $+0
+	JGT  tile
+	VZEROUPPER
+	RET
+
+// func outputGrad4to6FlatAVX512(p *struct{})
+// Requires: AVX, AVX512F
+TEXT ·outputGrad4to6FlatAVX512(SB), $1616-8
+	// p is a *tiles32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bits3f3504f3<>+0(SB), Z9
+	VBROADCASTSS bits3f000000<>+0(SB), Z10
+	VBROADCASTSS bits3eb504f3<>+0(SB), Z11
+	VBROADCASTSS bits3fb504f3<>+0(SB), Z12
+	VBROADCASTSS bits40000000<>+0(SB), Z13
+	VBROADCASTSS bits403504f3<>+0(SB), Z14
+	MOVQ         tiles32_Src+0(DI), AX
+	MOVQ         tiles32_Dst+0(DI), BX
+	MOVQ         tiles32_SrcRow+0(DI), CX
+	SHLQ         $0x02, CX
+	MOVQ         tiles32_SrcCol+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         tiles32_DstRow+0(DI), SI
+	SHLQ         $0x02, SI
+	MOVQ         tiles32_DstCol+0(DI), R8
+	SHLQ         $0x02, R8
+	MOVQ         tiles32_Cols+0(DI), R13
+	MOVQ         tiles32_Count+0(DI), R15
+	MOVQ         R15, (SP)
+	MOVQ         tiles32_Channels+0(DI), R15
+	SHLQ         $0x02, R15
+	MOVQ         R15, 8(SP)
+	LEAQ         79(SP), R12
+	ANDQ         $-64, R12
+	MOVQ         tiles32_Add+0(DI), R14
+	CMPQ         R14, $+0
+	JEQ          ready
+	SUBQ         BX, R14
+
+ready:
+tile:
+	MOVQ $+0, R11
+
+vector:
+	LEAQ        (AX)(R11*1), R10
+	VMOVUPS     (R10), Z0
+	ADDQ        DX, R10
+	VMOVUPS     (R10), Z1
+	ADDQ        DX, R10
+	VMOVUPS     (R10), Z2
+	ADDQ        DX, R10
+	VMOVUPS     (R10), Z3
+	ADDQ        DX, R10
+	LEAQ        (BX)(R11*1), R9
+	MOVQ        R9, R10
+	VMOVAPS     Z0, Z6
+	VMOVUPS     Z6, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Z0, Z6
+	VFMADD231PS Z10, Z2, Z6
+	VMULPS      Z9, Z1, Z7
+	VFMADD231PS Z11, Z3, Z7
+	VADDPS      Z7, Z6, Z8
+	VMOVUPS     Z8, (R10)
+	ADDQ        R8, R10
+	VSUBPS      Z7, Z6, Z8
+	VMOVUPS     Z8, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Z0, Z6
+	VFMADD231PS Z13, Z2, Z6
+	VMULPS      Z12, Z1, Z7
+	VFMADD231PS Z14, Z3, Z7
+	VADDPS      Z7, Z6, Z8
+	VMOVUPS     Z8, (R10)
+	ADDQ        R8, R10
+	VSUBPS      Z7, Z6, Z8
+	VMOVUPS     Z8, (R10)
+	ADDQ        R8, R10
+	VMOVAPS     Z3, Z6
+	VMOVUPS     Z6, (R10)
+	ADDQ        R8, R10
+	ADDQ        $+64, R11
+	CMPQ        R11, 8(SP)
+	JLT         vector
+	MOVQ        tiles32_SrcTile+0(DI), R15
+	SHLQ        $0x02, R15
+	ADDQ        R15, AX
+	MOVQ        tiles32_DstTile+0(DI), R15
+	SHLQ        $0x02, R15
+	ADDQ        R15, BX
+	ADDQ        $-6, R13
+	MOVQ        (SP), R15
+	ADDQ        $-1, R15
+	MOVQ        R15, (SP)
+	CMPQ        R15, $+0
+	JGT         tile
+	VZEROUPPER
+	RET
+
+// func filterGrad6to3FlatAVX512(p *struct{})
+// Requires: AVX, AVX512F
+TEXT ·filterGrad6to3FlatAVX512(SB), $1232-8
+	// p is a *tiles32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bits3f2aaaab<>+0(SB), Z9
+	VBROADCASTSS bits3e2aaaab<>+0(SB), Z10
+	VBROADCASTSS bits3ef15bef<>+0(SB), Z11
+	VBROADCASTSS bits3e715bef<>+0(SB), Z12
+	VBROADCASTSS bits3eaaaaab<>+0(SB), Z13
+	MOVQ         tiles32_Src+0(DI), AX
+	MOVQ         tiles32_Dst+0(DI), BX
+	MOVQ         tiles32_SrcRow+0(DI), CX
+	SHLQ         $0x02, CX
+	MOVQ         tiles32_SrcCol+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         tiles32_DstRow+0(DI), SI
+	SHLQ         $0x02, SI
+	MOVQ         tiles32_DstCol+0(DI), R8
+	SHLQ         $0x02, R8
+	MOVQ         tiles32_Cols+0(DI), R13
+	MOVQ         tiles32_Count+0(DI), R15
+	MOVQ         R15, (SP)
+	MOVQ         tiles32_Channels+0(DI), R15
+	SHLQ         $0x02, R15
+	MOVQ         R15, 8(SP)
+	LEAQ         79(SP), R12
+	ANDQ         $-64, R12
+	MOVQ         tiles32_Add+0(DI), R14
+	CMPQ         R14, $+0
+	JEQ          ready
+	SUBQ         BX, R14
+
+ready:
+tile:
+	MOVQ $+0, R11
+
+vector:
+	LEAQ         (AX)(R11*1), R10
+	VMOVUPS      (R10), Z0
+	ADDQ         DX, R10
+	VMOVUPS      (R10), Z1
+	ADDQ         DX, R10
+	VMOVUPS      (R10), Z2
+	ADDQ         DX, R10
+	VMOVUPS      (R10), Z3
+	ADDQ         DX, R10
+	VMOVUPS      (R10), Z4
+	ADDQ         DX, R10
+	VMOVUPS      (R10), Z5
+	ADDQ         DX, R10
+	LEAQ         (BX)(R11*1), R9
+	MOVQ         R9, R10
+	VMOVAPS      Z0, Z6
+	VFNMADD231PS Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFMADD231PS  Z10, Z4, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Z11, Z2, Z6
+	VFNMADD231PS Z11, Z1, Z6
+	VFMADD231PS  Z12, Z3, Z6
+	VFNMADD231PS Z12, Z4, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z5, Z6
+	VFNMADD231PS Z13, Z1, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VFMADD231PS  Z13, Z3, Z6
+	VFMADD231PS  Z13, Z4, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	ADDQ         $+64, R11
+	CMPQ         R11, 8(SP)
+	JLT          vector
+	MOVQ         tiles32_SrcTile+0(DI), R15
+	SHLQ         $0x02, R15
+	ADDQ         R15, AX
+	MOVQ         tiles32_DstTile+0(DI), R15
+	SHLQ         $0x02, R15
+	ADDQ         R15, BX
+	ADDQ         $-3, R13
+	MOVQ         (SP), R15
+	ADDQ         $-1, R15
+	MOVQ         R15, (SP)
+	CMPQ         R15, $+0
+	JGT          tile
+	VZEROUPPER
+	RET
+
+// func filter5to6FlatAVX512(p *struct{})
+// Requires: AVX, AVX512F
+TEXT ·filter5to6FlatAVX512(SB), $2000-8
+	// p is a *tiles32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bits3f2aaaab<>+0(SB), Z9
+	VBROADCASTSS bits3ef15bef<>+0(SB), Z10
+	VBROADCASTSS bits3eaaaaab<>+0(SB), Z11
+	VBROADCASTSS bits3e715bef<>+0(SB), Z12
+	VBROADCASTSS bits3e2aaaab<>+0(SB), Z13
+	MOVQ         tiles32_Src+0(DI), AX
+	MOVQ         tiles32_Dst+0(DI), BX
+	MOVQ         tiles32_SrcRow+0(DI), CX
+	SHLQ         $0x02, CX
+	MOVQ         tiles32_SrcCol+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         tiles32_DstRow+0(DI), SI
+	SHLQ         $0x02, SI
+	MOVQ         tiles32_DstCol+0(DI), R8
+	SHLQ         $0x02, R8
+	MOVQ         tiles32_Cols+0(DI), R13
+	MOVQ         tiles32_Count+0(DI), R15
+	MOVQ         R15, (SP)
+	MOVQ         tiles32_Channels+0(DI), R15
+	SHLQ         $0x02, R15
+	MOVQ         R15, 8(SP)
+	LEAQ         79(SP), R12
+	ANDQ         $-64, R12
+	MOVQ         tiles32_Add+0(DI), R14
+	CMPQ         R14, $+0
+	JEQ          ready
+	SUBQ         BX, R14
+
+ready:
+tile:
+	MOVQ $+0, R11
+
+vector:
+	LEAQ         (AX)(R11*1), R10
+	VMOVUPS      (R10), Z0
+	ADDQ         DX, R10
+	VMOVUPS      (R10), Z1
+	ADDQ         DX, R10
+	VMOVUPS      (R10), Z2
+	ADDQ         DX, R10
+	VMOVUPS      (R10), Z3
+	ADDQ         DX, R10
+	VMOVUPS      (R10), Z4
+	ADDQ         DX, R10
+	LEAQ         (BX)(R11*1), R9
+	MOVQ         R9, R10
+	VMOVAPS      Z0, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VXORPS       X6, X6, X6
+	VFNMADD231PS Z9, Z0, Z6
+	VFNMADD231PS Z11, Z2, Z6
+	VFNMADD231PS Z13, Z4, Z6
+	VXORPS       X7, X7, X7
+	VFNMADD231PS Z10, Z1, Z7
+	VFNMADD231PS Z12, Z3, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VMULPS       Z13, Z0, Z6
+	VFMADD231PS  Z11, Z2, Z6
+	VFMADD231PS  Z9, Z4, Z6
+	VMULPS       Z12, Z1, Z7
+	VFMADD231PS  Z10, Z3, Z7
+	VADDPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VSUBPS       Z7, Z6, Z8
+	VMOVUPS      Z8, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z4, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	ADDQ         $+64, R11
+	CMPQ         R11, 8(SP)
+	JLT          vector
+	MOVQ         tiles32_SrcTile+0(DI), R15
+	SHLQ         $0x02, R15
+	ADDQ         R15, AX
+	MOVQ         tiles32_DstTile+0(DI), R15
+	SHLQ         $0x02, R15
+	ADDQ         R15, BX
+	ADDQ         $-6, R13
+	MOVQ         (SP), R15
+	ADDQ         $-1, R15
+	MOVQ         R15, (SP)
+	CMPQ         R15, $+0
+	JGT          tile
+	VZEROUPPER
+	RET
+
+// func output6to2FlatAVX512(p *struct{})
+// Requires: AVX, AVX512F
+TEXT ·output6to2FlatAVX512(SB), $848-8
+	// p is a *tiles32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bits3f3504f3<>+0(SB), Z9
+	VBROADCASTSS bits3fb504f3<>+0(SB), Z10
+	MOVQ         tiles32_Src+0(DI), AX
+	MOVQ         tiles32_Dst+0(DI), BX
+	MOVQ         tiles32_SrcRow+0(DI), CX
+	SHLQ         $0x02, CX
+	MOVQ         tiles32_SrcCol+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         tiles32_DstRow+0(DI), SI
+	SHLQ         $0x02, SI
+	MOVQ         tiles32_DstCol+0(DI), R8
+	SHLQ         $0x02, R8
+	MOVQ         tiles32_Cols+0(DI), R13
+	MOVQ         tiles32_Count+0(DI), R15
+	MOVQ         R15, (SP)
+	MOVQ         tiles32_Channels+0(DI), R15
+	SHLQ         $0x02, R15
+	MOVQ         R15, 8(SP)
+	LEAQ         79(SP), R12
+	ANDQ         $-64, R12
+	MOVQ         tiles32_Add+0(DI), R14
+	CMPQ         R14, $+0
+	JEQ          ready
+	SUBQ         BX, R14
+
+ready:
+tile:
+	MOVQ $+0, R11
+
+vector:
+	LEAQ    (AX)(R11*1), R10
+	VMOVUPS (R10), Z0
+	ADDQ    DX, R10
+	VMOVUPS (R10), Z1
+	ADDQ    DX, R10
+	VMOVUPS (R10), Z2
+	ADDQ    DX, R10
+	VMOVUPS (R10), Z3
+	ADDQ    DX, R10
+	VMOVUPS (R10), Z4
+	ADDQ    DX, R10
+	VMOVUPS (R10), Z5
+	ADDQ    DX, R10
+	LEAQ    (BX)(R11*1), R9
+	MOVQ    R9, R10
+	VMOVAPS Z0, Z6
+	VADDPS  Z1, Z6, Z6
+	VADDPS  Z2, Z6, Z6
+	VADDPS  Z3, Z6, Z6
+	VADDPS  Z4, Z6, Z6
+	CMPQ    R13, $+0
+	JLE     stored
+	MOVQ    tiles32_Bias+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     storedcol0biased
+	VMOVUPS (R15)(R11*1), Z7
+	VADDPS  Z7, Z6, Z6
+
+storedcol0biased:
+	CMPQ    R14, $+0
+	JEQ     storedcol0added
+	VMOVUPS (R10)(R14*1), Z7
+	VADDPS  Z7, Z6, Z6
+
+storedcol0added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     storedcol0rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+storedcol0rectified:
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z5, Z6
+	VFMADD231PS  Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFNMADD231PS Z10, Z4, Z6
+	CMPQ         R13, $+1
+	JLE          stored
+	MOVQ         tiles32_Bias+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          storedcol1biased
+	VMOVUPS      (R15)(R11*1), Z7
+	VADDPS       Z7, Z6, Z6
+
+storedcol1biased:
+	CMPQ    R14, $+0
+	JEQ     storedcol1added
+	VMOVUPS (R10)(R14*1), Z7
+	VADDPS  Z7, Z6, Z6
+
+storedcol1added:
+	MOVBQZX tiles32_ReLU+0(DI), R15
+	CMPQ    R15, $+0
+	JEQ     storedcol1rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+storedcol1rectified:
+	VMOVUPS Z6, (R10)
+	ADDQ    R8, R10
+
+stored:
+	ADDQ $+64, R11
+	CMPQ R11, 8(SP)
+	JLT  vector
+	MOVQ tiles32_SrcTile+0(DI), R15
+	SHLQ $0x02, R15
+	ADDQ R15, AX
+	MOVQ tiles32_DstTile+0(DI), R15
+	SHLQ $0x02, R15
+	ADDQ R15, BX
+	ADDQ $-2, R13
+	MOVQ (SP), R15
+	ADDQ $-1, R15
+	MOVQ R15, (SP)
+	CMPQ R15, $+0
+	JGT  tile
+	VZEROUPPER
+	RET
+
+// func outputGrad2to6FlatAVX512(p *struct{})
+// Requires: AVX, AVX512F
+TEXT ·outputGrad2to6FlatAVX512(SB), $848-8
+	// p is a *tiles32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bits3f3504f3<>+0(SB), Z9
+	VBROADCASTSS bits3fb504f3<>+0(SB), Z10
+	MOVQ         tiles32_Src+0(DI), AX
+	MOVQ         tiles32_Dst+0(DI), BX
+	MOVQ         tiles32_SrcRow+0(DI), CX
+	SHLQ         $0x02, CX
+	MOVQ         tiles32_SrcCol+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         tiles32_DstRow+0(DI), SI
+	SHLQ         $0x02, SI
+	MOVQ         tiles32_DstCol+0(DI), R8
+	SHLQ         $0x02, R8
+	MOVQ         tiles32_Cols+0(DI), R13
+	MOVQ         tiles32_Count+0(DI), R15
+	MOVQ         R15, (SP)
+	MOVQ         tiles32_Channels+0(DI), R15
+	SHLQ         $0x02, R15
+	MOVQ         R15, 8(SP)
+	LEAQ         79(SP), R12
+	ANDQ         $-64, R12
+	MOVQ         tiles32_Add+0(DI), R14
+	CMPQ         R14, $+0
+	JEQ          ready
+	SUBQ         BX, R14
+
+ready:
+tile:
+	MOVQ $+0, R11
+
+vector:
+	LEAQ    (AX)(R11*1), R10
+	VMOVUPS (R10), Z0
+	ADDQ    DX, R10
+	VMOVUPS (R10), Z1
+	ADDQ    DX, R10
+	LEAQ    (BX)(R11*1), R9
+	MOVQ    R9, R10
+	VMOVAPS Z0, Z6
+	VMOVUPS Z6, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Z0, Z6
+	VMULPS  Z9, Z1, Z7
+	VADDPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R10)
+	ADDQ    R8, R10
+	VSUBPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Z0, Z6
+	VMULPS  Z10, Z1, Z7
+	VADDPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R10)
+	ADDQ    R8, R10
+	VSUBPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R10)
+	ADDQ    R8, R10
+	VMOVAPS Z1, Z6
+	VMOVUPS Z6, (R10)
+	ADDQ    R8, R10
+	ADDQ    $+64, R11
+	CMPQ    R11, 8(SP)
+	JLT     vector
+	MOVQ    tiles32_SrcTile+0(DI), R15
+	SHLQ    $0x02, R15
+	ADDQ    R15, AX
+	MOVQ    tiles32_DstTile+0(DI), R15
+	SHLQ    $0x02, R15
+	ADDQ    R15, BX
+	ADDQ    $-6, R13
+	MOVQ    (SP), R15
+	ADDQ    $-1, R15
+	MOVQ    R15, (SP)
+	CMPQ    R15, $+0
+	JGT     tile
+	VZEROUPPER
+	RET
+
+// func filterGrad6to5FlatAVX512(p *struct{})
+// Requires: AVX, AVX512F
+TEXT ·filterGrad6to5FlatAVX512(SB), $2000-8
+	// p is a *tiles32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bits3f2aaaab<>+0(SB), Z9
+	VBROADCASTSS bits3e2aaaab<>+0(SB), Z10
+	VBROADCASTSS bits3ef15bef<>+0(SB), Z11
+	VBROADCASTSS bits3e715bef<>+0(SB), Z12
+	VBROADCASTSS bits3eaaaaab<>+0(SB), Z13
+	MOVQ         tiles32_Src+0(DI), AX
+	MOVQ         tiles32_Dst+0(DI), BX
+	MOVQ         tiles32_SrcRow+0(DI), CX
+	SHLQ         $0x02, CX
+	MOVQ         tiles32_SrcCol+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         tiles32_DstRow+0(DI), SI
+	SHLQ         $0x02, SI
+	MOVQ         tiles32_DstCol+0(DI), R8
+	SHLQ         $0x02, R8
+	MOVQ         tiles32_Cols+0(DI), R13
+	MOVQ         tiles32_Count+0(DI), R15
+	MOVQ         R15, (SP)
+	MOVQ         tiles32_Channels+0(DI), R15
+	SHLQ         $0x02, R15
+	MOVQ         R15, 8(SP)
+	LEAQ         79(SP), R12
+	ANDQ         $-64, R12
+	MOVQ         tiles32_Add+0(DI), R14
+	CMPQ         R14, $+0
+	JEQ          ready
+	SUBQ         BX, R14
+
+ready:
+tile:
+	MOVQ $+0, R11
+
+vector:
+	LEAQ         (AX)(R11*1), R10
+	VMOVUPS      (R10), Z0
+	ADDQ         DX, R10
+	VMOVUPS      (R10), Z1
+	ADDQ         DX, R10
+	VMOVUPS      (R10), Z2
+	ADDQ         DX, R10
+	VMOVUPS      (R10), Z3
+	ADDQ         DX, R10
+	VMOVUPS      (R10), Z4
+	ADDQ         DX, R10
+	VMOVUPS      (R10), Z5
+	ADDQ         DX, R10
+	LEAQ         (BX)(R11*1), R9
+	MOVQ         R9, R10
+	VMOVAPS      Z0, Z6
+	VFNMADD231PS Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFMADD231PS  Z10, Z4, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Z11, Z2, Z6
+	VFNMADD231PS Z11, Z1, Z6
+	VFMADD231PS  Z12, Z3, Z6
+	VFNMADD231PS Z12, Z4, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Z13, Z3, Z6
+	VFNMADD231PS Z13, Z1, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VFMADD231PS  Z13, Z4, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMULPS       Z12, Z2, Z6
+	VFNMADD231PS Z12, Z1, Z6
+	VFMADD231PS  Z11, Z3, Z6
+	VFNMADD231PS Z11, Z4, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	VMOVAPS      Z5, Z6
+	VFNMADD231PS Z10, Z1, Z6
+	VFNMADD231PS Z10, Z2, Z6
+	VFMADD231PS  Z9, Z3, Z6
+	VFMADD231PS  Z9, Z4, Z6
+	VMOVUPS      Z6, (R10)
+	ADDQ         R8, R10
+	ADDQ         $+64, R11
+	CMPQ         R11, 8(SP)
+	JLT          vector
+	MOVQ         tiles32_SrcTile+0(DI), R15
+	SHLQ         $0x02, R15
+	ADDQ         R15, AX
+	MOVQ         tiles32_DstTile+0(DI), R15
+	SHLQ         $0x02, R15
+	ADDQ         R15, BX
+	ADDQ         $-5, R13
 	MOVQ         (SP), R15
 	ADDQ         $-1, R15
 	MOVQ         R15, (SP)

@@ -19,9 +19,8 @@ TEXT ·productNEON(SB), $64-8
 	MOVD (product32_Runs+0)(R14), R0
 	ADD R0, R11
 	MOVD R11, 48(RSP)
-	MOVD (product32_aheadStep+0)(R14), R11
+	MOVD (product32_ahead+0)(R14), R11
 	MOVD R11, 56(RSP)
-	MOVD (product32_Ahead+0)(R14), R13
 
 tile:
 	MOVD 16(RSP), R11
@@ -39,6 +38,28 @@ picked:
 	MOVD R12, 24(RSP)
 	SUB R12, R11
 	MOVD R11, 16(RSP)
+	MOVD (product32_CRows+0)(R14), R11
+	CMP $0, R11
+	BNE fetched
+	MOVD (product32_Depth+0)(R14), R11
+	CMP $64, R11
+	BLT fetched
+	MOVD (product32_C+0)(R14), R7
+	MOVD 40(RSP), R0
+	ADD R0, R7
+	MOVD (product32_CStride+0)(R14), R8
+	LSL $2, R8
+	MOVD R12, R11
+
+fetch:
+	PRFM (R7), PLDL2KEEP
+	MOVD $63(R7), R0
+	PRFM (R0), PLDL2KEEP
+	ADD R8, R7
+	SUBS $1, R11
+	BGT fetch
+
+fetched:
 	MOVD (product32_A+0)(R14), R9
 	MOVD 32(RSP), R7
 	MOVD (product32_ARows+0)(R14), R11
@@ -120,6 +141,11 @@ pointed:
 	LSL $2, R10
 	MOVD (product32_B+0)(R14), R9
 	MOVD (product32_Runs+0)(R14), R12
+	MOVD 56(RSP), R13
+	MOVD R13, R11
+	MOVD (product32_aheadTile+0)(R14), R0
+	ADD R0, R11
+	MOVD R11, 56(RSP)
 	MOVD (product32_Cols+0)(R14), R11
 	CMP $4, R11
 	BLE width1
@@ -176,9 +202,9 @@ tile1x4run:
 	BLE tile1x4rest
 	PCALIGN $16
 
-tile1x4unrolled:
+tile1x4many:
 	PRFM (R13), PLDL2KEEP
-	MOVD 56(RSP), R0
+	MOVD (product32_aheadStep+0)(R14), R0
 	ADD R0, R13
 	FMOVQ 0(R9), F24
 	FMOVQ 16(R9), F25
@@ -229,7 +255,7 @@ tile1x4unrolled:
 	ADD R8, R7
 	ADD R10, R9
 	SUBS $4, R11
-	BGT tile1x4unrolled
+	BGT tile1x4many
 
 tile1x4rest:
 	ADD $3, R11
@@ -274,9 +300,9 @@ tile2x4run:
 	BLE tile2x4rest
 	PCALIGN $16
 
-tile2x4unrolled:
+tile2x4many:
 	PRFM (R13), PLDL2KEEP
-	MOVD 56(RSP), R0
+	MOVD (product32_aheadStep+0)(R14), R0
 	ADD R0, R13
 	FMOVQ 0(R9), F24
 	FMOVQ 16(R9), F25
@@ -351,7 +377,7 @@ tile2x4unrolled:
 	ADD R8, R7
 	ADD R10, R9
 	SUBS $4, R11
-	BGT tile2x4unrolled
+	BGT tile2x4many
 
 tile2x4rest:
 	ADD $3, R11
@@ -398,9 +424,9 @@ tile3x4run:
 	BLE tile3x4rest
 	PCALIGN $16
 
-tile3x4unrolled:
+tile3x4many:
 	PRFM (R13), PLDL2KEEP
-	MOVD 56(RSP), R0
+	MOVD (product32_aheadStep+0)(R14), R0
 	ADD R0, R13
 	FMOVQ 0(R9), F24
 	FMOVQ 16(R9), F25
@@ -499,7 +525,7 @@ tile3x4unrolled:
 	ADD R8, R7
 	ADD R10, R9
 	SUBS $4, R11
-	BGT tile3x4unrolled
+	BGT tile3x4many
 
 tile3x4rest:
 	ADD $3, R11
@@ -552,9 +578,9 @@ tile4x4run:
 	BLE tile4x4rest
 	PCALIGN $16
 
-tile4x4unrolled:
+tile4x4many:
 	PRFM (R13), PLDL2KEEP
-	MOVD 56(RSP), R0
+	MOVD (product32_aheadStep+0)(R14), R0
 	ADD R0, R13
 	FMOVQ 0(R9), F24
 	FMOVQ 16(R9), F25
@@ -677,7 +703,7 @@ tile4x4unrolled:
 	ADD R8, R7
 	ADD R10, R9
 	SUBS $4, R11
-	BGT tile4x4unrolled
+	BGT tile4x4many
 
 tile4x4rest:
 	ADD $3, R11
@@ -736,9 +762,9 @@ tile5x4run:
 	BLE tile5x4rest
 	PCALIGN $16
 
-tile5x4unrolled:
+tile5x4many:
 	PRFM (R13), PLDL2KEEP
-	MOVD 56(RSP), R0
+	MOVD (product32_aheadStep+0)(R14), R0
 	ADD R0, R13
 	FMOVQ 0(R9), F24
 	FMOVQ 16(R9), F25
@@ -885,7 +911,7 @@ tile5x4unrolled:
 	ADD R8, R7
 	ADD R10, R9
 	SUBS $4, R11
-	BGT tile5x4unrolled
+	BGT tile5x4many
 
 tile5x4rest:
 	ADD $3, R11
@@ -950,9 +976,9 @@ tile6x4run:
 	BLE tile6x4rest
 	PCALIGN $16
 
-tile6x4unrolled:
+tile6x4many:
 	PRFM (R13), PLDL2KEEP
-	MOVD 56(RSP), R0
+	MOVD (product32_aheadStep+0)(R14), R0
 	ADD R0, R13
 	FMOVQ 0(R9), F24
 	FMOVQ 16(R9), F25
@@ -1123,7 +1149,7 @@ tile6x4unrolled:
 	ADD R8, R7
 	ADD R10, R9
 	SUBS $4, R11
-	BGT tile6x4unrolled
+	BGT tile6x4many
 
 tile6x4rest:
 	ADD $3, R11
@@ -2018,9 +2044,9 @@ tile1x3run:
 	BLE tile1x3rest
 	PCALIGN $16
 
-tile1x3unrolled:
+tile1x3many:
 	PRFM (R13), PLDL2KEEP
-	MOVD 56(RSP), R0
+	MOVD (product32_aheadStep+0)(R14), R0
 	ADD R0, R13
 	FMOVQ 0(R9), F24
 	FMOVQ 16(R9), F25
@@ -2063,7 +2089,7 @@ tile1x3unrolled:
 	ADD R8, R7
 	ADD R10, R9
 	SUBS $4, R11
-	BGT tile1x3unrolled
+	BGT tile1x3many
 
 tile1x3rest:
 	ADD $3, R11
@@ -2111,9 +2137,9 @@ tile2x3run:
 	BLE tile2x3rest
 	PCALIGN $16
 
-tile2x3unrolled:
+tile2x3many:
 	PRFM (R13), PLDL2KEEP
-	MOVD 56(RSP), R0
+	MOVD (product32_aheadStep+0)(R14), R0
 	ADD R0, R13
 	FMOVQ 0(R9), F24
 	FMOVQ 16(R9), F25
@@ -2176,7 +2202,7 @@ tile2x3unrolled:
 	ADD R8, R7
 	ADD R10, R9
 	SUBS $4, R11
-	BGT tile2x3unrolled
+	BGT tile2x3many
 
 tile2x3rest:
 	ADD $3, R11
@@ -2226,9 +2252,9 @@ tile3x3run:
 	BLE tile3x3rest
 	PCALIGN $16
 
-tile3x3unrolled:
+tile3x3many:
 	PRFM (R13), PLDL2KEEP
-	MOVD 56(RSP), R0
+	MOVD (product32_aheadStep+0)(R14), R0
 	ADD R0, R13
 	FMOVQ 0(R9), F24
 	FMOVQ 16(R9), F25
@@ -2311,7 +2337,7 @@ tile3x3unrolled:
 	ADD R8, R7
 	ADD R10, R9
 	SUBS $4, R11
-	BGT tile3x3unrolled
+	BGT tile3x3many
 
 tile3x3rest:
 	ADD $3, R11
@@ -2360,9 +2386,9 @@ tile4x3run:
 	BLE tile4x3rest
 	PCALIGN $16
 
-tile4x3unrolled:
+tile4x3many:
 	PRFM (R13), PLDL2KEEP
-	MOVD 56(RSP), R0
+	MOVD (product32_aheadStep+0)(R14), R0
 	ADD R0, R13
 	FMOVQ 0(R9), F24
 	FMOVQ 16(R9), F25
@@ -2465,7 +2491,7 @@ tile4x3unrolled:
 	ADD R8, R7
 	ADD R10, R9
 	SUBS $4, R11
-	BGT tile4x3unrolled
+	BGT tile4x3many
 
 tile4x3rest:
 	ADD $3, R11
@@ -2519,9 +2545,9 @@ tile5x3run:
 	BLE tile5x3rest
 	PCALIGN $16
 
-tile5x3unrolled:
+tile5x3many:
 	PRFM (R13), PLDL2KEEP
-	MOVD 56(RSP), R0
+	MOVD (product32_aheadStep+0)(R14), R0
 	ADD R0, R13
 	FMOVQ 0(R9), F24
 	FMOVQ 16(R9), F25
@@ -2644,7 +2670,7 @@ tile5x3unrolled:
 	ADD R8, R7
 	ADD R10, R9
 	SUBS $4, R11
-	BGT tile5x3unrolled
+	BGT tile5x3many
 
 tile5x3rest:
 	ADD $3, R11
@@ -2703,9 +2729,9 @@ tile6x3run:
 	BLE tile6x3rest
 	PCALIGN $16
 
-tile6x3unrolled:
+tile6x3many:
 	PRFM (R13), PLDL2KEEP
-	MOVD 56(RSP), R0
+	MOVD (product32_aheadStep+0)(R14), R0
 	ADD R0, R13
 	FMOVQ 0(R9), F24
 	FMOVQ 16(R9), F25
@@ -2848,7 +2874,7 @@ tile6x3unrolled:
 	ADD R8, R7
 	ADD R10, R9
 	SUBS $4, R11
-	BGT tile6x3unrolled
+	BGT tile6x3many
 
 tile6x3rest:
 	ADD $3, R11
@@ -3644,9 +3670,9 @@ tile1x2run:
 	BLE tile1x2rest
 	PCALIGN $16
 
-tile1x2unrolled:
+tile1x2many:
 	PRFM (R13), PLDL2KEEP
-	MOVD 56(RSP), R0
+	MOVD (product32_aheadStep+0)(R14), R0
 	ADD R0, R13
 	FMOVQ 0(R9), F24
 	FMOVQ 16(R9), F25
@@ -3681,7 +3707,7 @@ tile1x2unrolled:
 	ADD R8, R7
 	ADD R10, R9
 	SUBS $4, R11
-	BGT tile1x2unrolled
+	BGT tile1x2many
 
 tile1x2rest:
 	ADD $3, R11
@@ -3724,9 +3750,9 @@ tile2x2run:
 	BLE tile2x2rest
 	PCALIGN $16
 
-tile2x2unrolled:
+tile2x2many:
 	PRFM (R13), PLDL2KEEP
-	MOVD 56(RSP), R0
+	MOVD (product32_aheadStep+0)(R14), R0
 	ADD R0, R13
 	FMOVQ 0(R9), F24
 	FMOVQ 16(R9), F25
@@ -3777,7 +3803,7 @@ tile2x2unrolled:
 	ADD R8, R7
 	ADD R10, R9
 	SUBS $4, R11
-	BGT tile2x2unrolled
+	BGT tile2x2many
 
 tile2x2rest:
 	ADD $3, R11
@@ -3822,9 +3848,9 @@ tile3x2run:
 	BLE tile3x2rest
 	PCALIGN $16
 
-tile3x2unrolled:
+tile3x2many:
 	PRFM (R13), PLDL2KEEP
-	MOVD 56(RSP), R0
+	MOVD (product32_aheadStep+0)(R14), R0
 	ADD R0, R13
 	FMOVQ 0(R9), F24
 	FMOVQ 16(R9), F25
@@ -3891,7 +3917,7 @@ tile3x2unrolled:
 	ADD R8, R7
 	ADD R10, R9
 	SUBS $4, R11
-	BGT tile3x2unrolled
+	BGT tile3x2many
 
 tile3x2rest:
 	ADD $3, R11
@@ -3942,9 +3968,9 @@ tile4x2run:
 	BLE tile4x2rest
 	PCALIGN $16
 
-tile4x2unrolled:
+tile4x2many:
 	PRFM (R13), PLDL2KEEP
-	MOVD 56(RSP), R0
+	MOVD (product32_aheadStep+0)(R14), R0
 	ADD R0, R13
 	FMOVQ 0(R9), F24
 	FMOVQ 16(R9), F25
@@ -4027,7 +4053,7 @@ tile4x2unrolled:
 	ADD R8, R7
 	ADD R10, R9
 	SUBS $4, R11
-	BGT tile4x2unrolled
+	BGT tile4x2many
 
 tile4x2rest:
 	ADD $3, R11
@@ -4076,9 +4102,9 @@ tile5x2run:
 	BLE tile5x2rest
 	PCALIGN $16
 
-tile5x2unrolled:
+tile5x2many:
 	PRFM (R13), PLDL2KEEP
-	MOVD 56(RSP), R0
+	MOVD (product32_aheadStep+0)(R14), R0
 	ADD R0, R13
 	FMOVQ 0(R9), F24
 	FMOVQ 16(R9), F25
@@ -4177,7 +4203,7 @@ tile5x2unrolled:
 	ADD R8, R7
 	ADD R10, R9
 	SUBS $4, R11
-	BGT tile5x2unrolled
+	BGT tile5x2many
 
 tile5x2rest:
 	ADD $3, R11
@@ -4230,9 +4256,9 @@ tile6x2run:
 	BLE tile6x2rest
 	PCALIGN $16
 
-tile6x2unrolled:
+tile6x2many:
 	PRFM (R13), PLDL2KEEP
-	MOVD 56(RSP), R0
+	MOVD (product32_aheadStep+0)(R14), R0
 	ADD R0, R13
 	FMOVQ 0(R9), F24
 	FMOVQ 16(R9), F25
@@ -4347,7 +4373,7 @@ tile6x2unrolled:
 	ADD R8, R7
 	ADD R10, R9
 	SUBS $4, R11
-	BGT tile6x2unrolled
+	BGT tile6x2many
 
 tile6x2rest:
 	ADD $3, R11
@@ -5044,9 +5070,9 @@ tile1x1run:
 	BLE tile1x1rest
 	PCALIGN $16
 
-tile1x1unrolled:
+tile1x1many:
 	PRFM (R13), PLDL2KEEP
-	MOVD 56(RSP), R0
+	MOVD (product32_aheadStep+0)(R14), R0
 	ADD R0, R13
 	FMOVQ 0(R9), F24
 	ADD R7, R1, R0
@@ -5073,7 +5099,7 @@ tile1x1unrolled:
 	ADD R8, R7
 	ADD R10, R9
 	SUBS $4, R11
-	BGT tile1x1unrolled
+	BGT tile1x1many
 
 tile1x1rest:
 	ADD $3, R11
@@ -5111,9 +5137,9 @@ tile2x1run:
 	BLE tile2x1rest
 	PCALIGN $16
 
-tile2x1unrolled:
+tile2x1many:
 	PRFM (R13), PLDL2KEEP
-	MOVD 56(RSP), R0
+	MOVD (product32_aheadStep+0)(R14), R0
 	ADD R0, R13
 	FMOVQ 0(R9), F24
 	ADD R7, R1, R0
@@ -5152,7 +5178,7 @@ tile2x1unrolled:
 	ADD R8, R7
 	ADD R10, R9
 	SUBS $4, R11
-	BGT tile2x1unrolled
+	BGT tile2x1many
 
 tile2x1rest:
 	ADD $3, R11
@@ -5192,9 +5218,9 @@ tile3x1run:
 	BLE tile3x1rest
 	PCALIGN $16
 
-tile3x1unrolled:
+tile3x1many:
 	PRFM (R13), PLDL2KEEP
-	MOVD 56(RSP), R0
+	MOVD (product32_aheadStep+0)(R14), R0
 	ADD R0, R13
 	FMOVQ 0(R9), F24
 	ADD R7, R1, R0
@@ -5245,7 +5271,7 @@ tile3x1unrolled:
 	ADD R8, R7
 	ADD R10, R9
 	SUBS $4, R11
-	BGT tile3x1unrolled
+	BGT tile3x1many
 
 tile3x1rest:
 	ADD $3, R11
@@ -5289,9 +5315,9 @@ tile4x1run:
 	BLE tile4x1rest
 	PCALIGN $16
 
-tile4x1unrolled:
+tile4x1many:
 	PRFM (R13), PLDL2KEEP
-	MOVD 56(RSP), R0
+	MOVD (product32_aheadStep+0)(R14), R0
 	ADD R0, R13
 	FMOVQ 0(R9), F24
 	ADD R7, R1, R0
@@ -5354,7 +5380,7 @@ tile4x1unrolled:
 	ADD R8, R7
 	ADD R10, R9
 	SUBS $4, R11
-	BGT tile4x1unrolled
+	BGT tile4x1many
 
 tile4x1rest:
 	ADD $3, R11
@@ -5398,9 +5424,9 @@ tile5x1run:
 	BLE tile5x1rest
 	PCALIGN $16
 
-tile5x1unrolled:
+tile5x1many:
 	PRFM (R13), PLDL2KEEP
-	MOVD 56(RSP), R0
+	MOVD (product32_aheadStep+0)(R14), R0
 	ADD R0, R13
 	FMOVQ 0(R9), F24
 	ADD R7, R1, R0
@@ -5475,7 +5501,7 @@ tile5x1unrolled:
 	ADD R8, R7
 	ADD R10, R9
 	SUBS $4, R11
-	BGT tile5x1unrolled
+	BGT tile5x1many
 
 tile5x1rest:
 	ADD $3, R11
@@ -5522,9 +5548,9 @@ tile6x1run:
 	BLE tile6x1rest
 	PCALIGN $16
 
-tile6x1unrolled:
+tile6x1many:
 	PRFM (R13), PLDL2KEEP
-	MOVD 56(RSP), R0
+	MOVD (product32_aheadStep+0)(R14), R0
 	ADD R0, R13
 	FMOVQ 0(R9), F24
 	ADD R7, R1, R0
@@ -5611,7 +5637,7 @@ tile6x1unrolled:
 	ADD R8, R7
 	ADD R10, R9
 	SUBS $4, R11
-	BGT tile6x1unrolled
+	BGT tile6x1many
 
 tile6x1rest:
 	ADD $3, R11
@@ -6205,9 +6231,8 @@ TEXT ·lanewiseNEON(SB), $64-8
 	MOVD (product32_Runs+0)(R14), R0
 	ADD R0, R11
 	MOVD R11, 48(RSP)
-	MOVD (product32_aheadStep+0)(R14), R11
+	MOVD (product32_ahead+0)(R14), R11
 	MOVD R11, 56(RSP)
-	MOVD (product32_Ahead+0)(R14), R13
 
 tile:
 	MOVD 16(RSP), R11
@@ -6306,6 +6331,11 @@ pointed:
 	LSL $2, R10
 	MOVD (product32_B+0)(R14), R9
 	MOVD (product32_Runs+0)(R14), R12
+	MOVD 56(RSP), R13
+	MOVD R13, R11
+	MOVD (product32_aheadTile+0)(R14), R0
+	ADD R0, R11
+	MOVD R11, 56(RSP)
 	MOVD (product32_Cols+0)(R14), R11
 	CMP $4, R11
 	BLE width1
@@ -10255,6 +10285,5043 @@ summed1raggedstored:
 done:
 	RET
 
+// func dotsNEON(p *product32)
+TEXT ·dotsNEON(SB), $64-8
+	MOVD p+0(FP), R14
+	MOVD (product32_Cols+0)(R14), R11
+	AND $3, R11
+	MOVD R11, R15
+	MOVD (product32_Rows+0)(R14), R11
+	MOVD R11, 16(RSP)
+	MOVD (product32_ARows+0)(R14), R11
+	MOVD R11, 32(RSP)
+	MOVD (product32_CRows+0)(R14), R11
+	MOVD R11, 40(RSP)
+	MOVD (product32_Runs+8)(R14), R11
+	LSL $3, R11
+	MOVD (product32_Runs+0)(R14), R0
+	ADD R0, R11
+	MOVD R11, 48(RSP)
+	MOVD (product32_ahead+0)(R14), R11
+	MOVD R11, 56(RSP)
+
+tile:
+	MOVD 16(RSP), R11
+	CMP $0, R11
+	BLE done
+	MOVD R11, R12
+	CMP $6, R11
+	BLE picked
+	MOVD $6, R12
+	CMP $8, R11
+	BGT picked
+	MOVD $4, R12
+
+picked:
+	MOVD R12, 24(RSP)
+	SUB R12, R11
+	MOVD R11, 16(RSP)
+	MOVD (product32_A+0)(R14), R9
+	MOVD 32(RSP), R7
+	MOVD (product32_ARows+0)(R14), R11
+	CMP $0, R11
+	BEQ strided
+	MOVD 0(R7), R1
+	LSL $2, R1
+	ADD R9, R1
+	ADD $8, R7
+	CMP $1, R12
+	BEQ pointed
+	MOVD 0(R7), R2
+	LSL $2, R2
+	ADD R9, R2
+	ADD $8, R7
+	CMP $2, R12
+	BEQ pointed
+	MOVD 0(R7), R3
+	LSL $2, R3
+	ADD R9, R3
+	ADD $8, R7
+	CMP $3, R12
+	BEQ pointed
+	MOVD 0(R7), R4
+	LSL $2, R4
+	ADD R9, R4
+	ADD $8, R7
+	CMP $4, R12
+	BEQ pointed
+	MOVD 0(R7), R5
+	LSL $2, R5
+	ADD R9, R5
+	ADD $8, R7
+	CMP $5, R12
+	BEQ pointed
+	MOVD 0(R7), R6
+	LSL $2, R6
+	ADD R9, R6
+	ADD $8, R7
+	B pointed
+
+strided:
+	MOVD (product32_AStride+0)(R14), R8
+	LSL $2, R8
+	ADD R7, R9, R0
+	MOVD $0(R0), R1
+	ADD R8, R7
+	CMP $1, R12
+	BEQ pointed
+	ADD R7, R9, R0
+	MOVD $0(R0), R2
+	ADD R8, R7
+	CMP $2, R12
+	BEQ pointed
+	ADD R7, R9, R0
+	MOVD $0(R0), R3
+	ADD R8, R7
+	CMP $3, R12
+	BEQ pointed
+	ADD R7, R9, R0
+	MOVD $0(R0), R4
+	ADD R8, R7
+	CMP $4, R12
+	BEQ pointed
+	ADD R7, R9, R0
+	MOVD $0(R0), R5
+	ADD R8, R7
+	CMP $5, R12
+	BEQ pointed
+	ADD R7, R9, R0
+	MOVD $0(R0), R6
+	ADD R8, R7
+
+pointed:
+	MOVD R7, 32(RSP)
+	MOVD (product32_AStep+0)(R14), R8
+	LSL $2, R8
+	MOVD (product32_BStride+0)(R14), R10
+	LSL $2, R10
+	MOVD (product32_B+0)(R14), R9
+	MOVD (product32_Runs+0)(R14), R12
+	MOVD 56(RSP), R13
+	MOVD R13, R11
+	MOVD (product32_aheadTile+0)(R14), R0
+	ADD R0, R11
+	MOVD R11, 56(RSP)
+	MOVD (product32_Cols+0)(R14), R11
+	CMP $1, R11
+	BLE width1
+	CMP $2, R11
+	BLE width2
+	CMP $3, R11
+	BLE width3
+
+width4:
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	VMOVI $0, V21.B16
+	VMOVI $0, V22.B16
+	VMOVI $0, V23.B16
+	MOVD (product32_Depth+0)(R14), R11
+	AND $3, R11
+	MOVD R11, R15
+	MOVD 24(RSP), R11
+	CMP $6, R11
+	BEQ tile6x4
+	CMP $5, R11
+	BEQ tile5x4
+	CMP $4, R11
+	BEQ tile4x4
+	CMP $3, R11
+	BEQ tile3x4
+	CMP $2, R11
+	BEQ tile2x4
+
+tile1x4:
+
+tile1x4run:
+	MOVD 0(R12), R7
+	LSL $2, R7
+	MOVD (product32_Depth+0)(R14), R11
+	ADD $-3, R11
+	CMP $0, R11
+	BLE tile1x4rest
+	PCALIGN $16
+
+tile1x4many:
+	FMOVQ 0(R9), F24
+	FMOVQ 16(R9), F25
+	FMOVQ 32(R9), F26
+	FMOVQ 48(R9), F27
+	ADD R7, R1, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V0.S4
+	VFMLA V25.S4, V28.S4, V1.S4
+	VFMLA V26.S4, V28.S4, V2.S4
+	VFMLA V27.S4, V28.S4, V3.S4
+	ADD R8, R7
+	ADD R10, R9
+	SUBS $4, R11
+	BGT tile1x4many
+
+tile1x4rest:
+	ADD $3, R11
+	CMP $0, R11
+	BLE tile1x4ran
+
+tile1x4single:
+	FMOVQ 0(R9), F24
+	FMOVQ 16(R9), F25
+	FMOVQ 32(R9), F26
+	FMOVQ 48(R9), F27
+	VMOVI $0, V28.B16
+	ADD R7, R1, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail105
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail105
+	VLD1.P 4(R0), V28.S[2]
+
+tail105:
+	VFMLA V24.S4, V28.S4, V0.S4
+	VFMLA V25.S4, V28.S4, V1.S4
+	VFMLA V26.S4, V28.S4, V2.S4
+	VFMLA V27.S4, V28.S4, V3.S4
+	ADD R8, R7
+	ADD R10, R9
+
+tile1x4ran:
+	ADD $8, R12
+	MOVD 48(RSP), R0
+	CMP R0, R12
+	BNE tile1x4run
+	B summed4
+
+tile2x4:
+
+tile2x4run:
+	MOVD 0(R12), R7
+	LSL $2, R7
+	MOVD (product32_Depth+0)(R14), R11
+	ADD $-3, R11
+	CMP $0, R11
+	BLE tile2x4rest
+	PCALIGN $16
+
+tile2x4many:
+	FMOVQ 0(R9), F24
+	FMOVQ 16(R9), F25
+	FMOVQ 32(R9), F26
+	FMOVQ 48(R9), F27
+	ADD R7, R1, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V0.S4
+	VFMLA V25.S4, V28.S4, V1.S4
+	VFMLA V26.S4, V28.S4, V2.S4
+	VFMLA V27.S4, V28.S4, V3.S4
+	ADD R7, R2, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V4.S4
+	VFMLA V25.S4, V28.S4, V5.S4
+	VFMLA V26.S4, V28.S4, V6.S4
+	VFMLA V27.S4, V28.S4, V7.S4
+	ADD R8, R7
+	ADD R10, R9
+	SUBS $4, R11
+	BGT tile2x4many
+
+tile2x4rest:
+	ADD $3, R11
+	CMP $0, R11
+	BLE tile2x4ran
+
+tile2x4single:
+	FMOVQ 0(R9), F24
+	FMOVQ 16(R9), F25
+	FMOVQ 32(R9), F26
+	FMOVQ 48(R9), F27
+	VMOVI $0, V28.B16
+	ADD R7, R1, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail106
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail106
+	VLD1.P 4(R0), V28.S[2]
+
+tail106:
+	VFMLA V24.S4, V28.S4, V0.S4
+	VFMLA V25.S4, V28.S4, V1.S4
+	VFMLA V26.S4, V28.S4, V2.S4
+	VFMLA V27.S4, V28.S4, V3.S4
+	VMOVI $0, V28.B16
+	ADD R7, R2, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail107
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail107
+	VLD1.P 4(R0), V28.S[2]
+
+tail107:
+	VFMLA V24.S4, V28.S4, V4.S4
+	VFMLA V25.S4, V28.S4, V5.S4
+	VFMLA V26.S4, V28.S4, V6.S4
+	VFMLA V27.S4, V28.S4, V7.S4
+	ADD R8, R7
+	ADD R10, R9
+
+tile2x4ran:
+	ADD $8, R12
+	MOVD 48(RSP), R0
+	CMP R0, R12
+	BNE tile2x4run
+	B summed4
+
+tile3x4:
+
+tile3x4run:
+	MOVD 0(R12), R7
+	LSL $2, R7
+	MOVD (product32_Depth+0)(R14), R11
+	ADD $-3, R11
+	CMP $0, R11
+	BLE tile3x4rest
+	PCALIGN $16
+
+tile3x4many:
+	FMOVQ 0(R9), F24
+	FMOVQ 16(R9), F25
+	FMOVQ 32(R9), F26
+	FMOVQ 48(R9), F27
+	ADD R7, R1, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V0.S4
+	VFMLA V25.S4, V28.S4, V1.S4
+	VFMLA V26.S4, V28.S4, V2.S4
+	VFMLA V27.S4, V28.S4, V3.S4
+	ADD R7, R2, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V4.S4
+	VFMLA V25.S4, V28.S4, V5.S4
+	VFMLA V26.S4, V28.S4, V6.S4
+	VFMLA V27.S4, V28.S4, V7.S4
+	ADD R7, R3, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V8.S4
+	VFMLA V25.S4, V28.S4, V9.S4
+	VFMLA V26.S4, V28.S4, V10.S4
+	VFMLA V27.S4, V28.S4, V11.S4
+	ADD R8, R7
+	ADD R10, R9
+	SUBS $4, R11
+	BGT tile3x4many
+
+tile3x4rest:
+	ADD $3, R11
+	CMP $0, R11
+	BLE tile3x4ran
+
+tile3x4single:
+	FMOVQ 0(R9), F24
+	FMOVQ 16(R9), F25
+	FMOVQ 32(R9), F26
+	FMOVQ 48(R9), F27
+	VMOVI $0, V28.B16
+	ADD R7, R1, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail108
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail108
+	VLD1.P 4(R0), V28.S[2]
+
+tail108:
+	VFMLA V24.S4, V28.S4, V0.S4
+	VFMLA V25.S4, V28.S4, V1.S4
+	VFMLA V26.S4, V28.S4, V2.S4
+	VFMLA V27.S4, V28.S4, V3.S4
+	VMOVI $0, V28.B16
+	ADD R7, R2, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail109
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail109
+	VLD1.P 4(R0), V28.S[2]
+
+tail109:
+	VFMLA V24.S4, V28.S4, V4.S4
+	VFMLA V25.S4, V28.S4, V5.S4
+	VFMLA V26.S4, V28.S4, V6.S4
+	VFMLA V27.S4, V28.S4, V7.S4
+	VMOVI $0, V28.B16
+	ADD R7, R3, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail110
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail110
+	VLD1.P 4(R0), V28.S[2]
+
+tail110:
+	VFMLA V24.S4, V28.S4, V8.S4
+	VFMLA V25.S4, V28.S4, V9.S4
+	VFMLA V26.S4, V28.S4, V10.S4
+	VFMLA V27.S4, V28.S4, V11.S4
+	ADD R8, R7
+	ADD R10, R9
+
+tile3x4ran:
+	ADD $8, R12
+	MOVD 48(RSP), R0
+	CMP R0, R12
+	BNE tile3x4run
+	B summed4
+
+tile4x4:
+
+tile4x4run:
+	MOVD 0(R12), R7
+	LSL $2, R7
+	MOVD (product32_Depth+0)(R14), R11
+	ADD $-3, R11
+	CMP $0, R11
+	BLE tile4x4rest
+	PCALIGN $16
+
+tile4x4many:
+	FMOVQ 0(R9), F24
+	FMOVQ 16(R9), F25
+	FMOVQ 32(R9), F26
+	FMOVQ 48(R9), F27
+	ADD R7, R1, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V0.S4
+	VFMLA V25.S4, V28.S4, V1.S4
+	VFMLA V26.S4, V28.S4, V2.S4
+	VFMLA V27.S4, V28.S4, V3.S4
+	ADD R7, R2, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V4.S4
+	VFMLA V25.S4, V28.S4, V5.S4
+	VFMLA V26.S4, V28.S4, V6.S4
+	VFMLA V27.S4, V28.S4, V7.S4
+	ADD R7, R3, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V8.S4
+	VFMLA V25.S4, V28.S4, V9.S4
+	VFMLA V26.S4, V28.S4, V10.S4
+	VFMLA V27.S4, V28.S4, V11.S4
+	ADD R7, R4, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V12.S4
+	VFMLA V25.S4, V28.S4, V13.S4
+	VFMLA V26.S4, V28.S4, V14.S4
+	VFMLA V27.S4, V28.S4, V15.S4
+	ADD R8, R7
+	ADD R10, R9
+	SUBS $4, R11
+	BGT tile4x4many
+
+tile4x4rest:
+	ADD $3, R11
+	CMP $0, R11
+	BLE tile4x4ran
+
+tile4x4single:
+	FMOVQ 0(R9), F24
+	FMOVQ 16(R9), F25
+	FMOVQ 32(R9), F26
+	FMOVQ 48(R9), F27
+	VMOVI $0, V28.B16
+	ADD R7, R1, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail111
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail111
+	VLD1.P 4(R0), V28.S[2]
+
+tail111:
+	VFMLA V24.S4, V28.S4, V0.S4
+	VFMLA V25.S4, V28.S4, V1.S4
+	VFMLA V26.S4, V28.S4, V2.S4
+	VFMLA V27.S4, V28.S4, V3.S4
+	VMOVI $0, V28.B16
+	ADD R7, R2, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail112
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail112
+	VLD1.P 4(R0), V28.S[2]
+
+tail112:
+	VFMLA V24.S4, V28.S4, V4.S4
+	VFMLA V25.S4, V28.S4, V5.S4
+	VFMLA V26.S4, V28.S4, V6.S4
+	VFMLA V27.S4, V28.S4, V7.S4
+	VMOVI $0, V28.B16
+	ADD R7, R3, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail113
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail113
+	VLD1.P 4(R0), V28.S[2]
+
+tail113:
+	VFMLA V24.S4, V28.S4, V8.S4
+	VFMLA V25.S4, V28.S4, V9.S4
+	VFMLA V26.S4, V28.S4, V10.S4
+	VFMLA V27.S4, V28.S4, V11.S4
+	VMOVI $0, V28.B16
+	ADD R7, R4, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail114
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail114
+	VLD1.P 4(R0), V28.S[2]
+
+tail114:
+	VFMLA V24.S4, V28.S4, V12.S4
+	VFMLA V25.S4, V28.S4, V13.S4
+	VFMLA V26.S4, V28.S4, V14.S4
+	VFMLA V27.S4, V28.S4, V15.S4
+	ADD R8, R7
+	ADD R10, R9
+
+tile4x4ran:
+	ADD $8, R12
+	MOVD 48(RSP), R0
+	CMP R0, R12
+	BNE tile4x4run
+	B summed4
+
+tile5x4:
+
+tile5x4run:
+	MOVD 0(R12), R7
+	LSL $2, R7
+	MOVD (product32_Depth+0)(R14), R11
+	ADD $-3, R11
+	CMP $0, R11
+	BLE tile5x4rest
+	PCALIGN $16
+
+tile5x4many:
+	FMOVQ 0(R9), F24
+	FMOVQ 16(R9), F25
+	FMOVQ 32(R9), F26
+	FMOVQ 48(R9), F27
+	ADD R7, R1, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V0.S4
+	VFMLA V25.S4, V28.S4, V1.S4
+	VFMLA V26.S4, V28.S4, V2.S4
+	VFMLA V27.S4, V28.S4, V3.S4
+	ADD R7, R2, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V4.S4
+	VFMLA V25.S4, V28.S4, V5.S4
+	VFMLA V26.S4, V28.S4, V6.S4
+	VFMLA V27.S4, V28.S4, V7.S4
+	ADD R7, R3, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V8.S4
+	VFMLA V25.S4, V28.S4, V9.S4
+	VFMLA V26.S4, V28.S4, V10.S4
+	VFMLA V27.S4, V28.S4, V11.S4
+	ADD R7, R4, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V12.S4
+	VFMLA V25.S4, V28.S4, V13.S4
+	VFMLA V26.S4, V28.S4, V14.S4
+	VFMLA V27.S4, V28.S4, V15.S4
+	ADD R7, R5, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V16.S4
+	VFMLA V25.S4, V28.S4, V17.S4
+	VFMLA V26.S4, V28.S4, V18.S4
+	VFMLA V27.S4, V28.S4, V19.S4
+	ADD R8, R7
+	ADD R10, R9
+	SUBS $4, R11
+	BGT tile5x4many
+
+tile5x4rest:
+	ADD $3, R11
+	CMP $0, R11
+	BLE tile5x4ran
+
+tile5x4single:
+	FMOVQ 0(R9), F24
+	FMOVQ 16(R9), F25
+	FMOVQ 32(R9), F26
+	FMOVQ 48(R9), F27
+	VMOVI $0, V28.B16
+	ADD R7, R1, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail115
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail115
+	VLD1.P 4(R0), V28.S[2]
+
+tail115:
+	VFMLA V24.S4, V28.S4, V0.S4
+	VFMLA V25.S4, V28.S4, V1.S4
+	VFMLA V26.S4, V28.S4, V2.S4
+	VFMLA V27.S4, V28.S4, V3.S4
+	VMOVI $0, V28.B16
+	ADD R7, R2, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail116
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail116
+	VLD1.P 4(R0), V28.S[2]
+
+tail116:
+	VFMLA V24.S4, V28.S4, V4.S4
+	VFMLA V25.S4, V28.S4, V5.S4
+	VFMLA V26.S4, V28.S4, V6.S4
+	VFMLA V27.S4, V28.S4, V7.S4
+	VMOVI $0, V28.B16
+	ADD R7, R3, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail117
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail117
+	VLD1.P 4(R0), V28.S[2]
+
+tail117:
+	VFMLA V24.S4, V28.S4, V8.S4
+	VFMLA V25.S4, V28.S4, V9.S4
+	VFMLA V26.S4, V28.S4, V10.S4
+	VFMLA V27.S4, V28.S4, V11.S4
+	VMOVI $0, V28.B16
+	ADD R7, R4, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail118
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail118
+	VLD1.P 4(R0), V28.S[2]
+
+tail118:
+	VFMLA V24.S4, V28.S4, V12.S4
+	VFMLA V25.S4, V28.S4, V13.S4
+	VFMLA V26.S4, V28.S4, V14.S4
+	VFMLA V27.S4, V28.S4, V15.S4
+	VMOVI $0, V28.B16
+	ADD R7, R5, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail119
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail119
+	VLD1.P 4(R0), V28.S[2]
+
+tail119:
+	VFMLA V24.S4, V28.S4, V16.S4
+	VFMLA V25.S4, V28.S4, V17.S4
+	VFMLA V26.S4, V28.S4, V18.S4
+	VFMLA V27.S4, V28.S4, V19.S4
+	ADD R8, R7
+	ADD R10, R9
+
+tile5x4ran:
+	ADD $8, R12
+	MOVD 48(RSP), R0
+	CMP R0, R12
+	BNE tile5x4run
+	B summed4
+
+tile6x4:
+
+tile6x4run:
+	MOVD 0(R12), R7
+	LSL $2, R7
+	MOVD (product32_Depth+0)(R14), R11
+	ADD $-3, R11
+	CMP $0, R11
+	BLE tile6x4rest
+	PCALIGN $16
+
+tile6x4many:
+	FMOVQ 0(R9), F24
+	FMOVQ 16(R9), F25
+	FMOVQ 32(R9), F26
+	FMOVQ 48(R9), F27
+	ADD R7, R1, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V0.S4
+	VFMLA V25.S4, V28.S4, V1.S4
+	VFMLA V26.S4, V28.S4, V2.S4
+	VFMLA V27.S4, V28.S4, V3.S4
+	ADD R7, R2, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V4.S4
+	VFMLA V25.S4, V28.S4, V5.S4
+	VFMLA V26.S4, V28.S4, V6.S4
+	VFMLA V27.S4, V28.S4, V7.S4
+	ADD R7, R3, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V8.S4
+	VFMLA V25.S4, V28.S4, V9.S4
+	VFMLA V26.S4, V28.S4, V10.S4
+	VFMLA V27.S4, V28.S4, V11.S4
+	ADD R7, R4, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V12.S4
+	VFMLA V25.S4, V28.S4, V13.S4
+	VFMLA V26.S4, V28.S4, V14.S4
+	VFMLA V27.S4, V28.S4, V15.S4
+	ADD R7, R5, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V16.S4
+	VFMLA V25.S4, V28.S4, V17.S4
+	VFMLA V26.S4, V28.S4, V18.S4
+	VFMLA V27.S4, V28.S4, V19.S4
+	ADD R7, R6, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V20.S4
+	VFMLA V25.S4, V28.S4, V21.S4
+	VFMLA V26.S4, V28.S4, V22.S4
+	VFMLA V27.S4, V28.S4, V23.S4
+	ADD R8, R7
+	ADD R10, R9
+	SUBS $4, R11
+	BGT tile6x4many
+
+tile6x4rest:
+	ADD $3, R11
+	CMP $0, R11
+	BLE tile6x4ran
+
+tile6x4single:
+	FMOVQ 0(R9), F24
+	FMOVQ 16(R9), F25
+	FMOVQ 32(R9), F26
+	FMOVQ 48(R9), F27
+	VMOVI $0, V28.B16
+	ADD R7, R1, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail120
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail120
+	VLD1.P 4(R0), V28.S[2]
+
+tail120:
+	VFMLA V24.S4, V28.S4, V0.S4
+	VFMLA V25.S4, V28.S4, V1.S4
+	VFMLA V26.S4, V28.S4, V2.S4
+	VFMLA V27.S4, V28.S4, V3.S4
+	VMOVI $0, V28.B16
+	ADD R7, R2, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail121
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail121
+	VLD1.P 4(R0), V28.S[2]
+
+tail121:
+	VFMLA V24.S4, V28.S4, V4.S4
+	VFMLA V25.S4, V28.S4, V5.S4
+	VFMLA V26.S4, V28.S4, V6.S4
+	VFMLA V27.S4, V28.S4, V7.S4
+	VMOVI $0, V28.B16
+	ADD R7, R3, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail122
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail122
+	VLD1.P 4(R0), V28.S[2]
+
+tail122:
+	VFMLA V24.S4, V28.S4, V8.S4
+	VFMLA V25.S4, V28.S4, V9.S4
+	VFMLA V26.S4, V28.S4, V10.S4
+	VFMLA V27.S4, V28.S4, V11.S4
+	VMOVI $0, V28.B16
+	ADD R7, R4, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail123
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail123
+	VLD1.P 4(R0), V28.S[2]
+
+tail123:
+	VFMLA V24.S4, V28.S4, V12.S4
+	VFMLA V25.S4, V28.S4, V13.S4
+	VFMLA V26.S4, V28.S4, V14.S4
+	VFMLA V27.S4, V28.S4, V15.S4
+	VMOVI $0, V28.B16
+	ADD R7, R5, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail124
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail124
+	VLD1.P 4(R0), V28.S[2]
+
+tail124:
+	VFMLA V24.S4, V28.S4, V16.S4
+	VFMLA V25.S4, V28.S4, V17.S4
+	VFMLA V26.S4, V28.S4, V18.S4
+	VFMLA V27.S4, V28.S4, V19.S4
+	VMOVI $0, V28.B16
+	ADD R7, R6, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail125
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail125
+	VLD1.P 4(R0), V28.S[2]
+
+tail125:
+	VFMLA V24.S4, V28.S4, V20.S4
+	VFMLA V25.S4, V28.S4, V21.S4
+	VFMLA V26.S4, V28.S4, V22.S4
+	VFMLA V27.S4, V28.S4, V23.S4
+	ADD R8, R7
+	ADD R10, R9
+
+tile6x4ran:
+	ADD $8, R12
+	MOVD 48(RSP), R0
+	CMP R0, R12
+	BNE tile6x4run
+	B summed4
+
+summed4:
+	WORD $0x6e21d400 // FADDP V1.S4, V0.S4, V0.S4
+	WORD $0x6e23d442 // FADDP V3.S4, V2.S4, V2.S4
+	WORD $0x6e22d400 // FADDP V2.S4, V0.S4, V0.S4
+	WORD $0x6e25d484 // FADDP V5.S4, V4.S4, V4.S4
+	WORD $0x6e27d4c6 // FADDP V7.S4, V6.S4, V6.S4
+	WORD $0x6e26d484 // FADDP V6.S4, V4.S4, V4.S4
+	WORD $0x6e29d508 // FADDP V9.S4, V8.S4, V8.S4
+	WORD $0x6e2bd54a // FADDP V11.S4, V10.S4, V10.S4
+	WORD $0x6e2ad508 // FADDP V10.S4, V8.S4, V8.S4
+	WORD $0x6e2dd58c // FADDP V13.S4, V12.S4, V12.S4
+	WORD $0x6e2fd5ce // FADDP V15.S4, V14.S4, V14.S4
+	WORD $0x6e2ed58c // FADDP V14.S4, V12.S4, V12.S4
+	WORD $0x6e31d610 // FADDP V17.S4, V16.S4, V16.S4
+	WORD $0x6e33d652 // FADDP V19.S4, V18.S4, V18.S4
+	WORD $0x6e32d610 // FADDP V18.S4, V16.S4, V16.S4
+	WORD $0x6e35d694 // FADDP V21.S4, V20.S4, V20.S4
+	WORD $0x6e37d6d6 // FADDP V23.S4, V22.S4, V22.S4
+	WORD $0x6e36d694 // FADDP V22.S4, V20.S4, V20.S4
+	MOVD (product32_Cols+0)(R14), R11
+	AND $3, R11
+	MOVD R11, R15
+	MOVD (product32_Cols+0)(R14), R11
+	CMP $4, R11
+	BNE summed4ragged
+	MOVD (product32_C+0)(R14), R1
+	MOVD (product32_Bias+0)(R14), R2
+	MOVD (product32_Add+0)(R14), R3
+	MOVBU (product32_ReLU+0)(R14), R4
+	MOVD (product32_CRows+0)(R14), R5
+	MOVD 40(RSP), R6
+	MOVD (product32_CStride+0)(R14), R7
+	LSL $2, R7
+	MOVD 24(RSP), R9
+	CMP $0, R2
+	BEQ summed4wholerows
+	FMOVQ 0(R2), F24
+
+summed4wholerows:
+	MOVD R6, R8
+	ADD R7, R6
+	CMP $0, R5
+	BEQ summed4whole0placed
+	MOVD $8(R8), R6
+	MOVD 0(R8), R8
+	LSL $2, R8
+
+summed4whole0placed:
+	CMP $0, R2
+	BEQ summed4whole0biased
+	WORD $0x4e38d400 // FADD V24.S4, V0.S4, V0.S4
+
+summed4whole0biased:
+	CMP $0, R3
+	BEQ summed4whole0added
+	ADD R8, R3, R0
+	FMOVQ 0(R0), F28
+	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
+
+summed4whole0added:
+	CMP $0, R4
+	BEQ summed4whole0rectified
+	VMOVI $0, V28.B16
+	WORD $0x4e3cf400 // FMAX V28.S4, V0.S4, V0.S4
+
+summed4whole0rectified:
+	ADD R8, R1, R0
+	FMOVQ F0, 0(R0)
+	CMP $1, R9
+	BEQ summed4wholestored
+	MOVD R6, R8
+	ADD R7, R6
+	CMP $0, R5
+	BEQ summed4whole1placed
+	MOVD $8(R8), R6
+	MOVD 0(R8), R8
+	LSL $2, R8
+
+summed4whole1placed:
+	CMP $0, R2
+	BEQ summed4whole1biased
+	WORD $0x4e38d484 // FADD V24.S4, V4.S4, V4.S4
+
+summed4whole1biased:
+	CMP $0, R3
+	BEQ summed4whole1added
+	ADD R8, R3, R0
+	FMOVQ 0(R0), F28
+	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
+
+summed4whole1added:
+	CMP $0, R4
+	BEQ summed4whole1rectified
+	VMOVI $0, V28.B16
+	WORD $0x4e3cf484 // FMAX V28.S4, V4.S4, V4.S4
+
+summed4whole1rectified:
+	ADD R8, R1, R0
+	FMOVQ F4, 0(R0)
+	CMP $2, R9
+	BEQ summed4wholestored
+	MOVD R6, R8
+	ADD R7, R6
+	CMP $0, R5
+	BEQ summed4whole2placed
+	MOVD $8(R8), R6
+	MOVD 0(R8), R8
+	LSL $2, R8
+
+summed4whole2placed:
+	CMP $0, R2
+	BEQ summed4whole2biased
+	WORD $0x4e38d508 // FADD V24.S4, V8.S4, V8.S4
+
+summed4whole2biased:
+	CMP $0, R3
+	BEQ summed4whole2added
+	ADD R8, R3, R0
+	FMOVQ 0(R0), F28
+	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
+
+summed4whole2added:
+	CMP $0, R4
+	BEQ summed4whole2rectified
+	VMOVI $0, V28.B16
+	WORD $0x4e3cf508 // FMAX V28.S4, V8.S4, V8.S4
+
+summed4whole2rectified:
+	ADD R8, R1, R0
+	FMOVQ F8, 0(R0)
+	CMP $3, R9
+	BEQ summed4wholestored
+	MOVD R6, R8
+	ADD R7, R6
+	CMP $0, R5
+	BEQ summed4whole3placed
+	MOVD $8(R8), R6
+	MOVD 0(R8), R8
+	LSL $2, R8
+
+summed4whole3placed:
+	CMP $0, R2
+	BEQ summed4whole3biased
+	WORD $0x4e38d58c // FADD V24.S4, V12.S4, V12.S4
+
+summed4whole3biased:
+	CMP $0, R3
+	BEQ summed4whole3added
+	ADD R8, R3, R0
+	FMOVQ 0(R0), F28
+	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
+
+summed4whole3added:
+	CMP $0, R4
+	BEQ summed4whole3rectified
+	VMOVI $0, V28.B16
+	WORD $0x4e3cf58c // FMAX V28.S4, V12.S4, V12.S4
+
+summed4whole3rectified:
+	ADD R8, R1, R0
+	FMOVQ F12, 0(R0)
+	CMP $4, R9
+	BEQ summed4wholestored
+	MOVD R6, R8
+	ADD R7, R6
+	CMP $0, R5
+	BEQ summed4whole4placed
+	MOVD $8(R8), R6
+	MOVD 0(R8), R8
+	LSL $2, R8
+
+summed4whole4placed:
+	CMP $0, R2
+	BEQ summed4whole4biased
+	WORD $0x4e38d610 // FADD V24.S4, V16.S4, V16.S4
+
+summed4whole4biased:
+	CMP $0, R3
+	BEQ summed4whole4added
+	ADD R8, R3, R0
+	FMOVQ 0(R0), F28
+	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
+
+summed4whole4added:
+	CMP $0, R4
+	BEQ summed4whole4rectified
+	VMOVI $0, V28.B16
+	WORD $0x4e3cf610 // FMAX V28.S4, V16.S4, V16.S4
+
+summed4whole4rectified:
+	ADD R8, R1, R0
+	FMOVQ F16, 0(R0)
+	CMP $5, R9
+	BEQ summed4wholestored
+	MOVD R6, R8
+	ADD R7, R6
+	CMP $0, R5
+	BEQ summed4whole5placed
+	MOVD $8(R8), R6
+	MOVD 0(R8), R8
+	LSL $2, R8
+
+summed4whole5placed:
+	CMP $0, R2
+	BEQ summed4whole5biased
+	WORD $0x4e38d694 // FADD V24.S4, V20.S4, V20.S4
+
+summed4whole5biased:
+	CMP $0, R3
+	BEQ summed4whole5added
+	ADD R8, R3, R0
+	FMOVQ 0(R0), F28
+	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
+
+summed4whole5added:
+	CMP $0, R4
+	BEQ summed4whole5rectified
+	VMOVI $0, V28.B16
+	WORD $0x4e3cf694 // FMAX V28.S4, V20.S4, V20.S4
+
+summed4whole5rectified:
+	ADD R8, R1, R0
+	FMOVQ F20, 0(R0)
+
+summed4wholestored:
+	MOVD R6, 40(RSP)
+	B tile
+
+summed4ragged:
+	MOVD (product32_C+0)(R14), R1
+	MOVD (product32_Bias+0)(R14), R2
+	MOVD (product32_Add+0)(R14), R3
+	MOVBU (product32_ReLU+0)(R14), R4
+	MOVD (product32_CRows+0)(R14), R5
+	MOVD 40(RSP), R6
+	MOVD (product32_CStride+0)(R14), R7
+	LSL $2, R7
+	MOVD 24(RSP), R9
+	CMP $0, R2
+	BEQ summed4raggedrows
+	VMOVI $0, V24.B16
+	MOVD $0(R2), R0
+	VLD1.P 4(R0), V24.S[0]
+	CMP $1, R15
+	BEQ tail126
+	VLD1.P 4(R0), V24.S[1]
+	CMP $2, R15
+	BEQ tail126
+	VLD1.P 4(R0), V24.S[2]
+
+tail126:
+
+summed4raggedrows:
+	MOVD R6, R8
+	ADD R7, R6
+	CMP $0, R5
+	BEQ summed4ragged0placed
+	MOVD $8(R8), R6
+	MOVD 0(R8), R8
+	LSL $2, R8
+
+summed4ragged0placed:
+	CMP $0, R2
+	BEQ summed4ragged0biased
+	WORD $0x4e38d400 // FADD V24.S4, V0.S4, V0.S4
+
+summed4ragged0biased:
+	CMP $0, R3
+	BEQ summed4ragged0added
+	VMOVI $0, V28.B16
+	ADD R8, R3, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail127
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail127
+	VLD1.P 4(R0), V28.S[2]
+
+tail127:
+	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
+
+summed4ragged0added:
+	CMP $0, R4
+	BEQ summed4ragged0rectified
+	VMOVI $0, V28.B16
+	WORD $0x4e3cf400 // FMAX V28.S4, V0.S4, V0.S4
+
+summed4ragged0rectified:
+	ADD R8, R1, R0
+	MOVD $0(R0), R0
+	VST1.P V0.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail128
+	VST1.P V0.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail128
+	VST1.P V0.S[2], 4(R0)
+
+tail128:
+	CMP $1, R9
+	BEQ summed4raggedstored
+	MOVD R6, R8
+	ADD R7, R6
+	CMP $0, R5
+	BEQ summed4ragged1placed
+	MOVD $8(R8), R6
+	MOVD 0(R8), R8
+	LSL $2, R8
+
+summed4ragged1placed:
+	CMP $0, R2
+	BEQ summed4ragged1biased
+	WORD $0x4e38d484 // FADD V24.S4, V4.S4, V4.S4
+
+summed4ragged1biased:
+	CMP $0, R3
+	BEQ summed4ragged1added
+	VMOVI $0, V28.B16
+	ADD R8, R3, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail129
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail129
+	VLD1.P 4(R0), V28.S[2]
+
+tail129:
+	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
+
+summed4ragged1added:
+	CMP $0, R4
+	BEQ summed4ragged1rectified
+	VMOVI $0, V28.B16
+	WORD $0x4e3cf484 // FMAX V28.S4, V4.S4, V4.S4
+
+summed4ragged1rectified:
+	ADD R8, R1, R0
+	MOVD $0(R0), R0
+	VST1.P V4.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail130
+	VST1.P V4.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail130
+	VST1.P V4.S[2], 4(R0)
+
+tail130:
+	CMP $2, R9
+	BEQ summed4raggedstored
+	MOVD R6, R8
+	ADD R7, R6
+	CMP $0, R5
+	BEQ summed4ragged2placed
+	MOVD $8(R8), R6
+	MOVD 0(R8), R8
+	LSL $2, R8
+
+summed4ragged2placed:
+	CMP $0, R2
+	BEQ summed4ragged2biased
+	WORD $0x4e38d508 // FADD V24.S4, V8.S4, V8.S4
+
+summed4ragged2biased:
+	CMP $0, R3
+	BEQ summed4ragged2added
+	VMOVI $0, V28.B16
+	ADD R8, R3, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail131
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail131
+	VLD1.P 4(R0), V28.S[2]
+
+tail131:
+	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
+
+summed4ragged2added:
+	CMP $0, R4
+	BEQ summed4ragged2rectified
+	VMOVI $0, V28.B16
+	WORD $0x4e3cf508 // FMAX V28.S4, V8.S4, V8.S4
+
+summed4ragged2rectified:
+	ADD R8, R1, R0
+	MOVD $0(R0), R0
+	VST1.P V8.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail132
+	VST1.P V8.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail132
+	VST1.P V8.S[2], 4(R0)
+
+tail132:
+	CMP $3, R9
+	BEQ summed4raggedstored
+	MOVD R6, R8
+	ADD R7, R6
+	CMP $0, R5
+	BEQ summed4ragged3placed
+	MOVD $8(R8), R6
+	MOVD 0(R8), R8
+	LSL $2, R8
+
+summed4ragged3placed:
+	CMP $0, R2
+	BEQ summed4ragged3biased
+	WORD $0x4e38d58c // FADD V24.S4, V12.S4, V12.S4
+
+summed4ragged3biased:
+	CMP $0, R3
+	BEQ summed4ragged3added
+	VMOVI $0, V28.B16
+	ADD R8, R3, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail133
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail133
+	VLD1.P 4(R0), V28.S[2]
+
+tail133:
+	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
+
+summed4ragged3added:
+	CMP $0, R4
+	BEQ summed4ragged3rectified
+	VMOVI $0, V28.B16
+	WORD $0x4e3cf58c // FMAX V28.S4, V12.S4, V12.S4
+
+summed4ragged3rectified:
+	ADD R8, R1, R0
+	MOVD $0(R0), R0
+	VST1.P V12.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail134
+	VST1.P V12.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail134
+	VST1.P V12.S[2], 4(R0)
+
+tail134:
+	CMP $4, R9
+	BEQ summed4raggedstored
+	MOVD R6, R8
+	ADD R7, R6
+	CMP $0, R5
+	BEQ summed4ragged4placed
+	MOVD $8(R8), R6
+	MOVD 0(R8), R8
+	LSL $2, R8
+
+summed4ragged4placed:
+	CMP $0, R2
+	BEQ summed4ragged4biased
+	WORD $0x4e38d610 // FADD V24.S4, V16.S4, V16.S4
+
+summed4ragged4biased:
+	CMP $0, R3
+	BEQ summed4ragged4added
+	VMOVI $0, V28.B16
+	ADD R8, R3, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail135
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail135
+	VLD1.P 4(R0), V28.S[2]
+
+tail135:
+	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
+
+summed4ragged4added:
+	CMP $0, R4
+	BEQ summed4ragged4rectified
+	VMOVI $0, V28.B16
+	WORD $0x4e3cf610 // FMAX V28.S4, V16.S4, V16.S4
+
+summed4ragged4rectified:
+	ADD R8, R1, R0
+	MOVD $0(R0), R0
+	VST1.P V16.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail136
+	VST1.P V16.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail136
+	VST1.P V16.S[2], 4(R0)
+
+tail136:
+	CMP $5, R9
+	BEQ summed4raggedstored
+	MOVD R6, R8
+	ADD R7, R6
+	CMP $0, R5
+	BEQ summed4ragged5placed
+	MOVD $8(R8), R6
+	MOVD 0(R8), R8
+	LSL $2, R8
+
+summed4ragged5placed:
+	CMP $0, R2
+	BEQ summed4ragged5biased
+	WORD $0x4e38d694 // FADD V24.S4, V20.S4, V20.S4
+
+summed4ragged5biased:
+	CMP $0, R3
+	BEQ summed4ragged5added
+	VMOVI $0, V28.B16
+	ADD R8, R3, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail137
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail137
+	VLD1.P 4(R0), V28.S[2]
+
+tail137:
+	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
+
+summed4ragged5added:
+	CMP $0, R4
+	BEQ summed4ragged5rectified
+	VMOVI $0, V28.B16
+	WORD $0x4e3cf694 // FMAX V28.S4, V20.S4, V20.S4
+
+summed4ragged5rectified:
+	ADD R8, R1, R0
+	MOVD $0(R0), R0
+	VST1.P V20.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail138
+	VST1.P V20.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail138
+	VST1.P V20.S[2], 4(R0)
+
+tail138:
+
+summed4raggedstored:
+	MOVD R6, 40(RSP)
+	B tile
+
+width3:
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V20.B16
+	VMOVI $0, V21.B16
+	VMOVI $0, V22.B16
+	MOVD (product32_Depth+0)(R14), R11
+	AND $3, R11
+	MOVD R11, R15
+	MOVD 24(RSP), R11
+	CMP $6, R11
+	BEQ tile6x3
+	CMP $5, R11
+	BEQ tile5x3
+	CMP $4, R11
+	BEQ tile4x3
+	CMP $3, R11
+	BEQ tile3x3
+	CMP $2, R11
+	BEQ tile2x3
+
+tile1x3:
+
+tile1x3run:
+	MOVD 0(R12), R7
+	LSL $2, R7
+	MOVD (product32_Depth+0)(R14), R11
+	ADD $-3, R11
+	CMP $0, R11
+	BLE tile1x3rest
+	PCALIGN $16
+
+tile1x3many:
+	FMOVQ 0(R9), F24
+	FMOVQ 16(R9), F25
+	FMOVQ 32(R9), F26
+	ADD R7, R1, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V0.S4
+	VFMLA V25.S4, V28.S4, V1.S4
+	VFMLA V26.S4, V28.S4, V2.S4
+	ADD R8, R7
+	ADD R10, R9
+	SUBS $4, R11
+	BGT tile1x3many
+
+tile1x3rest:
+	ADD $3, R11
+	CMP $0, R11
+	BLE tile1x3ran
+
+tile1x3single:
+	FMOVQ 0(R9), F24
+	FMOVQ 16(R9), F25
+	FMOVQ 32(R9), F26
+	VMOVI $0, V28.B16
+	ADD R7, R1, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail139
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail139
+	VLD1.P 4(R0), V28.S[2]
+
+tail139:
+	VFMLA V24.S4, V28.S4, V0.S4
+	VFMLA V25.S4, V28.S4, V1.S4
+	VFMLA V26.S4, V28.S4, V2.S4
+	ADD R8, R7
+	ADD R10, R9
+
+tile1x3ran:
+	ADD $8, R12
+	MOVD 48(RSP), R0
+	CMP R0, R12
+	BNE tile1x3run
+	B summed3
+
+tile2x3:
+
+tile2x3run:
+	MOVD 0(R12), R7
+	LSL $2, R7
+	MOVD (product32_Depth+0)(R14), R11
+	ADD $-3, R11
+	CMP $0, R11
+	BLE tile2x3rest
+	PCALIGN $16
+
+tile2x3many:
+	FMOVQ 0(R9), F24
+	FMOVQ 16(R9), F25
+	FMOVQ 32(R9), F26
+	ADD R7, R1, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V0.S4
+	VFMLA V25.S4, V28.S4, V1.S4
+	VFMLA V26.S4, V28.S4, V2.S4
+	ADD R7, R2, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V4.S4
+	VFMLA V25.S4, V28.S4, V5.S4
+	VFMLA V26.S4, V28.S4, V6.S4
+	ADD R8, R7
+	ADD R10, R9
+	SUBS $4, R11
+	BGT tile2x3many
+
+tile2x3rest:
+	ADD $3, R11
+	CMP $0, R11
+	BLE tile2x3ran
+
+tile2x3single:
+	FMOVQ 0(R9), F24
+	FMOVQ 16(R9), F25
+	FMOVQ 32(R9), F26
+	VMOVI $0, V28.B16
+	ADD R7, R1, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail140
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail140
+	VLD1.P 4(R0), V28.S[2]
+
+tail140:
+	VFMLA V24.S4, V28.S4, V0.S4
+	VFMLA V25.S4, V28.S4, V1.S4
+	VFMLA V26.S4, V28.S4, V2.S4
+	VMOVI $0, V28.B16
+	ADD R7, R2, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail141
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail141
+	VLD1.P 4(R0), V28.S[2]
+
+tail141:
+	VFMLA V24.S4, V28.S4, V4.S4
+	VFMLA V25.S4, V28.S4, V5.S4
+	VFMLA V26.S4, V28.S4, V6.S4
+	ADD R8, R7
+	ADD R10, R9
+
+tile2x3ran:
+	ADD $8, R12
+	MOVD 48(RSP), R0
+	CMP R0, R12
+	BNE tile2x3run
+	B summed3
+
+tile3x3:
+
+tile3x3run:
+	MOVD 0(R12), R7
+	LSL $2, R7
+	MOVD (product32_Depth+0)(R14), R11
+	ADD $-3, R11
+	CMP $0, R11
+	BLE tile3x3rest
+	PCALIGN $16
+
+tile3x3many:
+	FMOVQ 0(R9), F24
+	FMOVQ 16(R9), F25
+	FMOVQ 32(R9), F26
+	ADD R7, R1, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V0.S4
+	VFMLA V25.S4, V28.S4, V1.S4
+	VFMLA V26.S4, V28.S4, V2.S4
+	ADD R7, R2, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V4.S4
+	VFMLA V25.S4, V28.S4, V5.S4
+	VFMLA V26.S4, V28.S4, V6.S4
+	ADD R7, R3, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V8.S4
+	VFMLA V25.S4, V28.S4, V9.S4
+	VFMLA V26.S4, V28.S4, V10.S4
+	ADD R8, R7
+	ADD R10, R9
+	SUBS $4, R11
+	BGT tile3x3many
+
+tile3x3rest:
+	ADD $3, R11
+	CMP $0, R11
+	BLE tile3x3ran
+
+tile3x3single:
+	FMOVQ 0(R9), F24
+	FMOVQ 16(R9), F25
+	FMOVQ 32(R9), F26
+	VMOVI $0, V28.B16
+	ADD R7, R1, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail142
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail142
+	VLD1.P 4(R0), V28.S[2]
+
+tail142:
+	VFMLA V24.S4, V28.S4, V0.S4
+	VFMLA V25.S4, V28.S4, V1.S4
+	VFMLA V26.S4, V28.S4, V2.S4
+	VMOVI $0, V28.B16
+	ADD R7, R2, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail143
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail143
+	VLD1.P 4(R0), V28.S[2]
+
+tail143:
+	VFMLA V24.S4, V28.S4, V4.S4
+	VFMLA V25.S4, V28.S4, V5.S4
+	VFMLA V26.S4, V28.S4, V6.S4
+	VMOVI $0, V28.B16
+	ADD R7, R3, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail144
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail144
+	VLD1.P 4(R0), V28.S[2]
+
+tail144:
+	VFMLA V24.S4, V28.S4, V8.S4
+	VFMLA V25.S4, V28.S4, V9.S4
+	VFMLA V26.S4, V28.S4, V10.S4
+	ADD R8, R7
+	ADD R10, R9
+
+tile3x3ran:
+	ADD $8, R12
+	MOVD 48(RSP), R0
+	CMP R0, R12
+	BNE tile3x3run
+	B summed3
+
+tile4x3:
+
+tile4x3run:
+	MOVD 0(R12), R7
+	LSL $2, R7
+	MOVD (product32_Depth+0)(R14), R11
+	ADD $-3, R11
+	CMP $0, R11
+	BLE tile4x3rest
+	PCALIGN $16
+
+tile4x3many:
+	FMOVQ 0(R9), F24
+	FMOVQ 16(R9), F25
+	FMOVQ 32(R9), F26
+	ADD R7, R1, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V0.S4
+	VFMLA V25.S4, V28.S4, V1.S4
+	VFMLA V26.S4, V28.S4, V2.S4
+	ADD R7, R2, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V4.S4
+	VFMLA V25.S4, V28.S4, V5.S4
+	VFMLA V26.S4, V28.S4, V6.S4
+	ADD R7, R3, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V8.S4
+	VFMLA V25.S4, V28.S4, V9.S4
+	VFMLA V26.S4, V28.S4, V10.S4
+	ADD R7, R4, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V12.S4
+	VFMLA V25.S4, V28.S4, V13.S4
+	VFMLA V26.S4, V28.S4, V14.S4
+	ADD R8, R7
+	ADD R10, R9
+	SUBS $4, R11
+	BGT tile4x3many
+
+tile4x3rest:
+	ADD $3, R11
+	CMP $0, R11
+	BLE tile4x3ran
+
+tile4x3single:
+	FMOVQ 0(R9), F24
+	FMOVQ 16(R9), F25
+	FMOVQ 32(R9), F26
+	VMOVI $0, V28.B16
+	ADD R7, R1, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail145
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail145
+	VLD1.P 4(R0), V28.S[2]
+
+tail145:
+	VFMLA V24.S4, V28.S4, V0.S4
+	VFMLA V25.S4, V28.S4, V1.S4
+	VFMLA V26.S4, V28.S4, V2.S4
+	VMOVI $0, V28.B16
+	ADD R7, R2, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail146
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail146
+	VLD1.P 4(R0), V28.S[2]
+
+tail146:
+	VFMLA V24.S4, V28.S4, V4.S4
+	VFMLA V25.S4, V28.S4, V5.S4
+	VFMLA V26.S4, V28.S4, V6.S4
+	VMOVI $0, V28.B16
+	ADD R7, R3, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail147
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail147
+	VLD1.P 4(R0), V28.S[2]
+
+tail147:
+	VFMLA V24.S4, V28.S4, V8.S4
+	VFMLA V25.S4, V28.S4, V9.S4
+	VFMLA V26.S4, V28.S4, V10.S4
+	VMOVI $0, V28.B16
+	ADD R7, R4, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail148
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail148
+	VLD1.P 4(R0), V28.S[2]
+
+tail148:
+	VFMLA V24.S4, V28.S4, V12.S4
+	VFMLA V25.S4, V28.S4, V13.S4
+	VFMLA V26.S4, V28.S4, V14.S4
+	ADD R8, R7
+	ADD R10, R9
+
+tile4x3ran:
+	ADD $8, R12
+	MOVD 48(RSP), R0
+	CMP R0, R12
+	BNE tile4x3run
+	B summed3
+
+tile5x3:
+
+tile5x3run:
+	MOVD 0(R12), R7
+	LSL $2, R7
+	MOVD (product32_Depth+0)(R14), R11
+	ADD $-3, R11
+	CMP $0, R11
+	BLE tile5x3rest
+	PCALIGN $16
+
+tile5x3many:
+	FMOVQ 0(R9), F24
+	FMOVQ 16(R9), F25
+	FMOVQ 32(R9), F26
+	ADD R7, R1, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V0.S4
+	VFMLA V25.S4, V28.S4, V1.S4
+	VFMLA V26.S4, V28.S4, V2.S4
+	ADD R7, R2, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V4.S4
+	VFMLA V25.S4, V28.S4, V5.S4
+	VFMLA V26.S4, V28.S4, V6.S4
+	ADD R7, R3, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V8.S4
+	VFMLA V25.S4, V28.S4, V9.S4
+	VFMLA V26.S4, V28.S4, V10.S4
+	ADD R7, R4, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V12.S4
+	VFMLA V25.S4, V28.S4, V13.S4
+	VFMLA V26.S4, V28.S4, V14.S4
+	ADD R7, R5, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V16.S4
+	VFMLA V25.S4, V28.S4, V17.S4
+	VFMLA V26.S4, V28.S4, V18.S4
+	ADD R8, R7
+	ADD R10, R9
+	SUBS $4, R11
+	BGT tile5x3many
+
+tile5x3rest:
+	ADD $3, R11
+	CMP $0, R11
+	BLE tile5x3ran
+
+tile5x3single:
+	FMOVQ 0(R9), F24
+	FMOVQ 16(R9), F25
+	FMOVQ 32(R9), F26
+	VMOVI $0, V28.B16
+	ADD R7, R1, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail149
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail149
+	VLD1.P 4(R0), V28.S[2]
+
+tail149:
+	VFMLA V24.S4, V28.S4, V0.S4
+	VFMLA V25.S4, V28.S4, V1.S4
+	VFMLA V26.S4, V28.S4, V2.S4
+	VMOVI $0, V28.B16
+	ADD R7, R2, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail150
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail150
+	VLD1.P 4(R0), V28.S[2]
+
+tail150:
+	VFMLA V24.S4, V28.S4, V4.S4
+	VFMLA V25.S4, V28.S4, V5.S4
+	VFMLA V26.S4, V28.S4, V6.S4
+	VMOVI $0, V28.B16
+	ADD R7, R3, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail151
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail151
+	VLD1.P 4(R0), V28.S[2]
+
+tail151:
+	VFMLA V24.S4, V28.S4, V8.S4
+	VFMLA V25.S4, V28.S4, V9.S4
+	VFMLA V26.S4, V28.S4, V10.S4
+	VMOVI $0, V28.B16
+	ADD R7, R4, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail152
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail152
+	VLD1.P 4(R0), V28.S[2]
+
+tail152:
+	VFMLA V24.S4, V28.S4, V12.S4
+	VFMLA V25.S4, V28.S4, V13.S4
+	VFMLA V26.S4, V28.S4, V14.S4
+	VMOVI $0, V28.B16
+	ADD R7, R5, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail153
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail153
+	VLD1.P 4(R0), V28.S[2]
+
+tail153:
+	VFMLA V24.S4, V28.S4, V16.S4
+	VFMLA V25.S4, V28.S4, V17.S4
+	VFMLA V26.S4, V28.S4, V18.S4
+	ADD R8, R7
+	ADD R10, R9
+
+tile5x3ran:
+	ADD $8, R12
+	MOVD 48(RSP), R0
+	CMP R0, R12
+	BNE tile5x3run
+	B summed3
+
+tile6x3:
+
+tile6x3run:
+	MOVD 0(R12), R7
+	LSL $2, R7
+	MOVD (product32_Depth+0)(R14), R11
+	ADD $-3, R11
+	CMP $0, R11
+	BLE tile6x3rest
+	PCALIGN $16
+
+tile6x3many:
+	FMOVQ 0(R9), F24
+	FMOVQ 16(R9), F25
+	FMOVQ 32(R9), F26
+	ADD R7, R1, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V0.S4
+	VFMLA V25.S4, V28.S4, V1.S4
+	VFMLA V26.S4, V28.S4, V2.S4
+	ADD R7, R2, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V4.S4
+	VFMLA V25.S4, V28.S4, V5.S4
+	VFMLA V26.S4, V28.S4, V6.S4
+	ADD R7, R3, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V8.S4
+	VFMLA V25.S4, V28.S4, V9.S4
+	VFMLA V26.S4, V28.S4, V10.S4
+	ADD R7, R4, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V12.S4
+	VFMLA V25.S4, V28.S4, V13.S4
+	VFMLA V26.S4, V28.S4, V14.S4
+	ADD R7, R5, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V16.S4
+	VFMLA V25.S4, V28.S4, V17.S4
+	VFMLA V26.S4, V28.S4, V18.S4
+	ADD R7, R6, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V20.S4
+	VFMLA V25.S4, V28.S4, V21.S4
+	VFMLA V26.S4, V28.S4, V22.S4
+	ADD R8, R7
+	ADD R10, R9
+	SUBS $4, R11
+	BGT tile6x3many
+
+tile6x3rest:
+	ADD $3, R11
+	CMP $0, R11
+	BLE tile6x3ran
+
+tile6x3single:
+	FMOVQ 0(R9), F24
+	FMOVQ 16(R9), F25
+	FMOVQ 32(R9), F26
+	VMOVI $0, V28.B16
+	ADD R7, R1, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail154
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail154
+	VLD1.P 4(R0), V28.S[2]
+
+tail154:
+	VFMLA V24.S4, V28.S4, V0.S4
+	VFMLA V25.S4, V28.S4, V1.S4
+	VFMLA V26.S4, V28.S4, V2.S4
+	VMOVI $0, V28.B16
+	ADD R7, R2, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail155
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail155
+	VLD1.P 4(R0), V28.S[2]
+
+tail155:
+	VFMLA V24.S4, V28.S4, V4.S4
+	VFMLA V25.S4, V28.S4, V5.S4
+	VFMLA V26.S4, V28.S4, V6.S4
+	VMOVI $0, V28.B16
+	ADD R7, R3, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail156
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail156
+	VLD1.P 4(R0), V28.S[2]
+
+tail156:
+	VFMLA V24.S4, V28.S4, V8.S4
+	VFMLA V25.S4, V28.S4, V9.S4
+	VFMLA V26.S4, V28.S4, V10.S4
+	VMOVI $0, V28.B16
+	ADD R7, R4, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail157
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail157
+	VLD1.P 4(R0), V28.S[2]
+
+tail157:
+	VFMLA V24.S4, V28.S4, V12.S4
+	VFMLA V25.S4, V28.S4, V13.S4
+	VFMLA V26.S4, V28.S4, V14.S4
+	VMOVI $0, V28.B16
+	ADD R7, R5, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail158
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail158
+	VLD1.P 4(R0), V28.S[2]
+
+tail158:
+	VFMLA V24.S4, V28.S4, V16.S4
+	VFMLA V25.S4, V28.S4, V17.S4
+	VFMLA V26.S4, V28.S4, V18.S4
+	VMOVI $0, V28.B16
+	ADD R7, R6, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail159
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail159
+	VLD1.P 4(R0), V28.S[2]
+
+tail159:
+	VFMLA V24.S4, V28.S4, V20.S4
+	VFMLA V25.S4, V28.S4, V21.S4
+	VFMLA V26.S4, V28.S4, V22.S4
+	ADD R8, R7
+	ADD R10, R9
+
+tile6x3ran:
+	ADD $8, R12
+	MOVD 48(RSP), R0
+	CMP R0, R12
+	BNE tile6x3run
+	B summed3
+
+summed3:
+	WORD $0x6e21d400 // FADDP V1.S4, V0.S4, V0.S4
+	WORD $0x6e22d442 // FADDP V2.S4, V2.S4, V2.S4
+	WORD $0x6e22d400 // FADDP V2.S4, V0.S4, V0.S4
+	WORD $0x6e25d484 // FADDP V5.S4, V4.S4, V4.S4
+	WORD $0x6e26d4c6 // FADDP V6.S4, V6.S4, V6.S4
+	WORD $0x6e26d484 // FADDP V6.S4, V4.S4, V4.S4
+	WORD $0x6e29d508 // FADDP V9.S4, V8.S4, V8.S4
+	WORD $0x6e2ad54a // FADDP V10.S4, V10.S4, V10.S4
+	WORD $0x6e2ad508 // FADDP V10.S4, V8.S4, V8.S4
+	WORD $0x6e2dd58c // FADDP V13.S4, V12.S4, V12.S4
+	WORD $0x6e2ed5ce // FADDP V14.S4, V14.S4, V14.S4
+	WORD $0x6e2ed58c // FADDP V14.S4, V12.S4, V12.S4
+	WORD $0x6e31d610 // FADDP V17.S4, V16.S4, V16.S4
+	WORD $0x6e32d652 // FADDP V18.S4, V18.S4, V18.S4
+	WORD $0x6e32d610 // FADDP V18.S4, V16.S4, V16.S4
+	WORD $0x6e35d694 // FADDP V21.S4, V20.S4, V20.S4
+	WORD $0x6e36d6d6 // FADDP V22.S4, V22.S4, V22.S4
+	WORD $0x6e36d694 // FADDP V22.S4, V20.S4, V20.S4
+	MOVD (product32_Cols+0)(R14), R11
+	AND $3, R11
+	MOVD R11, R15
+	MOVD (product32_Cols+0)(R14), R11
+	CMP $4, R11
+	BNE summed3ragged
+	MOVD (product32_C+0)(R14), R1
+	MOVD (product32_Bias+0)(R14), R2
+	MOVD (product32_Add+0)(R14), R3
+	MOVBU (product32_ReLU+0)(R14), R4
+	MOVD (product32_CRows+0)(R14), R5
+	MOVD 40(RSP), R6
+	MOVD (product32_CStride+0)(R14), R7
+	LSL $2, R7
+	MOVD 24(RSP), R9
+	CMP $0, R2
+	BEQ summed3wholerows
+	FMOVQ 0(R2), F24
+
+summed3wholerows:
+	MOVD R6, R8
+	ADD R7, R6
+	CMP $0, R5
+	BEQ summed3whole0placed
+	MOVD $8(R8), R6
+	MOVD 0(R8), R8
+	LSL $2, R8
+
+summed3whole0placed:
+	CMP $0, R2
+	BEQ summed3whole0biased
+	WORD $0x4e38d400 // FADD V24.S4, V0.S4, V0.S4
+
+summed3whole0biased:
+	CMP $0, R3
+	BEQ summed3whole0added
+	ADD R8, R3, R0
+	FMOVQ 0(R0), F28
+	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
+
+summed3whole0added:
+	CMP $0, R4
+	BEQ summed3whole0rectified
+	VMOVI $0, V28.B16
+	WORD $0x4e3cf400 // FMAX V28.S4, V0.S4, V0.S4
+
+summed3whole0rectified:
+	ADD R8, R1, R0
+	FMOVQ F0, 0(R0)
+	CMP $1, R9
+	BEQ summed3wholestored
+	MOVD R6, R8
+	ADD R7, R6
+	CMP $0, R5
+	BEQ summed3whole1placed
+	MOVD $8(R8), R6
+	MOVD 0(R8), R8
+	LSL $2, R8
+
+summed3whole1placed:
+	CMP $0, R2
+	BEQ summed3whole1biased
+	WORD $0x4e38d484 // FADD V24.S4, V4.S4, V4.S4
+
+summed3whole1biased:
+	CMP $0, R3
+	BEQ summed3whole1added
+	ADD R8, R3, R0
+	FMOVQ 0(R0), F28
+	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
+
+summed3whole1added:
+	CMP $0, R4
+	BEQ summed3whole1rectified
+	VMOVI $0, V28.B16
+	WORD $0x4e3cf484 // FMAX V28.S4, V4.S4, V4.S4
+
+summed3whole1rectified:
+	ADD R8, R1, R0
+	FMOVQ F4, 0(R0)
+	CMP $2, R9
+	BEQ summed3wholestored
+	MOVD R6, R8
+	ADD R7, R6
+	CMP $0, R5
+	BEQ summed3whole2placed
+	MOVD $8(R8), R6
+	MOVD 0(R8), R8
+	LSL $2, R8
+
+summed3whole2placed:
+	CMP $0, R2
+	BEQ summed3whole2biased
+	WORD $0x4e38d508 // FADD V24.S4, V8.S4, V8.S4
+
+summed3whole2biased:
+	CMP $0, R3
+	BEQ summed3whole2added
+	ADD R8, R3, R0
+	FMOVQ 0(R0), F28
+	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
+
+summed3whole2added:
+	CMP $0, R4
+	BEQ summed3whole2rectified
+	VMOVI $0, V28.B16
+	WORD $0x4e3cf508 // FMAX V28.S4, V8.S4, V8.S4
+
+summed3whole2rectified:
+	ADD R8, R1, R0
+	FMOVQ F8, 0(R0)
+	CMP $3, R9
+	BEQ summed3wholestored
+	MOVD R6, R8
+	ADD R7, R6
+	CMP $0, R5
+	BEQ summed3whole3placed
+	MOVD $8(R8), R6
+	MOVD 0(R8), R8
+	LSL $2, R8
+
+summed3whole3placed:
+	CMP $0, R2
+	BEQ summed3whole3biased
+	WORD $0x4e38d58c // FADD V24.S4, V12.S4, V12.S4
+
+summed3whole3biased:
+	CMP $0, R3
+	BEQ summed3whole3added
+	ADD R8, R3, R0
+	FMOVQ 0(R0), F28
+	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
+
+summed3whole3added:
+	CMP $0, R4
+	BEQ summed3whole3rectified
+	VMOVI $0, V28.B16
+	WORD $0x4e3cf58c // FMAX V28.S4, V12.S4, V12.S4
+
+summed3whole3rectified:
+	ADD R8, R1, R0
+	FMOVQ F12, 0(R0)
+	CMP $4, R9
+	BEQ summed3wholestored
+	MOVD R6, R8
+	ADD R7, R6
+	CMP $0, R5
+	BEQ summed3whole4placed
+	MOVD $8(R8), R6
+	MOVD 0(R8), R8
+	LSL $2, R8
+
+summed3whole4placed:
+	CMP $0, R2
+	BEQ summed3whole4biased
+	WORD $0x4e38d610 // FADD V24.S4, V16.S4, V16.S4
+
+summed3whole4biased:
+	CMP $0, R3
+	BEQ summed3whole4added
+	ADD R8, R3, R0
+	FMOVQ 0(R0), F28
+	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
+
+summed3whole4added:
+	CMP $0, R4
+	BEQ summed3whole4rectified
+	VMOVI $0, V28.B16
+	WORD $0x4e3cf610 // FMAX V28.S4, V16.S4, V16.S4
+
+summed3whole4rectified:
+	ADD R8, R1, R0
+	FMOVQ F16, 0(R0)
+	CMP $5, R9
+	BEQ summed3wholestored
+	MOVD R6, R8
+	ADD R7, R6
+	CMP $0, R5
+	BEQ summed3whole5placed
+	MOVD $8(R8), R6
+	MOVD 0(R8), R8
+	LSL $2, R8
+
+summed3whole5placed:
+	CMP $0, R2
+	BEQ summed3whole5biased
+	WORD $0x4e38d694 // FADD V24.S4, V20.S4, V20.S4
+
+summed3whole5biased:
+	CMP $0, R3
+	BEQ summed3whole5added
+	ADD R8, R3, R0
+	FMOVQ 0(R0), F28
+	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
+
+summed3whole5added:
+	CMP $0, R4
+	BEQ summed3whole5rectified
+	VMOVI $0, V28.B16
+	WORD $0x4e3cf694 // FMAX V28.S4, V20.S4, V20.S4
+
+summed3whole5rectified:
+	ADD R8, R1, R0
+	FMOVQ F20, 0(R0)
+
+summed3wholestored:
+	MOVD R6, 40(RSP)
+	B tile
+
+summed3ragged:
+	MOVD (product32_C+0)(R14), R1
+	MOVD (product32_Bias+0)(R14), R2
+	MOVD (product32_Add+0)(R14), R3
+	MOVBU (product32_ReLU+0)(R14), R4
+	MOVD (product32_CRows+0)(R14), R5
+	MOVD 40(RSP), R6
+	MOVD (product32_CStride+0)(R14), R7
+	LSL $2, R7
+	MOVD 24(RSP), R9
+	CMP $0, R2
+	BEQ summed3raggedrows
+	VMOVI $0, V24.B16
+	MOVD $0(R2), R0
+	VLD1.P 4(R0), V24.S[0]
+	CMP $1, R15
+	BEQ tail160
+	VLD1.P 4(R0), V24.S[1]
+	CMP $2, R15
+	BEQ tail160
+	VLD1.P 4(R0), V24.S[2]
+
+tail160:
+
+summed3raggedrows:
+	MOVD R6, R8
+	ADD R7, R6
+	CMP $0, R5
+	BEQ summed3ragged0placed
+	MOVD $8(R8), R6
+	MOVD 0(R8), R8
+	LSL $2, R8
+
+summed3ragged0placed:
+	CMP $0, R2
+	BEQ summed3ragged0biased
+	WORD $0x4e38d400 // FADD V24.S4, V0.S4, V0.S4
+
+summed3ragged0biased:
+	CMP $0, R3
+	BEQ summed3ragged0added
+	VMOVI $0, V28.B16
+	ADD R8, R3, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail161
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail161
+	VLD1.P 4(R0), V28.S[2]
+
+tail161:
+	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
+
+summed3ragged0added:
+	CMP $0, R4
+	BEQ summed3ragged0rectified
+	VMOVI $0, V28.B16
+	WORD $0x4e3cf400 // FMAX V28.S4, V0.S4, V0.S4
+
+summed3ragged0rectified:
+	ADD R8, R1, R0
+	MOVD $0(R0), R0
+	VST1.P V0.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail162
+	VST1.P V0.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail162
+	VST1.P V0.S[2], 4(R0)
+
+tail162:
+	CMP $1, R9
+	BEQ summed3raggedstored
+	MOVD R6, R8
+	ADD R7, R6
+	CMP $0, R5
+	BEQ summed3ragged1placed
+	MOVD $8(R8), R6
+	MOVD 0(R8), R8
+	LSL $2, R8
+
+summed3ragged1placed:
+	CMP $0, R2
+	BEQ summed3ragged1biased
+	WORD $0x4e38d484 // FADD V24.S4, V4.S4, V4.S4
+
+summed3ragged1biased:
+	CMP $0, R3
+	BEQ summed3ragged1added
+	VMOVI $0, V28.B16
+	ADD R8, R3, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail163
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail163
+	VLD1.P 4(R0), V28.S[2]
+
+tail163:
+	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
+
+summed3ragged1added:
+	CMP $0, R4
+	BEQ summed3ragged1rectified
+	VMOVI $0, V28.B16
+	WORD $0x4e3cf484 // FMAX V28.S4, V4.S4, V4.S4
+
+summed3ragged1rectified:
+	ADD R8, R1, R0
+	MOVD $0(R0), R0
+	VST1.P V4.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail164
+	VST1.P V4.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail164
+	VST1.P V4.S[2], 4(R0)
+
+tail164:
+	CMP $2, R9
+	BEQ summed3raggedstored
+	MOVD R6, R8
+	ADD R7, R6
+	CMP $0, R5
+	BEQ summed3ragged2placed
+	MOVD $8(R8), R6
+	MOVD 0(R8), R8
+	LSL $2, R8
+
+summed3ragged2placed:
+	CMP $0, R2
+	BEQ summed3ragged2biased
+	WORD $0x4e38d508 // FADD V24.S4, V8.S4, V8.S4
+
+summed3ragged2biased:
+	CMP $0, R3
+	BEQ summed3ragged2added
+	VMOVI $0, V28.B16
+	ADD R8, R3, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail165
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail165
+	VLD1.P 4(R0), V28.S[2]
+
+tail165:
+	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
+
+summed3ragged2added:
+	CMP $0, R4
+	BEQ summed3ragged2rectified
+	VMOVI $0, V28.B16
+	WORD $0x4e3cf508 // FMAX V28.S4, V8.S4, V8.S4
+
+summed3ragged2rectified:
+	ADD R8, R1, R0
+	MOVD $0(R0), R0
+	VST1.P V8.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail166
+	VST1.P V8.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail166
+	VST1.P V8.S[2], 4(R0)
+
+tail166:
+	CMP $3, R9
+	BEQ summed3raggedstored
+	MOVD R6, R8
+	ADD R7, R6
+	CMP $0, R5
+	BEQ summed3ragged3placed
+	MOVD $8(R8), R6
+	MOVD 0(R8), R8
+	LSL $2, R8
+
+summed3ragged3placed:
+	CMP $0, R2
+	BEQ summed3ragged3biased
+	WORD $0x4e38d58c // FADD V24.S4, V12.S4, V12.S4
+
+summed3ragged3biased:
+	CMP $0, R3
+	BEQ summed3ragged3added
+	VMOVI $0, V28.B16
+	ADD R8, R3, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail167
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail167
+	VLD1.P 4(R0), V28.S[2]
+
+tail167:
+	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
+
+summed3ragged3added:
+	CMP $0, R4
+	BEQ summed3ragged3rectified
+	VMOVI $0, V28.B16
+	WORD $0x4e3cf58c // FMAX V28.S4, V12.S4, V12.S4
+
+summed3ragged3rectified:
+	ADD R8, R1, R0
+	MOVD $0(R0), R0
+	VST1.P V12.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail168
+	VST1.P V12.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail168
+	VST1.P V12.S[2], 4(R0)
+
+tail168:
+	CMP $4, R9
+	BEQ summed3raggedstored
+	MOVD R6, R8
+	ADD R7, R6
+	CMP $0, R5
+	BEQ summed3ragged4placed
+	MOVD $8(R8), R6
+	MOVD 0(R8), R8
+	LSL $2, R8
+
+summed3ragged4placed:
+	CMP $0, R2
+	BEQ summed3ragged4biased
+	WORD $0x4e38d610 // FADD V24.S4, V16.S4, V16.S4
+
+summed3ragged4biased:
+	CMP $0, R3
+	BEQ summed3ragged4added
+	VMOVI $0, V28.B16
+	ADD R8, R3, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail169
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail169
+	VLD1.P 4(R0), V28.S[2]
+
+tail169:
+	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
+
+summed3ragged4added:
+	CMP $0, R4
+	BEQ summed3ragged4rectified
+	VMOVI $0, V28.B16
+	WORD $0x4e3cf610 // FMAX V28.S4, V16.S4, V16.S4
+
+summed3ragged4rectified:
+	ADD R8, R1, R0
+	MOVD $0(R0), R0
+	VST1.P V16.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail170
+	VST1.P V16.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail170
+	VST1.P V16.S[2], 4(R0)
+
+tail170:
+	CMP $5, R9
+	BEQ summed3raggedstored
+	MOVD R6, R8
+	ADD R7, R6
+	CMP $0, R5
+	BEQ summed3ragged5placed
+	MOVD $8(R8), R6
+	MOVD 0(R8), R8
+	LSL $2, R8
+
+summed3ragged5placed:
+	CMP $0, R2
+	BEQ summed3ragged5biased
+	WORD $0x4e38d694 // FADD V24.S4, V20.S4, V20.S4
+
+summed3ragged5biased:
+	CMP $0, R3
+	BEQ summed3ragged5added
+	VMOVI $0, V28.B16
+	ADD R8, R3, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail171
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail171
+	VLD1.P 4(R0), V28.S[2]
+
+tail171:
+	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
+
+summed3ragged5added:
+	CMP $0, R4
+	BEQ summed3ragged5rectified
+	VMOVI $0, V28.B16
+	WORD $0x4e3cf694 // FMAX V28.S4, V20.S4, V20.S4
+
+summed3ragged5rectified:
+	ADD R8, R1, R0
+	MOVD $0(R0), R0
+	VST1.P V20.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail172
+	VST1.P V20.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail172
+	VST1.P V20.S[2], 4(R0)
+
+tail172:
+
+summed3raggedstored:
+	MOVD R6, 40(RSP)
+	B tile
+
+width2:
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V20.B16
+	VMOVI $0, V21.B16
+	MOVD (product32_Depth+0)(R14), R11
+	AND $3, R11
+	MOVD R11, R15
+	MOVD 24(RSP), R11
+	CMP $6, R11
+	BEQ tile6x2
+	CMP $5, R11
+	BEQ tile5x2
+	CMP $4, R11
+	BEQ tile4x2
+	CMP $3, R11
+	BEQ tile3x2
+	CMP $2, R11
+	BEQ tile2x2
+
+tile1x2:
+
+tile1x2run:
+	MOVD 0(R12), R7
+	LSL $2, R7
+	MOVD (product32_Depth+0)(R14), R11
+	ADD $-3, R11
+	CMP $0, R11
+	BLE tile1x2rest
+	PCALIGN $16
+
+tile1x2many:
+	FMOVQ 0(R9), F24
+	FMOVQ 16(R9), F25
+	ADD R7, R1, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V0.S4
+	VFMLA V25.S4, V28.S4, V1.S4
+	ADD R8, R7
+	ADD R10, R9
+	SUBS $4, R11
+	BGT tile1x2many
+
+tile1x2rest:
+	ADD $3, R11
+	CMP $0, R11
+	BLE tile1x2ran
+
+tile1x2single:
+	FMOVQ 0(R9), F24
+	FMOVQ 16(R9), F25
+	VMOVI $0, V28.B16
+	ADD R7, R1, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail173
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail173
+	VLD1.P 4(R0), V28.S[2]
+
+tail173:
+	VFMLA V24.S4, V28.S4, V0.S4
+	VFMLA V25.S4, V28.S4, V1.S4
+	ADD R8, R7
+	ADD R10, R9
+
+tile1x2ran:
+	ADD $8, R12
+	MOVD 48(RSP), R0
+	CMP R0, R12
+	BNE tile1x2run
+	B summed2
+
+tile2x2:
+
+tile2x2run:
+	MOVD 0(R12), R7
+	LSL $2, R7
+	MOVD (product32_Depth+0)(R14), R11
+	ADD $-3, R11
+	CMP $0, R11
+	BLE tile2x2rest
+	PCALIGN $16
+
+tile2x2many:
+	FMOVQ 0(R9), F24
+	FMOVQ 16(R9), F25
+	ADD R7, R1, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V0.S4
+	VFMLA V25.S4, V28.S4, V1.S4
+	ADD R7, R2, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V4.S4
+	VFMLA V25.S4, V28.S4, V5.S4
+	ADD R8, R7
+	ADD R10, R9
+	SUBS $4, R11
+	BGT tile2x2many
+
+tile2x2rest:
+	ADD $3, R11
+	CMP $0, R11
+	BLE tile2x2ran
+
+tile2x2single:
+	FMOVQ 0(R9), F24
+	FMOVQ 16(R9), F25
+	VMOVI $0, V28.B16
+	ADD R7, R1, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail174
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail174
+	VLD1.P 4(R0), V28.S[2]
+
+tail174:
+	VFMLA V24.S4, V28.S4, V0.S4
+	VFMLA V25.S4, V28.S4, V1.S4
+	VMOVI $0, V28.B16
+	ADD R7, R2, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail175
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail175
+	VLD1.P 4(R0), V28.S[2]
+
+tail175:
+	VFMLA V24.S4, V28.S4, V4.S4
+	VFMLA V25.S4, V28.S4, V5.S4
+	ADD R8, R7
+	ADD R10, R9
+
+tile2x2ran:
+	ADD $8, R12
+	MOVD 48(RSP), R0
+	CMP R0, R12
+	BNE tile2x2run
+	B summed2
+
+tile3x2:
+
+tile3x2run:
+	MOVD 0(R12), R7
+	LSL $2, R7
+	MOVD (product32_Depth+0)(R14), R11
+	ADD $-3, R11
+	CMP $0, R11
+	BLE tile3x2rest
+	PCALIGN $16
+
+tile3x2many:
+	FMOVQ 0(R9), F24
+	FMOVQ 16(R9), F25
+	ADD R7, R1, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V0.S4
+	VFMLA V25.S4, V28.S4, V1.S4
+	ADD R7, R2, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V4.S4
+	VFMLA V25.S4, V28.S4, V5.S4
+	ADD R7, R3, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V8.S4
+	VFMLA V25.S4, V28.S4, V9.S4
+	ADD R8, R7
+	ADD R10, R9
+	SUBS $4, R11
+	BGT tile3x2many
+
+tile3x2rest:
+	ADD $3, R11
+	CMP $0, R11
+	BLE tile3x2ran
+
+tile3x2single:
+	FMOVQ 0(R9), F24
+	FMOVQ 16(R9), F25
+	VMOVI $0, V28.B16
+	ADD R7, R1, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail176
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail176
+	VLD1.P 4(R0), V28.S[2]
+
+tail176:
+	VFMLA V24.S4, V28.S4, V0.S4
+	VFMLA V25.S4, V28.S4, V1.S4
+	VMOVI $0, V28.B16
+	ADD R7, R2, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail177
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail177
+	VLD1.P 4(R0), V28.S[2]
+
+tail177:
+	VFMLA V24.S4, V28.S4, V4.S4
+	VFMLA V25.S4, V28.S4, V5.S4
+	VMOVI $0, V28.B16
+	ADD R7, R3, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail178
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail178
+	VLD1.P 4(R0), V28.S[2]
+
+tail178:
+	VFMLA V24.S4, V28.S4, V8.S4
+	VFMLA V25.S4, V28.S4, V9.S4
+	ADD R8, R7
+	ADD R10, R9
+
+tile3x2ran:
+	ADD $8, R12
+	MOVD 48(RSP), R0
+	CMP R0, R12
+	BNE tile3x2run
+	B summed2
+
+tile4x2:
+
+tile4x2run:
+	MOVD 0(R12), R7
+	LSL $2, R7
+	MOVD (product32_Depth+0)(R14), R11
+	ADD $-3, R11
+	CMP $0, R11
+	BLE tile4x2rest
+	PCALIGN $16
+
+tile4x2many:
+	FMOVQ 0(R9), F24
+	FMOVQ 16(R9), F25
+	ADD R7, R1, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V0.S4
+	VFMLA V25.S4, V28.S4, V1.S4
+	ADD R7, R2, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V4.S4
+	VFMLA V25.S4, V28.S4, V5.S4
+	ADD R7, R3, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V8.S4
+	VFMLA V25.S4, V28.S4, V9.S4
+	ADD R7, R4, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V12.S4
+	VFMLA V25.S4, V28.S4, V13.S4
+	ADD R8, R7
+	ADD R10, R9
+	SUBS $4, R11
+	BGT tile4x2many
+
+tile4x2rest:
+	ADD $3, R11
+	CMP $0, R11
+	BLE tile4x2ran
+
+tile4x2single:
+	FMOVQ 0(R9), F24
+	FMOVQ 16(R9), F25
+	VMOVI $0, V28.B16
+	ADD R7, R1, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail179
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail179
+	VLD1.P 4(R0), V28.S[2]
+
+tail179:
+	VFMLA V24.S4, V28.S4, V0.S4
+	VFMLA V25.S4, V28.S4, V1.S4
+	VMOVI $0, V28.B16
+	ADD R7, R2, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail180
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail180
+	VLD1.P 4(R0), V28.S[2]
+
+tail180:
+	VFMLA V24.S4, V28.S4, V4.S4
+	VFMLA V25.S4, V28.S4, V5.S4
+	VMOVI $0, V28.B16
+	ADD R7, R3, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail181
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail181
+	VLD1.P 4(R0), V28.S[2]
+
+tail181:
+	VFMLA V24.S4, V28.S4, V8.S4
+	VFMLA V25.S4, V28.S4, V9.S4
+	VMOVI $0, V28.B16
+	ADD R7, R4, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail182
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail182
+	VLD1.P 4(R0), V28.S[2]
+
+tail182:
+	VFMLA V24.S4, V28.S4, V12.S4
+	VFMLA V25.S4, V28.S4, V13.S4
+	ADD R8, R7
+	ADD R10, R9
+
+tile4x2ran:
+	ADD $8, R12
+	MOVD 48(RSP), R0
+	CMP R0, R12
+	BNE tile4x2run
+	B summed2
+
+tile5x2:
+
+tile5x2run:
+	MOVD 0(R12), R7
+	LSL $2, R7
+	MOVD (product32_Depth+0)(R14), R11
+	ADD $-3, R11
+	CMP $0, R11
+	BLE tile5x2rest
+	PCALIGN $16
+
+tile5x2many:
+	FMOVQ 0(R9), F24
+	FMOVQ 16(R9), F25
+	ADD R7, R1, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V0.S4
+	VFMLA V25.S4, V28.S4, V1.S4
+	ADD R7, R2, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V4.S4
+	VFMLA V25.S4, V28.S4, V5.S4
+	ADD R7, R3, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V8.S4
+	VFMLA V25.S4, V28.S4, V9.S4
+	ADD R7, R4, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V12.S4
+	VFMLA V25.S4, V28.S4, V13.S4
+	ADD R7, R5, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V16.S4
+	VFMLA V25.S4, V28.S4, V17.S4
+	ADD R8, R7
+	ADD R10, R9
+	SUBS $4, R11
+	BGT tile5x2many
+
+tile5x2rest:
+	ADD $3, R11
+	CMP $0, R11
+	BLE tile5x2ran
+
+tile5x2single:
+	FMOVQ 0(R9), F24
+	FMOVQ 16(R9), F25
+	VMOVI $0, V28.B16
+	ADD R7, R1, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail183
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail183
+	VLD1.P 4(R0), V28.S[2]
+
+tail183:
+	VFMLA V24.S4, V28.S4, V0.S4
+	VFMLA V25.S4, V28.S4, V1.S4
+	VMOVI $0, V28.B16
+	ADD R7, R2, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail184
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail184
+	VLD1.P 4(R0), V28.S[2]
+
+tail184:
+	VFMLA V24.S4, V28.S4, V4.S4
+	VFMLA V25.S4, V28.S4, V5.S4
+	VMOVI $0, V28.B16
+	ADD R7, R3, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail185
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail185
+	VLD1.P 4(R0), V28.S[2]
+
+tail185:
+	VFMLA V24.S4, V28.S4, V8.S4
+	VFMLA V25.S4, V28.S4, V9.S4
+	VMOVI $0, V28.B16
+	ADD R7, R4, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail186
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail186
+	VLD1.P 4(R0), V28.S[2]
+
+tail186:
+	VFMLA V24.S4, V28.S4, V12.S4
+	VFMLA V25.S4, V28.S4, V13.S4
+	VMOVI $0, V28.B16
+	ADD R7, R5, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail187
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail187
+	VLD1.P 4(R0), V28.S[2]
+
+tail187:
+	VFMLA V24.S4, V28.S4, V16.S4
+	VFMLA V25.S4, V28.S4, V17.S4
+	ADD R8, R7
+	ADD R10, R9
+
+tile5x2ran:
+	ADD $8, R12
+	MOVD 48(RSP), R0
+	CMP R0, R12
+	BNE tile5x2run
+	B summed2
+
+tile6x2:
+
+tile6x2run:
+	MOVD 0(R12), R7
+	LSL $2, R7
+	MOVD (product32_Depth+0)(R14), R11
+	ADD $-3, R11
+	CMP $0, R11
+	BLE tile6x2rest
+	PCALIGN $16
+
+tile6x2many:
+	FMOVQ 0(R9), F24
+	FMOVQ 16(R9), F25
+	ADD R7, R1, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V0.S4
+	VFMLA V25.S4, V28.S4, V1.S4
+	ADD R7, R2, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V4.S4
+	VFMLA V25.S4, V28.S4, V5.S4
+	ADD R7, R3, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V8.S4
+	VFMLA V25.S4, V28.S4, V9.S4
+	ADD R7, R4, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V12.S4
+	VFMLA V25.S4, V28.S4, V13.S4
+	ADD R7, R5, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V16.S4
+	VFMLA V25.S4, V28.S4, V17.S4
+	ADD R7, R6, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V20.S4
+	VFMLA V25.S4, V28.S4, V21.S4
+	ADD R8, R7
+	ADD R10, R9
+	SUBS $4, R11
+	BGT tile6x2many
+
+tile6x2rest:
+	ADD $3, R11
+	CMP $0, R11
+	BLE tile6x2ran
+
+tile6x2single:
+	FMOVQ 0(R9), F24
+	FMOVQ 16(R9), F25
+	VMOVI $0, V28.B16
+	ADD R7, R1, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail188
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail188
+	VLD1.P 4(R0), V28.S[2]
+
+tail188:
+	VFMLA V24.S4, V28.S4, V0.S4
+	VFMLA V25.S4, V28.S4, V1.S4
+	VMOVI $0, V28.B16
+	ADD R7, R2, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail189
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail189
+	VLD1.P 4(R0), V28.S[2]
+
+tail189:
+	VFMLA V24.S4, V28.S4, V4.S4
+	VFMLA V25.S4, V28.S4, V5.S4
+	VMOVI $0, V28.B16
+	ADD R7, R3, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail190
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail190
+	VLD1.P 4(R0), V28.S[2]
+
+tail190:
+	VFMLA V24.S4, V28.S4, V8.S4
+	VFMLA V25.S4, V28.S4, V9.S4
+	VMOVI $0, V28.B16
+	ADD R7, R4, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail191
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail191
+	VLD1.P 4(R0), V28.S[2]
+
+tail191:
+	VFMLA V24.S4, V28.S4, V12.S4
+	VFMLA V25.S4, V28.S4, V13.S4
+	VMOVI $0, V28.B16
+	ADD R7, R5, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail192
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail192
+	VLD1.P 4(R0), V28.S[2]
+
+tail192:
+	VFMLA V24.S4, V28.S4, V16.S4
+	VFMLA V25.S4, V28.S4, V17.S4
+	VMOVI $0, V28.B16
+	ADD R7, R6, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail193
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail193
+	VLD1.P 4(R0), V28.S[2]
+
+tail193:
+	VFMLA V24.S4, V28.S4, V20.S4
+	VFMLA V25.S4, V28.S4, V21.S4
+	ADD R8, R7
+	ADD R10, R9
+
+tile6x2ran:
+	ADD $8, R12
+	MOVD 48(RSP), R0
+	CMP R0, R12
+	BNE tile6x2run
+	B summed2
+
+summed2:
+	WORD $0x6e21d400 // FADDP V1.S4, V0.S4, V0.S4
+	WORD $0x6e20d400 // FADDP V0.S4, V0.S4, V0.S4
+	WORD $0x6e25d484 // FADDP V5.S4, V4.S4, V4.S4
+	WORD $0x6e24d484 // FADDP V4.S4, V4.S4, V4.S4
+	WORD $0x6e29d508 // FADDP V9.S4, V8.S4, V8.S4
+	WORD $0x6e28d508 // FADDP V8.S4, V8.S4, V8.S4
+	WORD $0x6e2dd58c // FADDP V13.S4, V12.S4, V12.S4
+	WORD $0x6e2cd58c // FADDP V12.S4, V12.S4, V12.S4
+	WORD $0x6e31d610 // FADDP V17.S4, V16.S4, V16.S4
+	WORD $0x6e30d610 // FADDP V16.S4, V16.S4, V16.S4
+	WORD $0x6e35d694 // FADDP V21.S4, V20.S4, V20.S4
+	WORD $0x6e34d694 // FADDP V20.S4, V20.S4, V20.S4
+	MOVD (product32_Cols+0)(R14), R11
+	AND $3, R11
+	MOVD R11, R15
+	MOVD (product32_Cols+0)(R14), R11
+	CMP $4, R11
+	BNE summed2ragged
+	MOVD (product32_C+0)(R14), R1
+	MOVD (product32_Bias+0)(R14), R2
+	MOVD (product32_Add+0)(R14), R3
+	MOVBU (product32_ReLU+0)(R14), R4
+	MOVD (product32_CRows+0)(R14), R5
+	MOVD 40(RSP), R6
+	MOVD (product32_CStride+0)(R14), R7
+	LSL $2, R7
+	MOVD 24(RSP), R9
+	CMP $0, R2
+	BEQ summed2wholerows
+	FMOVQ 0(R2), F24
+
+summed2wholerows:
+	MOVD R6, R8
+	ADD R7, R6
+	CMP $0, R5
+	BEQ summed2whole0placed
+	MOVD $8(R8), R6
+	MOVD 0(R8), R8
+	LSL $2, R8
+
+summed2whole0placed:
+	CMP $0, R2
+	BEQ summed2whole0biased
+	WORD $0x4e38d400 // FADD V24.S4, V0.S4, V0.S4
+
+summed2whole0biased:
+	CMP $0, R3
+	BEQ summed2whole0added
+	ADD R8, R3, R0
+	FMOVQ 0(R0), F28
+	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
+
+summed2whole0added:
+	CMP $0, R4
+	BEQ summed2whole0rectified
+	VMOVI $0, V28.B16
+	WORD $0x4e3cf400 // FMAX V28.S4, V0.S4, V0.S4
+
+summed2whole0rectified:
+	ADD R8, R1, R0
+	FMOVQ F0, 0(R0)
+	CMP $1, R9
+	BEQ summed2wholestored
+	MOVD R6, R8
+	ADD R7, R6
+	CMP $0, R5
+	BEQ summed2whole1placed
+	MOVD $8(R8), R6
+	MOVD 0(R8), R8
+	LSL $2, R8
+
+summed2whole1placed:
+	CMP $0, R2
+	BEQ summed2whole1biased
+	WORD $0x4e38d484 // FADD V24.S4, V4.S4, V4.S4
+
+summed2whole1biased:
+	CMP $0, R3
+	BEQ summed2whole1added
+	ADD R8, R3, R0
+	FMOVQ 0(R0), F28
+	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
+
+summed2whole1added:
+	CMP $0, R4
+	BEQ summed2whole1rectified
+	VMOVI $0, V28.B16
+	WORD $0x4e3cf484 // FMAX V28.S4, V4.S4, V4.S4
+
+summed2whole1rectified:
+	ADD R8, R1, R0
+	FMOVQ F4, 0(R0)
+	CMP $2, R9
+	BEQ summed2wholestored
+	MOVD R6, R8
+	ADD R7, R6
+	CMP $0, R5
+	BEQ summed2whole2placed
+	MOVD $8(R8), R6
+	MOVD 0(R8), R8
+	LSL $2, R8
+
+summed2whole2placed:
+	CMP $0, R2
+	BEQ summed2whole2biased
+	WORD $0x4e38d508 // FADD V24.S4, V8.S4, V8.S4
+
+summed2whole2biased:
+	CMP $0, R3
+	BEQ summed2whole2added
+	ADD R8, R3, R0
+	FMOVQ 0(R0), F28
+	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
+
+summed2whole2added:
+	CMP $0, R4
+	BEQ summed2whole2rectified
+	VMOVI $0, V28.B16
+	WORD $0x4e3cf508 // FMAX V28.S4, V8.S4, V8.S4
+
+summed2whole2rectified:
+	ADD R8, R1, R0
+	FMOVQ F8, 0(R0)
+	CMP $3, R9
+	BEQ summed2wholestored
+	MOVD R6, R8
+	ADD R7, R6
+	CMP $0, R5
+	BEQ summed2whole3placed
+	MOVD $8(R8), R6
+	MOVD 0(R8), R8
+	LSL $2, R8
+
+summed2whole3placed:
+	CMP $0, R2
+	BEQ summed2whole3biased
+	WORD $0x4e38d58c // FADD V24.S4, V12.S4, V12.S4
+
+summed2whole3biased:
+	CMP $0, R3
+	BEQ summed2whole3added
+	ADD R8, R3, R0
+	FMOVQ 0(R0), F28
+	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
+
+summed2whole3added:
+	CMP $0, R4
+	BEQ summed2whole3rectified
+	VMOVI $0, V28.B16
+	WORD $0x4e3cf58c // FMAX V28.S4, V12.S4, V12.S4
+
+summed2whole3rectified:
+	ADD R8, R1, R0
+	FMOVQ F12, 0(R0)
+	CMP $4, R9
+	BEQ summed2wholestored
+	MOVD R6, R8
+	ADD R7, R6
+	CMP $0, R5
+	BEQ summed2whole4placed
+	MOVD $8(R8), R6
+	MOVD 0(R8), R8
+	LSL $2, R8
+
+summed2whole4placed:
+	CMP $0, R2
+	BEQ summed2whole4biased
+	WORD $0x4e38d610 // FADD V24.S4, V16.S4, V16.S4
+
+summed2whole4biased:
+	CMP $0, R3
+	BEQ summed2whole4added
+	ADD R8, R3, R0
+	FMOVQ 0(R0), F28
+	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
+
+summed2whole4added:
+	CMP $0, R4
+	BEQ summed2whole4rectified
+	VMOVI $0, V28.B16
+	WORD $0x4e3cf610 // FMAX V28.S4, V16.S4, V16.S4
+
+summed2whole4rectified:
+	ADD R8, R1, R0
+	FMOVQ F16, 0(R0)
+	CMP $5, R9
+	BEQ summed2wholestored
+	MOVD R6, R8
+	ADD R7, R6
+	CMP $0, R5
+	BEQ summed2whole5placed
+	MOVD $8(R8), R6
+	MOVD 0(R8), R8
+	LSL $2, R8
+
+summed2whole5placed:
+	CMP $0, R2
+	BEQ summed2whole5biased
+	WORD $0x4e38d694 // FADD V24.S4, V20.S4, V20.S4
+
+summed2whole5biased:
+	CMP $0, R3
+	BEQ summed2whole5added
+	ADD R8, R3, R0
+	FMOVQ 0(R0), F28
+	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
+
+summed2whole5added:
+	CMP $0, R4
+	BEQ summed2whole5rectified
+	VMOVI $0, V28.B16
+	WORD $0x4e3cf694 // FMAX V28.S4, V20.S4, V20.S4
+
+summed2whole5rectified:
+	ADD R8, R1, R0
+	FMOVQ F20, 0(R0)
+
+summed2wholestored:
+	MOVD R6, 40(RSP)
+	B tile
+
+summed2ragged:
+	MOVD (product32_C+0)(R14), R1
+	MOVD (product32_Bias+0)(R14), R2
+	MOVD (product32_Add+0)(R14), R3
+	MOVBU (product32_ReLU+0)(R14), R4
+	MOVD (product32_CRows+0)(R14), R5
+	MOVD 40(RSP), R6
+	MOVD (product32_CStride+0)(R14), R7
+	LSL $2, R7
+	MOVD 24(RSP), R9
+	CMP $0, R2
+	BEQ summed2raggedrows
+	VMOVI $0, V24.B16
+	MOVD $0(R2), R0
+	VLD1.P 4(R0), V24.S[0]
+	CMP $1, R15
+	BEQ tail194
+	VLD1.P 4(R0), V24.S[1]
+	CMP $2, R15
+	BEQ tail194
+	VLD1.P 4(R0), V24.S[2]
+
+tail194:
+
+summed2raggedrows:
+	MOVD R6, R8
+	ADD R7, R6
+	CMP $0, R5
+	BEQ summed2ragged0placed
+	MOVD $8(R8), R6
+	MOVD 0(R8), R8
+	LSL $2, R8
+
+summed2ragged0placed:
+	CMP $0, R2
+	BEQ summed2ragged0biased
+	WORD $0x4e38d400 // FADD V24.S4, V0.S4, V0.S4
+
+summed2ragged0biased:
+	CMP $0, R3
+	BEQ summed2ragged0added
+	VMOVI $0, V28.B16
+	ADD R8, R3, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail195
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail195
+	VLD1.P 4(R0), V28.S[2]
+
+tail195:
+	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
+
+summed2ragged0added:
+	CMP $0, R4
+	BEQ summed2ragged0rectified
+	VMOVI $0, V28.B16
+	WORD $0x4e3cf400 // FMAX V28.S4, V0.S4, V0.S4
+
+summed2ragged0rectified:
+	ADD R8, R1, R0
+	MOVD $0(R0), R0
+	VST1.P V0.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail196
+	VST1.P V0.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail196
+	VST1.P V0.S[2], 4(R0)
+
+tail196:
+	CMP $1, R9
+	BEQ summed2raggedstored
+	MOVD R6, R8
+	ADD R7, R6
+	CMP $0, R5
+	BEQ summed2ragged1placed
+	MOVD $8(R8), R6
+	MOVD 0(R8), R8
+	LSL $2, R8
+
+summed2ragged1placed:
+	CMP $0, R2
+	BEQ summed2ragged1biased
+	WORD $0x4e38d484 // FADD V24.S4, V4.S4, V4.S4
+
+summed2ragged1biased:
+	CMP $0, R3
+	BEQ summed2ragged1added
+	VMOVI $0, V28.B16
+	ADD R8, R3, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail197
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail197
+	VLD1.P 4(R0), V28.S[2]
+
+tail197:
+	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
+
+summed2ragged1added:
+	CMP $0, R4
+	BEQ summed2ragged1rectified
+	VMOVI $0, V28.B16
+	WORD $0x4e3cf484 // FMAX V28.S4, V4.S4, V4.S4
+
+summed2ragged1rectified:
+	ADD R8, R1, R0
+	MOVD $0(R0), R0
+	VST1.P V4.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail198
+	VST1.P V4.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail198
+	VST1.P V4.S[2], 4(R0)
+
+tail198:
+	CMP $2, R9
+	BEQ summed2raggedstored
+	MOVD R6, R8
+	ADD R7, R6
+	CMP $0, R5
+	BEQ summed2ragged2placed
+	MOVD $8(R8), R6
+	MOVD 0(R8), R8
+	LSL $2, R8
+
+summed2ragged2placed:
+	CMP $0, R2
+	BEQ summed2ragged2biased
+	WORD $0x4e38d508 // FADD V24.S4, V8.S4, V8.S4
+
+summed2ragged2biased:
+	CMP $0, R3
+	BEQ summed2ragged2added
+	VMOVI $0, V28.B16
+	ADD R8, R3, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail199
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail199
+	VLD1.P 4(R0), V28.S[2]
+
+tail199:
+	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
+
+summed2ragged2added:
+	CMP $0, R4
+	BEQ summed2ragged2rectified
+	VMOVI $0, V28.B16
+	WORD $0x4e3cf508 // FMAX V28.S4, V8.S4, V8.S4
+
+summed2ragged2rectified:
+	ADD R8, R1, R0
+	MOVD $0(R0), R0
+	VST1.P V8.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail200
+	VST1.P V8.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail200
+	VST1.P V8.S[2], 4(R0)
+
+tail200:
+	CMP $3, R9
+	BEQ summed2raggedstored
+	MOVD R6, R8
+	ADD R7, R6
+	CMP $0, R5
+	BEQ summed2ragged3placed
+	MOVD $8(R8), R6
+	MOVD 0(R8), R8
+	LSL $2, R8
+
+summed2ragged3placed:
+	CMP $0, R2
+	BEQ summed2ragged3biased
+	WORD $0x4e38d58c // FADD V24.S4, V12.S4, V12.S4
+
+summed2ragged3biased:
+	CMP $0, R3
+	BEQ summed2ragged3added
+	VMOVI $0, V28.B16
+	ADD R8, R3, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail201
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail201
+	VLD1.P 4(R0), V28.S[2]
+
+tail201:
+	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
+
+summed2ragged3added:
+	CMP $0, R4
+	BEQ summed2ragged3rectified
+	VMOVI $0, V28.B16
+	WORD $0x4e3cf58c // FMAX V28.S4, V12.S4, V12.S4
+
+summed2ragged3rectified:
+	ADD R8, R1, R0
+	MOVD $0(R0), R0
+	VST1.P V12.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail202
+	VST1.P V12.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail202
+	VST1.P V12.S[2], 4(R0)
+
+tail202:
+	CMP $4, R9
+	BEQ summed2raggedstored
+	MOVD R6, R8
+	ADD R7, R6
+	CMP $0, R5
+	BEQ summed2ragged4placed
+	MOVD $8(R8), R6
+	MOVD 0(R8), R8
+	LSL $2, R8
+
+summed2ragged4placed:
+	CMP $0, R2
+	BEQ summed2ragged4biased
+	WORD $0x4e38d610 // FADD V24.S4, V16.S4, V16.S4
+
+summed2ragged4biased:
+	CMP $0, R3
+	BEQ summed2ragged4added
+	VMOVI $0, V28.B16
+	ADD R8, R3, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail203
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail203
+	VLD1.P 4(R0), V28.S[2]
+
+tail203:
+	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
+
+summed2ragged4added:
+	CMP $0, R4
+	BEQ summed2ragged4rectified
+	VMOVI $0, V28.B16
+	WORD $0x4e3cf610 // FMAX V28.S4, V16.S4, V16.S4
+
+summed2ragged4rectified:
+	ADD R8, R1, R0
+	MOVD $0(R0), R0
+	VST1.P V16.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail204
+	VST1.P V16.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail204
+	VST1.P V16.S[2], 4(R0)
+
+tail204:
+	CMP $5, R9
+	BEQ summed2raggedstored
+	MOVD R6, R8
+	ADD R7, R6
+	CMP $0, R5
+	BEQ summed2ragged5placed
+	MOVD $8(R8), R6
+	MOVD 0(R8), R8
+	LSL $2, R8
+
+summed2ragged5placed:
+	CMP $0, R2
+	BEQ summed2ragged5biased
+	WORD $0x4e38d694 // FADD V24.S4, V20.S4, V20.S4
+
+summed2ragged5biased:
+	CMP $0, R3
+	BEQ summed2ragged5added
+	VMOVI $0, V28.B16
+	ADD R8, R3, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail205
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail205
+	VLD1.P 4(R0), V28.S[2]
+
+tail205:
+	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
+
+summed2ragged5added:
+	CMP $0, R4
+	BEQ summed2ragged5rectified
+	VMOVI $0, V28.B16
+	WORD $0x4e3cf694 // FMAX V28.S4, V20.S4, V20.S4
+
+summed2ragged5rectified:
+	ADD R8, R1, R0
+	MOVD $0(R0), R0
+	VST1.P V20.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail206
+	VST1.P V20.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail206
+	VST1.P V20.S[2], 4(R0)
+
+tail206:
+
+summed2raggedstored:
+	MOVD R6, 40(RSP)
+	B tile
+
+width1:
+	VMOVI $0, V0.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V20.B16
+	MOVD (product32_Depth+0)(R14), R11
+	AND $3, R11
+	MOVD R11, R15
+	MOVD 24(RSP), R11
+	CMP $6, R11
+	BEQ tile6x1
+	CMP $5, R11
+	BEQ tile5x1
+	CMP $4, R11
+	BEQ tile4x1
+	CMP $3, R11
+	BEQ tile3x1
+	CMP $2, R11
+	BEQ tile2x1
+
+tile1x1:
+
+tile1x1run:
+	MOVD 0(R12), R7
+	LSL $2, R7
+	MOVD (product32_Depth+0)(R14), R11
+	ADD $-3, R11
+	CMP $0, R11
+	BLE tile1x1rest
+	PCALIGN $16
+
+tile1x1many:
+	FMOVQ 0(R9), F24
+	ADD R7, R1, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V0.S4
+	ADD R8, R7
+	ADD R10, R9
+	SUBS $4, R11
+	BGT tile1x1many
+
+tile1x1rest:
+	ADD $3, R11
+	CMP $0, R11
+	BLE tile1x1ran
+
+tile1x1single:
+	FMOVQ 0(R9), F24
+	VMOVI $0, V28.B16
+	ADD R7, R1, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail207
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail207
+	VLD1.P 4(R0), V28.S[2]
+
+tail207:
+	VFMLA V24.S4, V28.S4, V0.S4
+	ADD R8, R7
+	ADD R10, R9
+
+tile1x1ran:
+	ADD $8, R12
+	MOVD 48(RSP), R0
+	CMP R0, R12
+	BNE tile1x1run
+	B summed1
+
+tile2x1:
+
+tile2x1run:
+	MOVD 0(R12), R7
+	LSL $2, R7
+	MOVD (product32_Depth+0)(R14), R11
+	ADD $-3, R11
+	CMP $0, R11
+	BLE tile2x1rest
+	PCALIGN $16
+
+tile2x1many:
+	FMOVQ 0(R9), F24
+	ADD R7, R1, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V0.S4
+	ADD R7, R2, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V4.S4
+	ADD R8, R7
+	ADD R10, R9
+	SUBS $4, R11
+	BGT tile2x1many
+
+tile2x1rest:
+	ADD $3, R11
+	CMP $0, R11
+	BLE tile2x1ran
+
+tile2x1single:
+	FMOVQ 0(R9), F24
+	VMOVI $0, V28.B16
+	ADD R7, R1, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail208
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail208
+	VLD1.P 4(R0), V28.S[2]
+
+tail208:
+	VFMLA V24.S4, V28.S4, V0.S4
+	VMOVI $0, V28.B16
+	ADD R7, R2, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail209
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail209
+	VLD1.P 4(R0), V28.S[2]
+
+tail209:
+	VFMLA V24.S4, V28.S4, V4.S4
+	ADD R8, R7
+	ADD R10, R9
+
+tile2x1ran:
+	ADD $8, R12
+	MOVD 48(RSP), R0
+	CMP R0, R12
+	BNE tile2x1run
+	B summed1
+
+tile3x1:
+
+tile3x1run:
+	MOVD 0(R12), R7
+	LSL $2, R7
+	MOVD (product32_Depth+0)(R14), R11
+	ADD $-3, R11
+	CMP $0, R11
+	BLE tile3x1rest
+	PCALIGN $16
+
+tile3x1many:
+	FMOVQ 0(R9), F24
+	ADD R7, R1, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V0.S4
+	ADD R7, R2, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V4.S4
+	ADD R7, R3, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V8.S4
+	ADD R8, R7
+	ADD R10, R9
+	SUBS $4, R11
+	BGT tile3x1many
+
+tile3x1rest:
+	ADD $3, R11
+	CMP $0, R11
+	BLE tile3x1ran
+
+tile3x1single:
+	FMOVQ 0(R9), F24
+	VMOVI $0, V28.B16
+	ADD R7, R1, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail210
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail210
+	VLD1.P 4(R0), V28.S[2]
+
+tail210:
+	VFMLA V24.S4, V28.S4, V0.S4
+	VMOVI $0, V28.B16
+	ADD R7, R2, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail211
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail211
+	VLD1.P 4(R0), V28.S[2]
+
+tail211:
+	VFMLA V24.S4, V28.S4, V4.S4
+	VMOVI $0, V28.B16
+	ADD R7, R3, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail212
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail212
+	VLD1.P 4(R0), V28.S[2]
+
+tail212:
+	VFMLA V24.S4, V28.S4, V8.S4
+	ADD R8, R7
+	ADD R10, R9
+
+tile3x1ran:
+	ADD $8, R12
+	MOVD 48(RSP), R0
+	CMP R0, R12
+	BNE tile3x1run
+	B summed1
+
+tile4x1:
+
+tile4x1run:
+	MOVD 0(R12), R7
+	LSL $2, R7
+	MOVD (product32_Depth+0)(R14), R11
+	ADD $-3, R11
+	CMP $0, R11
+	BLE tile4x1rest
+	PCALIGN $16
+
+tile4x1many:
+	FMOVQ 0(R9), F24
+	ADD R7, R1, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V0.S4
+	ADD R7, R2, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V4.S4
+	ADD R7, R3, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V8.S4
+	ADD R7, R4, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V12.S4
+	ADD R8, R7
+	ADD R10, R9
+	SUBS $4, R11
+	BGT tile4x1many
+
+tile4x1rest:
+	ADD $3, R11
+	CMP $0, R11
+	BLE tile4x1ran
+
+tile4x1single:
+	FMOVQ 0(R9), F24
+	VMOVI $0, V28.B16
+	ADD R7, R1, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail213
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail213
+	VLD1.P 4(R0), V28.S[2]
+
+tail213:
+	VFMLA V24.S4, V28.S4, V0.S4
+	VMOVI $0, V28.B16
+	ADD R7, R2, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail214
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail214
+	VLD1.P 4(R0), V28.S[2]
+
+tail214:
+	VFMLA V24.S4, V28.S4, V4.S4
+	VMOVI $0, V28.B16
+	ADD R7, R3, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail215
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail215
+	VLD1.P 4(R0), V28.S[2]
+
+tail215:
+	VFMLA V24.S4, V28.S4, V8.S4
+	VMOVI $0, V28.B16
+	ADD R7, R4, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail216
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail216
+	VLD1.P 4(R0), V28.S[2]
+
+tail216:
+	VFMLA V24.S4, V28.S4, V12.S4
+	ADD R8, R7
+	ADD R10, R9
+
+tile4x1ran:
+	ADD $8, R12
+	MOVD 48(RSP), R0
+	CMP R0, R12
+	BNE tile4x1run
+	B summed1
+
+tile5x1:
+
+tile5x1run:
+	MOVD 0(R12), R7
+	LSL $2, R7
+	MOVD (product32_Depth+0)(R14), R11
+	ADD $-3, R11
+	CMP $0, R11
+	BLE tile5x1rest
+	PCALIGN $16
+
+tile5x1many:
+	FMOVQ 0(R9), F24
+	ADD R7, R1, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V0.S4
+	ADD R7, R2, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V4.S4
+	ADD R7, R3, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V8.S4
+	ADD R7, R4, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V12.S4
+	ADD R7, R5, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V16.S4
+	ADD R8, R7
+	ADD R10, R9
+	SUBS $4, R11
+	BGT tile5x1many
+
+tile5x1rest:
+	ADD $3, R11
+	CMP $0, R11
+	BLE tile5x1ran
+
+tile5x1single:
+	FMOVQ 0(R9), F24
+	VMOVI $0, V28.B16
+	ADD R7, R1, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail217
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail217
+	VLD1.P 4(R0), V28.S[2]
+
+tail217:
+	VFMLA V24.S4, V28.S4, V0.S4
+	VMOVI $0, V28.B16
+	ADD R7, R2, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail218
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail218
+	VLD1.P 4(R0), V28.S[2]
+
+tail218:
+	VFMLA V24.S4, V28.S4, V4.S4
+	VMOVI $0, V28.B16
+	ADD R7, R3, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail219
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail219
+	VLD1.P 4(R0), V28.S[2]
+
+tail219:
+	VFMLA V24.S4, V28.S4, V8.S4
+	VMOVI $0, V28.B16
+	ADD R7, R4, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail220
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail220
+	VLD1.P 4(R0), V28.S[2]
+
+tail220:
+	VFMLA V24.S4, V28.S4, V12.S4
+	VMOVI $0, V28.B16
+	ADD R7, R5, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail221
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail221
+	VLD1.P 4(R0), V28.S[2]
+
+tail221:
+	VFMLA V24.S4, V28.S4, V16.S4
+	ADD R8, R7
+	ADD R10, R9
+
+tile5x1ran:
+	ADD $8, R12
+	MOVD 48(RSP), R0
+	CMP R0, R12
+	BNE tile5x1run
+	B summed1
+
+tile6x1:
+
+tile6x1run:
+	MOVD 0(R12), R7
+	LSL $2, R7
+	MOVD (product32_Depth+0)(R14), R11
+	ADD $-3, R11
+	CMP $0, R11
+	BLE tile6x1rest
+	PCALIGN $16
+
+tile6x1many:
+	FMOVQ 0(R9), F24
+	ADD R7, R1, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V0.S4
+	ADD R7, R2, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V4.S4
+	ADD R7, R3, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V8.S4
+	ADD R7, R4, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V12.S4
+	ADD R7, R5, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V16.S4
+	ADD R7, R6, R0
+	FMOVQ 0(R0), F28
+	VFMLA V24.S4, V28.S4, V20.S4
+	ADD R8, R7
+	ADD R10, R9
+	SUBS $4, R11
+	BGT tile6x1many
+
+tile6x1rest:
+	ADD $3, R11
+	CMP $0, R11
+	BLE tile6x1ran
+
+tile6x1single:
+	FMOVQ 0(R9), F24
+	VMOVI $0, V28.B16
+	ADD R7, R1, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail222
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail222
+	VLD1.P 4(R0), V28.S[2]
+
+tail222:
+	VFMLA V24.S4, V28.S4, V0.S4
+	VMOVI $0, V28.B16
+	ADD R7, R2, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail223
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail223
+	VLD1.P 4(R0), V28.S[2]
+
+tail223:
+	VFMLA V24.S4, V28.S4, V4.S4
+	VMOVI $0, V28.B16
+	ADD R7, R3, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail224
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail224
+	VLD1.P 4(R0), V28.S[2]
+
+tail224:
+	VFMLA V24.S4, V28.S4, V8.S4
+	VMOVI $0, V28.B16
+	ADD R7, R4, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail225
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail225
+	VLD1.P 4(R0), V28.S[2]
+
+tail225:
+	VFMLA V24.S4, V28.S4, V12.S4
+	VMOVI $0, V28.B16
+	ADD R7, R5, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail226
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail226
+	VLD1.P 4(R0), V28.S[2]
+
+tail226:
+	VFMLA V24.S4, V28.S4, V16.S4
+	VMOVI $0, V28.B16
+	ADD R7, R6, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail227
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail227
+	VLD1.P 4(R0), V28.S[2]
+
+tail227:
+	VFMLA V24.S4, V28.S4, V20.S4
+	ADD R8, R7
+	ADD R10, R9
+
+tile6x1ran:
+	ADD $8, R12
+	MOVD 48(RSP), R0
+	CMP R0, R12
+	BNE tile6x1run
+	B summed1
+
+summed1:
+	WORD $0x6e20d400 // FADDP V0.S4, V0.S4, V0.S4
+	WORD $0x6e20d400 // FADDP V0.S4, V0.S4, V0.S4
+	WORD $0x6e24d484 // FADDP V4.S4, V4.S4, V4.S4
+	WORD $0x6e24d484 // FADDP V4.S4, V4.S4, V4.S4
+	WORD $0x6e28d508 // FADDP V8.S4, V8.S4, V8.S4
+	WORD $0x6e28d508 // FADDP V8.S4, V8.S4, V8.S4
+	WORD $0x6e2cd58c // FADDP V12.S4, V12.S4, V12.S4
+	WORD $0x6e2cd58c // FADDP V12.S4, V12.S4, V12.S4
+	WORD $0x6e30d610 // FADDP V16.S4, V16.S4, V16.S4
+	WORD $0x6e30d610 // FADDP V16.S4, V16.S4, V16.S4
+	WORD $0x6e34d694 // FADDP V20.S4, V20.S4, V20.S4
+	WORD $0x6e34d694 // FADDP V20.S4, V20.S4, V20.S4
+	MOVD (product32_Cols+0)(R14), R11
+	AND $3, R11
+	MOVD R11, R15
+	MOVD (product32_Cols+0)(R14), R11
+	CMP $4, R11
+	BNE summed1ragged
+	MOVD (product32_C+0)(R14), R1
+	MOVD (product32_Bias+0)(R14), R2
+	MOVD (product32_Add+0)(R14), R3
+	MOVBU (product32_ReLU+0)(R14), R4
+	MOVD (product32_CRows+0)(R14), R5
+	MOVD 40(RSP), R6
+	MOVD (product32_CStride+0)(R14), R7
+	LSL $2, R7
+	MOVD 24(RSP), R9
+	CMP $0, R2
+	BEQ summed1wholerows
+	FMOVQ 0(R2), F24
+
+summed1wholerows:
+	MOVD R6, R8
+	ADD R7, R6
+	CMP $0, R5
+	BEQ summed1whole0placed
+	MOVD $8(R8), R6
+	MOVD 0(R8), R8
+	LSL $2, R8
+
+summed1whole0placed:
+	CMP $0, R2
+	BEQ summed1whole0biased
+	WORD $0x4e38d400 // FADD V24.S4, V0.S4, V0.S4
+
+summed1whole0biased:
+	CMP $0, R3
+	BEQ summed1whole0added
+	ADD R8, R3, R0
+	FMOVQ 0(R0), F28
+	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
+
+summed1whole0added:
+	CMP $0, R4
+	BEQ summed1whole0rectified
+	VMOVI $0, V28.B16
+	WORD $0x4e3cf400 // FMAX V28.S4, V0.S4, V0.S4
+
+summed1whole0rectified:
+	ADD R8, R1, R0
+	FMOVQ F0, 0(R0)
+	CMP $1, R9
+	BEQ summed1wholestored
+	MOVD R6, R8
+	ADD R7, R6
+	CMP $0, R5
+	BEQ summed1whole1placed
+	MOVD $8(R8), R6
+	MOVD 0(R8), R8
+	LSL $2, R8
+
+summed1whole1placed:
+	CMP $0, R2
+	BEQ summed1whole1biased
+	WORD $0x4e38d484 // FADD V24.S4, V4.S4, V4.S4
+
+summed1whole1biased:
+	CMP $0, R3
+	BEQ summed1whole1added
+	ADD R8, R3, R0
+	FMOVQ 0(R0), F28
+	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
+
+summed1whole1added:
+	CMP $0, R4
+	BEQ summed1whole1rectified
+	VMOVI $0, V28.B16
+	WORD $0x4e3cf484 // FMAX V28.S4, V4.S4, V4.S4
+
+summed1whole1rectified:
+	ADD R8, R1, R0
+	FMOVQ F4, 0(R0)
+	CMP $2, R9
+	BEQ summed1wholestored
+	MOVD R6, R8
+	ADD R7, R6
+	CMP $0, R5
+	BEQ summed1whole2placed
+	MOVD $8(R8), R6
+	MOVD 0(R8), R8
+	LSL $2, R8
+
+summed1whole2placed:
+	CMP $0, R2
+	BEQ summed1whole2biased
+	WORD $0x4e38d508 // FADD V24.S4, V8.S4, V8.S4
+
+summed1whole2biased:
+	CMP $0, R3
+	BEQ summed1whole2added
+	ADD R8, R3, R0
+	FMOVQ 0(R0), F28
+	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
+
+summed1whole2added:
+	CMP $0, R4
+	BEQ summed1whole2rectified
+	VMOVI $0, V28.B16
+	WORD $0x4e3cf508 // FMAX V28.S4, V8.S4, V8.S4
+
+summed1whole2rectified:
+	ADD R8, R1, R0
+	FMOVQ F8, 0(R0)
+	CMP $3, R9
+	BEQ summed1wholestored
+	MOVD R6, R8
+	ADD R7, R6
+	CMP $0, R5
+	BEQ summed1whole3placed
+	MOVD $8(R8), R6
+	MOVD 0(R8), R8
+	LSL $2, R8
+
+summed1whole3placed:
+	CMP $0, R2
+	BEQ summed1whole3biased
+	WORD $0x4e38d58c // FADD V24.S4, V12.S4, V12.S4
+
+summed1whole3biased:
+	CMP $0, R3
+	BEQ summed1whole3added
+	ADD R8, R3, R0
+	FMOVQ 0(R0), F28
+	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
+
+summed1whole3added:
+	CMP $0, R4
+	BEQ summed1whole3rectified
+	VMOVI $0, V28.B16
+	WORD $0x4e3cf58c // FMAX V28.S4, V12.S4, V12.S4
+
+summed1whole3rectified:
+	ADD R8, R1, R0
+	FMOVQ F12, 0(R0)
+	CMP $4, R9
+	BEQ summed1wholestored
+	MOVD R6, R8
+	ADD R7, R6
+	CMP $0, R5
+	BEQ summed1whole4placed
+	MOVD $8(R8), R6
+	MOVD 0(R8), R8
+	LSL $2, R8
+
+summed1whole4placed:
+	CMP $0, R2
+	BEQ summed1whole4biased
+	WORD $0x4e38d610 // FADD V24.S4, V16.S4, V16.S4
+
+summed1whole4biased:
+	CMP $0, R3
+	BEQ summed1whole4added
+	ADD R8, R3, R0
+	FMOVQ 0(R0), F28
+	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
+
+summed1whole4added:
+	CMP $0, R4
+	BEQ summed1whole4rectified
+	VMOVI $0, V28.B16
+	WORD $0x4e3cf610 // FMAX V28.S4, V16.S4, V16.S4
+
+summed1whole4rectified:
+	ADD R8, R1, R0
+	FMOVQ F16, 0(R0)
+	CMP $5, R9
+	BEQ summed1wholestored
+	MOVD R6, R8
+	ADD R7, R6
+	CMP $0, R5
+	BEQ summed1whole5placed
+	MOVD $8(R8), R6
+	MOVD 0(R8), R8
+	LSL $2, R8
+
+summed1whole5placed:
+	CMP $0, R2
+	BEQ summed1whole5biased
+	WORD $0x4e38d694 // FADD V24.S4, V20.S4, V20.S4
+
+summed1whole5biased:
+	CMP $0, R3
+	BEQ summed1whole5added
+	ADD R8, R3, R0
+	FMOVQ 0(R0), F28
+	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
+
+summed1whole5added:
+	CMP $0, R4
+	BEQ summed1whole5rectified
+	VMOVI $0, V28.B16
+	WORD $0x4e3cf694 // FMAX V28.S4, V20.S4, V20.S4
+
+summed1whole5rectified:
+	ADD R8, R1, R0
+	FMOVQ F20, 0(R0)
+
+summed1wholestored:
+	MOVD R6, 40(RSP)
+	B tile
+
+summed1ragged:
+	MOVD (product32_C+0)(R14), R1
+	MOVD (product32_Bias+0)(R14), R2
+	MOVD (product32_Add+0)(R14), R3
+	MOVBU (product32_ReLU+0)(R14), R4
+	MOVD (product32_CRows+0)(R14), R5
+	MOVD 40(RSP), R6
+	MOVD (product32_CStride+0)(R14), R7
+	LSL $2, R7
+	MOVD 24(RSP), R9
+	CMP $0, R2
+	BEQ summed1raggedrows
+	VMOVI $0, V24.B16
+	MOVD $0(R2), R0
+	VLD1.P 4(R0), V24.S[0]
+	CMP $1, R15
+	BEQ tail228
+	VLD1.P 4(R0), V24.S[1]
+	CMP $2, R15
+	BEQ tail228
+	VLD1.P 4(R0), V24.S[2]
+
+tail228:
+
+summed1raggedrows:
+	MOVD R6, R8
+	ADD R7, R6
+	CMP $0, R5
+	BEQ summed1ragged0placed
+	MOVD $8(R8), R6
+	MOVD 0(R8), R8
+	LSL $2, R8
+
+summed1ragged0placed:
+	CMP $0, R2
+	BEQ summed1ragged0biased
+	WORD $0x4e38d400 // FADD V24.S4, V0.S4, V0.S4
+
+summed1ragged0biased:
+	CMP $0, R3
+	BEQ summed1ragged0added
+	VMOVI $0, V28.B16
+	ADD R8, R3, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail229
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail229
+	VLD1.P 4(R0), V28.S[2]
+
+tail229:
+	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
+
+summed1ragged0added:
+	CMP $0, R4
+	BEQ summed1ragged0rectified
+	VMOVI $0, V28.B16
+	WORD $0x4e3cf400 // FMAX V28.S4, V0.S4, V0.S4
+
+summed1ragged0rectified:
+	ADD R8, R1, R0
+	MOVD $0(R0), R0
+	VST1.P V0.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail230
+	VST1.P V0.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail230
+	VST1.P V0.S[2], 4(R0)
+
+tail230:
+	CMP $1, R9
+	BEQ summed1raggedstored
+	MOVD R6, R8
+	ADD R7, R6
+	CMP $0, R5
+	BEQ summed1ragged1placed
+	MOVD $8(R8), R6
+	MOVD 0(R8), R8
+	LSL $2, R8
+
+summed1ragged1placed:
+	CMP $0, R2
+	BEQ summed1ragged1biased
+	WORD $0x4e38d484 // FADD V24.S4, V4.S4, V4.S4
+
+summed1ragged1biased:
+	CMP $0, R3
+	BEQ summed1ragged1added
+	VMOVI $0, V28.B16
+	ADD R8, R3, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail231
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail231
+	VLD1.P 4(R0), V28.S[2]
+
+tail231:
+	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
+
+summed1ragged1added:
+	CMP $0, R4
+	BEQ summed1ragged1rectified
+	VMOVI $0, V28.B16
+	WORD $0x4e3cf484 // FMAX V28.S4, V4.S4, V4.S4
+
+summed1ragged1rectified:
+	ADD R8, R1, R0
+	MOVD $0(R0), R0
+	VST1.P V4.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail232
+	VST1.P V4.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail232
+	VST1.P V4.S[2], 4(R0)
+
+tail232:
+	CMP $2, R9
+	BEQ summed1raggedstored
+	MOVD R6, R8
+	ADD R7, R6
+	CMP $0, R5
+	BEQ summed1ragged2placed
+	MOVD $8(R8), R6
+	MOVD 0(R8), R8
+	LSL $2, R8
+
+summed1ragged2placed:
+	CMP $0, R2
+	BEQ summed1ragged2biased
+	WORD $0x4e38d508 // FADD V24.S4, V8.S4, V8.S4
+
+summed1ragged2biased:
+	CMP $0, R3
+	BEQ summed1ragged2added
+	VMOVI $0, V28.B16
+	ADD R8, R3, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail233
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail233
+	VLD1.P 4(R0), V28.S[2]
+
+tail233:
+	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
+
+summed1ragged2added:
+	CMP $0, R4
+	BEQ summed1ragged2rectified
+	VMOVI $0, V28.B16
+	WORD $0x4e3cf508 // FMAX V28.S4, V8.S4, V8.S4
+
+summed1ragged2rectified:
+	ADD R8, R1, R0
+	MOVD $0(R0), R0
+	VST1.P V8.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail234
+	VST1.P V8.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail234
+	VST1.P V8.S[2], 4(R0)
+
+tail234:
+	CMP $3, R9
+	BEQ summed1raggedstored
+	MOVD R6, R8
+	ADD R7, R6
+	CMP $0, R5
+	BEQ summed1ragged3placed
+	MOVD $8(R8), R6
+	MOVD 0(R8), R8
+	LSL $2, R8
+
+summed1ragged3placed:
+	CMP $0, R2
+	BEQ summed1ragged3biased
+	WORD $0x4e38d58c // FADD V24.S4, V12.S4, V12.S4
+
+summed1ragged3biased:
+	CMP $0, R3
+	BEQ summed1ragged3added
+	VMOVI $0, V28.B16
+	ADD R8, R3, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail235
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail235
+	VLD1.P 4(R0), V28.S[2]
+
+tail235:
+	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
+
+summed1ragged3added:
+	CMP $0, R4
+	BEQ summed1ragged3rectified
+	VMOVI $0, V28.B16
+	WORD $0x4e3cf58c // FMAX V28.S4, V12.S4, V12.S4
+
+summed1ragged3rectified:
+	ADD R8, R1, R0
+	MOVD $0(R0), R0
+	VST1.P V12.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail236
+	VST1.P V12.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail236
+	VST1.P V12.S[2], 4(R0)
+
+tail236:
+	CMP $4, R9
+	BEQ summed1raggedstored
+	MOVD R6, R8
+	ADD R7, R6
+	CMP $0, R5
+	BEQ summed1ragged4placed
+	MOVD $8(R8), R6
+	MOVD 0(R8), R8
+	LSL $2, R8
+
+summed1ragged4placed:
+	CMP $0, R2
+	BEQ summed1ragged4biased
+	WORD $0x4e38d610 // FADD V24.S4, V16.S4, V16.S4
+
+summed1ragged4biased:
+	CMP $0, R3
+	BEQ summed1ragged4added
+	VMOVI $0, V28.B16
+	ADD R8, R3, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail237
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail237
+	VLD1.P 4(R0), V28.S[2]
+
+tail237:
+	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
+
+summed1ragged4added:
+	CMP $0, R4
+	BEQ summed1ragged4rectified
+	VMOVI $0, V28.B16
+	WORD $0x4e3cf610 // FMAX V28.S4, V16.S4, V16.S4
+
+summed1ragged4rectified:
+	ADD R8, R1, R0
+	MOVD $0(R0), R0
+	VST1.P V16.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail238
+	VST1.P V16.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail238
+	VST1.P V16.S[2], 4(R0)
+
+tail238:
+	CMP $5, R9
+	BEQ summed1raggedstored
+	MOVD R6, R8
+	ADD R7, R6
+	CMP $0, R5
+	BEQ summed1ragged5placed
+	MOVD $8(R8), R6
+	MOVD 0(R8), R8
+	LSL $2, R8
+
+summed1ragged5placed:
+	CMP $0, R2
+	BEQ summed1ragged5biased
+	WORD $0x4e38d694 // FADD V24.S4, V20.S4, V20.S4
+
+summed1ragged5biased:
+	CMP $0, R3
+	BEQ summed1ragged5added
+	VMOVI $0, V28.B16
+	ADD R8, R3, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail239
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail239
+	VLD1.P 4(R0), V28.S[2]
+
+tail239:
+	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
+
+summed1ragged5added:
+	CMP $0, R4
+	BEQ summed1ragged5rectified
+	VMOVI $0, V28.B16
+	WORD $0x4e3cf694 // FMAX V28.S4, V20.S4, V20.S4
+
+summed1ragged5rectified:
+	ADD R8, R1, R0
+	MOVD $0(R0), R0
+	VST1.P V20.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail240
+	VST1.P V20.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail240
+	VST1.P V20.S[2], 4(R0)
+
+tail240:
+
+summed1raggedstored:
+	MOVD R6, 40(RSP)
+	B tile
+
+done:
+	RET
+
+// func spinNEON(p *product32)
+TEXT ·spinNEON(SB), $0-8
+	MOVD p+0(FP), R14
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	VMOVI $0, V21.B16
+	VMOVI $0, V22.B16
+	VMOVI $0, V23.B16
+	VMOVI $0, V24.B16
+	MOVD (product32_Depth+0)(R14), R11
+	PCALIGN $16
+
+step:
+	VFMLA V24.S4, V24.S4, V0.S4
+	VFMLA V24.S4, V24.S4, V1.S4
+	VFMLA V24.S4, V24.S4, V2.S4
+	VFMLA V24.S4, V24.S4, V3.S4
+	VFMLA V24.S4, V24.S4, V4.S4
+	VFMLA V24.S4, V24.S4, V5.S4
+	VFMLA V24.S4, V24.S4, V6.S4
+	VFMLA V24.S4, V24.S4, V7.S4
+	VFMLA V24.S4, V24.S4, V8.S4
+	VFMLA V24.S4, V24.S4, V9.S4
+	VFMLA V24.S4, V24.S4, V10.S4
+	VFMLA V24.S4, V24.S4, V11.S4
+	VFMLA V24.S4, V24.S4, V12.S4
+	VFMLA V24.S4, V24.S4, V13.S4
+	VFMLA V24.S4, V24.S4, V14.S4
+	VFMLA V24.S4, V24.S4, V15.S4
+	VFMLA V24.S4, V24.S4, V16.S4
+	VFMLA V24.S4, V24.S4, V17.S4
+	VFMLA V24.S4, V24.S4, V18.S4
+	VFMLA V24.S4, V24.S4, V19.S4
+	VFMLA V24.S4, V24.S4, V20.S4
+	VFMLA V24.S4, V24.S4, V21.S4
+	VFMLA V24.S4, V24.S4, V22.S4
+	VFMLA V24.S4, V24.S4, V23.S4
+	SUBS $1, R11
+	BGT step
+	RET
+
 // func widenNEON(p *move32)
 TEXT ·widenNEON(SB), $0-8
 	MOVD p+0(FP), R14
@@ -10315,13 +15382,13 @@ tail:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V0.S[0]
 	CMP $1, R15
-	BEQ tail105
+	BEQ tail241
 	VLD1.P 4(R0), V0.S[1]
 	CMP $2, R15
-	BEQ tail105
+	BEQ tail241
 	VLD1.P 4(R0), V0.S[2]
 
-tail105:
+tail241:
 	ADD R9, R2, R0
 	FMOVQ F0, 0(R0)
 
@@ -10652,8 +15719,8 @@ tap:
 	BGT pixel
 	RET
 
-// func input2NEON(p *tiles32)
-TEXT ·input2NEON(SB), $1120-8
+// func input4to4SquareNEON(p *tiles32)
+TEXT ·input4to4SquareNEON(SB), $1120-8
 	MOVD p+0(FP), R14
 	MOVD (tiles32_Src+0)(R14), R1
 	MOVD (tiles32_Dst+0)(R14), R2
@@ -10892,8 +15959,8 @@ stored:
 	BGT tile
 	RET
 
-// func filter2NEON(p *tiles32)
-TEXT ·filter2NEON(SB), $864-8
+// func filter3to4SquareNEON(p *tiles32)
+TEXT ·filter3to4SquareNEON(SB), $864-8
 	MOVD p+0(FP), R14
 	MOVD $0x3f000000, R0
 	VDUP R0, V9.S4
@@ -11102,8 +16169,8 @@ stored:
 	BGT tile
 	RET
 
-// func output2NEON(p *tiles32)
-TEXT ·output2NEON(SB), $608-8
+// func output4to2SquareNEON(p *tiles32)
+TEXT ·output4to2SquareNEON(SB), $608-8
 	MOVD p+0(FP), R14
 	MOVD (tiles32_Src+0)(R14), R1
 	MOVD (tiles32_Dst+0)(R14), R2
@@ -11368,8 +16435,8 @@ stored:
 	BGT tile
 	RET
 
-// func outputGrad2NEON(p *tiles32)
-TEXT ·outputGrad2NEON(SB), $608-8
+// func outputGrad2to4SquareNEON(p *tiles32)
+TEXT ·outputGrad2to4SquareNEON(SB), $608-8
 	MOVD p+0(FP), R14
 	MOVD (tiles32_Src+0)(R14), R1
 	MOVD (tiles32_Dst+0)(R14), R2
@@ -11536,8 +16603,8 @@ stored:
 	BGT tile
 	RET
 
-// func filterGrad2NEON(p *tiles32)
-TEXT ·filterGrad2NEON(SB), $864-8
+// func filterGrad4to3SquareNEON(p *tiles32)
+TEXT ·filterGrad4to3SquareNEON(SB), $864-8
 	MOVD p+0(FP), R14
 	MOVD $0x3f000000, R0
 	VDUP R0, V9.S4
@@ -11744,8 +16811,8 @@ stored:
 	BGT tile
 	RET
 
-// func input4NEON(p *tiles32)
-TEXT ·input4NEON(SB), $2400-8
+// func input6to6SquareNEON(p *tiles32)
+TEXT ·input6to6SquareNEON(SB), $2400-8
 	MOVD p+0(FP), R14
 	MOVD $0x40200000, R0
 	VDUP R0, V9.S4
@@ -12278,8 +17345,8 @@ stored:
 	BGT tile
 	RET
 
-// func filter4NEON(p *tiles32)
-TEXT ·filter4NEON(SB), $1248-8
+// func filter3to6SquareNEON(p *tiles32)
+TEXT ·filter3to6SquareNEON(SB), $1248-8
 	MOVD p+0(FP), R14
 	MOVD $0x3f2aaaab, R0
 	VDUP R0, V9.S4
@@ -12626,8 +17693,8 @@ stored:
 	BGT tile
 	RET
 
-// func output4NEON(p *tiles32)
-TEXT ·output4NEON(SB), $1632-8
+// func output6to4SquareNEON(p *tiles32)
+TEXT ·output6to4SquareNEON(SB), $1632-8
 	MOVD p+0(FP), R14
 	MOVD $0x3f3504f3, R0
 	VDUP R0, V9.S4
@@ -13450,8 +18517,8 @@ stored:
 	BGT tile
 	RET
 
-// func outputGrad4NEON(p *tiles32)
-TEXT ·outputGrad4NEON(SB), $1632-8
+// func outputGrad4to6SquareNEON(p *tiles32)
+TEXT ·outputGrad4to6SquareNEON(SB), $1632-8
 	MOVD p+0(FP), R14
 	MOVD $0x3f3504f3, R0
 	VDUP R0, V9.S4
@@ -13842,8 +18909,8 @@ stored:
 	BGT tile
 	RET
 
-// func filterGrad4NEON(p *tiles32)
-TEXT ·filterGrad4NEON(SB), $1248-8
+// func filterGrad6to3SquareNEON(p *tiles32)
+TEXT ·filterGrad6to3SquareNEON(SB), $1248-8
 	MOVD p+0(FP), R14
 	MOVD $0x3f2aaaab, R0
 	VDUP R0, V9.S4
@@ -14177,6 +19244,2699 @@ stored:
 	LSL $2, R13
 	ADD R13, R2
 	ADD $-3, R11
+	MOVD 16(RSP), R13
+	ADD $-1, R13
+	MOVD R13, 16(RSP)
+	CMP $0, R13
+	BGT tile
+	RET
+
+// func filter5to6SquareNEON(p *tiles32)
+TEXT ·filter5to6SquareNEON(SB), $2016-8
+	MOVD p+0(FP), R14
+	MOVD $0x3f2aaaab, R0
+	VDUP R0, V9.S4
+	MOVD $0x3ef15bef, R0
+	VDUP R0, V10.S4
+	MOVD $0x3eaaaaab, R0
+	VDUP R0, V11.S4
+	MOVD $0x3e715bef, R0
+	VDUP R0, V12.S4
+	MOVD $0x3e2aaaab, R0
+	VDUP R0, V13.S4
+	MOVD (tiles32_Src+0)(R14), R1
+	MOVD (tiles32_Dst+0)(R14), R2
+	MOVD (tiles32_SrcRow+0)(R14), R3
+	LSL $2, R3
+	MOVD (tiles32_SrcCol+0)(R14), R4
+	LSL $2, R4
+	MOVD (tiles32_DstRow+0)(R14), R5
+	LSL $2, R5
+	MOVD (tiles32_DstCol+0)(R14), R6
+	LSL $2, R6
+	MOVD (tiles32_Cols+0)(R14), R11
+	MOVD (tiles32_Count+0)(R14), R13
+	MOVD R13, 16(RSP)
+	MOVD (tiles32_Channels+0)(R14), R13
+	LSL $2, R13
+	MOVD R13, 24(RSP)
+	MOVD $95(RSP), R10
+	AND $-64, R10
+	MOVD (tiles32_Add+0)(R14), R12
+	CMP $0, R12
+	BEQ ready
+	SUB R2, R12
+
+ready:
+
+tile:
+	MOVD $0, R9
+
+vector:
+	ADD R9, R1, R0
+	MOVD $0(R0), R7
+	MOVD R7, R8
+	FMOVQ 0(R8), F0
+	ADD R3, R8
+	FMOVQ 0(R8), F1
+	ADD R3, R8
+	FMOVQ 0(R8), F2
+	ADD R3, R8
+	FMOVQ 0(R8), F3
+	ADD R3, R8
+	FMOVQ 0(R8), F4
+	ADD R3, R8
+	VMOV V0.B16, V6.B16
+	FMOVQ F6, 0(R10)
+	VMOVI $0, V6.B16
+	VFMLS V9.S4, V0.S4, V6.S4
+	VFMLS V11.S4, V2.S4, V6.S4
+	VFMLS V13.S4, V4.S4, V6.S4
+	VMOVI $0, V7.B16
+	VFMLS V10.S4, V1.S4, V7.S4
+	VFMLS V12.S4, V3.S4, V7.S4
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 80(R10)
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 160(R10)
+	WORD $0x6e2ddc06 // FMUL V13.S4, V0.S4, V6.S4
+	VFMLA V11.S4, V2.S4, V6.S4
+	VFMLA V9.S4, V4.S4, V6.S4
+	WORD $0x6e2cdc27 // FMUL V12.S4, V1.S4, V7.S4
+	VFMLA V10.S4, V3.S4, V7.S4
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 240(R10)
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 320(R10)
+	VMOV V4.B16, V6.B16
+	FMOVQ F6, 400(R10)
+	ADD R4, R7
+	MOVD R7, R8
+	FMOVQ 0(R8), F0
+	ADD R3, R8
+	FMOVQ 0(R8), F1
+	ADD R3, R8
+	FMOVQ 0(R8), F2
+	ADD R3, R8
+	FMOVQ 0(R8), F3
+	ADD R3, R8
+	FMOVQ 0(R8), F4
+	ADD R3, R8
+	VMOV V0.B16, V6.B16
+	FMOVQ F6, 16(R10)
+	VMOVI $0, V6.B16
+	VFMLS V9.S4, V0.S4, V6.S4
+	VFMLS V11.S4, V2.S4, V6.S4
+	VFMLS V13.S4, V4.S4, V6.S4
+	VMOVI $0, V7.B16
+	VFMLS V10.S4, V1.S4, V7.S4
+	VFMLS V12.S4, V3.S4, V7.S4
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 96(R10)
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 176(R10)
+	WORD $0x6e2ddc06 // FMUL V13.S4, V0.S4, V6.S4
+	VFMLA V11.S4, V2.S4, V6.S4
+	VFMLA V9.S4, V4.S4, V6.S4
+	WORD $0x6e2cdc27 // FMUL V12.S4, V1.S4, V7.S4
+	VFMLA V10.S4, V3.S4, V7.S4
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 256(R10)
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 336(R10)
+	VMOV V4.B16, V6.B16
+	FMOVQ F6, 416(R10)
+	ADD R4, R7
+	MOVD R7, R8
+	FMOVQ 0(R8), F0
+	ADD R3, R8
+	FMOVQ 0(R8), F1
+	ADD R3, R8
+	FMOVQ 0(R8), F2
+	ADD R3, R8
+	FMOVQ 0(R8), F3
+	ADD R3, R8
+	FMOVQ 0(R8), F4
+	ADD R3, R8
+	VMOV V0.B16, V6.B16
+	FMOVQ F6, 32(R10)
+	VMOVI $0, V6.B16
+	VFMLS V9.S4, V0.S4, V6.S4
+	VFMLS V11.S4, V2.S4, V6.S4
+	VFMLS V13.S4, V4.S4, V6.S4
+	VMOVI $0, V7.B16
+	VFMLS V10.S4, V1.S4, V7.S4
+	VFMLS V12.S4, V3.S4, V7.S4
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 112(R10)
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 192(R10)
+	WORD $0x6e2ddc06 // FMUL V13.S4, V0.S4, V6.S4
+	VFMLA V11.S4, V2.S4, V6.S4
+	VFMLA V9.S4, V4.S4, V6.S4
+	WORD $0x6e2cdc27 // FMUL V12.S4, V1.S4, V7.S4
+	VFMLA V10.S4, V3.S4, V7.S4
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 272(R10)
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 352(R10)
+	VMOV V4.B16, V6.B16
+	FMOVQ F6, 432(R10)
+	ADD R4, R7
+	MOVD R7, R8
+	FMOVQ 0(R8), F0
+	ADD R3, R8
+	FMOVQ 0(R8), F1
+	ADD R3, R8
+	FMOVQ 0(R8), F2
+	ADD R3, R8
+	FMOVQ 0(R8), F3
+	ADD R3, R8
+	FMOVQ 0(R8), F4
+	ADD R3, R8
+	VMOV V0.B16, V6.B16
+	FMOVQ F6, 48(R10)
+	VMOVI $0, V6.B16
+	VFMLS V9.S4, V0.S4, V6.S4
+	VFMLS V11.S4, V2.S4, V6.S4
+	VFMLS V13.S4, V4.S4, V6.S4
+	VMOVI $0, V7.B16
+	VFMLS V10.S4, V1.S4, V7.S4
+	VFMLS V12.S4, V3.S4, V7.S4
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 128(R10)
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 208(R10)
+	WORD $0x6e2ddc06 // FMUL V13.S4, V0.S4, V6.S4
+	VFMLA V11.S4, V2.S4, V6.S4
+	VFMLA V9.S4, V4.S4, V6.S4
+	WORD $0x6e2cdc27 // FMUL V12.S4, V1.S4, V7.S4
+	VFMLA V10.S4, V3.S4, V7.S4
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 288(R10)
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 368(R10)
+	VMOV V4.B16, V6.B16
+	FMOVQ F6, 448(R10)
+	ADD R4, R7
+	MOVD R7, R8
+	FMOVQ 0(R8), F0
+	ADD R3, R8
+	FMOVQ 0(R8), F1
+	ADD R3, R8
+	FMOVQ 0(R8), F2
+	ADD R3, R8
+	FMOVQ 0(R8), F3
+	ADD R3, R8
+	FMOVQ 0(R8), F4
+	ADD R3, R8
+	VMOV V0.B16, V6.B16
+	FMOVQ F6, 64(R10)
+	VMOVI $0, V6.B16
+	VFMLS V9.S4, V0.S4, V6.S4
+	VFMLS V11.S4, V2.S4, V6.S4
+	VFMLS V13.S4, V4.S4, V6.S4
+	VMOVI $0, V7.B16
+	VFMLS V10.S4, V1.S4, V7.S4
+	VFMLS V12.S4, V3.S4, V7.S4
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 144(R10)
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 224(R10)
+	WORD $0x6e2ddc06 // FMUL V13.S4, V0.S4, V6.S4
+	VFMLA V11.S4, V2.S4, V6.S4
+	VFMLA V9.S4, V4.S4, V6.S4
+	WORD $0x6e2cdc27 // FMUL V12.S4, V1.S4, V7.S4
+	VFMLA V10.S4, V3.S4, V7.S4
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 304(R10)
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 384(R10)
+	VMOV V4.B16, V6.B16
+	FMOVQ F6, 464(R10)
+	ADD R4, R7
+	ADD R9, R2, R0
+	MOVD $0(R0), R7
+	FMOVQ 0(R10), F0
+	FMOVQ 16(R10), F1
+	FMOVQ 32(R10), F2
+	FMOVQ 48(R10), F3
+	FMOVQ 64(R10), F4
+	MOVD R7, R8
+	VMOV V0.B16, V6.B16
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+	VMOVI $0, V6.B16
+	VFMLS V9.S4, V0.S4, V6.S4
+	VFMLS V11.S4, V2.S4, V6.S4
+	VFMLS V13.S4, V4.S4, V6.S4
+	VMOVI $0, V7.B16
+	VFMLS V10.S4, V1.S4, V7.S4
+	VFMLS V12.S4, V3.S4, V7.S4
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	WORD $0x6e2ddc06 // FMUL V13.S4, V0.S4, V6.S4
+	VFMLA V11.S4, V2.S4, V6.S4
+	VFMLA V9.S4, V4.S4, V6.S4
+	WORD $0x6e2cdc27 // FMUL V12.S4, V1.S4, V7.S4
+	VFMLA V10.S4, V3.S4, V7.S4
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	VMOV V4.B16, V6.B16
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+
+row0:
+	ADD R5, R7
+	FMOVQ 80(R10), F0
+	FMOVQ 96(R10), F1
+	FMOVQ 112(R10), F2
+	FMOVQ 128(R10), F3
+	FMOVQ 144(R10), F4
+	MOVD R7, R8
+	VMOV V0.B16, V6.B16
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+	VMOVI $0, V6.B16
+	VFMLS V9.S4, V0.S4, V6.S4
+	VFMLS V11.S4, V2.S4, V6.S4
+	VFMLS V13.S4, V4.S4, V6.S4
+	VMOVI $0, V7.B16
+	VFMLS V10.S4, V1.S4, V7.S4
+	VFMLS V12.S4, V3.S4, V7.S4
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	WORD $0x6e2ddc06 // FMUL V13.S4, V0.S4, V6.S4
+	VFMLA V11.S4, V2.S4, V6.S4
+	VFMLA V9.S4, V4.S4, V6.S4
+	WORD $0x6e2cdc27 // FMUL V12.S4, V1.S4, V7.S4
+	VFMLA V10.S4, V3.S4, V7.S4
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	VMOV V4.B16, V6.B16
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+
+row1:
+	ADD R5, R7
+	FMOVQ 160(R10), F0
+	FMOVQ 176(R10), F1
+	FMOVQ 192(R10), F2
+	FMOVQ 208(R10), F3
+	FMOVQ 224(R10), F4
+	MOVD R7, R8
+	VMOV V0.B16, V6.B16
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+	VMOVI $0, V6.B16
+	VFMLS V9.S4, V0.S4, V6.S4
+	VFMLS V11.S4, V2.S4, V6.S4
+	VFMLS V13.S4, V4.S4, V6.S4
+	VMOVI $0, V7.B16
+	VFMLS V10.S4, V1.S4, V7.S4
+	VFMLS V12.S4, V3.S4, V7.S4
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	WORD $0x6e2ddc06 // FMUL V13.S4, V0.S4, V6.S4
+	VFMLA V11.S4, V2.S4, V6.S4
+	VFMLA V9.S4, V4.S4, V6.S4
+	WORD $0x6e2cdc27 // FMUL V12.S4, V1.S4, V7.S4
+	VFMLA V10.S4, V3.S4, V7.S4
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	VMOV V4.B16, V6.B16
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+
+row2:
+	ADD R5, R7
+	FMOVQ 240(R10), F0
+	FMOVQ 256(R10), F1
+	FMOVQ 272(R10), F2
+	FMOVQ 288(R10), F3
+	FMOVQ 304(R10), F4
+	MOVD R7, R8
+	VMOV V0.B16, V6.B16
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+	VMOVI $0, V6.B16
+	VFMLS V9.S4, V0.S4, V6.S4
+	VFMLS V11.S4, V2.S4, V6.S4
+	VFMLS V13.S4, V4.S4, V6.S4
+	VMOVI $0, V7.B16
+	VFMLS V10.S4, V1.S4, V7.S4
+	VFMLS V12.S4, V3.S4, V7.S4
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	WORD $0x6e2ddc06 // FMUL V13.S4, V0.S4, V6.S4
+	VFMLA V11.S4, V2.S4, V6.S4
+	VFMLA V9.S4, V4.S4, V6.S4
+	WORD $0x6e2cdc27 // FMUL V12.S4, V1.S4, V7.S4
+	VFMLA V10.S4, V3.S4, V7.S4
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	VMOV V4.B16, V6.B16
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+
+row3:
+	ADD R5, R7
+	FMOVQ 320(R10), F0
+	FMOVQ 336(R10), F1
+	FMOVQ 352(R10), F2
+	FMOVQ 368(R10), F3
+	FMOVQ 384(R10), F4
+	MOVD R7, R8
+	VMOV V0.B16, V6.B16
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+	VMOVI $0, V6.B16
+	VFMLS V9.S4, V0.S4, V6.S4
+	VFMLS V11.S4, V2.S4, V6.S4
+	VFMLS V13.S4, V4.S4, V6.S4
+	VMOVI $0, V7.B16
+	VFMLS V10.S4, V1.S4, V7.S4
+	VFMLS V12.S4, V3.S4, V7.S4
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	WORD $0x6e2ddc06 // FMUL V13.S4, V0.S4, V6.S4
+	VFMLA V11.S4, V2.S4, V6.S4
+	VFMLA V9.S4, V4.S4, V6.S4
+	WORD $0x6e2cdc27 // FMUL V12.S4, V1.S4, V7.S4
+	VFMLA V10.S4, V3.S4, V7.S4
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	VMOV V4.B16, V6.B16
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+
+row4:
+	ADD R5, R7
+	FMOVQ 400(R10), F0
+	FMOVQ 416(R10), F1
+	FMOVQ 432(R10), F2
+	FMOVQ 448(R10), F3
+	FMOVQ 464(R10), F4
+	MOVD R7, R8
+	VMOV V0.B16, V6.B16
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+	VMOVI $0, V6.B16
+	VFMLS V9.S4, V0.S4, V6.S4
+	VFMLS V11.S4, V2.S4, V6.S4
+	VFMLS V13.S4, V4.S4, V6.S4
+	VMOVI $0, V7.B16
+	VFMLS V10.S4, V1.S4, V7.S4
+	VFMLS V12.S4, V3.S4, V7.S4
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	WORD $0x6e2ddc06 // FMUL V13.S4, V0.S4, V6.S4
+	VFMLA V11.S4, V2.S4, V6.S4
+	VFMLA V9.S4, V4.S4, V6.S4
+	WORD $0x6e2cdc27 // FMUL V12.S4, V1.S4, V7.S4
+	VFMLA V10.S4, V3.S4, V7.S4
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	VMOV V4.B16, V6.B16
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+
+row5:
+	ADD R5, R7
+
+stored:
+	ADD $16, R9
+	MOVD 24(RSP), R0
+	CMP R0, R9
+	BLT vector
+	MOVD (tiles32_SrcTile+0)(R14), R13
+	LSL $2, R13
+	ADD R13, R1
+	MOVD (tiles32_DstTile+0)(R14), R13
+	LSL $2, R13
+	ADD R13, R2
+	ADD $-6, R11
+	MOVD 16(RSP), R13
+	ADD $-1, R13
+	MOVD R13, 16(RSP)
+	CMP $0, R13
+	BGT tile
+	RET
+
+// func output6to2SquareNEON(p *tiles32)
+TEXT ·output6to2SquareNEON(SB), $864-8
+	MOVD p+0(FP), R14
+	MOVD $0x3f3504f3, R0
+	VDUP R0, V9.S4
+	MOVD $0x3fb504f3, R0
+	VDUP R0, V10.S4
+	MOVD (tiles32_Src+0)(R14), R1
+	MOVD (tiles32_Dst+0)(R14), R2
+	MOVD (tiles32_SrcRow+0)(R14), R3
+	LSL $2, R3
+	MOVD (tiles32_SrcCol+0)(R14), R4
+	LSL $2, R4
+	MOVD (tiles32_DstRow+0)(R14), R5
+	LSL $2, R5
+	MOVD (tiles32_DstCol+0)(R14), R6
+	LSL $2, R6
+	MOVD (tiles32_Cols+0)(R14), R11
+	MOVD (tiles32_Count+0)(R14), R13
+	MOVD R13, 16(RSP)
+	MOVD (tiles32_Channels+0)(R14), R13
+	LSL $2, R13
+	MOVD R13, 24(RSP)
+	MOVD $95(RSP), R10
+	AND $-64, R10
+	MOVD (tiles32_Add+0)(R14), R12
+	CMP $0, R12
+	BEQ ready
+	SUB R2, R12
+
+ready:
+
+tile:
+	MOVD $0, R9
+
+vector:
+	ADD R9, R1, R0
+	MOVD $0(R0), R7
+	MOVD R7, R8
+	FMOVQ 0(R8), F0
+	ADD R3, R8
+	FMOVQ 0(R8), F1
+	ADD R3, R8
+	FMOVQ 0(R8), F2
+	ADD R3, R8
+	FMOVQ 0(R8), F3
+	ADD R3, R8
+	FMOVQ 0(R8), F4
+	ADD R3, R8
+	FMOVQ 0(R8), F5
+	ADD R3, R8
+	VMOV V0.B16, V6.B16
+	WORD $0x4e21d4c6 // FADD V1.S4, V6.S4, V6.S4
+	WORD $0x4e22d4c6 // FADD V2.S4, V6.S4, V6.S4
+	WORD $0x4e23d4c6 // FADD V3.S4, V6.S4, V6.S4
+	WORD $0x4e24d4c6 // FADD V4.S4, V6.S4, V6.S4
+	FMOVQ F6, 0(R10)
+	VMOV V5.B16, V6.B16
+	VFMLA V9.S4, V1.S4, V6.S4
+	VFMLS V9.S4, V2.S4, V6.S4
+	VFMLA V10.S4, V3.S4, V6.S4
+	VFMLS V10.S4, V4.S4, V6.S4
+	FMOVQ F6, 96(R10)
+	ADD R4, R7
+	MOVD R7, R8
+	FMOVQ 0(R8), F0
+	ADD R3, R8
+	FMOVQ 0(R8), F1
+	ADD R3, R8
+	FMOVQ 0(R8), F2
+	ADD R3, R8
+	FMOVQ 0(R8), F3
+	ADD R3, R8
+	FMOVQ 0(R8), F4
+	ADD R3, R8
+	FMOVQ 0(R8), F5
+	ADD R3, R8
+	VMOV V0.B16, V6.B16
+	WORD $0x4e21d4c6 // FADD V1.S4, V6.S4, V6.S4
+	WORD $0x4e22d4c6 // FADD V2.S4, V6.S4, V6.S4
+	WORD $0x4e23d4c6 // FADD V3.S4, V6.S4, V6.S4
+	WORD $0x4e24d4c6 // FADD V4.S4, V6.S4, V6.S4
+	FMOVQ F6, 16(R10)
+	VMOV V5.B16, V6.B16
+	VFMLA V9.S4, V1.S4, V6.S4
+	VFMLS V9.S4, V2.S4, V6.S4
+	VFMLA V10.S4, V3.S4, V6.S4
+	VFMLS V10.S4, V4.S4, V6.S4
+	FMOVQ F6, 112(R10)
+	ADD R4, R7
+	MOVD R7, R8
+	FMOVQ 0(R8), F0
+	ADD R3, R8
+	FMOVQ 0(R8), F1
+	ADD R3, R8
+	FMOVQ 0(R8), F2
+	ADD R3, R8
+	FMOVQ 0(R8), F3
+	ADD R3, R8
+	FMOVQ 0(R8), F4
+	ADD R3, R8
+	FMOVQ 0(R8), F5
+	ADD R3, R8
+	VMOV V0.B16, V6.B16
+	WORD $0x4e21d4c6 // FADD V1.S4, V6.S4, V6.S4
+	WORD $0x4e22d4c6 // FADD V2.S4, V6.S4, V6.S4
+	WORD $0x4e23d4c6 // FADD V3.S4, V6.S4, V6.S4
+	WORD $0x4e24d4c6 // FADD V4.S4, V6.S4, V6.S4
+	FMOVQ F6, 32(R10)
+	VMOV V5.B16, V6.B16
+	VFMLA V9.S4, V1.S4, V6.S4
+	VFMLS V9.S4, V2.S4, V6.S4
+	VFMLA V10.S4, V3.S4, V6.S4
+	VFMLS V10.S4, V4.S4, V6.S4
+	FMOVQ F6, 128(R10)
+	ADD R4, R7
+	MOVD R7, R8
+	FMOVQ 0(R8), F0
+	ADD R3, R8
+	FMOVQ 0(R8), F1
+	ADD R3, R8
+	FMOVQ 0(R8), F2
+	ADD R3, R8
+	FMOVQ 0(R8), F3
+	ADD R3, R8
+	FMOVQ 0(R8), F4
+	ADD R3, R8
+	FMOVQ 0(R8), F5
+	ADD R3, R8
+	VMOV V0.B16, V6.B16
+	WORD $0x4e21d4c6 // FADD V1.S4, V6.S4, V6.S4
+	WORD $0x4e22d4c6 // FADD V2.S4, V6.S4, V6.S4
+	WORD $0x4e23d4c6 // FADD V3.S4, V6.S4, V6.S4
+	WORD $0x4e24d4c6 // FADD V4.S4, V6.S4, V6.S4
+	FMOVQ F6, 48(R10)
+	VMOV V5.B16, V6.B16
+	VFMLA V9.S4, V1.S4, V6.S4
+	VFMLS V9.S4, V2.S4, V6.S4
+	VFMLA V10.S4, V3.S4, V6.S4
+	VFMLS V10.S4, V4.S4, V6.S4
+	FMOVQ F6, 144(R10)
+	ADD R4, R7
+	MOVD R7, R8
+	FMOVQ 0(R8), F0
+	ADD R3, R8
+	FMOVQ 0(R8), F1
+	ADD R3, R8
+	FMOVQ 0(R8), F2
+	ADD R3, R8
+	FMOVQ 0(R8), F3
+	ADD R3, R8
+	FMOVQ 0(R8), F4
+	ADD R3, R8
+	FMOVQ 0(R8), F5
+	ADD R3, R8
+	VMOV V0.B16, V6.B16
+	WORD $0x4e21d4c6 // FADD V1.S4, V6.S4, V6.S4
+	WORD $0x4e22d4c6 // FADD V2.S4, V6.S4, V6.S4
+	WORD $0x4e23d4c6 // FADD V3.S4, V6.S4, V6.S4
+	WORD $0x4e24d4c6 // FADD V4.S4, V6.S4, V6.S4
+	FMOVQ F6, 64(R10)
+	VMOV V5.B16, V6.B16
+	VFMLA V9.S4, V1.S4, V6.S4
+	VFMLS V9.S4, V2.S4, V6.S4
+	VFMLA V10.S4, V3.S4, V6.S4
+	VFMLS V10.S4, V4.S4, V6.S4
+	FMOVQ F6, 160(R10)
+	ADD R4, R7
+	MOVD R7, R8
+	FMOVQ 0(R8), F0
+	ADD R3, R8
+	FMOVQ 0(R8), F1
+	ADD R3, R8
+	FMOVQ 0(R8), F2
+	ADD R3, R8
+	FMOVQ 0(R8), F3
+	ADD R3, R8
+	FMOVQ 0(R8), F4
+	ADD R3, R8
+	FMOVQ 0(R8), F5
+	ADD R3, R8
+	VMOV V0.B16, V6.B16
+	WORD $0x4e21d4c6 // FADD V1.S4, V6.S4, V6.S4
+	WORD $0x4e22d4c6 // FADD V2.S4, V6.S4, V6.S4
+	WORD $0x4e23d4c6 // FADD V3.S4, V6.S4, V6.S4
+	WORD $0x4e24d4c6 // FADD V4.S4, V6.S4, V6.S4
+	FMOVQ F6, 80(R10)
+	VMOV V5.B16, V6.B16
+	VFMLA V9.S4, V1.S4, V6.S4
+	VFMLS V9.S4, V2.S4, V6.S4
+	VFMLA V10.S4, V3.S4, V6.S4
+	VFMLS V10.S4, V4.S4, V6.S4
+	FMOVQ F6, 176(R10)
+	ADD R4, R7
+	ADD R9, R2, R0
+	MOVD $0(R0), R7
+	FMOVQ 0(R10), F0
+	FMOVQ 16(R10), F1
+	FMOVQ 32(R10), F2
+	FMOVQ 48(R10), F3
+	FMOVQ 64(R10), F4
+	FMOVQ 80(R10), F5
+	MOVD R7, R8
+	VMOV V0.B16, V6.B16
+	WORD $0x4e21d4c6 // FADD V1.S4, V6.S4, V6.S4
+	WORD $0x4e22d4c6 // FADD V2.S4, V6.S4, V6.S4
+	WORD $0x4e23d4c6 // FADD V3.S4, V6.S4, V6.S4
+	WORD $0x4e24d4c6 // FADD V4.S4, V6.S4, V6.S4
+	CMP $0, R11
+	BLE row0
+	MOVD (tiles32_Bias+0)(R14), R13
+	CMP $0, R13
+	BEQ row0col0biased
+	ADD R9, R13, R0
+	FMOVQ 0(R0), F7
+	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
+
+row0col0biased:
+	CMP $0, R12
+	BEQ row0col0added
+	ADD R12, R8, R0
+	FMOVQ 0(R0), F7
+	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
+
+row0col0added:
+	MOVBU (tiles32_ReLU+0)(R14), R13
+	CMP $0, R13
+	BEQ row0col0rectified
+	VMOVI $0, V7.B16
+	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+
+row0col0rectified:
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+	VMOV V5.B16, V6.B16
+	VFMLA V9.S4, V1.S4, V6.S4
+	VFMLS V9.S4, V2.S4, V6.S4
+	VFMLA V10.S4, V3.S4, V6.S4
+	VFMLS V10.S4, V4.S4, V6.S4
+	CMP $1, R11
+	BLE row0
+	MOVD (tiles32_Bias+0)(R14), R13
+	CMP $0, R13
+	BEQ row0col1biased
+	ADD R9, R13, R0
+	FMOVQ 0(R0), F7
+	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
+
+row0col1biased:
+	CMP $0, R12
+	BEQ row0col1added
+	ADD R12, R8, R0
+	FMOVQ 0(R0), F7
+	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
+
+row0col1added:
+	MOVBU (tiles32_ReLU+0)(R14), R13
+	CMP $0, R13
+	BEQ row0col1rectified
+	VMOVI $0, V7.B16
+	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+
+row0col1rectified:
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+
+row0:
+	ADD R5, R7
+	MOVD (tiles32_Rows+0)(R14), R13
+	CMP $1, R13
+	BLE stored
+	FMOVQ 96(R10), F0
+	FMOVQ 112(R10), F1
+	FMOVQ 128(R10), F2
+	FMOVQ 144(R10), F3
+	FMOVQ 160(R10), F4
+	FMOVQ 176(R10), F5
+	MOVD R7, R8
+	VMOV V0.B16, V6.B16
+	WORD $0x4e21d4c6 // FADD V1.S4, V6.S4, V6.S4
+	WORD $0x4e22d4c6 // FADD V2.S4, V6.S4, V6.S4
+	WORD $0x4e23d4c6 // FADD V3.S4, V6.S4, V6.S4
+	WORD $0x4e24d4c6 // FADD V4.S4, V6.S4, V6.S4
+	CMP $0, R11
+	BLE row1
+	MOVD (tiles32_Bias+0)(R14), R13
+	CMP $0, R13
+	BEQ row1col0biased
+	ADD R9, R13, R0
+	FMOVQ 0(R0), F7
+	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
+
+row1col0biased:
+	CMP $0, R12
+	BEQ row1col0added
+	ADD R12, R8, R0
+	FMOVQ 0(R0), F7
+	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
+
+row1col0added:
+	MOVBU (tiles32_ReLU+0)(R14), R13
+	CMP $0, R13
+	BEQ row1col0rectified
+	VMOVI $0, V7.B16
+	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+
+row1col0rectified:
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+	VMOV V5.B16, V6.B16
+	VFMLA V9.S4, V1.S4, V6.S4
+	VFMLS V9.S4, V2.S4, V6.S4
+	VFMLA V10.S4, V3.S4, V6.S4
+	VFMLS V10.S4, V4.S4, V6.S4
+	CMP $1, R11
+	BLE row1
+	MOVD (tiles32_Bias+0)(R14), R13
+	CMP $0, R13
+	BEQ row1col1biased
+	ADD R9, R13, R0
+	FMOVQ 0(R0), F7
+	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
+
+row1col1biased:
+	CMP $0, R12
+	BEQ row1col1added
+	ADD R12, R8, R0
+	FMOVQ 0(R0), F7
+	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
+
+row1col1added:
+	MOVBU (tiles32_ReLU+0)(R14), R13
+	CMP $0, R13
+	BEQ row1col1rectified
+	VMOVI $0, V7.B16
+	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+
+row1col1rectified:
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+
+row1:
+	ADD R5, R7
+	MOVD (tiles32_Rows+0)(R14), R13
+	CMP $2, R13
+	BLE stored
+
+stored:
+	ADD $16, R9
+	MOVD 24(RSP), R0
+	CMP R0, R9
+	BLT vector
+	MOVD (tiles32_SrcTile+0)(R14), R13
+	LSL $2, R13
+	ADD R13, R1
+	MOVD (tiles32_DstTile+0)(R14), R13
+	LSL $2, R13
+	ADD R13, R2
+	ADD $-2, R11
+	MOVD 16(RSP), R13
+	ADD $-1, R13
+	MOVD R13, 16(RSP)
+	CMP $0, R13
+	BGT tile
+	RET
+
+// func outputGrad2to6SquareNEON(p *tiles32)
+TEXT ·outputGrad2to6SquareNEON(SB), $864-8
+	MOVD p+0(FP), R14
+	MOVD $0x3f3504f3, R0
+	VDUP R0, V9.S4
+	MOVD $0x3fb504f3, R0
+	VDUP R0, V10.S4
+	MOVD (tiles32_Src+0)(R14), R1
+	MOVD (tiles32_Dst+0)(R14), R2
+	MOVD (tiles32_SrcRow+0)(R14), R3
+	LSL $2, R3
+	MOVD (tiles32_SrcCol+0)(R14), R4
+	LSL $2, R4
+	MOVD (tiles32_DstRow+0)(R14), R5
+	LSL $2, R5
+	MOVD (tiles32_DstCol+0)(R14), R6
+	LSL $2, R6
+	MOVD (tiles32_Cols+0)(R14), R11
+	MOVD (tiles32_Count+0)(R14), R13
+	MOVD R13, 16(RSP)
+	MOVD (tiles32_Channels+0)(R14), R13
+	LSL $2, R13
+	MOVD R13, 24(RSP)
+	MOVD $95(RSP), R10
+	AND $-64, R10
+	MOVD (tiles32_Add+0)(R14), R12
+	CMP $0, R12
+	BEQ ready
+	SUB R2, R12
+
+ready:
+
+tile:
+	MOVD $0, R9
+
+vector:
+	ADD R9, R1, R0
+	MOVD $0(R0), R7
+	MOVD R7, R8
+	FMOVQ 0(R8), F0
+	ADD R3, R8
+	FMOVQ 0(R8), F1
+	ADD R3, R8
+	VMOV V0.B16, V6.B16
+	FMOVQ F6, 0(R10)
+	VMOV V0.B16, V6.B16
+	WORD $0x6e29dc27 // FMUL V9.S4, V1.S4, V7.S4
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 32(R10)
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 64(R10)
+	VMOV V0.B16, V6.B16
+	WORD $0x6e2adc27 // FMUL V10.S4, V1.S4, V7.S4
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 96(R10)
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 128(R10)
+	VMOV V1.B16, V6.B16
+	FMOVQ F6, 160(R10)
+	ADD R4, R7
+	MOVD R7, R8
+	FMOVQ 0(R8), F0
+	ADD R3, R8
+	FMOVQ 0(R8), F1
+	ADD R3, R8
+	VMOV V0.B16, V6.B16
+	FMOVQ F6, 16(R10)
+	VMOV V0.B16, V6.B16
+	WORD $0x6e29dc27 // FMUL V9.S4, V1.S4, V7.S4
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 48(R10)
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 80(R10)
+	VMOV V0.B16, V6.B16
+	WORD $0x6e2adc27 // FMUL V10.S4, V1.S4, V7.S4
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 112(R10)
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 144(R10)
+	VMOV V1.B16, V6.B16
+	FMOVQ F6, 176(R10)
+	ADD R4, R7
+	ADD R9, R2, R0
+	MOVD $0(R0), R7
+	FMOVQ 0(R10), F0
+	FMOVQ 16(R10), F1
+	MOVD R7, R8
+	VMOV V0.B16, V6.B16
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+	VMOV V0.B16, V6.B16
+	WORD $0x6e29dc27 // FMUL V9.S4, V1.S4, V7.S4
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	VMOV V0.B16, V6.B16
+	WORD $0x6e2adc27 // FMUL V10.S4, V1.S4, V7.S4
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	VMOV V1.B16, V6.B16
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+
+row0:
+	ADD R5, R7
+	FMOVQ 32(R10), F0
+	FMOVQ 48(R10), F1
+	MOVD R7, R8
+	VMOV V0.B16, V6.B16
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+	VMOV V0.B16, V6.B16
+	WORD $0x6e29dc27 // FMUL V9.S4, V1.S4, V7.S4
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	VMOV V0.B16, V6.B16
+	WORD $0x6e2adc27 // FMUL V10.S4, V1.S4, V7.S4
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	VMOV V1.B16, V6.B16
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+
+row1:
+	ADD R5, R7
+	FMOVQ 64(R10), F0
+	FMOVQ 80(R10), F1
+	MOVD R7, R8
+	VMOV V0.B16, V6.B16
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+	VMOV V0.B16, V6.B16
+	WORD $0x6e29dc27 // FMUL V9.S4, V1.S4, V7.S4
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	VMOV V0.B16, V6.B16
+	WORD $0x6e2adc27 // FMUL V10.S4, V1.S4, V7.S4
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	VMOV V1.B16, V6.B16
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+
+row2:
+	ADD R5, R7
+	FMOVQ 96(R10), F0
+	FMOVQ 112(R10), F1
+	MOVD R7, R8
+	VMOV V0.B16, V6.B16
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+	VMOV V0.B16, V6.B16
+	WORD $0x6e29dc27 // FMUL V9.S4, V1.S4, V7.S4
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	VMOV V0.B16, V6.B16
+	WORD $0x6e2adc27 // FMUL V10.S4, V1.S4, V7.S4
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	VMOV V1.B16, V6.B16
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+
+row3:
+	ADD R5, R7
+	FMOVQ 128(R10), F0
+	FMOVQ 144(R10), F1
+	MOVD R7, R8
+	VMOV V0.B16, V6.B16
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+	VMOV V0.B16, V6.B16
+	WORD $0x6e29dc27 // FMUL V9.S4, V1.S4, V7.S4
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	VMOV V0.B16, V6.B16
+	WORD $0x6e2adc27 // FMUL V10.S4, V1.S4, V7.S4
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	VMOV V1.B16, V6.B16
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+
+row4:
+	ADD R5, R7
+	FMOVQ 160(R10), F0
+	FMOVQ 176(R10), F1
+	MOVD R7, R8
+	VMOV V0.B16, V6.B16
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+	VMOV V0.B16, V6.B16
+	WORD $0x6e29dc27 // FMUL V9.S4, V1.S4, V7.S4
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	VMOV V0.B16, V6.B16
+	WORD $0x6e2adc27 // FMUL V10.S4, V1.S4, V7.S4
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	VMOV V1.B16, V6.B16
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+
+row5:
+	ADD R5, R7
+
+stored:
+	ADD $16, R9
+	MOVD 24(RSP), R0
+	CMP R0, R9
+	BLT vector
+	MOVD (tiles32_SrcTile+0)(R14), R13
+	LSL $2, R13
+	ADD R13, R1
+	MOVD (tiles32_DstTile+0)(R14), R13
+	LSL $2, R13
+	ADD R13, R2
+	ADD $-6, R11
+	MOVD 16(RSP), R13
+	ADD $-1, R13
+	MOVD R13, 16(RSP)
+	CMP $0, R13
+	BGT tile
+	RET
+
+// func filterGrad6to5SquareNEON(p *tiles32)
+TEXT ·filterGrad6to5SquareNEON(SB), $2016-8
+	MOVD p+0(FP), R14
+	MOVD $0x3f2aaaab, R0
+	VDUP R0, V9.S4
+	MOVD $0x3e2aaaab, R0
+	VDUP R0, V10.S4
+	MOVD $0x3ef15bef, R0
+	VDUP R0, V11.S4
+	MOVD $0x3e715bef, R0
+	VDUP R0, V12.S4
+	MOVD $0x3eaaaaab, R0
+	VDUP R0, V13.S4
+	MOVD (tiles32_Src+0)(R14), R1
+	MOVD (tiles32_Dst+0)(R14), R2
+	MOVD (tiles32_SrcRow+0)(R14), R3
+	LSL $2, R3
+	MOVD (tiles32_SrcCol+0)(R14), R4
+	LSL $2, R4
+	MOVD (tiles32_DstRow+0)(R14), R5
+	LSL $2, R5
+	MOVD (tiles32_DstCol+0)(R14), R6
+	LSL $2, R6
+	MOVD (tiles32_Cols+0)(R14), R11
+	MOVD (tiles32_Count+0)(R14), R13
+	MOVD R13, 16(RSP)
+	MOVD (tiles32_Channels+0)(R14), R13
+	LSL $2, R13
+	MOVD R13, 24(RSP)
+	MOVD $95(RSP), R10
+	AND $-64, R10
+	MOVD (tiles32_Add+0)(R14), R12
+	CMP $0, R12
+	BEQ ready
+	SUB R2, R12
+
+ready:
+
+tile:
+	MOVD $0, R9
+
+vector:
+	ADD R9, R1, R0
+	MOVD $0(R0), R7
+	MOVD R7, R8
+	FMOVQ 0(R8), F0
+	ADD R3, R8
+	FMOVQ 0(R8), F1
+	ADD R3, R8
+	FMOVQ 0(R8), F2
+	ADD R3, R8
+	FMOVQ 0(R8), F3
+	ADD R3, R8
+	FMOVQ 0(R8), F4
+	ADD R3, R8
+	FMOVQ 0(R8), F5
+	ADD R3, R8
+	VMOV V0.B16, V6.B16
+	VFMLS V9.S4, V1.S4, V6.S4
+	VFMLS V9.S4, V2.S4, V6.S4
+	VFMLA V10.S4, V3.S4, V6.S4
+	VFMLA V10.S4, V4.S4, V6.S4
+	FMOVQ F6, 0(R10)
+	WORD $0x6e2bdc46 // FMUL V11.S4, V2.S4, V6.S4
+	VFMLS V11.S4, V1.S4, V6.S4
+	VFMLA V12.S4, V3.S4, V6.S4
+	VFMLS V12.S4, V4.S4, V6.S4
+	FMOVQ F6, 96(R10)
+	WORD $0x6e2ddc66 // FMUL V13.S4, V3.S4, V6.S4
+	VFMLS V13.S4, V1.S4, V6.S4
+	VFMLS V13.S4, V2.S4, V6.S4
+	VFMLA V13.S4, V4.S4, V6.S4
+	FMOVQ F6, 192(R10)
+	WORD $0x6e2cdc46 // FMUL V12.S4, V2.S4, V6.S4
+	VFMLS V12.S4, V1.S4, V6.S4
+	VFMLA V11.S4, V3.S4, V6.S4
+	VFMLS V11.S4, V4.S4, V6.S4
+	FMOVQ F6, 288(R10)
+	VMOV V5.B16, V6.B16
+	VFMLS V10.S4, V1.S4, V6.S4
+	VFMLS V10.S4, V2.S4, V6.S4
+	VFMLA V9.S4, V3.S4, V6.S4
+	VFMLA V9.S4, V4.S4, V6.S4
+	FMOVQ F6, 384(R10)
+	ADD R4, R7
+	MOVD R7, R8
+	FMOVQ 0(R8), F0
+	ADD R3, R8
+	FMOVQ 0(R8), F1
+	ADD R3, R8
+	FMOVQ 0(R8), F2
+	ADD R3, R8
+	FMOVQ 0(R8), F3
+	ADD R3, R8
+	FMOVQ 0(R8), F4
+	ADD R3, R8
+	FMOVQ 0(R8), F5
+	ADD R3, R8
+	VMOV V0.B16, V6.B16
+	VFMLS V9.S4, V1.S4, V6.S4
+	VFMLS V9.S4, V2.S4, V6.S4
+	VFMLA V10.S4, V3.S4, V6.S4
+	VFMLA V10.S4, V4.S4, V6.S4
+	FMOVQ F6, 16(R10)
+	WORD $0x6e2bdc46 // FMUL V11.S4, V2.S4, V6.S4
+	VFMLS V11.S4, V1.S4, V6.S4
+	VFMLA V12.S4, V3.S4, V6.S4
+	VFMLS V12.S4, V4.S4, V6.S4
+	FMOVQ F6, 112(R10)
+	WORD $0x6e2ddc66 // FMUL V13.S4, V3.S4, V6.S4
+	VFMLS V13.S4, V1.S4, V6.S4
+	VFMLS V13.S4, V2.S4, V6.S4
+	VFMLA V13.S4, V4.S4, V6.S4
+	FMOVQ F6, 208(R10)
+	WORD $0x6e2cdc46 // FMUL V12.S4, V2.S4, V6.S4
+	VFMLS V12.S4, V1.S4, V6.S4
+	VFMLA V11.S4, V3.S4, V6.S4
+	VFMLS V11.S4, V4.S4, V6.S4
+	FMOVQ F6, 304(R10)
+	VMOV V5.B16, V6.B16
+	VFMLS V10.S4, V1.S4, V6.S4
+	VFMLS V10.S4, V2.S4, V6.S4
+	VFMLA V9.S4, V3.S4, V6.S4
+	VFMLA V9.S4, V4.S4, V6.S4
+	FMOVQ F6, 400(R10)
+	ADD R4, R7
+	MOVD R7, R8
+	FMOVQ 0(R8), F0
+	ADD R3, R8
+	FMOVQ 0(R8), F1
+	ADD R3, R8
+	FMOVQ 0(R8), F2
+	ADD R3, R8
+	FMOVQ 0(R8), F3
+	ADD R3, R8
+	FMOVQ 0(R8), F4
+	ADD R3, R8
+	FMOVQ 0(R8), F5
+	ADD R3, R8
+	VMOV V0.B16, V6.B16
+	VFMLS V9.S4, V1.S4, V6.S4
+	VFMLS V9.S4, V2.S4, V6.S4
+	VFMLA V10.S4, V3.S4, V6.S4
+	VFMLA V10.S4, V4.S4, V6.S4
+	FMOVQ F6, 32(R10)
+	WORD $0x6e2bdc46 // FMUL V11.S4, V2.S4, V6.S4
+	VFMLS V11.S4, V1.S4, V6.S4
+	VFMLA V12.S4, V3.S4, V6.S4
+	VFMLS V12.S4, V4.S4, V6.S4
+	FMOVQ F6, 128(R10)
+	WORD $0x6e2ddc66 // FMUL V13.S4, V3.S4, V6.S4
+	VFMLS V13.S4, V1.S4, V6.S4
+	VFMLS V13.S4, V2.S4, V6.S4
+	VFMLA V13.S4, V4.S4, V6.S4
+	FMOVQ F6, 224(R10)
+	WORD $0x6e2cdc46 // FMUL V12.S4, V2.S4, V6.S4
+	VFMLS V12.S4, V1.S4, V6.S4
+	VFMLA V11.S4, V3.S4, V6.S4
+	VFMLS V11.S4, V4.S4, V6.S4
+	FMOVQ F6, 320(R10)
+	VMOV V5.B16, V6.B16
+	VFMLS V10.S4, V1.S4, V6.S4
+	VFMLS V10.S4, V2.S4, V6.S4
+	VFMLA V9.S4, V3.S4, V6.S4
+	VFMLA V9.S4, V4.S4, V6.S4
+	FMOVQ F6, 416(R10)
+	ADD R4, R7
+	MOVD R7, R8
+	FMOVQ 0(R8), F0
+	ADD R3, R8
+	FMOVQ 0(R8), F1
+	ADD R3, R8
+	FMOVQ 0(R8), F2
+	ADD R3, R8
+	FMOVQ 0(R8), F3
+	ADD R3, R8
+	FMOVQ 0(R8), F4
+	ADD R3, R8
+	FMOVQ 0(R8), F5
+	ADD R3, R8
+	VMOV V0.B16, V6.B16
+	VFMLS V9.S4, V1.S4, V6.S4
+	VFMLS V9.S4, V2.S4, V6.S4
+	VFMLA V10.S4, V3.S4, V6.S4
+	VFMLA V10.S4, V4.S4, V6.S4
+	FMOVQ F6, 48(R10)
+	WORD $0x6e2bdc46 // FMUL V11.S4, V2.S4, V6.S4
+	VFMLS V11.S4, V1.S4, V6.S4
+	VFMLA V12.S4, V3.S4, V6.S4
+	VFMLS V12.S4, V4.S4, V6.S4
+	FMOVQ F6, 144(R10)
+	WORD $0x6e2ddc66 // FMUL V13.S4, V3.S4, V6.S4
+	VFMLS V13.S4, V1.S4, V6.S4
+	VFMLS V13.S4, V2.S4, V6.S4
+	VFMLA V13.S4, V4.S4, V6.S4
+	FMOVQ F6, 240(R10)
+	WORD $0x6e2cdc46 // FMUL V12.S4, V2.S4, V6.S4
+	VFMLS V12.S4, V1.S4, V6.S4
+	VFMLA V11.S4, V3.S4, V6.S4
+	VFMLS V11.S4, V4.S4, V6.S4
+	FMOVQ F6, 336(R10)
+	VMOV V5.B16, V6.B16
+	VFMLS V10.S4, V1.S4, V6.S4
+	VFMLS V10.S4, V2.S4, V6.S4
+	VFMLA V9.S4, V3.S4, V6.S4
+	VFMLA V9.S4, V4.S4, V6.S4
+	FMOVQ F6, 432(R10)
+	ADD R4, R7
+	MOVD R7, R8
+	FMOVQ 0(R8), F0
+	ADD R3, R8
+	FMOVQ 0(R8), F1
+	ADD R3, R8
+	FMOVQ 0(R8), F2
+	ADD R3, R8
+	FMOVQ 0(R8), F3
+	ADD R3, R8
+	FMOVQ 0(R8), F4
+	ADD R3, R8
+	FMOVQ 0(R8), F5
+	ADD R3, R8
+	VMOV V0.B16, V6.B16
+	VFMLS V9.S4, V1.S4, V6.S4
+	VFMLS V9.S4, V2.S4, V6.S4
+	VFMLA V10.S4, V3.S4, V6.S4
+	VFMLA V10.S4, V4.S4, V6.S4
+	FMOVQ F6, 64(R10)
+	WORD $0x6e2bdc46 // FMUL V11.S4, V2.S4, V6.S4
+	VFMLS V11.S4, V1.S4, V6.S4
+	VFMLA V12.S4, V3.S4, V6.S4
+	VFMLS V12.S4, V4.S4, V6.S4
+	FMOVQ F6, 160(R10)
+	WORD $0x6e2ddc66 // FMUL V13.S4, V3.S4, V6.S4
+	VFMLS V13.S4, V1.S4, V6.S4
+	VFMLS V13.S4, V2.S4, V6.S4
+	VFMLA V13.S4, V4.S4, V6.S4
+	FMOVQ F6, 256(R10)
+	WORD $0x6e2cdc46 // FMUL V12.S4, V2.S4, V6.S4
+	VFMLS V12.S4, V1.S4, V6.S4
+	VFMLA V11.S4, V3.S4, V6.S4
+	VFMLS V11.S4, V4.S4, V6.S4
+	FMOVQ F6, 352(R10)
+	VMOV V5.B16, V6.B16
+	VFMLS V10.S4, V1.S4, V6.S4
+	VFMLS V10.S4, V2.S4, V6.S4
+	VFMLA V9.S4, V3.S4, V6.S4
+	VFMLA V9.S4, V4.S4, V6.S4
+	FMOVQ F6, 448(R10)
+	ADD R4, R7
+	MOVD R7, R8
+	FMOVQ 0(R8), F0
+	ADD R3, R8
+	FMOVQ 0(R8), F1
+	ADD R3, R8
+	FMOVQ 0(R8), F2
+	ADD R3, R8
+	FMOVQ 0(R8), F3
+	ADD R3, R8
+	FMOVQ 0(R8), F4
+	ADD R3, R8
+	FMOVQ 0(R8), F5
+	ADD R3, R8
+	VMOV V0.B16, V6.B16
+	VFMLS V9.S4, V1.S4, V6.S4
+	VFMLS V9.S4, V2.S4, V6.S4
+	VFMLA V10.S4, V3.S4, V6.S4
+	VFMLA V10.S4, V4.S4, V6.S4
+	FMOVQ F6, 80(R10)
+	WORD $0x6e2bdc46 // FMUL V11.S4, V2.S4, V6.S4
+	VFMLS V11.S4, V1.S4, V6.S4
+	VFMLA V12.S4, V3.S4, V6.S4
+	VFMLS V12.S4, V4.S4, V6.S4
+	FMOVQ F6, 176(R10)
+	WORD $0x6e2ddc66 // FMUL V13.S4, V3.S4, V6.S4
+	VFMLS V13.S4, V1.S4, V6.S4
+	VFMLS V13.S4, V2.S4, V6.S4
+	VFMLA V13.S4, V4.S4, V6.S4
+	FMOVQ F6, 272(R10)
+	WORD $0x6e2cdc46 // FMUL V12.S4, V2.S4, V6.S4
+	VFMLS V12.S4, V1.S4, V6.S4
+	VFMLA V11.S4, V3.S4, V6.S4
+	VFMLS V11.S4, V4.S4, V6.S4
+	FMOVQ F6, 368(R10)
+	VMOV V5.B16, V6.B16
+	VFMLS V10.S4, V1.S4, V6.S4
+	VFMLS V10.S4, V2.S4, V6.S4
+	VFMLA V9.S4, V3.S4, V6.S4
+	VFMLA V9.S4, V4.S4, V6.S4
+	FMOVQ F6, 464(R10)
+	ADD R4, R7
+	ADD R9, R2, R0
+	MOVD $0(R0), R7
+	FMOVQ 0(R10), F0
+	FMOVQ 16(R10), F1
+	FMOVQ 32(R10), F2
+	FMOVQ 48(R10), F3
+	FMOVQ 64(R10), F4
+	FMOVQ 80(R10), F5
+	MOVD R7, R8
+	VMOV V0.B16, V6.B16
+	VFMLS V9.S4, V1.S4, V6.S4
+	VFMLS V9.S4, V2.S4, V6.S4
+	VFMLA V10.S4, V3.S4, V6.S4
+	VFMLA V10.S4, V4.S4, V6.S4
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+	WORD $0x6e2bdc46 // FMUL V11.S4, V2.S4, V6.S4
+	VFMLS V11.S4, V1.S4, V6.S4
+	VFMLA V12.S4, V3.S4, V6.S4
+	VFMLS V12.S4, V4.S4, V6.S4
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+	WORD $0x6e2ddc66 // FMUL V13.S4, V3.S4, V6.S4
+	VFMLS V13.S4, V1.S4, V6.S4
+	VFMLS V13.S4, V2.S4, V6.S4
+	VFMLA V13.S4, V4.S4, V6.S4
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+	WORD $0x6e2cdc46 // FMUL V12.S4, V2.S4, V6.S4
+	VFMLS V12.S4, V1.S4, V6.S4
+	VFMLA V11.S4, V3.S4, V6.S4
+	VFMLS V11.S4, V4.S4, V6.S4
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+	VMOV V5.B16, V6.B16
+	VFMLS V10.S4, V1.S4, V6.S4
+	VFMLS V10.S4, V2.S4, V6.S4
+	VFMLA V9.S4, V3.S4, V6.S4
+	VFMLA V9.S4, V4.S4, V6.S4
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+
+row0:
+	ADD R5, R7
+	FMOVQ 96(R10), F0
+	FMOVQ 112(R10), F1
+	FMOVQ 128(R10), F2
+	FMOVQ 144(R10), F3
+	FMOVQ 160(R10), F4
+	FMOVQ 176(R10), F5
+	MOVD R7, R8
+	VMOV V0.B16, V6.B16
+	VFMLS V9.S4, V1.S4, V6.S4
+	VFMLS V9.S4, V2.S4, V6.S4
+	VFMLA V10.S4, V3.S4, V6.S4
+	VFMLA V10.S4, V4.S4, V6.S4
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+	WORD $0x6e2bdc46 // FMUL V11.S4, V2.S4, V6.S4
+	VFMLS V11.S4, V1.S4, V6.S4
+	VFMLA V12.S4, V3.S4, V6.S4
+	VFMLS V12.S4, V4.S4, V6.S4
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+	WORD $0x6e2ddc66 // FMUL V13.S4, V3.S4, V6.S4
+	VFMLS V13.S4, V1.S4, V6.S4
+	VFMLS V13.S4, V2.S4, V6.S4
+	VFMLA V13.S4, V4.S4, V6.S4
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+	WORD $0x6e2cdc46 // FMUL V12.S4, V2.S4, V6.S4
+	VFMLS V12.S4, V1.S4, V6.S4
+	VFMLA V11.S4, V3.S4, V6.S4
+	VFMLS V11.S4, V4.S4, V6.S4
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+	VMOV V5.B16, V6.B16
+	VFMLS V10.S4, V1.S4, V6.S4
+	VFMLS V10.S4, V2.S4, V6.S4
+	VFMLA V9.S4, V3.S4, V6.S4
+	VFMLA V9.S4, V4.S4, V6.S4
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+
+row1:
+	ADD R5, R7
+	FMOVQ 192(R10), F0
+	FMOVQ 208(R10), F1
+	FMOVQ 224(R10), F2
+	FMOVQ 240(R10), F3
+	FMOVQ 256(R10), F4
+	FMOVQ 272(R10), F5
+	MOVD R7, R8
+	VMOV V0.B16, V6.B16
+	VFMLS V9.S4, V1.S4, V6.S4
+	VFMLS V9.S4, V2.S4, V6.S4
+	VFMLA V10.S4, V3.S4, V6.S4
+	VFMLA V10.S4, V4.S4, V6.S4
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+	WORD $0x6e2bdc46 // FMUL V11.S4, V2.S4, V6.S4
+	VFMLS V11.S4, V1.S4, V6.S4
+	VFMLA V12.S4, V3.S4, V6.S4
+	VFMLS V12.S4, V4.S4, V6.S4
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+	WORD $0x6e2ddc66 // FMUL V13.S4, V3.S4, V6.S4
+	VFMLS V13.S4, V1.S4, V6.S4
+	VFMLS V13.S4, V2.S4, V6.S4
+	VFMLA V13.S4, V4.S4, V6.S4
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+	WORD $0x6e2cdc46 // FMUL V12.S4, V2.S4, V6.S4
+	VFMLS V12.S4, V1.S4, V6.S4
+	VFMLA V11.S4, V3.S4, V6.S4
+	VFMLS V11.S4, V4.S4, V6.S4
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+	VMOV V5.B16, V6.B16
+	VFMLS V10.S4, V1.S4, V6.S4
+	VFMLS V10.S4, V2.S4, V6.S4
+	VFMLA V9.S4, V3.S4, V6.S4
+	VFMLA V9.S4, V4.S4, V6.S4
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+
+row2:
+	ADD R5, R7
+	FMOVQ 288(R10), F0
+	FMOVQ 304(R10), F1
+	FMOVQ 320(R10), F2
+	FMOVQ 336(R10), F3
+	FMOVQ 352(R10), F4
+	FMOVQ 368(R10), F5
+	MOVD R7, R8
+	VMOV V0.B16, V6.B16
+	VFMLS V9.S4, V1.S4, V6.S4
+	VFMLS V9.S4, V2.S4, V6.S4
+	VFMLA V10.S4, V3.S4, V6.S4
+	VFMLA V10.S4, V4.S4, V6.S4
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+	WORD $0x6e2bdc46 // FMUL V11.S4, V2.S4, V6.S4
+	VFMLS V11.S4, V1.S4, V6.S4
+	VFMLA V12.S4, V3.S4, V6.S4
+	VFMLS V12.S4, V4.S4, V6.S4
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+	WORD $0x6e2ddc66 // FMUL V13.S4, V3.S4, V6.S4
+	VFMLS V13.S4, V1.S4, V6.S4
+	VFMLS V13.S4, V2.S4, V6.S4
+	VFMLA V13.S4, V4.S4, V6.S4
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+	WORD $0x6e2cdc46 // FMUL V12.S4, V2.S4, V6.S4
+	VFMLS V12.S4, V1.S4, V6.S4
+	VFMLA V11.S4, V3.S4, V6.S4
+	VFMLS V11.S4, V4.S4, V6.S4
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+	VMOV V5.B16, V6.B16
+	VFMLS V10.S4, V1.S4, V6.S4
+	VFMLS V10.S4, V2.S4, V6.S4
+	VFMLA V9.S4, V3.S4, V6.S4
+	VFMLA V9.S4, V4.S4, V6.S4
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+
+row3:
+	ADD R5, R7
+	FMOVQ 384(R10), F0
+	FMOVQ 400(R10), F1
+	FMOVQ 416(R10), F2
+	FMOVQ 432(R10), F3
+	FMOVQ 448(R10), F4
+	FMOVQ 464(R10), F5
+	MOVD R7, R8
+	VMOV V0.B16, V6.B16
+	VFMLS V9.S4, V1.S4, V6.S4
+	VFMLS V9.S4, V2.S4, V6.S4
+	VFMLA V10.S4, V3.S4, V6.S4
+	VFMLA V10.S4, V4.S4, V6.S4
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+	WORD $0x6e2bdc46 // FMUL V11.S4, V2.S4, V6.S4
+	VFMLS V11.S4, V1.S4, V6.S4
+	VFMLA V12.S4, V3.S4, V6.S4
+	VFMLS V12.S4, V4.S4, V6.S4
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+	WORD $0x6e2ddc66 // FMUL V13.S4, V3.S4, V6.S4
+	VFMLS V13.S4, V1.S4, V6.S4
+	VFMLS V13.S4, V2.S4, V6.S4
+	VFMLA V13.S4, V4.S4, V6.S4
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+	WORD $0x6e2cdc46 // FMUL V12.S4, V2.S4, V6.S4
+	VFMLS V12.S4, V1.S4, V6.S4
+	VFMLA V11.S4, V3.S4, V6.S4
+	VFMLS V11.S4, V4.S4, V6.S4
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+	VMOV V5.B16, V6.B16
+	VFMLS V10.S4, V1.S4, V6.S4
+	VFMLS V10.S4, V2.S4, V6.S4
+	VFMLA V9.S4, V3.S4, V6.S4
+	VFMLA V9.S4, V4.S4, V6.S4
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+
+row4:
+	ADD R5, R7
+
+stored:
+	ADD $16, R9
+	MOVD 24(RSP), R0
+	CMP R0, R9
+	BLT vector
+	MOVD (tiles32_SrcTile+0)(R14), R13
+	LSL $2, R13
+	ADD R13, R1
+	MOVD (tiles32_DstTile+0)(R14), R13
+	LSL $2, R13
+	ADD R13, R2
+	ADD $-5, R11
+	MOVD 16(RSP), R13
+	ADD $-1, R13
+	MOVD R13, 16(RSP)
+	CMP $0, R13
+	BGT tile
+	RET
+
+// func input6to6FlatNEON(p *tiles32)
+TEXT ·input6to6FlatNEON(SB), $2400-8
+	MOVD p+0(FP), R14
+	MOVD $0x40200000, R0
+	VDUP R0, V9.S4
+	MOVD $0x3fb504f3, R0
+	VDUP R0, V10.S4
+	MOVD $0x40000000, R0
+	VDUP R0, V11.S4
+	MOVD $0x3f3504f3, R0
+	VDUP R0, V12.S4
+	MOVD $0x3f000000, R0
+	VDUP R0, V13.S4
+	MOVD (tiles32_Src+0)(R14), R1
+	MOVD (tiles32_Dst+0)(R14), R2
+	MOVD (tiles32_SrcRow+0)(R14), R3
+	LSL $2, R3
+	MOVD (tiles32_SrcCol+0)(R14), R4
+	LSL $2, R4
+	MOVD (tiles32_DstRow+0)(R14), R5
+	LSL $2, R5
+	MOVD (tiles32_DstCol+0)(R14), R6
+	LSL $2, R6
+	MOVD (tiles32_Cols+0)(R14), R11
+	MOVD (tiles32_Count+0)(R14), R13
+	MOVD R13, 16(RSP)
+	MOVD (tiles32_Channels+0)(R14), R13
+	LSL $2, R13
+	MOVD R13, 24(RSP)
+	MOVD $95(RSP), R10
+	AND $-64, R10
+	MOVD (tiles32_Add+0)(R14), R12
+	CMP $0, R12
+	BEQ ready
+	SUB R2, R12
+
+ready:
+
+tile:
+	MOVD $0, R9
+
+vector:
+	ADD R9, R1, R0
+	MOVD $0(R0), R8
+	FMOVQ 0(R8), F0
+	ADD R4, R8
+	FMOVQ 0(R8), F1
+	ADD R4, R8
+	FMOVQ 0(R8), F2
+	ADD R4, R8
+	FMOVQ 0(R8), F3
+	ADD R4, R8
+	FMOVQ 0(R8), F4
+	ADD R4, R8
+	FMOVQ 0(R8), F5
+	ADD R4, R8
+	ADD R9, R2, R0
+	MOVD $0(R0), R7
+	MOVD R7, R8
+	VMOV V0.B16, V6.B16
+	VFMLS V9.S4, V2.S4, V6.S4
+	WORD $0x4e24d4c6 // FADD V4.S4, V6.S4, V6.S4
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+	VMOV V4.B16, V6.B16
+	VFMLS V11.S4, V2.S4, V6.S4
+	WORD $0x6e2cdc67 // FMUL V12.S4, V3.S4, V7.S4
+	VFMLS V10.S4, V1.S4, V7.S4
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	VMOV V4.B16, V6.B16
+	VFMLS V13.S4, V2.S4, V6.S4
+	WORD $0x6e2adc67 // FMUL V10.S4, V3.S4, V7.S4
+	VFMLS V12.S4, V1.S4, V7.S4
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	VMOV V1.B16, V6.B16
+	VFMLS V9.S4, V3.S4, V6.S4
+	WORD $0x4e25d4c6 // FADD V5.S4, V6.S4, V6.S4
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+
+stored:
+	ADD $16, R9
+	MOVD 24(RSP), R0
+	CMP R0, R9
+	BLT vector
+	MOVD (tiles32_SrcTile+0)(R14), R13
+	LSL $2, R13
+	ADD R13, R1
+	MOVD (tiles32_DstTile+0)(R14), R13
+	LSL $2, R13
+	ADD R13, R2
+	ADD $-6, R11
+	MOVD 16(RSP), R13
+	ADD $-1, R13
+	MOVD R13, 16(RSP)
+	CMP $0, R13
+	BGT tile
+	RET
+
+// func filter3to6FlatNEON(p *tiles32)
+TEXT ·filter3to6FlatNEON(SB), $1248-8
+	MOVD p+0(FP), R14
+	MOVD $0x3f2aaaab, R0
+	VDUP R0, V9.S4
+	MOVD $0x3ef15bef, R0
+	VDUP R0, V10.S4
+	MOVD $0x3eaaaaab, R0
+	VDUP R0, V11.S4
+	MOVD $0x3e2aaaab, R0
+	VDUP R0, V12.S4
+	MOVD $0x3e715bef, R0
+	VDUP R0, V13.S4
+	MOVD (tiles32_Src+0)(R14), R1
+	MOVD (tiles32_Dst+0)(R14), R2
+	MOVD (tiles32_SrcRow+0)(R14), R3
+	LSL $2, R3
+	MOVD (tiles32_SrcCol+0)(R14), R4
+	LSL $2, R4
+	MOVD (tiles32_DstRow+0)(R14), R5
+	LSL $2, R5
+	MOVD (tiles32_DstCol+0)(R14), R6
+	LSL $2, R6
+	MOVD (tiles32_Cols+0)(R14), R11
+	MOVD (tiles32_Count+0)(R14), R13
+	MOVD R13, 16(RSP)
+	MOVD (tiles32_Channels+0)(R14), R13
+	LSL $2, R13
+	MOVD R13, 24(RSP)
+	MOVD $95(RSP), R10
+	AND $-64, R10
+	MOVD (tiles32_Add+0)(R14), R12
+	CMP $0, R12
+	BEQ ready
+	SUB R2, R12
+
+ready:
+
+tile:
+	MOVD $0, R9
+
+vector:
+	ADD R9, R1, R0
+	MOVD $0(R0), R8
+	FMOVQ 0(R8), F0
+	ADD R4, R8
+	FMOVQ 0(R8), F1
+	ADD R4, R8
+	FMOVQ 0(R8), F2
+	ADD R4, R8
+	ADD R9, R2, R0
+	MOVD $0(R0), R7
+	MOVD R7, R8
+	VMOV V0.B16, V6.B16
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+	VMOVI $0, V6.B16
+	VFMLS V9.S4, V0.S4, V6.S4
+	VFMLS V11.S4, V2.S4, V6.S4
+	VMOVI $0, V7.B16
+	VFMLS V10.S4, V1.S4, V7.S4
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	WORD $0x6e2cdc06 // FMUL V12.S4, V0.S4, V6.S4
+	VFMLA V11.S4, V2.S4, V6.S4
+	WORD $0x6e2ddc27 // FMUL V13.S4, V1.S4, V7.S4
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	VMOV V2.B16, V6.B16
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+
+stored:
+	ADD $16, R9
+	MOVD 24(RSP), R0
+	CMP R0, R9
+	BLT vector
+	MOVD (tiles32_SrcTile+0)(R14), R13
+	LSL $2, R13
+	ADD R13, R1
+	MOVD (tiles32_DstTile+0)(R14), R13
+	LSL $2, R13
+	ADD R13, R2
+	ADD $-6, R11
+	MOVD 16(RSP), R13
+	ADD $-1, R13
+	MOVD R13, 16(RSP)
+	CMP $0, R13
+	BGT tile
+	RET
+
+// func output6to4FlatNEON(p *tiles32)
+TEXT ·output6to4FlatNEON(SB), $1632-8
+	MOVD p+0(FP), R14
+	MOVD $0x3f3504f3, R0
+	VDUP R0, V9.S4
+	MOVD $0x3fb504f3, R0
+	VDUP R0, V10.S4
+	MOVD $0x3f000000, R0
+	VDUP R0, V11.S4
+	MOVD $0x40000000, R0
+	VDUP R0, V12.S4
+	MOVD $0x3eb504f3, R0
+	VDUP R0, V13.S4
+	MOVD $0x403504f3, R0
+	VDUP R0, V14.S4
+	MOVD (tiles32_Src+0)(R14), R1
+	MOVD (tiles32_Dst+0)(R14), R2
+	MOVD (tiles32_SrcRow+0)(R14), R3
+	LSL $2, R3
+	MOVD (tiles32_SrcCol+0)(R14), R4
+	LSL $2, R4
+	MOVD (tiles32_DstRow+0)(R14), R5
+	LSL $2, R5
+	MOVD (tiles32_DstCol+0)(R14), R6
+	LSL $2, R6
+	MOVD (tiles32_Cols+0)(R14), R11
+	MOVD (tiles32_Count+0)(R14), R13
+	MOVD R13, 16(RSP)
+	MOVD (tiles32_Channels+0)(R14), R13
+	LSL $2, R13
+	MOVD R13, 24(RSP)
+	MOVD $95(RSP), R10
+	AND $-64, R10
+	MOVD (tiles32_Add+0)(R14), R12
+	CMP $0, R12
+	BEQ ready
+	SUB R2, R12
+
+ready:
+
+tile:
+	MOVD $0, R9
+
+vector:
+	ADD R9, R1, R0
+	MOVD $0(R0), R8
+	FMOVQ 0(R8), F0
+	ADD R4, R8
+	FMOVQ 0(R8), F1
+	ADD R4, R8
+	FMOVQ 0(R8), F2
+	ADD R4, R8
+	FMOVQ 0(R8), F3
+	ADD R4, R8
+	FMOVQ 0(R8), F4
+	ADD R4, R8
+	FMOVQ 0(R8), F5
+	ADD R4, R8
+	ADD R9, R2, R0
+	MOVD $0(R0), R7
+	MOVD R7, R8
+	VMOV V0.B16, V6.B16
+	WORD $0x4e21d4c6 // FADD V1.S4, V6.S4, V6.S4
+	WORD $0x4e22d4c6 // FADD V2.S4, V6.S4, V6.S4
+	WORD $0x4e23d4c6 // FADD V3.S4, V6.S4, V6.S4
+	WORD $0x4e24d4c6 // FADD V4.S4, V6.S4, V6.S4
+	CMP $0, R11
+	BLE stored
+	MOVD (tiles32_Bias+0)(R14), R13
+	CMP $0, R13
+	BEQ storedcol0biased
+	ADD R9, R13, R0
+	FMOVQ 0(R0), F7
+	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
+
+storedcol0biased:
+	CMP $0, R12
+	BEQ storedcol0added
+	ADD R12, R8, R0
+	FMOVQ 0(R0), F7
+	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
+
+storedcol0added:
+	MOVBU (tiles32_ReLU+0)(R14), R13
+	CMP $0, R13
+	BEQ storedcol0rectified
+	VMOVI $0, V7.B16
+	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+
+storedcol0rectified:
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+	WORD $0x6e29dc26 // FMUL V9.S4, V1.S4, V6.S4
+	VFMLS V9.S4, V2.S4, V6.S4
+	VFMLA V10.S4, V3.S4, V6.S4
+	VFMLS V10.S4, V4.S4, V6.S4
+	CMP $1, R11
+	BLE stored
+	MOVD (tiles32_Bias+0)(R14), R13
+	CMP $0, R13
+	BEQ storedcol1biased
+	ADD R9, R13, R0
+	FMOVQ 0(R0), F7
+	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
+
+storedcol1biased:
+	CMP $0, R12
+	BEQ storedcol1added
+	ADD R12, R8, R0
+	FMOVQ 0(R0), F7
+	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
+
+storedcol1added:
+	MOVBU (tiles32_ReLU+0)(R14), R13
+	CMP $0, R13
+	BEQ storedcol1rectified
+	VMOVI $0, V7.B16
+	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+
+storedcol1rectified:
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+	WORD $0x6e2bdc26 // FMUL V11.S4, V1.S4, V6.S4
+	VFMLA V11.S4, V2.S4, V6.S4
+	VFMLA V12.S4, V3.S4, V6.S4
+	VFMLA V12.S4, V4.S4, V6.S4
+	CMP $2, R11
+	BLE stored
+	MOVD (tiles32_Bias+0)(R14), R13
+	CMP $0, R13
+	BEQ storedcol2biased
+	ADD R9, R13, R0
+	FMOVQ 0(R0), F7
+	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
+
+storedcol2biased:
+	CMP $0, R12
+	BEQ storedcol2added
+	ADD R12, R8, R0
+	FMOVQ 0(R0), F7
+	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
+
+storedcol2added:
+	MOVBU (tiles32_ReLU+0)(R14), R13
+	CMP $0, R13
+	BEQ storedcol2rectified
+	VMOVI $0, V7.B16
+	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+
+storedcol2rectified:
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+	VMOV V5.B16, V6.B16
+	VFMLA V13.S4, V1.S4, V6.S4
+	VFMLS V13.S4, V2.S4, V6.S4
+	VFMLA V14.S4, V3.S4, V6.S4
+	VFMLS V14.S4, V4.S4, V6.S4
+	CMP $3, R11
+	BLE stored
+	MOVD (tiles32_Bias+0)(R14), R13
+	CMP $0, R13
+	BEQ storedcol3biased
+	ADD R9, R13, R0
+	FMOVQ 0(R0), F7
+	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
+
+storedcol3biased:
+	CMP $0, R12
+	BEQ storedcol3added
+	ADD R12, R8, R0
+	FMOVQ 0(R0), F7
+	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
+
+storedcol3added:
+	MOVBU (tiles32_ReLU+0)(R14), R13
+	CMP $0, R13
+	BEQ storedcol3rectified
+	VMOVI $0, V7.B16
+	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+
+storedcol3rectified:
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+
+stored:
+	ADD $16, R9
+	MOVD 24(RSP), R0
+	CMP R0, R9
+	BLT vector
+	MOVD (tiles32_SrcTile+0)(R14), R13
+	LSL $2, R13
+	ADD R13, R1
+	MOVD (tiles32_DstTile+0)(R14), R13
+	LSL $2, R13
+	ADD R13, R2
+	ADD $-4, R11
+	MOVD 16(RSP), R13
+	ADD $-1, R13
+	MOVD R13, 16(RSP)
+	CMP $0, R13
+	BGT tile
+	RET
+
+// func outputGrad4to6FlatNEON(p *tiles32)
+TEXT ·outputGrad4to6FlatNEON(SB), $1632-8
+	MOVD p+0(FP), R14
+	MOVD $0x3f3504f3, R0
+	VDUP R0, V9.S4
+	MOVD $0x3f000000, R0
+	VDUP R0, V10.S4
+	MOVD $0x3eb504f3, R0
+	VDUP R0, V11.S4
+	MOVD $0x3fb504f3, R0
+	VDUP R0, V12.S4
+	MOVD $0x40000000, R0
+	VDUP R0, V13.S4
+	MOVD $0x403504f3, R0
+	VDUP R0, V14.S4
+	MOVD (tiles32_Src+0)(R14), R1
+	MOVD (tiles32_Dst+0)(R14), R2
+	MOVD (tiles32_SrcRow+0)(R14), R3
+	LSL $2, R3
+	MOVD (tiles32_SrcCol+0)(R14), R4
+	LSL $2, R4
+	MOVD (tiles32_DstRow+0)(R14), R5
+	LSL $2, R5
+	MOVD (tiles32_DstCol+0)(R14), R6
+	LSL $2, R6
+	MOVD (tiles32_Cols+0)(R14), R11
+	MOVD (tiles32_Count+0)(R14), R13
+	MOVD R13, 16(RSP)
+	MOVD (tiles32_Channels+0)(R14), R13
+	LSL $2, R13
+	MOVD R13, 24(RSP)
+	MOVD $95(RSP), R10
+	AND $-64, R10
+	MOVD (tiles32_Add+0)(R14), R12
+	CMP $0, R12
+	BEQ ready
+	SUB R2, R12
+
+ready:
+
+tile:
+	MOVD $0, R9
+
+vector:
+	ADD R9, R1, R0
+	MOVD $0(R0), R8
+	FMOVQ 0(R8), F0
+	ADD R4, R8
+	FMOVQ 0(R8), F1
+	ADD R4, R8
+	FMOVQ 0(R8), F2
+	ADD R4, R8
+	FMOVQ 0(R8), F3
+	ADD R4, R8
+	ADD R9, R2, R0
+	MOVD $0(R0), R7
+	MOVD R7, R8
+	VMOV V0.B16, V6.B16
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+	VMOV V0.B16, V6.B16
+	VFMLA V10.S4, V2.S4, V6.S4
+	WORD $0x6e29dc27 // FMUL V9.S4, V1.S4, V7.S4
+	VFMLA V11.S4, V3.S4, V7.S4
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	VMOV V0.B16, V6.B16
+	VFMLA V13.S4, V2.S4, V6.S4
+	WORD $0x6e2cdc27 // FMUL V12.S4, V1.S4, V7.S4
+	VFMLA V14.S4, V3.S4, V7.S4
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	VMOV V3.B16, V6.B16
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+
+stored:
+	ADD $16, R9
+	MOVD 24(RSP), R0
+	CMP R0, R9
+	BLT vector
+	MOVD (tiles32_SrcTile+0)(R14), R13
+	LSL $2, R13
+	ADD R13, R1
+	MOVD (tiles32_DstTile+0)(R14), R13
+	LSL $2, R13
+	ADD R13, R2
+	ADD $-6, R11
+	MOVD 16(RSP), R13
+	ADD $-1, R13
+	MOVD R13, 16(RSP)
+	CMP $0, R13
+	BGT tile
+	RET
+
+// func filterGrad6to3FlatNEON(p *tiles32)
+TEXT ·filterGrad6to3FlatNEON(SB), $1248-8
+	MOVD p+0(FP), R14
+	MOVD $0x3f2aaaab, R0
+	VDUP R0, V9.S4
+	MOVD $0x3e2aaaab, R0
+	VDUP R0, V10.S4
+	MOVD $0x3ef15bef, R0
+	VDUP R0, V11.S4
+	MOVD $0x3e715bef, R0
+	VDUP R0, V12.S4
+	MOVD $0x3eaaaaab, R0
+	VDUP R0, V13.S4
+	MOVD (tiles32_Src+0)(R14), R1
+	MOVD (tiles32_Dst+0)(R14), R2
+	MOVD (tiles32_SrcRow+0)(R14), R3
+	LSL $2, R3
+	MOVD (tiles32_SrcCol+0)(R14), R4
+	LSL $2, R4
+	MOVD (tiles32_DstRow+0)(R14), R5
+	LSL $2, R5
+	MOVD (tiles32_DstCol+0)(R14), R6
+	LSL $2, R6
+	MOVD (tiles32_Cols+0)(R14), R11
+	MOVD (tiles32_Count+0)(R14), R13
+	MOVD R13, 16(RSP)
+	MOVD (tiles32_Channels+0)(R14), R13
+	LSL $2, R13
+	MOVD R13, 24(RSP)
+	MOVD $95(RSP), R10
+	AND $-64, R10
+	MOVD (tiles32_Add+0)(R14), R12
+	CMP $0, R12
+	BEQ ready
+	SUB R2, R12
+
+ready:
+
+tile:
+	MOVD $0, R9
+
+vector:
+	ADD R9, R1, R0
+	MOVD $0(R0), R8
+	FMOVQ 0(R8), F0
+	ADD R4, R8
+	FMOVQ 0(R8), F1
+	ADD R4, R8
+	FMOVQ 0(R8), F2
+	ADD R4, R8
+	FMOVQ 0(R8), F3
+	ADD R4, R8
+	FMOVQ 0(R8), F4
+	ADD R4, R8
+	FMOVQ 0(R8), F5
+	ADD R4, R8
+	ADD R9, R2, R0
+	MOVD $0(R0), R7
+	MOVD R7, R8
+	VMOV V0.B16, V6.B16
+	VFMLS V9.S4, V1.S4, V6.S4
+	VFMLS V9.S4, V2.S4, V6.S4
+	VFMLA V10.S4, V3.S4, V6.S4
+	VFMLA V10.S4, V4.S4, V6.S4
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+	WORD $0x6e2bdc46 // FMUL V11.S4, V2.S4, V6.S4
+	VFMLS V11.S4, V1.S4, V6.S4
+	VFMLA V12.S4, V3.S4, V6.S4
+	VFMLS V12.S4, V4.S4, V6.S4
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+	VMOV V5.B16, V6.B16
+	VFMLS V13.S4, V1.S4, V6.S4
+	VFMLS V13.S4, V2.S4, V6.S4
+	VFMLA V13.S4, V3.S4, V6.S4
+	VFMLA V13.S4, V4.S4, V6.S4
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+
+stored:
+	ADD $16, R9
+	MOVD 24(RSP), R0
+	CMP R0, R9
+	BLT vector
+	MOVD (tiles32_SrcTile+0)(R14), R13
+	LSL $2, R13
+	ADD R13, R1
+	MOVD (tiles32_DstTile+0)(R14), R13
+	LSL $2, R13
+	ADD R13, R2
+	ADD $-3, R11
+	MOVD 16(RSP), R13
+	ADD $-1, R13
+	MOVD R13, 16(RSP)
+	CMP $0, R13
+	BGT tile
+	RET
+
+// func filter5to6FlatNEON(p *tiles32)
+TEXT ·filter5to6FlatNEON(SB), $2016-8
+	MOVD p+0(FP), R14
+	MOVD $0x3f2aaaab, R0
+	VDUP R0, V9.S4
+	MOVD $0x3ef15bef, R0
+	VDUP R0, V10.S4
+	MOVD $0x3eaaaaab, R0
+	VDUP R0, V11.S4
+	MOVD $0x3e715bef, R0
+	VDUP R0, V12.S4
+	MOVD $0x3e2aaaab, R0
+	VDUP R0, V13.S4
+	MOVD (tiles32_Src+0)(R14), R1
+	MOVD (tiles32_Dst+0)(R14), R2
+	MOVD (tiles32_SrcRow+0)(R14), R3
+	LSL $2, R3
+	MOVD (tiles32_SrcCol+0)(R14), R4
+	LSL $2, R4
+	MOVD (tiles32_DstRow+0)(R14), R5
+	LSL $2, R5
+	MOVD (tiles32_DstCol+0)(R14), R6
+	LSL $2, R6
+	MOVD (tiles32_Cols+0)(R14), R11
+	MOVD (tiles32_Count+0)(R14), R13
+	MOVD R13, 16(RSP)
+	MOVD (tiles32_Channels+0)(R14), R13
+	LSL $2, R13
+	MOVD R13, 24(RSP)
+	MOVD $95(RSP), R10
+	AND $-64, R10
+	MOVD (tiles32_Add+0)(R14), R12
+	CMP $0, R12
+	BEQ ready
+	SUB R2, R12
+
+ready:
+
+tile:
+	MOVD $0, R9
+
+vector:
+	ADD R9, R1, R0
+	MOVD $0(R0), R8
+	FMOVQ 0(R8), F0
+	ADD R4, R8
+	FMOVQ 0(R8), F1
+	ADD R4, R8
+	FMOVQ 0(R8), F2
+	ADD R4, R8
+	FMOVQ 0(R8), F3
+	ADD R4, R8
+	FMOVQ 0(R8), F4
+	ADD R4, R8
+	ADD R9, R2, R0
+	MOVD $0(R0), R7
+	MOVD R7, R8
+	VMOV V0.B16, V6.B16
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+	VMOVI $0, V6.B16
+	VFMLS V9.S4, V0.S4, V6.S4
+	VFMLS V11.S4, V2.S4, V6.S4
+	VFMLS V13.S4, V4.S4, V6.S4
+	VMOVI $0, V7.B16
+	VFMLS V10.S4, V1.S4, V7.S4
+	VFMLS V12.S4, V3.S4, V7.S4
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	WORD $0x6e2ddc06 // FMUL V13.S4, V0.S4, V6.S4
+	VFMLA V11.S4, V2.S4, V6.S4
+	VFMLA V9.S4, V4.S4, V6.S4
+	WORD $0x6e2cdc27 // FMUL V12.S4, V1.S4, V7.S4
+	VFMLA V10.S4, V3.S4, V7.S4
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	VMOV V4.B16, V6.B16
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+
+stored:
+	ADD $16, R9
+	MOVD 24(RSP), R0
+	CMP R0, R9
+	BLT vector
+	MOVD (tiles32_SrcTile+0)(R14), R13
+	LSL $2, R13
+	ADD R13, R1
+	MOVD (tiles32_DstTile+0)(R14), R13
+	LSL $2, R13
+	ADD R13, R2
+	ADD $-6, R11
+	MOVD 16(RSP), R13
+	ADD $-1, R13
+	MOVD R13, 16(RSP)
+	CMP $0, R13
+	BGT tile
+	RET
+
+// func output6to2FlatNEON(p *tiles32)
+TEXT ·output6to2FlatNEON(SB), $864-8
+	MOVD p+0(FP), R14
+	MOVD $0x3f3504f3, R0
+	VDUP R0, V9.S4
+	MOVD $0x3fb504f3, R0
+	VDUP R0, V10.S4
+	MOVD (tiles32_Src+0)(R14), R1
+	MOVD (tiles32_Dst+0)(R14), R2
+	MOVD (tiles32_SrcRow+0)(R14), R3
+	LSL $2, R3
+	MOVD (tiles32_SrcCol+0)(R14), R4
+	LSL $2, R4
+	MOVD (tiles32_DstRow+0)(R14), R5
+	LSL $2, R5
+	MOVD (tiles32_DstCol+0)(R14), R6
+	LSL $2, R6
+	MOVD (tiles32_Cols+0)(R14), R11
+	MOVD (tiles32_Count+0)(R14), R13
+	MOVD R13, 16(RSP)
+	MOVD (tiles32_Channels+0)(R14), R13
+	LSL $2, R13
+	MOVD R13, 24(RSP)
+	MOVD $95(RSP), R10
+	AND $-64, R10
+	MOVD (tiles32_Add+0)(R14), R12
+	CMP $0, R12
+	BEQ ready
+	SUB R2, R12
+
+ready:
+
+tile:
+	MOVD $0, R9
+
+vector:
+	ADD R9, R1, R0
+	MOVD $0(R0), R8
+	FMOVQ 0(R8), F0
+	ADD R4, R8
+	FMOVQ 0(R8), F1
+	ADD R4, R8
+	FMOVQ 0(R8), F2
+	ADD R4, R8
+	FMOVQ 0(R8), F3
+	ADD R4, R8
+	FMOVQ 0(R8), F4
+	ADD R4, R8
+	FMOVQ 0(R8), F5
+	ADD R4, R8
+	ADD R9, R2, R0
+	MOVD $0(R0), R7
+	MOVD R7, R8
+	VMOV V0.B16, V6.B16
+	WORD $0x4e21d4c6 // FADD V1.S4, V6.S4, V6.S4
+	WORD $0x4e22d4c6 // FADD V2.S4, V6.S4, V6.S4
+	WORD $0x4e23d4c6 // FADD V3.S4, V6.S4, V6.S4
+	WORD $0x4e24d4c6 // FADD V4.S4, V6.S4, V6.S4
+	CMP $0, R11
+	BLE stored
+	MOVD (tiles32_Bias+0)(R14), R13
+	CMP $0, R13
+	BEQ storedcol0biased
+	ADD R9, R13, R0
+	FMOVQ 0(R0), F7
+	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
+
+storedcol0biased:
+	CMP $0, R12
+	BEQ storedcol0added
+	ADD R12, R8, R0
+	FMOVQ 0(R0), F7
+	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
+
+storedcol0added:
+	MOVBU (tiles32_ReLU+0)(R14), R13
+	CMP $0, R13
+	BEQ storedcol0rectified
+	VMOVI $0, V7.B16
+	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+
+storedcol0rectified:
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+	VMOV V5.B16, V6.B16
+	VFMLA V9.S4, V1.S4, V6.S4
+	VFMLS V9.S4, V2.S4, V6.S4
+	VFMLA V10.S4, V3.S4, V6.S4
+	VFMLS V10.S4, V4.S4, V6.S4
+	CMP $1, R11
+	BLE stored
+	MOVD (tiles32_Bias+0)(R14), R13
+	CMP $0, R13
+	BEQ storedcol1biased
+	ADD R9, R13, R0
+	FMOVQ 0(R0), F7
+	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
+
+storedcol1biased:
+	CMP $0, R12
+	BEQ storedcol1added
+	ADD R12, R8, R0
+	FMOVQ 0(R0), F7
+	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
+
+storedcol1added:
+	MOVBU (tiles32_ReLU+0)(R14), R13
+	CMP $0, R13
+	BEQ storedcol1rectified
+	VMOVI $0, V7.B16
+	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+
+storedcol1rectified:
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+
+stored:
+	ADD $16, R9
+	MOVD 24(RSP), R0
+	CMP R0, R9
+	BLT vector
+	MOVD (tiles32_SrcTile+0)(R14), R13
+	LSL $2, R13
+	ADD R13, R1
+	MOVD (tiles32_DstTile+0)(R14), R13
+	LSL $2, R13
+	ADD R13, R2
+	ADD $-2, R11
+	MOVD 16(RSP), R13
+	ADD $-1, R13
+	MOVD R13, 16(RSP)
+	CMP $0, R13
+	BGT tile
+	RET
+
+// func outputGrad2to6FlatNEON(p *tiles32)
+TEXT ·outputGrad2to6FlatNEON(SB), $864-8
+	MOVD p+0(FP), R14
+	MOVD $0x3f3504f3, R0
+	VDUP R0, V9.S4
+	MOVD $0x3fb504f3, R0
+	VDUP R0, V10.S4
+	MOVD (tiles32_Src+0)(R14), R1
+	MOVD (tiles32_Dst+0)(R14), R2
+	MOVD (tiles32_SrcRow+0)(R14), R3
+	LSL $2, R3
+	MOVD (tiles32_SrcCol+0)(R14), R4
+	LSL $2, R4
+	MOVD (tiles32_DstRow+0)(R14), R5
+	LSL $2, R5
+	MOVD (tiles32_DstCol+0)(R14), R6
+	LSL $2, R6
+	MOVD (tiles32_Cols+0)(R14), R11
+	MOVD (tiles32_Count+0)(R14), R13
+	MOVD R13, 16(RSP)
+	MOVD (tiles32_Channels+0)(R14), R13
+	LSL $2, R13
+	MOVD R13, 24(RSP)
+	MOVD $95(RSP), R10
+	AND $-64, R10
+	MOVD (tiles32_Add+0)(R14), R12
+	CMP $0, R12
+	BEQ ready
+	SUB R2, R12
+
+ready:
+
+tile:
+	MOVD $0, R9
+
+vector:
+	ADD R9, R1, R0
+	MOVD $0(R0), R8
+	FMOVQ 0(R8), F0
+	ADD R4, R8
+	FMOVQ 0(R8), F1
+	ADD R4, R8
+	ADD R9, R2, R0
+	MOVD $0(R0), R7
+	MOVD R7, R8
+	VMOV V0.B16, V6.B16
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+	VMOV V0.B16, V6.B16
+	WORD $0x6e29dc27 // FMUL V9.S4, V1.S4, V7.S4
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	VMOV V0.B16, V6.B16
+	WORD $0x6e2adc27 // FMUL V10.S4, V1.S4, V7.S4
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R8)
+	ADD R6, R8
+	VMOV V1.B16, V6.B16
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+
+stored:
+	ADD $16, R9
+	MOVD 24(RSP), R0
+	CMP R0, R9
+	BLT vector
+	MOVD (tiles32_SrcTile+0)(R14), R13
+	LSL $2, R13
+	ADD R13, R1
+	MOVD (tiles32_DstTile+0)(R14), R13
+	LSL $2, R13
+	ADD R13, R2
+	ADD $-6, R11
+	MOVD 16(RSP), R13
+	ADD $-1, R13
+	MOVD R13, 16(RSP)
+	CMP $0, R13
+	BGT tile
+	RET
+
+// func filterGrad6to5FlatNEON(p *tiles32)
+TEXT ·filterGrad6to5FlatNEON(SB), $2016-8
+	MOVD p+0(FP), R14
+	MOVD $0x3f2aaaab, R0
+	VDUP R0, V9.S4
+	MOVD $0x3e2aaaab, R0
+	VDUP R0, V10.S4
+	MOVD $0x3ef15bef, R0
+	VDUP R0, V11.S4
+	MOVD $0x3e715bef, R0
+	VDUP R0, V12.S4
+	MOVD $0x3eaaaaab, R0
+	VDUP R0, V13.S4
+	MOVD (tiles32_Src+0)(R14), R1
+	MOVD (tiles32_Dst+0)(R14), R2
+	MOVD (tiles32_SrcRow+0)(R14), R3
+	LSL $2, R3
+	MOVD (tiles32_SrcCol+0)(R14), R4
+	LSL $2, R4
+	MOVD (tiles32_DstRow+0)(R14), R5
+	LSL $2, R5
+	MOVD (tiles32_DstCol+0)(R14), R6
+	LSL $2, R6
+	MOVD (tiles32_Cols+0)(R14), R11
+	MOVD (tiles32_Count+0)(R14), R13
+	MOVD R13, 16(RSP)
+	MOVD (tiles32_Channels+0)(R14), R13
+	LSL $2, R13
+	MOVD R13, 24(RSP)
+	MOVD $95(RSP), R10
+	AND $-64, R10
+	MOVD (tiles32_Add+0)(R14), R12
+	CMP $0, R12
+	BEQ ready
+	SUB R2, R12
+
+ready:
+
+tile:
+	MOVD $0, R9
+
+vector:
+	ADD R9, R1, R0
+	MOVD $0(R0), R8
+	FMOVQ 0(R8), F0
+	ADD R4, R8
+	FMOVQ 0(R8), F1
+	ADD R4, R8
+	FMOVQ 0(R8), F2
+	ADD R4, R8
+	FMOVQ 0(R8), F3
+	ADD R4, R8
+	FMOVQ 0(R8), F4
+	ADD R4, R8
+	FMOVQ 0(R8), F5
+	ADD R4, R8
+	ADD R9, R2, R0
+	MOVD $0(R0), R7
+	MOVD R7, R8
+	VMOV V0.B16, V6.B16
+	VFMLS V9.S4, V1.S4, V6.S4
+	VFMLS V9.S4, V2.S4, V6.S4
+	VFMLA V10.S4, V3.S4, V6.S4
+	VFMLA V10.S4, V4.S4, V6.S4
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+	WORD $0x6e2bdc46 // FMUL V11.S4, V2.S4, V6.S4
+	VFMLS V11.S4, V1.S4, V6.S4
+	VFMLA V12.S4, V3.S4, V6.S4
+	VFMLS V12.S4, V4.S4, V6.S4
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+	WORD $0x6e2ddc66 // FMUL V13.S4, V3.S4, V6.S4
+	VFMLS V13.S4, V1.S4, V6.S4
+	VFMLS V13.S4, V2.S4, V6.S4
+	VFMLA V13.S4, V4.S4, V6.S4
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+	WORD $0x6e2cdc46 // FMUL V12.S4, V2.S4, V6.S4
+	VFMLS V12.S4, V1.S4, V6.S4
+	VFMLA V11.S4, V3.S4, V6.S4
+	VFMLS V11.S4, V4.S4, V6.S4
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+	VMOV V5.B16, V6.B16
+	VFMLS V10.S4, V1.S4, V6.S4
+	VFMLS V10.S4, V2.S4, V6.S4
+	VFMLA V9.S4, V3.S4, V6.S4
+	VFMLA V9.S4, V4.S4, V6.S4
+	FMOVQ F6, 0(R8)
+	ADD R6, R8
+
+stored:
+	ADD $16, R9
+	MOVD 24(RSP), R0
+	CMP R0, R9
+	BLT vector
+	MOVD (tiles32_SrcTile+0)(R14), R13
+	LSL $2, R13
+	ADD R13, R1
+	MOVD (tiles32_DstTile+0)(R14), R13
+	LSL $2, R13
+	ADD R13, R2
+	ADD $-5, R11
 	MOVD 16(RSP), R13
 	ADD $-1, R13
 	MOVD R13, 16(RSP)

@@ -1,6 +1,7 @@
 package micro
 
 import (
+	"math/bits"
 	"unsafe"
 
 	"github.com/volute-ml/volute/device/cpu/internal/isa"
@@ -35,9 +36,10 @@ type Product[T Float] struct {
 	Bias, Add []T // either may be nil, and Add may be C
 	ReLU      bool
 
-	// Ahead is memory that is wanted next, to fetch into the cache meanwhile.
-	Ahead     []T
-	aheadStep int // bytes from one prefetch to the next
+	// The assembly prefetches as it goes. Each tile starts aheadTile bytes after the
+	// last, and moves on by aheadStep.
+	ahead                *T
+	aheadTile, aheadStep int
 }
 
 // product32 gives the assembly its field offsets.
@@ -52,17 +54,35 @@ func (k Kernels[T]) Multiply(p *Product[T]) {
 		p.multiply(0)
 		return
 	}
-	p.aheadStep = 0
-	if len(p.Ahead) > 0 {
-		// A tile prefetches once for every four cache lines of a full panel.
-		const line = 64
-		tiles := (p.Rows + TileRows - 1) / TileRows
-		prefetches := tiles * len(p.Runs) * p.Depth * k.panel / line
-		p.aheadStep = min(4*len(p.Ahead)/max(prefetches, 1)+1, line)
-	} else {
-		p.Ahead = p.B[:0] // prefetching nil would walk the page tables
+	if p.ahead == nil {
+		p.ahead = &p.B[0] // prefetching nil would walk the page tables
 	}
 	product(k.level, (*product32)(unsafe.Pointer(p)))
+	p.ahead, p.aheadTile, p.aheadStep = nil, 0, 0
+}
+
+// stepsPerPrefetch is such that a tile prefetches once for every four cache lines
+// of a full panel.
+func (k Kernels[T]) stepsPerPrefetch() int { return 64 >> bits.TrailingZeros(uint(k.panel)) }
+
+// Prefetch has the next product of p, whose extents are set, fetch the first n
+// elements of data into the cache as it goes, or as many as it can.
+func (k Kernels[T]) Prefetch(p *Product[T], data []T, n int) {
+	const line = 64
+	if n = min(n, len(data)); n > 0 {
+		each := len(p.Runs)*p.Depth/k.stepsPerPrefetch() + 1
+		p.ahead, p.aheadTile = &data[0], min(4*n/((p.Rows+TileRows-1)/TileRows), each*line)
+		p.aheadStep = min(p.aheadTile/each+1, line)
+	}
+}
+
+// PrefetchColumns is like [Kernels.Prefetch] for a transposed left factor of p's
+// extents, whose columns are stride apart. That takes a few products, numbered from
+// 0; later ones fetch nothing.
+func (k Kernels[T]) PrefetchColumns(p *Product[T], data []T, stride, product int) {
+	if n := k.stepsPerPrefetch(); product < n && product*stride < len(data) {
+		p.ahead, p.aheadTile, p.aheadStep = &data[product*stride], 4*(TileRows+2), 4*n*stride
+	}
 }
 
 // MultiplyLanes computes p with j added to each index of A, as a depthwise
@@ -73,6 +93,56 @@ func (k Kernels[T]) MultiplyLanes(p *Product[T]) {
 		return
 	}
 	lanewise(k.level, (*product32)(unsafe.Pointer(p)))
+}
+
+// Spin does the arithmetic of so many steps of a full tile with no loads, and returns
+// the number of multiply-adds. Its rate is the peak that products are measured
+// against. Without assembly it does nothing.
+func (k Kernels[T]) Spin(steps int) int {
+	if k.level == isa.Generic {
+		return 0
+	}
+	spin(k.level, &product32{Depth: steps})
+	return steps * TileRows * k.panel
+}
+
+// DotColumns returns the most columns that [Kernels.MultiplyDots] takes.
+func (k Kernels[T]) DotColumns() int { return k.panel / k.lanes }
+
+// MultiplyDots computes p with vectors along the depth, which suits few columns. It
+// sets AStep and BStride itself: runs of A are contiguous, and each run of B is what
+// [Kernels.Interleave] writes.
+func (k Kernels[T]) MultiplyDots(p *Product[T]) {
+	p.AStep, p.BStride = k.lanes, p.Cols*k.lanes
+	if k.level != isa.Generic {
+		dots(k.level, (*product32)(unsafe.Pointer(p)))
+		return
+	}
+	for i := range p.Rows {
+		a, c := rowOffset(p.ARows, p.AStride, i), rowOffset(p.CRows, p.CStride, i)
+		for j := range p.Cols {
+			var sum T
+			for r, run := range p.Runs {
+				b := p.B[r*k.Whole(p.Depth)*p.Cols+j*k.lanes:]
+				for d, x := range p.A[a+run:][:p.Depth] {
+					sum += x * b[k.interleaved(d, p.Cols)]
+				}
+			}
+			p.C[c+j] = finish(sum, p.Bias, j, p.Add, c+j, p.ReLU)
+		}
+	}
+}
+
+func (k Kernels[T]) interleaved(d, cols int) int { return d&^(k.lanes-1)*cols + d&(k.lanes-1) }
+
+// Interleave writes n elements of one of cols columns into a run of B, from depth first
+// on. They lie stride apart in src. The run has Whole(Depth)*cols elements, and must
+// be zero elsewhere.
+func (k Kernels[T]) Interleave(run []T, column, cols, first int, src []T, n, stride int) {
+	run = run[column*k.lanes:]
+	for d := range n {
+		run[k.interleaved(first+d, cols)] = src[d*stride]
+	}
 }
 
 func rowOffset(table []int, stride, row int) int {

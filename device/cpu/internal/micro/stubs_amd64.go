@@ -40,6 +40,40 @@ func lanewiseAVX2(p *product32)
 //go:noescape
 func lanewiseAVX512(p *product32)
 
+func dots(level isa.Level, p *product32) {
+	switch level {
+	case isa.AVX2:
+		dotsAVX2(p)
+	case isa.AVX512:
+		dotsAVX512(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func dotsAVX2(p *product32)
+
+//go:noescape
+func dotsAVX512(p *product32)
+
+func spin(level isa.Level, p *product32) {
+	switch level {
+	case isa.AVX2:
+		spinAVX2(p)
+	case isa.AVX512:
+		spinAVX512(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func spinAVX2(p *product32)
+
+//go:noescape
+func spinAVX512(p *product32)
+
 func widen(level isa.Level, p *move32) {
 	switch level {
 	case isa.AVX2:
@@ -142,172 +176,393 @@ func unpoolMaxAVX2(p *windows32)
 //go:noescape
 func unpoolMaxAVX512(p *windows32)
 
-func input2(level isa.Level, p *tiles32) {
+func input4to4Square(level isa.Level, p *tiles32) {
 	switch level {
 	case isa.AVX2:
-		input2AVX2(p)
+		input4to4SquareAVX2(p)
 	case isa.AVX512:
-		input2AVX512(p)
+		input4to4SquareAVX512(p)
 	default:
 		panic("no assembly for " + level.String())
 	}
 }
 
 //go:noescape
-func input2AVX2(p *tiles32)
+func input4to4SquareAVX2(p *tiles32)
 
 //go:noescape
-func input2AVX512(p *tiles32)
+func input4to4SquareAVX512(p *tiles32)
 
-func filter2(level isa.Level, p *tiles32) {
+func filter3to4Square(level isa.Level, p *tiles32) {
 	switch level {
 	case isa.AVX2:
-		filter2AVX2(p)
+		filter3to4SquareAVX2(p)
 	case isa.AVX512:
-		filter2AVX512(p)
+		filter3to4SquareAVX512(p)
 	default:
 		panic("no assembly for " + level.String())
 	}
 }
 
 //go:noescape
-func filter2AVX2(p *tiles32)
+func filter3to4SquareAVX2(p *tiles32)
 
 //go:noescape
-func filter2AVX512(p *tiles32)
+func filter3to4SquareAVX512(p *tiles32)
 
-func output2(level isa.Level, p *tiles32) {
+func output4to2Square(level isa.Level, p *tiles32) {
 	switch level {
 	case isa.AVX2:
-		output2AVX2(p)
+		output4to2SquareAVX2(p)
 	case isa.AVX512:
-		output2AVX512(p)
+		output4to2SquareAVX512(p)
 	default:
 		panic("no assembly for " + level.String())
 	}
 }
 
 //go:noescape
-func output2AVX2(p *tiles32)
+func output4to2SquareAVX2(p *tiles32)
 
 //go:noescape
-func output2AVX512(p *tiles32)
+func output4to2SquareAVX512(p *tiles32)
 
-func outputGrad2(level isa.Level, p *tiles32) {
+func outputGrad2to4Square(level isa.Level, p *tiles32) {
 	switch level {
 	case isa.AVX2:
-		outputGrad2AVX2(p)
+		outputGrad2to4SquareAVX2(p)
 	case isa.AVX512:
-		outputGrad2AVX512(p)
+		outputGrad2to4SquareAVX512(p)
 	default:
 		panic("no assembly for " + level.String())
 	}
 }
 
 //go:noescape
-func outputGrad2AVX2(p *tiles32)
+func outputGrad2to4SquareAVX2(p *tiles32)
 
 //go:noescape
-func outputGrad2AVX512(p *tiles32)
+func outputGrad2to4SquareAVX512(p *tiles32)
 
-func filterGrad2(level isa.Level, p *tiles32) {
+func filterGrad4to3Square(level isa.Level, p *tiles32) {
 	switch level {
 	case isa.AVX2:
-		filterGrad2AVX2(p)
+		filterGrad4to3SquareAVX2(p)
 	case isa.AVX512:
-		filterGrad2AVX512(p)
+		filterGrad4to3SquareAVX512(p)
 	default:
 		panic("no assembly for " + level.String())
 	}
 }
 
 //go:noescape
-func filterGrad2AVX2(p *tiles32)
+func filterGrad4to3SquareAVX2(p *tiles32)
 
 //go:noescape
-func filterGrad2AVX512(p *tiles32)
+func filterGrad4to3SquareAVX512(p *tiles32)
 
-func input4(level isa.Level, p *tiles32) {
+func input6to6Square(level isa.Level, p *tiles32) {
 	switch level {
 	case isa.AVX2:
-		input4AVX2(p)
+		input6to6SquareAVX2(p)
 	case isa.AVX512:
-		input4AVX512(p)
+		input6to6SquareAVX512(p)
 	default:
 		panic("no assembly for " + level.String())
 	}
 }
 
 //go:noescape
-func input4AVX2(p *tiles32)
+func input6to6SquareAVX2(p *tiles32)
 
 //go:noescape
-func input4AVX512(p *tiles32)
+func input6to6SquareAVX512(p *tiles32)
 
-func filter4(level isa.Level, p *tiles32) {
+func filter3to6Square(level isa.Level, p *tiles32) {
 	switch level {
 	case isa.AVX2:
-		filter4AVX2(p)
+		filter3to6SquareAVX2(p)
 	case isa.AVX512:
-		filter4AVX512(p)
+		filter3to6SquareAVX512(p)
 	default:
 		panic("no assembly for " + level.String())
 	}
 }
 
 //go:noescape
-func filter4AVX2(p *tiles32)
+func filter3to6SquareAVX2(p *tiles32)
 
 //go:noescape
-func filter4AVX512(p *tiles32)
+func filter3to6SquareAVX512(p *tiles32)
 
-func output4(level isa.Level, p *tiles32) {
+func output6to4Square(level isa.Level, p *tiles32) {
 	switch level {
 	case isa.AVX2:
-		output4AVX2(p)
+		output6to4SquareAVX2(p)
 	case isa.AVX512:
-		output4AVX512(p)
+		output6to4SquareAVX512(p)
 	default:
 		panic("no assembly for " + level.String())
 	}
 }
 
 //go:noescape
-func output4AVX2(p *tiles32)
+func output6to4SquareAVX2(p *tiles32)
 
 //go:noescape
-func output4AVX512(p *tiles32)
+func output6to4SquareAVX512(p *tiles32)
 
-func outputGrad4(level isa.Level, p *tiles32) {
+func outputGrad4to6Square(level isa.Level, p *tiles32) {
 	switch level {
 	case isa.AVX2:
-		outputGrad4AVX2(p)
+		outputGrad4to6SquareAVX2(p)
 	case isa.AVX512:
-		outputGrad4AVX512(p)
+		outputGrad4to6SquareAVX512(p)
 	default:
 		panic("no assembly for " + level.String())
 	}
 }
 
 //go:noescape
-func outputGrad4AVX2(p *tiles32)
+func outputGrad4to6SquareAVX2(p *tiles32)
 
 //go:noescape
-func outputGrad4AVX512(p *tiles32)
+func outputGrad4to6SquareAVX512(p *tiles32)
 
-func filterGrad4(level isa.Level, p *tiles32) {
+func filterGrad6to3Square(level isa.Level, p *tiles32) {
 	switch level {
 	case isa.AVX2:
-		filterGrad4AVX2(p)
+		filterGrad6to3SquareAVX2(p)
 	case isa.AVX512:
-		filterGrad4AVX512(p)
+		filterGrad6to3SquareAVX512(p)
 	default:
 		panic("no assembly for " + level.String())
 	}
 }
 
 //go:noescape
-func filterGrad4AVX2(p *tiles32)
+func filterGrad6to3SquareAVX2(p *tiles32)
 
 //go:noescape
-func filterGrad4AVX512(p *tiles32)
+func filterGrad6to3SquareAVX512(p *tiles32)
+
+func filter5to6Square(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.AVX2:
+		filter5to6SquareAVX2(p)
+	case isa.AVX512:
+		filter5to6SquareAVX512(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func filter5to6SquareAVX2(p *tiles32)
+
+//go:noescape
+func filter5to6SquareAVX512(p *tiles32)
+
+func output6to2Square(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.AVX2:
+		output6to2SquareAVX2(p)
+	case isa.AVX512:
+		output6to2SquareAVX512(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func output6to2SquareAVX2(p *tiles32)
+
+//go:noescape
+func output6to2SquareAVX512(p *tiles32)
+
+func outputGrad2to6Square(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.AVX2:
+		outputGrad2to6SquareAVX2(p)
+	case isa.AVX512:
+		outputGrad2to6SquareAVX512(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func outputGrad2to6SquareAVX2(p *tiles32)
+
+//go:noescape
+func outputGrad2to6SquareAVX512(p *tiles32)
+
+func filterGrad6to5Square(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.AVX2:
+		filterGrad6to5SquareAVX2(p)
+	case isa.AVX512:
+		filterGrad6to5SquareAVX512(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func filterGrad6to5SquareAVX2(p *tiles32)
+
+//go:noescape
+func filterGrad6to5SquareAVX512(p *tiles32)
+
+func input6to6Flat(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.AVX2:
+		input6to6FlatAVX2(p)
+	case isa.AVX512:
+		input6to6FlatAVX512(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func input6to6FlatAVX2(p *tiles32)
+
+//go:noescape
+func input6to6FlatAVX512(p *tiles32)
+
+func filter3to6Flat(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.AVX2:
+		filter3to6FlatAVX2(p)
+	case isa.AVX512:
+		filter3to6FlatAVX512(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func filter3to6FlatAVX2(p *tiles32)
+
+//go:noescape
+func filter3to6FlatAVX512(p *tiles32)
+
+func output6to4Flat(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.AVX2:
+		output6to4FlatAVX2(p)
+	case isa.AVX512:
+		output6to4FlatAVX512(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func output6to4FlatAVX2(p *tiles32)
+
+//go:noescape
+func output6to4FlatAVX512(p *tiles32)
+
+func outputGrad4to6Flat(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.AVX2:
+		outputGrad4to6FlatAVX2(p)
+	case isa.AVX512:
+		outputGrad4to6FlatAVX512(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func outputGrad4to6FlatAVX2(p *tiles32)
+
+//go:noescape
+func outputGrad4to6FlatAVX512(p *tiles32)
+
+func filterGrad6to3Flat(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.AVX2:
+		filterGrad6to3FlatAVX2(p)
+	case isa.AVX512:
+		filterGrad6to3FlatAVX512(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func filterGrad6to3FlatAVX2(p *tiles32)
+
+//go:noescape
+func filterGrad6to3FlatAVX512(p *tiles32)
+
+func filter5to6Flat(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.AVX2:
+		filter5to6FlatAVX2(p)
+	case isa.AVX512:
+		filter5to6FlatAVX512(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func filter5to6FlatAVX2(p *tiles32)
+
+//go:noescape
+func filter5to6FlatAVX512(p *tiles32)
+
+func output6to2Flat(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.AVX2:
+		output6to2FlatAVX2(p)
+	case isa.AVX512:
+		output6to2FlatAVX512(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func output6to2FlatAVX2(p *tiles32)
+
+//go:noescape
+func output6to2FlatAVX512(p *tiles32)
+
+func outputGrad2to6Flat(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.AVX2:
+		outputGrad2to6FlatAVX2(p)
+	case isa.AVX512:
+		outputGrad2to6FlatAVX512(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func outputGrad2to6FlatAVX2(p *tiles32)
+
+//go:noescape
+func outputGrad2to6FlatAVX512(p *tiles32)
+
+func filterGrad6to5Flat(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.AVX2:
+		filterGrad6to5FlatAVX2(p)
+	case isa.AVX512:
+		filterGrad6to5FlatAVX512(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func filterGrad6to5FlatAVX2(p *tiles32)
+
+//go:noescape
+func filterGrad6to5FlatAVX512(p *tiles32)

@@ -30,6 +30,30 @@ func lanewise(level isa.Level, p *product32) {
 //go:noescape
 func lanewiseNEON(p *product32)
 
+func dots(level isa.Level, p *product32) {
+	switch level {
+	case isa.NEON:
+		dotsNEON(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func dotsNEON(p *product32)
+
+func spin(level isa.Level, p *product32) {
+	switch level {
+	case isa.NEON:
+		spinNEON(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func spinNEON(p *product32)
+
 func widen(level isa.Level, p *move32) {
 	switch level {
 	case isa.NEON:
@@ -102,122 +126,278 @@ func unpoolMax(level isa.Level, p *windows32) {
 //go:noescape
 func unpoolMaxNEON(p *windows32)
 
-func input2(level isa.Level, p *tiles32) {
+func input4to4Square(level isa.Level, p *tiles32) {
 	switch level {
 	case isa.NEON:
-		input2NEON(p)
+		input4to4SquareNEON(p)
 	default:
 		panic("no assembly for " + level.String())
 	}
 }
 
 //go:noescape
-func input2NEON(p *tiles32)
+func input4to4SquareNEON(p *tiles32)
 
-func filter2(level isa.Level, p *tiles32) {
+func filter3to4Square(level isa.Level, p *tiles32) {
 	switch level {
 	case isa.NEON:
-		filter2NEON(p)
+		filter3to4SquareNEON(p)
 	default:
 		panic("no assembly for " + level.String())
 	}
 }
 
 //go:noescape
-func filter2NEON(p *tiles32)
+func filter3to4SquareNEON(p *tiles32)
 
-func output2(level isa.Level, p *tiles32) {
+func output4to2Square(level isa.Level, p *tiles32) {
 	switch level {
 	case isa.NEON:
-		output2NEON(p)
+		output4to2SquareNEON(p)
 	default:
 		panic("no assembly for " + level.String())
 	}
 }
 
 //go:noescape
-func output2NEON(p *tiles32)
+func output4to2SquareNEON(p *tiles32)
 
-func outputGrad2(level isa.Level, p *tiles32) {
+func outputGrad2to4Square(level isa.Level, p *tiles32) {
 	switch level {
 	case isa.NEON:
-		outputGrad2NEON(p)
+		outputGrad2to4SquareNEON(p)
 	default:
 		panic("no assembly for " + level.String())
 	}
 }
 
 //go:noescape
-func outputGrad2NEON(p *tiles32)
+func outputGrad2to4SquareNEON(p *tiles32)
 
-func filterGrad2(level isa.Level, p *tiles32) {
+func filterGrad4to3Square(level isa.Level, p *tiles32) {
 	switch level {
 	case isa.NEON:
-		filterGrad2NEON(p)
+		filterGrad4to3SquareNEON(p)
 	default:
 		panic("no assembly for " + level.String())
 	}
 }
 
 //go:noescape
-func filterGrad2NEON(p *tiles32)
+func filterGrad4to3SquareNEON(p *tiles32)
 
-func input4(level isa.Level, p *tiles32) {
+func input6to6Square(level isa.Level, p *tiles32) {
 	switch level {
 	case isa.NEON:
-		input4NEON(p)
+		input6to6SquareNEON(p)
 	default:
 		panic("no assembly for " + level.String())
 	}
 }
 
 //go:noescape
-func input4NEON(p *tiles32)
+func input6to6SquareNEON(p *tiles32)
 
-func filter4(level isa.Level, p *tiles32) {
+func filter3to6Square(level isa.Level, p *tiles32) {
 	switch level {
 	case isa.NEON:
-		filter4NEON(p)
+		filter3to6SquareNEON(p)
 	default:
 		panic("no assembly for " + level.String())
 	}
 }
 
 //go:noescape
-func filter4NEON(p *tiles32)
+func filter3to6SquareNEON(p *tiles32)
 
-func output4(level isa.Level, p *tiles32) {
+func output6to4Square(level isa.Level, p *tiles32) {
 	switch level {
 	case isa.NEON:
-		output4NEON(p)
+		output6to4SquareNEON(p)
 	default:
 		panic("no assembly for " + level.String())
 	}
 }
 
 //go:noescape
-func output4NEON(p *tiles32)
+func output6to4SquareNEON(p *tiles32)
 
-func outputGrad4(level isa.Level, p *tiles32) {
+func outputGrad4to6Square(level isa.Level, p *tiles32) {
 	switch level {
 	case isa.NEON:
-		outputGrad4NEON(p)
+		outputGrad4to6SquareNEON(p)
 	default:
 		panic("no assembly for " + level.String())
 	}
 }
 
 //go:noescape
-func outputGrad4NEON(p *tiles32)
+func outputGrad4to6SquareNEON(p *tiles32)
 
-func filterGrad4(level isa.Level, p *tiles32) {
+func filterGrad6to3Square(level isa.Level, p *tiles32) {
 	switch level {
 	case isa.NEON:
-		filterGrad4NEON(p)
+		filterGrad6to3SquareNEON(p)
 	default:
 		panic("no assembly for " + level.String())
 	}
 }
 
 //go:noescape
-func filterGrad4NEON(p *tiles32)
+func filterGrad6to3SquareNEON(p *tiles32)
+
+func filter5to6Square(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.NEON:
+		filter5to6SquareNEON(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func filter5to6SquareNEON(p *tiles32)
+
+func output6to2Square(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.NEON:
+		output6to2SquareNEON(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func output6to2SquareNEON(p *tiles32)
+
+func outputGrad2to6Square(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.NEON:
+		outputGrad2to6SquareNEON(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func outputGrad2to6SquareNEON(p *tiles32)
+
+func filterGrad6to5Square(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.NEON:
+		filterGrad6to5SquareNEON(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func filterGrad6to5SquareNEON(p *tiles32)
+
+func input6to6Flat(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.NEON:
+		input6to6FlatNEON(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func input6to6FlatNEON(p *tiles32)
+
+func filter3to6Flat(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.NEON:
+		filter3to6FlatNEON(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func filter3to6FlatNEON(p *tiles32)
+
+func output6to4Flat(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.NEON:
+		output6to4FlatNEON(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func output6to4FlatNEON(p *tiles32)
+
+func outputGrad4to6Flat(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.NEON:
+		outputGrad4to6FlatNEON(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func outputGrad4to6FlatNEON(p *tiles32)
+
+func filterGrad6to3Flat(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.NEON:
+		filterGrad6to3FlatNEON(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func filterGrad6to3FlatNEON(p *tiles32)
+
+func filter5to6Flat(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.NEON:
+		filter5to6FlatNEON(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func filter5to6FlatNEON(p *tiles32)
+
+func output6to2Flat(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.NEON:
+		output6to2FlatNEON(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func output6to2FlatNEON(p *tiles32)
+
+func outputGrad2to6Flat(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.NEON:
+		outputGrad2to6FlatNEON(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func outputGrad2to6FlatNEON(p *tiles32)
+
+func filterGrad6to5Flat(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.NEON:
+		filterGrad6to5FlatNEON(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func filterGrad6to5FlatNEON(p *tiles32)

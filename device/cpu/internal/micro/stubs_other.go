@@ -20,6 +20,20 @@ func lanewise(level isa.Level, p *product32) {
 	}
 }
 
+func dots(level isa.Level, p *product32) {
+	switch level {
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+func spin(level isa.Level, p *product32) {
+	switch level {
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
 func widen(level isa.Level, p *move32) {
 	switch level {
 	default:
@@ -62,70 +76,161 @@ func unpoolMax(level isa.Level, p *windows32) {
 	}
 }
 
-func input2(level isa.Level, p *tiles32) {
+func input4to4Square(level isa.Level, p *tiles32) {
 	switch level {
 	default:
 		panic("no assembly for " + level.String())
 	}
 }
 
-func filter2(level isa.Level, p *tiles32) {
+func filter3to4Square(level isa.Level, p *tiles32) {
 	switch level {
 	default:
 		panic("no assembly for " + level.String())
 	}
 }
 
-func output2(level isa.Level, p *tiles32) {
+func output4to2Square(level isa.Level, p *tiles32) {
 	switch level {
 	default:
 		panic("no assembly for " + level.String())
 	}
 }
 
-func outputGrad2(level isa.Level, p *tiles32) {
+func outputGrad2to4Square(level isa.Level, p *tiles32) {
 	switch level {
 	default:
 		panic("no assembly for " + level.String())
 	}
 }
 
-func filterGrad2(level isa.Level, p *tiles32) {
+func filterGrad4to3Square(level isa.Level, p *tiles32) {
 	switch level {
 	default:
 		panic("no assembly for " + level.String())
 	}
 }
 
-func input4(level isa.Level, p *tiles32) {
+func input6to6Square(level isa.Level, p *tiles32) {
 	switch level {
 	default:
 		panic("no assembly for " + level.String())
 	}
 }
 
-func filter4(level isa.Level, p *tiles32) {
+func filter3to6Square(level isa.Level, p *tiles32) {
 	switch level {
 	default:
 		panic("no assembly for " + level.String())
 	}
 }
 
-func output4(level isa.Level, p *tiles32) {
+func output6to4Square(level isa.Level, p *tiles32) {
 	switch level {
 	default:
 		panic("no assembly for " + level.String())
 	}
 }
 
-func outputGrad4(level isa.Level, p *tiles32) {
+func outputGrad4to6Square(level isa.Level, p *tiles32) {
 	switch level {
 	default:
 		panic("no assembly for " + level.String())
 	}
 }
 
-func filterGrad4(level isa.Level, p *tiles32) {
+func filterGrad6to3Square(level isa.Level, p *tiles32) {
+	switch level {
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+func filter5to6Square(level isa.Level, p *tiles32) {
+	switch level {
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+func output6to2Square(level isa.Level, p *tiles32) {
+	switch level {
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+func outputGrad2to6Square(level isa.Level, p *tiles32) {
+	switch level {
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+func filterGrad6to5Square(level isa.Level, p *tiles32) {
+	switch level {
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+func input6to6Flat(level isa.Level, p *tiles32) {
+	switch level {
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+func filter3to6Flat(level isa.Level, p *tiles32) {
+	switch level {
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+func output6to4Flat(level isa.Level, p *tiles32) {
+	switch level {
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+func outputGrad4to6Flat(level isa.Level, p *tiles32) {
+	switch level {
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+func filterGrad6to3Flat(level isa.Level, p *tiles32) {
+	switch level {
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+func filter5to6Flat(level isa.Level, p *tiles32) {
+	switch level {
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+func output6to2Flat(level isa.Level, p *tiles32) {
+	switch level {
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+func outputGrad2to6Flat(level isa.Level, p *tiles32) {
+	switch level {
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+func filterGrad6to5Flat(level isa.Level, p *tiles32) {
 	switch level {
 	default:
 		panic("no assembly for " + level.String())

@@ -6,18 +6,37 @@ import (
 	"github.com/volute-ml/volute/device/cpu/internal/isa"
 )
 
-// Transform is a step of Winograd's algorithm F(m×m, 3×3), for m of 2 or 4. It maps
-// each square tile X to M·X·Mᵀ, for a matrix M of its own.
+// Scheme is a form of Winograd's algorithm: a filter with Taps on each axis gives
+// Tile outputs on each. It has two axes, or only the last if it is Flat.
+type Scheme struct {
+	Tile, Taps int
+	Flat       bool
+	kernels    [transformCount]int
+}
+
+// Side returns the extent of a spectrum: a tile on which filtering is a product
+// element by element.
+func (s Scheme) Side() int { return s.Tile + s.Taps - 1 }
+
+// Points returns the number of elements in a spectrum.
+func (s Scheme) Points() int {
+	if s.Flat {
+		return s.Side()
+	}
+	return s.Side() * s.Side()
+}
+
+// Transform is a step of a scheme. It maps each tile X to M·X·Mᵀ, or each flat one to
+// X·Mᵀ, for a matrix M of its own.
 type Transform int
 
-// The transforms. A spectrum is a tile of side m+2 on which filtering is a
-// product element by element.
+// The transforms.
 const (
-	Input      Transform = iota // from m+2 pixels to a spectrum
-	Filter                      // from 3 taps to a spectrum
-	Output                      // from a spectrum to m pixels
-	OutputGrad                  // from m pixels to a spectrum
-	FilterGrad                  // from a spectrum to 3 taps
+	Input      Transform = iota // from the input's pixels to a spectrum
+	Filter                      // from taps to a spectrum
+	Output                      // from a spectrum to the output's pixels
+	OutputGrad                  // from the output's pixels to a spectrum
+	FilterGrad                  // from a spectrum to taps
 	transformCount
 )
 
@@ -40,31 +59,37 @@ type Tiles[T Float] struct {
 
 type tiles32 Tiles[float32]
 
-// Transform applies t for the tile size m.
-func (k Kernels[T]) Transform(t Transform, m int, p *Tiles[T]) {
-	index := int(t + transformCount*Transform(m/4))
+// Transform applies a step of a scheme.
+func (k Kernels[T]) Transform(s *Scheme, t Transform, p *Tiles[T]) {
+	index := s.kernels[t]
 	if k.level != isa.Generic {
 		transform(k.level, index, (*tiles32)(unsafe.Pointer(p)))
 		return
 	}
 	for tile := range p.Count {
 		for c := range p.Channels {
-			p.transform(transformMatrices[index], tile, c, t == Output)
+			p.transform(transformMatrices[index], tile, c, s.Flat, t == Output)
 		}
 	}
 }
 
-func (p *Tiles[T]) transform(m [][]float32, tile, channel int, final bool) {
+var identity = [][]float32{{1}}
+
+func (p *Tiles[T]) transform(m [][]float32, tile, channel int, flat, final bool) {
 	var half [6][6]T
 	src := p.Src[tile*p.SrcTile+channel:]
-	for i, row := range m {
-		for j := range row {
+	down := m
+	if flat {
+		down = identity
+	}
+	for i, row := range down {
+		for j := range m[0] {
 			for k, w := range row {
 				half[i][j] += T(w) * src[k*p.SrcRow+j*p.SrcCol]
 			}
 		}
 	}
-	for i := range m {
+	for i := range down {
 		for j, row := range m {
 			var sum T
 			for k, w := range row {

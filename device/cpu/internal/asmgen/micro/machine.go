@@ -109,6 +109,10 @@ type vectorUnit interface {
 	// rectify raises v to at least floor, and keeps a NaN.
 	rectify(v, floor vec)
 
+	// sumAcross sets lane i of v[0] to the sum of the lanes of v[i], for up to a
+	// panel's vectors. It may overwrite the others, and temp.
+	sumAcross(v []vec, temp vec)
+
 	addInts(v, x vec)
 	// keepLarger replaces best and its tag where v is larger or is the first NaN. It
 	// may overwrite temp and the register after it.

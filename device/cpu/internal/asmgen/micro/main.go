@@ -23,8 +23,10 @@ type kernel struct {
 }
 
 var kernels = append([]kernel{
-	{"product", "product32", productFrame, writeProduct(false)},
-	{"lanewise", "product32", productFrame, writeProduct(true)},
+	{"product", "product32", productFrame, writeProduct(columns)},
+	{"lanewise", "product32", productFrame, writeProduct(lanewise)},
+	{"dots", "product32", productFrame, writeProduct(dots)},
+	{"spin", "product32", 0, writeSpin},
 	{"widen", "move32", 0, writeWiden},
 	{"transpose", "move32", 0, writeTranspose},
 	{"poolSum", "windows32", 0, writePool(false)},

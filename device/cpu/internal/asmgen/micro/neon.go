@@ -202,3 +202,11 @@ func (n *neon) storeBytes(a addr, v, temp vec) {
 	n.emit("VUZP1 V%d.B16, V%[1]d.B16, V%[1]d.B16", temp)
 	n.emit("FMOVS F%d, %s", temp, n.mem(n.unindexed(a)))
 }
+
+func (n *neon) sumAcross(v []vec, _ vec) {
+	const addPairs = 0x6e20d400
+	for i := 0; i < len(v); i += 2 {
+		n.encode("FADDP", addPairs, v[i], v[i], v[min(i+1, len(v)-1)])
+	}
+	n.encode("FADDP", addPairs, v[0], v[0], v[(len(v)-1)&2])
+}

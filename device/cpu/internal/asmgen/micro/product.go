@@ -25,35 +25,47 @@ const productFrame = 6 * word
 
 // Its frame.
 var (
-	rowsLeft, height    = local(0), local(1)
-	cursorA, cursorC    = local(2), local(3) // a row's byte offset, or its entry in a table
-	runsEnd, aheadBytes = local(4), local(5)
+	rowsLeft, height   = local(0), local(1)
+	cursorA, cursorC   = local(2), local(3) // a row's byte offset, or its entry in a table
+	runsEnd, tileAhead = local(4), local(5)
 )
 
 // product writes micro.Product's kernel. It walks down the rows a tile at a
 // time, with a tile's sums in registers.
 type product struct {
 	machine
-	field    fieldFunc
-	lanewise bool
+	field fieldFunc
+	form
 }
+
+// form is how a product fills the lanes of its vectors.
+type form int
+
+const (
+	columns  form = iota // with columns, which share an element of A
+	lanewise             // with columns, each with its own element of A
+	dots                 // with steps of the depth: a vector is one column
+)
 
 func (p product) sum(row, v int) vec { return vec(row*p.panelVectors() + v) }
 func (p product) factor(v int) vec   { return p.sum(tileRows, v) }
 func (p product) temp() vec          { return p.sum(tileRows+1, 0) }
 
-func writeProduct(lanewise bool) func(machine, fieldFunc) {
-	return func(m machine, field fieldFunc) { product{m, field, lanewise}.write() }
+func writeProduct(f form) func(machine, fieldFunc) {
+	return func(m machine, field fieldFunc) { product{m, field, f}.write() }
 }
 
 func (p product) write() {
 	p.setUp()
 	p.label("tile")
 	p.pickHeight()
+	if p.form == columns {
+		p.prefetchResult()
+	}
 	p.pointAtRows()
 	p.load(count, p.field("Cols"))
 	for width := 1; width < p.panelVectors(); width++ {
-		p.branch(count, le, width*p.lanes(), fmt.Sprint("width", width))
+		p.branch(count, le, width*p.columnsPerVector(), fmt.Sprint("width", width))
 	}
 	for width := p.panelVectors(); width > 0; width-- {
 		p.label(fmt.Sprint("width", width))
@@ -62,10 +74,22 @@ func (p product) write() {
 	p.label("done")
 }
 
-func (p product) setUp() {
-	p.load(count, p.field("Cols"))
+func (p product) columnsPerVector() int {
+	if p.form == dots {
+		return 1
+	}
+	return p.lanes()
+}
+
+// setTailOf sets the tail to what a field leaves over from whole vectors.
+func (p product) setTailOf(field string) {
+	p.load(count, p.field(field))
 	p.andImm(count, p.lanes()-1)
 	p.setTail(count)
+}
+
+func (p product) setUp() {
+	p.setTailOf("Cols")
 	p.load(count, p.field("Rows"))
 	p.store(rowsLeft, count)
 	p.load(count, p.field("ARows"))
@@ -76,9 +100,8 @@ func (p product) setUp() {
 	p.shift(count, 3)
 	p.addMem(count, p.field("Runs"))
 	p.store(runsEnd, count)
-	p.load(count, p.field("aheadStep"))
-	p.store(aheadBytes, count)
-	p.load(ahead, p.field("Ahead"))
+	p.load(count, p.field("ahead"))
+	p.store(tileAhead, count)
 }
 
 // pickHeight takes six rows, but splits seven or eight more evenly: a tile of
@@ -95,6 +118,28 @@ func (p product) pickHeight() {
 	p.store(height, nextRun)
 	p.sub(count, nextRun)
 	p.store(rowsLeft, count)
+}
+
+// prefetchResult fetches the tile's place in a plain matrix, if there is time for it
+// to arrive.
+func (p product) prefetchResult() {
+	const row, stride, worthwhile = offsetA, stepA, 64
+	p.load(count, p.field("CRows"))
+	p.branch(count, ne, 0, "fetched")
+	p.load(count, p.field("Depth"))
+	p.branch(count, lt, worthwhile, "fetched")
+	p.load(row, p.field("C"))
+	p.addMem(row, cursorC)
+	loadBytes(p, stride, p.field("CStride"))
+	p.move(count, nextRun)
+	p.label("fetch")
+	size := vectorBytes(p, p.panelVectors())
+	for offset := 0; offset <= size; offset += 64 {
+		p.prefetch(at(row, min(offset, size-1)))
+	}
+	p.add(row, stride)
+	p.countDown(count, 1, "fetch")
+	p.label("fetched")
 }
 
 // pointAtRows sets the row pointers. It takes the height in nextRun.
@@ -130,6 +175,10 @@ func (p product) pointAtRows() {
 	loadBytes(p, strideB, p.field("BStride"))
 	p.load(nextB, p.field("B"))
 	p.load(nextRun, p.field("Runs"))
+	p.load(ahead, tileAhead)
+	p.move(count, ahead)
+	p.addMem(count, p.field("aheadTile"))
+	p.store(tileAhead, count)
 }
 
 // tile sums and stores a tile that is width vectors wide.
@@ -140,6 +189,9 @@ func (p product) tile(width int) {
 		for v := range width {
 			p.zero(p.sum(row, v))
 		}
+	}
+	if p.form == dots {
+		p.setTailOf("Depth")
 	}
 	p.load(count, height)
 	p.branch(count, eq, tileRows, name(tileRows))
@@ -152,6 +204,10 @@ func (p product) tile(width int) {
 		p.jump(summed)
 	}
 	p.label(summed)
+	if p.form == dots {
+		p.sumLanes(width)
+		width = 1
+	}
 	p.load(count, p.field("Cols"))
 	p.branch(count, ne, width*p.lanes(), summed+"ragged")
 	p.finish(summed+"whole", width, false)
@@ -159,59 +215,74 @@ func (p product) tile(width int) {
 	p.finish(summed+"ragged", width, true)
 }
 
-// sumRuns is the inner loop. A small tile spreads its steps over the sums of
-// the rows that it lacks, to hide the FMA's latency.
+// sumRuns is the inner loop.
 func (p product) sumRuns(name string, rows, width int) {
+	// A small tile spreads its steps over the sums of the rows that it lacks, to
+	// hide the FMA's latency.
 	copies := 1
-	for copies < unroll && copies*rows*width < busyUnits && 2*copies*rows <= tileRows {
+	for p.form == columns && copies < unroll && copies*rows*width < busyUnits && 2*copies*rows <= tileRows {
 		copies *= 2
 	}
 	p.label(name + "run")
 	loadBytes(p, offsetA, at(nextRun, 0))
 	p.load(count, p.field("Depth"))
-	if !p.lanewise {
-		p.addImm(count, 1-unroll)
-		p.branch(count, le, 0, name+"rest")
-		p.loopHead(name + "unrolled")
-		for i := range unroll {
-			if i < p.lanes()*p.panelVectors()/16 {
-				p.prefetch(at(ahead, 0))
-				p.addMem(ahead, aheadBytes)
+	switch p.form {
+	case columns:
+		p.whileAtLeast(unroll, name, func() {
+			for i := range unroll {
+				if i < p.lanes()*p.panelVectors()/16 {
+					p.prefetch(at(ahead, 0))
+					p.addMem(ahead, p.field("aheadStep"))
+				}
+				p.step(i%copies*rows, rows, width, false)
 			}
-			p.step(i%copies*rows, rows, width)
-		}
-		p.countDown(count, unroll, name+"unrolled")
-		p.label(name + "rest")
-		p.addImm(count, unroll-1)
-		p.branch(count, le, 0, name+"ran")
+		})
+	case dots:
+		p.whileAtLeast(p.lanes(), name, func() { p.step(0, rows, width, false) })
 	}
 	p.label(name + "single")
-	p.step(0, rows, width)
-	p.countDown(count, 1, name+"single")
+	p.step(0, rows, width, p.form == dots)
+	if p.form != dots {
+		p.countDown(count, 1, name+"single")
+	}
 	p.label(name + "ran")
 	p.addImm(nextRun, word)
 	p.branchMem(nextRun, ne, runsEnd, name+"run")
-	for row := rows; row < copies*rows && !p.lanewise; row++ {
+	for row := rows; row < copies*rows; row++ {
 		for v := range width {
 			p.addVec(p.sum(row%rows, v), p.sum(row%rows, v), p.sum(row, v))
 		}
 	}
 }
 
-// step adds one row of B, times each row's element of A, to the sums from
-// firstSum on.
-func (p product) step(firstSum, rows, width int) {
+// whileAtLeast repeats a body that takes n from count. It ends the run if nothing
+// is left.
+func (p product) whileAtLeast(n int, name string, body func()) {
+	p.addImm(count, 1-n)
+	p.branch(count, le, 0, name+"rest")
+	p.loopHead(name + "many")
+	body()
+	p.countDown(count, n, name+"many")
+	p.label(name + "rest")
+	p.addImm(count, n-1)
+	p.branch(count, le, 0, name+"ran")
+}
+
+// step adds one row of B, times each row's part of A, to the sums from firstSum on.
+func (p product) step(firstSum, rows, width int, tail bool) {
 	for v := range width {
 		p.loadVec(p.factor(v), at(nextB, vectorBytes(p, v)))
 	}
 	for row := range rows {
 		a := addr{base: gpr(1 + row), index: offsetA}
-		if !p.lanewise {
-			p.broadcast(p.temp(), a)
-		}
 		for v := range width {
-			if p.lanewise {
+			switch {
+			case p.form == lanewise:
 				p.loadVec(p.temp(), a.plus(vectorBytes(p, v)))
+			case v == 0 && p.form == dots:
+				loadPart(p, p.temp(), a, tail)
+			case v == 0:
+				p.broadcast(p.temp(), a)
 			}
 			p.fma(p.sum(firstSum+row, v), p.temp(), p.factor(v))
 		}
@@ -220,73 +291,28 @@ func (p product) step(firstSum, rows, width int) {
 	p.add(nextB, strideB)
 }
 
-// The registers of the epilogue, which has no more use for the row pointers.
-const (
-	outC gpr = 1 + iota
-	outBias
-	outAdd
-	outReLU
-	outTable
-	outCursor
-	outStride
-	outOffset
-	outRows
-)
-
-// finish applies the epilogue to the tile and stores it.
-func (p product) finish(name string, width int, ragged bool) {
-	p.load(outC, p.field("C"))
-	p.load(outBias, p.field("Bias"))
-	p.load(outAdd, p.field("Add"))
-	p.loadBool(outReLU, p.field("ReLU"))
-	p.load(outTable, p.field("CRows"))
-	p.load(outCursor, cursorC)
-	loadBytes(p, outStride, p.field("CStride"))
-	p.load(outRows, height)
-	p.branch(outBias, eq, 0, name+"rows")
-	for v := range width {
-		loadPart(p, p.factor(v), at(outBias, vectorBytes(p, v)), ragged && v == width-1)
-	}
-	p.label(name + "rows")
+// sumLanes turns each row's vectors into the lanes of its first.
+func (p product) sumLanes(width int) {
 	for row := range tileRows {
-		p.finishRow(fmt.Sprint(name, row), row, width, ragged)
-		if row < tileRows-1 {
-			p.branch(outRows, eq, row+1, name+"stored")
+		var sums []vec
+		for v := range width {
+			sums = append(sums, p.sum(row, v))
 		}
+		p.sumAcross(sums, p.temp())
 	}
-	p.label(name + "stored")
-	p.store(cursorC, outCursor)
-	p.jump("tile")
+	p.setTailOf("Cols")
 }
 
-func (p product) finishRow(name string, row, width int, ragged bool) {
-	unless := func(r gpr, part string, do func(v int, sum vec)) {
-		p.branch(r, eq, 0, name+part)
-		for v := range width {
-			do(v, p.sum(row, v))
-		}
-		p.label(name + part)
+// writeSpin writes the kernel of micro.Kernels.Spin.
+func writeSpin(m machine, field fieldFunc) {
+	sums := vec(tileRows * m.panelVectors())
+	for v := range sums + 1 {
+		m.zero(v)
 	}
-	place := func(base gpr, v int) addr { return addr{base: base, index: outOffset, disp: vectorBytes(p, v)} }
-
-	p.move(outOffset, outCursor)
-	p.add(outCursor, outStride)
-	p.branch(outTable, eq, 0, name+"placed")
-	p.addressOf(outCursor, at(outOffset, word))
-	loadBytes(p, outOffset, at(outOffset, 0))
-	p.label(name + "placed")
-	unless(outBias, "biased", func(v int, sum vec) { p.addVec(sum, sum, p.factor(v)) })
-	unless(outAdd, "added", func(v int, sum vec) {
-		loadPart(p, p.temp(), place(outAdd, v), ragged && v == width-1)
-		p.addVec(sum, sum, p.temp())
-	})
-	unless(outReLU, "rectified", func(v int, sum vec) {
-		if v == 0 {
-			p.zero(p.temp())
-		}
-		p.rectify(sum, p.temp())
-	})
-	for v := range width {
-		storePart(p, place(outC, v), p.sum(row, v), ragged && v == width-1)
+	m.load(count, field("Depth"))
+	m.loopHead("step")
+	for v := range sums {
+		m.fma(v, sums, sums)
 	}
+	m.countDown(count, 1, "step")
 }

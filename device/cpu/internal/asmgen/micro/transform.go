@@ -51,8 +51,15 @@ func (t *transformer) write() {
 	t.label("tile")
 	t.set(channel, 0)
 	t.label("vector")
-	t.columns()
-	t.rows()
+	if t.flat {
+		t.addressOf(walk, addr{base: tileSrc, index: channel})
+		t.gather(srcCol)
+		t.addressOf(walkLine, addr{base: tileDst, index: channel})
+		t.row("stored")
+	} else {
+		t.columns()
+		t.rows()
+	}
 	t.addImm(channel, vectorBytes(t, 1))
 	t.branchMem(channel, lt, channelBytes, "vector")
 	loadBytes(t, spare, t.field("SrcTile"))
@@ -102,15 +109,20 @@ func (t *transformer) halfAt(row, col int) addr {
 	return at(half, vectorBytes(t, row*len(t.matrix[0])+col))
 }
 
+// gather loads the inputs from walk on.
+func (t *transformer) gather(stride gpr) {
+	for i := range t.matrix[0] {
+		t.loadVec(vec(i), at(walk, 0))
+		t.add(walk, stride)
+	}
+}
+
 // columns computes M·X.
 func (t *transformer) columns() {
 	t.addressOf(walkLine, addr{base: tileSrc, index: channel})
 	for col := range t.matrix[0] {
 		t.move(walk, walkLine)
-		for row := range t.matrix[0] {
-			t.loadVec(vec(row), at(walk, 0))
-			t.add(walk, srcRow)
-		}
+		t.gather(srcRow)
 		t.apply(func(row int, v vec) { t.storeVec(t.halfAt(row, col), v) })
 		t.add(walkLine, srcCol)
 	}
@@ -123,17 +135,7 @@ func (t *transformer) rows() {
 		for col := range t.matrix[0] {
 			t.loadVec(vec(col), t.halfAt(row, col))
 		}
-		t.move(walk, walkLine)
-		rowDone := fmt.Sprint("row", row)
-		t.apply(func(col int, v vec) {
-			if t.final {
-				t.branch(colsLeft, le, col, rowDone)
-				t.finish(fmt.Sprint(rowDone, "col", col), v)
-			}
-			t.storeVec(at(walk, 0), v)
-			t.add(walk, dstCol)
-		})
-		t.label(rowDone)
+		t.row(fmt.Sprint("row", row))
 		t.add(walkLine, dstRow)
 		if t.final {
 			t.load(spare, t.field("Rows"))
@@ -141,6 +143,20 @@ func (t *transformer) rows() {
 		}
 	}
 	t.label("stored")
+}
+
+// row transforms the inputs into the row at walkLine, and ends in the label done.
+func (t *transformer) row(done string) {
+	t.move(walk, walkLine)
+	t.apply(func(col int, v vec) {
+		if t.final {
+			t.branch(colsLeft, le, col, done)
+			t.finish(fmt.Sprint(done, "col", col), v)
+		}
+		t.storeVec(at(walk, 0), v)
+		t.add(walk, dstCol)
+	})
+	t.label(done)
 }
 
 func (t *transformer) finish(name string, v vec) {

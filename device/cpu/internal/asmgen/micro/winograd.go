@@ -20,17 +20,31 @@ func (m matrix) transposed() matrix {
 	return t
 }
 
-// transform is a matrix M that takes each tile X to M·X·Mᵀ.
+// transform is a matrix M that takes each tile X to M·X·Mᵀ, or each flat one to X·Mᵀ.
 type transform struct {
 	name string
 	matrix
+	flat  bool
 	final bool // it applies the epilogue, and stops at the image's edge
 }
 
-// toomCook returns the transforms of F(m×m, 3×3) for m+1 finite points and infinity,
-// in the order of micro.Transform's values.
-func toomCook(points ...float64) []transform {
-	m := len(points) - 1
+// scheme is F(tile, taps) on one axis or on two.
+type scheme struct {
+	tile, taps int
+	flat       bool
+}
+
+var schemes = []scheme{{2, 3, false}, {4, 3, false}, {2, 5, false}, {4, 3, true}, {2, 5, true}}
+
+// finitePoints holds the points for each side of a spectrum. ±1/√2 and ±√2 round
+// several times less than the usual ±1 and ±2.
+var finitePoints = map[int][]float64{4: {0, 1, -1}, 6: {0, 1 / math.Sqrt2, -1 / math.Sqrt2, math.Sqrt2, -math.Sqrt2}}
+
+// transforms derives the matrices by Toom and Cook's method, in the order of
+// micro.Transform's values.
+func (s scheme) transforms() []transform {
+	side := s.tile + s.taps - 1
+	points := finitePoints[side]
 	var input, filter, gradient matrix
 	for i, p := range points {
 		others, scale := slices.Delete(slices.Clone(points), i, i+1), 1.0
@@ -38,23 +52,38 @@ func toomCook(points ...float64) []transform {
 			scale /= p - q
 		}
 		input = append(input, append(withRoots(others), 0))
-		filter = append(filter, powers(p, scale, 3))
-		gradient = append(gradient, powers(p, 1, m))
+		filter = append(filter, powers(p, scale, s.taps))
+		gradient = append(gradient, powers(p, 1, s.tile))
 	}
+	// The last point is infinity, which picks the highest power.
 	input = append(input, withRoots(points))
-	filter = append(filter, []float64{0, 0, 1})
-	gradient = append(gradient, append(make([]float64, m-1), 1))
+	filter = append(filter, append(make([]float64, s.taps-1), 1))
+	gradient = append(gradient, append(make([]float64, s.tile-1), 1))
+	of := func(kind string, m matrix) transform {
+		shape := map[bool]string{false: "Square", true: "Flat"}[s.flat]
+		return transform{fmt.Sprintf("%s%dto%d%s", kind, len(m[0]), len(m), shape), m, s.flat, kind == "output"}
+	}
 	return []transform{
-		{fmt.Sprint("input", m), input, false},
-		{fmt.Sprint("filter", m), filter, false},
-		{fmt.Sprint("output", m), gradient.transposed(), true},
-		{fmt.Sprint("outputGrad", m), gradient, false},
-		{fmt.Sprint("filterGrad", m), filter.transposed(), false},
+		of("input", input), of("filter", filter), of("output", gradient.transposed()),
+		of("outputGrad", gradient), of("filterGrad", filter.transposed()),
 	}
 }
 
-// The points ±1/√2 and ±√2 round several times less than the usual ±1 and ±2.
-var transforms = slices.Concat(toomCook(0, 1, -1), toomCook(0, 1/math.Sqrt2, -1/math.Sqrt2, math.Sqrt2, -math.Sqrt2))
+// transforms holds each scheme's, without repeats.
+var transforms = func() (all []transform) {
+	for _, s := range schemes {
+		for _, t := range s.transforms() {
+			if t.indexIn(all) < 0 {
+				all = append(all, t)
+			}
+		}
+	}
+	return all
+}()
+
+func (t transform) indexIn(all []transform) int {
+	return slices.IndexFunc(all, func(u transform) bool { return u.name == t.name })
+}
 
 func powers(x, scale float64, n int) []float64 {
 	row := []float64{scale}
@@ -87,7 +116,16 @@ func rounded(x float64) float32 {
 // transformTable returns the Go file with the matrices, and the choice of kernel.
 func transformTable() ([]byte, error) {
 	var b bytes.Buffer
-	fmt.Fprintf(&b, "%s\n\npackage micro\n\n%s\nvar transformMatrices = [...][][]float32{\n", generatedBy, importISA)
+	fmt.Fprintf(&b, "%s\n\npackage micro\n\n%s\n", generatedBy, importISA)
+	b.WriteString("// Schemes lists the schemes that have kernels.\nvar Schemes = []Scheme{\n")
+	for _, s := range schemes {
+		fmt.Fprintf(&b, "{%d, %d, %t, [...]int{", s.tile, s.taps, s.flat)
+		for _, t := range s.transforms() {
+			fmt.Fprintf(&b, "%d,", t.indexIn(transforms))
+		}
+		b.WriteString("}},\n")
+	}
+	b.WriteString("}\n\nvar transformMatrices = [...][][]float32{\n")
 	for _, t := range transforms {
 		fmt.Fprintf(&b, "{ // %s\n", t.name)
 		for _, row := range t.matrix {

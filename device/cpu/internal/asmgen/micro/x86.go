@@ -272,3 +272,24 @@ func (x avx2) storeBytes(a addr, v, temp vec) {
 }
 
 func (x avx512) storeBytes(a addr, v, _ vec) { x.c.VPMOVDB(x.v(v), x.mem(a)) }
+
+func (x x86) sumAcross(v []vec, temp vec) {
+	fold := func(low, high func(...operand.Op), a, b vec) {
+		high(x.v(b), x.v(a), x.v(temp))
+		low(x.v(b), x.v(a), x.v(a))
+		x.addVec(a, a, temp)
+	}
+	for i := 0; i < len(v); i += 2 {
+		fold(x.c.VUNPCKLPS, x.c.VUNPCKHPS, v[i], v[min(i+1, len(v)-1)])
+	}
+	fold(x.c.VUNPCKLPD, x.c.VUNPCKHPD, v[0], v[(len(v)-1)&2])
+	sum, t := x.v(v[0]), x.v(temp)
+	if x.size == 32 {
+		x.c.VPERM2F128(operand.U8(1), sum, sum, t)
+	} else {
+		x.c.VSHUFF32X4(operand.U8(0x4e), sum, sum, t)
+		x.addVec(v[0], v[0], temp)
+		x.c.VSHUFF32X4(operand.U8(0xb1), sum, sum, t)
+	}
+	x.addVec(v[0], v[0], temp)
+}

@@ -1,0 +1,132 @@
+package cpu
+
+import (
+	"math/rand/v2"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/volute-ml/volute/device/cpu/internal/isa"
+	"github.com/volute-ml/volute/internal/devicetest"
+	"github.com/volute-ml/volute/internal/ir"
+)
+
+// layer describes a float32 convolution whose padding keeps the image's size.
+func layer(batch int, image []int, in, out, kernel, stride, groups int) devicetest.Conv {
+	kernels := []int{kernel, kernel, kernel}[:len(image)]
+	window := devicetest.Window(image, kernels, stride, kernel/2)
+	return devicetest.Conv{
+		Convolution: ir.Convolution{Window: window, Groups: groups},
+		DType:       ir.Float32, Batch: batch, In: in, Out: out, Bias: true, ReLU: true,
+	}
+}
+
+func checkAllThree(t *testing.T, s *devicetest.Suite, c devicetest.Conv) {
+	s.Check(t, c.Forward().Stable(1), c.DataGrad(), c.FilterGrad())
+}
+
+// eachLevel runs a test for each instruction set, with as many threads as make it
+// divide the work differently.
+func eachLevel(t *testing.T, test func(*testing.T, *devicetest.Suite)) {
+	for i, level := range isa.Supported() {
+		t.Run(level.String(), func(t *testing.T) {
+			s := devicetest.New(openWith(t, level, []int{2, 7, 3}[i]))
+			s.Seed += uint64(i)
+			test(t, s)
+		})
+	}
+}
+
+func TestProductFamilies(t *testing.T) {
+	eachLevel(t, func(t *testing.T, s *devicetest.Suite) {
+		s.Run(t, "MatMul", "Conv", "ConvDataGrad", "ConvFilterGrad", "Pool")
+	})
+}
+
+func TestWinogradOnAnyImage(t *testing.T) {
+	eachLevel(t, func(t *testing.T, s *devicetest.Suite) {
+		r := rand.New(rand.NewPCG(s.Seed, 0))
+		for i := range 12 {
+			image := []int{5 + r.IntN(12), 5 + r.IntN(12)}[i%2:]
+			c := layer(1+r.IntN(3), image, 8*(1+r.IntN(4)), 16*(1+r.IntN(5)), []int{3, 3, 5}[i%3], 1, 1)
+			for axis := range image {
+				c.Before[axis], c.After[axis] = r.IntN(4), r.IntN(4)
+			}
+			c.Bias, c.Residual, c.ReLU = r.IntN(2) == 0, r.IntN(2) == 0, r.IntN(2) == 0
+			checkAllThree(t, s, c)
+		}
+		for _, name := range []string{"winograd-4x4", "winograd-2x2", "winograd-4", "winograd-2"} {
+			assert.GreaterOrEqual(t, s.Ran()[name], 4, name)
+		}
+	})
+}
+
+// The shared cases fit in one block. These need several, or several segments of
+// the filter, or a gathered copy of the input.
+func TestConvolutionsOfManyBlocks(t *testing.T) {
+	dilated := layer(1, []int{2500}, 6, 5, 3, 1, 1)
+	dilated.Dilation[0], dilated.Before[0], dilated.After[0] = 900, 1800, 0
+	deep := layer(1, []int{4, 3}, 600, 70, 3, 1, 1)
+	deep.Residual = true
+	eachLevel(t, func(t *testing.T, s *devicetest.Suite) {
+		for _, c := range []devicetest.Conv{
+			dilated, deep,
+			layer(2, []int{37, 41}, 16, 16, 3, 1, 1),
+			layer(1, []int{5, 5}, 128, 144, 3, 1, 1),
+			layer(3, []int{50, 47}, 3, 9, 5, 2, 1),
+			layer(2, []int{30, 29}, 70, 70, 3, 1, 70),
+			layer(1, []int{31, 30}, 80, 80, 5, 2, 80),
+			layer(1, []int{9, 12, 13}, 6, 8, 3, 2, 2),
+			layer(2, []int{33, 33}, 24, 40, 1, 2, 1),
+		} {
+			checkAllThree(t, s, c)
+		}
+	})
+}
+
+func BenchmarkConv(b *testing.B) {
+	d := openForBenchmark(b)
+	square := func(side int) []int { return []int{side, side} }
+	for _, l := range []struct {
+		name string
+		devicetest.Conv
+	}{
+		{"fashion1", layer(128, square(28), 1, 32, 3, 1, 1)},
+		{"fashion2", layer(128, square(14), 32, 64, 3, 1, 1)},
+		{"train56", layer(16, square(56), 64, 64, 3, 1, 1)},
+		{"train28down", layer(16, square(28), 128, 256, 3, 2, 1)},
+		{"train14", layer(32, square(14), 256, 256, 3, 1, 1)},
+		{"train7", layer(64, square(7), 512, 512, 3, 1, 1)},
+		{"trainDepthwise", layer(16, square(28), 192, 192, 3, 1, 192)},
+		{"trainPointwise", layer(16, square(28), 192, 32, 1, 1, 1)},
+		{"stem", layer(1, square(224), 3, 64, 7, 2, 1)},
+		{"resnet56", layer(1, square(56), 64, 64, 3, 1, 1)},
+		{"resnet28", layer(1, square(28), 128, 128, 3, 1, 1)},
+		{"resnet14", layer(1, square(14), 256, 256, 3, 1, 1)},
+		{"resnet7", layer(1, square(7), 512, 512, 3, 1, 1)},
+		{"resnet14down", layer(1, square(14), 256, 512, 3, 2, 1)},
+		{"mobileStem", layer(1, square(224), 3, 16, 3, 2, 1)},
+		{"expand", layer(1, square(56), 24, 144, 1, 1, 1)},
+		{"project", layer(1, square(56), 144, 24, 1, 1, 1)},
+		{"depthwise112", layer(1, square(112), 16, 16, 3, 1, 16)},
+		{"depthwise56", layer(1, square(56), 144, 144, 3, 1, 144)},
+		{"depthwise56down", layer(1, square(56), 144, 144, 3, 2, 144)},
+		{"depthwise14", layer(1, square(14), 576, 576, 5, 1, 576)},
+		{"grouped", layer(1, square(56), 128, 128, 3, 1, 32)},
+		{"speech", layer(1, []int{1000}, 256, 256, 5, 1, 1)},
+		{"toMask", layer(1, square(96), 64, 1, 5, 1, 1)},
+		{"eight", layer(1, square(96), 8, 8, 7, 1, 1)},
+		{"lowPass", layer(1, []int{44100}, 1, 1, 255, 2, 1)},
+		{"five", layer(1, square(96), 32, 64, 5, 1, 1)},
+		{"fiveNarrow", layer(1, square(96), 8, 16, 5, 1, 1)},
+		{"toImage", layer(1, square(128), 32, 3, 3, 1, 1)},
+	} {
+		if l.Batch == 1 {
+			devicetest.Bench(b, d, l.Forward().Stable(1).Named("%s/infer", l.name))
+			continue
+		}
+		devicetest.Bench(b, d, l.Forward().Named("%s/forward", l.name))
+		devicetest.Bench(b, d, l.DataGrad().Named("%s/data", l.name))
+		devicetest.Bench(b, d, l.FilterGrad().Named("%s/filter", l.name))
+	}
+}

@@ -1,0 +1,65 @@
+package cpu
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/volute-ml/volute/device/cpu/internal/micro"
+	"github.com/volute-ml/volute/internal/devicetest"
+	"github.com/volute-ml/volute/internal/ir"
+)
+
+// productOf describes a float32 product. Its form says whether each factor is
+// Normal or Transposed, or for the right one Stable.
+func productOf(batch, m, n, k int, form string) devicetest.Case {
+	op := ir.MatMul{TransA: form[0] == 'T', TransB: form[1] == 'T'}
+	c := devicetest.MatMul{MatMul: op, DType: ir.Float32, Batch: batch, M: m, N: n, K: k, Bias: true}.Case()
+	if form[1] == 'S' {
+		return c.Stable(1).Named("%s-stable", c.Name)
+	}
+	return c
+}
+
+func TestDeepProductsSplitTheirDepth(t *testing.T) {
+	eachLevel(t, func(t *testing.T, s *devicetest.Suite) {
+		op := ir.MatMul{TransA: true, ReLU: true}
+		deep := devicetest.MatMul{MatMul: op, DType: ir.Float32, M: 37, N: 83, K: 2001, Bias: true, Residual: true}
+		s.Check(t, deep.Case(), productOf(0, 1, 70, 9000, "NT"), productOf(0, 50, 3, 9000, "NS"))
+		require.Equal(t, 3, s.Ran()["gemm-split-depth"])
+	})
+}
+
+func openForBenchmark(b *testing.B) *device {
+	d, err := Open()
+	require.NoError(b, err)
+	b.Cleanup(func() { require.NoError(b, d.Close()) })
+	return d.(*device)
+}
+
+// BenchmarkPeak measures the rate at which all the cores can multiply and add.
+func BenchmarkPeak(b *testing.B) {
+	const steps = 1 << 18
+	d := openForBenchmark(b)
+	kernels, threads := micro.New[float32](d.isa), d.pool.Threads()
+	each := kernels.Spin(steps)
+	for b.Loop() {
+		d.pool.For(threads, threads, func(int, int) { kernels.Spin(steps) })
+	}
+	b.ReportMetric(2*float64(each*threads)*float64(b.N)/float64(b.Elapsed()), "GFLOP/s")
+}
+
+func BenchmarkMatMul(b *testing.B) {
+	d := openForBenchmark(b)
+	for _, c := range []devicetest.Case{
+		productOf(0, 2048, 2048, 2048, "NN"), productOf(0, 2048, 2048, 2048, "TN"), productOf(0, 1024, 1024, 1024, "NS"),
+		productOf(0, 8192, 1024, 256, "NT"), productOf(0, 8192, 256, 1024, "NN"), productOf(0, 1024, 256, 8192, "TN"),
+		productOf(0, 700, 10000, 650, "NT"), productOf(0, 700, 650, 10000, "NN"), productOf(0, 10000, 650, 700, "TN"),
+		productOf(0, 128, 128, 3136, "NT"), productOf(0, 128, 3136, 128, "NN"), productOf(0, 128, 3136, 128, "TN"),
+		productOf(0, 96, 256, 8192, "TN"), productOf(0, 128, 1536, 384, "NS"), productOf(12, 128, 128, 64, "NT"),
+		productOf(0, 1, 1000, 512, "NS"), productOf(0, 1, 1000, 512, "NT"), productOf(0, 1000, 1, 512, "NN"),
+		productOf(0, 1, 16, 16, "NS"),
+	} {
+		devicetest.Bench(b, d, c)
+	}
+}
