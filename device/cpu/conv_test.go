@@ -130,3 +130,15 @@ func BenchmarkConv(b *testing.B) {
 		devicetest.Bench(b, d, l.FilterGrad().Named("%s/filter", l.name))
 	}
 }
+
+func BenchmarkPool(b *testing.B) {
+	d := openForBenchmark(b)
+	for _, s := range []struct{ batch, side, channels, kernel, pad int }{{128, 28, 32, 2, 0}, {1, 112, 64, 3, 1}} {
+		op := ir.Pooling{Window: devicetest.Window([]int{s.side, s.side}, []int{s.kernel, s.kernel}, 2, s.pad), Fn: ir.Max}
+		forward := devicetest.Of(ir.Pool{Pooling: op, Argmax: s.batch > 1}, ir.TypeOf(ir.Float32, s.batch, s.side, s.side, s.channels))
+		devicetest.Bench(b, d, forward)
+		if s.batch > 1 {
+			devicetest.Bench(b, d, devicetest.Of(ir.PoolGrad{Pooling: op}, forward.Task[0].Out...))
+		}
+	}
+}
