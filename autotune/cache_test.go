@@ -85,7 +85,7 @@ func TestAWinnerThatDeclinesASimilarShape(t *testing.T) {
 	for _, stage := range []fakedevice.Stage{fakedevice.Build, fakedevice.Run} {
 		picky := spec{Name: "picky", Time: ms, Fail: func(s fakedevice.Stage, c driver.Call) error {
 			if s == stage && c.In[0].Shape[0] == 19 {
-				return declined
+				return errTooWide
 			}
 			return nil
 		}}

@@ -27,8 +27,8 @@ type spec = fakedevice.Spec
 const ms = time.Millisecond
 
 var (
-	plain    = spec{Name: "plain", Trusted: true, Time: 9 * ms}
-	declined = fmt.Errorf("too wide: %w", driver.ErrDeclined)
+	plain      = spec{Name: "plain", Trusted: true, Time: 9 * ms}
+	errTooWide = fmt.Errorf("too wide: %w", driver.ErrDeclined)
 )
 
 func gpu(specs ...spec) *fakedevice.Device {
@@ -199,7 +199,7 @@ func TestLateDeclines(t *testing.T) {
 	for _, stage := range []fakedevice.Stage{fakedevice.Build, fakedevice.Link, fakedevice.Run} {
 		for _, config := range []Config{{}, {Mode: Off}, {Mode: CacheOnly}, {Deterministic: true}} {
 			bubble(t, func(t *testing.T) {
-				fail := fakedevice.FailAt(stage, declined)
+				fail := fakedevice.FailAt(stage, errTooWide)
 				d := gpu(spec{Name: "a", Fail: fail}, spec{Name: "b", Fail: fail}, spec{Name: "c", Time: ms}, plain)
 				for _, c := range pickAll(t, d, config, product(20), product(1)) {
 					assert.Equal(t, "c", c.Winner)
@@ -293,7 +293,7 @@ func TestNothingRunsForSmallOrSoleTasks(t *testing.T) {
 func TestDeterministicIgnoresTimesAndHistory(t *testing.T) {
 	odd := func(_ fakedevice.Stage, c driver.Call) error {
 		if c.In[0].Shape[0]%2 == 1 {
-			return declined
+			return errTooWide
 		}
 		return nil
 	}

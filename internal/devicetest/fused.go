@@ -87,13 +87,13 @@ func accuracyOf(fn ir.Fn, d ir.DType) Accuracy {
 func castCases(from ir.DType) []Case {
 	wide, small := NewLoop(517), NewLoop(517)
 	anything, inRange := wide.Input(from), small.Input(from)
-	var doubles []Case
+	var cases []Case
 	for _, to := range everyType {
 		switch {
 		case to == ir.Float64: // apart, for a device without it
 			l := NewLoop(67)
 			l.Store(l.Cast(to, l.Input(from)))
-			doubles = append(doubles, l.Case().Named("cast-to-float64").With(extremes).within(Exact))
+			cases = append(cases, l.Case().Named("cast-to-float64").With(extremes).within(Exact))
 		case from.IsFloat() && to.IsUnsigned():
 			small.Store(small.Cast(to, small.Apply(ir.Abs, inRange)))
 		case from.IsFloat() && to.IsInt():
@@ -102,7 +102,7 @@ func castCases(from ir.DType) []Case {
 			wide.Store(wide.Cast(to, anything))
 		}
 	}
-	cases := append(doubles, wide.Case().Named("casts").With(extremes).within(Exact))
+	cases = append(cases, wide.Case().Named("casts").With(extremes).within(Exact))
 	if from.IsFloat() {
 		cases = append(cases, small.Case().Named("truncations").drawing(0, -126, 126).within(Exact))
 	}
