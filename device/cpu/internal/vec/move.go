@@ -1,6 +1,10 @@
 package vec
 
-import "unsafe"
+import (
+	"unsafe"
+
+	"github.com/volute-ml/volute/device/cpu/internal/micro"
+)
 
 // Grid is a matrix with any strides, in bytes.
 type Grid struct {
@@ -33,8 +37,12 @@ func (k *Kernels) Move(size int, dst, src Grid, rows, cols int) {
 		k.CopyRows(to, from, rows, cols*size)
 	case words && src.Col == 0:
 		k.fillRows(rows, cols, to, from)
-	case words && src.Row == size && min(rows, cols) >= minTranspose:
-		k.transpose(rows, cols, to, Rows{src.At, src.Col})
+	case words && src.Row == size && src.Col > 0 && dst.Row > 0 && min(rows, cols) >= minTranspose:
+		k.micro.Transpose(&micro.Move[float32]{
+			Rows: cols, Cols: rows, DstStride: dst.Row / word, SrcStride: src.Col / word,
+			Dst: unsafe.Slice((*float32)(dst.At), (rows-1)*dst.Row/word+cols),
+			Src: unsafe.Slice((*float32)(src.At), (cols-1)*src.Col/word+rows),
+		})
 	default:
 		moveElements(size, dst, src, rows, cols)
 	}

@@ -8,10 +8,10 @@
 package vec
 
 import (
-	"cmp"
 	"unsafe"
 
 	"github.com/volute-ml/volute/device/cpu/internal/isa"
+	"github.com/volute-ml/volute/device/cpu/internal/micro"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -50,7 +50,7 @@ type Kernels struct {
 	maps               map[signature]Map
 	foldRows, foldCols map[ir.Fn]Fold // of float32
 	copyRows, fillRows func(rows, cols int, dst, src Rows)
-	transpose          func(rows, cols int, dst, src Rows)
+	micro              micro.Kernels[float32]
 
 	// Cells is nil where there is no assembly.
 	Cells *Cells
@@ -65,8 +65,16 @@ type signature struct {
 // assembly is filled by the generated files.
 var assembly = map[isa.Level]*Kernels{isa.Generic: {}}
 
+func register(level isa.Level) *Kernels {
+	assembly[level] = &Kernels{
+		maps: map[signature]Map{}, foldRows: map[ir.Fn]Fold{}, foldCols: map[ir.Fn]Fold{},
+		micro: micro.New[float32](level), Cells: &Cells{},
+	}
+	return assembly[level]
+}
+
 // For returns the kernels of a level that this machine supports.
-func For(level isa.Level) *Kernels { return cmp.Or(assembly[level], assembly[isa.Generic]) }
+func For(level isa.Level) *Kernels { return assembly[level] }
 
 // Map returns fn on operands of type d, which is not a 16-bit float. For Select
 // d is the type of the values, and for Uniform that of the key, which must be

@@ -1,0 +1,154 @@
+package main
+
+import "math"
+
+// The polynomials are minimax fits. Each function is within a few units in the
+// last place, and passes a NaN on.
+
+const (
+	signBit      = 1 << 31
+	mantissaBits = 23
+	exponentBias = 127
+	// ln2High has few bits, so that its product with an exponent is exact.
+	ln2High = 0.693145751953125
+	ln2Low  = math.Ln2 - ln2High
+)
+
+var infinity = float32(math.Inf(1))
+
+func (b *builder) abs(x value) value { return b.op(opAnd, b.bits(signBit-1), x) }
+
+func (b *builder) negate(x value) value { return b.op(opXor, b.bits(signBit), x) }
+
+func (b *builder) clamp(x value, low, high float32) value {
+	x = b.op(opMax, b.float(low), x)
+	return b.op(opMin, b.float(high), x)
+}
+
+// extreme is opMax or opMin with a NaN in either operand passed on.
+func (b *builder) extreme(op opcode, x, y value) value {
+	return b.choose(equal, x, x, b.op(op, x, y), x)
+}
+
+// polynomial takes its coefficients from the constant term up.
+func (b *builder) polynomial(x value, coefficients ...float32) value {
+	last := len(coefficients) - 1
+	p := b.float(coefficients[last])
+	for i := last - 1; i >= 0; i-- {
+		p = b.fma(p, x, b.float(coefficients[i]))
+	}
+	return p
+}
+
+// reduce splits x into n·ln 2 + r. The low bits of biased hold n + bias, so
+// shifting it into the exponent makes a power of two.
+func (b *builder) reduce(x value, bias float32) (biased, r value) {
+	const rounder = 3 << (mantissaBits - 1) // adding it leaves no fraction
+	biased = b.fma(x, b.float(math.Log2E), b.float(rounder+bias))
+	n := b.sub(biased, b.float(rounder+bias))
+	r = b.fma(n, b.float(-ln2High), x)
+	return biased, b.fma(n, b.float(-ln2Low), r)
+}
+
+func (b *builder) powerOfTwo(biased value) value { return b.shift(opShiftLeft, biased, mantissaBits) }
+
+// expTerms is (eʳ - 1 - r)/r² for |r| ≤ ln 2 / 2.
+var expTerms = []float32{0.499999981, 0.166665432, 0.0416672018, 0.00836658047, 0.00138825101}
+
+func (b *builder) smallExp(r value) value {
+	return b.polynomial(r, append([]float32{1, 1}, expTerms...)...)
+}
+
+func (b *builder) smallExpm1(r value) value {
+	return b.fma(b.polynomial(r, expTerms...), b.mul(r, r), r)
+}
+
+// exp scales in two steps, since one power of two cannot span its range.
+func (b *builder) exp(x value) value {
+	biased, r := b.reduce(b.clamp(x, -104, 89), 2*exponentBias)
+	first := b.shift(opShiftRight, biased, 1)
+	second := b.op(opSubInt, biased, first)
+	return b.mul(b.mul(b.smallExp(r), b.powerOfTwo(first)), b.powerOfTwo(second))
+}
+
+// expm1 computes half its result, which cannot overflow early.
+func (b *builder) expm1(x value) value {
+	biased, r := b.reduce(b.clamp(x, -20, 89), exponentBias-1)
+	scale := b.powerOfTwo(biased)
+	halved := b.fma(b.smallExpm1(r), scale, b.sub(scale, b.float(0.5)))
+	return b.add(halved, halved)
+}
+
+// sigmoid relies on 2¹²⁸ being infinity, which makes it 0.
+func (b *builder) sigmoid(x value) value {
+	biased, r := b.reduce(b.clamp(b.negate(x), -87, 89), exponentBias)
+	divisor := b.fma(b.smallExp(r), b.powerOfTwo(biased), b.float(1))
+	return b.div(b.float(1), divisor)
+}
+
+// tanh is e/(e+2) for e = expm1(2x), which loses nothing near 0.
+func (b *builder) tanh(x value) value {
+	biased, r := b.reduce(b.clamp(b.add(x, x), -20, 20), exponentBias)
+	q, scale := b.smallExpm1(r), b.powerOfTwo(biased)
+	e := b.fma(q, scale, b.sub(scale, b.float(1)))
+	return b.div(e, b.add(e, b.float(2)))
+}
+
+// log splits x into 2ⁿ(1+f), with 1+f within √2 of 1, and sums the series of
+// 2·atanh(f/(2+f)).
+func (b *builder) log(x value) value {
+	const smallestNormal, lift = 0x1p-126, mantissaBits
+	lifted := b.choose(less, x, b.float(smallestNormal), b.mul(x, b.float(1<<lift)), x)
+	exponent := b.shift(opShiftRightSigned, b.op(opSubInt, lifted, b.float(math.Sqrt2/2)), mantissaBits)
+	f := b.sub(b.op(opSubInt, lifted, b.powerOfTwo(exponent)), b.float(1))
+	n := b.op(opToFloat, exponent)
+	n = b.choose(less, x, b.float(smallestNormal), b.sub(n, b.float(lift)), n)
+
+	s := b.div(f, b.add(f, b.float(2)))
+	square := b.mul(s, s)
+	rest := b.mul(square, b.polynomial(square, 2.0/3, 2.0/5, 2.0/7, 2.0/9))
+	y := b.fma(s, b.sub(rest, f), f) // 2s is f - s·f, whose larger term is exact
+	y = b.fma(n, b.float(ln2High), b.fma(n, b.float(ln2Low), y))
+
+	y = b.choose(less, x, b.float(infinity), y, x)
+	y = b.choose(less, x, b.float(0), b.float(float32(math.NaN())), y)
+	return b.choose(equal, x, b.float(0), b.float(-infinity), y)
+}
+
+// log1p corrects for what rounding 1+x lost.
+func (b *builder) log1p(x value) value {
+	u := b.add(x, b.float(1))
+	y := b.log(u)
+	lost := b.div(b.sub(x, b.sub(u, b.float(1))), u)
+	return b.choose(equal, lost, lost, b.add(y, lost), y)
+}
+
+// erf is an odd polynomial up to 1, and beyond that 1 minus the exponential of
+// another.
+func (b *builder) erf(x value) value {
+	size := b.op(opMin, b.float(4), b.abs(x))
+	logRest := b.polynomial(size, -0.000354686367, -1.12703595, -0.638232749, -0.103030954, 0.0218021051, -0.00293876529, 0.000185483888)
+	biased, r := b.reduce(logRest, exponentBias)
+	far := b.sub(b.float(1), b.mul(b.smallExp(r), b.powerOfTwo(biased)))
+	far = b.op(opOr, far, b.op(opAnd, b.bits(signBit), x))
+	near := b.polynomial(b.mul(x, x), 1.12837917, -0.376126258, 0.112835848, -0.0268538016, 0.0051883106, -0.000801005829, 7.85344829e-05)
+	return b.choose(less, b.float(1), size, far, b.mul(near, x))
+}
+
+// uniform is ir.UniformAt, given the halves of the key.
+func (b *builder) uniform(low, counter, high value) value {
+	fold := func(x value, by int) value { return b.op(opXor, x, b.shift(opShiftRight, x, by)) }
+	mix := func(x value) value {
+		x = b.op(opMulInt, fold(x, 16), b.bits(0x7feb352d))
+		return fold(b.op(opMulInt, fold(x, 15), b.bits(0x846ca68b)), 16)
+	}
+	hash := mix(b.op(opAddInt, mix(b.op(opXor, counter, low)), high))
+	return b.mul(b.op(opToFloat, b.shift(opShiftRight, hash, 8)), b.float(0x1p-24))
+}
+
+// bfloat16 is ir.BFloat16Bits.
+func (b *builder) bfloat16(x value) value {
+	top := b.shift(opShiftRight, x, 16)
+	rounded := b.op(opAddInt, b.op(opAddInt, x, b.bits(0x7fff)), b.op(opAnd, top, b.bits(1)))
+	return b.choose(equal, x, x, b.shift(opShiftRight, rounded, 16), b.op(opOr, top, b.bits(0x40)))
+}

@@ -1,0 +1,93 @@
+package cpu
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/volute-ml/volute/internal/devicetest"
+	"github.com/volute-ml/volute/internal/ir"
+)
+
+func benchCases(b *testing.B, cases ...devicetest.Case) {
+	d, err := Open()
+	require.NoError(b, err)
+	defer d.Close()
+	for _, c := range cases {
+		devicetest.Bench(b, d, c)
+	}
+}
+
+func BenchmarkRNN(b *testing.B) {
+	stack := func(name string, cell ir.Cell, direction ir.Direction, layers, hidden, steps, batch, input int, train bool) devicetest.Case {
+		return devicetest.RNN{
+			Recurrence: ir.Recurrence{Cell: cell, Direction: direction, Layers: layers, Hidden: hidden}, DType: ir.Float32,
+			Steps: steps, Batch: batch, Input: input, Biases: 2, Train: train, StableWeights: !train,
+		}.Case().Named("%s", name)
+	}
+	benchCases(b,
+		stack("char-lstm", ir.LSTM, ir.Forward, 2, 256, 128, 64, 128, true),
+		stack("word-lstm", ir.LSTM, ir.Forward, 2, 650, 35, 20, 650, true),
+		stack("bilstm", ir.LSTM, ir.Bidirectional, 1, 512, 100, 32, 1024, true),
+		stack("gru-infer", ir.GRU, ir.Forward, 2, 256, 100, 1, 64, false),
+		stack("lstm-infer", ir.LSTM, ir.Forward, 2, 256, 128, 64, 128, false),
+		stack("one-step", ir.LSTM, ir.Forward, 1, 128, 1, 1, 128, false),
+		stack("tiny", ir.GRU, ir.Bidirectional, 1, 4, 33, 1, 8, false),
+		stack("small", ir.LSTM, ir.Bidirectional, 2, 48, 80, 1, 288, false),
+		stack("reset-before", ir.GRUResetBefore, ir.Forward, 1, 128, 100, 1, 64, false))
+}
+
+func BenchmarkFused(b *testing.B) {
+	const f32 = ir.Float32
+	loop := func(name string, write func(l *devicetest.Loop), shape ...int) devicetest.Case {
+		l := devicetest.NewLoop(shape...)
+		write(l)
+		return l.Case().Named("%s", name)
+	}
+	unary := func(fn ir.Fn) func(*devicetest.Loop) {
+		return func(l *devicetest.Loop) { l.Store(l.Apply(fn, l.Input(f32))) }
+	}
+	sum := func(axis int) func(*devicetest.Loop) {
+		return func(l *devicetest.Loop) { l.Reduce(ir.Add, f32, l.Input(f32), axis) }
+	}
+	transpose := func(rows, cols int) func(*devicetest.Loop) {
+		return func(l *devicetest.Loop) {
+			a := l.Operand(f32, cols, rows)
+			a.Strides = []int{1, rows}
+			l.Store(l.Load(a))
+		}
+	}
+	benchCases(b,
+		loop("tiny", unary(ir.ReLU), 16), loop("relu", unary(ir.ReLU), 1<<14),
+		loop("exp", unary(ir.Exp), 1<<14), loop("tanh", unary(ir.Tanh), 1<<14), loop("erf", unary(ir.Erf), 1<<14),
+		loop("add", func(l *devicetest.Loop) { l.Store(l.Apply(ir.Add, l.Input(f32), l.Input(f32))) }, 1<<24),
+		loop("adam", adam, 1<<20), loop("adam-large", adam, 1<<24),
+		loop("scale-channels", func(l *devicetest.Loop) {
+			scaled := l.Apply(ir.Mul, l.Input(f32), l.Load(l.Operand(f32, 24)))
+			l.Store(l.Apply(ir.ReLU, l.Apply(ir.Add, scaled, l.Load(l.Operand(f32, 24)))))
+		}, 1<<13, 24),
+		loop("relu-grad", func(l *devicetest.Loop) {
+			zero := l.Const(f32, 0)
+			l.Store(l.Apply(ir.Select, l.Apply(ir.Less, zero, l.Input(f32)), l.Input(f32), zero))
+		}, 1<<21),
+		loop("dropout", func(l *devicetest.Loop) {
+			u := l.Apply(ir.Uniform, l.Load(l.Operand(ir.Uint64, 1)), l.Index(ir.Uint32, 0, 1))
+			l.Store(l.Apply(ir.Select, l.Apply(ir.Less, u, l.Const(f32, 0.5)), l.Input(f32), l.Const(f32, 0)))
+		}, 1<<19),
+		loop("sum-rows", sum(1), 1<<13, 96), loop("sum-columns", sum(0), 1<<15, 32), loop("sum-wide", sum(0), 700, 10000),
+		loop("transpose", transpose(1024, 1024), 1024, 1024), loop("to-channels-last", transpose(76800, 3), 76800, 3),
+		devicetest.Of(ir.CrossEntropy{}, ir.TypeOf(f32, 700, 10000), ir.TypeOf(ir.Int32, 700)).Named("cross-entropy"))
+}
+
+func adam(l *devicetest.Loop) {
+	const f32 = ir.Float32
+	blend := func(old, next int, decay float64) int {
+		return l.Apply(ir.Add, l.Apply(ir.Mul, old, l.Const(f32, decay)), l.Apply(ir.Mul, next, l.Const(f32, 1-decay)))
+	}
+	p, g := l.Input(f32), l.Input(f32)
+	m, v := blend(l.Input(f32), g, 0.9), blend(l.Input(f32), l.Apply(ir.Mul, g, g), 0.999)
+	step := l.Apply(ir.Div, l.Apply(ir.Mul, m, l.Const(f32, 1e-3)), l.Apply(ir.Add, l.Apply(ir.Sqrt, v), l.Const(f32, 1e-8)))
+	l.Store(l.Apply(ir.Sub, p, step))
+	l.Store(m)
+	l.Store(v)
+}
