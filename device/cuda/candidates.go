@@ -14,9 +14,34 @@ func (d *Device) Candidates(task driver.Task) ([]driver.Candidate, error) {
 		return nil, errors.New("the task has no call")
 	}
 	call := task[0]
+	only := func(name string, build func(*builder) *kernel) ([]driver.Candidate, error) {
+		return []driver.Candidate{trusted(d.single(name, 0, build))}, nil
+	}
 	switch op := call.Op.(type) {
 	case ir.RNN, ir.RNNGrad:
 		return d.rnnCandidates(task)
+	case ir.Fused:
+		return only("generated", func(b *builder) *kernel { return b.fused(op, call.In) })
+	case ir.MatMul:
+		return d.matmulCandidates(op, call), nil
+	case ir.Conv, ir.ConvDataGrad, ir.ConvFilterGrad:
+		return d.convCandidates(call)
+	case ir.Pool:
+		return only("direct", func(b *builder) *kernel { return b.pool("pool", op.Pooling, call) })
+	case ir.PoolGrad:
+		return only("direct", func(b *builder) *kernel { return b.pool("pool_grad", op.Pooling, call) })
+	case ir.Gather:
+		return only("direct", func(b *builder) *kernel { return b.gather(call) })
+	case ir.Scatter:
+		return d.scatterCandidates(op, call), nil
+	case ir.Cumulate:
+		return only("scan", func(b *builder) *kernel { return b.cumulate(op, call.In[0]) })
+	case ir.ArgSort:
+		return only("bitonic", func(b *builder) *kernel { return b.argSort(op, call.In[0]) })
+	case ir.CrossEntropy:
+		return only("direct", func(b *builder) *kernel { return b.crossEntropy(call) })
+	case ir.CTC:
+		return only("direct", func(b *builder) *kernel { return b.ctc(op, call) })
 	default:
 		return nil, fmt.Errorf("the GPU has no kernel for %s", op.Name())
 	}

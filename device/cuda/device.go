@@ -33,6 +33,7 @@ type Device struct {
 	info    driver.Info
 	context cu.Context
 	meter   meter
+	cuda    int // the version that both the driver and NVRTC reach: 12080 is 12.8
 
 	queue   cu.Stream // where writes, runs and reads go
 	uploads uploader
@@ -49,6 +50,7 @@ type Device struct {
 	modules  *cache[string, *module]
 	gemms    *cache[cublas.Problem, []cublas.Algorithm]
 	rnns     *cache[cudnn.RNNConfig, *cudnn.RNN]
+	searches *cache[cudnn.Conv, *cudnn.Search]
 
 	closed   atomic.Bool
 	cleanups []func() // run in reverse by Close
@@ -97,6 +99,7 @@ func Open(ordinal int) (*Device, error) {
 
 	d := newDevice(gpu, context)
 	d.info = libs.describe(ordinal, gpu)
+	d.cuda = min(version, nvrtc.Version())
 	if err := d.do(d.start); err != nil {
 		return nil, errors.Join(err, d.Close())
 	}
@@ -109,6 +112,7 @@ func newDevice(gpu cu.GPU, context cu.Context) *Device {
 	d.modules = newCache[string](d, "modules", 512, (*module).unload)
 	d.gemms = newCache[cublas.Problem](d, "matmul heuristics", 512, func([]cublas.Algorithm) {})
 	d.rnns = newCache[cudnn.RNNConfig](d, "RNN descriptors", 64, (*cudnn.RNN).Destroy)
+	d.searches = newCache[cudnn.Conv](d, "convolution searches", maxIdleSearches, (*cudnn.Search).Destroy)
 	return d
 }
 

@@ -101,3 +101,24 @@ func aligned(bytes int) int { return roundUp(bytes, driver.Alignment) }
 func roundUp(n, multiple int) int { return ceilDiv(n, multiple) * multiple }
 
 func ceilDiv(n, d int) int { return (n + d - 1) / d }
+
+// single returns a candidate of one kernel whose build cannot fail.
+func (d *Device) single(name string, notes driver.Notes, build func(*builder) *kernel) driver.Candidate {
+	return d.candidate(name, notes, func(b *builder) (driver.Plan, error) { return build(b).plan(), nil })
+}
+
+// use is a kernel with its operands, as part of another kernel.
+type use struct {
+	kernel *kernel
+	operands
+}
+
+// inOrder records kernels one after another.
+func (s *stream) inOrder(uses ...use) error {
+	for _, u := range uses {
+		if err := u.kernel.record(s, u.operands); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
+	"github.com/volute-ml/volute/device/cuda/internal/fusion"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -37,24 +38,24 @@ type source struct {
 	defines map[string]any
 }
 
-var cTypes = map[ir.DType]string{
-	ir.Bool: "bool", ir.Int8: "i8", ir.Int16: "i16", ir.Int32: "i32", ir.Int64: "i64",
-	ir.Uint8: "u8", ir.Uint16: "u16", ir.Uint32: "u32", ir.Uint64: "u64",
-	ir.Float16: "f16", ir.BFloat16: "bf16", ir.Float32: "float", ir.Float64: "double",
-}
+func (s source) String() string { return kernelText("prelude.cuh") + macros(s.defines) + s.text }
 
-func (s source) String() string {
+func macros(defines map[string]any) string {
 	var text strings.Builder
-	text.WriteString(kernelText("prelude.cuh"))
-	for _, name := range slices.Sorted(maps.Keys(s.defines)) {
-		value := s.defines[name]
+	for _, name := range slices.Sorted(maps.Keys(defines)) {
+		value := defines[name]
 		if d, ok := value.(ir.DType); ok {
-			value = cTypes[d]
+			value = fusion.CType(d)
 		}
 		fmt.Fprintf(&text, "#define %s %v\n", name, value)
 	}
-	text.WriteString(s.text)
 	return text.String()
+}
+
+// sourceOf returns files from the kernels folder after the common headers. The
+// macros come between, since the headers use their names for other things.
+func sourceOf(entry string, defines map[string]any, files ...string) source {
+	return source{entry: entry, text: kernelText("index.cuh", "scalar.cuh", "fold.cuh") + macros(defines) + kernelText(files...)}
 }
 
 // module is a source on its way to the GPU. It compiles in the background, so

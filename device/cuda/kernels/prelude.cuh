@@ -12,6 +12,11 @@ typedef unsigned long long u64;
 
 #define INLINE __device__ __forceinline__
 #define KERNEL extern "C" __global__ void
+#if __CUDA_ARCH__ >= 700
+#define GRID_CONSTANT __grid_constant__
+#else
+#define GRID_CONSTANT
+#endif
 #define INF __int_as_float(0x7f800000)
 
 // 16-bit floats are only a way to store a float: widen reads one, and narrow

@@ -31,7 +31,7 @@ var coreSymbols = map[string]any{
 }
 
 // symbolTables lists what Load binds.
-var symbolTables = []map[string]any{coreSymbols, rnnSymbols}
+var symbolTables = []map[string]any{coreSymbols, backendSymbols, rnnSymbols}
 
 // Spec says how to find the library, and how to install it for a major version
 // of CUDA.

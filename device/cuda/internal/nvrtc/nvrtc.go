@@ -69,13 +69,19 @@ func Load(cuda int) (dynlib.Info, error) {
 	if err != nil {
 		return dynlib.Info{}, err
 	}
-	var major, minor, count int32
-	nvrtcVersion(&major, &minor)
+	var count int32
 	nvrtcGetNumSupportedArchs(&count)
 	loaded.archs = make([]int32, max(count, 1))
 	nvrtcGetSupportedArchs(&loaded.archs[0])
-	loaded.info = dynlib.Info{Title: "NVRTC", Version: fmt.Sprintf("%d.%d", major, minor), Path: lib.Path}
+	loaded.info = dynlib.Info{Title: "NVRTC", Version: fmt.Sprintf("%d.%d", Version()/1000, Version()%1000/10), Path: lib.Path}
 	return loaded.info, nil
+}
+
+// Version returns that of the loaded library, such as 12080 for 12.8.
+func Version() int {
+	var major, minor int32
+	nvrtcVersion(&major, &minor)
+	return int(1000*major + 10*minor)
 }
 
 // target returns the architecture to compile for. A GPU that is newer than the

@@ -1,0 +1,153 @@
+package cuda
+
+import (
+	"fmt"
+
+	"github.com/volute-ml/volute/internal/devicetest"
+	"github.com/volute-ml/volute/internal/ir"
+)
+
+// The cases in this file reach the code that the shared suite's small tensors
+// do not: vectors, tiles, split reductions and many loops in a launch.
+
+// normalizing is batch normalization's forward pass over [rows, channels].
+func normalizing(d ir.DType, rows, channels int) devicetest.Case {
+	l := devicetest.NewLoop(rows, channels)
+	perChannel := func() int { return l.Load(l.Operand(d.Compute(), channels)) }
+	scale := l.Apply(ir.Div, perChannel(), l.Apply(ir.Sqrt, l.Apply(ir.Add, l.Apply(ir.Abs, perChannel()), l.Const(d, 0.5))))
+	y := l.Apply(ir.Add, l.Apply(ir.Mul, l.Apply(ir.Sub, l.Input(d), perChannel()), scale), perChannel())
+	l.StoreAs(d, l.Apply(ir.ReLU, y))
+	return l.Case().Named("normalize-%v-%dx%d", d, rows, channels)
+}
+
+// moments sums some axes of a product of operands, and of their first.
+func moments(d ir.DType, operands int, shape []int, axes ...int) devicetest.Case {
+	l := devicetest.NewLoop(shape...)
+	x := l.Input(d)
+	y := x
+	for range operands - 1 {
+		y = l.Apply(ir.Max, y, l.Input(d))
+	}
+	l.Reduce(ir.Add, d.Compute(), l.Apply(ir.Abs, x), axes...)
+	l.Reduce(ir.Add, d.Compute(), l.Apply(ir.Mul, x, y), axes...)
+	l.Reduce(ir.Max, d, y, axes...)
+	return l.Case().Named("moments-%v-%d-%v-over-%v", d, operands, ir.Shape(shape), ir.Shape(axes))
+}
+
+// updating is an optimizer's step over parameters of the given sizes.
+func updating(sizes ...int) devicetest.Case {
+	l, inPlace := new(devicetest.Loop), map[int]int{}
+	for i, n := range sizes {
+		l.Next(n)
+		weight, velocity := l.Input(ir.Float32), l.Input(ir.Float32)
+		velocity = l.Apply(ir.Add, l.Apply(ir.Mul, velocity, l.Const(ir.Float32, 0.9)), l.Input(ir.Float16))
+		weight = l.Apply(ir.Sub, weight, l.Apply(ir.Mul, velocity, l.Load(l.Operand(ir.Float32))))
+		l.Store(weight)
+		l.Store(velocity)
+		l.StoreAs(ir.Float16, weight)
+		inPlace[3*i], inPlace[3*i+1] = 4*i, 4*i+1
+	}
+	c := l.Case().Named("update-%d-parameters", len(sizes))
+	c.InPlace = inPlace
+	return c
+}
+
+// transposing swaps the last two axes, and adds a row-major operand if asked.
+func transposing(from, to ir.DType, batch, rows, columns int, add bool) devicetest.Case {
+	l := devicetest.NewLoop(batch, rows, columns)
+	x := l.Load(ir.Access{Operand: l.Operand(from, batch, columns, rows).Operand, Strides: []int{rows * columns, 1, rows}})
+	if add {
+		x = l.Apply(ir.Add, x, l.Input(from))
+	}
+	l.StoreAs(to, x)
+	return l.Case().Named("transpose-%v-%dx%dx%d", from, batch, rows, columns)
+}
+
+func scatteredStores(d ir.DType) devicetest.Case {
+	l := devicetest.NewLoop(130, 97)
+	l.StoreAt(ir.Access{Operand: l.Result(d, 97, 130).Operand, Strides: []int{1, 130}}, l.Input(d))
+	return l.Case().Named("transposed-store-%v", d)
+}
+
+func masking(d ir.DType, shape ...int) devicetest.Case {
+	l := devicetest.NewLoop(shape...)
+	draw := l.Apply(ir.Uniform, l.Load(l.Operand(ir.Uint64)), l.Index(ir.Uint32, 5, ir.Shape(shape).Strides()...))
+	keep := l.Apply(ir.Less, draw, l.Const(ir.Float32, 0.7))
+	l.Store(keep)
+	l.StoreAs(d, l.Apply(ir.Select, keep, l.Input(d), l.Load(l.Operand(d, ir.Shape(shape).With(len(shape)-1, 1)...))))
+	c := l.Case().Named("mask-%v-%v", d, ir.Shape(shape))
+	c.Accuracy = devicetest.Exact
+	return c
+}
+
+func largeLoops(d ir.DType) []devicetest.Case {
+	cases := []devicetest.Case{
+		moments(d, 1, []int{9001, 64}, 0), moments(d, 3, []int{700, 512}, 0), moments(d, 1, []int{8, 40000}, 0),
+		moments(d, 2, []int{70000, 3}, 0), moments(d, 1, []int{400000}, 0), moments(d, 1, []int{3, 100000}, 1),
+		moments(d, 1, []int{2000, 96}, 1), moments(d, 1, []int{300, 6, 200}, 0, 2), moments(d, 1, []int{3, 5000, 24}, 1),
+		transposing(d, d, 3, 70, 45, true), transposing(d, d, 2, 5000, 3, false), scatteredStores(d),
+		masking(d, 300003), masking(d, 700, 650), masking(d, 9, 50, 64),
+	}
+	if d.IsFloat() {
+		cases = append(cases, normalizing(d, 35001, 64), normalizing(d, 100, 650))
+	}
+	return cases
+}
+
+func manyParameters() devicetest.Case {
+	sizes := []int{200001, 10, 65536}
+	for i := range 700 { // more arguments than one launch takes
+		sizes = append(sizes, 1+i%90)
+	}
+	return updating(sizes...)
+}
+
+func embeddingGrad(d ir.DType, tokens, vocabulary, width int) devicetest.Case {
+	return devicetest.Of(ir.Scatter{N: vocabulary, Combine: ir.Add}, ir.TypeOf(d, 1, tokens, width), ir.TypeOf(ir.Int32, 1, tokens, 1))
+}
+
+func matmulCase(d ir.DType, m, n, k int, op ir.MatMul, bias, residual bool) devicetest.Case {
+	in := []ir.Type{ir.TypeOf(d, m, k), ir.TypeOf(d, k, n), {}, {}}
+	if op.TransA {
+		in[0] = ir.TypeOf(d, k, m)
+	}
+	if op.TransB {
+		in[1] = ir.TypeOf(d, n, k)
+	}
+	if bias {
+		in[ir.BiasOperand] = ir.TypeOf(d, n)
+	}
+	if residual {
+		in[ir.ResidualOperand] = ir.TypeOf(d, m, n)
+	}
+	return devicetest.Of(op, in...).Named("matmul-%v-%dx%dx%d-%s", d, m, n, k, fmt.Sprintf("%t,%t", op.TransA, op.TransB))
+}
+
+// square returns a convolution of square images that keeps their size at
+// stride 1.
+func square(d ir.DType, batch, size, in, out, kernel, stride int) devicetest.Conv {
+	window := devicetest.Window([]int{size, size}, []int{kernel, kernel}, stride, kernel/2)
+	return devicetest.Conv{Convolution: ir.Convolution{Window: window}, DType: d, Batch: batch, In: in, Out: out}
+}
+
+func withEpilogue(c devicetest.Conv, residual bool) devicetest.Conv {
+	c.Bias, c.ReLU, c.Residual = true, true, residual
+	return c
+}
+
+func largeOthers(d ir.DType) []devicetest.Case {
+	pooling := ir.Pooling{Window: devicetest.Window([]int{56, 56}, []int{3, 3}, 2, 1), Fn: ir.Max}
+	pooled := ir.Shape{2, 28, 28, 64}
+	return []devicetest.Case{
+		embeddingGrad(d, 8192, 96, 128), embeddingGrad(d, 700, 2000, 650),
+		matmulCase(d, 200, 330, 650, ir.MatMul{TransB: true, ReLU: true}, true, true),
+		matmulCase(d, 200, 336, 650, ir.MatMul{ReLU: true}, true, true),
+		matmulCase(d, 201, 330, 300, ir.MatMul{TransA: true}, false, false),
+		devicetest.Of(ir.MatMul{}, ir.TypeOf(d, 5, 130, 170), ir.TypeOf(d, 5, 170, 190)),
+		devicetest.Of(ir.Pool{Pooling: pooling, Argmax: true}, ir.TypeOf(d, 2, 56, 56, 64)),
+		devicetest.Of(ir.PoolGrad{Pooling: pooling}, ir.TypeOf(d, pooled...), ir.TypeOf(ir.Uint8, pooled...)),
+		devicetest.Of(ir.CrossEntropy{}, ir.TypeOf(d, 21, 10000), ir.TypeOf(ir.Int64, 21)),
+		devicetest.Of(ir.ArgSort{Descending: true}, ir.TypeOf(d, 2, 5000, 3)),
+		devicetest.Of(ir.Cumulate{Fn: ir.Add}, ir.TypeOf(d, 2, 5000, 3)),
+	}
+}

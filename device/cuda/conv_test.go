@@ -1,0 +1,167 @@
+package cuda
+
+import (
+	"errors"
+	"slices"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/devicetest"
+	"github.com/volute-ml/volute/internal/ir"
+)
+
+// The tests in this file are the ways that other frameworks' convolutions have
+// been reported to fail.
+
+// convStep returns a step of a convolution without an epilogue.
+func convStep(t testing.TB, d *Device, k driver.Kernel, x, filter, y driver.Region) driver.Step {
+	return driver.Step{Kernel: k, In: []driver.Region{x, filter, {}, {}}, Out: []driver.Region{y}, Workspace: region(t, d, k.Workspace())}
+}
+
+// pattern returns the value at an index of a tensor of small integers, which
+// has no period that an overflow could hide in.
+func pattern(i int) float64 { return float64(i % 251 % 7) }
+
+func fillWithPattern(t *testing.T, d *Device, of ir.Type) driver.Region {
+	l := devicetest.NewLoop(of.Shape.Size())
+	i := l.Apply(ir.Rem, l.Apply(ir.Rem, l.Index(ir.Int64, 0, 1), l.Const(ir.Int64, 251)), l.Const(ir.Int64, 7))
+	l.StoreAs(of.DType, l.Cast(of.DType, i))
+	r := region(t, d, of.Bytes())
+	require.NoError(t, link(t, d, driver.Step{Kernel: firstKernel(t, d, l.Case()), Out: []driver.Region{r}}).Run())
+	return r
+}
+
+func TestConvPastTwoBillionElements(t *testing.T) {
+	const depth, height, width, channels = 146, 1282, 722, 16
+	d := openGPU(t)
+	if d.gpu.Memory < 32<<30 {
+		t.Skip("needs a GPU with 32 GiB")
+	}
+	window := devicetest.Window([]int{depth, height, width}, []int{1, 3, 3}, 1, 0)
+	c := devicetest.Conv{Convolution: ir.Convolution{Window: window}, DType: ir.BFloat16, Batch: 1, In: channels, Out: channels}.Forward()
+	in, out := c.Task[0].In, c.Task[0].Out[0]
+	require.Greater(t, out.Shape.Size(), 1<<31)
+	x, filter, y := fillWithPattern(t, d, in[0]), fillWithPattern(t, d, in[1]), region(t, d, out.Bytes())
+
+	sum := func(pixel, k int) (sum float64) {
+		corner := (pixel/(width-2)/(height-2)*height+pixel/(width-2)%(height-2))*width + pixel%(width-2)
+		for i := range 9 * channels {
+			tap := i / channels
+			sum += pattern((corner+tap/3*width+tap%3)*channels+i%channels) * pattern(k*9*channels+i)
+		}
+		return sum
+	}
+	last := out.Shape.Size()/channels - 1
+	pixels := []int{0, last / 3, 1<<30/channels + 1, 1<<31/channels + 1, last - width, last}
+	eachCandidate(t, d, c, func(t *testing.T, _ driver.Candidate, k driver.Kernel) {
+		got := ir.NewArray(ir.TypeOf(ir.BFloat16, channels))
+		for _, pixel := range pixels {
+			require.NoError(t, y.Buffer.Write(pixel*got.Bytes(), got.Data))
+		}
+		require.NoError(t, link(t, d, convStep(t, d, k, x, filter, y)).Run())
+		for _, pixel := range pixels {
+			require.NoError(t, y.Buffer.Read(pixel*got.Bytes(), got.Data))
+			for k := range channels {
+				require.InEpsilon(t, sum(pixel, k), got.Float(k), 1.0/256, "pixel %d, channel %d", pixel, k)
+			}
+		}
+	})
+}
+
+// eachCandidate runs a subtest for each candidate of a case that builds.
+func eachCandidate(t *testing.T, d *Device, c devicetest.Case, test func(*testing.T, driver.Candidate, driver.Kernel)) {
+	candidates, err := d.Candidates(c.Task)
+	require.NoError(t, err)
+	for _, candidate := range candidates {
+		t.Run(candidate.Name, func(t *testing.T) {
+			plan, err := candidate.Build()
+			if errors.Is(err, driver.ErrDeclined) && !candidate.Trusted {
+				t.Skip(err)
+			}
+			require.NoError(t, err)
+			t.Cleanup(plan.Close)
+			test(t, candidate, plan.Kernels[0])
+		})
+	}
+}
+
+func TestFilterGradStaysWithinItsMemory(t *testing.T) {
+	window := devicetest.Window([]int{64, 64}, []int{5, 5}, 1, 0)
+	c := devicetest.Conv{Convolution: ir.Convolution{Window: window}, DType: ir.Float32, Batch: 155, In: 2, Out: 64}.FilterGrad()
+	devicetest.New(openGPU(t)).Check(t, c)
+}
+
+func TestGoroutinesShareAConvPlan(t *testing.T) {
+	d, c := openGPU(t), square(ir.Float32, 1, 16, 8, 8, 3, 1).Forward()
+	call, k := c.Task[0], firstKernel(t, d, c)
+	x, filter := fillWithPattern(t, d, call.In[0]), fillWithPattern(t, d, call.In[1])
+	steps := make([]driver.Step, 9)
+	for i := range steps {
+		steps[i] = convStep(t, d, k, x, filter, region(t, d, call.Out[0].Bytes()))
+	}
+	require.NoError(t, link(t, d, steps[0]).Run())
+	want := contents[float32](t, steps[0].Out[0])
+	require.Positive(t, slices.Min(want))
+
+	var all sync.WaitGroup
+	for i := range steps[1:] {
+		all.Go(func() {
+			p, err := d.Link(steps[i+1 : i+2])
+			if assert.NoError(t, err) {
+				defer p.Close()
+				for run := 0; run < 1000 && err == nil; run++ {
+					err = p.Run()
+				}
+				assert.NoError(t, err)
+			}
+		})
+	}
+	all.Wait()
+	for _, s := range steps[1:] {
+		assert.Equal(t, want, contents[float32](t, s.Out[0]))
+	}
+}
+
+func TestManyShapesLeaveCachesBounded(t *testing.T) {
+	d := openGPU(t)
+	d.searches.maxIdle = 32
+	for width := 16; width < 2016; width++ {
+		window := devicetest.Window([]int{width}, []int{3}, 1, 1)
+		c := devicetest.Conv{Convolution: ir.Convolution{Window: window}, DType: ir.Float32, Batch: 1, In: 4, Out: 4, ReLU: true}
+		candidates, err := d.Candidates(c.Forward().Task)
+		require.NoError(t, err)
+		for _, candidate := range []driver.Candidate{candidates[0], candidates[len(candidates)-1]} {
+			if plan, err := candidate.Build(); err == nil {
+				plan.Close()
+			}
+		}
+	}
+	counters := d.Stats().Counters
+	assert.GreaterOrEqual(t, counters["convolution searches built"], int64(2000))
+	assert.LessOrEqual(t, counters["convolution searches alive"], int64(32))
+	assert.Zero(t, counters["convolution plans alive"])
+	assert.Less(t, counters["modules built"], int64(16))
+}
+
+func TestOnlyCandidatesNotedAsTF32RoundFloat32(t *testing.T) {
+	const value, channels = 1 + 1.0/(1<<12), 64
+	d, c := openGPU(t), square(ir.Float32, 8, 16, channels, channels, 1, 1).Forward()
+	want, identity := slices.Repeat([]float32{value}, 8*16*16*channels), make([]float32, channels*channels)
+	for i := range channels {
+		identity[i*channels+i] = 1
+	}
+	x, filter := holding(t, d, ir.AsBytes(want)), holding(t, d, ir.AsBytes(identity))
+	eachCandidate(t, d, c, func(t *testing.T, candidate driver.Candidate, k driver.Kernel) {
+		y := holding(t, d, make([]byte, x.Size))
+		require.NoError(t, link(t, d, convStep(t, d, k, x, filter, y)).Run())
+		tolerance := 1e-6 // a Fourier transform is not exact either
+		if candidate.Notes&driver.TF32 != 0 {
+			tolerance = 1e-3
+		}
+		assert.InDeltaSlice(t, want, contents[float32](t, y), tolerance)
+	})
+}

@@ -1,0 +1,121 @@
+package cuda
+
+import (
+	"slices"
+
+	"github.com/volute-ml/volute/device/cuda/internal/cu"
+	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/ir"
+)
+
+// indexStrides returns the strides of indices, with 0 on the axes they share.
+func indexStrides(ix indexer, indices ir.Type) (outer, middle, inner []byte) {
+	strides := indices.Shape.Strides()
+	for axis, extent := range indices.Shape {
+		if extent == 1 {
+			strides[axis] = 0
+		}
+	}
+	return ix.number(strides[0]), ix.number(strides[1]), ix.number(strides[2])
+}
+
+func (b *builder) gather(call driver.Call) *kernel {
+	data, indices, out := call.In[0], call.In[1], call.Out[0]
+	ix, vector := indexerFor(data, out), 1
+	if indices.Shape[2] == 1 {
+		vector = vectorWidth(data.DType, data.Shape[2])
+	}
+	word := map[int]ir.DType{1: ir.Uint8, 2: ir.Uint16, 4: ir.Uint32, 8: ir.Uint64}[data.DType.Size()]
+	f := b.function(sourceOf("gather", map[string]any{"T": word, "INDEX": indices.DType, "I": ix.dtype, "V": vector}, "gather.cu"))
+	count := out.Shape.Size() / vector
+	outer, middle, inner := indexStrides(ix, indices)
+	return &kernel{record: func(s *stream, m operands) error {
+		return s.start(f, threadsFor(count), m.in[0], m.in[1], m.out[0], ix.number(count), ix.number(data.Shape[1]),
+			ix.divisors(out.Shape[1]), ix.divisors(out.Shape[2]/vector), outer, middle, inner)
+	}}
+}
+
+// scatter is a call of ir.Scatter.
+type scatter struct {
+	ir.Scatter
+	updates, indices, base, out ir.Type
+	indexer
+}
+
+func (d *Device) scatterCandidates(op ir.Scatter, call driver.Call) []driver.Candidate {
+	c := scatter{op, call.In[0], call.In[1], call.In[2], call.Out[0], indexerFor(call.In[0], call.Out[0])}
+	var candidates []driver.Candidate
+	if op.Combine == ir.Add && c.out.DType.Compute() == ir.Float32 {
+		// Every row reads every index, which pays only while there are few.
+		const maxReads = 1 << 30
+		if rows := c.out.Shape[0] * op.N * ceilDiv(c.out.Shape[2], warp); c.indices.Shape[2] == 1 && rows <= maxReads/c.updates.Shape[1] {
+			candidates = append(candidates, d.single("rows", 0, c.byRows))
+		}
+		candidates = append(candidates, d.single("atomic", driver.Nondeterministic, c.atomically))
+	}
+	return append(candidates, trusted(d.single("sorted", 0, c.sorted)))
+}
+
+func (c scatter) source(entry string, defines map[string]any) source {
+	defines["T"], defines["INDEX"], defines["I"], defines["COMBINE"] = c.out.DType, c.indices.DType, c.dtype, "Replace"
+	if c.Combine != 0 {
+		defines["COMBINE"] = "Fold" + c.Combine.String()
+	}
+	return sourceOf(entry, defines, "scatter.cu")
+}
+
+func (c scatter) extents() []byte {
+	outer, middle, inner := indexStrides(c.indexer, c.indices)
+	return slices.Concat(c.divisors(c.updates.Shape[1], c.N, c.out.Shape[2]), outer, middle, inner)
+}
+
+func (c scatter) sorted(b *builder) *kernel {
+	f, sort := b.function(c.source("scatter_sorted", map[string]any{})), b.argSort(ir.ArgSort{}, c.indices)
+	var space layout
+	order, scratch := space.take(8*c.indices.Shape.Size()), space.take(sort.workspace)
+	count := c.out.Shape.Size()
+	return &kernel{workspace: space.size, record: func(s *stream, m operands) error {
+		order := m.workspace.Add(order)
+		if err := sort.record(s, operands{m.in[1:], []cu.Ptr{order}, m.workspace.Add(scratch)}); err != nil {
+			return err
+		}
+		return s.start(f, threadsFor(count), m.in[0], m.in[1], m.in[2], m.out[0], order, c.number(count), c.extents())
+	}}
+}
+
+func (c scatter) byRows(b *builder) *kernel {
+	inner := c.out.Shape[2]
+	vector := min(vectorWidth(c.out.DType, inner), ceilPow2(ceilDiv(inner, warp)))
+	tiles := ceilDiv(inner, warp*vector)
+	count := c.out.Shape[0] * c.N * tiles
+	// Warps share a row while that fills the GPU and leaves each some indices.
+	warps := min(ceilPow2(ceilDiv(b.gpu.SMs*warp, count)), ceilPow2(ceilDiv(c.updates.Shape[1], 4*warp)), warp)
+	g := grid{count, warps * warp, warps * warp * vector * 4}
+	if warps == 1 {
+		g = threadsFor(count * warp)
+	}
+	f := b.function(c.source("scatter_rows", map[string]any{"V": vector, "WARPS": warps, "THREADS": g.threads}))
+	return &kernel{record: func(s *stream, m operands) error {
+		return s.start(f, g, m.in[0], m.in[1], m.in[2], m.out[0], c.number(count), c.divisors(tiles), c.extents())
+	}}
+}
+
+func (c scatter) atomically(b *builder) *kernel {
+	f := b.function(c.source("scatter_atomic", map[string]any{"ATOMIC": 1}))
+	wide, count := ir.Type{DType: ir.Float32, Shape: c.out.Shape}, c.updates.Shape.Size()
+	begin := b.convert(c.base, wide)
+	add := &kernel{record: func(s *stream, m operands) error {
+		return s.start(f, threadsFor(count), m.in[0], m.in[1], m.out[0], c.number(count), c.extents())
+	}}
+	if !c.out.DType.IsHalf() {
+		return &kernel{record: func(s *stream, m operands) error {
+			return s.inOrder(use{begin, operands{in: m.in[2:], out: m.out}}, use{add, m})
+		}}
+	}
+	end := b.convert(wide, c.out)
+	return &kernel{workspace: wide.Bytes(), record: func(s *stream, m operands) error {
+		sums := []cu.Ptr{m.workspace}
+		return s.inOrder(use{begin, operands{in: m.in[2:], out: sums}}, use{add, operands{in: m.in, out: sums}},
+			use{end, operands{in: sums, out: m.out}})
+	}}
+}

@@ -1,0 +1,161 @@
+package cudnn
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/volute-ml/volute/device/cuda/internal/cu"
+	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/ir"
+)
+
+// Search holds the engines that the library proposes for a convolution.
+type Search struct {
+	// Heuristic is ranked by likely speed. Fallback is the library's list of
+	// those that take nearly anything, without repeats.
+	Heuristic, Fallback []Engine
+
+	scope scope
+}
+
+// Engine is a kernel with the settings of its knobs.
+type Engine struct {
+	// Name holds the engine's index and knobs, which mean the same wherever the
+	// library's version does: "eng23-k2=1-k13=0".
+	Name  string
+	Notes driver.Notes
+	// Compiles says that each process must compile the kernel anew.
+	Compiles bool
+
+	config descriptor
+}
+
+// Search asks the heuristics about a convolution. One that the library cannot
+// express has no engines.
+func (h Handle) Search(c Conv) (*Search, error) {
+	const modeFallback, modeA = 2, 3
+	found := &Search{}
+	s := &found.scope
+	graph := s.describe(kindGraph, with(graphHandle, typeHandle, h), with(graphOps, typeDescriptor, c.operations(s)...))
+	if errors.Is(s.err, driver.ErrDeclined) {
+		return found, nil
+	}
+	found.Heuristic = s.engines(graph, modeA, c.DType)
+	found.Fallback = slices.DeleteFunc(s.engines(graph, modeFallback, c.DType), func(e Engine) bool {
+		return slices.ContainsFunc(found.Heuristic, func(other Engine) bool { return other.Name == e.Name })
+	})
+	if s.err != nil {
+		found.Destroy()
+		return nil, s.err
+	}
+	return found, nil
+}
+
+// Destroy frees the engines, after their plans.
+func (s *Search) Destroy() { s.scope.destroy() }
+
+func (s *scope) engines(graph descriptor, mode int32, d ir.DType) []Engine {
+	heuristic := s.describe(kindHeuristic, with(heuristicGraph, typeDescriptor, graph), with(heuristicMode, typeHeuristicMode, mode))
+	configs := s.children(heuristic, heuristicResults, kindEngineConfig)
+	if errors.Is(s.err, driver.ErrDeclined) {
+		s.err = nil
+		return nil
+	}
+	var engines []Engine
+	for _, config := range configs {
+		e, err := inspect(config, d)
+		if err == nil && !slices.ContainsFunc(engines, func(other Engine) bool { return other.Name == e.Name }) {
+			engines = append(engines, e)
+		}
+	}
+	return engines
+}
+
+func inspect(config descriptor, d ir.DType) (Engine, error) {
+	const (
+		room, runtimeCompilation                                            = 32, 0
+		tensorCore, downConverts, reducedReduction, fft, unstable, winograd = 0, 1, 2, 3, 4, 5
+	)
+	s := &scope{}
+	defer s.destroy()
+	engine := s.blank(kindEngine)
+	get(s, config, configEngine, typeDescriptor, []descriptor{engine})
+	e := Engine{Name: fmt.Sprint("eng", getOne[int](s, engine, engineIndex, typeInt64)), config: config}
+
+	choices := make([]descriptor, room)
+	for i := range choices {
+		choices[i] = s.blank(kindKnobChoice)
+	}
+	var knobs [][2]int
+	for _, choice := range get(s, config, configKnobs, typeDescriptor, choices) {
+		knobs = append(knobs, [2]int{int(getOne[int32](s, choice, knobType, typeKnob)), getOne[int](s, choice, knobValue, typeInt64)})
+	}
+	slices.SortFunc(knobs, func(a, b [2]int) int { return a[0] - b[0] })
+	for _, knob := range knobs {
+		e.Name += fmt.Sprintf("-k%d=%d", knob[0], knob[1])
+	}
+
+	for _, note := range get(s, engine, engineNumericalNotes, typeNumericalNote, make([]int32, room)) {
+		switch {
+		case note == tensorCore && d == ir.Float32:
+			e.Notes |= driver.TF32
+		case note == downConverts, note == reducedReduction:
+			e.Notes |= driver.DownConverts
+		case (note == fft || note == winograd) && d.IsHalf(): // the transformed values are rounded too
+			e.Notes |= driver.DownConverts
+		case note == unstable:
+			e.Notes |= driver.Nondeterministic
+		}
+	}
+	e.Compiles = slices.Contains(get(s, engine, engineBehaviorNotes, typeBehaviorNote, make([]int32, room)), runtimeCompilation)
+	return e, s.err
+}
+
+// Plan is an engine that is ready to run. One goroutine uses it at a time.
+type Plan struct {
+	Workspace int // bytes
+
+	scope scope
+	plan  descriptor
+}
+
+// Plan readies an engine. The heuristics are not exact, so it often declines.
+func (h Handle) Plan(e Engine) (*Plan, error) {
+	p := &Plan{}
+	p.plan = p.scope.describe(kindPlan, with(planHandle, typeHandle, h), with(planConfig, typeDescriptor, e.config))
+	p.Workspace = getOne[int](&p.scope, p.plan, planWorkspace, typeInt64)
+	err := p.scope.err
+	if err == nil {
+		return p, nil
+	}
+	p.Destroy()
+	if !errors.Is(err, driver.ErrDeclined) && !errors.Is(err, driver.ErrOutOfMemory) {
+		err = fmt.Errorf("%w: %w", driver.ErrDeclined, err) // nothing has run, so other engines are unharmed
+	}
+	return nil, err
+}
+
+// Destroy frees the plan.
+func (p *Plan) Destroy() { p.scope.destroy() }
+
+// Convolve queues a plan's work.
+func (h Handle) Convolve(p *Plan, m ConvOperands) error {
+	var (
+		ids      []int
+		pointers []cu.Ptr
+	)
+	for id, pointer := range [...]cu.Ptr{idX: m.X, idFilter: m.Filter, idY: m.Y, idBias: m.Bias, idResidual: m.Residual} {
+		if pointer != 0 {
+			ids, pointers = append(ids, id), append(pointers, pointer)
+		}
+	}
+	s := &scope{}
+	defer s.destroy()
+	pack := s.describe(kindVariantPack,
+		with(packIDs, typeInt64, ids...), with(packPointers, typePointer, pointers...), with(packWorkspace, typePointer, m.Workspace))
+	if s.err != nil {
+		return s.err
+	}
+	return backendExecute(h, p.plan, pack).err("cudnnBackendExecute")
+}
