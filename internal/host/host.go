@@ -67,7 +67,7 @@ func Array(t tensor.Tensor) (ir.Array, error) {
 		return ir.Array{}, errors.New("the tensor is nil")
 	case !ok || !dense.IsNativelyAccessible():
 		return ir.Array{}, fmt.Errorf("a %T is not a dense tensor in host memory", t)
-	case dense.IsMasked():
+	case len(dense.Mask()) > 0: // IsMasked is true of every empty tensor
 		return ir.Array{}, errors.New("masked tensors are not supported; fill the masked elements first")
 	}
 	d, err := DType(dense.Dtype())
