@@ -4,110 +4,121 @@ import (
 	"context"
 	"encoding/binary"
 	"slices"
+	"sync/atomic"
+
+	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/volute-ml/volute/internal/compose"
+	"github.com/volute-ml/volute/internal/host"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/onnx/internal/fold"
 	"github.com/volute-ml/volute/onnx/internal/operator"
 )
 
-// Program is a compiled stage. Many goroutines may run it at once.
-type Program interface {
-	// Run returns arrays that the caller owns.
-	Run(in []ir.Array) ([]ir.Array, error)
-	Close()
+// Executor runs a body whose placeholders are numbered in order, and returns
+// arrays that the caller owns. Equal keys come with equal bodies.
+type Executor func(ctx context.Context, key []byte, body *ir.Body, in []ir.Array) ([]ir.Array, error)
+
+// serial keeps the keys of runners, and of single computations, apart.
+var serial atomic.Uint64
+
+// Compute evaluates values that depend on no input.
+func (execute Executor) Compute(ctx context.Context, values ...*ir.Value) ([]ir.Array, error) {
+	return execute(ctx, binary.AppendUvarint(nil, serial.Add(1)), &ir.Body{Out: values}, nil)
 }
 
-// Compiler makes a program of a body whose placeholders are numbered in order.
-type Compiler func(body *ir.Body) (Program, error)
-
-// compute evaluates a value that depends on no input.
-func (compile Compiler) compute(v *ir.Value) (ir.Array, error) {
-	program, err := compile(&ir.Body{Out: []*ir.Value{v}})
-	if err != nil {
-		return ir.Array{}, err
-	}
-	defer program.Close()
-	out, err := program.Run(nil)
-	if err != nil {
-		return ir.Array{}, err
-	}
-	return out[0], nil
-}
-
-// Runner runs a model, compiling its stages as they are met. It is safe for
-// concurrent use, but not for use during Close.
+// Runner runs a model, tracing its stages as they are met. It is safe for
+// concurrent use.
 type Runner struct {
-	model   *Model
-	compile Compiler
-	stages  *cache
+	id     uint64
+	model  *Model
+	stages *lru.Cache[string, *stage]
 }
 
-// NewRunner returns a runner that keeps so many stages compiled.
-func NewRunner(m *Model, compile Compiler, stages int) *Runner {
-	return &Runner{m, compile, newCache(stages)}
+// keptStages bounds the traced stages of a runner. They hold no device memory.
+const keptStages = 256
+
+// NewRunner returns a runner that has traced nothing yet.
+func NewRunner(m *Model) *Runner {
+	return &Runner{serial.Add(1), m, must(lru.New[string, *stage](keptStages))}
 }
 
-// Close frees the programs.
-func (r *Runner) Close() { r.stages.clear() }
+// run is one call of [Runner.Run].
+type run struct {
+	*Runner
+	ctx     context.Context
+	execute Executor
+}
 
 // Run returns the model's outputs, which the caller owns. It looks at ctx
 // before each stage.
-func (r *Runner) Run(ctx context.Context, in []ir.Array) (out []ir.Array, err error) {
+func (r *Runner) Run(ctx context.Context, execute Executor, in []ir.Array) (out []ir.Array, err error) {
 	f := make(frame, len(in))
 	for i, s := range r.model.main.inputs {
 		f[i] = binding{s, datum{arrays: in[i : i+1]}}
 	}
 	err = ir.Try(func() {
-		results, last := r.runGraph(ctx, r.model.main, f)
+		results, last := run{r, ctx, execute}.graph(r.model.main, f)
 		out = make([]ir.Array, len(results))
 		for i, b := range results {
 			if out[i] = b.tensor(); last.results[i].origins[0].computed < 0 {
-				out[i] = cloned(out[i])
+				out[i] = host.Clone(out[i])
 			}
 		}
 	})
 	return out, err
 }
 
-// runGraph returns g's outputs, and the stage that yielded them.
-func (r *Runner) runGraph(ctx context.Context, g *graph, f frame) (frame, *stage) {
+// graph returns g's outputs, and the stage that yielded them.
+func (r run) graph(g *graph, f frame) (frame, *stage) {
 	for position := 0; ; {
-		if err := ctx.Err(); err != nil {
-			panic(err)
+		if r.ctx.Err() != nil {
+			panic(context.Cause(r.ctx))
 		}
-		var s *stage
-		if f, s = r.runStage(g, position, f); s.stop == len(g.nodes) {
+		s := r.stage(g, position, f)
+		if f = s.advance(f, r.results(s, f)); s.stop == len(g.nodes) {
 			return f, s
 		}
 		if position = s.stop; s.onHost {
-			f = append(f, r.runNode(ctx, g.nodes[position], f)...)
+			f = append(f, r.node(g.nodes[position], f)...)
 			position++
 			f = slices.DeleteFunc(f, func(b binding) bool { return !g.liveAt(b.slot, position) })
 		}
 	}
 }
 
-func (r *Runner) runStage(g *graph, position int, f frame) (frame, *stage) {
-	key := binary.AppendUvarint(binary.AppendUvarint(make([]byte, 0, 128), uint64(g.id)), uint64(position))
-	e := r.stages.acquire(string(f.appendKey(key)))
-	defer e.release()
-	s := must(r.stages.fill(e, func() *stage {
-		s, body := plan(newTracer(r.model, r.compile.compute), g, position, f)
-		switch {
-		case len(body.Out) == 0:
-		case s.stop < len(g.nodes) && suitsHost(body):
-			s.program = hostProgram{body}
-		default:
-			s.program = must(r.compile(body))
-		}
-		return s
-	}))
-	return s.run(f), s
+func (r run) stage(g *graph, position int, f frame) *stage {
+	key := make([]byte, 0, 128)
+	for _, part := range [...]uint64{r.id, uint64(g.id), uint64(position)} {
+		key = binary.AppendUvarint(key, part)
+	}
+	name := string(f.appendKey(key))
+	s, ok := r.stages.Get(name)
+	if !ok {
+		s = plan(newTracer(r.ctx, r.model, r.execute), g, position, f)
+		s.key = []byte(name)
+		r.stages.Add(name, s)
+	}
+	return s
 }
 
-// runNode runs a node from the host, and returns its outputs.
-func (r *Runner) runNode(ctx context.Context, n *node, f frame) frame {
+// results returns what a stage computes of a frame.
+func (r run) results(s *stage, f frame) []ir.Array {
+	if len(s.body.Out) == 0 {
+		return nil
+	}
+	in := make([]ir.Array, len(s.arguments))
+	for i, at := range s.arguments {
+		in[i] = f[at.binding].arrays[at.item]
+	}
+	if s.tiny {
+		return evaluate(s.body, in)
+	}
+	return must(r.execute(r.ctx, s.key, s.body, in))
+}
+
+// node runs a node from the host, and returns its outputs.
+func (r run) node(n *node, f frame) frame {
 	defer n.blame()
 	in := make([]datum, len(n.in))
 	for i, s := range n.in {
@@ -117,7 +128,7 @@ func (r *Runner) runNode(ctx context.Context, n *node, f frame) frame {
 	}
 	var out []datum
 	if n.Control != nil {
-		out = control[datum](interpreter{r, ctx, f}, n, in)
+		out = control[datum](interpreter{r, f}, n, in)
 	} else {
 		for _, a := range n.Host(tensors(in)) {
 			out = append(out, tensorOf(a))
@@ -140,9 +151,8 @@ func tensors(data []datum) []ir.Array {
 
 // interpreter is the [machine] that runs one node's subgraphs from the host.
 type interpreter struct {
-	runner *Runner
-	ctx    context.Context
-	outer  frame
+	run   run
+	outer frame
 }
 
 func (m interpreter) call(body *graph, in []datum) []datum {
@@ -150,7 +160,7 @@ func (m interpreter) call(body *graph, in []datum) []datum {
 	for i, s := range body.inputs {
 		f = append(f, binding{s, datum{arrays: in[i].arrays, sequence: in[i].sequence}})
 	}
-	results, _ := m.runner.runGraph(m.ctx, body, f)
+	results, _ := m.run.graph(body, f)
 	out := make([]datum, len(results))
 	for i, b := range results {
 		out[i] = b.datum

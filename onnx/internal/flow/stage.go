@@ -2,9 +2,9 @@ package flow
 
 import (
 	"encoding/binary"
-	"fmt"
 	"slices"
 
+	"github.com/volute-ml/volute/internal/host"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/state"
 	"github.com/volute-ml/volute/onnx/internal/fold"
@@ -88,7 +88,11 @@ type stage struct {
 	onHost bool // whether that node is to run on the host
 
 	arguments []place
-	program   Program // nil if nothing is computed
+	body      *ir.Body
+	key       []byte
+	// tiny says that the body is a few numbers, such as a condition, for which a
+	// trip to a device would cost more than the arithmetic.
+	tiny bool
 	// results holds the next frame or, after the last node, the graph's outputs.
 	results []result
 }
@@ -96,15 +100,13 @@ type stage struct {
 // stager plans one stage.
 type stager struct {
 	*tracer
-	stage
-	places  map[*ir.Value]place // of the values that stand for the frame's arrays
-	outputs []*ir.Value
+	*stage
+	places map[*ir.Value]place // of the values that stand for the frame's arrays
 }
 
-// plan traces g from a node on, and returns the stage with the IR for its
-// program.
-func plan(t *tracer, g *graph, start int, f frame) (*stage, *ir.Body) {
-	s := &stager{tracer: t, places: map[*ir.Value]place{}}
+// plan traces g from a node on.
+func plan(t *tracer, g *graph, start int, f frame) *stage {
+	s := &stager{tracer: t, stage: &stage{body: new(ir.Body)}, places: map[*ir.Value]place{}}
 	for i, b := range f {
 		t.values[b.slot] = s.standIn(i, b.datum)
 	}
@@ -120,13 +122,14 @@ func plan(t *tracer, g *graph, start int, f frame) (*stage, *ir.Body) {
 			s.keep(out, false)
 		}
 	}
-	body := s.body()
-	return &s.stage, body
+	s.numberInputs()
+	s.tiny = stop != nil && isTiny(s.body)
+	return s.stage
 }
 
 func (s *stager) standIn(binding int, d datum) *ir.Value {
 	if d.pinned {
-		return state.Constant(cloned(d.arrays[0]))
+		return state.Constant(host.Clone(d.arrays[0]))
 	}
 	items := make([]*ir.Value, len(d.arrays))
 	for i, a := range d.arrays {
@@ -137,12 +140,6 @@ func (s *stager) standIn(binding int, d datum) *ir.Value {
 		return operator.Sequence(items...)
 	}
 	return items[0]
-}
-
-func cloned(a ir.Array) ir.Array {
-	out := ir.NewArray(ir.TypeOf(a.DType, slices.Clone(a.Shape)...))
-	copy(out.Data, a.Data)
-	return out
 }
 
 // keepLive hands on what the rest of the graph needs, after a node that could
@@ -186,36 +183,27 @@ func (s *stager) keep(value slot, pinned bool) {
 		} else if a, ok := s.peek(item, smallElements); ok {
 			o.constant = a
 		} else {
-			o.computed, s.outputs = len(s.outputs), append(s.outputs, item)
+			o.computed, s.body.Out = len(s.body.Out), append(s.body.Out, item)
 		}
 		r.origins = append(r.origins, o)
 	}
 	s.results = append(s.results, r)
 }
 
-// body numbers the arrays that the outputs need as the program's inputs.
-func (s *stager) body() *ir.Body {
-	body := &ir.Body{Out: s.outputs}
-	for _, n := range ir.Sorted(s.outputs...) {
+// numberInputs numbers the arrays that the outputs need as the program's inputs.
+func (s *stager) numberInputs() {
+	body := s.body
+	for _, n := range ir.Sorted(s.body.Out...) {
 		if at, ok := s.places[n.Out[0]]; ok {
 			n.Op = ir.Input{Index: len(body.In), Type: n.Out[0].Type}
 			s.arguments, body.In = append(s.arguments, at), append(body.In, n.Out[0])
 		}
 	}
-	return body
 }
 
-// run returns the frame after the stage. Its arrays may be the stage's
-// constants, or those of f.
-func (s *stage) run(f frame) frame {
-	var computed []ir.Array
-	if s.program != nil {
-		in := make([]ir.Array, len(s.arguments))
-		for i, at := range s.arguments {
-			in[i] = f[at.binding].arrays[at.item]
-		}
-		computed = must(s.program.Run(in))
-	}
+// advance returns the frame after the stage, given what its body computed. The
+// other arrays are the stage's constants, or those of f.
+func (s *stage) advance(f frame, computed []ir.Array) frame {
 	next, arrays := make(frame, len(s.results)), make([]ir.Array, 0, len(s.results))
 	for i, r := range s.results {
 		for _, o := range r.origins {
@@ -233,11 +221,7 @@ func (s *stage) run(f frame) frame {
 	return next
 }
 
-// hostProgram is a [Program] of a few numbers, such as a condition, for which
-// a trip to a device would cost more than the arithmetic.
-type hostProgram struct{ *ir.Body }
-
-func suitsHost(body *ir.Body) bool {
+func isTiny(body *ir.Body) bool {
 	return !slices.ContainsFunc(ir.Sorted(body.Out...), func(n *ir.Node) bool {
 		if size := n.Out[0].Shape.Size(); size == 0 || size > smallElements {
 			return true
@@ -253,19 +237,17 @@ func suitsHost(body *ir.Body) bool {
 	})
 }
 
-func (p hostProgram) Run(in []ir.Array) ([]ir.Array, error) {
+func evaluate(body *ir.Body, in []ir.Array) []ir.Array {
 	var folder fold.Evaluator
-	for i, v := range p.In {
+	for i, v := range body.In {
 		folder.Bind(v, in[i])
 	}
-	out := make([]ir.Array, len(p.Out))
-	for i, v := range p.Out {
+	out := make([]ir.Array, len(body.Out))
+	for i, v := range body.Out {
 		var ok bool
 		if out[i], ok = folder.Eval(v, smallElements); !ok {
-			return nil, fmt.Errorf("cannot evaluate %v on the host", v.Node)
+			ir.Failf("cannot evaluate %v on the host", v.Node)
 		}
 	}
-	return out, nil
+	return out
 }
-
-func (hostProgram) Close() {}

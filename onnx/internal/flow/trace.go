@@ -1,6 +1,7 @@
 package flow
 
 import (
+	"context"
 	"slices"
 
 	"github.com/volute-ml/volute/internal/compose"
@@ -38,12 +39,13 @@ type tracer struct {
 	varies map[*ir.Node]bool
 	folder fold.Evaluator
 	// compute evaluates a constant that is too much for the folder.
-	compute func(v *ir.Value) (ir.Array, error)
+	compute func(v *ir.Value) ir.Array
 	budget  int
 	site    string
 }
 
-func newTracer(m *Model, compute func(*ir.Value) (ir.Array, error)) *tracer {
+func newTracer(ctx context.Context, m *Model, execute Executor) *tracer {
+	compute := func(v *ir.Value) ir.Array { return must(execute.Compute(ctx, v))[0] }
 	return &tracer{model: m, values: map[slot]*ir.Value{}, varies: map[*ir.Node]bool{}, compute: compute, budget: unrollBudget}
 }
 
@@ -89,7 +91,7 @@ func (t *tracer) Need(v *ir.Value) ir.Array {
 	}
 	a, ok := t.folder.Eval(v, cheapElements)
 	if !ok {
-		a = must(t.compute(v))
+		a = t.compute(v)
 		t.folder.Bind(v, a)
 	}
 	return a

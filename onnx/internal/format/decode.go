@@ -36,11 +36,23 @@ var errDamaged = errors.New("the file is truncated, damaged or not in ONNX's for
 var impostors = []struct{ prefix, what string }{
 	{"version https://git-lfs", "a Git LFS pointer; fetch the real file with git lfs pull"},
 	{"\x1f\x8b", "compressed with gzip; unpack it first"},
-	{"PK\x03\x04", "a zip archive, such as a PyTorch checkpoint; unpack it or export it to ONNX"},
+	{"PK\x03\x04", "a zip archive, such as a PyTorch checkpoint or an .npz; unpack or convert it"},
 	{"\x89HDF", "an HDF5 file, such as a Keras model; export it to ONNX"},
 	{"\x93NUMPY", "a NumPy array"},
 	{"<!DOCTYPE", "a web page; download the raw file"},
 	{"<html", "a web page; download the raw file"},
+}
+
+// Impostor returns an error that says what data is, if it is a known kind of
+// file other than ONNX's.
+func Impostor(data []byte) error {
+	text := bytes.TrimLeft(data[:min(len(data), 256)], "\ufeff\r\n ")
+	for _, other := range impostors {
+		if bytes.HasPrefix(text, []byte(other.prefix)) {
+			return fmt.Errorf("the file is %s", other.what)
+		}
+	}
+	return nil
 }
 
 // ReadFile returns a file's content, unless it is past [MaxBytes].
@@ -86,11 +98,8 @@ func decode(data []byte, into proto.Message) error {
 	if err := checkSize(int64(len(data))); err != nil {
 		return err
 	}
-	text := bytes.TrimLeft(data[:min(len(data), 256)], "\ufeff\r\n ")
-	for _, other := range impostors {
-		if bytes.HasPrefix(data, []byte(other.prefix)) || bytes.HasPrefix(text, []byte(other.prefix)) {
-			return fmt.Errorf("the file is %s", other.what)
-		}
+	if err := Impostor(data); err != nil {
+		return err
 	}
 	budget := MaxEntries
 	if err := survey(data, into.ProtoReflect().Descriptor(), MaxNesting, &budget); err != nil {

@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"os"
 	"path"
+	"path/filepath"
 	"strconv"
 	"strings"
 
@@ -64,6 +66,11 @@ func (r *Reader) readExternal(typ ir.Type, entries []*pb.Entry) (ir.Array, error
 	if r.Folder == nil {
 		return ir.Array{}, fmt.Errorf("the data is in the file %q, which bytes alone do not lead to; load the model from its folder", e.file)
 	}
+	for name := e.file; name != "."; name = path.Dir(name) {
+		if info, err := fs.Lstat(r.Folder, name); err == nil && info.Mode()&fs.ModeSymlink != 0 {
+			return ir.Array{}, fmt.Errorf("external data %q is behind a link, which may lead outside the model's folder", e.file)
+		}
+	}
 	info, err := fs.Stat(r.Folder, e.file) // before opening it, which would hang on a pipe
 	switch {
 	case err != nil:
@@ -96,4 +103,55 @@ func readAt(folder fs.FS, e extent, dst []byte) error {
 		_, err = io.ReadFull(f, dst)
 	}
 	return err
+}
+
+// Folder returns the files beside a model. It follows a link only to a file in
+// that folder or, if the model is a link itself as in Hugging Face's cache, in
+// the folder that it leads to.
+func Folder(model string) (fs.FS, error) {
+	model, err := filepath.Abs(model)
+	if err != nil {
+		return nil, err
+	}
+	own, err := filepath.EvalSymlinks(filepath.Dir(model))
+	if err != nil {
+		return nil, err
+	}
+	target, err := filepath.EvalSymlinks(model)
+	if err != nil {
+		target = filepath.Join(own, filepath.Base(model)) // a pipe leads nowhere
+	}
+	return folder{own, filepath.Dir(target)}, nil
+}
+
+// folder is the model's folder, and another that links may lead to.
+type folder [2]string
+
+func (f folder) locate(name string) (string, error) {
+	target, err := filepath.EvalSymlinks(filepath.Join(f[0], filepath.FromSlash(name)))
+	if err != nil {
+		return "", err
+	}
+	for _, allowed := range f {
+		if relative, err := filepath.Rel(allowed, target); err == nil && filepath.IsLocal(relative) {
+			return target, nil
+		}
+	}
+	return "", fmt.Errorf("%q leads outside the model's folder", name)
+}
+
+func (f folder) Open(name string) (fs.File, error) {
+	target, err := f.locate(name)
+	if err != nil {
+		return nil, err
+	}
+	return os.Open(target)
+}
+
+func (f folder) Stat(name string) (fs.FileInfo, error) {
+	target, err := f.locate(name)
+	if err != nil {
+		return nil, err
+	}
+	return os.Stat(target)
 }
