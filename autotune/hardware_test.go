@@ -1,17 +1,15 @@
 package autotune
 
 import (
-	"os"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/volute-ml/volute/device/cpu"
-	"github.com/volute-ml/volute/device/cuda"
-	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/internal/devicetest"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/testdevice"
 	"github.com/volute-ml/volute/internal/trial"
 )
 
@@ -48,11 +46,14 @@ func lstmTask(d ir.DType, steps, batch int) []Request {
 
 // checkTuning guards the tuner's tolerances: at a real model's size, rounding
 // alone must not make a sound kernel look faulty.
-func checkTuning(t *testing.T, device driver.Device, requests []Request) {
+func checkTuning(t *testing.T, d *device.Device, requests []Request) {
+	opened, release, err := d.Use()
+	require.NoError(t, err)
+	defer func() { assert.NoError(t, release()) }()
 	config := Config{CacheDir: t.TempDir()}
 	var reports [2]Report
 	for i := range reports {
-		plans, choices, err := New(device, config).Pick(requests)
+		plans, choices, err := New(opened, config).Pick(requests)
 		require.NoError(t, err)
 		for _, p := range plans {
 			p.Close()
@@ -68,24 +69,16 @@ func checkTuning(t *testing.T, device driver.Device, requests []Request) {
 }
 
 func TestOnTheCPU(t *testing.T) {
-	device, err := cpu.Open()
-	require.NoError(t, err)
-	defer device.Close()
-	t.Run("resnet18-infer", func(t *testing.T) { checkTuning(t, device, resNetTasks(ir.Float32, 1, false)) })
-	t.Run("resnet18-train", func(t *testing.T) { checkTuning(t, device, resNetTasks(ir.Float32, 2, true)) })
-	t.Run("lstm", func(t *testing.T) { checkTuning(t, device, lstmTask(ir.Float32, 64, 8)) })
+	d := testdevice.Open(t, "cpu")
+	t.Run("resnet18-infer", func(t *testing.T) { checkTuning(t, d, resNetTasks(ir.Float32, 1, false)) })
+	t.Run("resnet18-train", func(t *testing.T) { checkTuning(t, d, resNetTasks(ir.Float32, 2, true)) })
+	t.Run("lstm", func(t *testing.T) { checkTuning(t, d, lstmTask(ir.Float32, 64, 8)) })
 }
 
 func TestOnTheGPU(t *testing.T) {
-	t.Setenv("VOLUTE_CACHE", t.TempDir())
-	device, err := cuda.Open(0)
-	if err != nil && os.Getenv("VOLUTE_REQUIRE_GPU") != "1" {
-		t.Skip(err)
-	}
-	require.NoError(t, err)
-	defer device.Close()
-	for _, d := range []ir.DType{ir.Float32, ir.Float16} {
-		t.Run("resnet18-train/"+d.String(), func(t *testing.T) { checkTuning(t, device, resNetTasks(d, 64, true)) })
-		t.Run("lstm/"+d.String(), func(t *testing.T) { checkTuning(t, device, lstmTask(d, 128, 64)) })
+	d := testdevice.Open(t, "cuda")
+	for _, dtype := range []ir.DType{ir.Float32, ir.Float16} {
+		t.Run("resnet18-train/"+dtype.String(), func(t *testing.T) { checkTuning(t, d, resNetTasks(dtype, 64, true)) })
+		t.Run("lstm/"+dtype.String(), func(t *testing.T) { checkTuning(t, d, lstmTask(dtype, 128, 64)) })
 	}
 }

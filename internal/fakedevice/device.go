@@ -1,8 +1,10 @@
 // Package fakedevice is a device for tests. Its kernels compute with the
-// reference, and are as slow, as greedy or as faulty as a test asks.
+// reference, and are as slow, as greedy or as faulty as a test asks. It
+// refuses steps that break the driver's contract.
 package fakedevice
 
 import (
+	"bytes"
 	"fmt"
 	"maps"
 	"sync"
@@ -83,7 +85,7 @@ func (d *Device) Close() error {
 	return nil
 }
 
-// Alloc implements driver.Device.
+// Alloc implements driver.Device. The memory starts as NaN.
 func (d *Device) Alloc(size int) (driver.Buffer, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -93,7 +95,7 @@ func (d *Device) Alloc(size int) (driver.Buffer, error) {
 	d.stats.Allocations++
 	d.stats.LiveBytes += int64(size)
 	d.stats.PeakBytes = max(d.stats.PeakBytes, d.stats.LiveBytes)
-	return &buffer{d, make([]byte, size)}, nil
+	return &buffer{d, bytes.Repeat([]byte{0xff}, size)}, nil
 }
 
 type buffer struct {

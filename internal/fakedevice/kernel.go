@@ -1,6 +1,7 @@
 package fakedevice
 
 import (
+	"errors"
 	"time"
 
 	"github.com/volute-ml/volute/device/driver"
@@ -92,7 +93,7 @@ type program struct {
 // Link implements driver.Device.
 func (d *Device) Link(steps []driver.Step) (driver.Program, error) {
 	for _, s := range steps {
-		if err := s.Kernel.(kernel).fail(Link); err != nil {
+		if err := errors.Join(checkStep(s), s.Kernel.(kernel).fail(Link)); err != nil {
 			return nil, err
 		}
 	}

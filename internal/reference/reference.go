@@ -25,15 +25,20 @@ func Eval(op ir.Op, in ...ir.Array) ([]ir.Array, error) {
 	if err != nil {
 		return nil, err
 	}
-	if v, ok := op.(ir.Variable); ok {
-		a, err := v.Storage.Load()
-		return []ir.Array{a}, err
-	}
 	out := make([]ir.Array, len(results))
 	for i, t := range results {
 		if t.Present() {
 			out[i] = ir.NewArray(t)
 		}
+	}
+	switch op := op.(type) {
+	case ir.Variable:
+		out[0], err = op.Storage.Load()
+		return out, err
+	case ir.Custom:
+		return in[op.Inputs:], nil
+	case ir.Scan:
+		return out, scan(op, in, out)
 	}
 	if !evalKernel(op, in, out) && !evalModelOp(op, in, out) {
 		return nil, fmt.Errorf("reference: %s has no value of its own", op.Name())

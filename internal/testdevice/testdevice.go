@@ -1,0 +1,45 @@
+// Package testdevice opens real devices for tests.
+package testdevice
+
+import (
+	"os"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/volute-ml/volute/device"
+)
+
+// firstGPU stays open, which spares each test the making of a context.
+var firstGPU = sync.OnceValues(func() (*device.Device, error) { return device.Open("cuda") })
+
+// Open opens "cpu" or "cuda" until the test ends, with a temporary cache unless
+// VOLUTE_CACHE is set. Without a GPU the test is skipped, or under
+// VOLUTE_REQUIRE_GPU=1 it fails.
+func Open(t testing.TB, name string) *device.Device {
+	t.Helper()
+	if os.Getenv("VOLUTE_CACHE") == "" {
+		t.Setenv("VOLUTE_CACHE", t.TempDir())
+	}
+	if name != "cpu" {
+		if _, err := firstGPU(); err != nil && os.Getenv("VOLUTE_REQUIRE_GPU") != "1" {
+			t.Skip(err)
+		}
+	}
+	d, err := device.Open(name)
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, d.Close()) })
+	return d
+}
+
+// Each runs f in the subtests "cpu" and "cuda".
+func Each(t *testing.T, f func(t *testing.T, d *device.Device)) {
+	for _, name := range []string{"cpu", "cuda"} {
+		t.Run(name, func(t *testing.T) { f(t, Open(t, name)) })
+	}
+}
+
+// IsCPU reports whether d is the CPU.
+func IsCPU(d *device.Device) bool { return d.Info().Name == "cpu" }
