@@ -221,3 +221,27 @@ func TestGradientRulesMatchDifferences(t *testing.T) {
 		}
 	})
 }
+
+// A maximum's gradient finds its source by equality. If that is computed again
+// in another loop, a multiply-add that is fused in only one of them would hide it.
+func TestAMaximumIsFoundAgain(t *testing.T) {
+	testdevice.Each(t, func(t *testing.T, d *device.Device) {
+		for name, largest := range map[string]func(sum, other *ir.Value) *ir.Value{
+			"reduced": func(sum, _ *ir.Value) *ir.Value { return ir.Max.Over(sum, 1) },
+			"paired":  func(sum, other *ir.Value) *ir.Value { return ir.Max.Of(sum, other) },
+		} {
+			t.Run(name, func(t *testing.T) {
+				g := &generator{Rand: rand.New(rand.NewPCG(1, 0)), dtype: ir.Float32}
+				for _, shape := range []ir.Shape{{300, 40}, {40}, {40}, {40}} {
+					g.inputs = append(g.inputs, g.noise(ir.Type{DType: g.dtype, Shape: shape}))
+				}
+				in := ir.Placeholders([]ir.Type{g.inputs[0].Type, g.inputs[1].Type, g.inputs[2].Type, g.inputs[3].Type})
+				product := ir.Mul.Of(in[0], in[1])
+				y := largest(ir.Add.Of(product, in[2]), in[3])
+				penalty := ir.Mul.Of(product, product)
+				gradient := g.gradients(g.weighted([]*ir.Value{y, penalty}), in[:1])[0]
+				checkProgram(t, d, device.F32, g, engine.Graph{Outputs: []*ir.Value{y, gradient}}, 1e-5)
+			})
+		}
+	})
+}
