@@ -72,7 +72,7 @@ func TestConvolutionsOfManyBlocks(t *testing.T) {
 		for _, c := range []devicetest.Conv{
 			dilated, deep,
 			layer(2, []int{37, 41}, 16, 16, 3, 1, 1),
-			layer(1, []int{5, 5}, 128, 144, 3, 1, 1),
+			layer(1, []int{9, 10}, 136, 144, 3, 1, 1),
 			layer(3, []int{50, 47}, 3, 9, 5, 2, 1),
 			layer(2, []int{30, 29}, 70, 70, 3, 1, 70),
 			layer(1, []int{31, 30}, 80, 80, 5, 2, 80),

@@ -46,6 +46,13 @@ type Machine[T Float] struct {
 	Pool *workers.Pool
 }
 
+// The times that the plans reckon with.
+const (
+	copyCost      = 8  // multiply-adds, to copy an element
+	transformCost = 10 // multiply-adds, for an element of a spectrum
+	fetchRows     = 4  // rows of a product, to fetch its panel
+)
+
 // workers returns how many cores pay for so many multiply-adds.
 func (m Machine[T]) workers(multiplyAdds int) int { return m.Pool.Workers(m.Nanoseconds(multiplyAdds)) }
 

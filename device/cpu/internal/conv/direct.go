@@ -6,12 +6,12 @@ import (
 	"github.com/volute-ml/volute/device/cpu/internal/workers"
 )
 
-var (
-	// BlockInput bounds the elements that a block reads, to keep them in the
+const (
+	// blockInput bounds the elements that a block reads, to keep them in the
 	// second-level cache beside a segment of the filter.
-	BlockInput = 64 << 10
-	// SegmentRows is about the most rows of the filter in one product.
-	SegmentRows = 512
+	blockInput = 64 << 10
+	// segmentRows is about the most rows of the filter in one product.
+	segmentRows = 512
 	// blockPixels bounds a block's tables.
 	blockPixels = 1024
 )
@@ -58,7 +58,7 @@ type segment struct {
 // plan divides a pass whose products take as long as if they had paidFor columns.
 func (d *direct[T]) plan(p pass, paidFor func(columns int) int) directPass[T] {
 	plan := directPass[T]{pass: p, division: d.divide(p, paidFor), runStep: 1}
-	plan.stage = newStage[T](p.grid, plan.shape, d.from, d.from, d.lanewise && d.from != d.Whole(d.from))
+	plan.stage = newStage[T](p.grid, plan.shape, d.from, d.from, d.overreads())
 	plan.in = plan.shape.offsets(plan.stage.outStep)
 	plan.out = plan.shape.offsets(p.step)
 	for i := range plan.out {
@@ -75,7 +75,7 @@ func (d *direct[T]) segments(p *directPass[T], row int) []segment {
 	}
 	runs := kernel.offsets(p.stage.tapStep)
 	var all []segment
-	together, piece := gemm.EvenStep(len(runs), max(SegmentRows/depth, 1), 1), gemm.EvenStep(depth, SegmentRows, gemm.Line)
+	together, piece := gemm.EvenStep(len(runs), max(segmentRows/depth, 1), 1), gemm.EvenStep(depth, segmentRows, gemm.Line)
 	for i := 0; i < len(runs); i += together {
 		for k := 0; k < depth; k += piece {
 			s := segment{row: row, depth: min(piece, depth-k)}
@@ -91,12 +91,8 @@ func (d *direct[T]) segments(p *directPass[T], row int) []segment {
 // divide picks the blocks and shares by a model of the slowest core's time, counted
 // in multiply-adds.
 func (d *direct[T]) divide(p pass, paidFor func(int) int) division {
-	const (
-		fetchRows = 4    // fetching a panel costs as much as so many rows of it
-		copyCost  = 8    // of an element
-		itemCost  = 8000 // of the calls
-	)
-	rows, columns, limit := len(p.taps)*d.depth, d.groups*paidFor(d.width), BlockInput
+	const itemCost = 8000 // of the calls
+	rows, columns := len(p.taps)*d.depth, d.groups*paidFor(d.width)
 	if d.lanewise {
 		rows *= 2 // it is bound by loads
 	}
@@ -104,7 +100,7 @@ func (d *direct[T]) divide(p pass, paidFor func(int) int) division {
 	var best cheapest[division]
 	for b := range blockings(p.grid.output()) {
 		pixels, input := b.shape.size(), p.grid.footprint(b.shape)*d.from
-		if pixels > blockPixels || input > limit && pixels > 8*micro.TileRows || input > 16*limit && pixels > 1 {
+		if pixels > blockPixels || input > blockInput && pixels > 8*micro.TileRows || input > 16*blockInput && pixels > 1 {
 			continue
 		}
 		for shares := 1; shares <= min(threads, len(d.panels)); shares++ {

@@ -49,7 +49,9 @@ func (d *dots[T]) Layout() any {
 func (d *dots[T]) FilterLen() int { return d.rows * d.to }
 
 func (d *dots[T]) Prepare(prepared, filter []T) func() {
-	return d.eachPanel(func(p panel) {
+	workers := d.Pool.Workers(d.FilterLen())
+	body := func(_, item int) {
+		p := d.panels[item]
 		dst := prepared[p.out*d.rows:][:p.cols*d.rows]
 		clear(dst)
 		for i := range d.plans {
@@ -63,7 +65,8 @@ func (d *dots[T]) Prepare(prepared, filter []T) func() {
 				}
 			}
 		}
-	})
+	}
+	return func() { d.Pool.For(len(d.panels), workers, body) }
 }
 
 // locate returns where the filter keeps the weights of a tap for a panel's column.

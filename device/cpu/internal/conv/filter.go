@@ -41,31 +41,42 @@ func (f *packer[T]) panelOf(prepared []T, p panel) []T {
 }
 
 func (f *packer[T]) Prepare(prepared, filter []T) func() {
-	return f.eachPanel(func(p panel) { f.pack(f.panelOf(prepared, p), filter, p) })
+	return f.eachPiece(f.FilterLen(), func(p panel, first, rows int) { f.pack(f.panelOf(prepared, p), filter, p, first, rows) })
 }
 
-func (f *packer[T]) eachPanel(do func(panel)) func() {
-	body := func(_, i int) { do(f.panels[i]) }
-	workers := f.Pool.Workers(f.FilterLen() / 4)
-	return func() { f.Pool.For(len(f.panels), workers, body) }
-}
-
-// pack writes a panel's rows to dst.
-func (f *packer[T]) pack(dst, filter []T, p panel) {
-	taps, rows := f.Taps(), len(f.order)*f.depth
-	if rows == 0 {
-		return
+// eachPiece returns a function that spreads work on so many elements over the cores.
+// A piece is, of each tap of a panel, the rows from first on.
+func (f *packer[T]) eachPiece(elements int, do func(p panel, first, rows int)) func() {
+	workers := f.Pool.Workers(elements / 4)
+	step := 64
+	for step > 8 && len(f.panels)*gemm.CeilDiv(f.depth, step) < workers {
+		step /= 2
 	}
-	packed := f.Packed(dst, rows, p.cols)
-	if !f.transposed {
-		packed.Fill(gemm.RowMajor(filter[p.out*rows:], p.cols, rows, rows).T())
+	pieces := gemm.CeilDiv(f.depth, step)
+	body := func(_, i int) {
+		first := i % pieces * step
+		do(f.panels[i/pieces], first, min(step, f.depth-first))
+	}
+	return func() { f.Pool.For(len(f.panels)*pieces, workers, body) }
+}
+
+// pack writes a piece of the panel that starts at dst.
+func (f *packer[T]) pack(dst, filter []T, p panel, first, rows int) {
+	taps, packed := f.Taps(), f.Packed(dst, len(f.order)*f.depth, p.cols)
+	if !f.transposed && rows == f.depth {
+		packed.Fill(gemm.RowMajor(filter[p.out*packed.Rows:], p.cols, packed.Rows, packed.Rows).T())
 		return
 	}
 	for i, tap := range f.order {
-		if f.lanewise {
-			packed.FillRows(i, gemm.RowMajor(filter[p.out*taps+tap:], p.cols, 1, taps).T())
+		var weights gemm.Matrix[T]
+		if f.transposed && !f.lanewise {
+			weights = gemm.RowMajor(filter[(p.in*taps+tap)*f.width+p.column:], f.depth, p.cols, taps*f.width)
 		} else {
-			packed.FillRows(i*f.depth, gemm.RowMajor(filter[(p.in*taps+tap)*f.width+p.column:], f.depth, p.cols, taps*f.width))
+			weights = gemm.RowMajor(filter[(p.out*taps+tap)*f.depth:], p.cols, f.depth, taps*f.depth).T()
 		}
+		packed.FillRows(i*f.depth+first, weights.Slice(first, first+rows, 0, p.cols))
 	}
 }
+
+// overreads reports whether the products read past the last channel of the input.
+func (f *packer[T]) overreads() bool { return f.lanewise && f.from != f.Whole(f.from) }

@@ -37,19 +37,19 @@ func (g *partials[T]) item(index, rows, unit int) (it gradItem) {
 	return it
 }
 
-// divide picks the items for blocks in which preparing the input, and preparing
-// a panel of the gradient, cost as much as so many multiply-adds.
-func (g *partials[T]) divide(b blocking, maxBands, inputCost, panelCost int) {
+// divide picks the items. The costs of preparing a block, in multiply-adds, are
+// that of a band's input and that of a panel of the output's gradient.
+func (g *partials[T]) divide(b blocking, maxBands int, inputCost func(bands int) int, panelCost int) {
 	const sumCost = 64 // of an element of a slice's sum, which has left the cache
 	width := g.Whole(g.panels[0].cols)
 	perPanel := b.shape.size() * g.rows * width
-	threads := g.Machine.workers(b.count() * (inputCost + len(g.panels)*(perPanel+panelCost)))
+	threads := g.Machine.workers(b.count() * (inputCost(1) + len(g.panels)*(perPanel+panelCost)))
 	var best cheapest[[3]int]
 	for slices := 1; slices <= min(threads, b.count()); slices++ {
 		for shares := 1; shares <= min(threads/slices, len(g.panels)); shares++ {
 			bands := min(threads/slices/shares, maxBands)
-			block := inputCost + gemm.CeilDiv(len(g.panels), shares)*(perPanel/bands+panelCost)
-			sums := slices * g.FilterLen() * sumCost / min(threads, len(g.panels))
+			block := inputCost(bands) + gemm.CeilDiv(len(g.panels), shares)*(perPanel/bands+panelCost)
+			sums := slices * g.FilterLen() * sumCost / threads
 			best.offer([3]int{slices, shares, bands}, float64(gemm.CeilDiv(b.count(), slices)*block+sums))
 		}
 	}
@@ -62,11 +62,8 @@ func (g *partials[T]) divide(b blocking, maxBands, inputCost, panelCost int) {
 // to dw. If finish is not nil, it first turns some rows of each tap of a panel from
 // what was summed into the gradient.
 func (g *partials[T]) bind(dw, sums []T, body func(worker, item int), finish func(sum []T, rows, width int)) func() {
-	const chunk = 32 // channels
-	chunks := gemm.CeilDiv(g.depth, chunk)
-	write := func(_, item int) {
-		p, first := g.panels[item/chunks], item%chunks*chunk
-		rows, width := min(chunk, g.depth-first), g.Whole(p.cols)
+	write := g.eachPiece(g.sums.Len, func(p panel, first, rows int) {
+		width := g.Whole(p.cols)
 		sum := g.panelOf(sums, p)[first*width:]
 		for row := 0; g.slices > 1 && row < g.rows; row += g.depth {
 			g.sums.Total(gemm.RowMajor(sum[row*width:], rows, width, width), sum[row*width:], width, gemm.Epilogue[T]{})
@@ -81,11 +78,10 @@ func (g *partials[T]) bind(dw, sums []T, body func(worker, item int), finish fun
 				Dst: dw[p.out*stride+row+first:], DstStride: stride,
 			})
 		}
-	}
-	writers := g.Pool.Workers(g.sums.Len / 4)
+	})
 	return func() {
 		g.Pool.For(g.items(), g.division.workers, body)
-		g.Pool.For(len(g.panels)*chunks, writers, write)
+		write()
 	}
 }
 
@@ -99,24 +95,25 @@ type directGrad[T Float] struct {
 	step       int   // from a pixel to the next
 }
 
-var GradPixels = 384
+// gradPixels is the most pixels in a block, which is the depth of its products.
+const gradPixels = 384
 
 func newDirectGrad[T Float](m Machine[T], s Shape) FilterGrad[T] {
 	g := &directGrad[T]{partials: partials[T]{packer: newPacker(m, newDirection(s, false))}}
 	grid, b := g.passes[0].grid, blocking{}
 	for b = range blockings(grid.output()) {
-		if pixels := b.shape.size(); pixels <= GradPixels && (pixels <= GradPixels/4 || grid.footprint(b.shape)*g.from <= 2*BlockInput) {
+		if pixels := b.shape.size(); pixels <= gradPixels && (pixels <= gradPixels/4 || grid.footprint(b.shape)*g.from <= 2*blockInput) {
 			break
 		}
 	}
-	const copyCost = 8
-	g.divide(b, gemm.CeilDiv(g.rows, 4*micro.TileRows), grid.footprint(b.shape)*g.from*copyCost, b.shape.size()*g.Panel()*copyCost)
+	inputCost := func(int) int { return grid.footprint(b.shape) * g.from * copyCost }
+	g.divide(b, gemm.CeilDiv(g.rows, 4*micro.TileRows), inputCost, b.shape.size()*g.Panel()*copyCost)
 
 	pixel := g.from
 	if pixel%(8*gemm.Line) == 0 && !g.lanewise {
 		pixel = oddLines(pixel) // the product walks down a few channels of many pixels
 	}
-	g.stage = newStage[T](grid, b.shape, g.from, pixel, g.lanewise && g.from != g.Whole(g.from))
+	g.stage = newStage[T](grid, b.shape, g.from, pixel, pixel != g.from || g.overreads())
 	for _, tap := range grid.kernel().offsets(g.stage.tapStep) {
 		for c := range g.depth {
 			g.taps = append(g.taps, tap+c)

@@ -17,11 +17,11 @@ type stage[T Float] struct {
 	size     int // of the copy
 }
 
-// newStage plans for blocks of a shape. Kernels may read a cache line past the
-// channels of a pixel if overread is set.
-func newStage[T Float](g grid, shape point, channels, pixel int, overread bool) stage[T] {
-	s := stage[T]{grid: g, channels: channels, pixel: pixel, inStride: g.input().strides(channels)}
-	s.inPlace = !overread && pixel == channels
+// newStage plans for blocks of a shape, whose pixels have so many channels. A copy
+// has room for pixel of them, and is made even without padding if always is set.
+// Kernels may read a copy's channels in whole vectors.
+func newStage[T Float](g grid, shape point, channels, pixel int, always bool) stage[T] {
+	s := stage[T]{grid: g, channels: channels, pixel: pixel, inStride: g.input().strides(channels), inPlace: !always}
 	for _, a := range g {
 		s.inPlace = s.inPlace && !a.padded()
 	}
@@ -94,7 +94,7 @@ func (s *stage[T]) fill(dst, src []T, i int, start, shape *point) {
 		case from < 0 || from >= a.in:
 			clear(to)
 		case i == last:
-			copy(to[:s.channels], src[from*s.channels:])
+			copy(to[:min(s.pixel, s.channels)], src[from*s.channels:])
 		default:
 			s.fill(to, src[from*s.inStride[i]:], i+1, start, shape)
 		}

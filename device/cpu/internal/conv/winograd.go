@@ -84,12 +84,8 @@ func newWinograd[T Float](m Machine[T], s Shape, transposed bool, scheme micro.S
 	return w
 }
 
-// transformCost is the time to transform an element of a spectrum, in multiply-adds.
-const transformCost = 10
-
 // divide picks the blocks and shares as the direct algorithm does.
 func (w *winograd[T]) divide() division {
-	const fetchRows = 4
 	threads := w.Machine.workers(w.tiles.output().size() * w.rows * w.to)
 	var best cheapest[division]
 	for b := range blockings(w.tiles.output()) {
@@ -107,11 +103,13 @@ func (w *winograd[T]) divide() division {
 }
 
 func (w *winograd[T]) Prepare(prepared, filter []T) func() {
-	return w.eachPanel(func(p panel) {
+	return w.eachPiece(w.FilterLen(), func(p panel, first, rows int) {
 		dst, size := w.panelOf(prepared, p), w.depth*p.cols
-		w.pack(dst, filter, p)
+		w.pack(dst, filter, p, first, rows)
+		dst = dst[first*p.cols:]
 		w.Transform(&w.Scheme, micro.Filter, &micro.Tiles[T]{
-			Count: 1, Channels: size, Src: dst, SrcRow: w.Scheme.Taps * size, SrcCol: size, Dst: dst, DstRow: w.Side() * size, DstCol: size,
+			Count: 1, Channels: rows * p.cols,
+			Src: dst, SrcRow: w.Scheme.Taps * size, SrcCol: size, Dst: dst, DstRow: w.Side() * size, DstCol: size,
 		})
 	})
 }

@@ -27,16 +27,18 @@ func newWinogradGrad[T Float](m Machine[T], s Shape, scheme micro.Scheme) Filter
 		}
 	}
 	tiles := b.shape.size()
-	g.divide(b, gemm.CeilDiv(g.depth, 2*gemm.Line), tiles*(g.from+g.to)*g.Points()*transformCost/2, tiles*g.Points()*g.Panel()*transformCost)
+	perChannel := tiles * g.Points() * transformCost
+	g.divide(b, gemm.CeilDiv(g.depth, 2*gemm.Line), func(bands int) int { return perChannel * g.from / bands }, perChannel*g.Panel())
+	band := gemm.Lines(gemm.CeilDiv(g.depth, g.bands))
 
 	outputs := g.tiles
 	for i := range outputs {
 		a := &outputs[i]
 		a.in, a.kernel, a.before = g.pixels.grid[i].out, a.stride, 0
 	}
-	g.x = newStage[T](g.tiles, b.shape, g.from, g.from, g.from != g.Whole(g.from))
-	g.dy = newStage[T](outputs, b.shape, g.to, g.to, false)
-	g.in = newSpectra(tiles, oddLines(gemm.CeilDiv(g.depth, g.bands)))
+	g.x = newStage[T](g.tiles, b.shape, g.from, min(band, g.from), g.from != g.Whole(g.from))
+	g.dy = newStage[T](outputs, b.shape, g.to, g.panels[0].cols, false)
+	g.in = newSpectra(tiles, oddLines(band))
 	g.out = newSpectra(tiles, g.panels[0].cols)
 	return g
 }
@@ -55,10 +57,9 @@ func (g *winogradGrad[T]) Bind(dw, x, dy, scratch []T) func() {
 		staged := out[g.Points()*g.out.point:]
 		for block := it.block; block < it.blockEnd; block++ {
 			origin, shape := g.block(block)
-			g.analyse(g.Kernels, micro.Input, in, g.in, g.x.view(x, origin, shape, staged)[it.firstRow:], &g.x, shape, it.rowEnd-it.firstRow)
-			outputs := g.dy.view(dy, origin, shape, staged)
+			g.analyse(g.Kernels, micro.Input, in, g.in, g.x.view(x[it.firstRow:], origin, shape, staged), &g.x, shape, it.rowEnd-it.firstRow)
 			for _, p := range it.panels {
-				g.analyse(g.Kernels, micro.OutputGrad, out, g.out, outputs[p.out:], &g.dy, shape, p.cols)
+				g.analyse(g.Kernels, micro.OutputGrad, out, g.out, g.dy.view(dy[p.out:], origin, shape, staged), &g.dy, shape, p.cols)
 				sum := g.panelOf(scratch[g.sums.Starts[it.slice]:], p)[it.firstRow*p.cols:]
 				g.accumulate(sum, in, out, it.rowEnd-it.firstRow, p.cols, shape.size(), block == it.block)
 			}
