@@ -5,7 +5,8 @@ import (
 	"github.com/volute-ml/volute/device/cpu/internal/micro"
 )
 
-var GradTiles = 64
+// minGradTiles is minTiles for blocks whose products also read and write their sums.
+const minGradTiles = 64
 
 // winogradGrad sums the gradient of the filter's spectrum over the tiles, and
 // transforms the total back to taps.
@@ -22,7 +23,7 @@ func newWinogradGrad[T Float](m Machine[T], s Shape, scheme micro.Scheme) Filter
 	g.rows = g.Points() * g.depth
 	var b blocking
 	for b = range blockings(g.tiles.output()) {
-		if tiles := b.shape.size(); tiles <= GradTiles || tiles*g.Points()*(g.from+g.panels[0].cols) <= SpectraLen {
+		if tiles := b.shape.size(); tiles <= minGradTiles || tiles*g.Points()*(g.from+g.panels[0].cols) <= spectraLen {
 			break
 		}
 	}

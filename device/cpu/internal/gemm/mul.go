@@ -4,39 +4,40 @@ import "github.com/volute-ml/volute/device/cpu/internal/micro"
 
 // A block of the right factor stays in the second-level cache while bands of the
 // left factor pass over it.
-var (
-	BlockDepth = 384
-	BandRows   = 8 * micro.TileRows
-	BlockLen   = 96 << 10
-	// fewRows is the most rows for which packing the right factor does not pay.
-	fewRows = 2 * micro.TileRows
+const (
+	blockLen   = 96 << 10
+	blockDepth = 384
+	bandRows   = 8 * micro.TileRows
 )
+
+// fewRows is the most rows for which packing the right factor does not pay.
+const fewRows = 2 * micro.TileRows
 
 // ScratchLen returns the number of elements of scratch that [Engine.Mul] needs for
 // any product.
-func (e Engine[T]) ScratchLen() int { return e.ScratchFor(BlockLen, BlockLen) }
+func (e Engine[T]) ScratchLen() int { return e.ScratchFor(blockLen, blockLen) }
 
 // ScratchFor returns as much for a right factor of at most [k,n], in whole cache
 // lines.
 func (e Engine[T]) ScratchFor(k, n int) int {
-	k = min(k, BlockDepth)
-	return Lines(min(k*e.Whole(n), BlockLen) + k*e.Whole(BandRows))
+	k = min(k, blockDepth)
+	return Lines(min(k*e.Whole(n), blockLen) + k*e.Whole(bandRows))
 }
 
 // MulPacked sets c to the product of a and b, after the epilogue.
 func (e Engine[T]) MulPacked(c, a Matrix[T], b Packed[T], ep Epilogue[T]) {
-	if c.Rows <= 2*BandRows {
-		e.mulBand(c, a, b, 0, ep, lookahead[T]{panels: len(b.Data) > BlockLen && c.Rows > micro.TileRows})
+	if c.Rows <= 2*bandRows {
+		e.mulBand(c, a, b, 0, ep, lookahead[T]{panels: len(b.Data) > blockLen && c.Rows > micro.TileRows})
 		return
 	}
-	depth := EvenStep(b.Rows, 4*BlockDepth, 1)
+	depth := EvenStep(b.Rows, 4*blockDepth, 1)
 	width := e.blockWidth(b.Cols, depth)
 	for j := 0; j < b.Cols; j += width {
 		block := b.Columns(j, min(j+width, b.Cols))
 		for k := 0; k < b.Rows; k += depth {
 			end := min(k+depth, b.Rows)
-			for i := 0; i < c.Rows; i += BandRows {
-				last := min(i+BandRows, c.Rows)
+			for i := 0; i < c.Rows; i += bandRows {
+				last := min(i+bandRows, c.Rows)
 				band := c.Slice(i, last, j, j+block.Cols)
 				stage := ep.From(j, i*c.RowStride+j).Stage(band.Data, k == 0, end == b.Rows)
 				e.mulBand(band, a.Slice(i, last, k, end), block, k, stage, lookahead[T]{panels: i == 0})
@@ -47,7 +48,7 @@ func (e Engine[T]) MulPacked(c, a Matrix[T], b Packed[T], ep Epilogue[T]) {
 
 // blockWidth returns the columns in a block of the right factor.
 func (e Engine[T]) blockWidth(cols, depth int) int {
-	return EvenStep(cols, max(BlockLen/depth&^(e.Panel()-1), e.Panel()), e.Panel())
+	return EvenStep(cols, max(blockLen/depth&^(e.Panel()-1), e.Panel()), e.Panel())
 }
 
 // lookahead says what a band's products fetch into the cache as they go.
@@ -101,21 +102,21 @@ func (e Engine[T]) Mul(c, a, b Matrix[T], ep Epilogue[T], scratch []T) {
 		}
 		c, b, ep = c.Slice(0, c.Rows, whole, c.Cols), b.Slice(0, b.Rows, whole, b.Cols), ep.From(whole, whole)
 	}
-	depth := EvenStep(b.Rows, BlockDepth, 8)
+	depth := EvenStep(b.Rows, blockDepth, 8)
 	width := e.blockWidth(b.Cols, depth)
-	if c.Rows <= BandRows && b.ColStride != 1 {
+	if c.Rows <= bandRows && b.ColStride != 1 {
 		width = e.Panel() // it is used once, so use it while it is near
 	}
 	for j := 0; j < b.Cols; j += width {
 		for k := 0; k < b.Rows; k += depth {
 			end := min(k+depth, b.Rows)
 			block := e.Pack(scratch, b.Slice(k, end, j, min(j+width, b.Cols)))
-			for i := 0; i < c.Rows; i += BandRows {
-				last := min(i+BandRows, c.Rows)
+			for i := 0; i < c.Rows; i += bandRows {
+				last := min(i+bandRows, c.Rows)
 				band := c.Slice(i, last, j, j+block.Cols)
 				stage := ep.From(j, i*c.RowStride+j).Stage(band.Data, k == 0, end == b.Rows)
 				var next lookahead[T]
-				if a.ColStride > BandRows && last < c.Rows {
+				if a.ColStride > bandRows && last < c.Rows {
 					next.columns, next.stride = a.Slice(last, c.Rows, k, end).Data, a.ColStride
 				}
 				e.mulBand(band, e.compact(a.Slice(i, last, k, end), scratch[len(block.Data):]), block, 0, stage, next)
@@ -138,7 +139,7 @@ func (e Engine[T]) compact(a Matrix[T], scratch []T) Matrix[T] {
 // mulInPlace reads b where it lies. c has whole vectors.
 func (e Engine[T]) mulInPlace(c, a, b Matrix[T], ep Epilogue[T]) {
 	depth := b.Rows
-	if b.Rows*b.RowStride > BlockLen && c.Cols > e.Panel() {
+	if b.Rows*b.RowStride > blockLen && c.Cols > e.Panel() {
 		depth = 16 // as many streams as the processor will follow
 	}
 	var p micro.Product[T]

@@ -41,7 +41,7 @@ func (e Engine[T]) Split(m, n, k, threads int) Job {
 	if threads > 1 {
 		// Blocks are separate work anyway, and as parts they can go to an idle core.
 		width := best.cols.largest()
-		blocks := CeilDiv(width, e.blockWidth(width, EvenStep(k, BlockDepth, 8)))
+		blocks := CeilDiv(width, e.blockWidth(width, EvenStep(k, blockDepth, 8)))
 		best.cols.parts = min(best.cols.parts*blocks, CeilDiv(n, e.Panel()))
 	}
 	return best
