@@ -9,7 +9,7 @@ import (
 	"github.com/volute-ml/volute/internal/ir"
 )
 
-func benchCases(b *testing.B, cases ...devicetest.Case) {
+func benchCases(b *testing.B, cases []devicetest.Case) {
 	d, err := Open()
 	require.NoError(b, err)
 	defer d.Close()
@@ -18,14 +18,17 @@ func benchCases(b *testing.B, cases ...devicetest.Case) {
 	}
 }
 
-func BenchmarkRNN(b *testing.B) {
+func BenchmarkRNN(b *testing.B)   { benchCases(b, rnnBenchCases()) }
+func BenchmarkFused(b *testing.B) { benchCases(b, fusedBenchCases()) }
+
+func rnnBenchCases() []devicetest.Case {
 	stack := func(name string, cell ir.Cell, direction ir.Direction, layers, hidden, steps, batch, input int, train bool) devicetest.Case {
 		return devicetest.RNN{
 			Recurrence: ir.Recurrence{Cell: cell, Direction: direction, Layers: layers, Hidden: hidden}, DType: ir.Float32,
 			Steps: steps, Batch: batch, Input: input, Biases: 2, Train: train, StableWeights: !train,
 		}.Case().Named("%s", name)
 	}
-	benchCases(b,
+	return []devicetest.Case{
 		stack("char-lstm", ir.LSTM, ir.Forward, 2, 256, 128, 64, 128, true),
 		stack("word-lstm", ir.LSTM, ir.Forward, 2, 650, 35, 20, 650, true),
 		stack("bilstm", ir.LSTM, ir.Bidirectional, 1, 512, 100, 32, 1024, true),
@@ -34,10 +37,11 @@ func BenchmarkRNN(b *testing.B) {
 		stack("one-step", ir.LSTM, ir.Forward, 1, 128, 1, 1, 128, false),
 		stack("tiny", ir.GRU, ir.Bidirectional, 1, 4, 33, 1, 8, false),
 		stack("small", ir.LSTM, ir.Bidirectional, 2, 48, 80, 1, 288, false),
-		stack("reset-before", ir.GRUResetBefore, ir.Forward, 1, 128, 100, 1, 64, false))
+		stack("reset-before", ir.GRUResetBefore, ir.Forward, 1, 128, 100, 1, 64, false),
+	}
 }
 
-func BenchmarkFused(b *testing.B) {
+func fusedBenchCases() []devicetest.Case {
 	const f32 = ir.Float32
 	loop := func(name string, write func(l *devicetest.Loop), shape ...int) devicetest.Case {
 		l := devicetest.NewLoop(shape...)
@@ -57,7 +61,7 @@ func BenchmarkFused(b *testing.B) {
 			l.Store(l.Load(a))
 		}
 	}
-	benchCases(b,
+	return []devicetest.Case{
 		loop("tiny", unary(ir.ReLU), 16), loop("relu", unary(ir.ReLU), 1<<14),
 		loop("exp", unary(ir.Exp), 1<<14), loop("tanh", unary(ir.Tanh), 1<<14), loop("erf", unary(ir.Erf), 1<<14),
 		loop("add", func(l *devicetest.Loop) { l.Store(l.Apply(ir.Add, l.Input(f32), l.Input(f32))) }, 1<<24),
@@ -76,7 +80,8 @@ func BenchmarkFused(b *testing.B) {
 		}, 1<<19),
 		loop("sum-rows", sum(1), 1<<13, 96), loop("sum-columns", sum(0), 1<<15, 32), loop("sum-wide", sum(0), 700, 10000),
 		loop("transpose", transpose(1024, 1024), 1024, 1024), loop("to-channels-last", transpose(76800, 3), 76800, 3),
-		devicetest.Of(ir.CrossEntropy{}, ir.TypeOf(f32, 700, 10000), ir.TypeOf(ir.Int32, 700)).Named("cross-entropy"))
+		devicetest.Of(ir.CrossEntropy{}, ir.TypeOf(f32, 700, 10000), ir.TypeOf(ir.Int32, 700)).Named("cross-entropy"),
+	}
 }
 
 func adam(l *devicetest.Loop) {
