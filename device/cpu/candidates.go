@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/volute-ml/volute/device/cpu/internal/rnn"
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/ir"
 )
@@ -26,6 +27,8 @@ func (d *device) Candidates(task driver.Task) ([]driver.Candidate, error) {
 		return only("tiles", func() *kernel { return d.fused(op, call.In) })
 	case ir.RNN:
 		return d.rnnCandidates(op.Recurrence, task, floatRNN(call)...), nil
+	case ir.Int8RNN:
+		return d.rnnCandidates(op.Recurrence, task, rnn.Int8), nil
 	case ir.Gather:
 		return only("rows", func() *kernel { return d.gather(call) })
 	case ir.Scatter:

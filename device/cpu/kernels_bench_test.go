@@ -33,6 +33,9 @@ func rnnBenchCases() []devicetest.Case {
 		stack("word-lstm", ir.LSTM, ir.Forward, 2, 650, 35, 20, 650, true),
 		stack("bilstm", ir.LSTM, ir.Bidirectional, 1, 512, 100, 32, 1024, true),
 		stack("gru-infer", ir.GRU, ir.Forward, 2, 256, 100, 1, 64, false),
+		int8Case(devicetest.RNN{
+			Recurrence: ir.Recurrence{Cell: ir.GRU, Layers: 2, Hidden: 256}, Steps: 100, Batch: 1, Input: 64, Biases: 2, StableWeights: true,
+		}).Named("gru-infer-int8"),
 		stack("lstm-infer", ir.LSTM, ir.Forward, 2, 256, 128, 64, 128, false),
 		stack("one-step", ir.LSTM, ir.Forward, 1, 128, 1, 1, 128, false),
 		stack("tiny", ir.GRU, ir.Bidirectional, 1, 4, 33, 1, 8, false),

@@ -29,9 +29,11 @@ var names = []string{Generic: "generic", NEON: "neon", AVX2: "avx2", AVX512: "av
 
 func (l Level) String() string { return names[l] }
 
-// VNNI reports whether kernels of this level can multiply bytes into 32-bit
-// sums with one instruction.
-func (l Level) VNNI() bool { return l == AVX512 && cpu.X86.HasAVX512VNNI }
+// MultipliesBytes reports whether the machine runs this level's products of
+// bytes, which on AVX-512 and NEON need an extension.
+func (l Level) MultipliesBytes() bool {
+	return l == AVX2 || l == AVX512 && cpu.X86.HasAVX512VNNI || l == NEON && cpu.ARM64.HasASIMDDP
+}
 
 // Supported lists the levels that this machine runs, slowest first.
 func Supported() []Level {

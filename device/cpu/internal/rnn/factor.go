@@ -9,11 +9,19 @@ import (
 
 // factor is a weight, packed as the right factor of a product. Its columns are
 // some gates of equally many units, and a share holds its units of every gate.
-type factor[T gemm.Float] struct {
+type factor[T gemm.Float] interface {
+	// refresh packs the weight, unless it is stable and has not changed.
+	refresh()
+	// mul sets a share's columns of n rows of c to those of a·f, after the epilogue.
+	mul(p *part, c, a rows[T], n int, ep gemm.Epilogue[T])
+	// mulPart does a part of that job, on a factor with one share.
+	mulPart(worker int, job gemm.Job, part int, c, a rows[T], n int, ep gemm.Epilogue[T])
+}
+
+type floatFactor[T gemm.Float] struct {
 	engine gemm.Engine[T]
 	blocks [][]block[T] // by share
-	// refresh packs the weight, unless it is stable and has not changed.
-	refresh func()
+	pack   func()
 }
 
 // block is neighbouring columns of a factor.
@@ -30,39 +38,41 @@ type view struct {
 	shares     int
 }
 
-// newFactor packs part of one of the pass's weights.
-func (p *pass[T]) newFactor(w ir.Weight, v view) *factor[T] {
-	stored := p.weight(w)
+func (s *stack[T]) newFloatFactor(pass int, w ir.Weight, v view) factor[T] {
+	stored := s.weight(pass, w)
 	depth, cols := v.rows.len(), stored.Cols
 	if v.transposed {
 		depth, cols = cols, depth
 	}
-	f := &factor[T]{engine: p.engine, blocks: make([][]block[T], v.shares)}
+	f := &floatFactor[T]{engine: s.engine, blocks: make([][]block[T], v.shares)}
 	size := 0
 	for share := range f.blocks {
 		for _, c := range v.columns(cols, share) {
 			f.blocks[share] = append(f.blocks[share], block[T]{cols: c})
-			size += p.engine.PackedLen(depth, c.len())
+			size += s.engine.PackedLen(depth, c.len())
 		}
 	}
-
-	var data []T
-	var pack func()
-	operand := w.Operand(p.index)
-	if !p.call.IsStable(operand) {
-		data, f.refresh = take[T](p.work, size), func() { pack() }
-	} else if p.mem.Packed != nil {
-		bytes, refresh, err := p.mem.Packed(operand, v, size*sizeOf[T](), func([]byte) { pack() })
-		data, f.refresh, p.err = ir.As[T](bytes), refresh, cmp.Or(p.err, err)
-	}
-	if data != nil {
+	var fill func()
+	var data []byte
+	if data, f.pack = s.packed(w.Operand(pass), v, size*sizeOf[T](), func() { fill() }); data != nil {
 		source := stored.Slice(v.rows.lo, v.rows.hi, 0, stored.Cols)
-		if v.transposed {
-			source = source.T()
-		}
-		pack = p.packer(f, data, source)
+		fill = s.packer(f, ir.As[T](data), either(v.transposed, source.T(), source))
 	}
 	return f
+}
+
+// packed returns the memory for a packed operand, which is nil while measuring,
+// and the function that brings it up to date.
+func (s *stack[T]) packed(operand int, layout any, size int, pack func()) (data []byte, refresh func()) {
+	if !s.call.IsStable(operand) {
+		return take[byte](s.work, size), pack
+	}
+	if s.mem.Packed == nil {
+		return nil, nil
+	}
+	data, refresh, err := s.mem.Packed(operand, layout, size, func([]byte) { pack() })
+	s.err = cmp.Or(s.err, err)
+	return data, refresh
 }
 
 // columns returns the blocks of one share of n columns.
@@ -79,7 +89,7 @@ func (v view) columns(n, share int) []span {
 }
 
 // packer lays f's blocks out in data, and returns the function that fills them.
-func (s *stack[T]) packer(f *factor[T], data []T, source gemm.Matrix[T]) func() {
+func (s *stack[T]) packer(f *floatFactor[T], data []T, source gemm.Matrix[T]) func() {
 	type piece struct {
 		packed gemm.Packed[T]
 		source gemm.Matrix[T]
@@ -102,12 +112,18 @@ func (s *stack[T]) packer(f *factor[T], data []T, source gemm.Matrix[T]) func() 
 	return func() { s.host.Pool.For(len(pieces), team, fill) }
 }
 
-// mul sets a share's columns of n rows of c to those of a·f, after the epilogue.
-func (f *factor[T]) mul(share int, c, a rows[T], n int, ep gemm.Epilogue[T]) {
-	for i := range f.blocks[share] {
-		b := &f.blocks[share][i]
+func (f *floatFactor[T]) refresh() { f.pack() }
+
+func (f *floatFactor[T]) mul(p *part, c, a rows[T], n int, ep gemm.Epilogue[T]) {
+	for i := range f.blocks[p.share] {
+		b := &f.blocks[p.share][i]
 		f.engine.MulPacked(matrix(c.at(0, b.cols.lo), n, b.cols.len()), matrix(a, n, b.packed.Rows), b.packed, ep.From(b.cols.lo, b.cols.lo))
 	}
+}
+
+func (f *floatFactor[T]) mulPart(_ int, job gemm.Job, part int, c, a rows[T], n int, ep gemm.Epilogue[T]) {
+	b := f.blocks[0][0].packed
+	f.engine.MulPackedPart(job, part, matrix(c, n, b.Cols), matrix(a, n, b.Rows), b, ep)
 }
 
 // onto is the epilogue that adds a product to c.
@@ -115,20 +131,20 @@ func onto[T gemm.Float](c rows[T]) gemm.Epilogue[T] { return gemm.Epilogue[T]{Ad
 
 // recurrentFactors returns the factors of a step's phases, for the forward
 // products if transposed is set and otherwise for the gradient's.
-func (p *pass[T]) recurrentFactors(transposed bool) []*factor[T] {
-	of := func(w ir.Weight, first, gates, units int) *factor[T] {
+func (p *pass[T]) recurrentFactors(transposed bool) []factor[T] {
+	of := func(w ir.Weight, first, gates, units int) factor[T] {
 		v := view{rows: span{first * units, (first + gates) * units}, transposed: transposed, gates: 1, shares: p.Shares}
 		if transposed {
 			v.gates = gates
 		}
-		return p.newFactor(w, v)
+		return p.newFactor(p.index, w, v)
 	}
 	switch {
 	case p.Cell == ir.GRUResetBefore:
-		return []*factor[T]{of(ir.RecurrentWeights, 0, 2, p.Hidden), of(ir.RecurrentWeights, 2, 1, p.Hidden)}
+		return []factor[T]{of(ir.RecurrentWeights, 0, 2, p.Hidden), of(ir.RecurrentWeights, 2, 1, p.Hidden)}
 	case p.Projection > 0:
-		return []*factor[T]{of(ir.RecurrentWeights, 0, 4, p.Hidden), of(ir.ProjectionWeights, 0, 1, p.Projection)}
+		return []factor[T]{of(ir.RecurrentWeights, 0, 4, p.Hidden), of(ir.ProjectionWeights, 0, 1, p.Projection)}
 	default:
-		return []*factor[T]{of(ir.RecurrentWeights, 0, p.Cell.Gates(), p.Hidden)}
+		return []factor[T]{of(ir.RecurrentWeights, 0, p.Cell.Gates(), p.Hidden)}
 	}
 }

@@ -17,16 +17,19 @@ const (
 // Forward binds a call of [ir.RNN].
 func Forward[T gemm.Float](host Host, split Split, call driver.Call, mem Memory) (Kernel, error) {
 	op := call.Op.(ir.RNN)
-	s := newStack[T](host, split, op.Recurrence, call, mem)
+	return newStack[T](host, split, op.Recurrence, call, mem).forward(op.Train)
+}
+
+func (s *stack[T]) forward(train bool) (Kernel, error) {
 	window := gemm.EvenStep(s.steps, max(spanRows/s.batch, 1), 1)
-	if split.Wavefront {
+	if s.Wavefront {
 		window = min(window, max(s.steps/(4*s.Layers), minSpan))
 	}
 
 	var sequences []rows[T] // each layer's input, and then the last one's output
 	var tapes []tape[T]
-	if op.Train {
-		sequences, tapes = s.record(rowsOf[byte](mem.Out, len(call.Out)-1, 0, 0).data)
+	if train {
+		sequences, tapes = s.record(rowsOf[byte](s.mem.Out, len(s.call.Out)-1, 0, 0).data)
 	} else {
 		sequences = s.passingInputs()
 	}
@@ -36,13 +39,13 @@ func Forward[T gemm.Float](host Host, split Split, call driver.Call, mem Memory)
 	if s.ragged {
 		padded := y
 		y = newRows[T](s.work, s.steps*s.batch, outputs)
-		before = compactor(&s.schedule, host.Pool, sequences[0], s.operand(ir.RNNInput, 0, s.input), s.input)
-		after = padder(&s.schedule, host.Pool, padded, y, outputs)
+		before = compactor(&s.schedule, s.host.Pool, sequences[0], s.operand(ir.RNNInput, 0, s.input), s.input)
+		after = padder(&s.schedule, s.host.Pool, padded, y, outputs)
 	}
 	sequences = append(sequences, y)
 
 	together := s.directions
-	if split.Wavefront {
+	if s.Wavefront {
 		together = s.Passes()
 	}
 	var bands []*band[T]
@@ -50,7 +53,7 @@ func Forward[T gemm.Float](host Host, split Split, call driver.Call, mem Memory)
 		s.work.used = mark
 		var passes []*forwardPass[T]
 		for i := first; i < first+together; i++ {
-			if !op.Train {
+			if !train {
 				tapes = append(tapes, s.newTape(window*s.batch, 2*s.batch))
 			}
 			passes = append(passes, s.newForwardPass(i, tapes[i], sequences[i/s.directions], sequences[i/s.directions+1]))
@@ -106,7 +109,7 @@ func newBand[T gemm.Float](s *stack[T], passes []*forwardPass[T], window int) *b
 			p.step(p.window.lo+k, phase, part)
 		}
 	})
-	b.multiply = func(_, item int) { passes[item/b.parts].multiplyInput(item % b.parts) }
+	b.multiply = func(worker, item int) { passes[item/b.parts].multiplyInput(worker, item%b.parts) }
 	return b
 }
 

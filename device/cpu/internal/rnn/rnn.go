@@ -90,6 +90,9 @@ type stack[T gemm.Float] struct {
 	add    vec.Map
 	team   int // the most workers in any loop
 
+	newFactor func(pass int, w ir.Weight, v view) factor[T]
+	snap      func(h []T) // rounds a quantized state; nil for floats
+
 	// reserve holds what the gradient needs. In inference it is work.
 	work, reserve *arena
 	scratch       rows[T] // cellScratch rows for each worker
@@ -101,7 +104,7 @@ func newStack[T gemm.Float](host Host, split Split, r ir.Recurrence, call driver
 		host: host, engine: gemm.New[T](host.Level), vec: vec.For(host.Level), dtype: call.In[ir.RNNInput].DType,
 		team: host.Pool.Threads(), work: &arena{data: mem.Work},
 	}
-	s.reserve, s.add = s.work, s.vec.Map(ir.Add, s.dtype)
+	s.reserve, s.add, s.newFactor = s.work, s.vec.Map(ir.Add, s.dtype), s.newFloatFactor
 	s.scratch = newRows[T](s.work, s.team*cellScratch, s.Hidden)
 	if mem.In != nil {
 		s.schedule = newSchedule(s.steps, s.batch, ir.As[int32](mem.In[ir.RNNLengths]))
@@ -116,6 +119,11 @@ func (s *stack[T]) operand(i, first, cols int) rows[T] { return rowsOf[T](s.mem.
 
 // result is like operand. Both give no data for an absent tensor.
 func (s *stack[T]) result(i, first, cols int) rows[T] { return rowsOf[T](s.mem.Out, i, first, cols) }
+
+// weight returns one of a pass's weights, as it is stored.
+func (s *stack[T]) weight(pass int, w ir.Weight) gemm.Matrix[T] {
+	return matrixOf[T](s.mem.In, w.Operand(pass), s.WeightShape(w, pass, s.input))
+}
 
 // tape is the sequences of one pass. In training they have a row for each step of
 // each row of the batch; in inference, only for the steps at hand.
@@ -191,11 +199,6 @@ func (s *stack[T]) newPass(index int, t tape[T]) pass[T] {
 		keepH: s.operand(ir.RNNKeepHidden, index*s.steps*s.batch, s.width),
 		keepC: s.operand(ir.RNNKeepCell, index*s.steps*s.batch, s.Hidden),
 	}
-}
-
-// weight returns one of the pass's weights, as it is stored.
-func (p *pass[T]) weight(w ir.Weight) gemm.Matrix[T] {
-	return matrixOf[T](p.mem.In, w.Operand(p.index), p.WeightShape(w, p.index, p.input))
 }
 
 // time returns the step that the pass takes k-th.

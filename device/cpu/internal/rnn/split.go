@@ -49,6 +49,9 @@ const (
 func Splits(host Host, r ir.Recurrence, in []ir.Type) []Split {
 	g := geometryOf(r, in)
 	step := gemm.New[float32](host.Level).Nanoseconds(max(g.batch, fewRows) * g.gates * g.width)
+	if in[ir.RecurrentWeights.Operand(0)].DType == ir.Int8 {
+		step /= 4
+	}
 	if host.Pool.Workers(step*g.steps*g.Passes()) == 1 {
 		return []Split{Whole}
 	}

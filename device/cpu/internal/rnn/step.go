@@ -13,8 +13,8 @@ type forwardPass[T gemm.Float] struct {
 	first     int     // the pass's first column in y
 	state     rows[T] // c, advanced in place
 	lastH     rows[T]
-	inputW    *factor[T] // nil without input weights
-	recurrent []*factor[T]
+	inputW    factor[T] // nil without input weights
+	recurrent []factor[T]
 	// bias is added with the input's product, and stateBias with a GRU's recurrent
 	// one.
 	bias, stateBias []T
@@ -31,14 +31,14 @@ func (s *stack[T]) newForwardPass(index int, t tape[T], x, y rows[T]) *forwardPa
 		lastH: s.result(1, index*s.batch, s.width), bias: take[T](s.work, s.gates),
 	}
 	if s.has(ir.InputWeights.Operand(index)) {
-		p.inputW = p.newFactor(ir.InputWeights, view{rows: span{0, s.gates}, transposed: true, shares: 1})
+		p.inputW = s.newFactor(index, ir.InputWeights, view{rows: span{0, s.gates}, transposed: true, shares: 1})
 	}
 	p.recurrent = p.recurrentFactors(true)
 	switch s.Cell {
 	case ir.LSTM:
 		p.state = newRows[T](s.work, s.batch, s.Hidden)
 	case ir.GRU:
-		p.stateBias = p.weight(ir.RecurrentBias).Data
+		p.stateBias = s.weight(index, ir.RecurrentBias).Data
 	case ir.GRUResetBefore:
 		p.zeros.data = make([]T, s.gates)
 	}
@@ -82,15 +82,21 @@ func (p *forwardPass[T]) begin() {
 			copyOrClear(p.state.row(r, 0, p.Hidden), c, place)
 		}
 		if p.lengths[r] == 0 {
-			copyOrClear(p.lastH.row(place, 0, p.width), h, place)
+			p.initial(p.lastH.row(place, 0, p.width), h, place)
 			continue
 		}
 		row := p.stateRow(0) + r
 		if p.backward {
 			row = p.stateRow(p.lengths[r]-1) + r
 		}
-		copyOrClear(p.h.row(row, 0, p.width), h, place)
+		p.initial(p.h.row(row, 0, p.width), h, place)
 		p.feed(row, span{r, r + 1}, span{0, p.width})
+	}
+}
+
+func (p *forwardPass[T]) initial(dst []T, h rows[T], place int) {
+	if copyOrClear(dst, h, place); p.snap != nil {
+		p.snap(dst)
 	}
 }
 
@@ -112,15 +118,14 @@ func (p *forwardPass[T]) open(window span) {
 }
 
 // multiplyInput starts the sums of the steps at hand, or a part of them.
-func (p *forwardPass[T]) multiplyInput(part int) {
+func (p *forwardPass[T]) multiplyInput(worker, part int) {
 	n := p.rows.len()
 	if n == 0 || part >= p.job.Parts() {
 		return
 	}
 	x, sums := p.x.at(p.rows.lo, 0), p.sums.at(p.sumsRow(p.rows.lo), 0)
 	if p.inputW != nil {
-		p.engine.MulPackedPart(p.job, part, matrix(sums, n, p.gates), matrix(x, n, p.inputs),
-			p.inputW.blocks[0][0].packed, gemm.Epilogue[T]{Bias: p.bias})
+		p.inputW.mulPart(worker, p.job, part, sums, x, n, gemm.Epilogue[T]{Bias: p.bias})
 		return
 	}
 	r0, r1, c0, c1 := p.job.Bounds(part)
@@ -149,10 +154,10 @@ func (p *forwardPass[T]) step(k, phase int, part *part) {
 	product, block := p.recurrent[phase], p.tile(n, part)
 	switch {
 	case p.Cell == ir.GRU:
-		product.mul(part.share, extra, fed, n, gemm.Epilogue[T]{Bias: p.stateBias})
+		product.mul(part, extra, fed, n, gemm.Epilogue[T]{Bias: p.stateBias})
 		p.cell.gru(&block, sums, extra, p.h.at(state, 0), y)
 	case phase == 0:
-		product.mul(part.share, sums, fed, n, onto(sums))
+		product.mul(part, sums, fed, n, onto(sums))
 		switch {
 		case p.Cell == ir.Elman:
 			p.cell.elman(&block, sums, y)
@@ -167,10 +172,10 @@ func (p *forwardPass[T]) step(k, phase int, part *part) {
 		}
 	case p.Cell == ir.GRUResetBefore:
 		candidate := sums.at(0, 2*p.Hidden)
-		product.mul(part.share, candidate, extra, n, onto(candidate))
+		product.mul(part, candidate, extra, n, onto(candidate))
 		p.cell.gru(&block, sums, p.zeros, p.h.at(state, 0), y)
 	default:
-		product.mul(part.share, y, extra, n, gemm.Epilogue[T]{})
+		product.mul(part, y, extra, n, gemm.Epilogue[T]{})
 	}
 	p.handOver(k, group, part.width, y)
 }
@@ -204,6 +209,9 @@ func (p *forwardPass[T]) handOver(k int, group, cols span, y rows[T]) {
 	t, next := p.time(k), p.time(k+1)
 	if p.keepH.present() {
 		p.zoneOut(t, group, cols, y, p.h.at(p.stateRow(t)+group.lo, 0), p.keepH)
+	}
+	for r := 0; p.snap != nil && r < group.len(); r++ {
+		p.snap(y.row(r, cols.lo, cols.hi))
 	}
 	going := span{group.lo, max(min(group.hi, p.active(next)), group.lo)}
 	if going.len() > 0 {

@@ -79,6 +79,10 @@ func init() {
 	k.Cells.LSTMGrad = lstmGradAVX2
 	k.Cells.GRU = gruAVX2
 	k.Cells.GRUGrad = gruGradAVX2
+	k.bytes = &Bytes{Panel: 16, Group: 2, Offset: 0, quantize: quantizeAVX2}
+	k.snap = snapAVX2
+	k.bytes.dot = dotAVX2
+	k.bytes.dotTile = dotTileAVX2
 }
 
 func addFloat32AVX2(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
@@ -141,3 +145,7 @@ func lstmAVX2(rows int, cols int, i Rows, f Rows, g Rows, o Rows, c Rows, h Rows
 func lstmGradAVX2(rows int, cols int, i Rows, f Rows, g Rows, o Rows, c Rows, dh Rows, dc Rows)
 func gruAVX2(rows int, cols int, xr Rows, xz Rows, xn Rows, hr Rows, hz Rows, hn Rows, h Rows, next Rows)
 func gruGradAVX2(rows int, cols int, xr Rows, xz Rows, xn Rows, hr Rows, hz Rows, hn Rows, h Rows, dh Rows)
+func quantizeAVX2(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
+func snapAVX2(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
+func dotAVX2(panels int, groups int, dst Rows, levels Rows, weights unsafe.Pointer)
+func dotTileAVX2(panels int, groups int, dst Rows, levels Rows, weights unsafe.Pointer)

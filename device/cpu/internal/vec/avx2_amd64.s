@@ -8950,3 +8950,490 @@ done6:
 	JGT  rows1
 	VZEROUPPER
 	RET
+
+// func quantizeAVX2(dst *byte, a *byte, b *byte, c *byte, n int, scalars uint)
+// Requires: AVX, AVX2
+TEXT ·quantizeAVX2(SB), $832-48
+	MOVQ         dst+0(FP), AX
+	MOVQ         scalars+40(FP), CX
+	MOVQ         a+8(FP), DX
+	MOVQ         $+128, R8
+	TESTQ        $0x00000001, CX
+	JEQ          row1
+	VBROADCASTSS (DX), Y0
+	MOVQ         $+0, R8
+	LEAQ         63(SP), DX
+	ANDQ         $-64, DX
+	VMOVUPS      Y0, (DX)
+	VMOVUPS      Y0, 32(DX)
+	VMOVUPS      Y0, 64(DX)
+	VMOVUPS      Y0, 96(DX)
+
+row1:
+	MOVQ         b+16(FP), SI
+	MOVQ         $+128, R9
+	TESTQ        $0x00000002, CX
+	JEQ          row2
+	VBROADCASTSS (SI), Y0
+	MOVQ         $+0, R9
+	LEAQ         319(SP), SI
+	ANDQ         $-64, SI
+	VMOVUPS      Y0, (SI)
+	VMOVUPS      Y0, 32(SI)
+	VMOVUPS      Y0, 64(SI)
+	VMOVUPS      Y0, 96(SI)
+
+row2:
+	MOVQ         c+24(FP), DI
+	MOVQ         $+128, R10
+	TESTQ        $0x00000004, CX
+	JEQ          row3
+	VBROADCASTSS (DI), Y0
+	MOVQ         $+0, R10
+	LEAQ         575(SP), DI
+	ANDQ         $-64, DI
+	VMOVUPS      Y0, (DI)
+	VMOVUPS      Y0, 32(DI)
+	VMOVUPS      Y0, 64(DI)
+	VMOVUPS      Y0, 96(DI)
+
+row3:
+	MOVQ n+32(FP), BX
+	CMPQ BX, $+32
+	JLT  done5
+
+loop4:
+	VMOVUPS      (DX), Y0
+	VMOVUPS      32(DX), Y1
+	VMOVUPS      64(DX), Y2
+	VMOVUPS      96(DX), Y3
+	ADDQ         R8, DX
+	VMOVUPS      (SI), Y4
+	VMOVUPS      32(SI), Y5
+	VMOVUPS      64(SI), Y6
+	VMOVUPS      96(SI), Y7
+	ADDQ         R9, SI
+	VMOVUPS      (DI), Y8
+	VMOVUPS      32(DI), Y9
+	VMOVUPS      64(DI), Y10
+	VMOVUPS      96(DI), Y11
+	ADDQ         R10, DI
+	VBROADCASTSS bits437f0000<>+0(SB), Y12
+	VMULPS       Y4, Y0, Y4
+	VMULPS       Y5, Y1, Y5
+	VMULPS       Y6, Y2, Y6
+	VMULPS       Y7, Y3, Y7
+	VROUNDPS     $0x08, Y4, Y4
+	VROUNDPS     $0x08, Y5, Y5
+	VROUNDPS     $0x08, Y6, Y6
+	VROUNDPS     $0x08, Y7, Y7
+	VADDPS       Y8, Y4, Y8
+	VADDPS       Y9, Y5, Y9
+	VADDPS       Y10, Y6, Y10
+	VADDPS       Y11, Y7, Y11
+	VMINPS       Y8, Y12, Y8
+	VMINPS       Y9, Y12, Y9
+	VMINPS       Y10, Y12, Y10
+	VMINPS       Y11, Y12, Y11
+	VXORPS       X12, X12, X12
+	VXORPS       X7, X7, X7
+	VCMPPS       $0x11, Y8, Y12, Y14
+	VBLENDVPS    Y14, Y8, Y7, Y8
+	VCMPPS       $0x11, Y9, Y12, Y14
+	VBLENDVPS    Y14, Y9, Y7, Y9
+	VCMPPS       $0x11, Y10, Y12, Y14
+	VBLENDVPS    Y14, Y10, Y7, Y10
+	VCMPPS       $0x11, Y11, Y12, Y14
+	VBLENDVPS    Y14, Y11, Y7, Y7
+	VCVTTPS2DQ   Y8, Y8
+	VCVTTPS2DQ   Y9, Y9
+	VCVTTPS2DQ   Y10, Y10
+	VCVTTPS2DQ   Y7, Y7
+	VEXTRACTI128 $0x01, Y8, X14
+	VPACKUSDW    X14, X8, X14
+	VMOVDQU      X14, (AX)
+	VEXTRACTI128 $0x01, Y9, X14
+	VPACKUSDW    X14, X9, X14
+	VMOVDQU      X14, 16(AX)
+	VEXTRACTI128 $0x01, Y10, X14
+	VPACKUSDW    X14, X10, X14
+	VMOVDQU      X14, 32(AX)
+	VEXTRACTI128 $0x01, Y7, X14
+	VPACKUSDW    X14, X7, X14
+	VMOVDQU      X14, 48(AX)
+	ADDQ         $+64, AX
+	ADDQ         $-32, BX
+	CMPQ         BX, $+32
+	JGE          loop4
+
+done5:
+	CMPQ BX, $+8
+	JLT  done7
+
+loop6:
+	VMOVUPS      (DX), Y7
+	ADDQ         $+32, DX
+	VMOVUPS      (SI), Y10
+	ADDQ         $+32, SI
+	VMOVUPS      (DI), Y9
+	ADDQ         $+32, DI
+	VBROADCASTSS bits437f0000<>+0(SB), Y8
+	VMULPS       Y10, Y7, Y10
+	VROUNDPS     $0x08, Y10, Y10
+	VADDPS       Y9, Y10, Y9
+	VMINPS       Y9, Y8, Y9
+	VXORPS       X8, X8, X8
+	VXORPS       X10, X10, X10
+	VCMPPS       $0x11, Y9, Y8, Y14
+	VBLENDVPS    Y14, Y9, Y10, Y10
+	VCVTTPS2DQ   Y10, Y10
+	VEXTRACTI128 $0x01, Y10, X14
+	VPACKUSDW    X14, X10, X14
+	VMOVDQU      X14, (AX)
+	ADDQ         $+16, AX
+	ADDQ         $-8, BX
+	CMPQ         BX, $+8
+	JGE          loop6
+
+done7:
+	CMPQ         BX, $+0
+	JEQ          done8
+	VMOVQ        BX, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     laneNumbers<>+0(SB), Y15, Y15
+	VMASKMOVPS   (DX), Y15, Y10
+	VMASKMOVPS   (SI), Y15, Y9
+	VMASKMOVPS   (DI), Y15, Y8
+	VBROADCASTSS bits437f0000<>+0(SB), Y7
+	VMULPS       Y9, Y10, Y9
+	VROUNDPS     $0x08, Y9, Y9
+	VADDPS       Y8, Y9, Y8
+	VMINPS       Y8, Y7, Y8
+	VXORPS       X7, X7, X7
+	VXORPS       X9, X9, X9
+	VCMPPS       $0x11, Y8, Y7, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y9
+	VCVTTPS2DQ   Y9, Y9
+	VEXTRACTI128 $0x01, Y9, X14
+	VPACKUSDW    X14, X9, X14
+	VPEXTRW      $0x00, X14, (AX)
+	CMPQ         BX, $+1
+	JEQ          tail24
+	VPEXTRW      $0x01, X14, 2(AX)
+	CMPQ         BX, $+2
+	JEQ          tail24
+	VPEXTRW      $0x02, X14, 4(AX)
+	CMPQ         BX, $+3
+	JEQ          tail24
+	VPEXTRW      $0x03, X14, 6(AX)
+	CMPQ         BX, $+4
+	JEQ          tail24
+	VPEXTRW      $0x04, X14, 8(AX)
+	CMPQ         BX, $+5
+	JEQ          tail24
+	VPEXTRW      $0x05, X14, 10(AX)
+	CMPQ         BX, $+6
+	JEQ          tail24
+	VPEXTRW      $0x06, X14, 12(AX)
+
+tail24:
+done8:
+	VZEROUPPER
+	RET
+
+DATA bits437f0000<>+0(SB)/4, $0x437f0000
+GLOBL bits437f0000<>(SB), RODATA|NOPTR, $4
+
+// func snapAVX2(dst *byte, a *byte, b *byte, c *byte, n int, scalars uint)
+// Requires: AVX, AVX2
+TEXT ·snapAVX2(SB), $832-48
+	MOVQ         dst+0(FP), AX
+	MOVQ         scalars+40(FP), CX
+	MOVQ         a+8(FP), DX
+	MOVQ         $+128, R8
+	TESTQ        $0x00000001, CX
+	JEQ          row1
+	VBROADCASTSS (DX), Y0
+	MOVQ         $+0, R8
+	LEAQ         63(SP), DX
+	ANDQ         $-64, DX
+	VMOVUPS      Y0, (DX)
+	VMOVUPS      Y0, 32(DX)
+	VMOVUPS      Y0, 64(DX)
+	VMOVUPS      Y0, 96(DX)
+
+row1:
+	MOVQ         b+16(FP), SI
+	MOVQ         $+128, R9
+	TESTQ        $0x00000002, CX
+	JEQ          row2
+	VBROADCASTSS (SI), Y0
+	MOVQ         $+0, R9
+	LEAQ         319(SP), SI
+	ANDQ         $-64, SI
+	VMOVUPS      Y0, (SI)
+	VMOVUPS      Y0, 32(SI)
+	VMOVUPS      Y0, 64(SI)
+	VMOVUPS      Y0, 96(SI)
+
+row2:
+	MOVQ         c+24(FP), DI
+	MOVQ         $+128, R10
+	TESTQ        $0x00000004, CX
+	JEQ          row3
+	VBROADCASTSS (DI), Y0
+	MOVQ         $+0, R10
+	LEAQ         575(SP), DI
+	ANDQ         $-64, DI
+	VMOVUPS      Y0, (DI)
+	VMOVUPS      Y0, 32(DI)
+	VMOVUPS      Y0, 64(DI)
+	VMOVUPS      Y0, 96(DI)
+
+row3:
+	MOVQ n+32(FP), BX
+	CMPQ BX, $+32
+	JLT  done5
+
+loop4:
+	VMOVUPS      (DX), Y0
+	VMOVUPS      32(DX), Y1
+	VMOVUPS      64(DX), Y2
+	VMOVUPS      96(DX), Y3
+	ADDQ         R8, DX
+	VMOVUPS      (SI), Y4
+	VMOVUPS      32(SI), Y5
+	VMOVUPS      64(SI), Y6
+	VMOVUPS      96(SI), Y7
+	ADDQ         R9, SI
+	VMOVUPS      (DI), Y8
+	VMOVUPS      32(DI), Y9
+	VMOVUPS      64(DI), Y10
+	VMOVUPS      96(DI), Y11
+	ADDQ         R10, DI
+	VBROADCASTSS bits437f0000<>+0(SB), Y12
+	VMULPS       Y4, Y0, Y0
+	VMULPS       Y5, Y1, Y1
+	VMULPS       Y6, Y2, Y2
+	VMULPS       Y7, Y3, Y3
+	VROUNDPS     $0x08, Y0, Y0
+	VROUNDPS     $0x08, Y1, Y1
+	VROUNDPS     $0x08, Y2, Y2
+	VROUNDPS     $0x08, Y3, Y3
+	VADDPS       Y8, Y0, Y0
+	VADDPS       Y9, Y1, Y1
+	VADDPS       Y10, Y2, Y2
+	VADDPS       Y11, Y3, Y3
+	VMINPS       Y0, Y12, Y0
+	VMINPS       Y1, Y12, Y1
+	VMINPS       Y2, Y12, Y2
+	VMINPS       Y3, Y12, Y3
+	VXORPS       X12, X12, X12
+	VXORPS       X13, X13, X13
+	VCMPPS       $0x11, Y0, Y12, Y14
+	VBLENDVPS    Y14, Y0, Y13, Y0
+	VCMPPS       $0x11, Y1, Y12, Y14
+	VBLENDVPS    Y14, Y1, Y13, Y1
+	VCMPPS       $0x11, Y2, Y12, Y14
+	VBLENDVPS    Y14, Y2, Y13, Y2
+	VCMPPS       $0x11, Y3, Y12, Y14
+	VBLENDVPS    Y14, Y3, Y13, Y13
+	VSUBPS       Y8, Y0, Y8
+	VSUBPS       Y9, Y1, Y9
+	VSUBPS       Y10, Y2, Y10
+	VSUBPS       Y11, Y13, Y11
+	VDIVPS       Y4, Y8, Y4
+	VDIVPS       Y5, Y9, Y5
+	VDIVPS       Y6, Y10, Y6
+	VDIVPS       Y7, Y11, Y7
+	VMOVUPS      Y4, (AX)
+	VMOVUPS      Y5, 32(AX)
+	VMOVUPS      Y6, 64(AX)
+	VMOVUPS      Y7, 96(AX)
+	ADDQ         $+128, AX
+	ADDQ         $-32, BX
+	CMPQ         BX, $+32
+	JGE          loop4
+
+done5:
+	CMPQ BX, $+8
+	JLT  done7
+
+loop6:
+	VMOVUPS      (DX), Y7
+	ADDQ         $+32, DX
+	VMOVUPS      (SI), Y6
+	ADDQ         $+32, SI
+	VMOVUPS      (DI), Y5
+	ADDQ         $+32, DI
+	VBROADCASTSS bits437f0000<>+0(SB), Y4
+	VMULPS       Y6, Y7, Y7
+	VROUNDPS     $0x08, Y7, Y7
+	VADDPS       Y5, Y7, Y7
+	VMINPS       Y7, Y4, Y7
+	VXORPS       X4, X4, X4
+	VXORPS       X11, X11, X11
+	VCMPPS       $0x11, Y7, Y4, Y14
+	VBLENDVPS    Y14, Y7, Y11, Y11
+	VSUBPS       Y5, Y11, Y5
+	VDIVPS       Y6, Y5, Y6
+	VMOVUPS      Y6, (AX)
+	ADDQ         $+32, AX
+	ADDQ         $-8, BX
+	CMPQ         BX, $+8
+	JGE          loop6
+
+done7:
+	CMPQ         BX, $+0
+	JEQ          done8
+	VMOVQ        BX, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     laneNumbers<>+0(SB), Y15, Y15
+	VMASKMOVPS   (DX), Y15, Y6
+	VMASKMOVPS   (SI), Y15, Y5
+	VMASKMOVPS   (DI), Y15, Y11
+	VBROADCASTSS bits437f0000<>+0(SB), Y7
+	VMULPS       Y5, Y6, Y6
+	VROUNDPS     $0x08, Y6, Y6
+	VADDPS       Y11, Y6, Y6
+	VMINPS       Y6, Y7, Y6
+	VXORPS       X7, X7, X7
+	VXORPS       X4, X4, X4
+	VCMPPS       $0x11, Y6, Y7, Y14
+	VBLENDVPS    Y14, Y6, Y4, Y4
+	VSUBPS       Y11, Y4, Y11
+	VDIVPS       Y5, Y11, Y5
+	VMASKMOVPS   Y5, Y15, (AX)
+
+done8:
+	VZEROUPPER
+	RET
+
+// func dotAVX2(panels int, groups int, dst [2]int, levels [2]int, weights *byte)
+// Requires: AVX, AVX2
+TEXT ·dotAVX2(SB), $0-56
+	MOVQ weights+48(FP), CX
+	MOVQ dst_At+16(FP), DX
+	MOVQ panels+0(FP), AX
+
+panels1:
+	MOVQ    levels_At+32(FP), R8
+	MOVQ    levels_Stride+40(FP), DI
+	VMOVUPS (CX), Y0
+	VMOVUPS 32(CX), Y1
+	ADDQ    $+64, CX
+	MOVQ    groups+8(FP), BX
+
+groups2:
+	VPMOVSXBW    (CX), Y2
+	VPMOVSXBW    16(CX), Y3
+	ADDQ         $+32, CX
+	VBROADCASTSS (R8), Y4
+	ADDQ         $+4, R8
+	VPMADDWD     Y2, Y4, Y14
+	VPADDD       Y14, Y0, Y0
+	VPMADDWD     Y3, Y4, Y14
+	VPADDD       Y14, Y1, Y1
+	ADDQ         $-1, BX
+	CMPQ         BX, $+0
+	JGT          groups2
+	MOVQ         dst_Stride+24(FP), DI
+	MOVQ         DX, SI
+	VCVTDQ2PS    Y0, Y0
+	VCVTDQ2PS    Y1, Y1
+	VMOVUPS      Y0, (SI)
+	VMOVUPS      Y1, 32(SI)
+	ADDQ         DI, SI
+	ADDQ         $+64, DX
+	ADDQ         $-1, AX
+	CMPQ         AX, $+0
+	JGT          panels1
+	VZEROUPPER
+	RET
+
+// func dotTileAVX2(panels int, groups int, dst [2]int, levels [2]int, weights *byte)
+// Requires: AVX, AVX2
+TEXT ·dotTileAVX2(SB), $0-56
+	MOVQ weights+48(FP), CX
+	MOVQ dst_At+16(FP), DX
+	MOVQ panels+0(FP), AX
+
+panels1:
+	MOVQ    levels_At+32(FP), R8
+	MOVQ    levels_Stride+40(FP), DI
+	VMOVUPS (CX), Y0
+	VMOVUPS 32(CX), Y1
+	VMOVUPS (CX), Y2
+	VMOVUPS 32(CX), Y3
+	MOVQ    R8, R9
+	ADDQ    DI, R9
+	VMOVUPS (CX), Y4
+	VMOVUPS 32(CX), Y5
+	MOVQ    R9, R10
+	ADDQ    DI, R10
+	VMOVUPS (CX), Y6
+	VMOVUPS 32(CX), Y7
+	MOVQ    R10, R11
+	ADDQ    DI, R11
+	ADDQ    $+64, CX
+	MOVQ    groups+8(FP), BX
+
+groups2:
+	VPMOVSXBW    (CX), Y8
+	VPMOVSXBW    16(CX), Y9
+	ADDQ         $+32, CX
+	VBROADCASTSS (R8), Y10
+	ADDQ         $+4, R8
+	VPMADDWD     Y8, Y10, Y14
+	VPADDD       Y14, Y0, Y0
+	VPMADDWD     Y9, Y10, Y14
+	VPADDD       Y14, Y1, Y1
+	VBROADCASTSS (R9), Y10
+	ADDQ         $+4, R9
+	VPMADDWD     Y8, Y10, Y14
+	VPADDD       Y14, Y2, Y2
+	VPMADDWD     Y9, Y10, Y14
+	VPADDD       Y14, Y3, Y3
+	VBROADCASTSS (R10), Y10
+	ADDQ         $+4, R10
+	VPMADDWD     Y8, Y10, Y14
+	VPADDD       Y14, Y4, Y4
+	VPMADDWD     Y9, Y10, Y14
+	VPADDD       Y14, Y5, Y5
+	VBROADCASTSS (R11), Y10
+	ADDQ         $+4, R11
+	VPMADDWD     Y8, Y10, Y14
+	VPADDD       Y14, Y6, Y6
+	VPMADDWD     Y9, Y10, Y14
+	VPADDD       Y14, Y7, Y7
+	ADDQ         $-1, BX
+	CMPQ         BX, $+0
+	JGT          groups2
+	MOVQ         dst_Stride+24(FP), DI
+	MOVQ         DX, SI
+	VCVTDQ2PS    Y0, Y0
+	VCVTDQ2PS    Y1, Y1
+	VMOVUPS      Y0, (SI)
+	VMOVUPS      Y1, 32(SI)
+	ADDQ         DI, SI
+	VCVTDQ2PS    Y2, Y2
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y2, (SI)
+	VMOVUPS      Y3, 32(SI)
+	ADDQ         DI, SI
+	VCVTDQ2PS    Y4, Y4
+	VCVTDQ2PS    Y5, Y5
+	VMOVUPS      Y4, (SI)
+	VMOVUPS      Y5, 32(SI)
+	ADDQ         DI, SI
+	VCVTDQ2PS    Y6, Y6
+	VCVTDQ2PS    Y7, Y7
+	VMOVUPS      Y6, (SI)
+	VMOVUPS      Y7, 32(SI)
+	ADDQ         DI, SI
+	ADDQ         $+64, DX
+	ADDQ         $-1, AX
+	CMPQ         AX, $+0
+	JGT          panels1
+	VZEROUPPER
+	RET

@@ -79,6 +79,10 @@ func init() {
 	k.Cells.LSTMGrad = lstmGradAVX512
 	k.Cells.GRU = gruAVX512
 	k.Cells.GRUGrad = gruGradAVX512
+	k.bytes = &Bytes{Panel: 64, Group: 4, Offset: 0, quantize: quantizeAVX512}
+	k.snap = snapAVX512
+	k.bytes.dot = dotAVX512
+	k.bytes.dotTile = dotTileAVX512
 }
 
 func addFloat32AVX512(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
@@ -141,3 +145,7 @@ func lstmAVX512(rows int, cols int, i Rows, f Rows, g Rows, o Rows, c Rows, h Ro
 func lstmGradAVX512(rows int, cols int, i Rows, f Rows, g Rows, o Rows, c Rows, dh Rows, dc Rows)
 func gruAVX512(rows int, cols int, xr Rows, xz Rows, xn Rows, hr Rows, hz Rows, hn Rows, h Rows, next Rows)
 func gruGradAVX512(rows int, cols int, xr Rows, xz Rows, xn Rows, hr Rows, hz Rows, hn Rows, h Rows, dh Rows)
+func quantizeAVX512(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
+func snapAVX512(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
+func dotAVX512(panels int, groups int, dst Rows, levels Rows, weights unsafe.Pointer)
+func dotTileAVX512(panels int, groups int, dst Rows, levels Rows, weights unsafe.Pointer)

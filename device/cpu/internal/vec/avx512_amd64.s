@@ -9110,3 +9110,493 @@ done6:
 	JGT  rows1
 	VZEROUPPER
 	RET
+
+// func quantizeAVX512(dst *byte, a *byte, b *byte, c *byte, n int, scalars uint)
+// Requires: AVX, AVX512F, BMI2
+TEXT ·quantizeAVX512(SB), $832-48
+	MOVQ         dst+0(FP), AX
+	MOVQ         scalars+40(FP), CX
+	MOVQ         a+8(FP), DX
+	MOVQ         $+256, R8
+	TESTQ        $0x00000001, CX
+	JEQ          row1
+	VBROADCASTSS (DX), Z0
+	MOVQ         $+0, R8
+	LEAQ         63(SP), DX
+	ANDQ         $-64, DX
+	VMOVUPS      Z0, (DX)
+	VMOVUPS      Z0, 64(DX)
+	VMOVUPS      Z0, 128(DX)
+	VMOVUPS      Z0, 192(DX)
+
+row1:
+	MOVQ         b+16(FP), SI
+	MOVQ         $+256, R9
+	TESTQ        $0x00000002, CX
+	JEQ          row2
+	VBROADCASTSS (SI), Z0
+	MOVQ         $+0, R9
+	LEAQ         319(SP), SI
+	ANDQ         $-64, SI
+	VMOVUPS      Z0, (SI)
+	VMOVUPS      Z0, 64(SI)
+	VMOVUPS      Z0, 128(SI)
+	VMOVUPS      Z0, 192(SI)
+
+row2:
+	MOVQ         c+24(FP), DI
+	MOVQ         $+256, R10
+	TESTQ        $0x00000004, CX
+	JEQ          row3
+	VBROADCASTSS (DI), Z0
+	MOVQ         $+0, R10
+	LEAQ         575(SP), DI
+	ANDQ         $-64, DI
+	VMOVUPS      Z0, (DI)
+	VMOVUPS      Z0, 64(DI)
+	VMOVUPS      Z0, 128(DI)
+	VMOVUPS      Z0, 192(DI)
+
+row3:
+	MOVQ n+32(FP), BX
+	CMPQ BX, $+64
+	JLT  done5
+
+loop4:
+	VMOVUPS      (DX), Z0
+	VMOVUPS      64(DX), Z1
+	VMOVUPS      128(DX), Z2
+	VMOVUPS      192(DX), Z3
+	ADDQ         R8, DX
+	VMOVUPS      (SI), Z4
+	VMOVUPS      64(SI), Z5
+	VMOVUPS      128(SI), Z6
+	VMOVUPS      192(SI), Z7
+	ADDQ         R9, SI
+	VMOVUPS      (DI), Z8
+	VMOVUPS      64(DI), Z9
+	VMOVUPS      128(DI), Z10
+	VMOVUPS      192(DI), Z11
+	ADDQ         R10, DI
+	VBROADCASTSS bits437f0000<>+0(SB), Z12
+	VMULPS       Z4, Z0, Z4
+	VMULPS       Z5, Z1, Z5
+	VMULPS       Z6, Z2, Z6
+	VMULPS       Z7, Z3, Z7
+	VRNDSCALEPS  $0x08, Z4, Z4
+	VRNDSCALEPS  $0x08, Z5, Z5
+	VRNDSCALEPS  $0x08, Z6, Z6
+	VRNDSCALEPS  $0x08, Z7, Z7
+	VADDPS       Z8, Z4, Z8
+	VADDPS       Z9, Z5, Z9
+	VADDPS       Z10, Z6, Z10
+	VADDPS       Z11, Z7, Z11
+	VMINPS       Z8, Z12, Z8
+	VMINPS       Z9, Z12, Z9
+	VMINPS       Z10, Z12, Z10
+	VMINPS       Z11, Z12, Z11
+	VXORPS       X12, X12, X12
+	VXORPS       X7, X7, X7
+	VCMPPS       $0x11, Z8, Z12, K2
+	VBLENDMPS    Z8, Z7, K2, Z8
+	VCMPPS       $0x11, Z9, Z12, K2
+	VBLENDMPS    Z9, Z7, K2, Z9
+	VCMPPS       $0x11, Z10, Z12, K2
+	VBLENDMPS    Z10, Z7, K2, Z10
+	VCMPPS       $0x11, Z11, Z12, K2
+	VBLENDMPS    Z11, Z7, K2, Z7
+	VCVTTPS2DQ   Z8, Z8
+	VCVTTPS2DQ   Z9, Z9
+	VCVTTPS2DQ   Z10, Z10
+	VCVTTPS2DQ   Z7, Z7
+	VPMOVDB      Z8, (AX)
+	VPMOVDB      Z9, 16(AX)
+	VPMOVDB      Z10, 32(AX)
+	VPMOVDB      Z7, 48(AX)
+	ADDQ         $+64, AX
+	ADDQ         $-64, BX
+	CMPQ         BX, $+64
+	JGE          loop4
+
+done5:
+	CMPQ BX, $+16
+	JLT  done7
+
+loop6:
+	VMOVUPS      (DX), Z7
+	ADDQ         $+64, DX
+	VMOVUPS      (SI), Z10
+	ADDQ         $+64, SI
+	VMOVUPS      (DI), Z9
+	ADDQ         $+64, DI
+	VBROADCASTSS bits437f0000<>+0(SB), Z8
+	VMULPS       Z10, Z7, Z10
+	VRNDSCALEPS  $0x08, Z10, Z10
+	VADDPS       Z9, Z10, Z9
+	VMINPS       Z9, Z8, Z9
+	VXORPS       X8, X8, X8
+	VXORPS       X10, X10, X10
+	VCMPPS       $0x11, Z9, Z8, K2
+	VBLENDMPS    Z9, Z10, K2, Z10
+	VCVTTPS2DQ   Z10, Z10
+	VPMOVDB      Z10, (AX)
+	ADDQ         $+16, AX
+	ADDQ         $-16, BX
+	CMPQ         BX, $+16
+	JGE          loop6
+
+done7:
+	CMPQ         BX, $+0
+	JEQ          done8
+	MOVQ         $-1, R14
+	BZHIQ        BX, R14, R14
+	KMOVW        R14, K1
+	VMOVUPS.Z    (DX), K1, Z10
+	VMOVUPS.Z    (SI), K1, Z9
+	VMOVUPS.Z    (DI), K1, Z8
+	VBROADCASTSS bits437f0000<>+0(SB), Z7
+	VMULPS       Z9, Z10, Z9
+	VRNDSCALEPS  $0x08, Z9, Z9
+	VADDPS       Z8, Z9, Z8
+	VMINPS       Z8, Z7, Z8
+	VXORPS       X7, X7, X7
+	VXORPS       X9, X9, X9
+	VCMPPS       $0x11, Z8, Z7, K2
+	VBLENDMPS    Z8, Z9, K2, Z9
+	VCVTTPS2DQ   Z9, Z9
+	VPMOVDB      Z9, K1, (AX)
+
+done8:
+	VZEROUPPER
+	RET
+
+DATA bits437f0000<>+0(SB)/4, $0x437f0000
+GLOBL bits437f0000<>(SB), RODATA|NOPTR, $4
+
+// func snapAVX512(dst *byte, a *byte, b *byte, c *byte, n int, scalars uint)
+// Requires: AVX, AVX512F, BMI2
+TEXT ·snapAVX512(SB), $832-48
+	MOVQ         dst+0(FP), AX
+	MOVQ         scalars+40(FP), CX
+	MOVQ         a+8(FP), DX
+	MOVQ         $+256, R8
+	TESTQ        $0x00000001, CX
+	JEQ          row1
+	VBROADCASTSS (DX), Z0
+	MOVQ         $+0, R8
+	LEAQ         63(SP), DX
+	ANDQ         $-64, DX
+	VMOVUPS      Z0, (DX)
+	VMOVUPS      Z0, 64(DX)
+	VMOVUPS      Z0, 128(DX)
+	VMOVUPS      Z0, 192(DX)
+
+row1:
+	MOVQ         b+16(FP), SI
+	MOVQ         $+256, R9
+	TESTQ        $0x00000002, CX
+	JEQ          row2
+	VBROADCASTSS (SI), Z0
+	MOVQ         $+0, R9
+	LEAQ         319(SP), SI
+	ANDQ         $-64, SI
+	VMOVUPS      Z0, (SI)
+	VMOVUPS      Z0, 64(SI)
+	VMOVUPS      Z0, 128(SI)
+	VMOVUPS      Z0, 192(SI)
+
+row2:
+	MOVQ         c+24(FP), DI
+	MOVQ         $+256, R10
+	TESTQ        $0x00000004, CX
+	JEQ          row3
+	VBROADCASTSS (DI), Z0
+	MOVQ         $+0, R10
+	LEAQ         575(SP), DI
+	ANDQ         $-64, DI
+	VMOVUPS      Z0, (DI)
+	VMOVUPS      Z0, 64(DI)
+	VMOVUPS      Z0, 128(DI)
+	VMOVUPS      Z0, 192(DI)
+
+row3:
+	MOVQ n+32(FP), BX
+	CMPQ BX, $+64
+	JLT  done5
+
+loop4:
+	VMOVUPS      (DX), Z0
+	VMOVUPS      64(DX), Z1
+	VMOVUPS      128(DX), Z2
+	VMOVUPS      192(DX), Z3
+	ADDQ         R8, DX
+	VMOVUPS      (SI), Z4
+	VMOVUPS      64(SI), Z5
+	VMOVUPS      128(SI), Z6
+	VMOVUPS      192(SI), Z7
+	ADDQ         R9, SI
+	VMOVUPS      (DI), Z8
+	VMOVUPS      64(DI), Z9
+	VMOVUPS      128(DI), Z10
+	VMOVUPS      192(DI), Z11
+	ADDQ         R10, DI
+	VBROADCASTSS bits437f0000<>+0(SB), Z12
+	VMULPS       Z4, Z0, Z0
+	VMULPS       Z5, Z1, Z1
+	VMULPS       Z6, Z2, Z2
+	VMULPS       Z7, Z3, Z3
+	VRNDSCALEPS  $0x08, Z0, Z0
+	VRNDSCALEPS  $0x08, Z1, Z1
+	VRNDSCALEPS  $0x08, Z2, Z2
+	VRNDSCALEPS  $0x08, Z3, Z3
+	VADDPS       Z8, Z0, Z0
+	VADDPS       Z9, Z1, Z1
+	VADDPS       Z10, Z2, Z2
+	VADDPS       Z11, Z3, Z3
+	VMINPS       Z0, Z12, Z0
+	VMINPS       Z1, Z12, Z1
+	VMINPS       Z2, Z12, Z2
+	VMINPS       Z3, Z12, Z3
+	VXORPS       X12, X12, X12
+	VXORPS       X13, X13, X13
+	VCMPPS       $0x11, Z0, Z12, K2
+	VBLENDMPS    Z0, Z13, K2, Z0
+	VCMPPS       $0x11, Z1, Z12, K2
+	VBLENDMPS    Z1, Z13, K2, Z1
+	VCMPPS       $0x11, Z2, Z12, K2
+	VBLENDMPS    Z2, Z13, K2, Z2
+	VCMPPS       $0x11, Z3, Z12, K2
+	VBLENDMPS    Z3, Z13, K2, Z13
+	VSUBPS       Z8, Z0, Z8
+	VSUBPS       Z9, Z1, Z9
+	VSUBPS       Z10, Z2, Z10
+	VSUBPS       Z11, Z13, Z11
+	VDIVPS       Z4, Z8, Z4
+	VDIVPS       Z5, Z9, Z5
+	VDIVPS       Z6, Z10, Z6
+	VDIVPS       Z7, Z11, Z7
+	VMOVUPS      Z4, (AX)
+	VMOVUPS      Z5, 64(AX)
+	VMOVUPS      Z6, 128(AX)
+	VMOVUPS      Z7, 192(AX)
+	ADDQ         $+256, AX
+	ADDQ         $-64, BX
+	CMPQ         BX, $+64
+	JGE          loop4
+
+done5:
+	CMPQ BX, $+16
+	JLT  done7
+
+loop6:
+	VMOVUPS      (DX), Z7
+	ADDQ         $+64, DX
+	VMOVUPS      (SI), Z6
+	ADDQ         $+64, SI
+	VMOVUPS      (DI), Z5
+	ADDQ         $+64, DI
+	VBROADCASTSS bits437f0000<>+0(SB), Z4
+	VMULPS       Z6, Z7, Z7
+	VRNDSCALEPS  $0x08, Z7, Z7
+	VADDPS       Z5, Z7, Z7
+	VMINPS       Z7, Z4, Z7
+	VXORPS       X4, X4, X4
+	VXORPS       X11, X11, X11
+	VCMPPS       $0x11, Z7, Z4, K2
+	VBLENDMPS    Z7, Z11, K2, Z11
+	VSUBPS       Z5, Z11, Z5
+	VDIVPS       Z6, Z5, Z6
+	VMOVUPS      Z6, (AX)
+	ADDQ         $+64, AX
+	ADDQ         $-16, BX
+	CMPQ         BX, $+16
+	JGE          loop6
+
+done7:
+	CMPQ         BX, $+0
+	JEQ          done8
+	MOVQ         $-1, R14
+	BZHIQ        BX, R14, R14
+	KMOVW        R14, K1
+	VMOVUPS.Z    (DX), K1, Z6
+	VMOVUPS.Z    (SI), K1, Z5
+	VMOVUPS.Z    (DI), K1, Z11
+	VBROADCASTSS bits437f0000<>+0(SB), Z7
+	VMULPS       Z5, Z6, Z6
+	VRNDSCALEPS  $0x08, Z6, Z6
+	VADDPS       Z11, Z6, Z6
+	VMINPS       Z6, Z7, Z6
+	VXORPS       X7, X7, X7
+	VXORPS       X4, X4, X4
+	VCMPPS       $0x11, Z6, Z7, K2
+	VBLENDMPS    Z6, Z4, K2, Z4
+	VSUBPS       Z11, Z4, Z11
+	VDIVPS       Z5, Z11, Z5
+	VMOVUPS      Z5, K1, (AX)
+
+done8:
+	VZEROUPPER
+	RET
+
+// func dotAVX512(panels int, groups int, dst [2]int, levels [2]int, weights *byte)
+// Requires: AVX, AVX512F, AVX512VNNI
+TEXT ·dotAVX512(SB), $0-56
+	MOVQ weights+48(FP), CX
+	MOVQ dst_At+16(FP), DX
+	MOVQ panels+0(FP), AX
+
+panels1:
+	MOVQ    levels_At+32(FP), R8
+	MOVQ    levels_Stride+40(FP), DI
+	VMOVUPS (CX), Z0
+	VMOVUPS 64(CX), Z1
+	VMOVUPS 128(CX), Z2
+	VMOVUPS 192(CX), Z3
+	ADDQ    $+256, CX
+	MOVQ    groups+8(FP), BX
+
+groups2:
+	VMOVUPS      (CX), Z4
+	VMOVUPS      64(CX), Z5
+	VMOVUPS      128(CX), Z6
+	VMOVUPS      192(CX), Z7
+	ADDQ         $+256, CX
+	VBROADCASTSS (R8), Z8
+	ADDQ         $+4, R8
+	VPDPBUSD     Z4, Z8, Z0
+	VPDPBUSD     Z5, Z8, Z1
+	VPDPBUSD     Z6, Z8, Z2
+	VPDPBUSD     Z7, Z8, Z3
+	ADDQ         $-1, BX
+	CMPQ         BX, $+0
+	JGT          groups2
+	MOVQ         dst_Stride+24(FP), DI
+	MOVQ         DX, SI
+	VCVTDQ2PS    Z0, Z0
+	VCVTDQ2PS    Z1, Z1
+	VCVTDQ2PS    Z2, Z2
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z0, (SI)
+	VMOVUPS      Z1, 64(SI)
+	VMOVUPS      Z2, 128(SI)
+	VMOVUPS      Z3, 192(SI)
+	ADDQ         DI, SI
+	ADDQ         $+256, DX
+	ADDQ         $-1, AX
+	CMPQ         AX, $+0
+	JGT          panels1
+	VZEROUPPER
+	RET
+
+// func dotTileAVX512(panels int, groups int, dst [2]int, levels [2]int, weights *byte)
+// Requires: AVX, AVX512F, AVX512VNNI
+TEXT ·dotTileAVX512(SB), $0-56
+	MOVQ weights+48(FP), CX
+	MOVQ dst_At+16(FP), DX
+	MOVQ panels+0(FP), AX
+
+panels1:
+	MOVQ    levels_At+32(FP), R8
+	MOVQ    levels_Stride+40(FP), DI
+	VMOVUPS (CX), Z0
+	VMOVUPS 64(CX), Z1
+	VMOVUPS 128(CX), Z2
+	VMOVUPS 192(CX), Z3
+	VMOVUPS (CX), Z4
+	VMOVUPS 64(CX), Z5
+	VMOVUPS 128(CX), Z6
+	VMOVUPS 192(CX), Z7
+	MOVQ    R8, R9
+	ADDQ    DI, R9
+	VMOVUPS (CX), Z8
+	VMOVUPS 64(CX), Z9
+	VMOVUPS 128(CX), Z10
+	VMOVUPS 192(CX), Z11
+	MOVQ    R9, R10
+	ADDQ    DI, R10
+	VMOVUPS (CX), Z12
+	VMOVUPS 64(CX), Z13
+	VMOVUPS 128(CX), Z14
+	VMOVUPS 192(CX), Z15
+	MOVQ    R10, R11
+	ADDQ    DI, R11
+	ADDQ    $+256, CX
+	MOVQ    groups+8(FP), BX
+
+groups2:
+	VMOVUPS      (CX), Z16
+	VMOVUPS      64(CX), Z17
+	VMOVUPS      128(CX), Z18
+	VMOVUPS      192(CX), Z19
+	ADDQ         $+256, CX
+	VBROADCASTSS (R8), Z20
+	ADDQ         $+4, R8
+	VPDPBUSD     Z16, Z20, Z0
+	VPDPBUSD     Z17, Z20, Z1
+	VPDPBUSD     Z18, Z20, Z2
+	VPDPBUSD     Z19, Z20, Z3
+	VBROADCASTSS (R9), Z20
+	ADDQ         $+4, R9
+	VPDPBUSD     Z16, Z20, Z4
+	VPDPBUSD     Z17, Z20, Z5
+	VPDPBUSD     Z18, Z20, Z6
+	VPDPBUSD     Z19, Z20, Z7
+	VBROADCASTSS (R10), Z20
+	ADDQ         $+4, R10
+	VPDPBUSD     Z16, Z20, Z8
+	VPDPBUSD     Z17, Z20, Z9
+	VPDPBUSD     Z18, Z20, Z10
+	VPDPBUSD     Z19, Z20, Z11
+	VBROADCASTSS (R11), Z20
+	ADDQ         $+4, R11
+	VPDPBUSD     Z16, Z20, Z12
+	VPDPBUSD     Z17, Z20, Z13
+	VPDPBUSD     Z18, Z20, Z14
+	VPDPBUSD     Z19, Z20, Z15
+	ADDQ         $-1, BX
+	CMPQ         BX, $+0
+	JGT          groups2
+	MOVQ         dst_Stride+24(FP), DI
+	MOVQ         DX, SI
+	VCVTDQ2PS    Z0, Z0
+	VCVTDQ2PS    Z1, Z1
+	VCVTDQ2PS    Z2, Z2
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z0, (SI)
+	VMOVUPS      Z1, 64(SI)
+	VMOVUPS      Z2, 128(SI)
+	VMOVUPS      Z3, 192(SI)
+	ADDQ         DI, SI
+	VCVTDQ2PS    Z4, Z4
+	VCVTDQ2PS    Z5, Z5
+	VCVTDQ2PS    Z6, Z6
+	VCVTDQ2PS    Z7, Z7
+	VMOVUPS      Z4, (SI)
+	VMOVUPS      Z5, 64(SI)
+	VMOVUPS      Z6, 128(SI)
+	VMOVUPS      Z7, 192(SI)
+	ADDQ         DI, SI
+	VCVTDQ2PS    Z8, Z8
+	VCVTDQ2PS    Z9, Z9
+	VCVTDQ2PS    Z10, Z10
+	VCVTDQ2PS    Z11, Z11
+	VMOVUPS      Z8, (SI)
+	VMOVUPS      Z9, 64(SI)
+	VMOVUPS      Z10, 128(SI)
+	VMOVUPS      Z11, 192(SI)
+	ADDQ         DI, SI
+	VCVTDQ2PS    Z12, Z12
+	VCVTDQ2PS    Z13, Z13
+	VCVTDQ2PS    Z14, Z14
+	VCVTDQ2PS    Z15, Z15
+	VMOVUPS      Z12, (SI)
+	VMOVUPS      Z13, 64(SI)
+	VMOVUPS      Z14, 128(SI)
+	VMOVUPS      Z15, 192(SI)
+	ADDQ         DI, SI
+	ADDQ         $+256, DX
+	ADDQ         $-1, AX
+	CMPQ         AX, $+0
+	JGT          panels1
+	VZEROUPPER
+	RET

@@ -79,6 +79,10 @@ func init() {
 	k.Cells.LSTMGrad = lstmGradNEON
 	k.Cells.GRU = gruNEON
 	k.Cells.GRUGrad = gruGradNEON
+	k.bytes = &Bytes{Panel: 16, Group: 4, Offset: -128, quantize: quantizeNEON}
+	k.snap = snapNEON
+	k.bytes.dot = dotNEON
+	k.bytes.dotTile = dotTileNEON
 }
 
 func addFloat32NEON(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
@@ -141,3 +145,7 @@ func lstmNEON(rows int, cols int, i Rows, f Rows, g Rows, o Rows, c Rows, h Rows
 func lstmGradNEON(rows int, cols int, i Rows, f Rows, g Rows, o Rows, c Rows, dh Rows, dc Rows)
 func gruNEON(rows int, cols int, xr Rows, xz Rows, xn Rows, hr Rows, hz Rows, hn Rows, h Rows, next Rows)
 func gruGradNEON(rows int, cols int, xr Rows, xz Rows, xn Rows, hr Rows, hz Rows, hn Rows, h Rows, dh Rows)
+func quantizeNEON(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
+func snapNEON(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
+func dotNEON(panels int, groups int, dst Rows, levels Rows, weights unsafe.Pointer)
+func dotTileNEON(panels int, groups int, dst Rows, levels Rows, weights unsafe.Pointer)

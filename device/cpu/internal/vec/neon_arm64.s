@@ -11198,6 +11198,588 @@ done6:
 	BGT rows1
 	RET
 
+// func quantizeNEON(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
+TEXT ·quantizeNEON(SB), $832-48
+	MOVD $constants<>(SB), R14
+	MOVD dst+0(FP), R0
+	MOVD scalars+40(FP), R2
+	MOVD a+8(FP), R3
+	MOVD $64, R6
+	TBZ $0, R2, row1
+	VLD1R (R3), [V0.S4]
+	MOVD $0, R6
+	ADD $71, RSP, R3
+	AND $-64, R3
+	FMOVQ F0, 0(R3)
+	FMOVQ F0, 16(R3)
+	FMOVQ F0, 32(R3)
+	FMOVQ F0, 48(R3)
+
+row1:
+	MOVD b+16(FP), R4
+	MOVD $64, R7
+	TBZ $1, R2, row2
+	VLD1R (R4), [V0.S4]
+	MOVD $0, R7
+	ADD $327, RSP, R4
+	AND $-64, R4
+	FMOVQ F0, 0(R4)
+	FMOVQ F0, 16(R4)
+	FMOVQ F0, 32(R4)
+	FMOVQ F0, 48(R4)
+
+row2:
+	MOVD c+24(FP), R5
+	MOVD $64, R8
+	TBZ $2, R2, row3
+	VLD1R (R5), [V0.S4]
+	MOVD $0, R8
+	ADD $583, RSP, R5
+	AND $-64, R5
+	FMOVQ F0, 0(R5)
+	FMOVQ F0, 16(R5)
+	FMOVQ F0, 32(R5)
+	FMOVQ F0, 48(R5)
+
+row3:
+	MOVD n+32(FP), R1
+	CMP $16, R1
+	BLT done5
+
+loop4:
+	FMOVQ 0(R3), F0
+	FMOVQ 16(R3), F1
+	FMOVQ 32(R3), F2
+	FMOVQ 48(R3), F3
+	ADD R6, R3
+	FMOVQ 0(R4), F4
+	FMOVQ 16(R4), F5
+	FMOVQ 32(R4), F6
+	FMOVQ 48(R4), F7
+	ADD R7, R4
+	FMOVQ 0(R5), F8
+	FMOVQ 16(R5), F9
+	FMOVQ 32(R5), F10
+	FMOVQ 48(R5), F11
+	ADD R8, R5
+	FMOVQ 912(R14), F12
+	WORD $0x6e24dc04 // fmul v4, v0, v4
+	WORD $0x6e25dc25 // fmul v5, v1, v5
+	WORD $0x6e26dc46 // fmul v6, v2, v6
+	WORD $0x6e27dc67 // fmul v7, v3, v7
+	WORD $0x4e218884 // frintn v4, v4
+	WORD $0x4e2188a5 // frintn v5, v5
+	WORD $0x4e2188c6 // frintn v6, v6
+	WORD $0x4e2188e7 // frintn v7, v7
+	WORD $0x4e28d488 // fadd v8, v4, v8
+	WORD $0x4e29d4a9 // fadd v9, v5, v9
+	WORD $0x4e2ad4ca // fadd v10, v6, v10
+	WORD $0x4e2bd4eb // fadd v11, v7, v11
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ea9f589 // fmin v9, v12, v9
+	WORD $0x4eaaf58a // fmin v10, v12, v10
+	WORD $0x4eabf58b // fmin v11, v12, v11
+	VMOVI $0, V12.B16
+	VMOVI $0, V7.B16
+	WORD $0x6eace51f // fcmgt v31, v8, v12
+	WORD $0x6e671d1f // bsl v31, v8, v7
+	VMOV V31.B16, V8.B16
+	WORD $0x6eace53f // fcmgt v31, v9, v12
+	WORD $0x6e671d3f // bsl v31, v9, v7
+	VMOV V31.B16, V9.B16
+	WORD $0x6eace55f // fcmgt v31, v10, v12
+	WORD $0x6e671d5f // bsl v31, v10, v7
+	VMOV V31.B16, V10.B16
+	WORD $0x6eace57f // fcmgt v31, v11, v12
+	WORD $0x6e671d7f // bsl v31, v11, v7
+	VMOV V31.B16, V7.B16
+	WORD $0x4ea1b908 // fcvtzs v8, v8
+	WORD $0x4ea1b929 // fcvtzs v9, v9
+	WORD $0x4ea1b94a // fcvtzs v10, v10
+	WORD $0x4ea1b8e7 // fcvtzs v7, v7
+	FMOVQ 928(R14), F11
+	WORD $0x6e2b1d08 // eor v8, v8, v11
+	WORD $0x6e2b1d29 // eor v9, v9, v11
+	WORD $0x6e2b1d4a // eor v10, v10, v11
+	WORD $0x6e2b1ceb // eor v11, v7, v11
+	WORD $0x0e61291f // xtn.4h v31, v8
+	WORD $0x0e212bff // xtn.8b v31, v31
+	FMOVS F31, 0(R0)
+	WORD $0x0e61293f // xtn.4h v31, v9
+	WORD $0x0e212bff // xtn.8b v31, v31
+	FMOVS F31, 4(R0)
+	WORD $0x0e61295f // xtn.4h v31, v10
+	WORD $0x0e212bff // xtn.8b v31, v31
+	FMOVS F31, 8(R0)
+	WORD $0x0e61297f // xtn.4h v31, v11
+	WORD $0x0e212bff // xtn.8b v31, v31
+	FMOVS F31, 12(R0)
+	ADD $16, R0
+	ADD $-16, R1
+	CMP $16, R1
+	BGE loop4
+
+done5:
+	CMP $4, R1
+	BLT done7
+
+loop6:
+	FMOVQ 0(R3), F11
+	ADD $16, R3
+	FMOVQ 0(R4), F10
+	ADD $16, R4
+	FMOVQ 0(R5), F9
+	ADD $16, R5
+	FMOVQ 912(R14), F8
+	WORD $0x6e2add6a // fmul v10, v11, v10
+	WORD $0x4e21894a // frintn v10, v10
+	WORD $0x4e29d549 // fadd v9, v10, v9
+	WORD $0x4ea9f509 // fmin v9, v8, v9
+	VMOVI $0, V8.B16
+	VMOVI $0, V10.B16
+	WORD $0x6ea8e53f // fcmgt v31, v9, v8
+	WORD $0x6e6a1d3f // bsl v31, v9, v10
+	VMOV V31.B16, V10.B16
+	WORD $0x4ea1b94a // fcvtzs v10, v10
+	FMOVQ 928(R14), F9
+	WORD $0x6e291d49 // eor v9, v10, v9
+	WORD $0x0e61293f // xtn.4h v31, v9
+	WORD $0x0e212bff // xtn.8b v31, v31
+	FMOVS F31, 0(R0)
+	ADD $4, R0
+	ADD $-4, R1
+	CMP $4, R1
+	BGE loop6
+
+done7:
+	CMP $0, R1
+	BEQ done8
+	VMOVI $0, V9.B16
+	ADD $0, R3, R12
+	VLD1.P 4(R12), V9.S[0]
+	CMP $1, R1
+	BEQ tail178
+	VLD1.P 4(R12), V9.S[1]
+	CMP $2, R1
+	BEQ tail178
+	VLD1.P 4(R12), V9.S[2]
+
+tail178:
+	VMOVI $0, V10.B16
+	ADD $0, R4, R12
+	VLD1.P 4(R12), V10.S[0]
+	CMP $1, R1
+	BEQ tail179
+	VLD1.P 4(R12), V10.S[1]
+	CMP $2, R1
+	BEQ tail179
+	VLD1.P 4(R12), V10.S[2]
+
+tail179:
+	VMOVI $0, V8.B16
+	ADD $0, R5, R12
+	VLD1.P 4(R12), V8.S[0]
+	CMP $1, R1
+	BEQ tail180
+	VLD1.P 4(R12), V8.S[1]
+	CMP $2, R1
+	BEQ tail180
+	VLD1.P 4(R12), V8.S[2]
+
+tail180:
+	FMOVQ 912(R14), F11
+	WORD $0x6e2add2a // fmul v10, v9, v10
+	WORD $0x4e21894a // frintn v10, v10
+	WORD $0x4e28d548 // fadd v8, v10, v8
+	WORD $0x4ea8f568 // fmin v8, v11, v8
+	VMOVI $0, V11.B16
+	VMOVI $0, V10.B16
+	WORD $0x6eabe51f // fcmgt v31, v8, v11
+	WORD $0x6e6a1d1f // bsl v31, v8, v10
+	VMOV V31.B16, V10.B16
+	WORD $0x4ea1b94a // fcvtzs v10, v10
+	FMOVQ 928(R14), F8
+	WORD $0x6e281d48 // eor v8, v10, v8
+	WORD $0x0e61291f // xtn.4h v31, v8
+	WORD $0x0e212bff // xtn.8b v31, v31
+	ADD $0, R0, R12
+	VST1.P V31.B[0], 1(R12)
+	CMP $1, R1
+	BEQ tail181
+	VST1.P V31.B[1], 1(R12)
+	CMP $2, R1
+	BEQ tail181
+	VST1.P V31.B[2], 1(R12)
+
+tail181:
+
+done8:
+	RET
+
+// func snapNEON(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
+TEXT ·snapNEON(SB), $832-48
+	MOVD $constants<>(SB), R14
+	MOVD dst+0(FP), R0
+	MOVD scalars+40(FP), R2
+	MOVD a+8(FP), R3
+	MOVD $64, R6
+	TBZ $0, R2, row1
+	VLD1R (R3), [V0.S4]
+	MOVD $0, R6
+	ADD $71, RSP, R3
+	AND $-64, R3
+	FMOVQ F0, 0(R3)
+	FMOVQ F0, 16(R3)
+	FMOVQ F0, 32(R3)
+	FMOVQ F0, 48(R3)
+
+row1:
+	MOVD b+16(FP), R4
+	MOVD $64, R7
+	TBZ $1, R2, row2
+	VLD1R (R4), [V0.S4]
+	MOVD $0, R7
+	ADD $327, RSP, R4
+	AND $-64, R4
+	FMOVQ F0, 0(R4)
+	FMOVQ F0, 16(R4)
+	FMOVQ F0, 32(R4)
+	FMOVQ F0, 48(R4)
+
+row2:
+	MOVD c+24(FP), R5
+	MOVD $64, R8
+	TBZ $2, R2, row3
+	VLD1R (R5), [V0.S4]
+	MOVD $0, R8
+	ADD $583, RSP, R5
+	AND $-64, R5
+	FMOVQ F0, 0(R5)
+	FMOVQ F0, 16(R5)
+	FMOVQ F0, 32(R5)
+	FMOVQ F0, 48(R5)
+
+row3:
+	MOVD n+32(FP), R1
+	CMP $16, R1
+	BLT done5
+
+loop4:
+	FMOVQ 0(R3), F0
+	FMOVQ 16(R3), F1
+	FMOVQ 32(R3), F2
+	FMOVQ 48(R3), F3
+	ADD R6, R3
+	FMOVQ 0(R4), F4
+	FMOVQ 16(R4), F5
+	FMOVQ 32(R4), F6
+	FMOVQ 48(R4), F7
+	ADD R7, R4
+	FMOVQ 0(R5), F8
+	FMOVQ 16(R5), F9
+	FMOVQ 32(R5), F10
+	FMOVQ 48(R5), F11
+	ADD R8, R5
+	FMOVQ 912(R14), F12
+	WORD $0x6e24dc00 // fmul v0, v0, v4
+	WORD $0x6e25dc21 // fmul v1, v1, v5
+	WORD $0x6e26dc42 // fmul v2, v2, v6
+	WORD $0x6e27dc63 // fmul v3, v3, v7
+	WORD $0x4e218800 // frintn v0, v0
+	WORD $0x4e218821 // frintn v1, v1
+	WORD $0x4e218842 // frintn v2, v2
+	WORD $0x4e218863 // frintn v3, v3
+	WORD $0x4e28d400 // fadd v0, v0, v8
+	WORD $0x4e29d421 // fadd v1, v1, v9
+	WORD $0x4e2ad442 // fadd v2, v2, v10
+	WORD $0x4e2bd463 // fadd v3, v3, v11
+	WORD $0x4ea0f580 // fmin v0, v12, v0
+	WORD $0x4ea1f581 // fmin v1, v12, v1
+	WORD $0x4ea2f582 // fmin v2, v12, v2
+	WORD $0x4ea3f583 // fmin v3, v12, v3
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	WORD $0x6eace41f // fcmgt v31, v0, v12
+	WORD $0x6e6d1c1f // bsl v31, v0, v13
+	VMOV V31.B16, V0.B16
+	WORD $0x6eace43f // fcmgt v31, v1, v12
+	WORD $0x6e6d1c3f // bsl v31, v1, v13
+	VMOV V31.B16, V1.B16
+	WORD $0x6eace45f // fcmgt v31, v2, v12
+	WORD $0x6e6d1c5f // bsl v31, v2, v13
+	VMOV V31.B16, V2.B16
+	WORD $0x6eace47f // fcmgt v31, v3, v12
+	WORD $0x6e6d1c7f // bsl v31, v3, v13
+	VMOV V31.B16, V13.B16
+	WORD $0x4ea8d408 // fsub v8, v0, v8
+	WORD $0x4ea9d429 // fsub v9, v1, v9
+	WORD $0x4eaad44a // fsub v10, v2, v10
+	WORD $0x4eabd5ab // fsub v11, v13, v11
+	WORD $0x6e24fd04 // fdiv v4, v8, v4
+	WORD $0x6e25fd25 // fdiv v5, v9, v5
+	WORD $0x6e26fd46 // fdiv v6, v10, v6
+	WORD $0x6e27fd67 // fdiv v7, v11, v7
+	FMOVQ F4, 0(R0)
+	FMOVQ F5, 16(R0)
+	FMOVQ F6, 32(R0)
+	FMOVQ F7, 48(R0)
+	ADD $64, R0
+	ADD $-16, R1
+	CMP $16, R1
+	BGE loop4
+
+done5:
+	CMP $4, R1
+	BLT done7
+
+loop6:
+	FMOVQ 0(R3), F7
+	ADD $16, R3
+	FMOVQ 0(R4), F6
+	ADD $16, R4
+	FMOVQ 0(R5), F5
+	ADD $16, R5
+	FMOVQ 912(R14), F4
+	WORD $0x6e26dce7 // fmul v7, v7, v6
+	WORD $0x4e2188e7 // frintn v7, v7
+	WORD $0x4e25d4e7 // fadd v7, v7, v5
+	WORD $0x4ea7f487 // fmin v7, v4, v7
+	VMOVI $0, V4.B16
+	VMOVI $0, V11.B16
+	WORD $0x6ea4e4ff // fcmgt v31, v7, v4
+	WORD $0x6e6b1cff // bsl v31, v7, v11
+	VMOV V31.B16, V11.B16
+	WORD $0x4ea5d565 // fsub v5, v11, v5
+	WORD $0x6e26fca6 // fdiv v6, v5, v6
+	FMOVQ F6, 0(R0)
+	ADD $16, R0
+	ADD $-4, R1
+	CMP $4, R1
+	BGE loop6
+
+done7:
+	CMP $0, R1
+	BEQ done8
+	VMOVI $0, V6.B16
+	ADD $0, R3, R12
+	VLD1.P 4(R12), V6.S[0]
+	CMP $1, R1
+	BEQ tail182
+	VLD1.P 4(R12), V6.S[1]
+	CMP $2, R1
+	BEQ tail182
+	VLD1.P 4(R12), V6.S[2]
+
+tail182:
+	VMOVI $0, V5.B16
+	ADD $0, R4, R12
+	VLD1.P 4(R12), V5.S[0]
+	CMP $1, R1
+	BEQ tail183
+	VLD1.P 4(R12), V5.S[1]
+	CMP $2, R1
+	BEQ tail183
+	VLD1.P 4(R12), V5.S[2]
+
+tail183:
+	VMOVI $0, V11.B16
+	ADD $0, R5, R12
+	VLD1.P 4(R12), V11.S[0]
+	CMP $1, R1
+	BEQ tail184
+	VLD1.P 4(R12), V11.S[1]
+	CMP $2, R1
+	BEQ tail184
+	VLD1.P 4(R12), V11.S[2]
+
+tail184:
+	FMOVQ 912(R14), F7
+	WORD $0x6e25dcc6 // fmul v6, v6, v5
+	WORD $0x4e2188c6 // frintn v6, v6
+	WORD $0x4e2bd4c6 // fadd v6, v6, v11
+	WORD $0x4ea6f4e6 // fmin v6, v7, v6
+	VMOVI $0, V7.B16
+	VMOVI $0, V4.B16
+	WORD $0x6ea7e4df // fcmgt v31, v6, v7
+	WORD $0x6e641cdf // bsl v31, v6, v4
+	VMOV V31.B16, V4.B16
+	WORD $0x4eabd48b // fsub v11, v4, v11
+	WORD $0x6e25fd65 // fdiv v5, v11, v5
+	ADD $0, R0, R12
+	VST1.P V5.S[0], 4(R12)
+	CMP $1, R1
+	BEQ tail185
+	VST1.P V5.S[1], 4(R12)
+	CMP $2, R1
+	BEQ tail185
+	VST1.P V5.S[2], 4(R12)
+
+tail185:
+
+done8:
+	RET
+
+// func dotNEON(panels int, groups int, dst Rows, levels Rows, weights unsafe.Pointer)
+TEXT ·dotNEON(SB), $0-56
+	MOVD $constants<>(SB), R14
+	MOVD weights+48(FP), R2
+	MOVD dst_At+16(FP), R3
+	MOVD panels+0(FP), R0
+
+panels1:
+	MOVD levels_At+32(FP), R6
+	MOVD levels_Stride+40(FP), R5
+	FMOVQ 0(R2), F0
+	FMOVQ 16(R2), F1
+	FMOVQ 32(R2), F2
+	FMOVQ 48(R2), F3
+	ADD $64, R2
+	MOVD groups+8(FP), R1
+
+groups2:
+	FMOVQ 0(R2), F4
+	FMOVQ 16(R2), F5
+	FMOVQ 32(R2), F6
+	FMOVQ 48(R2), F7
+	ADD $64, R2
+	VLD1R (R6), [V8.S4]
+	ADD $4, R6
+	WORD $0x4e849500 // sdot v0, v8, v4
+	WORD $0x4e859501 // sdot v1, v8, v5
+	WORD $0x4e869502 // sdot v2, v8, v6
+	WORD $0x4e879503 // sdot v3, v8, v7
+	ADD $-1, R1
+	CMP $0, R1
+	BGT groups2
+	MOVD dst_Stride+24(FP), R5
+	MOVD R3, R4
+	WORD $0x4e21d800 // scvtf v0, v0
+	WORD $0x4e21d821 // scvtf v1, v1
+	WORD $0x4e21d842 // scvtf v2, v2
+	WORD $0x4e21d863 // scvtf v3, v3
+	FMOVQ F0, 0(R4)
+	FMOVQ F1, 16(R4)
+	FMOVQ F2, 32(R4)
+	FMOVQ F3, 48(R4)
+	ADD R5, R4
+	ADD $64, R3
+	ADD $-1, R0
+	CMP $0, R0
+	BGT panels1
+	RET
+
+// func dotTileNEON(panels int, groups int, dst Rows, levels Rows, weights unsafe.Pointer)
+TEXT ·dotTileNEON(SB), $0-56
+	MOVD $constants<>(SB), R14
+	MOVD weights+48(FP), R2
+	MOVD dst_At+16(FP), R3
+	MOVD panels+0(FP), R0
+
+panels1:
+	MOVD levels_At+32(FP), R6
+	MOVD levels_Stride+40(FP), R5
+	FMOVQ 0(R2), F0
+	FMOVQ 16(R2), F1
+	FMOVQ 32(R2), F2
+	FMOVQ 48(R2), F3
+	FMOVQ 0(R2), F4
+	FMOVQ 16(R2), F5
+	FMOVQ 32(R2), F6
+	FMOVQ 48(R2), F7
+	MOVD R6, R7
+	ADD R5, R7
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 32(R2), F10
+	FMOVQ 48(R2), F11
+	MOVD R7, R8
+	ADD R5, R8
+	FMOVQ 0(R2), F12
+	FMOVQ 16(R2), F13
+	FMOVQ 32(R2), F14
+	FMOVQ 48(R2), F15
+	MOVD R8, R9
+	ADD R5, R9
+	ADD $64, R2
+	MOVD groups+8(FP), R1
+
+groups2:
+	FMOVQ 0(R2), F16
+	FMOVQ 16(R2), F17
+	FMOVQ 32(R2), F18
+	FMOVQ 48(R2), F19
+	ADD $64, R2
+	VLD1R (R6), [V20.S4]
+	ADD $4, R6
+	WORD $0x4e909680 // sdot v0, v20, v16
+	WORD $0x4e919681 // sdot v1, v20, v17
+	WORD $0x4e929682 // sdot v2, v20, v18
+	WORD $0x4e939683 // sdot v3, v20, v19
+	VLD1R (R7), [V20.S4]
+	ADD $4, R7
+	WORD $0x4e909684 // sdot v4, v20, v16
+	WORD $0x4e919685 // sdot v5, v20, v17
+	WORD $0x4e929686 // sdot v6, v20, v18
+	WORD $0x4e939687 // sdot v7, v20, v19
+	VLD1R (R8), [V20.S4]
+	ADD $4, R8
+	WORD $0x4e909688 // sdot v8, v20, v16
+	WORD $0x4e919689 // sdot v9, v20, v17
+	WORD $0x4e92968a // sdot v10, v20, v18
+	WORD $0x4e93968b // sdot v11, v20, v19
+	VLD1R (R9), [V20.S4]
+	ADD $4, R9
+	WORD $0x4e90968c // sdot v12, v20, v16
+	WORD $0x4e91968d // sdot v13, v20, v17
+	WORD $0x4e92968e // sdot v14, v20, v18
+	WORD $0x4e93968f // sdot v15, v20, v19
+	ADD $-1, R1
+	CMP $0, R1
+	BGT groups2
+	MOVD dst_Stride+24(FP), R5
+	MOVD R3, R4
+	WORD $0x4e21d800 // scvtf v0, v0
+	WORD $0x4e21d821 // scvtf v1, v1
+	WORD $0x4e21d842 // scvtf v2, v2
+	WORD $0x4e21d863 // scvtf v3, v3
+	FMOVQ F0, 0(R4)
+	FMOVQ F1, 16(R4)
+	FMOVQ F2, 32(R4)
+	FMOVQ F3, 48(R4)
+	ADD R5, R4
+	WORD $0x4e21d884 // scvtf v4, v4
+	WORD $0x4e21d8a5 // scvtf v5, v5
+	WORD $0x4e21d8c6 // scvtf v6, v6
+	WORD $0x4e21d8e7 // scvtf v7, v7
+	FMOVQ F4, 0(R4)
+	FMOVQ F5, 16(R4)
+	FMOVQ F6, 32(R4)
+	FMOVQ F7, 48(R4)
+	ADD R5, R4
+	WORD $0x4e21d908 // scvtf v8, v8
+	WORD $0x4e21d929 // scvtf v9, v9
+	WORD $0x4e21d94a // scvtf v10, v10
+	WORD $0x4e21d96b // scvtf v11, v11
+	FMOVQ F8, 0(R4)
+	FMOVQ F9, 16(R4)
+	FMOVQ F10, 32(R4)
+	FMOVQ F11, 48(R4)
+	ADD R5, R4
+	WORD $0x4e21d98c // scvtf v12, v12
+	WORD $0x4e21d9ad // scvtf v13, v13
+	WORD $0x4e21d9ce // scvtf v14, v14
+	WORD $0x4e21d9ef // scvtf v15, v15
+	FMOVQ F12, 0(R4)
+	FMOVQ F13, 16(R4)
+	FMOVQ F14, 32(R4)
+	FMOVQ F15, 48(R4)
+	ADD R5, R4
+	ADD $64, R3
+	ADD $-1, R0
+	CMP $0, R0
+	BGT panels1
+	RET
+
 DATA constants<>+0(SB)/8, $0x8000000080000000
 DATA constants<>+8(SB)/8, $0x8000000080000000
 DATA constants<>+16(SB)/8, $0x7fffffff7fffffff
@@ -11312,4 +11894,8 @@ DATA constants<>+880(SB)/8, $0x00007fff00007fff
 DATA constants<>+888(SB)/8, $0x00007fff00007fff
 DATA constants<>+896(SB)/8, $0x0000004000000040
 DATA constants<>+904(SB)/8, $0x0000004000000040
-GLOBL constants<>(SB), RODATA|NOPTR, $912
+DATA constants<>+912(SB)/8, $0x437f0000437f0000
+DATA constants<>+920(SB)/8, $0x437f0000437f0000
+DATA constants<>+928(SB)/8, $0x0000008000000080
+DATA constants<>+936(SB)/8, $0x0000008000000080
+GLOBL constants<>(SB), RODATA|NOPTR, $944

@@ -46,11 +46,14 @@ const MulAdd = ir.Const + 1
 
 // Kernels is the kernels of one instruction set.
 type Kernels struct {
+	level isa.Level
 	// These hold the assembly. Whatever is missing falls back on Go.
 	maps               map[signature]Map
 	foldRows, foldCols map[ir.Fn]Fold // of float32
 	copyRows, fillRows func(rows, cols int, dst, src Rows)
 	micro              micro.Kernels[float32]
+	snap               Map
+	bytes              *Bytes
 
 	// Cells is nil where there is no assembly.
 	Cells *Cells
@@ -63,11 +66,11 @@ type signature struct {
 }
 
 // assembly is filled by the generated files.
-var assembly = map[isa.Level]*Kernels{isa.Generic: {}}
+var assembly = map[isa.Level]*Kernels{isa.Generic: {snap: snap}}
 
 func register(level isa.Level) *Kernels {
 	assembly[level] = &Kernels{
-		maps: map[signature]Map{}, foldRows: map[ir.Fn]Fold{}, foldCols: map[ir.Fn]Fold{},
+		level: level, maps: map[signature]Map{}, foldRows: map[ir.Fn]Fold{}, foldCols: map[ir.Fn]Fold{},
 		micro: micro.New[float32](level), Cells: &Cells{},
 	}
 	return assembly[level]

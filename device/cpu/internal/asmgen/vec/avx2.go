@@ -105,3 +105,13 @@ func (x *avx2) storeNarrow(p place, v vreg) {
 		move(packed, p.operand())
 	}
 }
+
+// AVX2's product of bytes saturates, so it multiplies them as 16-bit integers.
+func (*avx2) byteFormat() byteFormat { return byteFormat{vectors: 2, level: unsigned16} }
+
+func (x *avx2) loadWeights(d vreg, p place) { x.VPMOVSXBW(p.operand(), ymm(d)) }
+
+func (x *avx2) dot(sum, levels, weights vreg) {
+	x.VPMADDWD(ymm(weights), ymm(levels), ymm(avx2Temp))
+	x.VPADDD(ymm(avx2Temp), ymm(sum), ymm(sum))
+}

@@ -72,8 +72,8 @@ func (k kernel) signature() string {
 }
 
 func main() {
-	kernels := slices.Concat(mapKernels(), rowKernels(), cellKernels())
 	for level, t := range map[string]target{"AVX2": newAVX2(), "AVX512": newAVX512(), "NEON": newNEON()} {
+		kernels := slices.Concat(mapKernels(), rowKernels(), cellKernels(), byteKernels(t))
 		for _, k := range kernels {
 			assemble(t, level, k)
 		}

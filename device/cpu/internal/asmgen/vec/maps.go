@@ -20,11 +20,7 @@ func mapKernels() []kernel {
 	var kernels []kernel
 	for _, e := range slices.Concat(floatMaps(), exactMaps(), casts()) {
 		types := strings.Fields(e.types)
-		k := kernel{
-			name:   strings.ToLower(e.fn[:1]) + e.fn[1:] + types[0] + e.to,
-			params: slices.Concat(params("unsafe.Pointer", "dst", "a", "b", "c"), params("int", "n"), params("Scalars", "scalars")),
-			frame:  (len(e.in)*maxUnroll + 1) * cacheLine, unroll: maxUnroll, write: e.write,
-		}
+		k := e.kernel(strings.ToLower(e.fn[:1]) + e.fn[1:] + types[0] + e.to)
 		fn, to := "ir."+e.fn, "0"
 		if e.fn == "MulAdd" {
 			fn = e.fn
@@ -40,6 +36,14 @@ func mapKernels() []kernel {
 }
 
 const maxUnroll, cacheLine = 4, 64
+
+func (e elementwise) kernel(name string, entries ...string) kernel {
+	return kernel{
+		name:   name,
+		params: slices.Concat(params("unsafe.Pointer", "dst", "a", "b", "c"), params("int", "n"), params("Scalars", "scalars")),
+		frame:  (len(e.in)*maxUnroll + 1) * cacheLine, unroll: maxUnroll, write: e.write, entries: entries,
+	}
+}
 
 // write treats a scalar as a row that does not move: it fills a turn's worth of
 // the frame with it, and steps by 0. One loop then serves every mixture.

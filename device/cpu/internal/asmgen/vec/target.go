@@ -128,4 +128,10 @@ type vectors interface {
 	// store takes lanes that are within the element's range.
 	store(p place, x vreg)
 	storeFirstLane(p place, x vreg)
+
+	byteFormat() byteFormat
+	// loadWeights loads a group of bytes into each lane, and dot adds to each lane
+	// the products of its groups.
+	loadWeights(d vreg, p place)
+	dot(sum, levels, weights vreg)
 }

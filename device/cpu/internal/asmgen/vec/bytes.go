@@ -1,0 +1,91 @@
+package main
+
+import (
+	"fmt"
+	"math"
+	"slices"
+)
+
+// byteFormat is how a target multiplies bytes, as vec.Bytes describes.
+type byteFormat struct {
+	vectors int     // across a panel
+	level   element // a group is as many as fill 32 bits
+	offset  int
+}
+
+func (f byteFormat) group() int { return word.size() / f.level.size() }
+
+// byteKernels returns the kernels of vec.Bytes, and the one that snaps.
+func byteKernels(t target) []kernel {
+	format := t.byteFormat()
+	quantize := elementwise{out: format.level, in: make([]element, 3), f: func(b *builder, x ...value) value {
+		level := b.op(opToInt, b.level(x[0], x[1], x[2]))
+		if format.offset != 0 {
+			level = b.op(opXor, level, b.bits(uint32(-format.offset)))
+		}
+		return level
+	}}.kernel("quantize", fmt.Sprintf("k.bytes = &Bytes{Panel: %d, Group: %d, Offset: %d, quantize: %%s}",
+		format.vectors*t.lanes(), format.group(), format.offset))
+	snap := words("", "", 3, func(b *builder, x ...value) value {
+		return b.div(b.sub(b.level(x[0], x[1], x[2]), x[2]), x[1])
+	}).kernel("snap", "k.snap = %s")
+	return []kernel{quantize, snap, dotKernel("dot", 1), dotKernel("dotTile", 4)}
+}
+
+// level is ir.Quantization.Level, as a float.
+func (b *builder) level(x, scale, zero value) value {
+	level := b.op(opMin, b.float(math.MaxUint8), b.add(b.op(opRound, b.mul(x, scale)), zero))
+	return b.choose(less, b.float(0), level, level, b.float(0))
+}
+
+func dotKernel(name string, rows int) kernel {
+	return kernel{
+		name:   name,
+		params: slices.Concat(params("int", "panels", "groups"), params("Rows", "dst", "levels"), params("unsafe.Pointer", "weights")),
+		unroll: 1, entries: []string{"k.bytes." + name + " = %s"}, write: func(b *builder) { writeDot(b, rows) },
+	}
+}
+
+func writeDot(b *builder, rows int) {
+	const panelsLeft, groupsLeft, weights, dst, out, stride, firstRow gpr = 0, 1, 2, 3, 4, 5, 6
+	format := b.t.byteFormat()
+	weightBytes := b.t.lanes() * format.group()
+	b.width = format.vectors
+	b.loadArgument(weights, "weights")
+	b.loadArgument(dst, "dst_At")
+	b.times(panelsLeft, "panels", func() {
+		sums := make([]value, rows)
+		b.loadArgument(firstRow, "levels_At")
+		b.loadArgument(stride, "levels_Stride")
+		for r := range sums {
+			sums[r] = b.load(weights, word)
+			if row := firstRow + gpr(r); r > 0 {
+				b.do(func() {
+					b.t.copyRegister(row, row-1)
+					b.t.offsetBy(row, stride)
+				})
+			}
+		}
+		b.advance(weights, word)
+
+		b.times(groupsLeft, "groups", func() {
+			w := b.define(b.width, func(i int, r []vreg) { b.t.loadWeights(r[0], place{base: weights, offset: i * weightBytes}) })
+			b.offset(weights, b.width*weightBytes)
+			for r, sum := range sums {
+				levels := b.repeat(firstRow+gpr(r), word)
+				b.offset(firstRow+gpr(r), word.size())
+				for i := range sum {
+					b.record(func(r []vreg) { b.t.dot(r[0], r[1], r[2]) }, sum[i], levels[0], w[i])
+				}
+			}
+		})
+
+		b.loadArgument(stride, "dst_Stride")
+		b.do(func() { b.t.copyRegister(out, dst) })
+		for _, sum := range sums {
+			b.store(out, word, b.op(opToFloat, sum))
+			b.do(func() { b.t.offsetBy(out, stride) })
+		}
+		b.advance(dst, word)
+	})
+}
