@@ -48,7 +48,7 @@ func TestWinogradOnAnyImage(t *testing.T) {
 		r := rand.New(rand.NewPCG(s.Seed, 0))
 		for i := range 12 {
 			image := []int{5 + r.IntN(12), 5 + r.IntN(12)}[i%2:]
-			c := layer(1+r.IntN(3), image, 8*(1+r.IntN(4)), 16*(1+r.IntN(5)), []int{3, 3, 5}[i%3], 1, 1)
+			c := layer(1+r.IntN(3), image, 8+r.IntN(30), 8+r.IntN(75), []int{3, 3, 5}[i%3], 1, 1)
 			for axis := range image {
 				c.Before[axis], c.After[axis] = r.IntN(4), r.IntN(4)
 			}
@@ -76,6 +76,7 @@ func TestConvolutionsOfManyBlocks(t *testing.T) {
 			layer(3, []int{50, 47}, 3, 9, 5, 2, 1),
 			layer(2, []int{30, 29}, 70, 70, 3, 1, 70),
 			layer(1, []int{31, 30}, 80, 80, 5, 2, 80),
+			layer(2, []int{2, 40}, 20, 20, 5, 1, 20),
 			layer(1, []int{9, 12, 13}, 6, 8, 3, 2, 2),
 			layer(2, []int{33, 33}, 24, 40, 1, 2, 1),
 		} {

@@ -59,16 +59,18 @@ func (c chooser[T]) filterCost() int {
 	return 3 * c.Lanes()
 }
 
+// paidWidth returns the columns that a group's product takes the time of. A tile of
+// one vector waits on its loads.
+func (c chooser[T]) paidWidth() int { return max(c.Whole(c.to/c.Groups), c.Lanes()*4/3) }
+
 func (c chooser[T]) direct() Algorithm[T] {
 	a := Algorithm[T]{
 		Name:       Direct,
 		Filtering:  func() Filtering[T] { return newDirect(c.Machine, c.Shape, c.transposed) },
 		FilterGrad: func() FilterGrad[T] { return newDirectGrad(c.Machine, c.Shape) },
 	}
-	// A tile of one vector waits on its loads.
-	width := max(c.Whole(c.to/c.Groups), c.Lanes()*4/3)
 	for _, p := range c.passes {
-		a.cost += (p.grid.output().size() + c.filterCost()) * len(p.taps) * c.from * width
+		a.cost += (p.grid.output().size() + c.filterCost()) * len(p.taps) * c.from * c.paidWidth()
 	}
 	return a
 }
@@ -88,7 +90,7 @@ func (c chooser[T]) dots() Algorithm[T] {
 // to repay its transforms. Float64 is for those who want every digit.
 func (c chooser[T]) suits(s micro.Scheme) bool {
 	_, single := any(T(0)).(float32)
-	if !single || c.Groups > 1 || c.from < 8 || c.to != c.Whole(c.to) {
+	if !single || c.Groups > 1 || c.from < 8 || c.to < 8 {
 		return false
 	}
 	for i, a := range newGrid(c.Batch, c.Window) {
@@ -113,6 +115,6 @@ func (c chooser[T]) winograd(s micro.Scheme) Algorithm[T] {
 		Name:       name,
 		Filtering:  func() Filtering[T] { return newWinograd(c.Machine, c.Shape, c.transposed, s) },
 		FilterGrad: func() FilterGrad[T] { return newWinogradGrad(c.Machine, c.Shape, s) },
-		cost:       s.Points() * (c.from*c.to*(tiles+c.filterCost()) + tiles*(c.from+c.to)*transformCost),
+		cost:       s.Points() * (c.from*c.paidWidth()*(tiles+c.filterCost()) + tiles*(c.Whole(c.from)+c.Whole(c.to))*transformCost),
 	}
 }

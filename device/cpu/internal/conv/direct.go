@@ -24,7 +24,7 @@ type direct[T Float] struct {
 }
 
 func newDirect[T Float](m Machine[T], s Shape, transposed bool) Filtering[T] {
-	d := &direct[T]{packer: newPacker(m, newDirection(s, transposed))}
+	d := &direct[T]{packer: newPacker(m, newDirection(s, transposed).trimmed())}
 	row := 0
 	for _, p := range d.passes {
 		plan := d.plan(p, d.Whole)
@@ -58,7 +58,7 @@ type segment struct {
 // plan divides a pass whose products take as long as if they had paidFor columns.
 func (d *direct[T]) plan(p pass, paidFor func(columns int) int) directPass[T] {
 	plan := directPass[T]{pass: p, division: d.divide(p, paidFor), runStep: 1}
-	plan.stage = newStage[T](p.grid, plan.shape, d.from, d.from, d.overreads())
+	plan.stage = newStage(d.Kernels, p.grid, plan.shape, d.from, d.pixelLen(), d.pixelLen() != d.from)
 	plan.in = plan.shape.offsets(plan.stage.outStep)
 	plan.out = plan.shape.offsets(p.step)
 	for i := range plan.out {

@@ -13,7 +13,7 @@ import (
 type dots[T Float] struct{ direct[T] }
 
 func newDots[T Float](m Machine[T], s Shape, transposed bool) Filtering[T] {
-	d := &dots[T]{direct[T]{packer: newPacker(m, newDirection(s, transposed))}}
+	d := &dots[T]{direct[T]{packer: newPacker(m, newDirection(s, transposed).trimmed())}}
 	d.panels, d.rows = d.channels.panels(m.DotColumns()), 0
 	for _, p := range d.passes {
 		plan, kernel, joined := d.plan(p, func(columns int) int { return columns + 1 }), p.grid.kernel(), d.joinedTaps(p)

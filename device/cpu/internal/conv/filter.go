@@ -63,7 +63,7 @@ func (f *packer[T]) eachPiece(elements int, do func(p panel, first, rows int)) f
 // pack writes a piece of the panel that starts at dst.
 func (f *packer[T]) pack(dst, filter []T, p panel, first, rows int) {
 	taps, packed := f.Taps(), f.Packed(dst, len(f.order)*f.depth, p.cols)
-	if !f.transposed && rows == f.depth {
+	if !f.transposed && rows == f.depth && len(f.order) == taps {
 		packed.Fill(gemm.RowMajor(filter[p.out*packed.Rows:], p.cols, packed.Rows, packed.Rows).T())
 		return
 	}
@@ -78,5 +78,10 @@ func (f *packer[T]) pack(dst, filter []T, p panel, first, rows int) {
 	}
 }
 
-// overreads reports whether the products read past the last channel of the input.
-func (f *packer[T]) overreads() bool { return f.lanewise && f.from != f.Whole(f.from) }
+// pixelLen returns the room that the products want for a pixel of the input.
+func (f *packer[T]) pixelLen() int {
+	if f.lanewise {
+		return f.Whole(f.from)
+	}
+	return f.from
+}

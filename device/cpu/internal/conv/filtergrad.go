@@ -109,11 +109,11 @@ func newDirectGrad[T Float](m Machine[T], s Shape) FilterGrad[T] {
 	inputCost := func(int) int { return grid.footprint(b.shape) * g.from * copyCost }
 	g.divide(b, gemm.CeilDiv(g.rows, 4*micro.TileRows), inputCost, b.shape.size()*g.Panel()*copyCost)
 
-	pixel := g.from
+	pixel := g.pixelLen()
 	if pixel%(8*gemm.Line) == 0 && !g.lanewise {
 		pixel = oddLines(pixel) // the product walks down a few channels of many pixels
 	}
-	g.stage = newStage[T](grid, b.shape, g.from, pixel, pixel != g.from || g.overreads())
+	g.stage = newStage(m.Kernels, grid, b.shape, g.from, pixel, pixel != g.from)
 	for _, tap := range grid.kernel().offsets(g.stage.tapStep) {
 		for c := range g.depth {
 			g.taps = append(g.taps, tap+c)

@@ -14,6 +14,22 @@ type axis struct{ in, out, kernel, stride, dilation, before int }
 // span returns the extent of input under so many outputs.
 func (a axis) span(outputs int) int { return (outputs-1)*a.stride + (a.kernel-1)*a.dilation + 1 }
 
+// at returns the input under a tap of an output.
+func (a axis) at(out, tap int) int { return out*a.stride - a.before + tap*a.dilation }
+
+// inside returns the range of an output's taps that are not padding.
+func (a axis) inside(out int) (lo, hi int) {
+	start := a.at(out, 0)
+	lo = gemm.CeilDiv(max(-start, 0), a.dilation)
+	return lo, max(min(gemm.CeilDiv(max(a.in-start, 0), a.dilation), a.kernel), lo)
+}
+
+// over returns the output that has an input under a tap, if there is one.
+func (a axis) over(in, tap int) (out int, ok bool) {
+	start := in + a.before - tap*a.dilation
+	return start / a.stride, start >= 0 && start%a.stride == 0 && start/a.stride < a.out
+}
+
 func (a axis) padded() bool { return a.before > 0 || a.span(a.out)-a.before > a.in }
 
 const (

@@ -43,16 +43,6 @@ func NewPooling[T Float](m Machine[T], op ir.Pooling, batch, channels int) *Pool
 	return p
 }
 
-// at returns the input under a tap of an output.
-func (a axis) at(out, tap int) int { return out*a.stride - a.before + tap*a.dilation }
-
-// inside returns the range of an output's taps that are not padding.
-func (a axis) inside(out int) (lo, hi int) {
-	start := a.at(out, 0)
-	lo = gemm.CeilDiv(max(-start, 0), a.dilation)
-	return lo, max(min(gemm.CeilDiv(max(a.in-start, 0), a.dilation), a.kernel), lo)
-}
-
 // rowTaps is a worker's list of the image rows under a row of windows.
 type rowTaps struct {
 	offsets []int
@@ -109,12 +99,6 @@ func (p *Pooling[T]) Backward(dx []T, dy Pooled[T]) func() {
 		}
 	}
 	return func() { p.Pool.For(p.grid[0].in*deep.in*high.in, p.workers, body) }
-}
-
-// over returns the output that has an input under a tap, if there is one.
-func (a axis) over(in, tap int) (out int, ok bool) {
-	start := in + a.before - tap*a.dilation
-	return start / a.stride, start >= 0 && start%a.stride == 0 && start/a.stride < a.out
 }
 
 // row pools one row of windows, or spreads its gradient.

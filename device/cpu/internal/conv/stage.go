@@ -1,11 +1,15 @@
 package conv
 
-import "github.com/volute-ml/volute/device/cpu/internal/gemm"
+import (
+	"github.com/volute-ml/volute/device/cpu/internal/gemm"
+	"github.com/volute-ml/volute/device/cpu/internal/micro"
+)
 
 // stage presents the input of a block so that output o finds tap t at
 // o·outStep + t·tapStep, with no test for padding. It copies the input unless the
 // input is already like that.
 type stage[T Float] struct {
+	kernels          micro.Kernels[T]
 	grid             grid
 	channels, pixel  int // pixel is the stride of the copy's pixels
 	inPlace          bool
@@ -18,10 +22,10 @@ type stage[T Float] struct {
 }
 
 // newStage plans for blocks of a shape, whose pixels have so many channels. A copy
-// has room for pixel of them, and is made even without padding if always is set.
-// Kernels may read a copy's channels in whole vectors.
-func newStage[T Float](g grid, shape point, channels, pixel int, always bool) stage[T] {
-	s := stage[T]{grid: g, channels: channels, pixel: pixel, inStride: g.input().strides(channels), inPlace: !always}
+// has room for pixel of them, in whole vectors unless that is just all of them. It
+// is made even without padding if always is set.
+func newStage[T Float](k micro.Kernels[T], g grid, shape point, channels, pixel int, always bool) stage[T] {
+	s := stage[T]{kernels: k, grid: g, channels: channels, pixel: pixel, inStride: g.input().strides(channels), inPlace: !always}
 	for _, a := range g {
 		s.inPlace = s.inPlace && !a.padded()
 	}
@@ -32,7 +36,7 @@ func newStage[T Float](g grid, shape point, channels, pixel int, always bool) st
 			s.gathered[i] = shape[i]*a.kernel < a.span(shape[i])
 			extents[i] = s.extent(i, shape[i])
 		}
-		s.stride, s.size = extents.strides(pixel), gemm.Lines(extents.size()*pixel)+gemm.Line
+		s.stride, s.size = extents.strides(pixel), gemm.Lines(extents.size()*pixel)
 	}
 	for i, a := range g {
 		s.outStep[i], s.tapStep[i] = a.stride*s.stride[i], a.dilation*s.stride[i]
@@ -62,41 +66,64 @@ func (s *stage[T]) extent(axis, outputs int) int {
 
 // view returns a block's input, which is in scratch if it had to be copied.
 func (s *stage[T]) view(src []T, origin, shape point, scratch []T) []T {
-	for i, a := range &s.grid {
-		origin[i] = origin[i]*a.stride - a.before
+	return s.viewChannels(src, 0, s.channels, origin, shape, scratch)
+}
+
+// viewChannels is view for the channels [lo, hi).
+func (s *stage[T]) viewChannels(src []T, lo, hi int, origin, shape point, scratch []T) []T {
+	r := region{shape: shape, channels: hi - lo}
+	for i := range s.grid {
+		r.start[i] = s.grid[i].at(origin[i], 0)
 	}
 	if s.inPlace {
-		return src[origin.dot(s.inStride):]
+		return src[r.start.dot(s.inStride)+lo:]
 	}
-	s.fill(scratch, src, 0, &origin, &shape)
+	s.fill(scratch, src[lo:], 0, &r)
 	return scratch
 }
 
-// fill copies the axes from i on, starting at the input's coordinates start.
-func (s *stage[T]) fill(dst, src []T, i int, start, shape *point) {
-	a, extent := &s.grid[i], s.extent(i, shape[i])
-	if i == last && !s.gathered[i] && s.pixel == s.channels {
-		lo, hi := min(max(-start[i], 0), extent), min(a.in-start[i], extent)
-		hi = max(lo, hi)
-		clear(dst[:lo*s.pixel])
-		if lo < hi {
-			copy(dst[lo*s.pixel:hi*s.pixel], src[(start[i]+lo)*s.pixel:])
-		}
-		clear(dst[hi*s.pixel : extent*s.pixel])
+// region is what a block of a shape reads.
+type region struct {
+	start, shape point
+	channels     int
+}
+
+// fill copies a region's axes from i on.
+func (s *stage[T]) fill(dst, src []T, i int, r *region) {
+	a, extent := &s.grid[i], s.extent(i, r.shape[i])
+	if i == last && !s.gathered[i] {
+		s.fillRow(dst[:extent*s.pixel], src, extent, r)
 		return
 	}
 	for j := range extent {
-		from, to := start[i]+j, dst[j*s.stride[i]:][:s.stride[i]]
+		from, to := r.start[i]+j, dst[j*s.stride[i]:][:s.stride[i]]
 		if s.gathered[i] {
-			from = start[i] + j/a.kernel*a.stride + j%a.kernel*a.dilation
+			from = r.start[i] + j/a.kernel*a.stride + j%a.kernel*a.dilation
 		}
 		switch {
 		case from < 0 || from >= a.in:
 			clear(to)
 		case i == last:
-			copy(to[:min(s.pixel, s.channels)], src[from*s.channels:])
+			clear(to[copy(to[:r.channels], src[from*s.channels:]):])
 		default:
-			s.fill(to, src[from*s.inStride[i]:], i+1, start, shape)
+			s.fill(to, src[from*s.inStride[i]:], i+1, r)
 		}
 	}
+}
+
+func (s *stage[T]) fillRow(dst, src []T, pixels int, r *region) {
+	start := r.start[last]
+	lo, hi := max(-start, 0), min(s.grid[last].in-start, pixels)
+	if lo >= hi {
+		clear(dst)
+		return
+	}
+	clear(dst[:lo*s.pixel])
+	clear(dst[hi*s.pixel:])
+	dst, src = dst[lo*s.pixel:hi*s.pixel], src[(start+lo)*s.channels:]
+	if s.pixel == s.channels {
+		copy(dst, src)
+		return
+	}
+	s.kernels.Widen(&micro.Move[T]{Rows: hi - lo, Cols: r.channels, Dst: dst, DstStride: s.pixel, Src: src, SrcStride: s.channels})
 }

@@ -81,14 +81,14 @@ func newWinograd[T Float](m Machine[T], s Shape, transposed bool, scheme micro.S
 	w.tiling = newTiling[T](w.passes[0], scheme)
 	w.rows = w.Points() * w.depth
 	w.division = w.divide()
-	w.stage = newStage[T](w.tiles, w.shape, w.from, w.from, w.from != w.Whole(w.from))
-	w.in, w.out = newSpectra(w.shape.size(), w.Whole(w.from)), newSpectra(w.shape.size(), w.panels[0].cols)
+	w.stage = newStage(m.Kernels, w.tiles, w.shape, w.from, w.Whole(w.from), w.from != w.Whole(w.from))
+	w.in, w.out = newSpectra(w.shape.size(), w.Whole(w.from)), newSpectra(w.shape.size(), w.Whole(w.panels[0].cols))
 	return w
 }
 
 // divide picks the blocks and shares as the direct algorithm does.
 func (w *winograd[T]) divide() division {
-	threads := w.Machine.workers(w.tiles.output().size() * w.rows * w.to)
+	threads := w.Machine.workers(w.tiles.output().size() * w.rows * w.Whole(w.to))
 	var best cheapest[division]
 	for b := range blockings(w.tiles.output()) {
 		tiles := b.shape.size()
@@ -96,7 +96,7 @@ func (w *winograd[T]) divide() division {
 			continue
 		}
 		for shares := 1; shares <= min(threads, len(w.panels)); shares++ {
-			width := min(gemm.CeilDiv(len(w.panels), shares)*w.Panel(), w.to)
+			width := min(gemm.CeilDiv(len(w.panels), shares)*w.Panel(), w.Whole(w.to))
 			item := (tiles+fetchRows)*w.rows*width + tiles*w.Points()*(w.from+width)*transformCost
 			best.offer(division{b, shares, threads}, float64(gemm.CeilDiv(b.count()*shares, threads))*float64(item))
 		}
@@ -106,11 +106,12 @@ func (w *winograd[T]) divide() division {
 
 func (w *winograd[T]) Prepare(prepared, filter []T) func() {
 	return w.eachPiece(w.FilterLen(), func(p panel, first, rows int) {
-		dst, size := w.panelOf(prepared, p), w.depth*p.cols
+		width := w.Whole(p.cols)
+		dst, size := w.panelOf(prepared, p), w.depth*width
 		w.pack(dst, filter, p, first, rows)
-		dst = dst[first*p.cols:]
+		dst = dst[first*width:]
 		w.Transform(&w.Scheme, micro.Filter, &micro.Tiles[T]{
-			Count: 1, Channels: rows * p.cols,
+			Count: 1, Channels: rows * width,
 			Src: dst, SrcRow: w.Scheme.Taps * size, SrcCol: size, Dst: dst, DstRow: w.Side() * size, DstCol: size,
 		})
 	})
@@ -130,7 +131,7 @@ func (w *winograd[T]) Bind(dst, src, prepared []T, ep gemm.Epilogue[T], scratch 
 		w.analyse(w.Kernels, micro.Input, in, w.in, w.stage.view(src, origin, shape, out), &w.stage, shape, w.from)
 		lo, hi := workers.Split(len(w.panels), w.shares, item/w.count())
 		for _, p := range w.panels[lo:hi] {
-			w.multiply(out, in, w.panelOf(prepared, p), shape.size(), p.cols)
+			w.multiply(out, in, w.panelOf(prepared, p), shape.size(), w.Whole(p.cols))
 			w.synthesise(dst[p.out:], out, origin, shape, p.cols, ep.From(p.out, p.out))
 		}
 	}

@@ -30,17 +30,17 @@ func newWinogradGrad[T Float](m Machine[T], s Shape, scheme micro.Scheme) Filter
 	tiles := b.shape.size()
 	perChannel := tiles * g.Points() * transformCost
 	g.divide(b, gemm.CeilDiv(g.depth, 2*gemm.Line), func(bands int) int { return perChannel * g.from / bands }, perChannel*g.Panel())
-	band := gemm.Lines(gemm.CeilDiv(g.depth, g.bands))
+	band, width := gemm.Lines(gemm.CeilDiv(g.depth, g.bands)), g.Whole(g.panels[0].cols)
 
 	outputs := g.tiles
 	for i := range outputs {
 		a := &outputs[i]
 		a.in, a.kernel, a.before = g.pixels.grid[i].out, a.stride, 0
 	}
-	g.x = newStage[T](g.tiles, b.shape, g.from, min(band, g.from), g.from != g.Whole(g.from))
-	g.dy = newStage[T](outputs, b.shape, g.to, g.panels[0].cols, false)
+	g.x = newStage(m.Kernels, g.tiles, b.shape, g.from, min(band, g.Whole(g.from)), g.from != g.Whole(g.from))
+	g.dy = newStage(m.Kernels, outputs, b.shape, g.to, width, g.to != g.Whole(g.to))
 	g.in = newSpectra(tiles, oddLines(band))
-	g.out = newSpectra(tiles, g.panels[0].cols)
+	g.out = newSpectra(tiles, width)
 	return g
 }
 
@@ -58,11 +58,12 @@ func (g *winogradGrad[T]) Bind(dw, x, dy, scratch []T) func() {
 		staged := out[g.Points()*g.out.point:]
 		for block := it.block; block < it.blockEnd; block++ {
 			origin, shape := g.block(block)
-			g.analyse(g.Kernels, micro.Input, in, g.in, g.x.view(x[it.firstRow:], origin, shape, staged), &g.x, shape, it.rowEnd-it.firstRow)
+			g.analyse(g.Kernels, micro.Input, in, g.in, g.x.viewChannels(x, it.firstRow, it.rowEnd, origin, shape, staged), &g.x, shape, it.rowEnd-it.firstRow)
 			for _, p := range it.panels {
-				g.analyse(g.Kernels, micro.OutputGrad, out, g.out, g.dy.view(dy[p.out:], origin, shape, staged), &g.dy, shape, p.cols)
-				sum := g.panelOf(scratch[g.sums.Starts[it.slice]:], p)[it.firstRow*p.cols:]
-				g.accumulate(sum, in, out, it.rowEnd-it.firstRow, p.cols, shape.size(), block == it.block)
+				g.analyse(g.Kernels, micro.OutputGrad, out, g.out, g.dy.viewChannels(dy, p.out, p.out+p.cols, origin, shape, staged), &g.dy, shape, p.cols)
+				width := g.Whole(p.cols)
+				sum := g.panelOf(scratch[g.sums.Starts[it.slice]:], p)[it.firstRow*width:]
+				g.accumulate(sum, in, out, it.rowEnd-it.firstRow, width, shape.size(), block == it.block)
 			}
 		}
 	}

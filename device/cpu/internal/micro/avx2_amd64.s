@@ -5608,227 +5608,231 @@ tap:
 TEXT ·input4to4SquareAVX2(SB), $1104-8
 	// p is a *tiles32.
 	MOVQ p+0(FP), DI
-	MOVQ tiles32_Src+0(DI), AX
-	MOVQ tiles32_Dst+0(DI), BX
-	MOVQ tiles32_SrcRow+0(DI), CX
-	SHLQ $0x02, CX
-	MOVQ tiles32_SrcCol+0(DI), DX
+	MOVQ tiles32_Src+0(DI), BX
+	MOVQ tiles32_Dst+0(DI), CX
+	MOVQ tiles32_SrcRow+0(DI), DX
 	SHLQ $0x02, DX
-	MOVQ tiles32_DstRow+0(DI), SI
+	MOVQ tiles32_SrcCol+0(DI), SI
 	SHLQ $0x02, SI
-	MOVQ tiles32_DstCol+0(DI), R8
+	MOVQ tiles32_DstRow+0(DI), R8
 	SHLQ $0x02, R8
-	MOVQ tiles32_Cols+0(DI), R13
-	MOVQ tiles32_Count+0(DI), R15
-	MOVQ R15, (SP)
-	MOVQ tiles32_Channels+0(DI), R15
-	SHLQ $0x02, R15
-	MOVQ R15, 8(SP)
-	LEAQ 79(SP), R12
-	ANDQ $-64, R12
-	MOVQ tiles32_Add+0(DI), R14
-	CMPQ R14, $+0
+	MOVQ tiles32_DstCol+0(DI), R9
+	SHLQ $0x02, R9
+	MOVQ tiles32_Cols+0(DI), R14
+	MOVQ tiles32_Count+0(DI), AX
+	MOVQ AX, (SP)
+	MOVQ tiles32_Channels+0(DI), AX
+	SHLQ $0x02, AX
+	ANDQ $-32, AX
+	MOVQ AX, 8(SP)
+	LEAQ 79(SP), R13
+	ANDQ $-64, R13
+	MOVQ tiles32_Add+0(DI), R15
+	CMPQ R15, $+0
 	JEQ  ready
-	SUBQ BX, R14
+	SUBQ CX, R15
 
 ready:
 tile:
-	MOVQ $+0, R11
+	MOVQ $+0, R12
 
 vector:
-	LEAQ    (AX)(R11*1), R9
-	MOVQ    R9, R10
-	VMOVUPS (R10), Y0
-	ADDQ    CX, R10
-	VMOVUPS (R10), Y1
-	ADDQ    CX, R10
-	VMOVUPS (R10), Y2
-	ADDQ    CX, R10
-	VMOVUPS (R10), Y3
-	ADDQ    CX, R10
+	CMPQ    R12, 8(SP)
+	JGE     tail
+	LEAQ    (BX)(R12*1), R10
+	MOVQ    R10, R11
+	VMOVUPS (R11), Y0
+	ADDQ    DX, R11
+	VMOVUPS (R11), Y1
+	ADDQ    DX, R11
+	VMOVUPS (R11), Y2
+	ADDQ    DX, R11
+	VMOVUPS (R11), Y3
+	ADDQ    DX, R11
 	VMOVAPS Y2, Y6
 	VSUBPS  Y0, Y6, Y6
-	VMOVUPS Y6, (R12)
+	VMOVUPS Y6, (R13)
 	VMOVAPS Y2, Y6
 	VMOVAPS Y1, Y7
 	VADDPS  Y7, Y6, Y8
-	VMOVUPS Y8, 128(R12)
+	VMOVUPS Y8, 128(R13)
 	VSUBPS  Y7, Y6, Y8
-	VMOVUPS Y8, 256(R12)
+	VMOVUPS Y8, 256(R13)
 	VMOVAPS Y3, Y6
 	VSUBPS  Y1, Y6, Y6
-	VMOVUPS Y6, 384(R12)
-	ADDQ    DX, R9
-	MOVQ    R9, R10
-	VMOVUPS (R10), Y0
-	ADDQ    CX, R10
-	VMOVUPS (R10), Y1
-	ADDQ    CX, R10
-	VMOVUPS (R10), Y2
-	ADDQ    CX, R10
-	VMOVUPS (R10), Y3
-	ADDQ    CX, R10
+	VMOVUPS Y6, 384(R13)
+	ADDQ    SI, R10
+	MOVQ    R10, R11
+	VMOVUPS (R11), Y0
+	ADDQ    DX, R11
+	VMOVUPS (R11), Y1
+	ADDQ    DX, R11
+	VMOVUPS (R11), Y2
+	ADDQ    DX, R11
+	VMOVUPS (R11), Y3
+	ADDQ    DX, R11
 	VMOVAPS Y2, Y6
 	VSUBPS  Y0, Y6, Y6
-	VMOVUPS Y6, 32(R12)
+	VMOVUPS Y6, 32(R13)
 	VMOVAPS Y2, Y6
 	VMOVAPS Y1, Y7
 	VADDPS  Y7, Y6, Y8
-	VMOVUPS Y8, 160(R12)
+	VMOVUPS Y8, 160(R13)
 	VSUBPS  Y7, Y6, Y8
-	VMOVUPS Y8, 288(R12)
+	VMOVUPS Y8, 288(R13)
 	VMOVAPS Y3, Y6
 	VSUBPS  Y1, Y6, Y6
-	VMOVUPS Y6, 416(R12)
-	ADDQ    DX, R9
-	MOVQ    R9, R10
-	VMOVUPS (R10), Y0
-	ADDQ    CX, R10
-	VMOVUPS (R10), Y1
-	ADDQ    CX, R10
-	VMOVUPS (R10), Y2
-	ADDQ    CX, R10
-	VMOVUPS (R10), Y3
-	ADDQ    CX, R10
+	VMOVUPS Y6, 416(R13)
+	ADDQ    SI, R10
+	MOVQ    R10, R11
+	VMOVUPS (R11), Y0
+	ADDQ    DX, R11
+	VMOVUPS (R11), Y1
+	ADDQ    DX, R11
+	VMOVUPS (R11), Y2
+	ADDQ    DX, R11
+	VMOVUPS (R11), Y3
+	ADDQ    DX, R11
 	VMOVAPS Y2, Y6
 	VSUBPS  Y0, Y6, Y6
-	VMOVUPS Y6, 64(R12)
+	VMOVUPS Y6, 64(R13)
 	VMOVAPS Y2, Y6
 	VMOVAPS Y1, Y7
 	VADDPS  Y7, Y6, Y8
-	VMOVUPS Y8, 192(R12)
+	VMOVUPS Y8, 192(R13)
 	VSUBPS  Y7, Y6, Y8
-	VMOVUPS Y8, 320(R12)
+	VMOVUPS Y8, 320(R13)
 	VMOVAPS Y3, Y6
 	VSUBPS  Y1, Y6, Y6
-	VMOVUPS Y6, 448(R12)
-	ADDQ    DX, R9
-	MOVQ    R9, R10
-	VMOVUPS (R10), Y0
-	ADDQ    CX, R10
-	VMOVUPS (R10), Y1
-	ADDQ    CX, R10
-	VMOVUPS (R10), Y2
-	ADDQ    CX, R10
-	VMOVUPS (R10), Y3
-	ADDQ    CX, R10
+	VMOVUPS Y6, 448(R13)
+	ADDQ    SI, R10
+	MOVQ    R10, R11
+	VMOVUPS (R11), Y0
+	ADDQ    DX, R11
+	VMOVUPS (R11), Y1
+	ADDQ    DX, R11
+	VMOVUPS (R11), Y2
+	ADDQ    DX, R11
+	VMOVUPS (R11), Y3
+	ADDQ    DX, R11
 	VMOVAPS Y2, Y6
 	VSUBPS  Y0, Y6, Y6
-	VMOVUPS Y6, 96(R12)
+	VMOVUPS Y6, 96(R13)
 	VMOVAPS Y2, Y6
 	VMOVAPS Y1, Y7
 	VADDPS  Y7, Y6, Y8
-	VMOVUPS Y8, 224(R12)
+	VMOVUPS Y8, 224(R13)
 	VSUBPS  Y7, Y6, Y8
-	VMOVUPS Y8, 352(R12)
+	VMOVUPS Y8, 352(R13)
 	VMOVAPS Y3, Y6
 	VSUBPS  Y1, Y6, Y6
-	VMOVUPS Y6, 480(R12)
-	ADDQ    DX, R9
-	LEAQ    (BX)(R11*1), R9
-	VMOVUPS (R12), Y0
-	VMOVUPS 32(R12), Y1
-	VMOVUPS 64(R12), Y2
-	VMOVUPS 96(R12), Y3
-	MOVQ    R9, R10
+	VMOVUPS Y6, 480(R13)
+	ADDQ    SI, R10
+	LEAQ    (CX)(R12*1), R10
+	VMOVUPS (R13), Y0
+	VMOVUPS 32(R13), Y1
+	VMOVUPS 64(R13), Y2
+	VMOVUPS 96(R13), Y3
+	MOVQ    R10, R11
 	VMOVAPS Y2, Y6
 	VSUBPS  Y0, Y6, Y6
-	VMOVUPS Y6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y6, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Y2, Y6
 	VMOVAPS Y1, Y7
 	VADDPS  Y7, Y6, Y8
-	VMOVUPS Y8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y8, (R11)
+	ADDQ    R9, R11
 	VSUBPS  Y7, Y6, Y8
-	VMOVUPS Y8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y8, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Y3, Y6
 	VSUBPS  Y1, Y6, Y6
-	VMOVUPS Y6, (R10)
+	VMOVUPS Y6, (R11)
+	ADDQ    R9, R11
 	ADDQ    R8, R10
-	ADDQ    SI, R9
-	VMOVUPS 128(R12), Y0
-	VMOVUPS 160(R12), Y1
-	VMOVUPS 192(R12), Y2
-	VMOVUPS 224(R12), Y3
-	MOVQ    R9, R10
+	VMOVUPS 128(R13), Y0
+	VMOVUPS 160(R13), Y1
+	VMOVUPS 192(R13), Y2
+	VMOVUPS 224(R13), Y3
+	MOVQ    R10, R11
 	VMOVAPS Y2, Y6
 	VSUBPS  Y0, Y6, Y6
-	VMOVUPS Y6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y6, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Y2, Y6
 	VMOVAPS Y1, Y7
 	VADDPS  Y7, Y6, Y8
-	VMOVUPS Y8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y8, (R11)
+	ADDQ    R9, R11
 	VSUBPS  Y7, Y6, Y8
-	VMOVUPS Y8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y8, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Y3, Y6
 	VSUBPS  Y1, Y6, Y6
-	VMOVUPS Y6, (R10)
+	VMOVUPS Y6, (R11)
+	ADDQ    R9, R11
 	ADDQ    R8, R10
-	ADDQ    SI, R9
-	VMOVUPS 256(R12), Y0
-	VMOVUPS 288(R12), Y1
-	VMOVUPS 320(R12), Y2
-	VMOVUPS 352(R12), Y3
-	MOVQ    R9, R10
+	VMOVUPS 256(R13), Y0
+	VMOVUPS 288(R13), Y1
+	VMOVUPS 320(R13), Y2
+	VMOVUPS 352(R13), Y3
+	MOVQ    R10, R11
 	VMOVAPS Y2, Y6
 	VSUBPS  Y0, Y6, Y6
-	VMOVUPS Y6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y6, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Y2, Y6
 	VMOVAPS Y1, Y7
 	VADDPS  Y7, Y6, Y8
-	VMOVUPS Y8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y8, (R11)
+	ADDQ    R9, R11
 	VSUBPS  Y7, Y6, Y8
-	VMOVUPS Y8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y8, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Y3, Y6
 	VSUBPS  Y1, Y6, Y6
-	VMOVUPS Y6, (R10)
+	VMOVUPS Y6, (R11)
+	ADDQ    R9, R11
 	ADDQ    R8, R10
-	ADDQ    SI, R9
-	VMOVUPS 384(R12), Y0
-	VMOVUPS 416(R12), Y1
-	VMOVUPS 448(R12), Y2
-	VMOVUPS 480(R12), Y3
-	MOVQ    R9, R10
+	VMOVUPS 384(R13), Y0
+	VMOVUPS 416(R13), Y1
+	VMOVUPS 448(R13), Y2
+	VMOVUPS 480(R13), Y3
+	MOVQ    R10, R11
 	VMOVAPS Y2, Y6
 	VSUBPS  Y0, Y6, Y6
-	VMOVUPS Y6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y6, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Y2, Y6
 	VMOVAPS Y1, Y7
 	VADDPS  Y7, Y6, Y8
-	VMOVUPS Y8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y8, (R11)
+	ADDQ    R9, R11
 	VSUBPS  Y7, Y6, Y8
-	VMOVUPS Y8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y8, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Y3, Y6
 	VSUBPS  Y1, Y6, Y6
-	VMOVUPS Y6, (R10)
+	VMOVUPS Y6, (R11)
+	ADDQ    R9, R11
 	ADDQ    R8, R10
-	ADDQ    SI, R9
-	ADDQ    $+32, R11
-	CMPQ    R11, 8(SP)
-	JLT     vector
-	MOVQ    tiles32_SrcTile+0(DI), R15
-	SHLQ    $0x02, R15
-	ADDQ    R15, AX
-	MOVQ    tiles32_DstTile+0(DI), R15
-	SHLQ    $0x02, R15
-	ADDQ    R15, BX
-	ADDQ    $-4, R13
-	MOVQ    (SP), R15
-	ADDQ    $-1, R15
-	MOVQ    R15, (SP)
-	CMPQ    R15, $+0
-	JGT     tile
+	ADDQ    $+32, R12
+	JMP     vector
+
+tail:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-4, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
+	JGT  tile
 	VZEROUPPER
 	RET
 
@@ -5838,195 +5842,199 @@ TEXT ·filter3to4SquareAVX2(SB), $848-8
 	// p is a *tiles32.
 	MOVQ         p+0(FP), DI
 	VBROADCASTSS bits3f000000<>+0(SB), Y9
-	MOVQ         tiles32_Src+0(DI), AX
-	MOVQ         tiles32_Dst+0(DI), BX
-	MOVQ         tiles32_SrcRow+0(DI), CX
-	SHLQ         $0x02, CX
-	MOVQ         tiles32_SrcCol+0(DI), DX
+	MOVQ         tiles32_Src+0(DI), BX
+	MOVQ         tiles32_Dst+0(DI), CX
+	MOVQ         tiles32_SrcRow+0(DI), DX
 	SHLQ         $0x02, DX
-	MOVQ         tiles32_DstRow+0(DI), SI
+	MOVQ         tiles32_SrcCol+0(DI), SI
 	SHLQ         $0x02, SI
-	MOVQ         tiles32_DstCol+0(DI), R8
+	MOVQ         tiles32_DstRow+0(DI), R8
 	SHLQ         $0x02, R8
-	MOVQ         tiles32_Cols+0(DI), R13
-	MOVQ         tiles32_Count+0(DI), R15
-	MOVQ         R15, (SP)
-	MOVQ         tiles32_Channels+0(DI), R15
-	SHLQ         $0x02, R15
-	MOVQ         R15, 8(SP)
-	LEAQ         79(SP), R12
-	ANDQ         $-64, R12
-	MOVQ         tiles32_Add+0(DI), R14
-	CMPQ         R14, $+0
+	MOVQ         tiles32_DstCol+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         tiles32_Cols+0(DI), R14
+	MOVQ         tiles32_Count+0(DI), AX
+	MOVQ         AX, (SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	ANDQ         $-32, AX
+	MOVQ         AX, 8(SP)
+	LEAQ         79(SP), R13
+	ANDQ         $-64, R13
+	MOVQ         tiles32_Add+0(DI), R15
+	CMPQ         R15, $+0
 	JEQ          ready
-	SUBQ         BX, R14
+	SUBQ         CX, R15
 
 ready:
 tile:
-	MOVQ $+0, R11
+	MOVQ $+0, R12
 
 vector:
-	LEAQ        (AX)(R11*1), R9
-	MOVQ        R9, R10
-	VMOVUPS     (R10), Y0
-	ADDQ        CX, R10
-	VMOVUPS     (R10), Y1
-	ADDQ        CX, R10
-	VMOVUPS     (R10), Y2
-	ADDQ        CX, R10
+	CMPQ        R12, 8(SP)
+	JGE         tail
+	LEAQ        (BX)(R12*1), R10
+	MOVQ        R10, R11
+	VMOVUPS     (R11), Y0
+	ADDQ        DX, R11
+	VMOVUPS     (R11), Y1
+	ADDQ        DX, R11
+	VMOVUPS     (R11), Y2
+	ADDQ        DX, R11
 	VXORPS      X6, X6, X6
 	VSUBPS      Y0, Y6, Y6
-	VMOVUPS     Y6, (R12)
+	VMOVUPS     Y6, (R13)
 	VMULPS      Y9, Y0, Y6
 	VFMADD231PS Y9, Y2, Y6
 	VMULPS      Y9, Y1, Y7
 	VADDPS      Y7, Y6, Y8
-	VMOVUPS     Y8, 96(R12)
+	VMOVUPS     Y8, 96(R13)
 	VSUBPS      Y7, Y6, Y8
-	VMOVUPS     Y8, 192(R12)
+	VMOVUPS     Y8, 192(R13)
 	VMOVAPS     Y2, Y6
-	VMOVUPS     Y6, 288(R12)
-	ADDQ        DX, R9
-	MOVQ        R9, R10
-	VMOVUPS     (R10), Y0
-	ADDQ        CX, R10
-	VMOVUPS     (R10), Y1
-	ADDQ        CX, R10
-	VMOVUPS     (R10), Y2
-	ADDQ        CX, R10
+	VMOVUPS     Y6, 288(R13)
+	ADDQ        SI, R10
+	MOVQ        R10, R11
+	VMOVUPS     (R11), Y0
+	ADDQ        DX, R11
+	VMOVUPS     (R11), Y1
+	ADDQ        DX, R11
+	VMOVUPS     (R11), Y2
+	ADDQ        DX, R11
 	VXORPS      X6, X6, X6
 	VSUBPS      Y0, Y6, Y6
-	VMOVUPS     Y6, 32(R12)
+	VMOVUPS     Y6, 32(R13)
 	VMULPS      Y9, Y0, Y6
 	VFMADD231PS Y9, Y2, Y6
 	VMULPS      Y9, Y1, Y7
 	VADDPS      Y7, Y6, Y8
-	VMOVUPS     Y8, 128(R12)
+	VMOVUPS     Y8, 128(R13)
 	VSUBPS      Y7, Y6, Y8
-	VMOVUPS     Y8, 224(R12)
+	VMOVUPS     Y8, 224(R13)
 	VMOVAPS     Y2, Y6
-	VMOVUPS     Y6, 320(R12)
-	ADDQ        DX, R9
-	MOVQ        R9, R10
-	VMOVUPS     (R10), Y0
-	ADDQ        CX, R10
-	VMOVUPS     (R10), Y1
-	ADDQ        CX, R10
-	VMOVUPS     (R10), Y2
-	ADDQ        CX, R10
+	VMOVUPS     Y6, 320(R13)
+	ADDQ        SI, R10
+	MOVQ        R10, R11
+	VMOVUPS     (R11), Y0
+	ADDQ        DX, R11
+	VMOVUPS     (R11), Y1
+	ADDQ        DX, R11
+	VMOVUPS     (R11), Y2
+	ADDQ        DX, R11
 	VXORPS      X6, X6, X6
 	VSUBPS      Y0, Y6, Y6
-	VMOVUPS     Y6, 64(R12)
+	VMOVUPS     Y6, 64(R13)
 	VMULPS      Y9, Y0, Y6
 	VFMADD231PS Y9, Y2, Y6
 	VMULPS      Y9, Y1, Y7
 	VADDPS      Y7, Y6, Y8
-	VMOVUPS     Y8, 160(R12)
+	VMOVUPS     Y8, 160(R13)
 	VSUBPS      Y7, Y6, Y8
-	VMOVUPS     Y8, 256(R12)
+	VMOVUPS     Y8, 256(R13)
 	VMOVAPS     Y2, Y6
-	VMOVUPS     Y6, 352(R12)
-	ADDQ        DX, R9
-	LEAQ        (BX)(R11*1), R9
-	VMOVUPS     (R12), Y0
-	VMOVUPS     32(R12), Y1
-	VMOVUPS     64(R12), Y2
-	MOVQ        R9, R10
+	VMOVUPS     Y6, 352(R13)
+	ADDQ        SI, R10
+	LEAQ        (CX)(R12*1), R10
+	VMOVUPS     (R13), Y0
+	VMOVUPS     32(R13), Y1
+	VMOVUPS     64(R13), Y2
+	MOVQ        R10, R11
 	VXORPS      X6, X6, X6
 	VSUBPS      Y0, Y6, Y6
-	VMOVUPS     Y6, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y6, (R11)
+	ADDQ        R9, R11
 	VMULPS      Y9, Y0, Y6
 	VFMADD231PS Y9, Y2, Y6
 	VMULPS      Y9, Y1, Y7
 	VADDPS      Y7, Y6, Y8
-	VMOVUPS     Y8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y8, (R11)
+	ADDQ        R9, R11
 	VSUBPS      Y7, Y6, Y8
-	VMOVUPS     Y8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y8, (R11)
+	ADDQ        R9, R11
 	VMOVAPS     Y2, Y6
-	VMOVUPS     Y6, (R10)
+	VMOVUPS     Y6, (R11)
+	ADDQ        R9, R11
 	ADDQ        R8, R10
-	ADDQ        SI, R9
-	VMOVUPS     96(R12), Y0
-	VMOVUPS     128(R12), Y1
-	VMOVUPS     160(R12), Y2
-	MOVQ        R9, R10
+	VMOVUPS     96(R13), Y0
+	VMOVUPS     128(R13), Y1
+	VMOVUPS     160(R13), Y2
+	MOVQ        R10, R11
 	VXORPS      X6, X6, X6
 	VSUBPS      Y0, Y6, Y6
-	VMOVUPS     Y6, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y6, (R11)
+	ADDQ        R9, R11
 	VMULPS      Y9, Y0, Y6
 	VFMADD231PS Y9, Y2, Y6
 	VMULPS      Y9, Y1, Y7
 	VADDPS      Y7, Y6, Y8
-	VMOVUPS     Y8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y8, (R11)
+	ADDQ        R9, R11
 	VSUBPS      Y7, Y6, Y8
-	VMOVUPS     Y8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y8, (R11)
+	ADDQ        R9, R11
 	VMOVAPS     Y2, Y6
-	VMOVUPS     Y6, (R10)
+	VMOVUPS     Y6, (R11)
+	ADDQ        R9, R11
 	ADDQ        R8, R10
-	ADDQ        SI, R9
-	VMOVUPS     192(R12), Y0
-	VMOVUPS     224(R12), Y1
-	VMOVUPS     256(R12), Y2
-	MOVQ        R9, R10
+	VMOVUPS     192(R13), Y0
+	VMOVUPS     224(R13), Y1
+	VMOVUPS     256(R13), Y2
+	MOVQ        R10, R11
 	VXORPS      X6, X6, X6
 	VSUBPS      Y0, Y6, Y6
-	VMOVUPS     Y6, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y6, (R11)
+	ADDQ        R9, R11
 	VMULPS      Y9, Y0, Y6
 	VFMADD231PS Y9, Y2, Y6
 	VMULPS      Y9, Y1, Y7
 	VADDPS      Y7, Y6, Y8
-	VMOVUPS     Y8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y8, (R11)
+	ADDQ        R9, R11
 	VSUBPS      Y7, Y6, Y8
-	VMOVUPS     Y8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y8, (R11)
+	ADDQ        R9, R11
 	VMOVAPS     Y2, Y6
-	VMOVUPS     Y6, (R10)
+	VMOVUPS     Y6, (R11)
+	ADDQ        R9, R11
 	ADDQ        R8, R10
-	ADDQ        SI, R9
-	VMOVUPS     288(R12), Y0
-	VMOVUPS     320(R12), Y1
-	VMOVUPS     352(R12), Y2
-	MOVQ        R9, R10
+	VMOVUPS     288(R13), Y0
+	VMOVUPS     320(R13), Y1
+	VMOVUPS     352(R13), Y2
+	MOVQ        R10, R11
 	VXORPS      X6, X6, X6
 	VSUBPS      Y0, Y6, Y6
-	VMOVUPS     Y6, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y6, (R11)
+	ADDQ        R9, R11
 	VMULPS      Y9, Y0, Y6
 	VFMADD231PS Y9, Y2, Y6
 	VMULPS      Y9, Y1, Y7
 	VADDPS      Y7, Y6, Y8
-	VMOVUPS     Y8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y8, (R11)
+	ADDQ        R9, R11
 	VSUBPS      Y7, Y6, Y8
-	VMOVUPS     Y8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y8, (R11)
+	ADDQ        R9, R11
 	VMOVAPS     Y2, Y6
-	VMOVUPS     Y6, (R10)
+	VMOVUPS     Y6, (R11)
+	ADDQ        R9, R11
 	ADDQ        R8, R10
-	ADDQ        SI, R9
-	ADDQ        $+32, R11
-	CMPQ        R11, 8(SP)
-	JLT         vector
-	MOVQ        tiles32_SrcTile+0(DI), R15
-	SHLQ        $0x02, R15
-	ADDQ        R15, AX
-	MOVQ        tiles32_DstTile+0(DI), R15
-	SHLQ        $0x02, R15
-	ADDQ        R15, BX
-	ADDQ        $-4, R13
-	MOVQ        (SP), R15
-	ADDQ        $-1, R15
-	MOVQ        R15, (SP)
-	CMPQ        R15, $+0
-	JGT         tile
+	ADDQ        $+32, R12
+	JMP         vector
+
+tail:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-4, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
+	JGT  tile
 	VZEROUPPER
 	RET
 
@@ -6034,258 +6042,479 @@ DATA bits3f000000<>+0(SB)/4, $0x3f000000
 GLOBL bits3f000000<>(SB), RODATA|NOPTR, $4
 
 // func output4to2SquareAVX2(p *struct{})
-// Requires: AVX
+// Requires: AVX, AVX2
 TEXT ·output4to2SquareAVX2(SB), $592-8
 	// p is a *tiles32.
-	MOVQ p+0(FP), DI
-	MOVQ tiles32_Src+0(DI), AX
-	MOVQ tiles32_Dst+0(DI), BX
-	MOVQ tiles32_SrcRow+0(DI), CX
-	SHLQ $0x02, CX
-	MOVQ tiles32_SrcCol+0(DI), DX
-	SHLQ $0x02, DX
-	MOVQ tiles32_DstRow+0(DI), SI
-	SHLQ $0x02, SI
-	MOVQ tiles32_DstCol+0(DI), R8
-	SHLQ $0x02, R8
-	MOVQ tiles32_Cols+0(DI), R13
-	MOVQ tiles32_Count+0(DI), R15
-	MOVQ R15, (SP)
-	MOVQ tiles32_Channels+0(DI), R15
-	SHLQ $0x02, R15
-	MOVQ R15, 8(SP)
-	LEAQ 79(SP), R12
-	ANDQ $-64, R12
-	MOVQ tiles32_Add+0(DI), R14
-	CMPQ R14, $+0
-	JEQ  ready
-	SUBQ BX, R14
+	MOVQ         p+0(FP), DI
+	MOVQ         tiles32_Src+0(DI), BX
+	MOVQ         tiles32_Dst+0(DI), CX
+	MOVQ         tiles32_SrcRow+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         tiles32_SrcCol+0(DI), SI
+	SHLQ         $0x02, SI
+	MOVQ         tiles32_DstRow+0(DI), R8
+	SHLQ         $0x02, R8
+	MOVQ         tiles32_DstCol+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         tiles32_Cols+0(DI), R14
+	MOVQ         tiles32_Count+0(DI), AX
+	MOVQ         AX, (SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	ANDQ         $-32, AX
+	MOVQ         AX, 8(SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	ANDQ         $+7, AX
+	VMOVQ        AX, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     laneNumbers<>+0(SB), Y15, Y15
+	LEAQ         79(SP), R13
+	ANDQ         $-64, R13
+	MOVQ         tiles32_Add+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          ready
+	SUBQ         CX, R15
 
 ready:
 tile:
-	MOVQ $+0, R11
+	MOVQ $+0, R12
 
 vector:
-	LEAQ    (AX)(R11*1), R9
-	MOVQ    R9, R10
-	VMOVUPS (R10), Y0
-	ADDQ    CX, R10
-	VMOVUPS (R10), Y1
-	ADDQ    CX, R10
-	VMOVUPS (R10), Y2
-	ADDQ    CX, R10
-	VMOVUPS (R10), Y3
-	ADDQ    CX, R10
+	CMPQ    R12, 8(SP)
+	JGE     tail
+	LEAQ    (BX)(R12*1), R10
+	MOVQ    R10, R11
+	VMOVUPS (R11), Y0
+	ADDQ    DX, R11
+	VMOVUPS (R11), Y1
+	ADDQ    DX, R11
+	VMOVUPS (R11), Y2
+	ADDQ    DX, R11
+	VMOVUPS (R11), Y3
+	ADDQ    DX, R11
 	VMOVAPS Y0, Y6
 	VADDPS  Y1, Y6, Y6
 	VADDPS  Y2, Y6, Y6
-	VMOVUPS Y6, (R12)
+	VMOVUPS Y6, (R13)
 	VMOVAPS Y1, Y6
 	VSUBPS  Y2, Y6, Y6
 	VADDPS  Y3, Y6, Y6
-	VMOVUPS Y6, 128(R12)
-	ADDQ    DX, R9
-	MOVQ    R9, R10
-	VMOVUPS (R10), Y0
-	ADDQ    CX, R10
-	VMOVUPS (R10), Y1
-	ADDQ    CX, R10
-	VMOVUPS (R10), Y2
-	ADDQ    CX, R10
-	VMOVUPS (R10), Y3
-	ADDQ    CX, R10
+	VMOVUPS Y6, 128(R13)
+	ADDQ    SI, R10
+	MOVQ    R10, R11
+	VMOVUPS (R11), Y0
+	ADDQ    DX, R11
+	VMOVUPS (R11), Y1
+	ADDQ    DX, R11
+	VMOVUPS (R11), Y2
+	ADDQ    DX, R11
+	VMOVUPS (R11), Y3
+	ADDQ    DX, R11
 	VMOVAPS Y0, Y6
 	VADDPS  Y1, Y6, Y6
 	VADDPS  Y2, Y6, Y6
-	VMOVUPS Y6, 32(R12)
+	VMOVUPS Y6, 32(R13)
 	VMOVAPS Y1, Y6
 	VSUBPS  Y2, Y6, Y6
 	VADDPS  Y3, Y6, Y6
-	VMOVUPS Y6, 160(R12)
-	ADDQ    DX, R9
-	MOVQ    R9, R10
-	VMOVUPS (R10), Y0
-	ADDQ    CX, R10
-	VMOVUPS (R10), Y1
-	ADDQ    CX, R10
-	VMOVUPS (R10), Y2
-	ADDQ    CX, R10
-	VMOVUPS (R10), Y3
-	ADDQ    CX, R10
+	VMOVUPS Y6, 160(R13)
+	ADDQ    SI, R10
+	MOVQ    R10, R11
+	VMOVUPS (R11), Y0
+	ADDQ    DX, R11
+	VMOVUPS (R11), Y1
+	ADDQ    DX, R11
+	VMOVUPS (R11), Y2
+	ADDQ    DX, R11
+	VMOVUPS (R11), Y3
+	ADDQ    DX, R11
 	VMOVAPS Y0, Y6
 	VADDPS  Y1, Y6, Y6
 	VADDPS  Y2, Y6, Y6
-	VMOVUPS Y6, 64(R12)
+	VMOVUPS Y6, 64(R13)
 	VMOVAPS Y1, Y6
 	VSUBPS  Y2, Y6, Y6
 	VADDPS  Y3, Y6, Y6
-	VMOVUPS Y6, 192(R12)
-	ADDQ    DX, R9
-	MOVQ    R9, R10
-	VMOVUPS (R10), Y0
-	ADDQ    CX, R10
-	VMOVUPS (R10), Y1
-	ADDQ    CX, R10
-	VMOVUPS (R10), Y2
-	ADDQ    CX, R10
-	VMOVUPS (R10), Y3
-	ADDQ    CX, R10
+	VMOVUPS Y6, 192(R13)
+	ADDQ    SI, R10
+	MOVQ    R10, R11
+	VMOVUPS (R11), Y0
+	ADDQ    DX, R11
+	VMOVUPS (R11), Y1
+	ADDQ    DX, R11
+	VMOVUPS (R11), Y2
+	ADDQ    DX, R11
+	VMOVUPS (R11), Y3
+	ADDQ    DX, R11
 	VMOVAPS Y0, Y6
 	VADDPS  Y1, Y6, Y6
 	VADDPS  Y2, Y6, Y6
-	VMOVUPS Y6, 96(R12)
+	VMOVUPS Y6, 96(R13)
 	VMOVAPS Y1, Y6
 	VSUBPS  Y2, Y6, Y6
 	VADDPS  Y3, Y6, Y6
-	VMOVUPS Y6, 224(R12)
-	ADDQ    DX, R9
-	LEAQ    (BX)(R11*1), R9
-	VMOVUPS (R12), Y0
-	VMOVUPS 32(R12), Y1
-	VMOVUPS 64(R12), Y2
-	VMOVUPS 96(R12), Y3
-	MOVQ    R9, R10
+	VMOVUPS Y6, 224(R13)
+	ADDQ    SI, R10
+	LEAQ    (CX)(R12*1), R10
+	VMOVUPS (R13), Y0
+	VMOVUPS 32(R13), Y1
+	VMOVUPS 64(R13), Y2
+	VMOVUPS 96(R13), Y3
+	MOVQ    R10, R11
 	VMOVAPS Y0, Y6
 	VADDPS  Y1, Y6, Y6
 	VADDPS  Y2, Y6, Y6
-	CMPQ    R13, $+0
+	CMPQ    R14, $+0
 	JLE     row0
-	MOVQ    tiles32_Bias+0(DI), R15
-	CMPQ    R15, $+0
+	MOVQ    tiles32_Bias+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row0col0biased
-	VMOVUPS (R15)(R11*1), Y7
+	VMOVUPS (AX)(R12*1), Y7
 	VADDPS  Y7, Y6, Y6
 
 row0col0biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     row0col0added
-	VMOVUPS (R10)(R14*1), Y7
+	VMOVUPS (R11)(R15*1), Y7
 	VADDPS  Y7, Y6, Y6
 
 row0col0added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row0col0rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Y6, Y7, Y6
 
 row0col0rectified:
-	VMOVUPS Y6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y6, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Y1, Y6
 	VSUBPS  Y2, Y6, Y6
 	VADDPS  Y3, Y6, Y6
-	CMPQ    R13, $+1
+	CMPQ    R14, $+1
 	JLE     row0
-	MOVQ    tiles32_Bias+0(DI), R15
-	CMPQ    R15, $+0
+	MOVQ    tiles32_Bias+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row0col1biased
-	VMOVUPS (R15)(R11*1), Y7
+	VMOVUPS (AX)(R12*1), Y7
 	VADDPS  Y7, Y6, Y6
 
 row0col1biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     row0col1added
-	VMOVUPS (R10)(R14*1), Y7
+	VMOVUPS (R11)(R15*1), Y7
 	VADDPS  Y7, Y6, Y6
 
 row0col1added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row0col1rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Y6, Y7, Y6
 
 row0col1rectified:
-	VMOVUPS Y6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y6, (R11)
+	ADDQ    R9, R11
 
 row0:
-	ADDQ    SI, R9
-	MOVQ    tiles32_Rows+0(DI), R15
-	CMPQ    R15, $+1
+	ADDQ    R8, R10
+	MOVQ    tiles32_Rows+0(DI), AX
+	CMPQ    AX, $+1
 	JLE     stored
-	VMOVUPS 128(R12), Y0
-	VMOVUPS 160(R12), Y1
-	VMOVUPS 192(R12), Y2
-	VMOVUPS 224(R12), Y3
-	MOVQ    R9, R10
+	VMOVUPS 128(R13), Y0
+	VMOVUPS 160(R13), Y1
+	VMOVUPS 192(R13), Y2
+	VMOVUPS 224(R13), Y3
+	MOVQ    R10, R11
 	VMOVAPS Y0, Y6
 	VADDPS  Y1, Y6, Y6
 	VADDPS  Y2, Y6, Y6
-	CMPQ    R13, $+0
+	CMPQ    R14, $+0
 	JLE     row1
-	MOVQ    tiles32_Bias+0(DI), R15
-	CMPQ    R15, $+0
+	MOVQ    tiles32_Bias+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row1col0biased
-	VMOVUPS (R15)(R11*1), Y7
+	VMOVUPS (AX)(R12*1), Y7
 	VADDPS  Y7, Y6, Y6
 
 row1col0biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     row1col0added
-	VMOVUPS (R10)(R14*1), Y7
+	VMOVUPS (R11)(R15*1), Y7
 	VADDPS  Y7, Y6, Y6
 
 row1col0added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row1col0rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Y6, Y7, Y6
 
 row1col0rectified:
-	VMOVUPS Y6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y6, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Y1, Y6
 	VSUBPS  Y2, Y6, Y6
 	VADDPS  Y3, Y6, Y6
-	CMPQ    R13, $+1
+	CMPQ    R14, $+1
 	JLE     row1
-	MOVQ    tiles32_Bias+0(DI), R15
-	CMPQ    R15, $+0
+	MOVQ    tiles32_Bias+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row1col1biased
-	VMOVUPS (R15)(R11*1), Y7
+	VMOVUPS (AX)(R12*1), Y7
 	VADDPS  Y7, Y6, Y6
 
 row1col1biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     row1col1added
-	VMOVUPS (R10)(R14*1), Y7
+	VMOVUPS (R11)(R15*1), Y7
 	VADDPS  Y7, Y6, Y6
 
 row1col1added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row1col1rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Y6, Y7, Y6
 
 row1col1rectified:
-	VMOVUPS Y6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y6, (R11)
+	ADDQ    R9, R11
 
 row1:
-	ADDQ SI, R9
-	MOVQ tiles32_Rows+0(DI), R15
-	CMPQ R15, $+2
+	ADDQ R8, R10
+	MOVQ tiles32_Rows+0(DI), AX
+	CMPQ AX, $+2
 	JLE  stored
 
 stored:
-	ADDQ $+32, R11
-	CMPQ R11, 8(SP)
-	JLT  vector
-	MOVQ tiles32_SrcTile+0(DI), R15
-	SHLQ $0x02, R15
-	ADDQ R15, AX
-	MOVQ tiles32_DstTile+0(DI), R15
-	SHLQ $0x02, R15
-	ADDQ R15, BX
-	ADDQ $-2, R13
-	MOVQ (SP), R15
-	ADDQ $-1, R15
-	MOVQ R15, (SP)
-	CMPQ R15, $+0
+	ADDQ $+32, R12
+	JMP  vector
+
+tail:
+	MOVQ       tiles32_Channels+0(DI), AX
+	SHLQ       $0x02, AX
+	SUBQ       R12, AX
+	CMPQ       AX, $+0
+	JEQ        next
+	LEAQ       (BX)(R12*1), R10
+	MOVQ       R10, R11
+	VMOVUPS    (R11), Y0
+	ADDQ       DX, R11
+	VMOVUPS    (R11), Y1
+	ADDQ       DX, R11
+	VMOVUPS    (R11), Y2
+	ADDQ       DX, R11
+	VMOVUPS    (R11), Y3
+	ADDQ       DX, R11
+	VMOVAPS    Y0, Y6
+	VADDPS     Y1, Y6, Y6
+	VADDPS     Y2, Y6, Y6
+	VMOVUPS    Y6, (R13)
+	VMOVAPS    Y1, Y6
+	VSUBPS     Y2, Y6, Y6
+	VADDPS     Y3, Y6, Y6
+	VMOVUPS    Y6, 128(R13)
+	ADDQ       SI, R10
+	MOVQ       R10, R11
+	VMOVUPS    (R11), Y0
+	ADDQ       DX, R11
+	VMOVUPS    (R11), Y1
+	ADDQ       DX, R11
+	VMOVUPS    (R11), Y2
+	ADDQ       DX, R11
+	VMOVUPS    (R11), Y3
+	ADDQ       DX, R11
+	VMOVAPS    Y0, Y6
+	VADDPS     Y1, Y6, Y6
+	VADDPS     Y2, Y6, Y6
+	VMOVUPS    Y6, 32(R13)
+	VMOVAPS    Y1, Y6
+	VSUBPS     Y2, Y6, Y6
+	VADDPS     Y3, Y6, Y6
+	VMOVUPS    Y6, 160(R13)
+	ADDQ       SI, R10
+	MOVQ       R10, R11
+	VMOVUPS    (R11), Y0
+	ADDQ       DX, R11
+	VMOVUPS    (R11), Y1
+	ADDQ       DX, R11
+	VMOVUPS    (R11), Y2
+	ADDQ       DX, R11
+	VMOVUPS    (R11), Y3
+	ADDQ       DX, R11
+	VMOVAPS    Y0, Y6
+	VADDPS     Y1, Y6, Y6
+	VADDPS     Y2, Y6, Y6
+	VMOVUPS    Y6, 64(R13)
+	VMOVAPS    Y1, Y6
+	VSUBPS     Y2, Y6, Y6
+	VADDPS     Y3, Y6, Y6
+	VMOVUPS    Y6, 192(R13)
+	ADDQ       SI, R10
+	MOVQ       R10, R11
+	VMOVUPS    (R11), Y0
+	ADDQ       DX, R11
+	VMOVUPS    (R11), Y1
+	ADDQ       DX, R11
+	VMOVUPS    (R11), Y2
+	ADDQ       DX, R11
+	VMOVUPS    (R11), Y3
+	ADDQ       DX, R11
+	VMOVAPS    Y0, Y6
+	VADDPS     Y1, Y6, Y6
+	VADDPS     Y2, Y6, Y6
+	VMOVUPS    Y6, 96(R13)
+	VMOVAPS    Y1, Y6
+	VSUBPS     Y2, Y6, Y6
+	VADDPS     Y3, Y6, Y6
+	VMOVUPS    Y6, 224(R13)
+	ADDQ       SI, R10
+	LEAQ       (CX)(R12*1), R10
+	VMOVUPS    (R13), Y0
+	VMOVUPS    32(R13), Y1
+	VMOVUPS    64(R13), Y2
+	VMOVUPS    96(R13), Y3
+	MOVQ       R10, R11
+	VMOVAPS    Y0, Y6
+	VADDPS     Y1, Y6, Y6
+	VADDPS     Y2, Y6, Y6
+	CMPQ       R14, $+0
+	JLE        row0Tail
+	MOVQ       tiles32_Bias+0(DI), AX
+	CMPQ       AX, $+0
+	JEQ        row0Tailcol0biased
+	VMASKMOVPS (AX)(R12*1), Y15, Y7
+	VADDPS     Y7, Y6, Y6
+
+row0Tailcol0biased:
+	CMPQ       R15, $+0
+	JEQ        row0Tailcol0added
+	VMASKMOVPS (R11)(R15*1), Y15, Y7
+	VADDPS     Y7, Y6, Y6
+
+row0Tailcol0added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     row0Tailcol0rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+row0Tailcol0rectified:
+	VMASKMOVPS Y6, Y15, (R11)
+	ADDQ       R9, R11
+	VMOVAPS    Y1, Y6
+	VSUBPS     Y2, Y6, Y6
+	VADDPS     Y3, Y6, Y6
+	CMPQ       R14, $+1
+	JLE        row0Tail
+	MOVQ       tiles32_Bias+0(DI), AX
+	CMPQ       AX, $+0
+	JEQ        row0Tailcol1biased
+	VMASKMOVPS (AX)(R12*1), Y15, Y7
+	VADDPS     Y7, Y6, Y6
+
+row0Tailcol1biased:
+	CMPQ       R15, $+0
+	JEQ        row0Tailcol1added
+	VMASKMOVPS (R11)(R15*1), Y15, Y7
+	VADDPS     Y7, Y6, Y6
+
+row0Tailcol1added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     row0Tailcol1rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+row0Tailcol1rectified:
+	VMASKMOVPS Y6, Y15, (R11)
+	ADDQ       R9, R11
+
+row0Tail:
+	ADDQ       R8, R10
+	MOVQ       tiles32_Rows+0(DI), AX
+	CMPQ       AX, $+1
+	JLE        storedTail
+	VMOVUPS    128(R13), Y0
+	VMOVUPS    160(R13), Y1
+	VMOVUPS    192(R13), Y2
+	VMOVUPS    224(R13), Y3
+	MOVQ       R10, R11
+	VMOVAPS    Y0, Y6
+	VADDPS     Y1, Y6, Y6
+	VADDPS     Y2, Y6, Y6
+	CMPQ       R14, $+0
+	JLE        row1Tail
+	MOVQ       tiles32_Bias+0(DI), AX
+	CMPQ       AX, $+0
+	JEQ        row1Tailcol0biased
+	VMASKMOVPS (AX)(R12*1), Y15, Y7
+	VADDPS     Y7, Y6, Y6
+
+row1Tailcol0biased:
+	CMPQ       R15, $+0
+	JEQ        row1Tailcol0added
+	VMASKMOVPS (R11)(R15*1), Y15, Y7
+	VADDPS     Y7, Y6, Y6
+
+row1Tailcol0added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     row1Tailcol0rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+row1Tailcol0rectified:
+	VMASKMOVPS Y6, Y15, (R11)
+	ADDQ       R9, R11
+	VMOVAPS    Y1, Y6
+	VSUBPS     Y2, Y6, Y6
+	VADDPS     Y3, Y6, Y6
+	CMPQ       R14, $+1
+	JLE        row1Tail
+	MOVQ       tiles32_Bias+0(DI), AX
+	CMPQ       AX, $+0
+	JEQ        row1Tailcol1biased
+	VMASKMOVPS (AX)(R12*1), Y15, Y7
+	VADDPS     Y7, Y6, Y6
+
+row1Tailcol1biased:
+	CMPQ       R15, $+0
+	JEQ        row1Tailcol1added
+	VMASKMOVPS (R11)(R15*1), Y15, Y7
+	VADDPS     Y7, Y6, Y6
+
+row1Tailcol1added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     row1Tailcol1rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+row1Tailcol1rectified:
+	VMASKMOVPS Y6, Y15, (R11)
+	ADDQ       R9, R11
+
+row1Tail:
+	ADDQ R8, R10
+	MOVQ tiles32_Rows+0(DI), AX
+	CMPQ AX, $+2
+	JLE  storedTail
+
+storedTail:
+next:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-2, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
 	JGT  tile
 	VZEROUPPER
 	RET
@@ -6295,155 +6524,159 @@ stored:
 TEXT ·outputGrad2to4SquareAVX2(SB), $592-8
 	// p is a *tiles32.
 	MOVQ p+0(FP), DI
-	MOVQ tiles32_Src+0(DI), AX
-	MOVQ tiles32_Dst+0(DI), BX
-	MOVQ tiles32_SrcRow+0(DI), CX
-	SHLQ $0x02, CX
-	MOVQ tiles32_SrcCol+0(DI), DX
+	MOVQ tiles32_Src+0(DI), BX
+	MOVQ tiles32_Dst+0(DI), CX
+	MOVQ tiles32_SrcRow+0(DI), DX
 	SHLQ $0x02, DX
-	MOVQ tiles32_DstRow+0(DI), SI
+	MOVQ tiles32_SrcCol+0(DI), SI
 	SHLQ $0x02, SI
-	MOVQ tiles32_DstCol+0(DI), R8
+	MOVQ tiles32_DstRow+0(DI), R8
 	SHLQ $0x02, R8
-	MOVQ tiles32_Cols+0(DI), R13
-	MOVQ tiles32_Count+0(DI), R15
-	MOVQ R15, (SP)
-	MOVQ tiles32_Channels+0(DI), R15
-	SHLQ $0x02, R15
-	MOVQ R15, 8(SP)
-	LEAQ 79(SP), R12
-	ANDQ $-64, R12
-	MOVQ tiles32_Add+0(DI), R14
-	CMPQ R14, $+0
+	MOVQ tiles32_DstCol+0(DI), R9
+	SHLQ $0x02, R9
+	MOVQ tiles32_Cols+0(DI), R14
+	MOVQ tiles32_Count+0(DI), AX
+	MOVQ AX, (SP)
+	MOVQ tiles32_Channels+0(DI), AX
+	SHLQ $0x02, AX
+	ANDQ $-32, AX
+	MOVQ AX, 8(SP)
+	LEAQ 79(SP), R13
+	ANDQ $-64, R13
+	MOVQ tiles32_Add+0(DI), R15
+	CMPQ R15, $+0
 	JEQ  ready
-	SUBQ BX, R14
+	SUBQ CX, R15
 
 ready:
 tile:
-	MOVQ $+0, R11
+	MOVQ $+0, R12
 
 vector:
-	LEAQ    (AX)(R11*1), R9
-	MOVQ    R9, R10
-	VMOVUPS (R10), Y0
-	ADDQ    CX, R10
-	VMOVUPS (R10), Y1
-	ADDQ    CX, R10
+	CMPQ    R12, 8(SP)
+	JGE     tail
+	LEAQ    (BX)(R12*1), R10
+	MOVQ    R10, R11
+	VMOVUPS (R11), Y0
+	ADDQ    DX, R11
+	VMOVUPS (R11), Y1
+	ADDQ    DX, R11
 	VMOVAPS Y0, Y6
-	VMOVUPS Y6, (R12)
-	VMOVAPS Y0, Y6
-	VMOVAPS Y1, Y7
-	VADDPS  Y7, Y6, Y8
-	VMOVUPS Y8, 64(R12)
-	VSUBPS  Y7, Y6, Y8
-	VMOVUPS Y8, 128(R12)
-	VMOVAPS Y1, Y6
-	VMOVUPS Y6, 192(R12)
-	ADDQ    DX, R9
-	MOVQ    R9, R10
-	VMOVUPS (R10), Y0
-	ADDQ    CX, R10
-	VMOVUPS (R10), Y1
-	ADDQ    CX, R10
-	VMOVAPS Y0, Y6
-	VMOVUPS Y6, 32(R12)
+	VMOVUPS Y6, (R13)
 	VMOVAPS Y0, Y6
 	VMOVAPS Y1, Y7
 	VADDPS  Y7, Y6, Y8
-	VMOVUPS Y8, 96(R12)
+	VMOVUPS Y8, 64(R13)
 	VSUBPS  Y7, Y6, Y8
-	VMOVUPS Y8, 160(R12)
+	VMOVUPS Y8, 128(R13)
 	VMOVAPS Y1, Y6
-	VMOVUPS Y6, 224(R12)
-	ADDQ    DX, R9
-	LEAQ    (BX)(R11*1), R9
-	VMOVUPS (R12), Y0
-	VMOVUPS 32(R12), Y1
-	MOVQ    R9, R10
+	VMOVUPS Y6, 192(R13)
+	ADDQ    SI, R10
+	MOVQ    R10, R11
+	VMOVUPS (R11), Y0
+	ADDQ    DX, R11
+	VMOVUPS (R11), Y1
+	ADDQ    DX, R11
 	VMOVAPS Y0, Y6
-	VMOVUPS Y6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y6, 32(R13)
 	VMOVAPS Y0, Y6
 	VMOVAPS Y1, Y7
 	VADDPS  Y7, Y6, Y8
-	VMOVUPS Y8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y8, 96(R13)
 	VSUBPS  Y7, Y6, Y8
-	VMOVUPS Y8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y8, 160(R13)
 	VMOVAPS Y1, Y6
-	VMOVUPS Y6, (R10)
-	ADDQ    R8, R10
-	ADDQ    SI, R9
-	VMOVUPS 64(R12), Y0
-	VMOVUPS 96(R12), Y1
-	MOVQ    R9, R10
+	VMOVUPS Y6, 224(R13)
+	ADDQ    SI, R10
+	LEAQ    (CX)(R12*1), R10
+	VMOVUPS (R13), Y0
+	VMOVUPS 32(R13), Y1
+	MOVQ    R10, R11
 	VMOVAPS Y0, Y6
-	VMOVUPS Y6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y6, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Y0, Y6
 	VMOVAPS Y1, Y7
 	VADDPS  Y7, Y6, Y8
-	VMOVUPS Y8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y8, (R11)
+	ADDQ    R9, R11
 	VSUBPS  Y7, Y6, Y8
-	VMOVUPS Y8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y8, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Y1, Y6
-	VMOVUPS Y6, (R10)
+	VMOVUPS Y6, (R11)
+	ADDQ    R9, R11
 	ADDQ    R8, R10
-	ADDQ    SI, R9
-	VMOVUPS 128(R12), Y0
-	VMOVUPS 160(R12), Y1
-	MOVQ    R9, R10
+	VMOVUPS 64(R13), Y0
+	VMOVUPS 96(R13), Y1
+	MOVQ    R10, R11
 	VMOVAPS Y0, Y6
-	VMOVUPS Y6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y6, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Y0, Y6
 	VMOVAPS Y1, Y7
 	VADDPS  Y7, Y6, Y8
-	VMOVUPS Y8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y8, (R11)
+	ADDQ    R9, R11
 	VSUBPS  Y7, Y6, Y8
-	VMOVUPS Y8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y8, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Y1, Y6
-	VMOVUPS Y6, (R10)
+	VMOVUPS Y6, (R11)
+	ADDQ    R9, R11
 	ADDQ    R8, R10
-	ADDQ    SI, R9
-	VMOVUPS 192(R12), Y0
-	VMOVUPS 224(R12), Y1
-	MOVQ    R9, R10
+	VMOVUPS 128(R13), Y0
+	VMOVUPS 160(R13), Y1
+	MOVQ    R10, R11
 	VMOVAPS Y0, Y6
-	VMOVUPS Y6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y6, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Y0, Y6
 	VMOVAPS Y1, Y7
 	VADDPS  Y7, Y6, Y8
-	VMOVUPS Y8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y8, (R11)
+	ADDQ    R9, R11
 	VSUBPS  Y7, Y6, Y8
-	VMOVUPS Y8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y8, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Y1, Y6
-	VMOVUPS Y6, (R10)
+	VMOVUPS Y6, (R11)
+	ADDQ    R9, R11
 	ADDQ    R8, R10
-	ADDQ    SI, R9
-	ADDQ    $+32, R11
-	CMPQ    R11, 8(SP)
-	JLT     vector
-	MOVQ    tiles32_SrcTile+0(DI), R15
-	SHLQ    $0x02, R15
-	ADDQ    R15, AX
-	MOVQ    tiles32_DstTile+0(DI), R15
-	SHLQ    $0x02, R15
-	ADDQ    R15, BX
-	ADDQ    $-4, R13
-	MOVQ    (SP), R15
-	ADDQ    $-1, R15
-	MOVQ    R15, (SP)
-	CMPQ    R15, $+0
-	JGT     tile
+	VMOVUPS 192(R13), Y0
+	VMOVUPS 224(R13), Y1
+	MOVQ    R10, R11
+	VMOVAPS Y0, Y6
+	VMOVUPS Y6, (R11)
+	ADDQ    R9, R11
+	VMOVAPS Y0, Y6
+	VMOVAPS Y1, Y7
+	VADDPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R11)
+	ADDQ    R9, R11
+	VSUBPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R11)
+	ADDQ    R9, R11
+	VMOVAPS Y1, Y6
+	VMOVUPS Y6, (R11)
+	ADDQ    R9, R11
+	ADDQ    R8, R10
+	ADDQ    $+32, R12
+	JMP     vector
+
+tail:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-4, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
+	JGT  tile
 	VZEROUPPER
 	RET
 
@@ -6453,195 +6686,199 @@ TEXT ·filterGrad4to3SquareAVX2(SB), $848-8
 	// p is a *tiles32.
 	MOVQ         p+0(FP), DI
 	VBROADCASTSS bits3f000000<>+0(SB), Y9
-	MOVQ         tiles32_Src+0(DI), AX
-	MOVQ         tiles32_Dst+0(DI), BX
-	MOVQ         tiles32_SrcRow+0(DI), CX
-	SHLQ         $0x02, CX
-	MOVQ         tiles32_SrcCol+0(DI), DX
+	MOVQ         tiles32_Src+0(DI), BX
+	MOVQ         tiles32_Dst+0(DI), CX
+	MOVQ         tiles32_SrcRow+0(DI), DX
 	SHLQ         $0x02, DX
-	MOVQ         tiles32_DstRow+0(DI), SI
+	MOVQ         tiles32_SrcCol+0(DI), SI
 	SHLQ         $0x02, SI
-	MOVQ         tiles32_DstCol+0(DI), R8
+	MOVQ         tiles32_DstRow+0(DI), R8
 	SHLQ         $0x02, R8
-	MOVQ         tiles32_Cols+0(DI), R13
-	MOVQ         tiles32_Count+0(DI), R15
-	MOVQ         R15, (SP)
-	MOVQ         tiles32_Channels+0(DI), R15
-	SHLQ         $0x02, R15
-	MOVQ         R15, 8(SP)
-	LEAQ         79(SP), R12
-	ANDQ         $-64, R12
-	MOVQ         tiles32_Add+0(DI), R14
-	CMPQ         R14, $+0
+	MOVQ         tiles32_DstCol+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         tiles32_Cols+0(DI), R14
+	MOVQ         tiles32_Count+0(DI), AX
+	MOVQ         AX, (SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	ANDQ         $-32, AX
+	MOVQ         AX, 8(SP)
+	LEAQ         79(SP), R13
+	ANDQ         $-64, R13
+	MOVQ         tiles32_Add+0(DI), R15
+	CMPQ         R15, $+0
 	JEQ          ready
-	SUBQ         BX, R14
+	SUBQ         CX, R15
 
 ready:
 tile:
-	MOVQ $+0, R11
+	MOVQ $+0, R12
 
 vector:
-	LEAQ         (AX)(R11*1), R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Y0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y3
-	ADDQ         CX, R10
+	CMPQ         R12, 8(SP)
+	JGE          tail
+	LEAQ         (BX)(R12*1), R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
 	VMULPS       Y9, Y1, Y6
 	VSUBPS       Y0, Y6, Y6
 	VFMADD231PS  Y9, Y2, Y6
-	VMOVUPS      Y6, (R12)
+	VMOVUPS      Y6, (R13)
 	VMULPS       Y9, Y1, Y6
 	VFNMADD231PS Y9, Y2, Y6
-	VMOVUPS      Y6, 128(R12)
+	VMOVUPS      Y6, 128(R13)
 	VMOVAPS      Y3, Y6
 	VFMADD231PS  Y9, Y1, Y6
 	VFMADD231PS  Y9, Y2, Y6
-	VMOVUPS      Y6, 256(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Y0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y3
-	ADDQ         CX, R10
+	VMOVUPS      Y6, 256(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
 	VMULPS       Y9, Y1, Y6
 	VSUBPS       Y0, Y6, Y6
 	VFMADD231PS  Y9, Y2, Y6
-	VMOVUPS      Y6, 32(R12)
+	VMOVUPS      Y6, 32(R13)
 	VMULPS       Y9, Y1, Y6
 	VFNMADD231PS Y9, Y2, Y6
-	VMOVUPS      Y6, 160(R12)
+	VMOVUPS      Y6, 160(R13)
 	VMOVAPS      Y3, Y6
 	VFMADD231PS  Y9, Y1, Y6
 	VFMADD231PS  Y9, Y2, Y6
-	VMOVUPS      Y6, 288(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Y0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y3
-	ADDQ         CX, R10
+	VMOVUPS      Y6, 288(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
 	VMULPS       Y9, Y1, Y6
 	VSUBPS       Y0, Y6, Y6
 	VFMADD231PS  Y9, Y2, Y6
-	VMOVUPS      Y6, 64(R12)
+	VMOVUPS      Y6, 64(R13)
 	VMULPS       Y9, Y1, Y6
 	VFNMADD231PS Y9, Y2, Y6
-	VMOVUPS      Y6, 192(R12)
+	VMOVUPS      Y6, 192(R13)
 	VMOVAPS      Y3, Y6
 	VFMADD231PS  Y9, Y1, Y6
 	VFMADD231PS  Y9, Y2, Y6
-	VMOVUPS      Y6, 320(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Y0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y3
-	ADDQ         CX, R10
+	VMOVUPS      Y6, 320(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
 	VMULPS       Y9, Y1, Y6
 	VSUBPS       Y0, Y6, Y6
 	VFMADD231PS  Y9, Y2, Y6
-	VMOVUPS      Y6, 96(R12)
+	VMOVUPS      Y6, 96(R13)
 	VMULPS       Y9, Y1, Y6
 	VFNMADD231PS Y9, Y2, Y6
-	VMOVUPS      Y6, 224(R12)
+	VMOVUPS      Y6, 224(R13)
 	VMOVAPS      Y3, Y6
 	VFMADD231PS  Y9, Y1, Y6
 	VFMADD231PS  Y9, Y2, Y6
-	VMOVUPS      Y6, 352(R12)
-	ADDQ         DX, R9
-	LEAQ         (BX)(R11*1), R9
-	VMOVUPS      (R12), Y0
-	VMOVUPS      32(R12), Y1
-	VMOVUPS      64(R12), Y2
-	VMOVUPS      96(R12), Y3
-	MOVQ         R9, R10
+	VMOVUPS      Y6, 352(R13)
+	ADDQ         SI, R10
+	LEAQ         (CX)(R12*1), R10
+	VMOVUPS      (R13), Y0
+	VMOVUPS      32(R13), Y1
+	VMOVUPS      64(R13), Y2
+	VMOVUPS      96(R13), Y3
+	MOVQ         R10, R11
 	VMULPS       Y9, Y1, Y6
 	VSUBPS       Y0, Y6, Y6
 	VFMADD231PS  Y9, Y2, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Y9, Y1, Y6
 	VFNMADD231PS Y9, Y2, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y3, Y6
 	VFMADD231PS  Y9, Y1, Y6
 	VFMADD231PS  Y9, Y2, Y6
-	VMOVUPS      Y6, (R10)
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	VMOVUPS      128(R12), Y0
-	VMOVUPS      160(R12), Y1
-	VMOVUPS      192(R12), Y2
-	VMOVUPS      224(R12), Y3
-	MOVQ         R9, R10
+	VMOVUPS      128(R13), Y0
+	VMOVUPS      160(R13), Y1
+	VMOVUPS      192(R13), Y2
+	VMOVUPS      224(R13), Y3
+	MOVQ         R10, R11
 	VMULPS       Y9, Y1, Y6
 	VSUBPS       Y0, Y6, Y6
 	VFMADD231PS  Y9, Y2, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Y9, Y1, Y6
 	VFNMADD231PS Y9, Y2, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y3, Y6
 	VFMADD231PS  Y9, Y1, Y6
 	VFMADD231PS  Y9, Y2, Y6
-	VMOVUPS      Y6, (R10)
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	VMOVUPS      256(R12), Y0
-	VMOVUPS      288(R12), Y1
-	VMOVUPS      320(R12), Y2
-	VMOVUPS      352(R12), Y3
-	MOVQ         R9, R10
+	VMOVUPS      256(R13), Y0
+	VMOVUPS      288(R13), Y1
+	VMOVUPS      320(R13), Y2
+	VMOVUPS      352(R13), Y3
+	MOVQ         R10, R11
 	VMULPS       Y9, Y1, Y6
 	VSUBPS       Y0, Y6, Y6
 	VFMADD231PS  Y9, Y2, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Y9, Y1, Y6
 	VFNMADD231PS Y9, Y2, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y3, Y6
 	VFMADD231PS  Y9, Y1, Y6
 	VFMADD231PS  Y9, Y2, Y6
-	VMOVUPS      Y6, (R10)
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	ADDQ         $+32, R11
-	CMPQ         R11, 8(SP)
-	JLT          vector
-	MOVQ         tiles32_SrcTile+0(DI), R15
-	SHLQ         $0x02, R15
-	ADDQ         R15, AX
-	MOVQ         tiles32_DstTile+0(DI), R15
-	SHLQ         $0x02, R15
-	ADDQ         R15, BX
-	ADDQ         $-3, R13
-	MOVQ         (SP), R15
-	ADDQ         $-1, R15
-	MOVQ         R15, (SP)
-	CMPQ         R15, $+0
-	JGT          tile
+	ADDQ         $+32, R12
+	JMP          vector
+
+tail:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-3, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
+	JGT  tile
 	VZEROUPPER
 	RET
 
@@ -6655,507 +6892,511 @@ TEXT ·input6to6SquareAVX2(SB), $2384-8
 	VBROADCASTSS bits40000000<>+0(SB), Y11
 	VBROADCASTSS bits3f3504f3<>+0(SB), Y12
 	VBROADCASTSS bits3f000000<>+0(SB), Y13
-	MOVQ         tiles32_Src+0(DI), AX
-	MOVQ         tiles32_Dst+0(DI), BX
-	MOVQ         tiles32_SrcRow+0(DI), CX
-	SHLQ         $0x02, CX
-	MOVQ         tiles32_SrcCol+0(DI), DX
+	MOVQ         tiles32_Src+0(DI), BX
+	MOVQ         tiles32_Dst+0(DI), CX
+	MOVQ         tiles32_SrcRow+0(DI), DX
 	SHLQ         $0x02, DX
-	MOVQ         tiles32_DstRow+0(DI), SI
+	MOVQ         tiles32_SrcCol+0(DI), SI
 	SHLQ         $0x02, SI
-	MOVQ         tiles32_DstCol+0(DI), R8
+	MOVQ         tiles32_DstRow+0(DI), R8
 	SHLQ         $0x02, R8
-	MOVQ         tiles32_Cols+0(DI), R13
-	MOVQ         tiles32_Count+0(DI), R15
-	MOVQ         R15, (SP)
-	MOVQ         tiles32_Channels+0(DI), R15
-	SHLQ         $0x02, R15
-	MOVQ         R15, 8(SP)
-	LEAQ         79(SP), R12
-	ANDQ         $-64, R12
-	MOVQ         tiles32_Add+0(DI), R14
-	CMPQ         R14, $+0
+	MOVQ         tiles32_DstCol+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         tiles32_Cols+0(DI), R14
+	MOVQ         tiles32_Count+0(DI), AX
+	MOVQ         AX, (SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	ANDQ         $-32, AX
+	MOVQ         AX, 8(SP)
+	LEAQ         79(SP), R13
+	ANDQ         $-64, R13
+	MOVQ         tiles32_Add+0(DI), R15
+	CMPQ         R15, $+0
 	JEQ          ready
-	SUBQ         BX, R14
+	SUBQ         CX, R15
 
 ready:
 tile:
-	MOVQ $+0, R11
+	MOVQ $+0, R12
 
 vector:
-	LEAQ         (AX)(R11*1), R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Y0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y5
-	ADDQ         CX, R10
+	CMPQ         R12, 8(SP)
+	JGE          tail
+	LEAQ         (BX)(R12*1), R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y5
+	ADDQ         DX, R11
 	VMOVAPS      Y0, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VADDPS       Y4, Y6, Y6
-	VMOVUPS      Y6, (R12)
+	VMOVUPS      Y6, (R13)
 	VMOVAPS      Y4, Y6
 	VFNMADD231PS Y11, Y2, Y6
 	VMULPS       Y12, Y3, Y7
 	VFNMADD231PS Y10, Y1, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 192(R12)
+	VMOVUPS      Y8, 192(R13)
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 384(R12)
+	VMOVUPS      Y8, 384(R13)
 	VMOVAPS      Y4, Y6
 	VFNMADD231PS Y13, Y2, Y6
 	VMULPS       Y10, Y3, Y7
 	VFNMADD231PS Y12, Y1, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 576(R12)
+	VMOVUPS      Y8, 576(R13)
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 768(R12)
+	VMOVUPS      Y8, 768(R13)
 	VMOVAPS      Y1, Y6
 	VFNMADD231PS Y9, Y3, Y6
 	VADDPS       Y5, Y6, Y6
-	VMOVUPS      Y6, 960(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Y0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y5
-	ADDQ         CX, R10
+	VMOVUPS      Y6, 960(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y5
+	ADDQ         DX, R11
 	VMOVAPS      Y0, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VADDPS       Y4, Y6, Y6
-	VMOVUPS      Y6, 32(R12)
+	VMOVUPS      Y6, 32(R13)
 	VMOVAPS      Y4, Y6
 	VFNMADD231PS Y11, Y2, Y6
 	VMULPS       Y12, Y3, Y7
 	VFNMADD231PS Y10, Y1, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 224(R12)
+	VMOVUPS      Y8, 224(R13)
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 416(R12)
+	VMOVUPS      Y8, 416(R13)
 	VMOVAPS      Y4, Y6
 	VFNMADD231PS Y13, Y2, Y6
 	VMULPS       Y10, Y3, Y7
 	VFNMADD231PS Y12, Y1, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 608(R12)
+	VMOVUPS      Y8, 608(R13)
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 800(R12)
+	VMOVUPS      Y8, 800(R13)
 	VMOVAPS      Y1, Y6
 	VFNMADD231PS Y9, Y3, Y6
 	VADDPS       Y5, Y6, Y6
-	VMOVUPS      Y6, 992(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Y0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y5
-	ADDQ         CX, R10
+	VMOVUPS      Y6, 992(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y5
+	ADDQ         DX, R11
 	VMOVAPS      Y0, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VADDPS       Y4, Y6, Y6
-	VMOVUPS      Y6, 64(R12)
+	VMOVUPS      Y6, 64(R13)
 	VMOVAPS      Y4, Y6
 	VFNMADD231PS Y11, Y2, Y6
 	VMULPS       Y12, Y3, Y7
 	VFNMADD231PS Y10, Y1, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 256(R12)
+	VMOVUPS      Y8, 256(R13)
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 448(R12)
+	VMOVUPS      Y8, 448(R13)
 	VMOVAPS      Y4, Y6
 	VFNMADD231PS Y13, Y2, Y6
 	VMULPS       Y10, Y3, Y7
 	VFNMADD231PS Y12, Y1, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 640(R12)
+	VMOVUPS      Y8, 640(R13)
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 832(R12)
+	VMOVUPS      Y8, 832(R13)
 	VMOVAPS      Y1, Y6
 	VFNMADD231PS Y9, Y3, Y6
 	VADDPS       Y5, Y6, Y6
-	VMOVUPS      Y6, 1024(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Y0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y5
-	ADDQ         CX, R10
+	VMOVUPS      Y6, 1024(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y5
+	ADDQ         DX, R11
 	VMOVAPS      Y0, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VADDPS       Y4, Y6, Y6
-	VMOVUPS      Y6, 96(R12)
+	VMOVUPS      Y6, 96(R13)
 	VMOVAPS      Y4, Y6
 	VFNMADD231PS Y11, Y2, Y6
 	VMULPS       Y12, Y3, Y7
 	VFNMADD231PS Y10, Y1, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 288(R12)
+	VMOVUPS      Y8, 288(R13)
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 480(R12)
+	VMOVUPS      Y8, 480(R13)
 	VMOVAPS      Y4, Y6
 	VFNMADD231PS Y13, Y2, Y6
 	VMULPS       Y10, Y3, Y7
 	VFNMADD231PS Y12, Y1, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 672(R12)
+	VMOVUPS      Y8, 672(R13)
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 864(R12)
+	VMOVUPS      Y8, 864(R13)
 	VMOVAPS      Y1, Y6
 	VFNMADD231PS Y9, Y3, Y6
 	VADDPS       Y5, Y6, Y6
-	VMOVUPS      Y6, 1056(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Y0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y5
-	ADDQ         CX, R10
+	VMOVUPS      Y6, 1056(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y5
+	ADDQ         DX, R11
 	VMOVAPS      Y0, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VADDPS       Y4, Y6, Y6
-	VMOVUPS      Y6, 128(R12)
+	VMOVUPS      Y6, 128(R13)
 	VMOVAPS      Y4, Y6
 	VFNMADD231PS Y11, Y2, Y6
 	VMULPS       Y12, Y3, Y7
 	VFNMADD231PS Y10, Y1, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 320(R12)
+	VMOVUPS      Y8, 320(R13)
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 512(R12)
+	VMOVUPS      Y8, 512(R13)
 	VMOVAPS      Y4, Y6
 	VFNMADD231PS Y13, Y2, Y6
 	VMULPS       Y10, Y3, Y7
 	VFNMADD231PS Y12, Y1, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 704(R12)
+	VMOVUPS      Y8, 704(R13)
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 896(R12)
+	VMOVUPS      Y8, 896(R13)
 	VMOVAPS      Y1, Y6
 	VFNMADD231PS Y9, Y3, Y6
 	VADDPS       Y5, Y6, Y6
-	VMOVUPS      Y6, 1088(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Y0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y5
-	ADDQ         CX, R10
+	VMOVUPS      Y6, 1088(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y5
+	ADDQ         DX, R11
 	VMOVAPS      Y0, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VADDPS       Y4, Y6, Y6
-	VMOVUPS      Y6, 160(R12)
+	VMOVUPS      Y6, 160(R13)
 	VMOVAPS      Y4, Y6
 	VFNMADD231PS Y11, Y2, Y6
 	VMULPS       Y12, Y3, Y7
 	VFNMADD231PS Y10, Y1, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 352(R12)
+	VMOVUPS      Y8, 352(R13)
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 544(R12)
+	VMOVUPS      Y8, 544(R13)
 	VMOVAPS      Y4, Y6
 	VFNMADD231PS Y13, Y2, Y6
 	VMULPS       Y10, Y3, Y7
 	VFNMADD231PS Y12, Y1, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 736(R12)
+	VMOVUPS      Y8, 736(R13)
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 928(R12)
+	VMOVUPS      Y8, 928(R13)
 	VMOVAPS      Y1, Y6
 	VFNMADD231PS Y9, Y3, Y6
 	VADDPS       Y5, Y6, Y6
-	VMOVUPS      Y6, 1120(R12)
-	ADDQ         DX, R9
-	LEAQ         (BX)(R11*1), R9
-	VMOVUPS      (R12), Y0
-	VMOVUPS      32(R12), Y1
-	VMOVUPS      64(R12), Y2
-	VMOVUPS      96(R12), Y3
-	VMOVUPS      128(R12), Y4
-	VMOVUPS      160(R12), Y5
-	MOVQ         R9, R10
+	VMOVUPS      Y6, 1120(R13)
+	ADDQ         SI, R10
+	LEAQ         (CX)(R12*1), R10
+	VMOVUPS      (R13), Y0
+	VMOVUPS      32(R13), Y1
+	VMOVUPS      64(R13), Y2
+	VMOVUPS      96(R13), Y3
+	VMOVUPS      128(R13), Y4
+	VMOVUPS      160(R13), Y5
+	MOVQ         R10, R11
 	VMOVAPS      Y0, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VADDPS       Y4, Y6, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y4, Y6
 	VFNMADD231PS Y11, Y2, Y6
 	VMULPS       Y12, Y3, Y7
 	VFNMADD231PS Y10, Y1, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y4, Y6
 	VFNMADD231PS Y13, Y2, Y6
 	VMULPS       Y10, Y3, Y7
 	VFNMADD231PS Y12, Y1, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y1, Y6
 	VFNMADD231PS Y9, Y3, Y6
 	VADDPS       Y5, Y6, Y6
-	VMOVUPS      Y6, (R10)
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	VMOVUPS      192(R12), Y0
-	VMOVUPS      224(R12), Y1
-	VMOVUPS      256(R12), Y2
-	VMOVUPS      288(R12), Y3
-	VMOVUPS      320(R12), Y4
-	VMOVUPS      352(R12), Y5
-	MOVQ         R9, R10
+	VMOVUPS      192(R13), Y0
+	VMOVUPS      224(R13), Y1
+	VMOVUPS      256(R13), Y2
+	VMOVUPS      288(R13), Y3
+	VMOVUPS      320(R13), Y4
+	VMOVUPS      352(R13), Y5
+	MOVQ         R10, R11
 	VMOVAPS      Y0, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VADDPS       Y4, Y6, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y4, Y6
 	VFNMADD231PS Y11, Y2, Y6
 	VMULPS       Y12, Y3, Y7
 	VFNMADD231PS Y10, Y1, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y4, Y6
 	VFNMADD231PS Y13, Y2, Y6
 	VMULPS       Y10, Y3, Y7
 	VFNMADD231PS Y12, Y1, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y1, Y6
 	VFNMADD231PS Y9, Y3, Y6
 	VADDPS       Y5, Y6, Y6
-	VMOVUPS      Y6, (R10)
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	VMOVUPS      384(R12), Y0
-	VMOVUPS      416(R12), Y1
-	VMOVUPS      448(R12), Y2
-	VMOVUPS      480(R12), Y3
-	VMOVUPS      512(R12), Y4
-	VMOVUPS      544(R12), Y5
-	MOVQ         R9, R10
+	VMOVUPS      384(R13), Y0
+	VMOVUPS      416(R13), Y1
+	VMOVUPS      448(R13), Y2
+	VMOVUPS      480(R13), Y3
+	VMOVUPS      512(R13), Y4
+	VMOVUPS      544(R13), Y5
+	MOVQ         R10, R11
 	VMOVAPS      Y0, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VADDPS       Y4, Y6, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y4, Y6
 	VFNMADD231PS Y11, Y2, Y6
 	VMULPS       Y12, Y3, Y7
 	VFNMADD231PS Y10, Y1, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y4, Y6
 	VFNMADD231PS Y13, Y2, Y6
 	VMULPS       Y10, Y3, Y7
 	VFNMADD231PS Y12, Y1, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y1, Y6
 	VFNMADD231PS Y9, Y3, Y6
 	VADDPS       Y5, Y6, Y6
-	VMOVUPS      Y6, (R10)
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	VMOVUPS      576(R12), Y0
-	VMOVUPS      608(R12), Y1
-	VMOVUPS      640(R12), Y2
-	VMOVUPS      672(R12), Y3
-	VMOVUPS      704(R12), Y4
-	VMOVUPS      736(R12), Y5
-	MOVQ         R9, R10
+	VMOVUPS      576(R13), Y0
+	VMOVUPS      608(R13), Y1
+	VMOVUPS      640(R13), Y2
+	VMOVUPS      672(R13), Y3
+	VMOVUPS      704(R13), Y4
+	VMOVUPS      736(R13), Y5
+	MOVQ         R10, R11
 	VMOVAPS      Y0, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VADDPS       Y4, Y6, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y4, Y6
 	VFNMADD231PS Y11, Y2, Y6
 	VMULPS       Y12, Y3, Y7
 	VFNMADD231PS Y10, Y1, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y4, Y6
 	VFNMADD231PS Y13, Y2, Y6
 	VMULPS       Y10, Y3, Y7
 	VFNMADD231PS Y12, Y1, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y1, Y6
 	VFNMADD231PS Y9, Y3, Y6
 	VADDPS       Y5, Y6, Y6
-	VMOVUPS      Y6, (R10)
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	VMOVUPS      768(R12), Y0
-	VMOVUPS      800(R12), Y1
-	VMOVUPS      832(R12), Y2
-	VMOVUPS      864(R12), Y3
-	VMOVUPS      896(R12), Y4
-	VMOVUPS      928(R12), Y5
-	MOVQ         R9, R10
+	VMOVUPS      768(R13), Y0
+	VMOVUPS      800(R13), Y1
+	VMOVUPS      832(R13), Y2
+	VMOVUPS      864(R13), Y3
+	VMOVUPS      896(R13), Y4
+	VMOVUPS      928(R13), Y5
+	MOVQ         R10, R11
 	VMOVAPS      Y0, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VADDPS       Y4, Y6, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y4, Y6
 	VFNMADD231PS Y11, Y2, Y6
 	VMULPS       Y12, Y3, Y7
 	VFNMADD231PS Y10, Y1, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y4, Y6
 	VFNMADD231PS Y13, Y2, Y6
 	VMULPS       Y10, Y3, Y7
 	VFNMADD231PS Y12, Y1, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y1, Y6
 	VFNMADD231PS Y9, Y3, Y6
 	VADDPS       Y5, Y6, Y6
-	VMOVUPS      Y6, (R10)
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	VMOVUPS      960(R12), Y0
-	VMOVUPS      992(R12), Y1
-	VMOVUPS      1024(R12), Y2
-	VMOVUPS      1056(R12), Y3
-	VMOVUPS      1088(R12), Y4
-	VMOVUPS      1120(R12), Y5
-	MOVQ         R9, R10
+	VMOVUPS      960(R13), Y0
+	VMOVUPS      992(R13), Y1
+	VMOVUPS      1024(R13), Y2
+	VMOVUPS      1056(R13), Y3
+	VMOVUPS      1088(R13), Y4
+	VMOVUPS      1120(R13), Y5
+	MOVQ         R10, R11
 	VMOVAPS      Y0, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VADDPS       Y4, Y6, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y4, Y6
 	VFNMADD231PS Y11, Y2, Y6
 	VMULPS       Y12, Y3, Y7
 	VFNMADD231PS Y10, Y1, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y4, Y6
 	VFNMADD231PS Y13, Y2, Y6
 	VMULPS       Y10, Y3, Y7
 	VFNMADD231PS Y12, Y1, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y1, Y6
 	VFNMADD231PS Y9, Y3, Y6
 	VADDPS       Y5, Y6, Y6
-	VMOVUPS      Y6, (R10)
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	ADDQ         $+32, R11
-	CMPQ         R11, 8(SP)
-	JLT          vector
-	MOVQ         tiles32_SrcTile+0(DI), R15
-	SHLQ         $0x02, R15
-	ADDQ         R15, AX
-	MOVQ         tiles32_DstTile+0(DI), R15
-	SHLQ         $0x02, R15
-	ADDQ         R15, BX
-	ADDQ         $-6, R13
-	MOVQ         (SP), R15
-	ADDQ         $-1, R15
-	MOVQ         R15, (SP)
-	CMPQ         R15, $+0
-	JGT          tile
+	ADDQ         $+32, R12
+	JMP          vector
+
+tail:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-6, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
+	JGT  tile
 	VZEROUPPER
 	RET
 
@@ -7181,321 +7422,325 @@ TEXT ·filter3to6SquareAVX2(SB), $1232-8
 	VBROADCASTSS bits3eaaaaab<>+0(SB), Y11
 	VBROADCASTSS bits3e2aaaab<>+0(SB), Y12
 	VBROADCASTSS bits3e715bef<>+0(SB), Y13
-	MOVQ         tiles32_Src+0(DI), AX
-	MOVQ         tiles32_Dst+0(DI), BX
-	MOVQ         tiles32_SrcRow+0(DI), CX
-	SHLQ         $0x02, CX
-	MOVQ         tiles32_SrcCol+0(DI), DX
+	MOVQ         tiles32_Src+0(DI), BX
+	MOVQ         tiles32_Dst+0(DI), CX
+	MOVQ         tiles32_SrcRow+0(DI), DX
 	SHLQ         $0x02, DX
-	MOVQ         tiles32_DstRow+0(DI), SI
+	MOVQ         tiles32_SrcCol+0(DI), SI
 	SHLQ         $0x02, SI
-	MOVQ         tiles32_DstCol+0(DI), R8
+	MOVQ         tiles32_DstRow+0(DI), R8
 	SHLQ         $0x02, R8
-	MOVQ         tiles32_Cols+0(DI), R13
-	MOVQ         tiles32_Count+0(DI), R15
-	MOVQ         R15, (SP)
-	MOVQ         tiles32_Channels+0(DI), R15
-	SHLQ         $0x02, R15
-	MOVQ         R15, 8(SP)
-	LEAQ         79(SP), R12
-	ANDQ         $-64, R12
-	MOVQ         tiles32_Add+0(DI), R14
-	CMPQ         R14, $+0
+	MOVQ         tiles32_DstCol+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         tiles32_Cols+0(DI), R14
+	MOVQ         tiles32_Count+0(DI), AX
+	MOVQ         AX, (SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	ANDQ         $-32, AX
+	MOVQ         AX, 8(SP)
+	LEAQ         79(SP), R13
+	ANDQ         $-64, R13
+	MOVQ         tiles32_Add+0(DI), R15
+	CMPQ         R15, $+0
 	JEQ          ready
-	SUBQ         BX, R14
+	SUBQ         CX, R15
 
 ready:
 tile:
-	MOVQ $+0, R11
+	MOVQ $+0, R12
 
 vector:
-	LEAQ         (AX)(R11*1), R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Y0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y2
-	ADDQ         CX, R10
+	CMPQ         R12, 8(SP)
+	JGE          tail
+	LEAQ         (BX)(R12*1), R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
 	VMOVAPS      Y0, Y6
-	VMOVUPS      Y6, (R12)
+	VMOVUPS      Y6, (R13)
 	VXORPS       X6, X6, X6
 	VFNMADD231PS Y9, Y0, Y6
 	VFNMADD231PS Y11, Y2, Y6
 	VXORPS       X7, X7, X7
 	VFNMADD231PS Y10, Y1, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 96(R12)
+	VMOVUPS      Y8, 96(R13)
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 192(R12)
+	VMOVUPS      Y8, 192(R13)
 	VMULPS       Y12, Y0, Y6
 	VFMADD231PS  Y11, Y2, Y6
 	VMULPS       Y13, Y1, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 288(R12)
+	VMOVUPS      Y8, 288(R13)
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 384(R12)
+	VMOVUPS      Y8, 384(R13)
 	VMOVAPS      Y2, Y6
-	VMOVUPS      Y6, 480(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Y0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y2
-	ADDQ         CX, R10
+	VMOVUPS      Y6, 480(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
 	VMOVAPS      Y0, Y6
-	VMOVUPS      Y6, 32(R12)
+	VMOVUPS      Y6, 32(R13)
 	VXORPS       X6, X6, X6
 	VFNMADD231PS Y9, Y0, Y6
 	VFNMADD231PS Y11, Y2, Y6
 	VXORPS       X7, X7, X7
 	VFNMADD231PS Y10, Y1, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 128(R12)
+	VMOVUPS      Y8, 128(R13)
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 224(R12)
+	VMOVUPS      Y8, 224(R13)
 	VMULPS       Y12, Y0, Y6
 	VFMADD231PS  Y11, Y2, Y6
 	VMULPS       Y13, Y1, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 320(R12)
+	VMOVUPS      Y8, 320(R13)
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 416(R12)
+	VMOVUPS      Y8, 416(R13)
 	VMOVAPS      Y2, Y6
-	VMOVUPS      Y6, 512(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Y0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y2
-	ADDQ         CX, R10
+	VMOVUPS      Y6, 512(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
 	VMOVAPS      Y0, Y6
-	VMOVUPS      Y6, 64(R12)
+	VMOVUPS      Y6, 64(R13)
 	VXORPS       X6, X6, X6
 	VFNMADD231PS Y9, Y0, Y6
 	VFNMADD231PS Y11, Y2, Y6
 	VXORPS       X7, X7, X7
 	VFNMADD231PS Y10, Y1, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 160(R12)
+	VMOVUPS      Y8, 160(R13)
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 256(R12)
+	VMOVUPS      Y8, 256(R13)
 	VMULPS       Y12, Y0, Y6
 	VFMADD231PS  Y11, Y2, Y6
 	VMULPS       Y13, Y1, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 352(R12)
+	VMOVUPS      Y8, 352(R13)
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 448(R12)
+	VMOVUPS      Y8, 448(R13)
 	VMOVAPS      Y2, Y6
-	VMOVUPS      Y6, 544(R12)
-	ADDQ         DX, R9
-	LEAQ         (BX)(R11*1), R9
-	VMOVUPS      (R12), Y0
-	VMOVUPS      32(R12), Y1
-	VMOVUPS      64(R12), Y2
-	MOVQ         R9, R10
+	VMOVUPS      Y6, 544(R13)
+	ADDQ         SI, R10
+	LEAQ         (CX)(R12*1), R10
+	VMOVUPS      (R13), Y0
+	VMOVUPS      32(R13), Y1
+	VMOVUPS      64(R13), Y2
+	MOVQ         R10, R11
 	VMOVAPS      Y0, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VXORPS       X6, X6, X6
 	VFNMADD231PS Y9, Y0, Y6
 	VFNMADD231PS Y11, Y2, Y6
 	VXORPS       X7, X7, X7
 	VFNMADD231PS Y10, Y1, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VMULPS       Y12, Y0, Y6
 	VFMADD231PS  Y11, Y2, Y6
 	VMULPS       Y13, Y1, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y2, Y6
-	VMOVUPS      Y6, (R10)
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	VMOVUPS      96(R12), Y0
-	VMOVUPS      128(R12), Y1
-	VMOVUPS      160(R12), Y2
-	MOVQ         R9, R10
+	VMOVUPS      96(R13), Y0
+	VMOVUPS      128(R13), Y1
+	VMOVUPS      160(R13), Y2
+	MOVQ         R10, R11
 	VMOVAPS      Y0, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VXORPS       X6, X6, X6
 	VFNMADD231PS Y9, Y0, Y6
 	VFNMADD231PS Y11, Y2, Y6
 	VXORPS       X7, X7, X7
 	VFNMADD231PS Y10, Y1, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VMULPS       Y12, Y0, Y6
 	VFMADD231PS  Y11, Y2, Y6
 	VMULPS       Y13, Y1, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y2, Y6
-	VMOVUPS      Y6, (R10)
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	VMOVUPS      192(R12), Y0
-	VMOVUPS      224(R12), Y1
-	VMOVUPS      256(R12), Y2
-	MOVQ         R9, R10
+	VMOVUPS      192(R13), Y0
+	VMOVUPS      224(R13), Y1
+	VMOVUPS      256(R13), Y2
+	MOVQ         R10, R11
 	VMOVAPS      Y0, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VXORPS       X6, X6, X6
 	VFNMADD231PS Y9, Y0, Y6
 	VFNMADD231PS Y11, Y2, Y6
 	VXORPS       X7, X7, X7
 	VFNMADD231PS Y10, Y1, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VMULPS       Y12, Y0, Y6
 	VFMADD231PS  Y11, Y2, Y6
 	VMULPS       Y13, Y1, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y2, Y6
-	VMOVUPS      Y6, (R10)
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	VMOVUPS      288(R12), Y0
-	VMOVUPS      320(R12), Y1
-	VMOVUPS      352(R12), Y2
-	MOVQ         R9, R10
+	VMOVUPS      288(R13), Y0
+	VMOVUPS      320(R13), Y1
+	VMOVUPS      352(R13), Y2
+	MOVQ         R10, R11
 	VMOVAPS      Y0, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VXORPS       X6, X6, X6
 	VFNMADD231PS Y9, Y0, Y6
 	VFNMADD231PS Y11, Y2, Y6
 	VXORPS       X7, X7, X7
 	VFNMADD231PS Y10, Y1, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VMULPS       Y12, Y0, Y6
 	VFMADD231PS  Y11, Y2, Y6
 	VMULPS       Y13, Y1, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y2, Y6
-	VMOVUPS      Y6, (R10)
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	VMOVUPS      384(R12), Y0
-	VMOVUPS      416(R12), Y1
-	VMOVUPS      448(R12), Y2
-	MOVQ         R9, R10
+	VMOVUPS      384(R13), Y0
+	VMOVUPS      416(R13), Y1
+	VMOVUPS      448(R13), Y2
+	MOVQ         R10, R11
 	VMOVAPS      Y0, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VXORPS       X6, X6, X6
 	VFNMADD231PS Y9, Y0, Y6
 	VFNMADD231PS Y11, Y2, Y6
 	VXORPS       X7, X7, X7
 	VFNMADD231PS Y10, Y1, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VMULPS       Y12, Y0, Y6
 	VFMADD231PS  Y11, Y2, Y6
 	VMULPS       Y13, Y1, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y2, Y6
-	VMOVUPS      Y6, (R10)
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	VMOVUPS      480(R12), Y0
-	VMOVUPS      512(R12), Y1
-	VMOVUPS      544(R12), Y2
-	MOVQ         R9, R10
+	VMOVUPS      480(R13), Y0
+	VMOVUPS      512(R13), Y1
+	VMOVUPS      544(R13), Y2
+	MOVQ         R10, R11
 	VMOVAPS      Y0, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VXORPS       X6, X6, X6
 	VFNMADD231PS Y9, Y0, Y6
 	VFNMADD231PS Y11, Y2, Y6
 	VXORPS       X7, X7, X7
 	VFNMADD231PS Y10, Y1, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VMULPS       Y12, Y0, Y6
 	VFMADD231PS  Y11, Y2, Y6
 	VMULPS       Y13, Y1, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y2, Y6
-	VMOVUPS      Y6, (R10)
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	ADDQ         $+32, R11
-	CMPQ         R11, 8(SP)
-	JLT          vector
-	MOVQ         tiles32_SrcTile+0(DI), R15
-	SHLQ         $0x02, R15
-	ADDQ         R15, AX
-	MOVQ         tiles32_DstTile+0(DI), R15
-	SHLQ         $0x02, R15
-	ADDQ         R15, BX
-	ADDQ         $-6, R13
-	MOVQ         (SP), R15
-	ADDQ         $-1, R15
-	MOVQ         R15, (SP)
-	CMPQ         R15, $+0
-	JGT          tile
+	ADDQ         $+32, R12
+	JMP          vector
+
+tail:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-6, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
+	JGT  tile
 	VZEROUPPER
 	RET
 
@@ -7515,7 +7760,7 @@ DATA bits3e715bef<>+0(SB)/4, $0x3e715bef
 GLOBL bits3e715bef<>(SB), RODATA|NOPTR, $4
 
 // func output6to4SquareAVX2(p *struct{})
-// Requires: AVX, FMA3
+// Requires: AVX, AVX2, FMA3
 TEXT ·output6to4SquareAVX2(SB), $1616-8
 	// p is a *tiles32.
 	MOVQ         p+0(FP), DI
@@ -7525,776 +7770,1519 @@ TEXT ·output6to4SquareAVX2(SB), $1616-8
 	VBROADCASTSS bits40000000<>+0(SB), Y12
 	VBROADCASTSS bits3eb504f3<>+0(SB), Y13
 	VBROADCASTSS bits403504f3<>+0(SB), Y14
-	MOVQ         tiles32_Src+0(DI), AX
-	MOVQ         tiles32_Dst+0(DI), BX
-	MOVQ         tiles32_SrcRow+0(DI), CX
-	SHLQ         $0x02, CX
-	MOVQ         tiles32_SrcCol+0(DI), DX
+	MOVQ         tiles32_Src+0(DI), BX
+	MOVQ         tiles32_Dst+0(DI), CX
+	MOVQ         tiles32_SrcRow+0(DI), DX
 	SHLQ         $0x02, DX
-	MOVQ         tiles32_DstRow+0(DI), SI
+	MOVQ         tiles32_SrcCol+0(DI), SI
 	SHLQ         $0x02, SI
-	MOVQ         tiles32_DstCol+0(DI), R8
+	MOVQ         tiles32_DstRow+0(DI), R8
 	SHLQ         $0x02, R8
-	MOVQ         tiles32_Cols+0(DI), R13
-	MOVQ         tiles32_Count+0(DI), R15
-	MOVQ         R15, (SP)
-	MOVQ         tiles32_Channels+0(DI), R15
-	SHLQ         $0x02, R15
-	MOVQ         R15, 8(SP)
-	LEAQ         79(SP), R12
-	ANDQ         $-64, R12
-	MOVQ         tiles32_Add+0(DI), R14
-	CMPQ         R14, $+0
+	MOVQ         tiles32_DstCol+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         tiles32_Cols+0(DI), R14
+	MOVQ         tiles32_Count+0(DI), AX
+	MOVQ         AX, (SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	ANDQ         $-32, AX
+	MOVQ         AX, 8(SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	ANDQ         $+7, AX
+	VMOVQ        AX, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     laneNumbers<>+0(SB), Y15, Y15
+	LEAQ         79(SP), R13
+	ANDQ         $-64, R13
+	MOVQ         tiles32_Add+0(DI), R15
+	CMPQ         R15, $+0
 	JEQ          ready
-	SUBQ         BX, R14
+	SUBQ         CX, R15
 
 ready:
 tile:
-	MOVQ $+0, R11
+	MOVQ $+0, R12
 
 vector:
-	LEAQ         (AX)(R11*1), R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Y0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y5
-	ADDQ         CX, R10
+	CMPQ         R12, 8(SP)
+	JGE          tail
+	LEAQ         (BX)(R12*1), R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y5
+	ADDQ         DX, R11
 	VMOVAPS      Y0, Y6
 	VADDPS       Y1, Y6, Y6
 	VADDPS       Y2, Y6, Y6
 	VADDPS       Y3, Y6, Y6
 	VADDPS       Y4, Y6, Y6
-	VMOVUPS      Y6, (R12)
+	VMOVUPS      Y6, (R13)
 	VMULPS       Y9, Y1, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VFMADD231PS  Y10, Y3, Y6
 	VFNMADD231PS Y10, Y4, Y6
-	VMOVUPS      Y6, 192(R12)
+	VMOVUPS      Y6, 192(R13)
 	VMULPS       Y11, Y1, Y6
 	VFMADD231PS  Y11, Y2, Y6
 	VFMADD231PS  Y12, Y3, Y6
 	VFMADD231PS  Y12, Y4, Y6
-	VMOVUPS      Y6, 384(R12)
+	VMOVUPS      Y6, 384(R13)
 	VMOVAPS      Y5, Y6
 	VFMADD231PS  Y13, Y1, Y6
 	VFNMADD231PS Y13, Y2, Y6
 	VFMADD231PS  Y14, Y3, Y6
 	VFNMADD231PS Y14, Y4, Y6
-	VMOVUPS      Y6, 576(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Y0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y5
-	ADDQ         CX, R10
+	VMOVUPS      Y6, 576(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y5
+	ADDQ         DX, R11
 	VMOVAPS      Y0, Y6
 	VADDPS       Y1, Y6, Y6
 	VADDPS       Y2, Y6, Y6
 	VADDPS       Y3, Y6, Y6
 	VADDPS       Y4, Y6, Y6
-	VMOVUPS      Y6, 32(R12)
+	VMOVUPS      Y6, 32(R13)
 	VMULPS       Y9, Y1, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VFMADD231PS  Y10, Y3, Y6
 	VFNMADD231PS Y10, Y4, Y6
-	VMOVUPS      Y6, 224(R12)
+	VMOVUPS      Y6, 224(R13)
 	VMULPS       Y11, Y1, Y6
 	VFMADD231PS  Y11, Y2, Y6
 	VFMADD231PS  Y12, Y3, Y6
 	VFMADD231PS  Y12, Y4, Y6
-	VMOVUPS      Y6, 416(R12)
+	VMOVUPS      Y6, 416(R13)
 	VMOVAPS      Y5, Y6
 	VFMADD231PS  Y13, Y1, Y6
 	VFNMADD231PS Y13, Y2, Y6
 	VFMADD231PS  Y14, Y3, Y6
 	VFNMADD231PS Y14, Y4, Y6
-	VMOVUPS      Y6, 608(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Y0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y5
-	ADDQ         CX, R10
+	VMOVUPS      Y6, 608(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y5
+	ADDQ         DX, R11
 	VMOVAPS      Y0, Y6
 	VADDPS       Y1, Y6, Y6
 	VADDPS       Y2, Y6, Y6
 	VADDPS       Y3, Y6, Y6
 	VADDPS       Y4, Y6, Y6
-	VMOVUPS      Y6, 64(R12)
+	VMOVUPS      Y6, 64(R13)
 	VMULPS       Y9, Y1, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VFMADD231PS  Y10, Y3, Y6
 	VFNMADD231PS Y10, Y4, Y6
-	VMOVUPS      Y6, 256(R12)
+	VMOVUPS      Y6, 256(R13)
 	VMULPS       Y11, Y1, Y6
 	VFMADD231PS  Y11, Y2, Y6
 	VFMADD231PS  Y12, Y3, Y6
 	VFMADD231PS  Y12, Y4, Y6
-	VMOVUPS      Y6, 448(R12)
+	VMOVUPS      Y6, 448(R13)
 	VMOVAPS      Y5, Y6
 	VFMADD231PS  Y13, Y1, Y6
 	VFNMADD231PS Y13, Y2, Y6
 	VFMADD231PS  Y14, Y3, Y6
 	VFNMADD231PS Y14, Y4, Y6
-	VMOVUPS      Y6, 640(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Y0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y5
-	ADDQ         CX, R10
+	VMOVUPS      Y6, 640(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y5
+	ADDQ         DX, R11
 	VMOVAPS      Y0, Y6
 	VADDPS       Y1, Y6, Y6
 	VADDPS       Y2, Y6, Y6
 	VADDPS       Y3, Y6, Y6
 	VADDPS       Y4, Y6, Y6
-	VMOVUPS      Y6, 96(R12)
+	VMOVUPS      Y6, 96(R13)
 	VMULPS       Y9, Y1, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VFMADD231PS  Y10, Y3, Y6
 	VFNMADD231PS Y10, Y4, Y6
-	VMOVUPS      Y6, 288(R12)
+	VMOVUPS      Y6, 288(R13)
 	VMULPS       Y11, Y1, Y6
 	VFMADD231PS  Y11, Y2, Y6
 	VFMADD231PS  Y12, Y3, Y6
 	VFMADD231PS  Y12, Y4, Y6
-	VMOVUPS      Y6, 480(R12)
+	VMOVUPS      Y6, 480(R13)
 	VMOVAPS      Y5, Y6
 	VFMADD231PS  Y13, Y1, Y6
 	VFNMADD231PS Y13, Y2, Y6
 	VFMADD231PS  Y14, Y3, Y6
 	VFNMADD231PS Y14, Y4, Y6
-	VMOVUPS      Y6, 672(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Y0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y5
-	ADDQ         CX, R10
+	VMOVUPS      Y6, 672(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y5
+	ADDQ         DX, R11
 	VMOVAPS      Y0, Y6
 	VADDPS       Y1, Y6, Y6
 	VADDPS       Y2, Y6, Y6
 	VADDPS       Y3, Y6, Y6
 	VADDPS       Y4, Y6, Y6
-	VMOVUPS      Y6, 128(R12)
+	VMOVUPS      Y6, 128(R13)
 	VMULPS       Y9, Y1, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VFMADD231PS  Y10, Y3, Y6
 	VFNMADD231PS Y10, Y4, Y6
-	VMOVUPS      Y6, 320(R12)
+	VMOVUPS      Y6, 320(R13)
 	VMULPS       Y11, Y1, Y6
 	VFMADD231PS  Y11, Y2, Y6
 	VFMADD231PS  Y12, Y3, Y6
 	VFMADD231PS  Y12, Y4, Y6
-	VMOVUPS      Y6, 512(R12)
+	VMOVUPS      Y6, 512(R13)
 	VMOVAPS      Y5, Y6
 	VFMADD231PS  Y13, Y1, Y6
 	VFNMADD231PS Y13, Y2, Y6
 	VFMADD231PS  Y14, Y3, Y6
 	VFNMADD231PS Y14, Y4, Y6
-	VMOVUPS      Y6, 704(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Y0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y5
-	ADDQ         CX, R10
+	VMOVUPS      Y6, 704(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y5
+	ADDQ         DX, R11
 	VMOVAPS      Y0, Y6
 	VADDPS       Y1, Y6, Y6
 	VADDPS       Y2, Y6, Y6
 	VADDPS       Y3, Y6, Y6
 	VADDPS       Y4, Y6, Y6
-	VMOVUPS      Y6, 160(R12)
+	VMOVUPS      Y6, 160(R13)
 	VMULPS       Y9, Y1, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VFMADD231PS  Y10, Y3, Y6
 	VFNMADD231PS Y10, Y4, Y6
-	VMOVUPS      Y6, 352(R12)
+	VMOVUPS      Y6, 352(R13)
 	VMULPS       Y11, Y1, Y6
 	VFMADD231PS  Y11, Y2, Y6
 	VFMADD231PS  Y12, Y3, Y6
 	VFMADD231PS  Y12, Y4, Y6
-	VMOVUPS      Y6, 544(R12)
+	VMOVUPS      Y6, 544(R13)
 	VMOVAPS      Y5, Y6
 	VFMADD231PS  Y13, Y1, Y6
 	VFNMADD231PS Y13, Y2, Y6
 	VFMADD231PS  Y14, Y3, Y6
 	VFNMADD231PS Y14, Y4, Y6
-	VMOVUPS      Y6, 736(R12)
-	ADDQ         DX, R9
-	LEAQ         (BX)(R11*1), R9
-	VMOVUPS      (R12), Y0
-	VMOVUPS      32(R12), Y1
-	VMOVUPS      64(R12), Y2
-	VMOVUPS      96(R12), Y3
-	VMOVUPS      128(R12), Y4
-	VMOVUPS      160(R12), Y5
-	MOVQ         R9, R10
+	VMOVUPS      Y6, 736(R13)
+	ADDQ         SI, R10
+	LEAQ         (CX)(R12*1), R10
+	VMOVUPS      (R13), Y0
+	VMOVUPS      32(R13), Y1
+	VMOVUPS      64(R13), Y2
+	VMOVUPS      96(R13), Y3
+	VMOVUPS      128(R13), Y4
+	VMOVUPS      160(R13), Y5
+	MOVQ         R10, R11
 	VMOVAPS      Y0, Y6
 	VADDPS       Y1, Y6, Y6
 	VADDPS       Y2, Y6, Y6
 	VADDPS       Y3, Y6, Y6
 	VADDPS       Y4, Y6, Y6
-	CMPQ         R13, $+0
+	CMPQ         R14, $+0
 	JLE          row0
-	MOVQ         tiles32_Bias+0(DI), R15
-	CMPQ         R15, $+0
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
 	JEQ          row0col0biased
-	VMOVUPS      (R15)(R11*1), Y7
+	VMOVUPS      (AX)(R12*1), Y7
 	VADDPS       Y7, Y6, Y6
 
 row0col0biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     row0col0added
-	VMOVUPS (R10)(R14*1), Y7
+	VMOVUPS (R11)(R15*1), Y7
 	VADDPS  Y7, Y6, Y6
 
 row0col0added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row0col0rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Y6, Y7, Y6
 
 row0col0rectified:
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Y9, Y1, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VFMADD231PS  Y10, Y3, Y6
 	VFNMADD231PS Y10, Y4, Y6
-	CMPQ         R13, $+1
+	CMPQ         R14, $+1
 	JLE          row0
-	MOVQ         tiles32_Bias+0(DI), R15
-	CMPQ         R15, $+0
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
 	JEQ          row0col1biased
-	VMOVUPS      (R15)(R11*1), Y7
+	VMOVUPS      (AX)(R12*1), Y7
 	VADDPS       Y7, Y6, Y6
 
 row0col1biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     row0col1added
-	VMOVUPS (R10)(R14*1), Y7
+	VMOVUPS (R11)(R15*1), Y7
 	VADDPS  Y7, Y6, Y6
 
 row0col1added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row0col1rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Y6, Y7, Y6
 
 row0col1rectified:
-	VMOVUPS     Y6, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y6, (R11)
+	ADDQ        R9, R11
 	VMULPS      Y11, Y1, Y6
 	VFMADD231PS Y11, Y2, Y6
 	VFMADD231PS Y12, Y3, Y6
 	VFMADD231PS Y12, Y4, Y6
-	CMPQ        R13, $+2
+	CMPQ        R14, $+2
 	JLE         row0
-	MOVQ        tiles32_Bias+0(DI), R15
-	CMPQ        R15, $+0
+	MOVQ        tiles32_Bias+0(DI), AX
+	CMPQ        AX, $+0
 	JEQ         row0col2biased
-	VMOVUPS     (R15)(R11*1), Y7
+	VMOVUPS     (AX)(R12*1), Y7
 	VADDPS      Y7, Y6, Y6
 
 row0col2biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     row0col2added
-	VMOVUPS (R10)(R14*1), Y7
+	VMOVUPS (R11)(R15*1), Y7
 	VADDPS  Y7, Y6, Y6
 
 row0col2added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row0col2rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Y6, Y7, Y6
 
 row0col2rectified:
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y5, Y6
 	VFMADD231PS  Y13, Y1, Y6
 	VFNMADD231PS Y13, Y2, Y6
 	VFMADD231PS  Y14, Y3, Y6
 	VFNMADD231PS Y14, Y4, Y6
-	CMPQ         R13, $+3
+	CMPQ         R14, $+3
 	JLE          row0
-	MOVQ         tiles32_Bias+0(DI), R15
-	CMPQ         R15, $+0
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
 	JEQ          row0col3biased
-	VMOVUPS      (R15)(R11*1), Y7
+	VMOVUPS      (AX)(R12*1), Y7
 	VADDPS       Y7, Y6, Y6
 
 row0col3biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     row0col3added
-	VMOVUPS (R10)(R14*1), Y7
+	VMOVUPS (R11)(R15*1), Y7
 	VADDPS  Y7, Y6, Y6
 
 row0col3added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row0col3rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Y6, Y7, Y6
 
 row0col3rectified:
-	VMOVUPS Y6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y6, (R11)
+	ADDQ    R9, R11
 
 row0:
-	ADDQ    SI, R9
-	MOVQ    tiles32_Rows+0(DI), R15
-	CMPQ    R15, $+1
+	ADDQ    R8, R10
+	MOVQ    tiles32_Rows+0(DI), AX
+	CMPQ    AX, $+1
 	JLE     stored
-	VMOVUPS 192(R12), Y0
-	VMOVUPS 224(R12), Y1
-	VMOVUPS 256(R12), Y2
-	VMOVUPS 288(R12), Y3
-	VMOVUPS 320(R12), Y4
-	VMOVUPS 352(R12), Y5
-	MOVQ    R9, R10
+	VMOVUPS 192(R13), Y0
+	VMOVUPS 224(R13), Y1
+	VMOVUPS 256(R13), Y2
+	VMOVUPS 288(R13), Y3
+	VMOVUPS 320(R13), Y4
+	VMOVUPS 352(R13), Y5
+	MOVQ    R10, R11
 	VMOVAPS Y0, Y6
 	VADDPS  Y1, Y6, Y6
 	VADDPS  Y2, Y6, Y6
 	VADDPS  Y3, Y6, Y6
 	VADDPS  Y4, Y6, Y6
-	CMPQ    R13, $+0
+	CMPQ    R14, $+0
 	JLE     row1
-	MOVQ    tiles32_Bias+0(DI), R15
-	CMPQ    R15, $+0
+	MOVQ    tiles32_Bias+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row1col0biased
-	VMOVUPS (R15)(R11*1), Y7
+	VMOVUPS (AX)(R12*1), Y7
 	VADDPS  Y7, Y6, Y6
 
 row1col0biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     row1col0added
-	VMOVUPS (R10)(R14*1), Y7
+	VMOVUPS (R11)(R15*1), Y7
 	VADDPS  Y7, Y6, Y6
 
 row1col0added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row1col0rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Y6, Y7, Y6
 
 row1col0rectified:
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Y9, Y1, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VFMADD231PS  Y10, Y3, Y6
 	VFNMADD231PS Y10, Y4, Y6
-	CMPQ         R13, $+1
+	CMPQ         R14, $+1
 	JLE          row1
-	MOVQ         tiles32_Bias+0(DI), R15
-	CMPQ         R15, $+0
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
 	JEQ          row1col1biased
-	VMOVUPS      (R15)(R11*1), Y7
+	VMOVUPS      (AX)(R12*1), Y7
 	VADDPS       Y7, Y6, Y6
 
 row1col1biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     row1col1added
-	VMOVUPS (R10)(R14*1), Y7
+	VMOVUPS (R11)(R15*1), Y7
 	VADDPS  Y7, Y6, Y6
 
 row1col1added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row1col1rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Y6, Y7, Y6
 
 row1col1rectified:
-	VMOVUPS     Y6, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y6, (R11)
+	ADDQ        R9, R11
 	VMULPS      Y11, Y1, Y6
 	VFMADD231PS Y11, Y2, Y6
 	VFMADD231PS Y12, Y3, Y6
 	VFMADD231PS Y12, Y4, Y6
-	CMPQ        R13, $+2
+	CMPQ        R14, $+2
 	JLE         row1
-	MOVQ        tiles32_Bias+0(DI), R15
-	CMPQ        R15, $+0
+	MOVQ        tiles32_Bias+0(DI), AX
+	CMPQ        AX, $+0
 	JEQ         row1col2biased
-	VMOVUPS     (R15)(R11*1), Y7
+	VMOVUPS     (AX)(R12*1), Y7
 	VADDPS      Y7, Y6, Y6
 
 row1col2biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     row1col2added
-	VMOVUPS (R10)(R14*1), Y7
+	VMOVUPS (R11)(R15*1), Y7
 	VADDPS  Y7, Y6, Y6
 
 row1col2added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row1col2rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Y6, Y7, Y6
 
 row1col2rectified:
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y5, Y6
 	VFMADD231PS  Y13, Y1, Y6
 	VFNMADD231PS Y13, Y2, Y6
 	VFMADD231PS  Y14, Y3, Y6
 	VFNMADD231PS Y14, Y4, Y6
-	CMPQ         R13, $+3
+	CMPQ         R14, $+3
 	JLE          row1
-	MOVQ         tiles32_Bias+0(DI), R15
-	CMPQ         R15, $+0
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
 	JEQ          row1col3biased
-	VMOVUPS      (R15)(R11*1), Y7
+	VMOVUPS      (AX)(R12*1), Y7
 	VADDPS       Y7, Y6, Y6
 
 row1col3biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     row1col3added
-	VMOVUPS (R10)(R14*1), Y7
+	VMOVUPS (R11)(R15*1), Y7
 	VADDPS  Y7, Y6, Y6
 
 row1col3added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row1col3rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Y6, Y7, Y6
 
 row1col3rectified:
-	VMOVUPS Y6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y6, (R11)
+	ADDQ    R9, R11
 
 row1:
-	ADDQ    SI, R9
-	MOVQ    tiles32_Rows+0(DI), R15
-	CMPQ    R15, $+2
+	ADDQ    R8, R10
+	MOVQ    tiles32_Rows+0(DI), AX
+	CMPQ    AX, $+2
 	JLE     stored
-	VMOVUPS 384(R12), Y0
-	VMOVUPS 416(R12), Y1
-	VMOVUPS 448(R12), Y2
-	VMOVUPS 480(R12), Y3
-	VMOVUPS 512(R12), Y4
-	VMOVUPS 544(R12), Y5
-	MOVQ    R9, R10
+	VMOVUPS 384(R13), Y0
+	VMOVUPS 416(R13), Y1
+	VMOVUPS 448(R13), Y2
+	VMOVUPS 480(R13), Y3
+	VMOVUPS 512(R13), Y4
+	VMOVUPS 544(R13), Y5
+	MOVQ    R10, R11
 	VMOVAPS Y0, Y6
 	VADDPS  Y1, Y6, Y6
 	VADDPS  Y2, Y6, Y6
 	VADDPS  Y3, Y6, Y6
 	VADDPS  Y4, Y6, Y6
-	CMPQ    R13, $+0
+	CMPQ    R14, $+0
 	JLE     row2
-	MOVQ    tiles32_Bias+0(DI), R15
-	CMPQ    R15, $+0
+	MOVQ    tiles32_Bias+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row2col0biased
-	VMOVUPS (R15)(R11*1), Y7
+	VMOVUPS (AX)(R12*1), Y7
 	VADDPS  Y7, Y6, Y6
 
 row2col0biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     row2col0added
-	VMOVUPS (R10)(R14*1), Y7
+	VMOVUPS (R11)(R15*1), Y7
 	VADDPS  Y7, Y6, Y6
 
 row2col0added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row2col0rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Y6, Y7, Y6
 
 row2col0rectified:
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Y9, Y1, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VFMADD231PS  Y10, Y3, Y6
 	VFNMADD231PS Y10, Y4, Y6
-	CMPQ         R13, $+1
+	CMPQ         R14, $+1
 	JLE          row2
-	MOVQ         tiles32_Bias+0(DI), R15
-	CMPQ         R15, $+0
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
 	JEQ          row2col1biased
-	VMOVUPS      (R15)(R11*1), Y7
+	VMOVUPS      (AX)(R12*1), Y7
 	VADDPS       Y7, Y6, Y6
 
 row2col1biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     row2col1added
-	VMOVUPS (R10)(R14*1), Y7
+	VMOVUPS (R11)(R15*1), Y7
 	VADDPS  Y7, Y6, Y6
 
 row2col1added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row2col1rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Y6, Y7, Y6
 
 row2col1rectified:
-	VMOVUPS     Y6, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y6, (R11)
+	ADDQ        R9, R11
 	VMULPS      Y11, Y1, Y6
 	VFMADD231PS Y11, Y2, Y6
 	VFMADD231PS Y12, Y3, Y6
 	VFMADD231PS Y12, Y4, Y6
-	CMPQ        R13, $+2
+	CMPQ        R14, $+2
 	JLE         row2
-	MOVQ        tiles32_Bias+0(DI), R15
-	CMPQ        R15, $+0
+	MOVQ        tiles32_Bias+0(DI), AX
+	CMPQ        AX, $+0
 	JEQ         row2col2biased
-	VMOVUPS     (R15)(R11*1), Y7
+	VMOVUPS     (AX)(R12*1), Y7
 	VADDPS      Y7, Y6, Y6
 
 row2col2biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     row2col2added
-	VMOVUPS (R10)(R14*1), Y7
+	VMOVUPS (R11)(R15*1), Y7
 	VADDPS  Y7, Y6, Y6
 
 row2col2added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row2col2rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Y6, Y7, Y6
 
 row2col2rectified:
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y5, Y6
 	VFMADD231PS  Y13, Y1, Y6
 	VFNMADD231PS Y13, Y2, Y6
 	VFMADD231PS  Y14, Y3, Y6
 	VFNMADD231PS Y14, Y4, Y6
-	CMPQ         R13, $+3
+	CMPQ         R14, $+3
 	JLE          row2
-	MOVQ         tiles32_Bias+0(DI), R15
-	CMPQ         R15, $+0
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
 	JEQ          row2col3biased
-	VMOVUPS      (R15)(R11*1), Y7
+	VMOVUPS      (AX)(R12*1), Y7
 	VADDPS       Y7, Y6, Y6
 
 row2col3biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     row2col3added
-	VMOVUPS (R10)(R14*1), Y7
+	VMOVUPS (R11)(R15*1), Y7
 	VADDPS  Y7, Y6, Y6
 
 row2col3added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row2col3rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Y6, Y7, Y6
 
 row2col3rectified:
-	VMOVUPS Y6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y6, (R11)
+	ADDQ    R9, R11
 
 row2:
-	ADDQ    SI, R9
-	MOVQ    tiles32_Rows+0(DI), R15
-	CMPQ    R15, $+3
+	ADDQ    R8, R10
+	MOVQ    tiles32_Rows+0(DI), AX
+	CMPQ    AX, $+3
 	JLE     stored
-	VMOVUPS 576(R12), Y0
-	VMOVUPS 608(R12), Y1
-	VMOVUPS 640(R12), Y2
-	VMOVUPS 672(R12), Y3
-	VMOVUPS 704(R12), Y4
-	VMOVUPS 736(R12), Y5
-	MOVQ    R9, R10
+	VMOVUPS 576(R13), Y0
+	VMOVUPS 608(R13), Y1
+	VMOVUPS 640(R13), Y2
+	VMOVUPS 672(R13), Y3
+	VMOVUPS 704(R13), Y4
+	VMOVUPS 736(R13), Y5
+	MOVQ    R10, R11
 	VMOVAPS Y0, Y6
 	VADDPS  Y1, Y6, Y6
 	VADDPS  Y2, Y6, Y6
 	VADDPS  Y3, Y6, Y6
 	VADDPS  Y4, Y6, Y6
-	CMPQ    R13, $+0
+	CMPQ    R14, $+0
 	JLE     row3
-	MOVQ    tiles32_Bias+0(DI), R15
-	CMPQ    R15, $+0
+	MOVQ    tiles32_Bias+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row3col0biased
-	VMOVUPS (R15)(R11*1), Y7
+	VMOVUPS (AX)(R12*1), Y7
 	VADDPS  Y7, Y6, Y6
 
 row3col0biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     row3col0added
-	VMOVUPS (R10)(R14*1), Y7
+	VMOVUPS (R11)(R15*1), Y7
 	VADDPS  Y7, Y6, Y6
 
 row3col0added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row3col0rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Y6, Y7, Y6
 
 row3col0rectified:
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Y9, Y1, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VFMADD231PS  Y10, Y3, Y6
 	VFNMADD231PS Y10, Y4, Y6
-	CMPQ         R13, $+1
+	CMPQ         R14, $+1
 	JLE          row3
-	MOVQ         tiles32_Bias+0(DI), R15
-	CMPQ         R15, $+0
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
 	JEQ          row3col1biased
-	VMOVUPS      (R15)(R11*1), Y7
+	VMOVUPS      (AX)(R12*1), Y7
 	VADDPS       Y7, Y6, Y6
 
 row3col1biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     row3col1added
-	VMOVUPS (R10)(R14*1), Y7
+	VMOVUPS (R11)(R15*1), Y7
 	VADDPS  Y7, Y6, Y6
 
 row3col1added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row3col1rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Y6, Y7, Y6
 
 row3col1rectified:
-	VMOVUPS     Y6, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y6, (R11)
+	ADDQ        R9, R11
 	VMULPS      Y11, Y1, Y6
 	VFMADD231PS Y11, Y2, Y6
 	VFMADD231PS Y12, Y3, Y6
 	VFMADD231PS Y12, Y4, Y6
-	CMPQ        R13, $+2
+	CMPQ        R14, $+2
 	JLE         row3
-	MOVQ        tiles32_Bias+0(DI), R15
-	CMPQ        R15, $+0
+	MOVQ        tiles32_Bias+0(DI), AX
+	CMPQ        AX, $+0
 	JEQ         row3col2biased
-	VMOVUPS     (R15)(R11*1), Y7
+	VMOVUPS     (AX)(R12*1), Y7
 	VADDPS      Y7, Y6, Y6
 
 row3col2biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     row3col2added
-	VMOVUPS (R10)(R14*1), Y7
+	VMOVUPS (R11)(R15*1), Y7
 	VADDPS  Y7, Y6, Y6
 
 row3col2added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row3col2rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Y6, Y7, Y6
 
 row3col2rectified:
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y5, Y6
 	VFMADD231PS  Y13, Y1, Y6
 	VFNMADD231PS Y13, Y2, Y6
 	VFMADD231PS  Y14, Y3, Y6
 	VFNMADD231PS Y14, Y4, Y6
-	CMPQ         R13, $+3
+	CMPQ         R14, $+3
 	JLE          row3
-	MOVQ         tiles32_Bias+0(DI), R15
-	CMPQ         R15, $+0
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
 	JEQ          row3col3biased
-	VMOVUPS      (R15)(R11*1), Y7
+	VMOVUPS      (AX)(R12*1), Y7
 	VADDPS       Y7, Y6, Y6
 
 row3col3biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     row3col3added
-	VMOVUPS (R10)(R14*1), Y7
+	VMOVUPS (R11)(R15*1), Y7
 	VADDPS  Y7, Y6, Y6
 
 row3col3added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row3col3rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Y6, Y7, Y6
 
 row3col3rectified:
-	VMOVUPS Y6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y6, (R11)
+	ADDQ    R9, R11
 
 row3:
-	ADDQ SI, R9
-	MOVQ tiles32_Rows+0(DI), R15
-	CMPQ R15, $+4
+	ADDQ R8, R10
+	MOVQ tiles32_Rows+0(DI), AX
+	CMPQ AX, $+4
 	JLE  stored
 
 stored:
-	ADDQ $+32, R11
-	CMPQ R11, 8(SP)
-	JLT  vector
-	MOVQ tiles32_SrcTile+0(DI), R15
-	SHLQ $0x02, R15
-	ADDQ R15, AX
-	MOVQ tiles32_DstTile+0(DI), R15
-	SHLQ $0x02, R15
-	ADDQ R15, BX
-	ADDQ $-4, R13
-	MOVQ (SP), R15
-	ADDQ $-1, R15
-	MOVQ R15, (SP)
-	CMPQ R15, $+0
+	ADDQ $+32, R12
+	JMP  vector
+
+tail:
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	SUBQ         R12, AX
+	CMPQ         AX, $+0
+	JEQ          next
+	LEAQ         (BX)(R12*1), R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y5
+	ADDQ         DX, R11
+	VMOVAPS      Y0, Y6
+	VADDPS       Y1, Y6, Y6
+	VADDPS       Y2, Y6, Y6
+	VADDPS       Y3, Y6, Y6
+	VADDPS       Y4, Y6, Y6
+	VMOVUPS      Y6, (R13)
+	VMULPS       Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFNMADD231PS Y10, Y4, Y6
+	VMOVUPS      Y6, 192(R13)
+	VMULPS       Y11, Y1, Y6
+	VFMADD231PS  Y11, Y2, Y6
+	VFMADD231PS  Y12, Y3, Y6
+	VFMADD231PS  Y12, Y4, Y6
+	VMOVUPS      Y6, 384(R13)
+	VMOVAPS      Y5, Y6
+	VFMADD231PS  Y13, Y1, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VFMADD231PS  Y14, Y3, Y6
+	VFNMADD231PS Y14, Y4, Y6
+	VMOVUPS      Y6, 576(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y5
+	ADDQ         DX, R11
+	VMOVAPS      Y0, Y6
+	VADDPS       Y1, Y6, Y6
+	VADDPS       Y2, Y6, Y6
+	VADDPS       Y3, Y6, Y6
+	VADDPS       Y4, Y6, Y6
+	VMOVUPS      Y6, 32(R13)
+	VMULPS       Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFNMADD231PS Y10, Y4, Y6
+	VMOVUPS      Y6, 224(R13)
+	VMULPS       Y11, Y1, Y6
+	VFMADD231PS  Y11, Y2, Y6
+	VFMADD231PS  Y12, Y3, Y6
+	VFMADD231PS  Y12, Y4, Y6
+	VMOVUPS      Y6, 416(R13)
+	VMOVAPS      Y5, Y6
+	VFMADD231PS  Y13, Y1, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VFMADD231PS  Y14, Y3, Y6
+	VFNMADD231PS Y14, Y4, Y6
+	VMOVUPS      Y6, 608(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y5
+	ADDQ         DX, R11
+	VMOVAPS      Y0, Y6
+	VADDPS       Y1, Y6, Y6
+	VADDPS       Y2, Y6, Y6
+	VADDPS       Y3, Y6, Y6
+	VADDPS       Y4, Y6, Y6
+	VMOVUPS      Y6, 64(R13)
+	VMULPS       Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFNMADD231PS Y10, Y4, Y6
+	VMOVUPS      Y6, 256(R13)
+	VMULPS       Y11, Y1, Y6
+	VFMADD231PS  Y11, Y2, Y6
+	VFMADD231PS  Y12, Y3, Y6
+	VFMADD231PS  Y12, Y4, Y6
+	VMOVUPS      Y6, 448(R13)
+	VMOVAPS      Y5, Y6
+	VFMADD231PS  Y13, Y1, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VFMADD231PS  Y14, Y3, Y6
+	VFNMADD231PS Y14, Y4, Y6
+	VMOVUPS      Y6, 640(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y5
+	ADDQ         DX, R11
+	VMOVAPS      Y0, Y6
+	VADDPS       Y1, Y6, Y6
+	VADDPS       Y2, Y6, Y6
+	VADDPS       Y3, Y6, Y6
+	VADDPS       Y4, Y6, Y6
+	VMOVUPS      Y6, 96(R13)
+	VMULPS       Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFNMADD231PS Y10, Y4, Y6
+	VMOVUPS      Y6, 288(R13)
+	VMULPS       Y11, Y1, Y6
+	VFMADD231PS  Y11, Y2, Y6
+	VFMADD231PS  Y12, Y3, Y6
+	VFMADD231PS  Y12, Y4, Y6
+	VMOVUPS      Y6, 480(R13)
+	VMOVAPS      Y5, Y6
+	VFMADD231PS  Y13, Y1, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VFMADD231PS  Y14, Y3, Y6
+	VFNMADD231PS Y14, Y4, Y6
+	VMOVUPS      Y6, 672(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y5
+	ADDQ         DX, R11
+	VMOVAPS      Y0, Y6
+	VADDPS       Y1, Y6, Y6
+	VADDPS       Y2, Y6, Y6
+	VADDPS       Y3, Y6, Y6
+	VADDPS       Y4, Y6, Y6
+	VMOVUPS      Y6, 128(R13)
+	VMULPS       Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFNMADD231PS Y10, Y4, Y6
+	VMOVUPS      Y6, 320(R13)
+	VMULPS       Y11, Y1, Y6
+	VFMADD231PS  Y11, Y2, Y6
+	VFMADD231PS  Y12, Y3, Y6
+	VFMADD231PS  Y12, Y4, Y6
+	VMOVUPS      Y6, 512(R13)
+	VMOVAPS      Y5, Y6
+	VFMADD231PS  Y13, Y1, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VFMADD231PS  Y14, Y3, Y6
+	VFNMADD231PS Y14, Y4, Y6
+	VMOVUPS      Y6, 704(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y5
+	ADDQ         DX, R11
+	VMOVAPS      Y0, Y6
+	VADDPS       Y1, Y6, Y6
+	VADDPS       Y2, Y6, Y6
+	VADDPS       Y3, Y6, Y6
+	VADDPS       Y4, Y6, Y6
+	VMOVUPS      Y6, 160(R13)
+	VMULPS       Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFNMADD231PS Y10, Y4, Y6
+	VMOVUPS      Y6, 352(R13)
+	VMULPS       Y11, Y1, Y6
+	VFMADD231PS  Y11, Y2, Y6
+	VFMADD231PS  Y12, Y3, Y6
+	VFMADD231PS  Y12, Y4, Y6
+	VMOVUPS      Y6, 544(R13)
+	VMOVAPS      Y5, Y6
+	VFMADD231PS  Y13, Y1, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VFMADD231PS  Y14, Y3, Y6
+	VFNMADD231PS Y14, Y4, Y6
+	VMOVUPS      Y6, 736(R13)
+	ADDQ         SI, R10
+	LEAQ         (CX)(R12*1), R10
+	VMOVUPS      (R13), Y0
+	VMOVUPS      32(R13), Y1
+	VMOVUPS      64(R13), Y2
+	VMOVUPS      96(R13), Y3
+	VMOVUPS      128(R13), Y4
+	VMOVUPS      160(R13), Y5
+	MOVQ         R10, R11
+	VMOVAPS      Y0, Y6
+	VADDPS       Y1, Y6, Y6
+	VADDPS       Y2, Y6, Y6
+	VADDPS       Y3, Y6, Y6
+	VADDPS       Y4, Y6, Y6
+	CMPQ         R14, $+0
+	JLE          row0Tail
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row0Tailcol0biased
+	VMASKMOVPS   (AX)(R12*1), Y15, Y7
+	VADDPS       Y7, Y6, Y6
+
+row0Tailcol0biased:
+	CMPQ       R15, $+0
+	JEQ        row0Tailcol0added
+	VMASKMOVPS (R11)(R15*1), Y15, Y7
+	VADDPS     Y7, Y6, Y6
+
+row0Tailcol0added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     row0Tailcol0rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+row0Tailcol0rectified:
+	VMASKMOVPS   Y6, Y15, (R11)
+	ADDQ         R9, R11
+	VMULPS       Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFNMADD231PS Y10, Y4, Y6
+	CMPQ         R14, $+1
+	JLE          row0Tail
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row0Tailcol1biased
+	VMASKMOVPS   (AX)(R12*1), Y15, Y7
+	VADDPS       Y7, Y6, Y6
+
+row0Tailcol1biased:
+	CMPQ       R15, $+0
+	JEQ        row0Tailcol1added
+	VMASKMOVPS (R11)(R15*1), Y15, Y7
+	VADDPS     Y7, Y6, Y6
+
+row0Tailcol1added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     row0Tailcol1rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+row0Tailcol1rectified:
+	VMASKMOVPS  Y6, Y15, (R11)
+	ADDQ        R9, R11
+	VMULPS      Y11, Y1, Y6
+	VFMADD231PS Y11, Y2, Y6
+	VFMADD231PS Y12, Y3, Y6
+	VFMADD231PS Y12, Y4, Y6
+	CMPQ        R14, $+2
+	JLE         row0Tail
+	MOVQ        tiles32_Bias+0(DI), AX
+	CMPQ        AX, $+0
+	JEQ         row0Tailcol2biased
+	VMASKMOVPS  (AX)(R12*1), Y15, Y7
+	VADDPS      Y7, Y6, Y6
+
+row0Tailcol2biased:
+	CMPQ       R15, $+0
+	JEQ        row0Tailcol2added
+	VMASKMOVPS (R11)(R15*1), Y15, Y7
+	VADDPS     Y7, Y6, Y6
+
+row0Tailcol2added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     row0Tailcol2rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+row0Tailcol2rectified:
+	VMASKMOVPS   Y6, Y15, (R11)
+	ADDQ         R9, R11
+	VMOVAPS      Y5, Y6
+	VFMADD231PS  Y13, Y1, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VFMADD231PS  Y14, Y3, Y6
+	VFNMADD231PS Y14, Y4, Y6
+	CMPQ         R14, $+3
+	JLE          row0Tail
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row0Tailcol3biased
+	VMASKMOVPS   (AX)(R12*1), Y15, Y7
+	VADDPS       Y7, Y6, Y6
+
+row0Tailcol3biased:
+	CMPQ       R15, $+0
+	JEQ        row0Tailcol3added
+	VMASKMOVPS (R11)(R15*1), Y15, Y7
+	VADDPS     Y7, Y6, Y6
+
+row0Tailcol3added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     row0Tailcol3rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+row0Tailcol3rectified:
+	VMASKMOVPS Y6, Y15, (R11)
+	ADDQ       R9, R11
+
+row0Tail:
+	ADDQ       R8, R10
+	MOVQ       tiles32_Rows+0(DI), AX
+	CMPQ       AX, $+1
+	JLE        storedTail
+	VMOVUPS    192(R13), Y0
+	VMOVUPS    224(R13), Y1
+	VMOVUPS    256(R13), Y2
+	VMOVUPS    288(R13), Y3
+	VMOVUPS    320(R13), Y4
+	VMOVUPS    352(R13), Y5
+	MOVQ       R10, R11
+	VMOVAPS    Y0, Y6
+	VADDPS     Y1, Y6, Y6
+	VADDPS     Y2, Y6, Y6
+	VADDPS     Y3, Y6, Y6
+	VADDPS     Y4, Y6, Y6
+	CMPQ       R14, $+0
+	JLE        row1Tail
+	MOVQ       tiles32_Bias+0(DI), AX
+	CMPQ       AX, $+0
+	JEQ        row1Tailcol0biased
+	VMASKMOVPS (AX)(R12*1), Y15, Y7
+	VADDPS     Y7, Y6, Y6
+
+row1Tailcol0biased:
+	CMPQ       R15, $+0
+	JEQ        row1Tailcol0added
+	VMASKMOVPS (R11)(R15*1), Y15, Y7
+	VADDPS     Y7, Y6, Y6
+
+row1Tailcol0added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     row1Tailcol0rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+row1Tailcol0rectified:
+	VMASKMOVPS   Y6, Y15, (R11)
+	ADDQ         R9, R11
+	VMULPS       Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFNMADD231PS Y10, Y4, Y6
+	CMPQ         R14, $+1
+	JLE          row1Tail
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row1Tailcol1biased
+	VMASKMOVPS   (AX)(R12*1), Y15, Y7
+	VADDPS       Y7, Y6, Y6
+
+row1Tailcol1biased:
+	CMPQ       R15, $+0
+	JEQ        row1Tailcol1added
+	VMASKMOVPS (R11)(R15*1), Y15, Y7
+	VADDPS     Y7, Y6, Y6
+
+row1Tailcol1added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     row1Tailcol1rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+row1Tailcol1rectified:
+	VMASKMOVPS  Y6, Y15, (R11)
+	ADDQ        R9, R11
+	VMULPS      Y11, Y1, Y6
+	VFMADD231PS Y11, Y2, Y6
+	VFMADD231PS Y12, Y3, Y6
+	VFMADD231PS Y12, Y4, Y6
+	CMPQ        R14, $+2
+	JLE         row1Tail
+	MOVQ        tiles32_Bias+0(DI), AX
+	CMPQ        AX, $+0
+	JEQ         row1Tailcol2biased
+	VMASKMOVPS  (AX)(R12*1), Y15, Y7
+	VADDPS      Y7, Y6, Y6
+
+row1Tailcol2biased:
+	CMPQ       R15, $+0
+	JEQ        row1Tailcol2added
+	VMASKMOVPS (R11)(R15*1), Y15, Y7
+	VADDPS     Y7, Y6, Y6
+
+row1Tailcol2added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     row1Tailcol2rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+row1Tailcol2rectified:
+	VMASKMOVPS   Y6, Y15, (R11)
+	ADDQ         R9, R11
+	VMOVAPS      Y5, Y6
+	VFMADD231PS  Y13, Y1, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VFMADD231PS  Y14, Y3, Y6
+	VFNMADD231PS Y14, Y4, Y6
+	CMPQ         R14, $+3
+	JLE          row1Tail
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row1Tailcol3biased
+	VMASKMOVPS   (AX)(R12*1), Y15, Y7
+	VADDPS       Y7, Y6, Y6
+
+row1Tailcol3biased:
+	CMPQ       R15, $+0
+	JEQ        row1Tailcol3added
+	VMASKMOVPS (R11)(R15*1), Y15, Y7
+	VADDPS     Y7, Y6, Y6
+
+row1Tailcol3added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     row1Tailcol3rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+row1Tailcol3rectified:
+	VMASKMOVPS Y6, Y15, (R11)
+	ADDQ       R9, R11
+
+row1Tail:
+	ADDQ       R8, R10
+	MOVQ       tiles32_Rows+0(DI), AX
+	CMPQ       AX, $+2
+	JLE        storedTail
+	VMOVUPS    384(R13), Y0
+	VMOVUPS    416(R13), Y1
+	VMOVUPS    448(R13), Y2
+	VMOVUPS    480(R13), Y3
+	VMOVUPS    512(R13), Y4
+	VMOVUPS    544(R13), Y5
+	MOVQ       R10, R11
+	VMOVAPS    Y0, Y6
+	VADDPS     Y1, Y6, Y6
+	VADDPS     Y2, Y6, Y6
+	VADDPS     Y3, Y6, Y6
+	VADDPS     Y4, Y6, Y6
+	CMPQ       R14, $+0
+	JLE        row2Tail
+	MOVQ       tiles32_Bias+0(DI), AX
+	CMPQ       AX, $+0
+	JEQ        row2Tailcol0biased
+	VMASKMOVPS (AX)(R12*1), Y15, Y7
+	VADDPS     Y7, Y6, Y6
+
+row2Tailcol0biased:
+	CMPQ       R15, $+0
+	JEQ        row2Tailcol0added
+	VMASKMOVPS (R11)(R15*1), Y15, Y7
+	VADDPS     Y7, Y6, Y6
+
+row2Tailcol0added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     row2Tailcol0rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+row2Tailcol0rectified:
+	VMASKMOVPS   Y6, Y15, (R11)
+	ADDQ         R9, R11
+	VMULPS       Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFNMADD231PS Y10, Y4, Y6
+	CMPQ         R14, $+1
+	JLE          row2Tail
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row2Tailcol1biased
+	VMASKMOVPS   (AX)(R12*1), Y15, Y7
+	VADDPS       Y7, Y6, Y6
+
+row2Tailcol1biased:
+	CMPQ       R15, $+0
+	JEQ        row2Tailcol1added
+	VMASKMOVPS (R11)(R15*1), Y15, Y7
+	VADDPS     Y7, Y6, Y6
+
+row2Tailcol1added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     row2Tailcol1rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+row2Tailcol1rectified:
+	VMASKMOVPS  Y6, Y15, (R11)
+	ADDQ        R9, R11
+	VMULPS      Y11, Y1, Y6
+	VFMADD231PS Y11, Y2, Y6
+	VFMADD231PS Y12, Y3, Y6
+	VFMADD231PS Y12, Y4, Y6
+	CMPQ        R14, $+2
+	JLE         row2Tail
+	MOVQ        tiles32_Bias+0(DI), AX
+	CMPQ        AX, $+0
+	JEQ         row2Tailcol2biased
+	VMASKMOVPS  (AX)(R12*1), Y15, Y7
+	VADDPS      Y7, Y6, Y6
+
+row2Tailcol2biased:
+	CMPQ       R15, $+0
+	JEQ        row2Tailcol2added
+	VMASKMOVPS (R11)(R15*1), Y15, Y7
+	VADDPS     Y7, Y6, Y6
+
+row2Tailcol2added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     row2Tailcol2rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+row2Tailcol2rectified:
+	VMASKMOVPS   Y6, Y15, (R11)
+	ADDQ         R9, R11
+	VMOVAPS      Y5, Y6
+	VFMADD231PS  Y13, Y1, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VFMADD231PS  Y14, Y3, Y6
+	VFNMADD231PS Y14, Y4, Y6
+	CMPQ         R14, $+3
+	JLE          row2Tail
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row2Tailcol3biased
+	VMASKMOVPS   (AX)(R12*1), Y15, Y7
+	VADDPS       Y7, Y6, Y6
+
+row2Tailcol3biased:
+	CMPQ       R15, $+0
+	JEQ        row2Tailcol3added
+	VMASKMOVPS (R11)(R15*1), Y15, Y7
+	VADDPS     Y7, Y6, Y6
+
+row2Tailcol3added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     row2Tailcol3rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+row2Tailcol3rectified:
+	VMASKMOVPS Y6, Y15, (R11)
+	ADDQ       R9, R11
+
+row2Tail:
+	ADDQ       R8, R10
+	MOVQ       tiles32_Rows+0(DI), AX
+	CMPQ       AX, $+3
+	JLE        storedTail
+	VMOVUPS    576(R13), Y0
+	VMOVUPS    608(R13), Y1
+	VMOVUPS    640(R13), Y2
+	VMOVUPS    672(R13), Y3
+	VMOVUPS    704(R13), Y4
+	VMOVUPS    736(R13), Y5
+	MOVQ       R10, R11
+	VMOVAPS    Y0, Y6
+	VADDPS     Y1, Y6, Y6
+	VADDPS     Y2, Y6, Y6
+	VADDPS     Y3, Y6, Y6
+	VADDPS     Y4, Y6, Y6
+	CMPQ       R14, $+0
+	JLE        row3Tail
+	MOVQ       tiles32_Bias+0(DI), AX
+	CMPQ       AX, $+0
+	JEQ        row3Tailcol0biased
+	VMASKMOVPS (AX)(R12*1), Y15, Y7
+	VADDPS     Y7, Y6, Y6
+
+row3Tailcol0biased:
+	CMPQ       R15, $+0
+	JEQ        row3Tailcol0added
+	VMASKMOVPS (R11)(R15*1), Y15, Y7
+	VADDPS     Y7, Y6, Y6
+
+row3Tailcol0added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     row3Tailcol0rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+row3Tailcol0rectified:
+	VMASKMOVPS   Y6, Y15, (R11)
+	ADDQ         R9, R11
+	VMULPS       Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFNMADD231PS Y10, Y4, Y6
+	CMPQ         R14, $+1
+	JLE          row3Tail
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row3Tailcol1biased
+	VMASKMOVPS   (AX)(R12*1), Y15, Y7
+	VADDPS       Y7, Y6, Y6
+
+row3Tailcol1biased:
+	CMPQ       R15, $+0
+	JEQ        row3Tailcol1added
+	VMASKMOVPS (R11)(R15*1), Y15, Y7
+	VADDPS     Y7, Y6, Y6
+
+row3Tailcol1added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     row3Tailcol1rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+row3Tailcol1rectified:
+	VMASKMOVPS  Y6, Y15, (R11)
+	ADDQ        R9, R11
+	VMULPS      Y11, Y1, Y6
+	VFMADD231PS Y11, Y2, Y6
+	VFMADD231PS Y12, Y3, Y6
+	VFMADD231PS Y12, Y4, Y6
+	CMPQ        R14, $+2
+	JLE         row3Tail
+	MOVQ        tiles32_Bias+0(DI), AX
+	CMPQ        AX, $+0
+	JEQ         row3Tailcol2biased
+	VMASKMOVPS  (AX)(R12*1), Y15, Y7
+	VADDPS      Y7, Y6, Y6
+
+row3Tailcol2biased:
+	CMPQ       R15, $+0
+	JEQ        row3Tailcol2added
+	VMASKMOVPS (R11)(R15*1), Y15, Y7
+	VADDPS     Y7, Y6, Y6
+
+row3Tailcol2added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     row3Tailcol2rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+row3Tailcol2rectified:
+	VMASKMOVPS   Y6, Y15, (R11)
+	ADDQ         R9, R11
+	VMOVAPS      Y5, Y6
+	VFMADD231PS  Y13, Y1, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VFMADD231PS  Y14, Y3, Y6
+	VFNMADD231PS Y14, Y4, Y6
+	CMPQ         R14, $+3
+	JLE          row3Tail
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row3Tailcol3biased
+	VMASKMOVPS   (AX)(R12*1), Y15, Y7
+	VADDPS       Y7, Y6, Y6
+
+row3Tailcol3biased:
+	CMPQ       R15, $+0
+	JEQ        row3Tailcol3added
+	VMASKMOVPS (R11)(R15*1), Y15, Y7
+	VADDPS     Y7, Y6, Y6
+
+row3Tailcol3added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     row3Tailcol3rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+row3Tailcol3rectified:
+	VMASKMOVPS Y6, Y15, (R11)
+	ADDQ       R9, R11
+
+row3Tail:
+	ADDQ R8, R10
+	MOVQ tiles32_Rows+0(DI), AX
+	CMPQ AX, $+4
+	JLE  storedTail
+
+storedTail:
+next:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-4, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
 	JGT  tile
 	VZEROUPPER
 	RET
@@ -8316,363 +9304,367 @@ TEXT ·outputGrad4to6SquareAVX2(SB), $1616-8
 	VBROADCASTSS bits3fb504f3<>+0(SB), Y12
 	VBROADCASTSS bits40000000<>+0(SB), Y13
 	VBROADCASTSS bits403504f3<>+0(SB), Y14
-	MOVQ         tiles32_Src+0(DI), AX
-	MOVQ         tiles32_Dst+0(DI), BX
-	MOVQ         tiles32_SrcRow+0(DI), CX
-	SHLQ         $0x02, CX
-	MOVQ         tiles32_SrcCol+0(DI), DX
+	MOVQ         tiles32_Src+0(DI), BX
+	MOVQ         tiles32_Dst+0(DI), CX
+	MOVQ         tiles32_SrcRow+0(DI), DX
 	SHLQ         $0x02, DX
-	MOVQ         tiles32_DstRow+0(DI), SI
+	MOVQ         tiles32_SrcCol+0(DI), SI
 	SHLQ         $0x02, SI
-	MOVQ         tiles32_DstCol+0(DI), R8
+	MOVQ         tiles32_DstRow+0(DI), R8
 	SHLQ         $0x02, R8
-	MOVQ         tiles32_Cols+0(DI), R13
-	MOVQ         tiles32_Count+0(DI), R15
-	MOVQ         R15, (SP)
-	MOVQ         tiles32_Channels+0(DI), R15
-	SHLQ         $0x02, R15
-	MOVQ         R15, 8(SP)
-	LEAQ         79(SP), R12
-	ANDQ         $-64, R12
-	MOVQ         tiles32_Add+0(DI), R14
-	CMPQ         R14, $+0
+	MOVQ         tiles32_DstCol+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         tiles32_Cols+0(DI), R14
+	MOVQ         tiles32_Count+0(DI), AX
+	MOVQ         AX, (SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	ANDQ         $-32, AX
+	MOVQ         AX, 8(SP)
+	LEAQ         79(SP), R13
+	ANDQ         $-64, R13
+	MOVQ         tiles32_Add+0(DI), R15
+	CMPQ         R15, $+0
 	JEQ          ready
-	SUBQ         BX, R14
+	SUBQ         CX, R15
 
 ready:
 tile:
-	MOVQ $+0, R11
+	MOVQ $+0, R12
 
 vector:
-	LEAQ        (AX)(R11*1), R9
-	MOVQ        R9, R10
-	VMOVUPS     (R10), Y0
-	ADDQ        CX, R10
-	VMOVUPS     (R10), Y1
-	ADDQ        CX, R10
-	VMOVUPS     (R10), Y2
-	ADDQ        CX, R10
-	VMOVUPS     (R10), Y3
-	ADDQ        CX, R10
+	CMPQ        R12, 8(SP)
+	JGE         tail
+	LEAQ        (BX)(R12*1), R10
+	MOVQ        R10, R11
+	VMOVUPS     (R11), Y0
+	ADDQ        DX, R11
+	VMOVUPS     (R11), Y1
+	ADDQ        DX, R11
+	VMOVUPS     (R11), Y2
+	ADDQ        DX, R11
+	VMOVUPS     (R11), Y3
+	ADDQ        DX, R11
 	VMOVAPS     Y0, Y6
-	VMOVUPS     Y6, (R12)
-	VMOVAPS     Y0, Y6
-	VFMADD231PS Y10, Y2, Y6
-	VMULPS      Y9, Y1, Y7
-	VFMADD231PS Y11, Y3, Y7
-	VADDPS      Y7, Y6, Y8
-	VMOVUPS     Y8, 128(R12)
-	VSUBPS      Y7, Y6, Y8
-	VMOVUPS     Y8, 256(R12)
-	VMOVAPS     Y0, Y6
-	VFMADD231PS Y13, Y2, Y6
-	VMULPS      Y12, Y1, Y7
-	VFMADD231PS Y14, Y3, Y7
-	VADDPS      Y7, Y6, Y8
-	VMOVUPS     Y8, 384(R12)
-	VSUBPS      Y7, Y6, Y8
-	VMOVUPS     Y8, 512(R12)
-	VMOVAPS     Y3, Y6
-	VMOVUPS     Y6, 640(R12)
-	ADDQ        DX, R9
-	MOVQ        R9, R10
-	VMOVUPS     (R10), Y0
-	ADDQ        CX, R10
-	VMOVUPS     (R10), Y1
-	ADDQ        CX, R10
-	VMOVUPS     (R10), Y2
-	ADDQ        CX, R10
-	VMOVUPS     (R10), Y3
-	ADDQ        CX, R10
-	VMOVAPS     Y0, Y6
-	VMOVUPS     Y6, 32(R12)
+	VMOVUPS     Y6, (R13)
 	VMOVAPS     Y0, Y6
 	VFMADD231PS Y10, Y2, Y6
 	VMULPS      Y9, Y1, Y7
 	VFMADD231PS Y11, Y3, Y7
 	VADDPS      Y7, Y6, Y8
-	VMOVUPS     Y8, 160(R12)
+	VMOVUPS     Y8, 128(R13)
 	VSUBPS      Y7, Y6, Y8
-	VMOVUPS     Y8, 288(R12)
+	VMOVUPS     Y8, 256(R13)
 	VMOVAPS     Y0, Y6
 	VFMADD231PS Y13, Y2, Y6
 	VMULPS      Y12, Y1, Y7
 	VFMADD231PS Y14, Y3, Y7
 	VADDPS      Y7, Y6, Y8
-	VMOVUPS     Y8, 416(R12)
+	VMOVUPS     Y8, 384(R13)
 	VSUBPS      Y7, Y6, Y8
-	VMOVUPS     Y8, 544(R12)
+	VMOVUPS     Y8, 512(R13)
 	VMOVAPS     Y3, Y6
-	VMOVUPS     Y6, 672(R12)
-	ADDQ        DX, R9
-	MOVQ        R9, R10
-	VMOVUPS     (R10), Y0
-	ADDQ        CX, R10
-	VMOVUPS     (R10), Y1
-	ADDQ        CX, R10
-	VMOVUPS     (R10), Y2
-	ADDQ        CX, R10
-	VMOVUPS     (R10), Y3
-	ADDQ        CX, R10
+	VMOVUPS     Y6, 640(R13)
+	ADDQ        SI, R10
+	MOVQ        R10, R11
+	VMOVUPS     (R11), Y0
+	ADDQ        DX, R11
+	VMOVUPS     (R11), Y1
+	ADDQ        DX, R11
+	VMOVUPS     (R11), Y2
+	ADDQ        DX, R11
+	VMOVUPS     (R11), Y3
+	ADDQ        DX, R11
 	VMOVAPS     Y0, Y6
-	VMOVUPS     Y6, 64(R12)
+	VMOVUPS     Y6, 32(R13)
 	VMOVAPS     Y0, Y6
 	VFMADD231PS Y10, Y2, Y6
 	VMULPS      Y9, Y1, Y7
 	VFMADD231PS Y11, Y3, Y7
 	VADDPS      Y7, Y6, Y8
-	VMOVUPS     Y8, 192(R12)
+	VMOVUPS     Y8, 160(R13)
 	VSUBPS      Y7, Y6, Y8
-	VMOVUPS     Y8, 320(R12)
+	VMOVUPS     Y8, 288(R13)
 	VMOVAPS     Y0, Y6
 	VFMADD231PS Y13, Y2, Y6
 	VMULPS      Y12, Y1, Y7
 	VFMADD231PS Y14, Y3, Y7
 	VADDPS      Y7, Y6, Y8
-	VMOVUPS     Y8, 448(R12)
+	VMOVUPS     Y8, 416(R13)
 	VSUBPS      Y7, Y6, Y8
-	VMOVUPS     Y8, 576(R12)
+	VMOVUPS     Y8, 544(R13)
 	VMOVAPS     Y3, Y6
-	VMOVUPS     Y6, 704(R12)
-	ADDQ        DX, R9
-	MOVQ        R9, R10
-	VMOVUPS     (R10), Y0
-	ADDQ        CX, R10
-	VMOVUPS     (R10), Y1
-	ADDQ        CX, R10
-	VMOVUPS     (R10), Y2
-	ADDQ        CX, R10
-	VMOVUPS     (R10), Y3
-	ADDQ        CX, R10
+	VMOVUPS     Y6, 672(R13)
+	ADDQ        SI, R10
+	MOVQ        R10, R11
+	VMOVUPS     (R11), Y0
+	ADDQ        DX, R11
+	VMOVUPS     (R11), Y1
+	ADDQ        DX, R11
+	VMOVUPS     (R11), Y2
+	ADDQ        DX, R11
+	VMOVUPS     (R11), Y3
+	ADDQ        DX, R11
 	VMOVAPS     Y0, Y6
-	VMOVUPS     Y6, 96(R12)
+	VMOVUPS     Y6, 64(R13)
 	VMOVAPS     Y0, Y6
 	VFMADD231PS Y10, Y2, Y6
 	VMULPS      Y9, Y1, Y7
 	VFMADD231PS Y11, Y3, Y7
 	VADDPS      Y7, Y6, Y8
-	VMOVUPS     Y8, 224(R12)
+	VMOVUPS     Y8, 192(R13)
 	VSUBPS      Y7, Y6, Y8
-	VMOVUPS     Y8, 352(R12)
+	VMOVUPS     Y8, 320(R13)
 	VMOVAPS     Y0, Y6
 	VFMADD231PS Y13, Y2, Y6
 	VMULPS      Y12, Y1, Y7
 	VFMADD231PS Y14, Y3, Y7
 	VADDPS      Y7, Y6, Y8
-	VMOVUPS     Y8, 480(R12)
+	VMOVUPS     Y8, 448(R13)
 	VSUBPS      Y7, Y6, Y8
-	VMOVUPS     Y8, 608(R12)
+	VMOVUPS     Y8, 576(R13)
 	VMOVAPS     Y3, Y6
-	VMOVUPS     Y6, 736(R12)
-	ADDQ        DX, R9
-	LEAQ        (BX)(R11*1), R9
-	VMOVUPS     (R12), Y0
-	VMOVUPS     32(R12), Y1
-	VMOVUPS     64(R12), Y2
-	VMOVUPS     96(R12), Y3
-	MOVQ        R9, R10
+	VMOVUPS     Y6, 704(R13)
+	ADDQ        SI, R10
+	MOVQ        R10, R11
+	VMOVUPS     (R11), Y0
+	ADDQ        DX, R11
+	VMOVUPS     (R11), Y1
+	ADDQ        DX, R11
+	VMOVUPS     (R11), Y2
+	ADDQ        DX, R11
+	VMOVUPS     (R11), Y3
+	ADDQ        DX, R11
 	VMOVAPS     Y0, Y6
-	VMOVUPS     Y6, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y6, 96(R13)
 	VMOVAPS     Y0, Y6
 	VFMADD231PS Y10, Y2, Y6
 	VMULPS      Y9, Y1, Y7
 	VFMADD231PS Y11, Y3, Y7
 	VADDPS      Y7, Y6, Y8
-	VMOVUPS     Y8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y8, 224(R13)
 	VSUBPS      Y7, Y6, Y8
-	VMOVUPS     Y8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y8, 352(R13)
 	VMOVAPS     Y0, Y6
 	VFMADD231PS Y13, Y2, Y6
 	VMULPS      Y12, Y1, Y7
 	VFMADD231PS Y14, Y3, Y7
 	VADDPS      Y7, Y6, Y8
-	VMOVUPS     Y8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y8, 480(R13)
 	VSUBPS      Y7, Y6, Y8
-	VMOVUPS     Y8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y8, 608(R13)
 	VMOVAPS     Y3, Y6
-	VMOVUPS     Y6, (R10)
-	ADDQ        R8, R10
-	ADDQ        SI, R9
-	VMOVUPS     128(R12), Y0
-	VMOVUPS     160(R12), Y1
-	VMOVUPS     192(R12), Y2
-	VMOVUPS     224(R12), Y3
-	MOVQ        R9, R10
+	VMOVUPS     Y6, 736(R13)
+	ADDQ        SI, R10
+	LEAQ        (CX)(R12*1), R10
+	VMOVUPS     (R13), Y0
+	VMOVUPS     32(R13), Y1
+	VMOVUPS     64(R13), Y2
+	VMOVUPS     96(R13), Y3
+	MOVQ        R10, R11
 	VMOVAPS     Y0, Y6
-	VMOVUPS     Y6, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y6, (R11)
+	ADDQ        R9, R11
 	VMOVAPS     Y0, Y6
 	VFMADD231PS Y10, Y2, Y6
 	VMULPS      Y9, Y1, Y7
 	VFMADD231PS Y11, Y3, Y7
 	VADDPS      Y7, Y6, Y8
-	VMOVUPS     Y8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y8, (R11)
+	ADDQ        R9, R11
 	VSUBPS      Y7, Y6, Y8
-	VMOVUPS     Y8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y8, (R11)
+	ADDQ        R9, R11
 	VMOVAPS     Y0, Y6
 	VFMADD231PS Y13, Y2, Y6
 	VMULPS      Y12, Y1, Y7
 	VFMADD231PS Y14, Y3, Y7
 	VADDPS      Y7, Y6, Y8
-	VMOVUPS     Y8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y8, (R11)
+	ADDQ        R9, R11
 	VSUBPS      Y7, Y6, Y8
-	VMOVUPS     Y8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y8, (R11)
+	ADDQ        R9, R11
 	VMOVAPS     Y3, Y6
-	VMOVUPS     Y6, (R10)
+	VMOVUPS     Y6, (R11)
+	ADDQ        R9, R11
 	ADDQ        R8, R10
-	ADDQ        SI, R9
-	VMOVUPS     256(R12), Y0
-	VMOVUPS     288(R12), Y1
-	VMOVUPS     320(R12), Y2
-	VMOVUPS     352(R12), Y3
-	MOVQ        R9, R10
+	VMOVUPS     128(R13), Y0
+	VMOVUPS     160(R13), Y1
+	VMOVUPS     192(R13), Y2
+	VMOVUPS     224(R13), Y3
+	MOVQ        R10, R11
 	VMOVAPS     Y0, Y6
-	VMOVUPS     Y6, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y6, (R11)
+	ADDQ        R9, R11
 	VMOVAPS     Y0, Y6
 	VFMADD231PS Y10, Y2, Y6
 	VMULPS      Y9, Y1, Y7
 	VFMADD231PS Y11, Y3, Y7
 	VADDPS      Y7, Y6, Y8
-	VMOVUPS     Y8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y8, (R11)
+	ADDQ        R9, R11
 	VSUBPS      Y7, Y6, Y8
-	VMOVUPS     Y8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y8, (R11)
+	ADDQ        R9, R11
 	VMOVAPS     Y0, Y6
 	VFMADD231PS Y13, Y2, Y6
 	VMULPS      Y12, Y1, Y7
 	VFMADD231PS Y14, Y3, Y7
 	VADDPS      Y7, Y6, Y8
-	VMOVUPS     Y8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y8, (R11)
+	ADDQ        R9, R11
 	VSUBPS      Y7, Y6, Y8
-	VMOVUPS     Y8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y8, (R11)
+	ADDQ        R9, R11
 	VMOVAPS     Y3, Y6
-	VMOVUPS     Y6, (R10)
+	VMOVUPS     Y6, (R11)
+	ADDQ        R9, R11
 	ADDQ        R8, R10
-	ADDQ        SI, R9
-	VMOVUPS     384(R12), Y0
-	VMOVUPS     416(R12), Y1
-	VMOVUPS     448(R12), Y2
-	VMOVUPS     480(R12), Y3
-	MOVQ        R9, R10
+	VMOVUPS     256(R13), Y0
+	VMOVUPS     288(R13), Y1
+	VMOVUPS     320(R13), Y2
+	VMOVUPS     352(R13), Y3
+	MOVQ        R10, R11
 	VMOVAPS     Y0, Y6
-	VMOVUPS     Y6, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y6, (R11)
+	ADDQ        R9, R11
 	VMOVAPS     Y0, Y6
 	VFMADD231PS Y10, Y2, Y6
 	VMULPS      Y9, Y1, Y7
 	VFMADD231PS Y11, Y3, Y7
 	VADDPS      Y7, Y6, Y8
-	VMOVUPS     Y8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y8, (R11)
+	ADDQ        R9, R11
 	VSUBPS      Y7, Y6, Y8
-	VMOVUPS     Y8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y8, (R11)
+	ADDQ        R9, R11
 	VMOVAPS     Y0, Y6
 	VFMADD231PS Y13, Y2, Y6
 	VMULPS      Y12, Y1, Y7
 	VFMADD231PS Y14, Y3, Y7
 	VADDPS      Y7, Y6, Y8
-	VMOVUPS     Y8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y8, (R11)
+	ADDQ        R9, R11
 	VSUBPS      Y7, Y6, Y8
-	VMOVUPS     Y8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y8, (R11)
+	ADDQ        R9, R11
 	VMOVAPS     Y3, Y6
-	VMOVUPS     Y6, (R10)
+	VMOVUPS     Y6, (R11)
+	ADDQ        R9, R11
 	ADDQ        R8, R10
-	ADDQ        SI, R9
-	VMOVUPS     512(R12), Y0
-	VMOVUPS     544(R12), Y1
-	VMOVUPS     576(R12), Y2
-	VMOVUPS     608(R12), Y3
-	MOVQ        R9, R10
+	VMOVUPS     384(R13), Y0
+	VMOVUPS     416(R13), Y1
+	VMOVUPS     448(R13), Y2
+	VMOVUPS     480(R13), Y3
+	MOVQ        R10, R11
 	VMOVAPS     Y0, Y6
-	VMOVUPS     Y6, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y6, (R11)
+	ADDQ        R9, R11
 	VMOVAPS     Y0, Y6
 	VFMADD231PS Y10, Y2, Y6
 	VMULPS      Y9, Y1, Y7
 	VFMADD231PS Y11, Y3, Y7
 	VADDPS      Y7, Y6, Y8
-	VMOVUPS     Y8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y8, (R11)
+	ADDQ        R9, R11
 	VSUBPS      Y7, Y6, Y8
-	VMOVUPS     Y8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y8, (R11)
+	ADDQ        R9, R11
 	VMOVAPS     Y0, Y6
 	VFMADD231PS Y13, Y2, Y6
 	VMULPS      Y12, Y1, Y7
 	VFMADD231PS Y14, Y3, Y7
 	VADDPS      Y7, Y6, Y8
-	VMOVUPS     Y8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y8, (R11)
+	ADDQ        R9, R11
 	VSUBPS      Y7, Y6, Y8
-	VMOVUPS     Y8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y8, (R11)
+	ADDQ        R9, R11
 	VMOVAPS     Y3, Y6
-	VMOVUPS     Y6, (R10)
+	VMOVUPS     Y6, (R11)
+	ADDQ        R9, R11
 	ADDQ        R8, R10
-	ADDQ        SI, R9
-	VMOVUPS     640(R12), Y0
-	VMOVUPS     672(R12), Y1
-	VMOVUPS     704(R12), Y2
-	VMOVUPS     736(R12), Y3
-	MOVQ        R9, R10
+	VMOVUPS     512(R13), Y0
+	VMOVUPS     544(R13), Y1
+	VMOVUPS     576(R13), Y2
+	VMOVUPS     608(R13), Y3
+	MOVQ        R10, R11
 	VMOVAPS     Y0, Y6
-	VMOVUPS     Y6, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y6, (R11)
+	ADDQ        R9, R11
 	VMOVAPS     Y0, Y6
 	VFMADD231PS Y10, Y2, Y6
 	VMULPS      Y9, Y1, Y7
 	VFMADD231PS Y11, Y3, Y7
 	VADDPS      Y7, Y6, Y8
-	VMOVUPS     Y8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y8, (R11)
+	ADDQ        R9, R11
 	VSUBPS      Y7, Y6, Y8
-	VMOVUPS     Y8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y8, (R11)
+	ADDQ        R9, R11
 	VMOVAPS     Y0, Y6
 	VFMADD231PS Y13, Y2, Y6
 	VMULPS      Y12, Y1, Y7
 	VFMADD231PS Y14, Y3, Y7
 	VADDPS      Y7, Y6, Y8
-	VMOVUPS     Y8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y8, (R11)
+	ADDQ        R9, R11
 	VSUBPS      Y7, Y6, Y8
-	VMOVUPS     Y8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y8, (R11)
+	ADDQ        R9, R11
 	VMOVAPS     Y3, Y6
-	VMOVUPS     Y6, (R10)
+	VMOVUPS     Y6, (R11)
+	ADDQ        R9, R11
 	ADDQ        R8, R10
-	ADDQ        SI, R9
-	ADDQ        $+32, R11
-	CMPQ        R11, 8(SP)
-	JLT         vector
-	MOVQ        tiles32_SrcTile+0(DI), R15
-	SHLQ        $0x02, R15
-	ADDQ        R15, AX
-	MOVQ        tiles32_DstTile+0(DI), R15
-	SHLQ        $0x02, R15
-	ADDQ        R15, BX
-	ADDQ        $-6, R13
-	MOVQ        (SP), R15
-	ADDQ        $-1, R15
-	MOVQ        R15, (SP)
-	CMPQ        R15, $+0
-	JGT         tile
+	VMOVUPS     640(R13), Y0
+	VMOVUPS     672(R13), Y1
+	VMOVUPS     704(R13), Y2
+	VMOVUPS     736(R13), Y3
+	MOVQ        R10, R11
+	VMOVAPS     Y0, Y6
+	VMOVUPS     Y6, (R11)
+	ADDQ        R9, R11
+	VMOVAPS     Y0, Y6
+	VFMADD231PS Y10, Y2, Y6
+	VMULPS      Y9, Y1, Y7
+	VFMADD231PS Y11, Y3, Y7
+	VADDPS      Y7, Y6, Y8
+	VMOVUPS     Y8, (R11)
+	ADDQ        R9, R11
+	VSUBPS      Y7, Y6, Y8
+	VMOVUPS     Y8, (R11)
+	ADDQ        R9, R11
+	VMOVAPS     Y0, Y6
+	VFMADD231PS Y13, Y2, Y6
+	VMULPS      Y12, Y1, Y7
+	VFMADD231PS Y14, Y3, Y7
+	VADDPS      Y7, Y6, Y8
+	VMOVUPS     Y8, (R11)
+	ADDQ        R9, R11
+	VSUBPS      Y7, Y6, Y8
+	VMOVUPS     Y8, (R11)
+	ADDQ        R9, R11
+	VMOVAPS     Y3, Y6
+	VMOVUPS     Y6, (R11)
+	ADDQ        R9, R11
+	ADDQ        R8, R10
+	ADDQ        $+32, R12
+	JMP         vector
+
+tail:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-6, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
+	JGT  tile
 	VZEROUPPER
 	RET
 
@@ -8686,321 +9678,325 @@ TEXT ·filterGrad6to3SquareAVX2(SB), $1232-8
 	VBROADCASTSS bits3ef15bef<>+0(SB), Y11
 	VBROADCASTSS bits3e715bef<>+0(SB), Y12
 	VBROADCASTSS bits3eaaaaab<>+0(SB), Y13
-	MOVQ         tiles32_Src+0(DI), AX
-	MOVQ         tiles32_Dst+0(DI), BX
-	MOVQ         tiles32_SrcRow+0(DI), CX
-	SHLQ         $0x02, CX
-	MOVQ         tiles32_SrcCol+0(DI), DX
+	MOVQ         tiles32_Src+0(DI), BX
+	MOVQ         tiles32_Dst+0(DI), CX
+	MOVQ         tiles32_SrcRow+0(DI), DX
 	SHLQ         $0x02, DX
-	MOVQ         tiles32_DstRow+0(DI), SI
+	MOVQ         tiles32_SrcCol+0(DI), SI
 	SHLQ         $0x02, SI
-	MOVQ         tiles32_DstCol+0(DI), R8
+	MOVQ         tiles32_DstRow+0(DI), R8
 	SHLQ         $0x02, R8
-	MOVQ         tiles32_Cols+0(DI), R13
-	MOVQ         tiles32_Count+0(DI), R15
-	MOVQ         R15, (SP)
-	MOVQ         tiles32_Channels+0(DI), R15
-	SHLQ         $0x02, R15
-	MOVQ         R15, 8(SP)
-	LEAQ         79(SP), R12
-	ANDQ         $-64, R12
-	MOVQ         tiles32_Add+0(DI), R14
-	CMPQ         R14, $+0
+	MOVQ         tiles32_DstCol+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         tiles32_Cols+0(DI), R14
+	MOVQ         tiles32_Count+0(DI), AX
+	MOVQ         AX, (SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	ANDQ         $-32, AX
+	MOVQ         AX, 8(SP)
+	LEAQ         79(SP), R13
+	ANDQ         $-64, R13
+	MOVQ         tiles32_Add+0(DI), R15
+	CMPQ         R15, $+0
 	JEQ          ready
-	SUBQ         BX, R14
+	SUBQ         CX, R15
 
 ready:
 tile:
-	MOVQ $+0, R11
+	MOVQ $+0, R12
 
 vector:
-	LEAQ         (AX)(R11*1), R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Y0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y5
-	ADDQ         CX, R10
+	CMPQ         R12, 8(SP)
+	JGE          tail
+	LEAQ         (BX)(R12*1), R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y5
+	ADDQ         DX, R11
 	VMOVAPS      Y0, Y6
 	VFNMADD231PS Y9, Y1, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VFMADD231PS  Y10, Y3, Y6
 	VFMADD231PS  Y10, Y4, Y6
-	VMOVUPS      Y6, (R12)
+	VMOVUPS      Y6, (R13)
 	VMULPS       Y11, Y2, Y6
 	VFNMADD231PS Y11, Y1, Y6
 	VFMADD231PS  Y12, Y3, Y6
 	VFNMADD231PS Y12, Y4, Y6
-	VMOVUPS      Y6, 192(R12)
+	VMOVUPS      Y6, 192(R13)
 	VMOVAPS      Y5, Y6
 	VFNMADD231PS Y13, Y1, Y6
 	VFNMADD231PS Y13, Y2, Y6
 	VFMADD231PS  Y13, Y3, Y6
 	VFMADD231PS  Y13, Y4, Y6
-	VMOVUPS      Y6, 384(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Y0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y5
-	ADDQ         CX, R10
+	VMOVUPS      Y6, 384(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y5
+	ADDQ         DX, R11
 	VMOVAPS      Y0, Y6
 	VFNMADD231PS Y9, Y1, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VFMADD231PS  Y10, Y3, Y6
 	VFMADD231PS  Y10, Y4, Y6
-	VMOVUPS      Y6, 32(R12)
+	VMOVUPS      Y6, 32(R13)
 	VMULPS       Y11, Y2, Y6
 	VFNMADD231PS Y11, Y1, Y6
 	VFMADD231PS  Y12, Y3, Y6
 	VFNMADD231PS Y12, Y4, Y6
-	VMOVUPS      Y6, 224(R12)
+	VMOVUPS      Y6, 224(R13)
 	VMOVAPS      Y5, Y6
 	VFNMADD231PS Y13, Y1, Y6
 	VFNMADD231PS Y13, Y2, Y6
 	VFMADD231PS  Y13, Y3, Y6
 	VFMADD231PS  Y13, Y4, Y6
-	VMOVUPS      Y6, 416(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Y0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y5
-	ADDQ         CX, R10
+	VMOVUPS      Y6, 416(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y5
+	ADDQ         DX, R11
 	VMOVAPS      Y0, Y6
 	VFNMADD231PS Y9, Y1, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VFMADD231PS  Y10, Y3, Y6
 	VFMADD231PS  Y10, Y4, Y6
-	VMOVUPS      Y6, 64(R12)
+	VMOVUPS      Y6, 64(R13)
 	VMULPS       Y11, Y2, Y6
 	VFNMADD231PS Y11, Y1, Y6
 	VFMADD231PS  Y12, Y3, Y6
 	VFNMADD231PS Y12, Y4, Y6
-	VMOVUPS      Y6, 256(R12)
+	VMOVUPS      Y6, 256(R13)
 	VMOVAPS      Y5, Y6
 	VFNMADD231PS Y13, Y1, Y6
 	VFNMADD231PS Y13, Y2, Y6
 	VFMADD231PS  Y13, Y3, Y6
 	VFMADD231PS  Y13, Y4, Y6
-	VMOVUPS      Y6, 448(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Y0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y5
-	ADDQ         CX, R10
+	VMOVUPS      Y6, 448(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y5
+	ADDQ         DX, R11
 	VMOVAPS      Y0, Y6
 	VFNMADD231PS Y9, Y1, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VFMADD231PS  Y10, Y3, Y6
 	VFMADD231PS  Y10, Y4, Y6
-	VMOVUPS      Y6, 96(R12)
+	VMOVUPS      Y6, 96(R13)
 	VMULPS       Y11, Y2, Y6
 	VFNMADD231PS Y11, Y1, Y6
 	VFMADD231PS  Y12, Y3, Y6
 	VFNMADD231PS Y12, Y4, Y6
-	VMOVUPS      Y6, 288(R12)
+	VMOVUPS      Y6, 288(R13)
 	VMOVAPS      Y5, Y6
 	VFNMADD231PS Y13, Y1, Y6
 	VFNMADD231PS Y13, Y2, Y6
 	VFMADD231PS  Y13, Y3, Y6
 	VFMADD231PS  Y13, Y4, Y6
-	VMOVUPS      Y6, 480(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Y0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y5
-	ADDQ         CX, R10
+	VMOVUPS      Y6, 480(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y5
+	ADDQ         DX, R11
 	VMOVAPS      Y0, Y6
 	VFNMADD231PS Y9, Y1, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VFMADD231PS  Y10, Y3, Y6
 	VFMADD231PS  Y10, Y4, Y6
-	VMOVUPS      Y6, 128(R12)
+	VMOVUPS      Y6, 128(R13)
 	VMULPS       Y11, Y2, Y6
 	VFNMADD231PS Y11, Y1, Y6
 	VFMADD231PS  Y12, Y3, Y6
 	VFNMADD231PS Y12, Y4, Y6
-	VMOVUPS      Y6, 320(R12)
+	VMOVUPS      Y6, 320(R13)
 	VMOVAPS      Y5, Y6
 	VFNMADD231PS Y13, Y1, Y6
 	VFNMADD231PS Y13, Y2, Y6
 	VFMADD231PS  Y13, Y3, Y6
 	VFMADD231PS  Y13, Y4, Y6
-	VMOVUPS      Y6, 512(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Y0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y5
-	ADDQ         CX, R10
+	VMOVUPS      Y6, 512(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y5
+	ADDQ         DX, R11
 	VMOVAPS      Y0, Y6
 	VFNMADD231PS Y9, Y1, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VFMADD231PS  Y10, Y3, Y6
 	VFMADD231PS  Y10, Y4, Y6
-	VMOVUPS      Y6, 160(R12)
+	VMOVUPS      Y6, 160(R13)
 	VMULPS       Y11, Y2, Y6
 	VFNMADD231PS Y11, Y1, Y6
 	VFMADD231PS  Y12, Y3, Y6
 	VFNMADD231PS Y12, Y4, Y6
-	VMOVUPS      Y6, 352(R12)
+	VMOVUPS      Y6, 352(R13)
 	VMOVAPS      Y5, Y6
 	VFNMADD231PS Y13, Y1, Y6
 	VFNMADD231PS Y13, Y2, Y6
 	VFMADD231PS  Y13, Y3, Y6
 	VFMADD231PS  Y13, Y4, Y6
-	VMOVUPS      Y6, 544(R12)
-	ADDQ         DX, R9
-	LEAQ         (BX)(R11*1), R9
-	VMOVUPS      (R12), Y0
-	VMOVUPS      32(R12), Y1
-	VMOVUPS      64(R12), Y2
-	VMOVUPS      96(R12), Y3
-	VMOVUPS      128(R12), Y4
-	VMOVUPS      160(R12), Y5
-	MOVQ         R9, R10
+	VMOVUPS      Y6, 544(R13)
+	ADDQ         SI, R10
+	LEAQ         (CX)(R12*1), R10
+	VMOVUPS      (R13), Y0
+	VMOVUPS      32(R13), Y1
+	VMOVUPS      64(R13), Y2
+	VMOVUPS      96(R13), Y3
+	VMOVUPS      128(R13), Y4
+	VMOVUPS      160(R13), Y5
+	MOVQ         R10, R11
 	VMOVAPS      Y0, Y6
 	VFNMADD231PS Y9, Y1, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VFMADD231PS  Y10, Y3, Y6
 	VFMADD231PS  Y10, Y4, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Y11, Y2, Y6
 	VFNMADD231PS Y11, Y1, Y6
 	VFMADD231PS  Y12, Y3, Y6
 	VFNMADD231PS Y12, Y4, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y5, Y6
 	VFNMADD231PS Y13, Y1, Y6
 	VFNMADD231PS Y13, Y2, Y6
 	VFMADD231PS  Y13, Y3, Y6
 	VFMADD231PS  Y13, Y4, Y6
-	VMOVUPS      Y6, (R10)
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	VMOVUPS      192(R12), Y0
-	VMOVUPS      224(R12), Y1
-	VMOVUPS      256(R12), Y2
-	VMOVUPS      288(R12), Y3
-	VMOVUPS      320(R12), Y4
-	VMOVUPS      352(R12), Y5
-	MOVQ         R9, R10
+	VMOVUPS      192(R13), Y0
+	VMOVUPS      224(R13), Y1
+	VMOVUPS      256(R13), Y2
+	VMOVUPS      288(R13), Y3
+	VMOVUPS      320(R13), Y4
+	VMOVUPS      352(R13), Y5
+	MOVQ         R10, R11
 	VMOVAPS      Y0, Y6
 	VFNMADD231PS Y9, Y1, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VFMADD231PS  Y10, Y3, Y6
 	VFMADD231PS  Y10, Y4, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Y11, Y2, Y6
 	VFNMADD231PS Y11, Y1, Y6
 	VFMADD231PS  Y12, Y3, Y6
 	VFNMADD231PS Y12, Y4, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y5, Y6
 	VFNMADD231PS Y13, Y1, Y6
 	VFNMADD231PS Y13, Y2, Y6
 	VFMADD231PS  Y13, Y3, Y6
 	VFMADD231PS  Y13, Y4, Y6
-	VMOVUPS      Y6, (R10)
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	VMOVUPS      384(R12), Y0
-	VMOVUPS      416(R12), Y1
-	VMOVUPS      448(R12), Y2
-	VMOVUPS      480(R12), Y3
-	VMOVUPS      512(R12), Y4
-	VMOVUPS      544(R12), Y5
-	MOVQ         R9, R10
+	VMOVUPS      384(R13), Y0
+	VMOVUPS      416(R13), Y1
+	VMOVUPS      448(R13), Y2
+	VMOVUPS      480(R13), Y3
+	VMOVUPS      512(R13), Y4
+	VMOVUPS      544(R13), Y5
+	MOVQ         R10, R11
 	VMOVAPS      Y0, Y6
 	VFNMADD231PS Y9, Y1, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VFMADD231PS  Y10, Y3, Y6
 	VFMADD231PS  Y10, Y4, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Y11, Y2, Y6
 	VFNMADD231PS Y11, Y1, Y6
 	VFMADD231PS  Y12, Y3, Y6
 	VFNMADD231PS Y12, Y4, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y5, Y6
 	VFNMADD231PS Y13, Y1, Y6
 	VFNMADD231PS Y13, Y2, Y6
 	VFMADD231PS  Y13, Y3, Y6
 	VFMADD231PS  Y13, Y4, Y6
-	VMOVUPS      Y6, (R10)
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	ADDQ         $+32, R11
-	CMPQ         R11, 8(SP)
-	JLT          vector
-	MOVQ         tiles32_SrcTile+0(DI), R15
-	SHLQ         $0x02, R15
-	ADDQ         R15, AX
-	MOVQ         tiles32_DstTile+0(DI), R15
-	SHLQ         $0x02, R15
-	ADDQ         R15, BX
-	ADDQ         $-3, R13
-	MOVQ         (SP), R15
-	ADDQ         $-1, R15
-	MOVQ         R15, (SP)
-	CMPQ         R15, $+0
-	JGT          tile
+	ADDQ         $+32, R12
+	JMP          vector
+
+tail:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-3, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
+	JGT  tile
 	VZEROUPPER
 	RET
 
@@ -9014,48 +10010,51 @@ TEXT ·filter5to6SquareAVX2(SB), $2000-8
 	VBROADCASTSS bits3eaaaaab<>+0(SB), Y11
 	VBROADCASTSS bits3e715bef<>+0(SB), Y12
 	VBROADCASTSS bits3e2aaaab<>+0(SB), Y13
-	MOVQ         tiles32_Src+0(DI), AX
-	MOVQ         tiles32_Dst+0(DI), BX
-	MOVQ         tiles32_SrcRow+0(DI), CX
-	SHLQ         $0x02, CX
-	MOVQ         tiles32_SrcCol+0(DI), DX
+	MOVQ         tiles32_Src+0(DI), BX
+	MOVQ         tiles32_Dst+0(DI), CX
+	MOVQ         tiles32_SrcRow+0(DI), DX
 	SHLQ         $0x02, DX
-	MOVQ         tiles32_DstRow+0(DI), SI
+	MOVQ         tiles32_SrcCol+0(DI), SI
 	SHLQ         $0x02, SI
-	MOVQ         tiles32_DstCol+0(DI), R8
+	MOVQ         tiles32_DstRow+0(DI), R8
 	SHLQ         $0x02, R8
-	MOVQ         tiles32_Cols+0(DI), R13
-	MOVQ         tiles32_Count+0(DI), R15
-	MOVQ         R15, (SP)
-	MOVQ         tiles32_Channels+0(DI), R15
-	SHLQ         $0x02, R15
-	MOVQ         R15, 8(SP)
-	LEAQ         79(SP), R12
-	ANDQ         $-64, R12
-	MOVQ         tiles32_Add+0(DI), R14
-	CMPQ         R14, $+0
+	MOVQ         tiles32_DstCol+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         tiles32_Cols+0(DI), R14
+	MOVQ         tiles32_Count+0(DI), AX
+	MOVQ         AX, (SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	ANDQ         $-32, AX
+	MOVQ         AX, 8(SP)
+	LEAQ         79(SP), R13
+	ANDQ         $-64, R13
+	MOVQ         tiles32_Add+0(DI), R15
+	CMPQ         R15, $+0
 	JEQ          ready
-	SUBQ         BX, R14
+	SUBQ         CX, R15
 
 ready:
 tile:
-	MOVQ $+0, R11
+	MOVQ $+0, R12
 
 vector:
-	LEAQ         (AX)(R11*1), R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Y0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y4
-	ADDQ         CX, R10
+	CMPQ         R12, 8(SP)
+	JGE          tail
+	LEAQ         (BX)(R12*1), R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         DX, R11
 	VMOVAPS      Y0, Y6
-	VMOVUPS      Y6, (R12)
+	VMOVUPS      Y6, (R13)
 	VXORPS       X6, X6, X6
 	VFNMADD231PS Y9, Y0, Y6
 	VFNMADD231PS Y11, Y2, Y6
@@ -9064,34 +10063,34 @@ vector:
 	VFNMADD231PS Y10, Y1, Y7
 	VFNMADD231PS Y12, Y3, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 160(R12)
+	VMOVUPS      Y8, 160(R13)
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 320(R12)
+	VMOVUPS      Y8, 320(R13)
 	VMULPS       Y13, Y0, Y6
 	VFMADD231PS  Y11, Y2, Y6
 	VFMADD231PS  Y9, Y4, Y6
 	VMULPS       Y12, Y1, Y7
 	VFMADD231PS  Y10, Y3, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 480(R12)
+	VMOVUPS      Y8, 480(R13)
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 640(R12)
+	VMOVUPS      Y8, 640(R13)
 	VMOVAPS      Y4, Y6
-	VMOVUPS      Y6, 800(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Y0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y4
-	ADDQ         CX, R10
+	VMOVUPS      Y6, 800(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         DX, R11
 	VMOVAPS      Y0, Y6
-	VMOVUPS      Y6, 32(R12)
+	VMOVUPS      Y6, 32(R13)
 	VXORPS       X6, X6, X6
 	VFNMADD231PS Y9, Y0, Y6
 	VFNMADD231PS Y11, Y2, Y6
@@ -9100,34 +10099,34 @@ vector:
 	VFNMADD231PS Y10, Y1, Y7
 	VFNMADD231PS Y12, Y3, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 192(R12)
+	VMOVUPS      Y8, 192(R13)
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 352(R12)
+	VMOVUPS      Y8, 352(R13)
 	VMULPS       Y13, Y0, Y6
 	VFMADD231PS  Y11, Y2, Y6
 	VFMADD231PS  Y9, Y4, Y6
 	VMULPS       Y12, Y1, Y7
 	VFMADD231PS  Y10, Y3, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 512(R12)
+	VMOVUPS      Y8, 512(R13)
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 672(R12)
+	VMOVUPS      Y8, 672(R13)
 	VMOVAPS      Y4, Y6
-	VMOVUPS      Y6, 832(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Y0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y4
-	ADDQ         CX, R10
+	VMOVUPS      Y6, 832(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         DX, R11
 	VMOVAPS      Y0, Y6
-	VMOVUPS      Y6, 64(R12)
+	VMOVUPS      Y6, 64(R13)
 	VXORPS       X6, X6, X6
 	VFNMADD231PS Y9, Y0, Y6
 	VFNMADD231PS Y11, Y2, Y6
@@ -9136,34 +10135,34 @@ vector:
 	VFNMADD231PS Y10, Y1, Y7
 	VFNMADD231PS Y12, Y3, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 224(R12)
+	VMOVUPS      Y8, 224(R13)
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 384(R12)
+	VMOVUPS      Y8, 384(R13)
 	VMULPS       Y13, Y0, Y6
 	VFMADD231PS  Y11, Y2, Y6
 	VFMADD231PS  Y9, Y4, Y6
 	VMULPS       Y12, Y1, Y7
 	VFMADD231PS  Y10, Y3, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 544(R12)
+	VMOVUPS      Y8, 544(R13)
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 704(R12)
+	VMOVUPS      Y8, 704(R13)
 	VMOVAPS      Y4, Y6
-	VMOVUPS      Y6, 864(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Y0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y4
-	ADDQ         CX, R10
+	VMOVUPS      Y6, 864(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         DX, R11
 	VMOVAPS      Y0, Y6
-	VMOVUPS      Y6, 96(R12)
+	VMOVUPS      Y6, 96(R13)
 	VXORPS       X6, X6, X6
 	VFNMADD231PS Y9, Y0, Y6
 	VFNMADD231PS Y11, Y2, Y6
@@ -9172,34 +10171,34 @@ vector:
 	VFNMADD231PS Y10, Y1, Y7
 	VFNMADD231PS Y12, Y3, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 256(R12)
+	VMOVUPS      Y8, 256(R13)
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 416(R12)
+	VMOVUPS      Y8, 416(R13)
 	VMULPS       Y13, Y0, Y6
 	VFMADD231PS  Y11, Y2, Y6
 	VFMADD231PS  Y9, Y4, Y6
 	VMULPS       Y12, Y1, Y7
 	VFMADD231PS  Y10, Y3, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 576(R12)
+	VMOVUPS      Y8, 576(R13)
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 736(R12)
+	VMOVUPS      Y8, 736(R13)
 	VMOVAPS      Y4, Y6
-	VMOVUPS      Y6, 896(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Y0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y4
-	ADDQ         CX, R10
+	VMOVUPS      Y6, 896(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         DX, R11
 	VMOVAPS      Y0, Y6
-	VMOVUPS      Y6, 128(R12)
+	VMOVUPS      Y6, 128(R13)
 	VXORPS       X6, X6, X6
 	VFNMADD231PS Y9, Y0, Y6
 	VFNMADD231PS Y11, Y2, Y6
@@ -9208,31 +10207,31 @@ vector:
 	VFNMADD231PS Y10, Y1, Y7
 	VFNMADD231PS Y12, Y3, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 288(R12)
+	VMOVUPS      Y8, 288(R13)
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 448(R12)
+	VMOVUPS      Y8, 448(R13)
 	VMULPS       Y13, Y0, Y6
 	VFMADD231PS  Y11, Y2, Y6
 	VFMADD231PS  Y9, Y4, Y6
 	VMULPS       Y12, Y1, Y7
 	VFMADD231PS  Y10, Y3, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 608(R12)
+	VMOVUPS      Y8, 608(R13)
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, 768(R12)
+	VMOVUPS      Y8, 768(R13)
 	VMOVAPS      Y4, Y6
-	VMOVUPS      Y6, 928(R12)
-	ADDQ         DX, R9
-	LEAQ         (BX)(R11*1), R9
-	VMOVUPS      (R12), Y0
-	VMOVUPS      32(R12), Y1
-	VMOVUPS      64(R12), Y2
-	VMOVUPS      96(R12), Y3
-	VMOVUPS      128(R12), Y4
-	MOVQ         R9, R10
+	VMOVUPS      Y6, 928(R13)
+	ADDQ         SI, R10
+	LEAQ         (CX)(R12*1), R10
+	VMOVUPS      (R13), Y0
+	VMOVUPS      32(R13), Y1
+	VMOVUPS      64(R13), Y2
+	VMOVUPS      96(R13), Y3
+	VMOVUPS      128(R13), Y4
+	MOVQ         R10, R11
 	VMOVAPS      Y0, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VXORPS       X6, X6, X6
 	VFNMADD231PS Y9, Y0, Y6
 	VFNMADD231PS Y11, Y2, Y6
@@ -9241,35 +10240,35 @@ vector:
 	VFNMADD231PS Y10, Y1, Y7
 	VFNMADD231PS Y12, Y3, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VMULPS       Y13, Y0, Y6
 	VFMADD231PS  Y11, Y2, Y6
 	VFMADD231PS  Y9, Y4, Y6
 	VMULPS       Y12, Y1, Y7
 	VFMADD231PS  Y10, Y3, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y4, Y6
-	VMOVUPS      Y6, (R10)
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	VMOVUPS      160(R12), Y0
-	VMOVUPS      192(R12), Y1
-	VMOVUPS      224(R12), Y2
-	VMOVUPS      256(R12), Y3
-	VMOVUPS      288(R12), Y4
-	MOVQ         R9, R10
+	VMOVUPS      160(R13), Y0
+	VMOVUPS      192(R13), Y1
+	VMOVUPS      224(R13), Y2
+	VMOVUPS      256(R13), Y3
+	VMOVUPS      288(R13), Y4
+	MOVQ         R10, R11
 	VMOVAPS      Y0, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VXORPS       X6, X6, X6
 	VFNMADD231PS Y9, Y0, Y6
 	VFNMADD231PS Y11, Y2, Y6
@@ -9278,35 +10277,35 @@ vector:
 	VFNMADD231PS Y10, Y1, Y7
 	VFNMADD231PS Y12, Y3, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VMULPS       Y13, Y0, Y6
 	VFMADD231PS  Y11, Y2, Y6
 	VFMADD231PS  Y9, Y4, Y6
 	VMULPS       Y12, Y1, Y7
 	VFMADD231PS  Y10, Y3, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y4, Y6
-	VMOVUPS      Y6, (R10)
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	VMOVUPS      320(R12), Y0
-	VMOVUPS      352(R12), Y1
-	VMOVUPS      384(R12), Y2
-	VMOVUPS      416(R12), Y3
-	VMOVUPS      448(R12), Y4
-	MOVQ         R9, R10
+	VMOVUPS      320(R13), Y0
+	VMOVUPS      352(R13), Y1
+	VMOVUPS      384(R13), Y2
+	VMOVUPS      416(R13), Y3
+	VMOVUPS      448(R13), Y4
+	MOVQ         R10, R11
 	VMOVAPS      Y0, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VXORPS       X6, X6, X6
 	VFNMADD231PS Y9, Y0, Y6
 	VFNMADD231PS Y11, Y2, Y6
@@ -9315,35 +10314,35 @@ vector:
 	VFNMADD231PS Y10, Y1, Y7
 	VFNMADD231PS Y12, Y3, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VMULPS       Y13, Y0, Y6
 	VFMADD231PS  Y11, Y2, Y6
 	VFMADD231PS  Y9, Y4, Y6
 	VMULPS       Y12, Y1, Y7
 	VFMADD231PS  Y10, Y3, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y4, Y6
-	VMOVUPS      Y6, (R10)
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	VMOVUPS      480(R12), Y0
-	VMOVUPS      512(R12), Y1
-	VMOVUPS      544(R12), Y2
-	VMOVUPS      576(R12), Y3
-	VMOVUPS      608(R12), Y4
-	MOVQ         R9, R10
+	VMOVUPS      480(R13), Y0
+	VMOVUPS      512(R13), Y1
+	VMOVUPS      544(R13), Y2
+	VMOVUPS      576(R13), Y3
+	VMOVUPS      608(R13), Y4
+	MOVQ         R10, R11
 	VMOVAPS      Y0, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VXORPS       X6, X6, X6
 	VFNMADD231PS Y9, Y0, Y6
 	VFNMADD231PS Y11, Y2, Y6
@@ -9352,35 +10351,35 @@ vector:
 	VFNMADD231PS Y10, Y1, Y7
 	VFNMADD231PS Y12, Y3, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VMULPS       Y13, Y0, Y6
 	VFMADD231PS  Y11, Y2, Y6
 	VFMADD231PS  Y9, Y4, Y6
 	VMULPS       Y12, Y1, Y7
 	VFMADD231PS  Y10, Y3, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y4, Y6
-	VMOVUPS      Y6, (R10)
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	VMOVUPS      640(R12), Y0
-	VMOVUPS      672(R12), Y1
-	VMOVUPS      704(R12), Y2
-	VMOVUPS      736(R12), Y3
-	VMOVUPS      768(R12), Y4
-	MOVQ         R9, R10
+	VMOVUPS      640(R13), Y0
+	VMOVUPS      672(R13), Y1
+	VMOVUPS      704(R13), Y2
+	VMOVUPS      736(R13), Y3
+	VMOVUPS      768(R13), Y4
+	MOVQ         R10, R11
 	VMOVAPS      Y0, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VXORPS       X6, X6, X6
 	VFNMADD231PS Y9, Y0, Y6
 	VFNMADD231PS Y11, Y2, Y6
@@ -9389,35 +10388,35 @@ vector:
 	VFNMADD231PS Y10, Y1, Y7
 	VFNMADD231PS Y12, Y3, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VMULPS       Y13, Y0, Y6
 	VFMADD231PS  Y11, Y2, Y6
 	VFMADD231PS  Y9, Y4, Y6
 	VMULPS       Y12, Y1, Y7
 	VFMADD231PS  Y10, Y3, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y4, Y6
-	VMOVUPS      Y6, (R10)
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	VMOVUPS      800(R12), Y0
-	VMOVUPS      832(R12), Y1
-	VMOVUPS      864(R12), Y2
-	VMOVUPS      896(R12), Y3
-	VMOVUPS      928(R12), Y4
-	MOVQ         R9, R10
+	VMOVUPS      800(R13), Y0
+	VMOVUPS      832(R13), Y1
+	VMOVUPS      864(R13), Y2
+	VMOVUPS      896(R13), Y3
+	VMOVUPS      928(R13), Y4
+	MOVQ         R10, R11
 	VMOVAPS      Y0, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VXORPS       X6, X6, X6
 	VFNMADD231PS Y9, Y0, Y6
 	VFNMADD231PS Y11, Y2, Y6
@@ -9426,395 +10425,713 @@ vector:
 	VFNMADD231PS Y10, Y1, Y7
 	VFNMADD231PS Y12, Y3, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VMULPS       Y13, Y0, Y6
 	VFMADD231PS  Y11, Y2, Y6
 	VFMADD231PS  Y9, Y4, Y6
 	VMULPS       Y12, Y1, Y7
 	VFMADD231PS  Y10, Y3, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y4, Y6
-	VMOVUPS      Y6, (R10)
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	ADDQ         $+32, R11
-	CMPQ         R11, 8(SP)
-	JLT          vector
-	MOVQ         tiles32_SrcTile+0(DI), R15
-	SHLQ         $0x02, R15
-	ADDQ         R15, AX
-	MOVQ         tiles32_DstTile+0(DI), R15
-	SHLQ         $0x02, R15
-	ADDQ         R15, BX
-	ADDQ         $-6, R13
-	MOVQ         (SP), R15
-	ADDQ         $-1, R15
-	MOVQ         R15, (SP)
-	CMPQ         R15, $+0
-	JGT          tile
+	ADDQ         $+32, R12
+	JMP          vector
+
+tail:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-6, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
+	JGT  tile
 	VZEROUPPER
 	RET
 
 // func output6to2SquareAVX2(p *struct{})
-// Requires: AVX, FMA3
+// Requires: AVX, AVX2, FMA3
 TEXT ·output6to2SquareAVX2(SB), $848-8
 	// p is a *tiles32.
 	MOVQ         p+0(FP), DI
 	VBROADCASTSS bits3f3504f3<>+0(SB), Y9
 	VBROADCASTSS bits3fb504f3<>+0(SB), Y10
-	MOVQ         tiles32_Src+0(DI), AX
-	MOVQ         tiles32_Dst+0(DI), BX
-	MOVQ         tiles32_SrcRow+0(DI), CX
-	SHLQ         $0x02, CX
-	MOVQ         tiles32_SrcCol+0(DI), DX
+	MOVQ         tiles32_Src+0(DI), BX
+	MOVQ         tiles32_Dst+0(DI), CX
+	MOVQ         tiles32_SrcRow+0(DI), DX
 	SHLQ         $0x02, DX
-	MOVQ         tiles32_DstRow+0(DI), SI
+	MOVQ         tiles32_SrcCol+0(DI), SI
 	SHLQ         $0x02, SI
-	MOVQ         tiles32_DstCol+0(DI), R8
+	MOVQ         tiles32_DstRow+0(DI), R8
 	SHLQ         $0x02, R8
-	MOVQ         tiles32_Cols+0(DI), R13
-	MOVQ         tiles32_Count+0(DI), R15
-	MOVQ         R15, (SP)
-	MOVQ         tiles32_Channels+0(DI), R15
-	SHLQ         $0x02, R15
-	MOVQ         R15, 8(SP)
-	LEAQ         79(SP), R12
-	ANDQ         $-64, R12
-	MOVQ         tiles32_Add+0(DI), R14
-	CMPQ         R14, $+0
+	MOVQ         tiles32_DstCol+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         tiles32_Cols+0(DI), R14
+	MOVQ         tiles32_Count+0(DI), AX
+	MOVQ         AX, (SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	ANDQ         $-32, AX
+	MOVQ         AX, 8(SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	ANDQ         $+7, AX
+	VMOVQ        AX, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     laneNumbers<>+0(SB), Y15, Y15
+	LEAQ         79(SP), R13
+	ANDQ         $-64, R13
+	MOVQ         tiles32_Add+0(DI), R15
+	CMPQ         R15, $+0
 	JEQ          ready
-	SUBQ         BX, R14
+	SUBQ         CX, R15
 
 ready:
 tile:
-	MOVQ $+0, R11
+	MOVQ $+0, R12
 
 vector:
-	LEAQ         (AX)(R11*1), R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Y0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y5
-	ADDQ         CX, R10
+	CMPQ         R12, 8(SP)
+	JGE          tail
+	LEAQ         (BX)(R12*1), R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y5
+	ADDQ         DX, R11
 	VMOVAPS      Y0, Y6
 	VADDPS       Y1, Y6, Y6
 	VADDPS       Y2, Y6, Y6
 	VADDPS       Y3, Y6, Y6
 	VADDPS       Y4, Y6, Y6
-	VMOVUPS      Y6, (R12)
+	VMOVUPS      Y6, (R13)
 	VMOVAPS      Y5, Y6
 	VFMADD231PS  Y9, Y1, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VFMADD231PS  Y10, Y3, Y6
 	VFNMADD231PS Y10, Y4, Y6
-	VMOVUPS      Y6, 192(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Y0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y5
-	ADDQ         CX, R10
+	VMOVUPS      Y6, 192(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y5
+	ADDQ         DX, R11
 	VMOVAPS      Y0, Y6
 	VADDPS       Y1, Y6, Y6
 	VADDPS       Y2, Y6, Y6
 	VADDPS       Y3, Y6, Y6
 	VADDPS       Y4, Y6, Y6
-	VMOVUPS      Y6, 32(R12)
+	VMOVUPS      Y6, 32(R13)
 	VMOVAPS      Y5, Y6
 	VFMADD231PS  Y9, Y1, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VFMADD231PS  Y10, Y3, Y6
 	VFNMADD231PS Y10, Y4, Y6
-	VMOVUPS      Y6, 224(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Y0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y5
-	ADDQ         CX, R10
+	VMOVUPS      Y6, 224(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y5
+	ADDQ         DX, R11
 	VMOVAPS      Y0, Y6
 	VADDPS       Y1, Y6, Y6
 	VADDPS       Y2, Y6, Y6
 	VADDPS       Y3, Y6, Y6
 	VADDPS       Y4, Y6, Y6
-	VMOVUPS      Y6, 64(R12)
+	VMOVUPS      Y6, 64(R13)
 	VMOVAPS      Y5, Y6
 	VFMADD231PS  Y9, Y1, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VFMADD231PS  Y10, Y3, Y6
 	VFNMADD231PS Y10, Y4, Y6
-	VMOVUPS      Y6, 256(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Y0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y5
-	ADDQ         CX, R10
+	VMOVUPS      Y6, 256(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y5
+	ADDQ         DX, R11
 	VMOVAPS      Y0, Y6
 	VADDPS       Y1, Y6, Y6
 	VADDPS       Y2, Y6, Y6
 	VADDPS       Y3, Y6, Y6
 	VADDPS       Y4, Y6, Y6
-	VMOVUPS      Y6, 96(R12)
+	VMOVUPS      Y6, 96(R13)
 	VMOVAPS      Y5, Y6
 	VFMADD231PS  Y9, Y1, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VFMADD231PS  Y10, Y3, Y6
 	VFNMADD231PS Y10, Y4, Y6
-	VMOVUPS      Y6, 288(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Y0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y5
-	ADDQ         CX, R10
+	VMOVUPS      Y6, 288(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y5
+	ADDQ         DX, R11
 	VMOVAPS      Y0, Y6
 	VADDPS       Y1, Y6, Y6
 	VADDPS       Y2, Y6, Y6
 	VADDPS       Y3, Y6, Y6
 	VADDPS       Y4, Y6, Y6
-	VMOVUPS      Y6, 128(R12)
+	VMOVUPS      Y6, 128(R13)
 	VMOVAPS      Y5, Y6
 	VFMADD231PS  Y9, Y1, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VFMADD231PS  Y10, Y3, Y6
 	VFNMADD231PS Y10, Y4, Y6
-	VMOVUPS      Y6, 320(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Y0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y5
-	ADDQ         CX, R10
+	VMOVUPS      Y6, 320(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y5
+	ADDQ         DX, R11
 	VMOVAPS      Y0, Y6
 	VADDPS       Y1, Y6, Y6
 	VADDPS       Y2, Y6, Y6
 	VADDPS       Y3, Y6, Y6
 	VADDPS       Y4, Y6, Y6
-	VMOVUPS      Y6, 160(R12)
+	VMOVUPS      Y6, 160(R13)
 	VMOVAPS      Y5, Y6
 	VFMADD231PS  Y9, Y1, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VFMADD231PS  Y10, Y3, Y6
 	VFNMADD231PS Y10, Y4, Y6
-	VMOVUPS      Y6, 352(R12)
-	ADDQ         DX, R9
-	LEAQ         (BX)(R11*1), R9
-	VMOVUPS      (R12), Y0
-	VMOVUPS      32(R12), Y1
-	VMOVUPS      64(R12), Y2
-	VMOVUPS      96(R12), Y3
-	VMOVUPS      128(R12), Y4
-	VMOVUPS      160(R12), Y5
-	MOVQ         R9, R10
+	VMOVUPS      Y6, 352(R13)
+	ADDQ         SI, R10
+	LEAQ         (CX)(R12*1), R10
+	VMOVUPS      (R13), Y0
+	VMOVUPS      32(R13), Y1
+	VMOVUPS      64(R13), Y2
+	VMOVUPS      96(R13), Y3
+	VMOVUPS      128(R13), Y4
+	VMOVUPS      160(R13), Y5
+	MOVQ         R10, R11
 	VMOVAPS      Y0, Y6
 	VADDPS       Y1, Y6, Y6
 	VADDPS       Y2, Y6, Y6
 	VADDPS       Y3, Y6, Y6
 	VADDPS       Y4, Y6, Y6
-	CMPQ         R13, $+0
+	CMPQ         R14, $+0
 	JLE          row0
-	MOVQ         tiles32_Bias+0(DI), R15
-	CMPQ         R15, $+0
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
 	JEQ          row0col0biased
-	VMOVUPS      (R15)(R11*1), Y7
+	VMOVUPS      (AX)(R12*1), Y7
 	VADDPS       Y7, Y6, Y6
 
 row0col0biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     row0col0added
-	VMOVUPS (R10)(R14*1), Y7
+	VMOVUPS (R11)(R15*1), Y7
 	VADDPS  Y7, Y6, Y6
 
 row0col0added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row0col0rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Y6, Y7, Y6
 
 row0col0rectified:
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y5, Y6
 	VFMADD231PS  Y9, Y1, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VFMADD231PS  Y10, Y3, Y6
 	VFNMADD231PS Y10, Y4, Y6
-	CMPQ         R13, $+1
+	CMPQ         R14, $+1
 	JLE          row0
-	MOVQ         tiles32_Bias+0(DI), R15
-	CMPQ         R15, $+0
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
 	JEQ          row0col1biased
-	VMOVUPS      (R15)(R11*1), Y7
+	VMOVUPS      (AX)(R12*1), Y7
 	VADDPS       Y7, Y6, Y6
 
 row0col1biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     row0col1added
-	VMOVUPS (R10)(R14*1), Y7
+	VMOVUPS (R11)(R15*1), Y7
 	VADDPS  Y7, Y6, Y6
 
 row0col1added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row0col1rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Y6, Y7, Y6
 
 row0col1rectified:
-	VMOVUPS Y6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y6, (R11)
+	ADDQ    R9, R11
 
 row0:
-	ADDQ    SI, R9
-	MOVQ    tiles32_Rows+0(DI), R15
-	CMPQ    R15, $+1
+	ADDQ    R8, R10
+	MOVQ    tiles32_Rows+0(DI), AX
+	CMPQ    AX, $+1
 	JLE     stored
-	VMOVUPS 192(R12), Y0
-	VMOVUPS 224(R12), Y1
-	VMOVUPS 256(R12), Y2
-	VMOVUPS 288(R12), Y3
-	VMOVUPS 320(R12), Y4
-	VMOVUPS 352(R12), Y5
-	MOVQ    R9, R10
+	VMOVUPS 192(R13), Y0
+	VMOVUPS 224(R13), Y1
+	VMOVUPS 256(R13), Y2
+	VMOVUPS 288(R13), Y3
+	VMOVUPS 320(R13), Y4
+	VMOVUPS 352(R13), Y5
+	MOVQ    R10, R11
 	VMOVAPS Y0, Y6
 	VADDPS  Y1, Y6, Y6
 	VADDPS  Y2, Y6, Y6
 	VADDPS  Y3, Y6, Y6
 	VADDPS  Y4, Y6, Y6
-	CMPQ    R13, $+0
+	CMPQ    R14, $+0
 	JLE     row1
-	MOVQ    tiles32_Bias+0(DI), R15
-	CMPQ    R15, $+0
+	MOVQ    tiles32_Bias+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row1col0biased
-	VMOVUPS (R15)(R11*1), Y7
+	VMOVUPS (AX)(R12*1), Y7
 	VADDPS  Y7, Y6, Y6
 
 row1col0biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     row1col0added
-	VMOVUPS (R10)(R14*1), Y7
+	VMOVUPS (R11)(R15*1), Y7
 	VADDPS  Y7, Y6, Y6
 
 row1col0added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row1col0rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Y6, Y7, Y6
 
 row1col0rectified:
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y5, Y6
 	VFMADD231PS  Y9, Y1, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VFMADD231PS  Y10, Y3, Y6
 	VFNMADD231PS Y10, Y4, Y6
-	CMPQ         R13, $+1
+	CMPQ         R14, $+1
 	JLE          row1
-	MOVQ         tiles32_Bias+0(DI), R15
-	CMPQ         R15, $+0
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
 	JEQ          row1col1biased
-	VMOVUPS      (R15)(R11*1), Y7
+	VMOVUPS      (AX)(R12*1), Y7
 	VADDPS       Y7, Y6, Y6
 
 row1col1biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     row1col1added
-	VMOVUPS (R10)(R14*1), Y7
+	VMOVUPS (R11)(R15*1), Y7
 	VADDPS  Y7, Y6, Y6
 
 row1col1added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row1col1rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Y6, Y7, Y6
 
 row1col1rectified:
-	VMOVUPS Y6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y6, (R11)
+	ADDQ    R9, R11
 
 row1:
-	ADDQ SI, R9
-	MOVQ tiles32_Rows+0(DI), R15
-	CMPQ R15, $+2
+	ADDQ R8, R10
+	MOVQ tiles32_Rows+0(DI), AX
+	CMPQ AX, $+2
 	JLE  stored
 
 stored:
-	ADDQ $+32, R11
-	CMPQ R11, 8(SP)
-	JLT  vector
-	MOVQ tiles32_SrcTile+0(DI), R15
-	SHLQ $0x02, R15
-	ADDQ R15, AX
-	MOVQ tiles32_DstTile+0(DI), R15
-	SHLQ $0x02, R15
-	ADDQ R15, BX
-	ADDQ $-2, R13
-	MOVQ (SP), R15
-	ADDQ $-1, R15
-	MOVQ R15, (SP)
-	CMPQ R15, $+0
+	ADDQ $+32, R12
+	JMP  vector
+
+tail:
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	SUBQ         R12, AX
+	CMPQ         AX, $+0
+	JEQ          next
+	LEAQ         (BX)(R12*1), R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y5
+	ADDQ         DX, R11
+	VMOVAPS      Y0, Y6
+	VADDPS       Y1, Y6, Y6
+	VADDPS       Y2, Y6, Y6
+	VADDPS       Y3, Y6, Y6
+	VADDPS       Y4, Y6, Y6
+	VMOVUPS      Y6, (R13)
+	VMOVAPS      Y5, Y6
+	VFMADD231PS  Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFNMADD231PS Y10, Y4, Y6
+	VMOVUPS      Y6, 192(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y5
+	ADDQ         DX, R11
+	VMOVAPS      Y0, Y6
+	VADDPS       Y1, Y6, Y6
+	VADDPS       Y2, Y6, Y6
+	VADDPS       Y3, Y6, Y6
+	VADDPS       Y4, Y6, Y6
+	VMOVUPS      Y6, 32(R13)
+	VMOVAPS      Y5, Y6
+	VFMADD231PS  Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFNMADD231PS Y10, Y4, Y6
+	VMOVUPS      Y6, 224(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y5
+	ADDQ         DX, R11
+	VMOVAPS      Y0, Y6
+	VADDPS       Y1, Y6, Y6
+	VADDPS       Y2, Y6, Y6
+	VADDPS       Y3, Y6, Y6
+	VADDPS       Y4, Y6, Y6
+	VMOVUPS      Y6, 64(R13)
+	VMOVAPS      Y5, Y6
+	VFMADD231PS  Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFNMADD231PS Y10, Y4, Y6
+	VMOVUPS      Y6, 256(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y5
+	ADDQ         DX, R11
+	VMOVAPS      Y0, Y6
+	VADDPS       Y1, Y6, Y6
+	VADDPS       Y2, Y6, Y6
+	VADDPS       Y3, Y6, Y6
+	VADDPS       Y4, Y6, Y6
+	VMOVUPS      Y6, 96(R13)
+	VMOVAPS      Y5, Y6
+	VFMADD231PS  Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFNMADD231PS Y10, Y4, Y6
+	VMOVUPS      Y6, 288(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y5
+	ADDQ         DX, R11
+	VMOVAPS      Y0, Y6
+	VADDPS       Y1, Y6, Y6
+	VADDPS       Y2, Y6, Y6
+	VADDPS       Y3, Y6, Y6
+	VADDPS       Y4, Y6, Y6
+	VMOVUPS      Y6, 128(R13)
+	VMOVAPS      Y5, Y6
+	VFMADD231PS  Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFNMADD231PS Y10, Y4, Y6
+	VMOVUPS      Y6, 320(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y5
+	ADDQ         DX, R11
+	VMOVAPS      Y0, Y6
+	VADDPS       Y1, Y6, Y6
+	VADDPS       Y2, Y6, Y6
+	VADDPS       Y3, Y6, Y6
+	VADDPS       Y4, Y6, Y6
+	VMOVUPS      Y6, 160(R13)
+	VMOVAPS      Y5, Y6
+	VFMADD231PS  Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFNMADD231PS Y10, Y4, Y6
+	VMOVUPS      Y6, 352(R13)
+	ADDQ         SI, R10
+	LEAQ         (CX)(R12*1), R10
+	VMOVUPS      (R13), Y0
+	VMOVUPS      32(R13), Y1
+	VMOVUPS      64(R13), Y2
+	VMOVUPS      96(R13), Y3
+	VMOVUPS      128(R13), Y4
+	VMOVUPS      160(R13), Y5
+	MOVQ         R10, R11
+	VMOVAPS      Y0, Y6
+	VADDPS       Y1, Y6, Y6
+	VADDPS       Y2, Y6, Y6
+	VADDPS       Y3, Y6, Y6
+	VADDPS       Y4, Y6, Y6
+	CMPQ         R14, $+0
+	JLE          row0Tail
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row0Tailcol0biased
+	VMASKMOVPS   (AX)(R12*1), Y15, Y7
+	VADDPS       Y7, Y6, Y6
+
+row0Tailcol0biased:
+	CMPQ       R15, $+0
+	JEQ        row0Tailcol0added
+	VMASKMOVPS (R11)(R15*1), Y15, Y7
+	VADDPS     Y7, Y6, Y6
+
+row0Tailcol0added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     row0Tailcol0rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+row0Tailcol0rectified:
+	VMASKMOVPS   Y6, Y15, (R11)
+	ADDQ         R9, R11
+	VMOVAPS      Y5, Y6
+	VFMADD231PS  Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFNMADD231PS Y10, Y4, Y6
+	CMPQ         R14, $+1
+	JLE          row0Tail
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row0Tailcol1biased
+	VMASKMOVPS   (AX)(R12*1), Y15, Y7
+	VADDPS       Y7, Y6, Y6
+
+row0Tailcol1biased:
+	CMPQ       R15, $+0
+	JEQ        row0Tailcol1added
+	VMASKMOVPS (R11)(R15*1), Y15, Y7
+	VADDPS     Y7, Y6, Y6
+
+row0Tailcol1added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     row0Tailcol1rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+row0Tailcol1rectified:
+	VMASKMOVPS Y6, Y15, (R11)
+	ADDQ       R9, R11
+
+row0Tail:
+	ADDQ       R8, R10
+	MOVQ       tiles32_Rows+0(DI), AX
+	CMPQ       AX, $+1
+	JLE        storedTail
+	VMOVUPS    192(R13), Y0
+	VMOVUPS    224(R13), Y1
+	VMOVUPS    256(R13), Y2
+	VMOVUPS    288(R13), Y3
+	VMOVUPS    320(R13), Y4
+	VMOVUPS    352(R13), Y5
+	MOVQ       R10, R11
+	VMOVAPS    Y0, Y6
+	VADDPS     Y1, Y6, Y6
+	VADDPS     Y2, Y6, Y6
+	VADDPS     Y3, Y6, Y6
+	VADDPS     Y4, Y6, Y6
+	CMPQ       R14, $+0
+	JLE        row1Tail
+	MOVQ       tiles32_Bias+0(DI), AX
+	CMPQ       AX, $+0
+	JEQ        row1Tailcol0biased
+	VMASKMOVPS (AX)(R12*1), Y15, Y7
+	VADDPS     Y7, Y6, Y6
+
+row1Tailcol0biased:
+	CMPQ       R15, $+0
+	JEQ        row1Tailcol0added
+	VMASKMOVPS (R11)(R15*1), Y15, Y7
+	VADDPS     Y7, Y6, Y6
+
+row1Tailcol0added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     row1Tailcol0rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+row1Tailcol0rectified:
+	VMASKMOVPS   Y6, Y15, (R11)
+	ADDQ         R9, R11
+	VMOVAPS      Y5, Y6
+	VFMADD231PS  Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFNMADD231PS Y10, Y4, Y6
+	CMPQ         R14, $+1
+	JLE          row1Tail
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row1Tailcol1biased
+	VMASKMOVPS   (AX)(R12*1), Y15, Y7
+	VADDPS       Y7, Y6, Y6
+
+row1Tailcol1biased:
+	CMPQ       R15, $+0
+	JEQ        row1Tailcol1added
+	VMASKMOVPS (R11)(R15*1), Y15, Y7
+	VADDPS     Y7, Y6, Y6
+
+row1Tailcol1added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     row1Tailcol1rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+row1Tailcol1rectified:
+	VMASKMOVPS Y6, Y15, (R11)
+	ADDQ       R9, R11
+
+row1Tail:
+	ADDQ R8, R10
+	MOVQ tiles32_Rows+0(DI), AX
+	CMPQ AX, $+2
+	JLE  storedTail
+
+storedTail:
+next:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-2, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
 	JGT  tile
 	VZEROUPPER
 	RET
@@ -9826,251 +11143,255 @@ TEXT ·outputGrad2to6SquareAVX2(SB), $848-8
 	MOVQ         p+0(FP), DI
 	VBROADCASTSS bits3f3504f3<>+0(SB), Y9
 	VBROADCASTSS bits3fb504f3<>+0(SB), Y10
-	MOVQ         tiles32_Src+0(DI), AX
-	MOVQ         tiles32_Dst+0(DI), BX
-	MOVQ         tiles32_SrcRow+0(DI), CX
-	SHLQ         $0x02, CX
-	MOVQ         tiles32_SrcCol+0(DI), DX
+	MOVQ         tiles32_Src+0(DI), BX
+	MOVQ         tiles32_Dst+0(DI), CX
+	MOVQ         tiles32_SrcRow+0(DI), DX
 	SHLQ         $0x02, DX
-	MOVQ         tiles32_DstRow+0(DI), SI
+	MOVQ         tiles32_SrcCol+0(DI), SI
 	SHLQ         $0x02, SI
-	MOVQ         tiles32_DstCol+0(DI), R8
+	MOVQ         tiles32_DstRow+0(DI), R8
 	SHLQ         $0x02, R8
-	MOVQ         tiles32_Cols+0(DI), R13
-	MOVQ         tiles32_Count+0(DI), R15
-	MOVQ         R15, (SP)
-	MOVQ         tiles32_Channels+0(DI), R15
-	SHLQ         $0x02, R15
-	MOVQ         R15, 8(SP)
-	LEAQ         79(SP), R12
-	ANDQ         $-64, R12
-	MOVQ         tiles32_Add+0(DI), R14
-	CMPQ         R14, $+0
+	MOVQ         tiles32_DstCol+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         tiles32_Cols+0(DI), R14
+	MOVQ         tiles32_Count+0(DI), AX
+	MOVQ         AX, (SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	ANDQ         $-32, AX
+	MOVQ         AX, 8(SP)
+	LEAQ         79(SP), R13
+	ANDQ         $-64, R13
+	MOVQ         tiles32_Add+0(DI), R15
+	CMPQ         R15, $+0
 	JEQ          ready
-	SUBQ         BX, R14
+	SUBQ         CX, R15
 
 ready:
 tile:
-	MOVQ $+0, R11
+	MOVQ $+0, R12
 
 vector:
-	LEAQ    (AX)(R11*1), R9
-	MOVQ    R9, R10
-	VMOVUPS (R10), Y0
-	ADDQ    CX, R10
-	VMOVUPS (R10), Y1
-	ADDQ    CX, R10
+	CMPQ    R12, 8(SP)
+	JGE     tail
+	LEAQ    (BX)(R12*1), R10
+	MOVQ    R10, R11
+	VMOVUPS (R11), Y0
+	ADDQ    DX, R11
+	VMOVUPS (R11), Y1
+	ADDQ    DX, R11
 	VMOVAPS Y0, Y6
-	VMOVUPS Y6, (R12)
-	VMOVAPS Y0, Y6
-	VMULPS  Y9, Y1, Y7
-	VADDPS  Y7, Y6, Y8
-	VMOVUPS Y8, 64(R12)
-	VSUBPS  Y7, Y6, Y8
-	VMOVUPS Y8, 128(R12)
-	VMOVAPS Y0, Y6
-	VMULPS  Y10, Y1, Y7
-	VADDPS  Y7, Y6, Y8
-	VMOVUPS Y8, 192(R12)
-	VSUBPS  Y7, Y6, Y8
-	VMOVUPS Y8, 256(R12)
-	VMOVAPS Y1, Y6
-	VMOVUPS Y6, 320(R12)
-	ADDQ    DX, R9
-	MOVQ    R9, R10
-	VMOVUPS (R10), Y0
-	ADDQ    CX, R10
-	VMOVUPS (R10), Y1
-	ADDQ    CX, R10
-	VMOVAPS Y0, Y6
-	VMOVUPS Y6, 32(R12)
+	VMOVUPS Y6, (R13)
 	VMOVAPS Y0, Y6
 	VMULPS  Y9, Y1, Y7
 	VADDPS  Y7, Y6, Y8
-	VMOVUPS Y8, 96(R12)
+	VMOVUPS Y8, 64(R13)
 	VSUBPS  Y7, Y6, Y8
-	VMOVUPS Y8, 160(R12)
+	VMOVUPS Y8, 128(R13)
 	VMOVAPS Y0, Y6
 	VMULPS  Y10, Y1, Y7
 	VADDPS  Y7, Y6, Y8
-	VMOVUPS Y8, 224(R12)
+	VMOVUPS Y8, 192(R13)
 	VSUBPS  Y7, Y6, Y8
-	VMOVUPS Y8, 288(R12)
+	VMOVUPS Y8, 256(R13)
 	VMOVAPS Y1, Y6
-	VMOVUPS Y6, 352(R12)
-	ADDQ    DX, R9
-	LEAQ    (BX)(R11*1), R9
-	VMOVUPS (R12), Y0
-	VMOVUPS 32(R12), Y1
-	MOVQ    R9, R10
+	VMOVUPS Y6, 320(R13)
+	ADDQ    SI, R10
+	MOVQ    R10, R11
+	VMOVUPS (R11), Y0
+	ADDQ    DX, R11
+	VMOVUPS (R11), Y1
+	ADDQ    DX, R11
 	VMOVAPS Y0, Y6
-	VMOVUPS Y6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y6, 32(R13)
 	VMOVAPS Y0, Y6
 	VMULPS  Y9, Y1, Y7
 	VADDPS  Y7, Y6, Y8
-	VMOVUPS Y8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y8, 96(R13)
 	VSUBPS  Y7, Y6, Y8
-	VMOVUPS Y8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y8, 160(R13)
 	VMOVAPS Y0, Y6
 	VMULPS  Y10, Y1, Y7
 	VADDPS  Y7, Y6, Y8
-	VMOVUPS Y8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y8, 224(R13)
 	VSUBPS  Y7, Y6, Y8
-	VMOVUPS Y8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y8, 288(R13)
 	VMOVAPS Y1, Y6
-	VMOVUPS Y6, (R10)
-	ADDQ    R8, R10
-	ADDQ    SI, R9
-	VMOVUPS 64(R12), Y0
-	VMOVUPS 96(R12), Y1
-	MOVQ    R9, R10
+	VMOVUPS Y6, 352(R13)
+	ADDQ    SI, R10
+	LEAQ    (CX)(R12*1), R10
+	VMOVUPS (R13), Y0
+	VMOVUPS 32(R13), Y1
+	MOVQ    R10, R11
 	VMOVAPS Y0, Y6
-	VMOVUPS Y6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y6, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Y0, Y6
 	VMULPS  Y9, Y1, Y7
 	VADDPS  Y7, Y6, Y8
-	VMOVUPS Y8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y8, (R11)
+	ADDQ    R9, R11
 	VSUBPS  Y7, Y6, Y8
-	VMOVUPS Y8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y8, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Y0, Y6
 	VMULPS  Y10, Y1, Y7
 	VADDPS  Y7, Y6, Y8
-	VMOVUPS Y8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y8, (R11)
+	ADDQ    R9, R11
 	VSUBPS  Y7, Y6, Y8
-	VMOVUPS Y8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y8, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Y1, Y6
-	VMOVUPS Y6, (R10)
+	VMOVUPS Y6, (R11)
+	ADDQ    R9, R11
 	ADDQ    R8, R10
-	ADDQ    SI, R9
-	VMOVUPS 128(R12), Y0
-	VMOVUPS 160(R12), Y1
-	MOVQ    R9, R10
+	VMOVUPS 64(R13), Y0
+	VMOVUPS 96(R13), Y1
+	MOVQ    R10, R11
 	VMOVAPS Y0, Y6
-	VMOVUPS Y6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y6, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Y0, Y6
 	VMULPS  Y9, Y1, Y7
 	VADDPS  Y7, Y6, Y8
-	VMOVUPS Y8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y8, (R11)
+	ADDQ    R9, R11
 	VSUBPS  Y7, Y6, Y8
-	VMOVUPS Y8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y8, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Y0, Y6
 	VMULPS  Y10, Y1, Y7
 	VADDPS  Y7, Y6, Y8
-	VMOVUPS Y8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y8, (R11)
+	ADDQ    R9, R11
 	VSUBPS  Y7, Y6, Y8
-	VMOVUPS Y8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y8, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Y1, Y6
-	VMOVUPS Y6, (R10)
+	VMOVUPS Y6, (R11)
+	ADDQ    R9, R11
 	ADDQ    R8, R10
-	ADDQ    SI, R9
-	VMOVUPS 192(R12), Y0
-	VMOVUPS 224(R12), Y1
-	MOVQ    R9, R10
+	VMOVUPS 128(R13), Y0
+	VMOVUPS 160(R13), Y1
+	MOVQ    R10, R11
 	VMOVAPS Y0, Y6
-	VMOVUPS Y6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y6, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Y0, Y6
 	VMULPS  Y9, Y1, Y7
 	VADDPS  Y7, Y6, Y8
-	VMOVUPS Y8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y8, (R11)
+	ADDQ    R9, R11
 	VSUBPS  Y7, Y6, Y8
-	VMOVUPS Y8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y8, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Y0, Y6
 	VMULPS  Y10, Y1, Y7
 	VADDPS  Y7, Y6, Y8
-	VMOVUPS Y8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y8, (R11)
+	ADDQ    R9, R11
 	VSUBPS  Y7, Y6, Y8
-	VMOVUPS Y8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y8, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Y1, Y6
-	VMOVUPS Y6, (R10)
+	VMOVUPS Y6, (R11)
+	ADDQ    R9, R11
 	ADDQ    R8, R10
-	ADDQ    SI, R9
-	VMOVUPS 256(R12), Y0
-	VMOVUPS 288(R12), Y1
-	MOVQ    R9, R10
+	VMOVUPS 192(R13), Y0
+	VMOVUPS 224(R13), Y1
+	MOVQ    R10, R11
 	VMOVAPS Y0, Y6
-	VMOVUPS Y6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y6, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Y0, Y6
 	VMULPS  Y9, Y1, Y7
 	VADDPS  Y7, Y6, Y8
-	VMOVUPS Y8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y8, (R11)
+	ADDQ    R9, R11
 	VSUBPS  Y7, Y6, Y8
-	VMOVUPS Y8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y8, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Y0, Y6
 	VMULPS  Y10, Y1, Y7
 	VADDPS  Y7, Y6, Y8
-	VMOVUPS Y8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y8, (R11)
+	ADDQ    R9, R11
 	VSUBPS  Y7, Y6, Y8
-	VMOVUPS Y8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y8, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Y1, Y6
-	VMOVUPS Y6, (R10)
+	VMOVUPS Y6, (R11)
+	ADDQ    R9, R11
 	ADDQ    R8, R10
-	ADDQ    SI, R9
-	VMOVUPS 320(R12), Y0
-	VMOVUPS 352(R12), Y1
-	MOVQ    R9, R10
+	VMOVUPS 256(R13), Y0
+	VMOVUPS 288(R13), Y1
+	MOVQ    R10, R11
 	VMOVAPS Y0, Y6
-	VMOVUPS Y6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y6, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Y0, Y6
 	VMULPS  Y9, Y1, Y7
 	VADDPS  Y7, Y6, Y8
-	VMOVUPS Y8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y8, (R11)
+	ADDQ    R9, R11
 	VSUBPS  Y7, Y6, Y8
-	VMOVUPS Y8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y8, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Y0, Y6
 	VMULPS  Y10, Y1, Y7
 	VADDPS  Y7, Y6, Y8
-	VMOVUPS Y8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y8, (R11)
+	ADDQ    R9, R11
 	VSUBPS  Y7, Y6, Y8
-	VMOVUPS Y8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y8, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Y1, Y6
-	VMOVUPS Y6, (R10)
+	VMOVUPS Y6, (R11)
+	ADDQ    R9, R11
 	ADDQ    R8, R10
-	ADDQ    SI, R9
-	ADDQ    $+32, R11
-	CMPQ    R11, 8(SP)
-	JLT     vector
-	MOVQ    tiles32_SrcTile+0(DI), R15
-	SHLQ    $0x02, R15
-	ADDQ    R15, AX
-	MOVQ    tiles32_DstTile+0(DI), R15
-	SHLQ    $0x02, R15
-	ADDQ    R15, BX
-	ADDQ    $-6, R13
-	MOVQ    (SP), R15
-	ADDQ    $-1, R15
-	MOVQ    R15, (SP)
-	CMPQ    R15, $+0
-	JGT     tile
+	VMOVUPS 320(R13), Y0
+	VMOVUPS 352(R13), Y1
+	MOVQ    R10, R11
+	VMOVAPS Y0, Y6
+	VMOVUPS Y6, (R11)
+	ADDQ    R9, R11
+	VMOVAPS Y0, Y6
+	VMULPS  Y9, Y1, Y7
+	VADDPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R11)
+	ADDQ    R9, R11
+	VSUBPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R11)
+	ADDQ    R9, R11
+	VMOVAPS Y0, Y6
+	VMULPS  Y10, Y1, Y7
+	VADDPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R11)
+	ADDQ    R9, R11
+	VSUBPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R11)
+	ADDQ    R9, R11
+	VMOVAPS Y1, Y6
+	VMOVUPS Y6, (R11)
+	ADDQ    R9, R11
+	ADDQ    R8, R10
+	ADDQ    $+32, R12
+	JMP     vector
+
+tail:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-6, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
+	JGT  tile
 	VZEROUPPER
 	RET
 
@@ -10084,497 +11405,501 @@ TEXT ·filterGrad6to5SquareAVX2(SB), $2000-8
 	VBROADCASTSS bits3ef15bef<>+0(SB), Y11
 	VBROADCASTSS bits3e715bef<>+0(SB), Y12
 	VBROADCASTSS bits3eaaaaab<>+0(SB), Y13
-	MOVQ         tiles32_Src+0(DI), AX
-	MOVQ         tiles32_Dst+0(DI), BX
-	MOVQ         tiles32_SrcRow+0(DI), CX
-	SHLQ         $0x02, CX
-	MOVQ         tiles32_SrcCol+0(DI), DX
+	MOVQ         tiles32_Src+0(DI), BX
+	MOVQ         tiles32_Dst+0(DI), CX
+	MOVQ         tiles32_SrcRow+0(DI), DX
 	SHLQ         $0x02, DX
-	MOVQ         tiles32_DstRow+0(DI), SI
+	MOVQ         tiles32_SrcCol+0(DI), SI
 	SHLQ         $0x02, SI
-	MOVQ         tiles32_DstCol+0(DI), R8
+	MOVQ         tiles32_DstRow+0(DI), R8
 	SHLQ         $0x02, R8
-	MOVQ         tiles32_Cols+0(DI), R13
-	MOVQ         tiles32_Count+0(DI), R15
-	MOVQ         R15, (SP)
-	MOVQ         tiles32_Channels+0(DI), R15
-	SHLQ         $0x02, R15
-	MOVQ         R15, 8(SP)
-	LEAQ         79(SP), R12
-	ANDQ         $-64, R12
-	MOVQ         tiles32_Add+0(DI), R14
-	CMPQ         R14, $+0
+	MOVQ         tiles32_DstCol+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         tiles32_Cols+0(DI), R14
+	MOVQ         tiles32_Count+0(DI), AX
+	MOVQ         AX, (SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	ANDQ         $-32, AX
+	MOVQ         AX, 8(SP)
+	LEAQ         79(SP), R13
+	ANDQ         $-64, R13
+	MOVQ         tiles32_Add+0(DI), R15
+	CMPQ         R15, $+0
 	JEQ          ready
-	SUBQ         BX, R14
+	SUBQ         CX, R15
 
 ready:
 tile:
-	MOVQ $+0, R11
+	MOVQ $+0, R12
 
 vector:
-	LEAQ         (AX)(R11*1), R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Y0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y5
-	ADDQ         CX, R10
+	CMPQ         R12, 8(SP)
+	JGE          tail
+	LEAQ         (BX)(R12*1), R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y5
+	ADDQ         DX, R11
 	VMOVAPS      Y0, Y6
 	VFNMADD231PS Y9, Y1, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VFMADD231PS  Y10, Y3, Y6
 	VFMADD231PS  Y10, Y4, Y6
-	VMOVUPS      Y6, (R12)
+	VMOVUPS      Y6, (R13)
 	VMULPS       Y11, Y2, Y6
 	VFNMADD231PS Y11, Y1, Y6
 	VFMADD231PS  Y12, Y3, Y6
 	VFNMADD231PS Y12, Y4, Y6
-	VMOVUPS      Y6, 192(R12)
+	VMOVUPS      Y6, 192(R13)
 	VMULPS       Y13, Y3, Y6
 	VFNMADD231PS Y13, Y1, Y6
 	VFNMADD231PS Y13, Y2, Y6
 	VFMADD231PS  Y13, Y4, Y6
-	VMOVUPS      Y6, 384(R12)
+	VMOVUPS      Y6, 384(R13)
 	VMULPS       Y12, Y2, Y6
 	VFNMADD231PS Y12, Y1, Y6
 	VFMADD231PS  Y11, Y3, Y6
 	VFNMADD231PS Y11, Y4, Y6
-	VMOVUPS      Y6, 576(R12)
+	VMOVUPS      Y6, 576(R13)
 	VMOVAPS      Y5, Y6
 	VFNMADD231PS Y10, Y1, Y6
 	VFNMADD231PS Y10, Y2, Y6
 	VFMADD231PS  Y9, Y3, Y6
 	VFMADD231PS  Y9, Y4, Y6
-	VMOVUPS      Y6, 768(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Y0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y5
-	ADDQ         CX, R10
+	VMOVUPS      Y6, 768(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y5
+	ADDQ         DX, R11
 	VMOVAPS      Y0, Y6
 	VFNMADD231PS Y9, Y1, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VFMADD231PS  Y10, Y3, Y6
 	VFMADD231PS  Y10, Y4, Y6
-	VMOVUPS      Y6, 32(R12)
+	VMOVUPS      Y6, 32(R13)
 	VMULPS       Y11, Y2, Y6
 	VFNMADD231PS Y11, Y1, Y6
 	VFMADD231PS  Y12, Y3, Y6
 	VFNMADD231PS Y12, Y4, Y6
-	VMOVUPS      Y6, 224(R12)
+	VMOVUPS      Y6, 224(R13)
 	VMULPS       Y13, Y3, Y6
 	VFNMADD231PS Y13, Y1, Y6
 	VFNMADD231PS Y13, Y2, Y6
 	VFMADD231PS  Y13, Y4, Y6
-	VMOVUPS      Y6, 416(R12)
+	VMOVUPS      Y6, 416(R13)
 	VMULPS       Y12, Y2, Y6
 	VFNMADD231PS Y12, Y1, Y6
 	VFMADD231PS  Y11, Y3, Y6
 	VFNMADD231PS Y11, Y4, Y6
-	VMOVUPS      Y6, 608(R12)
+	VMOVUPS      Y6, 608(R13)
 	VMOVAPS      Y5, Y6
 	VFNMADD231PS Y10, Y1, Y6
 	VFNMADD231PS Y10, Y2, Y6
 	VFMADD231PS  Y9, Y3, Y6
 	VFMADD231PS  Y9, Y4, Y6
-	VMOVUPS      Y6, 800(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Y0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y5
-	ADDQ         CX, R10
+	VMOVUPS      Y6, 800(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y5
+	ADDQ         DX, R11
 	VMOVAPS      Y0, Y6
 	VFNMADD231PS Y9, Y1, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VFMADD231PS  Y10, Y3, Y6
 	VFMADD231PS  Y10, Y4, Y6
-	VMOVUPS      Y6, 64(R12)
+	VMOVUPS      Y6, 64(R13)
 	VMULPS       Y11, Y2, Y6
 	VFNMADD231PS Y11, Y1, Y6
 	VFMADD231PS  Y12, Y3, Y6
 	VFNMADD231PS Y12, Y4, Y6
-	VMOVUPS      Y6, 256(R12)
+	VMOVUPS      Y6, 256(R13)
 	VMULPS       Y13, Y3, Y6
 	VFNMADD231PS Y13, Y1, Y6
 	VFNMADD231PS Y13, Y2, Y6
 	VFMADD231PS  Y13, Y4, Y6
-	VMOVUPS      Y6, 448(R12)
+	VMOVUPS      Y6, 448(R13)
 	VMULPS       Y12, Y2, Y6
 	VFNMADD231PS Y12, Y1, Y6
 	VFMADD231PS  Y11, Y3, Y6
 	VFNMADD231PS Y11, Y4, Y6
-	VMOVUPS      Y6, 640(R12)
+	VMOVUPS      Y6, 640(R13)
 	VMOVAPS      Y5, Y6
 	VFNMADD231PS Y10, Y1, Y6
 	VFNMADD231PS Y10, Y2, Y6
 	VFMADD231PS  Y9, Y3, Y6
 	VFMADD231PS  Y9, Y4, Y6
-	VMOVUPS      Y6, 832(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Y0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y5
-	ADDQ         CX, R10
+	VMOVUPS      Y6, 832(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y5
+	ADDQ         DX, R11
 	VMOVAPS      Y0, Y6
 	VFNMADD231PS Y9, Y1, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VFMADD231PS  Y10, Y3, Y6
 	VFMADD231PS  Y10, Y4, Y6
-	VMOVUPS      Y6, 96(R12)
+	VMOVUPS      Y6, 96(R13)
 	VMULPS       Y11, Y2, Y6
 	VFNMADD231PS Y11, Y1, Y6
 	VFMADD231PS  Y12, Y3, Y6
 	VFNMADD231PS Y12, Y4, Y6
-	VMOVUPS      Y6, 288(R12)
+	VMOVUPS      Y6, 288(R13)
 	VMULPS       Y13, Y3, Y6
 	VFNMADD231PS Y13, Y1, Y6
 	VFNMADD231PS Y13, Y2, Y6
 	VFMADD231PS  Y13, Y4, Y6
-	VMOVUPS      Y6, 480(R12)
+	VMOVUPS      Y6, 480(R13)
 	VMULPS       Y12, Y2, Y6
 	VFNMADD231PS Y12, Y1, Y6
 	VFMADD231PS  Y11, Y3, Y6
 	VFNMADD231PS Y11, Y4, Y6
-	VMOVUPS      Y6, 672(R12)
+	VMOVUPS      Y6, 672(R13)
 	VMOVAPS      Y5, Y6
 	VFNMADD231PS Y10, Y1, Y6
 	VFNMADD231PS Y10, Y2, Y6
 	VFMADD231PS  Y9, Y3, Y6
 	VFMADD231PS  Y9, Y4, Y6
-	VMOVUPS      Y6, 864(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Y0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y5
-	ADDQ         CX, R10
+	VMOVUPS      Y6, 864(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y5
+	ADDQ         DX, R11
 	VMOVAPS      Y0, Y6
 	VFNMADD231PS Y9, Y1, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VFMADD231PS  Y10, Y3, Y6
 	VFMADD231PS  Y10, Y4, Y6
-	VMOVUPS      Y6, 128(R12)
+	VMOVUPS      Y6, 128(R13)
 	VMULPS       Y11, Y2, Y6
 	VFNMADD231PS Y11, Y1, Y6
 	VFMADD231PS  Y12, Y3, Y6
 	VFNMADD231PS Y12, Y4, Y6
-	VMOVUPS      Y6, 320(R12)
+	VMOVUPS      Y6, 320(R13)
 	VMULPS       Y13, Y3, Y6
 	VFNMADD231PS Y13, Y1, Y6
 	VFNMADD231PS Y13, Y2, Y6
 	VFMADD231PS  Y13, Y4, Y6
-	VMOVUPS      Y6, 512(R12)
+	VMOVUPS      Y6, 512(R13)
 	VMULPS       Y12, Y2, Y6
 	VFNMADD231PS Y12, Y1, Y6
 	VFMADD231PS  Y11, Y3, Y6
 	VFNMADD231PS Y11, Y4, Y6
-	VMOVUPS      Y6, 704(R12)
+	VMOVUPS      Y6, 704(R13)
 	VMOVAPS      Y5, Y6
 	VFNMADD231PS Y10, Y1, Y6
 	VFNMADD231PS Y10, Y2, Y6
 	VFMADD231PS  Y9, Y3, Y6
 	VFMADD231PS  Y9, Y4, Y6
-	VMOVUPS      Y6, 896(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Y0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Y5
-	ADDQ         CX, R10
+	VMOVUPS      Y6, 896(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Y0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Y5
+	ADDQ         DX, R11
 	VMOVAPS      Y0, Y6
 	VFNMADD231PS Y9, Y1, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VFMADD231PS  Y10, Y3, Y6
 	VFMADD231PS  Y10, Y4, Y6
-	VMOVUPS      Y6, 160(R12)
+	VMOVUPS      Y6, 160(R13)
 	VMULPS       Y11, Y2, Y6
 	VFNMADD231PS Y11, Y1, Y6
 	VFMADD231PS  Y12, Y3, Y6
 	VFNMADD231PS Y12, Y4, Y6
-	VMOVUPS      Y6, 352(R12)
+	VMOVUPS      Y6, 352(R13)
 	VMULPS       Y13, Y3, Y6
 	VFNMADD231PS Y13, Y1, Y6
 	VFNMADD231PS Y13, Y2, Y6
 	VFMADD231PS  Y13, Y4, Y6
-	VMOVUPS      Y6, 544(R12)
+	VMOVUPS      Y6, 544(R13)
 	VMULPS       Y12, Y2, Y6
 	VFNMADD231PS Y12, Y1, Y6
 	VFMADD231PS  Y11, Y3, Y6
 	VFNMADD231PS Y11, Y4, Y6
-	VMOVUPS      Y6, 736(R12)
+	VMOVUPS      Y6, 736(R13)
 	VMOVAPS      Y5, Y6
 	VFNMADD231PS Y10, Y1, Y6
 	VFNMADD231PS Y10, Y2, Y6
 	VFMADD231PS  Y9, Y3, Y6
 	VFMADD231PS  Y9, Y4, Y6
-	VMOVUPS      Y6, 928(R12)
-	ADDQ         DX, R9
-	LEAQ         (BX)(R11*1), R9
-	VMOVUPS      (R12), Y0
-	VMOVUPS      32(R12), Y1
-	VMOVUPS      64(R12), Y2
-	VMOVUPS      96(R12), Y3
-	VMOVUPS      128(R12), Y4
-	VMOVUPS      160(R12), Y5
-	MOVQ         R9, R10
+	VMOVUPS      Y6, 928(R13)
+	ADDQ         SI, R10
+	LEAQ         (CX)(R12*1), R10
+	VMOVUPS      (R13), Y0
+	VMOVUPS      32(R13), Y1
+	VMOVUPS      64(R13), Y2
+	VMOVUPS      96(R13), Y3
+	VMOVUPS      128(R13), Y4
+	VMOVUPS      160(R13), Y5
+	MOVQ         R10, R11
 	VMOVAPS      Y0, Y6
 	VFNMADD231PS Y9, Y1, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VFMADD231PS  Y10, Y3, Y6
 	VFMADD231PS  Y10, Y4, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Y11, Y2, Y6
 	VFNMADD231PS Y11, Y1, Y6
 	VFMADD231PS  Y12, Y3, Y6
 	VFNMADD231PS Y12, Y4, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Y13, Y3, Y6
 	VFNMADD231PS Y13, Y1, Y6
 	VFNMADD231PS Y13, Y2, Y6
 	VFMADD231PS  Y13, Y4, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Y12, Y2, Y6
 	VFNMADD231PS Y12, Y1, Y6
 	VFMADD231PS  Y11, Y3, Y6
 	VFNMADD231PS Y11, Y4, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y5, Y6
 	VFNMADD231PS Y10, Y1, Y6
 	VFNMADD231PS Y10, Y2, Y6
 	VFMADD231PS  Y9, Y3, Y6
 	VFMADD231PS  Y9, Y4, Y6
-	VMOVUPS      Y6, (R10)
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	VMOVUPS      192(R12), Y0
-	VMOVUPS      224(R12), Y1
-	VMOVUPS      256(R12), Y2
-	VMOVUPS      288(R12), Y3
-	VMOVUPS      320(R12), Y4
-	VMOVUPS      352(R12), Y5
-	MOVQ         R9, R10
+	VMOVUPS      192(R13), Y0
+	VMOVUPS      224(R13), Y1
+	VMOVUPS      256(R13), Y2
+	VMOVUPS      288(R13), Y3
+	VMOVUPS      320(R13), Y4
+	VMOVUPS      352(R13), Y5
+	MOVQ         R10, R11
 	VMOVAPS      Y0, Y6
 	VFNMADD231PS Y9, Y1, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VFMADD231PS  Y10, Y3, Y6
 	VFMADD231PS  Y10, Y4, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Y11, Y2, Y6
 	VFNMADD231PS Y11, Y1, Y6
 	VFMADD231PS  Y12, Y3, Y6
 	VFNMADD231PS Y12, Y4, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Y13, Y3, Y6
 	VFNMADD231PS Y13, Y1, Y6
 	VFNMADD231PS Y13, Y2, Y6
 	VFMADD231PS  Y13, Y4, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Y12, Y2, Y6
 	VFNMADD231PS Y12, Y1, Y6
 	VFMADD231PS  Y11, Y3, Y6
 	VFNMADD231PS Y11, Y4, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y5, Y6
 	VFNMADD231PS Y10, Y1, Y6
 	VFNMADD231PS Y10, Y2, Y6
 	VFMADD231PS  Y9, Y3, Y6
 	VFMADD231PS  Y9, Y4, Y6
-	VMOVUPS      Y6, (R10)
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	VMOVUPS      384(R12), Y0
-	VMOVUPS      416(R12), Y1
-	VMOVUPS      448(R12), Y2
-	VMOVUPS      480(R12), Y3
-	VMOVUPS      512(R12), Y4
-	VMOVUPS      544(R12), Y5
-	MOVQ         R9, R10
+	VMOVUPS      384(R13), Y0
+	VMOVUPS      416(R13), Y1
+	VMOVUPS      448(R13), Y2
+	VMOVUPS      480(R13), Y3
+	VMOVUPS      512(R13), Y4
+	VMOVUPS      544(R13), Y5
+	MOVQ         R10, R11
 	VMOVAPS      Y0, Y6
 	VFNMADD231PS Y9, Y1, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VFMADD231PS  Y10, Y3, Y6
 	VFMADD231PS  Y10, Y4, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Y11, Y2, Y6
 	VFNMADD231PS Y11, Y1, Y6
 	VFMADD231PS  Y12, Y3, Y6
 	VFNMADD231PS Y12, Y4, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Y13, Y3, Y6
 	VFNMADD231PS Y13, Y1, Y6
 	VFNMADD231PS Y13, Y2, Y6
 	VFMADD231PS  Y13, Y4, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Y12, Y2, Y6
 	VFNMADD231PS Y12, Y1, Y6
 	VFMADD231PS  Y11, Y3, Y6
 	VFNMADD231PS Y11, Y4, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y5, Y6
 	VFNMADD231PS Y10, Y1, Y6
 	VFNMADD231PS Y10, Y2, Y6
 	VFMADD231PS  Y9, Y3, Y6
 	VFMADD231PS  Y9, Y4, Y6
-	VMOVUPS      Y6, (R10)
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	VMOVUPS      576(R12), Y0
-	VMOVUPS      608(R12), Y1
-	VMOVUPS      640(R12), Y2
-	VMOVUPS      672(R12), Y3
-	VMOVUPS      704(R12), Y4
-	VMOVUPS      736(R12), Y5
-	MOVQ         R9, R10
+	VMOVUPS      576(R13), Y0
+	VMOVUPS      608(R13), Y1
+	VMOVUPS      640(R13), Y2
+	VMOVUPS      672(R13), Y3
+	VMOVUPS      704(R13), Y4
+	VMOVUPS      736(R13), Y5
+	MOVQ         R10, R11
 	VMOVAPS      Y0, Y6
 	VFNMADD231PS Y9, Y1, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VFMADD231PS  Y10, Y3, Y6
 	VFMADD231PS  Y10, Y4, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Y11, Y2, Y6
 	VFNMADD231PS Y11, Y1, Y6
 	VFMADD231PS  Y12, Y3, Y6
 	VFNMADD231PS Y12, Y4, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Y13, Y3, Y6
 	VFNMADD231PS Y13, Y1, Y6
 	VFNMADD231PS Y13, Y2, Y6
 	VFMADD231PS  Y13, Y4, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Y12, Y2, Y6
 	VFNMADD231PS Y12, Y1, Y6
 	VFMADD231PS  Y11, Y3, Y6
 	VFNMADD231PS Y11, Y4, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y5, Y6
 	VFNMADD231PS Y10, Y1, Y6
 	VFNMADD231PS Y10, Y2, Y6
 	VFMADD231PS  Y9, Y3, Y6
 	VFMADD231PS  Y9, Y4, Y6
-	VMOVUPS      Y6, (R10)
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	VMOVUPS      768(R12), Y0
-	VMOVUPS      800(R12), Y1
-	VMOVUPS      832(R12), Y2
-	VMOVUPS      864(R12), Y3
-	VMOVUPS      896(R12), Y4
-	VMOVUPS      928(R12), Y5
-	MOVQ         R9, R10
+	VMOVUPS      768(R13), Y0
+	VMOVUPS      800(R13), Y1
+	VMOVUPS      832(R13), Y2
+	VMOVUPS      864(R13), Y3
+	VMOVUPS      896(R13), Y4
+	VMOVUPS      928(R13), Y5
+	MOVQ         R10, R11
 	VMOVAPS      Y0, Y6
 	VFNMADD231PS Y9, Y1, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VFMADD231PS  Y10, Y3, Y6
 	VFMADD231PS  Y10, Y4, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Y11, Y2, Y6
 	VFNMADD231PS Y11, Y1, Y6
 	VFMADD231PS  Y12, Y3, Y6
 	VFNMADD231PS Y12, Y4, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Y13, Y3, Y6
 	VFNMADD231PS Y13, Y1, Y6
 	VFNMADD231PS Y13, Y2, Y6
 	VFMADD231PS  Y13, Y4, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Y12, Y2, Y6
 	VFNMADD231PS Y12, Y1, Y6
 	VFMADD231PS  Y11, Y3, Y6
 	VFNMADD231PS Y11, Y4, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y5, Y6
 	VFNMADD231PS Y10, Y1, Y6
 	VFNMADD231PS Y10, Y2, Y6
 	VFMADD231PS  Y9, Y3, Y6
 	VFMADD231PS  Y9, Y4, Y6
-	VMOVUPS      Y6, (R10)
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	ADDQ         $+32, R11
-	CMPQ         R11, 8(SP)
-	JLT          vector
-	MOVQ         tiles32_SrcTile+0(DI), R15
-	SHLQ         $0x02, R15
-	ADDQ         R15, AX
-	MOVQ         tiles32_DstTile+0(DI), R15
-	SHLQ         $0x02, R15
-	ADDQ         R15, BX
-	ADDQ         $-5, R13
-	MOVQ         (SP), R15
-	ADDQ         $-1, R15
-	MOVQ         R15, (SP)
-	CMPQ         R15, $+0
-	JGT          tile
+	ADDQ         $+32, R12
+	JMP          vector
+
+tail:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-5, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
+	JGT  tile
 	VZEROUPPER
 	RET
 
@@ -10588,94 +11913,98 @@ TEXT ·input6to6FlatAVX2(SB), $2384-8
 	VBROADCASTSS bits40000000<>+0(SB), Y11
 	VBROADCASTSS bits3f3504f3<>+0(SB), Y12
 	VBROADCASTSS bits3f000000<>+0(SB), Y13
-	MOVQ         tiles32_Src+0(DI), AX
-	MOVQ         tiles32_Dst+0(DI), BX
-	MOVQ         tiles32_SrcRow+0(DI), CX
-	SHLQ         $0x02, CX
-	MOVQ         tiles32_SrcCol+0(DI), DX
+	MOVQ         tiles32_Src+0(DI), BX
+	MOVQ         tiles32_Dst+0(DI), CX
+	MOVQ         tiles32_SrcRow+0(DI), DX
 	SHLQ         $0x02, DX
-	MOVQ         tiles32_DstRow+0(DI), SI
+	MOVQ         tiles32_SrcCol+0(DI), SI
 	SHLQ         $0x02, SI
-	MOVQ         tiles32_DstCol+0(DI), R8
+	MOVQ         tiles32_DstRow+0(DI), R8
 	SHLQ         $0x02, R8
-	MOVQ         tiles32_Cols+0(DI), R13
-	MOVQ         tiles32_Count+0(DI), R15
-	MOVQ         R15, (SP)
-	MOVQ         tiles32_Channels+0(DI), R15
-	SHLQ         $0x02, R15
-	MOVQ         R15, 8(SP)
-	LEAQ         79(SP), R12
-	ANDQ         $-64, R12
-	MOVQ         tiles32_Add+0(DI), R14
-	CMPQ         R14, $+0
+	MOVQ         tiles32_DstCol+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         tiles32_Cols+0(DI), R14
+	MOVQ         tiles32_Count+0(DI), AX
+	MOVQ         AX, (SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	ANDQ         $-32, AX
+	MOVQ         AX, 8(SP)
+	LEAQ         79(SP), R13
+	ANDQ         $-64, R13
+	MOVQ         tiles32_Add+0(DI), R15
+	CMPQ         R15, $+0
 	JEQ          ready
-	SUBQ         BX, R14
+	SUBQ         CX, R15
 
 ready:
 tile:
-	MOVQ $+0, R11
+	MOVQ $+0, R12
 
 vector:
-	LEAQ         (AX)(R11*1), R10
-	VMOVUPS      (R10), Y0
-	ADDQ         DX, R10
-	VMOVUPS      (R10), Y1
-	ADDQ         DX, R10
-	VMOVUPS      (R10), Y2
-	ADDQ         DX, R10
-	VMOVUPS      (R10), Y3
-	ADDQ         DX, R10
-	VMOVUPS      (R10), Y4
-	ADDQ         DX, R10
-	VMOVUPS      (R10), Y5
-	ADDQ         DX, R10
-	LEAQ         (BX)(R11*1), R9
-	MOVQ         R9, R10
+	CMPQ         R12, 8(SP)
+	JGE          tail
+	LEAQ         (BX)(R12*1), R11
+	VMOVUPS      (R11), Y0
+	ADDQ         SI, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         SI, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         SI, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         SI, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         SI, R11
+	VMOVUPS      (R11), Y5
+	ADDQ         SI, R11
+	LEAQ         (CX)(R12*1), R10
+	MOVQ         R10, R11
 	VMOVAPS      Y0, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VADDPS       Y4, Y6, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y4, Y6
 	VFNMADD231PS Y11, Y2, Y6
 	VMULPS       Y12, Y3, Y7
 	VFNMADD231PS Y10, Y1, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y4, Y6
 	VFNMADD231PS Y13, Y2, Y6
 	VMULPS       Y10, Y3, Y7
 	VFNMADD231PS Y12, Y1, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y1, Y6
 	VFNMADD231PS Y9, Y3, Y6
 	VADDPS       Y5, Y6, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
-	ADDQ         $+32, R11
-	CMPQ         R11, 8(SP)
-	JLT          vector
-	MOVQ         tiles32_SrcTile+0(DI), R15
-	SHLQ         $0x02, R15
-	ADDQ         R15, AX
-	MOVQ         tiles32_DstTile+0(DI), R15
-	SHLQ         $0x02, R15
-	ADDQ         R15, BX
-	ADDQ         $-6, R13
-	MOVQ         (SP), R15
-	ADDQ         $-1, R15
-	MOVQ         R15, (SP)
-	CMPQ         R15, $+0
-	JGT          tile
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
+	ADDQ         $+32, R12
+	JMP          vector
+
+tail:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-6, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
+	JGT  tile
 	VZEROUPPER
 	RET
 
@@ -10689,89 +12018,93 @@ TEXT ·filter3to6FlatAVX2(SB), $1232-8
 	VBROADCASTSS bits3eaaaaab<>+0(SB), Y11
 	VBROADCASTSS bits3e2aaaab<>+0(SB), Y12
 	VBROADCASTSS bits3e715bef<>+0(SB), Y13
-	MOVQ         tiles32_Src+0(DI), AX
-	MOVQ         tiles32_Dst+0(DI), BX
-	MOVQ         tiles32_SrcRow+0(DI), CX
-	SHLQ         $0x02, CX
-	MOVQ         tiles32_SrcCol+0(DI), DX
+	MOVQ         tiles32_Src+0(DI), BX
+	MOVQ         tiles32_Dst+0(DI), CX
+	MOVQ         tiles32_SrcRow+0(DI), DX
 	SHLQ         $0x02, DX
-	MOVQ         tiles32_DstRow+0(DI), SI
+	MOVQ         tiles32_SrcCol+0(DI), SI
 	SHLQ         $0x02, SI
-	MOVQ         tiles32_DstCol+0(DI), R8
+	MOVQ         tiles32_DstRow+0(DI), R8
 	SHLQ         $0x02, R8
-	MOVQ         tiles32_Cols+0(DI), R13
-	MOVQ         tiles32_Count+0(DI), R15
-	MOVQ         R15, (SP)
-	MOVQ         tiles32_Channels+0(DI), R15
-	SHLQ         $0x02, R15
-	MOVQ         R15, 8(SP)
-	LEAQ         79(SP), R12
-	ANDQ         $-64, R12
-	MOVQ         tiles32_Add+0(DI), R14
-	CMPQ         R14, $+0
+	MOVQ         tiles32_DstCol+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         tiles32_Cols+0(DI), R14
+	MOVQ         tiles32_Count+0(DI), AX
+	MOVQ         AX, (SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	ANDQ         $-32, AX
+	MOVQ         AX, 8(SP)
+	LEAQ         79(SP), R13
+	ANDQ         $-64, R13
+	MOVQ         tiles32_Add+0(DI), R15
+	CMPQ         R15, $+0
 	JEQ          ready
-	SUBQ         BX, R14
+	SUBQ         CX, R15
 
 ready:
 tile:
-	MOVQ $+0, R11
+	MOVQ $+0, R12
 
 vector:
-	LEAQ         (AX)(R11*1), R10
-	VMOVUPS      (R10), Y0
-	ADDQ         DX, R10
-	VMOVUPS      (R10), Y1
-	ADDQ         DX, R10
-	VMOVUPS      (R10), Y2
-	ADDQ         DX, R10
-	LEAQ         (BX)(R11*1), R9
-	MOVQ         R9, R10
+	CMPQ         R12, 8(SP)
+	JGE          tail
+	LEAQ         (BX)(R12*1), R11
+	VMOVUPS      (R11), Y0
+	ADDQ         SI, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         SI, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         SI, R11
+	LEAQ         (CX)(R12*1), R10
+	MOVQ         R10, R11
 	VMOVAPS      Y0, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VXORPS       X6, X6, X6
 	VFNMADD231PS Y9, Y0, Y6
 	VFNMADD231PS Y11, Y2, Y6
 	VXORPS       X7, X7, X7
 	VFNMADD231PS Y10, Y1, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VMULPS       Y12, Y0, Y6
 	VFMADD231PS  Y11, Y2, Y6
 	VMULPS       Y13, Y1, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y2, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
-	ADDQ         $+32, R11
-	CMPQ         R11, 8(SP)
-	JLT          vector
-	MOVQ         tiles32_SrcTile+0(DI), R15
-	SHLQ         $0x02, R15
-	ADDQ         R15, AX
-	MOVQ         tiles32_DstTile+0(DI), R15
-	SHLQ         $0x02, R15
-	ADDQ         R15, BX
-	ADDQ         $-6, R13
-	MOVQ         (SP), R15
-	ADDQ         $-1, R15
-	MOVQ         R15, (SP)
-	CMPQ         R15, $+0
-	JGT          tile
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
+	ADDQ         $+32, R12
+	JMP          vector
+
+tail:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-6, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
+	JGT  tile
 	VZEROUPPER
 	RET
 
 // func output6to4FlatAVX2(p *struct{})
-// Requires: AVX, FMA3
+// Requires: AVX, AVX2, FMA3
 TEXT ·output6to4FlatAVX2(SB), $1616-8
 	// p is a *tiles32.
 	MOVQ         p+0(FP), DI
@@ -10781,179 +12114,325 @@ TEXT ·output6to4FlatAVX2(SB), $1616-8
 	VBROADCASTSS bits40000000<>+0(SB), Y12
 	VBROADCASTSS bits3eb504f3<>+0(SB), Y13
 	VBROADCASTSS bits403504f3<>+0(SB), Y14
-	MOVQ         tiles32_Src+0(DI), AX
-	MOVQ         tiles32_Dst+0(DI), BX
-	MOVQ         tiles32_SrcRow+0(DI), CX
-	SHLQ         $0x02, CX
-	MOVQ         tiles32_SrcCol+0(DI), DX
+	MOVQ         tiles32_Src+0(DI), BX
+	MOVQ         tiles32_Dst+0(DI), CX
+	MOVQ         tiles32_SrcRow+0(DI), DX
 	SHLQ         $0x02, DX
-	MOVQ         tiles32_DstRow+0(DI), SI
+	MOVQ         tiles32_SrcCol+0(DI), SI
 	SHLQ         $0x02, SI
-	MOVQ         tiles32_DstCol+0(DI), R8
+	MOVQ         tiles32_DstRow+0(DI), R8
 	SHLQ         $0x02, R8
-	MOVQ         tiles32_Cols+0(DI), R13
-	MOVQ         tiles32_Count+0(DI), R15
-	MOVQ         R15, (SP)
-	MOVQ         tiles32_Channels+0(DI), R15
-	SHLQ         $0x02, R15
-	MOVQ         R15, 8(SP)
-	LEAQ         79(SP), R12
-	ANDQ         $-64, R12
-	MOVQ         tiles32_Add+0(DI), R14
-	CMPQ         R14, $+0
+	MOVQ         tiles32_DstCol+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         tiles32_Cols+0(DI), R14
+	MOVQ         tiles32_Count+0(DI), AX
+	MOVQ         AX, (SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	ANDQ         $-32, AX
+	MOVQ         AX, 8(SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	ANDQ         $+7, AX
+	VMOVQ        AX, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     laneNumbers<>+0(SB), Y15, Y15
+	LEAQ         79(SP), R13
+	ANDQ         $-64, R13
+	MOVQ         tiles32_Add+0(DI), R15
+	CMPQ         R15, $+0
 	JEQ          ready
-	SUBQ         BX, R14
+	SUBQ         CX, R15
 
 ready:
 tile:
-	MOVQ $+0, R11
+	MOVQ $+0, R12
 
 vector:
-	LEAQ    (AX)(R11*1), R10
-	VMOVUPS (R10), Y0
-	ADDQ    DX, R10
-	VMOVUPS (R10), Y1
-	ADDQ    DX, R10
-	VMOVUPS (R10), Y2
-	ADDQ    DX, R10
-	VMOVUPS (R10), Y3
-	ADDQ    DX, R10
-	VMOVUPS (R10), Y4
-	ADDQ    DX, R10
-	VMOVUPS (R10), Y5
-	ADDQ    DX, R10
-	LEAQ    (BX)(R11*1), R9
-	MOVQ    R9, R10
+	CMPQ    R12, 8(SP)
+	JGE     tail
+	LEAQ    (BX)(R12*1), R11
+	VMOVUPS (R11), Y0
+	ADDQ    SI, R11
+	VMOVUPS (R11), Y1
+	ADDQ    SI, R11
+	VMOVUPS (R11), Y2
+	ADDQ    SI, R11
+	VMOVUPS (R11), Y3
+	ADDQ    SI, R11
+	VMOVUPS (R11), Y4
+	ADDQ    SI, R11
+	VMOVUPS (R11), Y5
+	ADDQ    SI, R11
+	LEAQ    (CX)(R12*1), R10
+	MOVQ    R10, R11
 	VMOVAPS Y0, Y6
 	VADDPS  Y1, Y6, Y6
 	VADDPS  Y2, Y6, Y6
 	VADDPS  Y3, Y6, Y6
 	VADDPS  Y4, Y6, Y6
-	CMPQ    R13, $+0
+	CMPQ    R14, $+0
 	JLE     stored
-	MOVQ    tiles32_Bias+0(DI), R15
-	CMPQ    R15, $+0
+	MOVQ    tiles32_Bias+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     storedcol0biased
-	VMOVUPS (R15)(R11*1), Y7
+	VMOVUPS (AX)(R12*1), Y7
 	VADDPS  Y7, Y6, Y6
 
 storedcol0biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     storedcol0added
-	VMOVUPS (R10)(R14*1), Y7
+	VMOVUPS (R11)(R15*1), Y7
 	VADDPS  Y7, Y6, Y6
 
 storedcol0added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     storedcol0rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Y6, Y7, Y6
 
 storedcol0rectified:
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Y9, Y1, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VFMADD231PS  Y10, Y3, Y6
 	VFNMADD231PS Y10, Y4, Y6
-	CMPQ         R13, $+1
+	CMPQ         R14, $+1
 	JLE          stored
-	MOVQ         tiles32_Bias+0(DI), R15
-	CMPQ         R15, $+0
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
 	JEQ          storedcol1biased
-	VMOVUPS      (R15)(R11*1), Y7
+	VMOVUPS      (AX)(R12*1), Y7
 	VADDPS       Y7, Y6, Y6
 
 storedcol1biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     storedcol1added
-	VMOVUPS (R10)(R14*1), Y7
+	VMOVUPS (R11)(R15*1), Y7
 	VADDPS  Y7, Y6, Y6
 
 storedcol1added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     storedcol1rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Y6, Y7, Y6
 
 storedcol1rectified:
-	VMOVUPS     Y6, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y6, (R11)
+	ADDQ        R9, R11
 	VMULPS      Y11, Y1, Y6
 	VFMADD231PS Y11, Y2, Y6
 	VFMADD231PS Y12, Y3, Y6
 	VFMADD231PS Y12, Y4, Y6
-	CMPQ        R13, $+2
+	CMPQ        R14, $+2
 	JLE         stored
-	MOVQ        tiles32_Bias+0(DI), R15
-	CMPQ        R15, $+0
+	MOVQ        tiles32_Bias+0(DI), AX
+	CMPQ        AX, $+0
 	JEQ         storedcol2biased
-	VMOVUPS     (R15)(R11*1), Y7
+	VMOVUPS     (AX)(R12*1), Y7
 	VADDPS      Y7, Y6, Y6
 
 storedcol2biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     storedcol2added
-	VMOVUPS (R10)(R14*1), Y7
+	VMOVUPS (R11)(R15*1), Y7
 	VADDPS  Y7, Y6, Y6
 
 storedcol2added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     storedcol2rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Y6, Y7, Y6
 
 storedcol2rectified:
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y5, Y6
 	VFMADD231PS  Y13, Y1, Y6
 	VFNMADD231PS Y13, Y2, Y6
 	VFMADD231PS  Y14, Y3, Y6
 	VFNMADD231PS Y14, Y4, Y6
-	CMPQ         R13, $+3
+	CMPQ         R14, $+3
 	JLE          stored
-	MOVQ         tiles32_Bias+0(DI), R15
-	CMPQ         R15, $+0
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
 	JEQ          storedcol3biased
-	VMOVUPS      (R15)(R11*1), Y7
+	VMOVUPS      (AX)(R12*1), Y7
 	VADDPS       Y7, Y6, Y6
 
 storedcol3biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     storedcol3added
-	VMOVUPS (R10)(R14*1), Y7
+	VMOVUPS (R11)(R15*1), Y7
 	VADDPS  Y7, Y6, Y6
 
 storedcol3added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     storedcol3rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Y6, Y7, Y6
 
 storedcol3rectified:
-	VMOVUPS Y6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y6, (R11)
+	ADDQ    R9, R11
 
 stored:
-	ADDQ $+32, R11
-	CMPQ R11, 8(SP)
-	JLT  vector
-	MOVQ tiles32_SrcTile+0(DI), R15
-	SHLQ $0x02, R15
-	ADDQ R15, AX
-	MOVQ tiles32_DstTile+0(DI), R15
-	SHLQ $0x02, R15
-	ADDQ R15, BX
-	ADDQ $-4, R13
-	MOVQ (SP), R15
-	ADDQ $-1, R15
-	MOVQ R15, (SP)
-	CMPQ R15, $+0
+	ADDQ $+32, R12
+	JMP  vector
+
+tail:
+	MOVQ       tiles32_Channels+0(DI), AX
+	SHLQ       $0x02, AX
+	SUBQ       R12, AX
+	CMPQ       AX, $+0
+	JEQ        next
+	LEAQ       (BX)(R12*1), R11
+	VMOVUPS    (R11), Y0
+	ADDQ       SI, R11
+	VMOVUPS    (R11), Y1
+	ADDQ       SI, R11
+	VMOVUPS    (R11), Y2
+	ADDQ       SI, R11
+	VMOVUPS    (R11), Y3
+	ADDQ       SI, R11
+	VMOVUPS    (R11), Y4
+	ADDQ       SI, R11
+	VMOVUPS    (R11), Y5
+	ADDQ       SI, R11
+	LEAQ       (CX)(R12*1), R10
+	MOVQ       R10, R11
+	VMOVAPS    Y0, Y6
+	VADDPS     Y1, Y6, Y6
+	VADDPS     Y2, Y6, Y6
+	VADDPS     Y3, Y6, Y6
+	VADDPS     Y4, Y6, Y6
+	CMPQ       R14, $+0
+	JLE        storedTail
+	MOVQ       tiles32_Bias+0(DI), AX
+	CMPQ       AX, $+0
+	JEQ        storedTailcol0biased
+	VMASKMOVPS (AX)(R12*1), Y15, Y7
+	VADDPS     Y7, Y6, Y6
+
+storedTailcol0biased:
+	CMPQ       R15, $+0
+	JEQ        storedTailcol0added
+	VMASKMOVPS (R11)(R15*1), Y15, Y7
+	VADDPS     Y7, Y6, Y6
+
+storedTailcol0added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     storedTailcol0rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+storedTailcol0rectified:
+	VMASKMOVPS   Y6, Y15, (R11)
+	ADDQ         R9, R11
+	VMULPS       Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFNMADD231PS Y10, Y4, Y6
+	CMPQ         R14, $+1
+	JLE          storedTail
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          storedTailcol1biased
+	VMASKMOVPS   (AX)(R12*1), Y15, Y7
+	VADDPS       Y7, Y6, Y6
+
+storedTailcol1biased:
+	CMPQ       R15, $+0
+	JEQ        storedTailcol1added
+	VMASKMOVPS (R11)(R15*1), Y15, Y7
+	VADDPS     Y7, Y6, Y6
+
+storedTailcol1added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     storedTailcol1rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+storedTailcol1rectified:
+	VMASKMOVPS  Y6, Y15, (R11)
+	ADDQ        R9, R11
+	VMULPS      Y11, Y1, Y6
+	VFMADD231PS Y11, Y2, Y6
+	VFMADD231PS Y12, Y3, Y6
+	VFMADD231PS Y12, Y4, Y6
+	CMPQ        R14, $+2
+	JLE         storedTail
+	MOVQ        tiles32_Bias+0(DI), AX
+	CMPQ        AX, $+0
+	JEQ         storedTailcol2biased
+	VMASKMOVPS  (AX)(R12*1), Y15, Y7
+	VADDPS      Y7, Y6, Y6
+
+storedTailcol2biased:
+	CMPQ       R15, $+0
+	JEQ        storedTailcol2added
+	VMASKMOVPS (R11)(R15*1), Y15, Y7
+	VADDPS     Y7, Y6, Y6
+
+storedTailcol2added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     storedTailcol2rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+storedTailcol2rectified:
+	VMASKMOVPS   Y6, Y15, (R11)
+	ADDQ         R9, R11
+	VMOVAPS      Y5, Y6
+	VFMADD231PS  Y13, Y1, Y6
+	VFNMADD231PS Y13, Y2, Y6
+	VFMADD231PS  Y14, Y3, Y6
+	VFNMADD231PS Y14, Y4, Y6
+	CMPQ         R14, $+3
+	JLE          storedTail
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          storedTailcol3biased
+	VMASKMOVPS   (AX)(R12*1), Y15, Y7
+	VADDPS       Y7, Y6, Y6
+
+storedTailcol3biased:
+	CMPQ       R15, $+0
+	JEQ        storedTailcol3added
+	VMASKMOVPS (R11)(R15*1), Y15, Y7
+	VADDPS     Y7, Y6, Y6
+
+storedTailcol3added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     storedTailcol3rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+storedTailcol3rectified:
+	VMASKMOVPS Y6, Y15, (R11)
+	ADDQ       R9, R11
+
+storedTail:
+next:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-4, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
 	JGT  tile
 	VZEROUPPER
 	RET
@@ -10969,86 +12448,90 @@ TEXT ·outputGrad4to6FlatAVX2(SB), $1616-8
 	VBROADCASTSS bits3fb504f3<>+0(SB), Y12
 	VBROADCASTSS bits40000000<>+0(SB), Y13
 	VBROADCASTSS bits403504f3<>+0(SB), Y14
-	MOVQ         tiles32_Src+0(DI), AX
-	MOVQ         tiles32_Dst+0(DI), BX
-	MOVQ         tiles32_SrcRow+0(DI), CX
-	SHLQ         $0x02, CX
-	MOVQ         tiles32_SrcCol+0(DI), DX
+	MOVQ         tiles32_Src+0(DI), BX
+	MOVQ         tiles32_Dst+0(DI), CX
+	MOVQ         tiles32_SrcRow+0(DI), DX
 	SHLQ         $0x02, DX
-	MOVQ         tiles32_DstRow+0(DI), SI
+	MOVQ         tiles32_SrcCol+0(DI), SI
 	SHLQ         $0x02, SI
-	MOVQ         tiles32_DstCol+0(DI), R8
+	MOVQ         tiles32_DstRow+0(DI), R8
 	SHLQ         $0x02, R8
-	MOVQ         tiles32_Cols+0(DI), R13
-	MOVQ         tiles32_Count+0(DI), R15
-	MOVQ         R15, (SP)
-	MOVQ         tiles32_Channels+0(DI), R15
-	SHLQ         $0x02, R15
-	MOVQ         R15, 8(SP)
-	LEAQ         79(SP), R12
-	ANDQ         $-64, R12
-	MOVQ         tiles32_Add+0(DI), R14
-	CMPQ         R14, $+0
+	MOVQ         tiles32_DstCol+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         tiles32_Cols+0(DI), R14
+	MOVQ         tiles32_Count+0(DI), AX
+	MOVQ         AX, (SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	ANDQ         $-32, AX
+	MOVQ         AX, 8(SP)
+	LEAQ         79(SP), R13
+	ANDQ         $-64, R13
+	MOVQ         tiles32_Add+0(DI), R15
+	CMPQ         R15, $+0
 	JEQ          ready
-	SUBQ         BX, R14
+	SUBQ         CX, R15
 
 ready:
 tile:
-	MOVQ $+0, R11
+	MOVQ $+0, R12
 
 vector:
-	LEAQ        (AX)(R11*1), R10
-	VMOVUPS     (R10), Y0
-	ADDQ        DX, R10
-	VMOVUPS     (R10), Y1
-	ADDQ        DX, R10
-	VMOVUPS     (R10), Y2
-	ADDQ        DX, R10
-	VMOVUPS     (R10), Y3
-	ADDQ        DX, R10
-	LEAQ        (BX)(R11*1), R9
-	MOVQ        R9, R10
+	CMPQ        R12, 8(SP)
+	JGE         tail
+	LEAQ        (BX)(R12*1), R11
+	VMOVUPS     (R11), Y0
+	ADDQ        SI, R11
+	VMOVUPS     (R11), Y1
+	ADDQ        SI, R11
+	VMOVUPS     (R11), Y2
+	ADDQ        SI, R11
+	VMOVUPS     (R11), Y3
+	ADDQ        SI, R11
+	LEAQ        (CX)(R12*1), R10
+	MOVQ        R10, R11
 	VMOVAPS     Y0, Y6
-	VMOVUPS     Y6, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y6, (R11)
+	ADDQ        R9, R11
 	VMOVAPS     Y0, Y6
 	VFMADD231PS Y10, Y2, Y6
 	VMULPS      Y9, Y1, Y7
 	VFMADD231PS Y11, Y3, Y7
 	VADDPS      Y7, Y6, Y8
-	VMOVUPS     Y8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y8, (R11)
+	ADDQ        R9, R11
 	VSUBPS      Y7, Y6, Y8
-	VMOVUPS     Y8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y8, (R11)
+	ADDQ        R9, R11
 	VMOVAPS     Y0, Y6
 	VFMADD231PS Y13, Y2, Y6
 	VMULPS      Y12, Y1, Y7
 	VFMADD231PS Y14, Y3, Y7
 	VADDPS      Y7, Y6, Y8
-	VMOVUPS     Y8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y8, (R11)
+	ADDQ        R9, R11
 	VSUBPS      Y7, Y6, Y8
-	VMOVUPS     Y8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Y8, (R11)
+	ADDQ        R9, R11
 	VMOVAPS     Y3, Y6
-	VMOVUPS     Y6, (R10)
-	ADDQ        R8, R10
-	ADDQ        $+32, R11
-	CMPQ        R11, 8(SP)
-	JLT         vector
-	MOVQ        tiles32_SrcTile+0(DI), R15
-	SHLQ        $0x02, R15
-	ADDQ        R15, AX
-	MOVQ        tiles32_DstTile+0(DI), R15
-	SHLQ        $0x02, R15
-	ADDQ        R15, BX
-	ADDQ        $-6, R13
-	MOVQ        (SP), R15
-	ADDQ        $-1, R15
-	MOVQ        R15, (SP)
-	CMPQ        R15, $+0
-	JGT         tile
+	VMOVUPS     Y6, (R11)
+	ADDQ        R9, R11
+	ADDQ        $+32, R12
+	JMP         vector
+
+tail:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-6, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
+	JGT  tile
 	VZEROUPPER
 	RET
 
@@ -11062,84 +12545,88 @@ TEXT ·filterGrad6to3FlatAVX2(SB), $1232-8
 	VBROADCASTSS bits3ef15bef<>+0(SB), Y11
 	VBROADCASTSS bits3e715bef<>+0(SB), Y12
 	VBROADCASTSS bits3eaaaaab<>+0(SB), Y13
-	MOVQ         tiles32_Src+0(DI), AX
-	MOVQ         tiles32_Dst+0(DI), BX
-	MOVQ         tiles32_SrcRow+0(DI), CX
-	SHLQ         $0x02, CX
-	MOVQ         tiles32_SrcCol+0(DI), DX
+	MOVQ         tiles32_Src+0(DI), BX
+	MOVQ         tiles32_Dst+0(DI), CX
+	MOVQ         tiles32_SrcRow+0(DI), DX
 	SHLQ         $0x02, DX
-	MOVQ         tiles32_DstRow+0(DI), SI
+	MOVQ         tiles32_SrcCol+0(DI), SI
 	SHLQ         $0x02, SI
-	MOVQ         tiles32_DstCol+0(DI), R8
+	MOVQ         tiles32_DstRow+0(DI), R8
 	SHLQ         $0x02, R8
-	MOVQ         tiles32_Cols+0(DI), R13
-	MOVQ         tiles32_Count+0(DI), R15
-	MOVQ         R15, (SP)
-	MOVQ         tiles32_Channels+0(DI), R15
-	SHLQ         $0x02, R15
-	MOVQ         R15, 8(SP)
-	LEAQ         79(SP), R12
-	ANDQ         $-64, R12
-	MOVQ         tiles32_Add+0(DI), R14
-	CMPQ         R14, $+0
+	MOVQ         tiles32_DstCol+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         tiles32_Cols+0(DI), R14
+	MOVQ         tiles32_Count+0(DI), AX
+	MOVQ         AX, (SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	ANDQ         $-32, AX
+	MOVQ         AX, 8(SP)
+	LEAQ         79(SP), R13
+	ANDQ         $-64, R13
+	MOVQ         tiles32_Add+0(DI), R15
+	CMPQ         R15, $+0
 	JEQ          ready
-	SUBQ         BX, R14
+	SUBQ         CX, R15
 
 ready:
 tile:
-	MOVQ $+0, R11
+	MOVQ $+0, R12
 
 vector:
-	LEAQ         (AX)(R11*1), R10
-	VMOVUPS      (R10), Y0
-	ADDQ         DX, R10
-	VMOVUPS      (R10), Y1
-	ADDQ         DX, R10
-	VMOVUPS      (R10), Y2
-	ADDQ         DX, R10
-	VMOVUPS      (R10), Y3
-	ADDQ         DX, R10
-	VMOVUPS      (R10), Y4
-	ADDQ         DX, R10
-	VMOVUPS      (R10), Y5
-	ADDQ         DX, R10
-	LEAQ         (BX)(R11*1), R9
-	MOVQ         R9, R10
+	CMPQ         R12, 8(SP)
+	JGE          tail
+	LEAQ         (BX)(R12*1), R11
+	VMOVUPS      (R11), Y0
+	ADDQ         SI, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         SI, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         SI, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         SI, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         SI, R11
+	VMOVUPS      (R11), Y5
+	ADDQ         SI, R11
+	LEAQ         (CX)(R12*1), R10
+	MOVQ         R10, R11
 	VMOVAPS      Y0, Y6
 	VFNMADD231PS Y9, Y1, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VFMADD231PS  Y10, Y3, Y6
 	VFMADD231PS  Y10, Y4, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Y11, Y2, Y6
 	VFNMADD231PS Y11, Y1, Y6
 	VFMADD231PS  Y12, Y3, Y6
 	VFNMADD231PS Y12, Y4, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y5, Y6
 	VFNMADD231PS Y13, Y1, Y6
 	VFNMADD231PS Y13, Y2, Y6
 	VFMADD231PS  Y13, Y3, Y6
 	VFMADD231PS  Y13, Y4, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
-	ADDQ         $+32, R11
-	CMPQ         R11, 8(SP)
-	JLT          vector
-	MOVQ         tiles32_SrcTile+0(DI), R15
-	SHLQ         $0x02, R15
-	ADDQ         R15, AX
-	MOVQ         tiles32_DstTile+0(DI), R15
-	SHLQ         $0x02, R15
-	ADDQ         R15, BX
-	ADDQ         $-3, R13
-	MOVQ         (SP), R15
-	ADDQ         $-1, R15
-	MOVQ         R15, (SP)
-	CMPQ         R15, $+0
-	JGT          tile
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
+	ADDQ         $+32, R12
+	JMP          vector
+
+tail:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-3, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
+	JGT  tile
 	VZEROUPPER
 	RET
 
@@ -11153,50 +12640,53 @@ TEXT ·filter5to6FlatAVX2(SB), $2000-8
 	VBROADCASTSS bits3eaaaaab<>+0(SB), Y11
 	VBROADCASTSS bits3e715bef<>+0(SB), Y12
 	VBROADCASTSS bits3e2aaaab<>+0(SB), Y13
-	MOVQ         tiles32_Src+0(DI), AX
-	MOVQ         tiles32_Dst+0(DI), BX
-	MOVQ         tiles32_SrcRow+0(DI), CX
-	SHLQ         $0x02, CX
-	MOVQ         tiles32_SrcCol+0(DI), DX
+	MOVQ         tiles32_Src+0(DI), BX
+	MOVQ         tiles32_Dst+0(DI), CX
+	MOVQ         tiles32_SrcRow+0(DI), DX
 	SHLQ         $0x02, DX
-	MOVQ         tiles32_DstRow+0(DI), SI
+	MOVQ         tiles32_SrcCol+0(DI), SI
 	SHLQ         $0x02, SI
-	MOVQ         tiles32_DstCol+0(DI), R8
+	MOVQ         tiles32_DstRow+0(DI), R8
 	SHLQ         $0x02, R8
-	MOVQ         tiles32_Cols+0(DI), R13
-	MOVQ         tiles32_Count+0(DI), R15
-	MOVQ         R15, (SP)
-	MOVQ         tiles32_Channels+0(DI), R15
-	SHLQ         $0x02, R15
-	MOVQ         R15, 8(SP)
-	LEAQ         79(SP), R12
-	ANDQ         $-64, R12
-	MOVQ         tiles32_Add+0(DI), R14
-	CMPQ         R14, $+0
+	MOVQ         tiles32_DstCol+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         tiles32_Cols+0(DI), R14
+	MOVQ         tiles32_Count+0(DI), AX
+	MOVQ         AX, (SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	ANDQ         $-32, AX
+	MOVQ         AX, 8(SP)
+	LEAQ         79(SP), R13
+	ANDQ         $-64, R13
+	MOVQ         tiles32_Add+0(DI), R15
+	CMPQ         R15, $+0
 	JEQ          ready
-	SUBQ         BX, R14
+	SUBQ         CX, R15
 
 ready:
 tile:
-	MOVQ $+0, R11
+	MOVQ $+0, R12
 
 vector:
-	LEAQ         (AX)(R11*1), R10
-	VMOVUPS      (R10), Y0
-	ADDQ         DX, R10
-	VMOVUPS      (R10), Y1
-	ADDQ         DX, R10
-	VMOVUPS      (R10), Y2
-	ADDQ         DX, R10
-	VMOVUPS      (R10), Y3
-	ADDQ         DX, R10
-	VMOVUPS      (R10), Y4
-	ADDQ         DX, R10
-	LEAQ         (BX)(R11*1), R9
-	MOVQ         R9, R10
+	CMPQ         R12, 8(SP)
+	JGE          tail
+	LEAQ         (BX)(R12*1), R11
+	VMOVUPS      (R11), Y0
+	ADDQ         SI, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         SI, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         SI, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         SI, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         SI, R11
+	LEAQ         (CX)(R12*1), R10
+	MOVQ         R10, R11
 	VMOVAPS      Y0, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VXORPS       X6, X6, X6
 	VFNMADD231PS Y9, Y0, Y6
 	VFNMADD231PS Y11, Y2, Y6
@@ -11205,167 +12695,258 @@ vector:
 	VFNMADD231PS Y10, Y1, Y7
 	VFNMADD231PS Y12, Y3, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VMULPS       Y13, Y0, Y6
 	VFMADD231PS  Y11, Y2, Y6
 	VFMADD231PS  Y9, Y4, Y6
 	VMULPS       Y12, Y1, Y7
 	VFMADD231PS  Y10, Y3, Y7
 	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y4, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
-	ADDQ         $+32, R11
-	CMPQ         R11, 8(SP)
-	JLT          vector
-	MOVQ         tiles32_SrcTile+0(DI), R15
-	SHLQ         $0x02, R15
-	ADDQ         R15, AX
-	MOVQ         tiles32_DstTile+0(DI), R15
-	SHLQ         $0x02, R15
-	ADDQ         R15, BX
-	ADDQ         $-6, R13
-	MOVQ         (SP), R15
-	ADDQ         $-1, R15
-	MOVQ         R15, (SP)
-	CMPQ         R15, $+0
-	JGT          tile
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
+	ADDQ         $+32, R12
+	JMP          vector
+
+tail:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-6, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
+	JGT  tile
 	VZEROUPPER
 	RET
 
 // func output6to2FlatAVX2(p *struct{})
-// Requires: AVX, FMA3
+// Requires: AVX, AVX2, FMA3
 TEXT ·output6to2FlatAVX2(SB), $848-8
 	// p is a *tiles32.
 	MOVQ         p+0(FP), DI
 	VBROADCASTSS bits3f3504f3<>+0(SB), Y9
 	VBROADCASTSS bits3fb504f3<>+0(SB), Y10
-	MOVQ         tiles32_Src+0(DI), AX
-	MOVQ         tiles32_Dst+0(DI), BX
-	MOVQ         tiles32_SrcRow+0(DI), CX
-	SHLQ         $0x02, CX
-	MOVQ         tiles32_SrcCol+0(DI), DX
+	MOVQ         tiles32_Src+0(DI), BX
+	MOVQ         tiles32_Dst+0(DI), CX
+	MOVQ         tiles32_SrcRow+0(DI), DX
 	SHLQ         $0x02, DX
-	MOVQ         tiles32_DstRow+0(DI), SI
+	MOVQ         tiles32_SrcCol+0(DI), SI
 	SHLQ         $0x02, SI
-	MOVQ         tiles32_DstCol+0(DI), R8
+	MOVQ         tiles32_DstRow+0(DI), R8
 	SHLQ         $0x02, R8
-	MOVQ         tiles32_Cols+0(DI), R13
-	MOVQ         tiles32_Count+0(DI), R15
-	MOVQ         R15, (SP)
-	MOVQ         tiles32_Channels+0(DI), R15
-	SHLQ         $0x02, R15
-	MOVQ         R15, 8(SP)
-	LEAQ         79(SP), R12
-	ANDQ         $-64, R12
-	MOVQ         tiles32_Add+0(DI), R14
-	CMPQ         R14, $+0
+	MOVQ         tiles32_DstCol+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         tiles32_Cols+0(DI), R14
+	MOVQ         tiles32_Count+0(DI), AX
+	MOVQ         AX, (SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	ANDQ         $-32, AX
+	MOVQ         AX, 8(SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	ANDQ         $+7, AX
+	VMOVQ        AX, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     laneNumbers<>+0(SB), Y15, Y15
+	LEAQ         79(SP), R13
+	ANDQ         $-64, R13
+	MOVQ         tiles32_Add+0(DI), R15
+	CMPQ         R15, $+0
 	JEQ          ready
-	SUBQ         BX, R14
+	SUBQ         CX, R15
 
 ready:
 tile:
-	MOVQ $+0, R11
+	MOVQ $+0, R12
 
 vector:
-	LEAQ    (AX)(R11*1), R10
-	VMOVUPS (R10), Y0
-	ADDQ    DX, R10
-	VMOVUPS (R10), Y1
-	ADDQ    DX, R10
-	VMOVUPS (R10), Y2
-	ADDQ    DX, R10
-	VMOVUPS (R10), Y3
-	ADDQ    DX, R10
-	VMOVUPS (R10), Y4
-	ADDQ    DX, R10
-	VMOVUPS (R10), Y5
-	ADDQ    DX, R10
-	LEAQ    (BX)(R11*1), R9
-	MOVQ    R9, R10
+	CMPQ    R12, 8(SP)
+	JGE     tail
+	LEAQ    (BX)(R12*1), R11
+	VMOVUPS (R11), Y0
+	ADDQ    SI, R11
+	VMOVUPS (R11), Y1
+	ADDQ    SI, R11
+	VMOVUPS (R11), Y2
+	ADDQ    SI, R11
+	VMOVUPS (R11), Y3
+	ADDQ    SI, R11
+	VMOVUPS (R11), Y4
+	ADDQ    SI, R11
+	VMOVUPS (R11), Y5
+	ADDQ    SI, R11
+	LEAQ    (CX)(R12*1), R10
+	MOVQ    R10, R11
 	VMOVAPS Y0, Y6
 	VADDPS  Y1, Y6, Y6
 	VADDPS  Y2, Y6, Y6
 	VADDPS  Y3, Y6, Y6
 	VADDPS  Y4, Y6, Y6
-	CMPQ    R13, $+0
+	CMPQ    R14, $+0
 	JLE     stored
-	MOVQ    tiles32_Bias+0(DI), R15
-	CMPQ    R15, $+0
+	MOVQ    tiles32_Bias+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     storedcol0biased
-	VMOVUPS (R15)(R11*1), Y7
+	VMOVUPS (AX)(R12*1), Y7
 	VADDPS  Y7, Y6, Y6
 
 storedcol0biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     storedcol0added
-	VMOVUPS (R10)(R14*1), Y7
+	VMOVUPS (R11)(R15*1), Y7
 	VADDPS  Y7, Y6, Y6
 
 storedcol0added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     storedcol0rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Y6, Y7, Y6
 
 storedcol0rectified:
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y5, Y6
 	VFMADD231PS  Y9, Y1, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VFMADD231PS  Y10, Y3, Y6
 	VFNMADD231PS Y10, Y4, Y6
-	CMPQ         R13, $+1
+	CMPQ         R14, $+1
 	JLE          stored
-	MOVQ         tiles32_Bias+0(DI), R15
-	CMPQ         R15, $+0
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
 	JEQ          storedcol1biased
-	VMOVUPS      (R15)(R11*1), Y7
+	VMOVUPS      (AX)(R12*1), Y7
 	VADDPS       Y7, Y6, Y6
 
 storedcol1biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     storedcol1added
-	VMOVUPS (R10)(R14*1), Y7
+	VMOVUPS (R11)(R15*1), Y7
 	VADDPS  Y7, Y6, Y6
 
 storedcol1added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     storedcol1rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Y6, Y7, Y6
 
 storedcol1rectified:
-	VMOVUPS Y6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y6, (R11)
+	ADDQ    R9, R11
 
 stored:
-	ADDQ $+32, R11
-	CMPQ R11, 8(SP)
-	JLT  vector
-	MOVQ tiles32_SrcTile+0(DI), R15
-	SHLQ $0x02, R15
-	ADDQ R15, AX
-	MOVQ tiles32_DstTile+0(DI), R15
-	SHLQ $0x02, R15
-	ADDQ R15, BX
-	ADDQ $-2, R13
-	MOVQ (SP), R15
-	ADDQ $-1, R15
-	MOVQ R15, (SP)
-	CMPQ R15, $+0
+	ADDQ $+32, R12
+	JMP  vector
+
+tail:
+	MOVQ       tiles32_Channels+0(DI), AX
+	SHLQ       $0x02, AX
+	SUBQ       R12, AX
+	CMPQ       AX, $+0
+	JEQ        next
+	LEAQ       (BX)(R12*1), R11
+	VMOVUPS    (R11), Y0
+	ADDQ       SI, R11
+	VMOVUPS    (R11), Y1
+	ADDQ       SI, R11
+	VMOVUPS    (R11), Y2
+	ADDQ       SI, R11
+	VMOVUPS    (R11), Y3
+	ADDQ       SI, R11
+	VMOVUPS    (R11), Y4
+	ADDQ       SI, R11
+	VMOVUPS    (R11), Y5
+	ADDQ       SI, R11
+	LEAQ       (CX)(R12*1), R10
+	MOVQ       R10, R11
+	VMOVAPS    Y0, Y6
+	VADDPS     Y1, Y6, Y6
+	VADDPS     Y2, Y6, Y6
+	VADDPS     Y3, Y6, Y6
+	VADDPS     Y4, Y6, Y6
+	CMPQ       R14, $+0
+	JLE        storedTail
+	MOVQ       tiles32_Bias+0(DI), AX
+	CMPQ       AX, $+0
+	JEQ        storedTailcol0biased
+	VMASKMOVPS (AX)(R12*1), Y15, Y7
+	VADDPS     Y7, Y6, Y6
+
+storedTailcol0biased:
+	CMPQ       R15, $+0
+	JEQ        storedTailcol0added
+	VMASKMOVPS (R11)(R15*1), Y15, Y7
+	VADDPS     Y7, Y6, Y6
+
+storedTailcol0added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     storedTailcol0rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+storedTailcol0rectified:
+	VMASKMOVPS   Y6, Y15, (R11)
+	ADDQ         R9, R11
+	VMOVAPS      Y5, Y6
+	VFMADD231PS  Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VFMADD231PS  Y10, Y3, Y6
+	VFNMADD231PS Y10, Y4, Y6
+	CMPQ         R14, $+1
+	JLE          storedTail
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          storedTailcol1biased
+	VMASKMOVPS   (AX)(R12*1), Y15, Y7
+	VADDPS       Y7, Y6, Y6
+
+storedTailcol1biased:
+	CMPQ       R15, $+0
+	JEQ        storedTailcol1added
+	VMASKMOVPS (R11)(R15*1), Y15, Y7
+	VADDPS     Y7, Y6, Y6
+
+storedTailcol1added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     storedTailcol1rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Y6, Y7, Y6
+
+storedTailcol1rectified:
+	VMASKMOVPS Y6, Y15, (R11)
+	ADDQ       R9, R11
+
+storedTail:
+next:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-2, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
 	JGT  tile
 	VZEROUPPER
 	RET
@@ -11377,78 +12958,82 @@ TEXT ·outputGrad2to6FlatAVX2(SB), $848-8
 	MOVQ         p+0(FP), DI
 	VBROADCASTSS bits3f3504f3<>+0(SB), Y9
 	VBROADCASTSS bits3fb504f3<>+0(SB), Y10
-	MOVQ         tiles32_Src+0(DI), AX
-	MOVQ         tiles32_Dst+0(DI), BX
-	MOVQ         tiles32_SrcRow+0(DI), CX
-	SHLQ         $0x02, CX
-	MOVQ         tiles32_SrcCol+0(DI), DX
+	MOVQ         tiles32_Src+0(DI), BX
+	MOVQ         tiles32_Dst+0(DI), CX
+	MOVQ         tiles32_SrcRow+0(DI), DX
 	SHLQ         $0x02, DX
-	MOVQ         tiles32_DstRow+0(DI), SI
+	MOVQ         tiles32_SrcCol+0(DI), SI
 	SHLQ         $0x02, SI
-	MOVQ         tiles32_DstCol+0(DI), R8
+	MOVQ         tiles32_DstRow+0(DI), R8
 	SHLQ         $0x02, R8
-	MOVQ         tiles32_Cols+0(DI), R13
-	MOVQ         tiles32_Count+0(DI), R15
-	MOVQ         R15, (SP)
-	MOVQ         tiles32_Channels+0(DI), R15
-	SHLQ         $0x02, R15
-	MOVQ         R15, 8(SP)
-	LEAQ         79(SP), R12
-	ANDQ         $-64, R12
-	MOVQ         tiles32_Add+0(DI), R14
-	CMPQ         R14, $+0
+	MOVQ         tiles32_DstCol+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         tiles32_Cols+0(DI), R14
+	MOVQ         tiles32_Count+0(DI), AX
+	MOVQ         AX, (SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	ANDQ         $-32, AX
+	MOVQ         AX, 8(SP)
+	LEAQ         79(SP), R13
+	ANDQ         $-64, R13
+	MOVQ         tiles32_Add+0(DI), R15
+	CMPQ         R15, $+0
 	JEQ          ready
-	SUBQ         BX, R14
+	SUBQ         CX, R15
 
 ready:
 tile:
-	MOVQ $+0, R11
+	MOVQ $+0, R12
 
 vector:
-	LEAQ    (AX)(R11*1), R10
-	VMOVUPS (R10), Y0
-	ADDQ    DX, R10
-	VMOVUPS (R10), Y1
-	ADDQ    DX, R10
-	LEAQ    (BX)(R11*1), R9
-	MOVQ    R9, R10
+	CMPQ    R12, 8(SP)
+	JGE     tail
+	LEAQ    (BX)(R12*1), R11
+	VMOVUPS (R11), Y0
+	ADDQ    SI, R11
+	VMOVUPS (R11), Y1
+	ADDQ    SI, R11
+	LEAQ    (CX)(R12*1), R10
+	MOVQ    R10, R11
 	VMOVAPS Y0, Y6
-	VMOVUPS Y6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y6, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Y0, Y6
 	VMULPS  Y9, Y1, Y7
 	VADDPS  Y7, Y6, Y8
-	VMOVUPS Y8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y8, (R11)
+	ADDQ    R9, R11
 	VSUBPS  Y7, Y6, Y8
-	VMOVUPS Y8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y8, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Y0, Y6
 	VMULPS  Y10, Y1, Y7
 	VADDPS  Y7, Y6, Y8
-	VMOVUPS Y8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y8, (R11)
+	ADDQ    R9, R11
 	VSUBPS  Y7, Y6, Y8
-	VMOVUPS Y8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Y8, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Y1, Y6
-	VMOVUPS Y6, (R10)
-	ADDQ    R8, R10
-	ADDQ    $+32, R11
-	CMPQ    R11, 8(SP)
-	JLT     vector
-	MOVQ    tiles32_SrcTile+0(DI), R15
-	SHLQ    $0x02, R15
-	ADDQ    R15, AX
-	MOVQ    tiles32_DstTile+0(DI), R15
-	SHLQ    $0x02, R15
-	ADDQ    R15, BX
-	ADDQ    $-6, R13
-	MOVQ    (SP), R15
-	ADDQ    $-1, R15
-	MOVQ    R15, (SP)
-	CMPQ    R15, $+0
-	JGT     tile
+	VMOVUPS Y6, (R11)
+	ADDQ    R9, R11
+	ADDQ    $+32, R12
+	JMP     vector
+
+tail:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-6, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
+	JGT  tile
 	VZEROUPPER
 	RET
 
@@ -11462,95 +13047,99 @@ TEXT ·filterGrad6to5FlatAVX2(SB), $2000-8
 	VBROADCASTSS bits3ef15bef<>+0(SB), Y11
 	VBROADCASTSS bits3e715bef<>+0(SB), Y12
 	VBROADCASTSS bits3eaaaaab<>+0(SB), Y13
-	MOVQ         tiles32_Src+0(DI), AX
-	MOVQ         tiles32_Dst+0(DI), BX
-	MOVQ         tiles32_SrcRow+0(DI), CX
-	SHLQ         $0x02, CX
-	MOVQ         tiles32_SrcCol+0(DI), DX
+	MOVQ         tiles32_Src+0(DI), BX
+	MOVQ         tiles32_Dst+0(DI), CX
+	MOVQ         tiles32_SrcRow+0(DI), DX
 	SHLQ         $0x02, DX
-	MOVQ         tiles32_DstRow+0(DI), SI
+	MOVQ         tiles32_SrcCol+0(DI), SI
 	SHLQ         $0x02, SI
-	MOVQ         tiles32_DstCol+0(DI), R8
+	MOVQ         tiles32_DstRow+0(DI), R8
 	SHLQ         $0x02, R8
-	MOVQ         tiles32_Cols+0(DI), R13
-	MOVQ         tiles32_Count+0(DI), R15
-	MOVQ         R15, (SP)
-	MOVQ         tiles32_Channels+0(DI), R15
-	SHLQ         $0x02, R15
-	MOVQ         R15, 8(SP)
-	LEAQ         79(SP), R12
-	ANDQ         $-64, R12
-	MOVQ         tiles32_Add+0(DI), R14
-	CMPQ         R14, $+0
+	MOVQ         tiles32_DstCol+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         tiles32_Cols+0(DI), R14
+	MOVQ         tiles32_Count+0(DI), AX
+	MOVQ         AX, (SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	ANDQ         $-32, AX
+	MOVQ         AX, 8(SP)
+	LEAQ         79(SP), R13
+	ANDQ         $-64, R13
+	MOVQ         tiles32_Add+0(DI), R15
+	CMPQ         R15, $+0
 	JEQ          ready
-	SUBQ         BX, R14
+	SUBQ         CX, R15
 
 ready:
 tile:
-	MOVQ $+0, R11
+	MOVQ $+0, R12
 
 vector:
-	LEAQ         (AX)(R11*1), R10
-	VMOVUPS      (R10), Y0
-	ADDQ         DX, R10
-	VMOVUPS      (R10), Y1
-	ADDQ         DX, R10
-	VMOVUPS      (R10), Y2
-	ADDQ         DX, R10
-	VMOVUPS      (R10), Y3
-	ADDQ         DX, R10
-	VMOVUPS      (R10), Y4
-	ADDQ         DX, R10
-	VMOVUPS      (R10), Y5
-	ADDQ         DX, R10
-	LEAQ         (BX)(R11*1), R9
-	MOVQ         R9, R10
+	CMPQ         R12, 8(SP)
+	JGE          tail
+	LEAQ         (BX)(R12*1), R11
+	VMOVUPS      (R11), Y0
+	ADDQ         SI, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         SI, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         SI, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         SI, R11
+	VMOVUPS      (R11), Y4
+	ADDQ         SI, R11
+	VMOVUPS      (R11), Y5
+	ADDQ         SI, R11
+	LEAQ         (CX)(R12*1), R10
+	MOVQ         R10, R11
 	VMOVAPS      Y0, Y6
 	VFNMADD231PS Y9, Y1, Y6
 	VFNMADD231PS Y9, Y2, Y6
 	VFMADD231PS  Y10, Y3, Y6
 	VFMADD231PS  Y10, Y4, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Y11, Y2, Y6
 	VFNMADD231PS Y11, Y1, Y6
 	VFMADD231PS  Y12, Y3, Y6
 	VFNMADD231PS Y12, Y4, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Y13, Y3, Y6
 	VFNMADD231PS Y13, Y1, Y6
 	VFNMADD231PS Y13, Y2, Y6
 	VFMADD231PS  Y13, Y4, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Y12, Y2, Y6
 	VFNMADD231PS Y12, Y1, Y6
 	VFMADD231PS  Y11, Y3, Y6
 	VFNMADD231PS Y11, Y4, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Y5, Y6
 	VFNMADD231PS Y10, Y1, Y6
 	VFNMADD231PS Y10, Y2, Y6
 	VFMADD231PS  Y9, Y3, Y6
 	VFMADD231PS  Y9, Y4, Y6
-	VMOVUPS      Y6, (R10)
-	ADDQ         R8, R10
-	ADDQ         $+32, R11
-	CMPQ         R11, 8(SP)
-	JLT          vector
-	MOVQ         tiles32_SrcTile+0(DI), R15
-	SHLQ         $0x02, R15
-	ADDQ         R15, AX
-	MOVQ         tiles32_DstTile+0(DI), R15
-	SHLQ         $0x02, R15
-	ADDQ         R15, BX
-	ADDQ         $-5, R13
-	MOVQ         (SP), R15
-	ADDQ         $-1, R15
-	MOVQ         R15, (SP)
-	CMPQ         R15, $+0
-	JGT          tile
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
+	ADDQ         $+32, R12
+	JMP          vector
+
+tail:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-5, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
+	JGT  tile
 	VZEROUPPER
 	RET

@@ -12125,227 +12125,231 @@ tap:
 TEXT ·input4to4SquareAVX512(SB), $1104-8
 	// p is a *tiles32.
 	MOVQ p+0(FP), DI
-	MOVQ tiles32_Src+0(DI), AX
-	MOVQ tiles32_Dst+0(DI), BX
-	MOVQ tiles32_SrcRow+0(DI), CX
-	SHLQ $0x02, CX
-	MOVQ tiles32_SrcCol+0(DI), DX
+	MOVQ tiles32_Src+0(DI), BX
+	MOVQ tiles32_Dst+0(DI), CX
+	MOVQ tiles32_SrcRow+0(DI), DX
 	SHLQ $0x02, DX
-	MOVQ tiles32_DstRow+0(DI), SI
+	MOVQ tiles32_SrcCol+0(DI), SI
 	SHLQ $0x02, SI
-	MOVQ tiles32_DstCol+0(DI), R8
+	MOVQ tiles32_DstRow+0(DI), R8
 	SHLQ $0x02, R8
-	MOVQ tiles32_Cols+0(DI), R13
-	MOVQ tiles32_Count+0(DI), R15
-	MOVQ R15, (SP)
-	MOVQ tiles32_Channels+0(DI), R15
-	SHLQ $0x02, R15
-	MOVQ R15, 8(SP)
-	LEAQ 79(SP), R12
-	ANDQ $-64, R12
-	MOVQ tiles32_Add+0(DI), R14
-	CMPQ R14, $+0
+	MOVQ tiles32_DstCol+0(DI), R9
+	SHLQ $0x02, R9
+	MOVQ tiles32_Cols+0(DI), R14
+	MOVQ tiles32_Count+0(DI), AX
+	MOVQ AX, (SP)
+	MOVQ tiles32_Channels+0(DI), AX
+	SHLQ $0x02, AX
+	ANDQ $-64, AX
+	MOVQ AX, 8(SP)
+	LEAQ 79(SP), R13
+	ANDQ $-64, R13
+	MOVQ tiles32_Add+0(DI), R15
+	CMPQ R15, $+0
 	JEQ  ready
-	SUBQ BX, R14
+	SUBQ CX, R15
 
 ready:
 tile:
-	MOVQ $+0, R11
+	MOVQ $+0, R12
 
 vector:
-	LEAQ    (AX)(R11*1), R9
-	MOVQ    R9, R10
-	VMOVUPS (R10), Z0
-	ADDQ    CX, R10
-	VMOVUPS (R10), Z1
-	ADDQ    CX, R10
-	VMOVUPS (R10), Z2
-	ADDQ    CX, R10
-	VMOVUPS (R10), Z3
-	ADDQ    CX, R10
+	CMPQ    R12, 8(SP)
+	JGE     tail
+	LEAQ    (BX)(R12*1), R10
+	MOVQ    R10, R11
+	VMOVUPS (R11), Z0
+	ADDQ    DX, R11
+	VMOVUPS (R11), Z1
+	ADDQ    DX, R11
+	VMOVUPS (R11), Z2
+	ADDQ    DX, R11
+	VMOVUPS (R11), Z3
+	ADDQ    DX, R11
 	VMOVAPS Z2, Z6
 	VSUBPS  Z0, Z6, Z6
-	VMOVUPS Z6, (R12)
+	VMOVUPS Z6, (R13)
 	VMOVAPS Z2, Z6
 	VMOVAPS Z1, Z7
 	VADDPS  Z7, Z6, Z8
-	VMOVUPS Z8, 256(R12)
+	VMOVUPS Z8, 256(R13)
 	VSUBPS  Z7, Z6, Z8
-	VMOVUPS Z8, 512(R12)
+	VMOVUPS Z8, 512(R13)
 	VMOVAPS Z3, Z6
 	VSUBPS  Z1, Z6, Z6
-	VMOVUPS Z6, 768(R12)
-	ADDQ    DX, R9
-	MOVQ    R9, R10
-	VMOVUPS (R10), Z0
-	ADDQ    CX, R10
-	VMOVUPS (R10), Z1
-	ADDQ    CX, R10
-	VMOVUPS (R10), Z2
-	ADDQ    CX, R10
-	VMOVUPS (R10), Z3
-	ADDQ    CX, R10
+	VMOVUPS Z6, 768(R13)
+	ADDQ    SI, R10
+	MOVQ    R10, R11
+	VMOVUPS (R11), Z0
+	ADDQ    DX, R11
+	VMOVUPS (R11), Z1
+	ADDQ    DX, R11
+	VMOVUPS (R11), Z2
+	ADDQ    DX, R11
+	VMOVUPS (R11), Z3
+	ADDQ    DX, R11
 	VMOVAPS Z2, Z6
 	VSUBPS  Z0, Z6, Z6
-	VMOVUPS Z6, 64(R12)
+	VMOVUPS Z6, 64(R13)
 	VMOVAPS Z2, Z6
 	VMOVAPS Z1, Z7
 	VADDPS  Z7, Z6, Z8
-	VMOVUPS Z8, 320(R12)
+	VMOVUPS Z8, 320(R13)
 	VSUBPS  Z7, Z6, Z8
-	VMOVUPS Z8, 576(R12)
+	VMOVUPS Z8, 576(R13)
 	VMOVAPS Z3, Z6
 	VSUBPS  Z1, Z6, Z6
-	VMOVUPS Z6, 832(R12)
-	ADDQ    DX, R9
-	MOVQ    R9, R10
-	VMOVUPS (R10), Z0
-	ADDQ    CX, R10
-	VMOVUPS (R10), Z1
-	ADDQ    CX, R10
-	VMOVUPS (R10), Z2
-	ADDQ    CX, R10
-	VMOVUPS (R10), Z3
-	ADDQ    CX, R10
+	VMOVUPS Z6, 832(R13)
+	ADDQ    SI, R10
+	MOVQ    R10, R11
+	VMOVUPS (R11), Z0
+	ADDQ    DX, R11
+	VMOVUPS (R11), Z1
+	ADDQ    DX, R11
+	VMOVUPS (R11), Z2
+	ADDQ    DX, R11
+	VMOVUPS (R11), Z3
+	ADDQ    DX, R11
 	VMOVAPS Z2, Z6
 	VSUBPS  Z0, Z6, Z6
-	VMOVUPS Z6, 128(R12)
+	VMOVUPS Z6, 128(R13)
 	VMOVAPS Z2, Z6
 	VMOVAPS Z1, Z7
 	VADDPS  Z7, Z6, Z8
-	VMOVUPS Z8, 384(R12)
+	VMOVUPS Z8, 384(R13)
 	VSUBPS  Z7, Z6, Z8
-	VMOVUPS Z8, 640(R12)
+	VMOVUPS Z8, 640(R13)
 	VMOVAPS Z3, Z6
 	VSUBPS  Z1, Z6, Z6
-	VMOVUPS Z6, 896(R12)
-	ADDQ    DX, R9
-	MOVQ    R9, R10
-	VMOVUPS (R10), Z0
-	ADDQ    CX, R10
-	VMOVUPS (R10), Z1
-	ADDQ    CX, R10
-	VMOVUPS (R10), Z2
-	ADDQ    CX, R10
-	VMOVUPS (R10), Z3
-	ADDQ    CX, R10
+	VMOVUPS Z6, 896(R13)
+	ADDQ    SI, R10
+	MOVQ    R10, R11
+	VMOVUPS (R11), Z0
+	ADDQ    DX, R11
+	VMOVUPS (R11), Z1
+	ADDQ    DX, R11
+	VMOVUPS (R11), Z2
+	ADDQ    DX, R11
+	VMOVUPS (R11), Z3
+	ADDQ    DX, R11
 	VMOVAPS Z2, Z6
 	VSUBPS  Z0, Z6, Z6
-	VMOVUPS Z6, 192(R12)
+	VMOVUPS Z6, 192(R13)
 	VMOVAPS Z2, Z6
 	VMOVAPS Z1, Z7
 	VADDPS  Z7, Z6, Z8
-	VMOVUPS Z8, 448(R12)
+	VMOVUPS Z8, 448(R13)
 	VSUBPS  Z7, Z6, Z8
-	VMOVUPS Z8, 704(R12)
+	VMOVUPS Z8, 704(R13)
 	VMOVAPS Z3, Z6
 	VSUBPS  Z1, Z6, Z6
-	VMOVUPS Z6, 960(R12)
-	ADDQ    DX, R9
-	LEAQ    (BX)(R11*1), R9
-	VMOVUPS (R12), Z0
-	VMOVUPS 64(R12), Z1
-	VMOVUPS 128(R12), Z2
-	VMOVUPS 192(R12), Z3
-	MOVQ    R9, R10
+	VMOVUPS Z6, 960(R13)
+	ADDQ    SI, R10
+	LEAQ    (CX)(R12*1), R10
+	VMOVUPS (R13), Z0
+	VMOVUPS 64(R13), Z1
+	VMOVUPS 128(R13), Z2
+	VMOVUPS 192(R13), Z3
+	MOVQ    R10, R11
 	VMOVAPS Z2, Z6
 	VSUBPS  Z0, Z6, Z6
-	VMOVUPS Z6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z6, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Z2, Z6
 	VMOVAPS Z1, Z7
 	VADDPS  Z7, Z6, Z8
-	VMOVUPS Z8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z8, (R11)
+	ADDQ    R9, R11
 	VSUBPS  Z7, Z6, Z8
-	VMOVUPS Z8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z8, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Z3, Z6
 	VSUBPS  Z1, Z6, Z6
-	VMOVUPS Z6, (R10)
+	VMOVUPS Z6, (R11)
+	ADDQ    R9, R11
 	ADDQ    R8, R10
-	ADDQ    SI, R9
-	VMOVUPS 256(R12), Z0
-	VMOVUPS 320(R12), Z1
-	VMOVUPS 384(R12), Z2
-	VMOVUPS 448(R12), Z3
-	MOVQ    R9, R10
+	VMOVUPS 256(R13), Z0
+	VMOVUPS 320(R13), Z1
+	VMOVUPS 384(R13), Z2
+	VMOVUPS 448(R13), Z3
+	MOVQ    R10, R11
 	VMOVAPS Z2, Z6
 	VSUBPS  Z0, Z6, Z6
-	VMOVUPS Z6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z6, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Z2, Z6
 	VMOVAPS Z1, Z7
 	VADDPS  Z7, Z6, Z8
-	VMOVUPS Z8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z8, (R11)
+	ADDQ    R9, R11
 	VSUBPS  Z7, Z6, Z8
-	VMOVUPS Z8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z8, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Z3, Z6
 	VSUBPS  Z1, Z6, Z6
-	VMOVUPS Z6, (R10)
+	VMOVUPS Z6, (R11)
+	ADDQ    R9, R11
 	ADDQ    R8, R10
-	ADDQ    SI, R9
-	VMOVUPS 512(R12), Z0
-	VMOVUPS 576(R12), Z1
-	VMOVUPS 640(R12), Z2
-	VMOVUPS 704(R12), Z3
-	MOVQ    R9, R10
+	VMOVUPS 512(R13), Z0
+	VMOVUPS 576(R13), Z1
+	VMOVUPS 640(R13), Z2
+	VMOVUPS 704(R13), Z3
+	MOVQ    R10, R11
 	VMOVAPS Z2, Z6
 	VSUBPS  Z0, Z6, Z6
-	VMOVUPS Z6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z6, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Z2, Z6
 	VMOVAPS Z1, Z7
 	VADDPS  Z7, Z6, Z8
-	VMOVUPS Z8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z8, (R11)
+	ADDQ    R9, R11
 	VSUBPS  Z7, Z6, Z8
-	VMOVUPS Z8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z8, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Z3, Z6
 	VSUBPS  Z1, Z6, Z6
-	VMOVUPS Z6, (R10)
+	VMOVUPS Z6, (R11)
+	ADDQ    R9, R11
 	ADDQ    R8, R10
-	ADDQ    SI, R9
-	VMOVUPS 768(R12), Z0
-	VMOVUPS 832(R12), Z1
-	VMOVUPS 896(R12), Z2
-	VMOVUPS 960(R12), Z3
-	MOVQ    R9, R10
+	VMOVUPS 768(R13), Z0
+	VMOVUPS 832(R13), Z1
+	VMOVUPS 896(R13), Z2
+	VMOVUPS 960(R13), Z3
+	MOVQ    R10, R11
 	VMOVAPS Z2, Z6
 	VSUBPS  Z0, Z6, Z6
-	VMOVUPS Z6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z6, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Z2, Z6
 	VMOVAPS Z1, Z7
 	VADDPS  Z7, Z6, Z8
-	VMOVUPS Z8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z8, (R11)
+	ADDQ    R9, R11
 	VSUBPS  Z7, Z6, Z8
-	VMOVUPS Z8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z8, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Z3, Z6
 	VSUBPS  Z1, Z6, Z6
-	VMOVUPS Z6, (R10)
+	VMOVUPS Z6, (R11)
+	ADDQ    R9, R11
 	ADDQ    R8, R10
-	ADDQ    SI, R9
-	ADDQ    $+64, R11
-	CMPQ    R11, 8(SP)
-	JLT     vector
-	MOVQ    tiles32_SrcTile+0(DI), R15
-	SHLQ    $0x02, R15
-	ADDQ    R15, AX
-	MOVQ    tiles32_DstTile+0(DI), R15
-	SHLQ    $0x02, R15
-	ADDQ    R15, BX
-	ADDQ    $-4, R13
-	MOVQ    (SP), R15
-	ADDQ    $-1, R15
-	MOVQ    R15, (SP)
-	CMPQ    R15, $+0
-	JGT     tile
+	ADDQ    $+64, R12
+	JMP     vector
+
+tail:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-4, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
+	JGT  tile
 	VZEROUPPER
 	RET
 
@@ -12355,195 +12359,199 @@ TEXT ·filter3to4SquareAVX512(SB), $848-8
 	// p is a *tiles32.
 	MOVQ         p+0(FP), DI
 	VBROADCASTSS bits3f000000<>+0(SB), Z9
-	MOVQ         tiles32_Src+0(DI), AX
-	MOVQ         tiles32_Dst+0(DI), BX
-	MOVQ         tiles32_SrcRow+0(DI), CX
-	SHLQ         $0x02, CX
-	MOVQ         tiles32_SrcCol+0(DI), DX
+	MOVQ         tiles32_Src+0(DI), BX
+	MOVQ         tiles32_Dst+0(DI), CX
+	MOVQ         tiles32_SrcRow+0(DI), DX
 	SHLQ         $0x02, DX
-	MOVQ         tiles32_DstRow+0(DI), SI
+	MOVQ         tiles32_SrcCol+0(DI), SI
 	SHLQ         $0x02, SI
-	MOVQ         tiles32_DstCol+0(DI), R8
+	MOVQ         tiles32_DstRow+0(DI), R8
 	SHLQ         $0x02, R8
-	MOVQ         tiles32_Cols+0(DI), R13
-	MOVQ         tiles32_Count+0(DI), R15
-	MOVQ         R15, (SP)
-	MOVQ         tiles32_Channels+0(DI), R15
-	SHLQ         $0x02, R15
-	MOVQ         R15, 8(SP)
-	LEAQ         79(SP), R12
-	ANDQ         $-64, R12
-	MOVQ         tiles32_Add+0(DI), R14
-	CMPQ         R14, $+0
+	MOVQ         tiles32_DstCol+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         tiles32_Cols+0(DI), R14
+	MOVQ         tiles32_Count+0(DI), AX
+	MOVQ         AX, (SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	ANDQ         $-64, AX
+	MOVQ         AX, 8(SP)
+	LEAQ         79(SP), R13
+	ANDQ         $-64, R13
+	MOVQ         tiles32_Add+0(DI), R15
+	CMPQ         R15, $+0
 	JEQ          ready
-	SUBQ         BX, R14
+	SUBQ         CX, R15
 
 ready:
 tile:
-	MOVQ $+0, R11
+	MOVQ $+0, R12
 
 vector:
-	LEAQ        (AX)(R11*1), R9
-	MOVQ        R9, R10
-	VMOVUPS     (R10), Z0
-	ADDQ        CX, R10
-	VMOVUPS     (R10), Z1
-	ADDQ        CX, R10
-	VMOVUPS     (R10), Z2
-	ADDQ        CX, R10
+	CMPQ        R12, 8(SP)
+	JGE         tail
+	LEAQ        (BX)(R12*1), R10
+	MOVQ        R10, R11
+	VMOVUPS     (R11), Z0
+	ADDQ        DX, R11
+	VMOVUPS     (R11), Z1
+	ADDQ        DX, R11
+	VMOVUPS     (R11), Z2
+	ADDQ        DX, R11
 	VXORPS      X6, X6, X6
 	VSUBPS      Z0, Z6, Z6
-	VMOVUPS     Z6, (R12)
+	VMOVUPS     Z6, (R13)
 	VMULPS      Z9, Z0, Z6
 	VFMADD231PS Z9, Z2, Z6
 	VMULPS      Z9, Z1, Z7
 	VADDPS      Z7, Z6, Z8
-	VMOVUPS     Z8, 192(R12)
+	VMOVUPS     Z8, 192(R13)
 	VSUBPS      Z7, Z6, Z8
-	VMOVUPS     Z8, 384(R12)
+	VMOVUPS     Z8, 384(R13)
 	VMOVAPS     Z2, Z6
-	VMOVUPS     Z6, 576(R12)
-	ADDQ        DX, R9
-	MOVQ        R9, R10
-	VMOVUPS     (R10), Z0
-	ADDQ        CX, R10
-	VMOVUPS     (R10), Z1
-	ADDQ        CX, R10
-	VMOVUPS     (R10), Z2
-	ADDQ        CX, R10
+	VMOVUPS     Z6, 576(R13)
+	ADDQ        SI, R10
+	MOVQ        R10, R11
+	VMOVUPS     (R11), Z0
+	ADDQ        DX, R11
+	VMOVUPS     (R11), Z1
+	ADDQ        DX, R11
+	VMOVUPS     (R11), Z2
+	ADDQ        DX, R11
 	VXORPS      X6, X6, X6
 	VSUBPS      Z0, Z6, Z6
-	VMOVUPS     Z6, 64(R12)
+	VMOVUPS     Z6, 64(R13)
 	VMULPS      Z9, Z0, Z6
 	VFMADD231PS Z9, Z2, Z6
 	VMULPS      Z9, Z1, Z7
 	VADDPS      Z7, Z6, Z8
-	VMOVUPS     Z8, 256(R12)
+	VMOVUPS     Z8, 256(R13)
 	VSUBPS      Z7, Z6, Z8
-	VMOVUPS     Z8, 448(R12)
+	VMOVUPS     Z8, 448(R13)
 	VMOVAPS     Z2, Z6
-	VMOVUPS     Z6, 640(R12)
-	ADDQ        DX, R9
-	MOVQ        R9, R10
-	VMOVUPS     (R10), Z0
-	ADDQ        CX, R10
-	VMOVUPS     (R10), Z1
-	ADDQ        CX, R10
-	VMOVUPS     (R10), Z2
-	ADDQ        CX, R10
+	VMOVUPS     Z6, 640(R13)
+	ADDQ        SI, R10
+	MOVQ        R10, R11
+	VMOVUPS     (R11), Z0
+	ADDQ        DX, R11
+	VMOVUPS     (R11), Z1
+	ADDQ        DX, R11
+	VMOVUPS     (R11), Z2
+	ADDQ        DX, R11
 	VXORPS      X6, X6, X6
 	VSUBPS      Z0, Z6, Z6
-	VMOVUPS     Z6, 128(R12)
+	VMOVUPS     Z6, 128(R13)
 	VMULPS      Z9, Z0, Z6
 	VFMADD231PS Z9, Z2, Z6
 	VMULPS      Z9, Z1, Z7
 	VADDPS      Z7, Z6, Z8
-	VMOVUPS     Z8, 320(R12)
+	VMOVUPS     Z8, 320(R13)
 	VSUBPS      Z7, Z6, Z8
-	VMOVUPS     Z8, 512(R12)
+	VMOVUPS     Z8, 512(R13)
 	VMOVAPS     Z2, Z6
-	VMOVUPS     Z6, 704(R12)
-	ADDQ        DX, R9
-	LEAQ        (BX)(R11*1), R9
-	VMOVUPS     (R12), Z0
-	VMOVUPS     64(R12), Z1
-	VMOVUPS     128(R12), Z2
-	MOVQ        R9, R10
+	VMOVUPS     Z6, 704(R13)
+	ADDQ        SI, R10
+	LEAQ        (CX)(R12*1), R10
+	VMOVUPS     (R13), Z0
+	VMOVUPS     64(R13), Z1
+	VMOVUPS     128(R13), Z2
+	MOVQ        R10, R11
 	VXORPS      X6, X6, X6
 	VSUBPS      Z0, Z6, Z6
-	VMOVUPS     Z6, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z6, (R11)
+	ADDQ        R9, R11
 	VMULPS      Z9, Z0, Z6
 	VFMADD231PS Z9, Z2, Z6
 	VMULPS      Z9, Z1, Z7
 	VADDPS      Z7, Z6, Z8
-	VMOVUPS     Z8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z8, (R11)
+	ADDQ        R9, R11
 	VSUBPS      Z7, Z6, Z8
-	VMOVUPS     Z8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z8, (R11)
+	ADDQ        R9, R11
 	VMOVAPS     Z2, Z6
-	VMOVUPS     Z6, (R10)
+	VMOVUPS     Z6, (R11)
+	ADDQ        R9, R11
 	ADDQ        R8, R10
-	ADDQ        SI, R9
-	VMOVUPS     192(R12), Z0
-	VMOVUPS     256(R12), Z1
-	VMOVUPS     320(R12), Z2
-	MOVQ        R9, R10
+	VMOVUPS     192(R13), Z0
+	VMOVUPS     256(R13), Z1
+	VMOVUPS     320(R13), Z2
+	MOVQ        R10, R11
 	VXORPS      X6, X6, X6
 	VSUBPS      Z0, Z6, Z6
-	VMOVUPS     Z6, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z6, (R11)
+	ADDQ        R9, R11
 	VMULPS      Z9, Z0, Z6
 	VFMADD231PS Z9, Z2, Z6
 	VMULPS      Z9, Z1, Z7
 	VADDPS      Z7, Z6, Z8
-	VMOVUPS     Z8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z8, (R11)
+	ADDQ        R9, R11
 	VSUBPS      Z7, Z6, Z8
-	VMOVUPS     Z8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z8, (R11)
+	ADDQ        R9, R11
 	VMOVAPS     Z2, Z6
-	VMOVUPS     Z6, (R10)
+	VMOVUPS     Z6, (R11)
+	ADDQ        R9, R11
 	ADDQ        R8, R10
-	ADDQ        SI, R9
-	VMOVUPS     384(R12), Z0
-	VMOVUPS     448(R12), Z1
-	VMOVUPS     512(R12), Z2
-	MOVQ        R9, R10
+	VMOVUPS     384(R13), Z0
+	VMOVUPS     448(R13), Z1
+	VMOVUPS     512(R13), Z2
+	MOVQ        R10, R11
 	VXORPS      X6, X6, X6
 	VSUBPS      Z0, Z6, Z6
-	VMOVUPS     Z6, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z6, (R11)
+	ADDQ        R9, R11
 	VMULPS      Z9, Z0, Z6
 	VFMADD231PS Z9, Z2, Z6
 	VMULPS      Z9, Z1, Z7
 	VADDPS      Z7, Z6, Z8
-	VMOVUPS     Z8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z8, (R11)
+	ADDQ        R9, R11
 	VSUBPS      Z7, Z6, Z8
-	VMOVUPS     Z8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z8, (R11)
+	ADDQ        R9, R11
 	VMOVAPS     Z2, Z6
-	VMOVUPS     Z6, (R10)
+	VMOVUPS     Z6, (R11)
+	ADDQ        R9, R11
 	ADDQ        R8, R10
-	ADDQ        SI, R9
-	VMOVUPS     576(R12), Z0
-	VMOVUPS     640(R12), Z1
-	VMOVUPS     704(R12), Z2
-	MOVQ        R9, R10
+	VMOVUPS     576(R13), Z0
+	VMOVUPS     640(R13), Z1
+	VMOVUPS     704(R13), Z2
+	MOVQ        R10, R11
 	VXORPS      X6, X6, X6
 	VSUBPS      Z0, Z6, Z6
-	VMOVUPS     Z6, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z6, (R11)
+	ADDQ        R9, R11
 	VMULPS      Z9, Z0, Z6
 	VFMADD231PS Z9, Z2, Z6
 	VMULPS      Z9, Z1, Z7
 	VADDPS      Z7, Z6, Z8
-	VMOVUPS     Z8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z8, (R11)
+	ADDQ        R9, R11
 	VSUBPS      Z7, Z6, Z8
-	VMOVUPS     Z8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z8, (R11)
+	ADDQ        R9, R11
 	VMOVAPS     Z2, Z6
-	VMOVUPS     Z6, (R10)
+	VMOVUPS     Z6, (R11)
+	ADDQ        R9, R11
 	ADDQ        R8, R10
-	ADDQ        SI, R9
-	ADDQ        $+64, R11
-	CMPQ        R11, 8(SP)
-	JLT         vector
-	MOVQ        tiles32_SrcTile+0(DI), R15
-	SHLQ        $0x02, R15
-	ADDQ        R15, AX
-	MOVQ        tiles32_DstTile+0(DI), R15
-	SHLQ        $0x02, R15
-	ADDQ        R15, BX
-	ADDQ        $-4, R13
-	MOVQ        (SP), R15
-	ADDQ        $-1, R15
-	MOVQ        R15, (SP)
-	CMPQ        R15, $+0
-	JGT         tile
+	ADDQ        $+64, R12
+	JMP         vector
+
+tail:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-4, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
+	JGT  tile
 	VZEROUPPER
 	RET
 
@@ -12554,255 +12562,475 @@ GLOBL bits3f000000<>(SB), RODATA|NOPTR, $4
 // Requires: AVX, AVX512F
 TEXT ·output4to2SquareAVX512(SB), $592-8
 	// p is a *tiles32.
-	MOVQ p+0(FP), DI
-	MOVQ tiles32_Src+0(DI), AX
-	MOVQ tiles32_Dst+0(DI), BX
-	MOVQ tiles32_SrcRow+0(DI), CX
-	SHLQ $0x02, CX
-	MOVQ tiles32_SrcCol+0(DI), DX
-	SHLQ $0x02, DX
-	MOVQ tiles32_DstRow+0(DI), SI
-	SHLQ $0x02, SI
-	MOVQ tiles32_DstCol+0(DI), R8
-	SHLQ $0x02, R8
-	MOVQ tiles32_Cols+0(DI), R13
-	MOVQ tiles32_Count+0(DI), R15
-	MOVQ R15, (SP)
-	MOVQ tiles32_Channels+0(DI), R15
-	SHLQ $0x02, R15
-	MOVQ R15, 8(SP)
-	LEAQ 79(SP), R12
-	ANDQ $-64, R12
-	MOVQ tiles32_Add+0(DI), R14
-	CMPQ R14, $+0
-	JEQ  ready
-	SUBQ BX, R14
+	MOVQ         p+0(FP), DI
+	MOVQ         tiles32_Src+0(DI), BX
+	MOVQ         tiles32_Dst+0(DI), CX
+	MOVQ         tiles32_SrcRow+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         tiles32_SrcCol+0(DI), SI
+	SHLQ         $0x02, SI
+	MOVQ         tiles32_DstRow+0(DI), R8
+	SHLQ         $0x02, R8
+	MOVQ         tiles32_DstCol+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         tiles32_Cols+0(DI), R14
+	MOVQ         tiles32_Count+0(DI), AX
+	MOVQ         AX, (SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	ANDQ         $-64, AX
+	MOVQ         AX, 8(SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	ANDQ         $+15, AX
+	VPBROADCASTD AX, Z31
+	VPCMPGTD     laneNumbers<>+0(SB), Z31, K1
+	LEAQ         79(SP), R13
+	ANDQ         $-64, R13
+	MOVQ         tiles32_Add+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          ready
+	SUBQ         CX, R15
 
 ready:
 tile:
-	MOVQ $+0, R11
+	MOVQ $+0, R12
 
 vector:
-	LEAQ    (AX)(R11*1), R9
-	MOVQ    R9, R10
-	VMOVUPS (R10), Z0
-	ADDQ    CX, R10
-	VMOVUPS (R10), Z1
-	ADDQ    CX, R10
-	VMOVUPS (R10), Z2
-	ADDQ    CX, R10
-	VMOVUPS (R10), Z3
-	ADDQ    CX, R10
+	CMPQ    R12, 8(SP)
+	JGE     tail
+	LEAQ    (BX)(R12*1), R10
+	MOVQ    R10, R11
+	VMOVUPS (R11), Z0
+	ADDQ    DX, R11
+	VMOVUPS (R11), Z1
+	ADDQ    DX, R11
+	VMOVUPS (R11), Z2
+	ADDQ    DX, R11
+	VMOVUPS (R11), Z3
+	ADDQ    DX, R11
 	VMOVAPS Z0, Z6
 	VADDPS  Z1, Z6, Z6
 	VADDPS  Z2, Z6, Z6
-	VMOVUPS Z6, (R12)
+	VMOVUPS Z6, (R13)
 	VMOVAPS Z1, Z6
 	VSUBPS  Z2, Z6, Z6
 	VADDPS  Z3, Z6, Z6
-	VMOVUPS Z6, 256(R12)
-	ADDQ    DX, R9
-	MOVQ    R9, R10
-	VMOVUPS (R10), Z0
-	ADDQ    CX, R10
-	VMOVUPS (R10), Z1
-	ADDQ    CX, R10
-	VMOVUPS (R10), Z2
-	ADDQ    CX, R10
-	VMOVUPS (R10), Z3
-	ADDQ    CX, R10
+	VMOVUPS Z6, 256(R13)
+	ADDQ    SI, R10
+	MOVQ    R10, R11
+	VMOVUPS (R11), Z0
+	ADDQ    DX, R11
+	VMOVUPS (R11), Z1
+	ADDQ    DX, R11
+	VMOVUPS (R11), Z2
+	ADDQ    DX, R11
+	VMOVUPS (R11), Z3
+	ADDQ    DX, R11
 	VMOVAPS Z0, Z6
 	VADDPS  Z1, Z6, Z6
 	VADDPS  Z2, Z6, Z6
-	VMOVUPS Z6, 64(R12)
+	VMOVUPS Z6, 64(R13)
 	VMOVAPS Z1, Z6
 	VSUBPS  Z2, Z6, Z6
 	VADDPS  Z3, Z6, Z6
-	VMOVUPS Z6, 320(R12)
-	ADDQ    DX, R9
-	MOVQ    R9, R10
-	VMOVUPS (R10), Z0
-	ADDQ    CX, R10
-	VMOVUPS (R10), Z1
-	ADDQ    CX, R10
-	VMOVUPS (R10), Z2
-	ADDQ    CX, R10
-	VMOVUPS (R10), Z3
-	ADDQ    CX, R10
+	VMOVUPS Z6, 320(R13)
+	ADDQ    SI, R10
+	MOVQ    R10, R11
+	VMOVUPS (R11), Z0
+	ADDQ    DX, R11
+	VMOVUPS (R11), Z1
+	ADDQ    DX, R11
+	VMOVUPS (R11), Z2
+	ADDQ    DX, R11
+	VMOVUPS (R11), Z3
+	ADDQ    DX, R11
 	VMOVAPS Z0, Z6
 	VADDPS  Z1, Z6, Z6
 	VADDPS  Z2, Z6, Z6
-	VMOVUPS Z6, 128(R12)
+	VMOVUPS Z6, 128(R13)
 	VMOVAPS Z1, Z6
 	VSUBPS  Z2, Z6, Z6
 	VADDPS  Z3, Z6, Z6
-	VMOVUPS Z6, 384(R12)
-	ADDQ    DX, R9
-	MOVQ    R9, R10
-	VMOVUPS (R10), Z0
-	ADDQ    CX, R10
-	VMOVUPS (R10), Z1
-	ADDQ    CX, R10
-	VMOVUPS (R10), Z2
-	ADDQ    CX, R10
-	VMOVUPS (R10), Z3
-	ADDQ    CX, R10
+	VMOVUPS Z6, 384(R13)
+	ADDQ    SI, R10
+	MOVQ    R10, R11
+	VMOVUPS (R11), Z0
+	ADDQ    DX, R11
+	VMOVUPS (R11), Z1
+	ADDQ    DX, R11
+	VMOVUPS (R11), Z2
+	ADDQ    DX, R11
+	VMOVUPS (R11), Z3
+	ADDQ    DX, R11
 	VMOVAPS Z0, Z6
 	VADDPS  Z1, Z6, Z6
 	VADDPS  Z2, Z6, Z6
-	VMOVUPS Z6, 192(R12)
+	VMOVUPS Z6, 192(R13)
 	VMOVAPS Z1, Z6
 	VSUBPS  Z2, Z6, Z6
 	VADDPS  Z3, Z6, Z6
-	VMOVUPS Z6, 448(R12)
-	ADDQ    DX, R9
-	LEAQ    (BX)(R11*1), R9
-	VMOVUPS (R12), Z0
-	VMOVUPS 64(R12), Z1
-	VMOVUPS 128(R12), Z2
-	VMOVUPS 192(R12), Z3
-	MOVQ    R9, R10
+	VMOVUPS Z6, 448(R13)
+	ADDQ    SI, R10
+	LEAQ    (CX)(R12*1), R10
+	VMOVUPS (R13), Z0
+	VMOVUPS 64(R13), Z1
+	VMOVUPS 128(R13), Z2
+	VMOVUPS 192(R13), Z3
+	MOVQ    R10, R11
 	VMOVAPS Z0, Z6
 	VADDPS  Z1, Z6, Z6
 	VADDPS  Z2, Z6, Z6
-	CMPQ    R13, $+0
+	CMPQ    R14, $+0
 	JLE     row0
-	MOVQ    tiles32_Bias+0(DI), R15
-	CMPQ    R15, $+0
+	MOVQ    tiles32_Bias+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row0col0biased
-	VMOVUPS (R15)(R11*1), Z7
+	VMOVUPS (AX)(R12*1), Z7
 	VADDPS  Z7, Z6, Z6
 
 row0col0biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     row0col0added
-	VMOVUPS (R10)(R14*1), Z7
+	VMOVUPS (R11)(R15*1), Z7
 	VADDPS  Z7, Z6, Z6
 
 row0col0added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row0col0rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Z6, Z7, Z6
 
 row0col0rectified:
-	VMOVUPS Z6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z6, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Z1, Z6
 	VSUBPS  Z2, Z6, Z6
 	VADDPS  Z3, Z6, Z6
-	CMPQ    R13, $+1
+	CMPQ    R14, $+1
 	JLE     row0
-	MOVQ    tiles32_Bias+0(DI), R15
-	CMPQ    R15, $+0
+	MOVQ    tiles32_Bias+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row0col1biased
-	VMOVUPS (R15)(R11*1), Z7
+	VMOVUPS (AX)(R12*1), Z7
 	VADDPS  Z7, Z6, Z6
 
 row0col1biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     row0col1added
-	VMOVUPS (R10)(R14*1), Z7
+	VMOVUPS (R11)(R15*1), Z7
 	VADDPS  Z7, Z6, Z6
 
 row0col1added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row0col1rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Z6, Z7, Z6
 
 row0col1rectified:
-	VMOVUPS Z6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z6, (R11)
+	ADDQ    R9, R11
 
 row0:
-	ADDQ    SI, R9
-	MOVQ    tiles32_Rows+0(DI), R15
-	CMPQ    R15, $+1
+	ADDQ    R8, R10
+	MOVQ    tiles32_Rows+0(DI), AX
+	CMPQ    AX, $+1
 	JLE     stored
-	VMOVUPS 256(R12), Z0
-	VMOVUPS 320(R12), Z1
-	VMOVUPS 384(R12), Z2
-	VMOVUPS 448(R12), Z3
-	MOVQ    R9, R10
+	VMOVUPS 256(R13), Z0
+	VMOVUPS 320(R13), Z1
+	VMOVUPS 384(R13), Z2
+	VMOVUPS 448(R13), Z3
+	MOVQ    R10, R11
 	VMOVAPS Z0, Z6
 	VADDPS  Z1, Z6, Z6
 	VADDPS  Z2, Z6, Z6
-	CMPQ    R13, $+0
+	CMPQ    R14, $+0
 	JLE     row1
-	MOVQ    tiles32_Bias+0(DI), R15
-	CMPQ    R15, $+0
+	MOVQ    tiles32_Bias+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row1col0biased
-	VMOVUPS (R15)(R11*1), Z7
+	VMOVUPS (AX)(R12*1), Z7
 	VADDPS  Z7, Z6, Z6
 
 row1col0biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     row1col0added
-	VMOVUPS (R10)(R14*1), Z7
+	VMOVUPS (R11)(R15*1), Z7
 	VADDPS  Z7, Z6, Z6
 
 row1col0added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row1col0rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Z6, Z7, Z6
 
 row1col0rectified:
-	VMOVUPS Z6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z6, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Z1, Z6
 	VSUBPS  Z2, Z6, Z6
 	VADDPS  Z3, Z6, Z6
-	CMPQ    R13, $+1
+	CMPQ    R14, $+1
 	JLE     row1
-	MOVQ    tiles32_Bias+0(DI), R15
-	CMPQ    R15, $+0
+	MOVQ    tiles32_Bias+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row1col1biased
-	VMOVUPS (R15)(R11*1), Z7
+	VMOVUPS (AX)(R12*1), Z7
 	VADDPS  Z7, Z6, Z6
 
 row1col1biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     row1col1added
-	VMOVUPS (R10)(R14*1), Z7
+	VMOVUPS (R11)(R15*1), Z7
 	VADDPS  Z7, Z6, Z6
 
 row1col1added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row1col1rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Z6, Z7, Z6
 
 row1col1rectified:
-	VMOVUPS Z6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z6, (R11)
+	ADDQ    R9, R11
 
 row1:
-	ADDQ SI, R9
-	MOVQ tiles32_Rows+0(DI), R15
-	CMPQ R15, $+2
+	ADDQ R8, R10
+	MOVQ tiles32_Rows+0(DI), AX
+	CMPQ AX, $+2
 	JLE  stored
 
 stored:
-	ADDQ $+64, R11
-	CMPQ R11, 8(SP)
-	JLT  vector
-	MOVQ tiles32_SrcTile+0(DI), R15
-	SHLQ $0x02, R15
-	ADDQ R15, AX
-	MOVQ tiles32_DstTile+0(DI), R15
-	SHLQ $0x02, R15
-	ADDQ R15, BX
-	ADDQ $-2, R13
-	MOVQ (SP), R15
-	ADDQ $-1, R15
-	MOVQ R15, (SP)
-	CMPQ R15, $+0
+	ADDQ $+64, R12
+	JMP  vector
+
+tail:
+	MOVQ      tiles32_Channels+0(DI), AX
+	SHLQ      $0x02, AX
+	SUBQ      R12, AX
+	CMPQ      AX, $+0
+	JEQ       next
+	LEAQ      (BX)(R12*1), R10
+	MOVQ      R10, R11
+	VMOVUPS   (R11), Z0
+	ADDQ      DX, R11
+	VMOVUPS   (R11), Z1
+	ADDQ      DX, R11
+	VMOVUPS   (R11), Z2
+	ADDQ      DX, R11
+	VMOVUPS   (R11), Z3
+	ADDQ      DX, R11
+	VMOVAPS   Z0, Z6
+	VADDPS    Z1, Z6, Z6
+	VADDPS    Z2, Z6, Z6
+	VMOVUPS   Z6, (R13)
+	VMOVAPS   Z1, Z6
+	VSUBPS    Z2, Z6, Z6
+	VADDPS    Z3, Z6, Z6
+	VMOVUPS   Z6, 256(R13)
+	ADDQ      SI, R10
+	MOVQ      R10, R11
+	VMOVUPS   (R11), Z0
+	ADDQ      DX, R11
+	VMOVUPS   (R11), Z1
+	ADDQ      DX, R11
+	VMOVUPS   (R11), Z2
+	ADDQ      DX, R11
+	VMOVUPS   (R11), Z3
+	ADDQ      DX, R11
+	VMOVAPS   Z0, Z6
+	VADDPS    Z1, Z6, Z6
+	VADDPS    Z2, Z6, Z6
+	VMOVUPS   Z6, 64(R13)
+	VMOVAPS   Z1, Z6
+	VSUBPS    Z2, Z6, Z6
+	VADDPS    Z3, Z6, Z6
+	VMOVUPS   Z6, 320(R13)
+	ADDQ      SI, R10
+	MOVQ      R10, R11
+	VMOVUPS   (R11), Z0
+	ADDQ      DX, R11
+	VMOVUPS   (R11), Z1
+	ADDQ      DX, R11
+	VMOVUPS   (R11), Z2
+	ADDQ      DX, R11
+	VMOVUPS   (R11), Z3
+	ADDQ      DX, R11
+	VMOVAPS   Z0, Z6
+	VADDPS    Z1, Z6, Z6
+	VADDPS    Z2, Z6, Z6
+	VMOVUPS   Z6, 128(R13)
+	VMOVAPS   Z1, Z6
+	VSUBPS    Z2, Z6, Z6
+	VADDPS    Z3, Z6, Z6
+	VMOVUPS   Z6, 384(R13)
+	ADDQ      SI, R10
+	MOVQ      R10, R11
+	VMOVUPS   (R11), Z0
+	ADDQ      DX, R11
+	VMOVUPS   (R11), Z1
+	ADDQ      DX, R11
+	VMOVUPS   (R11), Z2
+	ADDQ      DX, R11
+	VMOVUPS   (R11), Z3
+	ADDQ      DX, R11
+	VMOVAPS   Z0, Z6
+	VADDPS    Z1, Z6, Z6
+	VADDPS    Z2, Z6, Z6
+	VMOVUPS   Z6, 192(R13)
+	VMOVAPS   Z1, Z6
+	VSUBPS    Z2, Z6, Z6
+	VADDPS    Z3, Z6, Z6
+	VMOVUPS   Z6, 448(R13)
+	ADDQ      SI, R10
+	LEAQ      (CX)(R12*1), R10
+	VMOVUPS   (R13), Z0
+	VMOVUPS   64(R13), Z1
+	VMOVUPS   128(R13), Z2
+	VMOVUPS   192(R13), Z3
+	MOVQ      R10, R11
+	VMOVAPS   Z0, Z6
+	VADDPS    Z1, Z6, Z6
+	VADDPS    Z2, Z6, Z6
+	CMPQ      R14, $+0
+	JLE       row0Tail
+	MOVQ      tiles32_Bias+0(DI), AX
+	CMPQ      AX, $+0
+	JEQ       row0Tailcol0biased
+	VMOVUPS.Z (AX)(R12*1), K1, Z7
+	VADDPS    Z7, Z6, Z6
+
+row0Tailcol0biased:
+	CMPQ      R15, $+0
+	JEQ       row0Tailcol0added
+	VMOVUPS.Z (R11)(R15*1), K1, Z7
+	VADDPS    Z7, Z6, Z6
+
+row0Tailcol0added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     row0Tailcol0rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+row0Tailcol0rectified:
+	VMOVUPS   Z6, K1, (R11)
+	ADDQ      R9, R11
+	VMOVAPS   Z1, Z6
+	VSUBPS    Z2, Z6, Z6
+	VADDPS    Z3, Z6, Z6
+	CMPQ      R14, $+1
+	JLE       row0Tail
+	MOVQ      tiles32_Bias+0(DI), AX
+	CMPQ      AX, $+0
+	JEQ       row0Tailcol1biased
+	VMOVUPS.Z (AX)(R12*1), K1, Z7
+	VADDPS    Z7, Z6, Z6
+
+row0Tailcol1biased:
+	CMPQ      R15, $+0
+	JEQ       row0Tailcol1added
+	VMOVUPS.Z (R11)(R15*1), K1, Z7
+	VADDPS    Z7, Z6, Z6
+
+row0Tailcol1added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     row0Tailcol1rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+row0Tailcol1rectified:
+	VMOVUPS Z6, K1, (R11)
+	ADDQ    R9, R11
+
+row0Tail:
+	ADDQ      R8, R10
+	MOVQ      tiles32_Rows+0(DI), AX
+	CMPQ      AX, $+1
+	JLE       storedTail
+	VMOVUPS   256(R13), Z0
+	VMOVUPS   320(R13), Z1
+	VMOVUPS   384(R13), Z2
+	VMOVUPS   448(R13), Z3
+	MOVQ      R10, R11
+	VMOVAPS   Z0, Z6
+	VADDPS    Z1, Z6, Z6
+	VADDPS    Z2, Z6, Z6
+	CMPQ      R14, $+0
+	JLE       row1Tail
+	MOVQ      tiles32_Bias+0(DI), AX
+	CMPQ      AX, $+0
+	JEQ       row1Tailcol0biased
+	VMOVUPS.Z (AX)(R12*1), K1, Z7
+	VADDPS    Z7, Z6, Z6
+
+row1Tailcol0biased:
+	CMPQ      R15, $+0
+	JEQ       row1Tailcol0added
+	VMOVUPS.Z (R11)(R15*1), K1, Z7
+	VADDPS    Z7, Z6, Z6
+
+row1Tailcol0added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     row1Tailcol0rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+row1Tailcol0rectified:
+	VMOVUPS   Z6, K1, (R11)
+	ADDQ      R9, R11
+	VMOVAPS   Z1, Z6
+	VSUBPS    Z2, Z6, Z6
+	VADDPS    Z3, Z6, Z6
+	CMPQ      R14, $+1
+	JLE       row1Tail
+	MOVQ      tiles32_Bias+0(DI), AX
+	CMPQ      AX, $+0
+	JEQ       row1Tailcol1biased
+	VMOVUPS.Z (AX)(R12*1), K1, Z7
+	VADDPS    Z7, Z6, Z6
+
+row1Tailcol1biased:
+	CMPQ      R15, $+0
+	JEQ       row1Tailcol1added
+	VMOVUPS.Z (R11)(R15*1), K1, Z7
+	VADDPS    Z7, Z6, Z6
+
+row1Tailcol1added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     row1Tailcol1rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+row1Tailcol1rectified:
+	VMOVUPS Z6, K1, (R11)
+	ADDQ    R9, R11
+
+row1Tail:
+	ADDQ R8, R10
+	MOVQ tiles32_Rows+0(DI), AX
+	CMPQ AX, $+2
+	JLE  storedTail
+
+storedTail:
+next:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-2, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
 	JGT  tile
 	VZEROUPPER
 	RET
@@ -12812,155 +13040,159 @@ stored:
 TEXT ·outputGrad2to4SquareAVX512(SB), $592-8
 	// p is a *tiles32.
 	MOVQ p+0(FP), DI
-	MOVQ tiles32_Src+0(DI), AX
-	MOVQ tiles32_Dst+0(DI), BX
-	MOVQ tiles32_SrcRow+0(DI), CX
-	SHLQ $0x02, CX
-	MOVQ tiles32_SrcCol+0(DI), DX
+	MOVQ tiles32_Src+0(DI), BX
+	MOVQ tiles32_Dst+0(DI), CX
+	MOVQ tiles32_SrcRow+0(DI), DX
 	SHLQ $0x02, DX
-	MOVQ tiles32_DstRow+0(DI), SI
+	MOVQ tiles32_SrcCol+0(DI), SI
 	SHLQ $0x02, SI
-	MOVQ tiles32_DstCol+0(DI), R8
+	MOVQ tiles32_DstRow+0(DI), R8
 	SHLQ $0x02, R8
-	MOVQ tiles32_Cols+0(DI), R13
-	MOVQ tiles32_Count+0(DI), R15
-	MOVQ R15, (SP)
-	MOVQ tiles32_Channels+0(DI), R15
-	SHLQ $0x02, R15
-	MOVQ R15, 8(SP)
-	LEAQ 79(SP), R12
-	ANDQ $-64, R12
-	MOVQ tiles32_Add+0(DI), R14
-	CMPQ R14, $+0
+	MOVQ tiles32_DstCol+0(DI), R9
+	SHLQ $0x02, R9
+	MOVQ tiles32_Cols+0(DI), R14
+	MOVQ tiles32_Count+0(DI), AX
+	MOVQ AX, (SP)
+	MOVQ tiles32_Channels+0(DI), AX
+	SHLQ $0x02, AX
+	ANDQ $-64, AX
+	MOVQ AX, 8(SP)
+	LEAQ 79(SP), R13
+	ANDQ $-64, R13
+	MOVQ tiles32_Add+0(DI), R15
+	CMPQ R15, $+0
 	JEQ  ready
-	SUBQ BX, R14
+	SUBQ CX, R15
 
 ready:
 tile:
-	MOVQ $+0, R11
+	MOVQ $+0, R12
 
 vector:
-	LEAQ    (AX)(R11*1), R9
-	MOVQ    R9, R10
-	VMOVUPS (R10), Z0
-	ADDQ    CX, R10
-	VMOVUPS (R10), Z1
-	ADDQ    CX, R10
+	CMPQ    R12, 8(SP)
+	JGE     tail
+	LEAQ    (BX)(R12*1), R10
+	MOVQ    R10, R11
+	VMOVUPS (R11), Z0
+	ADDQ    DX, R11
+	VMOVUPS (R11), Z1
+	ADDQ    DX, R11
 	VMOVAPS Z0, Z6
-	VMOVUPS Z6, (R12)
-	VMOVAPS Z0, Z6
-	VMOVAPS Z1, Z7
-	VADDPS  Z7, Z6, Z8
-	VMOVUPS Z8, 128(R12)
-	VSUBPS  Z7, Z6, Z8
-	VMOVUPS Z8, 256(R12)
-	VMOVAPS Z1, Z6
-	VMOVUPS Z6, 384(R12)
-	ADDQ    DX, R9
-	MOVQ    R9, R10
-	VMOVUPS (R10), Z0
-	ADDQ    CX, R10
-	VMOVUPS (R10), Z1
-	ADDQ    CX, R10
-	VMOVAPS Z0, Z6
-	VMOVUPS Z6, 64(R12)
+	VMOVUPS Z6, (R13)
 	VMOVAPS Z0, Z6
 	VMOVAPS Z1, Z7
 	VADDPS  Z7, Z6, Z8
-	VMOVUPS Z8, 192(R12)
+	VMOVUPS Z8, 128(R13)
 	VSUBPS  Z7, Z6, Z8
-	VMOVUPS Z8, 320(R12)
+	VMOVUPS Z8, 256(R13)
 	VMOVAPS Z1, Z6
-	VMOVUPS Z6, 448(R12)
-	ADDQ    DX, R9
-	LEAQ    (BX)(R11*1), R9
-	VMOVUPS (R12), Z0
-	VMOVUPS 64(R12), Z1
-	MOVQ    R9, R10
+	VMOVUPS Z6, 384(R13)
+	ADDQ    SI, R10
+	MOVQ    R10, R11
+	VMOVUPS (R11), Z0
+	ADDQ    DX, R11
+	VMOVUPS (R11), Z1
+	ADDQ    DX, R11
 	VMOVAPS Z0, Z6
-	VMOVUPS Z6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z6, 64(R13)
 	VMOVAPS Z0, Z6
 	VMOVAPS Z1, Z7
 	VADDPS  Z7, Z6, Z8
-	VMOVUPS Z8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z8, 192(R13)
 	VSUBPS  Z7, Z6, Z8
-	VMOVUPS Z8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z8, 320(R13)
 	VMOVAPS Z1, Z6
-	VMOVUPS Z6, (R10)
-	ADDQ    R8, R10
-	ADDQ    SI, R9
-	VMOVUPS 128(R12), Z0
-	VMOVUPS 192(R12), Z1
-	MOVQ    R9, R10
+	VMOVUPS Z6, 448(R13)
+	ADDQ    SI, R10
+	LEAQ    (CX)(R12*1), R10
+	VMOVUPS (R13), Z0
+	VMOVUPS 64(R13), Z1
+	MOVQ    R10, R11
 	VMOVAPS Z0, Z6
-	VMOVUPS Z6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z6, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Z0, Z6
 	VMOVAPS Z1, Z7
 	VADDPS  Z7, Z6, Z8
-	VMOVUPS Z8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z8, (R11)
+	ADDQ    R9, R11
 	VSUBPS  Z7, Z6, Z8
-	VMOVUPS Z8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z8, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Z1, Z6
-	VMOVUPS Z6, (R10)
+	VMOVUPS Z6, (R11)
+	ADDQ    R9, R11
 	ADDQ    R8, R10
-	ADDQ    SI, R9
-	VMOVUPS 256(R12), Z0
-	VMOVUPS 320(R12), Z1
-	MOVQ    R9, R10
+	VMOVUPS 128(R13), Z0
+	VMOVUPS 192(R13), Z1
+	MOVQ    R10, R11
 	VMOVAPS Z0, Z6
-	VMOVUPS Z6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z6, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Z0, Z6
 	VMOVAPS Z1, Z7
 	VADDPS  Z7, Z6, Z8
-	VMOVUPS Z8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z8, (R11)
+	ADDQ    R9, R11
 	VSUBPS  Z7, Z6, Z8
-	VMOVUPS Z8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z8, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Z1, Z6
-	VMOVUPS Z6, (R10)
+	VMOVUPS Z6, (R11)
+	ADDQ    R9, R11
 	ADDQ    R8, R10
-	ADDQ    SI, R9
-	VMOVUPS 384(R12), Z0
-	VMOVUPS 448(R12), Z1
-	MOVQ    R9, R10
+	VMOVUPS 256(R13), Z0
+	VMOVUPS 320(R13), Z1
+	MOVQ    R10, R11
 	VMOVAPS Z0, Z6
-	VMOVUPS Z6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z6, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Z0, Z6
 	VMOVAPS Z1, Z7
 	VADDPS  Z7, Z6, Z8
-	VMOVUPS Z8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z8, (R11)
+	ADDQ    R9, R11
 	VSUBPS  Z7, Z6, Z8
-	VMOVUPS Z8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z8, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Z1, Z6
-	VMOVUPS Z6, (R10)
+	VMOVUPS Z6, (R11)
+	ADDQ    R9, R11
 	ADDQ    R8, R10
-	ADDQ    SI, R9
-	ADDQ    $+64, R11
-	CMPQ    R11, 8(SP)
-	JLT     vector
-	MOVQ    tiles32_SrcTile+0(DI), R15
-	SHLQ    $0x02, R15
-	ADDQ    R15, AX
-	MOVQ    tiles32_DstTile+0(DI), R15
-	SHLQ    $0x02, R15
-	ADDQ    R15, BX
-	ADDQ    $-4, R13
-	MOVQ    (SP), R15
-	ADDQ    $-1, R15
-	MOVQ    R15, (SP)
-	CMPQ    R15, $+0
-	JGT     tile
+	VMOVUPS 384(R13), Z0
+	VMOVUPS 448(R13), Z1
+	MOVQ    R10, R11
+	VMOVAPS Z0, Z6
+	VMOVUPS Z6, (R11)
+	ADDQ    R9, R11
+	VMOVAPS Z0, Z6
+	VMOVAPS Z1, Z7
+	VADDPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R11)
+	ADDQ    R9, R11
+	VSUBPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R11)
+	ADDQ    R9, R11
+	VMOVAPS Z1, Z6
+	VMOVUPS Z6, (R11)
+	ADDQ    R9, R11
+	ADDQ    R8, R10
+	ADDQ    $+64, R12
+	JMP     vector
+
+tail:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-4, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
+	JGT  tile
 	VZEROUPPER
 	RET
 
@@ -12970,195 +13202,199 @@ TEXT ·filterGrad4to3SquareAVX512(SB), $848-8
 	// p is a *tiles32.
 	MOVQ         p+0(FP), DI
 	VBROADCASTSS bits3f000000<>+0(SB), Z9
-	MOVQ         tiles32_Src+0(DI), AX
-	MOVQ         tiles32_Dst+0(DI), BX
-	MOVQ         tiles32_SrcRow+0(DI), CX
-	SHLQ         $0x02, CX
-	MOVQ         tiles32_SrcCol+0(DI), DX
+	MOVQ         tiles32_Src+0(DI), BX
+	MOVQ         tiles32_Dst+0(DI), CX
+	MOVQ         tiles32_SrcRow+0(DI), DX
 	SHLQ         $0x02, DX
-	MOVQ         tiles32_DstRow+0(DI), SI
+	MOVQ         tiles32_SrcCol+0(DI), SI
 	SHLQ         $0x02, SI
-	MOVQ         tiles32_DstCol+0(DI), R8
+	MOVQ         tiles32_DstRow+0(DI), R8
 	SHLQ         $0x02, R8
-	MOVQ         tiles32_Cols+0(DI), R13
-	MOVQ         tiles32_Count+0(DI), R15
-	MOVQ         R15, (SP)
-	MOVQ         tiles32_Channels+0(DI), R15
-	SHLQ         $0x02, R15
-	MOVQ         R15, 8(SP)
-	LEAQ         79(SP), R12
-	ANDQ         $-64, R12
-	MOVQ         tiles32_Add+0(DI), R14
-	CMPQ         R14, $+0
+	MOVQ         tiles32_DstCol+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         tiles32_Cols+0(DI), R14
+	MOVQ         tiles32_Count+0(DI), AX
+	MOVQ         AX, (SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	ANDQ         $-64, AX
+	MOVQ         AX, 8(SP)
+	LEAQ         79(SP), R13
+	ANDQ         $-64, R13
+	MOVQ         tiles32_Add+0(DI), R15
+	CMPQ         R15, $+0
 	JEQ          ready
-	SUBQ         BX, R14
+	SUBQ         CX, R15
 
 ready:
 tile:
-	MOVQ $+0, R11
+	MOVQ $+0, R12
 
 vector:
-	LEAQ         (AX)(R11*1), R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Z0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z3
-	ADDQ         CX, R10
+	CMPQ         R12, 8(SP)
+	JGE          tail
+	LEAQ         (BX)(R12*1), R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
 	VMULPS       Z9, Z1, Z6
 	VSUBPS       Z0, Z6, Z6
 	VFMADD231PS  Z9, Z2, Z6
-	VMOVUPS      Z6, (R12)
+	VMOVUPS      Z6, (R13)
 	VMULPS       Z9, Z1, Z6
 	VFNMADD231PS Z9, Z2, Z6
-	VMOVUPS      Z6, 256(R12)
+	VMOVUPS      Z6, 256(R13)
 	VMOVAPS      Z3, Z6
 	VFMADD231PS  Z9, Z1, Z6
 	VFMADD231PS  Z9, Z2, Z6
-	VMOVUPS      Z6, 512(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Z0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z3
-	ADDQ         CX, R10
+	VMOVUPS      Z6, 512(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
 	VMULPS       Z9, Z1, Z6
 	VSUBPS       Z0, Z6, Z6
 	VFMADD231PS  Z9, Z2, Z6
-	VMOVUPS      Z6, 64(R12)
+	VMOVUPS      Z6, 64(R13)
 	VMULPS       Z9, Z1, Z6
 	VFNMADD231PS Z9, Z2, Z6
-	VMOVUPS      Z6, 320(R12)
+	VMOVUPS      Z6, 320(R13)
 	VMOVAPS      Z3, Z6
 	VFMADD231PS  Z9, Z1, Z6
 	VFMADD231PS  Z9, Z2, Z6
-	VMOVUPS      Z6, 576(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Z0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z3
-	ADDQ         CX, R10
+	VMOVUPS      Z6, 576(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
 	VMULPS       Z9, Z1, Z6
 	VSUBPS       Z0, Z6, Z6
 	VFMADD231PS  Z9, Z2, Z6
-	VMOVUPS      Z6, 128(R12)
+	VMOVUPS      Z6, 128(R13)
 	VMULPS       Z9, Z1, Z6
 	VFNMADD231PS Z9, Z2, Z6
-	VMOVUPS      Z6, 384(R12)
+	VMOVUPS      Z6, 384(R13)
 	VMOVAPS      Z3, Z6
 	VFMADD231PS  Z9, Z1, Z6
 	VFMADD231PS  Z9, Z2, Z6
-	VMOVUPS      Z6, 640(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Z0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z3
-	ADDQ         CX, R10
+	VMOVUPS      Z6, 640(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
 	VMULPS       Z9, Z1, Z6
 	VSUBPS       Z0, Z6, Z6
 	VFMADD231PS  Z9, Z2, Z6
-	VMOVUPS      Z6, 192(R12)
+	VMOVUPS      Z6, 192(R13)
 	VMULPS       Z9, Z1, Z6
 	VFNMADD231PS Z9, Z2, Z6
-	VMOVUPS      Z6, 448(R12)
+	VMOVUPS      Z6, 448(R13)
 	VMOVAPS      Z3, Z6
 	VFMADD231PS  Z9, Z1, Z6
 	VFMADD231PS  Z9, Z2, Z6
-	VMOVUPS      Z6, 704(R12)
-	ADDQ         DX, R9
-	LEAQ         (BX)(R11*1), R9
-	VMOVUPS      (R12), Z0
-	VMOVUPS      64(R12), Z1
-	VMOVUPS      128(R12), Z2
-	VMOVUPS      192(R12), Z3
-	MOVQ         R9, R10
+	VMOVUPS      Z6, 704(R13)
+	ADDQ         SI, R10
+	LEAQ         (CX)(R12*1), R10
+	VMOVUPS      (R13), Z0
+	VMOVUPS      64(R13), Z1
+	VMOVUPS      128(R13), Z2
+	VMOVUPS      192(R13), Z3
+	MOVQ         R10, R11
 	VMULPS       Z9, Z1, Z6
 	VSUBPS       Z0, Z6, Z6
 	VFMADD231PS  Z9, Z2, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Z9, Z1, Z6
 	VFNMADD231PS Z9, Z2, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z3, Z6
 	VFMADD231PS  Z9, Z1, Z6
 	VFMADD231PS  Z9, Z2, Z6
-	VMOVUPS      Z6, (R10)
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	VMOVUPS      256(R12), Z0
-	VMOVUPS      320(R12), Z1
-	VMOVUPS      384(R12), Z2
-	VMOVUPS      448(R12), Z3
-	MOVQ         R9, R10
+	VMOVUPS      256(R13), Z0
+	VMOVUPS      320(R13), Z1
+	VMOVUPS      384(R13), Z2
+	VMOVUPS      448(R13), Z3
+	MOVQ         R10, R11
 	VMULPS       Z9, Z1, Z6
 	VSUBPS       Z0, Z6, Z6
 	VFMADD231PS  Z9, Z2, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Z9, Z1, Z6
 	VFNMADD231PS Z9, Z2, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z3, Z6
 	VFMADD231PS  Z9, Z1, Z6
 	VFMADD231PS  Z9, Z2, Z6
-	VMOVUPS      Z6, (R10)
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	VMOVUPS      512(R12), Z0
-	VMOVUPS      576(R12), Z1
-	VMOVUPS      640(R12), Z2
-	VMOVUPS      704(R12), Z3
-	MOVQ         R9, R10
+	VMOVUPS      512(R13), Z0
+	VMOVUPS      576(R13), Z1
+	VMOVUPS      640(R13), Z2
+	VMOVUPS      704(R13), Z3
+	MOVQ         R10, R11
 	VMULPS       Z9, Z1, Z6
 	VSUBPS       Z0, Z6, Z6
 	VFMADD231PS  Z9, Z2, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Z9, Z1, Z6
 	VFNMADD231PS Z9, Z2, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z3, Z6
 	VFMADD231PS  Z9, Z1, Z6
 	VFMADD231PS  Z9, Z2, Z6
-	VMOVUPS      Z6, (R10)
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	ADDQ         $+64, R11
-	CMPQ         R11, 8(SP)
-	JLT          vector
-	MOVQ         tiles32_SrcTile+0(DI), R15
-	SHLQ         $0x02, R15
-	ADDQ         R15, AX
-	MOVQ         tiles32_DstTile+0(DI), R15
-	SHLQ         $0x02, R15
-	ADDQ         R15, BX
-	ADDQ         $-3, R13
-	MOVQ         (SP), R15
-	ADDQ         $-1, R15
-	MOVQ         R15, (SP)
-	CMPQ         R15, $+0
-	JGT          tile
+	ADDQ         $+64, R12
+	JMP          vector
+
+tail:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-3, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
+	JGT  tile
 	VZEROUPPER
 	RET
 
@@ -13172,507 +13408,511 @@ TEXT ·input6to6SquareAVX512(SB), $2384-8
 	VBROADCASTSS bits40000000<>+0(SB), Z11
 	VBROADCASTSS bits3f3504f3<>+0(SB), Z12
 	VBROADCASTSS bits3f000000<>+0(SB), Z13
-	MOVQ         tiles32_Src+0(DI), AX
-	MOVQ         tiles32_Dst+0(DI), BX
-	MOVQ         tiles32_SrcRow+0(DI), CX
-	SHLQ         $0x02, CX
-	MOVQ         tiles32_SrcCol+0(DI), DX
+	MOVQ         tiles32_Src+0(DI), BX
+	MOVQ         tiles32_Dst+0(DI), CX
+	MOVQ         tiles32_SrcRow+0(DI), DX
 	SHLQ         $0x02, DX
-	MOVQ         tiles32_DstRow+0(DI), SI
+	MOVQ         tiles32_SrcCol+0(DI), SI
 	SHLQ         $0x02, SI
-	MOVQ         tiles32_DstCol+0(DI), R8
+	MOVQ         tiles32_DstRow+0(DI), R8
 	SHLQ         $0x02, R8
-	MOVQ         tiles32_Cols+0(DI), R13
-	MOVQ         tiles32_Count+0(DI), R15
-	MOVQ         R15, (SP)
-	MOVQ         tiles32_Channels+0(DI), R15
-	SHLQ         $0x02, R15
-	MOVQ         R15, 8(SP)
-	LEAQ         79(SP), R12
-	ANDQ         $-64, R12
-	MOVQ         tiles32_Add+0(DI), R14
-	CMPQ         R14, $+0
+	MOVQ         tiles32_DstCol+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         tiles32_Cols+0(DI), R14
+	MOVQ         tiles32_Count+0(DI), AX
+	MOVQ         AX, (SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	ANDQ         $-64, AX
+	MOVQ         AX, 8(SP)
+	LEAQ         79(SP), R13
+	ANDQ         $-64, R13
+	MOVQ         tiles32_Add+0(DI), R15
+	CMPQ         R15, $+0
 	JEQ          ready
-	SUBQ         BX, R14
+	SUBQ         CX, R15
 
 ready:
 tile:
-	MOVQ $+0, R11
+	MOVQ $+0, R12
 
 vector:
-	LEAQ         (AX)(R11*1), R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Z0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z5
-	ADDQ         CX, R10
+	CMPQ         R12, 8(SP)
+	JGE          tail
+	LEAQ         (BX)(R12*1), R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z5
+	ADDQ         DX, R11
 	VMOVAPS      Z0, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VADDPS       Z4, Z6, Z6
-	VMOVUPS      Z6, (R12)
+	VMOVUPS      Z6, (R13)
 	VMOVAPS      Z4, Z6
 	VFNMADD231PS Z11, Z2, Z6
 	VMULPS       Z12, Z3, Z7
 	VFNMADD231PS Z10, Z1, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 384(R12)
+	VMOVUPS      Z8, 384(R13)
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 768(R12)
+	VMOVUPS      Z8, 768(R13)
 	VMOVAPS      Z4, Z6
 	VFNMADD231PS Z13, Z2, Z6
 	VMULPS       Z10, Z3, Z7
 	VFNMADD231PS Z12, Z1, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 1152(R12)
+	VMOVUPS      Z8, 1152(R13)
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 1536(R12)
+	VMOVUPS      Z8, 1536(R13)
 	VMOVAPS      Z1, Z6
 	VFNMADD231PS Z9, Z3, Z6
 	VADDPS       Z5, Z6, Z6
-	VMOVUPS      Z6, 1920(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Z0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z5
-	ADDQ         CX, R10
+	VMOVUPS      Z6, 1920(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z5
+	ADDQ         DX, R11
 	VMOVAPS      Z0, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VADDPS       Z4, Z6, Z6
-	VMOVUPS      Z6, 64(R12)
+	VMOVUPS      Z6, 64(R13)
 	VMOVAPS      Z4, Z6
 	VFNMADD231PS Z11, Z2, Z6
 	VMULPS       Z12, Z3, Z7
 	VFNMADD231PS Z10, Z1, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 448(R12)
+	VMOVUPS      Z8, 448(R13)
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 832(R12)
+	VMOVUPS      Z8, 832(R13)
 	VMOVAPS      Z4, Z6
 	VFNMADD231PS Z13, Z2, Z6
 	VMULPS       Z10, Z3, Z7
 	VFNMADD231PS Z12, Z1, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 1216(R12)
+	VMOVUPS      Z8, 1216(R13)
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 1600(R12)
+	VMOVUPS      Z8, 1600(R13)
 	VMOVAPS      Z1, Z6
 	VFNMADD231PS Z9, Z3, Z6
 	VADDPS       Z5, Z6, Z6
-	VMOVUPS      Z6, 1984(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Z0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z5
-	ADDQ         CX, R10
+	VMOVUPS      Z6, 1984(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z5
+	ADDQ         DX, R11
 	VMOVAPS      Z0, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VADDPS       Z4, Z6, Z6
-	VMOVUPS      Z6, 128(R12)
+	VMOVUPS      Z6, 128(R13)
 	VMOVAPS      Z4, Z6
 	VFNMADD231PS Z11, Z2, Z6
 	VMULPS       Z12, Z3, Z7
 	VFNMADD231PS Z10, Z1, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 512(R12)
+	VMOVUPS      Z8, 512(R13)
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 896(R12)
+	VMOVUPS      Z8, 896(R13)
 	VMOVAPS      Z4, Z6
 	VFNMADD231PS Z13, Z2, Z6
 	VMULPS       Z10, Z3, Z7
 	VFNMADD231PS Z12, Z1, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 1280(R12)
+	VMOVUPS      Z8, 1280(R13)
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 1664(R12)
+	VMOVUPS      Z8, 1664(R13)
 	VMOVAPS      Z1, Z6
 	VFNMADD231PS Z9, Z3, Z6
 	VADDPS       Z5, Z6, Z6
-	VMOVUPS      Z6, 2048(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Z0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z5
-	ADDQ         CX, R10
+	VMOVUPS      Z6, 2048(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z5
+	ADDQ         DX, R11
 	VMOVAPS      Z0, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VADDPS       Z4, Z6, Z6
-	VMOVUPS      Z6, 192(R12)
+	VMOVUPS      Z6, 192(R13)
 	VMOVAPS      Z4, Z6
 	VFNMADD231PS Z11, Z2, Z6
 	VMULPS       Z12, Z3, Z7
 	VFNMADD231PS Z10, Z1, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 576(R12)
+	VMOVUPS      Z8, 576(R13)
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 960(R12)
+	VMOVUPS      Z8, 960(R13)
 	VMOVAPS      Z4, Z6
 	VFNMADD231PS Z13, Z2, Z6
 	VMULPS       Z10, Z3, Z7
 	VFNMADD231PS Z12, Z1, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 1344(R12)
+	VMOVUPS      Z8, 1344(R13)
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 1728(R12)
+	VMOVUPS      Z8, 1728(R13)
 	VMOVAPS      Z1, Z6
 	VFNMADD231PS Z9, Z3, Z6
 	VADDPS       Z5, Z6, Z6
-	VMOVUPS      Z6, 2112(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Z0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z5
-	ADDQ         CX, R10
+	VMOVUPS      Z6, 2112(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z5
+	ADDQ         DX, R11
 	VMOVAPS      Z0, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VADDPS       Z4, Z6, Z6
-	VMOVUPS      Z6, 256(R12)
+	VMOVUPS      Z6, 256(R13)
 	VMOVAPS      Z4, Z6
 	VFNMADD231PS Z11, Z2, Z6
 	VMULPS       Z12, Z3, Z7
 	VFNMADD231PS Z10, Z1, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 640(R12)
+	VMOVUPS      Z8, 640(R13)
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 1024(R12)
+	VMOVUPS      Z8, 1024(R13)
 	VMOVAPS      Z4, Z6
 	VFNMADD231PS Z13, Z2, Z6
 	VMULPS       Z10, Z3, Z7
 	VFNMADD231PS Z12, Z1, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 1408(R12)
+	VMOVUPS      Z8, 1408(R13)
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 1792(R12)
+	VMOVUPS      Z8, 1792(R13)
 	VMOVAPS      Z1, Z6
 	VFNMADD231PS Z9, Z3, Z6
 	VADDPS       Z5, Z6, Z6
-	VMOVUPS      Z6, 2176(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Z0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z5
-	ADDQ         CX, R10
+	VMOVUPS      Z6, 2176(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z5
+	ADDQ         DX, R11
 	VMOVAPS      Z0, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VADDPS       Z4, Z6, Z6
-	VMOVUPS      Z6, 320(R12)
+	VMOVUPS      Z6, 320(R13)
 	VMOVAPS      Z4, Z6
 	VFNMADD231PS Z11, Z2, Z6
 	VMULPS       Z12, Z3, Z7
 	VFNMADD231PS Z10, Z1, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 704(R12)
+	VMOVUPS      Z8, 704(R13)
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 1088(R12)
+	VMOVUPS      Z8, 1088(R13)
 	VMOVAPS      Z4, Z6
 	VFNMADD231PS Z13, Z2, Z6
 	VMULPS       Z10, Z3, Z7
 	VFNMADD231PS Z12, Z1, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 1472(R12)
+	VMOVUPS      Z8, 1472(R13)
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 1856(R12)
+	VMOVUPS      Z8, 1856(R13)
 	VMOVAPS      Z1, Z6
 	VFNMADD231PS Z9, Z3, Z6
 	VADDPS       Z5, Z6, Z6
-	VMOVUPS      Z6, 2240(R12)
-	ADDQ         DX, R9
-	LEAQ         (BX)(R11*1), R9
-	VMOVUPS      (R12), Z0
-	VMOVUPS      64(R12), Z1
-	VMOVUPS      128(R12), Z2
-	VMOVUPS      192(R12), Z3
-	VMOVUPS      256(R12), Z4
-	VMOVUPS      320(R12), Z5
-	MOVQ         R9, R10
+	VMOVUPS      Z6, 2240(R13)
+	ADDQ         SI, R10
+	LEAQ         (CX)(R12*1), R10
+	VMOVUPS      (R13), Z0
+	VMOVUPS      64(R13), Z1
+	VMOVUPS      128(R13), Z2
+	VMOVUPS      192(R13), Z3
+	VMOVUPS      256(R13), Z4
+	VMOVUPS      320(R13), Z5
+	MOVQ         R10, R11
 	VMOVAPS      Z0, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VADDPS       Z4, Z6, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z4, Z6
 	VFNMADD231PS Z11, Z2, Z6
 	VMULPS       Z12, Z3, Z7
 	VFNMADD231PS Z10, Z1, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z4, Z6
 	VFNMADD231PS Z13, Z2, Z6
 	VMULPS       Z10, Z3, Z7
 	VFNMADD231PS Z12, Z1, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z1, Z6
 	VFNMADD231PS Z9, Z3, Z6
 	VADDPS       Z5, Z6, Z6
-	VMOVUPS      Z6, (R10)
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	VMOVUPS      384(R12), Z0
-	VMOVUPS      448(R12), Z1
-	VMOVUPS      512(R12), Z2
-	VMOVUPS      576(R12), Z3
-	VMOVUPS      640(R12), Z4
-	VMOVUPS      704(R12), Z5
-	MOVQ         R9, R10
+	VMOVUPS      384(R13), Z0
+	VMOVUPS      448(R13), Z1
+	VMOVUPS      512(R13), Z2
+	VMOVUPS      576(R13), Z3
+	VMOVUPS      640(R13), Z4
+	VMOVUPS      704(R13), Z5
+	MOVQ         R10, R11
 	VMOVAPS      Z0, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VADDPS       Z4, Z6, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z4, Z6
 	VFNMADD231PS Z11, Z2, Z6
 	VMULPS       Z12, Z3, Z7
 	VFNMADD231PS Z10, Z1, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z4, Z6
 	VFNMADD231PS Z13, Z2, Z6
 	VMULPS       Z10, Z3, Z7
 	VFNMADD231PS Z12, Z1, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z1, Z6
 	VFNMADD231PS Z9, Z3, Z6
 	VADDPS       Z5, Z6, Z6
-	VMOVUPS      Z6, (R10)
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	VMOVUPS      768(R12), Z0
-	VMOVUPS      832(R12), Z1
-	VMOVUPS      896(R12), Z2
-	VMOVUPS      960(R12), Z3
-	VMOVUPS      1024(R12), Z4
-	VMOVUPS      1088(R12), Z5
-	MOVQ         R9, R10
+	VMOVUPS      768(R13), Z0
+	VMOVUPS      832(R13), Z1
+	VMOVUPS      896(R13), Z2
+	VMOVUPS      960(R13), Z3
+	VMOVUPS      1024(R13), Z4
+	VMOVUPS      1088(R13), Z5
+	MOVQ         R10, R11
 	VMOVAPS      Z0, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VADDPS       Z4, Z6, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z4, Z6
 	VFNMADD231PS Z11, Z2, Z6
 	VMULPS       Z12, Z3, Z7
 	VFNMADD231PS Z10, Z1, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z4, Z6
 	VFNMADD231PS Z13, Z2, Z6
 	VMULPS       Z10, Z3, Z7
 	VFNMADD231PS Z12, Z1, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z1, Z6
 	VFNMADD231PS Z9, Z3, Z6
 	VADDPS       Z5, Z6, Z6
-	VMOVUPS      Z6, (R10)
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	VMOVUPS      1152(R12), Z0
-	VMOVUPS      1216(R12), Z1
-	VMOVUPS      1280(R12), Z2
-	VMOVUPS      1344(R12), Z3
-	VMOVUPS      1408(R12), Z4
-	VMOVUPS      1472(R12), Z5
-	MOVQ         R9, R10
+	VMOVUPS      1152(R13), Z0
+	VMOVUPS      1216(R13), Z1
+	VMOVUPS      1280(R13), Z2
+	VMOVUPS      1344(R13), Z3
+	VMOVUPS      1408(R13), Z4
+	VMOVUPS      1472(R13), Z5
+	MOVQ         R10, R11
 	VMOVAPS      Z0, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VADDPS       Z4, Z6, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z4, Z6
 	VFNMADD231PS Z11, Z2, Z6
 	VMULPS       Z12, Z3, Z7
 	VFNMADD231PS Z10, Z1, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z4, Z6
 	VFNMADD231PS Z13, Z2, Z6
 	VMULPS       Z10, Z3, Z7
 	VFNMADD231PS Z12, Z1, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z1, Z6
 	VFNMADD231PS Z9, Z3, Z6
 	VADDPS       Z5, Z6, Z6
-	VMOVUPS      Z6, (R10)
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	VMOVUPS      1536(R12), Z0
-	VMOVUPS      1600(R12), Z1
-	VMOVUPS      1664(R12), Z2
-	VMOVUPS      1728(R12), Z3
-	VMOVUPS      1792(R12), Z4
-	VMOVUPS      1856(R12), Z5
-	MOVQ         R9, R10
+	VMOVUPS      1536(R13), Z0
+	VMOVUPS      1600(R13), Z1
+	VMOVUPS      1664(R13), Z2
+	VMOVUPS      1728(R13), Z3
+	VMOVUPS      1792(R13), Z4
+	VMOVUPS      1856(R13), Z5
+	MOVQ         R10, R11
 	VMOVAPS      Z0, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VADDPS       Z4, Z6, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z4, Z6
 	VFNMADD231PS Z11, Z2, Z6
 	VMULPS       Z12, Z3, Z7
 	VFNMADD231PS Z10, Z1, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z4, Z6
 	VFNMADD231PS Z13, Z2, Z6
 	VMULPS       Z10, Z3, Z7
 	VFNMADD231PS Z12, Z1, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z1, Z6
 	VFNMADD231PS Z9, Z3, Z6
 	VADDPS       Z5, Z6, Z6
-	VMOVUPS      Z6, (R10)
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	VMOVUPS      1920(R12), Z0
-	VMOVUPS      1984(R12), Z1
-	VMOVUPS      2048(R12), Z2
-	VMOVUPS      2112(R12), Z3
-	VMOVUPS      2176(R12), Z4
-	VMOVUPS      2240(R12), Z5
-	MOVQ         R9, R10
+	VMOVUPS      1920(R13), Z0
+	VMOVUPS      1984(R13), Z1
+	VMOVUPS      2048(R13), Z2
+	VMOVUPS      2112(R13), Z3
+	VMOVUPS      2176(R13), Z4
+	VMOVUPS      2240(R13), Z5
+	MOVQ         R10, R11
 	VMOVAPS      Z0, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VADDPS       Z4, Z6, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z4, Z6
 	VFNMADD231PS Z11, Z2, Z6
 	VMULPS       Z12, Z3, Z7
 	VFNMADD231PS Z10, Z1, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z4, Z6
 	VFNMADD231PS Z13, Z2, Z6
 	VMULPS       Z10, Z3, Z7
 	VFNMADD231PS Z12, Z1, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z1, Z6
 	VFNMADD231PS Z9, Z3, Z6
 	VADDPS       Z5, Z6, Z6
-	VMOVUPS      Z6, (R10)
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	ADDQ         $+64, R11
-	CMPQ         R11, 8(SP)
-	JLT          vector
-	MOVQ         tiles32_SrcTile+0(DI), R15
-	SHLQ         $0x02, R15
-	ADDQ         R15, AX
-	MOVQ         tiles32_DstTile+0(DI), R15
-	SHLQ         $0x02, R15
-	ADDQ         R15, BX
-	ADDQ         $-6, R13
-	MOVQ         (SP), R15
-	ADDQ         $-1, R15
-	MOVQ         R15, (SP)
-	CMPQ         R15, $+0
-	JGT          tile
+	ADDQ         $+64, R12
+	JMP          vector
+
+tail:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-6, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
+	JGT  tile
 	VZEROUPPER
 	RET
 
@@ -13698,321 +13938,325 @@ TEXT ·filter3to6SquareAVX512(SB), $1232-8
 	VBROADCASTSS bits3eaaaaab<>+0(SB), Z11
 	VBROADCASTSS bits3e2aaaab<>+0(SB), Z12
 	VBROADCASTSS bits3e715bef<>+0(SB), Z13
-	MOVQ         tiles32_Src+0(DI), AX
-	MOVQ         tiles32_Dst+0(DI), BX
-	MOVQ         tiles32_SrcRow+0(DI), CX
-	SHLQ         $0x02, CX
-	MOVQ         tiles32_SrcCol+0(DI), DX
+	MOVQ         tiles32_Src+0(DI), BX
+	MOVQ         tiles32_Dst+0(DI), CX
+	MOVQ         tiles32_SrcRow+0(DI), DX
 	SHLQ         $0x02, DX
-	MOVQ         tiles32_DstRow+0(DI), SI
+	MOVQ         tiles32_SrcCol+0(DI), SI
 	SHLQ         $0x02, SI
-	MOVQ         tiles32_DstCol+0(DI), R8
+	MOVQ         tiles32_DstRow+0(DI), R8
 	SHLQ         $0x02, R8
-	MOVQ         tiles32_Cols+0(DI), R13
-	MOVQ         tiles32_Count+0(DI), R15
-	MOVQ         R15, (SP)
-	MOVQ         tiles32_Channels+0(DI), R15
-	SHLQ         $0x02, R15
-	MOVQ         R15, 8(SP)
-	LEAQ         79(SP), R12
-	ANDQ         $-64, R12
-	MOVQ         tiles32_Add+0(DI), R14
-	CMPQ         R14, $+0
+	MOVQ         tiles32_DstCol+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         tiles32_Cols+0(DI), R14
+	MOVQ         tiles32_Count+0(DI), AX
+	MOVQ         AX, (SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	ANDQ         $-64, AX
+	MOVQ         AX, 8(SP)
+	LEAQ         79(SP), R13
+	ANDQ         $-64, R13
+	MOVQ         tiles32_Add+0(DI), R15
+	CMPQ         R15, $+0
 	JEQ          ready
-	SUBQ         BX, R14
+	SUBQ         CX, R15
 
 ready:
 tile:
-	MOVQ $+0, R11
+	MOVQ $+0, R12
 
 vector:
-	LEAQ         (AX)(R11*1), R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Z0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z2
-	ADDQ         CX, R10
+	CMPQ         R12, 8(SP)
+	JGE          tail
+	LEAQ         (BX)(R12*1), R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
 	VMOVAPS      Z0, Z6
-	VMOVUPS      Z6, (R12)
+	VMOVUPS      Z6, (R13)
 	VXORPS       X6, X6, X6
 	VFNMADD231PS Z9, Z0, Z6
 	VFNMADD231PS Z11, Z2, Z6
 	VXORPS       X7, X7, X7
 	VFNMADD231PS Z10, Z1, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 192(R12)
+	VMOVUPS      Z8, 192(R13)
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 384(R12)
+	VMOVUPS      Z8, 384(R13)
 	VMULPS       Z12, Z0, Z6
 	VFMADD231PS  Z11, Z2, Z6
 	VMULPS       Z13, Z1, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 576(R12)
+	VMOVUPS      Z8, 576(R13)
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 768(R12)
+	VMOVUPS      Z8, 768(R13)
 	VMOVAPS      Z2, Z6
-	VMOVUPS      Z6, 960(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Z0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z2
-	ADDQ         CX, R10
+	VMOVUPS      Z6, 960(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
 	VMOVAPS      Z0, Z6
-	VMOVUPS      Z6, 64(R12)
+	VMOVUPS      Z6, 64(R13)
 	VXORPS       X6, X6, X6
 	VFNMADD231PS Z9, Z0, Z6
 	VFNMADD231PS Z11, Z2, Z6
 	VXORPS       X7, X7, X7
 	VFNMADD231PS Z10, Z1, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 256(R12)
+	VMOVUPS      Z8, 256(R13)
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 448(R12)
+	VMOVUPS      Z8, 448(R13)
 	VMULPS       Z12, Z0, Z6
 	VFMADD231PS  Z11, Z2, Z6
 	VMULPS       Z13, Z1, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 640(R12)
+	VMOVUPS      Z8, 640(R13)
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 832(R12)
+	VMOVUPS      Z8, 832(R13)
 	VMOVAPS      Z2, Z6
-	VMOVUPS      Z6, 1024(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Z0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z2
-	ADDQ         CX, R10
+	VMOVUPS      Z6, 1024(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
 	VMOVAPS      Z0, Z6
-	VMOVUPS      Z6, 128(R12)
+	VMOVUPS      Z6, 128(R13)
 	VXORPS       X6, X6, X6
 	VFNMADD231PS Z9, Z0, Z6
 	VFNMADD231PS Z11, Z2, Z6
 	VXORPS       X7, X7, X7
 	VFNMADD231PS Z10, Z1, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 320(R12)
+	VMOVUPS      Z8, 320(R13)
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 512(R12)
+	VMOVUPS      Z8, 512(R13)
 	VMULPS       Z12, Z0, Z6
 	VFMADD231PS  Z11, Z2, Z6
 	VMULPS       Z13, Z1, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 704(R12)
+	VMOVUPS      Z8, 704(R13)
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 896(R12)
+	VMOVUPS      Z8, 896(R13)
 	VMOVAPS      Z2, Z6
-	VMOVUPS      Z6, 1088(R12)
-	ADDQ         DX, R9
-	LEAQ         (BX)(R11*1), R9
-	VMOVUPS      (R12), Z0
-	VMOVUPS      64(R12), Z1
-	VMOVUPS      128(R12), Z2
-	MOVQ         R9, R10
+	VMOVUPS      Z6, 1088(R13)
+	ADDQ         SI, R10
+	LEAQ         (CX)(R12*1), R10
+	VMOVUPS      (R13), Z0
+	VMOVUPS      64(R13), Z1
+	VMOVUPS      128(R13), Z2
+	MOVQ         R10, R11
 	VMOVAPS      Z0, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VXORPS       X6, X6, X6
 	VFNMADD231PS Z9, Z0, Z6
 	VFNMADD231PS Z11, Z2, Z6
 	VXORPS       X7, X7, X7
 	VFNMADD231PS Z10, Z1, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VMULPS       Z12, Z0, Z6
 	VFMADD231PS  Z11, Z2, Z6
 	VMULPS       Z13, Z1, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z2, Z6
-	VMOVUPS      Z6, (R10)
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	VMOVUPS      192(R12), Z0
-	VMOVUPS      256(R12), Z1
-	VMOVUPS      320(R12), Z2
-	MOVQ         R9, R10
+	VMOVUPS      192(R13), Z0
+	VMOVUPS      256(R13), Z1
+	VMOVUPS      320(R13), Z2
+	MOVQ         R10, R11
 	VMOVAPS      Z0, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VXORPS       X6, X6, X6
 	VFNMADD231PS Z9, Z0, Z6
 	VFNMADD231PS Z11, Z2, Z6
 	VXORPS       X7, X7, X7
 	VFNMADD231PS Z10, Z1, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VMULPS       Z12, Z0, Z6
 	VFMADD231PS  Z11, Z2, Z6
 	VMULPS       Z13, Z1, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z2, Z6
-	VMOVUPS      Z6, (R10)
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	VMOVUPS      384(R12), Z0
-	VMOVUPS      448(R12), Z1
-	VMOVUPS      512(R12), Z2
-	MOVQ         R9, R10
+	VMOVUPS      384(R13), Z0
+	VMOVUPS      448(R13), Z1
+	VMOVUPS      512(R13), Z2
+	MOVQ         R10, R11
 	VMOVAPS      Z0, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VXORPS       X6, X6, X6
 	VFNMADD231PS Z9, Z0, Z6
 	VFNMADD231PS Z11, Z2, Z6
 	VXORPS       X7, X7, X7
 	VFNMADD231PS Z10, Z1, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VMULPS       Z12, Z0, Z6
 	VFMADD231PS  Z11, Z2, Z6
 	VMULPS       Z13, Z1, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z2, Z6
-	VMOVUPS      Z6, (R10)
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	VMOVUPS      576(R12), Z0
-	VMOVUPS      640(R12), Z1
-	VMOVUPS      704(R12), Z2
-	MOVQ         R9, R10
+	VMOVUPS      576(R13), Z0
+	VMOVUPS      640(R13), Z1
+	VMOVUPS      704(R13), Z2
+	MOVQ         R10, R11
 	VMOVAPS      Z0, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VXORPS       X6, X6, X6
 	VFNMADD231PS Z9, Z0, Z6
 	VFNMADD231PS Z11, Z2, Z6
 	VXORPS       X7, X7, X7
 	VFNMADD231PS Z10, Z1, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VMULPS       Z12, Z0, Z6
 	VFMADD231PS  Z11, Z2, Z6
 	VMULPS       Z13, Z1, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z2, Z6
-	VMOVUPS      Z6, (R10)
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	VMOVUPS      768(R12), Z0
-	VMOVUPS      832(R12), Z1
-	VMOVUPS      896(R12), Z2
-	MOVQ         R9, R10
+	VMOVUPS      768(R13), Z0
+	VMOVUPS      832(R13), Z1
+	VMOVUPS      896(R13), Z2
+	MOVQ         R10, R11
 	VMOVAPS      Z0, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VXORPS       X6, X6, X6
 	VFNMADD231PS Z9, Z0, Z6
 	VFNMADD231PS Z11, Z2, Z6
 	VXORPS       X7, X7, X7
 	VFNMADD231PS Z10, Z1, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VMULPS       Z12, Z0, Z6
 	VFMADD231PS  Z11, Z2, Z6
 	VMULPS       Z13, Z1, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z2, Z6
-	VMOVUPS      Z6, (R10)
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	VMOVUPS      960(R12), Z0
-	VMOVUPS      1024(R12), Z1
-	VMOVUPS      1088(R12), Z2
-	MOVQ         R9, R10
+	VMOVUPS      960(R13), Z0
+	VMOVUPS      1024(R13), Z1
+	VMOVUPS      1088(R13), Z2
+	MOVQ         R10, R11
 	VMOVAPS      Z0, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VXORPS       X6, X6, X6
 	VFNMADD231PS Z9, Z0, Z6
 	VFNMADD231PS Z11, Z2, Z6
 	VXORPS       X7, X7, X7
 	VFNMADD231PS Z10, Z1, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VMULPS       Z12, Z0, Z6
 	VFMADD231PS  Z11, Z2, Z6
 	VMULPS       Z13, Z1, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z2, Z6
-	VMOVUPS      Z6, (R10)
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	ADDQ         $+64, R11
-	CMPQ         R11, 8(SP)
-	JLT          vector
-	MOVQ         tiles32_SrcTile+0(DI), R15
-	SHLQ         $0x02, R15
-	ADDQ         R15, AX
-	MOVQ         tiles32_DstTile+0(DI), R15
-	SHLQ         $0x02, R15
-	ADDQ         R15, BX
-	ADDQ         $-6, R13
-	MOVQ         (SP), R15
-	ADDQ         $-1, R15
-	MOVQ         R15, (SP)
-	CMPQ         R15, $+0
-	JGT          tile
+	ADDQ         $+64, R12
+	JMP          vector
+
+tail:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-6, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
+	JGT  tile
 	VZEROUPPER
 	RET
 
@@ -14042,776 +14286,1518 @@ TEXT ·output6to4SquareAVX512(SB), $1616-8
 	VBROADCASTSS bits40000000<>+0(SB), Z12
 	VBROADCASTSS bits3eb504f3<>+0(SB), Z13
 	VBROADCASTSS bits403504f3<>+0(SB), Z14
-	MOVQ         tiles32_Src+0(DI), AX
-	MOVQ         tiles32_Dst+0(DI), BX
-	MOVQ         tiles32_SrcRow+0(DI), CX
-	SHLQ         $0x02, CX
-	MOVQ         tiles32_SrcCol+0(DI), DX
+	MOVQ         tiles32_Src+0(DI), BX
+	MOVQ         tiles32_Dst+0(DI), CX
+	MOVQ         tiles32_SrcRow+0(DI), DX
 	SHLQ         $0x02, DX
-	MOVQ         tiles32_DstRow+0(DI), SI
+	MOVQ         tiles32_SrcCol+0(DI), SI
 	SHLQ         $0x02, SI
-	MOVQ         tiles32_DstCol+0(DI), R8
+	MOVQ         tiles32_DstRow+0(DI), R8
 	SHLQ         $0x02, R8
-	MOVQ         tiles32_Cols+0(DI), R13
-	MOVQ         tiles32_Count+0(DI), R15
-	MOVQ         R15, (SP)
-	MOVQ         tiles32_Channels+0(DI), R15
-	SHLQ         $0x02, R15
-	MOVQ         R15, 8(SP)
-	LEAQ         79(SP), R12
-	ANDQ         $-64, R12
-	MOVQ         tiles32_Add+0(DI), R14
-	CMPQ         R14, $+0
+	MOVQ         tiles32_DstCol+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         tiles32_Cols+0(DI), R14
+	MOVQ         tiles32_Count+0(DI), AX
+	MOVQ         AX, (SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	ANDQ         $-64, AX
+	MOVQ         AX, 8(SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	ANDQ         $+15, AX
+	VPBROADCASTD AX, Z31
+	VPCMPGTD     laneNumbers<>+0(SB), Z31, K1
+	LEAQ         79(SP), R13
+	ANDQ         $-64, R13
+	MOVQ         tiles32_Add+0(DI), R15
+	CMPQ         R15, $+0
 	JEQ          ready
-	SUBQ         BX, R14
+	SUBQ         CX, R15
 
 ready:
 tile:
-	MOVQ $+0, R11
+	MOVQ $+0, R12
 
 vector:
-	LEAQ         (AX)(R11*1), R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Z0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z5
-	ADDQ         CX, R10
+	CMPQ         R12, 8(SP)
+	JGE          tail
+	LEAQ         (BX)(R12*1), R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z5
+	ADDQ         DX, R11
 	VMOVAPS      Z0, Z6
 	VADDPS       Z1, Z6, Z6
 	VADDPS       Z2, Z6, Z6
 	VADDPS       Z3, Z6, Z6
 	VADDPS       Z4, Z6, Z6
-	VMOVUPS      Z6, (R12)
+	VMOVUPS      Z6, (R13)
 	VMULPS       Z9, Z1, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VFMADD231PS  Z10, Z3, Z6
 	VFNMADD231PS Z10, Z4, Z6
-	VMOVUPS      Z6, 384(R12)
+	VMOVUPS      Z6, 384(R13)
 	VMULPS       Z11, Z1, Z6
 	VFMADD231PS  Z11, Z2, Z6
 	VFMADD231PS  Z12, Z3, Z6
 	VFMADD231PS  Z12, Z4, Z6
-	VMOVUPS      Z6, 768(R12)
+	VMOVUPS      Z6, 768(R13)
 	VMOVAPS      Z5, Z6
 	VFMADD231PS  Z13, Z1, Z6
 	VFNMADD231PS Z13, Z2, Z6
 	VFMADD231PS  Z14, Z3, Z6
 	VFNMADD231PS Z14, Z4, Z6
-	VMOVUPS      Z6, 1152(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Z0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z5
-	ADDQ         CX, R10
+	VMOVUPS      Z6, 1152(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z5
+	ADDQ         DX, R11
 	VMOVAPS      Z0, Z6
 	VADDPS       Z1, Z6, Z6
 	VADDPS       Z2, Z6, Z6
 	VADDPS       Z3, Z6, Z6
 	VADDPS       Z4, Z6, Z6
-	VMOVUPS      Z6, 64(R12)
+	VMOVUPS      Z6, 64(R13)
 	VMULPS       Z9, Z1, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VFMADD231PS  Z10, Z3, Z6
 	VFNMADD231PS Z10, Z4, Z6
-	VMOVUPS      Z6, 448(R12)
+	VMOVUPS      Z6, 448(R13)
 	VMULPS       Z11, Z1, Z6
 	VFMADD231PS  Z11, Z2, Z6
 	VFMADD231PS  Z12, Z3, Z6
 	VFMADD231PS  Z12, Z4, Z6
-	VMOVUPS      Z6, 832(R12)
+	VMOVUPS      Z6, 832(R13)
 	VMOVAPS      Z5, Z6
 	VFMADD231PS  Z13, Z1, Z6
 	VFNMADD231PS Z13, Z2, Z6
 	VFMADD231PS  Z14, Z3, Z6
 	VFNMADD231PS Z14, Z4, Z6
-	VMOVUPS      Z6, 1216(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Z0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z5
-	ADDQ         CX, R10
+	VMOVUPS      Z6, 1216(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z5
+	ADDQ         DX, R11
 	VMOVAPS      Z0, Z6
 	VADDPS       Z1, Z6, Z6
 	VADDPS       Z2, Z6, Z6
 	VADDPS       Z3, Z6, Z6
 	VADDPS       Z4, Z6, Z6
-	VMOVUPS      Z6, 128(R12)
+	VMOVUPS      Z6, 128(R13)
 	VMULPS       Z9, Z1, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VFMADD231PS  Z10, Z3, Z6
 	VFNMADD231PS Z10, Z4, Z6
-	VMOVUPS      Z6, 512(R12)
+	VMOVUPS      Z6, 512(R13)
 	VMULPS       Z11, Z1, Z6
 	VFMADD231PS  Z11, Z2, Z6
 	VFMADD231PS  Z12, Z3, Z6
 	VFMADD231PS  Z12, Z4, Z6
-	VMOVUPS      Z6, 896(R12)
+	VMOVUPS      Z6, 896(R13)
 	VMOVAPS      Z5, Z6
 	VFMADD231PS  Z13, Z1, Z6
 	VFNMADD231PS Z13, Z2, Z6
 	VFMADD231PS  Z14, Z3, Z6
 	VFNMADD231PS Z14, Z4, Z6
-	VMOVUPS      Z6, 1280(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Z0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z5
-	ADDQ         CX, R10
+	VMOVUPS      Z6, 1280(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z5
+	ADDQ         DX, R11
 	VMOVAPS      Z0, Z6
 	VADDPS       Z1, Z6, Z6
 	VADDPS       Z2, Z6, Z6
 	VADDPS       Z3, Z6, Z6
 	VADDPS       Z4, Z6, Z6
-	VMOVUPS      Z6, 192(R12)
+	VMOVUPS      Z6, 192(R13)
 	VMULPS       Z9, Z1, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VFMADD231PS  Z10, Z3, Z6
 	VFNMADD231PS Z10, Z4, Z6
-	VMOVUPS      Z6, 576(R12)
+	VMOVUPS      Z6, 576(R13)
 	VMULPS       Z11, Z1, Z6
 	VFMADD231PS  Z11, Z2, Z6
 	VFMADD231PS  Z12, Z3, Z6
 	VFMADD231PS  Z12, Z4, Z6
-	VMOVUPS      Z6, 960(R12)
+	VMOVUPS      Z6, 960(R13)
 	VMOVAPS      Z5, Z6
 	VFMADD231PS  Z13, Z1, Z6
 	VFNMADD231PS Z13, Z2, Z6
 	VFMADD231PS  Z14, Z3, Z6
 	VFNMADD231PS Z14, Z4, Z6
-	VMOVUPS      Z6, 1344(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Z0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z5
-	ADDQ         CX, R10
+	VMOVUPS      Z6, 1344(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z5
+	ADDQ         DX, R11
 	VMOVAPS      Z0, Z6
 	VADDPS       Z1, Z6, Z6
 	VADDPS       Z2, Z6, Z6
 	VADDPS       Z3, Z6, Z6
 	VADDPS       Z4, Z6, Z6
-	VMOVUPS      Z6, 256(R12)
+	VMOVUPS      Z6, 256(R13)
 	VMULPS       Z9, Z1, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VFMADD231PS  Z10, Z3, Z6
 	VFNMADD231PS Z10, Z4, Z6
-	VMOVUPS      Z6, 640(R12)
+	VMOVUPS      Z6, 640(R13)
 	VMULPS       Z11, Z1, Z6
 	VFMADD231PS  Z11, Z2, Z6
 	VFMADD231PS  Z12, Z3, Z6
 	VFMADD231PS  Z12, Z4, Z6
-	VMOVUPS      Z6, 1024(R12)
+	VMOVUPS      Z6, 1024(R13)
 	VMOVAPS      Z5, Z6
 	VFMADD231PS  Z13, Z1, Z6
 	VFNMADD231PS Z13, Z2, Z6
 	VFMADD231PS  Z14, Z3, Z6
 	VFNMADD231PS Z14, Z4, Z6
-	VMOVUPS      Z6, 1408(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Z0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z5
-	ADDQ         CX, R10
+	VMOVUPS      Z6, 1408(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z5
+	ADDQ         DX, R11
 	VMOVAPS      Z0, Z6
 	VADDPS       Z1, Z6, Z6
 	VADDPS       Z2, Z6, Z6
 	VADDPS       Z3, Z6, Z6
 	VADDPS       Z4, Z6, Z6
-	VMOVUPS      Z6, 320(R12)
+	VMOVUPS      Z6, 320(R13)
 	VMULPS       Z9, Z1, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VFMADD231PS  Z10, Z3, Z6
 	VFNMADD231PS Z10, Z4, Z6
-	VMOVUPS      Z6, 704(R12)
+	VMOVUPS      Z6, 704(R13)
 	VMULPS       Z11, Z1, Z6
 	VFMADD231PS  Z11, Z2, Z6
 	VFMADD231PS  Z12, Z3, Z6
 	VFMADD231PS  Z12, Z4, Z6
-	VMOVUPS      Z6, 1088(R12)
+	VMOVUPS      Z6, 1088(R13)
 	VMOVAPS      Z5, Z6
 	VFMADD231PS  Z13, Z1, Z6
 	VFNMADD231PS Z13, Z2, Z6
 	VFMADD231PS  Z14, Z3, Z6
 	VFNMADD231PS Z14, Z4, Z6
-	VMOVUPS      Z6, 1472(R12)
-	ADDQ         DX, R9
-	LEAQ         (BX)(R11*1), R9
-	VMOVUPS      (R12), Z0
-	VMOVUPS      64(R12), Z1
-	VMOVUPS      128(R12), Z2
-	VMOVUPS      192(R12), Z3
-	VMOVUPS      256(R12), Z4
-	VMOVUPS      320(R12), Z5
-	MOVQ         R9, R10
+	VMOVUPS      Z6, 1472(R13)
+	ADDQ         SI, R10
+	LEAQ         (CX)(R12*1), R10
+	VMOVUPS      (R13), Z0
+	VMOVUPS      64(R13), Z1
+	VMOVUPS      128(R13), Z2
+	VMOVUPS      192(R13), Z3
+	VMOVUPS      256(R13), Z4
+	VMOVUPS      320(R13), Z5
+	MOVQ         R10, R11
 	VMOVAPS      Z0, Z6
 	VADDPS       Z1, Z6, Z6
 	VADDPS       Z2, Z6, Z6
 	VADDPS       Z3, Z6, Z6
 	VADDPS       Z4, Z6, Z6
-	CMPQ         R13, $+0
+	CMPQ         R14, $+0
 	JLE          row0
-	MOVQ         tiles32_Bias+0(DI), R15
-	CMPQ         R15, $+0
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
 	JEQ          row0col0biased
-	VMOVUPS      (R15)(R11*1), Z7
+	VMOVUPS      (AX)(R12*1), Z7
 	VADDPS       Z7, Z6, Z6
 
 row0col0biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     row0col0added
-	VMOVUPS (R10)(R14*1), Z7
+	VMOVUPS (R11)(R15*1), Z7
 	VADDPS  Z7, Z6, Z6
 
 row0col0added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row0col0rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Z6, Z7, Z6
 
 row0col0rectified:
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Z9, Z1, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VFMADD231PS  Z10, Z3, Z6
 	VFNMADD231PS Z10, Z4, Z6
-	CMPQ         R13, $+1
+	CMPQ         R14, $+1
 	JLE          row0
-	MOVQ         tiles32_Bias+0(DI), R15
-	CMPQ         R15, $+0
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
 	JEQ          row0col1biased
-	VMOVUPS      (R15)(R11*1), Z7
+	VMOVUPS      (AX)(R12*1), Z7
 	VADDPS       Z7, Z6, Z6
 
 row0col1biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     row0col1added
-	VMOVUPS (R10)(R14*1), Z7
+	VMOVUPS (R11)(R15*1), Z7
 	VADDPS  Z7, Z6, Z6
 
 row0col1added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row0col1rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Z6, Z7, Z6
 
 row0col1rectified:
-	VMOVUPS     Z6, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z6, (R11)
+	ADDQ        R9, R11
 	VMULPS      Z11, Z1, Z6
 	VFMADD231PS Z11, Z2, Z6
 	VFMADD231PS Z12, Z3, Z6
 	VFMADD231PS Z12, Z4, Z6
-	CMPQ        R13, $+2
+	CMPQ        R14, $+2
 	JLE         row0
-	MOVQ        tiles32_Bias+0(DI), R15
-	CMPQ        R15, $+0
+	MOVQ        tiles32_Bias+0(DI), AX
+	CMPQ        AX, $+0
 	JEQ         row0col2biased
-	VMOVUPS     (R15)(R11*1), Z7
+	VMOVUPS     (AX)(R12*1), Z7
 	VADDPS      Z7, Z6, Z6
 
 row0col2biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     row0col2added
-	VMOVUPS (R10)(R14*1), Z7
+	VMOVUPS (R11)(R15*1), Z7
 	VADDPS  Z7, Z6, Z6
 
 row0col2added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row0col2rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Z6, Z7, Z6
 
 row0col2rectified:
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z5, Z6
 	VFMADD231PS  Z13, Z1, Z6
 	VFNMADD231PS Z13, Z2, Z6
 	VFMADD231PS  Z14, Z3, Z6
 	VFNMADD231PS Z14, Z4, Z6
-	CMPQ         R13, $+3
+	CMPQ         R14, $+3
 	JLE          row0
-	MOVQ         tiles32_Bias+0(DI), R15
-	CMPQ         R15, $+0
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
 	JEQ          row0col3biased
-	VMOVUPS      (R15)(R11*1), Z7
+	VMOVUPS      (AX)(R12*1), Z7
 	VADDPS       Z7, Z6, Z6
 
 row0col3biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     row0col3added
-	VMOVUPS (R10)(R14*1), Z7
+	VMOVUPS (R11)(R15*1), Z7
 	VADDPS  Z7, Z6, Z6
 
 row0col3added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row0col3rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Z6, Z7, Z6
 
 row0col3rectified:
-	VMOVUPS Z6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z6, (R11)
+	ADDQ    R9, R11
 
 row0:
-	ADDQ    SI, R9
-	MOVQ    tiles32_Rows+0(DI), R15
-	CMPQ    R15, $+1
+	ADDQ    R8, R10
+	MOVQ    tiles32_Rows+0(DI), AX
+	CMPQ    AX, $+1
 	JLE     stored
-	VMOVUPS 384(R12), Z0
-	VMOVUPS 448(R12), Z1
-	VMOVUPS 512(R12), Z2
-	VMOVUPS 576(R12), Z3
-	VMOVUPS 640(R12), Z4
-	VMOVUPS 704(R12), Z5
-	MOVQ    R9, R10
+	VMOVUPS 384(R13), Z0
+	VMOVUPS 448(R13), Z1
+	VMOVUPS 512(R13), Z2
+	VMOVUPS 576(R13), Z3
+	VMOVUPS 640(R13), Z4
+	VMOVUPS 704(R13), Z5
+	MOVQ    R10, R11
 	VMOVAPS Z0, Z6
 	VADDPS  Z1, Z6, Z6
 	VADDPS  Z2, Z6, Z6
 	VADDPS  Z3, Z6, Z6
 	VADDPS  Z4, Z6, Z6
-	CMPQ    R13, $+0
+	CMPQ    R14, $+0
 	JLE     row1
-	MOVQ    tiles32_Bias+0(DI), R15
-	CMPQ    R15, $+0
+	MOVQ    tiles32_Bias+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row1col0biased
-	VMOVUPS (R15)(R11*1), Z7
+	VMOVUPS (AX)(R12*1), Z7
 	VADDPS  Z7, Z6, Z6
 
 row1col0biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     row1col0added
-	VMOVUPS (R10)(R14*1), Z7
+	VMOVUPS (R11)(R15*1), Z7
 	VADDPS  Z7, Z6, Z6
 
 row1col0added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row1col0rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Z6, Z7, Z6
 
 row1col0rectified:
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Z9, Z1, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VFMADD231PS  Z10, Z3, Z6
 	VFNMADD231PS Z10, Z4, Z6
-	CMPQ         R13, $+1
+	CMPQ         R14, $+1
 	JLE          row1
-	MOVQ         tiles32_Bias+0(DI), R15
-	CMPQ         R15, $+0
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
 	JEQ          row1col1biased
-	VMOVUPS      (R15)(R11*1), Z7
+	VMOVUPS      (AX)(R12*1), Z7
 	VADDPS       Z7, Z6, Z6
 
 row1col1biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     row1col1added
-	VMOVUPS (R10)(R14*1), Z7
+	VMOVUPS (R11)(R15*1), Z7
 	VADDPS  Z7, Z6, Z6
 
 row1col1added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row1col1rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Z6, Z7, Z6
 
 row1col1rectified:
-	VMOVUPS     Z6, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z6, (R11)
+	ADDQ        R9, R11
 	VMULPS      Z11, Z1, Z6
 	VFMADD231PS Z11, Z2, Z6
 	VFMADD231PS Z12, Z3, Z6
 	VFMADD231PS Z12, Z4, Z6
-	CMPQ        R13, $+2
+	CMPQ        R14, $+2
 	JLE         row1
-	MOVQ        tiles32_Bias+0(DI), R15
-	CMPQ        R15, $+0
+	MOVQ        tiles32_Bias+0(DI), AX
+	CMPQ        AX, $+0
 	JEQ         row1col2biased
-	VMOVUPS     (R15)(R11*1), Z7
+	VMOVUPS     (AX)(R12*1), Z7
 	VADDPS      Z7, Z6, Z6
 
 row1col2biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     row1col2added
-	VMOVUPS (R10)(R14*1), Z7
+	VMOVUPS (R11)(R15*1), Z7
 	VADDPS  Z7, Z6, Z6
 
 row1col2added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row1col2rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Z6, Z7, Z6
 
 row1col2rectified:
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z5, Z6
 	VFMADD231PS  Z13, Z1, Z6
 	VFNMADD231PS Z13, Z2, Z6
 	VFMADD231PS  Z14, Z3, Z6
 	VFNMADD231PS Z14, Z4, Z6
-	CMPQ         R13, $+3
+	CMPQ         R14, $+3
 	JLE          row1
-	MOVQ         tiles32_Bias+0(DI), R15
-	CMPQ         R15, $+0
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
 	JEQ          row1col3biased
-	VMOVUPS      (R15)(R11*1), Z7
+	VMOVUPS      (AX)(R12*1), Z7
 	VADDPS       Z7, Z6, Z6
 
 row1col3biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     row1col3added
-	VMOVUPS (R10)(R14*1), Z7
+	VMOVUPS (R11)(R15*1), Z7
 	VADDPS  Z7, Z6, Z6
 
 row1col3added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row1col3rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Z6, Z7, Z6
 
 row1col3rectified:
-	VMOVUPS Z6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z6, (R11)
+	ADDQ    R9, R11
 
 row1:
-	ADDQ    SI, R9
-	MOVQ    tiles32_Rows+0(DI), R15
-	CMPQ    R15, $+2
+	ADDQ    R8, R10
+	MOVQ    tiles32_Rows+0(DI), AX
+	CMPQ    AX, $+2
 	JLE     stored
-	VMOVUPS 768(R12), Z0
-	VMOVUPS 832(R12), Z1
-	VMOVUPS 896(R12), Z2
-	VMOVUPS 960(R12), Z3
-	VMOVUPS 1024(R12), Z4
-	VMOVUPS 1088(R12), Z5
-	MOVQ    R9, R10
+	VMOVUPS 768(R13), Z0
+	VMOVUPS 832(R13), Z1
+	VMOVUPS 896(R13), Z2
+	VMOVUPS 960(R13), Z3
+	VMOVUPS 1024(R13), Z4
+	VMOVUPS 1088(R13), Z5
+	MOVQ    R10, R11
 	VMOVAPS Z0, Z6
 	VADDPS  Z1, Z6, Z6
 	VADDPS  Z2, Z6, Z6
 	VADDPS  Z3, Z6, Z6
 	VADDPS  Z4, Z6, Z6
-	CMPQ    R13, $+0
+	CMPQ    R14, $+0
 	JLE     row2
-	MOVQ    tiles32_Bias+0(DI), R15
-	CMPQ    R15, $+0
+	MOVQ    tiles32_Bias+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row2col0biased
-	VMOVUPS (R15)(R11*1), Z7
+	VMOVUPS (AX)(R12*1), Z7
 	VADDPS  Z7, Z6, Z6
 
 row2col0biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     row2col0added
-	VMOVUPS (R10)(R14*1), Z7
+	VMOVUPS (R11)(R15*1), Z7
 	VADDPS  Z7, Z6, Z6
 
 row2col0added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row2col0rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Z6, Z7, Z6
 
 row2col0rectified:
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Z9, Z1, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VFMADD231PS  Z10, Z3, Z6
 	VFNMADD231PS Z10, Z4, Z6
-	CMPQ         R13, $+1
+	CMPQ         R14, $+1
 	JLE          row2
-	MOVQ         tiles32_Bias+0(DI), R15
-	CMPQ         R15, $+0
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
 	JEQ          row2col1biased
-	VMOVUPS      (R15)(R11*1), Z7
+	VMOVUPS      (AX)(R12*1), Z7
 	VADDPS       Z7, Z6, Z6
 
 row2col1biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     row2col1added
-	VMOVUPS (R10)(R14*1), Z7
+	VMOVUPS (R11)(R15*1), Z7
 	VADDPS  Z7, Z6, Z6
 
 row2col1added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row2col1rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Z6, Z7, Z6
 
 row2col1rectified:
-	VMOVUPS     Z6, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z6, (R11)
+	ADDQ        R9, R11
 	VMULPS      Z11, Z1, Z6
 	VFMADD231PS Z11, Z2, Z6
 	VFMADD231PS Z12, Z3, Z6
 	VFMADD231PS Z12, Z4, Z6
-	CMPQ        R13, $+2
+	CMPQ        R14, $+2
 	JLE         row2
-	MOVQ        tiles32_Bias+0(DI), R15
-	CMPQ        R15, $+0
+	MOVQ        tiles32_Bias+0(DI), AX
+	CMPQ        AX, $+0
 	JEQ         row2col2biased
-	VMOVUPS     (R15)(R11*1), Z7
+	VMOVUPS     (AX)(R12*1), Z7
 	VADDPS      Z7, Z6, Z6
 
 row2col2biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     row2col2added
-	VMOVUPS (R10)(R14*1), Z7
+	VMOVUPS (R11)(R15*1), Z7
 	VADDPS  Z7, Z6, Z6
 
 row2col2added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row2col2rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Z6, Z7, Z6
 
 row2col2rectified:
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z5, Z6
 	VFMADD231PS  Z13, Z1, Z6
 	VFNMADD231PS Z13, Z2, Z6
 	VFMADD231PS  Z14, Z3, Z6
 	VFNMADD231PS Z14, Z4, Z6
-	CMPQ         R13, $+3
+	CMPQ         R14, $+3
 	JLE          row2
-	MOVQ         tiles32_Bias+0(DI), R15
-	CMPQ         R15, $+0
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
 	JEQ          row2col3biased
-	VMOVUPS      (R15)(R11*1), Z7
+	VMOVUPS      (AX)(R12*1), Z7
 	VADDPS       Z7, Z6, Z6
 
 row2col3biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     row2col3added
-	VMOVUPS (R10)(R14*1), Z7
+	VMOVUPS (R11)(R15*1), Z7
 	VADDPS  Z7, Z6, Z6
 
 row2col3added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row2col3rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Z6, Z7, Z6
 
 row2col3rectified:
-	VMOVUPS Z6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z6, (R11)
+	ADDQ    R9, R11
 
 row2:
-	ADDQ    SI, R9
-	MOVQ    tiles32_Rows+0(DI), R15
-	CMPQ    R15, $+3
+	ADDQ    R8, R10
+	MOVQ    tiles32_Rows+0(DI), AX
+	CMPQ    AX, $+3
 	JLE     stored
-	VMOVUPS 1152(R12), Z0
-	VMOVUPS 1216(R12), Z1
-	VMOVUPS 1280(R12), Z2
-	VMOVUPS 1344(R12), Z3
-	VMOVUPS 1408(R12), Z4
-	VMOVUPS 1472(R12), Z5
-	MOVQ    R9, R10
+	VMOVUPS 1152(R13), Z0
+	VMOVUPS 1216(R13), Z1
+	VMOVUPS 1280(R13), Z2
+	VMOVUPS 1344(R13), Z3
+	VMOVUPS 1408(R13), Z4
+	VMOVUPS 1472(R13), Z5
+	MOVQ    R10, R11
 	VMOVAPS Z0, Z6
 	VADDPS  Z1, Z6, Z6
 	VADDPS  Z2, Z6, Z6
 	VADDPS  Z3, Z6, Z6
 	VADDPS  Z4, Z6, Z6
-	CMPQ    R13, $+0
+	CMPQ    R14, $+0
 	JLE     row3
-	MOVQ    tiles32_Bias+0(DI), R15
-	CMPQ    R15, $+0
+	MOVQ    tiles32_Bias+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row3col0biased
-	VMOVUPS (R15)(R11*1), Z7
+	VMOVUPS (AX)(R12*1), Z7
 	VADDPS  Z7, Z6, Z6
 
 row3col0biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     row3col0added
-	VMOVUPS (R10)(R14*1), Z7
+	VMOVUPS (R11)(R15*1), Z7
 	VADDPS  Z7, Z6, Z6
 
 row3col0added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row3col0rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Z6, Z7, Z6
 
 row3col0rectified:
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Z9, Z1, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VFMADD231PS  Z10, Z3, Z6
 	VFNMADD231PS Z10, Z4, Z6
-	CMPQ         R13, $+1
+	CMPQ         R14, $+1
 	JLE          row3
-	MOVQ         tiles32_Bias+0(DI), R15
-	CMPQ         R15, $+0
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
 	JEQ          row3col1biased
-	VMOVUPS      (R15)(R11*1), Z7
+	VMOVUPS      (AX)(R12*1), Z7
 	VADDPS       Z7, Z6, Z6
 
 row3col1biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     row3col1added
-	VMOVUPS (R10)(R14*1), Z7
+	VMOVUPS (R11)(R15*1), Z7
 	VADDPS  Z7, Z6, Z6
 
 row3col1added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row3col1rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Z6, Z7, Z6
 
 row3col1rectified:
-	VMOVUPS     Z6, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z6, (R11)
+	ADDQ        R9, R11
 	VMULPS      Z11, Z1, Z6
 	VFMADD231PS Z11, Z2, Z6
 	VFMADD231PS Z12, Z3, Z6
 	VFMADD231PS Z12, Z4, Z6
-	CMPQ        R13, $+2
+	CMPQ        R14, $+2
 	JLE         row3
-	MOVQ        tiles32_Bias+0(DI), R15
-	CMPQ        R15, $+0
+	MOVQ        tiles32_Bias+0(DI), AX
+	CMPQ        AX, $+0
 	JEQ         row3col2biased
-	VMOVUPS     (R15)(R11*1), Z7
+	VMOVUPS     (AX)(R12*1), Z7
 	VADDPS      Z7, Z6, Z6
 
 row3col2biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     row3col2added
-	VMOVUPS (R10)(R14*1), Z7
+	VMOVUPS (R11)(R15*1), Z7
 	VADDPS  Z7, Z6, Z6
 
 row3col2added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row3col2rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Z6, Z7, Z6
 
 row3col2rectified:
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z5, Z6
 	VFMADD231PS  Z13, Z1, Z6
 	VFNMADD231PS Z13, Z2, Z6
 	VFMADD231PS  Z14, Z3, Z6
 	VFNMADD231PS Z14, Z4, Z6
-	CMPQ         R13, $+3
+	CMPQ         R14, $+3
 	JLE          row3
-	MOVQ         tiles32_Bias+0(DI), R15
-	CMPQ         R15, $+0
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
 	JEQ          row3col3biased
-	VMOVUPS      (R15)(R11*1), Z7
+	VMOVUPS      (AX)(R12*1), Z7
 	VADDPS       Z7, Z6, Z6
 
 row3col3biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     row3col3added
-	VMOVUPS (R10)(R14*1), Z7
+	VMOVUPS (R11)(R15*1), Z7
 	VADDPS  Z7, Z6, Z6
 
 row3col3added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row3col3rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Z6, Z7, Z6
 
 row3col3rectified:
-	VMOVUPS Z6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z6, (R11)
+	ADDQ    R9, R11
 
 row3:
-	ADDQ SI, R9
-	MOVQ tiles32_Rows+0(DI), R15
-	CMPQ R15, $+4
+	ADDQ R8, R10
+	MOVQ tiles32_Rows+0(DI), AX
+	CMPQ AX, $+4
 	JLE  stored
 
 stored:
-	ADDQ $+64, R11
-	CMPQ R11, 8(SP)
-	JLT  vector
-	MOVQ tiles32_SrcTile+0(DI), R15
-	SHLQ $0x02, R15
-	ADDQ R15, AX
-	MOVQ tiles32_DstTile+0(DI), R15
-	SHLQ $0x02, R15
-	ADDQ R15, BX
-	ADDQ $-4, R13
-	MOVQ (SP), R15
-	ADDQ $-1, R15
-	MOVQ R15, (SP)
-	CMPQ R15, $+0
+	ADDQ $+64, R12
+	JMP  vector
+
+tail:
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	SUBQ         R12, AX
+	CMPQ         AX, $+0
+	JEQ          next
+	LEAQ         (BX)(R12*1), R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z5
+	ADDQ         DX, R11
+	VMOVAPS      Z0, Z6
+	VADDPS       Z1, Z6, Z6
+	VADDPS       Z2, Z6, Z6
+	VADDPS       Z3, Z6, Z6
+	VADDPS       Z4, Z6, Z6
+	VMOVUPS      Z6, (R13)
+	VMULPS       Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFNMADD231PS Z10, Z4, Z6
+	VMOVUPS      Z6, 384(R13)
+	VMULPS       Z11, Z1, Z6
+	VFMADD231PS  Z11, Z2, Z6
+	VFMADD231PS  Z12, Z3, Z6
+	VFMADD231PS  Z12, Z4, Z6
+	VMOVUPS      Z6, 768(R13)
+	VMOVAPS      Z5, Z6
+	VFMADD231PS  Z13, Z1, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VFMADD231PS  Z14, Z3, Z6
+	VFNMADD231PS Z14, Z4, Z6
+	VMOVUPS      Z6, 1152(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z5
+	ADDQ         DX, R11
+	VMOVAPS      Z0, Z6
+	VADDPS       Z1, Z6, Z6
+	VADDPS       Z2, Z6, Z6
+	VADDPS       Z3, Z6, Z6
+	VADDPS       Z4, Z6, Z6
+	VMOVUPS      Z6, 64(R13)
+	VMULPS       Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFNMADD231PS Z10, Z4, Z6
+	VMOVUPS      Z6, 448(R13)
+	VMULPS       Z11, Z1, Z6
+	VFMADD231PS  Z11, Z2, Z6
+	VFMADD231PS  Z12, Z3, Z6
+	VFMADD231PS  Z12, Z4, Z6
+	VMOVUPS      Z6, 832(R13)
+	VMOVAPS      Z5, Z6
+	VFMADD231PS  Z13, Z1, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VFMADD231PS  Z14, Z3, Z6
+	VFNMADD231PS Z14, Z4, Z6
+	VMOVUPS      Z6, 1216(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z5
+	ADDQ         DX, R11
+	VMOVAPS      Z0, Z6
+	VADDPS       Z1, Z6, Z6
+	VADDPS       Z2, Z6, Z6
+	VADDPS       Z3, Z6, Z6
+	VADDPS       Z4, Z6, Z6
+	VMOVUPS      Z6, 128(R13)
+	VMULPS       Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFNMADD231PS Z10, Z4, Z6
+	VMOVUPS      Z6, 512(R13)
+	VMULPS       Z11, Z1, Z6
+	VFMADD231PS  Z11, Z2, Z6
+	VFMADD231PS  Z12, Z3, Z6
+	VFMADD231PS  Z12, Z4, Z6
+	VMOVUPS      Z6, 896(R13)
+	VMOVAPS      Z5, Z6
+	VFMADD231PS  Z13, Z1, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VFMADD231PS  Z14, Z3, Z6
+	VFNMADD231PS Z14, Z4, Z6
+	VMOVUPS      Z6, 1280(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z5
+	ADDQ         DX, R11
+	VMOVAPS      Z0, Z6
+	VADDPS       Z1, Z6, Z6
+	VADDPS       Z2, Z6, Z6
+	VADDPS       Z3, Z6, Z6
+	VADDPS       Z4, Z6, Z6
+	VMOVUPS      Z6, 192(R13)
+	VMULPS       Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFNMADD231PS Z10, Z4, Z6
+	VMOVUPS      Z6, 576(R13)
+	VMULPS       Z11, Z1, Z6
+	VFMADD231PS  Z11, Z2, Z6
+	VFMADD231PS  Z12, Z3, Z6
+	VFMADD231PS  Z12, Z4, Z6
+	VMOVUPS      Z6, 960(R13)
+	VMOVAPS      Z5, Z6
+	VFMADD231PS  Z13, Z1, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VFMADD231PS  Z14, Z3, Z6
+	VFNMADD231PS Z14, Z4, Z6
+	VMOVUPS      Z6, 1344(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z5
+	ADDQ         DX, R11
+	VMOVAPS      Z0, Z6
+	VADDPS       Z1, Z6, Z6
+	VADDPS       Z2, Z6, Z6
+	VADDPS       Z3, Z6, Z6
+	VADDPS       Z4, Z6, Z6
+	VMOVUPS      Z6, 256(R13)
+	VMULPS       Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFNMADD231PS Z10, Z4, Z6
+	VMOVUPS      Z6, 640(R13)
+	VMULPS       Z11, Z1, Z6
+	VFMADD231PS  Z11, Z2, Z6
+	VFMADD231PS  Z12, Z3, Z6
+	VFMADD231PS  Z12, Z4, Z6
+	VMOVUPS      Z6, 1024(R13)
+	VMOVAPS      Z5, Z6
+	VFMADD231PS  Z13, Z1, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VFMADD231PS  Z14, Z3, Z6
+	VFNMADD231PS Z14, Z4, Z6
+	VMOVUPS      Z6, 1408(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z5
+	ADDQ         DX, R11
+	VMOVAPS      Z0, Z6
+	VADDPS       Z1, Z6, Z6
+	VADDPS       Z2, Z6, Z6
+	VADDPS       Z3, Z6, Z6
+	VADDPS       Z4, Z6, Z6
+	VMOVUPS      Z6, 320(R13)
+	VMULPS       Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFNMADD231PS Z10, Z4, Z6
+	VMOVUPS      Z6, 704(R13)
+	VMULPS       Z11, Z1, Z6
+	VFMADD231PS  Z11, Z2, Z6
+	VFMADD231PS  Z12, Z3, Z6
+	VFMADD231PS  Z12, Z4, Z6
+	VMOVUPS      Z6, 1088(R13)
+	VMOVAPS      Z5, Z6
+	VFMADD231PS  Z13, Z1, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VFMADD231PS  Z14, Z3, Z6
+	VFNMADD231PS Z14, Z4, Z6
+	VMOVUPS      Z6, 1472(R13)
+	ADDQ         SI, R10
+	LEAQ         (CX)(R12*1), R10
+	VMOVUPS      (R13), Z0
+	VMOVUPS      64(R13), Z1
+	VMOVUPS      128(R13), Z2
+	VMOVUPS      192(R13), Z3
+	VMOVUPS      256(R13), Z4
+	VMOVUPS      320(R13), Z5
+	MOVQ         R10, R11
+	VMOVAPS      Z0, Z6
+	VADDPS       Z1, Z6, Z6
+	VADDPS       Z2, Z6, Z6
+	VADDPS       Z3, Z6, Z6
+	VADDPS       Z4, Z6, Z6
+	CMPQ         R14, $+0
+	JLE          row0Tail
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row0Tailcol0biased
+	VMOVUPS.Z    (AX)(R12*1), K1, Z7
+	VADDPS       Z7, Z6, Z6
+
+row0Tailcol0biased:
+	CMPQ      R15, $+0
+	JEQ       row0Tailcol0added
+	VMOVUPS.Z (R11)(R15*1), K1, Z7
+	VADDPS    Z7, Z6, Z6
+
+row0Tailcol0added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     row0Tailcol0rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+row0Tailcol0rectified:
+	VMOVUPS      Z6, K1, (R11)
+	ADDQ         R9, R11
+	VMULPS       Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFNMADD231PS Z10, Z4, Z6
+	CMPQ         R14, $+1
+	JLE          row0Tail
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row0Tailcol1biased
+	VMOVUPS.Z    (AX)(R12*1), K1, Z7
+	VADDPS       Z7, Z6, Z6
+
+row0Tailcol1biased:
+	CMPQ      R15, $+0
+	JEQ       row0Tailcol1added
+	VMOVUPS.Z (R11)(R15*1), K1, Z7
+	VADDPS    Z7, Z6, Z6
+
+row0Tailcol1added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     row0Tailcol1rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+row0Tailcol1rectified:
+	VMOVUPS     Z6, K1, (R11)
+	ADDQ        R9, R11
+	VMULPS      Z11, Z1, Z6
+	VFMADD231PS Z11, Z2, Z6
+	VFMADD231PS Z12, Z3, Z6
+	VFMADD231PS Z12, Z4, Z6
+	CMPQ        R14, $+2
+	JLE         row0Tail
+	MOVQ        tiles32_Bias+0(DI), AX
+	CMPQ        AX, $+0
+	JEQ         row0Tailcol2biased
+	VMOVUPS.Z   (AX)(R12*1), K1, Z7
+	VADDPS      Z7, Z6, Z6
+
+row0Tailcol2biased:
+	CMPQ      R15, $+0
+	JEQ       row0Tailcol2added
+	VMOVUPS.Z (R11)(R15*1), K1, Z7
+	VADDPS    Z7, Z6, Z6
+
+row0Tailcol2added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     row0Tailcol2rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+row0Tailcol2rectified:
+	VMOVUPS      Z6, K1, (R11)
+	ADDQ         R9, R11
+	VMOVAPS      Z5, Z6
+	VFMADD231PS  Z13, Z1, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VFMADD231PS  Z14, Z3, Z6
+	VFNMADD231PS Z14, Z4, Z6
+	CMPQ         R14, $+3
+	JLE          row0Tail
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row0Tailcol3biased
+	VMOVUPS.Z    (AX)(R12*1), K1, Z7
+	VADDPS       Z7, Z6, Z6
+
+row0Tailcol3biased:
+	CMPQ      R15, $+0
+	JEQ       row0Tailcol3added
+	VMOVUPS.Z (R11)(R15*1), K1, Z7
+	VADDPS    Z7, Z6, Z6
+
+row0Tailcol3added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     row0Tailcol3rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+row0Tailcol3rectified:
+	VMOVUPS Z6, K1, (R11)
+	ADDQ    R9, R11
+
+row0Tail:
+	ADDQ      R8, R10
+	MOVQ      tiles32_Rows+0(DI), AX
+	CMPQ      AX, $+1
+	JLE       storedTail
+	VMOVUPS   384(R13), Z0
+	VMOVUPS   448(R13), Z1
+	VMOVUPS   512(R13), Z2
+	VMOVUPS   576(R13), Z3
+	VMOVUPS   640(R13), Z4
+	VMOVUPS   704(R13), Z5
+	MOVQ      R10, R11
+	VMOVAPS   Z0, Z6
+	VADDPS    Z1, Z6, Z6
+	VADDPS    Z2, Z6, Z6
+	VADDPS    Z3, Z6, Z6
+	VADDPS    Z4, Z6, Z6
+	CMPQ      R14, $+0
+	JLE       row1Tail
+	MOVQ      tiles32_Bias+0(DI), AX
+	CMPQ      AX, $+0
+	JEQ       row1Tailcol0biased
+	VMOVUPS.Z (AX)(R12*1), K1, Z7
+	VADDPS    Z7, Z6, Z6
+
+row1Tailcol0biased:
+	CMPQ      R15, $+0
+	JEQ       row1Tailcol0added
+	VMOVUPS.Z (R11)(R15*1), K1, Z7
+	VADDPS    Z7, Z6, Z6
+
+row1Tailcol0added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     row1Tailcol0rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+row1Tailcol0rectified:
+	VMOVUPS      Z6, K1, (R11)
+	ADDQ         R9, R11
+	VMULPS       Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFNMADD231PS Z10, Z4, Z6
+	CMPQ         R14, $+1
+	JLE          row1Tail
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row1Tailcol1biased
+	VMOVUPS.Z    (AX)(R12*1), K1, Z7
+	VADDPS       Z7, Z6, Z6
+
+row1Tailcol1biased:
+	CMPQ      R15, $+0
+	JEQ       row1Tailcol1added
+	VMOVUPS.Z (R11)(R15*1), K1, Z7
+	VADDPS    Z7, Z6, Z6
+
+row1Tailcol1added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     row1Tailcol1rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+row1Tailcol1rectified:
+	VMOVUPS     Z6, K1, (R11)
+	ADDQ        R9, R11
+	VMULPS      Z11, Z1, Z6
+	VFMADD231PS Z11, Z2, Z6
+	VFMADD231PS Z12, Z3, Z6
+	VFMADD231PS Z12, Z4, Z6
+	CMPQ        R14, $+2
+	JLE         row1Tail
+	MOVQ        tiles32_Bias+0(DI), AX
+	CMPQ        AX, $+0
+	JEQ         row1Tailcol2biased
+	VMOVUPS.Z   (AX)(R12*1), K1, Z7
+	VADDPS      Z7, Z6, Z6
+
+row1Tailcol2biased:
+	CMPQ      R15, $+0
+	JEQ       row1Tailcol2added
+	VMOVUPS.Z (R11)(R15*1), K1, Z7
+	VADDPS    Z7, Z6, Z6
+
+row1Tailcol2added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     row1Tailcol2rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+row1Tailcol2rectified:
+	VMOVUPS      Z6, K1, (R11)
+	ADDQ         R9, R11
+	VMOVAPS      Z5, Z6
+	VFMADD231PS  Z13, Z1, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VFMADD231PS  Z14, Z3, Z6
+	VFNMADD231PS Z14, Z4, Z6
+	CMPQ         R14, $+3
+	JLE          row1Tail
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row1Tailcol3biased
+	VMOVUPS.Z    (AX)(R12*1), K1, Z7
+	VADDPS       Z7, Z6, Z6
+
+row1Tailcol3biased:
+	CMPQ      R15, $+0
+	JEQ       row1Tailcol3added
+	VMOVUPS.Z (R11)(R15*1), K1, Z7
+	VADDPS    Z7, Z6, Z6
+
+row1Tailcol3added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     row1Tailcol3rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+row1Tailcol3rectified:
+	VMOVUPS Z6, K1, (R11)
+	ADDQ    R9, R11
+
+row1Tail:
+	ADDQ      R8, R10
+	MOVQ      tiles32_Rows+0(DI), AX
+	CMPQ      AX, $+2
+	JLE       storedTail
+	VMOVUPS   768(R13), Z0
+	VMOVUPS   832(R13), Z1
+	VMOVUPS   896(R13), Z2
+	VMOVUPS   960(R13), Z3
+	VMOVUPS   1024(R13), Z4
+	VMOVUPS   1088(R13), Z5
+	MOVQ      R10, R11
+	VMOVAPS   Z0, Z6
+	VADDPS    Z1, Z6, Z6
+	VADDPS    Z2, Z6, Z6
+	VADDPS    Z3, Z6, Z6
+	VADDPS    Z4, Z6, Z6
+	CMPQ      R14, $+0
+	JLE       row2Tail
+	MOVQ      tiles32_Bias+0(DI), AX
+	CMPQ      AX, $+0
+	JEQ       row2Tailcol0biased
+	VMOVUPS.Z (AX)(R12*1), K1, Z7
+	VADDPS    Z7, Z6, Z6
+
+row2Tailcol0biased:
+	CMPQ      R15, $+0
+	JEQ       row2Tailcol0added
+	VMOVUPS.Z (R11)(R15*1), K1, Z7
+	VADDPS    Z7, Z6, Z6
+
+row2Tailcol0added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     row2Tailcol0rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+row2Tailcol0rectified:
+	VMOVUPS      Z6, K1, (R11)
+	ADDQ         R9, R11
+	VMULPS       Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFNMADD231PS Z10, Z4, Z6
+	CMPQ         R14, $+1
+	JLE          row2Tail
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row2Tailcol1biased
+	VMOVUPS.Z    (AX)(R12*1), K1, Z7
+	VADDPS       Z7, Z6, Z6
+
+row2Tailcol1biased:
+	CMPQ      R15, $+0
+	JEQ       row2Tailcol1added
+	VMOVUPS.Z (R11)(R15*1), K1, Z7
+	VADDPS    Z7, Z6, Z6
+
+row2Tailcol1added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     row2Tailcol1rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+row2Tailcol1rectified:
+	VMOVUPS     Z6, K1, (R11)
+	ADDQ        R9, R11
+	VMULPS      Z11, Z1, Z6
+	VFMADD231PS Z11, Z2, Z6
+	VFMADD231PS Z12, Z3, Z6
+	VFMADD231PS Z12, Z4, Z6
+	CMPQ        R14, $+2
+	JLE         row2Tail
+	MOVQ        tiles32_Bias+0(DI), AX
+	CMPQ        AX, $+0
+	JEQ         row2Tailcol2biased
+	VMOVUPS.Z   (AX)(R12*1), K1, Z7
+	VADDPS      Z7, Z6, Z6
+
+row2Tailcol2biased:
+	CMPQ      R15, $+0
+	JEQ       row2Tailcol2added
+	VMOVUPS.Z (R11)(R15*1), K1, Z7
+	VADDPS    Z7, Z6, Z6
+
+row2Tailcol2added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     row2Tailcol2rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+row2Tailcol2rectified:
+	VMOVUPS      Z6, K1, (R11)
+	ADDQ         R9, R11
+	VMOVAPS      Z5, Z6
+	VFMADD231PS  Z13, Z1, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VFMADD231PS  Z14, Z3, Z6
+	VFNMADD231PS Z14, Z4, Z6
+	CMPQ         R14, $+3
+	JLE          row2Tail
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row2Tailcol3biased
+	VMOVUPS.Z    (AX)(R12*1), K1, Z7
+	VADDPS       Z7, Z6, Z6
+
+row2Tailcol3biased:
+	CMPQ      R15, $+0
+	JEQ       row2Tailcol3added
+	VMOVUPS.Z (R11)(R15*1), K1, Z7
+	VADDPS    Z7, Z6, Z6
+
+row2Tailcol3added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     row2Tailcol3rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+row2Tailcol3rectified:
+	VMOVUPS Z6, K1, (R11)
+	ADDQ    R9, R11
+
+row2Tail:
+	ADDQ      R8, R10
+	MOVQ      tiles32_Rows+0(DI), AX
+	CMPQ      AX, $+3
+	JLE       storedTail
+	VMOVUPS   1152(R13), Z0
+	VMOVUPS   1216(R13), Z1
+	VMOVUPS   1280(R13), Z2
+	VMOVUPS   1344(R13), Z3
+	VMOVUPS   1408(R13), Z4
+	VMOVUPS   1472(R13), Z5
+	MOVQ      R10, R11
+	VMOVAPS   Z0, Z6
+	VADDPS    Z1, Z6, Z6
+	VADDPS    Z2, Z6, Z6
+	VADDPS    Z3, Z6, Z6
+	VADDPS    Z4, Z6, Z6
+	CMPQ      R14, $+0
+	JLE       row3Tail
+	MOVQ      tiles32_Bias+0(DI), AX
+	CMPQ      AX, $+0
+	JEQ       row3Tailcol0biased
+	VMOVUPS.Z (AX)(R12*1), K1, Z7
+	VADDPS    Z7, Z6, Z6
+
+row3Tailcol0biased:
+	CMPQ      R15, $+0
+	JEQ       row3Tailcol0added
+	VMOVUPS.Z (R11)(R15*1), K1, Z7
+	VADDPS    Z7, Z6, Z6
+
+row3Tailcol0added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     row3Tailcol0rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+row3Tailcol0rectified:
+	VMOVUPS      Z6, K1, (R11)
+	ADDQ         R9, R11
+	VMULPS       Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFNMADD231PS Z10, Z4, Z6
+	CMPQ         R14, $+1
+	JLE          row3Tail
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row3Tailcol1biased
+	VMOVUPS.Z    (AX)(R12*1), K1, Z7
+	VADDPS       Z7, Z6, Z6
+
+row3Tailcol1biased:
+	CMPQ      R15, $+0
+	JEQ       row3Tailcol1added
+	VMOVUPS.Z (R11)(R15*1), K1, Z7
+	VADDPS    Z7, Z6, Z6
+
+row3Tailcol1added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     row3Tailcol1rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+row3Tailcol1rectified:
+	VMOVUPS     Z6, K1, (R11)
+	ADDQ        R9, R11
+	VMULPS      Z11, Z1, Z6
+	VFMADD231PS Z11, Z2, Z6
+	VFMADD231PS Z12, Z3, Z6
+	VFMADD231PS Z12, Z4, Z6
+	CMPQ        R14, $+2
+	JLE         row3Tail
+	MOVQ        tiles32_Bias+0(DI), AX
+	CMPQ        AX, $+0
+	JEQ         row3Tailcol2biased
+	VMOVUPS.Z   (AX)(R12*1), K1, Z7
+	VADDPS      Z7, Z6, Z6
+
+row3Tailcol2biased:
+	CMPQ      R15, $+0
+	JEQ       row3Tailcol2added
+	VMOVUPS.Z (R11)(R15*1), K1, Z7
+	VADDPS    Z7, Z6, Z6
+
+row3Tailcol2added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     row3Tailcol2rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+row3Tailcol2rectified:
+	VMOVUPS      Z6, K1, (R11)
+	ADDQ         R9, R11
+	VMOVAPS      Z5, Z6
+	VFMADD231PS  Z13, Z1, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VFMADD231PS  Z14, Z3, Z6
+	VFNMADD231PS Z14, Z4, Z6
+	CMPQ         R14, $+3
+	JLE          row3Tail
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row3Tailcol3biased
+	VMOVUPS.Z    (AX)(R12*1), K1, Z7
+	VADDPS       Z7, Z6, Z6
+
+row3Tailcol3biased:
+	CMPQ      R15, $+0
+	JEQ       row3Tailcol3added
+	VMOVUPS.Z (R11)(R15*1), K1, Z7
+	VADDPS    Z7, Z6, Z6
+
+row3Tailcol3added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     row3Tailcol3rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+row3Tailcol3rectified:
+	VMOVUPS Z6, K1, (R11)
+	ADDQ    R9, R11
+
+row3Tail:
+	ADDQ R8, R10
+	MOVQ tiles32_Rows+0(DI), AX
+	CMPQ AX, $+4
+	JLE  storedTail
+
+storedTail:
+next:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-4, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
 	JGT  tile
 	VZEROUPPER
 	RET
@@ -14833,363 +15819,367 @@ TEXT ·outputGrad4to6SquareAVX512(SB), $1616-8
 	VBROADCASTSS bits3fb504f3<>+0(SB), Z12
 	VBROADCASTSS bits40000000<>+0(SB), Z13
 	VBROADCASTSS bits403504f3<>+0(SB), Z14
-	MOVQ         tiles32_Src+0(DI), AX
-	MOVQ         tiles32_Dst+0(DI), BX
-	MOVQ         tiles32_SrcRow+0(DI), CX
-	SHLQ         $0x02, CX
-	MOVQ         tiles32_SrcCol+0(DI), DX
+	MOVQ         tiles32_Src+0(DI), BX
+	MOVQ         tiles32_Dst+0(DI), CX
+	MOVQ         tiles32_SrcRow+0(DI), DX
 	SHLQ         $0x02, DX
-	MOVQ         tiles32_DstRow+0(DI), SI
+	MOVQ         tiles32_SrcCol+0(DI), SI
 	SHLQ         $0x02, SI
-	MOVQ         tiles32_DstCol+0(DI), R8
+	MOVQ         tiles32_DstRow+0(DI), R8
 	SHLQ         $0x02, R8
-	MOVQ         tiles32_Cols+0(DI), R13
-	MOVQ         tiles32_Count+0(DI), R15
-	MOVQ         R15, (SP)
-	MOVQ         tiles32_Channels+0(DI), R15
-	SHLQ         $0x02, R15
-	MOVQ         R15, 8(SP)
-	LEAQ         79(SP), R12
-	ANDQ         $-64, R12
-	MOVQ         tiles32_Add+0(DI), R14
-	CMPQ         R14, $+0
+	MOVQ         tiles32_DstCol+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         tiles32_Cols+0(DI), R14
+	MOVQ         tiles32_Count+0(DI), AX
+	MOVQ         AX, (SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	ANDQ         $-64, AX
+	MOVQ         AX, 8(SP)
+	LEAQ         79(SP), R13
+	ANDQ         $-64, R13
+	MOVQ         tiles32_Add+0(DI), R15
+	CMPQ         R15, $+0
 	JEQ          ready
-	SUBQ         BX, R14
+	SUBQ         CX, R15
 
 ready:
 tile:
-	MOVQ $+0, R11
+	MOVQ $+0, R12
 
 vector:
-	LEAQ        (AX)(R11*1), R9
-	MOVQ        R9, R10
-	VMOVUPS     (R10), Z0
-	ADDQ        CX, R10
-	VMOVUPS     (R10), Z1
-	ADDQ        CX, R10
-	VMOVUPS     (R10), Z2
-	ADDQ        CX, R10
-	VMOVUPS     (R10), Z3
-	ADDQ        CX, R10
+	CMPQ        R12, 8(SP)
+	JGE         tail
+	LEAQ        (BX)(R12*1), R10
+	MOVQ        R10, R11
+	VMOVUPS     (R11), Z0
+	ADDQ        DX, R11
+	VMOVUPS     (R11), Z1
+	ADDQ        DX, R11
+	VMOVUPS     (R11), Z2
+	ADDQ        DX, R11
+	VMOVUPS     (R11), Z3
+	ADDQ        DX, R11
 	VMOVAPS     Z0, Z6
-	VMOVUPS     Z6, (R12)
-	VMOVAPS     Z0, Z6
-	VFMADD231PS Z10, Z2, Z6
-	VMULPS      Z9, Z1, Z7
-	VFMADD231PS Z11, Z3, Z7
-	VADDPS      Z7, Z6, Z8
-	VMOVUPS     Z8, 256(R12)
-	VSUBPS      Z7, Z6, Z8
-	VMOVUPS     Z8, 512(R12)
-	VMOVAPS     Z0, Z6
-	VFMADD231PS Z13, Z2, Z6
-	VMULPS      Z12, Z1, Z7
-	VFMADD231PS Z14, Z3, Z7
-	VADDPS      Z7, Z6, Z8
-	VMOVUPS     Z8, 768(R12)
-	VSUBPS      Z7, Z6, Z8
-	VMOVUPS     Z8, 1024(R12)
-	VMOVAPS     Z3, Z6
-	VMOVUPS     Z6, 1280(R12)
-	ADDQ        DX, R9
-	MOVQ        R9, R10
-	VMOVUPS     (R10), Z0
-	ADDQ        CX, R10
-	VMOVUPS     (R10), Z1
-	ADDQ        CX, R10
-	VMOVUPS     (R10), Z2
-	ADDQ        CX, R10
-	VMOVUPS     (R10), Z3
-	ADDQ        CX, R10
-	VMOVAPS     Z0, Z6
-	VMOVUPS     Z6, 64(R12)
+	VMOVUPS     Z6, (R13)
 	VMOVAPS     Z0, Z6
 	VFMADD231PS Z10, Z2, Z6
 	VMULPS      Z9, Z1, Z7
 	VFMADD231PS Z11, Z3, Z7
 	VADDPS      Z7, Z6, Z8
-	VMOVUPS     Z8, 320(R12)
+	VMOVUPS     Z8, 256(R13)
 	VSUBPS      Z7, Z6, Z8
-	VMOVUPS     Z8, 576(R12)
+	VMOVUPS     Z8, 512(R13)
 	VMOVAPS     Z0, Z6
 	VFMADD231PS Z13, Z2, Z6
 	VMULPS      Z12, Z1, Z7
 	VFMADD231PS Z14, Z3, Z7
 	VADDPS      Z7, Z6, Z8
-	VMOVUPS     Z8, 832(R12)
+	VMOVUPS     Z8, 768(R13)
 	VSUBPS      Z7, Z6, Z8
-	VMOVUPS     Z8, 1088(R12)
+	VMOVUPS     Z8, 1024(R13)
 	VMOVAPS     Z3, Z6
-	VMOVUPS     Z6, 1344(R12)
-	ADDQ        DX, R9
-	MOVQ        R9, R10
-	VMOVUPS     (R10), Z0
-	ADDQ        CX, R10
-	VMOVUPS     (R10), Z1
-	ADDQ        CX, R10
-	VMOVUPS     (R10), Z2
-	ADDQ        CX, R10
-	VMOVUPS     (R10), Z3
-	ADDQ        CX, R10
+	VMOVUPS     Z6, 1280(R13)
+	ADDQ        SI, R10
+	MOVQ        R10, R11
+	VMOVUPS     (R11), Z0
+	ADDQ        DX, R11
+	VMOVUPS     (R11), Z1
+	ADDQ        DX, R11
+	VMOVUPS     (R11), Z2
+	ADDQ        DX, R11
+	VMOVUPS     (R11), Z3
+	ADDQ        DX, R11
 	VMOVAPS     Z0, Z6
-	VMOVUPS     Z6, 128(R12)
+	VMOVUPS     Z6, 64(R13)
 	VMOVAPS     Z0, Z6
 	VFMADD231PS Z10, Z2, Z6
 	VMULPS      Z9, Z1, Z7
 	VFMADD231PS Z11, Z3, Z7
 	VADDPS      Z7, Z6, Z8
-	VMOVUPS     Z8, 384(R12)
+	VMOVUPS     Z8, 320(R13)
 	VSUBPS      Z7, Z6, Z8
-	VMOVUPS     Z8, 640(R12)
+	VMOVUPS     Z8, 576(R13)
 	VMOVAPS     Z0, Z6
 	VFMADD231PS Z13, Z2, Z6
 	VMULPS      Z12, Z1, Z7
 	VFMADD231PS Z14, Z3, Z7
 	VADDPS      Z7, Z6, Z8
-	VMOVUPS     Z8, 896(R12)
+	VMOVUPS     Z8, 832(R13)
 	VSUBPS      Z7, Z6, Z8
-	VMOVUPS     Z8, 1152(R12)
+	VMOVUPS     Z8, 1088(R13)
 	VMOVAPS     Z3, Z6
-	VMOVUPS     Z6, 1408(R12)
-	ADDQ        DX, R9
-	MOVQ        R9, R10
-	VMOVUPS     (R10), Z0
-	ADDQ        CX, R10
-	VMOVUPS     (R10), Z1
-	ADDQ        CX, R10
-	VMOVUPS     (R10), Z2
-	ADDQ        CX, R10
-	VMOVUPS     (R10), Z3
-	ADDQ        CX, R10
+	VMOVUPS     Z6, 1344(R13)
+	ADDQ        SI, R10
+	MOVQ        R10, R11
+	VMOVUPS     (R11), Z0
+	ADDQ        DX, R11
+	VMOVUPS     (R11), Z1
+	ADDQ        DX, R11
+	VMOVUPS     (R11), Z2
+	ADDQ        DX, R11
+	VMOVUPS     (R11), Z3
+	ADDQ        DX, R11
 	VMOVAPS     Z0, Z6
-	VMOVUPS     Z6, 192(R12)
+	VMOVUPS     Z6, 128(R13)
 	VMOVAPS     Z0, Z6
 	VFMADD231PS Z10, Z2, Z6
 	VMULPS      Z9, Z1, Z7
 	VFMADD231PS Z11, Z3, Z7
 	VADDPS      Z7, Z6, Z8
-	VMOVUPS     Z8, 448(R12)
+	VMOVUPS     Z8, 384(R13)
 	VSUBPS      Z7, Z6, Z8
-	VMOVUPS     Z8, 704(R12)
+	VMOVUPS     Z8, 640(R13)
 	VMOVAPS     Z0, Z6
 	VFMADD231PS Z13, Z2, Z6
 	VMULPS      Z12, Z1, Z7
 	VFMADD231PS Z14, Z3, Z7
 	VADDPS      Z7, Z6, Z8
-	VMOVUPS     Z8, 960(R12)
+	VMOVUPS     Z8, 896(R13)
 	VSUBPS      Z7, Z6, Z8
-	VMOVUPS     Z8, 1216(R12)
+	VMOVUPS     Z8, 1152(R13)
 	VMOVAPS     Z3, Z6
-	VMOVUPS     Z6, 1472(R12)
-	ADDQ        DX, R9
-	LEAQ        (BX)(R11*1), R9
-	VMOVUPS     (R12), Z0
-	VMOVUPS     64(R12), Z1
-	VMOVUPS     128(R12), Z2
-	VMOVUPS     192(R12), Z3
-	MOVQ        R9, R10
+	VMOVUPS     Z6, 1408(R13)
+	ADDQ        SI, R10
+	MOVQ        R10, R11
+	VMOVUPS     (R11), Z0
+	ADDQ        DX, R11
+	VMOVUPS     (R11), Z1
+	ADDQ        DX, R11
+	VMOVUPS     (R11), Z2
+	ADDQ        DX, R11
+	VMOVUPS     (R11), Z3
+	ADDQ        DX, R11
 	VMOVAPS     Z0, Z6
-	VMOVUPS     Z6, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z6, 192(R13)
 	VMOVAPS     Z0, Z6
 	VFMADD231PS Z10, Z2, Z6
 	VMULPS      Z9, Z1, Z7
 	VFMADD231PS Z11, Z3, Z7
 	VADDPS      Z7, Z6, Z8
-	VMOVUPS     Z8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z8, 448(R13)
 	VSUBPS      Z7, Z6, Z8
-	VMOVUPS     Z8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z8, 704(R13)
 	VMOVAPS     Z0, Z6
 	VFMADD231PS Z13, Z2, Z6
 	VMULPS      Z12, Z1, Z7
 	VFMADD231PS Z14, Z3, Z7
 	VADDPS      Z7, Z6, Z8
-	VMOVUPS     Z8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z8, 960(R13)
 	VSUBPS      Z7, Z6, Z8
-	VMOVUPS     Z8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z8, 1216(R13)
 	VMOVAPS     Z3, Z6
-	VMOVUPS     Z6, (R10)
-	ADDQ        R8, R10
-	ADDQ        SI, R9
-	VMOVUPS     256(R12), Z0
-	VMOVUPS     320(R12), Z1
-	VMOVUPS     384(R12), Z2
-	VMOVUPS     448(R12), Z3
-	MOVQ        R9, R10
+	VMOVUPS     Z6, 1472(R13)
+	ADDQ        SI, R10
+	LEAQ        (CX)(R12*1), R10
+	VMOVUPS     (R13), Z0
+	VMOVUPS     64(R13), Z1
+	VMOVUPS     128(R13), Z2
+	VMOVUPS     192(R13), Z3
+	MOVQ        R10, R11
 	VMOVAPS     Z0, Z6
-	VMOVUPS     Z6, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z6, (R11)
+	ADDQ        R9, R11
 	VMOVAPS     Z0, Z6
 	VFMADD231PS Z10, Z2, Z6
 	VMULPS      Z9, Z1, Z7
 	VFMADD231PS Z11, Z3, Z7
 	VADDPS      Z7, Z6, Z8
-	VMOVUPS     Z8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z8, (R11)
+	ADDQ        R9, R11
 	VSUBPS      Z7, Z6, Z8
-	VMOVUPS     Z8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z8, (R11)
+	ADDQ        R9, R11
 	VMOVAPS     Z0, Z6
 	VFMADD231PS Z13, Z2, Z6
 	VMULPS      Z12, Z1, Z7
 	VFMADD231PS Z14, Z3, Z7
 	VADDPS      Z7, Z6, Z8
-	VMOVUPS     Z8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z8, (R11)
+	ADDQ        R9, R11
 	VSUBPS      Z7, Z6, Z8
-	VMOVUPS     Z8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z8, (R11)
+	ADDQ        R9, R11
 	VMOVAPS     Z3, Z6
-	VMOVUPS     Z6, (R10)
+	VMOVUPS     Z6, (R11)
+	ADDQ        R9, R11
 	ADDQ        R8, R10
-	ADDQ        SI, R9
-	VMOVUPS     512(R12), Z0
-	VMOVUPS     576(R12), Z1
-	VMOVUPS     640(R12), Z2
-	VMOVUPS     704(R12), Z3
-	MOVQ        R9, R10
+	VMOVUPS     256(R13), Z0
+	VMOVUPS     320(R13), Z1
+	VMOVUPS     384(R13), Z2
+	VMOVUPS     448(R13), Z3
+	MOVQ        R10, R11
 	VMOVAPS     Z0, Z6
-	VMOVUPS     Z6, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z6, (R11)
+	ADDQ        R9, R11
 	VMOVAPS     Z0, Z6
 	VFMADD231PS Z10, Z2, Z6
 	VMULPS      Z9, Z1, Z7
 	VFMADD231PS Z11, Z3, Z7
 	VADDPS      Z7, Z6, Z8
-	VMOVUPS     Z8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z8, (R11)
+	ADDQ        R9, R11
 	VSUBPS      Z7, Z6, Z8
-	VMOVUPS     Z8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z8, (R11)
+	ADDQ        R9, R11
 	VMOVAPS     Z0, Z6
 	VFMADD231PS Z13, Z2, Z6
 	VMULPS      Z12, Z1, Z7
 	VFMADD231PS Z14, Z3, Z7
 	VADDPS      Z7, Z6, Z8
-	VMOVUPS     Z8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z8, (R11)
+	ADDQ        R9, R11
 	VSUBPS      Z7, Z6, Z8
-	VMOVUPS     Z8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z8, (R11)
+	ADDQ        R9, R11
 	VMOVAPS     Z3, Z6
-	VMOVUPS     Z6, (R10)
+	VMOVUPS     Z6, (R11)
+	ADDQ        R9, R11
 	ADDQ        R8, R10
-	ADDQ        SI, R9
-	VMOVUPS     768(R12), Z0
-	VMOVUPS     832(R12), Z1
-	VMOVUPS     896(R12), Z2
-	VMOVUPS     960(R12), Z3
-	MOVQ        R9, R10
+	VMOVUPS     512(R13), Z0
+	VMOVUPS     576(R13), Z1
+	VMOVUPS     640(R13), Z2
+	VMOVUPS     704(R13), Z3
+	MOVQ        R10, R11
 	VMOVAPS     Z0, Z6
-	VMOVUPS     Z6, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z6, (R11)
+	ADDQ        R9, R11
 	VMOVAPS     Z0, Z6
 	VFMADD231PS Z10, Z2, Z6
 	VMULPS      Z9, Z1, Z7
 	VFMADD231PS Z11, Z3, Z7
 	VADDPS      Z7, Z6, Z8
-	VMOVUPS     Z8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z8, (R11)
+	ADDQ        R9, R11
 	VSUBPS      Z7, Z6, Z8
-	VMOVUPS     Z8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z8, (R11)
+	ADDQ        R9, R11
 	VMOVAPS     Z0, Z6
 	VFMADD231PS Z13, Z2, Z6
 	VMULPS      Z12, Z1, Z7
 	VFMADD231PS Z14, Z3, Z7
 	VADDPS      Z7, Z6, Z8
-	VMOVUPS     Z8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z8, (R11)
+	ADDQ        R9, R11
 	VSUBPS      Z7, Z6, Z8
-	VMOVUPS     Z8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z8, (R11)
+	ADDQ        R9, R11
 	VMOVAPS     Z3, Z6
-	VMOVUPS     Z6, (R10)
+	VMOVUPS     Z6, (R11)
+	ADDQ        R9, R11
 	ADDQ        R8, R10
-	ADDQ        SI, R9
-	VMOVUPS     1024(R12), Z0
-	VMOVUPS     1088(R12), Z1
-	VMOVUPS     1152(R12), Z2
-	VMOVUPS     1216(R12), Z3
-	MOVQ        R9, R10
+	VMOVUPS     768(R13), Z0
+	VMOVUPS     832(R13), Z1
+	VMOVUPS     896(R13), Z2
+	VMOVUPS     960(R13), Z3
+	MOVQ        R10, R11
 	VMOVAPS     Z0, Z6
-	VMOVUPS     Z6, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z6, (R11)
+	ADDQ        R9, R11
 	VMOVAPS     Z0, Z6
 	VFMADD231PS Z10, Z2, Z6
 	VMULPS      Z9, Z1, Z7
 	VFMADD231PS Z11, Z3, Z7
 	VADDPS      Z7, Z6, Z8
-	VMOVUPS     Z8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z8, (R11)
+	ADDQ        R9, R11
 	VSUBPS      Z7, Z6, Z8
-	VMOVUPS     Z8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z8, (R11)
+	ADDQ        R9, R11
 	VMOVAPS     Z0, Z6
 	VFMADD231PS Z13, Z2, Z6
 	VMULPS      Z12, Z1, Z7
 	VFMADD231PS Z14, Z3, Z7
 	VADDPS      Z7, Z6, Z8
-	VMOVUPS     Z8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z8, (R11)
+	ADDQ        R9, R11
 	VSUBPS      Z7, Z6, Z8
-	VMOVUPS     Z8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z8, (R11)
+	ADDQ        R9, R11
 	VMOVAPS     Z3, Z6
-	VMOVUPS     Z6, (R10)
+	VMOVUPS     Z6, (R11)
+	ADDQ        R9, R11
 	ADDQ        R8, R10
-	ADDQ        SI, R9
-	VMOVUPS     1280(R12), Z0
-	VMOVUPS     1344(R12), Z1
-	VMOVUPS     1408(R12), Z2
-	VMOVUPS     1472(R12), Z3
-	MOVQ        R9, R10
+	VMOVUPS     1024(R13), Z0
+	VMOVUPS     1088(R13), Z1
+	VMOVUPS     1152(R13), Z2
+	VMOVUPS     1216(R13), Z3
+	MOVQ        R10, R11
 	VMOVAPS     Z0, Z6
-	VMOVUPS     Z6, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z6, (R11)
+	ADDQ        R9, R11
 	VMOVAPS     Z0, Z6
 	VFMADD231PS Z10, Z2, Z6
 	VMULPS      Z9, Z1, Z7
 	VFMADD231PS Z11, Z3, Z7
 	VADDPS      Z7, Z6, Z8
-	VMOVUPS     Z8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z8, (R11)
+	ADDQ        R9, R11
 	VSUBPS      Z7, Z6, Z8
-	VMOVUPS     Z8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z8, (R11)
+	ADDQ        R9, R11
 	VMOVAPS     Z0, Z6
 	VFMADD231PS Z13, Z2, Z6
 	VMULPS      Z12, Z1, Z7
 	VFMADD231PS Z14, Z3, Z7
 	VADDPS      Z7, Z6, Z8
-	VMOVUPS     Z8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z8, (R11)
+	ADDQ        R9, R11
 	VSUBPS      Z7, Z6, Z8
-	VMOVUPS     Z8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z8, (R11)
+	ADDQ        R9, R11
 	VMOVAPS     Z3, Z6
-	VMOVUPS     Z6, (R10)
+	VMOVUPS     Z6, (R11)
+	ADDQ        R9, R11
 	ADDQ        R8, R10
-	ADDQ        SI, R9
-	ADDQ        $+64, R11
-	CMPQ        R11, 8(SP)
-	JLT         vector
-	MOVQ        tiles32_SrcTile+0(DI), R15
-	SHLQ        $0x02, R15
-	ADDQ        R15, AX
-	MOVQ        tiles32_DstTile+0(DI), R15
-	SHLQ        $0x02, R15
-	ADDQ        R15, BX
-	ADDQ        $-6, R13
-	MOVQ        (SP), R15
-	ADDQ        $-1, R15
-	MOVQ        R15, (SP)
-	CMPQ        R15, $+0
-	JGT         tile
+	VMOVUPS     1280(R13), Z0
+	VMOVUPS     1344(R13), Z1
+	VMOVUPS     1408(R13), Z2
+	VMOVUPS     1472(R13), Z3
+	MOVQ        R10, R11
+	VMOVAPS     Z0, Z6
+	VMOVUPS     Z6, (R11)
+	ADDQ        R9, R11
+	VMOVAPS     Z0, Z6
+	VFMADD231PS Z10, Z2, Z6
+	VMULPS      Z9, Z1, Z7
+	VFMADD231PS Z11, Z3, Z7
+	VADDPS      Z7, Z6, Z8
+	VMOVUPS     Z8, (R11)
+	ADDQ        R9, R11
+	VSUBPS      Z7, Z6, Z8
+	VMOVUPS     Z8, (R11)
+	ADDQ        R9, R11
+	VMOVAPS     Z0, Z6
+	VFMADD231PS Z13, Z2, Z6
+	VMULPS      Z12, Z1, Z7
+	VFMADD231PS Z14, Z3, Z7
+	VADDPS      Z7, Z6, Z8
+	VMOVUPS     Z8, (R11)
+	ADDQ        R9, R11
+	VSUBPS      Z7, Z6, Z8
+	VMOVUPS     Z8, (R11)
+	ADDQ        R9, R11
+	VMOVAPS     Z3, Z6
+	VMOVUPS     Z6, (R11)
+	ADDQ        R9, R11
+	ADDQ        R8, R10
+	ADDQ        $+64, R12
+	JMP         vector
+
+tail:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-6, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
+	JGT  tile
 	VZEROUPPER
 	RET
 
@@ -15203,321 +16193,325 @@ TEXT ·filterGrad6to3SquareAVX512(SB), $1232-8
 	VBROADCASTSS bits3ef15bef<>+0(SB), Z11
 	VBROADCASTSS bits3e715bef<>+0(SB), Z12
 	VBROADCASTSS bits3eaaaaab<>+0(SB), Z13
-	MOVQ         tiles32_Src+0(DI), AX
-	MOVQ         tiles32_Dst+0(DI), BX
-	MOVQ         tiles32_SrcRow+0(DI), CX
-	SHLQ         $0x02, CX
-	MOVQ         tiles32_SrcCol+0(DI), DX
+	MOVQ         tiles32_Src+0(DI), BX
+	MOVQ         tiles32_Dst+0(DI), CX
+	MOVQ         tiles32_SrcRow+0(DI), DX
 	SHLQ         $0x02, DX
-	MOVQ         tiles32_DstRow+0(DI), SI
+	MOVQ         tiles32_SrcCol+0(DI), SI
 	SHLQ         $0x02, SI
-	MOVQ         tiles32_DstCol+0(DI), R8
+	MOVQ         tiles32_DstRow+0(DI), R8
 	SHLQ         $0x02, R8
-	MOVQ         tiles32_Cols+0(DI), R13
-	MOVQ         tiles32_Count+0(DI), R15
-	MOVQ         R15, (SP)
-	MOVQ         tiles32_Channels+0(DI), R15
-	SHLQ         $0x02, R15
-	MOVQ         R15, 8(SP)
-	LEAQ         79(SP), R12
-	ANDQ         $-64, R12
-	MOVQ         tiles32_Add+0(DI), R14
-	CMPQ         R14, $+0
+	MOVQ         tiles32_DstCol+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         tiles32_Cols+0(DI), R14
+	MOVQ         tiles32_Count+0(DI), AX
+	MOVQ         AX, (SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	ANDQ         $-64, AX
+	MOVQ         AX, 8(SP)
+	LEAQ         79(SP), R13
+	ANDQ         $-64, R13
+	MOVQ         tiles32_Add+0(DI), R15
+	CMPQ         R15, $+0
 	JEQ          ready
-	SUBQ         BX, R14
+	SUBQ         CX, R15
 
 ready:
 tile:
-	MOVQ $+0, R11
+	MOVQ $+0, R12
 
 vector:
-	LEAQ         (AX)(R11*1), R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Z0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z5
-	ADDQ         CX, R10
+	CMPQ         R12, 8(SP)
+	JGE          tail
+	LEAQ         (BX)(R12*1), R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z5
+	ADDQ         DX, R11
 	VMOVAPS      Z0, Z6
 	VFNMADD231PS Z9, Z1, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VFMADD231PS  Z10, Z3, Z6
 	VFMADD231PS  Z10, Z4, Z6
-	VMOVUPS      Z6, (R12)
+	VMOVUPS      Z6, (R13)
 	VMULPS       Z11, Z2, Z6
 	VFNMADD231PS Z11, Z1, Z6
 	VFMADD231PS  Z12, Z3, Z6
 	VFNMADD231PS Z12, Z4, Z6
-	VMOVUPS      Z6, 384(R12)
+	VMOVUPS      Z6, 384(R13)
 	VMOVAPS      Z5, Z6
 	VFNMADD231PS Z13, Z1, Z6
 	VFNMADD231PS Z13, Z2, Z6
 	VFMADD231PS  Z13, Z3, Z6
 	VFMADD231PS  Z13, Z4, Z6
-	VMOVUPS      Z6, 768(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Z0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z5
-	ADDQ         CX, R10
+	VMOVUPS      Z6, 768(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z5
+	ADDQ         DX, R11
 	VMOVAPS      Z0, Z6
 	VFNMADD231PS Z9, Z1, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VFMADD231PS  Z10, Z3, Z6
 	VFMADD231PS  Z10, Z4, Z6
-	VMOVUPS      Z6, 64(R12)
+	VMOVUPS      Z6, 64(R13)
 	VMULPS       Z11, Z2, Z6
 	VFNMADD231PS Z11, Z1, Z6
 	VFMADD231PS  Z12, Z3, Z6
 	VFNMADD231PS Z12, Z4, Z6
-	VMOVUPS      Z6, 448(R12)
+	VMOVUPS      Z6, 448(R13)
 	VMOVAPS      Z5, Z6
 	VFNMADD231PS Z13, Z1, Z6
 	VFNMADD231PS Z13, Z2, Z6
 	VFMADD231PS  Z13, Z3, Z6
 	VFMADD231PS  Z13, Z4, Z6
-	VMOVUPS      Z6, 832(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Z0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z5
-	ADDQ         CX, R10
+	VMOVUPS      Z6, 832(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z5
+	ADDQ         DX, R11
 	VMOVAPS      Z0, Z6
 	VFNMADD231PS Z9, Z1, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VFMADD231PS  Z10, Z3, Z6
 	VFMADD231PS  Z10, Z4, Z6
-	VMOVUPS      Z6, 128(R12)
+	VMOVUPS      Z6, 128(R13)
 	VMULPS       Z11, Z2, Z6
 	VFNMADD231PS Z11, Z1, Z6
 	VFMADD231PS  Z12, Z3, Z6
 	VFNMADD231PS Z12, Z4, Z6
-	VMOVUPS      Z6, 512(R12)
+	VMOVUPS      Z6, 512(R13)
 	VMOVAPS      Z5, Z6
 	VFNMADD231PS Z13, Z1, Z6
 	VFNMADD231PS Z13, Z2, Z6
 	VFMADD231PS  Z13, Z3, Z6
 	VFMADD231PS  Z13, Z4, Z6
-	VMOVUPS      Z6, 896(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Z0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z5
-	ADDQ         CX, R10
+	VMOVUPS      Z6, 896(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z5
+	ADDQ         DX, R11
 	VMOVAPS      Z0, Z6
 	VFNMADD231PS Z9, Z1, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VFMADD231PS  Z10, Z3, Z6
 	VFMADD231PS  Z10, Z4, Z6
-	VMOVUPS      Z6, 192(R12)
+	VMOVUPS      Z6, 192(R13)
 	VMULPS       Z11, Z2, Z6
 	VFNMADD231PS Z11, Z1, Z6
 	VFMADD231PS  Z12, Z3, Z6
 	VFNMADD231PS Z12, Z4, Z6
-	VMOVUPS      Z6, 576(R12)
+	VMOVUPS      Z6, 576(R13)
 	VMOVAPS      Z5, Z6
 	VFNMADD231PS Z13, Z1, Z6
 	VFNMADD231PS Z13, Z2, Z6
 	VFMADD231PS  Z13, Z3, Z6
 	VFMADD231PS  Z13, Z4, Z6
-	VMOVUPS      Z6, 960(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Z0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z5
-	ADDQ         CX, R10
+	VMOVUPS      Z6, 960(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z5
+	ADDQ         DX, R11
 	VMOVAPS      Z0, Z6
 	VFNMADD231PS Z9, Z1, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VFMADD231PS  Z10, Z3, Z6
 	VFMADD231PS  Z10, Z4, Z6
-	VMOVUPS      Z6, 256(R12)
+	VMOVUPS      Z6, 256(R13)
 	VMULPS       Z11, Z2, Z6
 	VFNMADD231PS Z11, Z1, Z6
 	VFMADD231PS  Z12, Z3, Z6
 	VFNMADD231PS Z12, Z4, Z6
-	VMOVUPS      Z6, 640(R12)
+	VMOVUPS      Z6, 640(R13)
 	VMOVAPS      Z5, Z6
 	VFNMADD231PS Z13, Z1, Z6
 	VFNMADD231PS Z13, Z2, Z6
 	VFMADD231PS  Z13, Z3, Z6
 	VFMADD231PS  Z13, Z4, Z6
-	VMOVUPS      Z6, 1024(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Z0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z5
-	ADDQ         CX, R10
+	VMOVUPS      Z6, 1024(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z5
+	ADDQ         DX, R11
 	VMOVAPS      Z0, Z6
 	VFNMADD231PS Z9, Z1, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VFMADD231PS  Z10, Z3, Z6
 	VFMADD231PS  Z10, Z4, Z6
-	VMOVUPS      Z6, 320(R12)
+	VMOVUPS      Z6, 320(R13)
 	VMULPS       Z11, Z2, Z6
 	VFNMADD231PS Z11, Z1, Z6
 	VFMADD231PS  Z12, Z3, Z6
 	VFNMADD231PS Z12, Z4, Z6
-	VMOVUPS      Z6, 704(R12)
+	VMOVUPS      Z6, 704(R13)
 	VMOVAPS      Z5, Z6
 	VFNMADD231PS Z13, Z1, Z6
 	VFNMADD231PS Z13, Z2, Z6
 	VFMADD231PS  Z13, Z3, Z6
 	VFMADD231PS  Z13, Z4, Z6
-	VMOVUPS      Z6, 1088(R12)
-	ADDQ         DX, R9
-	LEAQ         (BX)(R11*1), R9
-	VMOVUPS      (R12), Z0
-	VMOVUPS      64(R12), Z1
-	VMOVUPS      128(R12), Z2
-	VMOVUPS      192(R12), Z3
-	VMOVUPS      256(R12), Z4
-	VMOVUPS      320(R12), Z5
-	MOVQ         R9, R10
+	VMOVUPS      Z6, 1088(R13)
+	ADDQ         SI, R10
+	LEAQ         (CX)(R12*1), R10
+	VMOVUPS      (R13), Z0
+	VMOVUPS      64(R13), Z1
+	VMOVUPS      128(R13), Z2
+	VMOVUPS      192(R13), Z3
+	VMOVUPS      256(R13), Z4
+	VMOVUPS      320(R13), Z5
+	MOVQ         R10, R11
 	VMOVAPS      Z0, Z6
 	VFNMADD231PS Z9, Z1, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VFMADD231PS  Z10, Z3, Z6
 	VFMADD231PS  Z10, Z4, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Z11, Z2, Z6
 	VFNMADD231PS Z11, Z1, Z6
 	VFMADD231PS  Z12, Z3, Z6
 	VFNMADD231PS Z12, Z4, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z5, Z6
 	VFNMADD231PS Z13, Z1, Z6
 	VFNMADD231PS Z13, Z2, Z6
 	VFMADD231PS  Z13, Z3, Z6
 	VFMADD231PS  Z13, Z4, Z6
-	VMOVUPS      Z6, (R10)
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	VMOVUPS      384(R12), Z0
-	VMOVUPS      448(R12), Z1
-	VMOVUPS      512(R12), Z2
-	VMOVUPS      576(R12), Z3
-	VMOVUPS      640(R12), Z4
-	VMOVUPS      704(R12), Z5
-	MOVQ         R9, R10
+	VMOVUPS      384(R13), Z0
+	VMOVUPS      448(R13), Z1
+	VMOVUPS      512(R13), Z2
+	VMOVUPS      576(R13), Z3
+	VMOVUPS      640(R13), Z4
+	VMOVUPS      704(R13), Z5
+	MOVQ         R10, R11
 	VMOVAPS      Z0, Z6
 	VFNMADD231PS Z9, Z1, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VFMADD231PS  Z10, Z3, Z6
 	VFMADD231PS  Z10, Z4, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Z11, Z2, Z6
 	VFNMADD231PS Z11, Z1, Z6
 	VFMADD231PS  Z12, Z3, Z6
 	VFNMADD231PS Z12, Z4, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z5, Z6
 	VFNMADD231PS Z13, Z1, Z6
 	VFNMADD231PS Z13, Z2, Z6
 	VFMADD231PS  Z13, Z3, Z6
 	VFMADD231PS  Z13, Z4, Z6
-	VMOVUPS      Z6, (R10)
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	VMOVUPS      768(R12), Z0
-	VMOVUPS      832(R12), Z1
-	VMOVUPS      896(R12), Z2
-	VMOVUPS      960(R12), Z3
-	VMOVUPS      1024(R12), Z4
-	VMOVUPS      1088(R12), Z5
-	MOVQ         R9, R10
+	VMOVUPS      768(R13), Z0
+	VMOVUPS      832(R13), Z1
+	VMOVUPS      896(R13), Z2
+	VMOVUPS      960(R13), Z3
+	VMOVUPS      1024(R13), Z4
+	VMOVUPS      1088(R13), Z5
+	MOVQ         R10, R11
 	VMOVAPS      Z0, Z6
 	VFNMADD231PS Z9, Z1, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VFMADD231PS  Z10, Z3, Z6
 	VFMADD231PS  Z10, Z4, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Z11, Z2, Z6
 	VFNMADD231PS Z11, Z1, Z6
 	VFMADD231PS  Z12, Z3, Z6
 	VFNMADD231PS Z12, Z4, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z5, Z6
 	VFNMADD231PS Z13, Z1, Z6
 	VFNMADD231PS Z13, Z2, Z6
 	VFMADD231PS  Z13, Z3, Z6
 	VFMADD231PS  Z13, Z4, Z6
-	VMOVUPS      Z6, (R10)
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	ADDQ         $+64, R11
-	CMPQ         R11, 8(SP)
-	JLT          vector
-	MOVQ         tiles32_SrcTile+0(DI), R15
-	SHLQ         $0x02, R15
-	ADDQ         R15, AX
-	MOVQ         tiles32_DstTile+0(DI), R15
-	SHLQ         $0x02, R15
-	ADDQ         R15, BX
-	ADDQ         $-3, R13
-	MOVQ         (SP), R15
-	ADDQ         $-1, R15
-	MOVQ         R15, (SP)
-	CMPQ         R15, $+0
-	JGT          tile
+	ADDQ         $+64, R12
+	JMP          vector
+
+tail:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-3, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
+	JGT  tile
 	VZEROUPPER
 	RET
 
@@ -15531,48 +16525,51 @@ TEXT ·filter5to6SquareAVX512(SB), $2000-8
 	VBROADCASTSS bits3eaaaaab<>+0(SB), Z11
 	VBROADCASTSS bits3e715bef<>+0(SB), Z12
 	VBROADCASTSS bits3e2aaaab<>+0(SB), Z13
-	MOVQ         tiles32_Src+0(DI), AX
-	MOVQ         tiles32_Dst+0(DI), BX
-	MOVQ         tiles32_SrcRow+0(DI), CX
-	SHLQ         $0x02, CX
-	MOVQ         tiles32_SrcCol+0(DI), DX
+	MOVQ         tiles32_Src+0(DI), BX
+	MOVQ         tiles32_Dst+0(DI), CX
+	MOVQ         tiles32_SrcRow+0(DI), DX
 	SHLQ         $0x02, DX
-	MOVQ         tiles32_DstRow+0(DI), SI
+	MOVQ         tiles32_SrcCol+0(DI), SI
 	SHLQ         $0x02, SI
-	MOVQ         tiles32_DstCol+0(DI), R8
+	MOVQ         tiles32_DstRow+0(DI), R8
 	SHLQ         $0x02, R8
-	MOVQ         tiles32_Cols+0(DI), R13
-	MOVQ         tiles32_Count+0(DI), R15
-	MOVQ         R15, (SP)
-	MOVQ         tiles32_Channels+0(DI), R15
-	SHLQ         $0x02, R15
-	MOVQ         R15, 8(SP)
-	LEAQ         79(SP), R12
-	ANDQ         $-64, R12
-	MOVQ         tiles32_Add+0(DI), R14
-	CMPQ         R14, $+0
+	MOVQ         tiles32_DstCol+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         tiles32_Cols+0(DI), R14
+	MOVQ         tiles32_Count+0(DI), AX
+	MOVQ         AX, (SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	ANDQ         $-64, AX
+	MOVQ         AX, 8(SP)
+	LEAQ         79(SP), R13
+	ANDQ         $-64, R13
+	MOVQ         tiles32_Add+0(DI), R15
+	CMPQ         R15, $+0
 	JEQ          ready
-	SUBQ         BX, R14
+	SUBQ         CX, R15
 
 ready:
 tile:
-	MOVQ $+0, R11
+	MOVQ $+0, R12
 
 vector:
-	LEAQ         (AX)(R11*1), R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Z0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z4
-	ADDQ         CX, R10
+	CMPQ         R12, 8(SP)
+	JGE          tail
+	LEAQ         (BX)(R12*1), R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         DX, R11
 	VMOVAPS      Z0, Z6
-	VMOVUPS      Z6, (R12)
+	VMOVUPS      Z6, (R13)
 	VXORPS       X6, X6, X6
 	VFNMADD231PS Z9, Z0, Z6
 	VFNMADD231PS Z11, Z2, Z6
@@ -15581,34 +16578,34 @@ vector:
 	VFNMADD231PS Z10, Z1, Z7
 	VFNMADD231PS Z12, Z3, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 320(R12)
+	VMOVUPS      Z8, 320(R13)
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 640(R12)
+	VMOVUPS      Z8, 640(R13)
 	VMULPS       Z13, Z0, Z6
 	VFMADD231PS  Z11, Z2, Z6
 	VFMADD231PS  Z9, Z4, Z6
 	VMULPS       Z12, Z1, Z7
 	VFMADD231PS  Z10, Z3, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 960(R12)
+	VMOVUPS      Z8, 960(R13)
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 1280(R12)
+	VMOVUPS      Z8, 1280(R13)
 	VMOVAPS      Z4, Z6
-	VMOVUPS      Z6, 1600(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Z0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z4
-	ADDQ         CX, R10
+	VMOVUPS      Z6, 1600(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         DX, R11
 	VMOVAPS      Z0, Z6
-	VMOVUPS      Z6, 64(R12)
+	VMOVUPS      Z6, 64(R13)
 	VXORPS       X6, X6, X6
 	VFNMADD231PS Z9, Z0, Z6
 	VFNMADD231PS Z11, Z2, Z6
@@ -15617,34 +16614,34 @@ vector:
 	VFNMADD231PS Z10, Z1, Z7
 	VFNMADD231PS Z12, Z3, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 384(R12)
+	VMOVUPS      Z8, 384(R13)
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 704(R12)
+	VMOVUPS      Z8, 704(R13)
 	VMULPS       Z13, Z0, Z6
 	VFMADD231PS  Z11, Z2, Z6
 	VFMADD231PS  Z9, Z4, Z6
 	VMULPS       Z12, Z1, Z7
 	VFMADD231PS  Z10, Z3, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 1024(R12)
+	VMOVUPS      Z8, 1024(R13)
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 1344(R12)
+	VMOVUPS      Z8, 1344(R13)
 	VMOVAPS      Z4, Z6
-	VMOVUPS      Z6, 1664(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Z0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z4
-	ADDQ         CX, R10
+	VMOVUPS      Z6, 1664(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         DX, R11
 	VMOVAPS      Z0, Z6
-	VMOVUPS      Z6, 128(R12)
+	VMOVUPS      Z6, 128(R13)
 	VXORPS       X6, X6, X6
 	VFNMADD231PS Z9, Z0, Z6
 	VFNMADD231PS Z11, Z2, Z6
@@ -15653,34 +16650,34 @@ vector:
 	VFNMADD231PS Z10, Z1, Z7
 	VFNMADD231PS Z12, Z3, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 448(R12)
+	VMOVUPS      Z8, 448(R13)
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 768(R12)
+	VMOVUPS      Z8, 768(R13)
 	VMULPS       Z13, Z0, Z6
 	VFMADD231PS  Z11, Z2, Z6
 	VFMADD231PS  Z9, Z4, Z6
 	VMULPS       Z12, Z1, Z7
 	VFMADD231PS  Z10, Z3, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 1088(R12)
+	VMOVUPS      Z8, 1088(R13)
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 1408(R12)
+	VMOVUPS      Z8, 1408(R13)
 	VMOVAPS      Z4, Z6
-	VMOVUPS      Z6, 1728(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Z0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z4
-	ADDQ         CX, R10
+	VMOVUPS      Z6, 1728(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         DX, R11
 	VMOVAPS      Z0, Z6
-	VMOVUPS      Z6, 192(R12)
+	VMOVUPS      Z6, 192(R13)
 	VXORPS       X6, X6, X6
 	VFNMADD231PS Z9, Z0, Z6
 	VFNMADD231PS Z11, Z2, Z6
@@ -15689,34 +16686,34 @@ vector:
 	VFNMADD231PS Z10, Z1, Z7
 	VFNMADD231PS Z12, Z3, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 512(R12)
+	VMOVUPS      Z8, 512(R13)
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 832(R12)
+	VMOVUPS      Z8, 832(R13)
 	VMULPS       Z13, Z0, Z6
 	VFMADD231PS  Z11, Z2, Z6
 	VFMADD231PS  Z9, Z4, Z6
 	VMULPS       Z12, Z1, Z7
 	VFMADD231PS  Z10, Z3, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 1152(R12)
+	VMOVUPS      Z8, 1152(R13)
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 1472(R12)
+	VMOVUPS      Z8, 1472(R13)
 	VMOVAPS      Z4, Z6
-	VMOVUPS      Z6, 1792(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Z0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z4
-	ADDQ         CX, R10
+	VMOVUPS      Z6, 1792(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         DX, R11
 	VMOVAPS      Z0, Z6
-	VMOVUPS      Z6, 256(R12)
+	VMOVUPS      Z6, 256(R13)
 	VXORPS       X6, X6, X6
 	VFNMADD231PS Z9, Z0, Z6
 	VFNMADD231PS Z11, Z2, Z6
@@ -15725,31 +16722,31 @@ vector:
 	VFNMADD231PS Z10, Z1, Z7
 	VFNMADD231PS Z12, Z3, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 576(R12)
+	VMOVUPS      Z8, 576(R13)
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 896(R12)
+	VMOVUPS      Z8, 896(R13)
 	VMULPS       Z13, Z0, Z6
 	VFMADD231PS  Z11, Z2, Z6
 	VFMADD231PS  Z9, Z4, Z6
 	VMULPS       Z12, Z1, Z7
 	VFMADD231PS  Z10, Z3, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 1216(R12)
+	VMOVUPS      Z8, 1216(R13)
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, 1536(R12)
+	VMOVUPS      Z8, 1536(R13)
 	VMOVAPS      Z4, Z6
-	VMOVUPS      Z6, 1856(R12)
-	ADDQ         DX, R9
-	LEAQ         (BX)(R11*1), R9
-	VMOVUPS      (R12), Z0
-	VMOVUPS      64(R12), Z1
-	VMOVUPS      128(R12), Z2
-	VMOVUPS      192(R12), Z3
-	VMOVUPS      256(R12), Z4
-	MOVQ         R9, R10
+	VMOVUPS      Z6, 1856(R13)
+	ADDQ         SI, R10
+	LEAQ         (CX)(R12*1), R10
+	VMOVUPS      (R13), Z0
+	VMOVUPS      64(R13), Z1
+	VMOVUPS      128(R13), Z2
+	VMOVUPS      192(R13), Z3
+	VMOVUPS      256(R13), Z4
+	MOVQ         R10, R11
 	VMOVAPS      Z0, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VXORPS       X6, X6, X6
 	VFNMADD231PS Z9, Z0, Z6
 	VFNMADD231PS Z11, Z2, Z6
@@ -15758,35 +16755,35 @@ vector:
 	VFNMADD231PS Z10, Z1, Z7
 	VFNMADD231PS Z12, Z3, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VMULPS       Z13, Z0, Z6
 	VFMADD231PS  Z11, Z2, Z6
 	VFMADD231PS  Z9, Z4, Z6
 	VMULPS       Z12, Z1, Z7
 	VFMADD231PS  Z10, Z3, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z4, Z6
-	VMOVUPS      Z6, (R10)
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	VMOVUPS      320(R12), Z0
-	VMOVUPS      384(R12), Z1
-	VMOVUPS      448(R12), Z2
-	VMOVUPS      512(R12), Z3
-	VMOVUPS      576(R12), Z4
-	MOVQ         R9, R10
+	VMOVUPS      320(R13), Z0
+	VMOVUPS      384(R13), Z1
+	VMOVUPS      448(R13), Z2
+	VMOVUPS      512(R13), Z3
+	VMOVUPS      576(R13), Z4
+	MOVQ         R10, R11
 	VMOVAPS      Z0, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VXORPS       X6, X6, X6
 	VFNMADD231PS Z9, Z0, Z6
 	VFNMADD231PS Z11, Z2, Z6
@@ -15795,35 +16792,35 @@ vector:
 	VFNMADD231PS Z10, Z1, Z7
 	VFNMADD231PS Z12, Z3, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VMULPS       Z13, Z0, Z6
 	VFMADD231PS  Z11, Z2, Z6
 	VFMADD231PS  Z9, Z4, Z6
 	VMULPS       Z12, Z1, Z7
 	VFMADD231PS  Z10, Z3, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z4, Z6
-	VMOVUPS      Z6, (R10)
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	VMOVUPS      640(R12), Z0
-	VMOVUPS      704(R12), Z1
-	VMOVUPS      768(R12), Z2
-	VMOVUPS      832(R12), Z3
-	VMOVUPS      896(R12), Z4
-	MOVQ         R9, R10
+	VMOVUPS      640(R13), Z0
+	VMOVUPS      704(R13), Z1
+	VMOVUPS      768(R13), Z2
+	VMOVUPS      832(R13), Z3
+	VMOVUPS      896(R13), Z4
+	MOVQ         R10, R11
 	VMOVAPS      Z0, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VXORPS       X6, X6, X6
 	VFNMADD231PS Z9, Z0, Z6
 	VFNMADD231PS Z11, Z2, Z6
@@ -15832,35 +16829,35 @@ vector:
 	VFNMADD231PS Z10, Z1, Z7
 	VFNMADD231PS Z12, Z3, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VMULPS       Z13, Z0, Z6
 	VFMADD231PS  Z11, Z2, Z6
 	VFMADD231PS  Z9, Z4, Z6
 	VMULPS       Z12, Z1, Z7
 	VFMADD231PS  Z10, Z3, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z4, Z6
-	VMOVUPS      Z6, (R10)
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	VMOVUPS      960(R12), Z0
-	VMOVUPS      1024(R12), Z1
-	VMOVUPS      1088(R12), Z2
-	VMOVUPS      1152(R12), Z3
-	VMOVUPS      1216(R12), Z4
-	MOVQ         R9, R10
+	VMOVUPS      960(R13), Z0
+	VMOVUPS      1024(R13), Z1
+	VMOVUPS      1088(R13), Z2
+	VMOVUPS      1152(R13), Z3
+	VMOVUPS      1216(R13), Z4
+	MOVQ         R10, R11
 	VMOVAPS      Z0, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VXORPS       X6, X6, X6
 	VFNMADD231PS Z9, Z0, Z6
 	VFNMADD231PS Z11, Z2, Z6
@@ -15869,35 +16866,35 @@ vector:
 	VFNMADD231PS Z10, Z1, Z7
 	VFNMADD231PS Z12, Z3, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VMULPS       Z13, Z0, Z6
 	VFMADD231PS  Z11, Z2, Z6
 	VFMADD231PS  Z9, Z4, Z6
 	VMULPS       Z12, Z1, Z7
 	VFMADD231PS  Z10, Z3, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z4, Z6
-	VMOVUPS      Z6, (R10)
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	VMOVUPS      1280(R12), Z0
-	VMOVUPS      1344(R12), Z1
-	VMOVUPS      1408(R12), Z2
-	VMOVUPS      1472(R12), Z3
-	VMOVUPS      1536(R12), Z4
-	MOVQ         R9, R10
+	VMOVUPS      1280(R13), Z0
+	VMOVUPS      1344(R13), Z1
+	VMOVUPS      1408(R13), Z2
+	VMOVUPS      1472(R13), Z3
+	VMOVUPS      1536(R13), Z4
+	MOVQ         R10, R11
 	VMOVAPS      Z0, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VXORPS       X6, X6, X6
 	VFNMADD231PS Z9, Z0, Z6
 	VFNMADD231PS Z11, Z2, Z6
@@ -15906,35 +16903,35 @@ vector:
 	VFNMADD231PS Z10, Z1, Z7
 	VFNMADD231PS Z12, Z3, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VMULPS       Z13, Z0, Z6
 	VFMADD231PS  Z11, Z2, Z6
 	VFMADD231PS  Z9, Z4, Z6
 	VMULPS       Z12, Z1, Z7
 	VFMADD231PS  Z10, Z3, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z4, Z6
-	VMOVUPS      Z6, (R10)
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	VMOVUPS      1600(R12), Z0
-	VMOVUPS      1664(R12), Z1
-	VMOVUPS      1728(R12), Z2
-	VMOVUPS      1792(R12), Z3
-	VMOVUPS      1856(R12), Z4
-	MOVQ         R9, R10
+	VMOVUPS      1600(R13), Z0
+	VMOVUPS      1664(R13), Z1
+	VMOVUPS      1728(R13), Z2
+	VMOVUPS      1792(R13), Z3
+	VMOVUPS      1856(R13), Z4
+	MOVQ         R10, R11
 	VMOVAPS      Z0, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VXORPS       X6, X6, X6
 	VFNMADD231PS Z9, Z0, Z6
 	VFNMADD231PS Z11, Z2, Z6
@@ -15943,41 +16940,42 @@ vector:
 	VFNMADD231PS Z10, Z1, Z7
 	VFNMADD231PS Z12, Z3, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VMULPS       Z13, Z0, Z6
 	VFMADD231PS  Z11, Z2, Z6
 	VFMADD231PS  Z9, Z4, Z6
 	VMULPS       Z12, Z1, Z7
 	VFMADD231PS  Z10, Z3, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z4, Z6
-	VMOVUPS      Z6, (R10)
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	ADDQ         $+64, R11
-	CMPQ         R11, 8(SP)
-	JLT          vector
-	MOVQ         tiles32_SrcTile+0(DI), R15
-	SHLQ         $0x02, R15
-	ADDQ         R15, AX
-	MOVQ         tiles32_DstTile+0(DI), R15
-	SHLQ         $0x02, R15
-	ADDQ         R15, BX
-	ADDQ         $-6, R13
-	MOVQ         (SP), R15
-	ADDQ         $-1, R15
-	MOVQ         R15, (SP)
-	CMPQ         R15, $+0
-	JGT          tile
+	ADDQ         $+64, R12
+	JMP          vector
+
+tail:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-6, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
+	JGT  tile
 	VZEROUPPER
 	RET
 
@@ -15988,350 +16986,666 @@ TEXT ·output6to2SquareAVX512(SB), $848-8
 	MOVQ         p+0(FP), DI
 	VBROADCASTSS bits3f3504f3<>+0(SB), Z9
 	VBROADCASTSS bits3fb504f3<>+0(SB), Z10
-	MOVQ         tiles32_Src+0(DI), AX
-	MOVQ         tiles32_Dst+0(DI), BX
-	MOVQ         tiles32_SrcRow+0(DI), CX
-	SHLQ         $0x02, CX
-	MOVQ         tiles32_SrcCol+0(DI), DX
+	MOVQ         tiles32_Src+0(DI), BX
+	MOVQ         tiles32_Dst+0(DI), CX
+	MOVQ         tiles32_SrcRow+0(DI), DX
 	SHLQ         $0x02, DX
-	MOVQ         tiles32_DstRow+0(DI), SI
+	MOVQ         tiles32_SrcCol+0(DI), SI
 	SHLQ         $0x02, SI
-	MOVQ         tiles32_DstCol+0(DI), R8
+	MOVQ         tiles32_DstRow+0(DI), R8
 	SHLQ         $0x02, R8
-	MOVQ         tiles32_Cols+0(DI), R13
-	MOVQ         tiles32_Count+0(DI), R15
-	MOVQ         R15, (SP)
-	MOVQ         tiles32_Channels+0(DI), R15
-	SHLQ         $0x02, R15
-	MOVQ         R15, 8(SP)
-	LEAQ         79(SP), R12
-	ANDQ         $-64, R12
-	MOVQ         tiles32_Add+0(DI), R14
-	CMPQ         R14, $+0
+	MOVQ         tiles32_DstCol+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         tiles32_Cols+0(DI), R14
+	MOVQ         tiles32_Count+0(DI), AX
+	MOVQ         AX, (SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	ANDQ         $-64, AX
+	MOVQ         AX, 8(SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	ANDQ         $+15, AX
+	VPBROADCASTD AX, Z31
+	VPCMPGTD     laneNumbers<>+0(SB), Z31, K1
+	LEAQ         79(SP), R13
+	ANDQ         $-64, R13
+	MOVQ         tiles32_Add+0(DI), R15
+	CMPQ         R15, $+0
 	JEQ          ready
-	SUBQ         BX, R14
+	SUBQ         CX, R15
 
 ready:
 tile:
-	MOVQ $+0, R11
+	MOVQ $+0, R12
 
 vector:
-	LEAQ         (AX)(R11*1), R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Z0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z5
-	ADDQ         CX, R10
+	CMPQ         R12, 8(SP)
+	JGE          tail
+	LEAQ         (BX)(R12*1), R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z5
+	ADDQ         DX, R11
 	VMOVAPS      Z0, Z6
 	VADDPS       Z1, Z6, Z6
 	VADDPS       Z2, Z6, Z6
 	VADDPS       Z3, Z6, Z6
 	VADDPS       Z4, Z6, Z6
-	VMOVUPS      Z6, (R12)
+	VMOVUPS      Z6, (R13)
 	VMOVAPS      Z5, Z6
 	VFMADD231PS  Z9, Z1, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VFMADD231PS  Z10, Z3, Z6
 	VFNMADD231PS Z10, Z4, Z6
-	VMOVUPS      Z6, 384(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Z0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z5
-	ADDQ         CX, R10
+	VMOVUPS      Z6, 384(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z5
+	ADDQ         DX, R11
 	VMOVAPS      Z0, Z6
 	VADDPS       Z1, Z6, Z6
 	VADDPS       Z2, Z6, Z6
 	VADDPS       Z3, Z6, Z6
 	VADDPS       Z4, Z6, Z6
-	VMOVUPS      Z6, 64(R12)
+	VMOVUPS      Z6, 64(R13)
 	VMOVAPS      Z5, Z6
 	VFMADD231PS  Z9, Z1, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VFMADD231PS  Z10, Z3, Z6
 	VFNMADD231PS Z10, Z4, Z6
-	VMOVUPS      Z6, 448(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Z0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z5
-	ADDQ         CX, R10
+	VMOVUPS      Z6, 448(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z5
+	ADDQ         DX, R11
 	VMOVAPS      Z0, Z6
 	VADDPS       Z1, Z6, Z6
 	VADDPS       Z2, Z6, Z6
 	VADDPS       Z3, Z6, Z6
 	VADDPS       Z4, Z6, Z6
-	VMOVUPS      Z6, 128(R12)
+	VMOVUPS      Z6, 128(R13)
 	VMOVAPS      Z5, Z6
 	VFMADD231PS  Z9, Z1, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VFMADD231PS  Z10, Z3, Z6
 	VFNMADD231PS Z10, Z4, Z6
-	VMOVUPS      Z6, 512(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Z0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z5
-	ADDQ         CX, R10
+	VMOVUPS      Z6, 512(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z5
+	ADDQ         DX, R11
 	VMOVAPS      Z0, Z6
 	VADDPS       Z1, Z6, Z6
 	VADDPS       Z2, Z6, Z6
 	VADDPS       Z3, Z6, Z6
 	VADDPS       Z4, Z6, Z6
-	VMOVUPS      Z6, 192(R12)
+	VMOVUPS      Z6, 192(R13)
 	VMOVAPS      Z5, Z6
 	VFMADD231PS  Z9, Z1, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VFMADD231PS  Z10, Z3, Z6
 	VFNMADD231PS Z10, Z4, Z6
-	VMOVUPS      Z6, 576(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Z0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z5
-	ADDQ         CX, R10
+	VMOVUPS      Z6, 576(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z5
+	ADDQ         DX, R11
 	VMOVAPS      Z0, Z6
 	VADDPS       Z1, Z6, Z6
 	VADDPS       Z2, Z6, Z6
 	VADDPS       Z3, Z6, Z6
 	VADDPS       Z4, Z6, Z6
-	VMOVUPS      Z6, 256(R12)
+	VMOVUPS      Z6, 256(R13)
 	VMOVAPS      Z5, Z6
 	VFMADD231PS  Z9, Z1, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VFMADD231PS  Z10, Z3, Z6
 	VFNMADD231PS Z10, Z4, Z6
-	VMOVUPS      Z6, 640(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Z0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z5
-	ADDQ         CX, R10
+	VMOVUPS      Z6, 640(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z5
+	ADDQ         DX, R11
 	VMOVAPS      Z0, Z6
 	VADDPS       Z1, Z6, Z6
 	VADDPS       Z2, Z6, Z6
 	VADDPS       Z3, Z6, Z6
 	VADDPS       Z4, Z6, Z6
-	VMOVUPS      Z6, 320(R12)
+	VMOVUPS      Z6, 320(R13)
 	VMOVAPS      Z5, Z6
 	VFMADD231PS  Z9, Z1, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VFMADD231PS  Z10, Z3, Z6
 	VFNMADD231PS Z10, Z4, Z6
-	VMOVUPS      Z6, 704(R12)
-	ADDQ         DX, R9
-	LEAQ         (BX)(R11*1), R9
-	VMOVUPS      (R12), Z0
-	VMOVUPS      64(R12), Z1
-	VMOVUPS      128(R12), Z2
-	VMOVUPS      192(R12), Z3
-	VMOVUPS      256(R12), Z4
-	VMOVUPS      320(R12), Z5
-	MOVQ         R9, R10
+	VMOVUPS      Z6, 704(R13)
+	ADDQ         SI, R10
+	LEAQ         (CX)(R12*1), R10
+	VMOVUPS      (R13), Z0
+	VMOVUPS      64(R13), Z1
+	VMOVUPS      128(R13), Z2
+	VMOVUPS      192(R13), Z3
+	VMOVUPS      256(R13), Z4
+	VMOVUPS      320(R13), Z5
+	MOVQ         R10, R11
 	VMOVAPS      Z0, Z6
 	VADDPS       Z1, Z6, Z6
 	VADDPS       Z2, Z6, Z6
 	VADDPS       Z3, Z6, Z6
 	VADDPS       Z4, Z6, Z6
-	CMPQ         R13, $+0
+	CMPQ         R14, $+0
 	JLE          row0
-	MOVQ         tiles32_Bias+0(DI), R15
-	CMPQ         R15, $+0
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
 	JEQ          row0col0biased
-	VMOVUPS      (R15)(R11*1), Z7
+	VMOVUPS      (AX)(R12*1), Z7
 	VADDPS       Z7, Z6, Z6
 
 row0col0biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     row0col0added
-	VMOVUPS (R10)(R14*1), Z7
+	VMOVUPS (R11)(R15*1), Z7
 	VADDPS  Z7, Z6, Z6
 
 row0col0added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row0col0rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Z6, Z7, Z6
 
 row0col0rectified:
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z5, Z6
 	VFMADD231PS  Z9, Z1, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VFMADD231PS  Z10, Z3, Z6
 	VFNMADD231PS Z10, Z4, Z6
-	CMPQ         R13, $+1
+	CMPQ         R14, $+1
 	JLE          row0
-	MOVQ         tiles32_Bias+0(DI), R15
-	CMPQ         R15, $+0
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
 	JEQ          row0col1biased
-	VMOVUPS      (R15)(R11*1), Z7
+	VMOVUPS      (AX)(R12*1), Z7
 	VADDPS       Z7, Z6, Z6
 
 row0col1biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     row0col1added
-	VMOVUPS (R10)(R14*1), Z7
+	VMOVUPS (R11)(R15*1), Z7
 	VADDPS  Z7, Z6, Z6
 
 row0col1added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row0col1rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Z6, Z7, Z6
 
 row0col1rectified:
-	VMOVUPS Z6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z6, (R11)
+	ADDQ    R9, R11
 
 row0:
-	ADDQ    SI, R9
-	MOVQ    tiles32_Rows+0(DI), R15
-	CMPQ    R15, $+1
+	ADDQ    R8, R10
+	MOVQ    tiles32_Rows+0(DI), AX
+	CMPQ    AX, $+1
 	JLE     stored
-	VMOVUPS 384(R12), Z0
-	VMOVUPS 448(R12), Z1
-	VMOVUPS 512(R12), Z2
-	VMOVUPS 576(R12), Z3
-	VMOVUPS 640(R12), Z4
-	VMOVUPS 704(R12), Z5
-	MOVQ    R9, R10
+	VMOVUPS 384(R13), Z0
+	VMOVUPS 448(R13), Z1
+	VMOVUPS 512(R13), Z2
+	VMOVUPS 576(R13), Z3
+	VMOVUPS 640(R13), Z4
+	VMOVUPS 704(R13), Z5
+	MOVQ    R10, R11
 	VMOVAPS Z0, Z6
 	VADDPS  Z1, Z6, Z6
 	VADDPS  Z2, Z6, Z6
 	VADDPS  Z3, Z6, Z6
 	VADDPS  Z4, Z6, Z6
-	CMPQ    R13, $+0
+	CMPQ    R14, $+0
 	JLE     row1
-	MOVQ    tiles32_Bias+0(DI), R15
-	CMPQ    R15, $+0
+	MOVQ    tiles32_Bias+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row1col0biased
-	VMOVUPS (R15)(R11*1), Z7
+	VMOVUPS (AX)(R12*1), Z7
 	VADDPS  Z7, Z6, Z6
 
 row1col0biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     row1col0added
-	VMOVUPS (R10)(R14*1), Z7
+	VMOVUPS (R11)(R15*1), Z7
 	VADDPS  Z7, Z6, Z6
 
 row1col0added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row1col0rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Z6, Z7, Z6
 
 row1col0rectified:
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z5, Z6
 	VFMADD231PS  Z9, Z1, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VFMADD231PS  Z10, Z3, Z6
 	VFNMADD231PS Z10, Z4, Z6
-	CMPQ         R13, $+1
+	CMPQ         R14, $+1
 	JLE          row1
-	MOVQ         tiles32_Bias+0(DI), R15
-	CMPQ         R15, $+0
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
 	JEQ          row1col1biased
-	VMOVUPS      (R15)(R11*1), Z7
+	VMOVUPS      (AX)(R12*1), Z7
 	VADDPS       Z7, Z6, Z6
 
 row1col1biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     row1col1added
-	VMOVUPS (R10)(R14*1), Z7
+	VMOVUPS (R11)(R15*1), Z7
 	VADDPS  Z7, Z6, Z6
 
 row1col1added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     row1col1rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Z6, Z7, Z6
 
 row1col1rectified:
-	VMOVUPS Z6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z6, (R11)
+	ADDQ    R9, R11
 
 row1:
-	ADDQ SI, R9
-	MOVQ tiles32_Rows+0(DI), R15
-	CMPQ R15, $+2
+	ADDQ R8, R10
+	MOVQ tiles32_Rows+0(DI), AX
+	CMPQ AX, $+2
 	JLE  stored
 
 stored:
-	ADDQ $+64, R11
-	CMPQ R11, 8(SP)
-	JLT  vector
-	MOVQ tiles32_SrcTile+0(DI), R15
-	SHLQ $0x02, R15
-	ADDQ R15, AX
-	MOVQ tiles32_DstTile+0(DI), R15
-	SHLQ $0x02, R15
-	ADDQ R15, BX
-	ADDQ $-2, R13
-	MOVQ (SP), R15
-	ADDQ $-1, R15
-	MOVQ R15, (SP)
-	CMPQ R15, $+0
+	ADDQ $+64, R12
+	JMP  vector
+
+tail:
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	SUBQ         R12, AX
+	CMPQ         AX, $+0
+	JEQ          next
+	LEAQ         (BX)(R12*1), R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z5
+	ADDQ         DX, R11
+	VMOVAPS      Z0, Z6
+	VADDPS       Z1, Z6, Z6
+	VADDPS       Z2, Z6, Z6
+	VADDPS       Z3, Z6, Z6
+	VADDPS       Z4, Z6, Z6
+	VMOVUPS      Z6, (R13)
+	VMOVAPS      Z5, Z6
+	VFMADD231PS  Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFNMADD231PS Z10, Z4, Z6
+	VMOVUPS      Z6, 384(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z5
+	ADDQ         DX, R11
+	VMOVAPS      Z0, Z6
+	VADDPS       Z1, Z6, Z6
+	VADDPS       Z2, Z6, Z6
+	VADDPS       Z3, Z6, Z6
+	VADDPS       Z4, Z6, Z6
+	VMOVUPS      Z6, 64(R13)
+	VMOVAPS      Z5, Z6
+	VFMADD231PS  Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFNMADD231PS Z10, Z4, Z6
+	VMOVUPS      Z6, 448(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z5
+	ADDQ         DX, R11
+	VMOVAPS      Z0, Z6
+	VADDPS       Z1, Z6, Z6
+	VADDPS       Z2, Z6, Z6
+	VADDPS       Z3, Z6, Z6
+	VADDPS       Z4, Z6, Z6
+	VMOVUPS      Z6, 128(R13)
+	VMOVAPS      Z5, Z6
+	VFMADD231PS  Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFNMADD231PS Z10, Z4, Z6
+	VMOVUPS      Z6, 512(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z5
+	ADDQ         DX, R11
+	VMOVAPS      Z0, Z6
+	VADDPS       Z1, Z6, Z6
+	VADDPS       Z2, Z6, Z6
+	VADDPS       Z3, Z6, Z6
+	VADDPS       Z4, Z6, Z6
+	VMOVUPS      Z6, 192(R13)
+	VMOVAPS      Z5, Z6
+	VFMADD231PS  Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFNMADD231PS Z10, Z4, Z6
+	VMOVUPS      Z6, 576(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z5
+	ADDQ         DX, R11
+	VMOVAPS      Z0, Z6
+	VADDPS       Z1, Z6, Z6
+	VADDPS       Z2, Z6, Z6
+	VADDPS       Z3, Z6, Z6
+	VADDPS       Z4, Z6, Z6
+	VMOVUPS      Z6, 256(R13)
+	VMOVAPS      Z5, Z6
+	VFMADD231PS  Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFNMADD231PS Z10, Z4, Z6
+	VMOVUPS      Z6, 640(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z5
+	ADDQ         DX, R11
+	VMOVAPS      Z0, Z6
+	VADDPS       Z1, Z6, Z6
+	VADDPS       Z2, Z6, Z6
+	VADDPS       Z3, Z6, Z6
+	VADDPS       Z4, Z6, Z6
+	VMOVUPS      Z6, 320(R13)
+	VMOVAPS      Z5, Z6
+	VFMADD231PS  Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFNMADD231PS Z10, Z4, Z6
+	VMOVUPS      Z6, 704(R13)
+	ADDQ         SI, R10
+	LEAQ         (CX)(R12*1), R10
+	VMOVUPS      (R13), Z0
+	VMOVUPS      64(R13), Z1
+	VMOVUPS      128(R13), Z2
+	VMOVUPS      192(R13), Z3
+	VMOVUPS      256(R13), Z4
+	VMOVUPS      320(R13), Z5
+	MOVQ         R10, R11
+	VMOVAPS      Z0, Z6
+	VADDPS       Z1, Z6, Z6
+	VADDPS       Z2, Z6, Z6
+	VADDPS       Z3, Z6, Z6
+	VADDPS       Z4, Z6, Z6
+	CMPQ         R14, $+0
+	JLE          row0Tail
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row0Tailcol0biased
+	VMOVUPS.Z    (AX)(R12*1), K1, Z7
+	VADDPS       Z7, Z6, Z6
+
+row0Tailcol0biased:
+	CMPQ      R15, $+0
+	JEQ       row0Tailcol0added
+	VMOVUPS.Z (R11)(R15*1), K1, Z7
+	VADDPS    Z7, Z6, Z6
+
+row0Tailcol0added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     row0Tailcol0rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+row0Tailcol0rectified:
+	VMOVUPS      Z6, K1, (R11)
+	ADDQ         R9, R11
+	VMOVAPS      Z5, Z6
+	VFMADD231PS  Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFNMADD231PS Z10, Z4, Z6
+	CMPQ         R14, $+1
+	JLE          row0Tail
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row0Tailcol1biased
+	VMOVUPS.Z    (AX)(R12*1), K1, Z7
+	VADDPS       Z7, Z6, Z6
+
+row0Tailcol1biased:
+	CMPQ      R15, $+0
+	JEQ       row0Tailcol1added
+	VMOVUPS.Z (R11)(R15*1), K1, Z7
+	VADDPS    Z7, Z6, Z6
+
+row0Tailcol1added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     row0Tailcol1rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+row0Tailcol1rectified:
+	VMOVUPS Z6, K1, (R11)
+	ADDQ    R9, R11
+
+row0Tail:
+	ADDQ      R8, R10
+	MOVQ      tiles32_Rows+0(DI), AX
+	CMPQ      AX, $+1
+	JLE       storedTail
+	VMOVUPS   384(R13), Z0
+	VMOVUPS   448(R13), Z1
+	VMOVUPS   512(R13), Z2
+	VMOVUPS   576(R13), Z3
+	VMOVUPS   640(R13), Z4
+	VMOVUPS   704(R13), Z5
+	MOVQ      R10, R11
+	VMOVAPS   Z0, Z6
+	VADDPS    Z1, Z6, Z6
+	VADDPS    Z2, Z6, Z6
+	VADDPS    Z3, Z6, Z6
+	VADDPS    Z4, Z6, Z6
+	CMPQ      R14, $+0
+	JLE       row1Tail
+	MOVQ      tiles32_Bias+0(DI), AX
+	CMPQ      AX, $+0
+	JEQ       row1Tailcol0biased
+	VMOVUPS.Z (AX)(R12*1), K1, Z7
+	VADDPS    Z7, Z6, Z6
+
+row1Tailcol0biased:
+	CMPQ      R15, $+0
+	JEQ       row1Tailcol0added
+	VMOVUPS.Z (R11)(R15*1), K1, Z7
+	VADDPS    Z7, Z6, Z6
+
+row1Tailcol0added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     row1Tailcol0rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+row1Tailcol0rectified:
+	VMOVUPS      Z6, K1, (R11)
+	ADDQ         R9, R11
+	VMOVAPS      Z5, Z6
+	VFMADD231PS  Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFNMADD231PS Z10, Z4, Z6
+	CMPQ         R14, $+1
+	JLE          row1Tail
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row1Tailcol1biased
+	VMOVUPS.Z    (AX)(R12*1), K1, Z7
+	VADDPS       Z7, Z6, Z6
+
+row1Tailcol1biased:
+	CMPQ      R15, $+0
+	JEQ       row1Tailcol1added
+	VMOVUPS.Z (R11)(R15*1), K1, Z7
+	VADDPS    Z7, Z6, Z6
+
+row1Tailcol1added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     row1Tailcol1rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+row1Tailcol1rectified:
+	VMOVUPS Z6, K1, (R11)
+	ADDQ    R9, R11
+
+row1Tail:
+	ADDQ R8, R10
+	MOVQ tiles32_Rows+0(DI), AX
+	CMPQ AX, $+2
+	JLE  storedTail
+
+storedTail:
+next:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-2, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
 	JGT  tile
 	VZEROUPPER
 	RET
@@ -16343,251 +17657,255 @@ TEXT ·outputGrad2to6SquareAVX512(SB), $848-8
 	MOVQ         p+0(FP), DI
 	VBROADCASTSS bits3f3504f3<>+0(SB), Z9
 	VBROADCASTSS bits3fb504f3<>+0(SB), Z10
-	MOVQ         tiles32_Src+0(DI), AX
-	MOVQ         tiles32_Dst+0(DI), BX
-	MOVQ         tiles32_SrcRow+0(DI), CX
-	SHLQ         $0x02, CX
-	MOVQ         tiles32_SrcCol+0(DI), DX
+	MOVQ         tiles32_Src+0(DI), BX
+	MOVQ         tiles32_Dst+0(DI), CX
+	MOVQ         tiles32_SrcRow+0(DI), DX
 	SHLQ         $0x02, DX
-	MOVQ         tiles32_DstRow+0(DI), SI
+	MOVQ         tiles32_SrcCol+0(DI), SI
 	SHLQ         $0x02, SI
-	MOVQ         tiles32_DstCol+0(DI), R8
+	MOVQ         tiles32_DstRow+0(DI), R8
 	SHLQ         $0x02, R8
-	MOVQ         tiles32_Cols+0(DI), R13
-	MOVQ         tiles32_Count+0(DI), R15
-	MOVQ         R15, (SP)
-	MOVQ         tiles32_Channels+0(DI), R15
-	SHLQ         $0x02, R15
-	MOVQ         R15, 8(SP)
-	LEAQ         79(SP), R12
-	ANDQ         $-64, R12
-	MOVQ         tiles32_Add+0(DI), R14
-	CMPQ         R14, $+0
+	MOVQ         tiles32_DstCol+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         tiles32_Cols+0(DI), R14
+	MOVQ         tiles32_Count+0(DI), AX
+	MOVQ         AX, (SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	ANDQ         $-64, AX
+	MOVQ         AX, 8(SP)
+	LEAQ         79(SP), R13
+	ANDQ         $-64, R13
+	MOVQ         tiles32_Add+0(DI), R15
+	CMPQ         R15, $+0
 	JEQ          ready
-	SUBQ         BX, R14
+	SUBQ         CX, R15
 
 ready:
 tile:
-	MOVQ $+0, R11
+	MOVQ $+0, R12
 
 vector:
-	LEAQ    (AX)(R11*1), R9
-	MOVQ    R9, R10
-	VMOVUPS (R10), Z0
-	ADDQ    CX, R10
-	VMOVUPS (R10), Z1
-	ADDQ    CX, R10
+	CMPQ    R12, 8(SP)
+	JGE     tail
+	LEAQ    (BX)(R12*1), R10
+	MOVQ    R10, R11
+	VMOVUPS (R11), Z0
+	ADDQ    DX, R11
+	VMOVUPS (R11), Z1
+	ADDQ    DX, R11
 	VMOVAPS Z0, Z6
-	VMOVUPS Z6, (R12)
-	VMOVAPS Z0, Z6
-	VMULPS  Z9, Z1, Z7
-	VADDPS  Z7, Z6, Z8
-	VMOVUPS Z8, 128(R12)
-	VSUBPS  Z7, Z6, Z8
-	VMOVUPS Z8, 256(R12)
-	VMOVAPS Z0, Z6
-	VMULPS  Z10, Z1, Z7
-	VADDPS  Z7, Z6, Z8
-	VMOVUPS Z8, 384(R12)
-	VSUBPS  Z7, Z6, Z8
-	VMOVUPS Z8, 512(R12)
-	VMOVAPS Z1, Z6
-	VMOVUPS Z6, 640(R12)
-	ADDQ    DX, R9
-	MOVQ    R9, R10
-	VMOVUPS (R10), Z0
-	ADDQ    CX, R10
-	VMOVUPS (R10), Z1
-	ADDQ    CX, R10
-	VMOVAPS Z0, Z6
-	VMOVUPS Z6, 64(R12)
+	VMOVUPS Z6, (R13)
 	VMOVAPS Z0, Z6
 	VMULPS  Z9, Z1, Z7
 	VADDPS  Z7, Z6, Z8
-	VMOVUPS Z8, 192(R12)
+	VMOVUPS Z8, 128(R13)
 	VSUBPS  Z7, Z6, Z8
-	VMOVUPS Z8, 320(R12)
+	VMOVUPS Z8, 256(R13)
 	VMOVAPS Z0, Z6
 	VMULPS  Z10, Z1, Z7
 	VADDPS  Z7, Z6, Z8
-	VMOVUPS Z8, 448(R12)
+	VMOVUPS Z8, 384(R13)
 	VSUBPS  Z7, Z6, Z8
-	VMOVUPS Z8, 576(R12)
+	VMOVUPS Z8, 512(R13)
 	VMOVAPS Z1, Z6
-	VMOVUPS Z6, 704(R12)
-	ADDQ    DX, R9
-	LEAQ    (BX)(R11*1), R9
-	VMOVUPS (R12), Z0
-	VMOVUPS 64(R12), Z1
-	MOVQ    R9, R10
+	VMOVUPS Z6, 640(R13)
+	ADDQ    SI, R10
+	MOVQ    R10, R11
+	VMOVUPS (R11), Z0
+	ADDQ    DX, R11
+	VMOVUPS (R11), Z1
+	ADDQ    DX, R11
 	VMOVAPS Z0, Z6
-	VMOVUPS Z6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z6, 64(R13)
 	VMOVAPS Z0, Z6
 	VMULPS  Z9, Z1, Z7
 	VADDPS  Z7, Z6, Z8
-	VMOVUPS Z8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z8, 192(R13)
 	VSUBPS  Z7, Z6, Z8
-	VMOVUPS Z8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z8, 320(R13)
 	VMOVAPS Z0, Z6
 	VMULPS  Z10, Z1, Z7
 	VADDPS  Z7, Z6, Z8
-	VMOVUPS Z8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z8, 448(R13)
 	VSUBPS  Z7, Z6, Z8
-	VMOVUPS Z8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z8, 576(R13)
 	VMOVAPS Z1, Z6
-	VMOVUPS Z6, (R10)
-	ADDQ    R8, R10
-	ADDQ    SI, R9
-	VMOVUPS 128(R12), Z0
-	VMOVUPS 192(R12), Z1
-	MOVQ    R9, R10
+	VMOVUPS Z6, 704(R13)
+	ADDQ    SI, R10
+	LEAQ    (CX)(R12*1), R10
+	VMOVUPS (R13), Z0
+	VMOVUPS 64(R13), Z1
+	MOVQ    R10, R11
 	VMOVAPS Z0, Z6
-	VMOVUPS Z6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z6, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Z0, Z6
 	VMULPS  Z9, Z1, Z7
 	VADDPS  Z7, Z6, Z8
-	VMOVUPS Z8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z8, (R11)
+	ADDQ    R9, R11
 	VSUBPS  Z7, Z6, Z8
-	VMOVUPS Z8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z8, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Z0, Z6
 	VMULPS  Z10, Z1, Z7
 	VADDPS  Z7, Z6, Z8
-	VMOVUPS Z8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z8, (R11)
+	ADDQ    R9, R11
 	VSUBPS  Z7, Z6, Z8
-	VMOVUPS Z8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z8, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Z1, Z6
-	VMOVUPS Z6, (R10)
+	VMOVUPS Z6, (R11)
+	ADDQ    R9, R11
 	ADDQ    R8, R10
-	ADDQ    SI, R9
-	VMOVUPS 256(R12), Z0
-	VMOVUPS 320(R12), Z1
-	MOVQ    R9, R10
+	VMOVUPS 128(R13), Z0
+	VMOVUPS 192(R13), Z1
+	MOVQ    R10, R11
 	VMOVAPS Z0, Z6
-	VMOVUPS Z6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z6, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Z0, Z6
 	VMULPS  Z9, Z1, Z7
 	VADDPS  Z7, Z6, Z8
-	VMOVUPS Z8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z8, (R11)
+	ADDQ    R9, R11
 	VSUBPS  Z7, Z6, Z8
-	VMOVUPS Z8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z8, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Z0, Z6
 	VMULPS  Z10, Z1, Z7
 	VADDPS  Z7, Z6, Z8
-	VMOVUPS Z8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z8, (R11)
+	ADDQ    R9, R11
 	VSUBPS  Z7, Z6, Z8
-	VMOVUPS Z8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z8, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Z1, Z6
-	VMOVUPS Z6, (R10)
+	VMOVUPS Z6, (R11)
+	ADDQ    R9, R11
 	ADDQ    R8, R10
-	ADDQ    SI, R9
-	VMOVUPS 384(R12), Z0
-	VMOVUPS 448(R12), Z1
-	MOVQ    R9, R10
+	VMOVUPS 256(R13), Z0
+	VMOVUPS 320(R13), Z1
+	MOVQ    R10, R11
 	VMOVAPS Z0, Z6
-	VMOVUPS Z6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z6, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Z0, Z6
 	VMULPS  Z9, Z1, Z7
 	VADDPS  Z7, Z6, Z8
-	VMOVUPS Z8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z8, (R11)
+	ADDQ    R9, R11
 	VSUBPS  Z7, Z6, Z8
-	VMOVUPS Z8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z8, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Z0, Z6
 	VMULPS  Z10, Z1, Z7
 	VADDPS  Z7, Z6, Z8
-	VMOVUPS Z8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z8, (R11)
+	ADDQ    R9, R11
 	VSUBPS  Z7, Z6, Z8
-	VMOVUPS Z8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z8, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Z1, Z6
-	VMOVUPS Z6, (R10)
+	VMOVUPS Z6, (R11)
+	ADDQ    R9, R11
 	ADDQ    R8, R10
-	ADDQ    SI, R9
-	VMOVUPS 512(R12), Z0
-	VMOVUPS 576(R12), Z1
-	MOVQ    R9, R10
+	VMOVUPS 384(R13), Z0
+	VMOVUPS 448(R13), Z1
+	MOVQ    R10, R11
 	VMOVAPS Z0, Z6
-	VMOVUPS Z6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z6, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Z0, Z6
 	VMULPS  Z9, Z1, Z7
 	VADDPS  Z7, Z6, Z8
-	VMOVUPS Z8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z8, (R11)
+	ADDQ    R9, R11
 	VSUBPS  Z7, Z6, Z8
-	VMOVUPS Z8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z8, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Z0, Z6
 	VMULPS  Z10, Z1, Z7
 	VADDPS  Z7, Z6, Z8
-	VMOVUPS Z8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z8, (R11)
+	ADDQ    R9, R11
 	VSUBPS  Z7, Z6, Z8
-	VMOVUPS Z8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z8, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Z1, Z6
-	VMOVUPS Z6, (R10)
+	VMOVUPS Z6, (R11)
+	ADDQ    R9, R11
 	ADDQ    R8, R10
-	ADDQ    SI, R9
-	VMOVUPS 640(R12), Z0
-	VMOVUPS 704(R12), Z1
-	MOVQ    R9, R10
+	VMOVUPS 512(R13), Z0
+	VMOVUPS 576(R13), Z1
+	MOVQ    R10, R11
 	VMOVAPS Z0, Z6
-	VMOVUPS Z6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z6, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Z0, Z6
 	VMULPS  Z9, Z1, Z7
 	VADDPS  Z7, Z6, Z8
-	VMOVUPS Z8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z8, (R11)
+	ADDQ    R9, R11
 	VSUBPS  Z7, Z6, Z8
-	VMOVUPS Z8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z8, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Z0, Z6
 	VMULPS  Z10, Z1, Z7
 	VADDPS  Z7, Z6, Z8
-	VMOVUPS Z8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z8, (R11)
+	ADDQ    R9, R11
 	VSUBPS  Z7, Z6, Z8
-	VMOVUPS Z8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z8, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Z1, Z6
-	VMOVUPS Z6, (R10)
+	VMOVUPS Z6, (R11)
+	ADDQ    R9, R11
 	ADDQ    R8, R10
-	ADDQ    SI, R9
-	ADDQ    $+64, R11
-	CMPQ    R11, 8(SP)
-	JLT     vector
-	MOVQ    tiles32_SrcTile+0(DI), R15
-	SHLQ    $0x02, R15
-	ADDQ    R15, AX
-	MOVQ    tiles32_DstTile+0(DI), R15
-	SHLQ    $0x02, R15
-	ADDQ    R15, BX
-	ADDQ    $-6, R13
-	MOVQ    (SP), R15
-	ADDQ    $-1, R15
-	MOVQ    R15, (SP)
-	CMPQ    R15, $+0
-	JGT     tile
+	VMOVUPS 640(R13), Z0
+	VMOVUPS 704(R13), Z1
+	MOVQ    R10, R11
+	VMOVAPS Z0, Z6
+	VMOVUPS Z6, (R11)
+	ADDQ    R9, R11
+	VMOVAPS Z0, Z6
+	VMULPS  Z9, Z1, Z7
+	VADDPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R11)
+	ADDQ    R9, R11
+	VSUBPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R11)
+	ADDQ    R9, R11
+	VMOVAPS Z0, Z6
+	VMULPS  Z10, Z1, Z7
+	VADDPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R11)
+	ADDQ    R9, R11
+	VSUBPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R11)
+	ADDQ    R9, R11
+	VMOVAPS Z1, Z6
+	VMOVUPS Z6, (R11)
+	ADDQ    R9, R11
+	ADDQ    R8, R10
+	ADDQ    $+64, R12
+	JMP     vector
+
+tail:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-6, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
+	JGT  tile
 	VZEROUPPER
 	RET
 
@@ -16601,497 +17919,501 @@ TEXT ·filterGrad6to5SquareAVX512(SB), $2000-8
 	VBROADCASTSS bits3ef15bef<>+0(SB), Z11
 	VBROADCASTSS bits3e715bef<>+0(SB), Z12
 	VBROADCASTSS bits3eaaaaab<>+0(SB), Z13
-	MOVQ         tiles32_Src+0(DI), AX
-	MOVQ         tiles32_Dst+0(DI), BX
-	MOVQ         tiles32_SrcRow+0(DI), CX
-	SHLQ         $0x02, CX
-	MOVQ         tiles32_SrcCol+0(DI), DX
+	MOVQ         tiles32_Src+0(DI), BX
+	MOVQ         tiles32_Dst+0(DI), CX
+	MOVQ         tiles32_SrcRow+0(DI), DX
 	SHLQ         $0x02, DX
-	MOVQ         tiles32_DstRow+0(DI), SI
+	MOVQ         tiles32_SrcCol+0(DI), SI
 	SHLQ         $0x02, SI
-	MOVQ         tiles32_DstCol+0(DI), R8
+	MOVQ         tiles32_DstRow+0(DI), R8
 	SHLQ         $0x02, R8
-	MOVQ         tiles32_Cols+0(DI), R13
-	MOVQ         tiles32_Count+0(DI), R15
-	MOVQ         R15, (SP)
-	MOVQ         tiles32_Channels+0(DI), R15
-	SHLQ         $0x02, R15
-	MOVQ         R15, 8(SP)
-	LEAQ         79(SP), R12
-	ANDQ         $-64, R12
-	MOVQ         tiles32_Add+0(DI), R14
-	CMPQ         R14, $+0
+	MOVQ         tiles32_DstCol+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         tiles32_Cols+0(DI), R14
+	MOVQ         tiles32_Count+0(DI), AX
+	MOVQ         AX, (SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	ANDQ         $-64, AX
+	MOVQ         AX, 8(SP)
+	LEAQ         79(SP), R13
+	ANDQ         $-64, R13
+	MOVQ         tiles32_Add+0(DI), R15
+	CMPQ         R15, $+0
 	JEQ          ready
-	SUBQ         BX, R14
+	SUBQ         CX, R15
 
 ready:
 tile:
-	MOVQ $+0, R11
+	MOVQ $+0, R12
 
 vector:
-	LEAQ         (AX)(R11*1), R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Z0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z5
-	ADDQ         CX, R10
+	CMPQ         R12, 8(SP)
+	JGE          tail
+	LEAQ         (BX)(R12*1), R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z5
+	ADDQ         DX, R11
 	VMOVAPS      Z0, Z6
 	VFNMADD231PS Z9, Z1, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VFMADD231PS  Z10, Z3, Z6
 	VFMADD231PS  Z10, Z4, Z6
-	VMOVUPS      Z6, (R12)
+	VMOVUPS      Z6, (R13)
 	VMULPS       Z11, Z2, Z6
 	VFNMADD231PS Z11, Z1, Z6
 	VFMADD231PS  Z12, Z3, Z6
 	VFNMADD231PS Z12, Z4, Z6
-	VMOVUPS      Z6, 384(R12)
+	VMOVUPS      Z6, 384(R13)
 	VMULPS       Z13, Z3, Z6
 	VFNMADD231PS Z13, Z1, Z6
 	VFNMADD231PS Z13, Z2, Z6
 	VFMADD231PS  Z13, Z4, Z6
-	VMOVUPS      Z6, 768(R12)
+	VMOVUPS      Z6, 768(R13)
 	VMULPS       Z12, Z2, Z6
 	VFNMADD231PS Z12, Z1, Z6
 	VFMADD231PS  Z11, Z3, Z6
 	VFNMADD231PS Z11, Z4, Z6
-	VMOVUPS      Z6, 1152(R12)
+	VMOVUPS      Z6, 1152(R13)
 	VMOVAPS      Z5, Z6
 	VFNMADD231PS Z10, Z1, Z6
 	VFNMADD231PS Z10, Z2, Z6
 	VFMADD231PS  Z9, Z3, Z6
 	VFMADD231PS  Z9, Z4, Z6
-	VMOVUPS      Z6, 1536(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Z0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z5
-	ADDQ         CX, R10
+	VMOVUPS      Z6, 1536(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z5
+	ADDQ         DX, R11
 	VMOVAPS      Z0, Z6
 	VFNMADD231PS Z9, Z1, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VFMADD231PS  Z10, Z3, Z6
 	VFMADD231PS  Z10, Z4, Z6
-	VMOVUPS      Z6, 64(R12)
+	VMOVUPS      Z6, 64(R13)
 	VMULPS       Z11, Z2, Z6
 	VFNMADD231PS Z11, Z1, Z6
 	VFMADD231PS  Z12, Z3, Z6
 	VFNMADD231PS Z12, Z4, Z6
-	VMOVUPS      Z6, 448(R12)
+	VMOVUPS      Z6, 448(R13)
 	VMULPS       Z13, Z3, Z6
 	VFNMADD231PS Z13, Z1, Z6
 	VFNMADD231PS Z13, Z2, Z6
 	VFMADD231PS  Z13, Z4, Z6
-	VMOVUPS      Z6, 832(R12)
+	VMOVUPS      Z6, 832(R13)
 	VMULPS       Z12, Z2, Z6
 	VFNMADD231PS Z12, Z1, Z6
 	VFMADD231PS  Z11, Z3, Z6
 	VFNMADD231PS Z11, Z4, Z6
-	VMOVUPS      Z6, 1216(R12)
+	VMOVUPS      Z6, 1216(R13)
 	VMOVAPS      Z5, Z6
 	VFNMADD231PS Z10, Z1, Z6
 	VFNMADD231PS Z10, Z2, Z6
 	VFMADD231PS  Z9, Z3, Z6
 	VFMADD231PS  Z9, Z4, Z6
-	VMOVUPS      Z6, 1600(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Z0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z5
-	ADDQ         CX, R10
+	VMOVUPS      Z6, 1600(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z5
+	ADDQ         DX, R11
 	VMOVAPS      Z0, Z6
 	VFNMADD231PS Z9, Z1, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VFMADD231PS  Z10, Z3, Z6
 	VFMADD231PS  Z10, Z4, Z6
-	VMOVUPS      Z6, 128(R12)
+	VMOVUPS      Z6, 128(R13)
 	VMULPS       Z11, Z2, Z6
 	VFNMADD231PS Z11, Z1, Z6
 	VFMADD231PS  Z12, Z3, Z6
 	VFNMADD231PS Z12, Z4, Z6
-	VMOVUPS      Z6, 512(R12)
+	VMOVUPS      Z6, 512(R13)
 	VMULPS       Z13, Z3, Z6
 	VFNMADD231PS Z13, Z1, Z6
 	VFNMADD231PS Z13, Z2, Z6
 	VFMADD231PS  Z13, Z4, Z6
-	VMOVUPS      Z6, 896(R12)
+	VMOVUPS      Z6, 896(R13)
 	VMULPS       Z12, Z2, Z6
 	VFNMADD231PS Z12, Z1, Z6
 	VFMADD231PS  Z11, Z3, Z6
 	VFNMADD231PS Z11, Z4, Z6
-	VMOVUPS      Z6, 1280(R12)
+	VMOVUPS      Z6, 1280(R13)
 	VMOVAPS      Z5, Z6
 	VFNMADD231PS Z10, Z1, Z6
 	VFNMADD231PS Z10, Z2, Z6
 	VFMADD231PS  Z9, Z3, Z6
 	VFMADD231PS  Z9, Z4, Z6
-	VMOVUPS      Z6, 1664(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Z0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z5
-	ADDQ         CX, R10
+	VMOVUPS      Z6, 1664(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z5
+	ADDQ         DX, R11
 	VMOVAPS      Z0, Z6
 	VFNMADD231PS Z9, Z1, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VFMADD231PS  Z10, Z3, Z6
 	VFMADD231PS  Z10, Z4, Z6
-	VMOVUPS      Z6, 192(R12)
+	VMOVUPS      Z6, 192(R13)
 	VMULPS       Z11, Z2, Z6
 	VFNMADD231PS Z11, Z1, Z6
 	VFMADD231PS  Z12, Z3, Z6
 	VFNMADD231PS Z12, Z4, Z6
-	VMOVUPS      Z6, 576(R12)
+	VMOVUPS      Z6, 576(R13)
 	VMULPS       Z13, Z3, Z6
 	VFNMADD231PS Z13, Z1, Z6
 	VFNMADD231PS Z13, Z2, Z6
 	VFMADD231PS  Z13, Z4, Z6
-	VMOVUPS      Z6, 960(R12)
+	VMOVUPS      Z6, 960(R13)
 	VMULPS       Z12, Z2, Z6
 	VFNMADD231PS Z12, Z1, Z6
 	VFMADD231PS  Z11, Z3, Z6
 	VFNMADD231PS Z11, Z4, Z6
-	VMOVUPS      Z6, 1344(R12)
+	VMOVUPS      Z6, 1344(R13)
 	VMOVAPS      Z5, Z6
 	VFNMADD231PS Z10, Z1, Z6
 	VFNMADD231PS Z10, Z2, Z6
 	VFMADD231PS  Z9, Z3, Z6
 	VFMADD231PS  Z9, Z4, Z6
-	VMOVUPS      Z6, 1728(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Z0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z5
-	ADDQ         CX, R10
+	VMOVUPS      Z6, 1728(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z5
+	ADDQ         DX, R11
 	VMOVAPS      Z0, Z6
 	VFNMADD231PS Z9, Z1, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VFMADD231PS  Z10, Z3, Z6
 	VFMADD231PS  Z10, Z4, Z6
-	VMOVUPS      Z6, 256(R12)
+	VMOVUPS      Z6, 256(R13)
 	VMULPS       Z11, Z2, Z6
 	VFNMADD231PS Z11, Z1, Z6
 	VFMADD231PS  Z12, Z3, Z6
 	VFNMADD231PS Z12, Z4, Z6
-	VMOVUPS      Z6, 640(R12)
+	VMOVUPS      Z6, 640(R13)
 	VMULPS       Z13, Z3, Z6
 	VFNMADD231PS Z13, Z1, Z6
 	VFNMADD231PS Z13, Z2, Z6
 	VFMADD231PS  Z13, Z4, Z6
-	VMOVUPS      Z6, 1024(R12)
+	VMOVUPS      Z6, 1024(R13)
 	VMULPS       Z12, Z2, Z6
 	VFNMADD231PS Z12, Z1, Z6
 	VFMADD231PS  Z11, Z3, Z6
 	VFNMADD231PS Z11, Z4, Z6
-	VMOVUPS      Z6, 1408(R12)
+	VMOVUPS      Z6, 1408(R13)
 	VMOVAPS      Z5, Z6
 	VFNMADD231PS Z10, Z1, Z6
 	VFNMADD231PS Z10, Z2, Z6
 	VFMADD231PS  Z9, Z3, Z6
 	VFMADD231PS  Z9, Z4, Z6
-	VMOVUPS      Z6, 1792(R12)
-	ADDQ         DX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10), Z0
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z1
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z2
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z3
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z4
-	ADDQ         CX, R10
-	VMOVUPS      (R10), Z5
-	ADDQ         CX, R10
+	VMOVUPS      Z6, 1792(R13)
+	ADDQ         SI, R10
+	MOVQ         R10, R11
+	VMOVUPS      (R11), Z0
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         DX, R11
+	VMOVUPS      (R11), Z5
+	ADDQ         DX, R11
 	VMOVAPS      Z0, Z6
 	VFNMADD231PS Z9, Z1, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VFMADD231PS  Z10, Z3, Z6
 	VFMADD231PS  Z10, Z4, Z6
-	VMOVUPS      Z6, 320(R12)
+	VMOVUPS      Z6, 320(R13)
 	VMULPS       Z11, Z2, Z6
 	VFNMADD231PS Z11, Z1, Z6
 	VFMADD231PS  Z12, Z3, Z6
 	VFNMADD231PS Z12, Z4, Z6
-	VMOVUPS      Z6, 704(R12)
+	VMOVUPS      Z6, 704(R13)
 	VMULPS       Z13, Z3, Z6
 	VFNMADD231PS Z13, Z1, Z6
 	VFNMADD231PS Z13, Z2, Z6
 	VFMADD231PS  Z13, Z4, Z6
-	VMOVUPS      Z6, 1088(R12)
+	VMOVUPS      Z6, 1088(R13)
 	VMULPS       Z12, Z2, Z6
 	VFNMADD231PS Z12, Z1, Z6
 	VFMADD231PS  Z11, Z3, Z6
 	VFNMADD231PS Z11, Z4, Z6
-	VMOVUPS      Z6, 1472(R12)
+	VMOVUPS      Z6, 1472(R13)
 	VMOVAPS      Z5, Z6
 	VFNMADD231PS Z10, Z1, Z6
 	VFNMADD231PS Z10, Z2, Z6
 	VFMADD231PS  Z9, Z3, Z6
 	VFMADD231PS  Z9, Z4, Z6
-	VMOVUPS      Z6, 1856(R12)
-	ADDQ         DX, R9
-	LEAQ         (BX)(R11*1), R9
-	VMOVUPS      (R12), Z0
-	VMOVUPS      64(R12), Z1
-	VMOVUPS      128(R12), Z2
-	VMOVUPS      192(R12), Z3
-	VMOVUPS      256(R12), Z4
-	VMOVUPS      320(R12), Z5
-	MOVQ         R9, R10
+	VMOVUPS      Z6, 1856(R13)
+	ADDQ         SI, R10
+	LEAQ         (CX)(R12*1), R10
+	VMOVUPS      (R13), Z0
+	VMOVUPS      64(R13), Z1
+	VMOVUPS      128(R13), Z2
+	VMOVUPS      192(R13), Z3
+	VMOVUPS      256(R13), Z4
+	VMOVUPS      320(R13), Z5
+	MOVQ         R10, R11
 	VMOVAPS      Z0, Z6
 	VFNMADD231PS Z9, Z1, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VFMADD231PS  Z10, Z3, Z6
 	VFMADD231PS  Z10, Z4, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Z11, Z2, Z6
 	VFNMADD231PS Z11, Z1, Z6
 	VFMADD231PS  Z12, Z3, Z6
 	VFNMADD231PS Z12, Z4, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Z13, Z3, Z6
 	VFNMADD231PS Z13, Z1, Z6
 	VFNMADD231PS Z13, Z2, Z6
 	VFMADD231PS  Z13, Z4, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Z12, Z2, Z6
 	VFNMADD231PS Z12, Z1, Z6
 	VFMADD231PS  Z11, Z3, Z6
 	VFNMADD231PS Z11, Z4, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z5, Z6
 	VFNMADD231PS Z10, Z1, Z6
 	VFNMADD231PS Z10, Z2, Z6
 	VFMADD231PS  Z9, Z3, Z6
 	VFMADD231PS  Z9, Z4, Z6
-	VMOVUPS      Z6, (R10)
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	VMOVUPS      384(R12), Z0
-	VMOVUPS      448(R12), Z1
-	VMOVUPS      512(R12), Z2
-	VMOVUPS      576(R12), Z3
-	VMOVUPS      640(R12), Z4
-	VMOVUPS      704(R12), Z5
-	MOVQ         R9, R10
+	VMOVUPS      384(R13), Z0
+	VMOVUPS      448(R13), Z1
+	VMOVUPS      512(R13), Z2
+	VMOVUPS      576(R13), Z3
+	VMOVUPS      640(R13), Z4
+	VMOVUPS      704(R13), Z5
+	MOVQ         R10, R11
 	VMOVAPS      Z0, Z6
 	VFNMADD231PS Z9, Z1, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VFMADD231PS  Z10, Z3, Z6
 	VFMADD231PS  Z10, Z4, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Z11, Z2, Z6
 	VFNMADD231PS Z11, Z1, Z6
 	VFMADD231PS  Z12, Z3, Z6
 	VFNMADD231PS Z12, Z4, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Z13, Z3, Z6
 	VFNMADD231PS Z13, Z1, Z6
 	VFNMADD231PS Z13, Z2, Z6
 	VFMADD231PS  Z13, Z4, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Z12, Z2, Z6
 	VFNMADD231PS Z12, Z1, Z6
 	VFMADD231PS  Z11, Z3, Z6
 	VFNMADD231PS Z11, Z4, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z5, Z6
 	VFNMADD231PS Z10, Z1, Z6
 	VFNMADD231PS Z10, Z2, Z6
 	VFMADD231PS  Z9, Z3, Z6
 	VFMADD231PS  Z9, Z4, Z6
-	VMOVUPS      Z6, (R10)
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	VMOVUPS      768(R12), Z0
-	VMOVUPS      832(R12), Z1
-	VMOVUPS      896(R12), Z2
-	VMOVUPS      960(R12), Z3
-	VMOVUPS      1024(R12), Z4
-	VMOVUPS      1088(R12), Z5
-	MOVQ         R9, R10
+	VMOVUPS      768(R13), Z0
+	VMOVUPS      832(R13), Z1
+	VMOVUPS      896(R13), Z2
+	VMOVUPS      960(R13), Z3
+	VMOVUPS      1024(R13), Z4
+	VMOVUPS      1088(R13), Z5
+	MOVQ         R10, R11
 	VMOVAPS      Z0, Z6
 	VFNMADD231PS Z9, Z1, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VFMADD231PS  Z10, Z3, Z6
 	VFMADD231PS  Z10, Z4, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Z11, Z2, Z6
 	VFNMADD231PS Z11, Z1, Z6
 	VFMADD231PS  Z12, Z3, Z6
 	VFNMADD231PS Z12, Z4, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Z13, Z3, Z6
 	VFNMADD231PS Z13, Z1, Z6
 	VFNMADD231PS Z13, Z2, Z6
 	VFMADD231PS  Z13, Z4, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Z12, Z2, Z6
 	VFNMADD231PS Z12, Z1, Z6
 	VFMADD231PS  Z11, Z3, Z6
 	VFNMADD231PS Z11, Z4, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z5, Z6
 	VFNMADD231PS Z10, Z1, Z6
 	VFNMADD231PS Z10, Z2, Z6
 	VFMADD231PS  Z9, Z3, Z6
 	VFMADD231PS  Z9, Z4, Z6
-	VMOVUPS      Z6, (R10)
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	VMOVUPS      1152(R12), Z0
-	VMOVUPS      1216(R12), Z1
-	VMOVUPS      1280(R12), Z2
-	VMOVUPS      1344(R12), Z3
-	VMOVUPS      1408(R12), Z4
-	VMOVUPS      1472(R12), Z5
-	MOVQ         R9, R10
+	VMOVUPS      1152(R13), Z0
+	VMOVUPS      1216(R13), Z1
+	VMOVUPS      1280(R13), Z2
+	VMOVUPS      1344(R13), Z3
+	VMOVUPS      1408(R13), Z4
+	VMOVUPS      1472(R13), Z5
+	MOVQ         R10, R11
 	VMOVAPS      Z0, Z6
 	VFNMADD231PS Z9, Z1, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VFMADD231PS  Z10, Z3, Z6
 	VFMADD231PS  Z10, Z4, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Z11, Z2, Z6
 	VFNMADD231PS Z11, Z1, Z6
 	VFMADD231PS  Z12, Z3, Z6
 	VFNMADD231PS Z12, Z4, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Z13, Z3, Z6
 	VFNMADD231PS Z13, Z1, Z6
 	VFNMADD231PS Z13, Z2, Z6
 	VFMADD231PS  Z13, Z4, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Z12, Z2, Z6
 	VFNMADD231PS Z12, Z1, Z6
 	VFMADD231PS  Z11, Z3, Z6
 	VFNMADD231PS Z11, Z4, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z5, Z6
 	VFNMADD231PS Z10, Z1, Z6
 	VFNMADD231PS Z10, Z2, Z6
 	VFMADD231PS  Z9, Z3, Z6
 	VFMADD231PS  Z9, Z4, Z6
-	VMOVUPS      Z6, (R10)
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	VMOVUPS      1536(R12), Z0
-	VMOVUPS      1600(R12), Z1
-	VMOVUPS      1664(R12), Z2
-	VMOVUPS      1728(R12), Z3
-	VMOVUPS      1792(R12), Z4
-	VMOVUPS      1856(R12), Z5
-	MOVQ         R9, R10
+	VMOVUPS      1536(R13), Z0
+	VMOVUPS      1600(R13), Z1
+	VMOVUPS      1664(R13), Z2
+	VMOVUPS      1728(R13), Z3
+	VMOVUPS      1792(R13), Z4
+	VMOVUPS      1856(R13), Z5
+	MOVQ         R10, R11
 	VMOVAPS      Z0, Z6
 	VFNMADD231PS Z9, Z1, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VFMADD231PS  Z10, Z3, Z6
 	VFMADD231PS  Z10, Z4, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Z11, Z2, Z6
 	VFNMADD231PS Z11, Z1, Z6
 	VFMADD231PS  Z12, Z3, Z6
 	VFNMADD231PS Z12, Z4, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Z13, Z3, Z6
 	VFNMADD231PS Z13, Z1, Z6
 	VFNMADD231PS Z13, Z2, Z6
 	VFMADD231PS  Z13, Z4, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Z12, Z2, Z6
 	VFNMADD231PS Z12, Z1, Z6
 	VFMADD231PS  Z11, Z3, Z6
 	VFNMADD231PS Z11, Z4, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z5, Z6
 	VFNMADD231PS Z10, Z1, Z6
 	VFNMADD231PS Z10, Z2, Z6
 	VFMADD231PS  Z9, Z3, Z6
 	VFMADD231PS  Z9, Z4, Z6
-	VMOVUPS      Z6, (R10)
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	ADDQ         R8, R10
-	ADDQ         SI, R9
-	ADDQ         $+64, R11
-	CMPQ         R11, 8(SP)
-	JLT          vector
-	MOVQ         tiles32_SrcTile+0(DI), R15
-	SHLQ         $0x02, R15
-	ADDQ         R15, AX
-	MOVQ         tiles32_DstTile+0(DI), R15
-	SHLQ         $0x02, R15
-	ADDQ         R15, BX
-	ADDQ         $-5, R13
-	MOVQ         (SP), R15
-	ADDQ         $-1, R15
-	MOVQ         R15, (SP)
-	CMPQ         R15, $+0
-	JGT          tile
+	ADDQ         $+64, R12
+	JMP          vector
+
+tail:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-5, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
+	JGT  tile
 	VZEROUPPER
 	RET
 
@@ -17105,94 +18427,98 @@ TEXT ·input6to6FlatAVX512(SB), $2384-8
 	VBROADCASTSS bits40000000<>+0(SB), Z11
 	VBROADCASTSS bits3f3504f3<>+0(SB), Z12
 	VBROADCASTSS bits3f000000<>+0(SB), Z13
-	MOVQ         tiles32_Src+0(DI), AX
-	MOVQ         tiles32_Dst+0(DI), BX
-	MOVQ         tiles32_SrcRow+0(DI), CX
-	SHLQ         $0x02, CX
-	MOVQ         tiles32_SrcCol+0(DI), DX
+	MOVQ         tiles32_Src+0(DI), BX
+	MOVQ         tiles32_Dst+0(DI), CX
+	MOVQ         tiles32_SrcRow+0(DI), DX
 	SHLQ         $0x02, DX
-	MOVQ         tiles32_DstRow+0(DI), SI
+	MOVQ         tiles32_SrcCol+0(DI), SI
 	SHLQ         $0x02, SI
-	MOVQ         tiles32_DstCol+0(DI), R8
+	MOVQ         tiles32_DstRow+0(DI), R8
 	SHLQ         $0x02, R8
-	MOVQ         tiles32_Cols+0(DI), R13
-	MOVQ         tiles32_Count+0(DI), R15
-	MOVQ         R15, (SP)
-	MOVQ         tiles32_Channels+0(DI), R15
-	SHLQ         $0x02, R15
-	MOVQ         R15, 8(SP)
-	LEAQ         79(SP), R12
-	ANDQ         $-64, R12
-	MOVQ         tiles32_Add+0(DI), R14
-	CMPQ         R14, $+0
+	MOVQ         tiles32_DstCol+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         tiles32_Cols+0(DI), R14
+	MOVQ         tiles32_Count+0(DI), AX
+	MOVQ         AX, (SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	ANDQ         $-64, AX
+	MOVQ         AX, 8(SP)
+	LEAQ         79(SP), R13
+	ANDQ         $-64, R13
+	MOVQ         tiles32_Add+0(DI), R15
+	CMPQ         R15, $+0
 	JEQ          ready
-	SUBQ         BX, R14
+	SUBQ         CX, R15
 
 ready:
 tile:
-	MOVQ $+0, R11
+	MOVQ $+0, R12
 
 vector:
-	LEAQ         (AX)(R11*1), R10
-	VMOVUPS      (R10), Z0
-	ADDQ         DX, R10
-	VMOVUPS      (R10), Z1
-	ADDQ         DX, R10
-	VMOVUPS      (R10), Z2
-	ADDQ         DX, R10
-	VMOVUPS      (R10), Z3
-	ADDQ         DX, R10
-	VMOVUPS      (R10), Z4
-	ADDQ         DX, R10
-	VMOVUPS      (R10), Z5
-	ADDQ         DX, R10
-	LEAQ         (BX)(R11*1), R9
-	MOVQ         R9, R10
+	CMPQ         R12, 8(SP)
+	JGE          tail
+	LEAQ         (BX)(R12*1), R11
+	VMOVUPS      (R11), Z0
+	ADDQ         SI, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         SI, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         SI, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         SI, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         SI, R11
+	VMOVUPS      (R11), Z5
+	ADDQ         SI, R11
+	LEAQ         (CX)(R12*1), R10
+	MOVQ         R10, R11
 	VMOVAPS      Z0, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VADDPS       Z4, Z6, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z4, Z6
 	VFNMADD231PS Z11, Z2, Z6
 	VMULPS       Z12, Z3, Z7
 	VFNMADD231PS Z10, Z1, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z4, Z6
 	VFNMADD231PS Z13, Z2, Z6
 	VMULPS       Z10, Z3, Z7
 	VFNMADD231PS Z12, Z1, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z1, Z6
 	VFNMADD231PS Z9, Z3, Z6
 	VADDPS       Z5, Z6, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
-	ADDQ         $+64, R11
-	CMPQ         R11, 8(SP)
-	JLT          vector
-	MOVQ         tiles32_SrcTile+0(DI), R15
-	SHLQ         $0x02, R15
-	ADDQ         R15, AX
-	MOVQ         tiles32_DstTile+0(DI), R15
-	SHLQ         $0x02, R15
-	ADDQ         R15, BX
-	ADDQ         $-6, R13
-	MOVQ         (SP), R15
-	ADDQ         $-1, R15
-	MOVQ         R15, (SP)
-	CMPQ         R15, $+0
-	JGT          tile
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
+	ADDQ         $+64, R12
+	JMP          vector
+
+tail:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-6, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
+	JGT  tile
 	VZEROUPPER
 	RET
 
@@ -17206,84 +18532,88 @@ TEXT ·filter3to6FlatAVX512(SB), $1232-8
 	VBROADCASTSS bits3eaaaaab<>+0(SB), Z11
 	VBROADCASTSS bits3e2aaaab<>+0(SB), Z12
 	VBROADCASTSS bits3e715bef<>+0(SB), Z13
-	MOVQ         tiles32_Src+0(DI), AX
-	MOVQ         tiles32_Dst+0(DI), BX
-	MOVQ         tiles32_SrcRow+0(DI), CX
-	SHLQ         $0x02, CX
-	MOVQ         tiles32_SrcCol+0(DI), DX
+	MOVQ         tiles32_Src+0(DI), BX
+	MOVQ         tiles32_Dst+0(DI), CX
+	MOVQ         tiles32_SrcRow+0(DI), DX
 	SHLQ         $0x02, DX
-	MOVQ         tiles32_DstRow+0(DI), SI
+	MOVQ         tiles32_SrcCol+0(DI), SI
 	SHLQ         $0x02, SI
-	MOVQ         tiles32_DstCol+0(DI), R8
+	MOVQ         tiles32_DstRow+0(DI), R8
 	SHLQ         $0x02, R8
-	MOVQ         tiles32_Cols+0(DI), R13
-	MOVQ         tiles32_Count+0(DI), R15
-	MOVQ         R15, (SP)
-	MOVQ         tiles32_Channels+0(DI), R15
-	SHLQ         $0x02, R15
-	MOVQ         R15, 8(SP)
-	LEAQ         79(SP), R12
-	ANDQ         $-64, R12
-	MOVQ         tiles32_Add+0(DI), R14
-	CMPQ         R14, $+0
+	MOVQ         tiles32_DstCol+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         tiles32_Cols+0(DI), R14
+	MOVQ         tiles32_Count+0(DI), AX
+	MOVQ         AX, (SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	ANDQ         $-64, AX
+	MOVQ         AX, 8(SP)
+	LEAQ         79(SP), R13
+	ANDQ         $-64, R13
+	MOVQ         tiles32_Add+0(DI), R15
+	CMPQ         R15, $+0
 	JEQ          ready
-	SUBQ         BX, R14
+	SUBQ         CX, R15
 
 ready:
 tile:
-	MOVQ $+0, R11
+	MOVQ $+0, R12
 
 vector:
-	LEAQ         (AX)(R11*1), R10
-	VMOVUPS      (R10), Z0
-	ADDQ         DX, R10
-	VMOVUPS      (R10), Z1
-	ADDQ         DX, R10
-	VMOVUPS      (R10), Z2
-	ADDQ         DX, R10
-	LEAQ         (BX)(R11*1), R9
-	MOVQ         R9, R10
+	CMPQ         R12, 8(SP)
+	JGE          tail
+	LEAQ         (BX)(R12*1), R11
+	VMOVUPS      (R11), Z0
+	ADDQ         SI, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         SI, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         SI, R11
+	LEAQ         (CX)(R12*1), R10
+	MOVQ         R10, R11
 	VMOVAPS      Z0, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VXORPS       X6, X6, X6
 	VFNMADD231PS Z9, Z0, Z6
 	VFNMADD231PS Z11, Z2, Z6
 	VXORPS       X7, X7, X7
 	VFNMADD231PS Z10, Z1, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VMULPS       Z12, Z0, Z6
 	VFMADD231PS  Z11, Z2, Z6
 	VMULPS       Z13, Z1, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z2, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
-	ADDQ         $+64, R11
-	CMPQ         R11, 8(SP)
-	JLT          vector
-	MOVQ         tiles32_SrcTile+0(DI), R15
-	SHLQ         $0x02, R15
-	ADDQ         R15, AX
-	MOVQ         tiles32_DstTile+0(DI), R15
-	SHLQ         $0x02, R15
-	ADDQ         R15, BX
-	ADDQ         $-6, R13
-	MOVQ         (SP), R15
-	ADDQ         $-1, R15
-	MOVQ         R15, (SP)
-	CMPQ         R15, $+0
-	JGT          tile
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
+	ADDQ         $+64, R12
+	JMP          vector
+
+tail:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-6, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
+	JGT  tile
 	VZEROUPPER
 	RET
 
@@ -17298,179 +18628,324 @@ TEXT ·output6to4FlatAVX512(SB), $1616-8
 	VBROADCASTSS bits40000000<>+0(SB), Z12
 	VBROADCASTSS bits3eb504f3<>+0(SB), Z13
 	VBROADCASTSS bits403504f3<>+0(SB), Z14
-	MOVQ         tiles32_Src+0(DI), AX
-	MOVQ         tiles32_Dst+0(DI), BX
-	MOVQ         tiles32_SrcRow+0(DI), CX
-	SHLQ         $0x02, CX
-	MOVQ         tiles32_SrcCol+0(DI), DX
+	MOVQ         tiles32_Src+0(DI), BX
+	MOVQ         tiles32_Dst+0(DI), CX
+	MOVQ         tiles32_SrcRow+0(DI), DX
 	SHLQ         $0x02, DX
-	MOVQ         tiles32_DstRow+0(DI), SI
+	MOVQ         tiles32_SrcCol+0(DI), SI
 	SHLQ         $0x02, SI
-	MOVQ         tiles32_DstCol+0(DI), R8
+	MOVQ         tiles32_DstRow+0(DI), R8
 	SHLQ         $0x02, R8
-	MOVQ         tiles32_Cols+0(DI), R13
-	MOVQ         tiles32_Count+0(DI), R15
-	MOVQ         R15, (SP)
-	MOVQ         tiles32_Channels+0(DI), R15
-	SHLQ         $0x02, R15
-	MOVQ         R15, 8(SP)
-	LEAQ         79(SP), R12
-	ANDQ         $-64, R12
-	MOVQ         tiles32_Add+0(DI), R14
-	CMPQ         R14, $+0
+	MOVQ         tiles32_DstCol+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         tiles32_Cols+0(DI), R14
+	MOVQ         tiles32_Count+0(DI), AX
+	MOVQ         AX, (SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	ANDQ         $-64, AX
+	MOVQ         AX, 8(SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	ANDQ         $+15, AX
+	VPBROADCASTD AX, Z31
+	VPCMPGTD     laneNumbers<>+0(SB), Z31, K1
+	LEAQ         79(SP), R13
+	ANDQ         $-64, R13
+	MOVQ         tiles32_Add+0(DI), R15
+	CMPQ         R15, $+0
 	JEQ          ready
-	SUBQ         BX, R14
+	SUBQ         CX, R15
 
 ready:
 tile:
-	MOVQ $+0, R11
+	MOVQ $+0, R12
 
 vector:
-	LEAQ    (AX)(R11*1), R10
-	VMOVUPS (R10), Z0
-	ADDQ    DX, R10
-	VMOVUPS (R10), Z1
-	ADDQ    DX, R10
-	VMOVUPS (R10), Z2
-	ADDQ    DX, R10
-	VMOVUPS (R10), Z3
-	ADDQ    DX, R10
-	VMOVUPS (R10), Z4
-	ADDQ    DX, R10
-	VMOVUPS (R10), Z5
-	ADDQ    DX, R10
-	LEAQ    (BX)(R11*1), R9
-	MOVQ    R9, R10
+	CMPQ    R12, 8(SP)
+	JGE     tail
+	LEAQ    (BX)(R12*1), R11
+	VMOVUPS (R11), Z0
+	ADDQ    SI, R11
+	VMOVUPS (R11), Z1
+	ADDQ    SI, R11
+	VMOVUPS (R11), Z2
+	ADDQ    SI, R11
+	VMOVUPS (R11), Z3
+	ADDQ    SI, R11
+	VMOVUPS (R11), Z4
+	ADDQ    SI, R11
+	VMOVUPS (R11), Z5
+	ADDQ    SI, R11
+	LEAQ    (CX)(R12*1), R10
+	MOVQ    R10, R11
 	VMOVAPS Z0, Z6
 	VADDPS  Z1, Z6, Z6
 	VADDPS  Z2, Z6, Z6
 	VADDPS  Z3, Z6, Z6
 	VADDPS  Z4, Z6, Z6
-	CMPQ    R13, $+0
+	CMPQ    R14, $+0
 	JLE     stored
-	MOVQ    tiles32_Bias+0(DI), R15
-	CMPQ    R15, $+0
+	MOVQ    tiles32_Bias+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     storedcol0biased
-	VMOVUPS (R15)(R11*1), Z7
+	VMOVUPS (AX)(R12*1), Z7
 	VADDPS  Z7, Z6, Z6
 
 storedcol0biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     storedcol0added
-	VMOVUPS (R10)(R14*1), Z7
+	VMOVUPS (R11)(R15*1), Z7
 	VADDPS  Z7, Z6, Z6
 
 storedcol0added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     storedcol0rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Z6, Z7, Z6
 
 storedcol0rectified:
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Z9, Z1, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VFMADD231PS  Z10, Z3, Z6
 	VFNMADD231PS Z10, Z4, Z6
-	CMPQ         R13, $+1
+	CMPQ         R14, $+1
 	JLE          stored
-	MOVQ         tiles32_Bias+0(DI), R15
-	CMPQ         R15, $+0
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
 	JEQ          storedcol1biased
-	VMOVUPS      (R15)(R11*1), Z7
+	VMOVUPS      (AX)(R12*1), Z7
 	VADDPS       Z7, Z6, Z6
 
 storedcol1biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     storedcol1added
-	VMOVUPS (R10)(R14*1), Z7
+	VMOVUPS (R11)(R15*1), Z7
 	VADDPS  Z7, Z6, Z6
 
 storedcol1added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     storedcol1rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Z6, Z7, Z6
 
 storedcol1rectified:
-	VMOVUPS     Z6, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z6, (R11)
+	ADDQ        R9, R11
 	VMULPS      Z11, Z1, Z6
 	VFMADD231PS Z11, Z2, Z6
 	VFMADD231PS Z12, Z3, Z6
 	VFMADD231PS Z12, Z4, Z6
-	CMPQ        R13, $+2
+	CMPQ        R14, $+2
 	JLE         stored
-	MOVQ        tiles32_Bias+0(DI), R15
-	CMPQ        R15, $+0
+	MOVQ        tiles32_Bias+0(DI), AX
+	CMPQ        AX, $+0
 	JEQ         storedcol2biased
-	VMOVUPS     (R15)(R11*1), Z7
+	VMOVUPS     (AX)(R12*1), Z7
 	VADDPS      Z7, Z6, Z6
 
 storedcol2biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     storedcol2added
-	VMOVUPS (R10)(R14*1), Z7
+	VMOVUPS (R11)(R15*1), Z7
 	VADDPS  Z7, Z6, Z6
 
 storedcol2added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     storedcol2rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Z6, Z7, Z6
 
 storedcol2rectified:
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z5, Z6
 	VFMADD231PS  Z13, Z1, Z6
 	VFNMADD231PS Z13, Z2, Z6
 	VFMADD231PS  Z14, Z3, Z6
 	VFNMADD231PS Z14, Z4, Z6
-	CMPQ         R13, $+3
+	CMPQ         R14, $+3
 	JLE          stored
-	MOVQ         tiles32_Bias+0(DI), R15
-	CMPQ         R15, $+0
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
 	JEQ          storedcol3biased
-	VMOVUPS      (R15)(R11*1), Z7
+	VMOVUPS      (AX)(R12*1), Z7
 	VADDPS       Z7, Z6, Z6
 
 storedcol3biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     storedcol3added
-	VMOVUPS (R10)(R14*1), Z7
+	VMOVUPS (R11)(R15*1), Z7
 	VADDPS  Z7, Z6, Z6
 
 storedcol3added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     storedcol3rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Z6, Z7, Z6
 
 storedcol3rectified:
-	VMOVUPS Z6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z6, (R11)
+	ADDQ    R9, R11
 
 stored:
-	ADDQ $+64, R11
-	CMPQ R11, 8(SP)
-	JLT  vector
-	MOVQ tiles32_SrcTile+0(DI), R15
-	SHLQ $0x02, R15
-	ADDQ R15, AX
-	MOVQ tiles32_DstTile+0(DI), R15
-	SHLQ $0x02, R15
-	ADDQ R15, BX
-	ADDQ $-4, R13
-	MOVQ (SP), R15
-	ADDQ $-1, R15
-	MOVQ R15, (SP)
-	CMPQ R15, $+0
+	ADDQ $+64, R12
+	JMP  vector
+
+tail:
+	MOVQ      tiles32_Channels+0(DI), AX
+	SHLQ      $0x02, AX
+	SUBQ      R12, AX
+	CMPQ      AX, $+0
+	JEQ       next
+	LEAQ      (BX)(R12*1), R11
+	VMOVUPS   (R11), Z0
+	ADDQ      SI, R11
+	VMOVUPS   (R11), Z1
+	ADDQ      SI, R11
+	VMOVUPS   (R11), Z2
+	ADDQ      SI, R11
+	VMOVUPS   (R11), Z3
+	ADDQ      SI, R11
+	VMOVUPS   (R11), Z4
+	ADDQ      SI, R11
+	VMOVUPS   (R11), Z5
+	ADDQ      SI, R11
+	LEAQ      (CX)(R12*1), R10
+	MOVQ      R10, R11
+	VMOVAPS   Z0, Z6
+	VADDPS    Z1, Z6, Z6
+	VADDPS    Z2, Z6, Z6
+	VADDPS    Z3, Z6, Z6
+	VADDPS    Z4, Z6, Z6
+	CMPQ      R14, $+0
+	JLE       storedTail
+	MOVQ      tiles32_Bias+0(DI), AX
+	CMPQ      AX, $+0
+	JEQ       storedTailcol0biased
+	VMOVUPS.Z (AX)(R12*1), K1, Z7
+	VADDPS    Z7, Z6, Z6
+
+storedTailcol0biased:
+	CMPQ      R15, $+0
+	JEQ       storedTailcol0added
+	VMOVUPS.Z (R11)(R15*1), K1, Z7
+	VADDPS    Z7, Z6, Z6
+
+storedTailcol0added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     storedTailcol0rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+storedTailcol0rectified:
+	VMOVUPS      Z6, K1, (R11)
+	ADDQ         R9, R11
+	VMULPS       Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFNMADD231PS Z10, Z4, Z6
+	CMPQ         R14, $+1
+	JLE          storedTail
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          storedTailcol1biased
+	VMOVUPS.Z    (AX)(R12*1), K1, Z7
+	VADDPS       Z7, Z6, Z6
+
+storedTailcol1biased:
+	CMPQ      R15, $+0
+	JEQ       storedTailcol1added
+	VMOVUPS.Z (R11)(R15*1), K1, Z7
+	VADDPS    Z7, Z6, Z6
+
+storedTailcol1added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     storedTailcol1rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+storedTailcol1rectified:
+	VMOVUPS     Z6, K1, (R11)
+	ADDQ        R9, R11
+	VMULPS      Z11, Z1, Z6
+	VFMADD231PS Z11, Z2, Z6
+	VFMADD231PS Z12, Z3, Z6
+	VFMADD231PS Z12, Z4, Z6
+	CMPQ        R14, $+2
+	JLE         storedTail
+	MOVQ        tiles32_Bias+0(DI), AX
+	CMPQ        AX, $+0
+	JEQ         storedTailcol2biased
+	VMOVUPS.Z   (AX)(R12*1), K1, Z7
+	VADDPS      Z7, Z6, Z6
+
+storedTailcol2biased:
+	CMPQ      R15, $+0
+	JEQ       storedTailcol2added
+	VMOVUPS.Z (R11)(R15*1), K1, Z7
+	VADDPS    Z7, Z6, Z6
+
+storedTailcol2added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     storedTailcol2rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+storedTailcol2rectified:
+	VMOVUPS      Z6, K1, (R11)
+	ADDQ         R9, R11
+	VMOVAPS      Z5, Z6
+	VFMADD231PS  Z13, Z1, Z6
+	VFNMADD231PS Z13, Z2, Z6
+	VFMADD231PS  Z14, Z3, Z6
+	VFNMADD231PS Z14, Z4, Z6
+	CMPQ         R14, $+3
+	JLE          storedTail
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          storedTailcol3biased
+	VMOVUPS.Z    (AX)(R12*1), K1, Z7
+	VADDPS       Z7, Z6, Z6
+
+storedTailcol3biased:
+	CMPQ      R15, $+0
+	JEQ       storedTailcol3added
+	VMOVUPS.Z (R11)(R15*1), K1, Z7
+	VADDPS    Z7, Z6, Z6
+
+storedTailcol3added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     storedTailcol3rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+storedTailcol3rectified:
+	VMOVUPS Z6, K1, (R11)
+	ADDQ    R9, R11
+
+storedTail:
+next:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-4, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
 	JGT  tile
 	VZEROUPPER
 	RET
@@ -17486,86 +18961,90 @@ TEXT ·outputGrad4to6FlatAVX512(SB), $1616-8
 	VBROADCASTSS bits3fb504f3<>+0(SB), Z12
 	VBROADCASTSS bits40000000<>+0(SB), Z13
 	VBROADCASTSS bits403504f3<>+0(SB), Z14
-	MOVQ         tiles32_Src+0(DI), AX
-	MOVQ         tiles32_Dst+0(DI), BX
-	MOVQ         tiles32_SrcRow+0(DI), CX
-	SHLQ         $0x02, CX
-	MOVQ         tiles32_SrcCol+0(DI), DX
+	MOVQ         tiles32_Src+0(DI), BX
+	MOVQ         tiles32_Dst+0(DI), CX
+	MOVQ         tiles32_SrcRow+0(DI), DX
 	SHLQ         $0x02, DX
-	MOVQ         tiles32_DstRow+0(DI), SI
+	MOVQ         tiles32_SrcCol+0(DI), SI
 	SHLQ         $0x02, SI
-	MOVQ         tiles32_DstCol+0(DI), R8
+	MOVQ         tiles32_DstRow+0(DI), R8
 	SHLQ         $0x02, R8
-	MOVQ         tiles32_Cols+0(DI), R13
-	MOVQ         tiles32_Count+0(DI), R15
-	MOVQ         R15, (SP)
-	MOVQ         tiles32_Channels+0(DI), R15
-	SHLQ         $0x02, R15
-	MOVQ         R15, 8(SP)
-	LEAQ         79(SP), R12
-	ANDQ         $-64, R12
-	MOVQ         tiles32_Add+0(DI), R14
-	CMPQ         R14, $+0
+	MOVQ         tiles32_DstCol+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         tiles32_Cols+0(DI), R14
+	MOVQ         tiles32_Count+0(DI), AX
+	MOVQ         AX, (SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	ANDQ         $-64, AX
+	MOVQ         AX, 8(SP)
+	LEAQ         79(SP), R13
+	ANDQ         $-64, R13
+	MOVQ         tiles32_Add+0(DI), R15
+	CMPQ         R15, $+0
 	JEQ          ready
-	SUBQ         BX, R14
+	SUBQ         CX, R15
 
 ready:
 tile:
-	MOVQ $+0, R11
+	MOVQ $+0, R12
 
 vector:
-	LEAQ        (AX)(R11*1), R10
-	VMOVUPS     (R10), Z0
-	ADDQ        DX, R10
-	VMOVUPS     (R10), Z1
-	ADDQ        DX, R10
-	VMOVUPS     (R10), Z2
-	ADDQ        DX, R10
-	VMOVUPS     (R10), Z3
-	ADDQ        DX, R10
-	LEAQ        (BX)(R11*1), R9
-	MOVQ        R9, R10
+	CMPQ        R12, 8(SP)
+	JGE         tail
+	LEAQ        (BX)(R12*1), R11
+	VMOVUPS     (R11), Z0
+	ADDQ        SI, R11
+	VMOVUPS     (R11), Z1
+	ADDQ        SI, R11
+	VMOVUPS     (R11), Z2
+	ADDQ        SI, R11
+	VMOVUPS     (R11), Z3
+	ADDQ        SI, R11
+	LEAQ        (CX)(R12*1), R10
+	MOVQ        R10, R11
 	VMOVAPS     Z0, Z6
-	VMOVUPS     Z6, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z6, (R11)
+	ADDQ        R9, R11
 	VMOVAPS     Z0, Z6
 	VFMADD231PS Z10, Z2, Z6
 	VMULPS      Z9, Z1, Z7
 	VFMADD231PS Z11, Z3, Z7
 	VADDPS      Z7, Z6, Z8
-	VMOVUPS     Z8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z8, (R11)
+	ADDQ        R9, R11
 	VSUBPS      Z7, Z6, Z8
-	VMOVUPS     Z8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z8, (R11)
+	ADDQ        R9, R11
 	VMOVAPS     Z0, Z6
 	VFMADD231PS Z13, Z2, Z6
 	VMULPS      Z12, Z1, Z7
 	VFMADD231PS Z14, Z3, Z7
 	VADDPS      Z7, Z6, Z8
-	VMOVUPS     Z8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z8, (R11)
+	ADDQ        R9, R11
 	VSUBPS      Z7, Z6, Z8
-	VMOVUPS     Z8, (R10)
-	ADDQ        R8, R10
+	VMOVUPS     Z8, (R11)
+	ADDQ        R9, R11
 	VMOVAPS     Z3, Z6
-	VMOVUPS     Z6, (R10)
-	ADDQ        R8, R10
-	ADDQ        $+64, R11
-	CMPQ        R11, 8(SP)
-	JLT         vector
-	MOVQ        tiles32_SrcTile+0(DI), R15
-	SHLQ        $0x02, R15
-	ADDQ        R15, AX
-	MOVQ        tiles32_DstTile+0(DI), R15
-	SHLQ        $0x02, R15
-	ADDQ        R15, BX
-	ADDQ        $-6, R13
-	MOVQ        (SP), R15
-	ADDQ        $-1, R15
-	MOVQ        R15, (SP)
-	CMPQ        R15, $+0
-	JGT         tile
+	VMOVUPS     Z6, (R11)
+	ADDQ        R9, R11
+	ADDQ        $+64, R12
+	JMP         vector
+
+tail:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-6, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
+	JGT  tile
 	VZEROUPPER
 	RET
 
@@ -17579,84 +19058,88 @@ TEXT ·filterGrad6to3FlatAVX512(SB), $1232-8
 	VBROADCASTSS bits3ef15bef<>+0(SB), Z11
 	VBROADCASTSS bits3e715bef<>+0(SB), Z12
 	VBROADCASTSS bits3eaaaaab<>+0(SB), Z13
-	MOVQ         tiles32_Src+0(DI), AX
-	MOVQ         tiles32_Dst+0(DI), BX
-	MOVQ         tiles32_SrcRow+0(DI), CX
-	SHLQ         $0x02, CX
-	MOVQ         tiles32_SrcCol+0(DI), DX
+	MOVQ         tiles32_Src+0(DI), BX
+	MOVQ         tiles32_Dst+0(DI), CX
+	MOVQ         tiles32_SrcRow+0(DI), DX
 	SHLQ         $0x02, DX
-	MOVQ         tiles32_DstRow+0(DI), SI
+	MOVQ         tiles32_SrcCol+0(DI), SI
 	SHLQ         $0x02, SI
-	MOVQ         tiles32_DstCol+0(DI), R8
+	MOVQ         tiles32_DstRow+0(DI), R8
 	SHLQ         $0x02, R8
-	MOVQ         tiles32_Cols+0(DI), R13
-	MOVQ         tiles32_Count+0(DI), R15
-	MOVQ         R15, (SP)
-	MOVQ         tiles32_Channels+0(DI), R15
-	SHLQ         $0x02, R15
-	MOVQ         R15, 8(SP)
-	LEAQ         79(SP), R12
-	ANDQ         $-64, R12
-	MOVQ         tiles32_Add+0(DI), R14
-	CMPQ         R14, $+0
+	MOVQ         tiles32_DstCol+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         tiles32_Cols+0(DI), R14
+	MOVQ         tiles32_Count+0(DI), AX
+	MOVQ         AX, (SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	ANDQ         $-64, AX
+	MOVQ         AX, 8(SP)
+	LEAQ         79(SP), R13
+	ANDQ         $-64, R13
+	MOVQ         tiles32_Add+0(DI), R15
+	CMPQ         R15, $+0
 	JEQ          ready
-	SUBQ         BX, R14
+	SUBQ         CX, R15
 
 ready:
 tile:
-	MOVQ $+0, R11
+	MOVQ $+0, R12
 
 vector:
-	LEAQ         (AX)(R11*1), R10
-	VMOVUPS      (R10), Z0
-	ADDQ         DX, R10
-	VMOVUPS      (R10), Z1
-	ADDQ         DX, R10
-	VMOVUPS      (R10), Z2
-	ADDQ         DX, R10
-	VMOVUPS      (R10), Z3
-	ADDQ         DX, R10
-	VMOVUPS      (R10), Z4
-	ADDQ         DX, R10
-	VMOVUPS      (R10), Z5
-	ADDQ         DX, R10
-	LEAQ         (BX)(R11*1), R9
-	MOVQ         R9, R10
+	CMPQ         R12, 8(SP)
+	JGE          tail
+	LEAQ         (BX)(R12*1), R11
+	VMOVUPS      (R11), Z0
+	ADDQ         SI, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         SI, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         SI, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         SI, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         SI, R11
+	VMOVUPS      (R11), Z5
+	ADDQ         SI, R11
+	LEAQ         (CX)(R12*1), R10
+	MOVQ         R10, R11
 	VMOVAPS      Z0, Z6
 	VFNMADD231PS Z9, Z1, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VFMADD231PS  Z10, Z3, Z6
 	VFMADD231PS  Z10, Z4, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Z11, Z2, Z6
 	VFNMADD231PS Z11, Z1, Z6
 	VFMADD231PS  Z12, Z3, Z6
 	VFNMADD231PS Z12, Z4, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z5, Z6
 	VFNMADD231PS Z13, Z1, Z6
 	VFNMADD231PS Z13, Z2, Z6
 	VFMADD231PS  Z13, Z3, Z6
 	VFMADD231PS  Z13, Z4, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
-	ADDQ         $+64, R11
-	CMPQ         R11, 8(SP)
-	JLT          vector
-	MOVQ         tiles32_SrcTile+0(DI), R15
-	SHLQ         $0x02, R15
-	ADDQ         R15, AX
-	MOVQ         tiles32_DstTile+0(DI), R15
-	SHLQ         $0x02, R15
-	ADDQ         R15, BX
-	ADDQ         $-3, R13
-	MOVQ         (SP), R15
-	ADDQ         $-1, R15
-	MOVQ         R15, (SP)
-	CMPQ         R15, $+0
-	JGT          tile
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
+	ADDQ         $+64, R12
+	JMP          vector
+
+tail:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-3, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
+	JGT  tile
 	VZEROUPPER
 	RET
 
@@ -17670,50 +19153,53 @@ TEXT ·filter5to6FlatAVX512(SB), $2000-8
 	VBROADCASTSS bits3eaaaaab<>+0(SB), Z11
 	VBROADCASTSS bits3e715bef<>+0(SB), Z12
 	VBROADCASTSS bits3e2aaaab<>+0(SB), Z13
-	MOVQ         tiles32_Src+0(DI), AX
-	MOVQ         tiles32_Dst+0(DI), BX
-	MOVQ         tiles32_SrcRow+0(DI), CX
-	SHLQ         $0x02, CX
-	MOVQ         tiles32_SrcCol+0(DI), DX
+	MOVQ         tiles32_Src+0(DI), BX
+	MOVQ         tiles32_Dst+0(DI), CX
+	MOVQ         tiles32_SrcRow+0(DI), DX
 	SHLQ         $0x02, DX
-	MOVQ         tiles32_DstRow+0(DI), SI
+	MOVQ         tiles32_SrcCol+0(DI), SI
 	SHLQ         $0x02, SI
-	MOVQ         tiles32_DstCol+0(DI), R8
+	MOVQ         tiles32_DstRow+0(DI), R8
 	SHLQ         $0x02, R8
-	MOVQ         tiles32_Cols+0(DI), R13
-	MOVQ         tiles32_Count+0(DI), R15
-	MOVQ         R15, (SP)
-	MOVQ         tiles32_Channels+0(DI), R15
-	SHLQ         $0x02, R15
-	MOVQ         R15, 8(SP)
-	LEAQ         79(SP), R12
-	ANDQ         $-64, R12
-	MOVQ         tiles32_Add+0(DI), R14
-	CMPQ         R14, $+0
+	MOVQ         tiles32_DstCol+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         tiles32_Cols+0(DI), R14
+	MOVQ         tiles32_Count+0(DI), AX
+	MOVQ         AX, (SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	ANDQ         $-64, AX
+	MOVQ         AX, 8(SP)
+	LEAQ         79(SP), R13
+	ANDQ         $-64, R13
+	MOVQ         tiles32_Add+0(DI), R15
+	CMPQ         R15, $+0
 	JEQ          ready
-	SUBQ         BX, R14
+	SUBQ         CX, R15
 
 ready:
 tile:
-	MOVQ $+0, R11
+	MOVQ $+0, R12
 
 vector:
-	LEAQ         (AX)(R11*1), R10
-	VMOVUPS      (R10), Z0
-	ADDQ         DX, R10
-	VMOVUPS      (R10), Z1
-	ADDQ         DX, R10
-	VMOVUPS      (R10), Z2
-	ADDQ         DX, R10
-	VMOVUPS      (R10), Z3
-	ADDQ         DX, R10
-	VMOVUPS      (R10), Z4
-	ADDQ         DX, R10
-	LEAQ         (BX)(R11*1), R9
-	MOVQ         R9, R10
+	CMPQ         R12, 8(SP)
+	JGE          tail
+	LEAQ         (BX)(R12*1), R11
+	VMOVUPS      (R11), Z0
+	ADDQ         SI, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         SI, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         SI, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         SI, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         SI, R11
+	LEAQ         (CX)(R12*1), R10
+	MOVQ         R10, R11
 	VMOVAPS      Z0, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VXORPS       X6, X6, X6
 	VFNMADD231PS Z9, Z0, Z6
 	VFNMADD231PS Z11, Z2, Z6
@@ -17722,40 +19208,41 @@ vector:
 	VFNMADD231PS Z10, Z1, Z7
 	VFNMADD231PS Z12, Z3, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VMULPS       Z13, Z0, Z6
 	VFMADD231PS  Z11, Z2, Z6
 	VFMADD231PS  Z9, Z4, Z6
 	VMULPS       Z12, Z1, Z7
 	VFMADD231PS  Z10, Z3, Z7
 	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z8, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z4, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
-	ADDQ         $+64, R11
-	CMPQ         R11, 8(SP)
-	JLT          vector
-	MOVQ         tiles32_SrcTile+0(DI), R15
-	SHLQ         $0x02, R15
-	ADDQ         R15, AX
-	MOVQ         tiles32_DstTile+0(DI), R15
-	SHLQ         $0x02, R15
-	ADDQ         R15, BX
-	ADDQ         $-6, R13
-	MOVQ         (SP), R15
-	ADDQ         $-1, R15
-	MOVQ         R15, (SP)
-	CMPQ         R15, $+0
-	JGT          tile
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
+	ADDQ         $+64, R12
+	JMP          vector
+
+tail:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-6, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
+	JGT  tile
 	VZEROUPPER
 	RET
 
@@ -17766,123 +19253,212 @@ TEXT ·output6to2FlatAVX512(SB), $848-8
 	MOVQ         p+0(FP), DI
 	VBROADCASTSS bits3f3504f3<>+0(SB), Z9
 	VBROADCASTSS bits3fb504f3<>+0(SB), Z10
-	MOVQ         tiles32_Src+0(DI), AX
-	MOVQ         tiles32_Dst+0(DI), BX
-	MOVQ         tiles32_SrcRow+0(DI), CX
-	SHLQ         $0x02, CX
-	MOVQ         tiles32_SrcCol+0(DI), DX
+	MOVQ         tiles32_Src+0(DI), BX
+	MOVQ         tiles32_Dst+0(DI), CX
+	MOVQ         tiles32_SrcRow+0(DI), DX
 	SHLQ         $0x02, DX
-	MOVQ         tiles32_DstRow+0(DI), SI
+	MOVQ         tiles32_SrcCol+0(DI), SI
 	SHLQ         $0x02, SI
-	MOVQ         tiles32_DstCol+0(DI), R8
+	MOVQ         tiles32_DstRow+0(DI), R8
 	SHLQ         $0x02, R8
-	MOVQ         tiles32_Cols+0(DI), R13
-	MOVQ         tiles32_Count+0(DI), R15
-	MOVQ         R15, (SP)
-	MOVQ         tiles32_Channels+0(DI), R15
-	SHLQ         $0x02, R15
-	MOVQ         R15, 8(SP)
-	LEAQ         79(SP), R12
-	ANDQ         $-64, R12
-	MOVQ         tiles32_Add+0(DI), R14
-	CMPQ         R14, $+0
+	MOVQ         tiles32_DstCol+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         tiles32_Cols+0(DI), R14
+	MOVQ         tiles32_Count+0(DI), AX
+	MOVQ         AX, (SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	ANDQ         $-64, AX
+	MOVQ         AX, 8(SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	ANDQ         $+15, AX
+	VPBROADCASTD AX, Z31
+	VPCMPGTD     laneNumbers<>+0(SB), Z31, K1
+	LEAQ         79(SP), R13
+	ANDQ         $-64, R13
+	MOVQ         tiles32_Add+0(DI), R15
+	CMPQ         R15, $+0
 	JEQ          ready
-	SUBQ         BX, R14
+	SUBQ         CX, R15
 
 ready:
 tile:
-	MOVQ $+0, R11
+	MOVQ $+0, R12
 
 vector:
-	LEAQ    (AX)(R11*1), R10
-	VMOVUPS (R10), Z0
-	ADDQ    DX, R10
-	VMOVUPS (R10), Z1
-	ADDQ    DX, R10
-	VMOVUPS (R10), Z2
-	ADDQ    DX, R10
-	VMOVUPS (R10), Z3
-	ADDQ    DX, R10
-	VMOVUPS (R10), Z4
-	ADDQ    DX, R10
-	VMOVUPS (R10), Z5
-	ADDQ    DX, R10
-	LEAQ    (BX)(R11*1), R9
-	MOVQ    R9, R10
+	CMPQ    R12, 8(SP)
+	JGE     tail
+	LEAQ    (BX)(R12*1), R11
+	VMOVUPS (R11), Z0
+	ADDQ    SI, R11
+	VMOVUPS (R11), Z1
+	ADDQ    SI, R11
+	VMOVUPS (R11), Z2
+	ADDQ    SI, R11
+	VMOVUPS (R11), Z3
+	ADDQ    SI, R11
+	VMOVUPS (R11), Z4
+	ADDQ    SI, R11
+	VMOVUPS (R11), Z5
+	ADDQ    SI, R11
+	LEAQ    (CX)(R12*1), R10
+	MOVQ    R10, R11
 	VMOVAPS Z0, Z6
 	VADDPS  Z1, Z6, Z6
 	VADDPS  Z2, Z6, Z6
 	VADDPS  Z3, Z6, Z6
 	VADDPS  Z4, Z6, Z6
-	CMPQ    R13, $+0
+	CMPQ    R14, $+0
 	JLE     stored
-	MOVQ    tiles32_Bias+0(DI), R15
-	CMPQ    R15, $+0
+	MOVQ    tiles32_Bias+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     storedcol0biased
-	VMOVUPS (R15)(R11*1), Z7
+	VMOVUPS (AX)(R12*1), Z7
 	VADDPS  Z7, Z6, Z6
 
 storedcol0biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     storedcol0added
-	VMOVUPS (R10)(R14*1), Z7
+	VMOVUPS (R11)(R15*1), Z7
 	VADDPS  Z7, Z6, Z6
 
 storedcol0added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     storedcol0rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Z6, Z7, Z6
 
 storedcol0rectified:
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z5, Z6
 	VFMADD231PS  Z9, Z1, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VFMADD231PS  Z10, Z3, Z6
 	VFNMADD231PS Z10, Z4, Z6
-	CMPQ         R13, $+1
+	CMPQ         R14, $+1
 	JLE          stored
-	MOVQ         tiles32_Bias+0(DI), R15
-	CMPQ         R15, $+0
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
 	JEQ          storedcol1biased
-	VMOVUPS      (R15)(R11*1), Z7
+	VMOVUPS      (AX)(R12*1), Z7
 	VADDPS       Z7, Z6, Z6
 
 storedcol1biased:
-	CMPQ    R14, $+0
+	CMPQ    R15, $+0
 	JEQ     storedcol1added
-	VMOVUPS (R10)(R14*1), Z7
+	VMOVUPS (R11)(R15*1), Z7
 	VADDPS  Z7, Z6, Z6
 
 storedcol1added:
-	MOVBQZX tiles32_ReLU+0(DI), R15
-	CMPQ    R15, $+0
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
 	JEQ     storedcol1rectified
 	VXORPS  X7, X7, X7
 	VMAXPS  Z6, Z7, Z6
 
 storedcol1rectified:
-	VMOVUPS Z6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z6, (R11)
+	ADDQ    R9, R11
 
 stored:
-	ADDQ $+64, R11
-	CMPQ R11, 8(SP)
-	JLT  vector
-	MOVQ tiles32_SrcTile+0(DI), R15
-	SHLQ $0x02, R15
-	ADDQ R15, AX
-	MOVQ tiles32_DstTile+0(DI), R15
-	SHLQ $0x02, R15
-	ADDQ R15, BX
-	ADDQ $-2, R13
-	MOVQ (SP), R15
-	ADDQ $-1, R15
-	MOVQ R15, (SP)
-	CMPQ R15, $+0
+	ADDQ $+64, R12
+	JMP  vector
+
+tail:
+	MOVQ      tiles32_Channels+0(DI), AX
+	SHLQ      $0x02, AX
+	SUBQ      R12, AX
+	CMPQ      AX, $+0
+	JEQ       next
+	LEAQ      (BX)(R12*1), R11
+	VMOVUPS   (R11), Z0
+	ADDQ      SI, R11
+	VMOVUPS   (R11), Z1
+	ADDQ      SI, R11
+	VMOVUPS   (R11), Z2
+	ADDQ      SI, R11
+	VMOVUPS   (R11), Z3
+	ADDQ      SI, R11
+	VMOVUPS   (R11), Z4
+	ADDQ      SI, R11
+	VMOVUPS   (R11), Z5
+	ADDQ      SI, R11
+	LEAQ      (CX)(R12*1), R10
+	MOVQ      R10, R11
+	VMOVAPS   Z0, Z6
+	VADDPS    Z1, Z6, Z6
+	VADDPS    Z2, Z6, Z6
+	VADDPS    Z3, Z6, Z6
+	VADDPS    Z4, Z6, Z6
+	CMPQ      R14, $+0
+	JLE       storedTail
+	MOVQ      tiles32_Bias+0(DI), AX
+	CMPQ      AX, $+0
+	JEQ       storedTailcol0biased
+	VMOVUPS.Z (AX)(R12*1), K1, Z7
+	VADDPS    Z7, Z6, Z6
+
+storedTailcol0biased:
+	CMPQ      R15, $+0
+	JEQ       storedTailcol0added
+	VMOVUPS.Z (R11)(R15*1), K1, Z7
+	VADDPS    Z7, Z6, Z6
+
+storedTailcol0added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     storedTailcol0rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+storedTailcol0rectified:
+	VMOVUPS      Z6, K1, (R11)
+	ADDQ         R9, R11
+	VMOVAPS      Z5, Z6
+	VFMADD231PS  Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VFMADD231PS  Z10, Z3, Z6
+	VFNMADD231PS Z10, Z4, Z6
+	CMPQ         R14, $+1
+	JLE          storedTail
+	MOVQ         tiles32_Bias+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          storedTailcol1biased
+	VMOVUPS.Z    (AX)(R12*1), K1, Z7
+	VADDPS       Z7, Z6, Z6
+
+storedTailcol1biased:
+	CMPQ      R15, $+0
+	JEQ       storedTailcol1added
+	VMOVUPS.Z (R11)(R15*1), K1, Z7
+	VADDPS    Z7, Z6, Z6
+
+storedTailcol1added:
+	MOVBQZX tiles32_ReLU+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     storedTailcol1rectified
+	VXORPS  X7, X7, X7
+	VMAXPS  Z6, Z7, Z6
+
+storedTailcol1rectified:
+	VMOVUPS Z6, K1, (R11)
+	ADDQ    R9, R11
+
+storedTail:
+next:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-2, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
 	JGT  tile
 	VZEROUPPER
 	RET
@@ -17894,78 +19470,82 @@ TEXT ·outputGrad2to6FlatAVX512(SB), $848-8
 	MOVQ         p+0(FP), DI
 	VBROADCASTSS bits3f3504f3<>+0(SB), Z9
 	VBROADCASTSS bits3fb504f3<>+0(SB), Z10
-	MOVQ         tiles32_Src+0(DI), AX
-	MOVQ         tiles32_Dst+0(DI), BX
-	MOVQ         tiles32_SrcRow+0(DI), CX
-	SHLQ         $0x02, CX
-	MOVQ         tiles32_SrcCol+0(DI), DX
+	MOVQ         tiles32_Src+0(DI), BX
+	MOVQ         tiles32_Dst+0(DI), CX
+	MOVQ         tiles32_SrcRow+0(DI), DX
 	SHLQ         $0x02, DX
-	MOVQ         tiles32_DstRow+0(DI), SI
+	MOVQ         tiles32_SrcCol+0(DI), SI
 	SHLQ         $0x02, SI
-	MOVQ         tiles32_DstCol+0(DI), R8
+	MOVQ         tiles32_DstRow+0(DI), R8
 	SHLQ         $0x02, R8
-	MOVQ         tiles32_Cols+0(DI), R13
-	MOVQ         tiles32_Count+0(DI), R15
-	MOVQ         R15, (SP)
-	MOVQ         tiles32_Channels+0(DI), R15
-	SHLQ         $0x02, R15
-	MOVQ         R15, 8(SP)
-	LEAQ         79(SP), R12
-	ANDQ         $-64, R12
-	MOVQ         tiles32_Add+0(DI), R14
-	CMPQ         R14, $+0
+	MOVQ         tiles32_DstCol+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         tiles32_Cols+0(DI), R14
+	MOVQ         tiles32_Count+0(DI), AX
+	MOVQ         AX, (SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	ANDQ         $-64, AX
+	MOVQ         AX, 8(SP)
+	LEAQ         79(SP), R13
+	ANDQ         $-64, R13
+	MOVQ         tiles32_Add+0(DI), R15
+	CMPQ         R15, $+0
 	JEQ          ready
-	SUBQ         BX, R14
+	SUBQ         CX, R15
 
 ready:
 tile:
-	MOVQ $+0, R11
+	MOVQ $+0, R12
 
 vector:
-	LEAQ    (AX)(R11*1), R10
-	VMOVUPS (R10), Z0
-	ADDQ    DX, R10
-	VMOVUPS (R10), Z1
-	ADDQ    DX, R10
-	LEAQ    (BX)(R11*1), R9
-	MOVQ    R9, R10
+	CMPQ    R12, 8(SP)
+	JGE     tail
+	LEAQ    (BX)(R12*1), R11
+	VMOVUPS (R11), Z0
+	ADDQ    SI, R11
+	VMOVUPS (R11), Z1
+	ADDQ    SI, R11
+	LEAQ    (CX)(R12*1), R10
+	MOVQ    R10, R11
 	VMOVAPS Z0, Z6
-	VMOVUPS Z6, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z6, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Z0, Z6
 	VMULPS  Z9, Z1, Z7
 	VADDPS  Z7, Z6, Z8
-	VMOVUPS Z8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z8, (R11)
+	ADDQ    R9, R11
 	VSUBPS  Z7, Z6, Z8
-	VMOVUPS Z8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z8, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Z0, Z6
 	VMULPS  Z10, Z1, Z7
 	VADDPS  Z7, Z6, Z8
-	VMOVUPS Z8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z8, (R11)
+	ADDQ    R9, R11
 	VSUBPS  Z7, Z6, Z8
-	VMOVUPS Z8, (R10)
-	ADDQ    R8, R10
+	VMOVUPS Z8, (R11)
+	ADDQ    R9, R11
 	VMOVAPS Z1, Z6
-	VMOVUPS Z6, (R10)
-	ADDQ    R8, R10
-	ADDQ    $+64, R11
-	CMPQ    R11, 8(SP)
-	JLT     vector
-	MOVQ    tiles32_SrcTile+0(DI), R15
-	SHLQ    $0x02, R15
-	ADDQ    R15, AX
-	MOVQ    tiles32_DstTile+0(DI), R15
-	SHLQ    $0x02, R15
-	ADDQ    R15, BX
-	ADDQ    $-6, R13
-	MOVQ    (SP), R15
-	ADDQ    $-1, R15
-	MOVQ    R15, (SP)
-	CMPQ    R15, $+0
-	JGT     tile
+	VMOVUPS Z6, (R11)
+	ADDQ    R9, R11
+	ADDQ    $+64, R12
+	JMP     vector
+
+tail:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-6, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
+	JGT  tile
 	VZEROUPPER
 	RET
 
@@ -17979,95 +19559,99 @@ TEXT ·filterGrad6to5FlatAVX512(SB), $2000-8
 	VBROADCASTSS bits3ef15bef<>+0(SB), Z11
 	VBROADCASTSS bits3e715bef<>+0(SB), Z12
 	VBROADCASTSS bits3eaaaaab<>+0(SB), Z13
-	MOVQ         tiles32_Src+0(DI), AX
-	MOVQ         tiles32_Dst+0(DI), BX
-	MOVQ         tiles32_SrcRow+0(DI), CX
-	SHLQ         $0x02, CX
-	MOVQ         tiles32_SrcCol+0(DI), DX
+	MOVQ         tiles32_Src+0(DI), BX
+	MOVQ         tiles32_Dst+0(DI), CX
+	MOVQ         tiles32_SrcRow+0(DI), DX
 	SHLQ         $0x02, DX
-	MOVQ         tiles32_DstRow+0(DI), SI
+	MOVQ         tiles32_SrcCol+0(DI), SI
 	SHLQ         $0x02, SI
-	MOVQ         tiles32_DstCol+0(DI), R8
+	MOVQ         tiles32_DstRow+0(DI), R8
 	SHLQ         $0x02, R8
-	MOVQ         tiles32_Cols+0(DI), R13
-	MOVQ         tiles32_Count+0(DI), R15
-	MOVQ         R15, (SP)
-	MOVQ         tiles32_Channels+0(DI), R15
-	SHLQ         $0x02, R15
-	MOVQ         R15, 8(SP)
-	LEAQ         79(SP), R12
-	ANDQ         $-64, R12
-	MOVQ         tiles32_Add+0(DI), R14
-	CMPQ         R14, $+0
+	MOVQ         tiles32_DstCol+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         tiles32_Cols+0(DI), R14
+	MOVQ         tiles32_Count+0(DI), AX
+	MOVQ         AX, (SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	ANDQ         $-64, AX
+	MOVQ         AX, 8(SP)
+	LEAQ         79(SP), R13
+	ANDQ         $-64, R13
+	MOVQ         tiles32_Add+0(DI), R15
+	CMPQ         R15, $+0
 	JEQ          ready
-	SUBQ         BX, R14
+	SUBQ         CX, R15
 
 ready:
 tile:
-	MOVQ $+0, R11
+	MOVQ $+0, R12
 
 vector:
-	LEAQ         (AX)(R11*1), R10
-	VMOVUPS      (R10), Z0
-	ADDQ         DX, R10
-	VMOVUPS      (R10), Z1
-	ADDQ         DX, R10
-	VMOVUPS      (R10), Z2
-	ADDQ         DX, R10
-	VMOVUPS      (R10), Z3
-	ADDQ         DX, R10
-	VMOVUPS      (R10), Z4
-	ADDQ         DX, R10
-	VMOVUPS      (R10), Z5
-	ADDQ         DX, R10
-	LEAQ         (BX)(R11*1), R9
-	MOVQ         R9, R10
+	CMPQ         R12, 8(SP)
+	JGE          tail
+	LEAQ         (BX)(R12*1), R11
+	VMOVUPS      (R11), Z0
+	ADDQ         SI, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         SI, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         SI, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         SI, R11
+	VMOVUPS      (R11), Z4
+	ADDQ         SI, R11
+	VMOVUPS      (R11), Z5
+	ADDQ         SI, R11
+	LEAQ         (CX)(R12*1), R10
+	MOVQ         R10, R11
 	VMOVAPS      Z0, Z6
 	VFNMADD231PS Z9, Z1, Z6
 	VFNMADD231PS Z9, Z2, Z6
 	VFMADD231PS  Z10, Z3, Z6
 	VFMADD231PS  Z10, Z4, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Z11, Z2, Z6
 	VFNMADD231PS Z11, Z1, Z6
 	VFMADD231PS  Z12, Z3, Z6
 	VFNMADD231PS Z12, Z4, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Z13, Z3, Z6
 	VFNMADD231PS Z13, Z1, Z6
 	VFNMADD231PS Z13, Z2, Z6
 	VFMADD231PS  Z13, Z4, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMULPS       Z12, Z2, Z6
 	VFNMADD231PS Z12, Z1, Z6
 	VFMADD231PS  Z11, Z3, Z6
 	VFNMADD231PS Z11, Z4, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
 	VMOVAPS      Z5, Z6
 	VFNMADD231PS Z10, Z1, Z6
 	VFNMADD231PS Z10, Z2, Z6
 	VFMADD231PS  Z9, Z3, Z6
 	VFMADD231PS  Z9, Z4, Z6
-	VMOVUPS      Z6, (R10)
-	ADDQ         R8, R10
-	ADDQ         $+64, R11
-	CMPQ         R11, 8(SP)
-	JLT          vector
-	MOVQ         tiles32_SrcTile+0(DI), R15
-	SHLQ         $0x02, R15
-	ADDQ         R15, AX
-	MOVQ         tiles32_DstTile+0(DI), R15
-	SHLQ         $0x02, R15
-	ADDQ         R15, BX
-	ADDQ         $-5, R13
-	MOVQ         (SP), R15
-	ADDQ         $-1, R15
-	MOVQ         R15, (SP)
-	CMPQ         R15, $+0
-	JGT          tile
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
+	ADDQ         $+64, R12
+	JMP          vector
+
+tail:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-5, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
+	JGT  tile
 	VZEROUPPER
 	RET

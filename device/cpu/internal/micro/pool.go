@@ -63,15 +63,19 @@ func (k Kernels[T]) pool(w *Windows[T], backward bool) {
 	if whole == w.Channels {
 		return
 	}
+	switch {
+	case whole > 0 && !backward:
+		whole = w.Channels - k.lanes // pooling some channels again does no harm
+	case k.level == isa.AVX512:
+		k = New[T](isa.AVX2)
+	default:
+		k = New[T](isa.Generic)
+	}
 	part.Channels, part.Image, part.Pooled = w.Channels-whole, w.Image[whole:], w.Pooled[whole:]
 	if w.Argmax != nil {
 		part.Argmax = w.Argmax[whole:]
 	}
-	narrower := isa.Generic
-	if k.level == isa.AVX512 {
-		narrower = isa.AVX2
-	}
-	New[T](narrower).pool(&part, backward)
+	k.pool(&part, backward)
 }
 
 func (w *Windows[T]) eachChannel(backward bool) {

@@ -44,7 +44,7 @@ const (
 // be transformed in place.
 type Tiles[T Float] struct {
 	Count    int
-	Channels int // in whole vectors
+	Channels int // in whole vectors, except for Output, which still reads whole ones
 
 	Src, Dst                []T
 	SrcTile, SrcRow, SrcCol int

@@ -9,7 +9,8 @@ import (
 
 // The registers of a transform.
 const (
-	tileSrc gpr = 1 + iota
+	spare gpr = 1 + iota
+	tileSrc
 	tileDst
 	srcRow
 	srcCol
@@ -21,11 +22,10 @@ const (
 	half    // the tile between the two products, aligned in the frame
 	colsLeft
 	addGap // from Dst to Add, or 0
-	spare
 )
 
 // Its frame, before the half-transformed tile.
-var tilesLeft, channelBytes = local(0), local(1)
+var tilesLeft, wholeBytes = local(0), local(1)
 
 // Its vector registers, after the six inputs.
 const (
@@ -43,6 +43,7 @@ type transformer struct {
 	transform
 	field     fieldFunc
 	constants []float32
+	tail      bool // the vector being written is the last, and partial
 }
 
 func (t *transformer) write() {
@@ -51,17 +52,19 @@ func (t *transformer) write() {
 	t.label("tile")
 	t.set(channel, 0)
 	t.label("vector")
-	if t.flat {
-		t.addressOf(walk, addr{base: tileSrc, index: channel})
-		t.gather(srcCol)
-		t.addressOf(walkLine, addr{base: tileDst, index: channel})
-		t.row("stored")
-	} else {
-		t.columns()
-		t.rows()
-	}
+	t.branchMem(channel, ge, wholeBytes, "tail")
+	t.vector()
 	t.addImm(channel, vectorBytes(t, 1))
-	t.branchMem(channel, lt, channelBytes, "vector")
+	t.jump("vector")
+	t.label("tail")
+	if t.final {
+		loadBytes(t, spare, t.field("Channels"))
+		t.sub(spare, channel)
+		t.branch(spare, eq, 0, "next")
+		t.tail = true
+		t.vector()
+		t.label("next")
+	}
 	loadBytes(t, spare, t.field("SrcTile"))
 	t.add(tileSrc, spare)
 	loadBytes(t, spare, t.field("DstTile"))
@@ -71,6 +74,27 @@ func (t *transformer) write() {
 	t.addImm(spare, -1)
 	t.store(tilesLeft, spare)
 	t.branch(spare, gt, 0, "tile")
+}
+
+// vector transforms one vector of channels.
+func (t *transformer) vector() {
+	if !t.flat {
+		t.columns()
+		t.rows()
+		return
+	}
+	t.addressOf(walk, addr{base: tileSrc, index: channel})
+	t.gather(srcCol)
+	t.addressOf(walkLine, addr{base: tileDst, index: channel})
+	t.row(t.local("stored"))
+}
+
+// local makes a label differ between the two kinds of vector.
+func (t *transformer) local(name string) string {
+	if t.tail {
+		return name + "Tail"
+	}
+	return name
 }
 
 func (t *transformer) loadConstants() {
@@ -96,7 +120,13 @@ func (t *transformer) setUp() {
 	t.load(spare, t.field("Count"))
 	t.store(tilesLeft, spare)
 	loadBytes(t, spare, t.field("Channels"))
-	t.store(channelBytes, spare)
+	t.andImm(spare, -vectorBytes(t, 1))
+	t.store(wholeBytes, spare)
+	if t.final {
+		t.load(spare, t.field("Channels"))
+		t.andImm(spare, t.lanes()-1)
+		t.setTail(spare)
+	}
 	t.addressOf(half, local(2).plus(widestVector-1))
 	t.andImm(half, -widestVector)
 	t.load(addGap, t.field("Add"))
@@ -135,14 +165,14 @@ func (t *transformer) rows() {
 		for col := range t.matrix[0] {
 			t.loadVec(vec(col), t.halfAt(row, col))
 		}
-		t.row(fmt.Sprint("row", row))
+		t.row(t.local(fmt.Sprint("row", row)))
 		t.add(walkLine, dstRow)
 		if t.final {
 			t.load(spare, t.field("Rows"))
-			t.branch(spare, le, row+1, "stored")
+			t.branch(spare, le, row+1, t.local("stored"))
 		}
 	}
-	t.label("stored")
+	t.label(t.local("stored"))
 }
 
 // row transforms the inputs into the row at walkLine, and ends in the label done.
@@ -153,7 +183,7 @@ func (t *transformer) row(done string) {
 			t.branch(colsLeft, le, col, done)
 			t.finish(fmt.Sprint(done, "col", col), v)
 		}
-		t.storeVec(at(walk, 0), v)
+		storePart(t, at(walk, 0), v, t.tail)
 		t.add(walk, dstCol)
 	})
 	t.label(done)
@@ -162,11 +192,11 @@ func (t *transformer) row(done string) {
 func (t *transformer) finish(name string, v vec) {
 	t.load(spare, t.field("Bias"))
 	t.branch(spare, eq, 0, name+"biased")
-	t.loadVec(odd, addr{base: spare, index: channel})
+	loadPart(t, odd, addr{base: spare, index: channel}, t.tail)
 	t.addVec(v, v, odd)
 	t.label(name + "biased")
 	t.branch(addGap, eq, 0, name+"added")
-	t.loadVec(odd, addr{base: walk, index: addGap})
+	loadPart(t, odd, addr{base: walk, index: addGap}, t.tail)
 	t.addVec(v, v, odd)
 	t.label(name + "added")
 	t.loadBool(spare, t.field("ReLU"))
