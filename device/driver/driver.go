@@ -10,7 +10,8 @@ import "errors"
 
 var (
 	// ErrDeclined says that a candidate cannot run a task. It may be wrapped
-	// with the reason, and may come from Build, Link or a program's first run.
+	// with the reason. It comes from Build or, on a device that is
+	// [Info.Queued], also from Link or a program's first run.
 	ErrDeclined = errors.New("declined")
 	// ErrOutOfMemory is wrapped by any call that fails for want of device memory.
 	ErrOutOfMemory = errors.New("out of device memory")

@@ -21,6 +21,9 @@ func Indices(v *ir.Value) *ir.Value {
 	return v.Cast(ir.Int64)
 }
 
+// Narrow returns integers as Int32, as lengths are given to kernels.
+func Narrow(v *ir.Value) *ir.Value { return Indices(v).Cast(ir.Int32) }
+
 // Take picks slices of x along an axis, which the indices' axes replace.
 func Take(x, indices *ir.Value, axis int, what string) *ir.Value {
 	axis = Axis(axis, x.Rank())

@@ -68,13 +68,17 @@ func Softplus(x *ir.Value) *ir.Value {
 // Random returns floats of type t, uniform in [0, 1).
 func Random(t ir.Type) *ir.Value { return ir.Apply(ir.Random{Shape: t.Shape})[0].Cast(t.DType) }
 
+// CheckRate refuses a rate that is no probability.
+func CheckRate(what string, rate float64) {
+	if !(rate >= 0 && rate <= 1) {
+		ir.Failf("the %s rate is %v, want 0 to 1", what, rate)
+	}
+}
+
 // Dropout zeroes the elements of x whose uniform number is below rate, and
 // scales the others to keep the mean.
 func Dropout(x, uniform *ir.Value, rate float64) *ir.Value {
-	if !(rate >= 0 && rate <= 1) {
-		ir.Failf("the dropout rate is %v, want 0 to 1", rate)
-	}
-	if rate < 1 {
+	if CheckRate("dropout", rate); rate < 1 {
 		x = Scale(x, 1/(1-rate))
 	}
 	return Masked(x, ir.LessEqual.Of(uniform.Like(rate), uniform))

@@ -16,7 +16,16 @@ import (
 // A node whose gradient needs saved results gains them in place, so the graph
 // must be the caller's own.
 func Of(outputs, seeds, wrt []*ir.Value) []*ir.Value {
-	nodes := ir.Sorted(outputs...)
+	return over(ir.Sorted(outputs...), outputs, seeds, wrt)
+}
+
+// Local is [Of] where none of wrt depends on another. Its cost does not grow
+// with the graph behind them.
+func Local(outputs, seeds, wrt []*ir.Value) []*ir.Value {
+	return over(ir.SortedAfter(wrt, outputs), outputs, seeds, wrt)
+}
+
+func over(nodes []*ir.Node, outputs, seeds, wrt []*ir.Value) []*ir.Value {
 	needed := dependents(nodes, wrt)
 	sums := accumulator{}
 	for i, v := range outputs {

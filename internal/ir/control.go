@@ -73,3 +73,20 @@ func (op Scan) Infer(in []Type) ([]Type, error) {
 	}
 	return out, err
 }
+
+// TakeRandom sets Sliced. The body's inputs begin with the states and as many
+// sequences as given; each [Random] in it becomes a further sequence, and their
+// shapes are returned.
+func (op *Scan) TakeRandom(sequences int) (shapes []Shape) {
+	var drawn []*Value
+	out := Rewrite(op.Body.Out, func(n *Node, _ []*Value) []*Value {
+		if _, ok := n.Op.(Random); !ok {
+			return nil
+		}
+		drawn, shapes = append(drawn, Apply(Input{Type: n.Out[0].Type})[0]), append(shapes, op.Sequence(n.Out[0].Type).Shape)
+		return drawn[len(drawn)-1:]
+	})
+	in := slices.Insert(slices.Clone(op.Body.In), op.Carried+sequences, drawn...)
+	op.Sliced, op.Body = sequences+len(drawn), Trace(Types(in), func(operands []*Value) []*Value { return (&Body{in, out}).Inline(operands...) })
+	return shapes
+}

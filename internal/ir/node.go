@@ -1,7 +1,6 @@
 package ir
 
 import (
-	"fmt"
 	"strings"
 )
 
@@ -89,13 +88,22 @@ func Infer(op Op, in []Type) ([]Type, error) {
 		err = out[i].Shape.Check()
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", Describe(op, in), err)
+		return nil, &TypeError{Describe(op, in), err}
 	}
 	return out, nil
 }
 
+// TypeError says why an op does not take its operands.
+type TypeError struct {
+	Op  string // as [Describe] gives it
+	Err error
+}
+
+func (e *TypeError) Error() string { return e.Op + ": " + e.Err.Error() }
+func (e *TypeError) Unwrap() error { return e.Err }
+
 // Describe names an op with its operands' types, leaving out absent ones.
-func Describe(op Op, in []Type) string {
+func Describe(op interface{ Name() string }, in []Type) string {
 	var parts []string
 	for _, t := range in {
 		if t.Present() {
@@ -119,9 +127,17 @@ func Types(values []*Value) []Type {
 }
 
 // Sorted returns the nodes that roots depend on, each after its operands.
-func Sorted(roots ...*Value) []*Node {
+func Sorted(roots ...*Value) []*Node { return SortedAfter(nil, roots) }
+
+// SortedAfter is [Sorted] without the nodes of given, and what only they need.
+func SortedAfter(given, roots []*Value) []*Node {
 	var order []*Node
 	seen := map[*Node]bool{}
+	for _, v := range given {
+		if v != nil {
+			seen[v.Node] = true
+		}
+	}
 	var visit func(values []*Value)
 	visit = func(values []*Value) {
 		for _, v := range values {

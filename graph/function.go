@@ -1,0 +1,169 @@
+// Package graph compiles Gorgonia graphs and runs them on a device.
+//
+// A model is a Go function from input nodes to output nodes, which takes its
+// weights from a [Parameter]. [Compile] turns it into a [Function]. An existing
+// Gorgonia script uses [NewMachine] instead.
+//
+// Node constructors return no error. Given a bad operand they return a node that
+// carries one, later constructors pass it on, and compiling reports it with the
+// op, the shapes and the line of the caller.
+package graph
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/volute-ml/volute/autotune"
+	"github.com/volute-ml/volute/device"
+	"github.com/volute-ml/volute/internal/bridge"
+	"github.com/volute-ml/volute/internal/engine"
+	"github.com/volute-ml/volute/internal/host"
+	"github.com/volute-ml/volute/internal/ir"
+)
+
+// ErrClosed is returned by whatever is used after Close.
+var ErrClosed = engine.ErrClosed
+
+// Config steers compilation. The zero value is exact float32, tuned.
+type Config struct {
+	Precision device.Precision
+	Tuning    autotune.Config
+	// Seed decides dropout masks and all other random numbers.
+	Seed uint64
+	// MaxSignatures bounds how many combinations of input shapes stay compiled.
+	// The default is 64.
+	MaxSignatures int
+}
+
+// Model is the forms that a model function may have. The last is given the graph
+// too, which a model without inputs needs.
+type Model interface {
+	func(x *gorgonia.Node) *gorgonia.Node |
+		func(x, y *gorgonia.Node) *gorgonia.Node |
+		func(x, y, z *gorgonia.Node) *gorgonia.Node |
+		func(w, x, y, z *gorgonia.Node) *gorgonia.Node |
+		func(inputs []*gorgonia.Node) []*gorgonia.Node |
+		func(g *gorgonia.ExprGraph, inputs []*gorgonia.Node) []*gorgonia.Node
+}
+
+// Apply calls a model of any form on inputs in g.
+func Apply[M Model](model M, g *gorgonia.ExprGraph, in ...*gorgonia.Node) []*gorgonia.Node {
+	fixed := func(inputs int, call func() *gorgonia.Node) []*gorgonia.Node {
+		if len(in) != inputs {
+			return []*gorgonia.Node{bridge.Fail(g, fmt.Errorf("the model takes %d inputs, but was given %d", inputs, len(in)))}
+		}
+		return []*gorgonia.Node{call()}
+	}
+	switch f := any(model).(type) {
+	case func(x *gorgonia.Node) *gorgonia.Node:
+		return fixed(1, func() *gorgonia.Node { return f(in[0]) })
+	case func(x, y *gorgonia.Node) *gorgonia.Node:
+		return fixed(2, func() *gorgonia.Node { return f(in[0], in[1]) })
+	case func(x, y, z *gorgonia.Node) *gorgonia.Node:
+		return fixed(3, func() *gorgonia.Node { return f(in[0], in[1], in[2]) })
+	case func(w, x, y, z *gorgonia.Node) *gorgonia.Node:
+		return fixed(4, func() *gorgonia.Node { return f(in[0], in[1], in[2], in[3]) })
+	case func([]*gorgonia.Node) []*gorgonia.Node:
+		return f(in)
+	default:
+		return f.(func(*gorgonia.ExprGraph, []*gorgonia.Node) []*gorgonia.Node)(g, in)
+	}
+}
+
+// Function is a model on a device. It is compiled at the first call with each
+// combination of input types and shapes. It is safe for concurrent use.
+type Function struct {
+	engine  *engine.Engine
+	model   bridge.Model
+	tracing sync.Mutex // models, and parts of Gorgonia, expect one goroutine
+}
+
+// Compile returns a model as a function on a device. The model is in evaluation
+// mode unless it calls [SetTraining].
+func Compile[M Model](dev *device.Device, model M, config Config) (*Function, error) {
+	if model == nil {
+		return nil, errors.New("the model is nil")
+	}
+	e, err := engine.New(dev, engine.Config(config))
+	if err != nil {
+		return nil, err
+	}
+	return &Function{engine: e, model: func(g *gorgonia.ExprGraph, in []*gorgonia.Node) []*gorgonia.Node { return Apply(model, g, in...) }}, nil
+}
+
+// bind compiles for the inputs if need be, and puts them on the device.
+func (f *Function) bind(ctx context.Context, inputs []tensor.Tensor) (Prepared, error) {
+	var few [8]ir.Array
+	var key [128]byte
+	arrays, err := host.Arrays(few[:0], inputs)
+	if err != nil {
+		return Prepared{}, err
+	}
+	program, err := f.engine.Program(engine.Signature(key[:0], arrays), func() engine.Graph {
+		types := make([]ir.Type, len(arrays))
+		for i, a := range arrays {
+			types[i] = ir.Type{DType: a.DType, Shape: slices.Clone(a.Shape)}
+		}
+		f.tracing.Lock()
+		defer f.tracing.Unlock()
+		g, _ := bridge.Trace(f.model, types)
+		return g
+	})
+	if err != nil {
+		return Prepared{}, err
+	}
+	call, err := program.Bind(ctx, arrays)
+	if err != nil {
+		program.Release()
+		return Prepared{}, err
+	}
+	return Prepared{f.engine, program, call}, nil
+}
+
+// Call runs the model and returns its outputs. A context that is done stops the
+// call from starting.
+func (f *Function) Call(ctx context.Context, inputs ...tensor.Tensor) ([]tensor.Tensor, error) {
+	p, err := f.bind(ctx, inputs)
+	if err != nil {
+		return nil, err
+	}
+	defer p.Close()
+	if err := p.Start(); err != nil {
+		return nil, err
+	}
+	return p.Outputs()
+}
+
+// Start runs the model for its assignments alone. It does not wait for a GPU,
+// and once the signature is compiled it allocates nothing. The inputs may be
+// reused as soon as it returns.
+func (f *Function) Start(ctx context.Context, inputs ...tensor.Tensor) error {
+	p, err := f.bind(ctx, inputs)
+	if err != nil {
+		return err
+	}
+	defer p.Close()
+	return p.Start()
+}
+
+// Wait waits for the runs that have been started. It reports an index that one
+// of them computed out of range; that run and all since have assigned nothing.
+func (f *Function) Wait() error { return f.engine.Sync() }
+
+// Random returns the counter from which the function draws its random numbers.
+// Saving and restoring it resumes their sequence.
+func (f *Function) Random() *Parameter {
+	p := (*Parameter)(bridge.NewParameter("random", f.engine.Random(), nil))
+	p.SetFrozen(true)
+	return p
+}
+
+// Close waits for calls in progress and frees the function's device memory. The
+// parameters keep their values.
+func (f *Function) Close() error { return f.engine.Close() }

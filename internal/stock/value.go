@@ -1,0 +1,62 @@
+package stock
+
+import (
+	"errors"
+
+	"gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/volute-ml/volute/internal/host"
+	"github.com/volute-ml/volute/internal/ir"
+)
+
+// Array returns a Gorgonia value's elements, as [host.Array] does.
+func Array(v gorgonia.Value) (ir.Array, error) {
+	switch v := v.(type) {
+	case nil:
+		return ir.Array{}, errors.New("no value is bound")
+	case tensor.Tensor:
+		return host.Array(v)
+	default:
+		return host.Array(tensor.New(tensor.FromScalar(v.Data())))
+	}
+}
+
+// Value returns a as Gorgonia holds it, over the same memory: a scalar type at
+// rank 0 if there is one, and otherwise a tensor.
+func Value(a ir.Array) gorgonia.Value {
+	if a.Rank() == 0 {
+		switch a.DType {
+		case ir.Float32:
+			return &ir.As[gorgonia.F32](a.Data)[0]
+		case ir.Float64:
+			return &ir.As[gorgonia.F64](a.Data)[0]
+		case ir.Int32:
+			return &ir.As[gorgonia.I32](a.Data)[0]
+		case ir.Int64:
+			return &ir.As[gorgonia.I64](a.Data)[0]
+		case ir.Uint8:
+			return &ir.As[gorgonia.U8](a.Data)[0]
+		case ir.Bool:
+			return &ir.As[gorgonia.B](a.Data)[0]
+		}
+	}
+	return host.Tensor(a)
+}
+
+// TypeOf returns the type of a node's value.
+func TypeOf(n *gorgonia.Node) (ir.Type, error) {
+	d, err := host.DType(n.Dtype())
+	if n.IsScalar() {
+		return ir.TypeOf(d), err
+	}
+	return ir.Type{DType: d, Shape: ir.Shape(n.Shape())}, err
+}
+
+// Typed returns the options that give a new node the type t.
+func Typed(t ir.Type) []gorgonia.NodeConsOpt {
+	if t.Rank() == 0 {
+		return []gorgonia.NodeConsOpt{gorgonia.WithType(host.Dtype(t.DType)), gorgonia.WithShape()}
+	}
+	return []gorgonia.NodeConsOpt{gorgonia.WithType(gorgonia.TensorType{Dims: t.Rank(), Of: host.Dtype(t.DType)}), gorgonia.WithShape(t.Shape...)}
+}

@@ -1,0 +1,101 @@
+package ops
+
+import (
+	"slices"
+
+	"gorgonia.org/gorgonia"
+
+	"github.com/volute-ml/volute/internal/bridge"
+	"github.com/volute-ml/volute/internal/ir"
+)
+
+// Step computes one time step of a [Scan]: from the states and one slice of each
+// sequence, the next states and the step's outputs. It may use parameters, and
+// nodes from outside.
+type Step func(states, inputs []*gorgonia.Node) (next, outputs []*gorgonia.Node)
+
+// Scan runs a recurrent cell of the caller's own along the first axis of
+// sequences, from the given states. It returns the last states, and each output
+// with time as its first axis.
+//
+// The step is built, tuned and compiled once, whatever the length. Its gradient
+// keeps only the states and recomputes the rest. If there is a mistake in the
+// states or the sequences, there is one output, which carries it.
+func Scan(step Step, states []*gorgonia.Node, sequences ...*gorgonia.Node) (last, outputs []*gorgonia.Node) {
+	carried, operands := len(states), slices.Concat(states, sequences)
+	var op ir.Scan
+	var free []*gorgonia.Node
+	results := carried + 1
+	failed := bridge.Compose("Scan", 1, operands, func() []*gorgonia.Node {
+		var types []ir.Type
+		types, op.Steps = stepTypes(states, sequences)
+		op.Body, free = bridge.Close(bridge.GraphOf(operands...), types, func(in []*gorgonia.Node) []*gorgonia.Node {
+			next, outputs := step(slices.Clip(in[:carried]), in[carried:])
+			if results = carried + len(outputs); len(next) != carried || slices.Contains(slices.Concat(next, outputs), nil) {
+				ir.Failf("the step must return %d states, and no nil", carried)
+			}
+			return slices.Concat(next, outputs)
+		})
+		return nil
+	})
+	all := slices.Repeat(failed, results)
+	if failed == nil {
+		// Random numbers are drawn for all steps beforehand, or the gradient would
+		// draw others.
+		op.Carried = carried
+		draws := op.TakeRandom(len(sequences))
+		for _, shape := range draws {
+			operands = append(operands, Uniform(bridge.GraphOf(operands...), shape...))
+		}
+		build := func(in []*ir.Value) []*ir.Value { return ir.Apply(op, in...) }
+		all = bridge.Op{Name: "Scan", Results: results, Build: build}.On(append(operands, free...)...)
+	}
+	return slices.Clip(all[:carried]), all[carried:]
+}
+
+func stepTypes(states, sequences []*gorgonia.Node) (types []ir.Type, steps int) {
+	if len(sequences) == 0 {
+		ir.Failf("there is no sequence to give the number of steps; pass a Range")
+	}
+	for _, n := range states {
+		types = append(types, bridge.TypeOf(n))
+	}
+	for i, n := range sequences {
+		t := bridge.TypeOf(n)
+		if t.Rank() == 0 || i > 0 && t.Shape[0] != steps {
+			ir.Failf("sequence %d is %v; all need time, of one length, as their first axis", i, t)
+		}
+		types, steps = append(types, ir.Type{DType: t.DType, Shape: t.Shape[1:]}), t.Shape[0]
+	}
+	return types, steps
+}
+
+// Backward returns the gradient of each of an op's inputs, or nil for none, from
+// the inputs, the output and the output's gradient.
+type Backward func(inputs []*gorgonia.Node, output, gradient *gorgonia.Node) []*gorgonia.Node
+
+// WithGradient defines an op with a gradient of the caller's own. It returns
+// output, which the caller has computed from inputs; its gradient goes to them as
+// backward says, and to nothing else.
+func WithGradient(output *gorgonia.Node, backward Backward, inputs ...*gorgonia.Node) *gorgonia.Node {
+	n, operands := len(inputs), append(slices.Clone(inputs), output)
+	return bridge.Compose("WithGradient", 1, operands, func() []*gorgonia.Node {
+		var types []ir.Type
+		for _, operand := range append(slices.Clone(operands), output) {
+			types = append(types, bridge.TypeOf(operand))
+		}
+		body, free := bridge.Close(bridge.GraphOf(operands...), types, func(in []*gorgonia.Node) []*gorgonia.Node {
+			gradients := backward(slices.Clip(in[:n]), in[n], in[n+1])
+			if len(gradients) != n {
+				ir.Failf("backward returns %d gradients for %d inputs", len(gradients), n)
+			}
+			return gradients
+		})
+		// What backward takes from around it counts as inputs without a gradient.
+		body.In = slices.Concat(body.In[:n], body.In[n+2:], body.In[n:n+2])
+		body.Out = append(body.Out, make([]*ir.Value, len(free))...)
+		op := ir.Custom{Inputs: n + len(free), Backward: body}
+		build := func(in []*ir.Value) []*ir.Value { return ir.Apply(op, in...) }
+		return bridge.Op{Name: "WithGradient", Build: build}.On(slices.Concat(inputs, free, []*gorgonia.Node{Detach(output)})...)
+	})[0]
+}

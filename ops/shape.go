@@ -1,0 +1,148 @@
+package ops
+
+import (
+	"slices"
+
+	"gorgonia.org/gorgonia"
+
+	"github.com/volute-ml/volute/internal/bridge"
+	"github.com/volute-ml/volute/internal/compose"
+	"github.com/volute-ml/volute/internal/ir"
+)
+
+// Reshape gives x's elements, in row-major order, another shape. One extent may
+// be -1, for what is left.
+func Reshape(x *gorgonia.Node, shape ...int) *gorgonia.Node {
+	return unary("Reshape", x, func(x *ir.Value) *ir.Value { return compose.Reshape(x, shape...) })
+}
+
+// Flatten merges all axes but the first.
+func Flatten(x *gorgonia.Node) *gorgonia.Node {
+	return unary("Flatten", x, func(x *ir.Value) *ir.Value {
+		return x.Reshape(x.Shape[compose.Axis(0, x.Rank())], x.Shape[1:].Size())
+	})
+}
+
+// Transpose makes axis i of the result from axis order[i] of x. With no order it
+// reverses the axes.
+func Transpose(x *gorgonia.Node, order ...int) *gorgonia.Node {
+	return unary("Transpose", x, func(x *ir.Value) *ir.Value {
+		perm := ir.Axes(x.Rank())
+		slices.Reverse(perm)
+		if len(order) > 0 {
+			perm = nil
+		}
+		for _, axis := range order {
+			perm = append(perm, compose.Axis(axis, x.Rank()))
+		}
+		return x.Transpose(perm...)
+	})
+}
+
+// Squeeze drops the given axes, which must have extent 1.
+func Squeeze(x *gorgonia.Node, axes ...int) *gorgonia.Node {
+	return unary("Squeeze", x, func(x *ir.Value) *ir.Value { return compose.Squeeze(x, axes...) })
+}
+
+// Unsqueeze adds axes of extent 1, at the given places in the result.
+func Unsqueeze(x *gorgonia.Node, axes ...int) *gorgonia.Node {
+	return unary("Unsqueeze", x, func(x *ir.Value) *ir.Value { return compose.Unsqueeze(x, axes...) })
+}
+
+// Broadcast stretches x to a shape.
+func Broadcast(x *gorgonia.Node, shape ...int) *gorgonia.Node {
+	return unary("Broadcast", x, func(x *ir.Value) *ir.Value { return x.Broadcast(slices.Clone(shape)...) })
+}
+
+// Slice returns x[start:end] along an axis. A negative bound counts from the end.
+func Slice(x *gorgonia.Node, axis, start, end int) *gorgonia.Node {
+	return unary("Slice", x, func(x *ir.Value) *ir.Value {
+		at := compose.Axis(axis, x.Rank())
+		from, to := fromEnd(start, x.Shape[at]), fromEnd(end, x.Shape[at])
+		if from < 0 || from > to || to > x.Shape[at] {
+			ir.Failf("[%d:%d] is outside axis %d, of extent %d", start, end, axis, x.Shape[at])
+		}
+		return x.Slice(at, from, to-from)
+	})
+}
+
+// Index returns x[i] along an axis, which it drops. A negative i counts from the
+// end.
+func Index(x *gorgonia.Node, axis, i int) *gorgonia.Node {
+	return unary("Index", x, func(x *ir.Value) *ir.Value {
+		at := compose.Axis(axis, x.Rank())
+		return compose.Squeeze(x.Slice(at, fromEnd(i, x.Shape[at]), 1), at)
+	})
+}
+
+func fromEnd(i, extent int) int {
+	if i < 0 {
+		return i + extent
+	}
+	return i
+}
+
+// Split cuts x into equal parts along an axis.
+func Split(x *gorgonia.Node, axis, parts int) []*gorgonia.Node {
+	return bridge.Op{Name: "Split", Results: parts, Build: func(in []*ir.Value) []*ir.Value {
+		at := compose.Axis(axis, in[0].Rank())
+		extent := in[0].Shape[at]
+		if parts < 1 || extent%parts != 0 {
+			ir.Failf("an extent of %d does not split into %d equal parts", extent, parts)
+		}
+		out := make([]*ir.Value, parts)
+		for i := range out {
+			out[i] = in[0].Slice(at, i*extent/parts, extent/parts)
+		}
+		return out
+	}}.On(x)
+}
+
+// Concat joins tensors along an axis.
+func Concat(axis int, parts ...*gorgonia.Node) *gorgonia.Node {
+	return bridge.One("Concat", func(in []*ir.Value) *ir.Value { return ir.Join(compose.Axis(axis, in[0].Rank()), in...) }, parts...)
+}
+
+// Stack joins tensors of one shape along a new axis.
+func Stack(axis int, parts ...*gorgonia.Node) *gorgonia.Node {
+	return bridge.One("Stack", func(in []*ir.Value) *ir.Value { return compose.Stack(axis, in...) }, parts...)
+}
+
+// Pad puts zeros before and after x along an axis. A negative amount cuts.
+func Pad(x *gorgonia.Node, axis, before, after int) *gorgonia.Node {
+	return unary("Pad", x, func(x *ir.Value) *ir.Value { return compose.Pad(x, axis, before, after, x.Like(0)) })
+}
+
+// Flip reverses an axis.
+func Flip(x *gorgonia.Node, axis int) *gorgonia.Node {
+	return unary("Flip", x, func(x *ir.Value) *ir.Value { return compose.Flip(x, axis) })
+}
+
+// Take picks slices of x along an axis, which the axes of the indices replace.
+// An index out of range is an error.
+func Take(x, indices *gorgonia.Node, axis int) *gorgonia.Node {
+	return binary("Take", x, indices, func(x, indices *ir.Value) *ir.Value { return compose.Take(x, indices, axis, "index") })
+}
+
+// TakeAlong picks elements of x along an axis. The indices have x's rank, and
+// broadcast to it on the other axes. An index out of range is an error.
+func TakeAlong(x, indices *gorgonia.Node, axis int) *gorgonia.Node {
+	return binary("TakeAlong", x, indices, func(x, indices *ir.Value) *ir.Value { return compose.TakeAlong(x, indices, axis, "index") })
+}
+
+// OneHot adds a last axis of float32, which is 1 at each index. An index that is
+// no class gives zeros.
+func OneHot(indices *gorgonia.Node, classes int) *gorgonia.Node {
+	return unary("OneHot", indices, func(v *ir.Value) *ir.Value { return compose.OneHot(v, classes).Cast(ir.Float32) })
+}
+
+// LengthMask returns booleans [steps, batch] that are true within each row's
+// length.
+func LengthMask(lengths *gorgonia.Node, steps int) *gorgonia.Node {
+	return unary("LengthMask", lengths, func(v *ir.Value) *ir.Value {
+		if v = compose.Indices(v); v.Rank() != 1 {
+			ir.Failf("the lengths must be a vector")
+		}
+		return ir.Less.Of(compose.Positions(v.DType, ir.Shape{steps, 1}, 0), v)
+	})
+}
