@@ -1,0 +1,197 @@
+package train
+
+import (
+	"errors"
+	"fmt"
+
+	"gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/volute-ml/volute/device"
+	"github.com/volute-ml/volute/graph"
+	"github.com/volute-ml/volute/ops"
+)
+
+// This file builds the training step. Nothing in it branches on the host: each
+// decision is a boolean on the device that selects between old and new values.
+
+// step is the training step of one graph, while it is being built.
+type step struct {
+	*Trainer
+	g          *gorgonia.ExprGraph
+	parameters []*graph.Parameter // those that this graph trains
+	gradients  []*gorgonia.Node
+	loss       *gorgonia.Node // in float32, like all the step's own numbers
+	terms      *gorgonia.Node // how many the loss is the mean of
+}
+
+func (t *Trainer) build(g *gorgonia.ExprGraph, outputs []*gorgonia.Node) {
+	s := &step{Trainer: t, g: g}
+	assigned, err := s.differentiate(outputs)
+	if err != nil {
+		graph.Fail(g, err)
+	}
+	if graph.Err(g) != nil {
+		return
+	}
+	unscale := ops.Full(s.loss, 1)
+	if s.scalesLoss() {
+		unscale = ops.Div(unscale, s.lossScale.Node(g))
+	}
+	norm := ops.Mul(s.norm(), unscale)
+	healthy, usable := s.judge(norm)
+	for _, p := range assigned {
+		s.assignIf(healthy, p, p.Latest(g))
+	}
+	s.addIf(healthy, s.batches, s.one(s.batches))
+	s.addIf(healthy, s.lossSum, ops.Mul(s.loss, s.terms))
+	s.addIf(healthy, s.termSum, s.terms)
+
+	if s.config.Accumulate > 1 {
+		usable, unscale = s.accumulate(usable, unscale)
+		norm = ops.Mul(s.norm(), unscale)
+	}
+	s.assignIf(usable, s.lastNorm, norm)
+	if limit := s.config.ClipNorm; limit > 0 {
+		unscale = ops.Mul(unscale, ops.Clamp(ops.Div(ops.Full(norm, limit), ops.Shift(norm, 1e-6)), 0, 1))
+	}
+	s.update(usable, unscale)
+}
+
+// differentiate takes the gradients, and returns the parameters that the model
+// itself assigns to.
+func (s *step) differentiate(outputs []*gorgonia.Node) (assigned []*graph.Parameter, err error) {
+	if len(outputs) == 0 || outputs[0] == nil {
+		return nil, errors.New("the model returns no loss")
+	}
+	loss := outputs[0]
+	if loss.Shape().TotalSize() != 1 {
+		return nil, fmt.Errorf("the loss has shape %v, not one element; take its mean", loss.Shape())
+	}
+	var weights []*gorgonia.Node
+	for _, p := range graph.Parameters(s.g) {
+		learner, listed := s.learners[p]
+		switch {
+		case !listed && !p.Frozen():
+			return nil, fmt.Errorf("the model uses parameter %q, which is neither frozen nor given to the trainer", p.Name())
+		case p.Latest(s.g) != p.Node(s.g) && learner != nil:
+			return nil, fmt.Errorf("the model assigns to parameter %q, which is also trained; freeze it", p.Name())
+		case p.Latest(s.g) != p.Node(s.g):
+			assigned = append(assigned, p)
+		case learner != nil:
+			s.parameters, weights = append(s.parameters, p), append(weights, p.Node(s.g))
+		}
+	}
+	if len(weights) == 0 {
+		return nil, errors.New("the model uses no parameter that can be trained")
+	}
+	s.loss = ops.Cast(ops.Reshape(loss), tensor.Float32)
+	if s.terms = ops.Full(s.loss, 1); ops.Terms(loss) != nil {
+		s.terms = ops.Cast(ops.Terms(loss), tensor.Float32)
+	}
+	if s.scalesLoss() {
+		loss = ops.Mul(s.loss, s.lossScale.Node(s.g))
+	}
+	s.gradients = graph.Grad(loss, weights...)
+	return assigned, nil
+}
+
+func (s *step) scalesLoss() bool { return s.config.Precision == device.F16 }
+
+func (s *step) one(like *graph.Parameter) *gorgonia.Node { return ops.Full(like.Node(s.g), 1) }
+
+func (s *step) assignIf(condition *gorgonia.Node, p *graph.Parameter, value *gorgonia.Node) {
+	p.Assign(ops.Where(condition, value, p.Node(s.g)))
+}
+
+func (s *step) addIf(condition *gorgonia.Node, p *graph.Parameter, amount *gorgonia.Node) {
+	s.assignIf(condition, p, ops.Add(p.Node(s.g), amount))
+}
+
+// times returns x times a float32 scalar.
+func times(x, factor *gorgonia.Node) *gorgonia.Node { return ops.Mul(x, ops.Cast(factor, x.Dtype())) }
+
+// norm returns that of all gradients together. It is not finite if any is not.
+func (s *step) norm() *gorgonia.Node {
+	sum := ops.Full(s.loss, 0)
+	for _, gradient := range s.gradients {
+		sum = ops.Add(sum, ops.Cast(ops.Sum(ops.Square(gradient)), tensor.Float32))
+	}
+	return ops.Sqrt(sum)
+}
+
+// Dynamic loss scaling, with PyTorch's constants.
+const (
+	initialLossScale = 1 << 16
+	maxLossScale     = 1 << 40
+	batchesToGrow    = 2000
+)
+
+// judge returns whether training is still healthy after this batch, and whether
+// its gradients can be used. They differ when the loss scale was too large.
+func (s *step) judge(norm *gorgonia.Node) (healthy, usable *gorgonia.Node) {
+	finite := ops.IsFinite(norm)
+	excused := finite
+	if s.scalesLoss() {
+		excused = ops.Or(finite, ops.Less(s.one(s.lossScale), s.lossScale.Node(s.g)))
+	}
+	failedAt := s.failedAt.Node(s.g)
+	soFar := ops.Equal(failedAt, ops.Full(failedAt, 0))
+	healthy = ops.And(soFar, ops.And(ops.IsFinite(s.loss), excused))
+	failsNow := ops.And(soFar, ops.Not(healthy))
+	s.assignIf(failsNow, s.failedAt, ops.Shift(s.batches.Node(s.g), 1))
+	s.assignIf(failsNow, s.failedLoss, s.loss)
+
+	if s.scalesLoss() {
+		scale, streak := s.lossScale.Node(s.g), ops.Shift(s.streak.Node(s.g), 1)
+		grows := ops.Equal(streak, ops.Full(streak, batchesToGrow))
+		larger := ops.Where(grows, ops.Clamp(ops.Scale(scale, 2), 1, maxLossScale), scale)
+		s.assignIf(healthy, s.lossScale, ops.Where(finite, larger, ops.Scale(scale, 0.5)))
+		s.assignIf(healthy, s.streak, ops.Where(ops.And(finite, ops.Not(grows)), streak, ops.Full(streak, 0)))
+	}
+	return healthy, ops.And(healthy, finite)
+}
+
+// accumulate replaces the gradients with their weighted sums since the last
+// update. It returns whether an update is due, and what makes means of the sums.
+func (s *step) accumulate(usable, unscale *gorgonia.Node) (due, factor *gorgonia.Node) {
+	pending := ops.Shift(s.pending.Node(s.g), 1)
+	due = ops.LessEqual(ops.Full(pending, float64(s.config.Accumulate)), pending)
+	keep := func(p *graph.Parameter, sum *gorgonia.Node) { s.assignIf(usable, p, ops.Where(due, ops.Full(sum, 0), sum)) }
+	for i, p := range s.parameters {
+		accumulated := s.learners[p].accumulated
+		s.gradients[i] = ops.Add(accumulated.Node(s.g), times(s.gradients[i], ops.Mul(unscale, s.terms)))
+		keep(accumulated, s.gradients[i])
+	}
+	terms := ops.Add(s.pendingTerms.Node(s.g), s.terms)
+	keep(s.pending, pending)
+	keep(s.pendingTerms, terms)
+	return ops.And(usable, due), ops.Div(ops.Full(terms, 1), ops.Maximum(terms, ops.Full(terms, 1)))
+}
+
+// update applies the optimizer to the gradients times a factor, if that is due.
+func (s *step) update(due, factor *gorgonia.Node) {
+	done := s.updates.Node(s.g)
+	rate := s.rateFactor.Node(s.g)
+	s.rateFactor.Assign(rate) // or what follows from it would be kept apart, as from a constant
+	if s.config.Schedule != nil {
+		rate = ops.Mul(rate, s.config.Schedule(ops.Cast(done, tensor.Float32)))
+	}
+	base := s.config.Optimizer.BaseRate()
+	s.assignIf(due, s.lastRate, ops.Scale(rate, base))
+	s.addIf(due, s.updates, s.one(s.updates))
+	for i, p := range s.parameters {
+		u := Update{
+			Weight: p.Node(s.g), Gradient: times(s.gradients[i], factor),
+			Rate: ops.Scale(ops.Cast(rate, p.Dtype()), base), Step: ops.Cast(ops.Shift(done, 1), p.Dtype()),
+		}
+		slots := s.learners[p].slots
+		for _, slot := range slots {
+			u.Slots = append(u.Slots, slot.Node(s.g))
+		}
+		s.assignIf(due, p, s.config.Optimizer.Update(u))
+		for k, slot := range slots {
+			s.assignIf(due, slot, u.Slots[k])
+		}
+	}
+}
