@@ -139,15 +139,33 @@ func largeOthers(d ir.DType) []devicetest.Case {
 	pooling := ir.Pooling{Window: devicetest.Window([]int{56, 56}, []int{3, 3}, 2, 1), Fn: ir.Max}
 	pooled := ir.Shape{2, 28, 28, 64}
 	return []devicetest.Case{
-		embeddingGrad(d, 8192, 96, 128), embeddingGrad(d, 700, 2000, 650),
-		matmulCase(d, 200, 330, 650, ir.MatMul{TransB: true, ReLU: true}, true, true),
-		matmulCase(d, 200, 336, 650, ir.MatMul{ReLU: true}, true, true),
-		matmulCase(d, 201, 330, 300, ir.MatMul{TransA: true}, false, false),
-		devicetest.Of(ir.MatMul{}, ir.TypeOf(d, 5, 130, 170), ir.TypeOf(d, 5, 170, 190)),
+		embeddingGrad(d, 8192, 96, 128), embeddingGrad(d, 700, 5000, 650),
+		matmulCase(d, 700, 610, 650, ir.MatMul{TransB: true, ReLU: true}, true, true),
+		matmulCase(d, 700, 616, 650, ir.MatMul{ReLU: true}, true, true),
+		matmulCase(d, 701, 610, 650, ir.MatMul{TransA: true}, false, false),
+		devicetest.Of(ir.MatMul{}, ir.TypeOf(d, 70, 130, 170), ir.TypeOf(d, 70, 170, 190)),
 		devicetest.Of(ir.Pool{Pooling: pooling, Argmax: true}, ir.TypeOf(d, 2, 56, 56, 64)),
 		devicetest.Of(ir.PoolGrad{Pooling: pooling}, ir.TypeOf(d, pooled...), ir.TypeOf(ir.Uint8, pooled...)),
 		devicetest.Of(ir.CrossEntropy{}, ir.TypeOf(d, 21, 10000), ir.TypeOf(ir.Int64, 21)),
 		devicetest.Of(ir.ArgSort{Descending: true}, ir.TypeOf(d, 2, 5000, 3)),
 		devicetest.Of(ir.Cumulate{Fn: ir.Add}, ir.TypeOf(d, 2, 5000, 3)),
 	}
+}
+
+func tensorCoreCases(d ir.DType) []devicetest.Case {
+	var cases []devicetest.Case
+	line := devicetest.Conv{Convolution: ir.Convolution{Window: devicetest.Window([]int{3001}, []int{10}, 5, 2)}, DType: d, Batch: 2, In: 2, Out: 24}
+	wide := square(d, 1, 0, 4, 136, 2, 3)
+	wide.Input, wide.After = [3]int{20, 500}, [3]int{0, 4}
+	for _, c := range []devicetest.Conv{square(d, 9, 131, 3, 64, 7, 2), square(d, 150, 28, 1, 32, 3, 1), line, wide} {
+		cases = append(cases, withEpilogue(c, c.In == 4).Forward(), c.FilterGrad())
+	}
+	dilated := square(d, 3, 9, 24, 10, 3, 1)
+	dilated.Dilation = [3]int{2, 3}
+	return append(cases,
+		square(d, 1, 60, 3, 64, 7, 2).Forward(), dilated.Forward(),
+		withEpilogue(square(d, 1, 7, 512, 200, 3, 1), true).Forward(), withEpilogue(square(d, 1, 28, 64, 128, 3, 2), false).Forward(),
+		withEpilogue(square(d, 2, 55, 32, 64, 3, 1), true).Forward(),
+		matmulCase(d, 128, 128, 3136, ir.MatMul{TransB: true, ReLU: true}, true, false),
+		matmulCase(d, 1, 1001, 512, ir.MatMul{TransB: true}, true, true))
 }

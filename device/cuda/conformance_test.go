@@ -32,6 +32,17 @@ func TestLargeTensors(t *testing.T) {
 	s.Check(t, manyParameters())
 }
 
+func TestTensorCoreConvolutions(t *testing.T) {
+	s := devicetest.New(openGPU(t))
+	s.Only = func(name string) bool { return !strings.HasPrefix(name, "cu") && name != "direct" }
+	for _, d := range []ir.DType{ir.Float16, ir.BFloat16} {
+		t.Run(d.String(), func(t *testing.T) { s.Check(t, tensorCoreCases(d)...) })
+	}
+	if s.Device.(*Device).gpu.Major >= 8 {
+		require.NotEmpty(t, s.Ran())
+	}
+}
+
 // A ReLU that turned NaN into zero would hide a diverged model.
 func TestEpiloguesKeepNaN(t *testing.T) {
 	s := devicetest.New(openGPU(t))
@@ -39,6 +50,7 @@ func TestEpiloguesKeepNaN(t *testing.T) {
 		for _, c := range []devicetest.Case{
 			matmulCase(d, 64, 64, 64, ir.MatMul{ReLU: true}, true, false),
 			withEpilogue(square(d, 2, 8, 32, 32, 3, 1), false).Forward(),
+			withEpilogue(square(d, 2, 8, 3, 32, 3, 1), true).Forward(),
 		} {
 			s.Check(t, c.With(func(_ *rand.Rand, in []ir.Array) { in[ir.BiasOperand].SetFloat(3, math.NaN()) }))
 		}
@@ -65,7 +77,8 @@ func TestEveryKernelCompiles(t *testing.T) {
 		everyFunction(ir.Float32), everyFunction(ir.Float64), everyFunction(ir.Int8), everyFunction(ir.Uint64), everyFunction(ir.Bool),
 		updating(200001, 10, 65536), normalizing(half, huge, huge), moments(half, 1, []int{huge, 64}, 0),
 		moments(ir.Float64, 1, []int{4, huge}, 1), transposing(half, half, 3, 70, 45, true), masking(half, 700, 650),
-		square(half, 2, 8, 32, 32, 3, 1).Forward(), square(ir.Float64, huge, 64, 8, 8, 3, 2).FilterGrad(),
+		square(half, 1, 4, 64, 32, 3, 1).Forward(), square(half, 1, 9, 3, 64, 7, 2).Forward(), square(half, 1, 9, 3, 64, 7, 2).FilterGrad(),
+		square(ir.Float64, huge, 64, 8, 8, 3, 2).FilterGrad(),
 		devicetest.Of(ir.Gather{}, ir.TypeOf(half, 1, 96, 128), ir.TypeOf(ir.Int32, 1, 50, 1)),
 		devicetest.Of(ir.Scatter{N: 9}, ir.TypeOf(ir.Bool, 2, 5, 3), ir.TypeOf(ir.Int64, 2, 5, 3)),
 		devicetest.Of(ir.CTC{Gradient: true}, ir.TypeOf(ir.Float32, 9, 2, 5), ir.TypeOf(ir.Int32, 2, 3), ir.TypeOf(ir.Int32, 2), ir.TypeOf(ir.Int32, 2)),

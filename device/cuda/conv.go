@@ -60,22 +60,46 @@ func (c convolution) tensors(m operands) cudnn.ConvOperands {
 	return t
 }
 
+func (c convolution) epilogue() epilogue { return epilogue{c.Bias, c.Residual, c.ReLU} }
+
 func (d *Device) convCandidates(call driver.Call) ([]driver.Candidate, error) {
 	c := convolutionOf(call)
-	var candidates []driver.Candidate
-	e := epilogue{c.Bias, c.Residual, c.ReLU}
-	if e != (epilogue{}) {
+	candidates := d.thinCandidates(c)
+	if c.epilogue() != (epilogue{}) {
 		fused, err := d.engineCandidates("cudnn-fused/", c, epilogue{})
 		if err != nil {
 			return nil, err
 		}
-		candidates = fused
+		candidates = append(candidates, fused...)
 	}
 	bare := c
 	bare.Bias, bare.Residual, bare.ReLU = false, false, false
-	engines, err := d.engineCandidates("cudnn/", bare, e)
+	engines, err := d.engineCandidates("cudnn/", bare, c.epilogue())
 	direct := trusted(d.single("direct", 0, func(b *builder) *kernel { return b.directConv(c) }))
-	return slices.Concat(candidates, engines, []driver.Candidate{direct}), err
+	return slices.Concat(candidates, engines, d.splitCandidates(c), []driver.Candidate{direct}), err
+}
+
+// evenlyPadded returns c as cuDNN may be given it, and the frame that x then
+// needs. Some of the library's gradient engines accept uneven padding and
+// return wrong numbers, so the difference becomes part of x.
+func (c convolution) evenlyPadded() (convolution, frame) {
+	x := unframed(c.x)
+	if c.Direction == cudnn.Forward {
+		return c, x
+	}
+	for axis, windows := range c.Output() {
+		even := c.Window
+		even.After[axis] = c.Before[axis]
+		if axis >= c.Rank || even.Check() == nil && even.Output()[axis] == windows {
+			c.Window = even // the padding that differs lies past the last window
+			continue
+		}
+		common := min(c.Before[axis], c.After[axis])
+		x.before[axis+1] = c.Before[axis] - common
+		x.outer[axis+1] += c.Before[axis] + c.After[axis] - 2*common
+		c.Input[axis], c.Before[axis], c.After[axis] = x.outer[axis+1], common, common
+	}
+	return c, x
 }
 
 // search returns what cuDNN proposes for a convolution.
@@ -94,6 +118,14 @@ func (d *Device) engineCandidates(prefix string, c convolution, after epilogue) 
 	if d.context == (cu.Context{}) { // the heuristics need a GPU
 		return nil, nil
 	}
+	c, x := c.evenlyPadded()
+	first, second, result := x, unframed(c.filter), unframed(c.y)
+	switch c.Direction {
+	case cudnn.DataGrad:
+		first, result = result, x
+	case cudnn.FilterGrad:
+		second, result = result, second
+	}
 	lender := &builder{Device: d}
 	defer lender.release()
 	found, err := lender.search(c.Conv)
@@ -102,12 +134,12 @@ func (d *Device) engineCandidates(prefix string, c convolution, after epilogue) 
 	}
 	var candidates []driver.Candidate
 	for _, e := range slices.Concat(shortlist(found.Heuristic, heuristicEngines), shortlist(found.Fallback, fallbackEngines)) {
-		candidates = append(candidates, d.candidate(prefix+e.Name, e.Notes, func(b *builder) (driver.Plan, error) {
+		candidates = append(candidates, d.fallible(prefix+e.Name, e.Notes, func(b *builder) (*kernel, error) {
 			k, err := b.engine(c, e.Name)
 			if err != nil {
-				return driver.Plan{}, err
+				return nil, err
 			}
-			return b.followedBy(k, after, c.y).plan(), nil
+			return b.framed(k, first, second, result, after), nil
 		}))
 	}
 	return candidates, nil

@@ -165,3 +165,14 @@ func TestOnlyCandidatesNotedAsTF32RoundFloat32(t *testing.T) {
 		assert.InDeltaSlice(t, want, contents[float32](t, y), tolerance)
 	})
 }
+
+func TestGradientsReachCUDNNWithEvenPadding(t *testing.T) {
+	c := square(ir.Float32, 2, 8, 4, 4, 3, 2)
+	c.Before, c.After = [3]int{4, 1}, [3]int{1, 0}
+	even, x := convolutionOf(c.FilterGrad().Task[0]).evenlyPadded()
+	assert.Equal(t, [3]int{1, 1}, even.Before)
+	assert.Equal(t, even.Before, even.After)
+	assert.Equal(t, c.Output(), even.Output())
+	assert.Equal(t, ir.Shape{2, 11, 8, 4}, x.outer, "the second axis needs no copy")
+	assert.Equal(t, []int{0, 3, 0, 0}, x.before)
+}

@@ -25,9 +25,13 @@ func (s *stream) start(f function, g grid, args ...any) error {
 	if g.blocks > math.MaxInt32 {
 		return declined("%d blocks are more than one launch holds", g.blocks)
 	}
-	return s.launch(f, cu.Launch{
-		Grid: cu.Dim{X: g.blocks}, Block: cu.Dim{X: g.threads}, Shared: g.shared, Early: s.device.startsEarly(),
-	}, args...)
+	return s.startAs(f, cu.Launch{Grid: cu.Dim{X: g.blocks}, Block: cu.Dim{X: g.threads}, Shared: g.shared}, args...)
+}
+
+// startAs is start for any launch.
+func (s *stream) startAs(f function, l cu.Launch, args ...any) error {
+	l.Early = s.device.startsEarly()
+	return s.launch(f, l, args...)
 }
 
 // startsEarly reports whether graphs can overlap a kernel's start with the end
@@ -49,6 +53,15 @@ func indexerFor(tensors ...ir.Type) indexer {
 }
 
 func (i indexer) number(n int) []byte { return fusion.Number(i.dtype, n) }
+
+// numbers returns an array of I.
+func (i indexer) numbers(ns ...int) []byte {
+	var data []byte
+	for _, n := range ns {
+		data = append(data, i.number(n)...)
+	}
+	return data
+}
 
 // divisors returns an array of Divisor<I>.
 func (i indexer) divisors(ns ...int) []byte {

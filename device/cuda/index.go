@@ -86,15 +86,21 @@ func (c scatter) sorted(b *builder) *kernel {
 func (c scatter) byRows(b *builder) *kernel {
 	inner := c.out.Shape[2]
 	vector := min(vectorWidth(c.out.DType, inner), ceilPow2(ceilDiv(inner, warp)))
-	tiles := ceilDiv(inner, warp*vector)
+	tiles, packs := ceilDiv(inner, warp*vector), 1
+	// Warps share a row until they fill the GPU. Past that, each takes more of
+	// its row, and so reads the indices for more.
+	const maxSums, minIndices = 24, 8 * warp
+	if c.out.Shape[0]*c.N >= b.gpu.SMs*warp {
+		packs = ceilDiv(tiles, ceilDiv(tiles, maxSums/vector))
+		tiles = ceilDiv(tiles, packs)
+	}
 	count := c.out.Shape[0] * c.N * tiles
-	// Warps share a row while that fills the GPU and leaves each some indices.
-	warps := min(ceilPow2(ceilDiv(b.gpu.SMs*warp, count)), ceilPow2(ceilDiv(c.updates.Shape[1], 4*warp)), warp)
+	warps := min(ceilPow2(ceilDiv(b.gpu.SMs*warp, count)), ceilPow2(ceilDiv(c.updates.Shape[1], minIndices)), warp)
 	g := grid{count, warps * warp, warps * warp * vector * 4}
 	if warps == 1 {
 		g = threadsFor(count * warp)
 	}
-	f := b.function(c.source("scatter_rows", map[string]any{"V": vector, "WARPS": warps, "THREADS": g.threads}))
+	f := b.function(c.source("scatter_rows", map[string]any{"V": vector, "WARPS": warps, "PACKS": packs, "THREADS": g.threads}))
 	return &kernel{record: func(s *stream, m operands) error {
 		return s.start(f, g, m.in[0], m.in[1], m.in[2], m.out[0], c.number(count), c.divisors(tiles), c.extents())
 	}}

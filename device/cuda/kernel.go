@@ -107,6 +107,14 @@ func (d *Device) single(name string, notes driver.Notes, build func(*builder) *k
 	return d.candidate(name, notes, func(b *builder) (driver.Plan, error) { return build(b).plan(), nil })
 }
 
+// fallible returns a candidate of one kernel.
+func (d *Device) fallible(name string, notes driver.Notes, build func(*builder) (*kernel, error)) driver.Candidate {
+	return d.candidate(name, notes, func(b *builder) (driver.Plan, error) {
+		k, err := build(b)
+		return k.plan(), err
+	})
+}
+
 // use is a kernel with its operands, as part of another kernel.
 type use struct {
 	kernel *kernel

@@ -3,9 +3,7 @@ package cuda
 import (
 	"errors"
 	"fmt"
-	"slices"
 
-	"github.com/volute-ml/volute/device/cuda/internal/cu"
 	"github.com/volute-ml/volute/device/cuda/internal/cublas"
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/ir"
@@ -36,10 +34,7 @@ func (d *Device) matmulCandidates(op ir.MatMul, call driver.Call) []driver.Candi
 	var candidates []driver.Candidate
 	ranked := func(name string, notes driver.Notes, p matmul, build func(*builder, matmul, int) (*kernel, error)) {
 		for rank := range gemmRanks {
-			candidates = append(candidates, d.candidate(fmt.Sprintf("%s/%d", name, rank), notes, func(b *builder) (driver.Plan, error) {
-				k, err := build(b, p, rank)
-				return k.plan(), err
-			}))
+			candidates = append(candidates, d.fallible(fmt.Sprintf("%s/%d", name, rank), notes, func(b *builder) (*kernel, error) { return build(b, p, rank) }))
 		}
 	}
 	if p.In == ir.Float32 && d.gpu.Major >= 8 {
@@ -54,97 +49,75 @@ func (d *Device) matmulCandidates(op ir.MatMul, call driver.Call) []driver.Candi
 		ranked("cublas-aligned", 0, p, (*builder).alignedMatmul)
 	}
 	ranked("cublas", 0, p, (*builder).blasMatmul)
+	if c, ok := p.asConv(); ok {
+		candidates = append(candidates, d.splitCandidates(c)...)
+	}
 	return append(candidates, trusted(d.single("direct", 0, func(b *builder) *kernel { return b.directMatmul(p) })))
 }
 
-// blasMatmul leaves to cuBLASLt as much of the epilogue as it takes.
+// blasMatmul leaves the residual to cuBLASLt, and the bias if it can. It keeps
+// the ReLU, which in some of the library's kernels turns NaN into zero.
 func (b *builder) blasMatmul(p matmul, rank int) (*kernel, error) {
-	problem, after := p.Problem, epilogue{}
-	problem.Bias, problem.ReLU = p.epilogue.bias, p.epilogue.relu
+	problem, after := p.Problem, epilogue{relu: p.epilogue.relu}
+	problem.Bias = p.epilogue.bias
 	algorithm, err := b.gemm(problem, rank)
-	if errors.Is(err, driver.ErrDeclined) && problem != p.Problem {
-		after = epilogue{bias: p.epilogue.bias, relu: p.epilogue.relu}
+	if errors.Is(err, driver.ErrDeclined) && problem.Bias {
+		after.bias = true
 		algorithm, err = b.gemm(p.Problem, rank)
 	}
 	if err != nil {
 		return nil, err
 	}
-	return b.followedBy(&kernel{workspace: algorithm.Workspace, record: func(s *stream, m operands) error {
-		return s.gemm(algorithm, cublas.Operands{
-			A: m.in[0], B: m.in[1], Bias: m.in[ir.BiasOperand], Addend: m.in[ir.ResidualOperand], Out: m.out[0], Workspace: m.workspace,
-		})
-	}}, after, p.out), nil
+	core := &kernel{workspace: algorithm.Workspace, record: func(s *stream, m operands) error {
+		at := cublas.Operands{A: m.in[0], B: m.in[1], Bias: m.in[ir.BiasOperand], Out: m.out[0], Workspace: m.workspace}
+		if p.epilogue.residual {
+			at.Addend = m.in[ir.ResidualOperand]
+		}
+		return s.gemm(algorithm, at)
+	}}
+	return b.framed(core, unframed(p.a), unframed(p.b), unframed(p.out), after), nil
 }
 
-// rows is a matrix, or a batch of them, whose rows may be spaced out.
-type rows struct{ count, length, leading int }
-
-// alignedRows returns t with each row on a multiple of 16 bytes.
-func alignedRows(t ir.Type) rows {
-	length := t.Shape[t.Rank()-1]
-	return rows{t.Shape.Size() / length, length, roundUp(length, 16/t.DType.Size())}
+// aligned returns the product with zeros added until every stored row is a
+// multiple of 16 bytes, as cuBLASLt's fastest kernels need.
+func (p matmul) aligned() matmul {
+	multiple := 16 / p.In.Size()
+	m, n, k := p.M, roundUp(p.N, multiple), p.K
+	if p.TransA {
+		m = roundUp(m, multiple)
+	}
+	if !p.TransA || p.TransB {
+		k = roundUp(k, multiple)
+	}
+	resized := func(t ir.Type, rows, columns int, transposed bool) ir.Type {
+		if transposed {
+			rows, columns = columns, rows
+		}
+		return ir.Type{DType: t.DType, Shape: t.Shape.With(t.Rank()-2, rows).With(t.Rank()-1, columns)}
+	}
+	p.a, p.b, p.out = resized(p.a, m, k, p.TransA), resized(p.b, k, n, p.TransB), resized(p.out, m, n, false)
+	p.M, p.N, p.K, p.StrideA, p.StrideB, p.StrideC = m, n, k, m*k, k*n, m*n
+	return p
 }
 
-func (r rows) spaced() bool { return r.leading != r.length }
-
-// worthAligning reports whether a product is large, and has rows that keep
-// cuBLASLt from its fastest kernels.
+// worthAligning reports whether a product is unaligned, and large enough to
+// repay copies.
 func (p matmul) worthAligning() bool {
-	const large = 1 << 24
-	return p.Batch*p.M*p.N >= large/p.K && slices.ContainsFunc([]ir.Type{p.a, p.b, p.out}, func(t ir.Type) bool { return alignedRows(t).spaced() })
+	const large = 1 << 28
+	return p.Batch*p.M*p.N >= large/p.K && p.aligned().Problem != p.Problem
 }
 
-// alignedMatmul multiplies copies whose rows are aligned.
 func (b *builder) alignedMatmul(p matmul, rank int) (*kernel, error) {
-	var space layout
-	size := p.In.Size()
-	spacing := ir.Fused{Out: []ir.Type{p.a, p.b}}
-	var matrices [3]rows
-	var offsets [3]int
-	for i, t := range []ir.Type{p.a, p.b, p.out} {
-		r := alignedRows(t)
-		if matrices[i] = r; r.spaced() {
-			offsets[i] = space.take(r.count * r.leading * size)
-		}
-		if r.spaced() && i < len(spacing.Out) {
-			spacing.Loops = append(spacing.Loops, ir.Loop{
-				Shape:  ir.Shape{r.count, r.length},
-				Body:   []ir.Instr{{Fn: ir.Load, DType: p.In.Compute(), Access: ir.Access{Operand: i, Strides: []int{r.length, 1}}}},
-				Stores: []ir.Store{{Access: ir.Access{Operand: i, Strides: []int{r.leading, 1}}}},
-			})
-		}
+	inner, after := p.aligned(), epilogue{}
+	if !inner.out.Equal(p.out) {
+		inner.epilogue, after = epilogue{}, p.epilogue
 	}
-	stride := func(r rows) int { return r.count / p.Batch * r.leading }
-	a, w, out := matrices[0], matrices[1], matrices[2]
-	inner := p
-	inner.LDA, inner.LDB, inner.LDC = a.leading, w.leading, out.leading
-	inner.StrideA, inner.StrideB, inner.StrideC = stride(a), stride(w), stride(out)
-	var finish *kernel
-	if out.spaced() {
-		inner.epilogue, finish = epilogue{}, b.finish(p.epilogue, p.out, out.leading)
-	}
-	multiply, err := b.blasMatmul(inner, rank)
+	core, err := b.blasMatmul(inner, rank)
 	if err != nil {
 		return nil, err
 	}
-	spread, scratch := b.fused(spacing, spacing.Out), space.take(multiply.workspace)
-
-	return &kernel{workspace: space.size, record: func(s *stream, m operands) error {
-		at := []cu.Ptr{m.in[0], m.in[1], m.out[0]}
-		for i, r := range matrices {
-			if r.spaced() {
-				at[i] = m.workspace.Add(offsets[i])
-			}
-		}
-		bias, residual := m.in[ir.BiasOperand], m.in[ir.ResidualOperand]
-		spreading := use{spread, operands{in: m.in[:2], out: at[:2]}}
-		if finish == nil {
-			return s.inOrder(spreading, use{multiply, operands{[]cu.Ptr{at[0], at[1], bias, residual}, m.out, m.workspace.Add(scratch)}})
-		}
-		return s.inOrder(spreading,
-			use{multiply, operands{[]cu.Ptr{at[0], at[1], 0, 0}, at[2:], m.workspace.Add(scratch)}},
-			use{finish, operands{in: []cu.Ptr{at[2], bias, residual}, out: m.out}})
-	}}, nil
+	within := func(t, whole ir.Type) frame { return frame{t, whole.Shape, make([]int, t.Rank())} }
+	return b.framed(core, within(p.a, inner.a), within(p.b, inner.b), within(p.out, inner.out), after), nil
 }
 
 func (b *builder) directMatmul(p matmul) *kernel {
@@ -155,6 +128,6 @@ func (b *builder) directMatmul(p matmul) *kernel {
 	return &kernel{record: func(s *stream, m operands) error {
 		return s.start(f, grid{blocks: p.Batch * down * across, threads: tile * tile},
 			m.in[0], m.in[1], m.out[0], m.in[ir.BiasOperand], m.in[ir.ResidualOperand], p.epilogue.relu,
-			slices.Concat(ix.number(p.M), ix.number(p.N), ix.number(p.K)), ix.divisors(down), ix.divisors(across))
+			ix.numbers(p.M, p.N, p.K), ix.divisors(down), ix.divisors(across))
 	}}
 }

@@ -47,6 +47,9 @@ func (d *Device) Link(steps []driver.Step) (driver.Program, error) {
 
 // record captures steps, each after those that it conflicts with.
 func record(s *stream, steps []step) error {
+	for _, t := range steps {
+		s.written = append(s.written, t.writes...)
+	}
 	ends := make([]mark, len(steps))
 	for i, before := range dependencies(steps) {
 		marks := make([]mark, len(before))

@@ -10,9 +10,10 @@ import (
 // stream records work into a graph. Each piece follows the one before it,
 // unless after says otherwise.
 type stream struct {
-	device *Device
-	handle cu.Stream
-	err    error // the first failure of mark or after; it fails the Link
+	device  *Device
+	handle  cu.Stream
+	written []extent // by all of the graph's steps
+	err     error    // the first failure of mark or after; it fails the Link
 }
 
 // mark is a point in a graph.
@@ -63,6 +64,12 @@ func (s *stream) launch(f function, l cu.Launch, args ...any) error {
 		return err
 	}
 	return s.handle.Launch(handle, l, args...)
+}
+
+// isConstant reports whether nothing in the graph writes to some memory, so
+// that a kernel may read it before those ahead have ended.
+func (s *stream) isConstant(p cu.Ptr, bytes int) bool {
+	return !overlap(s.written, []extent{{p, p.Add(bytes)}})
 }
 
 func (s *stream) zero(dst cu.Ptr, bytes int) error { return s.handle.Fill(dst, 0, bytes) }

@@ -34,53 +34,55 @@ KERNEL scatter_sorted(const T* updates, const INDEX* indices, const T* base, T* 
 }
 
 #ifdef WARPS
-// Sums of whole rows, which is an embedding's gradient. WARPS warps share 32*V
-// elements of an output row. Each reads its part of all the indices and adds
-// the updates that match, so the order of the sum is fixed.
-KERNEL __launch_bounds__(THREADS) scatter_rows(const T* updates, const INDEX* indices, const T* base, T* out, I count, Divisor<I> tiles, Extents e) {
-  constexpr int AHEAD = 4;  // loads in flight
+// Sums of whole rows, which is an embedding's gradient. WARPS warps share
+// 32*PACKS vectors of an output row. Each reads its part of all the indices and
+// adds the updates that match, so the order of the sum is fixed.
+KERNEL __launch_bounds__(THREADS, 1) scatter_rows(const T* updates, const INDEX* indices, const T* base, T* out, I count, Divisor<I> tiles, Extents e) {
+  constexpr int SCAN = 8, AHEAD = PACKS == 1 ? 4 : 1;  // loads in flight, of indices and of rows
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32 % WARPS;
   I o = thread_index<I>() / (32 * WARPS);
   await_inputs();
   if (o >= count) return;
-  const I i = (peel(o, tiles) * 32 + lane) * V, row = peel(o, e.n);
-  const bool live = i < e.inner.value;
+  const I i = (peel(o, tiles) * 32 * PACKS + lane) * V, row = peel(o, e.n), at = (o * e.n.value + row) * e.inner.value + i;
+  auto live = [&](int p) { return i + p * 32 * V < e.inner.value; };
   indices += o * e.outer_stride;
   updates += o * e.m.value * e.inner.value + i;
 
-  Wide<T> sum[V] = {};
-  auto add = [&](const Pack<T, V>& x) {
+  Wide<T> sum[PACKS][V] = {};
+  // add takes the rows that the bits of hits number, from the one at first on.
+  auto add = [&](const T* first, u32 hits) {
+    while (hits) {
+      Pack<T, V> x[AHEAD][PACKS] = {};
 #pragma unroll
-    for (int j = 0; j < V; j++) sum[j] += widen(x.at[j]);
+      for (int k = 0; k < AHEAD; k++, hits &= hits - 1)
+#pragma unroll
+        for (int p = 0; p < PACKS; p++)
+          if (hits && live(p)) x[k][p] = load<V>(first + (__ffs(hits) - 1) * e.inner.value + p * 32 * V);
+#pragma unroll
+      for (int j = 0; j < AHEAD * PACKS * V; j++) sum[j / V % PACKS][j % V] += widen(x[j / V / PACKS][j / V % PACKS].at[j % V]);
+    }
   };
-  for (I start = warp * 32 * AHEAD; start < e.m.value; start += WARPS * 32 * AHEAD) {
-    bool hit[AHEAD];
+  if (base && warp == 0) add(base + at, 1);
+  for (I start = warp * 32 * SCAN; start < e.m.value; start += WARPS * 32 * SCAN) {
+    bool hit[SCAN];
 #pragma unroll
-    for (int u = 0; u < AHEAD; u++) hit[u] = start + u * 32 + lane < e.m.value && indices[start + u * 32 + lane] == row;
+    for (int u = 0; u < SCAN; u++) hit[u] = start + u * 32 + lane < e.m.value && indices[start + u * 32 + lane] == row;
 #pragma unroll
-    for (int u = 0; u < AHEAD; u++)
-      for (u32 hits = __ballot_sync(~0u, hit[u]); hits;) {
-        Pack<T, V> x[AHEAD] = {};
-#pragma unroll
-        for (int k = 0; k < AHEAD; k++, hits &= hits - 1)
-          if (hits && live) x[k] = load<V>(updates + (start + u * 32 + __ffs(hits) - 1) * e.inner.value);
-#pragma unroll
-        for (int k = 0; k < AHEAD; k++) add(x[k]);
-      }
+    for (int u = 0; u < SCAN; u++) add(updates + (start + u * 32) * e.inner.value, __ballot_sync(~0u, hit[u]));
   }
 
-  const I at = (o * e.n.value + row) * e.inner.value + i;
-  if (base && live && warp == 0) add(load<V>(base + at));
-  if constexpr (WARPS > 1) {
-    Team<THREADS, WARPS, false>::fold<FoldAdd>(sum, [&](int j, Wide<T> total) {
-      if (live) out[at + j] = narrow<T>(total);
-    });
-  } else if (live) {
-    Pack<T, V> y;
 #pragma unroll
-    for (int j = 0; j < V; j++) y.at[j] = narrow<T>(sum[j]);
-    store(out + at, y);
-  }
+  for (int p = 0; p < PACKS; p++)
+    if constexpr (WARPS > 1) {
+      Team<THREADS, WARPS, false>::fold<FoldAdd>(sum[p], [&](int j, Wide<T> total) {
+        if (live(p)) out[at + p * 32 * V + j] = narrow<T>(total);
+      });
+    } else if (live(p)) {
+      Pack<T, V> y;
+#pragma unroll
+      for (int j = 0; j < V; j++) y.at[j] = narrow<T>(sum[p][j]);
+      store(out + at + p * 32 * V, y);
+    }
 }
 #endif
 

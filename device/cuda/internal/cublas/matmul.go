@@ -9,7 +9,7 @@ import (
 	"github.com/volute-ml/volute/internal/ir"
 )
 
-// Problem is out[M,N] = relu(a[M,K]·b[K,N] + addend + bias) over row-major
+// Problem is out[M,N] = a[M,K]·b[K,N] + addend + bias over row-major
 // matrices. Sums are float32, or float64 for such factors, and repeatable.
 type Problem struct {
 	M, N, K        int
@@ -23,7 +23,7 @@ type Problem struct {
 	StrideA, StrideB, StrideC int
 	In, Out                   ir.DType // of the factors, and of all else; Out is In or Float32
 	TF32                      bool
-	Bias, ReLU                bool
+	Bias                      bool
 	// Alignment is the bytes that every address is a multiple of; zero for
 	// [driver.Alignment].
 	Alignment int
@@ -117,9 +117,9 @@ var dataTypes = map[ir.DType]int32{ir.Float32: 0, ir.Float64: 1, ir.Float16: 2, 
 
 func describe(p Problem, bias cu.Ptr) *description {
 	const (
-		compute32, compute64, computeTF32                 = 68, 70, 77
-		transFirst, transSecond, epilogue, biasPointer    = 3, 4, 7, 8
-		epilogueNone, epilogueReLU, epilogueBias, inverse = 1, 2, 4, 1
+		compute32, compute64, computeTF32              = 68, 70, 77
+		transFirst, transSecond, epilogue, biasPointer = 3, 4, 7, 8
+		epilogueBias, transposed                       = 4, 1
 	)
 	d := &description{}
 	compute := int32(compute32)
@@ -130,20 +130,15 @@ func describe(p Problem, bias cu.Ptr) *description {
 	}
 	d.check(descCreate(&d.desc, compute, dataTypes[p.In.Compute()]))
 	if p.TransB {
-		set(d, descSet, d.desc, transFirst, int32(inverse))
+		set(d, descSet, d.desc, transFirst, int32(transposed))
 	}
 	if p.TransA {
-		set(d, descSet, d.desc, transSecond, int32(inverse))
-	}
-	var finish uint32
-	if p.ReLU {
-		finish |= epilogueReLU
+		set(d, descSet, d.desc, transSecond, int32(transposed))
 	}
 	if p.Bias {
-		finish |= epilogueBias
+		set(d, descSet, d.desc, epilogue, uint32(epilogueBias))
 		set(d, descSet, d.desc, biasPointer, bias)
 	}
-	set(d, descSet, d.desc, epilogue, cmp.Or(finish, epilogueNone))
 	d.a = d.layout(p.In, p.M, p.K, p.TransA, p.LDA, p.Batch, p.StrideA)
 	d.b = d.layout(p.In, p.K, p.N, p.TransB, p.LDB, p.Batch, p.StrideB)
 	d.out = d.layout(p.Out, p.M, p.N, false, p.LDC, p.Batch, p.StrideC)

@@ -3,6 +3,7 @@ package cudnn
 import (
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
@@ -28,7 +29,8 @@ type Engine struct {
 	// Compiles says that each process must compile the kernel anew.
 	Compiles bool
 
-	config descriptor
+	keepsNaN bool // through a ReLU
+	config   descriptor
 }
 
 // Search asks the heuristics about a convolution. One that the library cannot
@@ -41,8 +43,8 @@ func (h Handle) Search(c Conv) (*Search, error) {
 	if errors.Is(s.err, driver.ErrDeclined) {
 		return found, nil
 	}
-	found.Heuristic = s.engines(graph, modeA, c.DType)
-	found.Fallback = slices.DeleteFunc(s.engines(graph, modeFallback, c.DType), func(e Engine) bool {
+	found.Heuristic = s.engines(graph, modeA, c)
+	found.Fallback = slices.DeleteFunc(s.engines(graph, modeFallback, c), func(e Engine) bool {
 		return slices.ContainsFunc(found.Heuristic, func(other Engine) bool { return other.Name == e.Name })
 	})
 	if s.err != nil {
@@ -55,7 +57,7 @@ func (h Handle) Search(c Conv) (*Search, error) {
 // Destroy frees the engines, after their plans.
 func (s *Search) Destroy() { s.scope.destroy() }
 
-func (s *scope) engines(graph descriptor, mode int32, d ir.DType) []Engine {
+func (s *scope) engines(graph descriptor, mode int32, c Conv) []Engine {
 	heuristic := s.describe(kindHeuristic, with(heuristicGraph, typeDescriptor, graph), with(heuristicMode, typeHeuristicMode, mode))
 	configs := s.children(heuristic, heuristicResults, kindEngineConfig)
 	if errors.Is(s.err, driver.ErrDeclined) {
@@ -64,19 +66,16 @@ func (s *scope) engines(graph descriptor, mode int32, d ir.DType) []Engine {
 	}
 	var engines []Engine
 	for _, config := range configs {
-		e, err := inspect(config, d)
-		if err == nil && !slices.ContainsFunc(engines, func(other Engine) bool { return other.Name == e.Name }) {
+		e, err := inspect(config, c)
+		if err == nil && (e.keepsNaN || !c.ReLU) && !slices.ContainsFunc(engines, func(other Engine) bool { return other.Name == e.Name }) {
 			engines = append(engines, e)
 		}
 	}
 	return engines
 }
 
-func inspect(config descriptor, d ir.DType) (Engine, error) {
-	const (
-		room, runtimeCompilation                                            = 32, 0
-		tensorCore, downConverts, reducedReduction, fft, unstable, winograd = 0, 1, 2, 3, 4, 5
-	)
+func inspect(config descriptor, c Conv) (Engine, error) {
+	const room, runtimeCompilation = 32, 0
 	s := &scope{}
 	defer s.destroy()
 	engine := s.blank(kindEngine)
@@ -96,20 +95,32 @@ func inspect(config descriptor, d ir.DType) (Engine, error) {
 		e.Name += fmt.Sprintf("-k%d=%d", knob[0], knob[1])
 	}
 
-	for _, note := range get(s, engine, engineNumericalNotes, typeNumericalNote, make([]int32, room)) {
-		switch {
-		case note == tensorCore && d == ir.Float32:
-			e.Notes |= driver.TF32
-		case note == downConverts, note == reducedReduction:
-			e.Notes |= driver.DownConverts
-		case (note == fft || note == winograd) && d.IsHalf(): // the transformed values are rounded too
-			e.Notes |= driver.DownConverts
-		case note == unstable:
-			e.Notes |= driver.Nondeterministic
-		}
+	e.Notes, e.keepsNaN = interpret(get(s, engine, engineNumericalNotes, typeNumericalNote, make([]int32, room)), c)
+	if os.Getenv("X_NOTES") != "" { // EXPERIMENT
+		fmt.Println("note", c.DType, c.ReLU, e.Name, get(s, engine, engineNumericalNotes, typeNumericalNote, make([]int32, room)), get(s, engine, engineBehaviorNotes, typeBehaviorNote, make([]int32, room)))
 	}
 	e.Compiles = slices.Contains(get(s, engine, engineBehaviorNotes, typeBehaviorNote, make([]int32, room)), runtimeCompilation)
 	return e, s.err
+}
+
+// interpret translates an engine's numerical notes.
+func interpret(notes []int32, c Conv) (meaning driver.Notes, keepsNaN bool) {
+	const tensorCore, downConverts, reducedReduction, fft, unstable, winograd, strictNaN = 0, 1, 2, 3, 4, 5, 9
+	has := func(note int32) bool { return slices.Contains(notes, note) }
+	if has(tensorCore) && c.DType == ir.Float32 {
+		meaning |= driver.TF32
+	}
+	// Transformed values are rounded too, and Winograd's transform for a 5×5
+	// filter leaves a float32 with three digits.
+	transforms := (has(fft) || has(winograd)) && c.DType.IsHalf() || has(winograd) && slices.Max(c.Kernel[:]) > 3
+	if has(downConverts) || has(reducedReduction) || transforms {
+		meaning |= driver.DownConverts
+	}
+	if has(unstable) {
+		meaning |= driver.Nondeterministic
+	}
+	// The engines that are older than tensor cores take ReLU as a plain maximum.
+	return meaning, has(strictNaN) || has(tensorCore)
 }
 
 // Plan is an engine that is ready to run. One goroutine uses it at a time.

@@ -20,30 +20,35 @@ func (e *emitter) elementwise() {
 }
 
 // sweep strides from first over the swept points. It makes the loads of several
-// steps before it uses any, to keep more of them in flight.
+// steps before it uses any, to keep more of them in flight, and the first ones
+// before the hoisted work, which hides their latency.
 func (e *emitter) sweep(body func()) {
-	e.hoist()
 	count, step := e.number("count", e.places(e.swept)), e.number("step", e.step)
 	eachStep := func(body func()) {
 		e.unrolled("u", e.unroll, func() {
 			e.line("I point = s + u * %s;", step)
-			e.block(fmt.Sprintf("if (u == 0 || point < %s)", count), func() {
+			e.block(fmt.Sprintf("if (point < %s)", count), func() {
 				e.coordinates("point", e.swept)
 				body()
 			})
 		})
 	}
-	e.line("#pragma unroll 1")
-	e.block(fmt.Sprintf("for (I s = first; s < %s; s += %d * %s)", count, e.unroll, step), func() {
+	load := func() {
 		for _, r := range e.loads(true) {
-			e.line("Pack<%s, V> x%d[%d];", CType(e.loadedType(r)), r, e.unroll)
+			e.line("x%d[u] = %s;", r, e.load(r))
 		}
-		eachStep(func() {
-			for _, r := range e.loads(true) {
-				e.line("x%d[u] = %s;", r, e.load(r))
-			}
-		})
+	}
+	for _, r := range e.loads(true) {
+		e.line("Pack<%s, V> x%d[%d];", CType(e.loadedType(r)), r, e.unroll)
+	}
+	e.line("I s = first;")
+	eachStep(load)
+	e.hoist()
+	e.line("#pragma unroll 1")
+	e.block("for (;;)", func() {
 		eachStep(body)
+		e.line("if ((s += %d * %s) >= %s) break;", e.unroll, step, count)
+		eachStep(load)
 	})
 }
 

@@ -1,0 +1,78 @@
+package cuda
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/volute-ml/volute/device/cuda/internal/cu"
+	"github.com/volute-ml/volute/device/cuda/internal/cudnn"
+	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/ir"
+)
+
+// splitTiling shapes the kernel of conv_split.cu.
+type splitTiling struct{ m, n, split int }
+
+const splitStep = 64 // the terms of a sum that a block takes at a time
+
+// splitCandidates lists, for each shape of tile, the splits that come nearest
+// to a block on every multiprocessor.
+func (d *Device) splitCandidates(c convolution) []driver.Candidate {
+	const maxSplit, maxWaves = 8, 4
+	if !d.suitsTensorCores(c) || c.Direction != cudnn.Forward || c.In%8 != 0 {
+		return nil
+	}
+	pixels, steps := c.y.Shape.Size()/c.Out, ceilDiv(c.Taps()*c.In, splitStep)
+	var tilings []splitTiling
+	for _, t := range []splitTiling{{64, 32, 1}, {32, 32, 1}, {64, 64, 1}, {32, 64, 1}} {
+		tiles := ceilDiv(pixels, t.m) * ceilDiv(c.Out, t.n)
+		if tiles > maxWaves*d.gpu.SMs || t.m > 32 && pixels <= 32 || t.n > 32 && c.Out <= 32 {
+			continue
+		}
+		canSplit := func() bool { return d.gpu.Major >= 9 && t.split < maxSplit && 2*t.split <= steps }
+		for canSplit() && 2*t.split*tiles <= d.gpu.SMs {
+			t.split *= 2
+		}
+		tilings = append(tilings, t)
+		if canSplit() && t.split*tiles < d.gpu.SMs {
+			tilings = append(tilings, splitTiling{t.m, t.n, 2 * t.split})
+		}
+	}
+	candidates := make([]driver.Candidate, len(tilings))
+	for i, t := range tilings {
+		candidates[i] = d.single(fmt.Sprintf("split/%dx%dx%d", t.m, t.n, t.split), 0, func(b *builder) *kernel { return b.splitConv(c, t) })
+	}
+	return candidates
+}
+
+func (b *builder) splitConv(c convolution, t splitTiling) *kernel {
+	w, ix := c.In3D(), indexer{ir.Int32}
+	pixels, steps := c.y.Shape.Size()/c.Out, ceilDiv(ceilDiv(c.Taps()*c.In, splitStep), t.split)
+	l := cu.Launch{Grid: cu.Dim{X: ceilDiv(pixels, t.m) * t.split, Y: ceilDiv(c.Out, t.n)}, Block: cu.Dim{X: mmaThreads}}
+	if t.split > 1 {
+		l.Cluster.X = t.split
+	}
+	// The blocks of this kernel and the next should fit side by side.
+	room := b.gpu.MaxShared / max(2, min(ceilDiv(2*l.Grid.Size(), b.gpu.SMs), 4))
+	stageBytes, partsBytes := (t.m+t.n)*2*splitStep, t.m*(t.n+8)*4
+	stages := min(steps, max((room-partsBytes)/stageBytes, 3))
+	l.Shared = stages*stageBytes + partsBytes
+
+	defines := c.mmaDefines()
+	defines["TILE_M"], defines["TILE_N"], defines["SPLIT"], defines["STAGES"] = t.m, t.n, t.split, stages
+	defines["V"] = vectorWidth(ir.Float32, c.Out)
+	extents := slices.Concat(ix.divisors(w.Output()[1], w.Output()[2]), ix.numbers(w.Input[1], w.Input[2], pixels, c.Out))
+	return c.forward(b.function(sourceOf("conv_split", defines, "mma.cuh", "conv_split.cu")), l, extents)
+}
+
+// asConv returns a linear layer's product as a convolution with a window of one
+// pixel, whose operands are in the same order.
+func (p matmul) asConv() (c convolution, ok bool) {
+	one := [ir.MaxSpatial]int{1}
+	window := ir.Window{Rank: 1, Input: one, Kernel: one, Stride: one, Dilation: one}
+	c = convolution{x: p.a, filter: p.b, y: p.out, Conv: cudnn.Conv{
+		Convolution: ir.Convolution{Window: window, Groups: 1}, DType: p.In, Batch: p.M, In: p.K, Out: p.N,
+		Bias: p.epilogue.bias, Residual: p.epilogue.residual, ReLU: p.epilogue.relu,
+	}}
+	return c, p.Batch == 1 && !p.TransA && p.TransB
+}

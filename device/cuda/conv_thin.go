@@ -1,0 +1,140 @@
+package cuda
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/volute-ml/volute/device/cuda/internal/cu"
+	"github.com/volute-ml/volute/device/cuda/internal/cudnn"
+	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/ir"
+)
+
+// mmaThreads is the size of a block in our tensor-core convolutions.
+const mmaThreads = 128
+
+// suitsTensorCores reports whether our tensor-core kernels can take c, given
+// the right number of channels.
+func (d *Device) suitsTensorCores(c convolution) bool {
+	w := c.In3D()
+	flat := w.Input[0] == 1 && w.Kernel[0] == 1 && w.Output()[0] == 1 && w.Before[0] == 0
+	return d.gpu.Major >= 8 && c.DType.IsHalf() && c.Groups == 1 && flat && indexerFor(c.x, c.filter, c.y).dtype == ir.Int32
+}
+
+// thinCandidates lists the kernels of conv_thin.cu, by their pixels in a tile.
+func (d *Device) thinCandidates(c convolution) []driver.Candidate {
+	const maxPairs = 32 // of taps, whose gradients fill a warp's registers
+	w := c.In3D()
+	if !d.suitsTensorCores(c) || c.In > 4 || c.Out%8 != 0 || w.Dilation[1] != 1 || w.Dilation[2] != 1 {
+		return nil
+	}
+	var build func(*builder, thinTiling) (*kernel, error)
+	switch {
+	case c.Direction == cudnn.Forward && c.Taps() <= 128:
+		build = (*builder).thinConv
+	case c.Direction == cudnn.FilterGrad && w.Kernel[1]*ceilDiv(w.Kernel[2], 2) <= maxPairs:
+		build = (*builder).thinFilterGrad
+	default:
+		return nil
+	}
+	sizes := []int{256, 512, 128}
+	if c.y.Shape.Size()/c.Out < 256*d.gpu.SMs {
+		sizes = []int{128, 256}
+	}
+	var candidates []driver.Candidate
+	for _, pixels := range sizes {
+		candidates = append(candidates, d.fallible(fmt.Sprint("thin/", pixels), 0, func(b *builder) (*kernel, error) {
+			return build(b, tileThin(c, pixels))
+		}))
+	}
+	return candidates
+}
+
+// thinTiling divides a convolution's output into tiles.
+type thinTiling struct {
+	convolution
+	height, width, down, across int
+	pitch, patch                int // the pixels in a row of a tile's input, and in all of it
+}
+
+// tileThin makes even tiles of at most so many pixels, in whole rows if it can.
+func tileThin(c convolution, pixels int) thinTiling {
+	w := c.In3D()
+	out, t := w.Output(), thinTiling{convolution: c}
+	t.across = ceilDiv(out[2], max(min(pixels, 128), pixels/out[1]))
+	t.width = ceilDiv(out[2], t.across)
+	t.down = ceilDiv(out[1], pixels/t.width)
+	t.height = ceilDiv(out[1], t.down)
+	t.pitch = roundUp((t.width-1)*w.Stride[2]+roundUp(w.Kernel[2], 2), 2)
+	t.patch = ((t.height-1)*w.Stride[1] + w.Kernel[1]) * t.pitch
+	return t
+}
+
+func (t thinTiling) tiles() int { return t.Batch * t.down * t.across }
+
+// argument returns conv_thin.cu's Tiling.
+func (t thinTiling) argument() []byte {
+	w, ix := t.In3D(), indexer{ir.Int32}
+	return slices.Concat(ix.divisors(t.down, t.across, t.width, t.pitch),
+		ix.numbers(t.height, t.patch, t.tiles(), w.Input[1], w.Input[2], w.Output()[1], w.Output()[2], t.Out))
+}
+
+// launch returns a grid that is all resident and whose blocks take equal numbers
+// of tiles. Each takes so many output channels.
+func (t thinTiling) launch(gpu cu.GPU, channels, shared int) (cu.Launch, error) {
+	const blocksPerSM, maxGridY, reserved = 3, 65535, 1 << 10
+	groups := ceilDiv(t.Out, channels)
+	if shared > gpu.MaxShared || groups > maxGridY {
+		return cu.Launch{}, declined("a tile needs %d bytes of shared memory, for each of %d groups", shared, groups)
+	}
+	resident := gpu.SMs * min(blocksPerSM, (gpu.MaxShared+reserved)/(shared+reserved))
+	turns := ceilDiv(t.tiles(), max(resident/groups, 1))
+	return cu.Launch{Grid: cu.Dim{X: ceilDiv(t.tiles(), turns), Y: groups}, Block: cu.Dim{X: mmaThreads}, Shared: shared}, nil
+}
+
+func (c convolution) mmaDefines() map[string]any {
+	defines := windowDefines(c.Window, c.DType, indexer{ir.Int32})
+	defines["CHANNELS"] = c.In
+	return defines
+}
+
+func (b *builder) thinConv(t thinTiling) (*kernel, error) {
+	groups := min(ceilDiv(t.Out, 32), 2)
+	l, err := t.launch(b.gpu, 32*groups, 8*(32*groups*roundUp(t.Taps(), 4)+t.patch))
+	if err != nil {
+		return nil, err
+	}
+	defines := t.mmaDefines()
+	defines["GROUPS"], defines["FINISH"] = groups, t.epilogue() != epilogue{}
+	return t.forward(b.function(sourceOf("conv_thin", defines, "mma.cuh", "conv_thin.cu")), l, t.argument()), nil
+}
+
+// forward returns the kernel of a function with conv_thin's parameters.
+func (c convolution) forward(f function, l cu.Launch, geometry []byte) *kernel {
+	return &kernel{record: func(s *stream, m operands) error {
+		t := c.tensors(m)
+		return s.startAs(f, l, t.X, t.Filter, t.Y, t.Bias, t.Residual, c.ReLU, geometry, s.isConstant(t.Filter, c.filter.Bytes()))
+	}}
+}
+
+func (b *builder) thinFilterGrad(t thinTiling) (*kernel, error) {
+	slices16, copies := min(ceilDiv(t.Out, 16), 4), 1+t.In3D().Stride[2]%2
+	l, err := t.launch(b.gpu, 16*slices16, 128*roundUp(t.height*t.width, 16)+8*copies*t.patch)
+	if err != nil {
+		return nil, err
+	}
+	partial := ir.TypeOf(ir.Float32, l.Grid.X, t.filter.Shape.Size())
+	if indexerFor(partial).dtype != ir.Int32 {
+		return nil, declined("the filter is too large")
+	}
+	defines := t.mmaDefines()
+	defines["SLICES"] = slices16
+	f, sum := b.function(sourceOf("conv_thin_filter_grad", defines, "mma.cuh", "conv_thin.cu")), b.sumRows(partial, t.filter)
+	scratch := aligned(partial.Bytes())
+	return &kernel{workspace: scratch + sum.workspace, record: func(s *stream, m operands) error {
+		if err := s.startAs(f, l, m.in[0], m.in[1], m.workspace, t.argument()); err != nil {
+			return err
+		}
+		return sum.record(s, operands{[]cu.Ptr{m.workspace}, m.out, m.workspace.Add(scratch)})
+	}}, nil
+}

@@ -1,0 +1,86 @@
+package fusion
+
+import (
+	"encoding/binary"
+	"math/rand/v2"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/volute-ml/volute/internal/devicetest"
+	"github.com/volute-ml/volute/internal/ir"
+)
+
+// What the generated code computes is tested on a GPU, in package cuda.
+
+func compile(l *devicetest.Loop, maxArguments int) Program {
+	call := l.Case().Task[0]
+	return Compile(call.Op.(ir.Fused), call.In, Target{SMs: 132, MaxArguments: maxArguments})
+}
+
+// scaling adds a bias to rows and divides by their number.
+func scaling(rows, columns int) Launch {
+	l := devicetest.NewLoop(rows, columns)
+	sum := l.Apply(ir.Add, l.Input(ir.Float16), l.Load(l.Operand(ir.Float32, columns)))
+	l.StoreAs(ir.Float16, l.Apply(ir.Div, sum, l.Const(ir.Float32, float64(rows))))
+	return compile(l, 4096).Stages[0][0]
+}
+
+func TestShapesShareCode(t *testing.T) {
+	want := scaling(1000, 64).Source
+	for _, shape := range [][2]int{{1001, 64}, {77, 520}, {1 << 20, 8}} {
+		assert.Equal(t, want, scaling(shape[0], shape[1]).Source, shape)
+	}
+}
+
+func TestVectorsAndIndicesFitTheShape(t *testing.T) {
+	assert.Contains(t, scaling(1000, 64).Source, "typedef i32 I;\nconstexpr int V = 8;")
+	assert.Contains(t, scaling(1000, 650).Source, "V = 2;")
+	assert.Contains(t, scaling(1<<25, 65).Source, "typedef i64 I;\nconstexpr int V = 1;")
+}
+
+func TestManyLoopsShareALaunchWithinItsLimit(t *testing.T) {
+	l := new(devicetest.Loop)
+	for i := range 300 {
+		l.Next(10 + i)
+		l.Store(l.Apply(ir.Neg, l.Input(ir.Float32)))
+	}
+	require.Len(t, compile(l, 32764).Stages[0], 1)
+
+	blocks, launches := 0, compile(l, 4096).Stages[0]
+	for _, launch := range launches {
+		assert.LessOrEqual(t, len(launch.Argument(make([]uint64, 601))), 4096)
+		blocks += launch.Blocks
+	}
+	assert.Len(t, launches, 3)
+	assert.Equal(t, compile(l, 32764).Stages[0][0].Blocks, blocks)
+}
+
+func TestOnlyLongReductionsTakeASecondStage(t *testing.T) {
+	sum := func(rows int) Program {
+		l := devicetest.NewLoop(rows, 64)
+		l.Reduce(ir.Add, ir.Float32, l.Input(ir.Float16), 0)
+		return compile(l, 4096)
+	}
+	assert.Len(t, sum(128).Stages, 1)
+	assert.Zero(t, sum(128).Workspace)
+
+	long := sum(200_000)
+	require.Len(t, long.Stages, 2)
+	assert.GreaterOrEqual(t, long.Stages[0][0].Blocks, 132)
+	assert.Equal(t, long.Stages[0][0].Blocks*64*4, long.Workspace)
+}
+
+func TestDivisorDividesExactly(t *testing.T) {
+	rng := rand.New(rand.NewPCG(1, 1))
+	for range 10_000 {
+		d := 1 + rng.Uint32N(1<<rng.IntN(31))
+		data := Divisor(ir.Int32, int(d))
+		magic, shift := binary.LittleEndian.Uint32(data[4:]), binary.LittleEndian.Uint32(data[8:])
+		multiple := rng.Uint32N(1<<31) / d * d
+		for _, n := range []uint32{0, d - 1, d, multiple, max(multiple, 1) - 1, 1<<31 - 1} {
+			require.Equal(t, n/d, (uint32(uint64(n)*uint64(magic)>>32)+n)>>shift, "%d / %d", n, d)
+		}
+	}
+}
