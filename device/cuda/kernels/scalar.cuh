@@ -8,9 +8,15 @@ template <class T> using Unsigned = typename Wrapping<sizeof(T)>::type;
 template <class T> constexpr bool is_float = T(0.5) != T(0) && sizeof(T) > 1;
 template <class T> constexpr bool is_signed = T(-1) < T(0);
 
-template <class T> INLINE T Add(T a, T b) { if constexpr (is_float<T>) return a + b; else return (Unsigned<T>)a + (Unsigned<T>)b; }
-template <class T> INLINE T Sub(T a, T b) { if constexpr (is_float<T>) return a - b; else return (Unsigned<T>)a - (Unsigned<T>)b; }
-template <class T> INLINE T Mul(T a, T b) { if constexpr (is_float<T>) return a * b; else return (Unsigned<T>)a * (Unsigned<T>)b; }
+// Floats round after each function, and are never merged into a multiply-add: a
+// value that two loops compute must be equal in both, for a maximum's gradient
+// to find its source.
+#define ARITHMETIC(Name, name, op)                                                      \
+  template <class T> INLINE T Name(T a, T b) { return (Unsigned<T>)a op(Unsigned<T>) b; } \
+  template <> INLINE float Name(float a, float b) { return __f##name##_rn(a, b); }      \
+  template <> INLINE double Name(double a, double b) { return __d##name##_rn(a, b); }
+ARITHMETIC(Add, add, +) ARITHMETIC(Sub, sub, -) ARITHMETIC(Mul, mul, *)
+
 template <class T> INLINE T Neg(T a) { if constexpr (is_float<T>) return -a; else return Sub<T>(0, a); }
 
 template <class T> INLINE T Div(T a, T b) {
@@ -23,7 +29,7 @@ template <class T> INLINE T Rem(T a, T b) {
 }
 template <class T> INLINE T Pow(T a, T b) {
   if constexpr (is_float<T>) {
-    return b == 2 ? a * a : pow(a, b);
+    return b == 2 ? Mul(a, a) : pow(a, b);
   } else {
     if (is_signed<T> && b < T(1) && b != 0) return a == 1 ? 1 : a == T(-1) ? (b & 1 ? a : 1) : 0;
     T power = 1;

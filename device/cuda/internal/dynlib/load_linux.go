@@ -4,6 +4,7 @@ package dynlib
 
 import (
 	"os"
+	"runtime"
 	"strings"
 	"sync"
 	"unsafe"
@@ -14,6 +15,9 @@ import (
 const supported = true
 
 func load(path string) (*Library, error) {
+	// The loader keeps its explanation of a failure for each thread.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
 	handle, err := purego.Dlopen(path, purego.RTLD_LAZY|purego.RTLD_LOCAL)
 	if err != nil {
 		if strings.HasPrefix(err.Error(), path+": cannot open shared object file") {
