@@ -1,6 +1,8 @@
 package nn
 
 import (
+	"errors"
+
 	"gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
@@ -68,6 +70,45 @@ func (m *Memory) Reset() error {
 		}
 		if err := p.Set(tensor.New(tensor.Of(p.Dtype()), tensor.WithShape(p.Shape()...))); err != nil {
 			return err
+		}
+	}
+	return nil
+}
+
+// Export returns the stack's weights in another framework's layout.
+func (r *RNN) Export(layout rnn.Layout) (map[string]tensor.Tensor, error) {
+	var err error
+	values := rnn.Map(r.Weights, func(p *graph.Parameter) tensor.Tensor {
+		value, failure := p.Value()
+		err = errors.Join(err, failure)
+		return value
+	})
+	if err != nil {
+		return nil, err
+	}
+	return rnn.Export(values, r.Config, layout)
+}
+
+// Import sets the stack's weights from another framework's layout. If they do not
+// fit, it changes nothing.
+func (r *RNN) Import(named map[string]tensor.Tensor, layout rnn.Layout) error {
+	values, err := rnn.Import(named, r.Config, layout)
+	if err != nil {
+		return err
+	}
+	// All have one type, so only the first can be refused.
+	for pass, to := range r.Weights {
+		from := values[pass]
+		for p, value := range map[*graph.Parameter]tensor.Tensor{
+			to.Input: from.Input, to.Recurrent: from.Recurrent, to.InputBias: from.InputBias,
+			to.RecurrentBias: from.RecurrentBias, to.Peepholes: from.Peepholes, to.Projection: from.Projection,
+		} {
+			if p == nil {
+				continue
+			}
+			if err := p.Set(value); err != nil {
+				return err
+			}
 		}
 	}
 	return nil

@@ -118,7 +118,7 @@ func (d *demand) wantsStored(t tensor) bool {
 	switch loops := len(d.loops); {
 	case c.steps > maxScalarSteps, c.steps > maxSteps && t.Shape.Size() > 1:
 		return true
-	case loops == 1:
+	case loops == 1, t.Shape.Size() == 1 && !d.needed:
 		return false
 	case d.needed || c.work > maxRepeated:
 		return true

@@ -30,7 +30,7 @@ func lowerAll(outputs []*ir.Value, updates []Update, costlyLaunches bool, place 
 	l := &lowerer{
 		Schedule: &Schedule{}, demands: demandsOf(nodes, outputs, updates),
 		tensors: make(map[*ir.Value]tensor, len(nodes)), variables: map[*state.Variable]*Buffer{},
-		updated: map[*Buffer]bool{}, costlyLaunches: costlyLaunches,
+		scalars: map[*ir.Value]tensor{}, updated: map[*Buffer]bool{}, costlyLaunches: costlyLaunches,
 	}
 	for _, u := range updates {
 		l.updated[l.variable(u.Variable)] = true
@@ -55,6 +55,7 @@ type lowerer struct {
 	*Schedule
 	demands   demands
 	tensors   map[*ir.Value]tensor
+	scalars   map[*ir.Value]tensor // stored to be stretched
 	variables map[*state.Variable]*Buffer
 	updated   map[*Buffer]bool
 	jobs      []*job // each after those that it reads from
@@ -132,6 +133,9 @@ func (l *lowerer) variable(v *state.Variable) *Buffer {
 	return l.variables[v]
 }
 
+// negligible is the most bytes that a loop reads without noticing.
+const negligible = 16 << 10
+
 // recomputes reports whether t is so slight that storing it would cost more in
 // launches than it saves. Such a value is a channel's statistics, say, which a
 // loop over rows works out only once.
@@ -153,10 +157,21 @@ func (l *lowerer) isUpdated(load *expr) bool { return l.updated[load.buffer] }
 // stretched broadcasts v, after storing it if each element would otherwise be
 // computed many times.
 func (l *lowerer) stretched(v *ir.Value, shape ir.Shape) tensor {
-	if t := l.tensors[v]; !t.isLeaf() && t.Shape.Size() < shape.Size() && !l.recomputes(t) {
-		l.tensors[v] = l.store(t, nil)
+	t := l.tensors[v]
+	switch {
+	case t.isLeaf() || t.Shape.Size() == shape.Size() || l.recomputes(t):
+	case t.Shape.Size() > 1:
+		t = l.store(t, nil)
+		l.tensors[v] = t
+	default:
+		// Other scalars go on using the expression, so that however they chain,
+		// one launch stores them all.
+		if _, ok := l.scalars[v]; !ok {
+			l.scalars[v] = l.store(t, nil)
+		}
+		t = l.scalars[v]
 	}
-	return l.tensors[v].stretched(shape)
+	return t.stretched(shape)
 }
 
 func (l *lowerer) reshaped(t tensor, shape ir.Shape) tensor {

@@ -108,9 +108,6 @@ func (j *job) place(level int) {
 	}
 }
 
-// negligible is the size in bytes of a buffer that may as well be kept.
-const negligible = 16 << 10
-
 // lateJobs returns the loops that had better wait for the last kernel, and share
 // a launch: those that no kernel needs and that keep nothing alive by waiting,
 // such as the gradients' norms.
@@ -122,7 +119,7 @@ func (l *lowerer) lateJobs() map[*job]bool {
 		for _, b := range j.reads {
 			kept[b] = kept[b] || j.final
 			awaited[b.writer] = awaited[b.writer] || urgent
-			late[j] = late[j] && (kept[b] || b.writer == nil || b.Type.Bytes() <= negligible)
+			late[j] = late[j] && (kept[b] || b.writer == nil || b.Type.Shape.Size() == 1)
 		}
 	}
 	return late

@@ -50,8 +50,11 @@ func (c Config) shape(w ir.Weight, pass int) ir.Shape {
 
 // name returns PyTorch's name for a pass's weight.
 func (c Config) name(w ir.Weight, pass int) string {
-	kind := [...]string{"weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_peephole", "weight_hr"}[w]
-	return fmt.Sprintf("%s_l%d%s", kind, pass/c.Directions(), [...]string{"", "_reverse"}[pass%c.Directions()])
+	return [...]string{"weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_peephole", "weight_hr"}[w] + c.suffix(pass)
+}
+
+func (c Config) suffix(pass int) string {
+	return fmt.Sprintf("_l%d%s", pass/c.Directions(), [...]string{"", "_reverse"}[pass%c.Directions()])
 }
 
 // NewWeights returns what create makes for each weight that a configuration
