@@ -59,6 +59,7 @@ func BenchmarkMatMul(b *testing.B) {
 		productOf(0, 96, 256, 8192, "TN"), productOf(0, 128, 1536, 384, "NS"), productOf(12, 128, 128, 64, "NT"),
 		productOf(0, 1, 1000, 512, "NS"), productOf(0, 1, 1000, 512, "NT"), productOf(0, 1000, 1, 512, "NN"),
 		productOf(0, 1, 16, 16, "NS"),
+		devicetest.MatMul{DType: ir.Float64, M: 1024, N: 1024, K: 1024}.Case().Named("1x1024x1024x1024-float64"),
 	} {
 		devicetest.Bench(b, d, c)
 	}

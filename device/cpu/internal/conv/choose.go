@@ -96,7 +96,7 @@ func (c chooser[T]) suits(s micro.Scheme) bool {
 	for i, a := range newGrid(c.Batch, c.Window) {
 		taps := 1
 		if i >= firstTiled(s) {
-			taps = s.Taps
+			taps = s.FilterSide
 		}
 		if a.kernel != taps || a.stride != 1 || a.dilation != 1 {
 			return false

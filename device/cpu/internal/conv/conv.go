@@ -53,8 +53,10 @@ const (
 	fetchRows     = 4  // rows of a product, to fetch its panel
 )
 
-// workers returns how many cores pay for so many multiply-adds.
-func (m Machine[T]) workers(multiplyAdds int) int { return m.Pool.Workers(m.Nanoseconds(multiplyAdds)) }
+// threadsFor returns how many cores pay for so many multiply-adds.
+func (m Machine[T]) threadsFor(multiplyAdds int) int {
+	return m.Pool.Workers(m.Nanoseconds(multiplyAdds))
+}
 
 // Filtering is a way to apply a filter, forward or transposed. It is immutable.
 type Filtering[T Float] interface {

@@ -46,7 +46,7 @@ type directPass[T Float] struct {
 
 type division struct {
 	blocking
-	shares, workers int
+	shares, threads int
 }
 
 // segment is a stretch of the filter's rows, and the input that it multiplies.
@@ -96,7 +96,7 @@ func (d *direct[T]) divide(p pass, paidFor func(int) int) division {
 	if d.lanewise {
 		rows *= 2 // it is bound by loads
 	}
-	threads := d.workers(p.grid.output().size() * (rows + copyCost) * columns)
+	threads := d.threadsFor(p.grid.output().size() * (rows + copyCost) * columns)
 	var best cheapest[division]
 	for b := range blockings(p.grid.output()) {
 		pixels, input := b.shape.size(), p.grid.footprint(b.shape)*d.from
@@ -114,7 +114,7 @@ func (d *direct[T]) divide(p pass, paidFor func(int) int) division {
 
 func (d *direct[T]) ScratchLen() (n int) {
 	for i := range d.plans {
-		n = max(n, d.plans[i].workers*d.plans[i].stage.size)
+		n = max(n, d.plans[i].threads*d.plans[i].stage.size)
 	}
 	return n
 }
@@ -141,7 +141,7 @@ func (d *direct[T]) bind(dst, src, prepared []T, ep gemm.Epilogue[T], scratch []
 		}
 		for i := range d.plans {
 			p = &d.plans[i]
-			d.Pool.For(p.count()*p.shares, p.workers, body)
+			d.Pool.For(p.count()*p.shares, p.threads, body)
 		}
 	}
 }

@@ -43,7 +43,7 @@ func (g *partials[T]) divide(b blocking, maxBands int, inputCost func(bands int)
 	const sumCost = 64 // of an element of a slice's sum, which has left the cache
 	width := g.Whole(g.panels[0].cols)
 	perPanel := b.shape.size() * g.rows * width
-	threads := g.Machine.workers(b.count() * (inputCost(1) + len(g.panels)*(perPanel+panelCost)))
+	threads := g.threadsFor(b.count() * (inputCost(1) + len(g.panels)*(perPanel+panelCost)))
 	var best cheapest[[3]int]
 	for slices := 1; slices <= min(threads, b.count()); slices++ {
 		for shares := 1; shares <= min(threads/slices, len(g.panels)); shares++ {
@@ -80,7 +80,7 @@ func (g *partials[T]) bind(dw, sums []T, body func(worker, item int), finish fun
 		}
 	})
 	return func() {
-		g.Pool.For(g.items(), g.division.workers, body)
+		g.Pool.For(g.items(), g.threads, body)
 		write()
 	}
 }
@@ -129,7 +129,7 @@ func newDirectGrad[T Float](m Machine[T], s Shape) FilterGrad[T] {
 
 func (g *directGrad[T]) workerLen() int { return g.stage.size + g.shape.size()*g.Panel() }
 
-func (g *directGrad[T]) ScratchLen() int { return g.sums.Len + g.division.workers*g.workerLen() }
+func (g *directGrad[T]) ScratchLen() int { return g.sums.Len + g.threads*g.workerLen() }
 
 func (g *directGrad[T]) Bind(dw, x, dy, scratch []T) func() {
 	return g.bind(dw, scratch, func(worker, index int) {

@@ -88,7 +88,7 @@ func newWinograd[T Float](m Machine[T], s Shape, transposed bool, scheme micro.S
 
 // divide picks the blocks and shares as the direct algorithm does.
 func (w *winograd[T]) divide() division {
-	threads := w.Machine.workers(w.tiles.output().size() * w.rows * w.Whole(w.to))
+	threads := w.threadsFor(w.tiles.output().size() * w.rows * w.Whole(w.to))
 	var best cheapest[division]
 	for b := range blockings(w.tiles.output()) {
 		tiles := b.shape.size()
@@ -112,7 +112,7 @@ func (w *winograd[T]) Prepare(prepared, filter []T) func() {
 		dst = dst[first*width:]
 		w.Transform(&w.Scheme, micro.Filter, &micro.Tiles[T]{
 			Count: 1, Channels: rows * width,
-			Src: dst, SrcRow: w.Scheme.Taps * size, SrcCol: size, Dst: dst, DstRow: w.Side() * size, DstCol: size,
+			Src: dst, SrcRow: w.FilterSide * size, SrcCol: size, Dst: dst, DstRow: w.Side() * size, DstCol: size,
 		})
 	})
 }
@@ -121,7 +121,7 @@ func (w *winograd[T]) workerLen() int {
 	return w.Points()*w.in.point + max(w.stage.size, w.Points()*w.out.point)
 }
 
-func (w *winograd[T]) ScratchLen() int { return w.division.workers * w.workerLen() }
+func (w *winograd[T]) ScratchLen() int { return w.threads * w.workerLen() }
 
 func (w *winograd[T]) Bind(dst, src, prepared []T, ep gemm.Epilogue[T], scratch []T) func() {
 	body := func(worker, item int) {
@@ -135,7 +135,7 @@ func (w *winograd[T]) Bind(dst, src, prepared []T, ep gemm.Epilogue[T], scratch 
 			w.synthesise(dst[p.out:], out, origin, shape, p.cols, ep.From(p.out, p.out))
 		}
 	}
-	return func() { w.Pool.For(w.count()*w.shares, w.division.workers, body) }
+	return func() { w.Pool.For(w.count()*w.shares, w.threads, body) }
 }
 
 // multiply filters the spectra with a panel.

@@ -48,7 +48,7 @@ func (g *winogradGrad[T]) workerLen() int {
 	return g.Points()*(g.in.point+g.out.point) + max(g.x.size, g.dy.size)
 }
 
-func (g *winogradGrad[T]) ScratchLen() int { return g.sums.Len + g.division.workers*g.workerLen() }
+func (g *winogradGrad[T]) ScratchLen() int { return g.sums.Len + g.threads*g.workerLen() }
 
 func (g *winogradGrad[T]) Bind(dw, x, dy, scratch []T) func() {
 	body := func(worker, index int) {
@@ -70,7 +70,7 @@ func (g *winogradGrad[T]) Bind(dw, x, dy, scratch []T) func() {
 	return g.bind(dw, scratch, body, func(sum []T, rows, width int) {
 		size := g.depth * width
 		g.Transform(&g.Scheme, micro.FilterGrad, &micro.Tiles[T]{
-			Count: 1, Channels: rows * width, Src: sum, SrcRow: g.Side() * size, SrcCol: size, Dst: sum, DstRow: g.Scheme.Taps * size, DstCol: size,
+			Count: 1, Channels: rows * width, Src: sum, SrcRow: g.Side() * size, SrcCol: size, Dst: sum, DstRow: g.FilterSide * size, DstCol: size,
 		})
 	})
 }

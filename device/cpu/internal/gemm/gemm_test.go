@@ -85,7 +85,7 @@ func checkProducts[T Float](t *testing.T, level isa.Level) {
 			checkProduct(t, e, r, m, n, 1+r.IntN(12))
 		}
 	}
-	for range 6 {
+	for range 4 {
 		for _, size := range [][3]int{{110, 40, 1700}, {3, 900, 400}, {100, 450, 300}, {300, 9, 9}} {
 			checkProduct(t, e, r, size[0]+r.IntN(9), size[1]+r.IntN(30), size[2]+r.IntN(9))
 		}
@@ -100,8 +100,8 @@ func checkProducts[T Float](t *testing.T, level isa.Level) {
 func TestProductsMatchPlainLoops(t *testing.T) {
 	for _, level := range isa.Supported() {
 		t.Run(level.String(), func(t *testing.T) { checkProducts[float32](t, level) })
+		t.Run(level.String()+"/float64", func(t *testing.T) { checkProducts[float64](t, level) })
 	}
-	t.Run("float64", func(t *testing.T) { checkProducts[float64](t, isa.Generic) })
 }
 
 func TestReLUKeepsNaN(t *testing.T) {

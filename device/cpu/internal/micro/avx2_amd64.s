@@ -2164,6 +2164,2158 @@ done:
 	VZEROUPPER
 	RET
 
+// func productDoublesAVX2(p *struct{})
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·productDoublesAVX2(SB), $48-8
+	// p is a *product64.
+	MOVQ         p+0(FP), DI
+	MOVQ         product64_Cols+0(DI), R13
+	ANDQ         $+3, R13
+	SHLQ         $0x01, R13
+	VMOVQ        R13, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     laneNumbers<>+0(SB), Y15, Y15
+	MOVQ         product64_Rows+0(DI), R13
+	MOVQ         R13, (SP)
+	MOVQ         product64_ARows+0(DI), R13
+	MOVQ         R13, 16(SP)
+	MOVQ         product64_CRows+0(DI), R13
+	MOVQ         R13, 24(SP)
+	MOVQ         product64_Runs+8(DI), R13
+	SHLQ         $0x03, R13
+	ADDQ         product64_Runs+0(DI), R13
+	MOVQ         R13, 32(SP)
+	MOVQ         product64_ahead+0(DI), R13
+	MOVQ         R13, 40(SP)
+
+tile:
+	MOVQ (SP), R13
+	CMPQ R13, $+0
+	JLE  done
+	MOVQ R13, R14
+	CMPQ R13, $+6
+	JLE  picked
+	MOVQ $+6, R14
+	CMPQ R13, $+8
+	JGT  picked
+	MOVQ $+4, R14
+
+picked:
+	MOVQ R14, 8(SP)
+	SUBQ R14, R13
+	MOVQ R13, (SP)
+	MOVQ product64_CRows+0(DI), R13
+	CMPQ R13, $+0
+	JNE  fetched
+	MOVQ product64_Depth+0(DI), R13
+	CMPQ R13, $+64
+	JLT  fetched
+	MOVQ product64_C+0(DI), R9
+	ADDQ 24(SP), R9
+	MOVQ product64_CStride+0(DI), R10
+	SHLQ $0x03, R10
+	MOVQ R14, R13
+
+fetch:
+	PREFETCHT1 (R9)
+	PREFETCHT1 63(R9)
+	ADDQ       R10, R9
+	SUBQ       $+1, R13
+	JGT        fetch
+
+fetched:
+	MOVQ product64_A+0(DI), R11
+	MOVQ 16(SP), R9
+	MOVQ product64_ARows+0(DI), R13
+	CMPQ R13, $+0
+	JEQ  strided
+	MOVQ (R9), AX
+	SHLQ $0x03, AX
+	ADDQ R11, AX
+	ADDQ $+8, R9
+	CMPQ R14, $+1
+	JEQ  pointed
+	MOVQ (R9), BX
+	SHLQ $0x03, BX
+	ADDQ R11, BX
+	ADDQ $+8, R9
+	CMPQ R14, $+2
+	JEQ  pointed
+	MOVQ (R9), CX
+	SHLQ $0x03, CX
+	ADDQ R11, CX
+	ADDQ $+8, R9
+	CMPQ R14, $+3
+	JEQ  pointed
+	MOVQ (R9), DX
+	SHLQ $0x03, DX
+	ADDQ R11, DX
+	ADDQ $+8, R9
+	CMPQ R14, $+4
+	JEQ  pointed
+	MOVQ (R9), SI
+	SHLQ $0x03, SI
+	ADDQ R11, SI
+	ADDQ $+8, R9
+	CMPQ R14, $+5
+	JEQ  pointed
+	MOVQ (R9), R8
+	SHLQ $0x03, R8
+	ADDQ R11, R8
+	ADDQ $+8, R9
+	JMP  pointed
+
+strided:
+	MOVQ product64_AStride+0(DI), R10
+	SHLQ $0x03, R10
+	LEAQ (R11)(R9*1), AX
+	ADDQ R10, R9
+	CMPQ R14, $+1
+	JEQ  pointed
+	LEAQ (R11)(R9*1), BX
+	ADDQ R10, R9
+	CMPQ R14, $+2
+	JEQ  pointed
+	LEAQ (R11)(R9*1), CX
+	ADDQ R10, R9
+	CMPQ R14, $+3
+	JEQ  pointed
+	LEAQ (R11)(R9*1), DX
+	ADDQ R10, R9
+	CMPQ R14, $+4
+	JEQ  pointed
+	LEAQ (R11)(R9*1), SI
+	ADDQ R10, R9
+	CMPQ R14, $+5
+	JEQ  pointed
+	LEAQ (R11)(R9*1), R8
+	ADDQ R10, R9
+
+pointed:
+	MOVQ   R9, 16(SP)
+	MOVQ   product64_AStep+0(DI), R10
+	SHLQ   $0x03, R10
+	MOVQ   product64_BStride+0(DI), R12
+	SHLQ   $0x03, R12
+	MOVQ   product64_B+0(DI), R11
+	MOVQ   product64_Runs+0(DI), R14
+	MOVQ   40(SP), R15
+	MOVQ   R15, R13
+	ADDQ   product64_aheadTile+0(DI), R13
+	MOVQ   R13, 40(SP)
+	MOVQ   product64_Cols+0(DI), R13
+	CMPQ   R13, $+4
+	JLE    width1
+	VXORPS X0, X0, X0
+	VXORPS X1, X1, X1
+	VXORPS X2, X2, X2
+	VXORPS X3, X3, X3
+	VXORPS X4, X4, X4
+	VXORPS X5, X5, X5
+	VXORPS X6, X6, X6
+	VXORPS X7, X7, X7
+	VXORPS X8, X8, X8
+	VXORPS X9, X9, X9
+	VXORPS X10, X10, X10
+	VXORPS X11, X11, X11
+	MOVQ   8(SP), R13
+	CMPQ   R13, $+6
+	JEQ    tile6x2
+	CMPQ   R13, $+5
+	JEQ    tile5x2
+	CMPQ   R13, $+4
+	JEQ    tile4x2
+	CMPQ   R13, $+3
+	JEQ    tile3x2
+	CMPQ   R13, $+2
+	JEQ    tile2x2
+
+tile1x2run:
+	MOVQ    (R14), R9
+	SHLQ    $0x03, R9
+	MOVQ    product64_Depth+0(DI), R13
+	ADDQ    $-3, R13
+	CMPQ    R13, $+0
+	JLE     tile1x2rest
+	PCALIGN $0x20
+
+tile1x2many:
+	PREFETCHT1   (R15)
+	ADDQ         product64_aheadStep+0(DI), R15
+	VMOVUPS      (R11), Y12
+	VMOVUPS      32(R11), Y13
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	VMOVUPS      (R11), Y12
+	VMOVUPS      32(R11), Y13
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	VMOVUPS      (R11), Y12
+	VMOVUPS      32(R11), Y13
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	VMOVUPS      (R11), Y12
+	VMOVUPS      32(R11), Y13
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	SUBQ         $+4, R13
+	JGT          tile1x2many
+
+tile1x2rest:
+	ADDQ $+3, R13
+	CMPQ R13, $+0
+	JLE  tile1x2ran
+
+tile1x2single:
+	VMOVUPS      (R11), Y12
+	VMOVUPS      32(R11), Y13
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	SUBQ         $+1, R13
+	JGT          tile1x2single
+
+tile1x2ran:
+	ADDQ   $+8, R14
+	CMPQ   R14, 32(SP)
+	JNE    tile1x2run
+	VADDPD Y2, Y0, Y0
+	VADDPD Y3, Y1, Y1
+	VADDPD Y4, Y0, Y0
+	VADDPD Y5, Y1, Y1
+	VADDPD Y6, Y0, Y0
+	VADDPD Y7, Y1, Y1
+	JMP    summed2
+
+tile2x2:
+tile2x2run:
+	MOVQ    (R14), R9
+	SHLQ    $0x03, R9
+	MOVQ    product64_Depth+0(DI), R13
+	ADDQ    $-3, R13
+	CMPQ    R13, $+0
+	JLE     tile2x2rest
+	PCALIGN $0x20
+
+tile2x2many:
+	PREFETCHT1   (R15)
+	ADDQ         product64_aheadStep+0(DI), R15
+	VMOVUPS      (R11), Y12
+	VMOVUPS      32(R11), Y13
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	VMOVUPS      (R11), Y12
+	VMOVUPS      32(R11), Y13
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	VMOVUPS      (R11), Y12
+	VMOVUPS      32(R11), Y13
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	VMOVUPS      (R11), Y12
+	VMOVUPS      32(R11), Y13
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	SUBQ         $+4, R13
+	JGT          tile2x2many
+
+tile2x2rest:
+	ADDQ $+3, R13
+	CMPQ R13, $+0
+	JLE  tile2x2ran
+
+tile2x2single:
+	VMOVUPS      (R11), Y12
+	VMOVUPS      32(R11), Y13
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	SUBQ         $+1, R13
+	JGT          tile2x2single
+
+tile2x2ran:
+	ADDQ   $+8, R14
+	CMPQ   R14, 32(SP)
+	JNE    tile2x2run
+	VADDPD Y4, Y0, Y0
+	VADDPD Y5, Y1, Y1
+	VADDPD Y6, Y2, Y2
+	VADDPD Y7, Y3, Y3
+	JMP    summed2
+
+tile3x2:
+tile3x2run:
+	MOVQ    (R14), R9
+	SHLQ    $0x03, R9
+	MOVQ    product64_Depth+0(DI), R13
+	ADDQ    $-3, R13
+	CMPQ    R13, $+0
+	JLE     tile3x2rest
+	PCALIGN $0x20
+
+tile3x2many:
+	PREFETCHT1   (R15)
+	ADDQ         product64_aheadStep+0(DI), R15
+	VMOVUPS      (R11), Y12
+	VMOVUPS      32(R11), Y13
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD (CX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	VMOVUPS      (R11), Y12
+	VMOVUPS      32(R11), Y13
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	VFMADD231PD  Y13, Y14, Y9
+	VBROADCASTSD (CX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y10
+	VFMADD231PD  Y13, Y14, Y11
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	VMOVUPS      (R11), Y12
+	VMOVUPS      32(R11), Y13
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD (CX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	VMOVUPS      (R11), Y12
+	VMOVUPS      32(R11), Y13
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	VFMADD231PD  Y13, Y14, Y9
+	VBROADCASTSD (CX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y10
+	VFMADD231PD  Y13, Y14, Y11
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	SUBQ         $+4, R13
+	JGT          tile3x2many
+
+tile3x2rest:
+	ADDQ $+3, R13
+	CMPQ R13, $+0
+	JLE  tile3x2ran
+
+tile3x2single:
+	VMOVUPS      (R11), Y12
+	VMOVUPS      32(R11), Y13
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD (CX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	SUBQ         $+1, R13
+	JGT          tile3x2single
+
+tile3x2ran:
+	ADDQ   $+8, R14
+	CMPQ   R14, 32(SP)
+	JNE    tile3x2run
+	VADDPD Y6, Y0, Y0
+	VADDPD Y7, Y1, Y1
+	VADDPD Y8, Y2, Y2
+	VADDPD Y9, Y3, Y3
+	VADDPD Y10, Y4, Y4
+	VADDPD Y11, Y5, Y5
+	JMP    summed2
+
+tile4x2:
+tile4x2run:
+	MOVQ    (R14), R9
+	SHLQ    $0x03, R9
+	MOVQ    product64_Depth+0(DI), R13
+	ADDQ    $-3, R13
+	CMPQ    R13, $+0
+	JLE     tile4x2rest
+	PCALIGN $0x20
+
+tile4x2many:
+	PREFETCHT1   (R15)
+	ADDQ         product64_aheadStep+0(DI), R15
+	VMOVUPS      (R11), Y12
+	VMOVUPS      32(R11), Y13
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD (CX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	VBROADCASTSD (DX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	VMOVUPS      (R11), Y12
+	VMOVUPS      32(R11), Y13
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD (CX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	VBROADCASTSD (DX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	VMOVUPS      (R11), Y12
+	VMOVUPS      32(R11), Y13
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD (CX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	VBROADCASTSD (DX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	VMOVUPS      (R11), Y12
+	VMOVUPS      32(R11), Y13
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD (CX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	VBROADCASTSD (DX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	SUBQ         $+4, R13
+	JGT          tile4x2many
+
+tile4x2rest:
+	ADDQ $+3, R13
+	CMPQ R13, $+0
+	JLE  tile4x2ran
+
+tile4x2single:
+	VMOVUPS      (R11), Y12
+	VMOVUPS      32(R11), Y13
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD (CX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	VBROADCASTSD (DX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	SUBQ         $+1, R13
+	JGT          tile4x2single
+
+tile4x2ran:
+	ADDQ $+8, R14
+	CMPQ R14, 32(SP)
+	JNE  tile4x2run
+	JMP  summed2
+
+tile5x2:
+tile5x2run:
+	MOVQ    (R14), R9
+	SHLQ    $0x03, R9
+	MOVQ    product64_Depth+0(DI), R13
+	ADDQ    $-3, R13
+	CMPQ    R13, $+0
+	JLE     tile5x2rest
+	PCALIGN $0x20
+
+tile5x2many:
+	PREFETCHT1   (R15)
+	ADDQ         product64_aheadStep+0(DI), R15
+	VMOVUPS      (R11), Y12
+	VMOVUPS      32(R11), Y13
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD (CX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	VBROADCASTSD (DX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	VBROADCASTSD (SI)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	VFMADD231PD  Y13, Y14, Y9
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	VMOVUPS      (R11), Y12
+	VMOVUPS      32(R11), Y13
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD (CX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	VBROADCASTSD (DX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	VBROADCASTSD (SI)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	VFMADD231PD  Y13, Y14, Y9
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	VMOVUPS      (R11), Y12
+	VMOVUPS      32(R11), Y13
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD (CX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	VBROADCASTSD (DX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	VBROADCASTSD (SI)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	VFMADD231PD  Y13, Y14, Y9
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	VMOVUPS      (R11), Y12
+	VMOVUPS      32(R11), Y13
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD (CX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	VBROADCASTSD (DX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	VBROADCASTSD (SI)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	VFMADD231PD  Y13, Y14, Y9
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	SUBQ         $+4, R13
+	JGT          tile5x2many
+
+tile5x2rest:
+	ADDQ $+3, R13
+	CMPQ R13, $+0
+	JLE  tile5x2ran
+
+tile5x2single:
+	VMOVUPS      (R11), Y12
+	VMOVUPS      32(R11), Y13
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD (CX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	VBROADCASTSD (DX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	VBROADCASTSD (SI)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	VFMADD231PD  Y13, Y14, Y9
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	SUBQ         $+1, R13
+	JGT          tile5x2single
+
+tile5x2ran:
+	ADDQ $+8, R14
+	CMPQ R14, 32(SP)
+	JNE  tile5x2run
+	JMP  summed2
+
+tile6x2:
+tile6x2run:
+	MOVQ    (R14), R9
+	SHLQ    $0x03, R9
+	MOVQ    product64_Depth+0(DI), R13
+	ADDQ    $-3, R13
+	CMPQ    R13, $+0
+	JLE     tile6x2rest
+	PCALIGN $0x20
+
+tile6x2many:
+	PREFETCHT1   (R15)
+	ADDQ         product64_aheadStep+0(DI), R15
+	VMOVUPS      (R11), Y12
+	VMOVUPS      32(R11), Y13
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD (CX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	VBROADCASTSD (DX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	VBROADCASTSD (SI)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	VFMADD231PD  Y13, Y14, Y9
+	VBROADCASTSD (R8)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y10
+	VFMADD231PD  Y13, Y14, Y11
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	VMOVUPS      (R11), Y12
+	VMOVUPS      32(R11), Y13
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD (CX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	VBROADCASTSD (DX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	VBROADCASTSD (SI)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	VFMADD231PD  Y13, Y14, Y9
+	VBROADCASTSD (R8)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y10
+	VFMADD231PD  Y13, Y14, Y11
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	VMOVUPS      (R11), Y12
+	VMOVUPS      32(R11), Y13
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD (CX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	VBROADCASTSD (DX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	VBROADCASTSD (SI)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	VFMADD231PD  Y13, Y14, Y9
+	VBROADCASTSD (R8)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y10
+	VFMADD231PD  Y13, Y14, Y11
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	VMOVUPS      (R11), Y12
+	VMOVUPS      32(R11), Y13
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD (CX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	VBROADCASTSD (DX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	VBROADCASTSD (SI)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	VFMADD231PD  Y13, Y14, Y9
+	VBROADCASTSD (R8)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y10
+	VFMADD231PD  Y13, Y14, Y11
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	SUBQ         $+4, R13
+	JGT          tile6x2many
+
+tile6x2rest:
+	ADDQ $+3, R13
+	CMPQ R13, $+0
+	JLE  tile6x2ran
+
+tile6x2single:
+	VMOVUPS      (R11), Y12
+	VMOVUPS      32(R11), Y13
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD (CX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	VBROADCASTSD (DX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	VBROADCASTSD (SI)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	VFMADD231PD  Y13, Y14, Y9
+	VBROADCASTSD (R8)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y10
+	VFMADD231PD  Y13, Y14, Y11
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	SUBQ         $+1, R13
+	JGT          tile6x2single
+
+tile6x2ran:
+	ADDQ $+8, R14
+	CMPQ R14, 32(SP)
+	JNE  tile6x2run
+
+summed2:
+	MOVQ    product64_Cols+0(DI), R13
+	CMPQ    R13, $+8
+	JNE     summed2ragged
+	MOVQ    product64_C+0(DI), AX
+	MOVQ    product64_Bias+0(DI), BX
+	MOVQ    product64_Add+0(DI), CX
+	MOVBQZX product64_ReLU+0(DI), DX
+	MOVQ    product64_CRows+0(DI), SI
+	MOVQ    24(SP), R8
+	MOVQ    product64_CStride+0(DI), R9
+	SHLQ    $0x03, R9
+	MOVQ    8(SP), R11
+	CMPQ    BX, $+0
+	JEQ     summed2wholerows
+	VMOVUPS (BX), Y12
+	VMOVUPS 32(BX), Y13
+
+summed2wholerows:
+	MOVQ R8, R10
+	ADDQ R9, R8
+	CMPQ SI, $+0
+	JEQ  summed2whole0placed
+	LEAQ 8(R10), R8
+	MOVQ (R10), R10
+	SHLQ $0x03, R10
+
+summed2whole0placed:
+	CMPQ   BX, $+0
+	JEQ    summed2whole0biased
+	VADDPD Y12, Y0, Y0
+	VADDPD Y13, Y1, Y1
+
+summed2whole0biased:
+	CMPQ    CX, $+0
+	JEQ     summed2whole0added
+	VMOVUPS (CX)(R10*1), Y14
+	VADDPD  Y14, Y0, Y0
+	VMOVUPS 32(CX)(R10*1), Y14
+	VADDPD  Y14, Y1, Y1
+
+summed2whole0added:
+	CMPQ   DX, $+0
+	JEQ    summed2whole0rectified
+	VXORPS X14, X14, X14
+	VMAXPD Y0, Y14, Y0
+	VMAXPD Y1, Y14, Y1
+
+summed2whole0rectified:
+	VMOVUPS Y0, (AX)(R10*1)
+	VMOVUPS Y1, 32(AX)(R10*1)
+	CMPQ    R11, $+1
+	JEQ     summed2wholestored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed2whole1placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x03, R10
+
+summed2whole1placed:
+	CMPQ   BX, $+0
+	JEQ    summed2whole1biased
+	VADDPD Y12, Y2, Y2
+	VADDPD Y13, Y3, Y3
+
+summed2whole1biased:
+	CMPQ    CX, $+0
+	JEQ     summed2whole1added
+	VMOVUPS (CX)(R10*1), Y14
+	VADDPD  Y14, Y2, Y2
+	VMOVUPS 32(CX)(R10*1), Y14
+	VADDPD  Y14, Y3, Y3
+
+summed2whole1added:
+	CMPQ   DX, $+0
+	JEQ    summed2whole1rectified
+	VXORPS X14, X14, X14
+	VMAXPD Y2, Y14, Y2
+	VMAXPD Y3, Y14, Y3
+
+summed2whole1rectified:
+	VMOVUPS Y2, (AX)(R10*1)
+	VMOVUPS Y3, 32(AX)(R10*1)
+	CMPQ    R11, $+2
+	JEQ     summed2wholestored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed2whole2placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x03, R10
+
+summed2whole2placed:
+	CMPQ   BX, $+0
+	JEQ    summed2whole2biased
+	VADDPD Y12, Y4, Y4
+	VADDPD Y13, Y5, Y5
+
+summed2whole2biased:
+	CMPQ    CX, $+0
+	JEQ     summed2whole2added
+	VMOVUPS (CX)(R10*1), Y14
+	VADDPD  Y14, Y4, Y4
+	VMOVUPS 32(CX)(R10*1), Y14
+	VADDPD  Y14, Y5, Y5
+
+summed2whole2added:
+	CMPQ   DX, $+0
+	JEQ    summed2whole2rectified
+	VXORPS X14, X14, X14
+	VMAXPD Y4, Y14, Y4
+	VMAXPD Y5, Y14, Y5
+
+summed2whole2rectified:
+	VMOVUPS Y4, (AX)(R10*1)
+	VMOVUPS Y5, 32(AX)(R10*1)
+	CMPQ    R11, $+3
+	JEQ     summed2wholestored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed2whole3placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x03, R10
+
+summed2whole3placed:
+	CMPQ   BX, $+0
+	JEQ    summed2whole3biased
+	VADDPD Y12, Y6, Y6
+	VADDPD Y13, Y7, Y7
+
+summed2whole3biased:
+	CMPQ    CX, $+0
+	JEQ     summed2whole3added
+	VMOVUPS (CX)(R10*1), Y14
+	VADDPD  Y14, Y6, Y6
+	VMOVUPS 32(CX)(R10*1), Y14
+	VADDPD  Y14, Y7, Y7
+
+summed2whole3added:
+	CMPQ   DX, $+0
+	JEQ    summed2whole3rectified
+	VXORPS X14, X14, X14
+	VMAXPD Y6, Y14, Y6
+	VMAXPD Y7, Y14, Y7
+
+summed2whole3rectified:
+	VMOVUPS Y6, (AX)(R10*1)
+	VMOVUPS Y7, 32(AX)(R10*1)
+	CMPQ    R11, $+4
+	JEQ     summed2wholestored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed2whole4placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x03, R10
+
+summed2whole4placed:
+	CMPQ   BX, $+0
+	JEQ    summed2whole4biased
+	VADDPD Y12, Y8, Y8
+	VADDPD Y13, Y9, Y9
+
+summed2whole4biased:
+	CMPQ    CX, $+0
+	JEQ     summed2whole4added
+	VMOVUPS (CX)(R10*1), Y14
+	VADDPD  Y14, Y8, Y8
+	VMOVUPS 32(CX)(R10*1), Y14
+	VADDPD  Y14, Y9, Y9
+
+summed2whole4added:
+	CMPQ   DX, $+0
+	JEQ    summed2whole4rectified
+	VXORPS X14, X14, X14
+	VMAXPD Y8, Y14, Y8
+	VMAXPD Y9, Y14, Y9
+
+summed2whole4rectified:
+	VMOVUPS Y8, (AX)(R10*1)
+	VMOVUPS Y9, 32(AX)(R10*1)
+	CMPQ    R11, $+5
+	JEQ     summed2wholestored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed2whole5placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x03, R10
+
+summed2whole5placed:
+	CMPQ   BX, $+0
+	JEQ    summed2whole5biased
+	VADDPD Y12, Y10, Y10
+	VADDPD Y13, Y11, Y11
+
+summed2whole5biased:
+	CMPQ    CX, $+0
+	JEQ     summed2whole5added
+	VMOVUPS (CX)(R10*1), Y14
+	VADDPD  Y14, Y10, Y10
+	VMOVUPS 32(CX)(R10*1), Y14
+	VADDPD  Y14, Y11, Y11
+
+summed2whole5added:
+	CMPQ   DX, $+0
+	JEQ    summed2whole5rectified
+	VXORPS X14, X14, X14
+	VMAXPD Y10, Y14, Y10
+	VMAXPD Y11, Y14, Y11
+
+summed2whole5rectified:
+	VMOVUPS Y10, (AX)(R10*1)
+	VMOVUPS Y11, 32(AX)(R10*1)
+
+summed2wholestored:
+	MOVQ R8, 24(SP)
+	JMP  tile
+
+summed2ragged:
+	MOVQ       product64_C+0(DI), AX
+	MOVQ       product64_Bias+0(DI), BX
+	MOVQ       product64_Add+0(DI), CX
+	MOVBQZX    product64_ReLU+0(DI), DX
+	MOVQ       product64_CRows+0(DI), SI
+	MOVQ       24(SP), R8
+	MOVQ       product64_CStride+0(DI), R9
+	SHLQ       $0x03, R9
+	MOVQ       8(SP), R11
+	CMPQ       BX, $+0
+	JEQ        summed2raggedrows
+	VMOVUPS    (BX), Y12
+	VMASKMOVPS 32(BX), Y15, Y13
+
+summed2raggedrows:
+	MOVQ R8, R10
+	ADDQ R9, R8
+	CMPQ SI, $+0
+	JEQ  summed2ragged0placed
+	LEAQ 8(R10), R8
+	MOVQ (R10), R10
+	SHLQ $0x03, R10
+
+summed2ragged0placed:
+	CMPQ   BX, $+0
+	JEQ    summed2ragged0biased
+	VADDPD Y12, Y0, Y0
+	VADDPD Y13, Y1, Y1
+
+summed2ragged0biased:
+	CMPQ       CX, $+0
+	JEQ        summed2ragged0added
+	VMOVUPS    (CX)(R10*1), Y14
+	VADDPD     Y14, Y0, Y0
+	VMASKMOVPS 32(CX)(R10*1), Y15, Y14
+	VADDPD     Y14, Y1, Y1
+
+summed2ragged0added:
+	CMPQ   DX, $+0
+	JEQ    summed2ragged0rectified
+	VXORPS X14, X14, X14
+	VMAXPD Y0, Y14, Y0
+	VMAXPD Y1, Y14, Y1
+
+summed2ragged0rectified:
+	VMOVUPS    Y0, (AX)(R10*1)
+	VMASKMOVPS Y1, Y15, 32(AX)(R10*1)
+	CMPQ       R11, $+1
+	JEQ        summed2raggedstored
+	MOVQ       R8, R10
+	ADDQ       R9, R8
+	CMPQ       SI, $+0
+	JEQ        summed2ragged1placed
+	LEAQ       8(R10), R8
+	MOVQ       (R10), R10
+	SHLQ       $0x03, R10
+
+summed2ragged1placed:
+	CMPQ   BX, $+0
+	JEQ    summed2ragged1biased
+	VADDPD Y12, Y2, Y2
+	VADDPD Y13, Y3, Y3
+
+summed2ragged1biased:
+	CMPQ       CX, $+0
+	JEQ        summed2ragged1added
+	VMOVUPS    (CX)(R10*1), Y14
+	VADDPD     Y14, Y2, Y2
+	VMASKMOVPS 32(CX)(R10*1), Y15, Y14
+	VADDPD     Y14, Y3, Y3
+
+summed2ragged1added:
+	CMPQ   DX, $+0
+	JEQ    summed2ragged1rectified
+	VXORPS X14, X14, X14
+	VMAXPD Y2, Y14, Y2
+	VMAXPD Y3, Y14, Y3
+
+summed2ragged1rectified:
+	VMOVUPS    Y2, (AX)(R10*1)
+	VMASKMOVPS Y3, Y15, 32(AX)(R10*1)
+	CMPQ       R11, $+2
+	JEQ        summed2raggedstored
+	MOVQ       R8, R10
+	ADDQ       R9, R8
+	CMPQ       SI, $+0
+	JEQ        summed2ragged2placed
+	LEAQ       8(R10), R8
+	MOVQ       (R10), R10
+	SHLQ       $0x03, R10
+
+summed2ragged2placed:
+	CMPQ   BX, $+0
+	JEQ    summed2ragged2biased
+	VADDPD Y12, Y4, Y4
+	VADDPD Y13, Y5, Y5
+
+summed2ragged2biased:
+	CMPQ       CX, $+0
+	JEQ        summed2ragged2added
+	VMOVUPS    (CX)(R10*1), Y14
+	VADDPD     Y14, Y4, Y4
+	VMASKMOVPS 32(CX)(R10*1), Y15, Y14
+	VADDPD     Y14, Y5, Y5
+
+summed2ragged2added:
+	CMPQ   DX, $+0
+	JEQ    summed2ragged2rectified
+	VXORPS X14, X14, X14
+	VMAXPD Y4, Y14, Y4
+	VMAXPD Y5, Y14, Y5
+
+summed2ragged2rectified:
+	VMOVUPS    Y4, (AX)(R10*1)
+	VMASKMOVPS Y5, Y15, 32(AX)(R10*1)
+	CMPQ       R11, $+3
+	JEQ        summed2raggedstored
+	MOVQ       R8, R10
+	ADDQ       R9, R8
+	CMPQ       SI, $+0
+	JEQ        summed2ragged3placed
+	LEAQ       8(R10), R8
+	MOVQ       (R10), R10
+	SHLQ       $0x03, R10
+
+summed2ragged3placed:
+	CMPQ   BX, $+0
+	JEQ    summed2ragged3biased
+	VADDPD Y12, Y6, Y6
+	VADDPD Y13, Y7, Y7
+
+summed2ragged3biased:
+	CMPQ       CX, $+0
+	JEQ        summed2ragged3added
+	VMOVUPS    (CX)(R10*1), Y14
+	VADDPD     Y14, Y6, Y6
+	VMASKMOVPS 32(CX)(R10*1), Y15, Y14
+	VADDPD     Y14, Y7, Y7
+
+summed2ragged3added:
+	CMPQ   DX, $+0
+	JEQ    summed2ragged3rectified
+	VXORPS X14, X14, X14
+	VMAXPD Y6, Y14, Y6
+	VMAXPD Y7, Y14, Y7
+
+summed2ragged3rectified:
+	VMOVUPS    Y6, (AX)(R10*1)
+	VMASKMOVPS Y7, Y15, 32(AX)(R10*1)
+	CMPQ       R11, $+4
+	JEQ        summed2raggedstored
+	MOVQ       R8, R10
+	ADDQ       R9, R8
+	CMPQ       SI, $+0
+	JEQ        summed2ragged4placed
+	LEAQ       8(R10), R8
+	MOVQ       (R10), R10
+	SHLQ       $0x03, R10
+
+summed2ragged4placed:
+	CMPQ   BX, $+0
+	JEQ    summed2ragged4biased
+	VADDPD Y12, Y8, Y8
+	VADDPD Y13, Y9, Y9
+
+summed2ragged4biased:
+	CMPQ       CX, $+0
+	JEQ        summed2ragged4added
+	VMOVUPS    (CX)(R10*1), Y14
+	VADDPD     Y14, Y8, Y8
+	VMASKMOVPS 32(CX)(R10*1), Y15, Y14
+	VADDPD     Y14, Y9, Y9
+
+summed2ragged4added:
+	CMPQ   DX, $+0
+	JEQ    summed2ragged4rectified
+	VXORPS X14, X14, X14
+	VMAXPD Y8, Y14, Y8
+	VMAXPD Y9, Y14, Y9
+
+summed2ragged4rectified:
+	VMOVUPS    Y8, (AX)(R10*1)
+	VMASKMOVPS Y9, Y15, 32(AX)(R10*1)
+	CMPQ       R11, $+5
+	JEQ        summed2raggedstored
+	MOVQ       R8, R10
+	ADDQ       R9, R8
+	CMPQ       SI, $+0
+	JEQ        summed2ragged5placed
+	LEAQ       8(R10), R8
+	MOVQ       (R10), R10
+	SHLQ       $0x03, R10
+
+summed2ragged5placed:
+	CMPQ   BX, $+0
+	JEQ    summed2ragged5biased
+	VADDPD Y12, Y10, Y10
+	VADDPD Y13, Y11, Y11
+
+summed2ragged5biased:
+	CMPQ       CX, $+0
+	JEQ        summed2ragged5added
+	VMOVUPS    (CX)(R10*1), Y14
+	VADDPD     Y14, Y10, Y10
+	VMASKMOVPS 32(CX)(R10*1), Y15, Y14
+	VADDPD     Y14, Y11, Y11
+
+summed2ragged5added:
+	CMPQ   DX, $+0
+	JEQ    summed2ragged5rectified
+	VXORPS X14, X14, X14
+	VMAXPD Y10, Y14, Y10
+	VMAXPD Y11, Y14, Y11
+
+summed2ragged5rectified:
+	VMOVUPS    Y10, (AX)(R10*1)
+	VMASKMOVPS Y11, Y15, 32(AX)(R10*1)
+
+summed2raggedstored:
+	MOVQ R8, 24(SP)
+	JMP  tile
+
+width1:
+	VXORPS X0, X0, X0
+	VXORPS X2, X2, X2
+	VXORPS X4, X4, X4
+	VXORPS X6, X6, X6
+	VXORPS X8, X8, X8
+	VXORPS X10, X10, X10
+	MOVQ   8(SP), R13
+	CMPQ   R13, $+6
+	JEQ    tile6x1
+	CMPQ   R13, $+5
+	JEQ    tile5x1
+	CMPQ   R13, $+4
+	JEQ    tile4x1
+	CMPQ   R13, $+3
+	JEQ    tile3x1
+	CMPQ   R13, $+2
+	JEQ    tile2x1
+
+tile1x1run:
+	MOVQ    (R14), R9
+	SHLQ    $0x03, R9
+	MOVQ    product64_Depth+0(DI), R13
+	ADDQ    $-3, R13
+	CMPQ    R13, $+0
+	JLE     tile1x1rest
+	PCALIGN $0x20
+
+tile1x1many:
+	PREFETCHT1   (R15)
+	ADDQ         product64_aheadStep+0(DI), R15
+	VMOVUPS      (R11), Y12
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	VMOVUPS      (R11), Y12
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	VMOVUPS      (R11), Y12
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	VMOVUPS      (R11), Y12
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	SUBQ         $+4, R13
+	JGT          tile1x1many
+
+tile1x1rest:
+	ADDQ $+3, R13
+	CMPQ R13, $+0
+	JLE  tile1x1ran
+
+tile1x1single:
+	VMOVUPS      (R11), Y12
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	SUBQ         $+1, R13
+	JGT          tile1x1single
+
+tile1x1ran:
+	ADDQ   $+8, R14
+	CMPQ   R14, 32(SP)
+	JNE    tile1x1run
+	VADDPD Y2, Y0, Y0
+	VADDPD Y4, Y0, Y0
+	VADDPD Y6, Y0, Y0
+	JMP    summed1
+
+tile2x1:
+tile2x1run:
+	MOVQ    (R14), R9
+	SHLQ    $0x03, R9
+	MOVQ    product64_Depth+0(DI), R13
+	ADDQ    $-3, R13
+	CMPQ    R13, $+0
+	JLE     tile2x1rest
+	PCALIGN $0x20
+
+tile2x1many:
+	PREFETCHT1   (R15)
+	ADDQ         product64_aheadStep+0(DI), R15
+	VMOVUPS      (R11), Y12
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	VMOVUPS      (R11), Y12
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	VMOVUPS      (R11), Y12
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	VMOVUPS      (R11), Y12
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	SUBQ         $+4, R13
+	JGT          tile2x1many
+
+tile2x1rest:
+	ADDQ $+3, R13
+	CMPQ R13, $+0
+	JLE  tile2x1ran
+
+tile2x1single:
+	VMOVUPS      (R11), Y12
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	SUBQ         $+1, R13
+	JGT          tile2x1single
+
+tile2x1ran:
+	ADDQ   $+8, R14
+	CMPQ   R14, 32(SP)
+	JNE    tile2x1run
+	VADDPD Y4, Y0, Y0
+	VADDPD Y6, Y2, Y2
+	JMP    summed1
+
+tile3x1:
+tile3x1run:
+	MOVQ    (R14), R9
+	SHLQ    $0x03, R9
+	MOVQ    product64_Depth+0(DI), R13
+	ADDQ    $-3, R13
+	CMPQ    R13, $+0
+	JLE     tile3x1rest
+	PCALIGN $0x20
+
+tile3x1many:
+	PREFETCHT1   (R15)
+	ADDQ         product64_aheadStep+0(DI), R15
+	VMOVUPS      (R11), Y12
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VBROADCASTSD (CX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	VMOVUPS      (R11), Y12
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	VBROADCASTSD (CX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y10
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	VMOVUPS      (R11), Y12
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VBROADCASTSD (CX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	VMOVUPS      (R11), Y12
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	VBROADCASTSD (CX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y10
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	SUBQ         $+4, R13
+	JGT          tile3x1many
+
+tile3x1rest:
+	ADDQ $+3, R13
+	CMPQ R13, $+0
+	JLE  tile3x1ran
+
+tile3x1single:
+	VMOVUPS      (R11), Y12
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VBROADCASTSD (CX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	SUBQ         $+1, R13
+	JGT          tile3x1single
+
+tile3x1ran:
+	ADDQ   $+8, R14
+	CMPQ   R14, 32(SP)
+	JNE    tile3x1run
+	VADDPD Y6, Y0, Y0
+	VADDPD Y8, Y2, Y2
+	VADDPD Y10, Y4, Y4
+	JMP    summed1
+
+tile4x1:
+tile4x1run:
+	MOVQ    (R14), R9
+	SHLQ    $0x03, R9
+	MOVQ    product64_Depth+0(DI), R13
+	ADDQ    $-3, R13
+	CMPQ    R13, $+0
+	JLE     tile4x1rest
+	PCALIGN $0x20
+
+tile4x1many:
+	PREFETCHT1   (R15)
+	ADDQ         product64_aheadStep+0(DI), R15
+	VMOVUPS      (R11), Y12
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VBROADCASTSD (CX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VBROADCASTSD (DX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	VMOVUPS      (R11), Y12
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VBROADCASTSD (CX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VBROADCASTSD (DX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	VMOVUPS      (R11), Y12
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VBROADCASTSD (CX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VBROADCASTSD (DX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	VMOVUPS      (R11), Y12
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VBROADCASTSD (CX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VBROADCASTSD (DX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	SUBQ         $+4, R13
+	JGT          tile4x1many
+
+tile4x1rest:
+	ADDQ $+3, R13
+	CMPQ R13, $+0
+	JLE  tile4x1ran
+
+tile4x1single:
+	VMOVUPS      (R11), Y12
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VBROADCASTSD (CX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VBROADCASTSD (DX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	SUBQ         $+1, R13
+	JGT          tile4x1single
+
+tile4x1ran:
+	ADDQ $+8, R14
+	CMPQ R14, 32(SP)
+	JNE  tile4x1run
+	JMP  summed1
+
+tile5x1:
+tile5x1run:
+	MOVQ    (R14), R9
+	SHLQ    $0x03, R9
+	MOVQ    product64_Depth+0(DI), R13
+	ADDQ    $-3, R13
+	CMPQ    R13, $+0
+	JLE     tile5x1rest
+	PCALIGN $0x20
+
+tile5x1many:
+	PREFETCHT1   (R15)
+	ADDQ         product64_aheadStep+0(DI), R15
+	VMOVUPS      (R11), Y12
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VBROADCASTSD (CX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VBROADCASTSD (DX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VBROADCASTSD (SI)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	VMOVUPS      (R11), Y12
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VBROADCASTSD (CX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VBROADCASTSD (DX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VBROADCASTSD (SI)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	VMOVUPS      (R11), Y12
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VBROADCASTSD (CX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VBROADCASTSD (DX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VBROADCASTSD (SI)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	VMOVUPS      (R11), Y12
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VBROADCASTSD (CX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VBROADCASTSD (DX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VBROADCASTSD (SI)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	SUBQ         $+4, R13
+	JGT          tile5x1many
+
+tile5x1rest:
+	ADDQ $+3, R13
+	CMPQ R13, $+0
+	JLE  tile5x1ran
+
+tile5x1single:
+	VMOVUPS      (R11), Y12
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VBROADCASTSD (CX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VBROADCASTSD (DX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VBROADCASTSD (SI)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	SUBQ         $+1, R13
+	JGT          tile5x1single
+
+tile5x1ran:
+	ADDQ $+8, R14
+	CMPQ R14, 32(SP)
+	JNE  tile5x1run
+	JMP  summed1
+
+tile6x1:
+tile6x1run:
+	MOVQ    (R14), R9
+	SHLQ    $0x03, R9
+	MOVQ    product64_Depth+0(DI), R13
+	ADDQ    $-3, R13
+	CMPQ    R13, $+0
+	JLE     tile6x1rest
+	PCALIGN $0x20
+
+tile6x1many:
+	PREFETCHT1   (R15)
+	ADDQ         product64_aheadStep+0(DI), R15
+	VMOVUPS      (R11), Y12
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VBROADCASTSD (CX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VBROADCASTSD (DX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VBROADCASTSD (SI)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	VBROADCASTSD (R8)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y10
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	VMOVUPS      (R11), Y12
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VBROADCASTSD (CX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VBROADCASTSD (DX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VBROADCASTSD (SI)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	VBROADCASTSD (R8)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y10
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	VMOVUPS      (R11), Y12
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VBROADCASTSD (CX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VBROADCASTSD (DX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VBROADCASTSD (SI)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	VBROADCASTSD (R8)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y10
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	VMOVUPS      (R11), Y12
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VBROADCASTSD (CX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VBROADCASTSD (DX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VBROADCASTSD (SI)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	VBROADCASTSD (R8)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y10
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	SUBQ         $+4, R13
+	JGT          tile6x1many
+
+tile6x1rest:
+	ADDQ $+3, R13
+	CMPQ R13, $+0
+	JLE  tile6x1ran
+
+tile6x1single:
+	VMOVUPS      (R11), Y12
+	VBROADCASTSD (AX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VBROADCASTSD (BX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VBROADCASTSD (CX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VBROADCASTSD (DX)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VBROADCASTSD (SI)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	VBROADCASTSD (R8)(R9*1), Y14
+	VFMADD231PD  Y12, Y14, Y10
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	SUBQ         $+1, R13
+	JGT          tile6x1single
+
+tile6x1ran:
+	ADDQ $+8, R14
+	CMPQ R14, 32(SP)
+	JNE  tile6x1run
+
+summed1:
+	MOVQ    product64_Cols+0(DI), R13
+	CMPQ    R13, $+4
+	JNE     summed1ragged
+	MOVQ    product64_C+0(DI), AX
+	MOVQ    product64_Bias+0(DI), BX
+	MOVQ    product64_Add+0(DI), CX
+	MOVBQZX product64_ReLU+0(DI), DX
+	MOVQ    product64_CRows+0(DI), SI
+	MOVQ    24(SP), R8
+	MOVQ    product64_CStride+0(DI), R9
+	SHLQ    $0x03, R9
+	MOVQ    8(SP), R11
+	CMPQ    BX, $+0
+	JEQ     summed1wholerows
+	VMOVUPS (BX), Y12
+
+summed1wholerows:
+	MOVQ R8, R10
+	ADDQ R9, R8
+	CMPQ SI, $+0
+	JEQ  summed1whole0placed
+	LEAQ 8(R10), R8
+	MOVQ (R10), R10
+	SHLQ $0x03, R10
+
+summed1whole0placed:
+	CMPQ   BX, $+0
+	JEQ    summed1whole0biased
+	VADDPD Y12, Y0, Y0
+
+summed1whole0biased:
+	CMPQ    CX, $+0
+	JEQ     summed1whole0added
+	VMOVUPS (CX)(R10*1), Y14
+	VADDPD  Y14, Y0, Y0
+
+summed1whole0added:
+	CMPQ   DX, $+0
+	JEQ    summed1whole0rectified
+	VXORPS X14, X14, X14
+	VMAXPD Y0, Y14, Y0
+
+summed1whole0rectified:
+	VMOVUPS Y0, (AX)(R10*1)
+	CMPQ    R11, $+1
+	JEQ     summed1wholestored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed1whole1placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x03, R10
+
+summed1whole1placed:
+	CMPQ   BX, $+0
+	JEQ    summed1whole1biased
+	VADDPD Y12, Y2, Y2
+
+summed1whole1biased:
+	CMPQ    CX, $+0
+	JEQ     summed1whole1added
+	VMOVUPS (CX)(R10*1), Y14
+	VADDPD  Y14, Y2, Y2
+
+summed1whole1added:
+	CMPQ   DX, $+0
+	JEQ    summed1whole1rectified
+	VXORPS X14, X14, X14
+	VMAXPD Y2, Y14, Y2
+
+summed1whole1rectified:
+	VMOVUPS Y2, (AX)(R10*1)
+	CMPQ    R11, $+2
+	JEQ     summed1wholestored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed1whole2placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x03, R10
+
+summed1whole2placed:
+	CMPQ   BX, $+0
+	JEQ    summed1whole2biased
+	VADDPD Y12, Y4, Y4
+
+summed1whole2biased:
+	CMPQ    CX, $+0
+	JEQ     summed1whole2added
+	VMOVUPS (CX)(R10*1), Y14
+	VADDPD  Y14, Y4, Y4
+
+summed1whole2added:
+	CMPQ   DX, $+0
+	JEQ    summed1whole2rectified
+	VXORPS X14, X14, X14
+	VMAXPD Y4, Y14, Y4
+
+summed1whole2rectified:
+	VMOVUPS Y4, (AX)(R10*1)
+	CMPQ    R11, $+3
+	JEQ     summed1wholestored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed1whole3placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x03, R10
+
+summed1whole3placed:
+	CMPQ   BX, $+0
+	JEQ    summed1whole3biased
+	VADDPD Y12, Y6, Y6
+
+summed1whole3biased:
+	CMPQ    CX, $+0
+	JEQ     summed1whole3added
+	VMOVUPS (CX)(R10*1), Y14
+	VADDPD  Y14, Y6, Y6
+
+summed1whole3added:
+	CMPQ   DX, $+0
+	JEQ    summed1whole3rectified
+	VXORPS X14, X14, X14
+	VMAXPD Y6, Y14, Y6
+
+summed1whole3rectified:
+	VMOVUPS Y6, (AX)(R10*1)
+	CMPQ    R11, $+4
+	JEQ     summed1wholestored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed1whole4placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x03, R10
+
+summed1whole4placed:
+	CMPQ   BX, $+0
+	JEQ    summed1whole4biased
+	VADDPD Y12, Y8, Y8
+
+summed1whole4biased:
+	CMPQ    CX, $+0
+	JEQ     summed1whole4added
+	VMOVUPS (CX)(R10*1), Y14
+	VADDPD  Y14, Y8, Y8
+
+summed1whole4added:
+	CMPQ   DX, $+0
+	JEQ    summed1whole4rectified
+	VXORPS X14, X14, X14
+	VMAXPD Y8, Y14, Y8
+
+summed1whole4rectified:
+	VMOVUPS Y8, (AX)(R10*1)
+	CMPQ    R11, $+5
+	JEQ     summed1wholestored
+	MOVQ    R8, R10
+	ADDQ    R9, R8
+	CMPQ    SI, $+0
+	JEQ     summed1whole5placed
+	LEAQ    8(R10), R8
+	MOVQ    (R10), R10
+	SHLQ    $0x03, R10
+
+summed1whole5placed:
+	CMPQ   BX, $+0
+	JEQ    summed1whole5biased
+	VADDPD Y12, Y10, Y10
+
+summed1whole5biased:
+	CMPQ    CX, $+0
+	JEQ     summed1whole5added
+	VMOVUPS (CX)(R10*1), Y14
+	VADDPD  Y14, Y10, Y10
+
+summed1whole5added:
+	CMPQ   DX, $+0
+	JEQ    summed1whole5rectified
+	VXORPS X14, X14, X14
+	VMAXPD Y10, Y14, Y10
+
+summed1whole5rectified:
+	VMOVUPS Y10, (AX)(R10*1)
+
+summed1wholestored:
+	MOVQ R8, 24(SP)
+	JMP  tile
+
+summed1ragged:
+	MOVQ       product64_C+0(DI), AX
+	MOVQ       product64_Bias+0(DI), BX
+	MOVQ       product64_Add+0(DI), CX
+	MOVBQZX    product64_ReLU+0(DI), DX
+	MOVQ       product64_CRows+0(DI), SI
+	MOVQ       24(SP), R8
+	MOVQ       product64_CStride+0(DI), R9
+	SHLQ       $0x03, R9
+	MOVQ       8(SP), R11
+	CMPQ       BX, $+0
+	JEQ        summed1raggedrows
+	VMASKMOVPS (BX), Y15, Y12
+
+summed1raggedrows:
+	MOVQ R8, R10
+	ADDQ R9, R8
+	CMPQ SI, $+0
+	JEQ  summed1ragged0placed
+	LEAQ 8(R10), R8
+	MOVQ (R10), R10
+	SHLQ $0x03, R10
+
+summed1ragged0placed:
+	CMPQ   BX, $+0
+	JEQ    summed1ragged0biased
+	VADDPD Y12, Y0, Y0
+
+summed1ragged0biased:
+	CMPQ       CX, $+0
+	JEQ        summed1ragged0added
+	VMASKMOVPS (CX)(R10*1), Y15, Y14
+	VADDPD     Y14, Y0, Y0
+
+summed1ragged0added:
+	CMPQ   DX, $+0
+	JEQ    summed1ragged0rectified
+	VXORPS X14, X14, X14
+	VMAXPD Y0, Y14, Y0
+
+summed1ragged0rectified:
+	VMASKMOVPS Y0, Y15, (AX)(R10*1)
+	CMPQ       R11, $+1
+	JEQ        summed1raggedstored
+	MOVQ       R8, R10
+	ADDQ       R9, R8
+	CMPQ       SI, $+0
+	JEQ        summed1ragged1placed
+	LEAQ       8(R10), R8
+	MOVQ       (R10), R10
+	SHLQ       $0x03, R10
+
+summed1ragged1placed:
+	CMPQ   BX, $+0
+	JEQ    summed1ragged1biased
+	VADDPD Y12, Y2, Y2
+
+summed1ragged1biased:
+	CMPQ       CX, $+0
+	JEQ        summed1ragged1added
+	VMASKMOVPS (CX)(R10*1), Y15, Y14
+	VADDPD     Y14, Y2, Y2
+
+summed1ragged1added:
+	CMPQ   DX, $+0
+	JEQ    summed1ragged1rectified
+	VXORPS X14, X14, X14
+	VMAXPD Y2, Y14, Y2
+
+summed1ragged1rectified:
+	VMASKMOVPS Y2, Y15, (AX)(R10*1)
+	CMPQ       R11, $+2
+	JEQ        summed1raggedstored
+	MOVQ       R8, R10
+	ADDQ       R9, R8
+	CMPQ       SI, $+0
+	JEQ        summed1ragged2placed
+	LEAQ       8(R10), R8
+	MOVQ       (R10), R10
+	SHLQ       $0x03, R10
+
+summed1ragged2placed:
+	CMPQ   BX, $+0
+	JEQ    summed1ragged2biased
+	VADDPD Y12, Y4, Y4
+
+summed1ragged2biased:
+	CMPQ       CX, $+0
+	JEQ        summed1ragged2added
+	VMASKMOVPS (CX)(R10*1), Y15, Y14
+	VADDPD     Y14, Y4, Y4
+
+summed1ragged2added:
+	CMPQ   DX, $+0
+	JEQ    summed1ragged2rectified
+	VXORPS X14, X14, X14
+	VMAXPD Y4, Y14, Y4
+
+summed1ragged2rectified:
+	VMASKMOVPS Y4, Y15, (AX)(R10*1)
+	CMPQ       R11, $+3
+	JEQ        summed1raggedstored
+	MOVQ       R8, R10
+	ADDQ       R9, R8
+	CMPQ       SI, $+0
+	JEQ        summed1ragged3placed
+	LEAQ       8(R10), R8
+	MOVQ       (R10), R10
+	SHLQ       $0x03, R10
+
+summed1ragged3placed:
+	CMPQ   BX, $+0
+	JEQ    summed1ragged3biased
+	VADDPD Y12, Y6, Y6
+
+summed1ragged3biased:
+	CMPQ       CX, $+0
+	JEQ        summed1ragged3added
+	VMASKMOVPS (CX)(R10*1), Y15, Y14
+	VADDPD     Y14, Y6, Y6
+
+summed1ragged3added:
+	CMPQ   DX, $+0
+	JEQ    summed1ragged3rectified
+	VXORPS X14, X14, X14
+	VMAXPD Y6, Y14, Y6
+
+summed1ragged3rectified:
+	VMASKMOVPS Y6, Y15, (AX)(R10*1)
+	CMPQ       R11, $+4
+	JEQ        summed1raggedstored
+	MOVQ       R8, R10
+	ADDQ       R9, R8
+	CMPQ       SI, $+0
+	JEQ        summed1ragged4placed
+	LEAQ       8(R10), R8
+	MOVQ       (R10), R10
+	SHLQ       $0x03, R10
+
+summed1ragged4placed:
+	CMPQ   BX, $+0
+	JEQ    summed1ragged4biased
+	VADDPD Y12, Y8, Y8
+
+summed1ragged4biased:
+	CMPQ       CX, $+0
+	JEQ        summed1ragged4added
+	VMASKMOVPS (CX)(R10*1), Y15, Y14
+	VADDPD     Y14, Y8, Y8
+
+summed1ragged4added:
+	CMPQ   DX, $+0
+	JEQ    summed1ragged4rectified
+	VXORPS X14, X14, X14
+	VMAXPD Y8, Y14, Y8
+
+summed1ragged4rectified:
+	VMASKMOVPS Y8, Y15, (AX)(R10*1)
+	CMPQ       R11, $+5
+	JEQ        summed1raggedstored
+	MOVQ       R8, R10
+	ADDQ       R9, R8
+	CMPQ       SI, $+0
+	JEQ        summed1ragged5placed
+	LEAQ       8(R10), R8
+	MOVQ       (R10), R10
+	SHLQ       $0x03, R10
+
+summed1ragged5placed:
+	CMPQ   BX, $+0
+	JEQ    summed1ragged5biased
+	VADDPD Y12, Y10, Y10
+
+summed1ragged5biased:
+	CMPQ       CX, $+0
+	JEQ        summed1ragged5added
+	VMASKMOVPS (CX)(R10*1), Y15, Y14
+	VADDPD     Y14, Y10, Y10
+
+summed1ragged5added:
+	CMPQ   DX, $+0
+	JEQ    summed1ragged5rectified
+	VXORPS X14, X14, X14
+	VMAXPD Y10, Y14, Y10
+
+summed1ragged5rectified:
+	VMASKMOVPS Y10, Y15, (AX)(R10*1)
+
+summed1raggedstored:
+	MOVQ R8, 24(SP)
+	JMP  tile
+
+done:
+	VZEROUPPER
+	RET
+
 // func lanewiseAVX2(p *struct{})
 // Requires: AVX, AVX2, FMA3
 TEXT ·lanewiseAVX2(SB), $48-8

@@ -1,6 +1,6 @@
 // Package micro holds the innermost loops of matrix products, convolutions and
-// pooling: assembly for float32, and a plain Go twin of each that serves float64
-// and other processors.
+// pooling: assembly, and a plain Go twin of each that serves other processors and
+// most of float64.
 //
 // The kernels run on one core, allocate nothing and check no bounds. Offsets and
 // strides count elements.
@@ -20,22 +20,28 @@ const TileRows = 6
 
 // Kernels is the set of kernels for one element type and instruction set.
 type Kernels[T Float] struct {
-	level        isa.Level
-	lanes, panel int
+	// Float64 has assembly only for its plain product.
+	level, productLevel isa.Level
+	lanes, panel        int
 }
+
+func sizeOf[T Float]() int { return int(unsafe.Sizeof(T(0))) }
 
 // New returns the kernels for a level that the machine supports.
 func New[T Float](level isa.Level) Kernels[T] {
-	if unsafe.Sizeof(T(0)) != 4 {
-		level = isa.Generic
-	}
+	vectorBytes, panelBytes := 16, 64
 	switch level {
 	case isa.AVX512:
-		return Kernels[T]{level, 16, 64}
+		vectorBytes, panelBytes = 64, 256
 	case isa.AVX2:
-		return Kernels[T]{level, 8, 16}
+		vectorBytes = 32
 	}
-	return Kernels[T]{level, 4, 16}
+	// The twins work on four columns at once.
+	k := Kernels[T]{level, level, max(vectorBytes/sizeOf[T](), 4), panelBytes / sizeOf[T]()}
+	if sizeOf[T]() != 4 {
+		k.level = isa.Generic
+	}
+	return k
 }
 
 // Lanes returns the number of elements in a vector, a power of two.
@@ -49,7 +55,7 @@ func (k Kernels[T]) Whole(n int) int { return (n + k.lanes - 1) &^ (k.lanes - 1)
 
 // Nanoseconds estimates one core's time for so many multiply-adds.
 func (k Kernels[T]) Nanoseconds(multiplyAdds int) int {
-	if k.level == isa.Generic {
+	if k.productLevel == isa.Generic {
 		return multiplyAdds / 2
 	}
 	return multiplyAdds / (5 * k.lanes)

@@ -98,7 +98,7 @@ func (w *Windows[T]) fold(from, to int) {
 			x := w.Image[from+run+d*w.Step]
 			if !w.Max {
 				sum += x
-			} else if !(x <= best) && !math.IsNaN(float64(best)) {
+			} else if x > best || isNaN(x) && !isNaN(best) {
 				best, winner = x, w.Taps[r]+int32(d)
 			}
 		}
@@ -113,6 +113,8 @@ func (w *Windows[T]) fold(from, to int) {
 		w.WideArgmax[to] = winner
 	}
 }
+
+func isNaN[T Float](x T) bool { return math.IsNaN(float64(x)) }
 
 func (w *Windows[T]) spread(to, from int) {
 	var winner int32

@@ -42,28 +42,37 @@ type Product[T Float] struct {
 	aheadTile, aheadStep int
 }
 
-// product32 gives the assembly its field offsets.
-type product32 Product[float32]
+// These give the assembly its field offsets.
+type (
+	product32 Product[float32]
+	product64 Product[float64]
+)
 
 // OneRun is the Runs of a plain product.
 var OneRun = []int{0}
 
 // Multiply computes p.
 func (k Kernels[T]) Multiply(p *Product[T]) {
-	if k.level == isa.Generic {
+	if k.productLevel == isa.Generic {
 		p.multiply(0)
 		return
 	}
 	if p.ahead == nil {
 		p.ahead = &p.B[0] // prefetching nil would walk the page tables
 	}
-	product(k.level, (*product32)(unsafe.Pointer(p)))
+	if sizeOf[T]() == 4 {
+		product(k.productLevel, (*product32)(unsafe.Pointer(p)))
+	} else {
+		productDoubles(k.productLevel, (*product64)(unsafe.Pointer(p)))
+	}
 	p.ahead, p.aheadTile, p.aheadStep = nil, 0, 0
 }
 
 // stepsPerPrefetch is such that a tile prefetches once for every four cache lines
 // of a full panel.
-func (k Kernels[T]) stepsPerPrefetch() int { return 64 >> bits.TrailingZeros(uint(k.panel)) }
+func (k Kernels[T]) stepsPerPrefetch() int {
+	return 256 >> bits.TrailingZeros(uint(k.panel*sizeOf[T]()))
+}
 
 // Prefetch has the next product of p, whose extents are set, fetch the first n
 // elements of data into the cache as it goes, or as many as it can.
@@ -71,7 +80,7 @@ func (k Kernels[T]) Prefetch(p *Product[T], data []T, n int) {
 	const line = 64
 	if n = min(n, len(data)); n > 0 {
 		each := len(p.Runs)*p.Depth/k.stepsPerPrefetch() + 1
-		p.ahead, p.aheadTile = &data[0], min(4*n/((p.Rows+TileRows-1)/TileRows), each*line)
+		p.ahead, p.aheadTile = &data[0], min(sizeOf[T]()*n/((p.Rows+TileRows-1)/TileRows), each*line)
 		p.aheadStep = min(p.aheadTile/each+1, line)
 	}
 }
@@ -81,7 +90,7 @@ func (k Kernels[T]) Prefetch(p *Product[T], data []T, n int) {
 // 0; later ones fetch nothing.
 func (k Kernels[T]) PrefetchColumns(p *Product[T], data []T, stride, product int) {
 	if n := k.stepsPerPrefetch(); product < n && product*stride < len(data) {
-		p.ahead, p.aheadTile, p.aheadStep = &data[product*stride], 4*(TileRows+2), 4*n*stride
+		p.ahead, p.aheadTile, p.aheadStep = &data[product*stride], sizeOf[T]()*(TileRows+2), sizeOf[T]()*n*stride
 	}
 }
 

@@ -23,6 +23,23 @@ func productAVX2(p *product32)
 //go:noescape
 func productAVX512(p *product32)
 
+func productDoubles(level isa.Level, p *product64) {
+	switch level {
+	case isa.AVX2:
+		productDoublesAVX2(p)
+	case isa.AVX512:
+		productDoublesAVX512(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func productDoublesAVX2(p *product64)
+
+//go:noescape
+func productDoublesAVX512(p *product64)
+
 func lanewise(level isa.Level, p *product32) {
 	switch level {
 	case isa.AVX2:

@@ -18,6 +18,18 @@ func product(level isa.Level, p *product32) {
 //go:noescape
 func productNEON(p *product32)
 
+func productDoubles(level isa.Level, p *product64) {
+	switch level {
+	case isa.NEON:
+		productDoublesNEON(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func productDoublesNEON(p *product64)
+
 func lanewise(level isa.Level, p *product32) {
 	switch level {
 	case isa.NEON:

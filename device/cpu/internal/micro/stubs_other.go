@@ -13,6 +13,13 @@ func product(level isa.Level, p *product32) {
 	}
 }
 
+func productDoubles(level isa.Level, p *product64) {
+	switch level {
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
 func lanewise(level isa.Level, p *product32) {
 	switch level {
 	default:

@@ -6,17 +6,17 @@ import (
 	"github.com/volute-ml/volute/device/cpu/internal/isa"
 )
 
-// Scheme is a form of Winograd's algorithm: a filter with Taps on each axis gives
+// Scheme is a form of Winograd's algorithm: a filter with FilterSide taps on each axis gives
 // Tile outputs on each. It has two axes, or only the last if it is Flat.
 type Scheme struct {
-	Tile, Taps int
-	Flat       bool
-	kernels    [transformCount]int
+	Tile, FilterSide int
+	Flat             bool
+	kernels          [transformCount]int
 }
 
 // Side returns the extent of a spectrum: a tile on which filtering is a product
 // element by element.
-func (s Scheme) Side() int { return s.Tile + s.Taps - 1 }
+func (s Scheme) Side() int { return s.Tile + s.FilterSide - 1 }
 
 // Points returns the number of elements in a spectrum.
 func (s Scheme) Points() int {

@@ -1,5 +1,7 @@
 package main
 
+import "math/bits"
+
 // A gpr is one of a machine's general registers, numbered from 1 to 14.
 type gpr int
 
@@ -56,6 +58,7 @@ type machine interface {
 	// begin starts a function of one pointer, which it loads into args.
 	begin(name, argType string, frameBytes int)
 	ret()
+	inDoubles() machine
 	source() ([]byte, error)
 }
 
@@ -85,6 +88,7 @@ type scalarUnit interface {
 }
 
 type vectorUnit interface {
+	elementBytes() int
 	lanes() int
 	panelVectors() int // the vectors across a tile of a product
 	registers() int
@@ -128,14 +132,14 @@ type vectorUnit interface {
 	blockSide() int
 }
 
-// loadBytes loads a count of floats as one of bytes.
+// loadBytes loads a count of elements as one of bytes.
 func loadBytes(m machine, r gpr, a addr) {
 	m.load(r, a)
-	m.shift(r, 2)
+	m.shift(r, bits.TrailingZeros(uint(m.elementBytes())))
 }
 
 // vectorBytes returns the size of n vectors.
-func vectorBytes(m machine, n int) int { return n * m.lanes() * float }
+func vectorBytes(m machine, n int) int { return n * m.lanes() * m.elementBytes() }
 
 func loadPart(m machine, v vec, a addr, tail bool) {
 	if tail {

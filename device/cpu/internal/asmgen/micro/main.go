@@ -24,6 +24,7 @@ type kernel struct {
 
 var kernels = append([]kernel{
 	{"product", "product32", productFrame, writeProduct(columns)},
+	{"productDoubles", "product64", productFrame, func(m machine, field fieldFunc) { writeProduct(columns)(m.inDoubles(), field) }},
 	{"lanewise", "product32", productFrame, writeProduct(lanewise)},
 	{"dots", "product32", productFrame, writeProduct(dots)},
 	{"spin", "product32", 0, writeSpin},

@@ -107,6 +107,7 @@ func (n *neon) shift(r gpr, left int)    { n.emit("LSL $%d, R%d", left, r) }
 func (n *neon) shiftRight(r gpr, by int) { n.emit("LSR $%d, R%d", by, r) }
 func (n *neon) prefetch(a addr)          { n.emit("PRFM (R%d), PLDL2KEEP", n.pointer(a)) }
 
+func (*neon) elementBytes() int { return float }
 func (*neon) lanes() int        { return 4 }
 func (*neon) panelVectors() int { return 4 }
 func (*neon) registers() int    { return 32 }
@@ -148,16 +149,31 @@ func (n *neon) eachTailLane(a addr, access func(lane int)) {
 	n.label(done)
 }
 
-// encode emits an instruction on three vectors that Go's assembler lacks.
+// The instructions on three vectors that Go's assembler lacks.
+const (
+	opFADD  = 0x4e20d400
+	opFADDP = 0x6e20d400
+	opFSUB  = 0x4ea0d400
+	opFMUL  = 0x6e20dc00
+	opFMAX  = 0x4e20f400
+	opFCMGE = 0x6e20e400
+	opFCMEQ = 0x4e20e400
+	opBIC   = 0x4e601c00
+)
+
+func (n *neon) word(opcode uint32, d, a, b vec, comment string) {
+	n.emit("WORD $%#08x // %s", opcode|uint32(b)<<16|uint32(a)<<5|uint32(d), comment)
+}
+
 func (n *neon) encode(name string, opcode uint32, d, a, b vec) {
-	n.emit("WORD $%#08x // %s V%d.S4, V%d.S4, V%d.S4", opcode|uint32(b)<<16|uint32(a)<<5|uint32(d), name, b, a, d)
+	n.word(opcode, d, a, b, fmt.Sprintf("%s V%d.S4, V%d.S4, V%d.S4", name, b, a, d))
 }
 
 func (n *neon) moveVec(v, x vec)     { n.emit("VMOV V%d.B16, V%d.B16", x, v) }
-func (n *neon) addVec(v, x, y vec)   { n.encode("FADD", 0x4e20d400, v, x, y) }
-func (n *neon) subVec(v, x, y vec)   { n.encode("FSUB", 0x4ea0d400, v, x, y) }
-func (n *neon) mulVec(v, x, y vec)   { n.encode("FMUL", 0x6e20dc00, v, x, y) }
-func (n *neon) rectify(v, floor vec) { n.encode("FMAX", 0x4e20f400, v, v, floor) }
+func (n *neon) addVec(v, x, y vec)   { n.encode("FADD", opFADD, v, x, y) }
+func (n *neon) subVec(v, x, y vec)   { n.encode("FSUB", opFSUB, v, x, y) }
+func (n *neon) mulVec(v, x, y vec)   { n.encode("FMUL", opFMUL, v, x, y) }
+func (n *neon) rectify(v, floor vec) { n.encode("FMAX", opFMAX, v, v, floor) }
 func (n *neon) fma(v, x, y vec)      { n.emit("VFMLA V%d.S4, V%d.S4, V%d.S4", y, x, v) }
 
 func (n *neon) transposeBlock(dst, dstStride, src, srcStride gpr) {
@@ -179,9 +195,9 @@ func (n *neon) fms(v, x, y vec)  { n.emit("VFMLS V%d.S4, V%d.S4, V%d.S4", y, x, 
 func (n *neon) addInts(v, x vec) { n.emit("VADD V%d.S4, V%d.S4, V%[2]d.S4", x, v) }
 
 func (n *neon) keepLarger(best, bestTag, v, tag, temp vec) {
-	n.encode("FCMGE", 0x6e20e400, temp, best, v)
-	n.encode("FCMEQ", 0x4e20e400, temp+1, best, best)
-	n.encode("BIC", 0x4e601c00, temp, temp+1, temp)
+	n.encode("FCMGE", opFCMGE, temp, best, v)
+	n.encode("FCMEQ", opFCMEQ, temp+1, best, best)
+	n.encode("BIC", opBIC, temp, temp+1, temp)
 	n.emit("VBIT V%d.B16, V%d.B16, V%d.B16", temp, v, best)
 	n.emit("VBIT V%d.B16, V%d.B16, V%d.B16", temp, tag, bestTag)
 }
@@ -204,9 +220,8 @@ func (n *neon) storeBytes(a addr, v, temp vec) {
 }
 
 func (n *neon) sumAcross(v []vec, _ vec) {
-	const addPairs = 0x6e20d400
 	for i := 0; i < len(v); i += 2 {
-		n.encode("FADDP", addPairs, v[i], v[i], v[min(i+1, len(v)-1)])
+		n.encode("FADDP", opFADDP, v[i], v[i], v[min(i+1, len(v)-1)])
 	}
-	n.encode("FADDP", addPairs, v[0], v[0], v[(len(v)-1)&2])
+	n.encode("FADDP", opFADDP, v[0], v[0], v[(len(v)-1)&2])
 }

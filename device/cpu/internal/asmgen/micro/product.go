@@ -3,8 +3,9 @@ package main
 import "fmt"
 
 const (
-	tileRows = 6
-	unroll   = 4
+	tileRows  = 6
+	unroll    = 4
+	cacheLine = 64
 	// busyUnits is the number of independent sums that keeps two FMA units with
 	// a latency of four cycles busy.
 	busyUnits = 8
@@ -134,7 +135,7 @@ func (p product) prefetchResult() {
 	p.move(count, nextRun)
 	p.label("fetch")
 	size := vectorBytes(p, p.panelVectors())
-	for offset := 0; offset <= size; offset += 64 {
+	for offset := 0; offset <= size; offset += cacheLine {
 		p.prefetch(at(row, min(offset, size-1)))
 	}
 	p.add(row, stride)
@@ -230,7 +231,7 @@ func (p product) sumRuns(name string, rows, width int) {
 	case columns:
 		p.whileAtLeast(unroll, name, func() {
 			for i := range unroll {
-				if i < p.lanes()*p.panelVectors()/16 {
+				if i < vectorBytes(p, p.panelVectors())/cacheLine {
 					p.prefetch(at(ahead, 0))
 					p.addMem(ahead, p.field("aheadStep"))
 				}

@@ -120,7 +120,8 @@ func (x x86) shift(r gpr, left int)    { x.c.SHLQ(operand.U8(left), x86GPRs[r]) 
 func (x x86) shiftRight(r gpr, by int) { x.c.SHRQ(operand.U8(by), x86GPRs[r]) }
 func (x x86) prefetch(a addr)          { x.c.PREFETCHT1(x.mem(a)) }
 
-func (x x86) lanes() int { return int(x.size) / float }
+func (x86) elementBytes() int { return float }
+func (x x86) lanes() int      { return int(x.size) / float }
 
 func (x x86) zero(v vec) { x.c.VXORPS(vectorOf(v, 16), vectorOf(v, 16), vectorOf(v, 16)) }
 
