@@ -53,6 +53,10 @@ const (
 	fetchRows     = 4  // rows of a product, to fetch its panel
 )
 
+// blockInput bounds the elements that a block reads, to keep them in the second-level
+// cache beside a segment of the filter.
+func (m Machine[T]) blockInput() int { return m.CacheLen() / 4 }
+
 // threadsFor returns how many cores pay for so many multiply-adds.
 func (m Machine[T]) threadsFor(multiplyAdds int) int {
 	return m.Pool.Workers(m.Nanoseconds(multiplyAdds))

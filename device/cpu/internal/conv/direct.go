@@ -7,9 +7,6 @@ import (
 )
 
 const (
-	// blockInput bounds the elements that a block reads, to keep them in the
-	// second-level cache beside a segment of the filter.
-	blockInput = 64 << 10
 	// segmentRows is about the most rows of the filter in one product.
 	segmentRows = 512
 	// blockPixels bounds a block's tables.
@@ -100,7 +97,7 @@ func (d *direct[T]) divide(p pass, paidFor func(int) int) division {
 	var best cheapest[division]
 	for b := range blockings(p.grid.output()) {
 		pixels, input := b.shape.size(), p.grid.footprint(b.shape)*d.from
-		if pixels > blockPixels || input > blockInput && pixels > 8*micro.TileRows || input > 16*blockInput && pixels > 1 {
+		if pixels > blockPixels || input > d.blockInput() && pixels > 8*micro.TileRows || input > 16*d.blockInput() && pixels > 1 {
 			continue
 		}
 		for shares := 1; shares <= min(threads, len(d.panels)); shares++ {

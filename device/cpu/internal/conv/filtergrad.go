@@ -102,7 +102,7 @@ func newDirectGrad[T Float](m Machine[T], s Shape) FilterGrad[T] {
 	g := &directGrad[T]{partials: partials[T]{packer: newPacker(m, newDirection(s, false))}}
 	grid, b := g.passes[0].grid, blocking{}
 	for b = range blockings(grid.output()) {
-		if pixels := b.shape.size(); pixels <= gradPixels && (pixels <= gradPixels/4 || grid.footprint(b.shape)*g.from <= 2*blockInput) {
+		if pixels := b.shape.size(); pixels <= gradPixels && (pixels <= gradPixels/4 || grid.footprint(b.shape)*g.from <= 2*m.blockInput()) {
 			break
 		}
 	}

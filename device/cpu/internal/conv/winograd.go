@@ -8,10 +8,7 @@ import (
 
 // A block has as many tiles as keep its spectra in the second-level cache. With many
 // channels it has minTiles regardless, or it would wait for the filter instead.
-const (
-	spectraLen = 128 << 10
-	minTiles   = 36
-)
+const minTiles = 36
 
 // tiling is a pass seen as a grid of overlapping input tiles, each of which gives
 // an output tile.
@@ -92,7 +89,7 @@ func (w *winograd[T]) divide() division {
 	var best cheapest[division]
 	for b := range blockings(w.tiles.output()) {
 		tiles := b.shape.size()
-		if tiles > minTiles && tiles*w.Points()*(w.from+w.panels[0].cols) > spectraLen {
+		if tiles > minTiles && tiles*w.Points()*(w.from+w.panels[0].cols) > w.CacheLen()/2 {
 			continue
 		}
 		for shares := 1; shares <= min(threads, len(w.panels)); shares++ {

@@ -23,7 +23,7 @@ func newWinogradGrad[T Float](m Machine[T], s Shape, scheme micro.Scheme) Filter
 	g.rows = g.Points() * g.depth
 	var b blocking
 	for b = range blockings(g.tiles.output()) {
-		if tiles := b.shape.size(); tiles <= minGradTiles || tiles*g.Points()*(g.from+g.panels[0].cols) <= spectraLen {
+		if tiles := b.shape.size(); tiles <= minGradTiles || tiles*g.Points()*(g.from+g.panels[0].cols) <= m.CacheLen()/2 {
 			break
 		}
 	}

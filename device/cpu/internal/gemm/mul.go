@@ -5,29 +5,30 @@ import "github.com/volute-ml/volute/device/cpu/internal/micro"
 // A block of the right factor stays in the second-level cache while bands of the
 // left factor pass over it.
 const (
-	blockLen   = 96 << 10
 	blockDepth = 384
 	bandRows   = 8 * micro.TileRows
 )
+
+func (e Engine[T]) blockLen() int { return e.CacheLen() * 3 / 8 }
 
 // fewRows is the most rows for which packing the right factor does not pay.
 const fewRows = 2 * micro.TileRows
 
 // ScratchLen returns the number of elements of scratch that [Engine.Mul] needs for
 // any product.
-func (e Engine[T]) ScratchLen() int { return e.ScratchFor(blockLen, blockLen) }
+func (e Engine[T]) ScratchLen() int { return e.ScratchFor(e.blockLen(), e.blockLen()) }
 
 // ScratchFor returns as much for a right factor of at most [k,n], in whole cache
 // lines.
 func (e Engine[T]) ScratchFor(k, n int) int {
 	k = min(k, blockDepth)
-	return Lines(min(k*e.Whole(n), blockLen) + k*e.Whole(bandRows))
+	return Lines(min(k*e.Whole(n), e.blockLen()) + k*e.Whole(bandRows))
 }
 
 // MulPacked sets c to the product of a and b, after the epilogue.
 func (e Engine[T]) MulPacked(c, a Matrix[T], b Packed[T], ep Epilogue[T]) {
 	if c.Rows <= 2*bandRows {
-		e.mulBand(c, a, b, 0, ep, lookahead[T]{panels: len(b.Data) > blockLen && c.Rows > micro.TileRows})
+		e.mulBand(c, a, b, 0, ep, lookahead[T]{panels: len(b.Data) > e.blockLen() && c.Rows > micro.TileRows})
 		return
 	}
 	depth := EvenStep(b.Rows, 4*blockDepth, 1)
@@ -48,7 +49,7 @@ func (e Engine[T]) MulPacked(c, a Matrix[T], b Packed[T], ep Epilogue[T]) {
 
 // blockWidth returns the columns in a block of the right factor.
 func (e Engine[T]) blockWidth(cols, depth int) int {
-	return EvenStep(cols, max(blockLen/depth&^(e.Panel()-1), e.Panel()), e.Panel())
+	return EvenStep(cols, max(e.blockLen()/depth&^(e.Panel()-1), e.Panel()), e.Panel())
 }
 
 // lookahead says what a band's products fetch into the cache as they go.
@@ -139,7 +140,7 @@ func (e Engine[T]) compact(a Matrix[T], scratch []T) Matrix[T] {
 // mulInPlace reads b where it lies. c has whole vectors.
 func (e Engine[T]) mulInPlace(c, a, b Matrix[T], ep Epilogue[T]) {
 	depth := b.Rows
-	if b.Rows*b.RowStride > blockLen && c.Cols > e.Panel() {
+	if b.Rows*b.RowStride > e.blockLen() && c.Cols > e.Panel() {
 		depth = 16 // as many streams as the processor will follow
 	}
 	var p micro.Product[T]

@@ -53,6 +53,16 @@ func (k Kernels[T]) Panel() int { return k.panel }
 // Whole rounds a number of elements up to whole vectors.
 func (k Kernels[T]) Whole(n int) int { return (n + k.lanes - 1) &^ (k.lanes - 1) }
 
+// CacheLen returns the number of elements in the second-level cache that is usual
+// for the instruction set. Asking the processor would make sums round differently
+// from one machine to the next.
+func (k Kernels[T]) CacheLen() int {
+	if k.productLevel == isa.AVX512 {
+		return 1 << 20 / sizeOf[T]()
+	}
+	return 512 << 10 / sizeOf[T]()
+}
+
 // Nanoseconds estimates one core's time for so many multiply-adds.
 func (k Kernels[T]) Nanoseconds(multiplyAdds int) int {
 	if k.productLevel == isa.Generic {
