@@ -68,11 +68,12 @@ func (a *arguments) number(d ir.DType, name string, n int) string {
 	return a.add(CType(d), name, d.Size(), Number(d, n))
 }
 
-// pointer adds the address of an array's element, under a new name.
+// pointer adds the address of an array's element.
 func (a *arguments) pointer(name string, to array, element int) string {
-	field := a.add(CType(to.dtype)+"*", name, 8, make([]byte, 8))
-	a.pointers = append(a.pointers, pointer{len(a.data) - 8, to.slot, to.offset + element*to.dtype.Size()})
-	return field
+	if !a.declared[name] {
+		a.pointers = append(a.pointers, pointer{roundUp(len(a.data), 8), to.slot, to.offset + element*to.dtype.Size()})
+	}
+	return a.add(CType(to.dtype)+"*", name, 8, make([]byte, 8))
 }
 
 func (a *arguments) align(alignment int) {

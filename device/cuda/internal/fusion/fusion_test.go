@@ -1,6 +1,7 @@
 package fusion
 
 import (
+	"bytes"
 	"encoding/binary"
 	"math/rand/v2"
 	"testing"
@@ -31,6 +32,14 @@ func TestShapesShareCode(t *testing.T) {
 	want := scaling(1000, 64).Source
 	for _, shape := range [][2]int{{1001, 64}, {77, 520}, {1 << 20, 8}} {
 		assert.Equal(t, want, scaling(shape[0], shape[1]).Source, shape)
+	}
+}
+
+func TestEachAddressIsPassedOnce(t *testing.T) {
+	addresses := []uint64{0xa1 << 48, 0xa2 << 48, 0xa3 << 48}
+	argument := scaling(1000, 64).Argument(addresses)
+	for _, address := range addresses {
+		assert.Equal(t, 1, bytes.Count(argument, binary.LittleEndian.AppendUint64(nil, address)))
 	}
 }
 
