@@ -131,12 +131,12 @@ func CTCLosses(logProbs, targets, inputLengths, targetLengths *gorgonia.Node, co
 }
 
 func (c CTCConfig) losses(in []*ir.Value) *ir.Value {
-	logProbs, targets := in[0].Cast(in[0].DType.Compute()), compose.Narrow(in[1])
+	logProbs, targets := in[0].Cast(in[0].DType.Compute()), compose.Indices(in[1])
 	inputLengths, targetLengths := compose.Narrow(in[2]), compose.Narrow(in[3])
 	if targets.Rank() == 2 && targetLengths.Shape.Equal(targets.Shape[:1]) { // the padding may hold anything
 		targets = compose.Masked(targets, ir.Less.Of(compose.Positions(ir.Int32, targets.Shape, 1), compose.Unsqueeze(targetLengths, 1)))
 	}
-	losses := ir.Apply(ir.CTC{Blank: c.Blank}, logProbs, targets, inputLengths, targetLengths)[0]
+	losses := ir.Apply(ir.CTC{Blank: c.Blank}, logProbs, compose.Narrow(targets), inputLengths, targetLengths)[0]
 	if c.ZeroInfinity {
 		return compose.Masked(losses, ir.Not.Of(ir.Equal.Of(losses, losses.Like(math.Inf(1)))))
 	}

@@ -85,6 +85,10 @@ func (op Op) In(g *gorgonia.ExprGraph, operands ...*gorgonia.Node) []*gorgonia.N
 	for i, v := range c.body.Out {
 		c.nodes = append(c.nodes, addNode(g, &nodeOp{call: c, result: i}, v.Type, c.children()))
 	}
+	if len(c.nodes) == 1 && len(c.children()) == 0 {
+		// gorgonia.Grad removes a node that has no edge, and corrupts the graph as it does.
+		return Op{Name: op.Name, Build: func(in []*ir.Value) []*ir.Value { return in }}.On(c.nodes[0])
+	}
 	return slices.Clone(c.nodes)
 }
 

@@ -100,6 +100,9 @@ func KernelOf(image, filter *ir.Value) []int {
 // Conv convolves an image with a filter [out, in/groups, kernel…] and adds a
 // bias, which may be nil.
 func Conv(image, filter, bias *ir.Value, w ir.Window, groups int) *ir.Value {
+	if groups < 1 {
+		ir.Failf("there are %d groups, want at least 1", groups)
+	}
 	if have, want := image.Shape[image.Rank()-1], filter.Shape[1]*groups; have != want {
 		ir.Failf("the input has %d channels, but the filter takes %d", have, want)
 	}

@@ -94,14 +94,22 @@ func Cumulate(fn ir.Fn, x *ir.Value, axis int) *ir.Value {
 
 // Normalize applies [ir.Normalize] over axes. Scale and bias may be nil.
 func Normalize(x, scale, bias *ir.Value, epsilon float64, axes ...int) (y, mean, variance *ir.Value) {
+	checkEpsilon(epsilon)
 	out := ir.Apply(ir.Normalize{Axes: SortedAxes(axes, x.Rank()), Epsilon: epsilon}, x, scale, bias)
 	return out[0], out[1], out[2]
+}
+
+func checkEpsilon(epsilon float64) {
+	if !(epsilon >= 0) {
+		ir.Failf("epsilon is %v, want at least 0", epsilon)
+	}
 }
 
 // NormalizeWith is [Normalize] with given statistics, in the form that the
 // compiler folds into a convolution. All operands broadcast to x, and scale and
 // bias may be nil.
 func NormalizeWith(x, scale, bias, mean, variance *ir.Value, epsilon float64) *ir.Value {
+	checkEpsilon(epsilon)
 	d := x.DType.Compute()
 	factor := Reciprocal(ir.Sqrt.Of(Shift(variance.Cast(d), epsilon)))
 	if scale != nil {

@@ -73,7 +73,7 @@ func (b *bounder) walk(roots []*ir.Value, onHost bool) []*ir.Value {
 				if input, ok := source(v).Node.Op.(ir.Input); ok && onHost {
 					b.inputs = append(b.inputs, InputCheck{check, input.Index})
 				} else {
-					b.report(faults(v.Cast(ir.Int64), check, b.register(check)))
+					b.report(faults(source(v).Cast(ir.Int64), check, b.register(check)))
 				}
 			}
 		}
