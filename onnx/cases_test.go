@@ -21,14 +21,14 @@ import (
 	"github.com/volute-ml/volute/onnx"
 )
 
-// folderFrom returns the folder that an environment variable names, or skips.
-func folderFrom(t testing.TB, variable string) string {
+// fromEnv returns an environment variable, or skips the test.
+func fromEnv(t testing.TB, variable string) string {
 	t.Helper()
-	folder := os.Getenv(variable)
-	if folder == "" {
+	value := os.Getenv(variable)
+	if value == "" {
 		t.Skipf("%s is not set", variable)
 	}
-	return folder
+	return value
 }
 
 func openDevice(t testing.TB, name string) *device.Device {
@@ -148,17 +148,17 @@ func runCases(t *testing.T, pattern ...string) {
 }
 
 func TestPublishedModels(t *testing.T) {
-	runCases(t, folderFrom(t, "VOLUTE_SHARED"), "onnx", "models", "*")
+	runCases(t, fromEnv(t, "VOLUTE_SHARED"), "onnx", "models", "*")
 }
 
 func TestReportedFaults(t *testing.T) {
-	runCases(t, folderFrom(t, "VOLUTE_SHARED"), "onnx", "faults", "*")
+	runCases(t, fromEnv(t, "VOLUTE_SHARED"), "onnx", "faults", "*")
 }
 
 // TestSuite runs every case of ONNX's own suite. Each must give the right
 // answer, unless it is refused for something that Volute does not support.
 func TestSuite(t *testing.T) {
-	suite, required := folderFrom(t, "VOLUTE_ONNX_SUITE"), []string(nil)
+	suite, required := fromEnv(t, "VOLUTE_ONNX_SUITE"), []string(nil)
 	if shared := os.Getenv("VOLUTE_SHARED"); shared != "" {
 		list, err := os.ReadFile(filepath.Join(shared, "onnx", "required-node-cases.txt"))
 		require.NoError(t, err)
@@ -185,7 +185,7 @@ func TestSuite(t *testing.T) {
 }
 
 func BenchmarkPublishedModels(b *testing.B) {
-	for _, path := range glob(b, folderFrom(b, "VOLUTE_SHARED"), "onnx", "models", "*", "model.onnx") {
+	for _, path := range glob(b, fromEnv(b, "VOLUTE_SHARED"), "onnx", "models", "*", "model.onnx") {
 		model, err := onnx.Load(path)
 		require.NoError(b, err)
 		inputs := readSet(b, filepath.Join(filepath.Dir(path), "test_data_set_0"), "input", model.Inputs())
