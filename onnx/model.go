@@ -10,6 +10,7 @@ import (
 
 	"github.com/volute-ml/volute/onnx/internal/flow"
 	"github.com/volute-ml/volute/onnx/internal/format"
+	"github.com/volute-ml/volute/onnx/internal/pb"
 )
 
 // UnsupportedError lists all the operators of a model that Volute does not
@@ -142,9 +143,11 @@ func (m *Model) Inputs() []Value { return describe(m.flow.Inputs) }
 func (m *Model) Outputs() []Value { return describe(m.flow.Outputs) }
 
 // Metadata returns the file's notes, such as a vocabulary or a sample rate.
-func (m *Model) Metadata() map[string]string {
+func (m *Model) Metadata() map[string]string { return metadata(m.source.File) }
+
+func metadata(file *pb.Model) map[string]string {
 	notes := map[string]string{}
-	for _, entry := range m.source.File.Metadata {
+	for _, entry := range file.Metadata {
 		notes[entry.Key] = entry.Value
 	}
 	return notes

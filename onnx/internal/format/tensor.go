@@ -81,7 +81,8 @@ func Tensor(name string, a ir.Array) *pb.Tensor {
 	return t
 }
 
-func tensorType(element pb.ElementType, dims []int64) (ir.Type, error) {
+// TypeOf checks what a message says of a tensor.
+func TypeOf(element pb.ElementType, dims []int64) (ir.Type, error) {
 	d, err := DType(element)
 	if err != nil {
 		return ir.Type{}, err
@@ -108,7 +109,7 @@ func (r *Reader) read(t *pb.Tensor) (ir.Array, error) {
 	if t.Segment != nil {
 		return ir.Array{}, errors.New("tensors in segments are not supported")
 	}
-	typ, err := tensorType(t.Element, t.Dims)
+	typ, err := TypeOf(t.Element, t.Dims)
 	if err != nil {
 		return ir.Array{}, err
 	}
@@ -189,7 +190,7 @@ func (r *Reader) readSparse(t *pb.SparseTensor) (ir.Array, error) {
 	if err != nil {
 		return ir.Array{}, err
 	}
-	typ, err := tensorType(t.Values.Element, t.Dims)
+	typ, err := TypeOf(t.Values.Element, t.Dims)
 	if err != nil {
 		return ir.Array{}, err
 	}
