@@ -16,8 +16,10 @@ import (
 
 	"github.com/volute-ml/volute/autotune"
 	"github.com/volute-ml/volute/device"
+	"github.com/volute-ml/volute/graph"
 	"github.com/volute-ml/volute/internal/host"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/testdevice"
 	"github.com/volute-ml/volute/onnx"
 )
 
@@ -31,24 +33,7 @@ func fromEnv(t testing.TB, variable string) string {
 	return value
 }
 
-func openDevice(t testing.TB, name string) *device.Device {
-	t.Helper()
-	dev, err := device.Open(name)
-	if err != nil && name != "cpu" && os.Getenv("VOLUTE_REQUIRE_GPU") != "1" {
-		t.Skipf("no GPU: %v", err)
-	}
-	require.NoError(t, err)
-	t.Cleanup(func() { assert.NoError(t, dev.Close()) })
-	return dev
-}
-
-func onEachDevice(t *testing.T, test func(t *testing.T, dev *device.Device)) {
-	for _, name := range []string{"cpu", "cuda"} {
-		t.Run(name, func(t *testing.T) { test(t, openDevice(t, name)) })
-	}
-}
-
-var untuned = onnx.Config{Tuning: autotune.Config{Mode: autotune.Off}}
+var untuned = graph.Config{Tuning: autotune.Config{Mode: autotune.Off}}
 
 func open(t testing.TB, dev *device.Device, model *onnx.Model) *onnx.Session {
 	t.Helper()
@@ -139,7 +124,7 @@ func corrected(folder string, want ir.Array) ir.Array {
 }
 
 func runCases(t *testing.T, pattern ...string) {
-	onEachDevice(t, func(t *testing.T, dev *device.Device) {
+	testdevice.Each(t, func(t *testing.T, dev *device.Device) {
 		for _, model := range glob(t, append(pattern, "model.onnx")...) {
 			folder := filepath.Dir(model)
 			t.Run(filepath.Base(folder), func(t *testing.T) { require.NoError(t, runCase(t, dev, folder)) })
@@ -167,7 +152,7 @@ func TestSuite(t *testing.T) {
 	for _, name := range required {
 		require.DirExists(t, filepath.Join(suite, "node", name))
 	}
-	onEachDevice(t, func(t *testing.T, dev *device.Device) {
+	testdevice.Each(t, func(t *testing.T, dev *device.Device) {
 		passed := 0
 		for _, model := range glob(t, suite, "*", "*", "model.onnx") {
 			folder := filepath.Dir(model)
@@ -189,9 +174,9 @@ func BenchmarkPublishedModels(b *testing.B) {
 		model, err := onnx.Load(path)
 		require.NoError(b, err)
 		inputs := readSet(b, filepath.Join(filepath.Dir(path), "test_data_set_0"), "input", model.Inputs())
-		dev := openDevice(b, "auto")
+		dev := testdevice.Open(b, "cpu")
 		b.Run(filepath.Base(filepath.Dir(path))+"/steady", func(b *testing.B) {
-			session, err := model.Open(dev, onnx.Config{})
+			session, err := model.Open(dev, graph.Config{})
 			require.NoError(b, err)
 			defer session.Close()
 			_, err = session.Run(b.Context(), inputs)

@@ -3,11 +3,16 @@ package onnx
 import (
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
 	"slices"
 	"sync"
 
+	"gorgonia.org/tensor"
+
+	"github.com/volute-ml/volute/internal/host"
+	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/onnx/internal/flow"
 	"github.com/volute-ml/volute/onnx/internal/format"
 	"github.com/volute-ml/volute/onnx/internal/pb"
@@ -32,17 +37,38 @@ type source struct {
 
 // A Cut picks part of a model. What lies outside it is not looked at, so it may
 // hold operators that are not supported.
-type Cut func(*flow.Cut)
+type Cut func(*flow.Cut) error
 
 // From makes the named values inputs, in place of whatever computes them. Of
 // the model's own inputs, only those that are still needed remain.
 func From(names ...string) Cut {
-	return func(c *flow.Cut) { c.Inputs = slices.Concat(c.Inputs, names) }
+	return func(c *flow.Cut) error {
+		c.Inputs = slices.Concat(c.Inputs, names)
+		return nil
+	}
 }
 
 // Until makes the named values the outputs.
 func Until(names ...string) Cut {
-	return func(c *flow.Cut) { c.Outputs = slices.Clone(names) }
+	return func(c *flow.Cut) error {
+		c.Outputs = slices.Clone(names)
+		return nil
+	}
+}
+
+// With replaces an input by a copy of value, such as a sample rate that selects
+// a branch.
+func With(name string, value tensor.Tensor) Cut {
+	return func(c *flow.Cut) error {
+		a, err := host.Array(value)
+		if err != nil {
+			return fmt.Errorf("input %q: %w", name, err)
+		}
+		fixed := map[string]ir.Array{}
+		maps.Copy(fixed, c.Fixed)
+		fixed[name], c.Fixed = host.Clone(a), fixed
+		return nil
+	}
 }
 
 // Load reads a model from a file, and its external data from the same folder.
@@ -122,7 +148,9 @@ func parseSource(data []byte, folder fs.FS) (*source, error) {
 
 func (s *source) model(cut flow.Cut, cuts []Cut) (*Model, error) {
 	for _, apply := range cuts {
-		apply(&cut)
+		if err := apply(&cut); err != nil {
+			return nil, err
+		}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -10,6 +10,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/volute-ml/volute/device"
+	"github.com/volute-ml/volute/graph"
 	"github.com/volute-ml/volute/internal/engine"
 	"github.com/volute-ml/volute/internal/host"
 	"github.com/volute-ml/volute/internal/ir"
@@ -19,9 +20,6 @@ import (
 
 // Tensors holds a model's inputs or outputs by name.
 type Tensors map[string]tensor.Tensor
-
-// Config is graph.Config.
-type Config = engine.Config
 
 // Session is a model on a device. Any number of goroutines may use it at once,
 // and they share the weights and the compiled programs.
@@ -46,8 +44,8 @@ func newVariant(m *Model) *variant { return &variant{m.Inputs(), flow.NewRunner(
 
 // Open prepares the model to run on a device. Compiling waits for the first
 // input of each shape.
-func (m *Model) Open(dev *device.Device, config Config) (*Session, error) {
-	e, err := engine.New(dev, config)
+func (m *Model) Open(dev *device.Device, config graph.Config) (*Session, error) {
+	e, err := engine.New(dev, engine.Config(config))
 	if err != nil {
 		return nil, err
 	}
@@ -67,23 +65,32 @@ func (s *Session) Close() error {
 // Cancelling ctx ends a wait for working memory, and stops the run before its
 // next stage or its next iteration of a loop.
 func (s *Session) Run(ctx context.Context, inputs Tensors) (Tensors, error) {
-	return s.run(ctx, inputs, executor(s.engine))
+	return s.run(ctx, inputs, executor(s.engine, nil))
 }
 
-// executor runs stages on an engine.
-func executor(e *engine.Engine) flow.Executor {
+// executor runs stages on an engine. If look is not nil, it sees each first.
+func executor(e *engine.Engine, look func(*engine.Program, engine.Call) error) flow.Executor {
 	return func(ctx context.Context, key []byte, body *ir.Body, in []ir.Array) ([]ir.Array, error) {
-		program, err := compiled(e, key, body)
+		program, err := e.Program(key, func() engine.Graph { return engine.Graph{Outputs: body.Out} })
 		if err != nil {
 			return nil, err
 		}
 		defer program.Release()
-		return program.Run(ctx, in)
+		call, err := program.Bind(ctx, in)
+		if err != nil {
+			return nil, err
+		}
+		defer call.Close()
+		if look != nil {
+			if err := look(program, call); err != nil {
+				return nil, err
+			}
+		}
+		if err := call.Start(); err != nil {
+			return nil, err
+		}
+		return call.Outputs()
 	}
-}
-
-func compiled(e *engine.Engine, key []byte, body *ir.Body) (*engine.Program, error) {
-	return e.Program(key, func() engine.Graph { return engine.Graph{Outputs: body.Out} })
 }
 
 func (s *Session) run(ctx context.Context, inputs Tensors, execute flow.Executor) (Tensors, error) {
@@ -146,34 +153,29 @@ func (s *Session) variantFor(inputs Tensors) (*variant, error) {
 	return s.variants[key], nil
 }
 
-// Timing is how long one kernel takes by itself.
-type Timing = engine.Timing
-
-// Profile runs the model and times each of its kernels, in the order that they
-// run.
-func (s *Session) Profile(ctx context.Context, inputs Tensors) ([]Timing, error) {
-	var timings []Timing
-	_, err := s.run(ctx, inputs, func(ctx context.Context, key []byte, body *ir.Body, in []ir.Array) ([]ir.Array, error) {
-		program, err := compiled(s.engine, key, body)
-		if err != nil {
-			return nil, err
+// Profile runs the model and times each kernel by itself.
+func (s *Session) Profile(ctx context.Context, inputs Tensors) (graph.Profile, error) {
+	var profile graph.Profile
+	_, err := s.run(ctx, inputs, executor(s.engine, func(_ *engine.Program, call engine.Call) error {
+		timings, err := call.Profile(ctx)
+		for _, t := range timings {
+			profile = append(profile, graph.Timing(t))
 		}
-		defer program.Release()
-		stage, err := profile(ctx, program, in)
-		if err != nil {
-			return nil, err
-		}
-		timings = append(timings, stage...)
-		return program.Run(ctx, in)
-	})
-	return timings, err
+		return err
+	}))
+	return profile, err
 }
 
-func profile(ctx context.Context, program *engine.Program, in []ir.Array) ([]Timing, error) {
-	call, err := program.Bind(ctx, in)
-	if err != nil {
-		return nil, err
-	}
-	defer call.Close()
-	return call.Profile(ctx)
+// Reports runs the model and says how each of the programs that it went through
+// was compiled. A model whose shapes do not depend on data has one.
+func (s *Session) Reports(ctx context.Context, inputs Tensors) ([]graph.Report, error) {
+	var reports []graph.Report
+	met := map[*engine.Program]bool{}
+	_, err := s.run(ctx, inputs, executor(s.engine, func(program *engine.Program, _ engine.Call) error {
+		if !met[program] {
+			met[program], reports = true, append(reports, graph.Report(program.Summary()))
+		}
+		return nil
+	}))
+	return reports, err
 }

@@ -66,8 +66,7 @@ func (v Value) Type() string {
 
 // check refuses a type that v does not allow.
 func (v Value) check(t ir.Type) error {
-	fits := v.Shape == nil || slices.EqualFunc(v.Shape, t.Shape, func(want, have int) bool { return want == Dynamic || want == have })
-	if !fits || v.Dtype.Type != nil && v.Dtype != host.Dtype(t.DType) {
+	if !flow.Allows(ir.Type{Shape: v.Shape}, t) || v.Dtype.Type != nil && v.Dtype != host.Dtype(t.DType) {
 		return fmt.Errorf("input %q is %v, want %s", v.Name, t, v.Type())
 	}
 	return nil

@@ -48,6 +48,8 @@ type definition struct {
 	// is built wherever it is used and never passes between stages.
 	constant *constant
 	derived  *node
+
+	initializer bool
 }
 
 func (d definition) fixed() bool { return d.constant != nil || d.derived != nil }
@@ -81,9 +83,9 @@ type graph struct {
 
 type node struct {
 	operator.Bound
-	label   string
-	in, out []slot
-	bodies  []*graph
+	op, label string
+	in, out   []slot
+	bodies    []*graph
 }
 
 // reads returns the slots that n or its subgraphs take from outside.

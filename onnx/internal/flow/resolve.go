@@ -43,6 +43,8 @@ type Source struct {
 type Cut struct {
 	Inputs  []string // are fed by the caller, in place of whatever made them
 	Outputs []string // replace the graph's own, unless there are none
+	// Fixed gives some of the inputs a constant value.
+	Fixed map[string]ir.Array
 }
 
 // resolver holds the state of one [Source.Resolve].
@@ -61,7 +63,7 @@ type resolver struct {
 // Resolve checks the file and prepares it for running.
 func (s *Source) Resolve(cut Cut) (*Model, error) {
 	r := &resolver{
-		Source: s, model: new(Model), whole: len(cut.Inputs)+len(cut.Outputs) == 0,
+		Source: s, model: new(Model), whole: len(cut.Inputs)+len(cut.Outputs)+len(cut.Fixed) == 0,
 		functions: map[[3]string]*pb.Function{}, unsupported: map[string]bool{},
 	}
 	for _, f := range s.File.Functions {
@@ -107,9 +109,10 @@ func (r *resolver) resolveMain(cut Cut) {
 	if len(m.Outputs) == 0 {
 		ir.Failf("the graph has no outputs")
 	}
+	top.fix(cut.Fixed)
 	m.main = top.resolveGraph(m.Inputs, m.Outputs)
 	if !r.whole {
-		r.dropUnusedInputs(len(m.Inputs) - len(cut.Inputs))
+		r.dropUnusedInputs(cut.Inputs)
 	}
 	for _, info := range slices.Concat(m.Inputs, m.Outputs) {
 		if err := checkInterface(info); err != nil {
@@ -118,12 +121,36 @@ func (r *resolver) resolveMain(cut Cut) {
 	}
 }
 
-// dropUnusedInputs drops those of the first count inputs that a cut has left
-// without a use.
-func (r *resolver) dropUnusedInputs(count int) {
+// fix turns inputs into constants.
+func (s *scope) fix(values map[string]ir.Array) {
+	m := s.model
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		named := func(info *pb.ValueInfo) bool { return info.Name == name }
+		all := slices.Concat(m.Inputs, m.Defaults)
+		at := slices.IndexFunc(all, named)
+		if at < 0 {
+			ir.Failf("the graph has no input named %q", name)
+		}
+		if want := Declared(all[at], -1); !Allows(want, values[name].Type) {
+			ir.Failf("input %q is %v, want %v", name, values[name].Type, want)
+		}
+		m.Inputs, m.Defaults = slices.DeleteFunc(m.Inputs, named), slices.DeleteFunc(m.Defaults, named)
+		s.slots[name] = s.newSlot(definition{name: name, constant: s.constant(values[name])})
+	}
+}
+
+// Allows reports whether t fits a [Declared] type, whose dynamic extents are -1.
+func Allows(declared, t ir.Type) bool {
+	fits := declared.Shape == nil || slices.EqualFunc(declared.Shape, t.Shape, func(want, have int) bool { return want == -1 || want == have })
+	return fits && (!declared.Present() || declared.DType == t.DType)
+}
+
+// dropUnusedInputs drops the inputs that a cut has left without a use, but for
+// those that it asked for.
+func (r *resolver) dropUnusedInputs(asked []string) {
 	m := r.model
-	for i := count - 1; i >= 0; i-- {
-		if !m.main.uses(m.main.inputs[i]) {
+	for i := len(m.Inputs) - 1; i >= 0; i-- {
+		if !m.main.uses(m.main.inputs[i]) && !slices.Contains(asked, m.Inputs[i].Name) {
 			m.Inputs, m.main.inputs = slices.Delete(m.Inputs, i, i+1), slices.Delete(m.main.inputs, i, i+1)
 		}
 	}

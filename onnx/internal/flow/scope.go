@@ -111,7 +111,7 @@ func (s *scope) lookup(name string) slot {
 			s.fault(fmt.Errorf("initializer %q: %w", name, err))
 			a = ir.Array{}
 		}
-		s.slots[name] = s.newSlot(definition{name: name, constant: s.constant(a)})
+		s.slots[name] = s.newSlot(definition{name: name, constant: s.constant(a), initializer: true})
 	case producer != nil:
 		s.resolveNode(producer)
 	case s.parent != nil:
@@ -221,7 +221,7 @@ func (s *scope) inline(f *pb.Function, call *pb.Node, in []slot) []slot {
 }
 
 func (s *scope) addNode(p *pb.Node, in []slot) []slot {
-	n := &node{label: Label(p), in: in}
+	n := &node{op: p.Op, label: Label(p), in: in}
 	sound := s.bind(n, p)
 	d := definition{owner: s.graph}
 	switch {

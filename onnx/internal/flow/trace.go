@@ -42,6 +42,8 @@ type tracer struct {
 	compute func(v *ir.Value) ir.Array
 	budget  int
 	site    string
+	// originals holds the file's values of the weights that are being trained.
+	originals map[*ir.Node]*constant
 }
 
 func newTracer(ctx context.Context, m *Model, execute Executor) *tracer {
@@ -87,7 +89,11 @@ func (t *tracer) Need(v *ir.Value) ir.Array {
 		ir.Failf("an input is a sequence, want a tensor")
 	}
 	if t.isData(v) {
-		panic(blocked{v})
+		known := t.original(v)
+		if known == nil {
+			panic(blocked{v})
+		}
+		v = known
 	}
 	a, ok := t.folder.Eval(v, cheapElements)
 	if !ok {

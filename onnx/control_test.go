@@ -1,0 +1,117 @@
+package onnx_test
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"gorgonia.org/tensor"
+
+	"github.com/volute-ml/volute/device"
+	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/testdevice"
+	"github.com/volute-ml/volute/onnx"
+	"github.com/volute-ml/volute/onnx/internal/pb"
+)
+
+// collatz returns the numbers after n in its Collatz sequence.
+func collatz() *pb.Graph {
+	body := graphOf("i go k", "more next next",
+		node("rest = Mod k,two"), node("odd = Equal rest,one"),
+		node("next = If odd",
+			graphAttr("then_branch", graphOf("", "up", node("twice = Mul k,two"), node("sum = Add twice,k"), node("up = Add sum,one"))),
+			graphAttr("else_branch", graphOf("", "down", node("down = Div k,two")))),
+		node("more = Greater next,one"))
+	body.Outputs[2].Type = &pb.Type{Tensor: &pb.TensorType{Element: pb.ElementType_INT64}}
+	return graphOf("n", "path", constant("one", scalar(ir.Int64, 1)), constant("two", scalar(ir.Int64, 2)),
+		node("start = Greater n,one"), node("last,path = Loop ,start,n", graphAttr("body", body)))
+}
+
+func TestALoopMayEndOnItsData(t *testing.T) {
+	testdevice.Each(t, func(t *testing.T, dev *device.Device) {
+		session := open(t, dev, parse(t, collatz()))
+		for n, want := range map[float64][]float64{1: {}, 4: {2, 1}, 6: {3, 10, 5, 16, 8, 4, 2, 1}} {
+			expect(t, session, onnx.Tensors{"n": scalar(ir.Int64, n)}, onnx.Tensors{"path": ints(want...)})
+		}
+	})
+}
+
+// counting adds x to itself as often as count says, and notes each iteration.
+func counting(inputs string, nodes ...*pb.Node) *pb.Graph {
+	body := graphOf("i go sum", "go next i", node("next = Add sum,x"))
+	return graphOf(inputs, "total steps", append(nodes, node("total,steps = Loop count,,x", graphAttr("body", body)))...)
+}
+
+func TestLoopsAgreeUnrolledAndNot(t *testing.T) {
+	for _, count := range []int{3, 5000} { // the second is too long to unroll
+		steps := make([]float64, count)
+		for i := range steps {
+			steps[i] = float64(i)
+		}
+		x, n := floats(1, -2), scalar(ir.Int64, float64(count))
+		want := onnx.Tensors{"total": floats(float64(count+1), -2*float64(count+1)), "steps": ints(steps...)}
+		expect(t, openOnCPU(t, counting("x", constant("count", n))), onnx.Tensors{"x": x}, want)
+		expect(t, openOnCPU(t, counting("x count")), onnx.Tensors{"x": x, "count": n}, want)
+	}
+}
+
+func TestCancellingStopsAnEndlessLoop(t *testing.T) {
+	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
+	defer cancel()
+	_, err := openOnCPU(t, counting("x count")).Run(ctx, onnx.Tensors{"x": floats(1), "count": scalar(ir.Int64, 1<<60)})
+	assert.ErrorIs(t, err, context.DeadlineExceeded)
+}
+
+func TestScanFollowsAxesAndDirections(t *testing.T) {
+	list := func(name string, v int64) *pb.Attribute {
+		return &pb.Attribute{Name: name, Kind: pb.Attribute_INTS, Ints: []int64{v}}
+	}
+	// Counting what is not zero in each column sends the second body to the host.
+	for _, extra := range [][]*pb.Node{
+		{node("next = Add sum,column")},
+		{node("where = NonZero column"), node("flat = Squeeze where"), node("same = Gather column,flat"), node("next = Add sum,same")},
+	} {
+		g := graphOf("start x", "total sums", node("total,sums = Scan start,x",
+			graphAttr("body", graphOf("sum column", "next next", extra...)), intAttr("num_scan_inputs", 1),
+			list("scan_input_axes", -1), list("scan_input_directions", 1), list("scan_output_axes", 1), list("scan_output_directions", 1)))
+		expect(t, openOnCPU(t, g),
+			onnx.Tensors{"start": floats(0, 100), "x": tensorOf(ir.Float32, []int{2, 3}, 1, 2, 3, 4, 5, 6)},
+			onnx.Tensors{"total": floats(6, 115), "sums": tensorOf(ir.Float32, []int{2, 3}, 6, 5, 3, 115, 111, 106)})
+	}
+}
+
+func TestSequencesPassThroughALoop(t *testing.T) {
+	body := graphOf("i go done", "go longer", node("item = SequenceAt parts,i"), node("negated = Neg item"), node("longer = SequenceInsert done,negated,zero"))
+	g := graphOf("x count", "y", constant("zero", scalar(ir.Int64, 0)), node("parts = SplitToSequence x"), node("empty = SequenceEmpty"),
+		node("all = Loop count,,empty", graphAttr("body", body)), node("y = ConcatFromSequence all", intAttr("axis", 0)))
+	expect(t, openOnCPU(t, g), onnx.Tensors{"x": floats(1, 2, 3, 4), "count": scalar(ir.Int64, 3)}, onnx.Tensors{"y": floats(-3, -2, -1)})
+}
+
+func TestShapesMayFollowFromData(t *testing.T) {
+	g := graphOf("x", "kept head", constant("zero", floats(0)), constant("start", ints(0)),
+		node("doubled = Add x,x"), node("positive = Greater x,zero"), node("kept = Compress doubled,positive"),
+		node("largest = ReduceMax x"), node("end = Cast largest", intAttr("to", 7)), node("head = Slice doubled,start,end"))
+	testdevice.Each(t, func(t *testing.T, dev *device.Device) {
+		session := open(t, dev, parse(t, g))
+		for range 2 {
+			expect(t, session, onnx.Tensors{"x": floats(2, -1, 1)}, onnx.Tensors{"kept": floats(4, 2), "head": floats(4, -2)})
+			expect(t, session, onnx.Tensors{"x": floats(-3, 1, -5)}, onnx.Tensors{"kept": floats(2), "head": floats(-6)})
+			expect(t, session, onnx.Tensors{"x": floats(0, 0, 0)}, onnx.Tensors{"kept": floats(), "head": floats()})
+		}
+	})
+}
+
+func TestAPinnedInputIsNotRemembered(t *testing.T) {
+	session, x := openOnCPU(t, graphOf("x shape", "y shape", node("y = Reshape x,shape"))), floats(1, 2, 3, 4)
+	shape := ints(1, 4)
+	for _, want := range [][]int{{1, 4}, {2, 2}, {1, 4}} {
+		copy(shape.Data().([]int64), []int64{int64(want[0]), int64(want[1])}) // the caller reuses its memory
+		got, err := session.Run(t.Context(), onnx.Tensors{"x": x, "shape": shape})
+		require.NoError(t, err)
+		assert.Equal(t, tensor.Shape(want), got["y"].Shape())
+		assert.Equal(t, shape.Data(), got["shape"].Data())
+		clear(got["shape"].Data().([]int64)) // and owns the outputs
+	}
+}

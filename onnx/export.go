@@ -1,0 +1,109 @@
+package onnx
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+	"gorgonia.org/gorgonia"
+
+	"github.com/volute-ml/volute/graph"
+	"github.com/volute-ml/volute/internal/bridge"
+	"github.com/volute-ml/volute/internal/host"
+	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/onnx/internal/export"
+	"github.com/volute-ml/volute/onnx/internal/flow"
+	"github.com/volute-ml/volute/onnx/internal/format"
+	"github.com/volute-ml/volute/onnx/internal/pb"
+)
+
+// ExportConfig describes the file that [Export] writes.
+type ExportConfig struct {
+	// Inputs describes each of the model's inputs. An axis is dynamic if its size
+	// is [Dynamic] or it has a name in Axes, and axes with the same name are equal.
+	// If the model needs some least size, give that with the name.
+	Inputs []Value
+	// Outputs names the outputs. By default they are output_0 and so on.
+	Outputs  []string
+	Metadata map[string]string
+}
+
+// Export returns a model in evaluation mode, with its parameters' present
+// values, as an ONNX file of opset 19.
+//
+// It finds out how the model depends on its dynamic axes by applying it, without
+// data, at a few dozen sizes. A Go loop over such an axis is an error. A branch
+// that only very small or very large sizes take goes unnoticed.
+func Export[M graph.Model](model M, config ExportConfig) ([]byte, error) {
+	if model == nil {
+		return nil, errors.New("the model is nil")
+	}
+	job := export.Job{Outputs: config.Outputs, Names: map[ir.Storage]string{}}
+	for _, v := range config.Inputs {
+		in, err := v.exported()
+		if err != nil {
+			return nil, fmt.Errorf("input %q: %w", v.Name, err)
+		}
+		job.Inputs = append(job.Inputs, in)
+	}
+	apply := func(g *gorgonia.ExprGraph, in []*gorgonia.Node) []*gorgonia.Node { return graph.Apply(model, g, in...) }
+	job.Trace = func(types []ir.Type) (body *ir.Body, err error) {
+		err = ir.Try(func() { body = traceForExport(apply, types, job.Names) })
+		return body, err
+	}
+	job.Compute = func(values ...*ir.Value) ([]ir.Array, error) {
+		return flow.Executor(onCPU).Compute(context.Background(), values...)
+	}
+	var file *pb.Model
+	if err := ir.Try(func() { file = job.Model() }); err != nil {
+		return nil, err
+	}
+	for _, key := range slices.Sorted(maps.Keys(config.Metadata)) {
+		file.Metadata = append(file.Metadata, &pb.Entry{Key: key, Value: config.Metadata[key]})
+	}
+	if size := proto.Size(file); size > format.MaxBytes {
+		return nil, fmt.Errorf("the model's %d bytes are past the limit of 2 GiB", size)
+	}
+	return proto.Marshal(file)
+}
+
+func (v Value) exported() (export.Input, error) {
+	d, err := host.DType(v.Dtype)
+	if err != nil {
+		return export.Input{}, err
+	}
+	if len(v.Axes) > len(v.Shape) {
+		return export.Input{}, fmt.Errorf("%d names for %d axes", len(v.Axes), len(v.Shape))
+	}
+	in := export.Input{Name: v.Name, Type: ir.TypeOf(d, slices.Clone(v.Shape)...), Axes: make([]string, len(v.Shape))}
+	copy(in.Axes, v.Axes)
+	for axis, size := range v.Shape {
+		if size == Dynamic {
+			in.Type.Shape[axis], in.Axes[axis] = 0, cmp.Or(in.Axes[axis], fmt.Sprint(v.Name, "_", axis))
+		}
+	}
+	return in, in.Type.Shape.Check()
+}
+
+// traceForExport adds the names of the model's parameters to names.
+func traceForExport(model bridge.Model, types []ir.Type, names map[ir.Storage]string) *ir.Body {
+	g, parameters := bridge.Trace(model, types)
+	for _, p := range parameters {
+		names[p.Variable()] = p.Name()
+	}
+	if len(g.Updates) > 0 {
+		ir.Failf("the model assigns to %q, but an ONNX model keeps no state; make that an input and an output", names[g.Updates[0].Variable])
+	}
+	body := &ir.Body{In: ir.Placeholders(types)}
+	body.Out = ir.Rewrite(g.Outputs, func(n *ir.Node, _ []*ir.Value) []*ir.Value {
+		if op, ok := n.Op.(ir.Input); ok {
+			return body.In[op.Index:][:1]
+		}
+		return nil
+	})
+	return body
+}

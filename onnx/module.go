@@ -1,0 +1,114 @@
+package onnx
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"gorgonia.org/gorgonia"
+
+	"github.com/volute-ml/volute/autotune"
+	"github.com/volute-ml/volute/device"
+	"github.com/volute-ml/volute/graph"
+	"github.com/volute-ml/volute/internal/bridge"
+	"github.com/volute-ml/volute/internal/engine"
+	"github.com/volute-ml/volute/internal/host"
+	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/onnx/internal/flow"
+)
+
+// Module is a model as a layer: a function of nodes, whose weights are
+// parameters. They start as copies of the model's, which training leaves alone.
+//
+// The file's layers keep their inference form: dropout drops nothing, and batch
+// norm uses its recorded statistics.
+type Module struct {
+	model      *Model
+	weights    []flow.Weight
+	parameters []*graph.Parameter
+}
+
+// Module returns a new trainable copy of the model.
+func (m *Model) Module() *Module {
+	module := &Module{model: m, weights: m.flow.Weights()}
+	for _, w := range module.weights {
+		value := w.Value
+		if value.DType.IsHalf() { // too coarse for an optimizer's small steps
+			value = ir.ArrayOf(ir.TypeOf(ir.Float32, value.Shape...), value.Floats()...)
+		}
+		p := graph.NewParameter(w.Name, host.Tensor(value))
+		p.SetFrozen(w.Statistic)
+		module.parameters = append(module.parameters, p)
+	}
+	return module
+}
+
+// Parameters returns the weights, with the file's names and layouts. Batch
+// norm's statistics and constant initial states start frozen.
+func (m *Module) Parameters() []*graph.Parameter { return slices.Clone(m.parameters) }
+
+// Freeze keeps the parameters whose names start with prefix out of training, and
+// returns an error if there is none.
+func (m *Module) Freeze(prefix string) error {
+	err := fmt.Errorf("no parameter's name starts with %q", prefix)
+	for _, p := range m.parameters {
+		if strings.HasPrefix(p.Name(), prefix) {
+			p.SetFrozen(true)
+			err = nil
+		}
+	}
+	return err
+}
+
+// Forward takes the model's inputs and returns its outputs, both in the file's
+// order. A model whose shapes or branches depend on data must first be cut.
+func (m *Module) Forward(inputs ...*gorgonia.Node) []*gorgonia.Node {
+	wanted, g := m.model.Inputs(), bridge.GraphOf(inputs...)
+	op := bridge.Op{Name: "ONNX", Results: len(m.model.flow.Outputs)}
+	return bridge.Compose(op.Name, op.Results, inputs, func() []*gorgonia.Node {
+		if len(inputs) != len(wanted) || g == nil {
+			ir.Failf("given %d inputs, but the model takes %s", len(inputs), listed(wanted))
+		}
+		types := make([]ir.Type, len(inputs))
+		for i, want := range wanted {
+			types[i] = bridge.TypeOf(inputs[i])
+			if err := want.check(types[i]); err != nil {
+				panic(err)
+			}
+		}
+		operands := slices.Clone(inputs)
+		for _, p := range m.parameters {
+			operands = append(operands, p.Node(g))
+			types = append(types, bridge.TypeOf(operands[len(operands)-1]))
+		}
+		// Traced here, a mistake is not reported with the types of all the weights.
+		body := m.trace(types)
+		op.Build = func(in []*ir.Value) []*ir.Value { return body.Inline(in...) }
+		return op.On(operands...)
+	})
+}
+
+func (m *Module) trace(types []ir.Type) *ir.Body {
+	inputs := len(types) - len(m.weights)
+	return ir.Trace(types, func(in []*ir.Value) []*ir.Value {
+		return m.model.flow.Inline(context.Background(), onCPU, in[:inputs], m.weights, in[inputs:])
+	})
+}
+
+// onCPU is the [flow.Executor] of code that has no device, and only computes
+// constants.
+func onCPU(ctx context.Context, key []byte, body *ir.Body, in []ir.Array) (out []ir.Array, err error) {
+	dev, err := device.Open("cpu")
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, dev.Close()) }()
+	e, err := engine.New(dev, engine.Config{Tuning: autotune.Config{Mode: autotune.Off}})
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, e.Close()) }()
+	return executor(e, nil)(ctx, key, body, in)
+}
