@@ -19,6 +19,7 @@ import (
 
 type benchFlags struct {
 	target
+	inputFiles
 	json, profile bool
 	trace         string
 }
@@ -26,11 +27,12 @@ type benchFlags struct {
 func newBench() *cobra.Command {
 	var f benchFlags
 	cmd := &cobra.Command{
-		Use:   "bench [WORKLOAD]…",
-		Short: "Time the built-in workloads",
+		Use:   "bench [WORKLOAD]… | MODEL.onnx",
+		Short: "Time the built-in workloads, or an ONNX model",
 		RunE:  f.run,
 	}
 	f.addFlags(cmd)
+	f.addInputFlag(cmd)
 	cmd.Flags().BoolVar(&f.json, "json", false, "print one JSON object a line instead of a table")
 	cmd.Flags().BoolVar(&f.profile, "profile", false, "also print each kernel's time, on standard error")
 	cmd.Flags().StringVar(&f.trace, "trace", "", "write the last profile to this `file`, as a Chrome trace")
@@ -53,6 +55,9 @@ func workloads(names []string) (found []bench.Workload, err error) {
 }
 
 func (f *benchFlags) run(cmd *cobra.Command, names []string) error {
+	if f.namesModel(names) {
+		return f.model(cmd, names)
+	}
 	chosen, err := workloads(names)
 	if err != nil {
 		return err

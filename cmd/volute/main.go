@@ -32,7 +32,7 @@ func newRoot() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	root.CompletionOptions.HiddenDefaultCmd = true
-	root.AddCommand(newBench(), newDoctor(), newTune())
+	root.AddCommand(newBench(), newDoctor(), newInspect(), newRun(), newTune())
 	return root
 }
 

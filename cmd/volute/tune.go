@@ -15,31 +15,32 @@ import (
 
 type tuneFlags struct {
 	target
+	inputFiles
 	exportTo, importFrom string
 }
 
 func newTune() *cobra.Command {
 	var f tuneFlags
 	cmd := &cobra.Command{
-		Use:   "tune [WORKLOAD]…",
+		Use:   "tune [WORKLOAD]… | MODEL.onnx",
 		Short: "Fill the tuning cache and show each kernel's candidates",
 		Long: "Tune compiles the workloads, all by default, and shows each kernel's candidates, times, refusals and\n" +
 			"winner, and the memory plan. With --export or --import it tunes only the workloads named.",
 		RunE: f.run,
 	}
 	f.addFlags(cmd)
+	f.addInputFlag(cmd)
 	cmd.Flags().StringVar(&f.exportTo, "export", "", "write the whole cache to this `file`, to ship with a program")
 	cmd.Flags().StringVar(&f.importFrom, "import", "", "first add the choices in this `file` to the cache")
 	return cmd
 }
 
 func (f *tuneFlags) run(cmd *cobra.Command, names []string) (err error) {
-	chosen, err := workloads(names)
-	if err != nil {
-		return err
-	}
-	if len(names) == 0 && f.exportTo+f.importFrom != "" {
-		chosen = nil
+	var chosen []bench.Workload
+	if !f.namesModel(names) && (len(names) > 0 || f.exportTo+f.importFrom == "") {
+		if chosen, err = workloads(names); err != nil {
+			return err
+		}
 	}
 	dev, err := f.open(cmd)
 	if err != nil {
@@ -55,6 +56,11 @@ func (f *tuneFlags) run(cmd *cobra.Command, names []string) (err error) {
 	tuner := autotune.New(driver, f.config.Tuning)
 	if err := f.load(cmd, tuner); err != nil {
 		return err
+	}
+	if f.namesModel(names) {
+		if err := f.model(cmd, dev, names); err != nil {
+			return err
+		}
 	}
 	for _, w := range chosen {
 		if err := f.workload(cmd, dev, w); err != nil {
