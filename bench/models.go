@@ -57,7 +57,9 @@ func residualBlock(m *nn.Module, in, out int) forward {
 	if stride > 1 {
 		shortcut = normalized(m.Sub("downsample"), "0", "1", in, out, 1, stride)
 	}
-	return func(x *gorgonia.Node) *gorgonia.Node { return ops.ReLU(ops.Add(second(ops.ReLU(first(x))), shortcut(x))) }
+	return func(x *gorgonia.Node) *gorgonia.Node {
+		return ops.ReLU(ops.Add(second(ops.ReLU(first(x))), shortcut(x)))
+	}
 }
 
 // resNet18 has the layers of torchvision's, under the same names.

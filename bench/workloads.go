@@ -118,7 +118,9 @@ func (s *setup) infer(model forward, x tensor.Tensor) (*Session, error) {
 }
 
 func (s *setup) classify(model forward, config train.Config, x, labels tensor.Tensor) (*Session, error) {
-	loss := func(in []*gorgonia.Node) []*gorgonia.Node { return []*gorgonia.Node{ops.CrossEntropy(model(in[0]), in[1])} }
+	loss := func(in []*gorgonia.Node) []*gorgonia.Node {
+		return []*gorgonia.Node{ops.CrossEntropy(model(in[0]), in[1])}
+	}
 	return s.fit(loss, config, x, labels)
 }
 

@@ -155,7 +155,9 @@ type RMSProp struct {
 func (o RMSProp) BaseRate() float64 { return cmp.Or(o.Rate, 1e-2) }
 
 // Slots implements [Optimizer].
-func (o RMSProp) Slots() []string { return append([]string{"square_avg"}, SGD{Momentum: o.Momentum}.Slots()...) }
+func (o RMSProp) Slots() []string {
+	return append([]string{"square_avg"}, SGD{Momentum: o.Momentum}.Slots()...)
+}
 
 // Update implements [Optimizer].
 func (o RMSProp) Update(u Update) *gorgonia.Node {

@@ -157,7 +157,9 @@ func (s *step) judge(norm *gorgonia.Node) (healthy, usable *gorgonia.Node) {
 func (s *step) accumulate(usable, unscale *gorgonia.Node) (due, factor *gorgonia.Node) {
 	pending := ops.Shift(s.pending.Node(s.g), 1)
 	due = ops.LessEqual(ops.Full(pending, float64(s.config.Accumulate)), pending)
-	keep := func(p *graph.Parameter, sum *gorgonia.Node) { s.assignIf(usable, p, ops.Where(due, ops.Full(sum, 0), sum)) }
+	keep := func(p *graph.Parameter, sum *gorgonia.Node) {
+		s.assignIf(usable, p, ops.Where(due, ops.Full(sum, 0), sum))
+	}
 	for i, p := range s.parameters {
 		accumulated := s.learners[p].accumulated
 		s.gradients[i] = ops.Add(accumulated.Node(s.g), times(s.gradients[i], ops.Mul(unscale, s.terms)))
