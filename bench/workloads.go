@@ -65,6 +65,9 @@ func Find(name string) (Workload, error) {
 // Session is a workload that is compiled, with random data on the device.
 type Session struct {
 	*graph.Prepared
+	// Elements is how many floats the model's parameters hold.
+	Elements int
+
 	check func() error // whether the runs so far did their work
 	close func() error
 }
@@ -87,6 +90,15 @@ type setup struct {
 	config graph.Config
 	module *nn.Module
 	random *rand.Rand
+}
+
+func (s *setup) elements() (n int) {
+	for _, p := range s.module.Parameters() {
+		if p.Dtype() == tensor.Float32 {
+			n += p.Shape().TotalSize()
+		}
+	}
+	return n
 }
 
 func filled[T any](shape []int, draw func(i int) T) tensor.Tensor {
@@ -114,7 +126,7 @@ func (s *setup) infer(model forward, x tensor.Tensor) (*Session, error) {
 	if err != nil {
 		return nil, errors.Join(err, f.Close())
 	}
-	return &Session{prepared, f.Wait, f.Close}, nil
+	return &Session{prepared, s.elements(), f.Wait, f.Close}, nil
 }
 
 func (s *setup) classify(model forward, config train.Config, x, labels tensor.Tensor) (*Session, error) {
@@ -138,7 +150,7 @@ func (s *setup) fit(loss func([]*gorgonia.Node) []*gorgonia.Node, config train.C
 		_, err := trainer.Metrics()
 		return err
 	}
-	return &Session{prepared, check, trainer.Close}, nil
+	return &Session{prepared, s.elements(), check, trainer.Close}, nil
 }
 
 // speech has rows of 200 down to 100 steps or, if ragged, of lengths in that range
