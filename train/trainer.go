@@ -6,7 +6,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"math"
+	"time"
 
 	"gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
@@ -26,6 +28,16 @@ type Config struct {
 	// Accumulate is how many batches make one update. They are weighed by
 	// ops.Terms, so the update is that of one large batch.
 	Accumulate int
+
+	// Steps, unless 0, is the step after which Fit stops.
+	Steps int
+	// Progress, unless nil, is where Fit shows the loss, the rate and the time
+	// left: as a bar on a terminal, and as plain lines anywhere else.
+	Progress io.Writer
+	// ReportEvery is the number of steps between Fit's reports, for which it waits
+	// for the device. By default it reports at each hundredth of Steps, at least ten
+	// steps apart, and whenever a second has passed.
+	ReportEvery int
 }
 
 // Trainer trains a model. One goroutine uses it at a time, while any number may
@@ -36,6 +48,10 @@ type Trainer struct {
 	parameters []*graph.Parameter
 	learners   map[*graph.Parameter]*learner // nil for a frozen parameter
 	counters
+
+	step     int // how many have been started
+	progress progress
+	reported time.Time
 }
 
 // learner is what is kept for a parameter that is trained.
@@ -59,6 +75,7 @@ func New[M graph.Model](dev *device.Device, parameters []*graph.Parameter, loss 
 		return nil, errors.New("the loss is nil")
 	}
 	t := &Trainer{config: config, learners: map[*graph.Parameter]*learner{}, counters: newCounters(config.Precision)}
+	t.progress = progress{w: config.Progress, total: config.Steps}
 	for _, p := range parameters {
 		if err := t.add(p); err != nil {
 			return nil, err
@@ -105,7 +122,11 @@ func (t *Trainer) add(p *graph.Parameter) error {
 // once the batch's shapes are compiled it allocates nothing. What goes wrong on
 // the device is reported by the next [Trainer.Metrics].
 func (t *Trainer) Step(ctx context.Context, batch ...tensor.Tensor) error {
-	return t.function.Start(ctx, batch...)
+	err := t.function.Start(ctx, batch...)
+	if err == nil {
+		t.step++
+	}
+	return err
 }
 
 // Prepare returns the step with a batch on the device, to time or to look into.

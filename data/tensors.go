@@ -1,0 +1,88 @@
+package data
+
+import (
+	"errors"
+	"fmt"
+
+	"gorgonia.org/tensor"
+
+	"github.com/volute-ml/volute/internal/host"
+	"github.com/volute-ml/volute/internal/ir"
+)
+
+// Rows returns a [Loader.Collate] for examples that lie along the first axis of
+// some tensors. A batch has their rows, tensor by tensor.
+func Rows(tensors ...tensor.Tensor) func(indices []int) (Batch, error) {
+	arrays, err := host.Arrays(nil, tensors)
+	for i, a := range arrays {
+		if err == nil && (a.Rank() == 0 || a.Shape[0] != arrays[0].Shape[0]) {
+			err = fmt.Errorf("tensor %d has shape %v, but all need a first axis of one length, and tensor 0 has %v", i, a.Shape, arrays[0].Shape)
+		}
+	}
+	return func(indices []int) (Batch, error) {
+		if err != nil {
+			return nil, err
+		}
+		batch := make(Batch, len(arrays))
+		for i, a := range arrays {
+			rows := ir.NewArray(ir.TypeOf(a.DType, append([]int{len(indices)}, a.Shape[1:]...)...))
+			size := a.Shape[1:].Size() * a.DType.Size()
+			for to, from := range indices {
+				if from < 0 || from >= a.Shape[0] {
+					return nil, fmt.Errorf("there is no example %d among %d", from, a.Shape[0])
+				}
+				copy(rows.Data[to*size:], a.Data[from*size:][:size])
+			}
+			batch[i] = host.Tensor(rows)
+		}
+		return batch, nil
+	}
+}
+
+// Element is a type that a padded tensor may hold.
+type Element interface {
+	uint8 | int32 | int64 | int | float32 | float64
+}
+
+// Padding says how [Pad] lays sequences out.
+type Padding[T Element] struct {
+	// Fill is the value past a sequence's end. For labels it is ops.Ignore.
+	Fill T
+	// Width rounds the number of steps up to a multiple of itself. Each number of
+	// steps is compiled once, so a coarse width means less compiling.
+	Width int
+	// Features, unless 0, is how many elements of a sequence make one step.
+	Features int
+}
+
+// Pad returns sequences as one tensor [steps, batch], or [steps, batch, features],
+// and their lengths as int32 [batch], as recurrent layers take them.
+func Pad[T Element](sequences [][]T, p Padding[T]) (padded, lengths *tensor.Dense, err error) {
+	if len(sequences) == 0 {
+		return nil, nil, errors.New("there are no sequences to pad")
+	}
+	features, steps, counts := max(p.Features, 1), 1, make([]int32, len(sequences))
+	for row, s := range sequences {
+		if len(s)%features != 0 {
+			return nil, nil, fmt.Errorf("sequence %d has %d elements, not a whole number of steps of %d", row, len(s), features)
+		}
+		counts[row], steps = int32(len(s)/features), max(steps, len(s)/features)
+	}
+	shape := []int{roundUp(steps, max(p.Width, 1)), len(sequences)}
+	elements := make([]T, shape[0]*shape[1]*features)
+	for i := range elements {
+		elements[i] = p.Fill
+	}
+	for row, s := range sequences {
+		for step := range int(counts[row]) {
+			copy(elements[(step*len(sequences)+row)*features:], s[step*features:][:features])
+		}
+	}
+	if p.Features > 0 {
+		shape = append(shape, features)
+	}
+	return tensor.New(tensor.WithShape(shape...), tensor.WithBacking(elements)),
+		tensor.New(tensor.WithShape(len(counts)), tensor.WithBacking(counts)), nil
+}
+
+func roundUp(n, multiple int) int { return (n + multiple - 1) / multiple * multiple }

@@ -1,0 +1,97 @@
+package train
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"github.com/schollz/progressbar/v3"
+	"golang.org/x/term"
+)
+
+// logInterval is the least time between lines in a log, the last one apart.
+const logInterval = 5 * time.Second
+
+// progress shows how one call of Fit is going: as a bar on a terminal, and as
+// plain lines anywhere else. Failing to show it does not stop training.
+type progress struct {
+	w     io.Writer // nil shows nothing
+	total int       // steps, or 0 if that is not known
+	bar   *progressbar.ProgressBar
+
+	// The rate is measured from the first report, which leaves compiling out.
+	first, last point
+	logged      time.Time
+	unlogged    string
+}
+
+type point struct {
+	step int
+	time time.Time
+}
+
+func (p *progress) start(step int) {
+	*p = progress{w: p.w, total: p.total, first: point{step, time.Now()}}
+	if file, ok := p.w.(*os.File); !ok || !term.IsTerminal(int(file.Fd())) {
+		return
+	}
+	total := p.total
+	if total == 0 {
+		total = -1 // a spinner
+	}
+	p.bar = progressbar.NewOptions(total, progressbar.OptionSetWriter(p.w), progressbar.OptionSetWidth(20),
+		progressbar.OptionSetPredictTime(false), progressbar.OptionSetElapsedTime(false), progressbar.OptionSetSpinnerChangeInterval(0),
+		progressbar.OptionShowDescriptionAtLineEnd(), progressbar.OptionThrottle(50*time.Millisecond))
+}
+
+func (p *progress) show(m Metrics) {
+	if p.w == nil {
+		return
+	}
+	now := point{m.Step, time.Now()}
+	line := p.describe(m.Loss, now)
+	if p.last.time.IsZero() {
+		p.first = now
+	}
+	p.last = now
+	switch {
+	case p.bar != nil:
+		p.bar.Describe(line)
+		_ = p.bar.Set(m.Step)
+	case now.time.Sub(p.logged) >= logInterval:
+		fmt.Fprintln(p.w, line)
+		p.logged, p.unlogged = now.time, ""
+	default:
+		p.unlogged = line
+	}
+}
+
+func (p *progress) describe(loss float64, now point) string {
+	rate := float64(now.step-p.first.step) / max(now.time.Sub(p.first.time), time.Microsecond).Seconds()
+	if p.total == 0 || rate <= 0 {
+		return fmt.Sprintf("step %d  loss %.4f  %.1f steps/s", now.step, loss, rate)
+	}
+	left := time.Duration(float64(p.total-now.step) / rate * float64(time.Second)).Round(time.Second)
+	return fmt.Sprintf("step %d/%d  loss %.4f  %.1f steps/s  %v left", now.step, p.total, loss, rate, left)
+}
+
+// say writes a line of its own, above the bar.
+func (p *progress) say(format string, args ...any) {
+	if p.bar != nil {
+		_ = p.bar.Clear()
+	}
+	if p.w != nil {
+		fmt.Fprintf(p.w, format+"\n", args...)
+	}
+}
+
+func (p *progress) finish() {
+	if p.bar != nil {
+		_ = p.bar.Exit()
+		fmt.Fprintln(p.w)
+	} else if p.unlogged != "" {
+		fmt.Fprintln(p.w, p.unlogged)
+	}
+	p.bar, p.unlogged = nil, ""
+}
