@@ -41,6 +41,7 @@ var Workloads = []Workload{
 		model := tagger(s.module, rnn.Config{Cell: rnn.GRU, Input: 64, Hidden: 256, Layers: 2})
 		return s.infer(func(x *gorgonia.Node) *gorgonia.Node { return model(x, nil) }, s.normal(100, 1, 64))
 	}},
+	{"gru-infer-int8", (*setup).int8GRU},
 	{"fashion-cnn", func(s *setup) (*Session, error) {
 		return s.classify(fashionCNN(s.module), train.Config{}, s.normal(128, 1, 28, 28), s.integers(10, 128))
 	}},

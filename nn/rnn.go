@@ -14,6 +14,11 @@ import (
 type RNN struct {
 	Config  rnn.Config
 	Weights rnn.Weights[*graph.Parameter]
+	// Int8, unless nil, makes the stack run on bytes in evaluation mode, which only
+	// the CPU can. [Calibrate] sets it.
+	Int8 *rnn.Int8
+
+	observer *observer // during calibration
 }
 
 // RNN makes a stack of recurrent layers.
@@ -24,7 +29,7 @@ func (m *Module) RNN(name string, c rnn.Config) *RNN {
 	if err != nil {
 		weights = rnn.Weights[*graph.Parameter]{{Recurrent: m.fail(m.prefix+name, err)}}
 	}
-	return &RNN{c, weights}
+	return &RNN{Config: c, Weights: weights}
 }
 
 // Forward runs the stack over full sequences, from a state of zeros.
@@ -32,7 +37,7 @@ func (r *RNN) Forward(x *gorgonia.Node) rnn.Result { return r.ForwardWith(x, rnn
 
 // ForwardWith runs the stack with each row's length, or from a given state.
 func (r *RNN) ForwardWith(x *gorgonia.Node, options rnn.Options) rnn.Result {
-	return rnn.Apply(x, rnn.Map(r.Weights, func(p *graph.Parameter) *gorgonia.Node { return beside(x, p) }), r.Config, options)
+	return r.apply(x, rnn.Map(r.Weights, func(p *graph.Parameter) *gorgonia.Node { return beside(x, p) }), options)
 }
 
 // Memory carries a stack's state from one run to the next, on the device, for

@@ -68,6 +68,12 @@ func (f *benchFlags) run(cmd *cobra.Command, names []string) error {
 		if err != nil {
 			return err
 		}
+		if len(names) == 0 && w.CPUOnly() && dev.Info().Name != "cpu" {
+			if err := dev.Close(); err != nil {
+				return err
+			}
+			continue
+		}
 		r, err := f.workload(cmd, dev, w)
 		if err = errors.Join(err, dev.Close()); err != nil {
 			return fmt.Errorf("%s: %w", w.Name, err)

@@ -138,7 +138,7 @@ func (s *simplifier) withoutEmpties(n *ir.Node, in []*ir.Value) []*ir.Value {
 		}
 	case ir.Scatter:
 		keep(0, in[2])
-	case ir.RNN:
+	case ir.RNN, ir.Int8RNN:
 		requireNoSteps(n, in[ir.RNNInput])
 		keep(1, in[ir.RNNHidden])
 		keep(2, in[ir.RNNCell])

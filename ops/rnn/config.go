@@ -126,6 +126,8 @@ type Config struct {
 	CellClip float64
 	// CoupledGates makes the forget gate 1-i, as ONNX's input_forget does.
 	CoupledGates bool
+
+	int8 *Int8 // set by ApplyInt8
 }
 
 // Directions returns 1 or 2.

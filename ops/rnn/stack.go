@@ -118,7 +118,12 @@ func (s *stack) run(x *ir.Value, r ir.Recurrence, passes ir.Slice) *ir.Value {
 		at := firstWeight + (passes.Start+i*passes.Step)*int(ir.WeightsPerPass)
 		operands = append(operands, s.in[at:at+int(ir.WeightsPerPass)]...)
 	}
-	out := ir.Apply(ir.RNN{Recurrence: r}, operands...)
+	var out []*ir.Value
+	if s.int8 != nil {
+		out = s.int8.apply(r, operands)
+	} else {
+		out = ir.Apply(ir.RNN{Recurrence: r}, operands...)
+	}
 	for i := range passes.Count {
 		pass := passes.Start + i*passes.Step
 		if s.hidden[pass] = out[1].Slice(0, i, 1); s.Cell == LSTM {
