@@ -22,6 +22,7 @@ import (
 type options struct {
 	data, device string
 	steps        int
+	int8         bool
 	config       graph.Config
 }
 
@@ -32,6 +33,7 @@ func main() {
 	flag.StringVar(&o.device, "device", "auto", "auto, cpu, cuda or cuda:N")
 	flag.TextVar(&o.config.Precision, "precision", device.F32, "f32, tf32, f16 or bf16")
 	flag.Uint64Var(&o.config.Seed, "seed", 1, "decides the first weights, the order of the data and the sample")
+	flag.BoolVar(&o.int8, "int8", false, "also print the loss with the LSTM quantized to int8, on the CPU")
 	flag.Parse()
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -72,7 +74,15 @@ func run(ctx context.Context, o options, stdout, stderr io.Writer) error {
 	if err != nil {
 		return err
 	}
-	_, err = fmt.Fprintf(stdout, "%s\n\nval_loss=%.4f\n", printable(sample), loss)
+	losses := fmt.Sprintf("val_loss=%.4f", loss)
+	if o.int8 {
+		quantized, err := validateInt8(ctx, m, text.training, text.heldBack)
+		if err != nil {
+			return err
+		}
+		losses += fmt.Sprintf(" int8_loss=%.4f", quantized)
+	}
+	_, err = fmt.Fprintf(stdout, "%s\n\n%s\n", printable(sample), losses)
 	return err
 }
 

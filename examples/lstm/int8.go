@@ -1,0 +1,26 @@
+package main
+
+import (
+	"context"
+
+	"github.com/volute-ml/volute/data"
+	"github.com/volute-ml/volute/device"
+	"github.com/volute-ml/volute/graph"
+	"github.com/volute-ml/volute/nn"
+)
+
+// validateInt8 calibrates the LSTM on some of the training text, and returns its
+// loss on the held-back text when it runs on bytes. Only the CPU does that.
+func validateInt8(ctx context.Context, m *model, training, heldBack passages) (float64, error) {
+	cpu, err := device.Open("cpu")
+	if err != nil {
+		return 0, err
+	}
+	defer cpu.Close()
+	samples := data.Loader{Examples: min(len(training), 4*batchSize), BatchSize: batchSize, Collate: training.collate}
+	if err := nn.Calibrate(ctx, cpu, m.loss, samples.All(), m.lstm); err != nil {
+		return 0, err
+	}
+	defer func() { m.lstm.Int8 = nil }()
+	return validate(ctx, cpu, m, heldBack, graph.Config{})
+}
