@@ -22,11 +22,11 @@ const recordFile = "testdata/pytorch.json"
 type Record []byte
 
 // Match compares results with what PyTorch gives for a body and inputs, as
-// torchtest.Eval takes them: in full if there is a Python to ask, and otherwise
+// torchtest.Eval takes them: in full if there is a Python for it, and otherwise
 // by the recorded checksum.
 func (r Record) Match(t *testing.T, got []ir.Array, tolerance float64, body string, in ...ir.Array) {
 	t.Helper()
-	if *recording || os.Getenv("VOLUTE_PYTHON") != "" {
+	if torchtest.CanEval(t, body) {
 		want := torchtest.Eval(t, body, in...)
 		Agree(t, got, want, tolerance, "PyTorch")
 		if *recording {

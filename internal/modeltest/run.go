@@ -3,6 +3,7 @@
 package modeltest
 
 import (
+	"runtime"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -14,6 +15,7 @@ import (
 	"github.com/volute-ml/volute/graph"
 	"github.com/volute-ml/volute/internal/host"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/testdevice"
 	"github.com/volute-ml/volute/internal/trial"
 )
 
@@ -65,6 +67,31 @@ func Agree(t testing.TB, got, want []ir.Array, tolerance float64, what string) {
 		w = ir.ArrayOf(ir.Type{DType: ir.Float64, Shape: w.Shape}, w.Floats()...)
 		require.NoError(t, trial.Tolerance{Relative: tolerance, Floor: 0.25, Summed: true}.Compare(g, w), "result %d of %s", i, what)
 	}
+}
+
+// Exact returns a model's outputs in float64 on the CPU, which the tests of each
+// op hold to PyTorch's.
+func Exact[M graph.Model](t testing.TB, model M, in ...ir.Array) []ir.Array {
+	t.Helper()
+	return Call(t, Compile(t, testdevice.Open(t, "cpu"), model, graph.Config{}), Converted(ir.Float64, in...)...)
+}
+
+// Sparse returns a model that takes only the inputs that are present, as a
+// function is given them.
+func Sparse(inputs []Input, model func([]*gorgonia.Node) []*gorgonia.Node) func([]*gorgonia.Node) []*gorgonia.Node {
+	return func(given []*gorgonia.Node) []*gorgonia.Node {
+		in, _ := spread(inputs, given)
+		return model(in)
+	}
+}
+
+// Held returns the bytes in use on a device, and in Go's heap.
+func Held(d *device.Device) (onDevice, onHeap int64) {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.GC() // for what the first one's cleanups let go
+	runtime.ReadMemStats(&stats)
+	return d.Stats().LiveBytes, int64(stats.HeapAlloc)
 }
 
 // Mistake is a wrong use of the API, with the message that it should give.

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"os"
 	"os/exec"
+	"regexp"
 	"sync"
 	"testing"
 
@@ -45,12 +46,19 @@ type tensor struct {
 	Data  []byte
 }
 
-// Require skips the test unless there is a Python to ask.
-func Require(t testing.TB) {
-	t.Helper()
+var imports = regexp.MustCompile(`(?m)^\s*import (\w+)`)
+
+// CanEval reports whether there is a Python with the modules that a body imports.
+func CanEval(t testing.TB, body string) bool {
 	if os.Getenv("VOLUTE_PYTHON") == "" {
-		t.Skip("set VOLUTE_PYTHON to a Python with PyTorch")
+		return false
 	}
+	for _, match := range imports.FindAllStringSubmatch(body, -1) {
+		if Eval(t, "import importlib.util\nreturn [importlib.util.find_spec('"+match[1]+"') is None]")[0].Int(0) == 1 {
+			return false
+		}
+	}
+	return true
 }
 
 // Eval runs the body of a Python function, which sees torch, F for
@@ -62,7 +70,9 @@ func Require(t testing.TB) {
 // by the inputs' gradients.
 func Eval(t testing.TB, body string, in ...ir.Array) []ir.Array {
 	t.Helper()
-	Require(t)
+	if os.Getenv("VOLUTE_PYTHON") == "" {
+		t.Skip("set VOLUTE_PYTHON to a Python with PyTorch")
+	}
 	s, err := start()
 	require.NoError(t, err)
 	tensors := make([]*tensor, len(in))

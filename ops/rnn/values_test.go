@@ -77,10 +77,15 @@ func inputs(t *testing.T, c rnn.Config, steps, batch int) []modeltest.Input {
 
 // stepwise returns a case that PyTorch computes step by step.
 func stepwise(t *testing.T, name string, c rnn.Config, in []modeltest.Input) modeltest.Case {
+	return modeltest.New(name, model(c), inPython(t, c)+torchStack, in...)
+}
+
+// inPython returns lines that set c to a dict of the configuration's fields.
+func inPython(t *testing.T, c rnn.Config) string {
 	c.Layers = max(c.Layers, 1)
 	fields, err := json.Marshal(c)
 	require.NoError(t, err)
-	return modeltest.New(name, model(c), fmt.Sprintf("import json\nc = json.loads('%s')\n%s", fields, torchStack), in...)
+	return fmt.Sprintf("import json\nc = json.loads('%s')\n", fields)
 }
 
 func randomConfig(r *rand.Rand) rnn.Config {
