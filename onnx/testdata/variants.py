@@ -184,6 +184,27 @@ def quantized():
         ("QLinearMatMul", 21, [a, unit, data(), b, unit, data(), unit * 64, data()], 1, {}))
 
 
+def sampling():
+    rank, x = pick(2, 2, 3), floats(2, 3, 6, 7)
+    corners = np.sort(rng.uniform(-2, 16, (4, 2, 2)), 1).reshape(4, 4).astype(np.float32)
+    grid = dict(mode=pick("nearest", "linear", "cubic" if rank == 2 else "linear"), align_corners=pick(0, 1))
+    # ONNX Runtime clamps a cubic sample's centre at a border; PyTorch and ONNX's reference clamp each tap.
+    grid["padding_mode"] = pick("zeros", "reflection", "zeros" if grid["mode"] == "cubic" else "border")
+    regions = dict(mode=pick("avg", "max"), output_height=2, output_width=3, sampling_ratio=pick(0, 2), spatial_scale=0.5)
+    return pick(
+        ("GridSample", 20, [floats(2, 3, *ints(2, 5, rank)), floats(2, *ints(1, 4, rank), rank)], 1, grid),
+        ("AffineGrid", 20, [floats(2, rank, rank + 1), i64([2, 3] + ints(2, 4, rank))], 1, dict(align_corners=pick(0, 1))),
+        ("RoiAlign", pick(10, 16), [x, corners, i64(ints(0, 1, 4))], 1, regions))
+
+
+def withdrawn():
+    x, constants = floats(2, 3, 6, 7), dict(alpha=0.7, beta=1.3)
+    return pick(
+        (pick("Affine", "ScaledTanh", "ParametricSoftplus"), 7, [x], 1, constants),
+        ("ImageScaler", 7, [x], 1, dict(scale=0.5, bias=[1.0, 2.0, 3.0])),
+        ("Crop", 7, [x], 1, dict(border=ints(0, 2, 4), scale=maybe([3, 2]))))
+
+
 def half():
     op, opset, inputs, outputs, attributes = pick(conv, recurrent, softmax, pad)()
     return op, opset, [x.astype(np.float16) if x is not None and x.dtype == np.float32 else x for x in inputs], outputs, attributes
@@ -213,7 +234,8 @@ def accepted(kind):
     raise refusal
 
 
-for kind in conv, conv_transpose, pool, recurrent, resize, slicing, pad, reduction, softmax, indexing, einsum, signal, quantized, half:
+for kind in (conv, conv_transpose, pool, recurrent, resize, slicing, pad, reduction, softmax, indexing, einsum, signal, quantized,
+             sampling, withdrawn, half):
     for number in range(int(sys.argv[2])):
         model, feed = accepted(kind)
         folder = Path(sys.argv[1], f"{kind.__name__}_{number}")

@@ -15,7 +15,7 @@ var activationOperators = []Operator{
 	op("Elu", 6, 1, 1, withAlpha(1, compose.ELU)),
 	op("Celu", 12, 1, 1, withAlpha(1, celu)),
 	op("Selu", 6, 1, 1, selu),
-	op("ThresholdedRelu", 10, 1, 1, withAlpha(1, func(x *ir.Value, a float64) *ir.Value { return compose.Masked(x, ir.Less.Of(x.Like(a), x)) })),
+	op("ThresholdedRelu", 1, 1, 1, withAlpha(1, func(x *ir.Value, a float64) *ir.Value { return compose.Masked(x, ir.Less.Of(x.Like(a), x)) })),
 	op("Swish", 24, 1, 1, withAlpha(1, func(x *ir.Value, a float64) *ir.Value { return ir.Mul.Of(x, ir.Sigmoid.Of(times(x, a))) })),
 	op("HardSigmoid", 6, 1, 1, defineHardSigmoid),
 	op("HardSwish", 14, 1, 1, plainUnary(func(x *ir.Value) *ir.Value { return ir.Mul.Of(x, hardSigmoid(x, 1.0/6, 0.5)) })),

@@ -1,6 +1,7 @@
 package operator
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/volute-ml/volute/internal/compose"
@@ -12,6 +13,7 @@ const threeAxes = "1 to 3 spatial axes"
 var convOperators = []Operator{
 	op("Conv", 1, 2, 3, conv).limited(threeAxes),
 	op("ConvTranspose", 1, 2, 3, convTranspose).limited(threeAxes),
+	op("Col2Im", 18, 3, 3, col2Im).limited(threeAxes),
 }
 
 // The values of auto_pad.
@@ -99,5 +101,26 @@ func convTranspose(n *Node) Bound {
 			w.After[i] -= extra[i]
 		}
 		return compose.ChannelsFirst(compose.ConvTranspose(image, filter, c.optional(2), w, groups))
+	})
+}
+
+// col2Im adds each column's elements back where a window took them from.
+func col2Im(n *Node) Bound {
+	g := readGeometry(n)
+	return single(func(c *Call) *ir.Value {
+		x, size, kernel := c.in[0], ir.Shape(c.ints(1)), c.ints(2)
+		checkRank("the input", x, 3)
+		w := g.Window(slices.Concat([]int{1}, size, []int{1}), kernel)
+		if err := errors.Join(w.Check(), ir.Shape(kernel).Check()); err != nil {
+			panic(err)
+		}
+		windows := w.Output()
+		check(x.Shape[1]%w.Taps() == 0, "%d rows are not whole blocks of %v", x.Shape[1], kernel)
+		channels := x.Shape[1] / w.Taps()
+		columns := compose.ChannelsLast(x.Reshape(slices.Concat([]int{x.Shape[0] * channels, w.Taps()}, windows[:w.Rank])...))
+		identity := compose.OneHot(compose.Positions(ir.Int64, ir.Shape{w.Taps()}, 0), w.Taps()).Cast(x.DType)
+		filter := identity.Reshape(slices.Concat([]int{w.Taps()}, w.Kernel[:w.Rank], []int{1})...)
+		image := ir.Apply(ir.ConvDataGrad{Convolution: ir.Convolution{Window: w, Groups: 1}}, columns, filter)[0]
+		return image.Reshape(slices.Concat([]int{x.Shape[0], channels}, size)...)
 	})
 }

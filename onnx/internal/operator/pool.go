@@ -1,6 +1,8 @@
 package operator
 
 import (
+	"slices"
+
 	"github.com/volute-ml/volute/internal/compose"
 	"github.com/volute-ml/volute/internal/ir"
 )
@@ -9,6 +11,7 @@ var poolOperators = []Operator{
 	op("MaxPool", 1, 1, 1, maxPool).yields(2).limited(threeAxes),
 	op("AveragePool", 7, 1, 1, averagePool).limited(threeAxes),
 	op("LpPool", 2, 1, 1, lpPool).limited(threeAxes),
+	op("MaxUnpool", 9, 2, 3, maxUnpool).limited("`output_shape` only as the attributes imply it"),
 	op("GlobalMaxPool", 1, 1, 1, plainUnary(func(x *ir.Value) *ir.Value { return compose.Reduce(ir.Max, x, spatialAxes(x)...) })),
 	op("GlobalAveragePool", 1, 1, 1, plainUnary(func(x *ir.Value) *ir.Value { return compose.Mean(x, spatialAxes(x)...) })),
 	op("GlobalLpPool", 2, 1, 1, globalLpPool),
@@ -102,4 +105,22 @@ func lpPool(n *Node) Bound {
 func globalLpPool(n *Node) Bound {
 	order := readOrder(n)
 	return unary(func(x *ir.Value) *ir.Value { return norm(x, order, spatialAxes(x)...) })
+}
+
+func maxUnpool(n *Node) Bound {
+	n.needs("kernel_shape")
+	g := readGeometry(n)
+	return single(func(c *Call) *ir.Value {
+		x, places := c.in[0], c.in[1]
+		checkShape("the index", places, x.Shape...)
+		w, shape := g.Window(channelsLast(x).Shape, g.kernel), slices.Clone(x.Shape)
+		for i := range w.Rank {
+			shape[2+i] = (w.Input[i]-1)*w.Stride[i] + w.Span(i) - w.Before[i] - w.After[i]
+		}
+		// ONNX's suite counts the indices in the implied shape, and runtimes in the given one.
+		given := c.ints(2)
+		check(given == nil || shape.Equal(given), "an output_shape of %v is not supported, only %v", given, shape)
+		count := x.Shape.Size()
+		return ir.Apply(ir.Scatter{N: shape.Size(), What: "index"}, x.Reshape(1, count, 1), places.Reshape(1, count, 1), nil)[0].Reshape(shape...)
+	})
 }

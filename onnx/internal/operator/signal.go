@@ -60,9 +60,14 @@ func factored(x *ir.Value, p, q int, inverse bool) *ir.Value {
 	first := fourier(strided, p, inverse).Reshape(rows, q, p, 2)
 	re, im := Row(first, 3, 0), Row(first, 3, 1)
 	cos, sin := rotations(x.DType, q, p, p*q, inverse)
-	turned := compose.Stack(-1, ir.Sub.Of(ir.Mul.Of(re, cos), ir.Mul.Of(im, sin)), ir.Add.Of(ir.Mul.Of(re, sin), ir.Mul.Of(im, cos)))
+	turned := compose.Stack(-1, rotate(re, im, cos, sin)...)
 	second := fourier(turned.Transpose(0, 2, 1, 3).Reshape(rows*p, q, 2), q, inverse)
 	return second.Reshape(rows, p, q, 2).Transpose(0, 2, 1, 3).Reshape(rows, p*q, 2)
+}
+
+// rotate multiplies complex numbers, and returns the two parts.
+func rotate(re, im, cos, sin *ir.Value) []*ir.Value {
+	return []*ir.Value{ir.Sub.Of(ir.Mul.Of(re, cos), ir.Mul.Of(im, sin)), ir.Add.Of(ir.Mul.Of(re, sin), ir.Mul.Of(im, cos))}
 }
 
 // fitted cuts the rows of x, or fills them with zeros, to a length.

@@ -74,6 +74,7 @@ var Families = []Family{
 	{"Recurrent", recurrentOperators},
 	{"Convolution and pooling", slices.Concat(convOperators, poolOperators)},
 	{"Linear algebra", linearOperators},
+	{"Attention", attentionOperators},
 	{"Normalization", normOperators},
 	{"Activation", activationOperators},
 	{"Arithmetic and logic", elementwiseOperators},
@@ -81,13 +82,14 @@ var Families = []Family{
 	{"Shape", slices.Concat(shapeOperators, sliceOperators)},
 	{"Indexing", slices.Concat(gatherOperators, scatterOperators)},
 	{"Constants", constantOperators},
-	{"Resampling", resizeOperators},
+	{"Resampling", slices.Concat(resizeOperators, sampleOperators)},
 	{"Signal", signalOperators},
 	{"Quantization", quantizeOperators},
 	{"Loss", lossOperators},
 	{"Size from data", hostOperators},
 	{"Sequence", sequenceOperators},
 	{"Control flow", controlOperators},
+	{"Withdrawn from ONNX", legacyOperators},
 }
 
 var byName = func() map[string]Operator {

@@ -1,0 +1,209 @@
+package operator
+
+import (
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/volute-ml/volute/internal/compose"
+	"github.com/volute-ml/volute/internal/ir"
+)
+
+var sampleOperators = []Operator{
+	op("GridSample", 16, 2, 2, gridSample),
+	op("AffineGrid", 20, 2, 2, affineGrid),
+	op("RoiAlign", 10, 3, 3, roiAlign).limited(onHost),
+}
+
+// sampler is a GridSample's attributes.
+type sampler struct {
+	mode, padding string
+	corners       bool // whether -1 and 1 are the centres of the outer pixels
+}
+
+// sample is one term of an interpolation at every point of a grid.
+type sample struct{ index, inside, weight *ir.Value }
+
+func gridSample(n *Node) Bound {
+	s := sampler{
+		mode:    strings.TrimPrefix(n.oneOf("mode", "linear", "nearest", "cubic", "bilinear", "bicubic"), "bi"),
+		padding: n.oneOf("padding_mode", "zeros", "border", "reflection"), corners: n.flag("align_corners", false),
+	}
+	return single(func(c *Call) *ir.Value {
+		image, grid := channelsLast(c.in[0]), c.in[1]
+		rank := image.Rank() - 2
+		check(rank <= ir.MaxSpatial && image.DType.IsFloat() && grid.Rank() == rank+2 && grid.Shape[0] == image.Shape[0] && grid.Shape[rank+1] == rank,
+			"cannot sample %v at a grid %v", c.in[0].Type, grid.Type)
+		batch, channels, points := image.Shape[0], image.Shape[rank+1], grid.Shape[1:rank+1]
+		grid = grid.Reshape(batch, points.Size(), rank)
+		samples := []sample{{ir.Int(ir.Int64, 0), ir.Int(ir.Bool, 1), grid.Like(1)}}
+		for i, extent := range image.Shape[1 : rank+1] {
+			samples = crossed(samples, s.along(grid.Slice(2, rank-1-i, 1), extent), extent)
+		}
+		pixels, terms := image.Reshape(batch, image.Shape[1:rank+1].Size(), channels), make([]*ir.Value, len(samples))
+		for i, p := range samples {
+			index := ir.Select.Of(p.inside, p.index, p.index.Like(-1)) // which gathers zero
+			terms[i] = ir.Mul.Of(ir.Apply(ir.Gather{}, pixels, index)[0], p.weight.Cast(image.DType))
+		}
+		return compose.ChannelsFirst(foldWith(ir.Add, terms).Reshape(slices.Concat([]int{batch}, points, []int{channels})...))
+	})
+}
+
+// crossed pairs the samples so far with those on one more axis.
+func crossed(outer, inner []sample, extent int) (all []sample) {
+	for _, a := range outer {
+		for _, b := range inner {
+			all = append(all, sample{ir.Add.Of(times(a.index, float64(extent)), b.index), ir.And.Of(a.inside, b.inside), ir.Mul.Of(a.weight, b.weight)})
+		}
+	}
+	return all
+}
+
+// along returns the samples on one axis, for coordinates from -1 to 1.
+func (s sampler) along(coordinates *ir.Value, extent int) []sample {
+	last, span := float64(extent-1), float64(extent-flagValue(s.corners))
+	at := compose.Shift(times(coordinates, span/2), last/2)
+	place := func(pixel, weight *ir.Value) sample {
+		if s.padding == "reflection" && span > 0 {
+			folded := ir.Rem.Of(ir.Abs.Of(compose.Shift(pixel, (span-last)/2)), pixel.Like(2*span))
+			pixel = ir.Sub.Of(pixel.Like((span+last)/2), ir.Abs.Of(compose.Shift(folded, -span)))
+		}
+		within := clamp(pixel, 0, last)
+		if s.padding != "zeros" {
+			pixel = within
+		}
+		return sample{within.Cast(ir.Int64), ir.Equal.Of(pixel, within), weight}
+	}
+	if s.mode == "nearest" {
+		return []sample{place(ir.Round.Of(at), at.Like(1))}
+	}
+	below := ir.Floor.Of(at)
+	after := ir.Sub.Of(at, below)
+	before := ir.Sub.Of(at.Like(1), after)
+	if s.mode == "linear" {
+		return []sample{place(below, before), place(compose.Shift(below, 1), after)}
+	}
+	const a = -0.75
+	near := func(d *ir.Value) *ir.Value {
+		return compose.Shift(ir.Mul.Of(compose.Shift(times(d, a+2), -a-3), compose.Square(d)), 1)
+	}
+	far := func(d, rest *ir.Value) *ir.Value { return times(ir.Mul.Of(d, compose.Square(rest)), a) }
+	return []sample{
+		place(compose.Shift(below, -1), far(after, before)), place(below, near(after)),
+		place(compose.Shift(below, 1), near(before)), place(compose.Shift(below, 2), far(before, after)),
+	}
+}
+
+func flagValue(set bool) int {
+	if set {
+		return 1
+	}
+	return 0
+}
+
+func affineGrid(n *Node) Bound {
+	corners := n.flag("align_corners", false)
+	return single(func(c *Call) *ir.Value {
+		theta, size := c.in[0], c.ints(1)
+		check(len(size) == 4 || len(size) == 5, "the size is %v, want 4 or 5 extents", size)
+		points := ir.Shape(size[2:])
+		checkShape("theta", theta, size[0], len(points), len(points)+1)
+		var coordinates []*ir.Value
+		for axis, extent := range slices.Backward(points) {
+			centered := compose.Shift(compose.Positions(ir.Int64, points, axis).Cast(theta.DType), -float64(extent-1)/2)
+			coordinates = append(coordinates, times(centered, 2/float64(max(extent-flagValue(corners), 1))).Broadcast(points...))
+		}
+		homogeneous := compose.Stack(-1, append(coordinates, theta.Like(1).Broadcast(points...))...).Reshape(points.Size(), len(points)+1)
+		return compose.MatMul(homogeneous, theta.Transpose(0, 2, 1)).Reshape(slices.Concat(size[:1], points, []int{len(points)})...)
+	})
+}
+
+// aligner is a RoiAlign's attributes.
+type aligner struct {
+	bins            [2]int // rows and columns
+	ratio           int
+	scale           float64
+	largest, offset bool
+}
+
+func roiAlign(n *Node) Bound {
+	a := aligner{
+		bins: [2]int{n.int("output_height", 1), n.int("output_width", 1)}, ratio: n.int("sampling_ratio", 0),
+		scale: n.float("spatial_scale", 1), largest: n.oneOf("mode", "avg", "max") == "max",
+	}
+	if n.opset >= 16 {
+		a.offset = n.oneOf("coordinate_transformation_mode", "half_pixel", "output_half_pixel") == "half_pixel"
+	}
+	return Bound{Host: a.run}
+}
+
+func (a aligner) run(in []ir.Array) []ir.Array {
+	x, boxes, images := in[0], in[1], in[2]
+	check(x.Rank() == 4 && x.Shape[2:].Size() > 0 && images.Rank() == 1 && boxes.Shape.Equal(ir.Shape{images.Shape[0], 4}),
+		"cannot align boxes %v with batch indices %v in %v", boxes.Shape, images.Shape, x.Shape)
+	checkTable("one region", x.Shape[1], a.bins[0], a.bins[1])
+	out := ir.NewArray(ir.TypeOf(x.DType, boxes.Shape[0], x.Shape[1], a.bins[0], a.bins[1]))
+	pixels, plane, at := x.Floats(), x.Shape[2:].Size(), 0
+	for box := range boxes.Shape[0] {
+		image := int(images.Int(box))
+		check(0 <= image && image < x.Shape[0], "batch index %d is out of range for %d images", image, x.Shape[0])
+		rows := a.axis(boxes.Float(4*box+1), boxes.Float(4*box+3), a.bins[0], x.Shape[2])
+		columns := a.axis(boxes.Float(4*box), boxes.Float(4*box+2), a.bins[1], x.Shape[3])
+		for channel := range x.Shape[1] {
+			for _, row := range rows {
+				for _, column := range columns {
+					out.SetFloat(at, a.pooled(pixels[(image*x.Shape[1]+channel)*plane:], x.Shape[3], row, column))
+					at++
+				}
+			}
+		}
+	}
+	return []ir.Array{out}
+}
+
+// axis returns the taps of each bin between two edges, two for each sample.
+func (a aligner) axis(from, to float64, bins, extent int) [][]compose.Tap {
+	start, length := from*a.scale, (to-from)*a.scale
+	if a.offset {
+		start -= 0.5
+	} else {
+		length = max(length, 1)
+	}
+	samples := a.ratio
+	if samples <= 0 {
+		samples = max(int(math.Ceil(float64(float32(length)/float32(bins)))), 0)
+	}
+	check(samples*bins <= 1<<16 && samples <= 1<<16, "a box of %v pixels is past the limit of 2^16 samples on an axis", length)
+	taps := make([][]compose.Tap, bins)
+	for i := range bins * samples {
+		at, weight := start+(float64(i)+0.5)*length/float64(bins*samples), 1.0
+		if !(at >= -1 && at <= float64(extent)) {
+			at, weight = 0, 0
+		}
+		low, fraction := math.Modf(min(max(at, 0), float64(extent-1)))
+		taps[i/samples] = append(taps[i/samples],
+			compose.Tap{Index: int(low), Weight: weight * (1 - fraction)}, compose.Tap{Index: min(int(low)+1, extent-1), Weight: weight * fraction})
+	}
+	return taps
+}
+
+// pooled folds one bin. ONNX's maximum is over the weighted taps, not over the
+// interpolated samples.
+func (a aligner) pooled(plane []float64, width int, rows, columns []compose.Tap) float64 {
+	if len(rows)*len(columns) == 0 {
+		return 0
+	}
+	sum, largest := 0.0, math.Inf(-1)
+	for _, row := range rows {
+		for _, column := range columns {
+			term := row.Weight * column.Weight * plane[row.Index*width+column.Index]
+			if sum += term; term > largest {
+				largest = term
+			}
+		}
+	}
+	if a.largest {
+		return largest
+	}
+	return sum / float64(len(rows)*len(columns)/4)
+}
