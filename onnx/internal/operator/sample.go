@@ -62,7 +62,7 @@ func crossed(outer, inner []sample, extent int) (all []sample) {
 // along returns the samples on one axis, for coordinates from -1 to 1.
 func (s sampler) along(coordinates *ir.Value, extent int) []sample {
 	last, span := float64(extent-1), float64(extent-flagValue(s.corners))
-	at := compose.Shift(times(coordinates, span/2), last/2)
+	at := times(compose.Shift(times(compose.Shift(coordinates, 1), span), last-span), 0.5)
 	place := func(pixel, weight *ir.Value) sample {
 		if s.padding == "reflection" && span > 0 {
 			folded := ir.Rem.Of(ir.Abs.Of(compose.Shift(pixel, (span-last)/2)), pixel.Like(2*span))
