@@ -3,6 +3,7 @@ package cuda
 import (
 	"errors"
 	"fmt"
+	"math"
 
 	"github.com/volute-ml/volute/device/cuda/internal/rnn"
 	"github.com/volute-ml/volute/device/driver"
@@ -25,6 +26,9 @@ func newRNNTask(task driver.Task) (rnnTask, error) {
 	x := in[ir.RNNInput]
 	if x.DType == ir.Float64 {
 		return rnnTask{}, fmt.Errorf("the GPU has no %v kernel for %s; use float32, or the CPU", x.DType, op.Name())
+	}
+	if x.Shape[0]*x.Shape[1] > math.MaxInt32 {
+		return rnnTask{}, fmt.Errorf("%d steps of %d rows are past the GPU's limit of 2^31 in all", x.Shape[0], x.Shape[1])
 	}
 	return rnnTask{
 		Layer: rnn.Layer{
@@ -83,11 +87,10 @@ func (d *Device) rnnCandidates(task driver.Task) ([]driver.Candidate, error) {
 	if err != nil {
 		return nil, err
 	}
-	var candidates []driver.Candidate
+	// cuDNN's come last: they seldom win, and some are slow to build and to run.
+	var own, library []driver.Candidate
 	for _, t := range exact.precisions(d.gpu.Major >= 8) {
-		candidates = append(candidates, d.persistentRNNs(t)...)
-		candidates = append(candidates, d.cudnnRNNs(t)...)
-		candidates = append(candidates, d.generalRNNs(t)...)
+		own, library = append(own, d.ownRNNs(t)...), append(library, d.cudnnRNNs(t)...)
 	}
-	return candidates, nil
+	return append(own, library...), nil
 }

@@ -20,7 +20,9 @@ const maxDynamicBatch = 32
 func (d *Device) cudnnRNNs(t rnnTask) []driver.Candidate {
 	config, refusal := t.cudnnConfig()
 	algorithms := []cudnn.RNNAlgorithm{cudnn.Standard}
-	if refusal == nil {
+	// The persistent algorithms err by more than float32 allows, as if their gate
+	// functions were approximate.
+	if refusal == nil && (t.TF32 || t.DType.IsHalf()) {
 		algorithms = append(algorithms, cudnn.PersistSmallHidden, cudnn.PersistStatic)
 		if t.batch <= maxDynamicBatch {
 			algorithms = append(algorithms, cudnn.PersistDynamic)
@@ -62,6 +64,8 @@ func (t rnnTask) cudnnConfig() (cudnn.RNNConfig, error) {
 		lacks = "has no layer that only reads backwards"
 	case t.Masked || t.KeepHidden || t.KeepCell:
 		lacks = "has no variational dropout or zoneout"
+	case t.CellClip > 0:
+		lacks = "does not clip the cell state that it passes on"
 	case t.Projection >= t.Hidden:
 		lacks = "projects only to fewer units"
 	}
@@ -70,7 +74,7 @@ func (t rnnTask) cudnnConfig() (cudnn.RNNConfig, error) {
 	}
 	return cudnn.RNNConfig{
 		Cell: cell, DType: t.DType, TF32: t.TF32, Directions: t.directions(), Layers: t.Layers,
-		Input: t.input, Hidden: t.Hidden, Width: t.Width(), SkipInput: !t.has(ir.InputWeights.Operand(0)), CellClip: t.CellClip,
+		Input: t.input, Hidden: t.Hidden, Width: t.Width(), SkipInput: !t.has(ir.InputWeights.Operand(0)),
 	}, nil
 }
 

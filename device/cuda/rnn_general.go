@@ -21,25 +21,21 @@ func rnnText(names ...string) string {
 	return kernelText(paths...)
 }
 
-func entryOf(backward bool) string {
-	if backward {
-		return "backward"
-	}
-	return "forward"
-}
+// unrollable reports whether a launch for each step makes a graph of fair size.
+func (t rnnTask) unrollable() bool { return t.steps*t.Passes() <= maxUnrolled }
 
-// generalRNNs returns the one candidate that runs any task. A launch for each
-// step is faster, and one launch for all keeps a long sequence's graph small.
-func (d *Device) generalRNNs(t rnnTask) []driver.Candidate {
-	name, build := "general/steps", stepwiseSweep
-	if t.steps*t.Passes() > maxUnrolled {
-		name, build = "general/loop", loopingSweep
+// generalRNN returns the candidate that runs any task. A launch for each step
+// is faster, and one launch for all keeps a long sequence's graph small.
+func (d *Device) generalRNN(t rnnTask) driver.Candidate {
+	name, build := "general/loop", loopingSweep
+	if t.unrollable() {
+		name, build = "general/steps", stepwiseSweep
 	}
 	c := t.candidate(d, name, 0, func(b *builder) (driver.Plan, error) {
 		return planRNN(b, t, func(t rnnTask, backward bool) (sweep, error) { return build(b, t, backward) })
 	})
 	c.Trusted = !t.TF32
-	return []driver.Candidate{c}
+	return c
 }
 
 func generalKernel(b *builder, t rnnTask, backward, loop bool) (f function, scratch int) {
@@ -47,7 +43,7 @@ func generalKernel(b *builder, t rnnTask, backward, loop bool) (f function, scra
 	row, _ := t.RowBytes()
 	defines := t.Defines()
 	defines["ROW_BYTES"], defines["LOOP"] = row, loop
-	return b.function(source{entryOf(backward), rnnText("general.cu"), defines}), t.directions() * t.batch * row
+	return b.function(source{rnn.Entry(backward), rnnText("general.cu"), defines}), t.directions() * t.batch * row
 }
 
 func loopingSweep(b *builder, t rnnTask, backward bool) (sweep, error) {
@@ -126,7 +122,7 @@ func (w stepwise) backward(s *stream, args layerArgs, direction int) {
 
 func (w stepwise) update(s *stream, args layerArgs, direction, step, phase int) {
 	const threads = 128
-	launch := cu.Launch{Grid: cu.Dim{X: ceilDiv(w.batch*w.Span()/2, threads)}, Block: cu.Dim{X: threads}}
+	launch := cu.Launch{Grid: cu.Dim{X: ceilDiv(w.batch*w.Span()/2, threads)}, Block: cu.Dim{X: threads}, Early: s.device.gpu.Major >= 9}
 	s.fail(s.launch(w.cells, launch, momentArgs{args, int32(direction), int32(step), int32(phase)}))
 }
 

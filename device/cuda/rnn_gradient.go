@@ -15,16 +15,20 @@ type rnnGradient struct {
 	*rnnStack
 	sweep   sweep
 	vectors function
+	windows []window
 	// The gradients of each layer's input and input weights, and of the factors.
-	dInputs, dWeights, dFactors []product
+	dInputs, dWeights [][]product
+	dFactors          []product
 	// Places in the workspace.
 	scratch, between int
-	sums             []int
+	sums, carries    []int
 }
 
 func (st *rnnStack) backward(b *builder, sweep sweep) (*kernel, error) {
 	var work layout
 	g := &rnnGradient{rnnStack: st, sweep: sweep, scratch: work.take(sweep.scratch)}
+	g.windows = st.windows(sweep.windows, true)
+	g.carries = st.carries(&work, g.windows)
 	g.vectors = b.vectorGradients(st.rnnTask)
 	if st.Layers > 1 {
 		g.between = work.take(st.bytes(st.tokens() * st.inputOf(1)))
@@ -43,11 +47,11 @@ func (b *builder) vectorGradients(t rnnTask) function {
 func (g *rnnGradient) planProducts(b *builder, work *layout) error {
 	gates, stride := g.Cell.Gates()*g.Hidden, g.recordStride()
 	errs := make([]error, 2)
-	g.dInputs, errs[0] = g.perLayer(b, work, func(input int) cublas.Problem {
-		return cublas.Problem{M: g.tokens(), N: input, K: gates, LDA: stride}
+	g.dInputs, errs[0] = g.perLayer(b, work, g.windows, func(tokens, input int) cublas.Problem {
+		return cublas.Problem{M: tokens, N: input, K: gates, LDA: stride}
 	})
-	g.dWeights, errs[1] = g.perLayer(b, work, func(input int) cublas.Problem {
-		return cublas.Problem{M: gates, N: input, K: g.tokens(), TransA: true, LDA: stride}
+	g.dWeights, errs[1] = g.perLayer(b, work, g.rnnStack.windows(1, true), func(tokens, input int) cublas.Problem {
+		return cublas.Problem{M: gates, N: input, K: tokens, TransA: true, LDA: stride}
 	})
 	for _, o := range g.Outers() {
 		p, err := g.product(b, work, cublas.Problem{M: o.Gates * o.Rows, N: o.Columns, K: g.tokens(), TransA: true, LDA: stride, LDB: stride})
@@ -57,34 +61,30 @@ func (g *rnnGradient) planProducts(b *builder, work *layout) error {
 }
 
 func (g *rnnGradient) record(s *stream, m operands) error {
-	chain, side := s.mark(), s.mark()
-	for layer := g.Layers - 1; layer >= 0; layer-- {
-		args := g.backwardArgs(layer, m)
-		s.after(chain)
-		if err := g.sweep.record(s, args); err != nil {
-			return err
+	ends, err := wavefront(s, 2*g.Layers, len(g.windows), func(stage, i int) error {
+		layer := g.Layers - 1 - stage/2
+		args := g.backwardArgs(layer, g.windows[i], m)
+		if stage%2 == 0 {
+			return g.sweep.record(s, args)
 		}
-		ready := s.mark()
-		if err := g.recordInput(s, layer, m, args); err != nil {
-			return err
-		}
-		if chain = s.mark(); layer > 0 {
-			ready = chain // the next sweep waits for it, so it gets the whole GPU
-		}
-		s.after(ready, side)
-		if err := g.recordWeights(s, layer, m, args); err != nil {
-			return err
-		}
+		return g.recordInput(s, layer, i, m, args)
+	})
+	var side mark
+	for stage := 0; err == nil && stage < len(ends); stage += 2 {
+		// An input's gradient that another sweep waits for gets the whole GPU.
+		layer := g.Layers - 1 - stage/2
+		s.after(ends[stage+min(layer, 1)], side)
+		err = g.recordWeights(s, layer, m)
 		side = s.mark()
 	}
-	s.after(chain, side)
-	return nil
+	s.after(append(ends, side)...)
+	return err
 }
 
 func (g *rnnGradient) reserve(m operands) cu.Ptr { return m.in[g.gradOperand(ir.RNNGradReserve)] }
 
-func (g *rnnGradient) backwardArgs(layer int, m operands) layerArgs {
-	args := g.args(layer, m.in, g.reserve(m))
+func (g *rnnGradient) backwardArgs(layer int, w window, m operands) layerArgs {
+	args := g.args(layer, w, m.in, g.reserve(m), m.workspace.Add(g.carries[layer]))
 	args.hiddenIn = g.ofLayer(m.in[g.gradOperand(ir.RNNGradDHidden)], layer, g.Width())
 	args.cellIn = g.ofLayer(m.in[g.gradOperand(ir.RNNGradDCell)], layer, g.Hidden)
 	args.hiddenOut, args.cellOut = g.ofLayer(m.out[ir.RNNHidden], layer, g.Width()), g.ofLayer(m.out[ir.RNNCell], layer, g.Hidden)
@@ -92,6 +92,7 @@ func (g *rnnGradient) backwardArgs(layer int, m operands) layerArgs {
 	if args.y = m.in[g.gradOperand(ir.RNNGradDY)]; layer+1 < g.Layers {
 		args.y = m.workspace.Add(g.between)
 	}
+	args.y = g.from(w, args.y, g.inputOf(1))
 	for d := range g.directions() {
 		dw, pass := g.weights(m.out, layer, d), &args.pass[d]
 		pass.dInputBias, pass.dRecurrentBias, pass.dPeepholes = dw[ir.InputBias], dw[ir.RecurrentBias], dw[ir.Peepholes]
@@ -100,14 +101,15 @@ func (g *rnnGradient) backwardArgs(layer int, m operands) layerArgs {
 }
 
 // recordInput sums the directions' gradients of a layer's input.
-func (g *rnnGradient) recordInput(s *stream, layer int, m operands, args layerArgs) error {
+func (g *rnnGradient) recordInput(s *stream, layer, window int, m operands, args layerArgs) error {
 	product := cublas.Operands{Out: m.out[ir.RNNInput]}
 	if layer > 0 {
 		product.Out = m.workspace.Add(g.between)
 	}
+	product.Out = g.from(g.windows[window], product.Out, g.inputOf(layer))
 	for d := 0; d < g.directions() && product.Out != 0; d++ {
 		product.A, product.B = g.recordAt(args, d, 0), g.weights(m.in, layer, d)[ir.InputWeights]
-		if err := g.dInputs[layer].branch(s, d, m.workspace, product)(); err != nil {
+		if err := g.dInputs[layer][window].branch(s, d, m.workspace, product)(); err != nil {
 			return err
 		}
 		product.Addend = product.Out
@@ -115,12 +117,13 @@ func (g *rnnGradient) recordInput(s *stream, layer int, m operands, args layerAr
 	return nil
 }
 
-func (g *rnnGradient) recordWeights(s *stream, layer int, m operands, args layerArgs) error {
+func (g *rnnGradient) recordWeights(s *stream, layer int, m operands) error {
+	args := g.backwardArgs(layer, window{}, m)
 	var branches []func() error
 	for d := range g.directions() {
 		dw := g.weights(m.out, layer, d)
 		if dw[ir.InputWeights] != 0 {
-			branches = append(branches, g.dWeights[layer].branch(s, d, m.workspace, cublas.Operands{
+			branches = append(branches, g.dWeights[layer][0].branch(s, d, m.workspace, cublas.Operands{
 				A: g.recordAt(args, d, 0), B: g.inputAt(layer, m.in, g.reserve(m)), Out: dw[ir.InputWeights],
 			}))
 		}

@@ -1,6 +1,9 @@
 package cuda
 
 import (
+	"math"
+	"slices"
+
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
 	"github.com/volute-ml/volute/device/cuda/internal/rnn"
 	"github.com/volute-ml/volute/device/driver"
@@ -13,33 +16,42 @@ func (d *Device) chip() rnn.Chip {
 	return rnn.Chip{Major: d.gpu.Major, SMs: d.gpu.SMs, MaxShared: d.gpu.MaxShared}
 }
 
-// persistentRNNs returns candidates that keep the recurrent weights on the chip
-// for the whole sequence. There are none if the weights do not fit.
-func (d *Device) persistentRNNs(t rnnTask) []driver.Candidate {
-	var candidates []driver.Candidate
-	for _, design := range rnn.Shortlist(rnn.Designs(t.padded().Layer, t.batch, d.chip()), shortlisted) {
-		candidates = append(candidates, d.persistentRNN(t, design))
+// ownRNNs returns our candidates, the likeliest first. The persistent ones keep
+// the recurrent weights on the chip for the whole sequence, if they fit.
+func (d *Device) ownRNNs(t rnnTask) []driver.Candidate {
+	const hopeless = 1.5
+	layer, general := t.padded().Layer, math.Inf(1)
+	if t.unrollable() {
+		general = rnn.StepwiseCycles(layer, t.steps, t.batch, d.chip())
 	}
-	return candidates
+	var faster, slower []driver.Candidate
+	for _, design := range rnn.Shortlist(rnn.Designs(layer, t.steps, t.batch, d.chip()), shortlisted) {
+		if design.Cycles < general {
+			faster = append(faster, d.persistentRNN(t, design))
+		} else if design.Cycles < hopeless*general {
+			slower = append(slower, d.persistentRNN(t, design))
+		}
+	}
+	return slices.Concat(faster, []driver.Candidate{d.generalRNN(t)}, slower)
 }
 
 func (d *Device) persistentRNN(t rnnTask, design rnn.Design) driver.Candidate {
 	return t.candidate(d, "persistent/"+design.String(), 0, func(b *builder) (driver.Plan, error) {
 		return planRNN(b, t, func(t rnnTask, backward bool) (sweep, error) {
-			if backward {
-				return persistentSweep(b, t, design.Kernels[1], backward), nil
-			}
-			return persistentSweep(b, t, design.Kernels[0], backward), nil
+			return persistentSweep(b, t, design, backward), nil
 		})
 	})
 }
 
 func persistentSource(k rnn.Kernel, backward bool) source {
-	entry := entryOf(backward)
-	return source{entry, rnnText("ptx.cuh", "matrix.cuh", "exchange.cuh", "team.cuh", entry+".cu"), k.Defines()}
+	return source{rnn.Entry(backward), rnnText(k.Files()...), k.Defines()}
 }
 
-func persistentSweep(b *builder, t rnnTask, k rnn.Kernel, backward bool) sweep {
+func persistentSweep(b *builder, t rnnTask, design rnn.Design, backward bool) sweep {
+	k := design.Kernels[0]
+	if backward {
+		k = design.Kernels[1]
+	}
 	f := b.function(persistentSource(k, backward))
 	launch := cu.Launch{
 		Grid:  cu.Dim{X: k.Blocks(), Y: k.Teams(t.batch, b.chip()), Z: t.directions()},
@@ -48,14 +60,18 @@ func persistentSweep(b *builder, t rnnTask, k rnn.Kernel, backward bool) sweep {
 	if k.Team == rnn.Cluster {
 		launch.Cluster = cu.Dim{X: k.Blocks()}
 	}
-	offices := launch.Grid.Y * launch.Grid.Z * k.Office()
-	return sweep{scratch: offices, alone: launch.Cooperative, record: func(s *stream, args layerArgs) error {
+	// A kernel that starts early holds its multiprocessors while it waits, so
+	// it must leave most of them to the kernels that it waits for.
+	launch.Early = b.gpu.Major >= 9 && !launch.Cooperative && 3*launch.Grid.Size()*min(t.Layers, design.Windows) <= b.gpu.SMs
+	teams := launch.Grid.Y * launch.Grid.Z
+	cleared, office := k.Office()
+	return sweep{scratch: teams * office, windows: design.Windows, alone: launch.Cooperative, record: func(s *stream, args layerArgs) error {
 		// Asking here and not in Build lets all candidates compile at once.
-		if err := checkResident(f, launch); err != nil {
+		if err := checkResident(f, k, launch); err != nil {
 			return err
 		}
-		if offices > 0 {
-			s.fail(s.zero(args.scratch, offices))
+		if cleared > 0 {
+			s.fail(s.zero(args.scratch, teams*cleared))
 		}
 		return s.launch(f, launch, args)
 	}}
@@ -63,11 +79,15 @@ func persistentSweep(b *builder, t rnnTask, k rnn.Kernel, backward bool) sweep {
 
 // checkResident declines a launch unless all blocks that wait for one another
 // can be on the GPU together.
-func checkResident(f function, l cu.Launch) error {
+func checkResident(f function, k rnn.Kernel, l cu.Launch) error {
 	handle, err := f.load()
 	if err != nil {
 		return err
 	}
+	if registers, _ := handle.Attribute(cu.Registers); k.TradesRegisters() && registers != k.Registers() {
+		return declined("the compiler gave each thread %d registers, and the warps would trade %d", registers, k.Registers())
+	}
+	l.Early = false
 	var room, needed int
 	if l.Cluster != (cu.Dim{}) {
 		room, err = handle.MaxActiveClusters(l)

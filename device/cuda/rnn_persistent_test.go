@@ -43,12 +43,16 @@ func shapeCases() []shapeCase {
 			n := len(cases)
 			tile, arithmetic := tiles[n%len(tiles)], n%4
 			r.Hidden, r.Layers, r.Direction = team.hidden, 2, ir.Direction(n%3)
+			windows := 1
+			if team.team != rnn.Grid && r.Direction != ir.Bidirectional {
+				windows = 1 << ((n + n/3) % 3)
+			}
 			cases = append(cases, shapeCase{
-				Shape: rnn.Shape{Team: team.team, Units: team.units, Rows: tile[0], Strands: tile[1], Warps: 8 - 4*(n/2%2)},
+				Shape: rnn.Shape{Team: team.team, Units: team.units, Rows: tile[0], Strands: tile[1], Windows: windows},
 				tf32:  arithmetic == 3,
 				stack: devicetest.RNN{
 					Recurrence: r, DType: []ir.DType{ir.Float32, ir.Float16, ir.BFloat16, ir.Float32}[arithmetic],
-					Steps: 7, Batch: 43, Input: 12, Lengths: true, State: true, Biases: 2, Train: true,
+					Steps: 34, Batch: 43, Input: 12, Lengths: true, State: true, Biases: 2, Train: true,
 					Mask: n%2 == 0, Zoneout: n%3 == 0, Peepholes: r.Cell == ir.LSTM && n%2 == 1,
 				},
 			})
@@ -62,7 +66,7 @@ func (c shapeCase) design(t *testing.T, d *Device) (rnnTask, rnn.Design) {
 	task, err := newRNNTask(c.stack.Case().Task)
 	require.NoError(t, err)
 	task.TF32 = c.tf32
-	designs := rnn.Designs(task.padded().Layer, task.batch, d.chip())
+	designs := rnn.Designs(task.padded().Layer, task.steps, task.batch, d.chip())
 	i := slices.IndexFunc(designs, func(d rnn.Design) bool { return d.Shape == c.Shape })
 	if i < 0 && d.gpu.Major < 9 {
 		t.Skip("the shape needs a newer GPU")
@@ -86,7 +90,7 @@ func TestPersistentShapesMatchTheReference(t *testing.T) {
 			task, design := c.design(t, d)
 			candidate := d.persistentRNN(task, design)
 			task.TF32 = false
-			s := devicetest.New(offering{d, append(d.generalRNNs(task), candidate)})
+			s := devicetest.New(offering{d, []driver.Candidate{d.generalRNN(task), candidate}})
 			s.Only = func(name string) bool { return name == candidate.Name }
 			s.Check(t, c.stack.Case())
 			assert.Equal(t, 1, s.Ran()[candidate.Name])
@@ -107,15 +111,14 @@ func TestRNNKernelsCompile(t *testing.T) {
 		b := &builder{Device: offlineAs(t, target.gpu)}
 		for _, c := range target.cases {
 			task, design := c.design(t, b.Device)
-			for i, k := range design.Kernels {
-				persistentSweep(b, task, k, i == 1)
-			}
+			persistentSweep(b, task, design, false)
+			persistentSweep(b, task, design, true)
 		}
 	}
 	b := &builder{Device: offlineAs(t, cu.GPU{Name: "T4", Major: 7, Minor: 5, SMs: 40, MaxShared: 64 << 10})}
 	task, err := newRNNTask(cases[9].stack.Case().Task)
 	require.NoError(t, err)
-	assert.Empty(t, b.persistentRNNs(task))
+	assert.Len(t, b.ownRNNs(task), 1, "a persistent kernel is offered to a GPU that is too old")
 	generalKernel(b, task.padded(), true, true)
 	generalKernel(b, task.padded(), true, false)
 	b.vectorGradients(task.padded())

@@ -2,6 +2,7 @@ package cuda
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
 	"github.com/volute-ml/volute/device/cuda/internal/cublas"
@@ -21,7 +22,8 @@ type layerArgs struct {
 	lengths, mask, keepHidden, keepCell  cu.Ptr
 	hiddenIn, cellIn, hiddenOut, cellOut cu.Ptr
 	y, records, states, sums, scratch    cu.Ptr
-	steps, batch                         int32
+	carryIn, carryOut                    cu.Ptr
+	origin, steps, batch, settled        int32
 }
 
 // sweep runs all steps of one layer, forward or backward, between the large
@@ -29,6 +31,7 @@ type layerArgs struct {
 type sweep struct {
 	scratch int
 	alone   bool
+	windows int // that the sequence is cut into; zero counts as one
 	record  func(s *stream, args layerArgs) error
 }
 
@@ -97,15 +100,62 @@ func (st *rnnStack) ofLayer(p cu.Ptr, layer, n int) cu.Ptr {
 	return p.Add(st.bytes(layer * st.directions() * st.batch * n))
 }
 
-// args returns the arguments that a layer's forward and backward sweeps share.
-func (st *rnnStack) args(layer int, in []cu.Ptr, home cu.Ptr) layerArgs {
+// window is a stretch of time that a sweep runs in one launch.
+type window struct {
+	origin, steps int
+	first, last   bool // in the order of running
+	backward      bool
+}
+
+// windows cuts the sequence, in the order in which a sweep goes through it.
+func (st *rnnStack) windows(count int, backward bool) []window {
+	var list []window
+	size := ceilDiv(st.steps, max(count, 1))
+	for origin := 0; origin < st.steps; origin += size {
+		list = append(list, window{origin: origin, steps: min(size, st.steps-origin), backward: backward})
+	}
+	if backward != (st.Direction == ir.Reverse) {
+		slices.Reverse(list)
+	}
+	list[0].first, list[len(list)-1].last = true, true
+	return list
+}
+
+// from returns a window's part of a tensor that has n elements for each token.
+func (st *rnnStack) from(w window, p cu.Ptr, n int) cu.Ptr {
+	if p == 0 {
+		return 0
+	}
+	return p.Add(st.bytes(w.origin * st.batch * n))
+}
+
+// carries finds each layer room for its states between windows.
+func (st *rnnStack) carries(work *layout, windows []window) []int {
+	offsets := make([]int, st.Layers)
+	for layer := range offsets {
+		if len(windows) > 1 {
+			offsets[layer] = work.take(2 * 4 * st.batch * st.Span())
+		}
+	}
+	return offsets
+}
+
+// args returns the arguments that forward and backward sweeps share.
+func (st *rnnStack) args(layer int, w window, in []cu.Ptr, home, carries cu.Ptr) layerArgs {
 	args := layerArgs{
 		lengths:    in[ir.RNNLengths],
 		mask:       st.ofLayer(in[ir.RNNRecurrentMask], layer, st.Width()),
-		keepHidden: st.ofLayer(in[ir.RNNKeepHidden], layer, st.steps*st.Width()),
-		keepCell:   st.ofLayer(in[ir.RNNKeepCell], layer, st.steps*st.Hidden),
-		records:    home.Add(st.saved[layer].records), states: home.Add(st.saved[layer].states),
-		steps: int32(st.steps), batch: int32(st.batch),
+		keepHidden: st.from(w, st.ofLayer(in[ir.RNNKeepHidden], layer, st.steps*st.Width()), st.Width()),
+		keepCell:   st.from(w, st.ofLayer(in[ir.RNNKeepCell], layer, st.steps*st.Hidden), st.Hidden),
+		records:    st.from(w, home.Add(st.saved[layer].records), st.recordStride()),
+		states:     home.Add(st.saved[layer].states + 4*w.origin*st.batch*st.Hidden),
+		origin:     int32(w.origin), steps: int32(w.steps), batch: int32(st.batch),
+	}
+	if !w.first {
+		args.carryIn = carries
+	}
+	if !w.last {
+		args.carryOut = carries
 	}
 	for d := range st.directions() {
 		w := st.weights(in, layer, d)
@@ -113,6 +163,11 @@ func (st *rnnStack) args(layer int, in []cu.Ptr, home cu.Ptr) layerArgs {
 			recurrent: w[ir.RecurrentWeights], inputBias: w[ir.InputBias], recurrentBias: w[ir.RecurrentBias],
 			peepholes: w[ir.Peepholes], projection: w[ir.ProjectionWeights],
 		}
+	}
+	// A sweep lets the kernels behind it start only once those ahead have ended,
+	// so all but the first may read their weights early.
+	if leading := !w.backward && layer == 0 || w.backward && layer+1 == st.Layers; !leading || !w.first {
+		args.settled = 1
 	}
 	return args
 }
@@ -157,19 +212,48 @@ func (p product) branch(s *stream, direction int, workspace cu.Ptr, m cublas.Ope
 	return func() error { return s.gemm(p.algorithm, m) }
 }
 
-// perLayer plans a product that depends on the width of a layer's input. Layers
-// that run in turn share its workspace.
-func (st *rnnStack) perLayer(b *builder, work *layout, problem func(input int) cublas.Problem) ([]product, error) {
-	products, start := make([]product, st.Layers), *work
+// perLayer plans a product for each window of each layer, given its tokens and
+// the width of its input. Products that cannot overlap share a workspace.
+func (st *rnnStack) perLayer(b *builder, work *layout, windows []window, problem func(tokens, input int) cublas.Problem) ([][]product, error) {
+	products, start := make([][]product, st.Layers), *work
 	for layer := range products {
-		room := start
-		var err error
-		if products[layer], err = st.product(b, &room, problem(st.inputOf(layer))); err != nil {
-			return nil, err
+		if len(windows) > 1 {
+			start = *work
 		}
-		work.size = max(work.size, room.size)
+		for _, w := range windows {
+			room := start
+			p, err := st.product(b, &room, problem(w.steps*st.batch, st.inputOf(layer)))
+			if err != nil {
+				return nil, err
+			}
+			products[layer], work.size = append(products[layer], p), max(work.size, room.size)
+		}
 	}
 	return products, nil
+}
+
+// wavefront records stages for each window, in a grid where each follows the
+// stage before it and its own turn at the window before. It returns where each
+// stage ends.
+func wavefront(s *stream, stages, windows int, record func(stage, window int) error) ([]mark, error) {
+	start, ends := s.mark(), make([]mark, stages)
+	for w := range windows {
+		for stage := range stages {
+			switch {
+			case stage > 0:
+				s.after(ends[stage-1], ends[stage])
+			case w > 0:
+				s.after(ends[stage])
+			default:
+				s.after(start)
+			}
+			if err := record(stage, w); err != nil {
+				return nil, err
+			}
+			ends[stage] = s.mark()
+		}
+	}
+	return ends, nil
 }
 
 func (st *rnnStack) forward(b *builder, sweep sweep) (*kernel, error) {
@@ -177,37 +261,37 @@ func (st *rnnStack) forward(b *builder, sweep sweep) (*kernel, error) {
 	if !st.Train {
 		work.take(st.size)
 	}
-	scratch := work.take(sweep.scratch)
-	inputs, err := st.perLayer(b, &work, func(input int) cublas.Problem {
-		return cublas.Problem{M: st.tokens(), N: st.Cell.Gates() * st.Hidden, K: input, TransB: true, LDC: st.recordStride()}
+	windows := st.windows(sweep.windows, false)
+	scratch, carries := work.take(sweep.scratch), st.carries(&work, windows)
+	inputs, err := st.perLayer(b, &work, windows, func(tokens, input int) cublas.Problem {
+		return cublas.Problem{M: tokens, N: st.Cell.Gates() * st.Hidden, K: input, TransB: true, LDC: st.recordStride()}
 	})
 	return &kernel{workspace: work.size, alone: sweep.alone, record: func(s *stream, m operands) error {
 		home := m.workspace
 		if st.Train {
 			home = m.out[st.reserveResult()]
 		}
-		for layer := range st.Layers {
-			args := st.forwardArgs(layer, m, home)
-			args.scratch = m.workspace.Add(scratch)
-			var branches []func() error
+		_, err := wavefront(s, 2*st.Layers, len(windows), func(stage, i int) error {
+			layer, w := stage/2, windows[i]
+			args := st.args(layer, w, m.in, home, m.workspace.Add(carries[layer]))
+			if stage%2 == 1 {
+				args.scratch = m.workspace.Add(scratch)
+				return sweep.record(s, st.withResults(args, layer, w, m, home))
+			}
+			var directions []func() error
 			for d := range st.directions() {
-				branches = append(branches, inputs[layer].branch(s, d, m.workspace, cublas.Operands{
-					A: st.inputAt(layer, m.in, home), B: st.weights(m.in, layer, d)[ir.InputWeights], Out: st.recordAt(args, d, 0),
+				directions = append(directions, inputs[layer][i].branch(s, d, m.workspace, cublas.Operands{
+					A: st.from(w, st.inputAt(layer, m.in, home), st.inputOf(layer)),
+					B: st.weights(m.in, layer, d)[ir.InputWeights], Out: st.recordAt(args, d, 0),
 				}))
 			}
-			if err := s.parallel(branches...); err != nil {
-				return err
-			}
-			if err := sweep.record(s, args); err != nil {
-				return err
-			}
-		}
-		return nil
+			return s.parallel(directions...)
+		})
+		return err
 	}}, err
 }
 
-func (st *rnnStack) forwardArgs(layer int, m operands, home cu.Ptr) layerArgs {
-	args := st.args(layer, m.in, home)
+func (st *rnnStack) withResults(args layerArgs, layer int, w window, m operands, home cu.Ptr) layerArgs {
 	args.hiddenIn, args.hiddenOut = st.ofLayer(m.in[ir.RNNHidden], layer, st.Width()), st.ofLayer(m.out[1], layer, st.Width())
 	if st.Cell == ir.LSTM {
 		args.cellIn, args.cellOut = st.ofLayer(m.in[ir.RNNCell], layer, st.Hidden), st.ofLayer(m.out[2], layer, st.Hidden)
@@ -215,5 +299,6 @@ func (st *rnnStack) forwardArgs(layer int, m operands, home cu.Ptr) layerArgs {
 	if args.y = m.out[0]; layer+1 < st.Layers {
 		args.y = home.Add(st.saved[layer].y)
 	}
+	args.y = st.from(w, args.y, st.inputOf(1))
 	return args
 }

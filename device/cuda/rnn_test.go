@@ -11,7 +11,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/volute-ml/volute/device/cuda/internal/cu"
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/devicetest"
 	"github.com/volute-ml/volute/internal/ir"
@@ -53,13 +52,14 @@ func checkNamed(t *testing.T, d *Device, c devicetest.Case, prefixes ...string) 
 }
 
 func TestCUDNNSaysWhyItDeclines(t *testing.T) {
-	d := newDevice(h100, cu.Context{})
+	d := &Device{gpu: h100}
 	for reason, change := range map[string]func(*devicetest.RNN){
 		"lengths that it was captured with": func(r *devicetest.RNN) { r.Lengths = true },
 		"65,535 steps":                      func(r *devicetest.RNN) { r.Steps = 65536 },
 		"no such cell":                      func(r *devicetest.RNN) { r.Cell = ir.GRUResetBefore },
 		"only reads backwards":              func(r *devicetest.RNN) { r.Direction = ir.Reverse },
 		"zoneout":                           func(r *devicetest.RNN) { r.Zoneout = true },
+		"does not clip":                     func(r *devicetest.RNN) { r.CellClip = 1 },
 		"fewer units":                       func(r *devicetest.RNN) { r.Projection = r.Hidden },
 	} {
 		stack := stackOf(ir.LSTM, ir.Float16, 1, 16, 5, 2, 4)
@@ -71,7 +71,7 @@ func TestCUDNNSaysWhyItDeclines(t *testing.T) {
 }
 
 func TestRNNRefusesFloat64(t *testing.T) {
-	_, err := newDevice(h100, cu.Context{}).Candidates(stackOf(ir.GRU, ir.Float64, 1, 4, 2, 2, 2).Case().Task)
+	_, err := (&Device{gpu: h100}).Candidates(stackOf(ir.GRU, ir.Float64, 1, 4, 2, 2, 2).Case().Task)
 	assert.ErrorContains(t, err, "use float32, or the CPU")
 }
 
@@ -174,10 +174,34 @@ func TestPersistentProgramsRunSideBySide(t *testing.T) {
 	var running sync.WaitGroup
 	for i, r := range runners {
 		running.Go(func() {
-			got, err := r.run(60)
+			got, err := r.run(200)
 			assert.NoError(t, err)
 			assert.True(t, assert.ObjectsAreEqual(alone[i], got), "program %d gave other results in company", i)
 		})
 	}
 	running.Wait()
+}
+
+// cuDNN's fastest algorithm stops at widths that it does not publish, and says
+// so only once it is asked for a workspace or run.
+func TestCUDNNRunsOrDeclinesAtItsLimits(t *testing.T) {
+	s := devicetest.New(openGPU(t))
+	s.Only = func(name string) bool { return name == "cudnn/persist-small-h" }
+	for _, hidden := range []int{128, 129, 192, 193} {
+		for _, train := range []bool{false, true} {
+			stack := stackOf(ir.LSTM, ir.Float16, 1, hidden, 4, 2, 16)
+			stack.Train, stack.Biases = train, hidden%2*2
+			s.Check(t, stack.Case())
+		}
+	}
+	assert.Greater(t, s.Ran()["cudnn/persist-small-h"], 1)
+	assert.Less(t, s.Ran()["cudnn/persist-small-h"], 8)
+}
+
+func TestCUDNNCompilesOnceForEachBatch(t *testing.T) {
+	d := openGPU(t)
+	for _, shape := range [][2]int{{3, 2}, {5, 2}, {5, 3}} {
+		checkNamed(t, d, stackOf(ir.GRU, ir.Float16, 2, 32, shape[0], shape[1], 16).Case(), "cudnn/persist-dynamic")
+	}
+	assert.EqualValues(t, 2, d.Stats().Counters["RNN descriptors built"])
 }

@@ -17,7 +17,6 @@ var (
 
 	setRNN func(rnn rnnObject, algorithm RNNAlgorithm, cell RNNCell, bias, direction, input, data, precision, math,
 		inputSize, hidden, projection, layers int32, dropout rnnObject, flags uint32) status
-	setRNNClip      func(rnn rnnObject, mode int32, low, high float64) status
 	buildRNNDynamic func(h Handle, rnn rnnObject, batch int32) status
 	setRNNData      func(data rnnObject, dtype, layout, steps, batch, width int32, lengths *int32, fill uintptr) status
 	setTensorNd     func(tensor rnnObject, dtype, rank int32, extents, strides *int32) status
@@ -42,7 +41,7 @@ var rnnSymbols = map[string]any{
 	"cudnnCreateRNNDescriptor": &createRNN, "cudnnDestroyRNNDescriptor": &destroyRNN,
 	"cudnnCreateRNNDataDescriptor": &createRNNData, "cudnnDestroyRNNDataDescriptor": &destroyRNNData,
 	"cudnnCreateTensorDescriptor": &createTensor, "cudnnDestroyTensorDescriptor": &destroyTensor,
-	"cudnnSetRNNDescriptor_v8": &setRNN, "cudnnRNNSetClip_v9": &setRNNClip, "cudnnBuildRNNDynamic": &buildRNNDynamic,
+	"cudnnSetRNNDescriptor_v8": &setRNN, "cudnnBuildRNNDynamic": &buildRNNDynamic,
 	"cudnnSetRNNDataDescriptor": &setRNNData, "cudnnSetTensorNdDescriptor": &setTensorNd,
 	"cudnnGetRNNWeightSpaceSize": &getRNNWeightSpace, "cudnnGetRNNTempSpaceSizes": &getRNNTempSpaces,
 	"cudnnGetRNNWeightParams": &getRNNWeight, "cudnnRNNForward": &rnnForward,
@@ -92,8 +91,7 @@ type RNNConfig struct {
 	Input, Hidden int
 	Width         int  // of h, which is Hidden unless it is projected
 	SkipInput     bool // the first layer has no input weights
-	CellClip      float64
-	Batch         int // for PersistDynamic alone
+	Batch         int  // for PersistDynamic alone
 }
 
 // RNN describes a recurrent stack, for sequences of any length.
@@ -105,7 +103,7 @@ type RNN struct {
 // NewRNN returns a descriptor. Only [PersistDynamic] uses the handle, and takes
 // seconds.
 func NewRNN(h Handle, c RNNConfig) (*RNN, error) {
-	const doubleBias, clipToRange, defaultMath, tensorMath, exactMath = 2, 1, 0, 1, 3
+	const doubleBias, defaultMath, tensorMath, exactMath = 2, 0, 1, 3
 	math, input := int32(exactMath), int32(0)
 	if c.DType.IsHalf() {
 		math = tensorMath
@@ -121,9 +119,6 @@ func NewRNN(h Handle, c RNNConfig) (*RNN, error) {
 	}
 	err := setRNN(r.object, c.Algorithm, c.Cell, doubleBias, int32(c.Directions-1), input, dataTypes[c.DType], dataTypes[ir.Float32], math,
 		int32(c.Input), int32(c.Hidden), int32(c.Width), int32(c.Layers), 0, 0).err("cudnnSetRNNDescriptor_v8")
-	if err == nil && c.CellClip > 0 {
-		err = setRNNClip(r.object, clipToRange, -c.CellClip, c.CellClip).err("cudnnRNNSetClip_v9")
-	}
 	if err == nil && c.Algorithm == PersistDynamic {
 		err = buildRNNDynamic(h, r.object, int32(c.Batch)).err("cudnnBuildRNNDynamic")
 	}

@@ -29,6 +29,14 @@ type Layer struct {
 // Span returns the larger of the widths of c and h.
 func (l Layer) Span() int { return max(l.Hidden, l.Width()) }
 
+// Entry returns the name of a sweep's kernel.
+func Entry(backward bool) string {
+	if backward {
+		return "backward"
+	}
+	return "forward"
+}
+
 // Factor is a matrix that a step multiplies by: Gates blocks of Rows × Columns,
 // from block FirstGate of a weight on.
 type Factor struct {

@@ -53,11 +53,19 @@ struct Carry {
   Two h, c;
 
   INLINE void begin(const Layer& l, const Site& s) {
+    if (l.carry_in) {
+      *this = s.has_cell || s.has_output ? l.carry_in[s.in_state(l, SPAN) / 2] : Carry{};
+      return;
+    }
     h = s.has_output ? load_optional(l.hidden_in, s.in_state(l, WIDTH)) : both(0);
     c = CELL == LSTM && s.has_cell ? load_optional(l.cell_in, s.in_state(l, HIDDEN)) : both(0);
   }
 
   INLINE void end(const Layer& l, const Site& s) const {
+    if (l.carry_out) {
+      if (s.has_cell || s.has_output) l.carry_out[s.in_state(l, SPAN) / 2] = *this;
+      return;
+    }
     if (s.has_output && l.hidden_out) store(l.hidden_out + s.in_state(l, WIDTH), h);
     if (CELL == LSTM && s.has_cell && l.cell_out) store(l.cell_out + s.in_state(l, HIDDEN), c);
   }
@@ -76,8 +84,9 @@ struct Forward {
   }
 
   Forward() = default;
-  INLINE Forward(const Site& s, const Constants& k, const Carry& state, const Input& in) {
+  INLINE Forward(const Site& s, int, const Constants& k, const Carry& state, const Input& in) {
     UNROLL for (int g = 0; g < 4; g++) a[g] = g < GATES ? in.get(g) + k.bias[g] : k.bias[g];
+    UNROLL for (int g = 0; g < GATES; g++) settle(a[g]);
     if (KEEP_HIDDEN) keep_hidden = in.get(Input::KEPT_HIDDEN);
     if (KEEP_CELL) keep_cell = in.get(Input::KEPT_CELL);
     old = CELL == LSTM ? state.c : state.h;
@@ -148,7 +157,7 @@ struct Backward {
   }
 
   Backward() = default;
-  INLINE Backward(const Site& s, int t, const Constants& k, const Input& in) : slope{}, to_cell{}, unclipped{}, to_old{}, reset{}, da{} {
+  INLINE Backward(const Site& s, int t, const Constants& k, const Carry&, const Input& in) : slope{}, to_cell{}, unclipped{}, to_old{}, reset{}, da{} {
     const bool runs = s.cell_runs(t);
     Two a[4] = {};
     UNROLL for (int g = 0; g < SLOTS; g++) a[g] = only_if(runs, in.get(g));

@@ -1,127 +1,70 @@
 // How the BLOCKS blocks of a team pass a step's results to one another.
 //
-// In a round, each block's PRODUCERS threads put packets and then post, and
-// each block's CONSUMERS threads wait for BYTES bytes. No block can post a
-// round before it has consumed the one before, so two buffers are enough for
-// any sender that runs ahead. Each of the STRANDS strands has its own rounds.
+// A block's first warps hold the weights and multiply. After them, each of the
+// STRANDS strands has a crew of CREW_WARPS warps that runs its cells. Going
+// forward the crews produce and the matrix warps consume; going backward it is
+// the other way round.
+//
+// In a strand's round, each block's producers put their results and then post,
+// and its consumers wait. A crew that has posted calls relay when it has nothing
+// better to do. No block can post a round before it has consumed the one before,
+// so two buffers are enough for any sender that runs ahead.
+//
+// The host defines EXCHANGE as one of the types here, in cluster.cuh or in
+// grid.cuh, and BACKWARD.
 
-#define SOLO 0     // one block, through its shared memory
-#define CLUSTER 1  // a cluster, whose blocks the hardware starts together
-#define GRID 2     // a cooperative launch, through global memory
+constexpr int CREW = 32 * CREW_WARPS;
 
-constexpr int COURIER_THREADS = TEAM == GRID ? 32 * STRANDS : 0;
+INLINE u32 crew_strand() { return STRANDS == 1 ? 0 : (threadIdx.x - MATRIX_THREADS) / CREW; }
+INLINE u32 crew_member() { return (threadIdx.x - MATRIX_THREADS) % CREW; }
 
-// The named barriers of a strand.
-enum Signal { LOCAL, POSTED, DELIVERED };
-INLINE int barrier_of(Signal signal, int strand) { return 1 + signal * STRANDS + strand; }
+// A strand's named barriers. The first two join its crew and the matrix warps.
+enum Signal { LOCAL, EXCHANGED, CREW_ONLY };
+INLINE void signal(Signal s, int strand) { barrier_arrive(1 + s * STRANDS + strand, MATRIX_THREADS + CREW); }
+INLINE void await(Signal s, int strand) { barrier_wait(1 + s * STRANDS + strand, s == CREW_ONLY ? CREW : MATRIX_THREADS + CREW); }
 
-// An inbox has CAPACITY bytes. Under BROADCAST all blocks get the same ones.
-template <int PRODUCERS, int CONSUMERS, int BYTES, int CAPACITY, bool BROADCAST>
-struct Exchange {
-  static constexpr int BUFFERS = TEAM == CLUSTER ? 2 : 1;
+// A round brings SHARE bytes from each block to an inbox of CAPACITY. Going
+// forward all blocks get the same bytes, and the rest of the inbox is padding.
+constexpr int SHARE = UNITS * ROWS * (BACKWARD ? SPLIT * sizeof(float) : sizeof(Element));
+constexpr int CAPACITY = BACKWARD ? BLOCKS * SHARE : OPERAND_BYTES;
 
-  struct Memory {
-    alignas(128) char inbox[STRANDS][BUFFERS][CAPACITY];
-    unsigned long long meters[STRANDS][2];
-  };
+template <int BUFFERS>
+struct Inboxes {
+  alignas(128) char inboxes[STRANDS][BUFFERS][CAPACITY];
+};
+
+// Rounds is what all exchanges have, and what they do unless they say otherwise.
+template <class SharedMemory>
+struct Rounds {
+  typedef SharedMemory Memory;
+  // Whether a forward crew must put 16 bytes at a time, to each block in turn.
+  static constexpr bool ADDRESSED = false;
 
   Memory& memory;
+  char* scratch;
   u32 round = 0;
 
-  INLINE char* inbox(int strand) const { return memory.inbox[strand][round % BUFFERS]; }
+  INLINE Rounds(Memory& memory, char* scratch) : memory(memory), scratch(scratch) {}
 
-#if TEAM == SOLO
-  INLINE Exchange(Memory& memory, char*) : memory(*pinned(&memory)) {}
+  INLINE char* inbox(int strand) const { return memory.inboxes[strand][round % (sizeof(memory.inboxes[0]) / CAPACITY)]; }
   INLINE void open() const { __syncthreads(); }
+  INLINE void relay(int) const {}
   INLINE void close() const {}
+};
+
+// Solo is for a team of one block.
+struct Solo : Rounds<Inboxes<1>> {
+  using Rounds::Rounds;
 
   template <class Data>
   INLINE void put(bool wanted, int strand, int, int offset, Data data) const {
     store_shared(wanted, inbox(strand) + offset, data);
   }
 
-  INLINE void post(int strand) const { barrier_arrive(barrier_of(POSTED, strand), PRODUCERS + CONSUMERS); }
+  INLINE void post(int strand) const { signal(EXCHANGED, strand); }
 
-  INLINE const char* wait(int strand, bool) const {
-    barrier_wait(barrier_of(POSTED, strand), PRODUCERS + CONSUMERS);
+  INLINE const char* wait(int strand) const {
+    await(EXCHANGED, strand);
     return inbox(strand);
   }
-
-#elif TEAM == CLUSTER
-  INLINE Exchange(Memory& memory, char*) : memory(*pinned(&memory)) {}
-
-  // No block may write to another that has not yet started or has already ended.
-  INLINE void open() const {
-    if (threadIdx.x < 2 * STRANDS) meter_create(shared_address(&memory.meters[0][0] + threadIdx.x));
-    __syncwarp();
-    close();
-  }
-
-  INLINE void close() const {
-    cluster_arrive();
-    cluster_wait();
-  }
-
-  template <class Data>
-  INLINE void put(bool wanted, int strand, int block, int offset, Data data) const {
-    const u32 base = in_block(shared_address(&memory), block);
-    const u32 meters = sizeof(memory.inbox) + (2 * strand + round % 2) * 8;
-    store_metered(wanted, base + (2 * strand + round % 2) * CAPACITY + offset, data, base + meters);
-  }
-
-  INLINE void post(int) const {}
-
-  // Exactly one of the consumers is the leader.
-  INLINE const char* wait(int strand, bool leader) const {
-    const u32 meter = shared_address(&memory.meters[strand][round % 2]);
-    if (leader) meter_expect(meter, BYTES);
-    meter_wait(meter, round / 2 % 2);
-    return inbox(strand);
-  }
-
-#else
-  // A team's global memory, which the host clears: see shape.go.
-  struct Office {
-    struct alignas(128) { u32 posts; } counters[STRANDS];
-    char boxes[STRANDS][2][BROADCAST ? 1 : BLOCKS][CAPACITY];
-  };
-  static_assert(sizeof(Office) == OFFICE_BYTES, "the host's layout differs");
-  Office& office;
-
-  INLINE Exchange(Memory& memory, char* scratch)
-      : memory(*pinned(&memory)), office(reinterpret_cast<Office*>(scratch)[blockIdx.z * gridDim.y + blockIdx.y]) {}
-  INLINE void open() const { __syncthreads(); }
-  INLINE void close() const {}
-
-  template <class Data>
-  INLINE void put(bool wanted, int strand, int block, int offset, Data data) const {
-    if (wanted) *reinterpret_cast<Data*>(office.boxes[strand][round % 2][block] + offset) = data;
-  }
-
-  INLINE void post(int strand) const { barrier_arrive(barrier_of(POSTED, strand), PRODUCERS + 32); }
-
-  INLINE const char* wait(int strand, bool) const {
-    barrier_wait(barrier_of(DELIVERED, strand), CONSUMERS + 32);
-    return inbox(strand);
-  }
-
-  // deliver is a round as a strand's courier warp sees it. The courier does the
-  // slow part, so that the other warps are free for other strands.
-  INLINE void deliver(int strand) {
-    const int lane = threadIdx.x % 32;
-    barrier_wait(barrier_of(POSTED, strand), PRODUCERS + 32);
-    if (lane == 0) {
-      u32* posts = &office.counters[strand].posts;
-      count_release(posts);
-      while (int(load_acquire(posts) - (round + 1) * BLOCKS) < 0) {}
-    }
-    __syncwarp();
-    const char* box = office.boxes[strand][round % 2][BROADCAST ? 0 : blockIdx.x];
-    _Pragma("unroll 8") for (int at = 16 * lane; at < CAPACITY; at += 512) copy_async<16>(inbox(strand) + at, box + at);
-    commit_copies();
-    await_copies<0>();
-    barrier_arrive(barrier_of(DELIVERED, strand), CONSUMERS + 32);
-    round++;
-  }
-#endif
 };

@@ -41,10 +41,10 @@ INLINE void update_forward(const Layer& l, const Site& s, int step, int phase) {
   }
   state = row.carries[s.unit / 2];
   const int t = time_of(l, s, step);
-  const Cursor at = Cursor::at(l, s, t);
+  const Cursor at = Cursor::start(l, s).after(l, t);
   Reader<Forward::Input> reader;
   Forward::fetch(at, s, t, reader);
-  Forward cell(s, k, state, reader.in);
+  Forward cell(s, t, k, state, reader.in);
   Two operand;
   UNROLL for (int p = 0; p < PHASES; p++) {
     if (p > phase) break;
@@ -79,10 +79,10 @@ INLINE void update_backward(const Layer& l, const Site& s, int step, int phase) 
     return;
   }
   const int t = time_of(l, s, step);
-  const Cursor at = Cursor::at(l, s, t);
+  const Cursor at = Cursor::start(l, s).after(l, t);
   Reader<Backward::Input> reader;
   Backward::fetch(at, s, t, reader);
-  Backward cell(s, t, k, reader.in);
+  Backward cell(s, t, k, d, reader.in);
   UNROLL for (int p = PHASES - 1; p >= 0; p--) {
     const Factor m = factor(p);
     Two operand[4];
@@ -111,6 +111,7 @@ struct Moment {
 // A launch of a step kernel has a thread for each pair of units of each row.
 template <bool FORWARD>
 INLINE void update_all(const Moment& m) {
+  await_inputs();
   const i64 i = i64(blockIdx.x) * blockDim.x + threadIdx.x;
   if (i >= i64(m.layer.batch) * (SPAN / 2)) return;
   const Site s(m.layer, m.direction, i / (SPAN / 2), 2 * (i % (SPAN / 2)));

@@ -14,6 +14,8 @@ constexpr int SUMS = SLOTS + 3 * PEEPHOLES;
 // A step has a phase for each product that must wait for the one before it.
 constexpr int PHASES = PROJECTED || CELL == GRU_RESET_BEFORE ? 2 : 1;
 
+struct Carry;
+
 // Pass mirrors passArgs in Go.
 struct Pass {
   const Element *recurrent, *input_bias, *recurrent_bias, *peepholes, *projection;
@@ -32,8 +34,14 @@ struct Layer {
   float* states;     // [steps, batch, DIRECTIONS, HIDDEN]: c, or a GRU's h, before the step
   float* sums;       // [DIRECTIONS, batch, SUMS, HIDDEN]: the vectors' gradients, row by row
   char* scratch;
-  int steps, batch;
+  // A launch may run only a window of the sequence, from time origin on. Then
+  // these hold the states in float32 from one window to the next.
+  Carry *carry_in, *carry_out;
+  int origin, steps, batch;
+  int settled;  // whether the weights were final before the kernel ahead started
 };
+
+INLINE int length_of(const Layer& l, int row) { return l.lengths ? min(max(l.lengths[row], l.origin) - l.origin, l.steps) : l.steps; }
 
 // Factor is the matrix of a phase: gates blocks, each of rows × columns.
 struct Factor {
@@ -65,7 +73,7 @@ struct Site {
     bool real = row < l.batch && unit < SPAN;
     has_cell = real && (HIDDEN == SPAN || unit < HIDDEN);
     has_output = real && (WIDTH == SPAN || unit < WIDTH);
-    length = real ? clamp_length(l.lengths, row, l.steps) : 0;
+    length = real ? length_of(l, row) : 0;
     mask = MASKED && has_output ? load(l.mask + in_state(l, WIDTH)) : both(1);
   }
 
@@ -85,16 +93,26 @@ struct Cursor {
   float* state;
   const Element *keep_hidden, *keep_cell;
 
-  static INLINE Cursor at(const Layer& l, const Site& s, int t) {
-    const i64 token = (i64(t) * l.batch + s.row) * DIRECTIONS + s.direction, kept = (i64(s.direction) * l.steps + t) * l.batch + s.row;
+  // start returns the site's place at time 0.
+  static INLINE Cursor start(const Layer& l, const Site& s) {
+    const i64 token = i64(s.row) * DIRECTIONS + s.direction, kept = i64(s.direction) * l.steps * l.batch + s.row;
     return {l.records + token * PITCH + s.unit, l.y + token * WIDTH + s.unit, l.states + token * HIDDEN + s.unit,
             l.keep_hidden + kept * WIDTH + s.unit, l.keep_cell + kept * HIDDEN + s.unit};
   }
 
-  // plus moves on by some rows; a whole batch of them is one step of time.
-  INLINE Cursor plus(i64 rows) const {
-    const i64 tokens = rows * DIRECTIONS;
-    return {record + tokens * PITCH, y + tokens * WIDTH, state + tokens * HIDDEN, keep_hidden + rows * WIDTH, keep_cell + rows * HIDDEN};
+  // after moves on by t steps. The host keeps steps × batch within 31 bits.
+  INLINE Cursor after(const Layer& l, int t) const {
+    const u32 rows = t * l.batch;
+    return {skip(record, rows, DIRECTIONS * PITCH), skip(y, rows, DIRECTIONS * WIDTH), skip(state, rows, DIRECTIONS * HIDDEN),
+            skip(keep_hidden, rows, WIDTH), skip(keep_cell, rows, HIDDEN)};
+  }
+
+  // skip is one instruction, where the compiler would keep many 64-bit strides.
+  template <class T>
+  static INLINE T* skip(T* p, u32 rows, u32 pitch) {
+    asm("mad.wide.u32 %0, %1, %2, %0;" : "+l"(p) : "r"(rows), "r"(pitch * u32(sizeof(T))));
+    __builtin_assume(__isGlobal(p));
+    return p;
   }
 };
 

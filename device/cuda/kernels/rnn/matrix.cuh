@@ -11,14 +11,33 @@ constexpr int PACKET = 16 / sizeof(Element), CHUNK = 4 * PACKET;  // in elements
 constexpr bool TENSOR_CORES = TYPE != FLOAT32 || TF32;
 
 // operand_offset returns where a row's input k lies in an operand, in bytes.
+// With this layout a warp's stores to another block fill whole 128-byte lines,
+// which travel almost as quickly as 16 bytes would.
 INLINE int operand_offset(u32 row, u32 k) { return (k / CHUNK * ROWS + row) * 64 + k % CHUNK * sizeof(Element); }
 
-// product_offset returns where a row's pair of outputs lies in a product, in
-// bytes. The swizzle spares both its writers and its readers bank conflicts.
-INLINE int product_offset(u32 row, u32 pair) {
-  const u32 swizzle = (pair * ROWS / 16 * 2) & (ROWS - 1);
-  return (pair * ROWS + (row ^ swizzle)) * sizeof(Two);
-}
+// product_offset returns where a row's pair of outputs lies in a product. The
+// swizzle spares both its writers and its readers bank conflicts.
+INLINE int product_offset(u32 row, u32 pair) { return (pair * ROWS + (row ^ (pair * ROWS / 16 * 2 & (ROWS - 1)))) * sizeof(Two); }
+
+// Operand is a pair of a product's inputs, as the matrix warps read it.
+struct Operand {
+  static constexpr int WORDS = sizeof(Pair) / 4;
+  u32 words[WORDS];
+
+  INLINE explicit Operand(Two value) {
+    const Pair pair = pack(value);
+    memcpy(words, &pair, sizeof(pair));
+    UNROLL for (int i = 0; i < WORDS; i++) words[i] = as_factor(words[i]);
+  }
+
+  INLINE auto whole() const {
+    if constexpr (WORDS == 1) {
+      return words[0];
+    } else {
+      return uint2{words[0], words[WORDS - 1]};
+    }
+  }
+};
 
 // Packet is a lane's share of a product: a pair of outputs for one or two rows.
 #if ROWS == 1
@@ -63,15 +82,16 @@ struct Piece {
 // tiles get two sums each, so that products need not wait for one another.
 template <int COUNT>
 struct TensorSums {
+  struct Inputs {
+    uint4 v;
+    static INLINE Inputs at(const char* chunk) { return {load_shared(chunk)}; }
+  };
   static constexpr int CHAINS = COUNT <= 2 ? 2 : 1;
   float4 sums[COUNT][CHAINS] = {};
-  uint4 inputs;
 
-  INLINE void read(const char* chunk) { inputs = *reinterpret_cast<const uint4*>(chunk); }
-
-  INLINE void add(int tile, const Piece& p) {
-    multiply_add(sums[tile][0], p.half[0], inputs.x, inputs.y);
-    multiply_add(sums[tile][CHAINS - 1], p.half[1], inputs.z, inputs.w);
+  INLINE void add(int tile, const Piece& p, const Inputs& in) {
+    multiply_add(sums[tile][0], p.half[0], in.v.x, in.v.y);
+    multiply_add(sums[tile][CHAINS - 1], p.half[1], in.v.z, in.v.w);
   }
 
   INLINE float4 total(int tile) const {
@@ -83,23 +103,27 @@ struct TensorSums {
 // FloatSums does the same in full float32.
 template <int COUNT>
 struct FloatSums {
+  struct Inputs {
+    uint4 rows[ROWS];
+    static INLINE Inputs at(const char* chunk) {
+      Inputs in;
+      UNROLL for (int row = 0; row < ROWS; row++) in.rows[row] = load_shared(chunk + row * 64);
+      return in;
+    }
+  };
   Two sums[COUNT][8] = {};
-  float4 inputs[ROWS];
 
-  INLINE void read(const char* chunk) {
-    UNROLL for (int row = 0; row < ROWS; row++) inputs[row] = *reinterpret_cast<const float4*>(chunk + row * 64);
+  static INLINE void add(Two& sum, u32 even, u32 odd, u32 input) {
+    sum = {fmaf(__uint_as_float(even), __uint_as_float(input), sum.x), fmaf(__uint_as_float(odd), __uint_as_float(input), sum.y)};
   }
 
-  static INLINE void add(Two& sum, u32 even, u32 odd, float input) {
-    sum = {fmaf(__uint_as_float(even), input, sum.x), fmaf(__uint_as_float(odd), input, sum.y)};
-  }
-
-  INLINE void add(int tile, const Piece& p) {
+  INLINE void add(int tile, const Piece& p, const Inputs& in) {
     UNROLL for (int row = 0; row < ROWS; row++) {
-      add(sums[tile][row], p.half[0].x, p.half[0].y, inputs[row].x);
-      add(sums[tile][row], p.half[0].z, p.half[0].w, inputs[row].y);
-      add(sums[tile][row], p.half[1].x, p.half[1].y, inputs[row].z);
-      add(sums[tile][row], p.half[1].z, p.half[1].w, inputs[row].w);
+      const uint4 inputs = in.rows[row];
+      add(sums[tile][row], p.half[0].x, p.half[0].y, inputs.x);
+      add(sums[tile][row], p.half[0].z, p.half[0].w, inputs.y);
+      add(sums[tile][row], p.half[1].x, p.half[1].y, inputs.z);
+      add(sums[tile][row], p.half[1].z, p.half[1].w, inputs.w);
     }
   }
 
@@ -123,15 +147,21 @@ template <int COUNT>
 struct Sums<false, COUNT> : FloatSums<COUNT> {};
 
 // Matrix is a warp's TILES × CHUNKS pieces. SPLIT warps share the inputs of the
-// same outputs, and each yields a part of their product. The first HELD pieces
-// live in registers and the rest in shared memory.
+// same outputs, and each yields a part of their product. HELD of the pieces
+// live in registers; the rest, spread evenly among them, in shared memory.
 template <int TILES, int CHUNKS, int HELD>
 struct Matrix {
-  static constexpr int OUTPUTS = MATRIX_WARPS / SPLIT * TILES * 16;
+  static constexpr int PIECES = TILES * CHUNKS, OUTPUTS = MATRIX_WARPS / SPLIT * TILES * 16;
   static constexpr int OPERAND_BYTES = SPLIT * CHUNKS * ROWS * 64;
-  static constexpr int SPILLED_BYTES = (TILES * CHUNKS - HELD) * MATRIX_THREADS * sizeof(Piece);
+  static constexpr int SPILLED_BYTES = (PIECES - HELD) * MATRIX_THREADS * sizeof(Piece);
+  // A short operand is read once and for all. Then tiles can finish one after
+  // another, and the first results travel while the last are computed.
+  static constexpr bool SHORT = BACKWARD && TENSOR_CORES && CHUNKS <= 4;
   // GROUP tiles are summed at once, as registers allow.
-  static constexpr int MOST = TENSOR_CORES || ROWS < 8 ? 4 : 2, GROUP = TILES <= MOST ? larger(TILES, 1) : ceil_div(TILES, ceil_div(TILES, MOST));
+  static constexpr int MOST = SHORT ? 8 / MATRIX_WARPS : 4;
+  static constexpr int GROUP = TILES <= MOST ? larger(TILES, 1) : ceil_div(TILES, ceil_div(TILES, MOST));
+  typedef Sums<TENSOR_CORES, GROUP> Group;
+  typedef typename Group::Inputs Inputs;
 
   Piece held[larger(HELD, 1)];
   uint4* spilled;
@@ -139,27 +169,31 @@ struct Matrix {
 
   static INLINE int part() { return threadIdx.x / 32 % SPLIT; }
   static INLINE int output(int tile) { return (threadIdx.x / 32 / SPLIT * TILES + tile) * 16 + threadIdx.x % 32 / 4 * 2; }
-  INLINE uint4& spill(int piece, int half) const { return spilled[((piece - HELD) * 2 + half) * MATRIX_THREADS]; }
 
-  // fill calls read(output, input) for each of the lane's pieces.
+  // held_before counts the pieces in registers that come before piece i.
+  static INLINE int held_before(int i) { return ceil_div(i * HELD, PIECES); }
+  static INLINE bool is_held(int i) { return held_before(i + 1) > held_before(i); }
+  INLINE uint4& spill(int i, int half) const { return spilled[((i - held_before(i)) * 2 + half) * MATRIX_THREADS]; }
+
+  // fill calls read(output, input) for each of the lane's pieces. Those for
+  // shared memory go first, while registers are free.
   template <class Read>
   INLINE void fill(char* memory, Read read) {
     spilled = pinned(reinterpret_cast<uint4*>(memory) + threadIdx.x);
-    first_input = pinned(part() * CHUNKS * ROWS * 64 + int(threadIdx.x % (TENSOR_CORES ? 4 * ROWS : 4)) * 16);
-    UNROLL for (int i = TILES * CHUNKS - 1; i >= 0; i--) {
-      const Piece p = read(output(i % TILES), (part() * CHUNKS + i / TILES) * CHUNK + threadIdx.x % 4 * PACKET);
-      if (i < HELD) {
-        held[i] = p;
-      } else {
-        spill(i, 0) = p.half[0], spill(i, 1) = p.half[1];
-      }
+    const int input = part() * CHUNKS * CHUNK + threadIdx.x % 4 * PACKET;
+    first_input = pinned(operand_offset(TENSOR_CORES ? threadIdx.x / 4 % ROWS : 0, input));
+    UNROLL for (int i = 0; i < PIECES; i++) {
+      if (is_held(i)) continue;
+      const Piece p = read(output(i % TILES), input + i / TILES * CHUNK);
+      spill(i, 0) = p.half[0], spill(i, 1) = p.half[1];
     }
+    UNROLL for (int i = 0; i < PIECES; i++) if (is_held(i)) held[held_before(i)] = read(output(i % TILES), input + i / TILES * CHUNK);
   }
 
   INLINE Piece piece(int i) const {
-    if (i < HELD) return held[i];
+    if (is_held(i)) return held[held_before(i)];
     Piece p;
-    p.half[0] = spill(i, 0), p.half[1] = spill(i, 1);
+    p.half[0] = load_shared(&spill(i, 0)), p.half[1] = load_shared(&spill(i, 1));
     return p;
   }
 
@@ -167,16 +201,23 @@ struct Matrix {
   template <class Yield>
   INLINE void multiply(const char* operand, Yield yield) const {
     const int row = threadIdx.x % 4 * 2;
+    // The compiler cannot know that first_input is never negative, so it must
+    // branch around each group's stores, and cannot put them all off to the end.
+    const bool wanted = row < ROWS && (!SHORT || first_input >= 0);
+    auto inputs = [&](int chunk) { return Inputs::at(operand + first_input + chunk * ROWS * 64); };
+    Inputs all[SHORT ? larger(CHUNKS, 1) : 1];
+    if constexpr (SHORT) UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++) all[chunk] = inputs(chunk);
     UNROLL for (int first = 0; first < TILES; first += GROUP) {
-      Sums<TENSOR_CORES, GROUP> sums;
+      Group sums;
       UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++) {
-        sums.read(operand + first_input + chunk * ROWS * 64);
-        UNROLL for (int i = 0; i < GROUP; i++) if (first + i < TILES) sums.add(i, piece(chunk * TILES + first + i));
+        const Inputs in = SHORT ? all[chunk] : inputs(chunk);
+        UNROLL for (int i = 0; i < GROUP; i++) if (first + i < TILES) sums.add(i, piece(chunk * TILES + first + i), in);
       }
-      UNROLL for (int i = 0; i < GROUP; i++) {
-        if (first + i >= TILES) break;
-        yield(row < ROWS, output(first + i), row, packet_of(sums.total(i)));
-      }
+      UNROLL for (int i = 0; i < GROUP; i++) if (first + i < TILES) yield(wanted, output(first + i), row, packet_of(sums.total(i)));
     }
   }
 };
+
+typedef Matrix<SLICE_0> FirstMatrix;
+typedef Matrix<SLICE_1> SecondMatrix;
+constexpr int OPERAND_BYTES = larger(FirstMatrix::OPERAND_BYTES, SecondMatrix::OPERAND_BYTES);

@@ -25,6 +25,9 @@ INLINE Two complement(Two a) { return both(1) - a; }
 INLINE Two choose(bool first, Two a, Two b) { return {first ? a.x : b.x, first ? a.y : b.y}; }
 INLINE Two only_if(bool wanted, Two a) { return choose(wanted, a, both(0)); }
 
+// settle keeps the compiler from putting off the computing of v until its use.
+INLINE void settle(Two& v) { asm volatile("" : "+f"(v.x), "+f"(v.y)); }
+
 typedef Pack<Element, 2> Pair;
 
 INLINE Two unpack(Pair p) { return {widen(p.at[0]), widen(p.at[1])}; }
@@ -35,7 +38,3 @@ INLINE void store(Element* p, Two v) { *reinterpret_cast<Pair*>(p) = pack(v); }
 
 // load_optional reads zeros from an absent tensor.
 INLINE Two load_optional(const Element* p, i64 at) { return p ? load(p + at) : both(0); }
-
-INLINE int clamp_length(const int* lengths, int row, int steps) {
-  return lengths ? min(max(lengths[row], 0), steps) : steps;
-}

@@ -12,6 +12,13 @@ INLINE T* pinned(T* p) {
   return static_cast<T*>(__cvta_shared_to_generic(u32(pinned(shared_address(p)))));
 }
 
+// load_shared reads 16 bytes at once, which the compiler might otherwise split.
+INLINE uint4 load_shared(const void* from) {
+  uint4 v;
+  asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];" : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w) : "r"(shared_address(from)) : "memory");
+  return v;
+}
+
 // IF makes an instruction depend on operand 0. Unlike a branch, that leaves the
 // compiler free to prepare the other operands early.
 #define IF(instruction) "{.reg .pred wanted; setp.ne.u32 wanted, %0, 0; @wanted " instruction ";}"
@@ -21,6 +28,9 @@ INLINE void store_shared(bool wanted, void* to, uint4 v) {
 }
 INLINE void store_shared(bool wanted, void* to, uint2 v) {
   asm volatile(IF("st.shared.v2.b32 [%1], {%2, %3}")::"r"(u32(wanted)), "r"(shared_address(to)), "r"(v.x), "r"(v.y) : "memory");
+}
+INLINE void store_shared(bool wanted, void* to, u32 v) {
+  asm volatile(IF("st.shared.b32 [%1], %2")::"r"(u32(wanted)), "r"(shared_address(to)), "r"(v) : "memory");
 }
 
 // A named barrier counts threads that arrive and go on, and threads that wait.
@@ -50,8 +60,25 @@ INLINE u32 load_acquire(const u32* counter) {
   return v;
 }
 
-// settle makes the compiler finish computing v here, ahead of a wait.
-INLINE void settle(Two& v) { asm volatile("" : "+f"(v.x), "+f"(v.y)); }
+// These reach the second-level cache, and move each 8 bytes in one piece.
+INLINE void store_relaxed(void* to, u64 v) { asm volatile("st.relaxed.gpu.global.b64 [%0], %1;" ::"l"(to), "l"(v) : "memory"); }
+INLINE void store_relaxed(void* to, u64 a, u64 b) { asm volatile("st.relaxed.gpu.global.v2.b64 [%0], {%1, %2};" ::"l"(to), "l"(a), "l"(b) : "memory"); }
+INLINE uint4 load_relaxed(const void* from) {
+  u64 a, b;
+  asm volatile("ld.relaxed.gpu.global.v2.b64 {%0, %1}, [%2];" : "=l"(a), "=l"(b) : "l"(from) : "memory");
+  return {u32(a), u32(a >> 32), u32(b), u32(b >> 32)};
+}
+
+// Where the GPU allows it, groups of four warps trade registers. The host sets
+// the counts to 0 if there is no need.
+template <int COUNT>
+INLINE void take_registers() {
+  if constexpr (COUNT > 0) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT));
+}
+template <int COUNT>
+INLINE void yield_registers() {
+  if constexpr (COUNT > 0) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT));
+}
 
 // as_factor rounds a float32 to what the tensor cores read; they would truncate.
 INLINE u32 as_factor(u32 bits) {
@@ -75,8 +102,9 @@ INLINE void multiply_add(float4& sum, uint4 a, u32 b0, u32 b1) {
 }
 
 #if __CUDA_ARCH__ >= 900
-INLINE void cluster_arrive() { asm volatile("barrier.cluster.arrive.aligned;" ::: "memory"); }
-INLINE void cluster_wait() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
+// cluster_meet waits for all threads of the cluster. It orders no memory, which
+// would take a fence across the whole GPU.
+INLINE void cluster_meet() { asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory"); }
 
 // in_block returns the address of the same place in another block of the cluster.
 INLINE u32 in_block(u32 address, int block) {

@@ -1,15 +1,13 @@
 // What the forward and backward persistent kernels share.
 //
 // A team of BLOCKS blocks runs one direction for a tile of the batch, and a
-// block owns UNITS of the units. A tile is STRANDS strands of ROWS rows; the
-// strands take turns, so that one computes while another's results travel. The
-// grid's x is the block, its y the team and its z the direction.
-//
-// A block's first warps hold the weights and multiply. The next CELL_WARPS run
-// the cells, each thread SITES sites of each strand. Couriers come last.
+// block owns UNITS of the units. A tile is STRANDS strands of ROWS rows. The
+// strands take turns at the matrix warps, so that one computes while another's
+// results travel. The grid's x is the block, its y the team and its z the
+// direction.
 
-constexpr int CELL_THREADS = 32 * CELL_WARPS, WORKERS = MATRIX_THREADS + CELL_THREADS, THREADS = WORKERS + COURIER_THREADS;
-constexpr int PAIRS = UNITS / 2, SITES = ceil_div(PAIRS * ROWS, CELL_THREADS), TILE = STRANDS * ROWS;
+constexpr int PAIRS = UNITS / 2, SITES = ceil_div(PAIRS * ROWS, CREW), TILE = STRANDS * ROWS;
+constexpr bool ALL_SEATS_TAKEN = PAIRS * ROWS % CREW == 0;
 
 // Neighbouring lanes have neighbouring rows, as in a Packet.
 constexpr int TWINS = smaller(ROWS, 2);
@@ -17,20 +15,17 @@ constexpr int TWINS = smaller(ROWS, 2);
 #define EACH_STRAND UNROLL for (int strand = 0; strand < STRANDS; strand++)
 #define EACH_SITE UNROLL for (int i = 0; i < SITES; i++)
 #define EACH_TILE for (i64 first = i64(blockIdx.y) * TILE; first < l.batch; first += gridDim.y * TILE)
+#define ROLLED _Pragma("unroll 1")
 
-typedef Matrix<SLICE_0> FirstMatrix;
-typedef Matrix<SLICE_1> SecondMatrix;
-constexpr int OPERAND_BYTES = larger(FirstMatrix::OPERAND_BYTES, SecondMatrix::OPERAND_BYTES);
-
-// Seat is a site's place in its block and strand. The last threads may have
-// fewer sites than the others; their spare seats repeat a real one's place.
+// Seat is the place in its block and strand of a crew member's i-th site. The
+// last members may have fewer sites; their spare seats repeat a real one's place.
 struct Seat {
-  int row, pair;
+  u32 row, pair;
   bool taken;
 
-  INLINE explicit Seat(int i) {
-    const u32 index = i * CELL_THREADS + threadIdx.x - MATRIX_THREADS;
-    taken = PAIRS * ROWS % CELL_THREADS == 0 || index < PAIRS * ROWS;
+  INLINE explicit Seat(int i, u32 member = crew_member()) {
+    const u32 index = i * CREW + member;
+    taken = ALL_SEATS_TAKEN || index < PAIRS * ROWS;
     row = (index / (PAIRS * TWINS) * TWINS + index % TWINS) % ROWS;
     pair = index / TWINS % PAIRS;
   }
@@ -42,77 +37,83 @@ struct Seat {
 // longest returns the number of steps that a tile needs. All lanes must call it.
 INLINE int longest(const Layer& l, int first_row) {
   const int row = first_row + threadIdx.x % 32 % TILE;
-  return __reduce_max_sync(~0u, row < l.batch ? clamp_length(l.lengths, row, l.steps) : 0);
+  return __reduce_max_sync(~0u, row < l.batch ? length_of(l, row) : 0);
 }
 
-// Queue holds the cell threads' inputs, fetched DEPTH steps before their use.
+// Slot holds a crew's inputs for one step, fetched DEPTH steps before their use.
 // A thread reads only what it fetched itself.
 template <class Input>
-struct Queue {
-  struct Slot {
-    Pair pairs[Input::SIZE][CELL_THREADS];
-    Two states[Input::STATEFUL ? CELL_THREADS : 1];
+struct Slot {
+  Pair pairs[Input::SIZE][CREW];
+  Two states[Input::STATEFUL ? CREW : 1];
 
-    static INLINE int me() { return threadIdx.x - MATRIX_THREADS; }
-    INLINE void pair(int i, const Element* from) { copy_async<sizeof(Pair)>(&pairs[i][me()], from); }
-    INLINE void state(const float* from) { copy_async<sizeof(Two)>(&states[me()], from); }
+  INLINE void pair(int i, const Element* from) { copy_async<sizeof(Pair)>(&pairs[i][crew_member()], from); }
+  INLINE void state(const float* from) { copy_async<sizeof(Two)>(&states[crew_member()], from); }
 
-    INLINE Input read() const {
-      Input in;
-      UNROLL for (int i = 0; i < Input::SIZE; i++) in.pairs[i] = pairs[i][me()];
-      in.state = Input::STATEFUL ? states[me()] : both(0);
-      return in;
-    }
-  };
-
-  Slot slots[DEPTH][STRANDS][SITES];
+  INLINE Input read() const {
+    Input in;
+    UNROLL for (int i = 0; i < Input::SIZE; i++) in.pairs[i] = pairs[i][crew_member()];
+    in.state = Input::STATEFUL ? states[crew_member()] : both(0);
+    return in;
+  }
 };
 
-// Walk is a cell thread's way through a tile's steps, with Step being Forward
+template <class Step>
+using Queue = Slot<typename Step::Input>[DEPTH][SITES];
+
+// Walk is a crew member's way through a tile's steps, with Step being Forward
 // or Backward.
 template <class Step>
 struct Walk {
   const Layer& l;
-  Queue<typename Step::Input>& queue;
-  Site sites[STRANDS][SITES];
+  Queue<Step>& queue;
+  Site sites[SITES];
   Constants constants[SITES];
-  Carry carries[STRANDS][SITES];
-  Cursor cursors[SITES];  // of the first strand
+  Carry carries[SITES];
+  Cursor starts[SITES];
+  Step cells[SITES];
   int steps, t, pace;
   u32 turn = 0;
 
-  INLINE Walk(const Layer& l, Queue<typename Step::Input>& queue, int first_row, int steps, bool descending)
+  INLINE Walk(const Layer& l, Queue<Step>& queue, int first_row, int steps, bool descending)
       : l(l), queue(queue), steps(steps), t(descending ? steps - 1 : 0), pace(descending ? -1 : 1) {
-    EACH_STRAND EACH_SITE sites[strand][i] = Seat(i).site(l, first_row + strand * ROWS);
-    EACH_SITE cursors[i] = Cursor::at(l, sites[0][i], t);
-    _Pragma("unroll 1") for (int ahead = 0; ahead < DEPTH; ahead++) EACH_STRAND fetch(strand, ahead);
-    EACH_SITE constants[i] = Constants(l, sites[0][i]);
-    EACH_STRAND EACH_SITE carries[strand][i].begin(l, sites[strand][i]);
+    EACH_SITE {
+      sites[i] = Seat(i).site(l, first_row + crew_strand() * ROWS);
+      starts[i] = Cursor::start(l, sites[i]);
+    }
+    UNROLL for (int ahead = 0; ahead < DEPTH; ahead++) fetch(ahead);
+    EACH_SITE {
+      constants[i] = Constants(l, sites[i]);
+      carries[i].begin(l, sites[i]);
+    }
   }
 
-  INLINE Cursor cursor(int strand, int i) const { return cursors[i].plus(strand * ROWS); }
+  INLINE Cursor cursor(int i) const { return starts[i].after(l, t); }
 
-  // fetch commits even when no step is left, which lets await count.
-  INLINE void fetch(int strand, int ahead) {
+  // fetch commits even when no step is left, which lets prepare count.
+  INLINE void fetch(int ahead) {
     const int then = turn + ahead < steps ? t + ahead * pace : steps;
-    EACH_SITE Step::fetch(cursor(strand, i).plus(i64(ahead * pace) * l.batch), sites[strand][i], then, queue.slots[(turn + ahead) % DEPTH][strand][i]);
+    EACH_SITE Step::fetch(starts[i].after(l, then), sites[i], then, queue[(turn + ahead) % DEPTH][i]);
     commit_copies();
   }
 
-  static INLINE void await() { await_copies<DEPTH * STRANDS - 1>(); }
-  INLINE typename Step::Input input(int strand, int i) const { return queue.slots[turn % DEPTH][strand][i].read(); }
+  // prepare does all of a step that does not need its products. Coming at the
+  // end of the loop's body, it cannot be put off until they are there.
+  INLINE void prepare() {
+    await_copies<DEPTH - 1>();
+    EACH_SITE cells[i] = Step(sites[i], t, constants[i], carries[i], queue[turn % DEPTH][i].read());
+  }
 
   INLINE void next() {
+    fetch(DEPTH);
     turn++, t += pace;
-    EACH_SITE cursors[i] = cursors[i].plus(i64(pace) * l.batch);
+    prepare();
   }
 
   // finish writes the carries, and zeros for the steps that no row has.
   INLINE void finish() {
-    EACH_STRAND EACH_SITE carries[strand][i].end(l, sites[strand][i]);
-    _Pragma("unroll 1") for (int idle = steps; idle < l.steps; idle++) {
-      EACH_STRAND EACH_SITE Step::skip(Cursor::at(l, sites[strand][i], idle), sites[strand][i]);
-    }
+    EACH_SITE carries[i].end(l, sites[i]);
+    ROLLED for (int idle = steps; idle < l.steps; idle++) EACH_SITE Step::skip(starts[i].after(l, idle), sites[i]);
   }
 };
 
@@ -132,18 +133,30 @@ INLINE void clear(Memory& memory) {
   for (int i = threadIdx.x; i < sizeof(Memory) / 16; i += THREADS) reinterpret_cast<uint4*>(&memory)[i] = {};
 }
 
-// run_roles gives each warp its part.
+// run_matrix is the matrix warps' part. Weights that the kernels ahead cannot
+// be writing are loaded while those still run.
+template <class Kernel>
+INLINE void run_matrix(Kernel& kernel, const Layer& l) {
+  FirstMatrix gates;
+  SecondMatrix second;
+  if (!l.settled) await_inputs();
+  kernel.fill(gates, 0, kernel.shared.spilled);
+  if constexpr (PHASES == 2) kernel.fill(second, 1, kernel.shared.spilled + FirstMatrix::SPILLED_BYTES);
+  await_inputs();
+  EACH_TILE ROLLED for (int steps = longest(l, first); steps > 0; steps--) kernel.multiply(gates, second);
+}
+
+// run_roles gives each warp its part, and the registers for it.
 template <class Kernel>
 INLINE void run_roles(Kernel& kernel, const Layer& l) {
   kernel.exchange.open();
   if (threadIdx.x < MATRIX_THREADS) {
-    kernel.multiply();
-  } else if (threadIdx.x < WORKERS) {
-    EACH_TILE kernel.run_cells(first, longest(l, first));
+    take_registers<MATRIX_REGISTERS>();
+    run_matrix(kernel, l);
   } else {
-#if TEAM == GRID
-    EACH_TILE for (i64 n = i64(longest(l, first)) * PHASES; n > 0; n--) kernel.exchange.deliver((threadIdx.x - WORKERS) / 32);
-#endif
+    yield_registers<CREW_REGISTERS>();
+    await_inputs();
+    if (threadIdx.x < MATRIX_THREADS + STRANDS * CREW) EACH_TILE kernel.run_cells(crew_strand(), first, longest(l, first));
   }
   kernel.exchange.close();
 }

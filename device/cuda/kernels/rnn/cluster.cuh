@@ -1,0 +1,35 @@
+// The exchange within a cluster, whose blocks the hardware starts together. The
+// data lands in the receiver's shared memory, where a meter counts it.
+
+struct Metered : Inboxes<2> {
+  u64 meters[STRANDS][2];
+};
+
+struct Cluster : Rounds<Metered> {
+  using Rounds::Rounds;
+  static constexpr bool ADDRESSED = true;
+
+  // No block may write to another that has not yet started or has already ended.
+  INLINE void open() const {
+    if (threadIdx.x == 0) UNROLL for (int i = 0; i < 2 * STRANDS; i++) meter_create(shared_address(&memory.meters[i / 2][i % 2]));
+    __syncthreads();
+    cluster_meet();
+  }
+
+  INLINE void close() const { cluster_meet(); }
+
+  template <class Data>
+  INLINE void put(bool wanted, int strand, int block, int offset, Data data) const {
+    const u32 base = in_block(shared_address(&memory), block), buffer = 2 * strand + round % 2;
+    store_metered(wanted, base + buffer * CAPACITY + offset, data, base + sizeof(memory.inboxes) + buffer * sizeof(u64));
+  }
+
+  INLINE void post(int) const {}
+
+  INLINE const char* wait(int strand) const {
+    const u32 meter = shared_address(&memory.meters[strand][round % 2]);
+    if (BACKWARD ? crew_member() == 0 : threadIdx.x == 0) meter_expect(meter, BLOCKS * SHARE);
+    meter_wait(meter, round / 2 % 2);
+    return inbox(strand);
+  }
+};

@@ -1,0 +1,112 @@
+// Exchanges through global memory, for a cooperative launch. The scratch memory
+// has an office for each strand of each team; see Office in shape.go.
+
+INLINE int office_of(int strand) { return (blockIdx.z * gridDim.y + blockIdx.y) * STRANDS + strand; }
+INLINE int offices() { return gridDim.z * gridDim.y * STRANDS; }
+
+constexpr int BOXES = BACKWARD ? BLOCKS : 1;
+
+// GridCounted has each block count itself in once its results are written. The
+// crews do all the slow parts, which leaves the matrix warps free for other strands.
+struct GridCounted : Rounds<Inboxes<1>> {
+  using Rounds::Rounds;
+  struct alignas(128) Counter {
+    u32 posts;
+  };
+  typedef char Boxes[2][BOXES][CAPACITY];
+
+  INLINE u32* posts(int strand) const { return &reinterpret_cast<Counter*>(scratch)[office_of(strand)].posts; }
+  INLINE char* box(int strand, int block) const {
+    return reinterpret_cast<Boxes*>(scratch + offices() * sizeof(Counter))[office_of(strand)][round % 2][BACKWARD ? block : 0];
+  }
+
+  template <class Data>
+  INLINE void put(bool wanted, int strand, int block, int offset, Data data) const {
+    if (wanted) *reinterpret_cast<Data*>(box(strand, block) + offset) = data;
+  }
+
+  INLINE void announce(Signal posted, int strand) const {
+    await(posted, strand);
+    if (crew_member() == 0) count_release(posts(strand));
+  }
+
+  INLINE void collect(int strand) const {
+    if (threadIdx.x % 32 == 0) while (int(load_acquire(posts(strand)) - (round + 1) * BLOCKS) < 0) {}
+    __syncwarp();
+    const char* from = box(strand, blockIdx.x);
+    _Pragma("unroll 8") for (int at = 16 * crew_member(); at < CAPACITY; at += 16 * CREW) copy_async<16>(inbox(strand) + at, from + at);
+    commit_copies();
+    await_copies<0>();
+  }
+
+  INLINE void post(int strand) const { BACKWARD ? signal(EXCHANGED, strand) : announce(CREW_ONLY, strand); }
+
+  INLINE void relay(int strand) const {
+    collect(strand);
+    signal(EXCHANGED, strand);
+  }
+
+  INLINE const char* wait(int strand) const {
+    if (BACKWARD) announce(EXCHANGED, strand), collect(strand);
+    await(BACKWARD ? CREW_ONLY : EXCHANGED, strand);
+    return inbox(strand);
+  }
+};
+
+// GridTagged writes the round's number beside every word, and has the matrix
+// warps read until all numbers are right. That doubles the bytes but saves a
+// fence and a trip to memory, which suits a single strand of few rows.
+struct GridTagged : Rounds<Inboxes<2>> {
+  using Rounds::Rounds;
+  typedef char Boxes[2][BOXES][2 * CAPACITY];
+
+  INLINE char* box(int block) const { return reinterpret_cast<Boxes*>(scratch)[office_of(0)][round % 2][BACKWARD ? block : 0]; }
+  INLINE u64 tagged(u32 word) const { return u64(round + 1) << 32 | word; }
+
+  INLINE void put(bool wanted, int, int block, int offset, u32 data) const {
+    if (wanted) store_relaxed(box(block) + 2 * offset, tagged(data));
+  }
+  INLINE void put(bool wanted, int, int block, int offset, uint2 data) const {
+    if (wanted) store_relaxed(box(block) + 2 * offset, tagged(data.x), tagged(data.y));
+  }
+  INLINE void put(bool wanted, int, int block, int offset, uint4 data) const {
+    put(wanted, 0, block, offset, uint2{data.x, data.y});
+    put(wanted, 0, block, offset + 8, uint2{data.z, data.w});
+  }
+
+  static INLINE bool is_sent(u32 at) { return BACKWARD ? at < CAPACITY : at / (ROWS * 64) * 64 + at % 64 < BLOCKS * SHARE / ROWS; }
+
+  INLINE void collect() const {
+    constexpr int STRIDE = 8 * MATRIX_THREADS, AT_ONCE = smaller(ceil_div(CAPACITY, STRIDE), 4);
+    _Pragma("unroll 1") for (u32 first = 8 * threadIdx.x; first < CAPACITY; first += AT_ONCE * STRIDE) {
+      uint4 read[AT_ONCE];
+      for (bool stale = true; stale;) {
+        UNROLL for (int i = 0; i < AT_ONCE; i++) {
+          read[i] = {0, round + 1, 0, round + 1};
+          if (is_sent(first + i * STRIDE)) read[i] = load_relaxed(box(blockIdx.x) + 2 * (first + i * STRIDE));
+        }
+        stale = false;
+        UNROLL for (int i = 0; i < AT_ONCE; i++) stale |= read[i].y != round + 1 || read[i].w != round + 1;
+      }
+      UNROLL for (int i = 0; i < AT_ONCE; i++) store_shared(is_sent(first + i * STRIDE), inbox(0) + first + i * STRIDE, uint2{read[i].x, read[i].z});
+    }
+    __syncwarp();
+  }
+
+  INLINE void post(int) const {
+    if (BACKWARD) collect(), signal(EXCHANGED, 0);
+  }
+
+  INLINE const char* wait(int) const {
+    constexpr int MATRIX_ONLY = 1 + CREW_ONLY;  // the crew has no use for its own
+    if (BACKWARD) {
+      await(EXCHANGED, 0);
+    } else {
+      collect();
+      barrier_wait(MATRIX_ONLY, MATRIX_THREADS);
+    }
+    return inbox(0);
+  }
+};
+
+static_assert(STRANDS * sizeof(EXCHANGE::Boxes) + COUNTER_BYTES == OFFICE_BYTES, "the host's layout differs");
