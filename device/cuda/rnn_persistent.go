@@ -56,13 +56,11 @@ func persistentSweep(b *builder, t rnnTask, design rnn.Design, backward bool) sw
 	launch := cu.Launch{
 		Grid:  cu.Dim{X: k.Blocks(), Y: k.Teams(t.batch, b.chip()), Z: t.directions()},
 		Block: cu.Dim{X: k.Threads()}, Shared: k.Shared(), Cooperative: k.Team == rnn.Grid,
+		Early: k.StartsEarly(t.batch, design.Windows, b.chip()),
 	}
 	if k.Team == rnn.Cluster {
 		launch.Cluster = cu.Dim{X: k.Blocks()}
 	}
-	// A kernel that starts early holds its multiprocessors while it waits, so
-	// it must leave most of them to the kernels that it waits for.
-	launch.Early = b.gpu.Major >= 9 && !launch.Cooperative && 3*launch.Grid.Size()*min(t.Layers, design.Windows) <= b.gpu.SMs
 	teams := launch.Grid.Y * launch.Grid.Z
 	cleared, office := k.Office()
 	return sweep{scratch: teams * office, windows: design.Windows, alone: launch.Cooperative, record: func(s *stream, args layerArgs) error {

@@ -25,12 +25,14 @@ func stackOf(cell ir.Cell, dtype ir.DType, layers, hidden, steps, batch, input i
 	}
 }
 
-// named returns the first candidate whose name starts with prefix.
+// named returns the first candidate without TF32 whose name starts with prefix.
 func named(t *testing.T, d *Device, c devicetest.Case, prefix string) driver.Candidate {
 	t.Helper()
 	candidates, err := d.Candidates(c.Task)
 	require.NoError(t, err)
-	i := slices.IndexFunc(candidates, func(c driver.Candidate) bool { return strings.HasPrefix(c.Name, prefix) })
+	i := slices.IndexFunc(candidates, func(c driver.Candidate) bool {
+		return strings.HasPrefix(c.Name, prefix) && c.Notes&driver.TF32 == 0
+	})
 	if i < 0 && d.gpu.Major < 9 {
 		t.Skipf("this GPU has no %s for the case", prefix)
 	}

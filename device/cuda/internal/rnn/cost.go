@@ -5,9 +5,6 @@ import "github.com/volute-ml/volute/internal/ir"
 // The estimates here are in cycles, fitted to an H200. They only choose layouts
 // and order candidates; the tuner's timings decide.
 
-// launchCycles is a launch with the loading of its weights.
-const launchCycles = 11000
-
 // StepwiseCycles estimates a stack that launches a product and a cell kernel for
 // each step, in the terms of [Design.Cycles].
 func StepwiseCycles(l Layer, steps, batch int, chip Chip) float64 {
@@ -27,13 +24,23 @@ func StepwiseCycles(l Layer, steps, batch int, chip Chip) float64 {
 // stackCycles estimates all layers. In a wavefront, their windows lie on
 // diagonals that run one after another.
 func (k Kernel) stackCycles(steps, batch, windows int, chip Chip) (total float64) {
-	window, layers := launchCycles+k.cycles()*float64(steps)/float64(windows), k.layer.Layers
+	launch := k.launchCycles()
+	if k.StartsEarly(batch, windows, chip) {
+		launch /= 2
+	}
+	window, layers := launch+k.cycles()*float64(steps)/float64(windows), k.layer.Layers
 	diagonals := windows + layers - 1
 	for diagonal := range diagonals {
 		together := min(diagonal+1, windows, layers, diagonals-diagonal)
 		total += window * float64(k.waves(batch, together, chip))
 	}
 	return total
+}
+
+// launchCycles is a launch with the loading of its weights.
+func (k Kernel) launchCycles() float64 {
+	bytes := (k.slices[0].pieces() + k.slices[1].pieces()) * k.warps * pieceBytes
+	return 6000 + float64(bytes)/float64(26-11*count(k.backward))
 }
 
 // waves returns how many tiles run one after another.

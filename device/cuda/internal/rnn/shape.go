@@ -191,6 +191,14 @@ func (k Kernel) Teams(batch int, chip Chip) int {
 	return min(k.tiles(batch), maxGridY)
 }
 
+// StartsEarly reports whether the kernel should load its weights while those
+// ahead of it still run. It then holds its multiprocessors as it waits, so it
+// must leave most of them to the kernels that it waits for.
+func (k Kernel) StartsEarly(batch, windows int, chip Chip) bool {
+	blocks := k.Blocks() * k.Teams(batch, chip) * k.layer.Direction.Count() * min(k.layer.Layers, windows)
+	return chip.Major >= 9 && k.Team != Grid && 3*blocks <= chip.SMs
+}
+
 // sites returns the pairs of units that a crew member has.
 func (k Kernel) sites() int {
 	const allCrews = 8 // warps
