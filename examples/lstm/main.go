@@ -63,6 +63,9 @@ func run(ctx context.Context, o options, stdout, stderr io.Writer) error {
 	fmt.Fprintln(stderr, "device:", dev)
 
 	m := newModel(o.config.Seed)
+	if err := m.expect(text.training); err != nil {
+		return err
+	}
 	if err := fit(ctx, dev, m, text.training, o, stderr); err != nil {
 		return err
 	}

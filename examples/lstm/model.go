@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"math"
 
 	"gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
@@ -33,6 +34,22 @@ func newModel(seed uint64) *model {
 		lstm:   m.RNN("lstm", rnn.Config{Cell: rnn.LSTM, Input: 128, Hidden: 256, Layers: 2}),
 		head:   m.Linear("head", 256, byteValues),
 	}
+}
+
+// expect makes the model start out predicting each byte as often as a text has it.
+// Otherwise the LSTM spends its first steps saturating to do just that.
+func (m *model) expect(text passages) error {
+	var counts [byteValues]float64
+	for _, passage := range text {
+		for _, b := range passage {
+			counts[b]++
+		}
+	}
+	bias := make([]float32, byteValues)
+	for b, count := range counts {
+		bias[b] = float32(math.Log((count + 1) / float64(len(text))))
+	}
+	return m.head.Bias.Set(tensor.New(tensor.WithBacking(bias)))
 }
 
 // logits scores what may follow each byte of text [steps, batch].
