@@ -130,19 +130,22 @@ type effort struct {
 	// A sample is a burst of at least burst runs that lasts at least span.
 	burst int
 	span  time.Duration
-	// final is the time that a task's fastest few are compared for.
+	// The fastest few that take at most reach times the best are compared again,
+	// for as long as final.
+	reach float64
 	final time.Duration
 }
 
-// On a CPU the candidates are close, and measuring takes time from the program
-// itself. On a GPU they differ tenfold, and most of the time goes to building.
+// On a CPU the candidates are close, other programs disturb them, and measuring
+// takes time from our own. On a GPU they differ tenfold, and most of the time
+// goes to building.
 var (
 	directEffort = effort{
 		smallest: 64 << 10, base: 3 * time.Second, most: 3 * time.Second,
-		wave: 2, burst: 1, span: 200 * time.Microsecond, final: 40 * time.Millisecond,
+		wave: 2, burst: 1, span: 200 * time.Microsecond, reach: 3, final: 40 * time.Millisecond,
 	}
 	queuedEffort = effort{
 		smallest: 4 << 10, base: 8 * time.Second, perTask: 750 * time.Millisecond, most: 45 * time.Second,
-		wave: 8, burst: 3, span: time.Millisecond, final: 200 * time.Millisecond,
+		wave: 8, burst: 3, span: time.Millisecond, reach: 1.5, final: 200 * time.Millisecond,
 	}
 )

@@ -11,9 +11,7 @@ import (
 )
 
 const (
-	// The final is among the fastest few within reach of the best.
 	finalists   = 4
-	reach       = 1.5
 	finalRounds = 6
 	// margin is the lead that overrules the device's order; less is noise.
 	margin = 1.02
@@ -148,7 +146,7 @@ func (r *race) runWave(places []int) (err error) {
 			continue
 		}
 		r.leaders = append(r.leaders, c)
-		r.rank(reach)
+		r.rank(r.tuner.effort.reach)
 	}
 	return err
 }
@@ -239,7 +237,7 @@ func (r *race) final() error {
 				return err
 			}
 		}
-		r.rank(1 + (reach-1)/float64(round))
+		r.rank(1 + (r.tuner.effort.reach-1)/float64(round))
 	}
 	return nil
 }

@@ -99,6 +99,19 @@ func TestTheFastestWins(t *testing.T) {
 	})
 }
 
+func TestADisturbedHeatIsMadeUpFor(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		runs := 0
+		disturb := func(_, _ []ir.Array) {
+			if runs++; runs <= 4 {
+				time.Sleep(2 * ms)
+			}
+		}
+		d := fakedevice.New(spec{Name: "steady", Trusted: true, Time: 3 * ms / 2}, spec{Name: "best", Time: ms, Tamper: disturb})
+		assert.Equal(t, "best", pickAll(t, d, Config{}, product(300))[0].Winner)
+	})
+}
+
 func TestATieGoesToTheDevicesOrder(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		d := gpu(spec{Name: "first", Time: 1010 * time.Microsecond}, spec{Name: "second", Time: ms}, plain)

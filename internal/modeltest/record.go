@@ -5,6 +5,7 @@ import (
 	"flag"
 	"math"
 	"os"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -37,10 +38,15 @@ func (r Record) Match(t *testing.T, got []ir.Array, tolerance float64, body stri
 	}
 	var sums map[string]float64
 	require.NoError(t, json.Unmarshal(r, &sums))
-	want, ok := sums[t.Name()]
+	want, ok := sums[keyOf(t)]
 	require.True(t, ok, "PyTorch's answer is not recorded; set VOLUTE_PYTHON and run go test -record")
 	sum, size := checksum(got)
 	require.InDelta(t, want, sum, tolerance*size, "the results are not those recorded of PyTorch; set VOLUTE_PYTHON to see where")
+}
+
+// keyOf gives a test's subtests for each device one record.
+func keyOf(t *testing.T) string {
+	return strings.TrimSuffix(strings.TrimSuffix(t.Name(), "/cpu"), "/cuda")
 }
 
 // checksum returns a sum of every extent and element, each with a weight of its
@@ -68,7 +74,7 @@ func write(t *testing.T, sum float64) {
 	text, err := os.ReadFile(recordFile)
 	require.NoError(t, err)
 	require.NoError(t, json.Unmarshal(text, &sums))
-	sums[t.Name()] = sum
+	sums[keyOf(t)] = sum
 	text, err = json.MarshalIndent(sums, "", "")
 	require.NoError(t, err)
 	require.NoError(t, os.WriteFile(recordFile, append(text, '\n'), 0o644))
