@@ -1,10 +1,12 @@
 package cpu
 
 import (
+	"math"
 	"math/rand/v2"
 	"slices"
 	"testing"
 
+	"github.com/volute-ml/volute/device/cpu/internal/isa"
 	"github.com/volute-ml/volute/internal/devicetest"
 	"github.com/volute-ml/volute/internal/ir"
 )
@@ -87,5 +89,28 @@ func TestLongSumStaysAccurate(t *testing.T) {
 		l := devicetest.NewLoop(shape...)
 		l.Reduce(ir.Add, ir.Float32, l.Const(ir.Float32, 0.1), 0)
 		devicetest.New(openBest(t, 2)).Check(t, l.Case())
+	}
+}
+
+// TestJoinedSteps covers the pairs of functions that run as one.
+func TestJoinedSteps(t *testing.T) {
+	const d = ir.Float32
+	l := devicetest.NewLoop(3, 700)
+	x, y, low, high := l.Input(d), l.Input(d), l.Const(d, -0.5), l.Const(d, 0.75)
+	l.Store(l.Apply(ir.Add, y, l.Apply(ir.Mul, x, high)))
+	l.Store(l.Apply(ir.Min, high, l.Apply(ir.ReLU, x)))
+	l.Store(l.Apply(ir.Min, l.Apply(ir.Max, x, low), high))
+	l.Store(l.Apply(ir.Min, l.Apply(ir.Max, x, high), low))
+	l.Store(l.Apply(ir.Min, l.Apply(ir.Max, x, y), high))
+	l.Store(l.Apply(ir.Min, l.Apply(ir.ReLU, x), l.Const(d, math.NaN())))
+	l.Store(l.Apply(ir.Select, l.Apply(ir.Less, low, x), y, l.Const(d, 0)))
+	l.Store(l.Apply(ir.Select, l.Apply(ir.Less, x, y), y, low))
+	l.Store(l.Apply(ir.Select, l.Apply(ir.Less, l.Input(ir.Int32), l.Input(ir.Int32)), y, l.Const(d, 0)))
+	c := l.Case().With(func(_ *rand.Rand, in []ir.Array) {
+		in[0].SetFloat(5, math.NaN())
+		in[1].SetFloat(9, math.NaN())
+	})
+	for _, level := range isa.Supported() {
+		devicetest.New(openWith(t, level, 1)).Check(t, c)
 	}
 }

@@ -41,46 +41,69 @@ func (x *indices) at(o, j, i int) (index int, ok bool) {
 // indexedNanoseconds estimates the time to move a tensor whose rows, or else
 // whose elements, each have an index.
 func indexedNanoseconds(moved, index ir.Type) int {
-	return moved.Bytes()/20 + 2*moved.Shape[0]*moved.Shape[1]*index.Shape[2]
+	return moved.Bytes()/20 + moved.Shape[0]*moved.Shape[1]*index.Shape[2]
+}
+
+type gatherFunc func(dst, src, index []byte, x *indices, shape ir.Shape, lo, hi int)
+
+func gatherOf[I int32 | int64](size int) gatherFunc {
+	return map[int]gatherFunc{1: gatherRows[uint8, I], 2: gatherRows[uint16, I], 4: gatherRows[uint32, I], 8: gatherRows[uint64, I]}[size]
 }
 
 func (d *device) gather(call driver.Call) *kernel {
 	data, index, out := call.In[0], call.In[1], call.Out[0]
-	gather := map[int]func(dst, src []byte, x *indices, shape ir.Shape, lo, hi int){
-		1: gatherRows[uint8], 2: gatherRows[uint16], 4: gatherRows[uint32], 8: gatherRows[uint64],
-	}[data.DType.Size()]
+	gather := gatherOf[int64](data.DType.Size())
+	if index.DType == ir.Int32 {
+		gather = gatherOf[int32](data.DType.Size())
+	}
 	return d.ranged(rangeLoop{
 		n: out.Shape[0] * out.Shape[1], nanoseconds: indexedNanoseconds(out, index),
 		bind: func(m *memory) func([]byte, int, int) {
 			x := indicesOf(index, m.in[1], data.Shape[1])
-			return func(_ []byte, lo, hi int) { gather(m.out[0], m.in[0], &x, out.Shape, lo, hi) }
+			return func(_ []byte, lo, hi int) { gather(m.out[0], m.in[0], m.in[1], &x, out.Shape, lo, hi) }
 		},
 	})
 }
 
 // gatherRows fills the rows in [lo, hi) of a result of the given shape, counting
 // along its first two axes.
-func gatherRows[T ir.Element](dst, src []byte, x *indices, shape ir.Shape, lo, hi int) {
-	out, data := ir.As[T](dst), ir.As[T](src)
+func gatherRows[T ir.Element, I int32 | int64](dst, src, index []byte, x *indices, shape ir.Shape, lo, hi int) {
 	m, inner, n := shape[1], shape[2], int(x.limit)
-	for o, j, r := lo/m, lo%m, lo; r < hi; r++ {
-		row, table := out[r*inner:][:inner], data[o*n*inner:]
-		if x.inner == inner {
-			for i := range row {
-				var v T
-				if index, ok := x.at(o, j, i); ok {
-					v = table[index*inner+i]
+	for o := lo / m; o*m < hi; o++ {
+		first, last := max(lo-o*m, 0), min(hi-o*m, m)
+		out, table := ir.As[T](dst)[(o*m+first)*inner:(o*m+last)*inner], ir.As[T](src)[o*n*inner:][:n*inner]
+		places := ir.As[I](index)[o*x.outerStride:][first*x.inner : last*x.inner]
+		switch {
+		case inner == 1:
+			lookUp(out, table, places)
+		case x.inner == 1:
+			for j, place := range places {
+				if row := out[j*inner:][:inner]; uint64(place) < x.limit {
+					copy(row, table[int(place)*inner:])
+				} else {
+					clear(row)
 				}
-				row[i] = v
 			}
-		} else if index, ok := x.at(o, j, 0); ok {
-			copy(row, table[index*inner:])
-		} else {
-			clear(row)
+		default:
+			clear(out)
+			for j := 0; j < len(out); j += inner {
+				for i, place := range places[j:][:inner] {
+					if uint64(place) < x.limit {
+						out[j+i] = table[int(place)*inner+i]
+					}
+				}
+			}
 		}
-		if j++; j == m {
-			o, j = o+1, 0
+	}
+}
+
+func lookUp[T any, I int32 | int64](out, table []T, places []I) {
+	for j, place := range places[:len(out)] {
+		var v T
+		if uint64(place) < uint64(len(table)) {
+			v = table[place]
 		}
+		out[j] = v
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/volute-ml/volute/device/cpu/internal/fused"
+	"github.com/volute-ml/volute/device/cpu/internal/workers"
 	"github.com/volute-ml/volute/device/driver"
 )
 
@@ -36,6 +37,7 @@ type program struct {
 	copies  []*packedCopy
 	closed  bool
 
+	caller    workers.Caller
 	registers fused.Scratch
 }
 
@@ -107,8 +109,8 @@ func (p *program) Run() error {
 	if p.closed {
 		return errors.New("the program is closed")
 	}
-	p.device.pool.Enter()
-	defer p.device.pool.Leave()
+	p.device.pool.Enter(&p.caller)
+	defer p.device.pool.Leave(&p.caller)
 	return guard(func() error {
 		for i := range p.steps {
 			step := &p.steps[i]

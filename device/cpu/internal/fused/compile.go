@@ -180,7 +180,7 @@ func (c *compiler) evaluate(i int, results []value) value {
 	case n.Fn == ir.Select:
 		apply = c.kernel.vec.Map(n.Fn, n.DType)
 	default:
-		apply = c.kernel.vec.Map(n.function(), args[0].dtype)
+		apply = c.kernel.vec.Map(n.Fn, args[0].dtype)
 	}
 	dst := c.destination(i, shape, results)
 	return c.apply(dst.section(), apply, dst, args...)

@@ -1,54 +1,48 @@
 package fused
 
 import (
+	"math"
 	"slices"
 
 	"github.com/volute-ml/volute/device/cpu/internal/vec"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
-// node is an instruction of a simplified body.
+// node is an instruction of a simplified body. Its Fn may be one of package vec's.
 type node struct {
 	ir.Instr
-	mulAdd   bool // an Add that is really Args[0]*Args[1] + Args[2]
 	constant bool // the same at every point
-	// lastUse is the last node that reads this one, the number of nodes if a store
-	// does, or 0 if it is dead.
+	// lastUse is the last node that reads this one, or the number of nodes if a store
+	// does.
 	lastUse int
 	uses    int
 }
 
 func (n *node) args() []int {
-	if n.mulAdd {
+	if n.Fn >= vec.MulAdd {
 		return n.Args[:]
 	}
 	return n.Args[:n.Fn.Arity()]
 }
 
-func (n *node) function() ir.Fn {
-	if n.mulAdd {
-		return vec.MulAdd
-	}
-	return n.Fn
-}
+// zero is a node put before each body, for a ReLU that becomes a clamp.
+const zero = 0
 
 // simplify rewrites a body to make fewer passes over a tile, with the same
 // results. It returns the stores too, since their registers may change.
 func simplify(l ir.Loop) ([]node, []ir.Store) {
-	nodes, same := make([]node, len(l.Body)), make([]int, len(l.Body))
+	nodes, same := make([]node, 1+len(l.Body)), make([]int, len(l.Body))
+	nodes[zero] = node{Instr: ir.Instr{Fn: ir.Const, DType: ir.Float32}, constant: true}
 	for i, instr := range l.Body {
-		n := &nodes[i]
-		n.Instr, same[i] = instr, i
+		n := &nodes[1+i]
+		n.Instr, same[i] = instr, 1+i
 		n.constant = !slices.ContainsFunc(n.Access.Strides, func(s int) bool { return s != 0 })
 		for j, arg := range n.args() {
 			n.Args[j] = same[arg]
-			n.constant = n.constant && nodes[arg].constant
+			n.constant = n.constant && nodes[same[arg]].constant
 		}
-		switch {
-		case n.Fn == ir.Cast && n.DType == nodes[n.Args[0]].DType:
+		if n.Fn == ir.Cast && n.DType == nodes[n.Args[0]].DType {
 			same[i] = n.Args[0]
-		case n.Fn == ir.Pow && nodes[n.Args[1]].equals(2):
-			n.Fn, n.Args[1] = ir.Mul, n.Args[0]
 		}
 	}
 	stores := slices.Clone(l.Stores)
@@ -57,25 +51,37 @@ func simplify(l ir.Loop) ([]node, []ir.Store) {
 	}
 	countUses(nodes, stores)
 	for i := range nodes {
-		joinProduct(nodes, &nodes[i])
+		if nodes[i].DType == ir.Float32 {
+			join(nodes, &nodes[i])
+		}
 	}
 	countUses(nodes, stores)
 	return nodes, stores
 }
 
-func (n *node) equals(v float64) bool {
-	return n.Fn == ir.Const && ir.Scalar{DType: n.DType, Bits: n.Bits}.Array().Float(0) == v
+func (n *node) isBound() bool {
+	return n.Fn == ir.Const && !math.IsNaN(float64(math.Float32frombits(uint32(n.Bits))))
 }
 
-// joinProduct makes one step of a sum and a product that nothing else reads.
-func joinProduct(nodes []node, sum *node) {
-	if sum.Fn != ir.Add || !sum.DType.IsFloat() {
-		return
-	}
-	for side := range 2 {
-		if p := nodes[sum.Args[side]]; p.Fn == ir.Mul && p.uses == 1 && p.constant == sum.constant {
-			sum.mulAdd, sum.Args = true, [3]int{p.Args[0], p.Args[1], sum.Args[1-side]}
-			return
+// join makes one step of a float32 node and an operand that nothing else reads.
+func join(nodes []node, n *node) {
+	become := func(fn ir.Fn, a, b, c int) { n.Fn, n.Args = fn, [3]int{a, b, c} }
+	for side := range min(len(n.args()), 2) {
+		inner, other := &nodes[n.Args[side]], n.Args[1-side]
+		a, b := inner.Args[0], inner.Args[1]
+		if inner.uses > 1 || inner.constant != n.constant {
+			continue
+		}
+		switch {
+		case n.Fn == ir.Add && inner.Fn == ir.Mul:
+			become(vec.MulAdd, a, b, other)
+		case n.Fn == ir.Min && nodes[other].isBound() && inner.Fn == ir.ReLU:
+			become(vec.Clamp, a, zero, other)
+		case n.Fn == ir.Min && nodes[other].isBound() && inner.Fn == ir.Max && nodes[b].isBound():
+			become(vec.Clamp, a, b, other)
+		case n.Fn == ir.Select && inner.Fn == ir.Less && nodes[a].DType.Compute() == ir.Float32 &&
+			nodes[n.Args[2]].Fn == ir.Const && nodes[n.Args[2]].Bits == 0:
+			become(vec.WhereLess, a, b, other)
 		}
 	}
 }

@@ -13,6 +13,8 @@ const (
 	// From this length on, a row at a time is quicker than moving several rows
 	// through a register.
 	longRow = 256
+	// Rows up to this length are folded quicker a column at a time.
+	shortRow = 4
 	// A tile smaller than this does not pay for its steps.
 	smallTile = 64
 )
@@ -51,11 +53,11 @@ func (k *Kernel) tile(source ir.Loop) *loop {
 	picoseconds := accessPicoseconds * len(l.Stores)
 	for _, n := range l.nodes {
 		switch {
-		case n.constant:
-		case n.Fn.Arity() == 0:
+		case n.constant || n.uses == 0:
+		case len(n.args()) == 0:
 			picoseconds += accessPicoseconds
 		default:
-			picoseconds += k.vec.Cost(n.Fn, l.nodes[n.Args[n.Fn.Arity()-1]].DType)
+			picoseconds += k.vec.Cost(n.Fn, l.nodes[n.Args[len(n.args())-1]].DType)
 		}
 	}
 	l.nanoseconds = l.Shape.Size()*picoseconds/1000 + l.tiles*stepNanoseconds*(len(l.nodes)+len(l.Stores))
@@ -96,6 +98,10 @@ func (l *loop) chooseTile() {
 		}
 	}
 
+	if before := l.colAxis - 1; l.reduces(l.colAxis) && l.Shape[l.colAxis] <= shortRow && l.extent(before) >= smallTile && !l.reduces(before) {
+		l.rowAxis, l.colAxis, l.rows, l.cols = none, before, 1, min(l.Shape[before], budget)
+		return
+	}
 	width := l.Shape[l.colAxis]
 	if l.rowAxis = l.transposedAxis(accesses); l.rowAxis != none && l.Reduced == nil {
 		const side = 32 // two cache lines of float32

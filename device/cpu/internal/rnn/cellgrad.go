@@ -34,7 +34,7 @@ func (c *cell[T]) lstmGrad(t *tile[T], sums, state, dh, dc, dPeepholes rows[T]) 
 		}
 		c.peepGrad(t, dPeepholes, 2, do, next, d)
 		for j, dNext := range d {
-			if c.cellClip > 0 && next[j] != f[j]*old[j]+i[j]*g[j] && max(next[j], -next[j]) == c.cellClip {
+			if free := f[j]*old[j] + i[j]*g[j]; c.cellClip > 0 && max(free, -free) > c.cellClip {
 				dNext = 0
 			}
 			if c.coupled {

@@ -41,6 +41,8 @@ const (
 	// minStep is the least work, in nanoseconds, that repays waiting for the other
 	// cores.
 	minStep = 600
+	// Beside a step of longStep nanoseconds, that wait is nothing.
+	longStep = 50_000
 	// A product with fewer rows than this is held up by reading the weights.
 	fewRows = 3
 )
@@ -68,9 +70,13 @@ func Splits(host Host, r ir.Recurrence, in []ir.Type) []Split {
 		wave.Wavefront = true
 		if best := splits[0]; 2*best.Groups*best.Shares <= threads {
 			splits = slices.Insert(splits, 0, wave)
-		} else {
+		} else if step < longStep {
 			splits = append(splits, wave)
 		}
+	}
+	if splits[0] != Whole && step*g.steps > longStep && (step > 4*minStep || splits[0].Wavefront) {
+		// One core can win only while the machine is busy, and a choice is kept.
+		splits = slices.DeleteFunc(splits, func(s Split) bool { return s == Whole && g.directions == 1 })
 	}
 	return slices.Compact(splits)
 }

@@ -22,6 +22,10 @@ func init() {
 	k.maps[signature{ir.Max, ir.Float32, 0}] = maxFloat32AVX2
 	k.maps[signature{ir.Min, ir.Float32, 0}] = minFloat32AVX2
 	k.maps[signature{MulAdd, ir.Float32, 0}] = mulAddFloat32AVX2
+	k.maps[signature{Clamp, ir.Float32, 0}] = clampFloat32AVX2
+	k.maps[signature{WhereLess, ir.Float32, 0}] = whereLessFloat32AVX2
+	k.maps[signature{ir.Sin, ir.Float32, 0}] = sinFloat32AVX2
+	k.maps[signature{ir.Cos, ir.Float32, 0}] = cosFloat32AVX2
 	k.maps[signature{ir.Neg, ir.Float32, 0}] = negFloat32AVX2
 	k.maps[signature{ir.Abs, ir.Float32, 0}] = absFloat32AVX2
 	k.maps[signature{ir.ReLU, ir.Float32, 0}] = reLUFloat32AVX2
@@ -96,6 +100,10 @@ func ceilFloat32AVX2(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c u
 func maxFloat32AVX2(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
 func minFloat32AVX2(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
 func mulAddFloat32AVX2(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
+func clampFloat32AVX2(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
+func whereLessFloat32AVX2(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
+func sinFloat32AVX2(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
+func cosFloat32AVX2(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
 func negFloat32AVX2(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
 func absFloat32AVX2(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
 func reLUFloat32AVX2(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)

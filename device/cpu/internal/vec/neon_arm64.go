@@ -22,6 +22,10 @@ func init() {
 	k.maps[signature{ir.Max, ir.Float32, 0}] = maxFloat32NEON
 	k.maps[signature{ir.Min, ir.Float32, 0}] = minFloat32NEON
 	k.maps[signature{MulAdd, ir.Float32, 0}] = mulAddFloat32NEON
+	k.maps[signature{Clamp, ir.Float32, 0}] = clampFloat32NEON
+	k.maps[signature{WhereLess, ir.Float32, 0}] = whereLessFloat32NEON
+	k.maps[signature{ir.Sin, ir.Float32, 0}] = sinFloat32NEON
+	k.maps[signature{ir.Cos, ir.Float32, 0}] = cosFloat32NEON
 	k.maps[signature{ir.Neg, ir.Float32, 0}] = negFloat32NEON
 	k.maps[signature{ir.Abs, ir.Float32, 0}] = absFloat32NEON
 	k.maps[signature{ir.ReLU, ir.Float32, 0}] = reLUFloat32NEON
@@ -96,6 +100,10 @@ func ceilFloat32NEON(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c u
 func maxFloat32NEON(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
 func minFloat32NEON(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
 func mulAddFloat32NEON(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
+func clampFloat32NEON(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
+func whereLessFloat32NEON(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
+func sinFloat32NEON(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
+func cosFloat32NEON(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
 func negFloat32NEON(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
 func absFloat32NEON(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
 func reLUFloat32NEON(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)

@@ -1216,6 +1216,949 @@ tail30:
 done8:
 	RET
 
+// func clampFloat32NEON(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
+TEXT ·clampFloat32NEON(SB), $832-48
+	MOVD $constants<>(SB), R14
+	MOVD dst+0(FP), R0
+	MOVD scalars+40(FP), R2
+	MOVD a+8(FP), R3
+	MOVD $64, R6
+	TBZ $0, R2, row1
+	VLD1R (R3), [V0.S4]
+	MOVD $0, R6
+	ADD $71, RSP, R3
+	AND $-64, R3
+	FMOVQ F0, 0(R3)
+	FMOVQ F0, 16(R3)
+	FMOVQ F0, 32(R3)
+	FMOVQ F0, 48(R3)
+
+row1:
+	MOVD b+16(FP), R4
+	MOVD $64, R7
+	TBZ $1, R2, row2
+	VLD1R (R4), [V0.S4]
+	MOVD $0, R7
+	ADD $327, RSP, R4
+	AND $-64, R4
+	FMOVQ F0, 0(R4)
+	FMOVQ F0, 16(R4)
+	FMOVQ F0, 32(R4)
+	FMOVQ F0, 48(R4)
+
+row2:
+	MOVD c+24(FP), R5
+	MOVD $64, R8
+	TBZ $2, R2, row3
+	VLD1R (R5), [V0.S4]
+	MOVD $0, R8
+	ADD $583, RSP, R5
+	AND $-64, R5
+	FMOVQ F0, 0(R5)
+	FMOVQ F0, 16(R5)
+	FMOVQ F0, 32(R5)
+	FMOVQ F0, 48(R5)
+
+row3:
+	MOVD n+32(FP), R1
+	CMP $16, R1
+	BLT done5
+
+loop4:
+	FMOVQ 0(R3), F0
+	FMOVQ 16(R3), F1
+	FMOVQ 32(R3), F2
+	FMOVQ 48(R3), F3
+	ADD R6, R3
+	FMOVQ 0(R4), F4
+	FMOVQ 16(R4), F5
+	FMOVQ 32(R4), F6
+	FMOVQ 48(R4), F7
+	ADD R7, R4
+	FMOVQ 0(R5), F8
+	FMOVQ 16(R5), F9
+	FMOVQ 32(R5), F10
+	FMOVQ 48(R5), F11
+	ADD R8, R5
+	WORD $0x4e20f480 // fmax v0, v4, v0
+	WORD $0x4e21f4a1 // fmax v1, v5, v1
+	WORD $0x4e22f4c2 // fmax v2, v6, v2
+	WORD $0x4e23f4e3 // fmax v3, v7, v3
+	WORD $0x4ea0f500 // fmin v0, v8, v0
+	WORD $0x4ea1f521 // fmin v1, v9, v1
+	WORD $0x4ea2f542 // fmin v2, v10, v2
+	WORD $0x4ea3f563 // fmin v3, v11, v3
+	FMOVQ F0, 0(R0)
+	FMOVQ F1, 16(R0)
+	FMOVQ F2, 32(R0)
+	FMOVQ F3, 48(R0)
+	ADD $64, R0
+	ADD $-16, R1
+	CMP $16, R1
+	BGE loop4
+
+done5:
+	CMP $4, R1
+	BLT done7
+
+loop6:
+	FMOVQ 0(R3), F3
+	ADD $16, R3
+	FMOVQ 0(R4), F2
+	ADD $16, R4
+	FMOVQ 0(R5), F1
+	ADD $16, R5
+	WORD $0x4e23f443 // fmax v3, v2, v3
+	WORD $0x4ea3f423 // fmin v3, v1, v3
+	FMOVQ F3, 0(R0)
+	ADD $16, R0
+	ADD $-4, R1
+	CMP $4, R1
+	BGE loop6
+
+done7:
+	CMP $0, R1
+	BEQ done8
+	VMOVI $0, V3.B16
+	ADD $0, R3, R12
+	VLD1.P 4(R12), V3.S[0]
+	CMP $1, R1
+	BEQ tail31
+	VLD1.P 4(R12), V3.S[1]
+	CMP $2, R1
+	BEQ tail31
+	VLD1.P 4(R12), V3.S[2]
+
+tail31:
+	VMOVI $0, V1.B16
+	ADD $0, R4, R12
+	VLD1.P 4(R12), V1.S[0]
+	CMP $1, R1
+	BEQ tail32
+	VLD1.P 4(R12), V1.S[1]
+	CMP $2, R1
+	BEQ tail32
+	VLD1.P 4(R12), V1.S[2]
+
+tail32:
+	VMOVI $0, V2.B16
+	ADD $0, R5, R12
+	VLD1.P 4(R12), V2.S[0]
+	CMP $1, R1
+	BEQ tail33
+	VLD1.P 4(R12), V2.S[1]
+	CMP $2, R1
+	BEQ tail33
+	VLD1.P 4(R12), V2.S[2]
+
+tail33:
+	WORD $0x4e23f423 // fmax v3, v1, v3
+	WORD $0x4ea3f443 // fmin v3, v2, v3
+	ADD $0, R0, R12
+	VST1.P V3.S[0], 4(R12)
+	CMP $1, R1
+	BEQ tail34
+	VST1.P V3.S[1], 4(R12)
+	CMP $2, R1
+	BEQ tail34
+	VST1.P V3.S[2], 4(R12)
+
+tail34:
+
+done8:
+	RET
+
+// func whereLessFloat32NEON(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
+TEXT ·whereLessFloat32NEON(SB), $832-48
+	MOVD $constants<>(SB), R14
+	MOVD dst+0(FP), R0
+	MOVD scalars+40(FP), R2
+	MOVD a+8(FP), R3
+	MOVD $64, R6
+	TBZ $0, R2, row1
+	VLD1R (R3), [V0.S4]
+	MOVD $0, R6
+	ADD $71, RSP, R3
+	AND $-64, R3
+	FMOVQ F0, 0(R3)
+	FMOVQ F0, 16(R3)
+	FMOVQ F0, 32(R3)
+	FMOVQ F0, 48(R3)
+
+row1:
+	MOVD b+16(FP), R4
+	MOVD $64, R7
+	TBZ $1, R2, row2
+	VLD1R (R4), [V0.S4]
+	MOVD $0, R7
+	ADD $327, RSP, R4
+	AND $-64, R4
+	FMOVQ F0, 0(R4)
+	FMOVQ F0, 16(R4)
+	FMOVQ F0, 32(R4)
+	FMOVQ F0, 48(R4)
+
+row2:
+	MOVD c+24(FP), R5
+	MOVD $64, R8
+	TBZ $2, R2, row3
+	VLD1R (R5), [V0.S4]
+	MOVD $0, R8
+	ADD $583, RSP, R5
+	AND $-64, R5
+	FMOVQ F0, 0(R5)
+	FMOVQ F0, 16(R5)
+	FMOVQ F0, 32(R5)
+	FMOVQ F0, 48(R5)
+
+row3:
+	MOVD n+32(FP), R1
+	CMP $16, R1
+	BLT done5
+
+loop4:
+	FMOVQ 0(R3), F0
+	FMOVQ 16(R3), F1
+	FMOVQ 32(R3), F2
+	FMOVQ 48(R3), F3
+	ADD R6, R3
+	FMOVQ 0(R4), F4
+	FMOVQ 16(R4), F5
+	FMOVQ 32(R4), F6
+	FMOVQ 48(R4), F7
+	ADD R7, R4
+	FMOVQ 0(R5), F8
+	FMOVQ 16(R5), F9
+	FMOVQ 32(R5), F10
+	FMOVQ 48(R5), F11
+	ADD R8, R5
+	VMOVI $0, V12.B16
+	WORD $0x6ea0e49f // fcmgt v31, v4, v0
+	WORD $0x6e6c1d1f // bsl v31, v8, v12
+	VMOV V31.B16, V8.B16
+	WORD $0x6ea1e4bf // fcmgt v31, v5, v1
+	WORD $0x6e6c1d3f // bsl v31, v9, v12
+	VMOV V31.B16, V9.B16
+	WORD $0x6ea2e4df // fcmgt v31, v6, v2
+	WORD $0x6e6c1d5f // bsl v31, v10, v12
+	VMOV V31.B16, V10.B16
+	WORD $0x6ea3e4ff // fcmgt v31, v7, v3
+	WORD $0x6e6c1d7f // bsl v31, v11, v12
+	VMOV V31.B16, V12.B16
+	FMOVQ F8, 0(R0)
+	FMOVQ F9, 16(R0)
+	FMOVQ F10, 32(R0)
+	FMOVQ F12, 48(R0)
+	ADD $64, R0
+	ADD $-16, R1
+	CMP $16, R1
+	BGE loop4
+
+done5:
+	CMP $4, R1
+	BLT done7
+
+loop6:
+	FMOVQ 0(R3), F12
+	ADD $16, R3
+	FMOVQ 0(R4), F10
+	ADD $16, R4
+	FMOVQ 0(R5), F9
+	ADD $16, R5
+	VMOVI $0, V8.B16
+	WORD $0x6eace55f // fcmgt v31, v10, v12
+	WORD $0x6e681d3f // bsl v31, v9, v8
+	VMOV V31.B16, V8.B16
+	FMOVQ F8, 0(R0)
+	ADD $16, R0
+	ADD $-4, R1
+	CMP $4, R1
+	BGE loop6
+
+done7:
+	CMP $0, R1
+	BEQ done8
+	VMOVI $0, V8.B16
+	ADD $0, R3, R12
+	VLD1.P 4(R12), V8.S[0]
+	CMP $1, R1
+	BEQ tail35
+	VLD1.P 4(R12), V8.S[1]
+	CMP $2, R1
+	BEQ tail35
+	VLD1.P 4(R12), V8.S[2]
+
+tail35:
+	VMOVI $0, V9.B16
+	ADD $0, R4, R12
+	VLD1.P 4(R12), V9.S[0]
+	CMP $1, R1
+	BEQ tail36
+	VLD1.P 4(R12), V9.S[1]
+	CMP $2, R1
+	BEQ tail36
+	VLD1.P 4(R12), V9.S[2]
+
+tail36:
+	VMOVI $0, V10.B16
+	ADD $0, R5, R12
+	VLD1.P 4(R12), V10.S[0]
+	CMP $1, R1
+	BEQ tail37
+	VLD1.P 4(R12), V10.S[1]
+	CMP $2, R1
+	BEQ tail37
+	VLD1.P 4(R12), V10.S[2]
+
+tail37:
+	VMOVI $0, V12.B16
+	WORD $0x6ea8e53f // fcmgt v31, v9, v8
+	WORD $0x6e6c1d5f // bsl v31, v10, v12
+	VMOV V31.B16, V12.B16
+	ADD $0, R0, R12
+	VST1.P V12.S[0], 4(R12)
+	CMP $1, R1
+	BEQ tail38
+	VST1.P V12.S[1], 4(R12)
+	CMP $2, R1
+	BEQ tail38
+	VST1.P V12.S[2], 4(R12)
+
+tail38:
+
+done8:
+	RET
+
+// func sinFloat32NEON(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
+TEXT ·sinFloat32NEON(SB), $320-48
+	MOVD $constants<>(SB), R14
+	MOVD dst+0(FP), R0
+	MOVD scalars+40(FP), R2
+	MOVD a+8(FP), R3
+	MOVD $64, R6
+	TBZ $0, R2, row1
+	VLD1R (R3), [V0.S4]
+	MOVD $0, R6
+	ADD $71, RSP, R3
+	AND $-64, R3
+	FMOVQ F0, 0(R3)
+	FMOVQ F0, 16(R3)
+	FMOVQ F0, 32(R3)
+	FMOVQ F0, 48(R3)
+
+row1:
+	MOVD n+32(FP), R1
+	CMP $16, R1
+	BLT done3
+
+loop2:
+	FMOVQ 0(R3), F0
+	FMOVQ 16(R3), F1
+	FMOVQ 32(R3), F2
+	FMOVQ 48(R3), F3
+	ADD R6, R3
+	FMOVQ 0(R14), F4
+	FMOVQ 16(R14), F5
+	VMOV V5.B16, V6.B16
+	WORD $0x4e24cc06 // fmla v6, v0, v4
+	VMOV V5.B16, V7.B16
+	WORD $0x4e24cc27 // fmla v7, v1, v4
+	VMOV V5.B16, V8.B16
+	WORD $0x4e24cc48 // fmla v8, v2, v4
+	WORD $0x4e24cc65 // fmla v5, v3, v4
+	FMOVQ 16(R14), F4
+	WORD $0x4ea4d4c9 // fsub v9, v6, v4
+	WORD $0x4ea4d4ea // fsub v10, v7, v4
+	WORD $0x4ea4d50b // fsub v11, v8, v4
+	WORD $0x4ea4d4a4 // fsub v4, v5, v4
+	FMOVQ 32(R14), F12
+	WORD $0x4e2ccd20 // fmla v0, v9, v12
+	WORD $0x4e2ccd41 // fmla v1, v10, v12
+	WORD $0x4e2ccd62 // fmla v2, v11, v12
+	WORD $0x4e2ccc83 // fmla v3, v4, v12
+	FMOVQ 48(R14), F12
+	WORD $0x4e2ccd20 // fmla v0, v9, v12
+	WORD $0x4e2ccd41 // fmla v1, v10, v12
+	WORD $0x4e2ccd62 // fmla v2, v11, v12
+	WORD $0x4e2ccc83 // fmla v3, v4, v12
+	FMOVQ 64(R14), F12
+	WORD $0x4e2ccd20 // fmla v0, v9, v12
+	WORD $0x4e2ccd41 // fmla v1, v10, v12
+	WORD $0x4e2ccd62 // fmla v2, v11, v12
+	WORD $0x4e2ccc83 // fmla v3, v4, v12
+	WORD $0x6e20dc0c // fmul v12, v0, v0
+	WORD $0x6e21dc24 // fmul v4, v1, v1
+	WORD $0x6e22dc4b // fmul v11, v2, v2
+	WORD $0x6e23dc6a // fmul v10, v3, v3
+	WORD $0x6e2cdc09 // fmul v9, v0, v12
+	WORD $0x6e24dc2d // fmul v13, v1, v4
+	WORD $0x6e2bdc4e // fmul v14, v2, v11
+	WORD $0x6e2adc6f // fmul v15, v3, v10
+	FMOVQ 80(R14), F16
+	FMOVQ 96(R14), F17
+	VMOV V17.B16, V18.B16
+	WORD $0x4e2cce12 // fmla v18, v16, v12
+	VMOV V17.B16, V19.B16
+	WORD $0x4e24ce13 // fmla v19, v16, v4
+	VMOV V17.B16, V20.B16
+	WORD $0x4e2bce14 // fmla v20, v16, v11
+	WORD $0x4e2ace11 // fmla v17, v16, v10
+	FMOVQ 112(R14), F16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e2cce5f // fmla v31, v18, v12
+	VMOV V31.B16, V18.B16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e24ce7f // fmla v31, v19, v4
+	VMOV V31.B16, V19.B16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e2bce9f // fmla v31, v20, v11
+	VMOV V31.B16, V20.B16
+	WORD $0x4e2ace30 // fmla v16, v17, v10
+	FMOVQ 128(R14), F17
+	VMOV V17.B16, V31.B16
+	WORD $0x4e2cce5f // fmla v31, v18, v12
+	VMOV V31.B16, V18.B16
+	VMOV V17.B16, V31.B16
+	WORD $0x4e24ce7f // fmla v31, v19, v4
+	VMOV V31.B16, V19.B16
+	VMOV V17.B16, V31.B16
+	WORD $0x4e2bce9f // fmla v31, v20, v11
+	VMOV V31.B16, V20.B16
+	WORD $0x4e2ace11 // fmla v17, v16, v10
+	WORD $0x4e32cd20 // fmla v0, v9, v18
+	WORD $0x4e33cda1 // fmla v1, v13, v19
+	WORD $0x4e34cdc2 // fmla v2, v14, v20
+	WORD $0x4e31cde3 // fmla v3, v15, v17
+	FMOVQ 144(R14), F17
+	FMOVQ 160(R14), F15
+	VMOV V15.B16, V20.B16
+	WORD $0x4e2cce34 // fmla v20, v17, v12
+	VMOV V15.B16, V14.B16
+	WORD $0x4e24ce2e // fmla v14, v17, v4
+	VMOV V15.B16, V19.B16
+	WORD $0x4e2bce33 // fmla v19, v17, v11
+	WORD $0x4e2ace2f // fmla v15, v17, v10
+	FMOVQ 176(R14), F17
+	VMOV V17.B16, V31.B16
+	WORD $0x4e2cce9f // fmla v31, v20, v12
+	VMOV V31.B16, V20.B16
+	VMOV V17.B16, V31.B16
+	WORD $0x4e24cddf // fmla v31, v14, v4
+	VMOV V31.B16, V14.B16
+	VMOV V17.B16, V31.B16
+	WORD $0x4e2bce7f // fmla v31, v19, v11
+	VMOV V31.B16, V19.B16
+	WORD $0x4e2acdf1 // fmla v17, v15, v10
+	FMOVQ 192(R14), F15
+	VMOV V15.B16, V31.B16
+	WORD $0x4e2cce9f // fmla v31, v20, v12
+	VMOV V31.B16, V20.B16
+	VMOV V15.B16, V31.B16
+	WORD $0x4e24cddf // fmla v31, v14, v4
+	VMOV V31.B16, V14.B16
+	VMOV V15.B16, V31.B16
+	WORD $0x4e2bce7f // fmla v31, v19, v11
+	VMOV V31.B16, V19.B16
+	WORD $0x4e2ace2f // fmla v15, v17, v10
+	FMOVQ 208(R14), F17
+	VMOV V17.B16, V31.B16
+	WORD $0x4e2cce9f // fmla v31, v20, v12
+	VMOV V31.B16, V20.B16
+	VMOV V17.B16, V31.B16
+	WORD $0x4e24cddf // fmla v31, v14, v4
+	VMOV V31.B16, V14.B16
+	VMOV V17.B16, V31.B16
+	WORD $0x4e2bce7f // fmla v31, v19, v11
+	VMOV V31.B16, V19.B16
+	WORD $0x4e2acdf1 // fmla v17, v15, v10
+	FMOVQ 224(R14), F15
+	VMOV V15.B16, V31.B16
+	WORD $0x4e2cce9f // fmla v31, v20, v12
+	VMOV V31.B16, V12.B16
+	VMOV V15.B16, V31.B16
+	WORD $0x4e24cddf // fmla v31, v14, v4
+	VMOV V31.B16, V4.B16
+	VMOV V15.B16, V31.B16
+	WORD $0x4e2bce7f // fmla v31, v19, v11
+	VMOV V31.B16, V11.B16
+	WORD $0x4e2ace2f // fmla v15, v17, v10
+	FMOVQ 240(R14), F10
+	WORD $0x4e2a1cd1 // and v17, v6, v10
+	WORD $0x4e2a1cf3 // and v19, v7, v10
+	WORD $0x4e2a1d0e // and v14, v8, v10
+	WORD $0x4e2a1caa // and v10, v5, v10
+	VMOVI $0, V20.B16
+	WORD $0x6eb18e9f // cmeq v31, v20, v17
+	WORD $0x6e6c1c1f // bsl v31, v0, v12
+	VMOV V31.B16, V12.B16
+	WORD $0x6eb38e9f // cmeq v31, v20, v19
+	WORD $0x6e641c3f // bsl v31, v1, v4
+	VMOV V31.B16, V4.B16
+	WORD $0x6eae8e9f // cmeq v31, v20, v14
+	WORD $0x6e6b1c5f // bsl v31, v2, v11
+	VMOV V31.B16, V11.B16
+	WORD $0x6eaa8e9f // cmeq v31, v20, v10
+	WORD $0x6e6f1c7f // bsl v31, v3, v15
+	VMOV V31.B16, V15.B16
+	WORD $0x6f3f04c6 // ushr #1 v6, v6
+	WORD $0x6f3f04e7 // ushr #1 v7, v7
+	WORD $0x6f3f0508 // ushr #1 v8, v8
+	WORD $0x6f3f04a5 // ushr #1 v5, v5
+	WORD $0x4f3f54c6 // shl #31 v6, v6
+	WORD $0x4f3f54e7 // shl #31 v7, v7
+	WORD $0x4f3f5508 // shl #31 v8, v8
+	WORD $0x4f3f54a5 // shl #31 v5, v5
+	WORD $0x6e261d86 // eor v6, v12, v6
+	WORD $0x6e271c87 // eor v7, v4, v7
+	WORD $0x6e281d68 // eor v8, v11, v8
+	WORD $0x6e251de5 // eor v5, v15, v5
+	FMOVQ F6, 0(R0)
+	FMOVQ F7, 16(R0)
+	FMOVQ F8, 32(R0)
+	FMOVQ F5, 48(R0)
+	ADD $64, R0
+	ADD $-16, R1
+	CMP $16, R1
+	BGE loop2
+
+done3:
+	CMP $4, R1
+	BLT done5
+
+loop4:
+	FMOVQ 0(R3), F5
+	ADD $16, R3
+	FMOVQ 0(R14), F8
+	FMOVQ 16(R14), F7
+	WORD $0x4e28cca7 // fmla v7, v5, v8
+	FMOVQ 16(R14), F8
+	WORD $0x4ea8d4e8 // fsub v8, v7, v8
+	FMOVQ 32(R14), F6
+	WORD $0x4e26cd05 // fmla v5, v8, v6
+	FMOVQ 48(R14), F6
+	WORD $0x4e26cd05 // fmla v5, v8, v6
+	FMOVQ 64(R14), F6
+	WORD $0x4e26cd05 // fmla v5, v8, v6
+	WORD $0x6e25dca6 // fmul v6, v5, v5
+	WORD $0x6e26dca8 // fmul v8, v5, v6
+	FMOVQ 80(R14), F15
+	FMOVQ 96(R14), F11
+	WORD $0x4e26cdeb // fmla v11, v15, v6
+	FMOVQ 112(R14), F15
+	WORD $0x4e26cd6f // fmla v15, v11, v6
+	FMOVQ 128(R14), F11
+	WORD $0x4e26cdeb // fmla v11, v15, v6
+	WORD $0x4e2bcd05 // fmla v5, v8, v11
+	FMOVQ 144(R14), F11
+	FMOVQ 160(R14), F8
+	WORD $0x4e26cd68 // fmla v8, v11, v6
+	FMOVQ 176(R14), F11
+	WORD $0x4e26cd0b // fmla v11, v8, v6
+	FMOVQ 192(R14), F8
+	WORD $0x4e26cd68 // fmla v8, v11, v6
+	FMOVQ 208(R14), F11
+	WORD $0x4e26cd0b // fmla v11, v8, v6
+	FMOVQ 224(R14), F8
+	WORD $0x4e26cd68 // fmla v8, v11, v6
+	FMOVQ 240(R14), F6
+	WORD $0x4e261ce6 // and v6, v7, v6
+	VMOVI $0, V11.B16
+	WORD $0x6ea68d7f // cmeq v31, v11, v6
+	WORD $0x6e681cbf // bsl v31, v5, v8
+	VMOV V31.B16, V8.B16
+	WORD $0x6f3f04e7 // ushr #1 v7, v7
+	WORD $0x4f3f54e7 // shl #31 v7, v7
+	WORD $0x6e271d07 // eor v7, v8, v7
+	FMOVQ F7, 0(R0)
+	ADD $16, R0
+	ADD $-4, R1
+	CMP $4, R1
+	BGE loop4
+
+done5:
+	CMP $0, R1
+	BEQ done6
+	VMOVI $0, V7.B16
+	ADD $0, R3, R12
+	VLD1.P 4(R12), V7.S[0]
+	CMP $1, R1
+	BEQ tail39
+	VLD1.P 4(R12), V7.S[1]
+	CMP $2, R1
+	BEQ tail39
+	VLD1.P 4(R12), V7.S[2]
+
+tail39:
+	FMOVQ 0(R14), F8
+	FMOVQ 16(R14), F5
+	WORD $0x4e28cce5 // fmla v5, v7, v8
+	FMOVQ 16(R14), F8
+	WORD $0x4ea8d4a8 // fsub v8, v5, v8
+	FMOVQ 32(R14), F11
+	WORD $0x4e2bcd07 // fmla v7, v8, v11
+	FMOVQ 48(R14), F11
+	WORD $0x4e2bcd07 // fmla v7, v8, v11
+	FMOVQ 64(R14), F11
+	WORD $0x4e2bcd07 // fmla v7, v8, v11
+	WORD $0x6e27dceb // fmul v11, v7, v7
+	WORD $0x6e2bdce8 // fmul v8, v7, v11
+	FMOVQ 80(R14), F6
+	FMOVQ 96(R14), F15
+	WORD $0x4e2bcccf // fmla v15, v6, v11
+	FMOVQ 112(R14), F6
+	WORD $0x4e2bcde6 // fmla v6, v15, v11
+	FMOVQ 128(R14), F15
+	WORD $0x4e2bcccf // fmla v15, v6, v11
+	WORD $0x4e2fcd07 // fmla v7, v8, v15
+	FMOVQ 144(R14), F15
+	FMOVQ 160(R14), F8
+	WORD $0x4e2bcde8 // fmla v8, v15, v11
+	FMOVQ 176(R14), F15
+	WORD $0x4e2bcd0f // fmla v15, v8, v11
+	FMOVQ 192(R14), F8
+	WORD $0x4e2bcde8 // fmla v8, v15, v11
+	FMOVQ 208(R14), F15
+	WORD $0x4e2bcd0f // fmla v15, v8, v11
+	FMOVQ 224(R14), F8
+	WORD $0x4e2bcde8 // fmla v8, v15, v11
+	FMOVQ 240(R14), F11
+	WORD $0x4e2b1cab // and v11, v5, v11
+	VMOVI $0, V15.B16
+	WORD $0x6eab8dff // cmeq v31, v15, v11
+	WORD $0x6e681cff // bsl v31, v7, v8
+	VMOV V31.B16, V8.B16
+	WORD $0x6f3f04a5 // ushr #1 v5, v5
+	WORD $0x4f3f54a5 // shl #31 v5, v5
+	WORD $0x6e251d05 // eor v5, v8, v5
+	ADD $0, R0, R12
+	VST1.P V5.S[0], 4(R12)
+	CMP $1, R1
+	BEQ tail40
+	VST1.P V5.S[1], 4(R12)
+	CMP $2, R1
+	BEQ tail40
+	VST1.P V5.S[2], 4(R12)
+
+tail40:
+
+done6:
+	RET
+
+// func cosFloat32NEON(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
+TEXT ·cosFloat32NEON(SB), $320-48
+	MOVD $constants<>(SB), R14
+	MOVD dst+0(FP), R0
+	MOVD scalars+40(FP), R2
+	MOVD a+8(FP), R3
+	MOVD $64, R6
+	TBZ $0, R2, row1
+	VLD1R (R3), [V0.S4]
+	MOVD $0, R6
+	ADD $71, RSP, R3
+	AND $-64, R3
+	FMOVQ F0, 0(R3)
+	FMOVQ F0, 16(R3)
+	FMOVQ F0, 32(R3)
+	FMOVQ F0, 48(R3)
+
+row1:
+	MOVD n+32(FP), R1
+	CMP $16, R1
+	BLT done3
+
+loop2:
+	FMOVQ 0(R3), F0
+	FMOVQ 16(R3), F1
+	FMOVQ 32(R3), F2
+	FMOVQ 48(R3), F3
+	ADD R6, R3
+	FMOVQ 0(R14), F4
+	FMOVQ 256(R14), F5
+	VMOV V5.B16, V6.B16
+	WORD $0x4e24cc06 // fmla v6, v0, v4
+	VMOV V5.B16, V7.B16
+	WORD $0x4e24cc27 // fmla v7, v1, v4
+	VMOV V5.B16, V8.B16
+	WORD $0x4e24cc48 // fmla v8, v2, v4
+	WORD $0x4e24cc65 // fmla v5, v3, v4
+	FMOVQ 256(R14), F4
+	WORD $0x4ea4d4c9 // fsub v9, v6, v4
+	WORD $0x4ea4d4ea // fsub v10, v7, v4
+	WORD $0x4ea4d50b // fsub v11, v8, v4
+	WORD $0x4ea4d4a4 // fsub v4, v5, v4
+	FMOVQ 32(R14), F12
+	WORD $0x4e2ccd20 // fmla v0, v9, v12
+	WORD $0x4e2ccd41 // fmla v1, v10, v12
+	WORD $0x4e2ccd62 // fmla v2, v11, v12
+	WORD $0x4e2ccc83 // fmla v3, v4, v12
+	FMOVQ 48(R14), F12
+	WORD $0x4e2ccd20 // fmla v0, v9, v12
+	WORD $0x4e2ccd41 // fmla v1, v10, v12
+	WORD $0x4e2ccd62 // fmla v2, v11, v12
+	WORD $0x4e2ccc83 // fmla v3, v4, v12
+	FMOVQ 64(R14), F12
+	WORD $0x4e2ccd20 // fmla v0, v9, v12
+	WORD $0x4e2ccd41 // fmla v1, v10, v12
+	WORD $0x4e2ccd62 // fmla v2, v11, v12
+	WORD $0x4e2ccc83 // fmla v3, v4, v12
+	WORD $0x6e20dc0c // fmul v12, v0, v0
+	WORD $0x6e21dc24 // fmul v4, v1, v1
+	WORD $0x6e22dc4b // fmul v11, v2, v2
+	WORD $0x6e23dc6a // fmul v10, v3, v3
+	WORD $0x6e2cdc09 // fmul v9, v0, v12
+	WORD $0x6e24dc2d // fmul v13, v1, v4
+	WORD $0x6e2bdc4e // fmul v14, v2, v11
+	WORD $0x6e2adc6f // fmul v15, v3, v10
+	FMOVQ 80(R14), F16
+	FMOVQ 96(R14), F17
+	VMOV V17.B16, V18.B16
+	WORD $0x4e2cce12 // fmla v18, v16, v12
+	VMOV V17.B16, V19.B16
+	WORD $0x4e24ce13 // fmla v19, v16, v4
+	VMOV V17.B16, V20.B16
+	WORD $0x4e2bce14 // fmla v20, v16, v11
+	WORD $0x4e2ace11 // fmla v17, v16, v10
+	FMOVQ 112(R14), F16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e2cce5f // fmla v31, v18, v12
+	VMOV V31.B16, V18.B16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e24ce7f // fmla v31, v19, v4
+	VMOV V31.B16, V19.B16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e2bce9f // fmla v31, v20, v11
+	VMOV V31.B16, V20.B16
+	WORD $0x4e2ace30 // fmla v16, v17, v10
+	FMOVQ 128(R14), F17
+	VMOV V17.B16, V31.B16
+	WORD $0x4e2cce5f // fmla v31, v18, v12
+	VMOV V31.B16, V18.B16
+	VMOV V17.B16, V31.B16
+	WORD $0x4e24ce7f // fmla v31, v19, v4
+	VMOV V31.B16, V19.B16
+	VMOV V17.B16, V31.B16
+	WORD $0x4e2bce9f // fmla v31, v20, v11
+	VMOV V31.B16, V20.B16
+	WORD $0x4e2ace11 // fmla v17, v16, v10
+	WORD $0x4e32cd20 // fmla v0, v9, v18
+	WORD $0x4e33cda1 // fmla v1, v13, v19
+	WORD $0x4e34cdc2 // fmla v2, v14, v20
+	WORD $0x4e31cde3 // fmla v3, v15, v17
+	FMOVQ 144(R14), F17
+	FMOVQ 160(R14), F15
+	VMOV V15.B16, V20.B16
+	WORD $0x4e2cce34 // fmla v20, v17, v12
+	VMOV V15.B16, V14.B16
+	WORD $0x4e24ce2e // fmla v14, v17, v4
+	VMOV V15.B16, V19.B16
+	WORD $0x4e2bce33 // fmla v19, v17, v11
+	WORD $0x4e2ace2f // fmla v15, v17, v10
+	FMOVQ 176(R14), F17
+	VMOV V17.B16, V31.B16
+	WORD $0x4e2cce9f // fmla v31, v20, v12
+	VMOV V31.B16, V20.B16
+	VMOV V17.B16, V31.B16
+	WORD $0x4e24cddf // fmla v31, v14, v4
+	VMOV V31.B16, V14.B16
+	VMOV V17.B16, V31.B16
+	WORD $0x4e2bce7f // fmla v31, v19, v11
+	VMOV V31.B16, V19.B16
+	WORD $0x4e2acdf1 // fmla v17, v15, v10
+	FMOVQ 192(R14), F15
+	VMOV V15.B16, V31.B16
+	WORD $0x4e2cce9f // fmla v31, v20, v12
+	VMOV V31.B16, V20.B16
+	VMOV V15.B16, V31.B16
+	WORD $0x4e24cddf // fmla v31, v14, v4
+	VMOV V31.B16, V14.B16
+	VMOV V15.B16, V31.B16
+	WORD $0x4e2bce7f // fmla v31, v19, v11
+	VMOV V31.B16, V19.B16
+	WORD $0x4e2ace2f // fmla v15, v17, v10
+	FMOVQ 208(R14), F17
+	VMOV V17.B16, V31.B16
+	WORD $0x4e2cce9f // fmla v31, v20, v12
+	VMOV V31.B16, V20.B16
+	VMOV V17.B16, V31.B16
+	WORD $0x4e24cddf // fmla v31, v14, v4
+	VMOV V31.B16, V14.B16
+	VMOV V17.B16, V31.B16
+	WORD $0x4e2bce7f // fmla v31, v19, v11
+	VMOV V31.B16, V19.B16
+	WORD $0x4e2acdf1 // fmla v17, v15, v10
+	FMOVQ 224(R14), F15
+	VMOV V15.B16, V31.B16
+	WORD $0x4e2cce9f // fmla v31, v20, v12
+	VMOV V31.B16, V12.B16
+	VMOV V15.B16, V31.B16
+	WORD $0x4e24cddf // fmla v31, v14, v4
+	VMOV V31.B16, V4.B16
+	VMOV V15.B16, V31.B16
+	WORD $0x4e2bce7f // fmla v31, v19, v11
+	VMOV V31.B16, V11.B16
+	WORD $0x4e2ace2f // fmla v15, v17, v10
+	FMOVQ 240(R14), F10
+	WORD $0x4e2a1cd1 // and v17, v6, v10
+	WORD $0x4e2a1cf3 // and v19, v7, v10
+	WORD $0x4e2a1d0e // and v14, v8, v10
+	WORD $0x4e2a1caa // and v10, v5, v10
+	VMOVI $0, V20.B16
+	WORD $0x6eb18e9f // cmeq v31, v20, v17
+	WORD $0x6e6c1c1f // bsl v31, v0, v12
+	VMOV V31.B16, V12.B16
+	WORD $0x6eb38e9f // cmeq v31, v20, v19
+	WORD $0x6e641c3f // bsl v31, v1, v4
+	VMOV V31.B16, V4.B16
+	WORD $0x6eae8e9f // cmeq v31, v20, v14
+	WORD $0x6e6b1c5f // bsl v31, v2, v11
+	VMOV V31.B16, V11.B16
+	WORD $0x6eaa8e9f // cmeq v31, v20, v10
+	WORD $0x6e6f1c7f // bsl v31, v3, v15
+	VMOV V31.B16, V15.B16
+	WORD $0x6f3f04c6 // ushr #1 v6, v6
+	WORD $0x6f3f04e7 // ushr #1 v7, v7
+	WORD $0x6f3f0508 // ushr #1 v8, v8
+	WORD $0x6f3f04a5 // ushr #1 v5, v5
+	WORD $0x4f3f54c6 // shl #31 v6, v6
+	WORD $0x4f3f54e7 // shl #31 v7, v7
+	WORD $0x4f3f5508 // shl #31 v8, v8
+	WORD $0x4f3f54a5 // shl #31 v5, v5
+	WORD $0x6e261d86 // eor v6, v12, v6
+	WORD $0x6e271c87 // eor v7, v4, v7
+	WORD $0x6e281d68 // eor v8, v11, v8
+	WORD $0x6e251de5 // eor v5, v15, v5
+	FMOVQ F6, 0(R0)
+	FMOVQ F7, 16(R0)
+	FMOVQ F8, 32(R0)
+	FMOVQ F5, 48(R0)
+	ADD $64, R0
+	ADD $-16, R1
+	CMP $16, R1
+	BGE loop2
+
+done3:
+	CMP $4, R1
+	BLT done5
+
+loop4:
+	FMOVQ 0(R3), F5
+	ADD $16, R3
+	FMOVQ 0(R14), F8
+	FMOVQ 256(R14), F7
+	WORD $0x4e28cca7 // fmla v7, v5, v8
+	FMOVQ 256(R14), F8
+	WORD $0x4ea8d4e8 // fsub v8, v7, v8
+	FMOVQ 32(R14), F6
+	WORD $0x4e26cd05 // fmla v5, v8, v6
+	FMOVQ 48(R14), F6
+	WORD $0x4e26cd05 // fmla v5, v8, v6
+	FMOVQ 64(R14), F6
+	WORD $0x4e26cd05 // fmla v5, v8, v6
+	WORD $0x6e25dca6 // fmul v6, v5, v5
+	WORD $0x6e26dca8 // fmul v8, v5, v6
+	FMOVQ 80(R14), F15
+	FMOVQ 96(R14), F11
+	WORD $0x4e26cdeb // fmla v11, v15, v6
+	FMOVQ 112(R14), F15
+	WORD $0x4e26cd6f // fmla v15, v11, v6
+	FMOVQ 128(R14), F11
+	WORD $0x4e26cdeb // fmla v11, v15, v6
+	WORD $0x4e2bcd05 // fmla v5, v8, v11
+	FMOVQ 144(R14), F11
+	FMOVQ 160(R14), F8
+	WORD $0x4e26cd68 // fmla v8, v11, v6
+	FMOVQ 176(R14), F11
+	WORD $0x4e26cd0b // fmla v11, v8, v6
+	FMOVQ 192(R14), F8
+	WORD $0x4e26cd68 // fmla v8, v11, v6
+	FMOVQ 208(R14), F11
+	WORD $0x4e26cd0b // fmla v11, v8, v6
+	FMOVQ 224(R14), F8
+	WORD $0x4e26cd68 // fmla v8, v11, v6
+	FMOVQ 240(R14), F6
+	WORD $0x4e261ce6 // and v6, v7, v6
+	VMOVI $0, V11.B16
+	WORD $0x6ea68d7f // cmeq v31, v11, v6
+	WORD $0x6e681cbf // bsl v31, v5, v8
+	VMOV V31.B16, V8.B16
+	WORD $0x6f3f04e7 // ushr #1 v7, v7
+	WORD $0x4f3f54e7 // shl #31 v7, v7
+	WORD $0x6e271d07 // eor v7, v8, v7
+	FMOVQ F7, 0(R0)
+	ADD $16, R0
+	ADD $-4, R1
+	CMP $4, R1
+	BGE loop4
+
+done5:
+	CMP $0, R1
+	BEQ done6
+	VMOVI $0, V7.B16
+	ADD $0, R3, R12
+	VLD1.P 4(R12), V7.S[0]
+	CMP $1, R1
+	BEQ tail41
+	VLD1.P 4(R12), V7.S[1]
+	CMP $2, R1
+	BEQ tail41
+	VLD1.P 4(R12), V7.S[2]
+
+tail41:
+	FMOVQ 0(R14), F8
+	FMOVQ 256(R14), F5
+	WORD $0x4e28cce5 // fmla v5, v7, v8
+	FMOVQ 256(R14), F8
+	WORD $0x4ea8d4a8 // fsub v8, v5, v8
+	FMOVQ 32(R14), F11
+	WORD $0x4e2bcd07 // fmla v7, v8, v11
+	FMOVQ 48(R14), F11
+	WORD $0x4e2bcd07 // fmla v7, v8, v11
+	FMOVQ 64(R14), F11
+	WORD $0x4e2bcd07 // fmla v7, v8, v11
+	WORD $0x6e27dceb // fmul v11, v7, v7
+	WORD $0x6e2bdce8 // fmul v8, v7, v11
+	FMOVQ 80(R14), F6
+	FMOVQ 96(R14), F15
+	WORD $0x4e2bcccf // fmla v15, v6, v11
+	FMOVQ 112(R14), F6
+	WORD $0x4e2bcde6 // fmla v6, v15, v11
+	FMOVQ 128(R14), F15
+	WORD $0x4e2bcccf // fmla v15, v6, v11
+	WORD $0x4e2fcd07 // fmla v7, v8, v15
+	FMOVQ 144(R14), F15
+	FMOVQ 160(R14), F8
+	WORD $0x4e2bcde8 // fmla v8, v15, v11
+	FMOVQ 176(R14), F15
+	WORD $0x4e2bcd0f // fmla v15, v8, v11
+	FMOVQ 192(R14), F8
+	WORD $0x4e2bcde8 // fmla v8, v15, v11
+	FMOVQ 208(R14), F15
+	WORD $0x4e2bcd0f // fmla v15, v8, v11
+	FMOVQ 224(R14), F8
+	WORD $0x4e2bcde8 // fmla v8, v15, v11
+	FMOVQ 240(R14), F11
+	WORD $0x4e2b1cab // and v11, v5, v11
+	VMOVI $0, V15.B16
+	WORD $0x6eab8dff // cmeq v31, v15, v11
+	WORD $0x6e681cff // bsl v31, v7, v8
+	VMOV V31.B16, V8.B16
+	WORD $0x6f3f04a5 // ushr #1 v5, v5
+	WORD $0x4f3f54a5 // shl #31 v5, v5
+	WORD $0x6e251d05 // eor v5, v8, v5
+	ADD $0, R0, R12
+	VST1.P V5.S[0], 4(R12)
+	CMP $1, R1
+	BEQ tail42
+	VST1.P V5.S[1], 4(R12)
+	CMP $2, R1
+	BEQ tail42
+	VST1.P V5.S[2], 4(R12)
+
+tail42:
+
+done6:
+	RET
+
 // func negFloat32NEON(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
 TEXT ·negFloat32NEON(SB), $320-48
 	MOVD $constants<>(SB), R14
@@ -1244,7 +2187,7 @@ loop2:
 	FMOVQ 32(R3), F2
 	FMOVQ 48(R3), F3
 	ADD R6, R3
-	FMOVQ 0(R14), F4
+	FMOVQ 272(R14), F4
 	WORD $0x6e201c80 // eor v0, v4, v0
 	WORD $0x6e211c81 // eor v1, v4, v1
 	WORD $0x6e221c82 // eor v2, v4, v2
@@ -1265,7 +2208,7 @@ done3:
 loop4:
 	FMOVQ 0(R3), F3
 	ADD $16, R3
-	FMOVQ 0(R14), F2
+	FMOVQ 272(R14), F2
 	WORD $0x6e231c43 // eor v3, v2, v3
 	FMOVQ F3, 0(R0)
 	ADD $16, R0
@@ -1280,25 +2223,25 @@ done5:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V3.S[0]
 	CMP $1, R1
-	BEQ tail31
+	BEQ tail43
 	VLD1.P 4(R12), V3.S[1]
 	CMP $2, R1
-	BEQ tail31
+	BEQ tail43
 	VLD1.P 4(R12), V3.S[2]
 
-tail31:
-	FMOVQ 0(R14), F2
+tail43:
+	FMOVQ 272(R14), F2
 	WORD $0x6e231c43 // eor v3, v2, v3
 	ADD $0, R0, R12
 	VST1.P V3.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail32
+	BEQ tail44
 	VST1.P V3.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail32
+	BEQ tail44
 	VST1.P V3.S[2], 4(R12)
 
-tail32:
+tail44:
 
 done6:
 	RET
@@ -1331,7 +2274,7 @@ loop2:
 	FMOVQ 32(R3), F2
 	FMOVQ 48(R3), F3
 	ADD R6, R3
-	FMOVQ 16(R14), F4
+	FMOVQ 288(R14), F4
 	WORD $0x4e201c80 // and v0, v4, v0
 	WORD $0x4e211c81 // and v1, v4, v1
 	WORD $0x4e221c82 // and v2, v4, v2
@@ -1352,7 +2295,7 @@ done3:
 loop4:
 	FMOVQ 0(R3), F3
 	ADD $16, R3
-	FMOVQ 16(R14), F2
+	FMOVQ 288(R14), F2
 	WORD $0x4e231c43 // and v3, v2, v3
 	FMOVQ F3, 0(R0)
 	ADD $16, R0
@@ -1367,25 +2310,25 @@ done5:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V3.S[0]
 	CMP $1, R1
-	BEQ tail33
+	BEQ tail45
 	VLD1.P 4(R12), V3.S[1]
 	CMP $2, R1
-	BEQ tail33
+	BEQ tail45
 	VLD1.P 4(R12), V3.S[2]
 
-tail33:
-	FMOVQ 16(R14), F2
+tail45:
+	FMOVQ 288(R14), F2
 	WORD $0x4e231c43 // and v3, v2, v3
 	ADD $0, R0, R12
 	VST1.P V3.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail34
+	BEQ tail46
 	VST1.P V3.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail34
+	BEQ tail46
 	VST1.P V3.S[2], 4(R12)
 
-tail34:
+tail46:
 
 done6:
 	RET
@@ -1454,25 +2397,25 @@ done5:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V3.S[0]
 	CMP $1, R1
-	BEQ tail35
+	BEQ tail47
 	VLD1.P 4(R12), V3.S[1]
 	CMP $2, R1
-	BEQ tail35
+	BEQ tail47
 	VLD1.P 4(R12), V3.S[2]
 
-tail35:
+tail47:
 	VMOVI $0, V2.B16
 	WORD $0x4e23f443 // fmax v3, v2, v3
 	ADD $0, R0, R12
 	VST1.P V3.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail36
+	BEQ tail48
 	VST1.P V3.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail36
+	BEQ tail48
 	VST1.P V3.S[2], 4(R12)
 
-tail36:
+tail48:
 
 done6:
 	RET
@@ -1506,9 +2449,9 @@ loop2:
 	FMOVQ 48(R3), F3
 	ADD R6, R3
 	VMOVI $0, V4.B16
-	FMOVQ 32(R14), F5
+	FMOVQ 224(R14), F5
 	VMOVI $0, V6.B16
-	FMOVQ 48(R14), F7
+	FMOVQ 304(R14), F7
 	WORD $0x6ea0e4df // fcmgt v31, v6, v0
 	WORD $0x6e601cff // bsl v31, v7, v0
 	VMOV V31.B16, V8.B16
@@ -1550,9 +2493,9 @@ loop4:
 	FMOVQ 0(R3), F7
 	ADD $16, R3
 	VMOVI $0, V10.B16
-	FMOVQ 32(R14), F9
+	FMOVQ 224(R14), F9
 	VMOVI $0, V8.B16
-	FMOVQ 48(R14), F5
+	FMOVQ 304(R14), F5
 	WORD $0x6ea7e51f // fcmgt v31, v8, v7
 	WORD $0x6e671cbf // bsl v31, v5, v7
 	VMOV V31.B16, V5.B16
@@ -1572,17 +2515,17 @@ done5:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V5.S[0]
 	CMP $1, R1
-	BEQ tail37
+	BEQ tail49
 	VLD1.P 4(R12), V5.S[1]
 	CMP $2, R1
-	BEQ tail37
+	BEQ tail49
 	VLD1.P 4(R12), V5.S[2]
 
-tail37:
+tail49:
 	VMOVI $0, V9.B16
-	FMOVQ 32(R14), F7
+	FMOVQ 224(R14), F7
 	VMOVI $0, V10.B16
-	FMOVQ 48(R14), F8
+	FMOVQ 304(R14), F8
 	WORD $0x6ea5e55f // fcmgt v31, v10, v5
 	WORD $0x6e651d1f // bsl v31, v8, v5
 	VMOV V31.B16, V8.B16
@@ -1592,13 +2535,13 @@ tail37:
 	ADD $0, R0, R12
 	VST1.P V8.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail38
+	BEQ tail50
 	VST1.P V8.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail38
+	BEQ tail50
 	VST1.P V8.S[2], 4(R12)
 
-tail38:
+tail50:
 
 done6:
 	RET
@@ -1631,18 +2574,18 @@ loop2:
 	FMOVQ 32(R3), F2
 	FMOVQ 48(R3), F3
 	ADD R6, R3
-	FMOVQ 64(R14), F4
+	FMOVQ 320(R14), F4
 	WORD $0x4e20f480 // fmax v0, v4, v0
 	WORD $0x4e21f481 // fmax v1, v4, v1
 	WORD $0x4e22f482 // fmax v2, v4, v2
 	WORD $0x4e23f483 // fmax v3, v4, v3
-	FMOVQ 80(R14), F4
+	FMOVQ 336(R14), F4
 	WORD $0x4ea0f480 // fmin v0, v4, v0
 	WORD $0x4ea1f481 // fmin v1, v4, v1
 	WORD $0x4ea2f482 // fmin v2, v4, v2
 	WORD $0x4ea3f483 // fmin v3, v4, v3
-	FMOVQ 96(R14), F4
-	FMOVQ 112(R14), F5
+	FMOVQ 352(R14), F4
+	FMOVQ 368(R14), F5
 	VMOV V5.B16, V6.B16
 	WORD $0x4e24cc06 // fmla v6, v0, v4
 	VMOV V5.B16, V7.B16
@@ -1650,17 +2593,17 @@ loop2:
 	VMOV V5.B16, V8.B16
 	WORD $0x4e24cc48 // fmla v8, v2, v4
 	WORD $0x4e24cc65 // fmla v5, v3, v4
-	FMOVQ 112(R14), F4
+	FMOVQ 368(R14), F4
 	WORD $0x4ea4d4c9 // fsub v9, v6, v4
 	WORD $0x4ea4d4ea // fsub v10, v7, v4
 	WORD $0x4ea4d50b // fsub v11, v8, v4
 	WORD $0x4ea4d4a4 // fsub v4, v5, v4
-	FMOVQ 128(R14), F12
+	FMOVQ 384(R14), F12
 	WORD $0x4e2ccd20 // fmla v0, v9, v12
 	WORD $0x4e2ccd41 // fmla v1, v10, v12
 	WORD $0x4e2ccd62 // fmla v2, v11, v12
 	WORD $0x4e2ccc83 // fmla v3, v4, v12
-	FMOVQ 144(R14), F12
+	FMOVQ 400(R14), F12
 	WORD $0x4e2ccd20 // fmla v0, v9, v12
 	WORD $0x4e2ccd41 // fmla v1, v10, v12
 	WORD $0x4e2ccd62 // fmla v2, v11, v12
@@ -1673,8 +2616,8 @@ loop2:
 	WORD $0x6ea484e7 // sub v7, v7, v4
 	WORD $0x6eab8508 // sub v8, v8, v11
 	WORD $0x6eaa84a5 // sub v5, v5, v10
-	FMOVQ 160(R14), F9
-	FMOVQ 176(R14), F13
+	FMOVQ 416(R14), F9
+	FMOVQ 432(R14), F13
 	VMOV V13.B16, V14.B16
 	WORD $0x4e20cd2e // fmla v14, v9, v0
 	VMOV V13.B16, V15.B16
@@ -1682,7 +2625,7 @@ loop2:
 	VMOV V13.B16, V16.B16
 	WORD $0x4e22cd30 // fmla v16, v9, v2
 	WORD $0x4e23cd2d // fmla v13, v9, v3
-	FMOVQ 192(R14), F9
+	FMOVQ 448(R14), F9
 	VMOV V9.B16, V31.B16
 	WORD $0x4e20cddf // fmla v31, v14, v0
 	VMOV V31.B16, V14.B16
@@ -1693,7 +2636,29 @@ loop2:
 	WORD $0x4e22ce1f // fmla v31, v16, v2
 	VMOV V31.B16, V16.B16
 	WORD $0x4e23cda9 // fmla v9, v13, v3
-	FMOVQ 208(R14), F13
+	FMOVQ 464(R14), F13
+	VMOV V13.B16, V31.B16
+	WORD $0x4e20cddf // fmla v31, v14, v0
+	VMOV V31.B16, V14.B16
+	VMOV V13.B16, V31.B16
+	WORD $0x4e21cdff // fmla v31, v15, v1
+	VMOV V31.B16, V15.B16
+	VMOV V13.B16, V31.B16
+	WORD $0x4e22ce1f // fmla v31, v16, v2
+	VMOV V31.B16, V16.B16
+	WORD $0x4e23cd2d // fmla v13, v9, v3
+	FMOVQ 480(R14), F9
+	VMOV V9.B16, V31.B16
+	WORD $0x4e20cddf // fmla v31, v14, v0
+	VMOV V31.B16, V14.B16
+	VMOV V9.B16, V31.B16
+	WORD $0x4e21cdff // fmla v31, v15, v1
+	VMOV V31.B16, V15.B16
+	VMOV V9.B16, V31.B16
+	WORD $0x4e22ce1f // fmla v31, v16, v2
+	VMOV V31.B16, V16.B16
+	WORD $0x4e23cda9 // fmla v9, v13, v3
+	FMOVQ 224(R14), F13
 	VMOV V13.B16, V31.B16
 	WORD $0x4e20cddf // fmla v31, v14, v0
 	VMOV V31.B16, V14.B16
@@ -1705,28 +2670,6 @@ loop2:
 	VMOV V31.B16, V16.B16
 	WORD $0x4e23cd2d // fmla v13, v9, v3
 	FMOVQ 224(R14), F9
-	VMOV V9.B16, V31.B16
-	WORD $0x4e20cddf // fmla v31, v14, v0
-	VMOV V31.B16, V14.B16
-	VMOV V9.B16, V31.B16
-	WORD $0x4e21cdff // fmla v31, v15, v1
-	VMOV V31.B16, V15.B16
-	VMOV V9.B16, V31.B16
-	WORD $0x4e22ce1f // fmla v31, v16, v2
-	VMOV V31.B16, V16.B16
-	WORD $0x4e23cda9 // fmla v9, v13, v3
-	FMOVQ 32(R14), F13
-	VMOV V13.B16, V31.B16
-	WORD $0x4e20cddf // fmla v31, v14, v0
-	VMOV V31.B16, V14.B16
-	VMOV V13.B16, V31.B16
-	WORD $0x4e21cdff // fmla v31, v15, v1
-	VMOV V31.B16, V15.B16
-	VMOV V13.B16, V31.B16
-	WORD $0x4e22ce1f // fmla v31, v16, v2
-	VMOV V31.B16, V16.B16
-	WORD $0x4e23cd2d // fmla v13, v9, v3
-	FMOVQ 32(R14), F9
 	VMOV V9.B16, V31.B16
 	WORD $0x4e20cddf // fmla v31, v14, v0
 	VMOV V31.B16, V0.B16
@@ -1769,33 +2712,33 @@ done3:
 loop4:
 	FMOVQ 0(R3), F5
 	ADD $16, R3
-	FMOVQ 64(R14), F8
+	FMOVQ 320(R14), F8
 	WORD $0x4e25f505 // fmax v5, v8, v5
-	FMOVQ 80(R14), F8
+	FMOVQ 336(R14), F8
 	WORD $0x4ea5f505 // fmin v5, v8, v5
-	FMOVQ 96(R14), F8
-	FMOVQ 112(R14), F7
+	FMOVQ 352(R14), F8
+	FMOVQ 368(R14), F7
 	WORD $0x4e28cca7 // fmla v7, v5, v8
-	FMOVQ 112(R14), F8
+	FMOVQ 368(R14), F8
 	WORD $0x4ea8d4e8 // fsub v8, v7, v8
-	FMOVQ 128(R14), F6
+	FMOVQ 384(R14), F6
 	WORD $0x4e26cd05 // fmla v5, v8, v6
-	FMOVQ 144(R14), F6
+	FMOVQ 400(R14), F6
 	WORD $0x4e26cd05 // fmla v5, v8, v6
 	WORD $0x6f3f04e6 // ushr #1 v6, v7
 	WORD $0x6ea684e7 // sub v7, v7, v6
-	FMOVQ 160(R14), F8
-	FMOVQ 176(R14), F10
+	FMOVQ 416(R14), F8
+	FMOVQ 432(R14), F10
 	WORD $0x4e25cd0a // fmla v10, v8, v5
-	FMOVQ 192(R14), F8
+	FMOVQ 448(R14), F8
 	WORD $0x4e25cd48 // fmla v8, v10, v5
-	FMOVQ 208(R14), F10
+	FMOVQ 464(R14), F10
+	WORD $0x4e25cd0a // fmla v10, v8, v5
+	FMOVQ 480(R14), F8
+	WORD $0x4e25cd48 // fmla v8, v10, v5
+	FMOVQ 224(R14), F10
 	WORD $0x4e25cd0a // fmla v10, v8, v5
 	FMOVQ 224(R14), F8
-	WORD $0x4e25cd48 // fmla v8, v10, v5
-	FMOVQ 32(R14), F10
-	WORD $0x4e25cd0a // fmla v10, v8, v5
-	FMOVQ 32(R14), F8
 	WORD $0x4e25cd48 // fmla v8, v10, v5
 	WORD $0x4f3754c6 // shl #23 v6, v6
 	WORD $0x6e26dd06 // fmul v6, v8, v6
@@ -1814,40 +2757,40 @@ done5:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V7.S[0]
 	CMP $1, R1
-	BEQ tail39
+	BEQ tail51
 	VLD1.P 4(R12), V7.S[1]
 	CMP $2, R1
-	BEQ tail39
+	BEQ tail51
 	VLD1.P 4(R12), V7.S[2]
 
-tail39:
-	FMOVQ 64(R14), F6
+tail51:
+	FMOVQ 320(R14), F6
 	WORD $0x4e27f4c7 // fmax v7, v6, v7
-	FMOVQ 80(R14), F6
+	FMOVQ 336(R14), F6
 	WORD $0x4ea7f4c7 // fmin v7, v6, v7
-	FMOVQ 96(R14), F6
-	FMOVQ 112(R14), F8
+	FMOVQ 352(R14), F6
+	FMOVQ 368(R14), F8
 	WORD $0x4e26cce8 // fmla v8, v7, v6
-	FMOVQ 112(R14), F6
+	FMOVQ 368(R14), F6
 	WORD $0x4ea6d506 // fsub v6, v8, v6
-	FMOVQ 128(R14), F5
+	FMOVQ 384(R14), F5
 	WORD $0x4e25ccc7 // fmla v7, v6, v5
-	FMOVQ 144(R14), F5
+	FMOVQ 400(R14), F5
 	WORD $0x4e25ccc7 // fmla v7, v6, v5
 	WORD $0x6f3f0505 // ushr #1 v5, v8
 	WORD $0x6ea58508 // sub v8, v8, v5
-	FMOVQ 160(R14), F6
-	FMOVQ 176(R14), F10
+	FMOVQ 416(R14), F6
+	FMOVQ 432(R14), F10
 	WORD $0x4e27ccca // fmla v10, v6, v7
-	FMOVQ 192(R14), F6
+	FMOVQ 448(R14), F6
 	WORD $0x4e27cd46 // fmla v6, v10, v7
-	FMOVQ 208(R14), F10
+	FMOVQ 464(R14), F10
+	WORD $0x4e27ccca // fmla v10, v6, v7
+	FMOVQ 480(R14), F6
+	WORD $0x4e27cd46 // fmla v6, v10, v7
+	FMOVQ 224(R14), F10
 	WORD $0x4e27ccca // fmla v10, v6, v7
 	FMOVQ 224(R14), F6
-	WORD $0x4e27cd46 // fmla v6, v10, v7
-	FMOVQ 32(R14), F10
-	WORD $0x4e27ccca // fmla v10, v6, v7
-	FMOVQ 32(R14), F6
 	WORD $0x4e27cd46 // fmla v6, v10, v7
 	WORD $0x4f3754a5 // shl #23 v5, v5
 	WORD $0x6e25dcc5 // fmul v5, v6, v5
@@ -1856,13 +2799,13 @@ tail39:
 	ADD $0, R0, R12
 	VST1.P V8.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail40
+	BEQ tail52
 	VST1.P V8.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail40
+	BEQ tail52
 	VST1.P V8.S[2], 4(R12)
 
-tail40:
+tail52:
 
 done6:
 	RET
@@ -1895,18 +2838,18 @@ loop2:
 	FMOVQ 32(R3), F2
 	FMOVQ 48(R3), F3
 	ADD R6, R3
-	FMOVQ 240(R14), F4
+	FMOVQ 496(R14), F4
 	WORD $0x4e20f480 // fmax v0, v4, v0
 	WORD $0x4e21f481 // fmax v1, v4, v1
 	WORD $0x4e22f482 // fmax v2, v4, v2
 	WORD $0x4e23f483 // fmax v3, v4, v3
-	FMOVQ 80(R14), F4
+	FMOVQ 336(R14), F4
 	WORD $0x4ea0f480 // fmin v0, v4, v0
 	WORD $0x4ea1f481 // fmin v1, v4, v1
 	WORD $0x4ea2f482 // fmin v2, v4, v2
 	WORD $0x4ea3f483 // fmin v3, v4, v3
-	FMOVQ 96(R14), F4
-	FMOVQ 256(R14), F5
+	FMOVQ 352(R14), F4
+	FMOVQ 512(R14), F5
 	VMOV V5.B16, V6.B16
 	WORD $0x4e24cc06 // fmla v6, v0, v4
 	VMOV V5.B16, V7.B16
@@ -1914,17 +2857,17 @@ loop2:
 	VMOV V5.B16, V8.B16
 	WORD $0x4e24cc48 // fmla v8, v2, v4
 	WORD $0x4e24cc65 // fmla v5, v3, v4
-	FMOVQ 256(R14), F4
+	FMOVQ 512(R14), F4
 	WORD $0x4ea4d4c9 // fsub v9, v6, v4
 	WORD $0x4ea4d4ea // fsub v10, v7, v4
 	WORD $0x4ea4d50b // fsub v11, v8, v4
 	WORD $0x4ea4d4a4 // fsub v4, v5, v4
-	FMOVQ 128(R14), F12
+	FMOVQ 384(R14), F12
 	WORD $0x4e2ccd20 // fmla v0, v9, v12
 	WORD $0x4e2ccd41 // fmla v1, v10, v12
 	WORD $0x4e2ccd62 // fmla v2, v11, v12
 	WORD $0x4e2ccc83 // fmla v3, v4, v12
-	FMOVQ 144(R14), F12
+	FMOVQ 400(R14), F12
 	WORD $0x4e2ccd20 // fmla v0, v9, v12
 	WORD $0x4e2ccd41 // fmla v1, v10, v12
 	WORD $0x4e2ccd62 // fmla v2, v11, v12
@@ -1933,8 +2876,8 @@ loop2:
 	WORD $0x4f3754e7 // shl #23 v7, v7
 	WORD $0x4f375508 // shl #23 v8, v8
 	WORD $0x4f3754a5 // shl #23 v5, v5
-	FMOVQ 160(R14), F12
-	FMOVQ 176(R14), F4
+	FMOVQ 416(R14), F12
+	FMOVQ 432(R14), F4
 	VMOV V4.B16, V11.B16
 	WORD $0x4e20cd8b // fmla v11, v12, v0
 	VMOV V4.B16, V10.B16
@@ -1942,7 +2885,7 @@ loop2:
 	VMOV V4.B16, V9.B16
 	WORD $0x4e22cd89 // fmla v9, v12, v2
 	WORD $0x4e23cd84 // fmla v4, v12, v3
-	FMOVQ 192(R14), F12
+	FMOVQ 448(R14), F12
 	VMOV V12.B16, V31.B16
 	WORD $0x4e20cd7f // fmla v31, v11, v0
 	VMOV V31.B16, V11.B16
@@ -1953,7 +2896,7 @@ loop2:
 	WORD $0x4e22cd3f // fmla v31, v9, v2
 	VMOV V31.B16, V9.B16
 	WORD $0x4e23cc8c // fmla v12, v4, v3
-	FMOVQ 208(R14), F4
+	FMOVQ 464(R14), F4
 	VMOV V4.B16, V31.B16
 	WORD $0x4e20cd7f // fmla v31, v11, v0
 	VMOV V31.B16, V11.B16
@@ -1964,7 +2907,7 @@ loop2:
 	WORD $0x4e22cd3f // fmla v31, v9, v2
 	VMOV V31.B16, V9.B16
 	WORD $0x4e23cd84 // fmla v4, v12, v3
-	FMOVQ 224(R14), F12
+	FMOVQ 480(R14), F12
 	VMOV V12.B16, V31.B16
 	WORD $0x4e20cd7f // fmla v31, v11, v0
 	VMOV V31.B16, V11.B16
@@ -1983,7 +2926,7 @@ loop2:
 	WORD $0x4e2dcd41 // fmla v1, v10, v13
 	WORD $0x4e2ecd22 // fmla v2, v9, v14
 	WORD $0x4e2fcd83 // fmla v3, v12, v15
-	FMOVQ 272(R14), F15
+	FMOVQ 528(R14), F15
 	WORD $0x4eafd4cc // fsub v12, v6, v15
 	WORD $0x4eafd4ee // fsub v14, v7, v15
 	WORD $0x4eafd509 // fsub v9, v8, v15
@@ -2012,32 +2955,32 @@ done3:
 loop4:
 	FMOVQ 0(R3), F15
 	ADD $16, R3
-	FMOVQ 240(R14), F9
+	FMOVQ 496(R14), F9
 	WORD $0x4e2ff52f // fmax v15, v9, v15
-	FMOVQ 80(R14), F9
+	FMOVQ 336(R14), F9
 	WORD $0x4eaff52f // fmin v15, v9, v15
-	FMOVQ 96(R14), F9
-	FMOVQ 256(R14), F14
+	FMOVQ 352(R14), F9
+	FMOVQ 512(R14), F14
 	WORD $0x4e29cdee // fmla v14, v15, v9
-	FMOVQ 256(R14), F9
+	FMOVQ 512(R14), F9
 	WORD $0x4ea9d5c9 // fsub v9, v14, v9
-	FMOVQ 128(R14), F12
+	FMOVQ 384(R14), F12
 	WORD $0x4e2ccd2f // fmla v15, v9, v12
-	FMOVQ 144(R14), F12
+	FMOVQ 400(R14), F12
 	WORD $0x4e2ccd2f // fmla v15, v9, v12
 	WORD $0x4f3755ce // shl #23 v14, v14
-	FMOVQ 160(R14), F12
-	FMOVQ 176(R14), F9
+	FMOVQ 416(R14), F12
+	FMOVQ 432(R14), F9
 	WORD $0x4e2fcd89 // fmla v9, v12, v15
-	FMOVQ 192(R14), F12
+	FMOVQ 448(R14), F12
 	WORD $0x4e2fcd2c // fmla v12, v9, v15
-	FMOVQ 208(R14), F9
+	FMOVQ 464(R14), F9
 	WORD $0x4e2fcd89 // fmla v9, v12, v15
-	FMOVQ 224(R14), F12
+	FMOVQ 480(R14), F12
 	WORD $0x4e2fcd2c // fmla v12, v9, v15
 	WORD $0x6e2fdde9 // fmul v9, v15, v15
 	WORD $0x4e29cd8f // fmla v15, v12, v9
-	FMOVQ 272(R14), F9
+	FMOVQ 528(R14), F9
 	WORD $0x4ea9d5c9 // fsub v9, v14, v9
 	WORD $0x4e2ecde9 // fmla v9, v15, v14
 	WORD $0x4e29d529 // fadd v9, v9, v9
@@ -2054,52 +2997,52 @@ done5:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V9.S[0]
 	CMP $1, R1
-	BEQ tail41
+	BEQ tail53
 	VLD1.P 4(R12), V9.S[1]
 	CMP $2, R1
-	BEQ tail41
+	BEQ tail53
 	VLD1.P 4(R12), V9.S[2]
 
-tail41:
-	FMOVQ 240(R14), F14
+tail53:
+	FMOVQ 496(R14), F14
 	WORD $0x4e29f5c9 // fmax v9, v14, v9
-	FMOVQ 80(R14), F14
+	FMOVQ 336(R14), F14
 	WORD $0x4ea9f5c9 // fmin v9, v14, v9
-	FMOVQ 96(R14), F14
-	FMOVQ 256(R14), F15
+	FMOVQ 352(R14), F14
+	FMOVQ 512(R14), F15
 	WORD $0x4e2ecd2f // fmla v15, v9, v14
-	FMOVQ 256(R14), F14
+	FMOVQ 512(R14), F14
 	WORD $0x4eaed5ee // fsub v14, v15, v14
-	FMOVQ 128(R14), F12
+	FMOVQ 384(R14), F12
 	WORD $0x4e2ccdc9 // fmla v9, v14, v12
-	FMOVQ 144(R14), F12
+	FMOVQ 400(R14), F12
 	WORD $0x4e2ccdc9 // fmla v9, v14, v12
 	WORD $0x4f3755ef // shl #23 v15, v15
-	FMOVQ 160(R14), F12
-	FMOVQ 176(R14), F14
+	FMOVQ 416(R14), F12
+	FMOVQ 432(R14), F14
 	WORD $0x4e29cd8e // fmla v14, v12, v9
-	FMOVQ 192(R14), F12
+	FMOVQ 448(R14), F12
 	WORD $0x4e29cdcc // fmla v12, v14, v9
-	FMOVQ 208(R14), F14
+	FMOVQ 464(R14), F14
 	WORD $0x4e29cd8e // fmla v14, v12, v9
-	FMOVQ 224(R14), F12
+	FMOVQ 480(R14), F12
 	WORD $0x4e29cdcc // fmla v12, v14, v9
 	WORD $0x6e29dd2e // fmul v14, v9, v9
 	WORD $0x4e2ecd89 // fmla v9, v12, v14
-	FMOVQ 272(R14), F14
+	FMOVQ 528(R14), F14
 	WORD $0x4eaed5ee // fsub v14, v15, v14
 	WORD $0x4e2fcd2e // fmla v14, v9, v15
 	WORD $0x4e2ed5ce // fadd v14, v14, v14
 	ADD $0, R0, R12
 	VST1.P V14.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail42
+	BEQ tail54
 	VST1.P V14.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail42
+	BEQ tail54
 	VST1.P V14.S[2], 4(R12)
 
-tail42:
+tail54:
 
 done6:
 	RET
@@ -2132,8 +3075,8 @@ loop2:
 	FMOVQ 32(R3), F2
 	FMOVQ 48(R3), F3
 	ADD R6, R3
-	FMOVQ 288(R14), F4
-	FMOVQ 304(R14), F5
+	FMOVQ 544(R14), F4
+	FMOVQ 560(R14), F5
 	WORD $0x6e25dc06 // fmul v6, v0, v5
 	WORD $0x6e25dc27 // fmul v7, v1, v5
 	WORD $0x6e25dc48 // fmul v8, v2, v5
@@ -2150,7 +3093,7 @@ loop2:
 	WORD $0x6ea3e49f // fcmgt v31, v4, v3
 	WORD $0x6e631cbf // bsl v31, v5, v3
 	VMOV V31.B16, V5.B16
-	FMOVQ 320(R14), F4
+	FMOVQ 576(R14), F4
 	WORD $0x6ea484c9 // sub v9, v6, v4
 	WORD $0x6ea484ea // sub v10, v7, v4
 	WORD $0x6ea4850b // sub v11, v8, v4
@@ -2167,7 +3110,7 @@ loop2:
 	WORD $0x6ead84ed // sub v13, v7, v13
 	WORD $0x6eae850e // sub v14, v8, v14
 	WORD $0x6eaf84af // sub v15, v5, v15
-	FMOVQ 32(R14), F5
+	FMOVQ 224(R14), F5
 	WORD $0x4ea5d58c // fsub v12, v12, v5
 	WORD $0x4ea5d5ad // fsub v13, v13, v5
 	WORD $0x4ea5d5ce // fsub v14, v14, v5
@@ -2176,8 +3119,8 @@ loop2:
 	WORD $0x4e21d94a // scvtf v10, v10
 	WORD $0x4e21d96b // scvtf v11, v11
 	WORD $0x4e21d884 // scvtf v4, v4
-	FMOVQ 288(R14), F15
-	FMOVQ 336(R14), F8
+	FMOVQ 544(R14), F15
+	FMOVQ 592(R14), F8
 	WORD $0x4ea8d527 // fsub v7, v9, v8
 	WORD $0x4ea8d546 // fsub v6, v10, v8
 	WORD $0x4ea8d570 // fsub v16, v11, v8
@@ -2194,7 +3137,7 @@ loop2:
 	WORD $0x6ea3e5ff // fcmgt v31, v15, v3
 	WORD $0x6e641d1f // bsl v31, v8, v4
 	VMOV V31.B16, V4.B16
-	FMOVQ 352(R14), F8
+	FMOVQ 608(R14), F8
 	WORD $0x4e28d58f // fadd v15, v12, v8
 	WORD $0x4e28d5b0 // fadd v16, v13, v8
 	WORD $0x4e28d5c6 // fadd v6, v14, v8
@@ -2207,8 +3150,8 @@ loop2:
 	WORD $0x6e30de11 // fmul v17, v16, v16
 	WORD $0x6e26dcd2 // fmul v18, v6, v6
 	WORD $0x6e28dd13 // fmul v19, v8, v8
-	FMOVQ 368(R14), F20
-	FMOVQ 384(R14), F21
+	FMOVQ 624(R14), F20
+	FMOVQ 640(R14), F21
 	VMOV V21.B16, V22.B16
 	WORD $0x4e27ce96 // fmla v22, v20, v7
 	VMOV V21.B16, V23.B16
@@ -2216,7 +3159,7 @@ loop2:
 	VMOV V21.B16, V24.B16
 	WORD $0x4e32ce98 // fmla v24, v20, v18
 	WORD $0x4e33ce95 // fmla v21, v20, v19
-	FMOVQ 400(R14), F20
+	FMOVQ 656(R14), F20
 	VMOV V20.B16, V31.B16
 	WORD $0x4e27cedf // fmla v31, v22, v7
 	VMOV V31.B16, V22.B16
@@ -2227,7 +3170,7 @@ loop2:
 	WORD $0x4e32cf1f // fmla v31, v24, v18
 	VMOV V31.B16, V24.B16
 	WORD $0x4e33ceb4 // fmla v20, v21, v19
-	FMOVQ 416(R14), F21
+	FMOVQ 672(R14), F21
 	VMOV V21.B16, V31.B16
 	WORD $0x4e27cedf // fmla v31, v22, v7
 	VMOV V31.B16, V22.B16
@@ -2250,8 +3193,8 @@ loop2:
 	WORD $0x4e37ce0d // fmla v13, v16, v23
 	WORD $0x4e38ccce // fmla v14, v6, v24
 	WORD $0x4e35cd05 // fmla v5, v8, v21
-	FMOVQ 432(R14), F21
-	FMOVQ 448(R14), F8
+	FMOVQ 688(R14), F21
+	FMOVQ 704(R14), F8
 	WORD $0x4e28cd2c // fmla v12, v9, v8
 	WORD $0x4e28cd4d // fmla v13, v10, v8
 	WORD $0x4e28cd6e // fmla v14, v11, v8
@@ -2260,7 +3203,7 @@ loop2:
 	WORD $0x4e35cd4d // fmla v13, v10, v21
 	WORD $0x4e35cd6e // fmla v14, v11, v21
 	WORD $0x4e35cc85 // fmla v5, v4, v21
-	FMOVQ 464(R14), F21
+	FMOVQ 720(R14), F21
 	WORD $0x6ea0e6bf // fcmgt v31, v21, v0
 	WORD $0x6e601d9f // bsl v31, v12, v0
 	VMOV V31.B16, V12.B16
@@ -2274,7 +3217,7 @@ loop2:
 	WORD $0x6e631cbf // bsl v31, v5, v3
 	VMOV V31.B16, V5.B16
 	VMOVI $0, V21.B16
-	FMOVQ 480(R14), F4
+	FMOVQ 736(R14), F4
 	WORD $0x6ea0e6bf // fcmgt v31, v21, v0
 	WORD $0x6e6c1c9f // bsl v31, v4, v12
 	VMOV V31.B16, V12.B16
@@ -2288,7 +3231,7 @@ loop2:
 	WORD $0x6e651c9f // bsl v31, v4, v5
 	VMOV V31.B16, V5.B16
 	VMOVI $0, V4.B16
-	FMOVQ 496(R14), F21
+	FMOVQ 752(R14), F21
 	WORD $0x4e20e49f // fcmeq v31, v4, v0
 	WORD $0x6e6c1ebf // bsl v31, v21, v12
 	VMOV V31.B16, V12.B16
@@ -2317,55 +3260,55 @@ done3:
 loop4:
 	FMOVQ 0(R3), F5
 	ADD $16, R3
-	FMOVQ 288(R14), F14
-	FMOVQ 304(R14), F13
+	FMOVQ 544(R14), F14
+	FMOVQ 560(R14), F13
 	WORD $0x6e2ddcad // fmul v13, v5, v13
 	WORD $0x6ea5e5df // fcmgt v31, v14, v5
 	WORD $0x6e651dbf // bsl v31, v13, v5
 	VMOV V31.B16, V13.B16
-	FMOVQ 320(R14), F14
+	FMOVQ 576(R14), F14
 	WORD $0x6eae85ae // sub v14, v13, v14
 	WORD $0x4f2905ce // sshr #23 v14, v14
 	WORD $0x4f3755cc // shl #23 v12, v14
 	WORD $0x6eac85ac // sub v12, v13, v12
-	FMOVQ 32(R14), F13
+	FMOVQ 224(R14), F13
 	WORD $0x4eadd58d // fsub v13, v12, v13
 	WORD $0x4e21d9ce // scvtf v14, v14
-	FMOVQ 288(R14), F12
-	FMOVQ 336(R14), F21
+	FMOVQ 544(R14), F12
+	FMOVQ 592(R14), F21
 	WORD $0x4eb5d5d5 // fsub v21, v14, v21
 	WORD $0x6ea5e59f // fcmgt v31, v12, v5
 	WORD $0x6e6e1ebf // bsl v31, v21, v14
 	VMOV V31.B16, V14.B16
-	FMOVQ 352(R14), F21
+	FMOVQ 608(R14), F21
 	WORD $0x4e35d5b5 // fadd v21, v13, v21
 	WORD $0x6e35fdb5 // fdiv v21, v13, v21
 	WORD $0x6e35deac // fmul v12, v21, v21
-	FMOVQ 368(R14), F4
-	FMOVQ 384(R14), F3
+	FMOVQ 624(R14), F4
+	FMOVQ 640(R14), F3
 	WORD $0x4e2ccc83 // fmla v3, v4, v12
-	FMOVQ 400(R14), F4
+	FMOVQ 656(R14), F4
 	WORD $0x4e2ccc64 // fmla v4, v3, v12
-	FMOVQ 416(R14), F3
+	FMOVQ 672(R14), F3
 	WORD $0x4e2ccc83 // fmla v3, v4, v12
 	WORD $0x6e23dd83 // fmul v3, v12, v3
 	WORD $0x4eadd463 // fsub v3, v3, v13
 	WORD $0x4e23cead // fmla v13, v21, v3
-	FMOVQ 432(R14), F3
-	FMOVQ 448(R14), F21
+	FMOVQ 688(R14), F3
+	FMOVQ 704(R14), F21
 	WORD $0x4e35cdcd // fmla v13, v14, v21
 	WORD $0x4e23cdcd // fmla v13, v14, v3
-	FMOVQ 464(R14), F3
+	FMOVQ 720(R14), F3
 	WORD $0x6ea5e47f // fcmgt v31, v3, v5
 	WORD $0x6e651dbf // bsl v31, v13, v5
 	VMOV V31.B16, V13.B16
 	VMOVI $0, V3.B16
-	FMOVQ 480(R14), F14
+	FMOVQ 736(R14), F14
 	WORD $0x6ea5e47f // fcmgt v31, v3, v5
 	WORD $0x6e6d1ddf // bsl v31, v14, v13
 	VMOV V31.B16, V13.B16
 	VMOVI $0, V14.B16
-	FMOVQ 496(R14), F3
+	FMOVQ 752(R14), F3
 	WORD $0x4e25e5df // fcmeq v31, v14, v5
 	WORD $0x6e6d1c7f // bsl v31, v3, v13
 	VMOV V31.B16, V13.B16
@@ -2382,75 +3325,75 @@ done5:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V13.S[0]
 	CMP $1, R1
-	BEQ tail43
+	BEQ tail55
 	VLD1.P 4(R12), V13.S[1]
 	CMP $2, R1
-	BEQ tail43
+	BEQ tail55
 	VLD1.P 4(R12), V13.S[2]
 
-tail43:
-	FMOVQ 288(R14), F3
-	FMOVQ 304(R14), F14
+tail55:
+	FMOVQ 544(R14), F3
+	FMOVQ 560(R14), F14
 	WORD $0x6e2eddae // fmul v14, v13, v14
 	WORD $0x6eade47f // fcmgt v31, v3, v13
 	WORD $0x6e6d1ddf // bsl v31, v14, v13
 	VMOV V31.B16, V14.B16
-	FMOVQ 320(R14), F3
+	FMOVQ 576(R14), F3
 	WORD $0x6ea385c3 // sub v3, v14, v3
 	WORD $0x4f290463 // sshr #23 v3, v3
 	WORD $0x4f375465 // shl #23 v5, v3
 	WORD $0x6ea585c5 // sub v5, v14, v5
-	FMOVQ 32(R14), F14
+	FMOVQ 224(R14), F14
 	WORD $0x4eaed4ae // fsub v14, v5, v14
 	WORD $0x4e21d863 // scvtf v3, v3
-	FMOVQ 288(R14), F5
-	FMOVQ 336(R14), F21
+	FMOVQ 544(R14), F5
+	FMOVQ 592(R14), F21
 	WORD $0x4eb5d475 // fsub v21, v3, v21
 	WORD $0x6eade4bf // fcmgt v31, v5, v13
 	WORD $0x6e631ebf // bsl v31, v21, v3
 	VMOV V31.B16, V3.B16
-	FMOVQ 352(R14), F21
+	FMOVQ 608(R14), F21
 	WORD $0x4e35d5d5 // fadd v21, v14, v21
 	WORD $0x6e35fdd5 // fdiv v21, v14, v21
 	WORD $0x6e35dea5 // fmul v5, v21, v21
-	FMOVQ 368(R14), F12
-	FMOVQ 384(R14), F4
+	FMOVQ 624(R14), F12
+	FMOVQ 640(R14), F4
 	WORD $0x4e25cd84 // fmla v4, v12, v5
-	FMOVQ 400(R14), F12
+	FMOVQ 656(R14), F12
 	WORD $0x4e25cc8c // fmla v12, v4, v5
-	FMOVQ 416(R14), F4
+	FMOVQ 672(R14), F4
 	WORD $0x4e25cd84 // fmla v4, v12, v5
 	WORD $0x6e24dca4 // fmul v4, v5, v4
 	WORD $0x4eaed484 // fsub v4, v4, v14
 	WORD $0x4e24ceae // fmla v14, v21, v4
-	FMOVQ 432(R14), F4
-	FMOVQ 448(R14), F21
+	FMOVQ 688(R14), F4
+	FMOVQ 704(R14), F21
 	WORD $0x4e35cc6e // fmla v14, v3, v21
 	WORD $0x4e24cc6e // fmla v14, v3, v4
-	FMOVQ 464(R14), F4
+	FMOVQ 720(R14), F4
 	WORD $0x6eade49f // fcmgt v31, v4, v13
 	WORD $0x6e6d1ddf // bsl v31, v14, v13
 	VMOV V31.B16, V14.B16
 	VMOVI $0, V4.B16
-	FMOVQ 480(R14), F3
+	FMOVQ 736(R14), F3
 	WORD $0x6eade49f // fcmgt v31, v4, v13
 	WORD $0x6e6e1c7f // bsl v31, v3, v14
 	VMOV V31.B16, V14.B16
 	VMOVI $0, V3.B16
-	FMOVQ 496(R14), F4
+	FMOVQ 752(R14), F4
 	WORD $0x4e2de47f // fcmeq v31, v3, v13
 	WORD $0x6e6e1c9f // bsl v31, v4, v14
 	VMOV V31.B16, V14.B16
 	ADD $0, R0, R12
 	VST1.P V14.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail44
+	BEQ tail56
 	VST1.P V14.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail44
+	BEQ tail56
 	VST1.P V14.S[2], 4(R12)
 
-tail44:
+tail56:
 
 done6:
 	RET
@@ -2483,13 +3426,13 @@ loop2:
 	FMOVQ 32(R3), F2
 	FMOVQ 48(R3), F3
 	ADD R6, R3
-	FMOVQ 32(R14), F4
+	FMOVQ 224(R14), F4
 	WORD $0x4e24d405 // fadd v5, v0, v4
 	WORD $0x4e24d426 // fadd v6, v1, v4
 	WORD $0x4e24d447 // fadd v7, v2, v4
 	WORD $0x4e24d464 // fadd v4, v3, v4
-	FMOVQ 288(R14), F8
-	FMOVQ 304(R14), F9
+	FMOVQ 544(R14), F8
+	FMOVQ 560(R14), F9
 	WORD $0x6e29dcaa // fmul v10, v5, v9
 	WORD $0x6e29dccb // fmul v11, v6, v9
 	WORD $0x6e29dcec // fmul v12, v7, v9
@@ -2506,7 +3449,7 @@ loop2:
 	WORD $0x6ea4e51f // fcmgt v31, v8, v4
 	WORD $0x6e641d3f // bsl v31, v9, v4
 	VMOV V31.B16, V9.B16
-	FMOVQ 320(R14), F8
+	FMOVQ 576(R14), F8
 	WORD $0x6ea8854d // sub v13, v10, v8
 	WORD $0x6ea8856e // sub v14, v11, v8
 	WORD $0x6ea8858f // sub v15, v12, v8
@@ -2523,7 +3466,7 @@ loop2:
 	WORD $0x6eb18571 // sub v17, v11, v17
 	WORD $0x6eb28592 // sub v18, v12, v18
 	WORD $0x6eb38533 // sub v19, v9, v19
-	FMOVQ 32(R14), F9
+	FMOVQ 224(R14), F9
 	WORD $0x4ea9d610 // fsub v16, v16, v9
 	WORD $0x4ea9d631 // fsub v17, v17, v9
 	WORD $0x4ea9d652 // fsub v18, v18, v9
@@ -2532,8 +3475,8 @@ loop2:
 	WORD $0x4e21d9ce // scvtf v14, v14
 	WORD $0x4e21d9ef // scvtf v15, v15
 	WORD $0x4e21d908 // scvtf v8, v8
-	FMOVQ 288(R14), F19
-	FMOVQ 336(R14), F12
+	FMOVQ 544(R14), F19
+	FMOVQ 592(R14), F12
 	WORD $0x4eacd5ab // fsub v11, v13, v12
 	WORD $0x4eacd5ca // fsub v10, v14, v12
 	WORD $0x4eacd5f4 // fsub v20, v15, v12
@@ -2550,7 +3493,7 @@ loop2:
 	WORD $0x6ea4e67f // fcmgt v31, v19, v4
 	WORD $0x6e681d9f // bsl v31, v12, v8
 	VMOV V31.B16, V8.B16
-	FMOVQ 352(R14), F12
+	FMOVQ 608(R14), F12
 	WORD $0x4e2cd613 // fadd v19, v16, v12
 	WORD $0x4e2cd634 // fadd v20, v17, v12
 	WORD $0x4e2cd64a // fadd v10, v18, v12
@@ -2563,8 +3506,8 @@ loop2:
 	WORD $0x6e34de95 // fmul v21, v20, v20
 	WORD $0x6e2add56 // fmul v22, v10, v10
 	WORD $0x6e2cdd97 // fmul v23, v12, v12
-	FMOVQ 368(R14), F24
-	FMOVQ 384(R14), F25
+	FMOVQ 624(R14), F24
+	FMOVQ 640(R14), F25
 	VMOV V25.B16, V26.B16
 	WORD $0x4e2bcf1a // fmla v26, v24, v11
 	VMOV V25.B16, V27.B16
@@ -2572,7 +3515,7 @@ loop2:
 	VMOV V25.B16, V28.B16
 	WORD $0x4e36cf1c // fmla v28, v24, v22
 	WORD $0x4e37cf19 // fmla v25, v24, v23
-	FMOVQ 400(R14), F24
+	FMOVQ 656(R14), F24
 	VMOV V24.B16, V31.B16
 	WORD $0x4e2bcf5f // fmla v31, v26, v11
 	VMOV V31.B16, V26.B16
@@ -2583,7 +3526,7 @@ loop2:
 	WORD $0x4e36cf9f // fmla v31, v28, v22
 	VMOV V31.B16, V28.B16
 	WORD $0x4e37cf38 // fmla v24, v25, v23
-	FMOVQ 416(R14), F25
+	FMOVQ 672(R14), F25
 	VMOV V25.B16, V31.B16
 	WORD $0x4e2bcf5f // fmla v31, v26, v11
 	VMOV V31.B16, V26.B16
@@ -2606,8 +3549,8 @@ loop2:
 	WORD $0x4e3bce91 // fmla v17, v20, v27
 	WORD $0x4e3ccd52 // fmla v18, v10, v28
 	WORD $0x4e39cd89 // fmla v9, v12, v25
-	FMOVQ 432(R14), F25
-	FMOVQ 448(R14), F12
+	FMOVQ 688(R14), F25
+	FMOVQ 704(R14), F12
 	WORD $0x4e2ccdb0 // fmla v16, v13, v12
 	WORD $0x4e2ccdd1 // fmla v17, v14, v12
 	WORD $0x4e2ccdf2 // fmla v18, v15, v12
@@ -2616,7 +3559,7 @@ loop2:
 	WORD $0x4e39cdd1 // fmla v17, v14, v25
 	WORD $0x4e39cdf2 // fmla v18, v15, v25
 	WORD $0x4e39cd09 // fmla v9, v8, v25
-	FMOVQ 464(R14), F25
+	FMOVQ 720(R14), F25
 	WORD $0x6ea5e73f // fcmgt v31, v25, v5
 	WORD $0x6e651e1f // bsl v31, v16, v5
 	VMOV V31.B16, V16.B16
@@ -2630,7 +3573,7 @@ loop2:
 	WORD $0x6e641d3f // bsl v31, v9, v4
 	VMOV V31.B16, V9.B16
 	VMOVI $0, V25.B16
-	FMOVQ 480(R14), F8
+	FMOVQ 736(R14), F8
 	WORD $0x6ea5e73f // fcmgt v31, v25, v5
 	WORD $0x6e701d1f // bsl v31, v8, v16
 	VMOV V31.B16, V16.B16
@@ -2644,7 +3587,7 @@ loop2:
 	WORD $0x6e691d1f // bsl v31, v8, v9
 	VMOV V31.B16, V9.B16
 	VMOVI $0, V8.B16
-	FMOVQ 496(R14), F25
+	FMOVQ 752(R14), F25
 	WORD $0x4e25e51f // fcmeq v31, v8, v5
 	WORD $0x6e701f3f // bsl v31, v25, v16
 	VMOV V31.B16, V16.B16
@@ -2657,7 +3600,7 @@ loop2:
 	WORD $0x4e24e51f // fcmeq v31, v8, v4
 	WORD $0x6e691f3f // bsl v31, v25, v9
 	VMOV V31.B16, V9.B16
-	FMOVQ 32(R14), F25
+	FMOVQ 224(R14), F25
 	WORD $0x4eb9d4a8 // fsub v8, v5, v25
 	WORD $0x4eb9d4cf // fsub v15, v6, v25
 	WORD $0x4eb9d4ee // fsub v14, v7, v25
@@ -2702,61 +3645,61 @@ done3:
 loop4:
 	FMOVQ 0(R3), F9
 	ADD $16, R3
-	FMOVQ 32(R14), F18
+	FMOVQ 224(R14), F18
 	WORD $0x4e32d532 // fadd v18, v9, v18
-	FMOVQ 288(R14), F17
-	FMOVQ 304(R14), F16
+	FMOVQ 544(R14), F17
+	FMOVQ 560(R14), F16
 	WORD $0x6e30de50 // fmul v16, v18, v16
 	WORD $0x6eb2e63f // fcmgt v31, v17, v18
 	WORD $0x6e721e1f // bsl v31, v16, v18
 	VMOV V31.B16, V16.B16
-	FMOVQ 320(R14), F17
+	FMOVQ 576(R14), F17
 	WORD $0x6eb18611 // sub v17, v16, v17
 	WORD $0x4f290631 // sshr #23 v17, v17
 	WORD $0x4f375628 // shl #23 v8, v17
 	WORD $0x6ea88608 // sub v8, v16, v8
-	FMOVQ 32(R14), F16
+	FMOVQ 224(R14), F16
 	WORD $0x4eb0d510 // fsub v16, v8, v16
 	WORD $0x4e21da31 // scvtf v17, v17
-	FMOVQ 288(R14), F8
-	FMOVQ 336(R14), F4
+	FMOVQ 544(R14), F8
+	FMOVQ 592(R14), F4
 	WORD $0x4ea4d624 // fsub v4, v17, v4
 	WORD $0x6eb2e51f // fcmgt v31, v8, v18
 	WORD $0x6e711c9f // bsl v31, v4, v17
 	VMOV V31.B16, V17.B16
-	FMOVQ 352(R14), F4
+	FMOVQ 608(R14), F4
 	WORD $0x4e24d604 // fadd v4, v16, v4
 	WORD $0x6e24fe04 // fdiv v4, v16, v4
 	WORD $0x6e24dc88 // fmul v8, v4, v4
-	FMOVQ 368(R14), F15
-	FMOVQ 384(R14), F7
+	FMOVQ 624(R14), F15
+	FMOVQ 640(R14), F7
 	WORD $0x4e28cde7 // fmla v7, v15, v8
-	FMOVQ 400(R14), F15
+	FMOVQ 656(R14), F15
 	WORD $0x4e28ccef // fmla v15, v7, v8
-	FMOVQ 416(R14), F7
+	FMOVQ 672(R14), F7
 	WORD $0x4e28cde7 // fmla v7, v15, v8
 	WORD $0x6e27dd07 // fmul v7, v8, v7
 	WORD $0x4eb0d4e7 // fsub v7, v7, v16
 	WORD $0x4e27cc90 // fmla v16, v4, v7
-	FMOVQ 432(R14), F7
-	FMOVQ 448(R14), F4
+	FMOVQ 688(R14), F7
+	FMOVQ 704(R14), F4
 	WORD $0x4e24ce30 // fmla v16, v17, v4
 	WORD $0x4e27ce30 // fmla v16, v17, v7
-	FMOVQ 464(R14), F7
+	FMOVQ 720(R14), F7
 	WORD $0x6eb2e4ff // fcmgt v31, v7, v18
 	WORD $0x6e721e1f // bsl v31, v16, v18
 	VMOV V31.B16, V16.B16
 	VMOVI $0, V7.B16
-	FMOVQ 480(R14), F17
+	FMOVQ 736(R14), F17
 	WORD $0x6eb2e4ff // fcmgt v31, v7, v18
 	WORD $0x6e701e3f // bsl v31, v17, v16
 	VMOV V31.B16, V16.B16
 	VMOVI $0, V17.B16
-	FMOVQ 496(R14), F7
+	FMOVQ 752(R14), F7
 	WORD $0x4e32e63f // fcmeq v31, v17, v18
 	WORD $0x6e701cff // bsl v31, v7, v16
 	VMOV V31.B16, V16.B16
-	FMOVQ 32(R14), F7
+	FMOVQ 224(R14), F7
 	WORD $0x4ea7d647 // fsub v7, v18, v7
 	WORD $0x4ea7d527 // fsub v7, v9, v7
 	WORD $0x6e32fcf2 // fdiv v18, v7, v18
@@ -2777,68 +3720,68 @@ done5:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V16.S[0]
 	CMP $1, R1
-	BEQ tail45
+	BEQ tail57
 	VLD1.P 4(R12), V16.S[1]
 	CMP $2, R1
-	BEQ tail45
+	BEQ tail57
 	VLD1.P 4(R12), V16.S[2]
 
-tail45:
-	FMOVQ 32(R14), F7
+tail57:
+	FMOVQ 224(R14), F7
 	WORD $0x4e27d607 // fadd v7, v16, v7
-	FMOVQ 288(R14), F18
-	FMOVQ 304(R14), F9
+	FMOVQ 544(R14), F18
+	FMOVQ 560(R14), F9
 	WORD $0x6e29dce9 // fmul v9, v7, v9
 	WORD $0x6ea7e65f // fcmgt v31, v18, v7
 	WORD $0x6e671d3f // bsl v31, v9, v7
 	VMOV V31.B16, V9.B16
-	FMOVQ 320(R14), F18
+	FMOVQ 576(R14), F18
 	WORD $0x6eb28532 // sub v18, v9, v18
 	WORD $0x4f290652 // sshr #23 v18, v18
 	WORD $0x4f375651 // shl #23 v17, v18
 	WORD $0x6eb18531 // sub v17, v9, v17
-	FMOVQ 32(R14), F9
+	FMOVQ 224(R14), F9
 	WORD $0x4ea9d629 // fsub v9, v17, v9
 	WORD $0x4e21da52 // scvtf v18, v18
-	FMOVQ 288(R14), F17
-	FMOVQ 336(R14), F4
+	FMOVQ 544(R14), F17
+	FMOVQ 592(R14), F4
 	WORD $0x4ea4d644 // fsub v4, v18, v4
 	WORD $0x6ea7e63f // fcmgt v31, v17, v7
 	WORD $0x6e721c9f // bsl v31, v4, v18
 	VMOV V31.B16, V18.B16
-	FMOVQ 352(R14), F4
+	FMOVQ 608(R14), F4
 	WORD $0x4e24d524 // fadd v4, v9, v4
 	WORD $0x6e24fd24 // fdiv v4, v9, v4
 	WORD $0x6e24dc91 // fmul v17, v4, v4
-	FMOVQ 368(R14), F8
-	FMOVQ 384(R14), F15
+	FMOVQ 624(R14), F8
+	FMOVQ 640(R14), F15
 	WORD $0x4e31cd0f // fmla v15, v8, v17
-	FMOVQ 400(R14), F8
+	FMOVQ 656(R14), F8
 	WORD $0x4e31cde8 // fmla v8, v15, v17
-	FMOVQ 416(R14), F15
+	FMOVQ 672(R14), F15
 	WORD $0x4e31cd0f // fmla v15, v8, v17
 	WORD $0x6e2fde2f // fmul v15, v17, v15
 	WORD $0x4ea9d5ef // fsub v15, v15, v9
 	WORD $0x4e2fcc89 // fmla v9, v4, v15
-	FMOVQ 432(R14), F15
-	FMOVQ 448(R14), F4
+	FMOVQ 688(R14), F15
+	FMOVQ 704(R14), F4
 	WORD $0x4e24ce49 // fmla v9, v18, v4
 	WORD $0x4e2fce49 // fmla v9, v18, v15
-	FMOVQ 464(R14), F15
+	FMOVQ 720(R14), F15
 	WORD $0x6ea7e5ff // fcmgt v31, v15, v7
 	WORD $0x6e671d3f // bsl v31, v9, v7
 	VMOV V31.B16, V9.B16
 	VMOVI $0, V15.B16
-	FMOVQ 480(R14), F18
+	FMOVQ 736(R14), F18
 	WORD $0x6ea7e5ff // fcmgt v31, v15, v7
 	WORD $0x6e691e5f // bsl v31, v18, v9
 	VMOV V31.B16, V9.B16
 	VMOVI $0, V18.B16
-	FMOVQ 496(R14), F15
+	FMOVQ 752(R14), F15
 	WORD $0x4e27e65f // fcmeq v31, v18, v7
 	WORD $0x6e691dff // bsl v31, v15, v9
 	VMOV V31.B16, V9.B16
-	FMOVQ 32(R14), F15
+	FMOVQ 224(R14), F15
 	WORD $0x4eafd4ef // fsub v15, v7, v15
 	WORD $0x4eafd60f // fsub v15, v16, v15
 	WORD $0x6e27fde7 // fdiv v7, v15, v7
@@ -2849,13 +3792,13 @@ tail45:
 	ADD $0, R0, R12
 	VST1.P V9.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail46
+	BEQ tail58
 	VST1.P V9.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail46
+	BEQ tail58
 	VST1.P V9.S[2], 4(R12)
 
-tail46:
+tail58:
 
 done6:
 	RET
@@ -2888,23 +3831,23 @@ loop2:
 	FMOVQ 32(R3), F2
 	FMOVQ 48(R3), F3
 	ADD R6, R3
-	FMOVQ 0(R14), F4
+	FMOVQ 272(R14), F4
 	WORD $0x6e201c80 // eor v0, v4, v0
 	WORD $0x6e211c81 // eor v1, v4, v1
 	WORD $0x6e221c82 // eor v2, v4, v2
 	WORD $0x6e231c83 // eor v3, v4, v3
-	FMOVQ 512(R14), F4
+	FMOVQ 768(R14), F4
 	WORD $0x4e20f480 // fmax v0, v4, v0
 	WORD $0x4e21f481 // fmax v1, v4, v1
 	WORD $0x4e22f482 // fmax v2, v4, v2
 	WORD $0x4e23f483 // fmax v3, v4, v3
-	FMOVQ 80(R14), F4
+	FMOVQ 336(R14), F4
 	WORD $0x4ea0f480 // fmin v0, v4, v0
 	WORD $0x4ea1f481 // fmin v1, v4, v1
 	WORD $0x4ea2f482 // fmin v2, v4, v2
 	WORD $0x4ea3f483 // fmin v3, v4, v3
-	FMOVQ 96(R14), F4
-	FMOVQ 528(R14), F5
+	FMOVQ 352(R14), F4
+	FMOVQ 784(R14), F5
 	VMOV V5.B16, V6.B16
 	WORD $0x4e24cc06 // fmla v6, v0, v4
 	VMOV V5.B16, V7.B16
@@ -2912,23 +3855,23 @@ loop2:
 	VMOV V5.B16, V8.B16
 	WORD $0x4e24cc48 // fmla v8, v2, v4
 	WORD $0x4e24cc65 // fmla v5, v3, v4
-	FMOVQ 528(R14), F4
+	FMOVQ 784(R14), F4
 	WORD $0x4ea4d4c9 // fsub v9, v6, v4
 	WORD $0x4ea4d4ea // fsub v10, v7, v4
 	WORD $0x4ea4d50b // fsub v11, v8, v4
 	WORD $0x4ea4d4a4 // fsub v4, v5, v4
-	FMOVQ 128(R14), F12
+	FMOVQ 384(R14), F12
 	WORD $0x4e2ccd20 // fmla v0, v9, v12
 	WORD $0x4e2ccd41 // fmla v1, v10, v12
 	WORD $0x4e2ccd62 // fmla v2, v11, v12
 	WORD $0x4e2ccc83 // fmla v3, v4, v12
-	FMOVQ 144(R14), F12
+	FMOVQ 400(R14), F12
 	WORD $0x4e2ccd20 // fmla v0, v9, v12
 	WORD $0x4e2ccd41 // fmla v1, v10, v12
 	WORD $0x4e2ccd62 // fmla v2, v11, v12
 	WORD $0x4e2ccc83 // fmla v3, v4, v12
-	FMOVQ 160(R14), F12
-	FMOVQ 176(R14), F4
+	FMOVQ 416(R14), F12
+	FMOVQ 432(R14), F4
 	VMOV V4.B16, V11.B16
 	WORD $0x4e20cd8b // fmla v11, v12, v0
 	VMOV V4.B16, V10.B16
@@ -2936,7 +3879,7 @@ loop2:
 	VMOV V4.B16, V9.B16
 	WORD $0x4e22cd89 // fmla v9, v12, v2
 	WORD $0x4e23cd84 // fmla v4, v12, v3
-	FMOVQ 192(R14), F12
+	FMOVQ 448(R14), F12
 	VMOV V12.B16, V31.B16
 	WORD $0x4e20cd7f // fmla v31, v11, v0
 	VMOV V31.B16, V11.B16
@@ -2947,7 +3890,29 @@ loop2:
 	WORD $0x4e22cd3f // fmla v31, v9, v2
 	VMOV V31.B16, V9.B16
 	WORD $0x4e23cc8c // fmla v12, v4, v3
-	FMOVQ 208(R14), F4
+	FMOVQ 464(R14), F4
+	VMOV V4.B16, V31.B16
+	WORD $0x4e20cd7f // fmla v31, v11, v0
+	VMOV V31.B16, V11.B16
+	VMOV V4.B16, V31.B16
+	WORD $0x4e21cd5f // fmla v31, v10, v1
+	VMOV V31.B16, V10.B16
+	VMOV V4.B16, V31.B16
+	WORD $0x4e22cd3f // fmla v31, v9, v2
+	VMOV V31.B16, V9.B16
+	WORD $0x4e23cd84 // fmla v4, v12, v3
+	FMOVQ 480(R14), F12
+	VMOV V12.B16, V31.B16
+	WORD $0x4e20cd7f // fmla v31, v11, v0
+	VMOV V31.B16, V11.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e21cd5f // fmla v31, v10, v1
+	VMOV V31.B16, V10.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e22cd3f // fmla v31, v9, v2
+	VMOV V31.B16, V9.B16
+	WORD $0x4e23cc8c // fmla v12, v4, v3
+	FMOVQ 224(R14), F4
 	VMOV V4.B16, V31.B16
 	WORD $0x4e20cd7f // fmla v31, v11, v0
 	VMOV V31.B16, V11.B16
@@ -2959,28 +3924,6 @@ loop2:
 	VMOV V31.B16, V9.B16
 	WORD $0x4e23cd84 // fmla v4, v12, v3
 	FMOVQ 224(R14), F12
-	VMOV V12.B16, V31.B16
-	WORD $0x4e20cd7f // fmla v31, v11, v0
-	VMOV V31.B16, V11.B16
-	VMOV V12.B16, V31.B16
-	WORD $0x4e21cd5f // fmla v31, v10, v1
-	VMOV V31.B16, V10.B16
-	VMOV V12.B16, V31.B16
-	WORD $0x4e22cd3f // fmla v31, v9, v2
-	VMOV V31.B16, V9.B16
-	WORD $0x4e23cc8c // fmla v12, v4, v3
-	FMOVQ 32(R14), F4
-	VMOV V4.B16, V31.B16
-	WORD $0x4e20cd7f // fmla v31, v11, v0
-	VMOV V31.B16, V11.B16
-	VMOV V4.B16, V31.B16
-	WORD $0x4e21cd5f // fmla v31, v10, v1
-	VMOV V31.B16, V10.B16
-	VMOV V4.B16, V31.B16
-	WORD $0x4e22cd3f // fmla v31, v9, v2
-	VMOV V31.B16, V9.B16
-	WORD $0x4e23cd84 // fmla v4, v12, v3
-	FMOVQ 32(R14), F12
 	VMOV V12.B16, V31.B16
 	WORD $0x4e20cd7f // fmla v31, v11, v0
 	VMOV V31.B16, V0.B16
@@ -2995,7 +3938,7 @@ loop2:
 	WORD $0x4f3754e7 // shl #23 v7, v7
 	WORD $0x4f375508 // shl #23 v8, v8
 	WORD $0x4f3754a5 // shl #23 v5, v5
-	FMOVQ 32(R14), F3
+	FMOVQ 224(R14), F3
 	VMOV V3.B16, V31.B16
 	WORD $0x4e26cc1f // fmla v31, v0, v6
 	VMOV V31.B16, V6.B16
@@ -3006,7 +3949,7 @@ loop2:
 	WORD $0x4e28cc5f // fmla v31, v2, v8
 	VMOV V31.B16, V8.B16
 	WORD $0x4e25cd83 // fmla v3, v12, v5
-	FMOVQ 32(R14), F5
+	FMOVQ 224(R14), F5
 	WORD $0x6e26fca6 // fdiv v6, v5, v6
 	WORD $0x6e27fca7 // fdiv v7, v5, v7
 	WORD $0x6e28fca8 // fdiv v8, v5, v8
@@ -3027,38 +3970,38 @@ done3:
 loop4:
 	FMOVQ 0(R3), F3
 	ADD $16, R3
-	FMOVQ 0(R14), F8
+	FMOVQ 272(R14), F8
 	WORD $0x6e231d03 // eor v3, v8, v3
-	FMOVQ 512(R14), F8
+	FMOVQ 768(R14), F8
 	WORD $0x4e23f503 // fmax v3, v8, v3
-	FMOVQ 80(R14), F8
+	FMOVQ 336(R14), F8
 	WORD $0x4ea3f503 // fmin v3, v8, v3
-	FMOVQ 96(R14), F8
-	FMOVQ 528(R14), F7
+	FMOVQ 352(R14), F8
+	FMOVQ 784(R14), F7
 	WORD $0x4e28cc67 // fmla v7, v3, v8
-	FMOVQ 528(R14), F8
+	FMOVQ 784(R14), F8
 	WORD $0x4ea8d4e8 // fsub v8, v7, v8
-	FMOVQ 128(R14), F6
+	FMOVQ 384(R14), F6
 	WORD $0x4e26cd03 // fmla v3, v8, v6
-	FMOVQ 144(R14), F6
+	FMOVQ 400(R14), F6
 	WORD $0x4e26cd03 // fmla v3, v8, v6
-	FMOVQ 160(R14), F6
-	FMOVQ 176(R14), F8
+	FMOVQ 416(R14), F6
+	FMOVQ 432(R14), F8
 	WORD $0x4e23ccc8 // fmla v8, v6, v3
-	FMOVQ 192(R14), F6
+	FMOVQ 448(R14), F6
 	WORD $0x4e23cd06 // fmla v6, v8, v3
-	FMOVQ 208(R14), F8
+	FMOVQ 464(R14), F8
+	WORD $0x4e23ccc8 // fmla v8, v6, v3
+	FMOVQ 480(R14), F6
+	WORD $0x4e23cd06 // fmla v6, v8, v3
+	FMOVQ 224(R14), F8
 	WORD $0x4e23ccc8 // fmla v8, v6, v3
 	FMOVQ 224(R14), F6
 	WORD $0x4e23cd06 // fmla v6, v8, v3
-	FMOVQ 32(R14), F8
-	WORD $0x4e23ccc8 // fmla v8, v6, v3
-	FMOVQ 32(R14), F6
-	WORD $0x4e23cd06 // fmla v6, v8, v3
 	WORD $0x4f3754e7 // shl #23 v7, v7
-	FMOVQ 32(R14), F3
+	FMOVQ 224(R14), F3
 	WORD $0x4e27ccc3 // fmla v3, v6, v7
-	FMOVQ 32(R14), F7
+	FMOVQ 224(R14), F7
 	WORD $0x6e23fce3 // fdiv v3, v7, v3
 	FMOVQ F3, 0(R0)
 	ADD $16, R0
@@ -3073,56 +4016,56 @@ done5:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V3.S[0]
 	CMP $1, R1
-	BEQ tail47
+	BEQ tail59
 	VLD1.P 4(R12), V3.S[1]
 	CMP $2, R1
-	BEQ tail47
+	BEQ tail59
 	VLD1.P 4(R12), V3.S[2]
 
-tail47:
-	FMOVQ 0(R14), F7
+tail59:
+	FMOVQ 272(R14), F7
 	WORD $0x6e231ce3 // eor v3, v7, v3
-	FMOVQ 512(R14), F7
+	FMOVQ 768(R14), F7
 	WORD $0x4e23f4e3 // fmax v3, v7, v3
-	FMOVQ 80(R14), F7
+	FMOVQ 336(R14), F7
 	WORD $0x4ea3f4e3 // fmin v3, v7, v3
-	FMOVQ 96(R14), F7
-	FMOVQ 528(R14), F6
+	FMOVQ 352(R14), F7
+	FMOVQ 784(R14), F6
 	WORD $0x4e27cc66 // fmla v6, v3, v7
-	FMOVQ 528(R14), F7
+	FMOVQ 784(R14), F7
 	WORD $0x4ea7d4c7 // fsub v7, v6, v7
-	FMOVQ 128(R14), F8
+	FMOVQ 384(R14), F8
 	WORD $0x4e28cce3 // fmla v3, v7, v8
-	FMOVQ 144(R14), F8
+	FMOVQ 400(R14), F8
 	WORD $0x4e28cce3 // fmla v3, v7, v8
-	FMOVQ 160(R14), F8
-	FMOVQ 176(R14), F7
+	FMOVQ 416(R14), F8
+	FMOVQ 432(R14), F7
 	WORD $0x4e23cd07 // fmla v7, v8, v3
-	FMOVQ 192(R14), F8
+	FMOVQ 448(R14), F8
 	WORD $0x4e23cce8 // fmla v8, v7, v3
-	FMOVQ 208(R14), F7
+	FMOVQ 464(R14), F7
+	WORD $0x4e23cd07 // fmla v7, v8, v3
+	FMOVQ 480(R14), F8
+	WORD $0x4e23cce8 // fmla v8, v7, v3
+	FMOVQ 224(R14), F7
 	WORD $0x4e23cd07 // fmla v7, v8, v3
 	FMOVQ 224(R14), F8
 	WORD $0x4e23cce8 // fmla v8, v7, v3
-	FMOVQ 32(R14), F7
-	WORD $0x4e23cd07 // fmla v7, v8, v3
-	FMOVQ 32(R14), F8
-	WORD $0x4e23cce8 // fmla v8, v7, v3
 	WORD $0x4f3754c6 // shl #23 v6, v6
-	FMOVQ 32(R14), F3
+	FMOVQ 224(R14), F3
 	WORD $0x4e26cd03 // fmla v3, v8, v6
-	FMOVQ 32(R14), F6
+	FMOVQ 224(R14), F6
 	WORD $0x6e23fcc3 // fdiv v3, v6, v3
 	ADD $0, R0, R12
 	VST1.P V3.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail48
+	BEQ tail60
 	VST1.P V3.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail48
+	BEQ tail60
 	VST1.P V3.S[2], 4(R12)
 
-tail48:
+tail60:
 
 done6:
 	RET
@@ -3159,18 +4102,18 @@ loop2:
 	WORD $0x4e21d421 // fadd v1, v1, v1
 	WORD $0x4e22d442 // fadd v2, v2, v2
 	WORD $0x4e23d463 // fadd v3, v3, v3
-	FMOVQ 240(R14), F4
+	FMOVQ 496(R14), F4
 	WORD $0x4e20f480 // fmax v0, v4, v0
 	WORD $0x4e21f481 // fmax v1, v4, v1
 	WORD $0x4e22f482 // fmax v2, v4, v2
 	WORD $0x4e23f483 // fmax v3, v4, v3
-	FMOVQ 544(R14), F4
+	FMOVQ 800(R14), F4
 	WORD $0x4ea0f480 // fmin v0, v4, v0
 	WORD $0x4ea1f481 // fmin v1, v4, v1
 	WORD $0x4ea2f482 // fmin v2, v4, v2
 	WORD $0x4ea3f483 // fmin v3, v4, v3
-	FMOVQ 96(R14), F4
-	FMOVQ 528(R14), F5
+	FMOVQ 352(R14), F4
+	FMOVQ 784(R14), F5
 	VMOV V5.B16, V6.B16
 	WORD $0x4e24cc06 // fmla v6, v0, v4
 	VMOV V5.B16, V7.B16
@@ -3178,23 +4121,23 @@ loop2:
 	VMOV V5.B16, V8.B16
 	WORD $0x4e24cc48 // fmla v8, v2, v4
 	WORD $0x4e24cc65 // fmla v5, v3, v4
-	FMOVQ 528(R14), F4
+	FMOVQ 784(R14), F4
 	WORD $0x4ea4d4c9 // fsub v9, v6, v4
 	WORD $0x4ea4d4ea // fsub v10, v7, v4
 	WORD $0x4ea4d50b // fsub v11, v8, v4
 	WORD $0x4ea4d4a4 // fsub v4, v5, v4
-	FMOVQ 128(R14), F12
+	FMOVQ 384(R14), F12
 	WORD $0x4e2ccd20 // fmla v0, v9, v12
 	WORD $0x4e2ccd41 // fmla v1, v10, v12
 	WORD $0x4e2ccd62 // fmla v2, v11, v12
 	WORD $0x4e2ccc83 // fmla v3, v4, v12
-	FMOVQ 144(R14), F12
+	FMOVQ 400(R14), F12
 	WORD $0x4e2ccd20 // fmla v0, v9, v12
 	WORD $0x4e2ccd41 // fmla v1, v10, v12
 	WORD $0x4e2ccd62 // fmla v2, v11, v12
 	WORD $0x4e2ccc83 // fmla v3, v4, v12
-	FMOVQ 160(R14), F12
-	FMOVQ 176(R14), F4
+	FMOVQ 416(R14), F12
+	FMOVQ 432(R14), F4
 	VMOV V4.B16, V11.B16
 	WORD $0x4e20cd8b // fmla v11, v12, v0
 	VMOV V4.B16, V10.B16
@@ -3202,7 +4145,7 @@ loop2:
 	VMOV V4.B16, V9.B16
 	WORD $0x4e22cd89 // fmla v9, v12, v2
 	WORD $0x4e23cd84 // fmla v4, v12, v3
-	FMOVQ 192(R14), F12
+	FMOVQ 448(R14), F12
 	VMOV V12.B16, V31.B16
 	WORD $0x4e20cd7f // fmla v31, v11, v0
 	VMOV V31.B16, V11.B16
@@ -3213,7 +4156,7 @@ loop2:
 	WORD $0x4e22cd3f // fmla v31, v9, v2
 	VMOV V31.B16, V9.B16
 	WORD $0x4e23cc8c // fmla v12, v4, v3
-	FMOVQ 208(R14), F4
+	FMOVQ 464(R14), F4
 	VMOV V4.B16, V31.B16
 	WORD $0x4e20cd7f // fmla v31, v11, v0
 	VMOV V31.B16, V11.B16
@@ -3224,7 +4167,7 @@ loop2:
 	WORD $0x4e22cd3f // fmla v31, v9, v2
 	VMOV V31.B16, V9.B16
 	WORD $0x4e23cd84 // fmla v4, v12, v3
-	FMOVQ 224(R14), F12
+	FMOVQ 480(R14), F12
 	VMOV V12.B16, V31.B16
 	WORD $0x4e20cd7f // fmla v31, v11, v0
 	VMOV V31.B16, V11.B16
@@ -3247,7 +4190,7 @@ loop2:
 	WORD $0x4f3754e7 // shl #23 v7, v7
 	WORD $0x4f375508 // shl #23 v8, v8
 	WORD $0x4f3754a5 // shl #23 v5, v5
-	FMOVQ 32(R14), F15
+	FMOVQ 224(R14), F15
 	WORD $0x4eafd4cc // fsub v12, v6, v15
 	WORD $0x4eafd4ee // fsub v14, v7, v15
 	WORD $0x4eafd509 // fsub v9, v8, v15
@@ -3256,7 +4199,7 @@ loop2:
 	WORD $0x4e27cc2e // fmla v14, v1, v7
 	WORD $0x4e28cc49 // fmla v9, v2, v8
 	WORD $0x4e25cc6f // fmla v15, v3, v5
-	FMOVQ 352(R14), F5
+	FMOVQ 608(R14), F5
 	WORD $0x4e25d583 // fadd v3, v12, v5
 	WORD $0x4e25d5c8 // fadd v8, v14, v5
 	WORD $0x4e25d522 // fadd v2, v9, v5
@@ -3282,35 +4225,35 @@ loop4:
 	FMOVQ 0(R3), F5
 	ADD $16, R3
 	WORD $0x4e25d4a5 // fadd v5, v5, v5
-	FMOVQ 240(R14), F2
+	FMOVQ 496(R14), F2
 	WORD $0x4e25f445 // fmax v5, v2, v5
-	FMOVQ 544(R14), F2
+	FMOVQ 800(R14), F2
 	WORD $0x4ea5f445 // fmin v5, v2, v5
-	FMOVQ 96(R14), F2
-	FMOVQ 528(R14), F8
+	FMOVQ 352(R14), F2
+	FMOVQ 784(R14), F8
 	WORD $0x4e22cca8 // fmla v8, v5, v2
-	FMOVQ 528(R14), F2
+	FMOVQ 784(R14), F2
 	WORD $0x4ea2d502 // fsub v2, v8, v2
-	FMOVQ 128(R14), F3
+	FMOVQ 384(R14), F3
 	WORD $0x4e23cc45 // fmla v5, v2, v3
-	FMOVQ 144(R14), F3
+	FMOVQ 400(R14), F3
 	WORD $0x4e23cc45 // fmla v5, v2, v3
-	FMOVQ 160(R14), F3
-	FMOVQ 176(R14), F2
+	FMOVQ 416(R14), F3
+	FMOVQ 432(R14), F2
 	WORD $0x4e25cc62 // fmla v2, v3, v5
-	FMOVQ 192(R14), F3
+	FMOVQ 448(R14), F3
 	WORD $0x4e25cc43 // fmla v3, v2, v5
-	FMOVQ 208(R14), F2
+	FMOVQ 464(R14), F2
 	WORD $0x4e25cc62 // fmla v2, v3, v5
-	FMOVQ 224(R14), F3
+	FMOVQ 480(R14), F3
 	WORD $0x4e25cc43 // fmla v3, v2, v5
 	WORD $0x6e25dca2 // fmul v2, v5, v5
 	WORD $0x4e22cc65 // fmla v5, v3, v2
 	WORD $0x4f375508 // shl #23 v8, v8
-	FMOVQ 32(R14), F2
+	FMOVQ 224(R14), F2
 	WORD $0x4ea2d502 // fsub v2, v8, v2
 	WORD $0x4e28cca2 // fmla v2, v5, v8
-	FMOVQ 352(R14), F8
+	FMOVQ 608(R14), F8
 	WORD $0x4e28d448 // fadd v8, v2, v8
 	WORD $0x6e28fc48 // fdiv v8, v2, v8
 	FMOVQ F8, 0(R0)
@@ -3326,55 +4269,55 @@ done5:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V8.S[0]
 	CMP $1, R1
-	BEQ tail49
+	BEQ tail61
 	VLD1.P 4(R12), V8.S[1]
 	CMP $2, R1
-	BEQ tail49
+	BEQ tail61
 	VLD1.P 4(R12), V8.S[2]
 
-tail49:
+tail61:
 	WORD $0x4e28d508 // fadd v8, v8, v8
-	FMOVQ 240(R14), F2
+	FMOVQ 496(R14), F2
 	WORD $0x4e28f448 // fmax v8, v2, v8
-	FMOVQ 544(R14), F2
+	FMOVQ 800(R14), F2
 	WORD $0x4ea8f448 // fmin v8, v2, v8
-	FMOVQ 96(R14), F2
-	FMOVQ 528(R14), F5
+	FMOVQ 352(R14), F2
+	FMOVQ 784(R14), F5
 	WORD $0x4e22cd05 // fmla v5, v8, v2
-	FMOVQ 528(R14), F2
+	FMOVQ 784(R14), F2
 	WORD $0x4ea2d4a2 // fsub v2, v5, v2
-	FMOVQ 128(R14), F3
+	FMOVQ 384(R14), F3
 	WORD $0x4e23cc48 // fmla v8, v2, v3
-	FMOVQ 144(R14), F3
+	FMOVQ 400(R14), F3
 	WORD $0x4e23cc48 // fmla v8, v2, v3
-	FMOVQ 160(R14), F3
-	FMOVQ 176(R14), F2
+	FMOVQ 416(R14), F3
+	FMOVQ 432(R14), F2
 	WORD $0x4e28cc62 // fmla v2, v3, v8
-	FMOVQ 192(R14), F3
+	FMOVQ 448(R14), F3
 	WORD $0x4e28cc43 // fmla v3, v2, v8
-	FMOVQ 208(R14), F2
+	FMOVQ 464(R14), F2
 	WORD $0x4e28cc62 // fmla v2, v3, v8
-	FMOVQ 224(R14), F3
+	FMOVQ 480(R14), F3
 	WORD $0x4e28cc43 // fmla v3, v2, v8
 	WORD $0x6e28dd02 // fmul v2, v8, v8
 	WORD $0x4e22cc68 // fmla v8, v3, v2
 	WORD $0x4f3754a5 // shl #23 v5, v5
-	FMOVQ 32(R14), F2
+	FMOVQ 224(R14), F2
 	WORD $0x4ea2d4a2 // fsub v2, v5, v2
 	WORD $0x4e25cd02 // fmla v2, v8, v5
-	FMOVQ 352(R14), F5
+	FMOVQ 608(R14), F5
 	WORD $0x4e25d445 // fadd v5, v2, v5
 	WORD $0x6e25fc45 // fdiv v5, v2, v5
 	ADD $0, R0, R12
 	VST1.P V5.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail50
+	BEQ tail62
 	VST1.P V5.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail50
+	BEQ tail62
 	VST1.P V5.S[2], 4(R12)
 
-tail50:
+tail62:
 
 done6:
 	RET
@@ -3407,8 +4350,8 @@ loop2:
 	FMOVQ 32(R3), F2
 	FMOVQ 48(R3), F3
 	ADD R6, R3
-	FMOVQ 560(R14), F4
-	FMOVQ 16(R14), F5
+	FMOVQ 816(R14), F4
+	FMOVQ 288(R14), F5
 	WORD $0x4e201ca6 // and v6, v5, v0
 	WORD $0x4e211ca7 // and v7, v5, v1
 	WORD $0x4e221ca8 // and v8, v5, v2
@@ -3417,8 +4360,8 @@ loop2:
 	WORD $0x4ea7f487 // fmin v7, v4, v7
 	WORD $0x4ea8f488 // fmin v8, v4, v8
 	WORD $0x4ea5f485 // fmin v5, v4, v5
-	FMOVQ 576(R14), F4
-	FMOVQ 592(R14), F9
+	FMOVQ 832(R14), F4
+	FMOVQ 848(R14), F9
 	VMOV V9.B16, V10.B16
 	WORD $0x4e26cc8a // fmla v10, v4, v6
 	VMOV V9.B16, V11.B16
@@ -3426,7 +4369,7 @@ loop2:
 	VMOV V9.B16, V12.B16
 	WORD $0x4e28cc8c // fmla v12, v4, v8
 	WORD $0x4e25cc89 // fmla v9, v4, v5
-	FMOVQ 608(R14), F4
+	FMOVQ 864(R14), F4
 	VMOV V4.B16, V31.B16
 	WORD $0x4e26cd5f // fmla v31, v10, v6
 	VMOV V31.B16, V10.B16
@@ -3437,7 +4380,7 @@ loop2:
 	WORD $0x4e28cd9f // fmla v31, v12, v8
 	VMOV V31.B16, V12.B16
 	WORD $0x4e25cd24 // fmla v4, v9, v5
-	FMOVQ 624(R14), F9
+	FMOVQ 880(R14), F9
 	VMOV V9.B16, V31.B16
 	WORD $0x4e26cd5f // fmla v31, v10, v6
 	VMOV V31.B16, V10.B16
@@ -3448,7 +4391,7 @@ loop2:
 	WORD $0x4e28cd9f // fmla v31, v12, v8
 	VMOV V31.B16, V12.B16
 	WORD $0x4e25cc89 // fmla v9, v4, v5
-	FMOVQ 640(R14), F4
+	FMOVQ 896(R14), F4
 	VMOV V4.B16, V31.B16
 	WORD $0x4e26cd5f // fmla v31, v10, v6
 	VMOV V31.B16, V10.B16
@@ -3459,7 +4402,7 @@ loop2:
 	WORD $0x4e28cd9f // fmla v31, v12, v8
 	VMOV V31.B16, V12.B16
 	WORD $0x4e25cd24 // fmla v4, v9, v5
-	FMOVQ 656(R14), F9
+	FMOVQ 912(R14), F9
 	VMOV V9.B16, V31.B16
 	WORD $0x4e26cd5f // fmla v31, v10, v6
 	VMOV V31.B16, V10.B16
@@ -3470,7 +4413,7 @@ loop2:
 	WORD $0x4e28cd9f // fmla v31, v12, v8
 	VMOV V31.B16, V12.B16
 	WORD $0x4e25cc89 // fmla v9, v4, v5
-	FMOVQ 672(R14), F4
+	FMOVQ 928(R14), F4
 	VMOV V4.B16, V31.B16
 	WORD $0x4e26cd5f // fmla v31, v10, v6
 	VMOV V31.B16, V10.B16
@@ -3481,8 +4424,8 @@ loop2:
 	WORD $0x4e28cd9f // fmla v31, v12, v8
 	VMOV V31.B16, V12.B16
 	WORD $0x4e25cd24 // fmla v4, v9, v5
-	FMOVQ 96(R14), F9
-	FMOVQ 528(R14), F13
+	FMOVQ 352(R14), F9
+	FMOVQ 784(R14), F13
 	VMOV V13.B16, V14.B16
 	WORD $0x4e29cd4e // fmla v14, v10, v9
 	VMOV V13.B16, V15.B16
@@ -3490,24 +4433,24 @@ loop2:
 	VMOV V13.B16, V16.B16
 	WORD $0x4e29cd90 // fmla v16, v12, v9
 	WORD $0x4e29cc8d // fmla v13, v4, v9
-	FMOVQ 528(R14), F9
+	FMOVQ 784(R14), F9
 	WORD $0x4ea9d5d1 // fsub v17, v14, v9
 	WORD $0x4ea9d5f2 // fsub v18, v15, v9
 	WORD $0x4ea9d613 // fsub v19, v16, v9
 	WORD $0x4ea9d5a9 // fsub v9, v13, v9
-	FMOVQ 128(R14), F20
+	FMOVQ 384(R14), F20
 	WORD $0x4e34ce2a // fmla v10, v17, v20
 	WORD $0x4e34ce4b // fmla v11, v18, v20
 	WORD $0x4e34ce6c // fmla v12, v19, v20
 	WORD $0x4e34cd24 // fmla v4, v9, v20
-	FMOVQ 144(R14), F20
+	FMOVQ 400(R14), F20
 	WORD $0x4e34ce2a // fmla v10, v17, v20
 	WORD $0x4e34ce4b // fmla v11, v18, v20
 	WORD $0x4e34ce6c // fmla v12, v19, v20
 	WORD $0x4e34cd24 // fmla v4, v9, v20
-	FMOVQ 32(R14), F20
-	FMOVQ 160(R14), F9
-	FMOVQ 176(R14), F19
+	FMOVQ 224(R14), F20
+	FMOVQ 416(R14), F9
+	FMOVQ 432(R14), F19
 	VMOV V19.B16, V18.B16
 	WORD $0x4e2acd32 // fmla v18, v9, v10
 	VMOV V19.B16, V17.B16
@@ -3515,7 +4458,7 @@ loop2:
 	VMOV V19.B16, V21.B16
 	WORD $0x4e2ccd35 // fmla v21, v9, v12
 	WORD $0x4e24cd33 // fmla v19, v9, v4
-	FMOVQ 192(R14), F9
+	FMOVQ 448(R14), F9
 	VMOV V9.B16, V31.B16
 	WORD $0x4e2ace5f // fmla v31, v18, v10
 	VMOV V31.B16, V18.B16
@@ -3526,7 +4469,29 @@ loop2:
 	WORD $0x4e2ccebf // fmla v31, v21, v12
 	VMOV V31.B16, V21.B16
 	WORD $0x4e24ce69 // fmla v9, v19, v4
-	FMOVQ 208(R14), F19
+	FMOVQ 464(R14), F19
+	VMOV V19.B16, V31.B16
+	WORD $0x4e2ace5f // fmla v31, v18, v10
+	VMOV V31.B16, V18.B16
+	VMOV V19.B16, V31.B16
+	WORD $0x4e2bce3f // fmla v31, v17, v11
+	VMOV V31.B16, V17.B16
+	VMOV V19.B16, V31.B16
+	WORD $0x4e2ccebf // fmla v31, v21, v12
+	VMOV V31.B16, V21.B16
+	WORD $0x4e24cd33 // fmla v19, v9, v4
+	FMOVQ 480(R14), F9
+	VMOV V9.B16, V31.B16
+	WORD $0x4e2ace5f // fmla v31, v18, v10
+	VMOV V31.B16, V18.B16
+	VMOV V9.B16, V31.B16
+	WORD $0x4e2bce3f // fmla v31, v17, v11
+	VMOV V31.B16, V17.B16
+	VMOV V9.B16, V31.B16
+	WORD $0x4e2ccebf // fmla v31, v21, v12
+	VMOV V31.B16, V21.B16
+	WORD $0x4e24ce69 // fmla v9, v19, v4
+	FMOVQ 224(R14), F19
 	VMOV V19.B16, V31.B16
 	WORD $0x4e2ace5f // fmla v31, v18, v10
 	VMOV V31.B16, V18.B16
@@ -3538,28 +4503,6 @@ loop2:
 	VMOV V31.B16, V21.B16
 	WORD $0x4e24cd33 // fmla v19, v9, v4
 	FMOVQ 224(R14), F9
-	VMOV V9.B16, V31.B16
-	WORD $0x4e2ace5f // fmla v31, v18, v10
-	VMOV V31.B16, V18.B16
-	VMOV V9.B16, V31.B16
-	WORD $0x4e2bce3f // fmla v31, v17, v11
-	VMOV V31.B16, V17.B16
-	VMOV V9.B16, V31.B16
-	WORD $0x4e2ccebf // fmla v31, v21, v12
-	VMOV V31.B16, V21.B16
-	WORD $0x4e24ce69 // fmla v9, v19, v4
-	FMOVQ 32(R14), F19
-	VMOV V19.B16, V31.B16
-	WORD $0x4e2ace5f // fmla v31, v18, v10
-	VMOV V31.B16, V18.B16
-	VMOV V19.B16, V31.B16
-	WORD $0x4e2bce3f // fmla v31, v17, v11
-	VMOV V31.B16, V17.B16
-	VMOV V19.B16, V31.B16
-	WORD $0x4e2ccebf // fmla v31, v21, v12
-	VMOV V31.B16, V21.B16
-	WORD $0x4e24cd33 // fmla v19, v9, v4
-	FMOVQ 32(R14), F9
 	VMOV V9.B16, V31.B16
 	WORD $0x4e2ace5f // fmla v31, v18, v10
 	VMOV V31.B16, V10.B16
@@ -3582,7 +4525,7 @@ loop2:
 	WORD $0x4eafd68f // fsub v15, v20, v15
 	WORD $0x4eb0d690 // fsub v16, v20, v16
 	WORD $0x4eadd68d // fsub v13, v20, v13
-	FMOVQ 0(R14), F20
+	FMOVQ 272(R14), F20
 	WORD $0x4e201e89 // and v9, v20, v0
 	WORD $0x4e211e8c // and v12, v20, v1
 	WORD $0x4e221e8b // and v11, v20, v2
@@ -3595,8 +4538,8 @@ loop2:
 	WORD $0x6e21dc30 // fmul v16, v1, v1
 	WORD $0x6e22dc4f // fmul v15, v2, v2
 	WORD $0x6e23dc6e // fmul v14, v3, v3
-	FMOVQ 688(R14), F10
-	FMOVQ 704(R14), F4
+	FMOVQ 944(R14), F10
+	FMOVQ 960(R14), F4
 	VMOV V4.B16, V19.B16
 	WORD $0x4e2dcd53 // fmla v19, v10, v13
 	VMOV V4.B16, V21.B16
@@ -3604,7 +4547,7 @@ loop2:
 	VMOV V4.B16, V17.B16
 	WORD $0x4e2fcd51 // fmla v17, v10, v15
 	WORD $0x4e2ecd44 // fmla v4, v10, v14
-	FMOVQ 720(R14), F10
+	FMOVQ 976(R14), F10
 	VMOV V10.B16, V31.B16
 	WORD $0x4e2dce7f // fmla v31, v19, v13
 	VMOV V31.B16, V19.B16
@@ -3615,7 +4558,7 @@ loop2:
 	WORD $0x4e2fce3f // fmla v31, v17, v15
 	VMOV V31.B16, V17.B16
 	WORD $0x4e2ecc8a // fmla v10, v4, v14
-	FMOVQ 736(R14), F4
+	FMOVQ 992(R14), F4
 	VMOV V4.B16, V31.B16
 	WORD $0x4e2dce7f // fmla v31, v19, v13
 	VMOV V31.B16, V19.B16
@@ -3626,7 +4569,7 @@ loop2:
 	WORD $0x4e2fce3f // fmla v31, v17, v15
 	VMOV V31.B16, V17.B16
 	WORD $0x4e2ecd44 // fmla v4, v10, v14
-	FMOVQ 752(R14), F10
+	FMOVQ 1008(R14), F10
 	VMOV V10.B16, V31.B16
 	WORD $0x4e2dce7f // fmla v31, v19, v13
 	VMOV V31.B16, V19.B16
@@ -3637,7 +4580,7 @@ loop2:
 	WORD $0x4e2fce3f // fmla v31, v17, v15
 	VMOV V31.B16, V17.B16
 	WORD $0x4e2ecc8a // fmla v10, v4, v14
-	FMOVQ 768(R14), F4
+	FMOVQ 1024(R14), F4
 	VMOV V4.B16, V31.B16
 	WORD $0x4e2dce7f // fmla v31, v19, v13
 	VMOV V31.B16, V19.B16
@@ -3648,7 +4591,7 @@ loop2:
 	WORD $0x4e2fce3f // fmla v31, v17, v15
 	VMOV V31.B16, V17.B16
 	WORD $0x4e2ecd44 // fmla v4, v10, v14
-	FMOVQ 784(R14), F10
+	FMOVQ 1040(R14), F10
 	VMOV V10.B16, V31.B16
 	WORD $0x4e2dce7f // fmla v31, v19, v13
 	VMOV V31.B16, V13.B16
@@ -3659,7 +4602,7 @@ loop2:
 	WORD $0x4e2fce3f // fmla v31, v17, v15
 	VMOV V31.B16, V15.B16
 	WORD $0x4e2ecc8a // fmla v10, v4, v14
-	FMOVQ 32(R14), F14
+	FMOVQ 224(R14), F14
 	WORD $0x6e20dda0 // fmul v0, v13, v0
 	WORD $0x6e21de01 // fmul v1, v16, v1
 	WORD $0x6e22dde2 // fmul v2, v15, v2
@@ -3692,67 +4635,67 @@ done3:
 loop4:
 	FMOVQ 0(R3), F3
 	ADD $16, R3
-	FMOVQ 560(R14), F2
-	FMOVQ 16(R14), F1
+	FMOVQ 816(R14), F2
+	FMOVQ 288(R14), F1
 	WORD $0x4e231c21 // and v1, v1, v3
 	WORD $0x4ea1f441 // fmin v1, v2, v1
-	FMOVQ 576(R14), F2
-	FMOVQ 592(R14), F0
+	FMOVQ 832(R14), F2
+	FMOVQ 848(R14), F0
 	WORD $0x4e21cc40 // fmla v0, v2, v1
-	FMOVQ 608(R14), F2
+	FMOVQ 864(R14), F2
 	WORD $0x4e21cc02 // fmla v2, v0, v1
-	FMOVQ 624(R14), F0
+	FMOVQ 880(R14), F0
 	WORD $0x4e21cc40 // fmla v0, v2, v1
-	FMOVQ 640(R14), F2
+	FMOVQ 896(R14), F2
 	WORD $0x4e21cc02 // fmla v2, v0, v1
-	FMOVQ 656(R14), F0
+	FMOVQ 912(R14), F0
 	WORD $0x4e21cc40 // fmla v0, v2, v1
-	FMOVQ 672(R14), F2
+	FMOVQ 928(R14), F2
 	WORD $0x4e21cc02 // fmla v2, v0, v1
-	FMOVQ 96(R14), F0
-	FMOVQ 528(R14), F20
+	FMOVQ 352(R14), F0
+	FMOVQ 784(R14), F20
 	WORD $0x4e20cc54 // fmla v20, v2, v0
-	FMOVQ 528(R14), F0
+	FMOVQ 784(R14), F0
 	WORD $0x4ea0d680 // fsub v0, v20, v0
-	FMOVQ 128(R14), F5
+	FMOVQ 384(R14), F5
 	WORD $0x4e25cc02 // fmla v2, v0, v5
-	FMOVQ 144(R14), F5
+	FMOVQ 400(R14), F5
 	WORD $0x4e25cc02 // fmla v2, v0, v5
-	FMOVQ 32(R14), F5
-	FMOVQ 160(R14), F0
-	FMOVQ 176(R14), F14
+	FMOVQ 224(R14), F5
+	FMOVQ 416(R14), F0
+	FMOVQ 432(R14), F14
 	WORD $0x4e22cc0e // fmla v14, v0, v2
-	FMOVQ 192(R14), F0
+	FMOVQ 448(R14), F0
 	WORD $0x4e22cdc0 // fmla v0, v14, v2
-	FMOVQ 208(R14), F14
+	FMOVQ 464(R14), F14
+	WORD $0x4e22cc0e // fmla v14, v0, v2
+	FMOVQ 480(R14), F0
+	WORD $0x4e22cdc0 // fmla v0, v14, v2
+	FMOVQ 224(R14), F14
 	WORD $0x4e22cc0e // fmla v14, v0, v2
 	FMOVQ 224(R14), F0
-	WORD $0x4e22cdc0 // fmla v0, v14, v2
-	FMOVQ 32(R14), F14
-	WORD $0x4e22cc0e // fmla v14, v0, v2
-	FMOVQ 32(R14), F0
 	WORD $0x4e22cdc0 // fmla v0, v14, v2
 	WORD $0x4f375694 // shl #23 v20, v20
 	WORD $0x6e34dc14 // fmul v20, v0, v20
 	WORD $0x4eb4d4b4 // fsub v20, v5, v20
-	FMOVQ 0(R14), F5
+	FMOVQ 272(R14), F5
 	WORD $0x4e231ca5 // and v5, v5, v3
 	WORD $0x4ea51e85 // orr v5, v20, v5
 	WORD $0x6e23dc74 // fmul v20, v3, v3
-	FMOVQ 688(R14), F0
-	FMOVQ 704(R14), F2
+	FMOVQ 944(R14), F0
+	FMOVQ 960(R14), F2
 	WORD $0x4e34cc02 // fmla v2, v0, v20
-	FMOVQ 720(R14), F0
+	FMOVQ 976(R14), F0
 	WORD $0x4e34cc40 // fmla v0, v2, v20
-	FMOVQ 736(R14), F2
+	FMOVQ 992(R14), F2
 	WORD $0x4e34cc02 // fmla v2, v0, v20
-	FMOVQ 752(R14), F0
+	FMOVQ 1008(R14), F0
 	WORD $0x4e34cc40 // fmla v0, v2, v20
-	FMOVQ 768(R14), F2
+	FMOVQ 1024(R14), F2
 	WORD $0x4e34cc02 // fmla v2, v0, v20
-	FMOVQ 784(R14), F0
+	FMOVQ 1040(R14), F0
 	WORD $0x4e34cc40 // fmla v0, v2, v20
-	FMOVQ 32(R14), F20
+	FMOVQ 224(R14), F20
 	WORD $0x6e23dc03 // fmul v3, v0, v3
 	WORD $0x6eb4e43f // fcmgt v31, v1, v20
 	WORD $0x6e631cbf // bsl v31, v5, v3
@@ -3770,74 +4713,74 @@ done5:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V3.S[0]
 	CMP $1, R1
-	BEQ tail51
+	BEQ tail63
 	VLD1.P 4(R12), V3.S[1]
 	CMP $2, R1
-	BEQ tail51
+	BEQ tail63
 	VLD1.P 4(R12), V3.S[2]
 
-tail51:
-	FMOVQ 560(R14), F5
-	FMOVQ 16(R14), F1
+tail63:
+	FMOVQ 816(R14), F5
+	FMOVQ 288(R14), F1
 	WORD $0x4e231c21 // and v1, v1, v3
 	WORD $0x4ea1f4a1 // fmin v1, v5, v1
-	FMOVQ 576(R14), F5
-	FMOVQ 592(R14), F20
+	FMOVQ 832(R14), F5
+	FMOVQ 848(R14), F20
 	WORD $0x4e21ccb4 // fmla v20, v5, v1
-	FMOVQ 608(R14), F5
+	FMOVQ 864(R14), F5
 	WORD $0x4e21ce85 // fmla v5, v20, v1
-	FMOVQ 624(R14), F20
+	FMOVQ 880(R14), F20
 	WORD $0x4e21ccb4 // fmla v20, v5, v1
-	FMOVQ 640(R14), F5
+	FMOVQ 896(R14), F5
 	WORD $0x4e21ce85 // fmla v5, v20, v1
-	FMOVQ 656(R14), F20
+	FMOVQ 912(R14), F20
 	WORD $0x4e21ccb4 // fmla v20, v5, v1
-	FMOVQ 672(R14), F5
+	FMOVQ 928(R14), F5
 	WORD $0x4e21ce85 // fmla v5, v20, v1
-	FMOVQ 96(R14), F20
-	FMOVQ 528(R14), F0
+	FMOVQ 352(R14), F20
+	FMOVQ 784(R14), F0
 	WORD $0x4e34cca0 // fmla v0, v5, v20
-	FMOVQ 528(R14), F20
+	FMOVQ 784(R14), F20
 	WORD $0x4eb4d414 // fsub v20, v0, v20
-	FMOVQ 128(R14), F2
+	FMOVQ 384(R14), F2
 	WORD $0x4e22ce85 // fmla v5, v20, v2
-	FMOVQ 144(R14), F2
+	FMOVQ 400(R14), F2
 	WORD $0x4e22ce85 // fmla v5, v20, v2
-	FMOVQ 32(R14), F2
-	FMOVQ 160(R14), F20
-	FMOVQ 176(R14), F14
+	FMOVQ 224(R14), F2
+	FMOVQ 416(R14), F20
+	FMOVQ 432(R14), F14
 	WORD $0x4e25ce8e // fmla v14, v20, v5
-	FMOVQ 192(R14), F20
+	FMOVQ 448(R14), F20
 	WORD $0x4e25cdd4 // fmla v20, v14, v5
-	FMOVQ 208(R14), F14
+	FMOVQ 464(R14), F14
+	WORD $0x4e25ce8e // fmla v14, v20, v5
+	FMOVQ 480(R14), F20
+	WORD $0x4e25cdd4 // fmla v20, v14, v5
+	FMOVQ 224(R14), F14
 	WORD $0x4e25ce8e // fmla v14, v20, v5
 	FMOVQ 224(R14), F20
-	WORD $0x4e25cdd4 // fmla v20, v14, v5
-	FMOVQ 32(R14), F14
-	WORD $0x4e25ce8e // fmla v14, v20, v5
-	FMOVQ 32(R14), F20
 	WORD $0x4e25cdd4 // fmla v20, v14, v5
 	WORD $0x4f375400 // shl #23 v0, v0
 	WORD $0x6e20de80 // fmul v0, v20, v0
 	WORD $0x4ea0d440 // fsub v0, v2, v0
-	FMOVQ 0(R14), F2
+	FMOVQ 272(R14), F2
 	WORD $0x4e231c42 // and v2, v2, v3
 	WORD $0x4ea21c02 // orr v2, v0, v2
 	WORD $0x6e23dc60 // fmul v0, v3, v3
-	FMOVQ 688(R14), F20
-	FMOVQ 704(R14), F5
+	FMOVQ 944(R14), F20
+	FMOVQ 960(R14), F5
 	WORD $0x4e20ce85 // fmla v5, v20, v0
-	FMOVQ 720(R14), F20
+	FMOVQ 976(R14), F20
 	WORD $0x4e20ccb4 // fmla v20, v5, v0
-	FMOVQ 736(R14), F5
+	FMOVQ 992(R14), F5
 	WORD $0x4e20ce85 // fmla v5, v20, v0
-	FMOVQ 752(R14), F20
+	FMOVQ 1008(R14), F20
 	WORD $0x4e20ccb4 // fmla v20, v5, v0
-	FMOVQ 768(R14), F5
+	FMOVQ 1024(R14), F5
 	WORD $0x4e20ce85 // fmla v5, v20, v0
-	FMOVQ 784(R14), F20
+	FMOVQ 1040(R14), F20
 	WORD $0x4e20ccb4 // fmla v20, v5, v0
-	FMOVQ 32(R14), F0
+	FMOVQ 224(R14), F0
 	WORD $0x6e23de83 // fmul v3, v20, v3
 	WORD $0x6ea0e43f // fcmgt v31, v1, v0
 	WORD $0x6e631c5f // bsl v31, v2, v3
@@ -3845,13 +4788,13 @@ tail51:
 	ADD $0, R0, R12
 	VST1.P V3.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail52
+	BEQ tail64
 	VST1.P V3.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail52
+	BEQ tail64
 	VST1.P V3.S[2], 4(R12)
 
-tail52:
+tail64:
 
 done6:
 	RET
@@ -3938,35 +4881,35 @@ done6:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V6.S[0]
 	CMP $1, R1
-	BEQ tail53
+	BEQ tail65
 	VLD1.P 4(R12), V6.S[1]
 	CMP $2, R1
-	BEQ tail53
+	BEQ tail65
 	VLD1.P 4(R12), V6.S[2]
 
-tail53:
+tail65:
 	VMOVI $0, V7.B16
 	ADD $0, R4, R12
 	VLD1.P 4(R12), V7.S[0]
 	CMP $1, R1
-	BEQ tail54
+	BEQ tail66
 	VLD1.P 4(R12), V7.S[1]
 	CMP $2, R1
-	BEQ tail54
+	BEQ tail66
 	VLD1.P 4(R12), V7.S[2]
 
-tail54:
+tail66:
 	WORD $0x4ea784c7 // add v7, v6, v7
 	ADD $0, R0, R12
 	VST1.P V7.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail55
+	BEQ tail67
 	VST1.P V7.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail55
+	BEQ tail67
 	VST1.P V7.S[2], 4(R12)
 
-tail55:
+tail67:
 
 done7:
 	RET
@@ -4053,35 +4996,35 @@ done6:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V6.S[0]
 	CMP $1, R1
-	BEQ tail56
+	BEQ tail68
 	VLD1.P 4(R12), V6.S[1]
 	CMP $2, R1
-	BEQ tail56
+	BEQ tail68
 	VLD1.P 4(R12), V6.S[2]
 
-tail56:
+tail68:
 	VMOVI $0, V7.B16
 	ADD $0, R4, R12
 	VLD1.P 4(R12), V7.S[0]
 	CMP $1, R1
-	BEQ tail57
+	BEQ tail69
 	VLD1.P 4(R12), V7.S[1]
 	CMP $2, R1
-	BEQ tail57
+	BEQ tail69
 	VLD1.P 4(R12), V7.S[2]
 
-tail57:
+tail69:
 	WORD $0x6ea784c7 // sub v7, v6, v7
 	ADD $0, R0, R12
 	VST1.P V7.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail58
+	BEQ tail70
 	VST1.P V7.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail58
+	BEQ tail70
 	VST1.P V7.S[2], 4(R12)
 
-tail58:
+tail70:
 
 done7:
 	RET
@@ -4168,35 +5111,35 @@ done6:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V6.S[0]
 	CMP $1, R1
-	BEQ tail59
+	BEQ tail71
 	VLD1.P 4(R12), V6.S[1]
 	CMP $2, R1
-	BEQ tail59
+	BEQ tail71
 	VLD1.P 4(R12), V6.S[2]
 
-tail59:
+tail71:
 	VMOVI $0, V7.B16
 	ADD $0, R4, R12
 	VLD1.P 4(R12), V7.S[0]
 	CMP $1, R1
-	BEQ tail60
+	BEQ tail72
 	VLD1.P 4(R12), V7.S[1]
 	CMP $2, R1
-	BEQ tail60
+	BEQ tail72
 	VLD1.P 4(R12), V7.S[2]
 
-tail60:
+tail72:
 	WORD $0x4ea79cc7 // mul v7, v6, v7
 	ADD $0, R0, R12
 	VST1.P V7.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail61
+	BEQ tail73
 	VST1.P V7.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail61
+	BEQ tail73
 	VST1.P V7.S[2], 4(R12)
 
-tail61:
+tail73:
 
 done7:
 	RET
@@ -4293,37 +5236,37 @@ done6:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V6.S[0]
 	CMP $1, R1
-	BEQ tail62
+	BEQ tail74
 	VLD1.P 4(R12), V6.S[1]
 	CMP $2, R1
-	BEQ tail62
+	BEQ tail74
 	VLD1.P 4(R12), V6.S[2]
 
-tail62:
+tail74:
 	VMOVI $0, V7.B16
 	ADD $0, R4, R12
 	VLD1.P 4(R12), V7.S[0]
 	CMP $1, R1
-	BEQ tail63
+	BEQ tail75
 	VLD1.P 4(R12), V7.S[1]
 	CMP $2, R1
-	BEQ tail63
+	BEQ tail75
 	VLD1.P 4(R12), V7.S[2]
 
-tail63:
+tail75:
 	WORD $0x4ea634ff // cmgt v31, v7, v6
 	WORD $0x6e661cff // bsl v31, v7, v6
 	VMOV V31.B16, V7.B16
 	ADD $0, R0, R12
 	VST1.P V7.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail64
+	BEQ tail76
 	VST1.P V7.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail64
+	BEQ tail76
 	VST1.P V7.S[2], 4(R12)
 
-tail64:
+tail76:
 
 done7:
 	RET
@@ -4420,37 +5363,37 @@ done6:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V6.S[0]
 	CMP $1, R1
-	BEQ tail65
+	BEQ tail77
 	VLD1.P 4(R12), V6.S[1]
 	CMP $2, R1
-	BEQ tail65
+	BEQ tail77
 	VLD1.P 4(R12), V6.S[2]
 
-tail65:
+tail77:
 	VMOVI $0, V7.B16
 	ADD $0, R4, R12
 	VLD1.P 4(R12), V7.S[0]
 	CMP $1, R1
-	BEQ tail66
+	BEQ tail78
 	VLD1.P 4(R12), V7.S[1]
 	CMP $2, R1
-	BEQ tail66
+	BEQ tail78
 	VLD1.P 4(R12), V7.S[2]
 
-tail66:
+tail78:
 	WORD $0x4ea634ff // cmgt v31, v7, v6
 	WORD $0x6e671cdf // bsl v31, v6, v7
 	VMOV V31.B16, V7.B16
 	ADD $0, R0, R12
 	VST1.P V7.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail67
+	BEQ tail79
 	VST1.P V7.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail67
+	BEQ tail79
 	VST1.P V7.S[2], 4(R12)
 
-tail67:
+tail79:
 
 done7:
 	RET
@@ -4531,7 +5474,7 @@ loop4:
 	WORD $0x6e261c26 // eor v6, v1, v6
 	WORD $0x6e251c45 // eor v5, v2, v5
 	WORD $0x6e241c64 // eor v4, v3, v4
-	FMOVQ 800(R14), F3
+	FMOVQ 1056(R14), F3
 	WORD $0x4ea39ce7 // mul v7, v7, v3
 	WORD $0x4ea39cc6 // mul v6, v6, v3
 	WORD $0x4ea39ca5 // mul v5, v5, v3
@@ -4544,7 +5487,7 @@ loop4:
 	WORD $0x6e221cc2 // eor v2, v6, v2
 	WORD $0x6e211ca1 // eor v1, v5, v1
 	WORD $0x6e201c60 // eor v0, v3, v0
-	FMOVQ 816(R14), F3
+	FMOVQ 1072(R14), F3
 	WORD $0x4ea39c84 // mul v4, v4, v3
 	WORD $0x4ea39c42 // mul v2, v2, v3
 	WORD $0x4ea39c21 // mul v1, v1, v3
@@ -4569,7 +5512,7 @@ loop4:
 	WORD $0x6e261d26 // eor v6, v9, v6
 	WORD $0x6e251d45 // eor v5, v10, v5
 	WORD $0x6e201d60 // eor v0, v11, v0
-	FMOVQ 800(R14), F11
+	FMOVQ 1056(R14), F11
 	WORD $0x4eab9ce7 // mul v7, v7, v11
 	WORD $0x4eab9cc6 // mul v6, v6, v11
 	WORD $0x4eab9ca5 // mul v5, v5, v11
@@ -4582,7 +5525,7 @@ loop4:
 	WORD $0x6e2a1cca // eor v10, v6, v10
 	WORD $0x6e291ca9 // eor v9, v5, v9
 	WORD $0x6e281d68 // eor v8, v11, v8
-	FMOVQ 816(R14), F11
+	FMOVQ 1072(R14), F11
 	WORD $0x4eab9c00 // mul v0, v0, v11
 	WORD $0x4eab9d4a // mul v10, v10, v11
 	WORD $0x4eab9d29 // mul v9, v9, v11
@@ -4603,7 +5546,7 @@ loop4:
 	WORD $0x4e21d8a5 // scvtf v5, v5
 	WORD $0x4e21d8c6 // scvtf v6, v6
 	WORD $0x4e21d8e7 // scvtf v7, v7
-	FMOVQ 832(R14), F11
+	FMOVQ 1088(R14), F11
 	WORD $0x6e2bdd08 // fmul v8, v8, v11
 	WORD $0x6e2bdca5 // fmul v5, v5, v11
 	WORD $0x6e2bdcc6 // fmul v6, v6, v11
@@ -4631,28 +5574,28 @@ loop6:
 	WORD $0x6e2b1ccb // eor v11, v6, v11
 	WORD $0x6f300566 // ushr #16 v6, v11
 	WORD $0x6e261d66 // eor v6, v11, v6
-	FMOVQ 800(R14), F11
+	FMOVQ 1056(R14), F11
 	WORD $0x4eab9ccb // mul v11, v6, v11
 	WORD $0x6f310566 // ushr #15 v6, v11
 	WORD $0x6e261d66 // eor v6, v11, v6
-	FMOVQ 816(R14), F11
+	FMOVQ 1072(R14), F11
 	WORD $0x4eab9ccb // mul v11, v6, v11
 	WORD $0x6f300566 // ushr #16 v6, v11
 	WORD $0x6e261d66 // eor v6, v11, v6
 	WORD $0x4ea584c5 // add v5, v6, v5
 	WORD $0x6f3004a6 // ushr #16 v6, v5
 	WORD $0x6e261ca6 // eor v6, v5, v6
-	FMOVQ 800(R14), F5
+	FMOVQ 1056(R14), F5
 	WORD $0x4ea59cc5 // mul v5, v6, v5
 	WORD $0x6f3104a6 // ushr #15 v6, v5
 	WORD $0x6e261ca6 // eor v6, v5, v6
-	FMOVQ 816(R14), F5
+	FMOVQ 1072(R14), F5
 	WORD $0x4ea59cc5 // mul v5, v6, v5
 	WORD $0x6f3004a6 // ushr #16 v6, v5
 	WORD $0x6e261ca6 // eor v6, v5, v6
 	WORD $0x6f3804c6 // ushr #8 v6, v6
 	WORD $0x4e21d8c6 // scvtf v6, v6
-	FMOVQ 832(R14), F5
+	FMOVQ 1088(R14), F5
 	WORD $0x6e25dcc5 // fmul v5, v6, v5
 	FMOVQ F5, 0(R0)
 	ADD $16, R0
@@ -4667,71 +5610,71 @@ done7:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V5.S[0]
 	CMP $1, R1
-	BEQ tail68
+	BEQ tail80
 	VLD1.P 4(R12), V5.S[1]
 	CMP $2, R1
-	BEQ tail68
+	BEQ tail80
 	VLD1.P 4(R12), V5.S[2]
 
-tail68:
+tail80:
 	VMOVI $0, V6.B16
 	ADD $0, R4, R12
 	VLD1.P 4(R12), V6.S[0]
 	CMP $1, R1
-	BEQ tail69
+	BEQ tail81
 	VLD1.P 4(R12), V6.S[1]
 	CMP $2, R1
-	BEQ tail69
+	BEQ tail81
 	VLD1.P 4(R12), V6.S[2]
 
-tail69:
+tail81:
 	VMOVI $0, V11.B16
 	ADD $0, R5, R12
 	VLD1.P 4(R12), V11.S[0]
 	CMP $1, R1
-	BEQ tail70
+	BEQ tail82
 	VLD1.P 4(R12), V11.S[1]
 	CMP $2, R1
-	BEQ tail70
+	BEQ tail82
 	VLD1.P 4(R12), V11.S[2]
 
-tail70:
+tail82:
 	WORD $0x6e251cc5 // eor v5, v6, v5
 	WORD $0x6f3004a6 // ushr #16 v6, v5
 	WORD $0x6e261ca6 // eor v6, v5, v6
-	FMOVQ 800(R14), F5
+	FMOVQ 1056(R14), F5
 	WORD $0x4ea59cc5 // mul v5, v6, v5
 	WORD $0x6f3104a6 // ushr #15 v6, v5
 	WORD $0x6e261ca6 // eor v6, v5, v6
-	FMOVQ 816(R14), F5
+	FMOVQ 1072(R14), F5
 	WORD $0x4ea59cc5 // mul v5, v6, v5
 	WORD $0x6f3004a6 // ushr #16 v6, v5
 	WORD $0x6e261ca6 // eor v6, v5, v6
 	WORD $0x4eab84cb // add v11, v6, v11
 	WORD $0x6f300566 // ushr #16 v6, v11
 	WORD $0x6e261d66 // eor v6, v11, v6
-	FMOVQ 800(R14), F11
+	FMOVQ 1056(R14), F11
 	WORD $0x4eab9ccb // mul v11, v6, v11
 	WORD $0x6f310566 // ushr #15 v6, v11
 	WORD $0x6e261d66 // eor v6, v11, v6
-	FMOVQ 816(R14), F11
+	FMOVQ 1072(R14), F11
 	WORD $0x4eab9ccb // mul v11, v6, v11
 	WORD $0x6f300566 // ushr #16 v6, v11
 	WORD $0x6e261d66 // eor v6, v11, v6
 	WORD $0x6f3804c6 // ushr #8 v6, v6
 	WORD $0x4e21d8c6 // scvtf v6, v6
-	FMOVQ 832(R14), F11
+	FMOVQ 1088(R14), F11
 	WORD $0x6e2bdccb // fmul v11, v6, v11
 	ADD $0, R0, R12
 	VST1.P V11.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail71
+	BEQ tail83
 	VST1.P V11.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail71
+	BEQ tail83
 	VST1.P V11.S[2], 4(R12)
 
-tail71:
+tail83:
 
 done8:
 	RET
@@ -4782,7 +5725,7 @@ loop3:
 	FMOVQ 32(R4), F6
 	FMOVQ 48(R4), F7
 	ADD R7, R4
-	FMOVQ 848(R14), F8
+	FMOVQ 240(R14), F8
 	VMOVI $0, V9.B16
 	WORD $0x4e20e49f // fcmeq v31, v4, v0
 	WORD $0x6e691d1f // bsl v31, v8, v9
@@ -4822,7 +5765,7 @@ loop5:
 	ADD $16, R3
 	FMOVQ 0(R4), F6
 	ADD $16, R4
-	FMOVQ 848(R14), F5
+	FMOVQ 240(R14), F5
 	VMOVI $0, V4.B16
 	WORD $0x4e29e4df // fcmeq v31, v6, v9
 	WORD $0x6e641cbf // bsl v31, v5, v4
@@ -4842,25 +5785,25 @@ done6:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V4.S[0]
 	CMP $1, R1
-	BEQ tail72
+	BEQ tail84
 	VLD1.P 4(R12), V4.S[1]
 	CMP $2, R1
-	BEQ tail72
+	BEQ tail84
 	VLD1.P 4(R12), V4.S[2]
 
-tail72:
+tail84:
 	VMOVI $0, V5.B16
 	ADD $0, R4, R12
 	VLD1.P 4(R12), V5.S[0]
 	CMP $1, R1
-	BEQ tail73
+	BEQ tail85
 	VLD1.P 4(R12), V5.S[1]
 	CMP $2, R1
-	BEQ tail73
+	BEQ tail85
 	VLD1.P 4(R12), V5.S[2]
 
-tail73:
-	FMOVQ 848(R14), F6
+tail85:
+	FMOVQ 240(R14), F6
 	VMOVI $0, V9.B16
 	WORD $0x4e24e4bf // fcmeq v31, v5, v4
 	WORD $0x6e691cdf // bsl v31, v6, v9
@@ -4870,13 +5813,13 @@ tail73:
 	ADD $0, R0, R12
 	VST1.P V31.B[0], 1(R12)
 	CMP $1, R1
-	BEQ tail74
+	BEQ tail86
 	VST1.P V31.B[1], 1(R12)
 	CMP $2, R1
-	BEQ tail74
+	BEQ tail86
 	VST1.P V31.B[2], 1(R12)
 
-tail74:
+tail86:
 
 done7:
 	RET
@@ -4927,7 +5870,7 @@ loop3:
 	FMOVQ 32(R4), F6
 	FMOVQ 48(R4), F7
 	ADD R7, R4
-	FMOVQ 848(R14), F8
+	FMOVQ 240(R14), F8
 	VMOVI $0, V9.B16
 	WORD $0x6ea0e49f // fcmgt v31, v4, v0
 	WORD $0x6e691d1f // bsl v31, v8, v9
@@ -4967,7 +5910,7 @@ loop5:
 	ADD $16, R3
 	FMOVQ 0(R4), F6
 	ADD $16, R4
-	FMOVQ 848(R14), F5
+	FMOVQ 240(R14), F5
 	VMOVI $0, V4.B16
 	WORD $0x6ea9e4df // fcmgt v31, v6, v9
 	WORD $0x6e641cbf // bsl v31, v5, v4
@@ -4987,25 +5930,25 @@ done6:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V4.S[0]
 	CMP $1, R1
-	BEQ tail75
+	BEQ tail87
 	VLD1.P 4(R12), V4.S[1]
 	CMP $2, R1
-	BEQ tail75
+	BEQ tail87
 	VLD1.P 4(R12), V4.S[2]
 
-tail75:
+tail87:
 	VMOVI $0, V5.B16
 	ADD $0, R4, R12
 	VLD1.P 4(R12), V5.S[0]
 	CMP $1, R1
-	BEQ tail76
+	BEQ tail88
 	VLD1.P 4(R12), V5.S[1]
 	CMP $2, R1
-	BEQ tail76
+	BEQ tail88
 	VLD1.P 4(R12), V5.S[2]
 
-tail76:
-	FMOVQ 848(R14), F6
+tail88:
+	FMOVQ 240(R14), F6
 	VMOVI $0, V9.B16
 	WORD $0x6ea4e4bf // fcmgt v31, v5, v4
 	WORD $0x6e691cdf // bsl v31, v6, v9
@@ -5015,13 +5958,13 @@ tail76:
 	ADD $0, R0, R12
 	VST1.P V31.B[0], 1(R12)
 	CMP $1, R1
-	BEQ tail77
+	BEQ tail89
 	VST1.P V31.B[1], 1(R12)
 	CMP $2, R1
-	BEQ tail77
+	BEQ tail89
 	VST1.P V31.B[2], 1(R12)
 
-tail77:
+tail89:
 
 done7:
 	RET
@@ -5072,7 +6015,7 @@ loop3:
 	FMOVQ 32(R4), F6
 	FMOVQ 48(R4), F7
 	ADD R7, R4
-	FMOVQ 848(R14), F8
+	FMOVQ 240(R14), F8
 	VMOVI $0, V9.B16
 	WORD $0x6e20e49f // fcmge v31, v4, v0
 	WORD $0x6e691d1f // bsl v31, v8, v9
@@ -5112,7 +6055,7 @@ loop5:
 	ADD $16, R3
 	FMOVQ 0(R4), F6
 	ADD $16, R4
-	FMOVQ 848(R14), F5
+	FMOVQ 240(R14), F5
 	VMOVI $0, V4.B16
 	WORD $0x6e29e4df // fcmge v31, v6, v9
 	WORD $0x6e641cbf // bsl v31, v5, v4
@@ -5132,25 +6075,25 @@ done6:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V4.S[0]
 	CMP $1, R1
-	BEQ tail78
+	BEQ tail90
 	VLD1.P 4(R12), V4.S[1]
 	CMP $2, R1
-	BEQ tail78
+	BEQ tail90
 	VLD1.P 4(R12), V4.S[2]
 
-tail78:
+tail90:
 	VMOVI $0, V5.B16
 	ADD $0, R4, R12
 	VLD1.P 4(R12), V5.S[0]
 	CMP $1, R1
-	BEQ tail79
+	BEQ tail91
 	VLD1.P 4(R12), V5.S[1]
 	CMP $2, R1
-	BEQ tail79
+	BEQ tail91
 	VLD1.P 4(R12), V5.S[2]
 
-tail79:
-	FMOVQ 848(R14), F6
+tail91:
+	FMOVQ 240(R14), F6
 	VMOVI $0, V9.B16
 	WORD $0x6e24e4bf // fcmge v31, v5, v4
 	WORD $0x6e691cdf // bsl v31, v6, v9
@@ -5160,13 +6103,13 @@ tail79:
 	ADD $0, R0, R12
 	VST1.P V31.B[0], 1(R12)
 	CMP $1, R1
-	BEQ tail80
+	BEQ tail92
 	VST1.P V31.B[1], 1(R12)
 	CMP $2, R1
-	BEQ tail80
+	BEQ tail92
 	VST1.P V31.B[2], 1(R12)
 
-tail80:
+tail92:
 
 done7:
 	RET
@@ -5217,7 +6160,7 @@ loop3:
 	FMOVQ 32(R4), F6
 	FMOVQ 48(R4), F7
 	ADD R7, R4
-	FMOVQ 848(R14), F8
+	FMOVQ 240(R14), F8
 	VMOVI $0, V9.B16
 	WORD $0x6ea08c9f // cmeq v31, v4, v0
 	WORD $0x6e691d1f // bsl v31, v8, v9
@@ -5257,7 +6200,7 @@ loop5:
 	ADD $16, R3
 	FMOVQ 0(R4), F6
 	ADD $16, R4
-	FMOVQ 848(R14), F5
+	FMOVQ 240(R14), F5
 	VMOVI $0, V4.B16
 	WORD $0x6ea98cdf // cmeq v31, v6, v9
 	WORD $0x6e641cbf // bsl v31, v5, v4
@@ -5277,25 +6220,25 @@ done6:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V4.S[0]
 	CMP $1, R1
-	BEQ tail81
+	BEQ tail93
 	VLD1.P 4(R12), V4.S[1]
 	CMP $2, R1
-	BEQ tail81
+	BEQ tail93
 	VLD1.P 4(R12), V4.S[2]
 
-tail81:
+tail93:
 	VMOVI $0, V5.B16
 	ADD $0, R4, R12
 	VLD1.P 4(R12), V5.S[0]
 	CMP $1, R1
-	BEQ tail82
+	BEQ tail94
 	VLD1.P 4(R12), V5.S[1]
 	CMP $2, R1
-	BEQ tail82
+	BEQ tail94
 	VLD1.P 4(R12), V5.S[2]
 
-tail82:
-	FMOVQ 848(R14), F6
+tail94:
+	FMOVQ 240(R14), F6
 	VMOVI $0, V9.B16
 	WORD $0x6ea48cbf // cmeq v31, v5, v4
 	WORD $0x6e691cdf // bsl v31, v6, v9
@@ -5305,13 +6248,13 @@ tail82:
 	ADD $0, R0, R12
 	VST1.P V31.B[0], 1(R12)
 	CMP $1, R1
-	BEQ tail83
+	BEQ tail95
 	VST1.P V31.B[1], 1(R12)
 	CMP $2, R1
-	BEQ tail83
+	BEQ tail95
 	VST1.P V31.B[2], 1(R12)
 
-tail83:
+tail95:
 
 done7:
 	RET
@@ -5362,7 +6305,7 @@ loop3:
 	FMOVQ 32(R4), F6
 	FMOVQ 48(R4), F7
 	ADD R7, R4
-	FMOVQ 848(R14), F8
+	FMOVQ 240(R14), F8
 	VMOVI $0, V9.B16
 	WORD $0x4ea0349f // cmgt v31, v4, v0
 	WORD $0x6e691d1f // bsl v31, v8, v9
@@ -5402,7 +6345,7 @@ loop5:
 	ADD $16, R3
 	FMOVQ 0(R4), F6
 	ADD $16, R4
-	FMOVQ 848(R14), F5
+	FMOVQ 240(R14), F5
 	VMOVI $0, V4.B16
 	WORD $0x4ea934df // cmgt v31, v6, v9
 	WORD $0x6e641cbf // bsl v31, v5, v4
@@ -5422,25 +6365,25 @@ done6:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V4.S[0]
 	CMP $1, R1
-	BEQ tail84
+	BEQ tail96
 	VLD1.P 4(R12), V4.S[1]
 	CMP $2, R1
-	BEQ tail84
+	BEQ tail96
 	VLD1.P 4(R12), V4.S[2]
 
-tail84:
+tail96:
 	VMOVI $0, V5.B16
 	ADD $0, R4, R12
 	VLD1.P 4(R12), V5.S[0]
 	CMP $1, R1
-	BEQ tail85
+	BEQ tail97
 	VLD1.P 4(R12), V5.S[1]
 	CMP $2, R1
-	BEQ tail85
+	BEQ tail97
 	VLD1.P 4(R12), V5.S[2]
 
-tail85:
-	FMOVQ 848(R14), F6
+tail97:
+	FMOVQ 240(R14), F6
 	VMOVI $0, V9.B16
 	WORD $0x4ea434bf // cmgt v31, v5, v4
 	WORD $0x6e691cdf // bsl v31, v6, v9
@@ -5450,13 +6393,13 @@ tail85:
 	ADD $0, R0, R12
 	VST1.P V31.B[0], 1(R12)
 	CMP $1, R1
-	BEQ tail86
+	BEQ tail98
 	VST1.P V31.B[1], 1(R12)
 	CMP $2, R1
-	BEQ tail86
+	BEQ tail98
 	VST1.P V31.B[2], 1(R12)
 
-tail86:
+tail98:
 
 done7:
 	RET
@@ -5508,7 +6451,7 @@ loop3:
 	FMOVQ 48(R4), F7
 	ADD R7, R4
 	VMOVI $0, V8.B16
-	FMOVQ 848(R14), F9
+	FMOVQ 240(R14), F9
 	WORD $0x4ea4341f // cmgt v31, v0, v4
 	WORD $0x6e691d1f // bsl v31, v8, v9
 	VMOV V31.B16, V0.B16
@@ -5548,7 +6491,7 @@ loop5:
 	FMOVQ 0(R4), F2
 	ADD $16, R4
 	VMOVI $0, V1.B16
-	FMOVQ 848(R14), F0
+	FMOVQ 240(R14), F0
 	WORD $0x4ea2353f // cmgt v31, v9, v2
 	WORD $0x6e601c3f // bsl v31, v1, v0
 	VMOV V31.B16, V0.B16
@@ -5567,26 +6510,26 @@ done6:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V0.S[0]
 	CMP $1, R1
-	BEQ tail87
+	BEQ tail99
 	VLD1.P 4(R12), V0.S[1]
 	CMP $2, R1
-	BEQ tail87
+	BEQ tail99
 	VLD1.P 4(R12), V0.S[2]
 
-tail87:
+tail99:
 	VMOVI $0, V1.B16
 	ADD $0, R4, R12
 	VLD1.P 4(R12), V1.S[0]
 	CMP $1, R1
-	BEQ tail88
+	BEQ tail100
 	VLD1.P 4(R12), V1.S[1]
 	CMP $2, R1
-	BEQ tail88
+	BEQ tail100
 	VLD1.P 4(R12), V1.S[2]
 
-tail88:
+tail100:
 	VMOVI $0, V9.B16
-	FMOVQ 848(R14), F2
+	FMOVQ 240(R14), F2
 	WORD $0x4ea1341f // cmgt v31, v0, v1
 	WORD $0x6e621d3f // bsl v31, v9, v2
 	VMOV V31.B16, V2.B16
@@ -5595,13 +6538,13 @@ tail88:
 	ADD $0, R0, R12
 	VST1.P V31.B[0], 1(R12)
 	CMP $1, R1
-	BEQ tail89
+	BEQ tail101
 	VST1.P V31.B[1], 1(R12)
 	CMP $2, R1
-	BEQ tail89
+	BEQ tail101
 	VST1.P V31.B[2], 1(R12)
 
-tail89:
+tail101:
 
 done7:
 	RET
@@ -5718,26 +6661,26 @@ done6:
 	ADD $0, R3, R12
 	VLD1.P 1(R12), V6.B[0]
 	CMP $1, R1
-	BEQ tail90
+	BEQ tail102
 	VLD1.P 1(R12), V6.B[1]
 	CMP $2, R1
-	BEQ tail90
+	BEQ tail102
 	VLD1.P 1(R12), V6.B[2]
 
-tail90:
+tail102:
 	WORD $0x2f08a4c6 // uxtl.8h v6, v6
 	WORD $0x2f10a4c6 // uxtl.4s v6, v6
 	VMOVI $0, V7.B16
 	ADD $0, R4, R12
 	VLD1.P 1(R12), V7.B[0]
 	CMP $1, R1
-	BEQ tail91
+	BEQ tail103
 	VLD1.P 1(R12), V7.B[1]
 	CMP $2, R1
-	BEQ tail91
+	BEQ tail103
 	VLD1.P 1(R12), V7.B[2]
 
-tail91:
+tail103:
 	WORD $0x2f08a4e7 // uxtl.8h v7, v7
 	WORD $0x2f10a4e7 // uxtl.4s v7, v7
 	WORD $0x4e271cc7 // and v7, v6, v7
@@ -5746,13 +6689,13 @@ tail91:
 	ADD $0, R0, R12
 	VST1.P V31.B[0], 1(R12)
 	CMP $1, R1
-	BEQ tail92
+	BEQ tail104
 	VST1.P V31.B[1], 1(R12)
 	CMP $2, R1
-	BEQ tail92
+	BEQ tail104
 	VST1.P V31.B[2], 1(R12)
 
-tail92:
+tail104:
 
 done7:
 	RET
@@ -5869,26 +6812,26 @@ done6:
 	ADD $0, R3, R12
 	VLD1.P 1(R12), V6.B[0]
 	CMP $1, R1
-	BEQ tail93
+	BEQ tail105
 	VLD1.P 1(R12), V6.B[1]
 	CMP $2, R1
-	BEQ tail93
+	BEQ tail105
 	VLD1.P 1(R12), V6.B[2]
 
-tail93:
+tail105:
 	WORD $0x2f08a4c6 // uxtl.8h v6, v6
 	WORD $0x2f10a4c6 // uxtl.4s v6, v6
 	VMOVI $0, V7.B16
 	ADD $0, R4, R12
 	VLD1.P 1(R12), V7.B[0]
 	CMP $1, R1
-	BEQ tail94
+	BEQ tail106
 	VLD1.P 1(R12), V7.B[1]
 	CMP $2, R1
-	BEQ tail94
+	BEQ tail106
 	VLD1.P 1(R12), V7.B[2]
 
-tail94:
+tail106:
 	WORD $0x2f08a4e7 // uxtl.8h v7, v7
 	WORD $0x2f10a4e7 // uxtl.4s v7, v7
 	WORD $0x4ea71cc7 // orr v7, v6, v7
@@ -5897,13 +6840,13 @@ tail94:
 	ADD $0, R0, R12
 	VST1.P V31.B[0], 1(R12)
 	CMP $1, R1
-	BEQ tail95
+	BEQ tail107
 	VST1.P V31.B[1], 1(R12)
 	CMP $2, R1
-	BEQ tail95
+	BEQ tail107
 	VST1.P V31.B[2], 1(R12)
 
-tail95:
+tail107:
 
 done7:
 	RET
@@ -5944,7 +6887,7 @@ loop2:
 	WORD $0x2f08a463 // uxtl.8h v3, v3
 	WORD $0x2f10a463 // uxtl.4s v3, v3
 	ADD R6, R3
-	FMOVQ 848(R14), F4
+	FMOVQ 240(R14), F4
 	WORD $0x6e241c00 // eor v0, v0, v4
 	WORD $0x6e241c21 // eor v1, v1, v4
 	WORD $0x6e241c42 // eor v2, v2, v4
@@ -5975,7 +6918,7 @@ loop4:
 	WORD $0x2f08a484 // uxtl.8h v4, v4
 	WORD $0x2f10a484 // uxtl.4s v4, v4
 	ADD $4, R3
-	FMOVQ 848(R14), F2
+	FMOVQ 240(R14), F2
 	WORD $0x6e221c82 // eor v2, v4, v2
 	WORD $0x0e61285f // xtn.4h v31, v2
 	WORD $0x0e212bff // xtn.8b v31, v31
@@ -5992,29 +6935,29 @@ done5:
 	ADD $0, R3, R12
 	VLD1.P 1(R12), V2.B[0]
 	CMP $1, R1
-	BEQ tail96
+	BEQ tail108
 	VLD1.P 1(R12), V2.B[1]
 	CMP $2, R1
-	BEQ tail96
+	BEQ tail108
 	VLD1.P 1(R12), V2.B[2]
 
-tail96:
+tail108:
 	WORD $0x2f08a442 // uxtl.8h v2, v2
 	WORD $0x2f10a442 // uxtl.4s v2, v2
-	FMOVQ 848(R14), F4
+	FMOVQ 240(R14), F4
 	WORD $0x6e241c44 // eor v4, v2, v4
 	WORD $0x0e61289f // xtn.4h v31, v4
 	WORD $0x0e212bff // xtn.8b v31, v31
 	ADD $0, R0, R12
 	VST1.P V31.B[0], 1(R12)
 	CMP $1, R1
-	BEQ tail97
+	BEQ tail109
 	VST1.P V31.B[1], 1(R12)
 	CMP $2, R1
-	BEQ tail97
+	BEQ tail109
 	VST1.P V31.B[2], 1(R12)
 
-tail97:
+tail109:
 
 done6:
 	RET
@@ -6143,37 +7086,37 @@ done7:
 	ADD $0, R3, R12
 	VLD1.P 1(R12), V6.B[0]
 	CMP $1, R1
-	BEQ tail98
+	BEQ tail110
 	VLD1.P 1(R12), V6.B[1]
 	CMP $2, R1
-	BEQ tail98
+	BEQ tail110
 	VLD1.P 1(R12), V6.B[2]
 
-tail98:
+tail110:
 	WORD $0x2f08a4c6 // uxtl.8h v6, v6
 	WORD $0x2f10a4c6 // uxtl.4s v6, v6
 	VMOVI $0, V5.B16
 	ADD $0, R4, R12
 	VLD1.P 4(R12), V5.S[0]
 	CMP $1, R1
-	BEQ tail99
+	BEQ tail111
 	VLD1.P 4(R12), V5.S[1]
 	CMP $2, R1
-	BEQ tail99
+	BEQ tail111
 	VLD1.P 4(R12), V5.S[2]
 
-tail99:
+tail111:
 	VMOVI $0, V4.B16
 	ADD $0, R5, R12
 	VLD1.P 4(R12), V4.S[0]
 	CMP $1, R1
-	BEQ tail100
+	BEQ tail112
 	VLD1.P 4(R12), V4.S[1]
 	CMP $2, R1
-	BEQ tail100
+	BEQ tail112
 	VLD1.P 4(R12), V4.S[2]
 
-tail100:
+tail112:
 	VMOVI $0, V7.B16
 	WORD $0x6ea68cff // cmeq v31, v7, v6
 	WORD $0x6e651c9f // bsl v31, v4, v5
@@ -6181,13 +7124,13 @@ tail100:
 	ADD $0, R0, R12
 	VST1.P V5.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail101
+	BEQ tail113
 	VST1.P V5.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail101
+	BEQ tail113
 	VST1.P V5.S[2], 4(R12)
 
-tail101:
+tail113:
 
 done8:
 	RET
@@ -6264,26 +7207,26 @@ done5:
 	ADD $0, R3, R12
 	VLD1.P 1(R12), V3.B[0]
 	CMP $1, R1
-	BEQ tail102
+	BEQ tail114
 	VLD1.P 1(R12), V3.B[1]
 	CMP $2, R1
-	BEQ tail102
+	BEQ tail114
 	VLD1.P 1(R12), V3.B[2]
 
-tail102:
+tail114:
 	WORD $0x2f08a463 // uxtl.8h v3, v3
 	WORD $0x2f10a463 // uxtl.4s v3, v3
 	WORD $0x4e21d863 // scvtf v3, v3
 	ADD $0, R0, R12
 	VST1.P V3.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail103
+	BEQ tail115
 	VST1.P V3.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail103
+	BEQ tail115
 	VST1.P V3.S[2], 4(R12)
 
-tail103:
+tail115:
 
 done6:
 	RET
@@ -6355,25 +7298,25 @@ done5:
 	ADD $0, R3, R12
 	VLD1.P 1(R12), V3.B[0]
 	CMP $1, R1
-	BEQ tail104
+	BEQ tail116
 	VLD1.P 1(R12), V3.B[1]
 	CMP $2, R1
-	BEQ tail104
+	BEQ tail116
 	VLD1.P 1(R12), V3.B[2]
 
-tail104:
+tail116:
 	WORD $0x2f08a463 // uxtl.8h v3, v3
 	WORD $0x2f10a463 // uxtl.4s v3, v3
 	ADD $0, R0, R12
 	VST1.P V3.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail105
+	BEQ tail117
 	VST1.P V3.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail105
+	BEQ tail117
 	VST1.P V3.S[2], 4(R12)
 
-tail105:
+tail117:
 
 done6:
 	RET
@@ -6440,24 +7383,24 @@ done5:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V3.S[0]
 	CMP $1, R1
-	BEQ tail106
+	BEQ tail118
 	VLD1.P 4(R12), V3.S[1]
 	CMP $2, R1
-	BEQ tail106
+	BEQ tail118
 	VLD1.P 4(R12), V3.S[2]
 
-tail106:
+tail118:
 	WORD $0x4e21d863 // scvtf v3, v3
 	ADD $0, R0, R12
 	VST1.P V3.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail107
+	BEQ tail119
 	VST1.P V3.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail107
+	BEQ tail119
 	VST1.P V3.S[2], 4(R12)
 
-tail107:
+tail119:
 
 done6:
 	RET
@@ -6524,24 +7467,24 @@ done5:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V3.S[0]
 	CMP $1, R1
-	BEQ tail108
+	BEQ tail120
 	VLD1.P 4(R12), V3.S[1]
 	CMP $2, R1
-	BEQ tail108
+	BEQ tail120
 	VLD1.P 4(R12), V3.S[2]
 
-tail108:
+tail120:
 	WORD $0x4ea1b863 // fcvtzs v3, v3
 	ADD $0, R0, R12
 	VST1.P V3.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail109
+	BEQ tail121
 	VST1.P V3.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail109
+	BEQ tail121
 	VST1.P V3.S[2], 4(R12)
 
-tail109:
+tail121:
 
 done6:
 	RET
@@ -6578,7 +7521,7 @@ loop2:
 	WORD $0x4ea1b821 // fcvtzs v1, v1
 	WORD $0x4ea1b842 // fcvtzs v2, v2
 	WORD $0x4ea1b863 // fcvtzs v3, v3
-	FMOVQ 864(R14), F4
+	FMOVQ 1104(R14), F4
 	WORD $0x4e241c00 // and v0, v0, v4
 	WORD $0x4e241c21 // and v1, v1, v4
 	WORD $0x4e241c42 // and v2, v2, v4
@@ -6608,7 +7551,7 @@ loop4:
 	FMOVQ 0(R3), F4
 	ADD $16, R3
 	WORD $0x4ea1b884 // fcvtzs v4, v4
-	FMOVQ 864(R14), F2
+	FMOVQ 1104(R14), F2
 	WORD $0x4e221c82 // and v2, v4, v2
 	WORD $0x0e61285f // xtn.4h v31, v2
 	WORD $0x0e212bff // xtn.8b v31, v31
@@ -6625,28 +7568,28 @@ done5:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V2.S[0]
 	CMP $1, R1
-	BEQ tail110
+	BEQ tail122
 	VLD1.P 4(R12), V2.S[1]
 	CMP $2, R1
-	BEQ tail110
+	BEQ tail122
 	VLD1.P 4(R12), V2.S[2]
 
-tail110:
+tail122:
 	WORD $0x4ea1b842 // fcvtzs v2, v2
-	FMOVQ 864(R14), F4
+	FMOVQ 1104(R14), F4
 	WORD $0x4e241c44 // and v4, v2, v4
 	WORD $0x0e61289f // xtn.4h v31, v4
 	WORD $0x0e212bff // xtn.8b v31, v31
 	ADD $0, R0, R12
 	VST1.P V31.B[0], 1(R12)
 	CMP $1, R1
-	BEQ tail111
+	BEQ tail123
 	VST1.P V31.B[1], 1(R12)
 	CMP $2, R1
-	BEQ tail111
+	BEQ tail123
 	VST1.P V31.B[2], 1(R12)
 
-tail111:
+tail123:
 
 done6:
 	RET
@@ -6681,7 +7624,7 @@ loop2:
 	ADD R6, R3
 	VMOVI $0, V4.B16
 	VMOVI $0, V5.B16
-	FMOVQ 848(R14), F6
+	FMOVQ 240(R14), F6
 	WORD $0x4e20e49f // fcmeq v31, v4, v0
 	WORD $0x6e661cbf // bsl v31, v5, v6
 	VMOV V31.B16, V0.B16
@@ -6720,7 +7663,7 @@ loop4:
 	ADD $16, R3
 	VMOVI $0, V2.B16
 	VMOVI $0, V1.B16
-	FMOVQ 848(R14), F0
+	FMOVQ 240(R14), F0
 	WORD $0x4e26e45f // fcmeq v31, v2, v6
 	WORD $0x6e601c3f // bsl v31, v1, v0
 	VMOV V31.B16, V0.B16
@@ -6739,16 +7682,16 @@ done5:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V0.S[0]
 	CMP $1, R1
-	BEQ tail112
+	BEQ tail124
 	VLD1.P 4(R12), V0.S[1]
 	CMP $2, R1
-	BEQ tail112
+	BEQ tail124
 	VLD1.P 4(R12), V0.S[2]
 
-tail112:
+tail124:
 	VMOVI $0, V1.B16
 	VMOVI $0, V2.B16
-	FMOVQ 848(R14), F6
+	FMOVQ 240(R14), F6
 	WORD $0x4e20e43f // fcmeq v31, v1, v0
 	WORD $0x6e661c5f // bsl v31, v2, v6
 	VMOV V31.B16, V6.B16
@@ -6757,13 +7700,13 @@ tail112:
 	ADD $0, R0, R12
 	VST1.P V31.B[0], 1(R12)
 	CMP $1, R1
-	BEQ tail113
+	BEQ tail125
 	VST1.P V31.B[1], 1(R12)
 	CMP $2, R1
-	BEQ tail113
+	BEQ tail125
 	VST1.P V31.B[2], 1(R12)
 
-tail113:
+tail125:
 
 done6:
 	RET
@@ -6830,24 +7773,24 @@ done5:
 	ADD $0, R3, R12
 	VLD1.P 2(R12), V3.H[0]
 	CMP $1, R1
-	BEQ tail114
+	BEQ tail126
 	VLD1.P 2(R12), V3.H[1]
 	CMP $2, R1
-	BEQ tail114
+	BEQ tail126
 	VLD1.P 2(R12), V3.H[2]
 
-tail114:
+tail126:
 	WORD $0x0e217863 // fcvtl v3, v3
 	ADD $0, R0, R12
 	VST1.P V3.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail115
+	BEQ tail127
 	VST1.P V3.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail115
+	BEQ tail127
 	VST1.P V3.S[2], 4(R12)
 
-tail115:
+tail127:
 
 done6:
 	RET
@@ -6914,24 +7857,24 @@ done5:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V3.S[0]
 	CMP $1, R1
-	BEQ tail116
+	BEQ tail128
 	VLD1.P 4(R12), V3.S[1]
 	CMP $2, R1
-	BEQ tail116
+	BEQ tail128
 	VLD1.P 4(R12), V3.S[2]
 
-tail116:
+tail128:
 	WORD $0x0e21687f // fcvtn v31, v3
 	ADD $0, R0, R12
 	VST1.P V31.H[0], 2(R12)
 	CMP $1, R1
-	BEQ tail117
+	BEQ tail129
 	VST1.P V31.H[1], 2(R12)
 	CMP $2, R1
-	BEQ tail117
+	BEQ tail129
 	VST1.P V31.H[2], 2(R12)
 
-tail117:
+tail129:
 
 done6:
 	RET
@@ -7003,25 +7946,25 @@ done5:
 	ADD $0, R3, R12
 	VLD1.P 2(R12), V3.H[0]
 	CMP $1, R1
-	BEQ tail118
+	BEQ tail130
 	VLD1.P 2(R12), V3.H[1]
 	CMP $2, R1
-	BEQ tail118
+	BEQ tail130
 	VLD1.P 2(R12), V3.H[2]
 
-tail118:
+tail130:
 	WORD $0x2f10a463 // uxtl.4s v3, v3
 	WORD $0x4f305463 // shl #16 v3, v3
 	ADD $0, R0, R12
 	VST1.P V3.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail119
+	BEQ tail131
 	VST1.P V3.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail119
+	BEQ tail131
 	VST1.P V3.S[2], 4(R12)
 
-tail119:
+tail131:
 
 done6:
 	RET
@@ -7058,12 +8001,12 @@ loop2:
 	WORD $0x6f300425 // ushr #16 v5, v1
 	WORD $0x6f300446 // ushr #16 v6, v2
 	WORD $0x6f300467 // ushr #16 v7, v3
-	FMOVQ 880(R14), F8
+	FMOVQ 1120(R14), F8
 	WORD $0x4ea88409 // add v9, v0, v8
 	WORD $0x4ea8842a // add v10, v1, v8
 	WORD $0x4ea8844b // add v11, v2, v8
 	WORD $0x4ea88468 // add v8, v3, v8
-	FMOVQ 848(R14), F12
+	FMOVQ 240(R14), F12
 	WORD $0x4e2c1c8d // and v13, v4, v12
 	WORD $0x4e2c1cae // and v14, v5, v12
 	WORD $0x4e2c1ccf // and v15, v6, v12
@@ -7076,7 +8019,7 @@ loop2:
 	WORD $0x6f3005ce // ushr #16 v14, v14
 	WORD $0x6f3005ef // ushr #16 v15, v15
 	WORD $0x6f30058c // ushr #16 v12, v12
-	FMOVQ 896(R14), F8
+	FMOVQ 1136(R14), F8
 	WORD $0x4ea81c84 // orr v4, v4, v8
 	WORD $0x4ea81ca5 // orr v5, v5, v8
 	WORD $0x4ea81cc6 // orr v6, v6, v8
@@ -7114,13 +8057,13 @@ loop4:
 	FMOVQ 0(R3), F8
 	ADD $16, R3
 	WORD $0x6f300506 // ushr #16 v6, v8
-	FMOVQ 880(R14), F5
+	FMOVQ 1120(R14), F5
 	WORD $0x4ea58505 // add v5, v8, v5
-	FMOVQ 848(R14), F4
+	FMOVQ 240(R14), F4
 	WORD $0x4e241cc4 // and v4, v6, v4
 	WORD $0x4ea484a4 // add v4, v5, v4
 	WORD $0x6f300484 // ushr #16 v4, v4
-	FMOVQ 896(R14), F5
+	FMOVQ 1136(R14), F5
 	WORD $0x4ea51cc5 // orr v5, v6, v5
 	WORD $0x4e28e51f // fcmeq v31, v8, v8
 	WORD $0x6e651c9f // bsl v31, v4, v5
@@ -7139,21 +8082,21 @@ done5:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V5.S[0]
 	CMP $1, R1
-	BEQ tail120
+	BEQ tail132
 	VLD1.P 4(R12), V5.S[1]
 	CMP $2, R1
-	BEQ tail120
+	BEQ tail132
 	VLD1.P 4(R12), V5.S[2]
 
-tail120:
+tail132:
 	WORD $0x6f3004a4 // ushr #16 v4, v5
-	FMOVQ 880(R14), F8
+	FMOVQ 1120(R14), F8
 	WORD $0x4ea884a8 // add v8, v5, v8
-	FMOVQ 848(R14), F6
+	FMOVQ 240(R14), F6
 	WORD $0x4e261c86 // and v6, v4, v6
 	WORD $0x4ea68506 // add v6, v8, v6
 	WORD $0x6f3004c6 // ushr #16 v6, v6
-	FMOVQ 896(R14), F8
+	FMOVQ 1136(R14), F8
 	WORD $0x4ea81c88 // orr v8, v4, v8
 	WORD $0x4e25e4bf // fcmeq v31, v5, v5
 	WORD $0x6e681cdf // bsl v31, v6, v8
@@ -7162,13 +8105,13 @@ tail120:
 	ADD $0, R0, R12
 	VST1.P V31.H[0], 2(R12)
 	CMP $1, R1
-	BEQ tail121
+	BEQ tail133
 	VST1.P V31.H[1], 2(R12)
 	CMP $2, R1
-	BEQ tail121
+	BEQ tail133
 	VST1.P V31.H[2], 2(R12)
 
-tail121:
+tail133:
 
 done6:
 	RET
@@ -7221,13 +8164,13 @@ done5:
 	ADD $0, R2, R12
 	VST1.P V0.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail122
+	BEQ tail134
 	VST1.P V0.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail122
+	BEQ tail134
 	VST1.P V0.S[2], 4(R12)
 
-tail122:
+tail134:
 
 done6:
 	ADD $-1, R0
@@ -7290,23 +8233,23 @@ done5:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V3.S[0]
 	CMP $1, R1
-	BEQ tail123
+	BEQ tail135
 	VLD1.P 4(R12), V3.S[1]
 	CMP $2, R1
-	BEQ tail123
+	BEQ tail135
 	VLD1.P 4(R12), V3.S[2]
 
-tail123:
+tail135:
 	ADD $0, R2, R12
 	VST1.P V3.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail124
+	BEQ tail136
 	VST1.P V3.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail124
+	BEQ tail136
 	VST1.P V3.S[2], 4(R12)
 
-tail124:
+tail136:
 
 done6:
 	ADD $-1, R0
@@ -7372,13 +8315,13 @@ done5:
 	ADD $0, R2, R12
 	VLD1.P 4(R12), V7.S[0]
 	CMP $1, R1
-	BEQ tail125
+	BEQ tail137
 	VLD1.P 4(R12), V7.S[1]
 	CMP $2, R1
-	BEQ tail125
+	BEQ tail137
 	VLD1.P 4(R12), V7.S[2]
 
-tail125:
+tail137:
 	WORD $0x4e20d4e7 // fadd v7, v7, v0
 	VMOV V7.B16, V0.B16
 
@@ -7478,13 +8421,13 @@ rows8:
 	ADD $0, R4, R12
 	VLD1.P 4(R12), V2.S[0]
 	CMP $1, R1
-	BEQ tail126
+	BEQ tail138
 	VLD1.P 4(R12), V2.S[1]
 	CMP $2, R1
-	BEQ tail126
+	BEQ tail138
 	VLD1.P 4(R12), V2.S[2]
 
-tail126:
+tail138:
 	WORD $0x4e23d442 // fadd v2, v2, v3
 	VMOV V2.B16, V3.B16
 	ADD R5, R4
@@ -7494,13 +8437,13 @@ tail126:
 	ADD $0, R2, R12
 	VST1.P V3.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail127
+	BEQ tail139
 	VST1.P V3.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail127
+	BEQ tail139
 	VST1.P V3.S[2], 4(R12)
 
-tail127:
+tail139:
 
 done7:
 	RET
@@ -7517,10 +8460,10 @@ rows1:
 	MOVD src_Stride+16(FP), R13
 	ADD R13, R12
 	MOVD R12, src_At+8(FP)
-	FMOVQ 496(R14), F0
-	FMOVQ 496(R14), F1
-	FMOVQ 496(R14), F2
-	FMOVQ 496(R14), F3
+	FMOVQ 752(R14), F0
+	FMOVQ 752(R14), F1
+	FMOVQ 752(R14), F2
+	FMOVQ 752(R14), F3
 	MOVD cols+32(FP), R1
 	CMP $16, R1
 	BLT done3
@@ -7574,17 +8517,17 @@ loop4:
 done5:
 	CMP $0, R1
 	BEQ done6
-	FMOVQ 496(R14), F10
+	FMOVQ 752(R14), F10
 	ADD $0, R2, R12
 	VLD1.P 4(R12), V10.S[0]
 	CMP $1, R1
-	BEQ tail128
+	BEQ tail140
 	VLD1.P 4(R12), V10.S[1]
 	CMP $2, R1
-	BEQ tail128
+	BEQ tail140
 	VLD1.P 4(R12), V10.S[2]
 
-tail128:
+tail140:
 	WORD $0x4e20f54b // fmax v11, v10, v0
 	WORD $0x4e2ae55f // fcmeq v31, v10, v10
 	WORD $0x6e6a1d7f // bsl v31, v11, v10
@@ -7632,10 +8575,10 @@ TEXT ·foldColsMaxNEON(SB), $0-40
 	BLT done2
 
 loop1:
-	FMOVQ 496(R14), F0
-	FMOVQ 496(R14), F1
-	FMOVQ 496(R14), F2
-	FMOVQ 496(R14), F3
+	FMOVQ 752(R14), F0
+	FMOVQ 752(R14), F1
+	FMOVQ 752(R14), F2
+	FMOVQ 752(R14), F3
 	MOVD R3, R4
 	MOVD rows+24(FP), R0
 
@@ -7683,7 +8626,7 @@ done2:
 	BLT done5
 
 loop4:
-	FMOVQ 496(R14), F3
+	FMOVQ 752(R14), F3
 	MOVD R3, R4
 	MOVD rows+24(FP), R0
 
@@ -7708,7 +8651,7 @@ rows6:
 done5:
 	CMP $0, R1
 	BEQ done7
-	FMOVQ 496(R14), F3
+	FMOVQ 752(R14), F3
 	MOVD R3, R4
 	MOVD rows+24(FP), R0
 
@@ -7717,13 +8660,13 @@ rows8:
 	ADD $0, R4, R12
 	VLD1.P 4(R12), V1.S[0]
 	CMP $1, R1
-	BEQ tail129
+	BEQ tail141
 	VLD1.P 4(R12), V1.S[1]
 	CMP $2, R1
-	BEQ tail129
+	BEQ tail141
 	VLD1.P 4(R12), V1.S[2]
 
-tail129:
+tail141:
 	WORD $0x4e23f422 // fmax v2, v1, v3
 	WORD $0x4e21e43f // fcmeq v31, v1, v1
 	WORD $0x6e611c5f // bsl v31, v2, v1
@@ -7736,13 +8679,13 @@ tail129:
 	ADD $0, R2, R12
 	VST1.P V3.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail130
+	BEQ tail142
 	VST1.P V3.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail130
+	BEQ tail142
 	VST1.P V3.S[2], 4(R12)
 
-tail130:
+tail142:
 
 done7:
 	RET
@@ -7759,10 +8702,10 @@ rows1:
 	MOVD src_Stride+16(FP), R13
 	ADD R13, R12
 	MOVD R12, src_At+8(FP)
-	FMOVQ 464(R14), F0
-	FMOVQ 464(R14), F1
-	FMOVQ 464(R14), F2
-	FMOVQ 464(R14), F3
+	FMOVQ 720(R14), F0
+	FMOVQ 720(R14), F1
+	FMOVQ 720(R14), F2
+	FMOVQ 720(R14), F3
 	MOVD cols+32(FP), R1
 	CMP $16, R1
 	BLT done3
@@ -7816,17 +8759,17 @@ loop4:
 done5:
 	CMP $0, R1
 	BEQ done6
-	FMOVQ 464(R14), F10
+	FMOVQ 720(R14), F10
 	ADD $0, R2, R12
 	VLD1.P 4(R12), V10.S[0]
 	CMP $1, R1
-	BEQ tail131
+	BEQ tail143
 	VLD1.P 4(R12), V10.S[1]
 	CMP $2, R1
-	BEQ tail131
+	BEQ tail143
 	VLD1.P 4(R12), V10.S[2]
 
-tail131:
+tail143:
 	WORD $0x4ea0f54b // fmin v11, v10, v0
 	WORD $0x4e2ae55f // fcmeq v31, v10, v10
 	WORD $0x6e6a1d7f // bsl v31, v11, v10
@@ -7874,10 +8817,10 @@ TEXT ·foldColsMinNEON(SB), $0-40
 	BLT done2
 
 loop1:
-	FMOVQ 464(R14), F0
-	FMOVQ 464(R14), F1
-	FMOVQ 464(R14), F2
-	FMOVQ 464(R14), F3
+	FMOVQ 720(R14), F0
+	FMOVQ 720(R14), F1
+	FMOVQ 720(R14), F2
+	FMOVQ 720(R14), F3
 	MOVD R3, R4
 	MOVD rows+24(FP), R0
 
@@ -7925,7 +8868,7 @@ done2:
 	BLT done5
 
 loop4:
-	FMOVQ 464(R14), F3
+	FMOVQ 720(R14), F3
 	MOVD R3, R4
 	MOVD rows+24(FP), R0
 
@@ -7950,7 +8893,7 @@ rows6:
 done5:
 	CMP $0, R1
 	BEQ done7
-	FMOVQ 464(R14), F3
+	FMOVQ 720(R14), F3
 	MOVD R3, R4
 	MOVD rows+24(FP), R0
 
@@ -7959,13 +8902,13 @@ rows8:
 	ADD $0, R4, R12
 	VLD1.P 4(R12), V1.S[0]
 	CMP $1, R1
-	BEQ tail132
+	BEQ tail144
 	VLD1.P 4(R12), V1.S[1]
 	CMP $2, R1
-	BEQ tail132
+	BEQ tail144
 	VLD1.P 4(R12), V1.S[2]
 
-tail132:
+tail144:
 	WORD $0x4ea3f422 // fmin v2, v1, v3
 	WORD $0x4e21e43f // fcmeq v31, v1, v1
 	WORD $0x6e611c5f // bsl v31, v2, v1
@@ -7978,13 +8921,13 @@ tail132:
 	ADD $0, R2, R12
 	VST1.P V3.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail133
+	BEQ tail145
 	VST1.P V3.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail133
+	BEQ tail145
 	VST1.P V3.S[2], 4(R12)
 
-tail133:
+tail145:
 
 done7:
 	RET
@@ -8032,40 +8975,50 @@ rows1:
 loop2:
 	FMOVQ 0(R2), F0
 	FMOVQ 16(R2), F1
-	FMOVQ 0(R14), F2
+	FMOVQ 272(R14), F2
 	WORD $0x6e201c40 // eor v0, v2, v0
 	WORD $0x6e211c41 // eor v1, v2, v1
-	FMOVQ 512(R14), F2
+	FMOVQ 768(R14), F2
 	WORD $0x4e20f440 // fmax v0, v2, v0
 	WORD $0x4e21f441 // fmax v1, v2, v1
-	FMOVQ 80(R14), F2
+	FMOVQ 336(R14), F2
 	WORD $0x4ea0f440 // fmin v0, v2, v0
 	WORD $0x4ea1f441 // fmin v1, v2, v1
-	FMOVQ 96(R14), F2
-	FMOVQ 528(R14), F3
+	FMOVQ 352(R14), F2
+	FMOVQ 784(R14), F3
 	VMOV V3.B16, V4.B16
 	WORD $0x4e22cc04 // fmla v4, v0, v2
 	WORD $0x4e22cc23 // fmla v3, v1, v2
-	FMOVQ 528(R14), F2
+	FMOVQ 784(R14), F2
 	WORD $0x4ea2d485 // fsub v5, v4, v2
 	WORD $0x4ea2d462 // fsub v2, v3, v2
-	FMOVQ 128(R14), F6
+	FMOVQ 384(R14), F6
 	WORD $0x4e26cca0 // fmla v0, v5, v6
 	WORD $0x4e26cc41 // fmla v1, v2, v6
-	FMOVQ 144(R14), F6
+	FMOVQ 400(R14), F6
 	WORD $0x4e26cca0 // fmla v0, v5, v6
 	WORD $0x4e26cc41 // fmla v1, v2, v6
-	FMOVQ 160(R14), F6
-	FMOVQ 176(R14), F2
+	FMOVQ 416(R14), F6
+	FMOVQ 432(R14), F2
 	VMOV V2.B16, V5.B16
 	WORD $0x4e20ccc5 // fmla v5, v6, v0
 	WORD $0x4e21ccc2 // fmla v2, v6, v1
-	FMOVQ 192(R14), F6
+	FMOVQ 448(R14), F6
 	VMOV V6.B16, V31.B16
 	WORD $0x4e20ccbf // fmla v31, v5, v0
 	VMOV V31.B16, V5.B16
 	WORD $0x4e21cc46 // fmla v6, v2, v1
-	FMOVQ 208(R14), F2
+	FMOVQ 464(R14), F2
+	VMOV V2.B16, V31.B16
+	WORD $0x4e20ccbf // fmla v31, v5, v0
+	VMOV V31.B16, V5.B16
+	WORD $0x4e21ccc2 // fmla v2, v6, v1
+	FMOVQ 480(R14), F6
+	VMOV V6.B16, V31.B16
+	WORD $0x4e20ccbf // fmla v31, v5, v0
+	VMOV V31.B16, V5.B16
+	WORD $0x4e21cc46 // fmla v6, v2, v1
+	FMOVQ 224(R14), F2
 	VMOV V2.B16, V31.B16
 	WORD $0x4e20ccbf // fmla v31, v5, v0
 	VMOV V31.B16, V5.B16
@@ -8073,64 +9026,64 @@ loop2:
 	FMOVQ 224(R14), F6
 	VMOV V6.B16, V31.B16
 	WORD $0x4e20ccbf // fmla v31, v5, v0
-	VMOV V31.B16, V5.B16
-	WORD $0x4e21cc46 // fmla v6, v2, v1
-	FMOVQ 32(R14), F2
-	VMOV V2.B16, V31.B16
-	WORD $0x4e20ccbf // fmla v31, v5, v0
-	VMOV V31.B16, V5.B16
-	WORD $0x4e21ccc2 // fmla v2, v6, v1
-	FMOVQ 32(R14), F6
-	VMOV V6.B16, V31.B16
-	WORD $0x4e20ccbf // fmla v31, v5, v0
 	VMOV V31.B16, V0.B16
 	WORD $0x4e21cc46 // fmla v6, v2, v1
 	WORD $0x4f375484 // shl #23 v4, v4
 	WORD $0x4f375463 // shl #23 v3, v3
-	FMOVQ 32(R14), F1
+	FMOVQ 224(R14), F1
 	VMOV V1.B16, V31.B16
 	WORD $0x4e24cc1f // fmla v31, v0, v4
 	VMOV V31.B16, V4.B16
 	WORD $0x4e23ccc1 // fmla v1, v6, v3
-	FMOVQ 32(R14), F3
+	FMOVQ 224(R14), F3
 	WORD $0x6e24fc64 // fdiv v4, v3, v4
 	WORD $0x6e21fc61 // fdiv v1, v3, v1
 	FMOVQ 0(R3), F3
 	FMOVQ 16(R3), F6
-	FMOVQ 0(R14), F0
+	FMOVQ 272(R14), F0
 	WORD $0x6e231c03 // eor v3, v0, v3
 	WORD $0x6e261c06 // eor v6, v0, v6
-	FMOVQ 512(R14), F0
+	FMOVQ 768(R14), F0
 	WORD $0x4e23f403 // fmax v3, v0, v3
 	WORD $0x4e26f406 // fmax v6, v0, v6
-	FMOVQ 80(R14), F0
+	FMOVQ 336(R14), F0
 	WORD $0x4ea3f403 // fmin v3, v0, v3
 	WORD $0x4ea6f406 // fmin v6, v0, v6
-	FMOVQ 96(R14), F0
-	FMOVQ 528(R14), F2
+	FMOVQ 352(R14), F0
+	FMOVQ 784(R14), F2
 	VMOV V2.B16, V5.B16
 	WORD $0x4e20cc65 // fmla v5, v3, v0
 	WORD $0x4e20ccc2 // fmla v2, v6, v0
-	FMOVQ 528(R14), F0
+	FMOVQ 784(R14), F0
 	WORD $0x4ea0d4a7 // fsub v7, v5, v0
 	WORD $0x4ea0d440 // fsub v0, v2, v0
-	FMOVQ 128(R14), F8
+	FMOVQ 384(R14), F8
 	WORD $0x4e28cce3 // fmla v3, v7, v8
 	WORD $0x4e28cc06 // fmla v6, v0, v8
-	FMOVQ 144(R14), F8
+	FMOVQ 400(R14), F8
 	WORD $0x4e28cce3 // fmla v3, v7, v8
 	WORD $0x4e28cc06 // fmla v6, v0, v8
-	FMOVQ 160(R14), F8
-	FMOVQ 176(R14), F0
+	FMOVQ 416(R14), F8
+	FMOVQ 432(R14), F0
 	VMOV V0.B16, V7.B16
 	WORD $0x4e23cd07 // fmla v7, v8, v3
 	WORD $0x4e26cd00 // fmla v0, v8, v6
-	FMOVQ 192(R14), F8
+	FMOVQ 448(R14), F8
 	VMOV V8.B16, V31.B16
 	WORD $0x4e23ccff // fmla v31, v7, v3
 	VMOV V31.B16, V7.B16
 	WORD $0x4e26cc08 // fmla v8, v0, v6
-	FMOVQ 208(R14), F0
+	FMOVQ 464(R14), F0
+	VMOV V0.B16, V31.B16
+	WORD $0x4e23ccff // fmla v31, v7, v3
+	VMOV V31.B16, V7.B16
+	WORD $0x4e26cd00 // fmla v0, v8, v6
+	FMOVQ 480(R14), F8
+	VMOV V8.B16, V31.B16
+	WORD $0x4e23ccff // fmla v31, v7, v3
+	VMOV V31.B16, V7.B16
+	WORD $0x4e26cc08 // fmla v8, v0, v6
+	FMOVQ 224(R14), F0
 	VMOV V0.B16, V31.B16
 	WORD $0x4e23ccff // fmla v31, v7, v3
 	VMOV V31.B16, V7.B16
@@ -8138,68 +9091,58 @@ loop2:
 	FMOVQ 224(R14), F8
 	VMOV V8.B16, V31.B16
 	WORD $0x4e23ccff // fmla v31, v7, v3
-	VMOV V31.B16, V7.B16
-	WORD $0x4e26cc08 // fmla v8, v0, v6
-	FMOVQ 32(R14), F0
-	VMOV V0.B16, V31.B16
-	WORD $0x4e23ccff // fmla v31, v7, v3
-	VMOV V31.B16, V7.B16
-	WORD $0x4e26cd00 // fmla v0, v8, v6
-	FMOVQ 32(R14), F8
-	VMOV V8.B16, V31.B16
-	WORD $0x4e23ccff // fmla v31, v7, v3
 	VMOV V31.B16, V3.B16
 	WORD $0x4e26cc08 // fmla v8, v0, v6
 	WORD $0x4f3754a5 // shl #23 v5, v5
 	WORD $0x4f375442 // shl #23 v2, v2
-	FMOVQ 32(R14), F6
+	FMOVQ 224(R14), F6
 	VMOV V6.B16, V31.B16
 	WORD $0x4e25cc7f // fmla v31, v3, v5
 	VMOV V31.B16, V5.B16
 	WORD $0x4e22cd06 // fmla v6, v8, v2
-	FMOVQ 32(R14), F2
+	FMOVQ 224(R14), F2
 	WORD $0x6e25fc45 // fdiv v5, v2, v5
 	WORD $0x6e26fc46 // fdiv v6, v2, v6
 	FMOVQ 0(R4), F2
 	FMOVQ 16(R4), F8
 	WORD $0x4e22d442 // fadd v2, v2, v2
 	WORD $0x4e28d508 // fadd v8, v8, v8
-	FMOVQ 240(R14), F3
+	FMOVQ 496(R14), F3
 	WORD $0x4e22f462 // fmax v2, v3, v2
 	WORD $0x4e28f468 // fmax v8, v3, v8
-	FMOVQ 544(R14), F3
+	FMOVQ 800(R14), F3
 	WORD $0x4ea2f462 // fmin v2, v3, v2
 	WORD $0x4ea8f468 // fmin v8, v3, v8
-	FMOVQ 96(R14), F3
-	FMOVQ 528(R14), F0
+	FMOVQ 352(R14), F3
+	FMOVQ 784(R14), F0
 	VMOV V0.B16, V7.B16
 	WORD $0x4e23cc47 // fmla v7, v2, v3
 	WORD $0x4e23cd00 // fmla v0, v8, v3
-	FMOVQ 528(R14), F3
+	FMOVQ 784(R14), F3
 	WORD $0x4ea3d4e9 // fsub v9, v7, v3
 	WORD $0x4ea3d403 // fsub v3, v0, v3
-	FMOVQ 128(R14), F10
+	FMOVQ 384(R14), F10
 	WORD $0x4e2acd22 // fmla v2, v9, v10
 	WORD $0x4e2acc68 // fmla v8, v3, v10
-	FMOVQ 144(R14), F10
+	FMOVQ 400(R14), F10
 	WORD $0x4e2acd22 // fmla v2, v9, v10
 	WORD $0x4e2acc68 // fmla v8, v3, v10
-	FMOVQ 160(R14), F10
-	FMOVQ 176(R14), F3
+	FMOVQ 416(R14), F10
+	FMOVQ 432(R14), F3
 	VMOV V3.B16, V9.B16
 	WORD $0x4e22cd49 // fmla v9, v10, v2
 	WORD $0x4e28cd43 // fmla v3, v10, v8
-	FMOVQ 192(R14), F10
+	FMOVQ 448(R14), F10
 	VMOV V10.B16, V31.B16
 	WORD $0x4e22cd3f // fmla v31, v9, v2
 	VMOV V31.B16, V9.B16
 	WORD $0x4e28cc6a // fmla v10, v3, v8
-	FMOVQ 208(R14), F3
+	FMOVQ 464(R14), F3
 	VMOV V3.B16, V31.B16
 	WORD $0x4e22cd3f // fmla v31, v9, v2
 	VMOV V31.B16, V9.B16
 	WORD $0x4e28cd43 // fmla v3, v10, v8
-	FMOVQ 224(R14), F10
+	FMOVQ 480(R14), F10
 	VMOV V10.B16, V31.B16
 	WORD $0x4e22cd3f // fmla v31, v9, v2
 	VMOV V31.B16, V9.B16
@@ -8210,12 +9153,12 @@ loop2:
 	WORD $0x4e2bcd48 // fmla v8, v10, v11
 	WORD $0x4f3754e7 // shl #23 v7, v7
 	WORD $0x4f375400 // shl #23 v0, v0
-	FMOVQ 32(R14), F11
+	FMOVQ 224(R14), F11
 	WORD $0x4eabd4ea // fsub v10, v7, v11
 	WORD $0x4eabd40b // fsub v11, v0, v11
 	WORD $0x4e27cc4a // fmla v10, v2, v7
 	WORD $0x4e20cd0b // fmla v11, v8, v0
-	FMOVQ 352(R14), F0
+	FMOVQ 608(R14), F0
 	WORD $0x4e20d548 // fadd v8, v10, v0
 	WORD $0x4e20d560 // fadd v0, v11, v0
 	WORD $0x6e28fd48 // fdiv v8, v10, v8
@@ -8232,40 +9175,50 @@ loop2:
 	FMOVQ F0, 16(R6)
 	FMOVQ 0(R5), F10
 	FMOVQ 16(R5), F11
-	FMOVQ 0(R14), F1
+	FMOVQ 272(R14), F1
 	WORD $0x6e2a1c2a // eor v10, v1, v10
 	WORD $0x6e2b1c2b // eor v11, v1, v11
-	FMOVQ 512(R14), F1
+	FMOVQ 768(R14), F1
 	WORD $0x4e2af42a // fmax v10, v1, v10
 	WORD $0x4e2bf42b // fmax v11, v1, v11
-	FMOVQ 80(R14), F1
+	FMOVQ 336(R14), F1
 	WORD $0x4eaaf42a // fmin v10, v1, v10
 	WORD $0x4eabf42b // fmin v11, v1, v11
-	FMOVQ 96(R14), F1
-	FMOVQ 528(R14), F4
+	FMOVQ 352(R14), F1
+	FMOVQ 784(R14), F4
 	VMOV V4.B16, V6.B16
 	WORD $0x4e21cd46 // fmla v6, v10, v1
 	WORD $0x4e21cd64 // fmla v4, v11, v1
-	FMOVQ 528(R14), F1
+	FMOVQ 784(R14), F1
 	WORD $0x4ea1d4c5 // fsub v5, v6, v1
 	WORD $0x4ea1d481 // fsub v1, v4, v1
-	FMOVQ 128(R14), F7
+	FMOVQ 384(R14), F7
 	WORD $0x4e27ccaa // fmla v10, v5, v7
 	WORD $0x4e27cc2b // fmla v11, v1, v7
-	FMOVQ 144(R14), F7
+	FMOVQ 400(R14), F7
 	WORD $0x4e27ccaa // fmla v10, v5, v7
 	WORD $0x4e27cc2b // fmla v11, v1, v7
-	FMOVQ 160(R14), F7
-	FMOVQ 176(R14), F1
+	FMOVQ 416(R14), F7
+	FMOVQ 432(R14), F1
 	VMOV V1.B16, V5.B16
 	WORD $0x4e2acce5 // fmla v5, v7, v10
 	WORD $0x4e2bcce1 // fmla v1, v7, v11
-	FMOVQ 192(R14), F7
+	FMOVQ 448(R14), F7
 	VMOV V7.B16, V31.B16
 	WORD $0x4e2accbf // fmla v31, v5, v10
 	VMOV V31.B16, V5.B16
 	WORD $0x4e2bcc27 // fmla v7, v1, v11
-	FMOVQ 208(R14), F1
+	FMOVQ 464(R14), F1
+	VMOV V1.B16, V31.B16
+	WORD $0x4e2accbf // fmla v31, v5, v10
+	VMOV V31.B16, V5.B16
+	WORD $0x4e2bcce1 // fmla v1, v7, v11
+	FMOVQ 480(R14), F7
+	VMOV V7.B16, V31.B16
+	WORD $0x4e2accbf // fmla v31, v5, v10
+	VMOV V31.B16, V5.B16
+	WORD $0x4e2bcc27 // fmla v7, v1, v11
+	FMOVQ 224(R14), F1
 	VMOV V1.B16, V31.B16
 	WORD $0x4e2accbf // fmla v31, v5, v10
 	VMOV V31.B16, V5.B16
@@ -8273,66 +9226,56 @@ loop2:
 	FMOVQ 224(R14), F7
 	VMOV V7.B16, V31.B16
 	WORD $0x4e2accbf // fmla v31, v5, v10
-	VMOV V31.B16, V5.B16
-	WORD $0x4e2bcc27 // fmla v7, v1, v11
-	FMOVQ 32(R14), F1
-	VMOV V1.B16, V31.B16
-	WORD $0x4e2accbf // fmla v31, v5, v10
-	VMOV V31.B16, V5.B16
-	WORD $0x4e2bcce1 // fmla v1, v7, v11
-	FMOVQ 32(R14), F7
-	VMOV V7.B16, V31.B16
-	WORD $0x4e2accbf // fmla v31, v5, v10
 	VMOV V31.B16, V10.B16
 	WORD $0x4e2bcc27 // fmla v7, v1, v11
 	WORD $0x4f3754c6 // shl #23 v6, v6
 	WORD $0x4f375484 // shl #23 v4, v4
-	FMOVQ 32(R14), F11
+	FMOVQ 224(R14), F11
 	VMOV V11.B16, V31.B16
 	WORD $0x4e26cd5f // fmla v31, v10, v6
 	VMOV V31.B16, V6.B16
 	WORD $0x4e24cceb // fmla v11, v7, v4
-	FMOVQ 32(R14), F4
+	FMOVQ 224(R14), F4
 	WORD $0x6e26fc86 // fdiv v6, v4, v6
 	WORD $0x6e2bfc8b // fdiv v11, v4, v11
 	WORD $0x4e28d508 // fadd v8, v8, v8
 	WORD $0x4e20d400 // fadd v0, v0, v0
-	FMOVQ 240(R14), F4
+	FMOVQ 496(R14), F4
 	WORD $0x4e28f488 // fmax v8, v4, v8
 	WORD $0x4e20f480 // fmax v0, v4, v0
-	FMOVQ 544(R14), F4
+	FMOVQ 800(R14), F4
 	WORD $0x4ea8f488 // fmin v8, v4, v8
 	WORD $0x4ea0f480 // fmin v0, v4, v0
-	FMOVQ 96(R14), F4
-	FMOVQ 528(R14), F7
+	FMOVQ 352(R14), F4
+	FMOVQ 784(R14), F7
 	VMOV V7.B16, V10.B16
 	WORD $0x4e24cd0a // fmla v10, v8, v4
 	WORD $0x4e24cc07 // fmla v7, v0, v4
-	FMOVQ 528(R14), F4
+	FMOVQ 784(R14), F4
 	WORD $0x4ea4d541 // fsub v1, v10, v4
 	WORD $0x4ea4d4e4 // fsub v4, v7, v4
-	FMOVQ 128(R14), F5
+	FMOVQ 384(R14), F5
 	WORD $0x4e25cc28 // fmla v8, v1, v5
 	WORD $0x4e25cc80 // fmla v0, v4, v5
-	FMOVQ 144(R14), F5
+	FMOVQ 400(R14), F5
 	WORD $0x4e25cc28 // fmla v8, v1, v5
 	WORD $0x4e25cc80 // fmla v0, v4, v5
-	FMOVQ 160(R14), F5
-	FMOVQ 176(R14), F4
+	FMOVQ 416(R14), F5
+	FMOVQ 432(R14), F4
 	VMOV V4.B16, V1.B16
 	WORD $0x4e28cca1 // fmla v1, v5, v8
 	WORD $0x4e20cca4 // fmla v4, v5, v0
-	FMOVQ 192(R14), F5
+	FMOVQ 448(R14), F5
 	VMOV V5.B16, V31.B16
 	WORD $0x4e28cc3f // fmla v31, v1, v8
 	VMOV V31.B16, V1.B16
 	WORD $0x4e20cc85 // fmla v5, v4, v0
-	FMOVQ 208(R14), F4
+	FMOVQ 464(R14), F4
 	VMOV V4.B16, V31.B16
 	WORD $0x4e28cc3f // fmla v31, v1, v8
 	VMOV V31.B16, V1.B16
 	WORD $0x4e20cca4 // fmla v4, v5, v0
-	FMOVQ 224(R14), F5
+	FMOVQ 480(R14), F5
 	VMOV V5.B16, V31.B16
 	WORD $0x4e28cc3f // fmla v31, v1, v8
 	VMOV V31.B16, V1.B16
@@ -8343,12 +9286,12 @@ loop2:
 	WORD $0x4e22cca0 // fmla v0, v5, v2
 	WORD $0x4f37554a // shl #23 v10, v10
 	WORD $0x4f3754e7 // shl #23 v7, v7
-	FMOVQ 32(R14), F2
+	FMOVQ 224(R14), F2
 	WORD $0x4ea2d545 // fsub v5, v10, v2
 	WORD $0x4ea2d4e2 // fsub v2, v7, v2
 	WORD $0x4e2acd05 // fmla v5, v8, v10
 	WORD $0x4e27cc02 // fmla v2, v0, v7
-	FMOVQ 352(R14), F7
+	FMOVQ 608(R14), F7
 	WORD $0x4e27d4a0 // fadd v0, v5, v7
 	WORD $0x4e27d447 // fadd v7, v2, v7
 	WORD $0x6e20fca0 // fdiv v0, v5, v0
@@ -8373,104 +9316,104 @@ done3:
 
 loop4:
 	FMOVQ 0(R2), F7
-	FMOVQ 0(R14), F0
+	FMOVQ 272(R14), F0
 	WORD $0x6e271c07 // eor v7, v0, v7
-	FMOVQ 512(R14), F0
+	FMOVQ 768(R14), F0
 	WORD $0x4e27f407 // fmax v7, v0, v7
-	FMOVQ 80(R14), F0
+	FMOVQ 336(R14), F0
 	WORD $0x4ea7f407 // fmin v7, v0, v7
-	FMOVQ 96(R14), F0
-	FMOVQ 528(R14), F11
+	FMOVQ 352(R14), F0
+	FMOVQ 784(R14), F11
 	WORD $0x4e20cceb // fmla v11, v7, v0
-	FMOVQ 528(R14), F0
+	FMOVQ 784(R14), F0
 	WORD $0x4ea0d560 // fsub v0, v11, v0
-	FMOVQ 128(R14), F6
+	FMOVQ 384(R14), F6
 	WORD $0x4e26cc07 // fmla v7, v0, v6
-	FMOVQ 144(R14), F6
+	FMOVQ 400(R14), F6
 	WORD $0x4e26cc07 // fmla v7, v0, v6
-	FMOVQ 160(R14), F6
-	FMOVQ 176(R14), F0
+	FMOVQ 416(R14), F6
+	FMOVQ 432(R14), F0
 	WORD $0x4e27ccc0 // fmla v0, v6, v7
-	FMOVQ 192(R14), F6
+	FMOVQ 448(R14), F6
 	WORD $0x4e27cc06 // fmla v6, v0, v7
-	FMOVQ 208(R14), F0
+	FMOVQ 464(R14), F0
+	WORD $0x4e27ccc0 // fmla v0, v6, v7
+	FMOVQ 480(R14), F6
+	WORD $0x4e27cc06 // fmla v6, v0, v7
+	FMOVQ 224(R14), F0
 	WORD $0x4e27ccc0 // fmla v0, v6, v7
 	FMOVQ 224(R14), F6
 	WORD $0x4e27cc06 // fmla v6, v0, v7
-	FMOVQ 32(R14), F0
-	WORD $0x4e27ccc0 // fmla v0, v6, v7
-	FMOVQ 32(R14), F6
-	WORD $0x4e27cc06 // fmla v6, v0, v7
 	WORD $0x4f37556b // shl #23 v11, v11
-	FMOVQ 32(R14), F7
+	FMOVQ 224(R14), F7
 	WORD $0x4e2bccc7 // fmla v7, v6, v11
-	FMOVQ 32(R14), F11
+	FMOVQ 224(R14), F11
 	WORD $0x6e27fd67 // fdiv v7, v11, v7
 	FMOVQ 0(R3), F11
-	FMOVQ 0(R14), F6
+	FMOVQ 272(R14), F6
 	WORD $0x6e2b1ccb // eor v11, v6, v11
-	FMOVQ 512(R14), F6
+	FMOVQ 768(R14), F6
 	WORD $0x4e2bf4cb // fmax v11, v6, v11
-	FMOVQ 80(R14), F6
+	FMOVQ 336(R14), F6
 	WORD $0x4eabf4cb // fmin v11, v6, v11
-	FMOVQ 96(R14), F6
-	FMOVQ 528(R14), F0
+	FMOVQ 352(R14), F6
+	FMOVQ 784(R14), F0
 	WORD $0x4e26cd60 // fmla v0, v11, v6
-	FMOVQ 528(R14), F6
+	FMOVQ 784(R14), F6
 	WORD $0x4ea6d406 // fsub v6, v0, v6
-	FMOVQ 128(R14), F2
+	FMOVQ 384(R14), F2
 	WORD $0x4e22cccb // fmla v11, v6, v2
-	FMOVQ 144(R14), F2
+	FMOVQ 400(R14), F2
 	WORD $0x4e22cccb // fmla v11, v6, v2
-	FMOVQ 160(R14), F2
-	FMOVQ 176(R14), F6
+	FMOVQ 416(R14), F2
+	FMOVQ 432(R14), F6
 	WORD $0x4e2bcc46 // fmla v6, v2, v11
-	FMOVQ 192(R14), F2
+	FMOVQ 448(R14), F2
 	WORD $0x4e2bccc2 // fmla v2, v6, v11
-	FMOVQ 208(R14), F6
+	FMOVQ 464(R14), F6
+	WORD $0x4e2bcc46 // fmla v6, v2, v11
+	FMOVQ 480(R14), F2
+	WORD $0x4e2bccc2 // fmla v2, v6, v11
+	FMOVQ 224(R14), F6
 	WORD $0x4e2bcc46 // fmla v6, v2, v11
 	FMOVQ 224(R14), F2
 	WORD $0x4e2bccc2 // fmla v2, v6, v11
-	FMOVQ 32(R14), F6
-	WORD $0x4e2bcc46 // fmla v6, v2, v11
-	FMOVQ 32(R14), F2
-	WORD $0x4e2bccc2 // fmla v2, v6, v11
 	WORD $0x4f375400 // shl #23 v0, v0
-	FMOVQ 32(R14), F11
+	FMOVQ 224(R14), F11
 	WORD $0x4e20cc4b // fmla v11, v2, v0
-	FMOVQ 32(R14), F0
+	FMOVQ 224(R14), F0
 	WORD $0x6e2bfc0b // fdiv v11, v0, v11
 	FMOVQ 0(R4), F0
 	WORD $0x4e20d400 // fadd v0, v0, v0
-	FMOVQ 240(R14), F2
+	FMOVQ 496(R14), F2
 	WORD $0x4e20f440 // fmax v0, v2, v0
-	FMOVQ 544(R14), F2
+	FMOVQ 800(R14), F2
 	WORD $0x4ea0f440 // fmin v0, v2, v0
-	FMOVQ 96(R14), F2
-	FMOVQ 528(R14), F6
+	FMOVQ 352(R14), F2
+	FMOVQ 784(R14), F6
 	WORD $0x4e22cc06 // fmla v6, v0, v2
-	FMOVQ 528(R14), F2
+	FMOVQ 784(R14), F2
 	WORD $0x4ea2d4c2 // fsub v2, v6, v2
-	FMOVQ 128(R14), F5
+	FMOVQ 384(R14), F5
 	WORD $0x4e25cc40 // fmla v0, v2, v5
-	FMOVQ 144(R14), F5
+	FMOVQ 400(R14), F5
 	WORD $0x4e25cc40 // fmla v0, v2, v5
-	FMOVQ 160(R14), F5
-	FMOVQ 176(R14), F2
+	FMOVQ 416(R14), F5
+	FMOVQ 432(R14), F2
 	WORD $0x4e20cca2 // fmla v2, v5, v0
-	FMOVQ 192(R14), F5
+	FMOVQ 448(R14), F5
 	WORD $0x4e20cc45 // fmla v5, v2, v0
-	FMOVQ 208(R14), F2
+	FMOVQ 464(R14), F2
 	WORD $0x4e20cca2 // fmla v2, v5, v0
-	FMOVQ 224(R14), F5
+	FMOVQ 480(R14), F5
 	WORD $0x4e20cc45 // fmla v5, v2, v0
 	WORD $0x6e20dc02 // fmul v2, v0, v0
 	WORD $0x4e22cca0 // fmla v0, v5, v2
 	WORD $0x4f3754c6 // shl #23 v6, v6
-	FMOVQ 32(R14), F2
+	FMOVQ 224(R14), F2
 	WORD $0x4ea2d4c2 // fsub v2, v6, v2
 	WORD $0x4e26cc02 // fmla v2, v0, v6
-	FMOVQ 352(R14), F6
+	FMOVQ 608(R14), F6
 	WORD $0x4e26d446 // fadd v6, v2, v6
 	WORD $0x6e26fc46 // fdiv v6, v2, v6
 	FMOVQ 0(R6), F2
@@ -8479,69 +9422,69 @@ loop4:
 	WORD $0x4e26d446 // fadd v6, v2, v6
 	FMOVQ F6, 0(R6)
 	FMOVQ 0(R5), F2
-	FMOVQ 0(R14), F7
+	FMOVQ 272(R14), F7
 	WORD $0x6e221ce2 // eor v2, v7, v2
-	FMOVQ 512(R14), F7
+	FMOVQ 768(R14), F7
 	WORD $0x4e22f4e2 // fmax v2, v7, v2
-	FMOVQ 80(R14), F7
+	FMOVQ 336(R14), F7
 	WORD $0x4ea2f4e2 // fmin v2, v7, v2
-	FMOVQ 96(R14), F7
-	FMOVQ 528(R14), F11
+	FMOVQ 352(R14), F7
+	FMOVQ 784(R14), F11
 	WORD $0x4e27cc4b // fmla v11, v2, v7
-	FMOVQ 528(R14), F7
+	FMOVQ 784(R14), F7
 	WORD $0x4ea7d567 // fsub v7, v11, v7
-	FMOVQ 128(R14), F0
+	FMOVQ 384(R14), F0
 	WORD $0x4e20cce2 // fmla v2, v7, v0
-	FMOVQ 144(R14), F0
+	FMOVQ 400(R14), F0
 	WORD $0x4e20cce2 // fmla v2, v7, v0
-	FMOVQ 160(R14), F0
-	FMOVQ 176(R14), F7
+	FMOVQ 416(R14), F0
+	FMOVQ 432(R14), F7
 	WORD $0x4e22cc07 // fmla v7, v0, v2
-	FMOVQ 192(R14), F0
+	FMOVQ 448(R14), F0
 	WORD $0x4e22cce0 // fmla v0, v7, v2
-	FMOVQ 208(R14), F7
+	FMOVQ 464(R14), F7
+	WORD $0x4e22cc07 // fmla v7, v0, v2
+	FMOVQ 480(R14), F0
+	WORD $0x4e22cce0 // fmla v0, v7, v2
+	FMOVQ 224(R14), F7
 	WORD $0x4e22cc07 // fmla v7, v0, v2
 	FMOVQ 224(R14), F0
 	WORD $0x4e22cce0 // fmla v0, v7, v2
-	FMOVQ 32(R14), F7
-	WORD $0x4e22cc07 // fmla v7, v0, v2
-	FMOVQ 32(R14), F0
-	WORD $0x4e22cce0 // fmla v0, v7, v2
 	WORD $0x4f37556b // shl #23 v11, v11
-	FMOVQ 32(R14), F2
+	FMOVQ 224(R14), F2
 	WORD $0x4e2bcc02 // fmla v2, v0, v11
-	FMOVQ 32(R14), F11
+	FMOVQ 224(R14), F11
 	WORD $0x6e22fd62 // fdiv v2, v11, v2
 	WORD $0x4e26d4c6 // fadd v6, v6, v6
-	FMOVQ 240(R14), F11
+	FMOVQ 496(R14), F11
 	WORD $0x4e26f566 // fmax v6, v11, v6
-	FMOVQ 544(R14), F11
+	FMOVQ 800(R14), F11
 	WORD $0x4ea6f566 // fmin v6, v11, v6
-	FMOVQ 96(R14), F11
-	FMOVQ 528(R14), F0
+	FMOVQ 352(R14), F11
+	FMOVQ 784(R14), F0
 	WORD $0x4e2bccc0 // fmla v0, v6, v11
-	FMOVQ 528(R14), F11
+	FMOVQ 784(R14), F11
 	WORD $0x4eabd40b // fsub v11, v0, v11
-	FMOVQ 128(R14), F7
+	FMOVQ 384(R14), F7
 	WORD $0x4e27cd66 // fmla v6, v11, v7
-	FMOVQ 144(R14), F7
+	FMOVQ 400(R14), F7
 	WORD $0x4e27cd66 // fmla v6, v11, v7
-	FMOVQ 160(R14), F7
-	FMOVQ 176(R14), F11
+	FMOVQ 416(R14), F7
+	FMOVQ 432(R14), F11
 	WORD $0x4e26cceb // fmla v11, v7, v6
-	FMOVQ 192(R14), F7
+	FMOVQ 448(R14), F7
 	WORD $0x4e26cd67 // fmla v7, v11, v6
-	FMOVQ 208(R14), F11
+	FMOVQ 464(R14), F11
 	WORD $0x4e26cceb // fmla v11, v7, v6
-	FMOVQ 224(R14), F7
+	FMOVQ 480(R14), F7
 	WORD $0x4e26cd67 // fmla v7, v11, v6
 	WORD $0x6e26dccb // fmul v11, v6, v6
 	WORD $0x4e2bcce6 // fmla v6, v7, v11
 	WORD $0x4f375400 // shl #23 v0, v0
-	FMOVQ 32(R14), F11
+	FMOVQ 224(R14), F11
 	WORD $0x4eabd40b // fsub v11, v0, v11
 	WORD $0x4e20cccb // fmla v11, v6, v0
-	FMOVQ 352(R14), F0
+	FMOVQ 608(R14), F0
 	WORD $0x4e20d560 // fadd v0, v11, v0
 	WORD $0x6e20fd60 // fdiv v0, v11, v0
 	WORD $0x6e20dc40 // fmul v0, v2, v0
@@ -8563,244 +9506,244 @@ done5:
 	ADD $0, R2, R12
 	VLD1.P 4(R12), V0.S[0]
 	CMP $1, R1
-	BEQ tail134
+	BEQ tail146
 	VLD1.P 4(R12), V0.S[1]
 	CMP $2, R1
-	BEQ tail134
+	BEQ tail146
 	VLD1.P 4(R12), V0.S[2]
 
-tail134:
-	FMOVQ 0(R14), F2
+tail146:
+	FMOVQ 272(R14), F2
 	WORD $0x6e201c40 // eor v0, v2, v0
-	FMOVQ 512(R14), F2
+	FMOVQ 768(R14), F2
 	WORD $0x4e20f440 // fmax v0, v2, v0
-	FMOVQ 80(R14), F2
+	FMOVQ 336(R14), F2
 	WORD $0x4ea0f440 // fmin v0, v2, v0
-	FMOVQ 96(R14), F2
-	FMOVQ 528(R14), F11
+	FMOVQ 352(R14), F2
+	FMOVQ 784(R14), F11
 	WORD $0x4e22cc0b // fmla v11, v0, v2
-	FMOVQ 528(R14), F2
+	FMOVQ 784(R14), F2
 	WORD $0x4ea2d562 // fsub v2, v11, v2
-	FMOVQ 128(R14), F6
+	FMOVQ 384(R14), F6
 	WORD $0x4e26cc40 // fmla v0, v2, v6
-	FMOVQ 144(R14), F6
+	FMOVQ 400(R14), F6
 	WORD $0x4e26cc40 // fmla v0, v2, v6
-	FMOVQ 160(R14), F6
-	FMOVQ 176(R14), F2
+	FMOVQ 416(R14), F6
+	FMOVQ 432(R14), F2
 	WORD $0x4e20ccc2 // fmla v2, v6, v0
-	FMOVQ 192(R14), F6
+	FMOVQ 448(R14), F6
 	WORD $0x4e20cc46 // fmla v6, v2, v0
-	FMOVQ 208(R14), F2
+	FMOVQ 464(R14), F2
+	WORD $0x4e20ccc2 // fmla v2, v6, v0
+	FMOVQ 480(R14), F6
+	WORD $0x4e20cc46 // fmla v6, v2, v0
+	FMOVQ 224(R14), F2
 	WORD $0x4e20ccc2 // fmla v2, v6, v0
 	FMOVQ 224(R14), F6
 	WORD $0x4e20cc46 // fmla v6, v2, v0
-	FMOVQ 32(R14), F2
-	WORD $0x4e20ccc2 // fmla v2, v6, v0
-	FMOVQ 32(R14), F6
-	WORD $0x4e20cc46 // fmla v6, v2, v0
 	WORD $0x4f37556b // shl #23 v11, v11
-	FMOVQ 32(R14), F0
+	FMOVQ 224(R14), F0
 	WORD $0x4e2bccc0 // fmla v0, v6, v11
-	FMOVQ 32(R14), F11
+	FMOVQ 224(R14), F11
 	WORD $0x6e20fd60 // fdiv v0, v11, v0
 	VMOVI $0, V11.B16
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V11.S[0]
 	CMP $1, R1
-	BEQ tail135
+	BEQ tail147
 	VLD1.P 4(R12), V11.S[1]
 	CMP $2, R1
-	BEQ tail135
+	BEQ tail147
 	VLD1.P 4(R12), V11.S[2]
 
-tail135:
-	FMOVQ 0(R14), F6
+tail147:
+	FMOVQ 272(R14), F6
 	WORD $0x6e2b1ccb // eor v11, v6, v11
-	FMOVQ 512(R14), F6
+	FMOVQ 768(R14), F6
 	WORD $0x4e2bf4cb // fmax v11, v6, v11
-	FMOVQ 80(R14), F6
+	FMOVQ 336(R14), F6
 	WORD $0x4eabf4cb // fmin v11, v6, v11
-	FMOVQ 96(R14), F6
-	FMOVQ 528(R14), F2
+	FMOVQ 352(R14), F6
+	FMOVQ 784(R14), F2
 	WORD $0x4e26cd62 // fmla v2, v11, v6
-	FMOVQ 528(R14), F6
+	FMOVQ 784(R14), F6
 	WORD $0x4ea6d446 // fsub v6, v2, v6
-	FMOVQ 128(R14), F7
+	FMOVQ 384(R14), F7
 	WORD $0x4e27cccb // fmla v11, v6, v7
-	FMOVQ 144(R14), F7
+	FMOVQ 400(R14), F7
 	WORD $0x4e27cccb // fmla v11, v6, v7
-	FMOVQ 160(R14), F7
-	FMOVQ 176(R14), F6
+	FMOVQ 416(R14), F7
+	FMOVQ 432(R14), F6
 	WORD $0x4e2bcce6 // fmla v6, v7, v11
-	FMOVQ 192(R14), F7
+	FMOVQ 448(R14), F7
 	WORD $0x4e2bccc7 // fmla v7, v6, v11
-	FMOVQ 208(R14), F6
+	FMOVQ 464(R14), F6
+	WORD $0x4e2bcce6 // fmla v6, v7, v11
+	FMOVQ 480(R14), F7
+	WORD $0x4e2bccc7 // fmla v7, v6, v11
+	FMOVQ 224(R14), F6
 	WORD $0x4e2bcce6 // fmla v6, v7, v11
 	FMOVQ 224(R14), F7
 	WORD $0x4e2bccc7 // fmla v7, v6, v11
-	FMOVQ 32(R14), F6
-	WORD $0x4e2bcce6 // fmla v6, v7, v11
-	FMOVQ 32(R14), F7
-	WORD $0x4e2bccc7 // fmla v7, v6, v11
 	WORD $0x4f375442 // shl #23 v2, v2
-	FMOVQ 32(R14), F11
+	FMOVQ 224(R14), F11
 	WORD $0x4e22cceb // fmla v11, v7, v2
-	FMOVQ 32(R14), F2
+	FMOVQ 224(R14), F2
 	WORD $0x6e2bfc4b // fdiv v11, v2, v11
 	VMOVI $0, V2.B16
 	ADD $0, R4, R12
 	VLD1.P 4(R12), V2.S[0]
 	CMP $1, R1
-	BEQ tail136
+	BEQ tail148
 	VLD1.P 4(R12), V2.S[1]
 	CMP $2, R1
-	BEQ tail136
+	BEQ tail148
 	VLD1.P 4(R12), V2.S[2]
 
-tail136:
+tail148:
 	WORD $0x4e22d442 // fadd v2, v2, v2
-	FMOVQ 240(R14), F7
+	FMOVQ 496(R14), F7
 	WORD $0x4e22f4e2 // fmax v2, v7, v2
-	FMOVQ 544(R14), F7
+	FMOVQ 800(R14), F7
 	WORD $0x4ea2f4e2 // fmin v2, v7, v2
-	FMOVQ 96(R14), F7
-	FMOVQ 528(R14), F6
+	FMOVQ 352(R14), F7
+	FMOVQ 784(R14), F6
 	WORD $0x4e27cc46 // fmla v6, v2, v7
-	FMOVQ 528(R14), F7
+	FMOVQ 784(R14), F7
 	WORD $0x4ea7d4c7 // fsub v7, v6, v7
-	FMOVQ 128(R14), F5
+	FMOVQ 384(R14), F5
 	WORD $0x4e25cce2 // fmla v2, v7, v5
-	FMOVQ 144(R14), F5
+	FMOVQ 400(R14), F5
 	WORD $0x4e25cce2 // fmla v2, v7, v5
-	FMOVQ 160(R14), F5
-	FMOVQ 176(R14), F7
+	FMOVQ 416(R14), F5
+	FMOVQ 432(R14), F7
 	WORD $0x4e22cca7 // fmla v7, v5, v2
-	FMOVQ 192(R14), F5
+	FMOVQ 448(R14), F5
 	WORD $0x4e22cce5 // fmla v5, v7, v2
-	FMOVQ 208(R14), F7
+	FMOVQ 464(R14), F7
 	WORD $0x4e22cca7 // fmla v7, v5, v2
-	FMOVQ 224(R14), F5
+	FMOVQ 480(R14), F5
 	WORD $0x4e22cce5 // fmla v5, v7, v2
 	WORD $0x6e22dc47 // fmul v7, v2, v2
 	WORD $0x4e27cca2 // fmla v2, v5, v7
 	WORD $0x4f3754c6 // shl #23 v6, v6
-	FMOVQ 32(R14), F7
+	FMOVQ 224(R14), F7
 	WORD $0x4ea7d4c7 // fsub v7, v6, v7
 	WORD $0x4e26cc47 // fmla v7, v2, v6
-	FMOVQ 352(R14), F6
+	FMOVQ 608(R14), F6
 	WORD $0x4e26d4e6 // fadd v6, v7, v6
 	WORD $0x6e26fce6 // fdiv v6, v7, v6
 	VMOVI $0, V7.B16
 	ADD $0, R6, R12
 	VLD1.P 4(R12), V7.S[0]
 	CMP $1, R1
-	BEQ tail137
+	BEQ tail149
 	VLD1.P 4(R12), V7.S[1]
 	CMP $2, R1
-	BEQ tail137
+	BEQ tail149
 	VLD1.P 4(R12), V7.S[2]
 
-tail137:
+tail149:
 	WORD $0x6e27dd67 // fmul v7, v11, v7
 	WORD $0x6e26dc06 // fmul v6, v0, v6
 	WORD $0x4e26d4e6 // fadd v6, v7, v6
 	ADD $0, R6, R12
 	VST1.P V6.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail138
+	BEQ tail150
 	VST1.P V6.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail138
+	BEQ tail150
 	VST1.P V6.S[2], 4(R12)
 
-tail138:
+tail150:
 	VMOVI $0, V7.B16
 	ADD $0, R5, R12
 	VLD1.P 4(R12), V7.S[0]
 	CMP $1, R1
-	BEQ tail139
+	BEQ tail151
 	VLD1.P 4(R12), V7.S[1]
 	CMP $2, R1
-	BEQ tail139
+	BEQ tail151
 	VLD1.P 4(R12), V7.S[2]
 
-tail139:
-	FMOVQ 0(R14), F0
+tail151:
+	FMOVQ 272(R14), F0
 	WORD $0x6e271c07 // eor v7, v0, v7
-	FMOVQ 512(R14), F0
+	FMOVQ 768(R14), F0
 	WORD $0x4e27f407 // fmax v7, v0, v7
-	FMOVQ 80(R14), F0
+	FMOVQ 336(R14), F0
 	WORD $0x4ea7f407 // fmin v7, v0, v7
-	FMOVQ 96(R14), F0
-	FMOVQ 528(R14), F11
+	FMOVQ 352(R14), F0
+	FMOVQ 784(R14), F11
 	WORD $0x4e20cceb // fmla v11, v7, v0
-	FMOVQ 528(R14), F0
+	FMOVQ 784(R14), F0
 	WORD $0x4ea0d560 // fsub v0, v11, v0
-	FMOVQ 128(R14), F2
+	FMOVQ 384(R14), F2
 	WORD $0x4e22cc07 // fmla v7, v0, v2
-	FMOVQ 144(R14), F2
+	FMOVQ 400(R14), F2
 	WORD $0x4e22cc07 // fmla v7, v0, v2
-	FMOVQ 160(R14), F2
-	FMOVQ 176(R14), F0
+	FMOVQ 416(R14), F2
+	FMOVQ 432(R14), F0
 	WORD $0x4e27cc40 // fmla v0, v2, v7
-	FMOVQ 192(R14), F2
+	FMOVQ 448(R14), F2
 	WORD $0x4e27cc02 // fmla v2, v0, v7
-	FMOVQ 208(R14), F0
+	FMOVQ 464(R14), F0
+	WORD $0x4e27cc40 // fmla v0, v2, v7
+	FMOVQ 480(R14), F2
+	WORD $0x4e27cc02 // fmla v2, v0, v7
+	FMOVQ 224(R14), F0
 	WORD $0x4e27cc40 // fmla v0, v2, v7
 	FMOVQ 224(R14), F2
 	WORD $0x4e27cc02 // fmla v2, v0, v7
-	FMOVQ 32(R14), F0
-	WORD $0x4e27cc40 // fmla v0, v2, v7
-	FMOVQ 32(R14), F2
-	WORD $0x4e27cc02 // fmla v2, v0, v7
 	WORD $0x4f37556b // shl #23 v11, v11
-	FMOVQ 32(R14), F7
+	FMOVQ 224(R14), F7
 	WORD $0x4e2bcc47 // fmla v7, v2, v11
-	FMOVQ 32(R14), F11
+	FMOVQ 224(R14), F11
 	WORD $0x6e27fd67 // fdiv v7, v11, v7
 	WORD $0x4e26d4c6 // fadd v6, v6, v6
-	FMOVQ 240(R14), F11
+	FMOVQ 496(R14), F11
 	WORD $0x4e26f566 // fmax v6, v11, v6
-	FMOVQ 544(R14), F11
+	FMOVQ 800(R14), F11
 	WORD $0x4ea6f566 // fmin v6, v11, v6
-	FMOVQ 96(R14), F11
-	FMOVQ 528(R14), F2
+	FMOVQ 352(R14), F11
+	FMOVQ 784(R14), F2
 	WORD $0x4e2bccc2 // fmla v2, v6, v11
-	FMOVQ 528(R14), F11
+	FMOVQ 784(R14), F11
 	WORD $0x4eabd44b // fsub v11, v2, v11
-	FMOVQ 128(R14), F0
+	FMOVQ 384(R14), F0
 	WORD $0x4e20cd66 // fmla v6, v11, v0
-	FMOVQ 144(R14), F0
+	FMOVQ 400(R14), F0
 	WORD $0x4e20cd66 // fmla v6, v11, v0
-	FMOVQ 160(R14), F0
-	FMOVQ 176(R14), F11
+	FMOVQ 416(R14), F0
+	FMOVQ 432(R14), F11
 	WORD $0x4e26cc0b // fmla v11, v0, v6
-	FMOVQ 192(R14), F0
+	FMOVQ 448(R14), F0
 	WORD $0x4e26cd60 // fmla v0, v11, v6
-	FMOVQ 208(R14), F11
+	FMOVQ 464(R14), F11
 	WORD $0x4e26cc0b // fmla v11, v0, v6
-	FMOVQ 224(R14), F0
+	FMOVQ 480(R14), F0
 	WORD $0x4e26cd60 // fmla v0, v11, v6
 	WORD $0x6e26dccb // fmul v11, v6, v6
 	WORD $0x4e2bcc06 // fmla v6, v0, v11
 	WORD $0x4f375442 // shl #23 v2, v2
-	FMOVQ 32(R14), F11
+	FMOVQ 224(R14), F11
 	WORD $0x4eabd44b // fsub v11, v2, v11
 	WORD $0x4e22cccb // fmla v11, v6, v2
-	FMOVQ 352(R14), F2
+	FMOVQ 608(R14), F2
 	WORD $0x4e22d562 // fadd v2, v11, v2
 	WORD $0x6e22fd62 // fdiv v2, v11, v2
 	WORD $0x6e22dce2 // fmul v2, v7, v2
 	ADD $0, R7, R12
 	VST1.P V2.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail140
+	BEQ tail152
 	VST1.P V2.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail140
+	BEQ tail152
 	VST1.P V2.S[2], 4(R12)
 
-tail140:
+tail152:
 
 done6:
 	ADD $-1, R0
@@ -8856,40 +9799,50 @@ rows1:
 loop2:
 	FMOVQ 0(R2), F0
 	FMOVQ 16(R2), F1
-	FMOVQ 0(R14), F2
+	FMOVQ 272(R14), F2
 	WORD $0x6e201c40 // eor v0, v2, v0
 	WORD $0x6e211c41 // eor v1, v2, v1
-	FMOVQ 512(R14), F2
+	FMOVQ 768(R14), F2
 	WORD $0x4e20f440 // fmax v0, v2, v0
 	WORD $0x4e21f441 // fmax v1, v2, v1
-	FMOVQ 80(R14), F2
+	FMOVQ 336(R14), F2
 	WORD $0x4ea0f440 // fmin v0, v2, v0
 	WORD $0x4ea1f441 // fmin v1, v2, v1
-	FMOVQ 96(R14), F2
-	FMOVQ 528(R14), F3
+	FMOVQ 352(R14), F2
+	FMOVQ 784(R14), F3
 	VMOV V3.B16, V4.B16
 	WORD $0x4e22cc04 // fmla v4, v0, v2
 	WORD $0x4e22cc23 // fmla v3, v1, v2
-	FMOVQ 528(R14), F2
+	FMOVQ 784(R14), F2
 	WORD $0x4ea2d485 // fsub v5, v4, v2
 	WORD $0x4ea2d462 // fsub v2, v3, v2
-	FMOVQ 128(R14), F6
+	FMOVQ 384(R14), F6
 	WORD $0x4e26cca0 // fmla v0, v5, v6
 	WORD $0x4e26cc41 // fmla v1, v2, v6
-	FMOVQ 144(R14), F6
+	FMOVQ 400(R14), F6
 	WORD $0x4e26cca0 // fmla v0, v5, v6
 	WORD $0x4e26cc41 // fmla v1, v2, v6
-	FMOVQ 160(R14), F6
-	FMOVQ 176(R14), F2
+	FMOVQ 416(R14), F6
+	FMOVQ 432(R14), F2
 	VMOV V2.B16, V5.B16
 	WORD $0x4e20ccc5 // fmla v5, v6, v0
 	WORD $0x4e21ccc2 // fmla v2, v6, v1
-	FMOVQ 192(R14), F6
+	FMOVQ 448(R14), F6
 	VMOV V6.B16, V31.B16
 	WORD $0x4e20ccbf // fmla v31, v5, v0
 	VMOV V31.B16, V5.B16
 	WORD $0x4e21cc46 // fmla v6, v2, v1
-	FMOVQ 208(R14), F2
+	FMOVQ 464(R14), F2
+	VMOV V2.B16, V31.B16
+	WORD $0x4e20ccbf // fmla v31, v5, v0
+	VMOV V31.B16, V5.B16
+	WORD $0x4e21ccc2 // fmla v2, v6, v1
+	FMOVQ 480(R14), F6
+	VMOV V6.B16, V31.B16
+	WORD $0x4e20ccbf // fmla v31, v5, v0
+	VMOV V31.B16, V5.B16
+	WORD $0x4e21cc46 // fmla v6, v2, v1
+	FMOVQ 224(R14), F2
 	VMOV V2.B16, V31.B16
 	WORD $0x4e20ccbf // fmla v31, v5, v0
 	VMOV V31.B16, V5.B16
@@ -8897,64 +9850,64 @@ loop2:
 	FMOVQ 224(R14), F6
 	VMOV V6.B16, V31.B16
 	WORD $0x4e20ccbf // fmla v31, v5, v0
-	VMOV V31.B16, V5.B16
-	WORD $0x4e21cc46 // fmla v6, v2, v1
-	FMOVQ 32(R14), F2
-	VMOV V2.B16, V31.B16
-	WORD $0x4e20ccbf // fmla v31, v5, v0
-	VMOV V31.B16, V5.B16
-	WORD $0x4e21ccc2 // fmla v2, v6, v1
-	FMOVQ 32(R14), F6
-	VMOV V6.B16, V31.B16
-	WORD $0x4e20ccbf // fmla v31, v5, v0
 	VMOV V31.B16, V0.B16
 	WORD $0x4e21cc46 // fmla v6, v2, v1
 	WORD $0x4f375484 // shl #23 v4, v4
 	WORD $0x4f375463 // shl #23 v3, v3
-	FMOVQ 32(R14), F1
+	FMOVQ 224(R14), F1
 	VMOV V1.B16, V31.B16
 	WORD $0x4e24cc1f // fmla v31, v0, v4
 	VMOV V31.B16, V4.B16
 	WORD $0x4e23ccc1 // fmla v1, v6, v3
-	FMOVQ 32(R14), F3
+	FMOVQ 224(R14), F3
 	WORD $0x6e24fc64 // fdiv v4, v3, v4
 	WORD $0x6e21fc61 // fdiv v1, v3, v1
 	FMOVQ 0(R3), F3
 	FMOVQ 16(R3), F6
-	FMOVQ 0(R14), F0
+	FMOVQ 272(R14), F0
 	WORD $0x6e231c03 // eor v3, v0, v3
 	WORD $0x6e261c06 // eor v6, v0, v6
-	FMOVQ 512(R14), F0
+	FMOVQ 768(R14), F0
 	WORD $0x4e23f403 // fmax v3, v0, v3
 	WORD $0x4e26f406 // fmax v6, v0, v6
-	FMOVQ 80(R14), F0
+	FMOVQ 336(R14), F0
 	WORD $0x4ea3f403 // fmin v3, v0, v3
 	WORD $0x4ea6f406 // fmin v6, v0, v6
-	FMOVQ 96(R14), F0
-	FMOVQ 528(R14), F2
+	FMOVQ 352(R14), F0
+	FMOVQ 784(R14), F2
 	VMOV V2.B16, V5.B16
 	WORD $0x4e20cc65 // fmla v5, v3, v0
 	WORD $0x4e20ccc2 // fmla v2, v6, v0
-	FMOVQ 528(R14), F0
+	FMOVQ 784(R14), F0
 	WORD $0x4ea0d4a7 // fsub v7, v5, v0
 	WORD $0x4ea0d440 // fsub v0, v2, v0
-	FMOVQ 128(R14), F8
+	FMOVQ 384(R14), F8
 	WORD $0x4e28cce3 // fmla v3, v7, v8
 	WORD $0x4e28cc06 // fmla v6, v0, v8
-	FMOVQ 144(R14), F8
+	FMOVQ 400(R14), F8
 	WORD $0x4e28cce3 // fmla v3, v7, v8
 	WORD $0x4e28cc06 // fmla v6, v0, v8
-	FMOVQ 160(R14), F8
-	FMOVQ 176(R14), F0
+	FMOVQ 416(R14), F8
+	FMOVQ 432(R14), F0
 	VMOV V0.B16, V7.B16
 	WORD $0x4e23cd07 // fmla v7, v8, v3
 	WORD $0x4e26cd00 // fmla v0, v8, v6
-	FMOVQ 192(R14), F8
+	FMOVQ 448(R14), F8
 	VMOV V8.B16, V31.B16
 	WORD $0x4e23ccff // fmla v31, v7, v3
 	VMOV V31.B16, V7.B16
 	WORD $0x4e26cc08 // fmla v8, v0, v6
-	FMOVQ 208(R14), F0
+	FMOVQ 464(R14), F0
+	VMOV V0.B16, V31.B16
+	WORD $0x4e23ccff // fmla v31, v7, v3
+	VMOV V31.B16, V7.B16
+	WORD $0x4e26cd00 // fmla v0, v8, v6
+	FMOVQ 480(R14), F8
+	VMOV V8.B16, V31.B16
+	WORD $0x4e23ccff // fmla v31, v7, v3
+	VMOV V31.B16, V7.B16
+	WORD $0x4e26cc08 // fmla v8, v0, v6
+	FMOVQ 224(R14), F0
 	VMOV V0.B16, V31.B16
 	WORD $0x4e23ccff // fmla v31, v7, v3
 	VMOV V31.B16, V7.B16
@@ -8962,68 +9915,58 @@ loop2:
 	FMOVQ 224(R14), F8
 	VMOV V8.B16, V31.B16
 	WORD $0x4e23ccff // fmla v31, v7, v3
-	VMOV V31.B16, V7.B16
-	WORD $0x4e26cc08 // fmla v8, v0, v6
-	FMOVQ 32(R14), F0
-	VMOV V0.B16, V31.B16
-	WORD $0x4e23ccff // fmla v31, v7, v3
-	VMOV V31.B16, V7.B16
-	WORD $0x4e26cd00 // fmla v0, v8, v6
-	FMOVQ 32(R14), F8
-	VMOV V8.B16, V31.B16
-	WORD $0x4e23ccff // fmla v31, v7, v3
 	VMOV V31.B16, V3.B16
 	WORD $0x4e26cc08 // fmla v8, v0, v6
 	WORD $0x4f3754a5 // shl #23 v5, v5
 	WORD $0x4f375442 // shl #23 v2, v2
-	FMOVQ 32(R14), F6
+	FMOVQ 224(R14), F6
 	VMOV V6.B16, V31.B16
 	WORD $0x4e25cc7f // fmla v31, v3, v5
 	VMOV V31.B16, V5.B16
 	WORD $0x4e22cd06 // fmla v6, v8, v2
-	FMOVQ 32(R14), F2
+	FMOVQ 224(R14), F2
 	WORD $0x6e25fc45 // fdiv v5, v2, v5
 	WORD $0x6e26fc46 // fdiv v6, v2, v6
 	FMOVQ 0(R4), F2
 	FMOVQ 16(R4), F8
 	WORD $0x4e22d442 // fadd v2, v2, v2
 	WORD $0x4e28d508 // fadd v8, v8, v8
-	FMOVQ 240(R14), F3
+	FMOVQ 496(R14), F3
 	WORD $0x4e22f462 // fmax v2, v3, v2
 	WORD $0x4e28f468 // fmax v8, v3, v8
-	FMOVQ 544(R14), F3
+	FMOVQ 800(R14), F3
 	WORD $0x4ea2f462 // fmin v2, v3, v2
 	WORD $0x4ea8f468 // fmin v8, v3, v8
-	FMOVQ 96(R14), F3
-	FMOVQ 528(R14), F0
+	FMOVQ 352(R14), F3
+	FMOVQ 784(R14), F0
 	VMOV V0.B16, V7.B16
 	WORD $0x4e23cc47 // fmla v7, v2, v3
 	WORD $0x4e23cd00 // fmla v0, v8, v3
-	FMOVQ 528(R14), F3
+	FMOVQ 784(R14), F3
 	WORD $0x4ea3d4e9 // fsub v9, v7, v3
 	WORD $0x4ea3d403 // fsub v3, v0, v3
-	FMOVQ 128(R14), F10
+	FMOVQ 384(R14), F10
 	WORD $0x4e2acd22 // fmla v2, v9, v10
 	WORD $0x4e2acc68 // fmla v8, v3, v10
-	FMOVQ 144(R14), F10
+	FMOVQ 400(R14), F10
 	WORD $0x4e2acd22 // fmla v2, v9, v10
 	WORD $0x4e2acc68 // fmla v8, v3, v10
-	FMOVQ 160(R14), F10
-	FMOVQ 176(R14), F3
+	FMOVQ 416(R14), F10
+	FMOVQ 432(R14), F3
 	VMOV V3.B16, V9.B16
 	WORD $0x4e22cd49 // fmla v9, v10, v2
 	WORD $0x4e28cd43 // fmla v3, v10, v8
-	FMOVQ 192(R14), F10
+	FMOVQ 448(R14), F10
 	VMOV V10.B16, V31.B16
 	WORD $0x4e22cd3f // fmla v31, v9, v2
 	VMOV V31.B16, V9.B16
 	WORD $0x4e28cc6a // fmla v10, v3, v8
-	FMOVQ 208(R14), F3
+	FMOVQ 464(R14), F3
 	VMOV V3.B16, V31.B16
 	WORD $0x4e22cd3f // fmla v31, v9, v2
 	VMOV V31.B16, V9.B16
 	WORD $0x4e28cd43 // fmla v3, v10, v8
-	FMOVQ 224(R14), F10
+	FMOVQ 480(R14), F10
 	VMOV V10.B16, V31.B16
 	WORD $0x4e22cd3f // fmla v31, v9, v2
 	VMOV V31.B16, V9.B16
@@ -9034,12 +9977,12 @@ loop2:
 	WORD $0x4e2bcd48 // fmla v8, v10, v11
 	WORD $0x4f3754e7 // shl #23 v7, v7
 	WORD $0x4f375400 // shl #23 v0, v0
-	FMOVQ 32(R14), F11
+	FMOVQ 224(R14), F11
 	WORD $0x4eabd4ea // fsub v10, v7, v11
 	WORD $0x4eabd40b // fsub v11, v0, v11
 	WORD $0x4e27cc4a // fmla v10, v2, v7
 	WORD $0x4e20cd0b // fmla v11, v8, v0
-	FMOVQ 352(R14), F0
+	FMOVQ 608(R14), F0
 	WORD $0x4e20d548 // fadd v8, v10, v0
 	WORD $0x4e20d560 // fadd v0, v11, v0
 	WORD $0x6e28fd48 // fdiv v8, v10, v8
@@ -9054,40 +9997,50 @@ loop2:
 	WORD $0x4e22d542 // fadd v2, v10, v2
 	FMOVQ 0(R5), F10
 	FMOVQ 16(R5), F11
-	FMOVQ 0(R14), F3
+	FMOVQ 272(R14), F3
 	WORD $0x6e2a1c6a // eor v10, v3, v10
 	WORD $0x6e2b1c6b // eor v11, v3, v11
-	FMOVQ 512(R14), F3
+	FMOVQ 768(R14), F3
 	WORD $0x4e2af46a // fmax v10, v3, v10
 	WORD $0x4e2bf46b // fmax v11, v3, v11
-	FMOVQ 80(R14), F3
+	FMOVQ 336(R14), F3
 	WORD $0x4eaaf46a // fmin v10, v3, v10
 	WORD $0x4eabf46b // fmin v11, v3, v11
-	FMOVQ 96(R14), F3
-	FMOVQ 528(R14), F9
+	FMOVQ 352(R14), F3
+	FMOVQ 784(R14), F9
 	VMOV V9.B16, V12.B16
 	WORD $0x4e23cd4c // fmla v12, v10, v3
 	WORD $0x4e23cd69 // fmla v9, v11, v3
-	FMOVQ 528(R14), F3
+	FMOVQ 784(R14), F3
 	WORD $0x4ea3d58d // fsub v13, v12, v3
 	WORD $0x4ea3d523 // fsub v3, v9, v3
-	FMOVQ 128(R14), F14
+	FMOVQ 384(R14), F14
 	WORD $0x4e2ecdaa // fmla v10, v13, v14
 	WORD $0x4e2ecc6b // fmla v11, v3, v14
-	FMOVQ 144(R14), F14
+	FMOVQ 400(R14), F14
 	WORD $0x4e2ecdaa // fmla v10, v13, v14
 	WORD $0x4e2ecc6b // fmla v11, v3, v14
-	FMOVQ 160(R14), F14
-	FMOVQ 176(R14), F3
+	FMOVQ 416(R14), F14
+	FMOVQ 432(R14), F3
 	VMOV V3.B16, V13.B16
 	WORD $0x4e2acdcd // fmla v13, v14, v10
 	WORD $0x4e2bcdc3 // fmla v3, v14, v11
-	FMOVQ 192(R14), F14
+	FMOVQ 448(R14), F14
 	VMOV V14.B16, V31.B16
 	WORD $0x4e2acdbf // fmla v31, v13, v10
 	VMOV V31.B16, V13.B16
 	WORD $0x4e2bcc6e // fmla v14, v3, v11
-	FMOVQ 208(R14), F3
+	FMOVQ 464(R14), F3
+	VMOV V3.B16, V31.B16
+	WORD $0x4e2acdbf // fmla v31, v13, v10
+	VMOV V31.B16, V13.B16
+	WORD $0x4e2bcdc3 // fmla v3, v14, v11
+	FMOVQ 480(R14), F14
+	VMOV V14.B16, V31.B16
+	WORD $0x4e2acdbf // fmla v31, v13, v10
+	VMOV V31.B16, V13.B16
+	WORD $0x4e2bcc6e // fmla v14, v3, v11
+	FMOVQ 224(R14), F3
 	VMOV V3.B16, V31.B16
 	WORD $0x4e2acdbf // fmla v31, v13, v10
 	VMOV V31.B16, V13.B16
@@ -9095,66 +10048,56 @@ loop2:
 	FMOVQ 224(R14), F14
 	VMOV V14.B16, V31.B16
 	WORD $0x4e2acdbf // fmla v31, v13, v10
-	VMOV V31.B16, V13.B16
-	WORD $0x4e2bcc6e // fmla v14, v3, v11
-	FMOVQ 32(R14), F3
-	VMOV V3.B16, V31.B16
-	WORD $0x4e2acdbf // fmla v31, v13, v10
-	VMOV V31.B16, V13.B16
-	WORD $0x4e2bcdc3 // fmla v3, v14, v11
-	FMOVQ 32(R14), F14
-	VMOV V14.B16, V31.B16
-	WORD $0x4e2acdbf // fmla v31, v13, v10
 	VMOV V31.B16, V10.B16
 	WORD $0x4e2bcc6e // fmla v14, v3, v11
 	WORD $0x4f37558c // shl #23 v12, v12
 	WORD $0x4f375529 // shl #23 v9, v9
-	FMOVQ 32(R14), F11
+	FMOVQ 224(R14), F11
 	VMOV V11.B16, V31.B16
 	WORD $0x4e2ccd5f // fmla v31, v10, v12
 	VMOV V31.B16, V12.B16
 	WORD $0x4e29cdcb // fmla v11, v14, v9
-	FMOVQ 32(R14), F9
+	FMOVQ 224(R14), F9
 	WORD $0x6e2cfd2c // fdiv v12, v9, v12
 	WORD $0x6e2bfd2b // fdiv v11, v9, v11
 	WORD $0x4e27d4e7 // fadd v7, v7, v7
 	WORD $0x4e22d442 // fadd v2, v2, v2
-	FMOVQ 240(R14), F9
+	FMOVQ 496(R14), F9
 	WORD $0x4e27f527 // fmax v7, v9, v7
 	WORD $0x4e22f522 // fmax v2, v9, v2
-	FMOVQ 544(R14), F9
+	FMOVQ 800(R14), F9
 	WORD $0x4ea7f527 // fmin v7, v9, v7
 	WORD $0x4ea2f522 // fmin v2, v9, v2
-	FMOVQ 96(R14), F9
-	FMOVQ 528(R14), F14
+	FMOVQ 352(R14), F9
+	FMOVQ 784(R14), F14
 	VMOV V14.B16, V10.B16
 	WORD $0x4e29ccea // fmla v10, v7, v9
 	WORD $0x4e29cc4e // fmla v14, v2, v9
-	FMOVQ 528(R14), F9
+	FMOVQ 784(R14), F9
 	WORD $0x4ea9d543 // fsub v3, v10, v9
 	WORD $0x4ea9d5c9 // fsub v9, v14, v9
-	FMOVQ 128(R14), F13
+	FMOVQ 384(R14), F13
 	WORD $0x4e2dcc67 // fmla v7, v3, v13
 	WORD $0x4e2dcd22 // fmla v2, v9, v13
-	FMOVQ 144(R14), F13
+	FMOVQ 400(R14), F13
 	WORD $0x4e2dcc67 // fmla v7, v3, v13
 	WORD $0x4e2dcd22 // fmla v2, v9, v13
-	FMOVQ 160(R14), F13
-	FMOVQ 176(R14), F9
+	FMOVQ 416(R14), F13
+	FMOVQ 432(R14), F9
 	VMOV V9.B16, V3.B16
 	WORD $0x4e27cda3 // fmla v3, v13, v7
 	WORD $0x4e22cda9 // fmla v9, v13, v2
-	FMOVQ 192(R14), F13
+	FMOVQ 448(R14), F13
 	VMOV V13.B16, V31.B16
 	WORD $0x4e27cc7f // fmla v31, v3, v7
 	VMOV V31.B16, V3.B16
 	WORD $0x4e22cd2d // fmla v13, v9, v2
-	FMOVQ 208(R14), F9
+	FMOVQ 464(R14), F9
 	VMOV V9.B16, V31.B16
 	WORD $0x4e27cc7f // fmla v31, v3, v7
 	VMOV V31.B16, V3.B16
 	WORD $0x4e22cda9 // fmla v9, v13, v2
-	FMOVQ 224(R14), F13
+	FMOVQ 480(R14), F13
 	VMOV V13.B16, V31.B16
 	WORD $0x4e27cc7f // fmla v31, v3, v7
 	VMOV V31.B16, V3.B16
@@ -9165,12 +10108,12 @@ loop2:
 	WORD $0x4e2fcda2 // fmla v2, v13, v15
 	WORD $0x4f37554a // shl #23 v10, v10
 	WORD $0x4f3755ce // shl #23 v14, v14
-	FMOVQ 32(R14), F15
+	FMOVQ 224(R14), F15
 	WORD $0x4eafd54d // fsub v13, v10, v15
 	WORD $0x4eafd5cf // fsub v15, v14, v15
 	WORD $0x4e2acced // fmla v13, v7, v10
 	WORD $0x4e2ecc4f // fmla v15, v2, v14
-	FMOVQ 352(R14), F14
+	FMOVQ 608(R14), F14
 	WORD $0x4e2ed5a2 // fadd v2, v13, v14
 	WORD $0x4e2ed5ee // fadd v14, v15, v14
 	WORD $0x6e22fda2 // fdiv v2, v13, v2
@@ -9179,7 +10122,7 @@ loop2:
 	FMOVQ 16(R7), F13
 	WORD $0x6e22ddea // fmul v10, v15, v2
 	WORD $0x6e2edda7 // fmul v7, v13, v14
-	FMOVQ 32(R14), F9
+	FMOVQ 224(R14), F9
 	WORD $0x4eacd523 // fsub v3, v9, v12
 	WORD $0x4eabd529 // fsub v9, v9, v11
 	WORD $0x6e23dd83 // fmul v3, v12, v3
@@ -9190,7 +10133,7 @@ loop2:
 	FMOVQ F9, 16(R5)
 	WORD $0x6e2cddec // fmul v12, v15, v12
 	WORD $0x6e2bddab // fmul v11, v13, v11
-	FMOVQ 32(R14), F13
+	FMOVQ 224(R14), F13
 	WORD $0x6e22dc42 // fmul v2, v2, v2
 	WORD $0x6e2eddce // fmul v14, v14, v14
 	WORD $0x4ea2d5a2 // fsub v2, v13, v2
@@ -9201,7 +10144,7 @@ loop2:
 	WORD $0x4e2ecd6f // fmla v15, v11, v14
 	WORD $0x6e28ddae // fmul v14, v13, v8
 	WORD $0x6e20ddeb // fmul v11, v15, v0
-	FMOVQ 32(R14), F2
+	FMOVQ 224(R14), F2
 	WORD $0x4ea4d44c // fsub v12, v2, v4
 	WORD $0x4ea1d442 // fsub v2, v2, v1
 	WORD $0x6e2cdc8c // fmul v12, v4, v12
@@ -9212,7 +10155,7 @@ loop2:
 	FMOVQ F2, 16(R2)
 	WORD $0x6e24dda4 // fmul v4, v13, v4
 	WORD $0x6e21dde1 // fmul v1, v15, v1
-	FMOVQ 32(R14), F2
+	FMOVQ 224(R14), F2
 	WORD $0x6e28dd08 // fmul v8, v8, v8
 	WORD $0x6e20dc00 // fmul v0, v0, v0
 	WORD $0x4ea8d448 // fsub v8, v2, v8
@@ -9225,7 +10168,7 @@ loop2:
 	FMOVQ 16(R6), F8
 	WORD $0x6e20dda0 // fmul v0, v13, v0
 	WORD $0x6e28dde8 // fmul v8, v15, v8
-	FMOVQ 32(R14), F1
+	FMOVQ 224(R14), F1
 	WORD $0x4ea5d424 // fsub v4, v1, v5
 	WORD $0x4ea6d421 // fsub v1, v1, v6
 	WORD $0x6e24dca4 // fmul v4, v5, v4
@@ -9255,104 +10198,104 @@ done3:
 
 loop4:
 	FMOVQ 0(R2), F6
-	FMOVQ 0(R14), F5
+	FMOVQ 272(R14), F5
 	WORD $0x6e261ca6 // eor v6, v5, v6
-	FMOVQ 512(R14), F5
+	FMOVQ 768(R14), F5
 	WORD $0x4e26f4a6 // fmax v6, v5, v6
-	FMOVQ 80(R14), F5
+	FMOVQ 336(R14), F5
 	WORD $0x4ea6f4a6 // fmin v6, v5, v6
-	FMOVQ 96(R14), F5
-	FMOVQ 528(R14), F15
+	FMOVQ 352(R14), F5
+	FMOVQ 784(R14), F15
 	WORD $0x4e25cccf // fmla v15, v6, v5
-	FMOVQ 528(R14), F5
+	FMOVQ 784(R14), F5
 	WORD $0x4ea5d5e5 // fsub v5, v15, v5
-	FMOVQ 128(R14), F13
+	FMOVQ 384(R14), F13
 	WORD $0x4e2dcca6 // fmla v6, v5, v13
-	FMOVQ 144(R14), F13
+	FMOVQ 400(R14), F13
 	WORD $0x4e2dcca6 // fmla v6, v5, v13
-	FMOVQ 160(R14), F13
-	FMOVQ 176(R14), F5
+	FMOVQ 416(R14), F13
+	FMOVQ 432(R14), F5
 	WORD $0x4e26cda5 // fmla v5, v13, v6
-	FMOVQ 192(R14), F13
+	FMOVQ 448(R14), F13
 	WORD $0x4e26ccad // fmla v13, v5, v6
-	FMOVQ 208(R14), F5
+	FMOVQ 464(R14), F5
+	WORD $0x4e26cda5 // fmla v5, v13, v6
+	FMOVQ 480(R14), F13
+	WORD $0x4e26ccad // fmla v13, v5, v6
+	FMOVQ 224(R14), F5
 	WORD $0x4e26cda5 // fmla v5, v13, v6
 	FMOVQ 224(R14), F13
 	WORD $0x4e26ccad // fmla v13, v5, v6
-	FMOVQ 32(R14), F5
-	WORD $0x4e26cda5 // fmla v5, v13, v6
-	FMOVQ 32(R14), F13
-	WORD $0x4e26ccad // fmla v13, v5, v6
 	WORD $0x4f3755ef // shl #23 v15, v15
-	FMOVQ 32(R14), F6
+	FMOVQ 224(R14), F6
 	WORD $0x4e2fcda6 // fmla v6, v13, v15
-	FMOVQ 32(R14), F15
+	FMOVQ 224(R14), F15
 	WORD $0x6e26fde6 // fdiv v6, v15, v6
 	FMOVQ 0(R3), F15
-	FMOVQ 0(R14), F13
+	FMOVQ 272(R14), F13
 	WORD $0x6e2f1daf // eor v15, v13, v15
-	FMOVQ 512(R14), F13
+	FMOVQ 768(R14), F13
 	WORD $0x4e2ff5af // fmax v15, v13, v15
-	FMOVQ 80(R14), F13
+	FMOVQ 336(R14), F13
 	WORD $0x4eaff5af // fmin v15, v13, v15
-	FMOVQ 96(R14), F13
-	FMOVQ 528(R14), F5
+	FMOVQ 352(R14), F13
+	FMOVQ 784(R14), F5
 	WORD $0x4e2dcde5 // fmla v5, v15, v13
-	FMOVQ 528(R14), F13
+	FMOVQ 784(R14), F13
 	WORD $0x4eadd4ad // fsub v13, v5, v13
-	FMOVQ 128(R14), F1
+	FMOVQ 384(R14), F1
 	WORD $0x4e21cdaf // fmla v15, v13, v1
-	FMOVQ 144(R14), F1
+	FMOVQ 400(R14), F1
 	WORD $0x4e21cdaf // fmla v15, v13, v1
-	FMOVQ 160(R14), F1
-	FMOVQ 176(R14), F13
+	FMOVQ 416(R14), F1
+	FMOVQ 432(R14), F13
 	WORD $0x4e2fcc2d // fmla v13, v1, v15
-	FMOVQ 192(R14), F1
+	FMOVQ 448(R14), F1
 	WORD $0x4e2fcda1 // fmla v1, v13, v15
-	FMOVQ 208(R14), F13
+	FMOVQ 464(R14), F13
+	WORD $0x4e2fcc2d // fmla v13, v1, v15
+	FMOVQ 480(R14), F1
+	WORD $0x4e2fcda1 // fmla v1, v13, v15
+	FMOVQ 224(R14), F13
 	WORD $0x4e2fcc2d // fmla v13, v1, v15
 	FMOVQ 224(R14), F1
 	WORD $0x4e2fcda1 // fmla v1, v13, v15
-	FMOVQ 32(R14), F13
-	WORD $0x4e2fcc2d // fmla v13, v1, v15
-	FMOVQ 32(R14), F1
-	WORD $0x4e2fcda1 // fmla v1, v13, v15
 	WORD $0x4f3754a5 // shl #23 v5, v5
-	FMOVQ 32(R14), F15
+	FMOVQ 224(R14), F15
 	WORD $0x4e25cc2f // fmla v15, v1, v5
-	FMOVQ 32(R14), F5
+	FMOVQ 224(R14), F5
 	WORD $0x6e2ffcaf // fdiv v15, v5, v15
 	FMOVQ 0(R4), F5
 	WORD $0x4e25d4a5 // fadd v5, v5, v5
-	FMOVQ 240(R14), F1
+	FMOVQ 496(R14), F1
 	WORD $0x4e25f425 // fmax v5, v1, v5
-	FMOVQ 544(R14), F1
+	FMOVQ 800(R14), F1
 	WORD $0x4ea5f425 // fmin v5, v1, v5
-	FMOVQ 96(R14), F1
-	FMOVQ 528(R14), F13
+	FMOVQ 352(R14), F1
+	FMOVQ 784(R14), F13
 	WORD $0x4e21ccad // fmla v13, v5, v1
-	FMOVQ 528(R14), F1
+	FMOVQ 784(R14), F1
 	WORD $0x4ea1d5a1 // fsub v1, v13, v1
-	FMOVQ 128(R14), F4
+	FMOVQ 384(R14), F4
 	WORD $0x4e24cc25 // fmla v5, v1, v4
-	FMOVQ 144(R14), F4
+	FMOVQ 400(R14), F4
 	WORD $0x4e24cc25 // fmla v5, v1, v4
-	FMOVQ 160(R14), F4
-	FMOVQ 176(R14), F1
+	FMOVQ 416(R14), F4
+	FMOVQ 432(R14), F1
 	WORD $0x4e25cc81 // fmla v1, v4, v5
-	FMOVQ 192(R14), F4
+	FMOVQ 448(R14), F4
 	WORD $0x4e25cc24 // fmla v4, v1, v5
-	FMOVQ 208(R14), F1
+	FMOVQ 464(R14), F1
 	WORD $0x4e25cc81 // fmla v1, v4, v5
-	FMOVQ 224(R14), F4
+	FMOVQ 480(R14), F4
 	WORD $0x4e25cc24 // fmla v4, v1, v5
 	WORD $0x6e25dca1 // fmul v1, v5, v5
 	WORD $0x4e21cc85 // fmla v5, v4, v1
 	WORD $0x4f3755ad // shl #23 v13, v13
-	FMOVQ 32(R14), F1
+	FMOVQ 224(R14), F1
 	WORD $0x4ea1d5a1 // fsub v1, v13, v1
 	WORD $0x4e2dcca1 // fmla v1, v5, v13
-	FMOVQ 352(R14), F13
+	FMOVQ 608(R14), F13
 	WORD $0x4e2dd42d // fadd v13, v1, v13
 	WORD $0x6e2dfc2d // fdiv v13, v1, v13
 	FMOVQ 0(R6), F1
@@ -9360,99 +10303,99 @@ loop4:
 	WORD $0x6e2ddcc5 // fmul v5, v6, v13
 	WORD $0x4e25d425 // fadd v5, v1, v5
 	FMOVQ 0(R5), F1
-	FMOVQ 0(R14), F4
+	FMOVQ 272(R14), F4
 	WORD $0x6e211c81 // eor v1, v4, v1
-	FMOVQ 512(R14), F4
+	FMOVQ 768(R14), F4
 	WORD $0x4e21f481 // fmax v1, v4, v1
-	FMOVQ 80(R14), F4
+	FMOVQ 336(R14), F4
 	WORD $0x4ea1f481 // fmin v1, v4, v1
-	FMOVQ 96(R14), F4
-	FMOVQ 528(R14), F8
+	FMOVQ 352(R14), F4
+	FMOVQ 784(R14), F8
 	WORD $0x4e24cc28 // fmla v8, v1, v4
-	FMOVQ 528(R14), F4
+	FMOVQ 784(R14), F4
 	WORD $0x4ea4d504 // fsub v4, v8, v4
-	FMOVQ 128(R14), F0
+	FMOVQ 384(R14), F0
 	WORD $0x4e20cc81 // fmla v1, v4, v0
-	FMOVQ 144(R14), F0
+	FMOVQ 400(R14), F0
 	WORD $0x4e20cc81 // fmla v1, v4, v0
-	FMOVQ 160(R14), F0
-	FMOVQ 176(R14), F4
+	FMOVQ 416(R14), F0
+	FMOVQ 432(R14), F4
 	WORD $0x4e21cc04 // fmla v4, v0, v1
-	FMOVQ 192(R14), F0
+	FMOVQ 448(R14), F0
 	WORD $0x4e21cc80 // fmla v0, v4, v1
-	FMOVQ 208(R14), F4
+	FMOVQ 464(R14), F4
+	WORD $0x4e21cc04 // fmla v4, v0, v1
+	FMOVQ 480(R14), F0
+	WORD $0x4e21cc80 // fmla v0, v4, v1
+	FMOVQ 224(R14), F4
 	WORD $0x4e21cc04 // fmla v4, v0, v1
 	FMOVQ 224(R14), F0
 	WORD $0x4e21cc80 // fmla v0, v4, v1
-	FMOVQ 32(R14), F4
-	WORD $0x4e21cc04 // fmla v4, v0, v1
-	FMOVQ 32(R14), F0
-	WORD $0x4e21cc80 // fmla v0, v4, v1
 	WORD $0x4f375508 // shl #23 v8, v8
-	FMOVQ 32(R14), F1
+	FMOVQ 224(R14), F1
 	WORD $0x4e28cc01 // fmla v1, v0, v8
-	FMOVQ 32(R14), F8
+	FMOVQ 224(R14), F8
 	WORD $0x6e21fd01 // fdiv v1, v8, v1
 	WORD $0x4e25d4a5 // fadd v5, v5, v5
-	FMOVQ 240(R14), F8
+	FMOVQ 496(R14), F8
 	WORD $0x4e25f505 // fmax v5, v8, v5
-	FMOVQ 544(R14), F8
+	FMOVQ 800(R14), F8
 	WORD $0x4ea5f505 // fmin v5, v8, v5
-	FMOVQ 96(R14), F8
-	FMOVQ 528(R14), F0
+	FMOVQ 352(R14), F8
+	FMOVQ 784(R14), F0
 	WORD $0x4e28cca0 // fmla v0, v5, v8
-	FMOVQ 528(R14), F8
+	FMOVQ 784(R14), F8
 	WORD $0x4ea8d408 // fsub v8, v0, v8
-	FMOVQ 128(R14), F4
+	FMOVQ 384(R14), F4
 	WORD $0x4e24cd05 // fmla v5, v8, v4
-	FMOVQ 144(R14), F4
+	FMOVQ 400(R14), F4
 	WORD $0x4e24cd05 // fmla v5, v8, v4
-	FMOVQ 160(R14), F4
-	FMOVQ 176(R14), F8
+	FMOVQ 416(R14), F4
+	FMOVQ 432(R14), F8
 	WORD $0x4e25cc88 // fmla v8, v4, v5
-	FMOVQ 192(R14), F4
+	FMOVQ 448(R14), F4
 	WORD $0x4e25cd04 // fmla v4, v8, v5
-	FMOVQ 208(R14), F8
+	FMOVQ 464(R14), F8
 	WORD $0x4e25cc88 // fmla v8, v4, v5
-	FMOVQ 224(R14), F4
+	FMOVQ 480(R14), F4
 	WORD $0x4e25cd04 // fmla v4, v8, v5
 	WORD $0x6e25dca8 // fmul v8, v5, v5
 	WORD $0x4e28cc85 // fmla v5, v4, v8
 	WORD $0x4f375400 // shl #23 v0, v0
-	FMOVQ 32(R14), F8
+	FMOVQ 224(R14), F8
 	WORD $0x4ea8d408 // fsub v8, v0, v8
 	WORD $0x4e20cca8 // fmla v8, v5, v0
-	FMOVQ 352(R14), F0
+	FMOVQ 608(R14), F0
 	WORD $0x4e20d500 // fadd v0, v8, v0
 	WORD $0x6e20fd00 // fdiv v0, v8, v0
 	FMOVQ 0(R7), F8
 	WORD $0x6e20dd05 // fmul v5, v8, v0
-	FMOVQ 32(R14), F4
+	FMOVQ 224(R14), F4
 	WORD $0x4ea1d484 // fsub v4, v4, v1
 	WORD $0x6e24dc24 // fmul v4, v1, v4
 	WORD $0x6e24dca4 // fmul v4, v5, v4
 	FMOVQ F4, 0(R5)
 	WORD $0x6e21dd01 // fmul v1, v8, v1
-	FMOVQ 32(R14), F8
+	FMOVQ 224(R14), F8
 	WORD $0x6e20dc00 // fmul v0, v0, v0
 	WORD $0x4ea0d500 // fsub v0, v8, v0
 	FMOVQ 0(R8), F8
 	WORD $0x4e20cc28 // fmla v8, v1, v0
 	WORD $0x6e2ddd00 // fmul v0, v8, v13
-	FMOVQ 32(R14), F1
+	FMOVQ 224(R14), F1
 	WORD $0x4ea6d421 // fsub v1, v1, v6
 	WORD $0x6e21dcc1 // fmul v1, v6, v1
 	WORD $0x6e21dc01 // fmul v1, v0, v1
 	FMOVQ F1, 0(R2)
 	WORD $0x6e26dd06 // fmul v6, v8, v6
-	FMOVQ 32(R14), F1
+	FMOVQ 224(R14), F1
 	WORD $0x6e2dddad // fmul v13, v13, v13
 	WORD $0x4eadd42d // fsub v13, v1, v13
 	WORD $0x6e2ddccd // fmul v13, v6, v13
 	FMOVQ F13, 0(R4)
 	FMOVQ 0(R6), F13
 	WORD $0x6e2ddd0d // fmul v13, v8, v13
-	FMOVQ 32(R14), F6
+	FMOVQ 224(R14), F6
 	WORD $0x4eafd4c6 // fsub v6, v6, v15
 	WORD $0x6e26dde6 // fmul v6, v15, v6
 	WORD $0x6e26dda6 // fmul v6, v13, v6
@@ -9477,144 +10420,144 @@ done5:
 	ADD $0, R2, R12
 	VLD1.P 4(R12), V15.S[0]
 	CMP $1, R1
-	BEQ tail141
+	BEQ tail153
 	VLD1.P 4(R12), V15.S[1]
 	CMP $2, R1
-	BEQ tail141
+	BEQ tail153
 	VLD1.P 4(R12), V15.S[2]
 
-tail141:
-	FMOVQ 0(R14), F8
+tail153:
+	FMOVQ 272(R14), F8
 	WORD $0x6e2f1d0f // eor v15, v8, v15
-	FMOVQ 512(R14), F8
+	FMOVQ 768(R14), F8
 	WORD $0x4e2ff50f // fmax v15, v8, v15
-	FMOVQ 80(R14), F8
+	FMOVQ 336(R14), F8
 	WORD $0x4eaff50f // fmin v15, v8, v15
-	FMOVQ 96(R14), F8
-	FMOVQ 528(R14), F6
+	FMOVQ 352(R14), F8
+	FMOVQ 784(R14), F6
 	WORD $0x4e28cde6 // fmla v6, v15, v8
-	FMOVQ 528(R14), F8
+	FMOVQ 784(R14), F8
 	WORD $0x4ea8d4c8 // fsub v8, v6, v8
-	FMOVQ 128(R14), F13
+	FMOVQ 384(R14), F13
 	WORD $0x4e2dcd0f // fmla v15, v8, v13
-	FMOVQ 144(R14), F13
+	FMOVQ 400(R14), F13
 	WORD $0x4e2dcd0f // fmla v15, v8, v13
-	FMOVQ 160(R14), F13
-	FMOVQ 176(R14), F8
+	FMOVQ 416(R14), F13
+	FMOVQ 432(R14), F8
 	WORD $0x4e2fcda8 // fmla v8, v13, v15
-	FMOVQ 192(R14), F13
+	FMOVQ 448(R14), F13
 	WORD $0x4e2fcd0d // fmla v13, v8, v15
-	FMOVQ 208(R14), F8
+	FMOVQ 464(R14), F8
+	WORD $0x4e2fcda8 // fmla v8, v13, v15
+	FMOVQ 480(R14), F13
+	WORD $0x4e2fcd0d // fmla v13, v8, v15
+	FMOVQ 224(R14), F8
 	WORD $0x4e2fcda8 // fmla v8, v13, v15
 	FMOVQ 224(R14), F13
 	WORD $0x4e2fcd0d // fmla v13, v8, v15
-	FMOVQ 32(R14), F8
-	WORD $0x4e2fcda8 // fmla v8, v13, v15
-	FMOVQ 32(R14), F13
-	WORD $0x4e2fcd0d // fmla v13, v8, v15
 	WORD $0x4f3754c6 // shl #23 v6, v6
-	FMOVQ 32(R14), F15
+	FMOVQ 224(R14), F15
 	WORD $0x4e26cdaf // fmla v15, v13, v6
-	FMOVQ 32(R14), F6
+	FMOVQ 224(R14), F6
 	WORD $0x6e2ffccf // fdiv v15, v6, v15
 	VMOVI $0, V6.B16
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V6.S[0]
 	CMP $1, R1
-	BEQ tail142
+	BEQ tail154
 	VLD1.P 4(R12), V6.S[1]
 	CMP $2, R1
-	BEQ tail142
+	BEQ tail154
 	VLD1.P 4(R12), V6.S[2]
 
-tail142:
-	FMOVQ 0(R14), F13
+tail154:
+	FMOVQ 272(R14), F13
 	WORD $0x6e261da6 // eor v6, v13, v6
-	FMOVQ 512(R14), F13
+	FMOVQ 768(R14), F13
 	WORD $0x4e26f5a6 // fmax v6, v13, v6
-	FMOVQ 80(R14), F13
+	FMOVQ 336(R14), F13
 	WORD $0x4ea6f5a6 // fmin v6, v13, v6
-	FMOVQ 96(R14), F13
-	FMOVQ 528(R14), F8
+	FMOVQ 352(R14), F13
+	FMOVQ 784(R14), F8
 	WORD $0x4e2dccc8 // fmla v8, v6, v13
-	FMOVQ 528(R14), F13
+	FMOVQ 784(R14), F13
 	WORD $0x4eadd50d // fsub v13, v8, v13
-	FMOVQ 128(R14), F1
+	FMOVQ 384(R14), F1
 	WORD $0x4e21cda6 // fmla v6, v13, v1
-	FMOVQ 144(R14), F1
+	FMOVQ 400(R14), F1
 	WORD $0x4e21cda6 // fmla v6, v13, v1
-	FMOVQ 160(R14), F1
-	FMOVQ 176(R14), F13
+	FMOVQ 416(R14), F1
+	FMOVQ 432(R14), F13
 	WORD $0x4e26cc2d // fmla v13, v1, v6
-	FMOVQ 192(R14), F1
+	FMOVQ 448(R14), F1
 	WORD $0x4e26cda1 // fmla v1, v13, v6
-	FMOVQ 208(R14), F13
+	FMOVQ 464(R14), F13
+	WORD $0x4e26cc2d // fmla v13, v1, v6
+	FMOVQ 480(R14), F1
+	WORD $0x4e26cda1 // fmla v1, v13, v6
+	FMOVQ 224(R14), F13
 	WORD $0x4e26cc2d // fmla v13, v1, v6
 	FMOVQ 224(R14), F1
 	WORD $0x4e26cda1 // fmla v1, v13, v6
-	FMOVQ 32(R14), F13
-	WORD $0x4e26cc2d // fmla v13, v1, v6
-	FMOVQ 32(R14), F1
-	WORD $0x4e26cda1 // fmla v1, v13, v6
 	WORD $0x4f375508 // shl #23 v8, v8
-	FMOVQ 32(R14), F6
+	FMOVQ 224(R14), F6
 	WORD $0x4e28cc26 // fmla v6, v1, v8
-	FMOVQ 32(R14), F8
+	FMOVQ 224(R14), F8
 	WORD $0x6e26fd06 // fdiv v6, v8, v6
 	VMOVI $0, V8.B16
 	ADD $0, R4, R12
 	VLD1.P 4(R12), V8.S[0]
 	CMP $1, R1
-	BEQ tail143
+	BEQ tail155
 	VLD1.P 4(R12), V8.S[1]
 	CMP $2, R1
-	BEQ tail143
+	BEQ tail155
 	VLD1.P 4(R12), V8.S[2]
 
-tail143:
+tail155:
 	WORD $0x4e28d508 // fadd v8, v8, v8
-	FMOVQ 240(R14), F1
+	FMOVQ 496(R14), F1
 	WORD $0x4e28f428 // fmax v8, v1, v8
-	FMOVQ 544(R14), F1
+	FMOVQ 800(R14), F1
 	WORD $0x4ea8f428 // fmin v8, v1, v8
-	FMOVQ 96(R14), F1
-	FMOVQ 528(R14), F13
+	FMOVQ 352(R14), F1
+	FMOVQ 784(R14), F13
 	WORD $0x4e21cd0d // fmla v13, v8, v1
-	FMOVQ 528(R14), F1
+	FMOVQ 784(R14), F1
 	WORD $0x4ea1d5a1 // fsub v1, v13, v1
-	FMOVQ 128(R14), F0
+	FMOVQ 384(R14), F0
 	WORD $0x4e20cc28 // fmla v8, v1, v0
-	FMOVQ 144(R14), F0
+	FMOVQ 400(R14), F0
 	WORD $0x4e20cc28 // fmla v8, v1, v0
-	FMOVQ 160(R14), F0
-	FMOVQ 176(R14), F1
+	FMOVQ 416(R14), F0
+	FMOVQ 432(R14), F1
 	WORD $0x4e28cc01 // fmla v1, v0, v8
-	FMOVQ 192(R14), F0
+	FMOVQ 448(R14), F0
 	WORD $0x4e28cc20 // fmla v0, v1, v8
-	FMOVQ 208(R14), F1
+	FMOVQ 464(R14), F1
 	WORD $0x4e28cc01 // fmla v1, v0, v8
-	FMOVQ 224(R14), F0
+	FMOVQ 480(R14), F0
 	WORD $0x4e28cc20 // fmla v0, v1, v8
 	WORD $0x6e28dd01 // fmul v1, v8, v8
 	WORD $0x4e21cc08 // fmla v8, v0, v1
 	WORD $0x4f3755ad // shl #23 v13, v13
-	FMOVQ 32(R14), F1
+	FMOVQ 224(R14), F1
 	WORD $0x4ea1d5a1 // fsub v1, v13, v1
 	WORD $0x4e2dcd01 // fmla v1, v8, v13
-	FMOVQ 352(R14), F13
+	FMOVQ 608(R14), F13
 	WORD $0x4e2dd42d // fadd v13, v1, v13
 	WORD $0x6e2dfc2d // fdiv v13, v1, v13
 	VMOVI $0, V1.B16
 	ADD $0, R6, R12
 	VLD1.P 4(R12), V1.S[0]
 	CMP $1, R1
-	BEQ tail144
+	BEQ tail156
 	VLD1.P 4(R12), V1.S[1]
 	CMP $2, R1
-	BEQ tail144
+	BEQ tail156
 	VLD1.P 4(R12), V1.S[2]
 
-tail144:
+tail156:
 	WORD $0x6e21dcc1 // fmul v1, v6, v1
 	WORD $0x6e2ddde8 // fmul v8, v15, v13
 	WORD $0x4e28d428 // fadd v8, v1, v8
@@ -9622,187 +10565,187 @@ tail144:
 	ADD $0, R5, R12
 	VLD1.P 4(R12), V1.S[0]
 	CMP $1, R1
-	BEQ tail145
+	BEQ tail157
 	VLD1.P 4(R12), V1.S[1]
 	CMP $2, R1
-	BEQ tail145
+	BEQ tail157
 	VLD1.P 4(R12), V1.S[2]
 
-tail145:
-	FMOVQ 0(R14), F0
+tail157:
+	FMOVQ 272(R14), F0
 	WORD $0x6e211c01 // eor v1, v0, v1
-	FMOVQ 512(R14), F0
+	FMOVQ 768(R14), F0
 	WORD $0x4e21f401 // fmax v1, v0, v1
-	FMOVQ 80(R14), F0
+	FMOVQ 336(R14), F0
 	WORD $0x4ea1f401 // fmin v1, v0, v1
-	FMOVQ 96(R14), F0
-	FMOVQ 528(R14), F4
+	FMOVQ 352(R14), F0
+	FMOVQ 784(R14), F4
 	WORD $0x4e20cc24 // fmla v4, v1, v0
-	FMOVQ 528(R14), F0
+	FMOVQ 784(R14), F0
 	WORD $0x4ea0d480 // fsub v0, v4, v0
-	FMOVQ 128(R14), F5
+	FMOVQ 384(R14), F5
 	WORD $0x4e25cc01 // fmla v1, v0, v5
-	FMOVQ 144(R14), F5
+	FMOVQ 400(R14), F5
 	WORD $0x4e25cc01 // fmla v1, v0, v5
-	FMOVQ 160(R14), F5
-	FMOVQ 176(R14), F0
+	FMOVQ 416(R14), F5
+	FMOVQ 432(R14), F0
 	WORD $0x4e21cca0 // fmla v0, v5, v1
-	FMOVQ 192(R14), F5
+	FMOVQ 448(R14), F5
 	WORD $0x4e21cc05 // fmla v5, v0, v1
-	FMOVQ 208(R14), F0
+	FMOVQ 464(R14), F0
+	WORD $0x4e21cca0 // fmla v0, v5, v1
+	FMOVQ 480(R14), F5
+	WORD $0x4e21cc05 // fmla v5, v0, v1
+	FMOVQ 224(R14), F0
 	WORD $0x4e21cca0 // fmla v0, v5, v1
 	FMOVQ 224(R14), F5
 	WORD $0x4e21cc05 // fmla v5, v0, v1
-	FMOVQ 32(R14), F0
-	WORD $0x4e21cca0 // fmla v0, v5, v1
-	FMOVQ 32(R14), F5
-	WORD $0x4e21cc05 // fmla v5, v0, v1
 	WORD $0x4f375484 // shl #23 v4, v4
-	FMOVQ 32(R14), F1
+	FMOVQ 224(R14), F1
 	WORD $0x4e24cca1 // fmla v1, v5, v4
-	FMOVQ 32(R14), F4
+	FMOVQ 224(R14), F4
 	WORD $0x6e21fc81 // fdiv v1, v4, v1
 	WORD $0x4e28d508 // fadd v8, v8, v8
-	FMOVQ 240(R14), F4
+	FMOVQ 496(R14), F4
 	WORD $0x4e28f488 // fmax v8, v4, v8
-	FMOVQ 544(R14), F4
+	FMOVQ 800(R14), F4
 	WORD $0x4ea8f488 // fmin v8, v4, v8
-	FMOVQ 96(R14), F4
-	FMOVQ 528(R14), F5
+	FMOVQ 352(R14), F4
+	FMOVQ 784(R14), F5
 	WORD $0x4e24cd05 // fmla v5, v8, v4
-	FMOVQ 528(R14), F4
+	FMOVQ 784(R14), F4
 	WORD $0x4ea4d4a4 // fsub v4, v5, v4
-	FMOVQ 128(R14), F0
+	FMOVQ 384(R14), F0
 	WORD $0x4e20cc88 // fmla v8, v4, v0
-	FMOVQ 144(R14), F0
+	FMOVQ 400(R14), F0
 	WORD $0x4e20cc88 // fmla v8, v4, v0
-	FMOVQ 160(R14), F0
-	FMOVQ 176(R14), F4
+	FMOVQ 416(R14), F0
+	FMOVQ 432(R14), F4
 	WORD $0x4e28cc04 // fmla v4, v0, v8
-	FMOVQ 192(R14), F0
+	FMOVQ 448(R14), F0
 	WORD $0x4e28cc80 // fmla v0, v4, v8
-	FMOVQ 208(R14), F4
+	FMOVQ 464(R14), F4
 	WORD $0x4e28cc04 // fmla v4, v0, v8
-	FMOVQ 224(R14), F0
+	FMOVQ 480(R14), F0
 	WORD $0x4e28cc80 // fmla v0, v4, v8
 	WORD $0x6e28dd04 // fmul v4, v8, v8
 	WORD $0x4e24cc08 // fmla v8, v0, v4
 	WORD $0x4f3754a5 // shl #23 v5, v5
-	FMOVQ 32(R14), F4
+	FMOVQ 224(R14), F4
 	WORD $0x4ea4d4a4 // fsub v4, v5, v4
 	WORD $0x4e25cd04 // fmla v4, v8, v5
-	FMOVQ 352(R14), F5
+	FMOVQ 608(R14), F5
 	WORD $0x4e25d485 // fadd v5, v4, v5
 	WORD $0x6e25fc85 // fdiv v5, v4, v5
 	VMOVI $0, V4.B16
 	ADD $0, R7, R12
 	VLD1.P 4(R12), V4.S[0]
 	CMP $1, R1
-	BEQ tail146
+	BEQ tail158
 	VLD1.P 4(R12), V4.S[1]
 	CMP $2, R1
-	BEQ tail146
+	BEQ tail158
 	VLD1.P 4(R12), V4.S[2]
 
-tail146:
+tail158:
 	WORD $0x6e25dc88 // fmul v8, v4, v5
-	FMOVQ 32(R14), F0
+	FMOVQ 224(R14), F0
 	WORD $0x4ea1d400 // fsub v0, v0, v1
 	WORD $0x6e20dc20 // fmul v0, v1, v0
 	WORD $0x6e20dd00 // fmul v0, v8, v0
 	ADD $0, R5, R12
 	VST1.P V0.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail147
+	BEQ tail159
 	VST1.P V0.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail147
+	BEQ tail159
 	VST1.P V0.S[2], 4(R12)
 
-tail147:
+tail159:
 	WORD $0x6e21dc81 // fmul v1, v4, v1
-	FMOVQ 32(R14), F4
+	FMOVQ 224(R14), F4
 	WORD $0x6e25dca5 // fmul v5, v5, v5
 	WORD $0x4ea5d485 // fsub v5, v4, v5
 	VMOVI $0, V4.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V4.S[0]
 	CMP $1, R1
-	BEQ tail148
+	BEQ tail160
 	VLD1.P 4(R12), V4.S[1]
 	CMP $2, R1
-	BEQ tail148
+	BEQ tail160
 	VLD1.P 4(R12), V4.S[2]
 
-tail148:
+tail160:
 	WORD $0x4e25cc24 // fmla v4, v1, v5
 	WORD $0x6e2ddc85 // fmul v5, v4, v13
-	FMOVQ 32(R14), F1
+	FMOVQ 224(R14), F1
 	WORD $0x4eafd421 // fsub v1, v1, v15
 	WORD $0x6e21dde1 // fmul v1, v15, v1
 	WORD $0x6e21dca1 // fmul v1, v5, v1
 	ADD $0, R2, R12
 	VST1.P V1.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail149
+	BEQ tail161
 	VST1.P V1.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail149
+	BEQ tail161
 	VST1.P V1.S[2], 4(R12)
 
-tail149:
+tail161:
 	WORD $0x6e2fdc8f // fmul v15, v4, v15
-	FMOVQ 32(R14), F1
+	FMOVQ 224(R14), F1
 	WORD $0x6e2dddad // fmul v13, v13, v13
 	WORD $0x4eadd42d // fsub v13, v1, v13
 	WORD $0x6e2ddded // fmul v13, v15, v13
 	ADD $0, R4, R12
 	VST1.P V13.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail150
+	BEQ tail162
 	VST1.P V13.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail150
+	BEQ tail162
 	VST1.P V13.S[2], 4(R12)
 
-tail150:
+tail162:
 	VMOVI $0, V13.B16
 	ADD $0, R6, R12
 	VLD1.P 4(R12), V13.S[0]
 	CMP $1, R1
-	BEQ tail151
+	BEQ tail163
 	VLD1.P 4(R12), V13.S[1]
 	CMP $2, R1
-	BEQ tail151
+	BEQ tail163
 	VLD1.P 4(R12), V13.S[2]
 
-tail151:
+tail163:
 	WORD $0x6e2ddc8d // fmul v13, v4, v13
-	FMOVQ 32(R14), F15
+	FMOVQ 224(R14), F15
 	WORD $0x4ea6d5ef // fsub v15, v15, v6
 	WORD $0x6e2fdccf // fmul v15, v6, v15
 	WORD $0x6e2fddaf // fmul v15, v13, v15
 	ADD $0, R3, R12
 	VST1.P V15.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail152
+	BEQ tail164
 	VST1.P V15.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail152
+	BEQ tail164
 	VST1.P V15.S[2], 4(R12)
 
-tail152:
+tail164:
 	WORD $0x6e26dc86 // fmul v6, v4, v6
 	ADD $0, R8, R12
 	VST1.P V6.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail153
+	BEQ tail165
 	VST1.P V6.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail153
+	BEQ tail165
 	VST1.P V6.S[2], 4(R12)
 
-tail153:
+tail165:
 
 done6:
 	ADD $-1, R0
@@ -9867,40 +10810,50 @@ loop2:
 	FMOVQ 16(R5), F3
 	WORD $0x4e22d402 // fadd v2, v0, v2
 	WORD $0x4e23d423 // fadd v3, v1, v3
-	FMOVQ 0(R14), F1
+	FMOVQ 272(R14), F1
 	WORD $0x6e221c22 // eor v2, v1, v2
 	WORD $0x6e231c23 // eor v3, v1, v3
-	FMOVQ 512(R14), F1
+	FMOVQ 768(R14), F1
 	WORD $0x4e22f422 // fmax v2, v1, v2
 	WORD $0x4e23f423 // fmax v3, v1, v3
-	FMOVQ 80(R14), F1
+	FMOVQ 336(R14), F1
 	WORD $0x4ea2f422 // fmin v2, v1, v2
 	WORD $0x4ea3f423 // fmin v3, v1, v3
-	FMOVQ 96(R14), F1
-	FMOVQ 528(R14), F0
+	FMOVQ 352(R14), F1
+	FMOVQ 784(R14), F0
 	VMOV V0.B16, V4.B16
 	WORD $0x4e21cc44 // fmla v4, v2, v1
 	WORD $0x4e21cc60 // fmla v0, v3, v1
-	FMOVQ 528(R14), F1
+	FMOVQ 784(R14), F1
 	WORD $0x4ea1d485 // fsub v5, v4, v1
 	WORD $0x4ea1d401 // fsub v1, v0, v1
-	FMOVQ 128(R14), F6
+	FMOVQ 384(R14), F6
 	WORD $0x4e26cca2 // fmla v2, v5, v6
 	WORD $0x4e26cc23 // fmla v3, v1, v6
-	FMOVQ 144(R14), F6
+	FMOVQ 400(R14), F6
 	WORD $0x4e26cca2 // fmla v2, v5, v6
 	WORD $0x4e26cc23 // fmla v3, v1, v6
-	FMOVQ 160(R14), F6
-	FMOVQ 176(R14), F1
+	FMOVQ 416(R14), F6
+	FMOVQ 432(R14), F1
 	VMOV V1.B16, V5.B16
 	WORD $0x4e22ccc5 // fmla v5, v6, v2
 	WORD $0x4e23ccc1 // fmla v1, v6, v3
-	FMOVQ 192(R14), F6
+	FMOVQ 448(R14), F6
 	VMOV V6.B16, V31.B16
 	WORD $0x4e22ccbf // fmla v31, v5, v2
 	VMOV V31.B16, V5.B16
 	WORD $0x4e23cc26 // fmla v6, v1, v3
-	FMOVQ 208(R14), F1
+	FMOVQ 464(R14), F1
+	VMOV V1.B16, V31.B16
+	WORD $0x4e22ccbf // fmla v31, v5, v2
+	VMOV V31.B16, V5.B16
+	WORD $0x4e23ccc1 // fmla v1, v6, v3
+	FMOVQ 480(R14), F6
+	VMOV V6.B16, V31.B16
+	WORD $0x4e22ccbf // fmla v31, v5, v2
+	VMOV V31.B16, V5.B16
+	WORD $0x4e23cc26 // fmla v6, v1, v3
+	FMOVQ 224(R14), F1
 	VMOV V1.B16, V31.B16
 	WORD $0x4e22ccbf // fmla v31, v5, v2
 	VMOV V31.B16, V5.B16
@@ -9908,26 +10861,16 @@ loop2:
 	FMOVQ 224(R14), F6
 	VMOV V6.B16, V31.B16
 	WORD $0x4e22ccbf // fmla v31, v5, v2
-	VMOV V31.B16, V5.B16
-	WORD $0x4e23cc26 // fmla v6, v1, v3
-	FMOVQ 32(R14), F1
-	VMOV V1.B16, V31.B16
-	WORD $0x4e22ccbf // fmla v31, v5, v2
-	VMOV V31.B16, V5.B16
-	WORD $0x4e23ccc1 // fmla v1, v6, v3
-	FMOVQ 32(R14), F6
-	VMOV V6.B16, V31.B16
-	WORD $0x4e22ccbf // fmla v31, v5, v2
 	VMOV V31.B16, V2.B16
 	WORD $0x4e23cc26 // fmla v6, v1, v3
 	WORD $0x4f375484 // shl #23 v4, v4
 	WORD $0x4f375400 // shl #23 v0, v0
-	FMOVQ 32(R14), F3
+	FMOVQ 224(R14), F3
 	VMOV V3.B16, V31.B16
 	WORD $0x4e24cc5f // fmla v31, v2, v4
 	VMOV V31.B16, V4.B16
 	WORD $0x4e20ccc3 // fmla v3, v6, v0
-	FMOVQ 32(R14), F0
+	FMOVQ 224(R14), F0
 	WORD $0x6e24fc04 // fdiv v4, v0, v4
 	WORD $0x6e23fc03 // fdiv v3, v0, v3
 	FMOVQ 0(R3), F0
@@ -9936,40 +10879,50 @@ loop2:
 	FMOVQ 16(R6), F1
 	WORD $0x4e22d402 // fadd v2, v0, v2
 	WORD $0x4e21d4c1 // fadd v1, v6, v1
-	FMOVQ 0(R14), F6
+	FMOVQ 272(R14), F6
 	WORD $0x6e221cc2 // eor v2, v6, v2
 	WORD $0x6e211cc1 // eor v1, v6, v1
-	FMOVQ 512(R14), F6
+	FMOVQ 768(R14), F6
 	WORD $0x4e22f4c2 // fmax v2, v6, v2
 	WORD $0x4e21f4c1 // fmax v1, v6, v1
-	FMOVQ 80(R14), F6
+	FMOVQ 336(R14), F6
 	WORD $0x4ea2f4c2 // fmin v2, v6, v2
 	WORD $0x4ea1f4c1 // fmin v1, v6, v1
-	FMOVQ 96(R14), F6
-	FMOVQ 528(R14), F0
+	FMOVQ 352(R14), F6
+	FMOVQ 784(R14), F0
 	VMOV V0.B16, V5.B16
 	WORD $0x4e26cc45 // fmla v5, v2, v6
 	WORD $0x4e26cc20 // fmla v0, v1, v6
-	FMOVQ 528(R14), F6
+	FMOVQ 784(R14), F6
 	WORD $0x4ea6d4a7 // fsub v7, v5, v6
 	WORD $0x4ea6d406 // fsub v6, v0, v6
-	FMOVQ 128(R14), F8
+	FMOVQ 384(R14), F8
 	WORD $0x4e28cce2 // fmla v2, v7, v8
 	WORD $0x4e28ccc1 // fmla v1, v6, v8
-	FMOVQ 144(R14), F8
+	FMOVQ 400(R14), F8
 	WORD $0x4e28cce2 // fmla v2, v7, v8
 	WORD $0x4e28ccc1 // fmla v1, v6, v8
-	FMOVQ 160(R14), F8
-	FMOVQ 176(R14), F6
+	FMOVQ 416(R14), F8
+	FMOVQ 432(R14), F6
 	VMOV V6.B16, V7.B16
 	WORD $0x4e22cd07 // fmla v7, v8, v2
 	WORD $0x4e21cd06 // fmla v6, v8, v1
-	FMOVQ 192(R14), F8
+	FMOVQ 448(R14), F8
 	VMOV V8.B16, V31.B16
 	WORD $0x4e22ccff // fmla v31, v7, v2
 	VMOV V31.B16, V7.B16
 	WORD $0x4e21ccc8 // fmla v8, v6, v1
-	FMOVQ 208(R14), F6
+	FMOVQ 464(R14), F6
+	VMOV V6.B16, V31.B16
+	WORD $0x4e22ccff // fmla v31, v7, v2
+	VMOV V31.B16, V7.B16
+	WORD $0x4e21cd06 // fmla v6, v8, v1
+	FMOVQ 480(R14), F8
+	VMOV V8.B16, V31.B16
+	WORD $0x4e22ccff // fmla v31, v7, v2
+	VMOV V31.B16, V7.B16
+	WORD $0x4e21ccc8 // fmla v8, v6, v1
+	FMOVQ 224(R14), F6
 	VMOV V6.B16, V31.B16
 	WORD $0x4e22ccff // fmla v31, v7, v2
 	VMOV V31.B16, V7.B16
@@ -9977,26 +10930,16 @@ loop2:
 	FMOVQ 224(R14), F8
 	VMOV V8.B16, V31.B16
 	WORD $0x4e22ccff // fmla v31, v7, v2
-	VMOV V31.B16, V7.B16
-	WORD $0x4e21ccc8 // fmla v8, v6, v1
-	FMOVQ 32(R14), F6
-	VMOV V6.B16, V31.B16
-	WORD $0x4e22ccff // fmla v31, v7, v2
-	VMOV V31.B16, V7.B16
-	WORD $0x4e21cd06 // fmla v6, v8, v1
-	FMOVQ 32(R14), F8
-	VMOV V8.B16, V31.B16
-	WORD $0x4e22ccff // fmla v31, v7, v2
 	VMOV V31.B16, V2.B16
 	WORD $0x4e21ccc8 // fmla v8, v6, v1
 	WORD $0x4f3754a5 // shl #23 v5, v5
 	WORD $0x4f375400 // shl #23 v0, v0
-	FMOVQ 32(R14), F1
+	FMOVQ 224(R14), F1
 	VMOV V1.B16, V31.B16
 	WORD $0x4e25cc5f // fmla v31, v2, v5
 	VMOV V31.B16, V5.B16
 	WORD $0x4e20cd01 // fmla v1, v8, v0
-	FMOVQ 32(R14), F0
+	FMOVQ 224(R14), F0
 	WORD $0x6e25fc05 // fdiv v5, v0, v5
 	WORD $0x6e21fc01 // fdiv v1, v0, v1
 	FMOVQ 0(R4), F0
@@ -10009,42 +10952,42 @@ loop2:
 	WORD $0x4e26d506 // fadd v6, v8, v6
 	WORD $0x4e22d442 // fadd v2, v2, v2
 	WORD $0x4e26d4c6 // fadd v6, v6, v6
-	FMOVQ 240(R14), F8
+	FMOVQ 496(R14), F8
 	WORD $0x4e22f502 // fmax v2, v8, v2
 	WORD $0x4e26f506 // fmax v6, v8, v6
-	FMOVQ 544(R14), F8
+	FMOVQ 800(R14), F8
 	WORD $0x4ea2f502 // fmin v2, v8, v2
 	WORD $0x4ea6f506 // fmin v6, v8, v6
-	FMOVQ 96(R14), F8
-	FMOVQ 528(R14), F0
+	FMOVQ 352(R14), F8
+	FMOVQ 784(R14), F0
 	VMOV V0.B16, V3.B16
 	WORD $0x4e28cc43 // fmla v3, v2, v8
 	WORD $0x4e28ccc0 // fmla v0, v6, v8
-	FMOVQ 528(R14), F8
+	FMOVQ 784(R14), F8
 	WORD $0x4ea8d464 // fsub v4, v3, v8
 	WORD $0x4ea8d408 // fsub v8, v0, v8
-	FMOVQ 128(R14), F7
+	FMOVQ 384(R14), F7
 	WORD $0x4e27cc82 // fmla v2, v4, v7
 	WORD $0x4e27cd06 // fmla v6, v8, v7
-	FMOVQ 144(R14), F7
+	FMOVQ 400(R14), F7
 	WORD $0x4e27cc82 // fmla v2, v4, v7
 	WORD $0x4e27cd06 // fmla v6, v8, v7
-	FMOVQ 160(R14), F7
-	FMOVQ 176(R14), F8
+	FMOVQ 416(R14), F7
+	FMOVQ 432(R14), F8
 	VMOV V8.B16, V4.B16
 	WORD $0x4e22cce4 // fmla v4, v7, v2
 	WORD $0x4e26cce8 // fmla v8, v7, v6
-	FMOVQ 192(R14), F7
+	FMOVQ 448(R14), F7
 	VMOV V7.B16, V31.B16
 	WORD $0x4e22cc9f // fmla v31, v4, v2
 	VMOV V31.B16, V4.B16
 	WORD $0x4e26cd07 // fmla v7, v8, v6
-	FMOVQ 208(R14), F8
+	FMOVQ 464(R14), F8
 	VMOV V8.B16, V31.B16
 	WORD $0x4e22cc9f // fmla v31, v4, v2
 	VMOV V31.B16, V4.B16
 	WORD $0x4e26cce8 // fmla v8, v7, v6
-	FMOVQ 224(R14), F7
+	FMOVQ 480(R14), F7
 	VMOV V7.B16, V31.B16
 	WORD $0x4e22cc9f // fmla v31, v4, v2
 	VMOV V31.B16, V4.B16
@@ -10055,12 +10998,12 @@ loop2:
 	WORD $0x4e29cce6 // fmla v6, v7, v9
 	WORD $0x4f375463 // shl #23 v3, v3
 	WORD $0x4f375400 // shl #23 v0, v0
-	FMOVQ 32(R14), F9
+	FMOVQ 224(R14), F9
 	WORD $0x4ea9d467 // fsub v7, v3, v9
 	WORD $0x4ea9d409 // fsub v9, v0, v9
 	WORD $0x4e23cc47 // fmla v7, v2, v3
 	WORD $0x4e20ccc9 // fmla v9, v6, v0
-	FMOVQ 352(R14), F0
+	FMOVQ 608(R14), F0
 	WORD $0x4e20d4e6 // fadd v6, v7, v0
 	WORD $0x4e20d520 // fadd v0, v9, v0
 	WORD $0x6e26fce6 // fdiv v6, v7, v6
@@ -10095,109 +11038,109 @@ loop4:
 	FMOVQ 0(R2), F7
 	FMOVQ 0(R5), F9
 	WORD $0x4e29d4e9 // fadd v9, v7, v9
-	FMOVQ 0(R14), F7
+	FMOVQ 272(R14), F7
 	WORD $0x6e291ce9 // eor v9, v7, v9
-	FMOVQ 512(R14), F7
+	FMOVQ 768(R14), F7
 	WORD $0x4e29f4e9 // fmax v9, v7, v9
-	FMOVQ 80(R14), F7
+	FMOVQ 336(R14), F7
 	WORD $0x4ea9f4e9 // fmin v9, v7, v9
-	FMOVQ 96(R14), F7
-	FMOVQ 528(R14), F0
+	FMOVQ 352(R14), F7
+	FMOVQ 784(R14), F0
 	WORD $0x4e27cd20 // fmla v0, v9, v7
-	FMOVQ 528(R14), F7
+	FMOVQ 784(R14), F7
 	WORD $0x4ea7d407 // fsub v7, v0, v7
-	FMOVQ 128(R14), F6
+	FMOVQ 384(R14), F6
 	WORD $0x4e26cce9 // fmla v9, v7, v6
-	FMOVQ 144(R14), F6
+	FMOVQ 400(R14), F6
 	WORD $0x4e26cce9 // fmla v9, v7, v6
-	FMOVQ 160(R14), F6
-	FMOVQ 176(R14), F7
+	FMOVQ 416(R14), F6
+	FMOVQ 432(R14), F7
 	WORD $0x4e29ccc7 // fmla v7, v6, v9
-	FMOVQ 192(R14), F6
+	FMOVQ 448(R14), F6
 	WORD $0x4e29cce6 // fmla v6, v7, v9
-	FMOVQ 208(R14), F7
+	FMOVQ 464(R14), F7
+	WORD $0x4e29ccc7 // fmla v7, v6, v9
+	FMOVQ 480(R14), F6
+	WORD $0x4e29cce6 // fmla v6, v7, v9
+	FMOVQ 224(R14), F7
 	WORD $0x4e29ccc7 // fmla v7, v6, v9
 	FMOVQ 224(R14), F6
 	WORD $0x4e29cce6 // fmla v6, v7, v9
-	FMOVQ 32(R14), F7
-	WORD $0x4e29ccc7 // fmla v7, v6, v9
-	FMOVQ 32(R14), F6
-	WORD $0x4e29cce6 // fmla v6, v7, v9
 	WORD $0x4f375400 // shl #23 v0, v0
-	FMOVQ 32(R14), F9
+	FMOVQ 224(R14), F9
 	WORD $0x4e20ccc9 // fmla v9, v6, v0
-	FMOVQ 32(R14), F0
+	FMOVQ 224(R14), F0
 	WORD $0x6e29fc09 // fdiv v9, v0, v9
 	FMOVQ 0(R3), F0
 	FMOVQ 0(R6), F6
 	WORD $0x4e26d406 // fadd v6, v0, v6
-	FMOVQ 0(R14), F0
+	FMOVQ 272(R14), F0
 	WORD $0x6e261c06 // eor v6, v0, v6
-	FMOVQ 512(R14), F0
+	FMOVQ 768(R14), F0
 	WORD $0x4e26f406 // fmax v6, v0, v6
-	FMOVQ 80(R14), F0
+	FMOVQ 336(R14), F0
 	WORD $0x4ea6f406 // fmin v6, v0, v6
-	FMOVQ 96(R14), F0
-	FMOVQ 528(R14), F7
+	FMOVQ 352(R14), F0
+	FMOVQ 784(R14), F7
 	WORD $0x4e20ccc7 // fmla v7, v6, v0
-	FMOVQ 528(R14), F0
+	FMOVQ 784(R14), F0
 	WORD $0x4ea0d4e0 // fsub v0, v7, v0
-	FMOVQ 128(R14), F1
+	FMOVQ 384(R14), F1
 	WORD $0x4e21cc06 // fmla v6, v0, v1
-	FMOVQ 144(R14), F1
+	FMOVQ 400(R14), F1
 	WORD $0x4e21cc06 // fmla v6, v0, v1
-	FMOVQ 160(R14), F1
-	FMOVQ 176(R14), F0
+	FMOVQ 416(R14), F1
+	FMOVQ 432(R14), F0
 	WORD $0x4e26cc20 // fmla v0, v1, v6
-	FMOVQ 192(R14), F1
+	FMOVQ 448(R14), F1
 	WORD $0x4e26cc01 // fmla v1, v0, v6
-	FMOVQ 208(R14), F0
+	FMOVQ 464(R14), F0
+	WORD $0x4e26cc20 // fmla v0, v1, v6
+	FMOVQ 480(R14), F1
+	WORD $0x4e26cc01 // fmla v1, v0, v6
+	FMOVQ 224(R14), F0
 	WORD $0x4e26cc20 // fmla v0, v1, v6
 	FMOVQ 224(R14), F1
 	WORD $0x4e26cc01 // fmla v1, v0, v6
-	FMOVQ 32(R14), F0
-	WORD $0x4e26cc20 // fmla v0, v1, v6
-	FMOVQ 32(R14), F1
-	WORD $0x4e26cc01 // fmla v1, v0, v6
 	WORD $0x4f3754e7 // shl #23 v7, v7
-	FMOVQ 32(R14), F6
+	FMOVQ 224(R14), F6
 	WORD $0x4e27cc26 // fmla v6, v1, v7
-	FMOVQ 32(R14), F7
+	FMOVQ 224(R14), F7
 	WORD $0x6e26fce6 // fdiv v6, v7, v6
 	FMOVQ 0(R4), F7
 	FMOVQ 0(R7), F1
 	WORD $0x6e21dd21 // fmul v1, v9, v1
 	WORD $0x4e21d4e1 // fadd v1, v7, v1
 	WORD $0x4e21d421 // fadd v1, v1, v1
-	FMOVQ 240(R14), F7
+	FMOVQ 496(R14), F7
 	WORD $0x4e21f4e1 // fmax v1, v7, v1
-	FMOVQ 544(R14), F7
+	FMOVQ 800(R14), F7
 	WORD $0x4ea1f4e1 // fmin v1, v7, v1
-	FMOVQ 96(R14), F7
-	FMOVQ 528(R14), F9
+	FMOVQ 352(R14), F7
+	FMOVQ 784(R14), F9
 	WORD $0x4e27cc29 // fmla v9, v1, v7
-	FMOVQ 528(R14), F7
+	FMOVQ 784(R14), F7
 	WORD $0x4ea7d527 // fsub v7, v9, v7
-	FMOVQ 128(R14), F0
+	FMOVQ 384(R14), F0
 	WORD $0x4e20cce1 // fmla v1, v7, v0
-	FMOVQ 144(R14), F0
+	FMOVQ 400(R14), F0
 	WORD $0x4e20cce1 // fmla v1, v7, v0
-	FMOVQ 160(R14), F0
-	FMOVQ 176(R14), F7
+	FMOVQ 416(R14), F0
+	FMOVQ 432(R14), F7
 	WORD $0x4e21cc07 // fmla v7, v0, v1
-	FMOVQ 192(R14), F0
+	FMOVQ 448(R14), F0
 	WORD $0x4e21cce0 // fmla v0, v7, v1
-	FMOVQ 208(R14), F7
+	FMOVQ 464(R14), F7
 	WORD $0x4e21cc07 // fmla v7, v0, v1
-	FMOVQ 224(R14), F0
+	FMOVQ 480(R14), F0
 	WORD $0x4e21cce0 // fmla v0, v7, v1
 	WORD $0x6e21dc27 // fmul v7, v1, v1
 	WORD $0x4e27cc01 // fmla v1, v0, v7
 	WORD $0x4f375529 // shl #23 v9, v9
-	FMOVQ 32(R14), F7
+	FMOVQ 224(R14), F7
 	WORD $0x4ea7d527 // fsub v7, v9, v7
 	WORD $0x4e29cc27 // fmla v7, v1, v9
-	FMOVQ 352(R14), F9
+	FMOVQ 608(R14), F9
 	WORD $0x4e29d4e9 // fadd v9, v7, v9
 	WORD $0x6e29fce9 // fdiv v9, v7, v9
 	FMOVQ 0(R8), F7
@@ -10224,194 +11167,194 @@ done5:
 	ADD $0, R2, R12
 	VLD1.P 4(R12), V7.S[0]
 	CMP $1, R1
-	BEQ tail154
+	BEQ tail166
 	VLD1.P 4(R12), V7.S[1]
 	CMP $2, R1
-	BEQ tail154
+	BEQ tail166
 	VLD1.P 4(R12), V7.S[2]
 
-tail154:
+tail166:
 	VMOVI $0, V9.B16
 	ADD $0, R5, R12
 	VLD1.P 4(R12), V9.S[0]
 	CMP $1, R1
-	BEQ tail155
+	BEQ tail167
 	VLD1.P 4(R12), V9.S[1]
 	CMP $2, R1
-	BEQ tail155
+	BEQ tail167
 	VLD1.P 4(R12), V9.S[2]
 
-tail155:
+tail167:
 	WORD $0x4e29d4e9 // fadd v9, v7, v9
-	FMOVQ 0(R14), F7
+	FMOVQ 272(R14), F7
 	WORD $0x6e291ce9 // eor v9, v7, v9
-	FMOVQ 512(R14), F7
+	FMOVQ 768(R14), F7
 	WORD $0x4e29f4e9 // fmax v9, v7, v9
-	FMOVQ 80(R14), F7
+	FMOVQ 336(R14), F7
 	WORD $0x4ea9f4e9 // fmin v9, v7, v9
-	FMOVQ 96(R14), F7
-	FMOVQ 528(R14), F6
+	FMOVQ 352(R14), F7
+	FMOVQ 784(R14), F6
 	WORD $0x4e27cd26 // fmla v6, v9, v7
-	FMOVQ 528(R14), F7
+	FMOVQ 784(R14), F7
 	WORD $0x4ea7d4c7 // fsub v7, v6, v7
-	FMOVQ 128(R14), F1
+	FMOVQ 384(R14), F1
 	WORD $0x4e21cce9 // fmla v9, v7, v1
-	FMOVQ 144(R14), F1
+	FMOVQ 400(R14), F1
 	WORD $0x4e21cce9 // fmla v9, v7, v1
-	FMOVQ 160(R14), F1
-	FMOVQ 176(R14), F7
+	FMOVQ 416(R14), F1
+	FMOVQ 432(R14), F7
 	WORD $0x4e29cc27 // fmla v7, v1, v9
-	FMOVQ 192(R14), F1
+	FMOVQ 448(R14), F1
 	WORD $0x4e29cce1 // fmla v1, v7, v9
-	FMOVQ 208(R14), F7
+	FMOVQ 464(R14), F7
+	WORD $0x4e29cc27 // fmla v7, v1, v9
+	FMOVQ 480(R14), F1
+	WORD $0x4e29cce1 // fmla v1, v7, v9
+	FMOVQ 224(R14), F7
 	WORD $0x4e29cc27 // fmla v7, v1, v9
 	FMOVQ 224(R14), F1
 	WORD $0x4e29cce1 // fmla v1, v7, v9
-	FMOVQ 32(R14), F7
-	WORD $0x4e29cc27 // fmla v7, v1, v9
-	FMOVQ 32(R14), F1
-	WORD $0x4e29cce1 // fmla v1, v7, v9
 	WORD $0x4f3754c6 // shl #23 v6, v6
-	FMOVQ 32(R14), F9
+	FMOVQ 224(R14), F9
 	WORD $0x4e26cc29 // fmla v9, v1, v6
-	FMOVQ 32(R14), F6
+	FMOVQ 224(R14), F6
 	WORD $0x6e29fcc9 // fdiv v9, v6, v9
 	VMOVI $0, V6.B16
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V6.S[0]
 	CMP $1, R1
-	BEQ tail156
+	BEQ tail168
 	VLD1.P 4(R12), V6.S[1]
 	CMP $2, R1
-	BEQ tail156
+	BEQ tail168
 	VLD1.P 4(R12), V6.S[2]
 
-tail156:
+tail168:
 	VMOVI $0, V1.B16
 	ADD $0, R6, R12
 	VLD1.P 4(R12), V1.S[0]
 	CMP $1, R1
-	BEQ tail157
+	BEQ tail169
 	VLD1.P 4(R12), V1.S[1]
 	CMP $2, R1
-	BEQ tail157
+	BEQ tail169
 	VLD1.P 4(R12), V1.S[2]
 
-tail157:
+tail169:
 	WORD $0x4e21d4c1 // fadd v1, v6, v1
-	FMOVQ 0(R14), F6
+	FMOVQ 272(R14), F6
 	WORD $0x6e211cc1 // eor v1, v6, v1
-	FMOVQ 512(R14), F6
+	FMOVQ 768(R14), F6
 	WORD $0x4e21f4c1 // fmax v1, v6, v1
-	FMOVQ 80(R14), F6
+	FMOVQ 336(R14), F6
 	WORD $0x4ea1f4c1 // fmin v1, v6, v1
-	FMOVQ 96(R14), F6
-	FMOVQ 528(R14), F7
+	FMOVQ 352(R14), F6
+	FMOVQ 784(R14), F7
 	WORD $0x4e26cc27 // fmla v7, v1, v6
-	FMOVQ 528(R14), F6
+	FMOVQ 784(R14), F6
 	WORD $0x4ea6d4e6 // fsub v6, v7, v6
-	FMOVQ 128(R14), F0
+	FMOVQ 384(R14), F0
 	WORD $0x4e20ccc1 // fmla v1, v6, v0
-	FMOVQ 144(R14), F0
+	FMOVQ 400(R14), F0
 	WORD $0x4e20ccc1 // fmla v1, v6, v0
-	FMOVQ 160(R14), F0
-	FMOVQ 176(R14), F6
+	FMOVQ 416(R14), F0
+	FMOVQ 432(R14), F6
 	WORD $0x4e21cc06 // fmla v6, v0, v1
-	FMOVQ 192(R14), F0
+	FMOVQ 448(R14), F0
 	WORD $0x4e21ccc0 // fmla v0, v6, v1
-	FMOVQ 208(R14), F6
+	FMOVQ 464(R14), F6
+	WORD $0x4e21cc06 // fmla v6, v0, v1
+	FMOVQ 480(R14), F0
+	WORD $0x4e21ccc0 // fmla v0, v6, v1
+	FMOVQ 224(R14), F6
 	WORD $0x4e21cc06 // fmla v6, v0, v1
 	FMOVQ 224(R14), F0
 	WORD $0x4e21ccc0 // fmla v0, v6, v1
-	FMOVQ 32(R14), F6
-	WORD $0x4e21cc06 // fmla v6, v0, v1
-	FMOVQ 32(R14), F0
-	WORD $0x4e21ccc0 // fmla v0, v6, v1
 	WORD $0x4f3754e7 // shl #23 v7, v7
-	FMOVQ 32(R14), F1
+	FMOVQ 224(R14), F1
 	WORD $0x4e27cc01 // fmla v1, v0, v7
-	FMOVQ 32(R14), F7
+	FMOVQ 224(R14), F7
 	WORD $0x6e21fce1 // fdiv v1, v7, v1
 	VMOVI $0, V7.B16
 	ADD $0, R4, R12
 	VLD1.P 4(R12), V7.S[0]
 	CMP $1, R1
-	BEQ tail158
+	BEQ tail170
 	VLD1.P 4(R12), V7.S[1]
 	CMP $2, R1
-	BEQ tail158
+	BEQ tail170
 	VLD1.P 4(R12), V7.S[2]
 
-tail158:
+tail170:
 	VMOVI $0, V0.B16
 	ADD $0, R7, R12
 	VLD1.P 4(R12), V0.S[0]
 	CMP $1, R1
-	BEQ tail159
+	BEQ tail171
 	VLD1.P 4(R12), V0.S[1]
 	CMP $2, R1
-	BEQ tail159
+	BEQ tail171
 	VLD1.P 4(R12), V0.S[2]
 
-tail159:
+tail171:
 	WORD $0x6e20dd20 // fmul v0, v9, v0
 	WORD $0x4e20d4e0 // fadd v0, v7, v0
 	WORD $0x4e20d400 // fadd v0, v0, v0
-	FMOVQ 240(R14), F7
+	FMOVQ 496(R14), F7
 	WORD $0x4e20f4e0 // fmax v0, v7, v0
-	FMOVQ 544(R14), F7
+	FMOVQ 800(R14), F7
 	WORD $0x4ea0f4e0 // fmin v0, v7, v0
-	FMOVQ 96(R14), F7
-	FMOVQ 528(R14), F9
+	FMOVQ 352(R14), F7
+	FMOVQ 784(R14), F9
 	WORD $0x4e27cc09 // fmla v9, v0, v7
-	FMOVQ 528(R14), F7
+	FMOVQ 784(R14), F7
 	WORD $0x4ea7d527 // fsub v7, v9, v7
-	FMOVQ 128(R14), F6
+	FMOVQ 384(R14), F6
 	WORD $0x4e26cce0 // fmla v0, v7, v6
-	FMOVQ 144(R14), F6
+	FMOVQ 400(R14), F6
 	WORD $0x4e26cce0 // fmla v0, v7, v6
-	FMOVQ 160(R14), F6
-	FMOVQ 176(R14), F7
+	FMOVQ 416(R14), F6
+	FMOVQ 432(R14), F7
 	WORD $0x4e20ccc7 // fmla v7, v6, v0
-	FMOVQ 192(R14), F6
+	FMOVQ 448(R14), F6
 	WORD $0x4e20cce6 // fmla v6, v7, v0
-	FMOVQ 208(R14), F7
+	FMOVQ 464(R14), F7
 	WORD $0x4e20ccc7 // fmla v7, v6, v0
-	FMOVQ 224(R14), F6
+	FMOVQ 480(R14), F6
 	WORD $0x4e20cce6 // fmla v6, v7, v0
 	WORD $0x6e20dc07 // fmul v7, v0, v0
 	WORD $0x4e27ccc0 // fmla v0, v6, v7
 	WORD $0x4f375529 // shl #23 v9, v9
-	FMOVQ 32(R14), F7
+	FMOVQ 224(R14), F7
 	WORD $0x4ea7d527 // fsub v7, v9, v7
 	WORD $0x4e29cc07 // fmla v7, v0, v9
-	FMOVQ 352(R14), F9
+	FMOVQ 608(R14), F9
 	WORD $0x4e29d4e9 // fadd v9, v7, v9
 	WORD $0x6e29fce9 // fdiv v9, v7, v9
 	VMOVI $0, V7.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V7.S[0]
 	CMP $1, R1
-	BEQ tail160
+	BEQ tail172
 	VLD1.P 4(R12), V7.S[1]
 	CMP $2, R1
-	BEQ tail160
+	BEQ tail172
 	VLD1.P 4(R12), V7.S[2]
 
-tail160:
+tail172:
 	WORD $0x4ea9d4e7 // fsub v7, v7, v9
 	WORD $0x6e27dc27 // fmul v7, v1, v7
 	WORD $0x4e27d527 // fadd v7, v9, v7
 	ADD $0, R9, R12
 	VST1.P V7.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail161
+	BEQ tail173
 	VST1.P V7.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail161
+	BEQ tail173
 	VST1.P V7.S[2], 4(R12)
 
-tail161:
+tail173:
 
 done6:
 	ADD $-1, R0
@@ -10476,40 +11419,50 @@ loop2:
 	FMOVQ 16(R5), F3
 	WORD $0x4e22d402 // fadd v2, v0, v2
 	WORD $0x4e23d423 // fadd v3, v1, v3
-	FMOVQ 0(R14), F1
+	FMOVQ 272(R14), F1
 	WORD $0x6e221c22 // eor v2, v1, v2
 	WORD $0x6e231c23 // eor v3, v1, v3
-	FMOVQ 512(R14), F1
+	FMOVQ 768(R14), F1
 	WORD $0x4e22f422 // fmax v2, v1, v2
 	WORD $0x4e23f423 // fmax v3, v1, v3
-	FMOVQ 80(R14), F1
+	FMOVQ 336(R14), F1
 	WORD $0x4ea2f422 // fmin v2, v1, v2
 	WORD $0x4ea3f423 // fmin v3, v1, v3
-	FMOVQ 96(R14), F1
-	FMOVQ 528(R14), F0
+	FMOVQ 352(R14), F1
+	FMOVQ 784(R14), F0
 	VMOV V0.B16, V4.B16
 	WORD $0x4e21cc44 // fmla v4, v2, v1
 	WORD $0x4e21cc60 // fmla v0, v3, v1
-	FMOVQ 528(R14), F1
+	FMOVQ 784(R14), F1
 	WORD $0x4ea1d485 // fsub v5, v4, v1
 	WORD $0x4ea1d401 // fsub v1, v0, v1
-	FMOVQ 128(R14), F6
+	FMOVQ 384(R14), F6
 	WORD $0x4e26cca2 // fmla v2, v5, v6
 	WORD $0x4e26cc23 // fmla v3, v1, v6
-	FMOVQ 144(R14), F6
+	FMOVQ 400(R14), F6
 	WORD $0x4e26cca2 // fmla v2, v5, v6
 	WORD $0x4e26cc23 // fmla v3, v1, v6
-	FMOVQ 160(R14), F6
-	FMOVQ 176(R14), F1
+	FMOVQ 416(R14), F6
+	FMOVQ 432(R14), F1
 	VMOV V1.B16, V5.B16
 	WORD $0x4e22ccc5 // fmla v5, v6, v2
 	WORD $0x4e23ccc1 // fmla v1, v6, v3
-	FMOVQ 192(R14), F6
+	FMOVQ 448(R14), F6
 	VMOV V6.B16, V31.B16
 	WORD $0x4e22ccbf // fmla v31, v5, v2
 	VMOV V31.B16, V5.B16
 	WORD $0x4e23cc26 // fmla v6, v1, v3
-	FMOVQ 208(R14), F1
+	FMOVQ 464(R14), F1
+	VMOV V1.B16, V31.B16
+	WORD $0x4e22ccbf // fmla v31, v5, v2
+	VMOV V31.B16, V5.B16
+	WORD $0x4e23ccc1 // fmla v1, v6, v3
+	FMOVQ 480(R14), F6
+	VMOV V6.B16, V31.B16
+	WORD $0x4e22ccbf // fmla v31, v5, v2
+	VMOV V31.B16, V5.B16
+	WORD $0x4e23cc26 // fmla v6, v1, v3
+	FMOVQ 224(R14), F1
 	VMOV V1.B16, V31.B16
 	WORD $0x4e22ccbf // fmla v31, v5, v2
 	VMOV V31.B16, V5.B16
@@ -10517,26 +11470,16 @@ loop2:
 	FMOVQ 224(R14), F6
 	VMOV V6.B16, V31.B16
 	WORD $0x4e22ccbf // fmla v31, v5, v2
-	VMOV V31.B16, V5.B16
-	WORD $0x4e23cc26 // fmla v6, v1, v3
-	FMOVQ 32(R14), F1
-	VMOV V1.B16, V31.B16
-	WORD $0x4e22ccbf // fmla v31, v5, v2
-	VMOV V31.B16, V5.B16
-	WORD $0x4e23ccc1 // fmla v1, v6, v3
-	FMOVQ 32(R14), F6
-	VMOV V6.B16, V31.B16
-	WORD $0x4e22ccbf // fmla v31, v5, v2
 	VMOV V31.B16, V2.B16
 	WORD $0x4e23cc26 // fmla v6, v1, v3
 	WORD $0x4f375484 // shl #23 v4, v4
 	WORD $0x4f375400 // shl #23 v0, v0
-	FMOVQ 32(R14), F3
+	FMOVQ 224(R14), F3
 	VMOV V3.B16, V31.B16
 	WORD $0x4e24cc5f // fmla v31, v2, v4
 	VMOV V31.B16, V4.B16
 	WORD $0x4e20ccc3 // fmla v3, v6, v0
-	FMOVQ 32(R14), F0
+	FMOVQ 224(R14), F0
 	WORD $0x6e24fc04 // fdiv v4, v0, v4
 	WORD $0x6e23fc03 // fdiv v3, v0, v3
 	FMOVQ 0(R3), F0
@@ -10545,40 +11488,50 @@ loop2:
 	FMOVQ 16(R6), F1
 	WORD $0x4e22d402 // fadd v2, v0, v2
 	WORD $0x4e21d4c1 // fadd v1, v6, v1
-	FMOVQ 0(R14), F6
+	FMOVQ 272(R14), F6
 	WORD $0x6e221cc2 // eor v2, v6, v2
 	WORD $0x6e211cc1 // eor v1, v6, v1
-	FMOVQ 512(R14), F6
+	FMOVQ 768(R14), F6
 	WORD $0x4e22f4c2 // fmax v2, v6, v2
 	WORD $0x4e21f4c1 // fmax v1, v6, v1
-	FMOVQ 80(R14), F6
+	FMOVQ 336(R14), F6
 	WORD $0x4ea2f4c2 // fmin v2, v6, v2
 	WORD $0x4ea1f4c1 // fmin v1, v6, v1
-	FMOVQ 96(R14), F6
-	FMOVQ 528(R14), F0
+	FMOVQ 352(R14), F6
+	FMOVQ 784(R14), F0
 	VMOV V0.B16, V5.B16
 	WORD $0x4e26cc45 // fmla v5, v2, v6
 	WORD $0x4e26cc20 // fmla v0, v1, v6
-	FMOVQ 528(R14), F6
+	FMOVQ 784(R14), F6
 	WORD $0x4ea6d4a7 // fsub v7, v5, v6
 	WORD $0x4ea6d406 // fsub v6, v0, v6
-	FMOVQ 128(R14), F8
+	FMOVQ 384(R14), F8
 	WORD $0x4e28cce2 // fmla v2, v7, v8
 	WORD $0x4e28ccc1 // fmla v1, v6, v8
-	FMOVQ 144(R14), F8
+	FMOVQ 400(R14), F8
 	WORD $0x4e28cce2 // fmla v2, v7, v8
 	WORD $0x4e28ccc1 // fmla v1, v6, v8
-	FMOVQ 160(R14), F8
-	FMOVQ 176(R14), F6
+	FMOVQ 416(R14), F8
+	FMOVQ 432(R14), F6
 	VMOV V6.B16, V7.B16
 	WORD $0x4e22cd07 // fmla v7, v8, v2
 	WORD $0x4e21cd06 // fmla v6, v8, v1
-	FMOVQ 192(R14), F8
+	FMOVQ 448(R14), F8
 	VMOV V8.B16, V31.B16
 	WORD $0x4e22ccff // fmla v31, v7, v2
 	VMOV V31.B16, V7.B16
 	WORD $0x4e21ccc8 // fmla v8, v6, v1
-	FMOVQ 208(R14), F6
+	FMOVQ 464(R14), F6
+	VMOV V6.B16, V31.B16
+	WORD $0x4e22ccff // fmla v31, v7, v2
+	VMOV V31.B16, V7.B16
+	WORD $0x4e21cd06 // fmla v6, v8, v1
+	FMOVQ 480(R14), F8
+	VMOV V8.B16, V31.B16
+	WORD $0x4e22ccff // fmla v31, v7, v2
+	VMOV V31.B16, V7.B16
+	WORD $0x4e21ccc8 // fmla v8, v6, v1
+	FMOVQ 224(R14), F6
 	VMOV V6.B16, V31.B16
 	WORD $0x4e22ccff // fmla v31, v7, v2
 	VMOV V31.B16, V7.B16
@@ -10586,26 +11539,16 @@ loop2:
 	FMOVQ 224(R14), F8
 	VMOV V8.B16, V31.B16
 	WORD $0x4e22ccff // fmla v31, v7, v2
-	VMOV V31.B16, V7.B16
-	WORD $0x4e21ccc8 // fmla v8, v6, v1
-	FMOVQ 32(R14), F6
-	VMOV V6.B16, V31.B16
-	WORD $0x4e22ccff // fmla v31, v7, v2
-	VMOV V31.B16, V7.B16
-	WORD $0x4e21cd06 // fmla v6, v8, v1
-	FMOVQ 32(R14), F8
-	VMOV V8.B16, V31.B16
-	WORD $0x4e22ccff // fmla v31, v7, v2
 	VMOV V31.B16, V2.B16
 	WORD $0x4e21ccc8 // fmla v8, v6, v1
 	WORD $0x4f3754a5 // shl #23 v5, v5
 	WORD $0x4f375400 // shl #23 v0, v0
-	FMOVQ 32(R14), F1
+	FMOVQ 224(R14), F1
 	VMOV V1.B16, V31.B16
 	WORD $0x4e25cc5f // fmla v31, v2, v5
 	VMOV V31.B16, V5.B16
 	WORD $0x4e20cd01 // fmla v1, v8, v0
-	FMOVQ 32(R14), F0
+	FMOVQ 224(R14), F0
 	WORD $0x6e25fc05 // fdiv v5, v0, v5
 	WORD $0x6e21fc01 // fdiv v1, v0, v1
 	FMOVQ 0(R4), F0
@@ -10618,42 +11561,42 @@ loop2:
 	WORD $0x4e26d506 // fadd v6, v8, v6
 	WORD $0x4e22d442 // fadd v2, v2, v2
 	WORD $0x4e26d4c6 // fadd v6, v6, v6
-	FMOVQ 240(R14), F8
+	FMOVQ 496(R14), F8
 	WORD $0x4e22f502 // fmax v2, v8, v2
 	WORD $0x4e26f506 // fmax v6, v8, v6
-	FMOVQ 544(R14), F8
+	FMOVQ 800(R14), F8
 	WORD $0x4ea2f502 // fmin v2, v8, v2
 	WORD $0x4ea6f506 // fmin v6, v8, v6
-	FMOVQ 96(R14), F8
-	FMOVQ 528(R14), F0
+	FMOVQ 352(R14), F8
+	FMOVQ 784(R14), F0
 	VMOV V0.B16, V7.B16
 	WORD $0x4e28cc47 // fmla v7, v2, v8
 	WORD $0x4e28ccc0 // fmla v0, v6, v8
-	FMOVQ 528(R14), F8
+	FMOVQ 784(R14), F8
 	WORD $0x4ea8d4e9 // fsub v9, v7, v8
 	WORD $0x4ea8d408 // fsub v8, v0, v8
-	FMOVQ 128(R14), F10
+	FMOVQ 384(R14), F10
 	WORD $0x4e2acd22 // fmla v2, v9, v10
 	WORD $0x4e2acd06 // fmla v6, v8, v10
-	FMOVQ 144(R14), F10
+	FMOVQ 400(R14), F10
 	WORD $0x4e2acd22 // fmla v2, v9, v10
 	WORD $0x4e2acd06 // fmla v6, v8, v10
-	FMOVQ 160(R14), F10
-	FMOVQ 176(R14), F8
+	FMOVQ 416(R14), F10
+	FMOVQ 432(R14), F8
 	VMOV V8.B16, V9.B16
 	WORD $0x4e22cd49 // fmla v9, v10, v2
 	WORD $0x4e26cd48 // fmla v8, v10, v6
-	FMOVQ 192(R14), F10
+	FMOVQ 448(R14), F10
 	VMOV V10.B16, V31.B16
 	WORD $0x4e22cd3f // fmla v31, v9, v2
 	VMOV V31.B16, V9.B16
 	WORD $0x4e26cd0a // fmla v10, v8, v6
-	FMOVQ 208(R14), F8
+	FMOVQ 464(R14), F8
 	VMOV V8.B16, V31.B16
 	WORD $0x4e22cd3f // fmla v31, v9, v2
 	VMOV V31.B16, V9.B16
 	WORD $0x4e26cd48 // fmla v8, v10, v6
-	FMOVQ 224(R14), F10
+	FMOVQ 480(R14), F10
 	VMOV V10.B16, V31.B16
 	WORD $0x4e22cd3f // fmla v31, v9, v2
 	VMOV V31.B16, V9.B16
@@ -10664,12 +11607,12 @@ loop2:
 	WORD $0x4e2bcd46 // fmla v6, v10, v11
 	WORD $0x4f3754e7 // shl #23 v7, v7
 	WORD $0x4f375400 // shl #23 v0, v0
-	FMOVQ 32(R14), F11
+	FMOVQ 224(R14), F11
 	WORD $0x4eabd4ea // fsub v10, v7, v11
 	WORD $0x4eabd40b // fsub v11, v0, v11
 	WORD $0x4e27cc4a // fmla v10, v2, v7
 	WORD $0x4e20cccb // fmla v11, v6, v0
-	FMOVQ 352(R14), F0
+	FMOVQ 608(R14), F0
 	WORD $0x4e20d546 // fadd v6, v10, v0
 	WORD $0x4e20d560 // fadd v0, v11, v0
 	WORD $0x6e26fd46 // fdiv v6, v10, v6
@@ -10682,7 +11625,7 @@ loop2:
 	WORD $0x4ea0d442 // fsub v2, v2, v0
 	WORD $0x6e27dd67 // fmul v7, v11, v7
 	WORD $0x6e22dd42 // fmul v2, v10, v2
-	FMOVQ 32(R14), F8
+	FMOVQ 224(R14), F8
 	WORD $0x4ea5d509 // fsub v9, v8, v5
 	WORD $0x4ea1d508 // fsub v8, v8, v1
 	WORD $0x6e29dca9 // fmul v9, v5, v9
@@ -10693,12 +11636,12 @@ loop2:
 	FMOVQ F8, 16(R3)
 	FMOVQ F9, 0(R6)
 	FMOVQ F8, 16(R6)
-	FMOVQ 32(R14), F8
+	FMOVQ 224(R14), F8
 	WORD $0x4ea5d509 // fsub v9, v8, v5
 	WORD $0x4ea1d508 // fsub v8, v8, v1
 	WORD $0x6e29dd69 // fmul v9, v11, v9
 	WORD $0x6e28dd48 // fmul v8, v10, v8
-	FMOVQ 32(R14), F2
+	FMOVQ 224(R14), F2
 	WORD $0x6e26dcc6 // fmul v6, v6, v6
 	WORD $0x6e20dc00 // fmul v0, v0, v0
 	WORD $0x4ea6d446 // fsub v6, v2, v6
@@ -10715,7 +11658,7 @@ loop2:
 	FMOVQ 16(R7), F5
 	WORD $0x6e21dcc1 // fmul v1, v6, v1
 	WORD $0x6e25dc05 // fmul v5, v0, v5
-	FMOVQ 32(R14), F10
+	FMOVQ 224(R14), F10
 	WORD $0x4ea4d54b // fsub v11, v10, v4
 	WORD $0x4ea3d54a // fsub v10, v10, v3
 	WORD $0x6e2bdc8b // fmul v11, v4, v11
@@ -10750,125 +11693,125 @@ loop4:
 	FMOVQ 0(R2), F3
 	FMOVQ 0(R5), F4
 	WORD $0x4e24d464 // fadd v4, v3, v4
-	FMOVQ 0(R14), F3
+	FMOVQ 272(R14), F3
 	WORD $0x6e241c64 // eor v4, v3, v4
-	FMOVQ 512(R14), F3
+	FMOVQ 768(R14), F3
 	WORD $0x4e24f464 // fmax v4, v3, v4
-	FMOVQ 80(R14), F3
+	FMOVQ 336(R14), F3
 	WORD $0x4ea4f464 // fmin v4, v3, v4
-	FMOVQ 96(R14), F3
-	FMOVQ 528(R14), F0
+	FMOVQ 352(R14), F3
+	FMOVQ 784(R14), F0
 	WORD $0x4e23cc80 // fmla v0, v4, v3
-	FMOVQ 528(R14), F3
+	FMOVQ 784(R14), F3
 	WORD $0x4ea3d403 // fsub v3, v0, v3
-	FMOVQ 128(R14), F6
+	FMOVQ 384(R14), F6
 	WORD $0x4e26cc64 // fmla v4, v3, v6
-	FMOVQ 144(R14), F6
+	FMOVQ 400(R14), F6
 	WORD $0x4e26cc64 // fmla v4, v3, v6
-	FMOVQ 160(R14), F6
-	FMOVQ 176(R14), F3
+	FMOVQ 416(R14), F6
+	FMOVQ 432(R14), F3
 	WORD $0x4e24ccc3 // fmla v3, v6, v4
-	FMOVQ 192(R14), F6
+	FMOVQ 448(R14), F6
 	WORD $0x4e24cc66 // fmla v6, v3, v4
-	FMOVQ 208(R14), F3
+	FMOVQ 464(R14), F3
+	WORD $0x4e24ccc3 // fmla v3, v6, v4
+	FMOVQ 480(R14), F6
+	WORD $0x4e24cc66 // fmla v6, v3, v4
+	FMOVQ 224(R14), F3
 	WORD $0x4e24ccc3 // fmla v3, v6, v4
 	FMOVQ 224(R14), F6
 	WORD $0x4e24cc66 // fmla v6, v3, v4
-	FMOVQ 32(R14), F3
-	WORD $0x4e24ccc3 // fmla v3, v6, v4
-	FMOVQ 32(R14), F6
-	WORD $0x4e24cc66 // fmla v6, v3, v4
 	WORD $0x4f375400 // shl #23 v0, v0
-	FMOVQ 32(R14), F4
+	FMOVQ 224(R14), F4
 	WORD $0x4e20ccc4 // fmla v4, v6, v0
-	FMOVQ 32(R14), F0
+	FMOVQ 224(R14), F0
 	WORD $0x6e24fc04 // fdiv v4, v0, v4
 	FMOVQ 0(R3), F0
 	FMOVQ 0(R6), F6
 	WORD $0x4e26d406 // fadd v6, v0, v6
-	FMOVQ 0(R14), F0
+	FMOVQ 272(R14), F0
 	WORD $0x6e261c06 // eor v6, v0, v6
-	FMOVQ 512(R14), F0
+	FMOVQ 768(R14), F0
 	WORD $0x4e26f406 // fmax v6, v0, v6
-	FMOVQ 80(R14), F0
+	FMOVQ 336(R14), F0
 	WORD $0x4ea6f406 // fmin v6, v0, v6
-	FMOVQ 96(R14), F0
-	FMOVQ 528(R14), F3
+	FMOVQ 352(R14), F0
+	FMOVQ 784(R14), F3
 	WORD $0x4e20ccc3 // fmla v3, v6, v0
-	FMOVQ 528(R14), F0
+	FMOVQ 784(R14), F0
 	WORD $0x4ea0d460 // fsub v0, v3, v0
-	FMOVQ 128(R14), F10
+	FMOVQ 384(R14), F10
 	WORD $0x4e2acc06 // fmla v6, v0, v10
-	FMOVQ 144(R14), F10
+	FMOVQ 400(R14), F10
 	WORD $0x4e2acc06 // fmla v6, v0, v10
-	FMOVQ 160(R14), F10
-	FMOVQ 176(R14), F0
+	FMOVQ 416(R14), F10
+	FMOVQ 432(R14), F0
 	WORD $0x4e26cd40 // fmla v0, v10, v6
-	FMOVQ 192(R14), F10
+	FMOVQ 448(R14), F10
 	WORD $0x4e26cc0a // fmla v10, v0, v6
-	FMOVQ 208(R14), F0
+	FMOVQ 464(R14), F0
+	WORD $0x4e26cd40 // fmla v0, v10, v6
+	FMOVQ 480(R14), F10
+	WORD $0x4e26cc0a // fmla v10, v0, v6
+	FMOVQ 224(R14), F0
 	WORD $0x4e26cd40 // fmla v0, v10, v6
 	FMOVQ 224(R14), F10
 	WORD $0x4e26cc0a // fmla v10, v0, v6
-	FMOVQ 32(R14), F0
-	WORD $0x4e26cd40 // fmla v0, v10, v6
-	FMOVQ 32(R14), F10
-	WORD $0x4e26cc0a // fmla v10, v0, v6
 	WORD $0x4f375463 // shl #23 v3, v3
-	FMOVQ 32(R14), F6
+	FMOVQ 224(R14), F6
 	WORD $0x4e23cd46 // fmla v6, v10, v3
-	FMOVQ 32(R14), F3
+	FMOVQ 224(R14), F3
 	WORD $0x6e26fc66 // fdiv v6, v3, v6
 	FMOVQ 0(R4), F3
 	FMOVQ 0(R7), F10
 	WORD $0x6e2adc8a // fmul v10, v4, v10
 	WORD $0x4e2ad46a // fadd v10, v3, v10
 	WORD $0x4e2ad54a // fadd v10, v10, v10
-	FMOVQ 240(R14), F3
+	FMOVQ 496(R14), F3
 	WORD $0x4e2af46a // fmax v10, v3, v10
-	FMOVQ 544(R14), F3
+	FMOVQ 800(R14), F3
 	WORD $0x4eaaf46a // fmin v10, v3, v10
-	FMOVQ 96(R14), F3
-	FMOVQ 528(R14), F0
+	FMOVQ 352(R14), F3
+	FMOVQ 784(R14), F0
 	WORD $0x4e23cd40 // fmla v0, v10, v3
-	FMOVQ 528(R14), F3
+	FMOVQ 784(R14), F3
 	WORD $0x4ea3d403 // fsub v3, v0, v3
-	FMOVQ 128(R14), F11
+	FMOVQ 384(R14), F11
 	WORD $0x4e2bcc6a // fmla v10, v3, v11
-	FMOVQ 144(R14), F11
+	FMOVQ 400(R14), F11
 	WORD $0x4e2bcc6a // fmla v10, v3, v11
-	FMOVQ 160(R14), F11
-	FMOVQ 176(R14), F3
+	FMOVQ 416(R14), F11
+	FMOVQ 432(R14), F3
 	WORD $0x4e2acd63 // fmla v3, v11, v10
-	FMOVQ 192(R14), F11
+	FMOVQ 448(R14), F11
 	WORD $0x4e2acc6b // fmla v11, v3, v10
-	FMOVQ 208(R14), F3
+	FMOVQ 464(R14), F3
 	WORD $0x4e2acd63 // fmla v3, v11, v10
-	FMOVQ 224(R14), F11
+	FMOVQ 480(R14), F11
 	WORD $0x4e2acc6b // fmla v11, v3, v10
 	WORD $0x6e2add43 // fmul v3, v10, v10
 	WORD $0x4e23cd6a // fmla v10, v11, v3
 	WORD $0x4f375400 // shl #23 v0, v0
-	FMOVQ 32(R14), F3
+	FMOVQ 224(R14), F3
 	WORD $0x4ea3d403 // fsub v3, v0, v3
 	WORD $0x4e20cd43 // fmla v3, v10, v0
-	FMOVQ 352(R14), F0
+	FMOVQ 608(R14), F0
 	WORD $0x4e20d460 // fadd v0, v3, v0
 	WORD $0x6e20fc60 // fdiv v0, v3, v0
 	FMOVQ 0(R9), F3
 	FMOVQ 0(R8), F10
 	WORD $0x4ea0d54a // fsub v10, v10, v0
 	WORD $0x6e2adc6a // fmul v10, v3, v10
-	FMOVQ 32(R14), F11
+	FMOVQ 224(R14), F11
 	WORD $0x4ea6d56b // fsub v11, v11, v6
 	WORD $0x6e2bdccb // fmul v11, v6, v11
 	WORD $0x6e2bdd4b // fmul v11, v10, v11
 	FMOVQ F11, 0(R3)
 	FMOVQ F11, 0(R6)
-	FMOVQ 32(R14), F11
+	FMOVQ 224(R14), F11
 	WORD $0x4ea6d56b // fsub v11, v11, v6
 	WORD $0x6e2bdc6b // fmul v11, v3, v11
-	FMOVQ 32(R14), F10
+	FMOVQ 224(R14), F10
 	WORD $0x6e20dc00 // fmul v0, v0, v0
 	WORD $0x4ea0d540 // fsub v0, v10, v0
 	WORD $0x6e20dd60 // fmul v0, v11, v0
@@ -10877,7 +11820,7 @@ loop4:
 	FMOVQ F0, 0(R4)
 	FMOVQ 0(R7), F6
 	WORD $0x6e26dc06 // fmul v6, v0, v6
-	FMOVQ 32(R14), F3
+	FMOVQ 224(R14), F3
 	WORD $0x4ea4d463 // fsub v3, v3, v4
 	WORD $0x6e23dc83 // fmul v3, v4, v3
 	WORD $0x6e23dcc3 // fmul v3, v6, v3
@@ -10904,222 +11847,222 @@ done5:
 	ADD $0, R2, R12
 	VLD1.P 4(R12), V4.S[0]
 	CMP $1, R1
-	BEQ tail162
+	BEQ tail174
 	VLD1.P 4(R12), V4.S[1]
 	CMP $2, R1
-	BEQ tail162
+	BEQ tail174
 	VLD1.P 4(R12), V4.S[2]
 
-tail162:
+tail174:
 	VMOVI $0, V0.B16
 	ADD $0, R5, R12
 	VLD1.P 4(R12), V0.S[0]
 	CMP $1, R1
-	BEQ tail163
+	BEQ tail175
 	VLD1.P 4(R12), V0.S[1]
 	CMP $2, R1
-	BEQ tail163
+	BEQ tail175
 	VLD1.P 4(R12), V0.S[2]
 
-tail163:
+tail175:
 	WORD $0x4e20d480 // fadd v0, v4, v0
-	FMOVQ 0(R14), F4
+	FMOVQ 272(R14), F4
 	WORD $0x6e201c80 // eor v0, v4, v0
-	FMOVQ 512(R14), F4
+	FMOVQ 768(R14), F4
 	WORD $0x4e20f480 // fmax v0, v4, v0
-	FMOVQ 80(R14), F4
+	FMOVQ 336(R14), F4
 	WORD $0x4ea0f480 // fmin v0, v4, v0
-	FMOVQ 96(R14), F4
-	FMOVQ 528(R14), F3
+	FMOVQ 352(R14), F4
+	FMOVQ 784(R14), F3
 	WORD $0x4e24cc03 // fmla v3, v0, v4
-	FMOVQ 528(R14), F4
+	FMOVQ 784(R14), F4
 	WORD $0x4ea4d464 // fsub v4, v3, v4
-	FMOVQ 128(R14), F6
+	FMOVQ 384(R14), F6
 	WORD $0x4e26cc80 // fmla v0, v4, v6
-	FMOVQ 144(R14), F6
+	FMOVQ 400(R14), F6
 	WORD $0x4e26cc80 // fmla v0, v4, v6
-	FMOVQ 160(R14), F6
-	FMOVQ 176(R14), F4
+	FMOVQ 416(R14), F6
+	FMOVQ 432(R14), F4
 	WORD $0x4e20ccc4 // fmla v4, v6, v0
-	FMOVQ 192(R14), F6
+	FMOVQ 448(R14), F6
 	WORD $0x4e20cc86 // fmla v6, v4, v0
-	FMOVQ 208(R14), F4
+	FMOVQ 464(R14), F4
+	WORD $0x4e20ccc4 // fmla v4, v6, v0
+	FMOVQ 480(R14), F6
+	WORD $0x4e20cc86 // fmla v6, v4, v0
+	FMOVQ 224(R14), F4
 	WORD $0x4e20ccc4 // fmla v4, v6, v0
 	FMOVQ 224(R14), F6
 	WORD $0x4e20cc86 // fmla v6, v4, v0
-	FMOVQ 32(R14), F4
-	WORD $0x4e20ccc4 // fmla v4, v6, v0
-	FMOVQ 32(R14), F6
-	WORD $0x4e20cc86 // fmla v6, v4, v0
 	WORD $0x4f375463 // shl #23 v3, v3
-	FMOVQ 32(R14), F0
+	FMOVQ 224(R14), F0
 	WORD $0x4e23ccc0 // fmla v0, v6, v3
-	FMOVQ 32(R14), F3
+	FMOVQ 224(R14), F3
 	WORD $0x6e20fc60 // fdiv v0, v3, v0
 	VMOVI $0, V3.B16
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V3.S[0]
 	CMP $1, R1
-	BEQ tail164
+	BEQ tail176
 	VLD1.P 4(R12), V3.S[1]
 	CMP $2, R1
-	BEQ tail164
+	BEQ tail176
 	VLD1.P 4(R12), V3.S[2]
 
-tail164:
+tail176:
 	VMOVI $0, V6.B16
 	ADD $0, R6, R12
 	VLD1.P 4(R12), V6.S[0]
 	CMP $1, R1
-	BEQ tail165
+	BEQ tail177
 	VLD1.P 4(R12), V6.S[1]
 	CMP $2, R1
-	BEQ tail165
+	BEQ tail177
 	VLD1.P 4(R12), V6.S[2]
 
-tail165:
+tail177:
 	WORD $0x4e26d466 // fadd v6, v3, v6
-	FMOVQ 0(R14), F3
+	FMOVQ 272(R14), F3
 	WORD $0x6e261c66 // eor v6, v3, v6
-	FMOVQ 512(R14), F3
+	FMOVQ 768(R14), F3
 	WORD $0x4e26f466 // fmax v6, v3, v6
-	FMOVQ 80(R14), F3
+	FMOVQ 336(R14), F3
 	WORD $0x4ea6f466 // fmin v6, v3, v6
-	FMOVQ 96(R14), F3
-	FMOVQ 528(R14), F4
+	FMOVQ 352(R14), F3
+	FMOVQ 784(R14), F4
 	WORD $0x4e23ccc4 // fmla v4, v6, v3
-	FMOVQ 528(R14), F3
+	FMOVQ 784(R14), F3
 	WORD $0x4ea3d483 // fsub v3, v4, v3
-	FMOVQ 128(R14), F11
+	FMOVQ 384(R14), F11
 	WORD $0x4e2bcc66 // fmla v6, v3, v11
-	FMOVQ 144(R14), F11
+	FMOVQ 400(R14), F11
 	WORD $0x4e2bcc66 // fmla v6, v3, v11
-	FMOVQ 160(R14), F11
-	FMOVQ 176(R14), F3
+	FMOVQ 416(R14), F11
+	FMOVQ 432(R14), F3
 	WORD $0x4e26cd63 // fmla v3, v11, v6
-	FMOVQ 192(R14), F11
+	FMOVQ 448(R14), F11
 	WORD $0x4e26cc6b // fmla v11, v3, v6
-	FMOVQ 208(R14), F3
+	FMOVQ 464(R14), F3
+	WORD $0x4e26cd63 // fmla v3, v11, v6
+	FMOVQ 480(R14), F11
+	WORD $0x4e26cc6b // fmla v11, v3, v6
+	FMOVQ 224(R14), F3
 	WORD $0x4e26cd63 // fmla v3, v11, v6
 	FMOVQ 224(R14), F11
 	WORD $0x4e26cc6b // fmla v11, v3, v6
-	FMOVQ 32(R14), F3
-	WORD $0x4e26cd63 // fmla v3, v11, v6
-	FMOVQ 32(R14), F11
-	WORD $0x4e26cc6b // fmla v11, v3, v6
 	WORD $0x4f375484 // shl #23 v4, v4
-	FMOVQ 32(R14), F6
+	FMOVQ 224(R14), F6
 	WORD $0x4e24cd66 // fmla v6, v11, v4
-	FMOVQ 32(R14), F4
+	FMOVQ 224(R14), F4
 	WORD $0x6e26fc86 // fdiv v6, v4, v6
 	VMOVI $0, V4.B16
 	ADD $0, R4, R12
 	VLD1.P 4(R12), V4.S[0]
 	CMP $1, R1
-	BEQ tail166
+	BEQ tail178
 	VLD1.P 4(R12), V4.S[1]
 	CMP $2, R1
-	BEQ tail166
+	BEQ tail178
 	VLD1.P 4(R12), V4.S[2]
 
-tail166:
+tail178:
 	VMOVI $0, V11.B16
 	ADD $0, R7, R12
 	VLD1.P 4(R12), V11.S[0]
 	CMP $1, R1
-	BEQ tail167
+	BEQ tail179
 	VLD1.P 4(R12), V11.S[1]
 	CMP $2, R1
-	BEQ tail167
+	BEQ tail179
 	VLD1.P 4(R12), V11.S[2]
 
-tail167:
+tail179:
 	WORD $0x6e2bdc0b // fmul v11, v0, v11
 	WORD $0x4e2bd48b // fadd v11, v4, v11
 	WORD $0x4e2bd56b // fadd v11, v11, v11
-	FMOVQ 240(R14), F4
+	FMOVQ 496(R14), F4
 	WORD $0x4e2bf48b // fmax v11, v4, v11
-	FMOVQ 544(R14), F4
+	FMOVQ 800(R14), F4
 	WORD $0x4eabf48b // fmin v11, v4, v11
-	FMOVQ 96(R14), F4
-	FMOVQ 528(R14), F3
+	FMOVQ 352(R14), F4
+	FMOVQ 784(R14), F3
 	WORD $0x4e24cd63 // fmla v3, v11, v4
-	FMOVQ 528(R14), F4
+	FMOVQ 784(R14), F4
 	WORD $0x4ea4d464 // fsub v4, v3, v4
-	FMOVQ 128(R14), F10
+	FMOVQ 384(R14), F10
 	WORD $0x4e2acc8b // fmla v11, v4, v10
-	FMOVQ 144(R14), F10
+	FMOVQ 400(R14), F10
 	WORD $0x4e2acc8b // fmla v11, v4, v10
-	FMOVQ 160(R14), F10
-	FMOVQ 176(R14), F4
+	FMOVQ 416(R14), F10
+	FMOVQ 432(R14), F4
 	WORD $0x4e2bcd44 // fmla v4, v10, v11
-	FMOVQ 192(R14), F10
+	FMOVQ 448(R14), F10
 	WORD $0x4e2bcc8a // fmla v10, v4, v11
-	FMOVQ 208(R14), F4
+	FMOVQ 464(R14), F4
 	WORD $0x4e2bcd44 // fmla v4, v10, v11
-	FMOVQ 224(R14), F10
+	FMOVQ 480(R14), F10
 	WORD $0x4e2bcc8a // fmla v10, v4, v11
 	WORD $0x6e2bdd64 // fmul v4, v11, v11
 	WORD $0x4e24cd4b // fmla v11, v10, v4
 	WORD $0x4f375463 // shl #23 v3, v3
-	FMOVQ 32(R14), F4
+	FMOVQ 224(R14), F4
 	WORD $0x4ea4d464 // fsub v4, v3, v4
 	WORD $0x4e23cd64 // fmla v4, v11, v3
-	FMOVQ 352(R14), F3
+	FMOVQ 608(R14), F3
 	WORD $0x4e23d483 // fadd v3, v4, v3
 	WORD $0x6e23fc83 // fdiv v3, v4, v3
 	VMOVI $0, V4.B16
 	ADD $0, R9, R12
 	VLD1.P 4(R12), V4.S[0]
 	CMP $1, R1
-	BEQ tail168
+	BEQ tail180
 	VLD1.P 4(R12), V4.S[1]
 	CMP $2, R1
-	BEQ tail168
+	BEQ tail180
 	VLD1.P 4(R12), V4.S[2]
 
-tail168:
+tail180:
 	VMOVI $0, V11.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V11.S[0]
 	CMP $1, R1
-	BEQ tail169
+	BEQ tail181
 	VLD1.P 4(R12), V11.S[1]
 	CMP $2, R1
-	BEQ tail169
+	BEQ tail181
 	VLD1.P 4(R12), V11.S[2]
 
-tail169:
+tail181:
 	WORD $0x4ea3d56b // fsub v11, v11, v3
 	WORD $0x6e2bdc8b // fmul v11, v4, v11
-	FMOVQ 32(R14), F10
+	FMOVQ 224(R14), F10
 	WORD $0x4ea6d54a // fsub v10, v10, v6
 	WORD $0x6e2adcca // fmul v10, v6, v10
 	WORD $0x6e2add6a // fmul v10, v11, v10
 	ADD $0, R3, R12
 	VST1.P V10.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail170
+	BEQ tail182
 	VST1.P V10.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail170
+	BEQ tail182
 	VST1.P V10.S[2], 4(R12)
 
-tail170:
+tail182:
 	ADD $0, R6, R12
 	VST1.P V10.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail171
+	BEQ tail183
 	VST1.P V10.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail171
+	BEQ tail183
 	VST1.P V10.S[2], 4(R12)
 
-tail171:
-	FMOVQ 32(R14), F10
+tail183:
+	FMOVQ 224(R14), F10
 	WORD $0x4ea6d54a // fsub v10, v10, v6
 	WORD $0x6e2adc8a // fmul v10, v4, v10
-	FMOVQ 32(R14), F11
+	FMOVQ 224(R14), F11
 	WORD $0x6e23dc63 // fmul v3, v3, v3
 	WORD $0x4ea3d563 // fsub v3, v11, v3
 	WORD $0x6e23dd43 // fmul v3, v10, v3
@@ -11127,70 +12070,70 @@ tail171:
 	ADD $0, R9, R12
 	VST1.P V6.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail172
+	BEQ tail184
 	VST1.P V6.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail172
+	BEQ tail184
 	VST1.P V6.S[2], 4(R12)
 
-tail172:
+tail184:
 	ADD $0, R4, R12
 	VST1.P V3.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail173
+	BEQ tail185
 	VST1.P V3.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail173
+	BEQ tail185
 	VST1.P V3.S[2], 4(R12)
 
-tail173:
+tail185:
 	VMOVI $0, V6.B16
 	ADD $0, R7, R12
 	VLD1.P 4(R12), V6.S[0]
 	CMP $1, R1
-	BEQ tail174
+	BEQ tail186
 	VLD1.P 4(R12), V6.S[1]
 	CMP $2, R1
-	BEQ tail174
+	BEQ tail186
 	VLD1.P 4(R12), V6.S[2]
 
-tail174:
+tail186:
 	WORD $0x6e26dc66 // fmul v6, v3, v6
-	FMOVQ 32(R14), F4
+	FMOVQ 224(R14), F4
 	WORD $0x4ea0d484 // fsub v4, v4, v0
 	WORD $0x6e24dc04 // fmul v4, v0, v4
 	WORD $0x6e24dcc4 // fmul v4, v6, v4
 	ADD $0, R2, R12
 	VST1.P V4.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail175
+	BEQ tail187
 	VST1.P V4.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail175
+	BEQ tail187
 	VST1.P V4.S[2], 4(R12)
 
-tail175:
+tail187:
 	ADD $0, R5, R12
 	VST1.P V4.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail176
+	BEQ tail188
 	VST1.P V4.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail176
+	BEQ tail188
 	VST1.P V4.S[2], 4(R12)
 
-tail176:
+tail188:
 	WORD $0x6e20dc60 // fmul v0, v3, v0
 	ADD $0, R7, R12
 	VST1.P V0.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail177
+	BEQ tail189
 	VST1.P V0.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail177
+	BEQ tail189
 	VST1.P V0.S[2], 4(R12)
 
-tail177:
+tail189:
 
 done6:
 	ADD $-1, R0
@@ -11262,7 +12205,7 @@ loop4:
 	FMOVQ 32(R5), F10
 	FMOVQ 48(R5), F11
 	ADD R8, R5
-	FMOVQ 912(R14), F12
+	FMOVQ 1152(R14), F12
 	WORD $0x6e24dc04 // fmul v4, v0, v4
 	WORD $0x6e25dc25 // fmul v5, v1, v5
 	WORD $0x6e26dc46 // fmul v6, v2, v6
@@ -11297,7 +12240,7 @@ loop4:
 	WORD $0x4ea1b929 // fcvtzs v9, v9
 	WORD $0x4ea1b94a // fcvtzs v10, v10
 	WORD $0x4ea1b8e7 // fcvtzs v7, v7
-	FMOVQ 928(R14), F11
+	FMOVQ 1168(R14), F11
 	WORD $0x6e2b1d08 // eor v8, v8, v11
 	WORD $0x6e2b1d29 // eor v9, v9, v11
 	WORD $0x6e2b1d4a // eor v10, v10, v11
@@ -11330,7 +12273,7 @@ loop6:
 	ADD $16, R4
 	FMOVQ 0(R5), F9
 	ADD $16, R5
-	FMOVQ 912(R14), F8
+	FMOVQ 1152(R14), F8
 	WORD $0x6e2add6a // fmul v10, v11, v10
 	WORD $0x4e21894a // frintn v10, v10
 	WORD $0x4e29d549 // fadd v9, v10, v9
@@ -11341,7 +12284,7 @@ loop6:
 	WORD $0x6e6a1d3f // bsl v31, v9, v10
 	VMOV V31.B16, V10.B16
 	WORD $0x4ea1b94a // fcvtzs v10, v10
-	FMOVQ 928(R14), F9
+	FMOVQ 1168(R14), F9
 	WORD $0x6e291d49 // eor v9, v10, v9
 	WORD $0x0e61293f // xtn.4h v31, v9
 	WORD $0x0e212bff // xtn.8b v31, v31
@@ -11358,36 +12301,36 @@ done7:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V9.S[0]
 	CMP $1, R1
-	BEQ tail178
+	BEQ tail190
 	VLD1.P 4(R12), V9.S[1]
 	CMP $2, R1
-	BEQ tail178
+	BEQ tail190
 	VLD1.P 4(R12), V9.S[2]
 
-tail178:
+tail190:
 	VMOVI $0, V10.B16
 	ADD $0, R4, R12
 	VLD1.P 4(R12), V10.S[0]
 	CMP $1, R1
-	BEQ tail179
+	BEQ tail191
 	VLD1.P 4(R12), V10.S[1]
 	CMP $2, R1
-	BEQ tail179
+	BEQ tail191
 	VLD1.P 4(R12), V10.S[2]
 
-tail179:
+tail191:
 	VMOVI $0, V8.B16
 	ADD $0, R5, R12
 	VLD1.P 4(R12), V8.S[0]
 	CMP $1, R1
-	BEQ tail180
+	BEQ tail192
 	VLD1.P 4(R12), V8.S[1]
 	CMP $2, R1
-	BEQ tail180
+	BEQ tail192
 	VLD1.P 4(R12), V8.S[2]
 
-tail180:
-	FMOVQ 912(R14), F11
+tail192:
+	FMOVQ 1152(R14), F11
 	WORD $0x6e2add2a // fmul v10, v9, v10
 	WORD $0x4e21894a // frintn v10, v10
 	WORD $0x4e28d548 // fadd v8, v10, v8
@@ -11398,20 +12341,20 @@ tail180:
 	WORD $0x6e6a1d1f // bsl v31, v8, v10
 	VMOV V31.B16, V10.B16
 	WORD $0x4ea1b94a // fcvtzs v10, v10
-	FMOVQ 928(R14), F8
+	FMOVQ 1168(R14), F8
 	WORD $0x6e281d48 // eor v8, v10, v8
 	WORD $0x0e61291f // xtn.4h v31, v8
 	WORD $0x0e212bff // xtn.8b v31, v31
 	ADD $0, R0, R12
 	VST1.P V31.B[0], 1(R12)
 	CMP $1, R1
-	BEQ tail181
+	BEQ tail193
 	VST1.P V31.B[1], 1(R12)
 	CMP $2, R1
-	BEQ tail181
+	BEQ tail193
 	VST1.P V31.B[2], 1(R12)
 
-tail181:
+tail193:
 
 done8:
 	RET
@@ -11480,7 +12423,7 @@ loop4:
 	FMOVQ 32(R5), F10
 	FMOVQ 48(R5), F11
 	ADD R8, R5
-	FMOVQ 912(R14), F12
+	FMOVQ 1152(R14), F12
 	WORD $0x6e24dc00 // fmul v0, v0, v4
 	WORD $0x6e25dc21 // fmul v1, v1, v5
 	WORD $0x6e26dc42 // fmul v2, v2, v6
@@ -11539,7 +12482,7 @@ loop6:
 	ADD $16, R4
 	FMOVQ 0(R5), F5
 	ADD $16, R5
-	FMOVQ 912(R14), F4
+	FMOVQ 1152(R14), F4
 	WORD $0x6e26dce7 // fmul v7, v7, v6
 	WORD $0x4e2188e7 // frintn v7, v7
 	WORD $0x4e25d4e7 // fadd v7, v7, v5
@@ -11564,36 +12507,36 @@ done7:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V6.S[0]
 	CMP $1, R1
-	BEQ tail182
+	BEQ tail194
 	VLD1.P 4(R12), V6.S[1]
 	CMP $2, R1
-	BEQ tail182
+	BEQ tail194
 	VLD1.P 4(R12), V6.S[2]
 
-tail182:
+tail194:
 	VMOVI $0, V5.B16
 	ADD $0, R4, R12
 	VLD1.P 4(R12), V5.S[0]
 	CMP $1, R1
-	BEQ tail183
+	BEQ tail195
 	VLD1.P 4(R12), V5.S[1]
 	CMP $2, R1
-	BEQ tail183
+	BEQ tail195
 	VLD1.P 4(R12), V5.S[2]
 
-tail183:
+tail195:
 	VMOVI $0, V11.B16
 	ADD $0, R5, R12
 	VLD1.P 4(R12), V11.S[0]
 	CMP $1, R1
-	BEQ tail184
+	BEQ tail196
 	VLD1.P 4(R12), V11.S[1]
 	CMP $2, R1
-	BEQ tail184
+	BEQ tail196
 	VLD1.P 4(R12), V11.S[2]
 
-tail184:
-	FMOVQ 912(R14), F7
+tail196:
+	FMOVQ 1152(R14), F7
 	WORD $0x6e25dcc6 // fmul v6, v6, v5
 	WORD $0x4e2188c6 // frintn v6, v6
 	WORD $0x4e2bd4c6 // fadd v6, v6, v11
@@ -11608,13 +12551,13 @@ tail184:
 	ADD $0, R0, R12
 	VST1.P V5.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail185
+	BEQ tail197
 	VST1.P V5.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail185
+	BEQ tail197
 	VST1.P V5.S[2], 4(R12)
 
-tail185:
+tail197:
 
 done8:
 	RET
@@ -11780,122 +12723,152 @@ groups2:
 	BGT panels1
 	RET
 
-DATA constants<>+0(SB)/8, $0x8000000080000000
-DATA constants<>+8(SB)/8, $0x8000000080000000
-DATA constants<>+16(SB)/8, $0x7fffffff7fffffff
-DATA constants<>+24(SB)/8, $0x7fffffff7fffffff
-DATA constants<>+32(SB)/8, $0x3f8000003f800000
-DATA constants<>+40(SB)/8, $0x3f8000003f800000
-DATA constants<>+48(SB)/8, $0xbf800000bf800000
-DATA constants<>+56(SB)/8, $0xbf800000bf800000
-DATA constants<>+64(SB)/8, $0xc2d00000c2d00000
-DATA constants<>+72(SB)/8, $0xc2d00000c2d00000
-DATA constants<>+80(SB)/8, $0x42b2000042b20000
-DATA constants<>+88(SB)/8, $0x42b2000042b20000
-DATA constants<>+96(SB)/8, $0x3fb8aa3b3fb8aa3b
-DATA constants<>+104(SB)/8, $0x3fb8aa3b3fb8aa3b
-DATA constants<>+112(SB)/8, $0x4b4000fe4b4000fe
-DATA constants<>+120(SB)/8, $0x4b4000fe4b4000fe
-DATA constants<>+128(SB)/8, $0xbf317200bf317200
-DATA constants<>+136(SB)/8, $0xbf317200bf317200
-DATA constants<>+144(SB)/8, $0xb5bfbe8eb5bfbe8e
-DATA constants<>+152(SB)/8, $0xb5bfbe8eb5bfbe8e
-DATA constants<>+160(SB)/8, $0x3ab5f5f93ab5f5f9
-DATA constants<>+168(SB)/8, $0x3ab5f5f93ab5f5f9
-DATA constants<>+176(SB)/8, $0x3c0913fb3c0913fb
-DATA constants<>+184(SB)/8, $0x3c0913fb3c0913fb
-DATA constants<>+192(SB)/8, $0x3d2aab3a3d2aab3a
-DATA constants<>+200(SB)/8, $0x3d2aab3a3d2aab3a
-DATA constants<>+208(SB)/8, $0x3e2aaa583e2aaa58
-DATA constants<>+216(SB)/8, $0x3e2aaa583e2aaa58
-DATA constants<>+224(SB)/8, $0x3effffff3effffff
-DATA constants<>+232(SB)/8, $0x3effffff3effffff
-DATA constants<>+240(SB)/8, $0xc1a00000c1a00000
-DATA constants<>+248(SB)/8, $0xc1a00000c1a00000
-DATA constants<>+256(SB)/8, $0x4b40007e4b40007e
-DATA constants<>+264(SB)/8, $0x4b40007e4b40007e
-DATA constants<>+272(SB)/8, $0x3f0000003f000000
-DATA constants<>+280(SB)/8, $0x3f0000003f000000
-DATA constants<>+288(SB)/8, $0x0080000000800000
-DATA constants<>+296(SB)/8, $0x0080000000800000
-DATA constants<>+304(SB)/8, $0x4b0000004b000000
-DATA constants<>+312(SB)/8, $0x4b0000004b000000
-DATA constants<>+320(SB)/8, $0x3f3504f33f3504f3
-DATA constants<>+328(SB)/8, $0x3f3504f33f3504f3
-DATA constants<>+336(SB)/8, $0x41b8000041b80000
-DATA constants<>+344(SB)/8, $0x41b8000041b80000
-DATA constants<>+352(SB)/8, $0x4000000040000000
-DATA constants<>+360(SB)/8, $0x4000000040000000
-DATA constants<>+368(SB)/8, $0x3e638e393e638e39
-DATA constants<>+376(SB)/8, $0x3e638e393e638e39
-DATA constants<>+384(SB)/8, $0x3e9249253e924925
-DATA constants<>+392(SB)/8, $0x3e9249253e924925
-DATA constants<>+400(SB)/8, $0x3ecccccd3ecccccd
-DATA constants<>+408(SB)/8, $0x3ecccccd3ecccccd
-DATA constants<>+416(SB)/8, $0x3f2aaaab3f2aaaab
-DATA constants<>+424(SB)/8, $0x3f2aaaab3f2aaaab
-DATA constants<>+432(SB)/8, $0x3f3172003f317200
-DATA constants<>+440(SB)/8, $0x3f3172003f317200
-DATA constants<>+448(SB)/8, $0x35bfbe8e35bfbe8e
-DATA constants<>+456(SB)/8, $0x35bfbe8e35bfbe8e
-DATA constants<>+464(SB)/8, $0x7f8000007f800000
-DATA constants<>+472(SB)/8, $0x7f8000007f800000
-DATA constants<>+480(SB)/8, $0x7fc000007fc00000
-DATA constants<>+488(SB)/8, $0x7fc000007fc00000
-DATA constants<>+496(SB)/8, $0xff800000ff800000
-DATA constants<>+504(SB)/8, $0xff800000ff800000
-DATA constants<>+512(SB)/8, $0xc2ae0000c2ae0000
-DATA constants<>+520(SB)/8, $0xc2ae0000c2ae0000
-DATA constants<>+528(SB)/8, $0x4b40007f4b40007f
-DATA constants<>+536(SB)/8, $0x4b40007f4b40007f
-DATA constants<>+544(SB)/8, $0x41a0000041a00000
-DATA constants<>+552(SB)/8, $0x41a0000041a00000
-DATA constants<>+560(SB)/8, $0x4080000040800000
-DATA constants<>+568(SB)/8, $0x4080000040800000
-DATA constants<>+576(SB)/8, $0x39427e7439427e74
-DATA constants<>+584(SB)/8, $0x39427e7439427e74
-DATA constants<>+592(SB)/8, $0xbb40984dbb40984d
-DATA constants<>+600(SB)/8, $0xbb40984dbb40984d
-DATA constants<>+608(SB)/8, $0x3cb29a543cb29a54
-DATA constants<>+616(SB)/8, $0x3cb29a543cb29a54
-DATA constants<>+624(SB)/8, $0xbdd301e5bdd301e5
-DATA constants<>+632(SB)/8, $0xbdd301e5bdd301e5
-DATA constants<>+640(SB)/8, $0xbf236339bf236339
-DATA constants<>+648(SB)/8, $0xbf236339bf236339
-DATA constants<>+656(SB)/8, $0xbf9042b7bf9042b7
-DATA constants<>+664(SB)/8, $0xbf9042b7bf9042b7
-DATA constants<>+672(SB)/8, $0xb9b9f533b9b9f533
-DATA constants<>+680(SB)/8, $0xb9b9f533b9b9f533
-DATA constants<>+688(SB)/8, $0x38a4b2e138a4b2e1
-DATA constants<>+696(SB)/8, $0x38a4b2e138a4b2e1
-DATA constants<>+704(SB)/8, $0xba51fa97ba51fa97
-DATA constants<>+712(SB)/8, $0xba51fa97ba51fa97
-DATA constants<>+720(SB)/8, $0x3baa02b43baa02b4
-DATA constants<>+728(SB)/8, $0x3baa02b43baa02b4
-DATA constants<>+736(SB)/8, $0xbcdbfc81bcdbfc81
-DATA constants<>+744(SB)/8, $0xbcdbfc81bcdbfc81
-DATA constants<>+752(SB)/8, $0x3de7167b3de7167b
-DATA constants<>+760(SB)/8, $0x3de7167b3de7167b
-DATA constants<>+768(SB)/8, $0xbec0939fbec0939f
-DATA constants<>+776(SB)/8, $0xbec0939fbec0939f
-DATA constants<>+784(SB)/8, $0x3f906ebb3f906ebb
-DATA constants<>+792(SB)/8, $0x3f906ebb3f906ebb
-DATA constants<>+800(SB)/8, $0x7feb352d7feb352d
-DATA constants<>+808(SB)/8, $0x7feb352d7feb352d
-DATA constants<>+816(SB)/8, $0x846ca68b846ca68b
-DATA constants<>+824(SB)/8, $0x846ca68b846ca68b
-DATA constants<>+832(SB)/8, $0x3380000033800000
-DATA constants<>+840(SB)/8, $0x3380000033800000
-DATA constants<>+848(SB)/8, $0x0000000100000001
-DATA constants<>+856(SB)/8, $0x0000000100000001
-DATA constants<>+864(SB)/8, $0x000000ff000000ff
-DATA constants<>+872(SB)/8, $0x000000ff000000ff
-DATA constants<>+880(SB)/8, $0x00007fff00007fff
-DATA constants<>+888(SB)/8, $0x00007fff00007fff
-DATA constants<>+896(SB)/8, $0x0000004000000040
-DATA constants<>+904(SB)/8, $0x0000004000000040
-DATA constants<>+912(SB)/8, $0x437f0000437f0000
-DATA constants<>+920(SB)/8, $0x437f0000437f0000
-DATA constants<>+928(SB)/8, $0x0000008000000080
-DATA constants<>+936(SB)/8, $0x0000008000000080
-GLOBL constants<>(SB), RODATA|NOPTR, $944
+DATA constants<>+0(SB)/8, $0x3f22f9833f22f983
+DATA constants<>+8(SB)/8, $0x3f22f9833f22f983
+DATA constants<>+16(SB)/8, $0x4b4000004b400000
+DATA constants<>+24(SB)/8, $0x4b4000004b400000
+DATA constants<>+32(SB)/8, $0xbfc90fdbbfc90fdb
+DATA constants<>+40(SB)/8, $0xbfc90fdbbfc90fdb
+DATA constants<>+48(SB)/8, $0x333bbd2e333bbd2e
+DATA constants<>+56(SB)/8, $0x333bbd2e333bbd2e
+DATA constants<>+64(SB)/8, $0x26f72ced26f72ced
+DATA constants<>+72(SB)/8, $0x26f72ced26f72ced
+DATA constants<>+80(SB)/8, $0x3638ef1d3638ef1d
+DATA constants<>+88(SB)/8, $0x3638ef1d3638ef1d
+DATA constants<>+96(SB)/8, $0xb9500d01b9500d01
+DATA constants<>+104(SB)/8, $0xb9500d01b9500d01
+DATA constants<>+112(SB)/8, $0x3c0888893c088889
+DATA constants<>+120(SB)/8, $0x3c0888893c088889
+DATA constants<>+128(SB)/8, $0xbe2aaaabbe2aaaab
+DATA constants<>+136(SB)/8, $0xbe2aaaabbe2aaaab
+DATA constants<>+144(SB)/8, $0xb493f27eb493f27e
+DATA constants<>+152(SB)/8, $0xb493f27eb493f27e
+DATA constants<>+160(SB)/8, $0x37d00d0137d00d01
+DATA constants<>+168(SB)/8, $0x37d00d0137d00d01
+DATA constants<>+176(SB)/8, $0xbab60b61bab60b61
+DATA constants<>+184(SB)/8, $0xbab60b61bab60b61
+DATA constants<>+192(SB)/8, $0x3d2aaaab3d2aaaab
+DATA constants<>+200(SB)/8, $0x3d2aaaab3d2aaaab
+DATA constants<>+208(SB)/8, $0xbf000000bf000000
+DATA constants<>+216(SB)/8, $0xbf000000bf000000
+DATA constants<>+224(SB)/8, $0x3f8000003f800000
+DATA constants<>+232(SB)/8, $0x3f8000003f800000
+DATA constants<>+240(SB)/8, $0x0000000100000001
+DATA constants<>+248(SB)/8, $0x0000000100000001
+DATA constants<>+256(SB)/8, $0x4b4000014b400001
+DATA constants<>+264(SB)/8, $0x4b4000014b400001
+DATA constants<>+272(SB)/8, $0x8000000080000000
+DATA constants<>+280(SB)/8, $0x8000000080000000
+DATA constants<>+288(SB)/8, $0x7fffffff7fffffff
+DATA constants<>+296(SB)/8, $0x7fffffff7fffffff
+DATA constants<>+304(SB)/8, $0xbf800000bf800000
+DATA constants<>+312(SB)/8, $0xbf800000bf800000
+DATA constants<>+320(SB)/8, $0xc2d00000c2d00000
+DATA constants<>+328(SB)/8, $0xc2d00000c2d00000
+DATA constants<>+336(SB)/8, $0x42b2000042b20000
+DATA constants<>+344(SB)/8, $0x42b2000042b20000
+DATA constants<>+352(SB)/8, $0x3fb8aa3b3fb8aa3b
+DATA constants<>+360(SB)/8, $0x3fb8aa3b3fb8aa3b
+DATA constants<>+368(SB)/8, $0x4b4000fe4b4000fe
+DATA constants<>+376(SB)/8, $0x4b4000fe4b4000fe
+DATA constants<>+384(SB)/8, $0xbf317200bf317200
+DATA constants<>+392(SB)/8, $0xbf317200bf317200
+DATA constants<>+400(SB)/8, $0xb5bfbe8eb5bfbe8e
+DATA constants<>+408(SB)/8, $0xb5bfbe8eb5bfbe8e
+DATA constants<>+416(SB)/8, $0x3ab5f5f93ab5f5f9
+DATA constants<>+424(SB)/8, $0x3ab5f5f93ab5f5f9
+DATA constants<>+432(SB)/8, $0x3c0913fb3c0913fb
+DATA constants<>+440(SB)/8, $0x3c0913fb3c0913fb
+DATA constants<>+448(SB)/8, $0x3d2aab3a3d2aab3a
+DATA constants<>+456(SB)/8, $0x3d2aab3a3d2aab3a
+DATA constants<>+464(SB)/8, $0x3e2aaa583e2aaa58
+DATA constants<>+472(SB)/8, $0x3e2aaa583e2aaa58
+DATA constants<>+480(SB)/8, $0x3effffff3effffff
+DATA constants<>+488(SB)/8, $0x3effffff3effffff
+DATA constants<>+496(SB)/8, $0xc1a00000c1a00000
+DATA constants<>+504(SB)/8, $0xc1a00000c1a00000
+DATA constants<>+512(SB)/8, $0x4b40007e4b40007e
+DATA constants<>+520(SB)/8, $0x4b40007e4b40007e
+DATA constants<>+528(SB)/8, $0x3f0000003f000000
+DATA constants<>+536(SB)/8, $0x3f0000003f000000
+DATA constants<>+544(SB)/8, $0x0080000000800000
+DATA constants<>+552(SB)/8, $0x0080000000800000
+DATA constants<>+560(SB)/8, $0x4b0000004b000000
+DATA constants<>+568(SB)/8, $0x4b0000004b000000
+DATA constants<>+576(SB)/8, $0x3f3504f33f3504f3
+DATA constants<>+584(SB)/8, $0x3f3504f33f3504f3
+DATA constants<>+592(SB)/8, $0x41b8000041b80000
+DATA constants<>+600(SB)/8, $0x41b8000041b80000
+DATA constants<>+608(SB)/8, $0x4000000040000000
+DATA constants<>+616(SB)/8, $0x4000000040000000
+DATA constants<>+624(SB)/8, $0x3e638e393e638e39
+DATA constants<>+632(SB)/8, $0x3e638e393e638e39
+DATA constants<>+640(SB)/8, $0x3e9249253e924925
+DATA constants<>+648(SB)/8, $0x3e9249253e924925
+DATA constants<>+656(SB)/8, $0x3ecccccd3ecccccd
+DATA constants<>+664(SB)/8, $0x3ecccccd3ecccccd
+DATA constants<>+672(SB)/8, $0x3f2aaaab3f2aaaab
+DATA constants<>+680(SB)/8, $0x3f2aaaab3f2aaaab
+DATA constants<>+688(SB)/8, $0x3f3172003f317200
+DATA constants<>+696(SB)/8, $0x3f3172003f317200
+DATA constants<>+704(SB)/8, $0x35bfbe8e35bfbe8e
+DATA constants<>+712(SB)/8, $0x35bfbe8e35bfbe8e
+DATA constants<>+720(SB)/8, $0x7f8000007f800000
+DATA constants<>+728(SB)/8, $0x7f8000007f800000
+DATA constants<>+736(SB)/8, $0x7fc000007fc00000
+DATA constants<>+744(SB)/8, $0x7fc000007fc00000
+DATA constants<>+752(SB)/8, $0xff800000ff800000
+DATA constants<>+760(SB)/8, $0xff800000ff800000
+DATA constants<>+768(SB)/8, $0xc2ae0000c2ae0000
+DATA constants<>+776(SB)/8, $0xc2ae0000c2ae0000
+DATA constants<>+784(SB)/8, $0x4b40007f4b40007f
+DATA constants<>+792(SB)/8, $0x4b40007f4b40007f
+DATA constants<>+800(SB)/8, $0x41a0000041a00000
+DATA constants<>+808(SB)/8, $0x41a0000041a00000
+DATA constants<>+816(SB)/8, $0x4080000040800000
+DATA constants<>+824(SB)/8, $0x4080000040800000
+DATA constants<>+832(SB)/8, $0x39427e7439427e74
+DATA constants<>+840(SB)/8, $0x39427e7439427e74
+DATA constants<>+848(SB)/8, $0xbb40984dbb40984d
+DATA constants<>+856(SB)/8, $0xbb40984dbb40984d
+DATA constants<>+864(SB)/8, $0x3cb29a543cb29a54
+DATA constants<>+872(SB)/8, $0x3cb29a543cb29a54
+DATA constants<>+880(SB)/8, $0xbdd301e5bdd301e5
+DATA constants<>+888(SB)/8, $0xbdd301e5bdd301e5
+DATA constants<>+896(SB)/8, $0xbf236339bf236339
+DATA constants<>+904(SB)/8, $0xbf236339bf236339
+DATA constants<>+912(SB)/8, $0xbf9042b7bf9042b7
+DATA constants<>+920(SB)/8, $0xbf9042b7bf9042b7
+DATA constants<>+928(SB)/8, $0xb9b9f533b9b9f533
+DATA constants<>+936(SB)/8, $0xb9b9f533b9b9f533
+DATA constants<>+944(SB)/8, $0x38a4b2e138a4b2e1
+DATA constants<>+952(SB)/8, $0x38a4b2e138a4b2e1
+DATA constants<>+960(SB)/8, $0xba51fa97ba51fa97
+DATA constants<>+968(SB)/8, $0xba51fa97ba51fa97
+DATA constants<>+976(SB)/8, $0x3baa02b43baa02b4
+DATA constants<>+984(SB)/8, $0x3baa02b43baa02b4
+DATA constants<>+992(SB)/8, $0xbcdbfc81bcdbfc81
+DATA constants<>+1000(SB)/8, $0xbcdbfc81bcdbfc81
+DATA constants<>+1008(SB)/8, $0x3de7167b3de7167b
+DATA constants<>+1016(SB)/8, $0x3de7167b3de7167b
+DATA constants<>+1024(SB)/8, $0xbec0939fbec0939f
+DATA constants<>+1032(SB)/8, $0xbec0939fbec0939f
+DATA constants<>+1040(SB)/8, $0x3f906ebb3f906ebb
+DATA constants<>+1048(SB)/8, $0x3f906ebb3f906ebb
+DATA constants<>+1056(SB)/8, $0x7feb352d7feb352d
+DATA constants<>+1064(SB)/8, $0x7feb352d7feb352d
+DATA constants<>+1072(SB)/8, $0x846ca68b846ca68b
+DATA constants<>+1080(SB)/8, $0x846ca68b846ca68b
+DATA constants<>+1088(SB)/8, $0x3380000033800000
+DATA constants<>+1096(SB)/8, $0x3380000033800000
+DATA constants<>+1104(SB)/8, $0x000000ff000000ff
+DATA constants<>+1112(SB)/8, $0x000000ff000000ff
+DATA constants<>+1120(SB)/8, $0x00007fff00007fff
+DATA constants<>+1128(SB)/8, $0x00007fff00007fff
+DATA constants<>+1136(SB)/8, $0x0000004000000040
+DATA constants<>+1144(SB)/8, $0x0000004000000040
+DATA constants<>+1152(SB)/8, $0x437f0000437f0000
+DATA constants<>+1160(SB)/8, $0x437f0000437f0000
+DATA constants<>+1168(SB)/8, $0x0000008000000080
+DATA constants<>+1176(SB)/8, $0x0000008000000080
+GLOBL constants<>(SB), RODATA|NOPTR, $1184

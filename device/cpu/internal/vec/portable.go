@@ -80,6 +80,16 @@ func binary[T, U, R any](f func(T, U) R) Map {
 	}
 }
 
+func ternary[T any](f func(T, T, T) T) Map {
+	return func(dst, a, b, c unsafe.Pointer, n int, s Scalars) {
+		out := unsafe.Slice((*T)(dst), n)
+		x, y, z := cursorOf[T](a, s&ScalarA), cursorOf[T](b, s&ScalarB), cursorOf[T](c, s&ScalarC)
+		for i := range out {
+			out[i] = f(x.get(i), y.get(i), z.get(i))
+		}
+	}
+}
+
 var uniform = binary(ir.UniformAt)
 
 // numberMap returns the functions that floats and integers share. The commonest
@@ -97,7 +107,16 @@ func numberMap[T number](fn ir.Fn) Map {
 	case ir.Select:
 		return choose[T]
 	case MulAdd:
-		return mulAdd[T]
+		return ternary(func(x, y, z T) T { return T(x*y) + z }) // the conversion forbids fusing
+	case Clamp:
+		return ternary(func(x, low, high T) T { return min(max(x, low), high) })
+	case WhereLess:
+		return ternary(func(x, y, z T) T {
+			if x < y {
+				return z
+			}
+			return 0
+		})
 	case ir.Neg:
 		return unary(func(x T) T { return -x })
 	case ir.ReLU:
@@ -159,14 +178,6 @@ func choose[T any](dst, a, b, c unsafe.Pointer, n int, s Scalars) {
 	}
 }
 
-func mulAdd[T number](dst, a, b, c unsafe.Pointer, n int, s Scalars) {
-	out := unsafe.Slice((*T)(dst), n)
-	x, y, z := cursorOf[T](a, s&ScalarA), cursorOf[T](b, s&ScalarB), cursorOf[T](c, s&ScalarC)
-	for i := range out {
-		out[i] = T(x.get(i)*y.get(i)) + z.get(i) // the conversion forbids fusing
-	}
-}
-
 func sign[T number](x T) T {
 	var one T = 1
 	switch {
@@ -198,9 +209,27 @@ func floatMap[T float](fn ir.Fn) Map {
 	case ir.Rem:
 		return binary(func(x, y T) T { return T(math.Mod(float64(x), float64(y))) })
 	case ir.Pow:
-		return binary(func(x, y T) T { return T(math.Pow(float64(x), float64(y))) })
+		if unsafe.Sizeof(T(0)) == word {
+			return binary(pow32)
+		}
+		return binary(math.Pow)
 	default:
 		return numberMap[T](fn)
+	}
+}
+
+// pow32 takes the short cuts that float64's spare precision allows.
+func pow32(base, exponent float32) float32 {
+	x, y := float64(base), float64(exponent)
+	switch {
+	case y == 3:
+		return float32(x * x * x)
+	case !(x > 0 && x != 1 && x <= math.MaxFloat32):
+		return float32(math.Pow(x, y))
+	case y == 0.5:
+		return float32(math.Sqrt(x))
+	default:
+		return float32(math.Exp(y * math.Log(x)))
 	}
 }
 

@@ -41,8 +41,13 @@ type Rows struct {
 	Stride int // in bytes
 }
 
-// MulAdd is a*b + c on floats. It rounds twice, so using it changes no result.
-const MulAdd = ir.Const + 1
+// These functions of three floats each do the work of two of ir's, with the same
+// results.
+const (
+	MulAdd    = ir.Const + 1 + iota // a*b + c, rounded twice
+	Clamp                           // min(max(a, b), c), where neither bound is NaN
+	WhereLess                       // c if a < b, else 0
+)
 
 // Kernels is the kernels of one instruction set.
 type Kernels struct {
@@ -89,6 +94,8 @@ func (k *Kernels) Map(fn ir.Fn, d ir.DType) Map {
 		return portableMap(fn, d)
 	case fn == ir.Uniform:
 		return withScalarKey(m)
+	case fn == ir.Sin || fn == ir.Cos:
+		return withSmallAngles(m, portableMap(fn, d))
 	default:
 		return m
 	}
@@ -128,6 +135,21 @@ func withScalarKey(m Map) Map {
 			return
 		}
 		m(dst, key, counters, unsafe.Add(key, 4), n, scalars|ScalarA|ScalarC)
+	}
+}
+
+// withSmallAngles keeps from the assembly the angles that it cannot reduce
+// accurately.
+func withSmallAngles(small, general Map) Map {
+	const largest = 1 << 16
+	return func(dst, a, _, _ unsafe.Pointer, n int, scalars Scalars) {
+		m, angles := small, cursorOf[float32](a, scalars&ScalarA)
+		for i := range n {
+			if x := angles.get(i); x > largest || x < -largest {
+				m = general
+			}
+		}
+		m(dst, a, nil, nil, n, scalars)
 	}
 }
 

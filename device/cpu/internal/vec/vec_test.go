@@ -54,7 +54,7 @@ func (s signature) types() (in []ir.DType, out ir.DType) {
 		return []ir.DType{ir.Uint64, ir.Uint32}, ir.Float32
 	case s.fn == ir.Select:
 		return []ir.DType{ir.Bool, s.from, s.from}, s.from
-	case s.fn == MulAdd:
+	case s.fn >= MulAdd:
 		return []ir.DType{s.from, s.from, s.from}, s.from
 	case s.fn.IsComparison():
 		return []ir.DType{s.from, s.from}, ir.Bool
@@ -71,7 +71,7 @@ func (k *Kernels) lookUp(s signature) Map {
 }
 
 // allowedULPs holds the errors that the documentation states. The rest are exact.
-var allowedULPs = map[ir.Fn]float64{ir.Exp: 2, ir.Expm1: 3, ir.Log: 2, ir.Log1p: 2, ir.Sigmoid: 3, ir.Tanh: 4, ir.Erf: 3}
+var allowedULPs = map[ir.Fn]float64{ir.Exp: 2, ir.Expm1: 3, ir.Log: 2, ir.Log1p: 2, ir.Sigmoid: 3, ir.Tanh: 4, ir.Erf: 3, ir.Sin: 2, ir.Cos: 2}
 
 func agree(s signature, x, got, want float64) bool {
 	switch {
@@ -87,6 +87,19 @@ func agree(s signature, x, got, want float64) bool {
 	}
 }
 
+// avoid removes NaN from a clamp's bounds, and from long rows the large angles
+// that would send them to the twin.
+func avoid(s signature, operand int, a ir.Array, long bool) {
+	for i := range a.Shape.Size() {
+		x := a.Float(i)
+		if s.fn == Clamp && operand > 0 && math.IsNaN(x) {
+			a.SetFloat(i, 1)
+		} else if (s.fn == ir.Sin || s.fn == ir.Cos) && long && math.Abs(x) > 1<<16 {
+			a.SetFloat(i, float64(i)*math.Pi/2)
+		}
+	}
+}
+
 func TestMapsMatchTheirTwins(t *testing.T) {
 	const guard = 0xa5
 	eachAssembly(t, func(t *testing.T, k *Kernels) {
@@ -98,6 +111,7 @@ func TestMapsMatchTheirTwins(t *testing.T) {
 				in := make([]ir.Array, len(types))
 				for i, d := range types {
 					in[i] = draw(r, d, n)
+					avoid(s, i, in[i], n > 100)
 					at[i] = At(in[i].Data)
 				}
 				scalars := Scalars(r.IntN(1 << len(in)))

@@ -19,6 +19,9 @@ const (
 	spinWhileRunning = 2 * time.Millisecond
 	spinWhileIdle    = 200 * time.Microsecond
 
+	// minWaking is the least work in a program that is worth waking workers for.
+	minWaking = 150 * time.Microsecond
+
 	// minShare is the least work, in nanoseconds, that repays handing it to
 	// another core along with its data.
 	minShare = 4000
@@ -31,13 +34,14 @@ var running atomic.Int32
 // use.
 type Pool struct {
 	shares []share
-	procs  atomic.Int32 // GOMAXPROCS at the last Enter
+	procs  atomic.Int32 // the cores that the last Enter allowed
 	closed atomic.Bool
 	exited sync.WaitGroup
 
-	_    cacheLine
-	busy atomic.Bool // a loop owns the fields below
-	_    cacheLine
+	_      cacheLine
+	busy   atomic.Bool  // a loop owns the fields below
+	widest atomic.Int32 // the most workers in a loop since no program was running
+	_      cacheLine
 
 	loop  atomic.Uint64 // the current loop
 	items int
@@ -76,17 +80,38 @@ func (p *Pool) Workers(nanoseconds int) int {
 	return min(max(nanoseconds/minShare, 1), p.Threads())
 }
 
-// Enter says that the calling goroutine is busy with a program until Leave.
-// Loops leave a core to each such goroutine.
-func (p *Pool) Enter() {
-	running.Add(1)
-	if procs := int32(runtime.GOMAXPROCS(0)); procs != p.procs.Load() {
+// Caller is a program that runs loops again and again. The zero value has not run
+// yet.
+type Caller struct {
+	began, ended time.Duration // its last run, since the epoch
+	work         time.Duration // at most what one core would have taken over that
+}
+
+var epoch = time.Now()
+
+// Enter says that the calling goroutine is busy with a program until Leave. Loops
+// leave a core to each such goroutine.
+//
+// A brief program that runs only now and then, as a streaming model does, gets no
+// workers: it would be over before they woke.
+func (p *Pool) Enter(c *Caller) {
+	now, procs := time.Since(epoch), int32(runtime.GOMAXPROCS(0))
+	if running.Add(1) == 1 && c.ended > 0 && c.work < minWaking && now-c.ended > spinWhileIdle {
+		procs = 1
+	}
+	if c.began = now; procs != p.procs.Load() {
 		p.procs.Store(procs)
 	}
 }
 
 // Leave undoes Enter.
-func (p *Pool) Leave() { running.Add(-1) }
+func (p *Pool) Leave(c *Caller) {
+	c.ended = time.Since(epoch)
+	c.work = (c.ended - c.began) * time.Duration(max(p.widest.Load(), 1))
+	if running.Add(-1) == 0 {
+		p.widest.Store(0)
+	}
+}
 
 // Close stops the workers. Later loops run on their callers alone.
 func (p *Pool) Close() {
@@ -119,6 +144,9 @@ func (p *Pool) For(items, workers int, body func(worker, item int)) {
 		return
 	}
 	l := loop(p.loop.Load()).next(workers, min(items, maxChunks))
+	if int32(workers) > p.widest.Load() {
+		p.widest.Store(int32(workers))
+	}
 	p.items, p.body = items, body
 	p.finished.Store(0)
 	p.loop.Store(uint64(l))

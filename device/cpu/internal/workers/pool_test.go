@@ -103,8 +103,23 @@ func TestWorkersPanicReachesTheCaller(t *testing.T) {
 func TestLoweredGOMAXPROCSIsRespected(t *testing.T) {
 	p := open(t, 4)
 	runtime.GOMAXPROCS(1)
-	p.Enter()
-	defer p.Leave()
+	requireAlone(t, p, &Caller{})
+}
+
+func TestBriefProgramWakesNoWorker(t *testing.T) {
+	p := open(t, 2)
+	time.Sleep(2 * spinWhileIdle)
+	requireAlone(t, p, &Caller{ended: 1, work: minWaking / 2})
+
+	long := &Caller{ended: 1, work: minWaking}
+	p.Enter(long)
+	defer p.Leave(long)
+	meet(p, 2, func(int) {})
+}
+
+func requireAlone(t *testing.T, p *Pool, c *Caller) {
+	p.Enter(c)
+	defer p.Leave(c)
 	p.For(20, 4, func(worker, _ int) {
 		runtime.Gosched()
 		assert.Zero(t, worker)

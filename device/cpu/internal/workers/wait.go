@@ -47,6 +47,7 @@ func (s *share) await(ready func() bool) {
 			return
 		}
 		runtime.Gosched() // the program's other goroutines come before spinning
+		yieldCore()
 	}
 }
 

@@ -22,7 +22,7 @@ func mapKernels() []kernel {
 		types := strings.Fields(e.types)
 		k := e.kernel(strings.ToLower(e.fn[:1]) + e.fn[1:] + types[0] + e.to)
 		fn, to := "ir."+e.fn, "0"
-		if e.fn == "MulAdd" {
+		if slices.Contains([]string{"MulAdd", "Clamp", "WhereLess"}, e.fn) {
 			fn = e.fn
 		} else if e.to != "" {
 			to = "ir." + e.to
@@ -106,6 +106,10 @@ func floatMaps() []elementwise {
 		direct("Sqrt", 1, opSqrt), direct("Round", 1, opRound), direct("Floor", 1, opFloor), direct("Ceil", 1, opCeil),
 		extreme("Max", opMax), extreme("Min", opMin),
 		words("MulAdd", "Float32", 3, func(b *builder, x ...value) value { return b.add(b.mul(x[0], x[1]), x[2]) }),
+		words("Clamp", "Float32", 3, func(b *builder, x ...value) value { return b.op(opMin, x[2], b.op(opMax, x[1], x[0])) }),
+		words("WhereLess", "Float32", 3, func(b *builder, x ...value) value { return b.choose(less, x[0], x[1], x[2], b.bits(0)) }),
+		unary("Sin", func(b *builder, x value) value { return b.sine(x, 0) }),
+		unary("Cos", func(b *builder, x value) value { return b.sine(x, 1) }),
 		unary("Neg", (*builder).negate), unary("Abs", (*builder).abs),
 		unary("ReLU", func(b *builder, x value) value { return b.op(opMax, b.float(0), x) }),
 		unary("Sign", func(b *builder, x value) value {

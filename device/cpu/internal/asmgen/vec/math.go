@@ -2,13 +2,14 @@ package main
 
 import "math"
 
-// The polynomials are minimax fits. Each function is within a few units in the
+// The polynomials are minimax fits or Taylor series. Each function is within a few units in the
 // last place, and passes a NaN on.
 
 const (
 	signBit      = 1 << 31
 	mantissaBits = 23
 	exponentBias = 127
+	rounder      = 3 << (mantissaBits - 1) // adding it leaves no fraction
 	// ln2High has few bits, so that its product with an exponent is exact.
 	ln2High = 0.693145751953125
 	ln2Low  = math.Ln2 - ln2High
@@ -43,7 +44,6 @@ func (b *builder) polynomial(x value, coefficients ...float32) value {
 // reduce splits x into n·ln 2 + r. The low bits of biased hold n + bias, so
 // shifting it into the exponent makes a power of two.
 func (b *builder) reduce(x value, bias float32) (biased, r value) {
-	const rounder = 3 << (mantissaBits - 1) // adding it leaves no fraction
 	biased = b.fma(x, b.float(math.Log2E), b.float(rounder+bias))
 	n := b.sub(biased, b.float(rounder+bias))
 	r = b.fma(n, b.float(-ln2High), x)
@@ -133,6 +133,22 @@ func (b *builder) erf(x value) value {
 	far = b.op(opOr, far, b.op(opAnd, b.bits(signBit), x))
 	near := b.polynomial(b.mul(x, x), 1.12837917, -0.376126258, 0.112835848, -0.0268538016, 0.0051883106, -0.000801005829, 7.85344829e-05)
 	return b.choose(less, b.float(1), size, far, b.mul(near, x))
+}
+
+// sine returns sin(x + quarters·π/2), for |x| up to 2¹⁶.
+func (b *builder) sine(x value, quarters float32) value {
+	const first, second = float64(float32(math.Pi / 2)), float64(float32(math.Pi/2 - float64(float32(math.Pi/2))))
+	const third = -1.7151245e-15 // what those two leave of π/2
+	turns := b.fma(x, b.float(2/math.Pi), b.float(rounder+quarters))
+	n, r := b.sub(turns, b.float(rounder+quarters)), x
+	for _, part := range []float64{first, second, third} {
+		r = b.fma(n, b.float(float32(-part)), r)
+	}
+	square := b.mul(r, r)
+	sin := b.fma(b.mul(r, square), b.polynomial(square, -1.0/6, 1.0/120, -1.0/5040, 1.0/362880), r)
+	cos := b.polynomial(square, 1, -1.0/2, 1.0/24, -1.0/720, 1.0/40320, -1.0/3628800)
+	y := b.choose(equalInt, b.op(opAnd, turns, b.bits(1)), b.bits(0), sin, cos)
+	return b.op(opXor, y, b.shift(opShiftLeft, b.shift(opShiftRight, turns, 1), 31))
 }
 
 // uniform is ir.UniformAt, given the halves of the key.
