@@ -20,16 +20,16 @@ func convMachine[T gemm.Float](d *device) conv.Machine[T] {
 type convCall struct {
 	conv.Shape
 	conv.Use
-	relu    bool
-	product matMul // that it is, if it is pointwise
+	product matMul // that it is if it is pointwise; it has the rectifier regardless
 }
 
 func newConvCall(call driver.Call) convCall {
 	var c convCall
-	x, y := call.In[0], call.Out[0]
+	x, y, forward := call.In[0], call.Out[0], ir.MatMul{TransB: true}
 	switch op := call.Op.(type) {
 	case ir.Conv:
-		c.Convolution, c.relu, c.Stable = op.Convolution, op.ReLU, call.IsStable(filterOperand)
+		c.Convolution, c.Stable = op.Convolution, call.IsStable(filterOperand)
+		forward.ReLU, forward.Rectifier = op.ReLU, op.Rectifier
 	case ir.ConvDataGrad:
 		c.Convolution, c.Transposed, c.Stable = op.Convolution, true, call.IsStable(filterOperand)
 		x, y = y, x
@@ -45,7 +45,7 @@ func newConvCall(call driver.Call) convCall {
 	case c.Transposed:
 		c.product = matMul{m: pixels, n: c.In, k: c.Out, right: 1}
 	default:
-		c.product = matMul{MatMul: ir.MatMul{TransB: true, ReLU: c.relu}, m: pixels, n: c.Out, k: c.In, right: 1}
+		c.product = matMul{MatMul: forward, m: pixels, n: c.Out, k: c.In, right: 1}
 	}
 	c.product.batch, c.product.stable = 1, c.Stable
 	return c
@@ -97,7 +97,7 @@ func filteringKernel[T gemm.Float](f conv.Filtering[T], c convCall) *kernel {
 		if prepare = f.Prepare(prepared, filter); refresh == nil {
 			refresh = prepare
 		}
-		run := f.Bind(ir.As[T](m.out[0]), floats[T](m.in, 0), prepared, epilogueOf[T](m, c.relu), work)
+		run := f.Bind(ir.As[T](m.out[0]), floats[T](m.in, 0), prepared, epilogueOf[T](m, c.product.MatMul), work)
 		return func() {
 			refresh()
 			run()

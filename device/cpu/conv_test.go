@@ -61,6 +61,26 @@ func TestWinogradOnAnyImage(t *testing.T) {
 	})
 }
 
+func TestRectifiers(t *testing.T) {
+	eachLevel(t, func(t *testing.T, s *devicetest.Suite) {
+		for i, r := range []ir.Rectifier{{Ceiling: 6}, {Leak: 0.1}, {HardSwish: true}} {
+			for _, c := range []devicetest.Conv{
+				layer(1, []int{7, 6}, 9, 75, 3, 1, 1), layer(2, []int{9}, 70, 3, 1, 1, 1), layer(1, []int{5, 5}, 19, 19, 3, 1, 19),
+			} {
+				for _, c.DType = range []ir.DType{ir.Float32, ir.Float64} {
+					c.Rectifier, c.Residual = r, i > 0
+					// Large inputs reach each piece of the function.
+					s.Check(t, c.Forward().With(func(_ *rand.Rand, in []ir.Array) {
+						for j, x := range in[0].Floats() {
+							in[0].SetFloat(j, 8*x)
+						}
+					}))
+				}
+			}
+		}
+	})
+}
+
 // The shared cases fit in one block. These need several, or several segments of
 // the filter, or a gathered copy of the input.
 func TestConvolutionsOfManyBlocks(t *testing.T) {

@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"github.com/volute-ml/volute/device/cpu/internal/gemm"
+	"github.com/volute-ml/volute/device/cpu/internal/micro"
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/ir"
 )
@@ -46,8 +47,20 @@ func floats[T gemm.Float](in [][]byte, operand int) []T {
 	return ir.As[T](in[operand])
 }
 
-func epilogueOf[T gemm.Float](m *memory, relu bool) gemm.Epilogue[T] {
-	return gemm.Epilogue[T]{Bias: floats[T](m.in, ir.BiasOperand), Add: floats[T](m.in, ir.ResidualOperand), ReLU: relu}
+func epilogueOf[T gemm.Float](m *memory, op ir.MatMul) gemm.Epilogue[T] {
+	ep := gemm.Epilogue[T]{Bias: floats[T](m.in, ir.BiasOperand), Add: floats[T](m.in, ir.ResidualOperand)}
+	switch r := op.Rectifier; {
+	case !op.ReLU:
+	case r.Ceiling != 0:
+		ep.Rectifier = micro.CappedReLU(T(r.Ceiling))
+	case r.Leak != 0:
+		ep.Rectifier = micro.LeakyReLU(T(r.Leak))
+	case r.HardSwish:
+		ep.Rectifier = micro.HardSwish[T]()
+	default:
+		ep.Rectifier = micro.ReLU[T]()
+	}
+	return ep
 }
 
 // bytesOf returns the size of n elements.
@@ -79,7 +92,7 @@ func matMulKernel[T gemm.Float](d *device, p matMul, workers int) *kernel {
 	}
 	return &kernel{workspace: bytesOf[T](workers * scratchLen), bind: func(m *memory) (func(), error) {
 		a, b, c := floats[T](m.in, p.left), floats[T](m.in, p.right), ir.As[T](m.out[0])
-		ep, scratch, refresh := epilogueOf[T](m, p.ReLU), ir.As[T](m.work), func() {}
+		ep, scratch, refresh := epilogueOf[T](m, p.MatMul), ir.As[T](m.work), func() {}
 		var packed []T
 		if prepacked {
 			var err error

@@ -23,7 +23,7 @@ func splitDepthKernel[T gemm.Float](d *device, p matMul, threads int) *kernel {
 	return &kernel{workspace: bytesOf[T](sums.Len + threads*scratchLen), bind: func(m *memory) (func(), error) {
 		a := factor(floats[T](m.in, p.left), 0, p.m, p.k, p.TransA)
 		b := factor(floats[T](m.in, p.right), 0, p.k, p.n, p.TransB)
-		c, ep, work := factor(ir.As[T](m.out[0]), 0, p.m, p.n, false), epilogueOf[T](m, p.ReLU), ir.As[T](m.work)
+		c, ep, work := factor(ir.As[T](m.out[0]), 0, p.m, p.n, false), epilogueOf[T](m, p.MatMul), ir.As[T](m.work)
 		multiply := func(worker, slice int) {
 			lo, hi := workers.Split(p.k, threads, slice)
 			sum := gemm.RowMajor(work[sums.Starts[slice]:], p.m, p.n, stride)

@@ -52,6 +52,8 @@ type Info struct {
 	// HalfKernels says that every kernel takes 16-bit floats. Without it only
 	// ir.Fused and ir.Gather see them, and the compiler widens the rest.
 	HalfKernels bool
+	// Rectifiers says that products take any ir.Rectifier, not only the plain ReLU.
+	Rectifiers bool
 	// Queued says that Run returns before the work is done, and that steps whose
 	// regions do not conflict overlap.
 	Queued bool

@@ -36,6 +36,7 @@ type Conv struct {
 	DType                ir.DType
 	Batch, In, Out       int
 	Bias, Residual, ReLU bool // of the forward op alone
+	Rectifier            ir.Rectifier
 }
 
 func (c *Conv) types() (x, filter, y ir.Type) {
@@ -57,7 +58,7 @@ func transformed(c Case) Case {
 // Forward returns the convolution's case.
 func (c Conv) Forward() Case {
 	x, filter, y := c.types()
-	return transformed(Of(ir.Conv{Convolution: c.Convolution, ReLU: c.ReLU}, x, filter,
+	return transformed(Of(ir.Conv{Convolution: c.Convolution, ReLU: c.ReLU, Rectifier: c.Rectifier}, x, filter,
 		when(c.Bias, ir.TypeOf(c.DType, c.Out)), when(c.Residual, y)))
 }
 

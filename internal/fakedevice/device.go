@@ -57,7 +57,7 @@ func (d *Device) Count(counter string) int { return int(d.Stats().Counters[count
 
 // Info implements driver.Device.
 func (d *Device) Info() driver.Info {
-	return driver.Info{Name: "fake", Model: "fake device", Fingerprint: d.Fingerprint, HalfKernels: true, Queued: d.Queued}
+	return driver.Info{Name: "fake", Model: "fake device", Fingerprint: d.Fingerprint, HalfKernels: true, Rectifiers: true, Queued: d.Queued}
 }
 
 // Stats implements driver.Device.

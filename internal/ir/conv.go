@@ -103,7 +103,8 @@ func (c Convolution) types(d DType, batch, in, out int) (x, filter, y Type, err 
 // [ResidualOperand].
 type Conv struct {
 	Convolution
-	ReLU bool
+	ReLU      bool
+	Rectifier Rectifier
 }
 
 // Name implements [Op].

@@ -10,6 +10,14 @@ const (
 	ResidualOperand = 3 // of the result's type
 )
 
+// Rectifier makes the ReLU of an epilogue one of its relatives. At most one field is
+// set, and only for a device that takes them. The zero value is the plain ReLU.
+type Rectifier struct {
+	Ceiling   float64 // min(max(x, 0), Ceiling), which is positive
+	Leak      float64 // max(x, Leak·x), which is between 0 and 1
+	HardSwish bool    // x·min(max(x/6 + ½, 0), 1)
+}
+
 func checkEpilogue(in []Type, out Type) error {
 	return first(
 		expect("the bias", in[BiasOperand], TypeOf(out.DType, out.Shape[out.Rank()-1])),
@@ -21,6 +29,7 @@ func checkEpilogue(in []Type, out Type) error {
 type MatMul struct {
 	TransA, TransB bool // the factor is stored with its last two axes swapped
 	ReLU           bool
+	Rectifier      Rectifier
 }
 
 // Dims returns the extents of the product of a and b. The batch of matrices

@@ -34,6 +34,9 @@ func (f folder) fold(n *ir.Node, in []*ir.Value) []*ir.Value {
 	if swapsMatrixAxes(n.Op) && !f.shared[in[0]] {
 		return transposedProduct(in[0].Node)
 	}
+	if op, ok := n.Op.(ir.Conv); ok {
+		return f.absorbPadding(op, in)
+	}
 	op, _ := n.Op.(ir.Map)
 	if op.Fn != ir.ReLU && op.Fn != ir.Add && op.Fn != ir.Mul {
 		return nil
@@ -44,7 +47,7 @@ func (f folder) fold(n *ir.Node, in []*ir.Value) []*ir.Value {
 			continue
 		}
 		other := in[len(in)-1-i]
-		if op.Fn == ir.ReLU && p.rectify() || op.Fn == ir.Add && f.add(p, other) || op.Fn == ir.Mul && f.scale(p, other) {
+		if op.Fn == ir.ReLU && p.rectify(ir.Rectifier{}) || op.Fn == ir.Add && f.add(p, other) || op.Fn == ir.Mul && f.scale(p, other) {
 			return one(p.build())
 		}
 	}
@@ -72,27 +75,40 @@ type product struct {
 	moves []*ir.Node // the last first
 }
 
+// product returns the product behind v, unless a ReLU has ended its epilogue.
 func (f folder) product(v *ir.Value) *product {
+	if p := f.anyProduct(v); p != nil {
+		if relu, _ := p.ending(); !relu {
+			return p
+		}
+	}
+	return nil
+}
+
+func (f folder) anyProduct(v *ir.Value) *product {
 	var moves []*ir.Node
 	for ; !f.shared[v]; v = v.Node.In[0] {
-		var rectified bool
-		switch op := v.Node.Op.(type) {
+		switch v.Node.Op.(type) {
 		case ir.Reshape, ir.Transpose:
 			moves = append(moves, v.Node)
-			continue
-		case ir.MatMul:
-			rectified = op.ReLU
-		case ir.Conv:
-			rectified = op.ReLU
+		case ir.MatMul, ir.Conv:
+			if f.fixed.has(v) { // a fixed product is computed only once anyway
+				return nil
+			}
+			return &product{v.Node.Op, slices.Clone(v.Node.In), v.Node.Site, v.Shape, moves}
 		default:
 			return nil
 		}
-		if rectified || f.fixed.has(v) { // a fixed product is computed only once anyway
-			return nil
-		}
-		return &product{v.Node.Op, slices.Clone(v.Node.In), v.Node.Site, v.Shape, moves}
 	}
 	return nil
+}
+
+func (p *product) ending() (relu bool, r ir.Rectifier) {
+	if op, ok := p.op.(ir.MatMul); ok {
+		return op.ReLU, op.Rectifier
+	}
+	op := p.op.(ir.Conv)
+	return op.ReLU, op.Rectifier
 }
 
 func (p *product) build() *ir.Value {
@@ -104,13 +120,13 @@ func (p *product) build() *ir.Value {
 	return v
 }
 
-func (p *product) rectify() bool {
+func (p *product) rectify(r ir.Rectifier) bool {
 	switch op := p.op.(type) {
 	case ir.MatMul:
-		op.ReLU = true
+		op.ReLU, op.Rectifier = true, r
 		p.op = op
 	case ir.Conv:
-		op.ReLU = true
+		op.ReLU, op.Rectifier = true, r
 		p.op = op
 	}
 	return true

@@ -13,6 +13,8 @@ type Options struct {
 	Half ir.DType
 	// Widen says that the device computes on 16-bit floats only in fused loops.
 	Widen bool
+	// Rectifiers says that its products take any ir.Rectifier.
+	Rectifiers bool
 	// Updated holds the variables that the program writes.
 	Updated map[ir.Storage]bool
 }
@@ -21,6 +23,9 @@ type Options struct {
 // reductions, shape ops, scans and kernels, none of them empty.
 func Optimize(roots []*ir.Value, options Options) []*ir.Value {
 	roots = foldEpilogues(simplify(roots, false), options.Updated)
+	if options.Rectifiers {
+		roots = foldRectifiers(roots, options.Updated)
+	}
 	if options.Half != 0 {
 		roots = narrow(roots, options.Half)
 	}

@@ -69,7 +69,7 @@ func conv(op ir.Conv, in []ir.Array, y ir.Array) {
 	parallel(c.batch*c.filters, func(i int) {
 		c.terms(i/c.filters, i%c.filters, func(x, tap []float64, y *float64) { *y += dot(x, tap) })
 	})
-	finish(c.y, in, op.ReLU, y)
+	finish(c.y, in, op.ReLU, op.Rectifier, y)
 }
 
 func convDataGrad(op ir.ConvDataGrad, dy, filter, dx ir.Array) {

@@ -20,7 +20,7 @@ func matMul(op ir.MatMul, in []ir.Array, out ir.Array) {
 	parallel(len(product), func(i int) {
 		product[i] = dot(row(left, i/n, k), row(right, i/(m*n)*n+i%n, k))
 	})
-	finish(product, in, op.ReLU, out)
+	finish(product, in, op.ReLU, op.Rectifier, out)
 }
 
 // swapped returns x, with its last two axes exchanged if swap is set.
@@ -36,15 +36,27 @@ func swapped(x ir.Array, swap bool) ir.Array {
 }
 
 // finish stores a product with its bias, residual and ReLU.
-func finish(product []float64, in []ir.Array, relu bool, out ir.Array) {
+func finish(product []float64, in []ir.Array, relu bool, r ir.Rectifier, out ir.Array) {
 	bias, residual := floats(in[ir.BiasOperand]), floats(in[ir.ResidualOperand])
 	for i, v := range product {
 		v += at(bias, i%lastExtent(out), 0) + at(residual, i, 0)
 		if relu {
-			v = max(v, 0)
+			v = rectify(v, r)
 		}
 		out.SetFloat(i, v)
 	}
+}
+
+func rectify(x float64, r ir.Rectifier) float64 {
+	switch {
+	case r.Ceiling != 0:
+		return min(max(x, 0), r.Ceiling)
+	case r.Leak != 0:
+		return max(x, r.Leak*x)
+	case r.HardSwish:
+		return x * min(max(x/6+0.5, 0), 1)
+	}
+	return max(x, 0)
 }
 
 func lastExtent(a ir.Array) int { return a.Shape[a.Rank()-1] }

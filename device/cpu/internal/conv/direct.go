@@ -151,7 +151,7 @@ func (d *direct[T]) multiply(p *directPass[T], panels []panel, pixels int, dst, 
 		filter := d.panelOf(prepared, panel)
 		for i, s := range p.segments {
 			stage := ep.From(panel.out, panel.out).Stage(product.C, i == 0, i == len(p.segments)-1)
-			product.Bias, product.Add, product.ReLU = stage.Bias, stage.Add, stage.ReLU
+			product.Bias, product.Add, product.Rectifier = stage.Bias, stage.Add, stage.Rectifier
 			product.Runs, product.Depth, product.B = s.runs, s.depth, filter[s.row*product.BStride:]
 			if d.lanewise {
 				d.MultiplyLanes(&product)

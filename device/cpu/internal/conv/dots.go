@@ -84,7 +84,7 @@ func (d *dots[T]) Bind(dst, src, prepared []T, ep gemm.Epilogue[T], scratch []T)
 
 func (d *dots[T]) multiply(p *directPass[T], panels []panel, pixels int, dst, in, prepared []T, ep gemm.Epilogue[T]) {
 	s := p.segments[0]
-	product := micro.Product[T]{Rows: pixels, ARows: p.in, Runs: s.runs, Depth: s.depth, CRows: p.out, ReLU: ep.ReLU}
+	product := micro.Product[T]{Rows: pixels, ARows: p.in, Runs: s.runs, Depth: s.depth, CRows: p.out, Rectifier: ep.Rectifier}
 	for _, panel := range panels {
 		own := ep.From(panel.out, panel.out)
 		product.Cols, product.Bias, product.Add = panel.cols, own.Bias, own.Add

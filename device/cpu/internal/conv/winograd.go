@@ -157,7 +157,7 @@ func (w *winograd[T]) synthesise(dst, out []T, origin, shape point, cols int, ep
 	}
 	p := micro.Tiles[T]{
 		Count: shape[last], Channels: cols, SrcTile: w.out.row, SrcRow: w.Side() * w.out.point, SrcCol: w.out.point,
-		DstTile: w.Tile * w.to, DstRow: step[last-1] * w.to, DstCol: w.to, Bias: ep.Bias, ReLU: ep.ReLU,
+		DstTile: w.Tile * w.to, DstRow: step[last-1] * w.to, DstCol: w.to, Bias: ep.Bias, Rectifier: ep.Rectifier,
 	}
 	for row := range shape.size() / shape[last] {
 		r := shape.row(row)

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/volute-ml/volute/device/cpu/internal/isa"
+	"github.com/volute-ml/volute/device/cpu/internal/micro"
 )
 
 // Small integers make every sum exact, whatever its order.
@@ -33,7 +34,7 @@ func operand[T Float](r *rand.Rand, rows, cols int, transposed bool) Matrix[T] {
 	return RowMajor(data, rows, cols, stride)
 }
 
-func plainProduct[T Float](c, a, b Matrix[T], ep Epilogue[T]) []T {
+func plainProduct[T Float](c, a, b Matrix[T], ep Epilogue[T], rectify func(T) T) []T {
 	want := slices.Clone(c.Data)
 	for i := range c.Rows {
 		for j := range c.Cols {
@@ -47,10 +48,7 @@ func plainProduct[T Float](c, a, b Matrix[T], ep Epilogue[T]) []T {
 			if ep.Add != nil {
 				sum += ep.Add[i*c.RowStride+j]
 			}
-			if ep.ReLU {
-				sum = max(sum, 0)
-			}
-			want[i*c.RowStride+j] = sum
+			want[i*c.RowStride+j] = rectify(sum)
 		}
 	}
 	return want
@@ -63,9 +61,17 @@ func checkProduct[T Float](t *testing.T, e Engine[T], r *rand.Rand, m, n, k int)
 	ep := Epilogue[T]{
 		Bias: [][]T{nil, integers[T](r, n)}[r.IntN(2)],
 		Add:  [][]T{nil, integers[T](r, m*stride), c.Data}[r.IntN(3)],
-		ReLU: r.IntN(2) == 0,
 	}
-	want := plainProduct(c, a, b, ep)
+	rectify := func(x T) T { return x }
+	switch r.IntN(5) {
+	case 0:
+		ep.Rectifier, rectify = micro.ReLU[T](), func(x T) T { return max(x, 0) }
+	case 1:
+		ep.Rectifier, rectify = micro.CappedReLU[T](6), func(x T) T { return min(max(x, 0), 6) }
+	case 2:
+		ep.Rectifier, rectify = micro.LeakyReLU[T](0.25), func(x T) T { return max(x, x/4) }
+	}
+	want := plainProduct(c, a, b, ep, rectify)
 	job, prepacked := e.Split(m, n, k, 1+r.IntN(2)*r.IntN(9)), r.IntN(2) == 0
 	scratch, packed := make([]T, e.ScratchLen()), e.Pack(make([]T, e.PackedLen(k, n)), b)
 	for part := range job.Parts() {
@@ -104,12 +110,16 @@ func TestProductsMatchPlainLoops(t *testing.T) {
 	}
 }
 
-func TestReLUKeepsNaN(t *testing.T) {
+func TestRectifiersKeepNaN(t *testing.T) {
+	a, b := RowMajor([]float32{float32(math.NaN())}, 1, 1, 1), RowMajor([]float32{1}, 1, 1, 1)
 	for _, level := range isa.Supported() {
-		e, c := New[float32](level), []float32{0}
-		a, b := RowMajor([]float32{float32(math.NaN())}, 1, 1, 1), RowMajor([]float32{1}, 1, 1, 1)
-		e.Mul(RowMajor(c, 1, 1, 1), a, b, Epilogue[float32]{ReLU: true}, make([]float32, e.ScratchLen()))
-		require.True(t, math.IsNaN(float64(c[0])), level)
+		for _, r := range []micro.Rectifier[float32]{
+			micro.ReLU[float32](), micro.CappedReLU[float32](6), micro.LeakyReLU[float32](0.1), micro.HardSwish[float32](),
+		} {
+			e, c := New[float32](level), []float32{0}
+			e.Mul(RowMajor(c, 1, 1, 1), a, b, Epilogue[float32]{Rectifier: r}, make([]float32, e.ScratchLen()))
+			require.True(t, math.IsNaN(float64(c[0])), "%v %v", level, r)
+		}
 	}
 }
 

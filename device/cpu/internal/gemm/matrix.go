@@ -32,12 +32,12 @@ func (m Matrix[T]) Slice(r0, r1, c0, c1 int) Matrix[T] {
 	return Matrix[T]{m.Data[r0*m.RowStride+c0*m.ColStride:], r1 - r0, c1 - c0, m.RowStride, m.ColStride}
 }
 
-// Epilogue makes the result relu(product + Bias + Add). Its zero value leaves
+// Epilogue makes the result Rectifier(product + Bias + Add). Its zero value leaves
 // the product alone.
 type Epilogue[T Float] struct {
-	Bias []T // one for each column, or nil
-	Add  []T // laid out as the result, or nil; the result's own Data accumulates
-	ReLU bool
+	Bias      []T // one for each column, or nil
+	Add       []T // laid out as the result, or nil; the result's own Data accumulates
+	Rectifier micro.Rectifier[T]
 }
 
 // From returns the epilogue of the part of a result that starts at a column and
@@ -57,7 +57,9 @@ func (ep Epilogue[T]) Stage(result []T, first, last bool) Epilogue[T] {
 	if !first {
 		ep.Bias, ep.Add = nil, result
 	}
-	ep.ReLU = ep.ReLU && last
+	if !last {
+		ep.Rectifier = micro.Rectifier[T]{}
+	}
 	return ep
 }
 

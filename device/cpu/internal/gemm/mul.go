@@ -79,7 +79,7 @@ func (e Engine[T]) mulBand(c, a Matrix[T], b Packed[T], first int, ep Epilogue[T
 
 // begin sets what the panels of a product share.
 func begin[T Float](p *micro.Product[T], c, a Matrix[T], ep Epilogue[T]) {
-	p.Rows, p.CStride, p.ReLU = c.Rows, c.RowStride, ep.ReLU
+	p.Rows, p.CStride, p.Rectifier = c.Rows, c.RowStride, ep.Rectifier
 	p.A, p.AStride, p.AStep = a.Data, a.RowStride, a.ColStride
 	p.Runs, p.Depth = micro.OneRun, a.Cols
 }

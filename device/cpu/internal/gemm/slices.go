@@ -27,7 +27,7 @@ func (e Engine[T]) Slices(count, size int) Slices[T] {
 // Total sets c to the sum of a part of each copy, after the epilogue. The first copy's
 // part starts at first, and its rows are stride apart, in whole vectors. It may be c.
 func (s *Slices[T]) Total(c Matrix[T], first []T, stride int, ep Epilogue[T]) {
-	p := micro.Product[T]{Rows: c.Rows, AStride: stride, Runs: s.Starts, Depth: 1, B: s.ones, CStride: c.RowStride, ReLU: ep.ReLU}
+	p := micro.Product[T]{Rows: c.Rows, AStride: stride, Runs: s.Starts, Depth: 1, B: s.ones, CStride: c.RowStride, Rectifier: ep.Rectifier}
 	for j := 0; j < c.Cols; j += len(s.ones) {
 		aim(&p, c, ep, j, len(s.ones))
 		p.A = first[j:]

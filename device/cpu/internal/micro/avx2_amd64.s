@@ -74,70 +74,76 @@ fetch:
 fetched:
 	MOVQ product32_A+0(DI), R11
 	MOVQ 16(SP), R9
-	MOVQ product32_ARows+0(DI), R13
-	CMPQ R13, $+0
-	JEQ  strided
+	MOVQ product32_ARows+0(DI), R10
+	CMPQ R10, $+0
+	JEQ  pointedStrided
 	MOVQ (R9), AX
 	SHLQ $0x02, AX
-	ADDQ R11, AX
 	ADDQ $+8, R9
+	ADDQ R11, AX
 	CMPQ R14, $+1
 	JEQ  pointed
 	MOVQ (R9), BX
 	SHLQ $0x02, BX
-	ADDQ R11, BX
 	ADDQ $+8, R9
+	ADDQ R11, BX
 	CMPQ R14, $+2
 	JEQ  pointed
 	MOVQ (R9), CX
 	SHLQ $0x02, CX
-	ADDQ R11, CX
 	ADDQ $+8, R9
+	ADDQ R11, CX
 	CMPQ R14, $+3
 	JEQ  pointed
 	MOVQ (R9), DX
 	SHLQ $0x02, DX
-	ADDQ R11, DX
 	ADDQ $+8, R9
+	ADDQ R11, DX
 	CMPQ R14, $+4
 	JEQ  pointed
 	MOVQ (R9), SI
 	SHLQ $0x02, SI
-	ADDQ R11, SI
 	ADDQ $+8, R9
+	ADDQ R11, SI
 	CMPQ R14, $+5
 	JEQ  pointed
 	MOVQ (R9), R8
 	SHLQ $0x02, R8
-	ADDQ R11, R8
 	ADDQ $+8, R9
+	ADDQ R11, R8
 	JMP  pointed
 
-strided:
+pointedStrided:
 	MOVQ product32_AStride+0(DI), R10
 	SHLQ $0x02, R10
-	LEAQ (R11)(R9*1), AX
+	MOVQ R9, AX
 	ADDQ R10, R9
+	ADDQ R11, AX
 	CMPQ R14, $+1
 	JEQ  pointed
-	LEAQ (R11)(R9*1), BX
+	MOVQ R9, BX
 	ADDQ R10, R9
+	ADDQ R11, BX
 	CMPQ R14, $+2
 	JEQ  pointed
-	LEAQ (R11)(R9*1), CX
+	MOVQ R9, CX
 	ADDQ R10, R9
+	ADDQ R11, CX
 	CMPQ R14, $+3
 	JEQ  pointed
-	LEAQ (R11)(R9*1), DX
+	MOVQ R9, DX
 	ADDQ R10, R9
+	ADDQ R11, DX
 	CMPQ R14, $+4
 	JEQ  pointed
-	LEAQ (R11)(R9*1), SI
+	MOVQ R9, SI
 	ADDQ R10, R9
+	ADDQ R11, SI
 	CMPQ R14, $+5
 	JEQ  pointed
-	LEAQ (R11)(R9*1), R8
+	MOVQ R9, R8
 	ADDQ R10, R9
+	ADDQ R11, R8
 
 pointed:
 	MOVQ   R9, 16(SP)
@@ -814,453 +820,413 @@ tile6x2ran:
 	JNE  tile6x2run
 
 summed2:
+	MOVQ 8(SP), R9
+	MOVQ 24(SP), R10
+	MOVQ product32_CRows+0(DI), R11
+	CMPQ R11, $+0
+	JEQ  summed2locatedStrided
+	MOVQ (R10), AX
+	SHLQ $0x02, AX
+	ADDQ $+8, R10
+	CMPQ R9, $+1
+	JEQ  summed2located
+	MOVQ (R10), BX
+	SHLQ $0x02, BX
+	ADDQ $+8, R10
+	CMPQ R9, $+2
+	JEQ  summed2located
+	MOVQ (R10), CX
+	SHLQ $0x02, CX
+	ADDQ $+8, R10
+	CMPQ R9, $+3
+	JEQ  summed2located
+	MOVQ (R10), DX
+	SHLQ $0x02, DX
+	ADDQ $+8, R10
+	CMPQ R9, $+4
+	JEQ  summed2located
+	MOVQ (R10), SI
+	SHLQ $0x02, SI
+	ADDQ $+8, R10
+	CMPQ R9, $+5
+	JEQ  summed2located
+	MOVQ (R10), R8
+	SHLQ $0x02, R8
+	ADDQ $+8, R10
+	JMP  summed2located
+
+summed2locatedStrided:
+	MOVQ product32_CStride+0(DI), R11
+	SHLQ $0x02, R11
+	MOVQ R10, AX
+	ADDQ R11, R10
+	CMPQ R9, $+1
+	JEQ  summed2located
+	MOVQ R10, BX
+	ADDQ R11, R10
+	CMPQ R9, $+2
+	JEQ  summed2located
+	MOVQ R10, CX
+	ADDQ R11, R10
+	CMPQ R9, $+3
+	JEQ  summed2located
+	MOVQ R10, DX
+	ADDQ R11, R10
+	CMPQ R9, $+4
+	JEQ  summed2located
+	MOVQ R10, SI
+	ADDQ R11, R10
+	CMPQ R9, $+5
+	JEQ  summed2located
+	MOVQ R10, R8
+	ADDQ R11, R10
+
+summed2located:
+	MOVQ    R10, 24(SP)
 	MOVQ    product32_Cols+0(DI), R13
 	CMPQ    R13, $+16
-	JNE     summed2ragged
-	MOVQ    product32_C+0(DI), AX
-	MOVQ    product32_Bias+0(DI), BX
-	MOVQ    product32_Add+0(DI), CX
-	MOVBQZX product32_ReLU+0(DI), DX
-	MOVQ    product32_CRows+0(DI), SI
-	MOVQ    24(SP), R8
-	MOVQ    product32_CStride+0(DI), R9
-	SHLQ    $0x02, R9
-	MOVQ    8(SP), R11
-	CMPQ    BX, $+0
-	JEQ     summed2wholerows
-	VMOVUPS (BX), Y12
-	VMOVUPS 32(BX), Y13
-
-summed2wholerows:
-	MOVQ R8, R10
-	ADDQ R9, R8
-	CMPQ SI, $+0
-	JEQ  summed2whole0placed
-	LEAQ 8(R10), R8
-	MOVQ (R10), R10
-	SHLQ $0x02, R10
-
-summed2whole0placed:
-	CMPQ   BX, $+0
-	JEQ    summed2whole0biased
-	VADDPS Y12, Y0, Y0
-	VADDPS Y13, Y1, Y1
-
-summed2whole0biased:
-	CMPQ    CX, $+0
-	JEQ     summed2whole0added
-	VMOVUPS (CX)(R10*1), Y14
+	JNE     summed2addedRagged
+	MOVQ    product32_Bias+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed2addedWholeBias
+	VMOVUPS (R11), Y14
 	VADDPS  Y14, Y0, Y0
-	VMOVUPS 32(CX)(R10*1), Y14
-	VADDPS  Y14, Y1, Y1
-
-summed2whole0added:
-	CMPQ   DX, $+0
-	JEQ    summed2whole0rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y0, Y14, Y0
-	VMAXPS Y1, Y14, Y1
-
-summed2whole0rectified:
-	VMOVUPS Y0, (AX)(R10*1)
-	VMOVUPS Y1, 32(AX)(R10*1)
-	CMPQ    R11, $+1
-	JEQ     summed2wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2whole1placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed2whole1placed:
-	CMPQ   BX, $+0
-	JEQ    summed2whole1biased
-	VADDPS Y12, Y2, Y2
-	VADDPS Y13, Y3, Y3
-
-summed2whole1biased:
-	CMPQ    CX, $+0
-	JEQ     summed2whole1added
-	VMOVUPS (CX)(R10*1), Y14
 	VADDPS  Y14, Y2, Y2
-	VMOVUPS 32(CX)(R10*1), Y14
-	VADDPS  Y14, Y3, Y3
-
-summed2whole1added:
-	CMPQ   DX, $+0
-	JEQ    summed2whole1rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y2, Y14, Y2
-	VMAXPS Y3, Y14, Y3
-
-summed2whole1rectified:
-	VMOVUPS Y2, (AX)(R10*1)
-	VMOVUPS Y3, 32(AX)(R10*1)
-	CMPQ    R11, $+2
-	JEQ     summed2wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2whole2placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed2whole2placed:
-	CMPQ   BX, $+0
-	JEQ    summed2whole2biased
-	VADDPS Y12, Y4, Y4
-	VADDPS Y13, Y5, Y5
-
-summed2whole2biased:
-	CMPQ    CX, $+0
-	JEQ     summed2whole2added
-	VMOVUPS (CX)(R10*1), Y14
 	VADDPS  Y14, Y4, Y4
-	VMOVUPS 32(CX)(R10*1), Y14
-	VADDPS  Y14, Y5, Y5
-
-summed2whole2added:
-	CMPQ   DX, $+0
-	JEQ    summed2whole2rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y4, Y14, Y4
-	VMAXPS Y5, Y14, Y5
-
-summed2whole2rectified:
-	VMOVUPS Y4, (AX)(R10*1)
-	VMOVUPS Y5, 32(AX)(R10*1)
-	CMPQ    R11, $+3
-	JEQ     summed2wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2whole3placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed2whole3placed:
-	CMPQ   BX, $+0
-	JEQ    summed2whole3biased
-	VADDPS Y12, Y6, Y6
-	VADDPS Y13, Y7, Y7
-
-summed2whole3biased:
-	CMPQ    CX, $+0
-	JEQ     summed2whole3added
-	VMOVUPS (CX)(R10*1), Y14
 	VADDPS  Y14, Y6, Y6
-	VMOVUPS 32(CX)(R10*1), Y14
-	VADDPS  Y14, Y7, Y7
-
-summed2whole3added:
-	CMPQ   DX, $+0
-	JEQ    summed2whole3rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y6, Y14, Y6
-	VMAXPS Y7, Y14, Y7
-
-summed2whole3rectified:
-	VMOVUPS Y6, (AX)(R10*1)
-	VMOVUPS Y7, 32(AX)(R10*1)
-	CMPQ    R11, $+4
-	JEQ     summed2wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2whole4placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed2whole4placed:
-	CMPQ   BX, $+0
-	JEQ    summed2whole4biased
-	VADDPS Y12, Y8, Y8
-	VADDPS Y13, Y9, Y9
-
-summed2whole4biased:
-	CMPQ    CX, $+0
-	JEQ     summed2whole4added
-	VMOVUPS (CX)(R10*1), Y14
 	VADDPS  Y14, Y8, Y8
-	VMOVUPS 32(CX)(R10*1), Y14
-	VADDPS  Y14, Y9, Y9
-
-summed2whole4added:
-	CMPQ   DX, $+0
-	JEQ    summed2whole4rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y8, Y14, Y8
-	VMAXPS Y9, Y14, Y9
-
-summed2whole4rectified:
-	VMOVUPS Y8, (AX)(R10*1)
-	VMOVUPS Y9, 32(AX)(R10*1)
-	CMPQ    R11, $+5
-	JEQ     summed2wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2whole5placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed2whole5placed:
-	CMPQ   BX, $+0
-	JEQ    summed2whole5biased
-	VADDPS Y12, Y10, Y10
-	VADDPS Y13, Y11, Y11
-
-summed2whole5biased:
-	CMPQ    CX, $+0
-	JEQ     summed2whole5added
-	VMOVUPS (CX)(R10*1), Y14
 	VADDPS  Y14, Y10, Y10
-	VMOVUPS 32(CX)(R10*1), Y14
+	VMOVUPS 32(R11), Y14
+	VADDPS  Y14, Y1, Y1
+	VADDPS  Y14, Y3, Y3
+	VADDPS  Y14, Y5, Y5
+	VADDPS  Y14, Y7, Y7
+	VADDPS  Y14, Y9, Y9
 	VADDPS  Y14, Y11, Y11
 
-summed2whole5added:
-	CMPQ   DX, $+0
-	JEQ    summed2whole5rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y10, Y14, Y10
-	VMAXPS Y11, Y14, Y11
+summed2addedWholeBias:
+	MOVQ    product32_Add+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(AX*1), Y14
+	VADDPS  Y14, Y0, Y0
+	VMOVUPS 32(R11)(AX*1), Y14
+	VADDPS  Y14, Y1, Y1
+	CMPQ    R9, $+1
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(BX*1), Y14
+	VADDPS  Y14, Y2, Y2
+	VMOVUPS 32(R11)(BX*1), Y14
+	VADDPS  Y14, Y3, Y3
+	CMPQ    R9, $+2
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(CX*1), Y14
+	VADDPS  Y14, Y4, Y4
+	VMOVUPS 32(R11)(CX*1), Y14
+	VADDPS  Y14, Y5, Y5
+	CMPQ    R9, $+3
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(DX*1), Y14
+	VADDPS  Y14, Y6, Y6
+	VMOVUPS 32(R11)(DX*1), Y14
+	VADDPS  Y14, Y7, Y7
+	CMPQ    R9, $+4
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(SI*1), Y14
+	VADDPS  Y14, Y8, Y8
+	VMOVUPS 32(R11)(SI*1), Y14
+	VADDPS  Y14, Y9, Y9
+	CMPQ    R9, $+5
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(R8*1), Y14
+	VADDPS  Y14, Y10, Y10
+	VMOVUPS 32(R11)(R8*1), Y14
+	VADDPS  Y14, Y11, Y11
 
-summed2whole5rectified:
-	VMOVUPS Y10, (AX)(R10*1)
-	VMOVUPS Y11, 32(AX)(R10*1)
+summed2addedWhole:
+	JMP summed2added
 
-summed2wholestored:
-	MOVQ R8, 24(SP)
-	JMP  tile
-
-summed2ragged:
-	MOVQ       product32_C+0(DI), AX
-	MOVQ       product32_Bias+0(DI), BX
-	MOVQ       product32_Add+0(DI), CX
-	MOVBQZX    product32_ReLU+0(DI), DX
-	MOVQ       product32_CRows+0(DI), SI
-	MOVQ       24(SP), R8
-	MOVQ       product32_CStride+0(DI), R9
-	SHLQ       $0x02, R9
-	MOVQ       8(SP), R11
-	CMPQ       BX, $+0
-	JEQ        summed2raggedrows
-	VMOVUPS    (BX), Y12
-	VMASKMOVPS 32(BX), Y15, Y13
-
-summed2raggedrows:
-	MOVQ R8, R10
-	ADDQ R9, R8
-	CMPQ SI, $+0
-	JEQ  summed2ragged0placed
-	LEAQ 8(R10), R8
-	MOVQ (R10), R10
-	SHLQ $0x02, R10
-
-summed2ragged0placed:
-	CMPQ   BX, $+0
-	JEQ    summed2ragged0biased
-	VADDPS Y12, Y0, Y0
-	VADDPS Y13, Y1, Y1
-
-summed2ragged0biased:
-	CMPQ       CX, $+0
-	JEQ        summed2ragged0added
-	VMOVUPS    (CX)(R10*1), Y14
+summed2addedRagged:
+	MOVQ       product32_Bias+0(DI), R11
+	CMPQ       R11, $+0
+	JEQ        summed2addedTailBias
+	VMOVUPS    (R11), Y14
 	VADDPS     Y14, Y0, Y0
-	VMASKMOVPS 32(CX)(R10*1), Y15, Y14
-	VADDPS     Y14, Y1, Y1
-
-summed2ragged0added:
-	CMPQ   DX, $+0
-	JEQ    summed2ragged0rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y0, Y14, Y0
-	VMAXPS Y1, Y14, Y1
-
-summed2ragged0rectified:
-	VMOVUPS    Y0, (AX)(R10*1)
-	VMASKMOVPS Y1, Y15, 32(AX)(R10*1)
-	CMPQ       R11, $+1
-	JEQ        summed2raggedstored
-	MOVQ       R8, R10
-	ADDQ       R9, R8
-	CMPQ       SI, $+0
-	JEQ        summed2ragged1placed
-	LEAQ       8(R10), R8
-	MOVQ       (R10), R10
-	SHLQ       $0x02, R10
-
-summed2ragged1placed:
-	CMPQ   BX, $+0
-	JEQ    summed2ragged1biased
-	VADDPS Y12, Y2, Y2
-	VADDPS Y13, Y3, Y3
-
-summed2ragged1biased:
-	CMPQ       CX, $+0
-	JEQ        summed2ragged1added
-	VMOVUPS    (CX)(R10*1), Y14
 	VADDPS     Y14, Y2, Y2
-	VMASKMOVPS 32(CX)(R10*1), Y15, Y14
-	VADDPS     Y14, Y3, Y3
-
-summed2ragged1added:
-	CMPQ   DX, $+0
-	JEQ    summed2ragged1rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y2, Y14, Y2
-	VMAXPS Y3, Y14, Y3
-
-summed2ragged1rectified:
-	VMOVUPS    Y2, (AX)(R10*1)
-	VMASKMOVPS Y3, Y15, 32(AX)(R10*1)
-	CMPQ       R11, $+2
-	JEQ        summed2raggedstored
-	MOVQ       R8, R10
-	ADDQ       R9, R8
-	CMPQ       SI, $+0
-	JEQ        summed2ragged2placed
-	LEAQ       8(R10), R8
-	MOVQ       (R10), R10
-	SHLQ       $0x02, R10
-
-summed2ragged2placed:
-	CMPQ   BX, $+0
-	JEQ    summed2ragged2biased
-	VADDPS Y12, Y4, Y4
-	VADDPS Y13, Y5, Y5
-
-summed2ragged2biased:
-	CMPQ       CX, $+0
-	JEQ        summed2ragged2added
-	VMOVUPS    (CX)(R10*1), Y14
 	VADDPS     Y14, Y4, Y4
-	VMASKMOVPS 32(CX)(R10*1), Y15, Y14
-	VADDPS     Y14, Y5, Y5
-
-summed2ragged2added:
-	CMPQ   DX, $+0
-	JEQ    summed2ragged2rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y4, Y14, Y4
-	VMAXPS Y5, Y14, Y5
-
-summed2ragged2rectified:
-	VMOVUPS    Y4, (AX)(R10*1)
-	VMASKMOVPS Y5, Y15, 32(AX)(R10*1)
-	CMPQ       R11, $+3
-	JEQ        summed2raggedstored
-	MOVQ       R8, R10
-	ADDQ       R9, R8
-	CMPQ       SI, $+0
-	JEQ        summed2ragged3placed
-	LEAQ       8(R10), R8
-	MOVQ       (R10), R10
-	SHLQ       $0x02, R10
-
-summed2ragged3placed:
-	CMPQ   BX, $+0
-	JEQ    summed2ragged3biased
-	VADDPS Y12, Y6, Y6
-	VADDPS Y13, Y7, Y7
-
-summed2ragged3biased:
-	CMPQ       CX, $+0
-	JEQ        summed2ragged3added
-	VMOVUPS    (CX)(R10*1), Y14
 	VADDPS     Y14, Y6, Y6
-	VMASKMOVPS 32(CX)(R10*1), Y15, Y14
-	VADDPS     Y14, Y7, Y7
-
-summed2ragged3added:
-	CMPQ   DX, $+0
-	JEQ    summed2ragged3rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y6, Y14, Y6
-	VMAXPS Y7, Y14, Y7
-
-summed2ragged3rectified:
-	VMOVUPS    Y6, (AX)(R10*1)
-	VMASKMOVPS Y7, Y15, 32(AX)(R10*1)
-	CMPQ       R11, $+4
-	JEQ        summed2raggedstored
-	MOVQ       R8, R10
-	ADDQ       R9, R8
-	CMPQ       SI, $+0
-	JEQ        summed2ragged4placed
-	LEAQ       8(R10), R8
-	MOVQ       (R10), R10
-	SHLQ       $0x02, R10
-
-summed2ragged4placed:
-	CMPQ   BX, $+0
-	JEQ    summed2ragged4biased
-	VADDPS Y12, Y8, Y8
-	VADDPS Y13, Y9, Y9
-
-summed2ragged4biased:
-	CMPQ       CX, $+0
-	JEQ        summed2ragged4added
-	VMOVUPS    (CX)(R10*1), Y14
 	VADDPS     Y14, Y8, Y8
-	VMASKMOVPS 32(CX)(R10*1), Y15, Y14
-	VADDPS     Y14, Y9, Y9
-
-summed2ragged4added:
-	CMPQ   DX, $+0
-	JEQ    summed2ragged4rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y8, Y14, Y8
-	VMAXPS Y9, Y14, Y9
-
-summed2ragged4rectified:
-	VMOVUPS    Y8, (AX)(R10*1)
-	VMASKMOVPS Y9, Y15, 32(AX)(R10*1)
-	CMPQ       R11, $+5
-	JEQ        summed2raggedstored
-	MOVQ       R8, R10
-	ADDQ       R9, R8
-	CMPQ       SI, $+0
-	JEQ        summed2ragged5placed
-	LEAQ       8(R10), R8
-	MOVQ       (R10), R10
-	SHLQ       $0x02, R10
-
-summed2ragged5placed:
-	CMPQ   BX, $+0
-	JEQ    summed2ragged5biased
-	VADDPS Y12, Y10, Y10
-	VADDPS Y13, Y11, Y11
-
-summed2ragged5biased:
-	CMPQ       CX, $+0
-	JEQ        summed2ragged5added
-	VMOVUPS    (CX)(R10*1), Y14
 	VADDPS     Y14, Y10, Y10
-	VMASKMOVPS 32(CX)(R10*1), Y15, Y14
+	VMASKMOVPS 32(R11), Y15, Y14
+	VADDPS     Y14, Y1, Y1
+	VADDPS     Y14, Y3, Y3
+	VADDPS     Y14, Y5, Y5
+	VADDPS     Y14, Y7, Y7
+	VADDPS     Y14, Y9, Y9
 	VADDPS     Y14, Y11, Y11
 
-summed2ragged5added:
-	CMPQ   DX, $+0
-	JEQ    summed2ragged5rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y10, Y14, Y10
-	VMAXPS Y11, Y14, Y11
+summed2addedTailBias:
+	MOVQ       product32_Add+0(DI), R11
+	CMPQ       R11, $+0
+	JEQ        summed2addedTail
+	VMOVUPS    (R11)(AX*1), Y14
+	VADDPS     Y14, Y0, Y0
+	VMASKMOVPS 32(R11)(AX*1), Y15, Y14
+	VADDPS     Y14, Y1, Y1
+	CMPQ       R9, $+1
+	JEQ        summed2addedTail
+	VMOVUPS    (R11)(BX*1), Y14
+	VADDPS     Y14, Y2, Y2
+	VMASKMOVPS 32(R11)(BX*1), Y15, Y14
+	VADDPS     Y14, Y3, Y3
+	CMPQ       R9, $+2
+	JEQ        summed2addedTail
+	VMOVUPS    (R11)(CX*1), Y14
+	VADDPS     Y14, Y4, Y4
+	VMASKMOVPS 32(R11)(CX*1), Y15, Y14
+	VADDPS     Y14, Y5, Y5
+	CMPQ       R9, $+3
+	JEQ        summed2addedTail
+	VMOVUPS    (R11)(DX*1), Y14
+	VADDPS     Y14, Y6, Y6
+	VMASKMOVPS 32(R11)(DX*1), Y15, Y14
+	VADDPS     Y14, Y7, Y7
+	CMPQ       R9, $+4
+	JEQ        summed2addedTail
+	VMOVUPS    (R11)(SI*1), Y14
+	VADDPS     Y14, Y8, Y8
+	VMASKMOVPS 32(R11)(SI*1), Y15, Y14
+	VADDPS     Y14, Y9, Y9
+	CMPQ       R9, $+5
+	JEQ        summed2addedTail
+	VMOVUPS    (R11)(R8*1), Y14
+	VADDPS     Y14, Y10, Y10
+	VMASKMOVPS 32(R11)(R8*1), Y15, Y14
+	VADDPS     Y14, Y11, Y11
 
-summed2ragged5rectified:
-	VMOVUPS    Y10, (AX)(R10*1)
-	VMASKMOVPS Y11, Y15, 32(AX)(R10*1)
+summed2addedTail:
+summed2added:
+	MOVQ         product32_Rectifier+0(DI), R13
+	CMPQ         R13, $+0
+	JEQ          summed2rectified
+	CMPQ         R13, $+3
+	JGE          summed2rectified3
+	VXORPS       X12, X12, X12
+	VMAXPS       Y0, Y12, Y0
+	VMAXPS       Y1, Y12, Y1
+	VMAXPS       Y2, Y12, Y2
+	VMAXPS       Y3, Y12, Y3
+	VMAXPS       Y4, Y12, Y4
+	VMAXPS       Y5, Y12, Y5
+	VMAXPS       Y6, Y12, Y6
+	VMAXPS       Y7, Y12, Y7
+	VMAXPS       Y8, Y12, Y8
+	VMAXPS       Y9, Y12, Y9
+	VMAXPS       Y10, Y12, Y10
+	VMAXPS       Y11, Y12, Y11
+	CMPQ         R13, $+2
+	JNE          summed2rectified
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y0, Y12, Y0
+	VMINPS       Y1, Y12, Y1
+	VMINPS       Y2, Y12, Y2
+	VMINPS       Y3, Y12, Y3
+	VMINPS       Y4, Y12, Y4
+	VMINPS       Y5, Y12, Y5
+	VMINPS       Y6, Y12, Y6
+	VMINPS       Y7, Y12, Y7
+	VMINPS       Y8, Y12, Y8
+	VMINPS       Y9, Y12, Y9
+	VMINPS       Y10, Y12, Y10
+	VMINPS       Y11, Y12, Y11
+	JMP          summed2rectified
 
-summed2raggedstored:
-	MOVQ R8, 24(SP)
-	JMP  tile
+summed2rectified3:
+	CMPQ         R13, $+4
+	JEQ          summed2rectified4
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMULPS       Y12, Y0, Y14
+	VMAXPS       Y0, Y14, Y0
+	VMULPS       Y12, Y1, Y14
+	VMAXPS       Y1, Y14, Y1
+	VMULPS       Y12, Y2, Y14
+	VMAXPS       Y2, Y14, Y2
+	VMULPS       Y12, Y3, Y14
+	VMAXPS       Y3, Y14, Y3
+	VMULPS       Y12, Y4, Y14
+	VMAXPS       Y4, Y14, Y4
+	VMULPS       Y12, Y5, Y14
+	VMAXPS       Y5, Y14, Y5
+	VMULPS       Y12, Y6, Y14
+	VMAXPS       Y6, Y14, Y6
+	VMULPS       Y12, Y7, Y14
+	VMAXPS       Y7, Y14, Y7
+	VMULPS       Y12, Y8, Y14
+	VMAXPS       Y8, Y14, Y8
+	VMULPS       Y12, Y9, Y14
+	VMAXPS       Y9, Y14, Y9
+	VMULPS       Y12, Y10, Y14
+	VMAXPS       Y10, Y14, Y10
+	VMULPS       Y12, Y11, Y14
+	VMAXPS       Y11, Y14, Y11
+	JMP          summed2rectified
+
+summed2rectified4:
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y0, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y0, Y0
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y1, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y1, Y1
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y2, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y2, Y2
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y3, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y3, Y3
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y4, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y4, Y4
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y5, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y5, Y5
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y6, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y6, Y6
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y7, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y7, Y7
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y8, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y8, Y8
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y9, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y9, Y9
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y10, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y10, Y10
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y11, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y11, Y11
+
+summed2rectified:
+	MOVQ    product32_C+0(DI), R11
+	MOVQ    product32_Cols+0(DI), R13
+	CMPQ    R13, $+16
+	JNE     summed2storedRagged
+	VMOVUPS Y0, (R11)(AX*1)
+	VMOVUPS Y1, 32(R11)(AX*1)
+	CMPQ    R9, $+1
+	JEQ     summed2storedWhole
+	VMOVUPS Y2, (R11)(BX*1)
+	VMOVUPS Y3, 32(R11)(BX*1)
+	CMPQ    R9, $+2
+	JEQ     summed2storedWhole
+	VMOVUPS Y4, (R11)(CX*1)
+	VMOVUPS Y5, 32(R11)(CX*1)
+	CMPQ    R9, $+3
+	JEQ     summed2storedWhole
+	VMOVUPS Y6, (R11)(DX*1)
+	VMOVUPS Y7, 32(R11)(DX*1)
+	CMPQ    R9, $+4
+	JEQ     summed2storedWhole
+	VMOVUPS Y8, (R11)(SI*1)
+	VMOVUPS Y9, 32(R11)(SI*1)
+	CMPQ    R9, $+5
+	JEQ     summed2storedWhole
+	VMOVUPS Y10, (R11)(R8*1)
+	VMOVUPS Y11, 32(R11)(R8*1)
+
+summed2storedWhole:
+	JMP summed2stored
+
+summed2storedRagged:
+	VMOVUPS    Y0, (R11)(AX*1)
+	VMASKMOVPS Y1, Y15, 32(R11)(AX*1)
+	CMPQ       R9, $+1
+	JEQ        summed2storedTail
+	VMOVUPS    Y2, (R11)(BX*1)
+	VMASKMOVPS Y3, Y15, 32(R11)(BX*1)
+	CMPQ       R9, $+2
+	JEQ        summed2storedTail
+	VMOVUPS    Y4, (R11)(CX*1)
+	VMASKMOVPS Y5, Y15, 32(R11)(CX*1)
+	CMPQ       R9, $+3
+	JEQ        summed2storedTail
+	VMOVUPS    Y6, (R11)(DX*1)
+	VMASKMOVPS Y7, Y15, 32(R11)(DX*1)
+	CMPQ       R9, $+4
+	JEQ        summed2storedTail
+	VMOVUPS    Y8, (R11)(SI*1)
+	VMASKMOVPS Y9, Y15, 32(R11)(SI*1)
+	CMPQ       R9, $+5
+	JEQ        summed2storedTail
+	VMOVUPS    Y10, (R11)(R8*1)
+	VMASKMOVPS Y11, Y15, 32(R11)(R8*1)
+
+summed2storedTail:
+summed2stored:
+	JMP tile
 
 width1:
 	VXORPS X0, X0, X0
@@ -1774,391 +1740,291 @@ tile6x1ran:
 	JNE  tile6x1run
 
 summed1:
+	MOVQ 8(SP), R9
+	MOVQ 24(SP), R10
+	MOVQ product32_CRows+0(DI), R11
+	CMPQ R11, $+0
+	JEQ  summed1locatedStrided
+	MOVQ (R10), AX
+	SHLQ $0x02, AX
+	ADDQ $+8, R10
+	CMPQ R9, $+1
+	JEQ  summed1located
+	MOVQ (R10), BX
+	SHLQ $0x02, BX
+	ADDQ $+8, R10
+	CMPQ R9, $+2
+	JEQ  summed1located
+	MOVQ (R10), CX
+	SHLQ $0x02, CX
+	ADDQ $+8, R10
+	CMPQ R9, $+3
+	JEQ  summed1located
+	MOVQ (R10), DX
+	SHLQ $0x02, DX
+	ADDQ $+8, R10
+	CMPQ R9, $+4
+	JEQ  summed1located
+	MOVQ (R10), SI
+	SHLQ $0x02, SI
+	ADDQ $+8, R10
+	CMPQ R9, $+5
+	JEQ  summed1located
+	MOVQ (R10), R8
+	SHLQ $0x02, R8
+	ADDQ $+8, R10
+	JMP  summed1located
+
+summed1locatedStrided:
+	MOVQ product32_CStride+0(DI), R11
+	SHLQ $0x02, R11
+	MOVQ R10, AX
+	ADDQ R11, R10
+	CMPQ R9, $+1
+	JEQ  summed1located
+	MOVQ R10, BX
+	ADDQ R11, R10
+	CMPQ R9, $+2
+	JEQ  summed1located
+	MOVQ R10, CX
+	ADDQ R11, R10
+	CMPQ R9, $+3
+	JEQ  summed1located
+	MOVQ R10, DX
+	ADDQ R11, R10
+	CMPQ R9, $+4
+	JEQ  summed1located
+	MOVQ R10, SI
+	ADDQ R11, R10
+	CMPQ R9, $+5
+	JEQ  summed1located
+	MOVQ R10, R8
+	ADDQ R11, R10
+
+summed1located:
+	MOVQ    R10, 24(SP)
 	MOVQ    product32_Cols+0(DI), R13
 	CMPQ    R13, $+8
-	JNE     summed1ragged
-	MOVQ    product32_C+0(DI), AX
-	MOVQ    product32_Bias+0(DI), BX
-	MOVQ    product32_Add+0(DI), CX
-	MOVBQZX product32_ReLU+0(DI), DX
-	MOVQ    product32_CRows+0(DI), SI
-	MOVQ    24(SP), R8
-	MOVQ    product32_CStride+0(DI), R9
-	SHLQ    $0x02, R9
-	MOVQ    8(SP), R11
-	CMPQ    BX, $+0
-	JEQ     summed1wholerows
-	VMOVUPS (BX), Y12
-
-summed1wholerows:
-	MOVQ R8, R10
-	ADDQ R9, R8
-	CMPQ SI, $+0
-	JEQ  summed1whole0placed
-	LEAQ 8(R10), R8
-	MOVQ (R10), R10
-	SHLQ $0x02, R10
-
-summed1whole0placed:
-	CMPQ   BX, $+0
-	JEQ    summed1whole0biased
-	VADDPS Y12, Y0, Y0
-
-summed1whole0biased:
-	CMPQ    CX, $+0
-	JEQ     summed1whole0added
-	VMOVUPS (CX)(R10*1), Y14
+	JNE     summed1addedRagged
+	MOVQ    product32_Bias+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed1addedWholeBias
+	VMOVUPS (R11), Y14
 	VADDPS  Y14, Y0, Y0
-
-summed1whole0added:
-	CMPQ   DX, $+0
-	JEQ    summed1whole0rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y0, Y14, Y0
-
-summed1whole0rectified:
-	VMOVUPS Y0, (AX)(R10*1)
-	CMPQ    R11, $+1
-	JEQ     summed1wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1whole1placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed1whole1placed:
-	CMPQ   BX, $+0
-	JEQ    summed1whole1biased
-	VADDPS Y12, Y2, Y2
-
-summed1whole1biased:
-	CMPQ    CX, $+0
-	JEQ     summed1whole1added
-	VMOVUPS (CX)(R10*1), Y14
 	VADDPS  Y14, Y2, Y2
-
-summed1whole1added:
-	CMPQ   DX, $+0
-	JEQ    summed1whole1rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y2, Y14, Y2
-
-summed1whole1rectified:
-	VMOVUPS Y2, (AX)(R10*1)
-	CMPQ    R11, $+2
-	JEQ     summed1wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1whole2placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed1whole2placed:
-	CMPQ   BX, $+0
-	JEQ    summed1whole2biased
-	VADDPS Y12, Y4, Y4
-
-summed1whole2biased:
-	CMPQ    CX, $+0
-	JEQ     summed1whole2added
-	VMOVUPS (CX)(R10*1), Y14
 	VADDPS  Y14, Y4, Y4
-
-summed1whole2added:
-	CMPQ   DX, $+0
-	JEQ    summed1whole2rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y4, Y14, Y4
-
-summed1whole2rectified:
-	VMOVUPS Y4, (AX)(R10*1)
-	CMPQ    R11, $+3
-	JEQ     summed1wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1whole3placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed1whole3placed:
-	CMPQ   BX, $+0
-	JEQ    summed1whole3biased
-	VADDPS Y12, Y6, Y6
-
-summed1whole3biased:
-	CMPQ    CX, $+0
-	JEQ     summed1whole3added
-	VMOVUPS (CX)(R10*1), Y14
 	VADDPS  Y14, Y6, Y6
-
-summed1whole3added:
-	CMPQ   DX, $+0
-	JEQ    summed1whole3rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y6, Y14, Y6
-
-summed1whole3rectified:
-	VMOVUPS Y6, (AX)(R10*1)
-	CMPQ    R11, $+4
-	JEQ     summed1wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1whole4placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed1whole4placed:
-	CMPQ   BX, $+0
-	JEQ    summed1whole4biased
-	VADDPS Y12, Y8, Y8
-
-summed1whole4biased:
-	CMPQ    CX, $+0
-	JEQ     summed1whole4added
-	VMOVUPS (CX)(R10*1), Y14
 	VADDPS  Y14, Y8, Y8
-
-summed1whole4added:
-	CMPQ   DX, $+0
-	JEQ    summed1whole4rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y8, Y14, Y8
-
-summed1whole4rectified:
-	VMOVUPS Y8, (AX)(R10*1)
-	CMPQ    R11, $+5
-	JEQ     summed1wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1whole5placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed1whole5placed:
-	CMPQ   BX, $+0
-	JEQ    summed1whole5biased
-	VADDPS Y12, Y10, Y10
-
-summed1whole5biased:
-	CMPQ    CX, $+0
-	JEQ     summed1whole5added
-	VMOVUPS (CX)(R10*1), Y14
 	VADDPS  Y14, Y10, Y10
 
-summed1whole5added:
-	CMPQ   DX, $+0
-	JEQ    summed1whole5rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y10, Y14, Y10
+summed1addedWholeBias:
+	MOVQ    product32_Add+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed1addedWhole
+	VMOVUPS (R11)(AX*1), Y14
+	VADDPS  Y14, Y0, Y0
+	CMPQ    R9, $+1
+	JEQ     summed1addedWhole
+	VMOVUPS (R11)(BX*1), Y14
+	VADDPS  Y14, Y2, Y2
+	CMPQ    R9, $+2
+	JEQ     summed1addedWhole
+	VMOVUPS (R11)(CX*1), Y14
+	VADDPS  Y14, Y4, Y4
+	CMPQ    R9, $+3
+	JEQ     summed1addedWhole
+	VMOVUPS (R11)(DX*1), Y14
+	VADDPS  Y14, Y6, Y6
+	CMPQ    R9, $+4
+	JEQ     summed1addedWhole
+	VMOVUPS (R11)(SI*1), Y14
+	VADDPS  Y14, Y8, Y8
+	CMPQ    R9, $+5
+	JEQ     summed1addedWhole
+	VMOVUPS (R11)(R8*1), Y14
+	VADDPS  Y14, Y10, Y10
 
-summed1whole5rectified:
-	VMOVUPS Y10, (AX)(R10*1)
+summed1addedWhole:
+	JMP summed1added
 
-summed1wholestored:
-	MOVQ R8, 24(SP)
-	JMP  tile
-
-summed1ragged:
-	MOVQ       product32_C+0(DI), AX
-	MOVQ       product32_Bias+0(DI), BX
-	MOVQ       product32_Add+0(DI), CX
-	MOVBQZX    product32_ReLU+0(DI), DX
-	MOVQ       product32_CRows+0(DI), SI
-	MOVQ       24(SP), R8
-	MOVQ       product32_CStride+0(DI), R9
-	SHLQ       $0x02, R9
-	MOVQ       8(SP), R11
-	CMPQ       BX, $+0
-	JEQ        summed1raggedrows
-	VMASKMOVPS (BX), Y15, Y12
-
-summed1raggedrows:
-	MOVQ R8, R10
-	ADDQ R9, R8
-	CMPQ SI, $+0
-	JEQ  summed1ragged0placed
-	LEAQ 8(R10), R8
-	MOVQ (R10), R10
-	SHLQ $0x02, R10
-
-summed1ragged0placed:
-	CMPQ   BX, $+0
-	JEQ    summed1ragged0biased
-	VADDPS Y12, Y0, Y0
-
-summed1ragged0biased:
-	CMPQ       CX, $+0
-	JEQ        summed1ragged0added
-	VMASKMOVPS (CX)(R10*1), Y15, Y14
+summed1addedRagged:
+	MOVQ       product32_Bias+0(DI), R11
+	CMPQ       R11, $+0
+	JEQ        summed1addedTailBias
+	VMASKMOVPS (R11), Y15, Y14
 	VADDPS     Y14, Y0, Y0
-
-summed1ragged0added:
-	CMPQ   DX, $+0
-	JEQ    summed1ragged0rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y0, Y14, Y0
-
-summed1ragged0rectified:
-	VMASKMOVPS Y0, Y15, (AX)(R10*1)
-	CMPQ       R11, $+1
-	JEQ        summed1raggedstored
-	MOVQ       R8, R10
-	ADDQ       R9, R8
-	CMPQ       SI, $+0
-	JEQ        summed1ragged1placed
-	LEAQ       8(R10), R8
-	MOVQ       (R10), R10
-	SHLQ       $0x02, R10
-
-summed1ragged1placed:
-	CMPQ   BX, $+0
-	JEQ    summed1ragged1biased
-	VADDPS Y12, Y2, Y2
-
-summed1ragged1biased:
-	CMPQ       CX, $+0
-	JEQ        summed1ragged1added
-	VMASKMOVPS (CX)(R10*1), Y15, Y14
 	VADDPS     Y14, Y2, Y2
-
-summed1ragged1added:
-	CMPQ   DX, $+0
-	JEQ    summed1ragged1rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y2, Y14, Y2
-
-summed1ragged1rectified:
-	VMASKMOVPS Y2, Y15, (AX)(R10*1)
-	CMPQ       R11, $+2
-	JEQ        summed1raggedstored
-	MOVQ       R8, R10
-	ADDQ       R9, R8
-	CMPQ       SI, $+0
-	JEQ        summed1ragged2placed
-	LEAQ       8(R10), R8
-	MOVQ       (R10), R10
-	SHLQ       $0x02, R10
-
-summed1ragged2placed:
-	CMPQ   BX, $+0
-	JEQ    summed1ragged2biased
-	VADDPS Y12, Y4, Y4
-
-summed1ragged2biased:
-	CMPQ       CX, $+0
-	JEQ        summed1ragged2added
-	VMASKMOVPS (CX)(R10*1), Y15, Y14
 	VADDPS     Y14, Y4, Y4
-
-summed1ragged2added:
-	CMPQ   DX, $+0
-	JEQ    summed1ragged2rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y4, Y14, Y4
-
-summed1ragged2rectified:
-	VMASKMOVPS Y4, Y15, (AX)(R10*1)
-	CMPQ       R11, $+3
-	JEQ        summed1raggedstored
-	MOVQ       R8, R10
-	ADDQ       R9, R8
-	CMPQ       SI, $+0
-	JEQ        summed1ragged3placed
-	LEAQ       8(R10), R8
-	MOVQ       (R10), R10
-	SHLQ       $0x02, R10
-
-summed1ragged3placed:
-	CMPQ   BX, $+0
-	JEQ    summed1ragged3biased
-	VADDPS Y12, Y6, Y6
-
-summed1ragged3biased:
-	CMPQ       CX, $+0
-	JEQ        summed1ragged3added
-	VMASKMOVPS (CX)(R10*1), Y15, Y14
 	VADDPS     Y14, Y6, Y6
-
-summed1ragged3added:
-	CMPQ   DX, $+0
-	JEQ    summed1ragged3rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y6, Y14, Y6
-
-summed1ragged3rectified:
-	VMASKMOVPS Y6, Y15, (AX)(R10*1)
-	CMPQ       R11, $+4
-	JEQ        summed1raggedstored
-	MOVQ       R8, R10
-	ADDQ       R9, R8
-	CMPQ       SI, $+0
-	JEQ        summed1ragged4placed
-	LEAQ       8(R10), R8
-	MOVQ       (R10), R10
-	SHLQ       $0x02, R10
-
-summed1ragged4placed:
-	CMPQ   BX, $+0
-	JEQ    summed1ragged4biased
-	VADDPS Y12, Y8, Y8
-
-summed1ragged4biased:
-	CMPQ       CX, $+0
-	JEQ        summed1ragged4added
-	VMASKMOVPS (CX)(R10*1), Y15, Y14
 	VADDPS     Y14, Y8, Y8
-
-summed1ragged4added:
-	CMPQ   DX, $+0
-	JEQ    summed1ragged4rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y8, Y14, Y8
-
-summed1ragged4rectified:
-	VMASKMOVPS Y8, Y15, (AX)(R10*1)
-	CMPQ       R11, $+5
-	JEQ        summed1raggedstored
-	MOVQ       R8, R10
-	ADDQ       R9, R8
-	CMPQ       SI, $+0
-	JEQ        summed1ragged5placed
-	LEAQ       8(R10), R8
-	MOVQ       (R10), R10
-	SHLQ       $0x02, R10
-
-summed1ragged5placed:
-	CMPQ   BX, $+0
-	JEQ    summed1ragged5biased
-	VADDPS Y12, Y10, Y10
-
-summed1ragged5biased:
-	CMPQ       CX, $+0
-	JEQ        summed1ragged5added
-	VMASKMOVPS (CX)(R10*1), Y15, Y14
 	VADDPS     Y14, Y10, Y10
 
-summed1ragged5added:
-	CMPQ   DX, $+0
-	JEQ    summed1ragged5rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y10, Y14, Y10
+summed1addedTailBias:
+	MOVQ       product32_Add+0(DI), R11
+	CMPQ       R11, $+0
+	JEQ        summed1addedTail
+	VMASKMOVPS (R11)(AX*1), Y15, Y14
+	VADDPS     Y14, Y0, Y0
+	CMPQ       R9, $+1
+	JEQ        summed1addedTail
+	VMASKMOVPS (R11)(BX*1), Y15, Y14
+	VADDPS     Y14, Y2, Y2
+	CMPQ       R9, $+2
+	JEQ        summed1addedTail
+	VMASKMOVPS (R11)(CX*1), Y15, Y14
+	VADDPS     Y14, Y4, Y4
+	CMPQ       R9, $+3
+	JEQ        summed1addedTail
+	VMASKMOVPS (R11)(DX*1), Y15, Y14
+	VADDPS     Y14, Y6, Y6
+	CMPQ       R9, $+4
+	JEQ        summed1addedTail
+	VMASKMOVPS (R11)(SI*1), Y15, Y14
+	VADDPS     Y14, Y8, Y8
+	CMPQ       R9, $+5
+	JEQ        summed1addedTail
+	VMASKMOVPS (R11)(R8*1), Y15, Y14
+	VADDPS     Y14, Y10, Y10
 
-summed1ragged5rectified:
-	VMASKMOVPS Y10, Y15, (AX)(R10*1)
+summed1addedTail:
+summed1added:
+	MOVQ         product32_Rectifier+0(DI), R13
+	CMPQ         R13, $+0
+	JEQ          summed1rectified
+	CMPQ         R13, $+3
+	JGE          summed1rectified3
+	VXORPS       X12, X12, X12
+	VMAXPS       Y0, Y12, Y0
+	VMAXPS       Y2, Y12, Y2
+	VMAXPS       Y4, Y12, Y4
+	VMAXPS       Y6, Y12, Y6
+	VMAXPS       Y8, Y12, Y8
+	VMAXPS       Y10, Y12, Y10
+	CMPQ         R13, $+2
+	JNE          summed1rectified
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y0, Y12, Y0
+	VMINPS       Y2, Y12, Y2
+	VMINPS       Y4, Y12, Y4
+	VMINPS       Y6, Y12, Y6
+	VMINPS       Y8, Y12, Y8
+	VMINPS       Y10, Y12, Y10
+	JMP          summed1rectified
 
-summed1raggedstored:
-	MOVQ R8, 24(SP)
-	JMP  tile
+summed1rectified3:
+	CMPQ         R13, $+4
+	JEQ          summed1rectified4
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMULPS       Y12, Y0, Y14
+	VMAXPS       Y0, Y14, Y0
+	VMULPS       Y12, Y2, Y14
+	VMAXPS       Y2, Y14, Y2
+	VMULPS       Y12, Y4, Y14
+	VMAXPS       Y4, Y14, Y4
+	VMULPS       Y12, Y6, Y14
+	VMAXPS       Y6, Y14, Y6
+	VMULPS       Y12, Y8, Y14
+	VMAXPS       Y8, Y14, Y8
+	VMULPS       Y12, Y10, Y14
+	VMAXPS       Y10, Y14, Y10
+	JMP          summed1rectified
+
+summed1rectified4:
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y0, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y0, Y0
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y2, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y2, Y2
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y4, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y4, Y4
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y6, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y6, Y6
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y8, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y8, Y8
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y10, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y10, Y10
+
+summed1rectified:
+	MOVQ    product32_C+0(DI), R11
+	MOVQ    product32_Cols+0(DI), R13
+	CMPQ    R13, $+8
+	JNE     summed1storedRagged
+	VMOVUPS Y0, (R11)(AX*1)
+	CMPQ    R9, $+1
+	JEQ     summed1storedWhole
+	VMOVUPS Y2, (R11)(BX*1)
+	CMPQ    R9, $+2
+	JEQ     summed1storedWhole
+	VMOVUPS Y4, (R11)(CX*1)
+	CMPQ    R9, $+3
+	JEQ     summed1storedWhole
+	VMOVUPS Y6, (R11)(DX*1)
+	CMPQ    R9, $+4
+	JEQ     summed1storedWhole
+	VMOVUPS Y8, (R11)(SI*1)
+	CMPQ    R9, $+5
+	JEQ     summed1storedWhole
+	VMOVUPS Y10, (R11)(R8*1)
+
+summed1storedWhole:
+	JMP summed1stored
+
+summed1storedRagged:
+	VMASKMOVPS Y0, Y15, (R11)(AX*1)
+	CMPQ       R9, $+1
+	JEQ        summed1storedTail
+	VMASKMOVPS Y2, Y15, (R11)(BX*1)
+	CMPQ       R9, $+2
+	JEQ        summed1storedTail
+	VMASKMOVPS Y4, Y15, (R11)(CX*1)
+	CMPQ       R9, $+3
+	JEQ        summed1storedTail
+	VMASKMOVPS Y6, Y15, (R11)(DX*1)
+	CMPQ       R9, $+4
+	JEQ        summed1storedTail
+	VMASKMOVPS Y8, Y15, (R11)(SI*1)
+	CMPQ       R9, $+5
+	JEQ        summed1storedTail
+	VMASKMOVPS Y10, Y15, (R11)(R8*1)
+
+summed1storedTail:
+summed1stored:
+	JMP tile
 
 done:
 	VZEROUPPER
@@ -2226,70 +2092,76 @@ fetch:
 fetched:
 	MOVQ product64_A+0(DI), R11
 	MOVQ 16(SP), R9
-	MOVQ product64_ARows+0(DI), R13
-	CMPQ R13, $+0
-	JEQ  strided
+	MOVQ product64_ARows+0(DI), R10
+	CMPQ R10, $+0
+	JEQ  pointedStrided
 	MOVQ (R9), AX
 	SHLQ $0x03, AX
-	ADDQ R11, AX
 	ADDQ $+8, R9
+	ADDQ R11, AX
 	CMPQ R14, $+1
 	JEQ  pointed
 	MOVQ (R9), BX
 	SHLQ $0x03, BX
-	ADDQ R11, BX
 	ADDQ $+8, R9
+	ADDQ R11, BX
 	CMPQ R14, $+2
 	JEQ  pointed
 	MOVQ (R9), CX
 	SHLQ $0x03, CX
-	ADDQ R11, CX
 	ADDQ $+8, R9
+	ADDQ R11, CX
 	CMPQ R14, $+3
 	JEQ  pointed
 	MOVQ (R9), DX
 	SHLQ $0x03, DX
-	ADDQ R11, DX
 	ADDQ $+8, R9
+	ADDQ R11, DX
 	CMPQ R14, $+4
 	JEQ  pointed
 	MOVQ (R9), SI
 	SHLQ $0x03, SI
-	ADDQ R11, SI
 	ADDQ $+8, R9
+	ADDQ R11, SI
 	CMPQ R14, $+5
 	JEQ  pointed
 	MOVQ (R9), R8
 	SHLQ $0x03, R8
-	ADDQ R11, R8
 	ADDQ $+8, R9
+	ADDQ R11, R8
 	JMP  pointed
 
-strided:
+pointedStrided:
 	MOVQ product64_AStride+0(DI), R10
 	SHLQ $0x03, R10
-	LEAQ (R11)(R9*1), AX
+	MOVQ R9, AX
 	ADDQ R10, R9
+	ADDQ R11, AX
 	CMPQ R14, $+1
 	JEQ  pointed
-	LEAQ (R11)(R9*1), BX
+	MOVQ R9, BX
 	ADDQ R10, R9
+	ADDQ R11, BX
 	CMPQ R14, $+2
 	JEQ  pointed
-	LEAQ (R11)(R9*1), CX
+	MOVQ R9, CX
 	ADDQ R10, R9
+	ADDQ R11, CX
 	CMPQ R14, $+3
 	JEQ  pointed
-	LEAQ (R11)(R9*1), DX
+	MOVQ R9, DX
 	ADDQ R10, R9
+	ADDQ R11, DX
 	CMPQ R14, $+4
 	JEQ  pointed
-	LEAQ (R11)(R9*1), SI
+	MOVQ R9, SI
 	ADDQ R10, R9
+	ADDQ R11, SI
 	CMPQ R14, $+5
 	JEQ  pointed
-	LEAQ (R11)(R9*1), R8
+	MOVQ R9, R8
 	ADDQ R10, R9
+	ADDQ R11, R8
 
 pointed:
 	MOVQ   R9, 16(SP)
@@ -2966,453 +2838,413 @@ tile6x2ran:
 	JNE  tile6x2run
 
 summed2:
+	MOVQ 8(SP), R9
+	MOVQ 24(SP), R10
+	MOVQ product64_CRows+0(DI), R11
+	CMPQ R11, $+0
+	JEQ  summed2locatedStrided
+	MOVQ (R10), AX
+	SHLQ $0x03, AX
+	ADDQ $+8, R10
+	CMPQ R9, $+1
+	JEQ  summed2located
+	MOVQ (R10), BX
+	SHLQ $0x03, BX
+	ADDQ $+8, R10
+	CMPQ R9, $+2
+	JEQ  summed2located
+	MOVQ (R10), CX
+	SHLQ $0x03, CX
+	ADDQ $+8, R10
+	CMPQ R9, $+3
+	JEQ  summed2located
+	MOVQ (R10), DX
+	SHLQ $0x03, DX
+	ADDQ $+8, R10
+	CMPQ R9, $+4
+	JEQ  summed2located
+	MOVQ (R10), SI
+	SHLQ $0x03, SI
+	ADDQ $+8, R10
+	CMPQ R9, $+5
+	JEQ  summed2located
+	MOVQ (R10), R8
+	SHLQ $0x03, R8
+	ADDQ $+8, R10
+	JMP  summed2located
+
+summed2locatedStrided:
+	MOVQ product64_CStride+0(DI), R11
+	SHLQ $0x03, R11
+	MOVQ R10, AX
+	ADDQ R11, R10
+	CMPQ R9, $+1
+	JEQ  summed2located
+	MOVQ R10, BX
+	ADDQ R11, R10
+	CMPQ R9, $+2
+	JEQ  summed2located
+	MOVQ R10, CX
+	ADDQ R11, R10
+	CMPQ R9, $+3
+	JEQ  summed2located
+	MOVQ R10, DX
+	ADDQ R11, R10
+	CMPQ R9, $+4
+	JEQ  summed2located
+	MOVQ R10, SI
+	ADDQ R11, R10
+	CMPQ R9, $+5
+	JEQ  summed2located
+	MOVQ R10, R8
+	ADDQ R11, R10
+
+summed2located:
+	MOVQ    R10, 24(SP)
 	MOVQ    product64_Cols+0(DI), R13
 	CMPQ    R13, $+8
-	JNE     summed2ragged
-	MOVQ    product64_C+0(DI), AX
-	MOVQ    product64_Bias+0(DI), BX
-	MOVQ    product64_Add+0(DI), CX
-	MOVBQZX product64_ReLU+0(DI), DX
-	MOVQ    product64_CRows+0(DI), SI
-	MOVQ    24(SP), R8
-	MOVQ    product64_CStride+0(DI), R9
-	SHLQ    $0x03, R9
-	MOVQ    8(SP), R11
-	CMPQ    BX, $+0
-	JEQ     summed2wholerows
-	VMOVUPS (BX), Y12
-	VMOVUPS 32(BX), Y13
-
-summed2wholerows:
-	MOVQ R8, R10
-	ADDQ R9, R8
-	CMPQ SI, $+0
-	JEQ  summed2whole0placed
-	LEAQ 8(R10), R8
-	MOVQ (R10), R10
-	SHLQ $0x03, R10
-
-summed2whole0placed:
-	CMPQ   BX, $+0
-	JEQ    summed2whole0biased
-	VADDPD Y12, Y0, Y0
-	VADDPD Y13, Y1, Y1
-
-summed2whole0biased:
-	CMPQ    CX, $+0
-	JEQ     summed2whole0added
-	VMOVUPS (CX)(R10*1), Y14
+	JNE     summed2addedRagged
+	MOVQ    product64_Bias+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed2addedWholeBias
+	VMOVUPS (R11), Y14
 	VADDPD  Y14, Y0, Y0
-	VMOVUPS 32(CX)(R10*1), Y14
-	VADDPD  Y14, Y1, Y1
-
-summed2whole0added:
-	CMPQ   DX, $+0
-	JEQ    summed2whole0rectified
-	VXORPS X14, X14, X14
-	VMAXPD Y0, Y14, Y0
-	VMAXPD Y1, Y14, Y1
-
-summed2whole0rectified:
-	VMOVUPS Y0, (AX)(R10*1)
-	VMOVUPS Y1, 32(AX)(R10*1)
-	CMPQ    R11, $+1
-	JEQ     summed2wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2whole1placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed2whole1placed:
-	CMPQ   BX, $+0
-	JEQ    summed2whole1biased
-	VADDPD Y12, Y2, Y2
-	VADDPD Y13, Y3, Y3
-
-summed2whole1biased:
-	CMPQ    CX, $+0
-	JEQ     summed2whole1added
-	VMOVUPS (CX)(R10*1), Y14
 	VADDPD  Y14, Y2, Y2
-	VMOVUPS 32(CX)(R10*1), Y14
-	VADDPD  Y14, Y3, Y3
-
-summed2whole1added:
-	CMPQ   DX, $+0
-	JEQ    summed2whole1rectified
-	VXORPS X14, X14, X14
-	VMAXPD Y2, Y14, Y2
-	VMAXPD Y3, Y14, Y3
-
-summed2whole1rectified:
-	VMOVUPS Y2, (AX)(R10*1)
-	VMOVUPS Y3, 32(AX)(R10*1)
-	CMPQ    R11, $+2
-	JEQ     summed2wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2whole2placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed2whole2placed:
-	CMPQ   BX, $+0
-	JEQ    summed2whole2biased
-	VADDPD Y12, Y4, Y4
-	VADDPD Y13, Y5, Y5
-
-summed2whole2biased:
-	CMPQ    CX, $+0
-	JEQ     summed2whole2added
-	VMOVUPS (CX)(R10*1), Y14
 	VADDPD  Y14, Y4, Y4
-	VMOVUPS 32(CX)(R10*1), Y14
-	VADDPD  Y14, Y5, Y5
-
-summed2whole2added:
-	CMPQ   DX, $+0
-	JEQ    summed2whole2rectified
-	VXORPS X14, X14, X14
-	VMAXPD Y4, Y14, Y4
-	VMAXPD Y5, Y14, Y5
-
-summed2whole2rectified:
-	VMOVUPS Y4, (AX)(R10*1)
-	VMOVUPS Y5, 32(AX)(R10*1)
-	CMPQ    R11, $+3
-	JEQ     summed2wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2whole3placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed2whole3placed:
-	CMPQ   BX, $+0
-	JEQ    summed2whole3biased
-	VADDPD Y12, Y6, Y6
-	VADDPD Y13, Y7, Y7
-
-summed2whole3biased:
-	CMPQ    CX, $+0
-	JEQ     summed2whole3added
-	VMOVUPS (CX)(R10*1), Y14
 	VADDPD  Y14, Y6, Y6
-	VMOVUPS 32(CX)(R10*1), Y14
-	VADDPD  Y14, Y7, Y7
-
-summed2whole3added:
-	CMPQ   DX, $+0
-	JEQ    summed2whole3rectified
-	VXORPS X14, X14, X14
-	VMAXPD Y6, Y14, Y6
-	VMAXPD Y7, Y14, Y7
-
-summed2whole3rectified:
-	VMOVUPS Y6, (AX)(R10*1)
-	VMOVUPS Y7, 32(AX)(R10*1)
-	CMPQ    R11, $+4
-	JEQ     summed2wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2whole4placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed2whole4placed:
-	CMPQ   BX, $+0
-	JEQ    summed2whole4biased
-	VADDPD Y12, Y8, Y8
-	VADDPD Y13, Y9, Y9
-
-summed2whole4biased:
-	CMPQ    CX, $+0
-	JEQ     summed2whole4added
-	VMOVUPS (CX)(R10*1), Y14
 	VADDPD  Y14, Y8, Y8
-	VMOVUPS 32(CX)(R10*1), Y14
-	VADDPD  Y14, Y9, Y9
-
-summed2whole4added:
-	CMPQ   DX, $+0
-	JEQ    summed2whole4rectified
-	VXORPS X14, X14, X14
-	VMAXPD Y8, Y14, Y8
-	VMAXPD Y9, Y14, Y9
-
-summed2whole4rectified:
-	VMOVUPS Y8, (AX)(R10*1)
-	VMOVUPS Y9, 32(AX)(R10*1)
-	CMPQ    R11, $+5
-	JEQ     summed2wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2whole5placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed2whole5placed:
-	CMPQ   BX, $+0
-	JEQ    summed2whole5biased
-	VADDPD Y12, Y10, Y10
-	VADDPD Y13, Y11, Y11
-
-summed2whole5biased:
-	CMPQ    CX, $+0
-	JEQ     summed2whole5added
-	VMOVUPS (CX)(R10*1), Y14
 	VADDPD  Y14, Y10, Y10
-	VMOVUPS 32(CX)(R10*1), Y14
+	VMOVUPS 32(R11), Y14
+	VADDPD  Y14, Y1, Y1
+	VADDPD  Y14, Y3, Y3
+	VADDPD  Y14, Y5, Y5
+	VADDPD  Y14, Y7, Y7
+	VADDPD  Y14, Y9, Y9
 	VADDPD  Y14, Y11, Y11
 
-summed2whole5added:
-	CMPQ   DX, $+0
-	JEQ    summed2whole5rectified
-	VXORPS X14, X14, X14
-	VMAXPD Y10, Y14, Y10
-	VMAXPD Y11, Y14, Y11
+summed2addedWholeBias:
+	MOVQ    product64_Add+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(AX*1), Y14
+	VADDPD  Y14, Y0, Y0
+	VMOVUPS 32(R11)(AX*1), Y14
+	VADDPD  Y14, Y1, Y1
+	CMPQ    R9, $+1
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(BX*1), Y14
+	VADDPD  Y14, Y2, Y2
+	VMOVUPS 32(R11)(BX*1), Y14
+	VADDPD  Y14, Y3, Y3
+	CMPQ    R9, $+2
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(CX*1), Y14
+	VADDPD  Y14, Y4, Y4
+	VMOVUPS 32(R11)(CX*1), Y14
+	VADDPD  Y14, Y5, Y5
+	CMPQ    R9, $+3
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(DX*1), Y14
+	VADDPD  Y14, Y6, Y6
+	VMOVUPS 32(R11)(DX*1), Y14
+	VADDPD  Y14, Y7, Y7
+	CMPQ    R9, $+4
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(SI*1), Y14
+	VADDPD  Y14, Y8, Y8
+	VMOVUPS 32(R11)(SI*1), Y14
+	VADDPD  Y14, Y9, Y9
+	CMPQ    R9, $+5
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(R8*1), Y14
+	VADDPD  Y14, Y10, Y10
+	VMOVUPS 32(R11)(R8*1), Y14
+	VADDPD  Y14, Y11, Y11
 
-summed2whole5rectified:
-	VMOVUPS Y10, (AX)(R10*1)
-	VMOVUPS Y11, 32(AX)(R10*1)
+summed2addedWhole:
+	JMP summed2added
 
-summed2wholestored:
-	MOVQ R8, 24(SP)
-	JMP  tile
-
-summed2ragged:
-	MOVQ       product64_C+0(DI), AX
-	MOVQ       product64_Bias+0(DI), BX
-	MOVQ       product64_Add+0(DI), CX
-	MOVBQZX    product64_ReLU+0(DI), DX
-	MOVQ       product64_CRows+0(DI), SI
-	MOVQ       24(SP), R8
-	MOVQ       product64_CStride+0(DI), R9
-	SHLQ       $0x03, R9
-	MOVQ       8(SP), R11
-	CMPQ       BX, $+0
-	JEQ        summed2raggedrows
-	VMOVUPS    (BX), Y12
-	VMASKMOVPS 32(BX), Y15, Y13
-
-summed2raggedrows:
-	MOVQ R8, R10
-	ADDQ R9, R8
-	CMPQ SI, $+0
-	JEQ  summed2ragged0placed
-	LEAQ 8(R10), R8
-	MOVQ (R10), R10
-	SHLQ $0x03, R10
-
-summed2ragged0placed:
-	CMPQ   BX, $+0
-	JEQ    summed2ragged0biased
-	VADDPD Y12, Y0, Y0
-	VADDPD Y13, Y1, Y1
-
-summed2ragged0biased:
-	CMPQ       CX, $+0
-	JEQ        summed2ragged0added
-	VMOVUPS    (CX)(R10*1), Y14
+summed2addedRagged:
+	MOVQ       product64_Bias+0(DI), R11
+	CMPQ       R11, $+0
+	JEQ        summed2addedTailBias
+	VMOVUPS    (R11), Y14
 	VADDPD     Y14, Y0, Y0
-	VMASKMOVPS 32(CX)(R10*1), Y15, Y14
-	VADDPD     Y14, Y1, Y1
-
-summed2ragged0added:
-	CMPQ   DX, $+0
-	JEQ    summed2ragged0rectified
-	VXORPS X14, X14, X14
-	VMAXPD Y0, Y14, Y0
-	VMAXPD Y1, Y14, Y1
-
-summed2ragged0rectified:
-	VMOVUPS    Y0, (AX)(R10*1)
-	VMASKMOVPS Y1, Y15, 32(AX)(R10*1)
-	CMPQ       R11, $+1
-	JEQ        summed2raggedstored
-	MOVQ       R8, R10
-	ADDQ       R9, R8
-	CMPQ       SI, $+0
-	JEQ        summed2ragged1placed
-	LEAQ       8(R10), R8
-	MOVQ       (R10), R10
-	SHLQ       $0x03, R10
-
-summed2ragged1placed:
-	CMPQ   BX, $+0
-	JEQ    summed2ragged1biased
-	VADDPD Y12, Y2, Y2
-	VADDPD Y13, Y3, Y3
-
-summed2ragged1biased:
-	CMPQ       CX, $+0
-	JEQ        summed2ragged1added
-	VMOVUPS    (CX)(R10*1), Y14
 	VADDPD     Y14, Y2, Y2
-	VMASKMOVPS 32(CX)(R10*1), Y15, Y14
-	VADDPD     Y14, Y3, Y3
-
-summed2ragged1added:
-	CMPQ   DX, $+0
-	JEQ    summed2ragged1rectified
-	VXORPS X14, X14, X14
-	VMAXPD Y2, Y14, Y2
-	VMAXPD Y3, Y14, Y3
-
-summed2ragged1rectified:
-	VMOVUPS    Y2, (AX)(R10*1)
-	VMASKMOVPS Y3, Y15, 32(AX)(R10*1)
-	CMPQ       R11, $+2
-	JEQ        summed2raggedstored
-	MOVQ       R8, R10
-	ADDQ       R9, R8
-	CMPQ       SI, $+0
-	JEQ        summed2ragged2placed
-	LEAQ       8(R10), R8
-	MOVQ       (R10), R10
-	SHLQ       $0x03, R10
-
-summed2ragged2placed:
-	CMPQ   BX, $+0
-	JEQ    summed2ragged2biased
-	VADDPD Y12, Y4, Y4
-	VADDPD Y13, Y5, Y5
-
-summed2ragged2biased:
-	CMPQ       CX, $+0
-	JEQ        summed2ragged2added
-	VMOVUPS    (CX)(R10*1), Y14
 	VADDPD     Y14, Y4, Y4
-	VMASKMOVPS 32(CX)(R10*1), Y15, Y14
-	VADDPD     Y14, Y5, Y5
-
-summed2ragged2added:
-	CMPQ   DX, $+0
-	JEQ    summed2ragged2rectified
-	VXORPS X14, X14, X14
-	VMAXPD Y4, Y14, Y4
-	VMAXPD Y5, Y14, Y5
-
-summed2ragged2rectified:
-	VMOVUPS    Y4, (AX)(R10*1)
-	VMASKMOVPS Y5, Y15, 32(AX)(R10*1)
-	CMPQ       R11, $+3
-	JEQ        summed2raggedstored
-	MOVQ       R8, R10
-	ADDQ       R9, R8
-	CMPQ       SI, $+0
-	JEQ        summed2ragged3placed
-	LEAQ       8(R10), R8
-	MOVQ       (R10), R10
-	SHLQ       $0x03, R10
-
-summed2ragged3placed:
-	CMPQ   BX, $+0
-	JEQ    summed2ragged3biased
-	VADDPD Y12, Y6, Y6
-	VADDPD Y13, Y7, Y7
-
-summed2ragged3biased:
-	CMPQ       CX, $+0
-	JEQ        summed2ragged3added
-	VMOVUPS    (CX)(R10*1), Y14
 	VADDPD     Y14, Y6, Y6
-	VMASKMOVPS 32(CX)(R10*1), Y15, Y14
-	VADDPD     Y14, Y7, Y7
-
-summed2ragged3added:
-	CMPQ   DX, $+0
-	JEQ    summed2ragged3rectified
-	VXORPS X14, X14, X14
-	VMAXPD Y6, Y14, Y6
-	VMAXPD Y7, Y14, Y7
-
-summed2ragged3rectified:
-	VMOVUPS    Y6, (AX)(R10*1)
-	VMASKMOVPS Y7, Y15, 32(AX)(R10*1)
-	CMPQ       R11, $+4
-	JEQ        summed2raggedstored
-	MOVQ       R8, R10
-	ADDQ       R9, R8
-	CMPQ       SI, $+0
-	JEQ        summed2ragged4placed
-	LEAQ       8(R10), R8
-	MOVQ       (R10), R10
-	SHLQ       $0x03, R10
-
-summed2ragged4placed:
-	CMPQ   BX, $+0
-	JEQ    summed2ragged4biased
-	VADDPD Y12, Y8, Y8
-	VADDPD Y13, Y9, Y9
-
-summed2ragged4biased:
-	CMPQ       CX, $+0
-	JEQ        summed2ragged4added
-	VMOVUPS    (CX)(R10*1), Y14
 	VADDPD     Y14, Y8, Y8
-	VMASKMOVPS 32(CX)(R10*1), Y15, Y14
-	VADDPD     Y14, Y9, Y9
-
-summed2ragged4added:
-	CMPQ   DX, $+0
-	JEQ    summed2ragged4rectified
-	VXORPS X14, X14, X14
-	VMAXPD Y8, Y14, Y8
-	VMAXPD Y9, Y14, Y9
-
-summed2ragged4rectified:
-	VMOVUPS    Y8, (AX)(R10*1)
-	VMASKMOVPS Y9, Y15, 32(AX)(R10*1)
-	CMPQ       R11, $+5
-	JEQ        summed2raggedstored
-	MOVQ       R8, R10
-	ADDQ       R9, R8
-	CMPQ       SI, $+0
-	JEQ        summed2ragged5placed
-	LEAQ       8(R10), R8
-	MOVQ       (R10), R10
-	SHLQ       $0x03, R10
-
-summed2ragged5placed:
-	CMPQ   BX, $+0
-	JEQ    summed2ragged5biased
-	VADDPD Y12, Y10, Y10
-	VADDPD Y13, Y11, Y11
-
-summed2ragged5biased:
-	CMPQ       CX, $+0
-	JEQ        summed2ragged5added
-	VMOVUPS    (CX)(R10*1), Y14
 	VADDPD     Y14, Y10, Y10
-	VMASKMOVPS 32(CX)(R10*1), Y15, Y14
+	VMASKMOVPS 32(R11), Y15, Y14
+	VADDPD     Y14, Y1, Y1
+	VADDPD     Y14, Y3, Y3
+	VADDPD     Y14, Y5, Y5
+	VADDPD     Y14, Y7, Y7
+	VADDPD     Y14, Y9, Y9
 	VADDPD     Y14, Y11, Y11
 
-summed2ragged5added:
-	CMPQ   DX, $+0
-	JEQ    summed2ragged5rectified
-	VXORPS X14, X14, X14
-	VMAXPD Y10, Y14, Y10
-	VMAXPD Y11, Y14, Y11
+summed2addedTailBias:
+	MOVQ       product64_Add+0(DI), R11
+	CMPQ       R11, $+0
+	JEQ        summed2addedTail
+	VMOVUPS    (R11)(AX*1), Y14
+	VADDPD     Y14, Y0, Y0
+	VMASKMOVPS 32(R11)(AX*1), Y15, Y14
+	VADDPD     Y14, Y1, Y1
+	CMPQ       R9, $+1
+	JEQ        summed2addedTail
+	VMOVUPS    (R11)(BX*1), Y14
+	VADDPD     Y14, Y2, Y2
+	VMASKMOVPS 32(R11)(BX*1), Y15, Y14
+	VADDPD     Y14, Y3, Y3
+	CMPQ       R9, $+2
+	JEQ        summed2addedTail
+	VMOVUPS    (R11)(CX*1), Y14
+	VADDPD     Y14, Y4, Y4
+	VMASKMOVPS 32(R11)(CX*1), Y15, Y14
+	VADDPD     Y14, Y5, Y5
+	CMPQ       R9, $+3
+	JEQ        summed2addedTail
+	VMOVUPS    (R11)(DX*1), Y14
+	VADDPD     Y14, Y6, Y6
+	VMASKMOVPS 32(R11)(DX*1), Y15, Y14
+	VADDPD     Y14, Y7, Y7
+	CMPQ       R9, $+4
+	JEQ        summed2addedTail
+	VMOVUPS    (R11)(SI*1), Y14
+	VADDPD     Y14, Y8, Y8
+	VMASKMOVPS 32(R11)(SI*1), Y15, Y14
+	VADDPD     Y14, Y9, Y9
+	CMPQ       R9, $+5
+	JEQ        summed2addedTail
+	VMOVUPS    (R11)(R8*1), Y14
+	VADDPD     Y14, Y10, Y10
+	VMASKMOVPS 32(R11)(R8*1), Y15, Y14
+	VADDPD     Y14, Y11, Y11
 
-summed2ragged5rectified:
-	VMOVUPS    Y10, (AX)(R10*1)
-	VMASKMOVPS Y11, Y15, 32(AX)(R10*1)
+summed2addedTail:
+summed2added:
+	MOVQ         product64_Rectifier+0(DI), R13
+	CMPQ         R13, $+0
+	JEQ          summed2rectified
+	CMPQ         R13, $+3
+	JGE          summed2rectified3
+	VXORPS       X12, X12, X12
+	VMAXPD       Y0, Y12, Y0
+	VMAXPD       Y1, Y12, Y1
+	VMAXPD       Y2, Y12, Y2
+	VMAXPD       Y3, Y12, Y3
+	VMAXPD       Y4, Y12, Y4
+	VMAXPD       Y5, Y12, Y5
+	VMAXPD       Y6, Y12, Y6
+	VMAXPD       Y7, Y12, Y7
+	VMAXPD       Y8, Y12, Y8
+	VMAXPD       Y9, Y12, Y9
+	VMAXPD       Y10, Y12, Y10
+	VMAXPD       Y11, Y12, Y11
+	CMPQ         R13, $+2
+	JNE          summed2rectified
+	VBROADCASTSD product64_Rectifier+8(DI), Y12
+	VMINPD       Y0, Y12, Y0
+	VMINPD       Y1, Y12, Y1
+	VMINPD       Y2, Y12, Y2
+	VMINPD       Y3, Y12, Y3
+	VMINPD       Y4, Y12, Y4
+	VMINPD       Y5, Y12, Y5
+	VMINPD       Y6, Y12, Y6
+	VMINPD       Y7, Y12, Y7
+	VMINPD       Y8, Y12, Y8
+	VMINPD       Y9, Y12, Y9
+	VMINPD       Y10, Y12, Y10
+	VMINPD       Y11, Y12, Y11
+	JMP          summed2rectified
 
-summed2raggedstored:
-	MOVQ R8, 24(SP)
-	JMP  tile
+summed2rectified3:
+	CMPQ         R13, $+4
+	JEQ          summed2rectified4
+	VBROADCASTSD product64_Rectifier+8(DI), Y12
+	VMULPD       Y12, Y0, Y14
+	VMAXPD       Y0, Y14, Y0
+	VMULPD       Y12, Y1, Y14
+	VMAXPD       Y1, Y14, Y1
+	VMULPD       Y12, Y2, Y14
+	VMAXPD       Y2, Y14, Y2
+	VMULPD       Y12, Y3, Y14
+	VMAXPD       Y3, Y14, Y3
+	VMULPD       Y12, Y4, Y14
+	VMAXPD       Y4, Y14, Y4
+	VMULPD       Y12, Y5, Y14
+	VMAXPD       Y5, Y14, Y5
+	VMULPD       Y12, Y6, Y14
+	VMAXPD       Y6, Y14, Y6
+	VMULPD       Y12, Y7, Y14
+	VMAXPD       Y7, Y14, Y7
+	VMULPD       Y12, Y8, Y14
+	VMAXPD       Y8, Y14, Y8
+	VMULPD       Y12, Y9, Y14
+	VMAXPD       Y9, Y14, Y9
+	VMULPD       Y12, Y10, Y14
+	VMAXPD       Y10, Y14, Y10
+	VMULPD       Y12, Y11, Y14
+	VMAXPD       Y11, Y14, Y11
+	JMP          summed2rectified
+
+summed2rectified4:
+	VBROADCASTSD product64_Rectifier+8(DI), Y12
+	VMINPD       Y0, Y12, Y14
+	VADDPD       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPD       Y14, Y12, Y14
+	VBROADCASTSD product64_Rectifier+16(DI), Y12
+	VMULPD       Y12, Y14, Y14
+	VMULPD       Y14, Y0, Y0
+	VBROADCASTSD product64_Rectifier+8(DI), Y12
+	VMINPD       Y1, Y12, Y14
+	VADDPD       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPD       Y14, Y12, Y14
+	VBROADCASTSD product64_Rectifier+16(DI), Y12
+	VMULPD       Y12, Y14, Y14
+	VMULPD       Y14, Y1, Y1
+	VBROADCASTSD product64_Rectifier+8(DI), Y12
+	VMINPD       Y2, Y12, Y14
+	VADDPD       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPD       Y14, Y12, Y14
+	VBROADCASTSD product64_Rectifier+16(DI), Y12
+	VMULPD       Y12, Y14, Y14
+	VMULPD       Y14, Y2, Y2
+	VBROADCASTSD product64_Rectifier+8(DI), Y12
+	VMINPD       Y3, Y12, Y14
+	VADDPD       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPD       Y14, Y12, Y14
+	VBROADCASTSD product64_Rectifier+16(DI), Y12
+	VMULPD       Y12, Y14, Y14
+	VMULPD       Y14, Y3, Y3
+	VBROADCASTSD product64_Rectifier+8(DI), Y12
+	VMINPD       Y4, Y12, Y14
+	VADDPD       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPD       Y14, Y12, Y14
+	VBROADCASTSD product64_Rectifier+16(DI), Y12
+	VMULPD       Y12, Y14, Y14
+	VMULPD       Y14, Y4, Y4
+	VBROADCASTSD product64_Rectifier+8(DI), Y12
+	VMINPD       Y5, Y12, Y14
+	VADDPD       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPD       Y14, Y12, Y14
+	VBROADCASTSD product64_Rectifier+16(DI), Y12
+	VMULPD       Y12, Y14, Y14
+	VMULPD       Y14, Y5, Y5
+	VBROADCASTSD product64_Rectifier+8(DI), Y12
+	VMINPD       Y6, Y12, Y14
+	VADDPD       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPD       Y14, Y12, Y14
+	VBROADCASTSD product64_Rectifier+16(DI), Y12
+	VMULPD       Y12, Y14, Y14
+	VMULPD       Y14, Y6, Y6
+	VBROADCASTSD product64_Rectifier+8(DI), Y12
+	VMINPD       Y7, Y12, Y14
+	VADDPD       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPD       Y14, Y12, Y14
+	VBROADCASTSD product64_Rectifier+16(DI), Y12
+	VMULPD       Y12, Y14, Y14
+	VMULPD       Y14, Y7, Y7
+	VBROADCASTSD product64_Rectifier+8(DI), Y12
+	VMINPD       Y8, Y12, Y14
+	VADDPD       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPD       Y14, Y12, Y14
+	VBROADCASTSD product64_Rectifier+16(DI), Y12
+	VMULPD       Y12, Y14, Y14
+	VMULPD       Y14, Y8, Y8
+	VBROADCASTSD product64_Rectifier+8(DI), Y12
+	VMINPD       Y9, Y12, Y14
+	VADDPD       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPD       Y14, Y12, Y14
+	VBROADCASTSD product64_Rectifier+16(DI), Y12
+	VMULPD       Y12, Y14, Y14
+	VMULPD       Y14, Y9, Y9
+	VBROADCASTSD product64_Rectifier+8(DI), Y12
+	VMINPD       Y10, Y12, Y14
+	VADDPD       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPD       Y14, Y12, Y14
+	VBROADCASTSD product64_Rectifier+16(DI), Y12
+	VMULPD       Y12, Y14, Y14
+	VMULPD       Y14, Y10, Y10
+	VBROADCASTSD product64_Rectifier+8(DI), Y12
+	VMINPD       Y11, Y12, Y14
+	VADDPD       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPD       Y14, Y12, Y14
+	VBROADCASTSD product64_Rectifier+16(DI), Y12
+	VMULPD       Y12, Y14, Y14
+	VMULPD       Y14, Y11, Y11
+
+summed2rectified:
+	MOVQ    product64_C+0(DI), R11
+	MOVQ    product64_Cols+0(DI), R13
+	CMPQ    R13, $+8
+	JNE     summed2storedRagged
+	VMOVUPS Y0, (R11)(AX*1)
+	VMOVUPS Y1, 32(R11)(AX*1)
+	CMPQ    R9, $+1
+	JEQ     summed2storedWhole
+	VMOVUPS Y2, (R11)(BX*1)
+	VMOVUPS Y3, 32(R11)(BX*1)
+	CMPQ    R9, $+2
+	JEQ     summed2storedWhole
+	VMOVUPS Y4, (R11)(CX*1)
+	VMOVUPS Y5, 32(R11)(CX*1)
+	CMPQ    R9, $+3
+	JEQ     summed2storedWhole
+	VMOVUPS Y6, (R11)(DX*1)
+	VMOVUPS Y7, 32(R11)(DX*1)
+	CMPQ    R9, $+4
+	JEQ     summed2storedWhole
+	VMOVUPS Y8, (R11)(SI*1)
+	VMOVUPS Y9, 32(R11)(SI*1)
+	CMPQ    R9, $+5
+	JEQ     summed2storedWhole
+	VMOVUPS Y10, (R11)(R8*1)
+	VMOVUPS Y11, 32(R11)(R8*1)
+
+summed2storedWhole:
+	JMP summed2stored
+
+summed2storedRagged:
+	VMOVUPS    Y0, (R11)(AX*1)
+	VMASKMOVPS Y1, Y15, 32(R11)(AX*1)
+	CMPQ       R9, $+1
+	JEQ        summed2storedTail
+	VMOVUPS    Y2, (R11)(BX*1)
+	VMASKMOVPS Y3, Y15, 32(R11)(BX*1)
+	CMPQ       R9, $+2
+	JEQ        summed2storedTail
+	VMOVUPS    Y4, (R11)(CX*1)
+	VMASKMOVPS Y5, Y15, 32(R11)(CX*1)
+	CMPQ       R9, $+3
+	JEQ        summed2storedTail
+	VMOVUPS    Y6, (R11)(DX*1)
+	VMASKMOVPS Y7, Y15, 32(R11)(DX*1)
+	CMPQ       R9, $+4
+	JEQ        summed2storedTail
+	VMOVUPS    Y8, (R11)(SI*1)
+	VMASKMOVPS Y9, Y15, 32(R11)(SI*1)
+	CMPQ       R9, $+5
+	JEQ        summed2storedTail
+	VMOVUPS    Y10, (R11)(R8*1)
+	VMASKMOVPS Y11, Y15, 32(R11)(R8*1)
+
+summed2storedTail:
+summed2stored:
+	JMP tile
 
 width1:
 	VXORPS X0, X0, X0
@@ -3926,391 +3758,291 @@ tile6x1ran:
 	JNE  tile6x1run
 
 summed1:
+	MOVQ 8(SP), R9
+	MOVQ 24(SP), R10
+	MOVQ product64_CRows+0(DI), R11
+	CMPQ R11, $+0
+	JEQ  summed1locatedStrided
+	MOVQ (R10), AX
+	SHLQ $0x03, AX
+	ADDQ $+8, R10
+	CMPQ R9, $+1
+	JEQ  summed1located
+	MOVQ (R10), BX
+	SHLQ $0x03, BX
+	ADDQ $+8, R10
+	CMPQ R9, $+2
+	JEQ  summed1located
+	MOVQ (R10), CX
+	SHLQ $0x03, CX
+	ADDQ $+8, R10
+	CMPQ R9, $+3
+	JEQ  summed1located
+	MOVQ (R10), DX
+	SHLQ $0x03, DX
+	ADDQ $+8, R10
+	CMPQ R9, $+4
+	JEQ  summed1located
+	MOVQ (R10), SI
+	SHLQ $0x03, SI
+	ADDQ $+8, R10
+	CMPQ R9, $+5
+	JEQ  summed1located
+	MOVQ (R10), R8
+	SHLQ $0x03, R8
+	ADDQ $+8, R10
+	JMP  summed1located
+
+summed1locatedStrided:
+	MOVQ product64_CStride+0(DI), R11
+	SHLQ $0x03, R11
+	MOVQ R10, AX
+	ADDQ R11, R10
+	CMPQ R9, $+1
+	JEQ  summed1located
+	MOVQ R10, BX
+	ADDQ R11, R10
+	CMPQ R9, $+2
+	JEQ  summed1located
+	MOVQ R10, CX
+	ADDQ R11, R10
+	CMPQ R9, $+3
+	JEQ  summed1located
+	MOVQ R10, DX
+	ADDQ R11, R10
+	CMPQ R9, $+4
+	JEQ  summed1located
+	MOVQ R10, SI
+	ADDQ R11, R10
+	CMPQ R9, $+5
+	JEQ  summed1located
+	MOVQ R10, R8
+	ADDQ R11, R10
+
+summed1located:
+	MOVQ    R10, 24(SP)
 	MOVQ    product64_Cols+0(DI), R13
 	CMPQ    R13, $+4
-	JNE     summed1ragged
-	MOVQ    product64_C+0(DI), AX
-	MOVQ    product64_Bias+0(DI), BX
-	MOVQ    product64_Add+0(DI), CX
-	MOVBQZX product64_ReLU+0(DI), DX
-	MOVQ    product64_CRows+0(DI), SI
-	MOVQ    24(SP), R8
-	MOVQ    product64_CStride+0(DI), R9
-	SHLQ    $0x03, R9
-	MOVQ    8(SP), R11
-	CMPQ    BX, $+0
-	JEQ     summed1wholerows
-	VMOVUPS (BX), Y12
-
-summed1wholerows:
-	MOVQ R8, R10
-	ADDQ R9, R8
-	CMPQ SI, $+0
-	JEQ  summed1whole0placed
-	LEAQ 8(R10), R8
-	MOVQ (R10), R10
-	SHLQ $0x03, R10
-
-summed1whole0placed:
-	CMPQ   BX, $+0
-	JEQ    summed1whole0biased
-	VADDPD Y12, Y0, Y0
-
-summed1whole0biased:
-	CMPQ    CX, $+0
-	JEQ     summed1whole0added
-	VMOVUPS (CX)(R10*1), Y14
+	JNE     summed1addedRagged
+	MOVQ    product64_Bias+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed1addedWholeBias
+	VMOVUPS (R11), Y14
 	VADDPD  Y14, Y0, Y0
-
-summed1whole0added:
-	CMPQ   DX, $+0
-	JEQ    summed1whole0rectified
-	VXORPS X14, X14, X14
-	VMAXPD Y0, Y14, Y0
-
-summed1whole0rectified:
-	VMOVUPS Y0, (AX)(R10*1)
-	CMPQ    R11, $+1
-	JEQ     summed1wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1whole1placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed1whole1placed:
-	CMPQ   BX, $+0
-	JEQ    summed1whole1biased
-	VADDPD Y12, Y2, Y2
-
-summed1whole1biased:
-	CMPQ    CX, $+0
-	JEQ     summed1whole1added
-	VMOVUPS (CX)(R10*1), Y14
 	VADDPD  Y14, Y2, Y2
-
-summed1whole1added:
-	CMPQ   DX, $+0
-	JEQ    summed1whole1rectified
-	VXORPS X14, X14, X14
-	VMAXPD Y2, Y14, Y2
-
-summed1whole1rectified:
-	VMOVUPS Y2, (AX)(R10*1)
-	CMPQ    R11, $+2
-	JEQ     summed1wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1whole2placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed1whole2placed:
-	CMPQ   BX, $+0
-	JEQ    summed1whole2biased
-	VADDPD Y12, Y4, Y4
-
-summed1whole2biased:
-	CMPQ    CX, $+0
-	JEQ     summed1whole2added
-	VMOVUPS (CX)(R10*1), Y14
 	VADDPD  Y14, Y4, Y4
-
-summed1whole2added:
-	CMPQ   DX, $+0
-	JEQ    summed1whole2rectified
-	VXORPS X14, X14, X14
-	VMAXPD Y4, Y14, Y4
-
-summed1whole2rectified:
-	VMOVUPS Y4, (AX)(R10*1)
-	CMPQ    R11, $+3
-	JEQ     summed1wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1whole3placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed1whole3placed:
-	CMPQ   BX, $+0
-	JEQ    summed1whole3biased
-	VADDPD Y12, Y6, Y6
-
-summed1whole3biased:
-	CMPQ    CX, $+0
-	JEQ     summed1whole3added
-	VMOVUPS (CX)(R10*1), Y14
 	VADDPD  Y14, Y6, Y6
-
-summed1whole3added:
-	CMPQ   DX, $+0
-	JEQ    summed1whole3rectified
-	VXORPS X14, X14, X14
-	VMAXPD Y6, Y14, Y6
-
-summed1whole3rectified:
-	VMOVUPS Y6, (AX)(R10*1)
-	CMPQ    R11, $+4
-	JEQ     summed1wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1whole4placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed1whole4placed:
-	CMPQ   BX, $+0
-	JEQ    summed1whole4biased
-	VADDPD Y12, Y8, Y8
-
-summed1whole4biased:
-	CMPQ    CX, $+0
-	JEQ     summed1whole4added
-	VMOVUPS (CX)(R10*1), Y14
 	VADDPD  Y14, Y8, Y8
-
-summed1whole4added:
-	CMPQ   DX, $+0
-	JEQ    summed1whole4rectified
-	VXORPS X14, X14, X14
-	VMAXPD Y8, Y14, Y8
-
-summed1whole4rectified:
-	VMOVUPS Y8, (AX)(R10*1)
-	CMPQ    R11, $+5
-	JEQ     summed1wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1whole5placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed1whole5placed:
-	CMPQ   BX, $+0
-	JEQ    summed1whole5biased
-	VADDPD Y12, Y10, Y10
-
-summed1whole5biased:
-	CMPQ    CX, $+0
-	JEQ     summed1whole5added
-	VMOVUPS (CX)(R10*1), Y14
 	VADDPD  Y14, Y10, Y10
 
-summed1whole5added:
-	CMPQ   DX, $+0
-	JEQ    summed1whole5rectified
-	VXORPS X14, X14, X14
-	VMAXPD Y10, Y14, Y10
+summed1addedWholeBias:
+	MOVQ    product64_Add+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed1addedWhole
+	VMOVUPS (R11)(AX*1), Y14
+	VADDPD  Y14, Y0, Y0
+	CMPQ    R9, $+1
+	JEQ     summed1addedWhole
+	VMOVUPS (R11)(BX*1), Y14
+	VADDPD  Y14, Y2, Y2
+	CMPQ    R9, $+2
+	JEQ     summed1addedWhole
+	VMOVUPS (R11)(CX*1), Y14
+	VADDPD  Y14, Y4, Y4
+	CMPQ    R9, $+3
+	JEQ     summed1addedWhole
+	VMOVUPS (R11)(DX*1), Y14
+	VADDPD  Y14, Y6, Y6
+	CMPQ    R9, $+4
+	JEQ     summed1addedWhole
+	VMOVUPS (R11)(SI*1), Y14
+	VADDPD  Y14, Y8, Y8
+	CMPQ    R9, $+5
+	JEQ     summed1addedWhole
+	VMOVUPS (R11)(R8*1), Y14
+	VADDPD  Y14, Y10, Y10
 
-summed1whole5rectified:
-	VMOVUPS Y10, (AX)(R10*1)
+summed1addedWhole:
+	JMP summed1added
 
-summed1wholestored:
-	MOVQ R8, 24(SP)
-	JMP  tile
-
-summed1ragged:
-	MOVQ       product64_C+0(DI), AX
-	MOVQ       product64_Bias+0(DI), BX
-	MOVQ       product64_Add+0(DI), CX
-	MOVBQZX    product64_ReLU+0(DI), DX
-	MOVQ       product64_CRows+0(DI), SI
-	MOVQ       24(SP), R8
-	MOVQ       product64_CStride+0(DI), R9
-	SHLQ       $0x03, R9
-	MOVQ       8(SP), R11
-	CMPQ       BX, $+0
-	JEQ        summed1raggedrows
-	VMASKMOVPS (BX), Y15, Y12
-
-summed1raggedrows:
-	MOVQ R8, R10
-	ADDQ R9, R8
-	CMPQ SI, $+0
-	JEQ  summed1ragged0placed
-	LEAQ 8(R10), R8
-	MOVQ (R10), R10
-	SHLQ $0x03, R10
-
-summed1ragged0placed:
-	CMPQ   BX, $+0
-	JEQ    summed1ragged0biased
-	VADDPD Y12, Y0, Y0
-
-summed1ragged0biased:
-	CMPQ       CX, $+0
-	JEQ        summed1ragged0added
-	VMASKMOVPS (CX)(R10*1), Y15, Y14
+summed1addedRagged:
+	MOVQ       product64_Bias+0(DI), R11
+	CMPQ       R11, $+0
+	JEQ        summed1addedTailBias
+	VMASKMOVPS (R11), Y15, Y14
 	VADDPD     Y14, Y0, Y0
-
-summed1ragged0added:
-	CMPQ   DX, $+0
-	JEQ    summed1ragged0rectified
-	VXORPS X14, X14, X14
-	VMAXPD Y0, Y14, Y0
-
-summed1ragged0rectified:
-	VMASKMOVPS Y0, Y15, (AX)(R10*1)
-	CMPQ       R11, $+1
-	JEQ        summed1raggedstored
-	MOVQ       R8, R10
-	ADDQ       R9, R8
-	CMPQ       SI, $+0
-	JEQ        summed1ragged1placed
-	LEAQ       8(R10), R8
-	MOVQ       (R10), R10
-	SHLQ       $0x03, R10
-
-summed1ragged1placed:
-	CMPQ   BX, $+0
-	JEQ    summed1ragged1biased
-	VADDPD Y12, Y2, Y2
-
-summed1ragged1biased:
-	CMPQ       CX, $+0
-	JEQ        summed1ragged1added
-	VMASKMOVPS (CX)(R10*1), Y15, Y14
 	VADDPD     Y14, Y2, Y2
-
-summed1ragged1added:
-	CMPQ   DX, $+0
-	JEQ    summed1ragged1rectified
-	VXORPS X14, X14, X14
-	VMAXPD Y2, Y14, Y2
-
-summed1ragged1rectified:
-	VMASKMOVPS Y2, Y15, (AX)(R10*1)
-	CMPQ       R11, $+2
-	JEQ        summed1raggedstored
-	MOVQ       R8, R10
-	ADDQ       R9, R8
-	CMPQ       SI, $+0
-	JEQ        summed1ragged2placed
-	LEAQ       8(R10), R8
-	MOVQ       (R10), R10
-	SHLQ       $0x03, R10
-
-summed1ragged2placed:
-	CMPQ   BX, $+0
-	JEQ    summed1ragged2biased
-	VADDPD Y12, Y4, Y4
-
-summed1ragged2biased:
-	CMPQ       CX, $+0
-	JEQ        summed1ragged2added
-	VMASKMOVPS (CX)(R10*1), Y15, Y14
 	VADDPD     Y14, Y4, Y4
-
-summed1ragged2added:
-	CMPQ   DX, $+0
-	JEQ    summed1ragged2rectified
-	VXORPS X14, X14, X14
-	VMAXPD Y4, Y14, Y4
-
-summed1ragged2rectified:
-	VMASKMOVPS Y4, Y15, (AX)(R10*1)
-	CMPQ       R11, $+3
-	JEQ        summed1raggedstored
-	MOVQ       R8, R10
-	ADDQ       R9, R8
-	CMPQ       SI, $+0
-	JEQ        summed1ragged3placed
-	LEAQ       8(R10), R8
-	MOVQ       (R10), R10
-	SHLQ       $0x03, R10
-
-summed1ragged3placed:
-	CMPQ   BX, $+0
-	JEQ    summed1ragged3biased
-	VADDPD Y12, Y6, Y6
-
-summed1ragged3biased:
-	CMPQ       CX, $+0
-	JEQ        summed1ragged3added
-	VMASKMOVPS (CX)(R10*1), Y15, Y14
 	VADDPD     Y14, Y6, Y6
-
-summed1ragged3added:
-	CMPQ   DX, $+0
-	JEQ    summed1ragged3rectified
-	VXORPS X14, X14, X14
-	VMAXPD Y6, Y14, Y6
-
-summed1ragged3rectified:
-	VMASKMOVPS Y6, Y15, (AX)(R10*1)
-	CMPQ       R11, $+4
-	JEQ        summed1raggedstored
-	MOVQ       R8, R10
-	ADDQ       R9, R8
-	CMPQ       SI, $+0
-	JEQ        summed1ragged4placed
-	LEAQ       8(R10), R8
-	MOVQ       (R10), R10
-	SHLQ       $0x03, R10
-
-summed1ragged4placed:
-	CMPQ   BX, $+0
-	JEQ    summed1ragged4biased
-	VADDPD Y12, Y8, Y8
-
-summed1ragged4biased:
-	CMPQ       CX, $+0
-	JEQ        summed1ragged4added
-	VMASKMOVPS (CX)(R10*1), Y15, Y14
 	VADDPD     Y14, Y8, Y8
-
-summed1ragged4added:
-	CMPQ   DX, $+0
-	JEQ    summed1ragged4rectified
-	VXORPS X14, X14, X14
-	VMAXPD Y8, Y14, Y8
-
-summed1ragged4rectified:
-	VMASKMOVPS Y8, Y15, (AX)(R10*1)
-	CMPQ       R11, $+5
-	JEQ        summed1raggedstored
-	MOVQ       R8, R10
-	ADDQ       R9, R8
-	CMPQ       SI, $+0
-	JEQ        summed1ragged5placed
-	LEAQ       8(R10), R8
-	MOVQ       (R10), R10
-	SHLQ       $0x03, R10
-
-summed1ragged5placed:
-	CMPQ   BX, $+0
-	JEQ    summed1ragged5biased
-	VADDPD Y12, Y10, Y10
-
-summed1ragged5biased:
-	CMPQ       CX, $+0
-	JEQ        summed1ragged5added
-	VMASKMOVPS (CX)(R10*1), Y15, Y14
 	VADDPD     Y14, Y10, Y10
 
-summed1ragged5added:
-	CMPQ   DX, $+0
-	JEQ    summed1ragged5rectified
-	VXORPS X14, X14, X14
-	VMAXPD Y10, Y14, Y10
+summed1addedTailBias:
+	MOVQ       product64_Add+0(DI), R11
+	CMPQ       R11, $+0
+	JEQ        summed1addedTail
+	VMASKMOVPS (R11)(AX*1), Y15, Y14
+	VADDPD     Y14, Y0, Y0
+	CMPQ       R9, $+1
+	JEQ        summed1addedTail
+	VMASKMOVPS (R11)(BX*1), Y15, Y14
+	VADDPD     Y14, Y2, Y2
+	CMPQ       R9, $+2
+	JEQ        summed1addedTail
+	VMASKMOVPS (R11)(CX*1), Y15, Y14
+	VADDPD     Y14, Y4, Y4
+	CMPQ       R9, $+3
+	JEQ        summed1addedTail
+	VMASKMOVPS (R11)(DX*1), Y15, Y14
+	VADDPD     Y14, Y6, Y6
+	CMPQ       R9, $+4
+	JEQ        summed1addedTail
+	VMASKMOVPS (R11)(SI*1), Y15, Y14
+	VADDPD     Y14, Y8, Y8
+	CMPQ       R9, $+5
+	JEQ        summed1addedTail
+	VMASKMOVPS (R11)(R8*1), Y15, Y14
+	VADDPD     Y14, Y10, Y10
 
-summed1ragged5rectified:
-	VMASKMOVPS Y10, Y15, (AX)(R10*1)
+summed1addedTail:
+summed1added:
+	MOVQ         product64_Rectifier+0(DI), R13
+	CMPQ         R13, $+0
+	JEQ          summed1rectified
+	CMPQ         R13, $+3
+	JGE          summed1rectified3
+	VXORPS       X12, X12, X12
+	VMAXPD       Y0, Y12, Y0
+	VMAXPD       Y2, Y12, Y2
+	VMAXPD       Y4, Y12, Y4
+	VMAXPD       Y6, Y12, Y6
+	VMAXPD       Y8, Y12, Y8
+	VMAXPD       Y10, Y12, Y10
+	CMPQ         R13, $+2
+	JNE          summed1rectified
+	VBROADCASTSD product64_Rectifier+8(DI), Y12
+	VMINPD       Y0, Y12, Y0
+	VMINPD       Y2, Y12, Y2
+	VMINPD       Y4, Y12, Y4
+	VMINPD       Y6, Y12, Y6
+	VMINPD       Y8, Y12, Y8
+	VMINPD       Y10, Y12, Y10
+	JMP          summed1rectified
 
-summed1raggedstored:
-	MOVQ R8, 24(SP)
-	JMP  tile
+summed1rectified3:
+	CMPQ         R13, $+4
+	JEQ          summed1rectified4
+	VBROADCASTSD product64_Rectifier+8(DI), Y12
+	VMULPD       Y12, Y0, Y14
+	VMAXPD       Y0, Y14, Y0
+	VMULPD       Y12, Y2, Y14
+	VMAXPD       Y2, Y14, Y2
+	VMULPD       Y12, Y4, Y14
+	VMAXPD       Y4, Y14, Y4
+	VMULPD       Y12, Y6, Y14
+	VMAXPD       Y6, Y14, Y6
+	VMULPD       Y12, Y8, Y14
+	VMAXPD       Y8, Y14, Y8
+	VMULPD       Y12, Y10, Y14
+	VMAXPD       Y10, Y14, Y10
+	JMP          summed1rectified
+
+summed1rectified4:
+	VBROADCASTSD product64_Rectifier+8(DI), Y12
+	VMINPD       Y0, Y12, Y14
+	VADDPD       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPD       Y14, Y12, Y14
+	VBROADCASTSD product64_Rectifier+16(DI), Y12
+	VMULPD       Y12, Y14, Y14
+	VMULPD       Y14, Y0, Y0
+	VBROADCASTSD product64_Rectifier+8(DI), Y12
+	VMINPD       Y2, Y12, Y14
+	VADDPD       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPD       Y14, Y12, Y14
+	VBROADCASTSD product64_Rectifier+16(DI), Y12
+	VMULPD       Y12, Y14, Y14
+	VMULPD       Y14, Y2, Y2
+	VBROADCASTSD product64_Rectifier+8(DI), Y12
+	VMINPD       Y4, Y12, Y14
+	VADDPD       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPD       Y14, Y12, Y14
+	VBROADCASTSD product64_Rectifier+16(DI), Y12
+	VMULPD       Y12, Y14, Y14
+	VMULPD       Y14, Y4, Y4
+	VBROADCASTSD product64_Rectifier+8(DI), Y12
+	VMINPD       Y6, Y12, Y14
+	VADDPD       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPD       Y14, Y12, Y14
+	VBROADCASTSD product64_Rectifier+16(DI), Y12
+	VMULPD       Y12, Y14, Y14
+	VMULPD       Y14, Y6, Y6
+	VBROADCASTSD product64_Rectifier+8(DI), Y12
+	VMINPD       Y8, Y12, Y14
+	VADDPD       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPD       Y14, Y12, Y14
+	VBROADCASTSD product64_Rectifier+16(DI), Y12
+	VMULPD       Y12, Y14, Y14
+	VMULPD       Y14, Y8, Y8
+	VBROADCASTSD product64_Rectifier+8(DI), Y12
+	VMINPD       Y10, Y12, Y14
+	VADDPD       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPD       Y14, Y12, Y14
+	VBROADCASTSD product64_Rectifier+16(DI), Y12
+	VMULPD       Y12, Y14, Y14
+	VMULPD       Y14, Y10, Y10
+
+summed1rectified:
+	MOVQ    product64_C+0(DI), R11
+	MOVQ    product64_Cols+0(DI), R13
+	CMPQ    R13, $+4
+	JNE     summed1storedRagged
+	VMOVUPS Y0, (R11)(AX*1)
+	CMPQ    R9, $+1
+	JEQ     summed1storedWhole
+	VMOVUPS Y2, (R11)(BX*1)
+	CMPQ    R9, $+2
+	JEQ     summed1storedWhole
+	VMOVUPS Y4, (R11)(CX*1)
+	CMPQ    R9, $+3
+	JEQ     summed1storedWhole
+	VMOVUPS Y6, (R11)(DX*1)
+	CMPQ    R9, $+4
+	JEQ     summed1storedWhole
+	VMOVUPS Y8, (R11)(SI*1)
+	CMPQ    R9, $+5
+	JEQ     summed1storedWhole
+	VMOVUPS Y10, (R11)(R8*1)
+
+summed1storedWhole:
+	JMP summed1stored
+
+summed1storedRagged:
+	VMASKMOVPS Y0, Y15, (R11)(AX*1)
+	CMPQ       R9, $+1
+	JEQ        summed1storedTail
+	VMASKMOVPS Y2, Y15, (R11)(BX*1)
+	CMPQ       R9, $+2
+	JEQ        summed1storedTail
+	VMASKMOVPS Y4, Y15, (R11)(CX*1)
+	CMPQ       R9, $+3
+	JEQ        summed1storedTail
+	VMASKMOVPS Y6, Y15, (R11)(DX*1)
+	CMPQ       R9, $+4
+	JEQ        summed1storedTail
+	VMASKMOVPS Y8, Y15, (R11)(SI*1)
+	CMPQ       R9, $+5
+	JEQ        summed1storedTail
+	VMASKMOVPS Y10, Y15, (R11)(R8*1)
+
+summed1storedTail:
+summed1stored:
+	JMP tile
 
 done:
 	VZEROUPPER
@@ -4357,70 +4089,76 @@ picked:
 	MOVQ R13, (SP)
 	MOVQ product32_A+0(DI), R11
 	MOVQ 16(SP), R9
-	MOVQ product32_ARows+0(DI), R13
-	CMPQ R13, $+0
-	JEQ  strided
+	MOVQ product32_ARows+0(DI), R10
+	CMPQ R10, $+0
+	JEQ  pointedStrided
 	MOVQ (R9), AX
 	SHLQ $0x02, AX
-	ADDQ R11, AX
 	ADDQ $+8, R9
+	ADDQ R11, AX
 	CMPQ R14, $+1
 	JEQ  pointed
 	MOVQ (R9), BX
 	SHLQ $0x02, BX
-	ADDQ R11, BX
 	ADDQ $+8, R9
+	ADDQ R11, BX
 	CMPQ R14, $+2
 	JEQ  pointed
 	MOVQ (R9), CX
 	SHLQ $0x02, CX
-	ADDQ R11, CX
 	ADDQ $+8, R9
+	ADDQ R11, CX
 	CMPQ R14, $+3
 	JEQ  pointed
 	MOVQ (R9), DX
 	SHLQ $0x02, DX
-	ADDQ R11, DX
 	ADDQ $+8, R9
+	ADDQ R11, DX
 	CMPQ R14, $+4
 	JEQ  pointed
 	MOVQ (R9), SI
 	SHLQ $0x02, SI
-	ADDQ R11, SI
 	ADDQ $+8, R9
+	ADDQ R11, SI
 	CMPQ R14, $+5
 	JEQ  pointed
 	MOVQ (R9), R8
 	SHLQ $0x02, R8
-	ADDQ R11, R8
 	ADDQ $+8, R9
+	ADDQ R11, R8
 	JMP  pointed
 
-strided:
+pointedStrided:
 	MOVQ product32_AStride+0(DI), R10
 	SHLQ $0x02, R10
-	LEAQ (R11)(R9*1), AX
+	MOVQ R9, AX
 	ADDQ R10, R9
+	ADDQ R11, AX
 	CMPQ R14, $+1
 	JEQ  pointed
-	LEAQ (R11)(R9*1), BX
+	MOVQ R9, BX
 	ADDQ R10, R9
+	ADDQ R11, BX
 	CMPQ R14, $+2
 	JEQ  pointed
-	LEAQ (R11)(R9*1), CX
+	MOVQ R9, CX
 	ADDQ R10, R9
+	ADDQ R11, CX
 	CMPQ R14, $+3
 	JEQ  pointed
-	LEAQ (R11)(R9*1), DX
+	MOVQ R9, DX
 	ADDQ R10, R9
+	ADDQ R11, DX
 	CMPQ R14, $+4
 	JEQ  pointed
-	LEAQ (R11)(R9*1), SI
+	MOVQ R9, SI
 	ADDQ R10, R9
+	ADDQ R11, SI
 	CMPQ R14, $+5
 	JEQ  pointed
-	LEAQ (R11)(R9*1), R8
+	MOVQ R9, R8
 	ADDQ R10, R9
+	ADDQ R11, R8
 
 pointed:
 	MOVQ   R9, 16(SP)
@@ -4652,453 +4390,413 @@ tile6x2single:
 	JNE         tile6x2run
 
 summed2:
+	MOVQ 8(SP), R9
+	MOVQ 24(SP), R10
+	MOVQ product32_CRows+0(DI), R11
+	CMPQ R11, $+0
+	JEQ  summed2locatedStrided
+	MOVQ (R10), AX
+	SHLQ $0x02, AX
+	ADDQ $+8, R10
+	CMPQ R9, $+1
+	JEQ  summed2located
+	MOVQ (R10), BX
+	SHLQ $0x02, BX
+	ADDQ $+8, R10
+	CMPQ R9, $+2
+	JEQ  summed2located
+	MOVQ (R10), CX
+	SHLQ $0x02, CX
+	ADDQ $+8, R10
+	CMPQ R9, $+3
+	JEQ  summed2located
+	MOVQ (R10), DX
+	SHLQ $0x02, DX
+	ADDQ $+8, R10
+	CMPQ R9, $+4
+	JEQ  summed2located
+	MOVQ (R10), SI
+	SHLQ $0x02, SI
+	ADDQ $+8, R10
+	CMPQ R9, $+5
+	JEQ  summed2located
+	MOVQ (R10), R8
+	SHLQ $0x02, R8
+	ADDQ $+8, R10
+	JMP  summed2located
+
+summed2locatedStrided:
+	MOVQ product32_CStride+0(DI), R11
+	SHLQ $0x02, R11
+	MOVQ R10, AX
+	ADDQ R11, R10
+	CMPQ R9, $+1
+	JEQ  summed2located
+	MOVQ R10, BX
+	ADDQ R11, R10
+	CMPQ R9, $+2
+	JEQ  summed2located
+	MOVQ R10, CX
+	ADDQ R11, R10
+	CMPQ R9, $+3
+	JEQ  summed2located
+	MOVQ R10, DX
+	ADDQ R11, R10
+	CMPQ R9, $+4
+	JEQ  summed2located
+	MOVQ R10, SI
+	ADDQ R11, R10
+	CMPQ R9, $+5
+	JEQ  summed2located
+	MOVQ R10, R8
+	ADDQ R11, R10
+
+summed2located:
+	MOVQ    R10, 24(SP)
 	MOVQ    product32_Cols+0(DI), R13
 	CMPQ    R13, $+16
-	JNE     summed2ragged
-	MOVQ    product32_C+0(DI), AX
-	MOVQ    product32_Bias+0(DI), BX
-	MOVQ    product32_Add+0(DI), CX
-	MOVBQZX product32_ReLU+0(DI), DX
-	MOVQ    product32_CRows+0(DI), SI
-	MOVQ    24(SP), R8
-	MOVQ    product32_CStride+0(DI), R9
-	SHLQ    $0x02, R9
-	MOVQ    8(SP), R11
-	CMPQ    BX, $+0
-	JEQ     summed2wholerows
-	VMOVUPS (BX), Y12
-	VMOVUPS 32(BX), Y13
-
-summed2wholerows:
-	MOVQ R8, R10
-	ADDQ R9, R8
-	CMPQ SI, $+0
-	JEQ  summed2whole0placed
-	LEAQ 8(R10), R8
-	MOVQ (R10), R10
-	SHLQ $0x02, R10
-
-summed2whole0placed:
-	CMPQ   BX, $+0
-	JEQ    summed2whole0biased
-	VADDPS Y12, Y0, Y0
-	VADDPS Y13, Y1, Y1
-
-summed2whole0biased:
-	CMPQ    CX, $+0
-	JEQ     summed2whole0added
-	VMOVUPS (CX)(R10*1), Y14
+	JNE     summed2addedRagged
+	MOVQ    product32_Bias+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed2addedWholeBias
+	VMOVUPS (R11), Y14
 	VADDPS  Y14, Y0, Y0
-	VMOVUPS 32(CX)(R10*1), Y14
-	VADDPS  Y14, Y1, Y1
-
-summed2whole0added:
-	CMPQ   DX, $+0
-	JEQ    summed2whole0rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y0, Y14, Y0
-	VMAXPS Y1, Y14, Y1
-
-summed2whole0rectified:
-	VMOVUPS Y0, (AX)(R10*1)
-	VMOVUPS Y1, 32(AX)(R10*1)
-	CMPQ    R11, $+1
-	JEQ     summed2wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2whole1placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed2whole1placed:
-	CMPQ   BX, $+0
-	JEQ    summed2whole1biased
-	VADDPS Y12, Y2, Y2
-	VADDPS Y13, Y3, Y3
-
-summed2whole1biased:
-	CMPQ    CX, $+0
-	JEQ     summed2whole1added
-	VMOVUPS (CX)(R10*1), Y14
 	VADDPS  Y14, Y2, Y2
-	VMOVUPS 32(CX)(R10*1), Y14
-	VADDPS  Y14, Y3, Y3
-
-summed2whole1added:
-	CMPQ   DX, $+0
-	JEQ    summed2whole1rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y2, Y14, Y2
-	VMAXPS Y3, Y14, Y3
-
-summed2whole1rectified:
-	VMOVUPS Y2, (AX)(R10*1)
-	VMOVUPS Y3, 32(AX)(R10*1)
-	CMPQ    R11, $+2
-	JEQ     summed2wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2whole2placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed2whole2placed:
-	CMPQ   BX, $+0
-	JEQ    summed2whole2biased
-	VADDPS Y12, Y4, Y4
-	VADDPS Y13, Y5, Y5
-
-summed2whole2biased:
-	CMPQ    CX, $+0
-	JEQ     summed2whole2added
-	VMOVUPS (CX)(R10*1), Y14
 	VADDPS  Y14, Y4, Y4
-	VMOVUPS 32(CX)(R10*1), Y14
-	VADDPS  Y14, Y5, Y5
-
-summed2whole2added:
-	CMPQ   DX, $+0
-	JEQ    summed2whole2rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y4, Y14, Y4
-	VMAXPS Y5, Y14, Y5
-
-summed2whole2rectified:
-	VMOVUPS Y4, (AX)(R10*1)
-	VMOVUPS Y5, 32(AX)(R10*1)
-	CMPQ    R11, $+3
-	JEQ     summed2wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2whole3placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed2whole3placed:
-	CMPQ   BX, $+0
-	JEQ    summed2whole3biased
-	VADDPS Y12, Y6, Y6
-	VADDPS Y13, Y7, Y7
-
-summed2whole3biased:
-	CMPQ    CX, $+0
-	JEQ     summed2whole3added
-	VMOVUPS (CX)(R10*1), Y14
 	VADDPS  Y14, Y6, Y6
-	VMOVUPS 32(CX)(R10*1), Y14
-	VADDPS  Y14, Y7, Y7
-
-summed2whole3added:
-	CMPQ   DX, $+0
-	JEQ    summed2whole3rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y6, Y14, Y6
-	VMAXPS Y7, Y14, Y7
-
-summed2whole3rectified:
-	VMOVUPS Y6, (AX)(R10*1)
-	VMOVUPS Y7, 32(AX)(R10*1)
-	CMPQ    R11, $+4
-	JEQ     summed2wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2whole4placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed2whole4placed:
-	CMPQ   BX, $+0
-	JEQ    summed2whole4biased
-	VADDPS Y12, Y8, Y8
-	VADDPS Y13, Y9, Y9
-
-summed2whole4biased:
-	CMPQ    CX, $+0
-	JEQ     summed2whole4added
-	VMOVUPS (CX)(R10*1), Y14
 	VADDPS  Y14, Y8, Y8
-	VMOVUPS 32(CX)(R10*1), Y14
-	VADDPS  Y14, Y9, Y9
-
-summed2whole4added:
-	CMPQ   DX, $+0
-	JEQ    summed2whole4rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y8, Y14, Y8
-	VMAXPS Y9, Y14, Y9
-
-summed2whole4rectified:
-	VMOVUPS Y8, (AX)(R10*1)
-	VMOVUPS Y9, 32(AX)(R10*1)
-	CMPQ    R11, $+5
-	JEQ     summed2wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2whole5placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed2whole5placed:
-	CMPQ   BX, $+0
-	JEQ    summed2whole5biased
-	VADDPS Y12, Y10, Y10
-	VADDPS Y13, Y11, Y11
-
-summed2whole5biased:
-	CMPQ    CX, $+0
-	JEQ     summed2whole5added
-	VMOVUPS (CX)(R10*1), Y14
 	VADDPS  Y14, Y10, Y10
-	VMOVUPS 32(CX)(R10*1), Y14
+	VMOVUPS 32(R11), Y14
+	VADDPS  Y14, Y1, Y1
+	VADDPS  Y14, Y3, Y3
+	VADDPS  Y14, Y5, Y5
+	VADDPS  Y14, Y7, Y7
+	VADDPS  Y14, Y9, Y9
 	VADDPS  Y14, Y11, Y11
 
-summed2whole5added:
-	CMPQ   DX, $+0
-	JEQ    summed2whole5rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y10, Y14, Y10
-	VMAXPS Y11, Y14, Y11
+summed2addedWholeBias:
+	MOVQ    product32_Add+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(AX*1), Y14
+	VADDPS  Y14, Y0, Y0
+	VMOVUPS 32(R11)(AX*1), Y14
+	VADDPS  Y14, Y1, Y1
+	CMPQ    R9, $+1
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(BX*1), Y14
+	VADDPS  Y14, Y2, Y2
+	VMOVUPS 32(R11)(BX*1), Y14
+	VADDPS  Y14, Y3, Y3
+	CMPQ    R9, $+2
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(CX*1), Y14
+	VADDPS  Y14, Y4, Y4
+	VMOVUPS 32(R11)(CX*1), Y14
+	VADDPS  Y14, Y5, Y5
+	CMPQ    R9, $+3
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(DX*1), Y14
+	VADDPS  Y14, Y6, Y6
+	VMOVUPS 32(R11)(DX*1), Y14
+	VADDPS  Y14, Y7, Y7
+	CMPQ    R9, $+4
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(SI*1), Y14
+	VADDPS  Y14, Y8, Y8
+	VMOVUPS 32(R11)(SI*1), Y14
+	VADDPS  Y14, Y9, Y9
+	CMPQ    R9, $+5
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(R8*1), Y14
+	VADDPS  Y14, Y10, Y10
+	VMOVUPS 32(R11)(R8*1), Y14
+	VADDPS  Y14, Y11, Y11
 
-summed2whole5rectified:
-	VMOVUPS Y10, (AX)(R10*1)
-	VMOVUPS Y11, 32(AX)(R10*1)
+summed2addedWhole:
+	JMP summed2added
 
-summed2wholestored:
-	MOVQ R8, 24(SP)
-	JMP  tile
-
-summed2ragged:
-	MOVQ       product32_C+0(DI), AX
-	MOVQ       product32_Bias+0(DI), BX
-	MOVQ       product32_Add+0(DI), CX
-	MOVBQZX    product32_ReLU+0(DI), DX
-	MOVQ       product32_CRows+0(DI), SI
-	MOVQ       24(SP), R8
-	MOVQ       product32_CStride+0(DI), R9
-	SHLQ       $0x02, R9
-	MOVQ       8(SP), R11
-	CMPQ       BX, $+0
-	JEQ        summed2raggedrows
-	VMOVUPS    (BX), Y12
-	VMASKMOVPS 32(BX), Y15, Y13
-
-summed2raggedrows:
-	MOVQ R8, R10
-	ADDQ R9, R8
-	CMPQ SI, $+0
-	JEQ  summed2ragged0placed
-	LEAQ 8(R10), R8
-	MOVQ (R10), R10
-	SHLQ $0x02, R10
-
-summed2ragged0placed:
-	CMPQ   BX, $+0
-	JEQ    summed2ragged0biased
-	VADDPS Y12, Y0, Y0
-	VADDPS Y13, Y1, Y1
-
-summed2ragged0biased:
-	CMPQ       CX, $+0
-	JEQ        summed2ragged0added
-	VMOVUPS    (CX)(R10*1), Y14
+summed2addedRagged:
+	MOVQ       product32_Bias+0(DI), R11
+	CMPQ       R11, $+0
+	JEQ        summed2addedTailBias
+	VMOVUPS    (R11), Y14
 	VADDPS     Y14, Y0, Y0
-	VMASKMOVPS 32(CX)(R10*1), Y15, Y14
-	VADDPS     Y14, Y1, Y1
-
-summed2ragged0added:
-	CMPQ   DX, $+0
-	JEQ    summed2ragged0rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y0, Y14, Y0
-	VMAXPS Y1, Y14, Y1
-
-summed2ragged0rectified:
-	VMOVUPS    Y0, (AX)(R10*1)
-	VMASKMOVPS Y1, Y15, 32(AX)(R10*1)
-	CMPQ       R11, $+1
-	JEQ        summed2raggedstored
-	MOVQ       R8, R10
-	ADDQ       R9, R8
-	CMPQ       SI, $+0
-	JEQ        summed2ragged1placed
-	LEAQ       8(R10), R8
-	MOVQ       (R10), R10
-	SHLQ       $0x02, R10
-
-summed2ragged1placed:
-	CMPQ   BX, $+0
-	JEQ    summed2ragged1biased
-	VADDPS Y12, Y2, Y2
-	VADDPS Y13, Y3, Y3
-
-summed2ragged1biased:
-	CMPQ       CX, $+0
-	JEQ        summed2ragged1added
-	VMOVUPS    (CX)(R10*1), Y14
 	VADDPS     Y14, Y2, Y2
-	VMASKMOVPS 32(CX)(R10*1), Y15, Y14
-	VADDPS     Y14, Y3, Y3
-
-summed2ragged1added:
-	CMPQ   DX, $+0
-	JEQ    summed2ragged1rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y2, Y14, Y2
-	VMAXPS Y3, Y14, Y3
-
-summed2ragged1rectified:
-	VMOVUPS    Y2, (AX)(R10*1)
-	VMASKMOVPS Y3, Y15, 32(AX)(R10*1)
-	CMPQ       R11, $+2
-	JEQ        summed2raggedstored
-	MOVQ       R8, R10
-	ADDQ       R9, R8
-	CMPQ       SI, $+0
-	JEQ        summed2ragged2placed
-	LEAQ       8(R10), R8
-	MOVQ       (R10), R10
-	SHLQ       $0x02, R10
-
-summed2ragged2placed:
-	CMPQ   BX, $+0
-	JEQ    summed2ragged2biased
-	VADDPS Y12, Y4, Y4
-	VADDPS Y13, Y5, Y5
-
-summed2ragged2biased:
-	CMPQ       CX, $+0
-	JEQ        summed2ragged2added
-	VMOVUPS    (CX)(R10*1), Y14
 	VADDPS     Y14, Y4, Y4
-	VMASKMOVPS 32(CX)(R10*1), Y15, Y14
-	VADDPS     Y14, Y5, Y5
-
-summed2ragged2added:
-	CMPQ   DX, $+0
-	JEQ    summed2ragged2rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y4, Y14, Y4
-	VMAXPS Y5, Y14, Y5
-
-summed2ragged2rectified:
-	VMOVUPS    Y4, (AX)(R10*1)
-	VMASKMOVPS Y5, Y15, 32(AX)(R10*1)
-	CMPQ       R11, $+3
-	JEQ        summed2raggedstored
-	MOVQ       R8, R10
-	ADDQ       R9, R8
-	CMPQ       SI, $+0
-	JEQ        summed2ragged3placed
-	LEAQ       8(R10), R8
-	MOVQ       (R10), R10
-	SHLQ       $0x02, R10
-
-summed2ragged3placed:
-	CMPQ   BX, $+0
-	JEQ    summed2ragged3biased
-	VADDPS Y12, Y6, Y6
-	VADDPS Y13, Y7, Y7
-
-summed2ragged3biased:
-	CMPQ       CX, $+0
-	JEQ        summed2ragged3added
-	VMOVUPS    (CX)(R10*1), Y14
 	VADDPS     Y14, Y6, Y6
-	VMASKMOVPS 32(CX)(R10*1), Y15, Y14
-	VADDPS     Y14, Y7, Y7
-
-summed2ragged3added:
-	CMPQ   DX, $+0
-	JEQ    summed2ragged3rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y6, Y14, Y6
-	VMAXPS Y7, Y14, Y7
-
-summed2ragged3rectified:
-	VMOVUPS    Y6, (AX)(R10*1)
-	VMASKMOVPS Y7, Y15, 32(AX)(R10*1)
-	CMPQ       R11, $+4
-	JEQ        summed2raggedstored
-	MOVQ       R8, R10
-	ADDQ       R9, R8
-	CMPQ       SI, $+0
-	JEQ        summed2ragged4placed
-	LEAQ       8(R10), R8
-	MOVQ       (R10), R10
-	SHLQ       $0x02, R10
-
-summed2ragged4placed:
-	CMPQ   BX, $+0
-	JEQ    summed2ragged4biased
-	VADDPS Y12, Y8, Y8
-	VADDPS Y13, Y9, Y9
-
-summed2ragged4biased:
-	CMPQ       CX, $+0
-	JEQ        summed2ragged4added
-	VMOVUPS    (CX)(R10*1), Y14
 	VADDPS     Y14, Y8, Y8
-	VMASKMOVPS 32(CX)(R10*1), Y15, Y14
-	VADDPS     Y14, Y9, Y9
-
-summed2ragged4added:
-	CMPQ   DX, $+0
-	JEQ    summed2ragged4rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y8, Y14, Y8
-	VMAXPS Y9, Y14, Y9
-
-summed2ragged4rectified:
-	VMOVUPS    Y8, (AX)(R10*1)
-	VMASKMOVPS Y9, Y15, 32(AX)(R10*1)
-	CMPQ       R11, $+5
-	JEQ        summed2raggedstored
-	MOVQ       R8, R10
-	ADDQ       R9, R8
-	CMPQ       SI, $+0
-	JEQ        summed2ragged5placed
-	LEAQ       8(R10), R8
-	MOVQ       (R10), R10
-	SHLQ       $0x02, R10
-
-summed2ragged5placed:
-	CMPQ   BX, $+0
-	JEQ    summed2ragged5biased
-	VADDPS Y12, Y10, Y10
-	VADDPS Y13, Y11, Y11
-
-summed2ragged5biased:
-	CMPQ       CX, $+0
-	JEQ        summed2ragged5added
-	VMOVUPS    (CX)(R10*1), Y14
 	VADDPS     Y14, Y10, Y10
-	VMASKMOVPS 32(CX)(R10*1), Y15, Y14
+	VMASKMOVPS 32(R11), Y15, Y14
+	VADDPS     Y14, Y1, Y1
+	VADDPS     Y14, Y3, Y3
+	VADDPS     Y14, Y5, Y5
+	VADDPS     Y14, Y7, Y7
+	VADDPS     Y14, Y9, Y9
 	VADDPS     Y14, Y11, Y11
 
-summed2ragged5added:
-	CMPQ   DX, $+0
-	JEQ    summed2ragged5rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y10, Y14, Y10
-	VMAXPS Y11, Y14, Y11
+summed2addedTailBias:
+	MOVQ       product32_Add+0(DI), R11
+	CMPQ       R11, $+0
+	JEQ        summed2addedTail
+	VMOVUPS    (R11)(AX*1), Y14
+	VADDPS     Y14, Y0, Y0
+	VMASKMOVPS 32(R11)(AX*1), Y15, Y14
+	VADDPS     Y14, Y1, Y1
+	CMPQ       R9, $+1
+	JEQ        summed2addedTail
+	VMOVUPS    (R11)(BX*1), Y14
+	VADDPS     Y14, Y2, Y2
+	VMASKMOVPS 32(R11)(BX*1), Y15, Y14
+	VADDPS     Y14, Y3, Y3
+	CMPQ       R9, $+2
+	JEQ        summed2addedTail
+	VMOVUPS    (R11)(CX*1), Y14
+	VADDPS     Y14, Y4, Y4
+	VMASKMOVPS 32(R11)(CX*1), Y15, Y14
+	VADDPS     Y14, Y5, Y5
+	CMPQ       R9, $+3
+	JEQ        summed2addedTail
+	VMOVUPS    (R11)(DX*1), Y14
+	VADDPS     Y14, Y6, Y6
+	VMASKMOVPS 32(R11)(DX*1), Y15, Y14
+	VADDPS     Y14, Y7, Y7
+	CMPQ       R9, $+4
+	JEQ        summed2addedTail
+	VMOVUPS    (R11)(SI*1), Y14
+	VADDPS     Y14, Y8, Y8
+	VMASKMOVPS 32(R11)(SI*1), Y15, Y14
+	VADDPS     Y14, Y9, Y9
+	CMPQ       R9, $+5
+	JEQ        summed2addedTail
+	VMOVUPS    (R11)(R8*1), Y14
+	VADDPS     Y14, Y10, Y10
+	VMASKMOVPS 32(R11)(R8*1), Y15, Y14
+	VADDPS     Y14, Y11, Y11
 
-summed2ragged5rectified:
-	VMOVUPS    Y10, (AX)(R10*1)
-	VMASKMOVPS Y11, Y15, 32(AX)(R10*1)
+summed2addedTail:
+summed2added:
+	MOVQ         product32_Rectifier+0(DI), R13
+	CMPQ         R13, $+0
+	JEQ          summed2rectified
+	CMPQ         R13, $+3
+	JGE          summed2rectified3
+	VXORPS       X12, X12, X12
+	VMAXPS       Y0, Y12, Y0
+	VMAXPS       Y1, Y12, Y1
+	VMAXPS       Y2, Y12, Y2
+	VMAXPS       Y3, Y12, Y3
+	VMAXPS       Y4, Y12, Y4
+	VMAXPS       Y5, Y12, Y5
+	VMAXPS       Y6, Y12, Y6
+	VMAXPS       Y7, Y12, Y7
+	VMAXPS       Y8, Y12, Y8
+	VMAXPS       Y9, Y12, Y9
+	VMAXPS       Y10, Y12, Y10
+	VMAXPS       Y11, Y12, Y11
+	CMPQ         R13, $+2
+	JNE          summed2rectified
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y0, Y12, Y0
+	VMINPS       Y1, Y12, Y1
+	VMINPS       Y2, Y12, Y2
+	VMINPS       Y3, Y12, Y3
+	VMINPS       Y4, Y12, Y4
+	VMINPS       Y5, Y12, Y5
+	VMINPS       Y6, Y12, Y6
+	VMINPS       Y7, Y12, Y7
+	VMINPS       Y8, Y12, Y8
+	VMINPS       Y9, Y12, Y9
+	VMINPS       Y10, Y12, Y10
+	VMINPS       Y11, Y12, Y11
+	JMP          summed2rectified
 
-summed2raggedstored:
-	MOVQ R8, 24(SP)
-	JMP  tile
+summed2rectified3:
+	CMPQ         R13, $+4
+	JEQ          summed2rectified4
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMULPS       Y12, Y0, Y14
+	VMAXPS       Y0, Y14, Y0
+	VMULPS       Y12, Y1, Y14
+	VMAXPS       Y1, Y14, Y1
+	VMULPS       Y12, Y2, Y14
+	VMAXPS       Y2, Y14, Y2
+	VMULPS       Y12, Y3, Y14
+	VMAXPS       Y3, Y14, Y3
+	VMULPS       Y12, Y4, Y14
+	VMAXPS       Y4, Y14, Y4
+	VMULPS       Y12, Y5, Y14
+	VMAXPS       Y5, Y14, Y5
+	VMULPS       Y12, Y6, Y14
+	VMAXPS       Y6, Y14, Y6
+	VMULPS       Y12, Y7, Y14
+	VMAXPS       Y7, Y14, Y7
+	VMULPS       Y12, Y8, Y14
+	VMAXPS       Y8, Y14, Y8
+	VMULPS       Y12, Y9, Y14
+	VMAXPS       Y9, Y14, Y9
+	VMULPS       Y12, Y10, Y14
+	VMAXPS       Y10, Y14, Y10
+	VMULPS       Y12, Y11, Y14
+	VMAXPS       Y11, Y14, Y11
+	JMP          summed2rectified
+
+summed2rectified4:
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y0, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y0, Y0
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y1, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y1, Y1
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y2, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y2, Y2
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y3, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y3, Y3
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y4, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y4, Y4
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y5, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y5, Y5
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y6, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y6, Y6
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y7, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y7, Y7
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y8, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y8, Y8
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y9, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y9, Y9
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y10, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y10, Y10
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y11, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y11, Y11
+
+summed2rectified:
+	MOVQ    product32_C+0(DI), R11
+	MOVQ    product32_Cols+0(DI), R13
+	CMPQ    R13, $+16
+	JNE     summed2storedRagged
+	VMOVUPS Y0, (R11)(AX*1)
+	VMOVUPS Y1, 32(R11)(AX*1)
+	CMPQ    R9, $+1
+	JEQ     summed2storedWhole
+	VMOVUPS Y2, (R11)(BX*1)
+	VMOVUPS Y3, 32(R11)(BX*1)
+	CMPQ    R9, $+2
+	JEQ     summed2storedWhole
+	VMOVUPS Y4, (R11)(CX*1)
+	VMOVUPS Y5, 32(R11)(CX*1)
+	CMPQ    R9, $+3
+	JEQ     summed2storedWhole
+	VMOVUPS Y6, (R11)(DX*1)
+	VMOVUPS Y7, 32(R11)(DX*1)
+	CMPQ    R9, $+4
+	JEQ     summed2storedWhole
+	VMOVUPS Y8, (R11)(SI*1)
+	VMOVUPS Y9, 32(R11)(SI*1)
+	CMPQ    R9, $+5
+	JEQ     summed2storedWhole
+	VMOVUPS Y10, (R11)(R8*1)
+	VMOVUPS Y11, 32(R11)(R8*1)
+
+summed2storedWhole:
+	JMP summed2stored
+
+summed2storedRagged:
+	VMOVUPS    Y0, (R11)(AX*1)
+	VMASKMOVPS Y1, Y15, 32(R11)(AX*1)
+	CMPQ       R9, $+1
+	JEQ        summed2storedTail
+	VMOVUPS    Y2, (R11)(BX*1)
+	VMASKMOVPS Y3, Y15, 32(R11)(BX*1)
+	CMPQ       R9, $+2
+	JEQ        summed2storedTail
+	VMOVUPS    Y4, (R11)(CX*1)
+	VMASKMOVPS Y5, Y15, 32(R11)(CX*1)
+	CMPQ       R9, $+3
+	JEQ        summed2storedTail
+	VMOVUPS    Y6, (R11)(DX*1)
+	VMASKMOVPS Y7, Y15, 32(R11)(DX*1)
+	CMPQ       R9, $+4
+	JEQ        summed2storedTail
+	VMOVUPS    Y8, (R11)(SI*1)
+	VMASKMOVPS Y9, Y15, 32(R11)(SI*1)
+	CMPQ       R9, $+5
+	JEQ        summed2storedTail
+	VMOVUPS    Y10, (R11)(R8*1)
+	VMASKMOVPS Y11, Y15, 32(R11)(R8*1)
+
+summed2storedTail:
+summed2stored:
+	JMP tile
 
 width1:
 	VXORPS X0, X0, X0
@@ -5262,391 +4960,291 @@ tile6x1single:
 	JNE         tile6x1run
 
 summed1:
+	MOVQ 8(SP), R9
+	MOVQ 24(SP), R10
+	MOVQ product32_CRows+0(DI), R11
+	CMPQ R11, $+0
+	JEQ  summed1locatedStrided
+	MOVQ (R10), AX
+	SHLQ $0x02, AX
+	ADDQ $+8, R10
+	CMPQ R9, $+1
+	JEQ  summed1located
+	MOVQ (R10), BX
+	SHLQ $0x02, BX
+	ADDQ $+8, R10
+	CMPQ R9, $+2
+	JEQ  summed1located
+	MOVQ (R10), CX
+	SHLQ $0x02, CX
+	ADDQ $+8, R10
+	CMPQ R9, $+3
+	JEQ  summed1located
+	MOVQ (R10), DX
+	SHLQ $0x02, DX
+	ADDQ $+8, R10
+	CMPQ R9, $+4
+	JEQ  summed1located
+	MOVQ (R10), SI
+	SHLQ $0x02, SI
+	ADDQ $+8, R10
+	CMPQ R9, $+5
+	JEQ  summed1located
+	MOVQ (R10), R8
+	SHLQ $0x02, R8
+	ADDQ $+8, R10
+	JMP  summed1located
+
+summed1locatedStrided:
+	MOVQ product32_CStride+0(DI), R11
+	SHLQ $0x02, R11
+	MOVQ R10, AX
+	ADDQ R11, R10
+	CMPQ R9, $+1
+	JEQ  summed1located
+	MOVQ R10, BX
+	ADDQ R11, R10
+	CMPQ R9, $+2
+	JEQ  summed1located
+	MOVQ R10, CX
+	ADDQ R11, R10
+	CMPQ R9, $+3
+	JEQ  summed1located
+	MOVQ R10, DX
+	ADDQ R11, R10
+	CMPQ R9, $+4
+	JEQ  summed1located
+	MOVQ R10, SI
+	ADDQ R11, R10
+	CMPQ R9, $+5
+	JEQ  summed1located
+	MOVQ R10, R8
+	ADDQ R11, R10
+
+summed1located:
+	MOVQ    R10, 24(SP)
 	MOVQ    product32_Cols+0(DI), R13
 	CMPQ    R13, $+8
-	JNE     summed1ragged
-	MOVQ    product32_C+0(DI), AX
-	MOVQ    product32_Bias+0(DI), BX
-	MOVQ    product32_Add+0(DI), CX
-	MOVBQZX product32_ReLU+0(DI), DX
-	MOVQ    product32_CRows+0(DI), SI
-	MOVQ    24(SP), R8
-	MOVQ    product32_CStride+0(DI), R9
-	SHLQ    $0x02, R9
-	MOVQ    8(SP), R11
-	CMPQ    BX, $+0
-	JEQ     summed1wholerows
-	VMOVUPS (BX), Y12
-
-summed1wholerows:
-	MOVQ R8, R10
-	ADDQ R9, R8
-	CMPQ SI, $+0
-	JEQ  summed1whole0placed
-	LEAQ 8(R10), R8
-	MOVQ (R10), R10
-	SHLQ $0x02, R10
-
-summed1whole0placed:
-	CMPQ   BX, $+0
-	JEQ    summed1whole0biased
-	VADDPS Y12, Y0, Y0
-
-summed1whole0biased:
-	CMPQ    CX, $+0
-	JEQ     summed1whole0added
-	VMOVUPS (CX)(R10*1), Y14
+	JNE     summed1addedRagged
+	MOVQ    product32_Bias+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed1addedWholeBias
+	VMOVUPS (R11), Y14
 	VADDPS  Y14, Y0, Y0
-
-summed1whole0added:
-	CMPQ   DX, $+0
-	JEQ    summed1whole0rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y0, Y14, Y0
-
-summed1whole0rectified:
-	VMOVUPS Y0, (AX)(R10*1)
-	CMPQ    R11, $+1
-	JEQ     summed1wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1whole1placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed1whole1placed:
-	CMPQ   BX, $+0
-	JEQ    summed1whole1biased
-	VADDPS Y12, Y2, Y2
-
-summed1whole1biased:
-	CMPQ    CX, $+0
-	JEQ     summed1whole1added
-	VMOVUPS (CX)(R10*1), Y14
 	VADDPS  Y14, Y2, Y2
-
-summed1whole1added:
-	CMPQ   DX, $+0
-	JEQ    summed1whole1rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y2, Y14, Y2
-
-summed1whole1rectified:
-	VMOVUPS Y2, (AX)(R10*1)
-	CMPQ    R11, $+2
-	JEQ     summed1wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1whole2placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed1whole2placed:
-	CMPQ   BX, $+0
-	JEQ    summed1whole2biased
-	VADDPS Y12, Y4, Y4
-
-summed1whole2biased:
-	CMPQ    CX, $+0
-	JEQ     summed1whole2added
-	VMOVUPS (CX)(R10*1), Y14
 	VADDPS  Y14, Y4, Y4
-
-summed1whole2added:
-	CMPQ   DX, $+0
-	JEQ    summed1whole2rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y4, Y14, Y4
-
-summed1whole2rectified:
-	VMOVUPS Y4, (AX)(R10*1)
-	CMPQ    R11, $+3
-	JEQ     summed1wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1whole3placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed1whole3placed:
-	CMPQ   BX, $+0
-	JEQ    summed1whole3biased
-	VADDPS Y12, Y6, Y6
-
-summed1whole3biased:
-	CMPQ    CX, $+0
-	JEQ     summed1whole3added
-	VMOVUPS (CX)(R10*1), Y14
 	VADDPS  Y14, Y6, Y6
-
-summed1whole3added:
-	CMPQ   DX, $+0
-	JEQ    summed1whole3rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y6, Y14, Y6
-
-summed1whole3rectified:
-	VMOVUPS Y6, (AX)(R10*1)
-	CMPQ    R11, $+4
-	JEQ     summed1wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1whole4placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed1whole4placed:
-	CMPQ   BX, $+0
-	JEQ    summed1whole4biased
-	VADDPS Y12, Y8, Y8
-
-summed1whole4biased:
-	CMPQ    CX, $+0
-	JEQ     summed1whole4added
-	VMOVUPS (CX)(R10*1), Y14
 	VADDPS  Y14, Y8, Y8
-
-summed1whole4added:
-	CMPQ   DX, $+0
-	JEQ    summed1whole4rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y8, Y14, Y8
-
-summed1whole4rectified:
-	VMOVUPS Y8, (AX)(R10*1)
-	CMPQ    R11, $+5
-	JEQ     summed1wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1whole5placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed1whole5placed:
-	CMPQ   BX, $+0
-	JEQ    summed1whole5biased
-	VADDPS Y12, Y10, Y10
-
-summed1whole5biased:
-	CMPQ    CX, $+0
-	JEQ     summed1whole5added
-	VMOVUPS (CX)(R10*1), Y14
 	VADDPS  Y14, Y10, Y10
 
-summed1whole5added:
-	CMPQ   DX, $+0
-	JEQ    summed1whole5rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y10, Y14, Y10
+summed1addedWholeBias:
+	MOVQ    product32_Add+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed1addedWhole
+	VMOVUPS (R11)(AX*1), Y14
+	VADDPS  Y14, Y0, Y0
+	CMPQ    R9, $+1
+	JEQ     summed1addedWhole
+	VMOVUPS (R11)(BX*1), Y14
+	VADDPS  Y14, Y2, Y2
+	CMPQ    R9, $+2
+	JEQ     summed1addedWhole
+	VMOVUPS (R11)(CX*1), Y14
+	VADDPS  Y14, Y4, Y4
+	CMPQ    R9, $+3
+	JEQ     summed1addedWhole
+	VMOVUPS (R11)(DX*1), Y14
+	VADDPS  Y14, Y6, Y6
+	CMPQ    R9, $+4
+	JEQ     summed1addedWhole
+	VMOVUPS (R11)(SI*1), Y14
+	VADDPS  Y14, Y8, Y8
+	CMPQ    R9, $+5
+	JEQ     summed1addedWhole
+	VMOVUPS (R11)(R8*1), Y14
+	VADDPS  Y14, Y10, Y10
 
-summed1whole5rectified:
-	VMOVUPS Y10, (AX)(R10*1)
+summed1addedWhole:
+	JMP summed1added
 
-summed1wholestored:
-	MOVQ R8, 24(SP)
-	JMP  tile
-
-summed1ragged:
-	MOVQ       product32_C+0(DI), AX
-	MOVQ       product32_Bias+0(DI), BX
-	MOVQ       product32_Add+0(DI), CX
-	MOVBQZX    product32_ReLU+0(DI), DX
-	MOVQ       product32_CRows+0(DI), SI
-	MOVQ       24(SP), R8
-	MOVQ       product32_CStride+0(DI), R9
-	SHLQ       $0x02, R9
-	MOVQ       8(SP), R11
-	CMPQ       BX, $+0
-	JEQ        summed1raggedrows
-	VMASKMOVPS (BX), Y15, Y12
-
-summed1raggedrows:
-	MOVQ R8, R10
-	ADDQ R9, R8
-	CMPQ SI, $+0
-	JEQ  summed1ragged0placed
-	LEAQ 8(R10), R8
-	MOVQ (R10), R10
-	SHLQ $0x02, R10
-
-summed1ragged0placed:
-	CMPQ   BX, $+0
-	JEQ    summed1ragged0biased
-	VADDPS Y12, Y0, Y0
-
-summed1ragged0biased:
-	CMPQ       CX, $+0
-	JEQ        summed1ragged0added
-	VMASKMOVPS (CX)(R10*1), Y15, Y14
+summed1addedRagged:
+	MOVQ       product32_Bias+0(DI), R11
+	CMPQ       R11, $+0
+	JEQ        summed1addedTailBias
+	VMASKMOVPS (R11), Y15, Y14
 	VADDPS     Y14, Y0, Y0
-
-summed1ragged0added:
-	CMPQ   DX, $+0
-	JEQ    summed1ragged0rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y0, Y14, Y0
-
-summed1ragged0rectified:
-	VMASKMOVPS Y0, Y15, (AX)(R10*1)
-	CMPQ       R11, $+1
-	JEQ        summed1raggedstored
-	MOVQ       R8, R10
-	ADDQ       R9, R8
-	CMPQ       SI, $+0
-	JEQ        summed1ragged1placed
-	LEAQ       8(R10), R8
-	MOVQ       (R10), R10
-	SHLQ       $0x02, R10
-
-summed1ragged1placed:
-	CMPQ   BX, $+0
-	JEQ    summed1ragged1biased
-	VADDPS Y12, Y2, Y2
-
-summed1ragged1biased:
-	CMPQ       CX, $+0
-	JEQ        summed1ragged1added
-	VMASKMOVPS (CX)(R10*1), Y15, Y14
 	VADDPS     Y14, Y2, Y2
-
-summed1ragged1added:
-	CMPQ   DX, $+0
-	JEQ    summed1ragged1rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y2, Y14, Y2
-
-summed1ragged1rectified:
-	VMASKMOVPS Y2, Y15, (AX)(R10*1)
-	CMPQ       R11, $+2
-	JEQ        summed1raggedstored
-	MOVQ       R8, R10
-	ADDQ       R9, R8
-	CMPQ       SI, $+0
-	JEQ        summed1ragged2placed
-	LEAQ       8(R10), R8
-	MOVQ       (R10), R10
-	SHLQ       $0x02, R10
-
-summed1ragged2placed:
-	CMPQ   BX, $+0
-	JEQ    summed1ragged2biased
-	VADDPS Y12, Y4, Y4
-
-summed1ragged2biased:
-	CMPQ       CX, $+0
-	JEQ        summed1ragged2added
-	VMASKMOVPS (CX)(R10*1), Y15, Y14
 	VADDPS     Y14, Y4, Y4
-
-summed1ragged2added:
-	CMPQ   DX, $+0
-	JEQ    summed1ragged2rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y4, Y14, Y4
-
-summed1ragged2rectified:
-	VMASKMOVPS Y4, Y15, (AX)(R10*1)
-	CMPQ       R11, $+3
-	JEQ        summed1raggedstored
-	MOVQ       R8, R10
-	ADDQ       R9, R8
-	CMPQ       SI, $+0
-	JEQ        summed1ragged3placed
-	LEAQ       8(R10), R8
-	MOVQ       (R10), R10
-	SHLQ       $0x02, R10
-
-summed1ragged3placed:
-	CMPQ   BX, $+0
-	JEQ    summed1ragged3biased
-	VADDPS Y12, Y6, Y6
-
-summed1ragged3biased:
-	CMPQ       CX, $+0
-	JEQ        summed1ragged3added
-	VMASKMOVPS (CX)(R10*1), Y15, Y14
 	VADDPS     Y14, Y6, Y6
-
-summed1ragged3added:
-	CMPQ   DX, $+0
-	JEQ    summed1ragged3rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y6, Y14, Y6
-
-summed1ragged3rectified:
-	VMASKMOVPS Y6, Y15, (AX)(R10*1)
-	CMPQ       R11, $+4
-	JEQ        summed1raggedstored
-	MOVQ       R8, R10
-	ADDQ       R9, R8
-	CMPQ       SI, $+0
-	JEQ        summed1ragged4placed
-	LEAQ       8(R10), R8
-	MOVQ       (R10), R10
-	SHLQ       $0x02, R10
-
-summed1ragged4placed:
-	CMPQ   BX, $+0
-	JEQ    summed1ragged4biased
-	VADDPS Y12, Y8, Y8
-
-summed1ragged4biased:
-	CMPQ       CX, $+0
-	JEQ        summed1ragged4added
-	VMASKMOVPS (CX)(R10*1), Y15, Y14
 	VADDPS     Y14, Y8, Y8
-
-summed1ragged4added:
-	CMPQ   DX, $+0
-	JEQ    summed1ragged4rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y8, Y14, Y8
-
-summed1ragged4rectified:
-	VMASKMOVPS Y8, Y15, (AX)(R10*1)
-	CMPQ       R11, $+5
-	JEQ        summed1raggedstored
-	MOVQ       R8, R10
-	ADDQ       R9, R8
-	CMPQ       SI, $+0
-	JEQ        summed1ragged5placed
-	LEAQ       8(R10), R8
-	MOVQ       (R10), R10
-	SHLQ       $0x02, R10
-
-summed1ragged5placed:
-	CMPQ   BX, $+0
-	JEQ    summed1ragged5biased
-	VADDPS Y12, Y10, Y10
-
-summed1ragged5biased:
-	CMPQ       CX, $+0
-	JEQ        summed1ragged5added
-	VMASKMOVPS (CX)(R10*1), Y15, Y14
 	VADDPS     Y14, Y10, Y10
 
-summed1ragged5added:
-	CMPQ   DX, $+0
-	JEQ    summed1ragged5rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y10, Y14, Y10
+summed1addedTailBias:
+	MOVQ       product32_Add+0(DI), R11
+	CMPQ       R11, $+0
+	JEQ        summed1addedTail
+	VMASKMOVPS (R11)(AX*1), Y15, Y14
+	VADDPS     Y14, Y0, Y0
+	CMPQ       R9, $+1
+	JEQ        summed1addedTail
+	VMASKMOVPS (R11)(BX*1), Y15, Y14
+	VADDPS     Y14, Y2, Y2
+	CMPQ       R9, $+2
+	JEQ        summed1addedTail
+	VMASKMOVPS (R11)(CX*1), Y15, Y14
+	VADDPS     Y14, Y4, Y4
+	CMPQ       R9, $+3
+	JEQ        summed1addedTail
+	VMASKMOVPS (R11)(DX*1), Y15, Y14
+	VADDPS     Y14, Y6, Y6
+	CMPQ       R9, $+4
+	JEQ        summed1addedTail
+	VMASKMOVPS (R11)(SI*1), Y15, Y14
+	VADDPS     Y14, Y8, Y8
+	CMPQ       R9, $+5
+	JEQ        summed1addedTail
+	VMASKMOVPS (R11)(R8*1), Y15, Y14
+	VADDPS     Y14, Y10, Y10
 
-summed1ragged5rectified:
-	VMASKMOVPS Y10, Y15, (AX)(R10*1)
+summed1addedTail:
+summed1added:
+	MOVQ         product32_Rectifier+0(DI), R13
+	CMPQ         R13, $+0
+	JEQ          summed1rectified
+	CMPQ         R13, $+3
+	JGE          summed1rectified3
+	VXORPS       X12, X12, X12
+	VMAXPS       Y0, Y12, Y0
+	VMAXPS       Y2, Y12, Y2
+	VMAXPS       Y4, Y12, Y4
+	VMAXPS       Y6, Y12, Y6
+	VMAXPS       Y8, Y12, Y8
+	VMAXPS       Y10, Y12, Y10
+	CMPQ         R13, $+2
+	JNE          summed1rectified
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y0, Y12, Y0
+	VMINPS       Y2, Y12, Y2
+	VMINPS       Y4, Y12, Y4
+	VMINPS       Y6, Y12, Y6
+	VMINPS       Y8, Y12, Y8
+	VMINPS       Y10, Y12, Y10
+	JMP          summed1rectified
 
-summed1raggedstored:
-	MOVQ R8, 24(SP)
-	JMP  tile
+summed1rectified3:
+	CMPQ         R13, $+4
+	JEQ          summed1rectified4
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMULPS       Y12, Y0, Y14
+	VMAXPS       Y0, Y14, Y0
+	VMULPS       Y12, Y2, Y14
+	VMAXPS       Y2, Y14, Y2
+	VMULPS       Y12, Y4, Y14
+	VMAXPS       Y4, Y14, Y4
+	VMULPS       Y12, Y6, Y14
+	VMAXPS       Y6, Y14, Y6
+	VMULPS       Y12, Y8, Y14
+	VMAXPS       Y8, Y14, Y8
+	VMULPS       Y12, Y10, Y14
+	VMAXPS       Y10, Y14, Y10
+	JMP          summed1rectified
+
+summed1rectified4:
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y0, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y0, Y0
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y2, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y2, Y2
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y4, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y4, Y4
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y6, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y6, Y6
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y8, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y8, Y8
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y10, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y10, Y10
+
+summed1rectified:
+	MOVQ    product32_C+0(DI), R11
+	MOVQ    product32_Cols+0(DI), R13
+	CMPQ    R13, $+8
+	JNE     summed1storedRagged
+	VMOVUPS Y0, (R11)(AX*1)
+	CMPQ    R9, $+1
+	JEQ     summed1storedWhole
+	VMOVUPS Y2, (R11)(BX*1)
+	CMPQ    R9, $+2
+	JEQ     summed1storedWhole
+	VMOVUPS Y4, (R11)(CX*1)
+	CMPQ    R9, $+3
+	JEQ     summed1storedWhole
+	VMOVUPS Y6, (R11)(DX*1)
+	CMPQ    R9, $+4
+	JEQ     summed1storedWhole
+	VMOVUPS Y8, (R11)(SI*1)
+	CMPQ    R9, $+5
+	JEQ     summed1storedWhole
+	VMOVUPS Y10, (R11)(R8*1)
+
+summed1storedWhole:
+	JMP summed1stored
+
+summed1storedRagged:
+	VMASKMOVPS Y0, Y15, (R11)(AX*1)
+	CMPQ       R9, $+1
+	JEQ        summed1storedTail
+	VMASKMOVPS Y2, Y15, (R11)(BX*1)
+	CMPQ       R9, $+2
+	JEQ        summed1storedTail
+	VMASKMOVPS Y4, Y15, (R11)(CX*1)
+	CMPQ       R9, $+3
+	JEQ        summed1storedTail
+	VMASKMOVPS Y6, Y15, (R11)(DX*1)
+	CMPQ       R9, $+4
+	JEQ        summed1storedTail
+	VMASKMOVPS Y8, Y15, (R11)(SI*1)
+	CMPQ       R9, $+5
+	JEQ        summed1storedTail
+	VMASKMOVPS Y10, Y15, (R11)(R8*1)
+
+summed1storedTail:
+summed1stored:
+	JMP tile
 
 done:
 	VZEROUPPER
@@ -5693,70 +5291,76 @@ picked:
 	MOVQ R13, (SP)
 	MOVQ product32_A+0(DI), R11
 	MOVQ 16(SP), R9
-	MOVQ product32_ARows+0(DI), R13
-	CMPQ R13, $+0
-	JEQ  strided
+	MOVQ product32_ARows+0(DI), R10
+	CMPQ R10, $+0
+	JEQ  pointedStrided
 	MOVQ (R9), AX
 	SHLQ $0x02, AX
-	ADDQ R11, AX
 	ADDQ $+8, R9
+	ADDQ R11, AX
 	CMPQ R14, $+1
 	JEQ  pointed
 	MOVQ (R9), BX
 	SHLQ $0x02, BX
-	ADDQ R11, BX
 	ADDQ $+8, R9
+	ADDQ R11, BX
 	CMPQ R14, $+2
 	JEQ  pointed
 	MOVQ (R9), CX
 	SHLQ $0x02, CX
-	ADDQ R11, CX
 	ADDQ $+8, R9
+	ADDQ R11, CX
 	CMPQ R14, $+3
 	JEQ  pointed
 	MOVQ (R9), DX
 	SHLQ $0x02, DX
-	ADDQ R11, DX
 	ADDQ $+8, R9
+	ADDQ R11, DX
 	CMPQ R14, $+4
 	JEQ  pointed
 	MOVQ (R9), SI
 	SHLQ $0x02, SI
-	ADDQ R11, SI
 	ADDQ $+8, R9
+	ADDQ R11, SI
 	CMPQ R14, $+5
 	JEQ  pointed
 	MOVQ (R9), R8
 	SHLQ $0x02, R8
-	ADDQ R11, R8
 	ADDQ $+8, R9
+	ADDQ R11, R8
 	JMP  pointed
 
-strided:
+pointedStrided:
 	MOVQ product32_AStride+0(DI), R10
 	SHLQ $0x02, R10
-	LEAQ (R11)(R9*1), AX
+	MOVQ R9, AX
 	ADDQ R10, R9
+	ADDQ R11, AX
 	CMPQ R14, $+1
 	JEQ  pointed
-	LEAQ (R11)(R9*1), BX
+	MOVQ R9, BX
 	ADDQ R10, R9
+	ADDQ R11, BX
 	CMPQ R14, $+2
 	JEQ  pointed
-	LEAQ (R11)(R9*1), CX
+	MOVQ R9, CX
 	ADDQ R10, R9
+	ADDQ R11, CX
 	CMPQ R14, $+3
 	JEQ  pointed
-	LEAQ (R11)(R9*1), DX
+	MOVQ R9, DX
 	ADDQ R10, R9
+	ADDQ R11, DX
 	CMPQ R14, $+4
 	JEQ  pointed
-	LEAQ (R11)(R9*1), SI
+	MOVQ R9, SI
 	ADDQ R10, R9
+	ADDQ R11, SI
 	CMPQ R14, $+5
 	JEQ  pointed
-	LEAQ (R11)(R9*1), R8
+	MOVQ R9, R8
 	ADDQ R10, R9
+	ADDQ R11, R8
 
 pointed:
 	MOVQ         R9, 16(SP)
@@ -6178,391 +5782,291 @@ summed2:
 	VMOVQ        R13, X15
 	VPBROADCASTD X15, Y15
 	VPCMPGTD     laneNumbers<>+0(SB), Y15, Y15
-	MOVQ         product32_Cols+0(DI), R13
-	CMPQ         R13, $+8
-	JNE          summed2ragged
-	MOVQ         product32_C+0(DI), AX
-	MOVQ         product32_Bias+0(DI), BX
-	MOVQ         product32_Add+0(DI), CX
-	MOVBQZX      product32_ReLU+0(DI), DX
-	MOVQ         product32_CRows+0(DI), SI
-	MOVQ         24(SP), R8
-	MOVQ         product32_CStride+0(DI), R9
-	SHLQ         $0x02, R9
-	MOVQ         8(SP), R11
-	CMPQ         BX, $+0
-	JEQ          summed2wholerows
-	VMOVUPS      (BX), Y12
+	MOVQ         8(SP), R9
+	MOVQ         24(SP), R10
+	MOVQ         product32_CRows+0(DI), R11
+	CMPQ         R11, $+0
+	JEQ          summed2locatedStrided
+	MOVQ         (R10), AX
+	SHLQ         $0x02, AX
+	ADDQ         $+8, R10
+	CMPQ         R9, $+1
+	JEQ          summed2located
+	MOVQ         (R10), BX
+	SHLQ         $0x02, BX
+	ADDQ         $+8, R10
+	CMPQ         R9, $+2
+	JEQ          summed2located
+	MOVQ         (R10), CX
+	SHLQ         $0x02, CX
+	ADDQ         $+8, R10
+	CMPQ         R9, $+3
+	JEQ          summed2located
+	MOVQ         (R10), DX
+	SHLQ         $0x02, DX
+	ADDQ         $+8, R10
+	CMPQ         R9, $+4
+	JEQ          summed2located
+	MOVQ         (R10), SI
+	SHLQ         $0x02, SI
+	ADDQ         $+8, R10
+	CMPQ         R9, $+5
+	JEQ          summed2located
+	MOVQ         (R10), R8
+	SHLQ         $0x02, R8
+	ADDQ         $+8, R10
+	JMP          summed2located
 
-summed2wholerows:
-	MOVQ R8, R10
-	ADDQ R9, R8
-	CMPQ SI, $+0
-	JEQ  summed2whole0placed
-	LEAQ 8(R10), R8
-	MOVQ (R10), R10
-	SHLQ $0x02, R10
+summed2locatedStrided:
+	MOVQ product32_CStride+0(DI), R11
+	SHLQ $0x02, R11
+	MOVQ R10, AX
+	ADDQ R11, R10
+	CMPQ R9, $+1
+	JEQ  summed2located
+	MOVQ R10, BX
+	ADDQ R11, R10
+	CMPQ R9, $+2
+	JEQ  summed2located
+	MOVQ R10, CX
+	ADDQ R11, R10
+	CMPQ R9, $+3
+	JEQ  summed2located
+	MOVQ R10, DX
+	ADDQ R11, R10
+	CMPQ R9, $+4
+	JEQ  summed2located
+	MOVQ R10, SI
+	ADDQ R11, R10
+	CMPQ R9, $+5
+	JEQ  summed2located
+	MOVQ R10, R8
+	ADDQ R11, R10
 
-summed2whole0placed:
-	CMPQ   BX, $+0
-	JEQ    summed2whole0biased
-	VADDPS Y12, Y0, Y0
-
-summed2whole0biased:
-	CMPQ    CX, $+0
-	JEQ     summed2whole0added
-	VMOVUPS (CX)(R10*1), Y14
+summed2located:
+	MOVQ    R10, 24(SP)
+	MOVQ    product32_Cols+0(DI), R13
+	CMPQ    R13, $+8
+	JNE     summed2addedRagged
+	MOVQ    product32_Bias+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed2addedWholeBias
+	VMOVUPS (R11), Y14
 	VADDPS  Y14, Y0, Y0
-
-summed2whole0added:
-	CMPQ   DX, $+0
-	JEQ    summed2whole0rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y0, Y14, Y0
-
-summed2whole0rectified:
-	VMOVUPS Y0, (AX)(R10*1)
-	CMPQ    R11, $+1
-	JEQ     summed2wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2whole1placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed2whole1placed:
-	CMPQ   BX, $+0
-	JEQ    summed2whole1biased
-	VADDPS Y12, Y2, Y2
-
-summed2whole1biased:
-	CMPQ    CX, $+0
-	JEQ     summed2whole1added
-	VMOVUPS (CX)(R10*1), Y14
 	VADDPS  Y14, Y2, Y2
-
-summed2whole1added:
-	CMPQ   DX, $+0
-	JEQ    summed2whole1rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y2, Y14, Y2
-
-summed2whole1rectified:
-	VMOVUPS Y2, (AX)(R10*1)
-	CMPQ    R11, $+2
-	JEQ     summed2wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2whole2placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed2whole2placed:
-	CMPQ   BX, $+0
-	JEQ    summed2whole2biased
-	VADDPS Y12, Y4, Y4
-
-summed2whole2biased:
-	CMPQ    CX, $+0
-	JEQ     summed2whole2added
-	VMOVUPS (CX)(R10*1), Y14
 	VADDPS  Y14, Y4, Y4
-
-summed2whole2added:
-	CMPQ   DX, $+0
-	JEQ    summed2whole2rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y4, Y14, Y4
-
-summed2whole2rectified:
-	VMOVUPS Y4, (AX)(R10*1)
-	CMPQ    R11, $+3
-	JEQ     summed2wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2whole3placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed2whole3placed:
-	CMPQ   BX, $+0
-	JEQ    summed2whole3biased
-	VADDPS Y12, Y6, Y6
-
-summed2whole3biased:
-	CMPQ    CX, $+0
-	JEQ     summed2whole3added
-	VMOVUPS (CX)(R10*1), Y14
 	VADDPS  Y14, Y6, Y6
-
-summed2whole3added:
-	CMPQ   DX, $+0
-	JEQ    summed2whole3rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y6, Y14, Y6
-
-summed2whole3rectified:
-	VMOVUPS Y6, (AX)(R10*1)
-	CMPQ    R11, $+4
-	JEQ     summed2wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2whole4placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed2whole4placed:
-	CMPQ   BX, $+0
-	JEQ    summed2whole4biased
-	VADDPS Y12, Y8, Y8
-
-summed2whole4biased:
-	CMPQ    CX, $+0
-	JEQ     summed2whole4added
-	VMOVUPS (CX)(R10*1), Y14
 	VADDPS  Y14, Y8, Y8
-
-summed2whole4added:
-	CMPQ   DX, $+0
-	JEQ    summed2whole4rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y8, Y14, Y8
-
-summed2whole4rectified:
-	VMOVUPS Y8, (AX)(R10*1)
-	CMPQ    R11, $+5
-	JEQ     summed2wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2whole5placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed2whole5placed:
-	CMPQ   BX, $+0
-	JEQ    summed2whole5biased
-	VADDPS Y12, Y10, Y10
-
-summed2whole5biased:
-	CMPQ    CX, $+0
-	JEQ     summed2whole5added
-	VMOVUPS (CX)(R10*1), Y14
 	VADDPS  Y14, Y10, Y10
 
-summed2whole5added:
-	CMPQ   DX, $+0
-	JEQ    summed2whole5rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y10, Y14, Y10
+summed2addedWholeBias:
+	MOVQ    product32_Add+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(AX*1), Y14
+	VADDPS  Y14, Y0, Y0
+	CMPQ    R9, $+1
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(BX*1), Y14
+	VADDPS  Y14, Y2, Y2
+	CMPQ    R9, $+2
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(CX*1), Y14
+	VADDPS  Y14, Y4, Y4
+	CMPQ    R9, $+3
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(DX*1), Y14
+	VADDPS  Y14, Y6, Y6
+	CMPQ    R9, $+4
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(SI*1), Y14
+	VADDPS  Y14, Y8, Y8
+	CMPQ    R9, $+5
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(R8*1), Y14
+	VADDPS  Y14, Y10, Y10
 
-summed2whole5rectified:
-	VMOVUPS Y10, (AX)(R10*1)
+summed2addedWhole:
+	JMP summed2added
 
-summed2wholestored:
-	MOVQ R8, 24(SP)
-	JMP  tile
-
-summed2ragged:
-	MOVQ       product32_C+0(DI), AX
-	MOVQ       product32_Bias+0(DI), BX
-	MOVQ       product32_Add+0(DI), CX
-	MOVBQZX    product32_ReLU+0(DI), DX
-	MOVQ       product32_CRows+0(DI), SI
-	MOVQ       24(SP), R8
-	MOVQ       product32_CStride+0(DI), R9
-	SHLQ       $0x02, R9
-	MOVQ       8(SP), R11
-	CMPQ       BX, $+0
-	JEQ        summed2raggedrows
-	VMASKMOVPS (BX), Y15, Y12
-
-summed2raggedrows:
-	MOVQ R8, R10
-	ADDQ R9, R8
-	CMPQ SI, $+0
-	JEQ  summed2ragged0placed
-	LEAQ 8(R10), R8
-	MOVQ (R10), R10
-	SHLQ $0x02, R10
-
-summed2ragged0placed:
-	CMPQ   BX, $+0
-	JEQ    summed2ragged0biased
-	VADDPS Y12, Y0, Y0
-
-summed2ragged0biased:
-	CMPQ       CX, $+0
-	JEQ        summed2ragged0added
-	VMASKMOVPS (CX)(R10*1), Y15, Y14
+summed2addedRagged:
+	MOVQ       product32_Bias+0(DI), R11
+	CMPQ       R11, $+0
+	JEQ        summed2addedTailBias
+	VMASKMOVPS (R11), Y15, Y14
 	VADDPS     Y14, Y0, Y0
-
-summed2ragged0added:
-	CMPQ   DX, $+0
-	JEQ    summed2ragged0rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y0, Y14, Y0
-
-summed2ragged0rectified:
-	VMASKMOVPS Y0, Y15, (AX)(R10*1)
-	CMPQ       R11, $+1
-	JEQ        summed2raggedstored
-	MOVQ       R8, R10
-	ADDQ       R9, R8
-	CMPQ       SI, $+0
-	JEQ        summed2ragged1placed
-	LEAQ       8(R10), R8
-	MOVQ       (R10), R10
-	SHLQ       $0x02, R10
-
-summed2ragged1placed:
-	CMPQ   BX, $+0
-	JEQ    summed2ragged1biased
-	VADDPS Y12, Y2, Y2
-
-summed2ragged1biased:
-	CMPQ       CX, $+0
-	JEQ        summed2ragged1added
-	VMASKMOVPS (CX)(R10*1), Y15, Y14
 	VADDPS     Y14, Y2, Y2
-
-summed2ragged1added:
-	CMPQ   DX, $+0
-	JEQ    summed2ragged1rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y2, Y14, Y2
-
-summed2ragged1rectified:
-	VMASKMOVPS Y2, Y15, (AX)(R10*1)
-	CMPQ       R11, $+2
-	JEQ        summed2raggedstored
-	MOVQ       R8, R10
-	ADDQ       R9, R8
-	CMPQ       SI, $+0
-	JEQ        summed2ragged2placed
-	LEAQ       8(R10), R8
-	MOVQ       (R10), R10
-	SHLQ       $0x02, R10
-
-summed2ragged2placed:
-	CMPQ   BX, $+0
-	JEQ    summed2ragged2biased
-	VADDPS Y12, Y4, Y4
-
-summed2ragged2biased:
-	CMPQ       CX, $+0
-	JEQ        summed2ragged2added
-	VMASKMOVPS (CX)(R10*1), Y15, Y14
 	VADDPS     Y14, Y4, Y4
-
-summed2ragged2added:
-	CMPQ   DX, $+0
-	JEQ    summed2ragged2rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y4, Y14, Y4
-
-summed2ragged2rectified:
-	VMASKMOVPS Y4, Y15, (AX)(R10*1)
-	CMPQ       R11, $+3
-	JEQ        summed2raggedstored
-	MOVQ       R8, R10
-	ADDQ       R9, R8
-	CMPQ       SI, $+0
-	JEQ        summed2ragged3placed
-	LEAQ       8(R10), R8
-	MOVQ       (R10), R10
-	SHLQ       $0x02, R10
-
-summed2ragged3placed:
-	CMPQ   BX, $+0
-	JEQ    summed2ragged3biased
-	VADDPS Y12, Y6, Y6
-
-summed2ragged3biased:
-	CMPQ       CX, $+0
-	JEQ        summed2ragged3added
-	VMASKMOVPS (CX)(R10*1), Y15, Y14
 	VADDPS     Y14, Y6, Y6
-
-summed2ragged3added:
-	CMPQ   DX, $+0
-	JEQ    summed2ragged3rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y6, Y14, Y6
-
-summed2ragged3rectified:
-	VMASKMOVPS Y6, Y15, (AX)(R10*1)
-	CMPQ       R11, $+4
-	JEQ        summed2raggedstored
-	MOVQ       R8, R10
-	ADDQ       R9, R8
-	CMPQ       SI, $+0
-	JEQ        summed2ragged4placed
-	LEAQ       8(R10), R8
-	MOVQ       (R10), R10
-	SHLQ       $0x02, R10
-
-summed2ragged4placed:
-	CMPQ   BX, $+0
-	JEQ    summed2ragged4biased
-	VADDPS Y12, Y8, Y8
-
-summed2ragged4biased:
-	CMPQ       CX, $+0
-	JEQ        summed2ragged4added
-	VMASKMOVPS (CX)(R10*1), Y15, Y14
 	VADDPS     Y14, Y8, Y8
-
-summed2ragged4added:
-	CMPQ   DX, $+0
-	JEQ    summed2ragged4rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y8, Y14, Y8
-
-summed2ragged4rectified:
-	VMASKMOVPS Y8, Y15, (AX)(R10*1)
-	CMPQ       R11, $+5
-	JEQ        summed2raggedstored
-	MOVQ       R8, R10
-	ADDQ       R9, R8
-	CMPQ       SI, $+0
-	JEQ        summed2ragged5placed
-	LEAQ       8(R10), R8
-	MOVQ       (R10), R10
-	SHLQ       $0x02, R10
-
-summed2ragged5placed:
-	CMPQ   BX, $+0
-	JEQ    summed2ragged5biased
-	VADDPS Y12, Y10, Y10
-
-summed2ragged5biased:
-	CMPQ       CX, $+0
-	JEQ        summed2ragged5added
-	VMASKMOVPS (CX)(R10*1), Y15, Y14
 	VADDPS     Y14, Y10, Y10
 
-summed2ragged5added:
-	CMPQ   DX, $+0
-	JEQ    summed2ragged5rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y10, Y14, Y10
+summed2addedTailBias:
+	MOVQ       product32_Add+0(DI), R11
+	CMPQ       R11, $+0
+	JEQ        summed2addedTail
+	VMASKMOVPS (R11)(AX*1), Y15, Y14
+	VADDPS     Y14, Y0, Y0
+	CMPQ       R9, $+1
+	JEQ        summed2addedTail
+	VMASKMOVPS (R11)(BX*1), Y15, Y14
+	VADDPS     Y14, Y2, Y2
+	CMPQ       R9, $+2
+	JEQ        summed2addedTail
+	VMASKMOVPS (R11)(CX*1), Y15, Y14
+	VADDPS     Y14, Y4, Y4
+	CMPQ       R9, $+3
+	JEQ        summed2addedTail
+	VMASKMOVPS (R11)(DX*1), Y15, Y14
+	VADDPS     Y14, Y6, Y6
+	CMPQ       R9, $+4
+	JEQ        summed2addedTail
+	VMASKMOVPS (R11)(SI*1), Y15, Y14
+	VADDPS     Y14, Y8, Y8
+	CMPQ       R9, $+5
+	JEQ        summed2addedTail
+	VMASKMOVPS (R11)(R8*1), Y15, Y14
+	VADDPS     Y14, Y10, Y10
 
-summed2ragged5rectified:
-	VMASKMOVPS Y10, Y15, (AX)(R10*1)
+summed2addedTail:
+summed2added:
+	MOVQ         product32_Rectifier+0(DI), R13
+	CMPQ         R13, $+0
+	JEQ          summed2rectified
+	CMPQ         R13, $+3
+	JGE          summed2rectified3
+	VXORPS       X12, X12, X12
+	VMAXPS       Y0, Y12, Y0
+	VMAXPS       Y2, Y12, Y2
+	VMAXPS       Y4, Y12, Y4
+	VMAXPS       Y6, Y12, Y6
+	VMAXPS       Y8, Y12, Y8
+	VMAXPS       Y10, Y12, Y10
+	CMPQ         R13, $+2
+	JNE          summed2rectified
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y0, Y12, Y0
+	VMINPS       Y2, Y12, Y2
+	VMINPS       Y4, Y12, Y4
+	VMINPS       Y6, Y12, Y6
+	VMINPS       Y8, Y12, Y8
+	VMINPS       Y10, Y12, Y10
+	JMP          summed2rectified
 
-summed2raggedstored:
-	MOVQ R8, 24(SP)
-	JMP  tile
+summed2rectified3:
+	CMPQ         R13, $+4
+	JEQ          summed2rectified4
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMULPS       Y12, Y0, Y14
+	VMAXPS       Y0, Y14, Y0
+	VMULPS       Y12, Y2, Y14
+	VMAXPS       Y2, Y14, Y2
+	VMULPS       Y12, Y4, Y14
+	VMAXPS       Y4, Y14, Y4
+	VMULPS       Y12, Y6, Y14
+	VMAXPS       Y6, Y14, Y6
+	VMULPS       Y12, Y8, Y14
+	VMAXPS       Y8, Y14, Y8
+	VMULPS       Y12, Y10, Y14
+	VMAXPS       Y10, Y14, Y10
+	JMP          summed2rectified
+
+summed2rectified4:
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y0, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y0, Y0
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y2, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y2, Y2
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y4, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y4, Y4
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y6, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y6, Y6
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y8, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y8, Y8
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y10, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y10, Y10
+
+summed2rectified:
+	MOVQ    product32_C+0(DI), R11
+	MOVQ    product32_Cols+0(DI), R13
+	CMPQ    R13, $+8
+	JNE     summed2storedRagged
+	VMOVUPS Y0, (R11)(AX*1)
+	CMPQ    R9, $+1
+	JEQ     summed2storedWhole
+	VMOVUPS Y2, (R11)(BX*1)
+	CMPQ    R9, $+2
+	JEQ     summed2storedWhole
+	VMOVUPS Y4, (R11)(CX*1)
+	CMPQ    R9, $+3
+	JEQ     summed2storedWhole
+	VMOVUPS Y6, (R11)(DX*1)
+	CMPQ    R9, $+4
+	JEQ     summed2storedWhole
+	VMOVUPS Y8, (R11)(SI*1)
+	CMPQ    R9, $+5
+	JEQ     summed2storedWhole
+	VMOVUPS Y10, (R11)(R8*1)
+
+summed2storedWhole:
+	JMP summed2stored
+
+summed2storedRagged:
+	VMASKMOVPS Y0, Y15, (R11)(AX*1)
+	CMPQ       R9, $+1
+	JEQ        summed2storedTail
+	VMASKMOVPS Y2, Y15, (R11)(BX*1)
+	CMPQ       R9, $+2
+	JEQ        summed2storedTail
+	VMASKMOVPS Y4, Y15, (R11)(CX*1)
+	CMPQ       R9, $+3
+	JEQ        summed2storedTail
+	VMASKMOVPS Y6, Y15, (R11)(DX*1)
+	CMPQ       R9, $+4
+	JEQ        summed2storedTail
+	VMASKMOVPS Y8, Y15, (R11)(SI*1)
+	CMPQ       R9, $+5
+	JEQ        summed2storedTail
+	VMASKMOVPS Y10, Y15, (R11)(R8*1)
+
+summed2storedTail:
+summed2stored:
+	JMP tile
 
 width1:
 	VXORPS       X0, X0, X0
@@ -6910,391 +6414,291 @@ summed1:
 	VMOVQ        R13, X15
 	VPBROADCASTD X15, Y15
 	VPCMPGTD     laneNumbers<>+0(SB), Y15, Y15
-	MOVQ         product32_Cols+0(DI), R13
-	CMPQ         R13, $+8
-	JNE          summed1ragged
-	MOVQ         product32_C+0(DI), AX
-	MOVQ         product32_Bias+0(DI), BX
-	MOVQ         product32_Add+0(DI), CX
-	MOVBQZX      product32_ReLU+0(DI), DX
-	MOVQ         product32_CRows+0(DI), SI
-	MOVQ         24(SP), R8
-	MOVQ         product32_CStride+0(DI), R9
-	SHLQ         $0x02, R9
-	MOVQ         8(SP), R11
-	CMPQ         BX, $+0
-	JEQ          summed1wholerows
-	VMOVUPS      (BX), Y12
+	MOVQ         8(SP), R9
+	MOVQ         24(SP), R10
+	MOVQ         product32_CRows+0(DI), R11
+	CMPQ         R11, $+0
+	JEQ          summed1locatedStrided
+	MOVQ         (R10), AX
+	SHLQ         $0x02, AX
+	ADDQ         $+8, R10
+	CMPQ         R9, $+1
+	JEQ          summed1located
+	MOVQ         (R10), BX
+	SHLQ         $0x02, BX
+	ADDQ         $+8, R10
+	CMPQ         R9, $+2
+	JEQ          summed1located
+	MOVQ         (R10), CX
+	SHLQ         $0x02, CX
+	ADDQ         $+8, R10
+	CMPQ         R9, $+3
+	JEQ          summed1located
+	MOVQ         (R10), DX
+	SHLQ         $0x02, DX
+	ADDQ         $+8, R10
+	CMPQ         R9, $+4
+	JEQ          summed1located
+	MOVQ         (R10), SI
+	SHLQ         $0x02, SI
+	ADDQ         $+8, R10
+	CMPQ         R9, $+5
+	JEQ          summed1located
+	MOVQ         (R10), R8
+	SHLQ         $0x02, R8
+	ADDQ         $+8, R10
+	JMP          summed1located
 
-summed1wholerows:
-	MOVQ R8, R10
-	ADDQ R9, R8
-	CMPQ SI, $+0
-	JEQ  summed1whole0placed
-	LEAQ 8(R10), R8
-	MOVQ (R10), R10
-	SHLQ $0x02, R10
+summed1locatedStrided:
+	MOVQ product32_CStride+0(DI), R11
+	SHLQ $0x02, R11
+	MOVQ R10, AX
+	ADDQ R11, R10
+	CMPQ R9, $+1
+	JEQ  summed1located
+	MOVQ R10, BX
+	ADDQ R11, R10
+	CMPQ R9, $+2
+	JEQ  summed1located
+	MOVQ R10, CX
+	ADDQ R11, R10
+	CMPQ R9, $+3
+	JEQ  summed1located
+	MOVQ R10, DX
+	ADDQ R11, R10
+	CMPQ R9, $+4
+	JEQ  summed1located
+	MOVQ R10, SI
+	ADDQ R11, R10
+	CMPQ R9, $+5
+	JEQ  summed1located
+	MOVQ R10, R8
+	ADDQ R11, R10
 
-summed1whole0placed:
-	CMPQ   BX, $+0
-	JEQ    summed1whole0biased
-	VADDPS Y12, Y0, Y0
-
-summed1whole0biased:
-	CMPQ    CX, $+0
-	JEQ     summed1whole0added
-	VMOVUPS (CX)(R10*1), Y14
+summed1located:
+	MOVQ    R10, 24(SP)
+	MOVQ    product32_Cols+0(DI), R13
+	CMPQ    R13, $+8
+	JNE     summed1addedRagged
+	MOVQ    product32_Bias+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed1addedWholeBias
+	VMOVUPS (R11), Y14
 	VADDPS  Y14, Y0, Y0
-
-summed1whole0added:
-	CMPQ   DX, $+0
-	JEQ    summed1whole0rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y0, Y14, Y0
-
-summed1whole0rectified:
-	VMOVUPS Y0, (AX)(R10*1)
-	CMPQ    R11, $+1
-	JEQ     summed1wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1whole1placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed1whole1placed:
-	CMPQ   BX, $+0
-	JEQ    summed1whole1biased
-	VADDPS Y12, Y2, Y2
-
-summed1whole1biased:
-	CMPQ    CX, $+0
-	JEQ     summed1whole1added
-	VMOVUPS (CX)(R10*1), Y14
 	VADDPS  Y14, Y2, Y2
-
-summed1whole1added:
-	CMPQ   DX, $+0
-	JEQ    summed1whole1rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y2, Y14, Y2
-
-summed1whole1rectified:
-	VMOVUPS Y2, (AX)(R10*1)
-	CMPQ    R11, $+2
-	JEQ     summed1wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1whole2placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed1whole2placed:
-	CMPQ   BX, $+0
-	JEQ    summed1whole2biased
-	VADDPS Y12, Y4, Y4
-
-summed1whole2biased:
-	CMPQ    CX, $+0
-	JEQ     summed1whole2added
-	VMOVUPS (CX)(R10*1), Y14
 	VADDPS  Y14, Y4, Y4
-
-summed1whole2added:
-	CMPQ   DX, $+0
-	JEQ    summed1whole2rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y4, Y14, Y4
-
-summed1whole2rectified:
-	VMOVUPS Y4, (AX)(R10*1)
-	CMPQ    R11, $+3
-	JEQ     summed1wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1whole3placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed1whole3placed:
-	CMPQ   BX, $+0
-	JEQ    summed1whole3biased
-	VADDPS Y12, Y6, Y6
-
-summed1whole3biased:
-	CMPQ    CX, $+0
-	JEQ     summed1whole3added
-	VMOVUPS (CX)(R10*1), Y14
 	VADDPS  Y14, Y6, Y6
-
-summed1whole3added:
-	CMPQ   DX, $+0
-	JEQ    summed1whole3rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y6, Y14, Y6
-
-summed1whole3rectified:
-	VMOVUPS Y6, (AX)(R10*1)
-	CMPQ    R11, $+4
-	JEQ     summed1wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1whole4placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed1whole4placed:
-	CMPQ   BX, $+0
-	JEQ    summed1whole4biased
-	VADDPS Y12, Y8, Y8
-
-summed1whole4biased:
-	CMPQ    CX, $+0
-	JEQ     summed1whole4added
-	VMOVUPS (CX)(R10*1), Y14
 	VADDPS  Y14, Y8, Y8
-
-summed1whole4added:
-	CMPQ   DX, $+0
-	JEQ    summed1whole4rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y8, Y14, Y8
-
-summed1whole4rectified:
-	VMOVUPS Y8, (AX)(R10*1)
-	CMPQ    R11, $+5
-	JEQ     summed1wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1whole5placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed1whole5placed:
-	CMPQ   BX, $+0
-	JEQ    summed1whole5biased
-	VADDPS Y12, Y10, Y10
-
-summed1whole5biased:
-	CMPQ    CX, $+0
-	JEQ     summed1whole5added
-	VMOVUPS (CX)(R10*1), Y14
 	VADDPS  Y14, Y10, Y10
 
-summed1whole5added:
-	CMPQ   DX, $+0
-	JEQ    summed1whole5rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y10, Y14, Y10
+summed1addedWholeBias:
+	MOVQ    product32_Add+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed1addedWhole
+	VMOVUPS (R11)(AX*1), Y14
+	VADDPS  Y14, Y0, Y0
+	CMPQ    R9, $+1
+	JEQ     summed1addedWhole
+	VMOVUPS (R11)(BX*1), Y14
+	VADDPS  Y14, Y2, Y2
+	CMPQ    R9, $+2
+	JEQ     summed1addedWhole
+	VMOVUPS (R11)(CX*1), Y14
+	VADDPS  Y14, Y4, Y4
+	CMPQ    R9, $+3
+	JEQ     summed1addedWhole
+	VMOVUPS (R11)(DX*1), Y14
+	VADDPS  Y14, Y6, Y6
+	CMPQ    R9, $+4
+	JEQ     summed1addedWhole
+	VMOVUPS (R11)(SI*1), Y14
+	VADDPS  Y14, Y8, Y8
+	CMPQ    R9, $+5
+	JEQ     summed1addedWhole
+	VMOVUPS (R11)(R8*1), Y14
+	VADDPS  Y14, Y10, Y10
 
-summed1whole5rectified:
-	VMOVUPS Y10, (AX)(R10*1)
+summed1addedWhole:
+	JMP summed1added
 
-summed1wholestored:
-	MOVQ R8, 24(SP)
-	JMP  tile
-
-summed1ragged:
-	MOVQ       product32_C+0(DI), AX
-	MOVQ       product32_Bias+0(DI), BX
-	MOVQ       product32_Add+0(DI), CX
-	MOVBQZX    product32_ReLU+0(DI), DX
-	MOVQ       product32_CRows+0(DI), SI
-	MOVQ       24(SP), R8
-	MOVQ       product32_CStride+0(DI), R9
-	SHLQ       $0x02, R9
-	MOVQ       8(SP), R11
-	CMPQ       BX, $+0
-	JEQ        summed1raggedrows
-	VMASKMOVPS (BX), Y15, Y12
-
-summed1raggedrows:
-	MOVQ R8, R10
-	ADDQ R9, R8
-	CMPQ SI, $+0
-	JEQ  summed1ragged0placed
-	LEAQ 8(R10), R8
-	MOVQ (R10), R10
-	SHLQ $0x02, R10
-
-summed1ragged0placed:
-	CMPQ   BX, $+0
-	JEQ    summed1ragged0biased
-	VADDPS Y12, Y0, Y0
-
-summed1ragged0biased:
-	CMPQ       CX, $+0
-	JEQ        summed1ragged0added
-	VMASKMOVPS (CX)(R10*1), Y15, Y14
+summed1addedRagged:
+	MOVQ       product32_Bias+0(DI), R11
+	CMPQ       R11, $+0
+	JEQ        summed1addedTailBias
+	VMASKMOVPS (R11), Y15, Y14
 	VADDPS     Y14, Y0, Y0
-
-summed1ragged0added:
-	CMPQ   DX, $+0
-	JEQ    summed1ragged0rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y0, Y14, Y0
-
-summed1ragged0rectified:
-	VMASKMOVPS Y0, Y15, (AX)(R10*1)
-	CMPQ       R11, $+1
-	JEQ        summed1raggedstored
-	MOVQ       R8, R10
-	ADDQ       R9, R8
-	CMPQ       SI, $+0
-	JEQ        summed1ragged1placed
-	LEAQ       8(R10), R8
-	MOVQ       (R10), R10
-	SHLQ       $0x02, R10
-
-summed1ragged1placed:
-	CMPQ   BX, $+0
-	JEQ    summed1ragged1biased
-	VADDPS Y12, Y2, Y2
-
-summed1ragged1biased:
-	CMPQ       CX, $+0
-	JEQ        summed1ragged1added
-	VMASKMOVPS (CX)(R10*1), Y15, Y14
 	VADDPS     Y14, Y2, Y2
-
-summed1ragged1added:
-	CMPQ   DX, $+0
-	JEQ    summed1ragged1rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y2, Y14, Y2
-
-summed1ragged1rectified:
-	VMASKMOVPS Y2, Y15, (AX)(R10*1)
-	CMPQ       R11, $+2
-	JEQ        summed1raggedstored
-	MOVQ       R8, R10
-	ADDQ       R9, R8
-	CMPQ       SI, $+0
-	JEQ        summed1ragged2placed
-	LEAQ       8(R10), R8
-	MOVQ       (R10), R10
-	SHLQ       $0x02, R10
-
-summed1ragged2placed:
-	CMPQ   BX, $+0
-	JEQ    summed1ragged2biased
-	VADDPS Y12, Y4, Y4
-
-summed1ragged2biased:
-	CMPQ       CX, $+0
-	JEQ        summed1ragged2added
-	VMASKMOVPS (CX)(R10*1), Y15, Y14
 	VADDPS     Y14, Y4, Y4
-
-summed1ragged2added:
-	CMPQ   DX, $+0
-	JEQ    summed1ragged2rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y4, Y14, Y4
-
-summed1ragged2rectified:
-	VMASKMOVPS Y4, Y15, (AX)(R10*1)
-	CMPQ       R11, $+3
-	JEQ        summed1raggedstored
-	MOVQ       R8, R10
-	ADDQ       R9, R8
-	CMPQ       SI, $+0
-	JEQ        summed1ragged3placed
-	LEAQ       8(R10), R8
-	MOVQ       (R10), R10
-	SHLQ       $0x02, R10
-
-summed1ragged3placed:
-	CMPQ   BX, $+0
-	JEQ    summed1ragged3biased
-	VADDPS Y12, Y6, Y6
-
-summed1ragged3biased:
-	CMPQ       CX, $+0
-	JEQ        summed1ragged3added
-	VMASKMOVPS (CX)(R10*1), Y15, Y14
 	VADDPS     Y14, Y6, Y6
-
-summed1ragged3added:
-	CMPQ   DX, $+0
-	JEQ    summed1ragged3rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y6, Y14, Y6
-
-summed1ragged3rectified:
-	VMASKMOVPS Y6, Y15, (AX)(R10*1)
-	CMPQ       R11, $+4
-	JEQ        summed1raggedstored
-	MOVQ       R8, R10
-	ADDQ       R9, R8
-	CMPQ       SI, $+0
-	JEQ        summed1ragged4placed
-	LEAQ       8(R10), R8
-	MOVQ       (R10), R10
-	SHLQ       $0x02, R10
-
-summed1ragged4placed:
-	CMPQ   BX, $+0
-	JEQ    summed1ragged4biased
-	VADDPS Y12, Y8, Y8
-
-summed1ragged4biased:
-	CMPQ       CX, $+0
-	JEQ        summed1ragged4added
-	VMASKMOVPS (CX)(R10*1), Y15, Y14
 	VADDPS     Y14, Y8, Y8
-
-summed1ragged4added:
-	CMPQ   DX, $+0
-	JEQ    summed1ragged4rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y8, Y14, Y8
-
-summed1ragged4rectified:
-	VMASKMOVPS Y8, Y15, (AX)(R10*1)
-	CMPQ       R11, $+5
-	JEQ        summed1raggedstored
-	MOVQ       R8, R10
-	ADDQ       R9, R8
-	CMPQ       SI, $+0
-	JEQ        summed1ragged5placed
-	LEAQ       8(R10), R8
-	MOVQ       (R10), R10
-	SHLQ       $0x02, R10
-
-summed1ragged5placed:
-	CMPQ   BX, $+0
-	JEQ    summed1ragged5biased
-	VADDPS Y12, Y10, Y10
-
-summed1ragged5biased:
-	CMPQ       CX, $+0
-	JEQ        summed1ragged5added
-	VMASKMOVPS (CX)(R10*1), Y15, Y14
 	VADDPS     Y14, Y10, Y10
 
-summed1ragged5added:
-	CMPQ   DX, $+0
-	JEQ    summed1ragged5rectified
-	VXORPS X14, X14, X14
-	VMAXPS Y10, Y14, Y10
+summed1addedTailBias:
+	MOVQ       product32_Add+0(DI), R11
+	CMPQ       R11, $+0
+	JEQ        summed1addedTail
+	VMASKMOVPS (R11)(AX*1), Y15, Y14
+	VADDPS     Y14, Y0, Y0
+	CMPQ       R9, $+1
+	JEQ        summed1addedTail
+	VMASKMOVPS (R11)(BX*1), Y15, Y14
+	VADDPS     Y14, Y2, Y2
+	CMPQ       R9, $+2
+	JEQ        summed1addedTail
+	VMASKMOVPS (R11)(CX*1), Y15, Y14
+	VADDPS     Y14, Y4, Y4
+	CMPQ       R9, $+3
+	JEQ        summed1addedTail
+	VMASKMOVPS (R11)(DX*1), Y15, Y14
+	VADDPS     Y14, Y6, Y6
+	CMPQ       R9, $+4
+	JEQ        summed1addedTail
+	VMASKMOVPS (R11)(SI*1), Y15, Y14
+	VADDPS     Y14, Y8, Y8
+	CMPQ       R9, $+5
+	JEQ        summed1addedTail
+	VMASKMOVPS (R11)(R8*1), Y15, Y14
+	VADDPS     Y14, Y10, Y10
 
-summed1ragged5rectified:
-	VMASKMOVPS Y10, Y15, (AX)(R10*1)
+summed1addedTail:
+summed1added:
+	MOVQ         product32_Rectifier+0(DI), R13
+	CMPQ         R13, $+0
+	JEQ          summed1rectified
+	CMPQ         R13, $+3
+	JGE          summed1rectified3
+	VXORPS       X12, X12, X12
+	VMAXPS       Y0, Y12, Y0
+	VMAXPS       Y2, Y12, Y2
+	VMAXPS       Y4, Y12, Y4
+	VMAXPS       Y6, Y12, Y6
+	VMAXPS       Y8, Y12, Y8
+	VMAXPS       Y10, Y12, Y10
+	CMPQ         R13, $+2
+	JNE          summed1rectified
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y0, Y12, Y0
+	VMINPS       Y2, Y12, Y2
+	VMINPS       Y4, Y12, Y4
+	VMINPS       Y6, Y12, Y6
+	VMINPS       Y8, Y12, Y8
+	VMINPS       Y10, Y12, Y10
+	JMP          summed1rectified
 
-summed1raggedstored:
-	MOVQ R8, 24(SP)
-	JMP  tile
+summed1rectified3:
+	CMPQ         R13, $+4
+	JEQ          summed1rectified4
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMULPS       Y12, Y0, Y14
+	VMAXPS       Y0, Y14, Y0
+	VMULPS       Y12, Y2, Y14
+	VMAXPS       Y2, Y14, Y2
+	VMULPS       Y12, Y4, Y14
+	VMAXPS       Y4, Y14, Y4
+	VMULPS       Y12, Y6, Y14
+	VMAXPS       Y6, Y14, Y6
+	VMULPS       Y12, Y8, Y14
+	VMAXPS       Y8, Y14, Y8
+	VMULPS       Y12, Y10, Y14
+	VMAXPS       Y10, Y14, Y10
+	JMP          summed1rectified
+
+summed1rectified4:
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y0, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y0, Y0
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y2, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y2, Y2
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y4, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y4, Y4
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y6, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y6, Y6
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y8, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y8, Y8
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y10, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y10, Y10
+
+summed1rectified:
+	MOVQ    product32_C+0(DI), R11
+	MOVQ    product32_Cols+0(DI), R13
+	CMPQ    R13, $+8
+	JNE     summed1storedRagged
+	VMOVUPS Y0, (R11)(AX*1)
+	CMPQ    R9, $+1
+	JEQ     summed1storedWhole
+	VMOVUPS Y2, (R11)(BX*1)
+	CMPQ    R9, $+2
+	JEQ     summed1storedWhole
+	VMOVUPS Y4, (R11)(CX*1)
+	CMPQ    R9, $+3
+	JEQ     summed1storedWhole
+	VMOVUPS Y6, (R11)(DX*1)
+	CMPQ    R9, $+4
+	JEQ     summed1storedWhole
+	VMOVUPS Y8, (R11)(SI*1)
+	CMPQ    R9, $+5
+	JEQ     summed1storedWhole
+	VMOVUPS Y10, (R11)(R8*1)
+
+summed1storedWhole:
+	JMP summed1stored
+
+summed1storedRagged:
+	VMASKMOVPS Y0, Y15, (R11)(AX*1)
+	CMPQ       R9, $+1
+	JEQ        summed1storedTail
+	VMASKMOVPS Y2, Y15, (R11)(BX*1)
+	CMPQ       R9, $+2
+	JEQ        summed1storedTail
+	VMASKMOVPS Y4, Y15, (R11)(CX*1)
+	CMPQ       R9, $+3
+	JEQ        summed1storedTail
+	VMASKMOVPS Y6, Y15, (R11)(DX*1)
+	CMPQ       R9, $+4
+	JEQ        summed1storedTail
+	VMASKMOVPS Y8, Y15, (R11)(SI*1)
+	CMPQ       R9, $+5
+	JEQ        summed1storedTail
+	VMASKMOVPS Y10, Y15, (R11)(R8*1)
+
+summed1storedTail:
+summed1stored:
+	JMP tile
 
 done:
 	VZEROUPPER
@@ -8331,11 +7735,36 @@ row0col0biased:
 	VADDPS  Y7, Y6, Y6
 
 row0col0added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row0col0rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row0col0rectified
+	CMPQ         AX, $+3
+	JGE          row0col0rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          row0col0rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          row0col0rectified
+
+row0col0rectified3:
+	CMPQ         AX, $+4
+	JEQ          row0col0rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          row0col0rectified
+
+row0col0rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 row0col0rectified:
 	VMOVUPS Y6, (R11)
@@ -8358,11 +7787,36 @@ row0col1biased:
 	VADDPS  Y7, Y6, Y6
 
 row0col1added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row0col1rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row0col1rectified
+	CMPQ         AX, $+3
+	JGE          row0col1rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          row0col1rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          row0col1rectified
+
+row0col1rectified3:
+	CMPQ         AX, $+4
+	JEQ          row0col1rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          row0col1rectified
+
+row0col1rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 row0col1rectified:
 	VMOVUPS Y6, (R11)
@@ -8396,11 +7850,36 @@ row1col0biased:
 	VADDPS  Y7, Y6, Y6
 
 row1col0added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row1col0rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row1col0rectified
+	CMPQ         AX, $+3
+	JGE          row1col0rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          row1col0rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          row1col0rectified
+
+row1col0rectified3:
+	CMPQ         AX, $+4
+	JEQ          row1col0rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          row1col0rectified
+
+row1col0rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 row1col0rectified:
 	VMOVUPS Y6, (R11)
@@ -8423,11 +7902,36 @@ row1col1biased:
 	VADDPS  Y7, Y6, Y6
 
 row1col1added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row1col1rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row1col1rectified
+	CMPQ         AX, $+3
+	JGE          row1col1rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          row1col1rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          row1col1rectified
+
+row1col1rectified3:
+	CMPQ         AX, $+4
+	JEQ          row1col1rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          row1col1rectified
+
+row1col1rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 row1col1rectified:
 	VMOVUPS Y6, (R11)
@@ -8546,11 +8050,36 @@ row0Tailcol0biased:
 	VADDPS     Y7, Y6, Y6
 
 row0Tailcol0added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row0Tailcol0rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row0Tailcol0rectified
+	CMPQ         AX, $+3
+	JGE          row0Tailcol0rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          row0Tailcol0rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          row0Tailcol0rectified
+
+row0Tailcol0rectified3:
+	CMPQ         AX, $+4
+	JEQ          row0Tailcol0rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          row0Tailcol0rectified
+
+row0Tailcol0rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 row0Tailcol0rectified:
 	VMASKMOVPS Y6, Y15, (R11)
@@ -8573,11 +8102,36 @@ row0Tailcol1biased:
 	VADDPS     Y7, Y6, Y6
 
 row0Tailcol1added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row0Tailcol1rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row0Tailcol1rectified
+	CMPQ         AX, $+3
+	JGE          row0Tailcol1rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          row0Tailcol1rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          row0Tailcol1rectified
+
+row0Tailcol1rectified3:
+	CMPQ         AX, $+4
+	JEQ          row0Tailcol1rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          row0Tailcol1rectified
+
+row0Tailcol1rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 row0Tailcol1rectified:
 	VMASKMOVPS Y6, Y15, (R11)
@@ -8611,11 +8165,36 @@ row1Tailcol0biased:
 	VADDPS     Y7, Y6, Y6
 
 row1Tailcol0added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row1Tailcol0rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row1Tailcol0rectified
+	CMPQ         AX, $+3
+	JGE          row1Tailcol0rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          row1Tailcol0rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          row1Tailcol0rectified
+
+row1Tailcol0rectified3:
+	CMPQ         AX, $+4
+	JEQ          row1Tailcol0rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          row1Tailcol0rectified
+
+row1Tailcol0rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 row1Tailcol0rectified:
 	VMASKMOVPS Y6, Y15, (R11)
@@ -8638,11 +8217,36 @@ row1Tailcol1biased:
 	VADDPS     Y7, Y6, Y6
 
 row1Tailcol1added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row1Tailcol1rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row1Tailcol1rectified
+	CMPQ         AX, $+3
+	JGE          row1Tailcol1rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          row1Tailcol1rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          row1Tailcol1rectified
+
+row1Tailcol1rectified3:
+	CMPQ         AX, $+4
+	JEQ          row1Tailcol1rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          row1Tailcol1rectified
+
+row1Tailcol1rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 row1Tailcol1rectified:
 	VMASKMOVPS Y6, Y15, (R11)
@@ -10203,11 +9807,36 @@ row0col0biased:
 	VADDPS  Y7, Y6, Y6
 
 row0col0added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row0col0rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row0col0rectified
+	CMPQ         AX, $+3
+	JGE          row0col0rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          row0col0rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          row0col0rectified
+
+row0col0rectified3:
+	CMPQ         AX, $+4
+	JEQ          row0col0rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          row0col0rectified
+
+row0col0rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 row0col0rectified:
 	VMOVUPS      Y6, (R11)
@@ -10231,11 +9860,36 @@ row0col1biased:
 	VADDPS  Y7, Y6, Y6
 
 row0col1added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row0col1rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row0col1rectified
+	CMPQ         AX, $+3
+	JGE          row0col1rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          row0col1rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          row0col1rectified
+
+row0col1rectified3:
+	CMPQ         AX, $+4
+	JEQ          row0col1rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          row0col1rectified
+
+row0col1rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 row0col1rectified:
 	VMOVUPS     Y6, (R11)
@@ -10259,11 +9913,36 @@ row0col2biased:
 	VADDPS  Y7, Y6, Y6
 
 row0col2added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row0col2rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row0col2rectified
+	CMPQ         AX, $+3
+	JGE          row0col2rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          row0col2rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          row0col2rectified
+
+row0col2rectified3:
+	CMPQ         AX, $+4
+	JEQ          row0col2rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          row0col2rectified
+
+row0col2rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 row0col2rectified:
 	VMOVUPS      Y6, (R11)
@@ -10288,11 +9967,36 @@ row0col3biased:
 	VADDPS  Y7, Y6, Y6
 
 row0col3added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row0col3rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row0col3rectified
+	CMPQ         AX, $+3
+	JGE          row0col3rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          row0col3rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          row0col3rectified
+
+row0col3rectified3:
+	CMPQ         AX, $+4
+	JEQ          row0col3rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          row0col3rectified
+
+row0col3rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 row0col3rectified:
 	VMOVUPS Y6, (R11)
@@ -10330,11 +10034,36 @@ row1col0biased:
 	VADDPS  Y7, Y6, Y6
 
 row1col0added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row1col0rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row1col0rectified
+	CMPQ         AX, $+3
+	JGE          row1col0rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          row1col0rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          row1col0rectified
+
+row1col0rectified3:
+	CMPQ         AX, $+4
+	JEQ          row1col0rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          row1col0rectified
+
+row1col0rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 row1col0rectified:
 	VMOVUPS      Y6, (R11)
@@ -10358,11 +10087,36 @@ row1col1biased:
 	VADDPS  Y7, Y6, Y6
 
 row1col1added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row1col1rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row1col1rectified
+	CMPQ         AX, $+3
+	JGE          row1col1rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          row1col1rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          row1col1rectified
+
+row1col1rectified3:
+	CMPQ         AX, $+4
+	JEQ          row1col1rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          row1col1rectified
+
+row1col1rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 row1col1rectified:
 	VMOVUPS     Y6, (R11)
@@ -10386,11 +10140,36 @@ row1col2biased:
 	VADDPS  Y7, Y6, Y6
 
 row1col2added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row1col2rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row1col2rectified
+	CMPQ         AX, $+3
+	JGE          row1col2rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          row1col2rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          row1col2rectified
+
+row1col2rectified3:
+	CMPQ         AX, $+4
+	JEQ          row1col2rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          row1col2rectified
+
+row1col2rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 row1col2rectified:
 	VMOVUPS      Y6, (R11)
@@ -10415,11 +10194,36 @@ row1col3biased:
 	VADDPS  Y7, Y6, Y6
 
 row1col3added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row1col3rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row1col3rectified
+	CMPQ         AX, $+3
+	JGE          row1col3rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          row1col3rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          row1col3rectified
+
+row1col3rectified3:
+	CMPQ         AX, $+4
+	JEQ          row1col3rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          row1col3rectified
+
+row1col3rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 row1col3rectified:
 	VMOVUPS Y6, (R11)
@@ -10457,11 +10261,36 @@ row2col0biased:
 	VADDPS  Y7, Y6, Y6
 
 row2col0added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row2col0rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row2col0rectified
+	CMPQ         AX, $+3
+	JGE          row2col0rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          row2col0rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          row2col0rectified
+
+row2col0rectified3:
+	CMPQ         AX, $+4
+	JEQ          row2col0rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          row2col0rectified
+
+row2col0rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 row2col0rectified:
 	VMOVUPS      Y6, (R11)
@@ -10485,11 +10314,36 @@ row2col1biased:
 	VADDPS  Y7, Y6, Y6
 
 row2col1added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row2col1rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row2col1rectified
+	CMPQ         AX, $+3
+	JGE          row2col1rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          row2col1rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          row2col1rectified
+
+row2col1rectified3:
+	CMPQ         AX, $+4
+	JEQ          row2col1rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          row2col1rectified
+
+row2col1rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 row2col1rectified:
 	VMOVUPS     Y6, (R11)
@@ -10513,11 +10367,36 @@ row2col2biased:
 	VADDPS  Y7, Y6, Y6
 
 row2col2added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row2col2rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row2col2rectified
+	CMPQ         AX, $+3
+	JGE          row2col2rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          row2col2rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          row2col2rectified
+
+row2col2rectified3:
+	CMPQ         AX, $+4
+	JEQ          row2col2rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          row2col2rectified
+
+row2col2rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 row2col2rectified:
 	VMOVUPS      Y6, (R11)
@@ -10542,11 +10421,36 @@ row2col3biased:
 	VADDPS  Y7, Y6, Y6
 
 row2col3added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row2col3rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row2col3rectified
+	CMPQ         AX, $+3
+	JGE          row2col3rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          row2col3rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          row2col3rectified
+
+row2col3rectified3:
+	CMPQ         AX, $+4
+	JEQ          row2col3rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          row2col3rectified
+
+row2col3rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 row2col3rectified:
 	VMOVUPS Y6, (R11)
@@ -10584,11 +10488,36 @@ row3col0biased:
 	VADDPS  Y7, Y6, Y6
 
 row3col0added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row3col0rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row3col0rectified
+	CMPQ         AX, $+3
+	JGE          row3col0rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          row3col0rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          row3col0rectified
+
+row3col0rectified3:
+	CMPQ         AX, $+4
+	JEQ          row3col0rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          row3col0rectified
+
+row3col0rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 row3col0rectified:
 	VMOVUPS      Y6, (R11)
@@ -10612,11 +10541,36 @@ row3col1biased:
 	VADDPS  Y7, Y6, Y6
 
 row3col1added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row3col1rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row3col1rectified
+	CMPQ         AX, $+3
+	JGE          row3col1rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          row3col1rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          row3col1rectified
+
+row3col1rectified3:
+	CMPQ         AX, $+4
+	JEQ          row3col1rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          row3col1rectified
+
+row3col1rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 row3col1rectified:
 	VMOVUPS     Y6, (R11)
@@ -10640,11 +10594,36 @@ row3col2biased:
 	VADDPS  Y7, Y6, Y6
 
 row3col2added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row3col2rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row3col2rectified
+	CMPQ         AX, $+3
+	JGE          row3col2rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          row3col2rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          row3col2rectified
+
+row3col2rectified3:
+	CMPQ         AX, $+4
+	JEQ          row3col2rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          row3col2rectified
+
+row3col2rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 row3col2rectified:
 	VMOVUPS      Y6, (R11)
@@ -10669,11 +10648,36 @@ row3col3biased:
 	VADDPS  Y7, Y6, Y6
 
 row3col3added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row3col3rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row3col3rectified
+	CMPQ         AX, $+3
+	JGE          row3col3rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          row3col3rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          row3col3rectified
+
+row3col3rectified3:
+	CMPQ         AX, $+4
+	JEQ          row3col3rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          row3col3rectified
+
+row3col3rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 row3col3rectified:
 	VMOVUPS Y6, (R11)
@@ -10940,11 +10944,36 @@ row0Tailcol0biased:
 	VADDPS     Y7, Y6, Y6
 
 row0Tailcol0added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row0Tailcol0rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row0Tailcol0rectified
+	CMPQ         AX, $+3
+	JGE          row0Tailcol0rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          row0Tailcol0rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          row0Tailcol0rectified
+
+row0Tailcol0rectified3:
+	CMPQ         AX, $+4
+	JEQ          row0Tailcol0rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          row0Tailcol0rectified
+
+row0Tailcol0rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 row0Tailcol0rectified:
 	VMASKMOVPS   Y6, Y15, (R11)
@@ -10968,11 +10997,36 @@ row0Tailcol1biased:
 	VADDPS     Y7, Y6, Y6
 
 row0Tailcol1added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row0Tailcol1rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row0Tailcol1rectified
+	CMPQ         AX, $+3
+	JGE          row0Tailcol1rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          row0Tailcol1rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          row0Tailcol1rectified
+
+row0Tailcol1rectified3:
+	CMPQ         AX, $+4
+	JEQ          row0Tailcol1rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          row0Tailcol1rectified
+
+row0Tailcol1rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 row0Tailcol1rectified:
 	VMASKMOVPS  Y6, Y15, (R11)
@@ -10996,11 +11050,36 @@ row0Tailcol2biased:
 	VADDPS     Y7, Y6, Y6
 
 row0Tailcol2added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row0Tailcol2rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row0Tailcol2rectified
+	CMPQ         AX, $+3
+	JGE          row0Tailcol2rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          row0Tailcol2rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          row0Tailcol2rectified
+
+row0Tailcol2rectified3:
+	CMPQ         AX, $+4
+	JEQ          row0Tailcol2rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          row0Tailcol2rectified
+
+row0Tailcol2rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 row0Tailcol2rectified:
 	VMASKMOVPS   Y6, Y15, (R11)
@@ -11025,11 +11104,36 @@ row0Tailcol3biased:
 	VADDPS     Y7, Y6, Y6
 
 row0Tailcol3added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row0Tailcol3rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row0Tailcol3rectified
+	CMPQ         AX, $+3
+	JGE          row0Tailcol3rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          row0Tailcol3rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          row0Tailcol3rectified
+
+row0Tailcol3rectified3:
+	CMPQ         AX, $+4
+	JEQ          row0Tailcol3rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          row0Tailcol3rectified
+
+row0Tailcol3rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 row0Tailcol3rectified:
 	VMASKMOVPS Y6, Y15, (R11)
@@ -11067,11 +11171,36 @@ row1Tailcol0biased:
 	VADDPS     Y7, Y6, Y6
 
 row1Tailcol0added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row1Tailcol0rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row1Tailcol0rectified
+	CMPQ         AX, $+3
+	JGE          row1Tailcol0rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          row1Tailcol0rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          row1Tailcol0rectified
+
+row1Tailcol0rectified3:
+	CMPQ         AX, $+4
+	JEQ          row1Tailcol0rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          row1Tailcol0rectified
+
+row1Tailcol0rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 row1Tailcol0rectified:
 	VMASKMOVPS   Y6, Y15, (R11)
@@ -11095,11 +11224,36 @@ row1Tailcol1biased:
 	VADDPS     Y7, Y6, Y6
 
 row1Tailcol1added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row1Tailcol1rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row1Tailcol1rectified
+	CMPQ         AX, $+3
+	JGE          row1Tailcol1rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          row1Tailcol1rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          row1Tailcol1rectified
+
+row1Tailcol1rectified3:
+	CMPQ         AX, $+4
+	JEQ          row1Tailcol1rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          row1Tailcol1rectified
+
+row1Tailcol1rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 row1Tailcol1rectified:
 	VMASKMOVPS  Y6, Y15, (R11)
@@ -11123,11 +11277,36 @@ row1Tailcol2biased:
 	VADDPS     Y7, Y6, Y6
 
 row1Tailcol2added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row1Tailcol2rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row1Tailcol2rectified
+	CMPQ         AX, $+3
+	JGE          row1Tailcol2rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          row1Tailcol2rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          row1Tailcol2rectified
+
+row1Tailcol2rectified3:
+	CMPQ         AX, $+4
+	JEQ          row1Tailcol2rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          row1Tailcol2rectified
+
+row1Tailcol2rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 row1Tailcol2rectified:
 	VMASKMOVPS   Y6, Y15, (R11)
@@ -11152,11 +11331,36 @@ row1Tailcol3biased:
 	VADDPS     Y7, Y6, Y6
 
 row1Tailcol3added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row1Tailcol3rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row1Tailcol3rectified
+	CMPQ         AX, $+3
+	JGE          row1Tailcol3rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          row1Tailcol3rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          row1Tailcol3rectified
+
+row1Tailcol3rectified3:
+	CMPQ         AX, $+4
+	JEQ          row1Tailcol3rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          row1Tailcol3rectified
+
+row1Tailcol3rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 row1Tailcol3rectified:
 	VMASKMOVPS Y6, Y15, (R11)
@@ -11194,11 +11398,36 @@ row2Tailcol0biased:
 	VADDPS     Y7, Y6, Y6
 
 row2Tailcol0added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row2Tailcol0rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row2Tailcol0rectified
+	CMPQ         AX, $+3
+	JGE          row2Tailcol0rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          row2Tailcol0rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          row2Tailcol0rectified
+
+row2Tailcol0rectified3:
+	CMPQ         AX, $+4
+	JEQ          row2Tailcol0rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          row2Tailcol0rectified
+
+row2Tailcol0rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 row2Tailcol0rectified:
 	VMASKMOVPS   Y6, Y15, (R11)
@@ -11222,11 +11451,36 @@ row2Tailcol1biased:
 	VADDPS     Y7, Y6, Y6
 
 row2Tailcol1added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row2Tailcol1rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row2Tailcol1rectified
+	CMPQ         AX, $+3
+	JGE          row2Tailcol1rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          row2Tailcol1rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          row2Tailcol1rectified
+
+row2Tailcol1rectified3:
+	CMPQ         AX, $+4
+	JEQ          row2Tailcol1rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          row2Tailcol1rectified
+
+row2Tailcol1rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 row2Tailcol1rectified:
 	VMASKMOVPS  Y6, Y15, (R11)
@@ -11250,11 +11504,36 @@ row2Tailcol2biased:
 	VADDPS     Y7, Y6, Y6
 
 row2Tailcol2added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row2Tailcol2rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row2Tailcol2rectified
+	CMPQ         AX, $+3
+	JGE          row2Tailcol2rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          row2Tailcol2rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          row2Tailcol2rectified
+
+row2Tailcol2rectified3:
+	CMPQ         AX, $+4
+	JEQ          row2Tailcol2rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          row2Tailcol2rectified
+
+row2Tailcol2rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 row2Tailcol2rectified:
 	VMASKMOVPS   Y6, Y15, (R11)
@@ -11279,11 +11558,36 @@ row2Tailcol3biased:
 	VADDPS     Y7, Y6, Y6
 
 row2Tailcol3added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row2Tailcol3rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row2Tailcol3rectified
+	CMPQ         AX, $+3
+	JGE          row2Tailcol3rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          row2Tailcol3rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          row2Tailcol3rectified
+
+row2Tailcol3rectified3:
+	CMPQ         AX, $+4
+	JEQ          row2Tailcol3rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          row2Tailcol3rectified
+
+row2Tailcol3rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 row2Tailcol3rectified:
 	VMASKMOVPS Y6, Y15, (R11)
@@ -11321,11 +11625,36 @@ row3Tailcol0biased:
 	VADDPS     Y7, Y6, Y6
 
 row3Tailcol0added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row3Tailcol0rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row3Tailcol0rectified
+	CMPQ         AX, $+3
+	JGE          row3Tailcol0rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          row3Tailcol0rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          row3Tailcol0rectified
+
+row3Tailcol0rectified3:
+	CMPQ         AX, $+4
+	JEQ          row3Tailcol0rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          row3Tailcol0rectified
+
+row3Tailcol0rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 row3Tailcol0rectified:
 	VMASKMOVPS   Y6, Y15, (R11)
@@ -11349,11 +11678,36 @@ row3Tailcol1biased:
 	VADDPS     Y7, Y6, Y6
 
 row3Tailcol1added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row3Tailcol1rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row3Tailcol1rectified
+	CMPQ         AX, $+3
+	JGE          row3Tailcol1rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          row3Tailcol1rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          row3Tailcol1rectified
+
+row3Tailcol1rectified3:
+	CMPQ         AX, $+4
+	JEQ          row3Tailcol1rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          row3Tailcol1rectified
+
+row3Tailcol1rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 row3Tailcol1rectified:
 	VMASKMOVPS  Y6, Y15, (R11)
@@ -11377,11 +11731,36 @@ row3Tailcol2biased:
 	VADDPS     Y7, Y6, Y6
 
 row3Tailcol2added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row3Tailcol2rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row3Tailcol2rectified
+	CMPQ         AX, $+3
+	JGE          row3Tailcol2rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          row3Tailcol2rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          row3Tailcol2rectified
+
+row3Tailcol2rectified3:
+	CMPQ         AX, $+4
+	JEQ          row3Tailcol2rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          row3Tailcol2rectified
+
+row3Tailcol2rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 row3Tailcol2rectified:
 	VMASKMOVPS   Y6, Y15, (R11)
@@ -11406,11 +11785,36 @@ row3Tailcol3biased:
 	VADDPS     Y7, Y6, Y6
 
 row3Tailcol3added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row3Tailcol3rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row3Tailcol3rectified
+	CMPQ         AX, $+3
+	JGE          row3Tailcol3rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          row3Tailcol3rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          row3Tailcol3rectified
+
+row3Tailcol3rectified3:
+	CMPQ         AX, $+4
+	JEQ          row3Tailcol3rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          row3Tailcol3rectified
+
+row3Tailcol3rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 row3Tailcol3rectified:
 	VMASKMOVPS Y6, Y15, (R11)
@@ -12844,11 +13248,36 @@ row0col0biased:
 	VADDPS  Y7, Y6, Y6
 
 row0col0added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row0col0rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row0col0rectified
+	CMPQ         AX, $+3
+	JGE          row0col0rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          row0col0rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          row0col0rectified
+
+row0col0rectified3:
+	CMPQ         AX, $+4
+	JEQ          row0col0rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          row0col0rectified
+
+row0col0rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 row0col0rectified:
 	VMOVUPS      Y6, (R11)
@@ -12873,11 +13302,36 @@ row0col1biased:
 	VADDPS  Y7, Y6, Y6
 
 row0col1added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row0col1rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row0col1rectified
+	CMPQ         AX, $+3
+	JGE          row0col1rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          row0col1rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          row0col1rectified
+
+row0col1rectified3:
+	CMPQ         AX, $+4
+	JEQ          row0col1rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          row0col1rectified
+
+row0col1rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 row0col1rectified:
 	VMOVUPS Y6, (R11)
@@ -12915,11 +13369,36 @@ row1col0biased:
 	VADDPS  Y7, Y6, Y6
 
 row1col0added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row1col0rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row1col0rectified
+	CMPQ         AX, $+3
+	JGE          row1col0rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          row1col0rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          row1col0rectified
+
+row1col0rectified3:
+	CMPQ         AX, $+4
+	JEQ          row1col0rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          row1col0rectified
+
+row1col0rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 row1col0rectified:
 	VMOVUPS      Y6, (R11)
@@ -12944,11 +13423,36 @@ row1col1biased:
 	VADDPS  Y7, Y6, Y6
 
 row1col1added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row1col1rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row1col1rectified
+	CMPQ         AX, $+3
+	JGE          row1col1rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          row1col1rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          row1col1rectified
+
+row1col1rectified3:
+	CMPQ         AX, $+4
+	JEQ          row1col1rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          row1col1rectified
+
+row1col1rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 row1col1rectified:
 	VMOVUPS Y6, (R11)
@@ -13155,11 +13659,36 @@ row0Tailcol0biased:
 	VADDPS     Y7, Y6, Y6
 
 row0Tailcol0added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row0Tailcol0rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row0Tailcol0rectified
+	CMPQ         AX, $+3
+	JGE          row0Tailcol0rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          row0Tailcol0rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          row0Tailcol0rectified
+
+row0Tailcol0rectified3:
+	CMPQ         AX, $+4
+	JEQ          row0Tailcol0rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          row0Tailcol0rectified
+
+row0Tailcol0rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 row0Tailcol0rectified:
 	VMASKMOVPS   Y6, Y15, (R11)
@@ -13184,11 +13713,36 @@ row0Tailcol1biased:
 	VADDPS     Y7, Y6, Y6
 
 row0Tailcol1added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row0Tailcol1rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row0Tailcol1rectified
+	CMPQ         AX, $+3
+	JGE          row0Tailcol1rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          row0Tailcol1rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          row0Tailcol1rectified
+
+row0Tailcol1rectified3:
+	CMPQ         AX, $+4
+	JEQ          row0Tailcol1rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          row0Tailcol1rectified
+
+row0Tailcol1rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 row0Tailcol1rectified:
 	VMASKMOVPS Y6, Y15, (R11)
@@ -13226,11 +13780,36 @@ row1Tailcol0biased:
 	VADDPS     Y7, Y6, Y6
 
 row1Tailcol0added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row1Tailcol0rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row1Tailcol0rectified
+	CMPQ         AX, $+3
+	JGE          row1Tailcol0rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          row1Tailcol0rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          row1Tailcol0rectified
+
+row1Tailcol0rectified3:
+	CMPQ         AX, $+4
+	JEQ          row1Tailcol0rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          row1Tailcol0rectified
+
+row1Tailcol0rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 row1Tailcol0rectified:
 	VMASKMOVPS   Y6, Y15, (R11)
@@ -13255,11 +13834,36 @@ row1Tailcol1biased:
 	VADDPS     Y7, Y6, Y6
 
 row1Tailcol1added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row1Tailcol1rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row1Tailcol1rectified
+	CMPQ         AX, $+3
+	JGE          row1Tailcol1rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          row1Tailcol1rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          row1Tailcol1rectified
+
+row1Tailcol1rectified3:
+	CMPQ         AX, $+4
+	JEQ          row1Tailcol1rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          row1Tailcol1rectified
+
+row1Tailcol1rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 row1Tailcol1rectified:
 	VMASKMOVPS Y6, Y15, (R11)
@@ -14337,11 +14941,36 @@ storedcol0biased:
 	VADDPS  Y7, Y6, Y6
 
 storedcol0added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     storedcol0rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          storedcol0rectified
+	CMPQ         AX, $+3
+	JGE          storedcol0rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          storedcol0rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          storedcol0rectified
+
+storedcol0rectified3:
+	CMPQ         AX, $+4
+	JEQ          storedcol0rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          storedcol0rectified
+
+storedcol0rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 storedcol0rectified:
 	VMOVUPS      Y6, (R11)
@@ -14365,11 +14994,36 @@ storedcol1biased:
 	VADDPS  Y7, Y6, Y6
 
 storedcol1added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     storedcol1rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          storedcol1rectified
+	CMPQ         AX, $+3
+	JGE          storedcol1rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          storedcol1rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          storedcol1rectified
+
+storedcol1rectified3:
+	CMPQ         AX, $+4
+	JEQ          storedcol1rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          storedcol1rectified
+
+storedcol1rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 storedcol1rectified:
 	VMOVUPS     Y6, (R11)
@@ -14393,11 +15047,36 @@ storedcol2biased:
 	VADDPS  Y7, Y6, Y6
 
 storedcol2added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     storedcol2rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          storedcol2rectified
+	CMPQ         AX, $+3
+	JGE          storedcol2rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          storedcol2rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          storedcol2rectified
+
+storedcol2rectified3:
+	CMPQ         AX, $+4
+	JEQ          storedcol2rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          storedcol2rectified
+
+storedcol2rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 storedcol2rectified:
 	VMOVUPS      Y6, (R11)
@@ -14422,11 +15101,36 @@ storedcol3biased:
 	VADDPS  Y7, Y6, Y6
 
 storedcol3added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     storedcol3rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          storedcol3rectified
+	CMPQ         AX, $+3
+	JGE          storedcol3rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          storedcol3rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          storedcol3rectified
+
+storedcol3rectified3:
+	CMPQ         AX, $+4
+	JEQ          storedcol3rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          storedcol3rectified
+
+storedcol3rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 storedcol3rectified:
 	VMOVUPS Y6, (R11)
@@ -14477,11 +15181,36 @@ storedTailcol0biased:
 	VADDPS     Y7, Y6, Y6
 
 storedTailcol0added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     storedTailcol0rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          storedTailcol0rectified
+	CMPQ         AX, $+3
+	JGE          storedTailcol0rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          storedTailcol0rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          storedTailcol0rectified
+
+storedTailcol0rectified3:
+	CMPQ         AX, $+4
+	JEQ          storedTailcol0rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          storedTailcol0rectified
+
+storedTailcol0rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 storedTailcol0rectified:
 	VMASKMOVPS   Y6, Y15, (R11)
@@ -14505,11 +15234,36 @@ storedTailcol1biased:
 	VADDPS     Y7, Y6, Y6
 
 storedTailcol1added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     storedTailcol1rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          storedTailcol1rectified
+	CMPQ         AX, $+3
+	JGE          storedTailcol1rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          storedTailcol1rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          storedTailcol1rectified
+
+storedTailcol1rectified3:
+	CMPQ         AX, $+4
+	JEQ          storedTailcol1rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          storedTailcol1rectified
+
+storedTailcol1rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 storedTailcol1rectified:
 	VMASKMOVPS  Y6, Y15, (R11)
@@ -14533,11 +15287,36 @@ storedTailcol2biased:
 	VADDPS     Y7, Y6, Y6
 
 storedTailcol2added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     storedTailcol2rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          storedTailcol2rectified
+	CMPQ         AX, $+3
+	JGE          storedTailcol2rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          storedTailcol2rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          storedTailcol2rectified
+
+storedTailcol2rectified3:
+	CMPQ         AX, $+4
+	JEQ          storedTailcol2rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          storedTailcol2rectified
+
+storedTailcol2rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 storedTailcol2rectified:
 	VMASKMOVPS   Y6, Y15, (R11)
@@ -14562,11 +15341,36 @@ storedTailcol3biased:
 	VADDPS     Y7, Y6, Y6
 
 storedTailcol3added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     storedTailcol3rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          storedTailcol3rectified
+	CMPQ         AX, $+3
+	JGE          storedTailcol3rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          storedTailcol3rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          storedTailcol3rectified
+
+storedTailcol3rectified3:
+	CMPQ         AX, $+4
+	JEQ          storedTailcol3rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          storedTailcol3rectified
+
+storedTailcol3rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 storedTailcol3rectified:
 	VMASKMOVPS Y6, Y15, (R11)
@@ -14963,11 +15767,36 @@ storedcol0biased:
 	VADDPS  Y7, Y6, Y6
 
 storedcol0added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     storedcol0rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          storedcol0rectified
+	CMPQ         AX, $+3
+	JGE          storedcol0rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          storedcol0rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          storedcol0rectified
+
+storedcol0rectified3:
+	CMPQ         AX, $+4
+	JEQ          storedcol0rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          storedcol0rectified
+
+storedcol0rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 storedcol0rectified:
 	VMOVUPS      Y6, (R11)
@@ -14992,11 +15821,36 @@ storedcol1biased:
 	VADDPS  Y7, Y6, Y6
 
 storedcol1added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     storedcol1rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          storedcol1rectified
+	CMPQ         AX, $+3
+	JGE          storedcol1rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          storedcol1rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          storedcol1rectified
+
+storedcol1rectified3:
+	CMPQ         AX, $+4
+	JEQ          storedcol1rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          storedcol1rectified
+
+storedcol1rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 storedcol1rectified:
 	VMOVUPS Y6, (R11)
@@ -15047,11 +15901,36 @@ storedTailcol0biased:
 	VADDPS     Y7, Y6, Y6
 
 storedTailcol0added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     storedTailcol0rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          storedTailcol0rectified
+	CMPQ         AX, $+3
+	JGE          storedTailcol0rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          storedTailcol0rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          storedTailcol0rectified
+
+storedTailcol0rectified3:
+	CMPQ         AX, $+4
+	JEQ          storedTailcol0rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          storedTailcol0rectified
+
+storedTailcol0rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 storedTailcol0rectified:
 	VMASKMOVPS   Y6, Y15, (R11)
@@ -15076,11 +15955,36 @@ storedTailcol1biased:
 	VADDPS     Y7, Y6, Y6
 
 storedTailcol1added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     storedTailcol1rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Y6, Y7, Y6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          storedTailcol1rectified
+	CMPQ         AX, $+3
+	JGE          storedTailcol1rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          storedTailcol1rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          storedTailcol1rectified
+
+storedTailcol1rectified3:
+	CMPQ         AX, $+4
+	JEQ          storedTailcol1rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          storedTailcol1rectified
+
+storedTailcol1rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
 
 storedTailcol1rectified:
 	VMASKMOVPS Y6, Y15, (R11)

@@ -84,70 +84,76 @@ fetch:
 fetched:
 	MOVQ product32_A+0(DI), R11
 	MOVQ 16(SP), R9
-	MOVQ product32_ARows+0(DI), R13
-	CMPQ R13, $+0
-	JEQ  strided
+	MOVQ product32_ARows+0(DI), R10
+	CMPQ R10, $+0
+	JEQ  pointedStrided
 	MOVQ (R9), AX
 	SHLQ $0x02, AX
-	ADDQ R11, AX
 	ADDQ $+8, R9
+	ADDQ R11, AX
 	CMPQ R14, $+1
 	JEQ  pointed
 	MOVQ (R9), BX
 	SHLQ $0x02, BX
-	ADDQ R11, BX
 	ADDQ $+8, R9
+	ADDQ R11, BX
 	CMPQ R14, $+2
 	JEQ  pointed
 	MOVQ (R9), CX
 	SHLQ $0x02, CX
-	ADDQ R11, CX
 	ADDQ $+8, R9
+	ADDQ R11, CX
 	CMPQ R14, $+3
 	JEQ  pointed
 	MOVQ (R9), DX
 	SHLQ $0x02, DX
-	ADDQ R11, DX
 	ADDQ $+8, R9
+	ADDQ R11, DX
 	CMPQ R14, $+4
 	JEQ  pointed
 	MOVQ (R9), SI
 	SHLQ $0x02, SI
-	ADDQ R11, SI
 	ADDQ $+8, R9
+	ADDQ R11, SI
 	CMPQ R14, $+5
 	JEQ  pointed
 	MOVQ (R9), R8
 	SHLQ $0x02, R8
-	ADDQ R11, R8
 	ADDQ $+8, R9
+	ADDQ R11, R8
 	JMP  pointed
 
-strided:
+pointedStrided:
 	MOVQ product32_AStride+0(DI), R10
 	SHLQ $0x02, R10
-	LEAQ (R11)(R9*1), AX
+	MOVQ R9, AX
 	ADDQ R10, R9
+	ADDQ R11, AX
 	CMPQ R14, $+1
 	JEQ  pointed
-	LEAQ (R11)(R9*1), BX
+	MOVQ R9, BX
 	ADDQ R10, R9
+	ADDQ R11, BX
 	CMPQ R14, $+2
 	JEQ  pointed
-	LEAQ (R11)(R9*1), CX
+	MOVQ R9, CX
 	ADDQ R10, R9
+	ADDQ R11, CX
 	CMPQ R14, $+3
 	JEQ  pointed
-	LEAQ (R11)(R9*1), DX
+	MOVQ R9, DX
 	ADDQ R10, R9
+	ADDQ R11, DX
 	CMPQ R14, $+4
 	JEQ  pointed
-	LEAQ (R11)(R9*1), SI
+	MOVQ R9, SI
 	ADDQ R10, R9
+	ADDQ R11, SI
 	CMPQ R14, $+5
 	JEQ  pointed
-	LEAQ (R11)(R9*1), R8
+	MOVQ R9, R8
 	ADDQ R10, R9
+	ADDQ R11, R8
 
 pointed:
 	MOVQ   R9, 16(SP)
@@ -1134,577 +1140,657 @@ tile6x4ran:
 	JNE  tile6x4run
 
 summed4:
+	MOVQ 8(SP), R9
+	MOVQ 24(SP), R10
+	MOVQ product32_CRows+0(DI), R11
+	CMPQ R11, $+0
+	JEQ  summed4locatedStrided
+	MOVQ (R10), AX
+	SHLQ $0x02, AX
+	ADDQ $+8, R10
+	CMPQ R9, $+1
+	JEQ  summed4located
+	MOVQ (R10), BX
+	SHLQ $0x02, BX
+	ADDQ $+8, R10
+	CMPQ R9, $+2
+	JEQ  summed4located
+	MOVQ (R10), CX
+	SHLQ $0x02, CX
+	ADDQ $+8, R10
+	CMPQ R9, $+3
+	JEQ  summed4located
+	MOVQ (R10), DX
+	SHLQ $0x02, DX
+	ADDQ $+8, R10
+	CMPQ R9, $+4
+	JEQ  summed4located
+	MOVQ (R10), SI
+	SHLQ $0x02, SI
+	ADDQ $+8, R10
+	CMPQ R9, $+5
+	JEQ  summed4located
+	MOVQ (R10), R8
+	SHLQ $0x02, R8
+	ADDQ $+8, R10
+	JMP  summed4located
+
+summed4locatedStrided:
+	MOVQ product32_CStride+0(DI), R11
+	SHLQ $0x02, R11
+	MOVQ R10, AX
+	ADDQ R11, R10
+	CMPQ R9, $+1
+	JEQ  summed4located
+	MOVQ R10, BX
+	ADDQ R11, R10
+	CMPQ R9, $+2
+	JEQ  summed4located
+	MOVQ R10, CX
+	ADDQ R11, R10
+	CMPQ R9, $+3
+	JEQ  summed4located
+	MOVQ R10, DX
+	ADDQ R11, R10
+	CMPQ R9, $+4
+	JEQ  summed4located
+	MOVQ R10, SI
+	ADDQ R11, R10
+	CMPQ R9, $+5
+	JEQ  summed4located
+	MOVQ R10, R8
+	ADDQ R11, R10
+
+summed4located:
+	MOVQ    R10, 24(SP)
 	MOVQ    product32_Cols+0(DI), R13
 	CMPQ    R13, $+64
-	JNE     summed4ragged
-	MOVQ    product32_C+0(DI), AX
-	MOVQ    product32_Bias+0(DI), BX
-	MOVQ    product32_Add+0(DI), CX
-	MOVBQZX product32_ReLU+0(DI), DX
-	MOVQ    product32_CRows+0(DI), SI
-	MOVQ    24(SP), R8
-	MOVQ    product32_CStride+0(DI), R9
-	SHLQ    $0x02, R9
-	MOVQ    8(SP), R11
-	CMPQ    BX, $+0
-	JEQ     summed4wholerows
-	VMOVUPS (BX), Z24
-	VMOVUPS 64(BX), Z25
-	VMOVUPS 128(BX), Z26
-	VMOVUPS 192(BX), Z27
-
-summed4wholerows:
-	MOVQ R8, R10
-	ADDQ R9, R8
-	CMPQ SI, $+0
-	JEQ  summed4whole0placed
-	LEAQ 8(R10), R8
-	MOVQ (R10), R10
-	SHLQ $0x02, R10
-
-summed4whole0placed:
-	CMPQ   BX, $+0
-	JEQ    summed4whole0biased
-	VADDPS Z24, Z0, Z0
-	VADDPS Z25, Z1, Z1
-	VADDPS Z26, Z2, Z2
-	VADDPS Z27, Z3, Z3
-
-summed4whole0biased:
-	CMPQ    CX, $+0
-	JEQ     summed4whole0added
-	VMOVUPS (CX)(R10*1), Z28
+	JNE     summed4addedRagged
+	MOVQ    product32_Bias+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed4addedWholeBias
+	VMOVUPS (R11), Z28
 	VADDPS  Z28, Z0, Z0
-	VMOVUPS 64(CX)(R10*1), Z28
-	VADDPS  Z28, Z1, Z1
-	VMOVUPS 128(CX)(R10*1), Z28
-	VADDPS  Z28, Z2, Z2
-	VMOVUPS 192(CX)(R10*1), Z28
-	VADDPS  Z28, Z3, Z3
-
-summed4whole0added:
-	CMPQ   DX, $+0
-	JEQ    summed4whole0rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z0, Z28, Z0
-	VMAXPS Z1, Z28, Z1
-	VMAXPS Z2, Z28, Z2
-	VMAXPS Z3, Z28, Z3
-
-summed4whole0rectified:
-	VMOVUPS Z0, (AX)(R10*1)
-	VMOVUPS Z1, 64(AX)(R10*1)
-	VMOVUPS Z2, 128(AX)(R10*1)
-	VMOVUPS Z3, 192(AX)(R10*1)
-	CMPQ    R11, $+1
-	JEQ     summed4wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed4whole1placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed4whole1placed:
-	CMPQ   BX, $+0
-	JEQ    summed4whole1biased
-	VADDPS Z24, Z4, Z4
-	VADDPS Z25, Z5, Z5
-	VADDPS Z26, Z6, Z6
-	VADDPS Z27, Z7, Z7
-
-summed4whole1biased:
-	CMPQ    CX, $+0
-	JEQ     summed4whole1added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z4, Z4
-	VMOVUPS 64(CX)(R10*1), Z28
-	VADDPS  Z28, Z5, Z5
-	VMOVUPS 128(CX)(R10*1), Z28
-	VADDPS  Z28, Z6, Z6
-	VMOVUPS 192(CX)(R10*1), Z28
-	VADDPS  Z28, Z7, Z7
-
-summed4whole1added:
-	CMPQ   DX, $+0
-	JEQ    summed4whole1rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z4, Z28, Z4
-	VMAXPS Z5, Z28, Z5
-	VMAXPS Z6, Z28, Z6
-	VMAXPS Z7, Z28, Z7
-
-summed4whole1rectified:
-	VMOVUPS Z4, (AX)(R10*1)
-	VMOVUPS Z5, 64(AX)(R10*1)
-	VMOVUPS Z6, 128(AX)(R10*1)
-	VMOVUPS Z7, 192(AX)(R10*1)
-	CMPQ    R11, $+2
-	JEQ     summed4wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed4whole2placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed4whole2placed:
-	CMPQ   BX, $+0
-	JEQ    summed4whole2biased
-	VADDPS Z24, Z8, Z8
-	VADDPS Z25, Z9, Z9
-	VADDPS Z26, Z10, Z10
-	VADDPS Z27, Z11, Z11
-
-summed4whole2biased:
-	CMPQ    CX, $+0
-	JEQ     summed4whole2added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z8, Z8
-	VMOVUPS 64(CX)(R10*1), Z28
-	VADDPS  Z28, Z9, Z9
-	VMOVUPS 128(CX)(R10*1), Z28
-	VADDPS  Z28, Z10, Z10
-	VMOVUPS 192(CX)(R10*1), Z28
-	VADDPS  Z28, Z11, Z11
-
-summed4whole2added:
-	CMPQ   DX, $+0
-	JEQ    summed4whole2rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z8, Z28, Z8
-	VMAXPS Z9, Z28, Z9
-	VMAXPS Z10, Z28, Z10
-	VMAXPS Z11, Z28, Z11
-
-summed4whole2rectified:
-	VMOVUPS Z8, (AX)(R10*1)
-	VMOVUPS Z9, 64(AX)(R10*1)
-	VMOVUPS Z10, 128(AX)(R10*1)
-	VMOVUPS Z11, 192(AX)(R10*1)
-	CMPQ    R11, $+3
-	JEQ     summed4wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed4whole3placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed4whole3placed:
-	CMPQ   BX, $+0
-	JEQ    summed4whole3biased
-	VADDPS Z24, Z12, Z12
-	VADDPS Z25, Z13, Z13
-	VADDPS Z26, Z14, Z14
-	VADDPS Z27, Z15, Z15
-
-summed4whole3biased:
-	CMPQ    CX, $+0
-	JEQ     summed4whole3added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z12, Z12
-	VMOVUPS 64(CX)(R10*1), Z28
-	VADDPS  Z28, Z13, Z13
-	VMOVUPS 128(CX)(R10*1), Z28
-	VADDPS  Z28, Z14, Z14
-	VMOVUPS 192(CX)(R10*1), Z28
-	VADDPS  Z28, Z15, Z15
-
-summed4whole3added:
-	CMPQ   DX, $+0
-	JEQ    summed4whole3rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z12, Z28, Z12
-	VMAXPS Z13, Z28, Z13
-	VMAXPS Z14, Z28, Z14
-	VMAXPS Z15, Z28, Z15
-
-summed4whole3rectified:
-	VMOVUPS Z12, (AX)(R10*1)
-	VMOVUPS Z13, 64(AX)(R10*1)
-	VMOVUPS Z14, 128(AX)(R10*1)
-	VMOVUPS Z15, 192(AX)(R10*1)
-	CMPQ    R11, $+4
-	JEQ     summed4wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed4whole4placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed4whole4placed:
-	CMPQ   BX, $+0
-	JEQ    summed4whole4biased
-	VADDPS Z24, Z16, Z16
-	VADDPS Z25, Z17, Z17
-	VADDPS Z26, Z18, Z18
-	VADDPS Z27, Z19, Z19
-
-summed4whole4biased:
-	CMPQ    CX, $+0
-	JEQ     summed4whole4added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z16, Z16
-	VMOVUPS 64(CX)(R10*1), Z28
-	VADDPS  Z28, Z17, Z17
-	VMOVUPS 128(CX)(R10*1), Z28
-	VADDPS  Z28, Z18, Z18
-	VMOVUPS 192(CX)(R10*1), Z28
-	VADDPS  Z28, Z19, Z19
-
-summed4whole4added:
-	CMPQ   DX, $+0
-	JEQ    summed4whole4rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z16, Z28, Z16
-	VMAXPS Z17, Z28, Z17
-	VMAXPS Z18, Z28, Z18
-	VMAXPS Z19, Z28, Z19
-
-summed4whole4rectified:
-	VMOVUPS Z16, (AX)(R10*1)
-	VMOVUPS Z17, 64(AX)(R10*1)
-	VMOVUPS Z18, 128(AX)(R10*1)
-	VMOVUPS Z19, 192(AX)(R10*1)
-	CMPQ    R11, $+5
-	JEQ     summed4wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed4whole5placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed4whole5placed:
-	CMPQ   BX, $+0
-	JEQ    summed4whole5biased
-	VADDPS Z24, Z20, Z20
-	VADDPS Z25, Z21, Z21
-	VADDPS Z26, Z22, Z22
-	VADDPS Z27, Z23, Z23
-
-summed4whole5biased:
-	CMPQ    CX, $+0
-	JEQ     summed4whole5added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z20, Z20
-	VMOVUPS 64(CX)(R10*1), Z28
+	VMOVUPS 64(R11), Z28
+	VADDPS  Z28, Z1, Z1
+	VADDPS  Z28, Z5, Z5
+	VADDPS  Z28, Z9, Z9
+	VADDPS  Z28, Z13, Z13
+	VADDPS  Z28, Z17, Z17
 	VADDPS  Z28, Z21, Z21
-	VMOVUPS 128(CX)(R10*1), Z28
+	VMOVUPS 128(R11), Z28
+	VADDPS  Z28, Z2, Z2
+	VADDPS  Z28, Z6, Z6
+	VADDPS  Z28, Z10, Z10
+	VADDPS  Z28, Z14, Z14
+	VADDPS  Z28, Z18, Z18
 	VADDPS  Z28, Z22, Z22
-	VMOVUPS 192(CX)(R10*1), Z28
+	VMOVUPS 192(R11), Z28
+	VADDPS  Z28, Z3, Z3
+	VADDPS  Z28, Z7, Z7
+	VADDPS  Z28, Z11, Z11
+	VADDPS  Z28, Z15, Z15
+	VADDPS  Z28, Z19, Z19
 	VADDPS  Z28, Z23, Z23
 
-summed4whole5added:
-	CMPQ   DX, $+0
-	JEQ    summed4whole5rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z20, Z28, Z20
-	VMAXPS Z21, Z28, Z21
-	VMAXPS Z22, Z28, Z22
-	VMAXPS Z23, Z28, Z23
+summed4addedWholeBias:
+	MOVQ    product32_Add+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed4addedWhole
+	VMOVUPS (R11)(AX*1), Z28
+	VADDPS  Z28, Z0, Z0
+	VMOVUPS 64(R11)(AX*1), Z28
+	VADDPS  Z28, Z1, Z1
+	VMOVUPS 128(R11)(AX*1), Z28
+	VADDPS  Z28, Z2, Z2
+	VMOVUPS 192(R11)(AX*1), Z28
+	VADDPS  Z28, Z3, Z3
+	CMPQ    R9, $+1
+	JEQ     summed4addedWhole
+	VMOVUPS (R11)(BX*1), Z28
+	VADDPS  Z28, Z4, Z4
+	VMOVUPS 64(R11)(BX*1), Z28
+	VADDPS  Z28, Z5, Z5
+	VMOVUPS 128(R11)(BX*1), Z28
+	VADDPS  Z28, Z6, Z6
+	VMOVUPS 192(R11)(BX*1), Z28
+	VADDPS  Z28, Z7, Z7
+	CMPQ    R9, $+2
+	JEQ     summed4addedWhole
+	VMOVUPS (R11)(CX*1), Z28
+	VADDPS  Z28, Z8, Z8
+	VMOVUPS 64(R11)(CX*1), Z28
+	VADDPS  Z28, Z9, Z9
+	VMOVUPS 128(R11)(CX*1), Z28
+	VADDPS  Z28, Z10, Z10
+	VMOVUPS 192(R11)(CX*1), Z28
+	VADDPS  Z28, Z11, Z11
+	CMPQ    R9, $+3
+	JEQ     summed4addedWhole
+	VMOVUPS (R11)(DX*1), Z28
+	VADDPS  Z28, Z12, Z12
+	VMOVUPS 64(R11)(DX*1), Z28
+	VADDPS  Z28, Z13, Z13
+	VMOVUPS 128(R11)(DX*1), Z28
+	VADDPS  Z28, Z14, Z14
+	VMOVUPS 192(R11)(DX*1), Z28
+	VADDPS  Z28, Z15, Z15
+	CMPQ    R9, $+4
+	JEQ     summed4addedWhole
+	VMOVUPS (R11)(SI*1), Z28
+	VADDPS  Z28, Z16, Z16
+	VMOVUPS 64(R11)(SI*1), Z28
+	VADDPS  Z28, Z17, Z17
+	VMOVUPS 128(R11)(SI*1), Z28
+	VADDPS  Z28, Z18, Z18
+	VMOVUPS 192(R11)(SI*1), Z28
+	VADDPS  Z28, Z19, Z19
+	CMPQ    R9, $+5
+	JEQ     summed4addedWhole
+	VMOVUPS (R11)(R8*1), Z28
+	VADDPS  Z28, Z20, Z20
+	VMOVUPS 64(R11)(R8*1), Z28
+	VADDPS  Z28, Z21, Z21
+	VMOVUPS 128(R11)(R8*1), Z28
+	VADDPS  Z28, Z22, Z22
+	VMOVUPS 192(R11)(R8*1), Z28
+	VADDPS  Z28, Z23, Z23
 
-summed4whole5rectified:
-	VMOVUPS Z20, (AX)(R10*1)
-	VMOVUPS Z21, 64(AX)(R10*1)
-	VMOVUPS Z22, 128(AX)(R10*1)
-	VMOVUPS Z23, 192(AX)(R10*1)
+summed4addedWhole:
+	JMP summed4added
 
-summed4wholestored:
-	MOVQ R8, 24(SP)
-	JMP  tile
-
-summed4ragged:
-	MOVQ      product32_C+0(DI), AX
-	MOVQ      product32_Bias+0(DI), BX
-	MOVQ      product32_Add+0(DI), CX
-	MOVBQZX   product32_ReLU+0(DI), DX
-	MOVQ      product32_CRows+0(DI), SI
-	MOVQ      24(SP), R8
-	MOVQ      product32_CStride+0(DI), R9
-	SHLQ      $0x02, R9
-	MOVQ      8(SP), R11
-	CMPQ      BX, $+0
-	JEQ       summed4raggedrows
-	VMOVUPS   (BX), Z24
-	VMOVUPS   64(BX), Z25
-	VMOVUPS   128(BX), Z26
-	VMOVUPS.Z 192(BX), K1, Z27
-
-summed4raggedrows:
-	MOVQ R8, R10
-	ADDQ R9, R8
-	CMPQ SI, $+0
-	JEQ  summed4ragged0placed
-	LEAQ 8(R10), R8
-	MOVQ (R10), R10
-	SHLQ $0x02, R10
-
-summed4ragged0placed:
-	CMPQ   BX, $+0
-	JEQ    summed4ragged0biased
-	VADDPS Z24, Z0, Z0
-	VADDPS Z25, Z1, Z1
-	VADDPS Z26, Z2, Z2
-	VADDPS Z27, Z3, Z3
-
-summed4ragged0biased:
-	CMPQ      CX, $+0
-	JEQ       summed4ragged0added
-	VMOVUPS   (CX)(R10*1), Z28
+summed4addedRagged:
+	MOVQ      product32_Bias+0(DI), R11
+	CMPQ      R11, $+0
+	JEQ       summed4addedTailBias
+	VMOVUPS   (R11), Z28
 	VADDPS    Z28, Z0, Z0
-	VMOVUPS   64(CX)(R10*1), Z28
-	VADDPS    Z28, Z1, Z1
-	VMOVUPS   128(CX)(R10*1), Z28
-	VADDPS    Z28, Z2, Z2
-	VMOVUPS.Z 192(CX)(R10*1), K1, Z28
-	VADDPS    Z28, Z3, Z3
-
-summed4ragged0added:
-	CMPQ   DX, $+0
-	JEQ    summed4ragged0rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z0, Z28, Z0
-	VMAXPS Z1, Z28, Z1
-	VMAXPS Z2, Z28, Z2
-	VMAXPS Z3, Z28, Z3
-
-summed4ragged0rectified:
-	VMOVUPS Z0, (AX)(R10*1)
-	VMOVUPS Z1, 64(AX)(R10*1)
-	VMOVUPS Z2, 128(AX)(R10*1)
-	VMOVUPS Z3, K1, 192(AX)(R10*1)
-	CMPQ    R11, $+1
-	JEQ     summed4raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed4ragged1placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed4ragged1placed:
-	CMPQ   BX, $+0
-	JEQ    summed4ragged1biased
-	VADDPS Z24, Z4, Z4
-	VADDPS Z25, Z5, Z5
-	VADDPS Z26, Z6, Z6
-	VADDPS Z27, Z7, Z7
-
-summed4ragged1biased:
-	CMPQ      CX, $+0
-	JEQ       summed4ragged1added
-	VMOVUPS   (CX)(R10*1), Z28
 	VADDPS    Z28, Z4, Z4
-	VMOVUPS   64(CX)(R10*1), Z28
-	VADDPS    Z28, Z5, Z5
-	VMOVUPS   128(CX)(R10*1), Z28
-	VADDPS    Z28, Z6, Z6
-	VMOVUPS.Z 192(CX)(R10*1), K1, Z28
-	VADDPS    Z28, Z7, Z7
-
-summed4ragged1added:
-	CMPQ   DX, $+0
-	JEQ    summed4ragged1rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z4, Z28, Z4
-	VMAXPS Z5, Z28, Z5
-	VMAXPS Z6, Z28, Z6
-	VMAXPS Z7, Z28, Z7
-
-summed4ragged1rectified:
-	VMOVUPS Z4, (AX)(R10*1)
-	VMOVUPS Z5, 64(AX)(R10*1)
-	VMOVUPS Z6, 128(AX)(R10*1)
-	VMOVUPS Z7, K1, 192(AX)(R10*1)
-	CMPQ    R11, $+2
-	JEQ     summed4raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed4ragged2placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed4ragged2placed:
-	CMPQ   BX, $+0
-	JEQ    summed4ragged2biased
-	VADDPS Z24, Z8, Z8
-	VADDPS Z25, Z9, Z9
-	VADDPS Z26, Z10, Z10
-	VADDPS Z27, Z11, Z11
-
-summed4ragged2biased:
-	CMPQ      CX, $+0
-	JEQ       summed4ragged2added
-	VMOVUPS   (CX)(R10*1), Z28
 	VADDPS    Z28, Z8, Z8
-	VMOVUPS   64(CX)(R10*1), Z28
-	VADDPS    Z28, Z9, Z9
-	VMOVUPS   128(CX)(R10*1), Z28
-	VADDPS    Z28, Z10, Z10
-	VMOVUPS.Z 192(CX)(R10*1), K1, Z28
-	VADDPS    Z28, Z11, Z11
-
-summed4ragged2added:
-	CMPQ   DX, $+0
-	JEQ    summed4ragged2rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z8, Z28, Z8
-	VMAXPS Z9, Z28, Z9
-	VMAXPS Z10, Z28, Z10
-	VMAXPS Z11, Z28, Z11
-
-summed4ragged2rectified:
-	VMOVUPS Z8, (AX)(R10*1)
-	VMOVUPS Z9, 64(AX)(R10*1)
-	VMOVUPS Z10, 128(AX)(R10*1)
-	VMOVUPS Z11, K1, 192(AX)(R10*1)
-	CMPQ    R11, $+3
-	JEQ     summed4raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed4ragged3placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed4ragged3placed:
-	CMPQ   BX, $+0
-	JEQ    summed4ragged3biased
-	VADDPS Z24, Z12, Z12
-	VADDPS Z25, Z13, Z13
-	VADDPS Z26, Z14, Z14
-	VADDPS Z27, Z15, Z15
-
-summed4ragged3biased:
-	CMPQ      CX, $+0
-	JEQ       summed4ragged3added
-	VMOVUPS   (CX)(R10*1), Z28
 	VADDPS    Z28, Z12, Z12
-	VMOVUPS   64(CX)(R10*1), Z28
-	VADDPS    Z28, Z13, Z13
-	VMOVUPS   128(CX)(R10*1), Z28
-	VADDPS    Z28, Z14, Z14
-	VMOVUPS.Z 192(CX)(R10*1), K1, Z28
-	VADDPS    Z28, Z15, Z15
-
-summed4ragged3added:
-	CMPQ   DX, $+0
-	JEQ    summed4ragged3rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z12, Z28, Z12
-	VMAXPS Z13, Z28, Z13
-	VMAXPS Z14, Z28, Z14
-	VMAXPS Z15, Z28, Z15
-
-summed4ragged3rectified:
-	VMOVUPS Z12, (AX)(R10*1)
-	VMOVUPS Z13, 64(AX)(R10*1)
-	VMOVUPS Z14, 128(AX)(R10*1)
-	VMOVUPS Z15, K1, 192(AX)(R10*1)
-	CMPQ    R11, $+4
-	JEQ     summed4raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed4ragged4placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed4ragged4placed:
-	CMPQ   BX, $+0
-	JEQ    summed4ragged4biased
-	VADDPS Z24, Z16, Z16
-	VADDPS Z25, Z17, Z17
-	VADDPS Z26, Z18, Z18
-	VADDPS Z27, Z19, Z19
-
-summed4ragged4biased:
-	CMPQ      CX, $+0
-	JEQ       summed4ragged4added
-	VMOVUPS   (CX)(R10*1), Z28
 	VADDPS    Z28, Z16, Z16
-	VMOVUPS   64(CX)(R10*1), Z28
-	VADDPS    Z28, Z17, Z17
-	VMOVUPS   128(CX)(R10*1), Z28
-	VADDPS    Z28, Z18, Z18
-	VMOVUPS.Z 192(CX)(R10*1), K1, Z28
-	VADDPS    Z28, Z19, Z19
-
-summed4ragged4added:
-	CMPQ   DX, $+0
-	JEQ    summed4ragged4rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z16, Z28, Z16
-	VMAXPS Z17, Z28, Z17
-	VMAXPS Z18, Z28, Z18
-	VMAXPS Z19, Z28, Z19
-
-summed4ragged4rectified:
-	VMOVUPS Z16, (AX)(R10*1)
-	VMOVUPS Z17, 64(AX)(R10*1)
-	VMOVUPS Z18, 128(AX)(R10*1)
-	VMOVUPS Z19, K1, 192(AX)(R10*1)
-	CMPQ    R11, $+5
-	JEQ     summed4raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed4ragged5placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed4ragged5placed:
-	CMPQ   BX, $+0
-	JEQ    summed4ragged5biased
-	VADDPS Z24, Z20, Z20
-	VADDPS Z25, Z21, Z21
-	VADDPS Z26, Z22, Z22
-	VADDPS Z27, Z23, Z23
-
-summed4ragged5biased:
-	CMPQ      CX, $+0
-	JEQ       summed4ragged5added
-	VMOVUPS   (CX)(R10*1), Z28
 	VADDPS    Z28, Z20, Z20
-	VMOVUPS   64(CX)(R10*1), Z28
+	VMOVUPS   64(R11), Z28
+	VADDPS    Z28, Z1, Z1
+	VADDPS    Z28, Z5, Z5
+	VADDPS    Z28, Z9, Z9
+	VADDPS    Z28, Z13, Z13
+	VADDPS    Z28, Z17, Z17
 	VADDPS    Z28, Z21, Z21
-	VMOVUPS   128(CX)(R10*1), Z28
+	VMOVUPS   128(R11), Z28
+	VADDPS    Z28, Z2, Z2
+	VADDPS    Z28, Z6, Z6
+	VADDPS    Z28, Z10, Z10
+	VADDPS    Z28, Z14, Z14
+	VADDPS    Z28, Z18, Z18
 	VADDPS    Z28, Z22, Z22
-	VMOVUPS.Z 192(CX)(R10*1), K1, Z28
+	VMOVUPS.Z 192(R11), K1, Z28
+	VADDPS    Z28, Z3, Z3
+	VADDPS    Z28, Z7, Z7
+	VADDPS    Z28, Z11, Z11
+	VADDPS    Z28, Z15, Z15
+	VADDPS    Z28, Z19, Z19
 	VADDPS    Z28, Z23, Z23
 
-summed4ragged5added:
-	CMPQ   DX, $+0
-	JEQ    summed4ragged5rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z20, Z28, Z20
-	VMAXPS Z21, Z28, Z21
-	VMAXPS Z22, Z28, Z22
-	VMAXPS Z23, Z28, Z23
+summed4addedTailBias:
+	MOVQ      product32_Add+0(DI), R11
+	CMPQ      R11, $+0
+	JEQ       summed4addedTail
+	VMOVUPS   (R11)(AX*1), Z28
+	VADDPS    Z28, Z0, Z0
+	VMOVUPS   64(R11)(AX*1), Z28
+	VADDPS    Z28, Z1, Z1
+	VMOVUPS   128(R11)(AX*1), Z28
+	VADDPS    Z28, Z2, Z2
+	VMOVUPS.Z 192(R11)(AX*1), K1, Z28
+	VADDPS    Z28, Z3, Z3
+	CMPQ      R9, $+1
+	JEQ       summed4addedTail
+	VMOVUPS   (R11)(BX*1), Z28
+	VADDPS    Z28, Z4, Z4
+	VMOVUPS   64(R11)(BX*1), Z28
+	VADDPS    Z28, Z5, Z5
+	VMOVUPS   128(R11)(BX*1), Z28
+	VADDPS    Z28, Z6, Z6
+	VMOVUPS.Z 192(R11)(BX*1), K1, Z28
+	VADDPS    Z28, Z7, Z7
+	CMPQ      R9, $+2
+	JEQ       summed4addedTail
+	VMOVUPS   (R11)(CX*1), Z28
+	VADDPS    Z28, Z8, Z8
+	VMOVUPS   64(R11)(CX*1), Z28
+	VADDPS    Z28, Z9, Z9
+	VMOVUPS   128(R11)(CX*1), Z28
+	VADDPS    Z28, Z10, Z10
+	VMOVUPS.Z 192(R11)(CX*1), K1, Z28
+	VADDPS    Z28, Z11, Z11
+	CMPQ      R9, $+3
+	JEQ       summed4addedTail
+	VMOVUPS   (R11)(DX*1), Z28
+	VADDPS    Z28, Z12, Z12
+	VMOVUPS   64(R11)(DX*1), Z28
+	VADDPS    Z28, Z13, Z13
+	VMOVUPS   128(R11)(DX*1), Z28
+	VADDPS    Z28, Z14, Z14
+	VMOVUPS.Z 192(R11)(DX*1), K1, Z28
+	VADDPS    Z28, Z15, Z15
+	CMPQ      R9, $+4
+	JEQ       summed4addedTail
+	VMOVUPS   (R11)(SI*1), Z28
+	VADDPS    Z28, Z16, Z16
+	VMOVUPS   64(R11)(SI*1), Z28
+	VADDPS    Z28, Z17, Z17
+	VMOVUPS   128(R11)(SI*1), Z28
+	VADDPS    Z28, Z18, Z18
+	VMOVUPS.Z 192(R11)(SI*1), K1, Z28
+	VADDPS    Z28, Z19, Z19
+	CMPQ      R9, $+5
+	JEQ       summed4addedTail
+	VMOVUPS   (R11)(R8*1), Z28
+	VADDPS    Z28, Z20, Z20
+	VMOVUPS   64(R11)(R8*1), Z28
+	VADDPS    Z28, Z21, Z21
+	VMOVUPS   128(R11)(R8*1), Z28
+	VADDPS    Z28, Z22, Z22
+	VMOVUPS.Z 192(R11)(R8*1), K1, Z28
+	VADDPS    Z28, Z23, Z23
 
-summed4ragged5rectified:
-	VMOVUPS Z20, (AX)(R10*1)
-	VMOVUPS Z21, 64(AX)(R10*1)
-	VMOVUPS Z22, 128(AX)(R10*1)
-	VMOVUPS Z23, K1, 192(AX)(R10*1)
+summed4addedTail:
+summed4added:
+	MOVQ         product32_Rectifier+0(DI), R13
+	CMPQ         R13, $+0
+	JEQ          summed4rectified
+	CMPQ         R13, $+3
+	JGE          summed4rectified3
+	VXORPS       X24, X24, X24
+	VMAXPS       Z0, Z24, Z0
+	VMAXPS       Z1, Z24, Z1
+	VMAXPS       Z2, Z24, Z2
+	VMAXPS       Z3, Z24, Z3
+	VMAXPS       Z4, Z24, Z4
+	VMAXPS       Z5, Z24, Z5
+	VMAXPS       Z6, Z24, Z6
+	VMAXPS       Z7, Z24, Z7
+	VMAXPS       Z8, Z24, Z8
+	VMAXPS       Z9, Z24, Z9
+	VMAXPS       Z10, Z24, Z10
+	VMAXPS       Z11, Z24, Z11
+	VMAXPS       Z12, Z24, Z12
+	VMAXPS       Z13, Z24, Z13
+	VMAXPS       Z14, Z24, Z14
+	VMAXPS       Z15, Z24, Z15
+	VMAXPS       Z16, Z24, Z16
+	VMAXPS       Z17, Z24, Z17
+	VMAXPS       Z18, Z24, Z18
+	VMAXPS       Z19, Z24, Z19
+	VMAXPS       Z20, Z24, Z20
+	VMAXPS       Z21, Z24, Z21
+	VMAXPS       Z22, Z24, Z22
+	VMAXPS       Z23, Z24, Z23
+	CMPQ         R13, $+2
+	JNE          summed4rectified
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z0, Z24, Z0
+	VMINPS       Z1, Z24, Z1
+	VMINPS       Z2, Z24, Z2
+	VMINPS       Z3, Z24, Z3
+	VMINPS       Z4, Z24, Z4
+	VMINPS       Z5, Z24, Z5
+	VMINPS       Z6, Z24, Z6
+	VMINPS       Z7, Z24, Z7
+	VMINPS       Z8, Z24, Z8
+	VMINPS       Z9, Z24, Z9
+	VMINPS       Z10, Z24, Z10
+	VMINPS       Z11, Z24, Z11
+	VMINPS       Z12, Z24, Z12
+	VMINPS       Z13, Z24, Z13
+	VMINPS       Z14, Z24, Z14
+	VMINPS       Z15, Z24, Z15
+	VMINPS       Z16, Z24, Z16
+	VMINPS       Z17, Z24, Z17
+	VMINPS       Z18, Z24, Z18
+	VMINPS       Z19, Z24, Z19
+	VMINPS       Z20, Z24, Z20
+	VMINPS       Z21, Z24, Z21
+	VMINPS       Z22, Z24, Z22
+	VMINPS       Z23, Z24, Z23
+	JMP          summed4rectified
 
-summed4raggedstored:
-	MOVQ R8, 24(SP)
-	JMP  tile
+summed4rectified3:
+	CMPQ         R13, $+4
+	JEQ          summed4rectified4
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMULPS       Z24, Z0, Z28
+	VMAXPS       Z0, Z28, Z0
+	VMULPS       Z24, Z1, Z28
+	VMAXPS       Z1, Z28, Z1
+	VMULPS       Z24, Z2, Z28
+	VMAXPS       Z2, Z28, Z2
+	VMULPS       Z24, Z3, Z28
+	VMAXPS       Z3, Z28, Z3
+	VMULPS       Z24, Z4, Z28
+	VMAXPS       Z4, Z28, Z4
+	VMULPS       Z24, Z5, Z28
+	VMAXPS       Z5, Z28, Z5
+	VMULPS       Z24, Z6, Z28
+	VMAXPS       Z6, Z28, Z6
+	VMULPS       Z24, Z7, Z28
+	VMAXPS       Z7, Z28, Z7
+	VMULPS       Z24, Z8, Z28
+	VMAXPS       Z8, Z28, Z8
+	VMULPS       Z24, Z9, Z28
+	VMAXPS       Z9, Z28, Z9
+	VMULPS       Z24, Z10, Z28
+	VMAXPS       Z10, Z28, Z10
+	VMULPS       Z24, Z11, Z28
+	VMAXPS       Z11, Z28, Z11
+	VMULPS       Z24, Z12, Z28
+	VMAXPS       Z12, Z28, Z12
+	VMULPS       Z24, Z13, Z28
+	VMAXPS       Z13, Z28, Z13
+	VMULPS       Z24, Z14, Z28
+	VMAXPS       Z14, Z28, Z14
+	VMULPS       Z24, Z15, Z28
+	VMAXPS       Z15, Z28, Z15
+	VMULPS       Z24, Z16, Z28
+	VMAXPS       Z16, Z28, Z16
+	VMULPS       Z24, Z17, Z28
+	VMAXPS       Z17, Z28, Z17
+	VMULPS       Z24, Z18, Z28
+	VMAXPS       Z18, Z28, Z18
+	VMULPS       Z24, Z19, Z28
+	VMAXPS       Z19, Z28, Z19
+	VMULPS       Z24, Z20, Z28
+	VMAXPS       Z20, Z28, Z20
+	VMULPS       Z24, Z21, Z28
+	VMAXPS       Z21, Z28, Z21
+	VMULPS       Z24, Z22, Z28
+	VMAXPS       Z22, Z28, Z22
+	VMULPS       Z24, Z23, Z28
+	VMAXPS       Z23, Z28, Z23
+	JMP          summed4rectified
+
+summed4rectified4:
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z0, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z0, Z0
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z1, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z1, Z1
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z2, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z2, Z2
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z3, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z3, Z3
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z4, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z4, Z4
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z5, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z5, Z5
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z6, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z6, Z6
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z7, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z7, Z7
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z8, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z8, Z8
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z9, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z9, Z9
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z10, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z10, Z10
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z11, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z11, Z11
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z12, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z12, Z12
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z13, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z13, Z13
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z14, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z14, Z14
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z15, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z15, Z15
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z16, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z16, Z16
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z17, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z17, Z17
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z18, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z18, Z18
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z19, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z19, Z19
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z20, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z20, Z20
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z21, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z21, Z21
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z22, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z22, Z22
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z23, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z23, Z23
+
+summed4rectified:
+	MOVQ    product32_C+0(DI), R11
+	MOVQ    product32_Cols+0(DI), R13
+	CMPQ    R13, $+64
+	JNE     summed4storedRagged
+	VMOVUPS Z0, (R11)(AX*1)
+	VMOVUPS Z1, 64(R11)(AX*1)
+	VMOVUPS Z2, 128(R11)(AX*1)
+	VMOVUPS Z3, 192(R11)(AX*1)
+	CMPQ    R9, $+1
+	JEQ     summed4storedWhole
+	VMOVUPS Z4, (R11)(BX*1)
+	VMOVUPS Z5, 64(R11)(BX*1)
+	VMOVUPS Z6, 128(R11)(BX*1)
+	VMOVUPS Z7, 192(R11)(BX*1)
+	CMPQ    R9, $+2
+	JEQ     summed4storedWhole
+	VMOVUPS Z8, (R11)(CX*1)
+	VMOVUPS Z9, 64(R11)(CX*1)
+	VMOVUPS Z10, 128(R11)(CX*1)
+	VMOVUPS Z11, 192(R11)(CX*1)
+	CMPQ    R9, $+3
+	JEQ     summed4storedWhole
+	VMOVUPS Z12, (R11)(DX*1)
+	VMOVUPS Z13, 64(R11)(DX*1)
+	VMOVUPS Z14, 128(R11)(DX*1)
+	VMOVUPS Z15, 192(R11)(DX*1)
+	CMPQ    R9, $+4
+	JEQ     summed4storedWhole
+	VMOVUPS Z16, (R11)(SI*1)
+	VMOVUPS Z17, 64(R11)(SI*1)
+	VMOVUPS Z18, 128(R11)(SI*1)
+	VMOVUPS Z19, 192(R11)(SI*1)
+	CMPQ    R9, $+5
+	JEQ     summed4storedWhole
+	VMOVUPS Z20, (R11)(R8*1)
+	VMOVUPS Z21, 64(R11)(R8*1)
+	VMOVUPS Z22, 128(R11)(R8*1)
+	VMOVUPS Z23, 192(R11)(R8*1)
+
+summed4storedWhole:
+	JMP summed4stored
+
+summed4storedRagged:
+	VMOVUPS Z0, (R11)(AX*1)
+	VMOVUPS Z1, 64(R11)(AX*1)
+	VMOVUPS Z2, 128(R11)(AX*1)
+	VMOVUPS Z3, K1, 192(R11)(AX*1)
+	CMPQ    R9, $+1
+	JEQ     summed4storedTail
+	VMOVUPS Z4, (R11)(BX*1)
+	VMOVUPS Z5, 64(R11)(BX*1)
+	VMOVUPS Z6, 128(R11)(BX*1)
+	VMOVUPS Z7, K1, 192(R11)(BX*1)
+	CMPQ    R9, $+2
+	JEQ     summed4storedTail
+	VMOVUPS Z8, (R11)(CX*1)
+	VMOVUPS Z9, 64(R11)(CX*1)
+	VMOVUPS Z10, 128(R11)(CX*1)
+	VMOVUPS Z11, K1, 192(R11)(CX*1)
+	CMPQ    R9, $+3
+	JEQ     summed4storedTail
+	VMOVUPS Z12, (R11)(DX*1)
+	VMOVUPS Z13, 64(R11)(DX*1)
+	VMOVUPS Z14, 128(R11)(DX*1)
+	VMOVUPS Z15, K1, 192(R11)(DX*1)
+	CMPQ    R9, $+4
+	JEQ     summed4storedTail
+	VMOVUPS Z16, (R11)(SI*1)
+	VMOVUPS Z17, 64(R11)(SI*1)
+	VMOVUPS Z18, 128(R11)(SI*1)
+	VMOVUPS Z19, K1, 192(R11)(SI*1)
+	CMPQ    R9, $+5
+	JEQ     summed4storedTail
+	VMOVUPS Z20, (R11)(R8*1)
+	VMOVUPS Z21, 64(R11)(R8*1)
+	VMOVUPS Z22, 128(R11)(R8*1)
+	VMOVUPS Z23, K1, 192(R11)(R8*1)
+
+summed4storedTail:
+summed4stored:
+	JMP tile
 
 width3:
 	VXORPS X0, X0, X0
@@ -2543,515 +2629,535 @@ tile6x3ran:
 	JNE  tile6x3run
 
 summed3:
+	MOVQ 8(SP), R9
+	MOVQ 24(SP), R10
+	MOVQ product32_CRows+0(DI), R11
+	CMPQ R11, $+0
+	JEQ  summed3locatedStrided
+	MOVQ (R10), AX
+	SHLQ $0x02, AX
+	ADDQ $+8, R10
+	CMPQ R9, $+1
+	JEQ  summed3located
+	MOVQ (R10), BX
+	SHLQ $0x02, BX
+	ADDQ $+8, R10
+	CMPQ R9, $+2
+	JEQ  summed3located
+	MOVQ (R10), CX
+	SHLQ $0x02, CX
+	ADDQ $+8, R10
+	CMPQ R9, $+3
+	JEQ  summed3located
+	MOVQ (R10), DX
+	SHLQ $0x02, DX
+	ADDQ $+8, R10
+	CMPQ R9, $+4
+	JEQ  summed3located
+	MOVQ (R10), SI
+	SHLQ $0x02, SI
+	ADDQ $+8, R10
+	CMPQ R9, $+5
+	JEQ  summed3located
+	MOVQ (R10), R8
+	SHLQ $0x02, R8
+	ADDQ $+8, R10
+	JMP  summed3located
+
+summed3locatedStrided:
+	MOVQ product32_CStride+0(DI), R11
+	SHLQ $0x02, R11
+	MOVQ R10, AX
+	ADDQ R11, R10
+	CMPQ R9, $+1
+	JEQ  summed3located
+	MOVQ R10, BX
+	ADDQ R11, R10
+	CMPQ R9, $+2
+	JEQ  summed3located
+	MOVQ R10, CX
+	ADDQ R11, R10
+	CMPQ R9, $+3
+	JEQ  summed3located
+	MOVQ R10, DX
+	ADDQ R11, R10
+	CMPQ R9, $+4
+	JEQ  summed3located
+	MOVQ R10, SI
+	ADDQ R11, R10
+	CMPQ R9, $+5
+	JEQ  summed3located
+	MOVQ R10, R8
+	ADDQ R11, R10
+
+summed3located:
+	MOVQ    R10, 24(SP)
 	MOVQ    product32_Cols+0(DI), R13
 	CMPQ    R13, $+48
-	JNE     summed3ragged
-	MOVQ    product32_C+0(DI), AX
-	MOVQ    product32_Bias+0(DI), BX
-	MOVQ    product32_Add+0(DI), CX
-	MOVBQZX product32_ReLU+0(DI), DX
-	MOVQ    product32_CRows+0(DI), SI
-	MOVQ    24(SP), R8
-	MOVQ    product32_CStride+0(DI), R9
-	SHLQ    $0x02, R9
-	MOVQ    8(SP), R11
-	CMPQ    BX, $+0
-	JEQ     summed3wholerows
-	VMOVUPS (BX), Z24
-	VMOVUPS 64(BX), Z25
-	VMOVUPS 128(BX), Z26
-
-summed3wholerows:
-	MOVQ R8, R10
-	ADDQ R9, R8
-	CMPQ SI, $+0
-	JEQ  summed3whole0placed
-	LEAQ 8(R10), R8
-	MOVQ (R10), R10
-	SHLQ $0x02, R10
-
-summed3whole0placed:
-	CMPQ   BX, $+0
-	JEQ    summed3whole0biased
-	VADDPS Z24, Z0, Z0
-	VADDPS Z25, Z1, Z1
-	VADDPS Z26, Z2, Z2
-
-summed3whole0biased:
-	CMPQ    CX, $+0
-	JEQ     summed3whole0added
-	VMOVUPS (CX)(R10*1), Z28
+	JNE     summed3addedRagged
+	MOVQ    product32_Bias+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed3addedWholeBias
+	VMOVUPS (R11), Z28
 	VADDPS  Z28, Z0, Z0
-	VMOVUPS 64(CX)(R10*1), Z28
-	VADDPS  Z28, Z1, Z1
-	VMOVUPS 128(CX)(R10*1), Z28
-	VADDPS  Z28, Z2, Z2
-
-summed3whole0added:
-	CMPQ   DX, $+0
-	JEQ    summed3whole0rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z0, Z28, Z0
-	VMAXPS Z1, Z28, Z1
-	VMAXPS Z2, Z28, Z2
-
-summed3whole0rectified:
-	VMOVUPS Z0, (AX)(R10*1)
-	VMOVUPS Z1, 64(AX)(R10*1)
-	VMOVUPS Z2, 128(AX)(R10*1)
-	CMPQ    R11, $+1
-	JEQ     summed3wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed3whole1placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed3whole1placed:
-	CMPQ   BX, $+0
-	JEQ    summed3whole1biased
-	VADDPS Z24, Z4, Z4
-	VADDPS Z25, Z5, Z5
-	VADDPS Z26, Z6, Z6
-
-summed3whole1biased:
-	CMPQ    CX, $+0
-	JEQ     summed3whole1added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z4, Z4
-	VMOVUPS 64(CX)(R10*1), Z28
-	VADDPS  Z28, Z5, Z5
-	VMOVUPS 128(CX)(R10*1), Z28
-	VADDPS  Z28, Z6, Z6
-
-summed3whole1added:
-	CMPQ   DX, $+0
-	JEQ    summed3whole1rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z4, Z28, Z4
-	VMAXPS Z5, Z28, Z5
-	VMAXPS Z6, Z28, Z6
-
-summed3whole1rectified:
-	VMOVUPS Z4, (AX)(R10*1)
-	VMOVUPS Z5, 64(AX)(R10*1)
-	VMOVUPS Z6, 128(AX)(R10*1)
-	CMPQ    R11, $+2
-	JEQ     summed3wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed3whole2placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed3whole2placed:
-	CMPQ   BX, $+0
-	JEQ    summed3whole2biased
-	VADDPS Z24, Z8, Z8
-	VADDPS Z25, Z9, Z9
-	VADDPS Z26, Z10, Z10
-
-summed3whole2biased:
-	CMPQ    CX, $+0
-	JEQ     summed3whole2added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z8, Z8
-	VMOVUPS 64(CX)(R10*1), Z28
-	VADDPS  Z28, Z9, Z9
-	VMOVUPS 128(CX)(R10*1), Z28
-	VADDPS  Z28, Z10, Z10
-
-summed3whole2added:
-	CMPQ   DX, $+0
-	JEQ    summed3whole2rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z8, Z28, Z8
-	VMAXPS Z9, Z28, Z9
-	VMAXPS Z10, Z28, Z10
-
-summed3whole2rectified:
-	VMOVUPS Z8, (AX)(R10*1)
-	VMOVUPS Z9, 64(AX)(R10*1)
-	VMOVUPS Z10, 128(AX)(R10*1)
-	CMPQ    R11, $+3
-	JEQ     summed3wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed3whole3placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed3whole3placed:
-	CMPQ   BX, $+0
-	JEQ    summed3whole3biased
-	VADDPS Z24, Z12, Z12
-	VADDPS Z25, Z13, Z13
-	VADDPS Z26, Z14, Z14
-
-summed3whole3biased:
-	CMPQ    CX, $+0
-	JEQ     summed3whole3added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z12, Z12
-	VMOVUPS 64(CX)(R10*1), Z28
-	VADDPS  Z28, Z13, Z13
-	VMOVUPS 128(CX)(R10*1), Z28
-	VADDPS  Z28, Z14, Z14
-
-summed3whole3added:
-	CMPQ   DX, $+0
-	JEQ    summed3whole3rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z12, Z28, Z12
-	VMAXPS Z13, Z28, Z13
-	VMAXPS Z14, Z28, Z14
-
-summed3whole3rectified:
-	VMOVUPS Z12, (AX)(R10*1)
-	VMOVUPS Z13, 64(AX)(R10*1)
-	VMOVUPS Z14, 128(AX)(R10*1)
-	CMPQ    R11, $+4
-	JEQ     summed3wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed3whole4placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed3whole4placed:
-	CMPQ   BX, $+0
-	JEQ    summed3whole4biased
-	VADDPS Z24, Z16, Z16
-	VADDPS Z25, Z17, Z17
-	VADDPS Z26, Z18, Z18
-
-summed3whole4biased:
-	CMPQ    CX, $+0
-	JEQ     summed3whole4added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z16, Z16
-	VMOVUPS 64(CX)(R10*1), Z28
-	VADDPS  Z28, Z17, Z17
-	VMOVUPS 128(CX)(R10*1), Z28
-	VADDPS  Z28, Z18, Z18
-
-summed3whole4added:
-	CMPQ   DX, $+0
-	JEQ    summed3whole4rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z16, Z28, Z16
-	VMAXPS Z17, Z28, Z17
-	VMAXPS Z18, Z28, Z18
-
-summed3whole4rectified:
-	VMOVUPS Z16, (AX)(R10*1)
-	VMOVUPS Z17, 64(AX)(R10*1)
-	VMOVUPS Z18, 128(AX)(R10*1)
-	CMPQ    R11, $+5
-	JEQ     summed3wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed3whole5placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed3whole5placed:
-	CMPQ   BX, $+0
-	JEQ    summed3whole5biased
-	VADDPS Z24, Z20, Z20
-	VADDPS Z25, Z21, Z21
-	VADDPS Z26, Z22, Z22
-
-summed3whole5biased:
-	CMPQ    CX, $+0
-	JEQ     summed3whole5added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z20, Z20
-	VMOVUPS 64(CX)(R10*1), Z28
+	VMOVUPS 64(R11), Z28
+	VADDPS  Z28, Z1, Z1
+	VADDPS  Z28, Z5, Z5
+	VADDPS  Z28, Z9, Z9
+	VADDPS  Z28, Z13, Z13
+	VADDPS  Z28, Z17, Z17
 	VADDPS  Z28, Z21, Z21
-	VMOVUPS 128(CX)(R10*1), Z28
+	VMOVUPS 128(R11), Z28
+	VADDPS  Z28, Z2, Z2
+	VADDPS  Z28, Z6, Z6
+	VADDPS  Z28, Z10, Z10
+	VADDPS  Z28, Z14, Z14
+	VADDPS  Z28, Z18, Z18
 	VADDPS  Z28, Z22, Z22
 
-summed3whole5added:
-	CMPQ   DX, $+0
-	JEQ    summed3whole5rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z20, Z28, Z20
-	VMAXPS Z21, Z28, Z21
-	VMAXPS Z22, Z28, Z22
+summed3addedWholeBias:
+	MOVQ    product32_Add+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed3addedWhole
+	VMOVUPS (R11)(AX*1), Z28
+	VADDPS  Z28, Z0, Z0
+	VMOVUPS 64(R11)(AX*1), Z28
+	VADDPS  Z28, Z1, Z1
+	VMOVUPS 128(R11)(AX*1), Z28
+	VADDPS  Z28, Z2, Z2
+	CMPQ    R9, $+1
+	JEQ     summed3addedWhole
+	VMOVUPS (R11)(BX*1), Z28
+	VADDPS  Z28, Z4, Z4
+	VMOVUPS 64(R11)(BX*1), Z28
+	VADDPS  Z28, Z5, Z5
+	VMOVUPS 128(R11)(BX*1), Z28
+	VADDPS  Z28, Z6, Z6
+	CMPQ    R9, $+2
+	JEQ     summed3addedWhole
+	VMOVUPS (R11)(CX*1), Z28
+	VADDPS  Z28, Z8, Z8
+	VMOVUPS 64(R11)(CX*1), Z28
+	VADDPS  Z28, Z9, Z9
+	VMOVUPS 128(R11)(CX*1), Z28
+	VADDPS  Z28, Z10, Z10
+	CMPQ    R9, $+3
+	JEQ     summed3addedWhole
+	VMOVUPS (R11)(DX*1), Z28
+	VADDPS  Z28, Z12, Z12
+	VMOVUPS 64(R11)(DX*1), Z28
+	VADDPS  Z28, Z13, Z13
+	VMOVUPS 128(R11)(DX*1), Z28
+	VADDPS  Z28, Z14, Z14
+	CMPQ    R9, $+4
+	JEQ     summed3addedWhole
+	VMOVUPS (R11)(SI*1), Z28
+	VADDPS  Z28, Z16, Z16
+	VMOVUPS 64(R11)(SI*1), Z28
+	VADDPS  Z28, Z17, Z17
+	VMOVUPS 128(R11)(SI*1), Z28
+	VADDPS  Z28, Z18, Z18
+	CMPQ    R9, $+5
+	JEQ     summed3addedWhole
+	VMOVUPS (R11)(R8*1), Z28
+	VADDPS  Z28, Z20, Z20
+	VMOVUPS 64(R11)(R8*1), Z28
+	VADDPS  Z28, Z21, Z21
+	VMOVUPS 128(R11)(R8*1), Z28
+	VADDPS  Z28, Z22, Z22
 
-summed3whole5rectified:
-	VMOVUPS Z20, (AX)(R10*1)
-	VMOVUPS Z21, 64(AX)(R10*1)
-	VMOVUPS Z22, 128(AX)(R10*1)
+summed3addedWhole:
+	JMP summed3added
 
-summed3wholestored:
-	MOVQ R8, 24(SP)
-	JMP  tile
-
-summed3ragged:
-	MOVQ      product32_C+0(DI), AX
-	MOVQ      product32_Bias+0(DI), BX
-	MOVQ      product32_Add+0(DI), CX
-	MOVBQZX   product32_ReLU+0(DI), DX
-	MOVQ      product32_CRows+0(DI), SI
-	MOVQ      24(SP), R8
-	MOVQ      product32_CStride+0(DI), R9
-	SHLQ      $0x02, R9
-	MOVQ      8(SP), R11
-	CMPQ      BX, $+0
-	JEQ       summed3raggedrows
-	VMOVUPS   (BX), Z24
-	VMOVUPS   64(BX), Z25
-	VMOVUPS.Z 128(BX), K1, Z26
-
-summed3raggedrows:
-	MOVQ R8, R10
-	ADDQ R9, R8
-	CMPQ SI, $+0
-	JEQ  summed3ragged0placed
-	LEAQ 8(R10), R8
-	MOVQ (R10), R10
-	SHLQ $0x02, R10
-
-summed3ragged0placed:
-	CMPQ   BX, $+0
-	JEQ    summed3ragged0biased
-	VADDPS Z24, Z0, Z0
-	VADDPS Z25, Z1, Z1
-	VADDPS Z26, Z2, Z2
-
-summed3ragged0biased:
-	CMPQ      CX, $+0
-	JEQ       summed3ragged0added
-	VMOVUPS   (CX)(R10*1), Z28
+summed3addedRagged:
+	MOVQ      product32_Bias+0(DI), R11
+	CMPQ      R11, $+0
+	JEQ       summed3addedTailBias
+	VMOVUPS   (R11), Z28
 	VADDPS    Z28, Z0, Z0
-	VMOVUPS   64(CX)(R10*1), Z28
-	VADDPS    Z28, Z1, Z1
-	VMOVUPS.Z 128(CX)(R10*1), K1, Z28
-	VADDPS    Z28, Z2, Z2
-
-summed3ragged0added:
-	CMPQ   DX, $+0
-	JEQ    summed3ragged0rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z0, Z28, Z0
-	VMAXPS Z1, Z28, Z1
-	VMAXPS Z2, Z28, Z2
-
-summed3ragged0rectified:
-	VMOVUPS Z0, (AX)(R10*1)
-	VMOVUPS Z1, 64(AX)(R10*1)
-	VMOVUPS Z2, K1, 128(AX)(R10*1)
-	CMPQ    R11, $+1
-	JEQ     summed3raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed3ragged1placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed3ragged1placed:
-	CMPQ   BX, $+0
-	JEQ    summed3ragged1biased
-	VADDPS Z24, Z4, Z4
-	VADDPS Z25, Z5, Z5
-	VADDPS Z26, Z6, Z6
-
-summed3ragged1biased:
-	CMPQ      CX, $+0
-	JEQ       summed3ragged1added
-	VMOVUPS   (CX)(R10*1), Z28
 	VADDPS    Z28, Z4, Z4
-	VMOVUPS   64(CX)(R10*1), Z28
-	VADDPS    Z28, Z5, Z5
-	VMOVUPS.Z 128(CX)(R10*1), K1, Z28
-	VADDPS    Z28, Z6, Z6
-
-summed3ragged1added:
-	CMPQ   DX, $+0
-	JEQ    summed3ragged1rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z4, Z28, Z4
-	VMAXPS Z5, Z28, Z5
-	VMAXPS Z6, Z28, Z6
-
-summed3ragged1rectified:
-	VMOVUPS Z4, (AX)(R10*1)
-	VMOVUPS Z5, 64(AX)(R10*1)
-	VMOVUPS Z6, K1, 128(AX)(R10*1)
-	CMPQ    R11, $+2
-	JEQ     summed3raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed3ragged2placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed3ragged2placed:
-	CMPQ   BX, $+0
-	JEQ    summed3ragged2biased
-	VADDPS Z24, Z8, Z8
-	VADDPS Z25, Z9, Z9
-	VADDPS Z26, Z10, Z10
-
-summed3ragged2biased:
-	CMPQ      CX, $+0
-	JEQ       summed3ragged2added
-	VMOVUPS   (CX)(R10*1), Z28
 	VADDPS    Z28, Z8, Z8
-	VMOVUPS   64(CX)(R10*1), Z28
-	VADDPS    Z28, Z9, Z9
-	VMOVUPS.Z 128(CX)(R10*1), K1, Z28
-	VADDPS    Z28, Z10, Z10
-
-summed3ragged2added:
-	CMPQ   DX, $+0
-	JEQ    summed3ragged2rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z8, Z28, Z8
-	VMAXPS Z9, Z28, Z9
-	VMAXPS Z10, Z28, Z10
-
-summed3ragged2rectified:
-	VMOVUPS Z8, (AX)(R10*1)
-	VMOVUPS Z9, 64(AX)(R10*1)
-	VMOVUPS Z10, K1, 128(AX)(R10*1)
-	CMPQ    R11, $+3
-	JEQ     summed3raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed3ragged3placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed3ragged3placed:
-	CMPQ   BX, $+0
-	JEQ    summed3ragged3biased
-	VADDPS Z24, Z12, Z12
-	VADDPS Z25, Z13, Z13
-	VADDPS Z26, Z14, Z14
-
-summed3ragged3biased:
-	CMPQ      CX, $+0
-	JEQ       summed3ragged3added
-	VMOVUPS   (CX)(R10*1), Z28
 	VADDPS    Z28, Z12, Z12
-	VMOVUPS   64(CX)(R10*1), Z28
-	VADDPS    Z28, Z13, Z13
-	VMOVUPS.Z 128(CX)(R10*1), K1, Z28
-	VADDPS    Z28, Z14, Z14
-
-summed3ragged3added:
-	CMPQ   DX, $+0
-	JEQ    summed3ragged3rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z12, Z28, Z12
-	VMAXPS Z13, Z28, Z13
-	VMAXPS Z14, Z28, Z14
-
-summed3ragged3rectified:
-	VMOVUPS Z12, (AX)(R10*1)
-	VMOVUPS Z13, 64(AX)(R10*1)
-	VMOVUPS Z14, K1, 128(AX)(R10*1)
-	CMPQ    R11, $+4
-	JEQ     summed3raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed3ragged4placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed3ragged4placed:
-	CMPQ   BX, $+0
-	JEQ    summed3ragged4biased
-	VADDPS Z24, Z16, Z16
-	VADDPS Z25, Z17, Z17
-	VADDPS Z26, Z18, Z18
-
-summed3ragged4biased:
-	CMPQ      CX, $+0
-	JEQ       summed3ragged4added
-	VMOVUPS   (CX)(R10*1), Z28
 	VADDPS    Z28, Z16, Z16
-	VMOVUPS   64(CX)(R10*1), Z28
-	VADDPS    Z28, Z17, Z17
-	VMOVUPS.Z 128(CX)(R10*1), K1, Z28
-	VADDPS    Z28, Z18, Z18
-
-summed3ragged4added:
-	CMPQ   DX, $+0
-	JEQ    summed3ragged4rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z16, Z28, Z16
-	VMAXPS Z17, Z28, Z17
-	VMAXPS Z18, Z28, Z18
-
-summed3ragged4rectified:
-	VMOVUPS Z16, (AX)(R10*1)
-	VMOVUPS Z17, 64(AX)(R10*1)
-	VMOVUPS Z18, K1, 128(AX)(R10*1)
-	CMPQ    R11, $+5
-	JEQ     summed3raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed3ragged5placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed3ragged5placed:
-	CMPQ   BX, $+0
-	JEQ    summed3ragged5biased
-	VADDPS Z24, Z20, Z20
-	VADDPS Z25, Z21, Z21
-	VADDPS Z26, Z22, Z22
-
-summed3ragged5biased:
-	CMPQ      CX, $+0
-	JEQ       summed3ragged5added
-	VMOVUPS   (CX)(R10*1), Z28
 	VADDPS    Z28, Z20, Z20
-	VMOVUPS   64(CX)(R10*1), Z28
+	VMOVUPS   64(R11), Z28
+	VADDPS    Z28, Z1, Z1
+	VADDPS    Z28, Z5, Z5
+	VADDPS    Z28, Z9, Z9
+	VADDPS    Z28, Z13, Z13
+	VADDPS    Z28, Z17, Z17
 	VADDPS    Z28, Z21, Z21
-	VMOVUPS.Z 128(CX)(R10*1), K1, Z28
+	VMOVUPS.Z 128(R11), K1, Z28
+	VADDPS    Z28, Z2, Z2
+	VADDPS    Z28, Z6, Z6
+	VADDPS    Z28, Z10, Z10
+	VADDPS    Z28, Z14, Z14
+	VADDPS    Z28, Z18, Z18
 	VADDPS    Z28, Z22, Z22
 
-summed3ragged5added:
-	CMPQ   DX, $+0
-	JEQ    summed3ragged5rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z20, Z28, Z20
-	VMAXPS Z21, Z28, Z21
-	VMAXPS Z22, Z28, Z22
+summed3addedTailBias:
+	MOVQ      product32_Add+0(DI), R11
+	CMPQ      R11, $+0
+	JEQ       summed3addedTail
+	VMOVUPS   (R11)(AX*1), Z28
+	VADDPS    Z28, Z0, Z0
+	VMOVUPS   64(R11)(AX*1), Z28
+	VADDPS    Z28, Z1, Z1
+	VMOVUPS.Z 128(R11)(AX*1), K1, Z28
+	VADDPS    Z28, Z2, Z2
+	CMPQ      R9, $+1
+	JEQ       summed3addedTail
+	VMOVUPS   (R11)(BX*1), Z28
+	VADDPS    Z28, Z4, Z4
+	VMOVUPS   64(R11)(BX*1), Z28
+	VADDPS    Z28, Z5, Z5
+	VMOVUPS.Z 128(R11)(BX*1), K1, Z28
+	VADDPS    Z28, Z6, Z6
+	CMPQ      R9, $+2
+	JEQ       summed3addedTail
+	VMOVUPS   (R11)(CX*1), Z28
+	VADDPS    Z28, Z8, Z8
+	VMOVUPS   64(R11)(CX*1), Z28
+	VADDPS    Z28, Z9, Z9
+	VMOVUPS.Z 128(R11)(CX*1), K1, Z28
+	VADDPS    Z28, Z10, Z10
+	CMPQ      R9, $+3
+	JEQ       summed3addedTail
+	VMOVUPS   (R11)(DX*1), Z28
+	VADDPS    Z28, Z12, Z12
+	VMOVUPS   64(R11)(DX*1), Z28
+	VADDPS    Z28, Z13, Z13
+	VMOVUPS.Z 128(R11)(DX*1), K1, Z28
+	VADDPS    Z28, Z14, Z14
+	CMPQ      R9, $+4
+	JEQ       summed3addedTail
+	VMOVUPS   (R11)(SI*1), Z28
+	VADDPS    Z28, Z16, Z16
+	VMOVUPS   64(R11)(SI*1), Z28
+	VADDPS    Z28, Z17, Z17
+	VMOVUPS.Z 128(R11)(SI*1), K1, Z28
+	VADDPS    Z28, Z18, Z18
+	CMPQ      R9, $+5
+	JEQ       summed3addedTail
+	VMOVUPS   (R11)(R8*1), Z28
+	VADDPS    Z28, Z20, Z20
+	VMOVUPS   64(R11)(R8*1), Z28
+	VADDPS    Z28, Z21, Z21
+	VMOVUPS.Z 128(R11)(R8*1), K1, Z28
+	VADDPS    Z28, Z22, Z22
 
-summed3ragged5rectified:
-	VMOVUPS Z20, (AX)(R10*1)
-	VMOVUPS Z21, 64(AX)(R10*1)
-	VMOVUPS Z22, K1, 128(AX)(R10*1)
+summed3addedTail:
+summed3added:
+	MOVQ         product32_Rectifier+0(DI), R13
+	CMPQ         R13, $+0
+	JEQ          summed3rectified
+	CMPQ         R13, $+3
+	JGE          summed3rectified3
+	VXORPS       X24, X24, X24
+	VMAXPS       Z0, Z24, Z0
+	VMAXPS       Z1, Z24, Z1
+	VMAXPS       Z2, Z24, Z2
+	VMAXPS       Z4, Z24, Z4
+	VMAXPS       Z5, Z24, Z5
+	VMAXPS       Z6, Z24, Z6
+	VMAXPS       Z8, Z24, Z8
+	VMAXPS       Z9, Z24, Z9
+	VMAXPS       Z10, Z24, Z10
+	VMAXPS       Z12, Z24, Z12
+	VMAXPS       Z13, Z24, Z13
+	VMAXPS       Z14, Z24, Z14
+	VMAXPS       Z16, Z24, Z16
+	VMAXPS       Z17, Z24, Z17
+	VMAXPS       Z18, Z24, Z18
+	VMAXPS       Z20, Z24, Z20
+	VMAXPS       Z21, Z24, Z21
+	VMAXPS       Z22, Z24, Z22
+	CMPQ         R13, $+2
+	JNE          summed3rectified
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z0, Z24, Z0
+	VMINPS       Z1, Z24, Z1
+	VMINPS       Z2, Z24, Z2
+	VMINPS       Z4, Z24, Z4
+	VMINPS       Z5, Z24, Z5
+	VMINPS       Z6, Z24, Z6
+	VMINPS       Z8, Z24, Z8
+	VMINPS       Z9, Z24, Z9
+	VMINPS       Z10, Z24, Z10
+	VMINPS       Z12, Z24, Z12
+	VMINPS       Z13, Z24, Z13
+	VMINPS       Z14, Z24, Z14
+	VMINPS       Z16, Z24, Z16
+	VMINPS       Z17, Z24, Z17
+	VMINPS       Z18, Z24, Z18
+	VMINPS       Z20, Z24, Z20
+	VMINPS       Z21, Z24, Z21
+	VMINPS       Z22, Z24, Z22
+	JMP          summed3rectified
 
-summed3raggedstored:
-	MOVQ R8, 24(SP)
-	JMP  tile
+summed3rectified3:
+	CMPQ         R13, $+4
+	JEQ          summed3rectified4
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMULPS       Z24, Z0, Z28
+	VMAXPS       Z0, Z28, Z0
+	VMULPS       Z24, Z1, Z28
+	VMAXPS       Z1, Z28, Z1
+	VMULPS       Z24, Z2, Z28
+	VMAXPS       Z2, Z28, Z2
+	VMULPS       Z24, Z4, Z28
+	VMAXPS       Z4, Z28, Z4
+	VMULPS       Z24, Z5, Z28
+	VMAXPS       Z5, Z28, Z5
+	VMULPS       Z24, Z6, Z28
+	VMAXPS       Z6, Z28, Z6
+	VMULPS       Z24, Z8, Z28
+	VMAXPS       Z8, Z28, Z8
+	VMULPS       Z24, Z9, Z28
+	VMAXPS       Z9, Z28, Z9
+	VMULPS       Z24, Z10, Z28
+	VMAXPS       Z10, Z28, Z10
+	VMULPS       Z24, Z12, Z28
+	VMAXPS       Z12, Z28, Z12
+	VMULPS       Z24, Z13, Z28
+	VMAXPS       Z13, Z28, Z13
+	VMULPS       Z24, Z14, Z28
+	VMAXPS       Z14, Z28, Z14
+	VMULPS       Z24, Z16, Z28
+	VMAXPS       Z16, Z28, Z16
+	VMULPS       Z24, Z17, Z28
+	VMAXPS       Z17, Z28, Z17
+	VMULPS       Z24, Z18, Z28
+	VMAXPS       Z18, Z28, Z18
+	VMULPS       Z24, Z20, Z28
+	VMAXPS       Z20, Z28, Z20
+	VMULPS       Z24, Z21, Z28
+	VMAXPS       Z21, Z28, Z21
+	VMULPS       Z24, Z22, Z28
+	VMAXPS       Z22, Z28, Z22
+	JMP          summed3rectified
+
+summed3rectified4:
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z0, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z0, Z0
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z1, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z1, Z1
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z2, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z2, Z2
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z4, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z4, Z4
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z5, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z5, Z5
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z6, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z6, Z6
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z8, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z8, Z8
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z9, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z9, Z9
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z10, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z10, Z10
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z12, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z12, Z12
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z13, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z13, Z13
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z14, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z14, Z14
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z16, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z16, Z16
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z17, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z17, Z17
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z18, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z18, Z18
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z20, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z20, Z20
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z21, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z21, Z21
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z22, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z22, Z22
+
+summed3rectified:
+	MOVQ    product32_C+0(DI), R11
+	MOVQ    product32_Cols+0(DI), R13
+	CMPQ    R13, $+48
+	JNE     summed3storedRagged
+	VMOVUPS Z0, (R11)(AX*1)
+	VMOVUPS Z1, 64(R11)(AX*1)
+	VMOVUPS Z2, 128(R11)(AX*1)
+	CMPQ    R9, $+1
+	JEQ     summed3storedWhole
+	VMOVUPS Z4, (R11)(BX*1)
+	VMOVUPS Z5, 64(R11)(BX*1)
+	VMOVUPS Z6, 128(R11)(BX*1)
+	CMPQ    R9, $+2
+	JEQ     summed3storedWhole
+	VMOVUPS Z8, (R11)(CX*1)
+	VMOVUPS Z9, 64(R11)(CX*1)
+	VMOVUPS Z10, 128(R11)(CX*1)
+	CMPQ    R9, $+3
+	JEQ     summed3storedWhole
+	VMOVUPS Z12, (R11)(DX*1)
+	VMOVUPS Z13, 64(R11)(DX*1)
+	VMOVUPS Z14, 128(R11)(DX*1)
+	CMPQ    R9, $+4
+	JEQ     summed3storedWhole
+	VMOVUPS Z16, (R11)(SI*1)
+	VMOVUPS Z17, 64(R11)(SI*1)
+	VMOVUPS Z18, 128(R11)(SI*1)
+	CMPQ    R9, $+5
+	JEQ     summed3storedWhole
+	VMOVUPS Z20, (R11)(R8*1)
+	VMOVUPS Z21, 64(R11)(R8*1)
+	VMOVUPS Z22, 128(R11)(R8*1)
+
+summed3storedWhole:
+	JMP summed3stored
+
+summed3storedRagged:
+	VMOVUPS Z0, (R11)(AX*1)
+	VMOVUPS Z1, 64(R11)(AX*1)
+	VMOVUPS Z2, K1, 128(R11)(AX*1)
+	CMPQ    R9, $+1
+	JEQ     summed3storedTail
+	VMOVUPS Z4, (R11)(BX*1)
+	VMOVUPS Z5, 64(R11)(BX*1)
+	VMOVUPS Z6, K1, 128(R11)(BX*1)
+	CMPQ    R9, $+2
+	JEQ     summed3storedTail
+	VMOVUPS Z8, (R11)(CX*1)
+	VMOVUPS Z9, 64(R11)(CX*1)
+	VMOVUPS Z10, K1, 128(R11)(CX*1)
+	CMPQ    R9, $+3
+	JEQ     summed3storedTail
+	VMOVUPS Z12, (R11)(DX*1)
+	VMOVUPS Z13, 64(R11)(DX*1)
+	VMOVUPS Z14, K1, 128(R11)(DX*1)
+	CMPQ    R9, $+4
+	JEQ     summed3storedTail
+	VMOVUPS Z16, (R11)(SI*1)
+	VMOVUPS Z17, 64(R11)(SI*1)
+	VMOVUPS Z18, K1, 128(R11)(SI*1)
+	CMPQ    R9, $+5
+	JEQ     summed3storedTail
+	VMOVUPS Z20, (R11)(R8*1)
+	VMOVUPS Z21, 64(R11)(R8*1)
+	VMOVUPS Z22, K1, 128(R11)(R8*1)
+
+summed3storedTail:
+summed3stored:
+	JMP tile
 
 width2:
 	VXORPS X0, X0, X0
@@ -3750,453 +3856,413 @@ tile6x2ran:
 	JNE  tile6x2run
 
 summed2:
+	MOVQ 8(SP), R9
+	MOVQ 24(SP), R10
+	MOVQ product32_CRows+0(DI), R11
+	CMPQ R11, $+0
+	JEQ  summed2locatedStrided
+	MOVQ (R10), AX
+	SHLQ $0x02, AX
+	ADDQ $+8, R10
+	CMPQ R9, $+1
+	JEQ  summed2located
+	MOVQ (R10), BX
+	SHLQ $0x02, BX
+	ADDQ $+8, R10
+	CMPQ R9, $+2
+	JEQ  summed2located
+	MOVQ (R10), CX
+	SHLQ $0x02, CX
+	ADDQ $+8, R10
+	CMPQ R9, $+3
+	JEQ  summed2located
+	MOVQ (R10), DX
+	SHLQ $0x02, DX
+	ADDQ $+8, R10
+	CMPQ R9, $+4
+	JEQ  summed2located
+	MOVQ (R10), SI
+	SHLQ $0x02, SI
+	ADDQ $+8, R10
+	CMPQ R9, $+5
+	JEQ  summed2located
+	MOVQ (R10), R8
+	SHLQ $0x02, R8
+	ADDQ $+8, R10
+	JMP  summed2located
+
+summed2locatedStrided:
+	MOVQ product32_CStride+0(DI), R11
+	SHLQ $0x02, R11
+	MOVQ R10, AX
+	ADDQ R11, R10
+	CMPQ R9, $+1
+	JEQ  summed2located
+	MOVQ R10, BX
+	ADDQ R11, R10
+	CMPQ R9, $+2
+	JEQ  summed2located
+	MOVQ R10, CX
+	ADDQ R11, R10
+	CMPQ R9, $+3
+	JEQ  summed2located
+	MOVQ R10, DX
+	ADDQ R11, R10
+	CMPQ R9, $+4
+	JEQ  summed2located
+	MOVQ R10, SI
+	ADDQ R11, R10
+	CMPQ R9, $+5
+	JEQ  summed2located
+	MOVQ R10, R8
+	ADDQ R11, R10
+
+summed2located:
+	MOVQ    R10, 24(SP)
 	MOVQ    product32_Cols+0(DI), R13
 	CMPQ    R13, $+32
-	JNE     summed2ragged
-	MOVQ    product32_C+0(DI), AX
-	MOVQ    product32_Bias+0(DI), BX
-	MOVQ    product32_Add+0(DI), CX
-	MOVBQZX product32_ReLU+0(DI), DX
-	MOVQ    product32_CRows+0(DI), SI
-	MOVQ    24(SP), R8
-	MOVQ    product32_CStride+0(DI), R9
-	SHLQ    $0x02, R9
-	MOVQ    8(SP), R11
-	CMPQ    BX, $+0
-	JEQ     summed2wholerows
-	VMOVUPS (BX), Z24
-	VMOVUPS 64(BX), Z25
-
-summed2wholerows:
-	MOVQ R8, R10
-	ADDQ R9, R8
-	CMPQ SI, $+0
-	JEQ  summed2whole0placed
-	LEAQ 8(R10), R8
-	MOVQ (R10), R10
-	SHLQ $0x02, R10
-
-summed2whole0placed:
-	CMPQ   BX, $+0
-	JEQ    summed2whole0biased
-	VADDPS Z24, Z0, Z0
-	VADDPS Z25, Z1, Z1
-
-summed2whole0biased:
-	CMPQ    CX, $+0
-	JEQ     summed2whole0added
-	VMOVUPS (CX)(R10*1), Z28
+	JNE     summed2addedRagged
+	MOVQ    product32_Bias+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed2addedWholeBias
+	VMOVUPS (R11), Z28
 	VADDPS  Z28, Z0, Z0
-	VMOVUPS 64(CX)(R10*1), Z28
-	VADDPS  Z28, Z1, Z1
-
-summed2whole0added:
-	CMPQ   DX, $+0
-	JEQ    summed2whole0rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z0, Z28, Z0
-	VMAXPS Z1, Z28, Z1
-
-summed2whole0rectified:
-	VMOVUPS Z0, (AX)(R10*1)
-	VMOVUPS Z1, 64(AX)(R10*1)
-	CMPQ    R11, $+1
-	JEQ     summed2wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2whole1placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed2whole1placed:
-	CMPQ   BX, $+0
-	JEQ    summed2whole1biased
-	VADDPS Z24, Z4, Z4
-	VADDPS Z25, Z5, Z5
-
-summed2whole1biased:
-	CMPQ    CX, $+0
-	JEQ     summed2whole1added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z4, Z4
-	VMOVUPS 64(CX)(R10*1), Z28
-	VADDPS  Z28, Z5, Z5
-
-summed2whole1added:
-	CMPQ   DX, $+0
-	JEQ    summed2whole1rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z4, Z28, Z4
-	VMAXPS Z5, Z28, Z5
-
-summed2whole1rectified:
-	VMOVUPS Z4, (AX)(R10*1)
-	VMOVUPS Z5, 64(AX)(R10*1)
-	CMPQ    R11, $+2
-	JEQ     summed2wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2whole2placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed2whole2placed:
-	CMPQ   BX, $+0
-	JEQ    summed2whole2biased
-	VADDPS Z24, Z8, Z8
-	VADDPS Z25, Z9, Z9
-
-summed2whole2biased:
-	CMPQ    CX, $+0
-	JEQ     summed2whole2added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z8, Z8
-	VMOVUPS 64(CX)(R10*1), Z28
-	VADDPS  Z28, Z9, Z9
-
-summed2whole2added:
-	CMPQ   DX, $+0
-	JEQ    summed2whole2rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z8, Z28, Z8
-	VMAXPS Z9, Z28, Z9
-
-summed2whole2rectified:
-	VMOVUPS Z8, (AX)(R10*1)
-	VMOVUPS Z9, 64(AX)(R10*1)
-	CMPQ    R11, $+3
-	JEQ     summed2wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2whole3placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed2whole3placed:
-	CMPQ   BX, $+0
-	JEQ    summed2whole3biased
-	VADDPS Z24, Z12, Z12
-	VADDPS Z25, Z13, Z13
-
-summed2whole3biased:
-	CMPQ    CX, $+0
-	JEQ     summed2whole3added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z12, Z12
-	VMOVUPS 64(CX)(R10*1), Z28
-	VADDPS  Z28, Z13, Z13
-
-summed2whole3added:
-	CMPQ   DX, $+0
-	JEQ    summed2whole3rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z12, Z28, Z12
-	VMAXPS Z13, Z28, Z13
-
-summed2whole3rectified:
-	VMOVUPS Z12, (AX)(R10*1)
-	VMOVUPS Z13, 64(AX)(R10*1)
-	CMPQ    R11, $+4
-	JEQ     summed2wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2whole4placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed2whole4placed:
-	CMPQ   BX, $+0
-	JEQ    summed2whole4biased
-	VADDPS Z24, Z16, Z16
-	VADDPS Z25, Z17, Z17
-
-summed2whole4biased:
-	CMPQ    CX, $+0
-	JEQ     summed2whole4added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z16, Z16
-	VMOVUPS 64(CX)(R10*1), Z28
-	VADDPS  Z28, Z17, Z17
-
-summed2whole4added:
-	CMPQ   DX, $+0
-	JEQ    summed2whole4rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z16, Z28, Z16
-	VMAXPS Z17, Z28, Z17
-
-summed2whole4rectified:
-	VMOVUPS Z16, (AX)(R10*1)
-	VMOVUPS Z17, 64(AX)(R10*1)
-	CMPQ    R11, $+5
-	JEQ     summed2wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2whole5placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed2whole5placed:
-	CMPQ   BX, $+0
-	JEQ    summed2whole5biased
-	VADDPS Z24, Z20, Z20
-	VADDPS Z25, Z21, Z21
-
-summed2whole5biased:
-	CMPQ    CX, $+0
-	JEQ     summed2whole5added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z20, Z20
-	VMOVUPS 64(CX)(R10*1), Z28
+	VMOVUPS 64(R11), Z28
+	VADDPS  Z28, Z1, Z1
+	VADDPS  Z28, Z5, Z5
+	VADDPS  Z28, Z9, Z9
+	VADDPS  Z28, Z13, Z13
+	VADDPS  Z28, Z17, Z17
 	VADDPS  Z28, Z21, Z21
 
-summed2whole5added:
-	CMPQ   DX, $+0
-	JEQ    summed2whole5rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z20, Z28, Z20
-	VMAXPS Z21, Z28, Z21
+summed2addedWholeBias:
+	MOVQ    product32_Add+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(AX*1), Z28
+	VADDPS  Z28, Z0, Z0
+	VMOVUPS 64(R11)(AX*1), Z28
+	VADDPS  Z28, Z1, Z1
+	CMPQ    R9, $+1
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(BX*1), Z28
+	VADDPS  Z28, Z4, Z4
+	VMOVUPS 64(R11)(BX*1), Z28
+	VADDPS  Z28, Z5, Z5
+	CMPQ    R9, $+2
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(CX*1), Z28
+	VADDPS  Z28, Z8, Z8
+	VMOVUPS 64(R11)(CX*1), Z28
+	VADDPS  Z28, Z9, Z9
+	CMPQ    R9, $+3
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(DX*1), Z28
+	VADDPS  Z28, Z12, Z12
+	VMOVUPS 64(R11)(DX*1), Z28
+	VADDPS  Z28, Z13, Z13
+	CMPQ    R9, $+4
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(SI*1), Z28
+	VADDPS  Z28, Z16, Z16
+	VMOVUPS 64(R11)(SI*1), Z28
+	VADDPS  Z28, Z17, Z17
+	CMPQ    R9, $+5
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(R8*1), Z28
+	VADDPS  Z28, Z20, Z20
+	VMOVUPS 64(R11)(R8*1), Z28
+	VADDPS  Z28, Z21, Z21
 
-summed2whole5rectified:
-	VMOVUPS Z20, (AX)(R10*1)
-	VMOVUPS Z21, 64(AX)(R10*1)
+summed2addedWhole:
+	JMP summed2added
 
-summed2wholestored:
-	MOVQ R8, 24(SP)
-	JMP  tile
-
-summed2ragged:
-	MOVQ      product32_C+0(DI), AX
-	MOVQ      product32_Bias+0(DI), BX
-	MOVQ      product32_Add+0(DI), CX
-	MOVBQZX   product32_ReLU+0(DI), DX
-	MOVQ      product32_CRows+0(DI), SI
-	MOVQ      24(SP), R8
-	MOVQ      product32_CStride+0(DI), R9
-	SHLQ      $0x02, R9
-	MOVQ      8(SP), R11
-	CMPQ      BX, $+0
-	JEQ       summed2raggedrows
-	VMOVUPS   (BX), Z24
-	VMOVUPS.Z 64(BX), K1, Z25
-
-summed2raggedrows:
-	MOVQ R8, R10
-	ADDQ R9, R8
-	CMPQ SI, $+0
-	JEQ  summed2ragged0placed
-	LEAQ 8(R10), R8
-	MOVQ (R10), R10
-	SHLQ $0x02, R10
-
-summed2ragged0placed:
-	CMPQ   BX, $+0
-	JEQ    summed2ragged0biased
-	VADDPS Z24, Z0, Z0
-	VADDPS Z25, Z1, Z1
-
-summed2ragged0biased:
-	CMPQ      CX, $+0
-	JEQ       summed2ragged0added
-	VMOVUPS   (CX)(R10*1), Z28
+summed2addedRagged:
+	MOVQ      product32_Bias+0(DI), R11
+	CMPQ      R11, $+0
+	JEQ       summed2addedTailBias
+	VMOVUPS   (R11), Z28
 	VADDPS    Z28, Z0, Z0
-	VMOVUPS.Z 64(CX)(R10*1), K1, Z28
-	VADDPS    Z28, Z1, Z1
-
-summed2ragged0added:
-	CMPQ   DX, $+0
-	JEQ    summed2ragged0rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z0, Z28, Z0
-	VMAXPS Z1, Z28, Z1
-
-summed2ragged0rectified:
-	VMOVUPS Z0, (AX)(R10*1)
-	VMOVUPS Z1, K1, 64(AX)(R10*1)
-	CMPQ    R11, $+1
-	JEQ     summed2raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2ragged1placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed2ragged1placed:
-	CMPQ   BX, $+0
-	JEQ    summed2ragged1biased
-	VADDPS Z24, Z4, Z4
-	VADDPS Z25, Z5, Z5
-
-summed2ragged1biased:
-	CMPQ      CX, $+0
-	JEQ       summed2ragged1added
-	VMOVUPS   (CX)(R10*1), Z28
 	VADDPS    Z28, Z4, Z4
-	VMOVUPS.Z 64(CX)(R10*1), K1, Z28
-	VADDPS    Z28, Z5, Z5
-
-summed2ragged1added:
-	CMPQ   DX, $+0
-	JEQ    summed2ragged1rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z4, Z28, Z4
-	VMAXPS Z5, Z28, Z5
-
-summed2ragged1rectified:
-	VMOVUPS Z4, (AX)(R10*1)
-	VMOVUPS Z5, K1, 64(AX)(R10*1)
-	CMPQ    R11, $+2
-	JEQ     summed2raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2ragged2placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed2ragged2placed:
-	CMPQ   BX, $+0
-	JEQ    summed2ragged2biased
-	VADDPS Z24, Z8, Z8
-	VADDPS Z25, Z9, Z9
-
-summed2ragged2biased:
-	CMPQ      CX, $+0
-	JEQ       summed2ragged2added
-	VMOVUPS   (CX)(R10*1), Z28
 	VADDPS    Z28, Z8, Z8
-	VMOVUPS.Z 64(CX)(R10*1), K1, Z28
-	VADDPS    Z28, Z9, Z9
-
-summed2ragged2added:
-	CMPQ   DX, $+0
-	JEQ    summed2ragged2rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z8, Z28, Z8
-	VMAXPS Z9, Z28, Z9
-
-summed2ragged2rectified:
-	VMOVUPS Z8, (AX)(R10*1)
-	VMOVUPS Z9, K1, 64(AX)(R10*1)
-	CMPQ    R11, $+3
-	JEQ     summed2raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2ragged3placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed2ragged3placed:
-	CMPQ   BX, $+0
-	JEQ    summed2ragged3biased
-	VADDPS Z24, Z12, Z12
-	VADDPS Z25, Z13, Z13
-
-summed2ragged3biased:
-	CMPQ      CX, $+0
-	JEQ       summed2ragged3added
-	VMOVUPS   (CX)(R10*1), Z28
 	VADDPS    Z28, Z12, Z12
-	VMOVUPS.Z 64(CX)(R10*1), K1, Z28
-	VADDPS    Z28, Z13, Z13
-
-summed2ragged3added:
-	CMPQ   DX, $+0
-	JEQ    summed2ragged3rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z12, Z28, Z12
-	VMAXPS Z13, Z28, Z13
-
-summed2ragged3rectified:
-	VMOVUPS Z12, (AX)(R10*1)
-	VMOVUPS Z13, K1, 64(AX)(R10*1)
-	CMPQ    R11, $+4
-	JEQ     summed2raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2ragged4placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed2ragged4placed:
-	CMPQ   BX, $+0
-	JEQ    summed2ragged4biased
-	VADDPS Z24, Z16, Z16
-	VADDPS Z25, Z17, Z17
-
-summed2ragged4biased:
-	CMPQ      CX, $+0
-	JEQ       summed2ragged4added
-	VMOVUPS   (CX)(R10*1), Z28
 	VADDPS    Z28, Z16, Z16
-	VMOVUPS.Z 64(CX)(R10*1), K1, Z28
-	VADDPS    Z28, Z17, Z17
-
-summed2ragged4added:
-	CMPQ   DX, $+0
-	JEQ    summed2ragged4rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z16, Z28, Z16
-	VMAXPS Z17, Z28, Z17
-
-summed2ragged4rectified:
-	VMOVUPS Z16, (AX)(R10*1)
-	VMOVUPS Z17, K1, 64(AX)(R10*1)
-	CMPQ    R11, $+5
-	JEQ     summed2raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2ragged5placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed2ragged5placed:
-	CMPQ   BX, $+0
-	JEQ    summed2ragged5biased
-	VADDPS Z24, Z20, Z20
-	VADDPS Z25, Z21, Z21
-
-summed2ragged5biased:
-	CMPQ      CX, $+0
-	JEQ       summed2ragged5added
-	VMOVUPS   (CX)(R10*1), Z28
 	VADDPS    Z28, Z20, Z20
-	VMOVUPS.Z 64(CX)(R10*1), K1, Z28
+	VMOVUPS.Z 64(R11), K1, Z28
+	VADDPS    Z28, Z1, Z1
+	VADDPS    Z28, Z5, Z5
+	VADDPS    Z28, Z9, Z9
+	VADDPS    Z28, Z13, Z13
+	VADDPS    Z28, Z17, Z17
 	VADDPS    Z28, Z21, Z21
 
-summed2ragged5added:
-	CMPQ   DX, $+0
-	JEQ    summed2ragged5rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z20, Z28, Z20
-	VMAXPS Z21, Z28, Z21
+summed2addedTailBias:
+	MOVQ      product32_Add+0(DI), R11
+	CMPQ      R11, $+0
+	JEQ       summed2addedTail
+	VMOVUPS   (R11)(AX*1), Z28
+	VADDPS    Z28, Z0, Z0
+	VMOVUPS.Z 64(R11)(AX*1), K1, Z28
+	VADDPS    Z28, Z1, Z1
+	CMPQ      R9, $+1
+	JEQ       summed2addedTail
+	VMOVUPS   (R11)(BX*1), Z28
+	VADDPS    Z28, Z4, Z4
+	VMOVUPS.Z 64(R11)(BX*1), K1, Z28
+	VADDPS    Z28, Z5, Z5
+	CMPQ      R9, $+2
+	JEQ       summed2addedTail
+	VMOVUPS   (R11)(CX*1), Z28
+	VADDPS    Z28, Z8, Z8
+	VMOVUPS.Z 64(R11)(CX*1), K1, Z28
+	VADDPS    Z28, Z9, Z9
+	CMPQ      R9, $+3
+	JEQ       summed2addedTail
+	VMOVUPS   (R11)(DX*1), Z28
+	VADDPS    Z28, Z12, Z12
+	VMOVUPS.Z 64(R11)(DX*1), K1, Z28
+	VADDPS    Z28, Z13, Z13
+	CMPQ      R9, $+4
+	JEQ       summed2addedTail
+	VMOVUPS   (R11)(SI*1), Z28
+	VADDPS    Z28, Z16, Z16
+	VMOVUPS.Z 64(R11)(SI*1), K1, Z28
+	VADDPS    Z28, Z17, Z17
+	CMPQ      R9, $+5
+	JEQ       summed2addedTail
+	VMOVUPS   (R11)(R8*1), Z28
+	VADDPS    Z28, Z20, Z20
+	VMOVUPS.Z 64(R11)(R8*1), K1, Z28
+	VADDPS    Z28, Z21, Z21
 
-summed2ragged5rectified:
-	VMOVUPS Z20, (AX)(R10*1)
-	VMOVUPS Z21, K1, 64(AX)(R10*1)
+summed2addedTail:
+summed2added:
+	MOVQ         product32_Rectifier+0(DI), R13
+	CMPQ         R13, $+0
+	JEQ          summed2rectified
+	CMPQ         R13, $+3
+	JGE          summed2rectified3
+	VXORPS       X24, X24, X24
+	VMAXPS       Z0, Z24, Z0
+	VMAXPS       Z1, Z24, Z1
+	VMAXPS       Z4, Z24, Z4
+	VMAXPS       Z5, Z24, Z5
+	VMAXPS       Z8, Z24, Z8
+	VMAXPS       Z9, Z24, Z9
+	VMAXPS       Z12, Z24, Z12
+	VMAXPS       Z13, Z24, Z13
+	VMAXPS       Z16, Z24, Z16
+	VMAXPS       Z17, Z24, Z17
+	VMAXPS       Z20, Z24, Z20
+	VMAXPS       Z21, Z24, Z21
+	CMPQ         R13, $+2
+	JNE          summed2rectified
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z0, Z24, Z0
+	VMINPS       Z1, Z24, Z1
+	VMINPS       Z4, Z24, Z4
+	VMINPS       Z5, Z24, Z5
+	VMINPS       Z8, Z24, Z8
+	VMINPS       Z9, Z24, Z9
+	VMINPS       Z12, Z24, Z12
+	VMINPS       Z13, Z24, Z13
+	VMINPS       Z16, Z24, Z16
+	VMINPS       Z17, Z24, Z17
+	VMINPS       Z20, Z24, Z20
+	VMINPS       Z21, Z24, Z21
+	JMP          summed2rectified
 
-summed2raggedstored:
-	MOVQ R8, 24(SP)
-	JMP  tile
+summed2rectified3:
+	CMPQ         R13, $+4
+	JEQ          summed2rectified4
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMULPS       Z24, Z0, Z28
+	VMAXPS       Z0, Z28, Z0
+	VMULPS       Z24, Z1, Z28
+	VMAXPS       Z1, Z28, Z1
+	VMULPS       Z24, Z4, Z28
+	VMAXPS       Z4, Z28, Z4
+	VMULPS       Z24, Z5, Z28
+	VMAXPS       Z5, Z28, Z5
+	VMULPS       Z24, Z8, Z28
+	VMAXPS       Z8, Z28, Z8
+	VMULPS       Z24, Z9, Z28
+	VMAXPS       Z9, Z28, Z9
+	VMULPS       Z24, Z12, Z28
+	VMAXPS       Z12, Z28, Z12
+	VMULPS       Z24, Z13, Z28
+	VMAXPS       Z13, Z28, Z13
+	VMULPS       Z24, Z16, Z28
+	VMAXPS       Z16, Z28, Z16
+	VMULPS       Z24, Z17, Z28
+	VMAXPS       Z17, Z28, Z17
+	VMULPS       Z24, Z20, Z28
+	VMAXPS       Z20, Z28, Z20
+	VMULPS       Z24, Z21, Z28
+	VMAXPS       Z21, Z28, Z21
+	JMP          summed2rectified
+
+summed2rectified4:
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z0, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z0, Z0
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z1, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z1, Z1
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z4, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z4, Z4
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z5, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z5, Z5
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z8, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z8, Z8
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z9, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z9, Z9
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z12, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z12, Z12
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z13, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z13, Z13
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z16, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z16, Z16
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z17, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z17, Z17
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z20, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z20, Z20
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z21, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z21, Z21
+
+summed2rectified:
+	MOVQ    product32_C+0(DI), R11
+	MOVQ    product32_Cols+0(DI), R13
+	CMPQ    R13, $+32
+	JNE     summed2storedRagged
+	VMOVUPS Z0, (R11)(AX*1)
+	VMOVUPS Z1, 64(R11)(AX*1)
+	CMPQ    R9, $+1
+	JEQ     summed2storedWhole
+	VMOVUPS Z4, (R11)(BX*1)
+	VMOVUPS Z5, 64(R11)(BX*1)
+	CMPQ    R9, $+2
+	JEQ     summed2storedWhole
+	VMOVUPS Z8, (R11)(CX*1)
+	VMOVUPS Z9, 64(R11)(CX*1)
+	CMPQ    R9, $+3
+	JEQ     summed2storedWhole
+	VMOVUPS Z12, (R11)(DX*1)
+	VMOVUPS Z13, 64(R11)(DX*1)
+	CMPQ    R9, $+4
+	JEQ     summed2storedWhole
+	VMOVUPS Z16, (R11)(SI*1)
+	VMOVUPS Z17, 64(R11)(SI*1)
+	CMPQ    R9, $+5
+	JEQ     summed2storedWhole
+	VMOVUPS Z20, (R11)(R8*1)
+	VMOVUPS Z21, 64(R11)(R8*1)
+
+summed2storedWhole:
+	JMP summed2stored
+
+summed2storedRagged:
+	VMOVUPS Z0, (R11)(AX*1)
+	VMOVUPS Z1, K1, 64(R11)(AX*1)
+	CMPQ    R9, $+1
+	JEQ     summed2storedTail
+	VMOVUPS Z4, (R11)(BX*1)
+	VMOVUPS Z5, K1, 64(R11)(BX*1)
+	CMPQ    R9, $+2
+	JEQ     summed2storedTail
+	VMOVUPS Z8, (R11)(CX*1)
+	VMOVUPS Z9, K1, 64(R11)(CX*1)
+	CMPQ    R9, $+3
+	JEQ     summed2storedTail
+	VMOVUPS Z12, (R11)(DX*1)
+	VMOVUPS Z13, K1, 64(R11)(DX*1)
+	CMPQ    R9, $+4
+	JEQ     summed2storedTail
+	VMOVUPS Z16, (R11)(SI*1)
+	VMOVUPS Z17, K1, 64(R11)(SI*1)
+	CMPQ    R9, $+5
+	JEQ     summed2storedTail
+	VMOVUPS Z20, (R11)(R8*1)
+	VMOVUPS Z21, K1, 64(R11)(R8*1)
+
+summed2storedTail:
+summed2stored:
+	JMP tile
 
 width1:
 	VXORPS X0, X0, X0
@@ -4746,391 +4812,291 @@ tile6x1ran:
 	JNE  tile6x1run
 
 summed1:
+	MOVQ 8(SP), R9
+	MOVQ 24(SP), R10
+	MOVQ product32_CRows+0(DI), R11
+	CMPQ R11, $+0
+	JEQ  summed1locatedStrided
+	MOVQ (R10), AX
+	SHLQ $0x02, AX
+	ADDQ $+8, R10
+	CMPQ R9, $+1
+	JEQ  summed1located
+	MOVQ (R10), BX
+	SHLQ $0x02, BX
+	ADDQ $+8, R10
+	CMPQ R9, $+2
+	JEQ  summed1located
+	MOVQ (R10), CX
+	SHLQ $0x02, CX
+	ADDQ $+8, R10
+	CMPQ R9, $+3
+	JEQ  summed1located
+	MOVQ (R10), DX
+	SHLQ $0x02, DX
+	ADDQ $+8, R10
+	CMPQ R9, $+4
+	JEQ  summed1located
+	MOVQ (R10), SI
+	SHLQ $0x02, SI
+	ADDQ $+8, R10
+	CMPQ R9, $+5
+	JEQ  summed1located
+	MOVQ (R10), R8
+	SHLQ $0x02, R8
+	ADDQ $+8, R10
+	JMP  summed1located
+
+summed1locatedStrided:
+	MOVQ product32_CStride+0(DI), R11
+	SHLQ $0x02, R11
+	MOVQ R10, AX
+	ADDQ R11, R10
+	CMPQ R9, $+1
+	JEQ  summed1located
+	MOVQ R10, BX
+	ADDQ R11, R10
+	CMPQ R9, $+2
+	JEQ  summed1located
+	MOVQ R10, CX
+	ADDQ R11, R10
+	CMPQ R9, $+3
+	JEQ  summed1located
+	MOVQ R10, DX
+	ADDQ R11, R10
+	CMPQ R9, $+4
+	JEQ  summed1located
+	MOVQ R10, SI
+	ADDQ R11, R10
+	CMPQ R9, $+5
+	JEQ  summed1located
+	MOVQ R10, R8
+	ADDQ R11, R10
+
+summed1located:
+	MOVQ    R10, 24(SP)
 	MOVQ    product32_Cols+0(DI), R13
 	CMPQ    R13, $+16
-	JNE     summed1ragged
-	MOVQ    product32_C+0(DI), AX
-	MOVQ    product32_Bias+0(DI), BX
-	MOVQ    product32_Add+0(DI), CX
-	MOVBQZX product32_ReLU+0(DI), DX
-	MOVQ    product32_CRows+0(DI), SI
-	MOVQ    24(SP), R8
-	MOVQ    product32_CStride+0(DI), R9
-	SHLQ    $0x02, R9
-	MOVQ    8(SP), R11
-	CMPQ    BX, $+0
-	JEQ     summed1wholerows
-	VMOVUPS (BX), Z24
-
-summed1wholerows:
-	MOVQ R8, R10
-	ADDQ R9, R8
-	CMPQ SI, $+0
-	JEQ  summed1whole0placed
-	LEAQ 8(R10), R8
-	MOVQ (R10), R10
-	SHLQ $0x02, R10
-
-summed1whole0placed:
-	CMPQ   BX, $+0
-	JEQ    summed1whole0biased
-	VADDPS Z24, Z0, Z0
-
-summed1whole0biased:
-	CMPQ    CX, $+0
-	JEQ     summed1whole0added
-	VMOVUPS (CX)(R10*1), Z28
+	JNE     summed1addedRagged
+	MOVQ    product32_Bias+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed1addedWholeBias
+	VMOVUPS (R11), Z28
 	VADDPS  Z28, Z0, Z0
-
-summed1whole0added:
-	CMPQ   DX, $+0
-	JEQ    summed1whole0rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z0, Z28, Z0
-
-summed1whole0rectified:
-	VMOVUPS Z0, (AX)(R10*1)
-	CMPQ    R11, $+1
-	JEQ     summed1wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1whole1placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed1whole1placed:
-	CMPQ   BX, $+0
-	JEQ    summed1whole1biased
-	VADDPS Z24, Z4, Z4
-
-summed1whole1biased:
-	CMPQ    CX, $+0
-	JEQ     summed1whole1added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z4, Z4
-
-summed1whole1added:
-	CMPQ   DX, $+0
-	JEQ    summed1whole1rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z4, Z28, Z4
-
-summed1whole1rectified:
-	VMOVUPS Z4, (AX)(R10*1)
-	CMPQ    R11, $+2
-	JEQ     summed1wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1whole2placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed1whole2placed:
-	CMPQ   BX, $+0
-	JEQ    summed1whole2biased
-	VADDPS Z24, Z8, Z8
-
-summed1whole2biased:
-	CMPQ    CX, $+0
-	JEQ     summed1whole2added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z8, Z8
-
-summed1whole2added:
-	CMPQ   DX, $+0
-	JEQ    summed1whole2rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z8, Z28, Z8
-
-summed1whole2rectified:
-	VMOVUPS Z8, (AX)(R10*1)
-	CMPQ    R11, $+3
-	JEQ     summed1wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1whole3placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed1whole3placed:
-	CMPQ   BX, $+0
-	JEQ    summed1whole3biased
-	VADDPS Z24, Z12, Z12
-
-summed1whole3biased:
-	CMPQ    CX, $+0
-	JEQ     summed1whole3added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z12, Z12
-
-summed1whole3added:
-	CMPQ   DX, $+0
-	JEQ    summed1whole3rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z12, Z28, Z12
-
-summed1whole3rectified:
-	VMOVUPS Z12, (AX)(R10*1)
-	CMPQ    R11, $+4
-	JEQ     summed1wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1whole4placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed1whole4placed:
-	CMPQ   BX, $+0
-	JEQ    summed1whole4biased
-	VADDPS Z24, Z16, Z16
-
-summed1whole4biased:
-	CMPQ    CX, $+0
-	JEQ     summed1whole4added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z16, Z16
-
-summed1whole4added:
-	CMPQ   DX, $+0
-	JEQ    summed1whole4rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z16, Z28, Z16
-
-summed1whole4rectified:
-	VMOVUPS Z16, (AX)(R10*1)
-	CMPQ    R11, $+5
-	JEQ     summed1wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1whole5placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed1whole5placed:
-	CMPQ   BX, $+0
-	JEQ    summed1whole5biased
-	VADDPS Z24, Z20, Z20
-
-summed1whole5biased:
-	CMPQ    CX, $+0
-	JEQ     summed1whole5added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z20, Z20
 
-summed1whole5added:
-	CMPQ   DX, $+0
-	JEQ    summed1whole5rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z20, Z28, Z20
+summed1addedWholeBias:
+	MOVQ    product32_Add+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed1addedWhole
+	VMOVUPS (R11)(AX*1), Z28
+	VADDPS  Z28, Z0, Z0
+	CMPQ    R9, $+1
+	JEQ     summed1addedWhole
+	VMOVUPS (R11)(BX*1), Z28
+	VADDPS  Z28, Z4, Z4
+	CMPQ    R9, $+2
+	JEQ     summed1addedWhole
+	VMOVUPS (R11)(CX*1), Z28
+	VADDPS  Z28, Z8, Z8
+	CMPQ    R9, $+3
+	JEQ     summed1addedWhole
+	VMOVUPS (R11)(DX*1), Z28
+	VADDPS  Z28, Z12, Z12
+	CMPQ    R9, $+4
+	JEQ     summed1addedWhole
+	VMOVUPS (R11)(SI*1), Z28
+	VADDPS  Z28, Z16, Z16
+	CMPQ    R9, $+5
+	JEQ     summed1addedWhole
+	VMOVUPS (R11)(R8*1), Z28
+	VADDPS  Z28, Z20, Z20
 
-summed1whole5rectified:
-	VMOVUPS Z20, (AX)(R10*1)
+summed1addedWhole:
+	JMP summed1added
 
-summed1wholestored:
-	MOVQ R8, 24(SP)
-	JMP  tile
-
-summed1ragged:
-	MOVQ      product32_C+0(DI), AX
-	MOVQ      product32_Bias+0(DI), BX
-	MOVQ      product32_Add+0(DI), CX
-	MOVBQZX   product32_ReLU+0(DI), DX
-	MOVQ      product32_CRows+0(DI), SI
-	MOVQ      24(SP), R8
-	MOVQ      product32_CStride+0(DI), R9
-	SHLQ      $0x02, R9
-	MOVQ      8(SP), R11
-	CMPQ      BX, $+0
-	JEQ       summed1raggedrows
-	VMOVUPS.Z (BX), K1, Z24
-
-summed1raggedrows:
-	MOVQ R8, R10
-	ADDQ R9, R8
-	CMPQ SI, $+0
-	JEQ  summed1ragged0placed
-	LEAQ 8(R10), R8
-	MOVQ (R10), R10
-	SHLQ $0x02, R10
-
-summed1ragged0placed:
-	CMPQ   BX, $+0
-	JEQ    summed1ragged0biased
-	VADDPS Z24, Z0, Z0
-
-summed1ragged0biased:
-	CMPQ      CX, $+0
-	JEQ       summed1ragged0added
-	VMOVUPS.Z (CX)(R10*1), K1, Z28
+summed1addedRagged:
+	MOVQ      product32_Bias+0(DI), R11
+	CMPQ      R11, $+0
+	JEQ       summed1addedTailBias
+	VMOVUPS.Z (R11), K1, Z28
 	VADDPS    Z28, Z0, Z0
-
-summed1ragged0added:
-	CMPQ   DX, $+0
-	JEQ    summed1ragged0rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z0, Z28, Z0
-
-summed1ragged0rectified:
-	VMOVUPS Z0, K1, (AX)(R10*1)
-	CMPQ    R11, $+1
-	JEQ     summed1raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1ragged1placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed1ragged1placed:
-	CMPQ   BX, $+0
-	JEQ    summed1ragged1biased
-	VADDPS Z24, Z4, Z4
-
-summed1ragged1biased:
-	CMPQ      CX, $+0
-	JEQ       summed1ragged1added
-	VMOVUPS.Z (CX)(R10*1), K1, Z28
 	VADDPS    Z28, Z4, Z4
-
-summed1ragged1added:
-	CMPQ   DX, $+0
-	JEQ    summed1ragged1rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z4, Z28, Z4
-
-summed1ragged1rectified:
-	VMOVUPS Z4, K1, (AX)(R10*1)
-	CMPQ    R11, $+2
-	JEQ     summed1raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1ragged2placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed1ragged2placed:
-	CMPQ   BX, $+0
-	JEQ    summed1ragged2biased
-	VADDPS Z24, Z8, Z8
-
-summed1ragged2biased:
-	CMPQ      CX, $+0
-	JEQ       summed1ragged2added
-	VMOVUPS.Z (CX)(R10*1), K1, Z28
 	VADDPS    Z28, Z8, Z8
-
-summed1ragged2added:
-	CMPQ   DX, $+0
-	JEQ    summed1ragged2rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z8, Z28, Z8
-
-summed1ragged2rectified:
-	VMOVUPS Z8, K1, (AX)(R10*1)
-	CMPQ    R11, $+3
-	JEQ     summed1raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1ragged3placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed1ragged3placed:
-	CMPQ   BX, $+0
-	JEQ    summed1ragged3biased
-	VADDPS Z24, Z12, Z12
-
-summed1ragged3biased:
-	CMPQ      CX, $+0
-	JEQ       summed1ragged3added
-	VMOVUPS.Z (CX)(R10*1), K1, Z28
 	VADDPS    Z28, Z12, Z12
-
-summed1ragged3added:
-	CMPQ   DX, $+0
-	JEQ    summed1ragged3rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z12, Z28, Z12
-
-summed1ragged3rectified:
-	VMOVUPS Z12, K1, (AX)(R10*1)
-	CMPQ    R11, $+4
-	JEQ     summed1raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1ragged4placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed1ragged4placed:
-	CMPQ   BX, $+0
-	JEQ    summed1ragged4biased
-	VADDPS Z24, Z16, Z16
-
-summed1ragged4biased:
-	CMPQ      CX, $+0
-	JEQ       summed1ragged4added
-	VMOVUPS.Z (CX)(R10*1), K1, Z28
 	VADDPS    Z28, Z16, Z16
-
-summed1ragged4added:
-	CMPQ   DX, $+0
-	JEQ    summed1ragged4rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z16, Z28, Z16
-
-summed1ragged4rectified:
-	VMOVUPS Z16, K1, (AX)(R10*1)
-	CMPQ    R11, $+5
-	JEQ     summed1raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1ragged5placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed1ragged5placed:
-	CMPQ   BX, $+0
-	JEQ    summed1ragged5biased
-	VADDPS Z24, Z20, Z20
-
-summed1ragged5biased:
-	CMPQ      CX, $+0
-	JEQ       summed1ragged5added
-	VMOVUPS.Z (CX)(R10*1), K1, Z28
 	VADDPS    Z28, Z20, Z20
 
-summed1ragged5added:
-	CMPQ   DX, $+0
-	JEQ    summed1ragged5rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z20, Z28, Z20
+summed1addedTailBias:
+	MOVQ      product32_Add+0(DI), R11
+	CMPQ      R11, $+0
+	JEQ       summed1addedTail
+	VMOVUPS.Z (R11)(AX*1), K1, Z28
+	VADDPS    Z28, Z0, Z0
+	CMPQ      R9, $+1
+	JEQ       summed1addedTail
+	VMOVUPS.Z (R11)(BX*1), K1, Z28
+	VADDPS    Z28, Z4, Z4
+	CMPQ      R9, $+2
+	JEQ       summed1addedTail
+	VMOVUPS.Z (R11)(CX*1), K1, Z28
+	VADDPS    Z28, Z8, Z8
+	CMPQ      R9, $+3
+	JEQ       summed1addedTail
+	VMOVUPS.Z (R11)(DX*1), K1, Z28
+	VADDPS    Z28, Z12, Z12
+	CMPQ      R9, $+4
+	JEQ       summed1addedTail
+	VMOVUPS.Z (R11)(SI*1), K1, Z28
+	VADDPS    Z28, Z16, Z16
+	CMPQ      R9, $+5
+	JEQ       summed1addedTail
+	VMOVUPS.Z (R11)(R8*1), K1, Z28
+	VADDPS    Z28, Z20, Z20
 
-summed1ragged5rectified:
-	VMOVUPS Z20, K1, (AX)(R10*1)
+summed1addedTail:
+summed1added:
+	MOVQ         product32_Rectifier+0(DI), R13
+	CMPQ         R13, $+0
+	JEQ          summed1rectified
+	CMPQ         R13, $+3
+	JGE          summed1rectified3
+	VXORPS       X24, X24, X24
+	VMAXPS       Z0, Z24, Z0
+	VMAXPS       Z4, Z24, Z4
+	VMAXPS       Z8, Z24, Z8
+	VMAXPS       Z12, Z24, Z12
+	VMAXPS       Z16, Z24, Z16
+	VMAXPS       Z20, Z24, Z20
+	CMPQ         R13, $+2
+	JNE          summed1rectified
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z0, Z24, Z0
+	VMINPS       Z4, Z24, Z4
+	VMINPS       Z8, Z24, Z8
+	VMINPS       Z12, Z24, Z12
+	VMINPS       Z16, Z24, Z16
+	VMINPS       Z20, Z24, Z20
+	JMP          summed1rectified
 
-summed1raggedstored:
-	MOVQ R8, 24(SP)
-	JMP  tile
+summed1rectified3:
+	CMPQ         R13, $+4
+	JEQ          summed1rectified4
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMULPS       Z24, Z0, Z28
+	VMAXPS       Z0, Z28, Z0
+	VMULPS       Z24, Z4, Z28
+	VMAXPS       Z4, Z28, Z4
+	VMULPS       Z24, Z8, Z28
+	VMAXPS       Z8, Z28, Z8
+	VMULPS       Z24, Z12, Z28
+	VMAXPS       Z12, Z28, Z12
+	VMULPS       Z24, Z16, Z28
+	VMAXPS       Z16, Z28, Z16
+	VMULPS       Z24, Z20, Z28
+	VMAXPS       Z20, Z28, Z20
+	JMP          summed1rectified
+
+summed1rectified4:
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z0, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z0, Z0
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z4, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z4, Z4
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z8, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z8, Z8
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z12, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z12, Z12
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z16, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z16, Z16
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z20, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z20, Z20
+
+summed1rectified:
+	MOVQ    product32_C+0(DI), R11
+	MOVQ    product32_Cols+0(DI), R13
+	CMPQ    R13, $+16
+	JNE     summed1storedRagged
+	VMOVUPS Z0, (R11)(AX*1)
+	CMPQ    R9, $+1
+	JEQ     summed1storedWhole
+	VMOVUPS Z4, (R11)(BX*1)
+	CMPQ    R9, $+2
+	JEQ     summed1storedWhole
+	VMOVUPS Z8, (R11)(CX*1)
+	CMPQ    R9, $+3
+	JEQ     summed1storedWhole
+	VMOVUPS Z12, (R11)(DX*1)
+	CMPQ    R9, $+4
+	JEQ     summed1storedWhole
+	VMOVUPS Z16, (R11)(SI*1)
+	CMPQ    R9, $+5
+	JEQ     summed1storedWhole
+	VMOVUPS Z20, (R11)(R8*1)
+
+summed1storedWhole:
+	JMP summed1stored
+
+summed1storedRagged:
+	VMOVUPS Z0, K1, (R11)(AX*1)
+	CMPQ    R9, $+1
+	JEQ     summed1storedTail
+	VMOVUPS Z4, K1, (R11)(BX*1)
+	CMPQ    R9, $+2
+	JEQ     summed1storedTail
+	VMOVUPS Z8, K1, (R11)(CX*1)
+	CMPQ    R9, $+3
+	JEQ     summed1storedTail
+	VMOVUPS Z12, K1, (R11)(DX*1)
+	CMPQ    R9, $+4
+	JEQ     summed1storedTail
+	VMOVUPS Z16, K1, (R11)(SI*1)
+	CMPQ    R9, $+5
+	JEQ     summed1storedTail
+	VMOVUPS Z20, K1, (R11)(R8*1)
+
+summed1storedTail:
+summed1stored:
+	JMP tile
 
 done:
 	VZEROUPPER
@@ -5200,70 +5166,76 @@ fetch:
 fetched:
 	MOVQ product64_A+0(DI), R11
 	MOVQ 16(SP), R9
-	MOVQ product64_ARows+0(DI), R13
-	CMPQ R13, $+0
-	JEQ  strided
+	MOVQ product64_ARows+0(DI), R10
+	CMPQ R10, $+0
+	JEQ  pointedStrided
 	MOVQ (R9), AX
 	SHLQ $0x03, AX
-	ADDQ R11, AX
 	ADDQ $+8, R9
+	ADDQ R11, AX
 	CMPQ R14, $+1
 	JEQ  pointed
 	MOVQ (R9), BX
 	SHLQ $0x03, BX
-	ADDQ R11, BX
 	ADDQ $+8, R9
+	ADDQ R11, BX
 	CMPQ R14, $+2
 	JEQ  pointed
 	MOVQ (R9), CX
 	SHLQ $0x03, CX
-	ADDQ R11, CX
 	ADDQ $+8, R9
+	ADDQ R11, CX
 	CMPQ R14, $+3
 	JEQ  pointed
 	MOVQ (R9), DX
 	SHLQ $0x03, DX
-	ADDQ R11, DX
 	ADDQ $+8, R9
+	ADDQ R11, DX
 	CMPQ R14, $+4
 	JEQ  pointed
 	MOVQ (R9), SI
 	SHLQ $0x03, SI
-	ADDQ R11, SI
 	ADDQ $+8, R9
+	ADDQ R11, SI
 	CMPQ R14, $+5
 	JEQ  pointed
 	MOVQ (R9), R8
 	SHLQ $0x03, R8
-	ADDQ R11, R8
 	ADDQ $+8, R9
+	ADDQ R11, R8
 	JMP  pointed
 
-strided:
+pointedStrided:
 	MOVQ product64_AStride+0(DI), R10
 	SHLQ $0x03, R10
-	LEAQ (R11)(R9*1), AX
+	MOVQ R9, AX
 	ADDQ R10, R9
+	ADDQ R11, AX
 	CMPQ R14, $+1
 	JEQ  pointed
-	LEAQ (R11)(R9*1), BX
+	MOVQ R9, BX
 	ADDQ R10, R9
+	ADDQ R11, BX
 	CMPQ R14, $+2
 	JEQ  pointed
-	LEAQ (R11)(R9*1), CX
+	MOVQ R9, CX
 	ADDQ R10, R9
+	ADDQ R11, CX
 	CMPQ R14, $+3
 	JEQ  pointed
-	LEAQ (R11)(R9*1), DX
+	MOVQ R9, DX
 	ADDQ R10, R9
+	ADDQ R11, DX
 	CMPQ R14, $+4
 	JEQ  pointed
-	LEAQ (R11)(R9*1), SI
+	MOVQ R9, SI
 	ADDQ R10, R9
+	ADDQ R11, SI
 	CMPQ R14, $+5
 	JEQ  pointed
-	LEAQ (R11)(R9*1), R8
+	MOVQ R9, R8
 	ADDQ R10, R9
+	ADDQ R11, R8
 
 pointed:
 	MOVQ   R9, 16(SP)
@@ -6250,577 +6222,657 @@ tile6x4ran:
 	JNE  tile6x4run
 
 summed4:
+	MOVQ 8(SP), R9
+	MOVQ 24(SP), R10
+	MOVQ product64_CRows+0(DI), R11
+	CMPQ R11, $+0
+	JEQ  summed4locatedStrided
+	MOVQ (R10), AX
+	SHLQ $0x03, AX
+	ADDQ $+8, R10
+	CMPQ R9, $+1
+	JEQ  summed4located
+	MOVQ (R10), BX
+	SHLQ $0x03, BX
+	ADDQ $+8, R10
+	CMPQ R9, $+2
+	JEQ  summed4located
+	MOVQ (R10), CX
+	SHLQ $0x03, CX
+	ADDQ $+8, R10
+	CMPQ R9, $+3
+	JEQ  summed4located
+	MOVQ (R10), DX
+	SHLQ $0x03, DX
+	ADDQ $+8, R10
+	CMPQ R9, $+4
+	JEQ  summed4located
+	MOVQ (R10), SI
+	SHLQ $0x03, SI
+	ADDQ $+8, R10
+	CMPQ R9, $+5
+	JEQ  summed4located
+	MOVQ (R10), R8
+	SHLQ $0x03, R8
+	ADDQ $+8, R10
+	JMP  summed4located
+
+summed4locatedStrided:
+	MOVQ product64_CStride+0(DI), R11
+	SHLQ $0x03, R11
+	MOVQ R10, AX
+	ADDQ R11, R10
+	CMPQ R9, $+1
+	JEQ  summed4located
+	MOVQ R10, BX
+	ADDQ R11, R10
+	CMPQ R9, $+2
+	JEQ  summed4located
+	MOVQ R10, CX
+	ADDQ R11, R10
+	CMPQ R9, $+3
+	JEQ  summed4located
+	MOVQ R10, DX
+	ADDQ R11, R10
+	CMPQ R9, $+4
+	JEQ  summed4located
+	MOVQ R10, SI
+	ADDQ R11, R10
+	CMPQ R9, $+5
+	JEQ  summed4located
+	MOVQ R10, R8
+	ADDQ R11, R10
+
+summed4located:
+	MOVQ    R10, 24(SP)
 	MOVQ    product64_Cols+0(DI), R13
 	CMPQ    R13, $+32
-	JNE     summed4ragged
-	MOVQ    product64_C+0(DI), AX
-	MOVQ    product64_Bias+0(DI), BX
-	MOVQ    product64_Add+0(DI), CX
-	MOVBQZX product64_ReLU+0(DI), DX
-	MOVQ    product64_CRows+0(DI), SI
-	MOVQ    24(SP), R8
-	MOVQ    product64_CStride+0(DI), R9
-	SHLQ    $0x03, R9
-	MOVQ    8(SP), R11
-	CMPQ    BX, $+0
-	JEQ     summed4wholerows
-	VMOVUPS (BX), Z24
-	VMOVUPS 64(BX), Z25
-	VMOVUPS 128(BX), Z26
-	VMOVUPS 192(BX), Z27
-
-summed4wholerows:
-	MOVQ R8, R10
-	ADDQ R9, R8
-	CMPQ SI, $+0
-	JEQ  summed4whole0placed
-	LEAQ 8(R10), R8
-	MOVQ (R10), R10
-	SHLQ $0x03, R10
-
-summed4whole0placed:
-	CMPQ   BX, $+0
-	JEQ    summed4whole0biased
-	VADDPD Z24, Z0, Z0
-	VADDPD Z25, Z1, Z1
-	VADDPD Z26, Z2, Z2
-	VADDPD Z27, Z3, Z3
-
-summed4whole0biased:
-	CMPQ    CX, $+0
-	JEQ     summed4whole0added
-	VMOVUPS (CX)(R10*1), Z28
+	JNE     summed4addedRagged
+	MOVQ    product64_Bias+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed4addedWholeBias
+	VMOVUPS (R11), Z28
 	VADDPD  Z28, Z0, Z0
-	VMOVUPS 64(CX)(R10*1), Z28
-	VADDPD  Z28, Z1, Z1
-	VMOVUPS 128(CX)(R10*1), Z28
-	VADDPD  Z28, Z2, Z2
-	VMOVUPS 192(CX)(R10*1), Z28
-	VADDPD  Z28, Z3, Z3
-
-summed4whole0added:
-	CMPQ   DX, $+0
-	JEQ    summed4whole0rectified
-	VXORPS X28, X28, X28
-	VMAXPD Z0, Z28, Z0
-	VMAXPD Z1, Z28, Z1
-	VMAXPD Z2, Z28, Z2
-	VMAXPD Z3, Z28, Z3
-
-summed4whole0rectified:
-	VMOVUPS Z0, (AX)(R10*1)
-	VMOVUPS Z1, 64(AX)(R10*1)
-	VMOVUPS Z2, 128(AX)(R10*1)
-	VMOVUPS Z3, 192(AX)(R10*1)
-	CMPQ    R11, $+1
-	JEQ     summed4wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed4whole1placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed4whole1placed:
-	CMPQ   BX, $+0
-	JEQ    summed4whole1biased
-	VADDPD Z24, Z4, Z4
-	VADDPD Z25, Z5, Z5
-	VADDPD Z26, Z6, Z6
-	VADDPD Z27, Z7, Z7
-
-summed4whole1biased:
-	CMPQ    CX, $+0
-	JEQ     summed4whole1added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPD  Z28, Z4, Z4
-	VMOVUPS 64(CX)(R10*1), Z28
-	VADDPD  Z28, Z5, Z5
-	VMOVUPS 128(CX)(R10*1), Z28
-	VADDPD  Z28, Z6, Z6
-	VMOVUPS 192(CX)(R10*1), Z28
-	VADDPD  Z28, Z7, Z7
-
-summed4whole1added:
-	CMPQ   DX, $+0
-	JEQ    summed4whole1rectified
-	VXORPS X28, X28, X28
-	VMAXPD Z4, Z28, Z4
-	VMAXPD Z5, Z28, Z5
-	VMAXPD Z6, Z28, Z6
-	VMAXPD Z7, Z28, Z7
-
-summed4whole1rectified:
-	VMOVUPS Z4, (AX)(R10*1)
-	VMOVUPS Z5, 64(AX)(R10*1)
-	VMOVUPS Z6, 128(AX)(R10*1)
-	VMOVUPS Z7, 192(AX)(R10*1)
-	CMPQ    R11, $+2
-	JEQ     summed4wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed4whole2placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed4whole2placed:
-	CMPQ   BX, $+0
-	JEQ    summed4whole2biased
-	VADDPD Z24, Z8, Z8
-	VADDPD Z25, Z9, Z9
-	VADDPD Z26, Z10, Z10
-	VADDPD Z27, Z11, Z11
-
-summed4whole2biased:
-	CMPQ    CX, $+0
-	JEQ     summed4whole2added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPD  Z28, Z8, Z8
-	VMOVUPS 64(CX)(R10*1), Z28
-	VADDPD  Z28, Z9, Z9
-	VMOVUPS 128(CX)(R10*1), Z28
-	VADDPD  Z28, Z10, Z10
-	VMOVUPS 192(CX)(R10*1), Z28
-	VADDPD  Z28, Z11, Z11
-
-summed4whole2added:
-	CMPQ   DX, $+0
-	JEQ    summed4whole2rectified
-	VXORPS X28, X28, X28
-	VMAXPD Z8, Z28, Z8
-	VMAXPD Z9, Z28, Z9
-	VMAXPD Z10, Z28, Z10
-	VMAXPD Z11, Z28, Z11
-
-summed4whole2rectified:
-	VMOVUPS Z8, (AX)(R10*1)
-	VMOVUPS Z9, 64(AX)(R10*1)
-	VMOVUPS Z10, 128(AX)(R10*1)
-	VMOVUPS Z11, 192(AX)(R10*1)
-	CMPQ    R11, $+3
-	JEQ     summed4wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed4whole3placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed4whole3placed:
-	CMPQ   BX, $+0
-	JEQ    summed4whole3biased
-	VADDPD Z24, Z12, Z12
-	VADDPD Z25, Z13, Z13
-	VADDPD Z26, Z14, Z14
-	VADDPD Z27, Z15, Z15
-
-summed4whole3biased:
-	CMPQ    CX, $+0
-	JEQ     summed4whole3added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPD  Z28, Z12, Z12
-	VMOVUPS 64(CX)(R10*1), Z28
-	VADDPD  Z28, Z13, Z13
-	VMOVUPS 128(CX)(R10*1), Z28
-	VADDPD  Z28, Z14, Z14
-	VMOVUPS 192(CX)(R10*1), Z28
-	VADDPD  Z28, Z15, Z15
-
-summed4whole3added:
-	CMPQ   DX, $+0
-	JEQ    summed4whole3rectified
-	VXORPS X28, X28, X28
-	VMAXPD Z12, Z28, Z12
-	VMAXPD Z13, Z28, Z13
-	VMAXPD Z14, Z28, Z14
-	VMAXPD Z15, Z28, Z15
-
-summed4whole3rectified:
-	VMOVUPS Z12, (AX)(R10*1)
-	VMOVUPS Z13, 64(AX)(R10*1)
-	VMOVUPS Z14, 128(AX)(R10*1)
-	VMOVUPS Z15, 192(AX)(R10*1)
-	CMPQ    R11, $+4
-	JEQ     summed4wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed4whole4placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed4whole4placed:
-	CMPQ   BX, $+0
-	JEQ    summed4whole4biased
-	VADDPD Z24, Z16, Z16
-	VADDPD Z25, Z17, Z17
-	VADDPD Z26, Z18, Z18
-	VADDPD Z27, Z19, Z19
-
-summed4whole4biased:
-	CMPQ    CX, $+0
-	JEQ     summed4whole4added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPD  Z28, Z16, Z16
-	VMOVUPS 64(CX)(R10*1), Z28
-	VADDPD  Z28, Z17, Z17
-	VMOVUPS 128(CX)(R10*1), Z28
-	VADDPD  Z28, Z18, Z18
-	VMOVUPS 192(CX)(R10*1), Z28
-	VADDPD  Z28, Z19, Z19
-
-summed4whole4added:
-	CMPQ   DX, $+0
-	JEQ    summed4whole4rectified
-	VXORPS X28, X28, X28
-	VMAXPD Z16, Z28, Z16
-	VMAXPD Z17, Z28, Z17
-	VMAXPD Z18, Z28, Z18
-	VMAXPD Z19, Z28, Z19
-
-summed4whole4rectified:
-	VMOVUPS Z16, (AX)(R10*1)
-	VMOVUPS Z17, 64(AX)(R10*1)
-	VMOVUPS Z18, 128(AX)(R10*1)
-	VMOVUPS Z19, 192(AX)(R10*1)
-	CMPQ    R11, $+5
-	JEQ     summed4wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed4whole5placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed4whole5placed:
-	CMPQ   BX, $+0
-	JEQ    summed4whole5biased
-	VADDPD Z24, Z20, Z20
-	VADDPD Z25, Z21, Z21
-	VADDPD Z26, Z22, Z22
-	VADDPD Z27, Z23, Z23
-
-summed4whole5biased:
-	CMPQ    CX, $+0
-	JEQ     summed4whole5added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPD  Z28, Z20, Z20
-	VMOVUPS 64(CX)(R10*1), Z28
+	VMOVUPS 64(R11), Z28
+	VADDPD  Z28, Z1, Z1
+	VADDPD  Z28, Z5, Z5
+	VADDPD  Z28, Z9, Z9
+	VADDPD  Z28, Z13, Z13
+	VADDPD  Z28, Z17, Z17
 	VADDPD  Z28, Z21, Z21
-	VMOVUPS 128(CX)(R10*1), Z28
+	VMOVUPS 128(R11), Z28
+	VADDPD  Z28, Z2, Z2
+	VADDPD  Z28, Z6, Z6
+	VADDPD  Z28, Z10, Z10
+	VADDPD  Z28, Z14, Z14
+	VADDPD  Z28, Z18, Z18
 	VADDPD  Z28, Z22, Z22
-	VMOVUPS 192(CX)(R10*1), Z28
+	VMOVUPS 192(R11), Z28
+	VADDPD  Z28, Z3, Z3
+	VADDPD  Z28, Z7, Z7
+	VADDPD  Z28, Z11, Z11
+	VADDPD  Z28, Z15, Z15
+	VADDPD  Z28, Z19, Z19
 	VADDPD  Z28, Z23, Z23
 
-summed4whole5added:
-	CMPQ   DX, $+0
-	JEQ    summed4whole5rectified
-	VXORPS X28, X28, X28
-	VMAXPD Z20, Z28, Z20
-	VMAXPD Z21, Z28, Z21
-	VMAXPD Z22, Z28, Z22
-	VMAXPD Z23, Z28, Z23
+summed4addedWholeBias:
+	MOVQ    product64_Add+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed4addedWhole
+	VMOVUPS (R11)(AX*1), Z28
+	VADDPD  Z28, Z0, Z0
+	VMOVUPS 64(R11)(AX*1), Z28
+	VADDPD  Z28, Z1, Z1
+	VMOVUPS 128(R11)(AX*1), Z28
+	VADDPD  Z28, Z2, Z2
+	VMOVUPS 192(R11)(AX*1), Z28
+	VADDPD  Z28, Z3, Z3
+	CMPQ    R9, $+1
+	JEQ     summed4addedWhole
+	VMOVUPS (R11)(BX*1), Z28
+	VADDPD  Z28, Z4, Z4
+	VMOVUPS 64(R11)(BX*1), Z28
+	VADDPD  Z28, Z5, Z5
+	VMOVUPS 128(R11)(BX*1), Z28
+	VADDPD  Z28, Z6, Z6
+	VMOVUPS 192(R11)(BX*1), Z28
+	VADDPD  Z28, Z7, Z7
+	CMPQ    R9, $+2
+	JEQ     summed4addedWhole
+	VMOVUPS (R11)(CX*1), Z28
+	VADDPD  Z28, Z8, Z8
+	VMOVUPS 64(R11)(CX*1), Z28
+	VADDPD  Z28, Z9, Z9
+	VMOVUPS 128(R11)(CX*1), Z28
+	VADDPD  Z28, Z10, Z10
+	VMOVUPS 192(R11)(CX*1), Z28
+	VADDPD  Z28, Z11, Z11
+	CMPQ    R9, $+3
+	JEQ     summed4addedWhole
+	VMOVUPS (R11)(DX*1), Z28
+	VADDPD  Z28, Z12, Z12
+	VMOVUPS 64(R11)(DX*1), Z28
+	VADDPD  Z28, Z13, Z13
+	VMOVUPS 128(R11)(DX*1), Z28
+	VADDPD  Z28, Z14, Z14
+	VMOVUPS 192(R11)(DX*1), Z28
+	VADDPD  Z28, Z15, Z15
+	CMPQ    R9, $+4
+	JEQ     summed4addedWhole
+	VMOVUPS (R11)(SI*1), Z28
+	VADDPD  Z28, Z16, Z16
+	VMOVUPS 64(R11)(SI*1), Z28
+	VADDPD  Z28, Z17, Z17
+	VMOVUPS 128(R11)(SI*1), Z28
+	VADDPD  Z28, Z18, Z18
+	VMOVUPS 192(R11)(SI*1), Z28
+	VADDPD  Z28, Z19, Z19
+	CMPQ    R9, $+5
+	JEQ     summed4addedWhole
+	VMOVUPS (R11)(R8*1), Z28
+	VADDPD  Z28, Z20, Z20
+	VMOVUPS 64(R11)(R8*1), Z28
+	VADDPD  Z28, Z21, Z21
+	VMOVUPS 128(R11)(R8*1), Z28
+	VADDPD  Z28, Z22, Z22
+	VMOVUPS 192(R11)(R8*1), Z28
+	VADDPD  Z28, Z23, Z23
 
-summed4whole5rectified:
-	VMOVUPS Z20, (AX)(R10*1)
-	VMOVUPS Z21, 64(AX)(R10*1)
-	VMOVUPS Z22, 128(AX)(R10*1)
-	VMOVUPS Z23, 192(AX)(R10*1)
+summed4addedWhole:
+	JMP summed4added
 
-summed4wholestored:
-	MOVQ R8, 24(SP)
-	JMP  tile
-
-summed4ragged:
-	MOVQ      product64_C+0(DI), AX
-	MOVQ      product64_Bias+0(DI), BX
-	MOVQ      product64_Add+0(DI), CX
-	MOVBQZX   product64_ReLU+0(DI), DX
-	MOVQ      product64_CRows+0(DI), SI
-	MOVQ      24(SP), R8
-	MOVQ      product64_CStride+0(DI), R9
-	SHLQ      $0x03, R9
-	MOVQ      8(SP), R11
-	CMPQ      BX, $+0
-	JEQ       summed4raggedrows
-	VMOVUPS   (BX), Z24
-	VMOVUPS   64(BX), Z25
-	VMOVUPS   128(BX), Z26
-	VMOVUPS.Z 192(BX), K1, Z27
-
-summed4raggedrows:
-	MOVQ R8, R10
-	ADDQ R9, R8
-	CMPQ SI, $+0
-	JEQ  summed4ragged0placed
-	LEAQ 8(R10), R8
-	MOVQ (R10), R10
-	SHLQ $0x03, R10
-
-summed4ragged0placed:
-	CMPQ   BX, $+0
-	JEQ    summed4ragged0biased
-	VADDPD Z24, Z0, Z0
-	VADDPD Z25, Z1, Z1
-	VADDPD Z26, Z2, Z2
-	VADDPD Z27, Z3, Z3
-
-summed4ragged0biased:
-	CMPQ      CX, $+0
-	JEQ       summed4ragged0added
-	VMOVUPS   (CX)(R10*1), Z28
+summed4addedRagged:
+	MOVQ      product64_Bias+0(DI), R11
+	CMPQ      R11, $+0
+	JEQ       summed4addedTailBias
+	VMOVUPS   (R11), Z28
 	VADDPD    Z28, Z0, Z0
-	VMOVUPS   64(CX)(R10*1), Z28
-	VADDPD    Z28, Z1, Z1
-	VMOVUPS   128(CX)(R10*1), Z28
-	VADDPD    Z28, Z2, Z2
-	VMOVUPS.Z 192(CX)(R10*1), K1, Z28
-	VADDPD    Z28, Z3, Z3
-
-summed4ragged0added:
-	CMPQ   DX, $+0
-	JEQ    summed4ragged0rectified
-	VXORPS X28, X28, X28
-	VMAXPD Z0, Z28, Z0
-	VMAXPD Z1, Z28, Z1
-	VMAXPD Z2, Z28, Z2
-	VMAXPD Z3, Z28, Z3
-
-summed4ragged0rectified:
-	VMOVUPS Z0, (AX)(R10*1)
-	VMOVUPS Z1, 64(AX)(R10*1)
-	VMOVUPS Z2, 128(AX)(R10*1)
-	VMOVUPS Z3, K1, 192(AX)(R10*1)
-	CMPQ    R11, $+1
-	JEQ     summed4raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed4ragged1placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed4ragged1placed:
-	CMPQ   BX, $+0
-	JEQ    summed4ragged1biased
-	VADDPD Z24, Z4, Z4
-	VADDPD Z25, Z5, Z5
-	VADDPD Z26, Z6, Z6
-	VADDPD Z27, Z7, Z7
-
-summed4ragged1biased:
-	CMPQ      CX, $+0
-	JEQ       summed4ragged1added
-	VMOVUPS   (CX)(R10*1), Z28
 	VADDPD    Z28, Z4, Z4
-	VMOVUPS   64(CX)(R10*1), Z28
-	VADDPD    Z28, Z5, Z5
-	VMOVUPS   128(CX)(R10*1), Z28
-	VADDPD    Z28, Z6, Z6
-	VMOVUPS.Z 192(CX)(R10*1), K1, Z28
-	VADDPD    Z28, Z7, Z7
-
-summed4ragged1added:
-	CMPQ   DX, $+0
-	JEQ    summed4ragged1rectified
-	VXORPS X28, X28, X28
-	VMAXPD Z4, Z28, Z4
-	VMAXPD Z5, Z28, Z5
-	VMAXPD Z6, Z28, Z6
-	VMAXPD Z7, Z28, Z7
-
-summed4ragged1rectified:
-	VMOVUPS Z4, (AX)(R10*1)
-	VMOVUPS Z5, 64(AX)(R10*1)
-	VMOVUPS Z6, 128(AX)(R10*1)
-	VMOVUPS Z7, K1, 192(AX)(R10*1)
-	CMPQ    R11, $+2
-	JEQ     summed4raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed4ragged2placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed4ragged2placed:
-	CMPQ   BX, $+0
-	JEQ    summed4ragged2biased
-	VADDPD Z24, Z8, Z8
-	VADDPD Z25, Z9, Z9
-	VADDPD Z26, Z10, Z10
-	VADDPD Z27, Z11, Z11
-
-summed4ragged2biased:
-	CMPQ      CX, $+0
-	JEQ       summed4ragged2added
-	VMOVUPS   (CX)(R10*1), Z28
 	VADDPD    Z28, Z8, Z8
-	VMOVUPS   64(CX)(R10*1), Z28
-	VADDPD    Z28, Z9, Z9
-	VMOVUPS   128(CX)(R10*1), Z28
-	VADDPD    Z28, Z10, Z10
-	VMOVUPS.Z 192(CX)(R10*1), K1, Z28
-	VADDPD    Z28, Z11, Z11
-
-summed4ragged2added:
-	CMPQ   DX, $+0
-	JEQ    summed4ragged2rectified
-	VXORPS X28, X28, X28
-	VMAXPD Z8, Z28, Z8
-	VMAXPD Z9, Z28, Z9
-	VMAXPD Z10, Z28, Z10
-	VMAXPD Z11, Z28, Z11
-
-summed4ragged2rectified:
-	VMOVUPS Z8, (AX)(R10*1)
-	VMOVUPS Z9, 64(AX)(R10*1)
-	VMOVUPS Z10, 128(AX)(R10*1)
-	VMOVUPS Z11, K1, 192(AX)(R10*1)
-	CMPQ    R11, $+3
-	JEQ     summed4raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed4ragged3placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed4ragged3placed:
-	CMPQ   BX, $+0
-	JEQ    summed4ragged3biased
-	VADDPD Z24, Z12, Z12
-	VADDPD Z25, Z13, Z13
-	VADDPD Z26, Z14, Z14
-	VADDPD Z27, Z15, Z15
-
-summed4ragged3biased:
-	CMPQ      CX, $+0
-	JEQ       summed4ragged3added
-	VMOVUPS   (CX)(R10*1), Z28
 	VADDPD    Z28, Z12, Z12
-	VMOVUPS   64(CX)(R10*1), Z28
-	VADDPD    Z28, Z13, Z13
-	VMOVUPS   128(CX)(R10*1), Z28
-	VADDPD    Z28, Z14, Z14
-	VMOVUPS.Z 192(CX)(R10*1), K1, Z28
-	VADDPD    Z28, Z15, Z15
-
-summed4ragged3added:
-	CMPQ   DX, $+0
-	JEQ    summed4ragged3rectified
-	VXORPS X28, X28, X28
-	VMAXPD Z12, Z28, Z12
-	VMAXPD Z13, Z28, Z13
-	VMAXPD Z14, Z28, Z14
-	VMAXPD Z15, Z28, Z15
-
-summed4ragged3rectified:
-	VMOVUPS Z12, (AX)(R10*1)
-	VMOVUPS Z13, 64(AX)(R10*1)
-	VMOVUPS Z14, 128(AX)(R10*1)
-	VMOVUPS Z15, K1, 192(AX)(R10*1)
-	CMPQ    R11, $+4
-	JEQ     summed4raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed4ragged4placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed4ragged4placed:
-	CMPQ   BX, $+0
-	JEQ    summed4ragged4biased
-	VADDPD Z24, Z16, Z16
-	VADDPD Z25, Z17, Z17
-	VADDPD Z26, Z18, Z18
-	VADDPD Z27, Z19, Z19
-
-summed4ragged4biased:
-	CMPQ      CX, $+0
-	JEQ       summed4ragged4added
-	VMOVUPS   (CX)(R10*1), Z28
 	VADDPD    Z28, Z16, Z16
-	VMOVUPS   64(CX)(R10*1), Z28
-	VADDPD    Z28, Z17, Z17
-	VMOVUPS   128(CX)(R10*1), Z28
-	VADDPD    Z28, Z18, Z18
-	VMOVUPS.Z 192(CX)(R10*1), K1, Z28
-	VADDPD    Z28, Z19, Z19
-
-summed4ragged4added:
-	CMPQ   DX, $+0
-	JEQ    summed4ragged4rectified
-	VXORPS X28, X28, X28
-	VMAXPD Z16, Z28, Z16
-	VMAXPD Z17, Z28, Z17
-	VMAXPD Z18, Z28, Z18
-	VMAXPD Z19, Z28, Z19
-
-summed4ragged4rectified:
-	VMOVUPS Z16, (AX)(R10*1)
-	VMOVUPS Z17, 64(AX)(R10*1)
-	VMOVUPS Z18, 128(AX)(R10*1)
-	VMOVUPS Z19, K1, 192(AX)(R10*1)
-	CMPQ    R11, $+5
-	JEQ     summed4raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed4ragged5placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed4ragged5placed:
-	CMPQ   BX, $+0
-	JEQ    summed4ragged5biased
-	VADDPD Z24, Z20, Z20
-	VADDPD Z25, Z21, Z21
-	VADDPD Z26, Z22, Z22
-	VADDPD Z27, Z23, Z23
-
-summed4ragged5biased:
-	CMPQ      CX, $+0
-	JEQ       summed4ragged5added
-	VMOVUPS   (CX)(R10*1), Z28
 	VADDPD    Z28, Z20, Z20
-	VMOVUPS   64(CX)(R10*1), Z28
+	VMOVUPS   64(R11), Z28
+	VADDPD    Z28, Z1, Z1
+	VADDPD    Z28, Z5, Z5
+	VADDPD    Z28, Z9, Z9
+	VADDPD    Z28, Z13, Z13
+	VADDPD    Z28, Z17, Z17
 	VADDPD    Z28, Z21, Z21
-	VMOVUPS   128(CX)(R10*1), Z28
+	VMOVUPS   128(R11), Z28
+	VADDPD    Z28, Z2, Z2
+	VADDPD    Z28, Z6, Z6
+	VADDPD    Z28, Z10, Z10
+	VADDPD    Z28, Z14, Z14
+	VADDPD    Z28, Z18, Z18
 	VADDPD    Z28, Z22, Z22
-	VMOVUPS.Z 192(CX)(R10*1), K1, Z28
+	VMOVUPS.Z 192(R11), K1, Z28
+	VADDPD    Z28, Z3, Z3
+	VADDPD    Z28, Z7, Z7
+	VADDPD    Z28, Z11, Z11
+	VADDPD    Z28, Z15, Z15
+	VADDPD    Z28, Z19, Z19
 	VADDPD    Z28, Z23, Z23
 
-summed4ragged5added:
-	CMPQ   DX, $+0
-	JEQ    summed4ragged5rectified
-	VXORPS X28, X28, X28
-	VMAXPD Z20, Z28, Z20
-	VMAXPD Z21, Z28, Z21
-	VMAXPD Z22, Z28, Z22
-	VMAXPD Z23, Z28, Z23
+summed4addedTailBias:
+	MOVQ      product64_Add+0(DI), R11
+	CMPQ      R11, $+0
+	JEQ       summed4addedTail
+	VMOVUPS   (R11)(AX*1), Z28
+	VADDPD    Z28, Z0, Z0
+	VMOVUPS   64(R11)(AX*1), Z28
+	VADDPD    Z28, Z1, Z1
+	VMOVUPS   128(R11)(AX*1), Z28
+	VADDPD    Z28, Z2, Z2
+	VMOVUPS.Z 192(R11)(AX*1), K1, Z28
+	VADDPD    Z28, Z3, Z3
+	CMPQ      R9, $+1
+	JEQ       summed4addedTail
+	VMOVUPS   (R11)(BX*1), Z28
+	VADDPD    Z28, Z4, Z4
+	VMOVUPS   64(R11)(BX*1), Z28
+	VADDPD    Z28, Z5, Z5
+	VMOVUPS   128(R11)(BX*1), Z28
+	VADDPD    Z28, Z6, Z6
+	VMOVUPS.Z 192(R11)(BX*1), K1, Z28
+	VADDPD    Z28, Z7, Z7
+	CMPQ      R9, $+2
+	JEQ       summed4addedTail
+	VMOVUPS   (R11)(CX*1), Z28
+	VADDPD    Z28, Z8, Z8
+	VMOVUPS   64(R11)(CX*1), Z28
+	VADDPD    Z28, Z9, Z9
+	VMOVUPS   128(R11)(CX*1), Z28
+	VADDPD    Z28, Z10, Z10
+	VMOVUPS.Z 192(R11)(CX*1), K1, Z28
+	VADDPD    Z28, Z11, Z11
+	CMPQ      R9, $+3
+	JEQ       summed4addedTail
+	VMOVUPS   (R11)(DX*1), Z28
+	VADDPD    Z28, Z12, Z12
+	VMOVUPS   64(R11)(DX*1), Z28
+	VADDPD    Z28, Z13, Z13
+	VMOVUPS   128(R11)(DX*1), Z28
+	VADDPD    Z28, Z14, Z14
+	VMOVUPS.Z 192(R11)(DX*1), K1, Z28
+	VADDPD    Z28, Z15, Z15
+	CMPQ      R9, $+4
+	JEQ       summed4addedTail
+	VMOVUPS   (R11)(SI*1), Z28
+	VADDPD    Z28, Z16, Z16
+	VMOVUPS   64(R11)(SI*1), Z28
+	VADDPD    Z28, Z17, Z17
+	VMOVUPS   128(R11)(SI*1), Z28
+	VADDPD    Z28, Z18, Z18
+	VMOVUPS.Z 192(R11)(SI*1), K1, Z28
+	VADDPD    Z28, Z19, Z19
+	CMPQ      R9, $+5
+	JEQ       summed4addedTail
+	VMOVUPS   (R11)(R8*1), Z28
+	VADDPD    Z28, Z20, Z20
+	VMOVUPS   64(R11)(R8*1), Z28
+	VADDPD    Z28, Z21, Z21
+	VMOVUPS   128(R11)(R8*1), Z28
+	VADDPD    Z28, Z22, Z22
+	VMOVUPS.Z 192(R11)(R8*1), K1, Z28
+	VADDPD    Z28, Z23, Z23
 
-summed4ragged5rectified:
-	VMOVUPS Z20, (AX)(R10*1)
-	VMOVUPS Z21, 64(AX)(R10*1)
-	VMOVUPS Z22, 128(AX)(R10*1)
-	VMOVUPS Z23, K1, 192(AX)(R10*1)
+summed4addedTail:
+summed4added:
+	MOVQ         product64_Rectifier+0(DI), R13
+	CMPQ         R13, $+0
+	JEQ          summed4rectified
+	CMPQ         R13, $+3
+	JGE          summed4rectified3
+	VXORPS       X24, X24, X24
+	VMAXPD       Z0, Z24, Z0
+	VMAXPD       Z1, Z24, Z1
+	VMAXPD       Z2, Z24, Z2
+	VMAXPD       Z3, Z24, Z3
+	VMAXPD       Z4, Z24, Z4
+	VMAXPD       Z5, Z24, Z5
+	VMAXPD       Z6, Z24, Z6
+	VMAXPD       Z7, Z24, Z7
+	VMAXPD       Z8, Z24, Z8
+	VMAXPD       Z9, Z24, Z9
+	VMAXPD       Z10, Z24, Z10
+	VMAXPD       Z11, Z24, Z11
+	VMAXPD       Z12, Z24, Z12
+	VMAXPD       Z13, Z24, Z13
+	VMAXPD       Z14, Z24, Z14
+	VMAXPD       Z15, Z24, Z15
+	VMAXPD       Z16, Z24, Z16
+	VMAXPD       Z17, Z24, Z17
+	VMAXPD       Z18, Z24, Z18
+	VMAXPD       Z19, Z24, Z19
+	VMAXPD       Z20, Z24, Z20
+	VMAXPD       Z21, Z24, Z21
+	VMAXPD       Z22, Z24, Z22
+	VMAXPD       Z23, Z24, Z23
+	CMPQ         R13, $+2
+	JNE          summed4rectified
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z0, Z24, Z0
+	VMINPD       Z1, Z24, Z1
+	VMINPD       Z2, Z24, Z2
+	VMINPD       Z3, Z24, Z3
+	VMINPD       Z4, Z24, Z4
+	VMINPD       Z5, Z24, Z5
+	VMINPD       Z6, Z24, Z6
+	VMINPD       Z7, Z24, Z7
+	VMINPD       Z8, Z24, Z8
+	VMINPD       Z9, Z24, Z9
+	VMINPD       Z10, Z24, Z10
+	VMINPD       Z11, Z24, Z11
+	VMINPD       Z12, Z24, Z12
+	VMINPD       Z13, Z24, Z13
+	VMINPD       Z14, Z24, Z14
+	VMINPD       Z15, Z24, Z15
+	VMINPD       Z16, Z24, Z16
+	VMINPD       Z17, Z24, Z17
+	VMINPD       Z18, Z24, Z18
+	VMINPD       Z19, Z24, Z19
+	VMINPD       Z20, Z24, Z20
+	VMINPD       Z21, Z24, Z21
+	VMINPD       Z22, Z24, Z22
+	VMINPD       Z23, Z24, Z23
+	JMP          summed4rectified
 
-summed4raggedstored:
-	MOVQ R8, 24(SP)
-	JMP  tile
+summed4rectified3:
+	CMPQ         R13, $+4
+	JEQ          summed4rectified4
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMULPD       Z24, Z0, Z28
+	VMAXPD       Z0, Z28, Z0
+	VMULPD       Z24, Z1, Z28
+	VMAXPD       Z1, Z28, Z1
+	VMULPD       Z24, Z2, Z28
+	VMAXPD       Z2, Z28, Z2
+	VMULPD       Z24, Z3, Z28
+	VMAXPD       Z3, Z28, Z3
+	VMULPD       Z24, Z4, Z28
+	VMAXPD       Z4, Z28, Z4
+	VMULPD       Z24, Z5, Z28
+	VMAXPD       Z5, Z28, Z5
+	VMULPD       Z24, Z6, Z28
+	VMAXPD       Z6, Z28, Z6
+	VMULPD       Z24, Z7, Z28
+	VMAXPD       Z7, Z28, Z7
+	VMULPD       Z24, Z8, Z28
+	VMAXPD       Z8, Z28, Z8
+	VMULPD       Z24, Z9, Z28
+	VMAXPD       Z9, Z28, Z9
+	VMULPD       Z24, Z10, Z28
+	VMAXPD       Z10, Z28, Z10
+	VMULPD       Z24, Z11, Z28
+	VMAXPD       Z11, Z28, Z11
+	VMULPD       Z24, Z12, Z28
+	VMAXPD       Z12, Z28, Z12
+	VMULPD       Z24, Z13, Z28
+	VMAXPD       Z13, Z28, Z13
+	VMULPD       Z24, Z14, Z28
+	VMAXPD       Z14, Z28, Z14
+	VMULPD       Z24, Z15, Z28
+	VMAXPD       Z15, Z28, Z15
+	VMULPD       Z24, Z16, Z28
+	VMAXPD       Z16, Z28, Z16
+	VMULPD       Z24, Z17, Z28
+	VMAXPD       Z17, Z28, Z17
+	VMULPD       Z24, Z18, Z28
+	VMAXPD       Z18, Z28, Z18
+	VMULPD       Z24, Z19, Z28
+	VMAXPD       Z19, Z28, Z19
+	VMULPD       Z24, Z20, Z28
+	VMAXPD       Z20, Z28, Z20
+	VMULPD       Z24, Z21, Z28
+	VMAXPD       Z21, Z28, Z21
+	VMULPD       Z24, Z22, Z28
+	VMAXPD       Z22, Z28, Z22
+	VMULPD       Z24, Z23, Z28
+	VMAXPD       Z23, Z28, Z23
+	JMP          summed4rectified
+
+summed4rectified4:
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z0, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z0, Z0
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z1, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z1, Z1
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z2, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z2, Z2
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z3, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z3, Z3
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z4, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z4, Z4
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z5, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z5, Z5
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z6, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z6, Z6
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z7, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z7, Z7
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z8, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z8, Z8
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z9, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z9, Z9
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z10, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z10, Z10
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z11, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z11, Z11
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z12, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z12, Z12
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z13, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z13, Z13
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z14, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z14, Z14
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z15, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z15, Z15
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z16, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z16, Z16
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z17, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z17, Z17
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z18, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z18, Z18
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z19, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z19, Z19
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z20, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z20, Z20
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z21, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z21, Z21
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z22, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z22, Z22
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z23, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z23, Z23
+
+summed4rectified:
+	MOVQ    product64_C+0(DI), R11
+	MOVQ    product64_Cols+0(DI), R13
+	CMPQ    R13, $+32
+	JNE     summed4storedRagged
+	VMOVUPS Z0, (R11)(AX*1)
+	VMOVUPS Z1, 64(R11)(AX*1)
+	VMOVUPS Z2, 128(R11)(AX*1)
+	VMOVUPS Z3, 192(R11)(AX*1)
+	CMPQ    R9, $+1
+	JEQ     summed4storedWhole
+	VMOVUPS Z4, (R11)(BX*1)
+	VMOVUPS Z5, 64(R11)(BX*1)
+	VMOVUPS Z6, 128(R11)(BX*1)
+	VMOVUPS Z7, 192(R11)(BX*1)
+	CMPQ    R9, $+2
+	JEQ     summed4storedWhole
+	VMOVUPS Z8, (R11)(CX*1)
+	VMOVUPS Z9, 64(R11)(CX*1)
+	VMOVUPS Z10, 128(R11)(CX*1)
+	VMOVUPS Z11, 192(R11)(CX*1)
+	CMPQ    R9, $+3
+	JEQ     summed4storedWhole
+	VMOVUPS Z12, (R11)(DX*1)
+	VMOVUPS Z13, 64(R11)(DX*1)
+	VMOVUPS Z14, 128(R11)(DX*1)
+	VMOVUPS Z15, 192(R11)(DX*1)
+	CMPQ    R9, $+4
+	JEQ     summed4storedWhole
+	VMOVUPS Z16, (R11)(SI*1)
+	VMOVUPS Z17, 64(R11)(SI*1)
+	VMOVUPS Z18, 128(R11)(SI*1)
+	VMOVUPS Z19, 192(R11)(SI*1)
+	CMPQ    R9, $+5
+	JEQ     summed4storedWhole
+	VMOVUPS Z20, (R11)(R8*1)
+	VMOVUPS Z21, 64(R11)(R8*1)
+	VMOVUPS Z22, 128(R11)(R8*1)
+	VMOVUPS Z23, 192(R11)(R8*1)
+
+summed4storedWhole:
+	JMP summed4stored
+
+summed4storedRagged:
+	VMOVUPS Z0, (R11)(AX*1)
+	VMOVUPS Z1, 64(R11)(AX*1)
+	VMOVUPS Z2, 128(R11)(AX*1)
+	VMOVUPS Z3, K1, 192(R11)(AX*1)
+	CMPQ    R9, $+1
+	JEQ     summed4storedTail
+	VMOVUPS Z4, (R11)(BX*1)
+	VMOVUPS Z5, 64(R11)(BX*1)
+	VMOVUPS Z6, 128(R11)(BX*1)
+	VMOVUPS Z7, K1, 192(R11)(BX*1)
+	CMPQ    R9, $+2
+	JEQ     summed4storedTail
+	VMOVUPS Z8, (R11)(CX*1)
+	VMOVUPS Z9, 64(R11)(CX*1)
+	VMOVUPS Z10, 128(R11)(CX*1)
+	VMOVUPS Z11, K1, 192(R11)(CX*1)
+	CMPQ    R9, $+3
+	JEQ     summed4storedTail
+	VMOVUPS Z12, (R11)(DX*1)
+	VMOVUPS Z13, 64(R11)(DX*1)
+	VMOVUPS Z14, 128(R11)(DX*1)
+	VMOVUPS Z15, K1, 192(R11)(DX*1)
+	CMPQ    R9, $+4
+	JEQ     summed4storedTail
+	VMOVUPS Z16, (R11)(SI*1)
+	VMOVUPS Z17, 64(R11)(SI*1)
+	VMOVUPS Z18, 128(R11)(SI*1)
+	VMOVUPS Z19, K1, 192(R11)(SI*1)
+	CMPQ    R9, $+5
+	JEQ     summed4storedTail
+	VMOVUPS Z20, (R11)(R8*1)
+	VMOVUPS Z21, 64(R11)(R8*1)
+	VMOVUPS Z22, 128(R11)(R8*1)
+	VMOVUPS Z23, K1, 192(R11)(R8*1)
+
+summed4storedTail:
+summed4stored:
+	JMP tile
 
 width3:
 	VXORPS X0, X0, X0
@@ -7659,515 +7711,535 @@ tile6x3ran:
 	JNE  tile6x3run
 
 summed3:
+	MOVQ 8(SP), R9
+	MOVQ 24(SP), R10
+	MOVQ product64_CRows+0(DI), R11
+	CMPQ R11, $+0
+	JEQ  summed3locatedStrided
+	MOVQ (R10), AX
+	SHLQ $0x03, AX
+	ADDQ $+8, R10
+	CMPQ R9, $+1
+	JEQ  summed3located
+	MOVQ (R10), BX
+	SHLQ $0x03, BX
+	ADDQ $+8, R10
+	CMPQ R9, $+2
+	JEQ  summed3located
+	MOVQ (R10), CX
+	SHLQ $0x03, CX
+	ADDQ $+8, R10
+	CMPQ R9, $+3
+	JEQ  summed3located
+	MOVQ (R10), DX
+	SHLQ $0x03, DX
+	ADDQ $+8, R10
+	CMPQ R9, $+4
+	JEQ  summed3located
+	MOVQ (R10), SI
+	SHLQ $0x03, SI
+	ADDQ $+8, R10
+	CMPQ R9, $+5
+	JEQ  summed3located
+	MOVQ (R10), R8
+	SHLQ $0x03, R8
+	ADDQ $+8, R10
+	JMP  summed3located
+
+summed3locatedStrided:
+	MOVQ product64_CStride+0(DI), R11
+	SHLQ $0x03, R11
+	MOVQ R10, AX
+	ADDQ R11, R10
+	CMPQ R9, $+1
+	JEQ  summed3located
+	MOVQ R10, BX
+	ADDQ R11, R10
+	CMPQ R9, $+2
+	JEQ  summed3located
+	MOVQ R10, CX
+	ADDQ R11, R10
+	CMPQ R9, $+3
+	JEQ  summed3located
+	MOVQ R10, DX
+	ADDQ R11, R10
+	CMPQ R9, $+4
+	JEQ  summed3located
+	MOVQ R10, SI
+	ADDQ R11, R10
+	CMPQ R9, $+5
+	JEQ  summed3located
+	MOVQ R10, R8
+	ADDQ R11, R10
+
+summed3located:
+	MOVQ    R10, 24(SP)
 	MOVQ    product64_Cols+0(DI), R13
 	CMPQ    R13, $+24
-	JNE     summed3ragged
-	MOVQ    product64_C+0(DI), AX
-	MOVQ    product64_Bias+0(DI), BX
-	MOVQ    product64_Add+0(DI), CX
-	MOVBQZX product64_ReLU+0(DI), DX
-	MOVQ    product64_CRows+0(DI), SI
-	MOVQ    24(SP), R8
-	MOVQ    product64_CStride+0(DI), R9
-	SHLQ    $0x03, R9
-	MOVQ    8(SP), R11
-	CMPQ    BX, $+0
-	JEQ     summed3wholerows
-	VMOVUPS (BX), Z24
-	VMOVUPS 64(BX), Z25
-	VMOVUPS 128(BX), Z26
-
-summed3wholerows:
-	MOVQ R8, R10
-	ADDQ R9, R8
-	CMPQ SI, $+0
-	JEQ  summed3whole0placed
-	LEAQ 8(R10), R8
-	MOVQ (R10), R10
-	SHLQ $0x03, R10
-
-summed3whole0placed:
-	CMPQ   BX, $+0
-	JEQ    summed3whole0biased
-	VADDPD Z24, Z0, Z0
-	VADDPD Z25, Z1, Z1
-	VADDPD Z26, Z2, Z2
-
-summed3whole0biased:
-	CMPQ    CX, $+0
-	JEQ     summed3whole0added
-	VMOVUPS (CX)(R10*1), Z28
+	JNE     summed3addedRagged
+	MOVQ    product64_Bias+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed3addedWholeBias
+	VMOVUPS (R11), Z28
 	VADDPD  Z28, Z0, Z0
-	VMOVUPS 64(CX)(R10*1), Z28
-	VADDPD  Z28, Z1, Z1
-	VMOVUPS 128(CX)(R10*1), Z28
-	VADDPD  Z28, Z2, Z2
-
-summed3whole0added:
-	CMPQ   DX, $+0
-	JEQ    summed3whole0rectified
-	VXORPS X28, X28, X28
-	VMAXPD Z0, Z28, Z0
-	VMAXPD Z1, Z28, Z1
-	VMAXPD Z2, Z28, Z2
-
-summed3whole0rectified:
-	VMOVUPS Z0, (AX)(R10*1)
-	VMOVUPS Z1, 64(AX)(R10*1)
-	VMOVUPS Z2, 128(AX)(R10*1)
-	CMPQ    R11, $+1
-	JEQ     summed3wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed3whole1placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed3whole1placed:
-	CMPQ   BX, $+0
-	JEQ    summed3whole1biased
-	VADDPD Z24, Z4, Z4
-	VADDPD Z25, Z5, Z5
-	VADDPD Z26, Z6, Z6
-
-summed3whole1biased:
-	CMPQ    CX, $+0
-	JEQ     summed3whole1added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPD  Z28, Z4, Z4
-	VMOVUPS 64(CX)(R10*1), Z28
-	VADDPD  Z28, Z5, Z5
-	VMOVUPS 128(CX)(R10*1), Z28
-	VADDPD  Z28, Z6, Z6
-
-summed3whole1added:
-	CMPQ   DX, $+0
-	JEQ    summed3whole1rectified
-	VXORPS X28, X28, X28
-	VMAXPD Z4, Z28, Z4
-	VMAXPD Z5, Z28, Z5
-	VMAXPD Z6, Z28, Z6
-
-summed3whole1rectified:
-	VMOVUPS Z4, (AX)(R10*1)
-	VMOVUPS Z5, 64(AX)(R10*1)
-	VMOVUPS Z6, 128(AX)(R10*1)
-	CMPQ    R11, $+2
-	JEQ     summed3wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed3whole2placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed3whole2placed:
-	CMPQ   BX, $+0
-	JEQ    summed3whole2biased
-	VADDPD Z24, Z8, Z8
-	VADDPD Z25, Z9, Z9
-	VADDPD Z26, Z10, Z10
-
-summed3whole2biased:
-	CMPQ    CX, $+0
-	JEQ     summed3whole2added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPD  Z28, Z8, Z8
-	VMOVUPS 64(CX)(R10*1), Z28
-	VADDPD  Z28, Z9, Z9
-	VMOVUPS 128(CX)(R10*1), Z28
-	VADDPD  Z28, Z10, Z10
-
-summed3whole2added:
-	CMPQ   DX, $+0
-	JEQ    summed3whole2rectified
-	VXORPS X28, X28, X28
-	VMAXPD Z8, Z28, Z8
-	VMAXPD Z9, Z28, Z9
-	VMAXPD Z10, Z28, Z10
-
-summed3whole2rectified:
-	VMOVUPS Z8, (AX)(R10*1)
-	VMOVUPS Z9, 64(AX)(R10*1)
-	VMOVUPS Z10, 128(AX)(R10*1)
-	CMPQ    R11, $+3
-	JEQ     summed3wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed3whole3placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed3whole3placed:
-	CMPQ   BX, $+0
-	JEQ    summed3whole3biased
-	VADDPD Z24, Z12, Z12
-	VADDPD Z25, Z13, Z13
-	VADDPD Z26, Z14, Z14
-
-summed3whole3biased:
-	CMPQ    CX, $+0
-	JEQ     summed3whole3added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPD  Z28, Z12, Z12
-	VMOVUPS 64(CX)(R10*1), Z28
-	VADDPD  Z28, Z13, Z13
-	VMOVUPS 128(CX)(R10*1), Z28
-	VADDPD  Z28, Z14, Z14
-
-summed3whole3added:
-	CMPQ   DX, $+0
-	JEQ    summed3whole3rectified
-	VXORPS X28, X28, X28
-	VMAXPD Z12, Z28, Z12
-	VMAXPD Z13, Z28, Z13
-	VMAXPD Z14, Z28, Z14
-
-summed3whole3rectified:
-	VMOVUPS Z12, (AX)(R10*1)
-	VMOVUPS Z13, 64(AX)(R10*1)
-	VMOVUPS Z14, 128(AX)(R10*1)
-	CMPQ    R11, $+4
-	JEQ     summed3wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed3whole4placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed3whole4placed:
-	CMPQ   BX, $+0
-	JEQ    summed3whole4biased
-	VADDPD Z24, Z16, Z16
-	VADDPD Z25, Z17, Z17
-	VADDPD Z26, Z18, Z18
-
-summed3whole4biased:
-	CMPQ    CX, $+0
-	JEQ     summed3whole4added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPD  Z28, Z16, Z16
-	VMOVUPS 64(CX)(R10*1), Z28
-	VADDPD  Z28, Z17, Z17
-	VMOVUPS 128(CX)(R10*1), Z28
-	VADDPD  Z28, Z18, Z18
-
-summed3whole4added:
-	CMPQ   DX, $+0
-	JEQ    summed3whole4rectified
-	VXORPS X28, X28, X28
-	VMAXPD Z16, Z28, Z16
-	VMAXPD Z17, Z28, Z17
-	VMAXPD Z18, Z28, Z18
-
-summed3whole4rectified:
-	VMOVUPS Z16, (AX)(R10*1)
-	VMOVUPS Z17, 64(AX)(R10*1)
-	VMOVUPS Z18, 128(AX)(R10*1)
-	CMPQ    R11, $+5
-	JEQ     summed3wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed3whole5placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed3whole5placed:
-	CMPQ   BX, $+0
-	JEQ    summed3whole5biased
-	VADDPD Z24, Z20, Z20
-	VADDPD Z25, Z21, Z21
-	VADDPD Z26, Z22, Z22
-
-summed3whole5biased:
-	CMPQ    CX, $+0
-	JEQ     summed3whole5added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPD  Z28, Z20, Z20
-	VMOVUPS 64(CX)(R10*1), Z28
+	VMOVUPS 64(R11), Z28
+	VADDPD  Z28, Z1, Z1
+	VADDPD  Z28, Z5, Z5
+	VADDPD  Z28, Z9, Z9
+	VADDPD  Z28, Z13, Z13
+	VADDPD  Z28, Z17, Z17
 	VADDPD  Z28, Z21, Z21
-	VMOVUPS 128(CX)(R10*1), Z28
+	VMOVUPS 128(R11), Z28
+	VADDPD  Z28, Z2, Z2
+	VADDPD  Z28, Z6, Z6
+	VADDPD  Z28, Z10, Z10
+	VADDPD  Z28, Z14, Z14
+	VADDPD  Z28, Z18, Z18
 	VADDPD  Z28, Z22, Z22
 
-summed3whole5added:
-	CMPQ   DX, $+0
-	JEQ    summed3whole5rectified
-	VXORPS X28, X28, X28
-	VMAXPD Z20, Z28, Z20
-	VMAXPD Z21, Z28, Z21
-	VMAXPD Z22, Z28, Z22
+summed3addedWholeBias:
+	MOVQ    product64_Add+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed3addedWhole
+	VMOVUPS (R11)(AX*1), Z28
+	VADDPD  Z28, Z0, Z0
+	VMOVUPS 64(R11)(AX*1), Z28
+	VADDPD  Z28, Z1, Z1
+	VMOVUPS 128(R11)(AX*1), Z28
+	VADDPD  Z28, Z2, Z2
+	CMPQ    R9, $+1
+	JEQ     summed3addedWhole
+	VMOVUPS (R11)(BX*1), Z28
+	VADDPD  Z28, Z4, Z4
+	VMOVUPS 64(R11)(BX*1), Z28
+	VADDPD  Z28, Z5, Z5
+	VMOVUPS 128(R11)(BX*1), Z28
+	VADDPD  Z28, Z6, Z6
+	CMPQ    R9, $+2
+	JEQ     summed3addedWhole
+	VMOVUPS (R11)(CX*1), Z28
+	VADDPD  Z28, Z8, Z8
+	VMOVUPS 64(R11)(CX*1), Z28
+	VADDPD  Z28, Z9, Z9
+	VMOVUPS 128(R11)(CX*1), Z28
+	VADDPD  Z28, Z10, Z10
+	CMPQ    R9, $+3
+	JEQ     summed3addedWhole
+	VMOVUPS (R11)(DX*1), Z28
+	VADDPD  Z28, Z12, Z12
+	VMOVUPS 64(R11)(DX*1), Z28
+	VADDPD  Z28, Z13, Z13
+	VMOVUPS 128(R11)(DX*1), Z28
+	VADDPD  Z28, Z14, Z14
+	CMPQ    R9, $+4
+	JEQ     summed3addedWhole
+	VMOVUPS (R11)(SI*1), Z28
+	VADDPD  Z28, Z16, Z16
+	VMOVUPS 64(R11)(SI*1), Z28
+	VADDPD  Z28, Z17, Z17
+	VMOVUPS 128(R11)(SI*1), Z28
+	VADDPD  Z28, Z18, Z18
+	CMPQ    R9, $+5
+	JEQ     summed3addedWhole
+	VMOVUPS (R11)(R8*1), Z28
+	VADDPD  Z28, Z20, Z20
+	VMOVUPS 64(R11)(R8*1), Z28
+	VADDPD  Z28, Z21, Z21
+	VMOVUPS 128(R11)(R8*1), Z28
+	VADDPD  Z28, Z22, Z22
 
-summed3whole5rectified:
-	VMOVUPS Z20, (AX)(R10*1)
-	VMOVUPS Z21, 64(AX)(R10*1)
-	VMOVUPS Z22, 128(AX)(R10*1)
+summed3addedWhole:
+	JMP summed3added
 
-summed3wholestored:
-	MOVQ R8, 24(SP)
-	JMP  tile
-
-summed3ragged:
-	MOVQ      product64_C+0(DI), AX
-	MOVQ      product64_Bias+0(DI), BX
-	MOVQ      product64_Add+0(DI), CX
-	MOVBQZX   product64_ReLU+0(DI), DX
-	MOVQ      product64_CRows+0(DI), SI
-	MOVQ      24(SP), R8
-	MOVQ      product64_CStride+0(DI), R9
-	SHLQ      $0x03, R9
-	MOVQ      8(SP), R11
-	CMPQ      BX, $+0
-	JEQ       summed3raggedrows
-	VMOVUPS   (BX), Z24
-	VMOVUPS   64(BX), Z25
-	VMOVUPS.Z 128(BX), K1, Z26
-
-summed3raggedrows:
-	MOVQ R8, R10
-	ADDQ R9, R8
-	CMPQ SI, $+0
-	JEQ  summed3ragged0placed
-	LEAQ 8(R10), R8
-	MOVQ (R10), R10
-	SHLQ $0x03, R10
-
-summed3ragged0placed:
-	CMPQ   BX, $+0
-	JEQ    summed3ragged0biased
-	VADDPD Z24, Z0, Z0
-	VADDPD Z25, Z1, Z1
-	VADDPD Z26, Z2, Z2
-
-summed3ragged0biased:
-	CMPQ      CX, $+0
-	JEQ       summed3ragged0added
-	VMOVUPS   (CX)(R10*1), Z28
+summed3addedRagged:
+	MOVQ      product64_Bias+0(DI), R11
+	CMPQ      R11, $+0
+	JEQ       summed3addedTailBias
+	VMOVUPS   (R11), Z28
 	VADDPD    Z28, Z0, Z0
-	VMOVUPS   64(CX)(R10*1), Z28
-	VADDPD    Z28, Z1, Z1
-	VMOVUPS.Z 128(CX)(R10*1), K1, Z28
-	VADDPD    Z28, Z2, Z2
-
-summed3ragged0added:
-	CMPQ   DX, $+0
-	JEQ    summed3ragged0rectified
-	VXORPS X28, X28, X28
-	VMAXPD Z0, Z28, Z0
-	VMAXPD Z1, Z28, Z1
-	VMAXPD Z2, Z28, Z2
-
-summed3ragged0rectified:
-	VMOVUPS Z0, (AX)(R10*1)
-	VMOVUPS Z1, 64(AX)(R10*1)
-	VMOVUPS Z2, K1, 128(AX)(R10*1)
-	CMPQ    R11, $+1
-	JEQ     summed3raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed3ragged1placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed3ragged1placed:
-	CMPQ   BX, $+0
-	JEQ    summed3ragged1biased
-	VADDPD Z24, Z4, Z4
-	VADDPD Z25, Z5, Z5
-	VADDPD Z26, Z6, Z6
-
-summed3ragged1biased:
-	CMPQ      CX, $+0
-	JEQ       summed3ragged1added
-	VMOVUPS   (CX)(R10*1), Z28
 	VADDPD    Z28, Z4, Z4
-	VMOVUPS   64(CX)(R10*1), Z28
-	VADDPD    Z28, Z5, Z5
-	VMOVUPS.Z 128(CX)(R10*1), K1, Z28
-	VADDPD    Z28, Z6, Z6
-
-summed3ragged1added:
-	CMPQ   DX, $+0
-	JEQ    summed3ragged1rectified
-	VXORPS X28, X28, X28
-	VMAXPD Z4, Z28, Z4
-	VMAXPD Z5, Z28, Z5
-	VMAXPD Z6, Z28, Z6
-
-summed3ragged1rectified:
-	VMOVUPS Z4, (AX)(R10*1)
-	VMOVUPS Z5, 64(AX)(R10*1)
-	VMOVUPS Z6, K1, 128(AX)(R10*1)
-	CMPQ    R11, $+2
-	JEQ     summed3raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed3ragged2placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed3ragged2placed:
-	CMPQ   BX, $+0
-	JEQ    summed3ragged2biased
-	VADDPD Z24, Z8, Z8
-	VADDPD Z25, Z9, Z9
-	VADDPD Z26, Z10, Z10
-
-summed3ragged2biased:
-	CMPQ      CX, $+0
-	JEQ       summed3ragged2added
-	VMOVUPS   (CX)(R10*1), Z28
 	VADDPD    Z28, Z8, Z8
-	VMOVUPS   64(CX)(R10*1), Z28
-	VADDPD    Z28, Z9, Z9
-	VMOVUPS.Z 128(CX)(R10*1), K1, Z28
-	VADDPD    Z28, Z10, Z10
-
-summed3ragged2added:
-	CMPQ   DX, $+0
-	JEQ    summed3ragged2rectified
-	VXORPS X28, X28, X28
-	VMAXPD Z8, Z28, Z8
-	VMAXPD Z9, Z28, Z9
-	VMAXPD Z10, Z28, Z10
-
-summed3ragged2rectified:
-	VMOVUPS Z8, (AX)(R10*1)
-	VMOVUPS Z9, 64(AX)(R10*1)
-	VMOVUPS Z10, K1, 128(AX)(R10*1)
-	CMPQ    R11, $+3
-	JEQ     summed3raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed3ragged3placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed3ragged3placed:
-	CMPQ   BX, $+0
-	JEQ    summed3ragged3biased
-	VADDPD Z24, Z12, Z12
-	VADDPD Z25, Z13, Z13
-	VADDPD Z26, Z14, Z14
-
-summed3ragged3biased:
-	CMPQ      CX, $+0
-	JEQ       summed3ragged3added
-	VMOVUPS   (CX)(R10*1), Z28
 	VADDPD    Z28, Z12, Z12
-	VMOVUPS   64(CX)(R10*1), Z28
-	VADDPD    Z28, Z13, Z13
-	VMOVUPS.Z 128(CX)(R10*1), K1, Z28
-	VADDPD    Z28, Z14, Z14
-
-summed3ragged3added:
-	CMPQ   DX, $+0
-	JEQ    summed3ragged3rectified
-	VXORPS X28, X28, X28
-	VMAXPD Z12, Z28, Z12
-	VMAXPD Z13, Z28, Z13
-	VMAXPD Z14, Z28, Z14
-
-summed3ragged3rectified:
-	VMOVUPS Z12, (AX)(R10*1)
-	VMOVUPS Z13, 64(AX)(R10*1)
-	VMOVUPS Z14, K1, 128(AX)(R10*1)
-	CMPQ    R11, $+4
-	JEQ     summed3raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed3ragged4placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed3ragged4placed:
-	CMPQ   BX, $+0
-	JEQ    summed3ragged4biased
-	VADDPD Z24, Z16, Z16
-	VADDPD Z25, Z17, Z17
-	VADDPD Z26, Z18, Z18
-
-summed3ragged4biased:
-	CMPQ      CX, $+0
-	JEQ       summed3ragged4added
-	VMOVUPS   (CX)(R10*1), Z28
 	VADDPD    Z28, Z16, Z16
-	VMOVUPS   64(CX)(R10*1), Z28
-	VADDPD    Z28, Z17, Z17
-	VMOVUPS.Z 128(CX)(R10*1), K1, Z28
-	VADDPD    Z28, Z18, Z18
-
-summed3ragged4added:
-	CMPQ   DX, $+0
-	JEQ    summed3ragged4rectified
-	VXORPS X28, X28, X28
-	VMAXPD Z16, Z28, Z16
-	VMAXPD Z17, Z28, Z17
-	VMAXPD Z18, Z28, Z18
-
-summed3ragged4rectified:
-	VMOVUPS Z16, (AX)(R10*1)
-	VMOVUPS Z17, 64(AX)(R10*1)
-	VMOVUPS Z18, K1, 128(AX)(R10*1)
-	CMPQ    R11, $+5
-	JEQ     summed3raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed3ragged5placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed3ragged5placed:
-	CMPQ   BX, $+0
-	JEQ    summed3ragged5biased
-	VADDPD Z24, Z20, Z20
-	VADDPD Z25, Z21, Z21
-	VADDPD Z26, Z22, Z22
-
-summed3ragged5biased:
-	CMPQ      CX, $+0
-	JEQ       summed3ragged5added
-	VMOVUPS   (CX)(R10*1), Z28
 	VADDPD    Z28, Z20, Z20
-	VMOVUPS   64(CX)(R10*1), Z28
+	VMOVUPS   64(R11), Z28
+	VADDPD    Z28, Z1, Z1
+	VADDPD    Z28, Z5, Z5
+	VADDPD    Z28, Z9, Z9
+	VADDPD    Z28, Z13, Z13
+	VADDPD    Z28, Z17, Z17
 	VADDPD    Z28, Z21, Z21
-	VMOVUPS.Z 128(CX)(R10*1), K1, Z28
+	VMOVUPS.Z 128(R11), K1, Z28
+	VADDPD    Z28, Z2, Z2
+	VADDPD    Z28, Z6, Z6
+	VADDPD    Z28, Z10, Z10
+	VADDPD    Z28, Z14, Z14
+	VADDPD    Z28, Z18, Z18
 	VADDPD    Z28, Z22, Z22
 
-summed3ragged5added:
-	CMPQ   DX, $+0
-	JEQ    summed3ragged5rectified
-	VXORPS X28, X28, X28
-	VMAXPD Z20, Z28, Z20
-	VMAXPD Z21, Z28, Z21
-	VMAXPD Z22, Z28, Z22
+summed3addedTailBias:
+	MOVQ      product64_Add+0(DI), R11
+	CMPQ      R11, $+0
+	JEQ       summed3addedTail
+	VMOVUPS   (R11)(AX*1), Z28
+	VADDPD    Z28, Z0, Z0
+	VMOVUPS   64(R11)(AX*1), Z28
+	VADDPD    Z28, Z1, Z1
+	VMOVUPS.Z 128(R11)(AX*1), K1, Z28
+	VADDPD    Z28, Z2, Z2
+	CMPQ      R9, $+1
+	JEQ       summed3addedTail
+	VMOVUPS   (R11)(BX*1), Z28
+	VADDPD    Z28, Z4, Z4
+	VMOVUPS   64(R11)(BX*1), Z28
+	VADDPD    Z28, Z5, Z5
+	VMOVUPS.Z 128(R11)(BX*1), K1, Z28
+	VADDPD    Z28, Z6, Z6
+	CMPQ      R9, $+2
+	JEQ       summed3addedTail
+	VMOVUPS   (R11)(CX*1), Z28
+	VADDPD    Z28, Z8, Z8
+	VMOVUPS   64(R11)(CX*1), Z28
+	VADDPD    Z28, Z9, Z9
+	VMOVUPS.Z 128(R11)(CX*1), K1, Z28
+	VADDPD    Z28, Z10, Z10
+	CMPQ      R9, $+3
+	JEQ       summed3addedTail
+	VMOVUPS   (R11)(DX*1), Z28
+	VADDPD    Z28, Z12, Z12
+	VMOVUPS   64(R11)(DX*1), Z28
+	VADDPD    Z28, Z13, Z13
+	VMOVUPS.Z 128(R11)(DX*1), K1, Z28
+	VADDPD    Z28, Z14, Z14
+	CMPQ      R9, $+4
+	JEQ       summed3addedTail
+	VMOVUPS   (R11)(SI*1), Z28
+	VADDPD    Z28, Z16, Z16
+	VMOVUPS   64(R11)(SI*1), Z28
+	VADDPD    Z28, Z17, Z17
+	VMOVUPS.Z 128(R11)(SI*1), K1, Z28
+	VADDPD    Z28, Z18, Z18
+	CMPQ      R9, $+5
+	JEQ       summed3addedTail
+	VMOVUPS   (R11)(R8*1), Z28
+	VADDPD    Z28, Z20, Z20
+	VMOVUPS   64(R11)(R8*1), Z28
+	VADDPD    Z28, Z21, Z21
+	VMOVUPS.Z 128(R11)(R8*1), K1, Z28
+	VADDPD    Z28, Z22, Z22
 
-summed3ragged5rectified:
-	VMOVUPS Z20, (AX)(R10*1)
-	VMOVUPS Z21, 64(AX)(R10*1)
-	VMOVUPS Z22, K1, 128(AX)(R10*1)
+summed3addedTail:
+summed3added:
+	MOVQ         product64_Rectifier+0(DI), R13
+	CMPQ         R13, $+0
+	JEQ          summed3rectified
+	CMPQ         R13, $+3
+	JGE          summed3rectified3
+	VXORPS       X24, X24, X24
+	VMAXPD       Z0, Z24, Z0
+	VMAXPD       Z1, Z24, Z1
+	VMAXPD       Z2, Z24, Z2
+	VMAXPD       Z4, Z24, Z4
+	VMAXPD       Z5, Z24, Z5
+	VMAXPD       Z6, Z24, Z6
+	VMAXPD       Z8, Z24, Z8
+	VMAXPD       Z9, Z24, Z9
+	VMAXPD       Z10, Z24, Z10
+	VMAXPD       Z12, Z24, Z12
+	VMAXPD       Z13, Z24, Z13
+	VMAXPD       Z14, Z24, Z14
+	VMAXPD       Z16, Z24, Z16
+	VMAXPD       Z17, Z24, Z17
+	VMAXPD       Z18, Z24, Z18
+	VMAXPD       Z20, Z24, Z20
+	VMAXPD       Z21, Z24, Z21
+	VMAXPD       Z22, Z24, Z22
+	CMPQ         R13, $+2
+	JNE          summed3rectified
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z0, Z24, Z0
+	VMINPD       Z1, Z24, Z1
+	VMINPD       Z2, Z24, Z2
+	VMINPD       Z4, Z24, Z4
+	VMINPD       Z5, Z24, Z5
+	VMINPD       Z6, Z24, Z6
+	VMINPD       Z8, Z24, Z8
+	VMINPD       Z9, Z24, Z9
+	VMINPD       Z10, Z24, Z10
+	VMINPD       Z12, Z24, Z12
+	VMINPD       Z13, Z24, Z13
+	VMINPD       Z14, Z24, Z14
+	VMINPD       Z16, Z24, Z16
+	VMINPD       Z17, Z24, Z17
+	VMINPD       Z18, Z24, Z18
+	VMINPD       Z20, Z24, Z20
+	VMINPD       Z21, Z24, Z21
+	VMINPD       Z22, Z24, Z22
+	JMP          summed3rectified
 
-summed3raggedstored:
-	MOVQ R8, 24(SP)
-	JMP  tile
+summed3rectified3:
+	CMPQ         R13, $+4
+	JEQ          summed3rectified4
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMULPD       Z24, Z0, Z28
+	VMAXPD       Z0, Z28, Z0
+	VMULPD       Z24, Z1, Z28
+	VMAXPD       Z1, Z28, Z1
+	VMULPD       Z24, Z2, Z28
+	VMAXPD       Z2, Z28, Z2
+	VMULPD       Z24, Z4, Z28
+	VMAXPD       Z4, Z28, Z4
+	VMULPD       Z24, Z5, Z28
+	VMAXPD       Z5, Z28, Z5
+	VMULPD       Z24, Z6, Z28
+	VMAXPD       Z6, Z28, Z6
+	VMULPD       Z24, Z8, Z28
+	VMAXPD       Z8, Z28, Z8
+	VMULPD       Z24, Z9, Z28
+	VMAXPD       Z9, Z28, Z9
+	VMULPD       Z24, Z10, Z28
+	VMAXPD       Z10, Z28, Z10
+	VMULPD       Z24, Z12, Z28
+	VMAXPD       Z12, Z28, Z12
+	VMULPD       Z24, Z13, Z28
+	VMAXPD       Z13, Z28, Z13
+	VMULPD       Z24, Z14, Z28
+	VMAXPD       Z14, Z28, Z14
+	VMULPD       Z24, Z16, Z28
+	VMAXPD       Z16, Z28, Z16
+	VMULPD       Z24, Z17, Z28
+	VMAXPD       Z17, Z28, Z17
+	VMULPD       Z24, Z18, Z28
+	VMAXPD       Z18, Z28, Z18
+	VMULPD       Z24, Z20, Z28
+	VMAXPD       Z20, Z28, Z20
+	VMULPD       Z24, Z21, Z28
+	VMAXPD       Z21, Z28, Z21
+	VMULPD       Z24, Z22, Z28
+	VMAXPD       Z22, Z28, Z22
+	JMP          summed3rectified
+
+summed3rectified4:
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z0, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z0, Z0
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z1, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z1, Z1
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z2, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z2, Z2
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z4, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z4, Z4
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z5, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z5, Z5
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z6, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z6, Z6
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z8, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z8, Z8
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z9, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z9, Z9
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z10, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z10, Z10
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z12, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z12, Z12
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z13, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z13, Z13
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z14, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z14, Z14
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z16, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z16, Z16
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z17, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z17, Z17
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z18, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z18, Z18
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z20, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z20, Z20
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z21, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z21, Z21
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z22, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z22, Z22
+
+summed3rectified:
+	MOVQ    product64_C+0(DI), R11
+	MOVQ    product64_Cols+0(DI), R13
+	CMPQ    R13, $+24
+	JNE     summed3storedRagged
+	VMOVUPS Z0, (R11)(AX*1)
+	VMOVUPS Z1, 64(R11)(AX*1)
+	VMOVUPS Z2, 128(R11)(AX*1)
+	CMPQ    R9, $+1
+	JEQ     summed3storedWhole
+	VMOVUPS Z4, (R11)(BX*1)
+	VMOVUPS Z5, 64(R11)(BX*1)
+	VMOVUPS Z6, 128(R11)(BX*1)
+	CMPQ    R9, $+2
+	JEQ     summed3storedWhole
+	VMOVUPS Z8, (R11)(CX*1)
+	VMOVUPS Z9, 64(R11)(CX*1)
+	VMOVUPS Z10, 128(R11)(CX*1)
+	CMPQ    R9, $+3
+	JEQ     summed3storedWhole
+	VMOVUPS Z12, (R11)(DX*1)
+	VMOVUPS Z13, 64(R11)(DX*1)
+	VMOVUPS Z14, 128(R11)(DX*1)
+	CMPQ    R9, $+4
+	JEQ     summed3storedWhole
+	VMOVUPS Z16, (R11)(SI*1)
+	VMOVUPS Z17, 64(R11)(SI*1)
+	VMOVUPS Z18, 128(R11)(SI*1)
+	CMPQ    R9, $+5
+	JEQ     summed3storedWhole
+	VMOVUPS Z20, (R11)(R8*1)
+	VMOVUPS Z21, 64(R11)(R8*1)
+	VMOVUPS Z22, 128(R11)(R8*1)
+
+summed3storedWhole:
+	JMP summed3stored
+
+summed3storedRagged:
+	VMOVUPS Z0, (R11)(AX*1)
+	VMOVUPS Z1, 64(R11)(AX*1)
+	VMOVUPS Z2, K1, 128(R11)(AX*1)
+	CMPQ    R9, $+1
+	JEQ     summed3storedTail
+	VMOVUPS Z4, (R11)(BX*1)
+	VMOVUPS Z5, 64(R11)(BX*1)
+	VMOVUPS Z6, K1, 128(R11)(BX*1)
+	CMPQ    R9, $+2
+	JEQ     summed3storedTail
+	VMOVUPS Z8, (R11)(CX*1)
+	VMOVUPS Z9, 64(R11)(CX*1)
+	VMOVUPS Z10, K1, 128(R11)(CX*1)
+	CMPQ    R9, $+3
+	JEQ     summed3storedTail
+	VMOVUPS Z12, (R11)(DX*1)
+	VMOVUPS Z13, 64(R11)(DX*1)
+	VMOVUPS Z14, K1, 128(R11)(DX*1)
+	CMPQ    R9, $+4
+	JEQ     summed3storedTail
+	VMOVUPS Z16, (R11)(SI*1)
+	VMOVUPS Z17, 64(R11)(SI*1)
+	VMOVUPS Z18, K1, 128(R11)(SI*1)
+	CMPQ    R9, $+5
+	JEQ     summed3storedTail
+	VMOVUPS Z20, (R11)(R8*1)
+	VMOVUPS Z21, 64(R11)(R8*1)
+	VMOVUPS Z22, K1, 128(R11)(R8*1)
+
+summed3storedTail:
+summed3stored:
+	JMP tile
 
 width2:
 	VXORPS X0, X0, X0
@@ -8866,453 +8938,413 @@ tile6x2ran:
 	JNE  tile6x2run
 
 summed2:
+	MOVQ 8(SP), R9
+	MOVQ 24(SP), R10
+	MOVQ product64_CRows+0(DI), R11
+	CMPQ R11, $+0
+	JEQ  summed2locatedStrided
+	MOVQ (R10), AX
+	SHLQ $0x03, AX
+	ADDQ $+8, R10
+	CMPQ R9, $+1
+	JEQ  summed2located
+	MOVQ (R10), BX
+	SHLQ $0x03, BX
+	ADDQ $+8, R10
+	CMPQ R9, $+2
+	JEQ  summed2located
+	MOVQ (R10), CX
+	SHLQ $0x03, CX
+	ADDQ $+8, R10
+	CMPQ R9, $+3
+	JEQ  summed2located
+	MOVQ (R10), DX
+	SHLQ $0x03, DX
+	ADDQ $+8, R10
+	CMPQ R9, $+4
+	JEQ  summed2located
+	MOVQ (R10), SI
+	SHLQ $0x03, SI
+	ADDQ $+8, R10
+	CMPQ R9, $+5
+	JEQ  summed2located
+	MOVQ (R10), R8
+	SHLQ $0x03, R8
+	ADDQ $+8, R10
+	JMP  summed2located
+
+summed2locatedStrided:
+	MOVQ product64_CStride+0(DI), R11
+	SHLQ $0x03, R11
+	MOVQ R10, AX
+	ADDQ R11, R10
+	CMPQ R9, $+1
+	JEQ  summed2located
+	MOVQ R10, BX
+	ADDQ R11, R10
+	CMPQ R9, $+2
+	JEQ  summed2located
+	MOVQ R10, CX
+	ADDQ R11, R10
+	CMPQ R9, $+3
+	JEQ  summed2located
+	MOVQ R10, DX
+	ADDQ R11, R10
+	CMPQ R9, $+4
+	JEQ  summed2located
+	MOVQ R10, SI
+	ADDQ R11, R10
+	CMPQ R9, $+5
+	JEQ  summed2located
+	MOVQ R10, R8
+	ADDQ R11, R10
+
+summed2located:
+	MOVQ    R10, 24(SP)
 	MOVQ    product64_Cols+0(DI), R13
 	CMPQ    R13, $+16
-	JNE     summed2ragged
-	MOVQ    product64_C+0(DI), AX
-	MOVQ    product64_Bias+0(DI), BX
-	MOVQ    product64_Add+0(DI), CX
-	MOVBQZX product64_ReLU+0(DI), DX
-	MOVQ    product64_CRows+0(DI), SI
-	MOVQ    24(SP), R8
-	MOVQ    product64_CStride+0(DI), R9
-	SHLQ    $0x03, R9
-	MOVQ    8(SP), R11
-	CMPQ    BX, $+0
-	JEQ     summed2wholerows
-	VMOVUPS (BX), Z24
-	VMOVUPS 64(BX), Z25
-
-summed2wholerows:
-	MOVQ R8, R10
-	ADDQ R9, R8
-	CMPQ SI, $+0
-	JEQ  summed2whole0placed
-	LEAQ 8(R10), R8
-	MOVQ (R10), R10
-	SHLQ $0x03, R10
-
-summed2whole0placed:
-	CMPQ   BX, $+0
-	JEQ    summed2whole0biased
-	VADDPD Z24, Z0, Z0
-	VADDPD Z25, Z1, Z1
-
-summed2whole0biased:
-	CMPQ    CX, $+0
-	JEQ     summed2whole0added
-	VMOVUPS (CX)(R10*1), Z28
+	JNE     summed2addedRagged
+	MOVQ    product64_Bias+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed2addedWholeBias
+	VMOVUPS (R11), Z28
 	VADDPD  Z28, Z0, Z0
-	VMOVUPS 64(CX)(R10*1), Z28
-	VADDPD  Z28, Z1, Z1
-
-summed2whole0added:
-	CMPQ   DX, $+0
-	JEQ    summed2whole0rectified
-	VXORPS X28, X28, X28
-	VMAXPD Z0, Z28, Z0
-	VMAXPD Z1, Z28, Z1
-
-summed2whole0rectified:
-	VMOVUPS Z0, (AX)(R10*1)
-	VMOVUPS Z1, 64(AX)(R10*1)
-	CMPQ    R11, $+1
-	JEQ     summed2wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2whole1placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed2whole1placed:
-	CMPQ   BX, $+0
-	JEQ    summed2whole1biased
-	VADDPD Z24, Z4, Z4
-	VADDPD Z25, Z5, Z5
-
-summed2whole1biased:
-	CMPQ    CX, $+0
-	JEQ     summed2whole1added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPD  Z28, Z4, Z4
-	VMOVUPS 64(CX)(R10*1), Z28
-	VADDPD  Z28, Z5, Z5
-
-summed2whole1added:
-	CMPQ   DX, $+0
-	JEQ    summed2whole1rectified
-	VXORPS X28, X28, X28
-	VMAXPD Z4, Z28, Z4
-	VMAXPD Z5, Z28, Z5
-
-summed2whole1rectified:
-	VMOVUPS Z4, (AX)(R10*1)
-	VMOVUPS Z5, 64(AX)(R10*1)
-	CMPQ    R11, $+2
-	JEQ     summed2wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2whole2placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed2whole2placed:
-	CMPQ   BX, $+0
-	JEQ    summed2whole2biased
-	VADDPD Z24, Z8, Z8
-	VADDPD Z25, Z9, Z9
-
-summed2whole2biased:
-	CMPQ    CX, $+0
-	JEQ     summed2whole2added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPD  Z28, Z8, Z8
-	VMOVUPS 64(CX)(R10*1), Z28
-	VADDPD  Z28, Z9, Z9
-
-summed2whole2added:
-	CMPQ   DX, $+0
-	JEQ    summed2whole2rectified
-	VXORPS X28, X28, X28
-	VMAXPD Z8, Z28, Z8
-	VMAXPD Z9, Z28, Z9
-
-summed2whole2rectified:
-	VMOVUPS Z8, (AX)(R10*1)
-	VMOVUPS Z9, 64(AX)(R10*1)
-	CMPQ    R11, $+3
-	JEQ     summed2wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2whole3placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed2whole3placed:
-	CMPQ   BX, $+0
-	JEQ    summed2whole3biased
-	VADDPD Z24, Z12, Z12
-	VADDPD Z25, Z13, Z13
-
-summed2whole3biased:
-	CMPQ    CX, $+0
-	JEQ     summed2whole3added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPD  Z28, Z12, Z12
-	VMOVUPS 64(CX)(R10*1), Z28
-	VADDPD  Z28, Z13, Z13
-
-summed2whole3added:
-	CMPQ   DX, $+0
-	JEQ    summed2whole3rectified
-	VXORPS X28, X28, X28
-	VMAXPD Z12, Z28, Z12
-	VMAXPD Z13, Z28, Z13
-
-summed2whole3rectified:
-	VMOVUPS Z12, (AX)(R10*1)
-	VMOVUPS Z13, 64(AX)(R10*1)
-	CMPQ    R11, $+4
-	JEQ     summed2wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2whole4placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed2whole4placed:
-	CMPQ   BX, $+0
-	JEQ    summed2whole4biased
-	VADDPD Z24, Z16, Z16
-	VADDPD Z25, Z17, Z17
-
-summed2whole4biased:
-	CMPQ    CX, $+0
-	JEQ     summed2whole4added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPD  Z28, Z16, Z16
-	VMOVUPS 64(CX)(R10*1), Z28
-	VADDPD  Z28, Z17, Z17
-
-summed2whole4added:
-	CMPQ   DX, $+0
-	JEQ    summed2whole4rectified
-	VXORPS X28, X28, X28
-	VMAXPD Z16, Z28, Z16
-	VMAXPD Z17, Z28, Z17
-
-summed2whole4rectified:
-	VMOVUPS Z16, (AX)(R10*1)
-	VMOVUPS Z17, 64(AX)(R10*1)
-	CMPQ    R11, $+5
-	JEQ     summed2wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2whole5placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed2whole5placed:
-	CMPQ   BX, $+0
-	JEQ    summed2whole5biased
-	VADDPD Z24, Z20, Z20
-	VADDPD Z25, Z21, Z21
-
-summed2whole5biased:
-	CMPQ    CX, $+0
-	JEQ     summed2whole5added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPD  Z28, Z20, Z20
-	VMOVUPS 64(CX)(R10*1), Z28
+	VMOVUPS 64(R11), Z28
+	VADDPD  Z28, Z1, Z1
+	VADDPD  Z28, Z5, Z5
+	VADDPD  Z28, Z9, Z9
+	VADDPD  Z28, Z13, Z13
+	VADDPD  Z28, Z17, Z17
 	VADDPD  Z28, Z21, Z21
 
-summed2whole5added:
-	CMPQ   DX, $+0
-	JEQ    summed2whole5rectified
-	VXORPS X28, X28, X28
-	VMAXPD Z20, Z28, Z20
-	VMAXPD Z21, Z28, Z21
+summed2addedWholeBias:
+	MOVQ    product64_Add+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(AX*1), Z28
+	VADDPD  Z28, Z0, Z0
+	VMOVUPS 64(R11)(AX*1), Z28
+	VADDPD  Z28, Z1, Z1
+	CMPQ    R9, $+1
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(BX*1), Z28
+	VADDPD  Z28, Z4, Z4
+	VMOVUPS 64(R11)(BX*1), Z28
+	VADDPD  Z28, Z5, Z5
+	CMPQ    R9, $+2
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(CX*1), Z28
+	VADDPD  Z28, Z8, Z8
+	VMOVUPS 64(R11)(CX*1), Z28
+	VADDPD  Z28, Z9, Z9
+	CMPQ    R9, $+3
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(DX*1), Z28
+	VADDPD  Z28, Z12, Z12
+	VMOVUPS 64(R11)(DX*1), Z28
+	VADDPD  Z28, Z13, Z13
+	CMPQ    R9, $+4
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(SI*1), Z28
+	VADDPD  Z28, Z16, Z16
+	VMOVUPS 64(R11)(SI*1), Z28
+	VADDPD  Z28, Z17, Z17
+	CMPQ    R9, $+5
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(R8*1), Z28
+	VADDPD  Z28, Z20, Z20
+	VMOVUPS 64(R11)(R8*1), Z28
+	VADDPD  Z28, Z21, Z21
 
-summed2whole5rectified:
-	VMOVUPS Z20, (AX)(R10*1)
-	VMOVUPS Z21, 64(AX)(R10*1)
+summed2addedWhole:
+	JMP summed2added
 
-summed2wholestored:
-	MOVQ R8, 24(SP)
-	JMP  tile
-
-summed2ragged:
-	MOVQ      product64_C+0(DI), AX
-	MOVQ      product64_Bias+0(DI), BX
-	MOVQ      product64_Add+0(DI), CX
-	MOVBQZX   product64_ReLU+0(DI), DX
-	MOVQ      product64_CRows+0(DI), SI
-	MOVQ      24(SP), R8
-	MOVQ      product64_CStride+0(DI), R9
-	SHLQ      $0x03, R9
-	MOVQ      8(SP), R11
-	CMPQ      BX, $+0
-	JEQ       summed2raggedrows
-	VMOVUPS   (BX), Z24
-	VMOVUPS.Z 64(BX), K1, Z25
-
-summed2raggedrows:
-	MOVQ R8, R10
-	ADDQ R9, R8
-	CMPQ SI, $+0
-	JEQ  summed2ragged0placed
-	LEAQ 8(R10), R8
-	MOVQ (R10), R10
-	SHLQ $0x03, R10
-
-summed2ragged0placed:
-	CMPQ   BX, $+0
-	JEQ    summed2ragged0biased
-	VADDPD Z24, Z0, Z0
-	VADDPD Z25, Z1, Z1
-
-summed2ragged0biased:
-	CMPQ      CX, $+0
-	JEQ       summed2ragged0added
-	VMOVUPS   (CX)(R10*1), Z28
+summed2addedRagged:
+	MOVQ      product64_Bias+0(DI), R11
+	CMPQ      R11, $+0
+	JEQ       summed2addedTailBias
+	VMOVUPS   (R11), Z28
 	VADDPD    Z28, Z0, Z0
-	VMOVUPS.Z 64(CX)(R10*1), K1, Z28
-	VADDPD    Z28, Z1, Z1
-
-summed2ragged0added:
-	CMPQ   DX, $+0
-	JEQ    summed2ragged0rectified
-	VXORPS X28, X28, X28
-	VMAXPD Z0, Z28, Z0
-	VMAXPD Z1, Z28, Z1
-
-summed2ragged0rectified:
-	VMOVUPS Z0, (AX)(R10*1)
-	VMOVUPS Z1, K1, 64(AX)(R10*1)
-	CMPQ    R11, $+1
-	JEQ     summed2raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2ragged1placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed2ragged1placed:
-	CMPQ   BX, $+0
-	JEQ    summed2ragged1biased
-	VADDPD Z24, Z4, Z4
-	VADDPD Z25, Z5, Z5
-
-summed2ragged1biased:
-	CMPQ      CX, $+0
-	JEQ       summed2ragged1added
-	VMOVUPS   (CX)(R10*1), Z28
 	VADDPD    Z28, Z4, Z4
-	VMOVUPS.Z 64(CX)(R10*1), K1, Z28
-	VADDPD    Z28, Z5, Z5
-
-summed2ragged1added:
-	CMPQ   DX, $+0
-	JEQ    summed2ragged1rectified
-	VXORPS X28, X28, X28
-	VMAXPD Z4, Z28, Z4
-	VMAXPD Z5, Z28, Z5
-
-summed2ragged1rectified:
-	VMOVUPS Z4, (AX)(R10*1)
-	VMOVUPS Z5, K1, 64(AX)(R10*1)
-	CMPQ    R11, $+2
-	JEQ     summed2raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2ragged2placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed2ragged2placed:
-	CMPQ   BX, $+0
-	JEQ    summed2ragged2biased
-	VADDPD Z24, Z8, Z8
-	VADDPD Z25, Z9, Z9
-
-summed2ragged2biased:
-	CMPQ      CX, $+0
-	JEQ       summed2ragged2added
-	VMOVUPS   (CX)(R10*1), Z28
 	VADDPD    Z28, Z8, Z8
-	VMOVUPS.Z 64(CX)(R10*1), K1, Z28
-	VADDPD    Z28, Z9, Z9
-
-summed2ragged2added:
-	CMPQ   DX, $+0
-	JEQ    summed2ragged2rectified
-	VXORPS X28, X28, X28
-	VMAXPD Z8, Z28, Z8
-	VMAXPD Z9, Z28, Z9
-
-summed2ragged2rectified:
-	VMOVUPS Z8, (AX)(R10*1)
-	VMOVUPS Z9, K1, 64(AX)(R10*1)
-	CMPQ    R11, $+3
-	JEQ     summed2raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2ragged3placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed2ragged3placed:
-	CMPQ   BX, $+0
-	JEQ    summed2ragged3biased
-	VADDPD Z24, Z12, Z12
-	VADDPD Z25, Z13, Z13
-
-summed2ragged3biased:
-	CMPQ      CX, $+0
-	JEQ       summed2ragged3added
-	VMOVUPS   (CX)(R10*1), Z28
 	VADDPD    Z28, Z12, Z12
-	VMOVUPS.Z 64(CX)(R10*1), K1, Z28
-	VADDPD    Z28, Z13, Z13
-
-summed2ragged3added:
-	CMPQ   DX, $+0
-	JEQ    summed2ragged3rectified
-	VXORPS X28, X28, X28
-	VMAXPD Z12, Z28, Z12
-	VMAXPD Z13, Z28, Z13
-
-summed2ragged3rectified:
-	VMOVUPS Z12, (AX)(R10*1)
-	VMOVUPS Z13, K1, 64(AX)(R10*1)
-	CMPQ    R11, $+4
-	JEQ     summed2raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2ragged4placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed2ragged4placed:
-	CMPQ   BX, $+0
-	JEQ    summed2ragged4biased
-	VADDPD Z24, Z16, Z16
-	VADDPD Z25, Z17, Z17
-
-summed2ragged4biased:
-	CMPQ      CX, $+0
-	JEQ       summed2ragged4added
-	VMOVUPS   (CX)(R10*1), Z28
 	VADDPD    Z28, Z16, Z16
-	VMOVUPS.Z 64(CX)(R10*1), K1, Z28
-	VADDPD    Z28, Z17, Z17
-
-summed2ragged4added:
-	CMPQ   DX, $+0
-	JEQ    summed2ragged4rectified
-	VXORPS X28, X28, X28
-	VMAXPD Z16, Z28, Z16
-	VMAXPD Z17, Z28, Z17
-
-summed2ragged4rectified:
-	VMOVUPS Z16, (AX)(R10*1)
-	VMOVUPS Z17, K1, 64(AX)(R10*1)
-	CMPQ    R11, $+5
-	JEQ     summed2raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2ragged5placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed2ragged5placed:
-	CMPQ   BX, $+0
-	JEQ    summed2ragged5biased
-	VADDPD Z24, Z20, Z20
-	VADDPD Z25, Z21, Z21
-
-summed2ragged5biased:
-	CMPQ      CX, $+0
-	JEQ       summed2ragged5added
-	VMOVUPS   (CX)(R10*1), Z28
 	VADDPD    Z28, Z20, Z20
-	VMOVUPS.Z 64(CX)(R10*1), K1, Z28
+	VMOVUPS.Z 64(R11), K1, Z28
+	VADDPD    Z28, Z1, Z1
+	VADDPD    Z28, Z5, Z5
+	VADDPD    Z28, Z9, Z9
+	VADDPD    Z28, Z13, Z13
+	VADDPD    Z28, Z17, Z17
 	VADDPD    Z28, Z21, Z21
 
-summed2ragged5added:
-	CMPQ   DX, $+0
-	JEQ    summed2ragged5rectified
-	VXORPS X28, X28, X28
-	VMAXPD Z20, Z28, Z20
-	VMAXPD Z21, Z28, Z21
+summed2addedTailBias:
+	MOVQ      product64_Add+0(DI), R11
+	CMPQ      R11, $+0
+	JEQ       summed2addedTail
+	VMOVUPS   (R11)(AX*1), Z28
+	VADDPD    Z28, Z0, Z0
+	VMOVUPS.Z 64(R11)(AX*1), K1, Z28
+	VADDPD    Z28, Z1, Z1
+	CMPQ      R9, $+1
+	JEQ       summed2addedTail
+	VMOVUPS   (R11)(BX*1), Z28
+	VADDPD    Z28, Z4, Z4
+	VMOVUPS.Z 64(R11)(BX*1), K1, Z28
+	VADDPD    Z28, Z5, Z5
+	CMPQ      R9, $+2
+	JEQ       summed2addedTail
+	VMOVUPS   (R11)(CX*1), Z28
+	VADDPD    Z28, Z8, Z8
+	VMOVUPS.Z 64(R11)(CX*1), K1, Z28
+	VADDPD    Z28, Z9, Z9
+	CMPQ      R9, $+3
+	JEQ       summed2addedTail
+	VMOVUPS   (R11)(DX*1), Z28
+	VADDPD    Z28, Z12, Z12
+	VMOVUPS.Z 64(R11)(DX*1), K1, Z28
+	VADDPD    Z28, Z13, Z13
+	CMPQ      R9, $+4
+	JEQ       summed2addedTail
+	VMOVUPS   (R11)(SI*1), Z28
+	VADDPD    Z28, Z16, Z16
+	VMOVUPS.Z 64(R11)(SI*1), K1, Z28
+	VADDPD    Z28, Z17, Z17
+	CMPQ      R9, $+5
+	JEQ       summed2addedTail
+	VMOVUPS   (R11)(R8*1), Z28
+	VADDPD    Z28, Z20, Z20
+	VMOVUPS.Z 64(R11)(R8*1), K1, Z28
+	VADDPD    Z28, Z21, Z21
 
-summed2ragged5rectified:
-	VMOVUPS Z20, (AX)(R10*1)
-	VMOVUPS Z21, K1, 64(AX)(R10*1)
+summed2addedTail:
+summed2added:
+	MOVQ         product64_Rectifier+0(DI), R13
+	CMPQ         R13, $+0
+	JEQ          summed2rectified
+	CMPQ         R13, $+3
+	JGE          summed2rectified3
+	VXORPS       X24, X24, X24
+	VMAXPD       Z0, Z24, Z0
+	VMAXPD       Z1, Z24, Z1
+	VMAXPD       Z4, Z24, Z4
+	VMAXPD       Z5, Z24, Z5
+	VMAXPD       Z8, Z24, Z8
+	VMAXPD       Z9, Z24, Z9
+	VMAXPD       Z12, Z24, Z12
+	VMAXPD       Z13, Z24, Z13
+	VMAXPD       Z16, Z24, Z16
+	VMAXPD       Z17, Z24, Z17
+	VMAXPD       Z20, Z24, Z20
+	VMAXPD       Z21, Z24, Z21
+	CMPQ         R13, $+2
+	JNE          summed2rectified
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z0, Z24, Z0
+	VMINPD       Z1, Z24, Z1
+	VMINPD       Z4, Z24, Z4
+	VMINPD       Z5, Z24, Z5
+	VMINPD       Z8, Z24, Z8
+	VMINPD       Z9, Z24, Z9
+	VMINPD       Z12, Z24, Z12
+	VMINPD       Z13, Z24, Z13
+	VMINPD       Z16, Z24, Z16
+	VMINPD       Z17, Z24, Z17
+	VMINPD       Z20, Z24, Z20
+	VMINPD       Z21, Z24, Z21
+	JMP          summed2rectified
 
-summed2raggedstored:
-	MOVQ R8, 24(SP)
-	JMP  tile
+summed2rectified3:
+	CMPQ         R13, $+4
+	JEQ          summed2rectified4
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMULPD       Z24, Z0, Z28
+	VMAXPD       Z0, Z28, Z0
+	VMULPD       Z24, Z1, Z28
+	VMAXPD       Z1, Z28, Z1
+	VMULPD       Z24, Z4, Z28
+	VMAXPD       Z4, Z28, Z4
+	VMULPD       Z24, Z5, Z28
+	VMAXPD       Z5, Z28, Z5
+	VMULPD       Z24, Z8, Z28
+	VMAXPD       Z8, Z28, Z8
+	VMULPD       Z24, Z9, Z28
+	VMAXPD       Z9, Z28, Z9
+	VMULPD       Z24, Z12, Z28
+	VMAXPD       Z12, Z28, Z12
+	VMULPD       Z24, Z13, Z28
+	VMAXPD       Z13, Z28, Z13
+	VMULPD       Z24, Z16, Z28
+	VMAXPD       Z16, Z28, Z16
+	VMULPD       Z24, Z17, Z28
+	VMAXPD       Z17, Z28, Z17
+	VMULPD       Z24, Z20, Z28
+	VMAXPD       Z20, Z28, Z20
+	VMULPD       Z24, Z21, Z28
+	VMAXPD       Z21, Z28, Z21
+	JMP          summed2rectified
+
+summed2rectified4:
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z0, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z0, Z0
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z1, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z1, Z1
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z4, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z4, Z4
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z5, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z5, Z5
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z8, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z8, Z8
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z9, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z9, Z9
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z12, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z12, Z12
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z13, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z13, Z13
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z16, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z16, Z16
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z17, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z17, Z17
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z20, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z20, Z20
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z21, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z21, Z21
+
+summed2rectified:
+	MOVQ    product64_C+0(DI), R11
+	MOVQ    product64_Cols+0(DI), R13
+	CMPQ    R13, $+16
+	JNE     summed2storedRagged
+	VMOVUPS Z0, (R11)(AX*1)
+	VMOVUPS Z1, 64(R11)(AX*1)
+	CMPQ    R9, $+1
+	JEQ     summed2storedWhole
+	VMOVUPS Z4, (R11)(BX*1)
+	VMOVUPS Z5, 64(R11)(BX*1)
+	CMPQ    R9, $+2
+	JEQ     summed2storedWhole
+	VMOVUPS Z8, (R11)(CX*1)
+	VMOVUPS Z9, 64(R11)(CX*1)
+	CMPQ    R9, $+3
+	JEQ     summed2storedWhole
+	VMOVUPS Z12, (R11)(DX*1)
+	VMOVUPS Z13, 64(R11)(DX*1)
+	CMPQ    R9, $+4
+	JEQ     summed2storedWhole
+	VMOVUPS Z16, (R11)(SI*1)
+	VMOVUPS Z17, 64(R11)(SI*1)
+	CMPQ    R9, $+5
+	JEQ     summed2storedWhole
+	VMOVUPS Z20, (R11)(R8*1)
+	VMOVUPS Z21, 64(R11)(R8*1)
+
+summed2storedWhole:
+	JMP summed2stored
+
+summed2storedRagged:
+	VMOVUPS Z0, (R11)(AX*1)
+	VMOVUPS Z1, K1, 64(R11)(AX*1)
+	CMPQ    R9, $+1
+	JEQ     summed2storedTail
+	VMOVUPS Z4, (R11)(BX*1)
+	VMOVUPS Z5, K1, 64(R11)(BX*1)
+	CMPQ    R9, $+2
+	JEQ     summed2storedTail
+	VMOVUPS Z8, (R11)(CX*1)
+	VMOVUPS Z9, K1, 64(R11)(CX*1)
+	CMPQ    R9, $+3
+	JEQ     summed2storedTail
+	VMOVUPS Z12, (R11)(DX*1)
+	VMOVUPS Z13, K1, 64(R11)(DX*1)
+	CMPQ    R9, $+4
+	JEQ     summed2storedTail
+	VMOVUPS Z16, (R11)(SI*1)
+	VMOVUPS Z17, K1, 64(R11)(SI*1)
+	CMPQ    R9, $+5
+	JEQ     summed2storedTail
+	VMOVUPS Z20, (R11)(R8*1)
+	VMOVUPS Z21, K1, 64(R11)(R8*1)
+
+summed2storedTail:
+summed2stored:
+	JMP tile
 
 width1:
 	VXORPS X0, X0, X0
@@ -9862,391 +9894,291 @@ tile6x1ran:
 	JNE  tile6x1run
 
 summed1:
+	MOVQ 8(SP), R9
+	MOVQ 24(SP), R10
+	MOVQ product64_CRows+0(DI), R11
+	CMPQ R11, $+0
+	JEQ  summed1locatedStrided
+	MOVQ (R10), AX
+	SHLQ $0x03, AX
+	ADDQ $+8, R10
+	CMPQ R9, $+1
+	JEQ  summed1located
+	MOVQ (R10), BX
+	SHLQ $0x03, BX
+	ADDQ $+8, R10
+	CMPQ R9, $+2
+	JEQ  summed1located
+	MOVQ (R10), CX
+	SHLQ $0x03, CX
+	ADDQ $+8, R10
+	CMPQ R9, $+3
+	JEQ  summed1located
+	MOVQ (R10), DX
+	SHLQ $0x03, DX
+	ADDQ $+8, R10
+	CMPQ R9, $+4
+	JEQ  summed1located
+	MOVQ (R10), SI
+	SHLQ $0x03, SI
+	ADDQ $+8, R10
+	CMPQ R9, $+5
+	JEQ  summed1located
+	MOVQ (R10), R8
+	SHLQ $0x03, R8
+	ADDQ $+8, R10
+	JMP  summed1located
+
+summed1locatedStrided:
+	MOVQ product64_CStride+0(DI), R11
+	SHLQ $0x03, R11
+	MOVQ R10, AX
+	ADDQ R11, R10
+	CMPQ R9, $+1
+	JEQ  summed1located
+	MOVQ R10, BX
+	ADDQ R11, R10
+	CMPQ R9, $+2
+	JEQ  summed1located
+	MOVQ R10, CX
+	ADDQ R11, R10
+	CMPQ R9, $+3
+	JEQ  summed1located
+	MOVQ R10, DX
+	ADDQ R11, R10
+	CMPQ R9, $+4
+	JEQ  summed1located
+	MOVQ R10, SI
+	ADDQ R11, R10
+	CMPQ R9, $+5
+	JEQ  summed1located
+	MOVQ R10, R8
+	ADDQ R11, R10
+
+summed1located:
+	MOVQ    R10, 24(SP)
 	MOVQ    product64_Cols+0(DI), R13
 	CMPQ    R13, $+8
-	JNE     summed1ragged
-	MOVQ    product64_C+0(DI), AX
-	MOVQ    product64_Bias+0(DI), BX
-	MOVQ    product64_Add+0(DI), CX
-	MOVBQZX product64_ReLU+0(DI), DX
-	MOVQ    product64_CRows+0(DI), SI
-	MOVQ    24(SP), R8
-	MOVQ    product64_CStride+0(DI), R9
-	SHLQ    $0x03, R9
-	MOVQ    8(SP), R11
-	CMPQ    BX, $+0
-	JEQ     summed1wholerows
-	VMOVUPS (BX), Z24
-
-summed1wholerows:
-	MOVQ R8, R10
-	ADDQ R9, R8
-	CMPQ SI, $+0
-	JEQ  summed1whole0placed
-	LEAQ 8(R10), R8
-	MOVQ (R10), R10
-	SHLQ $0x03, R10
-
-summed1whole0placed:
-	CMPQ   BX, $+0
-	JEQ    summed1whole0biased
-	VADDPD Z24, Z0, Z0
-
-summed1whole0biased:
-	CMPQ    CX, $+0
-	JEQ     summed1whole0added
-	VMOVUPS (CX)(R10*1), Z28
+	JNE     summed1addedRagged
+	MOVQ    product64_Bias+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed1addedWholeBias
+	VMOVUPS (R11), Z28
 	VADDPD  Z28, Z0, Z0
-
-summed1whole0added:
-	CMPQ   DX, $+0
-	JEQ    summed1whole0rectified
-	VXORPS X28, X28, X28
-	VMAXPD Z0, Z28, Z0
-
-summed1whole0rectified:
-	VMOVUPS Z0, (AX)(R10*1)
-	CMPQ    R11, $+1
-	JEQ     summed1wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1whole1placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed1whole1placed:
-	CMPQ   BX, $+0
-	JEQ    summed1whole1biased
-	VADDPD Z24, Z4, Z4
-
-summed1whole1biased:
-	CMPQ    CX, $+0
-	JEQ     summed1whole1added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPD  Z28, Z4, Z4
-
-summed1whole1added:
-	CMPQ   DX, $+0
-	JEQ    summed1whole1rectified
-	VXORPS X28, X28, X28
-	VMAXPD Z4, Z28, Z4
-
-summed1whole1rectified:
-	VMOVUPS Z4, (AX)(R10*1)
-	CMPQ    R11, $+2
-	JEQ     summed1wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1whole2placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed1whole2placed:
-	CMPQ   BX, $+0
-	JEQ    summed1whole2biased
-	VADDPD Z24, Z8, Z8
-
-summed1whole2biased:
-	CMPQ    CX, $+0
-	JEQ     summed1whole2added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPD  Z28, Z8, Z8
-
-summed1whole2added:
-	CMPQ   DX, $+0
-	JEQ    summed1whole2rectified
-	VXORPS X28, X28, X28
-	VMAXPD Z8, Z28, Z8
-
-summed1whole2rectified:
-	VMOVUPS Z8, (AX)(R10*1)
-	CMPQ    R11, $+3
-	JEQ     summed1wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1whole3placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed1whole3placed:
-	CMPQ   BX, $+0
-	JEQ    summed1whole3biased
-	VADDPD Z24, Z12, Z12
-
-summed1whole3biased:
-	CMPQ    CX, $+0
-	JEQ     summed1whole3added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPD  Z28, Z12, Z12
-
-summed1whole3added:
-	CMPQ   DX, $+0
-	JEQ    summed1whole3rectified
-	VXORPS X28, X28, X28
-	VMAXPD Z12, Z28, Z12
-
-summed1whole3rectified:
-	VMOVUPS Z12, (AX)(R10*1)
-	CMPQ    R11, $+4
-	JEQ     summed1wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1whole4placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed1whole4placed:
-	CMPQ   BX, $+0
-	JEQ    summed1whole4biased
-	VADDPD Z24, Z16, Z16
-
-summed1whole4biased:
-	CMPQ    CX, $+0
-	JEQ     summed1whole4added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPD  Z28, Z16, Z16
-
-summed1whole4added:
-	CMPQ   DX, $+0
-	JEQ    summed1whole4rectified
-	VXORPS X28, X28, X28
-	VMAXPD Z16, Z28, Z16
-
-summed1whole4rectified:
-	VMOVUPS Z16, (AX)(R10*1)
-	CMPQ    R11, $+5
-	JEQ     summed1wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1whole5placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed1whole5placed:
-	CMPQ   BX, $+0
-	JEQ    summed1whole5biased
-	VADDPD Z24, Z20, Z20
-
-summed1whole5biased:
-	CMPQ    CX, $+0
-	JEQ     summed1whole5added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPD  Z28, Z20, Z20
 
-summed1whole5added:
-	CMPQ   DX, $+0
-	JEQ    summed1whole5rectified
-	VXORPS X28, X28, X28
-	VMAXPD Z20, Z28, Z20
+summed1addedWholeBias:
+	MOVQ    product64_Add+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed1addedWhole
+	VMOVUPS (R11)(AX*1), Z28
+	VADDPD  Z28, Z0, Z0
+	CMPQ    R9, $+1
+	JEQ     summed1addedWhole
+	VMOVUPS (R11)(BX*1), Z28
+	VADDPD  Z28, Z4, Z4
+	CMPQ    R9, $+2
+	JEQ     summed1addedWhole
+	VMOVUPS (R11)(CX*1), Z28
+	VADDPD  Z28, Z8, Z8
+	CMPQ    R9, $+3
+	JEQ     summed1addedWhole
+	VMOVUPS (R11)(DX*1), Z28
+	VADDPD  Z28, Z12, Z12
+	CMPQ    R9, $+4
+	JEQ     summed1addedWhole
+	VMOVUPS (R11)(SI*1), Z28
+	VADDPD  Z28, Z16, Z16
+	CMPQ    R9, $+5
+	JEQ     summed1addedWhole
+	VMOVUPS (R11)(R8*1), Z28
+	VADDPD  Z28, Z20, Z20
 
-summed1whole5rectified:
-	VMOVUPS Z20, (AX)(R10*1)
+summed1addedWhole:
+	JMP summed1added
 
-summed1wholestored:
-	MOVQ R8, 24(SP)
-	JMP  tile
-
-summed1ragged:
-	MOVQ      product64_C+0(DI), AX
-	MOVQ      product64_Bias+0(DI), BX
-	MOVQ      product64_Add+0(DI), CX
-	MOVBQZX   product64_ReLU+0(DI), DX
-	MOVQ      product64_CRows+0(DI), SI
-	MOVQ      24(SP), R8
-	MOVQ      product64_CStride+0(DI), R9
-	SHLQ      $0x03, R9
-	MOVQ      8(SP), R11
-	CMPQ      BX, $+0
-	JEQ       summed1raggedrows
-	VMOVUPS.Z (BX), K1, Z24
-
-summed1raggedrows:
-	MOVQ R8, R10
-	ADDQ R9, R8
-	CMPQ SI, $+0
-	JEQ  summed1ragged0placed
-	LEAQ 8(R10), R8
-	MOVQ (R10), R10
-	SHLQ $0x03, R10
-
-summed1ragged0placed:
-	CMPQ   BX, $+0
-	JEQ    summed1ragged0biased
-	VADDPD Z24, Z0, Z0
-
-summed1ragged0biased:
-	CMPQ      CX, $+0
-	JEQ       summed1ragged0added
-	VMOVUPS.Z (CX)(R10*1), K1, Z28
+summed1addedRagged:
+	MOVQ      product64_Bias+0(DI), R11
+	CMPQ      R11, $+0
+	JEQ       summed1addedTailBias
+	VMOVUPS.Z (R11), K1, Z28
 	VADDPD    Z28, Z0, Z0
-
-summed1ragged0added:
-	CMPQ   DX, $+0
-	JEQ    summed1ragged0rectified
-	VXORPS X28, X28, X28
-	VMAXPD Z0, Z28, Z0
-
-summed1ragged0rectified:
-	VMOVUPS Z0, K1, (AX)(R10*1)
-	CMPQ    R11, $+1
-	JEQ     summed1raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1ragged1placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed1ragged1placed:
-	CMPQ   BX, $+0
-	JEQ    summed1ragged1biased
-	VADDPD Z24, Z4, Z4
-
-summed1ragged1biased:
-	CMPQ      CX, $+0
-	JEQ       summed1ragged1added
-	VMOVUPS.Z (CX)(R10*1), K1, Z28
 	VADDPD    Z28, Z4, Z4
-
-summed1ragged1added:
-	CMPQ   DX, $+0
-	JEQ    summed1ragged1rectified
-	VXORPS X28, X28, X28
-	VMAXPD Z4, Z28, Z4
-
-summed1ragged1rectified:
-	VMOVUPS Z4, K1, (AX)(R10*1)
-	CMPQ    R11, $+2
-	JEQ     summed1raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1ragged2placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed1ragged2placed:
-	CMPQ   BX, $+0
-	JEQ    summed1ragged2biased
-	VADDPD Z24, Z8, Z8
-
-summed1ragged2biased:
-	CMPQ      CX, $+0
-	JEQ       summed1ragged2added
-	VMOVUPS.Z (CX)(R10*1), K1, Z28
 	VADDPD    Z28, Z8, Z8
-
-summed1ragged2added:
-	CMPQ   DX, $+0
-	JEQ    summed1ragged2rectified
-	VXORPS X28, X28, X28
-	VMAXPD Z8, Z28, Z8
-
-summed1ragged2rectified:
-	VMOVUPS Z8, K1, (AX)(R10*1)
-	CMPQ    R11, $+3
-	JEQ     summed1raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1ragged3placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed1ragged3placed:
-	CMPQ   BX, $+0
-	JEQ    summed1ragged3biased
-	VADDPD Z24, Z12, Z12
-
-summed1ragged3biased:
-	CMPQ      CX, $+0
-	JEQ       summed1ragged3added
-	VMOVUPS.Z (CX)(R10*1), K1, Z28
 	VADDPD    Z28, Z12, Z12
-
-summed1ragged3added:
-	CMPQ   DX, $+0
-	JEQ    summed1ragged3rectified
-	VXORPS X28, X28, X28
-	VMAXPD Z12, Z28, Z12
-
-summed1ragged3rectified:
-	VMOVUPS Z12, K1, (AX)(R10*1)
-	CMPQ    R11, $+4
-	JEQ     summed1raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1ragged4placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed1ragged4placed:
-	CMPQ   BX, $+0
-	JEQ    summed1ragged4biased
-	VADDPD Z24, Z16, Z16
-
-summed1ragged4biased:
-	CMPQ      CX, $+0
-	JEQ       summed1ragged4added
-	VMOVUPS.Z (CX)(R10*1), K1, Z28
 	VADDPD    Z28, Z16, Z16
-
-summed1ragged4added:
-	CMPQ   DX, $+0
-	JEQ    summed1ragged4rectified
-	VXORPS X28, X28, X28
-	VMAXPD Z16, Z28, Z16
-
-summed1ragged4rectified:
-	VMOVUPS Z16, K1, (AX)(R10*1)
-	CMPQ    R11, $+5
-	JEQ     summed1raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1ragged5placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x03, R10
-
-summed1ragged5placed:
-	CMPQ   BX, $+0
-	JEQ    summed1ragged5biased
-	VADDPD Z24, Z20, Z20
-
-summed1ragged5biased:
-	CMPQ      CX, $+0
-	JEQ       summed1ragged5added
-	VMOVUPS.Z (CX)(R10*1), K1, Z28
 	VADDPD    Z28, Z20, Z20
 
-summed1ragged5added:
-	CMPQ   DX, $+0
-	JEQ    summed1ragged5rectified
-	VXORPS X28, X28, X28
-	VMAXPD Z20, Z28, Z20
+summed1addedTailBias:
+	MOVQ      product64_Add+0(DI), R11
+	CMPQ      R11, $+0
+	JEQ       summed1addedTail
+	VMOVUPS.Z (R11)(AX*1), K1, Z28
+	VADDPD    Z28, Z0, Z0
+	CMPQ      R9, $+1
+	JEQ       summed1addedTail
+	VMOVUPS.Z (R11)(BX*1), K1, Z28
+	VADDPD    Z28, Z4, Z4
+	CMPQ      R9, $+2
+	JEQ       summed1addedTail
+	VMOVUPS.Z (R11)(CX*1), K1, Z28
+	VADDPD    Z28, Z8, Z8
+	CMPQ      R9, $+3
+	JEQ       summed1addedTail
+	VMOVUPS.Z (R11)(DX*1), K1, Z28
+	VADDPD    Z28, Z12, Z12
+	CMPQ      R9, $+4
+	JEQ       summed1addedTail
+	VMOVUPS.Z (R11)(SI*1), K1, Z28
+	VADDPD    Z28, Z16, Z16
+	CMPQ      R9, $+5
+	JEQ       summed1addedTail
+	VMOVUPS.Z (R11)(R8*1), K1, Z28
+	VADDPD    Z28, Z20, Z20
 
-summed1ragged5rectified:
-	VMOVUPS Z20, K1, (AX)(R10*1)
+summed1addedTail:
+summed1added:
+	MOVQ         product64_Rectifier+0(DI), R13
+	CMPQ         R13, $+0
+	JEQ          summed1rectified
+	CMPQ         R13, $+3
+	JGE          summed1rectified3
+	VXORPS       X24, X24, X24
+	VMAXPD       Z0, Z24, Z0
+	VMAXPD       Z4, Z24, Z4
+	VMAXPD       Z8, Z24, Z8
+	VMAXPD       Z12, Z24, Z12
+	VMAXPD       Z16, Z24, Z16
+	VMAXPD       Z20, Z24, Z20
+	CMPQ         R13, $+2
+	JNE          summed1rectified
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z0, Z24, Z0
+	VMINPD       Z4, Z24, Z4
+	VMINPD       Z8, Z24, Z8
+	VMINPD       Z12, Z24, Z12
+	VMINPD       Z16, Z24, Z16
+	VMINPD       Z20, Z24, Z20
+	JMP          summed1rectified
 
-summed1raggedstored:
-	MOVQ R8, 24(SP)
-	JMP  tile
+summed1rectified3:
+	CMPQ         R13, $+4
+	JEQ          summed1rectified4
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMULPD       Z24, Z0, Z28
+	VMAXPD       Z0, Z28, Z0
+	VMULPD       Z24, Z4, Z28
+	VMAXPD       Z4, Z28, Z4
+	VMULPD       Z24, Z8, Z28
+	VMAXPD       Z8, Z28, Z8
+	VMULPD       Z24, Z12, Z28
+	VMAXPD       Z12, Z28, Z12
+	VMULPD       Z24, Z16, Z28
+	VMAXPD       Z16, Z28, Z16
+	VMULPD       Z24, Z20, Z28
+	VMAXPD       Z20, Z28, Z20
+	JMP          summed1rectified
+
+summed1rectified4:
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z0, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z0, Z0
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z4, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z4, Z4
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z8, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z8, Z8
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z12, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z12, Z12
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z16, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z16, Z16
+	VBROADCASTSD product64_Rectifier+8(DI), Z24
+	VMINPD       Z20, Z24, Z28
+	VADDPD       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPD       Z28, Z24, Z28
+	VBROADCASTSD product64_Rectifier+16(DI), Z24
+	VMULPD       Z24, Z28, Z28
+	VMULPD       Z28, Z20, Z20
+
+summed1rectified:
+	MOVQ    product64_C+0(DI), R11
+	MOVQ    product64_Cols+0(DI), R13
+	CMPQ    R13, $+8
+	JNE     summed1storedRagged
+	VMOVUPS Z0, (R11)(AX*1)
+	CMPQ    R9, $+1
+	JEQ     summed1storedWhole
+	VMOVUPS Z4, (R11)(BX*1)
+	CMPQ    R9, $+2
+	JEQ     summed1storedWhole
+	VMOVUPS Z8, (R11)(CX*1)
+	CMPQ    R9, $+3
+	JEQ     summed1storedWhole
+	VMOVUPS Z12, (R11)(DX*1)
+	CMPQ    R9, $+4
+	JEQ     summed1storedWhole
+	VMOVUPS Z16, (R11)(SI*1)
+	CMPQ    R9, $+5
+	JEQ     summed1storedWhole
+	VMOVUPS Z20, (R11)(R8*1)
+
+summed1storedWhole:
+	JMP summed1stored
+
+summed1storedRagged:
+	VMOVUPS Z0, K1, (R11)(AX*1)
+	CMPQ    R9, $+1
+	JEQ     summed1storedTail
+	VMOVUPS Z4, K1, (R11)(BX*1)
+	CMPQ    R9, $+2
+	JEQ     summed1storedTail
+	VMOVUPS Z8, K1, (R11)(CX*1)
+	CMPQ    R9, $+3
+	JEQ     summed1storedTail
+	VMOVUPS Z12, K1, (R11)(DX*1)
+	CMPQ    R9, $+4
+	JEQ     summed1storedTail
+	VMOVUPS Z16, K1, (R11)(SI*1)
+	CMPQ    R9, $+5
+	JEQ     summed1storedTail
+	VMOVUPS Z20, K1, (R11)(R8*1)
+
+summed1storedTail:
+summed1stored:
+	JMP tile
 
 done:
 	VZEROUPPER
@@ -10292,70 +10224,76 @@ picked:
 	MOVQ R13, (SP)
 	MOVQ product32_A+0(DI), R11
 	MOVQ 16(SP), R9
-	MOVQ product32_ARows+0(DI), R13
-	CMPQ R13, $+0
-	JEQ  strided
+	MOVQ product32_ARows+0(DI), R10
+	CMPQ R10, $+0
+	JEQ  pointedStrided
 	MOVQ (R9), AX
 	SHLQ $0x02, AX
-	ADDQ R11, AX
 	ADDQ $+8, R9
+	ADDQ R11, AX
 	CMPQ R14, $+1
 	JEQ  pointed
 	MOVQ (R9), BX
 	SHLQ $0x02, BX
-	ADDQ R11, BX
 	ADDQ $+8, R9
+	ADDQ R11, BX
 	CMPQ R14, $+2
 	JEQ  pointed
 	MOVQ (R9), CX
 	SHLQ $0x02, CX
-	ADDQ R11, CX
 	ADDQ $+8, R9
+	ADDQ R11, CX
 	CMPQ R14, $+3
 	JEQ  pointed
 	MOVQ (R9), DX
 	SHLQ $0x02, DX
-	ADDQ R11, DX
 	ADDQ $+8, R9
+	ADDQ R11, DX
 	CMPQ R14, $+4
 	JEQ  pointed
 	MOVQ (R9), SI
 	SHLQ $0x02, SI
-	ADDQ R11, SI
 	ADDQ $+8, R9
+	ADDQ R11, SI
 	CMPQ R14, $+5
 	JEQ  pointed
 	MOVQ (R9), R8
 	SHLQ $0x02, R8
-	ADDQ R11, R8
 	ADDQ $+8, R9
+	ADDQ R11, R8
 	JMP  pointed
 
-strided:
+pointedStrided:
 	MOVQ product32_AStride+0(DI), R10
 	SHLQ $0x02, R10
-	LEAQ (R11)(R9*1), AX
+	MOVQ R9, AX
 	ADDQ R10, R9
+	ADDQ R11, AX
 	CMPQ R14, $+1
 	JEQ  pointed
-	LEAQ (R11)(R9*1), BX
+	MOVQ R9, BX
 	ADDQ R10, R9
+	ADDQ R11, BX
 	CMPQ R14, $+2
 	JEQ  pointed
-	LEAQ (R11)(R9*1), CX
+	MOVQ R9, CX
 	ADDQ R10, R9
+	ADDQ R11, CX
 	CMPQ R14, $+3
 	JEQ  pointed
-	LEAQ (R11)(R9*1), DX
+	MOVQ R9, DX
 	ADDQ R10, R9
+	ADDQ R11, DX
 	CMPQ R14, $+4
 	JEQ  pointed
-	LEAQ (R11)(R9*1), SI
+	MOVQ R9, SI
 	ADDQ R10, R9
+	ADDQ R11, SI
 	CMPQ R14, $+5
 	JEQ  pointed
-	LEAQ (R11)(R9*1), R8
+	MOVQ R9, R8
 	ADDQ R10, R9
+	ADDQ R11, R8
 
 pointed:
 	MOVQ   R9, 16(SP)
@@ -10699,577 +10637,657 @@ tile6x4single:
 	JNE         tile6x4run
 
 summed4:
+	MOVQ 8(SP), R9
+	MOVQ 24(SP), R10
+	MOVQ product32_CRows+0(DI), R11
+	CMPQ R11, $+0
+	JEQ  summed4locatedStrided
+	MOVQ (R10), AX
+	SHLQ $0x02, AX
+	ADDQ $+8, R10
+	CMPQ R9, $+1
+	JEQ  summed4located
+	MOVQ (R10), BX
+	SHLQ $0x02, BX
+	ADDQ $+8, R10
+	CMPQ R9, $+2
+	JEQ  summed4located
+	MOVQ (R10), CX
+	SHLQ $0x02, CX
+	ADDQ $+8, R10
+	CMPQ R9, $+3
+	JEQ  summed4located
+	MOVQ (R10), DX
+	SHLQ $0x02, DX
+	ADDQ $+8, R10
+	CMPQ R9, $+4
+	JEQ  summed4located
+	MOVQ (R10), SI
+	SHLQ $0x02, SI
+	ADDQ $+8, R10
+	CMPQ R9, $+5
+	JEQ  summed4located
+	MOVQ (R10), R8
+	SHLQ $0x02, R8
+	ADDQ $+8, R10
+	JMP  summed4located
+
+summed4locatedStrided:
+	MOVQ product32_CStride+0(DI), R11
+	SHLQ $0x02, R11
+	MOVQ R10, AX
+	ADDQ R11, R10
+	CMPQ R9, $+1
+	JEQ  summed4located
+	MOVQ R10, BX
+	ADDQ R11, R10
+	CMPQ R9, $+2
+	JEQ  summed4located
+	MOVQ R10, CX
+	ADDQ R11, R10
+	CMPQ R9, $+3
+	JEQ  summed4located
+	MOVQ R10, DX
+	ADDQ R11, R10
+	CMPQ R9, $+4
+	JEQ  summed4located
+	MOVQ R10, SI
+	ADDQ R11, R10
+	CMPQ R9, $+5
+	JEQ  summed4located
+	MOVQ R10, R8
+	ADDQ R11, R10
+
+summed4located:
+	MOVQ    R10, 24(SP)
 	MOVQ    product32_Cols+0(DI), R13
 	CMPQ    R13, $+64
-	JNE     summed4ragged
-	MOVQ    product32_C+0(DI), AX
-	MOVQ    product32_Bias+0(DI), BX
-	MOVQ    product32_Add+0(DI), CX
-	MOVBQZX product32_ReLU+0(DI), DX
-	MOVQ    product32_CRows+0(DI), SI
-	MOVQ    24(SP), R8
-	MOVQ    product32_CStride+0(DI), R9
-	SHLQ    $0x02, R9
-	MOVQ    8(SP), R11
-	CMPQ    BX, $+0
-	JEQ     summed4wholerows
-	VMOVUPS (BX), Z24
-	VMOVUPS 64(BX), Z25
-	VMOVUPS 128(BX), Z26
-	VMOVUPS 192(BX), Z27
-
-summed4wholerows:
-	MOVQ R8, R10
-	ADDQ R9, R8
-	CMPQ SI, $+0
-	JEQ  summed4whole0placed
-	LEAQ 8(R10), R8
-	MOVQ (R10), R10
-	SHLQ $0x02, R10
-
-summed4whole0placed:
-	CMPQ   BX, $+0
-	JEQ    summed4whole0biased
-	VADDPS Z24, Z0, Z0
-	VADDPS Z25, Z1, Z1
-	VADDPS Z26, Z2, Z2
-	VADDPS Z27, Z3, Z3
-
-summed4whole0biased:
-	CMPQ    CX, $+0
-	JEQ     summed4whole0added
-	VMOVUPS (CX)(R10*1), Z28
+	JNE     summed4addedRagged
+	MOVQ    product32_Bias+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed4addedWholeBias
+	VMOVUPS (R11), Z28
 	VADDPS  Z28, Z0, Z0
-	VMOVUPS 64(CX)(R10*1), Z28
-	VADDPS  Z28, Z1, Z1
-	VMOVUPS 128(CX)(R10*1), Z28
-	VADDPS  Z28, Z2, Z2
-	VMOVUPS 192(CX)(R10*1), Z28
-	VADDPS  Z28, Z3, Z3
-
-summed4whole0added:
-	CMPQ   DX, $+0
-	JEQ    summed4whole0rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z0, Z28, Z0
-	VMAXPS Z1, Z28, Z1
-	VMAXPS Z2, Z28, Z2
-	VMAXPS Z3, Z28, Z3
-
-summed4whole0rectified:
-	VMOVUPS Z0, (AX)(R10*1)
-	VMOVUPS Z1, 64(AX)(R10*1)
-	VMOVUPS Z2, 128(AX)(R10*1)
-	VMOVUPS Z3, 192(AX)(R10*1)
-	CMPQ    R11, $+1
-	JEQ     summed4wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed4whole1placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed4whole1placed:
-	CMPQ   BX, $+0
-	JEQ    summed4whole1biased
-	VADDPS Z24, Z4, Z4
-	VADDPS Z25, Z5, Z5
-	VADDPS Z26, Z6, Z6
-	VADDPS Z27, Z7, Z7
-
-summed4whole1biased:
-	CMPQ    CX, $+0
-	JEQ     summed4whole1added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z4, Z4
-	VMOVUPS 64(CX)(R10*1), Z28
-	VADDPS  Z28, Z5, Z5
-	VMOVUPS 128(CX)(R10*1), Z28
-	VADDPS  Z28, Z6, Z6
-	VMOVUPS 192(CX)(R10*1), Z28
-	VADDPS  Z28, Z7, Z7
-
-summed4whole1added:
-	CMPQ   DX, $+0
-	JEQ    summed4whole1rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z4, Z28, Z4
-	VMAXPS Z5, Z28, Z5
-	VMAXPS Z6, Z28, Z6
-	VMAXPS Z7, Z28, Z7
-
-summed4whole1rectified:
-	VMOVUPS Z4, (AX)(R10*1)
-	VMOVUPS Z5, 64(AX)(R10*1)
-	VMOVUPS Z6, 128(AX)(R10*1)
-	VMOVUPS Z7, 192(AX)(R10*1)
-	CMPQ    R11, $+2
-	JEQ     summed4wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed4whole2placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed4whole2placed:
-	CMPQ   BX, $+0
-	JEQ    summed4whole2biased
-	VADDPS Z24, Z8, Z8
-	VADDPS Z25, Z9, Z9
-	VADDPS Z26, Z10, Z10
-	VADDPS Z27, Z11, Z11
-
-summed4whole2biased:
-	CMPQ    CX, $+0
-	JEQ     summed4whole2added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z8, Z8
-	VMOVUPS 64(CX)(R10*1), Z28
-	VADDPS  Z28, Z9, Z9
-	VMOVUPS 128(CX)(R10*1), Z28
-	VADDPS  Z28, Z10, Z10
-	VMOVUPS 192(CX)(R10*1), Z28
-	VADDPS  Z28, Z11, Z11
-
-summed4whole2added:
-	CMPQ   DX, $+0
-	JEQ    summed4whole2rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z8, Z28, Z8
-	VMAXPS Z9, Z28, Z9
-	VMAXPS Z10, Z28, Z10
-	VMAXPS Z11, Z28, Z11
-
-summed4whole2rectified:
-	VMOVUPS Z8, (AX)(R10*1)
-	VMOVUPS Z9, 64(AX)(R10*1)
-	VMOVUPS Z10, 128(AX)(R10*1)
-	VMOVUPS Z11, 192(AX)(R10*1)
-	CMPQ    R11, $+3
-	JEQ     summed4wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed4whole3placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed4whole3placed:
-	CMPQ   BX, $+0
-	JEQ    summed4whole3biased
-	VADDPS Z24, Z12, Z12
-	VADDPS Z25, Z13, Z13
-	VADDPS Z26, Z14, Z14
-	VADDPS Z27, Z15, Z15
-
-summed4whole3biased:
-	CMPQ    CX, $+0
-	JEQ     summed4whole3added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z12, Z12
-	VMOVUPS 64(CX)(R10*1), Z28
-	VADDPS  Z28, Z13, Z13
-	VMOVUPS 128(CX)(R10*1), Z28
-	VADDPS  Z28, Z14, Z14
-	VMOVUPS 192(CX)(R10*1), Z28
-	VADDPS  Z28, Z15, Z15
-
-summed4whole3added:
-	CMPQ   DX, $+0
-	JEQ    summed4whole3rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z12, Z28, Z12
-	VMAXPS Z13, Z28, Z13
-	VMAXPS Z14, Z28, Z14
-	VMAXPS Z15, Z28, Z15
-
-summed4whole3rectified:
-	VMOVUPS Z12, (AX)(R10*1)
-	VMOVUPS Z13, 64(AX)(R10*1)
-	VMOVUPS Z14, 128(AX)(R10*1)
-	VMOVUPS Z15, 192(AX)(R10*1)
-	CMPQ    R11, $+4
-	JEQ     summed4wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed4whole4placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed4whole4placed:
-	CMPQ   BX, $+0
-	JEQ    summed4whole4biased
-	VADDPS Z24, Z16, Z16
-	VADDPS Z25, Z17, Z17
-	VADDPS Z26, Z18, Z18
-	VADDPS Z27, Z19, Z19
-
-summed4whole4biased:
-	CMPQ    CX, $+0
-	JEQ     summed4whole4added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z16, Z16
-	VMOVUPS 64(CX)(R10*1), Z28
-	VADDPS  Z28, Z17, Z17
-	VMOVUPS 128(CX)(R10*1), Z28
-	VADDPS  Z28, Z18, Z18
-	VMOVUPS 192(CX)(R10*1), Z28
-	VADDPS  Z28, Z19, Z19
-
-summed4whole4added:
-	CMPQ   DX, $+0
-	JEQ    summed4whole4rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z16, Z28, Z16
-	VMAXPS Z17, Z28, Z17
-	VMAXPS Z18, Z28, Z18
-	VMAXPS Z19, Z28, Z19
-
-summed4whole4rectified:
-	VMOVUPS Z16, (AX)(R10*1)
-	VMOVUPS Z17, 64(AX)(R10*1)
-	VMOVUPS Z18, 128(AX)(R10*1)
-	VMOVUPS Z19, 192(AX)(R10*1)
-	CMPQ    R11, $+5
-	JEQ     summed4wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed4whole5placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed4whole5placed:
-	CMPQ   BX, $+0
-	JEQ    summed4whole5biased
-	VADDPS Z24, Z20, Z20
-	VADDPS Z25, Z21, Z21
-	VADDPS Z26, Z22, Z22
-	VADDPS Z27, Z23, Z23
-
-summed4whole5biased:
-	CMPQ    CX, $+0
-	JEQ     summed4whole5added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z20, Z20
-	VMOVUPS 64(CX)(R10*1), Z28
+	VMOVUPS 64(R11), Z28
+	VADDPS  Z28, Z1, Z1
+	VADDPS  Z28, Z5, Z5
+	VADDPS  Z28, Z9, Z9
+	VADDPS  Z28, Z13, Z13
+	VADDPS  Z28, Z17, Z17
 	VADDPS  Z28, Z21, Z21
-	VMOVUPS 128(CX)(R10*1), Z28
+	VMOVUPS 128(R11), Z28
+	VADDPS  Z28, Z2, Z2
+	VADDPS  Z28, Z6, Z6
+	VADDPS  Z28, Z10, Z10
+	VADDPS  Z28, Z14, Z14
+	VADDPS  Z28, Z18, Z18
 	VADDPS  Z28, Z22, Z22
-	VMOVUPS 192(CX)(R10*1), Z28
+	VMOVUPS 192(R11), Z28
+	VADDPS  Z28, Z3, Z3
+	VADDPS  Z28, Z7, Z7
+	VADDPS  Z28, Z11, Z11
+	VADDPS  Z28, Z15, Z15
+	VADDPS  Z28, Z19, Z19
 	VADDPS  Z28, Z23, Z23
 
-summed4whole5added:
-	CMPQ   DX, $+0
-	JEQ    summed4whole5rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z20, Z28, Z20
-	VMAXPS Z21, Z28, Z21
-	VMAXPS Z22, Z28, Z22
-	VMAXPS Z23, Z28, Z23
+summed4addedWholeBias:
+	MOVQ    product32_Add+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed4addedWhole
+	VMOVUPS (R11)(AX*1), Z28
+	VADDPS  Z28, Z0, Z0
+	VMOVUPS 64(R11)(AX*1), Z28
+	VADDPS  Z28, Z1, Z1
+	VMOVUPS 128(R11)(AX*1), Z28
+	VADDPS  Z28, Z2, Z2
+	VMOVUPS 192(R11)(AX*1), Z28
+	VADDPS  Z28, Z3, Z3
+	CMPQ    R9, $+1
+	JEQ     summed4addedWhole
+	VMOVUPS (R11)(BX*1), Z28
+	VADDPS  Z28, Z4, Z4
+	VMOVUPS 64(R11)(BX*1), Z28
+	VADDPS  Z28, Z5, Z5
+	VMOVUPS 128(R11)(BX*1), Z28
+	VADDPS  Z28, Z6, Z6
+	VMOVUPS 192(R11)(BX*1), Z28
+	VADDPS  Z28, Z7, Z7
+	CMPQ    R9, $+2
+	JEQ     summed4addedWhole
+	VMOVUPS (R11)(CX*1), Z28
+	VADDPS  Z28, Z8, Z8
+	VMOVUPS 64(R11)(CX*1), Z28
+	VADDPS  Z28, Z9, Z9
+	VMOVUPS 128(R11)(CX*1), Z28
+	VADDPS  Z28, Z10, Z10
+	VMOVUPS 192(R11)(CX*1), Z28
+	VADDPS  Z28, Z11, Z11
+	CMPQ    R9, $+3
+	JEQ     summed4addedWhole
+	VMOVUPS (R11)(DX*1), Z28
+	VADDPS  Z28, Z12, Z12
+	VMOVUPS 64(R11)(DX*1), Z28
+	VADDPS  Z28, Z13, Z13
+	VMOVUPS 128(R11)(DX*1), Z28
+	VADDPS  Z28, Z14, Z14
+	VMOVUPS 192(R11)(DX*1), Z28
+	VADDPS  Z28, Z15, Z15
+	CMPQ    R9, $+4
+	JEQ     summed4addedWhole
+	VMOVUPS (R11)(SI*1), Z28
+	VADDPS  Z28, Z16, Z16
+	VMOVUPS 64(R11)(SI*1), Z28
+	VADDPS  Z28, Z17, Z17
+	VMOVUPS 128(R11)(SI*1), Z28
+	VADDPS  Z28, Z18, Z18
+	VMOVUPS 192(R11)(SI*1), Z28
+	VADDPS  Z28, Z19, Z19
+	CMPQ    R9, $+5
+	JEQ     summed4addedWhole
+	VMOVUPS (R11)(R8*1), Z28
+	VADDPS  Z28, Z20, Z20
+	VMOVUPS 64(R11)(R8*1), Z28
+	VADDPS  Z28, Z21, Z21
+	VMOVUPS 128(R11)(R8*1), Z28
+	VADDPS  Z28, Z22, Z22
+	VMOVUPS 192(R11)(R8*1), Z28
+	VADDPS  Z28, Z23, Z23
 
-summed4whole5rectified:
-	VMOVUPS Z20, (AX)(R10*1)
-	VMOVUPS Z21, 64(AX)(R10*1)
-	VMOVUPS Z22, 128(AX)(R10*1)
-	VMOVUPS Z23, 192(AX)(R10*1)
+summed4addedWhole:
+	JMP summed4added
 
-summed4wholestored:
-	MOVQ R8, 24(SP)
-	JMP  tile
-
-summed4ragged:
-	MOVQ      product32_C+0(DI), AX
-	MOVQ      product32_Bias+0(DI), BX
-	MOVQ      product32_Add+0(DI), CX
-	MOVBQZX   product32_ReLU+0(DI), DX
-	MOVQ      product32_CRows+0(DI), SI
-	MOVQ      24(SP), R8
-	MOVQ      product32_CStride+0(DI), R9
-	SHLQ      $0x02, R9
-	MOVQ      8(SP), R11
-	CMPQ      BX, $+0
-	JEQ       summed4raggedrows
-	VMOVUPS   (BX), Z24
-	VMOVUPS   64(BX), Z25
-	VMOVUPS   128(BX), Z26
-	VMOVUPS.Z 192(BX), K1, Z27
-
-summed4raggedrows:
-	MOVQ R8, R10
-	ADDQ R9, R8
-	CMPQ SI, $+0
-	JEQ  summed4ragged0placed
-	LEAQ 8(R10), R8
-	MOVQ (R10), R10
-	SHLQ $0x02, R10
-
-summed4ragged0placed:
-	CMPQ   BX, $+0
-	JEQ    summed4ragged0biased
-	VADDPS Z24, Z0, Z0
-	VADDPS Z25, Z1, Z1
-	VADDPS Z26, Z2, Z2
-	VADDPS Z27, Z3, Z3
-
-summed4ragged0biased:
-	CMPQ      CX, $+0
-	JEQ       summed4ragged0added
-	VMOVUPS   (CX)(R10*1), Z28
+summed4addedRagged:
+	MOVQ      product32_Bias+0(DI), R11
+	CMPQ      R11, $+0
+	JEQ       summed4addedTailBias
+	VMOVUPS   (R11), Z28
 	VADDPS    Z28, Z0, Z0
-	VMOVUPS   64(CX)(R10*1), Z28
-	VADDPS    Z28, Z1, Z1
-	VMOVUPS   128(CX)(R10*1), Z28
-	VADDPS    Z28, Z2, Z2
-	VMOVUPS.Z 192(CX)(R10*1), K1, Z28
-	VADDPS    Z28, Z3, Z3
-
-summed4ragged0added:
-	CMPQ   DX, $+0
-	JEQ    summed4ragged0rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z0, Z28, Z0
-	VMAXPS Z1, Z28, Z1
-	VMAXPS Z2, Z28, Z2
-	VMAXPS Z3, Z28, Z3
-
-summed4ragged0rectified:
-	VMOVUPS Z0, (AX)(R10*1)
-	VMOVUPS Z1, 64(AX)(R10*1)
-	VMOVUPS Z2, 128(AX)(R10*1)
-	VMOVUPS Z3, K1, 192(AX)(R10*1)
-	CMPQ    R11, $+1
-	JEQ     summed4raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed4ragged1placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed4ragged1placed:
-	CMPQ   BX, $+0
-	JEQ    summed4ragged1biased
-	VADDPS Z24, Z4, Z4
-	VADDPS Z25, Z5, Z5
-	VADDPS Z26, Z6, Z6
-	VADDPS Z27, Z7, Z7
-
-summed4ragged1biased:
-	CMPQ      CX, $+0
-	JEQ       summed4ragged1added
-	VMOVUPS   (CX)(R10*1), Z28
 	VADDPS    Z28, Z4, Z4
-	VMOVUPS   64(CX)(R10*1), Z28
-	VADDPS    Z28, Z5, Z5
-	VMOVUPS   128(CX)(R10*1), Z28
-	VADDPS    Z28, Z6, Z6
-	VMOVUPS.Z 192(CX)(R10*1), K1, Z28
-	VADDPS    Z28, Z7, Z7
-
-summed4ragged1added:
-	CMPQ   DX, $+0
-	JEQ    summed4ragged1rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z4, Z28, Z4
-	VMAXPS Z5, Z28, Z5
-	VMAXPS Z6, Z28, Z6
-	VMAXPS Z7, Z28, Z7
-
-summed4ragged1rectified:
-	VMOVUPS Z4, (AX)(R10*1)
-	VMOVUPS Z5, 64(AX)(R10*1)
-	VMOVUPS Z6, 128(AX)(R10*1)
-	VMOVUPS Z7, K1, 192(AX)(R10*1)
-	CMPQ    R11, $+2
-	JEQ     summed4raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed4ragged2placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed4ragged2placed:
-	CMPQ   BX, $+0
-	JEQ    summed4ragged2biased
-	VADDPS Z24, Z8, Z8
-	VADDPS Z25, Z9, Z9
-	VADDPS Z26, Z10, Z10
-	VADDPS Z27, Z11, Z11
-
-summed4ragged2biased:
-	CMPQ      CX, $+0
-	JEQ       summed4ragged2added
-	VMOVUPS   (CX)(R10*1), Z28
 	VADDPS    Z28, Z8, Z8
-	VMOVUPS   64(CX)(R10*1), Z28
-	VADDPS    Z28, Z9, Z9
-	VMOVUPS   128(CX)(R10*1), Z28
-	VADDPS    Z28, Z10, Z10
-	VMOVUPS.Z 192(CX)(R10*1), K1, Z28
-	VADDPS    Z28, Z11, Z11
-
-summed4ragged2added:
-	CMPQ   DX, $+0
-	JEQ    summed4ragged2rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z8, Z28, Z8
-	VMAXPS Z9, Z28, Z9
-	VMAXPS Z10, Z28, Z10
-	VMAXPS Z11, Z28, Z11
-
-summed4ragged2rectified:
-	VMOVUPS Z8, (AX)(R10*1)
-	VMOVUPS Z9, 64(AX)(R10*1)
-	VMOVUPS Z10, 128(AX)(R10*1)
-	VMOVUPS Z11, K1, 192(AX)(R10*1)
-	CMPQ    R11, $+3
-	JEQ     summed4raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed4ragged3placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed4ragged3placed:
-	CMPQ   BX, $+0
-	JEQ    summed4ragged3biased
-	VADDPS Z24, Z12, Z12
-	VADDPS Z25, Z13, Z13
-	VADDPS Z26, Z14, Z14
-	VADDPS Z27, Z15, Z15
-
-summed4ragged3biased:
-	CMPQ      CX, $+0
-	JEQ       summed4ragged3added
-	VMOVUPS   (CX)(R10*1), Z28
 	VADDPS    Z28, Z12, Z12
-	VMOVUPS   64(CX)(R10*1), Z28
-	VADDPS    Z28, Z13, Z13
-	VMOVUPS   128(CX)(R10*1), Z28
-	VADDPS    Z28, Z14, Z14
-	VMOVUPS.Z 192(CX)(R10*1), K1, Z28
-	VADDPS    Z28, Z15, Z15
-
-summed4ragged3added:
-	CMPQ   DX, $+0
-	JEQ    summed4ragged3rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z12, Z28, Z12
-	VMAXPS Z13, Z28, Z13
-	VMAXPS Z14, Z28, Z14
-	VMAXPS Z15, Z28, Z15
-
-summed4ragged3rectified:
-	VMOVUPS Z12, (AX)(R10*1)
-	VMOVUPS Z13, 64(AX)(R10*1)
-	VMOVUPS Z14, 128(AX)(R10*1)
-	VMOVUPS Z15, K1, 192(AX)(R10*1)
-	CMPQ    R11, $+4
-	JEQ     summed4raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed4ragged4placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed4ragged4placed:
-	CMPQ   BX, $+0
-	JEQ    summed4ragged4biased
-	VADDPS Z24, Z16, Z16
-	VADDPS Z25, Z17, Z17
-	VADDPS Z26, Z18, Z18
-	VADDPS Z27, Z19, Z19
-
-summed4ragged4biased:
-	CMPQ      CX, $+0
-	JEQ       summed4ragged4added
-	VMOVUPS   (CX)(R10*1), Z28
 	VADDPS    Z28, Z16, Z16
-	VMOVUPS   64(CX)(R10*1), Z28
-	VADDPS    Z28, Z17, Z17
-	VMOVUPS   128(CX)(R10*1), Z28
-	VADDPS    Z28, Z18, Z18
-	VMOVUPS.Z 192(CX)(R10*1), K1, Z28
-	VADDPS    Z28, Z19, Z19
-
-summed4ragged4added:
-	CMPQ   DX, $+0
-	JEQ    summed4ragged4rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z16, Z28, Z16
-	VMAXPS Z17, Z28, Z17
-	VMAXPS Z18, Z28, Z18
-	VMAXPS Z19, Z28, Z19
-
-summed4ragged4rectified:
-	VMOVUPS Z16, (AX)(R10*1)
-	VMOVUPS Z17, 64(AX)(R10*1)
-	VMOVUPS Z18, 128(AX)(R10*1)
-	VMOVUPS Z19, K1, 192(AX)(R10*1)
-	CMPQ    R11, $+5
-	JEQ     summed4raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed4ragged5placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed4ragged5placed:
-	CMPQ   BX, $+0
-	JEQ    summed4ragged5biased
-	VADDPS Z24, Z20, Z20
-	VADDPS Z25, Z21, Z21
-	VADDPS Z26, Z22, Z22
-	VADDPS Z27, Z23, Z23
-
-summed4ragged5biased:
-	CMPQ      CX, $+0
-	JEQ       summed4ragged5added
-	VMOVUPS   (CX)(R10*1), Z28
 	VADDPS    Z28, Z20, Z20
-	VMOVUPS   64(CX)(R10*1), Z28
+	VMOVUPS   64(R11), Z28
+	VADDPS    Z28, Z1, Z1
+	VADDPS    Z28, Z5, Z5
+	VADDPS    Z28, Z9, Z9
+	VADDPS    Z28, Z13, Z13
+	VADDPS    Z28, Z17, Z17
 	VADDPS    Z28, Z21, Z21
-	VMOVUPS   128(CX)(R10*1), Z28
+	VMOVUPS   128(R11), Z28
+	VADDPS    Z28, Z2, Z2
+	VADDPS    Z28, Z6, Z6
+	VADDPS    Z28, Z10, Z10
+	VADDPS    Z28, Z14, Z14
+	VADDPS    Z28, Z18, Z18
 	VADDPS    Z28, Z22, Z22
-	VMOVUPS.Z 192(CX)(R10*1), K1, Z28
+	VMOVUPS.Z 192(R11), K1, Z28
+	VADDPS    Z28, Z3, Z3
+	VADDPS    Z28, Z7, Z7
+	VADDPS    Z28, Z11, Z11
+	VADDPS    Z28, Z15, Z15
+	VADDPS    Z28, Z19, Z19
 	VADDPS    Z28, Z23, Z23
 
-summed4ragged5added:
-	CMPQ   DX, $+0
-	JEQ    summed4ragged5rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z20, Z28, Z20
-	VMAXPS Z21, Z28, Z21
-	VMAXPS Z22, Z28, Z22
-	VMAXPS Z23, Z28, Z23
+summed4addedTailBias:
+	MOVQ      product32_Add+0(DI), R11
+	CMPQ      R11, $+0
+	JEQ       summed4addedTail
+	VMOVUPS   (R11)(AX*1), Z28
+	VADDPS    Z28, Z0, Z0
+	VMOVUPS   64(R11)(AX*1), Z28
+	VADDPS    Z28, Z1, Z1
+	VMOVUPS   128(R11)(AX*1), Z28
+	VADDPS    Z28, Z2, Z2
+	VMOVUPS.Z 192(R11)(AX*1), K1, Z28
+	VADDPS    Z28, Z3, Z3
+	CMPQ      R9, $+1
+	JEQ       summed4addedTail
+	VMOVUPS   (R11)(BX*1), Z28
+	VADDPS    Z28, Z4, Z4
+	VMOVUPS   64(R11)(BX*1), Z28
+	VADDPS    Z28, Z5, Z5
+	VMOVUPS   128(R11)(BX*1), Z28
+	VADDPS    Z28, Z6, Z6
+	VMOVUPS.Z 192(R11)(BX*1), K1, Z28
+	VADDPS    Z28, Z7, Z7
+	CMPQ      R9, $+2
+	JEQ       summed4addedTail
+	VMOVUPS   (R11)(CX*1), Z28
+	VADDPS    Z28, Z8, Z8
+	VMOVUPS   64(R11)(CX*1), Z28
+	VADDPS    Z28, Z9, Z9
+	VMOVUPS   128(R11)(CX*1), Z28
+	VADDPS    Z28, Z10, Z10
+	VMOVUPS.Z 192(R11)(CX*1), K1, Z28
+	VADDPS    Z28, Z11, Z11
+	CMPQ      R9, $+3
+	JEQ       summed4addedTail
+	VMOVUPS   (R11)(DX*1), Z28
+	VADDPS    Z28, Z12, Z12
+	VMOVUPS   64(R11)(DX*1), Z28
+	VADDPS    Z28, Z13, Z13
+	VMOVUPS   128(R11)(DX*1), Z28
+	VADDPS    Z28, Z14, Z14
+	VMOVUPS.Z 192(R11)(DX*1), K1, Z28
+	VADDPS    Z28, Z15, Z15
+	CMPQ      R9, $+4
+	JEQ       summed4addedTail
+	VMOVUPS   (R11)(SI*1), Z28
+	VADDPS    Z28, Z16, Z16
+	VMOVUPS   64(R11)(SI*1), Z28
+	VADDPS    Z28, Z17, Z17
+	VMOVUPS   128(R11)(SI*1), Z28
+	VADDPS    Z28, Z18, Z18
+	VMOVUPS.Z 192(R11)(SI*1), K1, Z28
+	VADDPS    Z28, Z19, Z19
+	CMPQ      R9, $+5
+	JEQ       summed4addedTail
+	VMOVUPS   (R11)(R8*1), Z28
+	VADDPS    Z28, Z20, Z20
+	VMOVUPS   64(R11)(R8*1), Z28
+	VADDPS    Z28, Z21, Z21
+	VMOVUPS   128(R11)(R8*1), Z28
+	VADDPS    Z28, Z22, Z22
+	VMOVUPS.Z 192(R11)(R8*1), K1, Z28
+	VADDPS    Z28, Z23, Z23
 
-summed4ragged5rectified:
-	VMOVUPS Z20, (AX)(R10*1)
-	VMOVUPS Z21, 64(AX)(R10*1)
-	VMOVUPS Z22, 128(AX)(R10*1)
-	VMOVUPS Z23, K1, 192(AX)(R10*1)
+summed4addedTail:
+summed4added:
+	MOVQ         product32_Rectifier+0(DI), R13
+	CMPQ         R13, $+0
+	JEQ          summed4rectified
+	CMPQ         R13, $+3
+	JGE          summed4rectified3
+	VXORPS       X24, X24, X24
+	VMAXPS       Z0, Z24, Z0
+	VMAXPS       Z1, Z24, Z1
+	VMAXPS       Z2, Z24, Z2
+	VMAXPS       Z3, Z24, Z3
+	VMAXPS       Z4, Z24, Z4
+	VMAXPS       Z5, Z24, Z5
+	VMAXPS       Z6, Z24, Z6
+	VMAXPS       Z7, Z24, Z7
+	VMAXPS       Z8, Z24, Z8
+	VMAXPS       Z9, Z24, Z9
+	VMAXPS       Z10, Z24, Z10
+	VMAXPS       Z11, Z24, Z11
+	VMAXPS       Z12, Z24, Z12
+	VMAXPS       Z13, Z24, Z13
+	VMAXPS       Z14, Z24, Z14
+	VMAXPS       Z15, Z24, Z15
+	VMAXPS       Z16, Z24, Z16
+	VMAXPS       Z17, Z24, Z17
+	VMAXPS       Z18, Z24, Z18
+	VMAXPS       Z19, Z24, Z19
+	VMAXPS       Z20, Z24, Z20
+	VMAXPS       Z21, Z24, Z21
+	VMAXPS       Z22, Z24, Z22
+	VMAXPS       Z23, Z24, Z23
+	CMPQ         R13, $+2
+	JNE          summed4rectified
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z0, Z24, Z0
+	VMINPS       Z1, Z24, Z1
+	VMINPS       Z2, Z24, Z2
+	VMINPS       Z3, Z24, Z3
+	VMINPS       Z4, Z24, Z4
+	VMINPS       Z5, Z24, Z5
+	VMINPS       Z6, Z24, Z6
+	VMINPS       Z7, Z24, Z7
+	VMINPS       Z8, Z24, Z8
+	VMINPS       Z9, Z24, Z9
+	VMINPS       Z10, Z24, Z10
+	VMINPS       Z11, Z24, Z11
+	VMINPS       Z12, Z24, Z12
+	VMINPS       Z13, Z24, Z13
+	VMINPS       Z14, Z24, Z14
+	VMINPS       Z15, Z24, Z15
+	VMINPS       Z16, Z24, Z16
+	VMINPS       Z17, Z24, Z17
+	VMINPS       Z18, Z24, Z18
+	VMINPS       Z19, Z24, Z19
+	VMINPS       Z20, Z24, Z20
+	VMINPS       Z21, Z24, Z21
+	VMINPS       Z22, Z24, Z22
+	VMINPS       Z23, Z24, Z23
+	JMP          summed4rectified
 
-summed4raggedstored:
-	MOVQ R8, 24(SP)
-	JMP  tile
+summed4rectified3:
+	CMPQ         R13, $+4
+	JEQ          summed4rectified4
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMULPS       Z24, Z0, Z28
+	VMAXPS       Z0, Z28, Z0
+	VMULPS       Z24, Z1, Z28
+	VMAXPS       Z1, Z28, Z1
+	VMULPS       Z24, Z2, Z28
+	VMAXPS       Z2, Z28, Z2
+	VMULPS       Z24, Z3, Z28
+	VMAXPS       Z3, Z28, Z3
+	VMULPS       Z24, Z4, Z28
+	VMAXPS       Z4, Z28, Z4
+	VMULPS       Z24, Z5, Z28
+	VMAXPS       Z5, Z28, Z5
+	VMULPS       Z24, Z6, Z28
+	VMAXPS       Z6, Z28, Z6
+	VMULPS       Z24, Z7, Z28
+	VMAXPS       Z7, Z28, Z7
+	VMULPS       Z24, Z8, Z28
+	VMAXPS       Z8, Z28, Z8
+	VMULPS       Z24, Z9, Z28
+	VMAXPS       Z9, Z28, Z9
+	VMULPS       Z24, Z10, Z28
+	VMAXPS       Z10, Z28, Z10
+	VMULPS       Z24, Z11, Z28
+	VMAXPS       Z11, Z28, Z11
+	VMULPS       Z24, Z12, Z28
+	VMAXPS       Z12, Z28, Z12
+	VMULPS       Z24, Z13, Z28
+	VMAXPS       Z13, Z28, Z13
+	VMULPS       Z24, Z14, Z28
+	VMAXPS       Z14, Z28, Z14
+	VMULPS       Z24, Z15, Z28
+	VMAXPS       Z15, Z28, Z15
+	VMULPS       Z24, Z16, Z28
+	VMAXPS       Z16, Z28, Z16
+	VMULPS       Z24, Z17, Z28
+	VMAXPS       Z17, Z28, Z17
+	VMULPS       Z24, Z18, Z28
+	VMAXPS       Z18, Z28, Z18
+	VMULPS       Z24, Z19, Z28
+	VMAXPS       Z19, Z28, Z19
+	VMULPS       Z24, Z20, Z28
+	VMAXPS       Z20, Z28, Z20
+	VMULPS       Z24, Z21, Z28
+	VMAXPS       Z21, Z28, Z21
+	VMULPS       Z24, Z22, Z28
+	VMAXPS       Z22, Z28, Z22
+	VMULPS       Z24, Z23, Z28
+	VMAXPS       Z23, Z28, Z23
+	JMP          summed4rectified
+
+summed4rectified4:
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z0, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z0, Z0
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z1, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z1, Z1
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z2, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z2, Z2
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z3, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z3, Z3
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z4, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z4, Z4
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z5, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z5, Z5
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z6, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z6, Z6
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z7, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z7, Z7
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z8, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z8, Z8
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z9, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z9, Z9
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z10, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z10, Z10
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z11, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z11, Z11
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z12, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z12, Z12
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z13, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z13, Z13
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z14, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z14, Z14
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z15, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z15, Z15
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z16, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z16, Z16
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z17, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z17, Z17
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z18, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z18, Z18
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z19, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z19, Z19
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z20, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z20, Z20
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z21, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z21, Z21
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z22, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z22, Z22
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z23, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z23, Z23
+
+summed4rectified:
+	MOVQ    product32_C+0(DI), R11
+	MOVQ    product32_Cols+0(DI), R13
+	CMPQ    R13, $+64
+	JNE     summed4storedRagged
+	VMOVUPS Z0, (R11)(AX*1)
+	VMOVUPS Z1, 64(R11)(AX*1)
+	VMOVUPS Z2, 128(R11)(AX*1)
+	VMOVUPS Z3, 192(R11)(AX*1)
+	CMPQ    R9, $+1
+	JEQ     summed4storedWhole
+	VMOVUPS Z4, (R11)(BX*1)
+	VMOVUPS Z5, 64(R11)(BX*1)
+	VMOVUPS Z6, 128(R11)(BX*1)
+	VMOVUPS Z7, 192(R11)(BX*1)
+	CMPQ    R9, $+2
+	JEQ     summed4storedWhole
+	VMOVUPS Z8, (R11)(CX*1)
+	VMOVUPS Z9, 64(R11)(CX*1)
+	VMOVUPS Z10, 128(R11)(CX*1)
+	VMOVUPS Z11, 192(R11)(CX*1)
+	CMPQ    R9, $+3
+	JEQ     summed4storedWhole
+	VMOVUPS Z12, (R11)(DX*1)
+	VMOVUPS Z13, 64(R11)(DX*1)
+	VMOVUPS Z14, 128(R11)(DX*1)
+	VMOVUPS Z15, 192(R11)(DX*1)
+	CMPQ    R9, $+4
+	JEQ     summed4storedWhole
+	VMOVUPS Z16, (R11)(SI*1)
+	VMOVUPS Z17, 64(R11)(SI*1)
+	VMOVUPS Z18, 128(R11)(SI*1)
+	VMOVUPS Z19, 192(R11)(SI*1)
+	CMPQ    R9, $+5
+	JEQ     summed4storedWhole
+	VMOVUPS Z20, (R11)(R8*1)
+	VMOVUPS Z21, 64(R11)(R8*1)
+	VMOVUPS Z22, 128(R11)(R8*1)
+	VMOVUPS Z23, 192(R11)(R8*1)
+
+summed4storedWhole:
+	JMP summed4stored
+
+summed4storedRagged:
+	VMOVUPS Z0, (R11)(AX*1)
+	VMOVUPS Z1, 64(R11)(AX*1)
+	VMOVUPS Z2, 128(R11)(AX*1)
+	VMOVUPS Z3, K1, 192(R11)(AX*1)
+	CMPQ    R9, $+1
+	JEQ     summed4storedTail
+	VMOVUPS Z4, (R11)(BX*1)
+	VMOVUPS Z5, 64(R11)(BX*1)
+	VMOVUPS Z6, 128(R11)(BX*1)
+	VMOVUPS Z7, K1, 192(R11)(BX*1)
+	CMPQ    R9, $+2
+	JEQ     summed4storedTail
+	VMOVUPS Z8, (R11)(CX*1)
+	VMOVUPS Z9, 64(R11)(CX*1)
+	VMOVUPS Z10, 128(R11)(CX*1)
+	VMOVUPS Z11, K1, 192(R11)(CX*1)
+	CMPQ    R9, $+3
+	JEQ     summed4storedTail
+	VMOVUPS Z12, (R11)(DX*1)
+	VMOVUPS Z13, 64(R11)(DX*1)
+	VMOVUPS Z14, 128(R11)(DX*1)
+	VMOVUPS Z15, K1, 192(R11)(DX*1)
+	CMPQ    R9, $+4
+	JEQ     summed4storedTail
+	VMOVUPS Z16, (R11)(SI*1)
+	VMOVUPS Z17, 64(R11)(SI*1)
+	VMOVUPS Z18, 128(R11)(SI*1)
+	VMOVUPS Z19, K1, 192(R11)(SI*1)
+	CMPQ    R9, $+5
+	JEQ     summed4storedTail
+	VMOVUPS Z20, (R11)(R8*1)
+	VMOVUPS Z21, 64(R11)(R8*1)
+	VMOVUPS Z22, 128(R11)(R8*1)
+	VMOVUPS Z23, K1, 192(R11)(R8*1)
+
+summed4storedTail:
+summed4stored:
+	JMP tile
 
 width3:
 	VXORPS X0, X0, X0
@@ -11541,515 +11559,535 @@ tile6x3single:
 	JNE         tile6x3run
 
 summed3:
+	MOVQ 8(SP), R9
+	MOVQ 24(SP), R10
+	MOVQ product32_CRows+0(DI), R11
+	CMPQ R11, $+0
+	JEQ  summed3locatedStrided
+	MOVQ (R10), AX
+	SHLQ $0x02, AX
+	ADDQ $+8, R10
+	CMPQ R9, $+1
+	JEQ  summed3located
+	MOVQ (R10), BX
+	SHLQ $0x02, BX
+	ADDQ $+8, R10
+	CMPQ R9, $+2
+	JEQ  summed3located
+	MOVQ (R10), CX
+	SHLQ $0x02, CX
+	ADDQ $+8, R10
+	CMPQ R9, $+3
+	JEQ  summed3located
+	MOVQ (R10), DX
+	SHLQ $0x02, DX
+	ADDQ $+8, R10
+	CMPQ R9, $+4
+	JEQ  summed3located
+	MOVQ (R10), SI
+	SHLQ $0x02, SI
+	ADDQ $+8, R10
+	CMPQ R9, $+5
+	JEQ  summed3located
+	MOVQ (R10), R8
+	SHLQ $0x02, R8
+	ADDQ $+8, R10
+	JMP  summed3located
+
+summed3locatedStrided:
+	MOVQ product32_CStride+0(DI), R11
+	SHLQ $0x02, R11
+	MOVQ R10, AX
+	ADDQ R11, R10
+	CMPQ R9, $+1
+	JEQ  summed3located
+	MOVQ R10, BX
+	ADDQ R11, R10
+	CMPQ R9, $+2
+	JEQ  summed3located
+	MOVQ R10, CX
+	ADDQ R11, R10
+	CMPQ R9, $+3
+	JEQ  summed3located
+	MOVQ R10, DX
+	ADDQ R11, R10
+	CMPQ R9, $+4
+	JEQ  summed3located
+	MOVQ R10, SI
+	ADDQ R11, R10
+	CMPQ R9, $+5
+	JEQ  summed3located
+	MOVQ R10, R8
+	ADDQ R11, R10
+
+summed3located:
+	MOVQ    R10, 24(SP)
 	MOVQ    product32_Cols+0(DI), R13
 	CMPQ    R13, $+48
-	JNE     summed3ragged
-	MOVQ    product32_C+0(DI), AX
-	MOVQ    product32_Bias+0(DI), BX
-	MOVQ    product32_Add+0(DI), CX
-	MOVBQZX product32_ReLU+0(DI), DX
-	MOVQ    product32_CRows+0(DI), SI
-	MOVQ    24(SP), R8
-	MOVQ    product32_CStride+0(DI), R9
-	SHLQ    $0x02, R9
-	MOVQ    8(SP), R11
-	CMPQ    BX, $+0
-	JEQ     summed3wholerows
-	VMOVUPS (BX), Z24
-	VMOVUPS 64(BX), Z25
-	VMOVUPS 128(BX), Z26
-
-summed3wholerows:
-	MOVQ R8, R10
-	ADDQ R9, R8
-	CMPQ SI, $+0
-	JEQ  summed3whole0placed
-	LEAQ 8(R10), R8
-	MOVQ (R10), R10
-	SHLQ $0x02, R10
-
-summed3whole0placed:
-	CMPQ   BX, $+0
-	JEQ    summed3whole0biased
-	VADDPS Z24, Z0, Z0
-	VADDPS Z25, Z1, Z1
-	VADDPS Z26, Z2, Z2
-
-summed3whole0biased:
-	CMPQ    CX, $+0
-	JEQ     summed3whole0added
-	VMOVUPS (CX)(R10*1), Z28
+	JNE     summed3addedRagged
+	MOVQ    product32_Bias+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed3addedWholeBias
+	VMOVUPS (R11), Z28
 	VADDPS  Z28, Z0, Z0
-	VMOVUPS 64(CX)(R10*1), Z28
-	VADDPS  Z28, Z1, Z1
-	VMOVUPS 128(CX)(R10*1), Z28
-	VADDPS  Z28, Z2, Z2
-
-summed3whole0added:
-	CMPQ   DX, $+0
-	JEQ    summed3whole0rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z0, Z28, Z0
-	VMAXPS Z1, Z28, Z1
-	VMAXPS Z2, Z28, Z2
-
-summed3whole0rectified:
-	VMOVUPS Z0, (AX)(R10*1)
-	VMOVUPS Z1, 64(AX)(R10*1)
-	VMOVUPS Z2, 128(AX)(R10*1)
-	CMPQ    R11, $+1
-	JEQ     summed3wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed3whole1placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed3whole1placed:
-	CMPQ   BX, $+0
-	JEQ    summed3whole1biased
-	VADDPS Z24, Z4, Z4
-	VADDPS Z25, Z5, Z5
-	VADDPS Z26, Z6, Z6
-
-summed3whole1biased:
-	CMPQ    CX, $+0
-	JEQ     summed3whole1added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z4, Z4
-	VMOVUPS 64(CX)(R10*1), Z28
-	VADDPS  Z28, Z5, Z5
-	VMOVUPS 128(CX)(R10*1), Z28
-	VADDPS  Z28, Z6, Z6
-
-summed3whole1added:
-	CMPQ   DX, $+0
-	JEQ    summed3whole1rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z4, Z28, Z4
-	VMAXPS Z5, Z28, Z5
-	VMAXPS Z6, Z28, Z6
-
-summed3whole1rectified:
-	VMOVUPS Z4, (AX)(R10*1)
-	VMOVUPS Z5, 64(AX)(R10*1)
-	VMOVUPS Z6, 128(AX)(R10*1)
-	CMPQ    R11, $+2
-	JEQ     summed3wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed3whole2placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed3whole2placed:
-	CMPQ   BX, $+0
-	JEQ    summed3whole2biased
-	VADDPS Z24, Z8, Z8
-	VADDPS Z25, Z9, Z9
-	VADDPS Z26, Z10, Z10
-
-summed3whole2biased:
-	CMPQ    CX, $+0
-	JEQ     summed3whole2added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z8, Z8
-	VMOVUPS 64(CX)(R10*1), Z28
-	VADDPS  Z28, Z9, Z9
-	VMOVUPS 128(CX)(R10*1), Z28
-	VADDPS  Z28, Z10, Z10
-
-summed3whole2added:
-	CMPQ   DX, $+0
-	JEQ    summed3whole2rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z8, Z28, Z8
-	VMAXPS Z9, Z28, Z9
-	VMAXPS Z10, Z28, Z10
-
-summed3whole2rectified:
-	VMOVUPS Z8, (AX)(R10*1)
-	VMOVUPS Z9, 64(AX)(R10*1)
-	VMOVUPS Z10, 128(AX)(R10*1)
-	CMPQ    R11, $+3
-	JEQ     summed3wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed3whole3placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed3whole3placed:
-	CMPQ   BX, $+0
-	JEQ    summed3whole3biased
-	VADDPS Z24, Z12, Z12
-	VADDPS Z25, Z13, Z13
-	VADDPS Z26, Z14, Z14
-
-summed3whole3biased:
-	CMPQ    CX, $+0
-	JEQ     summed3whole3added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z12, Z12
-	VMOVUPS 64(CX)(R10*1), Z28
-	VADDPS  Z28, Z13, Z13
-	VMOVUPS 128(CX)(R10*1), Z28
-	VADDPS  Z28, Z14, Z14
-
-summed3whole3added:
-	CMPQ   DX, $+0
-	JEQ    summed3whole3rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z12, Z28, Z12
-	VMAXPS Z13, Z28, Z13
-	VMAXPS Z14, Z28, Z14
-
-summed3whole3rectified:
-	VMOVUPS Z12, (AX)(R10*1)
-	VMOVUPS Z13, 64(AX)(R10*1)
-	VMOVUPS Z14, 128(AX)(R10*1)
-	CMPQ    R11, $+4
-	JEQ     summed3wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed3whole4placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed3whole4placed:
-	CMPQ   BX, $+0
-	JEQ    summed3whole4biased
-	VADDPS Z24, Z16, Z16
-	VADDPS Z25, Z17, Z17
-	VADDPS Z26, Z18, Z18
-
-summed3whole4biased:
-	CMPQ    CX, $+0
-	JEQ     summed3whole4added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z16, Z16
-	VMOVUPS 64(CX)(R10*1), Z28
-	VADDPS  Z28, Z17, Z17
-	VMOVUPS 128(CX)(R10*1), Z28
-	VADDPS  Z28, Z18, Z18
-
-summed3whole4added:
-	CMPQ   DX, $+0
-	JEQ    summed3whole4rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z16, Z28, Z16
-	VMAXPS Z17, Z28, Z17
-	VMAXPS Z18, Z28, Z18
-
-summed3whole4rectified:
-	VMOVUPS Z16, (AX)(R10*1)
-	VMOVUPS Z17, 64(AX)(R10*1)
-	VMOVUPS Z18, 128(AX)(R10*1)
-	CMPQ    R11, $+5
-	JEQ     summed3wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed3whole5placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed3whole5placed:
-	CMPQ   BX, $+0
-	JEQ    summed3whole5biased
-	VADDPS Z24, Z20, Z20
-	VADDPS Z25, Z21, Z21
-	VADDPS Z26, Z22, Z22
-
-summed3whole5biased:
-	CMPQ    CX, $+0
-	JEQ     summed3whole5added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z20, Z20
-	VMOVUPS 64(CX)(R10*1), Z28
+	VMOVUPS 64(R11), Z28
+	VADDPS  Z28, Z1, Z1
+	VADDPS  Z28, Z5, Z5
+	VADDPS  Z28, Z9, Z9
+	VADDPS  Z28, Z13, Z13
+	VADDPS  Z28, Z17, Z17
 	VADDPS  Z28, Z21, Z21
-	VMOVUPS 128(CX)(R10*1), Z28
+	VMOVUPS 128(R11), Z28
+	VADDPS  Z28, Z2, Z2
+	VADDPS  Z28, Z6, Z6
+	VADDPS  Z28, Z10, Z10
+	VADDPS  Z28, Z14, Z14
+	VADDPS  Z28, Z18, Z18
 	VADDPS  Z28, Z22, Z22
 
-summed3whole5added:
-	CMPQ   DX, $+0
-	JEQ    summed3whole5rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z20, Z28, Z20
-	VMAXPS Z21, Z28, Z21
-	VMAXPS Z22, Z28, Z22
+summed3addedWholeBias:
+	MOVQ    product32_Add+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed3addedWhole
+	VMOVUPS (R11)(AX*1), Z28
+	VADDPS  Z28, Z0, Z0
+	VMOVUPS 64(R11)(AX*1), Z28
+	VADDPS  Z28, Z1, Z1
+	VMOVUPS 128(R11)(AX*1), Z28
+	VADDPS  Z28, Z2, Z2
+	CMPQ    R9, $+1
+	JEQ     summed3addedWhole
+	VMOVUPS (R11)(BX*1), Z28
+	VADDPS  Z28, Z4, Z4
+	VMOVUPS 64(R11)(BX*1), Z28
+	VADDPS  Z28, Z5, Z5
+	VMOVUPS 128(R11)(BX*1), Z28
+	VADDPS  Z28, Z6, Z6
+	CMPQ    R9, $+2
+	JEQ     summed3addedWhole
+	VMOVUPS (R11)(CX*1), Z28
+	VADDPS  Z28, Z8, Z8
+	VMOVUPS 64(R11)(CX*1), Z28
+	VADDPS  Z28, Z9, Z9
+	VMOVUPS 128(R11)(CX*1), Z28
+	VADDPS  Z28, Z10, Z10
+	CMPQ    R9, $+3
+	JEQ     summed3addedWhole
+	VMOVUPS (R11)(DX*1), Z28
+	VADDPS  Z28, Z12, Z12
+	VMOVUPS 64(R11)(DX*1), Z28
+	VADDPS  Z28, Z13, Z13
+	VMOVUPS 128(R11)(DX*1), Z28
+	VADDPS  Z28, Z14, Z14
+	CMPQ    R9, $+4
+	JEQ     summed3addedWhole
+	VMOVUPS (R11)(SI*1), Z28
+	VADDPS  Z28, Z16, Z16
+	VMOVUPS 64(R11)(SI*1), Z28
+	VADDPS  Z28, Z17, Z17
+	VMOVUPS 128(R11)(SI*1), Z28
+	VADDPS  Z28, Z18, Z18
+	CMPQ    R9, $+5
+	JEQ     summed3addedWhole
+	VMOVUPS (R11)(R8*1), Z28
+	VADDPS  Z28, Z20, Z20
+	VMOVUPS 64(R11)(R8*1), Z28
+	VADDPS  Z28, Z21, Z21
+	VMOVUPS 128(R11)(R8*1), Z28
+	VADDPS  Z28, Z22, Z22
 
-summed3whole5rectified:
-	VMOVUPS Z20, (AX)(R10*1)
-	VMOVUPS Z21, 64(AX)(R10*1)
-	VMOVUPS Z22, 128(AX)(R10*1)
+summed3addedWhole:
+	JMP summed3added
 
-summed3wholestored:
-	MOVQ R8, 24(SP)
-	JMP  tile
-
-summed3ragged:
-	MOVQ      product32_C+0(DI), AX
-	MOVQ      product32_Bias+0(DI), BX
-	MOVQ      product32_Add+0(DI), CX
-	MOVBQZX   product32_ReLU+0(DI), DX
-	MOVQ      product32_CRows+0(DI), SI
-	MOVQ      24(SP), R8
-	MOVQ      product32_CStride+0(DI), R9
-	SHLQ      $0x02, R9
-	MOVQ      8(SP), R11
-	CMPQ      BX, $+0
-	JEQ       summed3raggedrows
-	VMOVUPS   (BX), Z24
-	VMOVUPS   64(BX), Z25
-	VMOVUPS.Z 128(BX), K1, Z26
-
-summed3raggedrows:
-	MOVQ R8, R10
-	ADDQ R9, R8
-	CMPQ SI, $+0
-	JEQ  summed3ragged0placed
-	LEAQ 8(R10), R8
-	MOVQ (R10), R10
-	SHLQ $0x02, R10
-
-summed3ragged0placed:
-	CMPQ   BX, $+0
-	JEQ    summed3ragged0biased
-	VADDPS Z24, Z0, Z0
-	VADDPS Z25, Z1, Z1
-	VADDPS Z26, Z2, Z2
-
-summed3ragged0biased:
-	CMPQ      CX, $+0
-	JEQ       summed3ragged0added
-	VMOVUPS   (CX)(R10*1), Z28
+summed3addedRagged:
+	MOVQ      product32_Bias+0(DI), R11
+	CMPQ      R11, $+0
+	JEQ       summed3addedTailBias
+	VMOVUPS   (R11), Z28
 	VADDPS    Z28, Z0, Z0
-	VMOVUPS   64(CX)(R10*1), Z28
-	VADDPS    Z28, Z1, Z1
-	VMOVUPS.Z 128(CX)(R10*1), K1, Z28
-	VADDPS    Z28, Z2, Z2
-
-summed3ragged0added:
-	CMPQ   DX, $+0
-	JEQ    summed3ragged0rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z0, Z28, Z0
-	VMAXPS Z1, Z28, Z1
-	VMAXPS Z2, Z28, Z2
-
-summed3ragged0rectified:
-	VMOVUPS Z0, (AX)(R10*1)
-	VMOVUPS Z1, 64(AX)(R10*1)
-	VMOVUPS Z2, K1, 128(AX)(R10*1)
-	CMPQ    R11, $+1
-	JEQ     summed3raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed3ragged1placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed3ragged1placed:
-	CMPQ   BX, $+0
-	JEQ    summed3ragged1biased
-	VADDPS Z24, Z4, Z4
-	VADDPS Z25, Z5, Z5
-	VADDPS Z26, Z6, Z6
-
-summed3ragged1biased:
-	CMPQ      CX, $+0
-	JEQ       summed3ragged1added
-	VMOVUPS   (CX)(R10*1), Z28
 	VADDPS    Z28, Z4, Z4
-	VMOVUPS   64(CX)(R10*1), Z28
-	VADDPS    Z28, Z5, Z5
-	VMOVUPS.Z 128(CX)(R10*1), K1, Z28
-	VADDPS    Z28, Z6, Z6
-
-summed3ragged1added:
-	CMPQ   DX, $+0
-	JEQ    summed3ragged1rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z4, Z28, Z4
-	VMAXPS Z5, Z28, Z5
-	VMAXPS Z6, Z28, Z6
-
-summed3ragged1rectified:
-	VMOVUPS Z4, (AX)(R10*1)
-	VMOVUPS Z5, 64(AX)(R10*1)
-	VMOVUPS Z6, K1, 128(AX)(R10*1)
-	CMPQ    R11, $+2
-	JEQ     summed3raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed3ragged2placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed3ragged2placed:
-	CMPQ   BX, $+0
-	JEQ    summed3ragged2biased
-	VADDPS Z24, Z8, Z8
-	VADDPS Z25, Z9, Z9
-	VADDPS Z26, Z10, Z10
-
-summed3ragged2biased:
-	CMPQ      CX, $+0
-	JEQ       summed3ragged2added
-	VMOVUPS   (CX)(R10*1), Z28
 	VADDPS    Z28, Z8, Z8
-	VMOVUPS   64(CX)(R10*1), Z28
-	VADDPS    Z28, Z9, Z9
-	VMOVUPS.Z 128(CX)(R10*1), K1, Z28
-	VADDPS    Z28, Z10, Z10
-
-summed3ragged2added:
-	CMPQ   DX, $+0
-	JEQ    summed3ragged2rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z8, Z28, Z8
-	VMAXPS Z9, Z28, Z9
-	VMAXPS Z10, Z28, Z10
-
-summed3ragged2rectified:
-	VMOVUPS Z8, (AX)(R10*1)
-	VMOVUPS Z9, 64(AX)(R10*1)
-	VMOVUPS Z10, K1, 128(AX)(R10*1)
-	CMPQ    R11, $+3
-	JEQ     summed3raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed3ragged3placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed3ragged3placed:
-	CMPQ   BX, $+0
-	JEQ    summed3ragged3biased
-	VADDPS Z24, Z12, Z12
-	VADDPS Z25, Z13, Z13
-	VADDPS Z26, Z14, Z14
-
-summed3ragged3biased:
-	CMPQ      CX, $+0
-	JEQ       summed3ragged3added
-	VMOVUPS   (CX)(R10*1), Z28
 	VADDPS    Z28, Z12, Z12
-	VMOVUPS   64(CX)(R10*1), Z28
-	VADDPS    Z28, Z13, Z13
-	VMOVUPS.Z 128(CX)(R10*1), K1, Z28
-	VADDPS    Z28, Z14, Z14
-
-summed3ragged3added:
-	CMPQ   DX, $+0
-	JEQ    summed3ragged3rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z12, Z28, Z12
-	VMAXPS Z13, Z28, Z13
-	VMAXPS Z14, Z28, Z14
-
-summed3ragged3rectified:
-	VMOVUPS Z12, (AX)(R10*1)
-	VMOVUPS Z13, 64(AX)(R10*1)
-	VMOVUPS Z14, K1, 128(AX)(R10*1)
-	CMPQ    R11, $+4
-	JEQ     summed3raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed3ragged4placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed3ragged4placed:
-	CMPQ   BX, $+0
-	JEQ    summed3ragged4biased
-	VADDPS Z24, Z16, Z16
-	VADDPS Z25, Z17, Z17
-	VADDPS Z26, Z18, Z18
-
-summed3ragged4biased:
-	CMPQ      CX, $+0
-	JEQ       summed3ragged4added
-	VMOVUPS   (CX)(R10*1), Z28
 	VADDPS    Z28, Z16, Z16
-	VMOVUPS   64(CX)(R10*1), Z28
-	VADDPS    Z28, Z17, Z17
-	VMOVUPS.Z 128(CX)(R10*1), K1, Z28
-	VADDPS    Z28, Z18, Z18
-
-summed3ragged4added:
-	CMPQ   DX, $+0
-	JEQ    summed3ragged4rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z16, Z28, Z16
-	VMAXPS Z17, Z28, Z17
-	VMAXPS Z18, Z28, Z18
-
-summed3ragged4rectified:
-	VMOVUPS Z16, (AX)(R10*1)
-	VMOVUPS Z17, 64(AX)(R10*1)
-	VMOVUPS Z18, K1, 128(AX)(R10*1)
-	CMPQ    R11, $+5
-	JEQ     summed3raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed3ragged5placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed3ragged5placed:
-	CMPQ   BX, $+0
-	JEQ    summed3ragged5biased
-	VADDPS Z24, Z20, Z20
-	VADDPS Z25, Z21, Z21
-	VADDPS Z26, Z22, Z22
-
-summed3ragged5biased:
-	CMPQ      CX, $+0
-	JEQ       summed3ragged5added
-	VMOVUPS   (CX)(R10*1), Z28
 	VADDPS    Z28, Z20, Z20
-	VMOVUPS   64(CX)(R10*1), Z28
+	VMOVUPS   64(R11), Z28
+	VADDPS    Z28, Z1, Z1
+	VADDPS    Z28, Z5, Z5
+	VADDPS    Z28, Z9, Z9
+	VADDPS    Z28, Z13, Z13
+	VADDPS    Z28, Z17, Z17
 	VADDPS    Z28, Z21, Z21
-	VMOVUPS.Z 128(CX)(R10*1), K1, Z28
+	VMOVUPS.Z 128(R11), K1, Z28
+	VADDPS    Z28, Z2, Z2
+	VADDPS    Z28, Z6, Z6
+	VADDPS    Z28, Z10, Z10
+	VADDPS    Z28, Z14, Z14
+	VADDPS    Z28, Z18, Z18
 	VADDPS    Z28, Z22, Z22
 
-summed3ragged5added:
-	CMPQ   DX, $+0
-	JEQ    summed3ragged5rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z20, Z28, Z20
-	VMAXPS Z21, Z28, Z21
-	VMAXPS Z22, Z28, Z22
+summed3addedTailBias:
+	MOVQ      product32_Add+0(DI), R11
+	CMPQ      R11, $+0
+	JEQ       summed3addedTail
+	VMOVUPS   (R11)(AX*1), Z28
+	VADDPS    Z28, Z0, Z0
+	VMOVUPS   64(R11)(AX*1), Z28
+	VADDPS    Z28, Z1, Z1
+	VMOVUPS.Z 128(R11)(AX*1), K1, Z28
+	VADDPS    Z28, Z2, Z2
+	CMPQ      R9, $+1
+	JEQ       summed3addedTail
+	VMOVUPS   (R11)(BX*1), Z28
+	VADDPS    Z28, Z4, Z4
+	VMOVUPS   64(R11)(BX*1), Z28
+	VADDPS    Z28, Z5, Z5
+	VMOVUPS.Z 128(R11)(BX*1), K1, Z28
+	VADDPS    Z28, Z6, Z6
+	CMPQ      R9, $+2
+	JEQ       summed3addedTail
+	VMOVUPS   (R11)(CX*1), Z28
+	VADDPS    Z28, Z8, Z8
+	VMOVUPS   64(R11)(CX*1), Z28
+	VADDPS    Z28, Z9, Z9
+	VMOVUPS.Z 128(R11)(CX*1), K1, Z28
+	VADDPS    Z28, Z10, Z10
+	CMPQ      R9, $+3
+	JEQ       summed3addedTail
+	VMOVUPS   (R11)(DX*1), Z28
+	VADDPS    Z28, Z12, Z12
+	VMOVUPS   64(R11)(DX*1), Z28
+	VADDPS    Z28, Z13, Z13
+	VMOVUPS.Z 128(R11)(DX*1), K1, Z28
+	VADDPS    Z28, Z14, Z14
+	CMPQ      R9, $+4
+	JEQ       summed3addedTail
+	VMOVUPS   (R11)(SI*1), Z28
+	VADDPS    Z28, Z16, Z16
+	VMOVUPS   64(R11)(SI*1), Z28
+	VADDPS    Z28, Z17, Z17
+	VMOVUPS.Z 128(R11)(SI*1), K1, Z28
+	VADDPS    Z28, Z18, Z18
+	CMPQ      R9, $+5
+	JEQ       summed3addedTail
+	VMOVUPS   (R11)(R8*1), Z28
+	VADDPS    Z28, Z20, Z20
+	VMOVUPS   64(R11)(R8*1), Z28
+	VADDPS    Z28, Z21, Z21
+	VMOVUPS.Z 128(R11)(R8*1), K1, Z28
+	VADDPS    Z28, Z22, Z22
 
-summed3ragged5rectified:
-	VMOVUPS Z20, (AX)(R10*1)
-	VMOVUPS Z21, 64(AX)(R10*1)
-	VMOVUPS Z22, K1, 128(AX)(R10*1)
+summed3addedTail:
+summed3added:
+	MOVQ         product32_Rectifier+0(DI), R13
+	CMPQ         R13, $+0
+	JEQ          summed3rectified
+	CMPQ         R13, $+3
+	JGE          summed3rectified3
+	VXORPS       X24, X24, X24
+	VMAXPS       Z0, Z24, Z0
+	VMAXPS       Z1, Z24, Z1
+	VMAXPS       Z2, Z24, Z2
+	VMAXPS       Z4, Z24, Z4
+	VMAXPS       Z5, Z24, Z5
+	VMAXPS       Z6, Z24, Z6
+	VMAXPS       Z8, Z24, Z8
+	VMAXPS       Z9, Z24, Z9
+	VMAXPS       Z10, Z24, Z10
+	VMAXPS       Z12, Z24, Z12
+	VMAXPS       Z13, Z24, Z13
+	VMAXPS       Z14, Z24, Z14
+	VMAXPS       Z16, Z24, Z16
+	VMAXPS       Z17, Z24, Z17
+	VMAXPS       Z18, Z24, Z18
+	VMAXPS       Z20, Z24, Z20
+	VMAXPS       Z21, Z24, Z21
+	VMAXPS       Z22, Z24, Z22
+	CMPQ         R13, $+2
+	JNE          summed3rectified
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z0, Z24, Z0
+	VMINPS       Z1, Z24, Z1
+	VMINPS       Z2, Z24, Z2
+	VMINPS       Z4, Z24, Z4
+	VMINPS       Z5, Z24, Z5
+	VMINPS       Z6, Z24, Z6
+	VMINPS       Z8, Z24, Z8
+	VMINPS       Z9, Z24, Z9
+	VMINPS       Z10, Z24, Z10
+	VMINPS       Z12, Z24, Z12
+	VMINPS       Z13, Z24, Z13
+	VMINPS       Z14, Z24, Z14
+	VMINPS       Z16, Z24, Z16
+	VMINPS       Z17, Z24, Z17
+	VMINPS       Z18, Z24, Z18
+	VMINPS       Z20, Z24, Z20
+	VMINPS       Z21, Z24, Z21
+	VMINPS       Z22, Z24, Z22
+	JMP          summed3rectified
 
-summed3raggedstored:
-	MOVQ R8, 24(SP)
-	JMP  tile
+summed3rectified3:
+	CMPQ         R13, $+4
+	JEQ          summed3rectified4
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMULPS       Z24, Z0, Z28
+	VMAXPS       Z0, Z28, Z0
+	VMULPS       Z24, Z1, Z28
+	VMAXPS       Z1, Z28, Z1
+	VMULPS       Z24, Z2, Z28
+	VMAXPS       Z2, Z28, Z2
+	VMULPS       Z24, Z4, Z28
+	VMAXPS       Z4, Z28, Z4
+	VMULPS       Z24, Z5, Z28
+	VMAXPS       Z5, Z28, Z5
+	VMULPS       Z24, Z6, Z28
+	VMAXPS       Z6, Z28, Z6
+	VMULPS       Z24, Z8, Z28
+	VMAXPS       Z8, Z28, Z8
+	VMULPS       Z24, Z9, Z28
+	VMAXPS       Z9, Z28, Z9
+	VMULPS       Z24, Z10, Z28
+	VMAXPS       Z10, Z28, Z10
+	VMULPS       Z24, Z12, Z28
+	VMAXPS       Z12, Z28, Z12
+	VMULPS       Z24, Z13, Z28
+	VMAXPS       Z13, Z28, Z13
+	VMULPS       Z24, Z14, Z28
+	VMAXPS       Z14, Z28, Z14
+	VMULPS       Z24, Z16, Z28
+	VMAXPS       Z16, Z28, Z16
+	VMULPS       Z24, Z17, Z28
+	VMAXPS       Z17, Z28, Z17
+	VMULPS       Z24, Z18, Z28
+	VMAXPS       Z18, Z28, Z18
+	VMULPS       Z24, Z20, Z28
+	VMAXPS       Z20, Z28, Z20
+	VMULPS       Z24, Z21, Z28
+	VMAXPS       Z21, Z28, Z21
+	VMULPS       Z24, Z22, Z28
+	VMAXPS       Z22, Z28, Z22
+	JMP          summed3rectified
+
+summed3rectified4:
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z0, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z0, Z0
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z1, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z1, Z1
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z2, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z2, Z2
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z4, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z4, Z4
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z5, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z5, Z5
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z6, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z6, Z6
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z8, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z8, Z8
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z9, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z9, Z9
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z10, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z10, Z10
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z12, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z12, Z12
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z13, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z13, Z13
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z14, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z14, Z14
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z16, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z16, Z16
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z17, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z17, Z17
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z18, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z18, Z18
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z20, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z20, Z20
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z21, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z21, Z21
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z22, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z22, Z22
+
+summed3rectified:
+	MOVQ    product32_C+0(DI), R11
+	MOVQ    product32_Cols+0(DI), R13
+	CMPQ    R13, $+48
+	JNE     summed3storedRagged
+	VMOVUPS Z0, (R11)(AX*1)
+	VMOVUPS Z1, 64(R11)(AX*1)
+	VMOVUPS Z2, 128(R11)(AX*1)
+	CMPQ    R9, $+1
+	JEQ     summed3storedWhole
+	VMOVUPS Z4, (R11)(BX*1)
+	VMOVUPS Z5, 64(R11)(BX*1)
+	VMOVUPS Z6, 128(R11)(BX*1)
+	CMPQ    R9, $+2
+	JEQ     summed3storedWhole
+	VMOVUPS Z8, (R11)(CX*1)
+	VMOVUPS Z9, 64(R11)(CX*1)
+	VMOVUPS Z10, 128(R11)(CX*1)
+	CMPQ    R9, $+3
+	JEQ     summed3storedWhole
+	VMOVUPS Z12, (R11)(DX*1)
+	VMOVUPS Z13, 64(R11)(DX*1)
+	VMOVUPS Z14, 128(R11)(DX*1)
+	CMPQ    R9, $+4
+	JEQ     summed3storedWhole
+	VMOVUPS Z16, (R11)(SI*1)
+	VMOVUPS Z17, 64(R11)(SI*1)
+	VMOVUPS Z18, 128(R11)(SI*1)
+	CMPQ    R9, $+5
+	JEQ     summed3storedWhole
+	VMOVUPS Z20, (R11)(R8*1)
+	VMOVUPS Z21, 64(R11)(R8*1)
+	VMOVUPS Z22, 128(R11)(R8*1)
+
+summed3storedWhole:
+	JMP summed3stored
+
+summed3storedRagged:
+	VMOVUPS Z0, (R11)(AX*1)
+	VMOVUPS Z1, 64(R11)(AX*1)
+	VMOVUPS Z2, K1, 128(R11)(AX*1)
+	CMPQ    R9, $+1
+	JEQ     summed3storedTail
+	VMOVUPS Z4, (R11)(BX*1)
+	VMOVUPS Z5, 64(R11)(BX*1)
+	VMOVUPS Z6, K1, 128(R11)(BX*1)
+	CMPQ    R9, $+2
+	JEQ     summed3storedTail
+	VMOVUPS Z8, (R11)(CX*1)
+	VMOVUPS Z9, 64(R11)(CX*1)
+	VMOVUPS Z10, K1, 128(R11)(CX*1)
+	CMPQ    R9, $+3
+	JEQ     summed3storedTail
+	VMOVUPS Z12, (R11)(DX*1)
+	VMOVUPS Z13, 64(R11)(DX*1)
+	VMOVUPS Z14, K1, 128(R11)(DX*1)
+	CMPQ    R9, $+4
+	JEQ     summed3storedTail
+	VMOVUPS Z16, (R11)(SI*1)
+	VMOVUPS Z17, 64(R11)(SI*1)
+	VMOVUPS Z18, K1, 128(R11)(SI*1)
+	CMPQ    R9, $+5
+	JEQ     summed3storedTail
+	VMOVUPS Z20, (R11)(R8*1)
+	VMOVUPS Z21, 64(R11)(R8*1)
+	VMOVUPS Z22, K1, 128(R11)(R8*1)
+
+summed3storedTail:
+summed3stored:
+	JMP tile
 
 width2:
 	VXORPS X0, X0, X0
@@ -12267,453 +12305,413 @@ tile6x2single:
 	JNE         tile6x2run
 
 summed2:
+	MOVQ 8(SP), R9
+	MOVQ 24(SP), R10
+	MOVQ product32_CRows+0(DI), R11
+	CMPQ R11, $+0
+	JEQ  summed2locatedStrided
+	MOVQ (R10), AX
+	SHLQ $0x02, AX
+	ADDQ $+8, R10
+	CMPQ R9, $+1
+	JEQ  summed2located
+	MOVQ (R10), BX
+	SHLQ $0x02, BX
+	ADDQ $+8, R10
+	CMPQ R9, $+2
+	JEQ  summed2located
+	MOVQ (R10), CX
+	SHLQ $0x02, CX
+	ADDQ $+8, R10
+	CMPQ R9, $+3
+	JEQ  summed2located
+	MOVQ (R10), DX
+	SHLQ $0x02, DX
+	ADDQ $+8, R10
+	CMPQ R9, $+4
+	JEQ  summed2located
+	MOVQ (R10), SI
+	SHLQ $0x02, SI
+	ADDQ $+8, R10
+	CMPQ R9, $+5
+	JEQ  summed2located
+	MOVQ (R10), R8
+	SHLQ $0x02, R8
+	ADDQ $+8, R10
+	JMP  summed2located
+
+summed2locatedStrided:
+	MOVQ product32_CStride+0(DI), R11
+	SHLQ $0x02, R11
+	MOVQ R10, AX
+	ADDQ R11, R10
+	CMPQ R9, $+1
+	JEQ  summed2located
+	MOVQ R10, BX
+	ADDQ R11, R10
+	CMPQ R9, $+2
+	JEQ  summed2located
+	MOVQ R10, CX
+	ADDQ R11, R10
+	CMPQ R9, $+3
+	JEQ  summed2located
+	MOVQ R10, DX
+	ADDQ R11, R10
+	CMPQ R9, $+4
+	JEQ  summed2located
+	MOVQ R10, SI
+	ADDQ R11, R10
+	CMPQ R9, $+5
+	JEQ  summed2located
+	MOVQ R10, R8
+	ADDQ R11, R10
+
+summed2located:
+	MOVQ    R10, 24(SP)
 	MOVQ    product32_Cols+0(DI), R13
 	CMPQ    R13, $+32
-	JNE     summed2ragged
-	MOVQ    product32_C+0(DI), AX
-	MOVQ    product32_Bias+0(DI), BX
-	MOVQ    product32_Add+0(DI), CX
-	MOVBQZX product32_ReLU+0(DI), DX
-	MOVQ    product32_CRows+0(DI), SI
-	MOVQ    24(SP), R8
-	MOVQ    product32_CStride+0(DI), R9
-	SHLQ    $0x02, R9
-	MOVQ    8(SP), R11
-	CMPQ    BX, $+0
-	JEQ     summed2wholerows
-	VMOVUPS (BX), Z24
-	VMOVUPS 64(BX), Z25
-
-summed2wholerows:
-	MOVQ R8, R10
-	ADDQ R9, R8
-	CMPQ SI, $+0
-	JEQ  summed2whole0placed
-	LEAQ 8(R10), R8
-	MOVQ (R10), R10
-	SHLQ $0x02, R10
-
-summed2whole0placed:
-	CMPQ   BX, $+0
-	JEQ    summed2whole0biased
-	VADDPS Z24, Z0, Z0
-	VADDPS Z25, Z1, Z1
-
-summed2whole0biased:
-	CMPQ    CX, $+0
-	JEQ     summed2whole0added
-	VMOVUPS (CX)(R10*1), Z28
+	JNE     summed2addedRagged
+	MOVQ    product32_Bias+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed2addedWholeBias
+	VMOVUPS (R11), Z28
 	VADDPS  Z28, Z0, Z0
-	VMOVUPS 64(CX)(R10*1), Z28
-	VADDPS  Z28, Z1, Z1
-
-summed2whole0added:
-	CMPQ   DX, $+0
-	JEQ    summed2whole0rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z0, Z28, Z0
-	VMAXPS Z1, Z28, Z1
-
-summed2whole0rectified:
-	VMOVUPS Z0, (AX)(R10*1)
-	VMOVUPS Z1, 64(AX)(R10*1)
-	CMPQ    R11, $+1
-	JEQ     summed2wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2whole1placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed2whole1placed:
-	CMPQ   BX, $+0
-	JEQ    summed2whole1biased
-	VADDPS Z24, Z4, Z4
-	VADDPS Z25, Z5, Z5
-
-summed2whole1biased:
-	CMPQ    CX, $+0
-	JEQ     summed2whole1added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z4, Z4
-	VMOVUPS 64(CX)(R10*1), Z28
-	VADDPS  Z28, Z5, Z5
-
-summed2whole1added:
-	CMPQ   DX, $+0
-	JEQ    summed2whole1rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z4, Z28, Z4
-	VMAXPS Z5, Z28, Z5
-
-summed2whole1rectified:
-	VMOVUPS Z4, (AX)(R10*1)
-	VMOVUPS Z5, 64(AX)(R10*1)
-	CMPQ    R11, $+2
-	JEQ     summed2wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2whole2placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed2whole2placed:
-	CMPQ   BX, $+0
-	JEQ    summed2whole2biased
-	VADDPS Z24, Z8, Z8
-	VADDPS Z25, Z9, Z9
-
-summed2whole2biased:
-	CMPQ    CX, $+0
-	JEQ     summed2whole2added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z8, Z8
-	VMOVUPS 64(CX)(R10*1), Z28
-	VADDPS  Z28, Z9, Z9
-
-summed2whole2added:
-	CMPQ   DX, $+0
-	JEQ    summed2whole2rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z8, Z28, Z8
-	VMAXPS Z9, Z28, Z9
-
-summed2whole2rectified:
-	VMOVUPS Z8, (AX)(R10*1)
-	VMOVUPS Z9, 64(AX)(R10*1)
-	CMPQ    R11, $+3
-	JEQ     summed2wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2whole3placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed2whole3placed:
-	CMPQ   BX, $+0
-	JEQ    summed2whole3biased
-	VADDPS Z24, Z12, Z12
-	VADDPS Z25, Z13, Z13
-
-summed2whole3biased:
-	CMPQ    CX, $+0
-	JEQ     summed2whole3added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z12, Z12
-	VMOVUPS 64(CX)(R10*1), Z28
-	VADDPS  Z28, Z13, Z13
-
-summed2whole3added:
-	CMPQ   DX, $+0
-	JEQ    summed2whole3rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z12, Z28, Z12
-	VMAXPS Z13, Z28, Z13
-
-summed2whole3rectified:
-	VMOVUPS Z12, (AX)(R10*1)
-	VMOVUPS Z13, 64(AX)(R10*1)
-	CMPQ    R11, $+4
-	JEQ     summed2wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2whole4placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed2whole4placed:
-	CMPQ   BX, $+0
-	JEQ    summed2whole4biased
-	VADDPS Z24, Z16, Z16
-	VADDPS Z25, Z17, Z17
-
-summed2whole4biased:
-	CMPQ    CX, $+0
-	JEQ     summed2whole4added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z16, Z16
-	VMOVUPS 64(CX)(R10*1), Z28
-	VADDPS  Z28, Z17, Z17
-
-summed2whole4added:
-	CMPQ   DX, $+0
-	JEQ    summed2whole4rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z16, Z28, Z16
-	VMAXPS Z17, Z28, Z17
-
-summed2whole4rectified:
-	VMOVUPS Z16, (AX)(R10*1)
-	VMOVUPS Z17, 64(AX)(R10*1)
-	CMPQ    R11, $+5
-	JEQ     summed2wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2whole5placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed2whole5placed:
-	CMPQ   BX, $+0
-	JEQ    summed2whole5biased
-	VADDPS Z24, Z20, Z20
-	VADDPS Z25, Z21, Z21
-
-summed2whole5biased:
-	CMPQ    CX, $+0
-	JEQ     summed2whole5added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z20, Z20
-	VMOVUPS 64(CX)(R10*1), Z28
+	VMOVUPS 64(R11), Z28
+	VADDPS  Z28, Z1, Z1
+	VADDPS  Z28, Z5, Z5
+	VADDPS  Z28, Z9, Z9
+	VADDPS  Z28, Z13, Z13
+	VADDPS  Z28, Z17, Z17
 	VADDPS  Z28, Z21, Z21
 
-summed2whole5added:
-	CMPQ   DX, $+0
-	JEQ    summed2whole5rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z20, Z28, Z20
-	VMAXPS Z21, Z28, Z21
+summed2addedWholeBias:
+	MOVQ    product32_Add+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(AX*1), Z28
+	VADDPS  Z28, Z0, Z0
+	VMOVUPS 64(R11)(AX*1), Z28
+	VADDPS  Z28, Z1, Z1
+	CMPQ    R9, $+1
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(BX*1), Z28
+	VADDPS  Z28, Z4, Z4
+	VMOVUPS 64(R11)(BX*1), Z28
+	VADDPS  Z28, Z5, Z5
+	CMPQ    R9, $+2
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(CX*1), Z28
+	VADDPS  Z28, Z8, Z8
+	VMOVUPS 64(R11)(CX*1), Z28
+	VADDPS  Z28, Z9, Z9
+	CMPQ    R9, $+3
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(DX*1), Z28
+	VADDPS  Z28, Z12, Z12
+	VMOVUPS 64(R11)(DX*1), Z28
+	VADDPS  Z28, Z13, Z13
+	CMPQ    R9, $+4
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(SI*1), Z28
+	VADDPS  Z28, Z16, Z16
+	VMOVUPS 64(R11)(SI*1), Z28
+	VADDPS  Z28, Z17, Z17
+	CMPQ    R9, $+5
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(R8*1), Z28
+	VADDPS  Z28, Z20, Z20
+	VMOVUPS 64(R11)(R8*1), Z28
+	VADDPS  Z28, Z21, Z21
 
-summed2whole5rectified:
-	VMOVUPS Z20, (AX)(R10*1)
-	VMOVUPS Z21, 64(AX)(R10*1)
+summed2addedWhole:
+	JMP summed2added
 
-summed2wholestored:
-	MOVQ R8, 24(SP)
-	JMP  tile
-
-summed2ragged:
-	MOVQ      product32_C+0(DI), AX
-	MOVQ      product32_Bias+0(DI), BX
-	MOVQ      product32_Add+0(DI), CX
-	MOVBQZX   product32_ReLU+0(DI), DX
-	MOVQ      product32_CRows+0(DI), SI
-	MOVQ      24(SP), R8
-	MOVQ      product32_CStride+0(DI), R9
-	SHLQ      $0x02, R9
-	MOVQ      8(SP), R11
-	CMPQ      BX, $+0
-	JEQ       summed2raggedrows
-	VMOVUPS   (BX), Z24
-	VMOVUPS.Z 64(BX), K1, Z25
-
-summed2raggedrows:
-	MOVQ R8, R10
-	ADDQ R9, R8
-	CMPQ SI, $+0
-	JEQ  summed2ragged0placed
-	LEAQ 8(R10), R8
-	MOVQ (R10), R10
-	SHLQ $0x02, R10
-
-summed2ragged0placed:
-	CMPQ   BX, $+0
-	JEQ    summed2ragged0biased
-	VADDPS Z24, Z0, Z0
-	VADDPS Z25, Z1, Z1
-
-summed2ragged0biased:
-	CMPQ      CX, $+0
-	JEQ       summed2ragged0added
-	VMOVUPS   (CX)(R10*1), Z28
+summed2addedRagged:
+	MOVQ      product32_Bias+0(DI), R11
+	CMPQ      R11, $+0
+	JEQ       summed2addedTailBias
+	VMOVUPS   (R11), Z28
 	VADDPS    Z28, Z0, Z0
-	VMOVUPS.Z 64(CX)(R10*1), K1, Z28
-	VADDPS    Z28, Z1, Z1
-
-summed2ragged0added:
-	CMPQ   DX, $+0
-	JEQ    summed2ragged0rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z0, Z28, Z0
-	VMAXPS Z1, Z28, Z1
-
-summed2ragged0rectified:
-	VMOVUPS Z0, (AX)(R10*1)
-	VMOVUPS Z1, K1, 64(AX)(R10*1)
-	CMPQ    R11, $+1
-	JEQ     summed2raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2ragged1placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed2ragged1placed:
-	CMPQ   BX, $+0
-	JEQ    summed2ragged1biased
-	VADDPS Z24, Z4, Z4
-	VADDPS Z25, Z5, Z5
-
-summed2ragged1biased:
-	CMPQ      CX, $+0
-	JEQ       summed2ragged1added
-	VMOVUPS   (CX)(R10*1), Z28
 	VADDPS    Z28, Z4, Z4
-	VMOVUPS.Z 64(CX)(R10*1), K1, Z28
-	VADDPS    Z28, Z5, Z5
-
-summed2ragged1added:
-	CMPQ   DX, $+0
-	JEQ    summed2ragged1rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z4, Z28, Z4
-	VMAXPS Z5, Z28, Z5
-
-summed2ragged1rectified:
-	VMOVUPS Z4, (AX)(R10*1)
-	VMOVUPS Z5, K1, 64(AX)(R10*1)
-	CMPQ    R11, $+2
-	JEQ     summed2raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2ragged2placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed2ragged2placed:
-	CMPQ   BX, $+0
-	JEQ    summed2ragged2biased
-	VADDPS Z24, Z8, Z8
-	VADDPS Z25, Z9, Z9
-
-summed2ragged2biased:
-	CMPQ      CX, $+0
-	JEQ       summed2ragged2added
-	VMOVUPS   (CX)(R10*1), Z28
 	VADDPS    Z28, Z8, Z8
-	VMOVUPS.Z 64(CX)(R10*1), K1, Z28
-	VADDPS    Z28, Z9, Z9
-
-summed2ragged2added:
-	CMPQ   DX, $+0
-	JEQ    summed2ragged2rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z8, Z28, Z8
-	VMAXPS Z9, Z28, Z9
-
-summed2ragged2rectified:
-	VMOVUPS Z8, (AX)(R10*1)
-	VMOVUPS Z9, K1, 64(AX)(R10*1)
-	CMPQ    R11, $+3
-	JEQ     summed2raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2ragged3placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed2ragged3placed:
-	CMPQ   BX, $+0
-	JEQ    summed2ragged3biased
-	VADDPS Z24, Z12, Z12
-	VADDPS Z25, Z13, Z13
-
-summed2ragged3biased:
-	CMPQ      CX, $+0
-	JEQ       summed2ragged3added
-	VMOVUPS   (CX)(R10*1), Z28
 	VADDPS    Z28, Z12, Z12
-	VMOVUPS.Z 64(CX)(R10*1), K1, Z28
-	VADDPS    Z28, Z13, Z13
-
-summed2ragged3added:
-	CMPQ   DX, $+0
-	JEQ    summed2ragged3rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z12, Z28, Z12
-	VMAXPS Z13, Z28, Z13
-
-summed2ragged3rectified:
-	VMOVUPS Z12, (AX)(R10*1)
-	VMOVUPS Z13, K1, 64(AX)(R10*1)
-	CMPQ    R11, $+4
-	JEQ     summed2raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2ragged4placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed2ragged4placed:
-	CMPQ   BX, $+0
-	JEQ    summed2ragged4biased
-	VADDPS Z24, Z16, Z16
-	VADDPS Z25, Z17, Z17
-
-summed2ragged4biased:
-	CMPQ      CX, $+0
-	JEQ       summed2ragged4added
-	VMOVUPS   (CX)(R10*1), Z28
 	VADDPS    Z28, Z16, Z16
-	VMOVUPS.Z 64(CX)(R10*1), K1, Z28
-	VADDPS    Z28, Z17, Z17
-
-summed2ragged4added:
-	CMPQ   DX, $+0
-	JEQ    summed2ragged4rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z16, Z28, Z16
-	VMAXPS Z17, Z28, Z17
-
-summed2ragged4rectified:
-	VMOVUPS Z16, (AX)(R10*1)
-	VMOVUPS Z17, K1, 64(AX)(R10*1)
-	CMPQ    R11, $+5
-	JEQ     summed2raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2ragged5placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed2ragged5placed:
-	CMPQ   BX, $+0
-	JEQ    summed2ragged5biased
-	VADDPS Z24, Z20, Z20
-	VADDPS Z25, Z21, Z21
-
-summed2ragged5biased:
-	CMPQ      CX, $+0
-	JEQ       summed2ragged5added
-	VMOVUPS   (CX)(R10*1), Z28
 	VADDPS    Z28, Z20, Z20
-	VMOVUPS.Z 64(CX)(R10*1), K1, Z28
+	VMOVUPS.Z 64(R11), K1, Z28
+	VADDPS    Z28, Z1, Z1
+	VADDPS    Z28, Z5, Z5
+	VADDPS    Z28, Z9, Z9
+	VADDPS    Z28, Z13, Z13
+	VADDPS    Z28, Z17, Z17
 	VADDPS    Z28, Z21, Z21
 
-summed2ragged5added:
-	CMPQ   DX, $+0
-	JEQ    summed2ragged5rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z20, Z28, Z20
-	VMAXPS Z21, Z28, Z21
+summed2addedTailBias:
+	MOVQ      product32_Add+0(DI), R11
+	CMPQ      R11, $+0
+	JEQ       summed2addedTail
+	VMOVUPS   (R11)(AX*1), Z28
+	VADDPS    Z28, Z0, Z0
+	VMOVUPS.Z 64(R11)(AX*1), K1, Z28
+	VADDPS    Z28, Z1, Z1
+	CMPQ      R9, $+1
+	JEQ       summed2addedTail
+	VMOVUPS   (R11)(BX*1), Z28
+	VADDPS    Z28, Z4, Z4
+	VMOVUPS.Z 64(R11)(BX*1), K1, Z28
+	VADDPS    Z28, Z5, Z5
+	CMPQ      R9, $+2
+	JEQ       summed2addedTail
+	VMOVUPS   (R11)(CX*1), Z28
+	VADDPS    Z28, Z8, Z8
+	VMOVUPS.Z 64(R11)(CX*1), K1, Z28
+	VADDPS    Z28, Z9, Z9
+	CMPQ      R9, $+3
+	JEQ       summed2addedTail
+	VMOVUPS   (R11)(DX*1), Z28
+	VADDPS    Z28, Z12, Z12
+	VMOVUPS.Z 64(R11)(DX*1), K1, Z28
+	VADDPS    Z28, Z13, Z13
+	CMPQ      R9, $+4
+	JEQ       summed2addedTail
+	VMOVUPS   (R11)(SI*1), Z28
+	VADDPS    Z28, Z16, Z16
+	VMOVUPS.Z 64(R11)(SI*1), K1, Z28
+	VADDPS    Z28, Z17, Z17
+	CMPQ      R9, $+5
+	JEQ       summed2addedTail
+	VMOVUPS   (R11)(R8*1), Z28
+	VADDPS    Z28, Z20, Z20
+	VMOVUPS.Z 64(R11)(R8*1), K1, Z28
+	VADDPS    Z28, Z21, Z21
 
-summed2ragged5rectified:
-	VMOVUPS Z20, (AX)(R10*1)
-	VMOVUPS Z21, K1, 64(AX)(R10*1)
+summed2addedTail:
+summed2added:
+	MOVQ         product32_Rectifier+0(DI), R13
+	CMPQ         R13, $+0
+	JEQ          summed2rectified
+	CMPQ         R13, $+3
+	JGE          summed2rectified3
+	VXORPS       X24, X24, X24
+	VMAXPS       Z0, Z24, Z0
+	VMAXPS       Z1, Z24, Z1
+	VMAXPS       Z4, Z24, Z4
+	VMAXPS       Z5, Z24, Z5
+	VMAXPS       Z8, Z24, Z8
+	VMAXPS       Z9, Z24, Z9
+	VMAXPS       Z12, Z24, Z12
+	VMAXPS       Z13, Z24, Z13
+	VMAXPS       Z16, Z24, Z16
+	VMAXPS       Z17, Z24, Z17
+	VMAXPS       Z20, Z24, Z20
+	VMAXPS       Z21, Z24, Z21
+	CMPQ         R13, $+2
+	JNE          summed2rectified
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z0, Z24, Z0
+	VMINPS       Z1, Z24, Z1
+	VMINPS       Z4, Z24, Z4
+	VMINPS       Z5, Z24, Z5
+	VMINPS       Z8, Z24, Z8
+	VMINPS       Z9, Z24, Z9
+	VMINPS       Z12, Z24, Z12
+	VMINPS       Z13, Z24, Z13
+	VMINPS       Z16, Z24, Z16
+	VMINPS       Z17, Z24, Z17
+	VMINPS       Z20, Z24, Z20
+	VMINPS       Z21, Z24, Z21
+	JMP          summed2rectified
 
-summed2raggedstored:
-	MOVQ R8, 24(SP)
-	JMP  tile
+summed2rectified3:
+	CMPQ         R13, $+4
+	JEQ          summed2rectified4
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMULPS       Z24, Z0, Z28
+	VMAXPS       Z0, Z28, Z0
+	VMULPS       Z24, Z1, Z28
+	VMAXPS       Z1, Z28, Z1
+	VMULPS       Z24, Z4, Z28
+	VMAXPS       Z4, Z28, Z4
+	VMULPS       Z24, Z5, Z28
+	VMAXPS       Z5, Z28, Z5
+	VMULPS       Z24, Z8, Z28
+	VMAXPS       Z8, Z28, Z8
+	VMULPS       Z24, Z9, Z28
+	VMAXPS       Z9, Z28, Z9
+	VMULPS       Z24, Z12, Z28
+	VMAXPS       Z12, Z28, Z12
+	VMULPS       Z24, Z13, Z28
+	VMAXPS       Z13, Z28, Z13
+	VMULPS       Z24, Z16, Z28
+	VMAXPS       Z16, Z28, Z16
+	VMULPS       Z24, Z17, Z28
+	VMAXPS       Z17, Z28, Z17
+	VMULPS       Z24, Z20, Z28
+	VMAXPS       Z20, Z28, Z20
+	VMULPS       Z24, Z21, Z28
+	VMAXPS       Z21, Z28, Z21
+	JMP          summed2rectified
+
+summed2rectified4:
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z0, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z0, Z0
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z1, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z1, Z1
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z4, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z4, Z4
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z5, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z5, Z5
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z8, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z8, Z8
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z9, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z9, Z9
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z12, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z12, Z12
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z13, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z13, Z13
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z16, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z16, Z16
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z17, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z17, Z17
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z20, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z20, Z20
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z21, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z21, Z21
+
+summed2rectified:
+	MOVQ    product32_C+0(DI), R11
+	MOVQ    product32_Cols+0(DI), R13
+	CMPQ    R13, $+32
+	JNE     summed2storedRagged
+	VMOVUPS Z0, (R11)(AX*1)
+	VMOVUPS Z1, 64(R11)(AX*1)
+	CMPQ    R9, $+1
+	JEQ     summed2storedWhole
+	VMOVUPS Z4, (R11)(BX*1)
+	VMOVUPS Z5, 64(R11)(BX*1)
+	CMPQ    R9, $+2
+	JEQ     summed2storedWhole
+	VMOVUPS Z8, (R11)(CX*1)
+	VMOVUPS Z9, 64(R11)(CX*1)
+	CMPQ    R9, $+3
+	JEQ     summed2storedWhole
+	VMOVUPS Z12, (R11)(DX*1)
+	VMOVUPS Z13, 64(R11)(DX*1)
+	CMPQ    R9, $+4
+	JEQ     summed2storedWhole
+	VMOVUPS Z16, (R11)(SI*1)
+	VMOVUPS Z17, 64(R11)(SI*1)
+	CMPQ    R9, $+5
+	JEQ     summed2storedWhole
+	VMOVUPS Z20, (R11)(R8*1)
+	VMOVUPS Z21, 64(R11)(R8*1)
+
+summed2storedWhole:
+	JMP summed2stored
+
+summed2storedRagged:
+	VMOVUPS Z0, (R11)(AX*1)
+	VMOVUPS Z1, K1, 64(R11)(AX*1)
+	CMPQ    R9, $+1
+	JEQ     summed2storedTail
+	VMOVUPS Z4, (R11)(BX*1)
+	VMOVUPS Z5, K1, 64(R11)(BX*1)
+	CMPQ    R9, $+2
+	JEQ     summed2storedTail
+	VMOVUPS Z8, (R11)(CX*1)
+	VMOVUPS Z9, K1, 64(R11)(CX*1)
+	CMPQ    R9, $+3
+	JEQ     summed2storedTail
+	VMOVUPS Z12, (R11)(DX*1)
+	VMOVUPS Z13, K1, 64(R11)(DX*1)
+	CMPQ    R9, $+4
+	JEQ     summed2storedTail
+	VMOVUPS Z16, (R11)(SI*1)
+	VMOVUPS Z17, K1, 64(R11)(SI*1)
+	CMPQ    R9, $+5
+	JEQ     summed2storedTail
+	VMOVUPS Z20, (R11)(R8*1)
+	VMOVUPS Z21, K1, 64(R11)(R8*1)
+
+summed2storedTail:
+summed2stored:
+	JMP tile
 
 width1:
 	VXORPS X0, X0, X0
@@ -12877,391 +12875,291 @@ tile6x1single:
 	JNE         tile6x1run
 
 summed1:
+	MOVQ 8(SP), R9
+	MOVQ 24(SP), R10
+	MOVQ product32_CRows+0(DI), R11
+	CMPQ R11, $+0
+	JEQ  summed1locatedStrided
+	MOVQ (R10), AX
+	SHLQ $0x02, AX
+	ADDQ $+8, R10
+	CMPQ R9, $+1
+	JEQ  summed1located
+	MOVQ (R10), BX
+	SHLQ $0x02, BX
+	ADDQ $+8, R10
+	CMPQ R9, $+2
+	JEQ  summed1located
+	MOVQ (R10), CX
+	SHLQ $0x02, CX
+	ADDQ $+8, R10
+	CMPQ R9, $+3
+	JEQ  summed1located
+	MOVQ (R10), DX
+	SHLQ $0x02, DX
+	ADDQ $+8, R10
+	CMPQ R9, $+4
+	JEQ  summed1located
+	MOVQ (R10), SI
+	SHLQ $0x02, SI
+	ADDQ $+8, R10
+	CMPQ R9, $+5
+	JEQ  summed1located
+	MOVQ (R10), R8
+	SHLQ $0x02, R8
+	ADDQ $+8, R10
+	JMP  summed1located
+
+summed1locatedStrided:
+	MOVQ product32_CStride+0(DI), R11
+	SHLQ $0x02, R11
+	MOVQ R10, AX
+	ADDQ R11, R10
+	CMPQ R9, $+1
+	JEQ  summed1located
+	MOVQ R10, BX
+	ADDQ R11, R10
+	CMPQ R9, $+2
+	JEQ  summed1located
+	MOVQ R10, CX
+	ADDQ R11, R10
+	CMPQ R9, $+3
+	JEQ  summed1located
+	MOVQ R10, DX
+	ADDQ R11, R10
+	CMPQ R9, $+4
+	JEQ  summed1located
+	MOVQ R10, SI
+	ADDQ R11, R10
+	CMPQ R9, $+5
+	JEQ  summed1located
+	MOVQ R10, R8
+	ADDQ R11, R10
+
+summed1located:
+	MOVQ    R10, 24(SP)
 	MOVQ    product32_Cols+0(DI), R13
 	CMPQ    R13, $+16
-	JNE     summed1ragged
-	MOVQ    product32_C+0(DI), AX
-	MOVQ    product32_Bias+0(DI), BX
-	MOVQ    product32_Add+0(DI), CX
-	MOVBQZX product32_ReLU+0(DI), DX
-	MOVQ    product32_CRows+0(DI), SI
-	MOVQ    24(SP), R8
-	MOVQ    product32_CStride+0(DI), R9
-	SHLQ    $0x02, R9
-	MOVQ    8(SP), R11
-	CMPQ    BX, $+0
-	JEQ     summed1wholerows
-	VMOVUPS (BX), Z24
-
-summed1wholerows:
-	MOVQ R8, R10
-	ADDQ R9, R8
-	CMPQ SI, $+0
-	JEQ  summed1whole0placed
-	LEAQ 8(R10), R8
-	MOVQ (R10), R10
-	SHLQ $0x02, R10
-
-summed1whole0placed:
-	CMPQ   BX, $+0
-	JEQ    summed1whole0biased
-	VADDPS Z24, Z0, Z0
-
-summed1whole0biased:
-	CMPQ    CX, $+0
-	JEQ     summed1whole0added
-	VMOVUPS (CX)(R10*1), Z28
+	JNE     summed1addedRagged
+	MOVQ    product32_Bias+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed1addedWholeBias
+	VMOVUPS (R11), Z28
 	VADDPS  Z28, Z0, Z0
-
-summed1whole0added:
-	CMPQ   DX, $+0
-	JEQ    summed1whole0rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z0, Z28, Z0
-
-summed1whole0rectified:
-	VMOVUPS Z0, (AX)(R10*1)
-	CMPQ    R11, $+1
-	JEQ     summed1wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1whole1placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed1whole1placed:
-	CMPQ   BX, $+0
-	JEQ    summed1whole1biased
-	VADDPS Z24, Z4, Z4
-
-summed1whole1biased:
-	CMPQ    CX, $+0
-	JEQ     summed1whole1added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z4, Z4
-
-summed1whole1added:
-	CMPQ   DX, $+0
-	JEQ    summed1whole1rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z4, Z28, Z4
-
-summed1whole1rectified:
-	VMOVUPS Z4, (AX)(R10*1)
-	CMPQ    R11, $+2
-	JEQ     summed1wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1whole2placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed1whole2placed:
-	CMPQ   BX, $+0
-	JEQ    summed1whole2biased
-	VADDPS Z24, Z8, Z8
-
-summed1whole2biased:
-	CMPQ    CX, $+0
-	JEQ     summed1whole2added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z8, Z8
-
-summed1whole2added:
-	CMPQ   DX, $+0
-	JEQ    summed1whole2rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z8, Z28, Z8
-
-summed1whole2rectified:
-	VMOVUPS Z8, (AX)(R10*1)
-	CMPQ    R11, $+3
-	JEQ     summed1wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1whole3placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed1whole3placed:
-	CMPQ   BX, $+0
-	JEQ    summed1whole3biased
-	VADDPS Z24, Z12, Z12
-
-summed1whole3biased:
-	CMPQ    CX, $+0
-	JEQ     summed1whole3added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z12, Z12
-
-summed1whole3added:
-	CMPQ   DX, $+0
-	JEQ    summed1whole3rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z12, Z28, Z12
-
-summed1whole3rectified:
-	VMOVUPS Z12, (AX)(R10*1)
-	CMPQ    R11, $+4
-	JEQ     summed1wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1whole4placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed1whole4placed:
-	CMPQ   BX, $+0
-	JEQ    summed1whole4biased
-	VADDPS Z24, Z16, Z16
-
-summed1whole4biased:
-	CMPQ    CX, $+0
-	JEQ     summed1whole4added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z16, Z16
-
-summed1whole4added:
-	CMPQ   DX, $+0
-	JEQ    summed1whole4rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z16, Z28, Z16
-
-summed1whole4rectified:
-	VMOVUPS Z16, (AX)(R10*1)
-	CMPQ    R11, $+5
-	JEQ     summed1wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1whole5placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed1whole5placed:
-	CMPQ   BX, $+0
-	JEQ    summed1whole5biased
-	VADDPS Z24, Z20, Z20
-
-summed1whole5biased:
-	CMPQ    CX, $+0
-	JEQ     summed1whole5added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z20, Z20
 
-summed1whole5added:
-	CMPQ   DX, $+0
-	JEQ    summed1whole5rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z20, Z28, Z20
+summed1addedWholeBias:
+	MOVQ    product32_Add+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed1addedWhole
+	VMOVUPS (R11)(AX*1), Z28
+	VADDPS  Z28, Z0, Z0
+	CMPQ    R9, $+1
+	JEQ     summed1addedWhole
+	VMOVUPS (R11)(BX*1), Z28
+	VADDPS  Z28, Z4, Z4
+	CMPQ    R9, $+2
+	JEQ     summed1addedWhole
+	VMOVUPS (R11)(CX*1), Z28
+	VADDPS  Z28, Z8, Z8
+	CMPQ    R9, $+3
+	JEQ     summed1addedWhole
+	VMOVUPS (R11)(DX*1), Z28
+	VADDPS  Z28, Z12, Z12
+	CMPQ    R9, $+4
+	JEQ     summed1addedWhole
+	VMOVUPS (R11)(SI*1), Z28
+	VADDPS  Z28, Z16, Z16
+	CMPQ    R9, $+5
+	JEQ     summed1addedWhole
+	VMOVUPS (R11)(R8*1), Z28
+	VADDPS  Z28, Z20, Z20
 
-summed1whole5rectified:
-	VMOVUPS Z20, (AX)(R10*1)
+summed1addedWhole:
+	JMP summed1added
 
-summed1wholestored:
-	MOVQ R8, 24(SP)
-	JMP  tile
-
-summed1ragged:
-	MOVQ      product32_C+0(DI), AX
-	MOVQ      product32_Bias+0(DI), BX
-	MOVQ      product32_Add+0(DI), CX
-	MOVBQZX   product32_ReLU+0(DI), DX
-	MOVQ      product32_CRows+0(DI), SI
-	MOVQ      24(SP), R8
-	MOVQ      product32_CStride+0(DI), R9
-	SHLQ      $0x02, R9
-	MOVQ      8(SP), R11
-	CMPQ      BX, $+0
-	JEQ       summed1raggedrows
-	VMOVUPS.Z (BX), K1, Z24
-
-summed1raggedrows:
-	MOVQ R8, R10
-	ADDQ R9, R8
-	CMPQ SI, $+0
-	JEQ  summed1ragged0placed
-	LEAQ 8(R10), R8
-	MOVQ (R10), R10
-	SHLQ $0x02, R10
-
-summed1ragged0placed:
-	CMPQ   BX, $+0
-	JEQ    summed1ragged0biased
-	VADDPS Z24, Z0, Z0
-
-summed1ragged0biased:
-	CMPQ      CX, $+0
-	JEQ       summed1ragged0added
-	VMOVUPS.Z (CX)(R10*1), K1, Z28
+summed1addedRagged:
+	MOVQ      product32_Bias+0(DI), R11
+	CMPQ      R11, $+0
+	JEQ       summed1addedTailBias
+	VMOVUPS.Z (R11), K1, Z28
 	VADDPS    Z28, Z0, Z0
-
-summed1ragged0added:
-	CMPQ   DX, $+0
-	JEQ    summed1ragged0rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z0, Z28, Z0
-
-summed1ragged0rectified:
-	VMOVUPS Z0, K1, (AX)(R10*1)
-	CMPQ    R11, $+1
-	JEQ     summed1raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1ragged1placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed1ragged1placed:
-	CMPQ   BX, $+0
-	JEQ    summed1ragged1biased
-	VADDPS Z24, Z4, Z4
-
-summed1ragged1biased:
-	CMPQ      CX, $+0
-	JEQ       summed1ragged1added
-	VMOVUPS.Z (CX)(R10*1), K1, Z28
 	VADDPS    Z28, Z4, Z4
-
-summed1ragged1added:
-	CMPQ   DX, $+0
-	JEQ    summed1ragged1rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z4, Z28, Z4
-
-summed1ragged1rectified:
-	VMOVUPS Z4, K1, (AX)(R10*1)
-	CMPQ    R11, $+2
-	JEQ     summed1raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1ragged2placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed1ragged2placed:
-	CMPQ   BX, $+0
-	JEQ    summed1ragged2biased
-	VADDPS Z24, Z8, Z8
-
-summed1ragged2biased:
-	CMPQ      CX, $+0
-	JEQ       summed1ragged2added
-	VMOVUPS.Z (CX)(R10*1), K1, Z28
 	VADDPS    Z28, Z8, Z8
-
-summed1ragged2added:
-	CMPQ   DX, $+0
-	JEQ    summed1ragged2rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z8, Z28, Z8
-
-summed1ragged2rectified:
-	VMOVUPS Z8, K1, (AX)(R10*1)
-	CMPQ    R11, $+3
-	JEQ     summed1raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1ragged3placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed1ragged3placed:
-	CMPQ   BX, $+0
-	JEQ    summed1ragged3biased
-	VADDPS Z24, Z12, Z12
-
-summed1ragged3biased:
-	CMPQ      CX, $+0
-	JEQ       summed1ragged3added
-	VMOVUPS.Z (CX)(R10*1), K1, Z28
 	VADDPS    Z28, Z12, Z12
-
-summed1ragged3added:
-	CMPQ   DX, $+0
-	JEQ    summed1ragged3rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z12, Z28, Z12
-
-summed1ragged3rectified:
-	VMOVUPS Z12, K1, (AX)(R10*1)
-	CMPQ    R11, $+4
-	JEQ     summed1raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1ragged4placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed1ragged4placed:
-	CMPQ   BX, $+0
-	JEQ    summed1ragged4biased
-	VADDPS Z24, Z16, Z16
-
-summed1ragged4biased:
-	CMPQ      CX, $+0
-	JEQ       summed1ragged4added
-	VMOVUPS.Z (CX)(R10*1), K1, Z28
 	VADDPS    Z28, Z16, Z16
-
-summed1ragged4added:
-	CMPQ   DX, $+0
-	JEQ    summed1ragged4rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z16, Z28, Z16
-
-summed1ragged4rectified:
-	VMOVUPS Z16, K1, (AX)(R10*1)
-	CMPQ    R11, $+5
-	JEQ     summed1raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1ragged5placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed1ragged5placed:
-	CMPQ   BX, $+0
-	JEQ    summed1ragged5biased
-	VADDPS Z24, Z20, Z20
-
-summed1ragged5biased:
-	CMPQ      CX, $+0
-	JEQ       summed1ragged5added
-	VMOVUPS.Z (CX)(R10*1), K1, Z28
 	VADDPS    Z28, Z20, Z20
 
-summed1ragged5added:
-	CMPQ   DX, $+0
-	JEQ    summed1ragged5rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z20, Z28, Z20
+summed1addedTailBias:
+	MOVQ      product32_Add+0(DI), R11
+	CMPQ      R11, $+0
+	JEQ       summed1addedTail
+	VMOVUPS.Z (R11)(AX*1), K1, Z28
+	VADDPS    Z28, Z0, Z0
+	CMPQ      R9, $+1
+	JEQ       summed1addedTail
+	VMOVUPS.Z (R11)(BX*1), K1, Z28
+	VADDPS    Z28, Z4, Z4
+	CMPQ      R9, $+2
+	JEQ       summed1addedTail
+	VMOVUPS.Z (R11)(CX*1), K1, Z28
+	VADDPS    Z28, Z8, Z8
+	CMPQ      R9, $+3
+	JEQ       summed1addedTail
+	VMOVUPS.Z (R11)(DX*1), K1, Z28
+	VADDPS    Z28, Z12, Z12
+	CMPQ      R9, $+4
+	JEQ       summed1addedTail
+	VMOVUPS.Z (R11)(SI*1), K1, Z28
+	VADDPS    Z28, Z16, Z16
+	CMPQ      R9, $+5
+	JEQ       summed1addedTail
+	VMOVUPS.Z (R11)(R8*1), K1, Z28
+	VADDPS    Z28, Z20, Z20
 
-summed1ragged5rectified:
-	VMOVUPS Z20, K1, (AX)(R10*1)
+summed1addedTail:
+summed1added:
+	MOVQ         product32_Rectifier+0(DI), R13
+	CMPQ         R13, $+0
+	JEQ          summed1rectified
+	CMPQ         R13, $+3
+	JGE          summed1rectified3
+	VXORPS       X24, X24, X24
+	VMAXPS       Z0, Z24, Z0
+	VMAXPS       Z4, Z24, Z4
+	VMAXPS       Z8, Z24, Z8
+	VMAXPS       Z12, Z24, Z12
+	VMAXPS       Z16, Z24, Z16
+	VMAXPS       Z20, Z24, Z20
+	CMPQ         R13, $+2
+	JNE          summed1rectified
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z0, Z24, Z0
+	VMINPS       Z4, Z24, Z4
+	VMINPS       Z8, Z24, Z8
+	VMINPS       Z12, Z24, Z12
+	VMINPS       Z16, Z24, Z16
+	VMINPS       Z20, Z24, Z20
+	JMP          summed1rectified
 
-summed1raggedstored:
-	MOVQ R8, 24(SP)
-	JMP  tile
+summed1rectified3:
+	CMPQ         R13, $+4
+	JEQ          summed1rectified4
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMULPS       Z24, Z0, Z28
+	VMAXPS       Z0, Z28, Z0
+	VMULPS       Z24, Z4, Z28
+	VMAXPS       Z4, Z28, Z4
+	VMULPS       Z24, Z8, Z28
+	VMAXPS       Z8, Z28, Z8
+	VMULPS       Z24, Z12, Z28
+	VMAXPS       Z12, Z28, Z12
+	VMULPS       Z24, Z16, Z28
+	VMAXPS       Z16, Z28, Z16
+	VMULPS       Z24, Z20, Z28
+	VMAXPS       Z20, Z28, Z20
+	JMP          summed1rectified
+
+summed1rectified4:
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z0, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z0, Z0
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z4, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z4, Z4
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z8, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z8, Z8
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z12, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z12, Z12
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z16, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z16, Z16
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z20, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z20, Z20
+
+summed1rectified:
+	MOVQ    product32_C+0(DI), R11
+	MOVQ    product32_Cols+0(DI), R13
+	CMPQ    R13, $+16
+	JNE     summed1storedRagged
+	VMOVUPS Z0, (R11)(AX*1)
+	CMPQ    R9, $+1
+	JEQ     summed1storedWhole
+	VMOVUPS Z4, (R11)(BX*1)
+	CMPQ    R9, $+2
+	JEQ     summed1storedWhole
+	VMOVUPS Z8, (R11)(CX*1)
+	CMPQ    R9, $+3
+	JEQ     summed1storedWhole
+	VMOVUPS Z12, (R11)(DX*1)
+	CMPQ    R9, $+4
+	JEQ     summed1storedWhole
+	VMOVUPS Z16, (R11)(SI*1)
+	CMPQ    R9, $+5
+	JEQ     summed1storedWhole
+	VMOVUPS Z20, (R11)(R8*1)
+
+summed1storedWhole:
+	JMP summed1stored
+
+summed1storedRagged:
+	VMOVUPS Z0, K1, (R11)(AX*1)
+	CMPQ    R9, $+1
+	JEQ     summed1storedTail
+	VMOVUPS Z4, K1, (R11)(BX*1)
+	CMPQ    R9, $+2
+	JEQ     summed1storedTail
+	VMOVUPS Z8, K1, (R11)(CX*1)
+	CMPQ    R9, $+3
+	JEQ     summed1storedTail
+	VMOVUPS Z12, K1, (R11)(DX*1)
+	CMPQ    R9, $+4
+	JEQ     summed1storedTail
+	VMOVUPS Z16, K1, (R11)(SI*1)
+	CMPQ    R9, $+5
+	JEQ     summed1storedTail
+	VMOVUPS Z20, K1, (R11)(R8*1)
+
+summed1storedTail:
+summed1stored:
+	JMP tile
 
 done:
 	VZEROUPPER
@@ -13307,70 +13205,76 @@ picked:
 	MOVQ R13, (SP)
 	MOVQ product32_A+0(DI), R11
 	MOVQ 16(SP), R9
-	MOVQ product32_ARows+0(DI), R13
-	CMPQ R13, $+0
-	JEQ  strided
+	MOVQ product32_ARows+0(DI), R10
+	CMPQ R10, $+0
+	JEQ  pointedStrided
 	MOVQ (R9), AX
 	SHLQ $0x02, AX
-	ADDQ R11, AX
 	ADDQ $+8, R9
+	ADDQ R11, AX
 	CMPQ R14, $+1
 	JEQ  pointed
 	MOVQ (R9), BX
 	SHLQ $0x02, BX
-	ADDQ R11, BX
 	ADDQ $+8, R9
+	ADDQ R11, BX
 	CMPQ R14, $+2
 	JEQ  pointed
 	MOVQ (R9), CX
 	SHLQ $0x02, CX
-	ADDQ R11, CX
 	ADDQ $+8, R9
+	ADDQ R11, CX
 	CMPQ R14, $+3
 	JEQ  pointed
 	MOVQ (R9), DX
 	SHLQ $0x02, DX
-	ADDQ R11, DX
 	ADDQ $+8, R9
+	ADDQ R11, DX
 	CMPQ R14, $+4
 	JEQ  pointed
 	MOVQ (R9), SI
 	SHLQ $0x02, SI
-	ADDQ R11, SI
 	ADDQ $+8, R9
+	ADDQ R11, SI
 	CMPQ R14, $+5
 	JEQ  pointed
 	MOVQ (R9), R8
 	SHLQ $0x02, R8
-	ADDQ R11, R8
 	ADDQ $+8, R9
+	ADDQ R11, R8
 	JMP  pointed
 
-strided:
+pointedStrided:
 	MOVQ product32_AStride+0(DI), R10
 	SHLQ $0x02, R10
-	LEAQ (R11)(R9*1), AX
+	MOVQ R9, AX
 	ADDQ R10, R9
+	ADDQ R11, AX
 	CMPQ R14, $+1
 	JEQ  pointed
-	LEAQ (R11)(R9*1), BX
+	MOVQ R9, BX
 	ADDQ R10, R9
+	ADDQ R11, BX
 	CMPQ R14, $+2
 	JEQ  pointed
-	LEAQ (R11)(R9*1), CX
+	MOVQ R9, CX
 	ADDQ R10, R9
+	ADDQ R11, CX
 	CMPQ R14, $+3
 	JEQ  pointed
-	LEAQ (R11)(R9*1), DX
+	MOVQ R9, DX
 	ADDQ R10, R9
+	ADDQ R11, DX
 	CMPQ R14, $+4
 	JEQ  pointed
-	LEAQ (R11)(R9*1), SI
+	MOVQ R9, SI
 	ADDQ R10, R9
+	ADDQ R11, SI
 	CMPQ R14, $+5
 	JEQ  pointed
-	LEAQ (R11)(R9*1), R8
+	MOVQ R9, R8
 	ADDQ R10, R9
+	ADDQ R11, R8
 
 pointed:
 	MOVQ         R9, 16(SP)
@@ -13944,391 +13848,291 @@ summed4:
 	ANDQ         $+15, R13
 	VPBROADCASTD R13, Z31
 	VPCMPGTD     laneNumbers<>+0(SB), Z31, K1
-	MOVQ         product32_Cols+0(DI), R13
-	CMPQ         R13, $+16
-	JNE          summed4ragged
-	MOVQ         product32_C+0(DI), AX
-	MOVQ         product32_Bias+0(DI), BX
-	MOVQ         product32_Add+0(DI), CX
-	MOVBQZX      product32_ReLU+0(DI), DX
-	MOVQ         product32_CRows+0(DI), SI
-	MOVQ         24(SP), R8
-	MOVQ         product32_CStride+0(DI), R9
-	SHLQ         $0x02, R9
-	MOVQ         8(SP), R11
-	CMPQ         BX, $+0
-	JEQ          summed4wholerows
-	VMOVUPS      (BX), Z24
+	MOVQ         8(SP), R9
+	MOVQ         24(SP), R10
+	MOVQ         product32_CRows+0(DI), R11
+	CMPQ         R11, $+0
+	JEQ          summed4locatedStrided
+	MOVQ         (R10), AX
+	SHLQ         $0x02, AX
+	ADDQ         $+8, R10
+	CMPQ         R9, $+1
+	JEQ          summed4located
+	MOVQ         (R10), BX
+	SHLQ         $0x02, BX
+	ADDQ         $+8, R10
+	CMPQ         R9, $+2
+	JEQ          summed4located
+	MOVQ         (R10), CX
+	SHLQ         $0x02, CX
+	ADDQ         $+8, R10
+	CMPQ         R9, $+3
+	JEQ          summed4located
+	MOVQ         (R10), DX
+	SHLQ         $0x02, DX
+	ADDQ         $+8, R10
+	CMPQ         R9, $+4
+	JEQ          summed4located
+	MOVQ         (R10), SI
+	SHLQ         $0x02, SI
+	ADDQ         $+8, R10
+	CMPQ         R9, $+5
+	JEQ          summed4located
+	MOVQ         (R10), R8
+	SHLQ         $0x02, R8
+	ADDQ         $+8, R10
+	JMP          summed4located
 
-summed4wholerows:
-	MOVQ R8, R10
-	ADDQ R9, R8
-	CMPQ SI, $+0
-	JEQ  summed4whole0placed
-	LEAQ 8(R10), R8
-	MOVQ (R10), R10
-	SHLQ $0x02, R10
+summed4locatedStrided:
+	MOVQ product32_CStride+0(DI), R11
+	SHLQ $0x02, R11
+	MOVQ R10, AX
+	ADDQ R11, R10
+	CMPQ R9, $+1
+	JEQ  summed4located
+	MOVQ R10, BX
+	ADDQ R11, R10
+	CMPQ R9, $+2
+	JEQ  summed4located
+	MOVQ R10, CX
+	ADDQ R11, R10
+	CMPQ R9, $+3
+	JEQ  summed4located
+	MOVQ R10, DX
+	ADDQ R11, R10
+	CMPQ R9, $+4
+	JEQ  summed4located
+	MOVQ R10, SI
+	ADDQ R11, R10
+	CMPQ R9, $+5
+	JEQ  summed4located
+	MOVQ R10, R8
+	ADDQ R11, R10
 
-summed4whole0placed:
-	CMPQ   BX, $+0
-	JEQ    summed4whole0biased
-	VADDPS Z24, Z0, Z0
-
-summed4whole0biased:
-	CMPQ    CX, $+0
-	JEQ     summed4whole0added
-	VMOVUPS (CX)(R10*1), Z28
+summed4located:
+	MOVQ    R10, 24(SP)
+	MOVQ    product32_Cols+0(DI), R13
+	CMPQ    R13, $+16
+	JNE     summed4addedRagged
+	MOVQ    product32_Bias+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed4addedWholeBias
+	VMOVUPS (R11), Z28
 	VADDPS  Z28, Z0, Z0
-
-summed4whole0added:
-	CMPQ   DX, $+0
-	JEQ    summed4whole0rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z0, Z28, Z0
-
-summed4whole0rectified:
-	VMOVUPS Z0, (AX)(R10*1)
-	CMPQ    R11, $+1
-	JEQ     summed4wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed4whole1placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed4whole1placed:
-	CMPQ   BX, $+0
-	JEQ    summed4whole1biased
-	VADDPS Z24, Z4, Z4
-
-summed4whole1biased:
-	CMPQ    CX, $+0
-	JEQ     summed4whole1added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z4, Z4
-
-summed4whole1added:
-	CMPQ   DX, $+0
-	JEQ    summed4whole1rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z4, Z28, Z4
-
-summed4whole1rectified:
-	VMOVUPS Z4, (AX)(R10*1)
-	CMPQ    R11, $+2
-	JEQ     summed4wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed4whole2placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed4whole2placed:
-	CMPQ   BX, $+0
-	JEQ    summed4whole2biased
-	VADDPS Z24, Z8, Z8
-
-summed4whole2biased:
-	CMPQ    CX, $+0
-	JEQ     summed4whole2added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z8, Z8
-
-summed4whole2added:
-	CMPQ   DX, $+0
-	JEQ    summed4whole2rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z8, Z28, Z8
-
-summed4whole2rectified:
-	VMOVUPS Z8, (AX)(R10*1)
-	CMPQ    R11, $+3
-	JEQ     summed4wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed4whole3placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed4whole3placed:
-	CMPQ   BX, $+0
-	JEQ    summed4whole3biased
-	VADDPS Z24, Z12, Z12
-
-summed4whole3biased:
-	CMPQ    CX, $+0
-	JEQ     summed4whole3added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z12, Z12
-
-summed4whole3added:
-	CMPQ   DX, $+0
-	JEQ    summed4whole3rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z12, Z28, Z12
-
-summed4whole3rectified:
-	VMOVUPS Z12, (AX)(R10*1)
-	CMPQ    R11, $+4
-	JEQ     summed4wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed4whole4placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed4whole4placed:
-	CMPQ   BX, $+0
-	JEQ    summed4whole4biased
-	VADDPS Z24, Z16, Z16
-
-summed4whole4biased:
-	CMPQ    CX, $+0
-	JEQ     summed4whole4added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z16, Z16
-
-summed4whole4added:
-	CMPQ   DX, $+0
-	JEQ    summed4whole4rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z16, Z28, Z16
-
-summed4whole4rectified:
-	VMOVUPS Z16, (AX)(R10*1)
-	CMPQ    R11, $+5
-	JEQ     summed4wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed4whole5placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed4whole5placed:
-	CMPQ   BX, $+0
-	JEQ    summed4whole5biased
-	VADDPS Z24, Z20, Z20
-
-summed4whole5biased:
-	CMPQ    CX, $+0
-	JEQ     summed4whole5added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z20, Z20
 
-summed4whole5added:
-	CMPQ   DX, $+0
-	JEQ    summed4whole5rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z20, Z28, Z20
+summed4addedWholeBias:
+	MOVQ    product32_Add+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed4addedWhole
+	VMOVUPS (R11)(AX*1), Z28
+	VADDPS  Z28, Z0, Z0
+	CMPQ    R9, $+1
+	JEQ     summed4addedWhole
+	VMOVUPS (R11)(BX*1), Z28
+	VADDPS  Z28, Z4, Z4
+	CMPQ    R9, $+2
+	JEQ     summed4addedWhole
+	VMOVUPS (R11)(CX*1), Z28
+	VADDPS  Z28, Z8, Z8
+	CMPQ    R9, $+3
+	JEQ     summed4addedWhole
+	VMOVUPS (R11)(DX*1), Z28
+	VADDPS  Z28, Z12, Z12
+	CMPQ    R9, $+4
+	JEQ     summed4addedWhole
+	VMOVUPS (R11)(SI*1), Z28
+	VADDPS  Z28, Z16, Z16
+	CMPQ    R9, $+5
+	JEQ     summed4addedWhole
+	VMOVUPS (R11)(R8*1), Z28
+	VADDPS  Z28, Z20, Z20
 
-summed4whole5rectified:
-	VMOVUPS Z20, (AX)(R10*1)
+summed4addedWhole:
+	JMP summed4added
 
-summed4wholestored:
-	MOVQ R8, 24(SP)
-	JMP  tile
-
-summed4ragged:
-	MOVQ      product32_C+0(DI), AX
-	MOVQ      product32_Bias+0(DI), BX
-	MOVQ      product32_Add+0(DI), CX
-	MOVBQZX   product32_ReLU+0(DI), DX
-	MOVQ      product32_CRows+0(DI), SI
-	MOVQ      24(SP), R8
-	MOVQ      product32_CStride+0(DI), R9
-	SHLQ      $0x02, R9
-	MOVQ      8(SP), R11
-	CMPQ      BX, $+0
-	JEQ       summed4raggedrows
-	VMOVUPS.Z (BX), K1, Z24
-
-summed4raggedrows:
-	MOVQ R8, R10
-	ADDQ R9, R8
-	CMPQ SI, $+0
-	JEQ  summed4ragged0placed
-	LEAQ 8(R10), R8
-	MOVQ (R10), R10
-	SHLQ $0x02, R10
-
-summed4ragged0placed:
-	CMPQ   BX, $+0
-	JEQ    summed4ragged0biased
-	VADDPS Z24, Z0, Z0
-
-summed4ragged0biased:
-	CMPQ      CX, $+0
-	JEQ       summed4ragged0added
-	VMOVUPS.Z (CX)(R10*1), K1, Z28
+summed4addedRagged:
+	MOVQ      product32_Bias+0(DI), R11
+	CMPQ      R11, $+0
+	JEQ       summed4addedTailBias
+	VMOVUPS.Z (R11), K1, Z28
 	VADDPS    Z28, Z0, Z0
-
-summed4ragged0added:
-	CMPQ   DX, $+0
-	JEQ    summed4ragged0rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z0, Z28, Z0
-
-summed4ragged0rectified:
-	VMOVUPS Z0, K1, (AX)(R10*1)
-	CMPQ    R11, $+1
-	JEQ     summed4raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed4ragged1placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed4ragged1placed:
-	CMPQ   BX, $+0
-	JEQ    summed4ragged1biased
-	VADDPS Z24, Z4, Z4
-
-summed4ragged1biased:
-	CMPQ      CX, $+0
-	JEQ       summed4ragged1added
-	VMOVUPS.Z (CX)(R10*1), K1, Z28
 	VADDPS    Z28, Z4, Z4
-
-summed4ragged1added:
-	CMPQ   DX, $+0
-	JEQ    summed4ragged1rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z4, Z28, Z4
-
-summed4ragged1rectified:
-	VMOVUPS Z4, K1, (AX)(R10*1)
-	CMPQ    R11, $+2
-	JEQ     summed4raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed4ragged2placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed4ragged2placed:
-	CMPQ   BX, $+0
-	JEQ    summed4ragged2biased
-	VADDPS Z24, Z8, Z8
-
-summed4ragged2biased:
-	CMPQ      CX, $+0
-	JEQ       summed4ragged2added
-	VMOVUPS.Z (CX)(R10*1), K1, Z28
 	VADDPS    Z28, Z8, Z8
-
-summed4ragged2added:
-	CMPQ   DX, $+0
-	JEQ    summed4ragged2rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z8, Z28, Z8
-
-summed4ragged2rectified:
-	VMOVUPS Z8, K1, (AX)(R10*1)
-	CMPQ    R11, $+3
-	JEQ     summed4raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed4ragged3placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed4ragged3placed:
-	CMPQ   BX, $+0
-	JEQ    summed4ragged3biased
-	VADDPS Z24, Z12, Z12
-
-summed4ragged3biased:
-	CMPQ      CX, $+0
-	JEQ       summed4ragged3added
-	VMOVUPS.Z (CX)(R10*1), K1, Z28
 	VADDPS    Z28, Z12, Z12
-
-summed4ragged3added:
-	CMPQ   DX, $+0
-	JEQ    summed4ragged3rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z12, Z28, Z12
-
-summed4ragged3rectified:
-	VMOVUPS Z12, K1, (AX)(R10*1)
-	CMPQ    R11, $+4
-	JEQ     summed4raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed4ragged4placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed4ragged4placed:
-	CMPQ   BX, $+0
-	JEQ    summed4ragged4biased
-	VADDPS Z24, Z16, Z16
-
-summed4ragged4biased:
-	CMPQ      CX, $+0
-	JEQ       summed4ragged4added
-	VMOVUPS.Z (CX)(R10*1), K1, Z28
 	VADDPS    Z28, Z16, Z16
-
-summed4ragged4added:
-	CMPQ   DX, $+0
-	JEQ    summed4ragged4rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z16, Z28, Z16
-
-summed4ragged4rectified:
-	VMOVUPS Z16, K1, (AX)(R10*1)
-	CMPQ    R11, $+5
-	JEQ     summed4raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed4ragged5placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed4ragged5placed:
-	CMPQ   BX, $+0
-	JEQ    summed4ragged5biased
-	VADDPS Z24, Z20, Z20
-
-summed4ragged5biased:
-	CMPQ      CX, $+0
-	JEQ       summed4ragged5added
-	VMOVUPS.Z (CX)(R10*1), K1, Z28
 	VADDPS    Z28, Z20, Z20
 
-summed4ragged5added:
-	CMPQ   DX, $+0
-	JEQ    summed4ragged5rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z20, Z28, Z20
+summed4addedTailBias:
+	MOVQ      product32_Add+0(DI), R11
+	CMPQ      R11, $+0
+	JEQ       summed4addedTail
+	VMOVUPS.Z (R11)(AX*1), K1, Z28
+	VADDPS    Z28, Z0, Z0
+	CMPQ      R9, $+1
+	JEQ       summed4addedTail
+	VMOVUPS.Z (R11)(BX*1), K1, Z28
+	VADDPS    Z28, Z4, Z4
+	CMPQ      R9, $+2
+	JEQ       summed4addedTail
+	VMOVUPS.Z (R11)(CX*1), K1, Z28
+	VADDPS    Z28, Z8, Z8
+	CMPQ      R9, $+3
+	JEQ       summed4addedTail
+	VMOVUPS.Z (R11)(DX*1), K1, Z28
+	VADDPS    Z28, Z12, Z12
+	CMPQ      R9, $+4
+	JEQ       summed4addedTail
+	VMOVUPS.Z (R11)(SI*1), K1, Z28
+	VADDPS    Z28, Z16, Z16
+	CMPQ      R9, $+5
+	JEQ       summed4addedTail
+	VMOVUPS.Z (R11)(R8*1), K1, Z28
+	VADDPS    Z28, Z20, Z20
 
-summed4ragged5rectified:
-	VMOVUPS Z20, K1, (AX)(R10*1)
+summed4addedTail:
+summed4added:
+	MOVQ         product32_Rectifier+0(DI), R13
+	CMPQ         R13, $+0
+	JEQ          summed4rectified
+	CMPQ         R13, $+3
+	JGE          summed4rectified3
+	VXORPS       X24, X24, X24
+	VMAXPS       Z0, Z24, Z0
+	VMAXPS       Z4, Z24, Z4
+	VMAXPS       Z8, Z24, Z8
+	VMAXPS       Z12, Z24, Z12
+	VMAXPS       Z16, Z24, Z16
+	VMAXPS       Z20, Z24, Z20
+	CMPQ         R13, $+2
+	JNE          summed4rectified
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z0, Z24, Z0
+	VMINPS       Z4, Z24, Z4
+	VMINPS       Z8, Z24, Z8
+	VMINPS       Z12, Z24, Z12
+	VMINPS       Z16, Z24, Z16
+	VMINPS       Z20, Z24, Z20
+	JMP          summed4rectified
 
-summed4raggedstored:
-	MOVQ R8, 24(SP)
-	JMP  tile
+summed4rectified3:
+	CMPQ         R13, $+4
+	JEQ          summed4rectified4
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMULPS       Z24, Z0, Z28
+	VMAXPS       Z0, Z28, Z0
+	VMULPS       Z24, Z4, Z28
+	VMAXPS       Z4, Z28, Z4
+	VMULPS       Z24, Z8, Z28
+	VMAXPS       Z8, Z28, Z8
+	VMULPS       Z24, Z12, Z28
+	VMAXPS       Z12, Z28, Z12
+	VMULPS       Z24, Z16, Z28
+	VMAXPS       Z16, Z28, Z16
+	VMULPS       Z24, Z20, Z28
+	VMAXPS       Z20, Z28, Z20
+	JMP          summed4rectified
+
+summed4rectified4:
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z0, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z0, Z0
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z4, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z4, Z4
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z8, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z8, Z8
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z12, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z12, Z12
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z16, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z16, Z16
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z20, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z20, Z20
+
+summed4rectified:
+	MOVQ    product32_C+0(DI), R11
+	MOVQ    product32_Cols+0(DI), R13
+	CMPQ    R13, $+16
+	JNE     summed4storedRagged
+	VMOVUPS Z0, (R11)(AX*1)
+	CMPQ    R9, $+1
+	JEQ     summed4storedWhole
+	VMOVUPS Z4, (R11)(BX*1)
+	CMPQ    R9, $+2
+	JEQ     summed4storedWhole
+	VMOVUPS Z8, (R11)(CX*1)
+	CMPQ    R9, $+3
+	JEQ     summed4storedWhole
+	VMOVUPS Z12, (R11)(DX*1)
+	CMPQ    R9, $+4
+	JEQ     summed4storedWhole
+	VMOVUPS Z16, (R11)(SI*1)
+	CMPQ    R9, $+5
+	JEQ     summed4storedWhole
+	VMOVUPS Z20, (R11)(R8*1)
+
+summed4storedWhole:
+	JMP summed4stored
+
+summed4storedRagged:
+	VMOVUPS Z0, K1, (R11)(AX*1)
+	CMPQ    R9, $+1
+	JEQ     summed4storedTail
+	VMOVUPS Z4, K1, (R11)(BX*1)
+	CMPQ    R9, $+2
+	JEQ     summed4storedTail
+	VMOVUPS Z8, K1, (R11)(CX*1)
+	CMPQ    R9, $+3
+	JEQ     summed4storedTail
+	VMOVUPS Z12, K1, (R11)(DX*1)
+	CMPQ    R9, $+4
+	JEQ     summed4storedTail
+	VMOVUPS Z16, K1, (R11)(SI*1)
+	CMPQ    R9, $+5
+	JEQ     summed4storedTail
+	VMOVUPS Z20, K1, (R11)(R8*1)
+
+summed4storedTail:
+summed4stored:
+	JMP tile
 
 width3:
 	VXORPS       X0, X0, X0
@@ -14824,391 +14628,291 @@ summed3:
 	ANDQ         $+15, R13
 	VPBROADCASTD R13, Z31
 	VPCMPGTD     laneNumbers<>+0(SB), Z31, K1
-	MOVQ         product32_Cols+0(DI), R13
-	CMPQ         R13, $+16
-	JNE          summed3ragged
-	MOVQ         product32_C+0(DI), AX
-	MOVQ         product32_Bias+0(DI), BX
-	MOVQ         product32_Add+0(DI), CX
-	MOVBQZX      product32_ReLU+0(DI), DX
-	MOVQ         product32_CRows+0(DI), SI
-	MOVQ         24(SP), R8
-	MOVQ         product32_CStride+0(DI), R9
-	SHLQ         $0x02, R9
-	MOVQ         8(SP), R11
-	CMPQ         BX, $+0
-	JEQ          summed3wholerows
-	VMOVUPS      (BX), Z24
+	MOVQ         8(SP), R9
+	MOVQ         24(SP), R10
+	MOVQ         product32_CRows+0(DI), R11
+	CMPQ         R11, $+0
+	JEQ          summed3locatedStrided
+	MOVQ         (R10), AX
+	SHLQ         $0x02, AX
+	ADDQ         $+8, R10
+	CMPQ         R9, $+1
+	JEQ          summed3located
+	MOVQ         (R10), BX
+	SHLQ         $0x02, BX
+	ADDQ         $+8, R10
+	CMPQ         R9, $+2
+	JEQ          summed3located
+	MOVQ         (R10), CX
+	SHLQ         $0x02, CX
+	ADDQ         $+8, R10
+	CMPQ         R9, $+3
+	JEQ          summed3located
+	MOVQ         (R10), DX
+	SHLQ         $0x02, DX
+	ADDQ         $+8, R10
+	CMPQ         R9, $+4
+	JEQ          summed3located
+	MOVQ         (R10), SI
+	SHLQ         $0x02, SI
+	ADDQ         $+8, R10
+	CMPQ         R9, $+5
+	JEQ          summed3located
+	MOVQ         (R10), R8
+	SHLQ         $0x02, R8
+	ADDQ         $+8, R10
+	JMP          summed3located
 
-summed3wholerows:
-	MOVQ R8, R10
-	ADDQ R9, R8
-	CMPQ SI, $+0
-	JEQ  summed3whole0placed
-	LEAQ 8(R10), R8
-	MOVQ (R10), R10
-	SHLQ $0x02, R10
+summed3locatedStrided:
+	MOVQ product32_CStride+0(DI), R11
+	SHLQ $0x02, R11
+	MOVQ R10, AX
+	ADDQ R11, R10
+	CMPQ R9, $+1
+	JEQ  summed3located
+	MOVQ R10, BX
+	ADDQ R11, R10
+	CMPQ R9, $+2
+	JEQ  summed3located
+	MOVQ R10, CX
+	ADDQ R11, R10
+	CMPQ R9, $+3
+	JEQ  summed3located
+	MOVQ R10, DX
+	ADDQ R11, R10
+	CMPQ R9, $+4
+	JEQ  summed3located
+	MOVQ R10, SI
+	ADDQ R11, R10
+	CMPQ R9, $+5
+	JEQ  summed3located
+	MOVQ R10, R8
+	ADDQ R11, R10
 
-summed3whole0placed:
-	CMPQ   BX, $+0
-	JEQ    summed3whole0biased
-	VADDPS Z24, Z0, Z0
-
-summed3whole0biased:
-	CMPQ    CX, $+0
-	JEQ     summed3whole0added
-	VMOVUPS (CX)(R10*1), Z28
+summed3located:
+	MOVQ    R10, 24(SP)
+	MOVQ    product32_Cols+0(DI), R13
+	CMPQ    R13, $+16
+	JNE     summed3addedRagged
+	MOVQ    product32_Bias+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed3addedWholeBias
+	VMOVUPS (R11), Z28
 	VADDPS  Z28, Z0, Z0
-
-summed3whole0added:
-	CMPQ   DX, $+0
-	JEQ    summed3whole0rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z0, Z28, Z0
-
-summed3whole0rectified:
-	VMOVUPS Z0, (AX)(R10*1)
-	CMPQ    R11, $+1
-	JEQ     summed3wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed3whole1placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed3whole1placed:
-	CMPQ   BX, $+0
-	JEQ    summed3whole1biased
-	VADDPS Z24, Z4, Z4
-
-summed3whole1biased:
-	CMPQ    CX, $+0
-	JEQ     summed3whole1added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z4, Z4
-
-summed3whole1added:
-	CMPQ   DX, $+0
-	JEQ    summed3whole1rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z4, Z28, Z4
-
-summed3whole1rectified:
-	VMOVUPS Z4, (AX)(R10*1)
-	CMPQ    R11, $+2
-	JEQ     summed3wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed3whole2placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed3whole2placed:
-	CMPQ   BX, $+0
-	JEQ    summed3whole2biased
-	VADDPS Z24, Z8, Z8
-
-summed3whole2biased:
-	CMPQ    CX, $+0
-	JEQ     summed3whole2added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z8, Z8
-
-summed3whole2added:
-	CMPQ   DX, $+0
-	JEQ    summed3whole2rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z8, Z28, Z8
-
-summed3whole2rectified:
-	VMOVUPS Z8, (AX)(R10*1)
-	CMPQ    R11, $+3
-	JEQ     summed3wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed3whole3placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed3whole3placed:
-	CMPQ   BX, $+0
-	JEQ    summed3whole3biased
-	VADDPS Z24, Z12, Z12
-
-summed3whole3biased:
-	CMPQ    CX, $+0
-	JEQ     summed3whole3added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z12, Z12
-
-summed3whole3added:
-	CMPQ   DX, $+0
-	JEQ    summed3whole3rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z12, Z28, Z12
-
-summed3whole3rectified:
-	VMOVUPS Z12, (AX)(R10*1)
-	CMPQ    R11, $+4
-	JEQ     summed3wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed3whole4placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed3whole4placed:
-	CMPQ   BX, $+0
-	JEQ    summed3whole4biased
-	VADDPS Z24, Z16, Z16
-
-summed3whole4biased:
-	CMPQ    CX, $+0
-	JEQ     summed3whole4added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z16, Z16
-
-summed3whole4added:
-	CMPQ   DX, $+0
-	JEQ    summed3whole4rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z16, Z28, Z16
-
-summed3whole4rectified:
-	VMOVUPS Z16, (AX)(R10*1)
-	CMPQ    R11, $+5
-	JEQ     summed3wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed3whole5placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed3whole5placed:
-	CMPQ   BX, $+0
-	JEQ    summed3whole5biased
-	VADDPS Z24, Z20, Z20
-
-summed3whole5biased:
-	CMPQ    CX, $+0
-	JEQ     summed3whole5added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z20, Z20
 
-summed3whole5added:
-	CMPQ   DX, $+0
-	JEQ    summed3whole5rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z20, Z28, Z20
+summed3addedWholeBias:
+	MOVQ    product32_Add+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed3addedWhole
+	VMOVUPS (R11)(AX*1), Z28
+	VADDPS  Z28, Z0, Z0
+	CMPQ    R9, $+1
+	JEQ     summed3addedWhole
+	VMOVUPS (R11)(BX*1), Z28
+	VADDPS  Z28, Z4, Z4
+	CMPQ    R9, $+2
+	JEQ     summed3addedWhole
+	VMOVUPS (R11)(CX*1), Z28
+	VADDPS  Z28, Z8, Z8
+	CMPQ    R9, $+3
+	JEQ     summed3addedWhole
+	VMOVUPS (R11)(DX*1), Z28
+	VADDPS  Z28, Z12, Z12
+	CMPQ    R9, $+4
+	JEQ     summed3addedWhole
+	VMOVUPS (R11)(SI*1), Z28
+	VADDPS  Z28, Z16, Z16
+	CMPQ    R9, $+5
+	JEQ     summed3addedWhole
+	VMOVUPS (R11)(R8*1), Z28
+	VADDPS  Z28, Z20, Z20
 
-summed3whole5rectified:
-	VMOVUPS Z20, (AX)(R10*1)
+summed3addedWhole:
+	JMP summed3added
 
-summed3wholestored:
-	MOVQ R8, 24(SP)
-	JMP  tile
-
-summed3ragged:
-	MOVQ      product32_C+0(DI), AX
-	MOVQ      product32_Bias+0(DI), BX
-	MOVQ      product32_Add+0(DI), CX
-	MOVBQZX   product32_ReLU+0(DI), DX
-	MOVQ      product32_CRows+0(DI), SI
-	MOVQ      24(SP), R8
-	MOVQ      product32_CStride+0(DI), R9
-	SHLQ      $0x02, R9
-	MOVQ      8(SP), R11
-	CMPQ      BX, $+0
-	JEQ       summed3raggedrows
-	VMOVUPS.Z (BX), K1, Z24
-
-summed3raggedrows:
-	MOVQ R8, R10
-	ADDQ R9, R8
-	CMPQ SI, $+0
-	JEQ  summed3ragged0placed
-	LEAQ 8(R10), R8
-	MOVQ (R10), R10
-	SHLQ $0x02, R10
-
-summed3ragged0placed:
-	CMPQ   BX, $+0
-	JEQ    summed3ragged0biased
-	VADDPS Z24, Z0, Z0
-
-summed3ragged0biased:
-	CMPQ      CX, $+0
-	JEQ       summed3ragged0added
-	VMOVUPS.Z (CX)(R10*1), K1, Z28
+summed3addedRagged:
+	MOVQ      product32_Bias+0(DI), R11
+	CMPQ      R11, $+0
+	JEQ       summed3addedTailBias
+	VMOVUPS.Z (R11), K1, Z28
 	VADDPS    Z28, Z0, Z0
-
-summed3ragged0added:
-	CMPQ   DX, $+0
-	JEQ    summed3ragged0rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z0, Z28, Z0
-
-summed3ragged0rectified:
-	VMOVUPS Z0, K1, (AX)(R10*1)
-	CMPQ    R11, $+1
-	JEQ     summed3raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed3ragged1placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed3ragged1placed:
-	CMPQ   BX, $+0
-	JEQ    summed3ragged1biased
-	VADDPS Z24, Z4, Z4
-
-summed3ragged1biased:
-	CMPQ      CX, $+0
-	JEQ       summed3ragged1added
-	VMOVUPS.Z (CX)(R10*1), K1, Z28
 	VADDPS    Z28, Z4, Z4
-
-summed3ragged1added:
-	CMPQ   DX, $+0
-	JEQ    summed3ragged1rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z4, Z28, Z4
-
-summed3ragged1rectified:
-	VMOVUPS Z4, K1, (AX)(R10*1)
-	CMPQ    R11, $+2
-	JEQ     summed3raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed3ragged2placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed3ragged2placed:
-	CMPQ   BX, $+0
-	JEQ    summed3ragged2biased
-	VADDPS Z24, Z8, Z8
-
-summed3ragged2biased:
-	CMPQ      CX, $+0
-	JEQ       summed3ragged2added
-	VMOVUPS.Z (CX)(R10*1), K1, Z28
 	VADDPS    Z28, Z8, Z8
-
-summed3ragged2added:
-	CMPQ   DX, $+0
-	JEQ    summed3ragged2rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z8, Z28, Z8
-
-summed3ragged2rectified:
-	VMOVUPS Z8, K1, (AX)(R10*1)
-	CMPQ    R11, $+3
-	JEQ     summed3raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed3ragged3placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed3ragged3placed:
-	CMPQ   BX, $+0
-	JEQ    summed3ragged3biased
-	VADDPS Z24, Z12, Z12
-
-summed3ragged3biased:
-	CMPQ      CX, $+0
-	JEQ       summed3ragged3added
-	VMOVUPS.Z (CX)(R10*1), K1, Z28
 	VADDPS    Z28, Z12, Z12
-
-summed3ragged3added:
-	CMPQ   DX, $+0
-	JEQ    summed3ragged3rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z12, Z28, Z12
-
-summed3ragged3rectified:
-	VMOVUPS Z12, K1, (AX)(R10*1)
-	CMPQ    R11, $+4
-	JEQ     summed3raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed3ragged4placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed3ragged4placed:
-	CMPQ   BX, $+0
-	JEQ    summed3ragged4biased
-	VADDPS Z24, Z16, Z16
-
-summed3ragged4biased:
-	CMPQ      CX, $+0
-	JEQ       summed3ragged4added
-	VMOVUPS.Z (CX)(R10*1), K1, Z28
 	VADDPS    Z28, Z16, Z16
-
-summed3ragged4added:
-	CMPQ   DX, $+0
-	JEQ    summed3ragged4rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z16, Z28, Z16
-
-summed3ragged4rectified:
-	VMOVUPS Z16, K1, (AX)(R10*1)
-	CMPQ    R11, $+5
-	JEQ     summed3raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed3ragged5placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed3ragged5placed:
-	CMPQ   BX, $+0
-	JEQ    summed3ragged5biased
-	VADDPS Z24, Z20, Z20
-
-summed3ragged5biased:
-	CMPQ      CX, $+0
-	JEQ       summed3ragged5added
-	VMOVUPS.Z (CX)(R10*1), K1, Z28
 	VADDPS    Z28, Z20, Z20
 
-summed3ragged5added:
-	CMPQ   DX, $+0
-	JEQ    summed3ragged5rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z20, Z28, Z20
+summed3addedTailBias:
+	MOVQ      product32_Add+0(DI), R11
+	CMPQ      R11, $+0
+	JEQ       summed3addedTail
+	VMOVUPS.Z (R11)(AX*1), K1, Z28
+	VADDPS    Z28, Z0, Z0
+	CMPQ      R9, $+1
+	JEQ       summed3addedTail
+	VMOVUPS.Z (R11)(BX*1), K1, Z28
+	VADDPS    Z28, Z4, Z4
+	CMPQ      R9, $+2
+	JEQ       summed3addedTail
+	VMOVUPS.Z (R11)(CX*1), K1, Z28
+	VADDPS    Z28, Z8, Z8
+	CMPQ      R9, $+3
+	JEQ       summed3addedTail
+	VMOVUPS.Z (R11)(DX*1), K1, Z28
+	VADDPS    Z28, Z12, Z12
+	CMPQ      R9, $+4
+	JEQ       summed3addedTail
+	VMOVUPS.Z (R11)(SI*1), K1, Z28
+	VADDPS    Z28, Z16, Z16
+	CMPQ      R9, $+5
+	JEQ       summed3addedTail
+	VMOVUPS.Z (R11)(R8*1), K1, Z28
+	VADDPS    Z28, Z20, Z20
 
-summed3ragged5rectified:
-	VMOVUPS Z20, K1, (AX)(R10*1)
+summed3addedTail:
+summed3added:
+	MOVQ         product32_Rectifier+0(DI), R13
+	CMPQ         R13, $+0
+	JEQ          summed3rectified
+	CMPQ         R13, $+3
+	JGE          summed3rectified3
+	VXORPS       X24, X24, X24
+	VMAXPS       Z0, Z24, Z0
+	VMAXPS       Z4, Z24, Z4
+	VMAXPS       Z8, Z24, Z8
+	VMAXPS       Z12, Z24, Z12
+	VMAXPS       Z16, Z24, Z16
+	VMAXPS       Z20, Z24, Z20
+	CMPQ         R13, $+2
+	JNE          summed3rectified
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z0, Z24, Z0
+	VMINPS       Z4, Z24, Z4
+	VMINPS       Z8, Z24, Z8
+	VMINPS       Z12, Z24, Z12
+	VMINPS       Z16, Z24, Z16
+	VMINPS       Z20, Z24, Z20
+	JMP          summed3rectified
 
-summed3raggedstored:
-	MOVQ R8, 24(SP)
-	JMP  tile
+summed3rectified3:
+	CMPQ         R13, $+4
+	JEQ          summed3rectified4
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMULPS       Z24, Z0, Z28
+	VMAXPS       Z0, Z28, Z0
+	VMULPS       Z24, Z4, Z28
+	VMAXPS       Z4, Z28, Z4
+	VMULPS       Z24, Z8, Z28
+	VMAXPS       Z8, Z28, Z8
+	VMULPS       Z24, Z12, Z28
+	VMAXPS       Z12, Z28, Z12
+	VMULPS       Z24, Z16, Z28
+	VMAXPS       Z16, Z28, Z16
+	VMULPS       Z24, Z20, Z28
+	VMAXPS       Z20, Z28, Z20
+	JMP          summed3rectified
+
+summed3rectified4:
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z0, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z0, Z0
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z4, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z4, Z4
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z8, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z8, Z8
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z12, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z12, Z12
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z16, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z16, Z16
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z20, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z20, Z20
+
+summed3rectified:
+	MOVQ    product32_C+0(DI), R11
+	MOVQ    product32_Cols+0(DI), R13
+	CMPQ    R13, $+16
+	JNE     summed3storedRagged
+	VMOVUPS Z0, (R11)(AX*1)
+	CMPQ    R9, $+1
+	JEQ     summed3storedWhole
+	VMOVUPS Z4, (R11)(BX*1)
+	CMPQ    R9, $+2
+	JEQ     summed3storedWhole
+	VMOVUPS Z8, (R11)(CX*1)
+	CMPQ    R9, $+3
+	JEQ     summed3storedWhole
+	VMOVUPS Z12, (R11)(DX*1)
+	CMPQ    R9, $+4
+	JEQ     summed3storedWhole
+	VMOVUPS Z16, (R11)(SI*1)
+	CMPQ    R9, $+5
+	JEQ     summed3storedWhole
+	VMOVUPS Z20, (R11)(R8*1)
+
+summed3storedWhole:
+	JMP summed3stored
+
+summed3storedRagged:
+	VMOVUPS Z0, K1, (R11)(AX*1)
+	CMPQ    R9, $+1
+	JEQ     summed3storedTail
+	VMOVUPS Z4, K1, (R11)(BX*1)
+	CMPQ    R9, $+2
+	JEQ     summed3storedTail
+	VMOVUPS Z8, K1, (R11)(CX*1)
+	CMPQ    R9, $+3
+	JEQ     summed3storedTail
+	VMOVUPS Z12, K1, (R11)(DX*1)
+	CMPQ    R9, $+4
+	JEQ     summed3storedTail
+	VMOVUPS Z16, K1, (R11)(SI*1)
+	CMPQ    R9, $+5
+	JEQ     summed3storedTail
+	VMOVUPS Z20, K1, (R11)(R8*1)
+
+summed3storedTail:
+summed3stored:
+	JMP tile
 
 width2:
 	VXORPS       X0, X0, X0
@@ -15626,391 +15330,291 @@ summed2:
 	ANDQ         $+15, R13
 	VPBROADCASTD R13, Z31
 	VPCMPGTD     laneNumbers<>+0(SB), Z31, K1
-	MOVQ         product32_Cols+0(DI), R13
-	CMPQ         R13, $+16
-	JNE          summed2ragged
-	MOVQ         product32_C+0(DI), AX
-	MOVQ         product32_Bias+0(DI), BX
-	MOVQ         product32_Add+0(DI), CX
-	MOVBQZX      product32_ReLU+0(DI), DX
-	MOVQ         product32_CRows+0(DI), SI
-	MOVQ         24(SP), R8
-	MOVQ         product32_CStride+0(DI), R9
-	SHLQ         $0x02, R9
-	MOVQ         8(SP), R11
-	CMPQ         BX, $+0
-	JEQ          summed2wholerows
-	VMOVUPS      (BX), Z24
+	MOVQ         8(SP), R9
+	MOVQ         24(SP), R10
+	MOVQ         product32_CRows+0(DI), R11
+	CMPQ         R11, $+0
+	JEQ          summed2locatedStrided
+	MOVQ         (R10), AX
+	SHLQ         $0x02, AX
+	ADDQ         $+8, R10
+	CMPQ         R9, $+1
+	JEQ          summed2located
+	MOVQ         (R10), BX
+	SHLQ         $0x02, BX
+	ADDQ         $+8, R10
+	CMPQ         R9, $+2
+	JEQ          summed2located
+	MOVQ         (R10), CX
+	SHLQ         $0x02, CX
+	ADDQ         $+8, R10
+	CMPQ         R9, $+3
+	JEQ          summed2located
+	MOVQ         (R10), DX
+	SHLQ         $0x02, DX
+	ADDQ         $+8, R10
+	CMPQ         R9, $+4
+	JEQ          summed2located
+	MOVQ         (R10), SI
+	SHLQ         $0x02, SI
+	ADDQ         $+8, R10
+	CMPQ         R9, $+5
+	JEQ          summed2located
+	MOVQ         (R10), R8
+	SHLQ         $0x02, R8
+	ADDQ         $+8, R10
+	JMP          summed2located
 
-summed2wholerows:
-	MOVQ R8, R10
-	ADDQ R9, R8
-	CMPQ SI, $+0
-	JEQ  summed2whole0placed
-	LEAQ 8(R10), R8
-	MOVQ (R10), R10
-	SHLQ $0x02, R10
+summed2locatedStrided:
+	MOVQ product32_CStride+0(DI), R11
+	SHLQ $0x02, R11
+	MOVQ R10, AX
+	ADDQ R11, R10
+	CMPQ R9, $+1
+	JEQ  summed2located
+	MOVQ R10, BX
+	ADDQ R11, R10
+	CMPQ R9, $+2
+	JEQ  summed2located
+	MOVQ R10, CX
+	ADDQ R11, R10
+	CMPQ R9, $+3
+	JEQ  summed2located
+	MOVQ R10, DX
+	ADDQ R11, R10
+	CMPQ R9, $+4
+	JEQ  summed2located
+	MOVQ R10, SI
+	ADDQ R11, R10
+	CMPQ R9, $+5
+	JEQ  summed2located
+	MOVQ R10, R8
+	ADDQ R11, R10
 
-summed2whole0placed:
-	CMPQ   BX, $+0
-	JEQ    summed2whole0biased
-	VADDPS Z24, Z0, Z0
-
-summed2whole0biased:
-	CMPQ    CX, $+0
-	JEQ     summed2whole0added
-	VMOVUPS (CX)(R10*1), Z28
+summed2located:
+	MOVQ    R10, 24(SP)
+	MOVQ    product32_Cols+0(DI), R13
+	CMPQ    R13, $+16
+	JNE     summed2addedRagged
+	MOVQ    product32_Bias+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed2addedWholeBias
+	VMOVUPS (R11), Z28
 	VADDPS  Z28, Z0, Z0
-
-summed2whole0added:
-	CMPQ   DX, $+0
-	JEQ    summed2whole0rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z0, Z28, Z0
-
-summed2whole0rectified:
-	VMOVUPS Z0, (AX)(R10*1)
-	CMPQ    R11, $+1
-	JEQ     summed2wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2whole1placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed2whole1placed:
-	CMPQ   BX, $+0
-	JEQ    summed2whole1biased
-	VADDPS Z24, Z4, Z4
-
-summed2whole1biased:
-	CMPQ    CX, $+0
-	JEQ     summed2whole1added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z4, Z4
-
-summed2whole1added:
-	CMPQ   DX, $+0
-	JEQ    summed2whole1rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z4, Z28, Z4
-
-summed2whole1rectified:
-	VMOVUPS Z4, (AX)(R10*1)
-	CMPQ    R11, $+2
-	JEQ     summed2wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2whole2placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed2whole2placed:
-	CMPQ   BX, $+0
-	JEQ    summed2whole2biased
-	VADDPS Z24, Z8, Z8
-
-summed2whole2biased:
-	CMPQ    CX, $+0
-	JEQ     summed2whole2added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z8, Z8
-
-summed2whole2added:
-	CMPQ   DX, $+0
-	JEQ    summed2whole2rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z8, Z28, Z8
-
-summed2whole2rectified:
-	VMOVUPS Z8, (AX)(R10*1)
-	CMPQ    R11, $+3
-	JEQ     summed2wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2whole3placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed2whole3placed:
-	CMPQ   BX, $+0
-	JEQ    summed2whole3biased
-	VADDPS Z24, Z12, Z12
-
-summed2whole3biased:
-	CMPQ    CX, $+0
-	JEQ     summed2whole3added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z12, Z12
-
-summed2whole3added:
-	CMPQ   DX, $+0
-	JEQ    summed2whole3rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z12, Z28, Z12
-
-summed2whole3rectified:
-	VMOVUPS Z12, (AX)(R10*1)
-	CMPQ    R11, $+4
-	JEQ     summed2wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2whole4placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed2whole4placed:
-	CMPQ   BX, $+0
-	JEQ    summed2whole4biased
-	VADDPS Z24, Z16, Z16
-
-summed2whole4biased:
-	CMPQ    CX, $+0
-	JEQ     summed2whole4added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z16, Z16
-
-summed2whole4added:
-	CMPQ   DX, $+0
-	JEQ    summed2whole4rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z16, Z28, Z16
-
-summed2whole4rectified:
-	VMOVUPS Z16, (AX)(R10*1)
-	CMPQ    R11, $+5
-	JEQ     summed2wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2whole5placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed2whole5placed:
-	CMPQ   BX, $+0
-	JEQ    summed2whole5biased
-	VADDPS Z24, Z20, Z20
-
-summed2whole5biased:
-	CMPQ    CX, $+0
-	JEQ     summed2whole5added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z20, Z20
 
-summed2whole5added:
-	CMPQ   DX, $+0
-	JEQ    summed2whole5rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z20, Z28, Z20
+summed2addedWholeBias:
+	MOVQ    product32_Add+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(AX*1), Z28
+	VADDPS  Z28, Z0, Z0
+	CMPQ    R9, $+1
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(BX*1), Z28
+	VADDPS  Z28, Z4, Z4
+	CMPQ    R9, $+2
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(CX*1), Z28
+	VADDPS  Z28, Z8, Z8
+	CMPQ    R9, $+3
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(DX*1), Z28
+	VADDPS  Z28, Z12, Z12
+	CMPQ    R9, $+4
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(SI*1), Z28
+	VADDPS  Z28, Z16, Z16
+	CMPQ    R9, $+5
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(R8*1), Z28
+	VADDPS  Z28, Z20, Z20
 
-summed2whole5rectified:
-	VMOVUPS Z20, (AX)(R10*1)
+summed2addedWhole:
+	JMP summed2added
 
-summed2wholestored:
-	MOVQ R8, 24(SP)
-	JMP  tile
-
-summed2ragged:
-	MOVQ      product32_C+0(DI), AX
-	MOVQ      product32_Bias+0(DI), BX
-	MOVQ      product32_Add+0(DI), CX
-	MOVBQZX   product32_ReLU+0(DI), DX
-	MOVQ      product32_CRows+0(DI), SI
-	MOVQ      24(SP), R8
-	MOVQ      product32_CStride+0(DI), R9
-	SHLQ      $0x02, R9
-	MOVQ      8(SP), R11
-	CMPQ      BX, $+0
-	JEQ       summed2raggedrows
-	VMOVUPS.Z (BX), K1, Z24
-
-summed2raggedrows:
-	MOVQ R8, R10
-	ADDQ R9, R8
-	CMPQ SI, $+0
-	JEQ  summed2ragged0placed
-	LEAQ 8(R10), R8
-	MOVQ (R10), R10
-	SHLQ $0x02, R10
-
-summed2ragged0placed:
-	CMPQ   BX, $+0
-	JEQ    summed2ragged0biased
-	VADDPS Z24, Z0, Z0
-
-summed2ragged0biased:
-	CMPQ      CX, $+0
-	JEQ       summed2ragged0added
-	VMOVUPS.Z (CX)(R10*1), K1, Z28
+summed2addedRagged:
+	MOVQ      product32_Bias+0(DI), R11
+	CMPQ      R11, $+0
+	JEQ       summed2addedTailBias
+	VMOVUPS.Z (R11), K1, Z28
 	VADDPS    Z28, Z0, Z0
-
-summed2ragged0added:
-	CMPQ   DX, $+0
-	JEQ    summed2ragged0rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z0, Z28, Z0
-
-summed2ragged0rectified:
-	VMOVUPS Z0, K1, (AX)(R10*1)
-	CMPQ    R11, $+1
-	JEQ     summed2raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2ragged1placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed2ragged1placed:
-	CMPQ   BX, $+0
-	JEQ    summed2ragged1biased
-	VADDPS Z24, Z4, Z4
-
-summed2ragged1biased:
-	CMPQ      CX, $+0
-	JEQ       summed2ragged1added
-	VMOVUPS.Z (CX)(R10*1), K1, Z28
 	VADDPS    Z28, Z4, Z4
-
-summed2ragged1added:
-	CMPQ   DX, $+0
-	JEQ    summed2ragged1rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z4, Z28, Z4
-
-summed2ragged1rectified:
-	VMOVUPS Z4, K1, (AX)(R10*1)
-	CMPQ    R11, $+2
-	JEQ     summed2raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2ragged2placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed2ragged2placed:
-	CMPQ   BX, $+0
-	JEQ    summed2ragged2biased
-	VADDPS Z24, Z8, Z8
-
-summed2ragged2biased:
-	CMPQ      CX, $+0
-	JEQ       summed2ragged2added
-	VMOVUPS.Z (CX)(R10*1), K1, Z28
 	VADDPS    Z28, Z8, Z8
-
-summed2ragged2added:
-	CMPQ   DX, $+0
-	JEQ    summed2ragged2rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z8, Z28, Z8
-
-summed2ragged2rectified:
-	VMOVUPS Z8, K1, (AX)(R10*1)
-	CMPQ    R11, $+3
-	JEQ     summed2raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2ragged3placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed2ragged3placed:
-	CMPQ   BX, $+0
-	JEQ    summed2ragged3biased
-	VADDPS Z24, Z12, Z12
-
-summed2ragged3biased:
-	CMPQ      CX, $+0
-	JEQ       summed2ragged3added
-	VMOVUPS.Z (CX)(R10*1), K1, Z28
 	VADDPS    Z28, Z12, Z12
-
-summed2ragged3added:
-	CMPQ   DX, $+0
-	JEQ    summed2ragged3rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z12, Z28, Z12
-
-summed2ragged3rectified:
-	VMOVUPS Z12, K1, (AX)(R10*1)
-	CMPQ    R11, $+4
-	JEQ     summed2raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2ragged4placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed2ragged4placed:
-	CMPQ   BX, $+0
-	JEQ    summed2ragged4biased
-	VADDPS Z24, Z16, Z16
-
-summed2ragged4biased:
-	CMPQ      CX, $+0
-	JEQ       summed2ragged4added
-	VMOVUPS.Z (CX)(R10*1), K1, Z28
 	VADDPS    Z28, Z16, Z16
-
-summed2ragged4added:
-	CMPQ   DX, $+0
-	JEQ    summed2ragged4rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z16, Z28, Z16
-
-summed2ragged4rectified:
-	VMOVUPS Z16, K1, (AX)(R10*1)
-	CMPQ    R11, $+5
-	JEQ     summed2raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed2ragged5placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed2ragged5placed:
-	CMPQ   BX, $+0
-	JEQ    summed2ragged5biased
-	VADDPS Z24, Z20, Z20
-
-summed2ragged5biased:
-	CMPQ      CX, $+0
-	JEQ       summed2ragged5added
-	VMOVUPS.Z (CX)(R10*1), K1, Z28
 	VADDPS    Z28, Z20, Z20
 
-summed2ragged5added:
-	CMPQ   DX, $+0
-	JEQ    summed2ragged5rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z20, Z28, Z20
+summed2addedTailBias:
+	MOVQ      product32_Add+0(DI), R11
+	CMPQ      R11, $+0
+	JEQ       summed2addedTail
+	VMOVUPS.Z (R11)(AX*1), K1, Z28
+	VADDPS    Z28, Z0, Z0
+	CMPQ      R9, $+1
+	JEQ       summed2addedTail
+	VMOVUPS.Z (R11)(BX*1), K1, Z28
+	VADDPS    Z28, Z4, Z4
+	CMPQ      R9, $+2
+	JEQ       summed2addedTail
+	VMOVUPS.Z (R11)(CX*1), K1, Z28
+	VADDPS    Z28, Z8, Z8
+	CMPQ      R9, $+3
+	JEQ       summed2addedTail
+	VMOVUPS.Z (R11)(DX*1), K1, Z28
+	VADDPS    Z28, Z12, Z12
+	CMPQ      R9, $+4
+	JEQ       summed2addedTail
+	VMOVUPS.Z (R11)(SI*1), K1, Z28
+	VADDPS    Z28, Z16, Z16
+	CMPQ      R9, $+5
+	JEQ       summed2addedTail
+	VMOVUPS.Z (R11)(R8*1), K1, Z28
+	VADDPS    Z28, Z20, Z20
 
-summed2ragged5rectified:
-	VMOVUPS Z20, K1, (AX)(R10*1)
+summed2addedTail:
+summed2added:
+	MOVQ         product32_Rectifier+0(DI), R13
+	CMPQ         R13, $+0
+	JEQ          summed2rectified
+	CMPQ         R13, $+3
+	JGE          summed2rectified3
+	VXORPS       X24, X24, X24
+	VMAXPS       Z0, Z24, Z0
+	VMAXPS       Z4, Z24, Z4
+	VMAXPS       Z8, Z24, Z8
+	VMAXPS       Z12, Z24, Z12
+	VMAXPS       Z16, Z24, Z16
+	VMAXPS       Z20, Z24, Z20
+	CMPQ         R13, $+2
+	JNE          summed2rectified
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z0, Z24, Z0
+	VMINPS       Z4, Z24, Z4
+	VMINPS       Z8, Z24, Z8
+	VMINPS       Z12, Z24, Z12
+	VMINPS       Z16, Z24, Z16
+	VMINPS       Z20, Z24, Z20
+	JMP          summed2rectified
 
-summed2raggedstored:
-	MOVQ R8, 24(SP)
-	JMP  tile
+summed2rectified3:
+	CMPQ         R13, $+4
+	JEQ          summed2rectified4
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMULPS       Z24, Z0, Z28
+	VMAXPS       Z0, Z28, Z0
+	VMULPS       Z24, Z4, Z28
+	VMAXPS       Z4, Z28, Z4
+	VMULPS       Z24, Z8, Z28
+	VMAXPS       Z8, Z28, Z8
+	VMULPS       Z24, Z12, Z28
+	VMAXPS       Z12, Z28, Z12
+	VMULPS       Z24, Z16, Z28
+	VMAXPS       Z16, Z28, Z16
+	VMULPS       Z24, Z20, Z28
+	VMAXPS       Z20, Z28, Z20
+	JMP          summed2rectified
+
+summed2rectified4:
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z0, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z0, Z0
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z4, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z4, Z4
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z8, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z8, Z8
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z12, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z12, Z12
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z16, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z16, Z16
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z20, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z20, Z20
+
+summed2rectified:
+	MOVQ    product32_C+0(DI), R11
+	MOVQ    product32_Cols+0(DI), R13
+	CMPQ    R13, $+16
+	JNE     summed2storedRagged
+	VMOVUPS Z0, (R11)(AX*1)
+	CMPQ    R9, $+1
+	JEQ     summed2storedWhole
+	VMOVUPS Z4, (R11)(BX*1)
+	CMPQ    R9, $+2
+	JEQ     summed2storedWhole
+	VMOVUPS Z8, (R11)(CX*1)
+	CMPQ    R9, $+3
+	JEQ     summed2storedWhole
+	VMOVUPS Z12, (R11)(DX*1)
+	CMPQ    R9, $+4
+	JEQ     summed2storedWhole
+	VMOVUPS Z16, (R11)(SI*1)
+	CMPQ    R9, $+5
+	JEQ     summed2storedWhole
+	VMOVUPS Z20, (R11)(R8*1)
+
+summed2storedWhole:
+	JMP summed2stored
+
+summed2storedRagged:
+	VMOVUPS Z0, K1, (R11)(AX*1)
+	CMPQ    R9, $+1
+	JEQ     summed2storedTail
+	VMOVUPS Z4, K1, (R11)(BX*1)
+	CMPQ    R9, $+2
+	JEQ     summed2storedTail
+	VMOVUPS Z8, K1, (R11)(CX*1)
+	CMPQ    R9, $+3
+	JEQ     summed2storedTail
+	VMOVUPS Z12, K1, (R11)(DX*1)
+	CMPQ    R9, $+4
+	JEQ     summed2storedTail
+	VMOVUPS Z16, K1, (R11)(SI*1)
+	CMPQ    R9, $+5
+	JEQ     summed2storedTail
+	VMOVUPS Z20, K1, (R11)(R8*1)
+
+summed2storedTail:
+summed2stored:
+	JMP tile
 
 width1:
 	VXORPS       X0, X0, X0
@@ -16368,391 +15972,291 @@ summed1:
 	ANDQ         $+15, R13
 	VPBROADCASTD R13, Z31
 	VPCMPGTD     laneNumbers<>+0(SB), Z31, K1
-	MOVQ         product32_Cols+0(DI), R13
-	CMPQ         R13, $+16
-	JNE          summed1ragged
-	MOVQ         product32_C+0(DI), AX
-	MOVQ         product32_Bias+0(DI), BX
-	MOVQ         product32_Add+0(DI), CX
-	MOVBQZX      product32_ReLU+0(DI), DX
-	MOVQ         product32_CRows+0(DI), SI
-	MOVQ         24(SP), R8
-	MOVQ         product32_CStride+0(DI), R9
-	SHLQ         $0x02, R9
-	MOVQ         8(SP), R11
-	CMPQ         BX, $+0
-	JEQ          summed1wholerows
-	VMOVUPS      (BX), Z24
+	MOVQ         8(SP), R9
+	MOVQ         24(SP), R10
+	MOVQ         product32_CRows+0(DI), R11
+	CMPQ         R11, $+0
+	JEQ          summed1locatedStrided
+	MOVQ         (R10), AX
+	SHLQ         $0x02, AX
+	ADDQ         $+8, R10
+	CMPQ         R9, $+1
+	JEQ          summed1located
+	MOVQ         (R10), BX
+	SHLQ         $0x02, BX
+	ADDQ         $+8, R10
+	CMPQ         R9, $+2
+	JEQ          summed1located
+	MOVQ         (R10), CX
+	SHLQ         $0x02, CX
+	ADDQ         $+8, R10
+	CMPQ         R9, $+3
+	JEQ          summed1located
+	MOVQ         (R10), DX
+	SHLQ         $0x02, DX
+	ADDQ         $+8, R10
+	CMPQ         R9, $+4
+	JEQ          summed1located
+	MOVQ         (R10), SI
+	SHLQ         $0x02, SI
+	ADDQ         $+8, R10
+	CMPQ         R9, $+5
+	JEQ          summed1located
+	MOVQ         (R10), R8
+	SHLQ         $0x02, R8
+	ADDQ         $+8, R10
+	JMP          summed1located
 
-summed1wholerows:
-	MOVQ R8, R10
-	ADDQ R9, R8
-	CMPQ SI, $+0
-	JEQ  summed1whole0placed
-	LEAQ 8(R10), R8
-	MOVQ (R10), R10
-	SHLQ $0x02, R10
+summed1locatedStrided:
+	MOVQ product32_CStride+0(DI), R11
+	SHLQ $0x02, R11
+	MOVQ R10, AX
+	ADDQ R11, R10
+	CMPQ R9, $+1
+	JEQ  summed1located
+	MOVQ R10, BX
+	ADDQ R11, R10
+	CMPQ R9, $+2
+	JEQ  summed1located
+	MOVQ R10, CX
+	ADDQ R11, R10
+	CMPQ R9, $+3
+	JEQ  summed1located
+	MOVQ R10, DX
+	ADDQ R11, R10
+	CMPQ R9, $+4
+	JEQ  summed1located
+	MOVQ R10, SI
+	ADDQ R11, R10
+	CMPQ R9, $+5
+	JEQ  summed1located
+	MOVQ R10, R8
+	ADDQ R11, R10
 
-summed1whole0placed:
-	CMPQ   BX, $+0
-	JEQ    summed1whole0biased
-	VADDPS Z24, Z0, Z0
-
-summed1whole0biased:
-	CMPQ    CX, $+0
-	JEQ     summed1whole0added
-	VMOVUPS (CX)(R10*1), Z28
+summed1located:
+	MOVQ    R10, 24(SP)
+	MOVQ    product32_Cols+0(DI), R13
+	CMPQ    R13, $+16
+	JNE     summed1addedRagged
+	MOVQ    product32_Bias+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed1addedWholeBias
+	VMOVUPS (R11), Z28
 	VADDPS  Z28, Z0, Z0
-
-summed1whole0added:
-	CMPQ   DX, $+0
-	JEQ    summed1whole0rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z0, Z28, Z0
-
-summed1whole0rectified:
-	VMOVUPS Z0, (AX)(R10*1)
-	CMPQ    R11, $+1
-	JEQ     summed1wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1whole1placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed1whole1placed:
-	CMPQ   BX, $+0
-	JEQ    summed1whole1biased
-	VADDPS Z24, Z4, Z4
-
-summed1whole1biased:
-	CMPQ    CX, $+0
-	JEQ     summed1whole1added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z4, Z4
-
-summed1whole1added:
-	CMPQ   DX, $+0
-	JEQ    summed1whole1rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z4, Z28, Z4
-
-summed1whole1rectified:
-	VMOVUPS Z4, (AX)(R10*1)
-	CMPQ    R11, $+2
-	JEQ     summed1wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1whole2placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed1whole2placed:
-	CMPQ   BX, $+0
-	JEQ    summed1whole2biased
-	VADDPS Z24, Z8, Z8
-
-summed1whole2biased:
-	CMPQ    CX, $+0
-	JEQ     summed1whole2added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z8, Z8
-
-summed1whole2added:
-	CMPQ   DX, $+0
-	JEQ    summed1whole2rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z8, Z28, Z8
-
-summed1whole2rectified:
-	VMOVUPS Z8, (AX)(R10*1)
-	CMPQ    R11, $+3
-	JEQ     summed1wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1whole3placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed1whole3placed:
-	CMPQ   BX, $+0
-	JEQ    summed1whole3biased
-	VADDPS Z24, Z12, Z12
-
-summed1whole3biased:
-	CMPQ    CX, $+0
-	JEQ     summed1whole3added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z12, Z12
-
-summed1whole3added:
-	CMPQ   DX, $+0
-	JEQ    summed1whole3rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z12, Z28, Z12
-
-summed1whole3rectified:
-	VMOVUPS Z12, (AX)(R10*1)
-	CMPQ    R11, $+4
-	JEQ     summed1wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1whole4placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed1whole4placed:
-	CMPQ   BX, $+0
-	JEQ    summed1whole4biased
-	VADDPS Z24, Z16, Z16
-
-summed1whole4biased:
-	CMPQ    CX, $+0
-	JEQ     summed1whole4added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z16, Z16
-
-summed1whole4added:
-	CMPQ   DX, $+0
-	JEQ    summed1whole4rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z16, Z28, Z16
-
-summed1whole4rectified:
-	VMOVUPS Z16, (AX)(R10*1)
-	CMPQ    R11, $+5
-	JEQ     summed1wholestored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1whole5placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed1whole5placed:
-	CMPQ   BX, $+0
-	JEQ    summed1whole5biased
-	VADDPS Z24, Z20, Z20
-
-summed1whole5biased:
-	CMPQ    CX, $+0
-	JEQ     summed1whole5added
-	VMOVUPS (CX)(R10*1), Z28
 	VADDPS  Z28, Z20, Z20
 
-summed1whole5added:
-	CMPQ   DX, $+0
-	JEQ    summed1whole5rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z20, Z28, Z20
+summed1addedWholeBias:
+	MOVQ    product32_Add+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed1addedWhole
+	VMOVUPS (R11)(AX*1), Z28
+	VADDPS  Z28, Z0, Z0
+	CMPQ    R9, $+1
+	JEQ     summed1addedWhole
+	VMOVUPS (R11)(BX*1), Z28
+	VADDPS  Z28, Z4, Z4
+	CMPQ    R9, $+2
+	JEQ     summed1addedWhole
+	VMOVUPS (R11)(CX*1), Z28
+	VADDPS  Z28, Z8, Z8
+	CMPQ    R9, $+3
+	JEQ     summed1addedWhole
+	VMOVUPS (R11)(DX*1), Z28
+	VADDPS  Z28, Z12, Z12
+	CMPQ    R9, $+4
+	JEQ     summed1addedWhole
+	VMOVUPS (R11)(SI*1), Z28
+	VADDPS  Z28, Z16, Z16
+	CMPQ    R9, $+5
+	JEQ     summed1addedWhole
+	VMOVUPS (R11)(R8*1), Z28
+	VADDPS  Z28, Z20, Z20
 
-summed1whole5rectified:
-	VMOVUPS Z20, (AX)(R10*1)
+summed1addedWhole:
+	JMP summed1added
 
-summed1wholestored:
-	MOVQ R8, 24(SP)
-	JMP  tile
-
-summed1ragged:
-	MOVQ      product32_C+0(DI), AX
-	MOVQ      product32_Bias+0(DI), BX
-	MOVQ      product32_Add+0(DI), CX
-	MOVBQZX   product32_ReLU+0(DI), DX
-	MOVQ      product32_CRows+0(DI), SI
-	MOVQ      24(SP), R8
-	MOVQ      product32_CStride+0(DI), R9
-	SHLQ      $0x02, R9
-	MOVQ      8(SP), R11
-	CMPQ      BX, $+0
-	JEQ       summed1raggedrows
-	VMOVUPS.Z (BX), K1, Z24
-
-summed1raggedrows:
-	MOVQ R8, R10
-	ADDQ R9, R8
-	CMPQ SI, $+0
-	JEQ  summed1ragged0placed
-	LEAQ 8(R10), R8
-	MOVQ (R10), R10
-	SHLQ $0x02, R10
-
-summed1ragged0placed:
-	CMPQ   BX, $+0
-	JEQ    summed1ragged0biased
-	VADDPS Z24, Z0, Z0
-
-summed1ragged0biased:
-	CMPQ      CX, $+0
-	JEQ       summed1ragged0added
-	VMOVUPS.Z (CX)(R10*1), K1, Z28
+summed1addedRagged:
+	MOVQ      product32_Bias+0(DI), R11
+	CMPQ      R11, $+0
+	JEQ       summed1addedTailBias
+	VMOVUPS.Z (R11), K1, Z28
 	VADDPS    Z28, Z0, Z0
-
-summed1ragged0added:
-	CMPQ   DX, $+0
-	JEQ    summed1ragged0rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z0, Z28, Z0
-
-summed1ragged0rectified:
-	VMOVUPS Z0, K1, (AX)(R10*1)
-	CMPQ    R11, $+1
-	JEQ     summed1raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1ragged1placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed1ragged1placed:
-	CMPQ   BX, $+0
-	JEQ    summed1ragged1biased
-	VADDPS Z24, Z4, Z4
-
-summed1ragged1biased:
-	CMPQ      CX, $+0
-	JEQ       summed1ragged1added
-	VMOVUPS.Z (CX)(R10*1), K1, Z28
 	VADDPS    Z28, Z4, Z4
-
-summed1ragged1added:
-	CMPQ   DX, $+0
-	JEQ    summed1ragged1rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z4, Z28, Z4
-
-summed1ragged1rectified:
-	VMOVUPS Z4, K1, (AX)(R10*1)
-	CMPQ    R11, $+2
-	JEQ     summed1raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1ragged2placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed1ragged2placed:
-	CMPQ   BX, $+0
-	JEQ    summed1ragged2biased
-	VADDPS Z24, Z8, Z8
-
-summed1ragged2biased:
-	CMPQ      CX, $+0
-	JEQ       summed1ragged2added
-	VMOVUPS.Z (CX)(R10*1), K1, Z28
 	VADDPS    Z28, Z8, Z8
-
-summed1ragged2added:
-	CMPQ   DX, $+0
-	JEQ    summed1ragged2rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z8, Z28, Z8
-
-summed1ragged2rectified:
-	VMOVUPS Z8, K1, (AX)(R10*1)
-	CMPQ    R11, $+3
-	JEQ     summed1raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1ragged3placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed1ragged3placed:
-	CMPQ   BX, $+0
-	JEQ    summed1ragged3biased
-	VADDPS Z24, Z12, Z12
-
-summed1ragged3biased:
-	CMPQ      CX, $+0
-	JEQ       summed1ragged3added
-	VMOVUPS.Z (CX)(R10*1), K1, Z28
 	VADDPS    Z28, Z12, Z12
-
-summed1ragged3added:
-	CMPQ   DX, $+0
-	JEQ    summed1ragged3rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z12, Z28, Z12
-
-summed1ragged3rectified:
-	VMOVUPS Z12, K1, (AX)(R10*1)
-	CMPQ    R11, $+4
-	JEQ     summed1raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1ragged4placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed1ragged4placed:
-	CMPQ   BX, $+0
-	JEQ    summed1ragged4biased
-	VADDPS Z24, Z16, Z16
-
-summed1ragged4biased:
-	CMPQ      CX, $+0
-	JEQ       summed1ragged4added
-	VMOVUPS.Z (CX)(R10*1), K1, Z28
 	VADDPS    Z28, Z16, Z16
-
-summed1ragged4added:
-	CMPQ   DX, $+0
-	JEQ    summed1ragged4rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z16, Z28, Z16
-
-summed1ragged4rectified:
-	VMOVUPS Z16, K1, (AX)(R10*1)
-	CMPQ    R11, $+5
-	JEQ     summed1raggedstored
-	MOVQ    R8, R10
-	ADDQ    R9, R8
-	CMPQ    SI, $+0
-	JEQ     summed1ragged5placed
-	LEAQ    8(R10), R8
-	MOVQ    (R10), R10
-	SHLQ    $0x02, R10
-
-summed1ragged5placed:
-	CMPQ   BX, $+0
-	JEQ    summed1ragged5biased
-	VADDPS Z24, Z20, Z20
-
-summed1ragged5biased:
-	CMPQ      CX, $+0
-	JEQ       summed1ragged5added
-	VMOVUPS.Z (CX)(R10*1), K1, Z28
 	VADDPS    Z28, Z20, Z20
 
-summed1ragged5added:
-	CMPQ   DX, $+0
-	JEQ    summed1ragged5rectified
-	VXORPS X28, X28, X28
-	VMAXPS Z20, Z28, Z20
+summed1addedTailBias:
+	MOVQ      product32_Add+0(DI), R11
+	CMPQ      R11, $+0
+	JEQ       summed1addedTail
+	VMOVUPS.Z (R11)(AX*1), K1, Z28
+	VADDPS    Z28, Z0, Z0
+	CMPQ      R9, $+1
+	JEQ       summed1addedTail
+	VMOVUPS.Z (R11)(BX*1), K1, Z28
+	VADDPS    Z28, Z4, Z4
+	CMPQ      R9, $+2
+	JEQ       summed1addedTail
+	VMOVUPS.Z (R11)(CX*1), K1, Z28
+	VADDPS    Z28, Z8, Z8
+	CMPQ      R9, $+3
+	JEQ       summed1addedTail
+	VMOVUPS.Z (R11)(DX*1), K1, Z28
+	VADDPS    Z28, Z12, Z12
+	CMPQ      R9, $+4
+	JEQ       summed1addedTail
+	VMOVUPS.Z (R11)(SI*1), K1, Z28
+	VADDPS    Z28, Z16, Z16
+	CMPQ      R9, $+5
+	JEQ       summed1addedTail
+	VMOVUPS.Z (R11)(R8*1), K1, Z28
+	VADDPS    Z28, Z20, Z20
 
-summed1ragged5rectified:
-	VMOVUPS Z20, K1, (AX)(R10*1)
+summed1addedTail:
+summed1added:
+	MOVQ         product32_Rectifier+0(DI), R13
+	CMPQ         R13, $+0
+	JEQ          summed1rectified
+	CMPQ         R13, $+3
+	JGE          summed1rectified3
+	VXORPS       X24, X24, X24
+	VMAXPS       Z0, Z24, Z0
+	VMAXPS       Z4, Z24, Z4
+	VMAXPS       Z8, Z24, Z8
+	VMAXPS       Z12, Z24, Z12
+	VMAXPS       Z16, Z24, Z16
+	VMAXPS       Z20, Z24, Z20
+	CMPQ         R13, $+2
+	JNE          summed1rectified
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z0, Z24, Z0
+	VMINPS       Z4, Z24, Z4
+	VMINPS       Z8, Z24, Z8
+	VMINPS       Z12, Z24, Z12
+	VMINPS       Z16, Z24, Z16
+	VMINPS       Z20, Z24, Z20
+	JMP          summed1rectified
 
-summed1raggedstored:
-	MOVQ R8, 24(SP)
-	JMP  tile
+summed1rectified3:
+	CMPQ         R13, $+4
+	JEQ          summed1rectified4
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMULPS       Z24, Z0, Z28
+	VMAXPS       Z0, Z28, Z0
+	VMULPS       Z24, Z4, Z28
+	VMAXPS       Z4, Z28, Z4
+	VMULPS       Z24, Z8, Z28
+	VMAXPS       Z8, Z28, Z8
+	VMULPS       Z24, Z12, Z28
+	VMAXPS       Z12, Z28, Z12
+	VMULPS       Z24, Z16, Z28
+	VMAXPS       Z16, Z28, Z16
+	VMULPS       Z24, Z20, Z28
+	VMAXPS       Z20, Z28, Z20
+	JMP          summed1rectified
+
+summed1rectified4:
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z0, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z0, Z0
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z4, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z4, Z4
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z8, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z8, Z8
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z12, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z12, Z12
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z16, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z16, Z16
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z20, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z20, Z20
+
+summed1rectified:
+	MOVQ    product32_C+0(DI), R11
+	MOVQ    product32_Cols+0(DI), R13
+	CMPQ    R13, $+16
+	JNE     summed1storedRagged
+	VMOVUPS Z0, (R11)(AX*1)
+	CMPQ    R9, $+1
+	JEQ     summed1storedWhole
+	VMOVUPS Z4, (R11)(BX*1)
+	CMPQ    R9, $+2
+	JEQ     summed1storedWhole
+	VMOVUPS Z8, (R11)(CX*1)
+	CMPQ    R9, $+3
+	JEQ     summed1storedWhole
+	VMOVUPS Z12, (R11)(DX*1)
+	CMPQ    R9, $+4
+	JEQ     summed1storedWhole
+	VMOVUPS Z16, (R11)(SI*1)
+	CMPQ    R9, $+5
+	JEQ     summed1storedWhole
+	VMOVUPS Z20, (R11)(R8*1)
+
+summed1storedWhole:
+	JMP summed1stored
+
+summed1storedRagged:
+	VMOVUPS Z0, K1, (R11)(AX*1)
+	CMPQ    R9, $+1
+	JEQ     summed1storedTail
+	VMOVUPS Z4, K1, (R11)(BX*1)
+	CMPQ    R9, $+2
+	JEQ     summed1storedTail
+	VMOVUPS Z8, K1, (R11)(CX*1)
+	CMPQ    R9, $+3
+	JEQ     summed1storedTail
+	VMOVUPS Z12, K1, (R11)(DX*1)
+	CMPQ    R9, $+4
+	JEQ     summed1storedTail
+	VMOVUPS Z16, K1, (R11)(SI*1)
+	CMPQ    R9, $+5
+	JEQ     summed1storedTail
+	VMOVUPS Z20, K1, (R11)(R8*1)
+
+summed1storedTail:
+summed1stored:
+	JMP tile
 
 done:
 	VZEROUPPER
@@ -17811,11 +17315,36 @@ row0col0biased:
 	VADDPS  Z7, Z6, Z6
 
 row0col0added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row0col0rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row0col0rectified
+	CMPQ         AX, $+3
+	JGE          row0col0rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          row0col0rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          row0col0rectified
+
+row0col0rectified3:
+	CMPQ         AX, $+4
+	JEQ          row0col0rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          row0col0rectified
+
+row0col0rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 row0col0rectified:
 	VMOVUPS Z6, (R11)
@@ -17838,11 +17367,36 @@ row0col1biased:
 	VADDPS  Z7, Z6, Z6
 
 row0col1added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row0col1rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row0col1rectified
+	CMPQ         AX, $+3
+	JGE          row0col1rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          row0col1rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          row0col1rectified
+
+row0col1rectified3:
+	CMPQ         AX, $+4
+	JEQ          row0col1rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          row0col1rectified
+
+row0col1rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 row0col1rectified:
 	VMOVUPS Z6, (R11)
@@ -17876,11 +17430,36 @@ row1col0biased:
 	VADDPS  Z7, Z6, Z6
 
 row1col0added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row1col0rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row1col0rectified
+	CMPQ         AX, $+3
+	JGE          row1col0rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          row1col0rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          row1col0rectified
+
+row1col0rectified3:
+	CMPQ         AX, $+4
+	JEQ          row1col0rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          row1col0rectified
+
+row1col0rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 row1col0rectified:
 	VMOVUPS Z6, (R11)
@@ -17903,11 +17482,36 @@ row1col1biased:
 	VADDPS  Z7, Z6, Z6
 
 row1col1added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row1col1rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row1col1rectified
+	CMPQ         AX, $+3
+	JGE          row1col1rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          row1col1rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          row1col1rectified
+
+row1col1rectified3:
+	CMPQ         AX, $+4
+	JEQ          row1col1rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          row1col1rectified
+
+row1col1rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 row1col1rectified:
 	VMOVUPS Z6, (R11)
@@ -18026,11 +17630,36 @@ row0Tailcol0biased:
 	VADDPS    Z7, Z6, Z6
 
 row0Tailcol0added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row0Tailcol0rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row0Tailcol0rectified
+	CMPQ         AX, $+3
+	JGE          row0Tailcol0rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          row0Tailcol0rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          row0Tailcol0rectified
+
+row0Tailcol0rectified3:
+	CMPQ         AX, $+4
+	JEQ          row0Tailcol0rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          row0Tailcol0rectified
+
+row0Tailcol0rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 row0Tailcol0rectified:
 	VMOVUPS   Z6, K1, (R11)
@@ -18053,11 +17682,36 @@ row0Tailcol1biased:
 	VADDPS    Z7, Z6, Z6
 
 row0Tailcol1added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row0Tailcol1rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row0Tailcol1rectified
+	CMPQ         AX, $+3
+	JGE          row0Tailcol1rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          row0Tailcol1rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          row0Tailcol1rectified
+
+row0Tailcol1rectified3:
+	CMPQ         AX, $+4
+	JEQ          row0Tailcol1rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          row0Tailcol1rectified
+
+row0Tailcol1rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 row0Tailcol1rectified:
 	VMOVUPS Z6, K1, (R11)
@@ -18091,11 +17745,36 @@ row1Tailcol0biased:
 	VADDPS    Z7, Z6, Z6
 
 row1Tailcol0added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row1Tailcol0rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row1Tailcol0rectified
+	CMPQ         AX, $+3
+	JGE          row1Tailcol0rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          row1Tailcol0rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          row1Tailcol0rectified
+
+row1Tailcol0rectified3:
+	CMPQ         AX, $+4
+	JEQ          row1Tailcol0rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          row1Tailcol0rectified
+
+row1Tailcol0rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 row1Tailcol0rectified:
 	VMOVUPS   Z6, K1, (R11)
@@ -18118,11 +17797,36 @@ row1Tailcol1biased:
 	VADDPS    Z7, Z6, Z6
 
 row1Tailcol1added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row1Tailcol1rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row1Tailcol1rectified
+	CMPQ         AX, $+3
+	JGE          row1Tailcol1rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          row1Tailcol1rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          row1Tailcol1rectified
+
+row1Tailcol1rectified3:
+	CMPQ         AX, $+4
+	JEQ          row1Tailcol1rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          row1Tailcol1rectified
+
+row1Tailcol1rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 row1Tailcol1rectified:
 	VMOVUPS Z6, K1, (R11)
@@ -19682,11 +19386,36 @@ row0col0biased:
 	VADDPS  Z7, Z6, Z6
 
 row0col0added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row0col0rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row0col0rectified
+	CMPQ         AX, $+3
+	JGE          row0col0rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          row0col0rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          row0col0rectified
+
+row0col0rectified3:
+	CMPQ         AX, $+4
+	JEQ          row0col0rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          row0col0rectified
+
+row0col0rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 row0col0rectified:
 	VMOVUPS      Z6, (R11)
@@ -19710,11 +19439,36 @@ row0col1biased:
 	VADDPS  Z7, Z6, Z6
 
 row0col1added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row0col1rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row0col1rectified
+	CMPQ         AX, $+3
+	JGE          row0col1rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          row0col1rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          row0col1rectified
+
+row0col1rectified3:
+	CMPQ         AX, $+4
+	JEQ          row0col1rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          row0col1rectified
+
+row0col1rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 row0col1rectified:
 	VMOVUPS     Z6, (R11)
@@ -19738,11 +19492,36 @@ row0col2biased:
 	VADDPS  Z7, Z6, Z6
 
 row0col2added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row0col2rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row0col2rectified
+	CMPQ         AX, $+3
+	JGE          row0col2rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          row0col2rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          row0col2rectified
+
+row0col2rectified3:
+	CMPQ         AX, $+4
+	JEQ          row0col2rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          row0col2rectified
+
+row0col2rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 row0col2rectified:
 	VMOVUPS      Z6, (R11)
@@ -19767,11 +19546,36 @@ row0col3biased:
 	VADDPS  Z7, Z6, Z6
 
 row0col3added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row0col3rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row0col3rectified
+	CMPQ         AX, $+3
+	JGE          row0col3rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          row0col3rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          row0col3rectified
+
+row0col3rectified3:
+	CMPQ         AX, $+4
+	JEQ          row0col3rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          row0col3rectified
+
+row0col3rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 row0col3rectified:
 	VMOVUPS Z6, (R11)
@@ -19809,11 +19613,36 @@ row1col0biased:
 	VADDPS  Z7, Z6, Z6
 
 row1col0added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row1col0rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row1col0rectified
+	CMPQ         AX, $+3
+	JGE          row1col0rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          row1col0rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          row1col0rectified
+
+row1col0rectified3:
+	CMPQ         AX, $+4
+	JEQ          row1col0rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          row1col0rectified
+
+row1col0rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 row1col0rectified:
 	VMOVUPS      Z6, (R11)
@@ -19837,11 +19666,36 @@ row1col1biased:
 	VADDPS  Z7, Z6, Z6
 
 row1col1added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row1col1rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row1col1rectified
+	CMPQ         AX, $+3
+	JGE          row1col1rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          row1col1rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          row1col1rectified
+
+row1col1rectified3:
+	CMPQ         AX, $+4
+	JEQ          row1col1rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          row1col1rectified
+
+row1col1rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 row1col1rectified:
 	VMOVUPS     Z6, (R11)
@@ -19865,11 +19719,36 @@ row1col2biased:
 	VADDPS  Z7, Z6, Z6
 
 row1col2added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row1col2rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row1col2rectified
+	CMPQ         AX, $+3
+	JGE          row1col2rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          row1col2rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          row1col2rectified
+
+row1col2rectified3:
+	CMPQ         AX, $+4
+	JEQ          row1col2rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          row1col2rectified
+
+row1col2rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 row1col2rectified:
 	VMOVUPS      Z6, (R11)
@@ -19894,11 +19773,36 @@ row1col3biased:
 	VADDPS  Z7, Z6, Z6
 
 row1col3added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row1col3rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row1col3rectified
+	CMPQ         AX, $+3
+	JGE          row1col3rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          row1col3rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          row1col3rectified
+
+row1col3rectified3:
+	CMPQ         AX, $+4
+	JEQ          row1col3rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          row1col3rectified
+
+row1col3rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 row1col3rectified:
 	VMOVUPS Z6, (R11)
@@ -19936,11 +19840,36 @@ row2col0biased:
 	VADDPS  Z7, Z6, Z6
 
 row2col0added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row2col0rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row2col0rectified
+	CMPQ         AX, $+3
+	JGE          row2col0rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          row2col0rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          row2col0rectified
+
+row2col0rectified3:
+	CMPQ         AX, $+4
+	JEQ          row2col0rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          row2col0rectified
+
+row2col0rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 row2col0rectified:
 	VMOVUPS      Z6, (R11)
@@ -19964,11 +19893,36 @@ row2col1biased:
 	VADDPS  Z7, Z6, Z6
 
 row2col1added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row2col1rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row2col1rectified
+	CMPQ         AX, $+3
+	JGE          row2col1rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          row2col1rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          row2col1rectified
+
+row2col1rectified3:
+	CMPQ         AX, $+4
+	JEQ          row2col1rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          row2col1rectified
+
+row2col1rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 row2col1rectified:
 	VMOVUPS     Z6, (R11)
@@ -19992,11 +19946,36 @@ row2col2biased:
 	VADDPS  Z7, Z6, Z6
 
 row2col2added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row2col2rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row2col2rectified
+	CMPQ         AX, $+3
+	JGE          row2col2rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          row2col2rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          row2col2rectified
+
+row2col2rectified3:
+	CMPQ         AX, $+4
+	JEQ          row2col2rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          row2col2rectified
+
+row2col2rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 row2col2rectified:
 	VMOVUPS      Z6, (R11)
@@ -20021,11 +20000,36 @@ row2col3biased:
 	VADDPS  Z7, Z6, Z6
 
 row2col3added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row2col3rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row2col3rectified
+	CMPQ         AX, $+3
+	JGE          row2col3rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          row2col3rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          row2col3rectified
+
+row2col3rectified3:
+	CMPQ         AX, $+4
+	JEQ          row2col3rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          row2col3rectified
+
+row2col3rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 row2col3rectified:
 	VMOVUPS Z6, (R11)
@@ -20063,11 +20067,36 @@ row3col0biased:
 	VADDPS  Z7, Z6, Z6
 
 row3col0added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row3col0rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row3col0rectified
+	CMPQ         AX, $+3
+	JGE          row3col0rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          row3col0rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          row3col0rectified
+
+row3col0rectified3:
+	CMPQ         AX, $+4
+	JEQ          row3col0rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          row3col0rectified
+
+row3col0rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 row3col0rectified:
 	VMOVUPS      Z6, (R11)
@@ -20091,11 +20120,36 @@ row3col1biased:
 	VADDPS  Z7, Z6, Z6
 
 row3col1added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row3col1rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row3col1rectified
+	CMPQ         AX, $+3
+	JGE          row3col1rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          row3col1rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          row3col1rectified
+
+row3col1rectified3:
+	CMPQ         AX, $+4
+	JEQ          row3col1rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          row3col1rectified
+
+row3col1rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 row3col1rectified:
 	VMOVUPS     Z6, (R11)
@@ -20119,11 +20173,36 @@ row3col2biased:
 	VADDPS  Z7, Z6, Z6
 
 row3col2added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row3col2rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row3col2rectified
+	CMPQ         AX, $+3
+	JGE          row3col2rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          row3col2rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          row3col2rectified
+
+row3col2rectified3:
+	CMPQ         AX, $+4
+	JEQ          row3col2rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          row3col2rectified
+
+row3col2rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 row3col2rectified:
 	VMOVUPS      Z6, (R11)
@@ -20148,11 +20227,36 @@ row3col3biased:
 	VADDPS  Z7, Z6, Z6
 
 row3col3added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row3col3rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row3col3rectified
+	CMPQ         AX, $+3
+	JGE          row3col3rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          row3col3rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          row3col3rectified
+
+row3col3rectified3:
+	CMPQ         AX, $+4
+	JEQ          row3col3rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          row3col3rectified
+
+row3col3rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 row3col3rectified:
 	VMOVUPS Z6, (R11)
@@ -20419,11 +20523,36 @@ row0Tailcol0biased:
 	VADDPS    Z7, Z6, Z6
 
 row0Tailcol0added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row0Tailcol0rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row0Tailcol0rectified
+	CMPQ         AX, $+3
+	JGE          row0Tailcol0rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          row0Tailcol0rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          row0Tailcol0rectified
+
+row0Tailcol0rectified3:
+	CMPQ         AX, $+4
+	JEQ          row0Tailcol0rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          row0Tailcol0rectified
+
+row0Tailcol0rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 row0Tailcol0rectified:
 	VMOVUPS      Z6, K1, (R11)
@@ -20447,11 +20576,36 @@ row0Tailcol1biased:
 	VADDPS    Z7, Z6, Z6
 
 row0Tailcol1added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row0Tailcol1rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row0Tailcol1rectified
+	CMPQ         AX, $+3
+	JGE          row0Tailcol1rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          row0Tailcol1rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          row0Tailcol1rectified
+
+row0Tailcol1rectified3:
+	CMPQ         AX, $+4
+	JEQ          row0Tailcol1rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          row0Tailcol1rectified
+
+row0Tailcol1rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 row0Tailcol1rectified:
 	VMOVUPS     Z6, K1, (R11)
@@ -20475,11 +20629,36 @@ row0Tailcol2biased:
 	VADDPS    Z7, Z6, Z6
 
 row0Tailcol2added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row0Tailcol2rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row0Tailcol2rectified
+	CMPQ         AX, $+3
+	JGE          row0Tailcol2rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          row0Tailcol2rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          row0Tailcol2rectified
+
+row0Tailcol2rectified3:
+	CMPQ         AX, $+4
+	JEQ          row0Tailcol2rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          row0Tailcol2rectified
+
+row0Tailcol2rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 row0Tailcol2rectified:
 	VMOVUPS      Z6, K1, (R11)
@@ -20504,11 +20683,36 @@ row0Tailcol3biased:
 	VADDPS    Z7, Z6, Z6
 
 row0Tailcol3added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row0Tailcol3rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row0Tailcol3rectified
+	CMPQ         AX, $+3
+	JGE          row0Tailcol3rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          row0Tailcol3rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          row0Tailcol3rectified
+
+row0Tailcol3rectified3:
+	CMPQ         AX, $+4
+	JEQ          row0Tailcol3rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          row0Tailcol3rectified
+
+row0Tailcol3rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 row0Tailcol3rectified:
 	VMOVUPS Z6, K1, (R11)
@@ -20546,11 +20750,36 @@ row1Tailcol0biased:
 	VADDPS    Z7, Z6, Z6
 
 row1Tailcol0added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row1Tailcol0rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row1Tailcol0rectified
+	CMPQ         AX, $+3
+	JGE          row1Tailcol0rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          row1Tailcol0rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          row1Tailcol0rectified
+
+row1Tailcol0rectified3:
+	CMPQ         AX, $+4
+	JEQ          row1Tailcol0rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          row1Tailcol0rectified
+
+row1Tailcol0rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 row1Tailcol0rectified:
 	VMOVUPS      Z6, K1, (R11)
@@ -20574,11 +20803,36 @@ row1Tailcol1biased:
 	VADDPS    Z7, Z6, Z6
 
 row1Tailcol1added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row1Tailcol1rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row1Tailcol1rectified
+	CMPQ         AX, $+3
+	JGE          row1Tailcol1rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          row1Tailcol1rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          row1Tailcol1rectified
+
+row1Tailcol1rectified3:
+	CMPQ         AX, $+4
+	JEQ          row1Tailcol1rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          row1Tailcol1rectified
+
+row1Tailcol1rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 row1Tailcol1rectified:
 	VMOVUPS     Z6, K1, (R11)
@@ -20602,11 +20856,36 @@ row1Tailcol2biased:
 	VADDPS    Z7, Z6, Z6
 
 row1Tailcol2added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row1Tailcol2rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row1Tailcol2rectified
+	CMPQ         AX, $+3
+	JGE          row1Tailcol2rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          row1Tailcol2rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          row1Tailcol2rectified
+
+row1Tailcol2rectified3:
+	CMPQ         AX, $+4
+	JEQ          row1Tailcol2rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          row1Tailcol2rectified
+
+row1Tailcol2rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 row1Tailcol2rectified:
 	VMOVUPS      Z6, K1, (R11)
@@ -20631,11 +20910,36 @@ row1Tailcol3biased:
 	VADDPS    Z7, Z6, Z6
 
 row1Tailcol3added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row1Tailcol3rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row1Tailcol3rectified
+	CMPQ         AX, $+3
+	JGE          row1Tailcol3rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          row1Tailcol3rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          row1Tailcol3rectified
+
+row1Tailcol3rectified3:
+	CMPQ         AX, $+4
+	JEQ          row1Tailcol3rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          row1Tailcol3rectified
+
+row1Tailcol3rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 row1Tailcol3rectified:
 	VMOVUPS Z6, K1, (R11)
@@ -20673,11 +20977,36 @@ row2Tailcol0biased:
 	VADDPS    Z7, Z6, Z6
 
 row2Tailcol0added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row2Tailcol0rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row2Tailcol0rectified
+	CMPQ         AX, $+3
+	JGE          row2Tailcol0rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          row2Tailcol0rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          row2Tailcol0rectified
+
+row2Tailcol0rectified3:
+	CMPQ         AX, $+4
+	JEQ          row2Tailcol0rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          row2Tailcol0rectified
+
+row2Tailcol0rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 row2Tailcol0rectified:
 	VMOVUPS      Z6, K1, (R11)
@@ -20701,11 +21030,36 @@ row2Tailcol1biased:
 	VADDPS    Z7, Z6, Z6
 
 row2Tailcol1added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row2Tailcol1rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row2Tailcol1rectified
+	CMPQ         AX, $+3
+	JGE          row2Tailcol1rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          row2Tailcol1rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          row2Tailcol1rectified
+
+row2Tailcol1rectified3:
+	CMPQ         AX, $+4
+	JEQ          row2Tailcol1rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          row2Tailcol1rectified
+
+row2Tailcol1rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 row2Tailcol1rectified:
 	VMOVUPS     Z6, K1, (R11)
@@ -20729,11 +21083,36 @@ row2Tailcol2biased:
 	VADDPS    Z7, Z6, Z6
 
 row2Tailcol2added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row2Tailcol2rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row2Tailcol2rectified
+	CMPQ         AX, $+3
+	JGE          row2Tailcol2rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          row2Tailcol2rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          row2Tailcol2rectified
+
+row2Tailcol2rectified3:
+	CMPQ         AX, $+4
+	JEQ          row2Tailcol2rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          row2Tailcol2rectified
+
+row2Tailcol2rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 row2Tailcol2rectified:
 	VMOVUPS      Z6, K1, (R11)
@@ -20758,11 +21137,36 @@ row2Tailcol3biased:
 	VADDPS    Z7, Z6, Z6
 
 row2Tailcol3added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row2Tailcol3rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row2Tailcol3rectified
+	CMPQ         AX, $+3
+	JGE          row2Tailcol3rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          row2Tailcol3rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          row2Tailcol3rectified
+
+row2Tailcol3rectified3:
+	CMPQ         AX, $+4
+	JEQ          row2Tailcol3rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          row2Tailcol3rectified
+
+row2Tailcol3rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 row2Tailcol3rectified:
 	VMOVUPS Z6, K1, (R11)
@@ -20800,11 +21204,36 @@ row3Tailcol0biased:
 	VADDPS    Z7, Z6, Z6
 
 row3Tailcol0added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row3Tailcol0rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row3Tailcol0rectified
+	CMPQ         AX, $+3
+	JGE          row3Tailcol0rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          row3Tailcol0rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          row3Tailcol0rectified
+
+row3Tailcol0rectified3:
+	CMPQ         AX, $+4
+	JEQ          row3Tailcol0rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          row3Tailcol0rectified
+
+row3Tailcol0rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 row3Tailcol0rectified:
 	VMOVUPS      Z6, K1, (R11)
@@ -20828,11 +21257,36 @@ row3Tailcol1biased:
 	VADDPS    Z7, Z6, Z6
 
 row3Tailcol1added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row3Tailcol1rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row3Tailcol1rectified
+	CMPQ         AX, $+3
+	JGE          row3Tailcol1rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          row3Tailcol1rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          row3Tailcol1rectified
+
+row3Tailcol1rectified3:
+	CMPQ         AX, $+4
+	JEQ          row3Tailcol1rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          row3Tailcol1rectified
+
+row3Tailcol1rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 row3Tailcol1rectified:
 	VMOVUPS     Z6, K1, (R11)
@@ -20856,11 +21310,36 @@ row3Tailcol2biased:
 	VADDPS    Z7, Z6, Z6
 
 row3Tailcol2added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row3Tailcol2rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row3Tailcol2rectified
+	CMPQ         AX, $+3
+	JGE          row3Tailcol2rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          row3Tailcol2rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          row3Tailcol2rectified
+
+row3Tailcol2rectified3:
+	CMPQ         AX, $+4
+	JEQ          row3Tailcol2rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          row3Tailcol2rectified
+
+row3Tailcol2rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 row3Tailcol2rectified:
 	VMOVUPS      Z6, K1, (R11)
@@ -20885,11 +21364,36 @@ row3Tailcol3biased:
 	VADDPS    Z7, Z6, Z6
 
 row3Tailcol3added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row3Tailcol3rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row3Tailcol3rectified
+	CMPQ         AX, $+3
+	JGE          row3Tailcol3rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          row3Tailcol3rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          row3Tailcol3rectified
+
+row3Tailcol3rectified3:
+	CMPQ         AX, $+4
+	JEQ          row3Tailcol3rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          row3Tailcol3rectified
+
+row3Tailcol3rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 row3Tailcol3rectified:
 	VMOVUPS Z6, K1, (R11)
@@ -22322,11 +22826,36 @@ row0col0biased:
 	VADDPS  Z7, Z6, Z6
 
 row0col0added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row0col0rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row0col0rectified
+	CMPQ         AX, $+3
+	JGE          row0col0rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          row0col0rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          row0col0rectified
+
+row0col0rectified3:
+	CMPQ         AX, $+4
+	JEQ          row0col0rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          row0col0rectified
+
+row0col0rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 row0col0rectified:
 	VMOVUPS      Z6, (R11)
@@ -22351,11 +22880,36 @@ row0col1biased:
 	VADDPS  Z7, Z6, Z6
 
 row0col1added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row0col1rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row0col1rectified
+	CMPQ         AX, $+3
+	JGE          row0col1rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          row0col1rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          row0col1rectified
+
+row0col1rectified3:
+	CMPQ         AX, $+4
+	JEQ          row0col1rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          row0col1rectified
+
+row0col1rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 row0col1rectified:
 	VMOVUPS Z6, (R11)
@@ -22393,11 +22947,36 @@ row1col0biased:
 	VADDPS  Z7, Z6, Z6
 
 row1col0added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row1col0rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row1col0rectified
+	CMPQ         AX, $+3
+	JGE          row1col0rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          row1col0rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          row1col0rectified
+
+row1col0rectified3:
+	CMPQ         AX, $+4
+	JEQ          row1col0rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          row1col0rectified
+
+row1col0rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 row1col0rectified:
 	VMOVUPS      Z6, (R11)
@@ -22422,11 +23001,36 @@ row1col1biased:
 	VADDPS  Z7, Z6, Z6
 
 row1col1added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row1col1rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row1col1rectified
+	CMPQ         AX, $+3
+	JGE          row1col1rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          row1col1rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          row1col1rectified
+
+row1col1rectified3:
+	CMPQ         AX, $+4
+	JEQ          row1col1rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          row1col1rectified
+
+row1col1rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 row1col1rectified:
 	VMOVUPS Z6, (R11)
@@ -22633,11 +23237,36 @@ row0Tailcol0biased:
 	VADDPS    Z7, Z6, Z6
 
 row0Tailcol0added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row0Tailcol0rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row0Tailcol0rectified
+	CMPQ         AX, $+3
+	JGE          row0Tailcol0rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          row0Tailcol0rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          row0Tailcol0rectified
+
+row0Tailcol0rectified3:
+	CMPQ         AX, $+4
+	JEQ          row0Tailcol0rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          row0Tailcol0rectified
+
+row0Tailcol0rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 row0Tailcol0rectified:
 	VMOVUPS      Z6, K1, (R11)
@@ -22662,11 +23291,36 @@ row0Tailcol1biased:
 	VADDPS    Z7, Z6, Z6
 
 row0Tailcol1added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row0Tailcol1rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row0Tailcol1rectified
+	CMPQ         AX, $+3
+	JGE          row0Tailcol1rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          row0Tailcol1rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          row0Tailcol1rectified
+
+row0Tailcol1rectified3:
+	CMPQ         AX, $+4
+	JEQ          row0Tailcol1rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          row0Tailcol1rectified
+
+row0Tailcol1rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 row0Tailcol1rectified:
 	VMOVUPS Z6, K1, (R11)
@@ -22704,11 +23358,36 @@ row1Tailcol0biased:
 	VADDPS    Z7, Z6, Z6
 
 row1Tailcol0added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row1Tailcol0rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row1Tailcol0rectified
+	CMPQ         AX, $+3
+	JGE          row1Tailcol0rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          row1Tailcol0rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          row1Tailcol0rectified
+
+row1Tailcol0rectified3:
+	CMPQ         AX, $+4
+	JEQ          row1Tailcol0rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          row1Tailcol0rectified
+
+row1Tailcol0rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 row1Tailcol0rectified:
 	VMOVUPS      Z6, K1, (R11)
@@ -22733,11 +23412,36 @@ row1Tailcol1biased:
 	VADDPS    Z7, Z6, Z6
 
 row1Tailcol1added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     row1Tailcol1rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          row1Tailcol1rectified
+	CMPQ         AX, $+3
+	JGE          row1Tailcol1rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          row1Tailcol1rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          row1Tailcol1rectified
+
+row1Tailcol1rectified3:
+	CMPQ         AX, $+4
+	JEQ          row1Tailcol1rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          row1Tailcol1rectified
+
+row1Tailcol1rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 row1Tailcol1rectified:
 	VMOVUPS Z6, K1, (R11)
@@ -23814,11 +24518,36 @@ storedcol0biased:
 	VADDPS  Z7, Z6, Z6
 
 storedcol0added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     storedcol0rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          storedcol0rectified
+	CMPQ         AX, $+3
+	JGE          storedcol0rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          storedcol0rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          storedcol0rectified
+
+storedcol0rectified3:
+	CMPQ         AX, $+4
+	JEQ          storedcol0rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          storedcol0rectified
+
+storedcol0rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 storedcol0rectified:
 	VMOVUPS      Z6, (R11)
@@ -23842,11 +24571,36 @@ storedcol1biased:
 	VADDPS  Z7, Z6, Z6
 
 storedcol1added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     storedcol1rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          storedcol1rectified
+	CMPQ         AX, $+3
+	JGE          storedcol1rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          storedcol1rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          storedcol1rectified
+
+storedcol1rectified3:
+	CMPQ         AX, $+4
+	JEQ          storedcol1rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          storedcol1rectified
+
+storedcol1rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 storedcol1rectified:
 	VMOVUPS     Z6, (R11)
@@ -23870,11 +24624,36 @@ storedcol2biased:
 	VADDPS  Z7, Z6, Z6
 
 storedcol2added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     storedcol2rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          storedcol2rectified
+	CMPQ         AX, $+3
+	JGE          storedcol2rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          storedcol2rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          storedcol2rectified
+
+storedcol2rectified3:
+	CMPQ         AX, $+4
+	JEQ          storedcol2rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          storedcol2rectified
+
+storedcol2rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 storedcol2rectified:
 	VMOVUPS      Z6, (R11)
@@ -23899,11 +24678,36 @@ storedcol3biased:
 	VADDPS  Z7, Z6, Z6
 
 storedcol3added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     storedcol3rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          storedcol3rectified
+	CMPQ         AX, $+3
+	JGE          storedcol3rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          storedcol3rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          storedcol3rectified
+
+storedcol3rectified3:
+	CMPQ         AX, $+4
+	JEQ          storedcol3rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          storedcol3rectified
+
+storedcol3rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 storedcol3rectified:
 	VMOVUPS Z6, (R11)
@@ -23954,11 +24758,36 @@ storedTailcol0biased:
 	VADDPS    Z7, Z6, Z6
 
 storedTailcol0added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     storedTailcol0rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          storedTailcol0rectified
+	CMPQ         AX, $+3
+	JGE          storedTailcol0rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          storedTailcol0rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          storedTailcol0rectified
+
+storedTailcol0rectified3:
+	CMPQ         AX, $+4
+	JEQ          storedTailcol0rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          storedTailcol0rectified
+
+storedTailcol0rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 storedTailcol0rectified:
 	VMOVUPS      Z6, K1, (R11)
@@ -23982,11 +24811,36 @@ storedTailcol1biased:
 	VADDPS    Z7, Z6, Z6
 
 storedTailcol1added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     storedTailcol1rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          storedTailcol1rectified
+	CMPQ         AX, $+3
+	JGE          storedTailcol1rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          storedTailcol1rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          storedTailcol1rectified
+
+storedTailcol1rectified3:
+	CMPQ         AX, $+4
+	JEQ          storedTailcol1rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          storedTailcol1rectified
+
+storedTailcol1rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 storedTailcol1rectified:
 	VMOVUPS     Z6, K1, (R11)
@@ -24010,11 +24864,36 @@ storedTailcol2biased:
 	VADDPS    Z7, Z6, Z6
 
 storedTailcol2added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     storedTailcol2rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          storedTailcol2rectified
+	CMPQ         AX, $+3
+	JGE          storedTailcol2rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          storedTailcol2rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          storedTailcol2rectified
+
+storedTailcol2rectified3:
+	CMPQ         AX, $+4
+	JEQ          storedTailcol2rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          storedTailcol2rectified
+
+storedTailcol2rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 storedTailcol2rectified:
 	VMOVUPS      Z6, K1, (R11)
@@ -24039,11 +24918,36 @@ storedTailcol3biased:
 	VADDPS    Z7, Z6, Z6
 
 storedTailcol3added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     storedTailcol3rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          storedTailcol3rectified
+	CMPQ         AX, $+3
+	JGE          storedTailcol3rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          storedTailcol3rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          storedTailcol3rectified
+
+storedTailcol3rectified3:
+	CMPQ         AX, $+4
+	JEQ          storedTailcol3rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          storedTailcol3rectified
+
+storedTailcol3rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 storedTailcol3rectified:
 	VMOVUPS Z6, K1, (R11)
@@ -24439,11 +25343,36 @@ storedcol0biased:
 	VADDPS  Z7, Z6, Z6
 
 storedcol0added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     storedcol0rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          storedcol0rectified
+	CMPQ         AX, $+3
+	JGE          storedcol0rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          storedcol0rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          storedcol0rectified
+
+storedcol0rectified3:
+	CMPQ         AX, $+4
+	JEQ          storedcol0rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          storedcol0rectified
+
+storedcol0rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 storedcol0rectified:
 	VMOVUPS      Z6, (R11)
@@ -24468,11 +25397,36 @@ storedcol1biased:
 	VADDPS  Z7, Z6, Z6
 
 storedcol1added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     storedcol1rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          storedcol1rectified
+	CMPQ         AX, $+3
+	JGE          storedcol1rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          storedcol1rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          storedcol1rectified
+
+storedcol1rectified3:
+	CMPQ         AX, $+4
+	JEQ          storedcol1rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          storedcol1rectified
+
+storedcol1rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 storedcol1rectified:
 	VMOVUPS Z6, (R11)
@@ -24523,11 +25477,36 @@ storedTailcol0biased:
 	VADDPS    Z7, Z6, Z6
 
 storedTailcol0added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     storedTailcol0rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          storedTailcol0rectified
+	CMPQ         AX, $+3
+	JGE          storedTailcol0rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          storedTailcol0rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          storedTailcol0rectified
+
+storedTailcol0rectified3:
+	CMPQ         AX, $+4
+	JEQ          storedTailcol0rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          storedTailcol0rectified
+
+storedTailcol0rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 storedTailcol0rectified:
 	VMOVUPS      Z6, K1, (R11)
@@ -24552,11 +25531,36 @@ storedTailcol1biased:
 	VADDPS    Z7, Z6, Z6
 
 storedTailcol1added:
-	MOVBQZX tiles32_ReLU+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     storedTailcol1rectified
-	VXORPS  X7, X7, X7
-	VMAXPS  Z6, Z7, Z6
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          storedTailcol1rectified
+	CMPQ         AX, $+3
+	JGE          storedTailcol1rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          storedTailcol1rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          storedTailcol1rectified
+
+storedTailcol1rectified3:
+	CMPQ         AX, $+4
+	JEQ          storedTailcol1rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          storedTailcol1rectified
+
+storedTailcol1rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
 
 storedTailcol1rectified:
 	VMOVUPS Z6, K1, (R11)

@@ -62,76 +62,76 @@ fetch:
 fetched:
 	MOVD (product32_A+0)(R14), R9
 	MOVD 32(RSP), R7
-	MOVD (product32_ARows+0)(R14), R11
-	CMP $0, R11
-	BEQ strided
+	MOVD (product32_ARows+0)(R14), R8
+	CMP $0, R8
+	BEQ pointedStrided
 	MOVD 0(R7), R1
 	LSL $2, R1
-	ADD R9, R1
 	ADD $8, R7
+	ADD R9, R1
 	CMP $1, R12
 	BEQ pointed
 	MOVD 0(R7), R2
 	LSL $2, R2
-	ADD R9, R2
 	ADD $8, R7
+	ADD R9, R2
 	CMP $2, R12
 	BEQ pointed
 	MOVD 0(R7), R3
 	LSL $2, R3
-	ADD R9, R3
 	ADD $8, R7
+	ADD R9, R3
 	CMP $3, R12
 	BEQ pointed
 	MOVD 0(R7), R4
 	LSL $2, R4
-	ADD R9, R4
 	ADD $8, R7
+	ADD R9, R4
 	CMP $4, R12
 	BEQ pointed
 	MOVD 0(R7), R5
 	LSL $2, R5
-	ADD R9, R5
 	ADD $8, R7
+	ADD R9, R5
 	CMP $5, R12
 	BEQ pointed
 	MOVD 0(R7), R6
 	LSL $2, R6
-	ADD R9, R6
 	ADD $8, R7
+	ADD R9, R6
 	B pointed
 
-strided:
+pointedStrided:
 	MOVD (product32_AStride+0)(R14), R8
 	LSL $2, R8
-	ADD R7, R9, R0
-	MOVD $0(R0), R1
+	MOVD R7, R1
 	ADD R8, R7
+	ADD R9, R1
 	CMP $1, R12
 	BEQ pointed
-	ADD R7, R9, R0
-	MOVD $0(R0), R2
+	MOVD R7, R2
 	ADD R8, R7
+	ADD R9, R2
 	CMP $2, R12
 	BEQ pointed
-	ADD R7, R9, R0
-	MOVD $0(R0), R3
+	MOVD R7, R3
 	ADD R8, R7
+	ADD R9, R3
 	CMP $3, R12
 	BEQ pointed
-	ADD R7, R9, R0
-	MOVD $0(R0), R4
+	MOVD R7, R4
 	ADD R8, R7
+	ADD R9, R4
 	CMP $4, R12
 	BEQ pointed
-	ADD R7, R9, R0
-	MOVD $0(R0), R5
+	MOVD R7, R5
 	ADD R8, R7
+	ADD R9, R5
 	CMP $5, R12
 	BEQ pointed
-	ADD R7, R9, R0
-	MOVD $0(R0), R6
+	MOVD R7, R6
 	ADD R8, R7
+	ADD R9, R6
 
 pointed:
 	MOVD R7, 32(RSP)
@@ -1210,399 +1210,252 @@ tile6x4ran:
 	B summed4
 
 summed4:
+	MOVD 24(RSP), R7
+	MOVD 40(RSP), R8
+	MOVD (product32_CRows+0)(R14), R9
+	CMP $0, R9
+	BEQ summed4locatedStrided
+	MOVD 0(R8), R1
+	LSL $2, R1
+	ADD $8, R8
+	CMP $1, R7
+	BEQ summed4located
+	MOVD 0(R8), R2
+	LSL $2, R2
+	ADD $8, R8
+	CMP $2, R7
+	BEQ summed4located
+	MOVD 0(R8), R3
+	LSL $2, R3
+	ADD $8, R8
+	CMP $3, R7
+	BEQ summed4located
+	MOVD 0(R8), R4
+	LSL $2, R4
+	ADD $8, R8
+	CMP $4, R7
+	BEQ summed4located
+	MOVD 0(R8), R5
+	LSL $2, R5
+	ADD $8, R8
+	CMP $5, R7
+	BEQ summed4located
+	MOVD 0(R8), R6
+	LSL $2, R6
+	ADD $8, R8
+	B summed4located
+
+summed4locatedStrided:
+	MOVD (product32_CStride+0)(R14), R9
+	LSL $2, R9
+	MOVD R8, R1
+	ADD R9, R8
+	CMP $1, R7
+	BEQ summed4located
+	MOVD R8, R2
+	ADD R9, R8
+	CMP $2, R7
+	BEQ summed4located
+	MOVD R8, R3
+	ADD R9, R8
+	CMP $3, R7
+	BEQ summed4located
+	MOVD R8, R4
+	ADD R9, R8
+	CMP $4, R7
+	BEQ summed4located
+	MOVD R8, R5
+	ADD R9, R8
+	CMP $5, R7
+	BEQ summed4located
+	MOVD R8, R6
+	ADD R9, R8
+
+summed4located:
+	MOVD R8, 40(RSP)
 	MOVD (product32_Cols+0)(R14), R11
 	CMP $16, R11
-	BNE summed4ragged
-	MOVD (product32_C+0)(R14), R1
-	MOVD (product32_Bias+0)(R14), R2
-	MOVD (product32_Add+0)(R14), R3
-	MOVBU (product32_ReLU+0)(R14), R4
-	MOVD (product32_CRows+0)(R14), R5
-	MOVD 40(RSP), R6
-	MOVD (product32_CStride+0)(R14), R7
-	LSL $2, R7
-	MOVD 24(RSP), R9
-	CMP $0, R2
-	BEQ summed4wholerows
-	FMOVQ 0(R2), F24
-	FMOVQ 16(R2), F25
-	FMOVQ 32(R2), F26
-	FMOVQ 48(R2), F27
+	BNE summed4addedRagged
+	MOVD (product32_Bias+0)(R14), R9
+	CMP $0, R9
+	BEQ summed4addedWholeBias
+	FMOVQ 0(R9), F28
+	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
+	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
+	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
+	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
+	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
+	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
+	FMOVQ 16(R9), F28
+	WORD $0x4e3cd421 // FADD V28.S4, V1.S4, V1.S4
+	WORD $0x4e3cd4a5 // FADD V28.S4, V5.S4, V5.S4
+	WORD $0x4e3cd529 // FADD V28.S4, V9.S4, V9.S4
+	WORD $0x4e3cd5ad // FADD V28.S4, V13.S4, V13.S4
+	WORD $0x4e3cd631 // FADD V28.S4, V17.S4, V17.S4
+	WORD $0x4e3cd6b5 // FADD V28.S4, V21.S4, V21.S4
+	FMOVQ 32(R9), F28
+	WORD $0x4e3cd442 // FADD V28.S4, V2.S4, V2.S4
+	WORD $0x4e3cd4c6 // FADD V28.S4, V6.S4, V6.S4
+	WORD $0x4e3cd54a // FADD V28.S4, V10.S4, V10.S4
+	WORD $0x4e3cd5ce // FADD V28.S4, V14.S4, V14.S4
+	WORD $0x4e3cd652 // FADD V28.S4, V18.S4, V18.S4
+	WORD $0x4e3cd6d6 // FADD V28.S4, V22.S4, V22.S4
+	FMOVQ 48(R9), F28
+	WORD $0x4e3cd463 // FADD V28.S4, V3.S4, V3.S4
+	WORD $0x4e3cd4e7 // FADD V28.S4, V7.S4, V7.S4
+	WORD $0x4e3cd56b // FADD V28.S4, V11.S4, V11.S4
+	WORD $0x4e3cd5ef // FADD V28.S4, V15.S4, V15.S4
+	WORD $0x4e3cd673 // FADD V28.S4, V19.S4, V19.S4
+	WORD $0x4e3cd6f7 // FADD V28.S4, V23.S4, V23.S4
 
-summed4wholerows:
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed4whole0placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed4whole0placed:
-	CMP $0, R2
-	BEQ summed4whole0biased
-	WORD $0x4e38d400 // FADD V24.S4, V0.S4, V0.S4
-	WORD $0x4e39d421 // FADD V25.S4, V1.S4, V1.S4
-	WORD $0x4e3ad442 // FADD V26.S4, V2.S4, V2.S4
-	WORD $0x4e3bd463 // FADD V27.S4, V3.S4, V3.S4
-
-summed4whole0biased:
-	CMP $0, R3
-	BEQ summed4whole0added
-	ADD R8, R3, R0
+summed4addedWholeBias:
+	MOVD (product32_Add+0)(R14), R9
+	CMP $0, R9
+	BEQ summed4addedWhole
+	ADD R1, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
-	ADD R8, R3, R0
+	ADD R1, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e3cd421 // FADD V28.S4, V1.S4, V1.S4
-	ADD R8, R3, R0
+	ADD R1, R9, R0
 	FMOVQ 32(R0), F28
 	WORD $0x4e3cd442 // FADD V28.S4, V2.S4, V2.S4
-	ADD R8, R3, R0
+	ADD R1, R9, R0
 	FMOVQ 48(R0), F28
 	WORD $0x4e3cd463 // FADD V28.S4, V3.S4, V3.S4
-
-summed4whole0added:
-	CMP $0, R4
-	BEQ summed4whole0rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf400 // FMAX V28.S4, V0.S4, V0.S4
-	WORD $0x4e3cf421 // FMAX V28.S4, V1.S4, V1.S4
-	WORD $0x4e3cf442 // FMAX V28.S4, V2.S4, V2.S4
-	WORD $0x4e3cf463 // FMAX V28.S4, V3.S4, V3.S4
-
-summed4whole0rectified:
-	ADD R8, R1, R0
-	FMOVQ F0, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F1, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F2, 32(R0)
-	ADD R8, R1, R0
-	FMOVQ F3, 48(R0)
-	CMP $1, R9
-	BEQ summed4wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed4whole1placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed4whole1placed:
-	CMP $0, R2
-	BEQ summed4whole1biased
-	WORD $0x4e38d484 // FADD V24.S4, V4.S4, V4.S4
-	WORD $0x4e39d4a5 // FADD V25.S4, V5.S4, V5.S4
-	WORD $0x4e3ad4c6 // FADD V26.S4, V6.S4, V6.S4
-	WORD $0x4e3bd4e7 // FADD V27.S4, V7.S4, V7.S4
-
-summed4whole1biased:
-	CMP $0, R3
-	BEQ summed4whole1added
-	ADD R8, R3, R0
+	CMP $1, R7
+	BEQ summed4addedWhole
+	ADD R2, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
-	ADD R8, R3, R0
+	ADD R2, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e3cd4a5 // FADD V28.S4, V5.S4, V5.S4
-	ADD R8, R3, R0
+	ADD R2, R9, R0
 	FMOVQ 32(R0), F28
 	WORD $0x4e3cd4c6 // FADD V28.S4, V6.S4, V6.S4
-	ADD R8, R3, R0
+	ADD R2, R9, R0
 	FMOVQ 48(R0), F28
 	WORD $0x4e3cd4e7 // FADD V28.S4, V7.S4, V7.S4
-
-summed4whole1added:
-	CMP $0, R4
-	BEQ summed4whole1rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf484 // FMAX V28.S4, V4.S4, V4.S4
-	WORD $0x4e3cf4a5 // FMAX V28.S4, V5.S4, V5.S4
-	WORD $0x4e3cf4c6 // FMAX V28.S4, V6.S4, V6.S4
-	WORD $0x4e3cf4e7 // FMAX V28.S4, V7.S4, V7.S4
-
-summed4whole1rectified:
-	ADD R8, R1, R0
-	FMOVQ F4, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F5, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F6, 32(R0)
-	ADD R8, R1, R0
-	FMOVQ F7, 48(R0)
-	CMP $2, R9
-	BEQ summed4wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed4whole2placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed4whole2placed:
-	CMP $0, R2
-	BEQ summed4whole2biased
-	WORD $0x4e38d508 // FADD V24.S4, V8.S4, V8.S4
-	WORD $0x4e39d529 // FADD V25.S4, V9.S4, V9.S4
-	WORD $0x4e3ad54a // FADD V26.S4, V10.S4, V10.S4
-	WORD $0x4e3bd56b // FADD V27.S4, V11.S4, V11.S4
-
-summed4whole2biased:
-	CMP $0, R3
-	BEQ summed4whole2added
-	ADD R8, R3, R0
+	CMP $2, R7
+	BEQ summed4addedWhole
+	ADD R3, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
-	ADD R8, R3, R0
+	ADD R3, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e3cd529 // FADD V28.S4, V9.S4, V9.S4
-	ADD R8, R3, R0
+	ADD R3, R9, R0
 	FMOVQ 32(R0), F28
 	WORD $0x4e3cd54a // FADD V28.S4, V10.S4, V10.S4
-	ADD R8, R3, R0
+	ADD R3, R9, R0
 	FMOVQ 48(R0), F28
 	WORD $0x4e3cd56b // FADD V28.S4, V11.S4, V11.S4
-
-summed4whole2added:
-	CMP $0, R4
-	BEQ summed4whole2rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf508 // FMAX V28.S4, V8.S4, V8.S4
-	WORD $0x4e3cf529 // FMAX V28.S4, V9.S4, V9.S4
-	WORD $0x4e3cf54a // FMAX V28.S4, V10.S4, V10.S4
-	WORD $0x4e3cf56b // FMAX V28.S4, V11.S4, V11.S4
-
-summed4whole2rectified:
-	ADD R8, R1, R0
-	FMOVQ F8, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F9, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F10, 32(R0)
-	ADD R8, R1, R0
-	FMOVQ F11, 48(R0)
-	CMP $3, R9
-	BEQ summed4wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed4whole3placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed4whole3placed:
-	CMP $0, R2
-	BEQ summed4whole3biased
-	WORD $0x4e38d58c // FADD V24.S4, V12.S4, V12.S4
-	WORD $0x4e39d5ad // FADD V25.S4, V13.S4, V13.S4
-	WORD $0x4e3ad5ce // FADD V26.S4, V14.S4, V14.S4
-	WORD $0x4e3bd5ef // FADD V27.S4, V15.S4, V15.S4
-
-summed4whole3biased:
-	CMP $0, R3
-	BEQ summed4whole3added
-	ADD R8, R3, R0
+	CMP $3, R7
+	BEQ summed4addedWhole
+	ADD R4, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
-	ADD R8, R3, R0
+	ADD R4, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e3cd5ad // FADD V28.S4, V13.S4, V13.S4
-	ADD R8, R3, R0
+	ADD R4, R9, R0
 	FMOVQ 32(R0), F28
 	WORD $0x4e3cd5ce // FADD V28.S4, V14.S4, V14.S4
-	ADD R8, R3, R0
+	ADD R4, R9, R0
 	FMOVQ 48(R0), F28
 	WORD $0x4e3cd5ef // FADD V28.S4, V15.S4, V15.S4
-
-summed4whole3added:
-	CMP $0, R4
-	BEQ summed4whole3rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf58c // FMAX V28.S4, V12.S4, V12.S4
-	WORD $0x4e3cf5ad // FMAX V28.S4, V13.S4, V13.S4
-	WORD $0x4e3cf5ce // FMAX V28.S4, V14.S4, V14.S4
-	WORD $0x4e3cf5ef // FMAX V28.S4, V15.S4, V15.S4
-
-summed4whole3rectified:
-	ADD R8, R1, R0
-	FMOVQ F12, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F13, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F14, 32(R0)
-	ADD R8, R1, R0
-	FMOVQ F15, 48(R0)
-	CMP $4, R9
-	BEQ summed4wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed4whole4placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed4whole4placed:
-	CMP $0, R2
-	BEQ summed4whole4biased
-	WORD $0x4e38d610 // FADD V24.S4, V16.S4, V16.S4
-	WORD $0x4e39d631 // FADD V25.S4, V17.S4, V17.S4
-	WORD $0x4e3ad652 // FADD V26.S4, V18.S4, V18.S4
-	WORD $0x4e3bd673 // FADD V27.S4, V19.S4, V19.S4
-
-summed4whole4biased:
-	CMP $0, R3
-	BEQ summed4whole4added
-	ADD R8, R3, R0
+	CMP $4, R7
+	BEQ summed4addedWhole
+	ADD R5, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
-	ADD R8, R3, R0
+	ADD R5, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e3cd631 // FADD V28.S4, V17.S4, V17.S4
-	ADD R8, R3, R0
+	ADD R5, R9, R0
 	FMOVQ 32(R0), F28
 	WORD $0x4e3cd652 // FADD V28.S4, V18.S4, V18.S4
-	ADD R8, R3, R0
+	ADD R5, R9, R0
 	FMOVQ 48(R0), F28
 	WORD $0x4e3cd673 // FADD V28.S4, V19.S4, V19.S4
-
-summed4whole4added:
-	CMP $0, R4
-	BEQ summed4whole4rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf610 // FMAX V28.S4, V16.S4, V16.S4
-	WORD $0x4e3cf631 // FMAX V28.S4, V17.S4, V17.S4
-	WORD $0x4e3cf652 // FMAX V28.S4, V18.S4, V18.S4
-	WORD $0x4e3cf673 // FMAX V28.S4, V19.S4, V19.S4
-
-summed4whole4rectified:
-	ADD R8, R1, R0
-	FMOVQ F16, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F17, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F18, 32(R0)
-	ADD R8, R1, R0
-	FMOVQ F19, 48(R0)
-	CMP $5, R9
-	BEQ summed4wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed4whole5placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed4whole5placed:
-	CMP $0, R2
-	BEQ summed4whole5biased
-	WORD $0x4e38d694 // FADD V24.S4, V20.S4, V20.S4
-	WORD $0x4e39d6b5 // FADD V25.S4, V21.S4, V21.S4
-	WORD $0x4e3ad6d6 // FADD V26.S4, V22.S4, V22.S4
-	WORD $0x4e3bd6f7 // FADD V27.S4, V23.S4, V23.S4
-
-summed4whole5biased:
-	CMP $0, R3
-	BEQ summed4whole5added
-	ADD R8, R3, R0
+	CMP $5, R7
+	BEQ summed4addedWhole
+	ADD R6, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
-	ADD R8, R3, R0
+	ADD R6, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e3cd6b5 // FADD V28.S4, V21.S4, V21.S4
-	ADD R8, R3, R0
+	ADD R6, R9, R0
 	FMOVQ 32(R0), F28
 	WORD $0x4e3cd6d6 // FADD V28.S4, V22.S4, V22.S4
-	ADD R8, R3, R0
+	ADD R6, R9, R0
 	FMOVQ 48(R0), F28
 	WORD $0x4e3cd6f7 // FADD V28.S4, V23.S4, V23.S4
 
-summed4whole5added:
-	CMP $0, R4
-	BEQ summed4whole5rectified
+summed4addedWhole:
+	B summed4added
+
+summed4addedRagged:
+	MOVD (product32_Bias+0)(R14), R9
+	CMP $0, R9
+	BEQ summed4addedTailBias
+	FMOVQ 0(R9), F28
+	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
+	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
+	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
+	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
+	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
+	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
+	FMOVQ 16(R9), F28
+	WORD $0x4e3cd421 // FADD V28.S4, V1.S4, V1.S4
+	WORD $0x4e3cd4a5 // FADD V28.S4, V5.S4, V5.S4
+	WORD $0x4e3cd529 // FADD V28.S4, V9.S4, V9.S4
+	WORD $0x4e3cd5ad // FADD V28.S4, V13.S4, V13.S4
+	WORD $0x4e3cd631 // FADD V28.S4, V17.S4, V17.S4
+	WORD $0x4e3cd6b5 // FADD V28.S4, V21.S4, V21.S4
+	FMOVQ 32(R9), F28
+	WORD $0x4e3cd442 // FADD V28.S4, V2.S4, V2.S4
+	WORD $0x4e3cd4c6 // FADD V28.S4, V6.S4, V6.S4
+	WORD $0x4e3cd54a // FADD V28.S4, V10.S4, V10.S4
+	WORD $0x4e3cd5ce // FADD V28.S4, V14.S4, V14.S4
+	WORD $0x4e3cd652 // FADD V28.S4, V18.S4, V18.S4
+	WORD $0x4e3cd6d6 // FADD V28.S4, V22.S4, V22.S4
 	VMOVI $0, V28.B16
-	WORD $0x4e3cf694 // FMAX V28.S4, V20.S4, V20.S4
-	WORD $0x4e3cf6b5 // FMAX V28.S4, V21.S4, V21.S4
-	WORD $0x4e3cf6d6 // FMAX V28.S4, V22.S4, V22.S4
-	WORD $0x4e3cf6f7 // FMAX V28.S4, V23.S4, V23.S4
-
-summed4whole5rectified:
-	ADD R8, R1, R0
-	FMOVQ F20, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F21, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F22, 32(R0)
-	ADD R8, R1, R0
-	FMOVQ F23, 48(R0)
-
-summed4wholestored:
-	MOVD R6, 40(RSP)
-	B tile
-
-summed4ragged:
-	MOVD (product32_C+0)(R14), R1
-	MOVD (product32_Bias+0)(R14), R2
-	MOVD (product32_Add+0)(R14), R3
-	MOVBU (product32_ReLU+0)(R14), R4
-	MOVD (product32_CRows+0)(R14), R5
-	MOVD 40(RSP), R6
-	MOVD (product32_CStride+0)(R14), R7
-	LSL $2, R7
-	MOVD 24(RSP), R9
-	CMP $0, R2
-	BEQ summed4raggedrows
-	FMOVQ 0(R2), F24
-	FMOVQ 16(R2), F25
-	FMOVQ 32(R2), F26
-	VMOVI $0, V27.B16
-	MOVD $48(R2), R0
-	VLD1.P 4(R0), V27.S[0]
+	MOVD $48(R9), R0
+	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
 	BEQ tail1
-	VLD1.P 4(R0), V27.S[1]
+	VLD1.P 4(R0), V28.S[1]
 	CMP $2, R15
 	BEQ tail1
-	VLD1.P 4(R0), V27.S[2]
+	VLD1.P 4(R0), V28.S[2]
 
 tail1:
+	WORD $0x4e3cd463 // FADD V28.S4, V3.S4, V3.S4
+	WORD $0x4e3cd4e7 // FADD V28.S4, V7.S4, V7.S4
+	WORD $0x4e3cd56b // FADD V28.S4, V11.S4, V11.S4
+	WORD $0x4e3cd5ef // FADD V28.S4, V15.S4, V15.S4
+	WORD $0x4e3cd673 // FADD V28.S4, V19.S4, V19.S4
+	WORD $0x4e3cd6f7 // FADD V28.S4, V23.S4, V23.S4
 
-summed4raggedrows:
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed4ragged0placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed4ragged0placed:
-	CMP $0, R2
-	BEQ summed4ragged0biased
-	WORD $0x4e38d400 // FADD V24.S4, V0.S4, V0.S4
-	WORD $0x4e39d421 // FADD V25.S4, V1.S4, V1.S4
-	WORD $0x4e3ad442 // FADD V26.S4, V2.S4, V2.S4
-	WORD $0x4e3bd463 // FADD V27.S4, V3.S4, V3.S4
-
-summed4ragged0biased:
-	CMP $0, R3
-	BEQ summed4ragged0added
-	ADD R8, R3, R0
+summed4addedTailBias:
+	MOVD (product32_Add+0)(R14), R9
+	CMP $0, R9
+	BEQ summed4addedTail
+	ADD R1, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
-	ADD R8, R3, R0
+	ADD R1, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e3cd421 // FADD V28.S4, V1.S4, V1.S4
-	ADD R8, R3, R0
+	ADD R1, R9, R0
 	FMOVQ 32(R0), F28
 	WORD $0x4e3cd442 // FADD V28.S4, V2.S4, V2.S4
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R1, R9, R0
 	MOVD $48(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
@@ -1614,66 +1467,43 @@ summed4ragged0biased:
 
 tail2:
 	WORD $0x4e3cd463 // FADD V28.S4, V3.S4, V3.S4
-
-summed4ragged0added:
-	CMP $0, R4
-	BEQ summed4ragged0rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf400 // FMAX V28.S4, V0.S4, V0.S4
-	WORD $0x4e3cf421 // FMAX V28.S4, V1.S4, V1.S4
-	WORD $0x4e3cf442 // FMAX V28.S4, V2.S4, V2.S4
-	WORD $0x4e3cf463 // FMAX V28.S4, V3.S4, V3.S4
-
-summed4ragged0rectified:
-	ADD R8, R1, R0
-	FMOVQ F0, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F1, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F2, 32(R0)
-	ADD R8, R1, R0
-	MOVD $48(R0), R0
-	VST1.P V3.S[0], 4(R0)
-	CMP $1, R15
-	BEQ tail3
-	VST1.P V3.S[1], 4(R0)
-	CMP $2, R15
-	BEQ tail3
-	VST1.P V3.S[2], 4(R0)
-
-tail3:
-	CMP $1, R9
-	BEQ summed4raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed4ragged1placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed4ragged1placed:
-	CMP $0, R2
-	BEQ summed4ragged1biased
-	WORD $0x4e38d484 // FADD V24.S4, V4.S4, V4.S4
-	WORD $0x4e39d4a5 // FADD V25.S4, V5.S4, V5.S4
-	WORD $0x4e3ad4c6 // FADD V26.S4, V6.S4, V6.S4
-	WORD $0x4e3bd4e7 // FADD V27.S4, V7.S4, V7.S4
-
-summed4ragged1biased:
-	CMP $0, R3
-	BEQ summed4ragged1added
-	ADD R8, R3, R0
+	CMP $1, R7
+	BEQ summed4addedTail
+	ADD R2, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
-	ADD R8, R3, R0
+	ADD R2, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e3cd4a5 // FADD V28.S4, V5.S4, V5.S4
-	ADD R8, R3, R0
+	ADD R2, R9, R0
 	FMOVQ 32(R0), F28
 	WORD $0x4e3cd4c6 // FADD V28.S4, V6.S4, V6.S4
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R2, R9, R0
+	MOVD $48(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail3
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail3
+	VLD1.P 4(R0), V28.S[2]
+
+tail3:
+	WORD $0x4e3cd4e7 // FADD V28.S4, V7.S4, V7.S4
+	CMP $2, R7
+	BEQ summed4addedTail
+	ADD R3, R9, R0
+	FMOVQ 0(R0), F28
+	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
+	ADD R3, R9, R0
+	FMOVQ 16(R0), F28
+	WORD $0x4e3cd529 // FADD V28.S4, V9.S4, V9.S4
+	ADD R3, R9, R0
+	FMOVQ 32(R0), F28
+	WORD $0x4e3cd54a // FADD V28.S4, V10.S4, V10.S4
+	VMOVI $0, V28.B16
+	ADD R3, R9, R0
 	MOVD $48(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
@@ -1684,67 +1514,44 @@ summed4ragged1biased:
 	VLD1.P 4(R0), V28.S[2]
 
 tail4:
-	WORD $0x4e3cd4e7 // FADD V28.S4, V7.S4, V7.S4
-
-summed4ragged1added:
-	CMP $0, R4
-	BEQ summed4ragged1rectified
+	WORD $0x4e3cd56b // FADD V28.S4, V11.S4, V11.S4
+	CMP $3, R7
+	BEQ summed4addedTail
+	ADD R4, R9, R0
+	FMOVQ 0(R0), F28
+	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
+	ADD R4, R9, R0
+	FMOVQ 16(R0), F28
+	WORD $0x4e3cd5ad // FADD V28.S4, V13.S4, V13.S4
+	ADD R4, R9, R0
+	FMOVQ 32(R0), F28
+	WORD $0x4e3cd5ce // FADD V28.S4, V14.S4, V14.S4
 	VMOVI $0, V28.B16
-	WORD $0x4e3cf484 // FMAX V28.S4, V4.S4, V4.S4
-	WORD $0x4e3cf4a5 // FMAX V28.S4, V5.S4, V5.S4
-	WORD $0x4e3cf4c6 // FMAX V28.S4, V6.S4, V6.S4
-	WORD $0x4e3cf4e7 // FMAX V28.S4, V7.S4, V7.S4
-
-summed4ragged1rectified:
-	ADD R8, R1, R0
-	FMOVQ F4, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F5, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F6, 32(R0)
-	ADD R8, R1, R0
+	ADD R4, R9, R0
 	MOVD $48(R0), R0
-	VST1.P V7.S[0], 4(R0)
+	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
 	BEQ tail5
-	VST1.P V7.S[1], 4(R0)
+	VLD1.P 4(R0), V28.S[1]
 	CMP $2, R15
 	BEQ tail5
-	VST1.P V7.S[2], 4(R0)
+	VLD1.P 4(R0), V28.S[2]
 
 tail5:
-	CMP $2, R9
-	BEQ summed4raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed4ragged2placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed4ragged2placed:
-	CMP $0, R2
-	BEQ summed4ragged2biased
-	WORD $0x4e38d508 // FADD V24.S4, V8.S4, V8.S4
-	WORD $0x4e39d529 // FADD V25.S4, V9.S4, V9.S4
-	WORD $0x4e3ad54a // FADD V26.S4, V10.S4, V10.S4
-	WORD $0x4e3bd56b // FADD V27.S4, V11.S4, V11.S4
-
-summed4ragged2biased:
-	CMP $0, R3
-	BEQ summed4ragged2added
-	ADD R8, R3, R0
+	WORD $0x4e3cd5ef // FADD V28.S4, V15.S4, V15.S4
+	CMP $4, R7
+	BEQ summed4addedTail
+	ADD R5, R9, R0
 	FMOVQ 0(R0), F28
-	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
-	ADD R8, R3, R0
+	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
+	ADD R5, R9, R0
 	FMOVQ 16(R0), F28
-	WORD $0x4e3cd529 // FADD V28.S4, V9.S4, V9.S4
-	ADD R8, R3, R0
+	WORD $0x4e3cd631 // FADD V28.S4, V17.S4, V17.S4
+	ADD R5, R9, R0
 	FMOVQ 32(R0), F28
-	WORD $0x4e3cd54a // FADD V28.S4, V10.S4, V10.S4
+	WORD $0x4e3cd652 // FADD V28.S4, V18.S4, V18.S4
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R5, R9, R0
 	MOVD $48(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
@@ -1755,238 +1562,562 @@ summed4ragged2biased:
 	VLD1.P 4(R0), V28.S[2]
 
 tail6:
-	WORD $0x4e3cd56b // FADD V28.S4, V11.S4, V11.S4
-
-summed4ragged2added:
-	CMP $0, R4
-	BEQ summed4ragged2rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf508 // FMAX V28.S4, V8.S4, V8.S4
-	WORD $0x4e3cf529 // FMAX V28.S4, V9.S4, V9.S4
-	WORD $0x4e3cf54a // FMAX V28.S4, V10.S4, V10.S4
-	WORD $0x4e3cf56b // FMAX V28.S4, V11.S4, V11.S4
-
-summed4ragged2rectified:
-	ADD R8, R1, R0
-	FMOVQ F8, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F9, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F10, 32(R0)
-	ADD R8, R1, R0
-	MOVD $48(R0), R0
-	VST1.P V11.S[0], 4(R0)
-	CMP $1, R15
-	BEQ tail7
-	VST1.P V11.S[1], 4(R0)
-	CMP $2, R15
-	BEQ tail7
-	VST1.P V11.S[2], 4(R0)
-
-tail7:
-	CMP $3, R9
-	BEQ summed4raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed4ragged3placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed4ragged3placed:
-	CMP $0, R2
-	BEQ summed4ragged3biased
-	WORD $0x4e38d58c // FADD V24.S4, V12.S4, V12.S4
-	WORD $0x4e39d5ad // FADD V25.S4, V13.S4, V13.S4
-	WORD $0x4e3ad5ce // FADD V26.S4, V14.S4, V14.S4
-	WORD $0x4e3bd5ef // FADD V27.S4, V15.S4, V15.S4
-
-summed4ragged3biased:
-	CMP $0, R3
-	BEQ summed4ragged3added
-	ADD R8, R3, R0
-	FMOVQ 0(R0), F28
-	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
-	ADD R8, R3, R0
-	FMOVQ 16(R0), F28
-	WORD $0x4e3cd5ad // FADD V28.S4, V13.S4, V13.S4
-	ADD R8, R3, R0
-	FMOVQ 32(R0), F28
-	WORD $0x4e3cd5ce // FADD V28.S4, V14.S4, V14.S4
-	VMOVI $0, V28.B16
-	ADD R8, R3, R0
-	MOVD $48(R0), R0
-	VLD1.P 4(R0), V28.S[0]
-	CMP $1, R15
-	BEQ tail8
-	VLD1.P 4(R0), V28.S[1]
-	CMP $2, R15
-	BEQ tail8
-	VLD1.P 4(R0), V28.S[2]
-
-tail8:
-	WORD $0x4e3cd5ef // FADD V28.S4, V15.S4, V15.S4
-
-summed4ragged3added:
-	CMP $0, R4
-	BEQ summed4ragged3rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf58c // FMAX V28.S4, V12.S4, V12.S4
-	WORD $0x4e3cf5ad // FMAX V28.S4, V13.S4, V13.S4
-	WORD $0x4e3cf5ce // FMAX V28.S4, V14.S4, V14.S4
-	WORD $0x4e3cf5ef // FMAX V28.S4, V15.S4, V15.S4
-
-summed4ragged3rectified:
-	ADD R8, R1, R0
-	FMOVQ F12, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F13, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F14, 32(R0)
-	ADD R8, R1, R0
-	MOVD $48(R0), R0
-	VST1.P V15.S[0], 4(R0)
-	CMP $1, R15
-	BEQ tail9
-	VST1.P V15.S[1], 4(R0)
-	CMP $2, R15
-	BEQ tail9
-	VST1.P V15.S[2], 4(R0)
-
-tail9:
-	CMP $4, R9
-	BEQ summed4raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed4ragged4placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed4ragged4placed:
-	CMP $0, R2
-	BEQ summed4ragged4biased
-	WORD $0x4e38d610 // FADD V24.S4, V16.S4, V16.S4
-	WORD $0x4e39d631 // FADD V25.S4, V17.S4, V17.S4
-	WORD $0x4e3ad652 // FADD V26.S4, V18.S4, V18.S4
-	WORD $0x4e3bd673 // FADD V27.S4, V19.S4, V19.S4
-
-summed4ragged4biased:
-	CMP $0, R3
-	BEQ summed4ragged4added
-	ADD R8, R3, R0
-	FMOVQ 0(R0), F28
-	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
-	ADD R8, R3, R0
-	FMOVQ 16(R0), F28
-	WORD $0x4e3cd631 // FADD V28.S4, V17.S4, V17.S4
-	ADD R8, R3, R0
-	FMOVQ 32(R0), F28
-	WORD $0x4e3cd652 // FADD V28.S4, V18.S4, V18.S4
-	VMOVI $0, V28.B16
-	ADD R8, R3, R0
-	MOVD $48(R0), R0
-	VLD1.P 4(R0), V28.S[0]
-	CMP $1, R15
-	BEQ tail10
-	VLD1.P 4(R0), V28.S[1]
-	CMP $2, R15
-	BEQ tail10
-	VLD1.P 4(R0), V28.S[2]
-
-tail10:
 	WORD $0x4e3cd673 // FADD V28.S4, V19.S4, V19.S4
-
-summed4ragged4added:
-	CMP $0, R4
-	BEQ summed4ragged4rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf610 // FMAX V28.S4, V16.S4, V16.S4
-	WORD $0x4e3cf631 // FMAX V28.S4, V17.S4, V17.S4
-	WORD $0x4e3cf652 // FMAX V28.S4, V18.S4, V18.S4
-	WORD $0x4e3cf673 // FMAX V28.S4, V19.S4, V19.S4
-
-summed4ragged4rectified:
-	ADD R8, R1, R0
-	FMOVQ F16, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F17, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F18, 32(R0)
-	ADD R8, R1, R0
-	MOVD $48(R0), R0
-	VST1.P V19.S[0], 4(R0)
-	CMP $1, R15
-	BEQ tail11
-	VST1.P V19.S[1], 4(R0)
-	CMP $2, R15
-	BEQ tail11
-	VST1.P V19.S[2], 4(R0)
-
-tail11:
-	CMP $5, R9
-	BEQ summed4raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed4ragged5placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed4ragged5placed:
-	CMP $0, R2
-	BEQ summed4ragged5biased
-	WORD $0x4e38d694 // FADD V24.S4, V20.S4, V20.S4
-	WORD $0x4e39d6b5 // FADD V25.S4, V21.S4, V21.S4
-	WORD $0x4e3ad6d6 // FADD V26.S4, V22.S4, V22.S4
-	WORD $0x4e3bd6f7 // FADD V27.S4, V23.S4, V23.S4
-
-summed4ragged5biased:
-	CMP $0, R3
-	BEQ summed4ragged5added
-	ADD R8, R3, R0
+	CMP $5, R7
+	BEQ summed4addedTail
+	ADD R6, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
-	ADD R8, R3, R0
+	ADD R6, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e3cd6b5 // FADD V28.S4, V21.S4, V21.S4
-	ADD R8, R3, R0
+	ADD R6, R9, R0
 	FMOVQ 32(R0), F28
 	WORD $0x4e3cd6d6 // FADD V28.S4, V22.S4, V22.S4
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R6, R9, R0
 	MOVD $48(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
-	BEQ tail12
+	BEQ tail7
 	VLD1.P 4(R0), V28.S[1]
 	CMP $2, R15
-	BEQ tail12
+	BEQ tail7
 	VLD1.P 4(R0), V28.S[2]
 
-tail12:
+tail7:
 	WORD $0x4e3cd6f7 // FADD V28.S4, V23.S4, V23.S4
 
-summed4ragged5added:
-	CMP $0, R4
-	BEQ summed4ragged5rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf694 // FMAX V28.S4, V20.S4, V20.S4
-	WORD $0x4e3cf6b5 // FMAX V28.S4, V21.S4, V21.S4
-	WORD $0x4e3cf6d6 // FMAX V28.S4, V22.S4, V22.S4
-	WORD $0x4e3cf6f7 // FMAX V28.S4, V23.S4, V23.S4
+summed4addedTail:
 
-summed4ragged5rectified:
-	ADD R8, R1, R0
+summed4added:
+	MOVD (product32_Rectifier+0)(R14), R11
+	CMP $0, R11
+	BEQ summed4rectified
+	CMP $3, R11
+	BGE summed4rectified3
+	VMOVI $0, V24.B16
+	WORD $0x4e38f400 // FMAX V24.S4, V0.S4, V0.S4
+	WORD $0x4e38f421 // FMAX V24.S4, V1.S4, V1.S4
+	WORD $0x4e38f442 // FMAX V24.S4, V2.S4, V2.S4
+	WORD $0x4e38f463 // FMAX V24.S4, V3.S4, V3.S4
+	WORD $0x4e38f484 // FMAX V24.S4, V4.S4, V4.S4
+	WORD $0x4e38f4a5 // FMAX V24.S4, V5.S4, V5.S4
+	WORD $0x4e38f4c6 // FMAX V24.S4, V6.S4, V6.S4
+	WORD $0x4e38f4e7 // FMAX V24.S4, V7.S4, V7.S4
+	WORD $0x4e38f508 // FMAX V24.S4, V8.S4, V8.S4
+	WORD $0x4e38f529 // FMAX V24.S4, V9.S4, V9.S4
+	WORD $0x4e38f54a // FMAX V24.S4, V10.S4, V10.S4
+	WORD $0x4e38f56b // FMAX V24.S4, V11.S4, V11.S4
+	WORD $0x4e38f58c // FMAX V24.S4, V12.S4, V12.S4
+	WORD $0x4e38f5ad // FMAX V24.S4, V13.S4, V13.S4
+	WORD $0x4e38f5ce // FMAX V24.S4, V14.S4, V14.S4
+	WORD $0x4e38f5ef // FMAX V24.S4, V15.S4, V15.S4
+	WORD $0x4e38f610 // FMAX V24.S4, V16.S4, V16.S4
+	WORD $0x4e38f631 // FMAX V24.S4, V17.S4, V17.S4
+	WORD $0x4e38f652 // FMAX V24.S4, V18.S4, V18.S4
+	WORD $0x4e38f673 // FMAX V24.S4, V19.S4, V19.S4
+	WORD $0x4e38f694 // FMAX V24.S4, V20.S4, V20.S4
+	WORD $0x4e38f6b5 // FMAX V24.S4, V21.S4, V21.S4
+	WORD $0x4e38f6d6 // FMAX V24.S4, V22.S4, V22.S4
+	WORD $0x4e38f6f7 // FMAX V24.S4, V23.S4, V23.S4
+	CMP $2, R11
+	BNE summed4rectified
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f400 // FMIN V24.S4, V0.S4, V0.S4
+	WORD $0x4eb8f421 // FMIN V24.S4, V1.S4, V1.S4
+	WORD $0x4eb8f442 // FMIN V24.S4, V2.S4, V2.S4
+	WORD $0x4eb8f463 // FMIN V24.S4, V3.S4, V3.S4
+	WORD $0x4eb8f484 // FMIN V24.S4, V4.S4, V4.S4
+	WORD $0x4eb8f4a5 // FMIN V24.S4, V5.S4, V5.S4
+	WORD $0x4eb8f4c6 // FMIN V24.S4, V6.S4, V6.S4
+	WORD $0x4eb8f4e7 // FMIN V24.S4, V7.S4, V7.S4
+	WORD $0x4eb8f508 // FMIN V24.S4, V8.S4, V8.S4
+	WORD $0x4eb8f529 // FMIN V24.S4, V9.S4, V9.S4
+	WORD $0x4eb8f54a // FMIN V24.S4, V10.S4, V10.S4
+	WORD $0x4eb8f56b // FMIN V24.S4, V11.S4, V11.S4
+	WORD $0x4eb8f58c // FMIN V24.S4, V12.S4, V12.S4
+	WORD $0x4eb8f5ad // FMIN V24.S4, V13.S4, V13.S4
+	WORD $0x4eb8f5ce // FMIN V24.S4, V14.S4, V14.S4
+	WORD $0x4eb8f5ef // FMIN V24.S4, V15.S4, V15.S4
+	WORD $0x4eb8f610 // FMIN V24.S4, V16.S4, V16.S4
+	WORD $0x4eb8f631 // FMIN V24.S4, V17.S4, V17.S4
+	WORD $0x4eb8f652 // FMIN V24.S4, V18.S4, V18.S4
+	WORD $0x4eb8f673 // FMIN V24.S4, V19.S4, V19.S4
+	WORD $0x4eb8f694 // FMIN V24.S4, V20.S4, V20.S4
+	WORD $0x4eb8f6b5 // FMIN V24.S4, V21.S4, V21.S4
+	WORD $0x4eb8f6d6 // FMIN V24.S4, V22.S4, V22.S4
+	WORD $0x4eb8f6f7 // FMIN V24.S4, V23.S4, V23.S4
+	B summed4rectified
+
+summed4rectified3:
+	CMP $4, R11
+	BEQ summed4rectified4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38dc1c // FMUL V24.S4, V0.S4, V28.S4
+	WORD $0x4e3cf400 // FMAX V28.S4, V0.S4, V0.S4
+	WORD $0x6e38dc3c // FMUL V24.S4, V1.S4, V28.S4
+	WORD $0x4e3cf421 // FMAX V28.S4, V1.S4, V1.S4
+	WORD $0x6e38dc5c // FMUL V24.S4, V2.S4, V28.S4
+	WORD $0x4e3cf442 // FMAX V28.S4, V2.S4, V2.S4
+	WORD $0x6e38dc7c // FMUL V24.S4, V3.S4, V28.S4
+	WORD $0x4e3cf463 // FMAX V28.S4, V3.S4, V3.S4
+	WORD $0x6e38dc9c // FMUL V24.S4, V4.S4, V28.S4
+	WORD $0x4e3cf484 // FMAX V28.S4, V4.S4, V4.S4
+	WORD $0x6e38dcbc // FMUL V24.S4, V5.S4, V28.S4
+	WORD $0x4e3cf4a5 // FMAX V28.S4, V5.S4, V5.S4
+	WORD $0x6e38dcdc // FMUL V24.S4, V6.S4, V28.S4
+	WORD $0x4e3cf4c6 // FMAX V28.S4, V6.S4, V6.S4
+	WORD $0x6e38dcfc // FMUL V24.S4, V7.S4, V28.S4
+	WORD $0x4e3cf4e7 // FMAX V28.S4, V7.S4, V7.S4
+	WORD $0x6e38dd1c // FMUL V24.S4, V8.S4, V28.S4
+	WORD $0x4e3cf508 // FMAX V28.S4, V8.S4, V8.S4
+	WORD $0x6e38dd3c // FMUL V24.S4, V9.S4, V28.S4
+	WORD $0x4e3cf529 // FMAX V28.S4, V9.S4, V9.S4
+	WORD $0x6e38dd5c // FMUL V24.S4, V10.S4, V28.S4
+	WORD $0x4e3cf54a // FMAX V28.S4, V10.S4, V10.S4
+	WORD $0x6e38dd7c // FMUL V24.S4, V11.S4, V28.S4
+	WORD $0x4e3cf56b // FMAX V28.S4, V11.S4, V11.S4
+	WORD $0x6e38dd9c // FMUL V24.S4, V12.S4, V28.S4
+	WORD $0x4e3cf58c // FMAX V28.S4, V12.S4, V12.S4
+	WORD $0x6e38ddbc // FMUL V24.S4, V13.S4, V28.S4
+	WORD $0x4e3cf5ad // FMAX V28.S4, V13.S4, V13.S4
+	WORD $0x6e38dddc // FMUL V24.S4, V14.S4, V28.S4
+	WORD $0x4e3cf5ce // FMAX V28.S4, V14.S4, V14.S4
+	WORD $0x6e38ddfc // FMUL V24.S4, V15.S4, V28.S4
+	WORD $0x4e3cf5ef // FMAX V28.S4, V15.S4, V15.S4
+	WORD $0x6e38de1c // FMUL V24.S4, V16.S4, V28.S4
+	WORD $0x4e3cf610 // FMAX V28.S4, V16.S4, V16.S4
+	WORD $0x6e38de3c // FMUL V24.S4, V17.S4, V28.S4
+	WORD $0x4e3cf631 // FMAX V28.S4, V17.S4, V17.S4
+	WORD $0x6e38de5c // FMUL V24.S4, V18.S4, V28.S4
+	WORD $0x4e3cf652 // FMAX V28.S4, V18.S4, V18.S4
+	WORD $0x6e38de7c // FMUL V24.S4, V19.S4, V28.S4
+	WORD $0x4e3cf673 // FMAX V28.S4, V19.S4, V19.S4
+	WORD $0x6e38de9c // FMUL V24.S4, V20.S4, V28.S4
+	WORD $0x4e3cf694 // FMAX V28.S4, V20.S4, V20.S4
+	WORD $0x6e38debc // FMUL V24.S4, V21.S4, V28.S4
+	WORD $0x4e3cf6b5 // FMAX V28.S4, V21.S4, V21.S4
+	WORD $0x6e38dedc // FMUL V24.S4, V22.S4, V28.S4
+	WORD $0x4e3cf6d6 // FMAX V28.S4, V22.S4, V22.S4
+	WORD $0x6e38defc // FMUL V24.S4, V23.S4, V28.S4
+	WORD $0x4e3cf6f7 // FMAX V28.S4, V23.S4, V23.S4
+	B summed4rectified
+
+summed4rectified4:
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f41c // FMIN V24.S4, V0.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdc00 // FMUL V28.S4, V0.S4, V0.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f43c // FMIN V24.S4, V1.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdc21 // FMUL V28.S4, V1.S4, V1.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f45c // FMIN V24.S4, V2.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdc42 // FMUL V28.S4, V2.S4, V2.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f47c // FMIN V24.S4, V3.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdc63 // FMUL V28.S4, V3.S4, V3.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f49c // FMIN V24.S4, V4.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdc84 // FMUL V28.S4, V4.S4, V4.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f4bc // FMIN V24.S4, V5.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdca5 // FMUL V28.S4, V5.S4, V5.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f4dc // FMIN V24.S4, V6.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdcc6 // FMUL V28.S4, V6.S4, V6.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f4fc // FMIN V24.S4, V7.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdce7 // FMUL V28.S4, V7.S4, V7.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f51c // FMIN V24.S4, V8.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdd08 // FMUL V28.S4, V8.S4, V8.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f53c // FMIN V24.S4, V9.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdd29 // FMUL V28.S4, V9.S4, V9.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f55c // FMIN V24.S4, V10.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdd4a // FMUL V28.S4, V10.S4, V10.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f57c // FMIN V24.S4, V11.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdd6b // FMUL V28.S4, V11.S4, V11.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f59c // FMIN V24.S4, V12.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdd8c // FMUL V28.S4, V12.S4, V12.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f5bc // FMIN V24.S4, V13.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cddad // FMUL V28.S4, V13.S4, V13.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f5dc // FMIN V24.S4, V14.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cddce // FMUL V28.S4, V14.S4, V14.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f5fc // FMIN V24.S4, V15.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cddef // FMUL V28.S4, V15.S4, V15.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f61c // FMIN V24.S4, V16.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cde10 // FMUL V28.S4, V16.S4, V16.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f63c // FMIN V24.S4, V17.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cde31 // FMUL V28.S4, V17.S4, V17.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f65c // FMIN V24.S4, V18.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cde52 // FMUL V28.S4, V18.S4, V18.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f67c // FMIN V24.S4, V19.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cde73 // FMUL V28.S4, V19.S4, V19.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f69c // FMIN V24.S4, V20.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cde94 // FMUL V28.S4, V20.S4, V20.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f6bc // FMIN V24.S4, V21.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdeb5 // FMUL V28.S4, V21.S4, V21.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f6dc // FMIN V24.S4, V22.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cded6 // FMUL V28.S4, V22.S4, V22.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f6fc // FMIN V24.S4, V23.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdef7 // FMUL V28.S4, V23.S4, V23.S4
+
+summed4rectified:
+	MOVD (product32_C+0)(R14), R9
+	MOVD (product32_Cols+0)(R14), R11
+	CMP $16, R11
+	BNE summed4storedRagged
+	ADD R1, R9, R0
+	FMOVQ F0, 0(R0)
+	ADD R1, R9, R0
+	FMOVQ F1, 16(R0)
+	ADD R1, R9, R0
+	FMOVQ F2, 32(R0)
+	ADD R1, R9, R0
+	FMOVQ F3, 48(R0)
+	CMP $1, R7
+	BEQ summed4storedWhole
+	ADD R2, R9, R0
+	FMOVQ F4, 0(R0)
+	ADD R2, R9, R0
+	FMOVQ F5, 16(R0)
+	ADD R2, R9, R0
+	FMOVQ F6, 32(R0)
+	ADD R2, R9, R0
+	FMOVQ F7, 48(R0)
+	CMP $2, R7
+	BEQ summed4storedWhole
+	ADD R3, R9, R0
+	FMOVQ F8, 0(R0)
+	ADD R3, R9, R0
+	FMOVQ F9, 16(R0)
+	ADD R3, R9, R0
+	FMOVQ F10, 32(R0)
+	ADD R3, R9, R0
+	FMOVQ F11, 48(R0)
+	CMP $3, R7
+	BEQ summed4storedWhole
+	ADD R4, R9, R0
+	FMOVQ F12, 0(R0)
+	ADD R4, R9, R0
+	FMOVQ F13, 16(R0)
+	ADD R4, R9, R0
+	FMOVQ F14, 32(R0)
+	ADD R4, R9, R0
+	FMOVQ F15, 48(R0)
+	CMP $4, R7
+	BEQ summed4storedWhole
+	ADD R5, R9, R0
+	FMOVQ F16, 0(R0)
+	ADD R5, R9, R0
+	FMOVQ F17, 16(R0)
+	ADD R5, R9, R0
+	FMOVQ F18, 32(R0)
+	ADD R5, R9, R0
+	FMOVQ F19, 48(R0)
+	CMP $5, R7
+	BEQ summed4storedWhole
+	ADD R6, R9, R0
 	FMOVQ F20, 0(R0)
-	ADD R8, R1, R0
+	ADD R6, R9, R0
 	FMOVQ F21, 16(R0)
-	ADD R8, R1, R0
+	ADD R6, R9, R0
 	FMOVQ F22, 32(R0)
-	ADD R8, R1, R0
+	ADD R6, R9, R0
+	FMOVQ F23, 48(R0)
+
+summed4storedWhole:
+	B summed4stored
+
+summed4storedRagged:
+	ADD R1, R9, R0
+	FMOVQ F0, 0(R0)
+	ADD R1, R9, R0
+	FMOVQ F1, 16(R0)
+	ADD R1, R9, R0
+	FMOVQ F2, 32(R0)
+	ADD R1, R9, R0
+	MOVD $48(R0), R0
+	VST1.P V3.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail8
+	VST1.P V3.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail8
+	VST1.P V3.S[2], 4(R0)
+
+tail8:
+	CMP $1, R7
+	BEQ summed4storedTail
+	ADD R2, R9, R0
+	FMOVQ F4, 0(R0)
+	ADD R2, R9, R0
+	FMOVQ F5, 16(R0)
+	ADD R2, R9, R0
+	FMOVQ F6, 32(R0)
+	ADD R2, R9, R0
+	MOVD $48(R0), R0
+	VST1.P V7.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail9
+	VST1.P V7.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail9
+	VST1.P V7.S[2], 4(R0)
+
+tail9:
+	CMP $2, R7
+	BEQ summed4storedTail
+	ADD R3, R9, R0
+	FMOVQ F8, 0(R0)
+	ADD R3, R9, R0
+	FMOVQ F9, 16(R0)
+	ADD R3, R9, R0
+	FMOVQ F10, 32(R0)
+	ADD R3, R9, R0
+	MOVD $48(R0), R0
+	VST1.P V11.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail10
+	VST1.P V11.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail10
+	VST1.P V11.S[2], 4(R0)
+
+tail10:
+	CMP $3, R7
+	BEQ summed4storedTail
+	ADD R4, R9, R0
+	FMOVQ F12, 0(R0)
+	ADD R4, R9, R0
+	FMOVQ F13, 16(R0)
+	ADD R4, R9, R0
+	FMOVQ F14, 32(R0)
+	ADD R4, R9, R0
+	MOVD $48(R0), R0
+	VST1.P V15.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail11
+	VST1.P V15.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail11
+	VST1.P V15.S[2], 4(R0)
+
+tail11:
+	CMP $4, R7
+	BEQ summed4storedTail
+	ADD R5, R9, R0
+	FMOVQ F16, 0(R0)
+	ADD R5, R9, R0
+	FMOVQ F17, 16(R0)
+	ADD R5, R9, R0
+	FMOVQ F18, 32(R0)
+	ADD R5, R9, R0
+	MOVD $48(R0), R0
+	VST1.P V19.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail12
+	VST1.P V19.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail12
+	VST1.P V19.S[2], 4(R0)
+
+tail12:
+	CMP $5, R7
+	BEQ summed4storedTail
+	ADD R6, R9, R0
+	FMOVQ F20, 0(R0)
+	ADD R6, R9, R0
+	FMOVQ F21, 16(R0)
+	ADD R6, R9, R0
+	FMOVQ F22, 32(R0)
+	ADD R6, R9, R0
 	MOVD $48(R0), R0
 	VST1.P V23.S[0], 4(R0)
 	CMP $1, R15
@@ -1998,8 +2129,9 @@ summed4ragged5rectified:
 
 tail13:
 
-summed4raggedstored:
-	MOVD R6, 40(RSP)
+summed4storedTail:
+
+summed4stored:
 	B tile
 
 width3:
@@ -2928,351 +3060,217 @@ tile6x3ran:
 	B summed3
 
 summed3:
+	MOVD 24(RSP), R7
+	MOVD 40(RSP), R8
+	MOVD (product32_CRows+0)(R14), R9
+	CMP $0, R9
+	BEQ summed3locatedStrided
+	MOVD 0(R8), R1
+	LSL $2, R1
+	ADD $8, R8
+	CMP $1, R7
+	BEQ summed3located
+	MOVD 0(R8), R2
+	LSL $2, R2
+	ADD $8, R8
+	CMP $2, R7
+	BEQ summed3located
+	MOVD 0(R8), R3
+	LSL $2, R3
+	ADD $8, R8
+	CMP $3, R7
+	BEQ summed3located
+	MOVD 0(R8), R4
+	LSL $2, R4
+	ADD $8, R8
+	CMP $4, R7
+	BEQ summed3located
+	MOVD 0(R8), R5
+	LSL $2, R5
+	ADD $8, R8
+	CMP $5, R7
+	BEQ summed3located
+	MOVD 0(R8), R6
+	LSL $2, R6
+	ADD $8, R8
+	B summed3located
+
+summed3locatedStrided:
+	MOVD (product32_CStride+0)(R14), R9
+	LSL $2, R9
+	MOVD R8, R1
+	ADD R9, R8
+	CMP $1, R7
+	BEQ summed3located
+	MOVD R8, R2
+	ADD R9, R8
+	CMP $2, R7
+	BEQ summed3located
+	MOVD R8, R3
+	ADD R9, R8
+	CMP $3, R7
+	BEQ summed3located
+	MOVD R8, R4
+	ADD R9, R8
+	CMP $4, R7
+	BEQ summed3located
+	MOVD R8, R5
+	ADD R9, R8
+	CMP $5, R7
+	BEQ summed3located
+	MOVD R8, R6
+	ADD R9, R8
+
+summed3located:
+	MOVD R8, 40(RSP)
 	MOVD (product32_Cols+0)(R14), R11
 	CMP $12, R11
-	BNE summed3ragged
-	MOVD (product32_C+0)(R14), R1
-	MOVD (product32_Bias+0)(R14), R2
-	MOVD (product32_Add+0)(R14), R3
-	MOVBU (product32_ReLU+0)(R14), R4
-	MOVD (product32_CRows+0)(R14), R5
-	MOVD 40(RSP), R6
-	MOVD (product32_CStride+0)(R14), R7
-	LSL $2, R7
-	MOVD 24(RSP), R9
-	CMP $0, R2
-	BEQ summed3wholerows
-	FMOVQ 0(R2), F24
-	FMOVQ 16(R2), F25
-	FMOVQ 32(R2), F26
+	BNE summed3addedRagged
+	MOVD (product32_Bias+0)(R14), R9
+	CMP $0, R9
+	BEQ summed3addedWholeBias
+	FMOVQ 0(R9), F28
+	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
+	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
+	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
+	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
+	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
+	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
+	FMOVQ 16(R9), F28
+	WORD $0x4e3cd421 // FADD V28.S4, V1.S4, V1.S4
+	WORD $0x4e3cd4a5 // FADD V28.S4, V5.S4, V5.S4
+	WORD $0x4e3cd529 // FADD V28.S4, V9.S4, V9.S4
+	WORD $0x4e3cd5ad // FADD V28.S4, V13.S4, V13.S4
+	WORD $0x4e3cd631 // FADD V28.S4, V17.S4, V17.S4
+	WORD $0x4e3cd6b5 // FADD V28.S4, V21.S4, V21.S4
+	FMOVQ 32(R9), F28
+	WORD $0x4e3cd442 // FADD V28.S4, V2.S4, V2.S4
+	WORD $0x4e3cd4c6 // FADD V28.S4, V6.S4, V6.S4
+	WORD $0x4e3cd54a // FADD V28.S4, V10.S4, V10.S4
+	WORD $0x4e3cd5ce // FADD V28.S4, V14.S4, V14.S4
+	WORD $0x4e3cd652 // FADD V28.S4, V18.S4, V18.S4
+	WORD $0x4e3cd6d6 // FADD V28.S4, V22.S4, V22.S4
 
-summed3wholerows:
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed3whole0placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed3whole0placed:
-	CMP $0, R2
-	BEQ summed3whole0biased
-	WORD $0x4e38d400 // FADD V24.S4, V0.S4, V0.S4
-	WORD $0x4e39d421 // FADD V25.S4, V1.S4, V1.S4
-	WORD $0x4e3ad442 // FADD V26.S4, V2.S4, V2.S4
-
-summed3whole0biased:
-	CMP $0, R3
-	BEQ summed3whole0added
-	ADD R8, R3, R0
+summed3addedWholeBias:
+	MOVD (product32_Add+0)(R14), R9
+	CMP $0, R9
+	BEQ summed3addedWhole
+	ADD R1, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
-	ADD R8, R3, R0
+	ADD R1, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e3cd421 // FADD V28.S4, V1.S4, V1.S4
-	ADD R8, R3, R0
+	ADD R1, R9, R0
 	FMOVQ 32(R0), F28
 	WORD $0x4e3cd442 // FADD V28.S4, V2.S4, V2.S4
-
-summed3whole0added:
-	CMP $0, R4
-	BEQ summed3whole0rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf400 // FMAX V28.S4, V0.S4, V0.S4
-	WORD $0x4e3cf421 // FMAX V28.S4, V1.S4, V1.S4
-	WORD $0x4e3cf442 // FMAX V28.S4, V2.S4, V2.S4
-
-summed3whole0rectified:
-	ADD R8, R1, R0
-	FMOVQ F0, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F1, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F2, 32(R0)
-	CMP $1, R9
-	BEQ summed3wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed3whole1placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed3whole1placed:
-	CMP $0, R2
-	BEQ summed3whole1biased
-	WORD $0x4e38d484 // FADD V24.S4, V4.S4, V4.S4
-	WORD $0x4e39d4a5 // FADD V25.S4, V5.S4, V5.S4
-	WORD $0x4e3ad4c6 // FADD V26.S4, V6.S4, V6.S4
-
-summed3whole1biased:
-	CMP $0, R3
-	BEQ summed3whole1added
-	ADD R8, R3, R0
+	CMP $1, R7
+	BEQ summed3addedWhole
+	ADD R2, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
-	ADD R8, R3, R0
+	ADD R2, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e3cd4a5 // FADD V28.S4, V5.S4, V5.S4
-	ADD R8, R3, R0
+	ADD R2, R9, R0
 	FMOVQ 32(R0), F28
 	WORD $0x4e3cd4c6 // FADD V28.S4, V6.S4, V6.S4
-
-summed3whole1added:
-	CMP $0, R4
-	BEQ summed3whole1rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf484 // FMAX V28.S4, V4.S4, V4.S4
-	WORD $0x4e3cf4a5 // FMAX V28.S4, V5.S4, V5.S4
-	WORD $0x4e3cf4c6 // FMAX V28.S4, V6.S4, V6.S4
-
-summed3whole1rectified:
-	ADD R8, R1, R0
-	FMOVQ F4, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F5, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F6, 32(R0)
-	CMP $2, R9
-	BEQ summed3wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed3whole2placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed3whole2placed:
-	CMP $0, R2
-	BEQ summed3whole2biased
-	WORD $0x4e38d508 // FADD V24.S4, V8.S4, V8.S4
-	WORD $0x4e39d529 // FADD V25.S4, V9.S4, V9.S4
-	WORD $0x4e3ad54a // FADD V26.S4, V10.S4, V10.S4
-
-summed3whole2biased:
-	CMP $0, R3
-	BEQ summed3whole2added
-	ADD R8, R3, R0
+	CMP $2, R7
+	BEQ summed3addedWhole
+	ADD R3, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
-	ADD R8, R3, R0
+	ADD R3, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e3cd529 // FADD V28.S4, V9.S4, V9.S4
-	ADD R8, R3, R0
+	ADD R3, R9, R0
 	FMOVQ 32(R0), F28
 	WORD $0x4e3cd54a // FADD V28.S4, V10.S4, V10.S4
-
-summed3whole2added:
-	CMP $0, R4
-	BEQ summed3whole2rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf508 // FMAX V28.S4, V8.S4, V8.S4
-	WORD $0x4e3cf529 // FMAX V28.S4, V9.S4, V9.S4
-	WORD $0x4e3cf54a // FMAX V28.S4, V10.S4, V10.S4
-
-summed3whole2rectified:
-	ADD R8, R1, R0
-	FMOVQ F8, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F9, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F10, 32(R0)
-	CMP $3, R9
-	BEQ summed3wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed3whole3placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed3whole3placed:
-	CMP $0, R2
-	BEQ summed3whole3biased
-	WORD $0x4e38d58c // FADD V24.S4, V12.S4, V12.S4
-	WORD $0x4e39d5ad // FADD V25.S4, V13.S4, V13.S4
-	WORD $0x4e3ad5ce // FADD V26.S4, V14.S4, V14.S4
-
-summed3whole3biased:
-	CMP $0, R3
-	BEQ summed3whole3added
-	ADD R8, R3, R0
+	CMP $3, R7
+	BEQ summed3addedWhole
+	ADD R4, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
-	ADD R8, R3, R0
+	ADD R4, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e3cd5ad // FADD V28.S4, V13.S4, V13.S4
-	ADD R8, R3, R0
+	ADD R4, R9, R0
 	FMOVQ 32(R0), F28
 	WORD $0x4e3cd5ce // FADD V28.S4, V14.S4, V14.S4
-
-summed3whole3added:
-	CMP $0, R4
-	BEQ summed3whole3rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf58c // FMAX V28.S4, V12.S4, V12.S4
-	WORD $0x4e3cf5ad // FMAX V28.S4, V13.S4, V13.S4
-	WORD $0x4e3cf5ce // FMAX V28.S4, V14.S4, V14.S4
-
-summed3whole3rectified:
-	ADD R8, R1, R0
-	FMOVQ F12, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F13, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F14, 32(R0)
-	CMP $4, R9
-	BEQ summed3wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed3whole4placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed3whole4placed:
-	CMP $0, R2
-	BEQ summed3whole4biased
-	WORD $0x4e38d610 // FADD V24.S4, V16.S4, V16.S4
-	WORD $0x4e39d631 // FADD V25.S4, V17.S4, V17.S4
-	WORD $0x4e3ad652 // FADD V26.S4, V18.S4, V18.S4
-
-summed3whole4biased:
-	CMP $0, R3
-	BEQ summed3whole4added
-	ADD R8, R3, R0
+	CMP $4, R7
+	BEQ summed3addedWhole
+	ADD R5, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
-	ADD R8, R3, R0
+	ADD R5, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e3cd631 // FADD V28.S4, V17.S4, V17.S4
-	ADD R8, R3, R0
+	ADD R5, R9, R0
 	FMOVQ 32(R0), F28
 	WORD $0x4e3cd652 // FADD V28.S4, V18.S4, V18.S4
-
-summed3whole4added:
-	CMP $0, R4
-	BEQ summed3whole4rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf610 // FMAX V28.S4, V16.S4, V16.S4
-	WORD $0x4e3cf631 // FMAX V28.S4, V17.S4, V17.S4
-	WORD $0x4e3cf652 // FMAX V28.S4, V18.S4, V18.S4
-
-summed3whole4rectified:
-	ADD R8, R1, R0
-	FMOVQ F16, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F17, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F18, 32(R0)
-	CMP $5, R9
-	BEQ summed3wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed3whole5placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed3whole5placed:
-	CMP $0, R2
-	BEQ summed3whole5biased
-	WORD $0x4e38d694 // FADD V24.S4, V20.S4, V20.S4
-	WORD $0x4e39d6b5 // FADD V25.S4, V21.S4, V21.S4
-	WORD $0x4e3ad6d6 // FADD V26.S4, V22.S4, V22.S4
-
-summed3whole5biased:
-	CMP $0, R3
-	BEQ summed3whole5added
-	ADD R8, R3, R0
+	CMP $5, R7
+	BEQ summed3addedWhole
+	ADD R6, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
-	ADD R8, R3, R0
+	ADD R6, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e3cd6b5 // FADD V28.S4, V21.S4, V21.S4
-	ADD R8, R3, R0
+	ADD R6, R9, R0
 	FMOVQ 32(R0), F28
 	WORD $0x4e3cd6d6 // FADD V28.S4, V22.S4, V22.S4
 
-summed3whole5added:
-	CMP $0, R4
-	BEQ summed3whole5rectified
+summed3addedWhole:
+	B summed3added
+
+summed3addedRagged:
+	MOVD (product32_Bias+0)(R14), R9
+	CMP $0, R9
+	BEQ summed3addedTailBias
+	FMOVQ 0(R9), F28
+	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
+	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
+	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
+	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
+	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
+	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
+	FMOVQ 16(R9), F28
+	WORD $0x4e3cd421 // FADD V28.S4, V1.S4, V1.S4
+	WORD $0x4e3cd4a5 // FADD V28.S4, V5.S4, V5.S4
+	WORD $0x4e3cd529 // FADD V28.S4, V9.S4, V9.S4
+	WORD $0x4e3cd5ad // FADD V28.S4, V13.S4, V13.S4
+	WORD $0x4e3cd631 // FADD V28.S4, V17.S4, V17.S4
+	WORD $0x4e3cd6b5 // FADD V28.S4, V21.S4, V21.S4
 	VMOVI $0, V28.B16
-	WORD $0x4e3cf694 // FMAX V28.S4, V20.S4, V20.S4
-	WORD $0x4e3cf6b5 // FMAX V28.S4, V21.S4, V21.S4
-	WORD $0x4e3cf6d6 // FMAX V28.S4, V22.S4, V22.S4
-
-summed3whole5rectified:
-	ADD R8, R1, R0
-	FMOVQ F20, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F21, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F22, 32(R0)
-
-summed3wholestored:
-	MOVD R6, 40(RSP)
-	B tile
-
-summed3ragged:
-	MOVD (product32_C+0)(R14), R1
-	MOVD (product32_Bias+0)(R14), R2
-	MOVD (product32_Add+0)(R14), R3
-	MOVBU (product32_ReLU+0)(R14), R4
-	MOVD (product32_CRows+0)(R14), R5
-	MOVD 40(RSP), R6
-	MOVD (product32_CStride+0)(R14), R7
-	LSL $2, R7
-	MOVD 24(RSP), R9
-	CMP $0, R2
-	BEQ summed3raggedrows
-	FMOVQ 0(R2), F24
-	FMOVQ 16(R2), F25
-	VMOVI $0, V26.B16
-	MOVD $32(R2), R0
-	VLD1.P 4(R0), V26.S[0]
+	MOVD $32(R9), R0
+	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
 	BEQ tail14
-	VLD1.P 4(R0), V26.S[1]
+	VLD1.P 4(R0), V28.S[1]
 	CMP $2, R15
 	BEQ tail14
-	VLD1.P 4(R0), V26.S[2]
+	VLD1.P 4(R0), V28.S[2]
 
 tail14:
+	WORD $0x4e3cd442 // FADD V28.S4, V2.S4, V2.S4
+	WORD $0x4e3cd4c6 // FADD V28.S4, V6.S4, V6.S4
+	WORD $0x4e3cd54a // FADD V28.S4, V10.S4, V10.S4
+	WORD $0x4e3cd5ce // FADD V28.S4, V14.S4, V14.S4
+	WORD $0x4e3cd652 // FADD V28.S4, V18.S4, V18.S4
+	WORD $0x4e3cd6d6 // FADD V28.S4, V22.S4, V22.S4
 
-summed3raggedrows:
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed3ragged0placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed3ragged0placed:
-	CMP $0, R2
-	BEQ summed3ragged0biased
-	WORD $0x4e38d400 // FADD V24.S4, V0.S4, V0.S4
-	WORD $0x4e39d421 // FADD V25.S4, V1.S4, V1.S4
-	WORD $0x4e3ad442 // FADD V26.S4, V2.S4, V2.S4
-
-summed3ragged0biased:
-	CMP $0, R3
-	BEQ summed3ragged0added
-	ADD R8, R3, R0
+summed3addedTailBias:
+	MOVD (product32_Add+0)(R14), R9
+	CMP $0, R9
+	BEQ summed3addedTail
+	ADD R1, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
-	ADD R8, R3, R0
+	ADD R1, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e3cd421 // FADD V28.S4, V1.S4, V1.S4
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R1, R9, R0
 	MOVD $32(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
@@ -3284,59 +3282,37 @@ summed3ragged0biased:
 
 tail15:
 	WORD $0x4e3cd442 // FADD V28.S4, V2.S4, V2.S4
-
-summed3ragged0added:
-	CMP $0, R4
-	BEQ summed3ragged0rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf400 // FMAX V28.S4, V0.S4, V0.S4
-	WORD $0x4e3cf421 // FMAX V28.S4, V1.S4, V1.S4
-	WORD $0x4e3cf442 // FMAX V28.S4, V2.S4, V2.S4
-
-summed3ragged0rectified:
-	ADD R8, R1, R0
-	FMOVQ F0, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F1, 16(R0)
-	ADD R8, R1, R0
-	MOVD $32(R0), R0
-	VST1.P V2.S[0], 4(R0)
-	CMP $1, R15
-	BEQ tail16
-	VST1.P V2.S[1], 4(R0)
-	CMP $2, R15
-	BEQ tail16
-	VST1.P V2.S[2], 4(R0)
-
-tail16:
-	CMP $1, R9
-	BEQ summed3raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed3ragged1placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed3ragged1placed:
-	CMP $0, R2
-	BEQ summed3ragged1biased
-	WORD $0x4e38d484 // FADD V24.S4, V4.S4, V4.S4
-	WORD $0x4e39d4a5 // FADD V25.S4, V5.S4, V5.S4
-	WORD $0x4e3ad4c6 // FADD V26.S4, V6.S4, V6.S4
-
-summed3ragged1biased:
-	CMP $0, R3
-	BEQ summed3ragged1added
-	ADD R8, R3, R0
+	CMP $1, R7
+	BEQ summed3addedTail
+	ADD R2, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
-	ADD R8, R3, R0
+	ADD R2, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e3cd4a5 // FADD V28.S4, V5.S4, V5.S4
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R2, R9, R0
+	MOVD $32(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail16
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail16
+	VLD1.P 4(R0), V28.S[2]
+
+tail16:
+	WORD $0x4e3cd4c6 // FADD V28.S4, V6.S4, V6.S4
+	CMP $2, R7
+	BEQ summed3addedTail
+	ADD R3, R9, R0
+	FMOVQ 0(R0), F28
+	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
+	ADD R3, R9, R0
+	FMOVQ 16(R0), F28
+	WORD $0x4e3cd529 // FADD V28.S4, V9.S4, V9.S4
+	VMOVI $0, V28.B16
+	ADD R3, R9, R0
 	MOVD $32(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
@@ -3347,60 +3323,38 @@ summed3ragged1biased:
 	VLD1.P 4(R0), V28.S[2]
 
 tail17:
-	WORD $0x4e3cd4c6 // FADD V28.S4, V6.S4, V6.S4
-
-summed3ragged1added:
-	CMP $0, R4
-	BEQ summed3ragged1rectified
+	WORD $0x4e3cd54a // FADD V28.S4, V10.S4, V10.S4
+	CMP $3, R7
+	BEQ summed3addedTail
+	ADD R4, R9, R0
+	FMOVQ 0(R0), F28
+	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
+	ADD R4, R9, R0
+	FMOVQ 16(R0), F28
+	WORD $0x4e3cd5ad // FADD V28.S4, V13.S4, V13.S4
 	VMOVI $0, V28.B16
-	WORD $0x4e3cf484 // FMAX V28.S4, V4.S4, V4.S4
-	WORD $0x4e3cf4a5 // FMAX V28.S4, V5.S4, V5.S4
-	WORD $0x4e3cf4c6 // FMAX V28.S4, V6.S4, V6.S4
-
-summed3ragged1rectified:
-	ADD R8, R1, R0
-	FMOVQ F4, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F5, 16(R0)
-	ADD R8, R1, R0
+	ADD R4, R9, R0
 	MOVD $32(R0), R0
-	VST1.P V6.S[0], 4(R0)
+	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
 	BEQ tail18
-	VST1.P V6.S[1], 4(R0)
+	VLD1.P 4(R0), V28.S[1]
 	CMP $2, R15
 	BEQ tail18
-	VST1.P V6.S[2], 4(R0)
+	VLD1.P 4(R0), V28.S[2]
 
 tail18:
-	CMP $2, R9
-	BEQ summed3raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed3ragged2placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed3ragged2placed:
-	CMP $0, R2
-	BEQ summed3ragged2biased
-	WORD $0x4e38d508 // FADD V24.S4, V8.S4, V8.S4
-	WORD $0x4e39d529 // FADD V25.S4, V9.S4, V9.S4
-	WORD $0x4e3ad54a // FADD V26.S4, V10.S4, V10.S4
-
-summed3ragged2biased:
-	CMP $0, R3
-	BEQ summed3ragged2added
-	ADD R8, R3, R0
+	WORD $0x4e3cd5ce // FADD V28.S4, V14.S4, V14.S4
+	CMP $4, R7
+	BEQ summed3addedTail
+	ADD R5, R9, R0
 	FMOVQ 0(R0), F28
-	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
-	ADD R8, R3, R0
+	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
+	ADD R5, R9, R0
 	FMOVQ 16(R0), F28
-	WORD $0x4e3cd529 // FADD V28.S4, V9.S4, V9.S4
+	WORD $0x4e3cd631 // FADD V28.S4, V17.S4, V17.S4
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R5, R9, R0
 	MOVD $32(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
@@ -3411,214 +3365,451 @@ summed3ragged2biased:
 	VLD1.P 4(R0), V28.S[2]
 
 tail19:
-	WORD $0x4e3cd54a // FADD V28.S4, V10.S4, V10.S4
-
-summed3ragged2added:
-	CMP $0, R4
-	BEQ summed3ragged2rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf508 // FMAX V28.S4, V8.S4, V8.S4
-	WORD $0x4e3cf529 // FMAX V28.S4, V9.S4, V9.S4
-	WORD $0x4e3cf54a // FMAX V28.S4, V10.S4, V10.S4
-
-summed3ragged2rectified:
-	ADD R8, R1, R0
-	FMOVQ F8, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F9, 16(R0)
-	ADD R8, R1, R0
-	MOVD $32(R0), R0
-	VST1.P V10.S[0], 4(R0)
-	CMP $1, R15
-	BEQ tail20
-	VST1.P V10.S[1], 4(R0)
-	CMP $2, R15
-	BEQ tail20
-	VST1.P V10.S[2], 4(R0)
-
-tail20:
-	CMP $3, R9
-	BEQ summed3raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed3ragged3placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed3ragged3placed:
-	CMP $0, R2
-	BEQ summed3ragged3biased
-	WORD $0x4e38d58c // FADD V24.S4, V12.S4, V12.S4
-	WORD $0x4e39d5ad // FADD V25.S4, V13.S4, V13.S4
-	WORD $0x4e3ad5ce // FADD V26.S4, V14.S4, V14.S4
-
-summed3ragged3biased:
-	CMP $0, R3
-	BEQ summed3ragged3added
-	ADD R8, R3, R0
-	FMOVQ 0(R0), F28
-	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
-	ADD R8, R3, R0
-	FMOVQ 16(R0), F28
-	WORD $0x4e3cd5ad // FADD V28.S4, V13.S4, V13.S4
-	VMOVI $0, V28.B16
-	ADD R8, R3, R0
-	MOVD $32(R0), R0
-	VLD1.P 4(R0), V28.S[0]
-	CMP $1, R15
-	BEQ tail21
-	VLD1.P 4(R0), V28.S[1]
-	CMP $2, R15
-	BEQ tail21
-	VLD1.P 4(R0), V28.S[2]
-
-tail21:
-	WORD $0x4e3cd5ce // FADD V28.S4, V14.S4, V14.S4
-
-summed3ragged3added:
-	CMP $0, R4
-	BEQ summed3ragged3rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf58c // FMAX V28.S4, V12.S4, V12.S4
-	WORD $0x4e3cf5ad // FMAX V28.S4, V13.S4, V13.S4
-	WORD $0x4e3cf5ce // FMAX V28.S4, V14.S4, V14.S4
-
-summed3ragged3rectified:
-	ADD R8, R1, R0
-	FMOVQ F12, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F13, 16(R0)
-	ADD R8, R1, R0
-	MOVD $32(R0), R0
-	VST1.P V14.S[0], 4(R0)
-	CMP $1, R15
-	BEQ tail22
-	VST1.P V14.S[1], 4(R0)
-	CMP $2, R15
-	BEQ tail22
-	VST1.P V14.S[2], 4(R0)
-
-tail22:
-	CMP $4, R9
-	BEQ summed3raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed3ragged4placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed3ragged4placed:
-	CMP $0, R2
-	BEQ summed3ragged4biased
-	WORD $0x4e38d610 // FADD V24.S4, V16.S4, V16.S4
-	WORD $0x4e39d631 // FADD V25.S4, V17.S4, V17.S4
-	WORD $0x4e3ad652 // FADD V26.S4, V18.S4, V18.S4
-
-summed3ragged4biased:
-	CMP $0, R3
-	BEQ summed3ragged4added
-	ADD R8, R3, R0
-	FMOVQ 0(R0), F28
-	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
-	ADD R8, R3, R0
-	FMOVQ 16(R0), F28
-	WORD $0x4e3cd631 // FADD V28.S4, V17.S4, V17.S4
-	VMOVI $0, V28.B16
-	ADD R8, R3, R0
-	MOVD $32(R0), R0
-	VLD1.P 4(R0), V28.S[0]
-	CMP $1, R15
-	BEQ tail23
-	VLD1.P 4(R0), V28.S[1]
-	CMP $2, R15
-	BEQ tail23
-	VLD1.P 4(R0), V28.S[2]
-
-tail23:
 	WORD $0x4e3cd652 // FADD V28.S4, V18.S4, V18.S4
-
-summed3ragged4added:
-	CMP $0, R4
-	BEQ summed3ragged4rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf610 // FMAX V28.S4, V16.S4, V16.S4
-	WORD $0x4e3cf631 // FMAX V28.S4, V17.S4, V17.S4
-	WORD $0x4e3cf652 // FMAX V28.S4, V18.S4, V18.S4
-
-summed3ragged4rectified:
-	ADD R8, R1, R0
-	FMOVQ F16, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F17, 16(R0)
-	ADD R8, R1, R0
-	MOVD $32(R0), R0
-	VST1.P V18.S[0], 4(R0)
-	CMP $1, R15
-	BEQ tail24
-	VST1.P V18.S[1], 4(R0)
-	CMP $2, R15
-	BEQ tail24
-	VST1.P V18.S[2], 4(R0)
-
-tail24:
-	CMP $5, R9
-	BEQ summed3raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed3ragged5placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed3ragged5placed:
-	CMP $0, R2
-	BEQ summed3ragged5biased
-	WORD $0x4e38d694 // FADD V24.S4, V20.S4, V20.S4
-	WORD $0x4e39d6b5 // FADD V25.S4, V21.S4, V21.S4
-	WORD $0x4e3ad6d6 // FADD V26.S4, V22.S4, V22.S4
-
-summed3ragged5biased:
-	CMP $0, R3
-	BEQ summed3ragged5added
-	ADD R8, R3, R0
+	CMP $5, R7
+	BEQ summed3addedTail
+	ADD R6, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
-	ADD R8, R3, R0
+	ADD R6, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e3cd6b5 // FADD V28.S4, V21.S4, V21.S4
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R6, R9, R0
 	MOVD $32(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
-	BEQ tail25
+	BEQ tail20
 	VLD1.P 4(R0), V28.S[1]
 	CMP $2, R15
-	BEQ tail25
+	BEQ tail20
 	VLD1.P 4(R0), V28.S[2]
 
-tail25:
+tail20:
 	WORD $0x4e3cd6d6 // FADD V28.S4, V22.S4, V22.S4
 
-summed3ragged5added:
-	CMP $0, R4
-	BEQ summed3ragged5rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf694 // FMAX V28.S4, V20.S4, V20.S4
-	WORD $0x4e3cf6b5 // FMAX V28.S4, V21.S4, V21.S4
-	WORD $0x4e3cf6d6 // FMAX V28.S4, V22.S4, V22.S4
+summed3addedTail:
 
-summed3ragged5rectified:
-	ADD R8, R1, R0
+summed3added:
+	MOVD (product32_Rectifier+0)(R14), R11
+	CMP $0, R11
+	BEQ summed3rectified
+	CMP $3, R11
+	BGE summed3rectified3
+	VMOVI $0, V24.B16
+	WORD $0x4e38f400 // FMAX V24.S4, V0.S4, V0.S4
+	WORD $0x4e38f421 // FMAX V24.S4, V1.S4, V1.S4
+	WORD $0x4e38f442 // FMAX V24.S4, V2.S4, V2.S4
+	WORD $0x4e38f484 // FMAX V24.S4, V4.S4, V4.S4
+	WORD $0x4e38f4a5 // FMAX V24.S4, V5.S4, V5.S4
+	WORD $0x4e38f4c6 // FMAX V24.S4, V6.S4, V6.S4
+	WORD $0x4e38f508 // FMAX V24.S4, V8.S4, V8.S4
+	WORD $0x4e38f529 // FMAX V24.S4, V9.S4, V9.S4
+	WORD $0x4e38f54a // FMAX V24.S4, V10.S4, V10.S4
+	WORD $0x4e38f58c // FMAX V24.S4, V12.S4, V12.S4
+	WORD $0x4e38f5ad // FMAX V24.S4, V13.S4, V13.S4
+	WORD $0x4e38f5ce // FMAX V24.S4, V14.S4, V14.S4
+	WORD $0x4e38f610 // FMAX V24.S4, V16.S4, V16.S4
+	WORD $0x4e38f631 // FMAX V24.S4, V17.S4, V17.S4
+	WORD $0x4e38f652 // FMAX V24.S4, V18.S4, V18.S4
+	WORD $0x4e38f694 // FMAX V24.S4, V20.S4, V20.S4
+	WORD $0x4e38f6b5 // FMAX V24.S4, V21.S4, V21.S4
+	WORD $0x4e38f6d6 // FMAX V24.S4, V22.S4, V22.S4
+	CMP $2, R11
+	BNE summed3rectified
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f400 // FMIN V24.S4, V0.S4, V0.S4
+	WORD $0x4eb8f421 // FMIN V24.S4, V1.S4, V1.S4
+	WORD $0x4eb8f442 // FMIN V24.S4, V2.S4, V2.S4
+	WORD $0x4eb8f484 // FMIN V24.S4, V4.S4, V4.S4
+	WORD $0x4eb8f4a5 // FMIN V24.S4, V5.S4, V5.S4
+	WORD $0x4eb8f4c6 // FMIN V24.S4, V6.S4, V6.S4
+	WORD $0x4eb8f508 // FMIN V24.S4, V8.S4, V8.S4
+	WORD $0x4eb8f529 // FMIN V24.S4, V9.S4, V9.S4
+	WORD $0x4eb8f54a // FMIN V24.S4, V10.S4, V10.S4
+	WORD $0x4eb8f58c // FMIN V24.S4, V12.S4, V12.S4
+	WORD $0x4eb8f5ad // FMIN V24.S4, V13.S4, V13.S4
+	WORD $0x4eb8f5ce // FMIN V24.S4, V14.S4, V14.S4
+	WORD $0x4eb8f610 // FMIN V24.S4, V16.S4, V16.S4
+	WORD $0x4eb8f631 // FMIN V24.S4, V17.S4, V17.S4
+	WORD $0x4eb8f652 // FMIN V24.S4, V18.S4, V18.S4
+	WORD $0x4eb8f694 // FMIN V24.S4, V20.S4, V20.S4
+	WORD $0x4eb8f6b5 // FMIN V24.S4, V21.S4, V21.S4
+	WORD $0x4eb8f6d6 // FMIN V24.S4, V22.S4, V22.S4
+	B summed3rectified
+
+summed3rectified3:
+	CMP $4, R11
+	BEQ summed3rectified4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38dc1c // FMUL V24.S4, V0.S4, V28.S4
+	WORD $0x4e3cf400 // FMAX V28.S4, V0.S4, V0.S4
+	WORD $0x6e38dc3c // FMUL V24.S4, V1.S4, V28.S4
+	WORD $0x4e3cf421 // FMAX V28.S4, V1.S4, V1.S4
+	WORD $0x6e38dc5c // FMUL V24.S4, V2.S4, V28.S4
+	WORD $0x4e3cf442 // FMAX V28.S4, V2.S4, V2.S4
+	WORD $0x6e38dc9c // FMUL V24.S4, V4.S4, V28.S4
+	WORD $0x4e3cf484 // FMAX V28.S4, V4.S4, V4.S4
+	WORD $0x6e38dcbc // FMUL V24.S4, V5.S4, V28.S4
+	WORD $0x4e3cf4a5 // FMAX V28.S4, V5.S4, V5.S4
+	WORD $0x6e38dcdc // FMUL V24.S4, V6.S4, V28.S4
+	WORD $0x4e3cf4c6 // FMAX V28.S4, V6.S4, V6.S4
+	WORD $0x6e38dd1c // FMUL V24.S4, V8.S4, V28.S4
+	WORD $0x4e3cf508 // FMAX V28.S4, V8.S4, V8.S4
+	WORD $0x6e38dd3c // FMUL V24.S4, V9.S4, V28.S4
+	WORD $0x4e3cf529 // FMAX V28.S4, V9.S4, V9.S4
+	WORD $0x6e38dd5c // FMUL V24.S4, V10.S4, V28.S4
+	WORD $0x4e3cf54a // FMAX V28.S4, V10.S4, V10.S4
+	WORD $0x6e38dd9c // FMUL V24.S4, V12.S4, V28.S4
+	WORD $0x4e3cf58c // FMAX V28.S4, V12.S4, V12.S4
+	WORD $0x6e38ddbc // FMUL V24.S4, V13.S4, V28.S4
+	WORD $0x4e3cf5ad // FMAX V28.S4, V13.S4, V13.S4
+	WORD $0x6e38dddc // FMUL V24.S4, V14.S4, V28.S4
+	WORD $0x4e3cf5ce // FMAX V28.S4, V14.S4, V14.S4
+	WORD $0x6e38de1c // FMUL V24.S4, V16.S4, V28.S4
+	WORD $0x4e3cf610 // FMAX V28.S4, V16.S4, V16.S4
+	WORD $0x6e38de3c // FMUL V24.S4, V17.S4, V28.S4
+	WORD $0x4e3cf631 // FMAX V28.S4, V17.S4, V17.S4
+	WORD $0x6e38de5c // FMUL V24.S4, V18.S4, V28.S4
+	WORD $0x4e3cf652 // FMAX V28.S4, V18.S4, V18.S4
+	WORD $0x6e38de9c // FMUL V24.S4, V20.S4, V28.S4
+	WORD $0x4e3cf694 // FMAX V28.S4, V20.S4, V20.S4
+	WORD $0x6e38debc // FMUL V24.S4, V21.S4, V28.S4
+	WORD $0x4e3cf6b5 // FMAX V28.S4, V21.S4, V21.S4
+	WORD $0x6e38dedc // FMUL V24.S4, V22.S4, V28.S4
+	WORD $0x4e3cf6d6 // FMAX V28.S4, V22.S4, V22.S4
+	B summed3rectified
+
+summed3rectified4:
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f41c // FMIN V24.S4, V0.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdc00 // FMUL V28.S4, V0.S4, V0.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f43c // FMIN V24.S4, V1.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdc21 // FMUL V28.S4, V1.S4, V1.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f45c // FMIN V24.S4, V2.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdc42 // FMUL V28.S4, V2.S4, V2.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f49c // FMIN V24.S4, V4.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdc84 // FMUL V28.S4, V4.S4, V4.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f4bc // FMIN V24.S4, V5.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdca5 // FMUL V28.S4, V5.S4, V5.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f4dc // FMIN V24.S4, V6.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdcc6 // FMUL V28.S4, V6.S4, V6.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f51c // FMIN V24.S4, V8.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdd08 // FMUL V28.S4, V8.S4, V8.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f53c // FMIN V24.S4, V9.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdd29 // FMUL V28.S4, V9.S4, V9.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f55c // FMIN V24.S4, V10.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdd4a // FMUL V28.S4, V10.S4, V10.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f59c // FMIN V24.S4, V12.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdd8c // FMUL V28.S4, V12.S4, V12.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f5bc // FMIN V24.S4, V13.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cddad // FMUL V28.S4, V13.S4, V13.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f5dc // FMIN V24.S4, V14.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cddce // FMUL V28.S4, V14.S4, V14.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f61c // FMIN V24.S4, V16.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cde10 // FMUL V28.S4, V16.S4, V16.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f63c // FMIN V24.S4, V17.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cde31 // FMUL V28.S4, V17.S4, V17.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f65c // FMIN V24.S4, V18.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cde52 // FMUL V28.S4, V18.S4, V18.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f69c // FMIN V24.S4, V20.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cde94 // FMUL V28.S4, V20.S4, V20.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f6bc // FMIN V24.S4, V21.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdeb5 // FMUL V28.S4, V21.S4, V21.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f6dc // FMIN V24.S4, V22.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cded6 // FMUL V28.S4, V22.S4, V22.S4
+
+summed3rectified:
+	MOVD (product32_C+0)(R14), R9
+	MOVD (product32_Cols+0)(R14), R11
+	CMP $12, R11
+	BNE summed3storedRagged
+	ADD R1, R9, R0
+	FMOVQ F0, 0(R0)
+	ADD R1, R9, R0
+	FMOVQ F1, 16(R0)
+	ADD R1, R9, R0
+	FMOVQ F2, 32(R0)
+	CMP $1, R7
+	BEQ summed3storedWhole
+	ADD R2, R9, R0
+	FMOVQ F4, 0(R0)
+	ADD R2, R9, R0
+	FMOVQ F5, 16(R0)
+	ADD R2, R9, R0
+	FMOVQ F6, 32(R0)
+	CMP $2, R7
+	BEQ summed3storedWhole
+	ADD R3, R9, R0
+	FMOVQ F8, 0(R0)
+	ADD R3, R9, R0
+	FMOVQ F9, 16(R0)
+	ADD R3, R9, R0
+	FMOVQ F10, 32(R0)
+	CMP $3, R7
+	BEQ summed3storedWhole
+	ADD R4, R9, R0
+	FMOVQ F12, 0(R0)
+	ADD R4, R9, R0
+	FMOVQ F13, 16(R0)
+	ADD R4, R9, R0
+	FMOVQ F14, 32(R0)
+	CMP $4, R7
+	BEQ summed3storedWhole
+	ADD R5, R9, R0
+	FMOVQ F16, 0(R0)
+	ADD R5, R9, R0
+	FMOVQ F17, 16(R0)
+	ADD R5, R9, R0
+	FMOVQ F18, 32(R0)
+	CMP $5, R7
+	BEQ summed3storedWhole
+	ADD R6, R9, R0
 	FMOVQ F20, 0(R0)
-	ADD R8, R1, R0
+	ADD R6, R9, R0
 	FMOVQ F21, 16(R0)
-	ADD R8, R1, R0
+	ADD R6, R9, R0
+	FMOVQ F22, 32(R0)
+
+summed3storedWhole:
+	B summed3stored
+
+summed3storedRagged:
+	ADD R1, R9, R0
+	FMOVQ F0, 0(R0)
+	ADD R1, R9, R0
+	FMOVQ F1, 16(R0)
+	ADD R1, R9, R0
+	MOVD $32(R0), R0
+	VST1.P V2.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail21
+	VST1.P V2.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail21
+	VST1.P V2.S[2], 4(R0)
+
+tail21:
+	CMP $1, R7
+	BEQ summed3storedTail
+	ADD R2, R9, R0
+	FMOVQ F4, 0(R0)
+	ADD R2, R9, R0
+	FMOVQ F5, 16(R0)
+	ADD R2, R9, R0
+	MOVD $32(R0), R0
+	VST1.P V6.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail22
+	VST1.P V6.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail22
+	VST1.P V6.S[2], 4(R0)
+
+tail22:
+	CMP $2, R7
+	BEQ summed3storedTail
+	ADD R3, R9, R0
+	FMOVQ F8, 0(R0)
+	ADD R3, R9, R0
+	FMOVQ F9, 16(R0)
+	ADD R3, R9, R0
+	MOVD $32(R0), R0
+	VST1.P V10.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail23
+	VST1.P V10.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail23
+	VST1.P V10.S[2], 4(R0)
+
+tail23:
+	CMP $3, R7
+	BEQ summed3storedTail
+	ADD R4, R9, R0
+	FMOVQ F12, 0(R0)
+	ADD R4, R9, R0
+	FMOVQ F13, 16(R0)
+	ADD R4, R9, R0
+	MOVD $32(R0), R0
+	VST1.P V14.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail24
+	VST1.P V14.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail24
+	VST1.P V14.S[2], 4(R0)
+
+tail24:
+	CMP $4, R7
+	BEQ summed3storedTail
+	ADD R5, R9, R0
+	FMOVQ F16, 0(R0)
+	ADD R5, R9, R0
+	FMOVQ F17, 16(R0)
+	ADD R5, R9, R0
+	MOVD $32(R0), R0
+	VST1.P V18.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail25
+	VST1.P V18.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail25
+	VST1.P V18.S[2], 4(R0)
+
+tail25:
+	CMP $5, R7
+	BEQ summed3storedTail
+	ADD R6, R9, R0
+	FMOVQ F20, 0(R0)
+	ADD R6, R9, R0
+	FMOVQ F21, 16(R0)
+	ADD R6, R9, R0
 	MOVD $32(R0), R0
 	VST1.P V22.S[0], 4(R0)
 	CMP $1, R15
@@ -3630,8 +3821,9 @@ summed3ragged5rectified:
 
 tail26:
 
-summed3raggedstored:
-	MOVD R6, 40(RSP)
+summed3storedTail:
+
+summed3stored:
 	B tile
 
 width2:
@@ -4420,303 +4612,182 @@ tile6x2ran:
 	B summed2
 
 summed2:
+	MOVD 24(RSP), R7
+	MOVD 40(RSP), R8
+	MOVD (product32_CRows+0)(R14), R9
+	CMP $0, R9
+	BEQ summed2locatedStrided
+	MOVD 0(R8), R1
+	LSL $2, R1
+	ADD $8, R8
+	CMP $1, R7
+	BEQ summed2located
+	MOVD 0(R8), R2
+	LSL $2, R2
+	ADD $8, R8
+	CMP $2, R7
+	BEQ summed2located
+	MOVD 0(R8), R3
+	LSL $2, R3
+	ADD $8, R8
+	CMP $3, R7
+	BEQ summed2located
+	MOVD 0(R8), R4
+	LSL $2, R4
+	ADD $8, R8
+	CMP $4, R7
+	BEQ summed2located
+	MOVD 0(R8), R5
+	LSL $2, R5
+	ADD $8, R8
+	CMP $5, R7
+	BEQ summed2located
+	MOVD 0(R8), R6
+	LSL $2, R6
+	ADD $8, R8
+	B summed2located
+
+summed2locatedStrided:
+	MOVD (product32_CStride+0)(R14), R9
+	LSL $2, R9
+	MOVD R8, R1
+	ADD R9, R8
+	CMP $1, R7
+	BEQ summed2located
+	MOVD R8, R2
+	ADD R9, R8
+	CMP $2, R7
+	BEQ summed2located
+	MOVD R8, R3
+	ADD R9, R8
+	CMP $3, R7
+	BEQ summed2located
+	MOVD R8, R4
+	ADD R9, R8
+	CMP $4, R7
+	BEQ summed2located
+	MOVD R8, R5
+	ADD R9, R8
+	CMP $5, R7
+	BEQ summed2located
+	MOVD R8, R6
+	ADD R9, R8
+
+summed2located:
+	MOVD R8, 40(RSP)
 	MOVD (product32_Cols+0)(R14), R11
 	CMP $8, R11
-	BNE summed2ragged
-	MOVD (product32_C+0)(R14), R1
-	MOVD (product32_Bias+0)(R14), R2
-	MOVD (product32_Add+0)(R14), R3
-	MOVBU (product32_ReLU+0)(R14), R4
-	MOVD (product32_CRows+0)(R14), R5
-	MOVD 40(RSP), R6
-	MOVD (product32_CStride+0)(R14), R7
-	LSL $2, R7
-	MOVD 24(RSP), R9
-	CMP $0, R2
-	BEQ summed2wholerows
-	FMOVQ 0(R2), F24
-	FMOVQ 16(R2), F25
+	BNE summed2addedRagged
+	MOVD (product32_Bias+0)(R14), R9
+	CMP $0, R9
+	BEQ summed2addedWholeBias
+	FMOVQ 0(R9), F28
+	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
+	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
+	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
+	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
+	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
+	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
+	FMOVQ 16(R9), F28
+	WORD $0x4e3cd421 // FADD V28.S4, V1.S4, V1.S4
+	WORD $0x4e3cd4a5 // FADD V28.S4, V5.S4, V5.S4
+	WORD $0x4e3cd529 // FADD V28.S4, V9.S4, V9.S4
+	WORD $0x4e3cd5ad // FADD V28.S4, V13.S4, V13.S4
+	WORD $0x4e3cd631 // FADD V28.S4, V17.S4, V17.S4
+	WORD $0x4e3cd6b5 // FADD V28.S4, V21.S4, V21.S4
 
-summed2wholerows:
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed2whole0placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed2whole0placed:
-	CMP $0, R2
-	BEQ summed2whole0biased
-	WORD $0x4e38d400 // FADD V24.S4, V0.S4, V0.S4
-	WORD $0x4e39d421 // FADD V25.S4, V1.S4, V1.S4
-
-summed2whole0biased:
-	CMP $0, R3
-	BEQ summed2whole0added
-	ADD R8, R3, R0
+summed2addedWholeBias:
+	MOVD (product32_Add+0)(R14), R9
+	CMP $0, R9
+	BEQ summed2addedWhole
+	ADD R1, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
-	ADD R8, R3, R0
+	ADD R1, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e3cd421 // FADD V28.S4, V1.S4, V1.S4
-
-summed2whole0added:
-	CMP $0, R4
-	BEQ summed2whole0rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf400 // FMAX V28.S4, V0.S4, V0.S4
-	WORD $0x4e3cf421 // FMAX V28.S4, V1.S4, V1.S4
-
-summed2whole0rectified:
-	ADD R8, R1, R0
-	FMOVQ F0, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F1, 16(R0)
-	CMP $1, R9
-	BEQ summed2wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed2whole1placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed2whole1placed:
-	CMP $0, R2
-	BEQ summed2whole1biased
-	WORD $0x4e38d484 // FADD V24.S4, V4.S4, V4.S4
-	WORD $0x4e39d4a5 // FADD V25.S4, V5.S4, V5.S4
-
-summed2whole1biased:
-	CMP $0, R3
-	BEQ summed2whole1added
-	ADD R8, R3, R0
+	CMP $1, R7
+	BEQ summed2addedWhole
+	ADD R2, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
-	ADD R8, R3, R0
+	ADD R2, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e3cd4a5 // FADD V28.S4, V5.S4, V5.S4
-
-summed2whole1added:
-	CMP $0, R4
-	BEQ summed2whole1rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf484 // FMAX V28.S4, V4.S4, V4.S4
-	WORD $0x4e3cf4a5 // FMAX V28.S4, V5.S4, V5.S4
-
-summed2whole1rectified:
-	ADD R8, R1, R0
-	FMOVQ F4, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F5, 16(R0)
-	CMP $2, R9
-	BEQ summed2wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed2whole2placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed2whole2placed:
-	CMP $0, R2
-	BEQ summed2whole2biased
-	WORD $0x4e38d508 // FADD V24.S4, V8.S4, V8.S4
-	WORD $0x4e39d529 // FADD V25.S4, V9.S4, V9.S4
-
-summed2whole2biased:
-	CMP $0, R3
-	BEQ summed2whole2added
-	ADD R8, R3, R0
+	CMP $2, R7
+	BEQ summed2addedWhole
+	ADD R3, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
-	ADD R8, R3, R0
+	ADD R3, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e3cd529 // FADD V28.S4, V9.S4, V9.S4
-
-summed2whole2added:
-	CMP $0, R4
-	BEQ summed2whole2rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf508 // FMAX V28.S4, V8.S4, V8.S4
-	WORD $0x4e3cf529 // FMAX V28.S4, V9.S4, V9.S4
-
-summed2whole2rectified:
-	ADD R8, R1, R0
-	FMOVQ F8, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F9, 16(R0)
-	CMP $3, R9
-	BEQ summed2wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed2whole3placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed2whole3placed:
-	CMP $0, R2
-	BEQ summed2whole3biased
-	WORD $0x4e38d58c // FADD V24.S4, V12.S4, V12.S4
-	WORD $0x4e39d5ad // FADD V25.S4, V13.S4, V13.S4
-
-summed2whole3biased:
-	CMP $0, R3
-	BEQ summed2whole3added
-	ADD R8, R3, R0
+	CMP $3, R7
+	BEQ summed2addedWhole
+	ADD R4, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
-	ADD R8, R3, R0
+	ADD R4, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e3cd5ad // FADD V28.S4, V13.S4, V13.S4
-
-summed2whole3added:
-	CMP $0, R4
-	BEQ summed2whole3rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf58c // FMAX V28.S4, V12.S4, V12.S4
-	WORD $0x4e3cf5ad // FMAX V28.S4, V13.S4, V13.S4
-
-summed2whole3rectified:
-	ADD R8, R1, R0
-	FMOVQ F12, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F13, 16(R0)
-	CMP $4, R9
-	BEQ summed2wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed2whole4placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed2whole4placed:
-	CMP $0, R2
-	BEQ summed2whole4biased
-	WORD $0x4e38d610 // FADD V24.S4, V16.S4, V16.S4
-	WORD $0x4e39d631 // FADD V25.S4, V17.S4, V17.S4
-
-summed2whole4biased:
-	CMP $0, R3
-	BEQ summed2whole4added
-	ADD R8, R3, R0
+	CMP $4, R7
+	BEQ summed2addedWhole
+	ADD R5, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
-	ADD R8, R3, R0
+	ADD R5, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e3cd631 // FADD V28.S4, V17.S4, V17.S4
-
-summed2whole4added:
-	CMP $0, R4
-	BEQ summed2whole4rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf610 // FMAX V28.S4, V16.S4, V16.S4
-	WORD $0x4e3cf631 // FMAX V28.S4, V17.S4, V17.S4
-
-summed2whole4rectified:
-	ADD R8, R1, R0
-	FMOVQ F16, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F17, 16(R0)
-	CMP $5, R9
-	BEQ summed2wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed2whole5placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed2whole5placed:
-	CMP $0, R2
-	BEQ summed2whole5biased
-	WORD $0x4e38d694 // FADD V24.S4, V20.S4, V20.S4
-	WORD $0x4e39d6b5 // FADD V25.S4, V21.S4, V21.S4
-
-summed2whole5biased:
-	CMP $0, R3
-	BEQ summed2whole5added
-	ADD R8, R3, R0
+	CMP $5, R7
+	BEQ summed2addedWhole
+	ADD R6, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
-	ADD R8, R3, R0
+	ADD R6, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e3cd6b5 // FADD V28.S4, V21.S4, V21.S4
 
-summed2whole5added:
-	CMP $0, R4
-	BEQ summed2whole5rectified
+summed2addedWhole:
+	B summed2added
+
+summed2addedRagged:
+	MOVD (product32_Bias+0)(R14), R9
+	CMP $0, R9
+	BEQ summed2addedTailBias
+	FMOVQ 0(R9), F28
+	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
+	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
+	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
+	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
+	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
+	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
 	VMOVI $0, V28.B16
-	WORD $0x4e3cf694 // FMAX V28.S4, V20.S4, V20.S4
-	WORD $0x4e3cf6b5 // FMAX V28.S4, V21.S4, V21.S4
-
-summed2whole5rectified:
-	ADD R8, R1, R0
-	FMOVQ F20, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F21, 16(R0)
-
-summed2wholestored:
-	MOVD R6, 40(RSP)
-	B tile
-
-summed2ragged:
-	MOVD (product32_C+0)(R14), R1
-	MOVD (product32_Bias+0)(R14), R2
-	MOVD (product32_Add+0)(R14), R3
-	MOVBU (product32_ReLU+0)(R14), R4
-	MOVD (product32_CRows+0)(R14), R5
-	MOVD 40(RSP), R6
-	MOVD (product32_CStride+0)(R14), R7
-	LSL $2, R7
-	MOVD 24(RSP), R9
-	CMP $0, R2
-	BEQ summed2raggedrows
-	FMOVQ 0(R2), F24
-	VMOVI $0, V25.B16
-	MOVD $16(R2), R0
-	VLD1.P 4(R0), V25.S[0]
+	MOVD $16(R9), R0
+	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
 	BEQ tail27
-	VLD1.P 4(R0), V25.S[1]
+	VLD1.P 4(R0), V28.S[1]
 	CMP $2, R15
 	BEQ tail27
-	VLD1.P 4(R0), V25.S[2]
+	VLD1.P 4(R0), V28.S[2]
 
 tail27:
+	WORD $0x4e3cd421 // FADD V28.S4, V1.S4, V1.S4
+	WORD $0x4e3cd4a5 // FADD V28.S4, V5.S4, V5.S4
+	WORD $0x4e3cd529 // FADD V28.S4, V9.S4, V9.S4
+	WORD $0x4e3cd5ad // FADD V28.S4, V13.S4, V13.S4
+	WORD $0x4e3cd631 // FADD V28.S4, V17.S4, V17.S4
+	WORD $0x4e3cd6b5 // FADD V28.S4, V21.S4, V21.S4
 
-summed2raggedrows:
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed2ragged0placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed2ragged0placed:
-	CMP $0, R2
-	BEQ summed2ragged0biased
-	WORD $0x4e38d400 // FADD V24.S4, V0.S4, V0.S4
-	WORD $0x4e39d421 // FADD V25.S4, V1.S4, V1.S4
-
-summed2ragged0biased:
-	CMP $0, R3
-	BEQ summed2ragged0added
-	ADD R8, R3, R0
+summed2addedTailBias:
+	MOVD (product32_Add+0)(R14), R9
+	CMP $0, R9
+	BEQ summed2addedTail
+	ADD R1, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R1, R9, R0
 	MOVD $16(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
@@ -4728,52 +4799,31 @@ summed2ragged0biased:
 
 tail28:
 	WORD $0x4e3cd421 // FADD V28.S4, V1.S4, V1.S4
-
-summed2ragged0added:
-	CMP $0, R4
-	BEQ summed2ragged0rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf400 // FMAX V28.S4, V0.S4, V0.S4
-	WORD $0x4e3cf421 // FMAX V28.S4, V1.S4, V1.S4
-
-summed2ragged0rectified:
-	ADD R8, R1, R0
-	FMOVQ F0, 0(R0)
-	ADD R8, R1, R0
-	MOVD $16(R0), R0
-	VST1.P V1.S[0], 4(R0)
-	CMP $1, R15
-	BEQ tail29
-	VST1.P V1.S[1], 4(R0)
-	CMP $2, R15
-	BEQ tail29
-	VST1.P V1.S[2], 4(R0)
-
-tail29:
-	CMP $1, R9
-	BEQ summed2raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed2ragged1placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed2ragged1placed:
-	CMP $0, R2
-	BEQ summed2ragged1biased
-	WORD $0x4e38d484 // FADD V24.S4, V4.S4, V4.S4
-	WORD $0x4e39d4a5 // FADD V25.S4, V5.S4, V5.S4
-
-summed2ragged1biased:
-	CMP $0, R3
-	BEQ summed2ragged1added
-	ADD R8, R3, R0
+	CMP $1, R7
+	BEQ summed2addedTail
+	ADD R2, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R2, R9, R0
+	MOVD $16(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail29
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail29
+	VLD1.P 4(R0), V28.S[2]
+
+tail29:
+	WORD $0x4e3cd4a5 // FADD V28.S4, V5.S4, V5.S4
+	CMP $2, R7
+	BEQ summed2addedTail
+	ADD R3, R9, R0
+	FMOVQ 0(R0), F28
+	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
+	VMOVI $0, V28.B16
+	ADD R3, R9, R0
 	MOVD $16(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
@@ -4784,53 +4834,32 @@ summed2ragged1biased:
 	VLD1.P 4(R0), V28.S[2]
 
 tail30:
-	WORD $0x4e3cd4a5 // FADD V28.S4, V5.S4, V5.S4
-
-summed2ragged1added:
-	CMP $0, R4
-	BEQ summed2ragged1rectified
+	WORD $0x4e3cd529 // FADD V28.S4, V9.S4, V9.S4
+	CMP $3, R7
+	BEQ summed2addedTail
+	ADD R4, R9, R0
+	FMOVQ 0(R0), F28
+	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
 	VMOVI $0, V28.B16
-	WORD $0x4e3cf484 // FMAX V28.S4, V4.S4, V4.S4
-	WORD $0x4e3cf4a5 // FMAX V28.S4, V5.S4, V5.S4
-
-summed2ragged1rectified:
-	ADD R8, R1, R0
-	FMOVQ F4, 0(R0)
-	ADD R8, R1, R0
+	ADD R4, R9, R0
 	MOVD $16(R0), R0
-	VST1.P V5.S[0], 4(R0)
+	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
 	BEQ tail31
-	VST1.P V5.S[1], 4(R0)
+	VLD1.P 4(R0), V28.S[1]
 	CMP $2, R15
 	BEQ tail31
-	VST1.P V5.S[2], 4(R0)
+	VLD1.P 4(R0), V28.S[2]
 
 tail31:
-	CMP $2, R9
-	BEQ summed2raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed2ragged2placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed2ragged2placed:
-	CMP $0, R2
-	BEQ summed2ragged2biased
-	WORD $0x4e38d508 // FADD V24.S4, V8.S4, V8.S4
-	WORD $0x4e39d529 // FADD V25.S4, V9.S4, V9.S4
-
-summed2ragged2biased:
-	CMP $0, R3
-	BEQ summed2ragged2added
-	ADD R8, R3, R0
+	WORD $0x4e3cd5ad // FADD V28.S4, V13.S4, V13.S4
+	CMP $4, R7
+	BEQ summed2addedTail
+	ADD R5, R9, R0
 	FMOVQ 0(R0), F28
-	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
+	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R5, R9, R0
 	MOVD $16(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
@@ -4841,190 +4870,340 @@ summed2ragged2biased:
 	VLD1.P 4(R0), V28.S[2]
 
 tail32:
-	WORD $0x4e3cd529 // FADD V28.S4, V9.S4, V9.S4
-
-summed2ragged2added:
-	CMP $0, R4
-	BEQ summed2ragged2rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf508 // FMAX V28.S4, V8.S4, V8.S4
-	WORD $0x4e3cf529 // FMAX V28.S4, V9.S4, V9.S4
-
-summed2ragged2rectified:
-	ADD R8, R1, R0
-	FMOVQ F8, 0(R0)
-	ADD R8, R1, R0
-	MOVD $16(R0), R0
-	VST1.P V9.S[0], 4(R0)
-	CMP $1, R15
-	BEQ tail33
-	VST1.P V9.S[1], 4(R0)
-	CMP $2, R15
-	BEQ tail33
-	VST1.P V9.S[2], 4(R0)
-
-tail33:
-	CMP $3, R9
-	BEQ summed2raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed2ragged3placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed2ragged3placed:
-	CMP $0, R2
-	BEQ summed2ragged3biased
-	WORD $0x4e38d58c // FADD V24.S4, V12.S4, V12.S4
-	WORD $0x4e39d5ad // FADD V25.S4, V13.S4, V13.S4
-
-summed2ragged3biased:
-	CMP $0, R3
-	BEQ summed2ragged3added
-	ADD R8, R3, R0
-	FMOVQ 0(R0), F28
-	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
-	VMOVI $0, V28.B16
-	ADD R8, R3, R0
-	MOVD $16(R0), R0
-	VLD1.P 4(R0), V28.S[0]
-	CMP $1, R15
-	BEQ tail34
-	VLD1.P 4(R0), V28.S[1]
-	CMP $2, R15
-	BEQ tail34
-	VLD1.P 4(R0), V28.S[2]
-
-tail34:
-	WORD $0x4e3cd5ad // FADD V28.S4, V13.S4, V13.S4
-
-summed2ragged3added:
-	CMP $0, R4
-	BEQ summed2ragged3rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf58c // FMAX V28.S4, V12.S4, V12.S4
-	WORD $0x4e3cf5ad // FMAX V28.S4, V13.S4, V13.S4
-
-summed2ragged3rectified:
-	ADD R8, R1, R0
-	FMOVQ F12, 0(R0)
-	ADD R8, R1, R0
-	MOVD $16(R0), R0
-	VST1.P V13.S[0], 4(R0)
-	CMP $1, R15
-	BEQ tail35
-	VST1.P V13.S[1], 4(R0)
-	CMP $2, R15
-	BEQ tail35
-	VST1.P V13.S[2], 4(R0)
-
-tail35:
-	CMP $4, R9
-	BEQ summed2raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed2ragged4placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed2ragged4placed:
-	CMP $0, R2
-	BEQ summed2ragged4biased
-	WORD $0x4e38d610 // FADD V24.S4, V16.S4, V16.S4
-	WORD $0x4e39d631 // FADD V25.S4, V17.S4, V17.S4
-
-summed2ragged4biased:
-	CMP $0, R3
-	BEQ summed2ragged4added
-	ADD R8, R3, R0
-	FMOVQ 0(R0), F28
-	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
-	VMOVI $0, V28.B16
-	ADD R8, R3, R0
-	MOVD $16(R0), R0
-	VLD1.P 4(R0), V28.S[0]
-	CMP $1, R15
-	BEQ tail36
-	VLD1.P 4(R0), V28.S[1]
-	CMP $2, R15
-	BEQ tail36
-	VLD1.P 4(R0), V28.S[2]
-
-tail36:
 	WORD $0x4e3cd631 // FADD V28.S4, V17.S4, V17.S4
-
-summed2ragged4added:
-	CMP $0, R4
-	BEQ summed2ragged4rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf610 // FMAX V28.S4, V16.S4, V16.S4
-	WORD $0x4e3cf631 // FMAX V28.S4, V17.S4, V17.S4
-
-summed2ragged4rectified:
-	ADD R8, R1, R0
-	FMOVQ F16, 0(R0)
-	ADD R8, R1, R0
-	MOVD $16(R0), R0
-	VST1.P V17.S[0], 4(R0)
-	CMP $1, R15
-	BEQ tail37
-	VST1.P V17.S[1], 4(R0)
-	CMP $2, R15
-	BEQ tail37
-	VST1.P V17.S[2], 4(R0)
-
-tail37:
-	CMP $5, R9
-	BEQ summed2raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed2ragged5placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed2ragged5placed:
-	CMP $0, R2
-	BEQ summed2ragged5biased
-	WORD $0x4e38d694 // FADD V24.S4, V20.S4, V20.S4
-	WORD $0x4e39d6b5 // FADD V25.S4, V21.S4, V21.S4
-
-summed2ragged5biased:
-	CMP $0, R3
-	BEQ summed2ragged5added
-	ADD R8, R3, R0
+	CMP $5, R7
+	BEQ summed2addedTail
+	ADD R6, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R6, R9, R0
 	MOVD $16(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
-	BEQ tail38
+	BEQ tail33
 	VLD1.P 4(R0), V28.S[1]
 	CMP $2, R15
-	BEQ tail38
+	BEQ tail33
 	VLD1.P 4(R0), V28.S[2]
 
-tail38:
+tail33:
 	WORD $0x4e3cd6b5 // FADD V28.S4, V21.S4, V21.S4
 
-summed2ragged5added:
-	CMP $0, R4
-	BEQ summed2ragged5rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf694 // FMAX V28.S4, V20.S4, V20.S4
-	WORD $0x4e3cf6b5 // FMAX V28.S4, V21.S4, V21.S4
+summed2addedTail:
 
-summed2ragged5rectified:
-	ADD R8, R1, R0
+summed2added:
+	MOVD (product32_Rectifier+0)(R14), R11
+	CMP $0, R11
+	BEQ summed2rectified
+	CMP $3, R11
+	BGE summed2rectified3
+	VMOVI $0, V24.B16
+	WORD $0x4e38f400 // FMAX V24.S4, V0.S4, V0.S4
+	WORD $0x4e38f421 // FMAX V24.S4, V1.S4, V1.S4
+	WORD $0x4e38f484 // FMAX V24.S4, V4.S4, V4.S4
+	WORD $0x4e38f4a5 // FMAX V24.S4, V5.S4, V5.S4
+	WORD $0x4e38f508 // FMAX V24.S4, V8.S4, V8.S4
+	WORD $0x4e38f529 // FMAX V24.S4, V9.S4, V9.S4
+	WORD $0x4e38f58c // FMAX V24.S4, V12.S4, V12.S4
+	WORD $0x4e38f5ad // FMAX V24.S4, V13.S4, V13.S4
+	WORD $0x4e38f610 // FMAX V24.S4, V16.S4, V16.S4
+	WORD $0x4e38f631 // FMAX V24.S4, V17.S4, V17.S4
+	WORD $0x4e38f694 // FMAX V24.S4, V20.S4, V20.S4
+	WORD $0x4e38f6b5 // FMAX V24.S4, V21.S4, V21.S4
+	CMP $2, R11
+	BNE summed2rectified
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f400 // FMIN V24.S4, V0.S4, V0.S4
+	WORD $0x4eb8f421 // FMIN V24.S4, V1.S4, V1.S4
+	WORD $0x4eb8f484 // FMIN V24.S4, V4.S4, V4.S4
+	WORD $0x4eb8f4a5 // FMIN V24.S4, V5.S4, V5.S4
+	WORD $0x4eb8f508 // FMIN V24.S4, V8.S4, V8.S4
+	WORD $0x4eb8f529 // FMIN V24.S4, V9.S4, V9.S4
+	WORD $0x4eb8f58c // FMIN V24.S4, V12.S4, V12.S4
+	WORD $0x4eb8f5ad // FMIN V24.S4, V13.S4, V13.S4
+	WORD $0x4eb8f610 // FMIN V24.S4, V16.S4, V16.S4
+	WORD $0x4eb8f631 // FMIN V24.S4, V17.S4, V17.S4
+	WORD $0x4eb8f694 // FMIN V24.S4, V20.S4, V20.S4
+	WORD $0x4eb8f6b5 // FMIN V24.S4, V21.S4, V21.S4
+	B summed2rectified
+
+summed2rectified3:
+	CMP $4, R11
+	BEQ summed2rectified4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38dc1c // FMUL V24.S4, V0.S4, V28.S4
+	WORD $0x4e3cf400 // FMAX V28.S4, V0.S4, V0.S4
+	WORD $0x6e38dc3c // FMUL V24.S4, V1.S4, V28.S4
+	WORD $0x4e3cf421 // FMAX V28.S4, V1.S4, V1.S4
+	WORD $0x6e38dc9c // FMUL V24.S4, V4.S4, V28.S4
+	WORD $0x4e3cf484 // FMAX V28.S4, V4.S4, V4.S4
+	WORD $0x6e38dcbc // FMUL V24.S4, V5.S4, V28.S4
+	WORD $0x4e3cf4a5 // FMAX V28.S4, V5.S4, V5.S4
+	WORD $0x6e38dd1c // FMUL V24.S4, V8.S4, V28.S4
+	WORD $0x4e3cf508 // FMAX V28.S4, V8.S4, V8.S4
+	WORD $0x6e38dd3c // FMUL V24.S4, V9.S4, V28.S4
+	WORD $0x4e3cf529 // FMAX V28.S4, V9.S4, V9.S4
+	WORD $0x6e38dd9c // FMUL V24.S4, V12.S4, V28.S4
+	WORD $0x4e3cf58c // FMAX V28.S4, V12.S4, V12.S4
+	WORD $0x6e38ddbc // FMUL V24.S4, V13.S4, V28.S4
+	WORD $0x4e3cf5ad // FMAX V28.S4, V13.S4, V13.S4
+	WORD $0x6e38de1c // FMUL V24.S4, V16.S4, V28.S4
+	WORD $0x4e3cf610 // FMAX V28.S4, V16.S4, V16.S4
+	WORD $0x6e38de3c // FMUL V24.S4, V17.S4, V28.S4
+	WORD $0x4e3cf631 // FMAX V28.S4, V17.S4, V17.S4
+	WORD $0x6e38de9c // FMUL V24.S4, V20.S4, V28.S4
+	WORD $0x4e3cf694 // FMAX V28.S4, V20.S4, V20.S4
+	WORD $0x6e38debc // FMUL V24.S4, V21.S4, V28.S4
+	WORD $0x4e3cf6b5 // FMAX V28.S4, V21.S4, V21.S4
+	B summed2rectified
+
+summed2rectified4:
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f41c // FMIN V24.S4, V0.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdc00 // FMUL V28.S4, V0.S4, V0.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f43c // FMIN V24.S4, V1.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdc21 // FMUL V28.S4, V1.S4, V1.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f49c // FMIN V24.S4, V4.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdc84 // FMUL V28.S4, V4.S4, V4.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f4bc // FMIN V24.S4, V5.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdca5 // FMUL V28.S4, V5.S4, V5.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f51c // FMIN V24.S4, V8.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdd08 // FMUL V28.S4, V8.S4, V8.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f53c // FMIN V24.S4, V9.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdd29 // FMUL V28.S4, V9.S4, V9.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f59c // FMIN V24.S4, V12.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdd8c // FMUL V28.S4, V12.S4, V12.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f5bc // FMIN V24.S4, V13.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cddad // FMUL V28.S4, V13.S4, V13.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f61c // FMIN V24.S4, V16.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cde10 // FMUL V28.S4, V16.S4, V16.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f63c // FMIN V24.S4, V17.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cde31 // FMUL V28.S4, V17.S4, V17.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f69c // FMIN V24.S4, V20.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cde94 // FMUL V28.S4, V20.S4, V20.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f6bc // FMIN V24.S4, V21.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdeb5 // FMUL V28.S4, V21.S4, V21.S4
+
+summed2rectified:
+	MOVD (product32_C+0)(R14), R9
+	MOVD (product32_Cols+0)(R14), R11
+	CMP $8, R11
+	BNE summed2storedRagged
+	ADD R1, R9, R0
+	FMOVQ F0, 0(R0)
+	ADD R1, R9, R0
+	FMOVQ F1, 16(R0)
+	CMP $1, R7
+	BEQ summed2storedWhole
+	ADD R2, R9, R0
+	FMOVQ F4, 0(R0)
+	ADD R2, R9, R0
+	FMOVQ F5, 16(R0)
+	CMP $2, R7
+	BEQ summed2storedWhole
+	ADD R3, R9, R0
+	FMOVQ F8, 0(R0)
+	ADD R3, R9, R0
+	FMOVQ F9, 16(R0)
+	CMP $3, R7
+	BEQ summed2storedWhole
+	ADD R4, R9, R0
+	FMOVQ F12, 0(R0)
+	ADD R4, R9, R0
+	FMOVQ F13, 16(R0)
+	CMP $4, R7
+	BEQ summed2storedWhole
+	ADD R5, R9, R0
+	FMOVQ F16, 0(R0)
+	ADD R5, R9, R0
+	FMOVQ F17, 16(R0)
+	CMP $5, R7
+	BEQ summed2storedWhole
+	ADD R6, R9, R0
 	FMOVQ F20, 0(R0)
-	ADD R8, R1, R0
+	ADD R6, R9, R0
+	FMOVQ F21, 16(R0)
+
+summed2storedWhole:
+	B summed2stored
+
+summed2storedRagged:
+	ADD R1, R9, R0
+	FMOVQ F0, 0(R0)
+	ADD R1, R9, R0
+	MOVD $16(R0), R0
+	VST1.P V1.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail34
+	VST1.P V1.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail34
+	VST1.P V1.S[2], 4(R0)
+
+tail34:
+	CMP $1, R7
+	BEQ summed2storedTail
+	ADD R2, R9, R0
+	FMOVQ F4, 0(R0)
+	ADD R2, R9, R0
+	MOVD $16(R0), R0
+	VST1.P V5.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail35
+	VST1.P V5.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail35
+	VST1.P V5.S[2], 4(R0)
+
+tail35:
+	CMP $2, R7
+	BEQ summed2storedTail
+	ADD R3, R9, R0
+	FMOVQ F8, 0(R0)
+	ADD R3, R9, R0
+	MOVD $16(R0), R0
+	VST1.P V9.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail36
+	VST1.P V9.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail36
+	VST1.P V9.S[2], 4(R0)
+
+tail36:
+	CMP $3, R7
+	BEQ summed2storedTail
+	ADD R4, R9, R0
+	FMOVQ F12, 0(R0)
+	ADD R4, R9, R0
+	MOVD $16(R0), R0
+	VST1.P V13.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail37
+	VST1.P V13.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail37
+	VST1.P V13.S[2], 4(R0)
+
+tail37:
+	CMP $4, R7
+	BEQ summed2storedTail
+	ADD R5, R9, R0
+	FMOVQ F16, 0(R0)
+	ADD R5, R9, R0
+	MOVD $16(R0), R0
+	VST1.P V17.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail38
+	VST1.P V17.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail38
+	VST1.P V17.S[2], 4(R0)
+
+tail38:
+	CMP $5, R7
+	BEQ summed2storedTail
+	ADD R6, R9, R0
+	FMOVQ F20, 0(R0)
+	ADD R6, R9, R0
 	MOVD $16(R0), R0
 	VST1.P V21.S[0], 4(R0)
 	CMP $1, R15
@@ -5036,8 +5215,9 @@ summed2ragged5rectified:
 
 tail39:
 
-summed2raggedstored:
-	MOVD R6, 40(RSP)
+summed2storedTail:
+
+summed2stored:
 	B tile
 
 width1:
@@ -5677,255 +5857,147 @@ tile6x1ran:
 	B summed1
 
 summed1:
+	MOVD 24(RSP), R7
+	MOVD 40(RSP), R8
+	MOVD (product32_CRows+0)(R14), R9
+	CMP $0, R9
+	BEQ summed1locatedStrided
+	MOVD 0(R8), R1
+	LSL $2, R1
+	ADD $8, R8
+	CMP $1, R7
+	BEQ summed1located
+	MOVD 0(R8), R2
+	LSL $2, R2
+	ADD $8, R8
+	CMP $2, R7
+	BEQ summed1located
+	MOVD 0(R8), R3
+	LSL $2, R3
+	ADD $8, R8
+	CMP $3, R7
+	BEQ summed1located
+	MOVD 0(R8), R4
+	LSL $2, R4
+	ADD $8, R8
+	CMP $4, R7
+	BEQ summed1located
+	MOVD 0(R8), R5
+	LSL $2, R5
+	ADD $8, R8
+	CMP $5, R7
+	BEQ summed1located
+	MOVD 0(R8), R6
+	LSL $2, R6
+	ADD $8, R8
+	B summed1located
+
+summed1locatedStrided:
+	MOVD (product32_CStride+0)(R14), R9
+	LSL $2, R9
+	MOVD R8, R1
+	ADD R9, R8
+	CMP $1, R7
+	BEQ summed1located
+	MOVD R8, R2
+	ADD R9, R8
+	CMP $2, R7
+	BEQ summed1located
+	MOVD R8, R3
+	ADD R9, R8
+	CMP $3, R7
+	BEQ summed1located
+	MOVD R8, R4
+	ADD R9, R8
+	CMP $4, R7
+	BEQ summed1located
+	MOVD R8, R5
+	ADD R9, R8
+	CMP $5, R7
+	BEQ summed1located
+	MOVD R8, R6
+	ADD R9, R8
+
+summed1located:
+	MOVD R8, 40(RSP)
 	MOVD (product32_Cols+0)(R14), R11
 	CMP $4, R11
-	BNE summed1ragged
-	MOVD (product32_C+0)(R14), R1
-	MOVD (product32_Bias+0)(R14), R2
-	MOVD (product32_Add+0)(R14), R3
-	MOVBU (product32_ReLU+0)(R14), R4
-	MOVD (product32_CRows+0)(R14), R5
-	MOVD 40(RSP), R6
-	MOVD (product32_CStride+0)(R14), R7
-	LSL $2, R7
-	MOVD 24(RSP), R9
-	CMP $0, R2
-	BEQ summed1wholerows
-	FMOVQ 0(R2), F24
+	BNE summed1addedRagged
+	MOVD (product32_Bias+0)(R14), R9
+	CMP $0, R9
+	BEQ summed1addedWholeBias
+	FMOVQ 0(R9), F28
+	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
+	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
+	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
+	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
+	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
+	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
 
-summed1wholerows:
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed1whole0placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed1whole0placed:
-	CMP $0, R2
-	BEQ summed1whole0biased
-	WORD $0x4e38d400 // FADD V24.S4, V0.S4, V0.S4
-
-summed1whole0biased:
-	CMP $0, R3
-	BEQ summed1whole0added
-	ADD R8, R3, R0
+summed1addedWholeBias:
+	MOVD (product32_Add+0)(R14), R9
+	CMP $0, R9
+	BEQ summed1addedWhole
+	ADD R1, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
-
-summed1whole0added:
-	CMP $0, R4
-	BEQ summed1whole0rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf400 // FMAX V28.S4, V0.S4, V0.S4
-
-summed1whole0rectified:
-	ADD R8, R1, R0
-	FMOVQ F0, 0(R0)
-	CMP $1, R9
-	BEQ summed1wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed1whole1placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed1whole1placed:
-	CMP $0, R2
-	BEQ summed1whole1biased
-	WORD $0x4e38d484 // FADD V24.S4, V4.S4, V4.S4
-
-summed1whole1biased:
-	CMP $0, R3
-	BEQ summed1whole1added
-	ADD R8, R3, R0
+	CMP $1, R7
+	BEQ summed1addedWhole
+	ADD R2, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
-
-summed1whole1added:
-	CMP $0, R4
-	BEQ summed1whole1rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf484 // FMAX V28.S4, V4.S4, V4.S4
-
-summed1whole1rectified:
-	ADD R8, R1, R0
-	FMOVQ F4, 0(R0)
-	CMP $2, R9
-	BEQ summed1wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed1whole2placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed1whole2placed:
-	CMP $0, R2
-	BEQ summed1whole2biased
-	WORD $0x4e38d508 // FADD V24.S4, V8.S4, V8.S4
-
-summed1whole2biased:
-	CMP $0, R3
-	BEQ summed1whole2added
-	ADD R8, R3, R0
+	CMP $2, R7
+	BEQ summed1addedWhole
+	ADD R3, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
-
-summed1whole2added:
-	CMP $0, R4
-	BEQ summed1whole2rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf508 // FMAX V28.S4, V8.S4, V8.S4
-
-summed1whole2rectified:
-	ADD R8, R1, R0
-	FMOVQ F8, 0(R0)
-	CMP $3, R9
-	BEQ summed1wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed1whole3placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed1whole3placed:
-	CMP $0, R2
-	BEQ summed1whole3biased
-	WORD $0x4e38d58c // FADD V24.S4, V12.S4, V12.S4
-
-summed1whole3biased:
-	CMP $0, R3
-	BEQ summed1whole3added
-	ADD R8, R3, R0
+	CMP $3, R7
+	BEQ summed1addedWhole
+	ADD R4, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
-
-summed1whole3added:
-	CMP $0, R4
-	BEQ summed1whole3rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf58c // FMAX V28.S4, V12.S4, V12.S4
-
-summed1whole3rectified:
-	ADD R8, R1, R0
-	FMOVQ F12, 0(R0)
-	CMP $4, R9
-	BEQ summed1wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed1whole4placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed1whole4placed:
-	CMP $0, R2
-	BEQ summed1whole4biased
-	WORD $0x4e38d610 // FADD V24.S4, V16.S4, V16.S4
-
-summed1whole4biased:
-	CMP $0, R3
-	BEQ summed1whole4added
-	ADD R8, R3, R0
+	CMP $4, R7
+	BEQ summed1addedWhole
+	ADD R5, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
-
-summed1whole4added:
-	CMP $0, R4
-	BEQ summed1whole4rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf610 // FMAX V28.S4, V16.S4, V16.S4
-
-summed1whole4rectified:
-	ADD R8, R1, R0
-	FMOVQ F16, 0(R0)
-	CMP $5, R9
-	BEQ summed1wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed1whole5placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed1whole5placed:
-	CMP $0, R2
-	BEQ summed1whole5biased
-	WORD $0x4e38d694 // FADD V24.S4, V20.S4, V20.S4
-
-summed1whole5biased:
-	CMP $0, R3
-	BEQ summed1whole5added
-	ADD R8, R3, R0
+	CMP $5, R7
+	BEQ summed1addedWhole
+	ADD R6, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
 
-summed1whole5added:
-	CMP $0, R4
-	BEQ summed1whole5rectified
+summed1addedWhole:
+	B summed1added
+
+summed1addedRagged:
+	MOVD (product32_Bias+0)(R14), R9
+	CMP $0, R9
+	BEQ summed1addedTailBias
 	VMOVI $0, V28.B16
-	WORD $0x4e3cf694 // FMAX V28.S4, V20.S4, V20.S4
-
-summed1whole5rectified:
-	ADD R8, R1, R0
-	FMOVQ F20, 0(R0)
-
-summed1wholestored:
-	MOVD R6, 40(RSP)
-	B tile
-
-summed1ragged:
-	MOVD (product32_C+0)(R14), R1
-	MOVD (product32_Bias+0)(R14), R2
-	MOVD (product32_Add+0)(R14), R3
-	MOVBU (product32_ReLU+0)(R14), R4
-	MOVD (product32_CRows+0)(R14), R5
-	MOVD 40(RSP), R6
-	MOVD (product32_CStride+0)(R14), R7
-	LSL $2, R7
-	MOVD 24(RSP), R9
-	CMP $0, R2
-	BEQ summed1raggedrows
-	VMOVI $0, V24.B16
-	MOVD $0(R2), R0
-	VLD1.P 4(R0), V24.S[0]
+	MOVD $0(R9), R0
+	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
 	BEQ tail40
-	VLD1.P 4(R0), V24.S[1]
+	VLD1.P 4(R0), V28.S[1]
 	CMP $2, R15
 	BEQ tail40
-	VLD1.P 4(R0), V24.S[2]
+	VLD1.P 4(R0), V28.S[2]
 
 tail40:
+	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
+	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
+	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
+	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
+	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
+	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
 
-summed1raggedrows:
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed1ragged0placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed1ragged0placed:
-	CMP $0, R2
-	BEQ summed1ragged0biased
-	WORD $0x4e38d400 // FADD V24.S4, V0.S4, V0.S4
-
-summed1ragged0biased:
-	CMP $0, R3
-	BEQ summed1ragged0added
+summed1addedTailBias:
+	MOVD (product32_Add+0)(R14), R9
+	CMP $0, R9
+	BEQ summed1addedTail
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R1, R9, R0
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
@@ -5937,45 +6009,25 @@ summed1ragged0biased:
 
 tail41:
 	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
-
-summed1ragged0added:
-	CMP $0, R4
-	BEQ summed1ragged0rectified
+	CMP $1, R7
+	BEQ summed1addedTail
 	VMOVI $0, V28.B16
-	WORD $0x4e3cf400 // FMAX V28.S4, V0.S4, V0.S4
-
-summed1ragged0rectified:
-	ADD R8, R1, R0
+	ADD R2, R9, R0
 	MOVD $0(R0), R0
-	VST1.P V0.S[0], 4(R0)
+	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
 	BEQ tail42
-	VST1.P V0.S[1], 4(R0)
+	VLD1.P 4(R0), V28.S[1]
 	CMP $2, R15
 	BEQ tail42
-	VST1.P V0.S[2], 4(R0)
+	VLD1.P 4(R0), V28.S[2]
 
 tail42:
-	CMP $1, R9
-	BEQ summed1raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed1ragged1placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed1ragged1placed:
-	CMP $0, R2
-	BEQ summed1ragged1biased
-	WORD $0x4e38d484 // FADD V24.S4, V4.S4, V4.S4
-
-summed1ragged1biased:
-	CMP $0, R3
-	BEQ summed1ragged1added
+	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
+	CMP $2, R7
+	BEQ summed1addedTail
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R3, R9, R0
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
@@ -5986,46 +6038,26 @@ summed1ragged1biased:
 	VLD1.P 4(R0), V28.S[2]
 
 tail43:
-	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
-
-summed1ragged1added:
-	CMP $0, R4
-	BEQ summed1ragged1rectified
+	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
+	CMP $3, R7
+	BEQ summed1addedTail
 	VMOVI $0, V28.B16
-	WORD $0x4e3cf484 // FMAX V28.S4, V4.S4, V4.S4
-
-summed1ragged1rectified:
-	ADD R8, R1, R0
+	ADD R4, R9, R0
 	MOVD $0(R0), R0
-	VST1.P V4.S[0], 4(R0)
+	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
 	BEQ tail44
-	VST1.P V4.S[1], 4(R0)
+	VLD1.P 4(R0), V28.S[1]
 	CMP $2, R15
 	BEQ tail44
-	VST1.P V4.S[2], 4(R0)
+	VLD1.P 4(R0), V28.S[2]
 
 tail44:
-	CMP $2, R9
-	BEQ summed1raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed1ragged2placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed1ragged2placed:
-	CMP $0, R2
-	BEQ summed1ragged2biased
-	WORD $0x4e38d508 // FADD V24.S4, V8.S4, V8.S4
-
-summed1ragged2biased:
-	CMP $0, R3
-	BEQ summed1ragged2added
+	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
+	CMP $4, R7
+	BEQ summed1addedTail
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R5, R9, R0
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
@@ -6036,166 +6068,229 @@ summed1ragged2biased:
 	VLD1.P 4(R0), V28.S[2]
 
 tail45:
-	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
-
-summed1ragged2added:
-	CMP $0, R4
-	BEQ summed1ragged2rectified
+	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
+	CMP $5, R7
+	BEQ summed1addedTail
 	VMOVI $0, V28.B16
-	WORD $0x4e3cf508 // FMAX V28.S4, V8.S4, V8.S4
+	ADD R6, R9, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail46
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail46
+	VLD1.P 4(R0), V28.S[2]
 
-summed1ragged2rectified:
-	ADD R8, R1, R0
+tail46:
+	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
+
+summed1addedTail:
+
+summed1added:
+	MOVD (product32_Rectifier+0)(R14), R11
+	CMP $0, R11
+	BEQ summed1rectified
+	CMP $3, R11
+	BGE summed1rectified3
+	VMOVI $0, V24.B16
+	WORD $0x4e38f400 // FMAX V24.S4, V0.S4, V0.S4
+	WORD $0x4e38f484 // FMAX V24.S4, V4.S4, V4.S4
+	WORD $0x4e38f508 // FMAX V24.S4, V8.S4, V8.S4
+	WORD $0x4e38f58c // FMAX V24.S4, V12.S4, V12.S4
+	WORD $0x4e38f610 // FMAX V24.S4, V16.S4, V16.S4
+	WORD $0x4e38f694 // FMAX V24.S4, V20.S4, V20.S4
+	CMP $2, R11
+	BNE summed1rectified
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f400 // FMIN V24.S4, V0.S4, V0.S4
+	WORD $0x4eb8f484 // FMIN V24.S4, V4.S4, V4.S4
+	WORD $0x4eb8f508 // FMIN V24.S4, V8.S4, V8.S4
+	WORD $0x4eb8f58c // FMIN V24.S4, V12.S4, V12.S4
+	WORD $0x4eb8f610 // FMIN V24.S4, V16.S4, V16.S4
+	WORD $0x4eb8f694 // FMIN V24.S4, V20.S4, V20.S4
+	B summed1rectified
+
+summed1rectified3:
+	CMP $4, R11
+	BEQ summed1rectified4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38dc1c // FMUL V24.S4, V0.S4, V28.S4
+	WORD $0x4e3cf400 // FMAX V28.S4, V0.S4, V0.S4
+	WORD $0x6e38dc9c // FMUL V24.S4, V4.S4, V28.S4
+	WORD $0x4e3cf484 // FMAX V28.S4, V4.S4, V4.S4
+	WORD $0x6e38dd1c // FMUL V24.S4, V8.S4, V28.S4
+	WORD $0x4e3cf508 // FMAX V28.S4, V8.S4, V8.S4
+	WORD $0x6e38dd9c // FMUL V24.S4, V12.S4, V28.S4
+	WORD $0x4e3cf58c // FMAX V28.S4, V12.S4, V12.S4
+	WORD $0x6e38de1c // FMUL V24.S4, V16.S4, V28.S4
+	WORD $0x4e3cf610 // FMAX V28.S4, V16.S4, V16.S4
+	WORD $0x6e38de9c // FMUL V24.S4, V20.S4, V28.S4
+	WORD $0x4e3cf694 // FMAX V28.S4, V20.S4, V20.S4
+	B summed1rectified
+
+summed1rectified4:
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f41c // FMIN V24.S4, V0.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdc00 // FMUL V28.S4, V0.S4, V0.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f49c // FMIN V24.S4, V4.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdc84 // FMUL V28.S4, V4.S4, V4.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f51c // FMIN V24.S4, V8.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdd08 // FMUL V28.S4, V8.S4, V8.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f59c // FMIN V24.S4, V12.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdd8c // FMUL V28.S4, V12.S4, V12.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f61c // FMIN V24.S4, V16.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cde10 // FMUL V28.S4, V16.S4, V16.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f69c // FMIN V24.S4, V20.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cde94 // FMUL V28.S4, V20.S4, V20.S4
+
+summed1rectified:
+	MOVD (product32_C+0)(R14), R9
+	MOVD (product32_Cols+0)(R14), R11
+	CMP $4, R11
+	BNE summed1storedRagged
+	ADD R1, R9, R0
+	FMOVQ F0, 0(R0)
+	CMP $1, R7
+	BEQ summed1storedWhole
+	ADD R2, R9, R0
+	FMOVQ F4, 0(R0)
+	CMP $2, R7
+	BEQ summed1storedWhole
+	ADD R3, R9, R0
+	FMOVQ F8, 0(R0)
+	CMP $3, R7
+	BEQ summed1storedWhole
+	ADD R4, R9, R0
+	FMOVQ F12, 0(R0)
+	CMP $4, R7
+	BEQ summed1storedWhole
+	ADD R5, R9, R0
+	FMOVQ F16, 0(R0)
+	CMP $5, R7
+	BEQ summed1storedWhole
+	ADD R6, R9, R0
+	FMOVQ F20, 0(R0)
+
+summed1storedWhole:
+	B summed1stored
+
+summed1storedRagged:
+	ADD R1, R9, R0
+	MOVD $0(R0), R0
+	VST1.P V0.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail47
+	VST1.P V0.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail47
+	VST1.P V0.S[2], 4(R0)
+
+tail47:
+	CMP $1, R7
+	BEQ summed1storedTail
+	ADD R2, R9, R0
+	MOVD $0(R0), R0
+	VST1.P V4.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail48
+	VST1.P V4.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail48
+	VST1.P V4.S[2], 4(R0)
+
+tail48:
+	CMP $2, R7
+	BEQ summed1storedTail
+	ADD R3, R9, R0
 	MOVD $0(R0), R0
 	VST1.P V8.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail46
+	BEQ tail49
 	VST1.P V8.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail46
+	BEQ tail49
 	VST1.P V8.S[2], 4(R0)
 
-tail46:
-	CMP $3, R9
-	BEQ summed1raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed1ragged3placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed1ragged3placed:
-	CMP $0, R2
-	BEQ summed1ragged3biased
-	WORD $0x4e38d58c // FADD V24.S4, V12.S4, V12.S4
-
-summed1ragged3biased:
-	CMP $0, R3
-	BEQ summed1ragged3added
-	VMOVI $0, V28.B16
-	ADD R8, R3, R0
-	MOVD $0(R0), R0
-	VLD1.P 4(R0), V28.S[0]
-	CMP $1, R15
-	BEQ tail47
-	VLD1.P 4(R0), V28.S[1]
-	CMP $2, R15
-	BEQ tail47
-	VLD1.P 4(R0), V28.S[2]
-
-tail47:
-	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
-
-summed1ragged3added:
-	CMP $0, R4
-	BEQ summed1ragged3rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf58c // FMAX V28.S4, V12.S4, V12.S4
-
-summed1ragged3rectified:
-	ADD R8, R1, R0
+tail49:
+	CMP $3, R7
+	BEQ summed1storedTail
+	ADD R4, R9, R0
 	MOVD $0(R0), R0
 	VST1.P V12.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail48
+	BEQ tail50
 	VST1.P V12.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail48
+	BEQ tail50
 	VST1.P V12.S[2], 4(R0)
 
-tail48:
-	CMP $4, R9
-	BEQ summed1raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed1ragged4placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed1ragged4placed:
-	CMP $0, R2
-	BEQ summed1ragged4biased
-	WORD $0x4e38d610 // FADD V24.S4, V16.S4, V16.S4
-
-summed1ragged4biased:
-	CMP $0, R3
-	BEQ summed1ragged4added
-	VMOVI $0, V28.B16
-	ADD R8, R3, R0
-	MOVD $0(R0), R0
-	VLD1.P 4(R0), V28.S[0]
-	CMP $1, R15
-	BEQ tail49
-	VLD1.P 4(R0), V28.S[1]
-	CMP $2, R15
-	BEQ tail49
-	VLD1.P 4(R0), V28.S[2]
-
-tail49:
-	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
-
-summed1ragged4added:
-	CMP $0, R4
-	BEQ summed1ragged4rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf610 // FMAX V28.S4, V16.S4, V16.S4
-
-summed1ragged4rectified:
-	ADD R8, R1, R0
+tail50:
+	CMP $4, R7
+	BEQ summed1storedTail
+	ADD R5, R9, R0
 	MOVD $0(R0), R0
 	VST1.P V16.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail50
+	BEQ tail51
 	VST1.P V16.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail50
+	BEQ tail51
 	VST1.P V16.S[2], 4(R0)
 
-tail50:
-	CMP $5, R9
-	BEQ summed1raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed1ragged5placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed1ragged5placed:
-	CMP $0, R2
-	BEQ summed1ragged5biased
-	WORD $0x4e38d694 // FADD V24.S4, V20.S4, V20.S4
-
-summed1ragged5biased:
-	CMP $0, R3
-	BEQ summed1ragged5added
-	VMOVI $0, V28.B16
-	ADD R8, R3, R0
-	MOVD $0(R0), R0
-	VLD1.P 4(R0), V28.S[0]
-	CMP $1, R15
-	BEQ tail51
-	VLD1.P 4(R0), V28.S[1]
-	CMP $2, R15
-	BEQ tail51
-	VLD1.P 4(R0), V28.S[2]
-
 tail51:
-	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
-
-summed1ragged5added:
-	CMP $0, R4
-	BEQ summed1ragged5rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf694 // FMAX V28.S4, V20.S4, V20.S4
-
-summed1ragged5rectified:
-	ADD R8, R1, R0
+	CMP $5, R7
+	BEQ summed1storedTail
+	ADD R6, R9, R0
 	MOVD $0(R0), R0
 	VST1.P V20.S[0], 4(R0)
 	CMP $1, R15
@@ -6207,8 +6302,9 @@ summed1ragged5rectified:
 
 tail52:
 
-summed1raggedstored:
-	MOVD R6, 40(RSP)
+summed1storedTail:
+
+summed1stored:
 	B tile
 
 done:
@@ -6275,76 +6371,76 @@ fetch:
 fetched:
 	MOVD (product64_A+0)(R14), R9
 	MOVD 32(RSP), R7
-	MOVD (product64_ARows+0)(R14), R11
-	CMP $0, R11
-	BEQ strided
+	MOVD (product64_ARows+0)(R14), R8
+	CMP $0, R8
+	BEQ pointedStrided
 	MOVD 0(R7), R1
 	LSL $3, R1
-	ADD R9, R1
 	ADD $8, R7
+	ADD R9, R1
 	CMP $1, R12
 	BEQ pointed
 	MOVD 0(R7), R2
 	LSL $3, R2
-	ADD R9, R2
 	ADD $8, R7
+	ADD R9, R2
 	CMP $2, R12
 	BEQ pointed
 	MOVD 0(R7), R3
 	LSL $3, R3
-	ADD R9, R3
 	ADD $8, R7
+	ADD R9, R3
 	CMP $3, R12
 	BEQ pointed
 	MOVD 0(R7), R4
 	LSL $3, R4
-	ADD R9, R4
 	ADD $8, R7
+	ADD R9, R4
 	CMP $4, R12
 	BEQ pointed
 	MOVD 0(R7), R5
 	LSL $3, R5
-	ADD R9, R5
 	ADD $8, R7
+	ADD R9, R5
 	CMP $5, R12
 	BEQ pointed
 	MOVD 0(R7), R6
 	LSL $3, R6
-	ADD R9, R6
 	ADD $8, R7
+	ADD R9, R6
 	B pointed
 
-strided:
+pointedStrided:
 	MOVD (product64_AStride+0)(R14), R8
 	LSL $3, R8
-	ADD R7, R9, R0
-	MOVD $0(R0), R1
+	MOVD R7, R1
 	ADD R8, R7
+	ADD R9, R1
 	CMP $1, R12
 	BEQ pointed
-	ADD R7, R9, R0
-	MOVD $0(R0), R2
+	MOVD R7, R2
 	ADD R8, R7
+	ADD R9, R2
 	CMP $2, R12
 	BEQ pointed
-	ADD R7, R9, R0
-	MOVD $0(R0), R3
+	MOVD R7, R3
 	ADD R8, R7
+	ADD R9, R3
 	CMP $3, R12
 	BEQ pointed
-	ADD R7, R9, R0
-	MOVD $0(R0), R4
+	MOVD R7, R4
 	ADD R8, R7
+	ADD R9, R4
 	CMP $4, R12
 	BEQ pointed
-	ADD R7, R9, R0
-	MOVD $0(R0), R5
+	MOVD R7, R5
 	ADD R8, R7
+	ADD R9, R5
 	CMP $5, R12
 	BEQ pointed
-	ADD R7, R9, R0
-	MOVD $0(R0), R6
+	MOVD R7, R6
 	ADD R8, R7
+	ADD R9, R6
 
 pointed:
 	MOVD R7, 32(RSP)
@@ -7423,399 +7519,252 @@ tile6x4ran:
 	B summed4
 
 summed4:
+	MOVD 24(RSP), R7
+	MOVD 40(RSP), R8
+	MOVD (product64_CRows+0)(R14), R9
+	CMP $0, R9
+	BEQ summed4locatedStrided
+	MOVD 0(R8), R1
+	LSL $3, R1
+	ADD $8, R8
+	CMP $1, R7
+	BEQ summed4located
+	MOVD 0(R8), R2
+	LSL $3, R2
+	ADD $8, R8
+	CMP $2, R7
+	BEQ summed4located
+	MOVD 0(R8), R3
+	LSL $3, R3
+	ADD $8, R8
+	CMP $3, R7
+	BEQ summed4located
+	MOVD 0(R8), R4
+	LSL $3, R4
+	ADD $8, R8
+	CMP $4, R7
+	BEQ summed4located
+	MOVD 0(R8), R5
+	LSL $3, R5
+	ADD $8, R8
+	CMP $5, R7
+	BEQ summed4located
+	MOVD 0(R8), R6
+	LSL $3, R6
+	ADD $8, R8
+	B summed4located
+
+summed4locatedStrided:
+	MOVD (product64_CStride+0)(R14), R9
+	LSL $3, R9
+	MOVD R8, R1
+	ADD R9, R8
+	CMP $1, R7
+	BEQ summed4located
+	MOVD R8, R2
+	ADD R9, R8
+	CMP $2, R7
+	BEQ summed4located
+	MOVD R8, R3
+	ADD R9, R8
+	CMP $3, R7
+	BEQ summed4located
+	MOVD R8, R4
+	ADD R9, R8
+	CMP $4, R7
+	BEQ summed4located
+	MOVD R8, R5
+	ADD R9, R8
+	CMP $5, R7
+	BEQ summed4located
+	MOVD R8, R6
+	ADD R9, R8
+
+summed4located:
+	MOVD R8, 40(RSP)
 	MOVD (product64_Cols+0)(R14), R11
 	CMP $8, R11
-	BNE summed4ragged
-	MOVD (product64_C+0)(R14), R1
-	MOVD (product64_Bias+0)(R14), R2
-	MOVD (product64_Add+0)(R14), R3
-	MOVBU (product64_ReLU+0)(R14), R4
-	MOVD (product64_CRows+0)(R14), R5
-	MOVD 40(RSP), R6
-	MOVD (product64_CStride+0)(R14), R7
-	LSL $3, R7
-	MOVD 24(RSP), R9
-	CMP $0, R2
-	BEQ summed4wholerows
-	FMOVQ 0(R2), F24
-	FMOVQ 16(R2), F25
-	FMOVQ 32(R2), F26
-	FMOVQ 48(R2), F27
+	BNE summed4addedRagged
+	MOVD (product64_Bias+0)(R14), R9
+	CMP $0, R9
+	BEQ summed4addedWholeBias
+	FMOVQ 0(R9), F28
+	WORD $0x4e7cd400 // FADD V28.D2, V0.D2, V0.D2
+	WORD $0x4e7cd484 // FADD V28.D2, V4.D2, V4.D2
+	WORD $0x4e7cd508 // FADD V28.D2, V8.D2, V8.D2
+	WORD $0x4e7cd58c // FADD V28.D2, V12.D2, V12.D2
+	WORD $0x4e7cd610 // FADD V28.D2, V16.D2, V16.D2
+	WORD $0x4e7cd694 // FADD V28.D2, V20.D2, V20.D2
+	FMOVQ 16(R9), F28
+	WORD $0x4e7cd421 // FADD V28.D2, V1.D2, V1.D2
+	WORD $0x4e7cd4a5 // FADD V28.D2, V5.D2, V5.D2
+	WORD $0x4e7cd529 // FADD V28.D2, V9.D2, V9.D2
+	WORD $0x4e7cd5ad // FADD V28.D2, V13.D2, V13.D2
+	WORD $0x4e7cd631 // FADD V28.D2, V17.D2, V17.D2
+	WORD $0x4e7cd6b5 // FADD V28.D2, V21.D2, V21.D2
+	FMOVQ 32(R9), F28
+	WORD $0x4e7cd442 // FADD V28.D2, V2.D2, V2.D2
+	WORD $0x4e7cd4c6 // FADD V28.D2, V6.D2, V6.D2
+	WORD $0x4e7cd54a // FADD V28.D2, V10.D2, V10.D2
+	WORD $0x4e7cd5ce // FADD V28.D2, V14.D2, V14.D2
+	WORD $0x4e7cd652 // FADD V28.D2, V18.D2, V18.D2
+	WORD $0x4e7cd6d6 // FADD V28.D2, V22.D2, V22.D2
+	FMOVQ 48(R9), F28
+	WORD $0x4e7cd463 // FADD V28.D2, V3.D2, V3.D2
+	WORD $0x4e7cd4e7 // FADD V28.D2, V7.D2, V7.D2
+	WORD $0x4e7cd56b // FADD V28.D2, V11.D2, V11.D2
+	WORD $0x4e7cd5ef // FADD V28.D2, V15.D2, V15.D2
+	WORD $0x4e7cd673 // FADD V28.D2, V19.D2, V19.D2
+	WORD $0x4e7cd6f7 // FADD V28.D2, V23.D2, V23.D2
 
-summed4wholerows:
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed4whole0placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $3, R8
-
-summed4whole0placed:
-	CMP $0, R2
-	BEQ summed4whole0biased
-	WORD $0x4e78d400 // FADD V24.D2, V0.D2, V0.D2
-	WORD $0x4e79d421 // FADD V25.D2, V1.D2, V1.D2
-	WORD $0x4e7ad442 // FADD V26.D2, V2.D2, V2.D2
-	WORD $0x4e7bd463 // FADD V27.D2, V3.D2, V3.D2
-
-summed4whole0biased:
-	CMP $0, R3
-	BEQ summed4whole0added
-	ADD R8, R3, R0
+summed4addedWholeBias:
+	MOVD (product64_Add+0)(R14), R9
+	CMP $0, R9
+	BEQ summed4addedWhole
+	ADD R1, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e7cd400 // FADD V28.D2, V0.D2, V0.D2
-	ADD R8, R3, R0
+	ADD R1, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e7cd421 // FADD V28.D2, V1.D2, V1.D2
-	ADD R8, R3, R0
+	ADD R1, R9, R0
 	FMOVQ 32(R0), F28
 	WORD $0x4e7cd442 // FADD V28.D2, V2.D2, V2.D2
-	ADD R8, R3, R0
+	ADD R1, R9, R0
 	FMOVQ 48(R0), F28
 	WORD $0x4e7cd463 // FADD V28.D2, V3.D2, V3.D2
-
-summed4whole0added:
-	CMP $0, R4
-	BEQ summed4whole0rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e7cf400 // FMAX V28.D2, V0.D2, V0.D2
-	WORD $0x4e7cf421 // FMAX V28.D2, V1.D2, V1.D2
-	WORD $0x4e7cf442 // FMAX V28.D2, V2.D2, V2.D2
-	WORD $0x4e7cf463 // FMAX V28.D2, V3.D2, V3.D2
-
-summed4whole0rectified:
-	ADD R8, R1, R0
-	FMOVQ F0, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F1, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F2, 32(R0)
-	ADD R8, R1, R0
-	FMOVQ F3, 48(R0)
-	CMP $1, R9
-	BEQ summed4wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed4whole1placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $3, R8
-
-summed4whole1placed:
-	CMP $0, R2
-	BEQ summed4whole1biased
-	WORD $0x4e78d484 // FADD V24.D2, V4.D2, V4.D2
-	WORD $0x4e79d4a5 // FADD V25.D2, V5.D2, V5.D2
-	WORD $0x4e7ad4c6 // FADD V26.D2, V6.D2, V6.D2
-	WORD $0x4e7bd4e7 // FADD V27.D2, V7.D2, V7.D2
-
-summed4whole1biased:
-	CMP $0, R3
-	BEQ summed4whole1added
-	ADD R8, R3, R0
+	CMP $1, R7
+	BEQ summed4addedWhole
+	ADD R2, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e7cd484 // FADD V28.D2, V4.D2, V4.D2
-	ADD R8, R3, R0
+	ADD R2, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e7cd4a5 // FADD V28.D2, V5.D2, V5.D2
-	ADD R8, R3, R0
+	ADD R2, R9, R0
 	FMOVQ 32(R0), F28
 	WORD $0x4e7cd4c6 // FADD V28.D2, V6.D2, V6.D2
-	ADD R8, R3, R0
+	ADD R2, R9, R0
 	FMOVQ 48(R0), F28
 	WORD $0x4e7cd4e7 // FADD V28.D2, V7.D2, V7.D2
-
-summed4whole1added:
-	CMP $0, R4
-	BEQ summed4whole1rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e7cf484 // FMAX V28.D2, V4.D2, V4.D2
-	WORD $0x4e7cf4a5 // FMAX V28.D2, V5.D2, V5.D2
-	WORD $0x4e7cf4c6 // FMAX V28.D2, V6.D2, V6.D2
-	WORD $0x4e7cf4e7 // FMAX V28.D2, V7.D2, V7.D2
-
-summed4whole1rectified:
-	ADD R8, R1, R0
-	FMOVQ F4, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F5, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F6, 32(R0)
-	ADD R8, R1, R0
-	FMOVQ F7, 48(R0)
-	CMP $2, R9
-	BEQ summed4wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed4whole2placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $3, R8
-
-summed4whole2placed:
-	CMP $0, R2
-	BEQ summed4whole2biased
-	WORD $0x4e78d508 // FADD V24.D2, V8.D2, V8.D2
-	WORD $0x4e79d529 // FADD V25.D2, V9.D2, V9.D2
-	WORD $0x4e7ad54a // FADD V26.D2, V10.D2, V10.D2
-	WORD $0x4e7bd56b // FADD V27.D2, V11.D2, V11.D2
-
-summed4whole2biased:
-	CMP $0, R3
-	BEQ summed4whole2added
-	ADD R8, R3, R0
+	CMP $2, R7
+	BEQ summed4addedWhole
+	ADD R3, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e7cd508 // FADD V28.D2, V8.D2, V8.D2
-	ADD R8, R3, R0
+	ADD R3, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e7cd529 // FADD V28.D2, V9.D2, V9.D2
-	ADD R8, R3, R0
+	ADD R3, R9, R0
 	FMOVQ 32(R0), F28
 	WORD $0x4e7cd54a // FADD V28.D2, V10.D2, V10.D2
-	ADD R8, R3, R0
+	ADD R3, R9, R0
 	FMOVQ 48(R0), F28
 	WORD $0x4e7cd56b // FADD V28.D2, V11.D2, V11.D2
-
-summed4whole2added:
-	CMP $0, R4
-	BEQ summed4whole2rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e7cf508 // FMAX V28.D2, V8.D2, V8.D2
-	WORD $0x4e7cf529 // FMAX V28.D2, V9.D2, V9.D2
-	WORD $0x4e7cf54a // FMAX V28.D2, V10.D2, V10.D2
-	WORD $0x4e7cf56b // FMAX V28.D2, V11.D2, V11.D2
-
-summed4whole2rectified:
-	ADD R8, R1, R0
-	FMOVQ F8, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F9, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F10, 32(R0)
-	ADD R8, R1, R0
-	FMOVQ F11, 48(R0)
-	CMP $3, R9
-	BEQ summed4wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed4whole3placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $3, R8
-
-summed4whole3placed:
-	CMP $0, R2
-	BEQ summed4whole3biased
-	WORD $0x4e78d58c // FADD V24.D2, V12.D2, V12.D2
-	WORD $0x4e79d5ad // FADD V25.D2, V13.D2, V13.D2
-	WORD $0x4e7ad5ce // FADD V26.D2, V14.D2, V14.D2
-	WORD $0x4e7bd5ef // FADD V27.D2, V15.D2, V15.D2
-
-summed4whole3biased:
-	CMP $0, R3
-	BEQ summed4whole3added
-	ADD R8, R3, R0
+	CMP $3, R7
+	BEQ summed4addedWhole
+	ADD R4, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e7cd58c // FADD V28.D2, V12.D2, V12.D2
-	ADD R8, R3, R0
+	ADD R4, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e7cd5ad // FADD V28.D2, V13.D2, V13.D2
-	ADD R8, R3, R0
+	ADD R4, R9, R0
 	FMOVQ 32(R0), F28
 	WORD $0x4e7cd5ce // FADD V28.D2, V14.D2, V14.D2
-	ADD R8, R3, R0
+	ADD R4, R9, R0
 	FMOVQ 48(R0), F28
 	WORD $0x4e7cd5ef // FADD V28.D2, V15.D2, V15.D2
-
-summed4whole3added:
-	CMP $0, R4
-	BEQ summed4whole3rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e7cf58c // FMAX V28.D2, V12.D2, V12.D2
-	WORD $0x4e7cf5ad // FMAX V28.D2, V13.D2, V13.D2
-	WORD $0x4e7cf5ce // FMAX V28.D2, V14.D2, V14.D2
-	WORD $0x4e7cf5ef // FMAX V28.D2, V15.D2, V15.D2
-
-summed4whole3rectified:
-	ADD R8, R1, R0
-	FMOVQ F12, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F13, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F14, 32(R0)
-	ADD R8, R1, R0
-	FMOVQ F15, 48(R0)
-	CMP $4, R9
-	BEQ summed4wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed4whole4placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $3, R8
-
-summed4whole4placed:
-	CMP $0, R2
-	BEQ summed4whole4biased
-	WORD $0x4e78d610 // FADD V24.D2, V16.D2, V16.D2
-	WORD $0x4e79d631 // FADD V25.D2, V17.D2, V17.D2
-	WORD $0x4e7ad652 // FADD V26.D2, V18.D2, V18.D2
-	WORD $0x4e7bd673 // FADD V27.D2, V19.D2, V19.D2
-
-summed4whole4biased:
-	CMP $0, R3
-	BEQ summed4whole4added
-	ADD R8, R3, R0
+	CMP $4, R7
+	BEQ summed4addedWhole
+	ADD R5, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e7cd610 // FADD V28.D2, V16.D2, V16.D2
-	ADD R8, R3, R0
+	ADD R5, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e7cd631 // FADD V28.D2, V17.D2, V17.D2
-	ADD R8, R3, R0
+	ADD R5, R9, R0
 	FMOVQ 32(R0), F28
 	WORD $0x4e7cd652 // FADD V28.D2, V18.D2, V18.D2
-	ADD R8, R3, R0
+	ADD R5, R9, R0
 	FMOVQ 48(R0), F28
 	WORD $0x4e7cd673 // FADD V28.D2, V19.D2, V19.D2
-
-summed4whole4added:
-	CMP $0, R4
-	BEQ summed4whole4rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e7cf610 // FMAX V28.D2, V16.D2, V16.D2
-	WORD $0x4e7cf631 // FMAX V28.D2, V17.D2, V17.D2
-	WORD $0x4e7cf652 // FMAX V28.D2, V18.D2, V18.D2
-	WORD $0x4e7cf673 // FMAX V28.D2, V19.D2, V19.D2
-
-summed4whole4rectified:
-	ADD R8, R1, R0
-	FMOVQ F16, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F17, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F18, 32(R0)
-	ADD R8, R1, R0
-	FMOVQ F19, 48(R0)
-	CMP $5, R9
-	BEQ summed4wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed4whole5placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $3, R8
-
-summed4whole5placed:
-	CMP $0, R2
-	BEQ summed4whole5biased
-	WORD $0x4e78d694 // FADD V24.D2, V20.D2, V20.D2
-	WORD $0x4e79d6b5 // FADD V25.D2, V21.D2, V21.D2
-	WORD $0x4e7ad6d6 // FADD V26.D2, V22.D2, V22.D2
-	WORD $0x4e7bd6f7 // FADD V27.D2, V23.D2, V23.D2
-
-summed4whole5biased:
-	CMP $0, R3
-	BEQ summed4whole5added
-	ADD R8, R3, R0
+	CMP $5, R7
+	BEQ summed4addedWhole
+	ADD R6, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e7cd694 // FADD V28.D2, V20.D2, V20.D2
-	ADD R8, R3, R0
+	ADD R6, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e7cd6b5 // FADD V28.D2, V21.D2, V21.D2
-	ADD R8, R3, R0
+	ADD R6, R9, R0
 	FMOVQ 32(R0), F28
 	WORD $0x4e7cd6d6 // FADD V28.D2, V22.D2, V22.D2
-	ADD R8, R3, R0
+	ADD R6, R9, R0
 	FMOVQ 48(R0), F28
 	WORD $0x4e7cd6f7 // FADD V28.D2, V23.D2, V23.D2
 
-summed4whole5added:
-	CMP $0, R4
-	BEQ summed4whole5rectified
+summed4addedWhole:
+	B summed4added
+
+summed4addedRagged:
+	MOVD (product64_Bias+0)(R14), R9
+	CMP $0, R9
+	BEQ summed4addedTailBias
+	FMOVQ 0(R9), F28
+	WORD $0x4e7cd400 // FADD V28.D2, V0.D2, V0.D2
+	WORD $0x4e7cd484 // FADD V28.D2, V4.D2, V4.D2
+	WORD $0x4e7cd508 // FADD V28.D2, V8.D2, V8.D2
+	WORD $0x4e7cd58c // FADD V28.D2, V12.D2, V12.D2
+	WORD $0x4e7cd610 // FADD V28.D2, V16.D2, V16.D2
+	WORD $0x4e7cd694 // FADD V28.D2, V20.D2, V20.D2
+	FMOVQ 16(R9), F28
+	WORD $0x4e7cd421 // FADD V28.D2, V1.D2, V1.D2
+	WORD $0x4e7cd4a5 // FADD V28.D2, V5.D2, V5.D2
+	WORD $0x4e7cd529 // FADD V28.D2, V9.D2, V9.D2
+	WORD $0x4e7cd5ad // FADD V28.D2, V13.D2, V13.D2
+	WORD $0x4e7cd631 // FADD V28.D2, V17.D2, V17.D2
+	WORD $0x4e7cd6b5 // FADD V28.D2, V21.D2, V21.D2
+	FMOVQ 32(R9), F28
+	WORD $0x4e7cd442 // FADD V28.D2, V2.D2, V2.D2
+	WORD $0x4e7cd4c6 // FADD V28.D2, V6.D2, V6.D2
+	WORD $0x4e7cd54a // FADD V28.D2, V10.D2, V10.D2
+	WORD $0x4e7cd5ce // FADD V28.D2, V14.D2, V14.D2
+	WORD $0x4e7cd652 // FADD V28.D2, V18.D2, V18.D2
+	WORD $0x4e7cd6d6 // FADD V28.D2, V22.D2, V22.D2
 	VMOVI $0, V28.B16
-	WORD $0x4e7cf694 // FMAX V28.D2, V20.D2, V20.D2
-	WORD $0x4e7cf6b5 // FMAX V28.D2, V21.D2, V21.D2
-	WORD $0x4e7cf6d6 // FMAX V28.D2, V22.D2, V22.D2
-	WORD $0x4e7cf6f7 // FMAX V28.D2, V23.D2, V23.D2
-
-summed4whole5rectified:
-	ADD R8, R1, R0
-	FMOVQ F20, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F21, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F22, 32(R0)
-	ADD R8, R1, R0
-	FMOVQ F23, 48(R0)
-
-summed4wholestored:
-	MOVD R6, 40(RSP)
-	B tile
-
-summed4ragged:
-	MOVD (product64_C+0)(R14), R1
-	MOVD (product64_Bias+0)(R14), R2
-	MOVD (product64_Add+0)(R14), R3
-	MOVBU (product64_ReLU+0)(R14), R4
-	MOVD (product64_CRows+0)(R14), R5
-	MOVD 40(RSP), R6
-	MOVD (product64_CStride+0)(R14), R7
-	LSL $3, R7
-	MOVD 24(RSP), R9
-	CMP $0, R2
-	BEQ summed4raggedrows
-	FMOVQ 0(R2), F24
-	FMOVQ 16(R2), F25
-	FMOVQ 32(R2), F26
-	VMOVI $0, V27.B16
-	MOVD $48(R2), R0
-	VLD1.P 4(R0), V27.S[0]
+	MOVD $48(R9), R0
+	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
 	BEQ tail53
-	VLD1.P 4(R0), V27.S[1]
+	VLD1.P 4(R0), V28.S[1]
 	CMP $2, R15
 	BEQ tail53
-	VLD1.P 4(R0), V27.S[2]
+	VLD1.P 4(R0), V28.S[2]
 
 tail53:
+	WORD $0x4e7cd463 // FADD V28.D2, V3.D2, V3.D2
+	WORD $0x4e7cd4e7 // FADD V28.D2, V7.D2, V7.D2
+	WORD $0x4e7cd56b // FADD V28.D2, V11.D2, V11.D2
+	WORD $0x4e7cd5ef // FADD V28.D2, V15.D2, V15.D2
+	WORD $0x4e7cd673 // FADD V28.D2, V19.D2, V19.D2
+	WORD $0x4e7cd6f7 // FADD V28.D2, V23.D2, V23.D2
 
-summed4raggedrows:
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed4ragged0placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $3, R8
-
-summed4ragged0placed:
-	CMP $0, R2
-	BEQ summed4ragged0biased
-	WORD $0x4e78d400 // FADD V24.D2, V0.D2, V0.D2
-	WORD $0x4e79d421 // FADD V25.D2, V1.D2, V1.D2
-	WORD $0x4e7ad442 // FADD V26.D2, V2.D2, V2.D2
-	WORD $0x4e7bd463 // FADD V27.D2, V3.D2, V3.D2
-
-summed4ragged0biased:
-	CMP $0, R3
-	BEQ summed4ragged0added
-	ADD R8, R3, R0
+summed4addedTailBias:
+	MOVD (product64_Add+0)(R14), R9
+	CMP $0, R9
+	BEQ summed4addedTail
+	ADD R1, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e7cd400 // FADD V28.D2, V0.D2, V0.D2
-	ADD R8, R3, R0
+	ADD R1, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e7cd421 // FADD V28.D2, V1.D2, V1.D2
-	ADD R8, R3, R0
+	ADD R1, R9, R0
 	FMOVQ 32(R0), F28
 	WORD $0x4e7cd442 // FADD V28.D2, V2.D2, V2.D2
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R1, R9, R0
 	MOVD $48(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
@@ -7827,66 +7776,43 @@ summed4ragged0biased:
 
 tail54:
 	WORD $0x4e7cd463 // FADD V28.D2, V3.D2, V3.D2
-
-summed4ragged0added:
-	CMP $0, R4
-	BEQ summed4ragged0rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e7cf400 // FMAX V28.D2, V0.D2, V0.D2
-	WORD $0x4e7cf421 // FMAX V28.D2, V1.D2, V1.D2
-	WORD $0x4e7cf442 // FMAX V28.D2, V2.D2, V2.D2
-	WORD $0x4e7cf463 // FMAX V28.D2, V3.D2, V3.D2
-
-summed4ragged0rectified:
-	ADD R8, R1, R0
-	FMOVQ F0, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F1, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F2, 32(R0)
-	ADD R8, R1, R0
-	MOVD $48(R0), R0
-	VST1.P V3.S[0], 4(R0)
-	CMP $1, R15
-	BEQ tail55
-	VST1.P V3.S[1], 4(R0)
-	CMP $2, R15
-	BEQ tail55
-	VST1.P V3.S[2], 4(R0)
-
-tail55:
-	CMP $1, R9
-	BEQ summed4raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed4ragged1placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $3, R8
-
-summed4ragged1placed:
-	CMP $0, R2
-	BEQ summed4ragged1biased
-	WORD $0x4e78d484 // FADD V24.D2, V4.D2, V4.D2
-	WORD $0x4e79d4a5 // FADD V25.D2, V5.D2, V5.D2
-	WORD $0x4e7ad4c6 // FADD V26.D2, V6.D2, V6.D2
-	WORD $0x4e7bd4e7 // FADD V27.D2, V7.D2, V7.D2
-
-summed4ragged1biased:
-	CMP $0, R3
-	BEQ summed4ragged1added
-	ADD R8, R3, R0
+	CMP $1, R7
+	BEQ summed4addedTail
+	ADD R2, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e7cd484 // FADD V28.D2, V4.D2, V4.D2
-	ADD R8, R3, R0
+	ADD R2, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e7cd4a5 // FADD V28.D2, V5.D2, V5.D2
-	ADD R8, R3, R0
+	ADD R2, R9, R0
 	FMOVQ 32(R0), F28
 	WORD $0x4e7cd4c6 // FADD V28.D2, V6.D2, V6.D2
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R2, R9, R0
+	MOVD $48(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail55
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail55
+	VLD1.P 4(R0), V28.S[2]
+
+tail55:
+	WORD $0x4e7cd4e7 // FADD V28.D2, V7.D2, V7.D2
+	CMP $2, R7
+	BEQ summed4addedTail
+	ADD R3, R9, R0
+	FMOVQ 0(R0), F28
+	WORD $0x4e7cd508 // FADD V28.D2, V8.D2, V8.D2
+	ADD R3, R9, R0
+	FMOVQ 16(R0), F28
+	WORD $0x4e7cd529 // FADD V28.D2, V9.D2, V9.D2
+	ADD R3, R9, R0
+	FMOVQ 32(R0), F28
+	WORD $0x4e7cd54a // FADD V28.D2, V10.D2, V10.D2
+	VMOVI $0, V28.B16
+	ADD R3, R9, R0
 	MOVD $48(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
@@ -7897,67 +7823,44 @@ summed4ragged1biased:
 	VLD1.P 4(R0), V28.S[2]
 
 tail56:
-	WORD $0x4e7cd4e7 // FADD V28.D2, V7.D2, V7.D2
-
-summed4ragged1added:
-	CMP $0, R4
-	BEQ summed4ragged1rectified
+	WORD $0x4e7cd56b // FADD V28.D2, V11.D2, V11.D2
+	CMP $3, R7
+	BEQ summed4addedTail
+	ADD R4, R9, R0
+	FMOVQ 0(R0), F28
+	WORD $0x4e7cd58c // FADD V28.D2, V12.D2, V12.D2
+	ADD R4, R9, R0
+	FMOVQ 16(R0), F28
+	WORD $0x4e7cd5ad // FADD V28.D2, V13.D2, V13.D2
+	ADD R4, R9, R0
+	FMOVQ 32(R0), F28
+	WORD $0x4e7cd5ce // FADD V28.D2, V14.D2, V14.D2
 	VMOVI $0, V28.B16
-	WORD $0x4e7cf484 // FMAX V28.D2, V4.D2, V4.D2
-	WORD $0x4e7cf4a5 // FMAX V28.D2, V5.D2, V5.D2
-	WORD $0x4e7cf4c6 // FMAX V28.D2, V6.D2, V6.D2
-	WORD $0x4e7cf4e7 // FMAX V28.D2, V7.D2, V7.D2
-
-summed4ragged1rectified:
-	ADD R8, R1, R0
-	FMOVQ F4, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F5, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F6, 32(R0)
-	ADD R8, R1, R0
+	ADD R4, R9, R0
 	MOVD $48(R0), R0
-	VST1.P V7.S[0], 4(R0)
+	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
 	BEQ tail57
-	VST1.P V7.S[1], 4(R0)
+	VLD1.P 4(R0), V28.S[1]
 	CMP $2, R15
 	BEQ tail57
-	VST1.P V7.S[2], 4(R0)
+	VLD1.P 4(R0), V28.S[2]
 
 tail57:
-	CMP $2, R9
-	BEQ summed4raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed4ragged2placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $3, R8
-
-summed4ragged2placed:
-	CMP $0, R2
-	BEQ summed4ragged2biased
-	WORD $0x4e78d508 // FADD V24.D2, V8.D2, V8.D2
-	WORD $0x4e79d529 // FADD V25.D2, V9.D2, V9.D2
-	WORD $0x4e7ad54a // FADD V26.D2, V10.D2, V10.D2
-	WORD $0x4e7bd56b // FADD V27.D2, V11.D2, V11.D2
-
-summed4ragged2biased:
-	CMP $0, R3
-	BEQ summed4ragged2added
-	ADD R8, R3, R0
+	WORD $0x4e7cd5ef // FADD V28.D2, V15.D2, V15.D2
+	CMP $4, R7
+	BEQ summed4addedTail
+	ADD R5, R9, R0
 	FMOVQ 0(R0), F28
-	WORD $0x4e7cd508 // FADD V28.D2, V8.D2, V8.D2
-	ADD R8, R3, R0
+	WORD $0x4e7cd610 // FADD V28.D2, V16.D2, V16.D2
+	ADD R5, R9, R0
 	FMOVQ 16(R0), F28
-	WORD $0x4e7cd529 // FADD V28.D2, V9.D2, V9.D2
-	ADD R8, R3, R0
+	WORD $0x4e7cd631 // FADD V28.D2, V17.D2, V17.D2
+	ADD R5, R9, R0
 	FMOVQ 32(R0), F28
-	WORD $0x4e7cd54a // FADD V28.D2, V10.D2, V10.D2
+	WORD $0x4e7cd652 // FADD V28.D2, V18.D2, V18.D2
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R5, R9, R0
 	MOVD $48(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
@@ -7968,238 +7871,562 @@ summed4ragged2biased:
 	VLD1.P 4(R0), V28.S[2]
 
 tail58:
-	WORD $0x4e7cd56b // FADD V28.D2, V11.D2, V11.D2
-
-summed4ragged2added:
-	CMP $0, R4
-	BEQ summed4ragged2rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e7cf508 // FMAX V28.D2, V8.D2, V8.D2
-	WORD $0x4e7cf529 // FMAX V28.D2, V9.D2, V9.D2
-	WORD $0x4e7cf54a // FMAX V28.D2, V10.D2, V10.D2
-	WORD $0x4e7cf56b // FMAX V28.D2, V11.D2, V11.D2
-
-summed4ragged2rectified:
-	ADD R8, R1, R0
-	FMOVQ F8, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F9, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F10, 32(R0)
-	ADD R8, R1, R0
-	MOVD $48(R0), R0
-	VST1.P V11.S[0], 4(R0)
-	CMP $1, R15
-	BEQ tail59
-	VST1.P V11.S[1], 4(R0)
-	CMP $2, R15
-	BEQ tail59
-	VST1.P V11.S[2], 4(R0)
-
-tail59:
-	CMP $3, R9
-	BEQ summed4raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed4ragged3placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $3, R8
-
-summed4ragged3placed:
-	CMP $0, R2
-	BEQ summed4ragged3biased
-	WORD $0x4e78d58c // FADD V24.D2, V12.D2, V12.D2
-	WORD $0x4e79d5ad // FADD V25.D2, V13.D2, V13.D2
-	WORD $0x4e7ad5ce // FADD V26.D2, V14.D2, V14.D2
-	WORD $0x4e7bd5ef // FADD V27.D2, V15.D2, V15.D2
-
-summed4ragged3biased:
-	CMP $0, R3
-	BEQ summed4ragged3added
-	ADD R8, R3, R0
-	FMOVQ 0(R0), F28
-	WORD $0x4e7cd58c // FADD V28.D2, V12.D2, V12.D2
-	ADD R8, R3, R0
-	FMOVQ 16(R0), F28
-	WORD $0x4e7cd5ad // FADD V28.D2, V13.D2, V13.D2
-	ADD R8, R3, R0
-	FMOVQ 32(R0), F28
-	WORD $0x4e7cd5ce // FADD V28.D2, V14.D2, V14.D2
-	VMOVI $0, V28.B16
-	ADD R8, R3, R0
-	MOVD $48(R0), R0
-	VLD1.P 4(R0), V28.S[0]
-	CMP $1, R15
-	BEQ tail60
-	VLD1.P 4(R0), V28.S[1]
-	CMP $2, R15
-	BEQ tail60
-	VLD1.P 4(R0), V28.S[2]
-
-tail60:
-	WORD $0x4e7cd5ef // FADD V28.D2, V15.D2, V15.D2
-
-summed4ragged3added:
-	CMP $0, R4
-	BEQ summed4ragged3rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e7cf58c // FMAX V28.D2, V12.D2, V12.D2
-	WORD $0x4e7cf5ad // FMAX V28.D2, V13.D2, V13.D2
-	WORD $0x4e7cf5ce // FMAX V28.D2, V14.D2, V14.D2
-	WORD $0x4e7cf5ef // FMAX V28.D2, V15.D2, V15.D2
-
-summed4ragged3rectified:
-	ADD R8, R1, R0
-	FMOVQ F12, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F13, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F14, 32(R0)
-	ADD R8, R1, R0
-	MOVD $48(R0), R0
-	VST1.P V15.S[0], 4(R0)
-	CMP $1, R15
-	BEQ tail61
-	VST1.P V15.S[1], 4(R0)
-	CMP $2, R15
-	BEQ tail61
-	VST1.P V15.S[2], 4(R0)
-
-tail61:
-	CMP $4, R9
-	BEQ summed4raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed4ragged4placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $3, R8
-
-summed4ragged4placed:
-	CMP $0, R2
-	BEQ summed4ragged4biased
-	WORD $0x4e78d610 // FADD V24.D2, V16.D2, V16.D2
-	WORD $0x4e79d631 // FADD V25.D2, V17.D2, V17.D2
-	WORD $0x4e7ad652 // FADD V26.D2, V18.D2, V18.D2
-	WORD $0x4e7bd673 // FADD V27.D2, V19.D2, V19.D2
-
-summed4ragged4biased:
-	CMP $0, R3
-	BEQ summed4ragged4added
-	ADD R8, R3, R0
-	FMOVQ 0(R0), F28
-	WORD $0x4e7cd610 // FADD V28.D2, V16.D2, V16.D2
-	ADD R8, R3, R0
-	FMOVQ 16(R0), F28
-	WORD $0x4e7cd631 // FADD V28.D2, V17.D2, V17.D2
-	ADD R8, R3, R0
-	FMOVQ 32(R0), F28
-	WORD $0x4e7cd652 // FADD V28.D2, V18.D2, V18.D2
-	VMOVI $0, V28.B16
-	ADD R8, R3, R0
-	MOVD $48(R0), R0
-	VLD1.P 4(R0), V28.S[0]
-	CMP $1, R15
-	BEQ tail62
-	VLD1.P 4(R0), V28.S[1]
-	CMP $2, R15
-	BEQ tail62
-	VLD1.P 4(R0), V28.S[2]
-
-tail62:
 	WORD $0x4e7cd673 // FADD V28.D2, V19.D2, V19.D2
-
-summed4ragged4added:
-	CMP $0, R4
-	BEQ summed4ragged4rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e7cf610 // FMAX V28.D2, V16.D2, V16.D2
-	WORD $0x4e7cf631 // FMAX V28.D2, V17.D2, V17.D2
-	WORD $0x4e7cf652 // FMAX V28.D2, V18.D2, V18.D2
-	WORD $0x4e7cf673 // FMAX V28.D2, V19.D2, V19.D2
-
-summed4ragged4rectified:
-	ADD R8, R1, R0
-	FMOVQ F16, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F17, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F18, 32(R0)
-	ADD R8, R1, R0
-	MOVD $48(R0), R0
-	VST1.P V19.S[0], 4(R0)
-	CMP $1, R15
-	BEQ tail63
-	VST1.P V19.S[1], 4(R0)
-	CMP $2, R15
-	BEQ tail63
-	VST1.P V19.S[2], 4(R0)
-
-tail63:
-	CMP $5, R9
-	BEQ summed4raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed4ragged5placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $3, R8
-
-summed4ragged5placed:
-	CMP $0, R2
-	BEQ summed4ragged5biased
-	WORD $0x4e78d694 // FADD V24.D2, V20.D2, V20.D2
-	WORD $0x4e79d6b5 // FADD V25.D2, V21.D2, V21.D2
-	WORD $0x4e7ad6d6 // FADD V26.D2, V22.D2, V22.D2
-	WORD $0x4e7bd6f7 // FADD V27.D2, V23.D2, V23.D2
-
-summed4ragged5biased:
-	CMP $0, R3
-	BEQ summed4ragged5added
-	ADD R8, R3, R0
+	CMP $5, R7
+	BEQ summed4addedTail
+	ADD R6, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e7cd694 // FADD V28.D2, V20.D2, V20.D2
-	ADD R8, R3, R0
+	ADD R6, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e7cd6b5 // FADD V28.D2, V21.D2, V21.D2
-	ADD R8, R3, R0
+	ADD R6, R9, R0
 	FMOVQ 32(R0), F28
 	WORD $0x4e7cd6d6 // FADD V28.D2, V22.D2, V22.D2
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R6, R9, R0
 	MOVD $48(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
-	BEQ tail64
+	BEQ tail59
 	VLD1.P 4(R0), V28.S[1]
 	CMP $2, R15
-	BEQ tail64
+	BEQ tail59
 	VLD1.P 4(R0), V28.S[2]
 
-tail64:
+tail59:
 	WORD $0x4e7cd6f7 // FADD V28.D2, V23.D2, V23.D2
 
-summed4ragged5added:
-	CMP $0, R4
-	BEQ summed4ragged5rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e7cf694 // FMAX V28.D2, V20.D2, V20.D2
-	WORD $0x4e7cf6b5 // FMAX V28.D2, V21.D2, V21.D2
-	WORD $0x4e7cf6d6 // FMAX V28.D2, V22.D2, V22.D2
-	WORD $0x4e7cf6f7 // FMAX V28.D2, V23.D2, V23.D2
+summed4addedTail:
 
-summed4ragged5rectified:
-	ADD R8, R1, R0
+summed4added:
+	MOVD (product64_Rectifier+0)(R14), R11
+	CMP $0, R11
+	BEQ summed4rectified
+	CMP $3, R11
+	BGE summed4rectified3
+	VMOVI $0, V24.B16
+	WORD $0x4e78f400 // FMAX V24.D2, V0.D2, V0.D2
+	WORD $0x4e78f421 // FMAX V24.D2, V1.D2, V1.D2
+	WORD $0x4e78f442 // FMAX V24.D2, V2.D2, V2.D2
+	WORD $0x4e78f463 // FMAX V24.D2, V3.D2, V3.D2
+	WORD $0x4e78f484 // FMAX V24.D2, V4.D2, V4.D2
+	WORD $0x4e78f4a5 // FMAX V24.D2, V5.D2, V5.D2
+	WORD $0x4e78f4c6 // FMAX V24.D2, V6.D2, V6.D2
+	WORD $0x4e78f4e7 // FMAX V24.D2, V7.D2, V7.D2
+	WORD $0x4e78f508 // FMAX V24.D2, V8.D2, V8.D2
+	WORD $0x4e78f529 // FMAX V24.D2, V9.D2, V9.D2
+	WORD $0x4e78f54a // FMAX V24.D2, V10.D2, V10.D2
+	WORD $0x4e78f56b // FMAX V24.D2, V11.D2, V11.D2
+	WORD $0x4e78f58c // FMAX V24.D2, V12.D2, V12.D2
+	WORD $0x4e78f5ad // FMAX V24.D2, V13.D2, V13.D2
+	WORD $0x4e78f5ce // FMAX V24.D2, V14.D2, V14.D2
+	WORD $0x4e78f5ef // FMAX V24.D2, V15.D2, V15.D2
+	WORD $0x4e78f610 // FMAX V24.D2, V16.D2, V16.D2
+	WORD $0x4e78f631 // FMAX V24.D2, V17.D2, V17.D2
+	WORD $0x4e78f652 // FMAX V24.D2, V18.D2, V18.D2
+	WORD $0x4e78f673 // FMAX V24.D2, V19.D2, V19.D2
+	WORD $0x4e78f694 // FMAX V24.D2, V20.D2, V20.D2
+	WORD $0x4e78f6b5 // FMAX V24.D2, V21.D2, V21.D2
+	WORD $0x4e78f6d6 // FMAX V24.D2, V22.D2, V22.D2
+	WORD $0x4e78f6f7 // FMAX V24.D2, V23.D2, V23.D2
+	CMP $2, R11
+	BNE summed4rectified
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f400 // FMIN V24.D2, V0.D2, V0.D2
+	WORD $0x4ef8f421 // FMIN V24.D2, V1.D2, V1.D2
+	WORD $0x4ef8f442 // FMIN V24.D2, V2.D2, V2.D2
+	WORD $0x4ef8f463 // FMIN V24.D2, V3.D2, V3.D2
+	WORD $0x4ef8f484 // FMIN V24.D2, V4.D2, V4.D2
+	WORD $0x4ef8f4a5 // FMIN V24.D2, V5.D2, V5.D2
+	WORD $0x4ef8f4c6 // FMIN V24.D2, V6.D2, V6.D2
+	WORD $0x4ef8f4e7 // FMIN V24.D2, V7.D2, V7.D2
+	WORD $0x4ef8f508 // FMIN V24.D2, V8.D2, V8.D2
+	WORD $0x4ef8f529 // FMIN V24.D2, V9.D2, V9.D2
+	WORD $0x4ef8f54a // FMIN V24.D2, V10.D2, V10.D2
+	WORD $0x4ef8f56b // FMIN V24.D2, V11.D2, V11.D2
+	WORD $0x4ef8f58c // FMIN V24.D2, V12.D2, V12.D2
+	WORD $0x4ef8f5ad // FMIN V24.D2, V13.D2, V13.D2
+	WORD $0x4ef8f5ce // FMIN V24.D2, V14.D2, V14.D2
+	WORD $0x4ef8f5ef // FMIN V24.D2, V15.D2, V15.D2
+	WORD $0x4ef8f610 // FMIN V24.D2, V16.D2, V16.D2
+	WORD $0x4ef8f631 // FMIN V24.D2, V17.D2, V17.D2
+	WORD $0x4ef8f652 // FMIN V24.D2, V18.D2, V18.D2
+	WORD $0x4ef8f673 // FMIN V24.D2, V19.D2, V19.D2
+	WORD $0x4ef8f694 // FMIN V24.D2, V20.D2, V20.D2
+	WORD $0x4ef8f6b5 // FMIN V24.D2, V21.D2, V21.D2
+	WORD $0x4ef8f6d6 // FMIN V24.D2, V22.D2, V22.D2
+	WORD $0x4ef8f6f7 // FMIN V24.D2, V23.D2, V23.D2
+	B summed4rectified
+
+summed4rectified3:
+	CMP $4, R11
+	BEQ summed4rectified4
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78dc1c // FMUL V24.D2, V0.D2, V28.D2
+	WORD $0x4e7cf400 // FMAX V28.D2, V0.D2, V0.D2
+	WORD $0x6e78dc3c // FMUL V24.D2, V1.D2, V28.D2
+	WORD $0x4e7cf421 // FMAX V28.D2, V1.D2, V1.D2
+	WORD $0x6e78dc5c // FMUL V24.D2, V2.D2, V28.D2
+	WORD $0x4e7cf442 // FMAX V28.D2, V2.D2, V2.D2
+	WORD $0x6e78dc7c // FMUL V24.D2, V3.D2, V28.D2
+	WORD $0x4e7cf463 // FMAX V28.D2, V3.D2, V3.D2
+	WORD $0x6e78dc9c // FMUL V24.D2, V4.D2, V28.D2
+	WORD $0x4e7cf484 // FMAX V28.D2, V4.D2, V4.D2
+	WORD $0x6e78dcbc // FMUL V24.D2, V5.D2, V28.D2
+	WORD $0x4e7cf4a5 // FMAX V28.D2, V5.D2, V5.D2
+	WORD $0x6e78dcdc // FMUL V24.D2, V6.D2, V28.D2
+	WORD $0x4e7cf4c6 // FMAX V28.D2, V6.D2, V6.D2
+	WORD $0x6e78dcfc // FMUL V24.D2, V7.D2, V28.D2
+	WORD $0x4e7cf4e7 // FMAX V28.D2, V7.D2, V7.D2
+	WORD $0x6e78dd1c // FMUL V24.D2, V8.D2, V28.D2
+	WORD $0x4e7cf508 // FMAX V28.D2, V8.D2, V8.D2
+	WORD $0x6e78dd3c // FMUL V24.D2, V9.D2, V28.D2
+	WORD $0x4e7cf529 // FMAX V28.D2, V9.D2, V9.D2
+	WORD $0x6e78dd5c // FMUL V24.D2, V10.D2, V28.D2
+	WORD $0x4e7cf54a // FMAX V28.D2, V10.D2, V10.D2
+	WORD $0x6e78dd7c // FMUL V24.D2, V11.D2, V28.D2
+	WORD $0x4e7cf56b // FMAX V28.D2, V11.D2, V11.D2
+	WORD $0x6e78dd9c // FMUL V24.D2, V12.D2, V28.D2
+	WORD $0x4e7cf58c // FMAX V28.D2, V12.D2, V12.D2
+	WORD $0x6e78ddbc // FMUL V24.D2, V13.D2, V28.D2
+	WORD $0x4e7cf5ad // FMAX V28.D2, V13.D2, V13.D2
+	WORD $0x6e78dddc // FMUL V24.D2, V14.D2, V28.D2
+	WORD $0x4e7cf5ce // FMAX V28.D2, V14.D2, V14.D2
+	WORD $0x6e78ddfc // FMUL V24.D2, V15.D2, V28.D2
+	WORD $0x4e7cf5ef // FMAX V28.D2, V15.D2, V15.D2
+	WORD $0x6e78de1c // FMUL V24.D2, V16.D2, V28.D2
+	WORD $0x4e7cf610 // FMAX V28.D2, V16.D2, V16.D2
+	WORD $0x6e78de3c // FMUL V24.D2, V17.D2, V28.D2
+	WORD $0x4e7cf631 // FMAX V28.D2, V17.D2, V17.D2
+	WORD $0x6e78de5c // FMUL V24.D2, V18.D2, V28.D2
+	WORD $0x4e7cf652 // FMAX V28.D2, V18.D2, V18.D2
+	WORD $0x6e78de7c // FMUL V24.D2, V19.D2, V28.D2
+	WORD $0x4e7cf673 // FMAX V28.D2, V19.D2, V19.D2
+	WORD $0x6e78de9c // FMUL V24.D2, V20.D2, V28.D2
+	WORD $0x4e7cf694 // FMAX V28.D2, V20.D2, V20.D2
+	WORD $0x6e78debc // FMUL V24.D2, V21.D2, V28.D2
+	WORD $0x4e7cf6b5 // FMAX V28.D2, V21.D2, V21.D2
+	WORD $0x6e78dedc // FMUL V24.D2, V22.D2, V28.D2
+	WORD $0x4e7cf6d6 // FMAX V28.D2, V22.D2, V22.D2
+	WORD $0x6e78defc // FMUL V24.D2, V23.D2, V28.D2
+	WORD $0x4e7cf6f7 // FMAX V28.D2, V23.D2, V23.D2
+	B summed4rectified
+
+summed4rectified4:
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f41c // FMIN V24.D2, V0.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cdc00 // FMUL V28.D2, V0.D2, V0.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f43c // FMIN V24.D2, V1.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cdc21 // FMUL V28.D2, V1.D2, V1.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f45c // FMIN V24.D2, V2.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cdc42 // FMUL V28.D2, V2.D2, V2.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f47c // FMIN V24.D2, V3.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cdc63 // FMUL V28.D2, V3.D2, V3.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f49c // FMIN V24.D2, V4.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cdc84 // FMUL V28.D2, V4.D2, V4.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f4bc // FMIN V24.D2, V5.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cdca5 // FMUL V28.D2, V5.D2, V5.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f4dc // FMIN V24.D2, V6.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cdcc6 // FMUL V28.D2, V6.D2, V6.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f4fc // FMIN V24.D2, V7.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cdce7 // FMUL V28.D2, V7.D2, V7.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f51c // FMIN V24.D2, V8.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cdd08 // FMUL V28.D2, V8.D2, V8.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f53c // FMIN V24.D2, V9.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cdd29 // FMUL V28.D2, V9.D2, V9.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f55c // FMIN V24.D2, V10.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cdd4a // FMUL V28.D2, V10.D2, V10.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f57c // FMIN V24.D2, V11.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cdd6b // FMUL V28.D2, V11.D2, V11.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f59c // FMIN V24.D2, V12.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cdd8c // FMUL V28.D2, V12.D2, V12.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f5bc // FMIN V24.D2, V13.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cddad // FMUL V28.D2, V13.D2, V13.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f5dc // FMIN V24.D2, V14.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cddce // FMUL V28.D2, V14.D2, V14.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f5fc // FMIN V24.D2, V15.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cddef // FMUL V28.D2, V15.D2, V15.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f61c // FMIN V24.D2, V16.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cde10 // FMUL V28.D2, V16.D2, V16.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f63c // FMIN V24.D2, V17.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cde31 // FMUL V28.D2, V17.D2, V17.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f65c // FMIN V24.D2, V18.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cde52 // FMUL V28.D2, V18.D2, V18.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f67c // FMIN V24.D2, V19.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cde73 // FMUL V28.D2, V19.D2, V19.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f69c // FMIN V24.D2, V20.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cde94 // FMUL V28.D2, V20.D2, V20.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f6bc // FMIN V24.D2, V21.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cdeb5 // FMUL V28.D2, V21.D2, V21.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f6dc // FMIN V24.D2, V22.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cded6 // FMUL V28.D2, V22.D2, V22.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f6fc // FMIN V24.D2, V23.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cdef7 // FMUL V28.D2, V23.D2, V23.D2
+
+summed4rectified:
+	MOVD (product64_C+0)(R14), R9
+	MOVD (product64_Cols+0)(R14), R11
+	CMP $8, R11
+	BNE summed4storedRagged
+	ADD R1, R9, R0
+	FMOVQ F0, 0(R0)
+	ADD R1, R9, R0
+	FMOVQ F1, 16(R0)
+	ADD R1, R9, R0
+	FMOVQ F2, 32(R0)
+	ADD R1, R9, R0
+	FMOVQ F3, 48(R0)
+	CMP $1, R7
+	BEQ summed4storedWhole
+	ADD R2, R9, R0
+	FMOVQ F4, 0(R0)
+	ADD R2, R9, R0
+	FMOVQ F5, 16(R0)
+	ADD R2, R9, R0
+	FMOVQ F6, 32(R0)
+	ADD R2, R9, R0
+	FMOVQ F7, 48(R0)
+	CMP $2, R7
+	BEQ summed4storedWhole
+	ADD R3, R9, R0
+	FMOVQ F8, 0(R0)
+	ADD R3, R9, R0
+	FMOVQ F9, 16(R0)
+	ADD R3, R9, R0
+	FMOVQ F10, 32(R0)
+	ADD R3, R9, R0
+	FMOVQ F11, 48(R0)
+	CMP $3, R7
+	BEQ summed4storedWhole
+	ADD R4, R9, R0
+	FMOVQ F12, 0(R0)
+	ADD R4, R9, R0
+	FMOVQ F13, 16(R0)
+	ADD R4, R9, R0
+	FMOVQ F14, 32(R0)
+	ADD R4, R9, R0
+	FMOVQ F15, 48(R0)
+	CMP $4, R7
+	BEQ summed4storedWhole
+	ADD R5, R9, R0
+	FMOVQ F16, 0(R0)
+	ADD R5, R9, R0
+	FMOVQ F17, 16(R0)
+	ADD R5, R9, R0
+	FMOVQ F18, 32(R0)
+	ADD R5, R9, R0
+	FMOVQ F19, 48(R0)
+	CMP $5, R7
+	BEQ summed4storedWhole
+	ADD R6, R9, R0
 	FMOVQ F20, 0(R0)
-	ADD R8, R1, R0
+	ADD R6, R9, R0
 	FMOVQ F21, 16(R0)
-	ADD R8, R1, R0
+	ADD R6, R9, R0
 	FMOVQ F22, 32(R0)
-	ADD R8, R1, R0
+	ADD R6, R9, R0
+	FMOVQ F23, 48(R0)
+
+summed4storedWhole:
+	B summed4stored
+
+summed4storedRagged:
+	ADD R1, R9, R0
+	FMOVQ F0, 0(R0)
+	ADD R1, R9, R0
+	FMOVQ F1, 16(R0)
+	ADD R1, R9, R0
+	FMOVQ F2, 32(R0)
+	ADD R1, R9, R0
+	MOVD $48(R0), R0
+	VST1.P V3.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail60
+	VST1.P V3.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail60
+	VST1.P V3.S[2], 4(R0)
+
+tail60:
+	CMP $1, R7
+	BEQ summed4storedTail
+	ADD R2, R9, R0
+	FMOVQ F4, 0(R0)
+	ADD R2, R9, R0
+	FMOVQ F5, 16(R0)
+	ADD R2, R9, R0
+	FMOVQ F6, 32(R0)
+	ADD R2, R9, R0
+	MOVD $48(R0), R0
+	VST1.P V7.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail61
+	VST1.P V7.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail61
+	VST1.P V7.S[2], 4(R0)
+
+tail61:
+	CMP $2, R7
+	BEQ summed4storedTail
+	ADD R3, R9, R0
+	FMOVQ F8, 0(R0)
+	ADD R3, R9, R0
+	FMOVQ F9, 16(R0)
+	ADD R3, R9, R0
+	FMOVQ F10, 32(R0)
+	ADD R3, R9, R0
+	MOVD $48(R0), R0
+	VST1.P V11.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail62
+	VST1.P V11.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail62
+	VST1.P V11.S[2], 4(R0)
+
+tail62:
+	CMP $3, R7
+	BEQ summed4storedTail
+	ADD R4, R9, R0
+	FMOVQ F12, 0(R0)
+	ADD R4, R9, R0
+	FMOVQ F13, 16(R0)
+	ADD R4, R9, R0
+	FMOVQ F14, 32(R0)
+	ADD R4, R9, R0
+	MOVD $48(R0), R0
+	VST1.P V15.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail63
+	VST1.P V15.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail63
+	VST1.P V15.S[2], 4(R0)
+
+tail63:
+	CMP $4, R7
+	BEQ summed4storedTail
+	ADD R5, R9, R0
+	FMOVQ F16, 0(R0)
+	ADD R5, R9, R0
+	FMOVQ F17, 16(R0)
+	ADD R5, R9, R0
+	FMOVQ F18, 32(R0)
+	ADD R5, R9, R0
+	MOVD $48(R0), R0
+	VST1.P V19.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail64
+	VST1.P V19.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail64
+	VST1.P V19.S[2], 4(R0)
+
+tail64:
+	CMP $5, R7
+	BEQ summed4storedTail
+	ADD R6, R9, R0
+	FMOVQ F20, 0(R0)
+	ADD R6, R9, R0
+	FMOVQ F21, 16(R0)
+	ADD R6, R9, R0
+	FMOVQ F22, 32(R0)
+	ADD R6, R9, R0
 	MOVD $48(R0), R0
 	VST1.P V23.S[0], 4(R0)
 	CMP $1, R15
@@ -8211,8 +8438,9 @@ summed4ragged5rectified:
 
 tail65:
 
-summed4raggedstored:
-	MOVD R6, 40(RSP)
+summed4storedTail:
+
+summed4stored:
 	B tile
 
 width3:
@@ -9141,351 +9369,217 @@ tile6x3ran:
 	B summed3
 
 summed3:
+	MOVD 24(RSP), R7
+	MOVD 40(RSP), R8
+	MOVD (product64_CRows+0)(R14), R9
+	CMP $0, R9
+	BEQ summed3locatedStrided
+	MOVD 0(R8), R1
+	LSL $3, R1
+	ADD $8, R8
+	CMP $1, R7
+	BEQ summed3located
+	MOVD 0(R8), R2
+	LSL $3, R2
+	ADD $8, R8
+	CMP $2, R7
+	BEQ summed3located
+	MOVD 0(R8), R3
+	LSL $3, R3
+	ADD $8, R8
+	CMP $3, R7
+	BEQ summed3located
+	MOVD 0(R8), R4
+	LSL $3, R4
+	ADD $8, R8
+	CMP $4, R7
+	BEQ summed3located
+	MOVD 0(R8), R5
+	LSL $3, R5
+	ADD $8, R8
+	CMP $5, R7
+	BEQ summed3located
+	MOVD 0(R8), R6
+	LSL $3, R6
+	ADD $8, R8
+	B summed3located
+
+summed3locatedStrided:
+	MOVD (product64_CStride+0)(R14), R9
+	LSL $3, R9
+	MOVD R8, R1
+	ADD R9, R8
+	CMP $1, R7
+	BEQ summed3located
+	MOVD R8, R2
+	ADD R9, R8
+	CMP $2, R7
+	BEQ summed3located
+	MOVD R8, R3
+	ADD R9, R8
+	CMP $3, R7
+	BEQ summed3located
+	MOVD R8, R4
+	ADD R9, R8
+	CMP $4, R7
+	BEQ summed3located
+	MOVD R8, R5
+	ADD R9, R8
+	CMP $5, R7
+	BEQ summed3located
+	MOVD R8, R6
+	ADD R9, R8
+
+summed3located:
+	MOVD R8, 40(RSP)
 	MOVD (product64_Cols+0)(R14), R11
 	CMP $6, R11
-	BNE summed3ragged
-	MOVD (product64_C+0)(R14), R1
-	MOVD (product64_Bias+0)(R14), R2
-	MOVD (product64_Add+0)(R14), R3
-	MOVBU (product64_ReLU+0)(R14), R4
-	MOVD (product64_CRows+0)(R14), R5
-	MOVD 40(RSP), R6
-	MOVD (product64_CStride+0)(R14), R7
-	LSL $3, R7
-	MOVD 24(RSP), R9
-	CMP $0, R2
-	BEQ summed3wholerows
-	FMOVQ 0(R2), F24
-	FMOVQ 16(R2), F25
-	FMOVQ 32(R2), F26
+	BNE summed3addedRagged
+	MOVD (product64_Bias+0)(R14), R9
+	CMP $0, R9
+	BEQ summed3addedWholeBias
+	FMOVQ 0(R9), F28
+	WORD $0x4e7cd400 // FADD V28.D2, V0.D2, V0.D2
+	WORD $0x4e7cd484 // FADD V28.D2, V4.D2, V4.D2
+	WORD $0x4e7cd508 // FADD V28.D2, V8.D2, V8.D2
+	WORD $0x4e7cd58c // FADD V28.D2, V12.D2, V12.D2
+	WORD $0x4e7cd610 // FADD V28.D2, V16.D2, V16.D2
+	WORD $0x4e7cd694 // FADD V28.D2, V20.D2, V20.D2
+	FMOVQ 16(R9), F28
+	WORD $0x4e7cd421 // FADD V28.D2, V1.D2, V1.D2
+	WORD $0x4e7cd4a5 // FADD V28.D2, V5.D2, V5.D2
+	WORD $0x4e7cd529 // FADD V28.D2, V9.D2, V9.D2
+	WORD $0x4e7cd5ad // FADD V28.D2, V13.D2, V13.D2
+	WORD $0x4e7cd631 // FADD V28.D2, V17.D2, V17.D2
+	WORD $0x4e7cd6b5 // FADD V28.D2, V21.D2, V21.D2
+	FMOVQ 32(R9), F28
+	WORD $0x4e7cd442 // FADD V28.D2, V2.D2, V2.D2
+	WORD $0x4e7cd4c6 // FADD V28.D2, V6.D2, V6.D2
+	WORD $0x4e7cd54a // FADD V28.D2, V10.D2, V10.D2
+	WORD $0x4e7cd5ce // FADD V28.D2, V14.D2, V14.D2
+	WORD $0x4e7cd652 // FADD V28.D2, V18.D2, V18.D2
+	WORD $0x4e7cd6d6 // FADD V28.D2, V22.D2, V22.D2
 
-summed3wholerows:
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed3whole0placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $3, R8
-
-summed3whole0placed:
-	CMP $0, R2
-	BEQ summed3whole0biased
-	WORD $0x4e78d400 // FADD V24.D2, V0.D2, V0.D2
-	WORD $0x4e79d421 // FADD V25.D2, V1.D2, V1.D2
-	WORD $0x4e7ad442 // FADD V26.D2, V2.D2, V2.D2
-
-summed3whole0biased:
-	CMP $0, R3
-	BEQ summed3whole0added
-	ADD R8, R3, R0
+summed3addedWholeBias:
+	MOVD (product64_Add+0)(R14), R9
+	CMP $0, R9
+	BEQ summed3addedWhole
+	ADD R1, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e7cd400 // FADD V28.D2, V0.D2, V0.D2
-	ADD R8, R3, R0
+	ADD R1, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e7cd421 // FADD V28.D2, V1.D2, V1.D2
-	ADD R8, R3, R0
+	ADD R1, R9, R0
 	FMOVQ 32(R0), F28
 	WORD $0x4e7cd442 // FADD V28.D2, V2.D2, V2.D2
-
-summed3whole0added:
-	CMP $0, R4
-	BEQ summed3whole0rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e7cf400 // FMAX V28.D2, V0.D2, V0.D2
-	WORD $0x4e7cf421 // FMAX V28.D2, V1.D2, V1.D2
-	WORD $0x4e7cf442 // FMAX V28.D2, V2.D2, V2.D2
-
-summed3whole0rectified:
-	ADD R8, R1, R0
-	FMOVQ F0, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F1, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F2, 32(R0)
-	CMP $1, R9
-	BEQ summed3wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed3whole1placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $3, R8
-
-summed3whole1placed:
-	CMP $0, R2
-	BEQ summed3whole1biased
-	WORD $0x4e78d484 // FADD V24.D2, V4.D2, V4.D2
-	WORD $0x4e79d4a5 // FADD V25.D2, V5.D2, V5.D2
-	WORD $0x4e7ad4c6 // FADD V26.D2, V6.D2, V6.D2
-
-summed3whole1biased:
-	CMP $0, R3
-	BEQ summed3whole1added
-	ADD R8, R3, R0
+	CMP $1, R7
+	BEQ summed3addedWhole
+	ADD R2, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e7cd484 // FADD V28.D2, V4.D2, V4.D2
-	ADD R8, R3, R0
+	ADD R2, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e7cd4a5 // FADD V28.D2, V5.D2, V5.D2
-	ADD R8, R3, R0
+	ADD R2, R9, R0
 	FMOVQ 32(R0), F28
 	WORD $0x4e7cd4c6 // FADD V28.D2, V6.D2, V6.D2
-
-summed3whole1added:
-	CMP $0, R4
-	BEQ summed3whole1rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e7cf484 // FMAX V28.D2, V4.D2, V4.D2
-	WORD $0x4e7cf4a5 // FMAX V28.D2, V5.D2, V5.D2
-	WORD $0x4e7cf4c6 // FMAX V28.D2, V6.D2, V6.D2
-
-summed3whole1rectified:
-	ADD R8, R1, R0
-	FMOVQ F4, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F5, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F6, 32(R0)
-	CMP $2, R9
-	BEQ summed3wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed3whole2placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $3, R8
-
-summed3whole2placed:
-	CMP $0, R2
-	BEQ summed3whole2biased
-	WORD $0x4e78d508 // FADD V24.D2, V8.D2, V8.D2
-	WORD $0x4e79d529 // FADD V25.D2, V9.D2, V9.D2
-	WORD $0x4e7ad54a // FADD V26.D2, V10.D2, V10.D2
-
-summed3whole2biased:
-	CMP $0, R3
-	BEQ summed3whole2added
-	ADD R8, R3, R0
+	CMP $2, R7
+	BEQ summed3addedWhole
+	ADD R3, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e7cd508 // FADD V28.D2, V8.D2, V8.D2
-	ADD R8, R3, R0
+	ADD R3, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e7cd529 // FADD V28.D2, V9.D2, V9.D2
-	ADD R8, R3, R0
+	ADD R3, R9, R0
 	FMOVQ 32(R0), F28
 	WORD $0x4e7cd54a // FADD V28.D2, V10.D2, V10.D2
-
-summed3whole2added:
-	CMP $0, R4
-	BEQ summed3whole2rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e7cf508 // FMAX V28.D2, V8.D2, V8.D2
-	WORD $0x4e7cf529 // FMAX V28.D2, V9.D2, V9.D2
-	WORD $0x4e7cf54a // FMAX V28.D2, V10.D2, V10.D2
-
-summed3whole2rectified:
-	ADD R8, R1, R0
-	FMOVQ F8, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F9, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F10, 32(R0)
-	CMP $3, R9
-	BEQ summed3wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed3whole3placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $3, R8
-
-summed3whole3placed:
-	CMP $0, R2
-	BEQ summed3whole3biased
-	WORD $0x4e78d58c // FADD V24.D2, V12.D2, V12.D2
-	WORD $0x4e79d5ad // FADD V25.D2, V13.D2, V13.D2
-	WORD $0x4e7ad5ce // FADD V26.D2, V14.D2, V14.D2
-
-summed3whole3biased:
-	CMP $0, R3
-	BEQ summed3whole3added
-	ADD R8, R3, R0
+	CMP $3, R7
+	BEQ summed3addedWhole
+	ADD R4, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e7cd58c // FADD V28.D2, V12.D2, V12.D2
-	ADD R8, R3, R0
+	ADD R4, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e7cd5ad // FADD V28.D2, V13.D2, V13.D2
-	ADD R8, R3, R0
+	ADD R4, R9, R0
 	FMOVQ 32(R0), F28
 	WORD $0x4e7cd5ce // FADD V28.D2, V14.D2, V14.D2
-
-summed3whole3added:
-	CMP $0, R4
-	BEQ summed3whole3rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e7cf58c // FMAX V28.D2, V12.D2, V12.D2
-	WORD $0x4e7cf5ad // FMAX V28.D2, V13.D2, V13.D2
-	WORD $0x4e7cf5ce // FMAX V28.D2, V14.D2, V14.D2
-
-summed3whole3rectified:
-	ADD R8, R1, R0
-	FMOVQ F12, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F13, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F14, 32(R0)
-	CMP $4, R9
-	BEQ summed3wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed3whole4placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $3, R8
-
-summed3whole4placed:
-	CMP $0, R2
-	BEQ summed3whole4biased
-	WORD $0x4e78d610 // FADD V24.D2, V16.D2, V16.D2
-	WORD $0x4e79d631 // FADD V25.D2, V17.D2, V17.D2
-	WORD $0x4e7ad652 // FADD V26.D2, V18.D2, V18.D2
-
-summed3whole4biased:
-	CMP $0, R3
-	BEQ summed3whole4added
-	ADD R8, R3, R0
+	CMP $4, R7
+	BEQ summed3addedWhole
+	ADD R5, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e7cd610 // FADD V28.D2, V16.D2, V16.D2
-	ADD R8, R3, R0
+	ADD R5, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e7cd631 // FADD V28.D2, V17.D2, V17.D2
-	ADD R8, R3, R0
+	ADD R5, R9, R0
 	FMOVQ 32(R0), F28
 	WORD $0x4e7cd652 // FADD V28.D2, V18.D2, V18.D2
-
-summed3whole4added:
-	CMP $0, R4
-	BEQ summed3whole4rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e7cf610 // FMAX V28.D2, V16.D2, V16.D2
-	WORD $0x4e7cf631 // FMAX V28.D2, V17.D2, V17.D2
-	WORD $0x4e7cf652 // FMAX V28.D2, V18.D2, V18.D2
-
-summed3whole4rectified:
-	ADD R8, R1, R0
-	FMOVQ F16, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F17, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F18, 32(R0)
-	CMP $5, R9
-	BEQ summed3wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed3whole5placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $3, R8
-
-summed3whole5placed:
-	CMP $0, R2
-	BEQ summed3whole5biased
-	WORD $0x4e78d694 // FADD V24.D2, V20.D2, V20.D2
-	WORD $0x4e79d6b5 // FADD V25.D2, V21.D2, V21.D2
-	WORD $0x4e7ad6d6 // FADD V26.D2, V22.D2, V22.D2
-
-summed3whole5biased:
-	CMP $0, R3
-	BEQ summed3whole5added
-	ADD R8, R3, R0
+	CMP $5, R7
+	BEQ summed3addedWhole
+	ADD R6, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e7cd694 // FADD V28.D2, V20.D2, V20.D2
-	ADD R8, R3, R0
+	ADD R6, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e7cd6b5 // FADD V28.D2, V21.D2, V21.D2
-	ADD R8, R3, R0
+	ADD R6, R9, R0
 	FMOVQ 32(R0), F28
 	WORD $0x4e7cd6d6 // FADD V28.D2, V22.D2, V22.D2
 
-summed3whole5added:
-	CMP $0, R4
-	BEQ summed3whole5rectified
+summed3addedWhole:
+	B summed3added
+
+summed3addedRagged:
+	MOVD (product64_Bias+0)(R14), R9
+	CMP $0, R9
+	BEQ summed3addedTailBias
+	FMOVQ 0(R9), F28
+	WORD $0x4e7cd400 // FADD V28.D2, V0.D2, V0.D2
+	WORD $0x4e7cd484 // FADD V28.D2, V4.D2, V4.D2
+	WORD $0x4e7cd508 // FADD V28.D2, V8.D2, V8.D2
+	WORD $0x4e7cd58c // FADD V28.D2, V12.D2, V12.D2
+	WORD $0x4e7cd610 // FADD V28.D2, V16.D2, V16.D2
+	WORD $0x4e7cd694 // FADD V28.D2, V20.D2, V20.D2
+	FMOVQ 16(R9), F28
+	WORD $0x4e7cd421 // FADD V28.D2, V1.D2, V1.D2
+	WORD $0x4e7cd4a5 // FADD V28.D2, V5.D2, V5.D2
+	WORD $0x4e7cd529 // FADD V28.D2, V9.D2, V9.D2
+	WORD $0x4e7cd5ad // FADD V28.D2, V13.D2, V13.D2
+	WORD $0x4e7cd631 // FADD V28.D2, V17.D2, V17.D2
+	WORD $0x4e7cd6b5 // FADD V28.D2, V21.D2, V21.D2
 	VMOVI $0, V28.B16
-	WORD $0x4e7cf694 // FMAX V28.D2, V20.D2, V20.D2
-	WORD $0x4e7cf6b5 // FMAX V28.D2, V21.D2, V21.D2
-	WORD $0x4e7cf6d6 // FMAX V28.D2, V22.D2, V22.D2
-
-summed3whole5rectified:
-	ADD R8, R1, R0
-	FMOVQ F20, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F21, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F22, 32(R0)
-
-summed3wholestored:
-	MOVD R6, 40(RSP)
-	B tile
-
-summed3ragged:
-	MOVD (product64_C+0)(R14), R1
-	MOVD (product64_Bias+0)(R14), R2
-	MOVD (product64_Add+0)(R14), R3
-	MOVBU (product64_ReLU+0)(R14), R4
-	MOVD (product64_CRows+0)(R14), R5
-	MOVD 40(RSP), R6
-	MOVD (product64_CStride+0)(R14), R7
-	LSL $3, R7
-	MOVD 24(RSP), R9
-	CMP $0, R2
-	BEQ summed3raggedrows
-	FMOVQ 0(R2), F24
-	FMOVQ 16(R2), F25
-	VMOVI $0, V26.B16
-	MOVD $32(R2), R0
-	VLD1.P 4(R0), V26.S[0]
+	MOVD $32(R9), R0
+	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
 	BEQ tail66
-	VLD1.P 4(R0), V26.S[1]
+	VLD1.P 4(R0), V28.S[1]
 	CMP $2, R15
 	BEQ tail66
-	VLD1.P 4(R0), V26.S[2]
+	VLD1.P 4(R0), V28.S[2]
 
 tail66:
+	WORD $0x4e7cd442 // FADD V28.D2, V2.D2, V2.D2
+	WORD $0x4e7cd4c6 // FADD V28.D2, V6.D2, V6.D2
+	WORD $0x4e7cd54a // FADD V28.D2, V10.D2, V10.D2
+	WORD $0x4e7cd5ce // FADD V28.D2, V14.D2, V14.D2
+	WORD $0x4e7cd652 // FADD V28.D2, V18.D2, V18.D2
+	WORD $0x4e7cd6d6 // FADD V28.D2, V22.D2, V22.D2
 
-summed3raggedrows:
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed3ragged0placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $3, R8
-
-summed3ragged0placed:
-	CMP $0, R2
-	BEQ summed3ragged0biased
-	WORD $0x4e78d400 // FADD V24.D2, V0.D2, V0.D2
-	WORD $0x4e79d421 // FADD V25.D2, V1.D2, V1.D2
-	WORD $0x4e7ad442 // FADD V26.D2, V2.D2, V2.D2
-
-summed3ragged0biased:
-	CMP $0, R3
-	BEQ summed3ragged0added
-	ADD R8, R3, R0
+summed3addedTailBias:
+	MOVD (product64_Add+0)(R14), R9
+	CMP $0, R9
+	BEQ summed3addedTail
+	ADD R1, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e7cd400 // FADD V28.D2, V0.D2, V0.D2
-	ADD R8, R3, R0
+	ADD R1, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e7cd421 // FADD V28.D2, V1.D2, V1.D2
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R1, R9, R0
 	MOVD $32(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
@@ -9497,59 +9591,37 @@ summed3ragged0biased:
 
 tail67:
 	WORD $0x4e7cd442 // FADD V28.D2, V2.D2, V2.D2
-
-summed3ragged0added:
-	CMP $0, R4
-	BEQ summed3ragged0rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e7cf400 // FMAX V28.D2, V0.D2, V0.D2
-	WORD $0x4e7cf421 // FMAX V28.D2, V1.D2, V1.D2
-	WORD $0x4e7cf442 // FMAX V28.D2, V2.D2, V2.D2
-
-summed3ragged0rectified:
-	ADD R8, R1, R0
-	FMOVQ F0, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F1, 16(R0)
-	ADD R8, R1, R0
-	MOVD $32(R0), R0
-	VST1.P V2.S[0], 4(R0)
-	CMP $1, R15
-	BEQ tail68
-	VST1.P V2.S[1], 4(R0)
-	CMP $2, R15
-	BEQ tail68
-	VST1.P V2.S[2], 4(R0)
-
-tail68:
-	CMP $1, R9
-	BEQ summed3raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed3ragged1placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $3, R8
-
-summed3ragged1placed:
-	CMP $0, R2
-	BEQ summed3ragged1biased
-	WORD $0x4e78d484 // FADD V24.D2, V4.D2, V4.D2
-	WORD $0x4e79d4a5 // FADD V25.D2, V5.D2, V5.D2
-	WORD $0x4e7ad4c6 // FADD V26.D2, V6.D2, V6.D2
-
-summed3ragged1biased:
-	CMP $0, R3
-	BEQ summed3ragged1added
-	ADD R8, R3, R0
+	CMP $1, R7
+	BEQ summed3addedTail
+	ADD R2, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e7cd484 // FADD V28.D2, V4.D2, V4.D2
-	ADD R8, R3, R0
+	ADD R2, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e7cd4a5 // FADD V28.D2, V5.D2, V5.D2
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R2, R9, R0
+	MOVD $32(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail68
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail68
+	VLD1.P 4(R0), V28.S[2]
+
+tail68:
+	WORD $0x4e7cd4c6 // FADD V28.D2, V6.D2, V6.D2
+	CMP $2, R7
+	BEQ summed3addedTail
+	ADD R3, R9, R0
+	FMOVQ 0(R0), F28
+	WORD $0x4e7cd508 // FADD V28.D2, V8.D2, V8.D2
+	ADD R3, R9, R0
+	FMOVQ 16(R0), F28
+	WORD $0x4e7cd529 // FADD V28.D2, V9.D2, V9.D2
+	VMOVI $0, V28.B16
+	ADD R3, R9, R0
 	MOVD $32(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
@@ -9560,60 +9632,38 @@ summed3ragged1biased:
 	VLD1.P 4(R0), V28.S[2]
 
 tail69:
-	WORD $0x4e7cd4c6 // FADD V28.D2, V6.D2, V6.D2
-
-summed3ragged1added:
-	CMP $0, R4
-	BEQ summed3ragged1rectified
+	WORD $0x4e7cd54a // FADD V28.D2, V10.D2, V10.D2
+	CMP $3, R7
+	BEQ summed3addedTail
+	ADD R4, R9, R0
+	FMOVQ 0(R0), F28
+	WORD $0x4e7cd58c // FADD V28.D2, V12.D2, V12.D2
+	ADD R4, R9, R0
+	FMOVQ 16(R0), F28
+	WORD $0x4e7cd5ad // FADD V28.D2, V13.D2, V13.D2
 	VMOVI $0, V28.B16
-	WORD $0x4e7cf484 // FMAX V28.D2, V4.D2, V4.D2
-	WORD $0x4e7cf4a5 // FMAX V28.D2, V5.D2, V5.D2
-	WORD $0x4e7cf4c6 // FMAX V28.D2, V6.D2, V6.D2
-
-summed3ragged1rectified:
-	ADD R8, R1, R0
-	FMOVQ F4, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F5, 16(R0)
-	ADD R8, R1, R0
+	ADD R4, R9, R0
 	MOVD $32(R0), R0
-	VST1.P V6.S[0], 4(R0)
+	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
 	BEQ tail70
-	VST1.P V6.S[1], 4(R0)
+	VLD1.P 4(R0), V28.S[1]
 	CMP $2, R15
 	BEQ tail70
-	VST1.P V6.S[2], 4(R0)
+	VLD1.P 4(R0), V28.S[2]
 
 tail70:
-	CMP $2, R9
-	BEQ summed3raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed3ragged2placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $3, R8
-
-summed3ragged2placed:
-	CMP $0, R2
-	BEQ summed3ragged2biased
-	WORD $0x4e78d508 // FADD V24.D2, V8.D2, V8.D2
-	WORD $0x4e79d529 // FADD V25.D2, V9.D2, V9.D2
-	WORD $0x4e7ad54a // FADD V26.D2, V10.D2, V10.D2
-
-summed3ragged2biased:
-	CMP $0, R3
-	BEQ summed3ragged2added
-	ADD R8, R3, R0
+	WORD $0x4e7cd5ce // FADD V28.D2, V14.D2, V14.D2
+	CMP $4, R7
+	BEQ summed3addedTail
+	ADD R5, R9, R0
 	FMOVQ 0(R0), F28
-	WORD $0x4e7cd508 // FADD V28.D2, V8.D2, V8.D2
-	ADD R8, R3, R0
+	WORD $0x4e7cd610 // FADD V28.D2, V16.D2, V16.D2
+	ADD R5, R9, R0
 	FMOVQ 16(R0), F28
-	WORD $0x4e7cd529 // FADD V28.D2, V9.D2, V9.D2
+	WORD $0x4e7cd631 // FADD V28.D2, V17.D2, V17.D2
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R5, R9, R0
 	MOVD $32(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
@@ -9624,214 +9674,451 @@ summed3ragged2biased:
 	VLD1.P 4(R0), V28.S[2]
 
 tail71:
-	WORD $0x4e7cd54a // FADD V28.D2, V10.D2, V10.D2
-
-summed3ragged2added:
-	CMP $0, R4
-	BEQ summed3ragged2rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e7cf508 // FMAX V28.D2, V8.D2, V8.D2
-	WORD $0x4e7cf529 // FMAX V28.D2, V9.D2, V9.D2
-	WORD $0x4e7cf54a // FMAX V28.D2, V10.D2, V10.D2
-
-summed3ragged2rectified:
-	ADD R8, R1, R0
-	FMOVQ F8, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F9, 16(R0)
-	ADD R8, R1, R0
-	MOVD $32(R0), R0
-	VST1.P V10.S[0], 4(R0)
-	CMP $1, R15
-	BEQ tail72
-	VST1.P V10.S[1], 4(R0)
-	CMP $2, R15
-	BEQ tail72
-	VST1.P V10.S[2], 4(R0)
-
-tail72:
-	CMP $3, R9
-	BEQ summed3raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed3ragged3placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $3, R8
-
-summed3ragged3placed:
-	CMP $0, R2
-	BEQ summed3ragged3biased
-	WORD $0x4e78d58c // FADD V24.D2, V12.D2, V12.D2
-	WORD $0x4e79d5ad // FADD V25.D2, V13.D2, V13.D2
-	WORD $0x4e7ad5ce // FADD V26.D2, V14.D2, V14.D2
-
-summed3ragged3biased:
-	CMP $0, R3
-	BEQ summed3ragged3added
-	ADD R8, R3, R0
-	FMOVQ 0(R0), F28
-	WORD $0x4e7cd58c // FADD V28.D2, V12.D2, V12.D2
-	ADD R8, R3, R0
-	FMOVQ 16(R0), F28
-	WORD $0x4e7cd5ad // FADD V28.D2, V13.D2, V13.D2
-	VMOVI $0, V28.B16
-	ADD R8, R3, R0
-	MOVD $32(R0), R0
-	VLD1.P 4(R0), V28.S[0]
-	CMP $1, R15
-	BEQ tail73
-	VLD1.P 4(R0), V28.S[1]
-	CMP $2, R15
-	BEQ tail73
-	VLD1.P 4(R0), V28.S[2]
-
-tail73:
-	WORD $0x4e7cd5ce // FADD V28.D2, V14.D2, V14.D2
-
-summed3ragged3added:
-	CMP $0, R4
-	BEQ summed3ragged3rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e7cf58c // FMAX V28.D2, V12.D2, V12.D2
-	WORD $0x4e7cf5ad // FMAX V28.D2, V13.D2, V13.D2
-	WORD $0x4e7cf5ce // FMAX V28.D2, V14.D2, V14.D2
-
-summed3ragged3rectified:
-	ADD R8, R1, R0
-	FMOVQ F12, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F13, 16(R0)
-	ADD R8, R1, R0
-	MOVD $32(R0), R0
-	VST1.P V14.S[0], 4(R0)
-	CMP $1, R15
-	BEQ tail74
-	VST1.P V14.S[1], 4(R0)
-	CMP $2, R15
-	BEQ tail74
-	VST1.P V14.S[2], 4(R0)
-
-tail74:
-	CMP $4, R9
-	BEQ summed3raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed3ragged4placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $3, R8
-
-summed3ragged4placed:
-	CMP $0, R2
-	BEQ summed3ragged4biased
-	WORD $0x4e78d610 // FADD V24.D2, V16.D2, V16.D2
-	WORD $0x4e79d631 // FADD V25.D2, V17.D2, V17.D2
-	WORD $0x4e7ad652 // FADD V26.D2, V18.D2, V18.D2
-
-summed3ragged4biased:
-	CMP $0, R3
-	BEQ summed3ragged4added
-	ADD R8, R3, R0
-	FMOVQ 0(R0), F28
-	WORD $0x4e7cd610 // FADD V28.D2, V16.D2, V16.D2
-	ADD R8, R3, R0
-	FMOVQ 16(R0), F28
-	WORD $0x4e7cd631 // FADD V28.D2, V17.D2, V17.D2
-	VMOVI $0, V28.B16
-	ADD R8, R3, R0
-	MOVD $32(R0), R0
-	VLD1.P 4(R0), V28.S[0]
-	CMP $1, R15
-	BEQ tail75
-	VLD1.P 4(R0), V28.S[1]
-	CMP $2, R15
-	BEQ tail75
-	VLD1.P 4(R0), V28.S[2]
-
-tail75:
 	WORD $0x4e7cd652 // FADD V28.D2, V18.D2, V18.D2
-
-summed3ragged4added:
-	CMP $0, R4
-	BEQ summed3ragged4rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e7cf610 // FMAX V28.D2, V16.D2, V16.D2
-	WORD $0x4e7cf631 // FMAX V28.D2, V17.D2, V17.D2
-	WORD $0x4e7cf652 // FMAX V28.D2, V18.D2, V18.D2
-
-summed3ragged4rectified:
-	ADD R8, R1, R0
-	FMOVQ F16, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F17, 16(R0)
-	ADD R8, R1, R0
-	MOVD $32(R0), R0
-	VST1.P V18.S[0], 4(R0)
-	CMP $1, R15
-	BEQ tail76
-	VST1.P V18.S[1], 4(R0)
-	CMP $2, R15
-	BEQ tail76
-	VST1.P V18.S[2], 4(R0)
-
-tail76:
-	CMP $5, R9
-	BEQ summed3raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed3ragged5placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $3, R8
-
-summed3ragged5placed:
-	CMP $0, R2
-	BEQ summed3ragged5biased
-	WORD $0x4e78d694 // FADD V24.D2, V20.D2, V20.D2
-	WORD $0x4e79d6b5 // FADD V25.D2, V21.D2, V21.D2
-	WORD $0x4e7ad6d6 // FADD V26.D2, V22.D2, V22.D2
-
-summed3ragged5biased:
-	CMP $0, R3
-	BEQ summed3ragged5added
-	ADD R8, R3, R0
+	CMP $5, R7
+	BEQ summed3addedTail
+	ADD R6, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e7cd694 // FADD V28.D2, V20.D2, V20.D2
-	ADD R8, R3, R0
+	ADD R6, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e7cd6b5 // FADD V28.D2, V21.D2, V21.D2
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R6, R9, R0
 	MOVD $32(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
-	BEQ tail77
+	BEQ tail72
 	VLD1.P 4(R0), V28.S[1]
 	CMP $2, R15
-	BEQ tail77
+	BEQ tail72
 	VLD1.P 4(R0), V28.S[2]
 
-tail77:
+tail72:
 	WORD $0x4e7cd6d6 // FADD V28.D2, V22.D2, V22.D2
 
-summed3ragged5added:
-	CMP $0, R4
-	BEQ summed3ragged5rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e7cf694 // FMAX V28.D2, V20.D2, V20.D2
-	WORD $0x4e7cf6b5 // FMAX V28.D2, V21.D2, V21.D2
-	WORD $0x4e7cf6d6 // FMAX V28.D2, V22.D2, V22.D2
+summed3addedTail:
 
-summed3ragged5rectified:
-	ADD R8, R1, R0
+summed3added:
+	MOVD (product64_Rectifier+0)(R14), R11
+	CMP $0, R11
+	BEQ summed3rectified
+	CMP $3, R11
+	BGE summed3rectified3
+	VMOVI $0, V24.B16
+	WORD $0x4e78f400 // FMAX V24.D2, V0.D2, V0.D2
+	WORD $0x4e78f421 // FMAX V24.D2, V1.D2, V1.D2
+	WORD $0x4e78f442 // FMAX V24.D2, V2.D2, V2.D2
+	WORD $0x4e78f484 // FMAX V24.D2, V4.D2, V4.D2
+	WORD $0x4e78f4a5 // FMAX V24.D2, V5.D2, V5.D2
+	WORD $0x4e78f4c6 // FMAX V24.D2, V6.D2, V6.D2
+	WORD $0x4e78f508 // FMAX V24.D2, V8.D2, V8.D2
+	WORD $0x4e78f529 // FMAX V24.D2, V9.D2, V9.D2
+	WORD $0x4e78f54a // FMAX V24.D2, V10.D2, V10.D2
+	WORD $0x4e78f58c // FMAX V24.D2, V12.D2, V12.D2
+	WORD $0x4e78f5ad // FMAX V24.D2, V13.D2, V13.D2
+	WORD $0x4e78f5ce // FMAX V24.D2, V14.D2, V14.D2
+	WORD $0x4e78f610 // FMAX V24.D2, V16.D2, V16.D2
+	WORD $0x4e78f631 // FMAX V24.D2, V17.D2, V17.D2
+	WORD $0x4e78f652 // FMAX V24.D2, V18.D2, V18.D2
+	WORD $0x4e78f694 // FMAX V24.D2, V20.D2, V20.D2
+	WORD $0x4e78f6b5 // FMAX V24.D2, V21.D2, V21.D2
+	WORD $0x4e78f6d6 // FMAX V24.D2, V22.D2, V22.D2
+	CMP $2, R11
+	BNE summed3rectified
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f400 // FMIN V24.D2, V0.D2, V0.D2
+	WORD $0x4ef8f421 // FMIN V24.D2, V1.D2, V1.D2
+	WORD $0x4ef8f442 // FMIN V24.D2, V2.D2, V2.D2
+	WORD $0x4ef8f484 // FMIN V24.D2, V4.D2, V4.D2
+	WORD $0x4ef8f4a5 // FMIN V24.D2, V5.D2, V5.D2
+	WORD $0x4ef8f4c6 // FMIN V24.D2, V6.D2, V6.D2
+	WORD $0x4ef8f508 // FMIN V24.D2, V8.D2, V8.D2
+	WORD $0x4ef8f529 // FMIN V24.D2, V9.D2, V9.D2
+	WORD $0x4ef8f54a // FMIN V24.D2, V10.D2, V10.D2
+	WORD $0x4ef8f58c // FMIN V24.D2, V12.D2, V12.D2
+	WORD $0x4ef8f5ad // FMIN V24.D2, V13.D2, V13.D2
+	WORD $0x4ef8f5ce // FMIN V24.D2, V14.D2, V14.D2
+	WORD $0x4ef8f610 // FMIN V24.D2, V16.D2, V16.D2
+	WORD $0x4ef8f631 // FMIN V24.D2, V17.D2, V17.D2
+	WORD $0x4ef8f652 // FMIN V24.D2, V18.D2, V18.D2
+	WORD $0x4ef8f694 // FMIN V24.D2, V20.D2, V20.D2
+	WORD $0x4ef8f6b5 // FMIN V24.D2, V21.D2, V21.D2
+	WORD $0x4ef8f6d6 // FMIN V24.D2, V22.D2, V22.D2
+	B summed3rectified
+
+summed3rectified3:
+	CMP $4, R11
+	BEQ summed3rectified4
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78dc1c // FMUL V24.D2, V0.D2, V28.D2
+	WORD $0x4e7cf400 // FMAX V28.D2, V0.D2, V0.D2
+	WORD $0x6e78dc3c // FMUL V24.D2, V1.D2, V28.D2
+	WORD $0x4e7cf421 // FMAX V28.D2, V1.D2, V1.D2
+	WORD $0x6e78dc5c // FMUL V24.D2, V2.D2, V28.D2
+	WORD $0x4e7cf442 // FMAX V28.D2, V2.D2, V2.D2
+	WORD $0x6e78dc9c // FMUL V24.D2, V4.D2, V28.D2
+	WORD $0x4e7cf484 // FMAX V28.D2, V4.D2, V4.D2
+	WORD $0x6e78dcbc // FMUL V24.D2, V5.D2, V28.D2
+	WORD $0x4e7cf4a5 // FMAX V28.D2, V5.D2, V5.D2
+	WORD $0x6e78dcdc // FMUL V24.D2, V6.D2, V28.D2
+	WORD $0x4e7cf4c6 // FMAX V28.D2, V6.D2, V6.D2
+	WORD $0x6e78dd1c // FMUL V24.D2, V8.D2, V28.D2
+	WORD $0x4e7cf508 // FMAX V28.D2, V8.D2, V8.D2
+	WORD $0x6e78dd3c // FMUL V24.D2, V9.D2, V28.D2
+	WORD $0x4e7cf529 // FMAX V28.D2, V9.D2, V9.D2
+	WORD $0x6e78dd5c // FMUL V24.D2, V10.D2, V28.D2
+	WORD $0x4e7cf54a // FMAX V28.D2, V10.D2, V10.D2
+	WORD $0x6e78dd9c // FMUL V24.D2, V12.D2, V28.D2
+	WORD $0x4e7cf58c // FMAX V28.D2, V12.D2, V12.D2
+	WORD $0x6e78ddbc // FMUL V24.D2, V13.D2, V28.D2
+	WORD $0x4e7cf5ad // FMAX V28.D2, V13.D2, V13.D2
+	WORD $0x6e78dddc // FMUL V24.D2, V14.D2, V28.D2
+	WORD $0x4e7cf5ce // FMAX V28.D2, V14.D2, V14.D2
+	WORD $0x6e78de1c // FMUL V24.D2, V16.D2, V28.D2
+	WORD $0x4e7cf610 // FMAX V28.D2, V16.D2, V16.D2
+	WORD $0x6e78de3c // FMUL V24.D2, V17.D2, V28.D2
+	WORD $0x4e7cf631 // FMAX V28.D2, V17.D2, V17.D2
+	WORD $0x6e78de5c // FMUL V24.D2, V18.D2, V28.D2
+	WORD $0x4e7cf652 // FMAX V28.D2, V18.D2, V18.D2
+	WORD $0x6e78de9c // FMUL V24.D2, V20.D2, V28.D2
+	WORD $0x4e7cf694 // FMAX V28.D2, V20.D2, V20.D2
+	WORD $0x6e78debc // FMUL V24.D2, V21.D2, V28.D2
+	WORD $0x4e7cf6b5 // FMAX V28.D2, V21.D2, V21.D2
+	WORD $0x6e78dedc // FMUL V24.D2, V22.D2, V28.D2
+	WORD $0x4e7cf6d6 // FMAX V28.D2, V22.D2, V22.D2
+	B summed3rectified
+
+summed3rectified4:
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f41c // FMIN V24.D2, V0.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cdc00 // FMUL V28.D2, V0.D2, V0.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f43c // FMIN V24.D2, V1.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cdc21 // FMUL V28.D2, V1.D2, V1.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f45c // FMIN V24.D2, V2.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cdc42 // FMUL V28.D2, V2.D2, V2.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f49c // FMIN V24.D2, V4.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cdc84 // FMUL V28.D2, V4.D2, V4.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f4bc // FMIN V24.D2, V5.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cdca5 // FMUL V28.D2, V5.D2, V5.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f4dc // FMIN V24.D2, V6.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cdcc6 // FMUL V28.D2, V6.D2, V6.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f51c // FMIN V24.D2, V8.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cdd08 // FMUL V28.D2, V8.D2, V8.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f53c // FMIN V24.D2, V9.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cdd29 // FMUL V28.D2, V9.D2, V9.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f55c // FMIN V24.D2, V10.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cdd4a // FMUL V28.D2, V10.D2, V10.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f59c // FMIN V24.D2, V12.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cdd8c // FMUL V28.D2, V12.D2, V12.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f5bc // FMIN V24.D2, V13.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cddad // FMUL V28.D2, V13.D2, V13.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f5dc // FMIN V24.D2, V14.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cddce // FMUL V28.D2, V14.D2, V14.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f61c // FMIN V24.D2, V16.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cde10 // FMUL V28.D2, V16.D2, V16.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f63c // FMIN V24.D2, V17.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cde31 // FMUL V28.D2, V17.D2, V17.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f65c // FMIN V24.D2, V18.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cde52 // FMUL V28.D2, V18.D2, V18.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f69c // FMIN V24.D2, V20.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cde94 // FMUL V28.D2, V20.D2, V20.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f6bc // FMIN V24.D2, V21.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cdeb5 // FMUL V28.D2, V21.D2, V21.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f6dc // FMIN V24.D2, V22.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cded6 // FMUL V28.D2, V22.D2, V22.D2
+
+summed3rectified:
+	MOVD (product64_C+0)(R14), R9
+	MOVD (product64_Cols+0)(R14), R11
+	CMP $6, R11
+	BNE summed3storedRagged
+	ADD R1, R9, R0
+	FMOVQ F0, 0(R0)
+	ADD R1, R9, R0
+	FMOVQ F1, 16(R0)
+	ADD R1, R9, R0
+	FMOVQ F2, 32(R0)
+	CMP $1, R7
+	BEQ summed3storedWhole
+	ADD R2, R9, R0
+	FMOVQ F4, 0(R0)
+	ADD R2, R9, R0
+	FMOVQ F5, 16(R0)
+	ADD R2, R9, R0
+	FMOVQ F6, 32(R0)
+	CMP $2, R7
+	BEQ summed3storedWhole
+	ADD R3, R9, R0
+	FMOVQ F8, 0(R0)
+	ADD R3, R9, R0
+	FMOVQ F9, 16(R0)
+	ADD R3, R9, R0
+	FMOVQ F10, 32(R0)
+	CMP $3, R7
+	BEQ summed3storedWhole
+	ADD R4, R9, R0
+	FMOVQ F12, 0(R0)
+	ADD R4, R9, R0
+	FMOVQ F13, 16(R0)
+	ADD R4, R9, R0
+	FMOVQ F14, 32(R0)
+	CMP $4, R7
+	BEQ summed3storedWhole
+	ADD R5, R9, R0
+	FMOVQ F16, 0(R0)
+	ADD R5, R9, R0
+	FMOVQ F17, 16(R0)
+	ADD R5, R9, R0
+	FMOVQ F18, 32(R0)
+	CMP $5, R7
+	BEQ summed3storedWhole
+	ADD R6, R9, R0
 	FMOVQ F20, 0(R0)
-	ADD R8, R1, R0
+	ADD R6, R9, R0
 	FMOVQ F21, 16(R0)
-	ADD R8, R1, R0
+	ADD R6, R9, R0
+	FMOVQ F22, 32(R0)
+
+summed3storedWhole:
+	B summed3stored
+
+summed3storedRagged:
+	ADD R1, R9, R0
+	FMOVQ F0, 0(R0)
+	ADD R1, R9, R0
+	FMOVQ F1, 16(R0)
+	ADD R1, R9, R0
+	MOVD $32(R0), R0
+	VST1.P V2.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail73
+	VST1.P V2.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail73
+	VST1.P V2.S[2], 4(R0)
+
+tail73:
+	CMP $1, R7
+	BEQ summed3storedTail
+	ADD R2, R9, R0
+	FMOVQ F4, 0(R0)
+	ADD R2, R9, R0
+	FMOVQ F5, 16(R0)
+	ADD R2, R9, R0
+	MOVD $32(R0), R0
+	VST1.P V6.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail74
+	VST1.P V6.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail74
+	VST1.P V6.S[2], 4(R0)
+
+tail74:
+	CMP $2, R7
+	BEQ summed3storedTail
+	ADD R3, R9, R0
+	FMOVQ F8, 0(R0)
+	ADD R3, R9, R0
+	FMOVQ F9, 16(R0)
+	ADD R3, R9, R0
+	MOVD $32(R0), R0
+	VST1.P V10.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail75
+	VST1.P V10.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail75
+	VST1.P V10.S[2], 4(R0)
+
+tail75:
+	CMP $3, R7
+	BEQ summed3storedTail
+	ADD R4, R9, R0
+	FMOVQ F12, 0(R0)
+	ADD R4, R9, R0
+	FMOVQ F13, 16(R0)
+	ADD R4, R9, R0
+	MOVD $32(R0), R0
+	VST1.P V14.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail76
+	VST1.P V14.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail76
+	VST1.P V14.S[2], 4(R0)
+
+tail76:
+	CMP $4, R7
+	BEQ summed3storedTail
+	ADD R5, R9, R0
+	FMOVQ F16, 0(R0)
+	ADD R5, R9, R0
+	FMOVQ F17, 16(R0)
+	ADD R5, R9, R0
+	MOVD $32(R0), R0
+	VST1.P V18.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail77
+	VST1.P V18.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail77
+	VST1.P V18.S[2], 4(R0)
+
+tail77:
+	CMP $5, R7
+	BEQ summed3storedTail
+	ADD R6, R9, R0
+	FMOVQ F20, 0(R0)
+	ADD R6, R9, R0
+	FMOVQ F21, 16(R0)
+	ADD R6, R9, R0
 	MOVD $32(R0), R0
 	VST1.P V22.S[0], 4(R0)
 	CMP $1, R15
@@ -9843,8 +10130,9 @@ summed3ragged5rectified:
 
 tail78:
 
-summed3raggedstored:
-	MOVD R6, 40(RSP)
+summed3storedTail:
+
+summed3stored:
 	B tile
 
 width2:
@@ -10633,303 +10921,182 @@ tile6x2ran:
 	B summed2
 
 summed2:
+	MOVD 24(RSP), R7
+	MOVD 40(RSP), R8
+	MOVD (product64_CRows+0)(R14), R9
+	CMP $0, R9
+	BEQ summed2locatedStrided
+	MOVD 0(R8), R1
+	LSL $3, R1
+	ADD $8, R8
+	CMP $1, R7
+	BEQ summed2located
+	MOVD 0(R8), R2
+	LSL $3, R2
+	ADD $8, R8
+	CMP $2, R7
+	BEQ summed2located
+	MOVD 0(R8), R3
+	LSL $3, R3
+	ADD $8, R8
+	CMP $3, R7
+	BEQ summed2located
+	MOVD 0(R8), R4
+	LSL $3, R4
+	ADD $8, R8
+	CMP $4, R7
+	BEQ summed2located
+	MOVD 0(R8), R5
+	LSL $3, R5
+	ADD $8, R8
+	CMP $5, R7
+	BEQ summed2located
+	MOVD 0(R8), R6
+	LSL $3, R6
+	ADD $8, R8
+	B summed2located
+
+summed2locatedStrided:
+	MOVD (product64_CStride+0)(R14), R9
+	LSL $3, R9
+	MOVD R8, R1
+	ADD R9, R8
+	CMP $1, R7
+	BEQ summed2located
+	MOVD R8, R2
+	ADD R9, R8
+	CMP $2, R7
+	BEQ summed2located
+	MOVD R8, R3
+	ADD R9, R8
+	CMP $3, R7
+	BEQ summed2located
+	MOVD R8, R4
+	ADD R9, R8
+	CMP $4, R7
+	BEQ summed2located
+	MOVD R8, R5
+	ADD R9, R8
+	CMP $5, R7
+	BEQ summed2located
+	MOVD R8, R6
+	ADD R9, R8
+
+summed2located:
+	MOVD R8, 40(RSP)
 	MOVD (product64_Cols+0)(R14), R11
 	CMP $4, R11
-	BNE summed2ragged
-	MOVD (product64_C+0)(R14), R1
-	MOVD (product64_Bias+0)(R14), R2
-	MOVD (product64_Add+0)(R14), R3
-	MOVBU (product64_ReLU+0)(R14), R4
-	MOVD (product64_CRows+0)(R14), R5
-	MOVD 40(RSP), R6
-	MOVD (product64_CStride+0)(R14), R7
-	LSL $3, R7
-	MOVD 24(RSP), R9
-	CMP $0, R2
-	BEQ summed2wholerows
-	FMOVQ 0(R2), F24
-	FMOVQ 16(R2), F25
+	BNE summed2addedRagged
+	MOVD (product64_Bias+0)(R14), R9
+	CMP $0, R9
+	BEQ summed2addedWholeBias
+	FMOVQ 0(R9), F28
+	WORD $0x4e7cd400 // FADD V28.D2, V0.D2, V0.D2
+	WORD $0x4e7cd484 // FADD V28.D2, V4.D2, V4.D2
+	WORD $0x4e7cd508 // FADD V28.D2, V8.D2, V8.D2
+	WORD $0x4e7cd58c // FADD V28.D2, V12.D2, V12.D2
+	WORD $0x4e7cd610 // FADD V28.D2, V16.D2, V16.D2
+	WORD $0x4e7cd694 // FADD V28.D2, V20.D2, V20.D2
+	FMOVQ 16(R9), F28
+	WORD $0x4e7cd421 // FADD V28.D2, V1.D2, V1.D2
+	WORD $0x4e7cd4a5 // FADD V28.D2, V5.D2, V5.D2
+	WORD $0x4e7cd529 // FADD V28.D2, V9.D2, V9.D2
+	WORD $0x4e7cd5ad // FADD V28.D2, V13.D2, V13.D2
+	WORD $0x4e7cd631 // FADD V28.D2, V17.D2, V17.D2
+	WORD $0x4e7cd6b5 // FADD V28.D2, V21.D2, V21.D2
 
-summed2wholerows:
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed2whole0placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $3, R8
-
-summed2whole0placed:
-	CMP $0, R2
-	BEQ summed2whole0biased
-	WORD $0x4e78d400 // FADD V24.D2, V0.D2, V0.D2
-	WORD $0x4e79d421 // FADD V25.D2, V1.D2, V1.D2
-
-summed2whole0biased:
-	CMP $0, R3
-	BEQ summed2whole0added
-	ADD R8, R3, R0
+summed2addedWholeBias:
+	MOVD (product64_Add+0)(R14), R9
+	CMP $0, R9
+	BEQ summed2addedWhole
+	ADD R1, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e7cd400 // FADD V28.D2, V0.D2, V0.D2
-	ADD R8, R3, R0
+	ADD R1, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e7cd421 // FADD V28.D2, V1.D2, V1.D2
-
-summed2whole0added:
-	CMP $0, R4
-	BEQ summed2whole0rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e7cf400 // FMAX V28.D2, V0.D2, V0.D2
-	WORD $0x4e7cf421 // FMAX V28.D2, V1.D2, V1.D2
-
-summed2whole0rectified:
-	ADD R8, R1, R0
-	FMOVQ F0, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F1, 16(R0)
-	CMP $1, R9
-	BEQ summed2wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed2whole1placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $3, R8
-
-summed2whole1placed:
-	CMP $0, R2
-	BEQ summed2whole1biased
-	WORD $0x4e78d484 // FADD V24.D2, V4.D2, V4.D2
-	WORD $0x4e79d4a5 // FADD V25.D2, V5.D2, V5.D2
-
-summed2whole1biased:
-	CMP $0, R3
-	BEQ summed2whole1added
-	ADD R8, R3, R0
+	CMP $1, R7
+	BEQ summed2addedWhole
+	ADD R2, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e7cd484 // FADD V28.D2, V4.D2, V4.D2
-	ADD R8, R3, R0
+	ADD R2, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e7cd4a5 // FADD V28.D2, V5.D2, V5.D2
-
-summed2whole1added:
-	CMP $0, R4
-	BEQ summed2whole1rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e7cf484 // FMAX V28.D2, V4.D2, V4.D2
-	WORD $0x4e7cf4a5 // FMAX V28.D2, V5.D2, V5.D2
-
-summed2whole1rectified:
-	ADD R8, R1, R0
-	FMOVQ F4, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F5, 16(R0)
-	CMP $2, R9
-	BEQ summed2wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed2whole2placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $3, R8
-
-summed2whole2placed:
-	CMP $0, R2
-	BEQ summed2whole2biased
-	WORD $0x4e78d508 // FADD V24.D2, V8.D2, V8.D2
-	WORD $0x4e79d529 // FADD V25.D2, V9.D2, V9.D2
-
-summed2whole2biased:
-	CMP $0, R3
-	BEQ summed2whole2added
-	ADD R8, R3, R0
+	CMP $2, R7
+	BEQ summed2addedWhole
+	ADD R3, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e7cd508 // FADD V28.D2, V8.D2, V8.D2
-	ADD R8, R3, R0
+	ADD R3, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e7cd529 // FADD V28.D2, V9.D2, V9.D2
-
-summed2whole2added:
-	CMP $0, R4
-	BEQ summed2whole2rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e7cf508 // FMAX V28.D2, V8.D2, V8.D2
-	WORD $0x4e7cf529 // FMAX V28.D2, V9.D2, V9.D2
-
-summed2whole2rectified:
-	ADD R8, R1, R0
-	FMOVQ F8, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F9, 16(R0)
-	CMP $3, R9
-	BEQ summed2wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed2whole3placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $3, R8
-
-summed2whole3placed:
-	CMP $0, R2
-	BEQ summed2whole3biased
-	WORD $0x4e78d58c // FADD V24.D2, V12.D2, V12.D2
-	WORD $0x4e79d5ad // FADD V25.D2, V13.D2, V13.D2
-
-summed2whole3biased:
-	CMP $0, R3
-	BEQ summed2whole3added
-	ADD R8, R3, R0
+	CMP $3, R7
+	BEQ summed2addedWhole
+	ADD R4, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e7cd58c // FADD V28.D2, V12.D2, V12.D2
-	ADD R8, R3, R0
+	ADD R4, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e7cd5ad // FADD V28.D2, V13.D2, V13.D2
-
-summed2whole3added:
-	CMP $0, R4
-	BEQ summed2whole3rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e7cf58c // FMAX V28.D2, V12.D2, V12.D2
-	WORD $0x4e7cf5ad // FMAX V28.D2, V13.D2, V13.D2
-
-summed2whole3rectified:
-	ADD R8, R1, R0
-	FMOVQ F12, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F13, 16(R0)
-	CMP $4, R9
-	BEQ summed2wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed2whole4placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $3, R8
-
-summed2whole4placed:
-	CMP $0, R2
-	BEQ summed2whole4biased
-	WORD $0x4e78d610 // FADD V24.D2, V16.D2, V16.D2
-	WORD $0x4e79d631 // FADD V25.D2, V17.D2, V17.D2
-
-summed2whole4biased:
-	CMP $0, R3
-	BEQ summed2whole4added
-	ADD R8, R3, R0
+	CMP $4, R7
+	BEQ summed2addedWhole
+	ADD R5, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e7cd610 // FADD V28.D2, V16.D2, V16.D2
-	ADD R8, R3, R0
+	ADD R5, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e7cd631 // FADD V28.D2, V17.D2, V17.D2
-
-summed2whole4added:
-	CMP $0, R4
-	BEQ summed2whole4rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e7cf610 // FMAX V28.D2, V16.D2, V16.D2
-	WORD $0x4e7cf631 // FMAX V28.D2, V17.D2, V17.D2
-
-summed2whole4rectified:
-	ADD R8, R1, R0
-	FMOVQ F16, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F17, 16(R0)
-	CMP $5, R9
-	BEQ summed2wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed2whole5placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $3, R8
-
-summed2whole5placed:
-	CMP $0, R2
-	BEQ summed2whole5biased
-	WORD $0x4e78d694 // FADD V24.D2, V20.D2, V20.D2
-	WORD $0x4e79d6b5 // FADD V25.D2, V21.D2, V21.D2
-
-summed2whole5biased:
-	CMP $0, R3
-	BEQ summed2whole5added
-	ADD R8, R3, R0
+	CMP $5, R7
+	BEQ summed2addedWhole
+	ADD R6, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e7cd694 // FADD V28.D2, V20.D2, V20.D2
-	ADD R8, R3, R0
+	ADD R6, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e7cd6b5 // FADD V28.D2, V21.D2, V21.D2
 
-summed2whole5added:
-	CMP $0, R4
-	BEQ summed2whole5rectified
+summed2addedWhole:
+	B summed2added
+
+summed2addedRagged:
+	MOVD (product64_Bias+0)(R14), R9
+	CMP $0, R9
+	BEQ summed2addedTailBias
+	FMOVQ 0(R9), F28
+	WORD $0x4e7cd400 // FADD V28.D2, V0.D2, V0.D2
+	WORD $0x4e7cd484 // FADD V28.D2, V4.D2, V4.D2
+	WORD $0x4e7cd508 // FADD V28.D2, V8.D2, V8.D2
+	WORD $0x4e7cd58c // FADD V28.D2, V12.D2, V12.D2
+	WORD $0x4e7cd610 // FADD V28.D2, V16.D2, V16.D2
+	WORD $0x4e7cd694 // FADD V28.D2, V20.D2, V20.D2
 	VMOVI $0, V28.B16
-	WORD $0x4e7cf694 // FMAX V28.D2, V20.D2, V20.D2
-	WORD $0x4e7cf6b5 // FMAX V28.D2, V21.D2, V21.D2
-
-summed2whole5rectified:
-	ADD R8, R1, R0
-	FMOVQ F20, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F21, 16(R0)
-
-summed2wholestored:
-	MOVD R6, 40(RSP)
-	B tile
-
-summed2ragged:
-	MOVD (product64_C+0)(R14), R1
-	MOVD (product64_Bias+0)(R14), R2
-	MOVD (product64_Add+0)(R14), R3
-	MOVBU (product64_ReLU+0)(R14), R4
-	MOVD (product64_CRows+0)(R14), R5
-	MOVD 40(RSP), R6
-	MOVD (product64_CStride+0)(R14), R7
-	LSL $3, R7
-	MOVD 24(RSP), R9
-	CMP $0, R2
-	BEQ summed2raggedrows
-	FMOVQ 0(R2), F24
-	VMOVI $0, V25.B16
-	MOVD $16(R2), R0
-	VLD1.P 4(R0), V25.S[0]
+	MOVD $16(R9), R0
+	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
 	BEQ tail79
-	VLD1.P 4(R0), V25.S[1]
+	VLD1.P 4(R0), V28.S[1]
 	CMP $2, R15
 	BEQ tail79
-	VLD1.P 4(R0), V25.S[2]
+	VLD1.P 4(R0), V28.S[2]
 
 tail79:
+	WORD $0x4e7cd421 // FADD V28.D2, V1.D2, V1.D2
+	WORD $0x4e7cd4a5 // FADD V28.D2, V5.D2, V5.D2
+	WORD $0x4e7cd529 // FADD V28.D2, V9.D2, V9.D2
+	WORD $0x4e7cd5ad // FADD V28.D2, V13.D2, V13.D2
+	WORD $0x4e7cd631 // FADD V28.D2, V17.D2, V17.D2
+	WORD $0x4e7cd6b5 // FADD V28.D2, V21.D2, V21.D2
 
-summed2raggedrows:
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed2ragged0placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $3, R8
-
-summed2ragged0placed:
-	CMP $0, R2
-	BEQ summed2ragged0biased
-	WORD $0x4e78d400 // FADD V24.D2, V0.D2, V0.D2
-	WORD $0x4e79d421 // FADD V25.D2, V1.D2, V1.D2
-
-summed2ragged0biased:
-	CMP $0, R3
-	BEQ summed2ragged0added
-	ADD R8, R3, R0
+summed2addedTailBias:
+	MOVD (product64_Add+0)(R14), R9
+	CMP $0, R9
+	BEQ summed2addedTail
+	ADD R1, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e7cd400 // FADD V28.D2, V0.D2, V0.D2
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R1, R9, R0
 	MOVD $16(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
@@ -10941,52 +11108,31 @@ summed2ragged0biased:
 
 tail80:
 	WORD $0x4e7cd421 // FADD V28.D2, V1.D2, V1.D2
-
-summed2ragged0added:
-	CMP $0, R4
-	BEQ summed2ragged0rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e7cf400 // FMAX V28.D2, V0.D2, V0.D2
-	WORD $0x4e7cf421 // FMAX V28.D2, V1.D2, V1.D2
-
-summed2ragged0rectified:
-	ADD R8, R1, R0
-	FMOVQ F0, 0(R0)
-	ADD R8, R1, R0
-	MOVD $16(R0), R0
-	VST1.P V1.S[0], 4(R0)
-	CMP $1, R15
-	BEQ tail81
-	VST1.P V1.S[1], 4(R0)
-	CMP $2, R15
-	BEQ tail81
-	VST1.P V1.S[2], 4(R0)
-
-tail81:
-	CMP $1, R9
-	BEQ summed2raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed2ragged1placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $3, R8
-
-summed2ragged1placed:
-	CMP $0, R2
-	BEQ summed2ragged1biased
-	WORD $0x4e78d484 // FADD V24.D2, V4.D2, V4.D2
-	WORD $0x4e79d4a5 // FADD V25.D2, V5.D2, V5.D2
-
-summed2ragged1biased:
-	CMP $0, R3
-	BEQ summed2ragged1added
-	ADD R8, R3, R0
+	CMP $1, R7
+	BEQ summed2addedTail
+	ADD R2, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e7cd484 // FADD V28.D2, V4.D2, V4.D2
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R2, R9, R0
+	MOVD $16(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail81
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail81
+	VLD1.P 4(R0), V28.S[2]
+
+tail81:
+	WORD $0x4e7cd4a5 // FADD V28.D2, V5.D2, V5.D2
+	CMP $2, R7
+	BEQ summed2addedTail
+	ADD R3, R9, R0
+	FMOVQ 0(R0), F28
+	WORD $0x4e7cd508 // FADD V28.D2, V8.D2, V8.D2
+	VMOVI $0, V28.B16
+	ADD R3, R9, R0
 	MOVD $16(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
@@ -10997,53 +11143,32 @@ summed2ragged1biased:
 	VLD1.P 4(R0), V28.S[2]
 
 tail82:
-	WORD $0x4e7cd4a5 // FADD V28.D2, V5.D2, V5.D2
-
-summed2ragged1added:
-	CMP $0, R4
-	BEQ summed2ragged1rectified
+	WORD $0x4e7cd529 // FADD V28.D2, V9.D2, V9.D2
+	CMP $3, R7
+	BEQ summed2addedTail
+	ADD R4, R9, R0
+	FMOVQ 0(R0), F28
+	WORD $0x4e7cd58c // FADD V28.D2, V12.D2, V12.D2
 	VMOVI $0, V28.B16
-	WORD $0x4e7cf484 // FMAX V28.D2, V4.D2, V4.D2
-	WORD $0x4e7cf4a5 // FMAX V28.D2, V5.D2, V5.D2
-
-summed2ragged1rectified:
-	ADD R8, R1, R0
-	FMOVQ F4, 0(R0)
-	ADD R8, R1, R0
+	ADD R4, R9, R0
 	MOVD $16(R0), R0
-	VST1.P V5.S[0], 4(R0)
+	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
 	BEQ tail83
-	VST1.P V5.S[1], 4(R0)
+	VLD1.P 4(R0), V28.S[1]
 	CMP $2, R15
 	BEQ tail83
-	VST1.P V5.S[2], 4(R0)
+	VLD1.P 4(R0), V28.S[2]
 
 tail83:
-	CMP $2, R9
-	BEQ summed2raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed2ragged2placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $3, R8
-
-summed2ragged2placed:
-	CMP $0, R2
-	BEQ summed2ragged2biased
-	WORD $0x4e78d508 // FADD V24.D2, V8.D2, V8.D2
-	WORD $0x4e79d529 // FADD V25.D2, V9.D2, V9.D2
-
-summed2ragged2biased:
-	CMP $0, R3
-	BEQ summed2ragged2added
-	ADD R8, R3, R0
+	WORD $0x4e7cd5ad // FADD V28.D2, V13.D2, V13.D2
+	CMP $4, R7
+	BEQ summed2addedTail
+	ADD R5, R9, R0
 	FMOVQ 0(R0), F28
-	WORD $0x4e7cd508 // FADD V28.D2, V8.D2, V8.D2
+	WORD $0x4e7cd610 // FADD V28.D2, V16.D2, V16.D2
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R5, R9, R0
 	MOVD $16(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
@@ -11054,190 +11179,340 @@ summed2ragged2biased:
 	VLD1.P 4(R0), V28.S[2]
 
 tail84:
-	WORD $0x4e7cd529 // FADD V28.D2, V9.D2, V9.D2
-
-summed2ragged2added:
-	CMP $0, R4
-	BEQ summed2ragged2rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e7cf508 // FMAX V28.D2, V8.D2, V8.D2
-	WORD $0x4e7cf529 // FMAX V28.D2, V9.D2, V9.D2
-
-summed2ragged2rectified:
-	ADD R8, R1, R0
-	FMOVQ F8, 0(R0)
-	ADD R8, R1, R0
-	MOVD $16(R0), R0
-	VST1.P V9.S[0], 4(R0)
-	CMP $1, R15
-	BEQ tail85
-	VST1.P V9.S[1], 4(R0)
-	CMP $2, R15
-	BEQ tail85
-	VST1.P V9.S[2], 4(R0)
-
-tail85:
-	CMP $3, R9
-	BEQ summed2raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed2ragged3placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $3, R8
-
-summed2ragged3placed:
-	CMP $0, R2
-	BEQ summed2ragged3biased
-	WORD $0x4e78d58c // FADD V24.D2, V12.D2, V12.D2
-	WORD $0x4e79d5ad // FADD V25.D2, V13.D2, V13.D2
-
-summed2ragged3biased:
-	CMP $0, R3
-	BEQ summed2ragged3added
-	ADD R8, R3, R0
-	FMOVQ 0(R0), F28
-	WORD $0x4e7cd58c // FADD V28.D2, V12.D2, V12.D2
-	VMOVI $0, V28.B16
-	ADD R8, R3, R0
-	MOVD $16(R0), R0
-	VLD1.P 4(R0), V28.S[0]
-	CMP $1, R15
-	BEQ tail86
-	VLD1.P 4(R0), V28.S[1]
-	CMP $2, R15
-	BEQ tail86
-	VLD1.P 4(R0), V28.S[2]
-
-tail86:
-	WORD $0x4e7cd5ad // FADD V28.D2, V13.D2, V13.D2
-
-summed2ragged3added:
-	CMP $0, R4
-	BEQ summed2ragged3rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e7cf58c // FMAX V28.D2, V12.D2, V12.D2
-	WORD $0x4e7cf5ad // FMAX V28.D2, V13.D2, V13.D2
-
-summed2ragged3rectified:
-	ADD R8, R1, R0
-	FMOVQ F12, 0(R0)
-	ADD R8, R1, R0
-	MOVD $16(R0), R0
-	VST1.P V13.S[0], 4(R0)
-	CMP $1, R15
-	BEQ tail87
-	VST1.P V13.S[1], 4(R0)
-	CMP $2, R15
-	BEQ tail87
-	VST1.P V13.S[2], 4(R0)
-
-tail87:
-	CMP $4, R9
-	BEQ summed2raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed2ragged4placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $3, R8
-
-summed2ragged4placed:
-	CMP $0, R2
-	BEQ summed2ragged4biased
-	WORD $0x4e78d610 // FADD V24.D2, V16.D2, V16.D2
-	WORD $0x4e79d631 // FADD V25.D2, V17.D2, V17.D2
-
-summed2ragged4biased:
-	CMP $0, R3
-	BEQ summed2ragged4added
-	ADD R8, R3, R0
-	FMOVQ 0(R0), F28
-	WORD $0x4e7cd610 // FADD V28.D2, V16.D2, V16.D2
-	VMOVI $0, V28.B16
-	ADD R8, R3, R0
-	MOVD $16(R0), R0
-	VLD1.P 4(R0), V28.S[0]
-	CMP $1, R15
-	BEQ tail88
-	VLD1.P 4(R0), V28.S[1]
-	CMP $2, R15
-	BEQ tail88
-	VLD1.P 4(R0), V28.S[2]
-
-tail88:
 	WORD $0x4e7cd631 // FADD V28.D2, V17.D2, V17.D2
-
-summed2ragged4added:
-	CMP $0, R4
-	BEQ summed2ragged4rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e7cf610 // FMAX V28.D2, V16.D2, V16.D2
-	WORD $0x4e7cf631 // FMAX V28.D2, V17.D2, V17.D2
-
-summed2ragged4rectified:
-	ADD R8, R1, R0
-	FMOVQ F16, 0(R0)
-	ADD R8, R1, R0
-	MOVD $16(R0), R0
-	VST1.P V17.S[0], 4(R0)
-	CMP $1, R15
-	BEQ tail89
-	VST1.P V17.S[1], 4(R0)
-	CMP $2, R15
-	BEQ tail89
-	VST1.P V17.S[2], 4(R0)
-
-tail89:
-	CMP $5, R9
-	BEQ summed2raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed2ragged5placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $3, R8
-
-summed2ragged5placed:
-	CMP $0, R2
-	BEQ summed2ragged5biased
-	WORD $0x4e78d694 // FADD V24.D2, V20.D2, V20.D2
-	WORD $0x4e79d6b5 // FADD V25.D2, V21.D2, V21.D2
-
-summed2ragged5biased:
-	CMP $0, R3
-	BEQ summed2ragged5added
-	ADD R8, R3, R0
+	CMP $5, R7
+	BEQ summed2addedTail
+	ADD R6, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e7cd694 // FADD V28.D2, V20.D2, V20.D2
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R6, R9, R0
 	MOVD $16(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
-	BEQ tail90
+	BEQ tail85
 	VLD1.P 4(R0), V28.S[1]
 	CMP $2, R15
-	BEQ tail90
+	BEQ tail85
 	VLD1.P 4(R0), V28.S[2]
 
-tail90:
+tail85:
 	WORD $0x4e7cd6b5 // FADD V28.D2, V21.D2, V21.D2
 
-summed2ragged5added:
-	CMP $0, R4
-	BEQ summed2ragged5rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e7cf694 // FMAX V28.D2, V20.D2, V20.D2
-	WORD $0x4e7cf6b5 // FMAX V28.D2, V21.D2, V21.D2
+summed2addedTail:
 
-summed2ragged5rectified:
-	ADD R8, R1, R0
+summed2added:
+	MOVD (product64_Rectifier+0)(R14), R11
+	CMP $0, R11
+	BEQ summed2rectified
+	CMP $3, R11
+	BGE summed2rectified3
+	VMOVI $0, V24.B16
+	WORD $0x4e78f400 // FMAX V24.D2, V0.D2, V0.D2
+	WORD $0x4e78f421 // FMAX V24.D2, V1.D2, V1.D2
+	WORD $0x4e78f484 // FMAX V24.D2, V4.D2, V4.D2
+	WORD $0x4e78f4a5 // FMAX V24.D2, V5.D2, V5.D2
+	WORD $0x4e78f508 // FMAX V24.D2, V8.D2, V8.D2
+	WORD $0x4e78f529 // FMAX V24.D2, V9.D2, V9.D2
+	WORD $0x4e78f58c // FMAX V24.D2, V12.D2, V12.D2
+	WORD $0x4e78f5ad // FMAX V24.D2, V13.D2, V13.D2
+	WORD $0x4e78f610 // FMAX V24.D2, V16.D2, V16.D2
+	WORD $0x4e78f631 // FMAX V24.D2, V17.D2, V17.D2
+	WORD $0x4e78f694 // FMAX V24.D2, V20.D2, V20.D2
+	WORD $0x4e78f6b5 // FMAX V24.D2, V21.D2, V21.D2
+	CMP $2, R11
+	BNE summed2rectified
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f400 // FMIN V24.D2, V0.D2, V0.D2
+	WORD $0x4ef8f421 // FMIN V24.D2, V1.D2, V1.D2
+	WORD $0x4ef8f484 // FMIN V24.D2, V4.D2, V4.D2
+	WORD $0x4ef8f4a5 // FMIN V24.D2, V5.D2, V5.D2
+	WORD $0x4ef8f508 // FMIN V24.D2, V8.D2, V8.D2
+	WORD $0x4ef8f529 // FMIN V24.D2, V9.D2, V9.D2
+	WORD $0x4ef8f58c // FMIN V24.D2, V12.D2, V12.D2
+	WORD $0x4ef8f5ad // FMIN V24.D2, V13.D2, V13.D2
+	WORD $0x4ef8f610 // FMIN V24.D2, V16.D2, V16.D2
+	WORD $0x4ef8f631 // FMIN V24.D2, V17.D2, V17.D2
+	WORD $0x4ef8f694 // FMIN V24.D2, V20.D2, V20.D2
+	WORD $0x4ef8f6b5 // FMIN V24.D2, V21.D2, V21.D2
+	B summed2rectified
+
+summed2rectified3:
+	CMP $4, R11
+	BEQ summed2rectified4
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78dc1c // FMUL V24.D2, V0.D2, V28.D2
+	WORD $0x4e7cf400 // FMAX V28.D2, V0.D2, V0.D2
+	WORD $0x6e78dc3c // FMUL V24.D2, V1.D2, V28.D2
+	WORD $0x4e7cf421 // FMAX V28.D2, V1.D2, V1.D2
+	WORD $0x6e78dc9c // FMUL V24.D2, V4.D2, V28.D2
+	WORD $0x4e7cf484 // FMAX V28.D2, V4.D2, V4.D2
+	WORD $0x6e78dcbc // FMUL V24.D2, V5.D2, V28.D2
+	WORD $0x4e7cf4a5 // FMAX V28.D2, V5.D2, V5.D2
+	WORD $0x6e78dd1c // FMUL V24.D2, V8.D2, V28.D2
+	WORD $0x4e7cf508 // FMAX V28.D2, V8.D2, V8.D2
+	WORD $0x6e78dd3c // FMUL V24.D2, V9.D2, V28.D2
+	WORD $0x4e7cf529 // FMAX V28.D2, V9.D2, V9.D2
+	WORD $0x6e78dd9c // FMUL V24.D2, V12.D2, V28.D2
+	WORD $0x4e7cf58c // FMAX V28.D2, V12.D2, V12.D2
+	WORD $0x6e78ddbc // FMUL V24.D2, V13.D2, V28.D2
+	WORD $0x4e7cf5ad // FMAX V28.D2, V13.D2, V13.D2
+	WORD $0x6e78de1c // FMUL V24.D2, V16.D2, V28.D2
+	WORD $0x4e7cf610 // FMAX V28.D2, V16.D2, V16.D2
+	WORD $0x6e78de3c // FMUL V24.D2, V17.D2, V28.D2
+	WORD $0x4e7cf631 // FMAX V28.D2, V17.D2, V17.D2
+	WORD $0x6e78de9c // FMUL V24.D2, V20.D2, V28.D2
+	WORD $0x4e7cf694 // FMAX V28.D2, V20.D2, V20.D2
+	WORD $0x6e78debc // FMUL V24.D2, V21.D2, V28.D2
+	WORD $0x4e7cf6b5 // FMAX V28.D2, V21.D2, V21.D2
+	B summed2rectified
+
+summed2rectified4:
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f41c // FMIN V24.D2, V0.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cdc00 // FMUL V28.D2, V0.D2, V0.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f43c // FMIN V24.D2, V1.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cdc21 // FMUL V28.D2, V1.D2, V1.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f49c // FMIN V24.D2, V4.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cdc84 // FMUL V28.D2, V4.D2, V4.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f4bc // FMIN V24.D2, V5.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cdca5 // FMUL V28.D2, V5.D2, V5.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f51c // FMIN V24.D2, V8.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cdd08 // FMUL V28.D2, V8.D2, V8.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f53c // FMIN V24.D2, V9.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cdd29 // FMUL V28.D2, V9.D2, V9.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f59c // FMIN V24.D2, V12.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cdd8c // FMUL V28.D2, V12.D2, V12.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f5bc // FMIN V24.D2, V13.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cddad // FMUL V28.D2, V13.D2, V13.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f61c // FMIN V24.D2, V16.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cde10 // FMUL V28.D2, V16.D2, V16.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f63c // FMIN V24.D2, V17.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cde31 // FMUL V28.D2, V17.D2, V17.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f69c // FMIN V24.D2, V20.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cde94 // FMUL V28.D2, V20.D2, V20.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f6bc // FMIN V24.D2, V21.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cdeb5 // FMUL V28.D2, V21.D2, V21.D2
+
+summed2rectified:
+	MOVD (product64_C+0)(R14), R9
+	MOVD (product64_Cols+0)(R14), R11
+	CMP $4, R11
+	BNE summed2storedRagged
+	ADD R1, R9, R0
+	FMOVQ F0, 0(R0)
+	ADD R1, R9, R0
+	FMOVQ F1, 16(R0)
+	CMP $1, R7
+	BEQ summed2storedWhole
+	ADD R2, R9, R0
+	FMOVQ F4, 0(R0)
+	ADD R2, R9, R0
+	FMOVQ F5, 16(R0)
+	CMP $2, R7
+	BEQ summed2storedWhole
+	ADD R3, R9, R0
+	FMOVQ F8, 0(R0)
+	ADD R3, R9, R0
+	FMOVQ F9, 16(R0)
+	CMP $3, R7
+	BEQ summed2storedWhole
+	ADD R4, R9, R0
+	FMOVQ F12, 0(R0)
+	ADD R4, R9, R0
+	FMOVQ F13, 16(R0)
+	CMP $4, R7
+	BEQ summed2storedWhole
+	ADD R5, R9, R0
+	FMOVQ F16, 0(R0)
+	ADD R5, R9, R0
+	FMOVQ F17, 16(R0)
+	CMP $5, R7
+	BEQ summed2storedWhole
+	ADD R6, R9, R0
 	FMOVQ F20, 0(R0)
-	ADD R8, R1, R0
+	ADD R6, R9, R0
+	FMOVQ F21, 16(R0)
+
+summed2storedWhole:
+	B summed2stored
+
+summed2storedRagged:
+	ADD R1, R9, R0
+	FMOVQ F0, 0(R0)
+	ADD R1, R9, R0
+	MOVD $16(R0), R0
+	VST1.P V1.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail86
+	VST1.P V1.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail86
+	VST1.P V1.S[2], 4(R0)
+
+tail86:
+	CMP $1, R7
+	BEQ summed2storedTail
+	ADD R2, R9, R0
+	FMOVQ F4, 0(R0)
+	ADD R2, R9, R0
+	MOVD $16(R0), R0
+	VST1.P V5.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail87
+	VST1.P V5.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail87
+	VST1.P V5.S[2], 4(R0)
+
+tail87:
+	CMP $2, R7
+	BEQ summed2storedTail
+	ADD R3, R9, R0
+	FMOVQ F8, 0(R0)
+	ADD R3, R9, R0
+	MOVD $16(R0), R0
+	VST1.P V9.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail88
+	VST1.P V9.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail88
+	VST1.P V9.S[2], 4(R0)
+
+tail88:
+	CMP $3, R7
+	BEQ summed2storedTail
+	ADD R4, R9, R0
+	FMOVQ F12, 0(R0)
+	ADD R4, R9, R0
+	MOVD $16(R0), R0
+	VST1.P V13.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail89
+	VST1.P V13.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail89
+	VST1.P V13.S[2], 4(R0)
+
+tail89:
+	CMP $4, R7
+	BEQ summed2storedTail
+	ADD R5, R9, R0
+	FMOVQ F16, 0(R0)
+	ADD R5, R9, R0
+	MOVD $16(R0), R0
+	VST1.P V17.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail90
+	VST1.P V17.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail90
+	VST1.P V17.S[2], 4(R0)
+
+tail90:
+	CMP $5, R7
+	BEQ summed2storedTail
+	ADD R6, R9, R0
+	FMOVQ F20, 0(R0)
+	ADD R6, R9, R0
 	MOVD $16(R0), R0
 	VST1.P V21.S[0], 4(R0)
 	CMP $1, R15
@@ -11249,8 +11524,9 @@ summed2ragged5rectified:
 
 tail91:
 
-summed2raggedstored:
-	MOVD R6, 40(RSP)
+summed2storedTail:
+
+summed2stored:
 	B tile
 
 width1:
@@ -11890,255 +12166,147 @@ tile6x1ran:
 	B summed1
 
 summed1:
+	MOVD 24(RSP), R7
+	MOVD 40(RSP), R8
+	MOVD (product64_CRows+0)(R14), R9
+	CMP $0, R9
+	BEQ summed1locatedStrided
+	MOVD 0(R8), R1
+	LSL $3, R1
+	ADD $8, R8
+	CMP $1, R7
+	BEQ summed1located
+	MOVD 0(R8), R2
+	LSL $3, R2
+	ADD $8, R8
+	CMP $2, R7
+	BEQ summed1located
+	MOVD 0(R8), R3
+	LSL $3, R3
+	ADD $8, R8
+	CMP $3, R7
+	BEQ summed1located
+	MOVD 0(R8), R4
+	LSL $3, R4
+	ADD $8, R8
+	CMP $4, R7
+	BEQ summed1located
+	MOVD 0(R8), R5
+	LSL $3, R5
+	ADD $8, R8
+	CMP $5, R7
+	BEQ summed1located
+	MOVD 0(R8), R6
+	LSL $3, R6
+	ADD $8, R8
+	B summed1located
+
+summed1locatedStrided:
+	MOVD (product64_CStride+0)(R14), R9
+	LSL $3, R9
+	MOVD R8, R1
+	ADD R9, R8
+	CMP $1, R7
+	BEQ summed1located
+	MOVD R8, R2
+	ADD R9, R8
+	CMP $2, R7
+	BEQ summed1located
+	MOVD R8, R3
+	ADD R9, R8
+	CMP $3, R7
+	BEQ summed1located
+	MOVD R8, R4
+	ADD R9, R8
+	CMP $4, R7
+	BEQ summed1located
+	MOVD R8, R5
+	ADD R9, R8
+	CMP $5, R7
+	BEQ summed1located
+	MOVD R8, R6
+	ADD R9, R8
+
+summed1located:
+	MOVD R8, 40(RSP)
 	MOVD (product64_Cols+0)(R14), R11
 	CMP $2, R11
-	BNE summed1ragged
-	MOVD (product64_C+0)(R14), R1
-	MOVD (product64_Bias+0)(R14), R2
-	MOVD (product64_Add+0)(R14), R3
-	MOVBU (product64_ReLU+0)(R14), R4
-	MOVD (product64_CRows+0)(R14), R5
-	MOVD 40(RSP), R6
-	MOVD (product64_CStride+0)(R14), R7
-	LSL $3, R7
-	MOVD 24(RSP), R9
-	CMP $0, R2
-	BEQ summed1wholerows
-	FMOVQ 0(R2), F24
+	BNE summed1addedRagged
+	MOVD (product64_Bias+0)(R14), R9
+	CMP $0, R9
+	BEQ summed1addedWholeBias
+	FMOVQ 0(R9), F28
+	WORD $0x4e7cd400 // FADD V28.D2, V0.D2, V0.D2
+	WORD $0x4e7cd484 // FADD V28.D2, V4.D2, V4.D2
+	WORD $0x4e7cd508 // FADD V28.D2, V8.D2, V8.D2
+	WORD $0x4e7cd58c // FADD V28.D2, V12.D2, V12.D2
+	WORD $0x4e7cd610 // FADD V28.D2, V16.D2, V16.D2
+	WORD $0x4e7cd694 // FADD V28.D2, V20.D2, V20.D2
 
-summed1wholerows:
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed1whole0placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $3, R8
-
-summed1whole0placed:
-	CMP $0, R2
-	BEQ summed1whole0biased
-	WORD $0x4e78d400 // FADD V24.D2, V0.D2, V0.D2
-
-summed1whole0biased:
-	CMP $0, R3
-	BEQ summed1whole0added
-	ADD R8, R3, R0
+summed1addedWholeBias:
+	MOVD (product64_Add+0)(R14), R9
+	CMP $0, R9
+	BEQ summed1addedWhole
+	ADD R1, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e7cd400 // FADD V28.D2, V0.D2, V0.D2
-
-summed1whole0added:
-	CMP $0, R4
-	BEQ summed1whole0rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e7cf400 // FMAX V28.D2, V0.D2, V0.D2
-
-summed1whole0rectified:
-	ADD R8, R1, R0
-	FMOVQ F0, 0(R0)
-	CMP $1, R9
-	BEQ summed1wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed1whole1placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $3, R8
-
-summed1whole1placed:
-	CMP $0, R2
-	BEQ summed1whole1biased
-	WORD $0x4e78d484 // FADD V24.D2, V4.D2, V4.D2
-
-summed1whole1biased:
-	CMP $0, R3
-	BEQ summed1whole1added
-	ADD R8, R3, R0
+	CMP $1, R7
+	BEQ summed1addedWhole
+	ADD R2, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e7cd484 // FADD V28.D2, V4.D2, V4.D2
-
-summed1whole1added:
-	CMP $0, R4
-	BEQ summed1whole1rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e7cf484 // FMAX V28.D2, V4.D2, V4.D2
-
-summed1whole1rectified:
-	ADD R8, R1, R0
-	FMOVQ F4, 0(R0)
-	CMP $2, R9
-	BEQ summed1wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed1whole2placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $3, R8
-
-summed1whole2placed:
-	CMP $0, R2
-	BEQ summed1whole2biased
-	WORD $0x4e78d508 // FADD V24.D2, V8.D2, V8.D2
-
-summed1whole2biased:
-	CMP $0, R3
-	BEQ summed1whole2added
-	ADD R8, R3, R0
+	CMP $2, R7
+	BEQ summed1addedWhole
+	ADD R3, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e7cd508 // FADD V28.D2, V8.D2, V8.D2
-
-summed1whole2added:
-	CMP $0, R4
-	BEQ summed1whole2rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e7cf508 // FMAX V28.D2, V8.D2, V8.D2
-
-summed1whole2rectified:
-	ADD R8, R1, R0
-	FMOVQ F8, 0(R0)
-	CMP $3, R9
-	BEQ summed1wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed1whole3placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $3, R8
-
-summed1whole3placed:
-	CMP $0, R2
-	BEQ summed1whole3biased
-	WORD $0x4e78d58c // FADD V24.D2, V12.D2, V12.D2
-
-summed1whole3biased:
-	CMP $0, R3
-	BEQ summed1whole3added
-	ADD R8, R3, R0
+	CMP $3, R7
+	BEQ summed1addedWhole
+	ADD R4, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e7cd58c // FADD V28.D2, V12.D2, V12.D2
-
-summed1whole3added:
-	CMP $0, R4
-	BEQ summed1whole3rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e7cf58c // FMAX V28.D2, V12.D2, V12.D2
-
-summed1whole3rectified:
-	ADD R8, R1, R0
-	FMOVQ F12, 0(R0)
-	CMP $4, R9
-	BEQ summed1wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed1whole4placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $3, R8
-
-summed1whole4placed:
-	CMP $0, R2
-	BEQ summed1whole4biased
-	WORD $0x4e78d610 // FADD V24.D2, V16.D2, V16.D2
-
-summed1whole4biased:
-	CMP $0, R3
-	BEQ summed1whole4added
-	ADD R8, R3, R0
+	CMP $4, R7
+	BEQ summed1addedWhole
+	ADD R5, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e7cd610 // FADD V28.D2, V16.D2, V16.D2
-
-summed1whole4added:
-	CMP $0, R4
-	BEQ summed1whole4rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e7cf610 // FMAX V28.D2, V16.D2, V16.D2
-
-summed1whole4rectified:
-	ADD R8, R1, R0
-	FMOVQ F16, 0(R0)
-	CMP $5, R9
-	BEQ summed1wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed1whole5placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $3, R8
-
-summed1whole5placed:
-	CMP $0, R2
-	BEQ summed1whole5biased
-	WORD $0x4e78d694 // FADD V24.D2, V20.D2, V20.D2
-
-summed1whole5biased:
-	CMP $0, R3
-	BEQ summed1whole5added
-	ADD R8, R3, R0
+	CMP $5, R7
+	BEQ summed1addedWhole
+	ADD R6, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e7cd694 // FADD V28.D2, V20.D2, V20.D2
 
-summed1whole5added:
-	CMP $0, R4
-	BEQ summed1whole5rectified
+summed1addedWhole:
+	B summed1added
+
+summed1addedRagged:
+	MOVD (product64_Bias+0)(R14), R9
+	CMP $0, R9
+	BEQ summed1addedTailBias
 	VMOVI $0, V28.B16
-	WORD $0x4e7cf694 // FMAX V28.D2, V20.D2, V20.D2
-
-summed1whole5rectified:
-	ADD R8, R1, R0
-	FMOVQ F20, 0(R0)
-
-summed1wholestored:
-	MOVD R6, 40(RSP)
-	B tile
-
-summed1ragged:
-	MOVD (product64_C+0)(R14), R1
-	MOVD (product64_Bias+0)(R14), R2
-	MOVD (product64_Add+0)(R14), R3
-	MOVBU (product64_ReLU+0)(R14), R4
-	MOVD (product64_CRows+0)(R14), R5
-	MOVD 40(RSP), R6
-	MOVD (product64_CStride+0)(R14), R7
-	LSL $3, R7
-	MOVD 24(RSP), R9
-	CMP $0, R2
-	BEQ summed1raggedrows
-	VMOVI $0, V24.B16
-	MOVD $0(R2), R0
-	VLD1.P 4(R0), V24.S[0]
+	MOVD $0(R9), R0
+	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
 	BEQ tail92
-	VLD1.P 4(R0), V24.S[1]
+	VLD1.P 4(R0), V28.S[1]
 	CMP $2, R15
 	BEQ tail92
-	VLD1.P 4(R0), V24.S[2]
+	VLD1.P 4(R0), V28.S[2]
 
 tail92:
+	WORD $0x4e7cd400 // FADD V28.D2, V0.D2, V0.D2
+	WORD $0x4e7cd484 // FADD V28.D2, V4.D2, V4.D2
+	WORD $0x4e7cd508 // FADD V28.D2, V8.D2, V8.D2
+	WORD $0x4e7cd58c // FADD V28.D2, V12.D2, V12.D2
+	WORD $0x4e7cd610 // FADD V28.D2, V16.D2, V16.D2
+	WORD $0x4e7cd694 // FADD V28.D2, V20.D2, V20.D2
 
-summed1raggedrows:
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed1ragged0placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $3, R8
-
-summed1ragged0placed:
-	CMP $0, R2
-	BEQ summed1ragged0biased
-	WORD $0x4e78d400 // FADD V24.D2, V0.D2, V0.D2
-
-summed1ragged0biased:
-	CMP $0, R3
-	BEQ summed1ragged0added
+summed1addedTailBias:
+	MOVD (product64_Add+0)(R14), R9
+	CMP $0, R9
+	BEQ summed1addedTail
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R1, R9, R0
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
@@ -12150,45 +12318,25 @@ summed1ragged0biased:
 
 tail93:
 	WORD $0x4e7cd400 // FADD V28.D2, V0.D2, V0.D2
-
-summed1ragged0added:
-	CMP $0, R4
-	BEQ summed1ragged0rectified
+	CMP $1, R7
+	BEQ summed1addedTail
 	VMOVI $0, V28.B16
-	WORD $0x4e7cf400 // FMAX V28.D2, V0.D2, V0.D2
-
-summed1ragged0rectified:
-	ADD R8, R1, R0
+	ADD R2, R9, R0
 	MOVD $0(R0), R0
-	VST1.P V0.S[0], 4(R0)
+	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
 	BEQ tail94
-	VST1.P V0.S[1], 4(R0)
+	VLD1.P 4(R0), V28.S[1]
 	CMP $2, R15
 	BEQ tail94
-	VST1.P V0.S[2], 4(R0)
+	VLD1.P 4(R0), V28.S[2]
 
 tail94:
-	CMP $1, R9
-	BEQ summed1raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed1ragged1placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $3, R8
-
-summed1ragged1placed:
-	CMP $0, R2
-	BEQ summed1ragged1biased
-	WORD $0x4e78d484 // FADD V24.D2, V4.D2, V4.D2
-
-summed1ragged1biased:
-	CMP $0, R3
-	BEQ summed1ragged1added
+	WORD $0x4e7cd484 // FADD V28.D2, V4.D2, V4.D2
+	CMP $2, R7
+	BEQ summed1addedTail
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R3, R9, R0
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
@@ -12199,46 +12347,26 @@ summed1ragged1biased:
 	VLD1.P 4(R0), V28.S[2]
 
 tail95:
-	WORD $0x4e7cd484 // FADD V28.D2, V4.D2, V4.D2
-
-summed1ragged1added:
-	CMP $0, R4
-	BEQ summed1ragged1rectified
+	WORD $0x4e7cd508 // FADD V28.D2, V8.D2, V8.D2
+	CMP $3, R7
+	BEQ summed1addedTail
 	VMOVI $0, V28.B16
-	WORD $0x4e7cf484 // FMAX V28.D2, V4.D2, V4.D2
-
-summed1ragged1rectified:
-	ADD R8, R1, R0
+	ADD R4, R9, R0
 	MOVD $0(R0), R0
-	VST1.P V4.S[0], 4(R0)
+	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
 	BEQ tail96
-	VST1.P V4.S[1], 4(R0)
+	VLD1.P 4(R0), V28.S[1]
 	CMP $2, R15
 	BEQ tail96
-	VST1.P V4.S[2], 4(R0)
+	VLD1.P 4(R0), V28.S[2]
 
 tail96:
-	CMP $2, R9
-	BEQ summed1raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed1ragged2placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $3, R8
-
-summed1ragged2placed:
-	CMP $0, R2
-	BEQ summed1ragged2biased
-	WORD $0x4e78d508 // FADD V24.D2, V8.D2, V8.D2
-
-summed1ragged2biased:
-	CMP $0, R3
-	BEQ summed1ragged2added
+	WORD $0x4e7cd58c // FADD V28.D2, V12.D2, V12.D2
+	CMP $4, R7
+	BEQ summed1addedTail
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R5, R9, R0
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
@@ -12249,166 +12377,229 @@ summed1ragged2biased:
 	VLD1.P 4(R0), V28.S[2]
 
 tail97:
-	WORD $0x4e7cd508 // FADD V28.D2, V8.D2, V8.D2
-
-summed1ragged2added:
-	CMP $0, R4
-	BEQ summed1ragged2rectified
+	WORD $0x4e7cd610 // FADD V28.D2, V16.D2, V16.D2
+	CMP $5, R7
+	BEQ summed1addedTail
 	VMOVI $0, V28.B16
-	WORD $0x4e7cf508 // FMAX V28.D2, V8.D2, V8.D2
+	ADD R6, R9, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail98
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail98
+	VLD1.P 4(R0), V28.S[2]
 
-summed1ragged2rectified:
-	ADD R8, R1, R0
+tail98:
+	WORD $0x4e7cd694 // FADD V28.D2, V20.D2, V20.D2
+
+summed1addedTail:
+
+summed1added:
+	MOVD (product64_Rectifier+0)(R14), R11
+	CMP $0, R11
+	BEQ summed1rectified
+	CMP $3, R11
+	BGE summed1rectified3
+	VMOVI $0, V24.B16
+	WORD $0x4e78f400 // FMAX V24.D2, V0.D2, V0.D2
+	WORD $0x4e78f484 // FMAX V24.D2, V4.D2, V4.D2
+	WORD $0x4e78f508 // FMAX V24.D2, V8.D2, V8.D2
+	WORD $0x4e78f58c // FMAX V24.D2, V12.D2, V12.D2
+	WORD $0x4e78f610 // FMAX V24.D2, V16.D2, V16.D2
+	WORD $0x4e78f694 // FMAX V24.D2, V20.D2, V20.D2
+	CMP $2, R11
+	BNE summed1rectified
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f400 // FMIN V24.D2, V0.D2, V0.D2
+	WORD $0x4ef8f484 // FMIN V24.D2, V4.D2, V4.D2
+	WORD $0x4ef8f508 // FMIN V24.D2, V8.D2, V8.D2
+	WORD $0x4ef8f58c // FMIN V24.D2, V12.D2, V12.D2
+	WORD $0x4ef8f610 // FMIN V24.D2, V16.D2, V16.D2
+	WORD $0x4ef8f694 // FMIN V24.D2, V20.D2, V20.D2
+	B summed1rectified
+
+summed1rectified3:
+	CMP $4, R11
+	BEQ summed1rectified4
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78dc1c // FMUL V24.D2, V0.D2, V28.D2
+	WORD $0x4e7cf400 // FMAX V28.D2, V0.D2, V0.D2
+	WORD $0x6e78dc9c // FMUL V24.D2, V4.D2, V28.D2
+	WORD $0x4e7cf484 // FMAX V28.D2, V4.D2, V4.D2
+	WORD $0x6e78dd1c // FMUL V24.D2, V8.D2, V28.D2
+	WORD $0x4e7cf508 // FMAX V28.D2, V8.D2, V8.D2
+	WORD $0x6e78dd9c // FMUL V24.D2, V12.D2, V28.D2
+	WORD $0x4e7cf58c // FMAX V28.D2, V12.D2, V12.D2
+	WORD $0x6e78de1c // FMUL V24.D2, V16.D2, V28.D2
+	WORD $0x4e7cf610 // FMAX V28.D2, V16.D2, V16.D2
+	WORD $0x6e78de9c // FMUL V24.D2, V20.D2, V28.D2
+	WORD $0x4e7cf694 // FMAX V28.D2, V20.D2, V20.D2
+	B summed1rectified
+
+summed1rectified4:
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f41c // FMIN V24.D2, V0.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cdc00 // FMUL V28.D2, V0.D2, V0.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f49c // FMIN V24.D2, V4.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cdc84 // FMUL V28.D2, V4.D2, V4.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f51c // FMIN V24.D2, V8.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cdd08 // FMUL V28.D2, V8.D2, V8.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f59c // FMIN V24.D2, V12.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cdd8c // FMUL V28.D2, V12.D2, V12.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f61c // FMIN V24.D2, V16.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cde10 // FMUL V28.D2, V16.D2, V16.D2
+	MOVD $(product64_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x4ef8f69c // FMIN V24.D2, V20.D2, V28.D2
+	WORD $0x4e78d79c // FADD V24.D2, V28.D2, V28.D2
+	VMOVI $0, V24.B16
+	WORD $0x4e78f79c // FMAX V24.D2, V28.D2, V28.D2
+	MOVD $(product64_Rectifier+16)(R14), R0
+	VLD1R (R0), [V24.D2]
+	WORD $0x6e78df9c // FMUL V24.D2, V28.D2, V28.D2
+	WORD $0x6e7cde94 // FMUL V28.D2, V20.D2, V20.D2
+
+summed1rectified:
+	MOVD (product64_C+0)(R14), R9
+	MOVD (product64_Cols+0)(R14), R11
+	CMP $2, R11
+	BNE summed1storedRagged
+	ADD R1, R9, R0
+	FMOVQ F0, 0(R0)
+	CMP $1, R7
+	BEQ summed1storedWhole
+	ADD R2, R9, R0
+	FMOVQ F4, 0(R0)
+	CMP $2, R7
+	BEQ summed1storedWhole
+	ADD R3, R9, R0
+	FMOVQ F8, 0(R0)
+	CMP $3, R7
+	BEQ summed1storedWhole
+	ADD R4, R9, R0
+	FMOVQ F12, 0(R0)
+	CMP $4, R7
+	BEQ summed1storedWhole
+	ADD R5, R9, R0
+	FMOVQ F16, 0(R0)
+	CMP $5, R7
+	BEQ summed1storedWhole
+	ADD R6, R9, R0
+	FMOVQ F20, 0(R0)
+
+summed1storedWhole:
+	B summed1stored
+
+summed1storedRagged:
+	ADD R1, R9, R0
+	MOVD $0(R0), R0
+	VST1.P V0.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail99
+	VST1.P V0.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail99
+	VST1.P V0.S[2], 4(R0)
+
+tail99:
+	CMP $1, R7
+	BEQ summed1storedTail
+	ADD R2, R9, R0
+	MOVD $0(R0), R0
+	VST1.P V4.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail100
+	VST1.P V4.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail100
+	VST1.P V4.S[2], 4(R0)
+
+tail100:
+	CMP $2, R7
+	BEQ summed1storedTail
+	ADD R3, R9, R0
 	MOVD $0(R0), R0
 	VST1.P V8.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail98
+	BEQ tail101
 	VST1.P V8.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail98
+	BEQ tail101
 	VST1.P V8.S[2], 4(R0)
 
-tail98:
-	CMP $3, R9
-	BEQ summed1raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed1ragged3placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $3, R8
-
-summed1ragged3placed:
-	CMP $0, R2
-	BEQ summed1ragged3biased
-	WORD $0x4e78d58c // FADD V24.D2, V12.D2, V12.D2
-
-summed1ragged3biased:
-	CMP $0, R3
-	BEQ summed1ragged3added
-	VMOVI $0, V28.B16
-	ADD R8, R3, R0
-	MOVD $0(R0), R0
-	VLD1.P 4(R0), V28.S[0]
-	CMP $1, R15
-	BEQ tail99
-	VLD1.P 4(R0), V28.S[1]
-	CMP $2, R15
-	BEQ tail99
-	VLD1.P 4(R0), V28.S[2]
-
-tail99:
-	WORD $0x4e7cd58c // FADD V28.D2, V12.D2, V12.D2
-
-summed1ragged3added:
-	CMP $0, R4
-	BEQ summed1ragged3rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e7cf58c // FMAX V28.D2, V12.D2, V12.D2
-
-summed1ragged3rectified:
-	ADD R8, R1, R0
+tail101:
+	CMP $3, R7
+	BEQ summed1storedTail
+	ADD R4, R9, R0
 	MOVD $0(R0), R0
 	VST1.P V12.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail100
+	BEQ tail102
 	VST1.P V12.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail100
+	BEQ tail102
 	VST1.P V12.S[2], 4(R0)
 
-tail100:
-	CMP $4, R9
-	BEQ summed1raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed1ragged4placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $3, R8
-
-summed1ragged4placed:
-	CMP $0, R2
-	BEQ summed1ragged4biased
-	WORD $0x4e78d610 // FADD V24.D2, V16.D2, V16.D2
-
-summed1ragged4biased:
-	CMP $0, R3
-	BEQ summed1ragged4added
-	VMOVI $0, V28.B16
-	ADD R8, R3, R0
-	MOVD $0(R0), R0
-	VLD1.P 4(R0), V28.S[0]
-	CMP $1, R15
-	BEQ tail101
-	VLD1.P 4(R0), V28.S[1]
-	CMP $2, R15
-	BEQ tail101
-	VLD1.P 4(R0), V28.S[2]
-
-tail101:
-	WORD $0x4e7cd610 // FADD V28.D2, V16.D2, V16.D2
-
-summed1ragged4added:
-	CMP $0, R4
-	BEQ summed1ragged4rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e7cf610 // FMAX V28.D2, V16.D2, V16.D2
-
-summed1ragged4rectified:
-	ADD R8, R1, R0
+tail102:
+	CMP $4, R7
+	BEQ summed1storedTail
+	ADD R5, R9, R0
 	MOVD $0(R0), R0
 	VST1.P V16.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail102
+	BEQ tail103
 	VST1.P V16.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail102
+	BEQ tail103
 	VST1.P V16.S[2], 4(R0)
 
-tail102:
-	CMP $5, R9
-	BEQ summed1raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed1ragged5placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $3, R8
-
-summed1ragged5placed:
-	CMP $0, R2
-	BEQ summed1ragged5biased
-	WORD $0x4e78d694 // FADD V24.D2, V20.D2, V20.D2
-
-summed1ragged5biased:
-	CMP $0, R3
-	BEQ summed1ragged5added
-	VMOVI $0, V28.B16
-	ADD R8, R3, R0
-	MOVD $0(R0), R0
-	VLD1.P 4(R0), V28.S[0]
-	CMP $1, R15
-	BEQ tail103
-	VLD1.P 4(R0), V28.S[1]
-	CMP $2, R15
-	BEQ tail103
-	VLD1.P 4(R0), V28.S[2]
-
 tail103:
-	WORD $0x4e7cd694 // FADD V28.D2, V20.D2, V20.D2
-
-summed1ragged5added:
-	CMP $0, R4
-	BEQ summed1ragged5rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e7cf694 // FMAX V28.D2, V20.D2, V20.D2
-
-summed1ragged5rectified:
-	ADD R8, R1, R0
+	CMP $5, R7
+	BEQ summed1storedTail
+	ADD R6, R9, R0
 	MOVD $0(R0), R0
 	VST1.P V20.S[0], 4(R0)
 	CMP $1, R15
@@ -12420,8 +12611,9 @@ summed1ragged5rectified:
 
 tail104:
 
-summed1raggedstored:
-	MOVD R6, 40(RSP)
+summed1storedTail:
+
+summed1stored:
 	B tile
 
 done:
@@ -12465,76 +12657,76 @@ picked:
 	MOVD R11, 16(RSP)
 	MOVD (product32_A+0)(R14), R9
 	MOVD 32(RSP), R7
-	MOVD (product32_ARows+0)(R14), R11
-	CMP $0, R11
-	BEQ strided
+	MOVD (product32_ARows+0)(R14), R8
+	CMP $0, R8
+	BEQ pointedStrided
 	MOVD 0(R7), R1
 	LSL $2, R1
-	ADD R9, R1
 	ADD $8, R7
+	ADD R9, R1
 	CMP $1, R12
 	BEQ pointed
 	MOVD 0(R7), R2
 	LSL $2, R2
-	ADD R9, R2
 	ADD $8, R7
+	ADD R9, R2
 	CMP $2, R12
 	BEQ pointed
 	MOVD 0(R7), R3
 	LSL $2, R3
-	ADD R9, R3
 	ADD $8, R7
+	ADD R9, R3
 	CMP $3, R12
 	BEQ pointed
 	MOVD 0(R7), R4
 	LSL $2, R4
-	ADD R9, R4
 	ADD $8, R7
+	ADD R9, R4
 	CMP $4, R12
 	BEQ pointed
 	MOVD 0(R7), R5
 	LSL $2, R5
-	ADD R9, R5
 	ADD $8, R7
+	ADD R9, R5
 	CMP $5, R12
 	BEQ pointed
 	MOVD 0(R7), R6
 	LSL $2, R6
-	ADD R9, R6
 	ADD $8, R7
+	ADD R9, R6
 	B pointed
 
-strided:
+pointedStrided:
 	MOVD (product32_AStride+0)(R14), R8
 	LSL $2, R8
-	ADD R7, R9, R0
-	MOVD $0(R0), R1
+	MOVD R7, R1
 	ADD R8, R7
+	ADD R9, R1
 	CMP $1, R12
 	BEQ pointed
-	ADD R7, R9, R0
-	MOVD $0(R0), R2
+	MOVD R7, R2
 	ADD R8, R7
+	ADD R9, R2
 	CMP $2, R12
 	BEQ pointed
-	ADD R7, R9, R0
-	MOVD $0(R0), R3
+	MOVD R7, R3
 	ADD R8, R7
+	ADD R9, R3
 	CMP $3, R12
 	BEQ pointed
-	ADD R7, R9, R0
-	MOVD $0(R0), R4
+	MOVD R7, R4
 	ADD R8, R7
+	ADD R9, R4
 	CMP $4, R12
 	BEQ pointed
-	ADD R7, R9, R0
-	MOVD $0(R0), R5
+	MOVD R7, R5
 	ADD R8, R7
+	ADD R9, R5
 	CMP $5, R12
 	BEQ pointed
-	ADD R7, R9, R0
-	MOVD $0(R0), R6
+	MOVD R7, R6
 	ADD R8, R7
+	ADD R9, R6
 
 pointed:
 	MOVD R7, 32(RSP)
@@ -12991,399 +13183,252 @@ tile6x4ran:
 	B summed4
 
 summed4:
+	MOVD 24(RSP), R7
+	MOVD 40(RSP), R8
+	MOVD (product32_CRows+0)(R14), R9
+	CMP $0, R9
+	BEQ summed4locatedStrided
+	MOVD 0(R8), R1
+	LSL $2, R1
+	ADD $8, R8
+	CMP $1, R7
+	BEQ summed4located
+	MOVD 0(R8), R2
+	LSL $2, R2
+	ADD $8, R8
+	CMP $2, R7
+	BEQ summed4located
+	MOVD 0(R8), R3
+	LSL $2, R3
+	ADD $8, R8
+	CMP $3, R7
+	BEQ summed4located
+	MOVD 0(R8), R4
+	LSL $2, R4
+	ADD $8, R8
+	CMP $4, R7
+	BEQ summed4located
+	MOVD 0(R8), R5
+	LSL $2, R5
+	ADD $8, R8
+	CMP $5, R7
+	BEQ summed4located
+	MOVD 0(R8), R6
+	LSL $2, R6
+	ADD $8, R8
+	B summed4located
+
+summed4locatedStrided:
+	MOVD (product32_CStride+0)(R14), R9
+	LSL $2, R9
+	MOVD R8, R1
+	ADD R9, R8
+	CMP $1, R7
+	BEQ summed4located
+	MOVD R8, R2
+	ADD R9, R8
+	CMP $2, R7
+	BEQ summed4located
+	MOVD R8, R3
+	ADD R9, R8
+	CMP $3, R7
+	BEQ summed4located
+	MOVD R8, R4
+	ADD R9, R8
+	CMP $4, R7
+	BEQ summed4located
+	MOVD R8, R5
+	ADD R9, R8
+	CMP $5, R7
+	BEQ summed4located
+	MOVD R8, R6
+	ADD R9, R8
+
+summed4located:
+	MOVD R8, 40(RSP)
 	MOVD (product32_Cols+0)(R14), R11
 	CMP $16, R11
-	BNE summed4ragged
-	MOVD (product32_C+0)(R14), R1
-	MOVD (product32_Bias+0)(R14), R2
-	MOVD (product32_Add+0)(R14), R3
-	MOVBU (product32_ReLU+0)(R14), R4
-	MOVD (product32_CRows+0)(R14), R5
-	MOVD 40(RSP), R6
-	MOVD (product32_CStride+0)(R14), R7
-	LSL $2, R7
-	MOVD 24(RSP), R9
-	CMP $0, R2
-	BEQ summed4wholerows
-	FMOVQ 0(R2), F24
-	FMOVQ 16(R2), F25
-	FMOVQ 32(R2), F26
-	FMOVQ 48(R2), F27
+	BNE summed4addedRagged
+	MOVD (product32_Bias+0)(R14), R9
+	CMP $0, R9
+	BEQ summed4addedWholeBias
+	FMOVQ 0(R9), F28
+	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
+	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
+	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
+	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
+	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
+	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
+	FMOVQ 16(R9), F28
+	WORD $0x4e3cd421 // FADD V28.S4, V1.S4, V1.S4
+	WORD $0x4e3cd4a5 // FADD V28.S4, V5.S4, V5.S4
+	WORD $0x4e3cd529 // FADD V28.S4, V9.S4, V9.S4
+	WORD $0x4e3cd5ad // FADD V28.S4, V13.S4, V13.S4
+	WORD $0x4e3cd631 // FADD V28.S4, V17.S4, V17.S4
+	WORD $0x4e3cd6b5 // FADD V28.S4, V21.S4, V21.S4
+	FMOVQ 32(R9), F28
+	WORD $0x4e3cd442 // FADD V28.S4, V2.S4, V2.S4
+	WORD $0x4e3cd4c6 // FADD V28.S4, V6.S4, V6.S4
+	WORD $0x4e3cd54a // FADD V28.S4, V10.S4, V10.S4
+	WORD $0x4e3cd5ce // FADD V28.S4, V14.S4, V14.S4
+	WORD $0x4e3cd652 // FADD V28.S4, V18.S4, V18.S4
+	WORD $0x4e3cd6d6 // FADD V28.S4, V22.S4, V22.S4
+	FMOVQ 48(R9), F28
+	WORD $0x4e3cd463 // FADD V28.S4, V3.S4, V3.S4
+	WORD $0x4e3cd4e7 // FADD V28.S4, V7.S4, V7.S4
+	WORD $0x4e3cd56b // FADD V28.S4, V11.S4, V11.S4
+	WORD $0x4e3cd5ef // FADD V28.S4, V15.S4, V15.S4
+	WORD $0x4e3cd673 // FADD V28.S4, V19.S4, V19.S4
+	WORD $0x4e3cd6f7 // FADD V28.S4, V23.S4, V23.S4
 
-summed4wholerows:
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed4whole0placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed4whole0placed:
-	CMP $0, R2
-	BEQ summed4whole0biased
-	WORD $0x4e38d400 // FADD V24.S4, V0.S4, V0.S4
-	WORD $0x4e39d421 // FADD V25.S4, V1.S4, V1.S4
-	WORD $0x4e3ad442 // FADD V26.S4, V2.S4, V2.S4
-	WORD $0x4e3bd463 // FADD V27.S4, V3.S4, V3.S4
-
-summed4whole0biased:
-	CMP $0, R3
-	BEQ summed4whole0added
-	ADD R8, R3, R0
+summed4addedWholeBias:
+	MOVD (product32_Add+0)(R14), R9
+	CMP $0, R9
+	BEQ summed4addedWhole
+	ADD R1, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
-	ADD R8, R3, R0
+	ADD R1, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e3cd421 // FADD V28.S4, V1.S4, V1.S4
-	ADD R8, R3, R0
+	ADD R1, R9, R0
 	FMOVQ 32(R0), F28
 	WORD $0x4e3cd442 // FADD V28.S4, V2.S4, V2.S4
-	ADD R8, R3, R0
+	ADD R1, R9, R0
 	FMOVQ 48(R0), F28
 	WORD $0x4e3cd463 // FADD V28.S4, V3.S4, V3.S4
-
-summed4whole0added:
-	CMP $0, R4
-	BEQ summed4whole0rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf400 // FMAX V28.S4, V0.S4, V0.S4
-	WORD $0x4e3cf421 // FMAX V28.S4, V1.S4, V1.S4
-	WORD $0x4e3cf442 // FMAX V28.S4, V2.S4, V2.S4
-	WORD $0x4e3cf463 // FMAX V28.S4, V3.S4, V3.S4
-
-summed4whole0rectified:
-	ADD R8, R1, R0
-	FMOVQ F0, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F1, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F2, 32(R0)
-	ADD R8, R1, R0
-	FMOVQ F3, 48(R0)
-	CMP $1, R9
-	BEQ summed4wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed4whole1placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed4whole1placed:
-	CMP $0, R2
-	BEQ summed4whole1biased
-	WORD $0x4e38d484 // FADD V24.S4, V4.S4, V4.S4
-	WORD $0x4e39d4a5 // FADD V25.S4, V5.S4, V5.S4
-	WORD $0x4e3ad4c6 // FADD V26.S4, V6.S4, V6.S4
-	WORD $0x4e3bd4e7 // FADD V27.S4, V7.S4, V7.S4
-
-summed4whole1biased:
-	CMP $0, R3
-	BEQ summed4whole1added
-	ADD R8, R3, R0
+	CMP $1, R7
+	BEQ summed4addedWhole
+	ADD R2, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
-	ADD R8, R3, R0
+	ADD R2, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e3cd4a5 // FADD V28.S4, V5.S4, V5.S4
-	ADD R8, R3, R0
+	ADD R2, R9, R0
 	FMOVQ 32(R0), F28
 	WORD $0x4e3cd4c6 // FADD V28.S4, V6.S4, V6.S4
-	ADD R8, R3, R0
+	ADD R2, R9, R0
 	FMOVQ 48(R0), F28
 	WORD $0x4e3cd4e7 // FADD V28.S4, V7.S4, V7.S4
-
-summed4whole1added:
-	CMP $0, R4
-	BEQ summed4whole1rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf484 // FMAX V28.S4, V4.S4, V4.S4
-	WORD $0x4e3cf4a5 // FMAX V28.S4, V5.S4, V5.S4
-	WORD $0x4e3cf4c6 // FMAX V28.S4, V6.S4, V6.S4
-	WORD $0x4e3cf4e7 // FMAX V28.S4, V7.S4, V7.S4
-
-summed4whole1rectified:
-	ADD R8, R1, R0
-	FMOVQ F4, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F5, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F6, 32(R0)
-	ADD R8, R1, R0
-	FMOVQ F7, 48(R0)
-	CMP $2, R9
-	BEQ summed4wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed4whole2placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed4whole2placed:
-	CMP $0, R2
-	BEQ summed4whole2biased
-	WORD $0x4e38d508 // FADD V24.S4, V8.S4, V8.S4
-	WORD $0x4e39d529 // FADD V25.S4, V9.S4, V9.S4
-	WORD $0x4e3ad54a // FADD V26.S4, V10.S4, V10.S4
-	WORD $0x4e3bd56b // FADD V27.S4, V11.S4, V11.S4
-
-summed4whole2biased:
-	CMP $0, R3
-	BEQ summed4whole2added
-	ADD R8, R3, R0
+	CMP $2, R7
+	BEQ summed4addedWhole
+	ADD R3, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
-	ADD R8, R3, R0
+	ADD R3, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e3cd529 // FADD V28.S4, V9.S4, V9.S4
-	ADD R8, R3, R0
+	ADD R3, R9, R0
 	FMOVQ 32(R0), F28
 	WORD $0x4e3cd54a // FADD V28.S4, V10.S4, V10.S4
-	ADD R8, R3, R0
+	ADD R3, R9, R0
 	FMOVQ 48(R0), F28
 	WORD $0x4e3cd56b // FADD V28.S4, V11.S4, V11.S4
-
-summed4whole2added:
-	CMP $0, R4
-	BEQ summed4whole2rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf508 // FMAX V28.S4, V8.S4, V8.S4
-	WORD $0x4e3cf529 // FMAX V28.S4, V9.S4, V9.S4
-	WORD $0x4e3cf54a // FMAX V28.S4, V10.S4, V10.S4
-	WORD $0x4e3cf56b // FMAX V28.S4, V11.S4, V11.S4
-
-summed4whole2rectified:
-	ADD R8, R1, R0
-	FMOVQ F8, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F9, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F10, 32(R0)
-	ADD R8, R1, R0
-	FMOVQ F11, 48(R0)
-	CMP $3, R9
-	BEQ summed4wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed4whole3placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed4whole3placed:
-	CMP $0, R2
-	BEQ summed4whole3biased
-	WORD $0x4e38d58c // FADD V24.S4, V12.S4, V12.S4
-	WORD $0x4e39d5ad // FADD V25.S4, V13.S4, V13.S4
-	WORD $0x4e3ad5ce // FADD V26.S4, V14.S4, V14.S4
-	WORD $0x4e3bd5ef // FADD V27.S4, V15.S4, V15.S4
-
-summed4whole3biased:
-	CMP $0, R3
-	BEQ summed4whole3added
-	ADD R8, R3, R0
+	CMP $3, R7
+	BEQ summed4addedWhole
+	ADD R4, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
-	ADD R8, R3, R0
+	ADD R4, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e3cd5ad // FADD V28.S4, V13.S4, V13.S4
-	ADD R8, R3, R0
+	ADD R4, R9, R0
 	FMOVQ 32(R0), F28
 	WORD $0x4e3cd5ce // FADD V28.S4, V14.S4, V14.S4
-	ADD R8, R3, R0
+	ADD R4, R9, R0
 	FMOVQ 48(R0), F28
 	WORD $0x4e3cd5ef // FADD V28.S4, V15.S4, V15.S4
-
-summed4whole3added:
-	CMP $0, R4
-	BEQ summed4whole3rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf58c // FMAX V28.S4, V12.S4, V12.S4
-	WORD $0x4e3cf5ad // FMAX V28.S4, V13.S4, V13.S4
-	WORD $0x4e3cf5ce // FMAX V28.S4, V14.S4, V14.S4
-	WORD $0x4e3cf5ef // FMAX V28.S4, V15.S4, V15.S4
-
-summed4whole3rectified:
-	ADD R8, R1, R0
-	FMOVQ F12, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F13, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F14, 32(R0)
-	ADD R8, R1, R0
-	FMOVQ F15, 48(R0)
-	CMP $4, R9
-	BEQ summed4wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed4whole4placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed4whole4placed:
-	CMP $0, R2
-	BEQ summed4whole4biased
-	WORD $0x4e38d610 // FADD V24.S4, V16.S4, V16.S4
-	WORD $0x4e39d631 // FADD V25.S4, V17.S4, V17.S4
-	WORD $0x4e3ad652 // FADD V26.S4, V18.S4, V18.S4
-	WORD $0x4e3bd673 // FADD V27.S4, V19.S4, V19.S4
-
-summed4whole4biased:
-	CMP $0, R3
-	BEQ summed4whole4added
-	ADD R8, R3, R0
+	CMP $4, R7
+	BEQ summed4addedWhole
+	ADD R5, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
-	ADD R8, R3, R0
+	ADD R5, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e3cd631 // FADD V28.S4, V17.S4, V17.S4
-	ADD R8, R3, R0
+	ADD R5, R9, R0
 	FMOVQ 32(R0), F28
 	WORD $0x4e3cd652 // FADD V28.S4, V18.S4, V18.S4
-	ADD R8, R3, R0
+	ADD R5, R9, R0
 	FMOVQ 48(R0), F28
 	WORD $0x4e3cd673 // FADD V28.S4, V19.S4, V19.S4
-
-summed4whole4added:
-	CMP $0, R4
-	BEQ summed4whole4rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf610 // FMAX V28.S4, V16.S4, V16.S4
-	WORD $0x4e3cf631 // FMAX V28.S4, V17.S4, V17.S4
-	WORD $0x4e3cf652 // FMAX V28.S4, V18.S4, V18.S4
-	WORD $0x4e3cf673 // FMAX V28.S4, V19.S4, V19.S4
-
-summed4whole4rectified:
-	ADD R8, R1, R0
-	FMOVQ F16, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F17, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F18, 32(R0)
-	ADD R8, R1, R0
-	FMOVQ F19, 48(R0)
-	CMP $5, R9
-	BEQ summed4wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed4whole5placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed4whole5placed:
-	CMP $0, R2
-	BEQ summed4whole5biased
-	WORD $0x4e38d694 // FADD V24.S4, V20.S4, V20.S4
-	WORD $0x4e39d6b5 // FADD V25.S4, V21.S4, V21.S4
-	WORD $0x4e3ad6d6 // FADD V26.S4, V22.S4, V22.S4
-	WORD $0x4e3bd6f7 // FADD V27.S4, V23.S4, V23.S4
-
-summed4whole5biased:
-	CMP $0, R3
-	BEQ summed4whole5added
-	ADD R8, R3, R0
+	CMP $5, R7
+	BEQ summed4addedWhole
+	ADD R6, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
-	ADD R8, R3, R0
+	ADD R6, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e3cd6b5 // FADD V28.S4, V21.S4, V21.S4
-	ADD R8, R3, R0
+	ADD R6, R9, R0
 	FMOVQ 32(R0), F28
 	WORD $0x4e3cd6d6 // FADD V28.S4, V22.S4, V22.S4
-	ADD R8, R3, R0
+	ADD R6, R9, R0
 	FMOVQ 48(R0), F28
 	WORD $0x4e3cd6f7 // FADD V28.S4, V23.S4, V23.S4
 
-summed4whole5added:
-	CMP $0, R4
-	BEQ summed4whole5rectified
+summed4addedWhole:
+	B summed4added
+
+summed4addedRagged:
+	MOVD (product32_Bias+0)(R14), R9
+	CMP $0, R9
+	BEQ summed4addedTailBias
+	FMOVQ 0(R9), F28
+	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
+	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
+	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
+	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
+	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
+	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
+	FMOVQ 16(R9), F28
+	WORD $0x4e3cd421 // FADD V28.S4, V1.S4, V1.S4
+	WORD $0x4e3cd4a5 // FADD V28.S4, V5.S4, V5.S4
+	WORD $0x4e3cd529 // FADD V28.S4, V9.S4, V9.S4
+	WORD $0x4e3cd5ad // FADD V28.S4, V13.S4, V13.S4
+	WORD $0x4e3cd631 // FADD V28.S4, V17.S4, V17.S4
+	WORD $0x4e3cd6b5 // FADD V28.S4, V21.S4, V21.S4
+	FMOVQ 32(R9), F28
+	WORD $0x4e3cd442 // FADD V28.S4, V2.S4, V2.S4
+	WORD $0x4e3cd4c6 // FADD V28.S4, V6.S4, V6.S4
+	WORD $0x4e3cd54a // FADD V28.S4, V10.S4, V10.S4
+	WORD $0x4e3cd5ce // FADD V28.S4, V14.S4, V14.S4
+	WORD $0x4e3cd652 // FADD V28.S4, V18.S4, V18.S4
+	WORD $0x4e3cd6d6 // FADD V28.S4, V22.S4, V22.S4
 	VMOVI $0, V28.B16
-	WORD $0x4e3cf694 // FMAX V28.S4, V20.S4, V20.S4
-	WORD $0x4e3cf6b5 // FMAX V28.S4, V21.S4, V21.S4
-	WORD $0x4e3cf6d6 // FMAX V28.S4, V22.S4, V22.S4
-	WORD $0x4e3cf6f7 // FMAX V28.S4, V23.S4, V23.S4
-
-summed4whole5rectified:
-	ADD R8, R1, R0
-	FMOVQ F20, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F21, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F22, 32(R0)
-	ADD R8, R1, R0
-	FMOVQ F23, 48(R0)
-
-summed4wholestored:
-	MOVD R6, 40(RSP)
-	B tile
-
-summed4ragged:
-	MOVD (product32_C+0)(R14), R1
-	MOVD (product32_Bias+0)(R14), R2
-	MOVD (product32_Add+0)(R14), R3
-	MOVBU (product32_ReLU+0)(R14), R4
-	MOVD (product32_CRows+0)(R14), R5
-	MOVD 40(RSP), R6
-	MOVD (product32_CStride+0)(R14), R7
-	LSL $2, R7
-	MOVD 24(RSP), R9
-	CMP $0, R2
-	BEQ summed4raggedrows
-	FMOVQ 0(R2), F24
-	FMOVQ 16(R2), F25
-	FMOVQ 32(R2), F26
-	VMOVI $0, V27.B16
-	MOVD $48(R2), R0
-	VLD1.P 4(R0), V27.S[0]
+	MOVD $48(R9), R0
+	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
 	BEQ tail105
-	VLD1.P 4(R0), V27.S[1]
+	VLD1.P 4(R0), V28.S[1]
 	CMP $2, R15
 	BEQ tail105
-	VLD1.P 4(R0), V27.S[2]
+	VLD1.P 4(R0), V28.S[2]
 
 tail105:
+	WORD $0x4e3cd463 // FADD V28.S4, V3.S4, V3.S4
+	WORD $0x4e3cd4e7 // FADD V28.S4, V7.S4, V7.S4
+	WORD $0x4e3cd56b // FADD V28.S4, V11.S4, V11.S4
+	WORD $0x4e3cd5ef // FADD V28.S4, V15.S4, V15.S4
+	WORD $0x4e3cd673 // FADD V28.S4, V19.S4, V19.S4
+	WORD $0x4e3cd6f7 // FADD V28.S4, V23.S4, V23.S4
 
-summed4raggedrows:
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed4ragged0placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed4ragged0placed:
-	CMP $0, R2
-	BEQ summed4ragged0biased
-	WORD $0x4e38d400 // FADD V24.S4, V0.S4, V0.S4
-	WORD $0x4e39d421 // FADD V25.S4, V1.S4, V1.S4
-	WORD $0x4e3ad442 // FADD V26.S4, V2.S4, V2.S4
-	WORD $0x4e3bd463 // FADD V27.S4, V3.S4, V3.S4
-
-summed4ragged0biased:
-	CMP $0, R3
-	BEQ summed4ragged0added
-	ADD R8, R3, R0
+summed4addedTailBias:
+	MOVD (product32_Add+0)(R14), R9
+	CMP $0, R9
+	BEQ summed4addedTail
+	ADD R1, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
-	ADD R8, R3, R0
+	ADD R1, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e3cd421 // FADD V28.S4, V1.S4, V1.S4
-	ADD R8, R3, R0
+	ADD R1, R9, R0
 	FMOVQ 32(R0), F28
 	WORD $0x4e3cd442 // FADD V28.S4, V2.S4, V2.S4
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R1, R9, R0
 	MOVD $48(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
@@ -13395,66 +13440,43 @@ summed4ragged0biased:
 
 tail106:
 	WORD $0x4e3cd463 // FADD V28.S4, V3.S4, V3.S4
-
-summed4ragged0added:
-	CMP $0, R4
-	BEQ summed4ragged0rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf400 // FMAX V28.S4, V0.S4, V0.S4
-	WORD $0x4e3cf421 // FMAX V28.S4, V1.S4, V1.S4
-	WORD $0x4e3cf442 // FMAX V28.S4, V2.S4, V2.S4
-	WORD $0x4e3cf463 // FMAX V28.S4, V3.S4, V3.S4
-
-summed4ragged0rectified:
-	ADD R8, R1, R0
-	FMOVQ F0, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F1, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F2, 32(R0)
-	ADD R8, R1, R0
-	MOVD $48(R0), R0
-	VST1.P V3.S[0], 4(R0)
-	CMP $1, R15
-	BEQ tail107
-	VST1.P V3.S[1], 4(R0)
-	CMP $2, R15
-	BEQ tail107
-	VST1.P V3.S[2], 4(R0)
-
-tail107:
-	CMP $1, R9
-	BEQ summed4raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed4ragged1placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed4ragged1placed:
-	CMP $0, R2
-	BEQ summed4ragged1biased
-	WORD $0x4e38d484 // FADD V24.S4, V4.S4, V4.S4
-	WORD $0x4e39d4a5 // FADD V25.S4, V5.S4, V5.S4
-	WORD $0x4e3ad4c6 // FADD V26.S4, V6.S4, V6.S4
-	WORD $0x4e3bd4e7 // FADD V27.S4, V7.S4, V7.S4
-
-summed4ragged1biased:
-	CMP $0, R3
-	BEQ summed4ragged1added
-	ADD R8, R3, R0
+	CMP $1, R7
+	BEQ summed4addedTail
+	ADD R2, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
-	ADD R8, R3, R0
+	ADD R2, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e3cd4a5 // FADD V28.S4, V5.S4, V5.S4
-	ADD R8, R3, R0
+	ADD R2, R9, R0
 	FMOVQ 32(R0), F28
 	WORD $0x4e3cd4c6 // FADD V28.S4, V6.S4, V6.S4
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R2, R9, R0
+	MOVD $48(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail107
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail107
+	VLD1.P 4(R0), V28.S[2]
+
+tail107:
+	WORD $0x4e3cd4e7 // FADD V28.S4, V7.S4, V7.S4
+	CMP $2, R7
+	BEQ summed4addedTail
+	ADD R3, R9, R0
+	FMOVQ 0(R0), F28
+	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
+	ADD R3, R9, R0
+	FMOVQ 16(R0), F28
+	WORD $0x4e3cd529 // FADD V28.S4, V9.S4, V9.S4
+	ADD R3, R9, R0
+	FMOVQ 32(R0), F28
+	WORD $0x4e3cd54a // FADD V28.S4, V10.S4, V10.S4
+	VMOVI $0, V28.B16
+	ADD R3, R9, R0
 	MOVD $48(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
@@ -13465,67 +13487,44 @@ summed4ragged1biased:
 	VLD1.P 4(R0), V28.S[2]
 
 tail108:
-	WORD $0x4e3cd4e7 // FADD V28.S4, V7.S4, V7.S4
-
-summed4ragged1added:
-	CMP $0, R4
-	BEQ summed4ragged1rectified
+	WORD $0x4e3cd56b // FADD V28.S4, V11.S4, V11.S4
+	CMP $3, R7
+	BEQ summed4addedTail
+	ADD R4, R9, R0
+	FMOVQ 0(R0), F28
+	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
+	ADD R4, R9, R0
+	FMOVQ 16(R0), F28
+	WORD $0x4e3cd5ad // FADD V28.S4, V13.S4, V13.S4
+	ADD R4, R9, R0
+	FMOVQ 32(R0), F28
+	WORD $0x4e3cd5ce // FADD V28.S4, V14.S4, V14.S4
 	VMOVI $0, V28.B16
-	WORD $0x4e3cf484 // FMAX V28.S4, V4.S4, V4.S4
-	WORD $0x4e3cf4a5 // FMAX V28.S4, V5.S4, V5.S4
-	WORD $0x4e3cf4c6 // FMAX V28.S4, V6.S4, V6.S4
-	WORD $0x4e3cf4e7 // FMAX V28.S4, V7.S4, V7.S4
-
-summed4ragged1rectified:
-	ADD R8, R1, R0
-	FMOVQ F4, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F5, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F6, 32(R0)
-	ADD R8, R1, R0
+	ADD R4, R9, R0
 	MOVD $48(R0), R0
-	VST1.P V7.S[0], 4(R0)
+	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
 	BEQ tail109
-	VST1.P V7.S[1], 4(R0)
+	VLD1.P 4(R0), V28.S[1]
 	CMP $2, R15
 	BEQ tail109
-	VST1.P V7.S[2], 4(R0)
+	VLD1.P 4(R0), V28.S[2]
 
 tail109:
-	CMP $2, R9
-	BEQ summed4raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed4ragged2placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed4ragged2placed:
-	CMP $0, R2
-	BEQ summed4ragged2biased
-	WORD $0x4e38d508 // FADD V24.S4, V8.S4, V8.S4
-	WORD $0x4e39d529 // FADD V25.S4, V9.S4, V9.S4
-	WORD $0x4e3ad54a // FADD V26.S4, V10.S4, V10.S4
-	WORD $0x4e3bd56b // FADD V27.S4, V11.S4, V11.S4
-
-summed4ragged2biased:
-	CMP $0, R3
-	BEQ summed4ragged2added
-	ADD R8, R3, R0
+	WORD $0x4e3cd5ef // FADD V28.S4, V15.S4, V15.S4
+	CMP $4, R7
+	BEQ summed4addedTail
+	ADD R5, R9, R0
 	FMOVQ 0(R0), F28
-	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
-	ADD R8, R3, R0
+	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
+	ADD R5, R9, R0
 	FMOVQ 16(R0), F28
-	WORD $0x4e3cd529 // FADD V28.S4, V9.S4, V9.S4
-	ADD R8, R3, R0
+	WORD $0x4e3cd631 // FADD V28.S4, V17.S4, V17.S4
+	ADD R5, R9, R0
 	FMOVQ 32(R0), F28
-	WORD $0x4e3cd54a // FADD V28.S4, V10.S4, V10.S4
+	WORD $0x4e3cd652 // FADD V28.S4, V18.S4, V18.S4
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R5, R9, R0
 	MOVD $48(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
@@ -13536,238 +13535,562 @@ summed4ragged2biased:
 	VLD1.P 4(R0), V28.S[2]
 
 tail110:
-	WORD $0x4e3cd56b // FADD V28.S4, V11.S4, V11.S4
-
-summed4ragged2added:
-	CMP $0, R4
-	BEQ summed4ragged2rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf508 // FMAX V28.S4, V8.S4, V8.S4
-	WORD $0x4e3cf529 // FMAX V28.S4, V9.S4, V9.S4
-	WORD $0x4e3cf54a // FMAX V28.S4, V10.S4, V10.S4
-	WORD $0x4e3cf56b // FMAX V28.S4, V11.S4, V11.S4
-
-summed4ragged2rectified:
-	ADD R8, R1, R0
-	FMOVQ F8, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F9, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F10, 32(R0)
-	ADD R8, R1, R0
-	MOVD $48(R0), R0
-	VST1.P V11.S[0], 4(R0)
-	CMP $1, R15
-	BEQ tail111
-	VST1.P V11.S[1], 4(R0)
-	CMP $2, R15
-	BEQ tail111
-	VST1.P V11.S[2], 4(R0)
-
-tail111:
-	CMP $3, R9
-	BEQ summed4raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed4ragged3placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed4ragged3placed:
-	CMP $0, R2
-	BEQ summed4ragged3biased
-	WORD $0x4e38d58c // FADD V24.S4, V12.S4, V12.S4
-	WORD $0x4e39d5ad // FADD V25.S4, V13.S4, V13.S4
-	WORD $0x4e3ad5ce // FADD V26.S4, V14.S4, V14.S4
-	WORD $0x4e3bd5ef // FADD V27.S4, V15.S4, V15.S4
-
-summed4ragged3biased:
-	CMP $0, R3
-	BEQ summed4ragged3added
-	ADD R8, R3, R0
-	FMOVQ 0(R0), F28
-	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
-	ADD R8, R3, R0
-	FMOVQ 16(R0), F28
-	WORD $0x4e3cd5ad // FADD V28.S4, V13.S4, V13.S4
-	ADD R8, R3, R0
-	FMOVQ 32(R0), F28
-	WORD $0x4e3cd5ce // FADD V28.S4, V14.S4, V14.S4
-	VMOVI $0, V28.B16
-	ADD R8, R3, R0
-	MOVD $48(R0), R0
-	VLD1.P 4(R0), V28.S[0]
-	CMP $1, R15
-	BEQ tail112
-	VLD1.P 4(R0), V28.S[1]
-	CMP $2, R15
-	BEQ tail112
-	VLD1.P 4(R0), V28.S[2]
-
-tail112:
-	WORD $0x4e3cd5ef // FADD V28.S4, V15.S4, V15.S4
-
-summed4ragged3added:
-	CMP $0, R4
-	BEQ summed4ragged3rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf58c // FMAX V28.S4, V12.S4, V12.S4
-	WORD $0x4e3cf5ad // FMAX V28.S4, V13.S4, V13.S4
-	WORD $0x4e3cf5ce // FMAX V28.S4, V14.S4, V14.S4
-	WORD $0x4e3cf5ef // FMAX V28.S4, V15.S4, V15.S4
-
-summed4ragged3rectified:
-	ADD R8, R1, R0
-	FMOVQ F12, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F13, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F14, 32(R0)
-	ADD R8, R1, R0
-	MOVD $48(R0), R0
-	VST1.P V15.S[0], 4(R0)
-	CMP $1, R15
-	BEQ tail113
-	VST1.P V15.S[1], 4(R0)
-	CMP $2, R15
-	BEQ tail113
-	VST1.P V15.S[2], 4(R0)
-
-tail113:
-	CMP $4, R9
-	BEQ summed4raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed4ragged4placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed4ragged4placed:
-	CMP $0, R2
-	BEQ summed4ragged4biased
-	WORD $0x4e38d610 // FADD V24.S4, V16.S4, V16.S4
-	WORD $0x4e39d631 // FADD V25.S4, V17.S4, V17.S4
-	WORD $0x4e3ad652 // FADD V26.S4, V18.S4, V18.S4
-	WORD $0x4e3bd673 // FADD V27.S4, V19.S4, V19.S4
-
-summed4ragged4biased:
-	CMP $0, R3
-	BEQ summed4ragged4added
-	ADD R8, R3, R0
-	FMOVQ 0(R0), F28
-	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
-	ADD R8, R3, R0
-	FMOVQ 16(R0), F28
-	WORD $0x4e3cd631 // FADD V28.S4, V17.S4, V17.S4
-	ADD R8, R3, R0
-	FMOVQ 32(R0), F28
-	WORD $0x4e3cd652 // FADD V28.S4, V18.S4, V18.S4
-	VMOVI $0, V28.B16
-	ADD R8, R3, R0
-	MOVD $48(R0), R0
-	VLD1.P 4(R0), V28.S[0]
-	CMP $1, R15
-	BEQ tail114
-	VLD1.P 4(R0), V28.S[1]
-	CMP $2, R15
-	BEQ tail114
-	VLD1.P 4(R0), V28.S[2]
-
-tail114:
 	WORD $0x4e3cd673 // FADD V28.S4, V19.S4, V19.S4
-
-summed4ragged4added:
-	CMP $0, R4
-	BEQ summed4ragged4rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf610 // FMAX V28.S4, V16.S4, V16.S4
-	WORD $0x4e3cf631 // FMAX V28.S4, V17.S4, V17.S4
-	WORD $0x4e3cf652 // FMAX V28.S4, V18.S4, V18.S4
-	WORD $0x4e3cf673 // FMAX V28.S4, V19.S4, V19.S4
-
-summed4ragged4rectified:
-	ADD R8, R1, R0
-	FMOVQ F16, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F17, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F18, 32(R0)
-	ADD R8, R1, R0
-	MOVD $48(R0), R0
-	VST1.P V19.S[0], 4(R0)
-	CMP $1, R15
-	BEQ tail115
-	VST1.P V19.S[1], 4(R0)
-	CMP $2, R15
-	BEQ tail115
-	VST1.P V19.S[2], 4(R0)
-
-tail115:
-	CMP $5, R9
-	BEQ summed4raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed4ragged5placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed4ragged5placed:
-	CMP $0, R2
-	BEQ summed4ragged5biased
-	WORD $0x4e38d694 // FADD V24.S4, V20.S4, V20.S4
-	WORD $0x4e39d6b5 // FADD V25.S4, V21.S4, V21.S4
-	WORD $0x4e3ad6d6 // FADD V26.S4, V22.S4, V22.S4
-	WORD $0x4e3bd6f7 // FADD V27.S4, V23.S4, V23.S4
-
-summed4ragged5biased:
-	CMP $0, R3
-	BEQ summed4ragged5added
-	ADD R8, R3, R0
+	CMP $5, R7
+	BEQ summed4addedTail
+	ADD R6, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
-	ADD R8, R3, R0
+	ADD R6, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e3cd6b5 // FADD V28.S4, V21.S4, V21.S4
-	ADD R8, R3, R0
+	ADD R6, R9, R0
 	FMOVQ 32(R0), F28
 	WORD $0x4e3cd6d6 // FADD V28.S4, V22.S4, V22.S4
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R6, R9, R0
 	MOVD $48(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
-	BEQ tail116
+	BEQ tail111
 	VLD1.P 4(R0), V28.S[1]
 	CMP $2, R15
-	BEQ tail116
+	BEQ tail111
 	VLD1.P 4(R0), V28.S[2]
 
-tail116:
+tail111:
 	WORD $0x4e3cd6f7 // FADD V28.S4, V23.S4, V23.S4
 
-summed4ragged5added:
-	CMP $0, R4
-	BEQ summed4ragged5rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf694 // FMAX V28.S4, V20.S4, V20.S4
-	WORD $0x4e3cf6b5 // FMAX V28.S4, V21.S4, V21.S4
-	WORD $0x4e3cf6d6 // FMAX V28.S4, V22.S4, V22.S4
-	WORD $0x4e3cf6f7 // FMAX V28.S4, V23.S4, V23.S4
+summed4addedTail:
 
-summed4ragged5rectified:
-	ADD R8, R1, R0
+summed4added:
+	MOVD (product32_Rectifier+0)(R14), R11
+	CMP $0, R11
+	BEQ summed4rectified
+	CMP $3, R11
+	BGE summed4rectified3
+	VMOVI $0, V24.B16
+	WORD $0x4e38f400 // FMAX V24.S4, V0.S4, V0.S4
+	WORD $0x4e38f421 // FMAX V24.S4, V1.S4, V1.S4
+	WORD $0x4e38f442 // FMAX V24.S4, V2.S4, V2.S4
+	WORD $0x4e38f463 // FMAX V24.S4, V3.S4, V3.S4
+	WORD $0x4e38f484 // FMAX V24.S4, V4.S4, V4.S4
+	WORD $0x4e38f4a5 // FMAX V24.S4, V5.S4, V5.S4
+	WORD $0x4e38f4c6 // FMAX V24.S4, V6.S4, V6.S4
+	WORD $0x4e38f4e7 // FMAX V24.S4, V7.S4, V7.S4
+	WORD $0x4e38f508 // FMAX V24.S4, V8.S4, V8.S4
+	WORD $0x4e38f529 // FMAX V24.S4, V9.S4, V9.S4
+	WORD $0x4e38f54a // FMAX V24.S4, V10.S4, V10.S4
+	WORD $0x4e38f56b // FMAX V24.S4, V11.S4, V11.S4
+	WORD $0x4e38f58c // FMAX V24.S4, V12.S4, V12.S4
+	WORD $0x4e38f5ad // FMAX V24.S4, V13.S4, V13.S4
+	WORD $0x4e38f5ce // FMAX V24.S4, V14.S4, V14.S4
+	WORD $0x4e38f5ef // FMAX V24.S4, V15.S4, V15.S4
+	WORD $0x4e38f610 // FMAX V24.S4, V16.S4, V16.S4
+	WORD $0x4e38f631 // FMAX V24.S4, V17.S4, V17.S4
+	WORD $0x4e38f652 // FMAX V24.S4, V18.S4, V18.S4
+	WORD $0x4e38f673 // FMAX V24.S4, V19.S4, V19.S4
+	WORD $0x4e38f694 // FMAX V24.S4, V20.S4, V20.S4
+	WORD $0x4e38f6b5 // FMAX V24.S4, V21.S4, V21.S4
+	WORD $0x4e38f6d6 // FMAX V24.S4, V22.S4, V22.S4
+	WORD $0x4e38f6f7 // FMAX V24.S4, V23.S4, V23.S4
+	CMP $2, R11
+	BNE summed4rectified
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f400 // FMIN V24.S4, V0.S4, V0.S4
+	WORD $0x4eb8f421 // FMIN V24.S4, V1.S4, V1.S4
+	WORD $0x4eb8f442 // FMIN V24.S4, V2.S4, V2.S4
+	WORD $0x4eb8f463 // FMIN V24.S4, V3.S4, V3.S4
+	WORD $0x4eb8f484 // FMIN V24.S4, V4.S4, V4.S4
+	WORD $0x4eb8f4a5 // FMIN V24.S4, V5.S4, V5.S4
+	WORD $0x4eb8f4c6 // FMIN V24.S4, V6.S4, V6.S4
+	WORD $0x4eb8f4e7 // FMIN V24.S4, V7.S4, V7.S4
+	WORD $0x4eb8f508 // FMIN V24.S4, V8.S4, V8.S4
+	WORD $0x4eb8f529 // FMIN V24.S4, V9.S4, V9.S4
+	WORD $0x4eb8f54a // FMIN V24.S4, V10.S4, V10.S4
+	WORD $0x4eb8f56b // FMIN V24.S4, V11.S4, V11.S4
+	WORD $0x4eb8f58c // FMIN V24.S4, V12.S4, V12.S4
+	WORD $0x4eb8f5ad // FMIN V24.S4, V13.S4, V13.S4
+	WORD $0x4eb8f5ce // FMIN V24.S4, V14.S4, V14.S4
+	WORD $0x4eb8f5ef // FMIN V24.S4, V15.S4, V15.S4
+	WORD $0x4eb8f610 // FMIN V24.S4, V16.S4, V16.S4
+	WORD $0x4eb8f631 // FMIN V24.S4, V17.S4, V17.S4
+	WORD $0x4eb8f652 // FMIN V24.S4, V18.S4, V18.S4
+	WORD $0x4eb8f673 // FMIN V24.S4, V19.S4, V19.S4
+	WORD $0x4eb8f694 // FMIN V24.S4, V20.S4, V20.S4
+	WORD $0x4eb8f6b5 // FMIN V24.S4, V21.S4, V21.S4
+	WORD $0x4eb8f6d6 // FMIN V24.S4, V22.S4, V22.S4
+	WORD $0x4eb8f6f7 // FMIN V24.S4, V23.S4, V23.S4
+	B summed4rectified
+
+summed4rectified3:
+	CMP $4, R11
+	BEQ summed4rectified4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38dc1c // FMUL V24.S4, V0.S4, V28.S4
+	WORD $0x4e3cf400 // FMAX V28.S4, V0.S4, V0.S4
+	WORD $0x6e38dc3c // FMUL V24.S4, V1.S4, V28.S4
+	WORD $0x4e3cf421 // FMAX V28.S4, V1.S4, V1.S4
+	WORD $0x6e38dc5c // FMUL V24.S4, V2.S4, V28.S4
+	WORD $0x4e3cf442 // FMAX V28.S4, V2.S4, V2.S4
+	WORD $0x6e38dc7c // FMUL V24.S4, V3.S4, V28.S4
+	WORD $0x4e3cf463 // FMAX V28.S4, V3.S4, V3.S4
+	WORD $0x6e38dc9c // FMUL V24.S4, V4.S4, V28.S4
+	WORD $0x4e3cf484 // FMAX V28.S4, V4.S4, V4.S4
+	WORD $0x6e38dcbc // FMUL V24.S4, V5.S4, V28.S4
+	WORD $0x4e3cf4a5 // FMAX V28.S4, V5.S4, V5.S4
+	WORD $0x6e38dcdc // FMUL V24.S4, V6.S4, V28.S4
+	WORD $0x4e3cf4c6 // FMAX V28.S4, V6.S4, V6.S4
+	WORD $0x6e38dcfc // FMUL V24.S4, V7.S4, V28.S4
+	WORD $0x4e3cf4e7 // FMAX V28.S4, V7.S4, V7.S4
+	WORD $0x6e38dd1c // FMUL V24.S4, V8.S4, V28.S4
+	WORD $0x4e3cf508 // FMAX V28.S4, V8.S4, V8.S4
+	WORD $0x6e38dd3c // FMUL V24.S4, V9.S4, V28.S4
+	WORD $0x4e3cf529 // FMAX V28.S4, V9.S4, V9.S4
+	WORD $0x6e38dd5c // FMUL V24.S4, V10.S4, V28.S4
+	WORD $0x4e3cf54a // FMAX V28.S4, V10.S4, V10.S4
+	WORD $0x6e38dd7c // FMUL V24.S4, V11.S4, V28.S4
+	WORD $0x4e3cf56b // FMAX V28.S4, V11.S4, V11.S4
+	WORD $0x6e38dd9c // FMUL V24.S4, V12.S4, V28.S4
+	WORD $0x4e3cf58c // FMAX V28.S4, V12.S4, V12.S4
+	WORD $0x6e38ddbc // FMUL V24.S4, V13.S4, V28.S4
+	WORD $0x4e3cf5ad // FMAX V28.S4, V13.S4, V13.S4
+	WORD $0x6e38dddc // FMUL V24.S4, V14.S4, V28.S4
+	WORD $0x4e3cf5ce // FMAX V28.S4, V14.S4, V14.S4
+	WORD $0x6e38ddfc // FMUL V24.S4, V15.S4, V28.S4
+	WORD $0x4e3cf5ef // FMAX V28.S4, V15.S4, V15.S4
+	WORD $0x6e38de1c // FMUL V24.S4, V16.S4, V28.S4
+	WORD $0x4e3cf610 // FMAX V28.S4, V16.S4, V16.S4
+	WORD $0x6e38de3c // FMUL V24.S4, V17.S4, V28.S4
+	WORD $0x4e3cf631 // FMAX V28.S4, V17.S4, V17.S4
+	WORD $0x6e38de5c // FMUL V24.S4, V18.S4, V28.S4
+	WORD $0x4e3cf652 // FMAX V28.S4, V18.S4, V18.S4
+	WORD $0x6e38de7c // FMUL V24.S4, V19.S4, V28.S4
+	WORD $0x4e3cf673 // FMAX V28.S4, V19.S4, V19.S4
+	WORD $0x6e38de9c // FMUL V24.S4, V20.S4, V28.S4
+	WORD $0x4e3cf694 // FMAX V28.S4, V20.S4, V20.S4
+	WORD $0x6e38debc // FMUL V24.S4, V21.S4, V28.S4
+	WORD $0x4e3cf6b5 // FMAX V28.S4, V21.S4, V21.S4
+	WORD $0x6e38dedc // FMUL V24.S4, V22.S4, V28.S4
+	WORD $0x4e3cf6d6 // FMAX V28.S4, V22.S4, V22.S4
+	WORD $0x6e38defc // FMUL V24.S4, V23.S4, V28.S4
+	WORD $0x4e3cf6f7 // FMAX V28.S4, V23.S4, V23.S4
+	B summed4rectified
+
+summed4rectified4:
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f41c // FMIN V24.S4, V0.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdc00 // FMUL V28.S4, V0.S4, V0.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f43c // FMIN V24.S4, V1.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdc21 // FMUL V28.S4, V1.S4, V1.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f45c // FMIN V24.S4, V2.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdc42 // FMUL V28.S4, V2.S4, V2.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f47c // FMIN V24.S4, V3.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdc63 // FMUL V28.S4, V3.S4, V3.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f49c // FMIN V24.S4, V4.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdc84 // FMUL V28.S4, V4.S4, V4.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f4bc // FMIN V24.S4, V5.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdca5 // FMUL V28.S4, V5.S4, V5.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f4dc // FMIN V24.S4, V6.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdcc6 // FMUL V28.S4, V6.S4, V6.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f4fc // FMIN V24.S4, V7.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdce7 // FMUL V28.S4, V7.S4, V7.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f51c // FMIN V24.S4, V8.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdd08 // FMUL V28.S4, V8.S4, V8.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f53c // FMIN V24.S4, V9.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdd29 // FMUL V28.S4, V9.S4, V9.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f55c // FMIN V24.S4, V10.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdd4a // FMUL V28.S4, V10.S4, V10.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f57c // FMIN V24.S4, V11.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdd6b // FMUL V28.S4, V11.S4, V11.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f59c // FMIN V24.S4, V12.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdd8c // FMUL V28.S4, V12.S4, V12.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f5bc // FMIN V24.S4, V13.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cddad // FMUL V28.S4, V13.S4, V13.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f5dc // FMIN V24.S4, V14.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cddce // FMUL V28.S4, V14.S4, V14.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f5fc // FMIN V24.S4, V15.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cddef // FMUL V28.S4, V15.S4, V15.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f61c // FMIN V24.S4, V16.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cde10 // FMUL V28.S4, V16.S4, V16.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f63c // FMIN V24.S4, V17.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cde31 // FMUL V28.S4, V17.S4, V17.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f65c // FMIN V24.S4, V18.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cde52 // FMUL V28.S4, V18.S4, V18.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f67c // FMIN V24.S4, V19.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cde73 // FMUL V28.S4, V19.S4, V19.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f69c // FMIN V24.S4, V20.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cde94 // FMUL V28.S4, V20.S4, V20.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f6bc // FMIN V24.S4, V21.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdeb5 // FMUL V28.S4, V21.S4, V21.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f6dc // FMIN V24.S4, V22.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cded6 // FMUL V28.S4, V22.S4, V22.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f6fc // FMIN V24.S4, V23.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdef7 // FMUL V28.S4, V23.S4, V23.S4
+
+summed4rectified:
+	MOVD (product32_C+0)(R14), R9
+	MOVD (product32_Cols+0)(R14), R11
+	CMP $16, R11
+	BNE summed4storedRagged
+	ADD R1, R9, R0
+	FMOVQ F0, 0(R0)
+	ADD R1, R9, R0
+	FMOVQ F1, 16(R0)
+	ADD R1, R9, R0
+	FMOVQ F2, 32(R0)
+	ADD R1, R9, R0
+	FMOVQ F3, 48(R0)
+	CMP $1, R7
+	BEQ summed4storedWhole
+	ADD R2, R9, R0
+	FMOVQ F4, 0(R0)
+	ADD R2, R9, R0
+	FMOVQ F5, 16(R0)
+	ADD R2, R9, R0
+	FMOVQ F6, 32(R0)
+	ADD R2, R9, R0
+	FMOVQ F7, 48(R0)
+	CMP $2, R7
+	BEQ summed4storedWhole
+	ADD R3, R9, R0
+	FMOVQ F8, 0(R0)
+	ADD R3, R9, R0
+	FMOVQ F9, 16(R0)
+	ADD R3, R9, R0
+	FMOVQ F10, 32(R0)
+	ADD R3, R9, R0
+	FMOVQ F11, 48(R0)
+	CMP $3, R7
+	BEQ summed4storedWhole
+	ADD R4, R9, R0
+	FMOVQ F12, 0(R0)
+	ADD R4, R9, R0
+	FMOVQ F13, 16(R0)
+	ADD R4, R9, R0
+	FMOVQ F14, 32(R0)
+	ADD R4, R9, R0
+	FMOVQ F15, 48(R0)
+	CMP $4, R7
+	BEQ summed4storedWhole
+	ADD R5, R9, R0
+	FMOVQ F16, 0(R0)
+	ADD R5, R9, R0
+	FMOVQ F17, 16(R0)
+	ADD R5, R9, R0
+	FMOVQ F18, 32(R0)
+	ADD R5, R9, R0
+	FMOVQ F19, 48(R0)
+	CMP $5, R7
+	BEQ summed4storedWhole
+	ADD R6, R9, R0
 	FMOVQ F20, 0(R0)
-	ADD R8, R1, R0
+	ADD R6, R9, R0
 	FMOVQ F21, 16(R0)
-	ADD R8, R1, R0
+	ADD R6, R9, R0
 	FMOVQ F22, 32(R0)
-	ADD R8, R1, R0
+	ADD R6, R9, R0
+	FMOVQ F23, 48(R0)
+
+summed4storedWhole:
+	B summed4stored
+
+summed4storedRagged:
+	ADD R1, R9, R0
+	FMOVQ F0, 0(R0)
+	ADD R1, R9, R0
+	FMOVQ F1, 16(R0)
+	ADD R1, R9, R0
+	FMOVQ F2, 32(R0)
+	ADD R1, R9, R0
+	MOVD $48(R0), R0
+	VST1.P V3.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail112
+	VST1.P V3.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail112
+	VST1.P V3.S[2], 4(R0)
+
+tail112:
+	CMP $1, R7
+	BEQ summed4storedTail
+	ADD R2, R9, R0
+	FMOVQ F4, 0(R0)
+	ADD R2, R9, R0
+	FMOVQ F5, 16(R0)
+	ADD R2, R9, R0
+	FMOVQ F6, 32(R0)
+	ADD R2, R9, R0
+	MOVD $48(R0), R0
+	VST1.P V7.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail113
+	VST1.P V7.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail113
+	VST1.P V7.S[2], 4(R0)
+
+tail113:
+	CMP $2, R7
+	BEQ summed4storedTail
+	ADD R3, R9, R0
+	FMOVQ F8, 0(R0)
+	ADD R3, R9, R0
+	FMOVQ F9, 16(R0)
+	ADD R3, R9, R0
+	FMOVQ F10, 32(R0)
+	ADD R3, R9, R0
+	MOVD $48(R0), R0
+	VST1.P V11.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail114
+	VST1.P V11.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail114
+	VST1.P V11.S[2], 4(R0)
+
+tail114:
+	CMP $3, R7
+	BEQ summed4storedTail
+	ADD R4, R9, R0
+	FMOVQ F12, 0(R0)
+	ADD R4, R9, R0
+	FMOVQ F13, 16(R0)
+	ADD R4, R9, R0
+	FMOVQ F14, 32(R0)
+	ADD R4, R9, R0
+	MOVD $48(R0), R0
+	VST1.P V15.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail115
+	VST1.P V15.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail115
+	VST1.P V15.S[2], 4(R0)
+
+tail115:
+	CMP $4, R7
+	BEQ summed4storedTail
+	ADD R5, R9, R0
+	FMOVQ F16, 0(R0)
+	ADD R5, R9, R0
+	FMOVQ F17, 16(R0)
+	ADD R5, R9, R0
+	FMOVQ F18, 32(R0)
+	ADD R5, R9, R0
+	MOVD $48(R0), R0
+	VST1.P V19.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail116
+	VST1.P V19.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail116
+	VST1.P V19.S[2], 4(R0)
+
+tail116:
+	CMP $5, R7
+	BEQ summed4storedTail
+	ADD R6, R9, R0
+	FMOVQ F20, 0(R0)
+	ADD R6, R9, R0
+	FMOVQ F21, 16(R0)
+	ADD R6, R9, R0
+	FMOVQ F22, 32(R0)
+	ADD R6, R9, R0
 	MOVD $48(R0), R0
 	VST1.P V23.S[0], 4(R0)
 	CMP $1, R15
@@ -13779,8 +14102,9 @@ summed4ragged5rectified:
 
 tail117:
 
-summed4raggedstored:
-	MOVD R6, 40(RSP)
+summed4storedTail:
+
+summed4stored:
 	B tile
 
 width3:
@@ -14142,351 +14466,217 @@ tile6x3ran:
 	B summed3
 
 summed3:
+	MOVD 24(RSP), R7
+	MOVD 40(RSP), R8
+	MOVD (product32_CRows+0)(R14), R9
+	CMP $0, R9
+	BEQ summed3locatedStrided
+	MOVD 0(R8), R1
+	LSL $2, R1
+	ADD $8, R8
+	CMP $1, R7
+	BEQ summed3located
+	MOVD 0(R8), R2
+	LSL $2, R2
+	ADD $8, R8
+	CMP $2, R7
+	BEQ summed3located
+	MOVD 0(R8), R3
+	LSL $2, R3
+	ADD $8, R8
+	CMP $3, R7
+	BEQ summed3located
+	MOVD 0(R8), R4
+	LSL $2, R4
+	ADD $8, R8
+	CMP $4, R7
+	BEQ summed3located
+	MOVD 0(R8), R5
+	LSL $2, R5
+	ADD $8, R8
+	CMP $5, R7
+	BEQ summed3located
+	MOVD 0(R8), R6
+	LSL $2, R6
+	ADD $8, R8
+	B summed3located
+
+summed3locatedStrided:
+	MOVD (product32_CStride+0)(R14), R9
+	LSL $2, R9
+	MOVD R8, R1
+	ADD R9, R8
+	CMP $1, R7
+	BEQ summed3located
+	MOVD R8, R2
+	ADD R9, R8
+	CMP $2, R7
+	BEQ summed3located
+	MOVD R8, R3
+	ADD R9, R8
+	CMP $3, R7
+	BEQ summed3located
+	MOVD R8, R4
+	ADD R9, R8
+	CMP $4, R7
+	BEQ summed3located
+	MOVD R8, R5
+	ADD R9, R8
+	CMP $5, R7
+	BEQ summed3located
+	MOVD R8, R6
+	ADD R9, R8
+
+summed3located:
+	MOVD R8, 40(RSP)
 	MOVD (product32_Cols+0)(R14), R11
 	CMP $12, R11
-	BNE summed3ragged
-	MOVD (product32_C+0)(R14), R1
-	MOVD (product32_Bias+0)(R14), R2
-	MOVD (product32_Add+0)(R14), R3
-	MOVBU (product32_ReLU+0)(R14), R4
-	MOVD (product32_CRows+0)(R14), R5
-	MOVD 40(RSP), R6
-	MOVD (product32_CStride+0)(R14), R7
-	LSL $2, R7
-	MOVD 24(RSP), R9
-	CMP $0, R2
-	BEQ summed3wholerows
-	FMOVQ 0(R2), F24
-	FMOVQ 16(R2), F25
-	FMOVQ 32(R2), F26
+	BNE summed3addedRagged
+	MOVD (product32_Bias+0)(R14), R9
+	CMP $0, R9
+	BEQ summed3addedWholeBias
+	FMOVQ 0(R9), F28
+	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
+	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
+	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
+	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
+	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
+	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
+	FMOVQ 16(R9), F28
+	WORD $0x4e3cd421 // FADD V28.S4, V1.S4, V1.S4
+	WORD $0x4e3cd4a5 // FADD V28.S4, V5.S4, V5.S4
+	WORD $0x4e3cd529 // FADD V28.S4, V9.S4, V9.S4
+	WORD $0x4e3cd5ad // FADD V28.S4, V13.S4, V13.S4
+	WORD $0x4e3cd631 // FADD V28.S4, V17.S4, V17.S4
+	WORD $0x4e3cd6b5 // FADD V28.S4, V21.S4, V21.S4
+	FMOVQ 32(R9), F28
+	WORD $0x4e3cd442 // FADD V28.S4, V2.S4, V2.S4
+	WORD $0x4e3cd4c6 // FADD V28.S4, V6.S4, V6.S4
+	WORD $0x4e3cd54a // FADD V28.S4, V10.S4, V10.S4
+	WORD $0x4e3cd5ce // FADD V28.S4, V14.S4, V14.S4
+	WORD $0x4e3cd652 // FADD V28.S4, V18.S4, V18.S4
+	WORD $0x4e3cd6d6 // FADD V28.S4, V22.S4, V22.S4
 
-summed3wholerows:
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed3whole0placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed3whole0placed:
-	CMP $0, R2
-	BEQ summed3whole0biased
-	WORD $0x4e38d400 // FADD V24.S4, V0.S4, V0.S4
-	WORD $0x4e39d421 // FADD V25.S4, V1.S4, V1.S4
-	WORD $0x4e3ad442 // FADD V26.S4, V2.S4, V2.S4
-
-summed3whole0biased:
-	CMP $0, R3
-	BEQ summed3whole0added
-	ADD R8, R3, R0
+summed3addedWholeBias:
+	MOVD (product32_Add+0)(R14), R9
+	CMP $0, R9
+	BEQ summed3addedWhole
+	ADD R1, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
-	ADD R8, R3, R0
+	ADD R1, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e3cd421 // FADD V28.S4, V1.S4, V1.S4
-	ADD R8, R3, R0
+	ADD R1, R9, R0
 	FMOVQ 32(R0), F28
 	WORD $0x4e3cd442 // FADD V28.S4, V2.S4, V2.S4
-
-summed3whole0added:
-	CMP $0, R4
-	BEQ summed3whole0rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf400 // FMAX V28.S4, V0.S4, V0.S4
-	WORD $0x4e3cf421 // FMAX V28.S4, V1.S4, V1.S4
-	WORD $0x4e3cf442 // FMAX V28.S4, V2.S4, V2.S4
-
-summed3whole0rectified:
-	ADD R8, R1, R0
-	FMOVQ F0, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F1, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F2, 32(R0)
-	CMP $1, R9
-	BEQ summed3wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed3whole1placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed3whole1placed:
-	CMP $0, R2
-	BEQ summed3whole1biased
-	WORD $0x4e38d484 // FADD V24.S4, V4.S4, V4.S4
-	WORD $0x4e39d4a5 // FADD V25.S4, V5.S4, V5.S4
-	WORD $0x4e3ad4c6 // FADD V26.S4, V6.S4, V6.S4
-
-summed3whole1biased:
-	CMP $0, R3
-	BEQ summed3whole1added
-	ADD R8, R3, R0
+	CMP $1, R7
+	BEQ summed3addedWhole
+	ADD R2, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
-	ADD R8, R3, R0
+	ADD R2, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e3cd4a5 // FADD V28.S4, V5.S4, V5.S4
-	ADD R8, R3, R0
+	ADD R2, R9, R0
 	FMOVQ 32(R0), F28
 	WORD $0x4e3cd4c6 // FADD V28.S4, V6.S4, V6.S4
-
-summed3whole1added:
-	CMP $0, R4
-	BEQ summed3whole1rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf484 // FMAX V28.S4, V4.S4, V4.S4
-	WORD $0x4e3cf4a5 // FMAX V28.S4, V5.S4, V5.S4
-	WORD $0x4e3cf4c6 // FMAX V28.S4, V6.S4, V6.S4
-
-summed3whole1rectified:
-	ADD R8, R1, R0
-	FMOVQ F4, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F5, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F6, 32(R0)
-	CMP $2, R9
-	BEQ summed3wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed3whole2placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed3whole2placed:
-	CMP $0, R2
-	BEQ summed3whole2biased
-	WORD $0x4e38d508 // FADD V24.S4, V8.S4, V8.S4
-	WORD $0x4e39d529 // FADD V25.S4, V9.S4, V9.S4
-	WORD $0x4e3ad54a // FADD V26.S4, V10.S4, V10.S4
-
-summed3whole2biased:
-	CMP $0, R3
-	BEQ summed3whole2added
-	ADD R8, R3, R0
+	CMP $2, R7
+	BEQ summed3addedWhole
+	ADD R3, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
-	ADD R8, R3, R0
+	ADD R3, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e3cd529 // FADD V28.S4, V9.S4, V9.S4
-	ADD R8, R3, R0
+	ADD R3, R9, R0
 	FMOVQ 32(R0), F28
 	WORD $0x4e3cd54a // FADD V28.S4, V10.S4, V10.S4
-
-summed3whole2added:
-	CMP $0, R4
-	BEQ summed3whole2rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf508 // FMAX V28.S4, V8.S4, V8.S4
-	WORD $0x4e3cf529 // FMAX V28.S4, V9.S4, V9.S4
-	WORD $0x4e3cf54a // FMAX V28.S4, V10.S4, V10.S4
-
-summed3whole2rectified:
-	ADD R8, R1, R0
-	FMOVQ F8, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F9, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F10, 32(R0)
-	CMP $3, R9
-	BEQ summed3wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed3whole3placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed3whole3placed:
-	CMP $0, R2
-	BEQ summed3whole3biased
-	WORD $0x4e38d58c // FADD V24.S4, V12.S4, V12.S4
-	WORD $0x4e39d5ad // FADD V25.S4, V13.S4, V13.S4
-	WORD $0x4e3ad5ce // FADD V26.S4, V14.S4, V14.S4
-
-summed3whole3biased:
-	CMP $0, R3
-	BEQ summed3whole3added
-	ADD R8, R3, R0
+	CMP $3, R7
+	BEQ summed3addedWhole
+	ADD R4, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
-	ADD R8, R3, R0
+	ADD R4, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e3cd5ad // FADD V28.S4, V13.S4, V13.S4
-	ADD R8, R3, R0
+	ADD R4, R9, R0
 	FMOVQ 32(R0), F28
 	WORD $0x4e3cd5ce // FADD V28.S4, V14.S4, V14.S4
-
-summed3whole3added:
-	CMP $0, R4
-	BEQ summed3whole3rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf58c // FMAX V28.S4, V12.S4, V12.S4
-	WORD $0x4e3cf5ad // FMAX V28.S4, V13.S4, V13.S4
-	WORD $0x4e3cf5ce // FMAX V28.S4, V14.S4, V14.S4
-
-summed3whole3rectified:
-	ADD R8, R1, R0
-	FMOVQ F12, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F13, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F14, 32(R0)
-	CMP $4, R9
-	BEQ summed3wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed3whole4placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed3whole4placed:
-	CMP $0, R2
-	BEQ summed3whole4biased
-	WORD $0x4e38d610 // FADD V24.S4, V16.S4, V16.S4
-	WORD $0x4e39d631 // FADD V25.S4, V17.S4, V17.S4
-	WORD $0x4e3ad652 // FADD V26.S4, V18.S4, V18.S4
-
-summed3whole4biased:
-	CMP $0, R3
-	BEQ summed3whole4added
-	ADD R8, R3, R0
+	CMP $4, R7
+	BEQ summed3addedWhole
+	ADD R5, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
-	ADD R8, R3, R0
+	ADD R5, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e3cd631 // FADD V28.S4, V17.S4, V17.S4
-	ADD R8, R3, R0
+	ADD R5, R9, R0
 	FMOVQ 32(R0), F28
 	WORD $0x4e3cd652 // FADD V28.S4, V18.S4, V18.S4
-
-summed3whole4added:
-	CMP $0, R4
-	BEQ summed3whole4rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf610 // FMAX V28.S4, V16.S4, V16.S4
-	WORD $0x4e3cf631 // FMAX V28.S4, V17.S4, V17.S4
-	WORD $0x4e3cf652 // FMAX V28.S4, V18.S4, V18.S4
-
-summed3whole4rectified:
-	ADD R8, R1, R0
-	FMOVQ F16, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F17, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F18, 32(R0)
-	CMP $5, R9
-	BEQ summed3wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed3whole5placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed3whole5placed:
-	CMP $0, R2
-	BEQ summed3whole5biased
-	WORD $0x4e38d694 // FADD V24.S4, V20.S4, V20.S4
-	WORD $0x4e39d6b5 // FADD V25.S4, V21.S4, V21.S4
-	WORD $0x4e3ad6d6 // FADD V26.S4, V22.S4, V22.S4
-
-summed3whole5biased:
-	CMP $0, R3
-	BEQ summed3whole5added
-	ADD R8, R3, R0
+	CMP $5, R7
+	BEQ summed3addedWhole
+	ADD R6, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
-	ADD R8, R3, R0
+	ADD R6, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e3cd6b5 // FADD V28.S4, V21.S4, V21.S4
-	ADD R8, R3, R0
+	ADD R6, R9, R0
 	FMOVQ 32(R0), F28
 	WORD $0x4e3cd6d6 // FADD V28.S4, V22.S4, V22.S4
 
-summed3whole5added:
-	CMP $0, R4
-	BEQ summed3whole5rectified
+summed3addedWhole:
+	B summed3added
+
+summed3addedRagged:
+	MOVD (product32_Bias+0)(R14), R9
+	CMP $0, R9
+	BEQ summed3addedTailBias
+	FMOVQ 0(R9), F28
+	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
+	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
+	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
+	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
+	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
+	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
+	FMOVQ 16(R9), F28
+	WORD $0x4e3cd421 // FADD V28.S4, V1.S4, V1.S4
+	WORD $0x4e3cd4a5 // FADD V28.S4, V5.S4, V5.S4
+	WORD $0x4e3cd529 // FADD V28.S4, V9.S4, V9.S4
+	WORD $0x4e3cd5ad // FADD V28.S4, V13.S4, V13.S4
+	WORD $0x4e3cd631 // FADD V28.S4, V17.S4, V17.S4
+	WORD $0x4e3cd6b5 // FADD V28.S4, V21.S4, V21.S4
 	VMOVI $0, V28.B16
-	WORD $0x4e3cf694 // FMAX V28.S4, V20.S4, V20.S4
-	WORD $0x4e3cf6b5 // FMAX V28.S4, V21.S4, V21.S4
-	WORD $0x4e3cf6d6 // FMAX V28.S4, V22.S4, V22.S4
-
-summed3whole5rectified:
-	ADD R8, R1, R0
-	FMOVQ F20, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F21, 16(R0)
-	ADD R8, R1, R0
-	FMOVQ F22, 32(R0)
-
-summed3wholestored:
-	MOVD R6, 40(RSP)
-	B tile
-
-summed3ragged:
-	MOVD (product32_C+0)(R14), R1
-	MOVD (product32_Bias+0)(R14), R2
-	MOVD (product32_Add+0)(R14), R3
-	MOVBU (product32_ReLU+0)(R14), R4
-	MOVD (product32_CRows+0)(R14), R5
-	MOVD 40(RSP), R6
-	MOVD (product32_CStride+0)(R14), R7
-	LSL $2, R7
-	MOVD 24(RSP), R9
-	CMP $0, R2
-	BEQ summed3raggedrows
-	FMOVQ 0(R2), F24
-	FMOVQ 16(R2), F25
-	VMOVI $0, V26.B16
-	MOVD $32(R2), R0
-	VLD1.P 4(R0), V26.S[0]
+	MOVD $32(R9), R0
+	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
 	BEQ tail118
-	VLD1.P 4(R0), V26.S[1]
+	VLD1.P 4(R0), V28.S[1]
 	CMP $2, R15
 	BEQ tail118
-	VLD1.P 4(R0), V26.S[2]
+	VLD1.P 4(R0), V28.S[2]
 
 tail118:
+	WORD $0x4e3cd442 // FADD V28.S4, V2.S4, V2.S4
+	WORD $0x4e3cd4c6 // FADD V28.S4, V6.S4, V6.S4
+	WORD $0x4e3cd54a // FADD V28.S4, V10.S4, V10.S4
+	WORD $0x4e3cd5ce // FADD V28.S4, V14.S4, V14.S4
+	WORD $0x4e3cd652 // FADD V28.S4, V18.S4, V18.S4
+	WORD $0x4e3cd6d6 // FADD V28.S4, V22.S4, V22.S4
 
-summed3raggedrows:
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed3ragged0placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed3ragged0placed:
-	CMP $0, R2
-	BEQ summed3ragged0biased
-	WORD $0x4e38d400 // FADD V24.S4, V0.S4, V0.S4
-	WORD $0x4e39d421 // FADD V25.S4, V1.S4, V1.S4
-	WORD $0x4e3ad442 // FADD V26.S4, V2.S4, V2.S4
-
-summed3ragged0biased:
-	CMP $0, R3
-	BEQ summed3ragged0added
-	ADD R8, R3, R0
+summed3addedTailBias:
+	MOVD (product32_Add+0)(R14), R9
+	CMP $0, R9
+	BEQ summed3addedTail
+	ADD R1, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
-	ADD R8, R3, R0
+	ADD R1, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e3cd421 // FADD V28.S4, V1.S4, V1.S4
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R1, R9, R0
 	MOVD $32(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
@@ -14498,59 +14688,37 @@ summed3ragged0biased:
 
 tail119:
 	WORD $0x4e3cd442 // FADD V28.S4, V2.S4, V2.S4
-
-summed3ragged0added:
-	CMP $0, R4
-	BEQ summed3ragged0rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf400 // FMAX V28.S4, V0.S4, V0.S4
-	WORD $0x4e3cf421 // FMAX V28.S4, V1.S4, V1.S4
-	WORD $0x4e3cf442 // FMAX V28.S4, V2.S4, V2.S4
-
-summed3ragged0rectified:
-	ADD R8, R1, R0
-	FMOVQ F0, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F1, 16(R0)
-	ADD R8, R1, R0
-	MOVD $32(R0), R0
-	VST1.P V2.S[0], 4(R0)
-	CMP $1, R15
-	BEQ tail120
-	VST1.P V2.S[1], 4(R0)
-	CMP $2, R15
-	BEQ tail120
-	VST1.P V2.S[2], 4(R0)
-
-tail120:
-	CMP $1, R9
-	BEQ summed3raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed3ragged1placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed3ragged1placed:
-	CMP $0, R2
-	BEQ summed3ragged1biased
-	WORD $0x4e38d484 // FADD V24.S4, V4.S4, V4.S4
-	WORD $0x4e39d4a5 // FADD V25.S4, V5.S4, V5.S4
-	WORD $0x4e3ad4c6 // FADD V26.S4, V6.S4, V6.S4
-
-summed3ragged1biased:
-	CMP $0, R3
-	BEQ summed3ragged1added
-	ADD R8, R3, R0
+	CMP $1, R7
+	BEQ summed3addedTail
+	ADD R2, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
-	ADD R8, R3, R0
+	ADD R2, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e3cd4a5 // FADD V28.S4, V5.S4, V5.S4
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R2, R9, R0
+	MOVD $32(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail120
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail120
+	VLD1.P 4(R0), V28.S[2]
+
+tail120:
+	WORD $0x4e3cd4c6 // FADD V28.S4, V6.S4, V6.S4
+	CMP $2, R7
+	BEQ summed3addedTail
+	ADD R3, R9, R0
+	FMOVQ 0(R0), F28
+	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
+	ADD R3, R9, R0
+	FMOVQ 16(R0), F28
+	WORD $0x4e3cd529 // FADD V28.S4, V9.S4, V9.S4
+	VMOVI $0, V28.B16
+	ADD R3, R9, R0
 	MOVD $32(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
@@ -14561,60 +14729,38 @@ summed3ragged1biased:
 	VLD1.P 4(R0), V28.S[2]
 
 tail121:
-	WORD $0x4e3cd4c6 // FADD V28.S4, V6.S4, V6.S4
-
-summed3ragged1added:
-	CMP $0, R4
-	BEQ summed3ragged1rectified
+	WORD $0x4e3cd54a // FADD V28.S4, V10.S4, V10.S4
+	CMP $3, R7
+	BEQ summed3addedTail
+	ADD R4, R9, R0
+	FMOVQ 0(R0), F28
+	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
+	ADD R4, R9, R0
+	FMOVQ 16(R0), F28
+	WORD $0x4e3cd5ad // FADD V28.S4, V13.S4, V13.S4
 	VMOVI $0, V28.B16
-	WORD $0x4e3cf484 // FMAX V28.S4, V4.S4, V4.S4
-	WORD $0x4e3cf4a5 // FMAX V28.S4, V5.S4, V5.S4
-	WORD $0x4e3cf4c6 // FMAX V28.S4, V6.S4, V6.S4
-
-summed3ragged1rectified:
-	ADD R8, R1, R0
-	FMOVQ F4, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F5, 16(R0)
-	ADD R8, R1, R0
+	ADD R4, R9, R0
 	MOVD $32(R0), R0
-	VST1.P V6.S[0], 4(R0)
+	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
 	BEQ tail122
-	VST1.P V6.S[1], 4(R0)
+	VLD1.P 4(R0), V28.S[1]
 	CMP $2, R15
 	BEQ tail122
-	VST1.P V6.S[2], 4(R0)
+	VLD1.P 4(R0), V28.S[2]
 
 tail122:
-	CMP $2, R9
-	BEQ summed3raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed3ragged2placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed3ragged2placed:
-	CMP $0, R2
-	BEQ summed3ragged2biased
-	WORD $0x4e38d508 // FADD V24.S4, V8.S4, V8.S4
-	WORD $0x4e39d529 // FADD V25.S4, V9.S4, V9.S4
-	WORD $0x4e3ad54a // FADD V26.S4, V10.S4, V10.S4
-
-summed3ragged2biased:
-	CMP $0, R3
-	BEQ summed3ragged2added
-	ADD R8, R3, R0
+	WORD $0x4e3cd5ce // FADD V28.S4, V14.S4, V14.S4
+	CMP $4, R7
+	BEQ summed3addedTail
+	ADD R5, R9, R0
 	FMOVQ 0(R0), F28
-	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
-	ADD R8, R3, R0
+	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
+	ADD R5, R9, R0
 	FMOVQ 16(R0), F28
-	WORD $0x4e3cd529 // FADD V28.S4, V9.S4, V9.S4
+	WORD $0x4e3cd631 // FADD V28.S4, V17.S4, V17.S4
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R5, R9, R0
 	MOVD $32(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
@@ -14625,214 +14771,451 @@ summed3ragged2biased:
 	VLD1.P 4(R0), V28.S[2]
 
 tail123:
-	WORD $0x4e3cd54a // FADD V28.S4, V10.S4, V10.S4
-
-summed3ragged2added:
-	CMP $0, R4
-	BEQ summed3ragged2rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf508 // FMAX V28.S4, V8.S4, V8.S4
-	WORD $0x4e3cf529 // FMAX V28.S4, V9.S4, V9.S4
-	WORD $0x4e3cf54a // FMAX V28.S4, V10.S4, V10.S4
-
-summed3ragged2rectified:
-	ADD R8, R1, R0
-	FMOVQ F8, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F9, 16(R0)
-	ADD R8, R1, R0
-	MOVD $32(R0), R0
-	VST1.P V10.S[0], 4(R0)
-	CMP $1, R15
-	BEQ tail124
-	VST1.P V10.S[1], 4(R0)
-	CMP $2, R15
-	BEQ tail124
-	VST1.P V10.S[2], 4(R0)
-
-tail124:
-	CMP $3, R9
-	BEQ summed3raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed3ragged3placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed3ragged3placed:
-	CMP $0, R2
-	BEQ summed3ragged3biased
-	WORD $0x4e38d58c // FADD V24.S4, V12.S4, V12.S4
-	WORD $0x4e39d5ad // FADD V25.S4, V13.S4, V13.S4
-	WORD $0x4e3ad5ce // FADD V26.S4, V14.S4, V14.S4
-
-summed3ragged3biased:
-	CMP $0, R3
-	BEQ summed3ragged3added
-	ADD R8, R3, R0
-	FMOVQ 0(R0), F28
-	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
-	ADD R8, R3, R0
-	FMOVQ 16(R0), F28
-	WORD $0x4e3cd5ad // FADD V28.S4, V13.S4, V13.S4
-	VMOVI $0, V28.B16
-	ADD R8, R3, R0
-	MOVD $32(R0), R0
-	VLD1.P 4(R0), V28.S[0]
-	CMP $1, R15
-	BEQ tail125
-	VLD1.P 4(R0), V28.S[1]
-	CMP $2, R15
-	BEQ tail125
-	VLD1.P 4(R0), V28.S[2]
-
-tail125:
-	WORD $0x4e3cd5ce // FADD V28.S4, V14.S4, V14.S4
-
-summed3ragged3added:
-	CMP $0, R4
-	BEQ summed3ragged3rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf58c // FMAX V28.S4, V12.S4, V12.S4
-	WORD $0x4e3cf5ad // FMAX V28.S4, V13.S4, V13.S4
-	WORD $0x4e3cf5ce // FMAX V28.S4, V14.S4, V14.S4
-
-summed3ragged3rectified:
-	ADD R8, R1, R0
-	FMOVQ F12, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F13, 16(R0)
-	ADD R8, R1, R0
-	MOVD $32(R0), R0
-	VST1.P V14.S[0], 4(R0)
-	CMP $1, R15
-	BEQ tail126
-	VST1.P V14.S[1], 4(R0)
-	CMP $2, R15
-	BEQ tail126
-	VST1.P V14.S[2], 4(R0)
-
-tail126:
-	CMP $4, R9
-	BEQ summed3raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed3ragged4placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed3ragged4placed:
-	CMP $0, R2
-	BEQ summed3ragged4biased
-	WORD $0x4e38d610 // FADD V24.S4, V16.S4, V16.S4
-	WORD $0x4e39d631 // FADD V25.S4, V17.S4, V17.S4
-	WORD $0x4e3ad652 // FADD V26.S4, V18.S4, V18.S4
-
-summed3ragged4biased:
-	CMP $0, R3
-	BEQ summed3ragged4added
-	ADD R8, R3, R0
-	FMOVQ 0(R0), F28
-	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
-	ADD R8, R3, R0
-	FMOVQ 16(R0), F28
-	WORD $0x4e3cd631 // FADD V28.S4, V17.S4, V17.S4
-	VMOVI $0, V28.B16
-	ADD R8, R3, R0
-	MOVD $32(R0), R0
-	VLD1.P 4(R0), V28.S[0]
-	CMP $1, R15
-	BEQ tail127
-	VLD1.P 4(R0), V28.S[1]
-	CMP $2, R15
-	BEQ tail127
-	VLD1.P 4(R0), V28.S[2]
-
-tail127:
 	WORD $0x4e3cd652 // FADD V28.S4, V18.S4, V18.S4
-
-summed3ragged4added:
-	CMP $0, R4
-	BEQ summed3ragged4rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf610 // FMAX V28.S4, V16.S4, V16.S4
-	WORD $0x4e3cf631 // FMAX V28.S4, V17.S4, V17.S4
-	WORD $0x4e3cf652 // FMAX V28.S4, V18.S4, V18.S4
-
-summed3ragged4rectified:
-	ADD R8, R1, R0
-	FMOVQ F16, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F17, 16(R0)
-	ADD R8, R1, R0
-	MOVD $32(R0), R0
-	VST1.P V18.S[0], 4(R0)
-	CMP $1, R15
-	BEQ tail128
-	VST1.P V18.S[1], 4(R0)
-	CMP $2, R15
-	BEQ tail128
-	VST1.P V18.S[2], 4(R0)
-
-tail128:
-	CMP $5, R9
-	BEQ summed3raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed3ragged5placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed3ragged5placed:
-	CMP $0, R2
-	BEQ summed3ragged5biased
-	WORD $0x4e38d694 // FADD V24.S4, V20.S4, V20.S4
-	WORD $0x4e39d6b5 // FADD V25.S4, V21.S4, V21.S4
-	WORD $0x4e3ad6d6 // FADD V26.S4, V22.S4, V22.S4
-
-summed3ragged5biased:
-	CMP $0, R3
-	BEQ summed3ragged5added
-	ADD R8, R3, R0
+	CMP $5, R7
+	BEQ summed3addedTail
+	ADD R6, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
-	ADD R8, R3, R0
+	ADD R6, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e3cd6b5 // FADD V28.S4, V21.S4, V21.S4
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R6, R9, R0
 	MOVD $32(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
-	BEQ tail129
+	BEQ tail124
 	VLD1.P 4(R0), V28.S[1]
 	CMP $2, R15
-	BEQ tail129
+	BEQ tail124
 	VLD1.P 4(R0), V28.S[2]
 
-tail129:
+tail124:
 	WORD $0x4e3cd6d6 // FADD V28.S4, V22.S4, V22.S4
 
-summed3ragged5added:
-	CMP $0, R4
-	BEQ summed3ragged5rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf694 // FMAX V28.S4, V20.S4, V20.S4
-	WORD $0x4e3cf6b5 // FMAX V28.S4, V21.S4, V21.S4
-	WORD $0x4e3cf6d6 // FMAX V28.S4, V22.S4, V22.S4
+summed3addedTail:
 
-summed3ragged5rectified:
-	ADD R8, R1, R0
+summed3added:
+	MOVD (product32_Rectifier+0)(R14), R11
+	CMP $0, R11
+	BEQ summed3rectified
+	CMP $3, R11
+	BGE summed3rectified3
+	VMOVI $0, V24.B16
+	WORD $0x4e38f400 // FMAX V24.S4, V0.S4, V0.S4
+	WORD $0x4e38f421 // FMAX V24.S4, V1.S4, V1.S4
+	WORD $0x4e38f442 // FMAX V24.S4, V2.S4, V2.S4
+	WORD $0x4e38f484 // FMAX V24.S4, V4.S4, V4.S4
+	WORD $0x4e38f4a5 // FMAX V24.S4, V5.S4, V5.S4
+	WORD $0x4e38f4c6 // FMAX V24.S4, V6.S4, V6.S4
+	WORD $0x4e38f508 // FMAX V24.S4, V8.S4, V8.S4
+	WORD $0x4e38f529 // FMAX V24.S4, V9.S4, V9.S4
+	WORD $0x4e38f54a // FMAX V24.S4, V10.S4, V10.S4
+	WORD $0x4e38f58c // FMAX V24.S4, V12.S4, V12.S4
+	WORD $0x4e38f5ad // FMAX V24.S4, V13.S4, V13.S4
+	WORD $0x4e38f5ce // FMAX V24.S4, V14.S4, V14.S4
+	WORD $0x4e38f610 // FMAX V24.S4, V16.S4, V16.S4
+	WORD $0x4e38f631 // FMAX V24.S4, V17.S4, V17.S4
+	WORD $0x4e38f652 // FMAX V24.S4, V18.S4, V18.S4
+	WORD $0x4e38f694 // FMAX V24.S4, V20.S4, V20.S4
+	WORD $0x4e38f6b5 // FMAX V24.S4, V21.S4, V21.S4
+	WORD $0x4e38f6d6 // FMAX V24.S4, V22.S4, V22.S4
+	CMP $2, R11
+	BNE summed3rectified
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f400 // FMIN V24.S4, V0.S4, V0.S4
+	WORD $0x4eb8f421 // FMIN V24.S4, V1.S4, V1.S4
+	WORD $0x4eb8f442 // FMIN V24.S4, V2.S4, V2.S4
+	WORD $0x4eb8f484 // FMIN V24.S4, V4.S4, V4.S4
+	WORD $0x4eb8f4a5 // FMIN V24.S4, V5.S4, V5.S4
+	WORD $0x4eb8f4c6 // FMIN V24.S4, V6.S4, V6.S4
+	WORD $0x4eb8f508 // FMIN V24.S4, V8.S4, V8.S4
+	WORD $0x4eb8f529 // FMIN V24.S4, V9.S4, V9.S4
+	WORD $0x4eb8f54a // FMIN V24.S4, V10.S4, V10.S4
+	WORD $0x4eb8f58c // FMIN V24.S4, V12.S4, V12.S4
+	WORD $0x4eb8f5ad // FMIN V24.S4, V13.S4, V13.S4
+	WORD $0x4eb8f5ce // FMIN V24.S4, V14.S4, V14.S4
+	WORD $0x4eb8f610 // FMIN V24.S4, V16.S4, V16.S4
+	WORD $0x4eb8f631 // FMIN V24.S4, V17.S4, V17.S4
+	WORD $0x4eb8f652 // FMIN V24.S4, V18.S4, V18.S4
+	WORD $0x4eb8f694 // FMIN V24.S4, V20.S4, V20.S4
+	WORD $0x4eb8f6b5 // FMIN V24.S4, V21.S4, V21.S4
+	WORD $0x4eb8f6d6 // FMIN V24.S4, V22.S4, V22.S4
+	B summed3rectified
+
+summed3rectified3:
+	CMP $4, R11
+	BEQ summed3rectified4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38dc1c // FMUL V24.S4, V0.S4, V28.S4
+	WORD $0x4e3cf400 // FMAX V28.S4, V0.S4, V0.S4
+	WORD $0x6e38dc3c // FMUL V24.S4, V1.S4, V28.S4
+	WORD $0x4e3cf421 // FMAX V28.S4, V1.S4, V1.S4
+	WORD $0x6e38dc5c // FMUL V24.S4, V2.S4, V28.S4
+	WORD $0x4e3cf442 // FMAX V28.S4, V2.S4, V2.S4
+	WORD $0x6e38dc9c // FMUL V24.S4, V4.S4, V28.S4
+	WORD $0x4e3cf484 // FMAX V28.S4, V4.S4, V4.S4
+	WORD $0x6e38dcbc // FMUL V24.S4, V5.S4, V28.S4
+	WORD $0x4e3cf4a5 // FMAX V28.S4, V5.S4, V5.S4
+	WORD $0x6e38dcdc // FMUL V24.S4, V6.S4, V28.S4
+	WORD $0x4e3cf4c6 // FMAX V28.S4, V6.S4, V6.S4
+	WORD $0x6e38dd1c // FMUL V24.S4, V8.S4, V28.S4
+	WORD $0x4e3cf508 // FMAX V28.S4, V8.S4, V8.S4
+	WORD $0x6e38dd3c // FMUL V24.S4, V9.S4, V28.S4
+	WORD $0x4e3cf529 // FMAX V28.S4, V9.S4, V9.S4
+	WORD $0x6e38dd5c // FMUL V24.S4, V10.S4, V28.S4
+	WORD $0x4e3cf54a // FMAX V28.S4, V10.S4, V10.S4
+	WORD $0x6e38dd9c // FMUL V24.S4, V12.S4, V28.S4
+	WORD $0x4e3cf58c // FMAX V28.S4, V12.S4, V12.S4
+	WORD $0x6e38ddbc // FMUL V24.S4, V13.S4, V28.S4
+	WORD $0x4e3cf5ad // FMAX V28.S4, V13.S4, V13.S4
+	WORD $0x6e38dddc // FMUL V24.S4, V14.S4, V28.S4
+	WORD $0x4e3cf5ce // FMAX V28.S4, V14.S4, V14.S4
+	WORD $0x6e38de1c // FMUL V24.S4, V16.S4, V28.S4
+	WORD $0x4e3cf610 // FMAX V28.S4, V16.S4, V16.S4
+	WORD $0x6e38de3c // FMUL V24.S4, V17.S4, V28.S4
+	WORD $0x4e3cf631 // FMAX V28.S4, V17.S4, V17.S4
+	WORD $0x6e38de5c // FMUL V24.S4, V18.S4, V28.S4
+	WORD $0x4e3cf652 // FMAX V28.S4, V18.S4, V18.S4
+	WORD $0x6e38de9c // FMUL V24.S4, V20.S4, V28.S4
+	WORD $0x4e3cf694 // FMAX V28.S4, V20.S4, V20.S4
+	WORD $0x6e38debc // FMUL V24.S4, V21.S4, V28.S4
+	WORD $0x4e3cf6b5 // FMAX V28.S4, V21.S4, V21.S4
+	WORD $0x6e38dedc // FMUL V24.S4, V22.S4, V28.S4
+	WORD $0x4e3cf6d6 // FMAX V28.S4, V22.S4, V22.S4
+	B summed3rectified
+
+summed3rectified4:
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f41c // FMIN V24.S4, V0.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdc00 // FMUL V28.S4, V0.S4, V0.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f43c // FMIN V24.S4, V1.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdc21 // FMUL V28.S4, V1.S4, V1.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f45c // FMIN V24.S4, V2.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdc42 // FMUL V28.S4, V2.S4, V2.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f49c // FMIN V24.S4, V4.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdc84 // FMUL V28.S4, V4.S4, V4.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f4bc // FMIN V24.S4, V5.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdca5 // FMUL V28.S4, V5.S4, V5.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f4dc // FMIN V24.S4, V6.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdcc6 // FMUL V28.S4, V6.S4, V6.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f51c // FMIN V24.S4, V8.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdd08 // FMUL V28.S4, V8.S4, V8.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f53c // FMIN V24.S4, V9.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdd29 // FMUL V28.S4, V9.S4, V9.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f55c // FMIN V24.S4, V10.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdd4a // FMUL V28.S4, V10.S4, V10.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f59c // FMIN V24.S4, V12.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdd8c // FMUL V28.S4, V12.S4, V12.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f5bc // FMIN V24.S4, V13.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cddad // FMUL V28.S4, V13.S4, V13.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f5dc // FMIN V24.S4, V14.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cddce // FMUL V28.S4, V14.S4, V14.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f61c // FMIN V24.S4, V16.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cde10 // FMUL V28.S4, V16.S4, V16.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f63c // FMIN V24.S4, V17.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cde31 // FMUL V28.S4, V17.S4, V17.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f65c // FMIN V24.S4, V18.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cde52 // FMUL V28.S4, V18.S4, V18.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f69c // FMIN V24.S4, V20.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cde94 // FMUL V28.S4, V20.S4, V20.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f6bc // FMIN V24.S4, V21.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdeb5 // FMUL V28.S4, V21.S4, V21.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f6dc // FMIN V24.S4, V22.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cded6 // FMUL V28.S4, V22.S4, V22.S4
+
+summed3rectified:
+	MOVD (product32_C+0)(R14), R9
+	MOVD (product32_Cols+0)(R14), R11
+	CMP $12, R11
+	BNE summed3storedRagged
+	ADD R1, R9, R0
+	FMOVQ F0, 0(R0)
+	ADD R1, R9, R0
+	FMOVQ F1, 16(R0)
+	ADD R1, R9, R0
+	FMOVQ F2, 32(R0)
+	CMP $1, R7
+	BEQ summed3storedWhole
+	ADD R2, R9, R0
+	FMOVQ F4, 0(R0)
+	ADD R2, R9, R0
+	FMOVQ F5, 16(R0)
+	ADD R2, R9, R0
+	FMOVQ F6, 32(R0)
+	CMP $2, R7
+	BEQ summed3storedWhole
+	ADD R3, R9, R0
+	FMOVQ F8, 0(R0)
+	ADD R3, R9, R0
+	FMOVQ F9, 16(R0)
+	ADD R3, R9, R0
+	FMOVQ F10, 32(R0)
+	CMP $3, R7
+	BEQ summed3storedWhole
+	ADD R4, R9, R0
+	FMOVQ F12, 0(R0)
+	ADD R4, R9, R0
+	FMOVQ F13, 16(R0)
+	ADD R4, R9, R0
+	FMOVQ F14, 32(R0)
+	CMP $4, R7
+	BEQ summed3storedWhole
+	ADD R5, R9, R0
+	FMOVQ F16, 0(R0)
+	ADD R5, R9, R0
+	FMOVQ F17, 16(R0)
+	ADD R5, R9, R0
+	FMOVQ F18, 32(R0)
+	CMP $5, R7
+	BEQ summed3storedWhole
+	ADD R6, R9, R0
 	FMOVQ F20, 0(R0)
-	ADD R8, R1, R0
+	ADD R6, R9, R0
 	FMOVQ F21, 16(R0)
-	ADD R8, R1, R0
+	ADD R6, R9, R0
+	FMOVQ F22, 32(R0)
+
+summed3storedWhole:
+	B summed3stored
+
+summed3storedRagged:
+	ADD R1, R9, R0
+	FMOVQ F0, 0(R0)
+	ADD R1, R9, R0
+	FMOVQ F1, 16(R0)
+	ADD R1, R9, R0
+	MOVD $32(R0), R0
+	VST1.P V2.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail125
+	VST1.P V2.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail125
+	VST1.P V2.S[2], 4(R0)
+
+tail125:
+	CMP $1, R7
+	BEQ summed3storedTail
+	ADD R2, R9, R0
+	FMOVQ F4, 0(R0)
+	ADD R2, R9, R0
+	FMOVQ F5, 16(R0)
+	ADD R2, R9, R0
+	MOVD $32(R0), R0
+	VST1.P V6.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail126
+	VST1.P V6.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail126
+	VST1.P V6.S[2], 4(R0)
+
+tail126:
+	CMP $2, R7
+	BEQ summed3storedTail
+	ADD R3, R9, R0
+	FMOVQ F8, 0(R0)
+	ADD R3, R9, R0
+	FMOVQ F9, 16(R0)
+	ADD R3, R9, R0
+	MOVD $32(R0), R0
+	VST1.P V10.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail127
+	VST1.P V10.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail127
+	VST1.P V10.S[2], 4(R0)
+
+tail127:
+	CMP $3, R7
+	BEQ summed3storedTail
+	ADD R4, R9, R0
+	FMOVQ F12, 0(R0)
+	ADD R4, R9, R0
+	FMOVQ F13, 16(R0)
+	ADD R4, R9, R0
+	MOVD $32(R0), R0
+	VST1.P V14.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail128
+	VST1.P V14.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail128
+	VST1.P V14.S[2], 4(R0)
+
+tail128:
+	CMP $4, R7
+	BEQ summed3storedTail
+	ADD R5, R9, R0
+	FMOVQ F16, 0(R0)
+	ADD R5, R9, R0
+	FMOVQ F17, 16(R0)
+	ADD R5, R9, R0
+	MOVD $32(R0), R0
+	VST1.P V18.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail129
+	VST1.P V18.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail129
+	VST1.P V18.S[2], 4(R0)
+
+tail129:
+	CMP $5, R7
+	BEQ summed3storedTail
+	ADD R6, R9, R0
+	FMOVQ F20, 0(R0)
+	ADD R6, R9, R0
+	FMOVQ F21, 16(R0)
+	ADD R6, R9, R0
 	MOVD $32(R0), R0
 	VST1.P V22.S[0], 4(R0)
 	CMP $1, R15
@@ -14844,8 +15227,9 @@ summed3ragged5rectified:
 
 tail130:
 
-summed3raggedstored:
-	MOVD R6, 40(RSP)
+summed3storedTail:
+
+summed3stored:
 	B tile
 
 width2:
@@ -15132,303 +15516,182 @@ tile6x2ran:
 	B summed2
 
 summed2:
+	MOVD 24(RSP), R7
+	MOVD 40(RSP), R8
+	MOVD (product32_CRows+0)(R14), R9
+	CMP $0, R9
+	BEQ summed2locatedStrided
+	MOVD 0(R8), R1
+	LSL $2, R1
+	ADD $8, R8
+	CMP $1, R7
+	BEQ summed2located
+	MOVD 0(R8), R2
+	LSL $2, R2
+	ADD $8, R8
+	CMP $2, R7
+	BEQ summed2located
+	MOVD 0(R8), R3
+	LSL $2, R3
+	ADD $8, R8
+	CMP $3, R7
+	BEQ summed2located
+	MOVD 0(R8), R4
+	LSL $2, R4
+	ADD $8, R8
+	CMP $4, R7
+	BEQ summed2located
+	MOVD 0(R8), R5
+	LSL $2, R5
+	ADD $8, R8
+	CMP $5, R7
+	BEQ summed2located
+	MOVD 0(R8), R6
+	LSL $2, R6
+	ADD $8, R8
+	B summed2located
+
+summed2locatedStrided:
+	MOVD (product32_CStride+0)(R14), R9
+	LSL $2, R9
+	MOVD R8, R1
+	ADD R9, R8
+	CMP $1, R7
+	BEQ summed2located
+	MOVD R8, R2
+	ADD R9, R8
+	CMP $2, R7
+	BEQ summed2located
+	MOVD R8, R3
+	ADD R9, R8
+	CMP $3, R7
+	BEQ summed2located
+	MOVD R8, R4
+	ADD R9, R8
+	CMP $4, R7
+	BEQ summed2located
+	MOVD R8, R5
+	ADD R9, R8
+	CMP $5, R7
+	BEQ summed2located
+	MOVD R8, R6
+	ADD R9, R8
+
+summed2located:
+	MOVD R8, 40(RSP)
 	MOVD (product32_Cols+0)(R14), R11
 	CMP $8, R11
-	BNE summed2ragged
-	MOVD (product32_C+0)(R14), R1
-	MOVD (product32_Bias+0)(R14), R2
-	MOVD (product32_Add+0)(R14), R3
-	MOVBU (product32_ReLU+0)(R14), R4
-	MOVD (product32_CRows+0)(R14), R5
-	MOVD 40(RSP), R6
-	MOVD (product32_CStride+0)(R14), R7
-	LSL $2, R7
-	MOVD 24(RSP), R9
-	CMP $0, R2
-	BEQ summed2wholerows
-	FMOVQ 0(R2), F24
-	FMOVQ 16(R2), F25
+	BNE summed2addedRagged
+	MOVD (product32_Bias+0)(R14), R9
+	CMP $0, R9
+	BEQ summed2addedWholeBias
+	FMOVQ 0(R9), F28
+	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
+	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
+	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
+	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
+	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
+	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
+	FMOVQ 16(R9), F28
+	WORD $0x4e3cd421 // FADD V28.S4, V1.S4, V1.S4
+	WORD $0x4e3cd4a5 // FADD V28.S4, V5.S4, V5.S4
+	WORD $0x4e3cd529 // FADD V28.S4, V9.S4, V9.S4
+	WORD $0x4e3cd5ad // FADD V28.S4, V13.S4, V13.S4
+	WORD $0x4e3cd631 // FADD V28.S4, V17.S4, V17.S4
+	WORD $0x4e3cd6b5 // FADD V28.S4, V21.S4, V21.S4
 
-summed2wholerows:
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed2whole0placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed2whole0placed:
-	CMP $0, R2
-	BEQ summed2whole0biased
-	WORD $0x4e38d400 // FADD V24.S4, V0.S4, V0.S4
-	WORD $0x4e39d421 // FADD V25.S4, V1.S4, V1.S4
-
-summed2whole0biased:
-	CMP $0, R3
-	BEQ summed2whole0added
-	ADD R8, R3, R0
+summed2addedWholeBias:
+	MOVD (product32_Add+0)(R14), R9
+	CMP $0, R9
+	BEQ summed2addedWhole
+	ADD R1, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
-	ADD R8, R3, R0
+	ADD R1, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e3cd421 // FADD V28.S4, V1.S4, V1.S4
-
-summed2whole0added:
-	CMP $0, R4
-	BEQ summed2whole0rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf400 // FMAX V28.S4, V0.S4, V0.S4
-	WORD $0x4e3cf421 // FMAX V28.S4, V1.S4, V1.S4
-
-summed2whole0rectified:
-	ADD R8, R1, R0
-	FMOVQ F0, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F1, 16(R0)
-	CMP $1, R9
-	BEQ summed2wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed2whole1placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed2whole1placed:
-	CMP $0, R2
-	BEQ summed2whole1biased
-	WORD $0x4e38d484 // FADD V24.S4, V4.S4, V4.S4
-	WORD $0x4e39d4a5 // FADD V25.S4, V5.S4, V5.S4
-
-summed2whole1biased:
-	CMP $0, R3
-	BEQ summed2whole1added
-	ADD R8, R3, R0
+	CMP $1, R7
+	BEQ summed2addedWhole
+	ADD R2, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
-	ADD R8, R3, R0
+	ADD R2, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e3cd4a5 // FADD V28.S4, V5.S4, V5.S4
-
-summed2whole1added:
-	CMP $0, R4
-	BEQ summed2whole1rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf484 // FMAX V28.S4, V4.S4, V4.S4
-	WORD $0x4e3cf4a5 // FMAX V28.S4, V5.S4, V5.S4
-
-summed2whole1rectified:
-	ADD R8, R1, R0
-	FMOVQ F4, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F5, 16(R0)
-	CMP $2, R9
-	BEQ summed2wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed2whole2placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed2whole2placed:
-	CMP $0, R2
-	BEQ summed2whole2biased
-	WORD $0x4e38d508 // FADD V24.S4, V8.S4, V8.S4
-	WORD $0x4e39d529 // FADD V25.S4, V9.S4, V9.S4
-
-summed2whole2biased:
-	CMP $0, R3
-	BEQ summed2whole2added
-	ADD R8, R3, R0
+	CMP $2, R7
+	BEQ summed2addedWhole
+	ADD R3, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
-	ADD R8, R3, R0
+	ADD R3, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e3cd529 // FADD V28.S4, V9.S4, V9.S4
-
-summed2whole2added:
-	CMP $0, R4
-	BEQ summed2whole2rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf508 // FMAX V28.S4, V8.S4, V8.S4
-	WORD $0x4e3cf529 // FMAX V28.S4, V9.S4, V9.S4
-
-summed2whole2rectified:
-	ADD R8, R1, R0
-	FMOVQ F8, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F9, 16(R0)
-	CMP $3, R9
-	BEQ summed2wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed2whole3placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed2whole3placed:
-	CMP $0, R2
-	BEQ summed2whole3biased
-	WORD $0x4e38d58c // FADD V24.S4, V12.S4, V12.S4
-	WORD $0x4e39d5ad // FADD V25.S4, V13.S4, V13.S4
-
-summed2whole3biased:
-	CMP $0, R3
-	BEQ summed2whole3added
-	ADD R8, R3, R0
+	CMP $3, R7
+	BEQ summed2addedWhole
+	ADD R4, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
-	ADD R8, R3, R0
+	ADD R4, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e3cd5ad // FADD V28.S4, V13.S4, V13.S4
-
-summed2whole3added:
-	CMP $0, R4
-	BEQ summed2whole3rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf58c // FMAX V28.S4, V12.S4, V12.S4
-	WORD $0x4e3cf5ad // FMAX V28.S4, V13.S4, V13.S4
-
-summed2whole3rectified:
-	ADD R8, R1, R0
-	FMOVQ F12, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F13, 16(R0)
-	CMP $4, R9
-	BEQ summed2wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed2whole4placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed2whole4placed:
-	CMP $0, R2
-	BEQ summed2whole4biased
-	WORD $0x4e38d610 // FADD V24.S4, V16.S4, V16.S4
-	WORD $0x4e39d631 // FADD V25.S4, V17.S4, V17.S4
-
-summed2whole4biased:
-	CMP $0, R3
-	BEQ summed2whole4added
-	ADD R8, R3, R0
+	CMP $4, R7
+	BEQ summed2addedWhole
+	ADD R5, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
-	ADD R8, R3, R0
+	ADD R5, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e3cd631 // FADD V28.S4, V17.S4, V17.S4
-
-summed2whole4added:
-	CMP $0, R4
-	BEQ summed2whole4rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf610 // FMAX V28.S4, V16.S4, V16.S4
-	WORD $0x4e3cf631 // FMAX V28.S4, V17.S4, V17.S4
-
-summed2whole4rectified:
-	ADD R8, R1, R0
-	FMOVQ F16, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F17, 16(R0)
-	CMP $5, R9
-	BEQ summed2wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed2whole5placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed2whole5placed:
-	CMP $0, R2
-	BEQ summed2whole5biased
-	WORD $0x4e38d694 // FADD V24.S4, V20.S4, V20.S4
-	WORD $0x4e39d6b5 // FADD V25.S4, V21.S4, V21.S4
-
-summed2whole5biased:
-	CMP $0, R3
-	BEQ summed2whole5added
-	ADD R8, R3, R0
+	CMP $5, R7
+	BEQ summed2addedWhole
+	ADD R6, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
-	ADD R8, R3, R0
+	ADD R6, R9, R0
 	FMOVQ 16(R0), F28
 	WORD $0x4e3cd6b5 // FADD V28.S4, V21.S4, V21.S4
 
-summed2whole5added:
-	CMP $0, R4
-	BEQ summed2whole5rectified
+summed2addedWhole:
+	B summed2added
+
+summed2addedRagged:
+	MOVD (product32_Bias+0)(R14), R9
+	CMP $0, R9
+	BEQ summed2addedTailBias
+	FMOVQ 0(R9), F28
+	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
+	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
+	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
+	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
+	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
+	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
 	VMOVI $0, V28.B16
-	WORD $0x4e3cf694 // FMAX V28.S4, V20.S4, V20.S4
-	WORD $0x4e3cf6b5 // FMAX V28.S4, V21.S4, V21.S4
-
-summed2whole5rectified:
-	ADD R8, R1, R0
-	FMOVQ F20, 0(R0)
-	ADD R8, R1, R0
-	FMOVQ F21, 16(R0)
-
-summed2wholestored:
-	MOVD R6, 40(RSP)
-	B tile
-
-summed2ragged:
-	MOVD (product32_C+0)(R14), R1
-	MOVD (product32_Bias+0)(R14), R2
-	MOVD (product32_Add+0)(R14), R3
-	MOVBU (product32_ReLU+0)(R14), R4
-	MOVD (product32_CRows+0)(R14), R5
-	MOVD 40(RSP), R6
-	MOVD (product32_CStride+0)(R14), R7
-	LSL $2, R7
-	MOVD 24(RSP), R9
-	CMP $0, R2
-	BEQ summed2raggedrows
-	FMOVQ 0(R2), F24
-	VMOVI $0, V25.B16
-	MOVD $16(R2), R0
-	VLD1.P 4(R0), V25.S[0]
+	MOVD $16(R9), R0
+	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
 	BEQ tail131
-	VLD1.P 4(R0), V25.S[1]
+	VLD1.P 4(R0), V28.S[1]
 	CMP $2, R15
 	BEQ tail131
-	VLD1.P 4(R0), V25.S[2]
+	VLD1.P 4(R0), V28.S[2]
 
 tail131:
+	WORD $0x4e3cd421 // FADD V28.S4, V1.S4, V1.S4
+	WORD $0x4e3cd4a5 // FADD V28.S4, V5.S4, V5.S4
+	WORD $0x4e3cd529 // FADD V28.S4, V9.S4, V9.S4
+	WORD $0x4e3cd5ad // FADD V28.S4, V13.S4, V13.S4
+	WORD $0x4e3cd631 // FADD V28.S4, V17.S4, V17.S4
+	WORD $0x4e3cd6b5 // FADD V28.S4, V21.S4, V21.S4
 
-summed2raggedrows:
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed2ragged0placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed2ragged0placed:
-	CMP $0, R2
-	BEQ summed2ragged0biased
-	WORD $0x4e38d400 // FADD V24.S4, V0.S4, V0.S4
-	WORD $0x4e39d421 // FADD V25.S4, V1.S4, V1.S4
-
-summed2ragged0biased:
-	CMP $0, R3
-	BEQ summed2ragged0added
-	ADD R8, R3, R0
+summed2addedTailBias:
+	MOVD (product32_Add+0)(R14), R9
+	CMP $0, R9
+	BEQ summed2addedTail
+	ADD R1, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R1, R9, R0
 	MOVD $16(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
@@ -15440,52 +15703,31 @@ summed2ragged0biased:
 
 tail132:
 	WORD $0x4e3cd421 // FADD V28.S4, V1.S4, V1.S4
-
-summed2ragged0added:
-	CMP $0, R4
-	BEQ summed2ragged0rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf400 // FMAX V28.S4, V0.S4, V0.S4
-	WORD $0x4e3cf421 // FMAX V28.S4, V1.S4, V1.S4
-
-summed2ragged0rectified:
-	ADD R8, R1, R0
-	FMOVQ F0, 0(R0)
-	ADD R8, R1, R0
-	MOVD $16(R0), R0
-	VST1.P V1.S[0], 4(R0)
-	CMP $1, R15
-	BEQ tail133
-	VST1.P V1.S[1], 4(R0)
-	CMP $2, R15
-	BEQ tail133
-	VST1.P V1.S[2], 4(R0)
-
-tail133:
-	CMP $1, R9
-	BEQ summed2raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed2ragged1placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed2ragged1placed:
-	CMP $0, R2
-	BEQ summed2ragged1biased
-	WORD $0x4e38d484 // FADD V24.S4, V4.S4, V4.S4
-	WORD $0x4e39d4a5 // FADD V25.S4, V5.S4, V5.S4
-
-summed2ragged1biased:
-	CMP $0, R3
-	BEQ summed2ragged1added
-	ADD R8, R3, R0
+	CMP $1, R7
+	BEQ summed2addedTail
+	ADD R2, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R2, R9, R0
+	MOVD $16(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail133
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail133
+	VLD1.P 4(R0), V28.S[2]
+
+tail133:
+	WORD $0x4e3cd4a5 // FADD V28.S4, V5.S4, V5.S4
+	CMP $2, R7
+	BEQ summed2addedTail
+	ADD R3, R9, R0
+	FMOVQ 0(R0), F28
+	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
+	VMOVI $0, V28.B16
+	ADD R3, R9, R0
 	MOVD $16(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
@@ -15496,53 +15738,32 @@ summed2ragged1biased:
 	VLD1.P 4(R0), V28.S[2]
 
 tail134:
-	WORD $0x4e3cd4a5 // FADD V28.S4, V5.S4, V5.S4
-
-summed2ragged1added:
-	CMP $0, R4
-	BEQ summed2ragged1rectified
+	WORD $0x4e3cd529 // FADD V28.S4, V9.S4, V9.S4
+	CMP $3, R7
+	BEQ summed2addedTail
+	ADD R4, R9, R0
+	FMOVQ 0(R0), F28
+	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
 	VMOVI $0, V28.B16
-	WORD $0x4e3cf484 // FMAX V28.S4, V4.S4, V4.S4
-	WORD $0x4e3cf4a5 // FMAX V28.S4, V5.S4, V5.S4
-
-summed2ragged1rectified:
-	ADD R8, R1, R0
-	FMOVQ F4, 0(R0)
-	ADD R8, R1, R0
+	ADD R4, R9, R0
 	MOVD $16(R0), R0
-	VST1.P V5.S[0], 4(R0)
+	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
 	BEQ tail135
-	VST1.P V5.S[1], 4(R0)
+	VLD1.P 4(R0), V28.S[1]
 	CMP $2, R15
 	BEQ tail135
-	VST1.P V5.S[2], 4(R0)
+	VLD1.P 4(R0), V28.S[2]
 
 tail135:
-	CMP $2, R9
-	BEQ summed2raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed2ragged2placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed2ragged2placed:
-	CMP $0, R2
-	BEQ summed2ragged2biased
-	WORD $0x4e38d508 // FADD V24.S4, V8.S4, V8.S4
-	WORD $0x4e39d529 // FADD V25.S4, V9.S4, V9.S4
-
-summed2ragged2biased:
-	CMP $0, R3
-	BEQ summed2ragged2added
-	ADD R8, R3, R0
+	WORD $0x4e3cd5ad // FADD V28.S4, V13.S4, V13.S4
+	CMP $4, R7
+	BEQ summed2addedTail
+	ADD R5, R9, R0
 	FMOVQ 0(R0), F28
-	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
+	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R5, R9, R0
 	MOVD $16(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
@@ -15553,190 +15774,340 @@ summed2ragged2biased:
 	VLD1.P 4(R0), V28.S[2]
 
 tail136:
-	WORD $0x4e3cd529 // FADD V28.S4, V9.S4, V9.S4
-
-summed2ragged2added:
-	CMP $0, R4
-	BEQ summed2ragged2rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf508 // FMAX V28.S4, V8.S4, V8.S4
-	WORD $0x4e3cf529 // FMAX V28.S4, V9.S4, V9.S4
-
-summed2ragged2rectified:
-	ADD R8, R1, R0
-	FMOVQ F8, 0(R0)
-	ADD R8, R1, R0
-	MOVD $16(R0), R0
-	VST1.P V9.S[0], 4(R0)
-	CMP $1, R15
-	BEQ tail137
-	VST1.P V9.S[1], 4(R0)
-	CMP $2, R15
-	BEQ tail137
-	VST1.P V9.S[2], 4(R0)
-
-tail137:
-	CMP $3, R9
-	BEQ summed2raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed2ragged3placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed2ragged3placed:
-	CMP $0, R2
-	BEQ summed2ragged3biased
-	WORD $0x4e38d58c // FADD V24.S4, V12.S4, V12.S4
-	WORD $0x4e39d5ad // FADD V25.S4, V13.S4, V13.S4
-
-summed2ragged3biased:
-	CMP $0, R3
-	BEQ summed2ragged3added
-	ADD R8, R3, R0
-	FMOVQ 0(R0), F28
-	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
-	VMOVI $0, V28.B16
-	ADD R8, R3, R0
-	MOVD $16(R0), R0
-	VLD1.P 4(R0), V28.S[0]
-	CMP $1, R15
-	BEQ tail138
-	VLD1.P 4(R0), V28.S[1]
-	CMP $2, R15
-	BEQ tail138
-	VLD1.P 4(R0), V28.S[2]
-
-tail138:
-	WORD $0x4e3cd5ad // FADD V28.S4, V13.S4, V13.S4
-
-summed2ragged3added:
-	CMP $0, R4
-	BEQ summed2ragged3rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf58c // FMAX V28.S4, V12.S4, V12.S4
-	WORD $0x4e3cf5ad // FMAX V28.S4, V13.S4, V13.S4
-
-summed2ragged3rectified:
-	ADD R8, R1, R0
-	FMOVQ F12, 0(R0)
-	ADD R8, R1, R0
-	MOVD $16(R0), R0
-	VST1.P V13.S[0], 4(R0)
-	CMP $1, R15
-	BEQ tail139
-	VST1.P V13.S[1], 4(R0)
-	CMP $2, R15
-	BEQ tail139
-	VST1.P V13.S[2], 4(R0)
-
-tail139:
-	CMP $4, R9
-	BEQ summed2raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed2ragged4placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed2ragged4placed:
-	CMP $0, R2
-	BEQ summed2ragged4biased
-	WORD $0x4e38d610 // FADD V24.S4, V16.S4, V16.S4
-	WORD $0x4e39d631 // FADD V25.S4, V17.S4, V17.S4
-
-summed2ragged4biased:
-	CMP $0, R3
-	BEQ summed2ragged4added
-	ADD R8, R3, R0
-	FMOVQ 0(R0), F28
-	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
-	VMOVI $0, V28.B16
-	ADD R8, R3, R0
-	MOVD $16(R0), R0
-	VLD1.P 4(R0), V28.S[0]
-	CMP $1, R15
-	BEQ tail140
-	VLD1.P 4(R0), V28.S[1]
-	CMP $2, R15
-	BEQ tail140
-	VLD1.P 4(R0), V28.S[2]
-
-tail140:
 	WORD $0x4e3cd631 // FADD V28.S4, V17.S4, V17.S4
-
-summed2ragged4added:
-	CMP $0, R4
-	BEQ summed2ragged4rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf610 // FMAX V28.S4, V16.S4, V16.S4
-	WORD $0x4e3cf631 // FMAX V28.S4, V17.S4, V17.S4
-
-summed2ragged4rectified:
-	ADD R8, R1, R0
-	FMOVQ F16, 0(R0)
-	ADD R8, R1, R0
-	MOVD $16(R0), R0
-	VST1.P V17.S[0], 4(R0)
-	CMP $1, R15
-	BEQ tail141
-	VST1.P V17.S[1], 4(R0)
-	CMP $2, R15
-	BEQ tail141
-	VST1.P V17.S[2], 4(R0)
-
-tail141:
-	CMP $5, R9
-	BEQ summed2raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed2ragged5placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed2ragged5placed:
-	CMP $0, R2
-	BEQ summed2ragged5biased
-	WORD $0x4e38d694 // FADD V24.S4, V20.S4, V20.S4
-	WORD $0x4e39d6b5 // FADD V25.S4, V21.S4, V21.S4
-
-summed2ragged5biased:
-	CMP $0, R3
-	BEQ summed2ragged5added
-	ADD R8, R3, R0
+	CMP $5, R7
+	BEQ summed2addedTail
+	ADD R6, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R6, R9, R0
 	MOVD $16(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
-	BEQ tail142
+	BEQ tail137
 	VLD1.P 4(R0), V28.S[1]
 	CMP $2, R15
-	BEQ tail142
+	BEQ tail137
 	VLD1.P 4(R0), V28.S[2]
 
-tail142:
+tail137:
 	WORD $0x4e3cd6b5 // FADD V28.S4, V21.S4, V21.S4
 
-summed2ragged5added:
-	CMP $0, R4
-	BEQ summed2ragged5rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf694 // FMAX V28.S4, V20.S4, V20.S4
-	WORD $0x4e3cf6b5 // FMAX V28.S4, V21.S4, V21.S4
+summed2addedTail:
 
-summed2ragged5rectified:
-	ADD R8, R1, R0
+summed2added:
+	MOVD (product32_Rectifier+0)(R14), R11
+	CMP $0, R11
+	BEQ summed2rectified
+	CMP $3, R11
+	BGE summed2rectified3
+	VMOVI $0, V24.B16
+	WORD $0x4e38f400 // FMAX V24.S4, V0.S4, V0.S4
+	WORD $0x4e38f421 // FMAX V24.S4, V1.S4, V1.S4
+	WORD $0x4e38f484 // FMAX V24.S4, V4.S4, V4.S4
+	WORD $0x4e38f4a5 // FMAX V24.S4, V5.S4, V5.S4
+	WORD $0x4e38f508 // FMAX V24.S4, V8.S4, V8.S4
+	WORD $0x4e38f529 // FMAX V24.S4, V9.S4, V9.S4
+	WORD $0x4e38f58c // FMAX V24.S4, V12.S4, V12.S4
+	WORD $0x4e38f5ad // FMAX V24.S4, V13.S4, V13.S4
+	WORD $0x4e38f610 // FMAX V24.S4, V16.S4, V16.S4
+	WORD $0x4e38f631 // FMAX V24.S4, V17.S4, V17.S4
+	WORD $0x4e38f694 // FMAX V24.S4, V20.S4, V20.S4
+	WORD $0x4e38f6b5 // FMAX V24.S4, V21.S4, V21.S4
+	CMP $2, R11
+	BNE summed2rectified
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f400 // FMIN V24.S4, V0.S4, V0.S4
+	WORD $0x4eb8f421 // FMIN V24.S4, V1.S4, V1.S4
+	WORD $0x4eb8f484 // FMIN V24.S4, V4.S4, V4.S4
+	WORD $0x4eb8f4a5 // FMIN V24.S4, V5.S4, V5.S4
+	WORD $0x4eb8f508 // FMIN V24.S4, V8.S4, V8.S4
+	WORD $0x4eb8f529 // FMIN V24.S4, V9.S4, V9.S4
+	WORD $0x4eb8f58c // FMIN V24.S4, V12.S4, V12.S4
+	WORD $0x4eb8f5ad // FMIN V24.S4, V13.S4, V13.S4
+	WORD $0x4eb8f610 // FMIN V24.S4, V16.S4, V16.S4
+	WORD $0x4eb8f631 // FMIN V24.S4, V17.S4, V17.S4
+	WORD $0x4eb8f694 // FMIN V24.S4, V20.S4, V20.S4
+	WORD $0x4eb8f6b5 // FMIN V24.S4, V21.S4, V21.S4
+	B summed2rectified
+
+summed2rectified3:
+	CMP $4, R11
+	BEQ summed2rectified4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38dc1c // FMUL V24.S4, V0.S4, V28.S4
+	WORD $0x4e3cf400 // FMAX V28.S4, V0.S4, V0.S4
+	WORD $0x6e38dc3c // FMUL V24.S4, V1.S4, V28.S4
+	WORD $0x4e3cf421 // FMAX V28.S4, V1.S4, V1.S4
+	WORD $0x6e38dc9c // FMUL V24.S4, V4.S4, V28.S4
+	WORD $0x4e3cf484 // FMAX V28.S4, V4.S4, V4.S4
+	WORD $0x6e38dcbc // FMUL V24.S4, V5.S4, V28.S4
+	WORD $0x4e3cf4a5 // FMAX V28.S4, V5.S4, V5.S4
+	WORD $0x6e38dd1c // FMUL V24.S4, V8.S4, V28.S4
+	WORD $0x4e3cf508 // FMAX V28.S4, V8.S4, V8.S4
+	WORD $0x6e38dd3c // FMUL V24.S4, V9.S4, V28.S4
+	WORD $0x4e3cf529 // FMAX V28.S4, V9.S4, V9.S4
+	WORD $0x6e38dd9c // FMUL V24.S4, V12.S4, V28.S4
+	WORD $0x4e3cf58c // FMAX V28.S4, V12.S4, V12.S4
+	WORD $0x6e38ddbc // FMUL V24.S4, V13.S4, V28.S4
+	WORD $0x4e3cf5ad // FMAX V28.S4, V13.S4, V13.S4
+	WORD $0x6e38de1c // FMUL V24.S4, V16.S4, V28.S4
+	WORD $0x4e3cf610 // FMAX V28.S4, V16.S4, V16.S4
+	WORD $0x6e38de3c // FMUL V24.S4, V17.S4, V28.S4
+	WORD $0x4e3cf631 // FMAX V28.S4, V17.S4, V17.S4
+	WORD $0x6e38de9c // FMUL V24.S4, V20.S4, V28.S4
+	WORD $0x4e3cf694 // FMAX V28.S4, V20.S4, V20.S4
+	WORD $0x6e38debc // FMUL V24.S4, V21.S4, V28.S4
+	WORD $0x4e3cf6b5 // FMAX V28.S4, V21.S4, V21.S4
+	B summed2rectified
+
+summed2rectified4:
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f41c // FMIN V24.S4, V0.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdc00 // FMUL V28.S4, V0.S4, V0.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f43c // FMIN V24.S4, V1.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdc21 // FMUL V28.S4, V1.S4, V1.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f49c // FMIN V24.S4, V4.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdc84 // FMUL V28.S4, V4.S4, V4.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f4bc // FMIN V24.S4, V5.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdca5 // FMUL V28.S4, V5.S4, V5.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f51c // FMIN V24.S4, V8.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdd08 // FMUL V28.S4, V8.S4, V8.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f53c // FMIN V24.S4, V9.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdd29 // FMUL V28.S4, V9.S4, V9.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f59c // FMIN V24.S4, V12.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdd8c // FMUL V28.S4, V12.S4, V12.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f5bc // FMIN V24.S4, V13.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cddad // FMUL V28.S4, V13.S4, V13.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f61c // FMIN V24.S4, V16.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cde10 // FMUL V28.S4, V16.S4, V16.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f63c // FMIN V24.S4, V17.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cde31 // FMUL V28.S4, V17.S4, V17.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f69c // FMIN V24.S4, V20.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cde94 // FMUL V28.S4, V20.S4, V20.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f6bc // FMIN V24.S4, V21.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdeb5 // FMUL V28.S4, V21.S4, V21.S4
+
+summed2rectified:
+	MOVD (product32_C+0)(R14), R9
+	MOVD (product32_Cols+0)(R14), R11
+	CMP $8, R11
+	BNE summed2storedRagged
+	ADD R1, R9, R0
+	FMOVQ F0, 0(R0)
+	ADD R1, R9, R0
+	FMOVQ F1, 16(R0)
+	CMP $1, R7
+	BEQ summed2storedWhole
+	ADD R2, R9, R0
+	FMOVQ F4, 0(R0)
+	ADD R2, R9, R0
+	FMOVQ F5, 16(R0)
+	CMP $2, R7
+	BEQ summed2storedWhole
+	ADD R3, R9, R0
+	FMOVQ F8, 0(R0)
+	ADD R3, R9, R0
+	FMOVQ F9, 16(R0)
+	CMP $3, R7
+	BEQ summed2storedWhole
+	ADD R4, R9, R0
+	FMOVQ F12, 0(R0)
+	ADD R4, R9, R0
+	FMOVQ F13, 16(R0)
+	CMP $4, R7
+	BEQ summed2storedWhole
+	ADD R5, R9, R0
+	FMOVQ F16, 0(R0)
+	ADD R5, R9, R0
+	FMOVQ F17, 16(R0)
+	CMP $5, R7
+	BEQ summed2storedWhole
+	ADD R6, R9, R0
 	FMOVQ F20, 0(R0)
-	ADD R8, R1, R0
+	ADD R6, R9, R0
+	FMOVQ F21, 16(R0)
+
+summed2storedWhole:
+	B summed2stored
+
+summed2storedRagged:
+	ADD R1, R9, R0
+	FMOVQ F0, 0(R0)
+	ADD R1, R9, R0
+	MOVD $16(R0), R0
+	VST1.P V1.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail138
+	VST1.P V1.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail138
+	VST1.P V1.S[2], 4(R0)
+
+tail138:
+	CMP $1, R7
+	BEQ summed2storedTail
+	ADD R2, R9, R0
+	FMOVQ F4, 0(R0)
+	ADD R2, R9, R0
+	MOVD $16(R0), R0
+	VST1.P V5.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail139
+	VST1.P V5.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail139
+	VST1.P V5.S[2], 4(R0)
+
+tail139:
+	CMP $2, R7
+	BEQ summed2storedTail
+	ADD R3, R9, R0
+	FMOVQ F8, 0(R0)
+	ADD R3, R9, R0
+	MOVD $16(R0), R0
+	VST1.P V9.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail140
+	VST1.P V9.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail140
+	VST1.P V9.S[2], 4(R0)
+
+tail140:
+	CMP $3, R7
+	BEQ summed2storedTail
+	ADD R4, R9, R0
+	FMOVQ F12, 0(R0)
+	ADD R4, R9, R0
+	MOVD $16(R0), R0
+	VST1.P V13.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail141
+	VST1.P V13.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail141
+	VST1.P V13.S[2], 4(R0)
+
+tail141:
+	CMP $4, R7
+	BEQ summed2storedTail
+	ADD R5, R9, R0
+	FMOVQ F16, 0(R0)
+	ADD R5, R9, R0
+	MOVD $16(R0), R0
+	VST1.P V17.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail142
+	VST1.P V17.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail142
+	VST1.P V17.S[2], 4(R0)
+
+tail142:
+	CMP $5, R7
+	BEQ summed2storedTail
+	ADD R6, R9, R0
+	FMOVQ F20, 0(R0)
+	ADD R6, R9, R0
 	MOVD $16(R0), R0
 	VST1.P V21.S[0], 4(R0)
 	CMP $1, R15
@@ -15748,8 +16119,9 @@ summed2ragged5rectified:
 
 tail143:
 
-summed2raggedstored:
-	MOVD R6, 40(RSP)
+summed2storedTail:
+
+summed2stored:
 	B tile
 
 width1:
@@ -15961,255 +16333,147 @@ tile6x1ran:
 	B summed1
 
 summed1:
+	MOVD 24(RSP), R7
+	MOVD 40(RSP), R8
+	MOVD (product32_CRows+0)(R14), R9
+	CMP $0, R9
+	BEQ summed1locatedStrided
+	MOVD 0(R8), R1
+	LSL $2, R1
+	ADD $8, R8
+	CMP $1, R7
+	BEQ summed1located
+	MOVD 0(R8), R2
+	LSL $2, R2
+	ADD $8, R8
+	CMP $2, R7
+	BEQ summed1located
+	MOVD 0(R8), R3
+	LSL $2, R3
+	ADD $8, R8
+	CMP $3, R7
+	BEQ summed1located
+	MOVD 0(R8), R4
+	LSL $2, R4
+	ADD $8, R8
+	CMP $4, R7
+	BEQ summed1located
+	MOVD 0(R8), R5
+	LSL $2, R5
+	ADD $8, R8
+	CMP $5, R7
+	BEQ summed1located
+	MOVD 0(R8), R6
+	LSL $2, R6
+	ADD $8, R8
+	B summed1located
+
+summed1locatedStrided:
+	MOVD (product32_CStride+0)(R14), R9
+	LSL $2, R9
+	MOVD R8, R1
+	ADD R9, R8
+	CMP $1, R7
+	BEQ summed1located
+	MOVD R8, R2
+	ADD R9, R8
+	CMP $2, R7
+	BEQ summed1located
+	MOVD R8, R3
+	ADD R9, R8
+	CMP $3, R7
+	BEQ summed1located
+	MOVD R8, R4
+	ADD R9, R8
+	CMP $4, R7
+	BEQ summed1located
+	MOVD R8, R5
+	ADD R9, R8
+	CMP $5, R7
+	BEQ summed1located
+	MOVD R8, R6
+	ADD R9, R8
+
+summed1located:
+	MOVD R8, 40(RSP)
 	MOVD (product32_Cols+0)(R14), R11
 	CMP $4, R11
-	BNE summed1ragged
-	MOVD (product32_C+0)(R14), R1
-	MOVD (product32_Bias+0)(R14), R2
-	MOVD (product32_Add+0)(R14), R3
-	MOVBU (product32_ReLU+0)(R14), R4
-	MOVD (product32_CRows+0)(R14), R5
-	MOVD 40(RSP), R6
-	MOVD (product32_CStride+0)(R14), R7
-	LSL $2, R7
-	MOVD 24(RSP), R9
-	CMP $0, R2
-	BEQ summed1wholerows
-	FMOVQ 0(R2), F24
+	BNE summed1addedRagged
+	MOVD (product32_Bias+0)(R14), R9
+	CMP $0, R9
+	BEQ summed1addedWholeBias
+	FMOVQ 0(R9), F28
+	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
+	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
+	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
+	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
+	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
+	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
 
-summed1wholerows:
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed1whole0placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed1whole0placed:
-	CMP $0, R2
-	BEQ summed1whole0biased
-	WORD $0x4e38d400 // FADD V24.S4, V0.S4, V0.S4
-
-summed1whole0biased:
-	CMP $0, R3
-	BEQ summed1whole0added
-	ADD R8, R3, R0
+summed1addedWholeBias:
+	MOVD (product32_Add+0)(R14), R9
+	CMP $0, R9
+	BEQ summed1addedWhole
+	ADD R1, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
-
-summed1whole0added:
-	CMP $0, R4
-	BEQ summed1whole0rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf400 // FMAX V28.S4, V0.S4, V0.S4
-
-summed1whole0rectified:
-	ADD R8, R1, R0
-	FMOVQ F0, 0(R0)
-	CMP $1, R9
-	BEQ summed1wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed1whole1placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed1whole1placed:
-	CMP $0, R2
-	BEQ summed1whole1biased
-	WORD $0x4e38d484 // FADD V24.S4, V4.S4, V4.S4
-
-summed1whole1biased:
-	CMP $0, R3
-	BEQ summed1whole1added
-	ADD R8, R3, R0
+	CMP $1, R7
+	BEQ summed1addedWhole
+	ADD R2, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
-
-summed1whole1added:
-	CMP $0, R4
-	BEQ summed1whole1rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf484 // FMAX V28.S4, V4.S4, V4.S4
-
-summed1whole1rectified:
-	ADD R8, R1, R0
-	FMOVQ F4, 0(R0)
-	CMP $2, R9
-	BEQ summed1wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed1whole2placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed1whole2placed:
-	CMP $0, R2
-	BEQ summed1whole2biased
-	WORD $0x4e38d508 // FADD V24.S4, V8.S4, V8.S4
-
-summed1whole2biased:
-	CMP $0, R3
-	BEQ summed1whole2added
-	ADD R8, R3, R0
+	CMP $2, R7
+	BEQ summed1addedWhole
+	ADD R3, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
-
-summed1whole2added:
-	CMP $0, R4
-	BEQ summed1whole2rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf508 // FMAX V28.S4, V8.S4, V8.S4
-
-summed1whole2rectified:
-	ADD R8, R1, R0
-	FMOVQ F8, 0(R0)
-	CMP $3, R9
-	BEQ summed1wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed1whole3placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed1whole3placed:
-	CMP $0, R2
-	BEQ summed1whole3biased
-	WORD $0x4e38d58c // FADD V24.S4, V12.S4, V12.S4
-
-summed1whole3biased:
-	CMP $0, R3
-	BEQ summed1whole3added
-	ADD R8, R3, R0
+	CMP $3, R7
+	BEQ summed1addedWhole
+	ADD R4, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
-
-summed1whole3added:
-	CMP $0, R4
-	BEQ summed1whole3rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf58c // FMAX V28.S4, V12.S4, V12.S4
-
-summed1whole3rectified:
-	ADD R8, R1, R0
-	FMOVQ F12, 0(R0)
-	CMP $4, R9
-	BEQ summed1wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed1whole4placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed1whole4placed:
-	CMP $0, R2
-	BEQ summed1whole4biased
-	WORD $0x4e38d610 // FADD V24.S4, V16.S4, V16.S4
-
-summed1whole4biased:
-	CMP $0, R3
-	BEQ summed1whole4added
-	ADD R8, R3, R0
+	CMP $4, R7
+	BEQ summed1addedWhole
+	ADD R5, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
-
-summed1whole4added:
-	CMP $0, R4
-	BEQ summed1whole4rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf610 // FMAX V28.S4, V16.S4, V16.S4
-
-summed1whole4rectified:
-	ADD R8, R1, R0
-	FMOVQ F16, 0(R0)
-	CMP $5, R9
-	BEQ summed1wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed1whole5placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed1whole5placed:
-	CMP $0, R2
-	BEQ summed1whole5biased
-	WORD $0x4e38d694 // FADD V24.S4, V20.S4, V20.S4
-
-summed1whole5biased:
-	CMP $0, R3
-	BEQ summed1whole5added
-	ADD R8, R3, R0
+	CMP $5, R7
+	BEQ summed1addedWhole
+	ADD R6, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
 
-summed1whole5added:
-	CMP $0, R4
-	BEQ summed1whole5rectified
+summed1addedWhole:
+	B summed1added
+
+summed1addedRagged:
+	MOVD (product32_Bias+0)(R14), R9
+	CMP $0, R9
+	BEQ summed1addedTailBias
 	VMOVI $0, V28.B16
-	WORD $0x4e3cf694 // FMAX V28.S4, V20.S4, V20.S4
-
-summed1whole5rectified:
-	ADD R8, R1, R0
-	FMOVQ F20, 0(R0)
-
-summed1wholestored:
-	MOVD R6, 40(RSP)
-	B tile
-
-summed1ragged:
-	MOVD (product32_C+0)(R14), R1
-	MOVD (product32_Bias+0)(R14), R2
-	MOVD (product32_Add+0)(R14), R3
-	MOVBU (product32_ReLU+0)(R14), R4
-	MOVD (product32_CRows+0)(R14), R5
-	MOVD 40(RSP), R6
-	MOVD (product32_CStride+0)(R14), R7
-	LSL $2, R7
-	MOVD 24(RSP), R9
-	CMP $0, R2
-	BEQ summed1raggedrows
-	VMOVI $0, V24.B16
-	MOVD $0(R2), R0
-	VLD1.P 4(R0), V24.S[0]
+	MOVD $0(R9), R0
+	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
 	BEQ tail144
-	VLD1.P 4(R0), V24.S[1]
+	VLD1.P 4(R0), V28.S[1]
 	CMP $2, R15
 	BEQ tail144
-	VLD1.P 4(R0), V24.S[2]
+	VLD1.P 4(R0), V28.S[2]
 
 tail144:
+	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
+	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
+	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
+	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
+	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
+	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
 
-summed1raggedrows:
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed1ragged0placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed1ragged0placed:
-	CMP $0, R2
-	BEQ summed1ragged0biased
-	WORD $0x4e38d400 // FADD V24.S4, V0.S4, V0.S4
-
-summed1ragged0biased:
-	CMP $0, R3
-	BEQ summed1ragged0added
+summed1addedTailBias:
+	MOVD (product32_Add+0)(R14), R9
+	CMP $0, R9
+	BEQ summed1addedTail
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R1, R9, R0
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
@@ -16221,45 +16485,25 @@ summed1ragged0biased:
 
 tail145:
 	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
-
-summed1ragged0added:
-	CMP $0, R4
-	BEQ summed1ragged0rectified
+	CMP $1, R7
+	BEQ summed1addedTail
 	VMOVI $0, V28.B16
-	WORD $0x4e3cf400 // FMAX V28.S4, V0.S4, V0.S4
-
-summed1ragged0rectified:
-	ADD R8, R1, R0
+	ADD R2, R9, R0
 	MOVD $0(R0), R0
-	VST1.P V0.S[0], 4(R0)
+	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
 	BEQ tail146
-	VST1.P V0.S[1], 4(R0)
+	VLD1.P 4(R0), V28.S[1]
 	CMP $2, R15
 	BEQ tail146
-	VST1.P V0.S[2], 4(R0)
+	VLD1.P 4(R0), V28.S[2]
 
 tail146:
-	CMP $1, R9
-	BEQ summed1raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed1ragged1placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed1ragged1placed:
-	CMP $0, R2
-	BEQ summed1ragged1biased
-	WORD $0x4e38d484 // FADD V24.S4, V4.S4, V4.S4
-
-summed1ragged1biased:
-	CMP $0, R3
-	BEQ summed1ragged1added
+	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
+	CMP $2, R7
+	BEQ summed1addedTail
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R3, R9, R0
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
@@ -16270,46 +16514,26 @@ summed1ragged1biased:
 	VLD1.P 4(R0), V28.S[2]
 
 tail147:
-	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
-
-summed1ragged1added:
-	CMP $0, R4
-	BEQ summed1ragged1rectified
+	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
+	CMP $3, R7
+	BEQ summed1addedTail
 	VMOVI $0, V28.B16
-	WORD $0x4e3cf484 // FMAX V28.S4, V4.S4, V4.S4
-
-summed1ragged1rectified:
-	ADD R8, R1, R0
+	ADD R4, R9, R0
 	MOVD $0(R0), R0
-	VST1.P V4.S[0], 4(R0)
+	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
 	BEQ tail148
-	VST1.P V4.S[1], 4(R0)
+	VLD1.P 4(R0), V28.S[1]
 	CMP $2, R15
 	BEQ tail148
-	VST1.P V4.S[2], 4(R0)
+	VLD1.P 4(R0), V28.S[2]
 
 tail148:
-	CMP $2, R9
-	BEQ summed1raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed1ragged2placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed1ragged2placed:
-	CMP $0, R2
-	BEQ summed1ragged2biased
-	WORD $0x4e38d508 // FADD V24.S4, V8.S4, V8.S4
-
-summed1ragged2biased:
-	CMP $0, R3
-	BEQ summed1ragged2added
+	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
+	CMP $4, R7
+	BEQ summed1addedTail
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R5, R9, R0
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
@@ -16320,166 +16544,229 @@ summed1ragged2biased:
 	VLD1.P 4(R0), V28.S[2]
 
 tail149:
-	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
-
-summed1ragged2added:
-	CMP $0, R4
-	BEQ summed1ragged2rectified
+	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
+	CMP $5, R7
+	BEQ summed1addedTail
 	VMOVI $0, V28.B16
-	WORD $0x4e3cf508 // FMAX V28.S4, V8.S4, V8.S4
+	ADD R6, R9, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail150
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail150
+	VLD1.P 4(R0), V28.S[2]
 
-summed1ragged2rectified:
-	ADD R8, R1, R0
+tail150:
+	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
+
+summed1addedTail:
+
+summed1added:
+	MOVD (product32_Rectifier+0)(R14), R11
+	CMP $0, R11
+	BEQ summed1rectified
+	CMP $3, R11
+	BGE summed1rectified3
+	VMOVI $0, V24.B16
+	WORD $0x4e38f400 // FMAX V24.S4, V0.S4, V0.S4
+	WORD $0x4e38f484 // FMAX V24.S4, V4.S4, V4.S4
+	WORD $0x4e38f508 // FMAX V24.S4, V8.S4, V8.S4
+	WORD $0x4e38f58c // FMAX V24.S4, V12.S4, V12.S4
+	WORD $0x4e38f610 // FMAX V24.S4, V16.S4, V16.S4
+	WORD $0x4e38f694 // FMAX V24.S4, V20.S4, V20.S4
+	CMP $2, R11
+	BNE summed1rectified
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f400 // FMIN V24.S4, V0.S4, V0.S4
+	WORD $0x4eb8f484 // FMIN V24.S4, V4.S4, V4.S4
+	WORD $0x4eb8f508 // FMIN V24.S4, V8.S4, V8.S4
+	WORD $0x4eb8f58c // FMIN V24.S4, V12.S4, V12.S4
+	WORD $0x4eb8f610 // FMIN V24.S4, V16.S4, V16.S4
+	WORD $0x4eb8f694 // FMIN V24.S4, V20.S4, V20.S4
+	B summed1rectified
+
+summed1rectified3:
+	CMP $4, R11
+	BEQ summed1rectified4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38dc1c // FMUL V24.S4, V0.S4, V28.S4
+	WORD $0x4e3cf400 // FMAX V28.S4, V0.S4, V0.S4
+	WORD $0x6e38dc9c // FMUL V24.S4, V4.S4, V28.S4
+	WORD $0x4e3cf484 // FMAX V28.S4, V4.S4, V4.S4
+	WORD $0x6e38dd1c // FMUL V24.S4, V8.S4, V28.S4
+	WORD $0x4e3cf508 // FMAX V28.S4, V8.S4, V8.S4
+	WORD $0x6e38dd9c // FMUL V24.S4, V12.S4, V28.S4
+	WORD $0x4e3cf58c // FMAX V28.S4, V12.S4, V12.S4
+	WORD $0x6e38de1c // FMUL V24.S4, V16.S4, V28.S4
+	WORD $0x4e3cf610 // FMAX V28.S4, V16.S4, V16.S4
+	WORD $0x6e38de9c // FMUL V24.S4, V20.S4, V28.S4
+	WORD $0x4e3cf694 // FMAX V28.S4, V20.S4, V20.S4
+	B summed1rectified
+
+summed1rectified4:
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f41c // FMIN V24.S4, V0.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdc00 // FMUL V28.S4, V0.S4, V0.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f49c // FMIN V24.S4, V4.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdc84 // FMUL V28.S4, V4.S4, V4.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f51c // FMIN V24.S4, V8.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdd08 // FMUL V28.S4, V8.S4, V8.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f59c // FMIN V24.S4, V12.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdd8c // FMUL V28.S4, V12.S4, V12.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f61c // FMIN V24.S4, V16.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cde10 // FMUL V28.S4, V16.S4, V16.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f69c // FMIN V24.S4, V20.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cde94 // FMUL V28.S4, V20.S4, V20.S4
+
+summed1rectified:
+	MOVD (product32_C+0)(R14), R9
+	MOVD (product32_Cols+0)(R14), R11
+	CMP $4, R11
+	BNE summed1storedRagged
+	ADD R1, R9, R0
+	FMOVQ F0, 0(R0)
+	CMP $1, R7
+	BEQ summed1storedWhole
+	ADD R2, R9, R0
+	FMOVQ F4, 0(R0)
+	CMP $2, R7
+	BEQ summed1storedWhole
+	ADD R3, R9, R0
+	FMOVQ F8, 0(R0)
+	CMP $3, R7
+	BEQ summed1storedWhole
+	ADD R4, R9, R0
+	FMOVQ F12, 0(R0)
+	CMP $4, R7
+	BEQ summed1storedWhole
+	ADD R5, R9, R0
+	FMOVQ F16, 0(R0)
+	CMP $5, R7
+	BEQ summed1storedWhole
+	ADD R6, R9, R0
+	FMOVQ F20, 0(R0)
+
+summed1storedWhole:
+	B summed1stored
+
+summed1storedRagged:
+	ADD R1, R9, R0
+	MOVD $0(R0), R0
+	VST1.P V0.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail151
+	VST1.P V0.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail151
+	VST1.P V0.S[2], 4(R0)
+
+tail151:
+	CMP $1, R7
+	BEQ summed1storedTail
+	ADD R2, R9, R0
+	MOVD $0(R0), R0
+	VST1.P V4.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail152
+	VST1.P V4.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail152
+	VST1.P V4.S[2], 4(R0)
+
+tail152:
+	CMP $2, R7
+	BEQ summed1storedTail
+	ADD R3, R9, R0
 	MOVD $0(R0), R0
 	VST1.P V8.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail150
+	BEQ tail153
 	VST1.P V8.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail150
+	BEQ tail153
 	VST1.P V8.S[2], 4(R0)
 
-tail150:
-	CMP $3, R9
-	BEQ summed1raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed1ragged3placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed1ragged3placed:
-	CMP $0, R2
-	BEQ summed1ragged3biased
-	WORD $0x4e38d58c // FADD V24.S4, V12.S4, V12.S4
-
-summed1ragged3biased:
-	CMP $0, R3
-	BEQ summed1ragged3added
-	VMOVI $0, V28.B16
-	ADD R8, R3, R0
-	MOVD $0(R0), R0
-	VLD1.P 4(R0), V28.S[0]
-	CMP $1, R15
-	BEQ tail151
-	VLD1.P 4(R0), V28.S[1]
-	CMP $2, R15
-	BEQ tail151
-	VLD1.P 4(R0), V28.S[2]
-
-tail151:
-	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
-
-summed1ragged3added:
-	CMP $0, R4
-	BEQ summed1ragged3rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf58c // FMAX V28.S4, V12.S4, V12.S4
-
-summed1ragged3rectified:
-	ADD R8, R1, R0
+tail153:
+	CMP $3, R7
+	BEQ summed1storedTail
+	ADD R4, R9, R0
 	MOVD $0(R0), R0
 	VST1.P V12.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail152
+	BEQ tail154
 	VST1.P V12.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail152
+	BEQ tail154
 	VST1.P V12.S[2], 4(R0)
 
-tail152:
-	CMP $4, R9
-	BEQ summed1raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed1ragged4placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed1ragged4placed:
-	CMP $0, R2
-	BEQ summed1ragged4biased
-	WORD $0x4e38d610 // FADD V24.S4, V16.S4, V16.S4
-
-summed1ragged4biased:
-	CMP $0, R3
-	BEQ summed1ragged4added
-	VMOVI $0, V28.B16
-	ADD R8, R3, R0
-	MOVD $0(R0), R0
-	VLD1.P 4(R0), V28.S[0]
-	CMP $1, R15
-	BEQ tail153
-	VLD1.P 4(R0), V28.S[1]
-	CMP $2, R15
-	BEQ tail153
-	VLD1.P 4(R0), V28.S[2]
-
-tail153:
-	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
-
-summed1ragged4added:
-	CMP $0, R4
-	BEQ summed1ragged4rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf610 // FMAX V28.S4, V16.S4, V16.S4
-
-summed1ragged4rectified:
-	ADD R8, R1, R0
+tail154:
+	CMP $4, R7
+	BEQ summed1storedTail
+	ADD R5, R9, R0
 	MOVD $0(R0), R0
 	VST1.P V16.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail154
+	BEQ tail155
 	VST1.P V16.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail154
+	BEQ tail155
 	VST1.P V16.S[2], 4(R0)
 
-tail154:
-	CMP $5, R9
-	BEQ summed1raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed1ragged5placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed1ragged5placed:
-	CMP $0, R2
-	BEQ summed1ragged5biased
-	WORD $0x4e38d694 // FADD V24.S4, V20.S4, V20.S4
-
-summed1ragged5biased:
-	CMP $0, R3
-	BEQ summed1ragged5added
-	VMOVI $0, V28.B16
-	ADD R8, R3, R0
-	MOVD $0(R0), R0
-	VLD1.P 4(R0), V28.S[0]
-	CMP $1, R15
-	BEQ tail155
-	VLD1.P 4(R0), V28.S[1]
-	CMP $2, R15
-	BEQ tail155
-	VLD1.P 4(R0), V28.S[2]
-
 tail155:
-	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
-
-summed1ragged5added:
-	CMP $0, R4
-	BEQ summed1ragged5rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf694 // FMAX V28.S4, V20.S4, V20.S4
-
-summed1ragged5rectified:
-	ADD R8, R1, R0
+	CMP $5, R7
+	BEQ summed1storedTail
+	ADD R6, R9, R0
 	MOVD $0(R0), R0
 	VST1.P V20.S[0], 4(R0)
 	CMP $1, R15
@@ -16491,8 +16778,9 @@ summed1ragged5rectified:
 
 tail156:
 
-summed1raggedstored:
-	MOVD R6, 40(RSP)
+summed1storedTail:
+
+summed1stored:
 	B tile
 
 done:
@@ -16536,76 +16824,76 @@ picked:
 	MOVD R11, 16(RSP)
 	MOVD (product32_A+0)(R14), R9
 	MOVD 32(RSP), R7
-	MOVD (product32_ARows+0)(R14), R11
-	CMP $0, R11
-	BEQ strided
+	MOVD (product32_ARows+0)(R14), R8
+	CMP $0, R8
+	BEQ pointedStrided
 	MOVD 0(R7), R1
 	LSL $2, R1
-	ADD R9, R1
 	ADD $8, R7
+	ADD R9, R1
 	CMP $1, R12
 	BEQ pointed
 	MOVD 0(R7), R2
 	LSL $2, R2
-	ADD R9, R2
 	ADD $8, R7
+	ADD R9, R2
 	CMP $2, R12
 	BEQ pointed
 	MOVD 0(R7), R3
 	LSL $2, R3
-	ADD R9, R3
 	ADD $8, R7
+	ADD R9, R3
 	CMP $3, R12
 	BEQ pointed
 	MOVD 0(R7), R4
 	LSL $2, R4
-	ADD R9, R4
 	ADD $8, R7
+	ADD R9, R4
 	CMP $4, R12
 	BEQ pointed
 	MOVD 0(R7), R5
 	LSL $2, R5
-	ADD R9, R5
 	ADD $8, R7
+	ADD R9, R5
 	CMP $5, R12
 	BEQ pointed
 	MOVD 0(R7), R6
 	LSL $2, R6
-	ADD R9, R6
 	ADD $8, R7
+	ADD R9, R6
 	B pointed
 
-strided:
+pointedStrided:
 	MOVD (product32_AStride+0)(R14), R8
 	LSL $2, R8
-	ADD R7, R9, R0
-	MOVD $0(R0), R1
+	MOVD R7, R1
 	ADD R8, R7
+	ADD R9, R1
 	CMP $1, R12
 	BEQ pointed
-	ADD R7, R9, R0
-	MOVD $0(R0), R2
+	MOVD R7, R2
 	ADD R8, R7
+	ADD R9, R2
 	CMP $2, R12
 	BEQ pointed
-	ADD R7, R9, R0
-	MOVD $0(R0), R3
+	MOVD R7, R3
 	ADD R8, R7
+	ADD R9, R3
 	CMP $3, R12
 	BEQ pointed
-	ADD R7, R9, R0
-	MOVD $0(R0), R4
+	MOVD R7, R4
 	ADD R8, R7
+	ADD R9, R4
 	CMP $4, R12
 	BEQ pointed
-	ADD R7, R9, R0
-	MOVD $0(R0), R5
+	MOVD R7, R5
 	ADD R8, R7
+	ADD R9, R5
 	CMP $5, R12
 	BEQ pointed
-	ADD R7, R9, R0
-	MOVD $0(R0), R6
+	MOVD R7, R6
 	ADD R8, R7
+	ADD R9, R6
 
 pointed:
 	MOVD R7, 32(RSP)
@@ -17398,255 +17686,147 @@ summed4:
 	MOVD (product32_Cols+0)(R14), R11
 	AND $3, R11
 	MOVD R11, R15
+	MOVD 24(RSP), R7
+	MOVD 40(RSP), R8
+	MOVD (product32_CRows+0)(R14), R9
+	CMP $0, R9
+	BEQ summed4locatedStrided
+	MOVD 0(R8), R1
+	LSL $2, R1
+	ADD $8, R8
+	CMP $1, R7
+	BEQ summed4located
+	MOVD 0(R8), R2
+	LSL $2, R2
+	ADD $8, R8
+	CMP $2, R7
+	BEQ summed4located
+	MOVD 0(R8), R3
+	LSL $2, R3
+	ADD $8, R8
+	CMP $3, R7
+	BEQ summed4located
+	MOVD 0(R8), R4
+	LSL $2, R4
+	ADD $8, R8
+	CMP $4, R7
+	BEQ summed4located
+	MOVD 0(R8), R5
+	LSL $2, R5
+	ADD $8, R8
+	CMP $5, R7
+	BEQ summed4located
+	MOVD 0(R8), R6
+	LSL $2, R6
+	ADD $8, R8
+	B summed4located
+
+summed4locatedStrided:
+	MOVD (product32_CStride+0)(R14), R9
+	LSL $2, R9
+	MOVD R8, R1
+	ADD R9, R8
+	CMP $1, R7
+	BEQ summed4located
+	MOVD R8, R2
+	ADD R9, R8
+	CMP $2, R7
+	BEQ summed4located
+	MOVD R8, R3
+	ADD R9, R8
+	CMP $3, R7
+	BEQ summed4located
+	MOVD R8, R4
+	ADD R9, R8
+	CMP $4, R7
+	BEQ summed4located
+	MOVD R8, R5
+	ADD R9, R8
+	CMP $5, R7
+	BEQ summed4located
+	MOVD R8, R6
+	ADD R9, R8
+
+summed4located:
+	MOVD R8, 40(RSP)
 	MOVD (product32_Cols+0)(R14), R11
 	CMP $4, R11
-	BNE summed4ragged
-	MOVD (product32_C+0)(R14), R1
-	MOVD (product32_Bias+0)(R14), R2
-	MOVD (product32_Add+0)(R14), R3
-	MOVBU (product32_ReLU+0)(R14), R4
-	MOVD (product32_CRows+0)(R14), R5
-	MOVD 40(RSP), R6
-	MOVD (product32_CStride+0)(R14), R7
-	LSL $2, R7
-	MOVD 24(RSP), R9
-	CMP $0, R2
-	BEQ summed4wholerows
-	FMOVQ 0(R2), F24
+	BNE summed4addedRagged
+	MOVD (product32_Bias+0)(R14), R9
+	CMP $0, R9
+	BEQ summed4addedWholeBias
+	FMOVQ 0(R9), F28
+	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
+	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
+	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
+	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
+	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
+	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
 
-summed4wholerows:
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed4whole0placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed4whole0placed:
-	CMP $0, R2
-	BEQ summed4whole0biased
-	WORD $0x4e38d400 // FADD V24.S4, V0.S4, V0.S4
-
-summed4whole0biased:
-	CMP $0, R3
-	BEQ summed4whole0added
-	ADD R8, R3, R0
+summed4addedWholeBias:
+	MOVD (product32_Add+0)(R14), R9
+	CMP $0, R9
+	BEQ summed4addedWhole
+	ADD R1, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
-
-summed4whole0added:
-	CMP $0, R4
-	BEQ summed4whole0rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf400 // FMAX V28.S4, V0.S4, V0.S4
-
-summed4whole0rectified:
-	ADD R8, R1, R0
-	FMOVQ F0, 0(R0)
-	CMP $1, R9
-	BEQ summed4wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed4whole1placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed4whole1placed:
-	CMP $0, R2
-	BEQ summed4whole1biased
-	WORD $0x4e38d484 // FADD V24.S4, V4.S4, V4.S4
-
-summed4whole1biased:
-	CMP $0, R3
-	BEQ summed4whole1added
-	ADD R8, R3, R0
+	CMP $1, R7
+	BEQ summed4addedWhole
+	ADD R2, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
-
-summed4whole1added:
-	CMP $0, R4
-	BEQ summed4whole1rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf484 // FMAX V28.S4, V4.S4, V4.S4
-
-summed4whole1rectified:
-	ADD R8, R1, R0
-	FMOVQ F4, 0(R0)
-	CMP $2, R9
-	BEQ summed4wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed4whole2placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed4whole2placed:
-	CMP $0, R2
-	BEQ summed4whole2biased
-	WORD $0x4e38d508 // FADD V24.S4, V8.S4, V8.S4
-
-summed4whole2biased:
-	CMP $0, R3
-	BEQ summed4whole2added
-	ADD R8, R3, R0
+	CMP $2, R7
+	BEQ summed4addedWhole
+	ADD R3, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
-
-summed4whole2added:
-	CMP $0, R4
-	BEQ summed4whole2rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf508 // FMAX V28.S4, V8.S4, V8.S4
-
-summed4whole2rectified:
-	ADD R8, R1, R0
-	FMOVQ F8, 0(R0)
-	CMP $3, R9
-	BEQ summed4wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed4whole3placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed4whole3placed:
-	CMP $0, R2
-	BEQ summed4whole3biased
-	WORD $0x4e38d58c // FADD V24.S4, V12.S4, V12.S4
-
-summed4whole3biased:
-	CMP $0, R3
-	BEQ summed4whole3added
-	ADD R8, R3, R0
+	CMP $3, R7
+	BEQ summed4addedWhole
+	ADD R4, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
-
-summed4whole3added:
-	CMP $0, R4
-	BEQ summed4whole3rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf58c // FMAX V28.S4, V12.S4, V12.S4
-
-summed4whole3rectified:
-	ADD R8, R1, R0
-	FMOVQ F12, 0(R0)
-	CMP $4, R9
-	BEQ summed4wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed4whole4placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed4whole4placed:
-	CMP $0, R2
-	BEQ summed4whole4biased
-	WORD $0x4e38d610 // FADD V24.S4, V16.S4, V16.S4
-
-summed4whole4biased:
-	CMP $0, R3
-	BEQ summed4whole4added
-	ADD R8, R3, R0
+	CMP $4, R7
+	BEQ summed4addedWhole
+	ADD R5, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
-
-summed4whole4added:
-	CMP $0, R4
-	BEQ summed4whole4rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf610 // FMAX V28.S4, V16.S4, V16.S4
-
-summed4whole4rectified:
-	ADD R8, R1, R0
-	FMOVQ F16, 0(R0)
-	CMP $5, R9
-	BEQ summed4wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed4whole5placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed4whole5placed:
-	CMP $0, R2
-	BEQ summed4whole5biased
-	WORD $0x4e38d694 // FADD V24.S4, V20.S4, V20.S4
-
-summed4whole5biased:
-	CMP $0, R3
-	BEQ summed4whole5added
-	ADD R8, R3, R0
+	CMP $5, R7
+	BEQ summed4addedWhole
+	ADD R6, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
 
-summed4whole5added:
-	CMP $0, R4
-	BEQ summed4whole5rectified
+summed4addedWhole:
+	B summed4added
+
+summed4addedRagged:
+	MOVD (product32_Bias+0)(R14), R9
+	CMP $0, R9
+	BEQ summed4addedTailBias
 	VMOVI $0, V28.B16
-	WORD $0x4e3cf694 // FMAX V28.S4, V20.S4, V20.S4
-
-summed4whole5rectified:
-	ADD R8, R1, R0
-	FMOVQ F20, 0(R0)
-
-summed4wholestored:
-	MOVD R6, 40(RSP)
-	B tile
-
-summed4ragged:
-	MOVD (product32_C+0)(R14), R1
-	MOVD (product32_Bias+0)(R14), R2
-	MOVD (product32_Add+0)(R14), R3
-	MOVBU (product32_ReLU+0)(R14), R4
-	MOVD (product32_CRows+0)(R14), R5
-	MOVD 40(RSP), R6
-	MOVD (product32_CStride+0)(R14), R7
-	LSL $2, R7
-	MOVD 24(RSP), R9
-	CMP $0, R2
-	BEQ summed4raggedrows
-	VMOVI $0, V24.B16
-	MOVD $0(R2), R0
-	VLD1.P 4(R0), V24.S[0]
+	MOVD $0(R9), R0
+	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
 	BEQ tail178
-	VLD1.P 4(R0), V24.S[1]
+	VLD1.P 4(R0), V28.S[1]
 	CMP $2, R15
 	BEQ tail178
-	VLD1.P 4(R0), V24.S[2]
+	VLD1.P 4(R0), V28.S[2]
 
 tail178:
+	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
+	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
+	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
+	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
+	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
+	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
 
-summed4raggedrows:
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed4ragged0placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed4ragged0placed:
-	CMP $0, R2
-	BEQ summed4ragged0biased
-	WORD $0x4e38d400 // FADD V24.S4, V0.S4, V0.S4
-
-summed4ragged0biased:
-	CMP $0, R3
-	BEQ summed4ragged0added
+summed4addedTailBias:
+	MOVD (product32_Add+0)(R14), R9
+	CMP $0, R9
+	BEQ summed4addedTail
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R1, R9, R0
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
@@ -17658,45 +17838,25 @@ summed4ragged0biased:
 
 tail179:
 	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
-
-summed4ragged0added:
-	CMP $0, R4
-	BEQ summed4ragged0rectified
+	CMP $1, R7
+	BEQ summed4addedTail
 	VMOVI $0, V28.B16
-	WORD $0x4e3cf400 // FMAX V28.S4, V0.S4, V0.S4
-
-summed4ragged0rectified:
-	ADD R8, R1, R0
+	ADD R2, R9, R0
 	MOVD $0(R0), R0
-	VST1.P V0.S[0], 4(R0)
+	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
 	BEQ tail180
-	VST1.P V0.S[1], 4(R0)
+	VLD1.P 4(R0), V28.S[1]
 	CMP $2, R15
 	BEQ tail180
-	VST1.P V0.S[2], 4(R0)
+	VLD1.P 4(R0), V28.S[2]
 
 tail180:
-	CMP $1, R9
-	BEQ summed4raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed4ragged1placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed4ragged1placed:
-	CMP $0, R2
-	BEQ summed4ragged1biased
-	WORD $0x4e38d484 // FADD V24.S4, V4.S4, V4.S4
-
-summed4ragged1biased:
-	CMP $0, R3
-	BEQ summed4ragged1added
+	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
+	CMP $2, R7
+	BEQ summed4addedTail
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R3, R9, R0
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
@@ -17707,46 +17867,26 @@ summed4ragged1biased:
 	VLD1.P 4(R0), V28.S[2]
 
 tail181:
-	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
-
-summed4ragged1added:
-	CMP $0, R4
-	BEQ summed4ragged1rectified
+	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
+	CMP $3, R7
+	BEQ summed4addedTail
 	VMOVI $0, V28.B16
-	WORD $0x4e3cf484 // FMAX V28.S4, V4.S4, V4.S4
-
-summed4ragged1rectified:
-	ADD R8, R1, R0
+	ADD R4, R9, R0
 	MOVD $0(R0), R0
-	VST1.P V4.S[0], 4(R0)
+	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
 	BEQ tail182
-	VST1.P V4.S[1], 4(R0)
+	VLD1.P 4(R0), V28.S[1]
 	CMP $2, R15
 	BEQ tail182
-	VST1.P V4.S[2], 4(R0)
+	VLD1.P 4(R0), V28.S[2]
 
 tail182:
-	CMP $2, R9
-	BEQ summed4raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed4ragged2placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed4ragged2placed:
-	CMP $0, R2
-	BEQ summed4ragged2biased
-	WORD $0x4e38d508 // FADD V24.S4, V8.S4, V8.S4
-
-summed4ragged2biased:
-	CMP $0, R3
-	BEQ summed4ragged2added
+	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
+	CMP $4, R7
+	BEQ summed4addedTail
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R5, R9, R0
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
@@ -17757,166 +17897,229 @@ summed4ragged2biased:
 	VLD1.P 4(R0), V28.S[2]
 
 tail183:
-	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
-
-summed4ragged2added:
-	CMP $0, R4
-	BEQ summed4ragged2rectified
+	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
+	CMP $5, R7
+	BEQ summed4addedTail
 	VMOVI $0, V28.B16
-	WORD $0x4e3cf508 // FMAX V28.S4, V8.S4, V8.S4
+	ADD R6, R9, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail184
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail184
+	VLD1.P 4(R0), V28.S[2]
 
-summed4ragged2rectified:
-	ADD R8, R1, R0
+tail184:
+	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
+
+summed4addedTail:
+
+summed4added:
+	MOVD (product32_Rectifier+0)(R14), R11
+	CMP $0, R11
+	BEQ summed4rectified
+	CMP $3, R11
+	BGE summed4rectified3
+	VMOVI $0, V24.B16
+	WORD $0x4e38f400 // FMAX V24.S4, V0.S4, V0.S4
+	WORD $0x4e38f484 // FMAX V24.S4, V4.S4, V4.S4
+	WORD $0x4e38f508 // FMAX V24.S4, V8.S4, V8.S4
+	WORD $0x4e38f58c // FMAX V24.S4, V12.S4, V12.S4
+	WORD $0x4e38f610 // FMAX V24.S4, V16.S4, V16.S4
+	WORD $0x4e38f694 // FMAX V24.S4, V20.S4, V20.S4
+	CMP $2, R11
+	BNE summed4rectified
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f400 // FMIN V24.S4, V0.S4, V0.S4
+	WORD $0x4eb8f484 // FMIN V24.S4, V4.S4, V4.S4
+	WORD $0x4eb8f508 // FMIN V24.S4, V8.S4, V8.S4
+	WORD $0x4eb8f58c // FMIN V24.S4, V12.S4, V12.S4
+	WORD $0x4eb8f610 // FMIN V24.S4, V16.S4, V16.S4
+	WORD $0x4eb8f694 // FMIN V24.S4, V20.S4, V20.S4
+	B summed4rectified
+
+summed4rectified3:
+	CMP $4, R11
+	BEQ summed4rectified4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38dc1c // FMUL V24.S4, V0.S4, V28.S4
+	WORD $0x4e3cf400 // FMAX V28.S4, V0.S4, V0.S4
+	WORD $0x6e38dc9c // FMUL V24.S4, V4.S4, V28.S4
+	WORD $0x4e3cf484 // FMAX V28.S4, V4.S4, V4.S4
+	WORD $0x6e38dd1c // FMUL V24.S4, V8.S4, V28.S4
+	WORD $0x4e3cf508 // FMAX V28.S4, V8.S4, V8.S4
+	WORD $0x6e38dd9c // FMUL V24.S4, V12.S4, V28.S4
+	WORD $0x4e3cf58c // FMAX V28.S4, V12.S4, V12.S4
+	WORD $0x6e38de1c // FMUL V24.S4, V16.S4, V28.S4
+	WORD $0x4e3cf610 // FMAX V28.S4, V16.S4, V16.S4
+	WORD $0x6e38de9c // FMUL V24.S4, V20.S4, V28.S4
+	WORD $0x4e3cf694 // FMAX V28.S4, V20.S4, V20.S4
+	B summed4rectified
+
+summed4rectified4:
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f41c // FMIN V24.S4, V0.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdc00 // FMUL V28.S4, V0.S4, V0.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f49c // FMIN V24.S4, V4.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdc84 // FMUL V28.S4, V4.S4, V4.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f51c // FMIN V24.S4, V8.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdd08 // FMUL V28.S4, V8.S4, V8.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f59c // FMIN V24.S4, V12.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdd8c // FMUL V28.S4, V12.S4, V12.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f61c // FMIN V24.S4, V16.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cde10 // FMUL V28.S4, V16.S4, V16.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f69c // FMIN V24.S4, V20.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cde94 // FMUL V28.S4, V20.S4, V20.S4
+
+summed4rectified:
+	MOVD (product32_C+0)(R14), R9
+	MOVD (product32_Cols+0)(R14), R11
+	CMP $4, R11
+	BNE summed4storedRagged
+	ADD R1, R9, R0
+	FMOVQ F0, 0(R0)
+	CMP $1, R7
+	BEQ summed4storedWhole
+	ADD R2, R9, R0
+	FMOVQ F4, 0(R0)
+	CMP $2, R7
+	BEQ summed4storedWhole
+	ADD R3, R9, R0
+	FMOVQ F8, 0(R0)
+	CMP $3, R7
+	BEQ summed4storedWhole
+	ADD R4, R9, R0
+	FMOVQ F12, 0(R0)
+	CMP $4, R7
+	BEQ summed4storedWhole
+	ADD R5, R9, R0
+	FMOVQ F16, 0(R0)
+	CMP $5, R7
+	BEQ summed4storedWhole
+	ADD R6, R9, R0
+	FMOVQ F20, 0(R0)
+
+summed4storedWhole:
+	B summed4stored
+
+summed4storedRagged:
+	ADD R1, R9, R0
+	MOVD $0(R0), R0
+	VST1.P V0.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail185
+	VST1.P V0.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail185
+	VST1.P V0.S[2], 4(R0)
+
+tail185:
+	CMP $1, R7
+	BEQ summed4storedTail
+	ADD R2, R9, R0
+	MOVD $0(R0), R0
+	VST1.P V4.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail186
+	VST1.P V4.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail186
+	VST1.P V4.S[2], 4(R0)
+
+tail186:
+	CMP $2, R7
+	BEQ summed4storedTail
+	ADD R3, R9, R0
 	MOVD $0(R0), R0
 	VST1.P V8.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail184
+	BEQ tail187
 	VST1.P V8.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail184
+	BEQ tail187
 	VST1.P V8.S[2], 4(R0)
 
-tail184:
-	CMP $3, R9
-	BEQ summed4raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed4ragged3placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed4ragged3placed:
-	CMP $0, R2
-	BEQ summed4ragged3biased
-	WORD $0x4e38d58c // FADD V24.S4, V12.S4, V12.S4
-
-summed4ragged3biased:
-	CMP $0, R3
-	BEQ summed4ragged3added
-	VMOVI $0, V28.B16
-	ADD R8, R3, R0
-	MOVD $0(R0), R0
-	VLD1.P 4(R0), V28.S[0]
-	CMP $1, R15
-	BEQ tail185
-	VLD1.P 4(R0), V28.S[1]
-	CMP $2, R15
-	BEQ tail185
-	VLD1.P 4(R0), V28.S[2]
-
-tail185:
-	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
-
-summed4ragged3added:
-	CMP $0, R4
-	BEQ summed4ragged3rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf58c // FMAX V28.S4, V12.S4, V12.S4
-
-summed4ragged3rectified:
-	ADD R8, R1, R0
+tail187:
+	CMP $3, R7
+	BEQ summed4storedTail
+	ADD R4, R9, R0
 	MOVD $0(R0), R0
 	VST1.P V12.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail186
+	BEQ tail188
 	VST1.P V12.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail186
+	BEQ tail188
 	VST1.P V12.S[2], 4(R0)
 
-tail186:
-	CMP $4, R9
-	BEQ summed4raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed4ragged4placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed4ragged4placed:
-	CMP $0, R2
-	BEQ summed4ragged4biased
-	WORD $0x4e38d610 // FADD V24.S4, V16.S4, V16.S4
-
-summed4ragged4biased:
-	CMP $0, R3
-	BEQ summed4ragged4added
-	VMOVI $0, V28.B16
-	ADD R8, R3, R0
-	MOVD $0(R0), R0
-	VLD1.P 4(R0), V28.S[0]
-	CMP $1, R15
-	BEQ tail187
-	VLD1.P 4(R0), V28.S[1]
-	CMP $2, R15
-	BEQ tail187
-	VLD1.P 4(R0), V28.S[2]
-
-tail187:
-	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
-
-summed4ragged4added:
-	CMP $0, R4
-	BEQ summed4ragged4rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf610 // FMAX V28.S4, V16.S4, V16.S4
-
-summed4ragged4rectified:
-	ADD R8, R1, R0
+tail188:
+	CMP $4, R7
+	BEQ summed4storedTail
+	ADD R5, R9, R0
 	MOVD $0(R0), R0
 	VST1.P V16.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail188
+	BEQ tail189
 	VST1.P V16.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail188
+	BEQ tail189
 	VST1.P V16.S[2], 4(R0)
 
-tail188:
-	CMP $5, R9
-	BEQ summed4raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed4ragged5placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed4ragged5placed:
-	CMP $0, R2
-	BEQ summed4ragged5biased
-	WORD $0x4e38d694 // FADD V24.S4, V20.S4, V20.S4
-
-summed4ragged5biased:
-	CMP $0, R3
-	BEQ summed4ragged5added
-	VMOVI $0, V28.B16
-	ADD R8, R3, R0
-	MOVD $0(R0), R0
-	VLD1.P 4(R0), V28.S[0]
-	CMP $1, R15
-	BEQ tail189
-	VLD1.P 4(R0), V28.S[1]
-	CMP $2, R15
-	BEQ tail189
-	VLD1.P 4(R0), V28.S[2]
-
 tail189:
-	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
-
-summed4ragged5added:
-	CMP $0, R4
-	BEQ summed4ragged5rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf694 // FMAX V28.S4, V20.S4, V20.S4
-
-summed4ragged5rectified:
-	ADD R8, R1, R0
+	CMP $5, R7
+	BEQ summed4storedTail
+	ADD R6, R9, R0
 	MOVD $0(R0), R0
 	VST1.P V20.S[0], 4(R0)
 	CMP $1, R15
@@ -17928,8 +18131,9 @@ summed4ragged5rectified:
 
 tail190:
 
-summed4raggedstored:
-	MOVD R6, 40(RSP)
+summed4storedTail:
+
+summed4stored:
 	B tile
 
 width3:
@@ -18642,255 +18846,147 @@ summed3:
 	MOVD (product32_Cols+0)(R14), R11
 	AND $3, R11
 	MOVD R11, R15
+	MOVD 24(RSP), R7
+	MOVD 40(RSP), R8
+	MOVD (product32_CRows+0)(R14), R9
+	CMP $0, R9
+	BEQ summed3locatedStrided
+	MOVD 0(R8), R1
+	LSL $2, R1
+	ADD $8, R8
+	CMP $1, R7
+	BEQ summed3located
+	MOVD 0(R8), R2
+	LSL $2, R2
+	ADD $8, R8
+	CMP $2, R7
+	BEQ summed3located
+	MOVD 0(R8), R3
+	LSL $2, R3
+	ADD $8, R8
+	CMP $3, R7
+	BEQ summed3located
+	MOVD 0(R8), R4
+	LSL $2, R4
+	ADD $8, R8
+	CMP $4, R7
+	BEQ summed3located
+	MOVD 0(R8), R5
+	LSL $2, R5
+	ADD $8, R8
+	CMP $5, R7
+	BEQ summed3located
+	MOVD 0(R8), R6
+	LSL $2, R6
+	ADD $8, R8
+	B summed3located
+
+summed3locatedStrided:
+	MOVD (product32_CStride+0)(R14), R9
+	LSL $2, R9
+	MOVD R8, R1
+	ADD R9, R8
+	CMP $1, R7
+	BEQ summed3located
+	MOVD R8, R2
+	ADD R9, R8
+	CMP $2, R7
+	BEQ summed3located
+	MOVD R8, R3
+	ADD R9, R8
+	CMP $3, R7
+	BEQ summed3located
+	MOVD R8, R4
+	ADD R9, R8
+	CMP $4, R7
+	BEQ summed3located
+	MOVD R8, R5
+	ADD R9, R8
+	CMP $5, R7
+	BEQ summed3located
+	MOVD R8, R6
+	ADD R9, R8
+
+summed3located:
+	MOVD R8, 40(RSP)
 	MOVD (product32_Cols+0)(R14), R11
 	CMP $4, R11
-	BNE summed3ragged
-	MOVD (product32_C+0)(R14), R1
-	MOVD (product32_Bias+0)(R14), R2
-	MOVD (product32_Add+0)(R14), R3
-	MOVBU (product32_ReLU+0)(R14), R4
-	MOVD (product32_CRows+0)(R14), R5
-	MOVD 40(RSP), R6
-	MOVD (product32_CStride+0)(R14), R7
-	LSL $2, R7
-	MOVD 24(RSP), R9
-	CMP $0, R2
-	BEQ summed3wholerows
-	FMOVQ 0(R2), F24
+	BNE summed3addedRagged
+	MOVD (product32_Bias+0)(R14), R9
+	CMP $0, R9
+	BEQ summed3addedWholeBias
+	FMOVQ 0(R9), F28
+	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
+	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
+	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
+	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
+	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
+	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
 
-summed3wholerows:
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed3whole0placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed3whole0placed:
-	CMP $0, R2
-	BEQ summed3whole0biased
-	WORD $0x4e38d400 // FADD V24.S4, V0.S4, V0.S4
-
-summed3whole0biased:
-	CMP $0, R3
-	BEQ summed3whole0added
-	ADD R8, R3, R0
+summed3addedWholeBias:
+	MOVD (product32_Add+0)(R14), R9
+	CMP $0, R9
+	BEQ summed3addedWhole
+	ADD R1, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
-
-summed3whole0added:
-	CMP $0, R4
-	BEQ summed3whole0rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf400 // FMAX V28.S4, V0.S4, V0.S4
-
-summed3whole0rectified:
-	ADD R8, R1, R0
-	FMOVQ F0, 0(R0)
-	CMP $1, R9
-	BEQ summed3wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed3whole1placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed3whole1placed:
-	CMP $0, R2
-	BEQ summed3whole1biased
-	WORD $0x4e38d484 // FADD V24.S4, V4.S4, V4.S4
-
-summed3whole1biased:
-	CMP $0, R3
-	BEQ summed3whole1added
-	ADD R8, R3, R0
+	CMP $1, R7
+	BEQ summed3addedWhole
+	ADD R2, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
-
-summed3whole1added:
-	CMP $0, R4
-	BEQ summed3whole1rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf484 // FMAX V28.S4, V4.S4, V4.S4
-
-summed3whole1rectified:
-	ADD R8, R1, R0
-	FMOVQ F4, 0(R0)
-	CMP $2, R9
-	BEQ summed3wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed3whole2placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed3whole2placed:
-	CMP $0, R2
-	BEQ summed3whole2biased
-	WORD $0x4e38d508 // FADD V24.S4, V8.S4, V8.S4
-
-summed3whole2biased:
-	CMP $0, R3
-	BEQ summed3whole2added
-	ADD R8, R3, R0
+	CMP $2, R7
+	BEQ summed3addedWhole
+	ADD R3, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
-
-summed3whole2added:
-	CMP $0, R4
-	BEQ summed3whole2rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf508 // FMAX V28.S4, V8.S4, V8.S4
-
-summed3whole2rectified:
-	ADD R8, R1, R0
-	FMOVQ F8, 0(R0)
-	CMP $3, R9
-	BEQ summed3wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed3whole3placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed3whole3placed:
-	CMP $0, R2
-	BEQ summed3whole3biased
-	WORD $0x4e38d58c // FADD V24.S4, V12.S4, V12.S4
-
-summed3whole3biased:
-	CMP $0, R3
-	BEQ summed3whole3added
-	ADD R8, R3, R0
+	CMP $3, R7
+	BEQ summed3addedWhole
+	ADD R4, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
-
-summed3whole3added:
-	CMP $0, R4
-	BEQ summed3whole3rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf58c // FMAX V28.S4, V12.S4, V12.S4
-
-summed3whole3rectified:
-	ADD R8, R1, R0
-	FMOVQ F12, 0(R0)
-	CMP $4, R9
-	BEQ summed3wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed3whole4placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed3whole4placed:
-	CMP $0, R2
-	BEQ summed3whole4biased
-	WORD $0x4e38d610 // FADD V24.S4, V16.S4, V16.S4
-
-summed3whole4biased:
-	CMP $0, R3
-	BEQ summed3whole4added
-	ADD R8, R3, R0
+	CMP $4, R7
+	BEQ summed3addedWhole
+	ADD R5, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
-
-summed3whole4added:
-	CMP $0, R4
-	BEQ summed3whole4rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf610 // FMAX V28.S4, V16.S4, V16.S4
-
-summed3whole4rectified:
-	ADD R8, R1, R0
-	FMOVQ F16, 0(R0)
-	CMP $5, R9
-	BEQ summed3wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed3whole5placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed3whole5placed:
-	CMP $0, R2
-	BEQ summed3whole5biased
-	WORD $0x4e38d694 // FADD V24.S4, V20.S4, V20.S4
-
-summed3whole5biased:
-	CMP $0, R3
-	BEQ summed3whole5added
-	ADD R8, R3, R0
+	CMP $5, R7
+	BEQ summed3addedWhole
+	ADD R6, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
 
-summed3whole5added:
-	CMP $0, R4
-	BEQ summed3whole5rectified
+summed3addedWhole:
+	B summed3added
+
+summed3addedRagged:
+	MOVD (product32_Bias+0)(R14), R9
+	CMP $0, R9
+	BEQ summed3addedTailBias
 	VMOVI $0, V28.B16
-	WORD $0x4e3cf694 // FMAX V28.S4, V20.S4, V20.S4
-
-summed3whole5rectified:
-	ADD R8, R1, R0
-	FMOVQ F20, 0(R0)
-
-summed3wholestored:
-	MOVD R6, 40(RSP)
-	B tile
-
-summed3ragged:
-	MOVD (product32_C+0)(R14), R1
-	MOVD (product32_Bias+0)(R14), R2
-	MOVD (product32_Add+0)(R14), R3
-	MOVBU (product32_ReLU+0)(R14), R4
-	MOVD (product32_CRows+0)(R14), R5
-	MOVD 40(RSP), R6
-	MOVD (product32_CStride+0)(R14), R7
-	LSL $2, R7
-	MOVD 24(RSP), R9
-	CMP $0, R2
-	BEQ summed3raggedrows
-	VMOVI $0, V24.B16
-	MOVD $0(R2), R0
-	VLD1.P 4(R0), V24.S[0]
+	MOVD $0(R9), R0
+	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
 	BEQ tail212
-	VLD1.P 4(R0), V24.S[1]
+	VLD1.P 4(R0), V28.S[1]
 	CMP $2, R15
 	BEQ tail212
-	VLD1.P 4(R0), V24.S[2]
+	VLD1.P 4(R0), V28.S[2]
 
 tail212:
+	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
+	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
+	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
+	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
+	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
+	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
 
-summed3raggedrows:
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed3ragged0placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed3ragged0placed:
-	CMP $0, R2
-	BEQ summed3ragged0biased
-	WORD $0x4e38d400 // FADD V24.S4, V0.S4, V0.S4
-
-summed3ragged0biased:
-	CMP $0, R3
-	BEQ summed3ragged0added
+summed3addedTailBias:
+	MOVD (product32_Add+0)(R14), R9
+	CMP $0, R9
+	BEQ summed3addedTail
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R1, R9, R0
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
@@ -18902,45 +18998,25 @@ summed3ragged0biased:
 
 tail213:
 	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
-
-summed3ragged0added:
-	CMP $0, R4
-	BEQ summed3ragged0rectified
+	CMP $1, R7
+	BEQ summed3addedTail
 	VMOVI $0, V28.B16
-	WORD $0x4e3cf400 // FMAX V28.S4, V0.S4, V0.S4
-
-summed3ragged0rectified:
-	ADD R8, R1, R0
+	ADD R2, R9, R0
 	MOVD $0(R0), R0
-	VST1.P V0.S[0], 4(R0)
+	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
 	BEQ tail214
-	VST1.P V0.S[1], 4(R0)
+	VLD1.P 4(R0), V28.S[1]
 	CMP $2, R15
 	BEQ tail214
-	VST1.P V0.S[2], 4(R0)
+	VLD1.P 4(R0), V28.S[2]
 
 tail214:
-	CMP $1, R9
-	BEQ summed3raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed3ragged1placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed3ragged1placed:
-	CMP $0, R2
-	BEQ summed3ragged1biased
-	WORD $0x4e38d484 // FADD V24.S4, V4.S4, V4.S4
-
-summed3ragged1biased:
-	CMP $0, R3
-	BEQ summed3ragged1added
+	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
+	CMP $2, R7
+	BEQ summed3addedTail
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R3, R9, R0
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
@@ -18951,46 +19027,26 @@ summed3ragged1biased:
 	VLD1.P 4(R0), V28.S[2]
 
 tail215:
-	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
-
-summed3ragged1added:
-	CMP $0, R4
-	BEQ summed3ragged1rectified
+	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
+	CMP $3, R7
+	BEQ summed3addedTail
 	VMOVI $0, V28.B16
-	WORD $0x4e3cf484 // FMAX V28.S4, V4.S4, V4.S4
-
-summed3ragged1rectified:
-	ADD R8, R1, R0
+	ADD R4, R9, R0
 	MOVD $0(R0), R0
-	VST1.P V4.S[0], 4(R0)
+	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
 	BEQ tail216
-	VST1.P V4.S[1], 4(R0)
+	VLD1.P 4(R0), V28.S[1]
 	CMP $2, R15
 	BEQ tail216
-	VST1.P V4.S[2], 4(R0)
+	VLD1.P 4(R0), V28.S[2]
 
 tail216:
-	CMP $2, R9
-	BEQ summed3raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed3ragged2placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed3ragged2placed:
-	CMP $0, R2
-	BEQ summed3ragged2biased
-	WORD $0x4e38d508 // FADD V24.S4, V8.S4, V8.S4
-
-summed3ragged2biased:
-	CMP $0, R3
-	BEQ summed3ragged2added
+	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
+	CMP $4, R7
+	BEQ summed3addedTail
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R5, R9, R0
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
@@ -19001,166 +19057,229 @@ summed3ragged2biased:
 	VLD1.P 4(R0), V28.S[2]
 
 tail217:
-	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
-
-summed3ragged2added:
-	CMP $0, R4
-	BEQ summed3ragged2rectified
+	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
+	CMP $5, R7
+	BEQ summed3addedTail
 	VMOVI $0, V28.B16
-	WORD $0x4e3cf508 // FMAX V28.S4, V8.S4, V8.S4
+	ADD R6, R9, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail218
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail218
+	VLD1.P 4(R0), V28.S[2]
 
-summed3ragged2rectified:
-	ADD R8, R1, R0
+tail218:
+	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
+
+summed3addedTail:
+
+summed3added:
+	MOVD (product32_Rectifier+0)(R14), R11
+	CMP $0, R11
+	BEQ summed3rectified
+	CMP $3, R11
+	BGE summed3rectified3
+	VMOVI $0, V24.B16
+	WORD $0x4e38f400 // FMAX V24.S4, V0.S4, V0.S4
+	WORD $0x4e38f484 // FMAX V24.S4, V4.S4, V4.S4
+	WORD $0x4e38f508 // FMAX V24.S4, V8.S4, V8.S4
+	WORD $0x4e38f58c // FMAX V24.S4, V12.S4, V12.S4
+	WORD $0x4e38f610 // FMAX V24.S4, V16.S4, V16.S4
+	WORD $0x4e38f694 // FMAX V24.S4, V20.S4, V20.S4
+	CMP $2, R11
+	BNE summed3rectified
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f400 // FMIN V24.S4, V0.S4, V0.S4
+	WORD $0x4eb8f484 // FMIN V24.S4, V4.S4, V4.S4
+	WORD $0x4eb8f508 // FMIN V24.S4, V8.S4, V8.S4
+	WORD $0x4eb8f58c // FMIN V24.S4, V12.S4, V12.S4
+	WORD $0x4eb8f610 // FMIN V24.S4, V16.S4, V16.S4
+	WORD $0x4eb8f694 // FMIN V24.S4, V20.S4, V20.S4
+	B summed3rectified
+
+summed3rectified3:
+	CMP $4, R11
+	BEQ summed3rectified4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38dc1c // FMUL V24.S4, V0.S4, V28.S4
+	WORD $0x4e3cf400 // FMAX V28.S4, V0.S4, V0.S4
+	WORD $0x6e38dc9c // FMUL V24.S4, V4.S4, V28.S4
+	WORD $0x4e3cf484 // FMAX V28.S4, V4.S4, V4.S4
+	WORD $0x6e38dd1c // FMUL V24.S4, V8.S4, V28.S4
+	WORD $0x4e3cf508 // FMAX V28.S4, V8.S4, V8.S4
+	WORD $0x6e38dd9c // FMUL V24.S4, V12.S4, V28.S4
+	WORD $0x4e3cf58c // FMAX V28.S4, V12.S4, V12.S4
+	WORD $0x6e38de1c // FMUL V24.S4, V16.S4, V28.S4
+	WORD $0x4e3cf610 // FMAX V28.S4, V16.S4, V16.S4
+	WORD $0x6e38de9c // FMUL V24.S4, V20.S4, V28.S4
+	WORD $0x4e3cf694 // FMAX V28.S4, V20.S4, V20.S4
+	B summed3rectified
+
+summed3rectified4:
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f41c // FMIN V24.S4, V0.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdc00 // FMUL V28.S4, V0.S4, V0.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f49c // FMIN V24.S4, V4.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdc84 // FMUL V28.S4, V4.S4, V4.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f51c // FMIN V24.S4, V8.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdd08 // FMUL V28.S4, V8.S4, V8.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f59c // FMIN V24.S4, V12.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdd8c // FMUL V28.S4, V12.S4, V12.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f61c // FMIN V24.S4, V16.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cde10 // FMUL V28.S4, V16.S4, V16.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f69c // FMIN V24.S4, V20.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cde94 // FMUL V28.S4, V20.S4, V20.S4
+
+summed3rectified:
+	MOVD (product32_C+0)(R14), R9
+	MOVD (product32_Cols+0)(R14), R11
+	CMP $4, R11
+	BNE summed3storedRagged
+	ADD R1, R9, R0
+	FMOVQ F0, 0(R0)
+	CMP $1, R7
+	BEQ summed3storedWhole
+	ADD R2, R9, R0
+	FMOVQ F4, 0(R0)
+	CMP $2, R7
+	BEQ summed3storedWhole
+	ADD R3, R9, R0
+	FMOVQ F8, 0(R0)
+	CMP $3, R7
+	BEQ summed3storedWhole
+	ADD R4, R9, R0
+	FMOVQ F12, 0(R0)
+	CMP $4, R7
+	BEQ summed3storedWhole
+	ADD R5, R9, R0
+	FMOVQ F16, 0(R0)
+	CMP $5, R7
+	BEQ summed3storedWhole
+	ADD R6, R9, R0
+	FMOVQ F20, 0(R0)
+
+summed3storedWhole:
+	B summed3stored
+
+summed3storedRagged:
+	ADD R1, R9, R0
+	MOVD $0(R0), R0
+	VST1.P V0.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail219
+	VST1.P V0.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail219
+	VST1.P V0.S[2], 4(R0)
+
+tail219:
+	CMP $1, R7
+	BEQ summed3storedTail
+	ADD R2, R9, R0
+	MOVD $0(R0), R0
+	VST1.P V4.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail220
+	VST1.P V4.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail220
+	VST1.P V4.S[2], 4(R0)
+
+tail220:
+	CMP $2, R7
+	BEQ summed3storedTail
+	ADD R3, R9, R0
 	MOVD $0(R0), R0
 	VST1.P V8.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail218
+	BEQ tail221
 	VST1.P V8.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail218
+	BEQ tail221
 	VST1.P V8.S[2], 4(R0)
 
-tail218:
-	CMP $3, R9
-	BEQ summed3raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed3ragged3placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed3ragged3placed:
-	CMP $0, R2
-	BEQ summed3ragged3biased
-	WORD $0x4e38d58c // FADD V24.S4, V12.S4, V12.S4
-
-summed3ragged3biased:
-	CMP $0, R3
-	BEQ summed3ragged3added
-	VMOVI $0, V28.B16
-	ADD R8, R3, R0
-	MOVD $0(R0), R0
-	VLD1.P 4(R0), V28.S[0]
-	CMP $1, R15
-	BEQ tail219
-	VLD1.P 4(R0), V28.S[1]
-	CMP $2, R15
-	BEQ tail219
-	VLD1.P 4(R0), V28.S[2]
-
-tail219:
-	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
-
-summed3ragged3added:
-	CMP $0, R4
-	BEQ summed3ragged3rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf58c // FMAX V28.S4, V12.S4, V12.S4
-
-summed3ragged3rectified:
-	ADD R8, R1, R0
+tail221:
+	CMP $3, R7
+	BEQ summed3storedTail
+	ADD R4, R9, R0
 	MOVD $0(R0), R0
 	VST1.P V12.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail220
+	BEQ tail222
 	VST1.P V12.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail220
+	BEQ tail222
 	VST1.P V12.S[2], 4(R0)
 
-tail220:
-	CMP $4, R9
-	BEQ summed3raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed3ragged4placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed3ragged4placed:
-	CMP $0, R2
-	BEQ summed3ragged4biased
-	WORD $0x4e38d610 // FADD V24.S4, V16.S4, V16.S4
-
-summed3ragged4biased:
-	CMP $0, R3
-	BEQ summed3ragged4added
-	VMOVI $0, V28.B16
-	ADD R8, R3, R0
-	MOVD $0(R0), R0
-	VLD1.P 4(R0), V28.S[0]
-	CMP $1, R15
-	BEQ tail221
-	VLD1.P 4(R0), V28.S[1]
-	CMP $2, R15
-	BEQ tail221
-	VLD1.P 4(R0), V28.S[2]
-
-tail221:
-	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
-
-summed3ragged4added:
-	CMP $0, R4
-	BEQ summed3ragged4rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf610 // FMAX V28.S4, V16.S4, V16.S4
-
-summed3ragged4rectified:
-	ADD R8, R1, R0
+tail222:
+	CMP $4, R7
+	BEQ summed3storedTail
+	ADD R5, R9, R0
 	MOVD $0(R0), R0
 	VST1.P V16.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail222
+	BEQ tail223
 	VST1.P V16.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail222
+	BEQ tail223
 	VST1.P V16.S[2], 4(R0)
 
-tail222:
-	CMP $5, R9
-	BEQ summed3raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed3ragged5placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed3ragged5placed:
-	CMP $0, R2
-	BEQ summed3ragged5biased
-	WORD $0x4e38d694 // FADD V24.S4, V20.S4, V20.S4
-
-summed3ragged5biased:
-	CMP $0, R3
-	BEQ summed3ragged5added
-	VMOVI $0, V28.B16
-	ADD R8, R3, R0
-	MOVD $0(R0), R0
-	VLD1.P 4(R0), V28.S[0]
-	CMP $1, R15
-	BEQ tail223
-	VLD1.P 4(R0), V28.S[1]
-	CMP $2, R15
-	BEQ tail223
-	VLD1.P 4(R0), V28.S[2]
-
 tail223:
-	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
-
-summed3ragged5added:
-	CMP $0, R4
-	BEQ summed3ragged5rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf694 // FMAX V28.S4, V20.S4, V20.S4
-
-summed3ragged5rectified:
-	ADD R8, R1, R0
+	CMP $5, R7
+	BEQ summed3storedTail
+	ADD R6, R9, R0
 	MOVD $0(R0), R0
 	VST1.P V20.S[0], 4(R0)
 	CMP $1, R15
@@ -19172,8 +19291,9 @@ summed3ragged5rectified:
 
 tail224:
 
-summed3raggedstored:
-	MOVD R6, 40(RSP)
+summed3storedTail:
+
+summed3stored:
 	B tile
 
 width2:
@@ -19820,255 +19940,147 @@ summed2:
 	MOVD (product32_Cols+0)(R14), R11
 	AND $3, R11
 	MOVD R11, R15
+	MOVD 24(RSP), R7
+	MOVD 40(RSP), R8
+	MOVD (product32_CRows+0)(R14), R9
+	CMP $0, R9
+	BEQ summed2locatedStrided
+	MOVD 0(R8), R1
+	LSL $2, R1
+	ADD $8, R8
+	CMP $1, R7
+	BEQ summed2located
+	MOVD 0(R8), R2
+	LSL $2, R2
+	ADD $8, R8
+	CMP $2, R7
+	BEQ summed2located
+	MOVD 0(R8), R3
+	LSL $2, R3
+	ADD $8, R8
+	CMP $3, R7
+	BEQ summed2located
+	MOVD 0(R8), R4
+	LSL $2, R4
+	ADD $8, R8
+	CMP $4, R7
+	BEQ summed2located
+	MOVD 0(R8), R5
+	LSL $2, R5
+	ADD $8, R8
+	CMP $5, R7
+	BEQ summed2located
+	MOVD 0(R8), R6
+	LSL $2, R6
+	ADD $8, R8
+	B summed2located
+
+summed2locatedStrided:
+	MOVD (product32_CStride+0)(R14), R9
+	LSL $2, R9
+	MOVD R8, R1
+	ADD R9, R8
+	CMP $1, R7
+	BEQ summed2located
+	MOVD R8, R2
+	ADD R9, R8
+	CMP $2, R7
+	BEQ summed2located
+	MOVD R8, R3
+	ADD R9, R8
+	CMP $3, R7
+	BEQ summed2located
+	MOVD R8, R4
+	ADD R9, R8
+	CMP $4, R7
+	BEQ summed2located
+	MOVD R8, R5
+	ADD R9, R8
+	CMP $5, R7
+	BEQ summed2located
+	MOVD R8, R6
+	ADD R9, R8
+
+summed2located:
+	MOVD R8, 40(RSP)
 	MOVD (product32_Cols+0)(R14), R11
 	CMP $4, R11
-	BNE summed2ragged
-	MOVD (product32_C+0)(R14), R1
-	MOVD (product32_Bias+0)(R14), R2
-	MOVD (product32_Add+0)(R14), R3
-	MOVBU (product32_ReLU+0)(R14), R4
-	MOVD (product32_CRows+0)(R14), R5
-	MOVD 40(RSP), R6
-	MOVD (product32_CStride+0)(R14), R7
-	LSL $2, R7
-	MOVD 24(RSP), R9
-	CMP $0, R2
-	BEQ summed2wholerows
-	FMOVQ 0(R2), F24
+	BNE summed2addedRagged
+	MOVD (product32_Bias+0)(R14), R9
+	CMP $0, R9
+	BEQ summed2addedWholeBias
+	FMOVQ 0(R9), F28
+	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
+	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
+	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
+	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
+	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
+	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
 
-summed2wholerows:
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed2whole0placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed2whole0placed:
-	CMP $0, R2
-	BEQ summed2whole0biased
-	WORD $0x4e38d400 // FADD V24.S4, V0.S4, V0.S4
-
-summed2whole0biased:
-	CMP $0, R3
-	BEQ summed2whole0added
-	ADD R8, R3, R0
+summed2addedWholeBias:
+	MOVD (product32_Add+0)(R14), R9
+	CMP $0, R9
+	BEQ summed2addedWhole
+	ADD R1, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
-
-summed2whole0added:
-	CMP $0, R4
-	BEQ summed2whole0rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf400 // FMAX V28.S4, V0.S4, V0.S4
-
-summed2whole0rectified:
-	ADD R8, R1, R0
-	FMOVQ F0, 0(R0)
-	CMP $1, R9
-	BEQ summed2wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed2whole1placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed2whole1placed:
-	CMP $0, R2
-	BEQ summed2whole1biased
-	WORD $0x4e38d484 // FADD V24.S4, V4.S4, V4.S4
-
-summed2whole1biased:
-	CMP $0, R3
-	BEQ summed2whole1added
-	ADD R8, R3, R0
+	CMP $1, R7
+	BEQ summed2addedWhole
+	ADD R2, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
-
-summed2whole1added:
-	CMP $0, R4
-	BEQ summed2whole1rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf484 // FMAX V28.S4, V4.S4, V4.S4
-
-summed2whole1rectified:
-	ADD R8, R1, R0
-	FMOVQ F4, 0(R0)
-	CMP $2, R9
-	BEQ summed2wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed2whole2placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed2whole2placed:
-	CMP $0, R2
-	BEQ summed2whole2biased
-	WORD $0x4e38d508 // FADD V24.S4, V8.S4, V8.S4
-
-summed2whole2biased:
-	CMP $0, R3
-	BEQ summed2whole2added
-	ADD R8, R3, R0
+	CMP $2, R7
+	BEQ summed2addedWhole
+	ADD R3, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
-
-summed2whole2added:
-	CMP $0, R4
-	BEQ summed2whole2rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf508 // FMAX V28.S4, V8.S4, V8.S4
-
-summed2whole2rectified:
-	ADD R8, R1, R0
-	FMOVQ F8, 0(R0)
-	CMP $3, R9
-	BEQ summed2wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed2whole3placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed2whole3placed:
-	CMP $0, R2
-	BEQ summed2whole3biased
-	WORD $0x4e38d58c // FADD V24.S4, V12.S4, V12.S4
-
-summed2whole3biased:
-	CMP $0, R3
-	BEQ summed2whole3added
-	ADD R8, R3, R0
+	CMP $3, R7
+	BEQ summed2addedWhole
+	ADD R4, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
-
-summed2whole3added:
-	CMP $0, R4
-	BEQ summed2whole3rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf58c // FMAX V28.S4, V12.S4, V12.S4
-
-summed2whole3rectified:
-	ADD R8, R1, R0
-	FMOVQ F12, 0(R0)
-	CMP $4, R9
-	BEQ summed2wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed2whole4placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed2whole4placed:
-	CMP $0, R2
-	BEQ summed2whole4biased
-	WORD $0x4e38d610 // FADD V24.S4, V16.S4, V16.S4
-
-summed2whole4biased:
-	CMP $0, R3
-	BEQ summed2whole4added
-	ADD R8, R3, R0
+	CMP $4, R7
+	BEQ summed2addedWhole
+	ADD R5, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
-
-summed2whole4added:
-	CMP $0, R4
-	BEQ summed2whole4rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf610 // FMAX V28.S4, V16.S4, V16.S4
-
-summed2whole4rectified:
-	ADD R8, R1, R0
-	FMOVQ F16, 0(R0)
-	CMP $5, R9
-	BEQ summed2wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed2whole5placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed2whole5placed:
-	CMP $0, R2
-	BEQ summed2whole5biased
-	WORD $0x4e38d694 // FADD V24.S4, V20.S4, V20.S4
-
-summed2whole5biased:
-	CMP $0, R3
-	BEQ summed2whole5added
-	ADD R8, R3, R0
+	CMP $5, R7
+	BEQ summed2addedWhole
+	ADD R6, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
 
-summed2whole5added:
-	CMP $0, R4
-	BEQ summed2whole5rectified
+summed2addedWhole:
+	B summed2added
+
+summed2addedRagged:
+	MOVD (product32_Bias+0)(R14), R9
+	CMP $0, R9
+	BEQ summed2addedTailBias
 	VMOVI $0, V28.B16
-	WORD $0x4e3cf694 // FMAX V28.S4, V20.S4, V20.S4
-
-summed2whole5rectified:
-	ADD R8, R1, R0
-	FMOVQ F20, 0(R0)
-
-summed2wholestored:
-	MOVD R6, 40(RSP)
-	B tile
-
-summed2ragged:
-	MOVD (product32_C+0)(R14), R1
-	MOVD (product32_Bias+0)(R14), R2
-	MOVD (product32_Add+0)(R14), R3
-	MOVBU (product32_ReLU+0)(R14), R4
-	MOVD (product32_CRows+0)(R14), R5
-	MOVD 40(RSP), R6
-	MOVD (product32_CStride+0)(R14), R7
-	LSL $2, R7
-	MOVD 24(RSP), R9
-	CMP $0, R2
-	BEQ summed2raggedrows
-	VMOVI $0, V24.B16
-	MOVD $0(R2), R0
-	VLD1.P 4(R0), V24.S[0]
+	MOVD $0(R9), R0
+	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
 	BEQ tail246
-	VLD1.P 4(R0), V24.S[1]
+	VLD1.P 4(R0), V28.S[1]
 	CMP $2, R15
 	BEQ tail246
-	VLD1.P 4(R0), V24.S[2]
+	VLD1.P 4(R0), V28.S[2]
 
 tail246:
+	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
+	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
+	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
+	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
+	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
+	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
 
-summed2raggedrows:
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed2ragged0placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed2ragged0placed:
-	CMP $0, R2
-	BEQ summed2ragged0biased
-	WORD $0x4e38d400 // FADD V24.S4, V0.S4, V0.S4
-
-summed2ragged0biased:
-	CMP $0, R3
-	BEQ summed2ragged0added
+summed2addedTailBias:
+	MOVD (product32_Add+0)(R14), R9
+	CMP $0, R9
+	BEQ summed2addedTail
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R1, R9, R0
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
@@ -20080,45 +20092,25 @@ summed2ragged0biased:
 
 tail247:
 	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
-
-summed2ragged0added:
-	CMP $0, R4
-	BEQ summed2ragged0rectified
+	CMP $1, R7
+	BEQ summed2addedTail
 	VMOVI $0, V28.B16
-	WORD $0x4e3cf400 // FMAX V28.S4, V0.S4, V0.S4
-
-summed2ragged0rectified:
-	ADD R8, R1, R0
+	ADD R2, R9, R0
 	MOVD $0(R0), R0
-	VST1.P V0.S[0], 4(R0)
+	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
 	BEQ tail248
-	VST1.P V0.S[1], 4(R0)
+	VLD1.P 4(R0), V28.S[1]
 	CMP $2, R15
 	BEQ tail248
-	VST1.P V0.S[2], 4(R0)
+	VLD1.P 4(R0), V28.S[2]
 
 tail248:
-	CMP $1, R9
-	BEQ summed2raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed2ragged1placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed2ragged1placed:
-	CMP $0, R2
-	BEQ summed2ragged1biased
-	WORD $0x4e38d484 // FADD V24.S4, V4.S4, V4.S4
-
-summed2ragged1biased:
-	CMP $0, R3
-	BEQ summed2ragged1added
+	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
+	CMP $2, R7
+	BEQ summed2addedTail
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R3, R9, R0
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
@@ -20129,46 +20121,26 @@ summed2ragged1biased:
 	VLD1.P 4(R0), V28.S[2]
 
 tail249:
-	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
-
-summed2ragged1added:
-	CMP $0, R4
-	BEQ summed2ragged1rectified
+	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
+	CMP $3, R7
+	BEQ summed2addedTail
 	VMOVI $0, V28.B16
-	WORD $0x4e3cf484 // FMAX V28.S4, V4.S4, V4.S4
-
-summed2ragged1rectified:
-	ADD R8, R1, R0
+	ADD R4, R9, R0
 	MOVD $0(R0), R0
-	VST1.P V4.S[0], 4(R0)
+	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
 	BEQ tail250
-	VST1.P V4.S[1], 4(R0)
+	VLD1.P 4(R0), V28.S[1]
 	CMP $2, R15
 	BEQ tail250
-	VST1.P V4.S[2], 4(R0)
+	VLD1.P 4(R0), V28.S[2]
 
 tail250:
-	CMP $2, R9
-	BEQ summed2raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed2ragged2placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed2ragged2placed:
-	CMP $0, R2
-	BEQ summed2ragged2biased
-	WORD $0x4e38d508 // FADD V24.S4, V8.S4, V8.S4
-
-summed2ragged2biased:
-	CMP $0, R3
-	BEQ summed2ragged2added
+	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
+	CMP $4, R7
+	BEQ summed2addedTail
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R5, R9, R0
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
@@ -20179,166 +20151,229 @@ summed2ragged2biased:
 	VLD1.P 4(R0), V28.S[2]
 
 tail251:
-	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
-
-summed2ragged2added:
-	CMP $0, R4
-	BEQ summed2ragged2rectified
+	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
+	CMP $5, R7
+	BEQ summed2addedTail
 	VMOVI $0, V28.B16
-	WORD $0x4e3cf508 // FMAX V28.S4, V8.S4, V8.S4
+	ADD R6, R9, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail252
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail252
+	VLD1.P 4(R0), V28.S[2]
 
-summed2ragged2rectified:
-	ADD R8, R1, R0
+tail252:
+	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
+
+summed2addedTail:
+
+summed2added:
+	MOVD (product32_Rectifier+0)(R14), R11
+	CMP $0, R11
+	BEQ summed2rectified
+	CMP $3, R11
+	BGE summed2rectified3
+	VMOVI $0, V24.B16
+	WORD $0x4e38f400 // FMAX V24.S4, V0.S4, V0.S4
+	WORD $0x4e38f484 // FMAX V24.S4, V4.S4, V4.S4
+	WORD $0x4e38f508 // FMAX V24.S4, V8.S4, V8.S4
+	WORD $0x4e38f58c // FMAX V24.S4, V12.S4, V12.S4
+	WORD $0x4e38f610 // FMAX V24.S4, V16.S4, V16.S4
+	WORD $0x4e38f694 // FMAX V24.S4, V20.S4, V20.S4
+	CMP $2, R11
+	BNE summed2rectified
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f400 // FMIN V24.S4, V0.S4, V0.S4
+	WORD $0x4eb8f484 // FMIN V24.S4, V4.S4, V4.S4
+	WORD $0x4eb8f508 // FMIN V24.S4, V8.S4, V8.S4
+	WORD $0x4eb8f58c // FMIN V24.S4, V12.S4, V12.S4
+	WORD $0x4eb8f610 // FMIN V24.S4, V16.S4, V16.S4
+	WORD $0x4eb8f694 // FMIN V24.S4, V20.S4, V20.S4
+	B summed2rectified
+
+summed2rectified3:
+	CMP $4, R11
+	BEQ summed2rectified4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38dc1c // FMUL V24.S4, V0.S4, V28.S4
+	WORD $0x4e3cf400 // FMAX V28.S4, V0.S4, V0.S4
+	WORD $0x6e38dc9c // FMUL V24.S4, V4.S4, V28.S4
+	WORD $0x4e3cf484 // FMAX V28.S4, V4.S4, V4.S4
+	WORD $0x6e38dd1c // FMUL V24.S4, V8.S4, V28.S4
+	WORD $0x4e3cf508 // FMAX V28.S4, V8.S4, V8.S4
+	WORD $0x6e38dd9c // FMUL V24.S4, V12.S4, V28.S4
+	WORD $0x4e3cf58c // FMAX V28.S4, V12.S4, V12.S4
+	WORD $0x6e38de1c // FMUL V24.S4, V16.S4, V28.S4
+	WORD $0x4e3cf610 // FMAX V28.S4, V16.S4, V16.S4
+	WORD $0x6e38de9c // FMUL V24.S4, V20.S4, V28.S4
+	WORD $0x4e3cf694 // FMAX V28.S4, V20.S4, V20.S4
+	B summed2rectified
+
+summed2rectified4:
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f41c // FMIN V24.S4, V0.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdc00 // FMUL V28.S4, V0.S4, V0.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f49c // FMIN V24.S4, V4.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdc84 // FMUL V28.S4, V4.S4, V4.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f51c // FMIN V24.S4, V8.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdd08 // FMUL V28.S4, V8.S4, V8.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f59c // FMIN V24.S4, V12.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdd8c // FMUL V28.S4, V12.S4, V12.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f61c // FMIN V24.S4, V16.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cde10 // FMUL V28.S4, V16.S4, V16.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f69c // FMIN V24.S4, V20.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cde94 // FMUL V28.S4, V20.S4, V20.S4
+
+summed2rectified:
+	MOVD (product32_C+0)(R14), R9
+	MOVD (product32_Cols+0)(R14), R11
+	CMP $4, R11
+	BNE summed2storedRagged
+	ADD R1, R9, R0
+	FMOVQ F0, 0(R0)
+	CMP $1, R7
+	BEQ summed2storedWhole
+	ADD R2, R9, R0
+	FMOVQ F4, 0(R0)
+	CMP $2, R7
+	BEQ summed2storedWhole
+	ADD R3, R9, R0
+	FMOVQ F8, 0(R0)
+	CMP $3, R7
+	BEQ summed2storedWhole
+	ADD R4, R9, R0
+	FMOVQ F12, 0(R0)
+	CMP $4, R7
+	BEQ summed2storedWhole
+	ADD R5, R9, R0
+	FMOVQ F16, 0(R0)
+	CMP $5, R7
+	BEQ summed2storedWhole
+	ADD R6, R9, R0
+	FMOVQ F20, 0(R0)
+
+summed2storedWhole:
+	B summed2stored
+
+summed2storedRagged:
+	ADD R1, R9, R0
+	MOVD $0(R0), R0
+	VST1.P V0.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail253
+	VST1.P V0.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail253
+	VST1.P V0.S[2], 4(R0)
+
+tail253:
+	CMP $1, R7
+	BEQ summed2storedTail
+	ADD R2, R9, R0
+	MOVD $0(R0), R0
+	VST1.P V4.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail254
+	VST1.P V4.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail254
+	VST1.P V4.S[2], 4(R0)
+
+tail254:
+	CMP $2, R7
+	BEQ summed2storedTail
+	ADD R3, R9, R0
 	MOVD $0(R0), R0
 	VST1.P V8.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail252
+	BEQ tail255
 	VST1.P V8.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail252
+	BEQ tail255
 	VST1.P V8.S[2], 4(R0)
 
-tail252:
-	CMP $3, R9
-	BEQ summed2raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed2ragged3placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed2ragged3placed:
-	CMP $0, R2
-	BEQ summed2ragged3biased
-	WORD $0x4e38d58c // FADD V24.S4, V12.S4, V12.S4
-
-summed2ragged3biased:
-	CMP $0, R3
-	BEQ summed2ragged3added
-	VMOVI $0, V28.B16
-	ADD R8, R3, R0
-	MOVD $0(R0), R0
-	VLD1.P 4(R0), V28.S[0]
-	CMP $1, R15
-	BEQ tail253
-	VLD1.P 4(R0), V28.S[1]
-	CMP $2, R15
-	BEQ tail253
-	VLD1.P 4(R0), V28.S[2]
-
-tail253:
-	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
-
-summed2ragged3added:
-	CMP $0, R4
-	BEQ summed2ragged3rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf58c // FMAX V28.S4, V12.S4, V12.S4
-
-summed2ragged3rectified:
-	ADD R8, R1, R0
+tail255:
+	CMP $3, R7
+	BEQ summed2storedTail
+	ADD R4, R9, R0
 	MOVD $0(R0), R0
 	VST1.P V12.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail254
+	BEQ tail256
 	VST1.P V12.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail254
+	BEQ tail256
 	VST1.P V12.S[2], 4(R0)
 
-tail254:
-	CMP $4, R9
-	BEQ summed2raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed2ragged4placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed2ragged4placed:
-	CMP $0, R2
-	BEQ summed2ragged4biased
-	WORD $0x4e38d610 // FADD V24.S4, V16.S4, V16.S4
-
-summed2ragged4biased:
-	CMP $0, R3
-	BEQ summed2ragged4added
-	VMOVI $0, V28.B16
-	ADD R8, R3, R0
-	MOVD $0(R0), R0
-	VLD1.P 4(R0), V28.S[0]
-	CMP $1, R15
-	BEQ tail255
-	VLD1.P 4(R0), V28.S[1]
-	CMP $2, R15
-	BEQ tail255
-	VLD1.P 4(R0), V28.S[2]
-
-tail255:
-	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
-
-summed2ragged4added:
-	CMP $0, R4
-	BEQ summed2ragged4rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf610 // FMAX V28.S4, V16.S4, V16.S4
-
-summed2ragged4rectified:
-	ADD R8, R1, R0
+tail256:
+	CMP $4, R7
+	BEQ summed2storedTail
+	ADD R5, R9, R0
 	MOVD $0(R0), R0
 	VST1.P V16.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail256
+	BEQ tail257
 	VST1.P V16.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail256
+	BEQ tail257
 	VST1.P V16.S[2], 4(R0)
 
-tail256:
-	CMP $5, R9
-	BEQ summed2raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed2ragged5placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed2ragged5placed:
-	CMP $0, R2
-	BEQ summed2ragged5biased
-	WORD $0x4e38d694 // FADD V24.S4, V20.S4, V20.S4
-
-summed2ragged5biased:
-	CMP $0, R3
-	BEQ summed2ragged5added
-	VMOVI $0, V28.B16
-	ADD R8, R3, R0
-	MOVD $0(R0), R0
-	VLD1.P 4(R0), V28.S[0]
-	CMP $1, R15
-	BEQ tail257
-	VLD1.P 4(R0), V28.S[1]
-	CMP $2, R15
-	BEQ tail257
-	VLD1.P 4(R0), V28.S[2]
-
 tail257:
-	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
-
-summed2ragged5added:
-	CMP $0, R4
-	BEQ summed2ragged5rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf694 // FMAX V28.S4, V20.S4, V20.S4
-
-summed2ragged5rectified:
-	ADD R8, R1, R0
+	CMP $5, R7
+	BEQ summed2storedTail
+	ADD R6, R9, R0
 	MOVD $0(R0), R0
 	VST1.P V20.S[0], 4(R0)
 	CMP $1, R15
@@ -20350,8 +20385,9 @@ summed2ragged5rectified:
 
 tail258:
 
-summed2raggedstored:
-	MOVD R6, 40(RSP)
+summed2storedTail:
+
+summed2stored:
 	B tile
 
 width1:
@@ -20938,255 +20974,147 @@ summed1:
 	MOVD (product32_Cols+0)(R14), R11
 	AND $3, R11
 	MOVD R11, R15
+	MOVD 24(RSP), R7
+	MOVD 40(RSP), R8
+	MOVD (product32_CRows+0)(R14), R9
+	CMP $0, R9
+	BEQ summed1locatedStrided
+	MOVD 0(R8), R1
+	LSL $2, R1
+	ADD $8, R8
+	CMP $1, R7
+	BEQ summed1located
+	MOVD 0(R8), R2
+	LSL $2, R2
+	ADD $8, R8
+	CMP $2, R7
+	BEQ summed1located
+	MOVD 0(R8), R3
+	LSL $2, R3
+	ADD $8, R8
+	CMP $3, R7
+	BEQ summed1located
+	MOVD 0(R8), R4
+	LSL $2, R4
+	ADD $8, R8
+	CMP $4, R7
+	BEQ summed1located
+	MOVD 0(R8), R5
+	LSL $2, R5
+	ADD $8, R8
+	CMP $5, R7
+	BEQ summed1located
+	MOVD 0(R8), R6
+	LSL $2, R6
+	ADD $8, R8
+	B summed1located
+
+summed1locatedStrided:
+	MOVD (product32_CStride+0)(R14), R9
+	LSL $2, R9
+	MOVD R8, R1
+	ADD R9, R8
+	CMP $1, R7
+	BEQ summed1located
+	MOVD R8, R2
+	ADD R9, R8
+	CMP $2, R7
+	BEQ summed1located
+	MOVD R8, R3
+	ADD R9, R8
+	CMP $3, R7
+	BEQ summed1located
+	MOVD R8, R4
+	ADD R9, R8
+	CMP $4, R7
+	BEQ summed1located
+	MOVD R8, R5
+	ADD R9, R8
+	CMP $5, R7
+	BEQ summed1located
+	MOVD R8, R6
+	ADD R9, R8
+
+summed1located:
+	MOVD R8, 40(RSP)
 	MOVD (product32_Cols+0)(R14), R11
 	CMP $4, R11
-	BNE summed1ragged
-	MOVD (product32_C+0)(R14), R1
-	MOVD (product32_Bias+0)(R14), R2
-	MOVD (product32_Add+0)(R14), R3
-	MOVBU (product32_ReLU+0)(R14), R4
-	MOVD (product32_CRows+0)(R14), R5
-	MOVD 40(RSP), R6
-	MOVD (product32_CStride+0)(R14), R7
-	LSL $2, R7
-	MOVD 24(RSP), R9
-	CMP $0, R2
-	BEQ summed1wholerows
-	FMOVQ 0(R2), F24
+	BNE summed1addedRagged
+	MOVD (product32_Bias+0)(R14), R9
+	CMP $0, R9
+	BEQ summed1addedWholeBias
+	FMOVQ 0(R9), F28
+	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
+	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
+	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
+	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
+	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
+	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
 
-summed1wholerows:
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed1whole0placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed1whole0placed:
-	CMP $0, R2
-	BEQ summed1whole0biased
-	WORD $0x4e38d400 // FADD V24.S4, V0.S4, V0.S4
-
-summed1whole0biased:
-	CMP $0, R3
-	BEQ summed1whole0added
-	ADD R8, R3, R0
+summed1addedWholeBias:
+	MOVD (product32_Add+0)(R14), R9
+	CMP $0, R9
+	BEQ summed1addedWhole
+	ADD R1, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
-
-summed1whole0added:
-	CMP $0, R4
-	BEQ summed1whole0rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf400 // FMAX V28.S4, V0.S4, V0.S4
-
-summed1whole0rectified:
-	ADD R8, R1, R0
-	FMOVQ F0, 0(R0)
-	CMP $1, R9
-	BEQ summed1wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed1whole1placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed1whole1placed:
-	CMP $0, R2
-	BEQ summed1whole1biased
-	WORD $0x4e38d484 // FADD V24.S4, V4.S4, V4.S4
-
-summed1whole1biased:
-	CMP $0, R3
-	BEQ summed1whole1added
-	ADD R8, R3, R0
+	CMP $1, R7
+	BEQ summed1addedWhole
+	ADD R2, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
-
-summed1whole1added:
-	CMP $0, R4
-	BEQ summed1whole1rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf484 // FMAX V28.S4, V4.S4, V4.S4
-
-summed1whole1rectified:
-	ADD R8, R1, R0
-	FMOVQ F4, 0(R0)
-	CMP $2, R9
-	BEQ summed1wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed1whole2placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed1whole2placed:
-	CMP $0, R2
-	BEQ summed1whole2biased
-	WORD $0x4e38d508 // FADD V24.S4, V8.S4, V8.S4
-
-summed1whole2biased:
-	CMP $0, R3
-	BEQ summed1whole2added
-	ADD R8, R3, R0
+	CMP $2, R7
+	BEQ summed1addedWhole
+	ADD R3, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
-
-summed1whole2added:
-	CMP $0, R4
-	BEQ summed1whole2rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf508 // FMAX V28.S4, V8.S4, V8.S4
-
-summed1whole2rectified:
-	ADD R8, R1, R0
-	FMOVQ F8, 0(R0)
-	CMP $3, R9
-	BEQ summed1wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed1whole3placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed1whole3placed:
-	CMP $0, R2
-	BEQ summed1whole3biased
-	WORD $0x4e38d58c // FADD V24.S4, V12.S4, V12.S4
-
-summed1whole3biased:
-	CMP $0, R3
-	BEQ summed1whole3added
-	ADD R8, R3, R0
+	CMP $3, R7
+	BEQ summed1addedWhole
+	ADD R4, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
-
-summed1whole3added:
-	CMP $0, R4
-	BEQ summed1whole3rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf58c // FMAX V28.S4, V12.S4, V12.S4
-
-summed1whole3rectified:
-	ADD R8, R1, R0
-	FMOVQ F12, 0(R0)
-	CMP $4, R9
-	BEQ summed1wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed1whole4placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed1whole4placed:
-	CMP $0, R2
-	BEQ summed1whole4biased
-	WORD $0x4e38d610 // FADD V24.S4, V16.S4, V16.S4
-
-summed1whole4biased:
-	CMP $0, R3
-	BEQ summed1whole4added
-	ADD R8, R3, R0
+	CMP $4, R7
+	BEQ summed1addedWhole
+	ADD R5, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
-
-summed1whole4added:
-	CMP $0, R4
-	BEQ summed1whole4rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf610 // FMAX V28.S4, V16.S4, V16.S4
-
-summed1whole4rectified:
-	ADD R8, R1, R0
-	FMOVQ F16, 0(R0)
-	CMP $5, R9
-	BEQ summed1wholestored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed1whole5placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed1whole5placed:
-	CMP $0, R2
-	BEQ summed1whole5biased
-	WORD $0x4e38d694 // FADD V24.S4, V20.S4, V20.S4
-
-summed1whole5biased:
-	CMP $0, R3
-	BEQ summed1whole5added
-	ADD R8, R3, R0
+	CMP $5, R7
+	BEQ summed1addedWhole
+	ADD R6, R9, R0
 	FMOVQ 0(R0), F28
 	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
 
-summed1whole5added:
-	CMP $0, R4
-	BEQ summed1whole5rectified
+summed1addedWhole:
+	B summed1added
+
+summed1addedRagged:
+	MOVD (product32_Bias+0)(R14), R9
+	CMP $0, R9
+	BEQ summed1addedTailBias
 	VMOVI $0, V28.B16
-	WORD $0x4e3cf694 // FMAX V28.S4, V20.S4, V20.S4
-
-summed1whole5rectified:
-	ADD R8, R1, R0
-	FMOVQ F20, 0(R0)
-
-summed1wholestored:
-	MOVD R6, 40(RSP)
-	B tile
-
-summed1ragged:
-	MOVD (product32_C+0)(R14), R1
-	MOVD (product32_Bias+0)(R14), R2
-	MOVD (product32_Add+0)(R14), R3
-	MOVBU (product32_ReLU+0)(R14), R4
-	MOVD (product32_CRows+0)(R14), R5
-	MOVD 40(RSP), R6
-	MOVD (product32_CStride+0)(R14), R7
-	LSL $2, R7
-	MOVD 24(RSP), R9
-	CMP $0, R2
-	BEQ summed1raggedrows
-	VMOVI $0, V24.B16
-	MOVD $0(R2), R0
-	VLD1.P 4(R0), V24.S[0]
+	MOVD $0(R9), R0
+	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
 	BEQ tail280
-	VLD1.P 4(R0), V24.S[1]
+	VLD1.P 4(R0), V28.S[1]
 	CMP $2, R15
 	BEQ tail280
-	VLD1.P 4(R0), V24.S[2]
+	VLD1.P 4(R0), V28.S[2]
 
 tail280:
+	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
+	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
+	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
+	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
+	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
+	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
 
-summed1raggedrows:
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed1ragged0placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed1ragged0placed:
-	CMP $0, R2
-	BEQ summed1ragged0biased
-	WORD $0x4e38d400 // FADD V24.S4, V0.S4, V0.S4
-
-summed1ragged0biased:
-	CMP $0, R3
-	BEQ summed1ragged0added
+summed1addedTailBias:
+	MOVD (product32_Add+0)(R14), R9
+	CMP $0, R9
+	BEQ summed1addedTail
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R1, R9, R0
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
@@ -21198,45 +21126,25 @@ summed1ragged0biased:
 
 tail281:
 	WORD $0x4e3cd400 // FADD V28.S4, V0.S4, V0.S4
-
-summed1ragged0added:
-	CMP $0, R4
-	BEQ summed1ragged0rectified
+	CMP $1, R7
+	BEQ summed1addedTail
 	VMOVI $0, V28.B16
-	WORD $0x4e3cf400 // FMAX V28.S4, V0.S4, V0.S4
-
-summed1ragged0rectified:
-	ADD R8, R1, R0
+	ADD R2, R9, R0
 	MOVD $0(R0), R0
-	VST1.P V0.S[0], 4(R0)
+	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
 	BEQ tail282
-	VST1.P V0.S[1], 4(R0)
+	VLD1.P 4(R0), V28.S[1]
 	CMP $2, R15
 	BEQ tail282
-	VST1.P V0.S[2], 4(R0)
+	VLD1.P 4(R0), V28.S[2]
 
 tail282:
-	CMP $1, R9
-	BEQ summed1raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed1ragged1placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed1ragged1placed:
-	CMP $0, R2
-	BEQ summed1ragged1biased
-	WORD $0x4e38d484 // FADD V24.S4, V4.S4, V4.S4
-
-summed1ragged1biased:
-	CMP $0, R3
-	BEQ summed1ragged1added
+	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
+	CMP $2, R7
+	BEQ summed1addedTail
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R3, R9, R0
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
@@ -21247,46 +21155,26 @@ summed1ragged1biased:
 	VLD1.P 4(R0), V28.S[2]
 
 tail283:
-	WORD $0x4e3cd484 // FADD V28.S4, V4.S4, V4.S4
-
-summed1ragged1added:
-	CMP $0, R4
-	BEQ summed1ragged1rectified
+	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
+	CMP $3, R7
+	BEQ summed1addedTail
 	VMOVI $0, V28.B16
-	WORD $0x4e3cf484 // FMAX V28.S4, V4.S4, V4.S4
-
-summed1ragged1rectified:
-	ADD R8, R1, R0
+	ADD R4, R9, R0
 	MOVD $0(R0), R0
-	VST1.P V4.S[0], 4(R0)
+	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
 	BEQ tail284
-	VST1.P V4.S[1], 4(R0)
+	VLD1.P 4(R0), V28.S[1]
 	CMP $2, R15
 	BEQ tail284
-	VST1.P V4.S[2], 4(R0)
+	VLD1.P 4(R0), V28.S[2]
 
 tail284:
-	CMP $2, R9
-	BEQ summed1raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed1ragged2placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed1ragged2placed:
-	CMP $0, R2
-	BEQ summed1ragged2biased
-	WORD $0x4e38d508 // FADD V24.S4, V8.S4, V8.S4
-
-summed1ragged2biased:
-	CMP $0, R3
-	BEQ summed1ragged2added
+	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
+	CMP $4, R7
+	BEQ summed1addedTail
 	VMOVI $0, V28.B16
-	ADD R8, R3, R0
+	ADD R5, R9, R0
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V28.S[0]
 	CMP $1, R15
@@ -21297,166 +21185,229 @@ summed1ragged2biased:
 	VLD1.P 4(R0), V28.S[2]
 
 tail285:
-	WORD $0x4e3cd508 // FADD V28.S4, V8.S4, V8.S4
-
-summed1ragged2added:
-	CMP $0, R4
-	BEQ summed1ragged2rectified
+	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
+	CMP $5, R7
+	BEQ summed1addedTail
 	VMOVI $0, V28.B16
-	WORD $0x4e3cf508 // FMAX V28.S4, V8.S4, V8.S4
+	ADD R6, R9, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V28.S[0]
+	CMP $1, R15
+	BEQ tail286
+	VLD1.P 4(R0), V28.S[1]
+	CMP $2, R15
+	BEQ tail286
+	VLD1.P 4(R0), V28.S[2]
 
-summed1ragged2rectified:
-	ADD R8, R1, R0
+tail286:
+	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
+
+summed1addedTail:
+
+summed1added:
+	MOVD (product32_Rectifier+0)(R14), R11
+	CMP $0, R11
+	BEQ summed1rectified
+	CMP $3, R11
+	BGE summed1rectified3
+	VMOVI $0, V24.B16
+	WORD $0x4e38f400 // FMAX V24.S4, V0.S4, V0.S4
+	WORD $0x4e38f484 // FMAX V24.S4, V4.S4, V4.S4
+	WORD $0x4e38f508 // FMAX V24.S4, V8.S4, V8.S4
+	WORD $0x4e38f58c // FMAX V24.S4, V12.S4, V12.S4
+	WORD $0x4e38f610 // FMAX V24.S4, V16.S4, V16.S4
+	WORD $0x4e38f694 // FMAX V24.S4, V20.S4, V20.S4
+	CMP $2, R11
+	BNE summed1rectified
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f400 // FMIN V24.S4, V0.S4, V0.S4
+	WORD $0x4eb8f484 // FMIN V24.S4, V4.S4, V4.S4
+	WORD $0x4eb8f508 // FMIN V24.S4, V8.S4, V8.S4
+	WORD $0x4eb8f58c // FMIN V24.S4, V12.S4, V12.S4
+	WORD $0x4eb8f610 // FMIN V24.S4, V16.S4, V16.S4
+	WORD $0x4eb8f694 // FMIN V24.S4, V20.S4, V20.S4
+	B summed1rectified
+
+summed1rectified3:
+	CMP $4, R11
+	BEQ summed1rectified4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38dc1c // FMUL V24.S4, V0.S4, V28.S4
+	WORD $0x4e3cf400 // FMAX V28.S4, V0.S4, V0.S4
+	WORD $0x6e38dc9c // FMUL V24.S4, V4.S4, V28.S4
+	WORD $0x4e3cf484 // FMAX V28.S4, V4.S4, V4.S4
+	WORD $0x6e38dd1c // FMUL V24.S4, V8.S4, V28.S4
+	WORD $0x4e3cf508 // FMAX V28.S4, V8.S4, V8.S4
+	WORD $0x6e38dd9c // FMUL V24.S4, V12.S4, V28.S4
+	WORD $0x4e3cf58c // FMAX V28.S4, V12.S4, V12.S4
+	WORD $0x6e38de1c // FMUL V24.S4, V16.S4, V28.S4
+	WORD $0x4e3cf610 // FMAX V28.S4, V16.S4, V16.S4
+	WORD $0x6e38de9c // FMUL V24.S4, V20.S4, V28.S4
+	WORD $0x4e3cf694 // FMAX V28.S4, V20.S4, V20.S4
+	B summed1rectified
+
+summed1rectified4:
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f41c // FMIN V24.S4, V0.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdc00 // FMUL V28.S4, V0.S4, V0.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f49c // FMIN V24.S4, V4.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdc84 // FMUL V28.S4, V4.S4, V4.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f51c // FMIN V24.S4, V8.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdd08 // FMUL V28.S4, V8.S4, V8.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f59c // FMIN V24.S4, V12.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cdd8c // FMUL V28.S4, V12.S4, V12.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f61c // FMIN V24.S4, V16.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cde10 // FMUL V28.S4, V16.S4, V16.S4
+	MOVD $(product32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x4eb8f69c // FMIN V24.S4, V20.S4, V28.S4
+	WORD $0x4e38d79c // FADD V24.S4, V28.S4, V28.S4
+	VMOVI $0, V24.B16
+	WORD $0x4e38f79c // FMAX V24.S4, V28.S4, V28.S4
+	MOVD $(product32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V24.S4]
+	WORD $0x6e38df9c // FMUL V24.S4, V28.S4, V28.S4
+	WORD $0x6e3cde94 // FMUL V28.S4, V20.S4, V20.S4
+
+summed1rectified:
+	MOVD (product32_C+0)(R14), R9
+	MOVD (product32_Cols+0)(R14), R11
+	CMP $4, R11
+	BNE summed1storedRagged
+	ADD R1, R9, R0
+	FMOVQ F0, 0(R0)
+	CMP $1, R7
+	BEQ summed1storedWhole
+	ADD R2, R9, R0
+	FMOVQ F4, 0(R0)
+	CMP $2, R7
+	BEQ summed1storedWhole
+	ADD R3, R9, R0
+	FMOVQ F8, 0(R0)
+	CMP $3, R7
+	BEQ summed1storedWhole
+	ADD R4, R9, R0
+	FMOVQ F12, 0(R0)
+	CMP $4, R7
+	BEQ summed1storedWhole
+	ADD R5, R9, R0
+	FMOVQ F16, 0(R0)
+	CMP $5, R7
+	BEQ summed1storedWhole
+	ADD R6, R9, R0
+	FMOVQ F20, 0(R0)
+
+summed1storedWhole:
+	B summed1stored
+
+summed1storedRagged:
+	ADD R1, R9, R0
+	MOVD $0(R0), R0
+	VST1.P V0.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail287
+	VST1.P V0.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail287
+	VST1.P V0.S[2], 4(R0)
+
+tail287:
+	CMP $1, R7
+	BEQ summed1storedTail
+	ADD R2, R9, R0
+	MOVD $0(R0), R0
+	VST1.P V4.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail288
+	VST1.P V4.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail288
+	VST1.P V4.S[2], 4(R0)
+
+tail288:
+	CMP $2, R7
+	BEQ summed1storedTail
+	ADD R3, R9, R0
 	MOVD $0(R0), R0
 	VST1.P V8.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail286
+	BEQ tail289
 	VST1.P V8.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail286
+	BEQ tail289
 	VST1.P V8.S[2], 4(R0)
 
-tail286:
-	CMP $3, R9
-	BEQ summed1raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed1ragged3placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed1ragged3placed:
-	CMP $0, R2
-	BEQ summed1ragged3biased
-	WORD $0x4e38d58c // FADD V24.S4, V12.S4, V12.S4
-
-summed1ragged3biased:
-	CMP $0, R3
-	BEQ summed1ragged3added
-	VMOVI $0, V28.B16
-	ADD R8, R3, R0
-	MOVD $0(R0), R0
-	VLD1.P 4(R0), V28.S[0]
-	CMP $1, R15
-	BEQ tail287
-	VLD1.P 4(R0), V28.S[1]
-	CMP $2, R15
-	BEQ tail287
-	VLD1.P 4(R0), V28.S[2]
-
-tail287:
-	WORD $0x4e3cd58c // FADD V28.S4, V12.S4, V12.S4
-
-summed1ragged3added:
-	CMP $0, R4
-	BEQ summed1ragged3rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf58c // FMAX V28.S4, V12.S4, V12.S4
-
-summed1ragged3rectified:
-	ADD R8, R1, R0
+tail289:
+	CMP $3, R7
+	BEQ summed1storedTail
+	ADD R4, R9, R0
 	MOVD $0(R0), R0
 	VST1.P V12.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail288
+	BEQ tail290
 	VST1.P V12.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail288
+	BEQ tail290
 	VST1.P V12.S[2], 4(R0)
 
-tail288:
-	CMP $4, R9
-	BEQ summed1raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed1ragged4placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed1ragged4placed:
-	CMP $0, R2
-	BEQ summed1ragged4biased
-	WORD $0x4e38d610 // FADD V24.S4, V16.S4, V16.S4
-
-summed1ragged4biased:
-	CMP $0, R3
-	BEQ summed1ragged4added
-	VMOVI $0, V28.B16
-	ADD R8, R3, R0
-	MOVD $0(R0), R0
-	VLD1.P 4(R0), V28.S[0]
-	CMP $1, R15
-	BEQ tail289
-	VLD1.P 4(R0), V28.S[1]
-	CMP $2, R15
-	BEQ tail289
-	VLD1.P 4(R0), V28.S[2]
-
-tail289:
-	WORD $0x4e3cd610 // FADD V28.S4, V16.S4, V16.S4
-
-summed1ragged4added:
-	CMP $0, R4
-	BEQ summed1ragged4rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf610 // FMAX V28.S4, V16.S4, V16.S4
-
-summed1ragged4rectified:
-	ADD R8, R1, R0
+tail290:
+	CMP $4, R7
+	BEQ summed1storedTail
+	ADD R5, R9, R0
 	MOVD $0(R0), R0
 	VST1.P V16.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail290
+	BEQ tail291
 	VST1.P V16.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail290
+	BEQ tail291
 	VST1.P V16.S[2], 4(R0)
 
-tail290:
-	CMP $5, R9
-	BEQ summed1raggedstored
-	MOVD R6, R8
-	ADD R7, R6
-	CMP $0, R5
-	BEQ summed1ragged5placed
-	MOVD $8(R8), R6
-	MOVD 0(R8), R8
-	LSL $2, R8
-
-summed1ragged5placed:
-	CMP $0, R2
-	BEQ summed1ragged5biased
-	WORD $0x4e38d694 // FADD V24.S4, V20.S4, V20.S4
-
-summed1ragged5biased:
-	CMP $0, R3
-	BEQ summed1ragged5added
-	VMOVI $0, V28.B16
-	ADD R8, R3, R0
-	MOVD $0(R0), R0
-	VLD1.P 4(R0), V28.S[0]
-	CMP $1, R15
-	BEQ tail291
-	VLD1.P 4(R0), V28.S[1]
-	CMP $2, R15
-	BEQ tail291
-	VLD1.P 4(R0), V28.S[2]
-
 tail291:
-	WORD $0x4e3cd694 // FADD V28.S4, V20.S4, V20.S4
-
-summed1ragged5added:
-	CMP $0, R4
-	BEQ summed1ragged5rectified
-	VMOVI $0, V28.B16
-	WORD $0x4e3cf694 // FMAX V28.S4, V20.S4, V20.S4
-
-summed1ragged5rectified:
-	ADD R8, R1, R0
+	CMP $5, R7
+	BEQ summed1storedTail
+	ADD R6, R9, R0
 	MOVD $0(R0), R0
 	VST1.P V20.S[0], 4(R0)
 	CMP $1, R15
@@ -21468,8 +21419,9 @@ summed1ragged5rectified:
 
 tail292:
 
-summed1raggedstored:
-	MOVD R6, 40(RSP)
+summed1storedTail:
+
+summed1stored:
 	B tile
 
 done:
@@ -22530,11 +22482,40 @@ row0col0biased:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0col0added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ row0col0rectified
+	CMP $3, R1
+	BGE row0col0rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE row0col0rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B row0col0rectified
+
+row0col0rectified3:
+	CMP $4, R1
+	BEQ row0col0rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B row0col0rectified
+
+row0col0rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 row0col0rectified:
 	FMOVQ F6, 0(R9)
@@ -22559,11 +22540,40 @@ row0col1biased:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0col1added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ row0col1rectified
+	CMP $3, R1
+	BGE row0col1rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE row0col1rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B row0col1rectified
+
+row0col1rectified3:
+	CMP $4, R1
+	BEQ row0col1rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B row0col1rectified
+
+row0col1rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 row0col1rectified:
 	FMOVQ F6, 0(R9)
@@ -22599,11 +22609,40 @@ row1col0biased:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1col0added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ row1col0rectified
+	CMP $3, R1
+	BGE row1col0rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE row1col0rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B row1col0rectified
+
+row1col0rectified3:
+	CMP $4, R1
+	BEQ row1col0rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B row1col0rectified
+
+row1col0rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 row1col0rectified:
 	FMOVQ F6, 0(R9)
@@ -22628,11 +22667,40 @@ row1col1biased:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1col1added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ row1col1rectified
+	CMP $3, R1
+	BGE row1col1rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE row1col1rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B row1col1rectified
+
+row1col1rectified3:
+	CMP $4, R1
+	BEQ row1col1rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B row1col1rectified
+
+row1col1rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 row1col1rectified:
 	FMOVQ F6, 0(R9)
@@ -22775,11 +22843,40 @@ tail295:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol0added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ row0Tailcol0rectified
+	CMP $3, R1
+	BGE row0Tailcol0rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE row0Tailcol0rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B row0Tailcol0rectified
+
+row0Tailcol0rectified3:
+	CMP $4, R1
+	BEQ row0Tailcol0rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B row0Tailcol0rectified
+
+row0Tailcol0rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 row0Tailcol0rectified:
 	MOVD $0(R9), R0
@@ -22833,11 +22930,40 @@ tail298:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol1added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ row0Tailcol1rectified
+	CMP $3, R1
+	BGE row0Tailcol1rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE row0Tailcol1rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B row0Tailcol1rectified
+
+row0Tailcol1rectified3:
+	CMP $4, R1
+	BEQ row0Tailcol1rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B row0Tailcol1rectified
+
+row0Tailcol1rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 row0Tailcol1rectified:
 	MOVD $0(R9), R0
@@ -22902,11 +23028,40 @@ tail301:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol0added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ row1Tailcol0rectified
+	CMP $3, R1
+	BGE row1Tailcol0rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE row1Tailcol0rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B row1Tailcol0rectified
+
+row1Tailcol0rectified3:
+	CMP $4, R1
+	BEQ row1Tailcol0rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B row1Tailcol0rectified
+
+row1Tailcol0rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 row1Tailcol0rectified:
 	MOVD $0(R9), R0
@@ -22960,11 +23115,40 @@ tail304:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol1added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ row1Tailcol1rectified
+	CMP $3, R1
+	BGE row1Tailcol1rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE row1Tailcol1rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B row1Tailcol1rectified
+
+row1Tailcol1rectified3:
+	CMP $4, R1
+	BEQ row1Tailcol1rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B row1Tailcol1rectified
+
+row1Tailcol1rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 row1Tailcol1rectified:
 	MOVD $0(R9), R0
@@ -24576,11 +24760,40 @@ row0col0biased:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0col0added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ row0col0rectified
+	CMP $3, R1
+	BGE row0col0rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE row0col0rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B row0col0rectified
+
+row0col0rectified3:
+	CMP $4, R1
+	BEQ row0col0rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B row0col0rectified
+
+row0col0rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 row0col0rectified:
 	FMOVQ F6, 0(R9)
@@ -24606,11 +24819,40 @@ row0col1biased:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0col1added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ row0col1rectified
+	CMP $3, R1
+	BGE row0col1rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE row0col1rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B row0col1rectified
+
+row0col1rectified3:
+	CMP $4, R1
+	BEQ row0col1rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B row0col1rectified
+
+row0col1rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 row0col1rectified:
 	FMOVQ F6, 0(R9)
@@ -24636,11 +24878,40 @@ row0col2biased:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0col2added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ row0col2rectified
+	CMP $3, R1
+	BGE row0col2rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE row0col2rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B row0col2rectified
+
+row0col2rectified3:
+	CMP $4, R1
+	BEQ row0col2rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B row0col2rectified
+
+row0col2rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 row0col2rectified:
 	FMOVQ F6, 0(R9)
@@ -24667,11 +24938,40 @@ row0col3biased:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0col3added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ row0col3rectified
+	CMP $3, R1
+	BGE row0col3rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE row0col3rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B row0col3rectified
+
+row0col3rectified3:
+	CMP $4, R1
+	BEQ row0col3rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B row0col3rectified
+
+row0col3rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 row0col3rectified:
 	FMOVQ F6, 0(R9)
@@ -24711,11 +25011,40 @@ row1col0biased:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1col0added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ row1col0rectified
+	CMP $3, R1
+	BGE row1col0rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE row1col0rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B row1col0rectified
+
+row1col0rectified3:
+	CMP $4, R1
+	BEQ row1col0rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B row1col0rectified
+
+row1col0rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 row1col0rectified:
 	FMOVQ F6, 0(R9)
@@ -24741,11 +25070,40 @@ row1col1biased:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1col1added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ row1col1rectified
+	CMP $3, R1
+	BGE row1col1rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE row1col1rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B row1col1rectified
+
+row1col1rectified3:
+	CMP $4, R1
+	BEQ row1col1rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B row1col1rectified
+
+row1col1rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 row1col1rectified:
 	FMOVQ F6, 0(R9)
@@ -24771,11 +25129,40 @@ row1col2biased:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1col2added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ row1col2rectified
+	CMP $3, R1
+	BGE row1col2rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE row1col2rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B row1col2rectified
+
+row1col2rectified3:
+	CMP $4, R1
+	BEQ row1col2rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B row1col2rectified
+
+row1col2rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 row1col2rectified:
 	FMOVQ F6, 0(R9)
@@ -24802,11 +25189,40 @@ row1col3biased:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1col3added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ row1col3rectified
+	CMP $3, R1
+	BGE row1col3rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE row1col3rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B row1col3rectified
+
+row1col3rectified3:
+	CMP $4, R1
+	BEQ row1col3rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B row1col3rectified
+
+row1col3rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 row1col3rectified:
 	FMOVQ F6, 0(R9)
@@ -24846,11 +25262,40 @@ row2col0biased:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row2col0added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ row2col0rectified
+	CMP $3, R1
+	BGE row2col0rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE row2col0rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B row2col0rectified
+
+row2col0rectified3:
+	CMP $4, R1
+	BEQ row2col0rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B row2col0rectified
+
+row2col0rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 row2col0rectified:
 	FMOVQ F6, 0(R9)
@@ -24876,11 +25321,40 @@ row2col1biased:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row2col1added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ row2col1rectified
+	CMP $3, R1
+	BGE row2col1rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE row2col1rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B row2col1rectified
+
+row2col1rectified3:
+	CMP $4, R1
+	BEQ row2col1rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B row2col1rectified
+
+row2col1rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 row2col1rectified:
 	FMOVQ F6, 0(R9)
@@ -24906,11 +25380,40 @@ row2col2biased:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row2col2added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ row2col2rectified
+	CMP $3, R1
+	BGE row2col2rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE row2col2rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B row2col2rectified
+
+row2col2rectified3:
+	CMP $4, R1
+	BEQ row2col2rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B row2col2rectified
+
+row2col2rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 row2col2rectified:
 	FMOVQ F6, 0(R9)
@@ -24937,11 +25440,40 @@ row2col3biased:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row2col3added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ row2col3rectified
+	CMP $3, R1
+	BGE row2col3rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE row2col3rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B row2col3rectified
+
+row2col3rectified3:
+	CMP $4, R1
+	BEQ row2col3rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B row2col3rectified
+
+row2col3rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 row2col3rectified:
 	FMOVQ F6, 0(R9)
@@ -24981,11 +25513,40 @@ row3col0biased:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row3col0added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ row3col0rectified
+	CMP $3, R1
+	BGE row3col0rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE row3col0rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B row3col0rectified
+
+row3col0rectified3:
+	CMP $4, R1
+	BEQ row3col0rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B row3col0rectified
+
+row3col0rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 row3col0rectified:
 	FMOVQ F6, 0(R9)
@@ -25011,11 +25572,40 @@ row3col1biased:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row3col1added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ row3col1rectified
+	CMP $3, R1
+	BGE row3col1rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE row3col1rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B row3col1rectified
+
+row3col1rectified3:
+	CMP $4, R1
+	BEQ row3col1rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B row3col1rectified
+
+row3col1rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 row3col1rectified:
 	FMOVQ F6, 0(R9)
@@ -25041,11 +25631,40 @@ row3col2biased:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row3col2added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ row3col2rectified
+	CMP $3, R1
+	BGE row3col2rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE row3col2rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B row3col2rectified
+
+row3col2rectified3:
+	CMP $4, R1
+	BEQ row3col2rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B row3col2rectified
+
+row3col2rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 row3col2rectified:
 	FMOVQ F6, 0(R9)
@@ -25072,11 +25691,40 @@ row3col3biased:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row3col3added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ row3col3rectified
+	CMP $3, R1
+	BGE row3col3rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE row3col3rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B row3col3rectified
+
+row3col3rectified3:
+	CMP $4, R1
+	BEQ row3col3rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B row3col3rectified
+
+row3col3rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 row3col3rectified:
 	FMOVQ F6, 0(R9)
@@ -25367,11 +26015,40 @@ tail307:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol0added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ row0Tailcol0rectified
+	CMP $3, R1
+	BGE row0Tailcol0rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE row0Tailcol0rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B row0Tailcol0rectified
+
+row0Tailcol0rectified3:
+	CMP $4, R1
+	BEQ row0Tailcol0rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B row0Tailcol0rectified
+
+row0Tailcol0rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 row0Tailcol0rectified:
 	MOVD $0(R9), R0
@@ -25426,11 +26103,40 @@ tail310:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol1added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ row0Tailcol1rectified
+	CMP $3, R1
+	BGE row0Tailcol1rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE row0Tailcol1rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B row0Tailcol1rectified
+
+row0Tailcol1rectified3:
+	CMP $4, R1
+	BEQ row0Tailcol1rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B row0Tailcol1rectified
+
+row0Tailcol1rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 row0Tailcol1rectified:
 	MOVD $0(R9), R0
@@ -25485,11 +26191,40 @@ tail313:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol2added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ row0Tailcol2rectified
+	CMP $3, R1
+	BGE row0Tailcol2rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE row0Tailcol2rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B row0Tailcol2rectified
+
+row0Tailcol2rectified3:
+	CMP $4, R1
+	BEQ row0Tailcol2rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B row0Tailcol2rectified
+
+row0Tailcol2rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 row0Tailcol2rectified:
 	MOVD $0(R9), R0
@@ -25545,11 +26280,40 @@ tail316:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol3added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ row0Tailcol3rectified
+	CMP $3, R1
+	BGE row0Tailcol3rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE row0Tailcol3rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B row0Tailcol3rectified
+
+row0Tailcol3rectified3:
+	CMP $4, R1
+	BEQ row0Tailcol3rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B row0Tailcol3rectified
+
+row0Tailcol3rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 row0Tailcol3rectified:
 	MOVD $0(R9), R0
@@ -25618,11 +26382,40 @@ tail319:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol0added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ row1Tailcol0rectified
+	CMP $3, R1
+	BGE row1Tailcol0rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE row1Tailcol0rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B row1Tailcol0rectified
+
+row1Tailcol0rectified3:
+	CMP $4, R1
+	BEQ row1Tailcol0rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B row1Tailcol0rectified
+
+row1Tailcol0rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 row1Tailcol0rectified:
 	MOVD $0(R9), R0
@@ -25677,11 +26470,40 @@ tail322:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol1added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ row1Tailcol1rectified
+	CMP $3, R1
+	BGE row1Tailcol1rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE row1Tailcol1rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B row1Tailcol1rectified
+
+row1Tailcol1rectified3:
+	CMP $4, R1
+	BEQ row1Tailcol1rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B row1Tailcol1rectified
+
+row1Tailcol1rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 row1Tailcol1rectified:
 	MOVD $0(R9), R0
@@ -25736,11 +26558,40 @@ tail325:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol2added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ row1Tailcol2rectified
+	CMP $3, R1
+	BGE row1Tailcol2rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE row1Tailcol2rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B row1Tailcol2rectified
+
+row1Tailcol2rectified3:
+	CMP $4, R1
+	BEQ row1Tailcol2rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B row1Tailcol2rectified
+
+row1Tailcol2rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 row1Tailcol2rectified:
 	MOVD $0(R9), R0
@@ -25796,11 +26647,40 @@ tail328:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol3added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ row1Tailcol3rectified
+	CMP $3, R1
+	BGE row1Tailcol3rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE row1Tailcol3rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B row1Tailcol3rectified
+
+row1Tailcol3rectified3:
+	CMP $4, R1
+	BEQ row1Tailcol3rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B row1Tailcol3rectified
+
+row1Tailcol3rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 row1Tailcol3rectified:
 	MOVD $0(R9), R0
@@ -25869,11 +26749,40 @@ tail331:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row2Tailcol0added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ row2Tailcol0rectified
+	CMP $3, R1
+	BGE row2Tailcol0rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE row2Tailcol0rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B row2Tailcol0rectified
+
+row2Tailcol0rectified3:
+	CMP $4, R1
+	BEQ row2Tailcol0rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B row2Tailcol0rectified
+
+row2Tailcol0rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 row2Tailcol0rectified:
 	MOVD $0(R9), R0
@@ -25928,11 +26837,40 @@ tail334:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row2Tailcol1added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ row2Tailcol1rectified
+	CMP $3, R1
+	BGE row2Tailcol1rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE row2Tailcol1rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B row2Tailcol1rectified
+
+row2Tailcol1rectified3:
+	CMP $4, R1
+	BEQ row2Tailcol1rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B row2Tailcol1rectified
+
+row2Tailcol1rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 row2Tailcol1rectified:
 	MOVD $0(R9), R0
@@ -25987,11 +26925,40 @@ tail337:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row2Tailcol2added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ row2Tailcol2rectified
+	CMP $3, R1
+	BGE row2Tailcol2rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE row2Tailcol2rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B row2Tailcol2rectified
+
+row2Tailcol2rectified3:
+	CMP $4, R1
+	BEQ row2Tailcol2rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B row2Tailcol2rectified
+
+row2Tailcol2rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 row2Tailcol2rectified:
 	MOVD $0(R9), R0
@@ -26047,11 +27014,40 @@ tail340:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row2Tailcol3added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ row2Tailcol3rectified
+	CMP $3, R1
+	BGE row2Tailcol3rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE row2Tailcol3rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B row2Tailcol3rectified
+
+row2Tailcol3rectified3:
+	CMP $4, R1
+	BEQ row2Tailcol3rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B row2Tailcol3rectified
+
+row2Tailcol3rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 row2Tailcol3rectified:
 	MOVD $0(R9), R0
@@ -26120,11 +27116,40 @@ tail343:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row3Tailcol0added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ row3Tailcol0rectified
+	CMP $3, R1
+	BGE row3Tailcol0rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE row3Tailcol0rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B row3Tailcol0rectified
+
+row3Tailcol0rectified3:
+	CMP $4, R1
+	BEQ row3Tailcol0rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B row3Tailcol0rectified
+
+row3Tailcol0rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 row3Tailcol0rectified:
 	MOVD $0(R9), R0
@@ -26179,11 +27204,40 @@ tail346:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row3Tailcol1added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ row3Tailcol1rectified
+	CMP $3, R1
+	BGE row3Tailcol1rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE row3Tailcol1rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B row3Tailcol1rectified
+
+row3Tailcol1rectified3:
+	CMP $4, R1
+	BEQ row3Tailcol1rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B row3Tailcol1rectified
+
+row3Tailcol1rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 row3Tailcol1rectified:
 	MOVD $0(R9), R0
@@ -26238,11 +27292,40 @@ tail349:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row3Tailcol2added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ row3Tailcol2rectified
+	CMP $3, R1
+	BGE row3Tailcol2rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE row3Tailcol2rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B row3Tailcol2rectified
+
+row3Tailcol2rectified3:
+	CMP $4, R1
+	BEQ row3Tailcol2rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B row3Tailcol2rectified
+
+row3Tailcol2rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 row3Tailcol2rectified:
 	MOVD $0(R9), R0
@@ -26298,11 +27381,40 @@ tail352:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row3Tailcol3added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ row3Tailcol3rectified
+	CMP $3, R1
+	BGE row3Tailcol3rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE row3Tailcol3rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B row3Tailcol3rectified
+
+row3Tailcol3rectified3:
+	CMP $4, R1
+	BEQ row3Tailcol3rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B row3Tailcol3rectified
+
+row3Tailcol3rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 row3Tailcol3rectified:
 	MOVD $0(R9), R0
@@ -27798,11 +28910,40 @@ row0col0biased:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0col0added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ row0col0rectified
+	CMP $3, R1
+	BGE row0col0rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE row0col0rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B row0col0rectified
+
+row0col0rectified3:
+	CMP $4, R1
+	BEQ row0col0rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B row0col0rectified
+
+row0col0rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 row0col0rectified:
 	FMOVQ F6, 0(R9)
@@ -27829,11 +28970,40 @@ row0col1biased:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0col1added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ row0col1rectified
+	CMP $3, R1
+	BGE row0col1rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE row0col1rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B row0col1rectified
+
+row0col1rectified3:
+	CMP $4, R1
+	BEQ row0col1rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B row0col1rectified
+
+row0col1rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 row0col1rectified:
 	FMOVQ F6, 0(R9)
@@ -27873,11 +29043,40 @@ row1col0biased:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1col0added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ row1col0rectified
+	CMP $3, R1
+	BGE row1col0rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE row1col0rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B row1col0rectified
+
+row1col0rectified3:
+	CMP $4, R1
+	BEQ row1col0rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B row1col0rectified
+
+row1col0rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 row1col0rectified:
 	FMOVQ F6, 0(R9)
@@ -27904,11 +29103,40 @@ row1col1biased:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1col1added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ row1col1rectified
+	CMP $3, R1
+	BGE row1col1rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE row1col1rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B row1col1rectified
+
+row1col1rectified3:
+	CMP $4, R1
+	BEQ row1col1rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B row1col1rectified
+
+row1col1rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 row1col1rectified:
 	FMOVQ F6, 0(R9)
@@ -28139,11 +29367,40 @@ tail355:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol0added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ row0Tailcol0rectified
+	CMP $3, R1
+	BGE row0Tailcol0rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE row0Tailcol0rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B row0Tailcol0rectified
+
+row0Tailcol0rectified3:
+	CMP $4, R1
+	BEQ row0Tailcol0rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B row0Tailcol0rectified
+
+row0Tailcol0rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 row0Tailcol0rectified:
 	MOVD $0(R9), R0
@@ -28199,11 +29456,40 @@ tail358:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol1added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ row0Tailcol1rectified
+	CMP $3, R1
+	BGE row0Tailcol1rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE row0Tailcol1rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B row0Tailcol1rectified
+
+row0Tailcol1rectified3:
+	CMP $4, R1
+	BEQ row0Tailcol1rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B row0Tailcol1rectified
+
+row0Tailcol1rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 row0Tailcol1rectified:
 	MOVD $0(R9), R0
@@ -28272,11 +29558,40 @@ tail361:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol0added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ row1Tailcol0rectified
+	CMP $3, R1
+	BGE row1Tailcol0rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE row1Tailcol0rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B row1Tailcol0rectified
+
+row1Tailcol0rectified3:
+	CMP $4, R1
+	BEQ row1Tailcol0rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B row1Tailcol0rectified
+
+row1Tailcol0rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 row1Tailcol0rectified:
 	MOVD $0(R9), R0
@@ -28332,11 +29647,40 @@ tail364:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol1added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ row1Tailcol1rectified
+	CMP $3, R1
+	BGE row1Tailcol1rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE row1Tailcol1rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B row1Tailcol1rectified
+
+row1Tailcol1rectified3:
+	CMP $4, R1
+	BEQ row1Tailcol1rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B row1Tailcol1rectified
+
+row1Tailcol1rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 row1Tailcol1rectified:
 	MOVD $0(R9), R0
@@ -29482,11 +30826,40 @@ storedcol0biased:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 storedcol0added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ storedcol0rectified
+	CMP $3, R1
+	BGE storedcol0rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE storedcol0rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B storedcol0rectified
+
+storedcol0rectified3:
+	CMP $4, R1
+	BEQ storedcol0rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B storedcol0rectified
+
+storedcol0rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 storedcol0rectified:
 	FMOVQ F6, 0(R9)
@@ -29512,11 +30885,40 @@ storedcol1biased:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 storedcol1added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ storedcol1rectified
+	CMP $3, R1
+	BGE storedcol1rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE storedcol1rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B storedcol1rectified
+
+storedcol1rectified3:
+	CMP $4, R1
+	BEQ storedcol1rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B storedcol1rectified
+
+storedcol1rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 storedcol1rectified:
 	FMOVQ F6, 0(R9)
@@ -29542,11 +30944,40 @@ storedcol2biased:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 storedcol2added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ storedcol2rectified
+	CMP $3, R1
+	BGE storedcol2rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE storedcol2rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B storedcol2rectified
+
+storedcol2rectified3:
+	CMP $4, R1
+	BEQ storedcol2rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B storedcol2rectified
+
+storedcol2rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 storedcol2rectified:
 	FMOVQ F6, 0(R9)
@@ -29573,11 +31004,40 @@ storedcol3biased:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 storedcol3added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ storedcol3rectified
+	CMP $3, R1
+	BGE storedcol3rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE storedcol3rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B storedcol3rectified
+
+storedcol3rectified3:
+	CMP $4, R1
+	BEQ storedcol3rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B storedcol3rectified
+
+storedcol3rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 storedcol3rectified:
 	FMOVQ F6, 0(R9)
@@ -29652,11 +31112,40 @@ tail367:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 storedTailcol0added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ storedTailcol0rectified
+	CMP $3, R1
+	BGE storedTailcol0rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE storedTailcol0rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B storedTailcol0rectified
+
+storedTailcol0rectified3:
+	CMP $4, R1
+	BEQ storedTailcol0rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B storedTailcol0rectified
+
+storedTailcol0rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 storedTailcol0rectified:
 	MOVD $0(R9), R0
@@ -29711,11 +31200,40 @@ tail370:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 storedTailcol1added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ storedTailcol1rectified
+	CMP $3, R1
+	BGE storedTailcol1rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE storedTailcol1rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B storedTailcol1rectified
+
+storedTailcol1rectified3:
+	CMP $4, R1
+	BEQ storedTailcol1rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B storedTailcol1rectified
+
+storedTailcol1rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 storedTailcol1rectified:
 	MOVD $0(R9), R0
@@ -29770,11 +31288,40 @@ tail373:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 storedTailcol2added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ storedTailcol2rectified
+	CMP $3, R1
+	BGE storedTailcol2rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE storedTailcol2rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B storedTailcol2rectified
+
+storedTailcol2rectified3:
+	CMP $4, R1
+	BEQ storedTailcol2rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B storedTailcol2rectified
+
+storedTailcol2rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 storedTailcol2rectified:
 	MOVD $0(R9), R0
@@ -29830,11 +31377,40 @@ tail376:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 storedTailcol3added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ storedTailcol3rectified
+	CMP $3, R1
+	BGE storedTailcol3rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE storedTailcol3rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B storedTailcol3rectified
+
+storedTailcol3rectified3:
+	CMP $4, R1
+	BEQ storedTailcol3rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B storedTailcol3rectified
+
+storedTailcol3rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 storedTailcol3rectified:
 	MOVD $0(R9), R0
@@ -30269,11 +31845,40 @@ storedcol0biased:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 storedcol0added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ storedcol0rectified
+	CMP $3, R1
+	BGE storedcol0rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE storedcol0rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B storedcol0rectified
+
+storedcol0rectified3:
+	CMP $4, R1
+	BEQ storedcol0rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B storedcol0rectified
+
+storedcol0rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 storedcol0rectified:
 	FMOVQ F6, 0(R9)
@@ -30300,11 +31905,40 @@ storedcol1biased:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 storedcol1added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ storedcol1rectified
+	CMP $3, R1
+	BGE storedcol1rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE storedcol1rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B storedcol1rectified
+
+storedcol1rectified3:
+	CMP $4, R1
+	BEQ storedcol1rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B storedcol1rectified
+
+storedcol1rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 storedcol1rectified:
 	FMOVQ F6, 0(R9)
@@ -30379,11 +32013,40 @@ tail379:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 storedTailcol0added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ storedTailcol0rectified
+	CMP $3, R1
+	BGE storedTailcol0rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE storedTailcol0rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B storedTailcol0rectified
+
+storedTailcol0rectified3:
+	CMP $4, R1
+	BEQ storedTailcol0rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B storedTailcol0rectified
+
+storedTailcol0rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 storedTailcol0rectified:
 	MOVD $0(R9), R0
@@ -30439,11 +32102,40 @@ tail382:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 storedTailcol1added:
-	MOVBU (tiles32_ReLU+0)(R14), R1
+	MOVD (tiles32_Rectifier+0)(R14), R1
 	CMP $0, R1
 	BEQ storedTailcol1rectified
+	CMP $3, R1
+	BGE storedTailcol1rectified3
 	VMOVI $0, V7.B16
 	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE storedTailcol1rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B storedTailcol1rectified
+
+storedTailcol1rectified3:
+	CMP $4, R1
+	BEQ storedTailcol1rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B storedTailcol1rectified
+
+storedTailcol1rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
 
 storedTailcol1rectified:
 	MOVD $0(R9), R0

@@ -12,7 +12,7 @@ import (
 //
 //	sum = Σ over runs r and d < Depth of
 //	      A[rowA(i) + Runs[r] + d*AStep] * B[(r*Depth+d)*BStride + j]
-//	C[rowC(i)+j] = relu(sum + Bias[j] + Add[rowC(i)+j])
+//	C[rowC(i)+j] = Rectifier(sum + Bias[j] + Add[rowC(i)+j])
 //
 // A plain product has one run. In a convolution the rows are pixels and the runs
 // are taps; in its filter's gradient it is the other way round.
@@ -34,7 +34,7 @@ type Product[T Float] struct {
 	CStride int
 
 	Bias, Add []T // either may be nil, and Add may be C
-	ReLU      bool
+	Rectifier Rectifier[T]
 
 	// The assembly prefetches as it goes. Each tile starts aheadTile bytes after the
 	// last, and moves on by aheadStep.
@@ -137,7 +137,7 @@ func (k Kernels[T]) MultiplyDots(p *Product[T]) {
 					sum += x * b[k.interleaved(d, p.Cols)]
 				}
 			}
-			p.C[c+j] = finish(sum, p.Bias, j, p.Add, c+j, p.ReLU)
+			p.C[c+j] = finish(sum, p.Bias, j, p.Add, c+j, &p.Rectifier)
 		}
 	}
 }
@@ -168,7 +168,7 @@ func (p *Product[T]) multiply(across int) {
 		for j := 0; j < p.Cols; j += 4 {
 			sums := p.sumFour(a+j*across, across, j)
 			for lane, sum := range sums[:min(4, p.Cols-j)] {
-				p.C[c+j+lane] = finish(sum, p.Bias, j+lane, p.Add, c+j+lane, p.ReLU)
+				p.C[c+j+lane] = finish(sum, p.Bias, j+lane, p.Add, c+j+lane, &p.Rectifier)
 			}
 		}
 	}
@@ -195,15 +195,12 @@ func (p *Product[T]) sumFour(row, across, next int) [4]T {
 }
 
 // finish applies the epilogue to one sum.
-func finish[T Float](sum T, bias []T, column int, add []T, at int, relu bool) T {
+func finish[T Float](sum T, bias []T, column int, add []T, at int, r *Rectifier[T]) T {
 	if bias != nil {
 		sum += bias[column]
 	}
 	if add != nil {
 		sum += add[at]
 	}
-	if relu && sum < 0 {
-		return 0
-	}
-	return sum
+	return r.apply(sum)
 }

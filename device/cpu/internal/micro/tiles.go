@@ -54,7 +54,7 @@ type Tiles[T Float] struct {
 	// tiles, Cols columns. Add is laid out as Dst but is not Dst.
 	Rows, Cols int
 	Bias, Add  []T
-	ReLU       bool
+	Rectifier  Rectifier[T]
 }
 
 type tiles32 Tiles[float32]
@@ -99,7 +99,7 @@ func (p *Tiles[T]) transform(m [][]float32, tile, channel int, flat, final bool)
 			case !final:
 				p.Dst[at] = sum
 			case i < p.Rows && tile*len(m)+j < p.Cols:
-				p.Dst[at] = finish(sum, p.Bias, channel, p.Add, at, p.ReLU)
+				p.Dst[at] = finish(sum, p.Bias, channel, p.Add, at, &p.Rectifier)
 			}
 		}
 	}

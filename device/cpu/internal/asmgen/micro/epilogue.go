@@ -2,73 +2,124 @@ package main
 
 import "fmt"
 
-// The registers of the epilogue, which has no more use for the row pointers.
+// The registers of a product's epilogue. The row pointers make way for the byte
+// offsets of the result's rows.
 const (
-	outC gpr = 1 + iota
-	outBias
-	outAdd
-	outReLU
-	outTable
+	outRows gpr = tileRows + 1 + iota
 	outCursor
-	outStride
-	outOffset
-	outRows
+	outBase
 )
 
-// finish applies the epilogue to the tile and stores it.
-func (p product) finish(name string, width int, ragged bool) {
-	p.load(outC, p.field("C"))
-	p.load(outBias, p.field("Bias"))
-	p.load(outAdd, p.field("Add"))
-	p.loadBool(outReLU, p.field("ReLU"))
-	p.load(outTable, p.field("CRows"))
-	p.load(outCursor, cursorC)
-	loadBytes(p, outStride, p.field("CStride"))
+// finish applies the epilogue to a tile and stores it.
+func (p product) finish(name string, width int) {
 	p.load(outRows, height)
-	p.branch(outBias, eq, 0, name+"rows")
-	for v := range width {
-		loadPart(p, p.factor(v), at(outBias, vectorBytes(p, v)), ragged && v == width-1)
-	}
-	p.label(name + "rows")
+	p.locateRows(name+"located", outRows, outCursor, outBase, 0, p.field("CRows"), p.field("CStride"), cursorC)
+	p.eitherWidth(name+"added", width, func(name string, tail int) { p.addOperands(name, width, tail) })
+	var sums []vec
 	for row := range tileRows {
-		p.finishRow(fmt.Sprint(name, row), row, width, ragged)
-		if row < tileRows-1 {
-			p.branch(outRows, eq, row+1, name+"stored")
+		for v := range width {
+			sums = append(sums, p.sum(row, v))
 		}
 	}
-	p.label(name + "stored")
-	p.store(cursorC, outCursor)
+	applyRectifier(p, name+"rectified", p.field("Rectifier"), count, sums, p.factor(0), p.temp())
+	p.load(outBase, p.field("C"))
+	p.eitherWidth(name+"stored", width, func(name string, tail int) {
+		p.eachVector(name, width, func(sum vec, v int, a addr) { storePart(p, a, sum, v == tail) })
+	})
 	p.jump("tile")
 }
 
-func (p product) finishRow(name string, row, width int, ragged bool) {
-	unless := func(r gpr, part string, do func(v int, sum vec)) {
-		p.branch(r, eq, 0, name+part)
-		for v := range width {
-			do(v, p.sum(row, v))
-		}
-		p.label(name + part)
-	}
-	place := func(base gpr, v int) addr { return addr{base: base, index: outOffset, disp: vectorBytes(p, v)} }
+// eitherWidth writes a body for whole vectors, and again for a last one that is
+// partial. The body gets the number of that vector, or -1.
+func (p product) eitherWidth(done string, width int, body func(name string, tail int)) {
+	p.load(count, p.field("Cols"))
+	p.branch(count, ne, width*p.lanes(), done+"Ragged")
+	body(done+"Whole", -1)
+	p.jump(done)
+	p.label(done + "Ragged")
+	body(done+"Tail", width-1)
+	p.label(done)
+}
 
-	p.move(outOffset, outCursor)
-	p.add(outCursor, outStride)
-	p.branch(outTable, eq, 0, name+"placed")
-	p.addressOf(outCursor, at(outOffset, word))
-	loadBytes(p, outOffset, at(outOffset, 0))
-	p.label(name + "placed")
-	unless(outBias, "biased", func(v int, sum vec) { p.addVec(sum, sum, p.factor(v)) })
-	unless(outAdd, "added", func(v int, sum vec) {
-		loadPart(p, p.temp(), place(outAdd, v), ragged && v == width-1)
+// eachVector visits the sums of the rows that the tile has, with their places in the
+// matrix at outBase.
+func (p product) eachVector(done string, width int, visit func(sum vec, v int, a addr)) {
+	for row := range tileRows {
+		for v := range width {
+			visit(p.sum(row, v), v, addr{base: outBase, index: gpr(1 + row), disp: vectorBytes(p, v)})
+		}
+		if row < tileRows-1 {
+			p.branch(outRows, eq, row+1, done)
+		}
+	}
+	p.label(done)
+}
+
+func (p product) addOperands(done string, width, tail int) {
+	p.load(outBase, p.field("Bias"))
+	p.branch(outBase, eq, 0, done+"Bias")
+	for v := range width {
+		loadPart(p, p.temp(), at(outBase, vectorBytes(p, v)), v == tail)
+		for row := range tileRows {
+			p.addVec(p.sum(row, v), p.sum(row, v), p.temp())
+		}
+	}
+	p.label(done + "Bias")
+	p.load(outBase, p.field("Add"))
+	p.branch(outBase, eq, 0, done)
+	p.eachVector(done, width, func(sum vec, v int, a addr) {
+		loadPart(p, p.temp(), a, v == tail)
 		p.addVec(sum, sum, p.temp())
 	})
-	unless(outReLU, "rectified", func(v int, sum vec) {
-		if v == 0 {
-			p.zero(p.temp())
+}
+
+// The kinds of micro.Rectifier.
+const (
+	identity = iota
+	_        // ReLU
+	capped
+	leaky
+	hardSwish
+)
+
+// applyRectifier applies the micro.Rectifier at an address to some values. It
+// overwrites kind, constant and temp.
+func applyRectifier(m machine, done string, rectifier addr, kind gpr, values []vec, constant, temp vec) {
+	first, second := rectifier.plus(word), rectifier.plus(word+m.elementBytes())
+	each := func(do func(v vec)) {
+		for _, v := range values {
+			do(v)
 		}
-		p.rectify(sum, p.temp())
-	})
-	for v := range width {
-		storePart(p, place(outC, v), p.sum(row, v), ragged && v == width-1)
 	}
+	m.load(kind, rectifier)
+	m.branch(kind, eq, identity, done)
+	m.branch(kind, ge, leaky, fmt.Sprint(done, leaky))
+	m.zero(constant)
+	each(func(v vec) { m.rectify(v, constant) })
+	m.branch(kind, ne, capped, done)
+	m.broadcast(constant, first)
+	each(func(v vec) { m.limit(v, v, constant) })
+	m.jump(done)
+
+	m.label(fmt.Sprint(done, leaky))
+	m.branch(kind, eq, hardSwish, fmt.Sprint(done, hardSwish))
+	m.broadcast(constant, first)
+	each(func(v vec) {
+		m.mulVec(temp, v, constant)
+		m.rectify(v, temp)
+	})
+	m.jump(done)
+
+	m.label(fmt.Sprint(done, hardSwish))
+	each(func(v vec) {
+		m.broadcast(constant, first)
+		m.limit(temp, v, constant)
+		m.addVec(temp, temp, constant)
+		m.zero(constant)
+		m.rectify(temp, constant)
+		m.broadcast(constant, second)
+		m.mulVec(temp, temp, constant)
+		m.mulVec(v, v, temp)
+	})
+	m.label(done)
 }

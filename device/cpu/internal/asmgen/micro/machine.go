@@ -74,7 +74,6 @@ type scalarUnit interface {
 	set(r gpr, imm int)
 	move(r, from gpr)
 	load(r gpr, a addr)
-	loadBool(r gpr, a addr)
 	store(a addr, r gpr)
 	addressOf(r gpr, a addr)
 	add(r, x gpr)
@@ -112,6 +111,7 @@ type vectorUnit interface {
 	fms(v, x, y vec) // v -= x*y
 	// rectify raises v to at least floor, and keeps a NaN.
 	rectify(v, floor vec)
+	limit(v, x, ceiling vec) // likewise
 
 	// sumAcross sets lane i of v[0] to the sum of the lanes of v[i], for up to a
 	// panel's vectors. It may overwrite the others, and temp.

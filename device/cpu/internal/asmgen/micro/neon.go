@@ -96,7 +96,6 @@ func (n *neon) addMem(r gpr, a addr) {
 func (n *neon) set(r gpr, imm int)       { n.emit("MOVD $%d, R%d", imm, r) }
 func (n *neon) move(r, from gpr)         { n.emit("MOVD R%d, R%d", from, r) }
 func (n *neon) load(r gpr, a addr)       { n.emit("MOVD %s, R%d", n.mem(n.unindexed(a)), r) }
-func (n *neon) loadBool(r gpr, a addr)   { n.emit("MOVBU %s, R%d", n.mem(a), r) }
 func (n *neon) store(a addr, r gpr)      { n.emit("MOVD R%d, %s", r, n.mem(a)) }
 func (n *neon) addressOf(r gpr, a addr)  { n.emit("MOVD $%s, R%d", n.mem(n.unindexed(a)), r) }
 func (n *neon) add(r, x gpr)             { n.emit("ADD R%d, R%d", x, r) }
@@ -156,6 +155,7 @@ const (
 	opFSUB  = 0x4ea0d400
 	opFMUL  = 0x6e20dc00
 	opFMAX  = 0x4e20f400
+	opFMIN  = 0x4ea0f400
 	opFCMGE = 0x6e20e400
 	opFCMEQ = 0x4e20e400
 	opBIC   = 0x4e601c00
@@ -169,12 +169,13 @@ func (n *neon) encode(name string, opcode uint32, d, a, b vec) {
 	n.word(opcode, d, a, b, fmt.Sprintf("%s V%d.S4, V%d.S4, V%d.S4", name, b, a, d))
 }
 
-func (n *neon) moveVec(v, x vec)     { n.emit("VMOV V%d.B16, V%d.B16", x, v) }
-func (n *neon) addVec(v, x, y vec)   { n.encode("FADD", opFADD, v, x, y) }
-func (n *neon) subVec(v, x, y vec)   { n.encode("FSUB", opFSUB, v, x, y) }
-func (n *neon) mulVec(v, x, y vec)   { n.encode("FMUL", opFMUL, v, x, y) }
-func (n *neon) rectify(v, floor vec) { n.encode("FMAX", opFMAX, v, v, floor) }
-func (n *neon) fma(v, x, y vec)      { n.emit("VFMLA V%d.S4, V%d.S4, V%d.S4", y, x, v) }
+func (n *neon) moveVec(v, x vec)        { n.emit("VMOV V%d.B16, V%d.B16", x, v) }
+func (n *neon) addVec(v, x, y vec)      { n.encode("FADD", opFADD, v, x, y) }
+func (n *neon) subVec(v, x, y vec)      { n.encode("FSUB", opFSUB, v, x, y) }
+func (n *neon) mulVec(v, x, y vec)      { n.encode("FMUL", opFMUL, v, x, y) }
+func (n *neon) rectify(v, floor vec)    { n.encode("FMAX", opFMAX, v, v, floor) }
+func (n *neon) limit(v, x, ceiling vec) { n.encode("FMIN", opFMIN, v, x, ceiling) }
+func (n *neon) fma(v, x, y vec)         { n.emit("VFMLA V%d.S4, V%d.S4, V%d.S4", y, x, v) }
 
 func (n *neon) transposeBlock(dst, dstStride, src, srcStride gpr) {
 	for row := range vec(4) {

@@ -143,35 +143,42 @@ func (p product) prefetchResult() {
 	p.label("fetched")
 }
 
-// pointAtRows sets the row pointers. It takes the height in nextRun.
-func (p product) pointAtRows() {
-	const base, cursor, stride = nextB, offsetA, stepA
-	eachRow := func(point func(row gpr)) {
+// locateRows sets the first registers to the byte offsets of the tile's rows, plus
+// base unless that is 0. They come from a table or a stride, at a cursor that is kept
+// in the frame.
+func (p product) locateRows(done string, rows, cursor, step, base gpr, table, stride, saved addr) {
+	eachRow := func(locate func(row gpr)) {
 		for row := gpr(1); row <= tileRows; row++ {
-			point(row)
+			if locate(row); base != 0 {
+				p.add(row, base)
+			}
 			if row < tileRows {
-				p.branch(nextRun, eq, int(row), "pointed")
+				p.branch(rows, eq, int(row), done)
 			}
 		}
 	}
-	p.load(base, p.field("A"))
-	p.load(cursor, cursorA)
-	p.load(count, p.field("ARows"))
-	p.branch(count, eq, 0, "strided")
+	p.load(cursor, saved)
+	p.load(step, table)
+	p.branch(step, eq, 0, done+"Strided")
 	eachRow(func(row gpr) {
 		loadBytes(p, row, at(cursor, 0))
-		p.add(row, base)
 		p.addImm(cursor, word)
 	})
-	p.jump("pointed")
-	p.label("strided")
-	loadBytes(p, stride, p.field("AStride"))
+	p.jump(done)
+	p.label(done + "Strided")
+	loadBytes(p, step, stride)
 	eachRow(func(row gpr) {
-		p.addressOf(row, addr{base: base, index: cursor})
-		p.add(cursor, stride)
+		p.move(row, cursor)
+		p.add(cursor, step)
 	})
-	p.label("pointed")
-	p.store(cursorA, cursor)
+	p.label(done)
+	p.store(saved, cursor)
+}
+
+// pointAtRows sets the registers of the inner loop. It takes the height in nextRun.
+func (p product) pointAtRows() {
+	p.load(nextB, p.field("A"))
+	p.locateRows("pointed", nextRun, offsetA, stepA, nextB, p.field("ARows"), p.field("AStride"), cursorA)
 	loadBytes(p, stepA, p.field("AStep"))
 	loadBytes(p, strideB, p.field("BStride"))
 	p.load(nextB, p.field("B"))
@@ -209,11 +216,7 @@ func (p product) tile(width int) {
 		p.sumLanes(width)
 		width = 1
 	}
-	p.load(count, p.field("Cols"))
-	p.branch(count, ne, width*p.lanes(), summed+"ragged")
-	p.finish(summed+"whole", width, false)
-	p.label(summed + "ragged")
-	p.finish(summed+"ragged", width, true)
+	p.finish(summed, width)
 }
 
 // sumRuns is the inner loop.

@@ -199,11 +199,7 @@ func (t *transformer) finish(name string, v vec) {
 	loadPart(t, odd, addr{base: walk, index: addGap}, t.tail)
 	t.addVec(v, v, odd)
 	t.label(name + "added")
-	t.loadBool(spare, t.field("ReLU"))
-	t.branch(spare, eq, 0, name+"rectified")
-	t.zero(odd)
-	t.rectify(v, odd)
-	t.label(name + "rectified")
+	applyRectifier(t, name+"rectified", t.field("Rectifier"), spare, []vec{v}, odd, combined)
 }
 
 // apply multiplies the inputs by the matrix and yields the results in order. The

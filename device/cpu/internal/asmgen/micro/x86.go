@@ -108,7 +108,6 @@ func (x x86) countDown(r gpr, n int, to string) {
 func (x x86) set(r gpr, imm int)       { x.c.MOVQ(operand.I32(imm), x86GPRs[r]) }
 func (x x86) move(r, from gpr)         { x.c.MOVQ(x86GPRs[from], x86GPRs[r]) }
 func (x x86) load(r gpr, a addr)       { x.c.MOVQ(x.mem(a), x86GPRs[r]) }
-func (x x86) loadBool(r gpr, a addr)   { x.c.MOVBQZX(x.mem(a), x86GPRs[r]) }
 func (x x86) store(a addr, r gpr)      { x.c.MOVQ(x86GPRs[r], x.mem(a)) }
 func (x x86) addressOf(r gpr, a addr)  { x.c.LEAQ(x.mem(a), x86GPRs[r]) }
 func (x x86) add(r, y gpr)             { x.c.ADDQ(x86GPRs[y], x86GPRs[r]) }
@@ -155,6 +154,8 @@ func (x x86) loadBytes(v vec, a addr) { x.c.VPMOVZXBD(x.mem(a), x.v(v)) }
 
 // VMAXPS yields its first operand, in Go's order, when either is a NaN.
 func (x x86) rectify(v, floor vec) { x.c.VMAXPS(x.v(v), x.v(floor), x.v(v)) }
+
+func (x x86) limit(v, a, ceiling vec) { x.c.VMINPS(x.v(a), x.v(ceiling), x.v(v)) }
 
 func (x86) blockSide() int { return 8 }
 
