@@ -82,6 +82,9 @@ type Function struct {
 	engine  *engine.Engine
 	model   bridge.Model
 	tracing sync.Mutex // models, and parts of Gorgonia, expect one goroutine
+	// open is done once Close has been called.
+	open  context.Context
+	close context.CancelFunc
 }
 
 // Compile returns a model as a function on a device. The model is in evaluation
@@ -94,16 +97,38 @@ func Compile[M Model](dev *device.Device, model M, config Config) (*Function, er
 	if err != nil {
 		return nil, err
 	}
-	return &Function{engine: e, model: func(g *gorgonia.ExprGraph, in []*gorgonia.Node) []*gorgonia.Node { return Apply(model, g, in...) }}, nil
+	f := &Function{engine: e, model: func(g *gorgonia.ExprGraph, in []*gorgonia.Node) []*gorgonia.Node { return Apply(model, g, in...) }}
+	f.open, f.close = context.WithCancel(context.Background())
+	return f, nil
+}
+
+// bound is a program with its inputs on the device.
+type bound struct {
+	engine.Call
+	program *engine.Program
+}
+
+func (b bound) outputs() ([]tensor.Tensor, error) {
+	arrays, err := b.Outputs()
+	var outputs []tensor.Tensor
+	for _, a := range arrays {
+		outputs = append(outputs, host.Tensor(a))
+	}
+	return outputs, err
+}
+
+func (b bound) release() {
+	b.Close()
+	b.program.Release()
 }
 
 // bind compiles for the inputs if need be, and puts them on the device.
-func (f *Function) bind(ctx context.Context, inputs []tensor.Tensor) (Prepared, error) {
+func (f *Function) bind(ctx context.Context, inputs []tensor.Tensor) (bound, error) {
 	var few [8]ir.Array
 	var key [128]byte
 	arrays, err := host.Arrays(few[:0], inputs)
 	if err != nil {
-		return Prepared{}, err
+		return bound{}, err
 	}
 	program, err := f.engine.Program(engine.Signature(key[:0], arrays), func() engine.Graph {
 		types := make([]ir.Type, len(arrays))
@@ -116,40 +141,40 @@ func (f *Function) bind(ctx context.Context, inputs []tensor.Tensor) (Prepared, 
 		return g
 	})
 	if err != nil {
-		return Prepared{}, err
+		return bound{}, err
 	}
 	call, err := program.Bind(ctx, arrays)
 	if err != nil {
 		program.Release()
-		return Prepared{}, err
+		return bound{}, err
 	}
-	return Prepared{f.engine, program, call}, nil
+	return bound{call, program}, nil
 }
 
 // Call runs the model and returns its outputs. A context that is done stops the
 // call from starting.
 func (f *Function) Call(ctx context.Context, inputs ...tensor.Tensor) ([]tensor.Tensor, error) {
-	p, err := f.bind(ctx, inputs)
+	b, err := f.bind(ctx, inputs)
 	if err != nil {
 		return nil, err
 	}
-	defer p.Close()
-	if err := p.Start(); err != nil {
+	defer b.release()
+	if err := b.Start(); err != nil {
 		return nil, err
 	}
-	return p.Outputs()
+	return b.outputs()
 }
 
 // Start runs the model for its assignments alone. It does not wait for a GPU,
 // and once the signature is compiled it allocates nothing. The inputs may be
 // reused as soon as it returns.
 func (f *Function) Start(ctx context.Context, inputs ...tensor.Tensor) error {
-	p, err := f.bind(ctx, inputs)
+	b, err := f.bind(ctx, inputs)
 	if err != nil {
 		return err
 	}
-	defer p.Close()
-	return p.Start()
+	defer b.release()
+	return b.Start()
 }
 
 // Wait waits for the runs that have been started. It reports an index that one
@@ -166,4 +191,7 @@ func (f *Function) Random() *Parameter {
 
 // Close waits for calls in progress and frees the function's device memory. The
 // parameters keep their values.
-func (f *Function) Close() error { return f.engine.Close() }
+func (f *Function) Close() error {
+	f.close()
+	return f.engine.Close()
+}

@@ -2,81 +2,103 @@ package graph
 
 import (
 	"context"
+	"errors"
+	"sync"
 
 	"gorgonia.org/tensor"
-
-	"github.com/volute-ml/volute/internal/engine"
-	"github.com/volute-ml/volute/internal/host"
 )
 
 // Prepared is a function with inputs on the device, to be run many times or
-// looked into. One goroutine uses it at a time.
+// looked into. It is safe for concurrent use.
 type Prepared struct {
-	engine  *engine.Engine
-	program *engine.Program
-	call    engine.Call
+	function *Function
+	detach   func() bool // from the function's Close
+
+	mu      sync.Mutex
+	bound   *bound // nil once closed
+	started bool   // whether the working memory holds a run's outputs
 }
 
 // Prepare compiles the model for the inputs and copies them to the device. The
-// result holds working memory, and must be closed before the function is.
+// result holds working memory until it or the function is closed.
 func (f *Function) Prepare(ctx context.Context, inputs ...tensor.Tensor) (*Prepared, error) {
-	p, err := f.bind(ctx, inputs)
+	b, err := f.bind(ctx, inputs)
 	if err != nil {
 		return nil, err
 	}
-	return &p, nil
+	b.Call = b.Kept()
+	p := &Prepared{function: f, bound: &b}
+	p.detach = context.AfterFunc(f.open, p.release)
+	return p, nil
+}
+
+func (p *Prepared) with(use func(*bound) error) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.bound == nil {
+		return ErrClosed
+	}
+	return use(p.bound)
 }
 
 // Start queues one run.
 func (p *Prepared) Start() error {
-	if p.program == nil {
-		return ErrClosed
-	}
-	return p.call.Start()
+	return p.with(func(b *bound) error {
+		err := b.Start()
+		p.started = err == nil
+		return err
+	})
 }
 
 // Wait is [Function.Wait].
-func (p *Prepared) Wait() error { return p.engine.Sync() }
+func (p *Prepared) Wait() error { return p.function.Wait() }
 
 // Outputs waits for the last run and returns its outputs.
-func (p *Prepared) Outputs() ([]tensor.Tensor, error) {
-	if p.program == nil {
-		return nil, ErrClosed
-	}
-	arrays, err := p.call.Outputs()
-	var outputs []tensor.Tensor
-	for _, a := range arrays {
-		outputs = append(outputs, host.Tensor(a))
-	}
+func (p *Prepared) Outputs() (outputs []tensor.Tensor, err error) {
+	err = p.with(func(b *bound) (err error) {
+		if !p.started {
+			return errors.New("there are no outputs until Start has been called")
+		}
+		outputs, err = b.outputs()
+		return err
+	})
 	return outputs, err
 }
 
 // Report says which kernels were chosen and how memory was laid out.
-func (p *Prepared) Report() (Report, error) {
-	if p.program == nil {
-		return Report{}, ErrClosed
-	}
-	return Report(p.program.Summary()), nil
+func (p *Prepared) Report() (report Report, err error) {
+	err = p.with(func(b *bound) error {
+		report = Report(b.program.Summary())
+		return nil
+	})
+	return report, err
 }
 
-// Profile times each kernel by itself. It changes no parameter.
-func (p *Prepared) Profile(ctx context.Context) (Profile, error) {
-	if p.program == nil {
-		return nil, ErrClosed
-	}
-	timings, err := p.call.Profile(ctx)
-	var profile Profile
-	for _, t := range timings {
-		profile = append(profile, Timing(t))
-	}
+// Profile times each kernel by itself. It changes no parameter, but discards the
+// last run's outputs.
+func (p *Prepared) Profile(ctx context.Context) (profile Profile, err error) {
+	err = p.with(func(b *bound) error {
+		p.started = false
+		timings, err := b.Profile(ctx)
+		for _, t := range timings {
+			profile = append(profile, Timing(t))
+		}
+		return err
+	})
 	return profile, err
 }
 
 // Close gives the working memory back.
 func (p *Prepared) Close() {
-	if p.program != nil {
-		p.call.Close()
-		p.program.Release()
-		p.program = nil
+	p.detach()
+	p.release()
+}
+
+func (p *Prepared) release() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.bound != nil {
+		p.bound.release()
+		p.bound = nil
 	}
 }

@@ -106,10 +106,12 @@ func (p *lanePool) take(ctx context.Context) (*lane, error) {
 
 func (p *lanePool) put(l *lane) {
 	p.mu.Lock()
+	defer p.mu.Unlock()
 	p.idle = append(p.idle, l)
-	p.mu.Unlock()
-	<-p.seats
 }
+
+// vacate lets one more caller take a lane.
+func (p *lanePool) vacate() { <-p.seats }
 
 // unlink closes what has been linked from x, which nobody is running.
 func (p *lanePool) unlink(x *executable) {

@@ -29,6 +29,7 @@ type Call struct {
 	program *Program
 	lane    *lane
 	linked  driver.Program
+	kept    bool
 }
 
 // Bind waits for working memory and copies the inputs to it. The call must be
@@ -128,5 +129,18 @@ func (c Call) read(ref lower.Ref) (ir.Array, error) {
 	return a, nil
 }
 
+// Kept returns the call as one that may stay open for long: other calls do not
+// wait for its memory, but get their own.
+func (c Call) Kept() Call {
+	c.program.engine.lanes.vacate()
+	c.kept = true
+	return c
+}
+
 // Close gives the working memory back.
-func (c Call) Close() { c.program.engine.lanes.put(c.lane) }
+func (c Call) Close() {
+	lanes := &c.program.engine.lanes
+	if lanes.put(c.lane); !c.kept {
+		lanes.vacate()
+	}
+}
