@@ -92,6 +92,16 @@ func TestLongSumStaysAccurate(t *testing.T) {
 	}
 }
 
+func TestLoopBeyondTheCaches(t *testing.T) {
+	l := devicetest.NewLoop(5000)
+	x := l.Load(ir.Access{Operand: l.Operand(ir.Float32, 1<<23).Operand, Offset: 1<<23 - 5000, Strides: []int{1}})
+	for range 8 {
+		x = l.Apply(ir.Sub, l.Input(ir.Float32), x)
+	}
+	l.Store(x)
+	devicetest.New(openBest(t, 1)).Check(t, l.Case())
+}
+
 // TestJoinedSteps covers the pairs of functions that run as one.
 func TestJoinedSteps(t *testing.T) {
 	const d = ir.Float32

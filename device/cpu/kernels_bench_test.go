@@ -1,6 +1,8 @@
 package cpu
 
 import (
+	"maps"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -68,7 +70,10 @@ func fusedBenchCases() []devicetest.Case {
 		loop("tiny", unary(ir.ReLU), 16), loop("relu", unary(ir.ReLU), 1<<14),
 		loop("exp", unary(ir.Exp), 1<<14), loop("tanh", unary(ir.Tanh), 1<<14), loop("erf", unary(ir.Erf), 1<<14),
 		loop("add", func(l *devicetest.Loop) { l.Store(l.Apply(ir.Add, l.Input(f32), l.Input(f32))) }, 1<<24),
-		loop("adam", adam, 1<<20), loop("adam-large", adam, 1<<24),
+		inPlace(loop("adam", adam, 1<<20), 0, 2, 3), inPlace(loop("adam-large", adam, 1<<24), 0, 2, 3),
+		inPlace(loop("sgd", func(l *devicetest.Loop) {
+			l.Store(l.Apply(ir.Sub, l.Input(f32), l.Apply(ir.Mul, l.Input(f32), l.Const(f32, 0.01))))
+		}, 1<<24), 0),
 		loop("scale-channels", func(l *devicetest.Loop) {
 			scaled := l.Apply(ir.Mul, l.Input(f32), l.Load(l.Operand(f32, 24)))
 			l.Store(l.Apply(ir.ReLU, l.Apply(ir.Add, scaled, l.Load(l.Operand(f32, 24)))))
@@ -87,6 +92,11 @@ func fusedBenchCases() []devicetest.Case {
 	}
 }
 
+func inPlace(c devicetest.Case, operands ...int) devicetest.Case {
+	c.InPlace = maps.Collect(slices.All(operands))
+	return c
+}
+
 func adam(l *devicetest.Loop) {
 	const f32 = ir.Float32
 	blend := func(old, next int, decay float64) int {
@@ -94,7 +104,7 @@ func adam(l *devicetest.Loop) {
 	}
 	p, g := l.Input(f32), l.Input(f32)
 	m, v := blend(l.Input(f32), g, 0.9), blend(l.Input(f32), l.Apply(ir.Mul, g, g), 0.999)
-	step := l.Apply(ir.Div, l.Apply(ir.Mul, m, l.Const(f32, 1e-3)), l.Apply(ir.Add, l.Apply(ir.Sqrt, v), l.Const(f32, 1e-8)))
+	step := l.Apply(ir.Div, l.Apply(ir.Mul, m, l.Const(f32, 1e-3)), l.Apply(ir.Add, l.Apply(ir.Sqrt, l.Apply(ir.Abs, v)), l.Const(f32, 1e-8)))
 	l.Store(l.Apply(ir.Sub, p, step))
 	l.Store(m)
 	l.Store(v)

@@ -66,6 +66,7 @@ func (k *Kernel) compile(l *loop, tensors [][]byte) *program {
 			c.store(eachTile, results[i], c.values[s.Register])
 		}
 	}
+	c.prefetch()
 	c.allocate()
 	return c.program
 }
@@ -171,13 +172,13 @@ func (c *compiler) evaluate(i int, results []value) value {
 	}
 	shape.dtype = n.DType
 	var apply vec.Map
-	switch {
-	case n.Fn == ir.Cast:
+	switch n.Fn {
+	case ir.Cast:
 		if n.DType.IsHalf() {
 			args[0] = c.cast(args[0], ir.Float32)
 		}
 		apply = c.kernel.vec.Cast(n.DType, args[0].dtype)
-	case n.Fn == ir.Select:
+	case ir.Select:
 		apply = c.kernel.vec.Map(n.Fn, n.DType)
 	default:
 		apply = c.kernel.vec.Map(n.Fn, args[0].dtype)

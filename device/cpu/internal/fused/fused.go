@@ -25,12 +25,16 @@ type Kernel struct {
 	types     []ir.Type
 	partials  []int // their offsets in the workspace
 	workspace int
+	bytes     int       // of the operands
 	stages    [][]*loop // each reads what the one before wrote
 }
 
 // Plan tiles op's loops, given its operands' types.
 func Plan(kernels *vec.Kernels, op ir.Fused, in []ir.Type) *Kernel {
 	k := &Kernel{vec: kernels, types: slices.Concat(in, op.Out)}
+	for _, t := range in {
+		k.bytes += t.Bytes()
+	}
 	for _, l := range op.Loops {
 		l.Stores = slices.Clone(l.Stores)
 		for i := range l.Stores {

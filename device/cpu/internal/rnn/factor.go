@@ -10,12 +10,12 @@ import (
 // factor is a weight, packed as the right factor of a product. Its columns are
 // some gates of equally many units, and a share holds its units of every gate.
 type factor[T gemm.Float] interface {
-	// refresh packs the weight, unless it is stable and has not changed.
-	refresh()
-	// mul sets a share's columns of n rows of c to those of a·f, after the epilogue.
-	mul(p *part, c, a rows[T], n int, ep gemm.Epilogue[T])
-	// mulPart does a part of that job, on a factor with one share.
-	mulPart(worker int, job gemm.Job, part int, c, a rows[T], n int, ep gemm.Epilogue[T])
+	// Refresh packs the weight, unless it is stable and has not changed.
+	Refresh()
+	// Mul sets a share's columns of n rows of c to those of a·f, after the epilogue.
+	Mul(p *part, c, a rows[T], n int, ep gemm.Epilogue[T])
+	// MulPart does a part of that job, on a factor with one share.
+	MulPart(worker int, job gemm.Job, part int, c, a rows[T], n int, ep gemm.Epilogue[T])
 }
 
 type floatFactor[T gemm.Float] struct {
@@ -112,16 +112,16 @@ func (s *stack[T]) packer(f *floatFactor[T], data []T, source gemm.Matrix[T]) fu
 	return func() { s.host.Pool.For(len(pieces), team, fill) }
 }
 
-func (f *floatFactor[T]) refresh() { f.pack() }
+func (f *floatFactor[T]) Refresh() { f.pack() }
 
-func (f *floatFactor[T]) mul(p *part, c, a rows[T], n int, ep gemm.Epilogue[T]) {
+func (f *floatFactor[T]) Mul(p *part, c, a rows[T], n int, ep gemm.Epilogue[T]) {
 	for i := range f.blocks[p.share] {
 		b := &f.blocks[p.share][i]
 		f.engine.MulPacked(matrix(c.at(0, b.cols.lo), n, b.cols.len()), matrix(a, n, b.packed.Rows), b.packed, ep.From(b.cols.lo, b.cols.lo))
 	}
 }
 
-func (f *floatFactor[T]) mulPart(_ int, job gemm.Job, part int, c, a rows[T], n int, ep gemm.Epilogue[T]) {
+func (f *floatFactor[T]) MulPart(_ int, job gemm.Job, part int, c, a rows[T], n int, ep gemm.Epilogue[T]) {
 	b := f.blocks[0][0].packed
 	f.engine.MulPackedPart(job, part, matrix(c, n, b.Cols), matrix(a, n, b.Rows), b, ep)
 }

@@ -90,18 +90,18 @@ func (q *quantized) newFactor(pass int, w ir.Weight, v view) factor[float32] {
 	return f
 }
 
-func (f *int8Factor) refresh() {
+func (f *int8Factor) Refresh() {
 	f.pack()
 	for j := range f.units {
 		f.units[j] = 1 / (f.quantization.Scale * f.scales[j])
 	}
 }
 
-func (f *int8Factor) mul(p *part, c, a rows[float32], n int, ep gemm.Epilogue[float32]) {
+func (f *int8Factor) Mul(p *part, c, a rows[float32], n int, ep gemm.Epilogue[float32]) {
 	f.multiply(p.worker, f.blocks[p.share], c, a, span{0, n}, ep)
 }
 
-func (f *int8Factor) mulPart(worker int, job gemm.Job, part int, c, a rows[float32], _ int, ep gemm.Epilogue[float32]) {
+func (f *int8Factor) MulPart(worker int, job gemm.Job, part int, c, a rows[float32], _ int, ep gemm.Epilogue[float32]) {
 	r0, r1, c0, c1 := job.Bounds(part) // on the float32 kernels' panels, which are whole panels of these
 	block := int8Block{span{c0, c1}, f.blocks[0][0].packed[f.bytes.PackedBytes(f.depth, c0):]}
 	f.multiply(worker, []int8Block{block}, c, a, span{r0, r1}, ep)

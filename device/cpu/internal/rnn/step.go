@@ -66,10 +66,10 @@ func (p *forwardPass[T]) sumsRow(row int) int {
 // step will look.
 func (p *forwardPass[T]) begin() {
 	if p.inputW != nil {
-		p.inputW.refresh()
+		p.inputW.Refresh()
 	}
 	for _, f := range p.recurrent {
-		f.refresh()
+		f.Refresh()
 	}
 	copyOrClear(p.bias, p.operand(ir.InputBias.Operand(p.index), 0, p.gates), 0)
 	if b := p.operand(ir.RecurrentBias.Operand(p.index), 0, p.gates); b.present() && p.Cell != ir.GRU {
@@ -125,7 +125,7 @@ func (p *forwardPass[T]) multiplyInput(worker, part int) {
 	}
 	x, sums := p.x.at(p.rows.lo, 0), p.sums.at(p.sumsRow(p.rows.lo), 0)
 	if p.inputW != nil {
-		p.inputW.mulPart(worker, p.job, part, sums, x, n, gemm.Epilogue[T]{Bias: p.bias})
+		p.inputW.MulPart(worker, p.job, part, sums, x, n, gemm.Epilogue[T]{Bias: p.bias})
 		return
 	}
 	r0, r1, c0, c1 := p.job.Bounds(part)
@@ -154,10 +154,10 @@ func (p *forwardPass[T]) step(k, phase int, part *part) {
 	product, block := p.recurrent[phase], p.tile(n, part)
 	switch {
 	case p.Cell == ir.GRU:
-		product.mul(part, extra, fed, n, gemm.Epilogue[T]{Bias: p.stateBias})
+		product.Mul(part, extra, fed, n, gemm.Epilogue[T]{Bias: p.stateBias})
 		p.cell.gru(&block, sums, extra, p.h.at(state, 0), y)
 	case phase == 0:
-		product.mul(part, sums, fed, n, onto(sums))
+		product.Mul(part, sums, fed, n, onto(sums))
 		switch {
 		case p.Cell == ir.Elman:
 			p.cell.elman(&block, sums, y)
@@ -172,10 +172,10 @@ func (p *forwardPass[T]) step(k, phase int, part *part) {
 		}
 	case p.Cell == ir.GRUResetBefore:
 		candidate := sums.at(0, 2*p.Hidden)
-		product.mul(part, candidate, extra, n, onto(candidate))
+		product.Mul(part, candidate, extra, n, onto(candidate))
 		p.cell.gru(&block, sums, p.zeros, p.h.at(state, 0), y)
 	default:
-		product.mul(part, y, extra, n, gemm.Epilogue[T]{})
+		product.Mul(part, y, extra, n, gemm.Epilogue[T]{})
 	}
 	p.handOver(k, group, part.width, y)
 }

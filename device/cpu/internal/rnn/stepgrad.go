@@ -54,7 +54,7 @@ func (s *stack[T]) newGradientPass(index int, t tape[T], dy rows[T]) *gradientPa
 
 func (p *gradientPass[T]) begin() {
 	for _, f := range p.recurrent {
-		f.refresh()
+		f.Refresh()
 	}
 	clear(p.totals.data)
 	dh := p.operand(p.Operands()+ir.RNNGradDHidden, p.index*p.batch, p.width)
@@ -98,10 +98,10 @@ func (p *gradientPass[T]) step(k, phase int, part *part) {
 	if carried := (span{group.lo, min(group.hi, p.active(after))}); phase == 0 && carried.len() > 0 && (k >= 0 || p.wantsInitial) {
 		d := either(p.Cell == ir.GRU, p.extra, p.sums).at(p.starts[after]+group.lo, 0)
 		if dh := p.dh.at(group.lo, 0); p.mask.present() {
-			p.recurrent[0].mul(part, p.spare.at(group.lo, 0), d, carried.len(), gemm.Epilogue[T]{})
+			p.recurrent[0].Mul(part, p.spare.at(group.lo, 0), d, carried.len(), gemm.Epilogue[T]{})
 			p.addFed(carried, part.width)
 		} else {
-			p.recurrent[0].mul(part, dh, d, carried.len(), onto(dh))
+			p.recurrent[0].Mul(part, dh, d, carried.len(), onto(dh))
 		}
 	}
 	if group.hi = min(group.hi, p.active(t)); group.len() <= 0 {
@@ -163,12 +163,12 @@ func (p *gradientPass[T]) throughOutput(t int, group span, part *part) {
 func (p *gradientPass[T]) throughProduct(t int, group span, part *part) {
 	n, row, d := group.len(), p.starts[t]+group.lo, p.spare.at(group.lo, 0)
 	if p.Cell == ir.LSTM {
-		p.recurrent[1].mul(part, d, p.dProjected.at(row, 0), n, gemm.Epilogue[T]{})
+		p.recurrent[1].Mul(part, d, p.dProjected.at(row, 0), n, gemm.Epilogue[T]{})
 		p.throughLSTM(t, group, part, d)
 		return
 	}
 	block := p.tile(n, part)
-	p.recurrent[1].mul(part, d, p.sums.at(row, 2*p.Hidden), n, gemm.Epilogue[T]{})
+	p.recurrent[1].Mul(part, d, p.sums.at(row, 2*p.Hidden), n, gemm.Epilogue[T]{})
 	p.cell.resetGrad(&block, p.sums.at(row, 0), p.fed.at(row, 0), d)
 	p.addFed(group, part.units)
 }

@@ -72,6 +72,7 @@ func init() {
 	k.maps[signature{ir.Cast, ir.BFloat16, ir.Float32}] = castBFloat16Float32AVX2
 	k.maps[signature{ir.Cast, ir.Float32, ir.BFloat16}] = castFloat32BFloat16AVX2
 	k.fillRows = fillRowsAVX2
+	k.Prefetch = prefetchAVX2
 	k.copyRows = copyRowsAVX2
 	k.foldRows[ir.Add] = foldRowsAddAVX2
 	k.foldCols[ir.Add] = foldColsAddAVX2
@@ -142,6 +143,7 @@ func castFloat32Float16AVX2(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Point
 func castBFloat16Float32AVX2(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
 func castFloat32BFloat16AVX2(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
 func fillRowsAVX2(rows int, cols int, dst Rows, src Rows)
+func prefetchAVX2(at uintptr, lines int)
 func copyRowsAVX2(rows int, cols int, dst Rows, src Rows)
 func foldRowsAddAVX2(dst unsafe.Pointer, src Rows, rows int, cols int)
 func foldColsAddAVX2(dst unsafe.Pointer, src Rows, rows int, cols int)

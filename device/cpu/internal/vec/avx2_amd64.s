@@ -6763,6 +6763,21 @@ done6:
 	VZEROUPPER
 	RET
 
+// func prefetchAVX2(at uintptr, lines int)
+// Requires: AVX, MMX+
+TEXT ·prefetchAVX2(SB), $0-16
+	MOVQ at+0(FP), CX
+	MOVQ lines+8(FP), AX
+
+lines1:
+	PREFETCHT1 (CX)
+	ADDQ       $+64, CX
+	ADDQ       $-1, AX
+	CMPQ       AX, $+0
+	JGT        lines1
+	VZEROUPPER
+	RET
+
 // func copyRowsAVX2(rows int, cols int, dst [2]int, src [2]int)
 // Requires: AVX, AVX2
 TEXT ·copyRowsAVX2(SB), $0-48

@@ -72,6 +72,7 @@ func init() {
 	k.maps[signature{ir.Cast, ir.BFloat16, ir.Float32}] = castBFloat16Float32AVX512
 	k.maps[signature{ir.Cast, ir.Float32, ir.BFloat16}] = castFloat32BFloat16AVX512
 	k.fillRows = fillRowsAVX512
+	k.Prefetch = prefetchAVX512
 	k.copyRows = copyRowsAVX512
 	k.foldRows[ir.Add] = foldRowsAddAVX512
 	k.foldCols[ir.Add] = foldColsAddAVX512
@@ -142,6 +143,7 @@ func castFloat32Float16AVX512(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Poi
 func castBFloat16Float32AVX512(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
 func castFloat32BFloat16AVX512(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
 func fillRowsAVX512(rows int, cols int, dst Rows, src Rows)
+func prefetchAVX512(at uintptr, lines int)
 func copyRowsAVX512(rows int, cols int, dst Rows, src Rows)
 func foldRowsAddAVX512(dst unsafe.Pointer, src Rows, rows int, cols int)
 func foldColsAddAVX512(dst unsafe.Pointer, src Rows, rows int, cols int)

@@ -6676,6 +6676,21 @@ done6:
 	VZEROUPPER
 	RET
 
+// func prefetchAVX512(at uintptr, lines int)
+// Requires: AVX, MMX+
+TEXT ·prefetchAVX512(SB), $0-16
+	MOVQ at+0(FP), CX
+	MOVQ lines+8(FP), AX
+
+lines1:
+	PREFETCHT1 (CX)
+	ADDQ       $+64, CX
+	ADDQ       $-1, AX
+	CMPQ       AX, $+0
+	JGT        lines1
+	VZEROUPPER
+	RET
+
 // func copyRowsAVX512(rows int, cols int, dst [2]int, src [2]int)
 // Requires: AVX, AVX512F, BMI2
 TEXT ·copyRowsAVX512(SB), $0-48

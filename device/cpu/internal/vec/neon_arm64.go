@@ -72,6 +72,7 @@ func init() {
 	k.maps[signature{ir.Cast, ir.BFloat16, ir.Float32}] = castBFloat16Float32NEON
 	k.maps[signature{ir.Cast, ir.Float32, ir.BFloat16}] = castFloat32BFloat16NEON
 	k.fillRows = fillRowsNEON
+	k.Prefetch = prefetchNEON
 	k.copyRows = copyRowsNEON
 	k.foldRows[ir.Add] = foldRowsAddNEON
 	k.foldCols[ir.Add] = foldColsAddNEON
@@ -142,6 +143,7 @@ func castFloat32Float16NEON(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Point
 func castBFloat16Float32NEON(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
 func castFloat32BFloat16NEON(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
 func fillRowsNEON(rows int, cols int, dst Rows, src Rows)
+func prefetchNEON(at uintptr, lines int)
 func copyRowsNEON(rows int, cols int, dst Rows, src Rows)
 func foldRowsAddNEON(dst unsafe.Pointer, src Rows, rows int, cols int)
 func foldColsAddNEON(dst unsafe.Pointer, src Rows, rows int, cols int)

@@ -8178,6 +8178,20 @@ done6:
 	BGT rows1
 	RET
 
+// func prefetchNEON(at uintptr, lines int)
+TEXT ·prefetchNEON(SB), $0-16
+	MOVD $constants<>(SB), R14
+	MOVD at+0(FP), R2
+	MOVD lines+8(FP), R0
+
+lines1:
+	PRFM (R2), PLDL2KEEP
+	ADD $64, R2
+	ADD $-1, R0
+	CMP $0, R0
+	BGT lines1
+	RET
+
 // func copyRowsNEON(rows int, cols int, dst Rows, src Rows)
 TEXT ·copyRowsNEON(SB), $0-48
 	MOVD $constants<>(SB), R14

@@ -107,7 +107,7 @@ func numberMap[T number](fn ir.Fn) Map {
 	case ir.Select:
 		return choose[T]
 	case MulAdd:
-		return ternary(func(x, y, z T) T { return T(x*y) + z }) // the conversion forbids fusing
+		return ternary(func(x, y, z T) T { return T(x*y) + z }) //nolint:unconvert // the conversion forbids fusing
 	case Clamp:
 		return ternary(func(x, low, high T) T { return min(max(x, low), high) })
 	case WhereLess:

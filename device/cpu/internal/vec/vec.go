@@ -60,8 +60,10 @@ type Kernels struct {
 	snap               Map
 	bytes              *Bytes
 
-	// Cells is nil where there is no assembly.
+	// These are nil where there is no assembly.
 	Cells *Cells
+	// Prefetch starts fetching cache lines, at least one, which need not exist.
+	Prefetch func(at uintptr, lines int)
 }
 
 // signature identifies a Map.

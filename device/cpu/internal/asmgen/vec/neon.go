@@ -226,3 +226,5 @@ func (n *neon) loadWeights(d vreg, p place) { n.load(d, p) }
 func (n *neon) dot(sum, levels, weights vreg) {
 	n.encode(encoding{"sdot", 0x4e809400}, sum, levels, weights)
 }
+
+func (n *neon) prefetch(p place) { n.line("PRFM (R%d), PLDL2KEEP", p.base) }

@@ -66,11 +66,25 @@ func rowKernels() []kernel {
 			operands{b, pair[:1]}.along(func() { o.set("dst", v) })
 		})
 	}
-	kernels := []kernel{fill, matrixKernel("copyRows", "copyRows", maxUnroll, pair, func(o operands) { o.set("dst", o.get("src")) })}
+	kernels := []kernel{fill, prefetchKernel(), matrixKernel("copyRows", "copyRows", maxUnroll, pair, func(o operands) { o.set("dst", o.get("src")) })}
 	for _, f := range []fold{{"Add", opAdd, 0}, {"Max", opMax, -infinity}, {"Min", opMin, infinity}} {
 		kernels = append(kernels, f.kernel("foldRows", f.writeRows), f.kernel("foldCols", f.writeCols))
 	}
 	return kernels
+}
+
+func prefetchKernel() kernel {
+	return kernel{
+		name: "prefetch", params: slices.Concat(params("uintptr", "at"), params("int", "lines")),
+		unroll: 1, entries: []string{"k.Prefetch = %s"},
+		write: func(b *builder) {
+			b.loadArgument(firstPointer, "at")
+			b.times(rowsLeft, "lines", func() {
+				b.do(func() { b.t.prefetch(place{base: firstPointer}) })
+				b.offset(firstPointer, cacheLine)
+			})
+		},
+	}
 }
 
 // fold describes a vec.Fold.

@@ -101,6 +101,7 @@ type control interface {
 	copyRegister(r, from gpr)
 	offset(r gpr, imm int)
 	offsetBy(r, by gpr)
+	prefetch(p place) // into the second-level cache
 	// frameAddress points r into the frame, at an offset from a cache line.
 	frameAddress(r gpr, offset int)
 }

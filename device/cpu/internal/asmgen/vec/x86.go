@@ -179,3 +179,5 @@ func (x x86) widen(d vreg, e element, from operand.Op) {
 func (x x86) storeFirstLane(p place, v vreg) { x.VMOVSS(xmm(v), p.operand()) }
 
 const toNearest operand.U8 = 0 // as VCVTPS2PH takes it
+
+func (x x86) prefetch(p place) { x.PREFETCHT1(p.operand()) }
