@@ -131,7 +131,7 @@ func TestManyShapesLeaveCachesBounded(t *testing.T) {
 	d.searches.maxIdle = 32
 	for width := 16; width < 2016; width++ {
 		window := devicetest.Window([]int{width}, []int{3}, 1, 1)
-		c := devicetest.Conv{Convolution: ir.Convolution{Window: window}, DType: ir.Float32, Batch: 1, In: 4, Out: 4, ReLU: true}
+		c := devicetest.Conv{Convolution: ir.Convolution{Window: window}, DType: ir.Float32, Batch: 1, In: 4, Out: 4}
 		candidates, err := d.Candidates(c.Forward().Task)
 		require.NoError(t, err)
 		for _, candidate := range []driver.Candidate{candidates[0], candidates[len(candidates)-1]} {

@@ -7,6 +7,7 @@
 package cuda
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -101,7 +102,8 @@ func Open(ordinal int) (*Device, error) {
 	d.info = libs.describe(ordinal, gpu)
 	d.cuda = min(version, nvrtc.Version())
 	if err := d.do(d.start); err != nil {
-		return nil, errors.Join(err, d.Close())
+		_ = d.Close()
+		return nil, err
 	}
 	return d, nil
 }
@@ -166,18 +168,19 @@ func (d *Device) Close() error {
 			cleanup()
 		}
 		d.uploads.close()
+		// A fault on the GPU fails all of these, and is worth one mention.
 		if d.dnn != 0 {
-			err = errors.Join(err, d.dnn.Destroy())
+			err = cmp.Or(err, d.dnn.Destroy())
 		}
 		if d.blas != 0 {
-			err = errors.Join(err, d.blas.Destroy())
+			err = cmp.Or(err, d.blas.Destroy())
 		}
-		return errors.Join(err, d.queue.Destroy(), d.capture.Destroy(), d.uploads.stream.Destroy())
+		return cmp.Or(err, d.queue.Destroy(), d.capture.Destroy(), d.uploads.stream.Destroy())
 	})
 	if d.closed.Swap(true) {
 		return nil
 	}
-	return errors.Join(err, d.context.Release())
+	return cmp.Or(err, d.context.Release())
 }
 
 // withCUDNN lends the cuDNN handle to a Build. Kernels get it from their
