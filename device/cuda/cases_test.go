@@ -20,6 +20,18 @@ func normalizing(d ir.DType, rows, channels int) devicetest.Case {
 	return l.Case().Named("normalize-%v-%dx%d", d, rows, channels)
 }
 
+// normalizingSums is the first backward pass, which sums over the rows.
+func normalizingSums(d ir.DType, rows, channels int) devicetest.Case {
+	l := devicetest.NewLoop(rows, channels)
+	perChannel := func() int { return l.Load(l.Operand(d.Compute(), channels)) }
+	scale := l.Apply(ir.Div, perChannel(), l.Apply(ir.Sqrt, l.Apply(ir.Add, l.Apply(ir.Abs, perChannel()), l.Const(d, 0.5))))
+	normal, dy := l.Apply(ir.Mul, l.Apply(ir.Sub, l.Input(d), perChannel()), scale), l.Apply(ir.Abs, l.Input(d))
+	l.Reduce(ir.Add, d.Compute(), dy, 0)
+	l.Reduce(ir.Add, d.Compute(), l.Apply(ir.Mul, dy, normal), 0)
+	l.Reduce(ir.Max, d.Compute(), scale, 0)
+	return l.Case().Named("normalize-sums-%v-%dx%d", d, rows, channels)
+}
+
 // moments sums some axes of a product of operands, and of their first.
 func moments(d ir.DType, operands int, shape []int, axes ...int) devicetest.Case {
 	l := devicetest.NewLoop(shape...)
@@ -89,7 +101,8 @@ func largeLoops(d ir.DType) []devicetest.Case {
 		masking(d, 300003), masking(d, 700, 650), masking(d, 9, 50, 64),
 	}
 	if d.IsFloat() {
-		cases = append(cases, normalizing(d, 35001, 64), normalizing(d, 100, 650))
+		cases = append(cases, normalizing(d, 35001, 64), normalizing(d, 100, 650), normalizing(d, 3, 8192),
+			normalizingSums(d, 5001, 72), normalizingSums(d, 2, 80000))
 	}
 	return cases
 }

@@ -1,7 +1,6 @@
 package cuda
 
 import (
-	"os"
 	"slices"
 
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
@@ -151,15 +150,13 @@ func (d *Device) engineCandidates(prefix string, c convolution, after epilogue) 
 func shortlist(engines []cudnn.Engine, few int) []cudnn.Engine {
 	taken := map[driver.Notes]int{}
 	return slices.DeleteFunc(slices.Clone(engines), func(e cudnn.Engine) bool {
-		if e.Compiles && !compiling || e.Notes&driver.DownConverts != 0 {
+		if e.Compiles || e.Notes&driver.DownConverts != 0 {
 			return true
 		}
 		taken[e.Notes]++
 		return taken[e.Notes] > few
 	})
 }
-
-var compiling = os.Getenv("X_COMPILING") != "" // EXPERIMENT
 
 // engine plans an engine by its name, since the search that listed it may have
 // been evicted.

@@ -37,7 +37,7 @@ func (d *Device) thinCandidates(c convolution) []driver.Candidate {
 	default:
 		return nil
 	}
-	sizes := []int{256, 512, 128}
+	sizes := []int{512, 256, 1024}
 	if c.y.Shape.Size()/c.Out < 256*d.gpu.SMs {
 		sizes = []int{128, 256}
 	}
@@ -79,17 +79,22 @@ func (t thinTiling) argument() []byte {
 		ix.numbers(t.height, t.patch, t.tiles(), w.Input[1], w.Input[2], w.Output()[1], w.Output()[2], t.Out))
 }
 
-// launch returns a grid that is all resident and whose blocks take equal numbers
-// of tiles. Each takes so many output channels.
-func (t thinTiling) launch(gpu cu.GPU, channels, shared int) (cu.Launch, error) {
-	const blocksPerSM, maxGridY, reserved = 3, 65535, 1 << 10
-	groups := ceilDiv(t.Out, channels)
+// slices returns how many times 16 output channels a block takes.
+func (t thinTiling) slices() int { return min(ceilPow2(ceilDiv(t.Out, 16)), 4) }
+
+// plan returns a kernel's macros, and a grid that is all resident and whose
+// blocks take equal numbers of tiles.
+func (t thinTiling) plan(gpu cu.GPU, blocksPerSM, shared int) (map[string]any, cu.Launch, error) {
+	const maxGridY, reserved = 65535, 1 << 10
+	groups := ceilDiv(t.Out, 16*t.slices())
 	if shared > gpu.MaxShared || groups > maxGridY {
-		return cu.Launch{}, declined("a tile needs %d bytes of shared memory, for each of %d groups", shared, groups)
+		return nil, cu.Launch{}, declined("a tile needs %d bytes of shared memory, for each of %d groups", shared, groups)
 	}
+	defines := t.mmaDefines()
+	defines["SLICES"], defines["BLOCKS"] = t.slices(), blocksPerSM
 	resident := gpu.SMs * min(blocksPerSM, (gpu.MaxShared+reserved)/(shared+reserved))
 	turns := ceilDiv(t.tiles(), max(resident/groups, 1))
-	return cu.Launch{Grid: cu.Dim{X: ceilDiv(t.tiles(), turns), Y: groups}, Block: cu.Dim{X: mmaThreads}, Shared: shared}, nil
+	return defines, cu.Launch{Grid: cu.Dim{X: ceilDiv(t.tiles(), turns), Y: groups}, Block: cu.Dim{X: mmaThreads}, Shared: shared}, nil
 }
 
 func (c convolution) mmaDefines() map[string]any {
@@ -99,13 +104,11 @@ func (c convolution) mmaDefines() map[string]any {
 }
 
 func (b *builder) thinConv(t thinTiling) (*kernel, error) {
-	groups := min(ceilDiv(t.Out, 32), 2)
-	l, err := t.launch(b.gpu, 32*groups, 8*(32*groups*roundUp(t.Taps(), 4)+t.patch))
+	defines, l, err := t.plan(b.gpu, 4, 8*(16*t.slices()*roundUp(t.Taps(), 4)+t.patch))
 	if err != nil {
 		return nil, err
 	}
-	defines := t.mmaDefines()
-	defines["GROUPS"], defines["FINISH"] = groups, t.epilogue() != epilogue{}
+	defines["FINISH"] = t.epilogue() != epilogue{}
 	return t.forward(b.function(sourceOf("conv_thin", defines, "mma.cuh", "conv_thin.cu")), l, t.argument()), nil
 }
 
@@ -118,8 +121,8 @@ func (c convolution) forward(f function, l cu.Launch, geometry []byte) *kernel {
 }
 
 func (b *builder) thinFilterGrad(t thinTiling) (*kernel, error) {
-	slices16, copies := min(ceilDiv(t.Out, 16), 4), 1+t.In3D().Stride[2]%2
-	l, err := t.launch(b.gpu, 16*slices16, 128*roundUp(t.height*t.width, 16)+8*copies*t.patch)
+	copies := 1 + t.In3D().Stride[2]%2
+	defines, l, err := t.plan(b.gpu, 3, 128*roundUp(t.height*t.width, 16)+8*copies*t.patch)
 	if err != nil {
 		return nil, err
 	}
@@ -127,8 +130,6 @@ func (b *builder) thinFilterGrad(t thinTiling) (*kernel, error) {
 	if indexerFor(partial).dtype != ir.Int32 {
 		return nil, declined("the filter is too large")
 	}
-	defines := t.mmaDefines()
-	defines["SLICES"] = slices16
 	f, sum := b.function(sourceOf("conv_thin_filter_grad", defines, "mma.cuh", "conv_thin.cu")), b.sumRows(partial, t.filter)
 	scratch := aligned(partial.Bytes())
 	return &kernel{workspace: scratch + sum.workspace, record: func(s *stream, m operands) error {

@@ -3,7 +3,6 @@ package cuda
 import (
 	"math"
 	"math/bits"
-	"os"
 
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
 	"github.com/volute-ml/volute/device/cuda/internal/fusion"
@@ -36,9 +35,7 @@ func (s *stream) startAs(f function, l cu.Launch, args ...any) error {
 
 // startsEarly reports whether graphs can overlap a kernel's start with the end
 // of the one before it.
-func (d *Device) startsEarly() bool { return d.gpu.Major >= 9 && d.cuda >= 12030 && !noEarly }
-
-var noEarly = os.Getenv("X_NO_EARLY") != "" // EXPERIMENT
+func (d *Device) startsEarly() bool { return d.gpu.Major >= 9 && d.cuda >= 12030 }
 
 // indexer passes sizes to a kernel that counts in the type I.
 type indexer struct{ dtype ir.DType }

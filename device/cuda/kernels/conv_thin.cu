@@ -1,7 +1,8 @@
 // Convolution of an image with CHANNELS <= 4, as a network's first layer is.
 // A library pads such an image in a pass of its own. Here a block stages the
 // patch under a tile of outputs, four channels to a pixel, and the tensor cores
-// read their windows straight from it. Blocks stay, and take tile after tile.
+// read their windows straight from it. Blocks stay, BLOCKS to a
+// multiprocessor, and take tile after tile for SLICES times 16 output channels.
 
 constexpr int THREADS = 128;
 constexpr int ROWS = KERNEL_1, COLUMNS = KERNEL_2, TAPS = ROWS * COLUMNS;
@@ -63,27 +64,29 @@ struct Tile {
   }
 };
 
-#ifdef GROUPS
-// A block takes GROUPS times 32 output channels, and a warp 32 of them for 64
-// pixels at a time. One mma covers four taps: lane t holds a whole pixel of
-// each, and the filter's channels are dealt so that it ends with eight in a row.
-KERNEL __launch_bounds__(THREADS, 3) conv_thin(const T* x, const T* filter, T* y, const T* bias, const T* residual, bool relu,
-                                               const GRID_CONSTANT Tiling g, bool constant_filter) {
-  constexpr int STEPS = (TAPS + 3) / 4, FRAGMENTS = GROUPS * STEPS * 4;
-  uint2 *weights = (uint2*)dynamic_shared, *patch = weights + FRAGMENTS * 32;
-  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, t = lane % 4, group = warp % GROUPS;
-  const I first_out = blockIdx.y * GROUPS * 32, out = first_out + group * 32 + 8 * t;
+#ifdef FINISH
+// A warp takes 32 pixels at a time, and one mma covers four taps: lane t holds a
+// whole pixel of each. The filters are dealt so that a lane ends with V channels
+// in a row. FINISH says whether there is an epilogue.
+KERNEL __launch_bounds__(THREADS, BLOCKS) conv_thin(const T* x, const T* filter, T* y, const T* bias, const T* residual, bool relu,
+                                                    const GRID_CONSTANT Tiling g, bool constant_filter) {
+  constexpr int STEPS = (TAPS + 3) / 4, V = 2 * SLICES;
+  uint4* weights = dynamic_shared;  // [STEPS, SLICES, lanes]
+  uint2* patch = (uint2*)(weights + STEPS * SLICES * 32);
+  const int lane = threadIdx.x % 32, t = lane % 4;
+  const I first_out = blockIdx.y * SLICES * 16, out = first_out + lane / 4 * V;
 
   if (!constant_filter) await_inputs();
-  gather(filter, FRAGMENTS * 32, [&](int i) {
+  gather(filter, SLICES * 16 * STEPS * 4, [&](int i) {
     const int tap = i % (4 * STEPS), channel = first_out + i / (4 * STEPS);
     return tap < TAPS && channel < g.out ? channel * TAPS + tap : -1;
   }, [&](int i, uint2 pixel) {
-    const int tap = i % (4 * STEPS), channel = i / (4 * STEPS), column = channel % 32 / 8 * 2 + channel % 2;
-    weights[((channel / 32 * STEPS + tap / 4) * 4 + channel % 8 / 2) * 32 + column * 4 + tap % 4] = pixel;
+    const int tap = i % (4 * STEPS), channel = i / (4 * STEPS);
+    u32* words = (u32*)(weights + (tap / 4 * SLICES + channel % V / 2) * 32 + channel / V * 4 + tap % 4) + channel % 2;
+    words[0] = pixel.x, words[2] = pixel.y;
   });
   await_inputs();
-  const Pack<T, 8> shift = bias && out < g.out ? load<8>(bias + out) : Pack<T, 8>{};
+  const Pack<T, V> shift = FINISH && bias && out < g.out ? load<V>(bias + out) : Pack<T, V>{};
 
   for (I index = blockIdx.x; index < g.tiles; index += gridDim.x) {
     const Tile tile(g, index);
@@ -91,49 +94,49 @@ KERNEL __launch_bounds__(THREADS, 3) conv_thin(const T* x, const T* filter, T* y
     tile.stage(x, [&](int i, uint2 pixel) { patch[i] = pixel; });
     __syncthreads();
 
-    for (int first = warp / GROUPS * 64; first < tile.size(); first += 4 / GROUPS * 64) {
-      int corner[8];
+    for (int first = threadIdx.x - lane; first < tile.size(); first += THREADS) {
+      int own_corner, corner[4];
+      const I own_pixel = tile.output(first + lane, own_corner);
 #pragma unroll
-      for (int r = 0; r < 8; r++) tile.output(first + 8 * r + lane / 4, corner[r]);
-      float sums[4][4][4] = {};
+      for (int n = 0; n < 4; n++) corner[n] = __shfl_sync(~0u, own_corner, 8 * n + lane / 4);
+      float sums[4][SLICES][4] = {};
 #pragma unroll
       for (int step = 0; step < STEPS; step++) {
         const int tap = 4 * step + t, offset = tap / COLUMNS * g.pitch.value + tap % COLUMNS;
-        uint2 b[4];
+        uint2 b[4] = {};
 #pragma unroll
-        for (int n = 0; n < 4; n++) b[n] = weights[((group * STEPS + step) * 4 + n) * 32 + lane];
+        for (int n = 0; n < 4; n++)
+          if (4 * step + 3 < TAPS || tap < TAPS) b[n] = patch[corner[n] + offset];
 #pragma unroll
-        for (int m = 0; m < 4; m++) {
-          uint2 upper = {}, lower = {};
-          if (4 * step + 3 < TAPS || tap < TAPS) upper = patch[corner[2 * m] + offset], lower = patch[corner[2 * m + 1] + offset];
+        for (int m = 0; m < SLICES; m++) {
+          const uint4 a = weights[(step * SLICES + m) * 32 + lane];
 #pragma unroll
-          for (int n = 0; n < 4; n++) mma(sums[m][n], {upper.x, lower.x, upper.y, lower.y}, b[n]);
+          for (int n = 0; n < 4; n++) mma(sums[n][m], a, b[n]);
         }
       }
 #pragma unroll
       for (int r = 0; r < 8; r++) {
-        const I pixel = tile.output(first + 8 * r + lane / 4, corner[r]);
-        if (pixel < 0 || out >= g.out) continue;
-        Pack<T, 8> result = residual ? load<8>(residual + pixel * g.out + out) : Pack<T, 8>{};
+        const I pixel = __shfl_sync(~0u, own_pixel, r / 2 * 8 + 2 * t + r % 2), at = pixel * g.out + out;
+        const bool live = pixel >= 0 && out < g.out;
+        Pack<T, V> result = FINISH && residual && live ? load<V>(residual + at) : Pack<T, V>{};
 #pragma unroll
-        for (int j = 0; j < 8; j++) {
-          float value = sums[r / 2][j / 2][r % 2 * 2 + j % 2];
+        for (int j = 0; j < V; j++) {
+          float value = sums[r / 2][j / 2][j % 2 * 2 + r % 2];
           if (FINISH) value += widen(shift.at[j]) + widen(result.at[j]);
           result.at[j] = narrow<T>(FINISH && relu ? ReLU(value) : value);
         }
-        store(y + pixel * g.out + out, result);
+        if (live) store(y + at, result);
       }
     }
   }
 }
-#endif
 
-#ifdef SLICES
-// A block sums, over its tiles, the gradient of SLICES times 16 filters. One mma
+#else
+// A block sums the filters' gradient over its tiles, into partial[block]. One mma
 // covers 16 pixels and a pair of neighbouring taps, and the warps divide the
 // pairs. A pair must start on 16 bytes, so at an odd stride each pixel is staged
 // twice, beside either neighbour.
-KERNEL __launch_bounds__(THREADS, 3) conv_thin_filter_grad(const T* x, const T* dy, float* partial, const GRID_CONSTANT Tiling g) {
+KERNEL __launch_bounds__(THREADS, BLOCKS) conv_thin_filter_grad(const T* x, const T* dy, float* partial, const GRID_CONSTANT Tiling g) {
   constexpr int PAIRS_IN_ROW = (COLUMNS + 1) / 2, PAIRS = ROWS * PAIRS_IN_ROW, OWN = (PAIRS + 3) / 4, LOADS = (OWN + 1) / 2;
   constexpr int COPIES = 1 + STRIDE_2 % 2;
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, padded = (g.height * g.width.value + 15) / 16 * 16;

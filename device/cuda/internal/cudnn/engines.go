@@ -3,7 +3,6 @@ package cudnn
 import (
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
@@ -96,16 +95,13 @@ func inspect(config descriptor, c Conv) (Engine, error) {
 	}
 
 	e.Notes, e.keepsNaN = interpret(get(s, engine, engineNumericalNotes, typeNumericalNote, make([]int32, room)), c)
-	if os.Getenv("X_NOTES") != "" { // EXPERIMENT
-		fmt.Println("note", c.DType, c.ReLU, e.Name, get(s, engine, engineNumericalNotes, typeNumericalNote, make([]int32, room)), get(s, engine, engineBehaviorNotes, typeBehaviorNote, make([]int32, room)))
-	}
 	e.Compiles = slices.Contains(get(s, engine, engineBehaviorNotes, typeBehaviorNote, make([]int32, room)), runtimeCompilation)
 	return e, s.err
 }
 
 // interpret translates an engine's numerical notes.
 func interpret(notes []int32, c Conv) (meaning driver.Notes, keepsNaN bool) {
-	const tensorCore, downConverts, reducedReduction, fft, unstable, winograd, strictNaN = 0, 1, 2, 3, 4, 5, 9
+	const tensorCore, downConverts, reducedReduction, fft, unstable, winograd = 0, 1, 2, 3, 4, 5
 	has := func(note int32) bool { return slices.Contains(notes, note) }
 	if has(tensorCore) && c.DType == ir.Float32 {
 		meaning |= driver.TF32
@@ -119,8 +115,9 @@ func interpret(notes []int32, c Conv) (meaning driver.Notes, keepsNaN bool) {
 	if has(unstable) {
 		meaning |= driver.Nondeterministic
 	}
-	// The engines that are older than tensor cores take ReLU as a plain maximum.
-	return meaning, has(strictNaN) || has(tensorCore)
+	// The engines that are older than tensor cores take ReLU as a plain maximum,
+	// even one whose notes promise to keep NaN.
+	return meaning, has(tensorCore)
 }
 
 // Plan is an engine that is ready to run. One goroutine uses it at a time.

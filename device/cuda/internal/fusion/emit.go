@@ -18,19 +18,12 @@ type emitter struct {
 	depth    int
 	args     arguments
 	patterns [][]int // the distinct lists of strides
-	varies   []bool  // whether each register depends on the swept axes
-	shared   int
+	shared   int     // bytes
+	sharing  bool    // while writing the hoisted work that a team divides
 }
 
 func emit(m *mapping) part {
 	e := &emitter{mapping: m, index: IndexType(max(m.reach(), m.blocks*m.threads, m.step*(m.unroll+1))), depth: 1}
-	for _, in := range m.Body {
-		varies := m.staged != nil || (in.Fn == ir.Load || in.Fn == ir.Index) && moves(in.Access, m.swept)
-		for _, arg := range in.Args[:in.Fn.Arity()] {
-			varies = varies || e.varies[arg]
-		}
-		e.varies = append(e.varies, varies)
-	}
 	switch {
 	case m.staged != nil:
 		e.transpose()
@@ -42,7 +35,7 @@ func emit(m *mapping) part {
 	e.args.align(8)
 	code := fmt.Sprintf("typedef %s I;\nconstexpr int V = %d;\nstruct alignas(8) Args { %s };\nINLINE void run(const Args& a, u32 block) {\n%s}\n",
 		CType(e.index), m.vector, strings.Join(e.args.fields, " "), &e.code)
-	return part{code: code, arguments: e.args, blocks: m.blocks, shared: e.shared}
+	return part{code: code, arguments: e.args, blocks: m.blocks, shared: e.shared, light: m.light()}
 }
 
 func (e *emitter) line(format string, args ...any) {
@@ -110,9 +103,13 @@ func (e *emitter) offset(a ir.Access) string {
 	return "(" + strings.Join(terms, " + ") + ")"
 }
 
+func (e *emitter) address(name string, arrays []array, a ir.Access) string {
+	return e.args.pointer(name, arrays[a.Operand], a.Offset) + " + " + e.offset(a)
+}
+
 // vectorAt returns the leading arguments of a load or store of a vector.
 func (e *emitter) vectorAt(name string, arrays []array, a ir.Access) string {
-	address := e.args.pointer(name, arrays[a.Operand], a.Offset) + " + " + e.offset(a)
+	address := e.address(name, arrays, a)
 	if a.Strides[e.inner()] == 1 {
 		return address
 	}
@@ -125,19 +122,21 @@ func (e *emitter) load(r int) string {
 
 // register returns a register's value at point j.
 func (e *emitter) register(r int) string {
-	if e.varies[r] {
+	if e.varies[r] == once && e.sharing {
+		return fmt.Sprintf("r%d.at[0]", r)
+	} else if e.varies[r] == perPoint || e.sharing {
 		return fmt.Sprint("r", r)
 	}
-	return fmt.Sprintf("r%d[j]", r)
+	return fmt.Sprintf("r%d.at[j]", r)
 }
 
-// value returns the expression that computes a register at point j. A load's
-// vector must be at hand under the given name.
+// value returns the expression that computes a register at point j, given the
+// element if it is a load.
 func (e *emitter) value(r int, loaded string) string {
 	in := e.Body[r]
 	switch in.Fn {
 	case ir.Load:
-		return fmt.Sprintf("widen(%s.at[j])", loaded)
+		return fmt.Sprintf("widen(%s)", loaded)
 	case ir.Index:
 		start := e.args.number(in.DType, fmt.Sprint("start", r), in.Access.Offset)
 		return fmt.Sprintf("Add<%s>(%s, %s + j * %s)", CType(in.DType), start, e.offset(in.Access), e.stride(in.Access, e.inner()))
@@ -166,52 +165,91 @@ func (e *emitter) worthCompiling(r int) bool {
 	})
 }
 
-// loads returns the registers that load and do, or do not, vary.
-func (e *emitter) loads(varying bool) []int {
-	var registers []int
-	for r, in := range e.Body {
-		if in.Fn == ir.Load && e.varies[r] == varying {
-			registers = append(registers, r)
+// registers returns those that vary in any of the given ways.
+func (e *emitter) registers(ways ...variation) []int {
+	var found []int
+	for r, v := range e.varies {
+		if slices.Contains(ways, v) {
+			found = append(found, r)
 		}
 	}
-	return registers
+	return found
 }
+
+func (e *emitter) loads(ways ...variation) []int {
+	return slices.DeleteFunc(e.registers(ways...), func(r int) bool { return e.Body[r].Fn != ir.Load })
+}
+
+func (e *emitter) registerType(r int) ir.DType { return e.Body[r].DType.Compute() }
 
 func (e *emitter) loadedType(r int) ir.DType { return e.in[e.Body[r].Access.Operand].dtype }
 
 func (e *emitter) storedType(s ir.Store) ir.DType { return e.out[s.Access.Operand].dtype }
 
-// hoist computes the registers that stay the same through a sweep.
-func (e *emitter) hoist() {
-	if !slices.Contains(e.varies, false) {
-		return
-	}
-	for _, r := range e.loads(false) {
+// hoist computes registers that stay the same through a sweep.
+func (e *emitter) hoist(ways ...variation) {
+	for _, r := range e.loads(ways...) {
 		e.line("const auto x%d = %s;", r, e.load(r))
 	}
-	for r, in := range e.Body {
-		if !e.varies[r] {
-			e.line("%s r%d[V];", CType(in.DType.Compute()), r)
-		}
+	for _, r := range e.registers(ways...) {
+		e.line("Pack<%s, V> r%d;", CType(e.registerType(r)), r)
 	}
 	e.unrolled("j", "V", func() {
-		for r := range e.Body {
-			if !e.varies[r] {
-				e.line("r%d[j] = %s;", r, e.value(r, fmt.Sprint("x", r)))
-			}
+		for _, r := range e.registers(ways...) {
+			e.line("%s = %s;", e.register(r), e.value(r, fmt.Sprintf("x%d.at[j]", r)))
 		}
 	})
 }
 
-// compute evaluates the varying registers at each point of a vector, and hands
-// each store's value to use. The loads are in xN followed by the subscript.
+// hoistInTeams has the first members of a team compute the registers of one
+// point each, and pass those that the sweep needs through shared memory.
+func (e *emitter) hoistInTeams() {
+	needed := slices.DeleteFunc(e.registers(perPlace), func(r int) bool { return !e.sweepUses(r) })
+	for _, r := range needed {
+		d := e.registerType(r)
+		e.line("auto shared%d = (%s*)((u8*)dynamic_shared + %d) + team::index() * V;", r, CType(d), e.shared)
+		e.shared += roundUp(e.threads/e.team*e.vector*d.Size(), 16)
+	}
+	e.sharing = true
+	e.block("if (const int j = team::member(); j < V)", func() {
+		e.evaluate(perPlace, func(r int) string {
+			a := e.Body[r].Access
+			return fmt.Sprintf("(%s)[j * %s]", e.address(fmt.Sprint("in", r), e.in, a), e.stride(a, e.inner()))
+		})
+		for _, r := range needed {
+			e.line("shared%d[j] = r%[1]d;", r)
+		}
+	})
+	e.sharing = false
+	e.line("__syncthreads();")
+	for _, r := range needed {
+		e.line("const auto r%d = load<V>(shared%[1]d);", r)
+	}
+}
+
+func (e *emitter) sweepUses(r int) bool {
+	return slices.ContainsFunc(e.Stores, func(s ir.Store) bool { return s.Register == r }) ||
+		slices.ContainsFunc(e.registers(perPoint), func(user int) bool {
+			return slices.Contains(e.Body[user].Args[:e.Body[user].Fn.Arity()], r)
+		})
+}
+
+// evaluate declares one kind of register at point j, given each load's element.
+func (e *emitter) evaluate(way variation, element func(r int) string) {
+	for _, r := range e.registers(way) {
+		var loaded string
+		if e.Body[r].Fn == ir.Load {
+			loaded = element(r)
+		}
+		e.line("const %s r%d = %s;", CType(e.registerType(r)), r, e.value(r, loaded))
+	}
+}
+
+// compute evaluates each point of a vector, and hands each store's value to
+// use. The loads are in xN followed by the subscript.
 func (e *emitter) compute(subscript string, use func(store int, value string)) {
 	e.unrolled("j", "V", func() {
-		for r, in := range e.Body {
-			if e.varies[r] {
-				e.line("const %s r%d = %s;", CType(in.DType.Compute()), r, e.value(r, fmt.Sprint("x", r, subscript)))
-			}
-		}
+		e.evaluate(perPoint, func(r int) string { return fmt.Sprintf("x%d%s.at[j]", r, subscript) })
 		for i, s := range e.Stores {
 			use(i, e.register(s.Register))
 		}

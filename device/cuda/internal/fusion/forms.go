@@ -10,83 +10,103 @@ import (
 // This file holds the three forms that a loop's code takes.
 
 func (e *emitter) elementwise() {
+	if e.team > 0 {
+		e.placeTeam()
+	} else {
+		e.placeThread()
+	}
+	e.sweep(func() { e.computeAndStore("[u]") })
+}
+
+// placeThread declares a thread's fixed coordinates, its first swept point and
+// the count of those.
+func (e *emitter) placeThread() {
 	e.line("I first = (I)block * THREADS + threadIdx.x;")
 	if len(e.fixed) > 0 {
 		e.line("I place = peel(first, %s);", e.divisor("places", e.places(e.fixed)))
 	}
 	e.line("if (first >= %s) return;", e.number("step", e.step))
+	e.line("const I count = %s;", e.number("count", e.places(e.swept)))
 	e.coordinates("place", e.fixed)
-	e.sweep(func() { e.computeAndStore("[u]") })
+}
+
+// placeTeam is placeThread for teams. One that has no place stays for the
+// barriers.
+func (e *emitter) placeTeam() {
+	places := e.places(e.fixed)
+	e.line("typedef Team<THREADS, %d, %t> team;", e.team, e.adjacent())
+	e.line("I split = block;")
+	e.line("I place = peel(split, %s) * team::COUNT + team::index();", e.divisor("tiles", ceilDiv(places, e.threads/e.team)))
+	e.line("const bool live = place < %s;", e.number("places", places))
+	e.line("const I first = split * %d + team::member(), count = live ? %s : 0;", e.team, e.number("count", e.places(e.swept)))
+	e.line("if (!live) place = 0;")
+	e.coordinates("place", e.fixed)
 }
 
 // sweep strides from first over the swept points. It makes the loads of several
 // steps before it uses any, to keep more of them in flight, and the first ones
 // before the hoisted work, which hides their latency.
 func (e *emitter) sweep(body func()) {
-	count, step := e.number("count", e.places(e.swept)), e.number("step", e.step)
+	step := e.number("step", e.step)
 	eachStep := func(body func()) {
 		e.unrolled("u", e.unroll, func() {
 			e.line("I point = s + u * %s;", step)
-			e.block(fmt.Sprintf("if (point < %s)", count), func() {
+			e.block("if (point < count)", func() {
 				e.coordinates("point", e.swept)
 				body()
 			})
 		})
 	}
 	load := func() {
-		for _, r := range e.loads(true) {
+		for _, r := range e.loads(perPoint) {
 			e.line("x%d[u] = %s;", r, e.load(r))
 		}
 	}
-	for _, r := range e.loads(true) {
+	for _, r := range e.loads(perPoint) {
 		e.line("Pack<%s, V> x%d[%d];", CType(e.loadedType(r)), r, e.unroll)
 	}
 	e.line("I s = first;")
 	eachStep(load)
-	e.hoist()
+	if e.sharesHoisting() {
+		e.hoist(once)
+		e.hoistInTeams()
+	} else {
+		e.hoist(once, perPlace)
+	}
 	e.line("#pragma unroll 1")
 	e.block("for (;;)", func() {
 		eachStep(body)
-		e.line("if ((s += %d * %s) >= %s) break;", e.unroll, step, count)
+		e.line("if ((s += %d * %s) >= count) break;", e.unroll, step)
 		eachStep(load)
 	})
 }
 
 func (e *emitter) reduction() {
-	teams, places := e.threads/e.team, e.places(e.fixed)
 	// A vector's points have a total each, unless they lie along a reduced axis.
 	totals, total := e.vector, "[j]"
 	if e.adjacent() {
 		totals, total = 1, "[0]"
 	}
-	e.line("typedef Team<THREADS, %d, %t> team;", e.team, e.adjacent())
-	e.line("I split = block;")
-	e.line("I place = peel(split, %s) * team::COUNT + team::index();", e.divisor("tiles", ceilDiv(places, teams)))
-	e.line("const I first = split * %d + team::member();", e.team)
-	e.line("const bool live = place < %s;", e.number("places", places))
-	e.coordinates("place", e.fixed)
+	e.placeTeam()
 	for i, s := range e.Stores {
-		d := e.storedType(s).Compute()
-		e.line("%s y%d[%d];", CType(d), i, totals)
-		e.unrolled("j", totals, func() { e.line("y%d[j] = Fold%v::identity<%s>();", i, s.Reduce, CType(d)) })
-		e.shared = max(e.shared, totals*d.Size()*e.foldSlots())
+		d := CType(e.storedType(s).Compute())
+		e.line("%s y%d[%d];", d, i, totals)
+		e.unrolled("j", totals, func() { e.line("y%d[j] = Fold%v::identity<%s>();", i, s.Reduce, d) })
 	}
-	e.block("if (live)", func() {
-		e.sweep(func() {
-			e.compute("[u]", func(i int, value string) {
-				e.line("y%d%s = %v(y%[1]d%[2]s, %[4]s);", i, total, e.Stores[i].Reduce, value)
-			})
+	e.sweep(func() {
+		e.compute("[u]", func(i int, value string) {
+			e.line("y%d%s = %v(y%[1]d%[2]s, %[4]s);", i, total, e.Stores[i].Reduce, value)
 		})
 	})
 	for i, s := range e.Stores {
-		e.storeTotal(i, s, places*totals)
+		e.storeTotal(i, s, e.places(e.fixed)*totals)
+		e.shared = max(e.shared, totals*e.storedType(s).Compute().Size()*e.foldSlots())
 	}
 }
 
 // foldSlots returns the values that a block passes through shared memory for
 // each total: one for each team in each warp.
 func (e *emitter) foldSlots() int {
-	const warp = 32
 	if e.adjacent() {
 		return e.threads / warp
 	}
@@ -123,7 +143,7 @@ func (e *emitter) transpose() {
 	})
 	e.line("__syncthreads();")
 	e.overTile(e.inner(), e.cross, func() {
-		for _, r := range e.loads(true) {
+		for _, r := range e.loads(perPoint) {
 			if slices.Contains(e.staged, r) {
 				e.line("const auto x%d = staged%[1]d[column][row];", r)
 			} else {

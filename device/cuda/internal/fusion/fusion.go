@@ -86,7 +86,7 @@ func Compile(op ir.Fused, in []ir.Type, target Target) Program {
 		var next []loop
 		for _, l := range loops {
 			m := mapLoop(l, threads, target.SMs, len(p.Stages) == 0)
-			if m.splits > 1 {
+			if l.Reduced != nil && m.splits > 1 {
 				next = append(next, m.split(partial))
 			}
 			parts = append(parts, emit(m))
@@ -102,6 +102,7 @@ type part struct {
 	code           string // a struct Args and a function run
 	arguments      arguments
 	blocks, shared int
+	light          bool // it needs few registers
 }
 
 // maxKinds bounds the different loops in a kernel, since compiling one takes a
@@ -148,6 +149,12 @@ func combine(parts []part, threads int) Launch {
 			first = i + 1
 		}
 	}
+	// A small loop that wants many registers must not starve the main one of
+	// threads; it spills instead.
+	bounds := "THREADS"
+	if main := slices.MaxFunc(parts, func(a, b part) int { return a.blocks - b.blocks }); main.light && parts[0].code != parts[len(parts)-1].code {
+		bounds = fmt.Sprint("THREADS, ", busyThreads/threads)
+	}
 	l.Source = fmt.Sprintf(`#line 1 "generated"
 #define THREADS %d
 
@@ -155,12 +162,12 @@ func combine(parts []part, threads int) Launch {
   u32 first_block[%d];
 %s};
 
-KERNEL __launch_bounds__(THREADS) %s(const GRID_CONSTANT Params p) {
+KERNEL __launch_bounds__(%s) %s(const GRID_CONSTANT Params p) {
   int loop = last_at_most(p.first_block, blockIdx.x);
   u32 block = blockIdx.x - p.first_block[loop];
   await_inputs();
 %s}
-`, threads, &kinds, len(parts), &fields, Entry, &calls)
+`, threads, &kinds, len(parts), &fields, bounds, Entry, &calls)
 	return l
 }
 

@@ -1,13 +1,16 @@
 package fusion
 
 import (
+	"fmt"
 	"math/bits"
+	"os"
 	"slices"
 
 	"github.com/volute-ml/volute/internal/ir"
 )
 
 const (
+	warp      = 32
 	maxVector = 8
 	tile      = 32 // the side of a transposed tile
 	// Below shortLoop elements a kernel's time is latency, which vectors add to.
@@ -32,8 +35,11 @@ type mapping struct {
 	step           int // how far a thread moves through the swept points
 	blocks         int
 
-	// In a reduction, the fixed axes are those that stay. A team of threads
-	// shares each place, in each of splits blocks.
+	varies []variation // for each register
+
+	// If team is not 0, that many threads share each place on the fixed axes, in
+	// each of splits blocks. So it is in any reduction, whose fixed axes are
+	// those that stay.
 	team, splits int
 	threads      int
 
@@ -43,6 +49,15 @@ type mapping struct {
 	staged []int
 }
 
+// variation says how often a register must be computed.
+type variation uint8
+
+const (
+	once variation = iota
+	perPlace
+	perPoint
+)
+
 func blockSize(loops []loop) int {
 	if slices.ContainsFunc(loops, func(l loop) bool { return l.Reduced != nil }) {
 		return 512
@@ -50,9 +65,10 @@ func blockSize(loops []loop) int {
 	return 256
 }
 
-func mapLoop(l loop, threads, sms int, maySplit bool) *mapping {
+func mapLoop(l loop, threads, sms int, first bool) *mapping {
 	m := &mapping{loop: l, threads: threads, vector: 1, splits: 1}
 	if l.Reduced == nil && m.mapTranspose() {
+		m.varies = slices.Repeat([]variation{perPoint}, len(l.Body))
 		return m
 	}
 	for axis := range l.Shape {
@@ -62,18 +78,46 @@ func mapLoop(l loop, threads, sms int, maySplit bool) *mapping {
 			m.swept = append(m.swept, axis)
 		}
 	}
-	if maySplit { // a second stage is small, and better off with more threads
+	m.findVariations()
+	if first { // a second stage is small, and better off with more threads
 		m.vector = m.widestVector()
 	}
-	loads, bytes := m.traffic()
-	m.unroll = [...]int{1, 4, 2, 2, 1}[min(loads, 4)]
 	if l.Reduced == nil {
 		m.mapElementwise(sms)
 	} else {
-		m.mapReduction(sms, bytes, maySplit)
+		m.mapReduction(sms, first)
 	}
 	return m
 }
+
+func (m *mapping) findVariations() {
+	for _, in := range m.Body {
+		v := once
+		if indexed := in.Fn == ir.Load || in.Fn == ir.Index; indexed && moves(in.Access, m.swept) {
+			v = perPoint
+		} else if indexed && moves(in.Access, m.fixed) {
+			v = perPlace
+		}
+		for _, arg := range in.Args[:in.Fn.Arity()] {
+			v = max(v, m.varies[arg])
+		}
+		m.varies = append(m.varies, v)
+	}
+}
+
+// computesPerPlace reports whether each point of a vector needs arithmetic that
+// holds through the sweep, as a normalization's channels do.
+func (m *mapping) computesPerPlace() bool {
+	for r, in := range m.Body {
+		if m.varies[r] == perPlace && in.Fn.Arity() > 0 {
+			return m.vector > 1 && !m.adjacent()
+		}
+	}
+	return false
+}
+
+// sharesHoisting reports whether a team divides that arithmetic.
+func (m *mapping) sharesHoisting() bool { return m.team >= m.vector && m.computesPerPlace() }
 
 // extent returns the places on an axis, counting a vector as one.
 func (m *mapping) extent(axis int) int {
@@ -119,56 +163,84 @@ func (m *mapping) widestVector() int {
 
 // traffic returns the loads that a thread makes at each step, and their bytes.
 func (m *mapping) traffic() (loads, bytes int) {
-	for _, in := range m.Body {
-		if in.Fn == ir.Load && moves(in.Access, m.swept) {
+	for r, in := range m.Body {
+		if in.Fn == ir.Load && m.varies[r] == perPoint {
 			loads++
 			bytes += m.vector * m.in[in.Access.Operand].dtype.Size()
 		}
 	}
-	return loads, max(bytes, 1)
+	return max(loads, 1), max(bytes, 1)
+}
+
+// light reports whether a thread holds little at a time.
+func (m *mapping) light() bool {
+	_, bytes := m.traffic()
+	return m.Reduced == nil && bytes*m.unroll <= 128 && !slices.Contains(m.varies, perPlace)
+}
+
+// neighbours returns how many threads of a block should lie side by side on the
+// fixed axes, to read a cache line together.
+func (m *mapping) neighbours() int {
+	const line = 128
+	loads, bytes := m.traffic()
+	return min(ceilPow2(m.places(m.fixed)), ceilPow2(ceilDiv(line*loads, bytes)), warp)
 }
 
 func (m *mapping) mapElementwise(sms int) {
-	// Taking several steps repays the work on the fixed axes.
-	most := max(m.unroll, 2)
-	if slices.ContainsFunc(m.Body, func(in ir.Instr) bool {
-		return in.Fn == ir.Load && moves(in.Access, m.fixed) && !moves(in.Access, m.swept)
-	}) {
-		most = 8
-	}
+	loads, _ := m.traffic()
+	m.unroll = ceilDiv(X("EU", 4), loads)
 	fixed, swept := m.places(m.fixed), m.places(m.swept)
-	steps := max(1, min(fixed*swept/(sms*busyThreads), most))
-	if steps == 1 && m.vector == 1 {
+	steps := min(fixed*swept/(sms*busyThreads), max(m.unroll, 2))
+	if slices.Contains(m.varies, perPlace) { // more steps repay that work
+		steps = min(ceilDiv(fixed*swept, sms*X("EB", 512)), X("ES", 8))
+	}
+	if steps <= 1 && m.vector == 1 {
 		m.unroll = 1
 	}
-	m.step = ceilDiv(swept, steps)
+	m.step = ceilDiv(swept, max(steps, 1))
 	m.blocks = ceilDiv(m.step*fixed, m.threads)
+	if team := m.threads / m.neighbours(); m.computesPerPlace() && m.step >= team && X("SH", 1) == 1 {
+		m.formTeams(team, ceilDiv(m.step, team))
+	}
 }
 
-func (m *mapping) mapReduction(sms, bytes int, maySplit bool) {
+func (m *mapping) mapReduction(sms int, maySplit bool) {
+	const sector = 8 // threads that read a sector of floats
+	loads, bytes := m.traffic()
+	m.unroll = ceilDiv(X("RU", 8), loads)
 	fixed, swept := m.places(m.fixed), m.places(m.swept)
-	m.team = min(ceilPow2(ceilDiv(sms*busyThreads, fixed)), ceilPow2(swept))
-	if m.adjacent() {
-		m.team = min(max(m.team, min(ceilPow2(ceilDiv(swept, 4)), 32)), m.threads)
-	} else {
-		const neighbours = 8 // threads that read one stretch of memory
-		m.team = min(m.team, m.threads/min(ceilPow2(fixed), neighbours))
+	team := min(ceilPow2(ceilDiv(sms*busyThreads/2, fixed)), ceilPow2(swept))
+	switch {
+	case m.adjacent():
+		team = min(max(team, min(ceilPow2(ceilDiv(swept, 4)), warp)), m.threads)
+	case m.vector == 1:
+		team = min(team, m.threads/min(ceilPow2(fixed), sector))
+	default:
+		team = min(team, m.threads/m.neighbours())
 	}
-	teams := m.threads / m.team
-	tiles := ceilDiv(fixed, teams)
-	if share := min(teams, fixed) * swept * bytes; maySplit && (share > splitAbove || swept > 16*m.unroll*m.team) {
-		m.splits = max(1, min(2*sms/tiles, ceilDiv(share, minShare), swept/m.team))
+	teams, splits := m.threads/team, 1
+	if share := min(teams, fixed) * swept * bytes; maySplit && (share > splitAbove || swept > 8*m.unroll*team) {
+		// A block on each multiprocessor is enough if its loads are wide.
+		blocks := sms * ceilDiv(X("RB", 64), min(max(bytes*m.unroll, 32), X("RB", 64)))
+		splits = max(1, min(blocks/ceilDiv(fixed, teams), ceilDiv(share, minShare), swept/team))
 	}
-	if !maySplit {
-		m.unroll = 4
-	}
-	m.step = m.team * m.splits
-	m.blocks = tiles * m.splits
+	m.formTeams(team, splits)
 }
 
-// adjacent reports whether a reduction folds its innermost axis, so that a team
-// is best made of neighbouring threads.
-func (m *mapping) adjacent() bool { return m.Reduced[m.inner()] }
+func (m *mapping) formTeams(team, splits int) {
+	m.team, m.splits, m.step = team, splits, team*splits
+	m.blocks = ceilDiv(m.places(m.fixed), m.threads/team) * splits
+}
+
+// adjacent reports whether the innermost axis is swept, so that a team is best
+// made of neighbouring threads.
+func (m *mapping) adjacent() bool { return slices.Contains(m.swept, m.inner()) }
+
+// X is an EXPERIMENT.
+func X(name string, v int) int {
+	fmt.Sscan(os.Getenv("X_"+name), &v)
+	return v
+}
 
 // split redirects the stores to arrays of partial results, one for each split,
 // and returns the loop that folds those.

@@ -104,9 +104,13 @@ func compile(source, name, arch string) ([]byte, error) {
 		return nil, fmt.Errorf("nvrtcCreateProgram: %s", nvrtcGetErrorString(s))
 	}
 	defer nvrtcDestroyProgram(&p)
+	flags := []string{"--gpu-architecture=" + arch, "--std=c++17", "--device-as-default-execution-space"}
+	if Version() >= 13000 {
+		flags = append(flags, "--no-cache") // or the driver keeps a second copy
+	}
 	var options []*byte
-	for _, option := range []string{"--gpu-architecture=" + arch, "--std=c++17", "--device-as-default-execution-space"} {
-		options = append(options, &[]byte(option + "\x00")[0])
+	for _, flag := range flags {
+		options = append(options, &[]byte(flag + "\x00")[0])
 	}
 	defer runtime.KeepAlive(options)
 	if s := nvrtcCompileProgram(p, int32(len(options)), &options[0]); s != 0 {
