@@ -107,6 +107,7 @@ func TestRNNKernelsCompile(t *testing.T) {
 	}{
 		{h100, []shapeCase{cases[0], cases[6], cases[9], cases[12], cases[19]}},
 		{cu.GPU{Name: "A10", Major: 8, Minor: 6, SMs: 72, MaxShared: 99 << 10}, cases[16:17]},
+		{cu.GPU{Name: "B200", Major: 10, SMs: 148, MaxShared: 227 << 10}, cases[5:6]},
 	} {
 		b := &builder{Device: offlineAs(t, target.gpu)}
 		for _, c := range target.cases {

@@ -1,9 +1,6 @@
 package cuda
 
 import (
-	"cmp"
-	"slices"
-
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
 	"github.com/volute-ml/volute/device/cuda/internal/cublas"
 	"github.com/volute-ml/volute/device/driver"
@@ -100,46 +97,6 @@ func (st *rnnStack) ofLayer(p cu.Ptr, layer, n int) cu.Ptr {
 	return p.Add(st.bytes(layer * st.directions() * st.batch * n))
 }
 
-// window is a stretch of time that a sweep runs in one launch.
-type window struct {
-	origin, steps int
-	first, last   bool // in the order of running
-	backward      bool
-}
-
-// windows cuts the sequence, in the order in which a sweep goes through it.
-func (st *rnnStack) windows(count int, backward bool) []window {
-	var list []window
-	size := ceilDiv(st.steps, max(count, 1))
-	for origin := 0; origin < st.steps; origin += size {
-		list = append(list, window{origin: origin, steps: min(size, st.steps-origin), backward: backward})
-	}
-	if backward != (st.Direction == ir.Reverse) {
-		slices.Reverse(list)
-	}
-	list[0].first, list[len(list)-1].last = true, true
-	return list
-}
-
-// from returns a window's part of a tensor that has n elements for each token.
-func (st *rnnStack) from(w window, p cu.Ptr, n int) cu.Ptr {
-	if p == 0 {
-		return 0
-	}
-	return p.Add(st.bytes(w.origin * st.batch * n))
-}
-
-// carries finds each layer room for its states between windows.
-func (st *rnnStack) carries(work *layout, windows []window) []int {
-	offsets := make([]int, st.Layers)
-	for layer := range offsets {
-		if len(windows) > 1 {
-			offsets[layer] = work.take(2 * 4 * st.batch * st.Span())
-		}
-	}
-	return offsets
-}
-
 // args returns the arguments that forward and backward sweeps share.
 func (st *rnnStack) args(layer int, w window, in []cu.Ptr, home, carries cu.Ptr) layerArgs {
 	args := layerArgs{
@@ -192,69 +149,6 @@ func (st *rnnStack) recordAt(args layerArgs, direction, offset int) cu.Ptr {
 
 // recordStride returns the elements from one token's record to the next's.
 func (st *rnnStack) recordStride() int { return st.directions() * st.Record().Pitch }
-
-// product is a matrix product with a workspace for each direction.
-type product struct {
-	algorithm cublas.Algorithm
-	workspace int // the offset of the first
-}
-
-// product plans a problem in the task's arithmetic.
-func (t rnnTask) product(b *builder, work *layout, p cublas.Problem) (product, error) {
-	p.In, p.Out, p.TF32, p.Alignment = t.DType, cmp.Or(p.Out, t.DType), t.TF32, 16
-	algorithm, err := b.gemm(p, 0)
-	return product{algorithm, work.take(t.directions() * aligned(algorithm.Workspace))}, err
-}
-
-// branch returns a function that records the product.
-func (p product) branch(s *stream, direction int, workspace cu.Ptr, m cublas.Operands) func() error {
-	m.Workspace = workspace.Add(p.workspace + direction*aligned(p.algorithm.Workspace))
-	return func() error { return s.gemm(p.algorithm, m) }
-}
-
-// perLayer plans a product for each window of each layer, given its tokens and
-// the width of its input. Products that cannot overlap share a workspace.
-func (st *rnnStack) perLayer(b *builder, work *layout, windows []window, problem func(tokens, input int) cublas.Problem) ([][]product, error) {
-	products, start := make([][]product, st.Layers), *work
-	for layer := range products {
-		if len(windows) > 1 {
-			start = *work
-		}
-		for _, w := range windows {
-			room := start
-			p, err := st.product(b, &room, problem(w.steps*st.batch, st.inputOf(layer)))
-			if err != nil {
-				return nil, err
-			}
-			products[layer], work.size = append(products[layer], p), max(work.size, room.size)
-		}
-	}
-	return products, nil
-}
-
-// wavefront records stages for each window, in a grid where each follows the
-// stage before it and its own turn at the window before. It returns where each
-// stage ends.
-func wavefront(s *stream, stages, windows int, record func(stage, window int) error) ([]mark, error) {
-	start, ends := s.mark(), make([]mark, stages)
-	for w := range windows {
-		for stage := range stages {
-			switch {
-			case stage > 0:
-				s.after(ends[stage-1], ends[stage])
-			case w > 0:
-				s.after(ends[stage])
-			default:
-				s.after(start)
-			}
-			if err := record(stage, w); err != nil {
-				return nil, err
-			}
-			ends[stage] = s.mark()
-		}
-	}
-	return ends, nil
-}
 
 func (st *rnnStack) forward(b *builder, sweep sweep) (*kernel, error) {
 	var work layout

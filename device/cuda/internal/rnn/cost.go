@@ -93,14 +93,13 @@ func (k Kernel) parts() int {
 // productCycles is bound by arithmetic or by reads of shared memory, which
 // overlap only in part.
 func (k Kernel) productCycles(s slice) float64 {
-	const schedulers = 4
-	arithmetic, readsPerChunk := 18*s.pieces()*k.warps/schedulers, max(k.Rows/2, 2)
+	arithmetic, readsPerChunk := 18*s.pieces()*k.warps/groupWarps, max(k.Rows/2, 2)
 	if !k.tensorCores() {
-		arithmetic, readsPerChunk = (9*s.pieces()+12*s.tiles)*k.Rows*k.warps/schedulers, 4*k.Rows
+		arithmetic, readsPerChunk = (9*s.pieces()+12*s.tiles)*k.Rows*k.warps/groupWarps, 4*k.Rows
 	}
 	reads := k.warps * (8*(s.pieces()-s.held) + s.chunks*ceilDiv(s.tiles, 4)*readsPerChunk + s.tiles*max(k.Rows/2, 1))
 	cycles := 50 + float64(max(arithmetic, reads)) + 0.35*float64(min(arithmetic, reads))
-	if k.warps == schedulers && (k.backward || s.pieces() > 16 || !k.tensorCores()) {
+	if k.warps == groupWarps && (k.backward || s.pieces() > 16 || !k.tensorCores()) {
 		cycles *= 1.2 // a lone warp cannot hide its own waits
 	}
 	return cycles

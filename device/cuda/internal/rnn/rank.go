@@ -35,19 +35,15 @@ func Designs(l Layer, steps, batch int, chip Chip) []Design {
 }
 
 // Shortlist returns at most n of the ranked designs, leaving out those far
-// behind the first. Since whether wavefronts overlap is the least certain part
-// of the estimate, each shape has at most one, and the last place is kept for a
-// design without.
+// behind the first and those whose name is taken. Whether a wavefront's layers
+// overlap is the least certain part of the estimate, so a place is kept for a
+// design without one.
 func Shortlist(designs []Design, n int) []Design {
 	const hopeless = 1.7
 	var list []Design
 	for _, d := range designs {
 		plain := slices.ContainsFunc(list, func(e Design) bool { return e.Windows == 1 })
-		repeated := d.Windows > 1 && slices.ContainsFunc(list, func(e Design) bool {
-			wavefront := e.Windows > 1
-			e.Windows = d.Windows
-			return wavefront && e.Shape == d.Shape
-		})
+		repeated := slices.ContainsFunc(list, func(e Design) bool { return e.String() == d.String() })
 		switch {
 		case len(list) == n || repeated:
 		case !plain && d.Windows == 1:

@@ -29,10 +29,10 @@ func TestDesignsFitTheirChip(t *testing.T) {
 		l := layerOf(ir.Cell(rng.IntN(4)), dtype, 1+rng.IntN(3), Multiple*(1+rng.IntN(1<<rng.IntN(9))))
 		l.Direction, l.KeepHidden, l.TF32 = ir.Direction(rng.IntN(3)), rng.IntN(2) == 0, dtype == ir.Float32 && rng.IntN(2) == 0
 		chip, batch := []Chip{h100, h100, a100, l4}[rng.IntN(4)], 1+rng.IntN(1<<rng.IntN(10))
-		names := map[string]bool{}
+		seen := map[Shape]bool{}
 		for _, d := range Designs(l, 100, batch, chip) {
-			require.False(t, names[d.String()], "%v is listed twice", d.Shape)
-			names[d.String()] = true
+			require.False(t, seen[d.Shape], "%v is listed twice", d.Shape)
+			seen[d.Shape] = true
 			for _, k := range d.Kernels {
 				checkKernel(t, k, batch, chip)
 				checked++

@@ -4,7 +4,7 @@
 
 // Row is the scratch memory of one row of one direction. A phase that runs in a
 // launch of its own works the phases before it out again, so each has its own
-// products. general.go mirrors the layout.
+// products. RowBytes in layer.go mirrors the layout.
 struct Row {
   float products[PHASES][GATES * SPAN];
   Carry carries[SPAN / 2];

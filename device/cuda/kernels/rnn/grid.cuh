@@ -1,5 +1,5 @@
 // Exchanges through global memory, for a cooperative launch. The scratch memory
-// has an office for each strand of each team; see Office in shape.go.
+// has an office for each strand of each team; see Office in memory.go.
 
 INLINE int office_of(int strand) { return (blockIdx.z * gridDim.y + blockIdx.y) * STRANDS + strand; }
 INLINE int offices() { return gridDim.z * gridDim.y * STRANDS; }

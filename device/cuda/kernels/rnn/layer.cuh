@@ -3,7 +3,7 @@
 // The host defines CELL, HIDDEN, WIDTH (both multiples of 8), DIRECTIONS,
 // REVERSE, the flags TRAIN, PROJECTED, PEEPHOLES, COUPLED, MASKED, KEEP_HIDDEN
 // and KEEP_CELL, and the layout of a record: SLOTS, PITCH, FED_AT, INNER_AT and
-// PROJECTED_AT. See record.go.
+// PROJECTED_AT. See internal/rnn.
 
 enum Cell { LSTM, GRU, GRU_RESET_BEFORE, ELMAN };
 

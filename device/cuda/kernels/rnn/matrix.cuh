@@ -60,17 +60,17 @@ struct Piece {
 
   // along reads two rows of a matrix, and across two of its columns.
   static INLINE Piece along(const Element* p, int pitch) {
-    return Piece(__ldg(reinterpret_cast<const uint4*>(p)), __ldg(reinterpret_cast<const uint4*>(p + pitch)));
+    return Piece(*reinterpret_cast<const uint4*>(p), *reinterpret_cast<const uint4*>(p + pitch));
   }
 
   static INLINE Piece across(const Element* p, int pitch) {
     u32 even[4], odd[4];
     UNROLL for (int i = 0; i < 4; i++) {
       if (TYPE == FLOAT32) {
-        const uint2 v = __ldg(reinterpret_cast<const uint2*>(p + i * pitch));
+        const uint2 v = *reinterpret_cast<const uint2*>(p + i * pitch);
         even[i] = v.x, odd[i] = v.y;
       } else {
-        const u32 a = __ldg(reinterpret_cast<const u32*>(p + 2 * i * pitch)), b = __ldg(reinterpret_cast<const u32*>(p + (2 * i + 1) * pitch));
+        const u32 a = *reinterpret_cast<const u32*>(p + 2 * i * pitch), b = *reinterpret_cast<const u32*>(p + (2 * i + 1) * pitch);
         even[i] = __byte_perm(a, b, 0x5410), odd[i] = __byte_perm(a, b, 0x7632);
       }
     }
