@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"slices"
 
@@ -12,6 +13,7 @@ import (
 	"gorgonia.org/gorgonia"
 
 	"github.com/volute-ml/volute/graph"
+	"github.com/volute-ml/volute/internal/atomicfile"
 	"github.com/volute-ml/volute/internal/bridge"
 	"github.com/volute-ml/volute/internal/host"
 	"github.com/volute-ml/volute/internal/ir"
@@ -69,6 +71,18 @@ func Export[M graph.Model](model M, config ExportConfig) ([]byte, error) {
 		return nil, fmt.Errorf("the model's %d bytes are past the limit of 2 GiB", size)
 	}
 	return proto.Marshal(file)
+}
+
+// Save writes what [Export] returns to a file, whole or not at all.
+func Save[M graph.Model](path string, model M, config ExportConfig) error {
+	data, err := Export(model, config)
+	if err != nil {
+		return err
+	}
+	return atomicfile.Write(path, func(w io.Writer) error {
+		_, err := w.Write(data)
+		return err
+	})
 }
 
 func (v Value) exported() (export.Input, error) {

@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -18,6 +17,7 @@ import (
 
 	"github.com/volute-ml/volute/graph"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/onnxtest"
 	"github.com/volute-ml/volute/internal/testdevice"
 	"github.com/volute-ml/volute/nn"
 	"github.com/volute-ml/volute/onnx"
@@ -164,13 +164,18 @@ func TestExportedModelsRunAtOtherSizes(t *testing.T) {
 	}
 	t.Run("Volute", func(t *testing.T) { runCases(t, folder, "*") })
 	t.Run("ONNXRuntime", func(t *testing.T) {
-		python(t, "check.py", folder)
-		for _, path := range glob(t, folder, "*", "*", "output_*.pb") {
-			ours, err := onnx.ReadTensor(path)
-			require.NoError(t, err)
-			theirs, err := onnx.ReadTensor(filepath.Join(filepath.Dir(path), strings.Replace(filepath.Base(path), "output", "peer", 1)))
-			require.NoError(t, err)
-			assert.NoError(t, mismatch(array(t, theirs), array(t, ours)), strings.TrimPrefix(path, folder))
+		for _, set := range glob(t, folder, "*", "test_data_set_*") {
+			read := func(pattern string) (tensors []tensor.Tensor) {
+				for _, path := range glob(t, set, pattern) {
+					x, err := onnx.ReadTensor(path)
+					require.NoError(t, err)
+					tensors = append(tensors, x)
+				}
+				return tensors
+			}
+			t.Run(filepath.Base(filepath.Dir(set)), func(t *testing.T) {
+				onnxtest.Check(t, filepath.Join(filepath.Dir(set), "model.onnx"), read("input_*"), read("output_*"))
+			})
 		}
 	})
 	t.Run("Operators", func(t *testing.T) {

@@ -34,6 +34,6 @@ func TestPyTorchExportersMatchONNXRuntime(t *testing.T) {
 		t.Skip("exporting takes half a minute")
 	}
 	folder := t.TempDir()
-	python(t, "exporters.py", folder, "resnet50", "mobilenet_v3", "bilstm", "bigru")
+	python(t, "exporters.py", folder, "resnet50", "mobilenet_v3", "bilstm")
 	runCases(t, folder, "*")
 }

@@ -24,6 +24,7 @@ const batchSize = 128
 type options struct {
 	data, mirror, device string
 	epochs               int
+	export               string
 	config               graph.Config
 }
 
@@ -35,6 +36,7 @@ func main() {
 	flag.StringVar(&o.device, "device", "auto", "auto, cpu, cuda or cuda:N")
 	flag.TextVar(&o.config.Precision, "precision", device.F32, "f32, tf32, f16 or bf16")
 	flag.Uint64Var(&o.config.Seed, "seed", 1, "decides the first weights and the order of the data")
+	flag.StringVar(&o.export, "export", "", "write the trained model to this ONNX `file`")
 	flag.Parse()
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -65,6 +67,9 @@ func run(ctx context.Context, o options, stdout, stderr io.Writer) error {
 
 	m := newModel(o.config.Seed)
 	if err := fit(ctx, dev, m, training, o, stderr); err != nil {
+		return err
+	}
+	if err := m.export(o.export); err != nil {
 		return err
 	}
 	accuracy, err := measure(ctx, dev, m, test, o.config)

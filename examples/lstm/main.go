@@ -23,6 +23,7 @@ type options struct {
 	data, device string
 	steps        int
 	int8         bool
+	export       string
 	config       graph.Config
 }
 
@@ -34,6 +35,7 @@ func main() {
 	flag.TextVar(&o.config.Precision, "precision", device.F32, "f32, tf32, f16 or bf16")
 	flag.Uint64Var(&o.config.Seed, "seed", 1, "decides the first weights, the order of the data and the sample")
 	flag.BoolVar(&o.int8, "int8", false, "also print the loss with the LSTM quantized to int8, on the CPU")
+	flag.StringVar(&o.export, "export", "", "write the trained model to this ONNX `file`")
 	flag.Parse()
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -67,6 +69,9 @@ func run(ctx context.Context, o options, stdout, stderr io.Writer) error {
 		return err
 	}
 	if err := fit(ctx, dev, m, text.training, o, stderr); err != nil {
+		return err
+	}
+	if err := m.export(o.export); err != nil {
 		return err
 	}
 	loss, err := validate(ctx, dev, m, text.heldBack, o.config)

@@ -8,11 +8,10 @@ from onnx import numpy_helper
 onnxruntime.set_default_logger_severity(4)
 
 
-def run(model, feed, optimize=False):
+def run(model, feed):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    if not optimize:
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     return session.run(None, {spec.name: value for spec, value in zip(session.get_inputs(), feed, strict=True)})
 

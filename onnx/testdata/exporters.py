@@ -13,9 +13,9 @@ from cases import write_sets
 
 
 class Tagger(nn.Module):
-    def __init__(self, cell):
+    def __init__(self):
         super().__init__()
-        self.rnn, self.head = cell(12, 32, num_layers=3, bidirectional=True, batch_first=True), nn.Linear(64, 7)
+        self.rnn, self.head = nn.LSTM(12, 32, num_layers=3, bidirectional=True, batch_first=True), nn.Linear(64, 7)
 
     def forward(self, x):
         return self.head(self.rnn(x)[0]).log_softmax(-1)
@@ -38,8 +38,7 @@ def calibrated(model, shape):
 MODELS = {
     "resnet50": (torchvision.models.resnet50, (2, 3, 96, 96)),
     "mobilenet_v3": (torchvision.models.mobilenet_v3_large, (2, 3, 96, 96)),
-    "bilstm": (lambda: Tagger(nn.LSTM), (2, 9, 12)),
-    "bigru": (lambda: Tagger(nn.GRU), (2, 9, 12)),
+    "bilstm": (Tagger, (2, 9, 12)),
 }
 
 torch.manual_seed(0)

@@ -1,0 +1,23 @@
+package main
+
+import (
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"gorgonia.org/tensor"
+
+	"github.com/volute-ml/volute/internal/onnxtest"
+)
+
+func TestExportRunsInONNXRuntime(t *testing.T) {
+	m, path := newModel(1), filepath.Join(t.TempDir(), "cnn.onnx")
+	require.NoError(t, m.export(path))
+	for _, shape := range [][]int{{1, side, side}, {3, side, side}} {
+		pixels := make([]uint8, shape[0]*side*side)
+		for i := range pixels {
+			pixels[i] = uint8(i * i % 251)
+		}
+		onnxtest.CheckModel(t, path, m.logits, tensor.New(tensor.WithShape(shape...), tensor.WithBacking(pixels)))
+	}
+}
