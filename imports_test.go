@@ -20,7 +20,7 @@ const module = "github.com/volute-ml/volute/"
 var layers = [][]string{
 	{"examples", "cmd", "bench"},
 	{"train", "onnx", "data", "device/gorgoniacu"},
-	{"nn"},
+	{"nn", "internal/modeltest", "internal/onnxtest"},
 	{"ops"},
 	{"graph"},
 	{"internal"},
