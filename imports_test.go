@@ -20,13 +20,14 @@ const module = "github.com/volute-ml/volute/"
 var layers = [][]string{
 	{"examples", "cmd", "bench"},
 	{"train", "onnx", "data", "device/gorgoniacu"},
-	{"nn", "internal/modeltest", "internal/onnxtest"},
+	{"nn", "checkpoint", "distributed", "internal/modeltest", "internal/onnxtest"},
 	{"ops"},
 	{"graph"},
 	{"internal"},
 	{"device"},
 	{"device/cpu", "device/cuda", "autotune", "internal/trial"},
 	{"device/driver"},
+	{"internal/ranks", "internal/mpi", "internal/launch"},
 	{"internal/ir"},
 }
 

@@ -30,7 +30,7 @@ const Forever = -1
 // alone, so a run can be repeated or resumed.
 type Loader struct {
 	Examples  int // how many there are
-	BatchSize int
+	BatchSize int // over all ranks, which share each batch as in [Collate]
 	// Collate makes a batch of the examples with these indices. See [Rows].
 	Collate func(indices []int) (Batch, error)
 

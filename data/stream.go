@@ -6,6 +6,8 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
+
+	"github.com/volute-ml/volute/internal/launch"
 )
 
 func failure[T any](err error) iter.Seq2[T, error] {
@@ -96,10 +98,17 @@ func Bucket[T any](items iter.Seq2[T, error], size, width int, length func(T) in
 }
 
 // Collate makes a batch of each group of examples.
+//
+// Under mpirun or srun, all ranks must have the same groups. Each makes a batch of
+// its own share of a group, or an empty one if the group is too small to go round.
 func Collate[T any](groups iter.Seq2[[]T, error], collate func([]T) (Batch, error)) Batches {
 	return func(yield func(Batch, error) bool) {
 		each(groups, yield, func(group []T) bool {
-			batch, err := collate(group)
+			start, end := launch.Here().Share(len(group))
+			if start == end && len(group) > 0 {
+				return yield(nil, nil)
+			}
+			batch, err := collate(group[start:end])
 			return yield(batch, err) && err == nil
 		})
 	}

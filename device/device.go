@@ -8,10 +8,13 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/volute-ml/volute/device/cpu"
 	"github.com/volute-ml/volute/device/cuda"
 	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/launch"
+	"github.com/volute-ml/volute/internal/ranks"
 )
 
 // ErrOutOfMemory is wrapped by any error that a device's lack of memory caused.
@@ -19,16 +22,26 @@ var ErrOutOfMemory = driver.ErrOutOfMemory
 
 // kind is a family of devices.
 type kind struct {
-	name string
-	open func(ordinal int) (driver.Device, error)
+	name  string
+	open  func(ordinal int) (driver.Device, error)
+	count func() (int, error)
 	// absent is the error that says there is no such hardware here.
 	absent error
 }
 
 // kinds is in the order that "auto" tries.
 var kinds = []kind{
-	{"cuda", func(ordinal int) (driver.Device, error) { return cuda.Open(ordinal) }, cuda.ErrNoGPU},
-	{"cpu", openCPU, nil},
+	{"cuda", func(ordinal int) (driver.Device, error) { return cuda.Open(ordinal) }, cuda.Count, cuda.ErrNoGPU},
+	{"cpu", openCPU, func() (int, error) { return 1, nil }, nil},
+}
+
+// own returns the ordinal that falls to this process among the ranks on its machine.
+func (k kind) own() int {
+	if rank := launch.Here().LocalRank; rank > 0 {
+		count, _ := k.count() // opening reports the failure
+		return rank % max(count, 1)
+	}
+	return 0
 }
 
 func openCPU(ordinal int) (driver.Device, error) {
@@ -49,7 +62,8 @@ type Device struct {
 }
 
 // Open opens "cpu", "cuda" or "cuda:N". For "auto" or "" it takes the first GPU
-// that works, or else the CPU.
+// that works, or else the CPU. Under mpirun or srun, each rank takes a GPU of its
+// own unless N is given, or its share of the cores.
 func Open(name string) (*Device, error) {
 	if name == "auto" || name == "" {
 		return openBest()
@@ -59,6 +73,9 @@ func Open(name string) (*Device, error) {
 	at := slices.IndexFunc(kinds, func(k kind) bool { return k.name == family })
 	if at < 0 || numbered && err != nil {
 		return nil, fmt.Errorf("unknown device %q: want auto, cpu, cuda or cuda:N", name)
+	}
+	if !numbered {
+		ordinal = uint64(kinds[at].own())
 	}
 	opened, err := kinds[at].open(int(ordinal))
 	if err != nil {
@@ -70,9 +87,11 @@ func Open(name string) (*Device, error) {
 func openBest() (*Device, error) {
 	var failures error
 	for _, k := range kinds {
-		opened, err := k.open(0)
+		opened, err := k.open(k.own())
 		if err == nil {
-			return &Device{driver: opened, fallback: failures}, nil
+			d := Wrap(opened)
+			d.fallback = failures
+			return d, nil
 		}
 		if !errors.Is(err, k.absent) {
 			failures = errors.Join(failures, fmt.Errorf("%s: %w", k.name, err))
@@ -82,7 +101,22 @@ func openBest() (*Device, error) {
 }
 
 // Wrap takes over a device that was opened through its own package.
-func Wrap(d driver.Device) *Device { return &Device{driver: d} }
+func Wrap(d driver.Device) *Device {
+	openDevices.Add(1)
+	return &Device{driver: d}
+}
+
+var openDevices atomic.Int64
+
+// shut closes the driver. The last device takes the process out of its job, which
+// MPI needs done before a process ends.
+func (d *Device) shut() error {
+	err := d.driver.Close()
+	if openDevices.Add(-1) == 0 {
+		err = errors.Join(err, ranks.Leave())
+	}
+	return err
+}
 
 // Info describes the device.
 func (d *Device) Info() driver.Info { return d.driver.Info() }
@@ -118,13 +152,14 @@ func (d *Device) Use() (_ driver.Device, release func() error, _ error) {
 		d.mu.Lock()
 		defer d.mu.Unlock()
 		if d.users--; d.users == 0 && d.closed {
-			return d.driver.Close()
+			return d.shut()
 		}
 		return nil
 	}), nil
 }
 
 // Close frees the device as soon as everything compiled for it is closed too.
+// A rank that has trained with others must close its devices before it ends.
 func (d *Device) Close() error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -134,5 +169,5 @@ func (d *Device) Close() error {
 	if d.closed = true; d.users > 0 {
 		return nil
 	}
-	return d.driver.Close()
+	return d.shut()
 }

@@ -11,11 +11,17 @@ import (
 	"github.com/volute-ml/volute/data"
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/graph"
+	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ranks"
 	"github.com/volute-ml/volute/ops"
 )
 
-// Evaluator averages a model's outputs over batches, in evaluation mode.
-type Evaluator struct{ function *graph.Function }
+// Evaluator averages a model's outputs over batches, in evaluation mode. Among
+// several ranks, all run it together and get the means over all their batches.
+type Evaluator struct {
+	function *graph.Function
+	world    *ranks.World
+}
 
 // NewEvaluator returns an evaluator of a model's outputs. A mean, such as a loss,
 // counts for its [ops.Terms], and any other output for its number of elements, so
@@ -23,6 +29,10 @@ type Evaluator struct{ function *graph.Function }
 func NewEvaluator[M graph.Model](dev *device.Device, model M, config graph.Config) (*Evaluator, error) {
 	if model == nil {
 		return nil, errors.New("the model is nil")
+	}
+	world, err := ranks.Join()
+	if err != nil {
+		return nil, err
 	}
 	function, err := graph.Compile(dev, func(g *gorgonia.ExprGraph, batch []*gorgonia.Node) []*gorgonia.Node {
 		var tallies []*gorgonia.Node
@@ -37,7 +47,7 @@ func NewEvaluator[M graph.Model](dev *device.Device, model M, config graph.Confi
 	if err != nil {
 		return nil, err
 	}
-	return &Evaluator{function}, nil
+	return &Evaluator{function, world}, nil
 }
 
 // tally returns the sum of an output's terms and their number, as float32 [2].
@@ -52,7 +62,7 @@ func tally(output *gorgonia.Node) *gorgonia.Node {
 
 // Run returns the mean of each output over all the batches.
 func (e *Evaluator) Run(ctx context.Context, batches data.Batches) ([]float64, error) {
-	totals, err := e.sum(ctx, batches)
+	totals, err := e.gather(e.sum(ctx, batches))
 	if err != nil {
 		return nil, err
 	}
@@ -75,6 +85,9 @@ func (e *Evaluator) sum(ctx context.Context, batches data.Batches) (totals []flo
 		if err != nil {
 			return nil, err
 		}
+		if len(batch) == 0 && e.world.Size() > 1 {
+			continue // this rank has no share of it
+		}
 		outputs, err := e.function.Call(ctx, batch...)
 		if err != nil {
 			return nil, err
@@ -91,6 +104,18 @@ func (e *Evaluator) sum(ctx context.Context, batches data.Batches) (totals []flo
 		}
 	}
 	return totals, nil
+}
+
+// gather adds up the ranks' totals.
+func (e *Evaluator) gather(totals []float64, failure error) ([]float64, error) {
+	most, err := e.world.Meet(ranks.Evaluating, ranks.Votes{int64(len(totals))}, failure)
+	if err != nil {
+		return nil, err
+	}
+	own, all := ir.NewArray(ir.TypeOf(ir.Float64, int(most[0]))), ir.NewArray(ir.TypeOf(ir.Float64, int(most[0])))
+	copy(ir.As[float64](own.Data), totals)
+	err = e.world.Abandon(e.world.Sum(ir.Float64, all.Data, own.Data))
+	return all.Floats(), err
 }
 
 // Close frees the evaluator's device memory.

@@ -1,78 +1,151 @@
 package train
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"iter"
 	"math"
 	"time"
 
 	"github.com/volute-ml/volute/data"
+	"github.com/volute-ml/volute/internal/ranks"
 )
 
-// Fit trains on batches until they end, or until [Config.Steps] have been trained
-// on, and yields each step's number once that step has been started. An error is
-// the last thing that it yields.
+// Fit trains on batches until they end, [Config.Steps] is reached or ctx is done,
+// and yields each step's number once that step has been started. An error is the
+// last thing that it yields. It waits for the device only to report and to save.
 //
-// It waits for the device only to report: see [Config.ReportEvery].
+// After resuming from a checkpoint it passes over as many batches as had been taken
+// before, in one call or in several, so the same program continues where it was.
 func (t *Trainer) Fit(ctx context.Context, batches data.Batches) iter.Seq2[int, error] {
 	return func(yield func(int, error) bool) {
 		t.progress.start(t.step)
 		t.reported = time.Now()
-		stopped := false
-		err := t.fit(ctx, batches, func() bool {
-			stopped = !yield(t.step, nil)
-			return !stopped
-		})
-		err = errors.Join(err, t.report())
-		if t.progress.finish(); err != nil && !stopped {
+		f := &fitting{Trainer: t, yield: yield}
+		err := f.end(ctx, f.run(ctx, batches))
+		t.progress.finish()
+		switch {
+		case err == nil:
+		case f.left:
+			t.untold = errors.Join(t.untold, err)
+			t.progress.say("%v", err)
+		default:
 			yield(t.step, err)
 		}
 	}
 }
 
 // FitFrom is [Trainer.Fit] for batches that can start anywhere, as those of
-// [data.Loader.From] can.
+// [data.Loader.From] can. It asks for them from [Trainer.Position] on, so resuming
+// takes no time however far training has come.
 func (t *Trainer) FitFrom(ctx context.Context, from func(position int) data.Batches) iter.Seq2[int, error] {
-	return t.Fit(ctx, from(t.step))
+	return func(yield func(int, error) bool) {
+		t.skip = 0
+		t.Fit(ctx, from(t.position))(yield)
+	}
 }
 
-func (t *Trainer) fit(ctx context.Context, batches data.Batches, proceed func() bool) error {
+// fitting is one call of Fit.
+type fitting struct {
+	*Trainer
+	yield  func(int, error) bool
+	left   bool // whether the caller has left its loop
+	failed bool // whether reporting or saving failed, after which neither is tried again
+}
+
+func (f *fitting) finished() bool {
+	return f.left || f.config.Steps > 0 && f.step >= f.config.Steps
+}
+
+func (f *fitting) run(ctx context.Context, batches data.Batches) error {
+	if f.finished() {
+		return nil
+	}
 	for batch, err := range batches {
-		if err != nil {
+		if _, err := f.turn(ctx, batch, true, err); err != nil || f.finished() {
 			return err
 		}
-		if t.config.Steps > 0 && t.step >= t.config.Steps {
-			return nil
-		}
-		if err := t.Step(ctx, batch...); err != nil {
+	}
+	for { // other ranks may have batches left
+		if taken, err := f.turn(ctx, nil, false, nil); err != nil || !taken || f.finished() {
 			return err
 		}
-		if t.reportDue() {
-			if err := t.report(); err != nil {
-				return err
-			}
-		}
-		if !proceed() {
-			return nil
-		}
 	}
-	return nil
 }
 
-func (t *Trainer) reportDue() bool {
-	if every := t.config.ReportEvery; every > 0 {
-		return t.step%every == 0
+func vote(yes bool) int64 {
+	if yes {
+		return 1
 	}
-	return t.step%max(t.config.Steps/100, 10) == 0 || time.Since(t.reported) > time.Second
+	return 0
 }
 
-func (t *Trainer) report() error {
-	t.reported = time.Now()
-	m, err := t.Metrics()
-	if err != nil || math.IsNaN(m.Loss) {
+// turn takes one batch, if any rank has one. Whatever depends on a clock is put to
+// a vote, so that the ranks act together.
+func (f *fitting) turn(ctx context.Context, batch data.Batch, present bool, failure error) (taken bool, err error) {
+	const anyBatch, report, save = 0, 1, 2
+	votes, err := f.team.Meet(ranks.Fetching, ranks.Votes{
+		anyBatch: vote(present), report: vote(f.reportDue(f.step + 1)), save: vote(f.config.Checkpoints.due(f.step+1, f.saved)),
+	}, cmp.Or(context.Cause(ctx), failure))
+	if err != nil || votes[anyBatch] == 0 {
+		return false, err
+	}
+	if f.skip > 0 {
+		f.skip--
+		return true, nil
+	}
+	if err := f.Step(ctx, batch...); err != nil {
+		return false, err
+	}
+	if votes[report] != 0 {
+		err = f.report()
+	}
+	// Saving comes after the caller's turn, and so includes what that changes.
+	if f.left = err == nil && !f.yield(f.step, nil); err == nil && votes[save] != 0 {
+		err = f.checkpoint()
+	}
+	f.failed = err != nil
+	return true, err
+}
+
+// end reports and saves the last steps, and returns what Fit's caller is to hear.
+func (f *fitting) end(ctx context.Context, cause error) error {
+	if f.failed {
+		return cause
+	}
+	err, saves := f.report(), f.config.Checkpoints.Dir != ""
+	if err == nil && saves && f.savedAt != f.position {
+		err = f.checkpoint()
+	}
+	switch {
+	case cause == nil:
 		return err
+	case err != nil && err.Error() != cause.Error():
+		return errors.Join(cause, err)
+	case err == nil && saves && f.step > 0:
+		return fmt.Errorf("stopped after step %d, which is saved in %s: %w", f.step, f.config.Checkpoints.Dir, cause)
+	case ctx.Err() != nil:
+		return fmt.Errorf("stopped after step %d: %w", f.step, cause)
 	}
-	t.progress.show(m)
-	return nil
+	return cause
+}
+
+func (t *Trainer) reportDue(step int) bool {
+	if every := t.config.ReportEvery; every > 0 {
+		return step%every == 0
+	}
+	return step%max(t.config.Steps/100, 10) == 0 || time.Since(t.reported) > time.Second
+}
+
+// report waits for the device, and tells of the steps since the last report.
+func (t *Trainer) report() error {
+	m, err := t.wait()
+	t.reported = time.Now()
+	if m.Loss = t.unreported.take(); err == nil && !math.IsNaN(m.Loss) {
+		t.progress.show(m)
+		err = t.record(map[string]float64{"loss": m.Loss, "learning_rate": m.Rate, "gradient_norm": m.GradientNorm})
+	}
+	return t.team.Agree(ranks.Reporting, err)
 }

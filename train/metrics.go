@@ -1,46 +1,69 @@
 package train
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
 
 	"gorgonia.org/tensor"
 
-	"github.com/volute-ml/volute/device"
+	"github.com/volute-ml/volute/checkpoint"
 	"github.com/volute-ml/volute/graph"
+	"github.com/volute-ml/volute/internal/bridge"
 )
 
-// counters are the scalars that a trainer keeps on the device.
+// counters are the numbers that a trainer keeps on the device.
 type counters struct {
-	batches, updates      *graph.Parameter
-	pending, pendingTerms *graph.Parameter // accumulated since the last update
-	rateFactor            *graph.Parameter
-	lossScale, streak     *graph.Parameter // under F16; the streak is of batches without overflow
+	batches, updates                   *graph.Parameter
+	pending, pendingTerms, pendingUses *graph.Parameter // accumulated since the last update
+	rateFactor                         *graph.Parameter
+	lossScale, streak                  *graph.Parameter // under F16; the streak is of batches without overflow
 
-	lossSum, termSum   *graph.Parameter // since the last Metrics
+	lossSum, termSum   *graph.Parameter // since the host last looked
 	lastNorm, lastRate *graph.Parameter
 	// failedAt is 0, or the first batch whose loss or gradient was not finite. No
 	// later batch has any effect until the host has seen it.
 	failedAt, failedLoss *graph.Parameter
 }
 
-func scalar[T int64 | float32](x T) *tensor.Dense { return tensor.New(tensor.FromScalar(x)) }
+func scalar[T int64 | uint64 | float32](x T) *tensor.Dense { return tensor.New(tensor.FromScalar(x)) }
 
-func newCounters(precision device.Precision) counters {
-	integer := func(name string) *graph.Parameter { return graph.NewParameter("trainer."+name, scalar[int64](0)) }
-	float := func(name string, x float32) *graph.Parameter { return graph.NewParameter("trainer."+name, scalar(x)) }
-	lossScale := float32(1)
-	if precision == device.F16 {
-		lossScale = initialLossScale
-	}
+func counter[T int64 | uint64 | float32](name string, x T) *graph.Parameter {
+	return graph.NewParameter(checkpoint.Reserved+name, scalar(x))
+}
+
+func newCounters(learners int) counters {
+	integer, float := counter[int64], counter[float32]
 	return counters{
-		batches: integer("batches"), updates: integer("updates"),
-		pending: integer("pending"), pendingTerms: float("pending_terms", 0),
-		rateFactor: float("rate_factor", 1), lossScale: float("loss_scale", lossScale), streak: integer("streak"),
+		batches: integer("step", 0), updates: integer("updates", 0),
+		pending: integer("pending", 0), pendingTerms: float("pending_terms", 0),
+		pendingUses: graph.NewParameter(checkpoint.Reserved+"pending_uses", tensor.New(tensor.Of(tensor.Float32), tensor.WithShape(learners))),
+		rateFactor:  float("rate_factor", 1), lossScale: float("loss_scale", initialLossScale), streak: integer("loss_scale_streak", 0),
 		lossSum: float("loss_sum", 0), termSum: float("term_sum", 0), lastNorm: float("last_norm", 0), lastRate: float("last_rate", 0),
-		failedAt: integer("failed_at"), failedLoss: float("failed_loss", 0),
+		failedAt: integer("failed_at", 0), failedLoss: float("failed_loss", 0),
 	}
+}
+
+// reader reads scalars, and keeps the first failure.
+type reader struct{ err error }
+
+func (r *reader) number(p *graph.Parameter) float64 {
+	a, err := (*bridge.Parameter)(p).Load()
+	if r.err = cmp.Or(r.err, err); err != nil {
+		return 0
+	}
+	return a.Float(0)
+}
+
+// meanLoss adds up batches' losses, weighed by their terms.
+type meanLoss struct{ sum, terms float64 }
+
+// take returns the mean, or NaN, and starts anew.
+func (m *meanLoss) take() float64 {
+	mean := m.sum / m.terms
+	*m = meanLoss{}
+	return mean
 }
 
 // Metrics says how training is going.
@@ -70,27 +93,44 @@ func (e *NonFiniteError) Error() string {
 
 // Metrics waits for the steps that have been started. If one of them failed, it
 // says why; that one and those after it had no effect, and training may go on.
+//
+// Among several ranks the numbers are those of all, and any rank may ask alone;
+// after a failure, training goes on only from a [Trainer.Load].
 func (t *Trainer) Metrics() (Metrics, error) {
-	err := t.function.Wait()
-	if err != nil {
-		return Metrics{}, err
+	m, err := t.wait()
+	m.Loss = t.unread.take()
+	return m, err
+}
+
+// wait brings the host up to date with the device, and returns all but the loss.
+func (t *Trainer) wait() (Metrics, error) {
+	fault := t.function.Wait()
+	if errors.Is(fault, graph.ErrClosed) {
+		return Metrics{}, fault
 	}
-	read := func(p *graph.Parameter) float64 {
-		value, failure := p.Value()
-		if err = errors.Join(err, failure); failure != nil {
-			return 0
-		}
-		if integer, ok := value.Data().(int64); ok {
-			return float64(integer)
-		}
-		return float64(value.Data().(float32))
+	t.team.diverge(fault)
+	var r reader
+	m := Metrics{Step: int(r.number(t.batches)), Updates: int(r.number(t.updates)), Rate: r.number(t.lastRate), GradientNorm: r.number(t.lastNorm)}
+	sum, terms, failedAt := r.number(t.lossSum), r.number(t.termSum), r.number(t.failedAt)
+	if r.err != nil {
+		return Metrics{}, cmp.Or(fault, r.err)
 	}
-	m := Metrics{int(read(t.batches)), int(read(t.updates)), read(t.lossSum) / read(t.termSum), read(t.lastRate), read(t.lastNorm)}
-	if failedAt := read(t.failedAt); failedAt != 0 {
-		failure := &NonFiniteError{int(failedAt), read(t.failedLoss)}
-		err = errors.Join(err, failure, t.failedAt.Set(scalar[int64](0)))
+	t.step = m.Step
+	for _, loss := range []*meanLoss{&t.unread, &t.unreported} {
+		loss.sum, loss.terms = loss.sum+sum, loss.terms+terms
 	}
-	return m, errors.Join(err, t.lossSum.Set(scalar[float32](0)), t.termSum.Set(scalar[float32](0)))
+	if failedAt != 0 {
+		fault = errors.Join(fault, &NonFiniteError{int(failedAt), r.number(t.failedLoss)}, t.clearFailure())
+	}
+	return m, errors.Join(fault, t.lossSum.Set(scalar[float32](0)), t.termSum.Set(scalar[float32](0)))
+}
+
+// clearFailure lets the steps from now on have effect.
+func (t *Trainer) clearFailure() error {
+	if t.team.Size() > 1 {
+		return nil // the others may not have looked, and all must go on from one step or none
+	}
+	return t.failedAt.Set(scalar[int64](0))
 }
 
 // ScaleRate puts a factor on the learning rate from now on, on top of the

@@ -3,6 +3,7 @@ package train
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
@@ -18,36 +19,56 @@ import (
 // step is the training step of one graph, while it is being built.
 type step struct {
 	*Trainer
-	g          *gorgonia.ExprGraph
-	parameters []*graph.Parameter // those that this graph trains
-	gradients  []*gorgonia.Node
-	loss       *gorgonia.Node // in float32, like all the step's own numbers
-	terms      *gorgonia.Node // how many the loss is the mean of
+	g *gorgonia.ExprGraph
+	// gradients has one for each learner, or nil for one that this step leaves alone.
+	gradients []*gorgonia.Node
+	// used marks the learners that the model uses in this graph. Another batch of the
+	// same update, or another rank, may use others: uses counts them all.
+	used  []bool
+	uses  *gorgonia.Node
+	loss  *gorgonia.Node // in float32, like all the step's own numbers
+	terms *gorgonia.Node // how many the loss is the mean of
 }
 
-func (t *Trainer) build(g *gorgonia.ExprGraph, outputs []*gorgonia.Node) {
-	s := &step{Trainer: t, g: g}
-	assigned, err := s.differentiate(outputs)
-	if err != nil {
+// build adds the step to g. An idle one is that of a rank with no share of a batch.
+func (t *Trainer) build(g *gorgonia.ExprGraph, idle bool, model func() []*gorgonia.Node) {
+	s := &step{Trainer: t, g: g, gradients: make([]*gorgonia.Node, len(t.learners)), used: make([]bool, len(t.learners))}
+	var assigned []*graph.Parameter
+	var err error
+	if idle {
+		s.loss = ops.Constant(g, scalar[float32](0))
+		s.terms = s.loss
+	} else if assigned, err = s.differentiate(model()); err != nil {
 		graph.Fail(g, err)
 	}
 	if graph.Err(g) != nil {
 		return
 	}
+	if s.team.Size() > 1 || s.accumulates() {
+		s.includeUnused()
+	}
+	if s.team.Size() > 1 {
+		s.average()
+	}
+	s.apply(assigned)
+}
+
+// apply makes the step's assignments, those of the model among them.
+func (s *step) apply(assigned []*graph.Parameter) {
 	unscale := ops.Full(s.loss, 1)
 	if s.scalesLoss() {
-		unscale = ops.Div(unscale, s.lossScale.Node(g))
+		unscale = ops.Div(unscale, s.lossScale.Node(s.g))
 	}
 	norm := ops.Mul(s.norm(), unscale)
 	healthy, usable := s.judge(norm)
 	for _, p := range assigned {
-		s.assignIf(healthy, p, p.Latest(g))
+		s.assignIf(healthy, p, p.Latest(s.g))
 	}
 	s.addIf(healthy, s.batches, s.one(s.batches))
 	s.addIf(healthy, s.lossSum, ops.Mul(s.loss, s.terms))
 	s.addIf(healthy, s.termSum, s.terms)
 
-	if s.config.Accumulate > 1 {
+	if s.accumulates() {
 		usable, unscale = s.accumulate(usable, unscale)
 		norm = ops.Mul(s.norm(), unscale)
 	}
@@ -69,17 +90,18 @@ func (s *step) differentiate(outputs []*gorgonia.Node) (assigned []*graph.Parame
 		return nil, fmt.Errorf("the loss has shape %v, not one element; take its mean", loss.Shape())
 	}
 	var weights []*gorgonia.Node
+	var places []int
 	for _, p := range graph.Parameters(s.g) {
-		learner, listed := s.learners[p]
+		at := slices.IndexFunc(s.learners, func(l *learner) bool { return l.Parameter == p })
 		switch {
-		case !listed && !p.Frozen():
+		case at < 0 && !p.Frozen() && !slices.Contains(s.parameters, p):
 			return nil, fmt.Errorf("the model uses parameter %q, which is neither frozen nor given to the trainer", p.Name())
-		case p.Latest(s.g) != p.Node(s.g) && learner != nil:
+		case p.Latest(s.g) != p.Node(s.g) && at >= 0:
 			return nil, fmt.Errorf("the model assigns to parameter %q, which is also trained; freeze it", p.Name())
 		case p.Latest(s.g) != p.Node(s.g):
 			assigned = append(assigned, p)
-		case learner != nil:
-			s.parameters, weights = append(s.parameters, p), append(weights, p.Node(s.g))
+		case at >= 0:
+			places, weights = append(places, at), append(weights, p.Node(s.g))
 		}
 	}
 	if len(weights) == 0 {
@@ -92,8 +114,42 @@ func (s *step) differentiate(outputs []*gorgonia.Node) (assigned []*graph.Parame
 	if s.scalesLoss() {
 		loss = ops.Mul(s.loss, s.lossScale.Node(s.g))
 	}
-	s.gradients = graph.Grad(loss, weights...)
+	for i, gradient := range graph.Grad(loss, weights...) {
+		s.gradients[places[i]], s.used[places[i]] = gradient, true
+	}
 	return assigned, nil
+}
+
+// includeUnused gives the learners that this graph does not use gradients of zero.
+func (s *step) includeUnused() {
+	uses := make([]float32, len(s.learners))
+	for i, l := range s.learners {
+		if s.used[i] {
+			uses[i] = 1
+		} else {
+			s.gradients[i] = ops.Full(l.Node(s.g), 0, l.Shape()...)
+		}
+	}
+	s.uses = ops.Constant(s.g, tensor.New(tensor.WithShape(len(uses)), tensor.WithBacking(uses)))
+}
+
+// average replaces the gradients and the loss with those of all ranks' batches
+// taken as one.
+func (s *step) average() {
+	for i, gradient := range s.gradients {
+		s.gradients[i] = times(gradient, s.terms)
+	}
+	tally := s.team.sum(s.gradients, ops.Concat(0, ops.Stack(0, ops.Mul(s.loss, s.terms), s.terms), s.uses))
+	s.terms, s.uses = ops.Index(tally, 0, 1), ops.Slice(tally, 0, tallyHead, tallyHead+len(s.learners))
+	s.loss = ops.Mul(ops.Index(tally, 0, 0), inverse(s.terms))
+	for i, gradient := range s.gradients {
+		s.gradients[i] = ops.Mul(gradient, inverse(ops.Cast(s.terms, gradient.Dtype())))
+	}
+}
+
+// inverse returns what makes a mean of a sum of so many terms.
+func inverse(terms *gorgonia.Node) *gorgonia.Node {
+	return ops.Div(ops.Full(terms, 1), ops.Maximum(terms, ops.Full(terms, 1)))
 }
 
 func (s *step) scalesLoss() bool { return s.config.Precision == device.F16 }
@@ -115,7 +171,9 @@ func times(x, factor *gorgonia.Node) *gorgonia.Node { return ops.Mul(x, ops.Cast
 func (s *step) norm() *gorgonia.Node {
 	sum := ops.Full(s.loss, 0)
 	for _, gradient := range s.gradients {
-		sum = ops.Add(sum, ops.Cast(ops.Sum(ops.Square(gradient)), tensor.Float32))
+		if gradient != nil {
+			sum = ops.Add(sum, ops.Cast(ops.Sum(ops.Square(gradient)), tensor.Float32))
+		}
 	}
 	return ops.Sqrt(sum)
 }
@@ -160,15 +218,16 @@ func (s *step) accumulate(usable, unscale *gorgonia.Node) (due, factor *gorgonia
 	keep := func(p *graph.Parameter, sum *gorgonia.Node) {
 		s.assignIf(usable, p, ops.Where(due, ops.Full(sum, 0), sum))
 	}
-	for i, p := range s.parameters {
-		accumulated := s.learners[p].accumulated
-		s.gradients[i] = ops.Add(accumulated.Node(s.g), times(s.gradients[i], ops.Mul(unscale, s.terms)))
-		keep(accumulated, s.gradients[i])
+	for i, l := range s.learners {
+		s.gradients[i] = ops.Add(l.accumulated.Node(s.g), times(s.gradients[i], ops.Mul(unscale, s.terms)))
+		keep(l.accumulated, s.gradients[i])
 	}
+	s.uses = ops.Add(s.pendingUses.Node(s.g), s.uses)
+	keep(s.pendingUses, s.uses)
 	terms := ops.Add(s.pendingTerms.Node(s.g), s.terms)
 	keep(s.pending, pending)
 	keep(s.pendingTerms, terms)
-	return ops.And(usable, due), ops.Div(ops.Full(terms, 1), ops.Maximum(terms, ops.Full(terms, 1)))
+	return ops.And(usable, due), inverse(terms)
 }
 
 // update applies the optimizer to the gradients times a factor, if that is due.
@@ -182,18 +241,24 @@ func (s *step) update(due, factor *gorgonia.Node) {
 	base := s.config.Optimizer.BaseRate()
 	s.assignIf(due, s.lastRate, ops.Scale(rate, base))
 	s.addIf(due, s.updates, s.one(s.updates))
-	for i, p := range s.parameters {
-		u := Update{
-			Weight: p.Node(s.g), Gradient: times(s.gradients[i], factor),
-			Rate: ops.Scale(ops.Cast(rate, p.Dtype()), base), Step: ops.Cast(ops.Shift(done, 1), p.Dtype()),
+	for i, l := range s.learners {
+		if s.gradients[i] == nil {
+			continue
 		}
-		slots := s.learners[p].slots
-		for _, slot := range slots {
+		u := Update{
+			Weight: l.Node(s.g), Gradient: times(s.gradients[i], factor),
+			Rate: ops.Scale(ops.Cast(rate, l.Dtype()), base), Step: ops.Cast(ops.Shift(done, 1), l.Dtype()),
+		}
+		for _, slot := range l.slots {
 			u.Slots = append(u.Slots, slot.Node(s.g))
 		}
-		s.assignIf(due, p, s.config.Optimizer.Update(u))
-		for k, slot := range slots {
-			s.assignIf(due, slot, u.Slots[k])
+		changes := due
+		if !s.used[i] {
+			changes = ops.And(due, ops.Less(ops.Full(s.loss, 0), ops.Index(s.uses, 0, i)))
+		}
+		s.assignIf(changes, l.Parameter, s.config.Optimizer.Update(u))
+		for k, slot := range l.slots {
+			s.assignIf(changes, slot, u.Slots[k])
 		}
 	}
 }

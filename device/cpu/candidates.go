@@ -41,6 +41,10 @@ func (d *device) Candidates(task driver.Task) ([]driver.Candidate, error) {
 		return only("rows", func() *kernel { return byFloat(call, crossEntropy[float32], crossEntropy[float64])(d, call) })
 	case ir.CTC:
 		return only("rows", func() *kernel { return byFloat(call, ctc[float32], ctc[float64])(d, op, call) })
+	case ir.SendBucket:
+		return sendBucket(op)
+	case ir.SumBuckets:
+		return sumBuckets(op)
 	default:
 		return nil, fmt.Errorf("the CPU has no kernel for %s", op.Name())
 	}

@@ -44,6 +44,10 @@ func (d *Device) Candidates(task driver.Task) ([]driver.Candidate, error) {
 		return only("direct", func(b *builder) *kernel { return b.ctc(op, call) })
 	case ir.Int8RNN:
 		return nil, fmt.Errorf("%s runs only on the CPU: use the device \"cpu\", or the stack's float32 form", op.Name())
+	case ir.SendBucket:
+		return d.sendBucket(op)
+	case ir.SumBuckets:
+		return d.sumBuckets(op)
 	default:
 		return nil, fmt.Errorf("the GPU has no kernel for %s", op.Name())
 	}

@@ -45,6 +45,10 @@ func (p *Parameter) Err() error { return p.err }
 // Variable returns the stored elements.
 func (p *Parameter) Variable() *state.Variable { return p.variable }
 
+// Order returns the axes as they are stored, outermost first, or nil if that is as
+// users see them.
+func (p *Parameter) Order() []int { return p.order }
+
 // Frozen says whether training leaves the parameter alone.
 func (p *Parameter) Frozen() *atomic.Bool { return &p.frozen }
 

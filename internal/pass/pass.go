@@ -68,7 +68,7 @@ func (f fixedValues) has(v *ir.Value) bool {
 		return fixed
 	}
 	switch op := v.Node.Op.(type) {
-	case ir.Input, ir.Random:
+	case ir.Input, ir.Random, ir.SendBucket:
 	case ir.Variable:
 		fixed = !f.updated[op.Storage]
 	default:

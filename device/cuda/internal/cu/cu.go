@@ -53,6 +53,7 @@ var (
 	cuStreamEndCapture                func(Stream, *Graph) status
 	cuStreamGetCaptureInfo            func(s Stream, state *int32, id *uint64, g *Graph, nodes **Node, count *int) status
 	cuStreamUpdateCaptureDependencies func(s Stream, nodes *Node, count int, flags uint32) status
+	cuGraphAddChildGraphNode          func(n *Node, g Graph, after *Node, count int, child Graph) status
 	cuGraphDestroy                    func(Graph) status
 	cuGraphInstantiate                func(x *Executable, g Graph, flags uint64) status
 	cuGraphLaunch                     func(Executable, Stream) status
@@ -89,7 +90,8 @@ var symbols = map[string]any{
 	"cuStreamGetCaptureInfo_v2":         &cuStreamGetCaptureInfo,
 	"cuStreamUpdateCaptureDependencies": &cuStreamUpdateCaptureDependencies,
 	"cuGraphDestroy":                    &cuGraphDestroy, "cuGraphInstantiateWithFlags": &cuGraphInstantiate,
-	"cuGraphLaunch": &cuGraphLaunch, "cuGraphExecDestroy": &cuGraphExecDestroy,
+	"cuGraphAddChildGraphNode": &cuGraphAddChildGraphNode,
+	"cuGraphLaunch":            &cuGraphLaunch, "cuGraphExecDestroy": &cuGraphExecDestroy,
 
 	"cuModuleLoadData": &cuModuleLoadData, "cuModuleUnload": &cuModuleUnload, "cuModuleGetFunction": &cuModuleGetFunction,
 	"cuFuncGetAttribute": &cuFuncGetAttribute, "cuFuncSetAttribute": &cuFuncSetAttribute,

@@ -16,6 +16,18 @@ type (
 
 // Capture returns, instead of running it, the work that record queues on s.
 func (s Stream) Capture(record func() error) (Executable, error) {
+	g, err := s.CaptureGraph(record)
+	if err != nil {
+		return 0, err
+	}
+	defer cuGraphDestroy(g)
+	var x Executable
+	err = cuGraphInstantiate(&x, g, 0).err("cuGraphInstantiate")
+	return x, err
+}
+
+// CaptureGraph is [Stream.Capture] for work to give to [Stream.Embed].
+func (s Stream) CaptureGraph(record func() error) (Graph, error) {
 	// The relaxed mode lets libraries load their kernels on first use, and
 	// other goroutines allocate meanwhile.
 	const relaxed = 2
@@ -27,15 +39,33 @@ func (s Stream) Capture(record func() error) (Executable, error) {
 	if end := cuStreamEndCapture(s, &g).err("cuStreamEndCapture"); err == nil {
 		err = end
 	}
-	if g != 0 {
-		defer cuGraphDestroy(g)
+	if err != nil && g != 0 {
+		cuGraphDestroy(g)
+		g = 0
 	}
-	var x Executable
-	if err == nil {
-		err = cuGraphInstantiate(&x, g, 0).err("cuGraphInstantiate")
-	}
-	return x, err
+	return g, err
 }
+
+// Embed adds a copy of a graph to what s is capturing.
+func (s Stream) Embed(child Graph) error {
+	var (
+		state    int32
+		parent   Graph
+		frontier *Node
+		count    int
+		node     Node
+	)
+	if err := cuStreamGetCaptureInfo(s, &state, nil, &parent, &frontier, &count).err("cuStreamGetCaptureInfo"); err != nil {
+		return err
+	}
+	if err := cuGraphAddChildGraphNode(&node, parent, frontier, count, child).err("cuGraphAddChildGraphNode"); err != nil {
+		return err
+	}
+	return s.SetFrontier([]Node{node})
+}
+
+// Destroy frees the graph.
+func (g Graph) Destroy() error { return cuGraphDestroy(g).err("cuGraphDestroy") }
 
 // Frontier returns the nodes that the next captured one will wait for.
 func (s Stream) Frontier() ([]Node, error) {

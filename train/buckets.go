@@ -1,0 +1,90 @@
+package train
+
+import (
+	"slices"
+
+	"github.com/volute-ml/volute/internal/bridge"
+	"github.com/volute-ml/volute/internal/ir"
+)
+
+// tallyHead is how many numbers come before the learners' uses in a step's tally:
+// the sum of the loss's terms, and their count.
+const tallyHead = 2
+
+// A bucket is sent once it has an eighth of all gradients, within these bounds.
+// Smaller ones start sooner, and larger ones pay less for each call.
+const (
+	minBucketBytes = 1 << 20
+	maxBucketBytes = 25 << 20
+)
+
+// buckets says how the learners' gradients, and a tally after them, are packed into
+// the vectors that ranks add up. It depends on the parameters alone, and so is the
+// same for every rank and every shape of batch.
+type buckets [][]part
+
+type part struct {
+	index int     // among the gradients and the tally
+	typ   ir.Type // as it is stored
+	order []int   // what transposes it to that
+}
+
+// newBuckets takes the learners from the last, since layers are mostly made in the
+// order that they run, and so get their gradients in reverse.
+func newBuckets(learners []*learner) buckets {
+	parts, total := []part{{len(learners), ir.TypeOf(ir.Float32, tallyHead+len(learners)), []int{0}}}, 0
+	for i, l := range slices.Backward(learners) {
+		inner := (*bridge.Parameter)(l.Parameter)
+		p := part{i, inner.Variable().Type(), inner.Order()}
+		if p.order == nil {
+			p.order = ir.Axes(p.typ.Rank())
+		}
+		parts, total = append(parts, p), total+p.typ.Bytes()
+	}
+	var b buckets
+	enough, filled := min(max(total/8, minBucketBytes), maxBucketBytes), 0
+	for i, p := range parts {
+		if i == 0 || filled >= enough || p.typ.DType != parts[i-1].typ.DType {
+			b, filled = append(b, nil), 0
+		}
+		b[len(b)-1], filled = append(b[len(b)-1], p), filled+p.typ.Bytes()
+	}
+	return b
+}
+
+func (b buckets) types() []ir.Type {
+	types := make([]ir.Type, len(b))
+	for i, parts := range b {
+		size := 0
+		for _, p := range parts {
+			size += p.typ.Shape.Size()
+		}
+		types[i] = ir.TypeOf(parts[0].typ.DType, size)
+	}
+	return types
+}
+
+func (b buckets) pack(values []*ir.Value) []*ir.Value {
+	vectors := make([]*ir.Value, len(b))
+	for i, parts := range b {
+		flat := make([]*ir.Value, len(parts))
+		for k, p := range parts {
+			flat[k] = values[p.index].Transpose(p.order...).Reshape(p.typ.Shape.Size())
+		}
+		vectors[i] = ir.Apply(ir.Concat{}, flat...)[0]
+	}
+	return vectors
+}
+
+func (b buckets) unpack(vectors []*ir.Value) []*ir.Value {
+	values := make([]*ir.Value, len(slices.Concat(b...)))
+	for i, parts := range b {
+		start := 0
+		for _, p := range parts {
+			size := p.typ.Shape.Size()
+			values[p.index] = vectors[i].Slice(0, start, size).Reshape(p.typ.Shape...).Transpose(ir.Inverse(p.order)...)
+			start += size
+		}
+	}
+	return values
+}
