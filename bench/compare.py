@@ -71,17 +71,13 @@ def on_cpu(args):
 
 
 def on_onnx(args):
-    import onnx
-
+    # A child's peak memory starts from its parent's, so this process loads no model itself.
+    peer = [sys.executable, HERE / "ort_peer.py"]
     for folder in map(Path, args.names):
-        model = folder / "model.onnx"
-        graph = onnx.load(model, load_external_data=False).graph
-        weights = {tensor.name for tensor in graph.initializer}
-        names = [value.name for value in graph.input if value.name not in weights]
-        inputs = [f"{name}={folder}/test_data_set_0/input_{i}.pb" for i, name in enumerate(names)]
+        inputs = [f"--input={name}={path}" for name, path in run(*peer, folder)[0]["inputs"].items()]
         yield in_turns(folder.name, args.rounds,
-                       lambda: run(args.volute, "bench", "--json", "--device", "cpu", *(f"--input={i}" for i in inputs), model),
-                       lambda: run(sys.executable, HERE / "ort_peer.py", model, *inputs))
+                       lambda: run(args.volute, "bench", "--json", "--device", "cpu", *inputs, folder / "model.onnx"),
+                       lambda: run(*peer, folder))
 
 
 def table(rows, peer):

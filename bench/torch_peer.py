@@ -120,15 +120,15 @@ def captured(step):
 
 def median_ms(step, device):
     wait, burst = (torch.cuda.synchronize, 10) if device == "cuda" else (lambda: None, 1)
-    times = []
-    for _ in range(9):
+    times, deadline = [], time.perf_counter() + 0.4
+    while len(times) < 9 or time.perf_counter() < deadline:
         wait()
         start = time.perf_counter()
         for _ in range(burst):
             step()
         wait()
         times.append((time.perf_counter() - start) * 1e3 / burst)
-    return statistics.median(times[2:])
+    return statistics.median(times[len(times) // 4:])  # the first quarter warms up
 
 
 def peak_mib(step):
