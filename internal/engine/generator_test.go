@@ -4,6 +4,7 @@ import (
 	"math/rand/v2"
 	"slices"
 
+	"github.com/volute-ml/volute/internal/compose"
 	"github.com/volute-ml/volute/internal/devicetest"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/state"
@@ -18,6 +19,7 @@ type generator struct {
 	// smooth leaves out what has no gradient, and steady what would magnify a
 	// 16-bit rounding error.
 	smooth, steady bool
+	large          bool // past the sizes at which values are stored and loops are split
 	inBody         bool // a scan's body has no sources but constants
 
 	inputs    []ir.Array
@@ -30,6 +32,9 @@ func oneOf[T any](g *generator, options ...T) T { return options[g.IntN(len(opti
 func (g *generator) oneIn(n int) bool { return g.IntN(n) == 0 }
 
 func (g *generator) extent() int {
+	if g.large {
+		return oneOf(g, 1, 3, 8, 17, 32, 64, 67, 130)
+	}
 	if g.oneIn(60) {
 		return oneOf(g, 0, 64) // 64 floats make a slice that is aligned
 	}
@@ -66,7 +71,7 @@ func (g *generator) source(shape ...int) *ir.Value {
 }
 
 func (g *generator) keep(v *ir.Value) *ir.Value {
-	if v.Shape.Size() <= 4000 {
+	if v.Shape.Size() <= 4000 || g.large && v.Shape.Size() <= 80000 {
 		g.values = append(g.values, v)
 	}
 	return v
@@ -75,7 +80,11 @@ func (g *generator) keep(v *ir.Value) *ir.Value {
 // recent returns one of the last few values, or now and then any.
 func (g *generator) recent() *ir.Value {
 	if len(g.values) == 0 {
-		return g.source(g.shape(g.IntN(5))...)
+		shape := g.shape(g.IntN(5))
+		for g.large && (shape.Size() < 4000 || shape.Size() > 40000) {
+			shape = g.shape(2 + g.IntN(3))
+		}
+		return g.source(shape...)
 	}
 	return g.values[len(g.values)-1-g.IntN(min(oneOf(g, 1, 1, 3, 100), len(g.values)))]
 }
@@ -119,7 +128,7 @@ func (g *generator) someAxes(x *ir.Value) []int {
 func (g *generator) grow(ops int) {
 	for range ops {
 		grow := oneOf(g, g.unary, g.unary, g.binary, g.binary, g.binary, g.binary, g.move, g.move, g.move,
-			g.reduce, g.join, g.product, g.image, g.index, oneOf(g, g.normalize, g.scan, g.loss))
+			g.reduce, g.join, g.product, g.image, g.index, oneOf(g, g.normalize, g.scan, g.loss, g.recurrent, g.counted))
 		g.keep(grow(g.recent()))
 	}
 }
@@ -305,6 +314,39 @@ func (g *generator) loss(x *ir.Value) *ir.Value {
 		return x
 	}
 	return oneOf(g, ir.Apply(ir.CrossEntropy{}, x, g.indices(x.Shape[1], x.Shape[0]))...).Cast(g.dtype)
+}
+
+// counted goes through integers and booleans.
+func (g *generator) counted(x *ir.Value) *ir.Value {
+	if x.Rank() == 0 || g.steady {
+		return x
+	}
+	d, axis := oneOf(g, ir.Int32, ir.Int64, ir.Uint8, ir.Int16), g.IntN(x.Rank())
+	places := compose.Positions(ir.Int32, x.Shape, axis).Cast(d)
+	high := ir.Less.Of(x.Like(0.123), x)
+	n := oneOf(g, ir.Add, ir.Mul, ir.Xor, ir.Max).Of(places, ir.Add.Over(high.Cast(d), g.someAxes(x)...))
+	return ir.Select.Of(ir.Max.Over(high, axis), x, ir.Rem.Of(n, n.Like(3)).Cast(g.dtype))
+}
+
+func (g *generator) recurrent(x *ir.Value) *ir.Value {
+	if x = folded(x, 3); x.Shape[2] == 0 || x.Shape[0] > 20 {
+		return x
+	}
+	cell := oneOf(g, ir.LSTM, ir.GRU)
+	r := ir.Recurrence{Cell: cell, Layers: 1, Hidden: 1 + g.IntN(4), Activations: [2][3]ir.Activation{cell.Activations()}}
+	in := make([]*ir.Value, r.Operands())
+	in[ir.RNNInput], in[ir.RNNHidden] = x, oneOf(g, nil, g.shaped(1, x.Shape[1], r.Hidden))
+	in[ir.RNNLengths] = oneOf(g, nil, g.indices(x.Shape[0]+1, x.Shape[1]).Cast(ir.Int32))
+	for _, w := range []ir.Weight{ir.InputWeights, ir.RecurrentWeights, ir.InputBias} {
+		shape := r.WeightShape(w, 0, x.Shape[2])
+		in[w.Operand(0)] = g.shaped(shape...)
+		if w == ir.InputWeights && x.Shape[2] > 4 {
+			in[w.Operand(0)] = compose.Scale(in[w.Operand(0)], 2/float64(x.Shape[2]))
+		}
+	}
+	out := ir.Apply(ir.RNN{Recurrence: r}, in...)
+	g.keep(out[1])
+	return out[0]
 }
 
 func (g *generator) scan(x *ir.Value) *ir.Value {

@@ -170,6 +170,14 @@ func TestRandomGraphsWithGradients(t *testing.T) {
 	})
 }
 
+func TestLargeRandomGraphs(t *testing.T) {
+	eachCompiler(t, func(t *testing.T, d *device.Device, count int) {
+		eachSeed(t, count/20+4, generator{dtype: ir.Float32, smooth: true, large: true}, func(t *testing.T, g *generator) {
+			checkProgram(t, d, device.F32, g, g.program(g.oneIn(2)), 2e-4)
+		})
+	})
+}
+
 func TestRandomGraphsInMixedPrecision(t *testing.T) {
 	eachCompiler(t, func(t *testing.T, d *device.Device, count int) {
 		eachSeed(t, count, generator{dtype: ir.Float32, steady: true}, func(t *testing.T, g *generator) {

@@ -53,7 +53,8 @@ func TestSeparateModelsAtOnce(t *testing.T) {
 				tensors := modeltest.Tensors(in...)
 				for range 1000 {
 					out, err := f.Call(t.Context(), tensors...)
-					if !assert.NoError(t, err) || !assert.True(t, slices.Equal(ir.As[float32](want[0].Data), out[0].Data().([]float32))) {
+					if err != nil || !slices.Equal(ir.As[float32](want[0].Data), out[0].Data().([]float32)) {
+						t.Errorf("a later call gave another result, or the error %v", err)
 						return
 					}
 				}
