@@ -56,7 +56,7 @@ type Model interface {
 func Apply[M Model](model M, g *gorgonia.ExprGraph, in ...*gorgonia.Node) []*gorgonia.Node {
 	fixed := func(inputs int, call func() *gorgonia.Node) []*gorgonia.Node {
 		if len(in) != inputs {
-			return []*gorgonia.Node{bridge.Fail(g, fmt.Errorf("the model takes %d inputs, but was given %d", inputs, len(in)))}
+			return []*gorgonia.Node{bridge.Fail(g, fmt.Errorf("the number of inputs is %d, but the model takes %d", len(in), inputs))}
 		}
 		return []*gorgonia.Node{call()}
 	}

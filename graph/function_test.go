@@ -79,7 +79,7 @@ func TestBadCalls(t *testing.T) {
 		f      *graph.Function
 		inputs []tensor.Tensor
 	}{
-		"takes 1 inputs, but was given 2": {negate, []tensor.Tensor{x, x}},
+		"the number of inputs is 2, but the model takes 1": {negate, []tensor.Tensor{x, x}},
 		"input 0: the tensor is nil":      {negate, []tensor.Tensor{(*tensor.Dense)(nil)}},
 		"string are not supported":        {negate, []tensor.Tensor{tensor.New(tensor.WithBacking([]string{"a"}))}},
 		"must not keep nodes":             {keeps, []tensor.Tensor{vectorOf[float32](1)}},

@@ -75,8 +75,8 @@ func (op Op) In(g *gorgonia.ExprGraph, operands ...*gorgonia.Node) []*gorgonia.N
 		err = ir.Try(func() { c.body = ir.Trace(types, op.Build) })
 	}
 	if err != nil {
-		// A primitive's complaint would name it and its operands a second time.
-		if inner := (*ir.TypeError)(nil); errors.As(err, &inner) && inner.Op == ir.Describe(named(op.Name), types) {
+		// The caller knows this op and its operands, not the primitive that complains.
+		if inner, ok := errors.AsType[*ir.TypeError](err); ok {
 			err = inner.Err
 		}
 		return slices.Repeat([]*gorgonia.Node{Fail(g, fmt.Errorf("%s: %w", ir.Describe(named(op.Name), types), err))}, op.Results)

@@ -92,7 +92,7 @@ func Ceil(w ir.Window) ir.Window {
 // KernelOf returns the spatial extents of a filter for an image.
 func KernelOf(image, filter *ir.Value) []int {
 	if filter.Rank() != image.Rank() || image.Rank() < 3 {
-		ir.Failf("the input and the filter need the same rank, of 3 to 5")
+		ir.Failf("the input and the filter need the same rank: a batch axis, channels, and one to three spatial axes")
 	}
 	return filter.Shape[2:]
 }

@@ -120,8 +120,11 @@ func MatMul(a, b *ir.Value) *ir.Value {
 // Linear returns x·weightᵀ + bias, for a weight [out, in] and a bias [out] that
 // may be nil.
 func Linear(x, weight, bias *ir.Value) *ir.Value {
-	if weight.Rank() != 2 || x.Rank() == 0 || x.Shape[x.Rank()-1] != weight.Shape[1] {
-		ir.Failf("the input's last extent must be the second of the weight's two")
+	switch {
+	case weight.Rank() != 2 || x.Rank() == 0:
+		ir.Failf("the weight must be a matrix, and the input no scalar")
+	case x.Shape[x.Rank()-1] != weight.Shape[1]:
+		ir.Failf("the input has %d features, but the weight takes %d", x.Shape[x.Rank()-1], weight.Shape[1])
 	}
 	return addBias(MatMul(x, weight.Transpose(1, 0)), bias)
 }

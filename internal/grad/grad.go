@@ -154,7 +154,7 @@ func (b backward) rule() []*ir.Value {
 }
 
 func (b backward) undefined() []*ir.Value {
-	ir.Failf("%s: %v has no gradient", b.Site, b.Node)
+	ir.Failf("%s: %v cannot be differentiated", b.Site, b.Node)
 	return nil
 }
 

@@ -26,7 +26,7 @@ func arity(in []Type, required, total int) error {
 // expect checks that got is want, unless it is absent.
 func expect(what string, got, want Type) error {
 	if got.Present() && !got.Equal(want) {
-		return fmt.Errorf("%s is %v, want %v", what, got, want)
+		return fmt.Errorf("%s must be %v, not %v", what, want, got)
 	}
 	return nil
 }

@@ -265,7 +265,7 @@ func TestMistakes(t *testing.T) {
 		modeltest.Refused(t, d,
 			wrong("sequence length 6 is out of range: want 0 to 5", good, change{inputLengths: lengths(2, 6)}),
 			wrong("sequence length -1 is out of range", good, change{inputLengths: lengths(-1, 2).As(ir.Int64)}),
-			wrong("the lengths is int32[3], want int32[2]", good, change{inputLengths: lengths(1, 2, 3)}),
+			wrong("the lengths must be int32[2], not int32[3]", good, change{inputLengths: lengths(1, 2, 3)}),
 			wrong("must be integers", good, change{inputLengths: floats(2)}),
 			wrong("float32[5,2,4], want floats with a time axis, a batch axis and 3 features", good, change{inputX: floats(5, 2, 4)}),
 			wrong("the hidden state is float32[2,4], want float32[1,2,4]", good, change{inputHidden: floats(2, 4)}),
