@@ -61,8 +61,10 @@ func GELU(x *ir.Value) *ir.Value {
 
 // Softplus returns log(1+eˣ) without overflow.
 func Softplus(x *ir.Value) *ir.Value {
-	// Max shares the gradient at a tie, which makes it ½ at zero as it should be.
-	return ir.Add.Of(ir.Max.Of(x, x.Like(0)), ir.Log1p.Of(ir.Exp.Of(ir.Neg.Of(ir.Abs.Of(x)))))
+	// Zero takes one of the two smooth branches whole, so its derivatives are right.
+	negative := ir.Less.Of(x, x.Like(0))
+	tail := ir.Log1p.Of(ir.Exp.Of(ir.Select.Of(negative, x, ir.Neg.Of(x))))
+	return ir.Select.Of(negative, tail, ir.Add.Of(x, tail))
 }
 
 // Random returns floats of type t, uniform in [0, 1).

@@ -2,7 +2,6 @@ package grad
 
 import (
 	"math"
-	"slices"
 
 	"github.com/volute-ml/volute/internal/compose"
 	"github.com/volute-ml/volute/internal/ir"
@@ -131,56 +130,13 @@ func (b backward) reduce(op ir.Reduce) *ir.Value {
 		return dy.Broadcast(x.Shape...)
 	case ir.Mul: // the product of the others, without dividing by zero
 		zero := isZero(x)
-		nonzero := ir.Select.Of(zero, x.Like(1), x)
+		nonzero, zeros := ir.Select.Of(zero, x.Like(1), x), compose.Masked(x, zero)
 		others := div(mul(dy, ir.Mul.Over(nonzero, op.Axes...)), nonzero)
-		return compose.Masked(others, ir.Equal.Of(count(zero), zero.Cast(x.DType.Compute())))
+		// A single zero among the others stays a factor, for second derivatives.
+		n, single := sub(count(zero), zero.Cast(x.DType.Compute())), sub(ir.Add.Over(zeros, op.Axes...), zeros)
+		return ir.Select.Of(isZero(n), others, compose.Masked(mul(others, single), ir.Equal.Of(n, n.Like(1))))
 	default: // Max and Min, which share at a tie
 		best := ir.Equal.Of(x, b.Out[0])
 		return compose.Masked(div(dy, count(best).Cast(x.DType)), best)
 	}
-}
-
-func (b backward) normalize(op ir.Normalize) []*ir.Value {
-	if b.dy[0] == nil {
-		return nil
-	}
-	x, gain, mean, variance := b.In[0], b.In[1], b.Out[1], b.Out[2]
-	dy := b.dy[0].Cast(mean.DType)
-	rstd := compose.Reciprocal(sqrt(shift(variance, op.Epsilon)))
-	centered := sub(x.Cast(mean.DType), mean)
-
-	// A gain that is the same all over the axes, as in batch norm, factors out.
-	// Then two sums serve all three gradients.
-	inner, outer := dy, rstd
-	if gain != nil && uniformOver(gain, x.Rank(), op.Axes) {
-		outer = mul(rstd, gain.Cast(mean.DType))
-	} else if gain != nil {
-		inner = mul(dy, gain.Cast(mean.DType))
-	}
-	plain, weighted := ir.Add.Over(inner, op.Axes...), ir.Add.Over(mul(inner, centered), op.Axes...)
-	share := 1 / float64(ir.Permute(x.Shape, op.Axes).Size())
-	slope := scale(mul(weighted, square(rstd)), share)
-	dx := mul(sub(sub(inner, scale(plain, share)), mul(centered, slope)), outer)
-
-	dGain, dBias := mul(weighted, rstd), plain
-	if inner != dy {
-		dGain, dBias = mul(dy, mul(centered, rstd)), dy
-	} else if bias := b.In[2]; bias != nil && !uniformOver(bias, x.Rank(), op.Axes) {
-		dBias = dy
-	}
-	gradients := values(dx, dGain, dBias)
-	for i, v := range b.In {
-		if v != nil {
-			gradients[i] = compose.SumTo(gradients[i], v.Shape).Cast(v.DType)
-		}
-	}
-	return gradients
-}
-
-// uniformOver reports whether v, broadcast to a rank, has extent 1 on axes.
-func uniformOver(v *ir.Value, rank int, axes []int) bool {
-	return !slices.ContainsFunc(axes, func(axis int) bool {
-		at := axis - (rank - v.Rank())
-		return at >= 0 && v.Shape[at] != 1
-	})
 }

@@ -131,6 +131,10 @@ func (b backward) rule() []*ir.Value {
 		return values(dataGrad(op.Convolution, b.In[1], dy), convolve(op.Convolution, b.In[0], dy))
 	case ir.Pool:
 		return b.pool(op)
+	case ir.PoolGrad:
+		if op.Fn == ir.Add {
+			return ir.Apply(ir.Pool{Pooling: op.Pooling}, dy)
+		}
 	case ir.Gather:
 		return ir.Apply(ir.Scatter{N: b.In[0].Shape[1], Combine: ir.Add}, dy, b.In[1], nil)
 	case ir.Scatter:
@@ -142,7 +146,9 @@ func (b backward) rule() []*ir.Value {
 	case ir.CrossEntropy:
 		return values(b.crossEntropy())
 	case ir.CTC:
-		return values(ir.Mul.Of(b.saved()[1], compose.Along(dy, 1, 3)))
+		if len(b.dy) == 1 || b.dy[1] == nil { // the saved gradient has none of its own
+			return values(ir.Mul.Of(b.saved()[1], compose.Along(dy, 1, 3)))
+		}
 	case ir.RNN:
 		return b.rnn(op)
 	case ir.Custom:

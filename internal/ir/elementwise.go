@@ -234,8 +234,8 @@ func (op Reduce) Infer(in []Type) ([]Type, error) {
 
 // Normalize is the heart of batch, layer, group and instance normalization. Of
 // x, scale and bias it yields (x-mean)/sqrt(variance+Epsilon)*scale + bias,
-// and then the mean and the biased variance over Axes, which take no gradient
-// and have x's compute type. Scale and bias may be absent, and broadcast to x.
+// and then the mean and the biased variance over Axes, in x's compute type.
+// Scale and bias may be absent, and broadcast to x.
 type Normalize struct {
 	Axes    []int // ascending
 	Epsilon float64

@@ -128,13 +128,9 @@ func (r Record) Check(t *testing.T, cases ...Case) {
 	for i, c := range cases {
 		a := answer{Case: c, in: Converted(ir.Float64, Draw(c.Name, c.In...)...)}
 		forward := Compile(t, cpu, c.outputs, graph.Config{})
-		var weights []Input
-		for _, y := range Call(t, forward, a.in...) {
-			weights = append(weights, Floats(y.Shape...))
-		}
-		a.weights = Converted(ir.Float64, Draw("weights", weights...)...)
+		a.weights = weightsFor(Call(t, forward, a.in...))
 		results := Call(t, Compile(t, cpu, c.withGradients, graph.Config{}), a.given()...)
-		a.outputs, a.gradients = results[:len(weights)], results[len(weights):]
+		a.outputs, a.gradients = results[:len(a.weights)], results[len(a.weights):]
 		answers[i] = a
 		t.Run(c.Name, func(t *testing.T) {
 			Agree(t, Call(t, forward, a.in...), a.outputs, 1e-10, "a graph without gradients")
@@ -142,6 +138,7 @@ func (r Record) Check(t *testing.T, cases ...Case) {
 			a.checkStock(t)
 			if !c.corners {
 				a.checkDifferences(t, forward)
+				a.checkSecondOrder(t, cpu)
 			}
 		})
 	}
@@ -187,6 +184,36 @@ func (a answer) checkDifferences(t *testing.T, forward *graph.Function) {
 		assert.InDelta(t, want, inner(gradients[:1], direction), 2e-6*(1+math.Abs(want)), "the gradient of input %d", k)
 		gradients = gradients[1:]
 	}
+}
+
+// checkSecondOrder requires a gradient's own gradient to be right, or refused.
+func (a answer) checkSecondOrder(t *testing.T, cpu *device.Device) {
+	if len(a.gradients) == 0 {
+		return
+	}
+	second := answer{Case: Case{In: a.In, model: func(g *gorgonia.ExprGraph, in []*gorgonia.Node) []*gorgonia.Node {
+		given := slices.DeleteFunc(slices.Clone(in), func(n *gorgonia.Node) bool { return n == nil })
+		for _, w := range a.weights {
+			given = append(given, ops.Constant(g, host.Tensor(w)))
+		}
+		return a.withGradients(g, given)[len(a.outputs):]
+	}}, in: a.in, weights: weightsFor(a.gradients)}
+	results, err := Compile(t, cpu, second.withGradients, graph.Config{}).Call(t.Context(), Tensors(second.given()...)...)
+	if err != nil {
+		require.ErrorContains(t, err, "cannot be differentiated")
+		return
+	}
+	second.gradients = Arrays(t, results[len(a.gradients):]...)
+	second.checkDifferences(t, Compile(t, cpu, second.Case.outputs, graph.Config{}))
+}
+
+// weightsFor returns random float64 in the shape of each array.
+func weightsFor(arrays []ir.Array) []ir.Array {
+	var weights []Input
+	for _, y := range arrays {
+		weights = append(weights, Floats(y.Shape...))
+	}
+	return Converted(ir.Float64, Draw("weights", weights...)...)
 }
 
 // inner sums the products of the floats in a with the elements of b.
