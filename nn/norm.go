@@ -5,6 +5,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/volute-ml/volute/graph"
+	"github.com/volute-ml/volute/internal/bridge"
 	"github.com/volute-ml/volute/ops"
 	"github.com/volute-ml/volute/ops/conv"
 )
@@ -28,10 +29,16 @@ func (m *Module) BatchNorm(name string, channels int) *BatchNorm {
 	m = m.Sub(name)
 	return &BatchNorm{
 		Weight: m.Parameter("weight", Constant(1), channels), Bias: m.Parameter("bias", Constant(0), channels),
-		RunningMean: m.State("running_mean", Constant(0), channels), RunningVariance: m.State("running_var", Constant(1), channels),
+		RunningMean: m.statistic("running_mean", 0, channels), RunningVariance: m.statistic("running_var", 1, channels),
 		Batches:  m.WithDtype(tensor.Int64).State("num_batches_tracked", Constant(0)),
 		Momentum: 0.1,
 	}
+}
+
+func (m *Module) statistic(name string, initial float64, channels int) *graph.Parameter {
+	p := m.State(name, Constant(initial), channels)
+	(*bridge.Parameter)(p).Statistic = true
+	return p
 }
 
 // Forward normalizes an image, or [batch, channels].

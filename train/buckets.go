@@ -3,6 +3,7 @@ package train
 import (
 	"slices"
 
+	"github.com/volute-ml/volute/graph"
 	"github.com/volute-ml/volute/internal/bridge"
 	"github.com/volute-ml/volute/internal/ir"
 )
@@ -18,23 +19,23 @@ const (
 	maxBucketBytes = 25 << 20
 )
 
-// buckets says how the learners' gradients, and a tally after them, are packed into
+// buckets says how a tensor for each of some parameters, and a tally, are packed into
 // the vectors that ranks add up. It depends on the parameters alone, and so is the
 // same for every rank and every shape of batch.
 type buckets [][]part
 
 type part struct {
-	index int     // among the gradients and the tally
+	index int     // among the parameters, with the tally last
 	typ   ir.Type // as it is stored
 	order []int   // what transposes it to that
 }
 
-// newBuckets takes the learners from the last, since layers are mostly made in the
+// newBuckets takes the parameters from the last, since layers are mostly made in the
 // order that they run, and so get their gradients in reverse.
-func newBuckets(learners []*learner) buckets {
-	parts, total := []part{{len(learners), ir.TypeOf(ir.Float32, tallyHead+len(learners)), []int{0}}}, 0
-	for i, l := range slices.Backward(learners) {
-		inner := (*bridge.Parameter)(l.Parameter)
+func newBuckets(parameters []*graph.Parameter, tally int) buckets {
+	parts, total := []part{{len(parameters), ir.TypeOf(ir.Float32, tally), []int{0}}}, 0
+	for i, parameter := range slices.Backward(parameters) {
+		inner := (*bridge.Parameter)(parameter)
 		p := part{i, inner.Variable().Type(), inner.Order()}
 		if p.order == nil {
 			p.order = ir.Axes(p.typ.Rank())

@@ -1,7 +1,6 @@
 package train
 
 import (
-	"errors"
 	"fmt"
 	"html"
 	"io"
@@ -15,37 +14,57 @@ import (
 	"github.com/volute-ml/volute/internal/atomicfile"
 )
 
-// Curve is a [Monitor] that draws each number with "loss" in its name against the
-// step. The zero value is ready to use.
-type Curve struct{ series map[string][]sample }
-
 type sample struct{ step, value float64 }
 
-// Record implements [Monitor].
-func (c *Curve) Record(step int, values map[string]float64) error {
-	if c.series == nil {
-		c.series = map[string][]sample{}
+// curves holds the samples of some named numbers, in order of step.
+type curves map[string][]sample
+
+// add replaces whatever an earlier process recorded from that step on.
+func (c curves) add(name string, s sample) {
+	series := c[name]
+	for len(series) > 0 && series[len(series)-1].step >= s.step {
+		series = series[:len(series)-1]
 	}
-	for name, value := range values {
-		if strings.Contains(name, "loss") && !math.IsNaN(value) && math.Abs(value) <= math.MaxFloat32 {
-			c.series[name] = append(c.series[name], sample{float64(step), value})
-		}
-	}
-	return nil
+	c[name] = append(series, s)
 }
 
-// Save writes the picture as SVG. Among several ranks, only rank 0 does.
-func (c *Curve) Save(path string) error {
-	switch {
-	case distributed.Rank() != 0:
+// Draw writes an SVG picture of each number with "loss" in its name against the
+// step, from all that the folder holds, so a resumed run is drawn whole. Among
+// several ranks, only rank 0 does.
+func (b *TensorBoard) Draw(path string) error {
+	if distributed.Rank() != 0 {
 		return nil
-	case len(c.series) == 0:
-		return errors.New("no loss has been recorded, so there is no curve to draw")
+	}
+	losses := curves{}
+	err := readEvents(b.Dir, func(name string, s sample) {
+		if strings.Contains(name, "loss") && !math.IsNaN(s.value) && !math.IsInf(s.value, 0) {
+			losses.add(name, s)
+		}
+	})
+	if err != nil {
+		return err
+	}
+	if len(losses) == 0 {
+		return fmt.Errorf("no loss has been recorded in %s, so there is no curve to draw", b.Dir)
 	}
 	return atomicfile.Write(path, func(w io.Writer) error {
-		_, err := io.WriteString(w, c.draw())
+		_, err := io.WriteString(w, losses.draw())
 		return err
 	})
+}
+
+// thinned averages neighbours until there is at most one sample to a pixel. The
+// last stays as it is.
+func thinned(series []sample) (few []sample) {
+	last := len(series) - 1
+	for run := range slices.Chunk(series[:last], last/(plotRight-plotLeft)+1) {
+		var sum sample
+		for _, s := range run {
+			sum = sample{sum.step + s.step, sum.value + s.value}
+		}
+		few = append(few, sample{sum.step / float64(len(run)), sum.value / float64(len(run))})
+	}
+	return append(few, series[last])
 }
 
 // The picture's size, and the edges of the plot within it.
@@ -58,9 +77,9 @@ const (
 // curveColours can be told apart with any kind of colour blindness.
 var curveColours = []string{"#0072b2", "#d55e00", "#009e73", "#cc79a7"}
 
-func (c *Curve) draw() string {
+func (c curves) draw() string {
 	var steps, values []float64
-	for _, s := range slices.Concat(slices.Collect(maps.Values(c.series))...) {
+	for _, s := range slices.Concat(slices.Collect(maps.Values(c))...) {
 		steps, values = append(steps, s.step), append(values, s.value)
 	}
 	x, y := newAxis(steps, 1, plotLeft, plotRight), newAxis(values, 0, plotBottom, plotTop)
@@ -77,12 +96,12 @@ func (c *Curve) draw() string {
 		put(`<path d="M%d %.1fH%d" stroke="#ddd"/>`, plotLeft, y.at(tick), plotRight)
 		put(`<text x="%d" y="%.1f" text-anchor="end">%s</text>`, plotLeft-8, y.at(tick)+4, strconv.FormatFloat(tick, 'g', 6, 64))
 	}
-	for i, name := range slices.Sorted(maps.Keys(c.series)) {
+	for i, name := range slices.Sorted(maps.Keys(c)) {
 		colour, points := curveColours[i%len(curveColours)], []byte{}
-		for _, s := range c.series[name] {
+		for _, s := range thinned(c[name]) {
 			points = fmt.Appendf(points, "%.1f,%.1f ", x.at(s.step), y.at(s.value))
 		}
-		last := c.series[name][len(c.series[name])-1]
+		last := c[name][len(c[name])-1]
 		put(`<polyline points="%s" fill="none" stroke="%s" stroke-width="2"/>`, points, colour)
 		put(`<circle cx="%.1f" cy="%.1f" r="4" fill="%s"/>`, x.at(last.step), y.at(last.value), colour)
 		put(`<text x="%d" y="%d" text-anchor="end" fill="%s">%s %.4g</text>`, plotRight-8, plotTop+20*(i+1), colour, markup(name), last.value)

@@ -52,7 +52,7 @@ type fitting struct {
 	*Trainer
 	yield  func(int, error) bool
 	left   bool // whether the caller has left its loop
-	failed bool // whether reporting or saving failed, after which neither is tried again
+	failed bool // whether a step or a save has failed, after which nothing is saved
 }
 
 func (f *fitting) finished() bool {
@@ -105,8 +105,8 @@ func (f *fitting) turn(ctx context.Context, batch data.Batch, present bool, fail
 	// Saving comes after the caller's turn, and so includes what that changes.
 	if f.left = err == nil && !f.yield(f.step, nil); err == nil && votes[save] != 0 {
 		err = f.checkpoint()
+		f.failed = err != nil
 	}
-	f.failed = err != nil
 	return true, err
 }
 
@@ -115,19 +115,22 @@ func (f *fitting) end(ctx context.Context, cause error) error {
 	if f.failed {
 		return cause
 	}
-	err, saves := f.report(), f.config.Checkpoints.Dir != ""
-	if err == nil && saves && f.savedAt != f.position {
-		err = f.checkpoint()
+	if err := f.report(); err != nil && (cause == nil || err.Error() != cause.Error()) {
+		cause = errors.Join(cause, err)
+	}
+	saves := !f.failed && f.config.Checkpoints.Dir != "" && f.position > 0
+	if saves && f.savedAt != f.position {
+		if err := f.checkpoint(); err != nil {
+			return errors.Join(cause, err)
+		}
 	}
 	switch {
-	case cause == nil:
-		return err
-	case err != nil && err.Error() != cause.Error():
-		return errors.Join(cause, err)
-	case err == nil && saves && f.step > 0:
+	case cause != nil && saves:
 		return fmt.Errorf("stopped after step %d, which is saved in %s: %w", f.step, f.config.Checkpoints.Dir, cause)
-	case ctx.Err() != nil:
+	case cause != nil && ctx.Err() != nil:
 		return fmt.Errorf("stopped after step %d: %w", f.step, cause)
+	case f.left && saves:
+		f.progress.say("step %d is saved in %s", f.step, f.config.Checkpoints.Dir)
 	}
 	return cause
 }
@@ -140,12 +143,16 @@ func (t *Trainer) reportDue(step int) bool {
 }
 
 // report waits for the device, and tells of the steps since the last report.
-func (t *Trainer) report() error {
-	m, err := t.wait()
-	t.reported = time.Now()
-	if m.Loss = t.unreported.take(); err == nil && !math.IsNaN(m.Loss) {
-		t.progress.show(m)
-		err = t.record(map[string]float64{"loss": m.Loss, "learning_rate": m.Rate, "gradient_norm": m.GradientNorm})
+func (f *fitting) report() error {
+	m, err := f.wait()
+	f.reported = time.Now()
+	if err = f.team.Agree(ranks.Reporting, err); err != nil {
+		f.failed = true
+		return err
 	}
-	return t.team.Agree(ranks.Reporting, err)
+	if m.Loss = f.unreported.take(); !math.IsNaN(m.Loss) {
+		f.progress.show(m)
+		err = f.record(map[string]float64{"loss": m.Loss, "learning_rate": m.Rate, "gradient_norm": m.GradientNorm})
+	}
+	return f.team.Agree(ranks.Reporting, err)
 }

@@ -81,6 +81,7 @@ func (p *progress) say(format string, args ...any) {
 	if p.bar != nil {
 		_ = p.bar.Clear()
 	}
+	p.flush()
 	if p.w != nil {
 		fmt.Fprintf(p.w, format+"\n", args...)
 	}
@@ -90,8 +91,15 @@ func (p *progress) finish() {
 	if p.bar != nil {
 		_ = p.bar.Exit()
 		fmt.Fprintln(p.w)
-	} else if p.unlogged != "" {
+	}
+	p.flush()
+	p.bar = nil
+}
+
+// flush logs the last report, if that was held back.
+func (p *progress) flush() {
+	if p.unlogged != "" {
 		fmt.Fprintln(p.w, p.unlogged)
 	}
-	p.bar, p.unlogged = nil, ""
+	p.unlogged = ""
 }

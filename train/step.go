@@ -33,12 +33,10 @@ type step struct {
 // build adds the step to g. An idle one is that of a rank with no share of a batch.
 func (t *Trainer) build(g *gorgonia.ExprGraph, idle bool, model func() []*gorgonia.Node) {
 	s := &step{Trainer: t, g: g, gradients: make([]*gorgonia.Node, len(t.learners)), used: make([]bool, len(t.learners))}
-	var assigned []*graph.Parameter
-	var err error
 	if idle {
 		s.loss = ops.Constant(g, scalar[float32](0))
 		s.terms = s.loss
-	} else if assigned, err = s.differentiate(model()); err != nil {
+	} else if err := s.differentiate(model()); err != nil {
 		graph.Fail(g, err)
 	}
 	if graph.Err(g) != nil {
@@ -50,11 +48,12 @@ func (t *Trainer) build(g *gorgonia.ExprGraph, idle bool, model func() []*gorgon
 	if s.team.Size() > 1 {
 		s.average()
 	}
-	s.apply(assigned)
+	s.apply()
 }
 
 // apply makes the step's assignments, those of the model among them.
-func (s *step) apply(assigned []*graph.Parameter) {
+func (s *step) apply() {
+	assigned := slices.DeleteFunc(graph.Parameters(s.g), func(p *graph.Parameter) bool { return p.Latest(s.g) == p.Node(s.g) })
 	unscale := ops.Full(s.loss, 1)
 	if s.scalesLoss() {
 		unscale = ops.Div(unscale, s.lossScale.Node(s.g))
@@ -79,15 +78,14 @@ func (s *step) apply(assigned []*graph.Parameter) {
 	s.update(usable, unscale)
 }
 
-// differentiate takes the gradients, and returns the parameters that the model
-// itself assigns to.
-func (s *step) differentiate(outputs []*gorgonia.Node) (assigned []*graph.Parameter, err error) {
+// differentiate takes the gradients.
+func (s *step) differentiate(outputs []*gorgonia.Node) error {
 	if len(outputs) == 0 || outputs[0] == nil {
-		return nil, errors.New("the model returns no loss")
+		return errors.New("the model returns no loss")
 	}
 	loss := outputs[0]
 	if loss.Shape().TotalSize() != 1 {
-		return nil, fmt.Errorf("the loss has shape %v, not one element; take its mean", loss.Shape())
+		return fmt.Errorf("the loss has shape %v, not one element; take its mean", loss.Shape())
 	}
 	var weights []*gorgonia.Node
 	var places []int
@@ -95,17 +93,15 @@ func (s *step) differentiate(outputs []*gorgonia.Node) (assigned []*graph.Parame
 		at := slices.IndexFunc(s.learners, func(l *learner) bool { return l.Parameter == p })
 		switch {
 		case at < 0 && !p.Frozen() && !slices.Contains(s.parameters, p):
-			return nil, fmt.Errorf("the model uses parameter %q, which is neither frozen nor given to the trainer", p.Name())
+			return fmt.Errorf("the model uses parameter %q, which is neither frozen nor given to the trainer", p.Name())
 		case p.Latest(s.g) != p.Node(s.g) && at >= 0:
-			return nil, fmt.Errorf("the model assigns to parameter %q, which is also trained; freeze it", p.Name())
-		case p.Latest(s.g) != p.Node(s.g):
-			assigned = append(assigned, p)
+			return fmt.Errorf("the model assigns to parameter %q, which is also trained; freeze it", p.Name())
 		case at >= 0:
 			places, weights = append(places, at), append(weights, p.Node(s.g))
 		}
 	}
 	if len(weights) == 0 {
-		return nil, errors.New("the model uses no parameter that can be trained")
+		return errors.New("the model uses no parameter that can be trained")
 	}
 	s.loss = ops.Cast(ops.Reshape(loss), tensor.Float32)
 	if s.terms = ops.Full(s.loss, 1); ops.Terms(loss) != nil {
@@ -117,7 +113,7 @@ func (s *step) differentiate(outputs []*gorgonia.Node) (assigned []*graph.Parame
 	for i, gradient := range graph.Grad(loss, weights...) {
 		s.gradients[places[i]], s.used[places[i]] = gradient, true
 	}
-	return assigned, nil
+	return nil
 }
 
 // includeUnused gives the learners that this graph does not use gradients of zero.
@@ -134,16 +130,25 @@ func (s *step) includeUnused() {
 }
 
 // average replaces the gradients and the loss with those of all ranks' batches
-// taken as one.
+// taken as one, and moves each statistic as the ranks would on average.
 func (s *step) average() {
-	for i, gradient := range s.gradients {
-		s.gradients[i] = times(gradient, s.terms)
+	tensors := slices.Clone(s.gradients)
+	for _, p := range s.statistics {
+		tensors = append(tensors, ops.Sub(p.Latest(s.g), p.Node(s.g)))
 	}
-	tally := s.team.sum(s.gradients, ops.Concat(0, ops.Stack(0, ops.Mul(s.loss, s.terms), s.terms), s.uses))
+	for i, x := range tensors {
+		tensors[i] = times(x, s.terms)
+	}
+	sums := s.team.sum(append(tensors, ops.Concat(0, ops.Stack(0, ops.Mul(s.loss, s.terms), s.terms), s.uses)))
+	tally := sums[len(tensors)]
 	s.terms, s.uses = ops.Index(tally, 0, 1), ops.Slice(tally, 0, tallyHead, tallyHead+len(s.learners))
-	s.loss = ops.Mul(ops.Index(tally, 0, 0), inverse(s.terms))
-	for i, gradient := range s.gradients {
-		s.gradients[i] = ops.Mul(gradient, inverse(ops.Cast(s.terms, gradient.Dtype())))
+	mean := func(sum *gorgonia.Node) *gorgonia.Node { return ops.Mul(sum, inverse(ops.Cast(s.terms, sum.Dtype()))) }
+	s.loss = mean(ops.Index(tally, 0, 0))
+	for i := range s.gradients {
+		s.gradients[i] = mean(sums[i])
+	}
+	for i, p := range s.statistics {
+		p.Assign(ops.Add(p.Node(s.g), mean(sums[len(s.gradients)+i])))
 	}
 }
 

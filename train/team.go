@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"gorgonia.org/gorgonia"
@@ -48,7 +47,7 @@ func (t *Trainer) describe(dev *device.Device) string {
 }
 
 // form checks that the ranks are alike, and connects their devices.
-func (m *team) form(dev *device.Device, description string, learners []*learner) error {
+func (m *team) form(dev *device.Device, description string, b buckets) error {
 	if m.Size() == 1 {
 		return nil
 	}
@@ -67,7 +66,7 @@ func (m *team) form(dev *device.Device, description string, learners []*learner)
 	if err := m.Confirm(err); err != nil {
 		return err
 	}
-	m.buckets = newBuckets(learners)
+	m.buckets = b
 	m.exchange, err = connector.Connect(m.World, m.buckets.types())
 	return err
 }
@@ -81,13 +80,11 @@ func difference(first, own []string, rank int) error {
 	return nil
 }
 
-// sum replaces the learners' gradients with their sums over all ranks, and returns
-// that of a tally.
-func (m *team) sum(gradients []*gorgonia.Node, tally *gorgonia.Node) *gorgonia.Node {
-	sums := bridge.Op{Name: "AllReduce", Results: len(gradients) + 1, Constant: true, Build: func(in []*ir.Value) []*ir.Value {
+// sum returns the sums over all ranks of the tensors that the buckets hold.
+func (m *team) sum(tensors []*gorgonia.Node) []*gorgonia.Node {
+	return bridge.Op{Name: "AllReduce", Results: len(tensors), Constant: true, Build: func(in []*ir.Value) []*ir.Value {
 		return m.buckets.unpack(ir.AllReduce(m.exchange, m.buckets.pack(in)))
-	}}.On(append(slices.Clone(gradients), tally)...)
-	return sums[copy(gradients, sums)]
+	}}.On(tensors...)
 }
 
 // step starts a step only once every rank has compiled it and taken its inputs.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"iter"
 	"maps"
 	"math"
 	"math/bits"
@@ -26,6 +27,8 @@ type TensorBoard struct {
 	path string // of this process's file, once that exists
 }
 
+const eventFilePrefix = "events.out.tfevents."
+
 // The fields of TensorFlow's messages that are used.
 const (
 	eventWallTime, eventStep, eventFileVersion, eventSummary, eventSessionLog = 1, 2, 3, 5, 7
@@ -44,9 +47,9 @@ func (b *TensorBoard) Record(step int, values map[string]float64) error {
 			return err
 		}
 		now := time.Now()
-		path = filepath.Join(b.Dir, fmt.Sprintf("events.out.tfevents.%010d.%09d.%d", now.Unix(), now.Nanosecond(), os.Getpid()))
+		path = filepath.Join(b.Dir, fmt.Sprintf("%s%010d.%09d.%d", eventFilePrefix, now.Unix(), now.Nanosecond(), os.Getpid()))
 		start := protowire.AppendVarint(protowire.AppendTag(nil, sessionStatus, protowire.VarintType), sessionStart)
-		records = appendEvent(appendEvent(nil, 0, eventFileVersion, []byte("brain.Event:2")), step, eventSessionLog, start)
+		records = appendEvent(appendEvent(nil, 0, eventFileVersion, []byte("brain.Event:2")), step+1, eventSessionLog, start)
 	}
 	for _, name := range slices.Sorted(maps.Keys(values)) {
 		value := protowire.AppendTag(appendField(nil, valueTag, []byte(strings.ToValidUTF8(name, "?"))), valueSimple, protowire.Fixed32Type)
@@ -63,19 +66,88 @@ func (b *TensorBoard) Record(step int, values map[string]float64) error {
 	return err
 }
 
-func appendField(message []byte, field protowire.Number, content []byte) []byte {
-	return protowire.AppendBytes(protowire.AppendTag(message, field, protowire.BytesType), content)
+func appendField(message []byte, number protowire.Number, content []byte) []byte {
+	return protowire.AppendBytes(protowire.AppendTag(message, number, protowire.BytesType), content)
 }
 
 // appendEvent appends a TFRecord: a length and an event, each with its checksum.
-func appendEvent(records []byte, step int, field protowire.Number, content []byte) []byte {
+func appendEvent(records []byte, step int, number protowire.Number, content []byte) []byte {
 	seconds := float64(time.Now().UnixMicro()) / 1e6
 	event := protowire.AppendFixed64(protowire.AppendTag(nil, eventWallTime, protowire.Fixed64Type), math.Float64bits(seconds))
 	event = protowire.AppendVarint(protowire.AppendTag(event, eventStep, protowire.VarintType), uint64(step))
-	event = appendField(event, field, content)
+	event = appendField(event, number, content)
 	for _, part := range [][]byte{binary.LittleEndian.AppendUint64(nil, uint64(len(event))), event} {
-		masked := bits.RotateLeft32(crc32.Checksum(part, crc32.MakeTable(crc32.Castagnoli)), -15) + 0xa282ead8
-		records = binary.LittleEndian.AppendUint32(append(records, part...), masked)
+		records = binary.LittleEndian.AppendUint32(append(records, part...), maskedChecksum(part))
 	}
 	return records
+}
+
+func maskedChecksum(data []byte) uint32 {
+	return bits.RotateLeft32(crc32.Checksum(data, crc32.MakeTable(crc32.Castagnoli)), -15) + 0xa282ead8
+}
+
+// readEvents visits the numbers in a folder's event files, oldest first. A file
+// ends at its first damaged record, which a killed process may leave.
+func readEvents(dir string, visit func(name string, s sample)) error {
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		if !strings.HasPrefix(entry.Name(), eventFilePrefix) {
+			continue
+		}
+		records, err := os.ReadFile(filepath.Join(dir, entry.Name()))
+		if err != nil {
+			return err
+		}
+		for event, rest := cutEvent(records); event != nil; event, rest = cutEvent(rest) {
+			step, _ := protowire.ConsumeVarint(field(event, eventStep))
+			for value := range fields(field(event, eventSummary), summaryValue) {
+				if x, n := protowire.ConsumeFixed32(field(value, valueSimple)); n > 0 {
+					visit(string(field(value, valueTag)), sample{float64(step), float64(math.Float32frombits(x))})
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// cutEvent returns the first record's event, or nil, and the records after it.
+func cutEvent(records []byte) (event, rest []byte) {
+	const head, tail = 12, 4
+	if len(records) < head+tail || binary.LittleEndian.Uint64(records) > uint64(len(records)-head-tail) {
+		return nil, nil
+	}
+	end := head + binary.LittleEndian.Uint64(records)
+	if binary.LittleEndian.Uint32(records[end:]) != maskedChecksum(records[head:end]) {
+		return nil, nil
+	}
+	return records[head:end], records[end+tail:]
+}
+
+// fields yields the contents of a message's fields that have a number.
+func fields(message []byte, number protowire.Number) iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		for {
+			found, kind, size := protowire.ConsumeField(message)
+			if size < 0 {
+				return
+			}
+			content := message[protowire.SizeTag(found):size]
+			if kind == protowire.BytesType {
+				content, _ = protowire.ConsumeBytes(content)
+			}
+			if message = message[size:]; found == number && !yield(content) {
+				return
+			}
+		}
+	}
+}
+
+func field(message []byte, number protowire.Number) []byte {
+	for content := range fields(message, number) {
+		return content
+	}
+	return nil
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/volute-ml/volute/checkpoint"
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/graph"
+	"github.com/volute-ml/volute/internal/bridge"
 	"github.com/volute-ml/volute/internal/ranks"
 )
 
@@ -74,7 +75,8 @@ type Trainer struct {
 	config     Config
 	function   *graph.Function
 	parameters []*graph.Parameter
-	learners   []*learner // in the parameters' order
+	learners   []*learner         // in the parameters' order
+	statistics []*graph.Parameter // the running averages, which ranks keep alike
 	counters
 	team    team
 	archive *archive // nil without Config.Checkpoints, and on all ranks but 0
@@ -136,21 +138,27 @@ func New[M graph.Model](dev *device.Device, parameters []*graph.Parameter, loss 
 }
 
 func (t *Trainer) add(parameters []*graph.Parameter) error {
-	listed := map[*graph.Parameter]bool{}
+	listed, named := map[*graph.Parameter]bool{}, map[string]bool{}
 	for _, p := range parameters {
 		switch {
 		case p == nil:
 			return errors.New("a parameter is nil")
 		case listed[p]:
 			continue
+		case (*bridge.Parameter)(p).Err() != nil:
+			return (*bridge.Parameter)(p).Err()
+		case named[p.Name()] && t.config.Checkpoints.Dir != "":
+			return fmt.Errorf("two parameters are named %q, so a checkpoint could not tell them apart", p.Name())
 		case strings.HasPrefix(p.Name(), checkpoint.Reserved):
 			return fmt.Errorf("parameter %q has a name that checkpoints reserve", p.Name())
 		case !p.Frozen() && p.Dtype() != tensor.Float32 && p.Dtype() != tensor.Float64:
 			return fmt.Errorf("parameter %q has 16 bits, too few to train; keep it in float32 and set Precision", p.Name())
 		case !p.Frozen():
 			t.learners = append(t.learners, t.newLearner(p))
+		case (*bridge.Parameter)(p).Statistic && p.Dtype().Size() >= 4:
+			t.statistics = append(t.statistics, p)
 		}
-		t.parameters, listed[p] = append(t.parameters, p), true
+		t.parameters, listed[p], named[p.Name()] = append(t.parameters, p), true, true
 	}
 	if len(t.learners) == 0 {
 		return errors.New("there is no parameter that can be trained")
@@ -174,7 +182,11 @@ func (t *Trainer) accumulates() bool { return t.config.Accumulate > 1 }
 
 // start joins the other ranks and resumes from a checkpoint, if there is one.
 func (t *Trainer) start(dev *device.Device) error {
-	if err := t.team.form(dev, t.describe(dev), t.learners); err != nil {
+	var summed []*graph.Parameter
+	for _, l := range t.learners {
+		summed = append(summed, l.Parameter)
+	}
+	if err := t.team.form(dev, t.describe(dev), newBuckets(append(summed, t.statistics...), tallyHead+len(t.learners))); err != nil {
 		return err
 	}
 	var err error

@@ -1,20 +1,24 @@
 // Command cnn trains a small convolutional network to tell ten kinds of clothing
 // apart, and prints its accuracy on images that it has not seen.
 //
-// Without -data it downloads Fashion-MNIST to the user's cache.
+// Without -data it downloads Fashion-MNIST to the user's cache. Under mpirun its
+// processes train one model together.
 package main
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"io"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"syscall"
 
 	"github.com/volute-ml/volute/data"
 	"github.com/volute-ml/volute/device"
+	"github.com/volute-ml/volute/distributed"
 	"github.com/volute-ml/volute/graph"
 	"github.com/volute-ml/volute/train"
 )
@@ -24,7 +28,7 @@ const batchSize = 128
 type options struct {
 	data, mirror, device string
 	epochs               int
-	export               string
+	out, export          string
 	config               graph.Config
 }
 
@@ -36,12 +40,17 @@ func main() {
 	flag.StringVar(&o.device, "device", "auto", "auto, cpu, cuda or cuda:N")
 	flag.TextVar(&o.config.Precision, "precision", device.F32, "f32, tf32, f16 or bf16")
 	flag.Uint64Var(&o.config.Seed, "seed", 1, "decides the first weights and the order of the data")
+	flag.StringVar(&o.out, "out", "", "a `folder` for checkpoints, TensorBoard's events and loss.svg; a run resumes from it")
 	flag.StringVar(&o.export, "export", "", "write the trained model to this ONNX `file`")
 	flag.Parse()
 
+	var stdout, stderr io.Writer = os.Stdout, os.Stderr
+	if distributed.Rank() != 0 { // under mpirun, one process speaks for all
+		stdout, stderr, o.export = io.Discard, io.Discard, ""
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second Ctrl-C ends the program at once
-	if err := run(ctx, o, os.Stdout, os.Stderr); err != nil {
+	if err := run(ctx, o, stdout, stderr); err != nil {
 		fmt.Fprintln(os.Stderr, "cnn:", err)
 		os.Exit(1)
 	}
@@ -66,52 +75,66 @@ func run(ctx context.Context, o options, stdout, stderr io.Writer) error {
 	fmt.Fprintln(stderr, "device:", dev)
 
 	m := newModel(o.config.Seed)
-	if err := fit(ctx, dev, m, training, o, stderr); err != nil {
+	accuracy, err := fit(ctx, dev, m, training, test, o, stderr)
+	if err != nil {
 		return err
 	}
 	if err := m.export(o.export); err != nil {
 		return err
 	}
-	accuracy, err := measure(ctx, dev, m, test, o.config)
-	if err != nil {
-		return err
+	result := fmt.Sprintf("test_accuracy=%.4f", accuracy)
+	if distributed.Launched() {
+		result += fmt.Sprintf(" ranks=%d", distributed.Size())
 	}
-	_, err = fmt.Fprintf(stdout, "test_accuracy=%.4f\n", accuracy)
+	_, err = fmt.Fprintln(stdout, result)
 	return err
 }
 
-func fit(ctx context.Context, dev *device.Device, m *model, batches data.Loader, o options, progress io.Writer) error {
-	batches.Epochs, batches.Shuffle, batches.Seed = o.epochs, true, o.config.Seed
-	steps := o.epochs * batches.PerEpoch()
-	trainer, err := train.New(dev, m.Parameters(), m.loss, train.Config{
+// fit trains the model, and returns the share of the test images that it gets right.
+func fit(ctx context.Context, dev *device.Device, m *model, training, test data.Loader, o options, progress io.Writer) (float64, error) {
+	training.Epochs, training.Shuffle, training.Seed = o.epochs, true, o.config.Seed
+	steps := o.epochs * training.PerEpoch()
+	config := train.Config{
 		Config:    o.config,
 		Optimizer: train.Adam{Rate: 3e-3},
 		Schedule:  train.WarmUp(20, train.Cosine(steps, 0)),
 		Steps:     steps,
 		Progress:  progress,
-	})
+	}
+	board := &train.TensorBoard{Dir: o.out}
+	if o.out != "" {
+		config.Checkpoints = train.Checkpoints{Dir: o.out, Every: training.PerEpoch()}
+		config.Monitors = []train.Monitor{board}
+	}
+	trainer, err := train.New(dev, m.Parameters(), m.loss, config)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	defer trainer.Close()
-	for _, err := range trainer.FitFrom(ctx, batches.From) {
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// measure returns the share of the images that the model gets right.
-func measure(ctx context.Context, dev *device.Device, m *model, batches data.Loader, config graph.Config) (float64, error) {
-	evaluator, err := train.NewEvaluator(dev, m.correct, config)
+	evaluator, err := train.NewEvaluator(dev, m.score, o.config)
 	if err != nil {
 		return 0, err
 	}
 	defer evaluator.Close()
-	means, err := evaluator.Run(ctx, batches.All())
-	if err != nil {
-		return 0, err
+
+	measure := func() (accuracy float64, err error) {
+		means, err := evaluator.Run(ctx, test.All())
+		if err != nil {
+			return 0, err
+		}
+		return means[1], errors.Join(trainer.Record("test_loss", means[0]), trainer.Record("test_accuracy", means[1]))
 	}
-	return means[0], nil
+	for step, err := range trainer.FitFrom(ctx, training.From) {
+		if err == nil && step%training.PerEpoch() == 0 && step < steps {
+			_, err = measure()
+		}
+		if err != nil {
+			return 0, err
+		}
+	}
+	accuracy, err := measure()
+	if err == nil && o.out != "" {
+		err = board.Draw(filepath.Join(o.out, "loss.svg"))
+	}
+	return accuracy, err
 }

@@ -44,8 +44,9 @@ func (m *model) loss(images, labels *gorgonia.Node) *gorgonia.Node {
 	return ops.CrossEntropy(m.logits(images), labels)
 }
 
-// correct says of each image whether its label has the highest score.
-func (m *model) correct(images, labels *gorgonia.Node) *gorgonia.Node {
-	guesses := ops.ArgMax(m.logits(images), -1)
-	return ops.Equal(guesses, ops.Cast(labels, guesses.Dtype()))
+// score returns the loss, and whether each image's label has the highest logit.
+func (m *model) score(batch []*gorgonia.Node) []*gorgonia.Node {
+	logits, labels := m.logits(batch[0]), batch[1]
+	guesses := ops.ArgMax(logits, -1)
+	return []*gorgonia.Node{ops.CrossEntropy(logits, labels), ops.Equal(guesses, ops.Cast(labels, guesses.Dtype()))}
 }

@@ -3,10 +3,10 @@ package main
 import (
 	"context"
 
-	"github.com/volute-ml/volute/data"
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/graph"
 	"github.com/volute-ml/volute/nn"
+	"github.com/volute-ml/volute/train"
 )
 
 // validateInt8 calibrates the LSTM on some of the training text, and returns its
@@ -17,10 +17,19 @@ func validateInt8(ctx context.Context, m *model, training, heldBack passages) (f
 		return 0, err
 	}
 	defer cpu.Close()
-	samples := data.Loader{Examples: min(len(training), 4*batchSize), BatchSize: batchSize, Collate: training.collate}
+	samples := training[:min(len(training), 4*batchSize)].loader()
 	if err := nn.Calibrate(ctx, cpu, m.loss, samples.All(), m.lstm); err != nil {
 		return 0, err
 	}
 	defer func() { m.lstm.Int8 = nil }()
-	return validate(ctx, cpu, m, heldBack, graph.Config{})
+	evaluator, err := train.NewEvaluator(cpu, m.loss, graph.Config{})
+	if err != nil {
+		return 0, err
+	}
+	defer evaluator.Close()
+	means, err := evaluator.Run(ctx, heldBack.loader().All())
+	if err != nil {
+		return 0, err
+	}
+	return means[0], nil
 }

@@ -1,29 +1,35 @@
 // Command lstm trains a two-layer LSTM to predict the next byte of a text, writes
 // a sample in the text's manner, and prints its loss on text that was held back.
 //
-// Without -data it learns Go, from the Go installation's own source files.
+// Without -data it learns Go, from the Go installation's own source files. Under
+// mpirun its processes train one model together.
 package main
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"io"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"syscall"
 
 	"github.com/volute-ml/volute/data"
 	"github.com/volute-ml/volute/device"
+	"github.com/volute-ml/volute/distributed"
 	"github.com/volute-ml/volute/graph"
 	"github.com/volute-ml/volute/train"
 )
+
+const validateEvery = 100 // steps
 
 type options struct {
 	data, device string
 	steps        int
 	int8         bool
-	export       string
+	out, export  string
 	config       graph.Config
 }
 
@@ -35,12 +41,17 @@ func main() {
 	flag.TextVar(&o.config.Precision, "precision", device.F32, "f32, tf32, f16 or bf16")
 	flag.Uint64Var(&o.config.Seed, "seed", 1, "decides the first weights, the order of the data and the sample")
 	flag.BoolVar(&o.int8, "int8", false, "also print the loss with the LSTM quantized to int8, on the CPU")
+	flag.StringVar(&o.out, "out", "", "a `folder` for checkpoints, TensorBoard's events and loss.svg; a run resumes from it")
 	flag.StringVar(&o.export, "export", "", "write the trained model to this ONNX `file`")
 	flag.Parse()
 
+	var stdout, stderr io.Writer = os.Stdout, os.Stderr
+	if distributed.Rank() != 0 { // under mpirun, one process speaks for all
+		stdout, stderr, o.export = io.Discard, io.Discard, ""
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second Ctrl-C ends the program at once
-	if err := run(ctx, o, os.Stdout, os.Stderr); err != nil {
+	if err := run(ctx, o, stdout, stderr); err != nil {
 		fmt.Fprintln(os.Stderr, "lstm:", err)
 		os.Exit(1)
 	}
@@ -68,68 +79,81 @@ func run(ctx context.Context, o options, stdout, stderr io.Writer) error {
 	if err := m.expect(text.training); err != nil {
 		return err
 	}
-	if err := fit(ctx, dev, m, text.training, o, stderr); err != nil {
+	loss, err := fit(ctx, dev, m, text, o, stderr)
+	if err != nil {
 		return err
 	}
 	if err := m.export(o.export); err != nil {
-		return err
-	}
-	loss, err := validate(ctx, dev, m, text.heldBack, o.config)
-	if err != nil {
 		return err
 	}
 	sample, err := m.sample(ctx, dev, o.config.Seed, 400)
 	if err != nil {
 		return err
 	}
-	losses := fmt.Sprintf("val_loss=%.4f", loss)
+	result := fmt.Sprintf("val_loss=%.4f", loss)
 	if o.int8 {
 		quantized, err := validateInt8(ctx, m, text.training, text.heldBack)
 		if err != nil {
 			return err
 		}
-		losses += fmt.Sprintf(" int8_loss=%.4f", quantized)
+		result += fmt.Sprintf(" int8_loss=%.4f", quantized)
 	}
-	_, err = fmt.Fprintf(stdout, "%s\n\n%s\n", printable(sample), losses)
+	if distributed.Launched() {
+		result += fmt.Sprintf(" ranks=%d", distributed.Size())
+	}
+	_, err = fmt.Fprintf(stdout, "%s\n\n%s\n", printable(sample), result)
 	return err
 }
 
-func fit(ctx context.Context, dev *device.Device, m *model, text passages, o options, progress io.Writer) error {
-	trainer, err := train.New(dev, m.Parameters(), m.loss, train.Config{
+// fit trains the model, and returns its loss on the held-back text in nats per byte.
+func fit(ctx context.Context, dev *device.Device, m *model, text corpus, o options, progress io.Writer) (float64, error) {
+	config := train.Config{
 		Config:    o.config,
 		Optimizer: train.Adam{Rate: 8e-3},
 		Schedule:  train.WarmUp(10, train.Cosine(o.steps, 0.1)),
 		ClipNorm:  1,
 		Steps:     o.steps,
 		Progress:  progress,
-	})
+	}
+	board := &train.TensorBoard{Dir: o.out}
+	if o.out != "" {
+		config.Checkpoints = train.Checkpoints{Dir: o.out, Every: validateEvery}
+		config.Monitors = []train.Monitor{board}
+	}
+	trainer, err := train.New(dev, m.Parameters(), m.loss, config)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	defer trainer.Close()
-
-	batches := data.Loader{
-		Examples: len(text), BatchSize: batchSize, Collate: text.collate,
-		Epochs: data.Forever, Shuffle: true, Seed: o.config.Seed, Prefetch: 2,
-	}
-	for _, err := range trainer.FitFrom(ctx, batches.From) {
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// validate returns the loss in nats per byte.
-func validate(ctx context.Context, dev *device.Device, m *model, text passages, config graph.Config) (float64, error) {
-	evaluator, err := train.NewEvaluator(dev, m.loss, config)
+	evaluator, err := train.NewEvaluator(dev, m.loss, o.config)
 	if err != nil {
 		return 0, err
 	}
 	defer evaluator.Close()
-	means, err := evaluator.Run(ctx, data.Loader{Examples: len(text), BatchSize: batchSize, Collate: text.collate}.All())
-	if err != nil {
-		return 0, err
+
+	validate := func() (float64, error) {
+		means, err := evaluator.Run(ctx, text.heldBack.loader().All())
+		if err != nil {
+			return 0, err
+		}
+		if o.out != "" {
+			_, err = trainer.SaveIfBest(means[0])
+		}
+		return means[0], errors.Join(err, trainer.Record("val_loss", means[0]))
 	}
-	return means[0], nil
+	batches := text.training.loader()
+	batches.Epochs, batches.Shuffle, batches.Seed = data.Forever, true, o.config.Seed
+	for step, err := range trainer.FitFrom(ctx, batches.From) {
+		if err == nil && step%validateEvery == 0 && step < o.steps {
+			_, err = validate()
+		}
+		if err != nil {
+			return 0, err
+		}
+	}
+	loss, err := validate()
+	if err == nil && o.out != "" {
+		err = board.Draw(filepath.Join(o.out, "loss.svg"))
+	}
+	return loss, err
 }

@@ -52,6 +52,10 @@ func readCorpus(ctx context.Context, path string) (corpus, error) {
 	return c, nil
 }
 
+func (p passages) loader() data.Loader {
+	return data.Loader{Examples: len(p), BatchSize: batchSize, Collate: p.collate, Prefetch: 2}
+}
+
 // collate returns the bytes of some passages, and the byte after each, as int32
 // [steps, batch].
 func (p passages) collate(indices []int) (data.Batch, error) {

@@ -17,6 +17,10 @@ import (
 
 // Parameter is what a graph.Parameter converts to.
 type Parameter struct {
+	// Statistic marks a running average that a model assigns to. Ranks that train
+	// together keep its mean, where any other such state is each one's own.
+	Statistic bool
+
 	name     string
 	variable *state.Variable
 	// order, unless nil, lists the axes as they are stored, outermost first.
