@@ -30,6 +30,10 @@ linters:
     generated: strict
     presets:
       - std-error-handling
+    rules:
+      # Examples end with log.Fatal, as the standard library's do.
+      - path: example_test\.go
+        text: exitAfterDefer
 formatters:
   enable:
     - gofmt

@@ -80,12 +80,12 @@ func TestBadCalls(t *testing.T) {
 		inputs []tensor.Tensor
 	}{
 		"the number of inputs is 2, but the model takes 1": {negate, []tensor.Tensor{x, x}},
-		"input 0: the tensor is nil":      {negate, []tensor.Tensor{(*tensor.Dense)(nil)}},
-		"string are not supported":        {negate, []tensor.Tensor{tensor.New(tensor.WithBacking([]string{"a"}))}},
-		"must not keep nodes":             {keeps, []tensor.Tensor{vectorOf[float32](1)}},
-		"output 0 is nil":                 {modeltest.Compile(t, cpu, func(*gorgonia.Node) *gorgonia.Node { return nil }, graph.Config{}), []tensor.Tensor{x}},
-		"panic: oops":                     {modeltest.Compile(t, cpu, func(*gorgonia.Node) *gorgonia.Node { panic("oops") }, graph.Config{}), []tensor.Tensor{x}},
-		"must not be negative":            {modeltest.Compile(t, cpu, ops.Neg, graph.Config{Tuning: autotune.Config{Budget: -1}}), []tensor.Tensor{x}},
+		"input 0: the tensor is nil":                       {negate, []tensor.Tensor{(*tensor.Dense)(nil)}},
+		"string are not supported":                         {negate, []tensor.Tensor{tensor.New(tensor.WithBacking([]string{"a"}))}},
+		"must not keep nodes":                              {keeps, []tensor.Tensor{vectorOf[float32](1)}},
+		"output 0 is nil":                                  {modeltest.Compile(t, cpu, func(*gorgonia.Node) *gorgonia.Node { return nil }, graph.Config{}), []tensor.Tensor{x}},
+		"panic: oops":                                      {modeltest.Compile(t, cpu, func(*gorgonia.Node) *gorgonia.Node { panic("oops") }, graph.Config{}), []tensor.Tensor{x}},
+		"must not be negative":                             {modeltest.Compile(t, cpu, ops.Neg, graph.Config{Tuning: autotune.Config{Budget: -1}}), []tensor.Tensor{x}},
 	} {
 		_, err := call.f.Call(t.Context(), call.inputs...)
 		require.ErrorContains(t, err, message)

@@ -3,10 +3,8 @@ package main
 import (
 	"encoding/json"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -44,13 +42,7 @@ func (c modelCase) input(file string) string { return "--input=a=b,c:0=" + c.pat
 
 // volute runs a command on the model, and returns its standard output.
 func (c modelCase) volute(args ...string) (string, error) {
-	var out strings.Builder
-	root := newRoot()
-	root.SetArgs(append(args, c.path("m.onnx")))
-	root.SetOut(&out)
-	root.SetErr(io.Discard)
-	err := root.ExecuteContext(c.Context())
-	return out.String(), err
+	return volute(c.T, append(args, c.path("m.onnx"))...)
 }
 
 func TestRunWritesTheOutputsInOrder(t *testing.T) {

@@ -23,13 +23,14 @@ func (l *lowerer) scan(n *ir.Node, op ir.Scan) {
 		}
 	}
 	for i, v := range n.Out {
-		if v.Shape.Size() == 0 {
+		switch {
+		case v.Shape.Size() == 0:
 			l.tensors[v] = constant(ir.Scalar{DType: v.DType}).stretched(v.Shape)
-		} else if i < op.Carried {
+		case i < op.Carried:
 			turns := [2]*Buffer{newBuffer(v.Type), newBuffer(v.Type)}
 			places[body.Outputs[i].Buffer] = func(step int) Ref { return turns[step%2].whole() }
 			l.tensors[v] = load(v.Type, turns[(op.Steps-1)%2], view.Dense(v.Shape))
-		} else {
+		default:
 			at := view.Dense(v.Shape)
 			at.Strides[0] = slotSize(v.Type)
 			l.tensors[v] = load(v.Type, newBuffer(ir.TypeOf(v.DType, op.Steps, at.Strides[0])), at)

@@ -143,8 +143,9 @@ func (p *product) seen() ir.Shape {
 // perChannel returns v as a vector along the last axis of the kernel's result,
 // if that is how it broadcasts, and otherwise nil.
 func (p *product) perChannel(v *ir.Value) *ir.Value {
-	at, ok := view.Dense(v.Shape).Broadcast(v.Shape, p.seen()), true
+	at := view.Dense(v.Shape).Broadcast(v.Shape, p.seen())
 	for _, move := range p.moves {
+		var ok bool
 		if op, transposes := move.Op.(ir.Transpose); transposes {
 			at = at.Transpose(ir.Inverse(op.Perm))
 		} else if at, ok = at.Reshape(move.Out[0].Shape, move.In[0].Shape); !ok {

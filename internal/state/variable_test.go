@@ -28,7 +28,9 @@ func read(t *testing.T, m *state.Mirror) []float64 {
 	claim := state.NewClaim([]*state.Variable{m.Variable}, nil)
 	defer claim.Drop(claim.Hold())
 	a := pair(0, 0)
-	assert.NoError(t, errors.Join(m.Refresh(), m.Buffer.Read(0, a.Data)))
+	if err := errors.Join(m.Refresh(), m.Buffer.Read(0, a.Data)); err != nil {
+		t.Error(err) // not Fatal: other goroutines call this too
+	}
 	return a.Floats()
 }
 
