@@ -61,6 +61,29 @@ func TestWinogradOnAnyImage(t *testing.T) {
 	})
 }
 
+func TestSlidingOnAnyImage(t *testing.T) {
+	eachLevel(t, func(t *testing.T, s *devicetest.Suite) {
+		r := rand.New(rand.NewPCG(s.Seed, 1))
+		for i := range 72 {
+			kernel, stride, channels := 3+i%3*2, 1+i/3%2, 2+r.IntN(40)
+			image := []int{1 + r.IntN(9), 1 + r.IntN(30)}[i/6%2:]
+			if i%35 == 0 {
+				image[0], channels = 40, 90 // enough for several cores
+			}
+			c := layer(1+r.IntN(2), image, channels, channels, kernel, stride, channels)
+			for axis := range image {
+				c.Dilation[axis] = 1 + i/12%3*(2-stride)
+				reach := (kernel - 1) * c.Dilation[axis]
+				c.Before[axis] = r.IntN(reach + 1)
+				c.After[axis] = max(r.IntN(reach+3), reach+1-image[axis]-c.Before[axis])
+			}
+			c.Bias, c.Residual, c.ReLU = r.IntN(2) == 0, r.IntN(2) == 0, r.IntN(2) == 0
+			s.Check(t, c.Forward().Stable(1), c.DataGrad())
+		}
+		assert.GreaterOrEqual(t, s.Ran()["sliding"], 90)
+	})
+}
+
 func TestRectifiers(t *testing.T) {
 	eachLevel(t, func(t *testing.T, s *devicetest.Suite) {
 		for i, r := range []ir.Rectifier{{Ceiling: 6}, {Leak: 0.1}, {HardSwish: true}} {

@@ -35,6 +35,9 @@ func Algorithms[T Float](m Machine[T], s Shape, use Use) []Algorithm[T] {
 	if width := c.to / s.Groups; !use.FilterGrad && !s.Depthwise() && width < m.Lanes() {
 		all = append(all, c.dots())
 	}
+	if !use.FilterGrad && c.slides() {
+		all = append(all, Algorithm[T]{Name: "sliding", Filtering: func() Filtering[T] { return newSliding(m, c.direction) }})
+	}
 	for _, scheme := range micro.Schemes {
 		if c.suits(scheme) {
 			all = append(all, c.winograd(scheme))

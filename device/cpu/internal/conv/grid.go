@@ -11,6 +11,9 @@ import (
 // below kernel. Those outside [0, in) are zero.
 type axis struct{ in, out, kernel, stride, dilation, before int }
 
+// single is an axis that the convolution does not have.
+var single = axis{1, 1, 1, 1, 1, 0}
+
 // span returns the extent of input under so many outputs.
 func (a axis) span(outputs int) int { return (outputs-1)*a.stride + (a.kernel-1)*a.dilation + 1 }
 
@@ -72,7 +75,6 @@ type grid [axes]axis
 
 func newGrid(batch int, w ir.Window) grid {
 	w = w.In3D()
-	single := axis{1, 1, 1, 1, 1, 0}
 	g := grid{{batch, batch, 1, 1, 1, 0}, single, single, single}
 	// Axes of one pixel go first, so that a column is a row.
 	to := last

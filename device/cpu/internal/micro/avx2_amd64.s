@@ -7159,6 +7159,2671 @@ tap:
 	VZEROUPPER
 	RET
 
+// func slide3by1AVX2(p *struct{})
+// Requires: AVX, AVX2, FMA3
+TEXT ·slide3by1AVX2(SB), $8-8
+	// p is a *strip32.
+	MOVQ         p+0(FP), DI
+	MOVQ         strip32_Channels+0(DI), R15
+	ANDQ         $+7, R15
+	VMOVQ        R15, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     laneNumbers<>+0(SB), Y15, Y15
+	MOVQ         strip32_Step+0(DI), R13
+	SHLQ         $0x02, R13
+	MOVQ         strip32_Padding+0(DI), CX
+	MOVQ         strip32_Width+0(DI), DX
+	ADDQ         CX, DX
+	MOVQ         strip32_Count+0(DI), SI
+	MOVQ         $+0, BX
+	MOVQ         strip32_Src+0(DI), AX
+	CMPQ         CX, $+0
+	JLE          tile
+	SUBQ         R13, AX
+	CMPQ         CX, $+1
+	JLE          tile
+	SUBQ         R13, AX
+
+tile:
+	MOVQ $+0, R8
+	MOVQ strip32_Channels+0(DI), R9
+	MOVQ strip32_Filter+0(DI), R14
+
+vector:
+	MOVQ    strip32_FilterStride+0(DI), R15
+	SHLQ    $0x02, R15
+	ADDQ    R14, R15
+	MOVQ    R15, (SP)
+	VXORPS  X0, X0, X0
+	MOVQ    strip32_Bias+0(DI), R12
+	CMPQ    R12, $+0
+	JEQ     biased
+	VMOVUPS (R12)(R8*1), Y0
+
+biased:
+	VMOVAPS Y0, Y1
+	VMOVAPS Y0, Y2
+	VMOVAPS Y0, Y3
+	VMOVAPS Y0, Y4
+	VMOVAPS Y0, Y5
+	VMOVAPS Y0, Y6
+	VMOVAPS Y0, Y7
+	MOVQ    strip32_Rows+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed
+	LEAQ    (AX)(R8*1), R10
+	MOVQ    strip32_SrcRow+0(DI), R15
+	SHLQ    $0x02, R15
+
+row:
+	VMOVUPS     (R14), Y8
+	VMOVUPS     32(R14), Y9
+	VMOVUPS     64(R14), Y10
+	MOVQ        R10, R12
+	CMPQ        DX, $+0
+	JLE         rowDone
+	CMPQ        CX, $+0
+	JGT         column0
+	VMOVUPS     (R12), Y11
+	VFMADD231PS Y8, Y11, Y0
+
+column0:
+	ADDQ        R13, R12
+	CMPQ        DX, $+1
+	JLE         rowDone
+	CMPQ        CX, $+1
+	JGT         column1
+	VMOVUPS     (R12), Y11
+	VFMADD231PS Y9, Y11, Y0
+	VFMADD231PS Y8, Y11, Y1
+
+column1:
+	ADDQ        R13, R12
+	CMPQ        DX, $+2
+	JLE         rowDone
+	VMOVUPS     (R12), Y11
+	VFMADD231PS Y10, Y11, Y0
+	VFMADD231PS Y9, Y11, Y1
+	VFMADD231PS Y8, Y11, Y2
+	ADDQ        R13, R12
+	CMPQ        DX, $+3
+	JLE         rowDone
+	VMOVUPS     (R12), Y11
+	VFMADD231PS Y10, Y11, Y1
+	VFMADD231PS Y9, Y11, Y2
+	VFMADD231PS Y8, Y11, Y3
+	ADDQ        R13, R12
+	CMPQ        DX, $+4
+	JLE         rowDone
+	VMOVUPS     (R12), Y11
+	VFMADD231PS Y10, Y11, Y2
+	VFMADD231PS Y9, Y11, Y3
+	VFMADD231PS Y8, Y11, Y4
+	ADDQ        R13, R12
+	CMPQ        DX, $+5
+	JLE         rowDone
+	VMOVUPS     (R12), Y11
+	VFMADD231PS Y10, Y11, Y3
+	VFMADD231PS Y9, Y11, Y4
+	VFMADD231PS Y8, Y11, Y5
+	ADDQ        R13, R12
+	CMPQ        DX, $+6
+	JLE         rowDone
+	VMOVUPS     (R12), Y11
+	VFMADD231PS Y10, Y11, Y4
+	VFMADD231PS Y9, Y11, Y5
+	VFMADD231PS Y8, Y11, Y6
+	ADDQ        R13, R12
+	CMPQ        DX, $+7
+	JLE         rowDone
+	VMOVUPS     (R12), Y11
+	VFMADD231PS Y10, Y11, Y5
+	VFMADD231PS Y9, Y11, Y6
+	VFMADD231PS Y8, Y11, Y7
+	ADDQ        R13, R12
+	CMPQ        DX, $+8
+	JLE         rowDone
+	VMOVUPS     (R12), Y11
+	VFMADD231PS Y10, Y11, Y6
+	VFMADD231PS Y9, Y11, Y7
+	ADDQ        R13, R12
+	CMPQ        DX, $+9
+	JLE         rowDone
+	VMOVUPS     (R12), Y11
+	VFMADD231PS Y10, Y11, Y7
+	ADDQ        R13, R12
+
+rowDone:
+	ADDQ $+96, R14
+	ADDQ R15, R10
+	SUBQ $+1, R11
+	JGT  row
+
+summed:
+	MOVQ    strip32_Add+0(DI), R12
+	CMPQ    R12, $+0
+	JEQ     added
+	ADDQ    BX, R12
+	ADDQ    R8, R12
+	VMOVUPS (R12), Y11
+	VADDPS  Y11, Y0, Y0
+	CMPQ    SI, $+1
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Y11
+	VADDPS  Y11, Y1, Y1
+	CMPQ    SI, $+2
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Y11
+	VADDPS  Y11, Y2, Y2
+	CMPQ    SI, $+3
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Y11
+	VADDPS  Y11, Y3, Y3
+	CMPQ    SI, $+4
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Y11
+	VADDPS  Y11, Y4, Y4
+	CMPQ    SI, $+5
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Y11
+	VADDPS  Y11, Y5, Y5
+	CMPQ    SI, $+6
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Y11
+	VADDPS  Y11, Y6, Y6
+	CMPQ    SI, $+7
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Y11
+	VADDPS  Y11, Y7, Y7
+
+added:
+	MOVQ         strip32_Rectifier+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          rectified
+	CMPQ         R15, $+3
+	JGE          rectified3
+	VXORPS       X8, X8, X8
+	VMAXPS       Y0, Y8, Y0
+	VMAXPS       Y1, Y8, Y1
+	VMAXPS       Y2, Y8, Y2
+	VMAXPS       Y3, Y8, Y3
+	VMAXPS       Y4, Y8, Y4
+	VMAXPS       Y5, Y8, Y5
+	VMAXPS       Y6, Y8, Y6
+	VMAXPS       Y7, Y8, Y7
+	CMPQ         R15, $+2
+	JNE          rectified
+	VBROADCASTSS strip32_Rectifier+8(DI), Y8
+	VMINPS       Y0, Y8, Y0
+	VMINPS       Y1, Y8, Y1
+	VMINPS       Y2, Y8, Y2
+	VMINPS       Y3, Y8, Y3
+	VMINPS       Y4, Y8, Y4
+	VMINPS       Y5, Y8, Y5
+	VMINPS       Y6, Y8, Y6
+	VMINPS       Y7, Y8, Y7
+	JMP          rectified
+
+rectified3:
+	CMPQ         R15, $+4
+	JEQ          rectified4
+	VBROADCASTSS strip32_Rectifier+8(DI), Y8
+	VMULPS       Y8, Y0, Y11
+	VMAXPS       Y0, Y11, Y0
+	VMULPS       Y8, Y1, Y11
+	VMAXPS       Y1, Y11, Y1
+	VMULPS       Y8, Y2, Y11
+	VMAXPS       Y2, Y11, Y2
+	VMULPS       Y8, Y3, Y11
+	VMAXPS       Y3, Y11, Y3
+	VMULPS       Y8, Y4, Y11
+	VMAXPS       Y4, Y11, Y4
+	VMULPS       Y8, Y5, Y11
+	VMAXPS       Y5, Y11, Y5
+	VMULPS       Y8, Y6, Y11
+	VMAXPS       Y6, Y11, Y6
+	VMULPS       Y8, Y7, Y11
+	VMAXPS       Y7, Y11, Y7
+	JMP          rectified
+
+rectified4:
+	VBROADCASTSS strip32_Rectifier+8(DI), Y8
+	VMINPS       Y0, Y8, Y11
+	VADDPS       Y8, Y11, Y11
+	VXORPS       X8, X8, X8
+	VMAXPS       Y11, Y8, Y11
+	VBROADCASTSS strip32_Rectifier+12(DI), Y8
+	VMULPS       Y8, Y11, Y11
+	VMULPS       Y11, Y0, Y0
+	VBROADCASTSS strip32_Rectifier+8(DI), Y8
+	VMINPS       Y1, Y8, Y11
+	VADDPS       Y8, Y11, Y11
+	VXORPS       X8, X8, X8
+	VMAXPS       Y11, Y8, Y11
+	VBROADCASTSS strip32_Rectifier+12(DI), Y8
+	VMULPS       Y8, Y11, Y11
+	VMULPS       Y11, Y1, Y1
+	VBROADCASTSS strip32_Rectifier+8(DI), Y8
+	VMINPS       Y2, Y8, Y11
+	VADDPS       Y8, Y11, Y11
+	VXORPS       X8, X8, X8
+	VMAXPS       Y11, Y8, Y11
+	VBROADCASTSS strip32_Rectifier+12(DI), Y8
+	VMULPS       Y8, Y11, Y11
+	VMULPS       Y11, Y2, Y2
+	VBROADCASTSS strip32_Rectifier+8(DI), Y8
+	VMINPS       Y3, Y8, Y11
+	VADDPS       Y8, Y11, Y11
+	VXORPS       X8, X8, X8
+	VMAXPS       Y11, Y8, Y11
+	VBROADCASTSS strip32_Rectifier+12(DI), Y8
+	VMULPS       Y8, Y11, Y11
+	VMULPS       Y11, Y3, Y3
+	VBROADCASTSS strip32_Rectifier+8(DI), Y8
+	VMINPS       Y4, Y8, Y11
+	VADDPS       Y8, Y11, Y11
+	VXORPS       X8, X8, X8
+	VMAXPS       Y11, Y8, Y11
+	VBROADCASTSS strip32_Rectifier+12(DI), Y8
+	VMULPS       Y8, Y11, Y11
+	VMULPS       Y11, Y4, Y4
+	VBROADCASTSS strip32_Rectifier+8(DI), Y8
+	VMINPS       Y5, Y8, Y11
+	VADDPS       Y8, Y11, Y11
+	VXORPS       X8, X8, X8
+	VMAXPS       Y11, Y8, Y11
+	VBROADCASTSS strip32_Rectifier+12(DI), Y8
+	VMULPS       Y8, Y11, Y11
+	VMULPS       Y11, Y5, Y5
+	VBROADCASTSS strip32_Rectifier+8(DI), Y8
+	VMINPS       Y6, Y8, Y11
+	VADDPS       Y8, Y11, Y11
+	VXORPS       X8, X8, X8
+	VMAXPS       Y11, Y8, Y11
+	VBROADCASTSS strip32_Rectifier+12(DI), Y8
+	VMULPS       Y8, Y11, Y11
+	VMULPS       Y11, Y6, Y6
+	VBROADCASTSS strip32_Rectifier+8(DI), Y8
+	VMINPS       Y7, Y8, Y11
+	VADDPS       Y8, Y11, Y11
+	VXORPS       X8, X8, X8
+	VMAXPS       Y11, Y8, Y11
+	VBROADCASTSS strip32_Rectifier+12(DI), Y8
+	VMULPS       Y8, Y11, Y11
+	VMULPS       Y11, Y7, Y7
+
+rectified:
+	MOVQ    strip32_Dst+0(DI), R12
+	CMPQ    R9, $+8
+	JLT     tail
+	ADDQ    BX, R12
+	ADDQ    R8, R12
+	VMOVUPS Y0, (R12)
+	CMPQ    SI, $+1
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Y1, (R12)
+	CMPQ    SI, $+2
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Y2, (R12)
+	CMPQ    SI, $+3
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Y3, (R12)
+	CMPQ    SI, $+4
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Y4, (R12)
+	CMPQ    SI, $+5
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Y5, (R12)
+	CMPQ    SI, $+6
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Y6, (R12)
+	CMPQ    SI, $+7
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Y7, (R12)
+
+storedWhole:
+	JMP stored
+
+tail:
+	ADDQ       BX, R12
+	ADDQ       R8, R12
+	VMASKMOVPS Y0, Y15, (R12)
+	CMPQ       SI, $+1
+	JEQ        stored
+	ADDQ       R13, R12
+	VMASKMOVPS Y1, Y15, (R12)
+	CMPQ       SI, $+2
+	JEQ        stored
+	ADDQ       R13, R12
+	VMASKMOVPS Y2, Y15, (R12)
+	CMPQ       SI, $+3
+	JEQ        stored
+	ADDQ       R13, R12
+	VMASKMOVPS Y3, Y15, (R12)
+	CMPQ       SI, $+4
+	JEQ        stored
+	ADDQ       R13, R12
+	VMASKMOVPS Y4, Y15, (R12)
+	CMPQ       SI, $+5
+	JEQ        stored
+	ADDQ       R13, R12
+	VMASKMOVPS Y5, Y15, (R12)
+	CMPQ       SI, $+6
+	JEQ        stored
+	ADDQ       R13, R12
+	VMASKMOVPS Y6, Y15, (R12)
+	CMPQ       SI, $+7
+	JEQ        stored
+	ADDQ       R13, R12
+	VMASKMOVPS Y7, Y15, (R12)
+
+stored:
+	MOVQ (SP), R14
+	ADDQ $+32, R8
+	SUBQ $+8, R9
+	JGT  vector
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ $-8, CX
+	ADDQ $-8, DX
+	SUBQ $+8, SI
+	JGT  tile
+	VZEROUPPER
+	RET
+
+// func slide3by2AVX2(p *struct{})
+// Requires: AVX, AVX2, FMA3
+TEXT ·slide3by2AVX2(SB), $8-8
+	// p is a *strip32.
+	MOVQ         p+0(FP), DI
+	MOVQ         strip32_Channels+0(DI), R15
+	ANDQ         $+7, R15
+	VMOVQ        R15, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     laneNumbers<>+0(SB), Y15, Y15
+	MOVQ         strip32_Step+0(DI), R13
+	SHLQ         $0x02, R13
+	MOVQ         strip32_Padding+0(DI), CX
+	MOVQ         strip32_Width+0(DI), DX
+	ADDQ         CX, DX
+	MOVQ         strip32_Count+0(DI), SI
+	MOVQ         $+0, BX
+	MOVQ         strip32_Src+0(DI), AX
+	CMPQ         CX, $+0
+	JLE          tile
+	SUBQ         R13, AX
+	CMPQ         CX, $+1
+	JLE          tile
+	SUBQ         R13, AX
+
+tile:
+	MOVQ $+0, R8
+	MOVQ strip32_Channels+0(DI), R9
+	MOVQ strip32_Filter+0(DI), R14
+
+vector:
+	MOVQ    strip32_FilterStride+0(DI), R15
+	SHLQ    $0x02, R15
+	ADDQ    R14, R15
+	MOVQ    R15, (SP)
+	VXORPS  X0, X0, X0
+	MOVQ    strip32_Bias+0(DI), R12
+	CMPQ    R12, $+0
+	JEQ     biased
+	VMOVUPS (R12)(R8*1), Y0
+
+biased:
+	VMOVAPS Y0, Y1
+	VMOVAPS Y0, Y2
+	VMOVAPS Y0, Y3
+	VMOVAPS Y0, Y4
+	VMOVAPS Y0, Y5
+	VMOVAPS Y0, Y6
+	VMOVAPS Y0, Y7
+	MOVQ    strip32_Rows+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed
+	LEAQ    (AX)(R8*1), R10
+	MOVQ    strip32_SrcRow+0(DI), R15
+	SHLQ    $0x02, R15
+
+row:
+	VMOVUPS     (R14), Y8
+	VMOVUPS     32(R14), Y9
+	VMOVUPS     64(R14), Y10
+	MOVQ        R10, R12
+	CMPQ        DX, $+0
+	JLE         rowDone
+	CMPQ        CX, $+0
+	JGT         column0
+	VMOVUPS     (R12), Y11
+	VFMADD231PS Y8, Y11, Y0
+
+column0:
+	ADDQ        R13, R12
+	CMPQ        DX, $+1
+	JLE         rowDone
+	CMPQ        CX, $+1
+	JGT         column1
+	VMOVUPS     (R12), Y11
+	VFMADD231PS Y9, Y11, Y0
+
+column1:
+	ADDQ        R13, R12
+	CMPQ        DX, $+2
+	JLE         rowDone
+	VMOVUPS     (R12), Y11
+	VFMADD231PS Y10, Y11, Y0
+	VFMADD231PS Y8, Y11, Y1
+	ADDQ        R13, R12
+	CMPQ        DX, $+3
+	JLE         rowDone
+	VMOVUPS     (R12), Y11
+	VFMADD231PS Y9, Y11, Y1
+	ADDQ        R13, R12
+	CMPQ        DX, $+4
+	JLE         rowDone
+	VMOVUPS     (R12), Y11
+	VFMADD231PS Y10, Y11, Y1
+	VFMADD231PS Y8, Y11, Y2
+	ADDQ        R13, R12
+	CMPQ        DX, $+5
+	JLE         rowDone
+	VMOVUPS     (R12), Y11
+	VFMADD231PS Y9, Y11, Y2
+	ADDQ        R13, R12
+	CMPQ        DX, $+6
+	JLE         rowDone
+	VMOVUPS     (R12), Y11
+	VFMADD231PS Y10, Y11, Y2
+	VFMADD231PS Y8, Y11, Y3
+	ADDQ        R13, R12
+	CMPQ        DX, $+7
+	JLE         rowDone
+	VMOVUPS     (R12), Y11
+	VFMADD231PS Y9, Y11, Y3
+	ADDQ        R13, R12
+	CMPQ        DX, $+8
+	JLE         rowDone
+	VMOVUPS     (R12), Y11
+	VFMADD231PS Y10, Y11, Y3
+	VFMADD231PS Y8, Y11, Y4
+	ADDQ        R13, R12
+	CMPQ        DX, $+9
+	JLE         rowDone
+	VMOVUPS     (R12), Y11
+	VFMADD231PS Y9, Y11, Y4
+	ADDQ        R13, R12
+	CMPQ        DX, $+10
+	JLE         rowDone
+	VMOVUPS     (R12), Y11
+	VFMADD231PS Y10, Y11, Y4
+	VFMADD231PS Y8, Y11, Y5
+	ADDQ        R13, R12
+	CMPQ        DX, $+11
+	JLE         rowDone
+	VMOVUPS     (R12), Y11
+	VFMADD231PS Y9, Y11, Y5
+	ADDQ        R13, R12
+	CMPQ        DX, $+12
+	JLE         rowDone
+	VMOVUPS     (R12), Y11
+	VFMADD231PS Y10, Y11, Y5
+	VFMADD231PS Y8, Y11, Y6
+	ADDQ        R13, R12
+	CMPQ        DX, $+13
+	JLE         rowDone
+	VMOVUPS     (R12), Y11
+	VFMADD231PS Y9, Y11, Y6
+	ADDQ        R13, R12
+	CMPQ        DX, $+14
+	JLE         rowDone
+	VMOVUPS     (R12), Y11
+	VFMADD231PS Y10, Y11, Y6
+	VFMADD231PS Y8, Y11, Y7
+	ADDQ        R13, R12
+	CMPQ        DX, $+15
+	JLE         rowDone
+	VMOVUPS     (R12), Y11
+	VFMADD231PS Y9, Y11, Y7
+	ADDQ        R13, R12
+	CMPQ        DX, $+16
+	JLE         rowDone
+	VMOVUPS     (R12), Y11
+	VFMADD231PS Y10, Y11, Y7
+	ADDQ        R13, R12
+
+rowDone:
+	ADDQ $+96, R14
+	ADDQ R15, R10
+	SUBQ $+1, R11
+	JGT  row
+
+summed:
+	MOVQ    strip32_Add+0(DI), R12
+	CMPQ    R12, $+0
+	JEQ     added
+	ADDQ    BX, R12
+	ADDQ    R8, R12
+	VMOVUPS (R12), Y11
+	VADDPS  Y11, Y0, Y0
+	CMPQ    SI, $+1
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Y11
+	VADDPS  Y11, Y1, Y1
+	CMPQ    SI, $+2
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Y11
+	VADDPS  Y11, Y2, Y2
+	CMPQ    SI, $+3
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Y11
+	VADDPS  Y11, Y3, Y3
+	CMPQ    SI, $+4
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Y11
+	VADDPS  Y11, Y4, Y4
+	CMPQ    SI, $+5
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Y11
+	VADDPS  Y11, Y5, Y5
+	CMPQ    SI, $+6
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Y11
+	VADDPS  Y11, Y6, Y6
+	CMPQ    SI, $+7
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Y11
+	VADDPS  Y11, Y7, Y7
+
+added:
+	MOVQ         strip32_Rectifier+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          rectified
+	CMPQ         R15, $+3
+	JGE          rectified3
+	VXORPS       X8, X8, X8
+	VMAXPS       Y0, Y8, Y0
+	VMAXPS       Y1, Y8, Y1
+	VMAXPS       Y2, Y8, Y2
+	VMAXPS       Y3, Y8, Y3
+	VMAXPS       Y4, Y8, Y4
+	VMAXPS       Y5, Y8, Y5
+	VMAXPS       Y6, Y8, Y6
+	VMAXPS       Y7, Y8, Y7
+	CMPQ         R15, $+2
+	JNE          rectified
+	VBROADCASTSS strip32_Rectifier+8(DI), Y8
+	VMINPS       Y0, Y8, Y0
+	VMINPS       Y1, Y8, Y1
+	VMINPS       Y2, Y8, Y2
+	VMINPS       Y3, Y8, Y3
+	VMINPS       Y4, Y8, Y4
+	VMINPS       Y5, Y8, Y5
+	VMINPS       Y6, Y8, Y6
+	VMINPS       Y7, Y8, Y7
+	JMP          rectified
+
+rectified3:
+	CMPQ         R15, $+4
+	JEQ          rectified4
+	VBROADCASTSS strip32_Rectifier+8(DI), Y8
+	VMULPS       Y8, Y0, Y11
+	VMAXPS       Y0, Y11, Y0
+	VMULPS       Y8, Y1, Y11
+	VMAXPS       Y1, Y11, Y1
+	VMULPS       Y8, Y2, Y11
+	VMAXPS       Y2, Y11, Y2
+	VMULPS       Y8, Y3, Y11
+	VMAXPS       Y3, Y11, Y3
+	VMULPS       Y8, Y4, Y11
+	VMAXPS       Y4, Y11, Y4
+	VMULPS       Y8, Y5, Y11
+	VMAXPS       Y5, Y11, Y5
+	VMULPS       Y8, Y6, Y11
+	VMAXPS       Y6, Y11, Y6
+	VMULPS       Y8, Y7, Y11
+	VMAXPS       Y7, Y11, Y7
+	JMP          rectified
+
+rectified4:
+	VBROADCASTSS strip32_Rectifier+8(DI), Y8
+	VMINPS       Y0, Y8, Y11
+	VADDPS       Y8, Y11, Y11
+	VXORPS       X8, X8, X8
+	VMAXPS       Y11, Y8, Y11
+	VBROADCASTSS strip32_Rectifier+12(DI), Y8
+	VMULPS       Y8, Y11, Y11
+	VMULPS       Y11, Y0, Y0
+	VBROADCASTSS strip32_Rectifier+8(DI), Y8
+	VMINPS       Y1, Y8, Y11
+	VADDPS       Y8, Y11, Y11
+	VXORPS       X8, X8, X8
+	VMAXPS       Y11, Y8, Y11
+	VBROADCASTSS strip32_Rectifier+12(DI), Y8
+	VMULPS       Y8, Y11, Y11
+	VMULPS       Y11, Y1, Y1
+	VBROADCASTSS strip32_Rectifier+8(DI), Y8
+	VMINPS       Y2, Y8, Y11
+	VADDPS       Y8, Y11, Y11
+	VXORPS       X8, X8, X8
+	VMAXPS       Y11, Y8, Y11
+	VBROADCASTSS strip32_Rectifier+12(DI), Y8
+	VMULPS       Y8, Y11, Y11
+	VMULPS       Y11, Y2, Y2
+	VBROADCASTSS strip32_Rectifier+8(DI), Y8
+	VMINPS       Y3, Y8, Y11
+	VADDPS       Y8, Y11, Y11
+	VXORPS       X8, X8, X8
+	VMAXPS       Y11, Y8, Y11
+	VBROADCASTSS strip32_Rectifier+12(DI), Y8
+	VMULPS       Y8, Y11, Y11
+	VMULPS       Y11, Y3, Y3
+	VBROADCASTSS strip32_Rectifier+8(DI), Y8
+	VMINPS       Y4, Y8, Y11
+	VADDPS       Y8, Y11, Y11
+	VXORPS       X8, X8, X8
+	VMAXPS       Y11, Y8, Y11
+	VBROADCASTSS strip32_Rectifier+12(DI), Y8
+	VMULPS       Y8, Y11, Y11
+	VMULPS       Y11, Y4, Y4
+	VBROADCASTSS strip32_Rectifier+8(DI), Y8
+	VMINPS       Y5, Y8, Y11
+	VADDPS       Y8, Y11, Y11
+	VXORPS       X8, X8, X8
+	VMAXPS       Y11, Y8, Y11
+	VBROADCASTSS strip32_Rectifier+12(DI), Y8
+	VMULPS       Y8, Y11, Y11
+	VMULPS       Y11, Y5, Y5
+	VBROADCASTSS strip32_Rectifier+8(DI), Y8
+	VMINPS       Y6, Y8, Y11
+	VADDPS       Y8, Y11, Y11
+	VXORPS       X8, X8, X8
+	VMAXPS       Y11, Y8, Y11
+	VBROADCASTSS strip32_Rectifier+12(DI), Y8
+	VMULPS       Y8, Y11, Y11
+	VMULPS       Y11, Y6, Y6
+	VBROADCASTSS strip32_Rectifier+8(DI), Y8
+	VMINPS       Y7, Y8, Y11
+	VADDPS       Y8, Y11, Y11
+	VXORPS       X8, X8, X8
+	VMAXPS       Y11, Y8, Y11
+	VBROADCASTSS strip32_Rectifier+12(DI), Y8
+	VMULPS       Y8, Y11, Y11
+	VMULPS       Y11, Y7, Y7
+
+rectified:
+	MOVQ    strip32_Dst+0(DI), R12
+	CMPQ    R9, $+8
+	JLT     tail
+	ADDQ    BX, R12
+	ADDQ    R8, R12
+	VMOVUPS Y0, (R12)
+	CMPQ    SI, $+1
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Y1, (R12)
+	CMPQ    SI, $+2
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Y2, (R12)
+	CMPQ    SI, $+3
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Y3, (R12)
+	CMPQ    SI, $+4
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Y4, (R12)
+	CMPQ    SI, $+5
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Y5, (R12)
+	CMPQ    SI, $+6
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Y6, (R12)
+	CMPQ    SI, $+7
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Y7, (R12)
+
+storedWhole:
+	JMP stored
+
+tail:
+	ADDQ       BX, R12
+	ADDQ       R8, R12
+	VMASKMOVPS Y0, Y15, (R12)
+	CMPQ       SI, $+1
+	JEQ        stored
+	ADDQ       R13, R12
+	VMASKMOVPS Y1, Y15, (R12)
+	CMPQ       SI, $+2
+	JEQ        stored
+	ADDQ       R13, R12
+	VMASKMOVPS Y2, Y15, (R12)
+	CMPQ       SI, $+3
+	JEQ        stored
+	ADDQ       R13, R12
+	VMASKMOVPS Y3, Y15, (R12)
+	CMPQ       SI, $+4
+	JEQ        stored
+	ADDQ       R13, R12
+	VMASKMOVPS Y4, Y15, (R12)
+	CMPQ       SI, $+5
+	JEQ        stored
+	ADDQ       R13, R12
+	VMASKMOVPS Y5, Y15, (R12)
+	CMPQ       SI, $+6
+	JEQ        stored
+	ADDQ       R13, R12
+	VMASKMOVPS Y6, Y15, (R12)
+	CMPQ       SI, $+7
+	JEQ        stored
+	ADDQ       R13, R12
+	VMASKMOVPS Y7, Y15, (R12)
+
+stored:
+	MOVQ (SP), R14
+	ADDQ $+32, R8
+	SUBQ $+8, R9
+	JGT  vector
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, AX
+	ADDQ $-16, CX
+	ADDQ $-16, DX
+	SUBQ $+8, SI
+	JGT  tile
+	VZEROUPPER
+	RET
+
+// func slide5by1AVX2(p *struct{})
+// Requires: AVX, AVX2, FMA3
+TEXT ·slide5by1AVX2(SB), $8-8
+	// p is a *strip32.
+	MOVQ         p+0(FP), DI
+	MOVQ         strip32_Channels+0(DI), R15
+	ANDQ         $+7, R15
+	VMOVQ        R15, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     laneNumbers<>+0(SB), Y15, Y15
+	MOVQ         strip32_Step+0(DI), R13
+	SHLQ         $0x02, R13
+	MOVQ         strip32_Padding+0(DI), CX
+	MOVQ         strip32_Width+0(DI), DX
+	ADDQ         CX, DX
+	MOVQ         strip32_Count+0(DI), SI
+	MOVQ         $+0, BX
+	MOVQ         strip32_Src+0(DI), AX
+	CMPQ         CX, $+0
+	JLE          tile
+	SUBQ         R13, AX
+	CMPQ         CX, $+1
+	JLE          tile
+	SUBQ         R13, AX
+	CMPQ         CX, $+2
+	JLE          tile
+	SUBQ         R13, AX
+	CMPQ         CX, $+3
+	JLE          tile
+	SUBQ         R13, AX
+
+tile:
+	MOVQ $+0, R8
+	MOVQ strip32_Channels+0(DI), R9
+	MOVQ strip32_Filter+0(DI), R14
+
+vector:
+	MOVQ    strip32_FilterStride+0(DI), R15
+	SHLQ    $0x02, R15
+	ADDQ    R14, R15
+	MOVQ    R15, (SP)
+	VXORPS  X0, X0, X0
+	MOVQ    strip32_Bias+0(DI), R12
+	CMPQ    R12, $+0
+	JEQ     biased
+	VMOVUPS (R12)(R8*1), Y0
+
+biased:
+	VMOVAPS Y0, Y1
+	VMOVAPS Y0, Y2
+	VMOVAPS Y0, Y3
+	VMOVAPS Y0, Y4
+	VMOVAPS Y0, Y5
+	VMOVAPS Y0, Y6
+	VMOVAPS Y0, Y7
+	MOVQ    strip32_Rows+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed
+	LEAQ    (AX)(R8*1), R10
+	MOVQ    strip32_SrcRow+0(DI), R15
+	SHLQ    $0x02, R15
+
+row:
+	VMOVUPS     (R14), Y8
+	VMOVUPS     32(R14), Y9
+	VMOVUPS     64(R14), Y10
+	VMOVUPS     96(R14), Y11
+	VMOVUPS     128(R14), Y12
+	MOVQ        R10, R12
+	CMPQ        DX, $+0
+	JLE         rowDone
+	CMPQ        CX, $+0
+	JGT         column0
+	VMOVUPS     (R12), Y13
+	VFMADD231PS Y8, Y13, Y0
+
+column0:
+	ADDQ        R13, R12
+	CMPQ        DX, $+1
+	JLE         rowDone
+	CMPQ        CX, $+1
+	JGT         column1
+	VMOVUPS     (R12), Y13
+	VFMADD231PS Y9, Y13, Y0
+	VFMADD231PS Y8, Y13, Y1
+
+column1:
+	ADDQ        R13, R12
+	CMPQ        DX, $+2
+	JLE         rowDone
+	CMPQ        CX, $+2
+	JGT         column2
+	VMOVUPS     (R12), Y13
+	VFMADD231PS Y10, Y13, Y0
+	VFMADD231PS Y9, Y13, Y1
+	VFMADD231PS Y8, Y13, Y2
+
+column2:
+	ADDQ        R13, R12
+	CMPQ        DX, $+3
+	JLE         rowDone
+	CMPQ        CX, $+3
+	JGT         column3
+	VMOVUPS     (R12), Y13
+	VFMADD231PS Y11, Y13, Y0
+	VFMADD231PS Y10, Y13, Y1
+	VFMADD231PS Y9, Y13, Y2
+	VFMADD231PS Y8, Y13, Y3
+
+column3:
+	ADDQ        R13, R12
+	CMPQ        DX, $+4
+	JLE         rowDone
+	VMOVUPS     (R12), Y13
+	VFMADD231PS Y12, Y13, Y0
+	VFMADD231PS Y11, Y13, Y1
+	VFMADD231PS Y10, Y13, Y2
+	VFMADD231PS Y9, Y13, Y3
+	VFMADD231PS Y8, Y13, Y4
+	ADDQ        R13, R12
+	CMPQ        DX, $+5
+	JLE         rowDone
+	VMOVUPS     (R12), Y13
+	VFMADD231PS Y12, Y13, Y1
+	VFMADD231PS Y11, Y13, Y2
+	VFMADD231PS Y10, Y13, Y3
+	VFMADD231PS Y9, Y13, Y4
+	VFMADD231PS Y8, Y13, Y5
+	ADDQ        R13, R12
+	CMPQ        DX, $+6
+	JLE         rowDone
+	VMOVUPS     (R12), Y13
+	VFMADD231PS Y12, Y13, Y2
+	VFMADD231PS Y11, Y13, Y3
+	VFMADD231PS Y10, Y13, Y4
+	VFMADD231PS Y9, Y13, Y5
+	VFMADD231PS Y8, Y13, Y6
+	ADDQ        R13, R12
+	CMPQ        DX, $+7
+	JLE         rowDone
+	VMOVUPS     (R12), Y13
+	VFMADD231PS Y12, Y13, Y3
+	VFMADD231PS Y11, Y13, Y4
+	VFMADD231PS Y10, Y13, Y5
+	VFMADD231PS Y9, Y13, Y6
+	VFMADD231PS Y8, Y13, Y7
+	ADDQ        R13, R12
+	CMPQ        DX, $+8
+	JLE         rowDone
+	VMOVUPS     (R12), Y13
+	VFMADD231PS Y12, Y13, Y4
+	VFMADD231PS Y11, Y13, Y5
+	VFMADD231PS Y10, Y13, Y6
+	VFMADD231PS Y9, Y13, Y7
+	ADDQ        R13, R12
+	CMPQ        DX, $+9
+	JLE         rowDone
+	VMOVUPS     (R12), Y13
+	VFMADD231PS Y12, Y13, Y5
+	VFMADD231PS Y11, Y13, Y6
+	VFMADD231PS Y10, Y13, Y7
+	ADDQ        R13, R12
+	CMPQ        DX, $+10
+	JLE         rowDone
+	VMOVUPS     (R12), Y13
+	VFMADD231PS Y12, Y13, Y6
+	VFMADD231PS Y11, Y13, Y7
+	ADDQ        R13, R12
+	CMPQ        DX, $+11
+	JLE         rowDone
+	VMOVUPS     (R12), Y13
+	VFMADD231PS Y12, Y13, Y7
+	ADDQ        R13, R12
+
+rowDone:
+	ADDQ $+160, R14
+	ADDQ R15, R10
+	SUBQ $+1, R11
+	JGT  row
+
+summed:
+	MOVQ    strip32_Add+0(DI), R12
+	CMPQ    R12, $+0
+	JEQ     added
+	ADDQ    BX, R12
+	ADDQ    R8, R12
+	VMOVUPS (R12), Y13
+	VADDPS  Y13, Y0, Y0
+	CMPQ    SI, $+1
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Y13
+	VADDPS  Y13, Y1, Y1
+	CMPQ    SI, $+2
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Y13
+	VADDPS  Y13, Y2, Y2
+	CMPQ    SI, $+3
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Y13
+	VADDPS  Y13, Y3, Y3
+	CMPQ    SI, $+4
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Y13
+	VADDPS  Y13, Y4, Y4
+	CMPQ    SI, $+5
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Y13
+	VADDPS  Y13, Y5, Y5
+	CMPQ    SI, $+6
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Y13
+	VADDPS  Y13, Y6, Y6
+	CMPQ    SI, $+7
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Y13
+	VADDPS  Y13, Y7, Y7
+
+added:
+	MOVQ         strip32_Rectifier+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          rectified
+	CMPQ         R15, $+3
+	JGE          rectified3
+	VXORPS       X8, X8, X8
+	VMAXPS       Y0, Y8, Y0
+	VMAXPS       Y1, Y8, Y1
+	VMAXPS       Y2, Y8, Y2
+	VMAXPS       Y3, Y8, Y3
+	VMAXPS       Y4, Y8, Y4
+	VMAXPS       Y5, Y8, Y5
+	VMAXPS       Y6, Y8, Y6
+	VMAXPS       Y7, Y8, Y7
+	CMPQ         R15, $+2
+	JNE          rectified
+	VBROADCASTSS strip32_Rectifier+8(DI), Y8
+	VMINPS       Y0, Y8, Y0
+	VMINPS       Y1, Y8, Y1
+	VMINPS       Y2, Y8, Y2
+	VMINPS       Y3, Y8, Y3
+	VMINPS       Y4, Y8, Y4
+	VMINPS       Y5, Y8, Y5
+	VMINPS       Y6, Y8, Y6
+	VMINPS       Y7, Y8, Y7
+	JMP          rectified
+
+rectified3:
+	CMPQ         R15, $+4
+	JEQ          rectified4
+	VBROADCASTSS strip32_Rectifier+8(DI), Y8
+	VMULPS       Y8, Y0, Y13
+	VMAXPS       Y0, Y13, Y0
+	VMULPS       Y8, Y1, Y13
+	VMAXPS       Y1, Y13, Y1
+	VMULPS       Y8, Y2, Y13
+	VMAXPS       Y2, Y13, Y2
+	VMULPS       Y8, Y3, Y13
+	VMAXPS       Y3, Y13, Y3
+	VMULPS       Y8, Y4, Y13
+	VMAXPS       Y4, Y13, Y4
+	VMULPS       Y8, Y5, Y13
+	VMAXPS       Y5, Y13, Y5
+	VMULPS       Y8, Y6, Y13
+	VMAXPS       Y6, Y13, Y6
+	VMULPS       Y8, Y7, Y13
+	VMAXPS       Y7, Y13, Y7
+	JMP          rectified
+
+rectified4:
+	VBROADCASTSS strip32_Rectifier+8(DI), Y8
+	VMINPS       Y0, Y8, Y13
+	VADDPS       Y8, Y13, Y13
+	VXORPS       X8, X8, X8
+	VMAXPS       Y13, Y8, Y13
+	VBROADCASTSS strip32_Rectifier+12(DI), Y8
+	VMULPS       Y8, Y13, Y13
+	VMULPS       Y13, Y0, Y0
+	VBROADCASTSS strip32_Rectifier+8(DI), Y8
+	VMINPS       Y1, Y8, Y13
+	VADDPS       Y8, Y13, Y13
+	VXORPS       X8, X8, X8
+	VMAXPS       Y13, Y8, Y13
+	VBROADCASTSS strip32_Rectifier+12(DI), Y8
+	VMULPS       Y8, Y13, Y13
+	VMULPS       Y13, Y1, Y1
+	VBROADCASTSS strip32_Rectifier+8(DI), Y8
+	VMINPS       Y2, Y8, Y13
+	VADDPS       Y8, Y13, Y13
+	VXORPS       X8, X8, X8
+	VMAXPS       Y13, Y8, Y13
+	VBROADCASTSS strip32_Rectifier+12(DI), Y8
+	VMULPS       Y8, Y13, Y13
+	VMULPS       Y13, Y2, Y2
+	VBROADCASTSS strip32_Rectifier+8(DI), Y8
+	VMINPS       Y3, Y8, Y13
+	VADDPS       Y8, Y13, Y13
+	VXORPS       X8, X8, X8
+	VMAXPS       Y13, Y8, Y13
+	VBROADCASTSS strip32_Rectifier+12(DI), Y8
+	VMULPS       Y8, Y13, Y13
+	VMULPS       Y13, Y3, Y3
+	VBROADCASTSS strip32_Rectifier+8(DI), Y8
+	VMINPS       Y4, Y8, Y13
+	VADDPS       Y8, Y13, Y13
+	VXORPS       X8, X8, X8
+	VMAXPS       Y13, Y8, Y13
+	VBROADCASTSS strip32_Rectifier+12(DI), Y8
+	VMULPS       Y8, Y13, Y13
+	VMULPS       Y13, Y4, Y4
+	VBROADCASTSS strip32_Rectifier+8(DI), Y8
+	VMINPS       Y5, Y8, Y13
+	VADDPS       Y8, Y13, Y13
+	VXORPS       X8, X8, X8
+	VMAXPS       Y13, Y8, Y13
+	VBROADCASTSS strip32_Rectifier+12(DI), Y8
+	VMULPS       Y8, Y13, Y13
+	VMULPS       Y13, Y5, Y5
+	VBROADCASTSS strip32_Rectifier+8(DI), Y8
+	VMINPS       Y6, Y8, Y13
+	VADDPS       Y8, Y13, Y13
+	VXORPS       X8, X8, X8
+	VMAXPS       Y13, Y8, Y13
+	VBROADCASTSS strip32_Rectifier+12(DI), Y8
+	VMULPS       Y8, Y13, Y13
+	VMULPS       Y13, Y6, Y6
+	VBROADCASTSS strip32_Rectifier+8(DI), Y8
+	VMINPS       Y7, Y8, Y13
+	VADDPS       Y8, Y13, Y13
+	VXORPS       X8, X8, X8
+	VMAXPS       Y13, Y8, Y13
+	VBROADCASTSS strip32_Rectifier+12(DI), Y8
+	VMULPS       Y8, Y13, Y13
+	VMULPS       Y13, Y7, Y7
+
+rectified:
+	MOVQ    strip32_Dst+0(DI), R12
+	CMPQ    R9, $+8
+	JLT     tail
+	ADDQ    BX, R12
+	ADDQ    R8, R12
+	VMOVUPS Y0, (R12)
+	CMPQ    SI, $+1
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Y1, (R12)
+	CMPQ    SI, $+2
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Y2, (R12)
+	CMPQ    SI, $+3
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Y3, (R12)
+	CMPQ    SI, $+4
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Y4, (R12)
+	CMPQ    SI, $+5
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Y5, (R12)
+	CMPQ    SI, $+6
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Y6, (R12)
+	CMPQ    SI, $+7
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Y7, (R12)
+
+storedWhole:
+	JMP stored
+
+tail:
+	ADDQ       BX, R12
+	ADDQ       R8, R12
+	VMASKMOVPS Y0, Y15, (R12)
+	CMPQ       SI, $+1
+	JEQ        stored
+	ADDQ       R13, R12
+	VMASKMOVPS Y1, Y15, (R12)
+	CMPQ       SI, $+2
+	JEQ        stored
+	ADDQ       R13, R12
+	VMASKMOVPS Y2, Y15, (R12)
+	CMPQ       SI, $+3
+	JEQ        stored
+	ADDQ       R13, R12
+	VMASKMOVPS Y3, Y15, (R12)
+	CMPQ       SI, $+4
+	JEQ        stored
+	ADDQ       R13, R12
+	VMASKMOVPS Y4, Y15, (R12)
+	CMPQ       SI, $+5
+	JEQ        stored
+	ADDQ       R13, R12
+	VMASKMOVPS Y5, Y15, (R12)
+	CMPQ       SI, $+6
+	JEQ        stored
+	ADDQ       R13, R12
+	VMASKMOVPS Y6, Y15, (R12)
+	CMPQ       SI, $+7
+	JEQ        stored
+	ADDQ       R13, R12
+	VMASKMOVPS Y7, Y15, (R12)
+
+stored:
+	MOVQ (SP), R14
+	ADDQ $+32, R8
+	SUBQ $+8, R9
+	JGT  vector
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ $-8, CX
+	ADDQ $-8, DX
+	SUBQ $+8, SI
+	JGT  tile
+	VZEROUPPER
+	RET
+
+// func slide5by2AVX2(p *struct{})
+// Requires: AVX, AVX2, FMA3
+TEXT ·slide5by2AVX2(SB), $8-8
+	// p is a *strip32.
+	MOVQ         p+0(FP), DI
+	MOVQ         strip32_Channels+0(DI), R15
+	ANDQ         $+7, R15
+	VMOVQ        R15, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     laneNumbers<>+0(SB), Y15, Y15
+	MOVQ         strip32_Step+0(DI), R13
+	SHLQ         $0x02, R13
+	MOVQ         strip32_Padding+0(DI), CX
+	MOVQ         strip32_Width+0(DI), DX
+	ADDQ         CX, DX
+	MOVQ         strip32_Count+0(DI), SI
+	MOVQ         $+0, BX
+	MOVQ         strip32_Src+0(DI), AX
+	CMPQ         CX, $+0
+	JLE          tile
+	SUBQ         R13, AX
+	CMPQ         CX, $+1
+	JLE          tile
+	SUBQ         R13, AX
+	CMPQ         CX, $+2
+	JLE          tile
+	SUBQ         R13, AX
+	CMPQ         CX, $+3
+	JLE          tile
+	SUBQ         R13, AX
+
+tile:
+	MOVQ $+0, R8
+	MOVQ strip32_Channels+0(DI), R9
+	MOVQ strip32_Filter+0(DI), R14
+
+vector:
+	MOVQ    strip32_FilterStride+0(DI), R15
+	SHLQ    $0x02, R15
+	ADDQ    R14, R15
+	MOVQ    R15, (SP)
+	VXORPS  X0, X0, X0
+	MOVQ    strip32_Bias+0(DI), R12
+	CMPQ    R12, $+0
+	JEQ     biased
+	VMOVUPS (R12)(R8*1), Y0
+
+biased:
+	VMOVAPS Y0, Y1
+	VMOVAPS Y0, Y2
+	VMOVAPS Y0, Y3
+	VMOVAPS Y0, Y4
+	VMOVAPS Y0, Y5
+	VMOVAPS Y0, Y6
+	VMOVAPS Y0, Y7
+	MOVQ    strip32_Rows+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed
+	LEAQ    (AX)(R8*1), R10
+	MOVQ    strip32_SrcRow+0(DI), R15
+	SHLQ    $0x02, R15
+
+row:
+	VMOVUPS     (R14), Y8
+	VMOVUPS     32(R14), Y9
+	VMOVUPS     64(R14), Y10
+	VMOVUPS     96(R14), Y11
+	VMOVUPS     128(R14), Y12
+	MOVQ        R10, R12
+	CMPQ        DX, $+0
+	JLE         rowDone
+	CMPQ        CX, $+0
+	JGT         column0
+	VMOVUPS     (R12), Y13
+	VFMADD231PS Y8, Y13, Y0
+
+column0:
+	ADDQ        R13, R12
+	CMPQ        DX, $+1
+	JLE         rowDone
+	CMPQ        CX, $+1
+	JGT         column1
+	VMOVUPS     (R12), Y13
+	VFMADD231PS Y9, Y13, Y0
+
+column1:
+	ADDQ        R13, R12
+	CMPQ        DX, $+2
+	JLE         rowDone
+	CMPQ        CX, $+2
+	JGT         column2
+	VMOVUPS     (R12), Y13
+	VFMADD231PS Y10, Y13, Y0
+	VFMADD231PS Y8, Y13, Y1
+
+column2:
+	ADDQ        R13, R12
+	CMPQ        DX, $+3
+	JLE         rowDone
+	CMPQ        CX, $+3
+	JGT         column3
+	VMOVUPS     (R12), Y13
+	VFMADD231PS Y11, Y13, Y0
+	VFMADD231PS Y9, Y13, Y1
+
+column3:
+	ADDQ        R13, R12
+	CMPQ        DX, $+4
+	JLE         rowDone
+	VMOVUPS     (R12), Y13
+	VFMADD231PS Y12, Y13, Y0
+	VFMADD231PS Y10, Y13, Y1
+	VFMADD231PS Y8, Y13, Y2
+	ADDQ        R13, R12
+	CMPQ        DX, $+5
+	JLE         rowDone
+	VMOVUPS     (R12), Y13
+	VFMADD231PS Y11, Y13, Y1
+	VFMADD231PS Y9, Y13, Y2
+	ADDQ        R13, R12
+	CMPQ        DX, $+6
+	JLE         rowDone
+	VMOVUPS     (R12), Y13
+	VFMADD231PS Y12, Y13, Y1
+	VFMADD231PS Y10, Y13, Y2
+	VFMADD231PS Y8, Y13, Y3
+	ADDQ        R13, R12
+	CMPQ        DX, $+7
+	JLE         rowDone
+	VMOVUPS     (R12), Y13
+	VFMADD231PS Y11, Y13, Y2
+	VFMADD231PS Y9, Y13, Y3
+	ADDQ        R13, R12
+	CMPQ        DX, $+8
+	JLE         rowDone
+	VMOVUPS     (R12), Y13
+	VFMADD231PS Y12, Y13, Y2
+	VFMADD231PS Y10, Y13, Y3
+	VFMADD231PS Y8, Y13, Y4
+	ADDQ        R13, R12
+	CMPQ        DX, $+9
+	JLE         rowDone
+	VMOVUPS     (R12), Y13
+	VFMADD231PS Y11, Y13, Y3
+	VFMADD231PS Y9, Y13, Y4
+	ADDQ        R13, R12
+	CMPQ        DX, $+10
+	JLE         rowDone
+	VMOVUPS     (R12), Y13
+	VFMADD231PS Y12, Y13, Y3
+	VFMADD231PS Y10, Y13, Y4
+	VFMADD231PS Y8, Y13, Y5
+	ADDQ        R13, R12
+	CMPQ        DX, $+11
+	JLE         rowDone
+	VMOVUPS     (R12), Y13
+	VFMADD231PS Y11, Y13, Y4
+	VFMADD231PS Y9, Y13, Y5
+	ADDQ        R13, R12
+	CMPQ        DX, $+12
+	JLE         rowDone
+	VMOVUPS     (R12), Y13
+	VFMADD231PS Y12, Y13, Y4
+	VFMADD231PS Y10, Y13, Y5
+	VFMADD231PS Y8, Y13, Y6
+	ADDQ        R13, R12
+	CMPQ        DX, $+13
+	JLE         rowDone
+	VMOVUPS     (R12), Y13
+	VFMADD231PS Y11, Y13, Y5
+	VFMADD231PS Y9, Y13, Y6
+	ADDQ        R13, R12
+	CMPQ        DX, $+14
+	JLE         rowDone
+	VMOVUPS     (R12), Y13
+	VFMADD231PS Y12, Y13, Y5
+	VFMADD231PS Y10, Y13, Y6
+	VFMADD231PS Y8, Y13, Y7
+	ADDQ        R13, R12
+	CMPQ        DX, $+15
+	JLE         rowDone
+	VMOVUPS     (R12), Y13
+	VFMADD231PS Y11, Y13, Y6
+	VFMADD231PS Y9, Y13, Y7
+	ADDQ        R13, R12
+	CMPQ        DX, $+16
+	JLE         rowDone
+	VMOVUPS     (R12), Y13
+	VFMADD231PS Y12, Y13, Y6
+	VFMADD231PS Y10, Y13, Y7
+	ADDQ        R13, R12
+	CMPQ        DX, $+17
+	JLE         rowDone
+	VMOVUPS     (R12), Y13
+	VFMADD231PS Y11, Y13, Y7
+	ADDQ        R13, R12
+	CMPQ        DX, $+18
+	JLE         rowDone
+	VMOVUPS     (R12), Y13
+	VFMADD231PS Y12, Y13, Y7
+	ADDQ        R13, R12
+
+rowDone:
+	ADDQ $+160, R14
+	ADDQ R15, R10
+	SUBQ $+1, R11
+	JGT  row
+
+summed:
+	MOVQ    strip32_Add+0(DI), R12
+	CMPQ    R12, $+0
+	JEQ     added
+	ADDQ    BX, R12
+	ADDQ    R8, R12
+	VMOVUPS (R12), Y13
+	VADDPS  Y13, Y0, Y0
+	CMPQ    SI, $+1
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Y13
+	VADDPS  Y13, Y1, Y1
+	CMPQ    SI, $+2
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Y13
+	VADDPS  Y13, Y2, Y2
+	CMPQ    SI, $+3
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Y13
+	VADDPS  Y13, Y3, Y3
+	CMPQ    SI, $+4
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Y13
+	VADDPS  Y13, Y4, Y4
+	CMPQ    SI, $+5
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Y13
+	VADDPS  Y13, Y5, Y5
+	CMPQ    SI, $+6
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Y13
+	VADDPS  Y13, Y6, Y6
+	CMPQ    SI, $+7
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Y13
+	VADDPS  Y13, Y7, Y7
+
+added:
+	MOVQ         strip32_Rectifier+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          rectified
+	CMPQ         R15, $+3
+	JGE          rectified3
+	VXORPS       X8, X8, X8
+	VMAXPS       Y0, Y8, Y0
+	VMAXPS       Y1, Y8, Y1
+	VMAXPS       Y2, Y8, Y2
+	VMAXPS       Y3, Y8, Y3
+	VMAXPS       Y4, Y8, Y4
+	VMAXPS       Y5, Y8, Y5
+	VMAXPS       Y6, Y8, Y6
+	VMAXPS       Y7, Y8, Y7
+	CMPQ         R15, $+2
+	JNE          rectified
+	VBROADCASTSS strip32_Rectifier+8(DI), Y8
+	VMINPS       Y0, Y8, Y0
+	VMINPS       Y1, Y8, Y1
+	VMINPS       Y2, Y8, Y2
+	VMINPS       Y3, Y8, Y3
+	VMINPS       Y4, Y8, Y4
+	VMINPS       Y5, Y8, Y5
+	VMINPS       Y6, Y8, Y6
+	VMINPS       Y7, Y8, Y7
+	JMP          rectified
+
+rectified3:
+	CMPQ         R15, $+4
+	JEQ          rectified4
+	VBROADCASTSS strip32_Rectifier+8(DI), Y8
+	VMULPS       Y8, Y0, Y13
+	VMAXPS       Y0, Y13, Y0
+	VMULPS       Y8, Y1, Y13
+	VMAXPS       Y1, Y13, Y1
+	VMULPS       Y8, Y2, Y13
+	VMAXPS       Y2, Y13, Y2
+	VMULPS       Y8, Y3, Y13
+	VMAXPS       Y3, Y13, Y3
+	VMULPS       Y8, Y4, Y13
+	VMAXPS       Y4, Y13, Y4
+	VMULPS       Y8, Y5, Y13
+	VMAXPS       Y5, Y13, Y5
+	VMULPS       Y8, Y6, Y13
+	VMAXPS       Y6, Y13, Y6
+	VMULPS       Y8, Y7, Y13
+	VMAXPS       Y7, Y13, Y7
+	JMP          rectified
+
+rectified4:
+	VBROADCASTSS strip32_Rectifier+8(DI), Y8
+	VMINPS       Y0, Y8, Y13
+	VADDPS       Y8, Y13, Y13
+	VXORPS       X8, X8, X8
+	VMAXPS       Y13, Y8, Y13
+	VBROADCASTSS strip32_Rectifier+12(DI), Y8
+	VMULPS       Y8, Y13, Y13
+	VMULPS       Y13, Y0, Y0
+	VBROADCASTSS strip32_Rectifier+8(DI), Y8
+	VMINPS       Y1, Y8, Y13
+	VADDPS       Y8, Y13, Y13
+	VXORPS       X8, X8, X8
+	VMAXPS       Y13, Y8, Y13
+	VBROADCASTSS strip32_Rectifier+12(DI), Y8
+	VMULPS       Y8, Y13, Y13
+	VMULPS       Y13, Y1, Y1
+	VBROADCASTSS strip32_Rectifier+8(DI), Y8
+	VMINPS       Y2, Y8, Y13
+	VADDPS       Y8, Y13, Y13
+	VXORPS       X8, X8, X8
+	VMAXPS       Y13, Y8, Y13
+	VBROADCASTSS strip32_Rectifier+12(DI), Y8
+	VMULPS       Y8, Y13, Y13
+	VMULPS       Y13, Y2, Y2
+	VBROADCASTSS strip32_Rectifier+8(DI), Y8
+	VMINPS       Y3, Y8, Y13
+	VADDPS       Y8, Y13, Y13
+	VXORPS       X8, X8, X8
+	VMAXPS       Y13, Y8, Y13
+	VBROADCASTSS strip32_Rectifier+12(DI), Y8
+	VMULPS       Y8, Y13, Y13
+	VMULPS       Y13, Y3, Y3
+	VBROADCASTSS strip32_Rectifier+8(DI), Y8
+	VMINPS       Y4, Y8, Y13
+	VADDPS       Y8, Y13, Y13
+	VXORPS       X8, X8, X8
+	VMAXPS       Y13, Y8, Y13
+	VBROADCASTSS strip32_Rectifier+12(DI), Y8
+	VMULPS       Y8, Y13, Y13
+	VMULPS       Y13, Y4, Y4
+	VBROADCASTSS strip32_Rectifier+8(DI), Y8
+	VMINPS       Y5, Y8, Y13
+	VADDPS       Y8, Y13, Y13
+	VXORPS       X8, X8, X8
+	VMAXPS       Y13, Y8, Y13
+	VBROADCASTSS strip32_Rectifier+12(DI), Y8
+	VMULPS       Y8, Y13, Y13
+	VMULPS       Y13, Y5, Y5
+	VBROADCASTSS strip32_Rectifier+8(DI), Y8
+	VMINPS       Y6, Y8, Y13
+	VADDPS       Y8, Y13, Y13
+	VXORPS       X8, X8, X8
+	VMAXPS       Y13, Y8, Y13
+	VBROADCASTSS strip32_Rectifier+12(DI), Y8
+	VMULPS       Y8, Y13, Y13
+	VMULPS       Y13, Y6, Y6
+	VBROADCASTSS strip32_Rectifier+8(DI), Y8
+	VMINPS       Y7, Y8, Y13
+	VADDPS       Y8, Y13, Y13
+	VXORPS       X8, X8, X8
+	VMAXPS       Y13, Y8, Y13
+	VBROADCASTSS strip32_Rectifier+12(DI), Y8
+	VMULPS       Y8, Y13, Y13
+	VMULPS       Y13, Y7, Y7
+
+rectified:
+	MOVQ    strip32_Dst+0(DI), R12
+	CMPQ    R9, $+8
+	JLT     tail
+	ADDQ    BX, R12
+	ADDQ    R8, R12
+	VMOVUPS Y0, (R12)
+	CMPQ    SI, $+1
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Y1, (R12)
+	CMPQ    SI, $+2
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Y2, (R12)
+	CMPQ    SI, $+3
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Y3, (R12)
+	CMPQ    SI, $+4
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Y4, (R12)
+	CMPQ    SI, $+5
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Y5, (R12)
+	CMPQ    SI, $+6
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Y6, (R12)
+	CMPQ    SI, $+7
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Y7, (R12)
+
+storedWhole:
+	JMP stored
+
+tail:
+	ADDQ       BX, R12
+	ADDQ       R8, R12
+	VMASKMOVPS Y0, Y15, (R12)
+	CMPQ       SI, $+1
+	JEQ        stored
+	ADDQ       R13, R12
+	VMASKMOVPS Y1, Y15, (R12)
+	CMPQ       SI, $+2
+	JEQ        stored
+	ADDQ       R13, R12
+	VMASKMOVPS Y2, Y15, (R12)
+	CMPQ       SI, $+3
+	JEQ        stored
+	ADDQ       R13, R12
+	VMASKMOVPS Y3, Y15, (R12)
+	CMPQ       SI, $+4
+	JEQ        stored
+	ADDQ       R13, R12
+	VMASKMOVPS Y4, Y15, (R12)
+	CMPQ       SI, $+5
+	JEQ        stored
+	ADDQ       R13, R12
+	VMASKMOVPS Y5, Y15, (R12)
+	CMPQ       SI, $+6
+	JEQ        stored
+	ADDQ       R13, R12
+	VMASKMOVPS Y6, Y15, (R12)
+	CMPQ       SI, $+7
+	JEQ        stored
+	ADDQ       R13, R12
+	VMASKMOVPS Y7, Y15, (R12)
+
+stored:
+	MOVQ (SP), R14
+	ADDQ $+32, R8
+	SUBQ $+8, R9
+	JGT  vector
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, AX
+	ADDQ $-16, CX
+	ADDQ $-16, DX
+	SUBQ $+8, SI
+	JGT  tile
+	VZEROUPPER
+	RET
+
+// func slide7by1AVX2(p *struct{})
+// Requires: AVX, AVX2, FMA3
+TEXT ·slide7by1AVX2(SB), $8-8
+	// p is a *strip32.
+	MOVQ         p+0(FP), DI
+	MOVQ         strip32_Channels+0(DI), R15
+	ANDQ         $+7, R15
+	VMOVQ        R15, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     laneNumbers<>+0(SB), Y15, Y15
+	MOVQ         strip32_Step+0(DI), R13
+	SHLQ         $0x02, R13
+	MOVQ         strip32_Padding+0(DI), CX
+	MOVQ         strip32_Width+0(DI), DX
+	ADDQ         CX, DX
+	MOVQ         strip32_Count+0(DI), SI
+	MOVQ         $+0, BX
+	MOVQ         strip32_Src+0(DI), AX
+	CMPQ         CX, $+0
+	JLE          tile
+	SUBQ         R13, AX
+	CMPQ         CX, $+1
+	JLE          tile
+	SUBQ         R13, AX
+	CMPQ         CX, $+2
+	JLE          tile
+	SUBQ         R13, AX
+	CMPQ         CX, $+3
+	JLE          tile
+	SUBQ         R13, AX
+	CMPQ         CX, $+4
+	JLE          tile
+	SUBQ         R13, AX
+	CMPQ         CX, $+5
+	JLE          tile
+	SUBQ         R13, AX
+
+tile:
+	MOVQ $+0, R8
+	MOVQ strip32_Channels+0(DI), R9
+	MOVQ strip32_Filter+0(DI), R14
+
+vector:
+	MOVQ    strip32_FilterStride+0(DI), R15
+	SHLQ    $0x02, R15
+	ADDQ    R14, R15
+	MOVQ    R15, (SP)
+	VXORPS  X0, X0, X0
+	MOVQ    strip32_Bias+0(DI), R12
+	CMPQ    R12, $+0
+	JEQ     biased
+	VMOVUPS (R12)(R8*1), Y0
+
+biased:
+	VMOVAPS Y0, Y1
+	VMOVAPS Y0, Y2
+	VMOVAPS Y0, Y3
+	VMOVAPS Y0, Y4
+	VMOVAPS Y0, Y5
+	VMOVAPS Y0, Y6
+	MOVQ    strip32_Rows+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed
+	LEAQ    (AX)(R8*1), R10
+	MOVQ    strip32_SrcRow+0(DI), R15
+	SHLQ    $0x02, R15
+
+row:
+	VMOVUPS     (R14), Y7
+	VMOVUPS     32(R14), Y8
+	VMOVUPS     64(R14), Y9
+	VMOVUPS     96(R14), Y10
+	VMOVUPS     128(R14), Y11
+	VMOVUPS     160(R14), Y12
+	VMOVUPS     192(R14), Y13
+	MOVQ        R10, R12
+	CMPQ        DX, $+0
+	JLE         rowDone
+	CMPQ        CX, $+0
+	JGT         column0
+	VMOVUPS     (R12), Y14
+	VFMADD231PS Y7, Y14, Y0
+
+column0:
+	ADDQ        R13, R12
+	CMPQ        DX, $+1
+	JLE         rowDone
+	CMPQ        CX, $+1
+	JGT         column1
+	VMOVUPS     (R12), Y14
+	VFMADD231PS Y8, Y14, Y0
+	VFMADD231PS Y7, Y14, Y1
+
+column1:
+	ADDQ        R13, R12
+	CMPQ        DX, $+2
+	JLE         rowDone
+	CMPQ        CX, $+2
+	JGT         column2
+	VMOVUPS     (R12), Y14
+	VFMADD231PS Y9, Y14, Y0
+	VFMADD231PS Y8, Y14, Y1
+	VFMADD231PS Y7, Y14, Y2
+
+column2:
+	ADDQ        R13, R12
+	CMPQ        DX, $+3
+	JLE         rowDone
+	CMPQ        CX, $+3
+	JGT         column3
+	VMOVUPS     (R12), Y14
+	VFMADD231PS Y10, Y14, Y0
+	VFMADD231PS Y9, Y14, Y1
+	VFMADD231PS Y8, Y14, Y2
+	VFMADD231PS Y7, Y14, Y3
+
+column3:
+	ADDQ        R13, R12
+	CMPQ        DX, $+4
+	JLE         rowDone
+	CMPQ        CX, $+4
+	JGT         column4
+	VMOVUPS     (R12), Y14
+	VFMADD231PS Y11, Y14, Y0
+	VFMADD231PS Y10, Y14, Y1
+	VFMADD231PS Y9, Y14, Y2
+	VFMADD231PS Y8, Y14, Y3
+	VFMADD231PS Y7, Y14, Y4
+
+column4:
+	ADDQ        R13, R12
+	CMPQ        DX, $+5
+	JLE         rowDone
+	CMPQ        CX, $+5
+	JGT         column5
+	VMOVUPS     (R12), Y14
+	VFMADD231PS Y12, Y14, Y0
+	VFMADD231PS Y11, Y14, Y1
+	VFMADD231PS Y10, Y14, Y2
+	VFMADD231PS Y9, Y14, Y3
+	VFMADD231PS Y8, Y14, Y4
+	VFMADD231PS Y7, Y14, Y5
+
+column5:
+	ADDQ        R13, R12
+	CMPQ        DX, $+6
+	JLE         rowDone
+	VMOVUPS     (R12), Y14
+	VFMADD231PS Y13, Y14, Y0
+	VFMADD231PS Y12, Y14, Y1
+	VFMADD231PS Y11, Y14, Y2
+	VFMADD231PS Y10, Y14, Y3
+	VFMADD231PS Y9, Y14, Y4
+	VFMADD231PS Y8, Y14, Y5
+	VFMADD231PS Y7, Y14, Y6
+	ADDQ        R13, R12
+	CMPQ        DX, $+7
+	JLE         rowDone
+	VMOVUPS     (R12), Y14
+	VFMADD231PS Y13, Y14, Y1
+	VFMADD231PS Y12, Y14, Y2
+	VFMADD231PS Y11, Y14, Y3
+	VFMADD231PS Y10, Y14, Y4
+	VFMADD231PS Y9, Y14, Y5
+	VFMADD231PS Y8, Y14, Y6
+	ADDQ        R13, R12
+	CMPQ        DX, $+8
+	JLE         rowDone
+	VMOVUPS     (R12), Y14
+	VFMADD231PS Y13, Y14, Y2
+	VFMADD231PS Y12, Y14, Y3
+	VFMADD231PS Y11, Y14, Y4
+	VFMADD231PS Y10, Y14, Y5
+	VFMADD231PS Y9, Y14, Y6
+	ADDQ        R13, R12
+	CMPQ        DX, $+9
+	JLE         rowDone
+	VMOVUPS     (R12), Y14
+	VFMADD231PS Y13, Y14, Y3
+	VFMADD231PS Y12, Y14, Y4
+	VFMADD231PS Y11, Y14, Y5
+	VFMADD231PS Y10, Y14, Y6
+	ADDQ        R13, R12
+	CMPQ        DX, $+10
+	JLE         rowDone
+	VMOVUPS     (R12), Y14
+	VFMADD231PS Y13, Y14, Y4
+	VFMADD231PS Y12, Y14, Y5
+	VFMADD231PS Y11, Y14, Y6
+	ADDQ        R13, R12
+	CMPQ        DX, $+11
+	JLE         rowDone
+	VMOVUPS     (R12), Y14
+	VFMADD231PS Y13, Y14, Y5
+	VFMADD231PS Y12, Y14, Y6
+	ADDQ        R13, R12
+	CMPQ        DX, $+12
+	JLE         rowDone
+	VMOVUPS     (R12), Y14
+	VFMADD231PS Y13, Y14, Y6
+	ADDQ        R13, R12
+
+rowDone:
+	ADDQ $+224, R14
+	ADDQ R15, R10
+	SUBQ $+1, R11
+	JGT  row
+
+summed:
+	MOVQ    strip32_Add+0(DI), R12
+	CMPQ    R12, $+0
+	JEQ     added
+	ADDQ    BX, R12
+	ADDQ    R8, R12
+	VMOVUPS (R12), Y14
+	VADDPS  Y14, Y0, Y0
+	CMPQ    SI, $+1
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Y14
+	VADDPS  Y14, Y1, Y1
+	CMPQ    SI, $+2
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Y14
+	VADDPS  Y14, Y2, Y2
+	CMPQ    SI, $+3
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Y14
+	VADDPS  Y14, Y3, Y3
+	CMPQ    SI, $+4
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Y14
+	VADDPS  Y14, Y4, Y4
+	CMPQ    SI, $+5
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Y14
+	VADDPS  Y14, Y5, Y5
+	CMPQ    SI, $+6
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Y14
+	VADDPS  Y14, Y6, Y6
+
+added:
+	MOVQ         strip32_Rectifier+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          rectified
+	CMPQ         R15, $+3
+	JGE          rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y0, Y7, Y0
+	VMAXPS       Y1, Y7, Y1
+	VMAXPS       Y2, Y7, Y2
+	VMAXPS       Y3, Y7, Y3
+	VMAXPS       Y4, Y7, Y4
+	VMAXPS       Y5, Y7, Y5
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         R15, $+2
+	JNE          rectified
+	VBROADCASTSS strip32_Rectifier+8(DI), Y7
+	VMINPS       Y0, Y7, Y0
+	VMINPS       Y1, Y7, Y1
+	VMINPS       Y2, Y7, Y2
+	VMINPS       Y3, Y7, Y3
+	VMINPS       Y4, Y7, Y4
+	VMINPS       Y5, Y7, Y5
+	VMINPS       Y6, Y7, Y6
+	JMP          rectified
+
+rectified3:
+	CMPQ         R15, $+4
+	JEQ          rectified4
+	VBROADCASTSS strip32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y0, Y14
+	VMAXPS       Y0, Y14, Y0
+	VMULPS       Y7, Y1, Y14
+	VMAXPS       Y1, Y14, Y1
+	VMULPS       Y7, Y2, Y14
+	VMAXPS       Y2, Y14, Y2
+	VMULPS       Y7, Y3, Y14
+	VMAXPS       Y3, Y14, Y3
+	VMULPS       Y7, Y4, Y14
+	VMAXPS       Y4, Y14, Y4
+	VMULPS       Y7, Y5, Y14
+	VMAXPS       Y5, Y14, Y5
+	VMULPS       Y7, Y6, Y14
+	VMAXPS       Y6, Y14, Y6
+	JMP          rectified
+
+rectified4:
+	VBROADCASTSS strip32_Rectifier+8(DI), Y7
+	VMINPS       Y0, Y7, Y14
+	VADDPS       Y7, Y14, Y14
+	VXORPS       X7, X7, X7
+	VMAXPS       Y14, Y7, Y14
+	VBROADCASTSS strip32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y14, Y14
+	VMULPS       Y14, Y0, Y0
+	VBROADCASTSS strip32_Rectifier+8(DI), Y7
+	VMINPS       Y1, Y7, Y14
+	VADDPS       Y7, Y14, Y14
+	VXORPS       X7, X7, X7
+	VMAXPS       Y14, Y7, Y14
+	VBROADCASTSS strip32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y14, Y14
+	VMULPS       Y14, Y1, Y1
+	VBROADCASTSS strip32_Rectifier+8(DI), Y7
+	VMINPS       Y2, Y7, Y14
+	VADDPS       Y7, Y14, Y14
+	VXORPS       X7, X7, X7
+	VMAXPS       Y14, Y7, Y14
+	VBROADCASTSS strip32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y14, Y14
+	VMULPS       Y14, Y2, Y2
+	VBROADCASTSS strip32_Rectifier+8(DI), Y7
+	VMINPS       Y3, Y7, Y14
+	VADDPS       Y7, Y14, Y14
+	VXORPS       X7, X7, X7
+	VMAXPS       Y14, Y7, Y14
+	VBROADCASTSS strip32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y14, Y14
+	VMULPS       Y14, Y3, Y3
+	VBROADCASTSS strip32_Rectifier+8(DI), Y7
+	VMINPS       Y4, Y7, Y14
+	VADDPS       Y7, Y14, Y14
+	VXORPS       X7, X7, X7
+	VMAXPS       Y14, Y7, Y14
+	VBROADCASTSS strip32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y14, Y14
+	VMULPS       Y14, Y4, Y4
+	VBROADCASTSS strip32_Rectifier+8(DI), Y7
+	VMINPS       Y5, Y7, Y14
+	VADDPS       Y7, Y14, Y14
+	VXORPS       X7, X7, X7
+	VMAXPS       Y14, Y7, Y14
+	VBROADCASTSS strip32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y14, Y14
+	VMULPS       Y14, Y5, Y5
+	VBROADCASTSS strip32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y14
+	VADDPS       Y7, Y14, Y14
+	VXORPS       X7, X7, X7
+	VMAXPS       Y14, Y7, Y14
+	VBROADCASTSS strip32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y14, Y14
+	VMULPS       Y14, Y6, Y6
+
+rectified:
+	MOVQ    strip32_Dst+0(DI), R12
+	CMPQ    R9, $+8
+	JLT     tail
+	ADDQ    BX, R12
+	ADDQ    R8, R12
+	VMOVUPS Y0, (R12)
+	CMPQ    SI, $+1
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Y1, (R12)
+	CMPQ    SI, $+2
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Y2, (R12)
+	CMPQ    SI, $+3
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Y3, (R12)
+	CMPQ    SI, $+4
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Y4, (R12)
+	CMPQ    SI, $+5
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Y5, (R12)
+	CMPQ    SI, $+6
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Y6, (R12)
+
+storedWhole:
+	JMP stored
+
+tail:
+	ADDQ       BX, R12
+	ADDQ       R8, R12
+	VMASKMOVPS Y0, Y15, (R12)
+	CMPQ       SI, $+1
+	JEQ        stored
+	ADDQ       R13, R12
+	VMASKMOVPS Y1, Y15, (R12)
+	CMPQ       SI, $+2
+	JEQ        stored
+	ADDQ       R13, R12
+	VMASKMOVPS Y2, Y15, (R12)
+	CMPQ       SI, $+3
+	JEQ        stored
+	ADDQ       R13, R12
+	VMASKMOVPS Y3, Y15, (R12)
+	CMPQ       SI, $+4
+	JEQ        stored
+	ADDQ       R13, R12
+	VMASKMOVPS Y4, Y15, (R12)
+	CMPQ       SI, $+5
+	JEQ        stored
+	ADDQ       R13, R12
+	VMASKMOVPS Y5, Y15, (R12)
+	CMPQ       SI, $+6
+	JEQ        stored
+	ADDQ       R13, R12
+	VMASKMOVPS Y6, Y15, (R12)
+
+stored:
+	MOVQ (SP), R14
+	ADDQ $+32, R8
+	SUBQ $+8, R9
+	JGT  vector
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ $-7, CX
+	ADDQ $-7, DX
+	SUBQ $+7, SI
+	JGT  tile
+	VZEROUPPER
+	RET
+
+// func slide7by2AVX2(p *struct{})
+// Requires: AVX, AVX2, FMA3
+TEXT ·slide7by2AVX2(SB), $8-8
+	// p is a *strip32.
+	MOVQ         p+0(FP), DI
+	MOVQ         strip32_Channels+0(DI), R15
+	ANDQ         $+7, R15
+	VMOVQ        R15, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     laneNumbers<>+0(SB), Y15, Y15
+	MOVQ         strip32_Step+0(DI), R13
+	SHLQ         $0x02, R13
+	MOVQ         strip32_Padding+0(DI), CX
+	MOVQ         strip32_Width+0(DI), DX
+	ADDQ         CX, DX
+	MOVQ         strip32_Count+0(DI), SI
+	MOVQ         $+0, BX
+	MOVQ         strip32_Src+0(DI), AX
+	CMPQ         CX, $+0
+	JLE          tile
+	SUBQ         R13, AX
+	CMPQ         CX, $+1
+	JLE          tile
+	SUBQ         R13, AX
+	CMPQ         CX, $+2
+	JLE          tile
+	SUBQ         R13, AX
+	CMPQ         CX, $+3
+	JLE          tile
+	SUBQ         R13, AX
+	CMPQ         CX, $+4
+	JLE          tile
+	SUBQ         R13, AX
+	CMPQ         CX, $+5
+	JLE          tile
+	SUBQ         R13, AX
+
+tile:
+	MOVQ $+0, R8
+	MOVQ strip32_Channels+0(DI), R9
+	MOVQ strip32_Filter+0(DI), R14
+
+vector:
+	MOVQ    strip32_FilterStride+0(DI), R15
+	SHLQ    $0x02, R15
+	ADDQ    R14, R15
+	MOVQ    R15, (SP)
+	VXORPS  X0, X0, X0
+	MOVQ    strip32_Bias+0(DI), R12
+	CMPQ    R12, $+0
+	JEQ     biased
+	VMOVUPS (R12)(R8*1), Y0
+
+biased:
+	VMOVAPS Y0, Y1
+	VMOVAPS Y0, Y2
+	VMOVAPS Y0, Y3
+	VMOVAPS Y0, Y4
+	VMOVAPS Y0, Y5
+	VMOVAPS Y0, Y6
+	MOVQ    strip32_Rows+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed
+	LEAQ    (AX)(R8*1), R10
+	MOVQ    strip32_SrcRow+0(DI), R15
+	SHLQ    $0x02, R15
+
+row:
+	VMOVUPS     (R14), Y7
+	VMOVUPS     32(R14), Y8
+	VMOVUPS     64(R14), Y9
+	VMOVUPS     96(R14), Y10
+	VMOVUPS     128(R14), Y11
+	VMOVUPS     160(R14), Y12
+	VMOVUPS     192(R14), Y13
+	MOVQ        R10, R12
+	CMPQ        DX, $+0
+	JLE         rowDone
+	CMPQ        CX, $+0
+	JGT         column0
+	VMOVUPS     (R12), Y14
+	VFMADD231PS Y7, Y14, Y0
+
+column0:
+	ADDQ        R13, R12
+	CMPQ        DX, $+1
+	JLE         rowDone
+	CMPQ        CX, $+1
+	JGT         column1
+	VMOVUPS     (R12), Y14
+	VFMADD231PS Y8, Y14, Y0
+
+column1:
+	ADDQ        R13, R12
+	CMPQ        DX, $+2
+	JLE         rowDone
+	CMPQ        CX, $+2
+	JGT         column2
+	VMOVUPS     (R12), Y14
+	VFMADD231PS Y9, Y14, Y0
+	VFMADD231PS Y7, Y14, Y1
+
+column2:
+	ADDQ        R13, R12
+	CMPQ        DX, $+3
+	JLE         rowDone
+	CMPQ        CX, $+3
+	JGT         column3
+	VMOVUPS     (R12), Y14
+	VFMADD231PS Y10, Y14, Y0
+	VFMADD231PS Y8, Y14, Y1
+
+column3:
+	ADDQ        R13, R12
+	CMPQ        DX, $+4
+	JLE         rowDone
+	CMPQ        CX, $+4
+	JGT         column4
+	VMOVUPS     (R12), Y14
+	VFMADD231PS Y11, Y14, Y0
+	VFMADD231PS Y9, Y14, Y1
+	VFMADD231PS Y7, Y14, Y2
+
+column4:
+	ADDQ        R13, R12
+	CMPQ        DX, $+5
+	JLE         rowDone
+	CMPQ        CX, $+5
+	JGT         column5
+	VMOVUPS     (R12), Y14
+	VFMADD231PS Y12, Y14, Y0
+	VFMADD231PS Y10, Y14, Y1
+	VFMADD231PS Y8, Y14, Y2
+
+column5:
+	ADDQ        R13, R12
+	CMPQ        DX, $+6
+	JLE         rowDone
+	VMOVUPS     (R12), Y14
+	VFMADD231PS Y13, Y14, Y0
+	VFMADD231PS Y11, Y14, Y1
+	VFMADD231PS Y9, Y14, Y2
+	VFMADD231PS Y7, Y14, Y3
+	ADDQ        R13, R12
+	CMPQ        DX, $+7
+	JLE         rowDone
+	VMOVUPS     (R12), Y14
+	VFMADD231PS Y12, Y14, Y1
+	VFMADD231PS Y10, Y14, Y2
+	VFMADD231PS Y8, Y14, Y3
+	ADDQ        R13, R12
+	CMPQ        DX, $+8
+	JLE         rowDone
+	VMOVUPS     (R12), Y14
+	VFMADD231PS Y13, Y14, Y1
+	VFMADD231PS Y11, Y14, Y2
+	VFMADD231PS Y9, Y14, Y3
+	VFMADD231PS Y7, Y14, Y4
+	ADDQ        R13, R12
+	CMPQ        DX, $+9
+	JLE         rowDone
+	VMOVUPS     (R12), Y14
+	VFMADD231PS Y12, Y14, Y2
+	VFMADD231PS Y10, Y14, Y3
+	VFMADD231PS Y8, Y14, Y4
+	ADDQ        R13, R12
+	CMPQ        DX, $+10
+	JLE         rowDone
+	VMOVUPS     (R12), Y14
+	VFMADD231PS Y13, Y14, Y2
+	VFMADD231PS Y11, Y14, Y3
+	VFMADD231PS Y9, Y14, Y4
+	VFMADD231PS Y7, Y14, Y5
+	ADDQ        R13, R12
+	CMPQ        DX, $+11
+	JLE         rowDone
+	VMOVUPS     (R12), Y14
+	VFMADD231PS Y12, Y14, Y3
+	VFMADD231PS Y10, Y14, Y4
+	VFMADD231PS Y8, Y14, Y5
+	ADDQ        R13, R12
+	CMPQ        DX, $+12
+	JLE         rowDone
+	VMOVUPS     (R12), Y14
+	VFMADD231PS Y13, Y14, Y3
+	VFMADD231PS Y11, Y14, Y4
+	VFMADD231PS Y9, Y14, Y5
+	VFMADD231PS Y7, Y14, Y6
+	ADDQ        R13, R12
+	CMPQ        DX, $+13
+	JLE         rowDone
+	VMOVUPS     (R12), Y14
+	VFMADD231PS Y12, Y14, Y4
+	VFMADD231PS Y10, Y14, Y5
+	VFMADD231PS Y8, Y14, Y6
+	ADDQ        R13, R12
+	CMPQ        DX, $+14
+	JLE         rowDone
+	VMOVUPS     (R12), Y14
+	VFMADD231PS Y13, Y14, Y4
+	VFMADD231PS Y11, Y14, Y5
+	VFMADD231PS Y9, Y14, Y6
+	ADDQ        R13, R12
+	CMPQ        DX, $+15
+	JLE         rowDone
+	VMOVUPS     (R12), Y14
+	VFMADD231PS Y12, Y14, Y5
+	VFMADD231PS Y10, Y14, Y6
+	ADDQ        R13, R12
+	CMPQ        DX, $+16
+	JLE         rowDone
+	VMOVUPS     (R12), Y14
+	VFMADD231PS Y13, Y14, Y5
+	VFMADD231PS Y11, Y14, Y6
+	ADDQ        R13, R12
+	CMPQ        DX, $+17
+	JLE         rowDone
+	VMOVUPS     (R12), Y14
+	VFMADD231PS Y12, Y14, Y6
+	ADDQ        R13, R12
+	CMPQ        DX, $+18
+	JLE         rowDone
+	VMOVUPS     (R12), Y14
+	VFMADD231PS Y13, Y14, Y6
+	ADDQ        R13, R12
+
+rowDone:
+	ADDQ $+224, R14
+	ADDQ R15, R10
+	SUBQ $+1, R11
+	JGT  row
+
+summed:
+	MOVQ    strip32_Add+0(DI), R12
+	CMPQ    R12, $+0
+	JEQ     added
+	ADDQ    BX, R12
+	ADDQ    R8, R12
+	VMOVUPS (R12), Y14
+	VADDPS  Y14, Y0, Y0
+	CMPQ    SI, $+1
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Y14
+	VADDPS  Y14, Y1, Y1
+	CMPQ    SI, $+2
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Y14
+	VADDPS  Y14, Y2, Y2
+	CMPQ    SI, $+3
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Y14
+	VADDPS  Y14, Y3, Y3
+	CMPQ    SI, $+4
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Y14
+	VADDPS  Y14, Y4, Y4
+	CMPQ    SI, $+5
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Y14
+	VADDPS  Y14, Y5, Y5
+	CMPQ    SI, $+6
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Y14
+	VADDPS  Y14, Y6, Y6
+
+added:
+	MOVQ         strip32_Rectifier+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          rectified
+	CMPQ         R15, $+3
+	JGE          rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y0, Y7, Y0
+	VMAXPS       Y1, Y7, Y1
+	VMAXPS       Y2, Y7, Y2
+	VMAXPS       Y3, Y7, Y3
+	VMAXPS       Y4, Y7, Y4
+	VMAXPS       Y5, Y7, Y5
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         R15, $+2
+	JNE          rectified
+	VBROADCASTSS strip32_Rectifier+8(DI), Y7
+	VMINPS       Y0, Y7, Y0
+	VMINPS       Y1, Y7, Y1
+	VMINPS       Y2, Y7, Y2
+	VMINPS       Y3, Y7, Y3
+	VMINPS       Y4, Y7, Y4
+	VMINPS       Y5, Y7, Y5
+	VMINPS       Y6, Y7, Y6
+	JMP          rectified
+
+rectified3:
+	CMPQ         R15, $+4
+	JEQ          rectified4
+	VBROADCASTSS strip32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y0, Y14
+	VMAXPS       Y0, Y14, Y0
+	VMULPS       Y7, Y1, Y14
+	VMAXPS       Y1, Y14, Y1
+	VMULPS       Y7, Y2, Y14
+	VMAXPS       Y2, Y14, Y2
+	VMULPS       Y7, Y3, Y14
+	VMAXPS       Y3, Y14, Y3
+	VMULPS       Y7, Y4, Y14
+	VMAXPS       Y4, Y14, Y4
+	VMULPS       Y7, Y5, Y14
+	VMAXPS       Y5, Y14, Y5
+	VMULPS       Y7, Y6, Y14
+	VMAXPS       Y6, Y14, Y6
+	JMP          rectified
+
+rectified4:
+	VBROADCASTSS strip32_Rectifier+8(DI), Y7
+	VMINPS       Y0, Y7, Y14
+	VADDPS       Y7, Y14, Y14
+	VXORPS       X7, X7, X7
+	VMAXPS       Y14, Y7, Y14
+	VBROADCASTSS strip32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y14, Y14
+	VMULPS       Y14, Y0, Y0
+	VBROADCASTSS strip32_Rectifier+8(DI), Y7
+	VMINPS       Y1, Y7, Y14
+	VADDPS       Y7, Y14, Y14
+	VXORPS       X7, X7, X7
+	VMAXPS       Y14, Y7, Y14
+	VBROADCASTSS strip32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y14, Y14
+	VMULPS       Y14, Y1, Y1
+	VBROADCASTSS strip32_Rectifier+8(DI), Y7
+	VMINPS       Y2, Y7, Y14
+	VADDPS       Y7, Y14, Y14
+	VXORPS       X7, X7, X7
+	VMAXPS       Y14, Y7, Y14
+	VBROADCASTSS strip32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y14, Y14
+	VMULPS       Y14, Y2, Y2
+	VBROADCASTSS strip32_Rectifier+8(DI), Y7
+	VMINPS       Y3, Y7, Y14
+	VADDPS       Y7, Y14, Y14
+	VXORPS       X7, X7, X7
+	VMAXPS       Y14, Y7, Y14
+	VBROADCASTSS strip32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y14, Y14
+	VMULPS       Y14, Y3, Y3
+	VBROADCASTSS strip32_Rectifier+8(DI), Y7
+	VMINPS       Y4, Y7, Y14
+	VADDPS       Y7, Y14, Y14
+	VXORPS       X7, X7, X7
+	VMAXPS       Y14, Y7, Y14
+	VBROADCASTSS strip32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y14, Y14
+	VMULPS       Y14, Y4, Y4
+	VBROADCASTSS strip32_Rectifier+8(DI), Y7
+	VMINPS       Y5, Y7, Y14
+	VADDPS       Y7, Y14, Y14
+	VXORPS       X7, X7, X7
+	VMAXPS       Y14, Y7, Y14
+	VBROADCASTSS strip32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y14, Y14
+	VMULPS       Y14, Y5, Y5
+	VBROADCASTSS strip32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y14
+	VADDPS       Y7, Y14, Y14
+	VXORPS       X7, X7, X7
+	VMAXPS       Y14, Y7, Y14
+	VBROADCASTSS strip32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y14, Y14
+	VMULPS       Y14, Y6, Y6
+
+rectified:
+	MOVQ    strip32_Dst+0(DI), R12
+	CMPQ    R9, $+8
+	JLT     tail
+	ADDQ    BX, R12
+	ADDQ    R8, R12
+	VMOVUPS Y0, (R12)
+	CMPQ    SI, $+1
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Y1, (R12)
+	CMPQ    SI, $+2
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Y2, (R12)
+	CMPQ    SI, $+3
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Y3, (R12)
+	CMPQ    SI, $+4
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Y4, (R12)
+	CMPQ    SI, $+5
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Y5, (R12)
+	CMPQ    SI, $+6
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Y6, (R12)
+
+storedWhole:
+	JMP stored
+
+tail:
+	ADDQ       BX, R12
+	ADDQ       R8, R12
+	VMASKMOVPS Y0, Y15, (R12)
+	CMPQ       SI, $+1
+	JEQ        stored
+	ADDQ       R13, R12
+	VMASKMOVPS Y1, Y15, (R12)
+	CMPQ       SI, $+2
+	JEQ        stored
+	ADDQ       R13, R12
+	VMASKMOVPS Y2, Y15, (R12)
+	CMPQ       SI, $+3
+	JEQ        stored
+	ADDQ       R13, R12
+	VMASKMOVPS Y3, Y15, (R12)
+	CMPQ       SI, $+4
+	JEQ        stored
+	ADDQ       R13, R12
+	VMASKMOVPS Y4, Y15, (R12)
+	CMPQ       SI, $+5
+	JEQ        stored
+	ADDQ       R13, R12
+	VMASKMOVPS Y5, Y15, (R12)
+	CMPQ       SI, $+6
+	JEQ        stored
+	ADDQ       R13, R12
+	VMASKMOVPS Y6, Y15, (R12)
+
+stored:
+	MOVQ (SP), R14
+	ADDQ $+32, R8
+	SUBQ $+8, R9
+	JGT  vector
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, AX
+	ADDQ $-14, CX
+	ADDQ $-14, DX
+	SUBQ $+7, SI
+	JGT  tile
+	VZEROUPPER
+	RET
+
 // func input4to4SquareAVX2(p *struct{})
 // Requires: AVX
 TEXT ·input4to4SquareAVX2(SB), $1104-8

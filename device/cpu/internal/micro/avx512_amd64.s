@@ -16740,6 +16740,2748 @@ tap:
 	VZEROUPPER
 	RET
 
+// func slide3by1AVX512(p *struct{})
+// Requires: AVX, AVX512F
+TEXT ·slide3by1AVX512(SB), $8-8
+	// p is a *strip32.
+	MOVQ         p+0(FP), DI
+	MOVQ         strip32_Channels+0(DI), R15
+	ANDQ         $+15, R15
+	VPBROADCASTD R15, Z31
+	VPCMPGTD     laneNumbers<>+0(SB), Z31, K1
+	MOVQ         strip32_Step+0(DI), R13
+	SHLQ         $0x02, R13
+	MOVQ         strip32_Padding+0(DI), CX
+	MOVQ         strip32_Width+0(DI), DX
+	ADDQ         CX, DX
+	MOVQ         strip32_Count+0(DI), SI
+	MOVQ         $+0, BX
+	MOVQ         strip32_Src+0(DI), AX
+	CMPQ         CX, $+0
+	JLE          tile
+	SUBQ         R13, AX
+	CMPQ         CX, $+1
+	JLE          tile
+	SUBQ         R13, AX
+
+tile:
+	MOVQ $+0, R8
+	MOVQ strip32_Channels+0(DI), R9
+	MOVQ strip32_Filter+0(DI), R14
+
+vector:
+	MOVQ    strip32_FilterStride+0(DI), R15
+	SHLQ    $0x02, R15
+	ADDQ    R14, R15
+	MOVQ    R15, (SP)
+	VXORPS  X0, X0, X0
+	MOVQ    strip32_Bias+0(DI), R12
+	CMPQ    R12, $+0
+	JEQ     biased
+	VMOVUPS (R12)(R8*1), Z0
+
+biased:
+	VMOVAPS Z0, Z1
+	VMOVAPS Z0, Z2
+	VMOVAPS Z0, Z3
+	VMOVAPS Z0, Z4
+	VMOVAPS Z0, Z5
+	VMOVAPS Z0, Z6
+	VMOVAPS Z0, Z7
+	MOVQ    strip32_Rows+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed
+	LEAQ    (AX)(R8*1), R10
+	MOVQ    strip32_SrcRow+0(DI), R15
+	SHLQ    $0x02, R15
+
+row:
+	VMOVUPS     (R14), Z8
+	VMOVUPS     64(R14), Z9
+	VMOVUPS     128(R14), Z10
+	MOVQ        R10, R12
+	CMPQ        DX, $+0
+	JLE         rowDone
+	CMPQ        CX, $+0
+	JGT         column0
+	VMOVUPS     (R12), Z11
+	VFMADD231PS Z8, Z11, Z0
+
+column0:
+	ADDQ        R13, R12
+	CMPQ        DX, $+1
+	JLE         rowDone
+	CMPQ        CX, $+1
+	JGT         column1
+	VMOVUPS     (R12), Z11
+	VFMADD231PS Z9, Z11, Z0
+	VFMADD231PS Z8, Z11, Z1
+
+column1:
+	ADDQ        R13, R12
+	CMPQ        DX, $+2
+	JLE         rowDone
+	VMOVUPS     (R12), Z11
+	VFMADD231PS Z10, Z11, Z0
+	VFMADD231PS Z9, Z11, Z1
+	VFMADD231PS Z8, Z11, Z2
+	ADDQ        R13, R12
+	CMPQ        DX, $+3
+	JLE         rowDone
+	VMOVUPS     (R12), Z11
+	VFMADD231PS Z10, Z11, Z1
+	VFMADD231PS Z9, Z11, Z2
+	VFMADD231PS Z8, Z11, Z3
+	ADDQ        R13, R12
+	CMPQ        DX, $+4
+	JLE         rowDone
+	VMOVUPS     (R12), Z11
+	VFMADD231PS Z10, Z11, Z2
+	VFMADD231PS Z9, Z11, Z3
+	VFMADD231PS Z8, Z11, Z4
+	ADDQ        R13, R12
+	CMPQ        DX, $+5
+	JLE         rowDone
+	VMOVUPS     (R12), Z11
+	VFMADD231PS Z10, Z11, Z3
+	VFMADD231PS Z9, Z11, Z4
+	VFMADD231PS Z8, Z11, Z5
+	ADDQ        R13, R12
+	CMPQ        DX, $+6
+	JLE         rowDone
+	VMOVUPS     (R12), Z11
+	VFMADD231PS Z10, Z11, Z4
+	VFMADD231PS Z9, Z11, Z5
+	VFMADD231PS Z8, Z11, Z6
+	ADDQ        R13, R12
+	CMPQ        DX, $+7
+	JLE         rowDone
+	VMOVUPS     (R12), Z11
+	VFMADD231PS Z10, Z11, Z5
+	VFMADD231PS Z9, Z11, Z6
+	VFMADD231PS Z8, Z11, Z7
+	ADDQ        R13, R12
+	CMPQ        DX, $+8
+	JLE         rowDone
+	VMOVUPS     (R12), Z11
+	VFMADD231PS Z10, Z11, Z6
+	VFMADD231PS Z9, Z11, Z7
+	ADDQ        R13, R12
+	CMPQ        DX, $+9
+	JLE         rowDone
+	VMOVUPS     (R12), Z11
+	VFMADD231PS Z10, Z11, Z7
+	ADDQ        R13, R12
+
+rowDone:
+	ADDQ $+192, R14
+	ADDQ R15, R10
+	SUBQ $+1, R11
+	JGT  row
+
+summed:
+	MOVQ    strip32_Add+0(DI), R12
+	CMPQ    R12, $+0
+	JEQ     added
+	ADDQ    BX, R12
+	ADDQ    R8, R12
+	VMOVUPS (R12), Z11
+	VADDPS  Z11, Z0, Z0
+	CMPQ    SI, $+1
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Z11
+	VADDPS  Z11, Z1, Z1
+	CMPQ    SI, $+2
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Z11
+	VADDPS  Z11, Z2, Z2
+	CMPQ    SI, $+3
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Z11
+	VADDPS  Z11, Z3, Z3
+	CMPQ    SI, $+4
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Z11
+	VADDPS  Z11, Z4, Z4
+	CMPQ    SI, $+5
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Z11
+	VADDPS  Z11, Z5, Z5
+	CMPQ    SI, $+6
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Z11
+	VADDPS  Z11, Z6, Z6
+	CMPQ    SI, $+7
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Z11
+	VADDPS  Z11, Z7, Z7
+
+added:
+	MOVQ         strip32_Rectifier+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          rectified
+	CMPQ         R15, $+3
+	JGE          rectified3
+	VXORPS       X8, X8, X8
+	VMAXPS       Z0, Z8, Z0
+	VMAXPS       Z1, Z8, Z1
+	VMAXPS       Z2, Z8, Z2
+	VMAXPS       Z3, Z8, Z3
+	VMAXPS       Z4, Z8, Z4
+	VMAXPS       Z5, Z8, Z5
+	VMAXPS       Z6, Z8, Z6
+	VMAXPS       Z7, Z8, Z7
+	CMPQ         R15, $+2
+	JNE          rectified
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z0, Z8, Z0
+	VMINPS       Z1, Z8, Z1
+	VMINPS       Z2, Z8, Z2
+	VMINPS       Z3, Z8, Z3
+	VMINPS       Z4, Z8, Z4
+	VMINPS       Z5, Z8, Z5
+	VMINPS       Z6, Z8, Z6
+	VMINPS       Z7, Z8, Z7
+	JMP          rectified
+
+rectified3:
+	CMPQ         R15, $+4
+	JEQ          rectified4
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMULPS       Z8, Z0, Z11
+	VMAXPS       Z0, Z11, Z0
+	VMULPS       Z8, Z1, Z11
+	VMAXPS       Z1, Z11, Z1
+	VMULPS       Z8, Z2, Z11
+	VMAXPS       Z2, Z11, Z2
+	VMULPS       Z8, Z3, Z11
+	VMAXPS       Z3, Z11, Z3
+	VMULPS       Z8, Z4, Z11
+	VMAXPS       Z4, Z11, Z4
+	VMULPS       Z8, Z5, Z11
+	VMAXPS       Z5, Z11, Z5
+	VMULPS       Z8, Z6, Z11
+	VMAXPS       Z6, Z11, Z6
+	VMULPS       Z8, Z7, Z11
+	VMAXPS       Z7, Z11, Z7
+	JMP          rectified
+
+rectified4:
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z0, Z8, Z11
+	VADDPS       Z8, Z11, Z11
+	VXORPS       X8, X8, X8
+	VMAXPS       Z11, Z8, Z11
+	VBROADCASTSS strip32_Rectifier+12(DI), Z8
+	VMULPS       Z8, Z11, Z11
+	VMULPS       Z11, Z0, Z0
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z1, Z8, Z11
+	VADDPS       Z8, Z11, Z11
+	VXORPS       X8, X8, X8
+	VMAXPS       Z11, Z8, Z11
+	VBROADCASTSS strip32_Rectifier+12(DI), Z8
+	VMULPS       Z8, Z11, Z11
+	VMULPS       Z11, Z1, Z1
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z2, Z8, Z11
+	VADDPS       Z8, Z11, Z11
+	VXORPS       X8, X8, X8
+	VMAXPS       Z11, Z8, Z11
+	VBROADCASTSS strip32_Rectifier+12(DI), Z8
+	VMULPS       Z8, Z11, Z11
+	VMULPS       Z11, Z2, Z2
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z3, Z8, Z11
+	VADDPS       Z8, Z11, Z11
+	VXORPS       X8, X8, X8
+	VMAXPS       Z11, Z8, Z11
+	VBROADCASTSS strip32_Rectifier+12(DI), Z8
+	VMULPS       Z8, Z11, Z11
+	VMULPS       Z11, Z3, Z3
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z4, Z8, Z11
+	VADDPS       Z8, Z11, Z11
+	VXORPS       X8, X8, X8
+	VMAXPS       Z11, Z8, Z11
+	VBROADCASTSS strip32_Rectifier+12(DI), Z8
+	VMULPS       Z8, Z11, Z11
+	VMULPS       Z11, Z4, Z4
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z5, Z8, Z11
+	VADDPS       Z8, Z11, Z11
+	VXORPS       X8, X8, X8
+	VMAXPS       Z11, Z8, Z11
+	VBROADCASTSS strip32_Rectifier+12(DI), Z8
+	VMULPS       Z8, Z11, Z11
+	VMULPS       Z11, Z5, Z5
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z6, Z8, Z11
+	VADDPS       Z8, Z11, Z11
+	VXORPS       X8, X8, X8
+	VMAXPS       Z11, Z8, Z11
+	VBROADCASTSS strip32_Rectifier+12(DI), Z8
+	VMULPS       Z8, Z11, Z11
+	VMULPS       Z11, Z6, Z6
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z7, Z8, Z11
+	VADDPS       Z8, Z11, Z11
+	VXORPS       X8, X8, X8
+	VMAXPS       Z11, Z8, Z11
+	VBROADCASTSS strip32_Rectifier+12(DI), Z8
+	VMULPS       Z8, Z11, Z11
+	VMULPS       Z11, Z7, Z7
+
+rectified:
+	MOVQ    strip32_Dst+0(DI), R12
+	CMPQ    R9, $+16
+	JLT     tail
+	ADDQ    BX, R12
+	ADDQ    R8, R12
+	VMOVUPS Z0, (R12)
+	CMPQ    SI, $+1
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Z1, (R12)
+	CMPQ    SI, $+2
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Z2, (R12)
+	CMPQ    SI, $+3
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Z3, (R12)
+	CMPQ    SI, $+4
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Z4, (R12)
+	CMPQ    SI, $+5
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Z5, (R12)
+	CMPQ    SI, $+6
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Z6, (R12)
+	CMPQ    SI, $+7
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Z7, (R12)
+
+storedWhole:
+	JMP stored
+
+tail:
+	ADDQ    BX, R12
+	ADDQ    R8, R12
+	VMOVUPS Z0, K1, (R12)
+	CMPQ    SI, $+1
+	JEQ     stored
+	ADDQ    R13, R12
+	VMOVUPS Z1, K1, (R12)
+	CMPQ    SI, $+2
+	JEQ     stored
+	ADDQ    R13, R12
+	VMOVUPS Z2, K1, (R12)
+	CMPQ    SI, $+3
+	JEQ     stored
+	ADDQ    R13, R12
+	VMOVUPS Z3, K1, (R12)
+	CMPQ    SI, $+4
+	JEQ     stored
+	ADDQ    R13, R12
+	VMOVUPS Z4, K1, (R12)
+	CMPQ    SI, $+5
+	JEQ     stored
+	ADDQ    R13, R12
+	VMOVUPS Z5, K1, (R12)
+	CMPQ    SI, $+6
+	JEQ     stored
+	ADDQ    R13, R12
+	VMOVUPS Z6, K1, (R12)
+	CMPQ    SI, $+7
+	JEQ     stored
+	ADDQ    R13, R12
+	VMOVUPS Z7, K1, (R12)
+
+stored:
+	MOVQ (SP), R14
+	ADDQ $+64, R8
+	SUBQ $+16, R9
+	JGT  vector
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ $-8, CX
+	ADDQ $-8, DX
+	SUBQ $+8, SI
+	JGT  tile
+	VZEROUPPER
+	RET
+
+// func slide3by2AVX512(p *struct{})
+// Requires: AVX, AVX512F
+TEXT ·slide3by2AVX512(SB), $8-8
+	// p is a *strip32.
+	MOVQ         p+0(FP), DI
+	MOVQ         strip32_Channels+0(DI), R15
+	ANDQ         $+15, R15
+	VPBROADCASTD R15, Z31
+	VPCMPGTD     laneNumbers<>+0(SB), Z31, K1
+	MOVQ         strip32_Step+0(DI), R13
+	SHLQ         $0x02, R13
+	MOVQ         strip32_Padding+0(DI), CX
+	MOVQ         strip32_Width+0(DI), DX
+	ADDQ         CX, DX
+	MOVQ         strip32_Count+0(DI), SI
+	MOVQ         $+0, BX
+	MOVQ         strip32_Src+0(DI), AX
+	CMPQ         CX, $+0
+	JLE          tile
+	SUBQ         R13, AX
+	CMPQ         CX, $+1
+	JLE          tile
+	SUBQ         R13, AX
+
+tile:
+	MOVQ $+0, R8
+	MOVQ strip32_Channels+0(DI), R9
+	MOVQ strip32_Filter+0(DI), R14
+
+vector:
+	MOVQ    strip32_FilterStride+0(DI), R15
+	SHLQ    $0x02, R15
+	ADDQ    R14, R15
+	MOVQ    R15, (SP)
+	VXORPS  X0, X0, X0
+	MOVQ    strip32_Bias+0(DI), R12
+	CMPQ    R12, $+0
+	JEQ     biased
+	VMOVUPS (R12)(R8*1), Z0
+
+biased:
+	VMOVAPS Z0, Z1
+	VMOVAPS Z0, Z2
+	VMOVAPS Z0, Z3
+	VMOVAPS Z0, Z4
+	VMOVAPS Z0, Z5
+	VMOVAPS Z0, Z6
+	VMOVAPS Z0, Z7
+	MOVQ    strip32_Rows+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed
+	LEAQ    (AX)(R8*1), R10
+	MOVQ    strip32_SrcRow+0(DI), R15
+	SHLQ    $0x02, R15
+
+row:
+	VMOVUPS     (R14), Z8
+	VMOVUPS     64(R14), Z9
+	VMOVUPS     128(R14), Z10
+	MOVQ        R10, R12
+	CMPQ        DX, $+0
+	JLE         rowDone
+	CMPQ        CX, $+0
+	JGT         column0
+	VMOVUPS     (R12), Z11
+	VFMADD231PS Z8, Z11, Z0
+
+column0:
+	ADDQ        R13, R12
+	CMPQ        DX, $+1
+	JLE         rowDone
+	CMPQ        CX, $+1
+	JGT         column1
+	VMOVUPS     (R12), Z11
+	VFMADD231PS Z9, Z11, Z0
+
+column1:
+	ADDQ        R13, R12
+	CMPQ        DX, $+2
+	JLE         rowDone
+	VMOVUPS     (R12), Z11
+	VFMADD231PS Z10, Z11, Z0
+	VFMADD231PS Z8, Z11, Z1
+	ADDQ        R13, R12
+	CMPQ        DX, $+3
+	JLE         rowDone
+	VMOVUPS     (R12), Z11
+	VFMADD231PS Z9, Z11, Z1
+	ADDQ        R13, R12
+	CMPQ        DX, $+4
+	JLE         rowDone
+	VMOVUPS     (R12), Z11
+	VFMADD231PS Z10, Z11, Z1
+	VFMADD231PS Z8, Z11, Z2
+	ADDQ        R13, R12
+	CMPQ        DX, $+5
+	JLE         rowDone
+	VMOVUPS     (R12), Z11
+	VFMADD231PS Z9, Z11, Z2
+	ADDQ        R13, R12
+	CMPQ        DX, $+6
+	JLE         rowDone
+	VMOVUPS     (R12), Z11
+	VFMADD231PS Z10, Z11, Z2
+	VFMADD231PS Z8, Z11, Z3
+	ADDQ        R13, R12
+	CMPQ        DX, $+7
+	JLE         rowDone
+	VMOVUPS     (R12), Z11
+	VFMADD231PS Z9, Z11, Z3
+	ADDQ        R13, R12
+	CMPQ        DX, $+8
+	JLE         rowDone
+	VMOVUPS     (R12), Z11
+	VFMADD231PS Z10, Z11, Z3
+	VFMADD231PS Z8, Z11, Z4
+	ADDQ        R13, R12
+	CMPQ        DX, $+9
+	JLE         rowDone
+	VMOVUPS     (R12), Z11
+	VFMADD231PS Z9, Z11, Z4
+	ADDQ        R13, R12
+	CMPQ        DX, $+10
+	JLE         rowDone
+	VMOVUPS     (R12), Z11
+	VFMADD231PS Z10, Z11, Z4
+	VFMADD231PS Z8, Z11, Z5
+	ADDQ        R13, R12
+	CMPQ        DX, $+11
+	JLE         rowDone
+	VMOVUPS     (R12), Z11
+	VFMADD231PS Z9, Z11, Z5
+	ADDQ        R13, R12
+	CMPQ        DX, $+12
+	JLE         rowDone
+	VMOVUPS     (R12), Z11
+	VFMADD231PS Z10, Z11, Z5
+	VFMADD231PS Z8, Z11, Z6
+	ADDQ        R13, R12
+	CMPQ        DX, $+13
+	JLE         rowDone
+	VMOVUPS     (R12), Z11
+	VFMADD231PS Z9, Z11, Z6
+	ADDQ        R13, R12
+	CMPQ        DX, $+14
+	JLE         rowDone
+	VMOVUPS     (R12), Z11
+	VFMADD231PS Z10, Z11, Z6
+	VFMADD231PS Z8, Z11, Z7
+	ADDQ        R13, R12
+	CMPQ        DX, $+15
+	JLE         rowDone
+	VMOVUPS     (R12), Z11
+	VFMADD231PS Z9, Z11, Z7
+	ADDQ        R13, R12
+	CMPQ        DX, $+16
+	JLE         rowDone
+	VMOVUPS     (R12), Z11
+	VFMADD231PS Z10, Z11, Z7
+	ADDQ        R13, R12
+
+rowDone:
+	ADDQ $+192, R14
+	ADDQ R15, R10
+	SUBQ $+1, R11
+	JGT  row
+
+summed:
+	MOVQ    strip32_Add+0(DI), R12
+	CMPQ    R12, $+0
+	JEQ     added
+	ADDQ    BX, R12
+	ADDQ    R8, R12
+	VMOVUPS (R12), Z11
+	VADDPS  Z11, Z0, Z0
+	CMPQ    SI, $+1
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Z11
+	VADDPS  Z11, Z1, Z1
+	CMPQ    SI, $+2
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Z11
+	VADDPS  Z11, Z2, Z2
+	CMPQ    SI, $+3
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Z11
+	VADDPS  Z11, Z3, Z3
+	CMPQ    SI, $+4
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Z11
+	VADDPS  Z11, Z4, Z4
+	CMPQ    SI, $+5
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Z11
+	VADDPS  Z11, Z5, Z5
+	CMPQ    SI, $+6
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Z11
+	VADDPS  Z11, Z6, Z6
+	CMPQ    SI, $+7
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Z11
+	VADDPS  Z11, Z7, Z7
+
+added:
+	MOVQ         strip32_Rectifier+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          rectified
+	CMPQ         R15, $+3
+	JGE          rectified3
+	VXORPS       X8, X8, X8
+	VMAXPS       Z0, Z8, Z0
+	VMAXPS       Z1, Z8, Z1
+	VMAXPS       Z2, Z8, Z2
+	VMAXPS       Z3, Z8, Z3
+	VMAXPS       Z4, Z8, Z4
+	VMAXPS       Z5, Z8, Z5
+	VMAXPS       Z6, Z8, Z6
+	VMAXPS       Z7, Z8, Z7
+	CMPQ         R15, $+2
+	JNE          rectified
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z0, Z8, Z0
+	VMINPS       Z1, Z8, Z1
+	VMINPS       Z2, Z8, Z2
+	VMINPS       Z3, Z8, Z3
+	VMINPS       Z4, Z8, Z4
+	VMINPS       Z5, Z8, Z5
+	VMINPS       Z6, Z8, Z6
+	VMINPS       Z7, Z8, Z7
+	JMP          rectified
+
+rectified3:
+	CMPQ         R15, $+4
+	JEQ          rectified4
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMULPS       Z8, Z0, Z11
+	VMAXPS       Z0, Z11, Z0
+	VMULPS       Z8, Z1, Z11
+	VMAXPS       Z1, Z11, Z1
+	VMULPS       Z8, Z2, Z11
+	VMAXPS       Z2, Z11, Z2
+	VMULPS       Z8, Z3, Z11
+	VMAXPS       Z3, Z11, Z3
+	VMULPS       Z8, Z4, Z11
+	VMAXPS       Z4, Z11, Z4
+	VMULPS       Z8, Z5, Z11
+	VMAXPS       Z5, Z11, Z5
+	VMULPS       Z8, Z6, Z11
+	VMAXPS       Z6, Z11, Z6
+	VMULPS       Z8, Z7, Z11
+	VMAXPS       Z7, Z11, Z7
+	JMP          rectified
+
+rectified4:
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z0, Z8, Z11
+	VADDPS       Z8, Z11, Z11
+	VXORPS       X8, X8, X8
+	VMAXPS       Z11, Z8, Z11
+	VBROADCASTSS strip32_Rectifier+12(DI), Z8
+	VMULPS       Z8, Z11, Z11
+	VMULPS       Z11, Z0, Z0
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z1, Z8, Z11
+	VADDPS       Z8, Z11, Z11
+	VXORPS       X8, X8, X8
+	VMAXPS       Z11, Z8, Z11
+	VBROADCASTSS strip32_Rectifier+12(DI), Z8
+	VMULPS       Z8, Z11, Z11
+	VMULPS       Z11, Z1, Z1
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z2, Z8, Z11
+	VADDPS       Z8, Z11, Z11
+	VXORPS       X8, X8, X8
+	VMAXPS       Z11, Z8, Z11
+	VBROADCASTSS strip32_Rectifier+12(DI), Z8
+	VMULPS       Z8, Z11, Z11
+	VMULPS       Z11, Z2, Z2
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z3, Z8, Z11
+	VADDPS       Z8, Z11, Z11
+	VXORPS       X8, X8, X8
+	VMAXPS       Z11, Z8, Z11
+	VBROADCASTSS strip32_Rectifier+12(DI), Z8
+	VMULPS       Z8, Z11, Z11
+	VMULPS       Z11, Z3, Z3
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z4, Z8, Z11
+	VADDPS       Z8, Z11, Z11
+	VXORPS       X8, X8, X8
+	VMAXPS       Z11, Z8, Z11
+	VBROADCASTSS strip32_Rectifier+12(DI), Z8
+	VMULPS       Z8, Z11, Z11
+	VMULPS       Z11, Z4, Z4
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z5, Z8, Z11
+	VADDPS       Z8, Z11, Z11
+	VXORPS       X8, X8, X8
+	VMAXPS       Z11, Z8, Z11
+	VBROADCASTSS strip32_Rectifier+12(DI), Z8
+	VMULPS       Z8, Z11, Z11
+	VMULPS       Z11, Z5, Z5
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z6, Z8, Z11
+	VADDPS       Z8, Z11, Z11
+	VXORPS       X8, X8, X8
+	VMAXPS       Z11, Z8, Z11
+	VBROADCASTSS strip32_Rectifier+12(DI), Z8
+	VMULPS       Z8, Z11, Z11
+	VMULPS       Z11, Z6, Z6
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z7, Z8, Z11
+	VADDPS       Z8, Z11, Z11
+	VXORPS       X8, X8, X8
+	VMAXPS       Z11, Z8, Z11
+	VBROADCASTSS strip32_Rectifier+12(DI), Z8
+	VMULPS       Z8, Z11, Z11
+	VMULPS       Z11, Z7, Z7
+
+rectified:
+	MOVQ    strip32_Dst+0(DI), R12
+	CMPQ    R9, $+16
+	JLT     tail
+	ADDQ    BX, R12
+	ADDQ    R8, R12
+	VMOVUPS Z0, (R12)
+	CMPQ    SI, $+1
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Z1, (R12)
+	CMPQ    SI, $+2
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Z2, (R12)
+	CMPQ    SI, $+3
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Z3, (R12)
+	CMPQ    SI, $+4
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Z4, (R12)
+	CMPQ    SI, $+5
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Z5, (R12)
+	CMPQ    SI, $+6
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Z6, (R12)
+	CMPQ    SI, $+7
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Z7, (R12)
+
+storedWhole:
+	JMP stored
+
+tail:
+	ADDQ    BX, R12
+	ADDQ    R8, R12
+	VMOVUPS Z0, K1, (R12)
+	CMPQ    SI, $+1
+	JEQ     stored
+	ADDQ    R13, R12
+	VMOVUPS Z1, K1, (R12)
+	CMPQ    SI, $+2
+	JEQ     stored
+	ADDQ    R13, R12
+	VMOVUPS Z2, K1, (R12)
+	CMPQ    SI, $+3
+	JEQ     stored
+	ADDQ    R13, R12
+	VMOVUPS Z3, K1, (R12)
+	CMPQ    SI, $+4
+	JEQ     stored
+	ADDQ    R13, R12
+	VMOVUPS Z4, K1, (R12)
+	CMPQ    SI, $+5
+	JEQ     stored
+	ADDQ    R13, R12
+	VMOVUPS Z5, K1, (R12)
+	CMPQ    SI, $+6
+	JEQ     stored
+	ADDQ    R13, R12
+	VMOVUPS Z6, K1, (R12)
+	CMPQ    SI, $+7
+	JEQ     stored
+	ADDQ    R13, R12
+	VMOVUPS Z7, K1, (R12)
+
+stored:
+	MOVQ (SP), R14
+	ADDQ $+64, R8
+	SUBQ $+16, R9
+	JGT  vector
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, AX
+	ADDQ $-16, CX
+	ADDQ $-16, DX
+	SUBQ $+8, SI
+	JGT  tile
+	VZEROUPPER
+	RET
+
+// func slide5by1AVX512(p *struct{})
+// Requires: AVX, AVX512F
+TEXT ·slide5by1AVX512(SB), $8-8
+	// p is a *strip32.
+	MOVQ         p+0(FP), DI
+	MOVQ         strip32_Channels+0(DI), R15
+	ANDQ         $+15, R15
+	VPBROADCASTD R15, Z31
+	VPCMPGTD     laneNumbers<>+0(SB), Z31, K1
+	MOVQ         strip32_Step+0(DI), R13
+	SHLQ         $0x02, R13
+	MOVQ         strip32_Padding+0(DI), CX
+	MOVQ         strip32_Width+0(DI), DX
+	ADDQ         CX, DX
+	MOVQ         strip32_Count+0(DI), SI
+	MOVQ         $+0, BX
+	MOVQ         strip32_Src+0(DI), AX
+	CMPQ         CX, $+0
+	JLE          tile
+	SUBQ         R13, AX
+	CMPQ         CX, $+1
+	JLE          tile
+	SUBQ         R13, AX
+	CMPQ         CX, $+2
+	JLE          tile
+	SUBQ         R13, AX
+	CMPQ         CX, $+3
+	JLE          tile
+	SUBQ         R13, AX
+
+tile:
+	MOVQ $+0, R8
+	MOVQ strip32_Channels+0(DI), R9
+	MOVQ strip32_Filter+0(DI), R14
+
+vector:
+	MOVQ    strip32_FilterStride+0(DI), R15
+	SHLQ    $0x02, R15
+	ADDQ    R14, R15
+	MOVQ    R15, (SP)
+	VXORPS  X0, X0, X0
+	MOVQ    strip32_Bias+0(DI), R12
+	CMPQ    R12, $+0
+	JEQ     biased
+	VMOVUPS (R12)(R8*1), Z0
+
+biased:
+	VMOVAPS Z0, Z1
+	VMOVAPS Z0, Z2
+	VMOVAPS Z0, Z3
+	VMOVAPS Z0, Z4
+	VMOVAPS Z0, Z5
+	VMOVAPS Z0, Z6
+	VMOVAPS Z0, Z7
+	MOVQ    strip32_Rows+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed
+	LEAQ    (AX)(R8*1), R10
+	MOVQ    strip32_SrcRow+0(DI), R15
+	SHLQ    $0x02, R15
+
+row:
+	VMOVUPS     (R14), Z8
+	VMOVUPS     64(R14), Z9
+	VMOVUPS     128(R14), Z10
+	VMOVUPS     192(R14), Z11
+	VMOVUPS     256(R14), Z12
+	MOVQ        R10, R12
+	CMPQ        DX, $+0
+	JLE         rowDone
+	CMPQ        CX, $+0
+	JGT         column0
+	VMOVUPS     (R12), Z13
+	VFMADD231PS Z8, Z13, Z0
+
+column0:
+	ADDQ        R13, R12
+	CMPQ        DX, $+1
+	JLE         rowDone
+	CMPQ        CX, $+1
+	JGT         column1
+	VMOVUPS     (R12), Z13
+	VFMADD231PS Z9, Z13, Z0
+	VFMADD231PS Z8, Z13, Z1
+
+column1:
+	ADDQ        R13, R12
+	CMPQ        DX, $+2
+	JLE         rowDone
+	CMPQ        CX, $+2
+	JGT         column2
+	VMOVUPS     (R12), Z13
+	VFMADD231PS Z10, Z13, Z0
+	VFMADD231PS Z9, Z13, Z1
+	VFMADD231PS Z8, Z13, Z2
+
+column2:
+	ADDQ        R13, R12
+	CMPQ        DX, $+3
+	JLE         rowDone
+	CMPQ        CX, $+3
+	JGT         column3
+	VMOVUPS     (R12), Z13
+	VFMADD231PS Z11, Z13, Z0
+	VFMADD231PS Z10, Z13, Z1
+	VFMADD231PS Z9, Z13, Z2
+	VFMADD231PS Z8, Z13, Z3
+
+column3:
+	ADDQ        R13, R12
+	CMPQ        DX, $+4
+	JLE         rowDone
+	VMOVUPS     (R12), Z13
+	VFMADD231PS Z12, Z13, Z0
+	VFMADD231PS Z11, Z13, Z1
+	VFMADD231PS Z10, Z13, Z2
+	VFMADD231PS Z9, Z13, Z3
+	VFMADD231PS Z8, Z13, Z4
+	ADDQ        R13, R12
+	CMPQ        DX, $+5
+	JLE         rowDone
+	VMOVUPS     (R12), Z13
+	VFMADD231PS Z12, Z13, Z1
+	VFMADD231PS Z11, Z13, Z2
+	VFMADD231PS Z10, Z13, Z3
+	VFMADD231PS Z9, Z13, Z4
+	VFMADD231PS Z8, Z13, Z5
+	ADDQ        R13, R12
+	CMPQ        DX, $+6
+	JLE         rowDone
+	VMOVUPS     (R12), Z13
+	VFMADD231PS Z12, Z13, Z2
+	VFMADD231PS Z11, Z13, Z3
+	VFMADD231PS Z10, Z13, Z4
+	VFMADD231PS Z9, Z13, Z5
+	VFMADD231PS Z8, Z13, Z6
+	ADDQ        R13, R12
+	CMPQ        DX, $+7
+	JLE         rowDone
+	VMOVUPS     (R12), Z13
+	VFMADD231PS Z12, Z13, Z3
+	VFMADD231PS Z11, Z13, Z4
+	VFMADD231PS Z10, Z13, Z5
+	VFMADD231PS Z9, Z13, Z6
+	VFMADD231PS Z8, Z13, Z7
+	ADDQ        R13, R12
+	CMPQ        DX, $+8
+	JLE         rowDone
+	VMOVUPS     (R12), Z13
+	VFMADD231PS Z12, Z13, Z4
+	VFMADD231PS Z11, Z13, Z5
+	VFMADD231PS Z10, Z13, Z6
+	VFMADD231PS Z9, Z13, Z7
+	ADDQ        R13, R12
+	CMPQ        DX, $+9
+	JLE         rowDone
+	VMOVUPS     (R12), Z13
+	VFMADD231PS Z12, Z13, Z5
+	VFMADD231PS Z11, Z13, Z6
+	VFMADD231PS Z10, Z13, Z7
+	ADDQ        R13, R12
+	CMPQ        DX, $+10
+	JLE         rowDone
+	VMOVUPS     (R12), Z13
+	VFMADD231PS Z12, Z13, Z6
+	VFMADD231PS Z11, Z13, Z7
+	ADDQ        R13, R12
+	CMPQ        DX, $+11
+	JLE         rowDone
+	VMOVUPS     (R12), Z13
+	VFMADD231PS Z12, Z13, Z7
+	ADDQ        R13, R12
+
+rowDone:
+	ADDQ $+320, R14
+	ADDQ R15, R10
+	SUBQ $+1, R11
+	JGT  row
+
+summed:
+	MOVQ    strip32_Add+0(DI), R12
+	CMPQ    R12, $+0
+	JEQ     added
+	ADDQ    BX, R12
+	ADDQ    R8, R12
+	VMOVUPS (R12), Z13
+	VADDPS  Z13, Z0, Z0
+	CMPQ    SI, $+1
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Z13
+	VADDPS  Z13, Z1, Z1
+	CMPQ    SI, $+2
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Z13
+	VADDPS  Z13, Z2, Z2
+	CMPQ    SI, $+3
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Z13
+	VADDPS  Z13, Z3, Z3
+	CMPQ    SI, $+4
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Z13
+	VADDPS  Z13, Z4, Z4
+	CMPQ    SI, $+5
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Z13
+	VADDPS  Z13, Z5, Z5
+	CMPQ    SI, $+6
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Z13
+	VADDPS  Z13, Z6, Z6
+	CMPQ    SI, $+7
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Z13
+	VADDPS  Z13, Z7, Z7
+
+added:
+	MOVQ         strip32_Rectifier+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          rectified
+	CMPQ         R15, $+3
+	JGE          rectified3
+	VXORPS       X8, X8, X8
+	VMAXPS       Z0, Z8, Z0
+	VMAXPS       Z1, Z8, Z1
+	VMAXPS       Z2, Z8, Z2
+	VMAXPS       Z3, Z8, Z3
+	VMAXPS       Z4, Z8, Z4
+	VMAXPS       Z5, Z8, Z5
+	VMAXPS       Z6, Z8, Z6
+	VMAXPS       Z7, Z8, Z7
+	CMPQ         R15, $+2
+	JNE          rectified
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z0, Z8, Z0
+	VMINPS       Z1, Z8, Z1
+	VMINPS       Z2, Z8, Z2
+	VMINPS       Z3, Z8, Z3
+	VMINPS       Z4, Z8, Z4
+	VMINPS       Z5, Z8, Z5
+	VMINPS       Z6, Z8, Z6
+	VMINPS       Z7, Z8, Z7
+	JMP          rectified
+
+rectified3:
+	CMPQ         R15, $+4
+	JEQ          rectified4
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMULPS       Z8, Z0, Z13
+	VMAXPS       Z0, Z13, Z0
+	VMULPS       Z8, Z1, Z13
+	VMAXPS       Z1, Z13, Z1
+	VMULPS       Z8, Z2, Z13
+	VMAXPS       Z2, Z13, Z2
+	VMULPS       Z8, Z3, Z13
+	VMAXPS       Z3, Z13, Z3
+	VMULPS       Z8, Z4, Z13
+	VMAXPS       Z4, Z13, Z4
+	VMULPS       Z8, Z5, Z13
+	VMAXPS       Z5, Z13, Z5
+	VMULPS       Z8, Z6, Z13
+	VMAXPS       Z6, Z13, Z6
+	VMULPS       Z8, Z7, Z13
+	VMAXPS       Z7, Z13, Z7
+	JMP          rectified
+
+rectified4:
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z0, Z8, Z13
+	VADDPS       Z8, Z13, Z13
+	VXORPS       X8, X8, X8
+	VMAXPS       Z13, Z8, Z13
+	VBROADCASTSS strip32_Rectifier+12(DI), Z8
+	VMULPS       Z8, Z13, Z13
+	VMULPS       Z13, Z0, Z0
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z1, Z8, Z13
+	VADDPS       Z8, Z13, Z13
+	VXORPS       X8, X8, X8
+	VMAXPS       Z13, Z8, Z13
+	VBROADCASTSS strip32_Rectifier+12(DI), Z8
+	VMULPS       Z8, Z13, Z13
+	VMULPS       Z13, Z1, Z1
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z2, Z8, Z13
+	VADDPS       Z8, Z13, Z13
+	VXORPS       X8, X8, X8
+	VMAXPS       Z13, Z8, Z13
+	VBROADCASTSS strip32_Rectifier+12(DI), Z8
+	VMULPS       Z8, Z13, Z13
+	VMULPS       Z13, Z2, Z2
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z3, Z8, Z13
+	VADDPS       Z8, Z13, Z13
+	VXORPS       X8, X8, X8
+	VMAXPS       Z13, Z8, Z13
+	VBROADCASTSS strip32_Rectifier+12(DI), Z8
+	VMULPS       Z8, Z13, Z13
+	VMULPS       Z13, Z3, Z3
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z4, Z8, Z13
+	VADDPS       Z8, Z13, Z13
+	VXORPS       X8, X8, X8
+	VMAXPS       Z13, Z8, Z13
+	VBROADCASTSS strip32_Rectifier+12(DI), Z8
+	VMULPS       Z8, Z13, Z13
+	VMULPS       Z13, Z4, Z4
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z5, Z8, Z13
+	VADDPS       Z8, Z13, Z13
+	VXORPS       X8, X8, X8
+	VMAXPS       Z13, Z8, Z13
+	VBROADCASTSS strip32_Rectifier+12(DI), Z8
+	VMULPS       Z8, Z13, Z13
+	VMULPS       Z13, Z5, Z5
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z6, Z8, Z13
+	VADDPS       Z8, Z13, Z13
+	VXORPS       X8, X8, X8
+	VMAXPS       Z13, Z8, Z13
+	VBROADCASTSS strip32_Rectifier+12(DI), Z8
+	VMULPS       Z8, Z13, Z13
+	VMULPS       Z13, Z6, Z6
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z7, Z8, Z13
+	VADDPS       Z8, Z13, Z13
+	VXORPS       X8, X8, X8
+	VMAXPS       Z13, Z8, Z13
+	VBROADCASTSS strip32_Rectifier+12(DI), Z8
+	VMULPS       Z8, Z13, Z13
+	VMULPS       Z13, Z7, Z7
+
+rectified:
+	MOVQ    strip32_Dst+0(DI), R12
+	CMPQ    R9, $+16
+	JLT     tail
+	ADDQ    BX, R12
+	ADDQ    R8, R12
+	VMOVUPS Z0, (R12)
+	CMPQ    SI, $+1
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Z1, (R12)
+	CMPQ    SI, $+2
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Z2, (R12)
+	CMPQ    SI, $+3
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Z3, (R12)
+	CMPQ    SI, $+4
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Z4, (R12)
+	CMPQ    SI, $+5
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Z5, (R12)
+	CMPQ    SI, $+6
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Z6, (R12)
+	CMPQ    SI, $+7
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Z7, (R12)
+
+storedWhole:
+	JMP stored
+
+tail:
+	ADDQ    BX, R12
+	ADDQ    R8, R12
+	VMOVUPS Z0, K1, (R12)
+	CMPQ    SI, $+1
+	JEQ     stored
+	ADDQ    R13, R12
+	VMOVUPS Z1, K1, (R12)
+	CMPQ    SI, $+2
+	JEQ     stored
+	ADDQ    R13, R12
+	VMOVUPS Z2, K1, (R12)
+	CMPQ    SI, $+3
+	JEQ     stored
+	ADDQ    R13, R12
+	VMOVUPS Z3, K1, (R12)
+	CMPQ    SI, $+4
+	JEQ     stored
+	ADDQ    R13, R12
+	VMOVUPS Z4, K1, (R12)
+	CMPQ    SI, $+5
+	JEQ     stored
+	ADDQ    R13, R12
+	VMOVUPS Z5, K1, (R12)
+	CMPQ    SI, $+6
+	JEQ     stored
+	ADDQ    R13, R12
+	VMOVUPS Z6, K1, (R12)
+	CMPQ    SI, $+7
+	JEQ     stored
+	ADDQ    R13, R12
+	VMOVUPS Z7, K1, (R12)
+
+stored:
+	MOVQ (SP), R14
+	ADDQ $+64, R8
+	SUBQ $+16, R9
+	JGT  vector
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ $-8, CX
+	ADDQ $-8, DX
+	SUBQ $+8, SI
+	JGT  tile
+	VZEROUPPER
+	RET
+
+// func slide5by2AVX512(p *struct{})
+// Requires: AVX, AVX512F
+TEXT ·slide5by2AVX512(SB), $8-8
+	// p is a *strip32.
+	MOVQ         p+0(FP), DI
+	MOVQ         strip32_Channels+0(DI), R15
+	ANDQ         $+15, R15
+	VPBROADCASTD R15, Z31
+	VPCMPGTD     laneNumbers<>+0(SB), Z31, K1
+	MOVQ         strip32_Step+0(DI), R13
+	SHLQ         $0x02, R13
+	MOVQ         strip32_Padding+0(DI), CX
+	MOVQ         strip32_Width+0(DI), DX
+	ADDQ         CX, DX
+	MOVQ         strip32_Count+0(DI), SI
+	MOVQ         $+0, BX
+	MOVQ         strip32_Src+0(DI), AX
+	CMPQ         CX, $+0
+	JLE          tile
+	SUBQ         R13, AX
+	CMPQ         CX, $+1
+	JLE          tile
+	SUBQ         R13, AX
+	CMPQ         CX, $+2
+	JLE          tile
+	SUBQ         R13, AX
+	CMPQ         CX, $+3
+	JLE          tile
+	SUBQ         R13, AX
+
+tile:
+	MOVQ $+0, R8
+	MOVQ strip32_Channels+0(DI), R9
+	MOVQ strip32_Filter+0(DI), R14
+
+vector:
+	MOVQ    strip32_FilterStride+0(DI), R15
+	SHLQ    $0x02, R15
+	ADDQ    R14, R15
+	MOVQ    R15, (SP)
+	VXORPS  X0, X0, X0
+	MOVQ    strip32_Bias+0(DI), R12
+	CMPQ    R12, $+0
+	JEQ     biased
+	VMOVUPS (R12)(R8*1), Z0
+
+biased:
+	VMOVAPS Z0, Z1
+	VMOVAPS Z0, Z2
+	VMOVAPS Z0, Z3
+	VMOVAPS Z0, Z4
+	VMOVAPS Z0, Z5
+	VMOVAPS Z0, Z6
+	VMOVAPS Z0, Z7
+	MOVQ    strip32_Rows+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed
+	LEAQ    (AX)(R8*1), R10
+	MOVQ    strip32_SrcRow+0(DI), R15
+	SHLQ    $0x02, R15
+
+row:
+	VMOVUPS     (R14), Z8
+	VMOVUPS     64(R14), Z9
+	VMOVUPS     128(R14), Z10
+	VMOVUPS     192(R14), Z11
+	VMOVUPS     256(R14), Z12
+	MOVQ        R10, R12
+	CMPQ        DX, $+0
+	JLE         rowDone
+	CMPQ        CX, $+0
+	JGT         column0
+	VMOVUPS     (R12), Z13
+	VFMADD231PS Z8, Z13, Z0
+
+column0:
+	ADDQ        R13, R12
+	CMPQ        DX, $+1
+	JLE         rowDone
+	CMPQ        CX, $+1
+	JGT         column1
+	VMOVUPS     (R12), Z13
+	VFMADD231PS Z9, Z13, Z0
+
+column1:
+	ADDQ        R13, R12
+	CMPQ        DX, $+2
+	JLE         rowDone
+	CMPQ        CX, $+2
+	JGT         column2
+	VMOVUPS     (R12), Z13
+	VFMADD231PS Z10, Z13, Z0
+	VFMADD231PS Z8, Z13, Z1
+
+column2:
+	ADDQ        R13, R12
+	CMPQ        DX, $+3
+	JLE         rowDone
+	CMPQ        CX, $+3
+	JGT         column3
+	VMOVUPS     (R12), Z13
+	VFMADD231PS Z11, Z13, Z0
+	VFMADD231PS Z9, Z13, Z1
+
+column3:
+	ADDQ        R13, R12
+	CMPQ        DX, $+4
+	JLE         rowDone
+	VMOVUPS     (R12), Z13
+	VFMADD231PS Z12, Z13, Z0
+	VFMADD231PS Z10, Z13, Z1
+	VFMADD231PS Z8, Z13, Z2
+	ADDQ        R13, R12
+	CMPQ        DX, $+5
+	JLE         rowDone
+	VMOVUPS     (R12), Z13
+	VFMADD231PS Z11, Z13, Z1
+	VFMADD231PS Z9, Z13, Z2
+	ADDQ        R13, R12
+	CMPQ        DX, $+6
+	JLE         rowDone
+	VMOVUPS     (R12), Z13
+	VFMADD231PS Z12, Z13, Z1
+	VFMADD231PS Z10, Z13, Z2
+	VFMADD231PS Z8, Z13, Z3
+	ADDQ        R13, R12
+	CMPQ        DX, $+7
+	JLE         rowDone
+	VMOVUPS     (R12), Z13
+	VFMADD231PS Z11, Z13, Z2
+	VFMADD231PS Z9, Z13, Z3
+	ADDQ        R13, R12
+	CMPQ        DX, $+8
+	JLE         rowDone
+	VMOVUPS     (R12), Z13
+	VFMADD231PS Z12, Z13, Z2
+	VFMADD231PS Z10, Z13, Z3
+	VFMADD231PS Z8, Z13, Z4
+	ADDQ        R13, R12
+	CMPQ        DX, $+9
+	JLE         rowDone
+	VMOVUPS     (R12), Z13
+	VFMADD231PS Z11, Z13, Z3
+	VFMADD231PS Z9, Z13, Z4
+	ADDQ        R13, R12
+	CMPQ        DX, $+10
+	JLE         rowDone
+	VMOVUPS     (R12), Z13
+	VFMADD231PS Z12, Z13, Z3
+	VFMADD231PS Z10, Z13, Z4
+	VFMADD231PS Z8, Z13, Z5
+	ADDQ        R13, R12
+	CMPQ        DX, $+11
+	JLE         rowDone
+	VMOVUPS     (R12), Z13
+	VFMADD231PS Z11, Z13, Z4
+	VFMADD231PS Z9, Z13, Z5
+	ADDQ        R13, R12
+	CMPQ        DX, $+12
+	JLE         rowDone
+	VMOVUPS     (R12), Z13
+	VFMADD231PS Z12, Z13, Z4
+	VFMADD231PS Z10, Z13, Z5
+	VFMADD231PS Z8, Z13, Z6
+	ADDQ        R13, R12
+	CMPQ        DX, $+13
+	JLE         rowDone
+	VMOVUPS     (R12), Z13
+	VFMADD231PS Z11, Z13, Z5
+	VFMADD231PS Z9, Z13, Z6
+	ADDQ        R13, R12
+	CMPQ        DX, $+14
+	JLE         rowDone
+	VMOVUPS     (R12), Z13
+	VFMADD231PS Z12, Z13, Z5
+	VFMADD231PS Z10, Z13, Z6
+	VFMADD231PS Z8, Z13, Z7
+	ADDQ        R13, R12
+	CMPQ        DX, $+15
+	JLE         rowDone
+	VMOVUPS     (R12), Z13
+	VFMADD231PS Z11, Z13, Z6
+	VFMADD231PS Z9, Z13, Z7
+	ADDQ        R13, R12
+	CMPQ        DX, $+16
+	JLE         rowDone
+	VMOVUPS     (R12), Z13
+	VFMADD231PS Z12, Z13, Z6
+	VFMADD231PS Z10, Z13, Z7
+	ADDQ        R13, R12
+	CMPQ        DX, $+17
+	JLE         rowDone
+	VMOVUPS     (R12), Z13
+	VFMADD231PS Z11, Z13, Z7
+	ADDQ        R13, R12
+	CMPQ        DX, $+18
+	JLE         rowDone
+	VMOVUPS     (R12), Z13
+	VFMADD231PS Z12, Z13, Z7
+	ADDQ        R13, R12
+
+rowDone:
+	ADDQ $+320, R14
+	ADDQ R15, R10
+	SUBQ $+1, R11
+	JGT  row
+
+summed:
+	MOVQ    strip32_Add+0(DI), R12
+	CMPQ    R12, $+0
+	JEQ     added
+	ADDQ    BX, R12
+	ADDQ    R8, R12
+	VMOVUPS (R12), Z13
+	VADDPS  Z13, Z0, Z0
+	CMPQ    SI, $+1
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Z13
+	VADDPS  Z13, Z1, Z1
+	CMPQ    SI, $+2
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Z13
+	VADDPS  Z13, Z2, Z2
+	CMPQ    SI, $+3
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Z13
+	VADDPS  Z13, Z3, Z3
+	CMPQ    SI, $+4
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Z13
+	VADDPS  Z13, Z4, Z4
+	CMPQ    SI, $+5
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Z13
+	VADDPS  Z13, Z5, Z5
+	CMPQ    SI, $+6
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Z13
+	VADDPS  Z13, Z6, Z6
+	CMPQ    SI, $+7
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Z13
+	VADDPS  Z13, Z7, Z7
+
+added:
+	MOVQ         strip32_Rectifier+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          rectified
+	CMPQ         R15, $+3
+	JGE          rectified3
+	VXORPS       X8, X8, X8
+	VMAXPS       Z0, Z8, Z0
+	VMAXPS       Z1, Z8, Z1
+	VMAXPS       Z2, Z8, Z2
+	VMAXPS       Z3, Z8, Z3
+	VMAXPS       Z4, Z8, Z4
+	VMAXPS       Z5, Z8, Z5
+	VMAXPS       Z6, Z8, Z6
+	VMAXPS       Z7, Z8, Z7
+	CMPQ         R15, $+2
+	JNE          rectified
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z0, Z8, Z0
+	VMINPS       Z1, Z8, Z1
+	VMINPS       Z2, Z8, Z2
+	VMINPS       Z3, Z8, Z3
+	VMINPS       Z4, Z8, Z4
+	VMINPS       Z5, Z8, Z5
+	VMINPS       Z6, Z8, Z6
+	VMINPS       Z7, Z8, Z7
+	JMP          rectified
+
+rectified3:
+	CMPQ         R15, $+4
+	JEQ          rectified4
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMULPS       Z8, Z0, Z13
+	VMAXPS       Z0, Z13, Z0
+	VMULPS       Z8, Z1, Z13
+	VMAXPS       Z1, Z13, Z1
+	VMULPS       Z8, Z2, Z13
+	VMAXPS       Z2, Z13, Z2
+	VMULPS       Z8, Z3, Z13
+	VMAXPS       Z3, Z13, Z3
+	VMULPS       Z8, Z4, Z13
+	VMAXPS       Z4, Z13, Z4
+	VMULPS       Z8, Z5, Z13
+	VMAXPS       Z5, Z13, Z5
+	VMULPS       Z8, Z6, Z13
+	VMAXPS       Z6, Z13, Z6
+	VMULPS       Z8, Z7, Z13
+	VMAXPS       Z7, Z13, Z7
+	JMP          rectified
+
+rectified4:
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z0, Z8, Z13
+	VADDPS       Z8, Z13, Z13
+	VXORPS       X8, X8, X8
+	VMAXPS       Z13, Z8, Z13
+	VBROADCASTSS strip32_Rectifier+12(DI), Z8
+	VMULPS       Z8, Z13, Z13
+	VMULPS       Z13, Z0, Z0
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z1, Z8, Z13
+	VADDPS       Z8, Z13, Z13
+	VXORPS       X8, X8, X8
+	VMAXPS       Z13, Z8, Z13
+	VBROADCASTSS strip32_Rectifier+12(DI), Z8
+	VMULPS       Z8, Z13, Z13
+	VMULPS       Z13, Z1, Z1
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z2, Z8, Z13
+	VADDPS       Z8, Z13, Z13
+	VXORPS       X8, X8, X8
+	VMAXPS       Z13, Z8, Z13
+	VBROADCASTSS strip32_Rectifier+12(DI), Z8
+	VMULPS       Z8, Z13, Z13
+	VMULPS       Z13, Z2, Z2
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z3, Z8, Z13
+	VADDPS       Z8, Z13, Z13
+	VXORPS       X8, X8, X8
+	VMAXPS       Z13, Z8, Z13
+	VBROADCASTSS strip32_Rectifier+12(DI), Z8
+	VMULPS       Z8, Z13, Z13
+	VMULPS       Z13, Z3, Z3
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z4, Z8, Z13
+	VADDPS       Z8, Z13, Z13
+	VXORPS       X8, X8, X8
+	VMAXPS       Z13, Z8, Z13
+	VBROADCASTSS strip32_Rectifier+12(DI), Z8
+	VMULPS       Z8, Z13, Z13
+	VMULPS       Z13, Z4, Z4
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z5, Z8, Z13
+	VADDPS       Z8, Z13, Z13
+	VXORPS       X8, X8, X8
+	VMAXPS       Z13, Z8, Z13
+	VBROADCASTSS strip32_Rectifier+12(DI), Z8
+	VMULPS       Z8, Z13, Z13
+	VMULPS       Z13, Z5, Z5
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z6, Z8, Z13
+	VADDPS       Z8, Z13, Z13
+	VXORPS       X8, X8, X8
+	VMAXPS       Z13, Z8, Z13
+	VBROADCASTSS strip32_Rectifier+12(DI), Z8
+	VMULPS       Z8, Z13, Z13
+	VMULPS       Z13, Z6, Z6
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z7, Z8, Z13
+	VADDPS       Z8, Z13, Z13
+	VXORPS       X8, X8, X8
+	VMAXPS       Z13, Z8, Z13
+	VBROADCASTSS strip32_Rectifier+12(DI), Z8
+	VMULPS       Z8, Z13, Z13
+	VMULPS       Z13, Z7, Z7
+
+rectified:
+	MOVQ    strip32_Dst+0(DI), R12
+	CMPQ    R9, $+16
+	JLT     tail
+	ADDQ    BX, R12
+	ADDQ    R8, R12
+	VMOVUPS Z0, (R12)
+	CMPQ    SI, $+1
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Z1, (R12)
+	CMPQ    SI, $+2
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Z2, (R12)
+	CMPQ    SI, $+3
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Z3, (R12)
+	CMPQ    SI, $+4
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Z4, (R12)
+	CMPQ    SI, $+5
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Z5, (R12)
+	CMPQ    SI, $+6
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Z6, (R12)
+	CMPQ    SI, $+7
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Z7, (R12)
+
+storedWhole:
+	JMP stored
+
+tail:
+	ADDQ    BX, R12
+	ADDQ    R8, R12
+	VMOVUPS Z0, K1, (R12)
+	CMPQ    SI, $+1
+	JEQ     stored
+	ADDQ    R13, R12
+	VMOVUPS Z1, K1, (R12)
+	CMPQ    SI, $+2
+	JEQ     stored
+	ADDQ    R13, R12
+	VMOVUPS Z2, K1, (R12)
+	CMPQ    SI, $+3
+	JEQ     stored
+	ADDQ    R13, R12
+	VMOVUPS Z3, K1, (R12)
+	CMPQ    SI, $+4
+	JEQ     stored
+	ADDQ    R13, R12
+	VMOVUPS Z4, K1, (R12)
+	CMPQ    SI, $+5
+	JEQ     stored
+	ADDQ    R13, R12
+	VMOVUPS Z5, K1, (R12)
+	CMPQ    SI, $+6
+	JEQ     stored
+	ADDQ    R13, R12
+	VMOVUPS Z6, K1, (R12)
+	CMPQ    SI, $+7
+	JEQ     stored
+	ADDQ    R13, R12
+	VMOVUPS Z7, K1, (R12)
+
+stored:
+	MOVQ (SP), R14
+	ADDQ $+64, R8
+	SUBQ $+16, R9
+	JGT  vector
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, AX
+	ADDQ $-16, CX
+	ADDQ $-16, DX
+	SUBQ $+8, SI
+	JGT  tile
+	VZEROUPPER
+	RET
+
+// func slide7by1AVX512(p *struct{})
+// Requires: AVX, AVX512F
+TEXT ·slide7by1AVX512(SB), $8-8
+	// p is a *strip32.
+	MOVQ         p+0(FP), DI
+	MOVQ         strip32_Channels+0(DI), R15
+	ANDQ         $+15, R15
+	VPBROADCASTD R15, Z31
+	VPCMPGTD     laneNumbers<>+0(SB), Z31, K1
+	MOVQ         strip32_Step+0(DI), R13
+	SHLQ         $0x02, R13
+	MOVQ         strip32_Padding+0(DI), CX
+	MOVQ         strip32_Width+0(DI), DX
+	ADDQ         CX, DX
+	MOVQ         strip32_Count+0(DI), SI
+	MOVQ         $+0, BX
+	MOVQ         strip32_Src+0(DI), AX
+	CMPQ         CX, $+0
+	JLE          tile
+	SUBQ         R13, AX
+	CMPQ         CX, $+1
+	JLE          tile
+	SUBQ         R13, AX
+	CMPQ         CX, $+2
+	JLE          tile
+	SUBQ         R13, AX
+	CMPQ         CX, $+3
+	JLE          tile
+	SUBQ         R13, AX
+	CMPQ         CX, $+4
+	JLE          tile
+	SUBQ         R13, AX
+	CMPQ         CX, $+5
+	JLE          tile
+	SUBQ         R13, AX
+
+tile:
+	MOVQ $+0, R8
+	MOVQ strip32_Channels+0(DI), R9
+	MOVQ strip32_Filter+0(DI), R14
+
+vector:
+	MOVQ    strip32_FilterStride+0(DI), R15
+	SHLQ    $0x02, R15
+	ADDQ    R14, R15
+	MOVQ    R15, (SP)
+	VXORPS  X0, X0, X0
+	MOVQ    strip32_Bias+0(DI), R12
+	CMPQ    R12, $+0
+	JEQ     biased
+	VMOVUPS (R12)(R8*1), Z0
+
+biased:
+	VMOVAPS Z0, Z1
+	VMOVAPS Z0, Z2
+	VMOVAPS Z0, Z3
+	VMOVAPS Z0, Z4
+	VMOVAPS Z0, Z5
+	VMOVAPS Z0, Z6
+	VMOVAPS Z0, Z7
+	MOVQ    strip32_Rows+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed
+	LEAQ    (AX)(R8*1), R10
+	MOVQ    strip32_SrcRow+0(DI), R15
+	SHLQ    $0x02, R15
+
+row:
+	VMOVUPS     (R14), Z8
+	VMOVUPS     64(R14), Z9
+	VMOVUPS     128(R14), Z10
+	VMOVUPS     192(R14), Z11
+	VMOVUPS     256(R14), Z12
+	VMOVUPS     320(R14), Z13
+	VMOVUPS     384(R14), Z14
+	MOVQ        R10, R12
+	CMPQ        DX, $+0
+	JLE         rowDone
+	CMPQ        CX, $+0
+	JGT         column0
+	VMOVUPS     (R12), Z15
+	VFMADD231PS Z8, Z15, Z0
+
+column0:
+	ADDQ        R13, R12
+	CMPQ        DX, $+1
+	JLE         rowDone
+	CMPQ        CX, $+1
+	JGT         column1
+	VMOVUPS     (R12), Z15
+	VFMADD231PS Z9, Z15, Z0
+	VFMADD231PS Z8, Z15, Z1
+
+column1:
+	ADDQ        R13, R12
+	CMPQ        DX, $+2
+	JLE         rowDone
+	CMPQ        CX, $+2
+	JGT         column2
+	VMOVUPS     (R12), Z15
+	VFMADD231PS Z10, Z15, Z0
+	VFMADD231PS Z9, Z15, Z1
+	VFMADD231PS Z8, Z15, Z2
+
+column2:
+	ADDQ        R13, R12
+	CMPQ        DX, $+3
+	JLE         rowDone
+	CMPQ        CX, $+3
+	JGT         column3
+	VMOVUPS     (R12), Z15
+	VFMADD231PS Z11, Z15, Z0
+	VFMADD231PS Z10, Z15, Z1
+	VFMADD231PS Z9, Z15, Z2
+	VFMADD231PS Z8, Z15, Z3
+
+column3:
+	ADDQ        R13, R12
+	CMPQ        DX, $+4
+	JLE         rowDone
+	CMPQ        CX, $+4
+	JGT         column4
+	VMOVUPS     (R12), Z15
+	VFMADD231PS Z12, Z15, Z0
+	VFMADD231PS Z11, Z15, Z1
+	VFMADD231PS Z10, Z15, Z2
+	VFMADD231PS Z9, Z15, Z3
+	VFMADD231PS Z8, Z15, Z4
+
+column4:
+	ADDQ        R13, R12
+	CMPQ        DX, $+5
+	JLE         rowDone
+	CMPQ        CX, $+5
+	JGT         column5
+	VMOVUPS     (R12), Z15
+	VFMADD231PS Z13, Z15, Z0
+	VFMADD231PS Z12, Z15, Z1
+	VFMADD231PS Z11, Z15, Z2
+	VFMADD231PS Z10, Z15, Z3
+	VFMADD231PS Z9, Z15, Z4
+	VFMADD231PS Z8, Z15, Z5
+
+column5:
+	ADDQ        R13, R12
+	CMPQ        DX, $+6
+	JLE         rowDone
+	VMOVUPS     (R12), Z15
+	VFMADD231PS Z14, Z15, Z0
+	VFMADD231PS Z13, Z15, Z1
+	VFMADD231PS Z12, Z15, Z2
+	VFMADD231PS Z11, Z15, Z3
+	VFMADD231PS Z10, Z15, Z4
+	VFMADD231PS Z9, Z15, Z5
+	VFMADD231PS Z8, Z15, Z6
+	ADDQ        R13, R12
+	CMPQ        DX, $+7
+	JLE         rowDone
+	VMOVUPS     (R12), Z15
+	VFMADD231PS Z14, Z15, Z1
+	VFMADD231PS Z13, Z15, Z2
+	VFMADD231PS Z12, Z15, Z3
+	VFMADD231PS Z11, Z15, Z4
+	VFMADD231PS Z10, Z15, Z5
+	VFMADD231PS Z9, Z15, Z6
+	VFMADD231PS Z8, Z15, Z7
+	ADDQ        R13, R12
+	CMPQ        DX, $+8
+	JLE         rowDone
+	VMOVUPS     (R12), Z15
+	VFMADD231PS Z14, Z15, Z2
+	VFMADD231PS Z13, Z15, Z3
+	VFMADD231PS Z12, Z15, Z4
+	VFMADD231PS Z11, Z15, Z5
+	VFMADD231PS Z10, Z15, Z6
+	VFMADD231PS Z9, Z15, Z7
+	ADDQ        R13, R12
+	CMPQ        DX, $+9
+	JLE         rowDone
+	VMOVUPS     (R12), Z15
+	VFMADD231PS Z14, Z15, Z3
+	VFMADD231PS Z13, Z15, Z4
+	VFMADD231PS Z12, Z15, Z5
+	VFMADD231PS Z11, Z15, Z6
+	VFMADD231PS Z10, Z15, Z7
+	ADDQ        R13, R12
+	CMPQ        DX, $+10
+	JLE         rowDone
+	VMOVUPS     (R12), Z15
+	VFMADD231PS Z14, Z15, Z4
+	VFMADD231PS Z13, Z15, Z5
+	VFMADD231PS Z12, Z15, Z6
+	VFMADD231PS Z11, Z15, Z7
+	ADDQ        R13, R12
+	CMPQ        DX, $+11
+	JLE         rowDone
+	VMOVUPS     (R12), Z15
+	VFMADD231PS Z14, Z15, Z5
+	VFMADD231PS Z13, Z15, Z6
+	VFMADD231PS Z12, Z15, Z7
+	ADDQ        R13, R12
+	CMPQ        DX, $+12
+	JLE         rowDone
+	VMOVUPS     (R12), Z15
+	VFMADD231PS Z14, Z15, Z6
+	VFMADD231PS Z13, Z15, Z7
+	ADDQ        R13, R12
+	CMPQ        DX, $+13
+	JLE         rowDone
+	VMOVUPS     (R12), Z15
+	VFMADD231PS Z14, Z15, Z7
+	ADDQ        R13, R12
+
+rowDone:
+	ADDQ $+448, R14
+	ADDQ R15, R10
+	SUBQ $+1, R11
+	JGT  row
+
+summed:
+	MOVQ    strip32_Add+0(DI), R12
+	CMPQ    R12, $+0
+	JEQ     added
+	ADDQ    BX, R12
+	ADDQ    R8, R12
+	VMOVUPS (R12), Z15
+	VADDPS  Z15, Z0, Z0
+	CMPQ    SI, $+1
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Z15
+	VADDPS  Z15, Z1, Z1
+	CMPQ    SI, $+2
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Z15
+	VADDPS  Z15, Z2, Z2
+	CMPQ    SI, $+3
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Z15
+	VADDPS  Z15, Z3, Z3
+	CMPQ    SI, $+4
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Z15
+	VADDPS  Z15, Z4, Z4
+	CMPQ    SI, $+5
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Z15
+	VADDPS  Z15, Z5, Z5
+	CMPQ    SI, $+6
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Z15
+	VADDPS  Z15, Z6, Z6
+	CMPQ    SI, $+7
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Z15
+	VADDPS  Z15, Z7, Z7
+
+added:
+	MOVQ         strip32_Rectifier+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          rectified
+	CMPQ         R15, $+3
+	JGE          rectified3
+	VXORPS       X8, X8, X8
+	VMAXPS       Z0, Z8, Z0
+	VMAXPS       Z1, Z8, Z1
+	VMAXPS       Z2, Z8, Z2
+	VMAXPS       Z3, Z8, Z3
+	VMAXPS       Z4, Z8, Z4
+	VMAXPS       Z5, Z8, Z5
+	VMAXPS       Z6, Z8, Z6
+	VMAXPS       Z7, Z8, Z7
+	CMPQ         R15, $+2
+	JNE          rectified
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z0, Z8, Z0
+	VMINPS       Z1, Z8, Z1
+	VMINPS       Z2, Z8, Z2
+	VMINPS       Z3, Z8, Z3
+	VMINPS       Z4, Z8, Z4
+	VMINPS       Z5, Z8, Z5
+	VMINPS       Z6, Z8, Z6
+	VMINPS       Z7, Z8, Z7
+	JMP          rectified
+
+rectified3:
+	CMPQ         R15, $+4
+	JEQ          rectified4
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMULPS       Z8, Z0, Z15
+	VMAXPS       Z0, Z15, Z0
+	VMULPS       Z8, Z1, Z15
+	VMAXPS       Z1, Z15, Z1
+	VMULPS       Z8, Z2, Z15
+	VMAXPS       Z2, Z15, Z2
+	VMULPS       Z8, Z3, Z15
+	VMAXPS       Z3, Z15, Z3
+	VMULPS       Z8, Z4, Z15
+	VMAXPS       Z4, Z15, Z4
+	VMULPS       Z8, Z5, Z15
+	VMAXPS       Z5, Z15, Z5
+	VMULPS       Z8, Z6, Z15
+	VMAXPS       Z6, Z15, Z6
+	VMULPS       Z8, Z7, Z15
+	VMAXPS       Z7, Z15, Z7
+	JMP          rectified
+
+rectified4:
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z0, Z8, Z15
+	VADDPS       Z8, Z15, Z15
+	VXORPS       X8, X8, X8
+	VMAXPS       Z15, Z8, Z15
+	VBROADCASTSS strip32_Rectifier+12(DI), Z8
+	VMULPS       Z8, Z15, Z15
+	VMULPS       Z15, Z0, Z0
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z1, Z8, Z15
+	VADDPS       Z8, Z15, Z15
+	VXORPS       X8, X8, X8
+	VMAXPS       Z15, Z8, Z15
+	VBROADCASTSS strip32_Rectifier+12(DI), Z8
+	VMULPS       Z8, Z15, Z15
+	VMULPS       Z15, Z1, Z1
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z2, Z8, Z15
+	VADDPS       Z8, Z15, Z15
+	VXORPS       X8, X8, X8
+	VMAXPS       Z15, Z8, Z15
+	VBROADCASTSS strip32_Rectifier+12(DI), Z8
+	VMULPS       Z8, Z15, Z15
+	VMULPS       Z15, Z2, Z2
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z3, Z8, Z15
+	VADDPS       Z8, Z15, Z15
+	VXORPS       X8, X8, X8
+	VMAXPS       Z15, Z8, Z15
+	VBROADCASTSS strip32_Rectifier+12(DI), Z8
+	VMULPS       Z8, Z15, Z15
+	VMULPS       Z15, Z3, Z3
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z4, Z8, Z15
+	VADDPS       Z8, Z15, Z15
+	VXORPS       X8, X8, X8
+	VMAXPS       Z15, Z8, Z15
+	VBROADCASTSS strip32_Rectifier+12(DI), Z8
+	VMULPS       Z8, Z15, Z15
+	VMULPS       Z15, Z4, Z4
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z5, Z8, Z15
+	VADDPS       Z8, Z15, Z15
+	VXORPS       X8, X8, X8
+	VMAXPS       Z15, Z8, Z15
+	VBROADCASTSS strip32_Rectifier+12(DI), Z8
+	VMULPS       Z8, Z15, Z15
+	VMULPS       Z15, Z5, Z5
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z6, Z8, Z15
+	VADDPS       Z8, Z15, Z15
+	VXORPS       X8, X8, X8
+	VMAXPS       Z15, Z8, Z15
+	VBROADCASTSS strip32_Rectifier+12(DI), Z8
+	VMULPS       Z8, Z15, Z15
+	VMULPS       Z15, Z6, Z6
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z7, Z8, Z15
+	VADDPS       Z8, Z15, Z15
+	VXORPS       X8, X8, X8
+	VMAXPS       Z15, Z8, Z15
+	VBROADCASTSS strip32_Rectifier+12(DI), Z8
+	VMULPS       Z8, Z15, Z15
+	VMULPS       Z15, Z7, Z7
+
+rectified:
+	MOVQ    strip32_Dst+0(DI), R12
+	CMPQ    R9, $+16
+	JLT     tail
+	ADDQ    BX, R12
+	ADDQ    R8, R12
+	VMOVUPS Z0, (R12)
+	CMPQ    SI, $+1
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Z1, (R12)
+	CMPQ    SI, $+2
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Z2, (R12)
+	CMPQ    SI, $+3
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Z3, (R12)
+	CMPQ    SI, $+4
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Z4, (R12)
+	CMPQ    SI, $+5
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Z5, (R12)
+	CMPQ    SI, $+6
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Z6, (R12)
+	CMPQ    SI, $+7
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Z7, (R12)
+
+storedWhole:
+	JMP stored
+
+tail:
+	ADDQ    BX, R12
+	ADDQ    R8, R12
+	VMOVUPS Z0, K1, (R12)
+	CMPQ    SI, $+1
+	JEQ     stored
+	ADDQ    R13, R12
+	VMOVUPS Z1, K1, (R12)
+	CMPQ    SI, $+2
+	JEQ     stored
+	ADDQ    R13, R12
+	VMOVUPS Z2, K1, (R12)
+	CMPQ    SI, $+3
+	JEQ     stored
+	ADDQ    R13, R12
+	VMOVUPS Z3, K1, (R12)
+	CMPQ    SI, $+4
+	JEQ     stored
+	ADDQ    R13, R12
+	VMOVUPS Z4, K1, (R12)
+	CMPQ    SI, $+5
+	JEQ     stored
+	ADDQ    R13, R12
+	VMOVUPS Z5, K1, (R12)
+	CMPQ    SI, $+6
+	JEQ     stored
+	ADDQ    R13, R12
+	VMOVUPS Z6, K1, (R12)
+	CMPQ    SI, $+7
+	JEQ     stored
+	ADDQ    R13, R12
+	VMOVUPS Z7, K1, (R12)
+
+stored:
+	MOVQ (SP), R14
+	ADDQ $+64, R8
+	SUBQ $+16, R9
+	JGT  vector
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ $-8, CX
+	ADDQ $-8, DX
+	SUBQ $+8, SI
+	JGT  tile
+	VZEROUPPER
+	RET
+
+// func slide7by2AVX512(p *struct{})
+// Requires: AVX, AVX512F
+TEXT ·slide7by2AVX512(SB), $8-8
+	// p is a *strip32.
+	MOVQ         p+0(FP), DI
+	MOVQ         strip32_Channels+0(DI), R15
+	ANDQ         $+15, R15
+	VPBROADCASTD R15, Z31
+	VPCMPGTD     laneNumbers<>+0(SB), Z31, K1
+	MOVQ         strip32_Step+0(DI), R13
+	SHLQ         $0x02, R13
+	MOVQ         strip32_Padding+0(DI), CX
+	MOVQ         strip32_Width+0(DI), DX
+	ADDQ         CX, DX
+	MOVQ         strip32_Count+0(DI), SI
+	MOVQ         $+0, BX
+	MOVQ         strip32_Src+0(DI), AX
+	CMPQ         CX, $+0
+	JLE          tile
+	SUBQ         R13, AX
+	CMPQ         CX, $+1
+	JLE          tile
+	SUBQ         R13, AX
+	CMPQ         CX, $+2
+	JLE          tile
+	SUBQ         R13, AX
+	CMPQ         CX, $+3
+	JLE          tile
+	SUBQ         R13, AX
+	CMPQ         CX, $+4
+	JLE          tile
+	SUBQ         R13, AX
+	CMPQ         CX, $+5
+	JLE          tile
+	SUBQ         R13, AX
+
+tile:
+	MOVQ $+0, R8
+	MOVQ strip32_Channels+0(DI), R9
+	MOVQ strip32_Filter+0(DI), R14
+
+vector:
+	MOVQ    strip32_FilterStride+0(DI), R15
+	SHLQ    $0x02, R15
+	ADDQ    R14, R15
+	MOVQ    R15, (SP)
+	VXORPS  X0, X0, X0
+	MOVQ    strip32_Bias+0(DI), R12
+	CMPQ    R12, $+0
+	JEQ     biased
+	VMOVUPS (R12)(R8*1), Z0
+
+biased:
+	VMOVAPS Z0, Z1
+	VMOVAPS Z0, Z2
+	VMOVAPS Z0, Z3
+	VMOVAPS Z0, Z4
+	VMOVAPS Z0, Z5
+	VMOVAPS Z0, Z6
+	VMOVAPS Z0, Z7
+	MOVQ    strip32_Rows+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed
+	LEAQ    (AX)(R8*1), R10
+	MOVQ    strip32_SrcRow+0(DI), R15
+	SHLQ    $0x02, R15
+
+row:
+	VMOVUPS     (R14), Z8
+	VMOVUPS     64(R14), Z9
+	VMOVUPS     128(R14), Z10
+	VMOVUPS     192(R14), Z11
+	VMOVUPS     256(R14), Z12
+	VMOVUPS     320(R14), Z13
+	VMOVUPS     384(R14), Z14
+	MOVQ        R10, R12
+	CMPQ        DX, $+0
+	JLE         rowDone
+	CMPQ        CX, $+0
+	JGT         column0
+	VMOVUPS     (R12), Z15
+	VFMADD231PS Z8, Z15, Z0
+
+column0:
+	ADDQ        R13, R12
+	CMPQ        DX, $+1
+	JLE         rowDone
+	CMPQ        CX, $+1
+	JGT         column1
+	VMOVUPS     (R12), Z15
+	VFMADD231PS Z9, Z15, Z0
+
+column1:
+	ADDQ        R13, R12
+	CMPQ        DX, $+2
+	JLE         rowDone
+	CMPQ        CX, $+2
+	JGT         column2
+	VMOVUPS     (R12), Z15
+	VFMADD231PS Z10, Z15, Z0
+	VFMADD231PS Z8, Z15, Z1
+
+column2:
+	ADDQ        R13, R12
+	CMPQ        DX, $+3
+	JLE         rowDone
+	CMPQ        CX, $+3
+	JGT         column3
+	VMOVUPS     (R12), Z15
+	VFMADD231PS Z11, Z15, Z0
+	VFMADD231PS Z9, Z15, Z1
+
+column3:
+	ADDQ        R13, R12
+	CMPQ        DX, $+4
+	JLE         rowDone
+	CMPQ        CX, $+4
+	JGT         column4
+	VMOVUPS     (R12), Z15
+	VFMADD231PS Z12, Z15, Z0
+	VFMADD231PS Z10, Z15, Z1
+	VFMADD231PS Z8, Z15, Z2
+
+column4:
+	ADDQ        R13, R12
+	CMPQ        DX, $+5
+	JLE         rowDone
+	CMPQ        CX, $+5
+	JGT         column5
+	VMOVUPS     (R12), Z15
+	VFMADD231PS Z13, Z15, Z0
+	VFMADD231PS Z11, Z15, Z1
+	VFMADD231PS Z9, Z15, Z2
+
+column5:
+	ADDQ        R13, R12
+	CMPQ        DX, $+6
+	JLE         rowDone
+	VMOVUPS     (R12), Z15
+	VFMADD231PS Z14, Z15, Z0
+	VFMADD231PS Z12, Z15, Z1
+	VFMADD231PS Z10, Z15, Z2
+	VFMADD231PS Z8, Z15, Z3
+	ADDQ        R13, R12
+	CMPQ        DX, $+7
+	JLE         rowDone
+	VMOVUPS     (R12), Z15
+	VFMADD231PS Z13, Z15, Z1
+	VFMADD231PS Z11, Z15, Z2
+	VFMADD231PS Z9, Z15, Z3
+	ADDQ        R13, R12
+	CMPQ        DX, $+8
+	JLE         rowDone
+	VMOVUPS     (R12), Z15
+	VFMADD231PS Z14, Z15, Z1
+	VFMADD231PS Z12, Z15, Z2
+	VFMADD231PS Z10, Z15, Z3
+	VFMADD231PS Z8, Z15, Z4
+	ADDQ        R13, R12
+	CMPQ        DX, $+9
+	JLE         rowDone
+	VMOVUPS     (R12), Z15
+	VFMADD231PS Z13, Z15, Z2
+	VFMADD231PS Z11, Z15, Z3
+	VFMADD231PS Z9, Z15, Z4
+	ADDQ        R13, R12
+	CMPQ        DX, $+10
+	JLE         rowDone
+	VMOVUPS     (R12), Z15
+	VFMADD231PS Z14, Z15, Z2
+	VFMADD231PS Z12, Z15, Z3
+	VFMADD231PS Z10, Z15, Z4
+	VFMADD231PS Z8, Z15, Z5
+	ADDQ        R13, R12
+	CMPQ        DX, $+11
+	JLE         rowDone
+	VMOVUPS     (R12), Z15
+	VFMADD231PS Z13, Z15, Z3
+	VFMADD231PS Z11, Z15, Z4
+	VFMADD231PS Z9, Z15, Z5
+	ADDQ        R13, R12
+	CMPQ        DX, $+12
+	JLE         rowDone
+	VMOVUPS     (R12), Z15
+	VFMADD231PS Z14, Z15, Z3
+	VFMADD231PS Z12, Z15, Z4
+	VFMADD231PS Z10, Z15, Z5
+	VFMADD231PS Z8, Z15, Z6
+	ADDQ        R13, R12
+	CMPQ        DX, $+13
+	JLE         rowDone
+	VMOVUPS     (R12), Z15
+	VFMADD231PS Z13, Z15, Z4
+	VFMADD231PS Z11, Z15, Z5
+	VFMADD231PS Z9, Z15, Z6
+	ADDQ        R13, R12
+	CMPQ        DX, $+14
+	JLE         rowDone
+	VMOVUPS     (R12), Z15
+	VFMADD231PS Z14, Z15, Z4
+	VFMADD231PS Z12, Z15, Z5
+	VFMADD231PS Z10, Z15, Z6
+	VFMADD231PS Z8, Z15, Z7
+	ADDQ        R13, R12
+	CMPQ        DX, $+15
+	JLE         rowDone
+	VMOVUPS     (R12), Z15
+	VFMADD231PS Z13, Z15, Z5
+	VFMADD231PS Z11, Z15, Z6
+	VFMADD231PS Z9, Z15, Z7
+	ADDQ        R13, R12
+	CMPQ        DX, $+16
+	JLE         rowDone
+	VMOVUPS     (R12), Z15
+	VFMADD231PS Z14, Z15, Z5
+	VFMADD231PS Z12, Z15, Z6
+	VFMADD231PS Z10, Z15, Z7
+	ADDQ        R13, R12
+	CMPQ        DX, $+17
+	JLE         rowDone
+	VMOVUPS     (R12), Z15
+	VFMADD231PS Z13, Z15, Z6
+	VFMADD231PS Z11, Z15, Z7
+	ADDQ        R13, R12
+	CMPQ        DX, $+18
+	JLE         rowDone
+	VMOVUPS     (R12), Z15
+	VFMADD231PS Z14, Z15, Z6
+	VFMADD231PS Z12, Z15, Z7
+	ADDQ        R13, R12
+	CMPQ        DX, $+19
+	JLE         rowDone
+	VMOVUPS     (R12), Z15
+	VFMADD231PS Z13, Z15, Z7
+	ADDQ        R13, R12
+	CMPQ        DX, $+20
+	JLE         rowDone
+	VMOVUPS     (R12), Z15
+	VFMADD231PS Z14, Z15, Z7
+	ADDQ        R13, R12
+
+rowDone:
+	ADDQ $+448, R14
+	ADDQ R15, R10
+	SUBQ $+1, R11
+	JGT  row
+
+summed:
+	MOVQ    strip32_Add+0(DI), R12
+	CMPQ    R12, $+0
+	JEQ     added
+	ADDQ    BX, R12
+	ADDQ    R8, R12
+	VMOVUPS (R12), Z15
+	VADDPS  Z15, Z0, Z0
+	CMPQ    SI, $+1
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Z15
+	VADDPS  Z15, Z1, Z1
+	CMPQ    SI, $+2
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Z15
+	VADDPS  Z15, Z2, Z2
+	CMPQ    SI, $+3
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Z15
+	VADDPS  Z15, Z3, Z3
+	CMPQ    SI, $+4
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Z15
+	VADDPS  Z15, Z4, Z4
+	CMPQ    SI, $+5
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Z15
+	VADDPS  Z15, Z5, Z5
+	CMPQ    SI, $+6
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Z15
+	VADDPS  Z15, Z6, Z6
+	CMPQ    SI, $+7
+	JEQ     added
+	ADDQ    R13, R12
+	VMOVUPS (R12), Z15
+	VADDPS  Z15, Z7, Z7
+
+added:
+	MOVQ         strip32_Rectifier+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          rectified
+	CMPQ         R15, $+3
+	JGE          rectified3
+	VXORPS       X8, X8, X8
+	VMAXPS       Z0, Z8, Z0
+	VMAXPS       Z1, Z8, Z1
+	VMAXPS       Z2, Z8, Z2
+	VMAXPS       Z3, Z8, Z3
+	VMAXPS       Z4, Z8, Z4
+	VMAXPS       Z5, Z8, Z5
+	VMAXPS       Z6, Z8, Z6
+	VMAXPS       Z7, Z8, Z7
+	CMPQ         R15, $+2
+	JNE          rectified
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z0, Z8, Z0
+	VMINPS       Z1, Z8, Z1
+	VMINPS       Z2, Z8, Z2
+	VMINPS       Z3, Z8, Z3
+	VMINPS       Z4, Z8, Z4
+	VMINPS       Z5, Z8, Z5
+	VMINPS       Z6, Z8, Z6
+	VMINPS       Z7, Z8, Z7
+	JMP          rectified
+
+rectified3:
+	CMPQ         R15, $+4
+	JEQ          rectified4
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMULPS       Z8, Z0, Z15
+	VMAXPS       Z0, Z15, Z0
+	VMULPS       Z8, Z1, Z15
+	VMAXPS       Z1, Z15, Z1
+	VMULPS       Z8, Z2, Z15
+	VMAXPS       Z2, Z15, Z2
+	VMULPS       Z8, Z3, Z15
+	VMAXPS       Z3, Z15, Z3
+	VMULPS       Z8, Z4, Z15
+	VMAXPS       Z4, Z15, Z4
+	VMULPS       Z8, Z5, Z15
+	VMAXPS       Z5, Z15, Z5
+	VMULPS       Z8, Z6, Z15
+	VMAXPS       Z6, Z15, Z6
+	VMULPS       Z8, Z7, Z15
+	VMAXPS       Z7, Z15, Z7
+	JMP          rectified
+
+rectified4:
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z0, Z8, Z15
+	VADDPS       Z8, Z15, Z15
+	VXORPS       X8, X8, X8
+	VMAXPS       Z15, Z8, Z15
+	VBROADCASTSS strip32_Rectifier+12(DI), Z8
+	VMULPS       Z8, Z15, Z15
+	VMULPS       Z15, Z0, Z0
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z1, Z8, Z15
+	VADDPS       Z8, Z15, Z15
+	VXORPS       X8, X8, X8
+	VMAXPS       Z15, Z8, Z15
+	VBROADCASTSS strip32_Rectifier+12(DI), Z8
+	VMULPS       Z8, Z15, Z15
+	VMULPS       Z15, Z1, Z1
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z2, Z8, Z15
+	VADDPS       Z8, Z15, Z15
+	VXORPS       X8, X8, X8
+	VMAXPS       Z15, Z8, Z15
+	VBROADCASTSS strip32_Rectifier+12(DI), Z8
+	VMULPS       Z8, Z15, Z15
+	VMULPS       Z15, Z2, Z2
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z3, Z8, Z15
+	VADDPS       Z8, Z15, Z15
+	VXORPS       X8, X8, X8
+	VMAXPS       Z15, Z8, Z15
+	VBROADCASTSS strip32_Rectifier+12(DI), Z8
+	VMULPS       Z8, Z15, Z15
+	VMULPS       Z15, Z3, Z3
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z4, Z8, Z15
+	VADDPS       Z8, Z15, Z15
+	VXORPS       X8, X8, X8
+	VMAXPS       Z15, Z8, Z15
+	VBROADCASTSS strip32_Rectifier+12(DI), Z8
+	VMULPS       Z8, Z15, Z15
+	VMULPS       Z15, Z4, Z4
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z5, Z8, Z15
+	VADDPS       Z8, Z15, Z15
+	VXORPS       X8, X8, X8
+	VMAXPS       Z15, Z8, Z15
+	VBROADCASTSS strip32_Rectifier+12(DI), Z8
+	VMULPS       Z8, Z15, Z15
+	VMULPS       Z15, Z5, Z5
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z6, Z8, Z15
+	VADDPS       Z8, Z15, Z15
+	VXORPS       X8, X8, X8
+	VMAXPS       Z15, Z8, Z15
+	VBROADCASTSS strip32_Rectifier+12(DI), Z8
+	VMULPS       Z8, Z15, Z15
+	VMULPS       Z15, Z6, Z6
+	VBROADCASTSS strip32_Rectifier+8(DI), Z8
+	VMINPS       Z7, Z8, Z15
+	VADDPS       Z8, Z15, Z15
+	VXORPS       X8, X8, X8
+	VMAXPS       Z15, Z8, Z15
+	VBROADCASTSS strip32_Rectifier+12(DI), Z8
+	VMULPS       Z8, Z15, Z15
+	VMULPS       Z15, Z7, Z7
+
+rectified:
+	MOVQ    strip32_Dst+0(DI), R12
+	CMPQ    R9, $+16
+	JLT     tail
+	ADDQ    BX, R12
+	ADDQ    R8, R12
+	VMOVUPS Z0, (R12)
+	CMPQ    SI, $+1
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Z1, (R12)
+	CMPQ    SI, $+2
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Z2, (R12)
+	CMPQ    SI, $+3
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Z3, (R12)
+	CMPQ    SI, $+4
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Z4, (R12)
+	CMPQ    SI, $+5
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Z5, (R12)
+	CMPQ    SI, $+6
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Z6, (R12)
+	CMPQ    SI, $+7
+	JEQ     storedWhole
+	ADDQ    R13, R12
+	VMOVUPS Z7, (R12)
+
+storedWhole:
+	JMP stored
+
+tail:
+	ADDQ    BX, R12
+	ADDQ    R8, R12
+	VMOVUPS Z0, K1, (R12)
+	CMPQ    SI, $+1
+	JEQ     stored
+	ADDQ    R13, R12
+	VMOVUPS Z1, K1, (R12)
+	CMPQ    SI, $+2
+	JEQ     stored
+	ADDQ    R13, R12
+	VMOVUPS Z2, K1, (R12)
+	CMPQ    SI, $+3
+	JEQ     stored
+	ADDQ    R13, R12
+	VMOVUPS Z3, K1, (R12)
+	CMPQ    SI, $+4
+	JEQ     stored
+	ADDQ    R13, R12
+	VMOVUPS Z4, K1, (R12)
+	CMPQ    SI, $+5
+	JEQ     stored
+	ADDQ    R13, R12
+	VMOVUPS Z5, K1, (R12)
+	CMPQ    SI, $+6
+	JEQ     stored
+	ADDQ    R13, R12
+	VMOVUPS Z6, K1, (R12)
+	CMPQ    SI, $+7
+	JEQ     stored
+	ADDQ    R13, R12
+	VMOVUPS Z7, K1, (R12)
+
+stored:
+	MOVQ (SP), R14
+	ADDQ $+64, R8
+	SUBQ $+16, R9
+	JGT  vector
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, AX
+	ADDQ R13, BX
+	ADDQ R13, AX
+	ADDQ R13, AX
+	ADDQ $-16, CX
+	ADDQ $-16, DX
+	SUBQ $+8, SI
+	JGT  tile
+	VZEROUPPER
+	RET
+
 // func input4to4SquareAVX512(p *struct{})
 // Requires: AVX, AVX512F
 TEXT ·input4to4SquareAVX512(SB), $1104-8

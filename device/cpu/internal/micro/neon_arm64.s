@@ -21884,6 +21884,3414 @@ tap:
 	BGT pixel
 	RET
 
+// func slide3by1NEON(p *strip32)
+TEXT ·slide3by1NEON(SB), $24-8
+	MOVD p+0(FP), R14
+	MOVD (strip32_Channels+0)(R14), R13
+	AND $3, R13
+	MOVD R13, R15
+	MOVD (strip32_Step+0)(R14), R11
+	LSL $2, R11
+	MOVD (strip32_Padding+0)(R14), R3
+	MOVD (strip32_Width+0)(R14), R4
+	ADD R3, R4
+	MOVD (strip32_Count+0)(R14), R5
+	MOVD $0, R2
+	MOVD (strip32_Src+0)(R14), R1
+	CMP $0, R3
+	BLE tile
+	SUB R11, R1
+	CMP $1, R3
+	BLE tile
+	SUB R11, R1
+
+tile:
+	MOVD $0, R6
+	MOVD (strip32_Channels+0)(R14), R7
+	MOVD (strip32_Filter+0)(R14), R12
+
+vector:
+	MOVD (strip32_FilterStride+0)(R14), R13
+	LSL $2, R13
+	ADD R12, R13
+	MOVD R13, 16(RSP)
+	VMOVI $0, V0.B16
+	MOVD (strip32_Bias+0)(R14), R10
+	CMP $0, R10
+	BEQ biased
+	ADD R6, R10, R0
+	FMOVQ 0(R0), F0
+
+biased:
+	VMOV V0.B16, V1.B16
+	VMOV V0.B16, V2.B16
+	VMOV V0.B16, V3.B16
+	VMOV V0.B16, V4.B16
+	VMOV V0.B16, V5.B16
+	VMOV V0.B16, V6.B16
+	VMOV V0.B16, V7.B16
+	MOVD (strip32_Rows+0)(R14), R9
+	CMP $0, R9
+	BEQ summed
+	ADD R6, R1, R0
+	MOVD $0(R0), R8
+	MOVD (strip32_SrcRow+0)(R14), R13
+	LSL $2, R13
+
+row:
+	FMOVQ 0(R12), F8
+	FMOVQ 16(R12), F9
+	FMOVQ 32(R12), F10
+	MOVD R8, R10
+	CMP $0, R4
+	BLE rowDone
+	CMP $0, R3
+	BGT column0
+	FMOVQ 0(R10), F11
+	VFMLA V8.S4, V11.S4, V0.S4
+
+column0:
+	ADD R11, R10
+	CMP $1, R4
+	BLE rowDone
+	CMP $1, R3
+	BGT column1
+	FMOVQ 0(R10), F11
+	VFMLA V9.S4, V11.S4, V0.S4
+	VFMLA V8.S4, V11.S4, V1.S4
+
+column1:
+	ADD R11, R10
+	CMP $2, R4
+	BLE rowDone
+	FMOVQ 0(R10), F11
+	VFMLA V10.S4, V11.S4, V0.S4
+	VFMLA V9.S4, V11.S4, V1.S4
+	VFMLA V8.S4, V11.S4, V2.S4
+
+column2:
+	ADD R11, R10
+	CMP $3, R4
+	BLE rowDone
+	FMOVQ 0(R10), F11
+	VFMLA V10.S4, V11.S4, V1.S4
+	VFMLA V9.S4, V11.S4, V2.S4
+	VFMLA V8.S4, V11.S4, V3.S4
+
+column3:
+	ADD R11, R10
+	CMP $4, R4
+	BLE rowDone
+	FMOVQ 0(R10), F11
+	VFMLA V10.S4, V11.S4, V2.S4
+	VFMLA V9.S4, V11.S4, V3.S4
+	VFMLA V8.S4, V11.S4, V4.S4
+
+column4:
+	ADD R11, R10
+	CMP $5, R4
+	BLE rowDone
+	FMOVQ 0(R10), F11
+	VFMLA V10.S4, V11.S4, V3.S4
+	VFMLA V9.S4, V11.S4, V4.S4
+	VFMLA V8.S4, V11.S4, V5.S4
+
+column5:
+	ADD R11, R10
+	CMP $6, R4
+	BLE rowDone
+	FMOVQ 0(R10), F11
+	VFMLA V10.S4, V11.S4, V4.S4
+	VFMLA V9.S4, V11.S4, V5.S4
+	VFMLA V8.S4, V11.S4, V6.S4
+
+column6:
+	ADD R11, R10
+	CMP $7, R4
+	BLE rowDone
+	FMOVQ 0(R10), F11
+	VFMLA V10.S4, V11.S4, V5.S4
+	VFMLA V9.S4, V11.S4, V6.S4
+	VFMLA V8.S4, V11.S4, V7.S4
+
+column7:
+	ADD R11, R10
+	CMP $8, R4
+	BLE rowDone
+	FMOVQ 0(R10), F11
+	VFMLA V10.S4, V11.S4, V6.S4
+	VFMLA V9.S4, V11.S4, V7.S4
+
+column8:
+	ADD R11, R10
+	CMP $9, R4
+	BLE rowDone
+	FMOVQ 0(R10), F11
+	VFMLA V10.S4, V11.S4, V7.S4
+
+column9:
+	ADD R11, R10
+
+rowDone:
+	ADD $48, R12
+	ADD R13, R8
+	SUBS $1, R9
+	BGT row
+
+summed:
+	MOVD (strip32_Add+0)(R14), R10
+	CMP $0, R10
+	BEQ added
+	ADD R2, R10
+	ADD R6, R10
+	FMOVQ 0(R10), F11
+	WORD $0x4e2bd400 // FADD V11.S4, V0.S4, V0.S4
+	CMP $1, R5
+	BEQ added
+	ADD R11, R10
+	FMOVQ 0(R10), F11
+	WORD $0x4e2bd421 // FADD V11.S4, V1.S4, V1.S4
+	CMP $2, R5
+	BEQ added
+	ADD R11, R10
+	FMOVQ 0(R10), F11
+	WORD $0x4e2bd442 // FADD V11.S4, V2.S4, V2.S4
+	CMP $3, R5
+	BEQ added
+	ADD R11, R10
+	FMOVQ 0(R10), F11
+	WORD $0x4e2bd463 // FADD V11.S4, V3.S4, V3.S4
+	CMP $4, R5
+	BEQ added
+	ADD R11, R10
+	FMOVQ 0(R10), F11
+	WORD $0x4e2bd484 // FADD V11.S4, V4.S4, V4.S4
+	CMP $5, R5
+	BEQ added
+	ADD R11, R10
+	FMOVQ 0(R10), F11
+	WORD $0x4e2bd4a5 // FADD V11.S4, V5.S4, V5.S4
+	CMP $6, R5
+	BEQ added
+	ADD R11, R10
+	FMOVQ 0(R10), F11
+	WORD $0x4e2bd4c6 // FADD V11.S4, V6.S4, V6.S4
+	CMP $7, R5
+	BEQ added
+	ADD R11, R10
+	FMOVQ 0(R10), F11
+	WORD $0x4e2bd4e7 // FADD V11.S4, V7.S4, V7.S4
+
+added:
+	MOVD (strip32_Rectifier+0)(R14), R13
+	CMP $0, R13
+	BEQ rectified
+	CMP $3, R13
+	BGE rectified3
+	VMOVI $0, V8.B16
+	WORD $0x4e28f400 // FMAX V8.S4, V0.S4, V0.S4
+	WORD $0x4e28f421 // FMAX V8.S4, V1.S4, V1.S4
+	WORD $0x4e28f442 // FMAX V8.S4, V2.S4, V2.S4
+	WORD $0x4e28f463 // FMAX V8.S4, V3.S4, V3.S4
+	WORD $0x4e28f484 // FMAX V8.S4, V4.S4, V4.S4
+	WORD $0x4e28f4a5 // FMAX V8.S4, V5.S4, V5.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	WORD $0x4e28f4e7 // FMAX V8.S4, V7.S4, V7.S4
+	CMP $2, R13
+	BNE rectified
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f400 // FMIN V8.S4, V0.S4, V0.S4
+	WORD $0x4ea8f421 // FMIN V8.S4, V1.S4, V1.S4
+	WORD $0x4ea8f442 // FMIN V8.S4, V2.S4, V2.S4
+	WORD $0x4ea8f463 // FMIN V8.S4, V3.S4, V3.S4
+	WORD $0x4ea8f484 // FMIN V8.S4, V4.S4, V4.S4
+	WORD $0x4ea8f4a5 // FMIN V8.S4, V5.S4, V5.S4
+	WORD $0x4ea8f4c6 // FMIN V8.S4, V6.S4, V6.S4
+	WORD $0x4ea8f4e7 // FMIN V8.S4, V7.S4, V7.S4
+	B rectified
+
+rectified3:
+	CMP $4, R13
+	BEQ rectified4
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28dc0b // FMUL V8.S4, V0.S4, V11.S4
+	WORD $0x4e2bf400 // FMAX V11.S4, V0.S4, V0.S4
+	WORD $0x6e28dc2b // FMUL V8.S4, V1.S4, V11.S4
+	WORD $0x4e2bf421 // FMAX V11.S4, V1.S4, V1.S4
+	WORD $0x6e28dc4b // FMUL V8.S4, V2.S4, V11.S4
+	WORD $0x4e2bf442 // FMAX V11.S4, V2.S4, V2.S4
+	WORD $0x6e28dc6b // FMUL V8.S4, V3.S4, V11.S4
+	WORD $0x4e2bf463 // FMAX V11.S4, V3.S4, V3.S4
+	WORD $0x6e28dc8b // FMUL V8.S4, V4.S4, V11.S4
+	WORD $0x4e2bf484 // FMAX V11.S4, V4.S4, V4.S4
+	WORD $0x6e28dcab // FMUL V8.S4, V5.S4, V11.S4
+	WORD $0x4e2bf4a5 // FMAX V11.S4, V5.S4, V5.S4
+	WORD $0x6e28dccb // FMUL V8.S4, V6.S4, V11.S4
+	WORD $0x4e2bf4c6 // FMAX V11.S4, V6.S4, V6.S4
+	WORD $0x6e28dceb // FMUL V8.S4, V7.S4, V11.S4
+	WORD $0x4e2bf4e7 // FMAX V11.S4, V7.S4, V7.S4
+	B rectified
+
+rectified4:
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f40b // FMIN V8.S4, V0.S4, V11.S4
+	WORD $0x4e28d56b // FADD V8.S4, V11.S4, V11.S4
+	VMOVI $0, V8.B16
+	WORD $0x4e28f56b // FMAX V8.S4, V11.S4, V11.S4
+	MOVD $(strip32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28dd6b // FMUL V8.S4, V11.S4, V11.S4
+	WORD $0x6e2bdc00 // FMUL V11.S4, V0.S4, V0.S4
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f42b // FMIN V8.S4, V1.S4, V11.S4
+	WORD $0x4e28d56b // FADD V8.S4, V11.S4, V11.S4
+	VMOVI $0, V8.B16
+	WORD $0x4e28f56b // FMAX V8.S4, V11.S4, V11.S4
+	MOVD $(strip32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28dd6b // FMUL V8.S4, V11.S4, V11.S4
+	WORD $0x6e2bdc21 // FMUL V11.S4, V1.S4, V1.S4
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f44b // FMIN V8.S4, V2.S4, V11.S4
+	WORD $0x4e28d56b // FADD V8.S4, V11.S4, V11.S4
+	VMOVI $0, V8.B16
+	WORD $0x4e28f56b // FMAX V8.S4, V11.S4, V11.S4
+	MOVD $(strip32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28dd6b // FMUL V8.S4, V11.S4, V11.S4
+	WORD $0x6e2bdc42 // FMUL V11.S4, V2.S4, V2.S4
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f46b // FMIN V8.S4, V3.S4, V11.S4
+	WORD $0x4e28d56b // FADD V8.S4, V11.S4, V11.S4
+	VMOVI $0, V8.B16
+	WORD $0x4e28f56b // FMAX V8.S4, V11.S4, V11.S4
+	MOVD $(strip32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28dd6b // FMUL V8.S4, V11.S4, V11.S4
+	WORD $0x6e2bdc63 // FMUL V11.S4, V3.S4, V3.S4
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f48b // FMIN V8.S4, V4.S4, V11.S4
+	WORD $0x4e28d56b // FADD V8.S4, V11.S4, V11.S4
+	VMOVI $0, V8.B16
+	WORD $0x4e28f56b // FMAX V8.S4, V11.S4, V11.S4
+	MOVD $(strip32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28dd6b // FMUL V8.S4, V11.S4, V11.S4
+	WORD $0x6e2bdc84 // FMUL V11.S4, V4.S4, V4.S4
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f4ab // FMIN V8.S4, V5.S4, V11.S4
+	WORD $0x4e28d56b // FADD V8.S4, V11.S4, V11.S4
+	VMOVI $0, V8.B16
+	WORD $0x4e28f56b // FMAX V8.S4, V11.S4, V11.S4
+	MOVD $(strip32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28dd6b // FMUL V8.S4, V11.S4, V11.S4
+	WORD $0x6e2bdca5 // FMUL V11.S4, V5.S4, V5.S4
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f4cb // FMIN V8.S4, V6.S4, V11.S4
+	WORD $0x4e28d56b // FADD V8.S4, V11.S4, V11.S4
+	VMOVI $0, V8.B16
+	WORD $0x4e28f56b // FMAX V8.S4, V11.S4, V11.S4
+	MOVD $(strip32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28dd6b // FMUL V8.S4, V11.S4, V11.S4
+	WORD $0x6e2bdcc6 // FMUL V11.S4, V6.S4, V6.S4
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f4eb // FMIN V8.S4, V7.S4, V11.S4
+	WORD $0x4e28d56b // FADD V8.S4, V11.S4, V11.S4
+	VMOVI $0, V8.B16
+	WORD $0x4e28f56b // FMAX V8.S4, V11.S4, V11.S4
+	MOVD $(strip32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28dd6b // FMUL V8.S4, V11.S4, V11.S4
+	WORD $0x6e2bdce7 // FMUL V11.S4, V7.S4, V7.S4
+
+rectified:
+	MOVD (strip32_Dst+0)(R14), R10
+	CMP $4, R7
+	BLT tail
+	ADD R2, R10
+	ADD R6, R10
+	FMOVQ F0, 0(R10)
+	CMP $1, R5
+	BEQ storedWhole
+	ADD R11, R10
+	FMOVQ F1, 0(R10)
+	CMP $2, R5
+	BEQ storedWhole
+	ADD R11, R10
+	FMOVQ F2, 0(R10)
+	CMP $3, R5
+	BEQ storedWhole
+	ADD R11, R10
+	FMOVQ F3, 0(R10)
+	CMP $4, R5
+	BEQ storedWhole
+	ADD R11, R10
+	FMOVQ F4, 0(R10)
+	CMP $5, R5
+	BEQ storedWhole
+	ADD R11, R10
+	FMOVQ F5, 0(R10)
+	CMP $6, R5
+	BEQ storedWhole
+	ADD R11, R10
+	FMOVQ F6, 0(R10)
+	CMP $7, R5
+	BEQ storedWhole
+	ADD R11, R10
+	FMOVQ F7, 0(R10)
+
+storedWhole:
+	B stored
+
+tail:
+	ADD R2, R10
+	ADD R6, R10
+	MOVD $0(R10), R0
+	VST1.P V0.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail294
+	VST1.P V0.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail294
+	VST1.P V0.S[2], 4(R0)
+
+tail294:
+	CMP $1, R5
+	BEQ stored
+	ADD R11, R10
+	MOVD $0(R10), R0
+	VST1.P V1.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail295
+	VST1.P V1.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail295
+	VST1.P V1.S[2], 4(R0)
+
+tail295:
+	CMP $2, R5
+	BEQ stored
+	ADD R11, R10
+	MOVD $0(R10), R0
+	VST1.P V2.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail296
+	VST1.P V2.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail296
+	VST1.P V2.S[2], 4(R0)
+
+tail296:
+	CMP $3, R5
+	BEQ stored
+	ADD R11, R10
+	MOVD $0(R10), R0
+	VST1.P V3.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail297
+	VST1.P V3.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail297
+	VST1.P V3.S[2], 4(R0)
+
+tail297:
+	CMP $4, R5
+	BEQ stored
+	ADD R11, R10
+	MOVD $0(R10), R0
+	VST1.P V4.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail298
+	VST1.P V4.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail298
+	VST1.P V4.S[2], 4(R0)
+
+tail298:
+	CMP $5, R5
+	BEQ stored
+	ADD R11, R10
+	MOVD $0(R10), R0
+	VST1.P V5.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail299
+	VST1.P V5.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail299
+	VST1.P V5.S[2], 4(R0)
+
+tail299:
+	CMP $6, R5
+	BEQ stored
+	ADD R11, R10
+	MOVD $0(R10), R0
+	VST1.P V6.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail300
+	VST1.P V6.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail300
+	VST1.P V6.S[2], 4(R0)
+
+tail300:
+	CMP $7, R5
+	BEQ stored
+	ADD R11, R10
+	MOVD $0(R10), R0
+	VST1.P V7.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail301
+	VST1.P V7.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail301
+	VST1.P V7.S[2], 4(R0)
+
+tail301:
+
+stored:
+	MOVD 16(RSP), R12
+	ADD $16, R6
+	SUBS $4, R7
+	BGT vector
+	ADD R11, R2
+	ADD R11, R1
+	ADD R11, R2
+	ADD R11, R1
+	ADD R11, R2
+	ADD R11, R1
+	ADD R11, R2
+	ADD R11, R1
+	ADD R11, R2
+	ADD R11, R1
+	ADD R11, R2
+	ADD R11, R1
+	ADD R11, R2
+	ADD R11, R1
+	ADD R11, R2
+	ADD R11, R1
+	ADD $-8, R3
+	ADD $-8, R4
+	SUBS $8, R5
+	BGT tile
+	RET
+
+// func slide3by2NEON(p *strip32)
+TEXT ·slide3by2NEON(SB), $24-8
+	MOVD p+0(FP), R14
+	MOVD (strip32_Channels+0)(R14), R13
+	AND $3, R13
+	MOVD R13, R15
+	MOVD (strip32_Step+0)(R14), R11
+	LSL $2, R11
+	MOVD (strip32_Padding+0)(R14), R3
+	MOVD (strip32_Width+0)(R14), R4
+	ADD R3, R4
+	MOVD (strip32_Count+0)(R14), R5
+	MOVD $0, R2
+	MOVD (strip32_Src+0)(R14), R1
+	CMP $0, R3
+	BLE tile
+	SUB R11, R1
+	CMP $1, R3
+	BLE tile
+	SUB R11, R1
+
+tile:
+	MOVD $0, R6
+	MOVD (strip32_Channels+0)(R14), R7
+	MOVD (strip32_Filter+0)(R14), R12
+
+vector:
+	MOVD (strip32_FilterStride+0)(R14), R13
+	LSL $2, R13
+	ADD R12, R13
+	MOVD R13, 16(RSP)
+	VMOVI $0, V0.B16
+	MOVD (strip32_Bias+0)(R14), R10
+	CMP $0, R10
+	BEQ biased
+	ADD R6, R10, R0
+	FMOVQ 0(R0), F0
+
+biased:
+	VMOV V0.B16, V1.B16
+	VMOV V0.B16, V2.B16
+	VMOV V0.B16, V3.B16
+	VMOV V0.B16, V4.B16
+	VMOV V0.B16, V5.B16
+	VMOV V0.B16, V6.B16
+	VMOV V0.B16, V7.B16
+	MOVD (strip32_Rows+0)(R14), R9
+	CMP $0, R9
+	BEQ summed
+	ADD R6, R1, R0
+	MOVD $0(R0), R8
+	MOVD (strip32_SrcRow+0)(R14), R13
+	LSL $2, R13
+
+row:
+	FMOVQ 0(R12), F8
+	FMOVQ 16(R12), F9
+	FMOVQ 32(R12), F10
+	MOVD R8, R10
+	CMP $0, R4
+	BLE rowDone
+	CMP $0, R3
+	BGT column0
+	FMOVQ 0(R10), F11
+	VFMLA V8.S4, V11.S4, V0.S4
+
+column0:
+	ADD R11, R10
+	CMP $1, R4
+	BLE rowDone
+	CMP $1, R3
+	BGT column1
+	FMOVQ 0(R10), F11
+	VFMLA V9.S4, V11.S4, V0.S4
+
+column1:
+	ADD R11, R10
+	CMP $2, R4
+	BLE rowDone
+	FMOVQ 0(R10), F11
+	VFMLA V10.S4, V11.S4, V0.S4
+	VFMLA V8.S4, V11.S4, V1.S4
+
+column2:
+	ADD R11, R10
+	CMP $3, R4
+	BLE rowDone
+	FMOVQ 0(R10), F11
+	VFMLA V9.S4, V11.S4, V1.S4
+
+column3:
+	ADD R11, R10
+	CMP $4, R4
+	BLE rowDone
+	FMOVQ 0(R10), F11
+	VFMLA V10.S4, V11.S4, V1.S4
+	VFMLA V8.S4, V11.S4, V2.S4
+
+column4:
+	ADD R11, R10
+	CMP $5, R4
+	BLE rowDone
+	FMOVQ 0(R10), F11
+	VFMLA V9.S4, V11.S4, V2.S4
+
+column5:
+	ADD R11, R10
+	CMP $6, R4
+	BLE rowDone
+	FMOVQ 0(R10), F11
+	VFMLA V10.S4, V11.S4, V2.S4
+	VFMLA V8.S4, V11.S4, V3.S4
+
+column6:
+	ADD R11, R10
+	CMP $7, R4
+	BLE rowDone
+	FMOVQ 0(R10), F11
+	VFMLA V9.S4, V11.S4, V3.S4
+
+column7:
+	ADD R11, R10
+	CMP $8, R4
+	BLE rowDone
+	FMOVQ 0(R10), F11
+	VFMLA V10.S4, V11.S4, V3.S4
+	VFMLA V8.S4, V11.S4, V4.S4
+
+column8:
+	ADD R11, R10
+	CMP $9, R4
+	BLE rowDone
+	FMOVQ 0(R10), F11
+	VFMLA V9.S4, V11.S4, V4.S4
+
+column9:
+	ADD R11, R10
+	CMP $10, R4
+	BLE rowDone
+	FMOVQ 0(R10), F11
+	VFMLA V10.S4, V11.S4, V4.S4
+	VFMLA V8.S4, V11.S4, V5.S4
+
+column10:
+	ADD R11, R10
+	CMP $11, R4
+	BLE rowDone
+	FMOVQ 0(R10), F11
+	VFMLA V9.S4, V11.S4, V5.S4
+
+column11:
+	ADD R11, R10
+	CMP $12, R4
+	BLE rowDone
+	FMOVQ 0(R10), F11
+	VFMLA V10.S4, V11.S4, V5.S4
+	VFMLA V8.S4, V11.S4, V6.S4
+
+column12:
+	ADD R11, R10
+	CMP $13, R4
+	BLE rowDone
+	FMOVQ 0(R10), F11
+	VFMLA V9.S4, V11.S4, V6.S4
+
+column13:
+	ADD R11, R10
+	CMP $14, R4
+	BLE rowDone
+	FMOVQ 0(R10), F11
+	VFMLA V10.S4, V11.S4, V6.S4
+	VFMLA V8.S4, V11.S4, V7.S4
+
+column14:
+	ADD R11, R10
+	CMP $15, R4
+	BLE rowDone
+	FMOVQ 0(R10), F11
+	VFMLA V9.S4, V11.S4, V7.S4
+
+column15:
+	ADD R11, R10
+	CMP $16, R4
+	BLE rowDone
+	FMOVQ 0(R10), F11
+	VFMLA V10.S4, V11.S4, V7.S4
+
+column16:
+	ADD R11, R10
+
+rowDone:
+	ADD $48, R12
+	ADD R13, R8
+	SUBS $1, R9
+	BGT row
+
+summed:
+	MOVD (strip32_Add+0)(R14), R10
+	CMP $0, R10
+	BEQ added
+	ADD R2, R10
+	ADD R6, R10
+	FMOVQ 0(R10), F11
+	WORD $0x4e2bd400 // FADD V11.S4, V0.S4, V0.S4
+	CMP $1, R5
+	BEQ added
+	ADD R11, R10
+	FMOVQ 0(R10), F11
+	WORD $0x4e2bd421 // FADD V11.S4, V1.S4, V1.S4
+	CMP $2, R5
+	BEQ added
+	ADD R11, R10
+	FMOVQ 0(R10), F11
+	WORD $0x4e2bd442 // FADD V11.S4, V2.S4, V2.S4
+	CMP $3, R5
+	BEQ added
+	ADD R11, R10
+	FMOVQ 0(R10), F11
+	WORD $0x4e2bd463 // FADD V11.S4, V3.S4, V3.S4
+	CMP $4, R5
+	BEQ added
+	ADD R11, R10
+	FMOVQ 0(R10), F11
+	WORD $0x4e2bd484 // FADD V11.S4, V4.S4, V4.S4
+	CMP $5, R5
+	BEQ added
+	ADD R11, R10
+	FMOVQ 0(R10), F11
+	WORD $0x4e2bd4a5 // FADD V11.S4, V5.S4, V5.S4
+	CMP $6, R5
+	BEQ added
+	ADD R11, R10
+	FMOVQ 0(R10), F11
+	WORD $0x4e2bd4c6 // FADD V11.S4, V6.S4, V6.S4
+	CMP $7, R5
+	BEQ added
+	ADD R11, R10
+	FMOVQ 0(R10), F11
+	WORD $0x4e2bd4e7 // FADD V11.S4, V7.S4, V7.S4
+
+added:
+	MOVD (strip32_Rectifier+0)(R14), R13
+	CMP $0, R13
+	BEQ rectified
+	CMP $3, R13
+	BGE rectified3
+	VMOVI $0, V8.B16
+	WORD $0x4e28f400 // FMAX V8.S4, V0.S4, V0.S4
+	WORD $0x4e28f421 // FMAX V8.S4, V1.S4, V1.S4
+	WORD $0x4e28f442 // FMAX V8.S4, V2.S4, V2.S4
+	WORD $0x4e28f463 // FMAX V8.S4, V3.S4, V3.S4
+	WORD $0x4e28f484 // FMAX V8.S4, V4.S4, V4.S4
+	WORD $0x4e28f4a5 // FMAX V8.S4, V5.S4, V5.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	WORD $0x4e28f4e7 // FMAX V8.S4, V7.S4, V7.S4
+	CMP $2, R13
+	BNE rectified
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f400 // FMIN V8.S4, V0.S4, V0.S4
+	WORD $0x4ea8f421 // FMIN V8.S4, V1.S4, V1.S4
+	WORD $0x4ea8f442 // FMIN V8.S4, V2.S4, V2.S4
+	WORD $0x4ea8f463 // FMIN V8.S4, V3.S4, V3.S4
+	WORD $0x4ea8f484 // FMIN V8.S4, V4.S4, V4.S4
+	WORD $0x4ea8f4a5 // FMIN V8.S4, V5.S4, V5.S4
+	WORD $0x4ea8f4c6 // FMIN V8.S4, V6.S4, V6.S4
+	WORD $0x4ea8f4e7 // FMIN V8.S4, V7.S4, V7.S4
+	B rectified
+
+rectified3:
+	CMP $4, R13
+	BEQ rectified4
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28dc0b // FMUL V8.S4, V0.S4, V11.S4
+	WORD $0x4e2bf400 // FMAX V11.S4, V0.S4, V0.S4
+	WORD $0x6e28dc2b // FMUL V8.S4, V1.S4, V11.S4
+	WORD $0x4e2bf421 // FMAX V11.S4, V1.S4, V1.S4
+	WORD $0x6e28dc4b // FMUL V8.S4, V2.S4, V11.S4
+	WORD $0x4e2bf442 // FMAX V11.S4, V2.S4, V2.S4
+	WORD $0x6e28dc6b // FMUL V8.S4, V3.S4, V11.S4
+	WORD $0x4e2bf463 // FMAX V11.S4, V3.S4, V3.S4
+	WORD $0x6e28dc8b // FMUL V8.S4, V4.S4, V11.S4
+	WORD $0x4e2bf484 // FMAX V11.S4, V4.S4, V4.S4
+	WORD $0x6e28dcab // FMUL V8.S4, V5.S4, V11.S4
+	WORD $0x4e2bf4a5 // FMAX V11.S4, V5.S4, V5.S4
+	WORD $0x6e28dccb // FMUL V8.S4, V6.S4, V11.S4
+	WORD $0x4e2bf4c6 // FMAX V11.S4, V6.S4, V6.S4
+	WORD $0x6e28dceb // FMUL V8.S4, V7.S4, V11.S4
+	WORD $0x4e2bf4e7 // FMAX V11.S4, V7.S4, V7.S4
+	B rectified
+
+rectified4:
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f40b // FMIN V8.S4, V0.S4, V11.S4
+	WORD $0x4e28d56b // FADD V8.S4, V11.S4, V11.S4
+	VMOVI $0, V8.B16
+	WORD $0x4e28f56b // FMAX V8.S4, V11.S4, V11.S4
+	MOVD $(strip32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28dd6b // FMUL V8.S4, V11.S4, V11.S4
+	WORD $0x6e2bdc00 // FMUL V11.S4, V0.S4, V0.S4
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f42b // FMIN V8.S4, V1.S4, V11.S4
+	WORD $0x4e28d56b // FADD V8.S4, V11.S4, V11.S4
+	VMOVI $0, V8.B16
+	WORD $0x4e28f56b // FMAX V8.S4, V11.S4, V11.S4
+	MOVD $(strip32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28dd6b // FMUL V8.S4, V11.S4, V11.S4
+	WORD $0x6e2bdc21 // FMUL V11.S4, V1.S4, V1.S4
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f44b // FMIN V8.S4, V2.S4, V11.S4
+	WORD $0x4e28d56b // FADD V8.S4, V11.S4, V11.S4
+	VMOVI $0, V8.B16
+	WORD $0x4e28f56b // FMAX V8.S4, V11.S4, V11.S4
+	MOVD $(strip32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28dd6b // FMUL V8.S4, V11.S4, V11.S4
+	WORD $0x6e2bdc42 // FMUL V11.S4, V2.S4, V2.S4
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f46b // FMIN V8.S4, V3.S4, V11.S4
+	WORD $0x4e28d56b // FADD V8.S4, V11.S4, V11.S4
+	VMOVI $0, V8.B16
+	WORD $0x4e28f56b // FMAX V8.S4, V11.S4, V11.S4
+	MOVD $(strip32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28dd6b // FMUL V8.S4, V11.S4, V11.S4
+	WORD $0x6e2bdc63 // FMUL V11.S4, V3.S4, V3.S4
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f48b // FMIN V8.S4, V4.S4, V11.S4
+	WORD $0x4e28d56b // FADD V8.S4, V11.S4, V11.S4
+	VMOVI $0, V8.B16
+	WORD $0x4e28f56b // FMAX V8.S4, V11.S4, V11.S4
+	MOVD $(strip32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28dd6b // FMUL V8.S4, V11.S4, V11.S4
+	WORD $0x6e2bdc84 // FMUL V11.S4, V4.S4, V4.S4
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f4ab // FMIN V8.S4, V5.S4, V11.S4
+	WORD $0x4e28d56b // FADD V8.S4, V11.S4, V11.S4
+	VMOVI $0, V8.B16
+	WORD $0x4e28f56b // FMAX V8.S4, V11.S4, V11.S4
+	MOVD $(strip32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28dd6b // FMUL V8.S4, V11.S4, V11.S4
+	WORD $0x6e2bdca5 // FMUL V11.S4, V5.S4, V5.S4
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f4cb // FMIN V8.S4, V6.S4, V11.S4
+	WORD $0x4e28d56b // FADD V8.S4, V11.S4, V11.S4
+	VMOVI $0, V8.B16
+	WORD $0x4e28f56b // FMAX V8.S4, V11.S4, V11.S4
+	MOVD $(strip32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28dd6b // FMUL V8.S4, V11.S4, V11.S4
+	WORD $0x6e2bdcc6 // FMUL V11.S4, V6.S4, V6.S4
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f4eb // FMIN V8.S4, V7.S4, V11.S4
+	WORD $0x4e28d56b // FADD V8.S4, V11.S4, V11.S4
+	VMOVI $0, V8.B16
+	WORD $0x4e28f56b // FMAX V8.S4, V11.S4, V11.S4
+	MOVD $(strip32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28dd6b // FMUL V8.S4, V11.S4, V11.S4
+	WORD $0x6e2bdce7 // FMUL V11.S4, V7.S4, V7.S4
+
+rectified:
+	MOVD (strip32_Dst+0)(R14), R10
+	CMP $4, R7
+	BLT tail
+	ADD R2, R10
+	ADD R6, R10
+	FMOVQ F0, 0(R10)
+	CMP $1, R5
+	BEQ storedWhole
+	ADD R11, R10
+	FMOVQ F1, 0(R10)
+	CMP $2, R5
+	BEQ storedWhole
+	ADD R11, R10
+	FMOVQ F2, 0(R10)
+	CMP $3, R5
+	BEQ storedWhole
+	ADD R11, R10
+	FMOVQ F3, 0(R10)
+	CMP $4, R5
+	BEQ storedWhole
+	ADD R11, R10
+	FMOVQ F4, 0(R10)
+	CMP $5, R5
+	BEQ storedWhole
+	ADD R11, R10
+	FMOVQ F5, 0(R10)
+	CMP $6, R5
+	BEQ storedWhole
+	ADD R11, R10
+	FMOVQ F6, 0(R10)
+	CMP $7, R5
+	BEQ storedWhole
+	ADD R11, R10
+	FMOVQ F7, 0(R10)
+
+storedWhole:
+	B stored
+
+tail:
+	ADD R2, R10
+	ADD R6, R10
+	MOVD $0(R10), R0
+	VST1.P V0.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail302
+	VST1.P V0.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail302
+	VST1.P V0.S[2], 4(R0)
+
+tail302:
+	CMP $1, R5
+	BEQ stored
+	ADD R11, R10
+	MOVD $0(R10), R0
+	VST1.P V1.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail303
+	VST1.P V1.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail303
+	VST1.P V1.S[2], 4(R0)
+
+tail303:
+	CMP $2, R5
+	BEQ stored
+	ADD R11, R10
+	MOVD $0(R10), R0
+	VST1.P V2.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail304
+	VST1.P V2.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail304
+	VST1.P V2.S[2], 4(R0)
+
+tail304:
+	CMP $3, R5
+	BEQ stored
+	ADD R11, R10
+	MOVD $0(R10), R0
+	VST1.P V3.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail305
+	VST1.P V3.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail305
+	VST1.P V3.S[2], 4(R0)
+
+tail305:
+	CMP $4, R5
+	BEQ stored
+	ADD R11, R10
+	MOVD $0(R10), R0
+	VST1.P V4.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail306
+	VST1.P V4.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail306
+	VST1.P V4.S[2], 4(R0)
+
+tail306:
+	CMP $5, R5
+	BEQ stored
+	ADD R11, R10
+	MOVD $0(R10), R0
+	VST1.P V5.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail307
+	VST1.P V5.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail307
+	VST1.P V5.S[2], 4(R0)
+
+tail307:
+	CMP $6, R5
+	BEQ stored
+	ADD R11, R10
+	MOVD $0(R10), R0
+	VST1.P V6.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail308
+	VST1.P V6.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail308
+	VST1.P V6.S[2], 4(R0)
+
+tail308:
+	CMP $7, R5
+	BEQ stored
+	ADD R11, R10
+	MOVD $0(R10), R0
+	VST1.P V7.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail309
+	VST1.P V7.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail309
+	VST1.P V7.S[2], 4(R0)
+
+tail309:
+
+stored:
+	MOVD 16(RSP), R12
+	ADD $16, R6
+	SUBS $4, R7
+	BGT vector
+	ADD R11, R2
+	ADD R11, R1
+	ADD R11, R1
+	ADD R11, R2
+	ADD R11, R1
+	ADD R11, R1
+	ADD R11, R2
+	ADD R11, R1
+	ADD R11, R1
+	ADD R11, R2
+	ADD R11, R1
+	ADD R11, R1
+	ADD R11, R2
+	ADD R11, R1
+	ADD R11, R1
+	ADD R11, R2
+	ADD R11, R1
+	ADD R11, R1
+	ADD R11, R2
+	ADD R11, R1
+	ADD R11, R1
+	ADD R11, R2
+	ADD R11, R1
+	ADD R11, R1
+	ADD $-16, R3
+	ADD $-16, R4
+	SUBS $8, R5
+	BGT tile
+	RET
+
+// func slide5by1NEON(p *strip32)
+TEXT ·slide5by1NEON(SB), $24-8
+	MOVD p+0(FP), R14
+	MOVD (strip32_Channels+0)(R14), R13
+	AND $3, R13
+	MOVD R13, R15
+	MOVD (strip32_Step+0)(R14), R11
+	LSL $2, R11
+	MOVD (strip32_Padding+0)(R14), R3
+	MOVD (strip32_Width+0)(R14), R4
+	ADD R3, R4
+	MOVD (strip32_Count+0)(R14), R5
+	MOVD $0, R2
+	MOVD (strip32_Src+0)(R14), R1
+	CMP $0, R3
+	BLE tile
+	SUB R11, R1
+	CMP $1, R3
+	BLE tile
+	SUB R11, R1
+	CMP $2, R3
+	BLE tile
+	SUB R11, R1
+	CMP $3, R3
+	BLE tile
+	SUB R11, R1
+
+tile:
+	MOVD $0, R6
+	MOVD (strip32_Channels+0)(R14), R7
+	MOVD (strip32_Filter+0)(R14), R12
+
+vector:
+	MOVD (strip32_FilterStride+0)(R14), R13
+	LSL $2, R13
+	ADD R12, R13
+	MOVD R13, 16(RSP)
+	VMOVI $0, V0.B16
+	MOVD (strip32_Bias+0)(R14), R10
+	CMP $0, R10
+	BEQ biased
+	ADD R6, R10, R0
+	FMOVQ 0(R0), F0
+
+biased:
+	VMOV V0.B16, V1.B16
+	VMOV V0.B16, V2.B16
+	VMOV V0.B16, V3.B16
+	VMOV V0.B16, V4.B16
+	VMOV V0.B16, V5.B16
+	VMOV V0.B16, V6.B16
+	VMOV V0.B16, V7.B16
+	MOVD (strip32_Rows+0)(R14), R9
+	CMP $0, R9
+	BEQ summed
+	ADD R6, R1, R0
+	MOVD $0(R0), R8
+	MOVD (strip32_SrcRow+0)(R14), R13
+	LSL $2, R13
+
+row:
+	FMOVQ 0(R12), F8
+	FMOVQ 16(R12), F9
+	FMOVQ 32(R12), F10
+	FMOVQ 48(R12), F11
+	FMOVQ 64(R12), F12
+	MOVD R8, R10
+	CMP $0, R4
+	BLE rowDone
+	CMP $0, R3
+	BGT column0
+	FMOVQ 0(R10), F13
+	VFMLA V8.S4, V13.S4, V0.S4
+
+column0:
+	ADD R11, R10
+	CMP $1, R4
+	BLE rowDone
+	CMP $1, R3
+	BGT column1
+	FMOVQ 0(R10), F13
+	VFMLA V9.S4, V13.S4, V0.S4
+	VFMLA V8.S4, V13.S4, V1.S4
+
+column1:
+	ADD R11, R10
+	CMP $2, R4
+	BLE rowDone
+	CMP $2, R3
+	BGT column2
+	FMOVQ 0(R10), F13
+	VFMLA V10.S4, V13.S4, V0.S4
+	VFMLA V9.S4, V13.S4, V1.S4
+	VFMLA V8.S4, V13.S4, V2.S4
+
+column2:
+	ADD R11, R10
+	CMP $3, R4
+	BLE rowDone
+	CMP $3, R3
+	BGT column3
+	FMOVQ 0(R10), F13
+	VFMLA V11.S4, V13.S4, V0.S4
+	VFMLA V10.S4, V13.S4, V1.S4
+	VFMLA V9.S4, V13.S4, V2.S4
+	VFMLA V8.S4, V13.S4, V3.S4
+
+column3:
+	ADD R11, R10
+	CMP $4, R4
+	BLE rowDone
+	FMOVQ 0(R10), F13
+	VFMLA V12.S4, V13.S4, V0.S4
+	VFMLA V11.S4, V13.S4, V1.S4
+	VFMLA V10.S4, V13.S4, V2.S4
+	VFMLA V9.S4, V13.S4, V3.S4
+	VFMLA V8.S4, V13.S4, V4.S4
+
+column4:
+	ADD R11, R10
+	CMP $5, R4
+	BLE rowDone
+	FMOVQ 0(R10), F13
+	VFMLA V12.S4, V13.S4, V1.S4
+	VFMLA V11.S4, V13.S4, V2.S4
+	VFMLA V10.S4, V13.S4, V3.S4
+	VFMLA V9.S4, V13.S4, V4.S4
+	VFMLA V8.S4, V13.S4, V5.S4
+
+column5:
+	ADD R11, R10
+	CMP $6, R4
+	BLE rowDone
+	FMOVQ 0(R10), F13
+	VFMLA V12.S4, V13.S4, V2.S4
+	VFMLA V11.S4, V13.S4, V3.S4
+	VFMLA V10.S4, V13.S4, V4.S4
+	VFMLA V9.S4, V13.S4, V5.S4
+	VFMLA V8.S4, V13.S4, V6.S4
+
+column6:
+	ADD R11, R10
+	CMP $7, R4
+	BLE rowDone
+	FMOVQ 0(R10), F13
+	VFMLA V12.S4, V13.S4, V3.S4
+	VFMLA V11.S4, V13.S4, V4.S4
+	VFMLA V10.S4, V13.S4, V5.S4
+	VFMLA V9.S4, V13.S4, V6.S4
+	VFMLA V8.S4, V13.S4, V7.S4
+
+column7:
+	ADD R11, R10
+	CMP $8, R4
+	BLE rowDone
+	FMOVQ 0(R10), F13
+	VFMLA V12.S4, V13.S4, V4.S4
+	VFMLA V11.S4, V13.S4, V5.S4
+	VFMLA V10.S4, V13.S4, V6.S4
+	VFMLA V9.S4, V13.S4, V7.S4
+
+column8:
+	ADD R11, R10
+	CMP $9, R4
+	BLE rowDone
+	FMOVQ 0(R10), F13
+	VFMLA V12.S4, V13.S4, V5.S4
+	VFMLA V11.S4, V13.S4, V6.S4
+	VFMLA V10.S4, V13.S4, V7.S4
+
+column9:
+	ADD R11, R10
+	CMP $10, R4
+	BLE rowDone
+	FMOVQ 0(R10), F13
+	VFMLA V12.S4, V13.S4, V6.S4
+	VFMLA V11.S4, V13.S4, V7.S4
+
+column10:
+	ADD R11, R10
+	CMP $11, R4
+	BLE rowDone
+	FMOVQ 0(R10), F13
+	VFMLA V12.S4, V13.S4, V7.S4
+
+column11:
+	ADD R11, R10
+
+rowDone:
+	ADD $80, R12
+	ADD R13, R8
+	SUBS $1, R9
+	BGT row
+
+summed:
+	MOVD (strip32_Add+0)(R14), R10
+	CMP $0, R10
+	BEQ added
+	ADD R2, R10
+	ADD R6, R10
+	FMOVQ 0(R10), F13
+	WORD $0x4e2dd400 // FADD V13.S4, V0.S4, V0.S4
+	CMP $1, R5
+	BEQ added
+	ADD R11, R10
+	FMOVQ 0(R10), F13
+	WORD $0x4e2dd421 // FADD V13.S4, V1.S4, V1.S4
+	CMP $2, R5
+	BEQ added
+	ADD R11, R10
+	FMOVQ 0(R10), F13
+	WORD $0x4e2dd442 // FADD V13.S4, V2.S4, V2.S4
+	CMP $3, R5
+	BEQ added
+	ADD R11, R10
+	FMOVQ 0(R10), F13
+	WORD $0x4e2dd463 // FADD V13.S4, V3.S4, V3.S4
+	CMP $4, R5
+	BEQ added
+	ADD R11, R10
+	FMOVQ 0(R10), F13
+	WORD $0x4e2dd484 // FADD V13.S4, V4.S4, V4.S4
+	CMP $5, R5
+	BEQ added
+	ADD R11, R10
+	FMOVQ 0(R10), F13
+	WORD $0x4e2dd4a5 // FADD V13.S4, V5.S4, V5.S4
+	CMP $6, R5
+	BEQ added
+	ADD R11, R10
+	FMOVQ 0(R10), F13
+	WORD $0x4e2dd4c6 // FADD V13.S4, V6.S4, V6.S4
+	CMP $7, R5
+	BEQ added
+	ADD R11, R10
+	FMOVQ 0(R10), F13
+	WORD $0x4e2dd4e7 // FADD V13.S4, V7.S4, V7.S4
+
+added:
+	MOVD (strip32_Rectifier+0)(R14), R13
+	CMP $0, R13
+	BEQ rectified
+	CMP $3, R13
+	BGE rectified3
+	VMOVI $0, V8.B16
+	WORD $0x4e28f400 // FMAX V8.S4, V0.S4, V0.S4
+	WORD $0x4e28f421 // FMAX V8.S4, V1.S4, V1.S4
+	WORD $0x4e28f442 // FMAX V8.S4, V2.S4, V2.S4
+	WORD $0x4e28f463 // FMAX V8.S4, V3.S4, V3.S4
+	WORD $0x4e28f484 // FMAX V8.S4, V4.S4, V4.S4
+	WORD $0x4e28f4a5 // FMAX V8.S4, V5.S4, V5.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	WORD $0x4e28f4e7 // FMAX V8.S4, V7.S4, V7.S4
+	CMP $2, R13
+	BNE rectified
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f400 // FMIN V8.S4, V0.S4, V0.S4
+	WORD $0x4ea8f421 // FMIN V8.S4, V1.S4, V1.S4
+	WORD $0x4ea8f442 // FMIN V8.S4, V2.S4, V2.S4
+	WORD $0x4ea8f463 // FMIN V8.S4, V3.S4, V3.S4
+	WORD $0x4ea8f484 // FMIN V8.S4, V4.S4, V4.S4
+	WORD $0x4ea8f4a5 // FMIN V8.S4, V5.S4, V5.S4
+	WORD $0x4ea8f4c6 // FMIN V8.S4, V6.S4, V6.S4
+	WORD $0x4ea8f4e7 // FMIN V8.S4, V7.S4, V7.S4
+	B rectified
+
+rectified3:
+	CMP $4, R13
+	BEQ rectified4
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28dc0d // FMUL V8.S4, V0.S4, V13.S4
+	WORD $0x4e2df400 // FMAX V13.S4, V0.S4, V0.S4
+	WORD $0x6e28dc2d // FMUL V8.S4, V1.S4, V13.S4
+	WORD $0x4e2df421 // FMAX V13.S4, V1.S4, V1.S4
+	WORD $0x6e28dc4d // FMUL V8.S4, V2.S4, V13.S4
+	WORD $0x4e2df442 // FMAX V13.S4, V2.S4, V2.S4
+	WORD $0x6e28dc6d // FMUL V8.S4, V3.S4, V13.S4
+	WORD $0x4e2df463 // FMAX V13.S4, V3.S4, V3.S4
+	WORD $0x6e28dc8d // FMUL V8.S4, V4.S4, V13.S4
+	WORD $0x4e2df484 // FMAX V13.S4, V4.S4, V4.S4
+	WORD $0x6e28dcad // FMUL V8.S4, V5.S4, V13.S4
+	WORD $0x4e2df4a5 // FMAX V13.S4, V5.S4, V5.S4
+	WORD $0x6e28dccd // FMUL V8.S4, V6.S4, V13.S4
+	WORD $0x4e2df4c6 // FMAX V13.S4, V6.S4, V6.S4
+	WORD $0x6e28dced // FMUL V8.S4, V7.S4, V13.S4
+	WORD $0x4e2df4e7 // FMAX V13.S4, V7.S4, V7.S4
+	B rectified
+
+rectified4:
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f40d // FMIN V8.S4, V0.S4, V13.S4
+	WORD $0x4e28d5ad // FADD V8.S4, V13.S4, V13.S4
+	VMOVI $0, V8.B16
+	WORD $0x4e28f5ad // FMAX V8.S4, V13.S4, V13.S4
+	MOVD $(strip32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28ddad // FMUL V8.S4, V13.S4, V13.S4
+	WORD $0x6e2ddc00 // FMUL V13.S4, V0.S4, V0.S4
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f42d // FMIN V8.S4, V1.S4, V13.S4
+	WORD $0x4e28d5ad // FADD V8.S4, V13.S4, V13.S4
+	VMOVI $0, V8.B16
+	WORD $0x4e28f5ad // FMAX V8.S4, V13.S4, V13.S4
+	MOVD $(strip32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28ddad // FMUL V8.S4, V13.S4, V13.S4
+	WORD $0x6e2ddc21 // FMUL V13.S4, V1.S4, V1.S4
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f44d // FMIN V8.S4, V2.S4, V13.S4
+	WORD $0x4e28d5ad // FADD V8.S4, V13.S4, V13.S4
+	VMOVI $0, V8.B16
+	WORD $0x4e28f5ad // FMAX V8.S4, V13.S4, V13.S4
+	MOVD $(strip32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28ddad // FMUL V8.S4, V13.S4, V13.S4
+	WORD $0x6e2ddc42 // FMUL V13.S4, V2.S4, V2.S4
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f46d // FMIN V8.S4, V3.S4, V13.S4
+	WORD $0x4e28d5ad // FADD V8.S4, V13.S4, V13.S4
+	VMOVI $0, V8.B16
+	WORD $0x4e28f5ad // FMAX V8.S4, V13.S4, V13.S4
+	MOVD $(strip32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28ddad // FMUL V8.S4, V13.S4, V13.S4
+	WORD $0x6e2ddc63 // FMUL V13.S4, V3.S4, V3.S4
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f48d // FMIN V8.S4, V4.S4, V13.S4
+	WORD $0x4e28d5ad // FADD V8.S4, V13.S4, V13.S4
+	VMOVI $0, V8.B16
+	WORD $0x4e28f5ad // FMAX V8.S4, V13.S4, V13.S4
+	MOVD $(strip32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28ddad // FMUL V8.S4, V13.S4, V13.S4
+	WORD $0x6e2ddc84 // FMUL V13.S4, V4.S4, V4.S4
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f4ad // FMIN V8.S4, V5.S4, V13.S4
+	WORD $0x4e28d5ad // FADD V8.S4, V13.S4, V13.S4
+	VMOVI $0, V8.B16
+	WORD $0x4e28f5ad // FMAX V8.S4, V13.S4, V13.S4
+	MOVD $(strip32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28ddad // FMUL V8.S4, V13.S4, V13.S4
+	WORD $0x6e2ddca5 // FMUL V13.S4, V5.S4, V5.S4
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f4cd // FMIN V8.S4, V6.S4, V13.S4
+	WORD $0x4e28d5ad // FADD V8.S4, V13.S4, V13.S4
+	VMOVI $0, V8.B16
+	WORD $0x4e28f5ad // FMAX V8.S4, V13.S4, V13.S4
+	MOVD $(strip32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28ddad // FMUL V8.S4, V13.S4, V13.S4
+	WORD $0x6e2ddcc6 // FMUL V13.S4, V6.S4, V6.S4
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f4ed // FMIN V8.S4, V7.S4, V13.S4
+	WORD $0x4e28d5ad // FADD V8.S4, V13.S4, V13.S4
+	VMOVI $0, V8.B16
+	WORD $0x4e28f5ad // FMAX V8.S4, V13.S4, V13.S4
+	MOVD $(strip32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28ddad // FMUL V8.S4, V13.S4, V13.S4
+	WORD $0x6e2ddce7 // FMUL V13.S4, V7.S4, V7.S4
+
+rectified:
+	MOVD (strip32_Dst+0)(R14), R10
+	CMP $4, R7
+	BLT tail
+	ADD R2, R10
+	ADD R6, R10
+	FMOVQ F0, 0(R10)
+	CMP $1, R5
+	BEQ storedWhole
+	ADD R11, R10
+	FMOVQ F1, 0(R10)
+	CMP $2, R5
+	BEQ storedWhole
+	ADD R11, R10
+	FMOVQ F2, 0(R10)
+	CMP $3, R5
+	BEQ storedWhole
+	ADD R11, R10
+	FMOVQ F3, 0(R10)
+	CMP $4, R5
+	BEQ storedWhole
+	ADD R11, R10
+	FMOVQ F4, 0(R10)
+	CMP $5, R5
+	BEQ storedWhole
+	ADD R11, R10
+	FMOVQ F5, 0(R10)
+	CMP $6, R5
+	BEQ storedWhole
+	ADD R11, R10
+	FMOVQ F6, 0(R10)
+	CMP $7, R5
+	BEQ storedWhole
+	ADD R11, R10
+	FMOVQ F7, 0(R10)
+
+storedWhole:
+	B stored
+
+tail:
+	ADD R2, R10
+	ADD R6, R10
+	MOVD $0(R10), R0
+	VST1.P V0.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail310
+	VST1.P V0.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail310
+	VST1.P V0.S[2], 4(R0)
+
+tail310:
+	CMP $1, R5
+	BEQ stored
+	ADD R11, R10
+	MOVD $0(R10), R0
+	VST1.P V1.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail311
+	VST1.P V1.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail311
+	VST1.P V1.S[2], 4(R0)
+
+tail311:
+	CMP $2, R5
+	BEQ stored
+	ADD R11, R10
+	MOVD $0(R10), R0
+	VST1.P V2.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail312
+	VST1.P V2.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail312
+	VST1.P V2.S[2], 4(R0)
+
+tail312:
+	CMP $3, R5
+	BEQ stored
+	ADD R11, R10
+	MOVD $0(R10), R0
+	VST1.P V3.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail313
+	VST1.P V3.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail313
+	VST1.P V3.S[2], 4(R0)
+
+tail313:
+	CMP $4, R5
+	BEQ stored
+	ADD R11, R10
+	MOVD $0(R10), R0
+	VST1.P V4.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail314
+	VST1.P V4.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail314
+	VST1.P V4.S[2], 4(R0)
+
+tail314:
+	CMP $5, R5
+	BEQ stored
+	ADD R11, R10
+	MOVD $0(R10), R0
+	VST1.P V5.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail315
+	VST1.P V5.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail315
+	VST1.P V5.S[2], 4(R0)
+
+tail315:
+	CMP $6, R5
+	BEQ stored
+	ADD R11, R10
+	MOVD $0(R10), R0
+	VST1.P V6.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail316
+	VST1.P V6.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail316
+	VST1.P V6.S[2], 4(R0)
+
+tail316:
+	CMP $7, R5
+	BEQ stored
+	ADD R11, R10
+	MOVD $0(R10), R0
+	VST1.P V7.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail317
+	VST1.P V7.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail317
+	VST1.P V7.S[2], 4(R0)
+
+tail317:
+
+stored:
+	MOVD 16(RSP), R12
+	ADD $16, R6
+	SUBS $4, R7
+	BGT vector
+	ADD R11, R2
+	ADD R11, R1
+	ADD R11, R2
+	ADD R11, R1
+	ADD R11, R2
+	ADD R11, R1
+	ADD R11, R2
+	ADD R11, R1
+	ADD R11, R2
+	ADD R11, R1
+	ADD R11, R2
+	ADD R11, R1
+	ADD R11, R2
+	ADD R11, R1
+	ADD R11, R2
+	ADD R11, R1
+	ADD $-8, R3
+	ADD $-8, R4
+	SUBS $8, R5
+	BGT tile
+	RET
+
+// func slide5by2NEON(p *strip32)
+TEXT ·slide5by2NEON(SB), $24-8
+	MOVD p+0(FP), R14
+	MOVD (strip32_Channels+0)(R14), R13
+	AND $3, R13
+	MOVD R13, R15
+	MOVD (strip32_Step+0)(R14), R11
+	LSL $2, R11
+	MOVD (strip32_Padding+0)(R14), R3
+	MOVD (strip32_Width+0)(R14), R4
+	ADD R3, R4
+	MOVD (strip32_Count+0)(R14), R5
+	MOVD $0, R2
+	MOVD (strip32_Src+0)(R14), R1
+	CMP $0, R3
+	BLE tile
+	SUB R11, R1
+	CMP $1, R3
+	BLE tile
+	SUB R11, R1
+	CMP $2, R3
+	BLE tile
+	SUB R11, R1
+	CMP $3, R3
+	BLE tile
+	SUB R11, R1
+
+tile:
+	MOVD $0, R6
+	MOVD (strip32_Channels+0)(R14), R7
+	MOVD (strip32_Filter+0)(R14), R12
+
+vector:
+	MOVD (strip32_FilterStride+0)(R14), R13
+	LSL $2, R13
+	ADD R12, R13
+	MOVD R13, 16(RSP)
+	VMOVI $0, V0.B16
+	MOVD (strip32_Bias+0)(R14), R10
+	CMP $0, R10
+	BEQ biased
+	ADD R6, R10, R0
+	FMOVQ 0(R0), F0
+
+biased:
+	VMOV V0.B16, V1.B16
+	VMOV V0.B16, V2.B16
+	VMOV V0.B16, V3.B16
+	VMOV V0.B16, V4.B16
+	VMOV V0.B16, V5.B16
+	VMOV V0.B16, V6.B16
+	VMOV V0.B16, V7.B16
+	MOVD (strip32_Rows+0)(R14), R9
+	CMP $0, R9
+	BEQ summed
+	ADD R6, R1, R0
+	MOVD $0(R0), R8
+	MOVD (strip32_SrcRow+0)(R14), R13
+	LSL $2, R13
+
+row:
+	FMOVQ 0(R12), F8
+	FMOVQ 16(R12), F9
+	FMOVQ 32(R12), F10
+	FMOVQ 48(R12), F11
+	FMOVQ 64(R12), F12
+	MOVD R8, R10
+	CMP $0, R4
+	BLE rowDone
+	CMP $0, R3
+	BGT column0
+	FMOVQ 0(R10), F13
+	VFMLA V8.S4, V13.S4, V0.S4
+
+column0:
+	ADD R11, R10
+	CMP $1, R4
+	BLE rowDone
+	CMP $1, R3
+	BGT column1
+	FMOVQ 0(R10), F13
+	VFMLA V9.S4, V13.S4, V0.S4
+
+column1:
+	ADD R11, R10
+	CMP $2, R4
+	BLE rowDone
+	CMP $2, R3
+	BGT column2
+	FMOVQ 0(R10), F13
+	VFMLA V10.S4, V13.S4, V0.S4
+	VFMLA V8.S4, V13.S4, V1.S4
+
+column2:
+	ADD R11, R10
+	CMP $3, R4
+	BLE rowDone
+	CMP $3, R3
+	BGT column3
+	FMOVQ 0(R10), F13
+	VFMLA V11.S4, V13.S4, V0.S4
+	VFMLA V9.S4, V13.S4, V1.S4
+
+column3:
+	ADD R11, R10
+	CMP $4, R4
+	BLE rowDone
+	FMOVQ 0(R10), F13
+	VFMLA V12.S4, V13.S4, V0.S4
+	VFMLA V10.S4, V13.S4, V1.S4
+	VFMLA V8.S4, V13.S4, V2.S4
+
+column4:
+	ADD R11, R10
+	CMP $5, R4
+	BLE rowDone
+	FMOVQ 0(R10), F13
+	VFMLA V11.S4, V13.S4, V1.S4
+	VFMLA V9.S4, V13.S4, V2.S4
+
+column5:
+	ADD R11, R10
+	CMP $6, R4
+	BLE rowDone
+	FMOVQ 0(R10), F13
+	VFMLA V12.S4, V13.S4, V1.S4
+	VFMLA V10.S4, V13.S4, V2.S4
+	VFMLA V8.S4, V13.S4, V3.S4
+
+column6:
+	ADD R11, R10
+	CMP $7, R4
+	BLE rowDone
+	FMOVQ 0(R10), F13
+	VFMLA V11.S4, V13.S4, V2.S4
+	VFMLA V9.S4, V13.S4, V3.S4
+
+column7:
+	ADD R11, R10
+	CMP $8, R4
+	BLE rowDone
+	FMOVQ 0(R10), F13
+	VFMLA V12.S4, V13.S4, V2.S4
+	VFMLA V10.S4, V13.S4, V3.S4
+	VFMLA V8.S4, V13.S4, V4.S4
+
+column8:
+	ADD R11, R10
+	CMP $9, R4
+	BLE rowDone
+	FMOVQ 0(R10), F13
+	VFMLA V11.S4, V13.S4, V3.S4
+	VFMLA V9.S4, V13.S4, V4.S4
+
+column9:
+	ADD R11, R10
+	CMP $10, R4
+	BLE rowDone
+	FMOVQ 0(R10), F13
+	VFMLA V12.S4, V13.S4, V3.S4
+	VFMLA V10.S4, V13.S4, V4.S4
+	VFMLA V8.S4, V13.S4, V5.S4
+
+column10:
+	ADD R11, R10
+	CMP $11, R4
+	BLE rowDone
+	FMOVQ 0(R10), F13
+	VFMLA V11.S4, V13.S4, V4.S4
+	VFMLA V9.S4, V13.S4, V5.S4
+
+column11:
+	ADD R11, R10
+	CMP $12, R4
+	BLE rowDone
+	FMOVQ 0(R10), F13
+	VFMLA V12.S4, V13.S4, V4.S4
+	VFMLA V10.S4, V13.S4, V5.S4
+	VFMLA V8.S4, V13.S4, V6.S4
+
+column12:
+	ADD R11, R10
+	CMP $13, R4
+	BLE rowDone
+	FMOVQ 0(R10), F13
+	VFMLA V11.S4, V13.S4, V5.S4
+	VFMLA V9.S4, V13.S4, V6.S4
+
+column13:
+	ADD R11, R10
+	CMP $14, R4
+	BLE rowDone
+	FMOVQ 0(R10), F13
+	VFMLA V12.S4, V13.S4, V5.S4
+	VFMLA V10.S4, V13.S4, V6.S4
+	VFMLA V8.S4, V13.S4, V7.S4
+
+column14:
+	ADD R11, R10
+	CMP $15, R4
+	BLE rowDone
+	FMOVQ 0(R10), F13
+	VFMLA V11.S4, V13.S4, V6.S4
+	VFMLA V9.S4, V13.S4, V7.S4
+
+column15:
+	ADD R11, R10
+	CMP $16, R4
+	BLE rowDone
+	FMOVQ 0(R10), F13
+	VFMLA V12.S4, V13.S4, V6.S4
+	VFMLA V10.S4, V13.S4, V7.S4
+
+column16:
+	ADD R11, R10
+	CMP $17, R4
+	BLE rowDone
+	FMOVQ 0(R10), F13
+	VFMLA V11.S4, V13.S4, V7.S4
+
+column17:
+	ADD R11, R10
+	CMP $18, R4
+	BLE rowDone
+	FMOVQ 0(R10), F13
+	VFMLA V12.S4, V13.S4, V7.S4
+
+column18:
+	ADD R11, R10
+
+rowDone:
+	ADD $80, R12
+	ADD R13, R8
+	SUBS $1, R9
+	BGT row
+
+summed:
+	MOVD (strip32_Add+0)(R14), R10
+	CMP $0, R10
+	BEQ added
+	ADD R2, R10
+	ADD R6, R10
+	FMOVQ 0(R10), F13
+	WORD $0x4e2dd400 // FADD V13.S4, V0.S4, V0.S4
+	CMP $1, R5
+	BEQ added
+	ADD R11, R10
+	FMOVQ 0(R10), F13
+	WORD $0x4e2dd421 // FADD V13.S4, V1.S4, V1.S4
+	CMP $2, R5
+	BEQ added
+	ADD R11, R10
+	FMOVQ 0(R10), F13
+	WORD $0x4e2dd442 // FADD V13.S4, V2.S4, V2.S4
+	CMP $3, R5
+	BEQ added
+	ADD R11, R10
+	FMOVQ 0(R10), F13
+	WORD $0x4e2dd463 // FADD V13.S4, V3.S4, V3.S4
+	CMP $4, R5
+	BEQ added
+	ADD R11, R10
+	FMOVQ 0(R10), F13
+	WORD $0x4e2dd484 // FADD V13.S4, V4.S4, V4.S4
+	CMP $5, R5
+	BEQ added
+	ADD R11, R10
+	FMOVQ 0(R10), F13
+	WORD $0x4e2dd4a5 // FADD V13.S4, V5.S4, V5.S4
+	CMP $6, R5
+	BEQ added
+	ADD R11, R10
+	FMOVQ 0(R10), F13
+	WORD $0x4e2dd4c6 // FADD V13.S4, V6.S4, V6.S4
+	CMP $7, R5
+	BEQ added
+	ADD R11, R10
+	FMOVQ 0(R10), F13
+	WORD $0x4e2dd4e7 // FADD V13.S4, V7.S4, V7.S4
+
+added:
+	MOVD (strip32_Rectifier+0)(R14), R13
+	CMP $0, R13
+	BEQ rectified
+	CMP $3, R13
+	BGE rectified3
+	VMOVI $0, V8.B16
+	WORD $0x4e28f400 // FMAX V8.S4, V0.S4, V0.S4
+	WORD $0x4e28f421 // FMAX V8.S4, V1.S4, V1.S4
+	WORD $0x4e28f442 // FMAX V8.S4, V2.S4, V2.S4
+	WORD $0x4e28f463 // FMAX V8.S4, V3.S4, V3.S4
+	WORD $0x4e28f484 // FMAX V8.S4, V4.S4, V4.S4
+	WORD $0x4e28f4a5 // FMAX V8.S4, V5.S4, V5.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	WORD $0x4e28f4e7 // FMAX V8.S4, V7.S4, V7.S4
+	CMP $2, R13
+	BNE rectified
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f400 // FMIN V8.S4, V0.S4, V0.S4
+	WORD $0x4ea8f421 // FMIN V8.S4, V1.S4, V1.S4
+	WORD $0x4ea8f442 // FMIN V8.S4, V2.S4, V2.S4
+	WORD $0x4ea8f463 // FMIN V8.S4, V3.S4, V3.S4
+	WORD $0x4ea8f484 // FMIN V8.S4, V4.S4, V4.S4
+	WORD $0x4ea8f4a5 // FMIN V8.S4, V5.S4, V5.S4
+	WORD $0x4ea8f4c6 // FMIN V8.S4, V6.S4, V6.S4
+	WORD $0x4ea8f4e7 // FMIN V8.S4, V7.S4, V7.S4
+	B rectified
+
+rectified3:
+	CMP $4, R13
+	BEQ rectified4
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28dc0d // FMUL V8.S4, V0.S4, V13.S4
+	WORD $0x4e2df400 // FMAX V13.S4, V0.S4, V0.S4
+	WORD $0x6e28dc2d // FMUL V8.S4, V1.S4, V13.S4
+	WORD $0x4e2df421 // FMAX V13.S4, V1.S4, V1.S4
+	WORD $0x6e28dc4d // FMUL V8.S4, V2.S4, V13.S4
+	WORD $0x4e2df442 // FMAX V13.S4, V2.S4, V2.S4
+	WORD $0x6e28dc6d // FMUL V8.S4, V3.S4, V13.S4
+	WORD $0x4e2df463 // FMAX V13.S4, V3.S4, V3.S4
+	WORD $0x6e28dc8d // FMUL V8.S4, V4.S4, V13.S4
+	WORD $0x4e2df484 // FMAX V13.S4, V4.S4, V4.S4
+	WORD $0x6e28dcad // FMUL V8.S4, V5.S4, V13.S4
+	WORD $0x4e2df4a5 // FMAX V13.S4, V5.S4, V5.S4
+	WORD $0x6e28dccd // FMUL V8.S4, V6.S4, V13.S4
+	WORD $0x4e2df4c6 // FMAX V13.S4, V6.S4, V6.S4
+	WORD $0x6e28dced // FMUL V8.S4, V7.S4, V13.S4
+	WORD $0x4e2df4e7 // FMAX V13.S4, V7.S4, V7.S4
+	B rectified
+
+rectified4:
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f40d // FMIN V8.S4, V0.S4, V13.S4
+	WORD $0x4e28d5ad // FADD V8.S4, V13.S4, V13.S4
+	VMOVI $0, V8.B16
+	WORD $0x4e28f5ad // FMAX V8.S4, V13.S4, V13.S4
+	MOVD $(strip32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28ddad // FMUL V8.S4, V13.S4, V13.S4
+	WORD $0x6e2ddc00 // FMUL V13.S4, V0.S4, V0.S4
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f42d // FMIN V8.S4, V1.S4, V13.S4
+	WORD $0x4e28d5ad // FADD V8.S4, V13.S4, V13.S4
+	VMOVI $0, V8.B16
+	WORD $0x4e28f5ad // FMAX V8.S4, V13.S4, V13.S4
+	MOVD $(strip32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28ddad // FMUL V8.S4, V13.S4, V13.S4
+	WORD $0x6e2ddc21 // FMUL V13.S4, V1.S4, V1.S4
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f44d // FMIN V8.S4, V2.S4, V13.S4
+	WORD $0x4e28d5ad // FADD V8.S4, V13.S4, V13.S4
+	VMOVI $0, V8.B16
+	WORD $0x4e28f5ad // FMAX V8.S4, V13.S4, V13.S4
+	MOVD $(strip32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28ddad // FMUL V8.S4, V13.S4, V13.S4
+	WORD $0x6e2ddc42 // FMUL V13.S4, V2.S4, V2.S4
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f46d // FMIN V8.S4, V3.S4, V13.S4
+	WORD $0x4e28d5ad // FADD V8.S4, V13.S4, V13.S4
+	VMOVI $0, V8.B16
+	WORD $0x4e28f5ad // FMAX V8.S4, V13.S4, V13.S4
+	MOVD $(strip32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28ddad // FMUL V8.S4, V13.S4, V13.S4
+	WORD $0x6e2ddc63 // FMUL V13.S4, V3.S4, V3.S4
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f48d // FMIN V8.S4, V4.S4, V13.S4
+	WORD $0x4e28d5ad // FADD V8.S4, V13.S4, V13.S4
+	VMOVI $0, V8.B16
+	WORD $0x4e28f5ad // FMAX V8.S4, V13.S4, V13.S4
+	MOVD $(strip32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28ddad // FMUL V8.S4, V13.S4, V13.S4
+	WORD $0x6e2ddc84 // FMUL V13.S4, V4.S4, V4.S4
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f4ad // FMIN V8.S4, V5.S4, V13.S4
+	WORD $0x4e28d5ad // FADD V8.S4, V13.S4, V13.S4
+	VMOVI $0, V8.B16
+	WORD $0x4e28f5ad // FMAX V8.S4, V13.S4, V13.S4
+	MOVD $(strip32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28ddad // FMUL V8.S4, V13.S4, V13.S4
+	WORD $0x6e2ddca5 // FMUL V13.S4, V5.S4, V5.S4
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f4cd // FMIN V8.S4, V6.S4, V13.S4
+	WORD $0x4e28d5ad // FADD V8.S4, V13.S4, V13.S4
+	VMOVI $0, V8.B16
+	WORD $0x4e28f5ad // FMAX V8.S4, V13.S4, V13.S4
+	MOVD $(strip32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28ddad // FMUL V8.S4, V13.S4, V13.S4
+	WORD $0x6e2ddcc6 // FMUL V13.S4, V6.S4, V6.S4
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f4ed // FMIN V8.S4, V7.S4, V13.S4
+	WORD $0x4e28d5ad // FADD V8.S4, V13.S4, V13.S4
+	VMOVI $0, V8.B16
+	WORD $0x4e28f5ad // FMAX V8.S4, V13.S4, V13.S4
+	MOVD $(strip32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28ddad // FMUL V8.S4, V13.S4, V13.S4
+	WORD $0x6e2ddce7 // FMUL V13.S4, V7.S4, V7.S4
+
+rectified:
+	MOVD (strip32_Dst+0)(R14), R10
+	CMP $4, R7
+	BLT tail
+	ADD R2, R10
+	ADD R6, R10
+	FMOVQ F0, 0(R10)
+	CMP $1, R5
+	BEQ storedWhole
+	ADD R11, R10
+	FMOVQ F1, 0(R10)
+	CMP $2, R5
+	BEQ storedWhole
+	ADD R11, R10
+	FMOVQ F2, 0(R10)
+	CMP $3, R5
+	BEQ storedWhole
+	ADD R11, R10
+	FMOVQ F3, 0(R10)
+	CMP $4, R5
+	BEQ storedWhole
+	ADD R11, R10
+	FMOVQ F4, 0(R10)
+	CMP $5, R5
+	BEQ storedWhole
+	ADD R11, R10
+	FMOVQ F5, 0(R10)
+	CMP $6, R5
+	BEQ storedWhole
+	ADD R11, R10
+	FMOVQ F6, 0(R10)
+	CMP $7, R5
+	BEQ storedWhole
+	ADD R11, R10
+	FMOVQ F7, 0(R10)
+
+storedWhole:
+	B stored
+
+tail:
+	ADD R2, R10
+	ADD R6, R10
+	MOVD $0(R10), R0
+	VST1.P V0.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail318
+	VST1.P V0.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail318
+	VST1.P V0.S[2], 4(R0)
+
+tail318:
+	CMP $1, R5
+	BEQ stored
+	ADD R11, R10
+	MOVD $0(R10), R0
+	VST1.P V1.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail319
+	VST1.P V1.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail319
+	VST1.P V1.S[2], 4(R0)
+
+tail319:
+	CMP $2, R5
+	BEQ stored
+	ADD R11, R10
+	MOVD $0(R10), R0
+	VST1.P V2.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail320
+	VST1.P V2.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail320
+	VST1.P V2.S[2], 4(R0)
+
+tail320:
+	CMP $3, R5
+	BEQ stored
+	ADD R11, R10
+	MOVD $0(R10), R0
+	VST1.P V3.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail321
+	VST1.P V3.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail321
+	VST1.P V3.S[2], 4(R0)
+
+tail321:
+	CMP $4, R5
+	BEQ stored
+	ADD R11, R10
+	MOVD $0(R10), R0
+	VST1.P V4.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail322
+	VST1.P V4.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail322
+	VST1.P V4.S[2], 4(R0)
+
+tail322:
+	CMP $5, R5
+	BEQ stored
+	ADD R11, R10
+	MOVD $0(R10), R0
+	VST1.P V5.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail323
+	VST1.P V5.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail323
+	VST1.P V5.S[2], 4(R0)
+
+tail323:
+	CMP $6, R5
+	BEQ stored
+	ADD R11, R10
+	MOVD $0(R10), R0
+	VST1.P V6.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail324
+	VST1.P V6.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail324
+	VST1.P V6.S[2], 4(R0)
+
+tail324:
+	CMP $7, R5
+	BEQ stored
+	ADD R11, R10
+	MOVD $0(R10), R0
+	VST1.P V7.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail325
+	VST1.P V7.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail325
+	VST1.P V7.S[2], 4(R0)
+
+tail325:
+
+stored:
+	MOVD 16(RSP), R12
+	ADD $16, R6
+	SUBS $4, R7
+	BGT vector
+	ADD R11, R2
+	ADD R11, R1
+	ADD R11, R1
+	ADD R11, R2
+	ADD R11, R1
+	ADD R11, R1
+	ADD R11, R2
+	ADD R11, R1
+	ADD R11, R1
+	ADD R11, R2
+	ADD R11, R1
+	ADD R11, R1
+	ADD R11, R2
+	ADD R11, R1
+	ADD R11, R1
+	ADD R11, R2
+	ADD R11, R1
+	ADD R11, R1
+	ADD R11, R2
+	ADD R11, R1
+	ADD R11, R1
+	ADD R11, R2
+	ADD R11, R1
+	ADD R11, R1
+	ADD $-16, R3
+	ADD $-16, R4
+	SUBS $8, R5
+	BGT tile
+	RET
+
+// func slide7by1NEON(p *strip32)
+TEXT ·slide7by1NEON(SB), $24-8
+	MOVD p+0(FP), R14
+	MOVD (strip32_Channels+0)(R14), R13
+	AND $3, R13
+	MOVD R13, R15
+	MOVD (strip32_Step+0)(R14), R11
+	LSL $2, R11
+	MOVD (strip32_Padding+0)(R14), R3
+	MOVD (strip32_Width+0)(R14), R4
+	ADD R3, R4
+	MOVD (strip32_Count+0)(R14), R5
+	MOVD $0, R2
+	MOVD (strip32_Src+0)(R14), R1
+	CMP $0, R3
+	BLE tile
+	SUB R11, R1
+	CMP $1, R3
+	BLE tile
+	SUB R11, R1
+	CMP $2, R3
+	BLE tile
+	SUB R11, R1
+	CMP $3, R3
+	BLE tile
+	SUB R11, R1
+	CMP $4, R3
+	BLE tile
+	SUB R11, R1
+	CMP $5, R3
+	BLE tile
+	SUB R11, R1
+
+tile:
+	MOVD $0, R6
+	MOVD (strip32_Channels+0)(R14), R7
+	MOVD (strip32_Filter+0)(R14), R12
+
+vector:
+	MOVD (strip32_FilterStride+0)(R14), R13
+	LSL $2, R13
+	ADD R12, R13
+	MOVD R13, 16(RSP)
+	VMOVI $0, V0.B16
+	MOVD (strip32_Bias+0)(R14), R10
+	CMP $0, R10
+	BEQ biased
+	ADD R6, R10, R0
+	FMOVQ 0(R0), F0
+
+biased:
+	VMOV V0.B16, V1.B16
+	VMOV V0.B16, V2.B16
+	VMOV V0.B16, V3.B16
+	VMOV V0.B16, V4.B16
+	VMOV V0.B16, V5.B16
+	VMOV V0.B16, V6.B16
+	VMOV V0.B16, V7.B16
+	MOVD (strip32_Rows+0)(R14), R9
+	CMP $0, R9
+	BEQ summed
+	ADD R6, R1, R0
+	MOVD $0(R0), R8
+	MOVD (strip32_SrcRow+0)(R14), R13
+	LSL $2, R13
+
+row:
+	FMOVQ 0(R12), F8
+	FMOVQ 16(R12), F9
+	FMOVQ 32(R12), F10
+	FMOVQ 48(R12), F11
+	FMOVQ 64(R12), F12
+	FMOVQ 80(R12), F13
+	FMOVQ 96(R12), F14
+	MOVD R8, R10
+	CMP $0, R4
+	BLE rowDone
+	CMP $0, R3
+	BGT column0
+	FMOVQ 0(R10), F15
+	VFMLA V8.S4, V15.S4, V0.S4
+
+column0:
+	ADD R11, R10
+	CMP $1, R4
+	BLE rowDone
+	CMP $1, R3
+	BGT column1
+	FMOVQ 0(R10), F15
+	VFMLA V9.S4, V15.S4, V0.S4
+	VFMLA V8.S4, V15.S4, V1.S4
+
+column1:
+	ADD R11, R10
+	CMP $2, R4
+	BLE rowDone
+	CMP $2, R3
+	BGT column2
+	FMOVQ 0(R10), F15
+	VFMLA V10.S4, V15.S4, V0.S4
+	VFMLA V9.S4, V15.S4, V1.S4
+	VFMLA V8.S4, V15.S4, V2.S4
+
+column2:
+	ADD R11, R10
+	CMP $3, R4
+	BLE rowDone
+	CMP $3, R3
+	BGT column3
+	FMOVQ 0(R10), F15
+	VFMLA V11.S4, V15.S4, V0.S4
+	VFMLA V10.S4, V15.S4, V1.S4
+	VFMLA V9.S4, V15.S4, V2.S4
+	VFMLA V8.S4, V15.S4, V3.S4
+
+column3:
+	ADD R11, R10
+	CMP $4, R4
+	BLE rowDone
+	CMP $4, R3
+	BGT column4
+	FMOVQ 0(R10), F15
+	VFMLA V12.S4, V15.S4, V0.S4
+	VFMLA V11.S4, V15.S4, V1.S4
+	VFMLA V10.S4, V15.S4, V2.S4
+	VFMLA V9.S4, V15.S4, V3.S4
+	VFMLA V8.S4, V15.S4, V4.S4
+
+column4:
+	ADD R11, R10
+	CMP $5, R4
+	BLE rowDone
+	CMP $5, R3
+	BGT column5
+	FMOVQ 0(R10), F15
+	VFMLA V13.S4, V15.S4, V0.S4
+	VFMLA V12.S4, V15.S4, V1.S4
+	VFMLA V11.S4, V15.S4, V2.S4
+	VFMLA V10.S4, V15.S4, V3.S4
+	VFMLA V9.S4, V15.S4, V4.S4
+	VFMLA V8.S4, V15.S4, V5.S4
+
+column5:
+	ADD R11, R10
+	CMP $6, R4
+	BLE rowDone
+	FMOVQ 0(R10), F15
+	VFMLA V14.S4, V15.S4, V0.S4
+	VFMLA V13.S4, V15.S4, V1.S4
+	VFMLA V12.S4, V15.S4, V2.S4
+	VFMLA V11.S4, V15.S4, V3.S4
+	VFMLA V10.S4, V15.S4, V4.S4
+	VFMLA V9.S4, V15.S4, V5.S4
+	VFMLA V8.S4, V15.S4, V6.S4
+
+column6:
+	ADD R11, R10
+	CMP $7, R4
+	BLE rowDone
+	FMOVQ 0(R10), F15
+	VFMLA V14.S4, V15.S4, V1.S4
+	VFMLA V13.S4, V15.S4, V2.S4
+	VFMLA V12.S4, V15.S4, V3.S4
+	VFMLA V11.S4, V15.S4, V4.S4
+	VFMLA V10.S4, V15.S4, V5.S4
+	VFMLA V9.S4, V15.S4, V6.S4
+	VFMLA V8.S4, V15.S4, V7.S4
+
+column7:
+	ADD R11, R10
+	CMP $8, R4
+	BLE rowDone
+	FMOVQ 0(R10), F15
+	VFMLA V14.S4, V15.S4, V2.S4
+	VFMLA V13.S4, V15.S4, V3.S4
+	VFMLA V12.S4, V15.S4, V4.S4
+	VFMLA V11.S4, V15.S4, V5.S4
+	VFMLA V10.S4, V15.S4, V6.S4
+	VFMLA V9.S4, V15.S4, V7.S4
+
+column8:
+	ADD R11, R10
+	CMP $9, R4
+	BLE rowDone
+	FMOVQ 0(R10), F15
+	VFMLA V14.S4, V15.S4, V3.S4
+	VFMLA V13.S4, V15.S4, V4.S4
+	VFMLA V12.S4, V15.S4, V5.S4
+	VFMLA V11.S4, V15.S4, V6.S4
+	VFMLA V10.S4, V15.S4, V7.S4
+
+column9:
+	ADD R11, R10
+	CMP $10, R4
+	BLE rowDone
+	FMOVQ 0(R10), F15
+	VFMLA V14.S4, V15.S4, V4.S4
+	VFMLA V13.S4, V15.S4, V5.S4
+	VFMLA V12.S4, V15.S4, V6.S4
+	VFMLA V11.S4, V15.S4, V7.S4
+
+column10:
+	ADD R11, R10
+	CMP $11, R4
+	BLE rowDone
+	FMOVQ 0(R10), F15
+	VFMLA V14.S4, V15.S4, V5.S4
+	VFMLA V13.S4, V15.S4, V6.S4
+	VFMLA V12.S4, V15.S4, V7.S4
+
+column11:
+	ADD R11, R10
+	CMP $12, R4
+	BLE rowDone
+	FMOVQ 0(R10), F15
+	VFMLA V14.S4, V15.S4, V6.S4
+	VFMLA V13.S4, V15.S4, V7.S4
+
+column12:
+	ADD R11, R10
+	CMP $13, R4
+	BLE rowDone
+	FMOVQ 0(R10), F15
+	VFMLA V14.S4, V15.S4, V7.S4
+
+column13:
+	ADD R11, R10
+
+rowDone:
+	ADD $112, R12
+	ADD R13, R8
+	SUBS $1, R9
+	BGT row
+
+summed:
+	MOVD (strip32_Add+0)(R14), R10
+	CMP $0, R10
+	BEQ added
+	ADD R2, R10
+	ADD R6, R10
+	FMOVQ 0(R10), F15
+	WORD $0x4e2fd400 // FADD V15.S4, V0.S4, V0.S4
+	CMP $1, R5
+	BEQ added
+	ADD R11, R10
+	FMOVQ 0(R10), F15
+	WORD $0x4e2fd421 // FADD V15.S4, V1.S4, V1.S4
+	CMP $2, R5
+	BEQ added
+	ADD R11, R10
+	FMOVQ 0(R10), F15
+	WORD $0x4e2fd442 // FADD V15.S4, V2.S4, V2.S4
+	CMP $3, R5
+	BEQ added
+	ADD R11, R10
+	FMOVQ 0(R10), F15
+	WORD $0x4e2fd463 // FADD V15.S4, V3.S4, V3.S4
+	CMP $4, R5
+	BEQ added
+	ADD R11, R10
+	FMOVQ 0(R10), F15
+	WORD $0x4e2fd484 // FADD V15.S4, V4.S4, V4.S4
+	CMP $5, R5
+	BEQ added
+	ADD R11, R10
+	FMOVQ 0(R10), F15
+	WORD $0x4e2fd4a5 // FADD V15.S4, V5.S4, V5.S4
+	CMP $6, R5
+	BEQ added
+	ADD R11, R10
+	FMOVQ 0(R10), F15
+	WORD $0x4e2fd4c6 // FADD V15.S4, V6.S4, V6.S4
+	CMP $7, R5
+	BEQ added
+	ADD R11, R10
+	FMOVQ 0(R10), F15
+	WORD $0x4e2fd4e7 // FADD V15.S4, V7.S4, V7.S4
+
+added:
+	MOVD (strip32_Rectifier+0)(R14), R13
+	CMP $0, R13
+	BEQ rectified
+	CMP $3, R13
+	BGE rectified3
+	VMOVI $0, V8.B16
+	WORD $0x4e28f400 // FMAX V8.S4, V0.S4, V0.S4
+	WORD $0x4e28f421 // FMAX V8.S4, V1.S4, V1.S4
+	WORD $0x4e28f442 // FMAX V8.S4, V2.S4, V2.S4
+	WORD $0x4e28f463 // FMAX V8.S4, V3.S4, V3.S4
+	WORD $0x4e28f484 // FMAX V8.S4, V4.S4, V4.S4
+	WORD $0x4e28f4a5 // FMAX V8.S4, V5.S4, V5.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	WORD $0x4e28f4e7 // FMAX V8.S4, V7.S4, V7.S4
+	CMP $2, R13
+	BNE rectified
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f400 // FMIN V8.S4, V0.S4, V0.S4
+	WORD $0x4ea8f421 // FMIN V8.S4, V1.S4, V1.S4
+	WORD $0x4ea8f442 // FMIN V8.S4, V2.S4, V2.S4
+	WORD $0x4ea8f463 // FMIN V8.S4, V3.S4, V3.S4
+	WORD $0x4ea8f484 // FMIN V8.S4, V4.S4, V4.S4
+	WORD $0x4ea8f4a5 // FMIN V8.S4, V5.S4, V5.S4
+	WORD $0x4ea8f4c6 // FMIN V8.S4, V6.S4, V6.S4
+	WORD $0x4ea8f4e7 // FMIN V8.S4, V7.S4, V7.S4
+	B rectified
+
+rectified3:
+	CMP $4, R13
+	BEQ rectified4
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28dc0f // FMUL V8.S4, V0.S4, V15.S4
+	WORD $0x4e2ff400 // FMAX V15.S4, V0.S4, V0.S4
+	WORD $0x6e28dc2f // FMUL V8.S4, V1.S4, V15.S4
+	WORD $0x4e2ff421 // FMAX V15.S4, V1.S4, V1.S4
+	WORD $0x6e28dc4f // FMUL V8.S4, V2.S4, V15.S4
+	WORD $0x4e2ff442 // FMAX V15.S4, V2.S4, V2.S4
+	WORD $0x6e28dc6f // FMUL V8.S4, V3.S4, V15.S4
+	WORD $0x4e2ff463 // FMAX V15.S4, V3.S4, V3.S4
+	WORD $0x6e28dc8f // FMUL V8.S4, V4.S4, V15.S4
+	WORD $0x4e2ff484 // FMAX V15.S4, V4.S4, V4.S4
+	WORD $0x6e28dcaf // FMUL V8.S4, V5.S4, V15.S4
+	WORD $0x4e2ff4a5 // FMAX V15.S4, V5.S4, V5.S4
+	WORD $0x6e28dccf // FMUL V8.S4, V6.S4, V15.S4
+	WORD $0x4e2ff4c6 // FMAX V15.S4, V6.S4, V6.S4
+	WORD $0x6e28dcef // FMUL V8.S4, V7.S4, V15.S4
+	WORD $0x4e2ff4e7 // FMAX V15.S4, V7.S4, V7.S4
+	B rectified
+
+rectified4:
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f40f // FMIN V8.S4, V0.S4, V15.S4
+	WORD $0x4e28d5ef // FADD V8.S4, V15.S4, V15.S4
+	VMOVI $0, V8.B16
+	WORD $0x4e28f5ef // FMAX V8.S4, V15.S4, V15.S4
+	MOVD $(strip32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28ddef // FMUL V8.S4, V15.S4, V15.S4
+	WORD $0x6e2fdc00 // FMUL V15.S4, V0.S4, V0.S4
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f42f // FMIN V8.S4, V1.S4, V15.S4
+	WORD $0x4e28d5ef // FADD V8.S4, V15.S4, V15.S4
+	VMOVI $0, V8.B16
+	WORD $0x4e28f5ef // FMAX V8.S4, V15.S4, V15.S4
+	MOVD $(strip32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28ddef // FMUL V8.S4, V15.S4, V15.S4
+	WORD $0x6e2fdc21 // FMUL V15.S4, V1.S4, V1.S4
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f44f // FMIN V8.S4, V2.S4, V15.S4
+	WORD $0x4e28d5ef // FADD V8.S4, V15.S4, V15.S4
+	VMOVI $0, V8.B16
+	WORD $0x4e28f5ef // FMAX V8.S4, V15.S4, V15.S4
+	MOVD $(strip32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28ddef // FMUL V8.S4, V15.S4, V15.S4
+	WORD $0x6e2fdc42 // FMUL V15.S4, V2.S4, V2.S4
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f46f // FMIN V8.S4, V3.S4, V15.S4
+	WORD $0x4e28d5ef // FADD V8.S4, V15.S4, V15.S4
+	VMOVI $0, V8.B16
+	WORD $0x4e28f5ef // FMAX V8.S4, V15.S4, V15.S4
+	MOVD $(strip32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28ddef // FMUL V8.S4, V15.S4, V15.S4
+	WORD $0x6e2fdc63 // FMUL V15.S4, V3.S4, V3.S4
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f48f // FMIN V8.S4, V4.S4, V15.S4
+	WORD $0x4e28d5ef // FADD V8.S4, V15.S4, V15.S4
+	VMOVI $0, V8.B16
+	WORD $0x4e28f5ef // FMAX V8.S4, V15.S4, V15.S4
+	MOVD $(strip32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28ddef // FMUL V8.S4, V15.S4, V15.S4
+	WORD $0x6e2fdc84 // FMUL V15.S4, V4.S4, V4.S4
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f4af // FMIN V8.S4, V5.S4, V15.S4
+	WORD $0x4e28d5ef // FADD V8.S4, V15.S4, V15.S4
+	VMOVI $0, V8.B16
+	WORD $0x4e28f5ef // FMAX V8.S4, V15.S4, V15.S4
+	MOVD $(strip32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28ddef // FMUL V8.S4, V15.S4, V15.S4
+	WORD $0x6e2fdca5 // FMUL V15.S4, V5.S4, V5.S4
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f4cf // FMIN V8.S4, V6.S4, V15.S4
+	WORD $0x4e28d5ef // FADD V8.S4, V15.S4, V15.S4
+	VMOVI $0, V8.B16
+	WORD $0x4e28f5ef // FMAX V8.S4, V15.S4, V15.S4
+	MOVD $(strip32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28ddef // FMUL V8.S4, V15.S4, V15.S4
+	WORD $0x6e2fdcc6 // FMUL V15.S4, V6.S4, V6.S4
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f4ef // FMIN V8.S4, V7.S4, V15.S4
+	WORD $0x4e28d5ef // FADD V8.S4, V15.S4, V15.S4
+	VMOVI $0, V8.B16
+	WORD $0x4e28f5ef // FMAX V8.S4, V15.S4, V15.S4
+	MOVD $(strip32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28ddef // FMUL V8.S4, V15.S4, V15.S4
+	WORD $0x6e2fdce7 // FMUL V15.S4, V7.S4, V7.S4
+
+rectified:
+	MOVD (strip32_Dst+0)(R14), R10
+	CMP $4, R7
+	BLT tail
+	ADD R2, R10
+	ADD R6, R10
+	FMOVQ F0, 0(R10)
+	CMP $1, R5
+	BEQ storedWhole
+	ADD R11, R10
+	FMOVQ F1, 0(R10)
+	CMP $2, R5
+	BEQ storedWhole
+	ADD R11, R10
+	FMOVQ F2, 0(R10)
+	CMP $3, R5
+	BEQ storedWhole
+	ADD R11, R10
+	FMOVQ F3, 0(R10)
+	CMP $4, R5
+	BEQ storedWhole
+	ADD R11, R10
+	FMOVQ F4, 0(R10)
+	CMP $5, R5
+	BEQ storedWhole
+	ADD R11, R10
+	FMOVQ F5, 0(R10)
+	CMP $6, R5
+	BEQ storedWhole
+	ADD R11, R10
+	FMOVQ F6, 0(R10)
+	CMP $7, R5
+	BEQ storedWhole
+	ADD R11, R10
+	FMOVQ F7, 0(R10)
+
+storedWhole:
+	B stored
+
+tail:
+	ADD R2, R10
+	ADD R6, R10
+	MOVD $0(R10), R0
+	VST1.P V0.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail326
+	VST1.P V0.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail326
+	VST1.P V0.S[2], 4(R0)
+
+tail326:
+	CMP $1, R5
+	BEQ stored
+	ADD R11, R10
+	MOVD $0(R10), R0
+	VST1.P V1.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail327
+	VST1.P V1.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail327
+	VST1.P V1.S[2], 4(R0)
+
+tail327:
+	CMP $2, R5
+	BEQ stored
+	ADD R11, R10
+	MOVD $0(R10), R0
+	VST1.P V2.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail328
+	VST1.P V2.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail328
+	VST1.P V2.S[2], 4(R0)
+
+tail328:
+	CMP $3, R5
+	BEQ stored
+	ADD R11, R10
+	MOVD $0(R10), R0
+	VST1.P V3.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail329
+	VST1.P V3.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail329
+	VST1.P V3.S[2], 4(R0)
+
+tail329:
+	CMP $4, R5
+	BEQ stored
+	ADD R11, R10
+	MOVD $0(R10), R0
+	VST1.P V4.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail330
+	VST1.P V4.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail330
+	VST1.P V4.S[2], 4(R0)
+
+tail330:
+	CMP $5, R5
+	BEQ stored
+	ADD R11, R10
+	MOVD $0(R10), R0
+	VST1.P V5.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail331
+	VST1.P V5.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail331
+	VST1.P V5.S[2], 4(R0)
+
+tail331:
+	CMP $6, R5
+	BEQ stored
+	ADD R11, R10
+	MOVD $0(R10), R0
+	VST1.P V6.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail332
+	VST1.P V6.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail332
+	VST1.P V6.S[2], 4(R0)
+
+tail332:
+	CMP $7, R5
+	BEQ stored
+	ADD R11, R10
+	MOVD $0(R10), R0
+	VST1.P V7.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail333
+	VST1.P V7.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail333
+	VST1.P V7.S[2], 4(R0)
+
+tail333:
+
+stored:
+	MOVD 16(RSP), R12
+	ADD $16, R6
+	SUBS $4, R7
+	BGT vector
+	ADD R11, R2
+	ADD R11, R1
+	ADD R11, R2
+	ADD R11, R1
+	ADD R11, R2
+	ADD R11, R1
+	ADD R11, R2
+	ADD R11, R1
+	ADD R11, R2
+	ADD R11, R1
+	ADD R11, R2
+	ADD R11, R1
+	ADD R11, R2
+	ADD R11, R1
+	ADD R11, R2
+	ADD R11, R1
+	ADD $-8, R3
+	ADD $-8, R4
+	SUBS $8, R5
+	BGT tile
+	RET
+
+// func slide7by2NEON(p *strip32)
+TEXT ·slide7by2NEON(SB), $24-8
+	MOVD p+0(FP), R14
+	MOVD (strip32_Channels+0)(R14), R13
+	AND $3, R13
+	MOVD R13, R15
+	MOVD (strip32_Step+0)(R14), R11
+	LSL $2, R11
+	MOVD (strip32_Padding+0)(R14), R3
+	MOVD (strip32_Width+0)(R14), R4
+	ADD R3, R4
+	MOVD (strip32_Count+0)(R14), R5
+	MOVD $0, R2
+	MOVD (strip32_Src+0)(R14), R1
+	CMP $0, R3
+	BLE tile
+	SUB R11, R1
+	CMP $1, R3
+	BLE tile
+	SUB R11, R1
+	CMP $2, R3
+	BLE tile
+	SUB R11, R1
+	CMP $3, R3
+	BLE tile
+	SUB R11, R1
+	CMP $4, R3
+	BLE tile
+	SUB R11, R1
+	CMP $5, R3
+	BLE tile
+	SUB R11, R1
+
+tile:
+	MOVD $0, R6
+	MOVD (strip32_Channels+0)(R14), R7
+	MOVD (strip32_Filter+0)(R14), R12
+
+vector:
+	MOVD (strip32_FilterStride+0)(R14), R13
+	LSL $2, R13
+	ADD R12, R13
+	MOVD R13, 16(RSP)
+	VMOVI $0, V0.B16
+	MOVD (strip32_Bias+0)(R14), R10
+	CMP $0, R10
+	BEQ biased
+	ADD R6, R10, R0
+	FMOVQ 0(R0), F0
+
+biased:
+	VMOV V0.B16, V1.B16
+	VMOV V0.B16, V2.B16
+	VMOV V0.B16, V3.B16
+	VMOV V0.B16, V4.B16
+	VMOV V0.B16, V5.B16
+	VMOV V0.B16, V6.B16
+	VMOV V0.B16, V7.B16
+	MOVD (strip32_Rows+0)(R14), R9
+	CMP $0, R9
+	BEQ summed
+	ADD R6, R1, R0
+	MOVD $0(R0), R8
+	MOVD (strip32_SrcRow+0)(R14), R13
+	LSL $2, R13
+
+row:
+	FMOVQ 0(R12), F8
+	FMOVQ 16(R12), F9
+	FMOVQ 32(R12), F10
+	FMOVQ 48(R12), F11
+	FMOVQ 64(R12), F12
+	FMOVQ 80(R12), F13
+	FMOVQ 96(R12), F14
+	MOVD R8, R10
+	CMP $0, R4
+	BLE rowDone
+	CMP $0, R3
+	BGT column0
+	FMOVQ 0(R10), F15
+	VFMLA V8.S4, V15.S4, V0.S4
+
+column0:
+	ADD R11, R10
+	CMP $1, R4
+	BLE rowDone
+	CMP $1, R3
+	BGT column1
+	FMOVQ 0(R10), F15
+	VFMLA V9.S4, V15.S4, V0.S4
+
+column1:
+	ADD R11, R10
+	CMP $2, R4
+	BLE rowDone
+	CMP $2, R3
+	BGT column2
+	FMOVQ 0(R10), F15
+	VFMLA V10.S4, V15.S4, V0.S4
+	VFMLA V8.S4, V15.S4, V1.S4
+
+column2:
+	ADD R11, R10
+	CMP $3, R4
+	BLE rowDone
+	CMP $3, R3
+	BGT column3
+	FMOVQ 0(R10), F15
+	VFMLA V11.S4, V15.S4, V0.S4
+	VFMLA V9.S4, V15.S4, V1.S4
+
+column3:
+	ADD R11, R10
+	CMP $4, R4
+	BLE rowDone
+	CMP $4, R3
+	BGT column4
+	FMOVQ 0(R10), F15
+	VFMLA V12.S4, V15.S4, V0.S4
+	VFMLA V10.S4, V15.S4, V1.S4
+	VFMLA V8.S4, V15.S4, V2.S4
+
+column4:
+	ADD R11, R10
+	CMP $5, R4
+	BLE rowDone
+	CMP $5, R3
+	BGT column5
+	FMOVQ 0(R10), F15
+	VFMLA V13.S4, V15.S4, V0.S4
+	VFMLA V11.S4, V15.S4, V1.S4
+	VFMLA V9.S4, V15.S4, V2.S4
+
+column5:
+	ADD R11, R10
+	CMP $6, R4
+	BLE rowDone
+	FMOVQ 0(R10), F15
+	VFMLA V14.S4, V15.S4, V0.S4
+	VFMLA V12.S4, V15.S4, V1.S4
+	VFMLA V10.S4, V15.S4, V2.S4
+	VFMLA V8.S4, V15.S4, V3.S4
+
+column6:
+	ADD R11, R10
+	CMP $7, R4
+	BLE rowDone
+	FMOVQ 0(R10), F15
+	VFMLA V13.S4, V15.S4, V1.S4
+	VFMLA V11.S4, V15.S4, V2.S4
+	VFMLA V9.S4, V15.S4, V3.S4
+
+column7:
+	ADD R11, R10
+	CMP $8, R4
+	BLE rowDone
+	FMOVQ 0(R10), F15
+	VFMLA V14.S4, V15.S4, V1.S4
+	VFMLA V12.S4, V15.S4, V2.S4
+	VFMLA V10.S4, V15.S4, V3.S4
+	VFMLA V8.S4, V15.S4, V4.S4
+
+column8:
+	ADD R11, R10
+	CMP $9, R4
+	BLE rowDone
+	FMOVQ 0(R10), F15
+	VFMLA V13.S4, V15.S4, V2.S4
+	VFMLA V11.S4, V15.S4, V3.S4
+	VFMLA V9.S4, V15.S4, V4.S4
+
+column9:
+	ADD R11, R10
+	CMP $10, R4
+	BLE rowDone
+	FMOVQ 0(R10), F15
+	VFMLA V14.S4, V15.S4, V2.S4
+	VFMLA V12.S4, V15.S4, V3.S4
+	VFMLA V10.S4, V15.S4, V4.S4
+	VFMLA V8.S4, V15.S4, V5.S4
+
+column10:
+	ADD R11, R10
+	CMP $11, R4
+	BLE rowDone
+	FMOVQ 0(R10), F15
+	VFMLA V13.S4, V15.S4, V3.S4
+	VFMLA V11.S4, V15.S4, V4.S4
+	VFMLA V9.S4, V15.S4, V5.S4
+
+column11:
+	ADD R11, R10
+	CMP $12, R4
+	BLE rowDone
+	FMOVQ 0(R10), F15
+	VFMLA V14.S4, V15.S4, V3.S4
+	VFMLA V12.S4, V15.S4, V4.S4
+	VFMLA V10.S4, V15.S4, V5.S4
+	VFMLA V8.S4, V15.S4, V6.S4
+
+column12:
+	ADD R11, R10
+	CMP $13, R4
+	BLE rowDone
+	FMOVQ 0(R10), F15
+	VFMLA V13.S4, V15.S4, V4.S4
+	VFMLA V11.S4, V15.S4, V5.S4
+	VFMLA V9.S4, V15.S4, V6.S4
+
+column13:
+	ADD R11, R10
+	CMP $14, R4
+	BLE rowDone
+	FMOVQ 0(R10), F15
+	VFMLA V14.S4, V15.S4, V4.S4
+	VFMLA V12.S4, V15.S4, V5.S4
+	VFMLA V10.S4, V15.S4, V6.S4
+	VFMLA V8.S4, V15.S4, V7.S4
+
+column14:
+	ADD R11, R10
+	CMP $15, R4
+	BLE rowDone
+	FMOVQ 0(R10), F15
+	VFMLA V13.S4, V15.S4, V5.S4
+	VFMLA V11.S4, V15.S4, V6.S4
+	VFMLA V9.S4, V15.S4, V7.S4
+
+column15:
+	ADD R11, R10
+	CMP $16, R4
+	BLE rowDone
+	FMOVQ 0(R10), F15
+	VFMLA V14.S4, V15.S4, V5.S4
+	VFMLA V12.S4, V15.S4, V6.S4
+	VFMLA V10.S4, V15.S4, V7.S4
+
+column16:
+	ADD R11, R10
+	CMP $17, R4
+	BLE rowDone
+	FMOVQ 0(R10), F15
+	VFMLA V13.S4, V15.S4, V6.S4
+	VFMLA V11.S4, V15.S4, V7.S4
+
+column17:
+	ADD R11, R10
+	CMP $18, R4
+	BLE rowDone
+	FMOVQ 0(R10), F15
+	VFMLA V14.S4, V15.S4, V6.S4
+	VFMLA V12.S4, V15.S4, V7.S4
+
+column18:
+	ADD R11, R10
+	CMP $19, R4
+	BLE rowDone
+	FMOVQ 0(R10), F15
+	VFMLA V13.S4, V15.S4, V7.S4
+
+column19:
+	ADD R11, R10
+	CMP $20, R4
+	BLE rowDone
+	FMOVQ 0(R10), F15
+	VFMLA V14.S4, V15.S4, V7.S4
+
+column20:
+	ADD R11, R10
+
+rowDone:
+	ADD $112, R12
+	ADD R13, R8
+	SUBS $1, R9
+	BGT row
+
+summed:
+	MOVD (strip32_Add+0)(R14), R10
+	CMP $0, R10
+	BEQ added
+	ADD R2, R10
+	ADD R6, R10
+	FMOVQ 0(R10), F15
+	WORD $0x4e2fd400 // FADD V15.S4, V0.S4, V0.S4
+	CMP $1, R5
+	BEQ added
+	ADD R11, R10
+	FMOVQ 0(R10), F15
+	WORD $0x4e2fd421 // FADD V15.S4, V1.S4, V1.S4
+	CMP $2, R5
+	BEQ added
+	ADD R11, R10
+	FMOVQ 0(R10), F15
+	WORD $0x4e2fd442 // FADD V15.S4, V2.S4, V2.S4
+	CMP $3, R5
+	BEQ added
+	ADD R11, R10
+	FMOVQ 0(R10), F15
+	WORD $0x4e2fd463 // FADD V15.S4, V3.S4, V3.S4
+	CMP $4, R5
+	BEQ added
+	ADD R11, R10
+	FMOVQ 0(R10), F15
+	WORD $0x4e2fd484 // FADD V15.S4, V4.S4, V4.S4
+	CMP $5, R5
+	BEQ added
+	ADD R11, R10
+	FMOVQ 0(R10), F15
+	WORD $0x4e2fd4a5 // FADD V15.S4, V5.S4, V5.S4
+	CMP $6, R5
+	BEQ added
+	ADD R11, R10
+	FMOVQ 0(R10), F15
+	WORD $0x4e2fd4c6 // FADD V15.S4, V6.S4, V6.S4
+	CMP $7, R5
+	BEQ added
+	ADD R11, R10
+	FMOVQ 0(R10), F15
+	WORD $0x4e2fd4e7 // FADD V15.S4, V7.S4, V7.S4
+
+added:
+	MOVD (strip32_Rectifier+0)(R14), R13
+	CMP $0, R13
+	BEQ rectified
+	CMP $3, R13
+	BGE rectified3
+	VMOVI $0, V8.B16
+	WORD $0x4e28f400 // FMAX V8.S4, V0.S4, V0.S4
+	WORD $0x4e28f421 // FMAX V8.S4, V1.S4, V1.S4
+	WORD $0x4e28f442 // FMAX V8.S4, V2.S4, V2.S4
+	WORD $0x4e28f463 // FMAX V8.S4, V3.S4, V3.S4
+	WORD $0x4e28f484 // FMAX V8.S4, V4.S4, V4.S4
+	WORD $0x4e28f4a5 // FMAX V8.S4, V5.S4, V5.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	WORD $0x4e28f4e7 // FMAX V8.S4, V7.S4, V7.S4
+	CMP $2, R13
+	BNE rectified
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f400 // FMIN V8.S4, V0.S4, V0.S4
+	WORD $0x4ea8f421 // FMIN V8.S4, V1.S4, V1.S4
+	WORD $0x4ea8f442 // FMIN V8.S4, V2.S4, V2.S4
+	WORD $0x4ea8f463 // FMIN V8.S4, V3.S4, V3.S4
+	WORD $0x4ea8f484 // FMIN V8.S4, V4.S4, V4.S4
+	WORD $0x4ea8f4a5 // FMIN V8.S4, V5.S4, V5.S4
+	WORD $0x4ea8f4c6 // FMIN V8.S4, V6.S4, V6.S4
+	WORD $0x4ea8f4e7 // FMIN V8.S4, V7.S4, V7.S4
+	B rectified
+
+rectified3:
+	CMP $4, R13
+	BEQ rectified4
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28dc0f // FMUL V8.S4, V0.S4, V15.S4
+	WORD $0x4e2ff400 // FMAX V15.S4, V0.S4, V0.S4
+	WORD $0x6e28dc2f // FMUL V8.S4, V1.S4, V15.S4
+	WORD $0x4e2ff421 // FMAX V15.S4, V1.S4, V1.S4
+	WORD $0x6e28dc4f // FMUL V8.S4, V2.S4, V15.S4
+	WORD $0x4e2ff442 // FMAX V15.S4, V2.S4, V2.S4
+	WORD $0x6e28dc6f // FMUL V8.S4, V3.S4, V15.S4
+	WORD $0x4e2ff463 // FMAX V15.S4, V3.S4, V3.S4
+	WORD $0x6e28dc8f // FMUL V8.S4, V4.S4, V15.S4
+	WORD $0x4e2ff484 // FMAX V15.S4, V4.S4, V4.S4
+	WORD $0x6e28dcaf // FMUL V8.S4, V5.S4, V15.S4
+	WORD $0x4e2ff4a5 // FMAX V15.S4, V5.S4, V5.S4
+	WORD $0x6e28dccf // FMUL V8.S4, V6.S4, V15.S4
+	WORD $0x4e2ff4c6 // FMAX V15.S4, V6.S4, V6.S4
+	WORD $0x6e28dcef // FMUL V8.S4, V7.S4, V15.S4
+	WORD $0x4e2ff4e7 // FMAX V15.S4, V7.S4, V7.S4
+	B rectified
+
+rectified4:
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f40f // FMIN V8.S4, V0.S4, V15.S4
+	WORD $0x4e28d5ef // FADD V8.S4, V15.S4, V15.S4
+	VMOVI $0, V8.B16
+	WORD $0x4e28f5ef // FMAX V8.S4, V15.S4, V15.S4
+	MOVD $(strip32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28ddef // FMUL V8.S4, V15.S4, V15.S4
+	WORD $0x6e2fdc00 // FMUL V15.S4, V0.S4, V0.S4
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f42f // FMIN V8.S4, V1.S4, V15.S4
+	WORD $0x4e28d5ef // FADD V8.S4, V15.S4, V15.S4
+	VMOVI $0, V8.B16
+	WORD $0x4e28f5ef // FMAX V8.S4, V15.S4, V15.S4
+	MOVD $(strip32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28ddef // FMUL V8.S4, V15.S4, V15.S4
+	WORD $0x6e2fdc21 // FMUL V15.S4, V1.S4, V1.S4
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f44f // FMIN V8.S4, V2.S4, V15.S4
+	WORD $0x4e28d5ef // FADD V8.S4, V15.S4, V15.S4
+	VMOVI $0, V8.B16
+	WORD $0x4e28f5ef // FMAX V8.S4, V15.S4, V15.S4
+	MOVD $(strip32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28ddef // FMUL V8.S4, V15.S4, V15.S4
+	WORD $0x6e2fdc42 // FMUL V15.S4, V2.S4, V2.S4
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f46f // FMIN V8.S4, V3.S4, V15.S4
+	WORD $0x4e28d5ef // FADD V8.S4, V15.S4, V15.S4
+	VMOVI $0, V8.B16
+	WORD $0x4e28f5ef // FMAX V8.S4, V15.S4, V15.S4
+	MOVD $(strip32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28ddef // FMUL V8.S4, V15.S4, V15.S4
+	WORD $0x6e2fdc63 // FMUL V15.S4, V3.S4, V3.S4
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f48f // FMIN V8.S4, V4.S4, V15.S4
+	WORD $0x4e28d5ef // FADD V8.S4, V15.S4, V15.S4
+	VMOVI $0, V8.B16
+	WORD $0x4e28f5ef // FMAX V8.S4, V15.S4, V15.S4
+	MOVD $(strip32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28ddef // FMUL V8.S4, V15.S4, V15.S4
+	WORD $0x6e2fdc84 // FMUL V15.S4, V4.S4, V4.S4
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f4af // FMIN V8.S4, V5.S4, V15.S4
+	WORD $0x4e28d5ef // FADD V8.S4, V15.S4, V15.S4
+	VMOVI $0, V8.B16
+	WORD $0x4e28f5ef // FMAX V8.S4, V15.S4, V15.S4
+	MOVD $(strip32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28ddef // FMUL V8.S4, V15.S4, V15.S4
+	WORD $0x6e2fdca5 // FMUL V15.S4, V5.S4, V5.S4
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f4cf // FMIN V8.S4, V6.S4, V15.S4
+	WORD $0x4e28d5ef // FADD V8.S4, V15.S4, V15.S4
+	VMOVI $0, V8.B16
+	WORD $0x4e28f5ef // FMAX V8.S4, V15.S4, V15.S4
+	MOVD $(strip32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28ddef // FMUL V8.S4, V15.S4, V15.S4
+	WORD $0x6e2fdcc6 // FMUL V15.S4, V6.S4, V6.S4
+	MOVD $(strip32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x4ea8f4ef // FMIN V8.S4, V7.S4, V15.S4
+	WORD $0x4e28d5ef // FADD V8.S4, V15.S4, V15.S4
+	VMOVI $0, V8.B16
+	WORD $0x4e28f5ef // FMAX V8.S4, V15.S4, V15.S4
+	MOVD $(strip32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V8.S4]
+	WORD $0x6e28ddef // FMUL V8.S4, V15.S4, V15.S4
+	WORD $0x6e2fdce7 // FMUL V15.S4, V7.S4, V7.S4
+
+rectified:
+	MOVD (strip32_Dst+0)(R14), R10
+	CMP $4, R7
+	BLT tail
+	ADD R2, R10
+	ADD R6, R10
+	FMOVQ F0, 0(R10)
+	CMP $1, R5
+	BEQ storedWhole
+	ADD R11, R10
+	FMOVQ F1, 0(R10)
+	CMP $2, R5
+	BEQ storedWhole
+	ADD R11, R10
+	FMOVQ F2, 0(R10)
+	CMP $3, R5
+	BEQ storedWhole
+	ADD R11, R10
+	FMOVQ F3, 0(R10)
+	CMP $4, R5
+	BEQ storedWhole
+	ADD R11, R10
+	FMOVQ F4, 0(R10)
+	CMP $5, R5
+	BEQ storedWhole
+	ADD R11, R10
+	FMOVQ F5, 0(R10)
+	CMP $6, R5
+	BEQ storedWhole
+	ADD R11, R10
+	FMOVQ F6, 0(R10)
+	CMP $7, R5
+	BEQ storedWhole
+	ADD R11, R10
+	FMOVQ F7, 0(R10)
+
+storedWhole:
+	B stored
+
+tail:
+	ADD R2, R10
+	ADD R6, R10
+	MOVD $0(R10), R0
+	VST1.P V0.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail334
+	VST1.P V0.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail334
+	VST1.P V0.S[2], 4(R0)
+
+tail334:
+	CMP $1, R5
+	BEQ stored
+	ADD R11, R10
+	MOVD $0(R10), R0
+	VST1.P V1.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail335
+	VST1.P V1.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail335
+	VST1.P V1.S[2], 4(R0)
+
+tail335:
+	CMP $2, R5
+	BEQ stored
+	ADD R11, R10
+	MOVD $0(R10), R0
+	VST1.P V2.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail336
+	VST1.P V2.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail336
+	VST1.P V2.S[2], 4(R0)
+
+tail336:
+	CMP $3, R5
+	BEQ stored
+	ADD R11, R10
+	MOVD $0(R10), R0
+	VST1.P V3.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail337
+	VST1.P V3.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail337
+	VST1.P V3.S[2], 4(R0)
+
+tail337:
+	CMP $4, R5
+	BEQ stored
+	ADD R11, R10
+	MOVD $0(R10), R0
+	VST1.P V4.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail338
+	VST1.P V4.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail338
+	VST1.P V4.S[2], 4(R0)
+
+tail338:
+	CMP $5, R5
+	BEQ stored
+	ADD R11, R10
+	MOVD $0(R10), R0
+	VST1.P V5.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail339
+	VST1.P V5.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail339
+	VST1.P V5.S[2], 4(R0)
+
+tail339:
+	CMP $6, R5
+	BEQ stored
+	ADD R11, R10
+	MOVD $0(R10), R0
+	VST1.P V6.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail340
+	VST1.P V6.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail340
+	VST1.P V6.S[2], 4(R0)
+
+tail340:
+	CMP $7, R5
+	BEQ stored
+	ADD R11, R10
+	MOVD $0(R10), R0
+	VST1.P V7.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail341
+	VST1.P V7.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail341
+	VST1.P V7.S[2], 4(R0)
+
+tail341:
+
+stored:
+	MOVD 16(RSP), R12
+	ADD $16, R6
+	SUBS $4, R7
+	BGT vector
+	ADD R11, R2
+	ADD R11, R1
+	ADD R11, R1
+	ADD R11, R2
+	ADD R11, R1
+	ADD R11, R1
+	ADD R11, R2
+	ADD R11, R1
+	ADD R11, R1
+	ADD R11, R2
+	ADD R11, R1
+	ADD R11, R1
+	ADD R11, R2
+	ADD R11, R1
+	ADD R11, R1
+	ADD R11, R2
+	ADD R11, R1
+	ADD R11, R1
+	ADD R11, R2
+	ADD R11, R1
+	ADD R11, R1
+	ADD R11, R2
+	ADD R11, R1
+	ADD R11, R1
+	ADD $-16, R3
+	ADD $-16, R4
+	SUBS $8, R5
+	BGT tile
+	RET
+
 // func input4to4SquareNEON(p *tiles32)
 TEXT ·input4to4SquareNEON(SB), $1120-8
 	MOVD p+0(FP), R14
@@ -22816,13 +26224,13 @@ tail:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail294
+	BEQ tail342
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail294
+	BEQ tail342
 	VLD1.P 4(R0), V7.S[2]
 
-tail294:
+tail342:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol0biased:
@@ -22833,13 +26241,13 @@ row0Tailcol0biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail295
+	BEQ tail343
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail295
+	BEQ tail343
 	VLD1.P 4(R0), V7.S[2]
 
-tail295:
+tail343:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol0added:
@@ -22882,13 +26290,13 @@ row0Tailcol0rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail296
+	BEQ tail344
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail296
+	BEQ tail344
 	VST1.P V6.S[2], 4(R0)
 
-tail296:
+tail344:
 	ADD R7, R9
 	VMOV V1.B16, V6.B16
 	WORD $0x4ea2d4c6 // FSUB V2.S4, V6.S4, V6.S4
@@ -22903,13 +26311,13 @@ tail296:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail297
+	BEQ tail345
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail297
+	BEQ tail345
 	VLD1.P 4(R0), V7.S[2]
 
-tail297:
+tail345:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol1biased:
@@ -22920,13 +26328,13 @@ row0Tailcol1biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail298
+	BEQ tail346
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail298
+	BEQ tail346
 	VLD1.P 4(R0), V7.S[2]
 
-tail298:
+tail346:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol1added:
@@ -22969,13 +26377,13 @@ row0Tailcol1rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail299
+	BEQ tail347
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail299
+	BEQ tail347
 	VST1.P V6.S[2], 4(R0)
 
-tail299:
+tail347:
 	ADD R7, R9
 
 row0Tail:
@@ -23001,13 +26409,13 @@ row0Tail:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail300
+	BEQ tail348
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail300
+	BEQ tail348
 	VLD1.P 4(R0), V7.S[2]
 
-tail300:
+tail348:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol0biased:
@@ -23018,13 +26426,13 @@ row1Tailcol0biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail301
+	BEQ tail349
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail301
+	BEQ tail349
 	VLD1.P 4(R0), V7.S[2]
 
-tail301:
+tail349:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol0added:
@@ -23067,13 +26475,13 @@ row1Tailcol0rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail302
+	BEQ tail350
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail302
+	BEQ tail350
 	VST1.P V6.S[2], 4(R0)
 
-tail302:
+tail350:
 	ADD R7, R9
 	VMOV V1.B16, V6.B16
 	WORD $0x4ea2d4c6 // FSUB V2.S4, V6.S4, V6.S4
@@ -23088,13 +26496,13 @@ tail302:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail303
+	BEQ tail351
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail303
+	BEQ tail351
 	VLD1.P 4(R0), V7.S[2]
 
-tail303:
+tail351:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol1biased:
@@ -23105,13 +26513,13 @@ row1Tailcol1biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail304
+	BEQ tail352
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail304
+	BEQ tail352
 	VLD1.P 4(R0), V7.S[2]
 
-tail304:
+tail352:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol1added:
@@ -23154,13 +26562,13 @@ row1Tailcol1rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail305
+	BEQ tail353
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail305
+	BEQ tail353
 	VST1.P V6.S[2], 4(R0)
 
-tail305:
+tail353:
 	ADD R7, R9
 
 row1Tail:
@@ -25988,13 +29396,13 @@ tail:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail306
+	BEQ tail354
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail306
+	BEQ tail354
 	VLD1.P 4(R0), V7.S[2]
 
-tail306:
+tail354:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol0biased:
@@ -26005,13 +29413,13 @@ row0Tailcol0biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail307
+	BEQ tail355
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail307
+	BEQ tail355
 	VLD1.P 4(R0), V7.S[2]
 
-tail307:
+tail355:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol0added:
@@ -26054,13 +29462,13 @@ row0Tailcol0rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail308
+	BEQ tail356
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail308
+	BEQ tail356
 	VST1.P V6.S[2], 4(R0)
 
-tail308:
+tail356:
 	ADD R7, R9
 	WORD $0x6e29dc26 // FMUL V9.S4, V1.S4, V6.S4
 	VFMLS V9.S4, V2.S4, V6.S4
@@ -26076,13 +29484,13 @@ tail308:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail309
+	BEQ tail357
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail309
+	BEQ tail357
 	VLD1.P 4(R0), V7.S[2]
 
-tail309:
+tail357:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol1biased:
@@ -26093,13 +29501,13 @@ row0Tailcol1biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail310
+	BEQ tail358
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail310
+	BEQ tail358
 	VLD1.P 4(R0), V7.S[2]
 
-tail310:
+tail358:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol1added:
@@ -26142,13 +29550,13 @@ row0Tailcol1rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail311
+	BEQ tail359
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail311
+	BEQ tail359
 	VST1.P V6.S[2], 4(R0)
 
-tail311:
+tail359:
 	ADD R7, R9
 	WORD $0x6e2bdc26 // FMUL V11.S4, V1.S4, V6.S4
 	VFMLA V11.S4, V2.S4, V6.S4
@@ -26164,13 +29572,13 @@ tail311:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail312
+	BEQ tail360
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail312
+	BEQ tail360
 	VLD1.P 4(R0), V7.S[2]
 
-tail312:
+tail360:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol2biased:
@@ -26181,13 +29589,13 @@ row0Tailcol2biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail313
+	BEQ tail361
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail313
+	BEQ tail361
 	VLD1.P 4(R0), V7.S[2]
 
-tail313:
+tail361:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol2added:
@@ -26230,13 +29638,13 @@ row0Tailcol2rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail314
+	BEQ tail362
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail314
+	BEQ tail362
 	VST1.P V6.S[2], 4(R0)
 
-tail314:
+tail362:
 	ADD R7, R9
 	VMOV V5.B16, V6.B16
 	VFMLA V13.S4, V1.S4, V6.S4
@@ -26253,13 +29661,13 @@ tail314:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail315
+	BEQ tail363
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail315
+	BEQ tail363
 	VLD1.P 4(R0), V7.S[2]
 
-tail315:
+tail363:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol3biased:
@@ -26270,13 +29678,13 @@ row0Tailcol3biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail316
+	BEQ tail364
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail316
+	BEQ tail364
 	VLD1.P 4(R0), V7.S[2]
 
-tail316:
+tail364:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol3added:
@@ -26319,13 +29727,13 @@ row0Tailcol3rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail317
+	BEQ tail365
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail317
+	BEQ tail365
 	VST1.P V6.S[2], 4(R0)
 
-tail317:
+tail365:
 	ADD R7, R9
 
 row0Tail:
@@ -26355,13 +29763,13 @@ row0Tail:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail318
+	BEQ tail366
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail318
+	BEQ tail366
 	VLD1.P 4(R0), V7.S[2]
 
-tail318:
+tail366:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol0biased:
@@ -26372,13 +29780,13 @@ row1Tailcol0biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail319
+	BEQ tail367
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail319
+	BEQ tail367
 	VLD1.P 4(R0), V7.S[2]
 
-tail319:
+tail367:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol0added:
@@ -26421,13 +29829,13 @@ row1Tailcol0rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail320
+	BEQ tail368
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail320
+	BEQ tail368
 	VST1.P V6.S[2], 4(R0)
 
-tail320:
+tail368:
 	ADD R7, R9
 	WORD $0x6e29dc26 // FMUL V9.S4, V1.S4, V6.S4
 	VFMLS V9.S4, V2.S4, V6.S4
@@ -26443,13 +29851,13 @@ tail320:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail321
+	BEQ tail369
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail321
+	BEQ tail369
 	VLD1.P 4(R0), V7.S[2]
 
-tail321:
+tail369:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol1biased:
@@ -26460,13 +29868,13 @@ row1Tailcol1biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail322
+	BEQ tail370
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail322
+	BEQ tail370
 	VLD1.P 4(R0), V7.S[2]
 
-tail322:
+tail370:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol1added:
@@ -26509,13 +29917,13 @@ row1Tailcol1rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail323
+	BEQ tail371
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail323
+	BEQ tail371
 	VST1.P V6.S[2], 4(R0)
 
-tail323:
+tail371:
 	ADD R7, R9
 	WORD $0x6e2bdc26 // FMUL V11.S4, V1.S4, V6.S4
 	VFMLA V11.S4, V2.S4, V6.S4
@@ -26531,13 +29939,13 @@ tail323:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail324
+	BEQ tail372
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail324
+	BEQ tail372
 	VLD1.P 4(R0), V7.S[2]
 
-tail324:
+tail372:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol2biased:
@@ -26548,13 +29956,13 @@ row1Tailcol2biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail325
+	BEQ tail373
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail325
+	BEQ tail373
 	VLD1.P 4(R0), V7.S[2]
 
-tail325:
+tail373:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol2added:
@@ -26597,13 +30005,13 @@ row1Tailcol2rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail326
+	BEQ tail374
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail326
+	BEQ tail374
 	VST1.P V6.S[2], 4(R0)
 
-tail326:
+tail374:
 	ADD R7, R9
 	VMOV V5.B16, V6.B16
 	VFMLA V13.S4, V1.S4, V6.S4
@@ -26620,13 +30028,13 @@ tail326:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail327
+	BEQ tail375
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail327
+	BEQ tail375
 	VLD1.P 4(R0), V7.S[2]
 
-tail327:
+tail375:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol3biased:
@@ -26637,13 +30045,13 @@ row1Tailcol3biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail328
+	BEQ tail376
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail328
+	BEQ tail376
 	VLD1.P 4(R0), V7.S[2]
 
-tail328:
+tail376:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol3added:
@@ -26686,13 +30094,13 @@ row1Tailcol3rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail329
+	BEQ tail377
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail329
+	BEQ tail377
 	VST1.P V6.S[2], 4(R0)
 
-tail329:
+tail377:
 	ADD R7, R9
 
 row1Tail:
@@ -26722,13 +30130,13 @@ row1Tail:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail330
+	BEQ tail378
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail330
+	BEQ tail378
 	VLD1.P 4(R0), V7.S[2]
 
-tail330:
+tail378:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row2Tailcol0biased:
@@ -26739,13 +30147,13 @@ row2Tailcol0biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail331
+	BEQ tail379
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail331
+	BEQ tail379
 	VLD1.P 4(R0), V7.S[2]
 
-tail331:
+tail379:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row2Tailcol0added:
@@ -26788,13 +30196,13 @@ row2Tailcol0rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail332
+	BEQ tail380
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail332
+	BEQ tail380
 	VST1.P V6.S[2], 4(R0)
 
-tail332:
+tail380:
 	ADD R7, R9
 	WORD $0x6e29dc26 // FMUL V9.S4, V1.S4, V6.S4
 	VFMLS V9.S4, V2.S4, V6.S4
@@ -26810,13 +30218,13 @@ tail332:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail333
+	BEQ tail381
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail333
+	BEQ tail381
 	VLD1.P 4(R0), V7.S[2]
 
-tail333:
+tail381:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row2Tailcol1biased:
@@ -26827,13 +30235,13 @@ row2Tailcol1biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail334
+	BEQ tail382
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail334
+	BEQ tail382
 	VLD1.P 4(R0), V7.S[2]
 
-tail334:
+tail382:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row2Tailcol1added:
@@ -26876,13 +30284,13 @@ row2Tailcol1rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail335
+	BEQ tail383
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail335
+	BEQ tail383
 	VST1.P V6.S[2], 4(R0)
 
-tail335:
+tail383:
 	ADD R7, R9
 	WORD $0x6e2bdc26 // FMUL V11.S4, V1.S4, V6.S4
 	VFMLA V11.S4, V2.S4, V6.S4
@@ -26898,13 +30306,13 @@ tail335:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail336
+	BEQ tail384
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail336
+	BEQ tail384
 	VLD1.P 4(R0), V7.S[2]
 
-tail336:
+tail384:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row2Tailcol2biased:
@@ -26915,13 +30323,13 @@ row2Tailcol2biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail337
+	BEQ tail385
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail337
+	BEQ tail385
 	VLD1.P 4(R0), V7.S[2]
 
-tail337:
+tail385:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row2Tailcol2added:
@@ -26964,13 +30372,13 @@ row2Tailcol2rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail338
+	BEQ tail386
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail338
+	BEQ tail386
 	VST1.P V6.S[2], 4(R0)
 
-tail338:
+tail386:
 	ADD R7, R9
 	VMOV V5.B16, V6.B16
 	VFMLA V13.S4, V1.S4, V6.S4
@@ -26987,13 +30395,13 @@ tail338:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail339
+	BEQ tail387
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail339
+	BEQ tail387
 	VLD1.P 4(R0), V7.S[2]
 
-tail339:
+tail387:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row2Tailcol3biased:
@@ -27004,13 +30412,13 @@ row2Tailcol3biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail340
+	BEQ tail388
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail340
+	BEQ tail388
 	VLD1.P 4(R0), V7.S[2]
 
-tail340:
+tail388:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row2Tailcol3added:
@@ -27053,13 +30461,13 @@ row2Tailcol3rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail341
+	BEQ tail389
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail341
+	BEQ tail389
 	VST1.P V6.S[2], 4(R0)
 
-tail341:
+tail389:
 	ADD R7, R9
 
 row2Tail:
@@ -27089,13 +30497,13 @@ row2Tail:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail342
+	BEQ tail390
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail342
+	BEQ tail390
 	VLD1.P 4(R0), V7.S[2]
 
-tail342:
+tail390:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row3Tailcol0biased:
@@ -27106,13 +30514,13 @@ row3Tailcol0biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail343
+	BEQ tail391
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail343
+	BEQ tail391
 	VLD1.P 4(R0), V7.S[2]
 
-tail343:
+tail391:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row3Tailcol0added:
@@ -27155,13 +30563,13 @@ row3Tailcol0rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail344
+	BEQ tail392
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail344
+	BEQ tail392
 	VST1.P V6.S[2], 4(R0)
 
-tail344:
+tail392:
 	ADD R7, R9
 	WORD $0x6e29dc26 // FMUL V9.S4, V1.S4, V6.S4
 	VFMLS V9.S4, V2.S4, V6.S4
@@ -27177,13 +30585,13 @@ tail344:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail345
+	BEQ tail393
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail345
+	BEQ tail393
 	VLD1.P 4(R0), V7.S[2]
 
-tail345:
+tail393:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row3Tailcol1biased:
@@ -27194,13 +30602,13 @@ row3Tailcol1biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail346
+	BEQ tail394
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail346
+	BEQ tail394
 	VLD1.P 4(R0), V7.S[2]
 
-tail346:
+tail394:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row3Tailcol1added:
@@ -27243,13 +30651,13 @@ row3Tailcol1rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail347
+	BEQ tail395
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail347
+	BEQ tail395
 	VST1.P V6.S[2], 4(R0)
 
-tail347:
+tail395:
 	ADD R7, R9
 	WORD $0x6e2bdc26 // FMUL V11.S4, V1.S4, V6.S4
 	VFMLA V11.S4, V2.S4, V6.S4
@@ -27265,13 +30673,13 @@ tail347:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail348
+	BEQ tail396
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail348
+	BEQ tail396
 	VLD1.P 4(R0), V7.S[2]
 
-tail348:
+tail396:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row3Tailcol2biased:
@@ -27282,13 +30690,13 @@ row3Tailcol2biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail349
+	BEQ tail397
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail349
+	BEQ tail397
 	VLD1.P 4(R0), V7.S[2]
 
-tail349:
+tail397:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row3Tailcol2added:
@@ -27331,13 +30739,13 @@ row3Tailcol2rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail350
+	BEQ tail398
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail350
+	BEQ tail398
 	VST1.P V6.S[2], 4(R0)
 
-tail350:
+tail398:
 	ADD R7, R9
 	VMOV V5.B16, V6.B16
 	VFMLA V13.S4, V1.S4, V6.S4
@@ -27354,13 +30762,13 @@ tail350:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail351
+	BEQ tail399
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail351
+	BEQ tail399
 	VLD1.P 4(R0), V7.S[2]
 
-tail351:
+tail399:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row3Tailcol3biased:
@@ -27371,13 +30779,13 @@ row3Tailcol3biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail352
+	BEQ tail400
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail352
+	BEQ tail400
 	VLD1.P 4(R0), V7.S[2]
 
-tail352:
+tail400:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row3Tailcol3added:
@@ -27420,13 +30828,13 @@ row3Tailcol3rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail353
+	BEQ tail401
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail353
+	BEQ tail401
 	VST1.P V6.S[2], 4(R0)
 
-tail353:
+tail401:
 	ADD R7, R9
 
 row3Tail:
@@ -29340,13 +32748,13 @@ tail:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail354
+	BEQ tail402
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail354
+	BEQ tail402
 	VLD1.P 4(R0), V7.S[2]
 
-tail354:
+tail402:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol0biased:
@@ -29357,13 +32765,13 @@ row0Tailcol0biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail355
+	BEQ tail403
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail355
+	BEQ tail403
 	VLD1.P 4(R0), V7.S[2]
 
-tail355:
+tail403:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol0added:
@@ -29406,13 +32814,13 @@ row0Tailcol0rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail356
+	BEQ tail404
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail356
+	BEQ tail404
 	VST1.P V6.S[2], 4(R0)
 
-tail356:
+tail404:
 	ADD R7, R9
 	VMOV V5.B16, V6.B16
 	VFMLA V9.S4, V1.S4, V6.S4
@@ -29429,13 +32837,13 @@ tail356:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail357
+	BEQ tail405
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail357
+	BEQ tail405
 	VLD1.P 4(R0), V7.S[2]
 
-tail357:
+tail405:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol1biased:
@@ -29446,13 +32854,13 @@ row0Tailcol1biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail358
+	BEQ tail406
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail358
+	BEQ tail406
 	VLD1.P 4(R0), V7.S[2]
 
-tail358:
+tail406:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol1added:
@@ -29495,13 +32903,13 @@ row0Tailcol1rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail359
+	BEQ tail407
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail359
+	BEQ tail407
 	VST1.P V6.S[2], 4(R0)
 
-tail359:
+tail407:
 	ADD R7, R9
 
 row0Tail:
@@ -29531,13 +32939,13 @@ row0Tail:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail360
+	BEQ tail408
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail360
+	BEQ tail408
 	VLD1.P 4(R0), V7.S[2]
 
-tail360:
+tail408:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol0biased:
@@ -29548,13 +32956,13 @@ row1Tailcol0biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail361
+	BEQ tail409
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail361
+	BEQ tail409
 	VLD1.P 4(R0), V7.S[2]
 
-tail361:
+tail409:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol0added:
@@ -29597,13 +33005,13 @@ row1Tailcol0rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail362
+	BEQ tail410
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail362
+	BEQ tail410
 	VST1.P V6.S[2], 4(R0)
 
-tail362:
+tail410:
 	ADD R7, R9
 	VMOV V5.B16, V6.B16
 	VFMLA V9.S4, V1.S4, V6.S4
@@ -29620,13 +33028,13 @@ tail362:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail363
+	BEQ tail411
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail363
+	BEQ tail411
 	VLD1.P 4(R0), V7.S[2]
 
-tail363:
+tail411:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol1biased:
@@ -29637,13 +33045,13 @@ row1Tailcol1biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail364
+	BEQ tail412
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail364
+	BEQ tail412
 	VLD1.P 4(R0), V7.S[2]
 
-tail364:
+tail412:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol1added:
@@ -29686,13 +33094,13 @@ row1Tailcol1rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail365
+	BEQ tail413
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail365
+	BEQ tail413
 	VST1.P V6.S[2], 4(R0)
 
-tail365:
+tail413:
 	ADD R7, R9
 
 row1Tail:
@@ -31085,13 +34493,13 @@ tail:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail366
+	BEQ tail414
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail366
+	BEQ tail414
 	VLD1.P 4(R0), V7.S[2]
 
-tail366:
+tail414:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 storedTailcol0biased:
@@ -31102,13 +34510,13 @@ storedTailcol0biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail367
+	BEQ tail415
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail367
+	BEQ tail415
 	VLD1.P 4(R0), V7.S[2]
 
-tail367:
+tail415:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 storedTailcol0added:
@@ -31151,13 +34559,13 @@ storedTailcol0rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail368
+	BEQ tail416
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail368
+	BEQ tail416
 	VST1.P V6.S[2], 4(R0)
 
-tail368:
+tail416:
 	ADD R7, R9
 	WORD $0x6e29dc26 // FMUL V9.S4, V1.S4, V6.S4
 	VFMLS V9.S4, V2.S4, V6.S4
@@ -31173,13 +34581,13 @@ tail368:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail369
+	BEQ tail417
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail369
+	BEQ tail417
 	VLD1.P 4(R0), V7.S[2]
 
-tail369:
+tail417:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 storedTailcol1biased:
@@ -31190,13 +34598,13 @@ storedTailcol1biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail370
+	BEQ tail418
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail370
+	BEQ tail418
 	VLD1.P 4(R0), V7.S[2]
 
-tail370:
+tail418:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 storedTailcol1added:
@@ -31239,13 +34647,13 @@ storedTailcol1rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail371
+	BEQ tail419
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail371
+	BEQ tail419
 	VST1.P V6.S[2], 4(R0)
 
-tail371:
+tail419:
 	ADD R7, R9
 	WORD $0x6e2bdc26 // FMUL V11.S4, V1.S4, V6.S4
 	VFMLA V11.S4, V2.S4, V6.S4
@@ -31261,13 +34669,13 @@ tail371:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail372
+	BEQ tail420
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail372
+	BEQ tail420
 	VLD1.P 4(R0), V7.S[2]
 
-tail372:
+tail420:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 storedTailcol2biased:
@@ -31278,13 +34686,13 @@ storedTailcol2biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail373
+	BEQ tail421
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail373
+	BEQ tail421
 	VLD1.P 4(R0), V7.S[2]
 
-tail373:
+tail421:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 storedTailcol2added:
@@ -31327,13 +34735,13 @@ storedTailcol2rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail374
+	BEQ tail422
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail374
+	BEQ tail422
 	VST1.P V6.S[2], 4(R0)
 
-tail374:
+tail422:
 	ADD R7, R9
 	VMOV V5.B16, V6.B16
 	VFMLA V13.S4, V1.S4, V6.S4
@@ -31350,13 +34758,13 @@ tail374:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail375
+	BEQ tail423
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail375
+	BEQ tail423
 	VLD1.P 4(R0), V7.S[2]
 
-tail375:
+tail423:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 storedTailcol3biased:
@@ -31367,13 +34775,13 @@ storedTailcol3biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail376
+	BEQ tail424
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail376
+	BEQ tail424
 	VLD1.P 4(R0), V7.S[2]
 
-tail376:
+tail424:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 storedTailcol3added:
@@ -31416,13 +34824,13 @@ storedTailcol3rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail377
+	BEQ tail425
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail377
+	BEQ tail425
 	VST1.P V6.S[2], 4(R0)
 
-tail377:
+tail425:
 	ADD R7, R9
 
 storedTail:
@@ -31986,13 +35394,13 @@ tail:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail378
+	BEQ tail426
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail378
+	BEQ tail426
 	VLD1.P 4(R0), V7.S[2]
 
-tail378:
+tail426:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 storedTailcol0biased:
@@ -32003,13 +35411,13 @@ storedTailcol0biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail379
+	BEQ tail427
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail379
+	BEQ tail427
 	VLD1.P 4(R0), V7.S[2]
 
-tail379:
+tail427:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 storedTailcol0added:
@@ -32052,13 +35460,13 @@ storedTailcol0rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail380
+	BEQ tail428
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail380
+	BEQ tail428
 	VST1.P V6.S[2], 4(R0)
 
-tail380:
+tail428:
 	ADD R7, R9
 	VMOV V5.B16, V6.B16
 	VFMLA V9.S4, V1.S4, V6.S4
@@ -32075,13 +35483,13 @@ tail380:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail381
+	BEQ tail429
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail381
+	BEQ tail429
 	VLD1.P 4(R0), V7.S[2]
 
-tail381:
+tail429:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 storedTailcol1biased:
@@ -32092,13 +35500,13 @@ storedTailcol1biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail382
+	BEQ tail430
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail382
+	BEQ tail430
 	VLD1.P 4(R0), V7.S[2]
 
-tail382:
+tail430:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 storedTailcol1added:
@@ -32141,13 +35549,13 @@ storedTailcol1rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail383
+	BEQ tail431
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail383
+	BEQ tail431
 	VST1.P V6.S[2], 4(R0)
 
-tail383:
+tail431:
 	ADD R7, R9
 
 storedTail:

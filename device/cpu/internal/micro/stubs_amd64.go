@@ -193,6 +193,108 @@ func unpoolMaxAVX2(p *windows32)
 //go:noescape
 func unpoolMaxAVX512(p *windows32)
 
+func slide3by1(level isa.Level, p *strip32) {
+	switch level {
+	case isa.AVX2:
+		slide3by1AVX2(p)
+	case isa.AVX512:
+		slide3by1AVX512(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func slide3by1AVX2(p *strip32)
+
+//go:noescape
+func slide3by1AVX512(p *strip32)
+
+func slide3by2(level isa.Level, p *strip32) {
+	switch level {
+	case isa.AVX2:
+		slide3by2AVX2(p)
+	case isa.AVX512:
+		slide3by2AVX512(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func slide3by2AVX2(p *strip32)
+
+//go:noescape
+func slide3by2AVX512(p *strip32)
+
+func slide5by1(level isa.Level, p *strip32) {
+	switch level {
+	case isa.AVX2:
+		slide5by1AVX2(p)
+	case isa.AVX512:
+		slide5by1AVX512(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func slide5by1AVX2(p *strip32)
+
+//go:noescape
+func slide5by1AVX512(p *strip32)
+
+func slide5by2(level isa.Level, p *strip32) {
+	switch level {
+	case isa.AVX2:
+		slide5by2AVX2(p)
+	case isa.AVX512:
+		slide5by2AVX512(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func slide5by2AVX2(p *strip32)
+
+//go:noescape
+func slide5by2AVX512(p *strip32)
+
+func slide7by1(level isa.Level, p *strip32) {
+	switch level {
+	case isa.AVX2:
+		slide7by1AVX2(p)
+	case isa.AVX512:
+		slide7by1AVX512(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func slide7by1AVX2(p *strip32)
+
+//go:noescape
+func slide7by1AVX512(p *strip32)
+
+func slide7by2(level isa.Level, p *strip32) {
+	switch level {
+	case isa.AVX2:
+		slide7by2AVX2(p)
+	case isa.AVX512:
+		slide7by2AVX512(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func slide7by2AVX2(p *strip32)
+
+//go:noescape
+func slide7by2AVX512(p *strip32)
+
 func input4to4Square(level isa.Level, p *tiles32) {
 	switch level {
 	case isa.AVX2:

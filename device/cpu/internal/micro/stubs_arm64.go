@@ -138,6 +138,78 @@ func unpoolMax(level isa.Level, p *windows32) {
 //go:noescape
 func unpoolMaxNEON(p *windows32)
 
+func slide3by1(level isa.Level, p *strip32) {
+	switch level {
+	case isa.NEON:
+		slide3by1NEON(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func slide3by1NEON(p *strip32)
+
+func slide3by2(level isa.Level, p *strip32) {
+	switch level {
+	case isa.NEON:
+		slide3by2NEON(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func slide3by2NEON(p *strip32)
+
+func slide5by1(level isa.Level, p *strip32) {
+	switch level {
+	case isa.NEON:
+		slide5by1NEON(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func slide5by1NEON(p *strip32)
+
+func slide5by2(level isa.Level, p *strip32) {
+	switch level {
+	case isa.NEON:
+		slide5by2NEON(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func slide5by2NEON(p *strip32)
+
+func slide7by1(level isa.Level, p *strip32) {
+	switch level {
+	case isa.NEON:
+		slide7by1NEON(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func slide7by1NEON(p *strip32)
+
+func slide7by2(level isa.Level, p *strip32) {
+	switch level {
+	case isa.NEON:
+		slide7by2NEON(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func slide7by2NEON(p *strip32)
+
 func input4to4Square(level isa.Level, p *tiles32) {
 	switch level {
 	case isa.NEON:

@@ -83,6 +83,48 @@ func unpoolMax(level isa.Level, p *windows32) {
 	}
 }
 
+func slide3by1(level isa.Level, p *strip32) {
+	switch level {
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+func slide3by2(level isa.Level, p *strip32) {
+	switch level {
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+func slide5by1(level isa.Level, p *strip32) {
+	switch level {
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+func slide5by2(level isa.Level, p *strip32) {
+	switch level {
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+func slide7by1(level isa.Level, p *strip32) {
+	switch level {
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+func slide7by2(level isa.Level, p *strip32) {
+	switch level {
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
 func input4to4Square(level isa.Level, p *tiles32) {
 	switch level {
 	default:

@@ -157,5 +157,5 @@ func gruAVX2(rows int, cols int, xr Rows, xz Rows, xn Rows, hr Rows, hz Rows, hn
 func gruGradAVX2(rows int, cols int, xr Rows, xz Rows, xn Rows, hr Rows, hz Rows, hn Rows, h Rows, dh Rows)
 func quantizeAVX2(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
 func snapAVX2(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
-func dotAVX2(panels int, groups int, dst Rows, levels Rows, weights unsafe.Pointer)
-func dotTileAVX2(panels int, groups int, dst Rows, levels Rows, weights unsafe.Pointer)
+func dotAVX2(panels int, pairs int, dst Rows, levels Rows, weights unsafe.Pointer)
+func dotTileAVX2(panels int, pairs int, dst Rows, levels Rows, weights unsafe.Pointer)

@@ -10018,7 +10018,7 @@ done8:
 	VZEROUPPER
 	RET
 
-// func dotAVX2(panels int, groups int, dst [2]int, levels [2]int, weights *byte)
+// func dotAVX2(panels int, pairs int, dst [2]int, levels [2]int, weights *byte)
 // Requires: AVX, AVX2
 TEXT ·dotAVX2(SB), $0-56
 	MOVQ weights+48(FP), CX
@@ -10031,27 +10031,39 @@ panels1:
 	VMOVUPS (CX), Y0
 	VMOVUPS 32(CX), Y1
 	ADDQ    $+64, CX
-	MOVQ    groups+8(FP), BX
+	VXORPS  X2, X2, X2
+	VXORPS  X3, X3, X3
+	MOVQ    pairs+8(FP), BX
 
-groups2:
-	VPMOVSXBW    (CX), Y2
-	VPMOVSXBW    16(CX), Y3
-	ADDQ         $+32, CX
+pairs2:
+	VPMOVSXBW    (CX), Y4
+	VPMOVSXBW    16(CX), Y5
+	VBROADCASTSS (R8), Y6
+	ADDQ         $+4, R8
+	VPMADDWD     Y4, Y6, Y14
+	VPADDD       Y14, Y0, Y0
+	VPMADDWD     Y5, Y6, Y14
+	VPADDD       Y14, Y1, Y1
+	VPMOVSXBW    32(CX), Y5
+	VPMOVSXBW    48(CX), Y6
 	VBROADCASTSS (R8), Y4
 	ADDQ         $+4, R8
-	VPMADDWD     Y2, Y4, Y14
-	VPADDD       Y14, Y0, Y0
-	VPMADDWD     Y3, Y4, Y14
-	VPADDD       Y14, Y1, Y1
+	VPMADDWD     Y5, Y4, Y14
+	VPADDD       Y14, Y2, Y2
+	VPMADDWD     Y6, Y4, Y14
+	VPADDD       Y14, Y3, Y3
+	ADDQ         $+64, CX
 	ADDQ         $-1, BX
 	CMPQ         BX, $+0
-	JGT          groups2
+	JGT          pairs2
+	VPADDD       Y2, Y0, Y2
+	VPADDD       Y3, Y1, Y3
 	MOVQ         dst_Stride+24(FP), DI
 	MOVQ         DX, SI
-	VCVTDQ2PS    Y0, Y0
-	VCVTDQ2PS    Y1, Y1
-	VMOVUPS      Y0, (SI)
-	VMOVUPS      Y1, 32(SI)
+	VCVTDQ2PS    Y2, Y2
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y2, (SI)
+	VMOVUPS      Y3, 32(SI)
 	ADDQ         DI, SI
 	ADDQ         $+64, DX
 	ADDQ         $-1, AX
@@ -10060,7 +10072,7 @@ groups2:
 	VZEROUPPER
 	RET
 
-// func dotTileAVX2(panels int, groups int, dst [2]int, levels [2]int, weights *byte)
+// func dotTileAVX2(panels int, pairs int, dst [2]int, levels [2]int, weights *byte)
 // Requires: AVX, AVX2
 TEXT ·dotTileAVX2(SB), $0-56
 	MOVQ weights+48(FP), CX
@@ -10085,12 +10097,11 @@ panels1:
 	MOVQ    R10, R11
 	ADDQ    DI, R11
 	ADDQ    $+64, CX
-	MOVQ    groups+8(FP), BX
+	MOVQ    pairs+8(FP), BX
 
-groups2:
+pairs2:
 	VPMOVSXBW    (CX), Y8
 	VPMOVSXBW    16(CX), Y9
-	ADDQ         $+32, CX
 	VBROADCASTSS (R8), Y10
 	ADDQ         $+4, R8
 	VPMADDWD     Y8, Y10, Y14
@@ -10115,9 +10126,36 @@ groups2:
 	VPADDD       Y14, Y6, Y6
 	VPMADDWD     Y9, Y10, Y14
 	VPADDD       Y14, Y7, Y7
+	VPMOVSXBW    32(CX), Y9
+	VPMOVSXBW    48(CX), Y10
+	VBROADCASTSS (R8), Y8
+	ADDQ         $+4, R8
+	VPMADDWD     Y9, Y8, Y14
+	VPADDD       Y14, Y0, Y0
+	VPMADDWD     Y10, Y8, Y14
+	VPADDD       Y14, Y1, Y1
+	VBROADCASTSS (R9), Y8
+	ADDQ         $+4, R9
+	VPMADDWD     Y9, Y8, Y14
+	VPADDD       Y14, Y2, Y2
+	VPMADDWD     Y10, Y8, Y14
+	VPADDD       Y14, Y3, Y3
+	VBROADCASTSS (R10), Y8
+	ADDQ         $+4, R10
+	VPMADDWD     Y9, Y8, Y14
+	VPADDD       Y14, Y4, Y4
+	VPMADDWD     Y10, Y8, Y14
+	VPADDD       Y14, Y5, Y5
+	VBROADCASTSS (R11), Y8
+	ADDQ         $+4, R11
+	VPMADDWD     Y9, Y8, Y14
+	VPADDD       Y14, Y6, Y6
+	VPMADDWD     Y10, Y8, Y14
+	VPADDD       Y14, Y7, Y7
+	ADDQ         $+64, CX
 	ADDQ         $-1, BX
 	CMPQ         BX, $+0
-	JGT          groups2
+	JGT          pairs2
 	MOVQ         dst_Stride+24(FP), DI
 	MOVQ         DX, SI
 	VCVTDQ2PS    Y0, Y0

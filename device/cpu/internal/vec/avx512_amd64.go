@@ -157,5 +157,5 @@ func gruAVX512(rows int, cols int, xr Rows, xz Rows, xn Rows, hr Rows, hz Rows, 
 func gruGradAVX512(rows int, cols int, xr Rows, xz Rows, xn Rows, hr Rows, hz Rows, hn Rows, h Rows, dh Rows)
 func quantizeAVX512(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
 func snapAVX512(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
-func dotAVX512(panels int, groups int, dst Rows, levels Rows, weights unsafe.Pointer)
-func dotTileAVX512(panels int, groups int, dst Rows, levels Rows, weights unsafe.Pointer)
+func dotAVX512(panels int, pairs int, dst Rows, levels Rows, weights unsafe.Pointer)
+func dotTileAVX512(panels int, pairs int, dst Rows, levels Rows, weights unsafe.Pointer)

@@ -10259,7 +10259,7 @@ done8:
 	VZEROUPPER
 	RET
 
-// func dotAVX512(panels int, groups int, dst [2]int, levels [2]int, weights *byte)
+// func dotAVX512(panels int, pairs int, dst [2]int, levels [2]int, weights *byte)
 // Requires: AVX, AVX512F, AVX512VNNI
 TEXT ·dotAVX512(SB), $0-56
 	MOVQ weights+48(FP), CX
@@ -10274,33 +10274,51 @@ panels1:
 	VMOVUPS 128(CX), Z2
 	VMOVUPS 192(CX), Z3
 	ADDQ    $+256, CX
-	MOVQ    groups+8(FP), BX
+	VXORPS  X4, X4, X4
+	VXORPS  X5, X5, X5
+	VXORPS  X6, X6, X6
+	VXORPS  X7, X7, X7
+	MOVQ    pairs+8(FP), BX
 
-groups2:
-	VMOVUPS      (CX), Z4
-	VMOVUPS      64(CX), Z5
-	VMOVUPS      128(CX), Z6
-	VMOVUPS      192(CX), Z7
-	ADDQ         $+256, CX
+pairs2:
+	VMOVUPS      (CX), Z8
+	VMOVUPS      64(CX), Z9
+	VMOVUPS      128(CX), Z10
+	VMOVUPS      192(CX), Z11
+	VBROADCASTSS (R8), Z12
+	ADDQ         $+4, R8
+	VPDPBUSD     Z8, Z12, Z0
+	VPDPBUSD     Z9, Z12, Z1
+	VPDPBUSD     Z10, Z12, Z2
+	VPDPBUSD     Z11, Z12, Z3
+	VMOVUPS      256(CX), Z11
+	VMOVUPS      320(CX), Z12
+	VMOVUPS      384(CX), Z10
+	VMOVUPS      448(CX), Z9
 	VBROADCASTSS (R8), Z8
 	ADDQ         $+4, R8
-	VPDPBUSD     Z4, Z8, Z0
-	VPDPBUSD     Z5, Z8, Z1
-	VPDPBUSD     Z6, Z8, Z2
-	VPDPBUSD     Z7, Z8, Z3
+	VPDPBUSD     Z11, Z8, Z4
+	VPDPBUSD     Z12, Z8, Z5
+	VPDPBUSD     Z10, Z8, Z6
+	VPDPBUSD     Z9, Z8, Z7
+	ADDQ         $+512, CX
 	ADDQ         $-1, BX
 	CMPQ         BX, $+0
-	JGT          groups2
+	JGT          pairs2
+	VPADDD       Z4, Z0, Z4
+	VPADDD       Z5, Z1, Z5
+	VPADDD       Z6, Z2, Z6
+	VPADDD       Z7, Z3, Z7
 	MOVQ         dst_Stride+24(FP), DI
 	MOVQ         DX, SI
-	VCVTDQ2PS    Z0, Z0
-	VCVTDQ2PS    Z1, Z1
-	VCVTDQ2PS    Z2, Z2
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z0, (SI)
-	VMOVUPS      Z1, 64(SI)
-	VMOVUPS      Z2, 128(SI)
-	VMOVUPS      Z3, 192(SI)
+	VCVTDQ2PS    Z4, Z4
+	VCVTDQ2PS    Z5, Z5
+	VCVTDQ2PS    Z6, Z6
+	VCVTDQ2PS    Z7, Z7
+	VMOVUPS      Z4, (SI)
+	VMOVUPS      Z5, 64(SI)
+	VMOVUPS      Z6, 128(SI)
+	VMOVUPS      Z7, 192(SI)
 	ADDQ         DI, SI
 	ADDQ         $+256, DX
 	ADDQ         $-1, AX
@@ -10309,7 +10327,7 @@ groups2:
 	VZEROUPPER
 	RET
 
-// func dotTileAVX512(panels int, groups int, dst [2]int, levels [2]int, weights *byte)
+// func dotTileAVX512(panels int, pairs int, dst [2]int, levels [2]int, weights *byte)
 // Requires: AVX, AVX512F, AVX512VNNI
 TEXT ·dotTileAVX512(SB), $0-56
 	MOVQ weights+48(FP), CX
@@ -10342,14 +10360,13 @@ panels1:
 	MOVQ    R10, R11
 	ADDQ    DI, R11
 	ADDQ    $+256, CX
-	MOVQ    groups+8(FP), BX
+	MOVQ    pairs+8(FP), BX
 
-groups2:
+pairs2:
 	VMOVUPS      (CX), Z16
 	VMOVUPS      64(CX), Z17
 	VMOVUPS      128(CX), Z18
 	VMOVUPS      192(CX), Z19
-	ADDQ         $+256, CX
 	VBROADCASTSS (R8), Z20
 	ADDQ         $+4, R8
 	VPDPBUSD     Z16, Z20, Z0
@@ -10374,9 +10391,38 @@ groups2:
 	VPDPBUSD     Z17, Z20, Z13
 	VPDPBUSD     Z18, Z20, Z14
 	VPDPBUSD     Z19, Z20, Z15
+	VMOVUPS      256(CX), Z19
+	VMOVUPS      320(CX), Z20
+	VMOVUPS      384(CX), Z18
+	VMOVUPS      448(CX), Z17
+	VBROADCASTSS (R8), Z16
+	ADDQ         $+4, R8
+	VPDPBUSD     Z19, Z16, Z0
+	VPDPBUSD     Z20, Z16, Z1
+	VPDPBUSD     Z18, Z16, Z2
+	VPDPBUSD     Z17, Z16, Z3
+	VBROADCASTSS (R9), Z16
+	ADDQ         $+4, R9
+	VPDPBUSD     Z19, Z16, Z4
+	VPDPBUSD     Z20, Z16, Z5
+	VPDPBUSD     Z18, Z16, Z6
+	VPDPBUSD     Z17, Z16, Z7
+	VBROADCASTSS (R10), Z16
+	ADDQ         $+4, R10
+	VPDPBUSD     Z19, Z16, Z8
+	VPDPBUSD     Z20, Z16, Z9
+	VPDPBUSD     Z18, Z16, Z10
+	VPDPBUSD     Z17, Z16, Z11
+	VBROADCASTSS (R11), Z16
+	ADDQ         $+4, R11
+	VPDPBUSD     Z19, Z16, Z12
+	VPDPBUSD     Z20, Z16, Z13
+	VPDPBUSD     Z18, Z16, Z14
+	VPDPBUSD     Z17, Z16, Z15
+	ADDQ         $+512, CX
 	ADDQ         $-1, BX
 	CMPQ         BX, $+0
-	JGT          groups2
+	JGT          pairs2
 	MOVQ         dst_Stride+24(FP), DI
 	MOVQ         DX, SI
 	VCVTDQ2PS    Z0, Z0

@@ -11,7 +11,8 @@ import (
 //
 // Weights are packed in panels of Panel columns. A panel holds an int32 for each
 // column to start its sum from, and then for each Group of rows, each column's
-// bytes in that group. A row's levels are stored a group to 32 bits.
+// bytes in that group. A row's levels are stored a group to 32 bits. Groups
+// come in pairs, and the weights past the depth are zero.
 type Bytes struct {
 	Panel, Group int
 	// Offset is added to each level, for instructions that take signed bytes.
@@ -20,7 +21,7 @@ type Bytes struct {
 	// quantize takes floats, the scale and the zero level as a float.
 	quantize Map
 	// dot and dotTile multiply one row and TileRows rows, into float32.
-	dot, dotTile func(panels, groups int, dst, levels Rows, weights unsafe.Pointer)
+	dot, dotTile func(panels, pairs int, dst, levels Rows, weights unsafe.Pointer)
 }
 
 // TileRows is the most rows that [Bytes.Multiply] takes.
@@ -28,9 +29,9 @@ const TileRows = 4
 
 var portableBytes = &Bytes{
 	Panel: portablePanel, Group: word, quantize: quantize, dot: dot,
-	dotTile: func(panels, groups int, dst, levels Rows, weights unsafe.Pointer) {
+	dotTile: func(panels, pairs int, dst, levels Rows, weights unsafe.Pointer) {
 		for r := range TileRows {
-			dot(panels, groups, dst.skip(r), levels.skip(r), weights)
+			dot(panels, pairs, dst.skip(r), levels.skip(r), weights)
 		}
 	},
 }
@@ -48,7 +49,7 @@ func (k *Kernels) Bytes() *Bytes {
 }
 
 // RowBytes returns the size of a row of n levels.
-func (b *Bytes) RowBytes(n int) int { return (n + b.Group - 1) / b.Group * word }
+func (b *Bytes) RowBytes(n int) int { return (n + 2*b.Group - 1) / (2 * b.Group) * 2 * word }
 
 func (b *Bytes) panelBytes(depth int) int { return b.Panel * (word + b.RowBytes(depth)/word*b.Group) }
 
@@ -91,13 +92,13 @@ func (k *Kernels) Snap(x []float32, q *Quantizer) { q.apply(k.snap, At(x), x) }
 // Multiply sets whole panels of dst, enough for cols columns, to the sums of
 // (level - zero)·weight, as float32.
 func (b *Bytes) Multiply(dst, levels Rows, weights []byte, rows, depth, cols int) {
-	panels, groups := (cols+b.Panel-1)/b.Panel, b.RowBytes(depth)/word
+	panels, pairs := (cols+b.Panel-1)/b.Panel, b.RowBytes(depth)/(2*word)
 	if rows == TileRows {
-		b.dotTile(panels, groups, dst, levels, At(weights))
+		b.dotTile(panels, pairs, dst, levels, At(weights))
 		return
 	}
 	for r := range rows {
-		b.dot(panels, groups, dst.skip(r), levels.skip(r), At(weights))
+		b.dot(panels, pairs, dst.skip(r), levels.skip(r), At(weights))
 	}
 }
 
@@ -121,8 +122,9 @@ func snap(dst, x, scale, zero unsafe.Pointer, n int, _ Scalars) {
 
 const portablePanel = 4
 
-func dot(panels, groups int, dst, levels Rows, weights unsafe.Pointer) {
+func dot(panels, pairs int, dst, levels Rows, weights unsafe.Pointer) {
 	type panelGroup = [portablePanel][word]int8
+	groups := 2 * pairs
 	row, out := rowOf[[word]uint8](levels, 0, groups), rowOf[[portablePanel]float32](dst, 0, panels)
 	packed := unsafe.Slice((*panelGroup)(weights), panels*(1+groups))
 	for p := range out {

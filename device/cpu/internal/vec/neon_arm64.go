@@ -157,5 +157,5 @@ func gruNEON(rows int, cols int, xr Rows, xz Rows, xn Rows, hr Rows, hz Rows, hn
 func gruGradNEON(rows int, cols int, xr Rows, xz Rows, xn Rows, hr Rows, hz Rows, hn Rows, h Rows, dh Rows)
 func quantizeNEON(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
 func snapNEON(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
-func dotNEON(panels int, groups int, dst Rows, levels Rows, weights unsafe.Pointer)
-func dotTileNEON(panels int, groups int, dst Rows, levels Rows, weights unsafe.Pointer)
+func dotNEON(panels int, pairs int, dst Rows, levels Rows, weights unsafe.Pointer)
+func dotTileNEON(panels int, pairs int, dst Rows, levels Rows, weights unsafe.Pointer)

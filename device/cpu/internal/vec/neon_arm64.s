@@ -12576,7 +12576,7 @@ tail197:
 done8:
 	RET
 
-// func dotNEON(panels int, groups int, dst Rows, levels Rows, weights unsafe.Pointer)
+// func dotNEON(panels int, pairs int, dst Rows, levels Rows, weights unsafe.Pointer)
 TEXT ·dotNEON(SB), $0-56
 	MOVD $constants<>(SB), R14
 	MOVD weights+48(FP), R2
@@ -12591,33 +12591,51 @@ panels1:
 	FMOVQ 32(R2), F2
 	FMOVQ 48(R2), F3
 	ADD $64, R2
-	MOVD groups+8(FP), R1
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	MOVD pairs+8(FP), R1
 
-groups2:
-	FMOVQ 0(R2), F4
-	FMOVQ 16(R2), F5
-	FMOVQ 32(R2), F6
-	FMOVQ 48(R2), F7
-	ADD $64, R2
+pairs2:
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 32(R2), F10
+	FMOVQ 48(R2), F11
+	VLD1R (R6), [V12.S4]
+	ADD $4, R6
+	WORD $0x4e889580 // sdot v0, v12, v8
+	WORD $0x4e899581 // sdot v1, v12, v9
+	WORD $0x4e8a9582 // sdot v2, v12, v10
+	WORD $0x4e8b9583 // sdot v3, v12, v11
+	FMOVQ 64(R2), F11
+	FMOVQ 80(R2), F12
+	FMOVQ 96(R2), F10
+	FMOVQ 112(R2), F9
 	VLD1R (R6), [V8.S4]
 	ADD $4, R6
-	WORD $0x4e849500 // sdot v0, v8, v4
-	WORD $0x4e859501 // sdot v1, v8, v5
-	WORD $0x4e869502 // sdot v2, v8, v6
-	WORD $0x4e879503 // sdot v3, v8, v7
+	WORD $0x4e8b9504 // sdot v4, v8, v11
+	WORD $0x4e8c9505 // sdot v5, v8, v12
+	WORD $0x4e8a9506 // sdot v6, v8, v10
+	WORD $0x4e899507 // sdot v7, v8, v9
+	ADD $128, R2
 	ADD $-1, R1
 	CMP $0, R1
-	BGT groups2
+	BGT pairs2
+	WORD $0x4ea48404 // add v4, v0, v4
+	WORD $0x4ea58425 // add v5, v1, v5
+	WORD $0x4ea68446 // add v6, v2, v6
+	WORD $0x4ea78467 // add v7, v3, v7
 	MOVD dst_Stride+24(FP), R5
 	MOVD R3, R4
-	WORD $0x4e21d800 // scvtf v0, v0
-	WORD $0x4e21d821 // scvtf v1, v1
-	WORD $0x4e21d842 // scvtf v2, v2
-	WORD $0x4e21d863 // scvtf v3, v3
-	FMOVQ F0, 0(R4)
-	FMOVQ F1, 16(R4)
-	FMOVQ F2, 32(R4)
-	FMOVQ F3, 48(R4)
+	WORD $0x4e21d884 // scvtf v4, v4
+	WORD $0x4e21d8a5 // scvtf v5, v5
+	WORD $0x4e21d8c6 // scvtf v6, v6
+	WORD $0x4e21d8e7 // scvtf v7, v7
+	FMOVQ F4, 0(R4)
+	FMOVQ F5, 16(R4)
+	FMOVQ F6, 32(R4)
+	FMOVQ F7, 48(R4)
 	ADD R5, R4
 	ADD $64, R3
 	ADD $-1, R0
@@ -12625,7 +12643,7 @@ groups2:
 	BGT panels1
 	RET
 
-// func dotTileNEON(panels int, groups int, dst Rows, levels Rows, weights unsafe.Pointer)
+// func dotTileNEON(panels int, pairs int, dst Rows, levels Rows, weights unsafe.Pointer)
 TEXT ·dotTileNEON(SB), $0-56
 	MOVD $constants<>(SB), R14
 	MOVD weights+48(FP), R2
@@ -12658,14 +12676,13 @@ panels1:
 	MOVD R8, R9
 	ADD R5, R9
 	ADD $64, R2
-	MOVD groups+8(FP), R1
+	MOVD pairs+8(FP), R1
 
-groups2:
+pairs2:
 	FMOVQ 0(R2), F16
 	FMOVQ 16(R2), F17
 	FMOVQ 32(R2), F18
 	FMOVQ 48(R2), F19
-	ADD $64, R2
 	VLD1R (R6), [V20.S4]
 	ADD $4, R6
 	WORD $0x4e909680 // sdot v0, v20, v16
@@ -12690,9 +12707,38 @@ groups2:
 	WORD $0x4e91968d // sdot v13, v20, v17
 	WORD $0x4e92968e // sdot v14, v20, v18
 	WORD $0x4e93968f // sdot v15, v20, v19
+	FMOVQ 64(R2), F19
+	FMOVQ 80(R2), F20
+	FMOVQ 96(R2), F18
+	FMOVQ 112(R2), F17
+	VLD1R (R6), [V16.S4]
+	ADD $4, R6
+	WORD $0x4e939600 // sdot v0, v16, v19
+	WORD $0x4e949601 // sdot v1, v16, v20
+	WORD $0x4e929602 // sdot v2, v16, v18
+	WORD $0x4e919603 // sdot v3, v16, v17
+	VLD1R (R7), [V16.S4]
+	ADD $4, R7
+	WORD $0x4e939604 // sdot v4, v16, v19
+	WORD $0x4e949605 // sdot v5, v16, v20
+	WORD $0x4e929606 // sdot v6, v16, v18
+	WORD $0x4e919607 // sdot v7, v16, v17
+	VLD1R (R8), [V16.S4]
+	ADD $4, R8
+	WORD $0x4e939608 // sdot v8, v16, v19
+	WORD $0x4e949609 // sdot v9, v16, v20
+	WORD $0x4e92960a // sdot v10, v16, v18
+	WORD $0x4e91960b // sdot v11, v16, v17
+	VLD1R (R9), [V16.S4]
+	ADD $4, R9
+	WORD $0x4e93960c // sdot v12, v16, v19
+	WORD $0x4e94960d // sdot v13, v16, v20
+	WORD $0x4e92960e // sdot v14, v16, v18
+	WORD $0x4e91960f // sdot v15, v16, v17
+	ADD $128, R2
 	ADD $-1, R1
 	CMP $0, R1
-	BGT groups2
+	BGT pairs2
 	MOVD dst_Stride+24(FP), R5
 	MOVD R3, R4
 	WORD $0x4e21d800 // scvtf v0, v0

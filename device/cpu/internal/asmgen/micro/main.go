@@ -8,6 +8,7 @@ import (
 	"log"
 	"os"
 	"path/filepath"
+	"slices"
 )
 
 const (
@@ -22,7 +23,7 @@ type kernel struct {
 	write         func(m machine, field fieldFunc)
 }
 
-var kernels = append([]kernel{
+var kernels = slices.Concat([]kernel{
 	{"product", "product32", productFrame, writeProduct(columns)},
 	{"productDoubles", "product64", productFrame, func(m machine, field fieldFunc) { writeProduct(columns)(m.inDoubles(), field) }},
 	{"lanewise", "product32", productFrame, writeProduct(lanewise)},
@@ -34,7 +35,7 @@ var kernels = append([]kernel{
 	{"poolMax", "windows32", 0, writePool(true)},
 	{"unpoolSum", "windows32", 0, writeUnpool(false)},
 	{"unpoolMax", "windows32", 0, writeUnpool(true)},
-}, transformKernels()...)
+}, slideKernels(), transformKernels())
 
 func main() {
 	save("avx2_amd64.s")(assemble(newAVX2()))

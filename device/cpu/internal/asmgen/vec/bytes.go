@@ -41,13 +41,13 @@ func (b *builder) level(x, scale, zero value) value {
 func dotKernel(name string, rows int) kernel {
 	return kernel{
 		name:   name,
-		params: slices.Concat(params("int", "panels", "groups"), params("Rows", "dst", "levels"), params("unsafe.Pointer", "weights")),
+		params: slices.Concat(params("int", "panels", "pairs"), params("Rows", "dst", "levels"), params("unsafe.Pointer", "weights")),
 		unroll: 1, entries: []string{"k.bytes." + name + " = %s"}, write: func(b *builder) { writeDot(b, rows) },
 	}
 }
 
 func writeDot(b *builder, rows int) {
-	const panelsLeft, groupsLeft, weights, dst, out, stride, firstRow gpr = 0, 1, 2, 3, 4, 5, 6
+	const panelsLeft, pairsLeft, weights, dst, out, stride, firstRow gpr = 0, 1, 2, 3, 4, 5, 6
 	format := b.t.byteFormat()
 	weightBytes := b.t.lanes() * format.group()
 	b.width = format.vectors
@@ -68,17 +68,29 @@ func writeDot(b *builder, rows int) {
 		}
 		b.advance(weights, word)
 
-		b.times(groupsLeft, "groups", func() {
-			w := b.define(b.width, func(i int, r []vreg) { b.t.loadWeights(r[0], place{base: weights, offset: i * weightBytes}) })
-			b.offset(weights, b.width*weightBytes)
-			for r, sum := range sums {
-				levels := b.repeat(firstRow+gpr(r), word)
-				b.offset(firstRow+gpr(r), word.size())
-				for i := range sum {
-					b.record(func(r []vreg) { b.t.dot(r[0], r[1], r[2]) }, sum[i], levels[0], w[i])
+		// A lone row would wait for its own additions, so each group of a pair has its own sums.
+		totals := [2][]value{sums, sums}
+		if rows == 1 {
+			totals[1] = []value{b.copies(b.width, 0)}
+		}
+		b.times(pairsLeft, "pairs", func() {
+			for group, sums := range totals {
+				w := b.define(b.width, func(i int, r []vreg) {
+					b.t.loadWeights(r[0], place{base: weights, offset: (group*b.width + i) * weightBytes})
+				})
+				for r, sum := range sums {
+					levels := b.repeat(firstRow+gpr(r), word)
+					b.offset(firstRow+gpr(r), word.size())
+					for i := range sum {
+						b.record(func(r []vreg) { b.t.dot(r[0], r[1], r[2]) }, sum[i], levels[0], w[i])
+					}
 				}
 			}
+			b.offset(weights, len(totals)*b.width*weightBytes)
 		})
+		if rows == 1 {
+			sums[0] = b.op(opAddInt, sums[0], totals[1][0])
+		}
 
 		b.loadArgument(stride, "dst_Stride")
 		b.do(func() { b.t.copyRegister(out, dst) })
