@@ -89,6 +89,24 @@ func TestSequencesPassThroughALoop(t *testing.T) {
 	expect(t, openOnCPU(t, g), onnx.Tensors{"x": floats(1, 2, 3, 4), "count": scalar(ir.Int64, 3)}, onnx.Tensors{"y": floats(-3, -2, -1)})
 }
 
+func TestALoopThatSlicesAndAppendsIsCompiledOnce(t *testing.T) {
+	body := graphOf("i go done", "go longer", node("start = Mul i,two"), node("end = Add start,two"),
+		node("pair = Slice x,start,end"), node("sum = MatMul pair,ones"), node("longer = SequenceInsert done,sum"))
+	g := graphOf("x count", "y", constant("two", ints(2)), constant("ones", tensorOf(ir.Float32, []int{2, 1}, 1, 1)), node("empty = SequenceEmpty"),
+		node("all = Loop count,,empty", graphAttr("body", body)), node("y = ConcatFromSequence all", intAttr("axis", 0)))
+	const count = 300
+	x, want := make([]float64, 2*count), make([]float64, count)
+	for i := range x {
+		x[i] = float64(i)
+		want[i/2] += x[i]
+	}
+	session, inputs := openOnCPU(t, g), onnx.Tensors{"x": floats(x...), "count": scalar(ir.Int64, count)}
+	expect(t, session, inputs, onnx.Tensors{"y": floats(want...)})
+	programs, err := session.Reports(t.Context(), inputs)
+	require.NoError(t, err)
+	assert.Len(t, programs, 1)
+}
+
 func TestShapesMayFollowFromData(t *testing.T) {
 	g := graphOf("x", "kept head", constant("zero", floats(0)), constant("start", ints(0)),
 		node("doubled = Add x,x"), node("positive = Greater x,zero"), node("kept = Compress doubled,positive"),

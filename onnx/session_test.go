@@ -70,11 +70,14 @@ func TestCuts(t *testing.T) {
 	require.ErrorContains(t, err, `input "x" is int64[1], want float32`)
 }
 
-func TestAnExplicitCastRoundsButOperatorsDoNot(t *testing.T) {
-	g := graphOf("x", "overflows back", node("half = Cast x", intAttr("to", 10)), node("again = Abs half"), node("overflows = IsInf again"),
-		node("square = Mul half,half"), node("back = Sqrt square"))
-	expect(t, openOnCPU(t, g), onnx.Tensors{"x": floats(1e5, 300)},
-		onnx.Tensors{"overflows": tensorOf(ir.Bool, []int{2}, 1, 0), "back": tensorOf(ir.Float16, []int{2}, math.Inf(1), 300)})
+func TestHalfModelsRoundOnlyWhereItShows(t *testing.T) {
+	toHalf, toFloat := intAttr("to", 10), intAttr("to", 1)
+	g := graphOf("x", "rounded overflows computed back", node("half = Cast x", toHalf), node("rounded = Cast half", toFloat),
+		node("overflows = IsInf half"), node("square = Mul half,half"), node("back = Sqrt square"), node("computed = Cast back", toFloat))
+	expect(t, openOnCPU(t, g), onnx.Tensors{"x": floats(1e5, 300)}, onnx.Tensors{
+		"rounded": floats(math.Inf(1), 300), "overflows": tensorOf(ir.Bool, []int{2}, 1, 0),
+		"computed": floats(1e5, 300), "back": tensorOf(ir.Float16, []int{2}, math.Inf(1), 300),
+	})
 }
 
 func TestStreamsKeepTheirOwnState(t *testing.T) {

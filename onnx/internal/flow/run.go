@@ -3,6 +3,7 @@ package flow
 import (
 	"context"
 	"encoding/binary"
+	"math"
 	"slices"
 	"sync/atomic"
 
@@ -55,13 +56,13 @@ type run struct {
 func (r *Runner) Run(ctx context.Context, execute Executor, in []ir.Array) (out []ir.Array, err error) {
 	f := make(frame, len(in))
 	for i, s := range r.model.main.inputs {
-		f[i] = binding{s, datum{arrays: in[i : i+1]}}
+		f[i] = binding{s, tensorOf(in[i])}
 	}
 	err = ir.Try(func() {
 		results, last := run{r, ctx, execute}.graph(r.model.main, f)
 		out = make([]ir.Array, len(results))
 		for i, b := range results {
-			if out[i] = b.tensor(); last.results[i].origins[0].computed < 0 {
+			if out[i] = b.tensor(); last.results[i].computed < 0 {
 				out[i] = host.Clone(out[i])
 			}
 		}
@@ -109,7 +110,7 @@ func (r run) results(s *stage, f frame) []ir.Array {
 	}
 	in := make([]ir.Array, len(s.arguments))
 	for i, at := range s.arguments {
-		in[i] = f[at.binding].arrays[at.item]
+		in[i] = f[at].array
 	}
 	if s.tiny {
 		return evaluate(s.body, in)
@@ -127,18 +128,55 @@ func (r run) node(n *node, f frame) frame {
 		}
 	}
 	var out []datum
-	if n.Control != nil {
+	switch {
+	case n.Control != nil:
 		out = control[datum](interpreter{r, f}, n, in)
-	} else {
+	case n.Host != nil:
 		for _, a := range n.Host(tensors(in)) {
 			out = append(out, tensorOf(a))
 		}
+	default:
+		out = picked(n, in)
 	}
 	made := make(frame, len(n.out))
 	for i, s := range n.out {
 		made[i] = binding{s, out[i]}
 	}
 	return made
+}
+
+// picked applies an operator that only takes tensors or sequences apart, or puts
+// them together.
+func picked(n *node, in []datum) []datum {
+	values := make([]*ir.Value, len(in))
+	for i, d := range in {
+		if values[i] = d.sequence; d.array.Present() {
+			values[i] = fold.Literal(d.array)
+		}
+	}
+	var env literals
+	var out []datum
+	for _, v := range n.Apply(&env, values, len(n.out)) {
+		if operator.IsSequence(v) {
+			out = append(out, datum{sequence: v})
+		} else {
+			out = append(out, tensorOf(env.Need(v)))
+		}
+	}
+	return out
+}
+
+// literals is the [operator.Env] in which every value is known.
+type literals struct{ fold.Evaluator }
+
+func (l *literals) Peek(v *ir.Value) (ir.Array, bool) { return l.Eval(v, math.MaxInt) }
+
+func (l *literals) Need(v *ir.Value) ir.Array {
+	a, ok := l.Peek(v)
+	if !ok {
+		ir.Failf("cannot evaluate %v on the host", v.Node)
+	}
+	return a
 }
 
 func tensors(data []datum) []ir.Array {
@@ -158,7 +196,7 @@ type interpreter struct {
 func (m interpreter) call(body *graph, in []datum) []datum {
 	f := slices.DeleteFunc(slices.Clone(m.outer), func(b binding) bool { return !body.uses(b.slot) })
 	for i, s := range body.inputs {
-		f = append(f, binding{s, datum{arrays: in[i].arrays, sequence: in[i].sequence}})
+		f = append(f, binding{s, datum{array: in[i].array, sequence: in[i].sequence}})
 	}
 	results, _ := m.run.graph(body, f)
 	out := make([]datum, len(results))
@@ -170,13 +208,7 @@ func (m interpreter) call(body *graph, in []datum) []datum {
 
 func (interpreter) constant(a ir.Array) datum { return tensorOf(a) }
 func (interpreter) elements(d datum) ir.Array { return d.tensor() }
-
-func (interpreter) typeOf(d datum) ir.Type {
-	if d.sequence {
-		return ir.TypeOf(ir.Opaque)
-	}
-	return d.arrays[0].Type
-}
+func (interpreter) typeOf(d datum) ir.Type    { return d.typ() }
 
 func (interpreter) row(d datum, axis, i int) datum {
 	row := operator.TakeRows(d.tensor(), axis, i)

@@ -13,19 +13,28 @@ import (
 
 // datum is a value during a run: a tensor, or a sequence of them.
 type datum struct {
-	arrays   []ir.Array // just one for a tensor
-	sequence bool
+	array ir.Array
+	// sequence, unless nil, is an [operator.Sequence] of literals. Stages only
+	// pass it on, so that a loop which adds to one is still compiled once.
+	sequence *ir.Value
 	// pinned makes a tensor's elements constants of the next stage.
 	pinned bool
 }
 
-func tensorOf(a ir.Array) datum { return datum{arrays: []ir.Array{a}} }
+func tensorOf(a ir.Array) datum { return datum{array: a} }
 
 func (d datum) tensor() ir.Array {
-	if d.sequence {
+	if d.sequence != nil {
 		ir.Failf("a value is a sequence, want a tensor")
 	}
-	return d.arrays[0]
+	return d.array
+}
+
+func (d datum) typ() ir.Type {
+	if d.sequence != nil {
+		return d.sequence.Type
+	}
+	return d.array.Type
 }
 
 type binding struct {
@@ -43,43 +52,51 @@ func (f frame) find(s slot) datum {
 // appendKey appends all that a stage may depend on.
 func (f frame) appendKey(key []byte) []byte {
 	for _, b := range f {
+		t := b.typ()
 		key = binary.AppendUvarint(key, uint64(b.slot))
-		switch {
-		case b.sequence:
-			key = binary.AppendUvarint(append(key, 's'), uint64(len(b.arrays)))
-		case b.pinned:
-			key = append(key, 'p')
-		default:
-			key = append(key, 't')
+		key = binary.AppendUvarint(append(key, byte(t.DType)), uint64(t.Rank()))
+		for _, extent := range t.Shape {
+			key = binary.AppendUvarint(key, uint64(extent))
 		}
-		for _, a := range b.arrays {
-			key = binary.AppendUvarint(append(key, byte(a.DType)), uint64(a.Rank()))
-			for _, extent := range a.Shape {
-				key = binary.AppendUvarint(key, uint64(extent))
-			}
-			if b.pinned {
-				key = append(key, a.Data...)
-			}
+		if b.pinned {
+			key = append(append(key, 'p'), b.array.Data...)
+		} else {
+			key = append(key, 't')
 		}
 	}
 	return key
 }
 
-// place locates an array in a frame.
-type place struct{ binding, item int }
-
-// origin says where an array of the next frame comes from.
+// origin says where a value of the next frame comes from.
 type origin struct {
 	constant ir.Array // if present, this is it
+	items    []origin // or else, if not nil, a sequence of these
 	computed int      // or else, if not negative, this result of the program
-	passed   place    // or else the array at this place
+	passed   int      // or else this binding of the frame
+}
+
+func (o origin) datum(f frame, computed []ir.Array) datum {
+	switch {
+	case o.constant.Present():
+		return tensorOf(o.constant)
+	case o.items != nil:
+		items := make([]*ir.Value, len(o.items))
+		for i, item := range o.items {
+			items[i] = fold.Literal(item.datum(f, computed).array)
+		}
+		return datum{sequence: operator.Sequence(items...)}
+	case o.computed >= 0:
+		return tensorOf(computed[o.computed])
+	default:
+		return f[o.passed].datum
+	}
 }
 
 // result is a [binding] of the next frame.
 type result struct {
-	slot             slot
-	origins          []origin
-	sequence, pinned bool
+	origin
+	slot   slot
+	pinned bool
 }
 
 // stage is a run of a graph's nodes as one program.
@@ -87,7 +104,7 @@ type stage struct {
 	stop   int  // the first node that is not part of it
 	onHost bool // whether that node is to run on the host
 
-	arguments []place
+	arguments []int // bindings of the frame
 	body      *ir.Body
 	key       []byte
 	// tiny says that the body is a few numbers, such as a condition, for which a
@@ -101,12 +118,12 @@ type stage struct {
 type stager struct {
 	*tracer
 	*stage
-	places map[*ir.Value]place // of the values that stand for the frame's arrays
+	places map[*ir.Value]int // of the values that stand for the frame's bindings
 }
 
 // plan traces g from a node on.
 func plan(t *tracer, g *graph, start int, f frame) *stage {
-	s := &stager{tracer: t, stage: &stage{body: new(ir.Body)}, places: map[*ir.Value]place{}}
+	s := &stager{tracer: t, stage: &stage{body: new(ir.Body)}, places: map[*ir.Value]int{}}
 	for i, b := range f {
 		t.values[b.slot] = s.standIn(i, b.datum)
 	}
@@ -129,17 +146,12 @@ func plan(t *tracer, g *graph, start int, f frame) *stage {
 
 func (s *stager) standIn(binding int, d datum) *ir.Value {
 	if d.pinned {
-		return state.Constant(host.Clone(d.arrays[0]))
+		return state.Constant(host.Clone(d.array))
 	}
-	items := make([]*ir.Value, len(d.arrays))
-	for i, a := range d.arrays {
-		items[i] = s.data(ir.Apply(ir.Input{Type: ir.TypeOf(a.DType, slices.Clone(a.Shape)...)})[0])
-		s.places[items[i]] = place{binding, i}
-	}
-	if d.sequence {
-		return operator.Sequence(items...)
-	}
-	return items[0]
+	t := d.typ()
+	v := s.data(ir.Apply(ir.Input{Type: ir.TypeOf(t.DType, slices.Clone(t.Shape)...)})[0])
+	s.places[v] = binding
+	return v
 }
 
 // keepLive hands on what the rest of the graph needs, after a node that could
@@ -147,8 +159,8 @@ func (s *stager) standIn(binding int, d datum) *ir.Value {
 func (s *stager) keepLive(g *graph, f frame, start int, needed *ir.Value) {
 	n := g.nodes[s.stop]
 	_, branches := n.Control.(operator.If)
-	// Pinning a loop's count or a subgraph's value would compile too much.
-	s.onHost = needed == nil || n.Control != nil && !(branches && needed == s.values[n.in[0]])
+	// Pinning a position, a loop's count or a subgraph's value would compile too much.
+	s.onHost = needed == nil || n.Picks || n.Control != nil && !(branches && needed == s.values[n.in[0]])
 	var live []slot
 	for _, b := range f {
 		live = append(live, b.slot)
@@ -171,23 +183,30 @@ func (s *stager) keepLive(g *graph, f frame, start int, needed *ir.Value) {
 }
 
 func (s *stager) keep(value slot, pinned bool) {
-	v := s.value(value)
-	r, items := result{slot: value, sequence: operator.IsSequence(v), pinned: pinned}, []*ir.Value{v}
-	if r.sequence {
-		items = operator.Items(v)
+	o := origin{computed: -1}
+	if c := s.model.values[value].constant; c != nil {
+		o.constant = c.array
+	} else {
+		o = s.originOf(s.value(value))
 	}
-	for _, item := range items {
-		o := origin{computed: -1}
-		if at, passed := s.places[item]; passed {
-			o.passed = at
-		} else if a, ok := s.peek(item, smallElements); ok {
-			o.constant = a
-		} else {
-			o.computed, s.body.Out = len(s.body.Out), append(s.body.Out, item)
+	s.results = append(s.results, result{o, value, pinned})
+}
+
+func (s *stager) originOf(v *ir.Value) origin {
+	o := origin{computed: -1}
+	if at, passed := s.places[v]; passed {
+		o.passed = at
+	} else if operator.IsSequence(v) {
+		o.items = []origin{}
+		for _, item := range operator.Items(v) {
+			o.items = append(o.items, s.originOf(item))
 		}
-		r.origins = append(r.origins, o)
+	} else if a, ok := s.peek(v, smallElements); ok {
+		o.constant = a
+	} else {
+		o.computed, s.body.Out = len(s.body.Out), append(s.body.Out, v)
 	}
-	s.results = append(s.results, r)
+	return o
 }
 
 // numberInputs numbers the arrays that the outputs need as the program's inputs.
@@ -204,19 +223,10 @@ func (s *stager) numberInputs() {
 // advance returns the frame after the stage, given what its body computed. The
 // other arrays are the stage's constants, or those of f.
 func (s *stage) advance(f frame, computed []ir.Array) frame {
-	next, arrays := make(frame, len(s.results)), make([]ir.Array, 0, len(s.results))
+	next := make(frame, len(s.results))
 	for i, r := range s.results {
-		for _, o := range r.origins {
-			switch {
-			case o.constant.Present():
-				arrays = append(arrays, o.constant)
-			case o.computed >= 0:
-				arrays = append(arrays, computed[o.computed])
-			default:
-				arrays = append(arrays, f[o.passed.binding].arrays[o.passed.item])
-			}
-		}
-		next[i] = binding{r.slot, datum{arrays[len(arrays)-len(r.origins):], r.sequence, r.pinned}}
+		next[i] = binding{r.slot, r.datum(f, computed)}
+		next[i].pinned = r.pinned
 	}
 	return next
 }
@@ -238,16 +248,13 @@ func isTiny(body *ir.Body) bool {
 }
 
 func evaluate(body *ir.Body, in []ir.Array) []ir.Array {
-	var folder fold.Evaluator
+	var env literals
 	for i, v := range body.In {
-		folder.Bind(v, in[i])
+		env.Bind(v, in[i])
 	}
 	out := make([]ir.Array, len(body.Out))
 	for i, v := range body.Out {
-		var ok bool
-		if out[i], ok = folder.Eval(v, smallElements); !ok {
-			ir.Failf("cannot evaluate %v on the host", v.Node)
-		}
+		out[i] = env.Need(v)
 	}
 	return out
 }

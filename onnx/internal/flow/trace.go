@@ -140,6 +140,8 @@ func (t *tracer) trace(n *node) {
 		out = control[*ir.Value](t, n, in)
 	case n.Host != nil:
 		out = t.hostResults(n, in)
+	case slices.ContainsFunc(in, isHostSequence):
+		panic(blocked{})
 	default:
 		out = n.Apply(t, in, len(n.out))
 	}
@@ -148,6 +150,15 @@ func (t *tracer) trace(n *node) {
 			t.values[s] = t.folded(out[i])
 		}
 	}
+}
+
+// isHostSequence reports whether v is a sequence that an earlier stage made.
+func isHostSequence(v *ir.Value) bool {
+	if v == nil {
+		return false
+	}
+	_, passed := v.Node.Op.(ir.Input)
+	return passed && operator.IsSequence(v)
 }
 
 // folded replaces arithmetic on shapes by its result. Small tensors of floats

@@ -24,11 +24,24 @@ func (e *Evaluator) Bind(v *ir.Value, a ir.Array) {
 	e.known[v] = a
 }
 
+// literal is a leaf that holds its elements. It never reaches the compiler.
+type literal struct{ array ir.Array }
+
+func (literal) Name() string { return "Literal" }
+
+func (l literal) Infer([]ir.Type) ([]ir.Type, error) { return []ir.Type{l.array.Type}, nil }
+
+// Literal returns a value that only an [Evaluator] can use. It does not copy a.
+func Literal(a ir.Array) *ir.Value { return ir.Apply(literal{a})[0] }
+
 // Eval computes v. It fails on an unbound leaf, an op that it does not know,
 // an index out of range, or a result of more than limit elements on the way.
 func (e *Evaluator) Eval(v *ir.Value, limit int) (ir.Array, bool) {
 	if a, ok := e.known[v]; ok {
 		return a, true
+	}
+	if l, ok := v.Node.Op.(literal); ok {
+		return l.array, true
 	}
 	if v.Shape.Size() == 0 {
 		return ir.NewArray(v.Type), true
@@ -84,14 +97,11 @@ func apply(op ir.Op, in []ir.Array, t ir.Type) (ir.Array, bool) {
 			out.SetInt(i, int64(i))
 		}
 	case ir.Transpose:
-		copyFrom(out, in[0], 0, ir.Permute(in[0].Shape.Strides(), op.Perm))
+		copyFrom(out, in[0], ir.Permute(in[0].Shape.Strides(), op.Perm))
 	case ir.Broadcast:
-		copyFrom(out, in[0], 0, stretched(in[0].Shape, t.Shape))
+		copyFrom(out, in[0], stretched(in[0].Shape, t.Shape))
 	case ir.Slice:
-		strides := in[0].Shape.Strides()
-		start := op.Start * strides[op.Axis]
-		strides[op.Axis] *= op.Step
-		copyFrom(out, in[0], start, strides)
+		slice(out, in[0], op)
 	case ir.Concat:
 		Concat(out, in, op.Axis)
 	case ir.Map:
@@ -132,9 +142,22 @@ func move(dst ir.Array, i int, src ir.Array, j int) {
 	copy(dst.Data[i*size:][:size], src.Data[j*size:])
 }
 
-func copyFrom(out, in ir.Array, start int, strides []int) {
+func copyFrom(out, in ir.Array, strides []int) {
 	for i := range out.Shape.Size() {
-		move(out, i, in, start+locate(i, out.Shape, strides))
+		move(out, i, in, locate(i, out.Shape, strides))
+	}
+}
+
+func slice(out, in ir.Array, op ir.Slice) {
+	extent, dst := in.Shape[op.Axis], out.Data
+	row, rows := in.Shape[op.Axis+1:].Size()*in.DType.Size(), 1
+	if op.Step == 1 {
+		rows = op.Count
+	}
+	for outer := range in.Shape[:op.Axis].Size() {
+		for i := 0; i < op.Count; i += rows {
+			dst = dst[copy(dst, in.Data[(outer*extent+op.Start+i*op.Step)*row:][:rows*row]):]
+		}
 	}
 }
 

@@ -29,7 +29,7 @@ type Call struct {
 // the inputs do not suit the operator.
 func (b Bound) Apply(env Env, in []*ir.Value, outputs int) []*ir.Value {
 	c := &Call{Env: env, in: in, given: in, outputs: outputs}
-	if b.exact {
+	if b.exact || b.Picks && unrounded(in[0]) == nil {
 		return b.lower(c)
 	}
 	var stored ir.DType // the type of the first float input
@@ -52,16 +52,27 @@ func (b Bound) Apply(env Env, in []*ir.Value, outputs int) []*ir.Value {
 	return out
 }
 
-// widen returns 16-bit floats as float32. Of an operator's result it returns
-// what was computed, so a 16-bit model rounds only at its casts and outputs.
+// widen returns 16-bit floats as float32, unrounded if it can, so that a 16-bit
+// model rounds only at its outputs.
 func widen(v *ir.Value) *ir.Value {
 	if v == nil || !v.DType.IsHalf() {
 		return v
 	}
-	if op, ok := v.Node.Op.(ir.Map); ok && op.Fn == ir.Cast && v.Node.In[0].DType == ir.Float32 {
-		return v.Node.In[0]
+	if wide := unrounded(v); wide != nil {
+		return wide
 	}
 	return v.Cast(ir.Float32)
+}
+
+// unrounded returns the float32 that an operator or a Cast narrowed to v, or nil.
+func unrounded(v *ir.Value) *ir.Value {
+	if isCast(v) {
+		v = v.Node.In[0]
+	}
+	if op, _ := v.Node.Op.(ir.Map); op.Fn == ir.Cast && op.To.IsHalf() && v.Node.In[0].DType == ir.Float32 {
+		return v.Node.In[0]
+	}
+	return nil
 }
 
 // single defines an operator with one output.

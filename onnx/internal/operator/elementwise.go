@@ -182,11 +182,21 @@ func castLike(n *Node) Bound {
 	return single(func(c *Call) *ir.Value { return rounded(c.in[0], c.in[1].DType) })
 }
 
-// rounded casts x in a way that [widen] does not see through.
+// rounded casts x. A model that casts to 16 bits and straight back wants the
+// rounding, so such a result is marked.
 func rounded(x *ir.Value, to ir.DType) *ir.Value {
 	check(!IsSequence(x) && to != ir.Opaque, "cannot cast a sequence")
-	if to.IsHalf() && x.DType != to {
+	switch {
+	case to.IsHalf() && x.DType != to:
 		return ir.Apply(ir.Identity{}, x.Cast(to))[0]
+	case to == ir.Float32 && !isCast(x):
+		x = widen(x)
 	}
 	return x.Cast(to)
+}
+
+// isCast reports whether v has the mark of [rounded].
+func isCast(v *ir.Value) bool {
+	_, marked := v.Node.Op.(ir.Identity)
+	return marked && v.DType.IsHalf()
 }

@@ -11,9 +11,9 @@ var sequenceOperators = []Operator{
 	op("SequenceEmpty", 11, 0, 0, sequenceEmpty).exactTypes(),
 	op("SequenceConstruct", 11, 1, many, plain(func(c *Call) *ir.Value { return Sequence(c.in...) })).exactTypes(),
 	op("SequenceLength", 11, 1, 1, plainUnary(sequenceLength)).exactTypes(),
-	op("SequenceAt", 11, 2, 2, plain(sequenceAt)).exactTypes(),
-	op("SequenceInsert", 11, 2, 3, plain(sequenceInsert)).exactTypes(),
-	op("SequenceErase", 11, 1, 2, plain(sequenceErase)).exactTypes(),
+	op("SequenceAt", 11, 2, 2, plain(sequenceAt)).exactTypes().picking(),
+	op("SequenceInsert", 11, 2, 3, plain(sequenceInsert)).exactTypes().picking(),
+	op("SequenceErase", 11, 1, 2, plain(sequenceErase)).exactTypes().picking(),
 	op("SplitToSequence", 11, 1, 2, splitToSequence).exactTypes(),
 	op("ConcatFromSequence", 11, 1, 1, concatFromSequence).exactTypes(),
 }

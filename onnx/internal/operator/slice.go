@@ -8,7 +8,7 @@ import (
 )
 
 var sliceOperators = []Operator{
-	op("Slice", 1, 1, 5, slice),
+	op("Slice", 1, 1, 5, slice).picking(),
 	op("Split", 2, 1, 2, split).yields(many),
 	op("Pad", 2, 1, 4, pad),
 	op("CenterCropPad", 18, 2, 2, centerCropPad),

@@ -40,6 +40,7 @@ type Operator struct {
 	// exact definitions see 16-bit floats as they are. The rest compute in
 	// float32, and their results are rounded only where something needs it.
 	exact  bool
+	picks  bool
 	define func(n *Node) Bound
 }
 
@@ -55,6 +56,11 @@ func (o Operator) yields(outputs int) Operator {
 
 func (o Operator) exactTypes() Operator {
 	o.exact = true
+	return o
+}
+
+func (o Operator) picking() Operator {
+	o.picks = true
 	return o
 }
 
@@ -115,6 +121,9 @@ type Bound struct {
 	Control  Control
 	// Host computes results whose size depends on the data.
 	Host func(in []ir.Array) []ir.Array
+	// Picks says that the operator only selects among the elements or items of
+	// its first input. Where the data decides which, the host does it.
+	Picks bool
 
 	lower func(c *Call) []*ir.Value
 	exact bool
@@ -130,7 +139,7 @@ func (o Operator) Bind(node *pb.Node, opset int, tensors *format.Reader) (Bound,
 		n.unread[a.Name] = a
 	}
 	bound := o.define(n)
-	bound.exact = o.exact
+	bound.exact, bound.Picks = o.exact, o.picks
 	for i := range o.required {
 		n.require(i)
 	}
