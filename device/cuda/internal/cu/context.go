@@ -72,9 +72,9 @@ func (c Context) Do(f func() error) error {
 	}
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	if err := cuCtxPushCurrent(c.handle).err("cuCtxPushCurrent"); err != nil {
+	if err := quick(cuCtxPushCurrent, c.handle).err("cuCtxPushCurrent"); err != nil {
 		return err
 	}
-	defer cuCtxPopCurrent(nil)
+	defer quick(cuCtxPopCurrent, 0)
 	return f()
 }

@@ -27,27 +27,19 @@ var (
 	cuDeviceTotalMem          func(bytes *int, device int32) status
 	cuDevicePrimaryCtxRetain  func(context *uintptr, device int32) status
 	cuDevicePrimaryCtxRelease func(device int32) status
-	cuCtxPushCurrent          func(context uintptr) status
-	cuCtxPopCurrent           func(context *uintptr) status
 
 	cuMemAlloc        func(*Ptr, int) status
 	cuMemFree         func(Ptr) status
 	cuMemGetInfo      func(free, total *int) status
 	cuMemHostAlloc    func(p **byte, size int, flags uint32) status
 	cuMemFreeHost     func(*byte) status
-	cuMemcpyHtoDAsync func(Ptr, *byte, int, Stream) status
 	cuMemcpyDtoHAsync func(*byte, Ptr, int, Stream) status
-	cuMemcpyDtoDAsync func(dst, src Ptr, size int, s Stream) status
 	cuMemsetD8Async   func(Ptr, uint8, int, Stream) status
 
-	cuStreamCreate      func(s *Stream, flags uint32) status
-	cuStreamDestroy     func(Stream) status
-	cuStreamSynchronize func(Stream) status
-	cuStreamWaitEvent   func(s Stream, e Event, flags uint32) status
-	cuEventCreate       func(e *Event, flags uint32) status
-	cuEventDestroy      func(Event) status
-	cuEventRecord       func(Event, Stream) status
-	cuEventSynchronize  func(Event) status
+	cuStreamCreate  func(s *Stream, flags uint32) status
+	cuStreamDestroy func(Stream) status
+	cuEventCreate   func(e *Event, flags uint32) status
+	cuEventDestroy  func(Event) status
 
 	cuStreamBeginCapture              func(s Stream, mode int32) status
 	cuStreamEndCapture                func(Stream, *Graph) status
@@ -56,7 +48,6 @@ var (
 	cuGraphAddChildGraphNode          func(n *Node, g Graph, after *Node, count int, child Graph) status
 	cuGraphDestroy                    func(Graph) status
 	cuGraphInstantiate                func(x *Executable, g Graph, flags uint64) status
-	cuGraphLaunch                     func(Executable, Stream) status
 	cuGraphExecDestroy                func(Executable) status
 
 	cuModuleLoadData             func(*Module, *byte) status
@@ -67,6 +58,15 @@ var (
 	cuLaunchKernelEx             func(c *launchConfig, f Function, args *unsafe.Pointer, extra uintptr) status
 	cuOccupancyMaxActiveBlocks   func(blocks *int32, f Function, threads int32, shared int) status
 	cuOccupancyMaxActiveClusters func(*int32, Function, *launchConfig) status
+)
+
+// Those that every step calls, and that must therefore make no garbage.
+var (
+	cuCtxPushCurrent, cuCtxPopCurrent      dynlib.Quick
+	cuMemcpyHtoDAsync, cuMemcpyDtoDAsync   dynlib.Quick
+	cuStreamSynchronize, cuStreamWaitEvent dynlib.Quick
+	cuEventRecord, cuEventSynchronize      dynlib.Quick
+	cuGraphLaunch                          dynlib.Quick
 )
 
 var symbols = map[string]any{
@@ -133,6 +133,8 @@ const (
 	statusCooperativeTooLarge status = 720
 	statusInvalidClusterSize  status = 912
 )
+
+func quick(f dynlib.Quick, args ...uintptr) status { return status(f.Call(args...)) }
 
 func (s status) err(call string) error {
 	if s == 0 {

@@ -87,7 +87,9 @@ func (s Stream) SetFrontier(nodes []Node) error {
 }
 
 // Launch queues the graph.
-func (x Executable) Launch(s Stream) error { return cuGraphLaunch(x, s).err("cuGraphLaunch") }
+func (x Executable) Launch(s Stream) error {
+	return quick(cuGraphLaunch, uintptr(x), uintptr(s)).err("cuGraphLaunch")
+}
 
 // Destroy frees the graph.
 func (x Executable) Destroy() error { return cuGraphExecDestroy(x).err("cuGraphExecDestroy") }

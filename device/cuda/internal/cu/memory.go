@@ -40,7 +40,8 @@ func FreePinned(b []byte) error { return cuMemFreeHost(&b[0]).err("cuMemFreeHost
 
 // Upload queues a copy from pinned memory.
 func (s Stream) Upload(dst Ptr, src []byte) error {
-	return cuMemcpyHtoDAsync(dst, &src[0], len(src), s).err("cuMemcpyHtoDAsync")
+	pinned := uintptr(unsafe.Pointer(&src[0]))
+	return quick(cuMemcpyHtoDAsync, uintptr(dst), pinned, uintptr(len(src)), uintptr(s)).err("cuMemcpyHtoDAsync")
 }
 
 // Download waits for the stream and fills dst.
@@ -53,7 +54,7 @@ func (s Stream) Download(dst []byte, src Ptr) error {
 
 // Copy queues a copy within the device.
 func (s Stream) Copy(dst, src Ptr, size int) error {
-	return cuMemcpyDtoDAsync(dst, src, size, s).err("cuMemcpyDtoDAsync")
+	return quick(cuMemcpyDtoDAsync, uintptr(dst), uintptr(src), uintptr(size), uintptr(s)).err("cuMemcpyDtoDAsync")
 }
 
 // Fill queues the setting of size bytes to a value.

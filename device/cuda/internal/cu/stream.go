@@ -15,13 +15,19 @@ func NewStream() (Stream, error) {
 func (s Stream) Destroy() error { return cuStreamDestroy(s).err("cuStreamDestroy") }
 
 // Sync waits for the stream to empty.
-func (s Stream) Sync() error { return cuStreamSynchronize(s).err("cuStreamSynchronize") }
+func (s Stream) Sync() error {
+	return quick(cuStreamSynchronize, uintptr(s)).err("cuStreamSynchronize")
+}
 
 // Record makes e stand for the work queued so far.
-func (s Stream) Record(e Event) error { return cuEventRecord(e, s).err("cuEventRecord") }
+func (s Stream) Record(e Event) error {
+	return quick(cuEventRecord, uintptr(e), uintptr(s)).err("cuEventRecord")
+}
 
 // Wait holds later work back until e has happened.
-func (s Stream) Wait(e Event) error { return cuStreamWaitEvent(s, e, 0).err("cuStreamWaitEvent") }
+func (s Stream) Wait(e Event) error {
+	return quick(cuStreamWaitEvent, uintptr(s), uintptr(e), 0).err("cuStreamWaitEvent")
+}
 
 // Event is a point in a stream.
 type Event uintptr
@@ -38,4 +44,4 @@ func NewEvent() (Event, error) {
 func (e Event) Destroy() error { return cuEventDestroy(e).err("cuEventDestroy") }
 
 // Sync waits for the event.
-func (e Event) Sync() error { return cuEventSynchronize(e).err("cuEventSynchronize") }
+func (e Event) Sync() error { return quick(cuEventSynchronize, uintptr(e)).err("cuEventSynchronize") }

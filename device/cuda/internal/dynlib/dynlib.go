@@ -94,8 +94,12 @@ func (l *Library) loadCompanions(patterns []string) error {
 	return nil
 }
 
-// Bind points each function variable in symbols at the C function that its key
-// names.
+// Quick is a C function that takes up to four integers and returns one. Calling
+// it allocates nothing, whereas a bound Go function goes through reflection.
+type Quick uintptr
+
+// Bind points each variable in symbols, a function or a [Quick], at the C
+// function that its key names.
 func (l *Library) Bind(symbols map[string]any) error {
 	for name, fn := range symbols {
 		if !l.bind(name, fn) {

@@ -38,6 +38,18 @@ func TestBindCallsIntoALibrary(t *testing.T) {
 	require.ErrorContains(t, lib.Bind(map[string]any{"quintic": &cubeRoot}), "lacks quintic")
 }
 
+func TestAQuickCallAllocatesNothing(t *testing.T) {
+	lib, err := OpenIn([]string{LoaderPath}, Spec{Title: "the C library", Names: []string{"libc.so.6"}})
+	if err != nil {
+		t.Skip(err)
+	}
+	var upper Quick
+	require.NoError(t, lib.Bind(map[string]any{"toupper": &upper}))
+	var got int32
+	assert.Zero(t, testing.AllocsPerRun(100, func() { got = upper.Call('q') }))
+	assert.Equal(t, 'Q', got)
+}
+
 func TestFoldersPutTheVariableFirstAndFindWheels(t *testing.T) {
 	environment := t.TempDir()
 	wheel := filepath.Join(environment, "lib", "python3.12", "site-packages", "nvidia", "cudnn", "lib")

@@ -9,3 +9,6 @@ func load(string) (*Library, error) { return nil, ErrUnsupported }
 func (*Library) unload() {}
 
 func (*Library) bind(string, any) bool { return false }
+
+// Call is never reached here, since nothing can be bound.
+func (Quick) Call(...uintptr) int32 { panic(ErrUnsupported) }
