@@ -58,11 +58,14 @@ func offlineAs(t testing.TB, gpu cu.GPU) *Device {
 	}
 	d := newDevice(gpu, cu.Context{})
 	d.modules.maxIdle = 1 << 30
-	t.Cleanup(func() {
-		for _, e := range slices.Collect(maps.Values(d.modules.entries)) {
-			_, err := e.value.image()
-			assert.NoError(t, err)
-		}
-	})
+	t.Cleanup(func() { awaitCompiler(t, d) })
 	return d
+}
+
+// awaitCompiler waits for the sources that an idle device has asked for.
+func awaitCompiler(t testing.TB, d *Device) {
+	for _, e := range slices.Collect(maps.Values(d.modules.entries)) {
+		_, err := e.value.image()
+		assert.NoError(t, err)
+	}
 }

@@ -1,55 +1,98 @@
 package cuda
 
 import (
-	"fmt"
+	"cmp"
 	"math"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/volute-ml/volute/autotune"
 	"github.com/volute-ml/volute/internal/devicetest"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/trial"
 )
 
-// BenchmarkRNNGrid sets our best candidate against cuDNN's, under replay, for
-// one float16 layer of 100 steps, forward and backward. It does its own timing,
-// so run it with -benchtime 1x.
+// BenchmarkRNNGrid sets the tuner's choice against cuDNN's best algorithm, under
+// replay, for one float16 layer of 100 steps, forward and backward. It does its
+// own timing, so run it with -benchtime 1x.
 func BenchmarkRNNGrid(b *testing.B) {
-	d := openGPU(b)
-	var logs []float64
+	var (
+		points    []gridPoint
+		compiling sync.WaitGroup
+	)
 	for _, cell := range []ir.Cell{ir.LSTM, ir.GRU} {
 		for _, hidden := range []int{64, 128, 256, 512, 1024} {
 			for _, batch := range []int{1, 16, 64, 256} {
-				b.Run(fmt.Sprintf("%v/hidden=%d/batch=%d", cell, hidden, batch), func(b *testing.B) {
-					timings := devicetest.Time(d, stackOf(cell, ir.Float16, 1, hidden, 100, batch, hidden).Case())
-					ours, theirs := fastest(b, timings, false), fastest(b, timings, true)
-					speedup := theirs.Time.Seconds() / ours.Time.Seconds()
-					logs = append(logs, math.Log(speedup))
-					b.ReportMetric(float64(ours.Time), "ns/op")
-					b.ReportMetric(float64(theirs.Time), "cudnn-ns/op")
-					b.ReportMetric(speedup, "speedup")
-					b.Log(timings)
-				})
+				c := stackOf(cell, ir.Float16, 1, hidden, 100, batch, hidden).Case()
+				p := gridPoint{c.Named("%v/hidden=%d/batch=%d", cell, hidden, batch), openGPU(b)}
+				points = append(points, p)
+				compiling.Go(func() { p.compile(b) })
 			}
 		}
 	}
-	b.Run("geometric-mean", func(b *testing.B) {
-		var mean float64
-		for _, v := range logs {
-			mean += v / float64(len(logs))
+	compiling.Wait()
+	var speedups []float64
+	for _, p := range points {
+		b.Run(p.Name, func(b *testing.B) { speedups = append(speedups, p.compare(b)) })
+	}
+	b.Run("all", func(b *testing.B) {
+		require.NotEmpty(b, speedups)
+		mean := 1.0
+		for _, s := range speedups {
+			mean *= math.Pow(s, 1/float64(len(speedups)))
 		}
 		b.ReportMetric(0, "ns/op")
-		b.ReportMetric(math.Exp(mean), "speedup")
+		b.ReportMetric(mean, "geomean-speedup")
+		b.ReportMetric(slices.Min(speedups), "least-speedup")
 	})
 }
 
-// fastest returns the best timing among cuDNN's candidates, or among the rest.
-func fastest(b *testing.B, timings []devicetest.Timing, cudnn bool) devicetest.Timing {
-	ran := slices.DeleteFunc(slices.Clone(timings), func(t devicetest.Timing) bool {
-		return t.Err != nil || strings.HasPrefix(t.Candidate, "cudnn/") != cudnn
-	})
-	require.NotEmpty(b, ran, "%v", timings)
-	return slices.MinFunc(ran, func(t, u devicetest.Timing) int { return int(t.Time - u.Time) })
+// gridPoint has a device of its own, because cuDNN takes seconds to compile for
+// a shape and a device lets it work on only one at a time.
+type gridPoint struct {
+	devicetest.Case
+	device *Device
+}
+
+// compile fills the device's caches.
+func (p gridPoint) compile(b *testing.B) {
+	candidates, err := p.device.Candidates(p.Task)
+	assert.NoError(b, err)
+	for _, c := range candidates {
+		if plan, err := c.Build(); err == nil { // the tuner will meet any error again
+			plan.Close()
+		}
+	}
+	awaitCompiler(b, p.device)
+}
+
+// compare tunes, and then times the winner and cuDNN's best afresh.
+func (p gridPoint) compare(b *testing.B) (speedup float64) {
+	tuner := autotune.New(p.device, autotune.Config{CacheDir: b.TempDir(), Budget: time.Minute})
+	plans, choices, err := tuner.Pick([]autotune.Request{{Task: p.Task}})
+	require.NoError(b, err)
+	plans[0].Close()
+	choice := choices[0]
+	b.Log(choice)
+	assert.NotContains(b, choice.String(), trial.ErrWrong.Error())
+
+	rivals := slices.DeleteFunc(choice.Trials, func(t autotune.Trial) bool { return t.Time == 0 || !strings.HasPrefix(t.Name, "cudnn/") })
+	require.NotEmpty(b, rivals)
+	rival := slices.MinFunc(rivals, func(t, u autotune.Trial) int { return cmp.Compare(t.Time, u.Time) })
+	ours, err := devicetest.Time(p.device, p.Case, choice.Winner)
+	require.NoError(b, err)
+	theirs, err := devicetest.Time(p.device, p.Case, rival.Name)
+	require.NoError(b, err)
+
+	speedup = theirs.Seconds() / ours.Seconds()
+	b.ReportMetric(float64(ours), "ns/op")
+	b.ReportMetric(float64(theirs), "cudnn-ns/op")
+	b.ReportMetric(speedup, "speedup")
+	return speedup
 }

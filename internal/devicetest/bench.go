@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -13,39 +14,22 @@ import (
 	"github.com/volute-ml/volute/internal/trial"
 )
 
-// Timing is a candidate's least time for a task, or why it has none.
-type Timing struct {
-	Candidate string
-	Notes     driver.Notes
-	Time      time.Duration
-	Err       error
-}
-
-func (t Timing) String() string {
-	if t.Err != nil {
-		return fmt.Sprintf("%s: %v", t.Candidate, t.Err)
-	}
-	return fmt.Sprintf("%s: %v", t.Candidate, t.Time)
-}
-
-// Time measures every candidate of a case under replay, each for about 20 ms or
-// four runs. The data is that of the tuner, without the case's edits.
-func Time(device driver.Device, c Case) []Timing {
+// Time returns a candidate's least time under replay, over about 20 ms or four
+// runs. The data is that of the tuner, without the case's edits.
+func Time(device driver.Device, c Case, name string) (least time.Duration, err error) {
 	candidates, err := device.Candidates(c.Task)
 	if err != nil {
-		return []Timing{{Err: err}}
+		return 0, err
 	}
-	in := timingData(c)
-	timings := make([]Timing, len(candidates))
-	for i, candidate := range candidates {
-		t := &timings[i]
-		t.Candidate, t.Notes = candidate.Name, candidate.Notes
-		t.Err = link(device, c, candidate, func(a attempt) (err error) {
-			t.Time, err = a.leastTime(in)
-			return err
-		})
+	i := slices.IndexFunc(candidates, func(c driver.Candidate) bool { return c.Name == name })
+	if i < 0 {
+		return 0, fmt.Errorf("%v has no candidate %q", c, name)
 	}
-	return timings
+	err = link(device, c, candidates[i], func(a attempt) (err error) {
+		least, err = a.leastTime(timingData(c))
+		return err
+	})
+	return least, err
 }
 
 func timingData(c Case) []ir.Array { return trial.Data(rand.New(rand.NewPCG(1, 1)), c.Task) }

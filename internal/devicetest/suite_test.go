@@ -69,11 +69,15 @@ func TestFaultsAreCaught(t *testing.T) {
 	require.NoError(t, verdict(t, c, fakedevice.Spec{Notes: driver.Nondeterministic, Tamper: faults["unrepeatable"].tamper}))
 }
 
-func TestTimeReportsEveryCandidate(t *testing.T) {
+func TestTimeRunsTheNamedCandidate(t *testing.T) {
 	device := fakedevice.New(fakedevice.Spec{Name: "a"}, fakedevice.Spec{Name: "b", Fail: fakedevice.FailAt(fakedevice.Run, errors.New("no"))})
-	timings := Time(device, MatMul{DType: ir.Float32, M: 2, N: 2, K: 2}.Case())
-	require.Len(t, timings, 2)
-	assert.Positive(t, timings[0].Time)
-	assert.Equal(t, "b: no", timings[1].String())
+	c := MatMul{DType: ir.Float32, M: 2, N: 2, K: 2}.Case()
+	least, err := Time(device, c, "a")
+	require.NoError(t, err)
+	assert.Positive(t, least)
+	_, err = Time(device, c, "b")
+	require.EqualError(t, err, "no")
+	_, err = Time(device, c, "c")
+	require.ErrorContains(t, err, `no candidate "c"`)
 	assert.NoError(t, device.Close())
 }
