@@ -10,6 +10,8 @@ import (
 	"github.com/volute-ml/volute/internal/ir"
 )
 
+const standIn = "StandIn"
+
 // Close runs a function of nodes on stand-ins of the given types and returns it
 // as IR. The nodes that it takes from around it, parameters included, become
 // further inputs of the body, and are returned. It fails through [ir.Failf].
@@ -18,7 +20,7 @@ func Close(g *gorgonia.ExprGraph, types []ir.Type, f func([]*gorgonia.Node) []*g
 	standIns, start := make([]*gorgonia.Node, len(types)), len(g.AllNodes())
 	for i, t := range types {
 		standIns[i] = Op{
-			Name:  "StandIn",
+			Name:  standIn,
 			Build: Single(func([]*ir.Value) *ir.Value { return ir.Zeros(t) }), // for Gorgonia's machines, which run every node
 			lift: func(*Lifter, []*ir.Value) []*ir.Value {
 				panic(errors.New("a node from within a scan's step or a custom gradient is used outside it"))

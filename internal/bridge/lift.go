@@ -20,6 +20,10 @@ type Lifter struct {
 	given  func(*gorgonia.Node) *ir.Value
 	values map[*gorgonia.Node]*ir.Value
 	calls  map[*call]lifted
+
+	session     *stock.Session
+	derivatives stock.Derivatives            // found when first needed
+	gradients   map[*gorgonia.Node]*ir.Value // by the nodes that they are gradients of
 }
 
 // lifted is a call in IR. Each operand is a value of its own, even if the call
@@ -30,7 +34,10 @@ type lifted struct{ in, out []*ir.Value }
 // returns nil or what stands for it. An input that it does not know is its
 // parameter, or else a constant.
 func NewLifter(g *gorgonia.ExprGraph, given func(*gorgonia.Node) *ir.Value) *Lifter {
-	return &Lifter{ScopeOf(g), given, map[*gorgonia.Node]*ir.Value{}, map[*call]lifted{}}
+	return &Lifter{
+		scope: ScopeOf(g), given: given, values: map[*gorgonia.Node]*ir.Value{}, calls: map[*call]lifted{},
+		gradients: map[*gorgonia.Node]*ir.Value{},
+	}
 }
 
 // Value returns n in IR, and nil for nil.
@@ -56,6 +63,9 @@ func (l *Lifter) lift(n *gorgonia.Node) *ir.Value {
 	if v := l.given(n); v != nil {
 		return v
 	}
+	if v := l.asGradient(n); v != nil {
+		return v
+	}
 	if op := opOf(n); op != nil {
 		if op.err != nil {
 			panic(op.err)
@@ -63,7 +73,7 @@ func (l *Lifter) lift(n *gorgonia.Node) *ir.Value {
 		return l.call(op.call).out[op.result]
 	}
 	if n.Op() != nil {
-		return stock.Lift(n, l.Value)
+		return stock.Lift(n, l.Value, l.session)
 	}
 	if p := l.scope.ParameterOf(n); p != nil {
 		return p.variable.Value()
@@ -100,10 +110,9 @@ func (c *call) paste(operands []*ir.Value) lifted {
 	return lifted{in, c.body.Inline(in...)}
 }
 
-// Updates returns the graph's assignments.
-func (l *Lifter) Updates() []engine.Update {
+func (l *Lifter) updates(assignments []*use) []engine.Update {
 	var updates []engine.Update
-	for _, u := range l.scope.assignments() {
+	for _, u := range assignments {
 		value := l.Value(u.assigned.Value())
 		if order := u.parameter.order; order != nil {
 			value = value.Transpose(order...)
@@ -142,7 +151,8 @@ func Trace(model Model, types []ir.Type) (engine.Graph, []*Parameter) {
 			ir.Failf("the model's output %d is nil, or belongs to another graph", i)
 		}
 	}
+	stock.Check(g, g.AllNodes())
 	l := NewLifter(g, func(n *gorgonia.Node) *ir.Value { return given[n] })
 	defer runtime.KeepAlive(g)
-	return engine.Graph{Outputs: l.Values(outputs), Updates: l.Updates()}, scope.Parameters()
+	return engine.Graph{Outputs: l.Values(outputs), Updates: l.updates(scope.assignments())}, scope.Parameters()
 }

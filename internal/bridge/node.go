@@ -136,17 +136,9 @@ func (op *nodeOp) arguments(children []gorgonia.Value) ([]ir.Array, error) {
 		if err != nil {
 			return nil, err
 		}
-		// Gorgonia's kernels add and drop axes of extent 1.
-		if want := op.body.In[i].Type; a.DType == want.DType && slices.Equal(squeezed(a.Shape), squeezed(want.Shape)) {
-			a.Type = want
-		}
-		arrays[i] = a
+		arrays[i] = stock.Fit(a, op.body.In[i].Type)
 	}
 	return arrays, nil
-}
-
-func squeezed(shape ir.Shape) ir.Shape {
-	return slices.DeleteFunc(slices.Clone(shape), func(extent int) bool { return extent == 1 })
 }
 
 func (op *nodeOp) differentiates(operand int) bool {

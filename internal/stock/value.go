@@ -2,6 +2,7 @@ package stock
 
 import (
 	"errors"
+	"slices"
 
 	"gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
@@ -59,4 +60,28 @@ func Typed(t ir.Type) []gorgonia.NodeConsOpt {
 		return []gorgonia.NodeConsOpt{gorgonia.WithType(host.Dtype(t.DType)), gorgonia.WithShape()}
 	}
 	return []gorgonia.NodeConsOpt{gorgonia.WithType(gorgonia.TensorType{Dims: t.Rank(), Of: host.Dtype(t.DType)}), gorgonia.WithShape(t.Shape...)}
+}
+
+// ValueOf is [Value] in a node's own element type, which may be Go's int or uint.
+func ValueOf(n *gorgonia.Node, a ir.Array) gorgonia.Value {
+	switch d := n.Dtype(); {
+	case d == host.Dtype(a.DType):
+		return Value(a)
+	case d == tensor.Int && a.Rank() == 0:
+		return &ir.As[gorgonia.I](a.Data)[0]
+	default:
+		return tensor.New(tensor.Of(d), tensor.WithShape(a.Shape...), func(t tensor.Tensor) { t.(*tensor.Dense).Raw = a.Data })
+	}
+}
+
+// Fit gives a the type t if they differ only in axes of extent 1, which Gorgonia
+// adds and drops freely.
+func Fit(a ir.Array, t ir.Type) ir.Array {
+	squeezed := func(shape ir.Shape) ir.Shape {
+		return slices.DeleteFunc(slices.Clone(shape), func(extent int) bool { return extent == 1 })
+	}
+	if a.DType == t.DType && squeezed(a.Shape).Equal(squeezed(t.Shape)) {
+		a.Type = t
+	}
+	return a
 }
