@@ -8,6 +8,8 @@ import (
 
 	"github.com/schollz/progressbar/v3"
 	"golang.org/x/term"
+
+	"github.com/volute-ml/volute/distributed"
 )
 
 // logInterval is the least time between lines in a log, the last one apart.
@@ -33,7 +35,8 @@ type point struct {
 
 func (p *progress) start(step int) {
 	*p = progress{w: p.w, total: p.total, first: point{step, time.Now()}}
-	if file, ok := p.w.(*os.File); !ok || !term.IsTerminal(int(file.Fd())) {
+	// A launcher may pose as a terminal wherever its own output goes.
+	if file, ok := p.w.(*os.File); !ok || !term.IsTerminal(int(file.Fd())) || distributed.Launched() {
 		return
 	}
 	total := p.total

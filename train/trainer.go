@@ -226,15 +226,17 @@ func (t *Trainer) Prepare(ctx context.Context, batch ...tensor.Tensor) (*graph.P
 	return t.function.Prepare(ctx, batch...)
 }
 
-// Close frees the trainer's device memory. The parameters keep their values. If a
-// loop over Fit was left early, Close returns what went wrong in ending it.
+// Close frees the trainer's device memory. The parameters keep their values. It
+// returns any failure that has not been told: that of a step since the last
+// [Trainer.Metrics], or of ending a loop over Fit that was left early.
 func (t *Trainer) Close() error {
 	if t.closed {
 		return nil
 	}
 	t.closed = true
+	_, err := t.wait()                   // before the meeting, so that no rank hangs up on another's last step
 	_ = t.team.Agree(ranks.Closing, nil) // it is the ranks that wanted to go on that have an error
-	return errors.Join(t.untold, t.free())
+	return errors.Join(t.untold, err, t.free())
 }
 
 func (t *Trainer) free() (err error) {

@@ -7,7 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"unsafe"
@@ -58,18 +60,30 @@ func Init(launcher launch.Launcher) (*World, error) {
 	return w, <-started
 }
 
+var (
+	openMPINames = []string{"libmpi.so.40", "libmpi.40.dylib"}
+	mpichNames   = []string{"libmpi.so.12", "libmpich.so.12", "libmpi.12.dylib"}
+)
+
 func candidates(launcher launch.Launcher) []string {
 	if path := os.Getenv(LibraryVariable); path != "" {
 		return []string{path}
 	}
-	openMPI, mpich := []string{"libmpi.so.40", "libmpi.40.dylib"}, []string{"libmpi.so.12", "libmpich.so.12", "libmpi.12.dylib"}
-	switch launcher {
-	case launch.OpenMPI:
-		return openMPI
-	case launch.Hydra:
-		return mpich
+	names := map[launch.Launcher][]string{launch.OpenMPI: openMPINames, launch.Hydra: mpichNames}[launcher]
+	if names == nil {
+		names = slices.Concat(openMPINames, mpichNames)
 	}
-	return append(openMPI, mpich...)
+	// The launcher's own library is the one sure to go with it, and in an environment
+	// of conda or Spack the loader does not know of it.
+	if parent, err := os.Readlink(fmt.Sprintf("/proc/%d/exe", os.Getppid())); err == nil {
+		for _, name := range names {
+			path := filepath.Join(parent, "..", "..", "lib", name)
+			if _, err := os.Stat(path); err == nil {
+				return []string{path}
+			}
+		}
+	}
+	return names
 }
 
 // quietSignals keeps the network libraries behind MPI from taking over the signals
