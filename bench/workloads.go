@@ -37,14 +37,9 @@ var Workloads = []Workload{
 	}},
 	{"speech-bilstm", func(s *setup) (*Session, error) { return s.speech(false) }},
 	{"speech-bilstm-ragged", func(s *setup) (*Session, error) { return s.speech(true) }},
-	{"gru-infer", func(s *setup) (*Session, error) {
-		model := tagger(s.module, rnn.Config{Cell: rnn.GRU, Input: 64, Hidden: 256, Layers: 2})
-		return s.infer(func(x *gorgonia.Node) *gorgonia.Node { return model(x, nil) }, s.normal(100, 1, 64))
-	}},
+	{"gru-infer", func(s *setup) (*Session, error) { return s.gru(100) }},
 	{"gru-infer-int8", (*setup).int8GRU},
-	{"fashion-cnn", func(s *setup) (*Session, error) {
-		return s.classify(fashionCNN(s.module), train.Config{}, s.normal(128, 1, 28, 28), s.integers(10, 128))
-	}},
+	{"fashion-cnn", func(s *setup) (*Session, error) { return s.fashion(128) }},
 	{"resnet18-train", func(s *setup) (*Session, error) {
 		config := train.Config{Optimizer: train.SGD{Rate: 0.01, Momentum: 0.9}}
 		return s.classify(resNet18(s.module), config, s.normal(64, 3, 224, 224), s.integers(1000, 64))
@@ -152,6 +147,15 @@ func (s *setup) fit(loss func([]*gorgonia.Node) []*gorgonia.Node, config train.C
 		return err
 	}
 	return &Session{prepared, s.elements(), check, trainer.Close}, nil
+}
+
+func (s *setup) gru(steps int) (*Session, error) {
+	model := tagger(s.module, rnn.Config{Cell: rnn.GRU, Input: 64, Hidden: 256, Layers: 2})
+	return s.infer(func(x *gorgonia.Node) *gorgonia.Node { return model(x, nil) }, s.normal(steps, 1, 64))
+}
+
+func (s *setup) fashion(batch int) (*Session, error) {
+	return s.classify(fashionCNN(s.module), train.Config{}, s.normal(batch, 1, 28, 28), s.integers(10, batch))
 }
 
 // speech has rows of 200 down to 100 steps or, if ragged, of lengths in that range

@@ -54,10 +54,8 @@ func (e Engine[T]) blockWidth(cols, depth int) int {
 
 // lookahead says what a band's products fetch into the cache as they go.
 type lookahead[T Float] struct {
-	panels bool // each fetches the next panel
-	// columns is the next band of a transposed left factor, whose columns are stride apart.
-	columns []T
-	stride  int
+	panels bool      // each fetches the next panel
+	band   Matrix[T] // the left factor's next, or zero
 }
 
 // mulBand multiplies a by the rows of b from first on, a panel at a time.
@@ -70,8 +68,10 @@ func (e Engine[T]) mulBand(c, a Matrix[T], b Packed[T], first int, ep Epilogue[T
 		p.B = b.Data[j*b.Rows+first*p.BStride:]
 		if size := b.Rows * p.BStride; next.panels && size < len(p.B) {
 			e.Prefetch(&p, p.B[size:], p.Depth*p.BStride)
-		} else if next.columns != nil {
-			e.PrefetchColumns(&p, next.columns, next.stride, i)
+		} else if next.band.ColStride > bandRows {
+			e.PrefetchColumns(&p, next.band.Data, next.band.ColStride, i)
+		} else if next.band.ColStride == 1 {
+			e.PrefetchRows(&p, next.band.Data, next.band.RowStride, i)
 		}
 		e.Multiply(&p)
 	}
@@ -117,8 +117,8 @@ func (e Engine[T]) Mul(c, a, b Matrix[T], ep Epilogue[T], scratch []T) {
 				band := c.Slice(i, last, j, j+block.Cols)
 				stage := ep.From(j, i*c.RowStride+j).Stage(band.Data, k == 0, end == b.Rows)
 				var next lookahead[T]
-				if a.ColStride > bandRows && last < c.Rows {
-					next.columns, next.stride = a.Slice(last, c.Rows, k, end).Data, a.ColStride
+				if last < c.Rows {
+					next.band = a.Slice(last, c.Rows, k, end)
 				}
 				e.mulBand(band, e.compact(a.Slice(i, last, k, end), scratch[len(block.Data):]), block, 0, stage, next)
 			}

@@ -94,6 +94,14 @@ func (k Kernels[T]) PrefetchColumns(p *Product[T], data []T, stride, product int
 	}
 }
 
+// PrefetchRows is like [Kernels.PrefetchColumns] for a left factor whose rows are
+// stride apart. Each tile fetches one row.
+func (k Kernels[T]) PrefetchRows(p *Product[T], data []T, stride, product int) {
+	if product < TileRows && product*stride < len(data) {
+		p.ahead, p.aheadTile, p.aheadStep = &data[product*stride], sizeOf[T]()*TileRows*stride, sizeOf[T]()*k.stepsPerPrefetch()
+	}
+}
+
 // MultiplyLanes computes p with j added to each index of A, as a depthwise
 // convolution wants. It reads A in whole vectors too.
 func (k Kernels[T]) MultiplyLanes(p *Product[T]) {
