@@ -2,7 +2,9 @@ package cpu
 
 import (
 	"cmp"
+	"math"
 	"slices"
+	"unsafe"
 
 	"github.com/volute-ml/volute/internal/ir"
 )
@@ -17,7 +19,7 @@ type sequenceOps struct {
 	// cumulate does the outer places in [lo, hi).
 	cumulate func(fn ir.Fn, dst, src []byte, shape ir.Shape, lo, hi int)
 	// argSort does the sequences in [lo, hi), counting along outer and inner.
-	argSort func(descending bool, dst, src, scratch []byte, shape ir.Shape, lo, hi int)
+	argSort func(op ir.ArgSort, dst, src, scratch []byte, shape ir.Shape, lo, hi int)
 }
 
 func sequenceOpsOf[T number]() sequenceOps { return sequenceOps{cumulateRows[T], argSortRows[T]} }
@@ -53,40 +55,57 @@ func cumulateRows[T number](fn ir.Fn, dst, src []byte, shape ir.Shape, lo, hi in
 }
 
 func (d *device) argSort(op ir.ArgSort, t ir.Type) *kernel {
-	const nanosecondsEach = 50
-	argSort := sequenceKernels[t.DType].argSort
+	const nanosecondsToSort, entryBytes = 50, 16
+	argSort, sequences, n := sequenceKernels[t.DType].argSort, t.Shape[0]*t.Shape[2], t.Shape[1]
 	return d.ranged(rangeLoop{
-		n: t.Shape[0] * t.Shape[2], nanoseconds: nanosecondsEach * t.Shape.Size(), scratch: t.Shape[1] * ir.Int64.Size(),
+		n: sequences, nanoseconds: sequences * (n + nanosecondsToSort*op.Kept(n)), scratch: min(2*op.Kept(n), n) * entryBytes,
 		bind: func(m *memory) func([]byte, int, int) {
-			return func(scratch []byte, lo, hi int) { argSort(op.Descending, m.out[0], m.in[0], scratch, t.Shape, lo, hi) }
+			return func(scratch []byte, lo, hi int) { argSort(op, m.out[0], m.in[0], scratch, t.Shape, lo, hi) }
 		},
 	})
 }
 
-func argSortRows[T number](descending bool, dst, src, scratch []byte, shape ir.Shape, lo, hi int) {
-	n, inner, order := shape[1], shape[2], ir.As[int64](scratch)
-	for sequence := lo; sequence < hi; sequence++ {
-		start := sequence/inner*n*inner + sequence%inner
-		values, out := ir.As[T](src)[start:], ir.As[int64](dst)[start:]
-		for j := range order {
-			order[j] = int64(j)
+// argSortRows collects candidates until it has twice as many as are kept, and then
+// sorts them and drops the worse half. Most numbers of a long sequence are only
+// compared with the last one that stayed.
+func argSortRows[T number](op ir.ArgSort, dst, src, scratch []byte, shape ir.Shape, lo, hi int) {
+	type entry struct {
+		value T
+		index int64
+	}
+	compare := func(a, b entry) int {
+		switch {
+		case a.value == b.value || isNaN(a.value) && isNaN(b.value):
+			return cmp.Compare(a.index, b.index)
+		case (a.value < b.value || isNaN(b.value)) == op.Descending:
+			return 1
+		default:
+			return -1
 		}
-		slices.SortFunc(order, func(i, j int64) int {
-			x, y := values[int(i)*inner], values[int(j)*inner]
-			if descending {
-				x, y = y, x
+	}
+	n, inner, kept := shape[1], shape[2], op.Kept(shape[1])
+	room := unsafe.Slice((*entry)(unsafe.Pointer(&scratch[0])), min(2*kept, n))
+	for sequence := lo; sequence < hi; sequence++ {
+		outer, column := sequence/inner, sequence%inner
+		values, best := ir.As[T](src)[outer*n*inner+column:], room[:0]
+		var bar T
+		barred := false
+		for j := range n {
+			v := values[j*inner]
+			if barred && (op.Descending && v <= bar || !op.Descending && v >= bar) {
+				continue
 			}
-			return cmp.Or(compareNaNLast(x, y), cmp.Compare(i, j))
-		})
-		for j, index := range order {
-			out[j*inner] = index
+			if len(best) == cap(best) {
+				slices.SortFunc(best, compare)
+				best, bar, barred = best[:kept], best[kept-1].value, true
+			}
+			best = append(best, entry{v, int64(j)})
+		}
+		slices.SortFunc(best, compare)
+		for j, e := range best[:kept] {
+			ir.As[int64](dst)[(outer*kept+j)*inner+column] = e.index
 		}
 	}
 }
 
-func compareNaNLast[T number](x, y T) int {
-	if x <= y || x > y {
-		return cmp.Compare(x, y)
-	}
-	return cmp.Compare(y, x) // which puts NaN first
-}
+func isNaN[T number](x T) bool { return math.IsNaN(float64(x)) }

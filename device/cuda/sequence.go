@@ -26,7 +26,7 @@ func (b *builder) argSort(op ir.ArgSort, x ir.Type) *kernel {
 	k := &kernel{record: func(s *stream, m operands) error {
 		g := grid{blocks: ceilDiv(count, chunk), threads: chunk / 2}
 		sortNear := func(firstRun, lastRun int) error {
-			return s.start(near, g, m.in[0], m.out[0], m.workspace, op.Descending, ix.number(count), ix.number(n),
+			return s.start(near, g, m.in[0], m.out[0], m.workspace, op.Descending, ix.number(count), ix.number(n), ix.number(op.Kept(n)),
 				ix.divisors(padded), ix.divisors(x.Shape[2]), ix.number(firstRun), ix.number(lastRun))
 		}
 		err := sortNear(2, min(padded, chunk))

@@ -51,9 +51,12 @@ func TakeAlong(x, indices *ir.Value, axis int, what string) *ir.Value {
 	return ir.Apply(ir.Gather{What: what}, around(x, axis), where)[0].Reshape(shape...)
 }
 
-// ArgSort returns the Int64 positions that order x along an axis.
-func ArgSort(x *ir.Value, axis int, descending bool) *ir.Value {
-	return ir.Apply(ir.ArgSort{Descending: descending}, around(x, Axis(axis, x.Rank())))[0].Reshape(x.Shape...)
+// ArgSort returns the first count of the Int64 positions that order x along an
+// axis.
+func ArgSort(x *ir.Value, axis, count int, descending bool) *ir.Value {
+	axis = Axis(axis, x.Rank())
+	order := ir.Apply(ir.ArgSort{Descending: descending, Keep: count}, around(x, axis))[0]
+	return order.Slice(1, 0, count).Reshape(x.Shape.With(axis, count)...)
 }
 
 // OneHot adds a last axis of Bool, which is true at each index.

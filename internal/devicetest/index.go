@@ -83,10 +83,11 @@ func randomCumulate(r random, d ir.DType) Case {
 func fixedArgSorts(d ir.DType) []Case {
 	return []Case{
 		Of(ir.ArgSort{}, ir.TypeOf(d, 2, 2500, 1)).Named("long").With(extremes),
+		Of(ir.ArgSort{Descending: true, Keep: 20}, ir.TypeOf(d, 2, 1500, 2)).Named("best").With(extremes),
 		Of(ir.ArgSort{Descending: true}, ir.TypeOf(d, 3, 37, 5)).Named("descending").With(extremes),
 	}
 }
 
 func randomArgSort(r random, d ir.DType) Case {
-	return Of(ir.ArgSort{Descending: r.oneIn(2)}, randomSequence(r, d)).With(extremes)
+	return Of(ir.ArgSort{Descending: r.oneIn(2), Keep: pick(r, 0, 1, 5)}, randomSequence(r, d)).With(extremes)
 }

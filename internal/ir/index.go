@@ -106,17 +106,28 @@ func (Cumulate) Infer(in []Type) ([]Type, error) { return in, checkSequence(in) 
 
 // ArgSort yields the Int64 indices that put numbers in order. Equal elements
 // keep their order, and NaN counts as the largest.
-type ArgSort struct{ Descending bool }
+type ArgSort struct {
+	Descending bool
+	Keep       int // how many of the first indices to yield; 0 for all
+}
+
+// Kept returns how many indices there are for n numbers.
+func (op ArgSort) Kept(n int) int {
+	if op.Keep <= 0 {
+		return n
+	}
+	return min(op.Keep, n)
+}
 
 // Name implements [Op].
 func (ArgSort) Name() string { return "ArgSort" }
 
 // Infer implements [Op].
-func (ArgSort) Infer(in []Type) ([]Type, error) {
+func (op ArgSort) Infer(in []Type) ([]Type, error) {
 	if err := checkSequence(in); err != nil {
 		return nil, err
 	}
-	return one(Int64, in[0].Shape...), nil
+	return one(Int64, in[0].Shape.With(1, op.Kept(in[0].Shape[1]))...), nil
 }
 
 func (Gather) kernel()   {}

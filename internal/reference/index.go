@@ -77,8 +77,9 @@ func argSort(op ir.ArgSort, x, out ir.Array) {
 			}
 			return less(b, a) - less(a, b)
 		})
-		for j, i := range line {
-			out.SetInt(i, int64(order[j]))
+		outer, inner := line[0]/x.Shape[1:].Size(), line[0]%x.Shape[2]
+		for j, i := range order[:out.Shape[1]] {
+			out.SetInt((outer*out.Shape[1]+j)*out.Shape[2]+inner, int64(i))
 		}
 	})
 }

@@ -110,6 +110,7 @@ func TestOtherOpsAgreeWithPyTorch(t *testing.T) {
 		{ir.Gather{}, []ir.Array{floats(2, 5, 3), indices(5, 1, 4, 3)}, "x[0].gather(1, x[1].expand(2, 4, 3))"},
 		{ir.Scatter{N: 3, Combine: ir.Mul}, []ir.Array{floats(2, 5, 3), indices(3, 2, 5, 1), floats(2, 3, 3)}, "x[2].scatter_reduce(1, x[1].expand(2, 5, 3), x[0], 'prod')"},
 		{ir.Cumulate{Fn: ir.Mul}, []ir.Array{floats(2, 5, 3)}, "x[0].cumprod(1)"},
+		{ir.ArgSort{Keep: 4}, []ir.Array{indices(3, 2, 9, 3)}, "x[0].argsort(dim=1, stable=True)[:, :4]"},
 		{ir.ArgSort{Descending: true}, []ir.Array{indices(3, 2, 9, 3)}, "x[0].argsort(dim=1, descending=True, stable=True)"},
 		{ir.CrossEntropy{}, []ir.Array{floats(6, 5), indices(5, 6)}, "F.cross_entropy(*x, reduction='none'), x[0].logsumexp(1)"},
 		{ir.CTC{Blank: 2}, ctcOperands(rng), "F.ctc_loss(*x, blank=2, reduction='none')"},

@@ -22,7 +22,7 @@ func softmax(c call) *ir.Value {
 func sparsemax(c call) *ir.Value {
 	x, axis := c.in(0), c.int("axis")
 	x = ir.Sub.Of(x, compose.Reduce(ir.Max, compose.Detach(x), axis))
-	sorted := compose.TakeAlong(x, compose.ArgSort(x, axis, true), axis, "")
+	sorted := compose.TakeAlong(x, compose.ArgSort(x, axis, x.Shape[compose.Axis(axis, x.Rank())], true), axis, "")
 	k := compose.Shift(compose.Positions(ir.Int32, x.Shape, axis).Cast(x.DType), 1)
 	levels := ir.Div.Of(compose.Shift(compose.Cumulate(ir.Add, sorted, axis), -1), k)
 	return ir.ReLU.Of(ir.Sub.Of(x, compose.TakeAlong(levels, compose.ArgBest(ir.Max, levels, axis, false), axis, "")))

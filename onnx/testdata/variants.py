@@ -73,6 +73,22 @@ def pool():
     return op, 22, [floats(2, 3, *ints(5, 8, rank))], outputs, attributes
 
 
+def wide_pool():
+    rank = pick(2, 2, 3)
+    attributes = dict(window(rank, ints(5, 6, rank), True), ceil_mode=pick(0, 1), strides=[1] * (rank - 1) + [pick(1, 2)])
+    return "MaxPool", 22, [floats(2, pick(1, 3, 9), *ints(11, 13, rank))], 1, attributes
+
+
+def suppression():
+    count, corners = pick(5, 200), rng.uniform(0, 9, (2, 200, 4)).astype(np.float32)
+    inputs = [corners[:, :count], np.round(floats(2, 3, count), 1), i64([pick(3, 500)]), np.float32([pick(0, 0.3, 0.7)]), maybe(np.float32([0.5]))]
+    return "NonMaxSuppression", 11, inputs, 1, dict(center_point_box=pick(0, 1))
+
+
+def power():
+    return "Pow", 15, [floats(3, 5) + 1, np.float32(pick(-2, -1, -0.75, 0.3, 1.5, 4))], 1, {}
+
+
 def recurrent():
     op, gates, functions, states = pick(("LSTM", 4, 3, 2), ("GRU", 3, 2, 1), ("RNN", 1, 1, 1))
     direction, (steps, batch, width, hidden) = pick("forward", "reverse", "bidirectional"), ints(1, 5, 4)
@@ -95,7 +111,7 @@ def recurrent():
 
 
 def resize():
-    x = floats(1, 2, *ints(3, 9, 2))
+    x = floats(1, 6, *ints(3, 9, 2))[:, :pick(2, 6)]
     scales = np.float32([1, 1] + [pick(0.5, 0.7, 1, 1.5, 2, 3) for _ in range(2)])
     if pick(True, False, False):
         op, opset = pick(("Resize", 10), ("Upsample", 9))
@@ -105,7 +121,7 @@ def resize():
     transformation = pick("half_pixel", "asymmetric", "pytorch_half_pixel", "align_corners" if by_size else "half_pixel_symmetric")
     attributes = dict(mode=mode, coordinate_transformation_mode=transformation, exclude_outside=pick(0, 1) if mode == "cubic" else 0,
                       nearest_mode=pick("floor", "ceil", "round_prefer_floor", "round_prefer_ceil"))
-    return "Resize", 19, [x, None, None, i64([1, 2] + ints(1, 14, 2))] if by_size else [x, None, scales], 1, attributes
+    return "Resize", 19, [x, None, None, i64([*x.shape[:2]] + ints(1, 14, 2))] if by_size else [x, None, scales], 1, attributes
 
 
 def slicing():
@@ -234,8 +250,8 @@ def accepted(kind):
     raise refusal
 
 
-for kind in (conv, conv_transpose, pool, recurrent, resize, slicing, pad, reduction, softmax, indexing, einsum, signal, quantized,
-             sampling, withdrawn, half):
+for kind in (conv, conv_transpose, pool, wide_pool, suppression, power, recurrent, resize, slicing, pad, reduction, softmax, indexing,
+             einsum, signal, quantized, sampling, withdrawn, half):
     for number in range(int(sys.argv[2])):
         model, feed = accepted(kind)
         folder = Path(sys.argv[1], f"{kind.__name__}_{number}")

@@ -29,23 +29,24 @@ INLINE void exchange(Entry* entries, I origin, I pair, I distance, I run, I padd
 }
 
 // sort_near makes the exchanges within a chunk, for runs from first_run to
-// last_run. The first launch reads x, and the last writes order.
-KERNEL sort_near(const T* x, i64* order, Entry* entries, bool descending, I count, I n, Divisor<I> padded, Divisor<I> inner,
-                 I first_run, I last_run) {
+// last_run. The first launch reads x, and the last writes the first
+// kept positions of each column to order.
+KERNEL sort_near(const T* x, i64* order, Entry* entries, bool descending, I count, I n, I kept, Divisor<I> padded,
+                 Divisor<I> inner, I first_run, I last_run) {
   __shared__ Entry chunk[CHUNK];
   const I origin = (I)blockIdx.x * CHUNK;
-  // locate returns an entry's element, or -1 for padding.
-  auto locate = [&](I entry, I& position) {
+  // locate returns an entry's element among columns of a length, or -1 past their end.
+  auto locate = [&](I entry, I length, I& position) {
     const bool live = entry < count;
     position = peel(entry, padded);
     const I i = peel(entry, inner);
-    return live && position < n ? (entry * n + position) * inner.value + i : -1;
+    return live && position < length ? (entry * length + position) * inner.value + i : -1;
   };
   await_inputs();
 
   for (int k = threadIdx.x; k < CHUNK; k += CHUNK / 2) {
     I position;
-    const I at = locate(origin + k, position);
+    const I at = locate(origin + k, n, position);
     if (first_run > 2) chunk[k] = entries[origin + k];
     else chunk[k] = {at < 0 ? ~0ull : descending ? ~key_of(widen(x[at])) : key_of(widen(x[at])), position};
   }
@@ -57,7 +58,7 @@ KERNEL sort_near(const T* x, i64* order, Entry* entries, bool descending, I coun
   __syncthreads();
   for (int k = threadIdx.x; k < CHUNK; k += CHUNK / 2) {
     I position;
-    const I at = locate(origin + k, position);
+    const I at = locate(origin + k, kept, position);
     if (last_run < padded.value) entries[origin + k] = chunk[k];
     else if (at >= 0) order[at] = chunk[k].position;
   }

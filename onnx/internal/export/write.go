@@ -129,7 +129,7 @@ func (e *emitter) inPlainLayout(s site) string {
 	case ir.Broadcast:
 		return e.node("Expand", nil, e.plain(s.in(0)), e.sizeList(n, collect(ir.Axes(len(op.Shape)), s.out(0).extent)))
 	case ir.ArgSort:
-		return e.nodeOf(2, "TopK", attributes{"axis": 1, "largest": flag(op.Descending)}, e.plain(s.in(0)), e.size(n, s.in(0).extent(1)))[1]
+		return e.nodeOf(2, "TopK", attributes{"axis": 1, "largest": flag(op.Descending)}, e.plain(s.in(0)), e.size(n, s.out(0).extent(1)))[1]
 	case ir.Random:
 		failRandom(n)
 	case ir.Variable:

@@ -86,6 +86,13 @@ func power(x *ir.Value, exponent float64) *ir.Value {
 		return compose.Square(x)
 	case 3:
 		return ir.Mul.Of(compose.Square(x), x)
+	case 4:
+		return compose.Square(compose.Square(x))
+	case -1:
+		return compose.Reciprocal(x)
+	case -0.75: // as in most LRNs
+		root := ir.Sqrt.Of(x)
+		return compose.Reciprocal(ir.Mul.Of(root, ir.Sqrt.Of(root)))
 	case 0.5:
 		return ir.Sqrt.Of(x)
 	case -0.5:

@@ -142,9 +142,10 @@ func reverseSequence(n *Node) Bound {
 		x := c.in[0]
 		checkMinRank("the input", x, 2)
 		checkShape("sequence_lens", c.in[1], x.Shape[batch])
-		steps, lengths := compose.Positions(ir.Int64, x.Shape, time), compose.Along(c.in[1].Cast(ir.Int64), batch, x.Rank())
+		x = compose.MoveAxis(x, time, 1) // so that whole rows are copied
+		steps, lengths := compose.Positions(ir.Int64, x.Shape, 1), compose.Along(c.in[1].Cast(ir.Int64), 0, x.Rank())
 		mirrored := ir.Sub.Of(compose.Shift(lengths, -1), steps)
 		reversed := ir.Or.Of(ir.Less.Of(steps, lengths), negative(lengths)) // a negative length must fail the range check
-		return compose.TakeAlong(x, ir.Select.Of(reversed, mirrored, steps), time, "last step")
+		return compose.MoveAxis(compose.TakeAlong(x, ir.Select.Of(reversed, mirrored, steps), 1, "last step"), 1, time)
 	})
 }

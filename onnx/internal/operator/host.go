@@ -2,7 +2,6 @@ package operator
 
 import (
 	"cmp"
-	"math"
 	"slices"
 
 	"github.com/volute-ml/volute/internal/compose"
@@ -22,8 +21,24 @@ func int64s(values []int, shape ...int) ir.Array {
 	return ir.Array{Type: ir.TypeOf(ir.Int64, shape...), Data: ir.AsBytes(convert[int64](values))}
 }
 
+// float32s returns a's elements, which the caller must not change.
+func float32s(a ir.Array) []float32 {
+	if a.DType != ir.Float32 {
+		a = ir.ArrayOf(ir.TypeOf(ir.Float32, a.Shape...), a.Floats()...)
+	}
+	return ir.As[float32](a.Data)
+}
+
 func placesOfNonZero(a ir.Array) []int {
 	var places []int
+	if a.DType == ir.Bool {
+		for i, set := range a.Data {
+			if set != 0 {
+				places = append(places, i)
+			}
+		}
+		return places
+	}
 	for i := range a.Shape.Size() {
 		if a.Float(i) != 0 {
 			places = append(places, i)
@@ -122,88 +137,4 @@ func equalRows(x ir.Array, axis int) [][]int {
 		groups[len(groups)-1] = append(groups[len(groups)-1], at)
 	}
 	return groups
-}
-
-// box is a rectangle. It is float32, like the threshold that overlaps are
-// compared with, so that one exactly at the threshold is kept.
-type box struct{ low, high [2]float32 }
-
-func boxAt(boxes ir.Array, i int, centered bool) (b box) {
-	for axis := range 2 {
-		p, q := float32(boxes.Float(4*i+axis)), float32(boxes.Float(4*i+2+axis))
-		if centered {
-			p, q = p-q/2, p+q/2
-		}
-		b.low[axis], b.high[axis] = min(p, q), max(p, q)
-	}
-	return b
-}
-
-func (b box) area() float32 { return float32(max(b.high[0]-b.low[0], 0) * max(b.high[1]-b.low[1], 0)) }
-
-// overlap returns the intersection over the union.
-func (b box) overlap(c box) float32 {
-	shared := box{
-		[2]float32{max(b.low[0], c.low[0]), max(b.low[1], c.low[1])},
-		[2]float32{min(b.high[0], c.high[0]), min(b.high[1], c.high[1])},
-	}.area()
-	if shared == 0 {
-		return 0
-	}
-	return shared / (b.area() + c.area() - shared)
-}
-
-// suppression is one run of NonMaxSuppression.
-type suppression struct {
-	boxes, scores         ir.Array
-	centered              bool
-	limit, overlap, floor float64
-}
-
-func nonMaxSuppression(n *Node) Bound {
-	centered := n.flag("center_point_box", false)
-	return Bound{Host: func(in []ir.Array) []ir.Array {
-		setting := func(i int, otherwise float64) float64 {
-			if i >= len(in) || !in[i].Present() || in[i].Shape.Size() == 0 {
-				return otherwise
-			}
-			return in[i].Float(0)
-		}
-		s := suppression{in[0], in[1], centered, setting(2, 0), setting(3, 0), setting(4, math.Inf(-1))}
-		shape := s.scores.Shape
-		check(len(shape) == 3 && s.boxes.Shape.Equal(ir.Shape{shape[0], shape[2], 4}),
-			"boxes %v and scores %v must be [batch,boxes,4] and [batch,classes,boxes]", s.boxes.Shape, shape)
-		var selected []int
-		for batch := range shape[0] {
-			for class := range shape[1] {
-				for _, i := range s.survivors(batch, class) {
-					selected = append(selected, batch, class, i)
-				}
-			}
-		}
-		return []ir.Array{int64s(selected, len(selected)/3, 3)}
-	}}
-}
-
-func (s suppression) survivors(batch, class int) []int {
-	count := s.scores.Shape[2]
-	score := func(i int) float64 { return s.scores.Float((batch*s.scores.Shape[1]+class)*count + i) }
-	var candidates, survivors []int
-	for i := range count {
-		if score(i) > s.floor {
-			candidates = append(candidates, i)
-		}
-	}
-	slices.SortStableFunc(candidates, func(i, j int) int { return cmp.Compare(score(j), score(i)) })
-	var kept []box
-	for _, i := range candidates {
-		if float64(len(kept)) >= s.limit {
-			break
-		}
-		b := boxAt(s.boxes, batch*count+i, s.centered)
-		if !slices.ContainsFunc(kept, func(k box) bool { return k.overlap(b) > float32(s.overlap) }) {
-			kept, survivors = append(kept, b), append(survivors, i)
-		}
-	}
-	return survivors
 }

@@ -50,6 +50,9 @@ func maxPool(n *Node) Bound {
 			image = image.Cast(ir.Float32)
 		}
 		w := p.windows(image)
+		if c.outputs == 1 && overlapsMuch(w) {
+			return []*ir.Value{compose.ChannelsFirst(maxByAxes(image, w)).Cast(x.DType)}
+		}
 		pooled := ir.Apply(ir.Pool{Pooling: ir.Pooling{Window: w, Fn: ir.Max}, Argmax: c.outputs > 1}, image)
 		out := []*ir.Value{compose.ChannelsFirst(pooled[0]).Cast(x.DType)}
 		if c.outputs > 1 {
@@ -57,6 +60,38 @@ func maxPool(n *Node) Bound {
 		}
 		return out
 	})
+}
+
+// fewChannels are too few to fill a vector register.
+const fewChannels = 4
+
+// overlapsMuch reports whether [maxByAxes] at least halves the comparisons.
+func overlapsMuch(w ir.Window) bool {
+	byAxes, rows := 0.0, 1.0
+	for i := range w.Rank {
+		byAxes, rows = byAxes+rows*float64(w.Kernel[i]), rows*float64(w.Stride[i])
+	}
+	return 2*byAxes <= float64(w.Taps())
+}
+
+// maxByAxes pools one axis at a time.
+func maxByAxes(image *ir.Value, w ir.Window) *ir.Value {
+	if err := w.Check(); err != nil {
+		panic(err)
+	}
+	for i := w.Rank - 1; i >= 0; i-- {
+		line := ir.Window{Rank: 1}
+		line.Input[0], line.Kernel[0], line.Stride[0] = w.Input[i], w.Kernel[i], w.Stride[i]
+		line.Dilation[0], line.Before[0], line.After[0] = w.Dilation[i], w.Before[i], w.After[i]
+		axis := 1 + i
+		if image.Shape[w.Rank+1] <= fewChannels {
+			axis = 1 // so that the other axes count as channels
+		}
+		x := compose.MoveAxis(image, 1+i, axis)
+		pooled := compose.MaxPool(x.Reshape(x.Shape[:axis].Size(), w.Input[i], x.Shape[axis+1:].Size()), line)
+		image = compose.MoveAxis(pooled.Reshape(x.Shape.With(axis, pooled.Shape[1])...), axis, 1+i)
+	}
+	return image
 }
 
 // placesOfTaps turns positions within windows into positions in the whole input.

@@ -26,9 +26,11 @@ func saturated(x *ir.Value, to ir.DType) *ir.Value {
 	if !to.IsUnsigned() {
 		low = -count / 2
 	}
+	if to.Size() <= 2 {
+		return ir.Apply(ir.Identity{}, clamp(x, low, low+count-1).Cast(to))[0] // marked for asFloats
+	}
 	// The float just below a power of two truncates to the largest integer.
-	high := float64(math.Nextafter32(float32(low+count), 0))
-	return clamp(x, low, high).Cast(to)
+	return clamp(x, low, float64(math.Nextafter32(float32(low+count), 0))).Cast(to)
 }
 
 // quantized rounds x, which is already divided by the scale. The zero point may
@@ -44,10 +46,24 @@ func quantized(x, zero *ir.Value, to ir.DType) *ir.Value {
 // centered returns integers less their zero point, which may be nil, as float32.
 func centered(x, zero *ir.Value) *ir.Value {
 	check(x.DType.IsInt(), "the input is %v, want integers", x.Type)
-	if zero == nil {
-		return x.Cast(ir.Float32)
+	switch {
+	case zero == nil:
+		return asFloats(x)
+	case x.DType.Size() <= 2:
+		return ir.Sub.Of(asFloats(x), asFloats(zero))
+	default:
+		return asFloats(ir.Sub.Of(x.Cast(ir.Int32), zero.Cast(ir.Int32)))
 	}
-	return ir.Sub.Of(x.Cast(ir.Int32), zero.Cast(ir.Int32)).Cast(ir.Float32)
+}
+
+// asFloats casts integers to float32. Those that were just quantized still are.
+func asFloats(x *ir.Value) *ir.Value {
+	if _, marked := x.Node.Op.(ir.Identity); marked {
+		if cast := x.Node.In[0].Node; cast.Op == (ir.Map{Fn: ir.Cast, To: x.DType}) && cast.In[0].Node.Op == (ir.Map{Fn: ir.Min}) {
+			x = cast.In[0]
+		}
+	}
+	return x.Cast(ir.Float32)
 }
 
 // granularity says which elements share a scale and a zero point.

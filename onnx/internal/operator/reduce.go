@@ -111,7 +111,7 @@ func topK(n *Node) Bound {
 		x, k := c.in[0], c.int(1, fixed)
 		axis := compose.Axis(axis, x.Rank())
 		check(0 <= k && k <= x.Shape[axis], "k is %d, but axis %d has %d elements", k, axis, x.Shape[axis])
-		order := compose.ArgSort(x, axis, largest).Slice(axis, 0, k)
+		order := compose.ArgSort(x, axis, k, largest)
 		return []*ir.Value{compose.TakeAlong(x, order, axis, ""), order}
 	})
 }

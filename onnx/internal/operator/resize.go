@@ -166,7 +166,7 @@ func setRegion(plan []resized, roi []float64) {
 }
 
 func (r resizer) apply(x *ir.Value, axes []int, plan []resized) *ir.Value {
-	if x.Rank() < 3 {
+	if x.Rank() < 3 || x.Shape[1] <= fewChannels {
 		return r.interpolate(x, axes, plan)
 	}
 	// With channels last, where convolutions leave them, whole pixels are copied.
@@ -179,8 +179,8 @@ func (r resizer) interpolate(x *ir.Value, axes []int, plan []resized) *ir.Value 
 	if r.mode != "nearest" && stored.IsInt() {
 		x = x.Cast(ir.Float32)
 	}
-	for i, a := range slices.Backward(plan) {
-		if a.scale != 1 || r.crops && (a.start != 0 || a.end != 1) {
+	for _, i := range cheapestOrder(plan) {
+		if a := plan[i]; a.scale != 1 || r.crops && (a.start != 0 || a.end != 1) {
 			x = compose.Interpolate(x, axes[i], a.out, func(position int) []compose.Tap { return r.taps(a, position) })
 			if r.crops {
 				x = ir.Select.Of(compose.Along(r.inside(a), axes[i], x.Rank()), x, x.Like(r.extrapolation))
@@ -191,6 +191,17 @@ func (r resizer) interpolate(x *ir.Value, axes []int, plan []resized) *ir.Value 
 		return saturated(ir.Round.Of(x), stored)
 	}
 	return x
+}
+
+// cheapestOrder lists the axes so that the innermost, whose elements are picked
+// one by one, has the fewest rows to do.
+func cheapestOrder(plan []resized) []int {
+	order := ir.Axes(len(plan))
+	if !slices.ContainsFunc(plan, func(a resized) bool { return a.scale > 1 }) {
+		return order
+	}
+	slices.Reverse(order)
+	return order
 }
 
 // inside marks the positions whose source lies within the input.

@@ -1,7 +1,6 @@
 package operator
 
 import (
-	"math"
 	"slices"
 	"strings"
 
@@ -116,94 +115,4 @@ func affineGrid(n *Node) Bound {
 		homogeneous := compose.Stack(-1, append(coordinates, theta.Like(1).Broadcast(points...))...).Reshape(points.Size(), len(points)+1)
 		return compose.MatMul(homogeneous, theta.Transpose(0, 2, 1)).Reshape(slices.Concat(size[:1], points, []int{len(points)})...)
 	})
-}
-
-// aligner is a RoiAlign's attributes.
-type aligner struct {
-	bins            [2]int // rows and columns
-	ratio           int
-	scale           float64
-	largest, offset bool
-}
-
-func roiAlign(n *Node) Bound {
-	a := aligner{
-		bins: [2]int{n.int("output_height", 1), n.int("output_width", 1)}, ratio: n.int("sampling_ratio", 0),
-		scale: n.float("spatial_scale", 1), largest: n.oneOf("mode", "avg", "max") == "max",
-	}
-	if n.opset >= 16 {
-		a.offset = n.oneOf("coordinate_transformation_mode", "half_pixel", "output_half_pixel") == "half_pixel"
-	}
-	return Bound{Host: a.run}
-}
-
-func (a aligner) run(in []ir.Array) []ir.Array {
-	x, boxes, images := in[0], in[1], in[2]
-	check(x.Rank() == 4 && x.Shape[2:].Size() > 0 && images.Rank() == 1 && boxes.Shape.Equal(ir.Shape{images.Shape[0], 4}),
-		"cannot align boxes %v with batch indices %v in %v", boxes.Shape, images.Shape, x.Shape)
-	checkTable("one region", x.Shape[1], a.bins[0], a.bins[1])
-	out := ir.NewArray(ir.TypeOf(x.DType, boxes.Shape[0], x.Shape[1], a.bins[0], a.bins[1]))
-	pixels, plane, at := x.Floats(), x.Shape[2:].Size(), 0
-	for box := range boxes.Shape[0] {
-		image := int(images.Int(box))
-		check(0 <= image && image < x.Shape[0], "batch index %d is out of range for %d images", image, x.Shape[0])
-		rows := a.axis(boxes.Float(4*box+1), boxes.Float(4*box+3), a.bins[0], x.Shape[2])
-		columns := a.axis(boxes.Float(4*box), boxes.Float(4*box+2), a.bins[1], x.Shape[3])
-		for channel := range x.Shape[1] {
-			for _, row := range rows {
-				for _, column := range columns {
-					out.SetFloat(at, a.pooled(pixels[(image*x.Shape[1]+channel)*plane:], x.Shape[3], row, column))
-					at++
-				}
-			}
-		}
-	}
-	return []ir.Array{out}
-}
-
-// axis returns the taps of each bin between two edges, two for each sample.
-func (a aligner) axis(from, to float64, bins, extent int) [][]compose.Tap {
-	start, length := from*a.scale, (to-from)*a.scale
-	if a.offset {
-		start -= 0.5
-	} else {
-		length = max(length, 1)
-	}
-	samples := a.ratio
-	if samples <= 0 {
-		samples = max(int(math.Ceil(float64(float32(length)/float32(bins)))), 0)
-	}
-	check(samples*bins <= 1<<16 && samples <= 1<<16, "a box of %v pixels is past the limit of 2^16 samples on an axis", length)
-	taps := make([][]compose.Tap, bins)
-	for i := range bins * samples {
-		at, weight := start+(float64(i)+0.5)*length/float64(bins*samples), 1.0
-		if !(at >= -1 && at <= float64(extent)) {
-			at, weight = 0, 0
-		}
-		low, fraction := math.Modf(min(max(at, 0), float64(extent-1)))
-		taps[i/samples] = append(taps[i/samples],
-			compose.Tap{Index: int(low), Weight: weight * (1 - fraction)}, compose.Tap{Index: min(int(low)+1, extent-1), Weight: weight * fraction})
-	}
-	return taps
-}
-
-// pooled folds one bin. ONNX's maximum is over the weighted taps, not over the
-// interpolated samples.
-func (a aligner) pooled(plane []float64, width int, rows, columns []compose.Tap) float64 {
-	if len(rows)*len(columns) == 0 {
-		return 0
-	}
-	sum, largest := 0.0, math.Inf(-1)
-	for _, row := range rows {
-		for _, column := range columns {
-			term := row.Weight * column.Weight * plane[row.Index*width+column.Index]
-			if sum += term; term > largest {
-				largest = term
-			}
-		}
-	}
-	if a.largest {
-		return largest
-	}
-	return sum / float64(len(rows)*len(columns)/4)
 }
