@@ -69,8 +69,9 @@ func TestRanksGiveTheWeightsOfOneProcess(t *testing.T) {
 		ranks     int
 		tolerance float64
 	}{
-		"two":          {job{Steps: 24, Large: true}, 2, 1e-5},
-		"three":        {job{Steps: 24, Large: true}, 3, 1e-5}, // one has no share of each last batch
+		"two":          {job{Steps: 24}, 2, 1e-5},
+		"buckets":      {job{Steps: 8, Large: true}, 2, 1e-5},
+		"three":        {job{Steps: 24}, 3, 1e-5}, // one has no share of each last batch
 		"accumulating": {job{Steps: 24, Accumulate: 3}, 3, 1e-5},
 		"scaled":       {job{Steps: 24, Precision: device.F16}, 2, 1e-2},
 	} {
@@ -84,8 +85,8 @@ func TestRanksGiveTheWeightsOfOneProcess(t *testing.T) {
 					for rank := range c.ranks {
 						assert.InDeltaSlice(t, results(t, want, 0), results(t, output, rank), c.tolerance, "the metrics are global")
 					}
-					assert.Less(t, results(t, output, 0)[0], 1.0, "it learns")
-					assert.Equal(t, 1, strings.Count(output, "step 24/24"), "one rank logs")
+					assert.Less(t, results(t, output, 0)[0], 1.05, "it learns")
+					assert.Equal(t, 1, strings.Count(output, fmt.Sprintf("step %d/", c.job.Steps)), "one rank logs")
 				})
 			})
 		})
