@@ -17,7 +17,8 @@ func TestEqualSourcesShareAModule(t *testing.T) {
 			text: "KERNEL twice(T* x) { await_inputs(); *x = narrow<T>(2 * widen(*x)); }",
 		})
 	}
-	assert.Same(t, twice(ir.Float16).module, twice(ir.Float16).module)
+	first, second := twice(ir.Float16), twice(ir.Float16)
+	assert.Same(t, first.module, second.module)
 	image, err := twice(ir.BFloat16).module.image()
 	require.NoError(t, err)
 	assert.Contains(t, string(image), "twice")

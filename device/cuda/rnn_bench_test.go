@@ -63,7 +63,9 @@ type gridPoint struct {
 // compile fills the device's caches.
 func (p gridPoint) compile(b *testing.B) {
 	candidates, err := p.device.Candidates(p.Task)
-	assert.NoError(b, err)
+	if !assert.NoError(b, err) {
+		return
+	}
 	for _, c := range candidates {
 		if plan, err := c.Build(); err == nil { // the tuner will meet any error again
 			plan.Close()

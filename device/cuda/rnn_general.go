@@ -27,12 +27,17 @@ func (t rnnTask) unrollable() bool { return t.steps*t.Passes() <= maxUnrolled }
 // generalRNN returns the candidate that runs any task. A launch for each step
 // is faster, and one launch for all keeps a long sequence's graph small.
 func (d *Device) generalRNN(t rnnTask) driver.Candidate {
-	name, build := "general/loop", loopingSweep
+	name := "general/loop"
 	if t.unrollable() {
-		name, build = "general/steps", stepwiseSweep
+		name = "general/steps"
 	}
 	c := t.candidate(d, name, 0, func(b *builder) (driver.Plan, error) {
-		return planRNN(b, t, func(t rnnTask, backward bool) (sweep, error) { return build(b, t, backward) })
+		return planRNN(b, t, func(t rnnTask, backward bool) (sweep, error) {
+			if t.unrollable() {
+				return stepwiseSweep(b, t, backward)
+			}
+			return loopingSweep(b, t, backward), nil
+		})
 	})
 	c.Trusted = !t.TF32
 	return c
@@ -46,10 +51,10 @@ func generalKernel(b *builder, t rnnTask, backward, loop bool) (f function, scra
 	return b.function(source{rnn.Entry(backward), rnnText("general.cu"), defines}), t.directions() * t.batch * row
 }
 
-func loopingSweep(b *builder, t rnnTask, backward bool) (sweep, error) {
+func loopingSweep(b *builder, t rnnTask, backward bool) sweep {
 	f, scratch := generalKernel(b, t, backward, true)
 	launch := cu.Launch{Grid: cu.Dim{X: t.batch, Y: t.directions()}, Block: cu.Dim{X: 512}}
-	return sweep{scratch: scratch, record: func(s *stream, args layerArgs) error { return s.launch(f, launch, args) }}, nil
+	return sweep{scratch: scratch, record: func(s *stream, args layerArgs) error { return s.launch(f, launch, args) }}
 }
 
 // momentArgs mirrors Moment in general.cu.

@@ -176,9 +176,9 @@ func TestPersistentProgramsRunSideBySide(t *testing.T) {
 	var running sync.WaitGroup
 	for i, r := range runners {
 		running.Go(func() {
-			got, err := r.run(200)
-			assert.NoError(t, err)
-			assert.True(t, assert.ObjectsAreEqual(alone[i], got), "program %d gave other results in company", i)
+			if got, err := r.run(200); assert.NoError(t, err) {
+				assert.True(t, assert.ObjectsAreEqual(alone[i], got), "program %d gave other results in company", i)
+			}
 		})
 	}
 	running.Wait()

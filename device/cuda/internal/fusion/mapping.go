@@ -1,9 +1,7 @@
 package fusion
 
 import (
-	"fmt"
 	"math/bits"
-	"os"
 	"slices"
 
 	"github.com/volute-ml/volute/internal/ir"
@@ -187,27 +185,32 @@ func (m *mapping) neighbours() int {
 }
 
 func (m *mapping) mapElementwise(sms int) {
+	const loadsInFlight, mostSteps = 4, 8
 	loads, _ := m.traffic()
-	m.unroll = ceilDiv(X("EU", 4), loads)
+	m.unroll = ceilDiv(loadsInFlight, loads)
 	fixed, swept := m.places(m.fixed), m.places(m.swept)
 	steps := min(fixed*swept/(sms*busyThreads), max(m.unroll, 2))
 	if slices.Contains(m.varies, perPlace) { // more steps repay that work
-		steps = min(ceilDiv(fixed*swept, sms*X("EB", 512)), X("ES", 8))
+		steps = min(ceilDiv(fixed*swept, sms*busyThreads/2), mostSteps)
 	}
 	if steps <= 1 && m.vector == 1 {
 		m.unroll = 1
 	}
 	m.step = ceilDiv(swept, max(steps, 1))
 	m.blocks = ceilDiv(m.step*fixed, m.threads)
-	if team := m.threads / m.neighbours(); m.computesPerPlace() && m.step >= team && X("SH", 1) == 1 {
+	if team := m.threads / m.neighbours(); m.computesPerPlace() && m.step >= team {
 		m.formTeams(team, ceilDiv(m.step, team))
 	}
 }
 
 func (m *mapping) mapReduction(sms int, maySplit bool) {
-	const sector = 8 // threads that read a sector of floats
+	const (
+		sector        = 8 // threads that read a sector of floats
+		loadsInFlight = 8
+		wideBytes     = 64 // in flight for one thread
+	)
 	loads, bytes := m.traffic()
-	m.unroll = ceilDiv(X("RU", 8), loads)
+	m.unroll = ceilDiv(loadsInFlight, loads)
 	fixed, swept := m.places(m.fixed), m.places(m.swept)
 	team := min(ceilPow2(ceilDiv(sms*busyThreads/2, fixed)), ceilPow2(swept))
 	switch {
@@ -221,7 +224,7 @@ func (m *mapping) mapReduction(sms int, maySplit bool) {
 	teams, splits := m.threads/team, 1
 	if share := min(teams, fixed) * swept * bytes; maySplit && (share > splitAbove || swept > 8*m.unroll*team) {
 		// A block on each multiprocessor is enough if its loads are wide.
-		blocks := sms * ceilDiv(X("RB", 64), min(max(bytes*m.unroll, 32), X("RB", 64)))
+		blocks := sms * ceilDiv(wideBytes, max(bytes*m.unroll, wideBytes/2))
 		splits = max(1, min(blocks/ceilDiv(fixed, teams), ceilDiv(share, minShare), swept/team))
 	}
 	m.formTeams(team, splits)
@@ -235,12 +238,6 @@ func (m *mapping) formTeams(team, splits int) {
 // adjacent reports whether the innermost axis is swept, so that a team is best
 // made of neighbouring threads.
 func (m *mapping) adjacent() bool { return slices.Contains(m.swept, m.inner()) }
-
-// X is an EXPERIMENT.
-func X(name string, v int) int {
-	fmt.Sscan(os.Getenv("X_"+name), &v)
-	return v
-}
 
 // split redirects the stores to arrays of partial results, one for each split,
 // and returns the loop that folds those.
