@@ -84,6 +84,31 @@ func TestSlidingOnAnyImage(t *testing.T) {
 	})
 }
 
+func TestPhasesOfAnyStride(t *testing.T) {
+	eachLevel(t, func(t *testing.T, s *devicetest.Suite) {
+		r := rand.New(rand.NewPCG(s.Seed, 2))
+		for range 20 {
+			stride := 2 + r.IntN(20)
+			kernel := stride * (1 + r.IntN(4))
+			c := layer(1+r.IntN(3), []int{kernel + r.IntN(200)}, 1+r.IntN(3), 1+r.IntN(40), kernel, stride, 1)
+			c.Before[0], c.After[0] = r.IntN(2*kernel), r.IntN(2*kernel)
+			s.Check(t, c.DataGrad(), c.DataGrad().Stable(1))
+		}
+		assert.Equal(t, 40, s.Ran()["phases"])
+	})
+}
+
+func TestPoolsOfFewChannels(t *testing.T) {
+	eachLevel(t, func(t *testing.T, s *devicetest.Suite) {
+		for channels := 1; channels < 6; channels++ {
+			for _, fn := range []ir.Fn{ir.Max, ir.Add} {
+				op := ir.Pooling{Window: devicetest.Window([]int{6, 41}, []int{3, 5}, 1, 1), Fn: fn}
+				s.Check(t, devicetest.Of(ir.Pool{Pooling: op, Argmax: fn == ir.Max}, ir.TypeOf(ir.Float32, 2, 6, 41, channels)))
+			}
+		}
+	})
+}
+
 func TestRectifiers(t *testing.T) {
 	eachLevel(t, func(t *testing.T, s *devicetest.Suite) {
 		for i, r := range []ir.Rectifier{{Ceiling: 6}, {Leak: 0.1}, {HardSwish: true}} {

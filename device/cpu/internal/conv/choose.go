@@ -35,6 +35,9 @@ func Algorithms[T Float](m Machine[T], s Shape, use Use) []Algorithm[T] {
 	if width := c.to / s.Groups; !use.FilterGrad && !s.Depthwise() && width < m.Lanes() {
 		all = append(all, c.dots())
 	}
+	if c.hasPhases() && c.to < m.Lanes() {
+		all = append(all, c.phases())
+	}
 	if !use.FilterGrad && c.slides() {
 		all = append(all, Algorithm[T]{Name: "sliding", Filtering: func() Filtering[T] { return newSliding(m, c.direction) }})
 	}
@@ -87,6 +90,11 @@ func (c chooser[T]) dots() Algorithm[T] {
 		a.cost += p.grid.output().size() * (steps + sumSteps*c.Lanes()) * (c.to + c.Groups)
 	}
 	return a
+}
+
+func (c chooser[T]) phases() Algorithm[T] {
+	forward := chooser[T]{c.Machine, newDirection(phasesOf(c.Shape), false), c.use}
+	return Algorithm[T]{Name: "phases", Filtering: func() Filtering[T] { return newPhases(c.Machine, c.Shape) }, cost: forward.direct().cost}
 }
 
 // suits reports whether a scheme can run the convolution, and has enough channels

@@ -35,7 +35,13 @@ type windows32 Windows[float32]
 
 // Pool folds each window. The maximum is the first NaN, or else the first largest
 // element.
-func (k Kernels[T]) Pool(w *Windows[T]) { k.pool(w, false) }
+func (k Kernels[T]) Pool(w *Windows[T]) {
+	row := *w
+	if w.ImageStride == w.Channels && w.PooledStride == w.Channels {
+		row.Count, row.Channels = 1, w.Count*w.Channels // which fills the vectors, however few the channels
+	}
+	k.pool(&row, false)
+}
 
 // Unpool adds each element of Pooled to the taps that it came from.
 func (k Kernels[T]) Unpool(w *Windows[T]) { k.pool(w, true) }

@@ -37,6 +37,8 @@ func init() {
 	k.maps[signature{ir.Sigmoid, ir.Float32, 0}] = sigmoidFloat32AVX2
 	k.maps[signature{ir.Tanh, ir.Float32, 0}] = tanhFloat32AVX2
 	k.maps[signature{ir.Erf, ir.Float32, 0}] = erfFloat32AVX2
+	k.maps[signature{ir.Atan, ir.Float32, 0}] = atanFloat32AVX2
+	k.maps[signature{ir.Pow, ir.Float32, 0}] = powFloat32AVX2
 	k.maps[signature{ir.Add, ir.Int32, 0}] = addInt32AVX2
 	k.maps[signature{ir.Add, ir.Uint32, 0}] = addInt32AVX2
 	k.maps[signature{ir.Sub, ir.Int32, 0}] = subInt32AVX2
@@ -116,6 +118,8 @@ func log1pFloat32AVX2(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c 
 func sigmoidFloat32AVX2(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
 func tanhFloat32AVX2(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
 func erfFloat32AVX2(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
+func atanFloat32AVX2(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
+func powFloat32AVX2(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
 func addInt32AVX2(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
 func subInt32AVX2(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
 func mulInt32AVX2(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)

@@ -37,6 +37,8 @@ func init() {
 	k.maps[signature{ir.Sigmoid, ir.Float32, 0}] = sigmoidFloat32AVX512
 	k.maps[signature{ir.Tanh, ir.Float32, 0}] = tanhFloat32AVX512
 	k.maps[signature{ir.Erf, ir.Float32, 0}] = erfFloat32AVX512
+	k.maps[signature{ir.Atan, ir.Float32, 0}] = atanFloat32AVX512
+	k.maps[signature{ir.Pow, ir.Float32, 0}] = powFloat32AVX512
 	k.maps[signature{ir.Add, ir.Int32, 0}] = addInt32AVX512
 	k.maps[signature{ir.Add, ir.Uint32, 0}] = addInt32AVX512
 	k.maps[signature{ir.Sub, ir.Int32, 0}] = subInt32AVX512
@@ -116,6 +118,8 @@ func log1pFloat32AVX512(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, 
 func sigmoidFloat32AVX512(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
 func tanhFloat32AVX512(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
 func erfFloat32AVX512(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
+func atanFloat32AVX512(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
+func powFloat32AVX512(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
 func addInt32AVX512(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
 func subInt32AVX512(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
 func mulInt32AVX512(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)

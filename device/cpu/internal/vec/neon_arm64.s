@@ -2608,93 +2608,93 @@ loop2:
 	WORD $0x4e2ccd41 // fmla v1, v10, v12
 	WORD $0x4e2ccd62 // fmla v2, v11, v12
 	WORD $0x4e2ccc83 // fmla v3, v4, v12
-	WORD $0x6f3f04cc // ushr #1 v12, v6
-	WORD $0x6f3f04e4 // ushr #1 v4, v7
-	WORD $0x6f3f050b // ushr #1 v11, v8
-	WORD $0x6f3f04aa // ushr #1 v10, v5
-	WORD $0x6eac84c6 // sub v6, v6, v12
-	WORD $0x6ea484e7 // sub v7, v7, v4
-	WORD $0x6eab8508 // sub v8, v8, v11
-	WORD $0x6eaa84a5 // sub v5, v5, v10
-	FMOVQ 416(R14), F9
-	FMOVQ 432(R14), F13
-	VMOV V13.B16, V14.B16
-	WORD $0x4e20cd2e // fmla v14, v9, v0
-	VMOV V13.B16, V15.B16
-	WORD $0x4e21cd2f // fmla v15, v9, v1
-	VMOV V13.B16, V16.B16
-	WORD $0x4e22cd30 // fmla v16, v9, v2
-	WORD $0x4e23cd2d // fmla v13, v9, v3
-	FMOVQ 448(R14), F9
-	VMOV V9.B16, V31.B16
-	WORD $0x4e20cddf // fmla v31, v14, v0
-	VMOV V31.B16, V14.B16
-	VMOV V9.B16, V31.B16
-	WORD $0x4e21cdff // fmla v31, v15, v1
-	VMOV V31.B16, V15.B16
-	VMOV V9.B16, V31.B16
-	WORD $0x4e22ce1f // fmla v31, v16, v2
-	VMOV V31.B16, V16.B16
-	WORD $0x4e23cda9 // fmla v9, v13, v3
-	FMOVQ 464(R14), F13
-	VMOV V13.B16, V31.B16
-	WORD $0x4e20cddf // fmla v31, v14, v0
-	VMOV V31.B16, V14.B16
-	VMOV V13.B16, V31.B16
-	WORD $0x4e21cdff // fmla v31, v15, v1
-	VMOV V31.B16, V15.B16
-	VMOV V13.B16, V31.B16
-	WORD $0x4e22ce1f // fmla v31, v16, v2
-	VMOV V31.B16, V16.B16
-	WORD $0x4e23cd2d // fmla v13, v9, v3
-	FMOVQ 480(R14), F9
-	VMOV V9.B16, V31.B16
-	WORD $0x4e20cddf // fmla v31, v14, v0
-	VMOV V31.B16, V14.B16
-	VMOV V9.B16, V31.B16
-	WORD $0x4e21cdff // fmla v31, v15, v1
-	VMOV V31.B16, V15.B16
-	VMOV V9.B16, V31.B16
-	WORD $0x4e22ce1f // fmla v31, v16, v2
-	VMOV V31.B16, V16.B16
-	WORD $0x4e23cda9 // fmla v9, v13, v3
-	FMOVQ 224(R14), F13
-	VMOV V13.B16, V31.B16
-	WORD $0x4e20cddf // fmla v31, v14, v0
-	VMOV V31.B16, V14.B16
-	VMOV V13.B16, V31.B16
-	WORD $0x4e21cdff // fmla v31, v15, v1
-	VMOV V31.B16, V15.B16
-	VMOV V13.B16, V31.B16
-	WORD $0x4e22ce1f // fmla v31, v16, v2
-	VMOV V31.B16, V16.B16
-	WORD $0x4e23cd2d // fmla v13, v9, v3
-	FMOVQ 224(R14), F9
-	VMOV V9.B16, V31.B16
-	WORD $0x4e20cddf // fmla v31, v14, v0
+	FMOVQ 416(R14), F12
+	FMOVQ 432(R14), F4
+	VMOV V4.B16, V11.B16
+	WORD $0x4e20cd8b // fmla v11, v12, v0
+	VMOV V4.B16, V10.B16
+	WORD $0x4e21cd8a // fmla v10, v12, v1
+	VMOV V4.B16, V9.B16
+	WORD $0x4e22cd89 // fmla v9, v12, v2
+	WORD $0x4e23cd84 // fmla v4, v12, v3
+	FMOVQ 448(R14), F12
+	VMOV V12.B16, V31.B16
+	WORD $0x4e20cd7f // fmla v31, v11, v0
+	VMOV V31.B16, V11.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e21cd5f // fmla v31, v10, v1
+	VMOV V31.B16, V10.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e22cd3f // fmla v31, v9, v2
+	VMOV V31.B16, V9.B16
+	WORD $0x4e23cc8c // fmla v12, v4, v3
+	FMOVQ 464(R14), F4
+	VMOV V4.B16, V31.B16
+	WORD $0x4e20cd7f // fmla v31, v11, v0
+	VMOV V31.B16, V11.B16
+	VMOV V4.B16, V31.B16
+	WORD $0x4e21cd5f // fmla v31, v10, v1
+	VMOV V31.B16, V10.B16
+	VMOV V4.B16, V31.B16
+	WORD $0x4e22cd3f // fmla v31, v9, v2
+	VMOV V31.B16, V9.B16
+	WORD $0x4e23cd84 // fmla v4, v12, v3
+	FMOVQ 480(R14), F12
+	VMOV V12.B16, V31.B16
+	WORD $0x4e20cd7f // fmla v31, v11, v0
+	VMOV V31.B16, V11.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e21cd5f // fmla v31, v10, v1
+	VMOV V31.B16, V10.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e22cd3f // fmla v31, v9, v2
+	VMOV V31.B16, V9.B16
+	WORD $0x4e23cc8c // fmla v12, v4, v3
+	FMOVQ 224(R14), F4
+	VMOV V4.B16, V31.B16
+	WORD $0x4e20cd7f // fmla v31, v11, v0
+	VMOV V31.B16, V11.B16
+	VMOV V4.B16, V31.B16
+	WORD $0x4e21cd5f // fmla v31, v10, v1
+	VMOV V31.B16, V10.B16
+	VMOV V4.B16, V31.B16
+	WORD $0x4e22cd3f // fmla v31, v9, v2
+	VMOV V31.B16, V9.B16
+	WORD $0x4e23cd84 // fmla v4, v12, v3
+	FMOVQ 224(R14), F12
+	VMOV V12.B16, V31.B16
+	WORD $0x4e20cd7f // fmla v31, v11, v0
 	VMOV V31.B16, V0.B16
-	VMOV V9.B16, V31.B16
-	WORD $0x4e21cdff // fmla v31, v15, v1
+	VMOV V12.B16, V31.B16
+	WORD $0x4e21cd5f // fmla v31, v10, v1
 	VMOV V31.B16, V1.B16
-	VMOV V9.B16, V31.B16
-	WORD $0x4e22ce1f // fmla v31, v16, v2
+	VMOV V12.B16, V31.B16
+	WORD $0x4e22cd3f // fmla v31, v9, v2
 	VMOV V31.B16, V2.B16
-	WORD $0x4e23cda9 // fmla v9, v13, v3
-	WORD $0x4f37558c // shl #23 v12, v12
+	WORD $0x4e23cc8c // fmla v12, v4, v3
+	WORD $0x6f3f04c3 // ushr #1 v3, v6
+	WORD $0x6f3f04e4 // ushr #1 v4, v7
+	WORD $0x6f3f0509 // ushr #1 v9, v8
+	WORD $0x6f3f04aa // ushr #1 v10, v5
+	WORD $0x6ea384c6 // sub v6, v6, v3
+	WORD $0x6ea484e7 // sub v7, v7, v4
+	WORD $0x6ea98508 // sub v8, v8, v9
+	WORD $0x6eaa84a5 // sub v5, v5, v10
+	WORD $0x4f375463 // shl #23 v3, v3
 	WORD $0x4f375484 // shl #23 v4, v4
-	WORD $0x4f37556b // shl #23 v11, v11
+	WORD $0x4f375529 // shl #23 v9, v9
 	WORD $0x4f37554a // shl #23 v10, v10
-	WORD $0x6e2cdc0c // fmul v12, v0, v12
+	WORD $0x6e23dc03 // fmul v3, v0, v3
 	WORD $0x6e24dc24 // fmul v4, v1, v4
-	WORD $0x6e2bdc4b // fmul v11, v2, v11
-	WORD $0x6e2add2a // fmul v10, v9, v10
+	WORD $0x6e29dc49 // fmul v9, v2, v9
+	WORD $0x6e2add8a // fmul v10, v12, v10
 	WORD $0x4f3754c6 // shl #23 v6, v6
 	WORD $0x4f3754e7 // shl #23 v7, v7
 	WORD $0x4f375508 // shl #23 v8, v8
 	WORD $0x4f3754a5 // shl #23 v5, v5
-	WORD $0x6e26dd86 // fmul v6, v12, v6
+	WORD $0x6e26dc66 // fmul v6, v3, v6
 	WORD $0x6e27dc87 // fmul v7, v4, v7
-	WORD $0x6e28dd68 // fmul v8, v11, v8
+	WORD $0x6e28dd28 // fmul v8, v9, v8
 	WORD $0x6e25dd45 // fmul v5, v10, v5
 	FMOVQ F6, 0(R0)
 	FMOVQ F7, 16(R0)
@@ -2725,25 +2725,25 @@ loop4:
 	WORD $0x4e26cd05 // fmla v5, v8, v6
 	FMOVQ 400(R14), F6
 	WORD $0x4e26cd05 // fmla v5, v8, v6
-	WORD $0x6f3f04e6 // ushr #1 v6, v7
-	WORD $0x6ea684e7 // sub v7, v7, v6
-	FMOVQ 416(R14), F8
-	FMOVQ 432(R14), F10
-	WORD $0x4e25cd0a // fmla v10, v8, v5
-	FMOVQ 448(R14), F8
-	WORD $0x4e25cd48 // fmla v8, v10, v5
-	FMOVQ 464(R14), F10
-	WORD $0x4e25cd0a // fmla v10, v8, v5
-	FMOVQ 480(R14), F8
-	WORD $0x4e25cd48 // fmla v8, v10, v5
-	FMOVQ 224(R14), F10
-	WORD $0x4e25cd0a // fmla v10, v8, v5
+	FMOVQ 416(R14), F6
+	FMOVQ 432(R14), F8
+	WORD $0x4e25ccc8 // fmla v8, v6, v5
+	FMOVQ 448(R14), F6
+	WORD $0x4e25cd06 // fmla v6, v8, v5
+	FMOVQ 464(R14), F8
+	WORD $0x4e25ccc8 // fmla v8, v6, v5
+	FMOVQ 480(R14), F6
+	WORD $0x4e25cd06 // fmla v6, v8, v5
 	FMOVQ 224(R14), F8
-	WORD $0x4e25cd48 // fmla v8, v10, v5
-	WORD $0x4f3754c6 // shl #23 v6, v6
-	WORD $0x6e26dd06 // fmul v6, v8, v6
+	WORD $0x4e25ccc8 // fmla v8, v6, v5
+	FMOVQ 224(R14), F6
+	WORD $0x4e25cd06 // fmla v6, v8, v5
+	WORD $0x6f3f04e5 // ushr #1 v5, v7
+	WORD $0x6ea584e7 // sub v7, v7, v5
+	WORD $0x4f3754a5 // shl #23 v5, v5
+	WORD $0x6e25dcc5 // fmul v5, v6, v5
 	WORD $0x4f3754e7 // shl #23 v7, v7
-	WORD $0x6e27dcc7 // fmul v7, v6, v7
+	WORD $0x6e27dca7 // fmul v7, v5, v7
 	FMOVQ F7, 0(R0)
 	ADD $16, R0
 	ADD $-4, R1
@@ -2764,46 +2764,46 @@ done5:
 	VLD1.P 4(R12), V7.S[2]
 
 tail51:
-	FMOVQ 320(R14), F6
-	WORD $0x4e27f4c7 // fmax v7, v6, v7
-	FMOVQ 336(R14), F6
-	WORD $0x4ea7f4c7 // fmin v7, v6, v7
-	FMOVQ 352(R14), F6
-	FMOVQ 368(R14), F8
-	WORD $0x4e26cce8 // fmla v8, v7, v6
+	FMOVQ 320(R14), F5
+	WORD $0x4e27f4a7 // fmax v7, v5, v7
+	FMOVQ 336(R14), F5
+	WORD $0x4ea7f4a7 // fmin v7, v5, v7
+	FMOVQ 352(R14), F5
 	FMOVQ 368(R14), F6
-	WORD $0x4ea6d506 // fsub v6, v8, v6
-	FMOVQ 384(R14), F5
-	WORD $0x4e25ccc7 // fmla v7, v6, v5
-	FMOVQ 400(R14), F5
-	WORD $0x4e25ccc7 // fmla v7, v6, v5
-	WORD $0x6f3f0505 // ushr #1 v5, v8
-	WORD $0x6ea58508 // sub v8, v8, v5
-	FMOVQ 416(R14), F6
-	FMOVQ 432(R14), F10
-	WORD $0x4e27ccca // fmla v10, v6, v7
-	FMOVQ 448(R14), F6
-	WORD $0x4e27cd46 // fmla v6, v10, v7
-	FMOVQ 464(R14), F10
-	WORD $0x4e27ccca // fmla v10, v6, v7
-	FMOVQ 480(R14), F6
-	WORD $0x4e27cd46 // fmla v6, v10, v7
-	FMOVQ 224(R14), F10
-	WORD $0x4e27ccca // fmla v10, v6, v7
-	FMOVQ 224(R14), F6
-	WORD $0x4e27cd46 // fmla v6, v10, v7
-	WORD $0x4f3754a5 // shl #23 v5, v5
-	WORD $0x6e25dcc5 // fmul v5, v6, v5
-	WORD $0x4f375508 // shl #23 v8, v8
-	WORD $0x6e28dca8 // fmul v8, v5, v8
+	WORD $0x4e25cce6 // fmla v6, v7, v5
+	FMOVQ 368(R14), F5
+	WORD $0x4ea5d4c5 // fsub v5, v6, v5
+	FMOVQ 384(R14), F8
+	WORD $0x4e28cca7 // fmla v7, v5, v8
+	FMOVQ 400(R14), F8
+	WORD $0x4e28cca7 // fmla v7, v5, v8
+	FMOVQ 416(R14), F8
+	FMOVQ 432(R14), F5
+	WORD $0x4e27cd05 // fmla v5, v8, v7
+	FMOVQ 448(R14), F8
+	WORD $0x4e27cca8 // fmla v8, v5, v7
+	FMOVQ 464(R14), F5
+	WORD $0x4e27cd05 // fmla v5, v8, v7
+	FMOVQ 480(R14), F8
+	WORD $0x4e27cca8 // fmla v8, v5, v7
+	FMOVQ 224(R14), F5
+	WORD $0x4e27cd05 // fmla v5, v8, v7
+	FMOVQ 224(R14), F8
+	WORD $0x4e27cca8 // fmla v8, v5, v7
+	WORD $0x6f3f04c7 // ushr #1 v7, v6
+	WORD $0x6ea784c6 // sub v6, v6, v7
+	WORD $0x4f3754e7 // shl #23 v7, v7
+	WORD $0x6e27dd07 // fmul v7, v8, v7
+	WORD $0x4f3754c6 // shl #23 v6, v6
+	WORD $0x6e26dce6 // fmul v6, v7, v6
 	ADD $0, R0, R12
-	VST1.P V8.S[0], 4(R12)
+	VST1.P V6.S[0], 4(R12)
 	CMP $1, R1
 	BEQ tail52
-	VST1.P V8.S[1], 4(R12)
+	VST1.P V6.S[1], 4(R12)
 	CMP $2, R1
 	BEQ tail52
-	VST1.P V8.S[2], 4(R12)
+	VST1.P V6.S[2], 4(R12)
 
 tail52:
 
@@ -4799,6 +4799,893 @@ tail64:
 done6:
 	RET
 
+// func atanFloat32NEON(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
+TEXT ·atanFloat32NEON(SB), $320-48
+	MOVD $constants<>(SB), R14
+	MOVD dst+0(FP), R0
+	MOVD scalars+40(FP), R2
+	MOVD a+8(FP), R3
+	MOVD $64, R6
+	TBZ $0, R2, row1
+	VLD1R (R3), [V0.S4]
+	MOVD $0, R6
+	ADD $71, RSP, R3
+	AND $-64, R3
+	FMOVQ F0, 0(R3)
+	FMOVQ F0, 16(R3)
+	FMOVQ F0, 32(R3)
+	FMOVQ F0, 48(R3)
+
+row1:
+	MOVD n+32(FP), R1
+	CMP $16, R1
+	BLT done3
+
+loop2:
+	FMOVQ 0(R3), F0
+	FMOVQ 16(R3), F1
+	FMOVQ 32(R3), F2
+	FMOVQ 48(R3), F3
+	ADD R6, R3
+	FMOVQ 288(R14), F4
+	WORD $0x4e201c85 // and v5, v4, v0
+	WORD $0x4e211c86 // and v6, v4, v1
+	WORD $0x4e221c87 // and v7, v4, v2
+	WORD $0x4e231c84 // and v4, v4, v3
+	FMOVQ 224(R14), F8
+	WORD $0x4ea8d4a9 // fsub v9, v5, v8
+	WORD $0x4ea8d4ca // fsub v10, v6, v8
+	WORD $0x4ea8d4eb // fsub v11, v7, v8
+	WORD $0x4ea8d488 // fsub v8, v4, v8
+	FMOVQ 304(R14), F12
+	FMOVQ 1056(R14), F13
+	FMOVQ 1072(R14), F14
+	WORD $0x6eaee4bf // fcmgt v31, v5, v14
+	WORD $0x6e651d3f // bsl v31, v9, v5
+	VMOV V31.B16, V9.B16
+	WORD $0x6eaee4df // fcmgt v31, v6, v14
+	WORD $0x6e661d5f // bsl v31, v10, v6
+	VMOV V31.B16, V10.B16
+	WORD $0x6eaee4ff // fcmgt v31, v7, v14
+	WORD $0x6e671d7f // bsl v31, v11, v7
+	VMOV V31.B16, V11.B16
+	WORD $0x6eaee49f // fcmgt v31, v4, v14
+	WORD $0x6e641d1f // bsl v31, v8, v4
+	VMOV V31.B16, V8.B16
+	WORD $0x6eade4bf // fcmgt v31, v5, v13
+	WORD $0x6e691d9f // bsl v31, v12, v9
+	VMOV V31.B16, V9.B16
+	WORD $0x6eade4df // fcmgt v31, v6, v13
+	WORD $0x6e6a1d9f // bsl v31, v12, v10
+	VMOV V31.B16, V10.B16
+	WORD $0x6eade4ff // fcmgt v31, v7, v13
+	WORD $0x6e6b1d9f // bsl v31, v12, v11
+	VMOV V31.B16, V11.B16
+	WORD $0x6eade49f // fcmgt v31, v4, v13
+	WORD $0x6e681d9f // bsl v31, v12, v8
+	VMOV V31.B16, V8.B16
+	FMOVQ 224(R14), F12
+	FMOVQ 224(R14), F13
+	WORD $0x4e2dd4ae // fadd v14, v5, v13
+	WORD $0x4e2dd4cf // fadd v15, v6, v13
+	WORD $0x4e2dd4f0 // fadd v16, v7, v13
+	WORD $0x4e2dd48d // fadd v13, v4, v13
+	FMOVQ 1056(R14), F17
+	FMOVQ 1072(R14), F18
+	WORD $0x6eb2e4bf // fcmgt v31, v5, v18
+	WORD $0x6e6c1ddf // bsl v31, v14, v12
+	VMOV V31.B16, V14.B16
+	WORD $0x6eb2e4df // fcmgt v31, v6, v18
+	WORD $0x6e6c1dff // bsl v31, v15, v12
+	VMOV V31.B16, V15.B16
+	WORD $0x6eb2e4ff // fcmgt v31, v7, v18
+	WORD $0x6e6c1e1f // bsl v31, v16, v12
+	VMOV V31.B16, V16.B16
+	WORD $0x6eb2e49f // fcmgt v31, v4, v18
+	WORD $0x6e6c1dbf // bsl v31, v13, v12
+	VMOV V31.B16, V12.B16
+	WORD $0x6eb1e4bf // fcmgt v31, v5, v17
+	WORD $0x6e6e1cbf // bsl v31, v5, v14
+	VMOV V31.B16, V14.B16
+	WORD $0x6eb1e4df // fcmgt v31, v6, v17
+	WORD $0x6e6f1cdf // bsl v31, v6, v15
+	VMOV V31.B16, V15.B16
+	WORD $0x6eb1e4ff // fcmgt v31, v7, v17
+	WORD $0x6e701cff // bsl v31, v7, v16
+	VMOV V31.B16, V16.B16
+	WORD $0x6eb1e49f // fcmgt v31, v4, v17
+	WORD $0x6e6c1c9f // bsl v31, v4, v12
+	VMOV V31.B16, V12.B16
+	WORD $0x6e2efd2e // fdiv v14, v9, v14
+	WORD $0x6e2ffd4f // fdiv v15, v10, v15
+	WORD $0x6e30fd70 // fdiv v16, v11, v16
+	WORD $0x6e2cfd0c // fdiv v12, v8, v12
+	WORD $0x6e2eddc8 // fmul v8, v14, v14
+	WORD $0x6e2fddeb // fmul v11, v15, v15
+	WORD $0x6e30de0a // fmul v10, v16, v16
+	WORD $0x6e2cdd89 // fmul v9, v12, v12
+	WORD $0x6e28ddd1 // fmul v17, v14, v8
+	WORD $0x6e2bdded // fmul v13, v15, v11
+	WORD $0x6e2ade12 // fmul v18, v16, v10
+	WORD $0x6e29dd93 // fmul v19, v12, v9
+	FMOVQ 1088(R14), F20
+	FMOVQ 1104(R14), F21
+	VMOV V21.B16, V22.B16
+	WORD $0x4e28ce96 // fmla v22, v20, v8
+	VMOV V21.B16, V23.B16
+	WORD $0x4e2bce97 // fmla v23, v20, v11
+	VMOV V21.B16, V24.B16
+	WORD $0x4e2ace98 // fmla v24, v20, v10
+	WORD $0x4e29ce95 // fmla v21, v20, v9
+	FMOVQ 1120(R14), F20
+	VMOV V20.B16, V31.B16
+	WORD $0x4e28cedf // fmla v31, v22, v8
+	VMOV V31.B16, V22.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e2bceff // fmla v31, v23, v11
+	VMOV V31.B16, V23.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e2acf1f // fmla v31, v24, v10
+	VMOV V31.B16, V24.B16
+	WORD $0x4e29ceb4 // fmla v20, v21, v9
+	FMOVQ 1136(R14), F21
+	VMOV V21.B16, V31.B16
+	WORD $0x4e28cedf // fmla v31, v22, v8
+	VMOV V31.B16, V22.B16
+	VMOV V21.B16, V31.B16
+	WORD $0x4e2bceff // fmla v31, v23, v11
+	VMOV V31.B16, V23.B16
+	VMOV V21.B16, V31.B16
+	WORD $0x4e2acf1f // fmla v31, v24, v10
+	VMOV V31.B16, V24.B16
+	WORD $0x4e29ce95 // fmla v21, v20, v9
+	FMOVQ 1152(R14), F20
+	VMOV V20.B16, V31.B16
+	WORD $0x4e28cedf // fmla v31, v22, v8
+	VMOV V31.B16, V22.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e2bceff // fmla v31, v23, v11
+	VMOV V31.B16, V23.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e2acf1f // fmla v31, v24, v10
+	VMOV V31.B16, V24.B16
+	WORD $0x4e29ceb4 // fmla v20, v21, v9
+	FMOVQ 1168(R14), F21
+	VMOV V21.B16, V31.B16
+	WORD $0x4e28cedf // fmla v31, v22, v8
+	VMOV V31.B16, V22.B16
+	VMOV V21.B16, V31.B16
+	WORD $0x4e2bceff // fmla v31, v23, v11
+	VMOV V31.B16, V23.B16
+	VMOV V21.B16, V31.B16
+	WORD $0x4e2acf1f // fmla v31, v24, v10
+	VMOV V31.B16, V24.B16
+	WORD $0x4e29ce95 // fmla v21, v20, v9
+	FMOVQ 1184(R14), F20
+	VMOV V20.B16, V31.B16
+	WORD $0x4e28cedf // fmla v31, v22, v8
+	VMOV V31.B16, V22.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e2bceff // fmla v31, v23, v11
+	VMOV V31.B16, V23.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e2acf1f // fmla v31, v24, v10
+	VMOV V31.B16, V24.B16
+	WORD $0x4e29ceb4 // fmla v20, v21, v9
+	FMOVQ 1200(R14), F21
+	VMOV V21.B16, V31.B16
+	WORD $0x4e28cedf // fmla v31, v22, v8
+	VMOV V31.B16, V8.B16
+	VMOV V21.B16, V31.B16
+	WORD $0x4e2bceff // fmla v31, v23, v11
+	VMOV V31.B16, V11.B16
+	VMOV V21.B16, V31.B16
+	WORD $0x4e2acf1f // fmla v31, v24, v10
+	VMOV V31.B16, V10.B16
+	WORD $0x4e29ce95 // fmla v21, v20, v9
+	WORD $0x4e28ce2e // fmla v14, v17, v8
+	WORD $0x4e2bcdaf // fmla v15, v13, v11
+	WORD $0x4e2ace50 // fmla v16, v18, v10
+	WORD $0x4e35ce6c // fmla v12, v19, v21
+	VMOVI $0, V21.B16
+	FMOVQ 1216(R14), F19
+	FMOVQ 1232(R14), F10
+	FMOVQ 1056(R14), F18
+	FMOVQ 1072(R14), F11
+	WORD $0x6eabe4bf // fcmgt v31, v5, v11
+	WORD $0x6e751e7f // bsl v31, v19, v21
+	VMOV V31.B16, V13.B16
+	WORD $0x6eabe4df // fcmgt v31, v6, v11
+	WORD $0x6e751e7f // bsl v31, v19, v21
+	VMOV V31.B16, V8.B16
+	WORD $0x6eabe4ff // fcmgt v31, v7, v11
+	WORD $0x6e751e7f // bsl v31, v19, v21
+	VMOV V31.B16, V17.B16
+	WORD $0x6eabe49f // fcmgt v31, v4, v11
+	WORD $0x6e751e7f // bsl v31, v19, v21
+	VMOV V31.B16, V21.B16
+	WORD $0x6eb2e4bf // fcmgt v31, v5, v18
+	WORD $0x6e6d1d5f // bsl v31, v10, v13
+	VMOV V31.B16, V13.B16
+	WORD $0x6eb2e4df // fcmgt v31, v6, v18
+	WORD $0x6e681d5f // bsl v31, v10, v8
+	VMOV V31.B16, V8.B16
+	WORD $0x6eb2e4ff // fcmgt v31, v7, v18
+	WORD $0x6e711d5f // bsl v31, v10, v17
+	VMOV V31.B16, V17.B16
+	WORD $0x6eb2e49f // fcmgt v31, v4, v18
+	WORD $0x6e751d5f // bsl v31, v10, v21
+	VMOV V31.B16, V21.B16
+	WORD $0x4e2dd5cd // fadd v13, v14, v13
+	WORD $0x4e28d5e8 // fadd v8, v15, v8
+	WORD $0x4e31d611 // fadd v17, v16, v17
+	WORD $0x4e35d595 // fadd v21, v12, v21
+	FMOVQ 272(R14), F12
+	WORD $0x4e201d80 // and v0, v12, v0
+	WORD $0x4e211d81 // and v1, v12, v1
+	WORD $0x4e221d82 // and v2, v12, v2
+	WORD $0x4e231d83 // and v3, v12, v3
+	WORD $0x4ea01da0 // orr v0, v13, v0
+	WORD $0x4ea11d01 // orr v1, v8, v1
+	WORD $0x4ea21e22 // orr v2, v17, v2
+	WORD $0x4ea31ea3 // orr v3, v21, v3
+	FMOVQ F0, 0(R0)
+	FMOVQ F1, 16(R0)
+	FMOVQ F2, 32(R0)
+	FMOVQ F3, 48(R0)
+	ADD $64, R0
+	ADD $-16, R1
+	CMP $16, R1
+	BGE loop2
+
+done3:
+	CMP $4, R1
+	BLT done5
+
+loop4:
+	FMOVQ 0(R3), F3
+	ADD $16, R3
+	FMOVQ 288(R14), F2
+	WORD $0x4e231c42 // and v2, v2, v3
+	FMOVQ 224(R14), F1
+	WORD $0x4ea1d441 // fsub v1, v2, v1
+	FMOVQ 304(R14), F0
+	FMOVQ 1056(R14), F21
+	FMOVQ 1072(R14), F17
+	WORD $0x6eb1e45f // fcmgt v31, v2, v17
+	WORD $0x6e621c3f // bsl v31, v1, v2
+	VMOV V31.B16, V1.B16
+	WORD $0x6eb5e45f // fcmgt v31, v2, v21
+	WORD $0x6e611c1f // bsl v31, v0, v1
+	VMOV V31.B16, V1.B16
+	FMOVQ 224(R14), F0
+	FMOVQ 224(R14), F21
+	WORD $0x4e35d455 // fadd v21, v2, v21
+	FMOVQ 1056(R14), F17
+	FMOVQ 1072(R14), F8
+	WORD $0x6ea8e45f // fcmgt v31, v2, v8
+	WORD $0x6e601ebf // bsl v31, v21, v0
+	VMOV V31.B16, V0.B16
+	WORD $0x6eb1e45f // fcmgt v31, v2, v17
+	WORD $0x6e601c5f // bsl v31, v2, v0
+	VMOV V31.B16, V0.B16
+	WORD $0x6e20fc20 // fdiv v0, v1, v0
+	WORD $0x6e20dc01 // fmul v1, v0, v0
+	WORD $0x6e21dc11 // fmul v17, v0, v1
+	FMOVQ 1088(R14), F21
+	FMOVQ 1104(R14), F8
+	WORD $0x4e21cea8 // fmla v8, v21, v1
+	FMOVQ 1120(R14), F21
+	WORD $0x4e21cd15 // fmla v21, v8, v1
+	FMOVQ 1136(R14), F8
+	WORD $0x4e21cea8 // fmla v8, v21, v1
+	FMOVQ 1152(R14), F21
+	WORD $0x4e21cd15 // fmla v21, v8, v1
+	FMOVQ 1168(R14), F8
+	WORD $0x4e21cea8 // fmla v8, v21, v1
+	FMOVQ 1184(R14), F21
+	WORD $0x4e21cd15 // fmla v21, v8, v1
+	FMOVQ 1200(R14), F8
+	WORD $0x4e21cea8 // fmla v8, v21, v1
+	WORD $0x4e28ce20 // fmla v0, v17, v8
+	VMOVI $0, V8.B16
+	FMOVQ 1216(R14), F17
+	FMOVQ 1232(R14), F1
+	FMOVQ 1056(R14), F21
+	FMOVQ 1072(R14), F13
+	WORD $0x6eade45f // fcmgt v31, v2, v13
+	WORD $0x6e681e3f // bsl v31, v17, v8
+	VMOV V31.B16, V8.B16
+	WORD $0x6eb5e45f // fcmgt v31, v2, v21
+	WORD $0x6e681c3f // bsl v31, v1, v8
+	VMOV V31.B16, V8.B16
+	WORD $0x4e28d408 // fadd v8, v0, v8
+	FMOVQ 272(R14), F0
+	WORD $0x4e231c03 // and v3, v0, v3
+	WORD $0x4ea31d03 // orr v3, v8, v3
+	FMOVQ F3, 0(R0)
+	ADD $16, R0
+	ADD $-4, R1
+	CMP $4, R1
+	BGE loop4
+
+done5:
+	CMP $0, R1
+	BEQ done6
+	VMOVI $0, V3.B16
+	ADD $0, R3, R12
+	VLD1.P 4(R12), V3.S[0]
+	CMP $1, R1
+	BEQ tail65
+	VLD1.P 4(R12), V3.S[1]
+	CMP $2, R1
+	BEQ tail65
+	VLD1.P 4(R12), V3.S[2]
+
+tail65:
+	FMOVQ 288(R14), F8
+	WORD $0x4e231d08 // and v8, v8, v3
+	FMOVQ 224(R14), F0
+	WORD $0x4ea0d500 // fsub v0, v8, v0
+	FMOVQ 304(R14), F1
+	FMOVQ 1056(R14), F2
+	FMOVQ 1072(R14), F21
+	WORD $0x6eb5e51f // fcmgt v31, v8, v21
+	WORD $0x6e681c1f // bsl v31, v0, v8
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea2e51f // fcmgt v31, v8, v2
+	WORD $0x6e601c3f // bsl v31, v1, v0
+	VMOV V31.B16, V0.B16
+	FMOVQ 224(R14), F1
+	FMOVQ 224(R14), F2
+	WORD $0x4e22d502 // fadd v2, v8, v2
+	FMOVQ 1056(R14), F21
+	FMOVQ 1072(R14), F17
+	WORD $0x6eb1e51f // fcmgt v31, v8, v17
+	WORD $0x6e611c5f // bsl v31, v2, v1
+	VMOV V31.B16, V1.B16
+	WORD $0x6eb5e51f // fcmgt v31, v8, v21
+	WORD $0x6e611d1f // bsl v31, v8, v1
+	VMOV V31.B16, V1.B16
+	WORD $0x6e21fc01 // fdiv v1, v0, v1
+	WORD $0x6e21dc20 // fmul v0, v1, v1
+	WORD $0x6e20dc35 // fmul v21, v1, v0
+	FMOVQ 1088(R14), F2
+	FMOVQ 1104(R14), F17
+	WORD $0x4e20cc51 // fmla v17, v2, v0
+	FMOVQ 1120(R14), F2
+	WORD $0x4e20ce22 // fmla v2, v17, v0
+	FMOVQ 1136(R14), F17
+	WORD $0x4e20cc51 // fmla v17, v2, v0
+	FMOVQ 1152(R14), F2
+	WORD $0x4e20ce22 // fmla v2, v17, v0
+	FMOVQ 1168(R14), F17
+	WORD $0x4e20cc51 // fmla v17, v2, v0
+	FMOVQ 1184(R14), F2
+	WORD $0x4e20ce22 // fmla v2, v17, v0
+	FMOVQ 1200(R14), F17
+	WORD $0x4e20cc51 // fmla v17, v2, v0
+	WORD $0x4e31cea1 // fmla v1, v21, v17
+	VMOVI $0, V17.B16
+	FMOVQ 1216(R14), F21
+	FMOVQ 1232(R14), F0
+	FMOVQ 1056(R14), F2
+	FMOVQ 1072(R14), F13
+	WORD $0x6eade51f // fcmgt v31, v8, v13
+	WORD $0x6e711ebf // bsl v31, v21, v17
+	VMOV V31.B16, V17.B16
+	WORD $0x6ea2e51f // fcmgt v31, v8, v2
+	WORD $0x6e711c1f // bsl v31, v0, v17
+	VMOV V31.B16, V17.B16
+	WORD $0x4e31d431 // fadd v17, v1, v17
+	FMOVQ 272(R14), F1
+	WORD $0x4e231c23 // and v3, v1, v3
+	WORD $0x4ea31e23 // orr v3, v17, v3
+	ADD $0, R0, R12
+	VST1.P V3.S[0], 4(R12)
+	CMP $1, R1
+	BEQ tail66
+	VST1.P V3.S[1], 4(R12)
+	CMP $2, R1
+	BEQ tail66
+	VST1.P V3.S[2], 4(R12)
+
+tail66:
+
+done6:
+	RET
+
+// func powFloat32NEON(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
+TEXT ·powFloat32NEON(SB), $576-48
+	MOVD $constants<>(SB), R14
+	MOVD dst+0(FP), R0
+	MOVD scalars+40(FP), R2
+	MOVD a+8(FP), R3
+	MOVD $32, R6
+	TBZ $0, R2, row1
+	VLD1R (R3), [V0.S4]
+	MOVD $0, R6
+	ADD $71, RSP, R3
+	AND $-64, R3
+	FMOVQ F0, 0(R3)
+	FMOVQ F0, 16(R3)
+
+row1:
+	MOVD b+16(FP), R4
+	MOVD $32, R7
+	TBZ $1, R2, row2
+	VLD1R (R4), [V0.S4]
+	MOVD $0, R7
+	ADD $327, RSP, R4
+	AND $-64, R4
+	FMOVQ F0, 0(R4)
+	FMOVQ F0, 16(R4)
+
+row2:
+	MOVD n+32(FP), R1
+	CMP $8, R1
+	BLT done4
+
+loop3:
+	FMOVQ 0(R3), F0
+	FMOVQ 16(R3), F1
+	ADD R6, R3
+	FMOVQ 0(R4), F2
+	FMOVQ 16(R4), F3
+	ADD R7, R4
+	FMOVQ 288(R14), F4
+	WORD $0x4e201c85 // and v5, v4, v0
+	WORD $0x4e211c84 // and v4, v4, v1
+	FMOVQ 544(R14), F6
+	FMOVQ 560(R14), F7
+	WORD $0x6e27dca8 // fmul v8, v5, v7
+	WORD $0x6e27dc87 // fmul v7, v4, v7
+	WORD $0x6ea5e4df // fcmgt v31, v6, v5
+	WORD $0x6e651d1f // bsl v31, v8, v5
+	VMOV V31.B16, V8.B16
+	WORD $0x6ea4e4df // fcmgt v31, v6, v4
+	WORD $0x6e641cff // bsl v31, v7, v4
+	VMOV V31.B16, V7.B16
+	FMOVQ 576(R14), F6
+	WORD $0x6ea68509 // sub v9, v8, v6
+	WORD $0x6ea684e6 // sub v6, v7, v6
+	WORD $0x4f290529 // sshr #23 v9, v9
+	WORD $0x4f2904c6 // sshr #23 v6, v6
+	WORD $0x4f37552a // shl #23 v10, v9
+	WORD $0x4f3754cb // shl #23 v11, v6
+	WORD $0x6eaa850a // sub v10, v8, v10
+	WORD $0x6eab84eb // sub v11, v7, v11
+	FMOVQ 224(R14), F7
+	WORD $0x4ea7d54a // fsub v10, v10, v7
+	WORD $0x4ea7d567 // fsub v7, v11, v7
+	WORD $0x4e21d929 // scvtf v9, v9
+	WORD $0x4e21d8c6 // scvtf v6, v6
+	FMOVQ 544(R14), F11
+	FMOVQ 592(R14), F8
+	WORD $0x4ea8d52c // fsub v12, v9, v8
+	WORD $0x4ea8d4c8 // fsub v8, v6, v8
+	WORD $0x6ea5e57f // fcmgt v31, v11, v5
+	WORD $0x6e691d9f // bsl v31, v12, v9
+	VMOV V31.B16, V9.B16
+	WORD $0x6ea4e57f // fcmgt v31, v11, v4
+	WORD $0x6e661d1f // bsl v31, v8, v6
+	VMOV V31.B16, V6.B16
+	FMOVQ 608(R14), F8
+	WORD $0x4e28d54b // fadd v11, v10, v8
+	WORD $0x4e28d4e8 // fadd v8, v7, v8
+	WORD $0x6e2bfd4b // fdiv v11, v10, v11
+	WORD $0x6e28fce8 // fdiv v8, v7, v8
+	WORD $0x6e2bdd6c // fmul v12, v11, v11
+	WORD $0x6e28dd0d // fmul v13, v8, v8
+	FMOVQ 624(R14), F14
+	FMOVQ 640(R14), F15
+	VMOV V15.B16, V16.B16
+	WORD $0x4e2ccdd0 // fmla v16, v14, v12
+	WORD $0x4e2dcdcf // fmla v15, v14, v13
+	FMOVQ 656(R14), F14
+	VMOV V14.B16, V31.B16
+	WORD $0x4e2cce1f // fmla v31, v16, v12
+	VMOV V31.B16, V16.B16
+	WORD $0x4e2dcdee // fmla v14, v15, v13
+	FMOVQ 672(R14), F15
+	VMOV V15.B16, V31.B16
+	WORD $0x4e2cce1f // fmla v31, v16, v12
+	VMOV V31.B16, V16.B16
+	WORD $0x4e2dcdcf // fmla v15, v14, v13
+	WORD $0x6e30dd90 // fmul v16, v12, v16
+	WORD $0x6e2fddaf // fmul v15, v13, v15
+	WORD $0x4eaad610 // fsub v16, v16, v10
+	WORD $0x4ea7d5ef // fsub v15, v15, v7
+	WORD $0x4e30cd6a // fmla v10, v11, v16
+	WORD $0x4e2fcd07 // fmla v7, v8, v15
+	WORD $0x6e29dc4f // fmul v15, v2, v9
+	WORD $0x6e26dc68 // fmul v8, v3, v6
+	FMOVQ 272(R14), F16
+	WORD $0x6e2f1e0b // eor v11, v16, v15
+	WORD $0x6e281e10 // eor v16, v16, v8
+	WORD $0x4e29cc4b // fmla v11, v2, v9
+	WORD $0x4e26cc70 // fmla v16, v3, v6
+	FMOVQ 1248(R14), F6
+	WORD $0x4e2ff4cf // fmax v15, v6, v15
+	WORD $0x4e28f4c8 // fmax v8, v6, v8
+	FMOVQ 1264(R14), F6
+	WORD $0x4eaff4cf // fmin v15, v6, v15
+	WORD $0x4ea8f4c8 // fmin v8, v6, v8
+	WORD $0x6e2adc46 // fmul v6, v2, v10
+	WORD $0x6e27dc69 // fmul v9, v3, v7
+	FMOVQ 352(R14), F13
+	VMOV V15.B16, V31.B16
+	WORD $0x4e2dccdf // fmla v31, v6, v13
+	VMOV V31.B16, V6.B16
+	VMOV V8.B16, V31.B16
+	WORD $0x4e2dcd3f // fmla v31, v9, v13
+	VMOV V31.B16, V13.B16
+	FMOVQ 368(R14), F9
+	WORD $0x4e29d4c6 // fadd v6, v6, v9
+	WORD $0x4e29d5a9 // fadd v9, v13, v9
+	FMOVQ 368(R14), F13
+	WORD $0x4eadd4cc // fsub v12, v6, v13
+	WORD $0x4eadd52d // fsub v13, v9, v13
+	WORD $0x4eacd5ec // fsub v12, v15, v12
+	WORD $0x4eadd50d // fsub v13, v8, v13
+	FMOVQ 688(R14), F8
+	FMOVQ 704(R14), F15
+	FMOVQ 1280(R14), F14
+	WORD $0x6e2edd6b // fmul v11, v11, v14
+	WORD $0x6e2ede0e // fmul v14, v16, v14
+	WORD $0x4e2fcd8b // fmla v11, v12, v15
+	WORD $0x4e2fcdae // fmla v14, v13, v15
+	WORD $0x4e2acc4b // fmla v11, v2, v10
+	WORD $0x4e27cc6e // fmla v14, v3, v7
+	WORD $0x4e28cd8b // fmla v11, v12, v8
+	WORD $0x4e28cdae // fmla v14, v13, v8
+	FMOVQ 416(R14), F8
+	FMOVQ 432(R14), F13
+	VMOV V13.B16, V12.B16
+	WORD $0x4e2bcd0c // fmla v12, v8, v11
+	WORD $0x4e2ecd0d // fmla v13, v8, v14
+	FMOVQ 448(R14), F8
+	VMOV V8.B16, V31.B16
+	WORD $0x4e2bcd9f // fmla v31, v12, v11
+	VMOV V31.B16, V12.B16
+	WORD $0x4e2ecda8 // fmla v8, v13, v14
+	FMOVQ 464(R14), F13
+	VMOV V13.B16, V31.B16
+	WORD $0x4e2bcd9f // fmla v31, v12, v11
+	VMOV V31.B16, V12.B16
+	WORD $0x4e2ecd0d // fmla v13, v8, v14
+	FMOVQ 480(R14), F8
+	VMOV V8.B16, V31.B16
+	WORD $0x4e2bcd9f // fmla v31, v12, v11
+	VMOV V31.B16, V12.B16
+	WORD $0x4e2ecda8 // fmla v8, v13, v14
+	FMOVQ 224(R14), F13
+	VMOV V13.B16, V31.B16
+	WORD $0x4e2bcd9f // fmla v31, v12, v11
+	VMOV V31.B16, V12.B16
+	WORD $0x4e2ecd0d // fmla v13, v8, v14
+	FMOVQ 224(R14), F8
+	VMOV V8.B16, V31.B16
+	WORD $0x4e2bcd9f // fmla v31, v12, v11
+	VMOV V31.B16, V11.B16
+	WORD $0x4e2ecda8 // fmla v8, v13, v14
+	WORD $0x6f3f04ce // ushr #1 v14, v6
+	WORD $0x6f3f052d // ushr #1 v13, v9
+	WORD $0x6eae84c6 // sub v6, v6, v14
+	WORD $0x6ead8529 // sub v9, v9, v13
+	WORD $0x4f3755ce // shl #23 v14, v14
+	WORD $0x4f3755ad // shl #23 v13, v13
+	WORD $0x6e2edd6e // fmul v14, v11, v14
+	WORD $0x6e2ddd0d // fmul v13, v8, v13
+	WORD $0x4f3754c6 // shl #23 v6, v6
+	WORD $0x4f375529 // shl #23 v9, v9
+	WORD $0x6e26ddc6 // fmul v6, v14, v6
+	WORD $0x6e29dda9 // fmul v9, v13, v9
+	VMOVI $0, V13.B16
+	FMOVQ 736(R14), F14
+	WORD $0x6eade41f // fcmgt v31, v0, v13
+	WORD $0x6e6e1cdf // bsl v31, v6, v14
+	VMOV V31.B16, V6.B16
+	WORD $0x6eade43f // fcmgt v31, v1, v13
+	WORD $0x6e6e1d3f // bsl v31, v9, v14
+	VMOV V31.B16, V14.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V1.B16
+	FMOVQ 720(R14), F13
+	WORD $0x6ea2e43f // fcmgt v31, v1, v2
+	WORD $0x6e651dbf // bsl v31, v13, v5
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea3e43f // fcmgt v31, v1, v3
+	WORD $0x6e641dbf // bsl v31, v13, v4
+	VMOV V31.B16, V13.B16
+	WORD $0x4e25e53f // fcmeq v31, v9, v5
+	WORD $0x6e661c1f // bsl v31, v0, v6
+	VMOV V31.B16, V6.B16
+	WORD $0x4e24e53f // fcmeq v31, v9, v4
+	WORD $0x6e6e1dbf // bsl v31, v13, v14
+	VMOV V31.B16, V14.B16
+	FMOVQ 720(R14), F13
+	VMOVI $0, V9.B16
+	VMOVI $0, V0.B16
+	WORD $0x6ea2e53f // fcmgt v31, v9, v2
+	WORD $0x6e651c1f // bsl v31, v0, v5
+	VMOV V31.B16, V2.B16
+	WORD $0x6ea3e53f // fcmgt v31, v9, v3
+	WORD $0x6e641c1f // bsl v31, v0, v4
+	VMOV V31.B16, V0.B16
+	WORD $0x4e25e5bf // fcmeq v31, v13, v5
+	WORD $0x6e661c5f // bsl v31, v2, v6
+	VMOV V31.B16, V6.B16
+	WORD $0x4e24e5bf // fcmeq v31, v13, v4
+	WORD $0x6e6e1c1f // bsl v31, v0, v14
+	VMOV V31.B16, V14.B16
+	FMOVQ F6, 0(R0)
+	FMOVQ F14, 16(R0)
+	ADD $32, R0
+	ADD $-8, R1
+	CMP $8, R1
+	BGE loop3
+
+done4:
+	CMP $4, R1
+	BLT done6
+
+loop5:
+	FMOVQ 0(R3), F14
+	ADD $16, R3
+	FMOVQ 0(R4), F6
+	ADD $16, R4
+	FMOVQ 288(R14), F0
+	WORD $0x4e2e1c00 // and v0, v0, v14
+	FMOVQ 544(R14), F13
+	FMOVQ 560(R14), F4
+	WORD $0x6e24dc04 // fmul v4, v0, v4
+	WORD $0x6ea0e5bf // fcmgt v31, v13, v0
+	WORD $0x6e601c9f // bsl v31, v4, v0
+	VMOV V31.B16, V4.B16
+	FMOVQ 576(R14), F13
+	WORD $0x6ead848d // sub v13, v4, v13
+	WORD $0x4f2905ad // sshr #23 v13, v13
+	WORD $0x4f3755a2 // shl #23 v2, v13
+	WORD $0x6ea28482 // sub v2, v4, v2
+	FMOVQ 224(R14), F4
+	WORD $0x4ea4d444 // fsub v4, v2, v4
+	WORD $0x4e21d9ad // scvtf v13, v13
+	FMOVQ 544(R14), F2
+	FMOVQ 592(R14), F5
+	WORD $0x4ea5d5a5 // fsub v5, v13, v5
+	WORD $0x6ea0e45f // fcmgt v31, v2, v0
+	WORD $0x6e6d1cbf // bsl v31, v5, v13
+	VMOV V31.B16, V13.B16
+	FMOVQ 608(R14), F5
+	WORD $0x4e25d485 // fadd v5, v4, v5
+	WORD $0x6e25fc85 // fdiv v5, v4, v5
+	WORD $0x6e25dca2 // fmul v2, v5, v5
+	FMOVQ 624(R14), F9
+	FMOVQ 640(R14), F3
+	WORD $0x4e22cd23 // fmla v3, v9, v2
+	FMOVQ 656(R14), F9
+	WORD $0x4e22cc69 // fmla v9, v3, v2
+	FMOVQ 672(R14), F3
+	WORD $0x4e22cd23 // fmla v3, v9, v2
+	WORD $0x6e23dc43 // fmul v3, v2, v3
+	WORD $0x4ea4d463 // fsub v3, v3, v4
+	WORD $0x4e23cca4 // fmla v4, v5, v3
+	WORD $0x6e2ddcc3 // fmul v3, v6, v13
+	FMOVQ 272(R14), F5
+	WORD $0x6e231ca5 // eor v5, v5, v3
+	WORD $0x4e2dccc5 // fmla v5, v6, v13
+	FMOVQ 1248(R14), F13
+	WORD $0x4e23f5a3 // fmax v3, v13, v3
+	FMOVQ 1264(R14), F13
+	WORD $0x4ea3f5a3 // fmin v3, v13, v3
+	WORD $0x6e24dccd // fmul v13, v6, v4
+	FMOVQ 352(R14), F2
+	VMOV V3.B16, V31.B16
+	WORD $0x4e22cdbf // fmla v31, v13, v2
+	VMOV V31.B16, V2.B16
+	FMOVQ 368(R14), F13
+	WORD $0x4e2dd44d // fadd v13, v2, v13
+	FMOVQ 368(R14), F2
+	WORD $0x4ea2d5a2 // fsub v2, v13, v2
+	WORD $0x4ea2d462 // fsub v2, v3, v2
+	FMOVQ 688(R14), F3
+	FMOVQ 704(R14), F9
+	FMOVQ 1280(R14), F1
+	WORD $0x6e21dca1 // fmul v1, v5, v1
+	WORD $0x4e29cc41 // fmla v1, v2, v9
+	WORD $0x4e24ccc1 // fmla v1, v6, v4
+	WORD $0x4e23cc41 // fmla v1, v2, v3
+	FMOVQ 416(R14), F3
+	FMOVQ 432(R14), F2
+	WORD $0x4e21cc62 // fmla v2, v3, v1
+	FMOVQ 448(R14), F3
+	WORD $0x4e21cc43 // fmla v3, v2, v1
+	FMOVQ 464(R14), F2
+	WORD $0x4e21cc62 // fmla v2, v3, v1
+	FMOVQ 480(R14), F3
+	WORD $0x4e21cc43 // fmla v3, v2, v1
+	FMOVQ 224(R14), F2
+	WORD $0x4e21cc62 // fmla v2, v3, v1
+	FMOVQ 224(R14), F3
+	WORD $0x4e21cc43 // fmla v3, v2, v1
+	WORD $0x6f3f05a1 // ushr #1 v1, v13
+	WORD $0x6ea185ad // sub v13, v13, v1
+	WORD $0x4f375421 // shl #23 v1, v1
+	WORD $0x6e21dc61 // fmul v1, v3, v1
+	WORD $0x4f3755ad // shl #23 v13, v13
+	WORD $0x6e2ddc2d // fmul v13, v1, v13
+	VMOVI $0, V1.B16
+	FMOVQ 736(R14), F3
+	WORD $0x6ea1e5df // fcmgt v31, v14, v1
+	WORD $0x6e631dbf // bsl v31, v13, v3
+	VMOV V31.B16, V3.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	FMOVQ 720(R14), F1
+	WORD $0x6ea6e5df // fcmgt v31, v14, v6
+	WORD $0x6e601c3f // bsl v31, v1, v0
+	VMOV V31.B16, V1.B16
+	WORD $0x4e20e5bf // fcmeq v31, v13, v0
+	WORD $0x6e631c3f // bsl v31, v1, v3
+	VMOV V31.B16, V3.B16
+	FMOVQ 720(R14), F1
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	WORD $0x6ea6e5bf // fcmgt v31, v13, v6
+	WORD $0x6e601ddf // bsl v31, v14, v0
+	VMOV V31.B16, V14.B16
+	WORD $0x4e20e43f // fcmeq v31, v1, v0
+	WORD $0x6e631ddf // bsl v31, v14, v3
+	VMOV V31.B16, V3.B16
+	FMOVQ F3, 0(R0)
+	ADD $16, R0
+	ADD $-4, R1
+	CMP $4, R1
+	BGE loop5
+
+done6:
+	CMP $0, R1
+	BEQ done7
+	VMOVI $0, V3.B16
+	ADD $0, R3, R12
+	VLD1.P 4(R12), V3.S[0]
+	CMP $1, R1
+	BEQ tail67
+	VLD1.P 4(R12), V3.S[1]
+	CMP $2, R1
+	BEQ tail67
+	VLD1.P 4(R12), V3.S[2]
+
+tail67:
+	VMOVI $0, V14.B16
+	ADD $0, R4, R12
+	VLD1.P 4(R12), V14.S[0]
+	CMP $1, R1
+	BEQ tail68
+	VLD1.P 4(R12), V14.S[1]
+	CMP $2, R1
+	BEQ tail68
+	VLD1.P 4(R12), V14.S[2]
+
+tail68:
+	FMOVQ 288(R14), F1
+	WORD $0x4e231c21 // and v1, v1, v3
+	FMOVQ 544(R14), F0
+	FMOVQ 560(R14), F13
+	WORD $0x6e2ddc2d // fmul v13, v1, v13
+	WORD $0x6ea1e41f // fcmgt v31, v0, v1
+	WORD $0x6e611dbf // bsl v31, v13, v1
+	VMOV V31.B16, V13.B16
+	FMOVQ 576(R14), F0
+	WORD $0x6ea085a0 // sub v0, v13, v0
+	WORD $0x4f290400 // sshr #23 v0, v0
+	WORD $0x4f375406 // shl #23 v6, v0
+	WORD $0x6ea685a6 // sub v6, v13, v6
+	FMOVQ 224(R14), F13
+	WORD $0x4eadd4cd // fsub v13, v6, v13
+	WORD $0x4e21d800 // scvtf v0, v0
+	FMOVQ 544(R14), F6
+	FMOVQ 592(R14), F2
+	WORD $0x4ea2d402 // fsub v2, v0, v2
+	WORD $0x6ea1e4df // fcmgt v31, v6, v1
+	WORD $0x6e601c5f // bsl v31, v2, v0
+	VMOV V31.B16, V0.B16
+	FMOVQ 608(R14), F2
+	WORD $0x4e22d5a2 // fadd v2, v13, v2
+	WORD $0x6e22fda2 // fdiv v2, v13, v2
+	WORD $0x6e22dc46 // fmul v6, v2, v2
+	FMOVQ 624(R14), F4
+	FMOVQ 640(R14), F9
+	WORD $0x4e26cc89 // fmla v9, v4, v6
+	FMOVQ 656(R14), F4
+	WORD $0x4e26cd24 // fmla v4, v9, v6
+	FMOVQ 672(R14), F9
+	WORD $0x4e26cc89 // fmla v9, v4, v6
+	WORD $0x6e29dcc9 // fmul v9, v6, v9
+	WORD $0x4eadd529 // fsub v9, v9, v13
+	WORD $0x4e29cc4d // fmla v13, v2, v9
+	WORD $0x6e20ddc9 // fmul v9, v14, v0
+	FMOVQ 272(R14), F2
+	WORD $0x6e291c42 // eor v2, v2, v9
+	WORD $0x4e20cdc2 // fmla v2, v14, v0
+	FMOVQ 1248(R14), F0
+	WORD $0x4e29f409 // fmax v9, v0, v9
+	FMOVQ 1264(R14), F0
+	WORD $0x4ea9f409 // fmin v9, v0, v9
+	WORD $0x6e2dddc0 // fmul v0, v14, v13
+	FMOVQ 352(R14), F6
+	VMOV V9.B16, V31.B16
+	WORD $0x4e26cc1f // fmla v31, v0, v6
+	VMOV V31.B16, V6.B16
+	FMOVQ 368(R14), F0
+	WORD $0x4e20d4c0 // fadd v0, v6, v0
+	FMOVQ 368(R14), F6
+	WORD $0x4ea6d406 // fsub v6, v0, v6
+	WORD $0x4ea6d526 // fsub v6, v9, v6
+	FMOVQ 688(R14), F9
+	FMOVQ 704(R14), F4
+	FMOVQ 1280(R14), F5
+	WORD $0x6e25dc45 // fmul v5, v2, v5
+	WORD $0x4e24ccc5 // fmla v5, v6, v4
+	WORD $0x4e2dcdc5 // fmla v5, v14, v13
+	WORD $0x4e29ccc5 // fmla v5, v6, v9
+	FMOVQ 416(R14), F9
+	FMOVQ 432(R14), F6
+	WORD $0x4e25cd26 // fmla v6, v9, v5
+	FMOVQ 448(R14), F9
+	WORD $0x4e25ccc9 // fmla v9, v6, v5
+	FMOVQ 464(R14), F6
+	WORD $0x4e25cd26 // fmla v6, v9, v5
+	FMOVQ 480(R14), F9
+	WORD $0x4e25ccc9 // fmla v9, v6, v5
+	FMOVQ 224(R14), F6
+	WORD $0x4e25cd26 // fmla v6, v9, v5
+	FMOVQ 224(R14), F9
+	WORD $0x4e25ccc9 // fmla v9, v6, v5
+	WORD $0x6f3f0405 // ushr #1 v5, v0
+	WORD $0x6ea58400 // sub v0, v0, v5
+	WORD $0x4f3754a5 // shl #23 v5, v5
+	WORD $0x6e25dd25 // fmul v5, v9, v5
+	WORD $0x4f375400 // shl #23 v0, v0
+	WORD $0x6e20dca0 // fmul v0, v5, v0
+	VMOVI $0, V5.B16
+	FMOVQ 736(R14), F9
+	WORD $0x6ea5e47f // fcmgt v31, v3, v5
+	WORD $0x6e691c1f // bsl v31, v0, v9
+	VMOV V31.B16, V9.B16
+	VMOVI $0, V0.B16
+	VMOVI $0, V3.B16
+	FMOVQ 720(R14), F5
+	WORD $0x6eaee47f // fcmgt v31, v3, v14
+	WORD $0x6e611cbf // bsl v31, v5, v1
+	VMOV V31.B16, V5.B16
+	WORD $0x4e21e41f // fcmeq v31, v0, v1
+	WORD $0x6e691cbf // bsl v31, v5, v9
+	VMOV V31.B16, V9.B16
+	FMOVQ 720(R14), F5
+	VMOVI $0, V0.B16
+	VMOVI $0, V3.B16
+	WORD $0x6eaee41f // fcmgt v31, v0, v14
+	WORD $0x6e611c7f // bsl v31, v3, v1
+	VMOV V31.B16, V3.B16
+	WORD $0x4e21e4bf // fcmeq v31, v5, v1
+	WORD $0x6e691c7f // bsl v31, v3, v9
+	VMOV V31.B16, V9.B16
+	ADD $0, R0, R12
+	VST1.P V9.S[0], 4(R12)
+	CMP $1, R1
+	BEQ tail69
+	VST1.P V9.S[1], 4(R12)
+	CMP $2, R1
+	BEQ tail69
+	VST1.P V9.S[2], 4(R12)
+
+tail69:
+
+done7:
+	RET
+
 // func addInt32NEON(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
 TEXT ·addInt32NEON(SB), $576-48
 	MOVD $constants<>(SB), R14
@@ -4881,35 +5768,35 @@ done6:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V6.S[0]
 	CMP $1, R1
-	BEQ tail65
+	BEQ tail70
 	VLD1.P 4(R12), V6.S[1]
 	CMP $2, R1
-	BEQ tail65
+	BEQ tail70
 	VLD1.P 4(R12), V6.S[2]
 
-tail65:
+tail70:
 	VMOVI $0, V7.B16
 	ADD $0, R4, R12
 	VLD1.P 4(R12), V7.S[0]
 	CMP $1, R1
-	BEQ tail66
+	BEQ tail71
 	VLD1.P 4(R12), V7.S[1]
 	CMP $2, R1
-	BEQ tail66
+	BEQ tail71
 	VLD1.P 4(R12), V7.S[2]
 
-tail66:
+tail71:
 	WORD $0x4ea784c7 // add v7, v6, v7
 	ADD $0, R0, R12
 	VST1.P V7.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail67
+	BEQ tail72
 	VST1.P V7.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail67
+	BEQ tail72
 	VST1.P V7.S[2], 4(R12)
 
-tail67:
+tail72:
 
 done7:
 	RET
@@ -4996,35 +5883,35 @@ done6:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V6.S[0]
 	CMP $1, R1
-	BEQ tail68
+	BEQ tail73
 	VLD1.P 4(R12), V6.S[1]
 	CMP $2, R1
-	BEQ tail68
+	BEQ tail73
 	VLD1.P 4(R12), V6.S[2]
 
-tail68:
+tail73:
 	VMOVI $0, V7.B16
 	ADD $0, R4, R12
 	VLD1.P 4(R12), V7.S[0]
 	CMP $1, R1
-	BEQ tail69
+	BEQ tail74
 	VLD1.P 4(R12), V7.S[1]
 	CMP $2, R1
-	BEQ tail69
+	BEQ tail74
 	VLD1.P 4(R12), V7.S[2]
 
-tail69:
+tail74:
 	WORD $0x6ea784c7 // sub v7, v6, v7
 	ADD $0, R0, R12
 	VST1.P V7.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail70
+	BEQ tail75
 	VST1.P V7.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail70
+	BEQ tail75
 	VST1.P V7.S[2], 4(R12)
 
-tail70:
+tail75:
 
 done7:
 	RET
@@ -5111,35 +5998,35 @@ done6:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V6.S[0]
 	CMP $1, R1
-	BEQ tail71
+	BEQ tail76
 	VLD1.P 4(R12), V6.S[1]
 	CMP $2, R1
-	BEQ tail71
+	BEQ tail76
 	VLD1.P 4(R12), V6.S[2]
 
-tail71:
+tail76:
 	VMOVI $0, V7.B16
 	ADD $0, R4, R12
 	VLD1.P 4(R12), V7.S[0]
 	CMP $1, R1
-	BEQ tail72
+	BEQ tail77
 	VLD1.P 4(R12), V7.S[1]
 	CMP $2, R1
-	BEQ tail72
+	BEQ tail77
 	VLD1.P 4(R12), V7.S[2]
 
-tail72:
+tail77:
 	WORD $0x4ea79cc7 // mul v7, v6, v7
 	ADD $0, R0, R12
 	VST1.P V7.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail73
+	BEQ tail78
 	VST1.P V7.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail73
+	BEQ tail78
 	VST1.P V7.S[2], 4(R12)
 
-tail73:
+tail78:
 
 done7:
 	RET
@@ -5236,37 +6123,37 @@ done6:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V6.S[0]
 	CMP $1, R1
-	BEQ tail74
+	BEQ tail79
 	VLD1.P 4(R12), V6.S[1]
 	CMP $2, R1
-	BEQ tail74
+	BEQ tail79
 	VLD1.P 4(R12), V6.S[2]
 
-tail74:
+tail79:
 	VMOVI $0, V7.B16
 	ADD $0, R4, R12
 	VLD1.P 4(R12), V7.S[0]
 	CMP $1, R1
-	BEQ tail75
+	BEQ tail80
 	VLD1.P 4(R12), V7.S[1]
 	CMP $2, R1
-	BEQ tail75
+	BEQ tail80
 	VLD1.P 4(R12), V7.S[2]
 
-tail75:
+tail80:
 	WORD $0x4ea634ff // cmgt v31, v7, v6
 	WORD $0x6e661cff // bsl v31, v7, v6
 	VMOV V31.B16, V7.B16
 	ADD $0, R0, R12
 	VST1.P V7.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail76
+	BEQ tail81
 	VST1.P V7.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail76
+	BEQ tail81
 	VST1.P V7.S[2], 4(R12)
 
-tail76:
+tail81:
 
 done7:
 	RET
@@ -5363,37 +6250,37 @@ done6:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V6.S[0]
 	CMP $1, R1
-	BEQ tail77
+	BEQ tail82
 	VLD1.P 4(R12), V6.S[1]
 	CMP $2, R1
-	BEQ tail77
+	BEQ tail82
 	VLD1.P 4(R12), V6.S[2]
 
-tail77:
+tail82:
 	VMOVI $0, V7.B16
 	ADD $0, R4, R12
 	VLD1.P 4(R12), V7.S[0]
 	CMP $1, R1
-	BEQ tail78
+	BEQ tail83
 	VLD1.P 4(R12), V7.S[1]
 	CMP $2, R1
-	BEQ tail78
+	BEQ tail83
 	VLD1.P 4(R12), V7.S[2]
 
-tail78:
+tail83:
 	WORD $0x4ea634ff // cmgt v31, v7, v6
 	WORD $0x6e671cdf // bsl v31, v6, v7
 	VMOV V31.B16, V7.B16
 	ADD $0, R0, R12
 	VST1.P V7.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail79
+	BEQ tail84
 	VST1.P V7.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail79
+	BEQ tail84
 	VST1.P V7.S[2], 4(R12)
 
-tail79:
+tail84:
 
 done7:
 	RET
@@ -5474,7 +6361,7 @@ loop4:
 	WORD $0x6e261c26 // eor v6, v1, v6
 	WORD $0x6e251c45 // eor v5, v2, v5
 	WORD $0x6e241c64 // eor v4, v3, v4
-	FMOVQ 1056(R14), F3
+	FMOVQ 1296(R14), F3
 	WORD $0x4ea39ce7 // mul v7, v7, v3
 	WORD $0x4ea39cc6 // mul v6, v6, v3
 	WORD $0x4ea39ca5 // mul v5, v5, v3
@@ -5487,7 +6374,7 @@ loop4:
 	WORD $0x6e221cc2 // eor v2, v6, v2
 	WORD $0x6e211ca1 // eor v1, v5, v1
 	WORD $0x6e201c60 // eor v0, v3, v0
-	FMOVQ 1072(R14), F3
+	FMOVQ 1312(R14), F3
 	WORD $0x4ea39c84 // mul v4, v4, v3
 	WORD $0x4ea39c42 // mul v2, v2, v3
 	WORD $0x4ea39c21 // mul v1, v1, v3
@@ -5512,7 +6399,7 @@ loop4:
 	WORD $0x6e261d26 // eor v6, v9, v6
 	WORD $0x6e251d45 // eor v5, v10, v5
 	WORD $0x6e201d60 // eor v0, v11, v0
-	FMOVQ 1056(R14), F11
+	FMOVQ 1296(R14), F11
 	WORD $0x4eab9ce7 // mul v7, v7, v11
 	WORD $0x4eab9cc6 // mul v6, v6, v11
 	WORD $0x4eab9ca5 // mul v5, v5, v11
@@ -5525,7 +6412,7 @@ loop4:
 	WORD $0x6e2a1cca // eor v10, v6, v10
 	WORD $0x6e291ca9 // eor v9, v5, v9
 	WORD $0x6e281d68 // eor v8, v11, v8
-	FMOVQ 1072(R14), F11
+	FMOVQ 1312(R14), F11
 	WORD $0x4eab9c00 // mul v0, v0, v11
 	WORD $0x4eab9d4a // mul v10, v10, v11
 	WORD $0x4eab9d29 // mul v9, v9, v11
@@ -5546,7 +6433,7 @@ loop4:
 	WORD $0x4e21d8a5 // scvtf v5, v5
 	WORD $0x4e21d8c6 // scvtf v6, v6
 	WORD $0x4e21d8e7 // scvtf v7, v7
-	FMOVQ 1088(R14), F11
+	FMOVQ 1328(R14), F11
 	WORD $0x6e2bdd08 // fmul v8, v8, v11
 	WORD $0x6e2bdca5 // fmul v5, v5, v11
 	WORD $0x6e2bdcc6 // fmul v6, v6, v11
@@ -5574,28 +6461,28 @@ loop6:
 	WORD $0x6e2b1ccb // eor v11, v6, v11
 	WORD $0x6f300566 // ushr #16 v6, v11
 	WORD $0x6e261d66 // eor v6, v11, v6
-	FMOVQ 1056(R14), F11
+	FMOVQ 1296(R14), F11
 	WORD $0x4eab9ccb // mul v11, v6, v11
 	WORD $0x6f310566 // ushr #15 v6, v11
 	WORD $0x6e261d66 // eor v6, v11, v6
-	FMOVQ 1072(R14), F11
+	FMOVQ 1312(R14), F11
 	WORD $0x4eab9ccb // mul v11, v6, v11
 	WORD $0x6f300566 // ushr #16 v6, v11
 	WORD $0x6e261d66 // eor v6, v11, v6
 	WORD $0x4ea584c5 // add v5, v6, v5
 	WORD $0x6f3004a6 // ushr #16 v6, v5
 	WORD $0x6e261ca6 // eor v6, v5, v6
-	FMOVQ 1056(R14), F5
+	FMOVQ 1296(R14), F5
 	WORD $0x4ea59cc5 // mul v5, v6, v5
 	WORD $0x6f3104a6 // ushr #15 v6, v5
 	WORD $0x6e261ca6 // eor v6, v5, v6
-	FMOVQ 1072(R14), F5
+	FMOVQ 1312(R14), F5
 	WORD $0x4ea59cc5 // mul v5, v6, v5
 	WORD $0x6f3004a6 // ushr #16 v6, v5
 	WORD $0x6e261ca6 // eor v6, v5, v6
 	WORD $0x6f3804c6 // ushr #8 v6, v6
 	WORD $0x4e21d8c6 // scvtf v6, v6
-	FMOVQ 1088(R14), F5
+	FMOVQ 1328(R14), F5
 	WORD $0x6e25dcc5 // fmul v5, v6, v5
 	FMOVQ F5, 0(R0)
 	ADD $16, R0
@@ -5610,71 +6497,71 @@ done7:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V5.S[0]
 	CMP $1, R1
-	BEQ tail80
+	BEQ tail85
 	VLD1.P 4(R12), V5.S[1]
 	CMP $2, R1
-	BEQ tail80
+	BEQ tail85
 	VLD1.P 4(R12), V5.S[2]
 
-tail80:
+tail85:
 	VMOVI $0, V6.B16
 	ADD $0, R4, R12
 	VLD1.P 4(R12), V6.S[0]
 	CMP $1, R1
-	BEQ tail81
+	BEQ tail86
 	VLD1.P 4(R12), V6.S[1]
 	CMP $2, R1
-	BEQ tail81
+	BEQ tail86
 	VLD1.P 4(R12), V6.S[2]
 
-tail81:
+tail86:
 	VMOVI $0, V11.B16
 	ADD $0, R5, R12
 	VLD1.P 4(R12), V11.S[0]
 	CMP $1, R1
-	BEQ tail82
+	BEQ tail87
 	VLD1.P 4(R12), V11.S[1]
 	CMP $2, R1
-	BEQ tail82
+	BEQ tail87
 	VLD1.P 4(R12), V11.S[2]
 
-tail82:
+tail87:
 	WORD $0x6e251cc5 // eor v5, v6, v5
 	WORD $0x6f3004a6 // ushr #16 v6, v5
 	WORD $0x6e261ca6 // eor v6, v5, v6
-	FMOVQ 1056(R14), F5
+	FMOVQ 1296(R14), F5
 	WORD $0x4ea59cc5 // mul v5, v6, v5
 	WORD $0x6f3104a6 // ushr #15 v6, v5
 	WORD $0x6e261ca6 // eor v6, v5, v6
-	FMOVQ 1072(R14), F5
+	FMOVQ 1312(R14), F5
 	WORD $0x4ea59cc5 // mul v5, v6, v5
 	WORD $0x6f3004a6 // ushr #16 v6, v5
 	WORD $0x6e261ca6 // eor v6, v5, v6
 	WORD $0x4eab84cb // add v11, v6, v11
 	WORD $0x6f300566 // ushr #16 v6, v11
 	WORD $0x6e261d66 // eor v6, v11, v6
-	FMOVQ 1056(R14), F11
+	FMOVQ 1296(R14), F11
 	WORD $0x4eab9ccb // mul v11, v6, v11
 	WORD $0x6f310566 // ushr #15 v6, v11
 	WORD $0x6e261d66 // eor v6, v11, v6
-	FMOVQ 1072(R14), F11
+	FMOVQ 1312(R14), F11
 	WORD $0x4eab9ccb // mul v11, v6, v11
 	WORD $0x6f300566 // ushr #16 v6, v11
 	WORD $0x6e261d66 // eor v6, v11, v6
 	WORD $0x6f3804c6 // ushr #8 v6, v6
 	WORD $0x4e21d8c6 // scvtf v6, v6
-	FMOVQ 1088(R14), F11
+	FMOVQ 1328(R14), F11
 	WORD $0x6e2bdccb // fmul v11, v6, v11
 	ADD $0, R0, R12
 	VST1.P V11.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail83
+	BEQ tail88
 	VST1.P V11.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail83
+	BEQ tail88
 	VST1.P V11.S[2], 4(R12)
 
-tail83:
+tail88:
 
 done8:
 	RET
@@ -5785,24 +6672,24 @@ done6:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V4.S[0]
 	CMP $1, R1
-	BEQ tail84
+	BEQ tail89
 	VLD1.P 4(R12), V4.S[1]
 	CMP $2, R1
-	BEQ tail84
+	BEQ tail89
 	VLD1.P 4(R12), V4.S[2]
 
-tail84:
+tail89:
 	VMOVI $0, V5.B16
 	ADD $0, R4, R12
 	VLD1.P 4(R12), V5.S[0]
 	CMP $1, R1
-	BEQ tail85
+	BEQ tail90
 	VLD1.P 4(R12), V5.S[1]
 	CMP $2, R1
-	BEQ tail85
+	BEQ tail90
 	VLD1.P 4(R12), V5.S[2]
 
-tail85:
+tail90:
 	FMOVQ 240(R14), F6
 	VMOVI $0, V9.B16
 	WORD $0x4e24e4bf // fcmeq v31, v5, v4
@@ -5813,13 +6700,13 @@ tail85:
 	ADD $0, R0, R12
 	VST1.P V31.B[0], 1(R12)
 	CMP $1, R1
-	BEQ tail86
+	BEQ tail91
 	VST1.P V31.B[1], 1(R12)
 	CMP $2, R1
-	BEQ tail86
+	BEQ tail91
 	VST1.P V31.B[2], 1(R12)
 
-tail86:
+tail91:
 
 done7:
 	RET
@@ -5930,24 +6817,24 @@ done6:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V4.S[0]
 	CMP $1, R1
-	BEQ tail87
+	BEQ tail92
 	VLD1.P 4(R12), V4.S[1]
 	CMP $2, R1
-	BEQ tail87
+	BEQ tail92
 	VLD1.P 4(R12), V4.S[2]
 
-tail87:
+tail92:
 	VMOVI $0, V5.B16
 	ADD $0, R4, R12
 	VLD1.P 4(R12), V5.S[0]
 	CMP $1, R1
-	BEQ tail88
+	BEQ tail93
 	VLD1.P 4(R12), V5.S[1]
 	CMP $2, R1
-	BEQ tail88
+	BEQ tail93
 	VLD1.P 4(R12), V5.S[2]
 
-tail88:
+tail93:
 	FMOVQ 240(R14), F6
 	VMOVI $0, V9.B16
 	WORD $0x6ea4e4bf // fcmgt v31, v5, v4
@@ -5958,13 +6845,13 @@ tail88:
 	ADD $0, R0, R12
 	VST1.P V31.B[0], 1(R12)
 	CMP $1, R1
-	BEQ tail89
+	BEQ tail94
 	VST1.P V31.B[1], 1(R12)
 	CMP $2, R1
-	BEQ tail89
+	BEQ tail94
 	VST1.P V31.B[2], 1(R12)
 
-tail89:
+tail94:
 
 done7:
 	RET
@@ -6075,24 +6962,24 @@ done6:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V4.S[0]
 	CMP $1, R1
-	BEQ tail90
+	BEQ tail95
 	VLD1.P 4(R12), V4.S[1]
 	CMP $2, R1
-	BEQ tail90
+	BEQ tail95
 	VLD1.P 4(R12), V4.S[2]
 
-tail90:
+tail95:
 	VMOVI $0, V5.B16
 	ADD $0, R4, R12
 	VLD1.P 4(R12), V5.S[0]
 	CMP $1, R1
-	BEQ tail91
+	BEQ tail96
 	VLD1.P 4(R12), V5.S[1]
 	CMP $2, R1
-	BEQ tail91
+	BEQ tail96
 	VLD1.P 4(R12), V5.S[2]
 
-tail91:
+tail96:
 	FMOVQ 240(R14), F6
 	VMOVI $0, V9.B16
 	WORD $0x6e24e4bf // fcmge v31, v5, v4
@@ -6103,13 +6990,13 @@ tail91:
 	ADD $0, R0, R12
 	VST1.P V31.B[0], 1(R12)
 	CMP $1, R1
-	BEQ tail92
+	BEQ tail97
 	VST1.P V31.B[1], 1(R12)
 	CMP $2, R1
-	BEQ tail92
+	BEQ tail97
 	VST1.P V31.B[2], 1(R12)
 
-tail92:
+tail97:
 
 done7:
 	RET
@@ -6220,24 +7107,24 @@ done6:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V4.S[0]
 	CMP $1, R1
-	BEQ tail93
+	BEQ tail98
 	VLD1.P 4(R12), V4.S[1]
 	CMP $2, R1
-	BEQ tail93
+	BEQ tail98
 	VLD1.P 4(R12), V4.S[2]
 
-tail93:
+tail98:
 	VMOVI $0, V5.B16
 	ADD $0, R4, R12
 	VLD1.P 4(R12), V5.S[0]
 	CMP $1, R1
-	BEQ tail94
+	BEQ tail99
 	VLD1.P 4(R12), V5.S[1]
 	CMP $2, R1
-	BEQ tail94
+	BEQ tail99
 	VLD1.P 4(R12), V5.S[2]
 
-tail94:
+tail99:
 	FMOVQ 240(R14), F6
 	VMOVI $0, V9.B16
 	WORD $0x6ea48cbf // cmeq v31, v5, v4
@@ -6248,13 +7135,13 @@ tail94:
 	ADD $0, R0, R12
 	VST1.P V31.B[0], 1(R12)
 	CMP $1, R1
-	BEQ tail95
+	BEQ tail100
 	VST1.P V31.B[1], 1(R12)
 	CMP $2, R1
-	BEQ tail95
+	BEQ tail100
 	VST1.P V31.B[2], 1(R12)
 
-tail95:
+tail100:
 
 done7:
 	RET
@@ -6365,24 +7252,24 @@ done6:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V4.S[0]
 	CMP $1, R1
-	BEQ tail96
+	BEQ tail101
 	VLD1.P 4(R12), V4.S[1]
 	CMP $2, R1
-	BEQ tail96
+	BEQ tail101
 	VLD1.P 4(R12), V4.S[2]
 
-tail96:
+tail101:
 	VMOVI $0, V5.B16
 	ADD $0, R4, R12
 	VLD1.P 4(R12), V5.S[0]
 	CMP $1, R1
-	BEQ tail97
+	BEQ tail102
 	VLD1.P 4(R12), V5.S[1]
 	CMP $2, R1
-	BEQ tail97
+	BEQ tail102
 	VLD1.P 4(R12), V5.S[2]
 
-tail97:
+tail102:
 	FMOVQ 240(R14), F6
 	VMOVI $0, V9.B16
 	WORD $0x4ea434bf // cmgt v31, v5, v4
@@ -6393,13 +7280,13 @@ tail97:
 	ADD $0, R0, R12
 	VST1.P V31.B[0], 1(R12)
 	CMP $1, R1
-	BEQ tail98
+	BEQ tail103
 	VST1.P V31.B[1], 1(R12)
 	CMP $2, R1
-	BEQ tail98
+	BEQ tail103
 	VST1.P V31.B[2], 1(R12)
 
-tail98:
+tail103:
 
 done7:
 	RET
@@ -6510,24 +7397,24 @@ done6:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V0.S[0]
 	CMP $1, R1
-	BEQ tail99
+	BEQ tail104
 	VLD1.P 4(R12), V0.S[1]
 	CMP $2, R1
-	BEQ tail99
+	BEQ tail104
 	VLD1.P 4(R12), V0.S[2]
 
-tail99:
+tail104:
 	VMOVI $0, V1.B16
 	ADD $0, R4, R12
 	VLD1.P 4(R12), V1.S[0]
 	CMP $1, R1
-	BEQ tail100
+	BEQ tail105
 	VLD1.P 4(R12), V1.S[1]
 	CMP $2, R1
-	BEQ tail100
+	BEQ tail105
 	VLD1.P 4(R12), V1.S[2]
 
-tail100:
+tail105:
 	VMOVI $0, V9.B16
 	FMOVQ 240(R14), F2
 	WORD $0x4ea1341f // cmgt v31, v0, v1
@@ -6538,13 +7425,13 @@ tail100:
 	ADD $0, R0, R12
 	VST1.P V31.B[0], 1(R12)
 	CMP $1, R1
-	BEQ tail101
+	BEQ tail106
 	VST1.P V31.B[1], 1(R12)
 	CMP $2, R1
-	BEQ tail101
+	BEQ tail106
 	VST1.P V31.B[2], 1(R12)
 
-tail101:
+tail106:
 
 done7:
 	RET
@@ -6661,26 +7548,26 @@ done6:
 	ADD $0, R3, R12
 	VLD1.P 1(R12), V6.B[0]
 	CMP $1, R1
-	BEQ tail102
+	BEQ tail107
 	VLD1.P 1(R12), V6.B[1]
 	CMP $2, R1
-	BEQ tail102
+	BEQ tail107
 	VLD1.P 1(R12), V6.B[2]
 
-tail102:
+tail107:
 	WORD $0x2f08a4c6 // uxtl.8h v6, v6
 	WORD $0x2f10a4c6 // uxtl.4s v6, v6
 	VMOVI $0, V7.B16
 	ADD $0, R4, R12
 	VLD1.P 1(R12), V7.B[0]
 	CMP $1, R1
-	BEQ tail103
+	BEQ tail108
 	VLD1.P 1(R12), V7.B[1]
 	CMP $2, R1
-	BEQ tail103
+	BEQ tail108
 	VLD1.P 1(R12), V7.B[2]
 
-tail103:
+tail108:
 	WORD $0x2f08a4e7 // uxtl.8h v7, v7
 	WORD $0x2f10a4e7 // uxtl.4s v7, v7
 	WORD $0x4e271cc7 // and v7, v6, v7
@@ -6689,13 +7576,13 @@ tail103:
 	ADD $0, R0, R12
 	VST1.P V31.B[0], 1(R12)
 	CMP $1, R1
-	BEQ tail104
+	BEQ tail109
 	VST1.P V31.B[1], 1(R12)
 	CMP $2, R1
-	BEQ tail104
+	BEQ tail109
 	VST1.P V31.B[2], 1(R12)
 
-tail104:
+tail109:
 
 done7:
 	RET
@@ -6812,26 +7699,26 @@ done6:
 	ADD $0, R3, R12
 	VLD1.P 1(R12), V6.B[0]
 	CMP $1, R1
-	BEQ tail105
+	BEQ tail110
 	VLD1.P 1(R12), V6.B[1]
 	CMP $2, R1
-	BEQ tail105
+	BEQ tail110
 	VLD1.P 1(R12), V6.B[2]
 
-tail105:
+tail110:
 	WORD $0x2f08a4c6 // uxtl.8h v6, v6
 	WORD $0x2f10a4c6 // uxtl.4s v6, v6
 	VMOVI $0, V7.B16
 	ADD $0, R4, R12
 	VLD1.P 1(R12), V7.B[0]
 	CMP $1, R1
-	BEQ tail106
+	BEQ tail111
 	VLD1.P 1(R12), V7.B[1]
 	CMP $2, R1
-	BEQ tail106
+	BEQ tail111
 	VLD1.P 1(R12), V7.B[2]
 
-tail106:
+tail111:
 	WORD $0x2f08a4e7 // uxtl.8h v7, v7
 	WORD $0x2f10a4e7 // uxtl.4s v7, v7
 	WORD $0x4ea71cc7 // orr v7, v6, v7
@@ -6840,13 +7727,13 @@ tail106:
 	ADD $0, R0, R12
 	VST1.P V31.B[0], 1(R12)
 	CMP $1, R1
-	BEQ tail107
+	BEQ tail112
 	VST1.P V31.B[1], 1(R12)
 	CMP $2, R1
-	BEQ tail107
+	BEQ tail112
 	VST1.P V31.B[2], 1(R12)
 
-tail107:
+tail112:
 
 done7:
 	RET
@@ -6935,13 +7822,13 @@ done5:
 	ADD $0, R3, R12
 	VLD1.P 1(R12), V2.B[0]
 	CMP $1, R1
-	BEQ tail108
+	BEQ tail113
 	VLD1.P 1(R12), V2.B[1]
 	CMP $2, R1
-	BEQ tail108
+	BEQ tail113
 	VLD1.P 1(R12), V2.B[2]
 
-tail108:
+tail113:
 	WORD $0x2f08a442 // uxtl.8h v2, v2
 	WORD $0x2f10a442 // uxtl.4s v2, v2
 	FMOVQ 240(R14), F4
@@ -6951,13 +7838,13 @@ tail108:
 	ADD $0, R0, R12
 	VST1.P V31.B[0], 1(R12)
 	CMP $1, R1
-	BEQ tail109
+	BEQ tail114
 	VST1.P V31.B[1], 1(R12)
 	CMP $2, R1
-	BEQ tail109
+	BEQ tail114
 	VST1.P V31.B[2], 1(R12)
 
-tail109:
+tail114:
 
 done6:
 	RET
@@ -7086,37 +7973,37 @@ done7:
 	ADD $0, R3, R12
 	VLD1.P 1(R12), V6.B[0]
 	CMP $1, R1
-	BEQ tail110
+	BEQ tail115
 	VLD1.P 1(R12), V6.B[1]
 	CMP $2, R1
-	BEQ tail110
+	BEQ tail115
 	VLD1.P 1(R12), V6.B[2]
 
-tail110:
+tail115:
 	WORD $0x2f08a4c6 // uxtl.8h v6, v6
 	WORD $0x2f10a4c6 // uxtl.4s v6, v6
 	VMOVI $0, V5.B16
 	ADD $0, R4, R12
 	VLD1.P 4(R12), V5.S[0]
 	CMP $1, R1
-	BEQ tail111
+	BEQ tail116
 	VLD1.P 4(R12), V5.S[1]
 	CMP $2, R1
-	BEQ tail111
+	BEQ tail116
 	VLD1.P 4(R12), V5.S[2]
 
-tail111:
+tail116:
 	VMOVI $0, V4.B16
 	ADD $0, R5, R12
 	VLD1.P 4(R12), V4.S[0]
 	CMP $1, R1
-	BEQ tail112
+	BEQ tail117
 	VLD1.P 4(R12), V4.S[1]
 	CMP $2, R1
-	BEQ tail112
+	BEQ tail117
 	VLD1.P 4(R12), V4.S[2]
 
-tail112:
+tail117:
 	VMOVI $0, V7.B16
 	WORD $0x6ea68cff // cmeq v31, v7, v6
 	WORD $0x6e651c9f // bsl v31, v4, v5
@@ -7124,13 +8011,13 @@ tail112:
 	ADD $0, R0, R12
 	VST1.P V5.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail113
+	BEQ tail118
 	VST1.P V5.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail113
+	BEQ tail118
 	VST1.P V5.S[2], 4(R12)
 
-tail113:
+tail118:
 
 done8:
 	RET
@@ -7207,26 +8094,26 @@ done5:
 	ADD $0, R3, R12
 	VLD1.P 1(R12), V3.B[0]
 	CMP $1, R1
-	BEQ tail114
+	BEQ tail119
 	VLD1.P 1(R12), V3.B[1]
 	CMP $2, R1
-	BEQ tail114
+	BEQ tail119
 	VLD1.P 1(R12), V3.B[2]
 
-tail114:
+tail119:
 	WORD $0x2f08a463 // uxtl.8h v3, v3
 	WORD $0x2f10a463 // uxtl.4s v3, v3
 	WORD $0x4e21d863 // scvtf v3, v3
 	ADD $0, R0, R12
 	VST1.P V3.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail115
+	BEQ tail120
 	VST1.P V3.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail115
+	BEQ tail120
 	VST1.P V3.S[2], 4(R12)
 
-tail115:
+tail120:
 
 done6:
 	RET
@@ -7298,25 +8185,25 @@ done5:
 	ADD $0, R3, R12
 	VLD1.P 1(R12), V3.B[0]
 	CMP $1, R1
-	BEQ tail116
+	BEQ tail121
 	VLD1.P 1(R12), V3.B[1]
 	CMP $2, R1
-	BEQ tail116
+	BEQ tail121
 	VLD1.P 1(R12), V3.B[2]
 
-tail116:
+tail121:
 	WORD $0x2f08a463 // uxtl.8h v3, v3
 	WORD $0x2f10a463 // uxtl.4s v3, v3
 	ADD $0, R0, R12
 	VST1.P V3.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail117
+	BEQ tail122
 	VST1.P V3.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail117
+	BEQ tail122
 	VST1.P V3.S[2], 4(R12)
 
-tail117:
+tail122:
 
 done6:
 	RET
@@ -7383,24 +8270,24 @@ done5:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V3.S[0]
 	CMP $1, R1
-	BEQ tail118
+	BEQ tail123
 	VLD1.P 4(R12), V3.S[1]
 	CMP $2, R1
-	BEQ tail118
+	BEQ tail123
 	VLD1.P 4(R12), V3.S[2]
 
-tail118:
+tail123:
 	WORD $0x4e21d863 // scvtf v3, v3
 	ADD $0, R0, R12
 	VST1.P V3.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail119
+	BEQ tail124
 	VST1.P V3.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail119
+	BEQ tail124
 	VST1.P V3.S[2], 4(R12)
 
-tail119:
+tail124:
 
 done6:
 	RET
@@ -7467,24 +8354,24 @@ done5:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V3.S[0]
 	CMP $1, R1
-	BEQ tail120
+	BEQ tail125
 	VLD1.P 4(R12), V3.S[1]
 	CMP $2, R1
-	BEQ tail120
+	BEQ tail125
 	VLD1.P 4(R12), V3.S[2]
 
-tail120:
+tail125:
 	WORD $0x4ea1b863 // fcvtzs v3, v3
 	ADD $0, R0, R12
 	VST1.P V3.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail121
+	BEQ tail126
 	VST1.P V3.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail121
+	BEQ tail126
 	VST1.P V3.S[2], 4(R12)
 
-tail121:
+tail126:
 
 done6:
 	RET
@@ -7521,7 +8408,7 @@ loop2:
 	WORD $0x4ea1b821 // fcvtzs v1, v1
 	WORD $0x4ea1b842 // fcvtzs v2, v2
 	WORD $0x4ea1b863 // fcvtzs v3, v3
-	FMOVQ 1104(R14), F4
+	FMOVQ 1344(R14), F4
 	WORD $0x4e241c00 // and v0, v0, v4
 	WORD $0x4e241c21 // and v1, v1, v4
 	WORD $0x4e241c42 // and v2, v2, v4
@@ -7551,7 +8438,7 @@ loop4:
 	FMOVQ 0(R3), F4
 	ADD $16, R3
 	WORD $0x4ea1b884 // fcvtzs v4, v4
-	FMOVQ 1104(R14), F2
+	FMOVQ 1344(R14), F2
 	WORD $0x4e221c82 // and v2, v4, v2
 	WORD $0x0e61285f // xtn.4h v31, v2
 	WORD $0x0e212bff // xtn.8b v31, v31
@@ -7568,28 +8455,28 @@ done5:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V2.S[0]
 	CMP $1, R1
-	BEQ tail122
+	BEQ tail127
 	VLD1.P 4(R12), V2.S[1]
 	CMP $2, R1
-	BEQ tail122
+	BEQ tail127
 	VLD1.P 4(R12), V2.S[2]
 
-tail122:
+tail127:
 	WORD $0x4ea1b842 // fcvtzs v2, v2
-	FMOVQ 1104(R14), F4
+	FMOVQ 1344(R14), F4
 	WORD $0x4e241c44 // and v4, v2, v4
 	WORD $0x0e61289f // xtn.4h v31, v4
 	WORD $0x0e212bff // xtn.8b v31, v31
 	ADD $0, R0, R12
 	VST1.P V31.B[0], 1(R12)
 	CMP $1, R1
-	BEQ tail123
+	BEQ tail128
 	VST1.P V31.B[1], 1(R12)
 	CMP $2, R1
-	BEQ tail123
+	BEQ tail128
 	VST1.P V31.B[2], 1(R12)
 
-tail123:
+tail128:
 
 done6:
 	RET
@@ -7682,13 +8569,13 @@ done5:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V0.S[0]
 	CMP $1, R1
-	BEQ tail124
+	BEQ tail129
 	VLD1.P 4(R12), V0.S[1]
 	CMP $2, R1
-	BEQ tail124
+	BEQ tail129
 	VLD1.P 4(R12), V0.S[2]
 
-tail124:
+tail129:
 	VMOVI $0, V1.B16
 	VMOVI $0, V2.B16
 	FMOVQ 240(R14), F6
@@ -7700,13 +8587,13 @@ tail124:
 	ADD $0, R0, R12
 	VST1.P V31.B[0], 1(R12)
 	CMP $1, R1
-	BEQ tail125
+	BEQ tail130
 	VST1.P V31.B[1], 1(R12)
 	CMP $2, R1
-	BEQ tail125
+	BEQ tail130
 	VST1.P V31.B[2], 1(R12)
 
-tail125:
+tail130:
 
 done6:
 	RET
@@ -7773,24 +8660,24 @@ done5:
 	ADD $0, R3, R12
 	VLD1.P 2(R12), V3.H[0]
 	CMP $1, R1
-	BEQ tail126
+	BEQ tail131
 	VLD1.P 2(R12), V3.H[1]
 	CMP $2, R1
-	BEQ tail126
+	BEQ tail131
 	VLD1.P 2(R12), V3.H[2]
 
-tail126:
+tail131:
 	WORD $0x0e217863 // fcvtl v3, v3
 	ADD $0, R0, R12
 	VST1.P V3.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail127
+	BEQ tail132
 	VST1.P V3.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail127
+	BEQ tail132
 	VST1.P V3.S[2], 4(R12)
 
-tail127:
+tail132:
 
 done6:
 	RET
@@ -7857,24 +8744,24 @@ done5:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V3.S[0]
 	CMP $1, R1
-	BEQ tail128
+	BEQ tail133
 	VLD1.P 4(R12), V3.S[1]
 	CMP $2, R1
-	BEQ tail128
+	BEQ tail133
 	VLD1.P 4(R12), V3.S[2]
 
-tail128:
+tail133:
 	WORD $0x0e21687f // fcvtn v31, v3
 	ADD $0, R0, R12
 	VST1.P V31.H[0], 2(R12)
 	CMP $1, R1
-	BEQ tail129
+	BEQ tail134
 	VST1.P V31.H[1], 2(R12)
 	CMP $2, R1
-	BEQ tail129
+	BEQ tail134
 	VST1.P V31.H[2], 2(R12)
 
-tail129:
+tail134:
 
 done6:
 	RET
@@ -7946,25 +8833,25 @@ done5:
 	ADD $0, R3, R12
 	VLD1.P 2(R12), V3.H[0]
 	CMP $1, R1
-	BEQ tail130
+	BEQ tail135
 	VLD1.P 2(R12), V3.H[1]
 	CMP $2, R1
-	BEQ tail130
+	BEQ tail135
 	VLD1.P 2(R12), V3.H[2]
 
-tail130:
+tail135:
 	WORD $0x2f10a463 // uxtl.4s v3, v3
 	WORD $0x4f305463 // shl #16 v3, v3
 	ADD $0, R0, R12
 	VST1.P V3.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail131
+	BEQ tail136
 	VST1.P V3.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail131
+	BEQ tail136
 	VST1.P V3.S[2], 4(R12)
 
-tail131:
+tail136:
 
 done6:
 	RET
@@ -8001,7 +8888,7 @@ loop2:
 	WORD $0x6f300425 // ushr #16 v5, v1
 	WORD $0x6f300446 // ushr #16 v6, v2
 	WORD $0x6f300467 // ushr #16 v7, v3
-	FMOVQ 1120(R14), F8
+	FMOVQ 1360(R14), F8
 	WORD $0x4ea88409 // add v9, v0, v8
 	WORD $0x4ea8842a // add v10, v1, v8
 	WORD $0x4ea8844b // add v11, v2, v8
@@ -8019,7 +8906,7 @@ loop2:
 	WORD $0x6f3005ce // ushr #16 v14, v14
 	WORD $0x6f3005ef // ushr #16 v15, v15
 	WORD $0x6f30058c // ushr #16 v12, v12
-	FMOVQ 1136(R14), F8
+	FMOVQ 1376(R14), F8
 	WORD $0x4ea81c84 // orr v4, v4, v8
 	WORD $0x4ea81ca5 // orr v5, v5, v8
 	WORD $0x4ea81cc6 // orr v6, v6, v8
@@ -8057,13 +8944,13 @@ loop4:
 	FMOVQ 0(R3), F8
 	ADD $16, R3
 	WORD $0x6f300506 // ushr #16 v6, v8
-	FMOVQ 1120(R14), F5
+	FMOVQ 1360(R14), F5
 	WORD $0x4ea58505 // add v5, v8, v5
 	FMOVQ 240(R14), F4
 	WORD $0x4e241cc4 // and v4, v6, v4
 	WORD $0x4ea484a4 // add v4, v5, v4
 	WORD $0x6f300484 // ushr #16 v4, v4
-	FMOVQ 1136(R14), F5
+	FMOVQ 1376(R14), F5
 	WORD $0x4ea51cc5 // orr v5, v6, v5
 	WORD $0x4e28e51f // fcmeq v31, v8, v8
 	WORD $0x6e651c9f // bsl v31, v4, v5
@@ -8082,21 +8969,21 @@ done5:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V5.S[0]
 	CMP $1, R1
-	BEQ tail132
+	BEQ tail137
 	VLD1.P 4(R12), V5.S[1]
 	CMP $2, R1
-	BEQ tail132
+	BEQ tail137
 	VLD1.P 4(R12), V5.S[2]
 
-tail132:
+tail137:
 	WORD $0x6f3004a4 // ushr #16 v4, v5
-	FMOVQ 1120(R14), F8
+	FMOVQ 1360(R14), F8
 	WORD $0x4ea884a8 // add v8, v5, v8
 	FMOVQ 240(R14), F6
 	WORD $0x4e261c86 // and v6, v4, v6
 	WORD $0x4ea68506 // add v6, v8, v6
 	WORD $0x6f3004c6 // ushr #16 v6, v6
-	FMOVQ 1136(R14), F8
+	FMOVQ 1376(R14), F8
 	WORD $0x4ea81c88 // orr v8, v4, v8
 	WORD $0x4e25e4bf // fcmeq v31, v5, v5
 	WORD $0x6e681cdf // bsl v31, v6, v8
@@ -8105,13 +8992,13 @@ tail132:
 	ADD $0, R0, R12
 	VST1.P V31.H[0], 2(R12)
 	CMP $1, R1
-	BEQ tail133
+	BEQ tail138
 	VST1.P V31.H[1], 2(R12)
 	CMP $2, R1
-	BEQ tail133
+	BEQ tail138
 	VST1.P V31.H[2], 2(R12)
 
-tail133:
+tail138:
 
 done6:
 	RET
@@ -8164,13 +9051,13 @@ done5:
 	ADD $0, R2, R12
 	VST1.P V0.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail134
+	BEQ tail139
 	VST1.P V0.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail134
+	BEQ tail139
 	VST1.P V0.S[2], 4(R12)
 
-tail134:
+tail139:
 
 done6:
 	ADD $-1, R0
@@ -8247,23 +9134,23 @@ done5:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V3.S[0]
 	CMP $1, R1
-	BEQ tail135
+	BEQ tail140
 	VLD1.P 4(R12), V3.S[1]
 	CMP $2, R1
-	BEQ tail135
+	BEQ tail140
 	VLD1.P 4(R12), V3.S[2]
 
-tail135:
+tail140:
 	ADD $0, R2, R12
 	VST1.P V3.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail136
+	BEQ tail141
 	VST1.P V3.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail136
+	BEQ tail141
 	VST1.P V3.S[2], 4(R12)
 
-tail136:
+tail141:
 
 done6:
 	ADD $-1, R0
@@ -8329,13 +9216,13 @@ done5:
 	ADD $0, R2, R12
 	VLD1.P 4(R12), V7.S[0]
 	CMP $1, R1
-	BEQ tail137
+	BEQ tail142
 	VLD1.P 4(R12), V7.S[1]
 	CMP $2, R1
-	BEQ tail137
+	BEQ tail142
 	VLD1.P 4(R12), V7.S[2]
 
-tail137:
+tail142:
 	WORD $0x4e20d4e7 // fadd v7, v7, v0
 	VMOV V7.B16, V0.B16
 
@@ -8435,13 +9322,13 @@ rows8:
 	ADD $0, R4, R12
 	VLD1.P 4(R12), V2.S[0]
 	CMP $1, R1
-	BEQ tail138
+	BEQ tail143
 	VLD1.P 4(R12), V2.S[1]
 	CMP $2, R1
-	BEQ tail138
+	BEQ tail143
 	VLD1.P 4(R12), V2.S[2]
 
-tail138:
+tail143:
 	WORD $0x4e23d442 // fadd v2, v2, v3
 	VMOV V2.B16, V3.B16
 	ADD R5, R4
@@ -8451,13 +9338,13 @@ tail138:
 	ADD $0, R2, R12
 	VST1.P V3.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail139
+	BEQ tail144
 	VST1.P V3.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail139
+	BEQ tail144
 	VST1.P V3.S[2], 4(R12)
 
-tail139:
+tail144:
 
 done7:
 	RET
@@ -8535,13 +9422,13 @@ done5:
 	ADD $0, R2, R12
 	VLD1.P 4(R12), V10.S[0]
 	CMP $1, R1
-	BEQ tail140
+	BEQ tail145
 	VLD1.P 4(R12), V10.S[1]
 	CMP $2, R1
-	BEQ tail140
+	BEQ tail145
 	VLD1.P 4(R12), V10.S[2]
 
-tail140:
+tail145:
 	WORD $0x4e20f54b // fmax v11, v10, v0
 	WORD $0x4e2ae55f // fcmeq v31, v10, v10
 	WORD $0x6e6a1d7f // bsl v31, v11, v10
@@ -8674,13 +9561,13 @@ rows8:
 	ADD $0, R4, R12
 	VLD1.P 4(R12), V1.S[0]
 	CMP $1, R1
-	BEQ tail141
+	BEQ tail146
 	VLD1.P 4(R12), V1.S[1]
 	CMP $2, R1
-	BEQ tail141
+	BEQ tail146
 	VLD1.P 4(R12), V1.S[2]
 
-tail141:
+tail146:
 	WORD $0x4e23f422 // fmax v2, v1, v3
 	WORD $0x4e21e43f // fcmeq v31, v1, v1
 	WORD $0x6e611c5f // bsl v31, v2, v1
@@ -8693,13 +9580,13 @@ tail141:
 	ADD $0, R2, R12
 	VST1.P V3.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail142
+	BEQ tail147
 	VST1.P V3.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail142
+	BEQ tail147
 	VST1.P V3.S[2], 4(R12)
 
-tail142:
+tail147:
 
 done7:
 	RET
@@ -8777,13 +9664,13 @@ done5:
 	ADD $0, R2, R12
 	VLD1.P 4(R12), V10.S[0]
 	CMP $1, R1
-	BEQ tail143
+	BEQ tail148
 	VLD1.P 4(R12), V10.S[1]
 	CMP $2, R1
-	BEQ tail143
+	BEQ tail148
 	VLD1.P 4(R12), V10.S[2]
 
-tail143:
+tail148:
 	WORD $0x4ea0f54b // fmin v11, v10, v0
 	WORD $0x4e2ae55f // fcmeq v31, v10, v10
 	WORD $0x6e6a1d7f // bsl v31, v11, v10
@@ -8916,13 +9803,13 @@ rows8:
 	ADD $0, R4, R12
 	VLD1.P 4(R12), V1.S[0]
 	CMP $1, R1
-	BEQ tail144
+	BEQ tail149
 	VLD1.P 4(R12), V1.S[1]
 	CMP $2, R1
-	BEQ tail144
+	BEQ tail149
 	VLD1.P 4(R12), V1.S[2]
 
-tail144:
+tail149:
 	WORD $0x4ea3f422 // fmin v2, v1, v3
 	WORD $0x4e21e43f // fcmeq v31, v1, v1
 	WORD $0x6e611c5f // bsl v31, v2, v1
@@ -8935,13 +9822,13 @@ tail144:
 	ADD $0, R2, R12
 	VST1.P V3.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail145
+	BEQ tail150
 	VST1.P V3.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail145
+	BEQ tail150
 	VST1.P V3.S[2], 4(R12)
 
-tail145:
+tail150:
 
 done7:
 	RET
@@ -9520,13 +10407,13 @@ done5:
 	ADD $0, R2, R12
 	VLD1.P 4(R12), V0.S[0]
 	CMP $1, R1
-	BEQ tail146
+	BEQ tail151
 	VLD1.P 4(R12), V0.S[1]
 	CMP $2, R1
-	BEQ tail146
+	BEQ tail151
 	VLD1.P 4(R12), V0.S[2]
 
-tail146:
+tail151:
 	FMOVQ 272(R14), F2
 	WORD $0x6e201c40 // eor v0, v2, v0
 	FMOVQ 768(R14), F2
@@ -9564,13 +10451,13 @@ tail146:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V11.S[0]
 	CMP $1, R1
-	BEQ tail147
+	BEQ tail152
 	VLD1.P 4(R12), V11.S[1]
 	CMP $2, R1
-	BEQ tail147
+	BEQ tail152
 	VLD1.P 4(R12), V11.S[2]
 
-tail147:
+tail152:
 	FMOVQ 272(R14), F6
 	WORD $0x6e2b1ccb // eor v11, v6, v11
 	FMOVQ 768(R14), F6
@@ -9608,13 +10495,13 @@ tail147:
 	ADD $0, R4, R12
 	VLD1.P 4(R12), V2.S[0]
 	CMP $1, R1
-	BEQ tail148
+	BEQ tail153
 	VLD1.P 4(R12), V2.S[1]
 	CMP $2, R1
-	BEQ tail148
+	BEQ tail153
 	VLD1.P 4(R12), V2.S[2]
 
-tail148:
+tail153:
 	WORD $0x4e22d442 // fadd v2, v2, v2
 	FMOVQ 496(R14), F7
 	WORD $0x4e22f4e2 // fmax v2, v7, v2
@@ -9651,37 +10538,37 @@ tail148:
 	ADD $0, R6, R12
 	VLD1.P 4(R12), V7.S[0]
 	CMP $1, R1
-	BEQ tail149
+	BEQ tail154
 	VLD1.P 4(R12), V7.S[1]
 	CMP $2, R1
-	BEQ tail149
+	BEQ tail154
 	VLD1.P 4(R12), V7.S[2]
 
-tail149:
+tail154:
 	WORD $0x6e27dd67 // fmul v7, v11, v7
 	WORD $0x6e26dc06 // fmul v6, v0, v6
 	WORD $0x4e26d4e6 // fadd v6, v7, v6
 	ADD $0, R6, R12
 	VST1.P V6.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail150
+	BEQ tail155
 	VST1.P V6.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail150
+	BEQ tail155
 	VST1.P V6.S[2], 4(R12)
 
-tail150:
+tail155:
 	VMOVI $0, V7.B16
 	ADD $0, R5, R12
 	VLD1.P 4(R12), V7.S[0]
 	CMP $1, R1
-	BEQ tail151
+	BEQ tail156
 	VLD1.P 4(R12), V7.S[1]
 	CMP $2, R1
-	BEQ tail151
+	BEQ tail156
 	VLD1.P 4(R12), V7.S[2]
 
-tail151:
+tail156:
 	FMOVQ 272(R14), F0
 	WORD $0x6e271c07 // eor v7, v0, v7
 	FMOVQ 768(R14), F0
@@ -9751,13 +10638,13 @@ tail151:
 	ADD $0, R7, R12
 	VST1.P V2.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail152
+	BEQ tail157
 	VST1.P V2.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail152
+	BEQ tail157
 	VST1.P V2.S[2], 4(R12)
 
-tail152:
+tail157:
 
 done6:
 	ADD $-1, R0
@@ -10434,13 +11321,13 @@ done5:
 	ADD $0, R2, R12
 	VLD1.P 4(R12), V15.S[0]
 	CMP $1, R1
-	BEQ tail153
+	BEQ tail158
 	VLD1.P 4(R12), V15.S[1]
 	CMP $2, R1
-	BEQ tail153
+	BEQ tail158
 	VLD1.P 4(R12), V15.S[2]
 
-tail153:
+tail158:
 	FMOVQ 272(R14), F8
 	WORD $0x6e2f1d0f // eor v15, v8, v15
 	FMOVQ 768(R14), F8
@@ -10478,13 +11365,13 @@ tail153:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V6.S[0]
 	CMP $1, R1
-	BEQ tail154
+	BEQ tail159
 	VLD1.P 4(R12), V6.S[1]
 	CMP $2, R1
-	BEQ tail154
+	BEQ tail159
 	VLD1.P 4(R12), V6.S[2]
 
-tail154:
+tail159:
 	FMOVQ 272(R14), F13
 	WORD $0x6e261da6 // eor v6, v13, v6
 	FMOVQ 768(R14), F13
@@ -10522,13 +11409,13 @@ tail154:
 	ADD $0, R4, R12
 	VLD1.P 4(R12), V8.S[0]
 	CMP $1, R1
-	BEQ tail155
+	BEQ tail160
 	VLD1.P 4(R12), V8.S[1]
 	CMP $2, R1
-	BEQ tail155
+	BEQ tail160
 	VLD1.P 4(R12), V8.S[2]
 
-tail155:
+tail160:
 	WORD $0x4e28d508 // fadd v8, v8, v8
 	FMOVQ 496(R14), F1
 	WORD $0x4e28f428 // fmax v8, v1, v8
@@ -10565,13 +11452,13 @@ tail155:
 	ADD $0, R6, R12
 	VLD1.P 4(R12), V1.S[0]
 	CMP $1, R1
-	BEQ tail156
+	BEQ tail161
 	VLD1.P 4(R12), V1.S[1]
 	CMP $2, R1
-	BEQ tail156
+	BEQ tail161
 	VLD1.P 4(R12), V1.S[2]
 
-tail156:
+tail161:
 	WORD $0x6e21dcc1 // fmul v1, v6, v1
 	WORD $0x6e2ddde8 // fmul v8, v15, v13
 	WORD $0x4e28d428 // fadd v8, v1, v8
@@ -10579,13 +11466,13 @@ tail156:
 	ADD $0, R5, R12
 	VLD1.P 4(R12), V1.S[0]
 	CMP $1, R1
-	BEQ tail157
+	BEQ tail162
 	VLD1.P 4(R12), V1.S[1]
 	CMP $2, R1
-	BEQ tail157
+	BEQ tail162
 	VLD1.P 4(R12), V1.S[2]
 
-tail157:
+tail162:
 	FMOVQ 272(R14), F0
 	WORD $0x6e211c01 // eor v1, v0, v1
 	FMOVQ 768(R14), F0
@@ -10655,13 +11542,13 @@ tail157:
 	ADD $0, R7, R12
 	VLD1.P 4(R12), V4.S[0]
 	CMP $1, R1
-	BEQ tail158
+	BEQ tail163
 	VLD1.P 4(R12), V4.S[1]
 	CMP $2, R1
-	BEQ tail158
+	BEQ tail163
 	VLD1.P 4(R12), V4.S[2]
 
-tail158:
+tail163:
 	WORD $0x6e25dc88 // fmul v8, v4, v5
 	FMOVQ 224(R14), F0
 	WORD $0x4ea1d400 // fsub v0, v0, v1
@@ -10670,13 +11557,13 @@ tail158:
 	ADD $0, R5, R12
 	VST1.P V0.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail159
+	BEQ tail164
 	VST1.P V0.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail159
+	BEQ tail164
 	VST1.P V0.S[2], 4(R12)
 
-tail159:
+tail164:
 	WORD $0x6e21dc81 // fmul v1, v4, v1
 	FMOVQ 224(R14), F4
 	WORD $0x6e25dca5 // fmul v5, v5, v5
@@ -10685,13 +11572,13 @@ tail159:
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V4.S[0]
 	CMP $1, R1
-	BEQ tail160
+	BEQ tail165
 	VLD1.P 4(R12), V4.S[1]
 	CMP $2, R1
-	BEQ tail160
+	BEQ tail165
 	VLD1.P 4(R12), V4.S[2]
 
-tail160:
+tail165:
 	WORD $0x4e25cc24 // fmla v4, v1, v5
 	WORD $0x6e2ddc85 // fmul v5, v4, v13
 	FMOVQ 224(R14), F1
@@ -10701,13 +11588,13 @@ tail160:
 	ADD $0, R2, R12
 	VST1.P V1.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail161
+	BEQ tail166
 	VST1.P V1.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail161
+	BEQ tail166
 	VST1.P V1.S[2], 4(R12)
 
-tail161:
+tail166:
 	WORD $0x6e2fdc8f // fmul v15, v4, v15
 	FMOVQ 224(R14), F1
 	WORD $0x6e2dddad // fmul v13, v13, v13
@@ -10716,24 +11603,24 @@ tail161:
 	ADD $0, R4, R12
 	VST1.P V13.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail162
+	BEQ tail167
 	VST1.P V13.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail162
+	BEQ tail167
 	VST1.P V13.S[2], 4(R12)
 
-tail162:
+tail167:
 	VMOVI $0, V13.B16
 	ADD $0, R6, R12
 	VLD1.P 4(R12), V13.S[0]
 	CMP $1, R1
-	BEQ tail163
+	BEQ tail168
 	VLD1.P 4(R12), V13.S[1]
 	CMP $2, R1
-	BEQ tail163
+	BEQ tail168
 	VLD1.P 4(R12), V13.S[2]
 
-tail163:
+tail168:
 	WORD $0x6e2ddc8d // fmul v13, v4, v13
 	FMOVQ 224(R14), F15
 	WORD $0x4ea6d5ef // fsub v15, v15, v6
@@ -10742,24 +11629,24 @@ tail163:
 	ADD $0, R3, R12
 	VST1.P V15.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail164
+	BEQ tail169
 	VST1.P V15.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail164
+	BEQ tail169
 	VST1.P V15.S[2], 4(R12)
 
-tail164:
+tail169:
 	WORD $0x6e26dc86 // fmul v6, v4, v6
 	ADD $0, R8, R12
 	VST1.P V6.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail165
+	BEQ tail170
 	VST1.P V6.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail165
+	BEQ tail170
 	VST1.P V6.S[2], 4(R12)
 
-tail165:
+tail170:
 
 done6:
 	ADD $-1, R0
@@ -11181,24 +12068,24 @@ done5:
 	ADD $0, R2, R12
 	VLD1.P 4(R12), V7.S[0]
 	CMP $1, R1
-	BEQ tail166
+	BEQ tail171
 	VLD1.P 4(R12), V7.S[1]
 	CMP $2, R1
-	BEQ tail166
+	BEQ tail171
 	VLD1.P 4(R12), V7.S[2]
 
-tail166:
+tail171:
 	VMOVI $0, V9.B16
 	ADD $0, R5, R12
 	VLD1.P 4(R12), V9.S[0]
 	CMP $1, R1
-	BEQ tail167
+	BEQ tail172
 	VLD1.P 4(R12), V9.S[1]
 	CMP $2, R1
-	BEQ tail167
+	BEQ tail172
 	VLD1.P 4(R12), V9.S[2]
 
-tail167:
+tail172:
 	WORD $0x4e29d4e9 // fadd v9, v7, v9
 	FMOVQ 272(R14), F7
 	WORD $0x6e291ce9 // eor v9, v7, v9
@@ -11237,24 +12124,24 @@ tail167:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V6.S[0]
 	CMP $1, R1
-	BEQ tail168
+	BEQ tail173
 	VLD1.P 4(R12), V6.S[1]
 	CMP $2, R1
-	BEQ tail168
+	BEQ tail173
 	VLD1.P 4(R12), V6.S[2]
 
-tail168:
+tail173:
 	VMOVI $0, V1.B16
 	ADD $0, R6, R12
 	VLD1.P 4(R12), V1.S[0]
 	CMP $1, R1
-	BEQ tail169
+	BEQ tail174
 	VLD1.P 4(R12), V1.S[1]
 	CMP $2, R1
-	BEQ tail169
+	BEQ tail174
 	VLD1.P 4(R12), V1.S[2]
 
-tail169:
+tail174:
 	WORD $0x4e21d4c1 // fadd v1, v6, v1
 	FMOVQ 272(R14), F6
 	WORD $0x6e211cc1 // eor v1, v6, v1
@@ -11293,24 +12180,24 @@ tail169:
 	ADD $0, R4, R12
 	VLD1.P 4(R12), V7.S[0]
 	CMP $1, R1
-	BEQ tail170
+	BEQ tail175
 	VLD1.P 4(R12), V7.S[1]
 	CMP $2, R1
-	BEQ tail170
+	BEQ tail175
 	VLD1.P 4(R12), V7.S[2]
 
-tail170:
+tail175:
 	VMOVI $0, V0.B16
 	ADD $0, R7, R12
 	VLD1.P 4(R12), V0.S[0]
 	CMP $1, R1
-	BEQ tail171
+	BEQ tail176
 	VLD1.P 4(R12), V0.S[1]
 	CMP $2, R1
-	BEQ tail171
+	BEQ tail176
 	VLD1.P 4(R12), V0.S[2]
 
-tail171:
+tail176:
 	WORD $0x6e20dd20 // fmul v0, v9, v0
 	WORD $0x4e20d4e0 // fadd v0, v7, v0
 	WORD $0x4e20d400 // fadd v0, v0, v0
@@ -11349,26 +12236,26 @@ tail171:
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V7.S[0]
 	CMP $1, R1
-	BEQ tail172
+	BEQ tail177
 	VLD1.P 4(R12), V7.S[1]
 	CMP $2, R1
-	BEQ tail172
+	BEQ tail177
 	VLD1.P 4(R12), V7.S[2]
 
-tail172:
+tail177:
 	WORD $0x4ea9d4e7 // fsub v7, v7, v9
 	WORD $0x6e27dc27 // fmul v7, v1, v7
 	WORD $0x4e27d527 // fadd v7, v9, v7
 	ADD $0, R9, R12
 	VST1.P V7.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail173
+	BEQ tail178
 	VST1.P V7.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail173
+	BEQ tail178
 	VST1.P V7.S[2], 4(R12)
 
-tail173:
+tail178:
 
 done6:
 	ADD $-1, R0
@@ -11861,24 +12748,24 @@ done5:
 	ADD $0, R2, R12
 	VLD1.P 4(R12), V4.S[0]
 	CMP $1, R1
-	BEQ tail174
+	BEQ tail179
 	VLD1.P 4(R12), V4.S[1]
 	CMP $2, R1
-	BEQ tail174
+	BEQ tail179
 	VLD1.P 4(R12), V4.S[2]
 
-tail174:
+tail179:
 	VMOVI $0, V0.B16
 	ADD $0, R5, R12
 	VLD1.P 4(R12), V0.S[0]
 	CMP $1, R1
-	BEQ tail175
+	BEQ tail180
 	VLD1.P 4(R12), V0.S[1]
 	CMP $2, R1
-	BEQ tail175
+	BEQ tail180
 	VLD1.P 4(R12), V0.S[2]
 
-tail175:
+tail180:
 	WORD $0x4e20d480 // fadd v0, v4, v0
 	FMOVQ 272(R14), F4
 	WORD $0x6e201c80 // eor v0, v4, v0
@@ -11917,24 +12804,24 @@ tail175:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V3.S[0]
 	CMP $1, R1
-	BEQ tail176
+	BEQ tail181
 	VLD1.P 4(R12), V3.S[1]
 	CMP $2, R1
-	BEQ tail176
+	BEQ tail181
 	VLD1.P 4(R12), V3.S[2]
 
-tail176:
+tail181:
 	VMOVI $0, V6.B16
 	ADD $0, R6, R12
 	VLD1.P 4(R12), V6.S[0]
 	CMP $1, R1
-	BEQ tail177
+	BEQ tail182
 	VLD1.P 4(R12), V6.S[1]
 	CMP $2, R1
-	BEQ tail177
+	BEQ tail182
 	VLD1.P 4(R12), V6.S[2]
 
-tail177:
+tail182:
 	WORD $0x4e26d466 // fadd v6, v3, v6
 	FMOVQ 272(R14), F3
 	WORD $0x6e261c66 // eor v6, v3, v6
@@ -11973,24 +12860,24 @@ tail177:
 	ADD $0, R4, R12
 	VLD1.P 4(R12), V4.S[0]
 	CMP $1, R1
-	BEQ tail178
+	BEQ tail183
 	VLD1.P 4(R12), V4.S[1]
 	CMP $2, R1
-	BEQ tail178
+	BEQ tail183
 	VLD1.P 4(R12), V4.S[2]
 
-tail178:
+tail183:
 	VMOVI $0, V11.B16
 	ADD $0, R7, R12
 	VLD1.P 4(R12), V11.S[0]
 	CMP $1, R1
-	BEQ tail179
+	BEQ tail184
 	VLD1.P 4(R12), V11.S[1]
 	CMP $2, R1
-	BEQ tail179
+	BEQ tail184
 	VLD1.P 4(R12), V11.S[2]
 
-tail179:
+tail184:
 	WORD $0x6e2bdc0b // fmul v11, v0, v11
 	WORD $0x4e2bd48b // fadd v11, v4, v11
 	WORD $0x4e2bd56b // fadd v11, v11, v11
@@ -12029,24 +12916,24 @@ tail179:
 	ADD $0, R9, R12
 	VLD1.P 4(R12), V4.S[0]
 	CMP $1, R1
-	BEQ tail180
+	BEQ tail185
 	VLD1.P 4(R12), V4.S[1]
 	CMP $2, R1
-	BEQ tail180
+	BEQ tail185
 	VLD1.P 4(R12), V4.S[2]
 
-tail180:
+tail185:
 	VMOVI $0, V11.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V11.S[0]
 	CMP $1, R1
-	BEQ tail181
+	BEQ tail186
 	VLD1.P 4(R12), V11.S[1]
 	CMP $2, R1
-	BEQ tail181
+	BEQ tail186
 	VLD1.P 4(R12), V11.S[2]
 
-tail181:
+tail186:
 	WORD $0x4ea3d56b // fsub v11, v11, v3
 	WORD $0x6e2bdc8b // fmul v11, v4, v11
 	FMOVQ 224(R14), F10
@@ -12056,23 +12943,23 @@ tail181:
 	ADD $0, R3, R12
 	VST1.P V10.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail182
+	BEQ tail187
 	VST1.P V10.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail182
+	BEQ tail187
 	VST1.P V10.S[2], 4(R12)
 
-tail182:
+tail187:
 	ADD $0, R6, R12
 	VST1.P V10.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail183
+	BEQ tail188
 	VST1.P V10.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail183
+	BEQ tail188
 	VST1.P V10.S[2], 4(R12)
 
-tail183:
+tail188:
 	FMOVQ 224(R14), F10
 	WORD $0x4ea6d54a // fsub v10, v10, v6
 	WORD $0x6e2adc8a // fmul v10, v4, v10
@@ -12084,34 +12971,34 @@ tail183:
 	ADD $0, R9, R12
 	VST1.P V6.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail184
+	BEQ tail189
 	VST1.P V6.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail184
+	BEQ tail189
 	VST1.P V6.S[2], 4(R12)
 
-tail184:
+tail189:
 	ADD $0, R4, R12
 	VST1.P V3.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail185
+	BEQ tail190
 	VST1.P V3.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail185
+	BEQ tail190
 	VST1.P V3.S[2], 4(R12)
 
-tail185:
+tail190:
 	VMOVI $0, V6.B16
 	ADD $0, R7, R12
 	VLD1.P 4(R12), V6.S[0]
 	CMP $1, R1
-	BEQ tail186
+	BEQ tail191
 	VLD1.P 4(R12), V6.S[1]
 	CMP $2, R1
-	BEQ tail186
+	BEQ tail191
 	VLD1.P 4(R12), V6.S[2]
 
-tail186:
+tail191:
 	WORD $0x6e26dc66 // fmul v6, v3, v6
 	FMOVQ 224(R14), F4
 	WORD $0x4ea0d484 // fsub v4, v4, v0
@@ -12120,34 +13007,34 @@ tail186:
 	ADD $0, R2, R12
 	VST1.P V4.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail187
+	BEQ tail192
 	VST1.P V4.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail187
+	BEQ tail192
 	VST1.P V4.S[2], 4(R12)
 
-tail187:
+tail192:
 	ADD $0, R5, R12
 	VST1.P V4.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail188
+	BEQ tail193
 	VST1.P V4.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail188
+	BEQ tail193
 	VST1.P V4.S[2], 4(R12)
 
-tail188:
+tail193:
 	WORD $0x6e20dc60 // fmul v0, v3, v0
 	ADD $0, R7, R12
 	VST1.P V0.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail189
+	BEQ tail194
 	VST1.P V0.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail189
+	BEQ tail194
 	VST1.P V0.S[2], 4(R12)
 
-tail189:
+tail194:
 
 done6:
 	ADD $-1, R0
@@ -12219,7 +13106,7 @@ loop4:
 	FMOVQ 32(R5), F10
 	FMOVQ 48(R5), F11
 	ADD R8, R5
-	FMOVQ 1152(R14), F12
+	FMOVQ 1392(R14), F12
 	WORD $0x6e24dc04 // fmul v4, v0, v4
 	WORD $0x6e25dc25 // fmul v5, v1, v5
 	WORD $0x6e26dc46 // fmul v6, v2, v6
@@ -12254,7 +13141,7 @@ loop4:
 	WORD $0x4ea1b929 // fcvtzs v9, v9
 	WORD $0x4ea1b94a // fcvtzs v10, v10
 	WORD $0x4ea1b8e7 // fcvtzs v7, v7
-	FMOVQ 1168(R14), F11
+	FMOVQ 1408(R14), F11
 	WORD $0x6e2b1d08 // eor v8, v8, v11
 	WORD $0x6e2b1d29 // eor v9, v9, v11
 	WORD $0x6e2b1d4a // eor v10, v10, v11
@@ -12287,7 +13174,7 @@ loop6:
 	ADD $16, R4
 	FMOVQ 0(R5), F9
 	ADD $16, R5
-	FMOVQ 1152(R14), F8
+	FMOVQ 1392(R14), F8
 	WORD $0x6e2add6a // fmul v10, v11, v10
 	WORD $0x4e21894a // frintn v10, v10
 	WORD $0x4e29d549 // fadd v9, v10, v9
@@ -12298,7 +13185,7 @@ loop6:
 	WORD $0x6e6a1d3f // bsl v31, v9, v10
 	VMOV V31.B16, V10.B16
 	WORD $0x4ea1b94a // fcvtzs v10, v10
-	FMOVQ 1168(R14), F9
+	FMOVQ 1408(R14), F9
 	WORD $0x6e291d49 // eor v9, v10, v9
 	WORD $0x0e61293f // xtn.4h v31, v9
 	WORD $0x0e212bff // xtn.8b v31, v31
@@ -12315,36 +13202,36 @@ done7:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V9.S[0]
 	CMP $1, R1
-	BEQ tail190
+	BEQ tail195
 	VLD1.P 4(R12), V9.S[1]
 	CMP $2, R1
-	BEQ tail190
+	BEQ tail195
 	VLD1.P 4(R12), V9.S[2]
 
-tail190:
+tail195:
 	VMOVI $0, V10.B16
 	ADD $0, R4, R12
 	VLD1.P 4(R12), V10.S[0]
 	CMP $1, R1
-	BEQ tail191
+	BEQ tail196
 	VLD1.P 4(R12), V10.S[1]
 	CMP $2, R1
-	BEQ tail191
+	BEQ tail196
 	VLD1.P 4(R12), V10.S[2]
 
-tail191:
+tail196:
 	VMOVI $0, V8.B16
 	ADD $0, R5, R12
 	VLD1.P 4(R12), V8.S[0]
 	CMP $1, R1
-	BEQ tail192
+	BEQ tail197
 	VLD1.P 4(R12), V8.S[1]
 	CMP $2, R1
-	BEQ tail192
+	BEQ tail197
 	VLD1.P 4(R12), V8.S[2]
 
-tail192:
-	FMOVQ 1152(R14), F11
+tail197:
+	FMOVQ 1392(R14), F11
 	WORD $0x6e2add2a // fmul v10, v9, v10
 	WORD $0x4e21894a // frintn v10, v10
 	WORD $0x4e28d548 // fadd v8, v10, v8
@@ -12355,20 +13242,20 @@ tail192:
 	WORD $0x6e6a1d1f // bsl v31, v8, v10
 	VMOV V31.B16, V10.B16
 	WORD $0x4ea1b94a // fcvtzs v10, v10
-	FMOVQ 1168(R14), F8
+	FMOVQ 1408(R14), F8
 	WORD $0x6e281d48 // eor v8, v10, v8
 	WORD $0x0e61291f // xtn.4h v31, v8
 	WORD $0x0e212bff // xtn.8b v31, v31
 	ADD $0, R0, R12
 	VST1.P V31.B[0], 1(R12)
 	CMP $1, R1
-	BEQ tail193
+	BEQ tail198
 	VST1.P V31.B[1], 1(R12)
 	CMP $2, R1
-	BEQ tail193
+	BEQ tail198
 	VST1.P V31.B[2], 1(R12)
 
-tail193:
+tail198:
 
 done8:
 	RET
@@ -12437,7 +13324,7 @@ loop4:
 	FMOVQ 32(R5), F10
 	FMOVQ 48(R5), F11
 	ADD R8, R5
-	FMOVQ 1152(R14), F12
+	FMOVQ 1392(R14), F12
 	WORD $0x6e24dc00 // fmul v0, v0, v4
 	WORD $0x6e25dc21 // fmul v1, v1, v5
 	WORD $0x6e26dc42 // fmul v2, v2, v6
@@ -12496,7 +13383,7 @@ loop6:
 	ADD $16, R4
 	FMOVQ 0(R5), F5
 	ADD $16, R5
-	FMOVQ 1152(R14), F4
+	FMOVQ 1392(R14), F4
 	WORD $0x6e26dce7 // fmul v7, v7, v6
 	WORD $0x4e2188e7 // frintn v7, v7
 	WORD $0x4e25d4e7 // fadd v7, v7, v5
@@ -12521,36 +13408,36 @@ done7:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V6.S[0]
 	CMP $1, R1
-	BEQ tail194
+	BEQ tail199
 	VLD1.P 4(R12), V6.S[1]
 	CMP $2, R1
-	BEQ tail194
+	BEQ tail199
 	VLD1.P 4(R12), V6.S[2]
 
-tail194:
+tail199:
 	VMOVI $0, V5.B16
 	ADD $0, R4, R12
 	VLD1.P 4(R12), V5.S[0]
 	CMP $1, R1
-	BEQ tail195
+	BEQ tail200
 	VLD1.P 4(R12), V5.S[1]
 	CMP $2, R1
-	BEQ tail195
+	BEQ tail200
 	VLD1.P 4(R12), V5.S[2]
 
-tail195:
+tail200:
 	VMOVI $0, V11.B16
 	ADD $0, R5, R12
 	VLD1.P 4(R12), V11.S[0]
 	CMP $1, R1
-	BEQ tail196
+	BEQ tail201
 	VLD1.P 4(R12), V11.S[1]
 	CMP $2, R1
-	BEQ tail196
+	BEQ tail201
 	VLD1.P 4(R12), V11.S[2]
 
-tail196:
-	FMOVQ 1152(R14), F7
+tail201:
+	FMOVQ 1392(R14), F7
 	WORD $0x6e25dcc6 // fmul v6, v6, v5
 	WORD $0x4e2188c6 // frintn v6, v6
 	WORD $0x4e2bd4c6 // fadd v6, v6, v11
@@ -12565,13 +13452,13 @@ tail196:
 	ADD $0, R0, R12
 	VST1.P V5.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail197
+	BEQ tail202
 	VST1.P V5.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail197
+	BEQ tail202
 	VST1.P V5.S[2], 4(R12)
 
-tail197:
+tail202:
 
 done8:
 	RET
@@ -12915,20 +13802,50 @@ DATA constants<>+1024(SB)/8, $0xbec0939fbec0939f
 DATA constants<>+1032(SB)/8, $0xbec0939fbec0939f
 DATA constants<>+1040(SB)/8, $0x3f906ebb3f906ebb
 DATA constants<>+1048(SB)/8, $0x3f906ebb3f906ebb
-DATA constants<>+1056(SB)/8, $0x7feb352d7feb352d
-DATA constants<>+1064(SB)/8, $0x7feb352d7feb352d
-DATA constants<>+1072(SB)/8, $0x846ca68b846ca68b
-DATA constants<>+1080(SB)/8, $0x846ca68b846ca68b
-DATA constants<>+1088(SB)/8, $0x3380000033800000
-DATA constants<>+1096(SB)/8, $0x3380000033800000
-DATA constants<>+1104(SB)/8, $0x000000ff000000ff
-DATA constants<>+1112(SB)/8, $0x000000ff000000ff
-DATA constants<>+1120(SB)/8, $0x00007fff00007fff
-DATA constants<>+1128(SB)/8, $0x00007fff00007fff
-DATA constants<>+1136(SB)/8, $0x0000004000000040
-DATA constants<>+1144(SB)/8, $0x0000004000000040
-DATA constants<>+1152(SB)/8, $0x437f0000437f0000
-DATA constants<>+1160(SB)/8, $0x437f0000437f0000
-DATA constants<>+1168(SB)/8, $0x0000008000000080
-DATA constants<>+1176(SB)/8, $0x0000008000000080
-GLOBL constants<>(SB), RODATA|NOPTR, $1184
+DATA constants<>+1056(SB)/8, $0x401a827a401a827a
+DATA constants<>+1064(SB)/8, $0x401a827a401a827a
+DATA constants<>+1072(SB)/8, $0x3ed413cd3ed413cd
+DATA constants<>+1080(SB)/8, $0x3ed413cd3ed413cd
+DATA constants<>+1088(SB)/8, $0x3d70f0f13d70f0f1
+DATA constants<>+1096(SB)/8, $0x3d70f0f13d70f0f1
+DATA constants<>+1104(SB)/8, $0xbd888889bd888889
+DATA constants<>+1112(SB)/8, $0xbd888889bd888889
+DATA constants<>+1120(SB)/8, $0x3d9d89d93d9d89d9
+DATA constants<>+1128(SB)/8, $0x3d9d89d93d9d89d9
+DATA constants<>+1136(SB)/8, $0xbdba2e8cbdba2e8c
+DATA constants<>+1144(SB)/8, $0xbdba2e8cbdba2e8c
+DATA constants<>+1152(SB)/8, $0x3de38e393de38e39
+DATA constants<>+1160(SB)/8, $0x3de38e393de38e39
+DATA constants<>+1168(SB)/8, $0xbe124925be124925
+DATA constants<>+1176(SB)/8, $0xbe124925be124925
+DATA constants<>+1184(SB)/8, $0x3e4ccccd3e4ccccd
+DATA constants<>+1192(SB)/8, $0x3e4ccccd3e4ccccd
+DATA constants<>+1200(SB)/8, $0xbeaaaaabbeaaaaab
+DATA constants<>+1208(SB)/8, $0xbeaaaaabbeaaaaab
+DATA constants<>+1216(SB)/8, $0x3f490fdb3f490fdb
+DATA constants<>+1224(SB)/8, $0x3f490fdb3f490fdb
+DATA constants<>+1232(SB)/8, $0x3fc90fdb3fc90fdb
+DATA constants<>+1240(SB)/8, $0x3fc90fdb3fc90fdb
+DATA constants<>+1248(SB)/8, $0xc32a0000c32a0000
+DATA constants<>+1256(SB)/8, $0xc32a0000c32a0000
+DATA constants<>+1264(SB)/8, $0x430c0000430c0000
+DATA constants<>+1272(SB)/8, $0x430c0000430c0000
+DATA constants<>+1280(SB)/8, $0x3f3172183f317218
+DATA constants<>+1288(SB)/8, $0x3f3172183f317218
+DATA constants<>+1296(SB)/8, $0x7feb352d7feb352d
+DATA constants<>+1304(SB)/8, $0x7feb352d7feb352d
+DATA constants<>+1312(SB)/8, $0x846ca68b846ca68b
+DATA constants<>+1320(SB)/8, $0x846ca68b846ca68b
+DATA constants<>+1328(SB)/8, $0x3380000033800000
+DATA constants<>+1336(SB)/8, $0x3380000033800000
+DATA constants<>+1344(SB)/8, $0x000000ff000000ff
+DATA constants<>+1352(SB)/8, $0x000000ff000000ff
+DATA constants<>+1360(SB)/8, $0x00007fff00007fff
+DATA constants<>+1368(SB)/8, $0x00007fff00007fff
+DATA constants<>+1376(SB)/8, $0x0000004000000040
+DATA constants<>+1384(SB)/8, $0x0000004000000040
+DATA constants<>+1392(SB)/8, $0x437f0000437f0000
+DATA constants<>+1400(SB)/8, $0x437f0000437f0000
+DATA constants<>+1408(SB)/8, $0x0000008000000080
+DATA constants<>+1416(SB)/8, $0x0000008000000080
+GLOBL constants<>(SB), RODATA|NOPTR, $1424

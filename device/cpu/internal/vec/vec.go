@@ -98,6 +98,8 @@ func (k *Kernels) Map(fn ir.Fn, d ir.DType) Map {
 		return withScalarKey(m)
 	case fn == ir.Sin || fn == ir.Cos:
 		return withSmallAngles(m, portableMap(fn, d))
+	case fn == ir.Pow:
+		return withFractionalExponent(m, portableMap(fn, d))
 	default:
 		return m
 	}
@@ -152,6 +154,18 @@ func withSmallAngles(small, general Map) Map {
 			}
 		}
 		m(dst, a, nil, nil, n, scalars)
+	}
+}
+
+// withFractionalExponent gives the assembly only one small exponent at a time, and
+// none for which users expect exact results.
+func withFractionalExponent(fractional, general Map) Map {
+	return func(dst, a, b, _ unsafe.Pointer, n int, scalars Scalars) {
+		m := general
+		if y := *(*float32)(b); scalars&ScalarB != 0 && -3 < y && y < 3 && 2*y != float32(int(2*y)) {
+			m = fractional
+		}
+		m(dst, a, b, nil, n, scalars)
 	}
 }
 

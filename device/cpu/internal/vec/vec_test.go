@@ -71,7 +71,9 @@ func (k *Kernels) lookUp(s signature) Map {
 }
 
 // allowedULPs holds the errors that the documentation states. The rest are exact.
-var allowedULPs = map[ir.Fn]float64{ir.Exp: 2, ir.Expm1: 3, ir.Log: 2, ir.Log1p: 2, ir.Sigmoid: 3, ir.Tanh: 4, ir.Erf: 3, ir.Sin: 2, ir.Cos: 2}
+var allowedULPs = map[ir.Fn]float64{
+	ir.Exp: 2, ir.Expm1: 3, ir.Log: 2, ir.Log1p: 2, ir.Sigmoid: 3, ir.Tanh: 4, ir.Erf: 3, ir.Sin: 2, ir.Cos: 2, ir.Atan: 3, ir.Pow: 4,
+}
 
 func agree(s signature, x, got, want float64) bool {
 	switch {
@@ -128,6 +130,22 @@ func TestMapsMatchTheirTwins(t *testing.T) {
 					if x := in[0].Float(i * int(1-scalars&ScalarA)); !agree(s, x, got.Float(i), want.Float(i)) {
 						t.Fatalf("function %d on %v to %v, element %d of %d: %g gave %g, want %g", s.fn, s.from, out, i, n, x, got.Float(i), want.Float(i))
 					}
+				}
+			}
+		}
+	})
+}
+
+func TestFractionalPowers(t *testing.T) {
+	eachAssembly(t, func(t *testing.T, k *Kernels) {
+		r, s := rand.New(rand.NewPCG(1, 2)), signature{fn: ir.Pow, from: ir.Float32}
+		for _, y := range []float32{-2.999, -0.75, -1e-30, 1e-3, 0.3, 1.0 / 3, 2.2, 2.999} {
+			x := ir.As[float32](draw(r, ir.Float32, 20000).Data)
+			got := make([]float32, len(x))
+			k.lookUp(s)(At(got), At(x), unsafe.Pointer(&y), nil, len(x), ScalarB)
+			for i, base := range x {
+				if want := float32(math.Pow(float64(base), float64(y))); !agree(s, 0, float64(got[i]), float64(want)) {
+					t.Fatalf("%g to the power %g gave %g, want %g", base, y, got[i], want)
 				}
 			}
 		}

@@ -118,6 +118,8 @@ func floatMaps() []elementwise {
 		unary("Exp", (*builder).exp), unary("Expm1", (*builder).expm1),
 		unary("Log", (*builder).log), unary("Log1p", (*builder).log1p),
 		unary("Sigmoid", (*builder).sigmoid), unary("Tanh", (*builder).tanh), unary("Erf", (*builder).erf),
+		unary("Atan", (*builder).atan),
+		words("Pow", "Float32", 2, func(b *builder, x ...value) value { return b.pow(x[0], x[1]) }),
 	}
 }
 

@@ -63,12 +63,17 @@ func (b *builder) smallExpm1(r value) value {
 	return b.fma(b.polynomial(r, expTerms...), b.mul(r, r), r)
 }
 
-// exp scales in two steps, since one power of two cannot span its range.
 func (b *builder) exp(x value) value {
 	biased, r := b.reduce(b.clamp(x, -104, 89), 2*exponentBias)
+	return b.scale(b.smallExp(r), biased)
+}
+
+// scale multiplies by a power of two whose exponent has twice the bias. It takes two
+// steps, since one power cannot span the range.
+func (b *builder) scale(x, biased value) value {
 	first := b.shift(opShiftRight, biased, 1)
 	second := b.op(opSubInt, biased, first)
-	return b.mul(b.mul(b.smallExp(r), b.powerOfTwo(first)), b.powerOfTwo(second))
+	return b.mul(b.mul(x, b.powerOfTwo(first)), b.powerOfTwo(second))
 }
 
 // expm1 computes half its result, which cannot overflow early.
@@ -94,20 +99,24 @@ func (b *builder) tanh(x value) value {
 	return b.div(e, b.add(e, b.float(2)))
 }
 
-// log splits x into 2ⁿ(1+f), with 1+f within √2 of 1, and sums the series of
-// 2·atanh(f/(2+f)).
-func (b *builder) log(x value) value {
+// logParts splits a positive x into 2ⁿ(1+f), with 1+f within √2 of 1. It returns n, and
+// the logarithm of 1+f by the series of 2·atanh(f/(2+f)).
+func (b *builder) logParts(x value) (n, y value) {
 	const smallestNormal, lift = 0x1p-126, mantissaBits
 	lifted := b.choose(less, x, b.float(smallestNormal), b.mul(x, b.float(1<<lift)), x)
 	exponent := b.shift(opShiftRightSigned, b.op(opSubInt, lifted, b.float(math.Sqrt2/2)), mantissaBits)
 	f := b.sub(b.op(opSubInt, lifted, b.powerOfTwo(exponent)), b.float(1))
-	n := b.op(opToFloat, exponent)
+	n = b.op(opToFloat, exponent)
 	n = b.choose(less, x, b.float(smallestNormal), b.sub(n, b.float(lift)), n)
 
 	s := b.div(f, b.add(f, b.float(2)))
 	square := b.mul(s, s)
 	rest := b.mul(square, b.polynomial(square, 2.0/3, 2.0/5, 2.0/7, 2.0/9))
-	y := b.fma(s, b.sub(rest, f), f) // 2s is f - s·f, whose larger term is exact
+	return n, b.fma(s, b.sub(rest, f), f) // 2s is f - s·f, whose larger term is exact
+}
+
+func (b *builder) log(x value) value {
+	n, y := b.logParts(x)
 	y = b.fma(n, b.float(ln2High), b.fma(n, b.float(ln2Low), y))
 
 	y = b.choose(less, x, b.float(infinity), y, x)
@@ -121,6 +130,37 @@ func (b *builder) log1p(x value) value {
 	y := b.log(u)
 	lost := b.div(b.sub(x, b.sub(u, b.float(1))), u)
 	return b.choose(equal, lost, lost, b.add(y, lost), y)
+}
+
+// pow takes an exponent between -3 and 3 that is not whole. Its product with n is kept
+// exactly, in two floats, since rounding that would cost the result n times as much.
+func (b *builder) pow(x, y value) value {
+	size := b.abs(x)
+	n, rest := b.logParts(size)
+	high := b.mul(y, n)
+	low := b.fma(y, n, b.negate(high))
+	high = b.clamp(high, -170, 140)
+	biased := b.add(b.fma(b.mul(y, rest), b.float(math.Log2E), high), b.float(rounder+2*exponentBias))
+	fraction := b.sub(high, b.sub(biased, b.float(rounder+2*exponentBias)))
+	r := b.fma(fraction, b.float(ln2High), b.fma(y, rest, b.fma(fraction, b.float(ln2Low), b.mul(low, b.float(math.Ln2)))))
+	power := b.scale(b.smallExp(r), biased)
+
+	power = b.choose(less, b.float(0), x, power, b.float(float32(math.NaN())))
+	power = b.choose(equal, size, b.float(0), b.choose(less, y, b.float(0), b.float(infinity), size), power)
+	return b.choose(equal, size, b.float(infinity), b.choose(less, y, b.float(0), b.float(0), size), power)
+}
+
+// atan takes off the nearest multiple of π/4, and sums the series of what is left.
+func (b *builder) atan(x value) value {
+	size := b.abs(x)
+	byOctant := func(near, middle, far value) value {
+		return b.choose(less, b.float(math.Sqrt2+1), size, far, b.choose(less, b.float(math.Sqrt2-1), size, middle, near))
+	}
+	r := b.div(byOctant(size, b.sub(size, b.float(1)), b.float(-1)), byOctant(b.float(1), b.add(size, b.float(1)), size))
+	square := b.mul(r, r)
+	y := b.fma(b.mul(r, square), b.polynomial(square, -1.0/3, 1.0/5, -1.0/7, 1.0/9, -1.0/11, 1.0/13, -1.0/15, 1.0/17), r)
+	y = b.add(y, byOctant(b.float(0), b.float(math.Pi/4), b.float(math.Pi/2)))
+	return b.op(opOr, y, b.op(opAnd, b.bits(signBit), x))
 }
 
 // erf is an odd polynomial up to 1, and beyond that 1 minus the exponential of
