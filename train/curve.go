@@ -19,13 +19,19 @@ type sample struct{ step, value float64 }
 // curves holds the samples of some named numbers, in order of step.
 type curves map[string][]sample
 
-// add replaces whatever an earlier process recorded from that step on.
-func (c curves) add(name string, s sample) {
-	series := c[name]
-	for len(series) > 0 && series[len(series)-1].step >= s.step {
-		series = series[:len(series)-1]
+// cut drops what an earlier process recorded from a step on.
+func (c curves) cut(name string, step float64) {
+	for n := len(c[name]); n > 0 && c[name][n-1].step >= step; n-- {
+		c[name] = c[name][:n-1]
 	}
-	c[name] = append(series, s)
+}
+
+// add keeps a sample, if it is of a loss and can be drawn.
+func (c curves) add(name string, s sample) {
+	if strings.Contains(name, "loss") && !math.IsNaN(s.value) && !math.IsInf(s.value, 0) {
+		c.cut(name, s.step)
+		c[name] = append(c[name], s)
+	}
 }
 
 // Draw writes an SVG picture of each number with "loss" in its name against the
@@ -36,14 +42,10 @@ func (b *TensorBoard) Draw(path string) error {
 		return nil
 	}
 	losses := curves{}
-	err := readEvents(b.Dir, func(name string, s sample) {
-		if strings.Contains(name, "loss") && !math.IsNaN(s.value) && !math.IsInf(s.value, 0) {
-			losses.add(name, s)
-		}
-	})
-	if err != nil {
+	if err := losses.read(b.Dir); err != nil {
 		return err
 	}
+	maps.DeleteFunc(losses, func(_ string, series []sample) bool { return len(series) == 0 })
 	if len(losses) == 0 {
 		return fmt.Errorf("no loss has been recorded in %s, so there is no curve to draw", b.Dir)
 	}

@@ -86,9 +86,9 @@ func maskedChecksum(data []byte) uint32 {
 	return bits.RotateLeft32(crc32.Checksum(data, crc32.MakeTable(crc32.Castagnoli)), -15) + 0xa282ead8
 }
 
-// readEvents visits the numbers in a folder's event files, oldest first. A file
-// ends at its first damaged record, which a killed process may leave.
-func readEvents(dir string, visit func(name string, s sample)) error {
+// read adds the numbers in a folder's event files, oldest first. A file ends at its
+// first damaged record, which a killed process may leave.
+func (c curves) read(dir string) error {
 	entries, err := os.ReadDir(dir)
 	if err != nil {
 		return err
@@ -103,9 +103,14 @@ func readEvents(dir string, visit func(name string, s sample)) error {
 		}
 		for event, rest := cutEvent(records); event != nil; event, rest = cutEvent(rest) {
 			step, _ := protowire.ConsumeVarint(field(event, eventStep))
+			if field(event, eventSessionLog) != nil {
+				for name := range c {
+					c.cut(name, float64(step))
+				}
+			}
 			for value := range fields(field(event, eventSummary), summaryValue) {
 				if x, n := protowire.ConsumeFixed32(field(value, valueSimple)); n > 0 {
-					visit(string(field(value, valueTag)), sample{float64(step), float64(math.Float32frombits(x))})
+					c.add(string(field(value, valueTag)), sample{float64(step), float64(math.Float32frombits(x))})
 				}
 			}
 		}

@@ -193,7 +193,10 @@ func (t *Trainer) start(dev *device.Device) error {
 	if t.team.Rank() == 0 && t.config.Checkpoints.Dir != "" {
 		err = t.resume()
 	}
-	return t.adopt(err)
+	if err := t.adopt(err); err != nil {
+		return err
+	}
+	return t.team.Agree(ranks.Starting, t.record(nil))
 }
 
 // Step trains on one batch: the model's inputs. It does not wait for a GPU, and

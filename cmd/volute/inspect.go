@@ -2,9 +2,11 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,16 +16,23 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/volute-ml/volute/checkpoint"
 	"github.com/volute-ml/volute/onnx"
 )
 
 func newInspect() *cobra.Command {
 	var dot bool
 	cmd := &cobra.Command{
-		Use:   "inspect MODEL.onnx",
-		Short: "Show what an ONNX model holds, and whether it can run",
+		Use:   "inspect MODEL.onnx|CHECKPOINT.safetensors",
+		Short: "Show what an ONNX model or a checkpoint holds, and whether it can be used",
 		Args:  cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if strings.EqualFold(filepath.Ext(args[0]), ".safetensors") {
+				if dot {
+					return errors.New("a checkpoint holds no graph for --dot to draw")
+				}
+				return printCheckpoint(cmd.OutOrStdout(), args[0])
+			}
 			summary, err := onnx.Inspect(args[0])
 			if err != nil {
 				return err
@@ -36,6 +45,14 @@ func newInspect() *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&dot, "dot", false, "print a Graphviz picture instead, for dot -Tsvg")
 	return cmd
+}
+
+func printCheckpoint(w io.Writer, path string) error {
+	f, err := checkpoint.Read(path)
+	if err == nil {
+		_, err = fmt.Fprint(w, f)
+	}
+	return err
 }
 
 // plain quotes a file's text if it holds anything that a terminal would act on.
