@@ -14,6 +14,8 @@ type buffer struct {
 	ptr    cu.Ptr
 	size   int
 	freed  atomic.Bool
+	// borrowed says that the memory is somebody else's to free.
+	borrowed bool
 	// writes counts the calls of Write. A buffer that is written again and
 	// again holds batches, which are worth uploading ahead.
 	writes atomic.Int64
@@ -84,7 +86,7 @@ func (b *buffer) Read(offset int, dst []byte) error {
 }
 
 func (b *buffer) Free() {
-	if b.freed.Swap(true) {
+	if b.freed.Swap(true) || b.borrowed {
 		return
 	}
 	if b.ptr != 0 {

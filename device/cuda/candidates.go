@@ -42,6 +42,8 @@ func (d *Device) Candidates(task driver.Task) ([]driver.Candidate, error) {
 		return only("direct", func(b *builder) *kernel { return b.crossEntropy(call) })
 	case ir.CTC:
 		return only("direct", func(b *builder) *kernel { return b.ctc(op, call) })
+	case ir.External:
+		return d.externalCandidates(op)
 	case ir.Int8RNN:
 		return nil, fmt.Errorf("%s runs only on the CPU: use the device \"cpu\", or the stack's float32 form", op.Name())
 	case ir.SendBucket:

@@ -66,7 +66,10 @@ func Count() (int, error) {
 }
 
 // Open opens a GPU, counting from 0.
-func Open(ordinal int) (*Device, error) {
+func Open(ordinal int) (*Device, error) { return open(ordinal, cu.GPU.Retain, 0) }
+
+// open makes a queue of its own unless the context is borrowed.
+func open(ordinal int, retain func(cu.GPU) (cu.Context, error), queue cu.Stream) (*Device, error) {
 	count, err := Count()
 	switch {
 	case err != nil:
@@ -89,7 +92,7 @@ func Open(ordinal int) (*Device, error) {
 	)
 	version, _ := cu.Init()
 	loading.Go(func() { libs, missing = loadLibraries(version) })
-	context, err := gpu.Retain()
+	context, err := retain(gpu)
 	loading.Wait()
 	if err != nil {
 		return nil, fmt.Errorf("opening %s: %w", gpu.Name, err)
@@ -99,6 +102,7 @@ func Open(ordinal int) (*Device, error) {
 	}
 
 	d := newDevice(gpu, context)
+	d.queue = queue
 	d.info = libs.describe(ordinal, gpu)
 	d.cuda = min(version, nvrtc.Version())
 	if err := d.do(d.start); err != nil {
@@ -118,8 +122,16 @@ func newDevice(gpu cu.GPU, context cu.Context) *Device {
 	return d
 }
 
+// ownStreams returns the streams that the device makes and destroys.
+func (d *Device) ownStreams() []*cu.Stream {
+	if d.context.IsBorrowed() {
+		return []*cu.Stream{&d.capture, &d.uploads.stream}
+	}
+	return []*cu.Stream{&d.queue, &d.capture, &d.uploads.stream}
+}
+
 func (d *Device) start() error {
-	for _, s := range []*cu.Stream{&d.queue, &d.capture, &d.uploads.stream} {
+	for _, s := range d.ownStreams() {
 		var err error
 		if *s, err = cu.NewStream(); err != nil {
 			return err
@@ -175,7 +187,10 @@ func (d *Device) Close() error {
 		if d.blas != 0 {
 			err = cmp.Or(err, d.blas.Destroy())
 		}
-		return cmp.Or(err, d.queue.Destroy(), d.capture.Destroy(), d.uploads.stream.Destroy())
+		for _, s := range d.ownStreams() {
+			err = cmp.Or(err, s.Destroy())
+		}
+		return err
 	})
 	if d.closed.Swap(true) {
 		return nil

@@ -66,6 +66,12 @@ func (p *Program) compile(g Graph) {
 		}
 		options.Updated[u.Variable], written = true, append(written, u.Variable)
 	}
+	// Borrowed memory changes unannounced, so nothing that comes of it may be kept.
+	for _, n := range ir.Sorted(g.roots()...) {
+		if v := state.Of(n); v != nil && v.IsBorrowed() {
+			options.Updated[v] = true
+		}
+	}
 	g = p.prologue.hoist(e, g.with(pass.Optimize(g.roots(), options)), options.Updated)
 
 	var err error

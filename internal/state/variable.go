@@ -21,6 +21,7 @@ type Variable struct {
 	id       uint64
 	typ      ir.Type
 	constant bool
+	borrowed *Mirror // the only place of a value from [Borrow]
 
 	// access is held while the value is used: shared to read, alone to write.
 	access  sync.RWMutex
@@ -47,6 +48,20 @@ func Zeros(t ir.Type) *Variable {
 	v.version.Store(1)
 	return v
 }
+
+// Borrow returns a variable whose value is whatever device memory holds at the
+// time. The memory stays the caller's, who may change it between runs.
+func Borrow(t ir.Type, device driver.Device, memory driver.Buffer) *Variable {
+	v := Zeros(t)
+	v.borrowed = &Mirror{Variable: v, Buffer: memory, device: device, users: 1}
+	v.owner, v.mirrors = v.borrowed, []*Mirror{v.borrowed}
+	return v
+}
+
+var errBorrowed = errors.New("a parameter over borrowed memory serves only compiled functions on its own device")
+
+// IsBorrowed reports whether v came from [Borrow].
+func (v *Variable) IsBorrowed() bool { return v.borrowed != nil }
 
 // Constant returns a as a value that no program writes. It takes over a.
 func Constant(a ir.Array) *ir.Value {
@@ -90,7 +105,7 @@ func (v *Variable) Load() (ir.Array, error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	data, err := v.fetch()
-	if v.lent.Load() {
+	if v.lent.Load() || v.IsBorrowed() {
 		data = slices.Clone(data)
 	}
 	return ir.Array{Type: v.typ, Data: data}, err
@@ -121,6 +136,9 @@ func (v *Variable) Store(a ir.Array) error {
 	defer v.access.Unlock()
 	v.mu.Lock()
 	defer v.mu.Unlock()
+	if v.IsBorrowed() {
+		return v.borrowed.Buffer.Write(0, a.Data)
+	}
 	if v.lent.Load() {
 		copy(v.host, a.Data)
 	} else {
@@ -134,6 +152,9 @@ func (v *Variable) Store(a ir.Array) error {
 // Lend returns the value's host memory to code that may change it between runs
 // without saying so. From then on every run copies it in, and back if it wrote.
 func (v *Variable) Lend() (ir.Array, error) {
+	if v.IsBorrowed() {
+		return ir.Array{}, errBorrowed
+	}
 	v.access.Lock()
 	defer v.access.Unlock()
 	v.mu.Lock()
@@ -158,7 +179,7 @@ func (v *Variable) fetch() ([]byte, error) {
 		if err := v.owner.Buffer.Read(0, v.host); err != nil {
 			return nil, err
 		}
-		v.owner = nil
+		v.owner = v.borrowed
 	}
 	return v.host, nil
 }
@@ -178,6 +199,9 @@ func (v *Variable) Mirror(device driver.Device) (*Mirror, error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	at := slices.IndexFunc(v.mirrors, func(m *Mirror) bool { return m.device == device })
+	if at < 0 && v.IsBorrowed() {
+		return nil, errBorrowed
+	}
 	if at < 0 {
 		buffer, err := device.Alloc(v.typ.Bytes())
 		if err != nil {
@@ -212,7 +236,7 @@ func (m *Mirror) Release() error {
 // Refresh brings the mirror up to date. The caller holds a [Claim].
 func (m *Mirror) Refresh() error {
 	v := m.Variable
-	if m.version.Load() == v.Version() {
+	if m == v.borrowed || m.version.Load() == v.Version() {
 		return nil
 	}
 	v.mu.Lock()

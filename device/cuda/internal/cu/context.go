@@ -48,9 +48,16 @@ func Describe(ordinal int) (GPU, error) {
 // Context is a GPU's primary context, which NVIDIA's libraries share. The zero
 // value has no GPU, and serves work that needs none.
 type Context struct {
-	handle uintptr
-	device int32
+	handle   uintptr
+	device   int32
+	borrowed bool
 }
+
+// Borrow returns a context that stays its maker's, in place of the primary one.
+func Borrow(handle uintptr) Context { return Context{handle: handle, borrowed: true} }
+
+// IsBorrowed reports whether c came from [Borrow].
+func (c Context) IsBorrowed() bool { return c.borrowed }
 
 // Retain returns the GPU's context.
 func (g GPU) Retain() (Context, error) {
@@ -61,6 +68,9 @@ func (g GPU) Retain() (Context, error) {
 
 // Release undoes Retain.
 func (c Context) Release() error {
+	if c.borrowed {
+		return nil
+	}
 	return cuDevicePrimaryCtxRelease(c.device).err("cuDevicePrimaryCtxRelease")
 }
 
