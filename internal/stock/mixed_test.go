@@ -84,10 +84,10 @@ func TestConv2dRunsAsAConvolution(t *testing.T) {
 	f := modeltest.Compile(t, testdevice.Open(t, "cpu"), model, graph.Config{})
 	prepared, err := f.Prepare(t.Context(), modeltest.Tensors(modeltest.Draw("in", floats(2, 3, 8, 8), floats(4, 3, 3, 3))...)...)
 	require.NoError(t, err)
-	report, err := prepared.Report()
+	profile, err := prepared.Profile(t.Context())
 	require.NoError(t, err)
 	for _, kernel := range []string{"Conv(", "ConvDataGrad(", "ConvFilterGrad("} {
-		assert.Contains(t, report.String(), kernel)
+		assert.Contains(t, profile.String(), kernel)
 	}
-	assert.NotContains(t, report.String(), "MatMul")
+	assert.NotContains(t, profile.String(), "MatMul")
 }
