@@ -34,9 +34,10 @@ type lifted struct{ in, out []*ir.Value }
 // returns nil or what stands for it. An input that it does not know is its
 // parameter, or else a constant.
 func NewLifter(g *gorgonia.ExprGraph, given func(*gorgonia.Node) *ir.Value) *Lifter {
+	scope := ScopeOf(g)
 	return &Lifter{
-		scope: ScopeOf(g), given: given, values: map[*gorgonia.Node]*ir.Value{}, calls: map[*call]lifted{},
-		gradients: map[*gorgonia.Node]*ir.Value{},
+		scope: scope, given: given, values: map[*gorgonia.Node]*ir.Value{}, calls: map[*call]lifted{},
+		session: stock.Once(scope.traced && !scope.Training), gradients: map[*gorgonia.Node]*ir.Value{},
 	}
 }
 

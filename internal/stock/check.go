@@ -27,6 +27,7 @@ func Check(g *gorgonia.ExprGraph, nodes gorgonia.Nodes) {
 	hashes := map[uint32]*gorgonia.Node{}
 	for _, n := range nodes {
 		h.checkMerged(n)
+		h.checkSoftmax(n)
 		if twin := hashes[n.Hashcode()]; twin != nil && (h.sharesUse(twin) || h.sharesUse(n)) {
 			ir.Failf("%s and %s have the same hash, so Gorgonia has merged what was computed from them; give an input another name", twin.Name(), n.Name())
 		}
@@ -61,6 +62,20 @@ func (h history) rebuilt(n *gorgonia.Node) bool {
 
 // sharesUse reports whether something computed from n was asked for twice.
 func (h history) sharesUse(n *gorgonia.Node) bool { return slices.ContainsFunc(h.uses[n], h.rebuilt) }
+
+// checkSoftmax finds the two common ways in which p is used after Log(p) has
+// turned it into its logarithm: in an entropy, and by the gradient of a power.
+func (h history) checkSoftmax(n *gorgonia.Node) {
+	sign := symbol(n)
+	if sign == "" || IsGradient(n) || !isLogSoftmax(Children(n)[0]) {
+		return
+	}
+	p := Children(n)[0]
+	isLog := func(use *gorgonia.Node) bool { return kind(use.Op()) == "elemUnaryOp" && use.Op().String() == "ln" }
+	if sign == "⊙" && Children(n)[1] == p || sign == "^" && n.Deriv() != nil && !slices.ContainsFunc(h.uses[p], isLog) {
+		ir.Failf("Gorgonia has turned the softmax p in %s into its logarithm, as Log(p) and the gradient of Pow(p, y) do; call gorgonia.UseNonStable before building the graph, or use Square if a log-softmax's square is meant", n.Name())
+	}
+}
 
 // slicePeriod is how far apart slices are that Gorgonia takes for the same.
 const slicePeriod = 256

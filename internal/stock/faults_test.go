@@ -144,6 +144,13 @@ func TestFaultsAreReported(t *testing.T) {
 			must(G.Exp(s))
 			must(G.Log(s))
 		}},
+		{"into its logarithm", func(_ *G.ExprGraph, x *G.Node) {
+			p := must(G.SoftMax(x))
+			must(G.HadamardProd(p, must(G.Log(p))))
+		}},
+		{"into its logarithm", func(_ *G.ExprGraph, x *G.Node) {
+			differentiate(t, must(G.Sum(must(G.Pow(must(G.SoftMax(x)), G.NewConstant(2.0))))), x)
+		}},
 		{"the result is float64[3], but Gorgonia built the graph for float64[2]", func(_ *G.ExprGraph, x *G.Node) { must(G.Slice(x, G.S(0, 5, 2))) }},
 		{"has given the second the first one's gradients", func(_ *G.ExprGraph, x *G.Node) {
 			shared := must(G.Exp(x))
@@ -174,6 +181,18 @@ func TestFaultsAreReported(t *testing.T) {
 		_, err := modeltest.Compile(t, cpu, model, graph.Config{}).Call(t.Context(), tensor.Ones(tensor.Float32, 3))
 		require.ErrorContains(t, err, "merged two dropouts")
 	})
+}
+
+func TestUseNonStableCuresTheSoftmax(t *testing.T) {
+	G.UseNonStable()
+	defer G.UseStabilization()
+	g := G.NewGraph()
+	x := vector(g, "x", 0, math.Log(3))
+	p := must(G.SoftMax(x))
+	cost := must(G.Sum(must(G.HadamardProd(must(G.Pow(p, G.NewConstant(2.0))), must(G.Log(p))))))
+	differentiate(t, cost, x)
+	run(t, testdevice.Open(t, "cpu"), g)
+	assert.InDelta(t, math.Log(0.25)/16+math.Log(0.75)*9/16, cost.Value().Data(), 1e-12)
 }
 
 func TestSeparateCostsMayEachHaveAGrad(t *testing.T) {

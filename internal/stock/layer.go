@@ -10,8 +10,12 @@ import (
 	"github.com/volute-ml/volute/internal/ir"
 )
 
+func isLogSoftmax(n *gorgonia.Node) bool {
+	return kind(n.Op()) == "softmaxOp" && private[bool](n.Op(), "isLog")
+}
+
 func softmax(c call) *ir.Value {
-	if private[bool](c.op, "isLog") {
+	if isLogSoftmax(c.node) {
 		return compose.LogSoftmax(c.in(0), c.int("axis"))
 	}
 	return compose.Softmax(c.in(0), c.int("axis"))

@@ -91,3 +91,13 @@ func TestConv2dRunsAsAConvolution(t *testing.T) {
 	}
 	assert.NotContains(t, profile.String(), "MatMul")
 }
+
+func TestDropoutFollowsACompiledModelsMode(t *testing.T) {
+	for training, want := range map[bool][]float64{false: {1, 2}, true: {0, 0}} {
+		model := func(x *G.Node) *G.Node {
+			graph.SetTraining(x.Graph(), training)
+			return must(G.Dropout(x, 1))
+		}
+		assert.Equal(t, want, modeltest.Exact(t, model, modeltest.Draw("x", modeltest.Vector(1, 2))...)[0].Floats())
+	}
+}

@@ -34,7 +34,8 @@ func (p *Ports) Output(v *ir.Value, sink func(ir.Array) error) {
 // Session follows what Gorgonia's ops let a script change between runs: modes,
 // running statistics and the bounds of slices.
 type Session struct {
-	// Ports belongs to the program that is being lifted.
+	// Ports belongs to the program that is being lifted. It is nil for a graph that
+	// is thrown away after that.
 	*Ports
 	evaluate bool
 	layers   []gorgonia.Op // those with a mode
@@ -65,6 +66,10 @@ func NewSession(nodes gorgonia.Nodes, evaluate bool) *Session {
 	return s
 }
 
+// Once returns the session of a graph that is lifted and thrown away. It has no
+// running statistics, so evaluating only switches dropout off.
+func Once(evaluate bool) *Session { return &Session{evaluate: evaluate} }
+
 // Key returns what tells the present settings from any that need another program.
 func (s *Session) Key() (key []byte) {
 	for _, op := range s.layers {
@@ -84,16 +89,15 @@ func (s *Session) Key() (key []byte) {
 }
 
 func (s *Session) trains(op gorgonia.Op) bool {
-	field := "training"
 	if kind(op) == "dropoutOp" {
-		field = "isTraining"
+		return !s.evaluate && private[bool](op, "isTraining")
 	}
-	return (s == nil || !s.evaluate) && private[bool](op, field)
+	return (!s.evaluate || s.Ports == nil) && private[bool](op, "training")
 }
 
 // movingStart returns the start of a slice, or nil if that has never changed.
 func (s *Session) movingStart(n *gorgonia.Node) *ir.Value {
-	if s == nil || s.starts[n] != moving {
+	if s.starts[n] != moving {
 		return nil
 	}
 	t := ir.TypeOf(ir.Int64)
@@ -103,7 +107,7 @@ func (s *Session) movingStart(n *gorgonia.Node) *ir.Value {
 // read returns a tensor that an op holds.
 func (s *Session) read(t *tensor.Dense) *ir.Value {
 	now := must(host.Array(t))
-	if s == nil {
+	if s.Ports == nil {
 		return state.Constant(host.Clone(now))
 	}
 	return s.Input(now.Type, func() (ir.Array, error) { return host.Array(t) })
@@ -111,7 +115,7 @@ func (s *Session) read(t *tensor.Dense) *ir.Value {
 
 // write makes v the value of a tensor that an op holds, after each run.
 func (s *Session) write(t *tensor.Dense, v *ir.Value) {
-	if s != nil {
+	if s.Ports != nil {
 		s.Output(v, func(a ir.Array) error {
 			copy(t.Raw, a.Data)
 			return nil
@@ -137,7 +141,7 @@ func (p *Ports) Perform(n *gorgonia.Node, lift func(*gorgonia.Node) *ir.Value) {
 	}
 	// gorgonia.Log turns a softmax itself into a log-softmax. A Read's name still
 	// says what it was given.
-	if op := target.Op(); kind(op) == "softmaxOp" && private[bool](op, "isLog") && strings.Contains(n.Name(), ", false}()") {
+	if isLogSoftmax(target) && strings.Contains(n.Name(), ", false}()") {
 		v = ir.Exp.Of(v)
 	}
 	into := private[*gorgonia.Value](n.Op(), "into")

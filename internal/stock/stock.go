@@ -90,8 +90,7 @@ var rules = map[string]rule{
 }
 
 // Lift returns the value of a node that has one of Gorgonia's ops. It gets those
-// of other nodes from lift, and fails through [ir.Failf]. The session is nil
-// unless the graph outlives a run.
+// of other nodes from lift, and fails through [ir.Failf].
 func Lift(n *gorgonia.Node, lift func(*gorgonia.Node) *ir.Value, session *Session) *ir.Value {
 	build := rules[kind(n.Op())]
 	if build == nil {
