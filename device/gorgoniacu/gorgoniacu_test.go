@@ -201,7 +201,7 @@ func TestMistakesAreRefused(t *testing.T) {
 		{"is empty", shared, launch(func(k *gorgoniacu.Kernel) {
 			k.Results = []gorgoniacu.Result{{Dtype: tensor.Float32, Shape: tensor.Shape{0}}}
 		})},
-		{"has no gradient", shared, func(x *gorgonia.Node) *gorgonia.Node { return graph.Grad(ops.Sum(good(x)), x)[0] }},
+		{"cannot be differentiated", shared, func(x *gorgonia.Node) *gorgonia.Node { return graph.Grad(ops.Sum(good(x)), x)[0] }},
 		{"axpy was loaded for another device", testdevice.Open(t, "cuda"), good},
 		{"no kernel for axpy", testdevice.Open(t, "cpu"), good},
 		{"only compiled functions on its own device", testdevice.Open(t, "cpu"), func(x *gorgonia.Node) *gorgonia.Node { return ops.Add(x, borrowed.Node(x.Graph())) }},
