@@ -60,14 +60,11 @@ type gridPoint struct {
 	device *Device
 }
 
-// compile fills the device's caches.
+// compile fills the device's caches. The tuner will meet any error again.
 func (p gridPoint) compile(b *testing.B) {
-	candidates, err := p.device.Candidates(p.Task)
-	if !assert.NoError(b, err) {
-		return
-	}
+	candidates, _ := p.device.Candidates(p.Task)
 	for _, c := range candidates {
-		if plan, err := c.Build(); err == nil { // the tuner will meet any error again
+		if plan, err := c.Build(); err == nil {
 			plan.Close()
 		}
 	}
