@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -37,22 +38,42 @@ func openForBenchmark(b *testing.B) *device {
 	return d.(*device)
 }
 
-// BenchmarkPeak measures the rate at which all the cores can multiply and add.
-func BenchmarkPeak(b *testing.B) {
-	const steps = 1 << 18
-	d := openForBenchmark(b)
+// peakRate returns the most multiply-adds that all the cores do in a nanosecond, with no loads.
+func peakRate(d *device) (rate float64) {
+	const steps, tries = 1 << 19, 10
 	kernels, threads := micro.New[float32](d.isa), d.pool.Threads()
-	each := kernels.Spin(steps)
-	for b.Loop() {
+	all := float64(kernels.Spin(steps) * threads)
+	for range tries {
+		start := time.Now()
 		d.pool.For(threads, threads, func(int, int) { kernels.Spin(steps) })
+		rate = max(rate, all/float64(time.Since(start)))
 	}
-	b.ReportMetric(2*float64(each*threads)*float64(b.N)/float64(b.Elapsed()), "GFLOP/s")
+	return rate
+}
+
+// BenchmarkPeak compares the best rate of large products with the processor's.
+func BenchmarkPeak(b *testing.B) {
+	const side = 2048
+	for _, form := range []string{"NN", "NT", "TN", "NS"} {
+		b.Run(form, func(b *testing.B) {
+			d := openForBenchmark(b)
+			var rate, peak float64
+			for b.Loop() {
+				timing := devicetest.Time(d, productOf(0, side, side, side, form))[0]
+				require.NoError(b, timing.Err)
+				rate, peak = max(rate, side*side*side/float64(timing.Time)), max(peak, peakRate(d))
+			}
+			b.ReportMetric(0, "ns/op") // which would count the setting up
+			b.ReportMetric(2*rate, "GFLOP/s")
+			b.ReportMetric(2*peak, "peak-GFLOP/s")
+			b.ReportMetric(100*rate/peak, "%peak")
+		})
+	}
 }
 
 func BenchmarkMatMul(b *testing.B) {
 	d := openForBenchmark(b)
 	for _, c := range []devicetest.Case{
-		productOf(0, 2048, 2048, 2048, "NN"), productOf(0, 2048, 2048, 2048, "TN"), productOf(0, 1024, 1024, 1024, "NS"),
 		productOf(0, 8192, 1024, 256, "NT"), productOf(0, 8192, 256, 1024, "NN"), productOf(0, 1024, 256, 8192, "TN"),
 		productOf(0, 700, 10000, 650, "NT"), productOf(0, 700, 650, 10000, "NN"), productOf(0, 10000, 650, 700, "TN"),
 		productOf(0, 128, 128, 3136, "NT"), productOf(0, 128, 3136, 128, "NN"), productOf(0, 128, 3136, 128, "TN"),
