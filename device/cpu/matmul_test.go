@@ -59,9 +59,9 @@ func BenchmarkPeak(b *testing.B) {
 			d := openForBenchmark(b)
 			var rate, peak float64
 			for b.Loop() {
-				timing := devicetest.Time(d, productOf(0, side, side, side, form))[0]
-				require.NoError(b, timing.Err)
-				rate, peak = max(rate, side*side*side/float64(timing.Time)), max(peak, peakRate(d))
+				least, err := devicetest.Time(d, productOf(0, side, side, side, form), "gemm")
+				require.NoError(b, err)
+				rate, peak = max(rate, side*side*side/float64(least)), max(peak, peakRate(d))
 			}
 			b.ReportMetric(0, "ns/op") // which would count the setting up
 			b.ReportMetric(2*rate, "GFLOP/s")
