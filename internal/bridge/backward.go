@@ -8,7 +8,7 @@ import (
 	"github.com/volute-ml/volute/internal/stock"
 )
 
-func (l *Lifter) findDerivatives(g *gorgonia.ExprGraph) stock.Derivatives {
+func (l *Lifter) findDerivatives(g *gorgonia.ExprGraph) *stock.Derivatives {
 	if l.derivatives == nil {
 		l.derivatives = stock.FindDerivatives(g)
 	}
@@ -18,7 +18,7 @@ func (l *Lifter) findDerivatives(g *gorgonia.ExprGraph) stock.Derivatives {
 // asGradient returns a node that gorgonia.Grad made, by Volute's own rules, and
 // nil for any other.
 func (l *Lifter) asGradient(n *gorgonia.Node) *ir.Value {
-	if len(n.DerivOf()) == 0 || len(stock.Children(n)) == 0 {
+	if !stock.IsGradient(n) || len(stock.Children(n)) == 0 {
 		return nil
 	}
 	of := l.findDerivatives(n.Graph()).Subject(n)
@@ -34,7 +34,7 @@ func (l *Lifter) asGradient(n *gorgonia.Node) *ir.Value {
 
 // gradient returns the value of n.Deriv(), in n's shape.
 func (l *Lifter) gradient(n *gorgonia.Node) *ir.Value {
-	if l.findDerivatives(n.Graph())[n] != nil && stock.IsGradient(n.Deriv()) {
+	if l.findDerivatives(n.Graph()).By(n) != nil && stock.IsGradient(n.Deriv()) {
 		if dx := l.rederive(n); dx != nil {
 			return dx
 		}
@@ -56,7 +56,7 @@ func (l *Lifter) rederive(n *gorgonia.Node) *ir.Value {
 	if dx, done := l.gradients[n]; done {
 		return dx
 	}
-	b := l.derivatives[n]
+	b := l.derivatives.By(n)
 	outputs, seeds := l.Values(b.Outputs), l.Values(b.Seeds)
 	for i, y := range outputs {
 		seeds[i] = seed(seeds[i], y.Shape).Cast(y.DType)

@@ -22,7 +22,7 @@ type Lifter struct {
 	calls  map[*call]lifted
 
 	session     *stock.Session
-	derivatives stock.Derivatives            // found when first needed
+	derivatives *stock.Derivatives           // found when first needed
 	gradients   map[*gorgonia.Node]*ir.Value // by the nodes that they are gradients of
 }
 

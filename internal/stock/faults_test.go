@@ -164,6 +164,15 @@ func TestFaultsAreReported(t *testing.T) {
 			differentiate(t, loss, x)
 			differentiate(t, total, x)
 		}},
+		{"two costs that share x", func(_ *G.ExprGraph, x *G.Node) {
+			differentiate(t, must(G.Sum(must(G.Exp(x)))), x)
+			differentiate(t, must(G.Sum(must(G.Square(x)))), x)
+		}},
+		{"two costs that share x", func(g *G.ExprGraph, x *G.Node) {
+			differentiate(t, must(G.Sum(must(G.Exp(x)))), x)
+			own := counting(g, "own", 5)
+			G.Read(differentiate(t, must(G.Mul(must(G.HadamardProd(own, x)), x)), own, x)[1], new(G.Value))
+		}},
 		{"index", func(g *G.ExprGraph, x *G.Node) {
 			must(G.ByIndices(x, declare(g, "i", ir.ArrayOf(ir.TypeOf(ir.Int64, 2), 1, 5)), 0))
 		}},
@@ -203,6 +212,21 @@ func TestSeparateCostsMayEachHaveAGrad(t *testing.T) {
 	run(t, testdevice.Open(t, "cpu"), g)
 	assert.Equal(t, []float64{2, 3}, gradient(t, a).Floats())
 	assert.Equal(t, []float64{16, 30}, gradient(t, b).Floats())
+}
+
+func TestAGeneratorsGradPassesByTheDiscriminator(t *testing.T) {
+	for _, order := range [][]int{{0, 1}, {1, 0}} {
+		g := G.NewGraph()
+		sample, generator, discriminator := vector(g, "sample", 1, 2), vector(g, "generator", 3, 4), vector(g, "discriminator", 5, 6)
+		score := func(x *G.Node) *G.Node { return must(G.Square(must(G.Mul(x, discriminator)))) }
+		costs, weights := G.Nodes{score(sample), score(must(G.Neg(generator)))}, G.Nodes{discriminator, generator}
+		for _, i := range order {
+			differentiate(t, costs[i], weights[i])
+		}
+		run(t, testdevice.Open(t, "cpu"), g)
+		assert.Equal(t, []float64{2 * 17 * 1, 2 * 17 * 2}, gradient(t, discriminator).Floats())
+		assert.Equal(t, []float64{2 * 39 * 5, 2 * 39 * 6}, gradient(t, generator).Floats())
+	}
 }
 
 // Gradient ops are reached only by calling SymDiff: after gorgonia.Grad the
@@ -278,7 +302,8 @@ func TestRandomOps(t *testing.T) {
 		run(t, d, g, G.TraceExec())
 		for node, want := range want {
 			mean, deviation := moments(array(t, node.Value()).Floats())
-			assert.InDeltaSlice(t, want[:], []float64{mean, deviation}, 4*want[1]/math.Sqrt(n), node.Name())
+			got := []float64{mean, deviation}
+			assert.InDeltaSlice(t, want[:], got, 4*want[1]/math.Sqrt(n), node.Name())
 		}
 		assert.Equal(t, array(t, dropped.Value()).Floats(), gradient(t, x).Floats())
 		assert.Subset(t, []float64{0, 1.25}, gradient(t, x).Floats())
