@@ -142,3 +142,18 @@ func BenchmarkStockCNN(b *testing.B) {
 		})
 	}
 }
+
+func TestMachineTrainsInReducedPrecision(t *testing.T) {
+	cpu := testdevice.Open(t, "cpu")
+	var losses [2][]float64
+	for i, precision := range []device.Precision{device.F32, device.BF16} {
+		c := newStockCNN(t, 8, 4)
+		m := graph.NewMachineOn(cpu, c.g, graph.Config{Precision: precision})
+		for range 8 {
+			losses[i] = append(losses[i], c.step(t, m))
+		}
+		require.NoError(t, m.Close())
+	}
+	assert.InEpsilonSlice(t, losses[0], losses[1], 0.03)
+	assert.NotEqual(t, losses[0], losses[1])
+}
