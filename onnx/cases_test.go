@@ -140,6 +140,10 @@ func TestReportedFaults(t *testing.T) {
 	runCases(t, fromEnv(t, "VOLUTE_SHARED"), "onnx", "faults", "*")
 }
 
+// refusedCases is how many cases of ONNX 1.21's suite need something that Volute
+// lacks. It catches a new refusal where there is no list of required cases.
+const refusedCases = 323
+
 // TestSuite runs every case of ONNX's own suite. Each must give the right
 // answer, unless it is refused for something that Volute does not support.
 func TestSuite(t *testing.T) {
@@ -153,19 +157,18 @@ func TestSuite(t *testing.T) {
 		require.DirExists(t, filepath.Join(suite, "node", name))
 	}
 	testdevice.Each(t, func(t *testing.T, dev *device.Device) {
-		passed := 0
+		refused := 0
 		for _, model := range glob(t, suite, "*", "*", "model.onnx") {
 			folder := filepath.Dir(model)
 			t.Run(filepath.Base(folder), func(t *testing.T) {
-				err := runCase(t, dev, folder)
-				if err == nil {
-					passed++
-				} else if assert.False(t, slices.Contains(required, filepath.Base(folder)), "required, but: %v", err) {
+				if err := runCase(t, dev, folder); err != nil {
+					refused++
+					assert.False(t, slices.Contains(required, filepath.Base(folder)), "required, but: %v", err)
 					assert.ErrorContains(t, err, "supported")
 				}
 			})
 		}
-		t.Logf("%d cases ran", passed)
+		assert.LessOrEqual(t, refused, refusedCases)
 	})
 }
 

@@ -37,3 +37,9 @@ func TestPyTorchExportersMatchONNXRuntime(t *testing.T) {
 	python(t, "exporters.py", folder, "resnet50", "mobilenet_v3", "bilstm")
 	runCases(t, folder, "*")
 }
+
+func TestDynamicModelsMatchONNXRuntime(t *testing.T) {
+	folder := t.TempDir()
+	python(t, "dynamic.py", folder)
+	runCases(t, folder, "*")
+}

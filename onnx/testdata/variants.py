@@ -117,11 +117,12 @@ def resize():
         op, opset = pick(("Resize", 10), ("Upsample", 9))
         return op, opset, [x, scales if op == "Resize" else np.maximum(scales, 1)], 1, dict(mode=pick("nearest", "linear"))
     mode, by_size = pick("nearest", "linear", "cubic"), pick(True, False)
-    # Under align_corners, ONNX's suite and ONNX Runtime differ on fractional sizes.
-    transformation = pick("half_pixel", "asymmetric", "pytorch_half_pixel", "align_corners" if by_size else "half_pixel_symmetric")
+    transformation = pick("half_pixel", "asymmetric", "pytorch_half_pixel", "align_corners", "half_pixel_symmetric")
+    # From opset 19, ONNX's suite and ONNX Runtime differ on aligning the corners of a fractional size.
+    opset = pick(13, 18) if transformation == "align_corners" and not by_size else 19
     attributes = dict(mode=mode, coordinate_transformation_mode=transformation, exclude_outside=pick(0, 1) if mode == "cubic" else 0,
                       nearest_mode=pick("floor", "ceil", "round_prefer_floor", "round_prefer_ceil"))
-    return "Resize", 19, [x, None, None, i64([*x.shape[:2]] + ints(1, 14, 2))] if by_size else [x, None, scales], 1, attributes
+    return "Resize", opset, [x, None, None, i64([*x.shape[:2]] + ints(1, 14, 2))] if by_size else [x, None, scales], 1, attributes
 
 
 def slicing():

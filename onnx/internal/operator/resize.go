@@ -100,6 +100,7 @@ func resize(n *Node) Bound {
 	r.mode, r.round = n.oneOf("mode", "nearest", "linear", "cubic"), choose(n, "nearest_mode", "round_prefer_floor", roundings)
 	r.cubicA, r.antialias, r.excludes = n.float("cubic_coeff_a", -0.75), n.flag("antialias", false), n.flag("exclude_outside", false)
 	given, policy := n.ints("axes"), n.oneOf("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
+	wholeLengths := n.opset < 19 // which first speaks of fractional ones
 	return single(func(c *Call) *ir.Value {
 		x, axes := c.in[0], ir.Axes(c.in[0].Rank())
 		if given != nil {
@@ -112,6 +113,11 @@ func resize(n *Node) Bound {
 			plan = byScales(ir.Permute(x.Shape, axes), scales)
 		} else {
 			plan = bySizes(ir.Permute(x.Shape, axes), sizes, policy)
+		}
+		if wholeLengths {
+			for i := range plan {
+				plan[i].length = float32(plan[i].out)
+			}
 		}
 		if r.crops {
 			setRegion(plan, c.floats(1))
