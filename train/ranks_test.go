@@ -38,7 +38,9 @@ func eachLauncher(t *testing.T, f func(t *testing.T, l launcher)) {
 
 func (l launcher) command(t *testing.T, ranks int, p *program) *exec.Cmd {
 	cmd := p.command(t, string(l), "-n", strconv.Itoa(ranks))
-	cmd.Env = append(cmd.Env, "OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
+	// The CPU exchanges gradients in one way on one thread, and in another on more.
+	cmd.Env = append(cmd.Env, fmt.Sprint("GOMAXPROCS=", map[bool]int{false: 1, true: 2}[ranks > 2 || p.Job.Large]),
+		"OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
 		"OMPI_MCA_rmaps_base_oversubscribe=1", "PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe",
 		"MPIR_CVAR_ENABLE_HEAVY_YIELD=1", "NCCL_SOCKET_IFNAME=lo")
 	return cmd

@@ -22,6 +22,8 @@ type step struct {
 	g *gorgonia.ExprGraph
 	// gradients has one for each learner, or nil for one that this step leaves alone.
 	gradients []*gorgonia.Node
+	// factor makes true gradients of those. It is applied last, to save passes over them.
+	factor *gorgonia.Node
 	// used marks the learners that the model uses in this graph. Another batch of the
 	// same update, or another rank, may use others: uses counts them all.
 	used  []bool
@@ -42,6 +44,9 @@ func (t *Trainer) build(g *gorgonia.ExprGraph, idle bool, model func() []*gorgon
 	if graph.Err(g) != nil {
 		return
 	}
+	if s.factor = ops.Full(s.loss, 1); s.scalesLoss() {
+		s.factor = ops.Div(s.factor, s.lossScale.Node(g))
+	}
 	if s.team.Size() > 1 || s.accumulates() {
 		s.includeUnused()
 	}
@@ -54,11 +59,7 @@ func (t *Trainer) build(g *gorgonia.ExprGraph, idle bool, model func() []*gorgon
 // apply makes the step's assignments, those of the model among them.
 func (s *step) apply() {
 	assigned := slices.DeleteFunc(graph.Parameters(s.g), func(p *graph.Parameter) bool { return p.Latest(s.g) == p.Node(s.g) })
-	unscale := ops.Full(s.loss, 1)
-	if s.scalesLoss() {
-		unscale = ops.Div(unscale, s.lossScale.Node(s.g))
-	}
-	norm := ops.Mul(s.norm(), unscale)
+	norm := s.norm()
 	healthy, usable := s.judge(norm)
 	for _, p := range assigned {
 		s.assignIf(healthy, p, p.Latest(s.g))
@@ -68,14 +69,14 @@ func (s *step) apply() {
 	s.addIf(healthy, s.termSum, s.terms)
 
 	if s.accumulates() {
-		usable, unscale = s.accumulate(usable, unscale)
-		norm = ops.Mul(s.norm(), unscale)
+		usable = s.accumulate(usable)
+		norm = s.norm()
 	}
 	s.assignIf(usable, s.lastNorm, norm)
 	if limit := s.config.ClipNorm; limit > 0 {
-		unscale = ops.Mul(unscale, ops.Clamp(ops.Div(ops.Full(norm, limit), ops.Shift(norm, 1e-6)), 0, 1))
+		s.factor = ops.Mul(s.factor, ops.Clamp(ops.Div(ops.Full(norm, limit), ops.Shift(norm, 1e-6)), 0, 1))
 	}
-	s.update(usable, unscale)
+	s.update(usable)
 }
 
 // differentiate takes the gradients.
@@ -144,9 +145,8 @@ func (s *step) average() {
 	s.terms, s.uses = ops.Index(tally, 0, 1), ops.Slice(tally, 0, tallyHead, tallyHead+len(s.learners))
 	mean := func(sum *gorgonia.Node) *gorgonia.Node { return ops.Mul(sum, inverse(ops.Cast(s.terms, sum.Dtype()))) }
 	s.loss = mean(ops.Index(tally, 0, 0))
-	for i := range s.gradients {
-		s.gradients[i] = mean(sums[i])
-	}
+	copy(s.gradients, sums)
+	s.factor = ops.Mul(s.factor, inverse(s.terms))
 	for i, p := range s.statistics {
 		p.Assign(ops.Add(p.Node(s.g), mean(sums[len(s.gradients)+i])))
 	}
@@ -180,7 +180,7 @@ func (s *step) norm() *gorgonia.Node {
 			sum = ops.Add(sum, ops.Cast(ops.Sum(ops.Square(gradient)), tensor.Float32))
 		}
 	}
-	return ops.Sqrt(sum)
+	return ops.Mul(ops.Sqrt(sum), s.factor)
 }
 
 // Dynamic loss scaling, with PyTorch's constants.
@@ -216,15 +216,15 @@ func (s *step) judge(norm *gorgonia.Node) (healthy, usable *gorgonia.Node) {
 }
 
 // accumulate replaces the gradients with their weighted sums since the last
-// update. It returns whether an update is due, and what makes means of the sums.
-func (s *step) accumulate(usable, unscale *gorgonia.Node) (due, factor *gorgonia.Node) {
+// update. It returns whether an update is due.
+func (s *step) accumulate(usable *gorgonia.Node) (due *gorgonia.Node) {
 	pending := ops.Shift(s.pending.Node(s.g), 1)
 	due = ops.LessEqual(ops.Full(pending, float64(s.config.Accumulate)), pending)
 	keep := func(p *graph.Parameter, sum *gorgonia.Node) {
 		s.assignIf(usable, p, ops.Where(due, ops.Full(sum, 0), sum))
 	}
 	for i, l := range s.learners {
-		s.gradients[i] = ops.Add(l.accumulated.Node(s.g), times(s.gradients[i], ops.Mul(unscale, s.terms)))
+		s.gradients[i] = ops.Add(l.accumulated.Node(s.g), times(s.gradients[i], ops.Mul(s.factor, s.terms)))
 		keep(l.accumulated, s.gradients[i])
 	}
 	s.uses = ops.Add(s.pendingUses.Node(s.g), s.uses)
@@ -232,11 +232,12 @@ func (s *step) accumulate(usable, unscale *gorgonia.Node) (due, factor *gorgonia
 	terms := ops.Add(s.pendingTerms.Node(s.g), s.terms)
 	keep(s.pending, pending)
 	keep(s.pendingTerms, terms)
-	return ops.And(usable, due), inverse(terms)
+	s.factor = inverse(terms)
+	return ops.And(usable, due)
 }
 
-// update applies the optimizer to the gradients times a factor, if that is due.
-func (s *step) update(due, factor *gorgonia.Node) {
+// update applies the optimizer to the gradients, if that is due.
+func (s *step) update(due *gorgonia.Node) {
 	done := s.updates.Node(s.g)
 	rate := s.rateFactor.Node(s.g)
 	s.rateFactor.Assign(rate) // or what follows from it would be kept apart, as from a constant
@@ -251,7 +252,7 @@ func (s *step) update(due, factor *gorgonia.Node) {
 			continue
 		}
 		u := Update{
-			Weight: l.Node(s.g), Gradient: times(s.gradients[i], factor),
+			Weight: l.Node(s.g), Gradient: times(s.gradients[i], s.factor),
 			Rate: ops.Scale(ops.Cast(rate, l.Dtype()), base), Step: ops.Cast(ops.Shift(done, 1), l.Dtype()),
 		}
 		for _, slot := range l.slots {

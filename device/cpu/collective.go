@@ -6,25 +6,23 @@ import (
 
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/launch"
 )
 
-// exchange sums buckets on a goroutine of its own while the kernels go on. MPI's
-// own non-blocking calls would make no progress meanwhile.
-type exchange struct {
-	sums    []ir.Array
-	sent    chan sentBucket
-	pending sync.WaitGroup
-	err     error // the first failure; read only when nothing is pending
-}
-
-type sentBucket struct {
-	number int
-	data   []byte
+// exchange is an [ir.Exchange] on the CPU.
+type exchange interface {
+	ir.Exchange
+	send(bucket int, data []byte)
+	// collect fills sums, once all buckets have been sent.
+	collect(sums, buckets [][]byte) error
 }
 
 // Connect implements [driver.Connector].
 func (d *device) Connect(g driver.Group, buckets []ir.Type) (ir.Exchange, error) {
-	x := &exchange{sent: make(chan sentBucket, len(buckets))}
+	if launch.Threads() == 1 {
+		return &lateExchange{g, buckets}, nil
+	}
+	x := &earlyExchange{sent: make(chan sentBucket, len(buckets))}
 	for _, t := range buckets {
 		x.sums = append(x.sums, ir.NewArray(t))
 	}
@@ -39,14 +37,61 @@ func (d *device) Connect(g driver.Group, buckets []ir.Type) (ir.Exchange, error)
 	return x, nil
 }
 
-func (x *exchange) Close() error {
+// earlyExchange sums buckets on a goroutine of its own while the kernels go on.
+// MPI's own non-blocking calls would make no progress meanwhile.
+type earlyExchange struct {
+	sums    []ir.Array
+	sent    chan sentBucket
+	pending sync.WaitGroup
+	err     error // the first failure; read only when nothing is pending
+}
+
+type sentBucket struct {
+	number int
+	data   []byte
+}
+
+func (x *earlyExchange) send(bucket int, data []byte) {
+	x.pending.Add(1)
+	x.sent <- sentBucket{bucket, data}
+}
+
+func (x *earlyExchange) collect(sums, _ [][]byte) error {
+	x.pending.Wait()
+	for i, sum := range x.sums {
+		copy(sums[i], sum.Data)
+	}
+	return x.err
+}
+
+func (x *earlyExchange) Close() error {
 	close(x.sent)
 	return nil
 }
 
+// lateExchange sums buckets when they are needed. It suits a rank with one core,
+// which MPI would take from the kernels only to spin until the others arrive.
+type lateExchange struct {
+	group driver.Group
+	types []ir.Type
+}
+
+func (*lateExchange) send(int, []byte) {}
+
+func (x *lateExchange) collect(sums, buckets [][]byte) error {
+	for i, t := range x.types {
+		if err := x.group.Sum(t.DType, sums[i], buckets[i]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (*lateExchange) Close() error { return nil }
+
 // collective offers a kernel that runs on an exchange.
-func collective(of ir.Exchange, run func(x *exchange, m *memory)) ([]driver.Candidate, error) {
-	x, ok := of.(*exchange)
+func collective(of ir.Exchange, run func(x exchange, m *memory)) ([]driver.Candidate, error) {
+	x, ok := of.(exchange)
 	if !ok {
 		return nil, errors.New("the exchange belongs to another device")
 	}
@@ -56,19 +101,13 @@ func collective(of ir.Exchange, run func(x *exchange, m *memory)) ([]driver.Cand
 }
 
 func sendBucket(op ir.SendBucket) ([]driver.Candidate, error) {
-	return collective(op.Exchange, func(x *exchange, m *memory) {
-		x.pending.Add(1)
-		x.sent <- sentBucket{op.Bucket, m.in[0]}
-	})
+	return collective(op.Exchange, func(x exchange, m *memory) { x.send(op.Bucket, m.in[0]) })
 }
 
 func sumBuckets(op ir.SumBuckets) ([]driver.Candidate, error) {
-	return collective(op.Exchange, func(x *exchange, m *memory) {
-		if x.pending.Wait(); x.err != nil {
-			panic(x.err) // which the program returns
-		}
-		for i, sum := range x.sums {
-			copy(m.out[i], sum.Data)
+	return collective(op.Exchange, func(x exchange, m *memory) {
+		if err := x.collect(m.out, m.in); err != nil {
+			panic(err) // which the program returns
 		}
 	})
 }
