@@ -134,6 +134,8 @@ type effort struct {
 	// for as long as final.
 	reach float64
 	final time.Duration
+	// margin is the lead that overrules the device's order; less is noise.
+	margin float64
 }
 
 // On a CPU the candidates are close, other programs disturb them, and measuring
@@ -142,10 +144,10 @@ type effort struct {
 var (
 	directEffort = effort{
 		smallest: 64 << 10, base: 3 * time.Second, most: 3 * time.Second,
-		wave: 2, burst: 1, span: 200 * time.Microsecond, reach: 3, final: 40 * time.Millisecond,
+		wave: 2, burst: 1, span: 200 * time.Microsecond, reach: 3, final: 40 * time.Millisecond, margin: 1.02,
 	}
 	queuedEffort = effort{
 		smallest: 4 << 10, base: 8 * time.Second, perTask: 750 * time.Millisecond, most: 45 * time.Second,
-		wave: 8, burst: 3, span: time.Millisecond, reach: 1.5, final: 200 * time.Millisecond,
+		wave: 8, burst: 3, span: time.Millisecond, reach: 1.5, final: 200 * time.Millisecond, margin: 1.005,
 	}
 )

@@ -13,8 +13,6 @@ import (
 const (
 	finalists   = 4
 	finalRounds = 6
-	// margin is the lead that overrules the device's order; less is noise.
-	margin = 1.02
 	// A run this long is not worth more than one look in the heats.
 	longRun = 20 * time.Millisecond
 )
@@ -69,7 +67,7 @@ func (r *race) crown() error {
 	}
 	winner := r.leaders[0]
 	for _, other := range r.leaders {
-		if other.place < winner.place && float64(other.Time) <= margin*float64(r.leaders[0].Time) {
+		if other.place < winner.place && float64(other.Time) <= r.tuner.effort.margin*float64(r.leaders[0].Time) {
 			winner = other
 		}
 	}

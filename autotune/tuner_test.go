@@ -113,10 +113,12 @@ func TestADisturbedHeatIsMadeUpFor(t *testing.T) {
 }
 
 func TestATieGoesToTheDevicesOrder(t *testing.T) {
-	bubble(t, func(t *testing.T) {
-		d := gpu(spec{Name: "first", Time: 1010 * time.Microsecond}, spec{Name: "second", Time: ms}, plain)
-		assert.Equal(t, "first", pick(t, d, Config{}).Winner)
-	})
+	for winner, behind := range map[string]time.Duration{"first": 3 * time.Microsecond, "second": 10 * time.Microsecond} {
+		bubble(t, func(t *testing.T) {
+			d := gpu(spec{Name: "first", Time: ms + behind}, spec{Name: "second", Time: ms}, plain)
+			assert.Equal(t, winner, pick(t, d, Config{}).Winner)
+		})
+	}
 }
 
 func TestPolicy(t *testing.T) {
