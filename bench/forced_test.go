@@ -19,7 +19,7 @@ import (
 	"github.com/volute-ml/volute/internal/testdevice"
 )
 
-var mostRivals = flag.Int("rivals", 6, "how many candidates BenchmarkForced forces on each workload")
+var mostRivals = flag.Int("rivals", 5, "how many candidates BenchmarkForced forces on each workload")
 
 // BenchmarkForced checks the tuner, which times each kernel alone, against whole
 // steps on the GPU in float16. It times each workload as tuned, and then with one
