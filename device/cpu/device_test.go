@@ -28,7 +28,11 @@ func TestKernels(t *testing.T) {
 		t.Run(level.String(), func(t *testing.T) {
 			s := devicetest.New(openWith(t, level, 2+i))
 			s.Seed += uint64(i)
-			s.Run(t, "Fused", "Gather", "Scatter", "Cumulate", "ArgSort", "CrossEntropy", "CTC", "RNN", "RNNGrad")
+			s.Run(t, "Fused", "Scatter", "CrossEntropy", "RNN", "RNNGrad")
 		})
 	}
+}
+
+func TestKernelsWithoutAssembly(t *testing.T) {
+	devicetest.New(openWith(t, isa.Generic, 3)).Run(t, "Gather", "Cumulate", "ArgSort", "CTC")
 }
