@@ -107,6 +107,26 @@ func TestALoopThatSlicesAndAppendsIsCompiledOnce(t *testing.T) {
 	assert.Len(t, programs, 1)
 }
 
+func TestALoopOverRowsDoesNotCopyThemAll(t *testing.T) {
+	const rows, width = 100, 1400
+	body := graphOf("i go", "go doubled", node("row = Gather x,i"), node("doubled = Add row,row"))
+	session := openOnCPU(t, graphOf("x count", "y", node("y = Loop count", graphAttr("body", body))))
+	x, want := make([]float64, rows*width), make([]float64, rows*width)
+	for i := range x {
+		x[i], want[i] = float64(i), float64(2*i)
+	}
+	inputs := onnx.Tensors{"x": tensorOf(ir.Float32, []int{rows, width}, x...), "count": scalar(ir.Int64, rows)}
+	expect(t, session, inputs, onnx.Tensors{"y": tensorOf(ir.Float32, []int{rows, width}, want...)})
+	programs, err := session.Reports(t.Context(), inputs)
+	require.NoError(t, err)
+	require.Len(t, programs, 1)
+	assert.Less(t, programs[0].Inputs, 4*rows*width)
+
+	inputs["count"] = scalar(ir.Int64, rows+1)
+	_, err = session.Run(t.Context(), inputs)
+	assert.ErrorContains(t, err, "index 100 is out of range")
+}
+
 func TestShapesMayFollowFromData(t *testing.T) {
 	g := graphOf("x", "kept head", constant("zero", floats(0)), constant("start", ints(0)),
 		node("doubled = Add x,x"), node("positive = Greater x,zero"), node("kept = Compress doubled,positive"),

@@ -79,7 +79,7 @@ func TestManyStreamsMatchOneWithFlatMemory(t *testing.T) {
 		before := heapBytes()
 		crowd(rounds)
 		seats := int64(max(runtime.GOMAXPROCS(0), 2))
-		assert.LessOrEqual(t, int64(dev.Stats().LiveBytes), seats*int64(single))
+		assert.LessOrEqual(t, dev.Stats().LiveBytes, seats*single)
 		assert.Less(t, heapBytes()-before, int64(1<<20))
 		require.NoError(t, session.Close())
 		assert.Zero(t, dev.Stats().LiveBytes)
@@ -99,7 +99,7 @@ func TestSignaturesShareTheWeights(t *testing.T) {
 			_, err := session.Run(t.Context(), onnx.Tensors{"x": random(r, batch, width)})
 			require.NoError(t, err)
 		}
-		return heapBytes() + int64(dev.Stats().LiveBytes)
+		return heapBytes() + dev.Stats().LiveBytes
 	}
 	first := held(8, 9)
 	assert.Less(t, held(9, 30)-first, int64(weightBytes))

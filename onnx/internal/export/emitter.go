@@ -31,7 +31,7 @@ func collect[S ~[]E, E, T any](each S, get func(E) T) []T {
 func (v traced) extent(axis int) size {
 	return collect(v, func(v *ir.Value) int { return v.Shape[axis] })
 }
-func (s site) in(i int) traced  { return collect(s, func(n *ir.Node) *ir.Value { return n.In[i] }) }
+func (s site) first() traced    { return collect(s, func(n *ir.Node) *ir.Value { return n.In[0] }) }
 func (s site) out(i int) traced { return collect(s, func(n *ir.Node) *ir.Value { return n.Out[i] }) }
 
 // sizeOf returns a number of a site's op.

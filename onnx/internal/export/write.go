@@ -95,7 +95,7 @@ func (e *emitter) slice(s site, x string, axis int) string {
 	if !sizeOf(s, func(op ir.Slice) int { return op.Step }).fixed() {
 		failVaries(s[0], "a step")
 	}
-	extent := s.in(0).extent(op.Axis)
+	extent := s.first().extent(op.Axis)
 	bound := func(at size) string {
 		switch fromEnd := at.with(extent, sub); {
 		case slices.Max(at) < 0:
@@ -127,9 +127,9 @@ func (e *emitter) inPlainLayout(s site) string {
 	case ir.Reshape:
 		return e.reshape(s)
 	case ir.Broadcast:
-		return e.node("Expand", nil, e.plain(s.in(0)), e.sizeList(n, collect(ir.Axes(len(op.Shape)), s.out(0).extent)))
+		return e.node("Expand", nil, e.plain(s.first()), e.sizeList(n, collect(ir.Axes(len(op.Shape)), s.out(0).extent)))
 	case ir.ArgSort:
-		return e.nodeOf(2, "TopK", attributes{"axis": 1, "largest": flag(op.Descending)}, e.plain(s.in(0)), e.size(n, s.out(0).extent(1)))[1]
+		return e.nodeOf(2, "TopK", attributes{"axis": 1, "largest": flag(op.Descending)}, e.plain(s.first()), e.size(n, s.out(0).extent(1)))[1]
 	case ir.Random:
 		failRandom(n)
 	case ir.Variable:
@@ -143,12 +143,12 @@ func (e *emitter) reshape(s site) string {
 	extents := collect(ir.Axes(s[0].Out[0].Rank()), s.out(0).extent)
 	dynamic := slices.DeleteFunc(ir.Axes(len(extents)), func(axis int) bool { return extents[axis].fixed() })
 	if s[0].Out[0].Shape.Size() == 0 {
-		return e.node("Reshape", attributes{"allowzero": 1}, e.plain(s.in(0)), e.sizeList(s[0], extents))
+		return e.node("Reshape", attributes{"allowzero": 1}, e.plain(s.first()), e.sizeList(s[0], extents))
 	}
 	if len(dynamic) == 1 {
 		extents[dynamic[0]] = size{-1}
 	}
-	return e.node("Reshape", nil, e.plain(s.in(0)), e.sizeList(s[0], extents))
+	return e.node("Reshape", nil, e.plain(s.first()), e.sizeList(s[0], extents))
 }
 
 func (e *emitter) scan(s site, op ir.Scan) []string {

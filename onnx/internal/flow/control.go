@@ -12,12 +12,12 @@ import (
 // machine is what control flow needs of its values, which are IR while tracing
 // and arrays while running. One definition of If, Loop and Scan serves both.
 type machine[V any] interface {
-	call(body *graph, in []V) []V
-	constant(a ir.Array) V
-	elements(v V) ir.Array
-	typeOf(v V) ir.Type
-	row(v V, axis, i int) V
-	stack(axis int, parts []V) V
+	Call(body *graph, in []V) []V
+	Constant(a ir.Array) V
+	Elements(v V) ir.Array
+	TypeOf(v V) ir.Type
+	Row(v V, axis, i int) V
+	Stack(axis int, parts []V) V
 }
 
 // control runs a node with subgraphs.
@@ -32,22 +32,22 @@ func control[V any](m machine[V], n *node, in []V) []V {
 		return scan(m, n.bodies[0], op, in)
 	default:
 		if only(m, "the condition", in[0]) != 0 {
-			return m.call(n.bodies[0], nil)
+			return m.Call(n.bodies[0], nil)
 		}
-		return m.call(n.bodies[1], nil)
+		return m.Call(n.bodies[1], nil)
 	}
 }
 
 func only[V any](m machine[V], what string, v V) int64 {
-	if t := m.typeOf(v); t.Shape.Size() != 1 || t.DType == ir.Opaque {
+	if t := m.TypeOf(v); t.Shape.Size() != 1 || t.DType == ir.Opaque {
 		ir.Failf("%s is %v, want one element", what, t)
 	}
-	return m.elements(v).Int(0)
+	return m.Elements(v).Int(0)
 }
 
 func loop[V any](m machine[V], n *node, op operator.Loop, in []V) []V {
 	given := func(i int) bool { return i < len(n.in) && n.in[i] != absent }
-	limit, condition := int64(math.MaxInt64), m.constant(ir.ArrayOf(ir.TypeOf(ir.Bool), 1))
+	limit, condition := int64(math.MaxInt64), m.Constant(ir.ArrayOf(ir.TypeOf(ir.Bool), 1))
 	if given(0) {
 		limit = only(m, "the trip count", in[0])
 	}
@@ -57,7 +57,7 @@ func loop[V any](m machine[V], n *node, op operator.Loop, in []V) []V {
 	body, carried := n.bodies[0], in[len(in)-op.Carried:]
 	rows := make([][]V, len(n.out)-op.Carried)
 	for i := int64(0); i < limit && only(m, "the condition", condition) != 0; i++ {
-		out := m.call(body, append([]V{m.constant(ir.ArrayOf(ir.TypeOf(ir.Int64), float64(i))), condition}, carried...))
+		out := m.Call(body, append([]V{m.Constant(ir.ArrayOf(ir.TypeOf(ir.Int64), float64(i))), condition}, carried...))
 		if given(1) || !given(0) { // a plain counted loop ignores its body's condition
 			condition = out[0]
 		}
@@ -82,7 +82,7 @@ func stacked[V any](m machine[V], body *graph, rows [][]V, axes []operator.ScanA
 			slices.Reverse(parts)
 		}
 		if len(parts) > 0 {
-			out[i] = m.stack(axes[i].Axis, parts)
+			out[i] = m.Stack(axes[i].Axis, parts)
 			continue
 		}
 		t := body.declared[len(body.declared)-len(rows)+i]
@@ -90,7 +90,7 @@ func stacked[V any](m machine[V], body *graph, rows [][]V, axes []operator.ScanA
 			ir.Failf("there are no iterations, and the body does not declare its outputs' types")
 		}
 		t.Shape = slices.Insert(slices.Clone(t.Shape), compose.Axis(axes[i].Axis, t.Rank()+1), 0)
-		out[i] = m.constant(ir.NewArray(t))
+		out[i] = m.Constant(ir.NewArray(t))
 	}
 	return out
 }
@@ -98,7 +98,7 @@ func stacked[V any](m machine[V], body *graph, rows [][]V, axes []operator.ScanA
 // commonExtent returns the number of rows that all of in have.
 func commonExtent[V any](m machine[V], in []V, axes []operator.ScanAxis) (extent int) {
 	for i, v := range in {
-		shape := m.typeOf(v).Shape
+		shape := m.TypeOf(v).Shape
 		own := shape[compose.Axis(axes[i].Axis, len(shape))]
 		if i > 0 && own != extent {
 			ir.Failf("the scanned inputs have %d and %d rows", extent, own)
@@ -118,9 +118,9 @@ func scan[V any](m machine[V], body *graph, op operator.Scan, in []V) []V {
 			if op.Inputs[i].Reversed {
 				at = steps - 1 - step
 			}
-			arguments = append(arguments, m.row(v, compose.Axis(op.Inputs[i].Axis, m.typeOf(v).Rank()), at))
+			arguments = append(arguments, m.Row(v, compose.Axis(op.Inputs[i].Axis, m.TypeOf(v).Rank()), at))
 		}
-		out := m.call(body, arguments)
+		out := m.Call(body, arguments)
 		carried = out[:op.Carried]
 		collect(rows, out)
 	}
@@ -132,7 +132,7 @@ func scanBatch[V any](m machine[V], body *graph, op operator.Scan, in []V) []V {
 	for b := range commonExtent(m, in, make([]operator.ScanAxis, len(in))) {
 		sample := make([]V, len(in))
 		for i, v := range in {
-			sample[i] = m.row(v, 0, b)
+			sample[i] = m.Row(v, 0, b)
 		}
 		collect(rows, scan(m, body, op, sample))
 	}

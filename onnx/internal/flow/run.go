@@ -193,7 +193,7 @@ type interpreter struct {
 	outer frame
 }
 
-func (m interpreter) call(body *graph, in []datum) []datum {
+func (m interpreter) Call(body *graph, in []datum) []datum {
 	f := slices.DeleteFunc(slices.Clone(m.outer), func(b binding) bool { return !body.uses(b.slot) })
 	for i, s := range body.inputs {
 		f = append(f, binding{s, datum{array: in[i].array, sequence: in[i].sequence}})
@@ -206,17 +206,17 @@ func (m interpreter) call(body *graph, in []datum) []datum {
 	return out
 }
 
-func (interpreter) constant(a ir.Array) datum { return tensorOf(a) }
-func (interpreter) elements(d datum) ir.Array { return d.tensor() }
-func (interpreter) typeOf(d datum) ir.Type    { return d.typ() }
+func (interpreter) Constant(a ir.Array) datum { return tensorOf(a) }
+func (interpreter) Elements(d datum) ir.Array { return d.tensor() }
+func (interpreter) TypeOf(d datum) ir.Type    { return d.typ() }
 
-func (interpreter) row(d datum, axis, i int) datum {
+func (interpreter) Row(d datum, axis, i int) datum {
 	row := operator.TakeRows(d.tensor(), axis, i)
 	row.Shape = slices.Delete(row.Shape, axis, axis+1)
 	return tensorOf(row)
 }
 
-func (interpreter) stack(axis int, parts []datum) datum {
+func (interpreter) Stack(axis int, parts []datum) datum {
 	rows := tensors(parts)
 	first := rows[0].Type
 	for _, row := range rows {

@@ -129,7 +129,12 @@ func plan(t *tracer, g *graph, start int, f frame) *stage {
 	}
 	var stop *blocked
 	for s.stop = start; s.stop < len(g.nodes); s.stop++ {
-		if stop = t.attempt(g.nodes[s.stop]); stop != nil {
+		if g != t.model.main && s.readsOneRow(g.nodes[s.stop]) {
+			stop = &blocked{}
+		} else {
+			stop = t.attempt(g.nodes[s.stop])
+		}
+		if stop != nil {
 			s.keepLive(g, f, start, stop.needed)
 			break
 		}
@@ -142,6 +147,20 @@ func plan(t *tracer, g *graph, start int, f frame) *stage {
 	s.numberInputs()
 	s.tiny = stop != nil && isTiny(s.body)
 	return s.stage
+}
+
+// manyBytes take longer to copy to a device than one more stage takes.
+const manyBytes = 512 << 10
+
+// readsOneRow reports whether n takes one row of a large tensor on the host, as a
+// loop over time does. The host then picks it, or each iteration would copy all.
+func (s *stager) readsOneRow(n *node) bool {
+	if n.op != "Gather" {
+		return false
+	}
+	x, index := s.values[n.in[0]], s.values[n.in[1]]
+	_, onHost := s.places[x]
+	return onHost && x.Bytes() >= manyBytes && index != nil && index.Shape.Size() == 1
 }
 
 func (s *stager) standIn(binding int, d datum) *ir.Value {
@@ -160,7 +179,7 @@ func (s *stager) keepLive(g *graph, f frame, start int, needed *ir.Value) {
 	n := g.nodes[s.stop]
 	_, branches := n.Control.(operator.If)
 	// Pinning a position, a loop's count or a subgraph's value would compile too much.
-	s.onHost = needed == nil || n.Picks || n.Control != nil && !(branches && needed == s.values[n.in[0]])
+	s.onHost = needed == nil || n.Picks || n.Control != nil && (!branches || needed != s.values[n.in[0]])
 	var live []slot
 	for _, b := range f {
 		live = append(live, b.slot)

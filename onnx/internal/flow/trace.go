@@ -206,7 +206,7 @@ func (t *tracer) attempt(n *node) (stop *blocked) {
 	return nil
 }
 
-func (t *tracer) call(body *graph, in []*ir.Value) []*ir.Value {
+func (t *tracer) Call(body *graph, in []*ir.Value) []*ir.Value {
 	if t.budget -= len(body.nodes) + 1; t.budget < 0 {
 		panic(blocked{})
 	}
@@ -219,8 +219,8 @@ func (t *tracer) call(body *graph, in []*ir.Value) []*ir.Value {
 	return t.all(body.outputs)
 }
 
-func (t *tracer) constant(a ir.Array) *ir.Value               { return state.Constant(a) }
-func (t *tracer) elements(v *ir.Value) ir.Array               { return t.Need(v) }
-func (t *tracer) typeOf(v *ir.Value) ir.Type                  { return v.Type }
-func (t *tracer) row(v *ir.Value, axis, i int) *ir.Value      { return operator.Row(v, axis, i) }
-func (t *tracer) stack(axis int, parts []*ir.Value) *ir.Value { return compose.Stack(axis, parts...) }
+func (t *tracer) Constant(a ir.Array) *ir.Value               { return state.Constant(a) }
+func (t *tracer) Elements(v *ir.Value) ir.Array               { return t.Need(v) }
+func (t *tracer) TypeOf(v *ir.Value) ir.Type                  { return v.Type }
+func (t *tracer) Row(v *ir.Value, axis, i int) *ir.Value      { return operator.Row(v, axis, i) }
+func (t *tracer) Stack(axis int, parts []*ir.Value) *ir.Value { return compose.Stack(axis, parts...) }

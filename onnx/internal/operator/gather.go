@@ -8,7 +8,7 @@ import (
 )
 
 var gatherOperators = []Operator{
-	op("Gather", 1, 2, 2, gather),
+	op("Gather", 1, 2, 2, gather).picking(),
 	op("GatherElements", 11, 2, 2, gatherElements),
 	op("GatherND", 11, 2, 2, gatherND),
 	op("OneHot", 9, 3, 3, oneHot).exactTypes(),
