@@ -12,8 +12,11 @@ import (
 	"github.com/volute-ml/volute/distributed"
 )
 
-// logInterval is the least time between lines in a log, the last one apart.
-const logInterval = 5 * time.Second
+// The least times between lines in a log and between frames of a bar, the last apart.
+const (
+	logInterval = 5 * time.Second
+	barInterval = 50 * time.Millisecond
+)
 
 // progress shows how one call of Fit is going: as a bar on a terminal, and as
 // plain lines anywhere else. Failing to show it does not stop training.
@@ -45,7 +48,7 @@ func (p *progress) start(step int) {
 	}
 	p.bar = progressbar.NewOptions(total, progressbar.OptionSetWriter(p.w), progressbar.OptionSetWidth(20),
 		progressbar.OptionSetPredictTime(false), progressbar.OptionSetElapsedTime(false), progressbar.OptionSetSpinnerChangeInterval(0),
-		progressbar.OptionShowDescriptionAtLineEnd(), progressbar.OptionThrottle(50*time.Millisecond))
+		progressbar.OptionShowDescriptionAtLineEnd())
 }
 
 func (p *progress) show(m Metrics) {
@@ -60,8 +63,11 @@ func (p *progress) show(m Metrics) {
 	p.last = now
 	switch {
 	case p.bar != nil:
-		p.bar.Describe(line)
-		_ = p.bar.Set(m.Step)
+		if now.time.Sub(p.logged) >= barInterval || m.Step == p.total {
+			p.bar.Describe(line)
+			_ = p.bar.Set(m.Step)
+			p.logged = now.time
+		}
 	case now.time.Sub(p.logged) >= logInterval:
 		fmt.Fprintln(p.w, line)
 		p.logged, p.unlogged = now.time, ""

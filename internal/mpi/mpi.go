@@ -4,14 +4,18 @@ package mpi
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
+	"time"
 	"unsafe"
 
 	"github.com/volute-ml/volute/internal/ir"
@@ -50,14 +54,32 @@ func Init(launcher launch.Launcher) (*World, error) {
 		return nil, err
 	}
 	w := &World{lib: lib, finalize: make(chan struct{}), finalized: make(chan error, 1)}
-	started := make(chan error)
+	started := make(chan error, 1)
 	go func() {
 		runtime.LockOSThread() // the thread that starts MPI must end it
 		started <- w.start()
 		<-w.finalize
 		w.finalized <- check("MPI_Finalize", lib.finalize())
 	}()
-	return w, <-started
+	return w, await(started)
+}
+
+// startLimit is how long a process waits for the others to arrive.
+const startLimit = 30 * time.Minute
+
+// await gives up on a start that cannot itself be interrupted. MPICH's launcher lets
+// a job wait for ever for a process that ended before it called [Init].
+func await(started <-chan error) error {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	ctx, cancel := context.WithTimeoutCause(ctx, startLimit, fmt.Errorf("%v have passed", startLimit))
+	defer cancel()
+	select {
+	case err := <-started:
+		return err
+	case <-ctx.Done():
+		return fmt.Errorf("not all have joined, so one may have failed: %w", context.Cause(ctx))
+	}
 }
 
 var (
