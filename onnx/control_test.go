@@ -2,6 +2,11 @@ package onnx_test
 
 import (
 	"context"
+	"fmt"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -139,6 +144,39 @@ func TestShapesMayFollowFromData(t *testing.T) {
 			expect(t, session, onnx.Tensors{"x": floats(0, 0, 0)}, onnx.Tensors{"kept": floats(), "head": floats()})
 		}
 	})
+}
+
+// perClass filters each of x's rows and then doubles it, as a detector does with
+// each class.
+func perClass(classes int) *pb.Graph {
+	g, all := graphOf("x", "y", constant("zero", floats(0))), ""
+	for class := range classes {
+		g.Nodes = append(g.Nodes, constant(fmt.Sprint("class", class), scalar(ir.Int64, float64(class))))
+		for _, text := range []string{"row# = Gather x,class#", "found# = Greater row#,zero", "kept# = Compress row#,found#", "twice# = Add kept#,kept#"} {
+			g.Nodes = append(g.Nodes, node(strings.ReplaceAll(text, "#", strconv.Itoa(class))))
+		}
+		all += fmt.Sprint(",twice", class)
+	}
+	g.Nodes = append(g.Nodes, node("y = Concat "+all[1:], intAttr("axis", 0)))
+	return g
+}
+
+func TestManyStagesStayCompiled(t *testing.T) {
+	const classes, width = 150, 100
+	session, x := openOnCPU(t, perClass(classes)), slices.Repeat([]float64{1}, classes*width)
+	allocations := func() uint64 {
+		var before, after runtime.MemStats
+		kept := slices.Repeat([]float64{2}, len(slices.DeleteFunc(slices.Clone(x), func(v float64) bool { return v < 0 })))
+		inputs, want := onnx.Tensors{"x": tensorOf(ir.Float32, []int{classes, width}, x...)}, onnx.Tensors{"y": floats(kept...)}
+		runtime.ReadMemStats(&before)
+		expect(t, session, inputs, want)
+		runtime.ReadMemStats(&after)
+		return after.Mallocs - before.Mallocs
+	}
+	compiling := allocations()
+	assert.Less(t, allocations(), compiling/10, "the same sizes")
+	x[0] = -1
+	assert.Less(t, allocations(), compiling*3/4, "a new size in the first class")
 }
 
 func TestAPinnedInputIsNotRemembered(t *testing.T) {

@@ -40,7 +40,9 @@ type variant struct {
 	runner *flow.Runner
 }
 
-func newVariant(m *Model) *variant { return &variant{m.Inputs(), flow.NewRunner(m.flow)} }
+func newVariant(m *Model, e *engine.Engine) *variant {
+	return &variant{m.Inputs(), flow.NewRunner(m.flow, e.Reserve)}
+}
 
 // Open prepares the model to run on a device. Compiling waits for the first
 // input of each shape.
@@ -49,7 +51,7 @@ func (m *Model) Open(dev *device.Device, config graph.Config) (*Session, error) 
 	if err != nil {
 		return nil, err
 	}
-	return &Session{model: m, engine: e, outputs: m.Outputs(), usual: newVariant(m), variants: map[string]*variant{}}, nil
+	return &Session{model: m, engine: e, outputs: m.Outputs(), usual: newVariant(m, e), variants: map[string]*variant{}}, nil
 }
 
 // Close waits for the programs that are running, and frees the session's device
@@ -148,7 +150,7 @@ func (s *Session) variantFor(inputs Tensors) (*variant, error) {
 		if err != nil {
 			return nil, err
 		}
-		s.variants[key] = newVariant(m)
+		s.variants[key] = newVariant(m, s.engine)
 	}
 	return s.variants[key], nil
 }

@@ -56,6 +56,7 @@ type Engine struct {
 
 	mu       sync.Mutex
 	programs map[string]*Program
+	spare    int // programs kept besides MaxSignatures
 	clock    uint64
 	closed   bool
 	alive    sync.WaitGroup // the programs not yet freed
@@ -133,6 +134,14 @@ func (e *Engine) Program(key []byte, trace func() Graph) (*Program, error) {
 	return p, nil
 }
 
+// Reserve makes room for at least so many programs besides MaxSignatures, for a
+// model that runs several for one signature.
+func (e *Engine) Reserve(programs int) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.spare = max(e.spare, programs)
+}
+
 // forget takes a program out of the cache.
 func (e *Engine) forget(p *Program) {
 	e.mu.Lock()
@@ -155,7 +164,7 @@ func (e *Engine) trim() {
 			oldest = p
 		}
 	}
-	full := len(e.programs) > e.config.MaxSignatures
+	full := len(e.programs) > e.config.MaxSignatures+e.spare
 	if full {
 		delete(e.programs, oldest.key)
 	}

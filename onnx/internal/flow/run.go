@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"math"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -34,14 +35,34 @@ type Runner struct {
 	id     uint64
 	model  *Model
 	stages *lru.Cache[string, *stage]
+
+	reserve func(programs int)
+	mu      sync.Mutex
+	spare   int // stages kept besides keptStages
 }
 
-// keptStages bounds the traced stages of a runner. They hold no device memory.
-const keptStages = 256
+const (
+	// keptStages bounds the traced stages of a runner. They hold no device memory.
+	keptStages = 256
+	// A cache smaller than one run would never hit, so it grows by sparesPerStage
+	// for each further stage that one run traces, up to maxSpare.
+	sparesPerStage, maxSpare = 4, 4096
+)
 
-// NewRunner returns a runner that has traced nothing yet.
-func NewRunner(m *Model) *Runner {
-	return &Runner{serial.Add(1), m, must(lru.New[string, *stage](keptStages))}
+// NewRunner returns a runner that has traced nothing yet. It tells reserve how
+// many programs the executor should keep, besides one for each signature.
+func NewRunner(m *Model, reserve func(programs int)) *Runner {
+	return &Runner{id: serial.Add(1), model: m, stages: must(lru.New[string, *stage](keptStages)), reserve: reserve}
+}
+
+func (r *Runner) makeRoom(traced int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if spare := min(sparesPerStage*(traced-1), maxSpare); spare > r.spare {
+		r.spare = spare
+		r.stages.Resize(keptStages + spare)
+		r.reserve(spare)
+	}
 }
 
 // run is one call of [Runner.Run].
@@ -49,6 +70,7 @@ type run struct {
 	*Runner
 	ctx     context.Context
 	execute Executor
+	traced  int // stages
 }
 
 // Run returns the model's outputs, which the caller owns. It looks at ctx
@@ -59,7 +81,7 @@ func (r *Runner) Run(ctx context.Context, execute Executor, in []ir.Array) (out 
 		f[i] = binding{s, tensorOf(in[i])}
 	}
 	err = ir.Try(func() {
-		results, last := run{r, ctx, execute}.graph(r.model.main, f)
+		results, last := (&run{Runner: r, ctx: ctx, execute: execute}).graph(r.model.main, f)
 		out = make([]ir.Array, len(results))
 		for i, b := range results {
 			if out[i] = b.tensor(); last.results[i].computed < 0 {
@@ -71,7 +93,7 @@ func (r *Runner) Run(ctx context.Context, execute Executor, in []ir.Array) (out 
 }
 
 // graph returns g's outputs, and the stage that yielded them.
-func (r run) graph(g *graph, f frame) (frame, *stage) {
+func (r *run) graph(g *graph, f frame) (frame, *stage) {
 	for position := 0; ; {
 		if r.ctx.Err() != nil {
 			panic(context.Cause(r.ctx))
@@ -88,7 +110,7 @@ func (r run) graph(g *graph, f frame) (frame, *stage) {
 	}
 }
 
-func (r run) stage(g *graph, position int, f frame) *stage {
+func (r *run) stage(g *graph, position int, f frame) *stage {
 	key := make([]byte, 0, 128)
 	for _, part := range [...]uint64{r.id, uint64(g.id), uint64(position)} {
 		key = binary.AppendUvarint(key, part)
@@ -97,14 +119,18 @@ func (r run) stage(g *graph, position int, f frame) *stage {
 	s, ok := r.stages.Get(name)
 	if !ok {
 		s = plan(newTracer(r.ctx, r.model, r.execute), g, position, f)
-		s.key = []byte(name)
+		// What only passes through, such as other classes' detections, must not cost
+		// a program for each of its sizes.
+		s.key = r.model.seenBy(g, position, s.stop, f).appendKey(binary.AppendUvarint(key, uint64(s.stop)))
+		r.traced++
+		r.makeRoom(r.traced)
 		r.stages.Add(name, s)
 	}
 	return s
 }
 
 // results returns what a stage computes of a frame.
-func (r run) results(s *stage, f frame) []ir.Array {
+func (r *run) results(s *stage, f frame) []ir.Array {
 	if len(s.body.Out) == 0 {
 		return nil
 	}
@@ -119,7 +145,7 @@ func (r run) results(s *stage, f frame) []ir.Array {
 }
 
 // node runs a node from the host, and returns its outputs.
-func (r run) node(n *node, f frame) frame {
+func (r *run) node(n *node, f frame) frame {
 	defer n.blame()
 	in := make([]datum, len(n.in))
 	for i, s := range n.in {
@@ -189,7 +215,7 @@ func tensors(data []datum) []ir.Array {
 
 // interpreter is the [machine] that runs one node's subgraphs from the host.
 type interpreter struct {
-	run   run
+	run   *run
 	outer frame
 }
 

@@ -67,6 +67,18 @@ func (f frame) appendKey(key []byte) []byte {
 	return key
 }
 
+// seenBy returns the part of f that can bear on the program for g's nodes from
+// start to stop.
+func (m *Model) seenBy(g *graph, start, stop int, f frame) frame {
+	read := map[slot]bool{}
+	for _, n := range g.nodes[start:min(stop+1, len(g.nodes))] {
+		for _, s := range m.reads(n) {
+			read[s] = true
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(f), func(b binding) bool { return !b.pinned && !read[b.slot] })
+}
+
 // origin says where a value of the next frame comes from.
 type origin struct {
 	constant ir.Array // if present, this is it
@@ -180,18 +192,17 @@ func (s *stager) keepLive(g *graph, f frame, start int, needed *ir.Value) {
 	_, branches := n.Control.(operator.If)
 	// Pinning a position, a loop's count or a subgraph's value would compile too much.
 	s.onHost = needed == nil || n.Picks || n.Control != nil && (!branches || needed != s.values[n.in[0]])
-	var live []slot
+	live, wasPinned := []slot{}, map[slot]bool{}
 	for _, b := range f {
-		live = append(live, b.slot)
+		live, wasPinned[b.slot] = append(live, b.slot), b.pinned
 	}
 	for _, done := range g.nodes[start:s.stop] {
 		live = append(live, done.out...)
 	}
 	for _, v := range live {
 		if g.liveAt(v, s.stop) {
-			wasPinned := slices.ContainsFunc(f, func(b binding) bool { return b.slot == v && b.pinned })
 			_, small := s.peek(s.values[v], smallElements)
-			s.keep(v, small || wasPinned || !s.onHost && s.values[v] == needed)
+			s.keep(v, small || wasPinned[v] || !s.onHost && s.values[v] == needed)
 		}
 	}
 	for _, v := range n.in {

@@ -1,6 +1,7 @@
 package operator
 
 import (
+	"bytes"
 	"cmp"
 	"slices"
 
@@ -32,6 +33,7 @@ func float32s(a ir.Array) []float32 {
 func placesOfNonZero(a ir.Array) []int {
 	var places []int
 	if a.DType == ir.Bool {
+		places = make([]int, 0, len(a.Data)-bytes.Count(a.Data, []byte{0}))
 		for i, set := range a.Data {
 			if set != 0 {
 				places = append(places, i)
@@ -49,13 +51,17 @@ func placesOfNonZero(a ir.Array) []int {
 
 func nonZero(in []ir.Array) []ir.Array {
 	x, places := in[0], placesOfNonZero(in[0])
-	coordinates := make([]int, 0, x.Rank()*len(places))
-	for axis, stride := range x.Shape.Strides() {
-		for _, at := range places {
-			coordinates = append(coordinates, at/stride%x.Shape[axis])
+	out := ir.NewArray(ir.TypeOf(ir.Int64, x.Rank(), len(places)))
+	coordinates := ir.As[int64](out.Data)
+	for i, at := range places {
+		for axis := x.Rank() - 1; axis > 0; axis-- {
+			coordinates[axis*len(places)+i], at = int64(at%x.Shape[axis]), at/x.Shape[axis]
+		}
+		if x.Rank() > 0 {
+			coordinates[i] = int64(at)
 		}
 	}
-	return []ir.Array{int64s(coordinates, x.Rank(), len(places))}
+	return []ir.Array{out}
 }
 
 // optionalAxis reads an axis without which the input is flattened. The result
