@@ -100,9 +100,9 @@ func TestPhasesOfAnyStride(t *testing.T) {
 
 func TestPoolsOfFewChannels(t *testing.T) {
 	eachLevel(t, func(t *testing.T, s *devicetest.Suite) {
-		for channels := 1; channels < 6; channels++ {
-			for _, fn := range []ir.Fn{ir.Max, ir.Add} {
-				op := ir.Pooling{Window: devicetest.Window([]int{6, 41}, []int{3, 5}, 1, 1), Fn: fn}
+		for channels := 1; channels < 8; channels++ {
+			for i, fn := range []ir.Fn{ir.Max, ir.Add, ir.Max, ir.Add} {
+				op := ir.Pooling{Window: devicetest.Window([]int{6, 41}, []int{3, 5}, 1+i/2, 1), Fn: fn}
 				s.Check(t, devicetest.Of(ir.Pool{Pooling: op, Argmax: fn == ir.Max}, ir.TypeOf(ir.Float32, 2, 6, 41, channels)))
 			}
 		}

@@ -74,6 +74,9 @@ func (k Kernels[T]) pool(w *Windows[T], backward bool) {
 		whole = w.Channels - k.lanes // pooling some channels again does no harm
 	case k.level == isa.AVX512:
 		k = New[T](isa.AVX2)
+	case !backward && w.Count*w.PooledStride > 2*k.lanes:
+		k.poolOverlapping(w)
+		return
 	default:
 		k = New[T](isa.Generic)
 	}
@@ -82,6 +85,20 @@ func (k Kernels[T]) pool(w *Windows[T], backward bool) {
 		part.Argmax = w.Argmax[whole:]
 	}
 	k.pool(&part, backward)
+}
+
+// poolOverlapping pools fewer channels than a vector has. Each window stores a whole
+// vector, and the next ones overwrite the excess. The last few are left to the twin.
+func (k Kernels[T]) poolOverlapping(w *Windows[T]) {
+	head, rest := *w, *w
+	rest.Count = (k.lanes - 1) / w.PooledStride
+	head.Count, head.Channels = w.Count-rest.Count, k.lanes
+	k.pool(&head, false)
+	rest.Image, rest.Pooled = w.Image[head.Count*w.ImageStride:], w.Pooled[head.Count*w.PooledStride:]
+	if w.Argmax != nil {
+		rest.Argmax = w.Argmax[head.Count*w.PooledStride:]
+	}
+	rest.eachChannel(false)
 }
 
 func (w *Windows[T]) eachChannel(backward bool) {
