@@ -23,7 +23,7 @@ type Batch = []tensor.Tensor
 // Batches is a stream of batches. An error ends it.
 type Batches = iter.Seq2[Batch, error]
 
-// Forever, as [Loader.Epochs], repeats the examples without end.
+// Forever is the [Loader.Epochs] that repeats the examples without end.
 const Forever = -1
 
 // Loader makes batches of numbered examples. Their order follows from its fields

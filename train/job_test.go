@@ -100,8 +100,8 @@ func (j job) start(t testing.TB, d *device.Device, changes ...func(*train.Config
 }
 
 // run trains to the job's last step, and returns the parameters.
-func (j job) run(t testing.TB, d *device.Device, changes ...func(*train.Config)) []*graph.Parameter {
-	trainer, parameters := j.start(t, d, changes...)
+func (j job) run(t testing.TB, d *device.Device) []*graph.Parameter {
+	trainer, parameters := j.start(t, d)
 	require.NoError(t, fit(t.Context(), trainer))
 	require.NoError(t, trainer.Close())
 	return parameters

@@ -37,6 +37,14 @@ func open(name string) (*library, error) {
 	if !isOpenMPI && !has("MPIR_Dup_fn") {
 		return nil, fmt.Errorf("%s has the ABI of neither Open MPI nor MPICH", name)
 	}
+	if finalize := lib.finalize; !isOpenMPI {
+		// MPICH takes leave of its launcher in an exit handler. Go runs none, but
+		// unloading the library does.
+		lib.finalize = func() int32 {
+			defer purego.Dlclose(loaded) //nolint:errcheck // the process is about to end
+			return finalize()
+		}
+	}
 	constant := func(openMPI string, mpich handle) handle {
 		if !isOpenMPI {
 			return mpich
