@@ -41,7 +41,7 @@ func open(name string) (*library, error) {
 		// MPICH takes leave of its launcher in an exit handler. Go runs none, but
 		// unloading the library does.
 		lib.finalize = func() int32 {
-			defer purego.Dlclose(loaded) //nolint:errcheck // the process is about to end
+			defer purego.Dlclose(loaded)
 			return finalize()
 		}
 	}
