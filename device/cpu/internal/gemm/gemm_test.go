@@ -74,6 +74,7 @@ func checkProduct[T Float](t *testing.T, e Engine[T], r *rand.Rand, m, n, k int)
 	want := plainProduct(c, a, b, ep, rectify)
 	job, prepacked := e.Split(m, n, k, 1+r.IntN(2)*r.IntN(9)), r.IntN(2) == 0
 	scratch, packed := make([]T, e.ScratchLen()), e.Pack(make([]T, e.PackedLen(k, n)), b)
+	packed.Backward = r.IntN(2) == 0
 	for part := range job.Parts() {
 		if prepacked {
 			e.MulPackedPart(job, part, c, a, packed, ep)
@@ -100,6 +101,7 @@ func checkProducts[T Float](t *testing.T, level isa.Level) {
 		many, k := 16+r.IntN(30), 16+r.IntN(100)+r.IntN(2)*1600
 		checkProduct(t, e, r, many, 1+r.IntN(4), k)
 		checkProduct(t, e, r, 1, many, k)
+		checkProduct(t, e, r, 1, 1+r.IntN(15*e.Panel()), 1+r.IntN(40))
 	}
 }
 

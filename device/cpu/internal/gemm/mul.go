@@ -27,6 +27,12 @@ func (e Engine[T]) ScratchFor(k, n int) int {
 
 // MulPacked sets c to the product of a and b, after the epilogue.
 func (e Engine[T]) MulPacked(c, a Matrix[T], b Packed[T], ep Epilogue[T]) {
+	if whole := c.Cols &^ (e.Panel() - 1); c.Rows == 1 && whole > e.Panel() && e.MultipliesPanels() && (ep.Bias == nil || ep.Add == nil) {
+		if e.mulRow(c, a, b.Columns(0, whole), ep); whole == c.Cols {
+			return
+		}
+		c, b, ep = c.Slice(0, 1, whole, c.Cols), b.Columns(whole, b.Cols), ep.From(whole, whole)
+	}
 	if c.Rows <= 2*bandRows {
 		e.mulBand(c, a, b, 0, ep, lookahead[T]{panels: len(b.Data) > e.blockLen() && c.Rows > micro.TileRows})
 		return
@@ -45,6 +51,27 @@ func (e Engine[T]) MulPacked(c, a Matrix[T], b Packed[T], ep Epilogue[T]) {
 			}
 		}
 	}
+}
+
+// mulRow multiplies one row by whole panels, with a bias or an addend but not both.
+func (e Engine[T]) mulRow(c, a Matrix[T], b Packed[T], ep Epilogue[T]) {
+	panel := e.Panel()
+	p := micro.Product[T]{
+		Rows: b.Cols / panel, Cols: panel, Runs: micro.OneRun, Depth: b.Rows,
+		A: b.Data, AStride: b.Rows * panel, AStep: panel, B: a.Data, BStride: a.ColStride,
+		C: c.Data, CStride: panel, Add: ep.Add, Rectifier: ep.Rectifier,
+	}
+	if ep.Bias != nil {
+		p.Add = ep.Bias
+	}
+	if b.Backward {
+		last := b.Cols - panel
+		p.A, p.AStride, p.C, p.CStride = p.A[last*b.Rows:], -p.AStride, p.C[last:], -panel
+		if p.Add != nil {
+			p.Add = p.Add[last:]
+		}
+	}
+	e.MultiplyPanels(&p)
 }
 
 // blockWidth returns the columns in a block of the right factor.

@@ -7,7 +7,10 @@ import "github.com/volute-ml/volute/device/cpu/internal/micro"
 type Packed[T Float] struct {
 	Data       []T
 	Rows, Cols int
-	kernels    micro.Kernels[T]
+	// Backward has a product of one row read the last panels first. Products that take
+	// turns at this start on what is still in the cache.
+	Backward bool
+	kernels  micro.Kernels[T]
 }
 
 // PackedLen returns the number of elements in a packed matrix.
@@ -15,7 +18,7 @@ func (e Engine[T]) PackedLen(rows, cols int) int { return rows * e.Whole(cols) }
 
 // Packed views data as a packed matrix. It is fastest when aligned to 64 bytes.
 func (e Engine[T]) Packed(data []T, rows, cols int) Packed[T] {
-	return Packed[T]{data[:e.PackedLen(rows, cols)], rows, cols, e.Kernels}
+	return Packed[T]{data[:e.PackedLen(rows, cols)], rows, cols, false, e.Kernels}
 }
 
 // Pack packs b into dst.
@@ -28,7 +31,7 @@ func (e Engine[T]) Pack(dst []T, b Matrix[T]) Packed[T] {
 // Columns returns the view of columns [lo, hi). Both are multiples of a panel,
 // unless hi is the end.
 func (p Packed[T]) Columns(lo, hi int) Packed[T] {
-	return Packed[T]{p.Data[lo*p.Rows : p.kernels.Whole(hi)*p.Rows], p.Rows, hi - lo, p.kernels}
+	return Packed[T]{p.Data[lo*p.Rows : p.kernels.Whole(hi)*p.Rows], p.Rows, hi - lo, p.Backward, p.kernels}
 }
 
 // Panel returns the panel that starts at a column.

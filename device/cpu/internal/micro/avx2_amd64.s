@@ -5250,6 +5250,751 @@ done:
 	VZEROUPPER
 	RET
 
+// func panelsAVX2(p *struct{})
+// Requires: AVX, AVX2, FMA3
+TEXT ·panelsAVX2(SB), $48-8
+	// p is a *product32.
+	MOVQ         p+0(FP), DI
+	MOVQ         product32_Cols+0(DI), R13
+	ANDQ         $+7, R13
+	VMOVQ        R13, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     laneNumbers<>+0(SB), Y15, Y15
+	MOVQ         product32_Rows+0(DI), R13
+	MOVQ         R13, (SP)
+	MOVQ         product32_ARows+0(DI), R13
+	MOVQ         R13, 16(SP)
+	MOVQ         product32_CRows+0(DI), R13
+	MOVQ         R13, 24(SP)
+	MOVQ         product32_Runs+8(DI), R13
+	SHLQ         $0x03, R13
+	ADDQ         product32_Runs+0(DI), R13
+	MOVQ         R13, 32(SP)
+	MOVQ         product32_ahead+0(DI), R13
+	MOVQ         R13, 40(SP)
+
+tile:
+	MOVQ (SP), R13
+	CMPQ R13, $+0
+	JLE  done
+	MOVQ R13, R14
+	CMPQ R13, $+6
+	JLE  picked
+	MOVQ $+6, R14
+	CMPQ R13, $+8
+	JGT  picked
+	MOVQ $+4, R14
+
+picked:
+	MOVQ R14, 8(SP)
+	SUBQ R14, R13
+	MOVQ R13, (SP)
+	MOVQ product32_A+0(DI), R11
+	MOVQ 16(SP), R9
+	MOVQ product32_ARows+0(DI), R10
+	CMPQ R10, $+0
+	JEQ  pointedStrided
+	MOVQ (R9), AX
+	SHLQ $0x02, AX
+	ADDQ $+8, R9
+	ADDQ R11, AX
+	CMPQ R14, $+1
+	JEQ  pointed
+	MOVQ (R9), BX
+	SHLQ $0x02, BX
+	ADDQ $+8, R9
+	ADDQ R11, BX
+	CMPQ R14, $+2
+	JEQ  pointed
+	MOVQ (R9), CX
+	SHLQ $0x02, CX
+	ADDQ $+8, R9
+	ADDQ R11, CX
+	CMPQ R14, $+3
+	JEQ  pointed
+	MOVQ (R9), DX
+	SHLQ $0x02, DX
+	ADDQ $+8, R9
+	ADDQ R11, DX
+	CMPQ R14, $+4
+	JEQ  pointed
+	MOVQ (R9), SI
+	SHLQ $0x02, SI
+	ADDQ $+8, R9
+	ADDQ R11, SI
+	CMPQ R14, $+5
+	JEQ  pointed
+	MOVQ (R9), R8
+	SHLQ $0x02, R8
+	ADDQ $+8, R9
+	ADDQ R11, R8
+	JMP  pointed
+
+pointedStrided:
+	MOVQ product32_AStride+0(DI), R10
+	SHLQ $0x02, R10
+	MOVQ R9, AX
+	ADDQ R10, R9
+	ADDQ R11, AX
+	CMPQ R14, $+1
+	JEQ  pointed
+	MOVQ R9, BX
+	ADDQ R10, R9
+	ADDQ R11, BX
+	CMPQ R14, $+2
+	JEQ  pointed
+	MOVQ R9, CX
+	ADDQ R10, R9
+	ADDQ R11, CX
+	CMPQ R14, $+3
+	JEQ  pointed
+	MOVQ R9, DX
+	ADDQ R10, R9
+	ADDQ R11, DX
+	CMPQ R14, $+4
+	JEQ  pointed
+	MOVQ R9, SI
+	ADDQ R10, R9
+	ADDQ R11, SI
+	CMPQ R14, $+5
+	JEQ  pointed
+	MOVQ R9, R8
+	ADDQ R10, R9
+	ADDQ R11, R8
+
+pointed:
+	MOVQ   R9, 16(SP)
+	MOVQ   product32_AStep+0(DI), R10
+	SHLQ   $0x02, R10
+	MOVQ   product32_BStride+0(DI), R12
+	SHLQ   $0x02, R12
+	MOVQ   product32_B+0(DI), R11
+	MOVQ   product32_Runs+0(DI), R14
+	MOVQ   40(SP), R15
+	MOVQ   R15, R13
+	ADDQ   product32_aheadTile+0(DI), R13
+	MOVQ   R13, 40(SP)
+	VXORPS X0, X0, X0
+	VXORPS X1, X1, X1
+	VXORPS X2, X2, X2
+	VXORPS X3, X3, X3
+	VXORPS X4, X4, X4
+	VXORPS X5, X5, X5
+	VXORPS X6, X6, X6
+	VXORPS X7, X7, X7
+	VXORPS X8, X8, X8
+	VXORPS X9, X9, X9
+	VXORPS X10, X10, X10
+	VXORPS X11, X11, X11
+	MOVQ   8(SP), R13
+	CMPQ   R13, $+6
+	JEQ    tile6x2
+	CMPQ   R13, $+5
+	JEQ    tile5x2
+	CMPQ   R13, $+4
+	JEQ    tile4x2
+	CMPQ   R13, $+3
+	JEQ    tile3x2
+	CMPQ   R13, $+2
+	JEQ    tile2x2
+
+tile1x2run:
+	MOVQ (R14), R9
+	SHLQ $0x02, R9
+	MOVQ product32_Depth+0(DI), R13
+
+tile1x2single:
+	VBROADCASTSS (R11), Y12
+	VMOVUPS      (AX)(R9*1), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VMOVUPS      32(AX)(R9*1), Y14
+	VFMADD231PS  Y12, Y14, Y1
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	SUBQ         $+1, R13
+	JGT          tile1x2single
+	ADDQ         $+8, R14
+	CMPQ         R14, 32(SP)
+	JNE          tile1x2run
+	JMP          summed2
+
+tile2x2:
+tile2x2run:
+	MOVQ (R14), R9
+	SHLQ $0x02, R9
+	MOVQ product32_Depth+0(DI), R13
+
+tile2x2single:
+	VBROADCASTSS (R11), Y12
+	VMOVUPS      (AX)(R9*1), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VMOVUPS      32(AX)(R9*1), Y14
+	VFMADD231PS  Y12, Y14, Y1
+	VMOVUPS      (BX)(R9*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VMOVUPS      32(BX)(R9*1), Y14
+	VFMADD231PS  Y12, Y14, Y3
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	SUBQ         $+1, R13
+	JGT          tile2x2single
+	ADDQ         $+8, R14
+	CMPQ         R14, 32(SP)
+	JNE          tile2x2run
+	JMP          summed2
+
+tile3x2:
+tile3x2run:
+	MOVQ (R14), R9
+	SHLQ $0x02, R9
+	MOVQ product32_Depth+0(DI), R13
+
+tile3x2single:
+	VBROADCASTSS (R11), Y12
+	VMOVUPS      (AX)(R9*1), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VMOVUPS      32(AX)(R9*1), Y14
+	VFMADD231PS  Y12, Y14, Y1
+	VMOVUPS      (BX)(R9*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VMOVUPS      32(BX)(R9*1), Y14
+	VFMADD231PS  Y12, Y14, Y3
+	VMOVUPS      (CX)(R9*1), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VMOVUPS      32(CX)(R9*1), Y14
+	VFMADD231PS  Y12, Y14, Y5
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	SUBQ         $+1, R13
+	JGT          tile3x2single
+	ADDQ         $+8, R14
+	CMPQ         R14, 32(SP)
+	JNE          tile3x2run
+	JMP          summed2
+
+tile4x2:
+tile4x2run:
+	MOVQ (R14), R9
+	SHLQ $0x02, R9
+	MOVQ product32_Depth+0(DI), R13
+
+tile4x2single:
+	VBROADCASTSS (R11), Y12
+	VMOVUPS      (AX)(R9*1), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VMOVUPS      32(AX)(R9*1), Y14
+	VFMADD231PS  Y12, Y14, Y1
+	VMOVUPS      (BX)(R9*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VMOVUPS      32(BX)(R9*1), Y14
+	VFMADD231PS  Y12, Y14, Y3
+	VMOVUPS      (CX)(R9*1), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VMOVUPS      32(CX)(R9*1), Y14
+	VFMADD231PS  Y12, Y14, Y5
+	VMOVUPS      (DX)(R9*1), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VMOVUPS      32(DX)(R9*1), Y14
+	VFMADD231PS  Y12, Y14, Y7
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	SUBQ         $+1, R13
+	JGT          tile4x2single
+	ADDQ         $+8, R14
+	CMPQ         R14, 32(SP)
+	JNE          tile4x2run
+	JMP          summed2
+
+tile5x2:
+tile5x2run:
+	MOVQ (R14), R9
+	SHLQ $0x02, R9
+	MOVQ product32_Depth+0(DI), R13
+
+tile5x2single:
+	VBROADCASTSS (R11), Y12
+	VMOVUPS      (AX)(R9*1), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VMOVUPS      32(AX)(R9*1), Y14
+	VFMADD231PS  Y12, Y14, Y1
+	VMOVUPS      (BX)(R9*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VMOVUPS      32(BX)(R9*1), Y14
+	VFMADD231PS  Y12, Y14, Y3
+	VMOVUPS      (CX)(R9*1), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VMOVUPS      32(CX)(R9*1), Y14
+	VFMADD231PS  Y12, Y14, Y5
+	VMOVUPS      (DX)(R9*1), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VMOVUPS      32(DX)(R9*1), Y14
+	VFMADD231PS  Y12, Y14, Y7
+	VMOVUPS      (SI)(R9*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VMOVUPS      32(SI)(R9*1), Y14
+	VFMADD231PS  Y12, Y14, Y9
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	SUBQ         $+1, R13
+	JGT          tile5x2single
+	ADDQ         $+8, R14
+	CMPQ         R14, 32(SP)
+	JNE          tile5x2run
+	JMP          summed2
+
+tile6x2:
+tile6x2run:
+	MOVQ (R14), R9
+	SHLQ $0x02, R9
+	MOVQ product32_Depth+0(DI), R13
+
+tile6x2single:
+	VBROADCASTSS (R11), Y12
+	VMOVUPS      (AX)(R9*1), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VMOVUPS      32(AX)(R9*1), Y14
+	VFMADD231PS  Y12, Y14, Y1
+	VMOVUPS      (BX)(R9*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VMOVUPS      32(BX)(R9*1), Y14
+	VFMADD231PS  Y12, Y14, Y3
+	VMOVUPS      (CX)(R9*1), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VMOVUPS      32(CX)(R9*1), Y14
+	VFMADD231PS  Y12, Y14, Y5
+	VMOVUPS      (DX)(R9*1), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VMOVUPS      32(DX)(R9*1), Y14
+	VFMADD231PS  Y12, Y14, Y7
+	VMOVUPS      (SI)(R9*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VMOVUPS      32(SI)(R9*1), Y14
+	VFMADD231PS  Y12, Y14, Y9
+	VMOVUPS      (R8)(R9*1), Y14
+	VFMADD231PS  Y12, Y14, Y10
+	VMOVUPS      32(R8)(R9*1), Y14
+	VFMADD231PS  Y12, Y14, Y11
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	SUBQ         $+1, R13
+	JGT          tile6x2single
+	ADDQ         $+8, R14
+	CMPQ         R14, 32(SP)
+	JNE          tile6x2run
+
+summed2:
+	MOVQ 8(SP), R9
+	MOVQ 24(SP), R10
+	MOVQ product32_CRows+0(DI), R11
+	CMPQ R11, $+0
+	JEQ  summed2locatedStrided
+	MOVQ (R10), AX
+	SHLQ $0x02, AX
+	ADDQ $+8, R10
+	CMPQ R9, $+1
+	JEQ  summed2located
+	MOVQ (R10), BX
+	SHLQ $0x02, BX
+	ADDQ $+8, R10
+	CMPQ R9, $+2
+	JEQ  summed2located
+	MOVQ (R10), CX
+	SHLQ $0x02, CX
+	ADDQ $+8, R10
+	CMPQ R9, $+3
+	JEQ  summed2located
+	MOVQ (R10), DX
+	SHLQ $0x02, DX
+	ADDQ $+8, R10
+	CMPQ R9, $+4
+	JEQ  summed2located
+	MOVQ (R10), SI
+	SHLQ $0x02, SI
+	ADDQ $+8, R10
+	CMPQ R9, $+5
+	JEQ  summed2located
+	MOVQ (R10), R8
+	SHLQ $0x02, R8
+	ADDQ $+8, R10
+	JMP  summed2located
+
+summed2locatedStrided:
+	MOVQ product32_CStride+0(DI), R11
+	SHLQ $0x02, R11
+	MOVQ R10, AX
+	ADDQ R11, R10
+	CMPQ R9, $+1
+	JEQ  summed2located
+	MOVQ R10, BX
+	ADDQ R11, R10
+	CMPQ R9, $+2
+	JEQ  summed2located
+	MOVQ R10, CX
+	ADDQ R11, R10
+	CMPQ R9, $+3
+	JEQ  summed2located
+	MOVQ R10, DX
+	ADDQ R11, R10
+	CMPQ R9, $+4
+	JEQ  summed2located
+	MOVQ R10, SI
+	ADDQ R11, R10
+	CMPQ R9, $+5
+	JEQ  summed2located
+	MOVQ R10, R8
+	ADDQ R11, R10
+
+summed2located:
+	MOVQ    R10, 24(SP)
+	MOVQ    product32_Cols+0(DI), R13
+	CMPQ    R13, $+16
+	JNE     summed2addedRagged
+	MOVQ    product32_Bias+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed2addedWholeBias
+	VMOVUPS (R11), Y14
+	VADDPS  Y14, Y0, Y0
+	VADDPS  Y14, Y2, Y2
+	VADDPS  Y14, Y4, Y4
+	VADDPS  Y14, Y6, Y6
+	VADDPS  Y14, Y8, Y8
+	VADDPS  Y14, Y10, Y10
+	VMOVUPS 32(R11), Y14
+	VADDPS  Y14, Y1, Y1
+	VADDPS  Y14, Y3, Y3
+	VADDPS  Y14, Y5, Y5
+	VADDPS  Y14, Y7, Y7
+	VADDPS  Y14, Y9, Y9
+	VADDPS  Y14, Y11, Y11
+
+summed2addedWholeBias:
+	MOVQ    product32_Add+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(AX*1), Y14
+	VADDPS  Y14, Y0, Y0
+	VMOVUPS 32(R11)(AX*1), Y14
+	VADDPS  Y14, Y1, Y1
+	CMPQ    R9, $+1
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(BX*1), Y14
+	VADDPS  Y14, Y2, Y2
+	VMOVUPS 32(R11)(BX*1), Y14
+	VADDPS  Y14, Y3, Y3
+	CMPQ    R9, $+2
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(CX*1), Y14
+	VADDPS  Y14, Y4, Y4
+	VMOVUPS 32(R11)(CX*1), Y14
+	VADDPS  Y14, Y5, Y5
+	CMPQ    R9, $+3
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(DX*1), Y14
+	VADDPS  Y14, Y6, Y6
+	VMOVUPS 32(R11)(DX*1), Y14
+	VADDPS  Y14, Y7, Y7
+	CMPQ    R9, $+4
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(SI*1), Y14
+	VADDPS  Y14, Y8, Y8
+	VMOVUPS 32(R11)(SI*1), Y14
+	VADDPS  Y14, Y9, Y9
+	CMPQ    R9, $+5
+	JEQ     summed2addedWhole
+	VMOVUPS (R11)(R8*1), Y14
+	VADDPS  Y14, Y10, Y10
+	VMOVUPS 32(R11)(R8*1), Y14
+	VADDPS  Y14, Y11, Y11
+
+summed2addedWhole:
+	JMP summed2added
+
+summed2addedRagged:
+	MOVQ       product32_Bias+0(DI), R11
+	CMPQ       R11, $+0
+	JEQ        summed2addedTailBias
+	VMOVUPS    (R11), Y14
+	VADDPS     Y14, Y0, Y0
+	VADDPS     Y14, Y2, Y2
+	VADDPS     Y14, Y4, Y4
+	VADDPS     Y14, Y6, Y6
+	VADDPS     Y14, Y8, Y8
+	VADDPS     Y14, Y10, Y10
+	VMASKMOVPS 32(R11), Y15, Y14
+	VADDPS     Y14, Y1, Y1
+	VADDPS     Y14, Y3, Y3
+	VADDPS     Y14, Y5, Y5
+	VADDPS     Y14, Y7, Y7
+	VADDPS     Y14, Y9, Y9
+	VADDPS     Y14, Y11, Y11
+
+summed2addedTailBias:
+	MOVQ       product32_Add+0(DI), R11
+	CMPQ       R11, $+0
+	JEQ        summed2addedTail
+	VMOVUPS    (R11)(AX*1), Y14
+	VADDPS     Y14, Y0, Y0
+	VMASKMOVPS 32(R11)(AX*1), Y15, Y14
+	VADDPS     Y14, Y1, Y1
+	CMPQ       R9, $+1
+	JEQ        summed2addedTail
+	VMOVUPS    (R11)(BX*1), Y14
+	VADDPS     Y14, Y2, Y2
+	VMASKMOVPS 32(R11)(BX*1), Y15, Y14
+	VADDPS     Y14, Y3, Y3
+	CMPQ       R9, $+2
+	JEQ        summed2addedTail
+	VMOVUPS    (R11)(CX*1), Y14
+	VADDPS     Y14, Y4, Y4
+	VMASKMOVPS 32(R11)(CX*1), Y15, Y14
+	VADDPS     Y14, Y5, Y5
+	CMPQ       R9, $+3
+	JEQ        summed2addedTail
+	VMOVUPS    (R11)(DX*1), Y14
+	VADDPS     Y14, Y6, Y6
+	VMASKMOVPS 32(R11)(DX*1), Y15, Y14
+	VADDPS     Y14, Y7, Y7
+	CMPQ       R9, $+4
+	JEQ        summed2addedTail
+	VMOVUPS    (R11)(SI*1), Y14
+	VADDPS     Y14, Y8, Y8
+	VMASKMOVPS 32(R11)(SI*1), Y15, Y14
+	VADDPS     Y14, Y9, Y9
+	CMPQ       R9, $+5
+	JEQ        summed2addedTail
+	VMOVUPS    (R11)(R8*1), Y14
+	VADDPS     Y14, Y10, Y10
+	VMASKMOVPS 32(R11)(R8*1), Y15, Y14
+	VADDPS     Y14, Y11, Y11
+
+summed2addedTail:
+summed2added:
+	MOVQ         product32_Rectifier+0(DI), R13
+	CMPQ         R13, $+0
+	JEQ          summed2rectified
+	CMPQ         R13, $+3
+	JGE          summed2rectified3
+	VXORPS       X12, X12, X12
+	VMAXPS       Y0, Y12, Y0
+	VMAXPS       Y1, Y12, Y1
+	VMAXPS       Y2, Y12, Y2
+	VMAXPS       Y3, Y12, Y3
+	VMAXPS       Y4, Y12, Y4
+	VMAXPS       Y5, Y12, Y5
+	VMAXPS       Y6, Y12, Y6
+	VMAXPS       Y7, Y12, Y7
+	VMAXPS       Y8, Y12, Y8
+	VMAXPS       Y9, Y12, Y9
+	VMAXPS       Y10, Y12, Y10
+	VMAXPS       Y11, Y12, Y11
+	CMPQ         R13, $+2
+	JNE          summed2rectified
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y0, Y12, Y0
+	VMINPS       Y1, Y12, Y1
+	VMINPS       Y2, Y12, Y2
+	VMINPS       Y3, Y12, Y3
+	VMINPS       Y4, Y12, Y4
+	VMINPS       Y5, Y12, Y5
+	VMINPS       Y6, Y12, Y6
+	VMINPS       Y7, Y12, Y7
+	VMINPS       Y8, Y12, Y8
+	VMINPS       Y9, Y12, Y9
+	VMINPS       Y10, Y12, Y10
+	VMINPS       Y11, Y12, Y11
+	JMP          summed2rectified
+
+summed2rectified3:
+	CMPQ         R13, $+4
+	JEQ          summed2rectified4
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMULPS       Y12, Y0, Y14
+	VMAXPS       Y0, Y14, Y0
+	VMULPS       Y12, Y1, Y14
+	VMAXPS       Y1, Y14, Y1
+	VMULPS       Y12, Y2, Y14
+	VMAXPS       Y2, Y14, Y2
+	VMULPS       Y12, Y3, Y14
+	VMAXPS       Y3, Y14, Y3
+	VMULPS       Y12, Y4, Y14
+	VMAXPS       Y4, Y14, Y4
+	VMULPS       Y12, Y5, Y14
+	VMAXPS       Y5, Y14, Y5
+	VMULPS       Y12, Y6, Y14
+	VMAXPS       Y6, Y14, Y6
+	VMULPS       Y12, Y7, Y14
+	VMAXPS       Y7, Y14, Y7
+	VMULPS       Y12, Y8, Y14
+	VMAXPS       Y8, Y14, Y8
+	VMULPS       Y12, Y9, Y14
+	VMAXPS       Y9, Y14, Y9
+	VMULPS       Y12, Y10, Y14
+	VMAXPS       Y10, Y14, Y10
+	VMULPS       Y12, Y11, Y14
+	VMAXPS       Y11, Y14, Y11
+	JMP          summed2rectified
+
+summed2rectified4:
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y0, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y0, Y0
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y1, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y1, Y1
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y2, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y2, Y2
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y3, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y3, Y3
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y4, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y4, Y4
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y5, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y5, Y5
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y6, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y6, Y6
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y7, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y7, Y7
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y8, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y8, Y8
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y9, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y9, Y9
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y10, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y10, Y10
+	VBROADCASTSS product32_Rectifier+8(DI), Y12
+	VMINPS       Y11, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS product32_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y11, Y11
+
+summed2rectified:
+	MOVQ    product32_C+0(DI), R11
+	MOVQ    product32_Cols+0(DI), R13
+	CMPQ    R13, $+16
+	JNE     summed2storedRagged
+	VMOVUPS Y0, (R11)(AX*1)
+	VMOVUPS Y1, 32(R11)(AX*1)
+	CMPQ    R9, $+1
+	JEQ     summed2storedWhole
+	VMOVUPS Y2, (R11)(BX*1)
+	VMOVUPS Y3, 32(R11)(BX*1)
+	CMPQ    R9, $+2
+	JEQ     summed2storedWhole
+	VMOVUPS Y4, (R11)(CX*1)
+	VMOVUPS Y5, 32(R11)(CX*1)
+	CMPQ    R9, $+3
+	JEQ     summed2storedWhole
+	VMOVUPS Y6, (R11)(DX*1)
+	VMOVUPS Y7, 32(R11)(DX*1)
+	CMPQ    R9, $+4
+	JEQ     summed2storedWhole
+	VMOVUPS Y8, (R11)(SI*1)
+	VMOVUPS Y9, 32(R11)(SI*1)
+	CMPQ    R9, $+5
+	JEQ     summed2storedWhole
+	VMOVUPS Y10, (R11)(R8*1)
+	VMOVUPS Y11, 32(R11)(R8*1)
+
+summed2storedWhole:
+	JMP summed2stored
+
+summed2storedRagged:
+	VMOVUPS    Y0, (R11)(AX*1)
+	VMASKMOVPS Y1, Y15, 32(R11)(AX*1)
+	CMPQ       R9, $+1
+	JEQ        summed2storedTail
+	VMOVUPS    Y2, (R11)(BX*1)
+	VMASKMOVPS Y3, Y15, 32(R11)(BX*1)
+	CMPQ       R9, $+2
+	JEQ        summed2storedTail
+	VMOVUPS    Y4, (R11)(CX*1)
+	VMASKMOVPS Y5, Y15, 32(R11)(CX*1)
+	CMPQ       R9, $+3
+	JEQ        summed2storedTail
+	VMOVUPS    Y6, (R11)(DX*1)
+	VMASKMOVPS Y7, Y15, 32(R11)(DX*1)
+	CMPQ       R9, $+4
+	JEQ        summed2storedTail
+	VMOVUPS    Y8, (R11)(SI*1)
+	VMASKMOVPS Y9, Y15, 32(R11)(SI*1)
+	CMPQ       R9, $+5
+	JEQ        summed2storedTail
+	VMOVUPS    Y10, (R11)(R8*1)
+	VMASKMOVPS Y11, Y15, 32(R11)(R8*1)
+
+summed2storedTail:
+summed2stored:
+	JMP tile
+
+done:
+	VZEROUPPER
+	RET
+
 // func dotsAVX2(p *struct{})
 // Requires: AVX, AVX2, FMA3
 TEXT ·dotsAVX2(SB), $48-8

@@ -13165,6 +13165,1090 @@ done:
 	VZEROUPPER
 	RET
 
+// func panelsAVX512(p *struct{})
+// Requires: AVX, AVX512F
+TEXT ·panelsAVX512(SB), $48-8
+	// p is a *product32.
+	MOVQ         p+0(FP), DI
+	MOVQ         product32_Cols+0(DI), R13
+	ANDQ         $+15, R13
+	VPBROADCASTD R13, Z31
+	VPCMPGTD     laneNumbers<>+0(SB), Z31, K1
+	MOVQ         product32_Rows+0(DI), R13
+	MOVQ         R13, (SP)
+	MOVQ         product32_ARows+0(DI), R13
+	MOVQ         R13, 16(SP)
+	MOVQ         product32_CRows+0(DI), R13
+	MOVQ         R13, 24(SP)
+	MOVQ         product32_Runs+8(DI), R13
+	SHLQ         $0x03, R13
+	ADDQ         product32_Runs+0(DI), R13
+	MOVQ         R13, 32(SP)
+	MOVQ         product32_ahead+0(DI), R13
+	MOVQ         R13, 40(SP)
+
+tile:
+	MOVQ (SP), R13
+	CMPQ R13, $+0
+	JLE  done
+	MOVQ R13, R14
+	CMPQ R13, $+6
+	JLE  picked
+	MOVQ $+6, R14
+	CMPQ R13, $+8
+	JGT  picked
+	MOVQ $+4, R14
+
+picked:
+	MOVQ R14, 8(SP)
+	SUBQ R14, R13
+	MOVQ R13, (SP)
+	MOVQ product32_A+0(DI), R11
+	MOVQ 16(SP), R9
+	MOVQ product32_ARows+0(DI), R10
+	CMPQ R10, $+0
+	JEQ  pointedStrided
+	MOVQ (R9), AX
+	SHLQ $0x02, AX
+	ADDQ $+8, R9
+	ADDQ R11, AX
+	CMPQ R14, $+1
+	JEQ  pointed
+	MOVQ (R9), BX
+	SHLQ $0x02, BX
+	ADDQ $+8, R9
+	ADDQ R11, BX
+	CMPQ R14, $+2
+	JEQ  pointed
+	MOVQ (R9), CX
+	SHLQ $0x02, CX
+	ADDQ $+8, R9
+	ADDQ R11, CX
+	CMPQ R14, $+3
+	JEQ  pointed
+	MOVQ (R9), DX
+	SHLQ $0x02, DX
+	ADDQ $+8, R9
+	ADDQ R11, DX
+	CMPQ R14, $+4
+	JEQ  pointed
+	MOVQ (R9), SI
+	SHLQ $0x02, SI
+	ADDQ $+8, R9
+	ADDQ R11, SI
+	CMPQ R14, $+5
+	JEQ  pointed
+	MOVQ (R9), R8
+	SHLQ $0x02, R8
+	ADDQ $+8, R9
+	ADDQ R11, R8
+	JMP  pointed
+
+pointedStrided:
+	MOVQ product32_AStride+0(DI), R10
+	SHLQ $0x02, R10
+	MOVQ R9, AX
+	ADDQ R10, R9
+	ADDQ R11, AX
+	CMPQ R14, $+1
+	JEQ  pointed
+	MOVQ R9, BX
+	ADDQ R10, R9
+	ADDQ R11, BX
+	CMPQ R14, $+2
+	JEQ  pointed
+	MOVQ R9, CX
+	ADDQ R10, R9
+	ADDQ R11, CX
+	CMPQ R14, $+3
+	JEQ  pointed
+	MOVQ R9, DX
+	ADDQ R10, R9
+	ADDQ R11, DX
+	CMPQ R14, $+4
+	JEQ  pointed
+	MOVQ R9, SI
+	ADDQ R10, R9
+	ADDQ R11, SI
+	CMPQ R14, $+5
+	JEQ  pointed
+	MOVQ R9, R8
+	ADDQ R10, R9
+	ADDQ R11, R8
+
+pointed:
+	MOVQ   R9, 16(SP)
+	MOVQ   product32_AStep+0(DI), R10
+	SHLQ   $0x02, R10
+	MOVQ   product32_BStride+0(DI), R12
+	SHLQ   $0x02, R12
+	MOVQ   product32_B+0(DI), R11
+	MOVQ   product32_Runs+0(DI), R14
+	MOVQ   40(SP), R15
+	MOVQ   R15, R13
+	ADDQ   product32_aheadTile+0(DI), R13
+	MOVQ   R13, 40(SP)
+	VXORPS X0, X0, X0
+	VXORPS X1, X1, X1
+	VXORPS X2, X2, X2
+	VXORPS X3, X3, X3
+	VXORPS X4, X4, X4
+	VXORPS X5, X5, X5
+	VXORPS X6, X6, X6
+	VXORPS X7, X7, X7
+	VXORPS X8, X8, X8
+	VXORPS X9, X9, X9
+	VXORPS X10, X10, X10
+	VXORPS X11, X11, X11
+	VXORPS X12, X12, X12
+	VXORPS X13, X13, X13
+	VXORPS X14, X14, X14
+	VXORPS X15, X15, X15
+	VXORPS X16, X16, X16
+	VXORPS X17, X17, X17
+	VXORPS X18, X18, X18
+	VXORPS X19, X19, X19
+	VXORPS X20, X20, X20
+	VXORPS X21, X21, X21
+	VXORPS X22, X22, X22
+	VXORPS X23, X23, X23
+	MOVQ   8(SP), R13
+	CMPQ   R13, $+6
+	JEQ    tile6x4
+	CMPQ   R13, $+5
+	JEQ    tile5x4
+	CMPQ   R13, $+4
+	JEQ    tile4x4
+	CMPQ   R13, $+3
+	JEQ    tile3x4
+	CMPQ   R13, $+2
+	JEQ    tile2x4
+
+tile1x4run:
+	MOVQ (R14), R9
+	SHLQ $0x02, R9
+	MOVQ product32_Depth+0(DI), R13
+
+tile1x4single:
+	VBROADCASTSS (R11), Z24
+	VMOVUPS      (AX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z0
+	VMOVUPS      64(AX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z1
+	VMOVUPS      128(AX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z2
+	VMOVUPS      192(AX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z3
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	SUBQ         $+1, R13
+	JGT          tile1x4single
+	ADDQ         $+8, R14
+	CMPQ         R14, 32(SP)
+	JNE          tile1x4run
+	JMP          summed4
+
+tile2x4:
+tile2x4run:
+	MOVQ (R14), R9
+	SHLQ $0x02, R9
+	MOVQ product32_Depth+0(DI), R13
+
+tile2x4single:
+	VBROADCASTSS (R11), Z24
+	VMOVUPS      (AX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z0
+	VMOVUPS      64(AX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z1
+	VMOVUPS      128(AX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z2
+	VMOVUPS      192(AX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z3
+	VMOVUPS      (BX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z4
+	VMOVUPS      64(BX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z5
+	VMOVUPS      128(BX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z6
+	VMOVUPS      192(BX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z7
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	SUBQ         $+1, R13
+	JGT          tile2x4single
+	ADDQ         $+8, R14
+	CMPQ         R14, 32(SP)
+	JNE          tile2x4run
+	JMP          summed4
+
+tile3x4:
+tile3x4run:
+	MOVQ (R14), R9
+	SHLQ $0x02, R9
+	MOVQ product32_Depth+0(DI), R13
+
+tile3x4single:
+	VBROADCASTSS (R11), Z24
+	VMOVUPS      (AX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z0
+	VMOVUPS      64(AX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z1
+	VMOVUPS      128(AX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z2
+	VMOVUPS      192(AX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z3
+	VMOVUPS      (BX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z4
+	VMOVUPS      64(BX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z5
+	VMOVUPS      128(BX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z6
+	VMOVUPS      192(BX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z7
+	VMOVUPS      (CX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z8
+	VMOVUPS      64(CX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z9
+	VMOVUPS      128(CX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z10
+	VMOVUPS      192(CX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z11
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	SUBQ         $+1, R13
+	JGT          tile3x4single
+	ADDQ         $+8, R14
+	CMPQ         R14, 32(SP)
+	JNE          tile3x4run
+	JMP          summed4
+
+tile4x4:
+tile4x4run:
+	MOVQ (R14), R9
+	SHLQ $0x02, R9
+	MOVQ product32_Depth+0(DI), R13
+
+tile4x4single:
+	VBROADCASTSS (R11), Z24
+	VMOVUPS      (AX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z0
+	VMOVUPS      64(AX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z1
+	VMOVUPS      128(AX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z2
+	VMOVUPS      192(AX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z3
+	VMOVUPS      (BX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z4
+	VMOVUPS      64(BX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z5
+	VMOVUPS      128(BX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z6
+	VMOVUPS      192(BX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z7
+	VMOVUPS      (CX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z8
+	VMOVUPS      64(CX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z9
+	VMOVUPS      128(CX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z10
+	VMOVUPS      192(CX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z11
+	VMOVUPS      (DX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z12
+	VMOVUPS      64(DX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z13
+	VMOVUPS      128(DX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z14
+	VMOVUPS      192(DX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z15
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	SUBQ         $+1, R13
+	JGT          tile4x4single
+	ADDQ         $+8, R14
+	CMPQ         R14, 32(SP)
+	JNE          tile4x4run
+	JMP          summed4
+
+tile5x4:
+tile5x4run:
+	MOVQ (R14), R9
+	SHLQ $0x02, R9
+	MOVQ product32_Depth+0(DI), R13
+
+tile5x4single:
+	VBROADCASTSS (R11), Z24
+	VMOVUPS      (AX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z0
+	VMOVUPS      64(AX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z1
+	VMOVUPS      128(AX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z2
+	VMOVUPS      192(AX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z3
+	VMOVUPS      (BX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z4
+	VMOVUPS      64(BX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z5
+	VMOVUPS      128(BX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z6
+	VMOVUPS      192(BX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z7
+	VMOVUPS      (CX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z8
+	VMOVUPS      64(CX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z9
+	VMOVUPS      128(CX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z10
+	VMOVUPS      192(CX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z11
+	VMOVUPS      (DX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z12
+	VMOVUPS      64(DX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z13
+	VMOVUPS      128(DX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z14
+	VMOVUPS      192(DX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z15
+	VMOVUPS      (SI)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z16
+	VMOVUPS      64(SI)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z17
+	VMOVUPS      128(SI)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z18
+	VMOVUPS      192(SI)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z19
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	SUBQ         $+1, R13
+	JGT          tile5x4single
+	ADDQ         $+8, R14
+	CMPQ         R14, 32(SP)
+	JNE          tile5x4run
+	JMP          summed4
+
+tile6x4:
+tile6x4run:
+	MOVQ (R14), R9
+	SHLQ $0x02, R9
+	MOVQ product32_Depth+0(DI), R13
+
+tile6x4single:
+	VBROADCASTSS (R11), Z24
+	VMOVUPS      (AX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z0
+	VMOVUPS      64(AX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z1
+	VMOVUPS      128(AX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z2
+	VMOVUPS      192(AX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z3
+	VMOVUPS      (BX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z4
+	VMOVUPS      64(BX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z5
+	VMOVUPS      128(BX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z6
+	VMOVUPS      192(BX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z7
+	VMOVUPS      (CX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z8
+	VMOVUPS      64(CX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z9
+	VMOVUPS      128(CX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z10
+	VMOVUPS      192(CX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z11
+	VMOVUPS      (DX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z12
+	VMOVUPS      64(DX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z13
+	VMOVUPS      128(DX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z14
+	VMOVUPS      192(DX)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z15
+	VMOVUPS      (SI)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z16
+	VMOVUPS      64(SI)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z17
+	VMOVUPS      128(SI)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z18
+	VMOVUPS      192(SI)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z19
+	VMOVUPS      (R8)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z20
+	VMOVUPS      64(R8)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z21
+	VMOVUPS      128(R8)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z22
+	VMOVUPS      192(R8)(R9*1), Z28
+	VFMADD231PS  Z24, Z28, Z23
+	ADDQ         R10, R9
+	ADDQ         R12, R11
+	SUBQ         $+1, R13
+	JGT          tile6x4single
+	ADDQ         $+8, R14
+	CMPQ         R14, 32(SP)
+	JNE          tile6x4run
+
+summed4:
+	MOVQ 8(SP), R9
+	MOVQ 24(SP), R10
+	MOVQ product32_CRows+0(DI), R11
+	CMPQ R11, $+0
+	JEQ  summed4locatedStrided
+	MOVQ (R10), AX
+	SHLQ $0x02, AX
+	ADDQ $+8, R10
+	CMPQ R9, $+1
+	JEQ  summed4located
+	MOVQ (R10), BX
+	SHLQ $0x02, BX
+	ADDQ $+8, R10
+	CMPQ R9, $+2
+	JEQ  summed4located
+	MOVQ (R10), CX
+	SHLQ $0x02, CX
+	ADDQ $+8, R10
+	CMPQ R9, $+3
+	JEQ  summed4located
+	MOVQ (R10), DX
+	SHLQ $0x02, DX
+	ADDQ $+8, R10
+	CMPQ R9, $+4
+	JEQ  summed4located
+	MOVQ (R10), SI
+	SHLQ $0x02, SI
+	ADDQ $+8, R10
+	CMPQ R9, $+5
+	JEQ  summed4located
+	MOVQ (R10), R8
+	SHLQ $0x02, R8
+	ADDQ $+8, R10
+	JMP  summed4located
+
+summed4locatedStrided:
+	MOVQ product32_CStride+0(DI), R11
+	SHLQ $0x02, R11
+	MOVQ R10, AX
+	ADDQ R11, R10
+	CMPQ R9, $+1
+	JEQ  summed4located
+	MOVQ R10, BX
+	ADDQ R11, R10
+	CMPQ R9, $+2
+	JEQ  summed4located
+	MOVQ R10, CX
+	ADDQ R11, R10
+	CMPQ R9, $+3
+	JEQ  summed4located
+	MOVQ R10, DX
+	ADDQ R11, R10
+	CMPQ R9, $+4
+	JEQ  summed4located
+	MOVQ R10, SI
+	ADDQ R11, R10
+	CMPQ R9, $+5
+	JEQ  summed4located
+	MOVQ R10, R8
+	ADDQ R11, R10
+
+summed4located:
+	MOVQ    R10, 24(SP)
+	MOVQ    product32_Cols+0(DI), R13
+	CMPQ    R13, $+64
+	JNE     summed4addedRagged
+	MOVQ    product32_Bias+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed4addedWholeBias
+	VMOVUPS (R11), Z28
+	VADDPS  Z28, Z0, Z0
+	VADDPS  Z28, Z4, Z4
+	VADDPS  Z28, Z8, Z8
+	VADDPS  Z28, Z12, Z12
+	VADDPS  Z28, Z16, Z16
+	VADDPS  Z28, Z20, Z20
+	VMOVUPS 64(R11), Z28
+	VADDPS  Z28, Z1, Z1
+	VADDPS  Z28, Z5, Z5
+	VADDPS  Z28, Z9, Z9
+	VADDPS  Z28, Z13, Z13
+	VADDPS  Z28, Z17, Z17
+	VADDPS  Z28, Z21, Z21
+	VMOVUPS 128(R11), Z28
+	VADDPS  Z28, Z2, Z2
+	VADDPS  Z28, Z6, Z6
+	VADDPS  Z28, Z10, Z10
+	VADDPS  Z28, Z14, Z14
+	VADDPS  Z28, Z18, Z18
+	VADDPS  Z28, Z22, Z22
+	VMOVUPS 192(R11), Z28
+	VADDPS  Z28, Z3, Z3
+	VADDPS  Z28, Z7, Z7
+	VADDPS  Z28, Z11, Z11
+	VADDPS  Z28, Z15, Z15
+	VADDPS  Z28, Z19, Z19
+	VADDPS  Z28, Z23, Z23
+
+summed4addedWholeBias:
+	MOVQ    product32_Add+0(DI), R11
+	CMPQ    R11, $+0
+	JEQ     summed4addedWhole
+	VMOVUPS (R11)(AX*1), Z28
+	VADDPS  Z28, Z0, Z0
+	VMOVUPS 64(R11)(AX*1), Z28
+	VADDPS  Z28, Z1, Z1
+	VMOVUPS 128(R11)(AX*1), Z28
+	VADDPS  Z28, Z2, Z2
+	VMOVUPS 192(R11)(AX*1), Z28
+	VADDPS  Z28, Z3, Z3
+	CMPQ    R9, $+1
+	JEQ     summed4addedWhole
+	VMOVUPS (R11)(BX*1), Z28
+	VADDPS  Z28, Z4, Z4
+	VMOVUPS 64(R11)(BX*1), Z28
+	VADDPS  Z28, Z5, Z5
+	VMOVUPS 128(R11)(BX*1), Z28
+	VADDPS  Z28, Z6, Z6
+	VMOVUPS 192(R11)(BX*1), Z28
+	VADDPS  Z28, Z7, Z7
+	CMPQ    R9, $+2
+	JEQ     summed4addedWhole
+	VMOVUPS (R11)(CX*1), Z28
+	VADDPS  Z28, Z8, Z8
+	VMOVUPS 64(R11)(CX*1), Z28
+	VADDPS  Z28, Z9, Z9
+	VMOVUPS 128(R11)(CX*1), Z28
+	VADDPS  Z28, Z10, Z10
+	VMOVUPS 192(R11)(CX*1), Z28
+	VADDPS  Z28, Z11, Z11
+	CMPQ    R9, $+3
+	JEQ     summed4addedWhole
+	VMOVUPS (R11)(DX*1), Z28
+	VADDPS  Z28, Z12, Z12
+	VMOVUPS 64(R11)(DX*1), Z28
+	VADDPS  Z28, Z13, Z13
+	VMOVUPS 128(R11)(DX*1), Z28
+	VADDPS  Z28, Z14, Z14
+	VMOVUPS 192(R11)(DX*1), Z28
+	VADDPS  Z28, Z15, Z15
+	CMPQ    R9, $+4
+	JEQ     summed4addedWhole
+	VMOVUPS (R11)(SI*1), Z28
+	VADDPS  Z28, Z16, Z16
+	VMOVUPS 64(R11)(SI*1), Z28
+	VADDPS  Z28, Z17, Z17
+	VMOVUPS 128(R11)(SI*1), Z28
+	VADDPS  Z28, Z18, Z18
+	VMOVUPS 192(R11)(SI*1), Z28
+	VADDPS  Z28, Z19, Z19
+	CMPQ    R9, $+5
+	JEQ     summed4addedWhole
+	VMOVUPS (R11)(R8*1), Z28
+	VADDPS  Z28, Z20, Z20
+	VMOVUPS 64(R11)(R8*1), Z28
+	VADDPS  Z28, Z21, Z21
+	VMOVUPS 128(R11)(R8*1), Z28
+	VADDPS  Z28, Z22, Z22
+	VMOVUPS 192(R11)(R8*1), Z28
+	VADDPS  Z28, Z23, Z23
+
+summed4addedWhole:
+	JMP summed4added
+
+summed4addedRagged:
+	MOVQ      product32_Bias+0(DI), R11
+	CMPQ      R11, $+0
+	JEQ       summed4addedTailBias
+	VMOVUPS   (R11), Z28
+	VADDPS    Z28, Z0, Z0
+	VADDPS    Z28, Z4, Z4
+	VADDPS    Z28, Z8, Z8
+	VADDPS    Z28, Z12, Z12
+	VADDPS    Z28, Z16, Z16
+	VADDPS    Z28, Z20, Z20
+	VMOVUPS   64(R11), Z28
+	VADDPS    Z28, Z1, Z1
+	VADDPS    Z28, Z5, Z5
+	VADDPS    Z28, Z9, Z9
+	VADDPS    Z28, Z13, Z13
+	VADDPS    Z28, Z17, Z17
+	VADDPS    Z28, Z21, Z21
+	VMOVUPS   128(R11), Z28
+	VADDPS    Z28, Z2, Z2
+	VADDPS    Z28, Z6, Z6
+	VADDPS    Z28, Z10, Z10
+	VADDPS    Z28, Z14, Z14
+	VADDPS    Z28, Z18, Z18
+	VADDPS    Z28, Z22, Z22
+	VMOVUPS.Z 192(R11), K1, Z28
+	VADDPS    Z28, Z3, Z3
+	VADDPS    Z28, Z7, Z7
+	VADDPS    Z28, Z11, Z11
+	VADDPS    Z28, Z15, Z15
+	VADDPS    Z28, Z19, Z19
+	VADDPS    Z28, Z23, Z23
+
+summed4addedTailBias:
+	MOVQ      product32_Add+0(DI), R11
+	CMPQ      R11, $+0
+	JEQ       summed4addedTail
+	VMOVUPS   (R11)(AX*1), Z28
+	VADDPS    Z28, Z0, Z0
+	VMOVUPS   64(R11)(AX*1), Z28
+	VADDPS    Z28, Z1, Z1
+	VMOVUPS   128(R11)(AX*1), Z28
+	VADDPS    Z28, Z2, Z2
+	VMOVUPS.Z 192(R11)(AX*1), K1, Z28
+	VADDPS    Z28, Z3, Z3
+	CMPQ      R9, $+1
+	JEQ       summed4addedTail
+	VMOVUPS   (R11)(BX*1), Z28
+	VADDPS    Z28, Z4, Z4
+	VMOVUPS   64(R11)(BX*1), Z28
+	VADDPS    Z28, Z5, Z5
+	VMOVUPS   128(R11)(BX*1), Z28
+	VADDPS    Z28, Z6, Z6
+	VMOVUPS.Z 192(R11)(BX*1), K1, Z28
+	VADDPS    Z28, Z7, Z7
+	CMPQ      R9, $+2
+	JEQ       summed4addedTail
+	VMOVUPS   (R11)(CX*1), Z28
+	VADDPS    Z28, Z8, Z8
+	VMOVUPS   64(R11)(CX*1), Z28
+	VADDPS    Z28, Z9, Z9
+	VMOVUPS   128(R11)(CX*1), Z28
+	VADDPS    Z28, Z10, Z10
+	VMOVUPS.Z 192(R11)(CX*1), K1, Z28
+	VADDPS    Z28, Z11, Z11
+	CMPQ      R9, $+3
+	JEQ       summed4addedTail
+	VMOVUPS   (R11)(DX*1), Z28
+	VADDPS    Z28, Z12, Z12
+	VMOVUPS   64(R11)(DX*1), Z28
+	VADDPS    Z28, Z13, Z13
+	VMOVUPS   128(R11)(DX*1), Z28
+	VADDPS    Z28, Z14, Z14
+	VMOVUPS.Z 192(R11)(DX*1), K1, Z28
+	VADDPS    Z28, Z15, Z15
+	CMPQ      R9, $+4
+	JEQ       summed4addedTail
+	VMOVUPS   (R11)(SI*1), Z28
+	VADDPS    Z28, Z16, Z16
+	VMOVUPS   64(R11)(SI*1), Z28
+	VADDPS    Z28, Z17, Z17
+	VMOVUPS   128(R11)(SI*1), Z28
+	VADDPS    Z28, Z18, Z18
+	VMOVUPS.Z 192(R11)(SI*1), K1, Z28
+	VADDPS    Z28, Z19, Z19
+	CMPQ      R9, $+5
+	JEQ       summed4addedTail
+	VMOVUPS   (R11)(R8*1), Z28
+	VADDPS    Z28, Z20, Z20
+	VMOVUPS   64(R11)(R8*1), Z28
+	VADDPS    Z28, Z21, Z21
+	VMOVUPS   128(R11)(R8*1), Z28
+	VADDPS    Z28, Z22, Z22
+	VMOVUPS.Z 192(R11)(R8*1), K1, Z28
+	VADDPS    Z28, Z23, Z23
+
+summed4addedTail:
+summed4added:
+	MOVQ         product32_Rectifier+0(DI), R13
+	CMPQ         R13, $+0
+	JEQ          summed4rectified
+	CMPQ         R13, $+3
+	JGE          summed4rectified3
+	VXORPS       X24, X24, X24
+	VMAXPS       Z0, Z24, Z0
+	VMAXPS       Z1, Z24, Z1
+	VMAXPS       Z2, Z24, Z2
+	VMAXPS       Z3, Z24, Z3
+	VMAXPS       Z4, Z24, Z4
+	VMAXPS       Z5, Z24, Z5
+	VMAXPS       Z6, Z24, Z6
+	VMAXPS       Z7, Z24, Z7
+	VMAXPS       Z8, Z24, Z8
+	VMAXPS       Z9, Z24, Z9
+	VMAXPS       Z10, Z24, Z10
+	VMAXPS       Z11, Z24, Z11
+	VMAXPS       Z12, Z24, Z12
+	VMAXPS       Z13, Z24, Z13
+	VMAXPS       Z14, Z24, Z14
+	VMAXPS       Z15, Z24, Z15
+	VMAXPS       Z16, Z24, Z16
+	VMAXPS       Z17, Z24, Z17
+	VMAXPS       Z18, Z24, Z18
+	VMAXPS       Z19, Z24, Z19
+	VMAXPS       Z20, Z24, Z20
+	VMAXPS       Z21, Z24, Z21
+	VMAXPS       Z22, Z24, Z22
+	VMAXPS       Z23, Z24, Z23
+	CMPQ         R13, $+2
+	JNE          summed4rectified
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z0, Z24, Z0
+	VMINPS       Z1, Z24, Z1
+	VMINPS       Z2, Z24, Z2
+	VMINPS       Z3, Z24, Z3
+	VMINPS       Z4, Z24, Z4
+	VMINPS       Z5, Z24, Z5
+	VMINPS       Z6, Z24, Z6
+	VMINPS       Z7, Z24, Z7
+	VMINPS       Z8, Z24, Z8
+	VMINPS       Z9, Z24, Z9
+	VMINPS       Z10, Z24, Z10
+	VMINPS       Z11, Z24, Z11
+	VMINPS       Z12, Z24, Z12
+	VMINPS       Z13, Z24, Z13
+	VMINPS       Z14, Z24, Z14
+	VMINPS       Z15, Z24, Z15
+	VMINPS       Z16, Z24, Z16
+	VMINPS       Z17, Z24, Z17
+	VMINPS       Z18, Z24, Z18
+	VMINPS       Z19, Z24, Z19
+	VMINPS       Z20, Z24, Z20
+	VMINPS       Z21, Z24, Z21
+	VMINPS       Z22, Z24, Z22
+	VMINPS       Z23, Z24, Z23
+	JMP          summed4rectified
+
+summed4rectified3:
+	CMPQ         R13, $+4
+	JEQ          summed4rectified4
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMULPS       Z24, Z0, Z28
+	VMAXPS       Z0, Z28, Z0
+	VMULPS       Z24, Z1, Z28
+	VMAXPS       Z1, Z28, Z1
+	VMULPS       Z24, Z2, Z28
+	VMAXPS       Z2, Z28, Z2
+	VMULPS       Z24, Z3, Z28
+	VMAXPS       Z3, Z28, Z3
+	VMULPS       Z24, Z4, Z28
+	VMAXPS       Z4, Z28, Z4
+	VMULPS       Z24, Z5, Z28
+	VMAXPS       Z5, Z28, Z5
+	VMULPS       Z24, Z6, Z28
+	VMAXPS       Z6, Z28, Z6
+	VMULPS       Z24, Z7, Z28
+	VMAXPS       Z7, Z28, Z7
+	VMULPS       Z24, Z8, Z28
+	VMAXPS       Z8, Z28, Z8
+	VMULPS       Z24, Z9, Z28
+	VMAXPS       Z9, Z28, Z9
+	VMULPS       Z24, Z10, Z28
+	VMAXPS       Z10, Z28, Z10
+	VMULPS       Z24, Z11, Z28
+	VMAXPS       Z11, Z28, Z11
+	VMULPS       Z24, Z12, Z28
+	VMAXPS       Z12, Z28, Z12
+	VMULPS       Z24, Z13, Z28
+	VMAXPS       Z13, Z28, Z13
+	VMULPS       Z24, Z14, Z28
+	VMAXPS       Z14, Z28, Z14
+	VMULPS       Z24, Z15, Z28
+	VMAXPS       Z15, Z28, Z15
+	VMULPS       Z24, Z16, Z28
+	VMAXPS       Z16, Z28, Z16
+	VMULPS       Z24, Z17, Z28
+	VMAXPS       Z17, Z28, Z17
+	VMULPS       Z24, Z18, Z28
+	VMAXPS       Z18, Z28, Z18
+	VMULPS       Z24, Z19, Z28
+	VMAXPS       Z19, Z28, Z19
+	VMULPS       Z24, Z20, Z28
+	VMAXPS       Z20, Z28, Z20
+	VMULPS       Z24, Z21, Z28
+	VMAXPS       Z21, Z28, Z21
+	VMULPS       Z24, Z22, Z28
+	VMAXPS       Z22, Z28, Z22
+	VMULPS       Z24, Z23, Z28
+	VMAXPS       Z23, Z28, Z23
+	JMP          summed4rectified
+
+summed4rectified4:
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z0, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z0, Z0
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z1, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z1, Z1
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z2, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z2, Z2
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z3, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z3, Z3
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z4, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z4, Z4
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z5, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z5, Z5
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z6, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z6, Z6
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z7, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z7, Z7
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z8, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z8, Z8
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z9, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z9, Z9
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z10, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z10, Z10
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z11, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z11, Z11
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z12, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z12, Z12
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z13, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z13, Z13
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z14, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z14, Z14
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z15, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z15, Z15
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z16, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z16, Z16
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z17, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z17, Z17
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z18, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z18, Z18
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z19, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z19, Z19
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z20, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z20, Z20
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z21, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z21, Z21
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z22, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z22, Z22
+	VBROADCASTSS product32_Rectifier+8(DI), Z24
+	VMINPS       Z23, Z24, Z28
+	VADDPS       Z24, Z28, Z28
+	VXORPS       X24, X24, X24
+	VMAXPS       Z28, Z24, Z28
+	VBROADCASTSS product32_Rectifier+12(DI), Z24
+	VMULPS       Z24, Z28, Z28
+	VMULPS       Z28, Z23, Z23
+
+summed4rectified:
+	MOVQ    product32_C+0(DI), R11
+	MOVQ    product32_Cols+0(DI), R13
+	CMPQ    R13, $+64
+	JNE     summed4storedRagged
+	VMOVUPS Z0, (R11)(AX*1)
+	VMOVUPS Z1, 64(R11)(AX*1)
+	VMOVUPS Z2, 128(R11)(AX*1)
+	VMOVUPS Z3, 192(R11)(AX*1)
+	CMPQ    R9, $+1
+	JEQ     summed4storedWhole
+	VMOVUPS Z4, (R11)(BX*1)
+	VMOVUPS Z5, 64(R11)(BX*1)
+	VMOVUPS Z6, 128(R11)(BX*1)
+	VMOVUPS Z7, 192(R11)(BX*1)
+	CMPQ    R9, $+2
+	JEQ     summed4storedWhole
+	VMOVUPS Z8, (R11)(CX*1)
+	VMOVUPS Z9, 64(R11)(CX*1)
+	VMOVUPS Z10, 128(R11)(CX*1)
+	VMOVUPS Z11, 192(R11)(CX*1)
+	CMPQ    R9, $+3
+	JEQ     summed4storedWhole
+	VMOVUPS Z12, (R11)(DX*1)
+	VMOVUPS Z13, 64(R11)(DX*1)
+	VMOVUPS Z14, 128(R11)(DX*1)
+	VMOVUPS Z15, 192(R11)(DX*1)
+	CMPQ    R9, $+4
+	JEQ     summed4storedWhole
+	VMOVUPS Z16, (R11)(SI*1)
+	VMOVUPS Z17, 64(R11)(SI*1)
+	VMOVUPS Z18, 128(R11)(SI*1)
+	VMOVUPS Z19, 192(R11)(SI*1)
+	CMPQ    R9, $+5
+	JEQ     summed4storedWhole
+	VMOVUPS Z20, (R11)(R8*1)
+	VMOVUPS Z21, 64(R11)(R8*1)
+	VMOVUPS Z22, 128(R11)(R8*1)
+	VMOVUPS Z23, 192(R11)(R8*1)
+
+summed4storedWhole:
+	JMP summed4stored
+
+summed4storedRagged:
+	VMOVUPS Z0, (R11)(AX*1)
+	VMOVUPS Z1, 64(R11)(AX*1)
+	VMOVUPS Z2, 128(R11)(AX*1)
+	VMOVUPS Z3, K1, 192(R11)(AX*1)
+	CMPQ    R9, $+1
+	JEQ     summed4storedTail
+	VMOVUPS Z4, (R11)(BX*1)
+	VMOVUPS Z5, 64(R11)(BX*1)
+	VMOVUPS Z6, 128(R11)(BX*1)
+	VMOVUPS Z7, K1, 192(R11)(BX*1)
+	CMPQ    R9, $+2
+	JEQ     summed4storedTail
+	VMOVUPS Z8, (R11)(CX*1)
+	VMOVUPS Z9, 64(R11)(CX*1)
+	VMOVUPS Z10, 128(R11)(CX*1)
+	VMOVUPS Z11, K1, 192(R11)(CX*1)
+	CMPQ    R9, $+3
+	JEQ     summed4storedTail
+	VMOVUPS Z12, (R11)(DX*1)
+	VMOVUPS Z13, 64(R11)(DX*1)
+	VMOVUPS Z14, 128(R11)(DX*1)
+	VMOVUPS Z15, K1, 192(R11)(DX*1)
+	CMPQ    R9, $+4
+	JEQ     summed4storedTail
+	VMOVUPS Z16, (R11)(SI*1)
+	VMOVUPS Z17, 64(R11)(SI*1)
+	VMOVUPS Z18, 128(R11)(SI*1)
+	VMOVUPS Z19, K1, 192(R11)(SI*1)
+	CMPQ    R9, $+5
+	JEQ     summed4storedTail
+	VMOVUPS Z20, (R11)(R8*1)
+	VMOVUPS Z21, 64(R11)(R8*1)
+	VMOVUPS Z22, 128(R11)(R8*1)
+	VMOVUPS Z23, K1, 192(R11)(R8*1)
+
+summed4storedTail:
+summed4stored:
+	JMP tile
+
+done:
+	VZEROUPPER
+	RET
+
 // func dotsAVX512(p *struct{})
 // Requires: AVX, AVX512F
 TEXT ·dotsAVX512(SB), $48-8

@@ -112,6 +112,14 @@ func (k Kernels[T]) MultiplyLanes(p *Product[T]) {
 	lanewise(k.level, (*product32)(unsafe.Pointer(p)))
 }
 
+// MultipliesPanels reports whether there is a [Kernels.MultiplyPanels].
+func (k Kernels[T]) MultipliesPanels() bool { return k.level != isa.Generic }
+
+// MultiplyPanels is [Kernels.MultiplyLanes] with j left out of the index of B, and with
+// a whole panel of columns. That multiplies one row, B, by several packed panels at
+// once, which are the rows of A. [Kernels.Multiply] a panel at a time is its twin.
+func (k Kernels[T]) MultiplyPanels(p *Product[T]) { panels(k.level, (*product32)(unsafe.Pointer(p))) }
+
 // Spin does the arithmetic of so many steps of a full tile with no loads, and returns
 // the number of multiply-adds. Its rate is the peak that products are measured
 // against. Without assembly it does nothing.

@@ -57,6 +57,23 @@ func lanewiseAVX2(p *product32)
 //go:noescape
 func lanewiseAVX512(p *product32)
 
+func panels(level isa.Level, p *product32) {
+	switch level {
+	case isa.AVX2:
+		panelsAVX2(p)
+	case isa.AVX512:
+		panelsAVX512(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func panelsAVX2(p *product32)
+
+//go:noescape
+func panelsAVX512(p *product32)
+
 func dots(level isa.Level, p *product32) {
 	switch level {
 	case isa.AVX2:

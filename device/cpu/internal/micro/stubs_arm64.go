@@ -42,6 +42,18 @@ func lanewise(level isa.Level, p *product32) {
 //go:noescape
 func lanewiseNEON(p *product32)
 
+func panels(level isa.Level, p *product32) {
+	switch level {
+	case isa.NEON:
+		panelsNEON(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func panelsNEON(p *product32)
+
 func dots(level isa.Level, p *product32) {
 	switch level {
 	case isa.NEON:

@@ -27,6 +27,13 @@ func lanewise(level isa.Level, p *product32) {
 	}
 }
 
+func panels(level isa.Level, p *product32) {
+	switch level {
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
 func dots(level isa.Level, p *product32) {
 	switch level {
 	default:

@@ -115,8 +115,10 @@ func (s *stack[T]) packer(f *floatFactor[T], data []T, source gemm.Matrix[T]) fu
 func (f *floatFactor[T]) Refresh() { f.pack() }
 
 func (f *floatFactor[T]) Mul(p *part, c, a rows[T], n int, ep gemm.Epilogue[T]) {
-	for i := range f.blocks[p.share] {
-		b := &f.blocks[p.share][i]
+	blocks := f.blocks[p.share]
+	for i := range blocks {
+		b := blocks[either(p.odd, len(blocks)-1-i, i)]
+		b.packed.Backward = p.odd
 		f.engine.MulPacked(matrix(c.at(0, b.cols.lo), n, b.cols.len()), matrix(a, n, b.packed.Rows), b.packed, ep.From(b.cols.lo, b.cols.lo))
 	}
 }

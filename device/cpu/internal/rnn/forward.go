@@ -97,14 +97,14 @@ type band[T gemm.Float] struct {
 	*stack[T]
 	passes   []*forwardPass[T]
 	window   int // steps
-	sweeper  *sweeper
+	sweep    func(steps int)
 	parts    int // of each pass's input product
 	multiply func(worker, item int)
 }
 
 func newBand[T gemm.Float](s *stack[T], passes []*forwardPass[T], window int) *band[T] {
 	b := &band[T]{stack: s, passes: passes, window: window}
-	b.sweeper = newSweeper(&s.geometry, s.Split, s.host.Pool, len(passes), func(pass, k, phase int, part *part) {
+	b.sweep = newSweeper(&s.geometry, s.Split, s.host.Pool, len(passes), func(pass, k, phase int, part *part) {
 		if p := passes[pass]; k < p.window.len() {
 			p.step(p.window.lo+k, phase, part)
 		}
@@ -138,7 +138,7 @@ func (b *band[T]) run() {
 			}
 		}
 		b.host.Pool.For(len(b.passes)*b.parts, team, b.multiply)
-		b.sweeper.run(steps)
+		b.sweep(steps)
 	}
 	for _, p := range b.passes {
 		p.end()

@@ -55,14 +55,14 @@ func Gradient[T gemm.Float](host Host, split Split, call driver.Call, mem Memory
 // absent.
 func layerGradient[T gemm.Float](m *multiplier[T], passes []*gradientPass[T], x, dx rows[T]) func() {
 	s := m.stack
-	sweeper := newSweeper(&s.geometry, s.Split, s.host.Pool, len(passes), func(pass, k, phase int, part *part) {
+	sweep := newSweeper(&s.geometry, s.Split, s.host.Pool, len(passes), func(pass, k, phase int, part *part) {
 		passes[pass].step(s.longest-1-k, phase, part)
 	})
 	return func() {
 		for _, p := range passes {
 			p.begin()
 		}
-		sweeper.run(s.longest + 1) // one more carries the first step's gradient to the initial state
+		sweep(s.longest + 1) // one more carries the first step's gradient to the initial state
 		for i, p := range passes {
 			p.end()
 			p.weightGradients(m, x)

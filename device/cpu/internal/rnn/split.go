@@ -122,73 +122,50 @@ func (s Split) group(n, group int) span {
 // part is one core's part of a pass's step.
 type part struct {
 	worker       int
+	odd          bool // whether the step's number is
 	group, share int
 	units, width span // the share of Hidden and of h's width
 }
 
-// sweeper runs the steps of several passes side by side.
-type sweeper struct {
-	pool   *workers.Pool
-	team   int
-	phases int
-	// independent says that no part ever reads what another wrote.
-	independent bool
-	parts       []part
-	passes      []int // of each part
-
-	first, count int // the steps to run
-	phase        int
-	one, all     func(worker, item int)
-}
-
-// newSweeper takes the function that does a part of the k-th step of a sweep.
-func newSweeper(g *geometry, split Split, pool *workers.Pool, passes int, do func(pass, k, phase int, p *part)) *sweeper {
-	s := &sweeper{pool: pool, phases: g.phases(), independent: split.Shares == 1 && (split.Groups == 1 || !g.ragged)}
-	for pass := range passes {
+// newSweeper returns the function that runs so many steps of several passes side by
+// side. It takes the function that does a part of the k-th step.
+func newSweeper(g *geometry, split Split, pool *workers.Pool, passes int, do func(pass, k, phase int, p *part)) func(steps int) {
+	var parts []part
+	for range passes {
 		for share := range split.Shares {
 			for group := range split.Groups {
-				s.parts = append(s.parts, part{group: group, share: share, units: split.share(g.Hidden, share), width: split.share(g.width, share)})
-				s.passes = append(s.passes, pass)
+				parts = append(parts, part{group: group, share: share, units: split.share(g.Hidden, share), width: split.share(g.width, share)})
 			}
 		}
 	}
-	s.team = len(s.parts)
+	team, phases := len(parts), g.phases()
 	if split == Whole {
 		const stepNanoseconds, multiplyAddsPerNanosecond = 100, 50
-		s.team = pool.Workers(passes * g.steps * (stepNanoseconds + g.batch*g.gates*g.width/multiplyAddsPerNanosecond))
+		team = pool.Workers(passes * g.steps * (stepNanoseconds + g.batch*g.gates*g.width/multiplyAddsPerNanosecond))
 	}
-	// A worker writes its number into its own copy of the part.
+	// A worker writes into its own copy of the part.
 	own := make([]struct {
 		part
 		_ [2 * cacheLine]byte
 	}, pool.Threads())
-	adopt := func(worker, item int) *part {
-		p := &own[worker].part
-		*p = s.parts[item]
-		p.worker = worker
-		return p
+	step := func(worker, item, turn int) {
+		p, k := &own[worker].part, turn/phases
+		*p = parts[item]
+		p.worker, p.odd = worker, k%2 == 1
+		do(item/(split.Shares*split.Groups), k, turn%phases, p)
 	}
-	s.one = func(worker, item int) { do(s.passes[item], s.first, s.phase, adopt(worker, item)) }
-	s.all = func(worker, item int) {
-		p := adopt(worker, item)
-		for k := range s.count {
-			for phase := range s.phases {
-				do(s.passes[item], k, phase, p)
-			}
+	if split.Shares > 1 || split.Groups > 1 && g.ragged { // a part reads what another wrote
+		lockstep := pool.NewLockstep(len(parts), step)
+		return func(steps int) { lockstep.Run(steps*phases, team) }
+	}
+	var turns int
+	sweep := func(worker, item int) {
+		for turn := range turns {
+			step(worker, item, turn)
 		}
 	}
-	return s
-}
-
-func (s *sweeper) run(steps int) {
-	if s.independent {
-		s.count = steps
-		s.pool.For(len(s.parts), s.team, s.all)
-		return
-	}
-	for s.first = 0; s.first < steps; s.first++ {
-		for s.phase = 0; s.phase < s.phases; s.phase++ {
-			s.pool.For(len(s.parts), s.team, s.one)
-		}
+	return func(steps int) {
+		turns = steps * phases
+		pool.For(len(parts), team, sweep)
 	}
 }

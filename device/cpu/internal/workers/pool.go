@@ -1,8 +1,7 @@
 // Package workers spreads loops over the processor's cores.
 //
 // The caller of a loop always works on it, and finishes whatever no worker has
-// begun. So a loop never waits for a worker to wake or to be scheduled, and is
-// cheap enough to serve as the barrier between the time steps of a recurrence.
+// begun. So a loop never waits for a worker to wake or to be scheduled.
 package workers
 
 import (

@@ -137,3 +137,43 @@ func BenchmarkEmptyLoop(b *testing.B) {
 		p.For(p.Threads(), p.Threads(), body)
 	}
 }
+
+func TestLockstepKeepsItsPartsTogether(t *testing.T) {
+	const steps = 40
+	p := open(t, 4)
+	for i := range 120 {
+		parts, workers := 1+i%6, 1+i%5
+		// Each step reads what every part wrote in the last, so the race detector checks the order too.
+		seen, busy := make([][2]int, parts), make([]atomic.Bool, workers)
+		l := p.NewLockstep(parts, func(worker, part, step int) {
+			assert.False(t, busy[worker].Swap(true))
+			for other := range seen {
+				assert.Equal(t, step, seen[other][step%2])
+			}
+			seen[part][(step+1)%2] += min(step+1, 2)
+			if (step+part+i)%97 == 0 {
+				time.Sleep(time.Millisecond)
+			}
+			busy[worker].Store(false)
+		})
+		for range 2 {
+			clear(seen)
+			l.Run(steps, workers)
+			for part := range seen {
+				require.Equal(t, steps, seen[part][steps%2])
+			}
+		}
+	}
+}
+
+func TestLockstepEndsOnAPanic(t *testing.T) {
+	failing := true
+	l := open(t, 3).NewLockstep(3, func(_, part, step int) {
+		if failing && part == 1 && step == 500 {
+			panic("broken")
+		}
+	})
+	require.PanicsWithValue(t, "broken", func() { l.Run(1000, 3) })
+	failing = false
+	require.NotPanics(t, func() { l.Run(1000, 3) })
+}

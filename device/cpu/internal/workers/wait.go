@@ -15,6 +15,8 @@ type share struct {
 	_        cacheLine
 }
 
+const pollsPerYield = 32
+
 // poll spins for about a microsecond, and reports whether ready came true.
 func poll(ready func() bool) bool {
 	for range 32 {
@@ -28,7 +30,6 @@ func poll(ready func() bool) bool {
 
 // await returns once ready is true. Whoever makes it so must then call wake.
 func (s *share) await(ready func() bool) {
-	const pollsPerYield = 32
 	var start time.Time
 	for {
 		for range pollsPerYield {
@@ -46,9 +47,14 @@ func (s *share) await(ready func() bool) {
 			s.sleep(ready)
 			return
 		}
-		runtime.Gosched() // the program's other goroutines come before spinning
-		yieldCore()
+		yield()
 	}
+}
+
+// yield lets other goroutines and threads come before spinning.
+func yield() {
+	runtime.Gosched()
+	yieldCore()
 }
 
 // sleep is await without the spinning.

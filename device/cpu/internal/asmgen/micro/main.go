@@ -27,6 +27,7 @@ var kernels = slices.Concat([]kernel{
 	{"product", "product32", productFrame, writeProduct(columns)},
 	{"productDoubles", "product64", productFrame, func(m machine, field fieldFunc) { writeProduct(columns)(m.inDoubles(), field) }},
 	{"lanewise", "product32", productFrame, writeProduct(lanewise)},
+	{"panels", "product32", productFrame, writeProduct(panels)},
 	{"dots", "product32", productFrame, writeProduct(dots)},
 	{"spin", "product32", 0, writeSpin},
 	{"widen", "move32", 0, writeWiden},

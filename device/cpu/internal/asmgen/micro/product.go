@@ -45,6 +45,7 @@ type form int
 const (
 	columns  form = iota // with columns, which share an element of A
 	lanewise             // with columns, each with its own element of A
+	panels               // as lanewise, but all share an element of B
 	dots                 // with steps of the depth: a vector is one column
 )
 
@@ -64,6 +65,11 @@ func (p product) write() {
 		p.prefetchResult()
 	}
 	p.pointAtRows()
+	if p.form == panels {
+		p.tile(p.panelVectors())
+		p.label("done")
+		return
+	}
 	p.load(count, p.field("Cols"))
 	for width := 1; width < p.panelVectors(); width++ {
 		p.branch(count, le, width*p.columnsPerVector(), fmt.Sprint("width", width))
@@ -274,21 +280,27 @@ func (p product) whileAtLeast(n int, name string, body func()) {
 
 // step adds one row of B, times each row's part of A, to the sums from firstSum on.
 func (p product) step(firstSum, rows, width int, tail bool) {
-	for v := range width {
-		p.loadVec(p.factor(v), at(nextB, vectorBytes(p, v)))
+	factor := p.factor
+	if p.form == panels {
+		p.broadcast(p.factor(0), at(nextB, 0))
+		factor = func(int) vec { return p.factor(0) }
+	} else {
+		for v := range width {
+			p.loadVec(p.factor(v), at(nextB, vectorBytes(p, v)))
+		}
 	}
 	for row := range rows {
 		a := addr{base: gpr(1 + row), index: offsetA}
 		for v := range width {
 			switch {
-			case p.form == lanewise:
+			case p.form == lanewise || p.form == panels:
 				p.loadVec(p.temp(), a.plus(vectorBytes(p, v)))
 			case v == 0 && p.form == dots:
 				loadPart(p, p.temp(), a, tail)
 			case v == 0:
 				p.broadcast(p.temp(), a)
 			}
-			p.fma(p.sum(firstSum+row, v), p.temp(), p.factor(v))
+			p.fma(p.sum(firstSum+row, v), p.temp(), factor(v))
 		}
 	}
 	p.add(offsetA, stepA)

@@ -1,0 +1,91 @@
+package workers
+
+import "sync/atomic"
+
+// Lockstep runs parts through a series of steps, none of which may begin until all the
+// parts have done the one before. The workers watch each other, which takes about half
+// as long as to end a loop and begin another.
+//
+// As in a loop, nobody waits for a worker that has no core: the others do its part.
+type Lockstep struct {
+	pool   *Pool
+	parts  []stepper
+	body   func(worker, part, step int)
+	attend func(worker, part int)
+	steps  int64
+	failed atomic.Bool
+}
+
+// stepper counts one part's steps.
+type stepper struct {
+	_       cacheLine
+	claimed atomic.Int64
+	_       cacheLine
+	done    atomic.Int64
+	tended  atomic.Bool // a worker is keeping up with the part
+}
+
+// NewLockstep returns a Lockstep whose body is called as that of [Pool.For] is.
+func (p *Pool) NewLockstep(parts int, body func(worker, part, step int)) *Lockstep {
+	l := &Lockstep{pool: p, parts: make([]stepper, parts), body: body}
+	l.attend = l.tend
+	return l
+}
+
+// Run takes the parts through so many steps. It allocates nothing.
+func (l *Lockstep) Run(steps, workers int) {
+	l.steps = int64(steps)
+	l.failed.Store(false)
+	for i := range l.parts {
+		l.parts[i].claimed.Store(0)
+		l.parts[i].done.Store(0)
+		l.parts[i].tended.Store(false)
+	}
+	l.pool.For(len(l.parts), workers, l.attend)
+}
+
+// tend joins in at the current step, and stays until the last is done.
+func (l *Lockstep) tend(worker, part int) {
+	returned := false
+	defer func() {
+		if !returned {
+			l.failed.Store(true) // or the others would wait for ever
+		}
+	}()
+	own := &l.parts[part]
+	for step := max(own.claimed.Load()-1, 0); step < l.steps && !l.failed.Load(); step++ {
+		if !own.tended.Load() {
+			own.tended.Store(true)
+		}
+		l.try(worker, part, step)
+		for i := 1; i <= len(l.parts); i++ {
+			l.await(worker, (part+i)%len(l.parts), step)
+		}
+	}
+	returned = true
+}
+
+// try does a step of a part, unless another worker has begun it.
+func (l *Lockstep) try(worker, part int, step int64) bool {
+	s := &l.parts[part]
+	if s.claimed.Load() != step || !s.claimed.CompareAndSwap(step, step+1) {
+		return false
+	}
+	l.body(worker, part, int(step))
+	s.done.Store(step + 1)
+	return true
+}
+
+// await returns once a step of a part is done, by this worker if need be.
+func (l *Lockstep) await(worker, part int, step int64) {
+	s := &l.parts[part]
+	done := func() bool { return s.done.Load() > step }
+	for polls := 1; !done() && !l.failed.Load(); polls++ {
+		late := polls%pollsPerYield == 0
+		if (late || !s.tended.Load()) && l.try(worker, part, step) {
+			s.tended.Store(false)
+		} else if !poll(done) && late {
+			yield()
+		}
+	}
+}
