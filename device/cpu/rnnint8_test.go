@@ -43,7 +43,7 @@ func int8Operands(rng *rand.Rand, task driver.Task) []ir.Array {
 	in := trial.Data(rng, task)
 	for _, a := range in {
 		if a.DType == ir.Int8 {
-			trial.Span{Low: math.MinInt8, High: math.MaxInt8}.Fill(rng, a)
+			trial.Span{Low: -math.MaxInt8, High: math.MaxInt8}.Fill(rng, a)
 		}
 	}
 	trial.Span{Low: 300, High: 900}.Fill(rng, in[len(in)-1])

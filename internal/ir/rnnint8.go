@@ -30,9 +30,9 @@ func (q Quantization) Real(level uint8) float32 { return (float32(level) - float
 const MaxInt8Depth = 1 << 16
 
 // Int8RNN is [RNN] for inference on Float32, with products made in integers. Its
-// input and recurrent weights are Int8, and it takes no mask. One more operand,
-// Float32 [passes, 2, gates*Hidden], holds the levels in a unit of each row of W
-// and of R. With t for those and q for the quantization of v, W·v stands for
+// input and recurrent weights are Int8 from -127 to 127, and it takes no mask. One
+// more operand, Float32 [passes, 2, gates*Hidden], holds the levels in a unit of each
+// row of W and of R. With t for those and q for the quantization of v, W·v stands for
 //
 //	Σ W·(q.Level(v) - q.Zero) / (q.Scale·t)
 //

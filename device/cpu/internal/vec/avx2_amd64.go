@@ -86,7 +86,7 @@ func init() {
 	k.Cells.LSTMGrad = lstmGradAVX2
 	k.Cells.GRU = gruAVX2
 	k.Cells.GRUGrad = gruGradAVX2
-	k.bytes = &Bytes{Panel: 16, Group: 2, Offset: 0, quantize: quantizeAVX2}
+	k.bytes = &Bytes{Panel: 16, Offset: -128, quantize: quantizeAVX2}
 	k.snap = snapAVX2
 	k.bytes.dot = dotAVX2
 	k.bytes.dotTile = dotTileAVX2

@@ -10339,19 +10339,28 @@ loop4:
 	VCVTTPS2DQ   Y9, Y9
 	VCVTTPS2DQ   Y10, Y10
 	VCVTTPS2DQ   Y7, Y7
+	VBROADCASTSS bits00000080<>+0(SB), Y11
+	VXORPS       Y11, Y8, Y8
+	VXORPS       Y11, Y9, Y9
+	VXORPS       Y11, Y10, Y10
+	VXORPS       Y11, Y7, Y11
 	VEXTRACTI128 $0x01, Y8, X14
 	VPACKUSDW    X14, X8, X14
-	VMOVDQU      X14, (AX)
+	VPACKUSWB    X14, X14, X14
+	VMOVQ        X14, (AX)
 	VEXTRACTI128 $0x01, Y9, X14
 	VPACKUSDW    X14, X9, X14
-	VMOVDQU      X14, 16(AX)
+	VPACKUSWB    X14, X14, X14
+	VMOVQ        X14, 8(AX)
 	VEXTRACTI128 $0x01, Y10, X14
 	VPACKUSDW    X14, X10, X14
-	VMOVDQU      X14, 32(AX)
-	VEXTRACTI128 $0x01, Y7, X14
-	VPACKUSDW    X14, X7, X14
-	VMOVDQU      X14, 48(AX)
-	ADDQ         $+64, AX
+	VPACKUSWB    X14, X14, X14
+	VMOVQ        X14, 16(AX)
+	VEXTRACTI128 $0x01, Y11, X14
+	VPACKUSDW    X14, X11, X14
+	VPACKUSWB    X14, X14, X14
+	VMOVQ        X14, 24(AX)
+	ADDQ         $+32, AX
 	ADDQ         $-32, BX
 	CMPQ         BX, $+32
 	JGE          loop4
@@ -10361,14 +10370,14 @@ done5:
 	JLT  done7
 
 loop6:
-	VMOVUPS      (DX), Y7
+	VMOVUPS      (DX), Y11
 	ADDQ         $+32, DX
 	VMOVUPS      (SI), Y10
 	ADDQ         $+32, SI
 	VMOVUPS      (DI), Y9
 	ADDQ         $+32, DI
 	VBROADCASTSS bits437f0000<>+0(SB), Y8
-	VMULPS       Y10, Y7, Y10
+	VMULPS       Y10, Y11, Y10
 	VROUNDPS     $0x08, Y10, Y10
 	VADDPS       Y9, Y10, Y9
 	VMINPS       Y9, Y8, Y9
@@ -10377,10 +10386,13 @@ loop6:
 	VCMPPS       $0x11, Y9, Y8, Y14
 	VBLENDVPS    Y14, Y9, Y10, Y10
 	VCVTTPS2DQ   Y10, Y10
-	VEXTRACTI128 $0x01, Y10, X14
-	VPACKUSDW    X14, X10, X14
-	VMOVDQU      X14, (AX)
-	ADDQ         $+16, AX
+	VBROADCASTSS bits00000080<>+0(SB), Y9
+	VXORPS       Y9, Y10, Y9
+	VEXTRACTI128 $0x01, Y9, X14
+	VPACKUSDW    X14, X9, X14
+	VPACKUSWB    X14, X14, X14
+	VMOVQ        X14, (AX)
+	ADDQ         $+8, AX
 	ADDQ         $-8, BX
 	CMPQ         BX, $+8
 	JGE          loop6
@@ -10391,40 +10403,43 @@ done7:
 	VMOVQ        BX, X15
 	VPBROADCASTD X15, Y15
 	VPCMPGTD     laneNumbers<>+0(SB), Y15, Y15
-	VMASKMOVPS   (DX), Y15, Y10
-	VMASKMOVPS   (SI), Y15, Y9
+	VMASKMOVPS   (DX), Y15, Y9
+	VMASKMOVPS   (SI), Y15, Y10
 	VMASKMOVPS   (DI), Y15, Y8
-	VBROADCASTSS bits437f0000<>+0(SB), Y7
-	VMULPS       Y9, Y10, Y9
-	VROUNDPS     $0x08, Y9, Y9
-	VADDPS       Y8, Y9, Y8
-	VMINPS       Y8, Y7, Y8
-	VXORPS       X7, X7, X7
-	VXORPS       X9, X9, X9
-	VCMPPS       $0x11, Y8, Y7, Y14
-	VBLENDVPS    Y14, Y8, Y9, Y9
-	VCVTTPS2DQ   Y9, Y9
-	VEXTRACTI128 $0x01, Y9, X14
-	VPACKUSDW    X14, X9, X14
-	VPEXTRW      $0x00, X14, (AX)
+	VBROADCASTSS bits437f0000<>+0(SB), Y11
+	VMULPS       Y10, Y9, Y10
+	VROUNDPS     $0x08, Y10, Y10
+	VADDPS       Y8, Y10, Y8
+	VMINPS       Y8, Y11, Y8
+	VXORPS       X11, X11, X11
+	VXORPS       X10, X10, X10
+	VCMPPS       $0x11, Y8, Y11, Y14
+	VBLENDVPS    Y14, Y8, Y10, Y10
+	VCVTTPS2DQ   Y10, Y10
+	VBROADCASTSS bits00000080<>+0(SB), Y8
+	VXORPS       Y8, Y10, Y8
+	VEXTRACTI128 $0x01, Y8, X14
+	VPACKUSDW    X14, X8, X14
+	VPACKUSWB    X14, X14, X14
+	VPEXTRB      $0x00, X14, (AX)
 	CMPQ         BX, $+1
 	JEQ          tail24
-	VPEXTRW      $0x01, X14, 2(AX)
+	VPEXTRB      $0x01, X14, 1(AX)
 	CMPQ         BX, $+2
 	JEQ          tail24
-	VPEXTRW      $0x02, X14, 4(AX)
+	VPEXTRB      $0x02, X14, 2(AX)
 	CMPQ         BX, $+3
 	JEQ          tail24
-	VPEXTRW      $0x03, X14, 6(AX)
+	VPEXTRB      $0x03, X14, 3(AX)
 	CMPQ         BX, $+4
 	JEQ          tail24
-	VPEXTRW      $0x04, X14, 8(AX)
+	VPEXTRB      $0x04, X14, 4(AX)
 	CMPQ         BX, $+5
 	JEQ          tail24
-	VPEXTRW      $0x05, X14, 10(AX)
+	VPEXTRB      $0x05, X14, 5(AX)
 	CMPQ         BX, $+6
 	JEQ          tail24
-	VPEXTRW      $0x06, X14, 12(AX)
+	VPEXTRB      $0x06, X14, 6(AX)
 
 tail24:
 done8:
@@ -10433,6 +10448,9 @@ done8:
 
 DATA bits437f0000<>+0(SB)/4, $0x437f0000
 GLOBL bits437f0000<>(SB), RODATA|NOPTR, $4
+
+DATA bits00000080<>+0(SB)/4, $0x00000080
+GLOBL bits00000080<>(SB), RODATA|NOPTR, $4
 
 // func snapAVX2(dst *byte, a *byte, b *byte, c *byte, n int, scalars uint)
 // Requires: AVX, AVX2
@@ -10617,23 +10635,34 @@ panels1:
 	MOVQ    pairs+8(FP), BX
 
 pairs2:
-	VPMOVSXBW    (CX), Y4
-	VPMOVSXBW    16(CX), Y5
+	VMOVUPS      (CX), Y4
+	VMOVUPS      32(CX), Y5
+	ADDQ         $+64, CX
 	VBROADCASTSS (R8), Y6
 	ADDQ         $+4, R8
-	VPMADDWD     Y4, Y6, Y14
+	VPABSB       Y6, Y15
+	VPSIGNB      Y6, Y4, Y14
+	VPMADDUBSW   Y14, Y15, Y14
+	VPMADDWD     shortOnes<>+0(SB), Y14, Y14
 	VPADDD       Y14, Y0, Y0
-	VPMADDWD     Y5, Y6, Y14
+	VPSIGNB      Y6, Y5, Y14
+	VPMADDUBSW   Y14, Y15, Y14
+	VPMADDWD     shortOnes<>+0(SB), Y14, Y14
 	VPADDD       Y14, Y1, Y1
-	VPMOVSXBW    32(CX), Y5
-	VPMOVSXBW    48(CX), Y6
+	VMOVUPS      (CX), Y6
+	VMOVUPS      32(CX), Y5
+	ADDQ         $+64, CX
 	VBROADCASTSS (R8), Y4
 	ADDQ         $+4, R8
-	VPMADDWD     Y5, Y4, Y14
+	VPABSB       Y4, Y15
+	VPSIGNB      Y4, Y6, Y14
+	VPMADDUBSW   Y14, Y15, Y14
+	VPMADDWD     shortOnes<>+0(SB), Y14, Y14
 	VPADDD       Y14, Y2, Y2
-	VPMADDWD     Y6, Y4, Y14
+	VPSIGNB      Y4, Y5, Y14
+	VPMADDUBSW   Y14, Y15, Y14
+	VPMADDWD     shortOnes<>+0(SB), Y14, Y14
 	VPADDD       Y14, Y3, Y3
-	ADDQ         $+64, CX
 	ADDQ         $-1, BX
 	CMPQ         BX, $+0
 	JGT          pairs2
@@ -10652,6 +10681,16 @@ pairs2:
 	JGT          panels1
 	VZEROUPPER
 	RET
+
+DATA shortOnes<>+0(SB)/4, $0x00010001
+DATA shortOnes<>+4(SB)/4, $0x00010001
+DATA shortOnes<>+8(SB)/4, $0x00010001
+DATA shortOnes<>+12(SB)/4, $0x00010001
+DATA shortOnes<>+16(SB)/4, $0x00010001
+DATA shortOnes<>+20(SB)/4, $0x00010001
+DATA shortOnes<>+24(SB)/4, $0x00010001
+DATA shortOnes<>+28(SB)/4, $0x00010001
+GLOBL shortOnes<>(SB), RODATA|NOPTR, $32
 
 // func dotTileAVX2(panels int, pairs int, dst [2]int, levels [2]int, weights *byte)
 // Requires: AVX, AVX2
@@ -10681,59 +10720,100 @@ panels1:
 	MOVQ    pairs+8(FP), BX
 
 pairs2:
-	VPMOVSXBW    (CX), Y8
-	VPMOVSXBW    16(CX), Y9
+	VMOVUPS      (CX), Y8
+	VMOVUPS      32(CX), Y9
+	ADDQ         $+64, CX
 	VBROADCASTSS (R8), Y10
 	ADDQ         $+4, R8
-	VPMADDWD     Y8, Y10, Y14
+	VPABSB       Y10, Y15
+	VPSIGNB      Y10, Y8, Y14
+	VPMADDUBSW   Y14, Y15, Y14
+	VPMADDWD     shortOnes<>+0(SB), Y14, Y14
 	VPADDD       Y14, Y0, Y0
-	VPMADDWD     Y9, Y10, Y14
+	VPSIGNB      Y10, Y9, Y14
+	VPMADDUBSW   Y14, Y15, Y14
+	VPMADDWD     shortOnes<>+0(SB), Y14, Y14
 	VPADDD       Y14, Y1, Y1
 	VBROADCASTSS (R9), Y10
 	ADDQ         $+4, R9
-	VPMADDWD     Y8, Y10, Y14
+	VPABSB       Y10, Y15
+	VPSIGNB      Y10, Y8, Y14
+	VPMADDUBSW   Y14, Y15, Y14
+	VPMADDWD     shortOnes<>+0(SB), Y14, Y14
 	VPADDD       Y14, Y2, Y2
-	VPMADDWD     Y9, Y10, Y14
+	VPSIGNB      Y10, Y9, Y14
+	VPMADDUBSW   Y14, Y15, Y14
+	VPMADDWD     shortOnes<>+0(SB), Y14, Y14
 	VPADDD       Y14, Y3, Y3
 	VBROADCASTSS (R10), Y10
 	ADDQ         $+4, R10
-	VPMADDWD     Y8, Y10, Y14
+	VPABSB       Y10, Y15
+	VPSIGNB      Y10, Y8, Y14
+	VPMADDUBSW   Y14, Y15, Y14
+	VPMADDWD     shortOnes<>+0(SB), Y14, Y14
 	VPADDD       Y14, Y4, Y4
-	VPMADDWD     Y9, Y10, Y14
+	VPSIGNB      Y10, Y9, Y14
+	VPMADDUBSW   Y14, Y15, Y14
+	VPMADDWD     shortOnes<>+0(SB), Y14, Y14
 	VPADDD       Y14, Y5, Y5
 	VBROADCASTSS (R11), Y10
 	ADDQ         $+4, R11
-	VPMADDWD     Y8, Y10, Y14
+	VPABSB       Y10, Y15
+	VPSIGNB      Y10, Y8, Y14
+	VPMADDUBSW   Y14, Y15, Y14
+	VPMADDWD     shortOnes<>+0(SB), Y14, Y14
 	VPADDD       Y14, Y6, Y6
-	VPMADDWD     Y9, Y10, Y14
+	VPSIGNB      Y10, Y9, Y14
+	VPMADDUBSW   Y14, Y15, Y14
+	VPMADDWD     shortOnes<>+0(SB), Y14, Y14
 	VPADDD       Y14, Y7, Y7
-	VPMOVSXBW    32(CX), Y9
-	VPMOVSXBW    48(CX), Y10
+	VMOVUPS      (CX), Y10
+	VMOVUPS      32(CX), Y9
+	ADDQ         $+64, CX
 	VBROADCASTSS (R8), Y8
 	ADDQ         $+4, R8
-	VPMADDWD     Y9, Y8, Y14
+	VPABSB       Y8, Y15
+	VPSIGNB      Y8, Y10, Y14
+	VPMADDUBSW   Y14, Y15, Y14
+	VPMADDWD     shortOnes<>+0(SB), Y14, Y14
 	VPADDD       Y14, Y0, Y0
-	VPMADDWD     Y10, Y8, Y14
+	VPSIGNB      Y8, Y9, Y14
+	VPMADDUBSW   Y14, Y15, Y14
+	VPMADDWD     shortOnes<>+0(SB), Y14, Y14
 	VPADDD       Y14, Y1, Y1
 	VBROADCASTSS (R9), Y8
 	ADDQ         $+4, R9
-	VPMADDWD     Y9, Y8, Y14
+	VPABSB       Y8, Y15
+	VPSIGNB      Y8, Y10, Y14
+	VPMADDUBSW   Y14, Y15, Y14
+	VPMADDWD     shortOnes<>+0(SB), Y14, Y14
 	VPADDD       Y14, Y2, Y2
-	VPMADDWD     Y10, Y8, Y14
+	VPSIGNB      Y8, Y9, Y14
+	VPMADDUBSW   Y14, Y15, Y14
+	VPMADDWD     shortOnes<>+0(SB), Y14, Y14
 	VPADDD       Y14, Y3, Y3
 	VBROADCASTSS (R10), Y8
 	ADDQ         $+4, R10
-	VPMADDWD     Y9, Y8, Y14
+	VPABSB       Y8, Y15
+	VPSIGNB      Y8, Y10, Y14
+	VPMADDUBSW   Y14, Y15, Y14
+	VPMADDWD     shortOnes<>+0(SB), Y14, Y14
 	VPADDD       Y14, Y4, Y4
-	VPMADDWD     Y10, Y8, Y14
+	VPSIGNB      Y8, Y9, Y14
+	VPMADDUBSW   Y14, Y15, Y14
+	VPMADDWD     shortOnes<>+0(SB), Y14, Y14
 	VPADDD       Y14, Y5, Y5
 	VBROADCASTSS (R11), Y8
 	ADDQ         $+4, R11
-	VPMADDWD     Y9, Y8, Y14
+	VPABSB       Y8, Y15
+	VPSIGNB      Y8, Y10, Y14
+	VPMADDUBSW   Y14, Y15, Y14
+	VPMADDWD     shortOnes<>+0(SB), Y14, Y14
 	VPADDD       Y14, Y6, Y6
-	VPMADDWD     Y10, Y8, Y14
+	VPSIGNB      Y8, Y9, Y14
+	VPMADDUBSW   Y14, Y15, Y14
+	VPMADDWD     shortOnes<>+0(SB), Y14, Y14
 	VPADDD       Y14, Y7, Y7
-	ADDQ         $+64, CX
 	ADDQ         $-1, BX
 	CMPQ         BX, $+0
 	JGT          pairs2

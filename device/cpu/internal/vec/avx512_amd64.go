@@ -86,7 +86,7 @@ func init() {
 	k.Cells.LSTMGrad = lstmGradAVX512
 	k.Cells.GRU = gruAVX512
 	k.Cells.GRUGrad = gruGradAVX512
-	k.bytes = &Bytes{Panel: 64, Group: 4, Offset: 0, quantize: quantizeAVX512}
+	k.bytes = &Bytes{Panel: 64, Offset: 0, quantize: quantizeAVX512}
 	k.snap = snapAVX512
 	k.bytes.dot = dotAVX512
 	k.bytes.dotTile = dotTileAVX512

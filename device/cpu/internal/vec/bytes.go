@@ -7,14 +7,14 @@ import (
 	"github.com/volute-ml/volute/internal/ir"
 )
 
-// Bytes holds the kernels that multiply quantized rows by int8 weights, exactly.
+// Bytes holds the kernels that multiply quantized rows by weights from -127 to
+// 127, exactly.
 //
 // Weights are packed in panels of Panel columns. A panel holds an int32 for each
-// column to start its sum from, and then for each Group of rows, each column's
-// bytes in that group. A row's levels are stored a group to 32 bits. Groups
-// come in pairs, and the weights past the depth are zero.
+// column to start its sum from, and then for each group of four rows, each column's
+// bytes in that group. Groups come in pairs, and the weights past the depth are zero.
 type Bytes struct {
-	Panel, Group int
+	Panel int
 	// Offset is added to each level, for instructions that take signed bytes.
 	Offset int
 
@@ -28,7 +28,7 @@ type Bytes struct {
 const TileRows = 4
 
 var portableBytes = &Bytes{
-	Panel: portablePanel, Group: word, quantize: quantize, dot: dot,
+	Panel: portablePanel, quantize: quantize, dot: dot,
 	dotTile: func(panels, pairs int, dst, levels Rows, weights unsafe.Pointer) {
 		for r := range TileRows {
 			dot(panels, pairs, dst.skip(r), levels.skip(r), weights)
@@ -49,9 +49,9 @@ func (k *Kernels) Bytes() *Bytes {
 }
 
 // RowBytes returns the size of a row of n levels.
-func (b *Bytes) RowBytes(n int) int { return (n + 2*b.Group - 1) / (2 * b.Group) * 2 * word }
+func (b *Bytes) RowBytes(n int) int { return (n + 2*word - 1) &^ (2*word - 1) }
 
-func (b *Bytes) panelBytes(depth int) int { return b.Panel * (word + b.RowBytes(depth)/word*b.Group) }
+func (b *Bytes) panelBytes(depth int) int { return b.Panel * (word + b.RowBytes(depth)) }
 
 // PackedBytes returns the size of packed weights.
 func (b *Bytes) PackedBytes(depth, cols int) int {
@@ -66,7 +66,7 @@ func (b *Bytes) Pack(dst []byte, weights []int8, depth int, zero uint8) {
 		panel, place := dst[col/b.Panel*b.panelBytes(depth):], col%b.Panel
 		var sum int32
 		for k, w := range weights[col*depth:][:depth] {
-			panel[b.Panel*word+(k/b.Group*b.Panel+place)*b.Group+k%b.Group] = byte(w)
+			panel[b.Panel*word+(k/word*b.Panel+place)*word+k%word] = byte(w)
 			sum += int32(w)
 		}
 		ir.As[int32](panel)[place] = -sum * (int32(zero) + int32(b.Offset))

@@ -1,6 +1,7 @@
 package vec
 
 import (
+	"bytes"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -41,11 +42,12 @@ func TestByteProductsAreExact(t *testing.T) {
 			b, r := For(level).Bytes(), rand.New(rand.NewPCG(1, 2))
 			for depth := 1; depth < 100; depth++ {
 				x, weights := draw(r, ir.Float32, depth*(1+depth%TileRows)), draw(r, ir.Int8, depth*(1+r.IntN(150)))
+				weights.Data = bytes.ReplaceAll(weights.Data, []byte{0x80}, []byte{0x81}) // -128 is not a weight
 				checkProduct(t, b, ir.Quantization{Scale: 33, Zero: uint8(r.Uint32())}, ir.As[float32](x.Data), ir.As[int8](weights.Data), depth)
 			}
 			// The largest sums of either sign, which would saturate narrower arithmetic.
 			const depth = ir.MaxInt8Depth
-			weights := slices.Concat(slices.Repeat([]int8{math.MinInt8}, depth), slices.Repeat([]int8{math.MaxInt8}, depth))
+			weights := slices.Concat(slices.Repeat([]int8{-math.MaxInt8}, depth), slices.Repeat([]int8{math.MaxInt8}, depth))
 			checkProduct(t, b, ir.Quantization{Scale: 1}, slices.Repeat([]float32{255}, TileRows*depth), weights, depth)
 			checkProduct(t, b, ir.Quantization{Scale: 1, Zero: 255}, slices.Repeat([]float32{-255}, depth), weights, depth)
 		})

@@ -86,7 +86,7 @@ func init() {
 	k.Cells.LSTMGrad = lstmGradNEON
 	k.Cells.GRU = gruNEON
 	k.Cells.GRUGrad = gruGradNEON
-	k.bytes = &Bytes{Panel: 16, Group: 4, Offset: -128, quantize: quantizeNEON}
+	k.bytes = &Bytes{Panel: 16, Offset: -128, quantize: quantizeNEON}
 	k.snap = snapNEON
 	k.bytes.dot = dotNEON
 	k.bytes.dotTile = dotTileNEON

@@ -13489,23 +13489,24 @@ pairs2:
 	FMOVQ 16(R2), F9
 	FMOVQ 32(R2), F10
 	FMOVQ 48(R2), F11
+	ADD $64, R2
 	VLD1R (R6), [V12.S4]
 	ADD $4, R6
 	WORD $0x4e889580 // sdot v0, v12, v8
 	WORD $0x4e899581 // sdot v1, v12, v9
 	WORD $0x4e8a9582 // sdot v2, v12, v10
 	WORD $0x4e8b9583 // sdot v3, v12, v11
-	FMOVQ 64(R2), F11
-	FMOVQ 80(R2), F12
-	FMOVQ 96(R2), F10
-	FMOVQ 112(R2), F9
+	FMOVQ 0(R2), F12
+	FMOVQ 16(R2), F11
+	FMOVQ 32(R2), F10
+	FMOVQ 48(R2), F9
+	ADD $64, R2
 	VLD1R (R6), [V8.S4]
 	ADD $4, R6
-	WORD $0x4e8b9504 // sdot v4, v8, v11
-	WORD $0x4e8c9505 // sdot v5, v8, v12
+	WORD $0x4e8c9504 // sdot v4, v8, v12
+	WORD $0x4e8b9505 // sdot v5, v8, v11
 	WORD $0x4e8a9506 // sdot v6, v8, v10
 	WORD $0x4e899507 // sdot v7, v8, v9
-	ADD $128, R2
 	ADD $-1, R1
 	CMP $0, R1
 	BGT pairs2
@@ -13570,6 +13571,7 @@ pairs2:
 	FMOVQ 16(R2), F17
 	FMOVQ 32(R2), F18
 	FMOVQ 48(R2), F19
+	ADD $64, R2
 	VLD1R (R6), [V20.S4]
 	ADD $4, R6
 	WORD $0x4e909680 // sdot v0, v20, v16
@@ -13594,35 +13596,35 @@ pairs2:
 	WORD $0x4e91968d // sdot v13, v20, v17
 	WORD $0x4e92968e // sdot v14, v20, v18
 	WORD $0x4e93968f // sdot v15, v20, v19
-	FMOVQ 64(R2), F19
-	FMOVQ 80(R2), F20
-	FMOVQ 96(R2), F18
-	FMOVQ 112(R2), F17
+	FMOVQ 0(R2), F20
+	FMOVQ 16(R2), F19
+	FMOVQ 32(R2), F18
+	FMOVQ 48(R2), F17
+	ADD $64, R2
 	VLD1R (R6), [V16.S4]
 	ADD $4, R6
-	WORD $0x4e939600 // sdot v0, v16, v19
-	WORD $0x4e949601 // sdot v1, v16, v20
+	WORD $0x4e949600 // sdot v0, v16, v20
+	WORD $0x4e939601 // sdot v1, v16, v19
 	WORD $0x4e929602 // sdot v2, v16, v18
 	WORD $0x4e919603 // sdot v3, v16, v17
 	VLD1R (R7), [V16.S4]
 	ADD $4, R7
-	WORD $0x4e939604 // sdot v4, v16, v19
-	WORD $0x4e949605 // sdot v5, v16, v20
+	WORD $0x4e949604 // sdot v4, v16, v20
+	WORD $0x4e939605 // sdot v5, v16, v19
 	WORD $0x4e929606 // sdot v6, v16, v18
 	WORD $0x4e919607 // sdot v7, v16, v17
 	VLD1R (R8), [V16.S4]
 	ADD $4, R8
-	WORD $0x4e939608 // sdot v8, v16, v19
-	WORD $0x4e949609 // sdot v9, v16, v20
+	WORD $0x4e949608 // sdot v8, v16, v20
+	WORD $0x4e939609 // sdot v9, v16, v19
 	WORD $0x4e92960a // sdot v10, v16, v18
 	WORD $0x4e91960b // sdot v11, v16, v17
 	VLD1R (R9), [V16.S4]
 	ADD $4, R9
-	WORD $0x4e93960c // sdot v12, v16, v19
-	WORD $0x4e94960d // sdot v13, v16, v20
+	WORD $0x4e94960c // sdot v12, v16, v20
+	WORD $0x4e93960d // sdot v13, v16, v19
 	WORD $0x4e92960e // sdot v14, v16, v18
 	WORD $0x4e91960f // sdot v15, v16, v17
-	ADD $128, R2
 	ADD $-1, R1
 	CMP $0, R1
 	BGT pairs2

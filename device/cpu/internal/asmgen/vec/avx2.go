@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
@@ -106,12 +107,18 @@ func (x *avx2) storeNarrow(p place, v vreg) {
 	}
 }
 
-// AVX2's product of bytes saturates, so it multiplies them as 16-bit integers.
-func (*avx2) byteFormat() byteFormat { return byteFormat{vectors: 2, level: unsigned16} }
+func (*avx2) byteFormat() byteFormat { return byteFormat{vectors: 2, offset: -128} }
 
-func (x *avx2) loadWeights(d vreg, p place) { x.VPMOVSXBW(p.operand(), ymm(d)) }
-
-func (x *avx2) dot(sum, levels, weights vreg) {
-	x.VPMADDWD(ymm(weights), ymm(levels), ymm(avx2Temp))
-	x.VPADDD(ymm(avx2Temp), ymm(sum), ymm(sum))
+// VPMADDUBSW adds pairs of products in 16 bits, which whole levels would saturate. So it
+// gets the sizes of signed levels, and the weights get their signs.
+func (x *avx2) dot(sums, weights []vreg, levels vreg) {
+	const sizes = avx2Mask // these kernels have no tail
+	ones, products := x.table("shortOnes", slices.Repeat([]uint32{1<<16 | 1}, x.lanes())...), ymm(avx2Temp)
+	x.VPABSB(ymm(levels), ymm(sizes))
+	for i, sum := range sums {
+		x.VPSIGNB(ymm(levels), ymm(weights[i]), products)
+		x.VPMADDUBSW(products, ymm(sizes), products)
+		x.VPMADDWD(ones, products, products)
+		x.VPADDD(products, ymm(sum), ymm(sum))
+	}
 }

@@ -56,10 +56,10 @@ func (x avx512) store(p place, v vreg) {
 	[...]func(...operand.Op){word: x.VMOVUPS, unsigned8: x.VPMOVDB, unsigned16: x.VPMOVDW, half: x.VCVTPS2PH}[p.element](operands...)
 }
 
-func (avx512) byteFormat() byteFormat { return byteFormat{vectors: 4, level: unsigned8} }
+func (avx512) byteFormat() byteFormat { return byteFormat{vectors: 4} }
 
-func (x avx512) loadWeights(d vreg, p place) { x.load(d, p) }
-
-func (x avx512) dot(sum, levels, weights vreg) {
-	x.VPDPBUSD(x.full(weights), x.full(levels), x.full(sum))
+func (x avx512) dot(sums, weights []vreg, levels vreg) {
+	for i, sum := range sums {
+		x.VPDPBUSD(x.full(weights[i]), x.full(levels), x.full(sum))
+	}
 }

@@ -8,24 +8,20 @@ import (
 
 // byteFormat is how a target multiplies bytes, as vec.Bytes describes.
 type byteFormat struct {
-	vectors int     // across a panel
-	level   element // a group is as many as fill 32 bits
+	vectors int // across a panel
 	offset  int
 }
-
-func (f byteFormat) group() int { return word.size() / f.level.size() }
 
 // byteKernels returns the kernels of vec.Bytes, and the one that snaps.
 func byteKernels(t target) []kernel {
 	format := t.byteFormat()
-	quantize := elementwise{out: format.level, in: make([]element, 3), f: func(b *builder, x ...value) value {
+	quantize := elementwise{out: unsigned8, in: make([]element, 3), f: func(b *builder, x ...value) value {
 		level := b.op(opToInt, b.level(x[0], x[1], x[2]))
 		if format.offset != 0 {
 			level = b.op(opXor, level, b.bits(uint32(-format.offset)))
 		}
 		return level
-	}}.kernel("quantize", fmt.Sprintf("k.bytes = &Bytes{Panel: %d, Group: %d, Offset: %d, quantize: %%s}",
-		format.vectors*t.lanes(), format.group(), format.offset))
+	}}.kernel("quantize", fmt.Sprintf("k.bytes = &Bytes{Panel: %d, Offset: %d, quantize: %%s}", format.vectors*t.lanes(), format.offset))
 	snap := words("", "", 3, func(b *builder, x ...value) value {
 		return b.div(b.sub(b.level(x[0], x[1], x[2]), x[2]), x[1])
 	}).kernel("snap", "k.snap = %s")
@@ -48,9 +44,7 @@ func dotKernel(name string, rows int) kernel {
 
 func writeDot(b *builder, rows int) {
 	const panelsLeft, pairsLeft, weights, dst, out, stride, firstRow gpr = 0, 1, 2, 3, 4, 5, 6
-	format := b.t.byteFormat()
-	weightBytes := b.t.lanes() * format.group()
-	b.width = format.vectors
+	b.width = b.t.byteFormat().vectors
 	b.loadArgument(weights, "weights")
 	b.loadArgument(dst, "dst_At")
 	b.times(panelsLeft, "panels", func() {
@@ -74,19 +68,16 @@ func writeDot(b *builder, rows int) {
 			totals[1] = []value{b.copies(b.width, 0)}
 		}
 		b.times(pairsLeft, "pairs", func() {
-			for group, sums := range totals {
-				w := b.define(b.width, func(i int, r []vreg) {
-					b.t.loadWeights(r[0], place{base: weights, offset: (group*b.width + i) * weightBytes})
-				})
+			for _, sums := range totals {
+				w := b.load(weights, word)
+				b.advance(weights, word)
 				for r, sum := range sums {
 					levels := b.repeat(firstRow+gpr(r), word)
 					b.offset(firstRow+gpr(r), word.size())
-					for i := range sum {
-						b.record(func(r []vreg) { b.t.dot(r[0], r[1], r[2]) }, sum[i], levels[0], w[i])
-					}
+					n := len(sum)
+					b.record(func(r []vreg) { b.t.dot(r[:n], r[n:2*n], r[2*n]) }, slices.Concat(sum, w, levels)...)
 				}
 			}
-			b.offset(weights, len(totals)*b.width*weightBytes)
 		})
 		if rows == 1 {
 			sums[0] = b.op(opAddInt, sums[0], totals[1][0])

@@ -219,12 +219,12 @@ func (n *neon) store(p place, v vreg) {
 func (n *neon) storeFirstLane(p place, v vreg) { n.line("FMOVS F%d, %d(R%d)", v, p.offset, p.base) }
 
 // SDOT takes two signed bytes.
-func (*neon) byteFormat() byteFormat { return byteFormat{vectors: 4, level: unsigned8, offset: -128} }
+func (*neon) byteFormat() byteFormat { return byteFormat{vectors: 4, offset: -128} }
 
-func (n *neon) loadWeights(d vreg, p place) { n.load(d, p) }
-
-func (n *neon) dot(sum, levels, weights vreg) {
-	n.encode(encoding{"sdot", 0x4e809400}, sum, levels, weights)
+func (n *neon) dot(sums, weights []vreg, levels vreg) {
+	for i, sum := range sums {
+		n.encode(encoding{"sdot", 0x4e809400}, sum, levels, weights[i])
+	}
 }
 
 func (n *neon) prefetch(p place) { n.line("PRFM (R%d), PLDL2KEEP", p.base) }

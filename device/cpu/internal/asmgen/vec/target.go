@@ -131,8 +131,6 @@ type vectors interface {
 	storeFirstLane(p place, x vreg)
 
 	byteFormat() byteFormat
-	// loadWeights loads a group of bytes into each lane, and dot adds to each lane
-	// the products of its groups.
-	loadWeights(d vreg, p place)
-	dot(sum, levels, weights vreg)
+	// dot adds to each lane of the sums the products of four weights and four levels.
+	dot(sums, weights []vreg, levels vreg)
 }
