@@ -79,7 +79,8 @@ func inspect(config descriptor, c Conv) (Engine, error) {
 	defer s.destroy()
 	engine := s.blank(kindEngine)
 	get(s, config, configEngine, typeDescriptor, []descriptor{engine})
-	e := Engine{Name: fmt.Sprint("eng", getOne[int](s, engine, engineIndex, typeInt64)), config: config}
+	index := getOne[int](s, engine, engineIndex, typeInt64)
+	e := Engine{Name: fmt.Sprint("eng", index), config: config}
 
 	choices := make([]descriptor, room)
 	for i := range choices {
@@ -94,13 +95,17 @@ func inspect(config descriptor, c Conv) (Engine, error) {
 		e.Name += fmt.Sprintf("-k%d=%d", knob[0], knob[1])
 	}
 
-	e.Notes, e.keepsNaN = interpret(get(s, engine, engineNumericalNotes, typeNumericalNote, make([]int32, room)), c)
+	e.Notes, e.keepsNaN = interpret(index, get(s, engine, engineNumericalNotes, typeNumericalNote, make([]int32, room)), c)
 	e.Compiles = slices.Contains(get(s, engine, engineBehaviorNotes, typeBehaviorNote, make([]int32, room)), runtimeCompilation)
 	return e, s.err
 }
 
+// unmarkedWinograd is the filter-gradient engine that has the workspace and the
+// errors of Winograd's method, but not its note.
+const unmarkedWinograd = 17
+
 // interpret translates an engine's numerical notes.
-func interpret(notes []int32, c Conv) (meaning driver.Notes, keepsNaN bool) {
+func interpret(index int, notes []int32, c Conv) (meaning driver.Notes, keepsNaN bool) {
 	const tensorCore, downConverts, reducedReduction, fft, unstable, winograd = 0, 1, 2, 3, 4, 5
 	has := func(note int32) bool { return slices.Contains(notes, note) }
 	if has(tensorCore) && c.DType == ir.Float32 {
@@ -108,7 +113,8 @@ func interpret(notes []int32, c Conv) (meaning driver.Notes, keepsNaN bool) {
 	}
 	// Transformed values are rounded too, and Winograd's transform for a 5×5
 	// filter leaves a float32 with three digits.
-	transforms := (has(fft) || has(winograd)) && c.DType.IsHalf() || has(winograd) && slices.Max(c.Kernel[:]) > 3
+	tiled := has(winograd) || c.Direction == FilterGrad && index == unmarkedWinograd
+	transforms := (has(fft) || tiled) && c.DType.IsHalf() || tiled && slices.Max(c.Kernel[:]) > 3
 	if has(downConverts) || has(reducedReduction) || transforms {
 		meaning |= driver.DownConverts
 	}
