@@ -91,11 +91,12 @@ var epoch = time.Now()
 // Enter says that the calling goroutine is busy with a program until Leave. Loops
 // leave a core to each such goroutine.
 //
-// A brief program that runs only now and then, as a streaming model does, gets no
-// workers: it would be over before they woke.
+// A brief program that runs only now and then, as a streaming model does, wakes no
+// workers: it would be over before they came.
 func (p *Pool) Enter(c *Caller) {
 	now, procs := time.Since(epoch), int32(runtime.GOMAXPROCS(0))
-	if running.Add(1) == 1 && c.ended > 0 && c.work < minWaking && now-c.ended > spinWhileIdle {
+	seldom := c.ended > 0 && c.work < minWaking && now-c.ended > spinWhileIdle
+	if running.Add(1) == 1 && seldom && p.Threads() > 1 && p.shares[1].asleep.Load() {
 		procs = 1
 	}
 	if c.began = now; procs != p.procs.Load() {

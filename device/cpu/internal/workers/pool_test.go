@@ -109,6 +109,7 @@ func TestLoweredGOMAXPROCSIsRespected(t *testing.T) {
 func TestBriefProgramWakesNoWorker(t *testing.T) {
 	p := open(t, 2)
 	time.Sleep(2 * spinWhileIdle)
+	require.Eventually(t, p.shares[1].asleep.Load, time.Minute, time.Millisecond)
 	requireAlone(t, p, &Caller{ended: 1, work: minWaking / 2})
 
 	long := &Caller{ended: 1, work: minWaking}
