@@ -26,6 +26,7 @@ func BenchmarkGrowth(b *testing.B) {
 		{"char-lstm/batch", 16, func(s *setup, batch int) (*Session, error) { return lstm(s, 64, batch) }},
 		{"gru-infer/steps", 100, (*setup).gru},
 		{"fashion-cnn/batch", 128, (*setup).fashion},
+		{"fashion-cnn-uncached/batch", 1024, (*setup).fashion},
 	} {
 		for _, size := range []int{c.size, 10 * c.size} {
 			w := Workload{start: func(s *setup) (*Session, error) { return c.start(s, size) }}

@@ -107,6 +107,7 @@ func (p *Pooling[T]) row(y Pooled[T], row int, image []T, taps *rowTaps, backwar
 	w := micro.Windows[T]{
 		Channels: p.channels, Max: p.max, ImageStride: a.stride * p.channels, PooledStride: p.channels,
 		Runs: taps.offsets, Taps: taps.shifted, Step: a.dilation * p.channels,
+		Ahead: p.grid[last-1].stride * a.in * p.channels, // the next row's windows
 	}
 	for _, s := range p.stretches {
 		part := y.slice((row*a.out+s.first)*p.channels, s.count*p.channels)

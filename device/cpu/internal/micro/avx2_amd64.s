@@ -7638,7 +7638,7 @@ block:
 	RET
 
 // func poolSumAVX2(p *struct{})
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·poolSumAVX2(SB), $0-8
 	// p is a *windows32.
 	MOVQ         p+0(FP), DI
@@ -7659,6 +7659,8 @@ pixel:
 vector:
 	MOVQ   windows32_Taps+0(DI), R9
 	VXORPS X0, X0, X0
+	MOVQ   windows32_Ahead+0(DI), R14
+	SHLQ   $0x02, R14
 	MOVQ   windows32_Runs+0(DI), R8
 	MOVQ   windows32_Runs+8(DI), R10
 
@@ -7670,29 +7672,30 @@ run:
 	MOVQ windows32_Depth+0(DI), R12
 
 tap:
-	VMOVUPS (R11), Y2
-	VADDPS  Y2, Y0, Y0
-	ADDQ    R13, R11
-	SUBQ    $+1, R12
-	JGT     tap
-	ADDQ    $+8, R8
-	SUBQ    $+1, R10
-	JGT     run
-	VMOVUPS Y0, (BX)(SI*1)
-	ADDQ    $+32, SI
-	MOVQ    R15, R14
-	SUBQ    SI, R14
-	CMPQ    R14, $+0
-	JGT     vector
-	MOVQ    windows32_ImageStride+0(DI), R14
-	SHLQ    $0x02, R14
-	ADDQ    R14, AX
-	ADDQ    windows32_PooledStride+0(DI), CX
-	MOVQ    windows32_PooledStride+0(DI), R14
-	SHLQ    $0x02, R14
-	ADDQ    R14, BX
-	SUBQ    $+1, DX
-	JGT     pixel
+	VMOVUPS    (R11), Y2
+	PREFETCHT1 (R11)(R14*1)
+	VADDPS     Y2, Y0, Y0
+	ADDQ       R13, R11
+	SUBQ       $+1, R12
+	JGT        tap
+	ADDQ       $+8, R8
+	SUBQ       $+1, R10
+	JGT        run
+	VMOVUPS    Y0, (BX)(SI*1)
+	ADDQ       $+32, SI
+	MOVQ       R15, R14
+	SUBQ       SI, R14
+	CMPQ       R14, $+0
+	JGT        vector
+	MOVQ       windows32_ImageStride+0(DI), R14
+	SHLQ       $0x02, R14
+	ADDQ       R14, AX
+	ADDQ       windows32_PooledStride+0(DI), CX
+	MOVQ       windows32_PooledStride+0(DI), R14
+	SHLQ       $0x02, R14
+	ADDQ       R14, BX
+	SUBQ       $+1, DX
+	JGT        pixel
 	VZEROUPPER
 	RET
 
@@ -7703,7 +7706,7 @@ DATA bits00000001<>+0(SB)/4, $0x00000001
 GLOBL bits00000001<>(SB), RODATA|NOPTR, $4
 
 // func poolMaxAVX2(p *struct{})
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·poolMaxAVX2(SB), $0-8
 	// p is a *windows32.
 	MOVQ         p+0(FP), DI
@@ -7725,6 +7728,8 @@ vector:
 	MOVQ         windows32_Taps+0(DI), R9
 	VMOVAPS      Y7, Y0
 	VBROADCASTSS (R9), Y1
+	MOVQ         windows32_Ahead+0(DI), R14
+	SHLQ         $0x02, R14
 	MOVQ         windows32_Runs+0(DI), R8
 	MOVQ         windows32_Runs+8(DI), R10
 
@@ -7739,6 +7744,7 @@ run:
 
 tap:
 	VMOVUPS      (R11), Y2
+	PREFETCHT1   (R11)(R14*1)
 	VCMPPS       $0x16, Y0, Y2, Y5
 	VCMPPS       $0x07, Y0, Y0, Y6
 	VANDPS       Y6, Y5, Y5

@@ -17562,7 +17562,7 @@ block:
 	RET
 
 // func poolSumAVX512(p *struct{})
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·poolSumAVX512(SB), $0-8
 	// p is a *windows32.
 	MOVQ         p+0(FP), DI
@@ -17583,6 +17583,8 @@ pixel:
 vector:
 	MOVQ   windows32_Taps+0(DI), R9
 	VXORPS X0, X0, X0
+	MOVQ   windows32_Ahead+0(DI), R14
+	SHLQ   $0x02, R14
 	MOVQ   windows32_Runs+0(DI), R8
 	MOVQ   windows32_Runs+8(DI), R10
 
@@ -17594,29 +17596,30 @@ run:
 	MOVQ windows32_Depth+0(DI), R12
 
 tap:
-	VMOVUPS (R11), Z2
-	VADDPS  Z2, Z0, Z0
-	ADDQ    R13, R11
-	SUBQ    $+1, R12
-	JGT     tap
-	ADDQ    $+8, R8
-	SUBQ    $+1, R10
-	JGT     run
-	VMOVUPS Z0, (BX)(SI*1)
-	ADDQ    $+64, SI
-	MOVQ    R15, R14
-	SUBQ    SI, R14
-	CMPQ    R14, $+0
-	JGT     vector
-	MOVQ    windows32_ImageStride+0(DI), R14
-	SHLQ    $0x02, R14
-	ADDQ    R14, AX
-	ADDQ    windows32_PooledStride+0(DI), CX
-	MOVQ    windows32_PooledStride+0(DI), R14
-	SHLQ    $0x02, R14
-	ADDQ    R14, BX
-	SUBQ    $+1, DX
-	JGT     pixel
+	VMOVUPS    (R11), Z2
+	PREFETCHT1 (R11)(R14*1)
+	VADDPS     Z2, Z0, Z0
+	ADDQ       R13, R11
+	SUBQ       $+1, R12
+	JGT        tap
+	ADDQ       $+8, R8
+	SUBQ       $+1, R10
+	JGT        run
+	VMOVUPS    Z0, (BX)(SI*1)
+	ADDQ       $+64, SI
+	MOVQ       R15, R14
+	SUBQ       SI, R14
+	CMPQ       R14, $+0
+	JGT        vector
+	MOVQ       windows32_ImageStride+0(DI), R14
+	SHLQ       $0x02, R14
+	ADDQ       R14, AX
+	ADDQ       windows32_PooledStride+0(DI), CX
+	MOVQ       windows32_PooledStride+0(DI), R14
+	SHLQ       $0x02, R14
+	ADDQ       R14, BX
+	SUBQ       $+1, DX
+	JGT        pixel
 	VZEROUPPER
 	RET
 
@@ -17627,7 +17630,7 @@ DATA bits00000001<>+0(SB)/4, $0x00000001
 GLOBL bits00000001<>(SB), RODATA|NOPTR, $4
 
 // func poolMaxAVX512(p *struct{})
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·poolMaxAVX512(SB), $0-8
 	// p is a *windows32.
 	MOVQ         p+0(FP), DI
@@ -17649,6 +17652,8 @@ vector:
 	MOVQ         windows32_Taps+0(DI), R9
 	VMOVAPS      Z7, Z0
 	VBROADCASTSS (R9), Z1
+	MOVQ         windows32_Ahead+0(DI), R14
+	SHLQ         $0x02, R14
 	MOVQ         windows32_Runs+0(DI), R8
 	MOVQ         windows32_Runs+8(DI), R10
 
@@ -17662,25 +17667,26 @@ run:
 	ADDQ         $+4, R9
 
 tap:
-	VMOVUPS (R11), Z2
-	VCMPPS  $0x07, Z0, Z0, K2
-	VCMPPS  $0x16, Z0, Z2, K2, K2
-	VMOVAPS Z2, K2, Z0
-	VMOVAPS Z3, K2, Z1
-	VPADDD  Z4, Z3, Z3
-	ADDQ    R13, R11
-	SUBQ    $+1, R12
-	JGT     tap
-	ADDQ    $+8, R8
-	SUBQ    $+1, R10
-	JGT     run
-	VMOVUPS Z0, (BX)(SI*1)
-	MOVQ    windows32_Argmax+0(DI), R14
-	CMPQ    R14, $+0
-	JEQ     stored
-	MOVQ    SI, R14
-	SHRQ    $0x02, R14
-	VPMOVDB Z1, (CX)(R14*1)
+	VMOVUPS    (R11), Z2
+	PREFETCHT1 (R11)(R14*1)
+	VCMPPS     $0x07, Z0, Z0, K2
+	VCMPPS     $0x16, Z0, Z2, K2, K2
+	VMOVAPS    Z2, K2, Z0
+	VMOVAPS    Z3, K2, Z1
+	VPADDD     Z4, Z3, Z3
+	ADDQ       R13, R11
+	SUBQ       $+1, R12
+	JGT        tap
+	ADDQ       $+8, R8
+	SUBQ       $+1, R10
+	JGT        run
+	VMOVUPS    Z0, (BX)(SI*1)
+	MOVQ       windows32_Argmax+0(DI), R14
+	CMPQ       R14, $+0
+	JEQ        stored
+	MOVQ       SI, R14
+	SHRQ       $0x02, R14
+	VPMOVDB    Z1, (CX)(R14*1)
 
 stored:
 	ADDQ $+64, SI

@@ -23104,6 +23104,8 @@ pixel:
 vector:
 	MOVD (windows32_Taps+0)(R14), R7
 	VMOVI $0, V0.B16
+	MOVD (windows32_Ahead+0)(R14), R12
+	LSL $2, R12
 	MOVD (windows32_Runs+0)(R14), R6
 	MOVD (windows32_Runs+8)(R14), R8
 
@@ -23116,6 +23118,8 @@ run:
 
 tap:
 	FMOVQ 0(R9), F2
+	ADD R12, R9, R0
+	PRFM (R0), PLDL2KEEP
 	WORD $0x4e22d400 // FADD V2.S4, V0.S4, V0.S4
 	ADD R11, R9
 	SUBS $1, R10
@@ -23165,6 +23169,8 @@ vector:
 	MOVD (windows32_Taps+0)(R14), R7
 	VMOV V7.B16, V0.B16
 	VLD1R (R7), [V1.S4]
+	MOVD (windows32_Ahead+0)(R14), R12
+	LSL $2, R12
 	MOVD (windows32_Runs+0)(R14), R6
 	MOVD (windows32_Runs+8)(R14), R8
 
@@ -23179,6 +23185,8 @@ run:
 
 tap:
 	FMOVQ 0(R9), F2
+	ADD R12, R9, R0
+	PRFM (R0), PLDL2KEEP
 	WORD $0x6e22e405 // FCMGE V2.S4, V0.S4, V5.S4
 	WORD $0x4e20e406 // FCMEQ V0.S4, V0.S4, V6.S4
 	WORD $0x4e651cc5 // BIC V5.S4, V6.S4, V5.S4

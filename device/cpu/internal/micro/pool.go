@@ -22,6 +22,7 @@ type Windows[T Float] struct {
 	Runs        []int // not empty
 	Taps        []int32
 	Depth, Step int
+	Ahead       int // how far past each tap to prefetch
 
 	Pooled       []T
 	PooledStride int

@@ -52,7 +52,9 @@ func (p pooler) forward() {
 		} else {
 			p.zero(poolValue)
 		}
+		loadBytes(p, poolSpare, p.field("Ahead"))
 		p.eachTap(func() {
+			p.prefetch(addr{base: poolAt, index: poolSpare})
 			if p.argmax {
 				p.keepLarger(poolValue, poolWinner, poolElement, poolNumber, poolTemp)
 			} else {
