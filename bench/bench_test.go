@@ -17,7 +17,7 @@ import (
 // The peer's models have this many float32 parameters and statistics.
 var peerElements = map[string]int{
 	"char-lstm": 958_560, "word-lstm": 19_780_400, "speech-bilstm": 15_065_120, "speech-bilstm-ragged": 15_065_120,
-	"gru-infer": 650_272, "fashion-cnn": 421_642, "resnet18-train": 11_699_112, "resnet18-infer": 11_699_112,
+	"gru-infer": 650_272, "gru-infer-int8": 650_272, "fashion-cnn": 421_642, "resnet18-train": 11_699_112, "resnet18-infer": 11_699_112,
 }
 
 func TestEveryWorkloadRunsThePeersModel(t *testing.T) {

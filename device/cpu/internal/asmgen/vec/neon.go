@@ -15,10 +15,11 @@ type neon struct {
 	labels     int
 }
 
+const neonTemp vreg = 31
+
 const (
-	neonTemp    vreg = 31
-	neonVector       = 16 // bytes
-	neonLinkage      = 8  // bytes below the frame
+	neonVector  = 16 // bytes
+	neonLinkage = 8  // bytes below the frame
 )
 
 func newNEON() target { return &neon{} }
