@@ -72,11 +72,23 @@ func readFile[T any](path string, decode func(io.Reader) (T, error)) (content T,
 	return content, err
 }
 
-// ReadText returns a text file's bytes, the same however it was saved: gzipped or
-// not, with CRLF or LF, with a byte order mark or none, and in UTF-16 if it has a
-// mark. Any other bytes stay as they are.
-func ReadText(path string) ([]byte, error) {
-	text, err := readFile(path, io.ReadAll)
+// ReadText returns a text file's bytes, up to 1 GiB, the same however it was saved:
+// gzipped or not, with CRLF or LF, with a byte order mark or none, and in UTF-16 if
+// it has a mark. Any other bytes stay as they are.
+func ReadText(path string) ([]byte, error) { return readText(path, 1<<30) }
+
+func readText(path string, limit int) ([]byte, error) {
+	tooLong := fmt.Errorf("the text is past the limit of %d bytes; read a larger one in parts", limit)
+	text, err := readFile(path, func(r io.Reader) ([]byte, error) {
+		if info, err := os.Stat(path); err == nil && info.Size() > int64(limit) {
+			return nil, tooLong
+		}
+		text, err := io.ReadAll(io.LimitReader(r, int64(limit)+1))
+		if len(text) > limit {
+			err = tooLong
+		}
+		return text, err
+	})
 	if err != nil {
 		return nil, err
 	}

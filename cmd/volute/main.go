@@ -40,6 +40,7 @@ func newRoot() *cobra.Command {
 type target struct {
 	device string
 	config graph.Config
+	named  bool
 }
 
 func (t *target) addFlags(cmd *cobra.Command) {
@@ -52,11 +53,12 @@ func (t *target) addFlags(cmd *cobra.Command) {
 	flags.StringSliceVar(&t.config.Tuning.Deny, "deny", nil, "kernels never to use")
 }
 
-// open opens the device and names it on standard error.
+// open opens the device, and the first time names it on standard error.
 func (t *target) open(cmd *cobra.Command) (*device.Device, error) {
 	dev, err := device.Open(t.device)
-	if err == nil {
+	if err == nil && !t.named {
 		cmd.PrintErrln("device:", dev)
+		t.named = true
 	}
 	return dev, err
 }
