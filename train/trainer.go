@@ -204,7 +204,7 @@ func (t *Trainer) start(dev *device.Device) error {
 // the device is reported by the next [Trainer.Metrics].
 //
 // Among several ranks each gives its own share of the batch, which may be no
-// inputs at all.
+// inputs at all, and a step makes a few small allocations on the host.
 func (t *Trainer) Step(ctx context.Context, batch ...tensor.Tensor) (err error) {
 	if t.team.Size() > 1 {
 		err = t.team.step(ctx, t.function, batch)
