@@ -84,6 +84,25 @@ func TestSlidingOnAnyImage(t *testing.T) {
 	})
 }
 
+func TestSpreadOverAnyGroups(t *testing.T) {
+	eachLevel(t, func(t *testing.T, s *devicetest.Suite) {
+		r := rand.New(rand.NewPCG(s.Seed, 3))
+		for i := range 60 {
+			groups, depth, width := 2+r.IntN(4+i%2*36), 1+i%3, 2+i/3%3
+			image := []int{1 + r.IntN(9), 1 + r.IntN(20)}[i/9%2:]
+			if i%29 == 0 {
+				image, groups = []int{40, 33}, 37 // enough for several blocks
+			}
+			c := layer(1+r.IntN(2), image, groups*depth, groups*width, 1+2*r.IntN(3), 1+r.IntN(3), groups)
+			c.Dilation[0] = 1 + r.IntN(2)
+			c.Before[0], c.After[0] = c.Dilation[0]*c.Before[0], c.Dilation[0]*c.After[0]
+			c.Bias, c.Residual, c.ReLU = r.IntN(2) == 0, r.IntN(2) == 0, r.IntN(2) == 0
+			s.Check(t, c.Forward().Stable(1), c.DataGrad())
+		}
+		assert.GreaterOrEqual(t, s.Ran()["spread"], 30)
+	})
+}
+
 func TestPhasesOfAnyStride(t *testing.T) {
 	eachLevel(t, func(t *testing.T, s *devicetest.Suite) {
 		r := rand.New(rand.NewPCG(s.Seed, 2))
@@ -182,6 +201,9 @@ func BenchmarkConv(b *testing.B) {
 		{"depthwise56down", layer(1, square(56), 144, 144, 3, 2, 144)},
 		{"depthwise14", layer(1, square(14), 576, 576, 5, 1, 576)},
 		{"grouped", layer(1, square(56), 128, 128, 3, 1, 32)},
+		{"groupsOf8", layer(1, square(28), 256, 256, 3, 1, 32)},
+		{"groupsOf8down", layer(1, square(56), 256, 256, 3, 2, 32)},
+		{"multiplier", layer(1, square(112), 32, 64, 3, 1, 32)},
 		{"speech", layer(1, []int{1000}, 256, 256, 5, 1, 1)},
 		{"toMask", layer(1, square(96), 64, 1, 5, 1, 1)},
 		{"eight", layer(1, square(96), 8, 8, 7, 1, 1)},

@@ -35,6 +35,9 @@ func Algorithms[T Float](m Machine[T], s Shape, use Use) []Algorithm[T] {
 	if width := c.to / s.Groups; !use.FilterGrad && !s.Depthwise() && width < m.Lanes() {
 		all = append(all, c.dots())
 	}
+	if shuffle := spreading(m, c.direction); !use.FilterGrad && shuffle != nil {
+		all = append(all, c.spread(shuffle))
+	}
 	if c.hasPhases() && c.to < m.Lanes() {
 		all = append(all, c.phases())
 	}
@@ -92,16 +95,30 @@ func (c chooser[T]) dots() Algorithm[T] {
 	return a
 }
 
+func (c chooser[T]) spread(shuffle *micro.Shuffle) Algorithm[T] {
+	a := Algorithm[T]{Name: "spread", Filtering: func() Filtering[T] { return newSpread(c.Machine, c.direction, shuffle) }}
+	for _, p := range c.passes {
+		// Each multiply-add has a load of its own.
+		products := 2 * (p.grid.output().size() + c.filterCost()) * len(p.taps)
+		a.cost += (products + p.grid.footprint(p.grid.output())*copyCost) * c.from / c.Groups * c.Whole(c.to)
+	}
+	return a
+}
+
 func (c chooser[T]) phases() Algorithm[T] {
 	forward := chooser[T]{c.Machine, newDirection(phasesOf(c.Shape), false), c.use}
 	return Algorithm[T]{Name: "phases", Filtering: func() Filtering[T] { return newPhases(c.Machine, c.Shape) }, cost: forward.direct().cost}
 }
 
+func isSingle[T Float]() bool {
+	_, single := any(T(0)).(float32)
+	return single
+}
+
 // suits reports whether a scheme can run the convolution, and has enough channels
 // to repay its transforms. Float64 is for those who want every digit.
 func (c chooser[T]) suits(s micro.Scheme) bool {
-	_, single := any(T(0)).(float32)
-	if !single || c.Groups > 1 || c.from < 8 || c.to < 8 {
+	if !isSingle[T]() || c.Groups > 1 || c.from < 8 || c.to < 8 {
 		return false
 	}
 	for i, a := range newGrid(c.Batch, c.Window) {

@@ -17,11 +17,16 @@ const (
 // matrices.
 type direct[T Float] struct {
 	packer[T]
-	plans []directPass[T]
+	plans   []directPass[T]
+	shuffle *micro.Shuffle // that stages a pixel, or nil
 }
 
 func newDirect[T Float](m Machine[T], s Shape, transposed bool) Filtering[T] {
-	d := &direct[T]{packer: newPacker(m, newDirection(s, transposed).trimmed())}
+	return planDirect(newPacker(m, newDirection(s, transposed).trimmed()), nil)
+}
+
+func planDirect[T Float](f packer[T], shuffle *micro.Shuffle) Filtering[T] {
+	d := &direct[T]{packer: f, shuffle: shuffle}
 	row := 0
 	for _, p := range d.passes {
 		plan := d.plan(p, d.Whole)
@@ -55,7 +60,8 @@ type segment struct {
 // plan divides a pass whose products take as long as if they had paidFor columns.
 func (d *direct[T]) plan(p pass, paidFor func(columns int) int) directPass[T] {
 	plan := directPass[T]{pass: p, division: d.divide(p, paidFor), runStep: 1}
-	plan.stage = newStage(d.Kernels, p.grid, plan.shape, d.from, d.pixelLen(), d.pixelLen() != d.from)
+	plan.stage = newStage(d.Kernels, p.grid, plan.shape, d.from, d.pixelLen(), d.pixelLen() != d.from || d.shuffle != nil)
+	plan.stage.shuffle = d.shuffle
 	plan.in = plan.shape.offsets(plan.stage.outStep)
 	plan.out = plan.shape.offsets(p.step)
 	for i := range plan.out {
@@ -67,7 +73,10 @@ func (d *direct[T]) plan(p pass, paidFor func(columns int) int) directPass[T] {
 // segments joins the taps into runs, and then groups short runs and cuts long ones.
 func (d *direct[T]) segments(p *directPass[T], row int) []segment {
 	kernel, depth := p.grid.kernel(), d.depth
-	if step := p.stage.tapStep[last]; step == depth || depth == 1 {
+	if d.lanewise {
+		p.runStep = d.Whole(d.to)
+	}
+	if step := p.stage.tapStep[last]; step == depth*p.runStep || depth == 1 {
 		kernel[last], depth, p.runStep = 1, depth*kernel[last], step/depth
 	}
 	runs := kernel.offsets(p.stage.tapStep)
@@ -96,7 +105,7 @@ func (d *direct[T]) divide(p pass, paidFor func(int) int) division {
 	threads := d.threadsFor(p.grid.output().size() * (rows + copyCost) * columns)
 	var best cheapest[division]
 	for b := range blockings(p.grid.output()) {
-		pixels, input := b.shape.size(), p.grid.footprint(b.shape)*d.from
+		pixels, input := b.shape.size(), p.grid.footprint(b.shape)*d.pixelLen()
 		if pixels > blockPixels || input > d.blockInput() && pixels > 8*micro.TileRows || input > 16*d.blockInput() && pixels > 1 {
 			continue
 		}

@@ -67,6 +67,10 @@ func (f *packer[T]) pack(dst, filter []T, p panel, first, rows int) {
 		packed.Fill(gemm.RowMajor(filter[p.out*packed.Rows:], p.cols, packed.Rows, packed.Rows).T())
 		return
 	}
+	if f.transposed && f.lanewise && !f.Depthwise() {
+		f.packAcrossGroups(packed.Panel(0), filter, p, first, rows)
+		return
+	}
 	for i, tap := range f.order {
 		var weights gemm.Matrix[T]
 		if f.transposed && !f.lanewise {
@@ -78,10 +82,24 @@ func (f *packer[T]) pack(dst, filter []T, p panel, first, rows int) {
 	}
 }
 
+// packAcrossGroups packs a transposed filter for a panel that spans several groups.
+func (f *packer[T]) packAcrossGroups(dst gemm.Matrix[T], filter []T, p panel, first, rows int) {
+	taps, width := f.Taps(), f.to/f.Groups
+	for j := range dst.RowStride {
+		channel := p.out + min(j, p.cols-1)
+		weights := filter[channel/width*f.depth*taps*width+channel%width:]
+		for i, tap := range f.order {
+			for k := first; k < first+rows; k++ {
+				dst.Data[(i*f.depth+k)*dst.RowStride+j] = weights[(k*taps+tap)*width]
+			}
+		}
+	}
+}
+
 // pixelLen returns the room that the products want for a pixel of the input.
 func (f *packer[T]) pixelLen() int {
 	if f.lanewise {
-		return f.Whole(f.from)
+		return f.depth * f.Whole(f.to)
 	}
 	return f.from
 }

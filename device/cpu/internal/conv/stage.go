@@ -11,7 +11,8 @@ import (
 type stage[T Float] struct {
 	kernels          micro.Kernels[T]
 	grid             grid
-	channels, pixel  int // pixel is the stride of the copy's pixels
+	channels, pixel  int            // pixel is the stride of the copy's pixels
+	shuffle          *micro.Shuffle // of each pixel, or nil; it needs a copy
 	inPlace          bool
 	inStride, stride point
 	outStep, tapStep point
@@ -103,6 +104,8 @@ func (s *stage[T]) fill(dst, src []T, i int, r *region) {
 		switch {
 		case from < 0 || from >= a.in:
 			clear(to)
+		case i == last && s.shuffle != nil:
+			s.copyPixels(to, src[from*s.channels:], 1, r)
 		case i == last:
 			clear(to[copy(to[:r.channels], src[from*s.channels:]):])
 		default:
@@ -120,10 +123,18 @@ func (s *stage[T]) fillRow(dst, src []T, pixels int, r *region) {
 	}
 	clear(dst[:lo*s.pixel])
 	clear(dst[hi*s.pixel:])
-	dst, src = dst[lo*s.pixel:hi*s.pixel], src[(start+lo)*s.channels:]
-	if s.pixel == s.channels {
+	s.copyPixels(dst[lo*s.pixel:hi*s.pixel], src[(start+lo)*s.channels:], hi-lo, r)
+}
+
+func (s *stage[T]) copyPixels(dst, src []T, pixels int, r *region) {
+	if s.shuffle == nil && s.pixel == s.channels {
 		copy(dst, src)
 		return
 	}
-	s.kernels.Widen(&micro.Move[T]{Rows: hi - lo, Cols: r.channels, Dst: dst, DstStride: s.pixel, Src: src, SrcStride: s.channels})
+	m := micro.Move[T]{Rows: pixels, Cols: r.channels, Dst: dst, DstStride: s.pixel, Src: src, SrcStride: s.channels}
+	if s.shuffle != nil {
+		s.kernels.Shuffle(&m, s.shuffle)
+	} else {
+		s.kernels.Widen(&m)
+	}
 }

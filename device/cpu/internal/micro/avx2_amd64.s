@@ -7544,6 +7544,76 @@ copied:
 	VZEROUPPER
 	RET
 
+// func shuffleAVX2(p *struct{})
+// Requires: AVX, AVX2
+TEXT ·shuffleAVX2(SB), $0-8
+	// p is a *shuffle32.
+	MOVQ         p+0(FP), DI
+	MOVQ         shuffle32_Src+0(DI), AX
+	MOVQ         shuffle32_Dst+0(DI), BX
+	MOVQ         shuffle32_SrcStride+0(DI), CX
+	SHLQ         $0x02, CX
+	MOVQ         shuffle32_DstStride+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         shuffle32_Rows+0(DI), SI
+	MOVQ         shuffle32_Cols+0(DI), R8
+	CMPQ         R8, $+8
+	JGE          wide
+	VMOVQ        R8, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     laneNumbers<>+0(SB), Y15, Y15
+
+narrow:
+	MOVQ    shuffle32_starts+8(DI), R8
+	MOVQ    shuffle32_starts+0(DI), R9
+	MOVQ    shuffle32_lanes+0(DI), R10
+	MOVQ    $+0, R11
+	PCALIGN $0x20
+
+narrowVector:
+	MOVQ       (R9), R12
+	SHLQ       $0x02, R12
+	VMASKMOVPS (AX)(R12*1), Y15, Y0
+	VMOVUPS    (R10)(R11*1), Y1
+	VPERMPS    Y0, Y1, Y0
+	VMOVUPS    Y0, (BX)(R11*1)
+	ADDQ       $+8, R9
+	ADDQ       $+32, R11
+	SUBQ       $+1, R8
+	JGT        narrowVector
+	ADDQ       CX, AX
+	ADDQ       DX, BX
+	SUBQ       $+1, SI
+	JGT        narrow
+	JMP        done
+
+wide:
+	MOVQ    shuffle32_starts+8(DI), R8
+	MOVQ    shuffle32_starts+0(DI), R9
+	MOVQ    shuffle32_lanes+0(DI), R10
+	MOVQ    $+0, R11
+	PCALIGN $0x20
+
+wideVector:
+	MOVQ    (R9), R12
+	SHLQ    $0x02, R12
+	VMOVUPS (AX)(R12*1), Y0
+	VMOVUPS (R10)(R11*1), Y1
+	VPERMPS Y0, Y1, Y0
+	VMOVUPS Y0, (BX)(R11*1)
+	ADDQ    $+8, R9
+	ADDQ    $+32, R11
+	SUBQ    $+1, R8
+	JGT     wideVector
+	ADDQ    CX, AX
+	ADDQ    DX, BX
+	SUBQ    $+1, SI
+	JGT     wide
+
+done:
+	VZEROUPPER
+	RET
+
 // func transposeAVX2(p *struct{})
 // Requires: AVX
 TEXT ·transposeAVX2(SB), $0-8

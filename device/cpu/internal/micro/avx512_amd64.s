@@ -17468,6 +17468,75 @@ copied:
 	VZEROUPPER
 	RET
 
+// func shuffleAVX512(p *struct{})
+// Requires: AVX, AVX512F
+TEXT ·shuffleAVX512(SB), $0-8
+	// p is a *shuffle32.
+	MOVQ         p+0(FP), DI
+	MOVQ         shuffle32_Src+0(DI), AX
+	MOVQ         shuffle32_Dst+0(DI), BX
+	MOVQ         shuffle32_SrcStride+0(DI), CX
+	SHLQ         $0x02, CX
+	MOVQ         shuffle32_DstStride+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         shuffle32_Rows+0(DI), SI
+	MOVQ         shuffle32_Cols+0(DI), R8
+	CMPQ         R8, $+16
+	JGE          wide
+	VPBROADCASTD R8, Z31
+	VPCMPGTD     laneNumbers<>+0(SB), Z31, K1
+
+narrow:
+	MOVQ    shuffle32_starts+8(DI), R8
+	MOVQ    shuffle32_starts+0(DI), R9
+	MOVQ    shuffle32_lanes+0(DI), R10
+	MOVQ    $+0, R11
+	PCALIGN $0x20
+
+narrowVector:
+	MOVQ      (R9), R12
+	SHLQ      $0x02, R12
+	VMOVUPS.Z (AX)(R12*1), K1, Z0
+	VMOVUPS   (R10)(R11*1), Z1
+	VPERMPS   Z0, Z1, Z0
+	VMOVUPS   Z0, (BX)(R11*1)
+	ADDQ      $+8, R9
+	ADDQ      $+64, R11
+	SUBQ      $+1, R8
+	JGT       narrowVector
+	ADDQ      CX, AX
+	ADDQ      DX, BX
+	SUBQ      $+1, SI
+	JGT       narrow
+	JMP       done
+
+wide:
+	MOVQ    shuffle32_starts+8(DI), R8
+	MOVQ    shuffle32_starts+0(DI), R9
+	MOVQ    shuffle32_lanes+0(DI), R10
+	MOVQ    $+0, R11
+	PCALIGN $0x20
+
+wideVector:
+	MOVQ    (R9), R12
+	SHLQ    $0x02, R12
+	VMOVUPS (AX)(R12*1), Z0
+	VMOVUPS (R10)(R11*1), Z1
+	VPERMPS Z0, Z1, Z0
+	VMOVUPS Z0, (BX)(R11*1)
+	ADDQ    $+8, R9
+	ADDQ    $+64, R11
+	SUBQ    $+1, R8
+	JGT     wideVector
+	ADDQ    CX, AX
+	ADDQ    DX, BX
+	SUBQ    $+1, SI
+	JGT     wide
+
+done:
+	VZEROUPPER
+	RET
+
 // func transposeAVX512(p *struct{})
 // Requires: AVX
 TEXT ·transposeAVX512(SB), $0-8

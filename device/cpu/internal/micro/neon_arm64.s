@@ -23028,6 +23028,87 @@ copied:
 	BGT row
 	RET
 
+// func shuffleNEON(p *shuffle32)
+TEXT ·shuffleNEON(SB), $0-8
+	MOVD p+0(FP), R14
+	MOVD (shuffle32_Src+0)(R14), R1
+	MOVD (shuffle32_Dst+0)(R14), R2
+	MOVD (shuffle32_SrcStride+0)(R14), R3
+	LSL $2, R3
+	MOVD (shuffle32_DstStride+0)(R14), R4
+	LSL $2, R4
+	MOVD (shuffle32_Rows+0)(R14), R5
+	MOVD (shuffle32_Cols+0)(R14), R6
+	CMP $4, R6
+	BGE wide
+	MOVD R6, R15
+
+narrow:
+	MOVD (shuffle32_starts+8)(R14), R6
+	MOVD (shuffle32_starts+0)(R14), R7
+	MOVD (shuffle32_lanes+0)(R14), R8
+	MOVD $0, R9
+	PCALIGN $16
+
+narrowVector:
+	MOVD 0(R7), R10
+	LSL $2, R10
+	VMOVI $0, V0.B16
+	ADD R10, R1, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V0.S[0]
+	CMP $1, R15
+	BEQ tail307
+	VLD1.P 4(R0), V0.S[1]
+	CMP $2, R15
+	BEQ tail307
+	VLD1.P 4(R0), V0.S[2]
+
+tail307:
+	ADD R9, R8, R0
+	FMOVQ 0(R0), F1
+	VTBL V1.B16, [V0.B16], V0.B16
+	ADD R9, R2, R0
+	FMOVQ F0, 0(R0)
+	ADD $8, R7
+	ADD $16, R9
+	SUBS $1, R6
+	BGT narrowVector
+	ADD R3, R1
+	ADD R4, R2
+	SUBS $1, R5
+	BGT narrow
+	B done
+
+wide:
+	MOVD (shuffle32_starts+8)(R14), R6
+	MOVD (shuffle32_starts+0)(R14), R7
+	MOVD (shuffle32_lanes+0)(R14), R8
+	MOVD $0, R9
+	PCALIGN $16
+
+wideVector:
+	MOVD 0(R7), R10
+	LSL $2, R10
+	ADD R10, R1, R0
+	FMOVQ 0(R0), F0
+	ADD R9, R8, R0
+	FMOVQ 0(R0), F1
+	VTBL V1.B16, [V0.B16], V0.B16
+	ADD R9, R2, R0
+	FMOVQ F0, 0(R0)
+	ADD $8, R7
+	ADD $16, R9
+	SUBS $1, R6
+	BGT wideVector
+	ADD R3, R1
+	ADD R4, R2
+	SUBS $1, R5
+	BGT wide
+
+done:
+	RET
+
 // func transposeNEON(p *move32)
 TEXT ·transposeNEON(SB), $0-8
 	MOVD p+0(FP), R14
@@ -23733,104 +23814,104 @@ tail:
 	MOVD $0(R10), R0
 	VST1.P V0.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail307
+	BEQ tail308
 	VST1.P V0.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail307
+	BEQ tail308
 	VST1.P V0.S[2], 4(R0)
 
-tail307:
+tail308:
 	CMP $1, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V1.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail308
+	BEQ tail309
 	VST1.P V1.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail308
+	BEQ tail309
 	VST1.P V1.S[2], 4(R0)
 
-tail308:
+tail309:
 	CMP $2, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V2.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail309
+	BEQ tail310
 	VST1.P V2.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail309
+	BEQ tail310
 	VST1.P V2.S[2], 4(R0)
 
-tail309:
+tail310:
 	CMP $3, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V3.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail310
+	BEQ tail311
 	VST1.P V3.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail310
+	BEQ tail311
 	VST1.P V3.S[2], 4(R0)
 
-tail310:
+tail311:
 	CMP $4, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V4.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail311
+	BEQ tail312
 	VST1.P V4.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail311
+	BEQ tail312
 	VST1.P V4.S[2], 4(R0)
 
-tail311:
+tail312:
 	CMP $5, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V5.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail312
+	BEQ tail313
 	VST1.P V5.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail312
+	BEQ tail313
 	VST1.P V5.S[2], 4(R0)
 
-tail312:
+tail313:
 	CMP $6, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail313
+	BEQ tail314
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail313
+	BEQ tail314
 	VST1.P V6.S[2], 4(R0)
 
-tail313:
+tail314:
 	CMP $7, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V7.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail314
+	BEQ tail315
 	VST1.P V7.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail314
+	BEQ tail315
 	VST1.P V7.S[2], 4(R0)
 
-tail314:
+tail315:
 
 stored:
 	MOVD 16(RSP), R12
@@ -24278,104 +24359,104 @@ tail:
 	MOVD $0(R10), R0
 	VST1.P V0.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail315
+	BEQ tail316
 	VST1.P V0.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail315
+	BEQ tail316
 	VST1.P V0.S[2], 4(R0)
 
-tail315:
+tail316:
 	CMP $1, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V1.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail316
+	BEQ tail317
 	VST1.P V1.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail316
+	BEQ tail317
 	VST1.P V1.S[2], 4(R0)
 
-tail316:
+tail317:
 	CMP $2, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V2.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail317
+	BEQ tail318
 	VST1.P V2.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail317
+	BEQ tail318
 	VST1.P V2.S[2], 4(R0)
 
-tail317:
+tail318:
 	CMP $3, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V3.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail318
+	BEQ tail319
 	VST1.P V3.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail318
+	BEQ tail319
 	VST1.P V3.S[2], 4(R0)
 
-tail318:
+tail319:
 	CMP $4, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V4.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail319
+	BEQ tail320
 	VST1.P V4.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail319
+	BEQ tail320
 	VST1.P V4.S[2], 4(R0)
 
-tail319:
+tail320:
 	CMP $5, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V5.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail320
+	BEQ tail321
 	VST1.P V5.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail320
+	BEQ tail321
 	VST1.P V5.S[2], 4(R0)
 
-tail320:
+tail321:
 	CMP $6, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail321
+	BEQ tail322
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail321
+	BEQ tail322
 	VST1.P V6.S[2], 4(R0)
 
-tail321:
+tail322:
 	CMP $7, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V7.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail322
+	BEQ tail323
 	VST1.P V7.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail322
+	BEQ tail323
 	VST1.P V7.S[2], 4(R0)
 
-tail322:
+tail323:
 
 stored:
 	MOVD 16(RSP), R12
@@ -24829,104 +24910,104 @@ tail:
 	MOVD $0(R10), R0
 	VST1.P V0.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail323
+	BEQ tail324
 	VST1.P V0.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail323
+	BEQ tail324
 	VST1.P V0.S[2], 4(R0)
 
-tail323:
+tail324:
 	CMP $1, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V1.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail324
+	BEQ tail325
 	VST1.P V1.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail324
+	BEQ tail325
 	VST1.P V1.S[2], 4(R0)
 
-tail324:
+tail325:
 	CMP $2, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V2.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail325
+	BEQ tail326
 	VST1.P V2.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail325
+	BEQ tail326
 	VST1.P V2.S[2], 4(R0)
 
-tail325:
+tail326:
 	CMP $3, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V3.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail326
+	BEQ tail327
 	VST1.P V3.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail326
+	BEQ tail327
 	VST1.P V3.S[2], 4(R0)
 
-tail326:
+tail327:
 	CMP $4, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V4.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail327
+	BEQ tail328
 	VST1.P V4.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail327
+	BEQ tail328
 	VST1.P V4.S[2], 4(R0)
 
-tail327:
+tail328:
 	CMP $5, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V5.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail328
+	BEQ tail329
 	VST1.P V5.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail328
+	BEQ tail329
 	VST1.P V5.S[2], 4(R0)
 
-tail328:
+tail329:
 	CMP $6, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail329
+	BEQ tail330
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail329
+	BEQ tail330
 	VST1.P V6.S[2], 4(R0)
 
-tail329:
+tail330:
 	CMP $7, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V7.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail330
+	BEQ tail331
 	VST1.P V7.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail330
+	BEQ tail331
 	VST1.P V7.S[2], 4(R0)
 
-tail330:
+tail331:
 
 stored:
 	MOVD 16(RSP), R12
@@ -25414,104 +25495,104 @@ tail:
 	MOVD $0(R10), R0
 	VST1.P V0.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail331
+	BEQ tail332
 	VST1.P V0.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail331
+	BEQ tail332
 	VST1.P V0.S[2], 4(R0)
 
-tail331:
+tail332:
 	CMP $1, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V1.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail332
+	BEQ tail333
 	VST1.P V1.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail332
+	BEQ tail333
 	VST1.P V1.S[2], 4(R0)
 
-tail332:
+tail333:
 	CMP $2, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V2.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail333
+	BEQ tail334
 	VST1.P V2.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail333
+	BEQ tail334
 	VST1.P V2.S[2], 4(R0)
 
-tail333:
+tail334:
 	CMP $3, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V3.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail334
+	BEQ tail335
 	VST1.P V3.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail334
+	BEQ tail335
 	VST1.P V3.S[2], 4(R0)
 
-tail334:
+tail335:
 	CMP $4, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V4.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail335
+	BEQ tail336
 	VST1.P V4.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail335
+	BEQ tail336
 	VST1.P V4.S[2], 4(R0)
 
-tail335:
+tail336:
 	CMP $5, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V5.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail336
+	BEQ tail337
 	VST1.P V5.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail336
+	BEQ tail337
 	VST1.P V5.S[2], 4(R0)
 
-tail336:
+tail337:
 	CMP $6, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail337
+	BEQ tail338
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail337
+	BEQ tail338
 	VST1.P V6.S[2], 4(R0)
 
-tail337:
+tail338:
 	CMP $7, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V7.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail338
+	BEQ tail339
 	VST1.P V7.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail338
+	BEQ tail339
 	VST1.P V7.S[2], 4(R0)
 
-tail338:
+tail339:
 
 stored:
 	MOVD 16(RSP), R12
@@ -26005,104 +26086,104 @@ tail:
 	MOVD $0(R10), R0
 	VST1.P V0.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail339
+	BEQ tail340
 	VST1.P V0.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail339
+	BEQ tail340
 	VST1.P V0.S[2], 4(R0)
 
-tail339:
+tail340:
 	CMP $1, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V1.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail340
+	BEQ tail341
 	VST1.P V1.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail340
+	BEQ tail341
 	VST1.P V1.S[2], 4(R0)
 
-tail340:
+tail341:
 	CMP $2, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V2.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail341
+	BEQ tail342
 	VST1.P V2.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail341
+	BEQ tail342
 	VST1.P V2.S[2], 4(R0)
 
-tail341:
+tail342:
 	CMP $3, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V3.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail342
+	BEQ tail343
 	VST1.P V3.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail342
+	BEQ tail343
 	VST1.P V3.S[2], 4(R0)
 
-tail342:
+tail343:
 	CMP $4, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V4.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail343
+	BEQ tail344
 	VST1.P V4.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail343
+	BEQ tail344
 	VST1.P V4.S[2], 4(R0)
 
-tail343:
+tail344:
 	CMP $5, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V5.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail344
+	BEQ tail345
 	VST1.P V5.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail344
+	BEQ tail345
 	VST1.P V5.S[2], 4(R0)
 
-tail344:
+tail345:
 	CMP $6, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail345
+	BEQ tail346
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail345
+	BEQ tail346
 	VST1.P V6.S[2], 4(R0)
 
-tail345:
+tail346:
 	CMP $7, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V7.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail346
+	BEQ tail347
 	VST1.P V7.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail346
+	BEQ tail347
 	VST1.P V7.S[2], 4(R0)
 
-tail346:
+tail347:
 
 stored:
 	MOVD 16(RSP), R12
@@ -26630,104 +26711,104 @@ tail:
 	MOVD $0(R10), R0
 	VST1.P V0.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail347
+	BEQ tail348
 	VST1.P V0.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail347
+	BEQ tail348
 	VST1.P V0.S[2], 4(R0)
 
-tail347:
+tail348:
 	CMP $1, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V1.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail348
+	BEQ tail349
 	VST1.P V1.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail348
+	BEQ tail349
 	VST1.P V1.S[2], 4(R0)
 
-tail348:
+tail349:
 	CMP $2, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V2.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail349
+	BEQ tail350
 	VST1.P V2.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail349
+	BEQ tail350
 	VST1.P V2.S[2], 4(R0)
 
-tail349:
+tail350:
 	CMP $3, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V3.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail350
+	BEQ tail351
 	VST1.P V3.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail350
+	BEQ tail351
 	VST1.P V3.S[2], 4(R0)
 
-tail350:
+tail351:
 	CMP $4, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V4.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail351
+	BEQ tail352
 	VST1.P V4.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail351
+	BEQ tail352
 	VST1.P V4.S[2], 4(R0)
 
-tail351:
+tail352:
 	CMP $5, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V5.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail352
+	BEQ tail353
 	VST1.P V5.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail352
+	BEQ tail353
 	VST1.P V5.S[2], 4(R0)
 
-tail352:
+tail353:
 	CMP $6, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail353
+	BEQ tail354
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail353
+	BEQ tail354
 	VST1.P V6.S[2], 4(R0)
 
-tail353:
+tail354:
 	CMP $7, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V7.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail354
+	BEQ tail355
 	VST1.P V7.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail354
+	BEQ tail355
 	VST1.P V7.S[2], 4(R0)
 
-tail354:
+tail355:
 
 stored:
 	MOVD 16(RSP), R12
@@ -27696,13 +27777,13 @@ tail:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail355
+	BEQ tail356
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail355
+	BEQ tail356
 	VLD1.P 4(R0), V7.S[2]
 
-tail355:
+tail356:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol0biased:
@@ -27713,13 +27794,13 @@ row0Tailcol0biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail356
+	BEQ tail357
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail356
+	BEQ tail357
 	VLD1.P 4(R0), V7.S[2]
 
-tail356:
+tail357:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol0added:
@@ -27762,13 +27843,13 @@ row0Tailcol0rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail357
+	BEQ tail358
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail357
+	BEQ tail358
 	VST1.P V6.S[2], 4(R0)
 
-tail357:
+tail358:
 	ADD R7, R9
 	VMOV V1.B16, V6.B16
 	WORD $0x4ea2d4c6 // FSUB V2.S4, V6.S4, V6.S4
@@ -27783,13 +27864,13 @@ tail357:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail358
+	BEQ tail359
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail358
+	BEQ tail359
 	VLD1.P 4(R0), V7.S[2]
 
-tail358:
+tail359:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol1biased:
@@ -27800,13 +27881,13 @@ row0Tailcol1biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail359
+	BEQ tail360
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail359
+	BEQ tail360
 	VLD1.P 4(R0), V7.S[2]
 
-tail359:
+tail360:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol1added:
@@ -27849,13 +27930,13 @@ row0Tailcol1rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail360
+	BEQ tail361
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail360
+	BEQ tail361
 	VST1.P V6.S[2], 4(R0)
 
-tail360:
+tail361:
 	ADD R7, R9
 
 row0Tail:
@@ -27881,13 +27962,13 @@ row0Tail:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail361
+	BEQ tail362
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail361
+	BEQ tail362
 	VLD1.P 4(R0), V7.S[2]
 
-tail361:
+tail362:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol0biased:
@@ -27898,13 +27979,13 @@ row1Tailcol0biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail362
+	BEQ tail363
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail362
+	BEQ tail363
 	VLD1.P 4(R0), V7.S[2]
 
-tail362:
+tail363:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol0added:
@@ -27947,13 +28028,13 @@ row1Tailcol0rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail363
+	BEQ tail364
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail363
+	BEQ tail364
 	VST1.P V6.S[2], 4(R0)
 
-tail363:
+tail364:
 	ADD R7, R9
 	VMOV V1.B16, V6.B16
 	WORD $0x4ea2d4c6 // FSUB V2.S4, V6.S4, V6.S4
@@ -27968,13 +28049,13 @@ tail363:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail364
+	BEQ tail365
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail364
+	BEQ tail365
 	VLD1.P 4(R0), V7.S[2]
 
-tail364:
+tail365:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol1biased:
@@ -27985,13 +28066,13 @@ row1Tailcol1biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail365
+	BEQ tail366
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail365
+	BEQ tail366
 	VLD1.P 4(R0), V7.S[2]
 
-tail365:
+tail366:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol1added:
@@ -28034,13 +28115,13 @@ row1Tailcol1rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail366
+	BEQ tail367
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail366
+	BEQ tail367
 	VST1.P V6.S[2], 4(R0)
 
-tail366:
+tail367:
 	ADD R7, R9
 
 row1Tail:
@@ -30868,13 +30949,13 @@ tail:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail367
+	BEQ tail368
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail367
+	BEQ tail368
 	VLD1.P 4(R0), V7.S[2]
 
-tail367:
+tail368:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol0biased:
@@ -30885,13 +30966,13 @@ row0Tailcol0biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail368
+	BEQ tail369
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail368
+	BEQ tail369
 	VLD1.P 4(R0), V7.S[2]
 
-tail368:
+tail369:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol0added:
@@ -30934,13 +31015,13 @@ row0Tailcol0rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail369
+	BEQ tail370
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail369
+	BEQ tail370
 	VST1.P V6.S[2], 4(R0)
 
-tail369:
+tail370:
 	ADD R7, R9
 	WORD $0x6e29dc26 // FMUL V9.S4, V1.S4, V6.S4
 	VFMLS V9.S4, V2.S4, V6.S4
@@ -30956,13 +31037,13 @@ tail369:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail370
+	BEQ tail371
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail370
+	BEQ tail371
 	VLD1.P 4(R0), V7.S[2]
 
-tail370:
+tail371:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol1biased:
@@ -30973,13 +31054,13 @@ row0Tailcol1biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail371
+	BEQ tail372
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail371
+	BEQ tail372
 	VLD1.P 4(R0), V7.S[2]
 
-tail371:
+tail372:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol1added:
@@ -31022,13 +31103,13 @@ row0Tailcol1rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail372
+	BEQ tail373
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail372
+	BEQ tail373
 	VST1.P V6.S[2], 4(R0)
 
-tail372:
+tail373:
 	ADD R7, R9
 	WORD $0x6e2bdc26 // FMUL V11.S4, V1.S4, V6.S4
 	VFMLA V11.S4, V2.S4, V6.S4
@@ -31044,13 +31125,13 @@ tail372:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail373
+	BEQ tail374
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail373
+	BEQ tail374
 	VLD1.P 4(R0), V7.S[2]
 
-tail373:
+tail374:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol2biased:
@@ -31061,13 +31142,13 @@ row0Tailcol2biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail374
+	BEQ tail375
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail374
+	BEQ tail375
 	VLD1.P 4(R0), V7.S[2]
 
-tail374:
+tail375:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol2added:
@@ -31110,13 +31191,13 @@ row0Tailcol2rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail375
+	BEQ tail376
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail375
+	BEQ tail376
 	VST1.P V6.S[2], 4(R0)
 
-tail375:
+tail376:
 	ADD R7, R9
 	VMOV V5.B16, V6.B16
 	VFMLA V13.S4, V1.S4, V6.S4
@@ -31133,13 +31214,13 @@ tail375:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail376
+	BEQ tail377
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail376
+	BEQ tail377
 	VLD1.P 4(R0), V7.S[2]
 
-tail376:
+tail377:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol3biased:
@@ -31150,13 +31231,13 @@ row0Tailcol3biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail377
+	BEQ tail378
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail377
+	BEQ tail378
 	VLD1.P 4(R0), V7.S[2]
 
-tail377:
+tail378:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol3added:
@@ -31199,13 +31280,13 @@ row0Tailcol3rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail378
+	BEQ tail379
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail378
+	BEQ tail379
 	VST1.P V6.S[2], 4(R0)
 
-tail378:
+tail379:
 	ADD R7, R9
 
 row0Tail:
@@ -31235,13 +31316,13 @@ row0Tail:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail379
+	BEQ tail380
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail379
+	BEQ tail380
 	VLD1.P 4(R0), V7.S[2]
 
-tail379:
+tail380:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol0biased:
@@ -31252,13 +31333,13 @@ row1Tailcol0biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail380
+	BEQ tail381
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail380
+	BEQ tail381
 	VLD1.P 4(R0), V7.S[2]
 
-tail380:
+tail381:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol0added:
@@ -31301,13 +31382,13 @@ row1Tailcol0rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail381
+	BEQ tail382
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail381
+	BEQ tail382
 	VST1.P V6.S[2], 4(R0)
 
-tail381:
+tail382:
 	ADD R7, R9
 	WORD $0x6e29dc26 // FMUL V9.S4, V1.S4, V6.S4
 	VFMLS V9.S4, V2.S4, V6.S4
@@ -31323,13 +31404,13 @@ tail381:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail382
+	BEQ tail383
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail382
+	BEQ tail383
 	VLD1.P 4(R0), V7.S[2]
 
-tail382:
+tail383:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol1biased:
@@ -31340,13 +31421,13 @@ row1Tailcol1biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail383
+	BEQ tail384
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail383
+	BEQ tail384
 	VLD1.P 4(R0), V7.S[2]
 
-tail383:
+tail384:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol1added:
@@ -31389,13 +31470,13 @@ row1Tailcol1rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail384
+	BEQ tail385
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail384
+	BEQ tail385
 	VST1.P V6.S[2], 4(R0)
 
-tail384:
+tail385:
 	ADD R7, R9
 	WORD $0x6e2bdc26 // FMUL V11.S4, V1.S4, V6.S4
 	VFMLA V11.S4, V2.S4, V6.S4
@@ -31411,13 +31492,13 @@ tail384:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail385
+	BEQ tail386
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail385
+	BEQ tail386
 	VLD1.P 4(R0), V7.S[2]
 
-tail385:
+tail386:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol2biased:
@@ -31428,13 +31509,13 @@ row1Tailcol2biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail386
+	BEQ tail387
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail386
+	BEQ tail387
 	VLD1.P 4(R0), V7.S[2]
 
-tail386:
+tail387:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol2added:
@@ -31477,13 +31558,13 @@ row1Tailcol2rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail387
+	BEQ tail388
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail387
+	BEQ tail388
 	VST1.P V6.S[2], 4(R0)
 
-tail387:
+tail388:
 	ADD R7, R9
 	VMOV V5.B16, V6.B16
 	VFMLA V13.S4, V1.S4, V6.S4
@@ -31500,13 +31581,13 @@ tail387:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail388
+	BEQ tail389
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail388
+	BEQ tail389
 	VLD1.P 4(R0), V7.S[2]
 
-tail388:
+tail389:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol3biased:
@@ -31517,13 +31598,13 @@ row1Tailcol3biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail389
+	BEQ tail390
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail389
+	BEQ tail390
 	VLD1.P 4(R0), V7.S[2]
 
-tail389:
+tail390:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol3added:
@@ -31566,13 +31647,13 @@ row1Tailcol3rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail390
+	BEQ tail391
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail390
+	BEQ tail391
 	VST1.P V6.S[2], 4(R0)
 
-tail390:
+tail391:
 	ADD R7, R9
 
 row1Tail:
@@ -31602,13 +31683,13 @@ row1Tail:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail391
+	BEQ tail392
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail391
+	BEQ tail392
 	VLD1.P 4(R0), V7.S[2]
 
-tail391:
+tail392:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row2Tailcol0biased:
@@ -31619,13 +31700,13 @@ row2Tailcol0biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail392
+	BEQ tail393
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail392
+	BEQ tail393
 	VLD1.P 4(R0), V7.S[2]
 
-tail392:
+tail393:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row2Tailcol0added:
@@ -31668,13 +31749,13 @@ row2Tailcol0rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail393
+	BEQ tail394
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail393
+	BEQ tail394
 	VST1.P V6.S[2], 4(R0)
 
-tail393:
+tail394:
 	ADD R7, R9
 	WORD $0x6e29dc26 // FMUL V9.S4, V1.S4, V6.S4
 	VFMLS V9.S4, V2.S4, V6.S4
@@ -31690,13 +31771,13 @@ tail393:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail394
+	BEQ tail395
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail394
+	BEQ tail395
 	VLD1.P 4(R0), V7.S[2]
 
-tail394:
+tail395:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row2Tailcol1biased:
@@ -31707,13 +31788,13 @@ row2Tailcol1biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail395
+	BEQ tail396
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail395
+	BEQ tail396
 	VLD1.P 4(R0), V7.S[2]
 
-tail395:
+tail396:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row2Tailcol1added:
@@ -31756,13 +31837,13 @@ row2Tailcol1rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail396
+	BEQ tail397
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail396
+	BEQ tail397
 	VST1.P V6.S[2], 4(R0)
 
-tail396:
+tail397:
 	ADD R7, R9
 	WORD $0x6e2bdc26 // FMUL V11.S4, V1.S4, V6.S4
 	VFMLA V11.S4, V2.S4, V6.S4
@@ -31778,13 +31859,13 @@ tail396:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail397
+	BEQ tail398
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail397
+	BEQ tail398
 	VLD1.P 4(R0), V7.S[2]
 
-tail397:
+tail398:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row2Tailcol2biased:
@@ -31795,13 +31876,13 @@ row2Tailcol2biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail398
+	BEQ tail399
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail398
+	BEQ tail399
 	VLD1.P 4(R0), V7.S[2]
 
-tail398:
+tail399:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row2Tailcol2added:
@@ -31844,13 +31925,13 @@ row2Tailcol2rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail399
+	BEQ tail400
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail399
+	BEQ tail400
 	VST1.P V6.S[2], 4(R0)
 
-tail399:
+tail400:
 	ADD R7, R9
 	VMOV V5.B16, V6.B16
 	VFMLA V13.S4, V1.S4, V6.S4
@@ -31867,13 +31948,13 @@ tail399:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail400
+	BEQ tail401
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail400
+	BEQ tail401
 	VLD1.P 4(R0), V7.S[2]
 
-tail400:
+tail401:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row2Tailcol3biased:
@@ -31884,13 +31965,13 @@ row2Tailcol3biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail401
+	BEQ tail402
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail401
+	BEQ tail402
 	VLD1.P 4(R0), V7.S[2]
 
-tail401:
+tail402:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row2Tailcol3added:
@@ -31933,13 +32014,13 @@ row2Tailcol3rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail402
+	BEQ tail403
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail402
+	BEQ tail403
 	VST1.P V6.S[2], 4(R0)
 
-tail402:
+tail403:
 	ADD R7, R9
 
 row2Tail:
@@ -31969,13 +32050,13 @@ row2Tail:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail403
+	BEQ tail404
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail403
+	BEQ tail404
 	VLD1.P 4(R0), V7.S[2]
 
-tail403:
+tail404:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row3Tailcol0biased:
@@ -31986,13 +32067,13 @@ row3Tailcol0biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail404
+	BEQ tail405
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail404
+	BEQ tail405
 	VLD1.P 4(R0), V7.S[2]
 
-tail404:
+tail405:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row3Tailcol0added:
@@ -32035,13 +32116,13 @@ row3Tailcol0rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail405
+	BEQ tail406
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail405
+	BEQ tail406
 	VST1.P V6.S[2], 4(R0)
 
-tail405:
+tail406:
 	ADD R7, R9
 	WORD $0x6e29dc26 // FMUL V9.S4, V1.S4, V6.S4
 	VFMLS V9.S4, V2.S4, V6.S4
@@ -32057,13 +32138,13 @@ tail405:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail406
+	BEQ tail407
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail406
+	BEQ tail407
 	VLD1.P 4(R0), V7.S[2]
 
-tail406:
+tail407:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row3Tailcol1biased:
@@ -32074,13 +32155,13 @@ row3Tailcol1biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail407
+	BEQ tail408
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail407
+	BEQ tail408
 	VLD1.P 4(R0), V7.S[2]
 
-tail407:
+tail408:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row3Tailcol1added:
@@ -32123,13 +32204,13 @@ row3Tailcol1rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail408
+	BEQ tail409
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail408
+	BEQ tail409
 	VST1.P V6.S[2], 4(R0)
 
-tail408:
+tail409:
 	ADD R7, R9
 	WORD $0x6e2bdc26 // FMUL V11.S4, V1.S4, V6.S4
 	VFMLA V11.S4, V2.S4, V6.S4
@@ -32145,13 +32226,13 @@ tail408:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail409
+	BEQ tail410
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail409
+	BEQ tail410
 	VLD1.P 4(R0), V7.S[2]
 
-tail409:
+tail410:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row3Tailcol2biased:
@@ -32162,13 +32243,13 @@ row3Tailcol2biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail410
+	BEQ tail411
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail410
+	BEQ tail411
 	VLD1.P 4(R0), V7.S[2]
 
-tail410:
+tail411:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row3Tailcol2added:
@@ -32211,13 +32292,13 @@ row3Tailcol2rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail411
+	BEQ tail412
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail411
+	BEQ tail412
 	VST1.P V6.S[2], 4(R0)
 
-tail411:
+tail412:
 	ADD R7, R9
 	VMOV V5.B16, V6.B16
 	VFMLA V13.S4, V1.S4, V6.S4
@@ -32234,13 +32315,13 @@ tail411:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail412
+	BEQ tail413
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail412
+	BEQ tail413
 	VLD1.P 4(R0), V7.S[2]
 
-tail412:
+tail413:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row3Tailcol3biased:
@@ -32251,13 +32332,13 @@ row3Tailcol3biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail413
+	BEQ tail414
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail413
+	BEQ tail414
 	VLD1.P 4(R0), V7.S[2]
 
-tail413:
+tail414:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row3Tailcol3added:
@@ -32300,13 +32381,13 @@ row3Tailcol3rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail414
+	BEQ tail415
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail414
+	BEQ tail415
 	VST1.P V6.S[2], 4(R0)
 
-tail414:
+tail415:
 	ADD R7, R9
 
 row3Tail:
@@ -34220,13 +34301,13 @@ tail:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail415
+	BEQ tail416
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail415
+	BEQ tail416
 	VLD1.P 4(R0), V7.S[2]
 
-tail415:
+tail416:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol0biased:
@@ -34237,13 +34318,13 @@ row0Tailcol0biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail416
+	BEQ tail417
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail416
+	BEQ tail417
 	VLD1.P 4(R0), V7.S[2]
 
-tail416:
+tail417:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol0added:
@@ -34286,13 +34367,13 @@ row0Tailcol0rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail417
+	BEQ tail418
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail417
+	BEQ tail418
 	VST1.P V6.S[2], 4(R0)
 
-tail417:
+tail418:
 	ADD R7, R9
 	VMOV V5.B16, V6.B16
 	VFMLA V9.S4, V1.S4, V6.S4
@@ -34309,13 +34390,13 @@ tail417:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail418
+	BEQ tail419
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail418
+	BEQ tail419
 	VLD1.P 4(R0), V7.S[2]
 
-tail418:
+tail419:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol1biased:
@@ -34326,13 +34407,13 @@ row0Tailcol1biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail419
+	BEQ tail420
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail419
+	BEQ tail420
 	VLD1.P 4(R0), V7.S[2]
 
-tail419:
+tail420:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol1added:
@@ -34375,13 +34456,13 @@ row0Tailcol1rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail420
+	BEQ tail421
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail420
+	BEQ tail421
 	VST1.P V6.S[2], 4(R0)
 
-tail420:
+tail421:
 	ADD R7, R9
 
 row0Tail:
@@ -34411,13 +34492,13 @@ row0Tail:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail421
+	BEQ tail422
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail421
+	BEQ tail422
 	VLD1.P 4(R0), V7.S[2]
 
-tail421:
+tail422:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol0biased:
@@ -34428,13 +34509,13 @@ row1Tailcol0biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail422
+	BEQ tail423
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail422
+	BEQ tail423
 	VLD1.P 4(R0), V7.S[2]
 
-tail422:
+tail423:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol0added:
@@ -34477,13 +34558,13 @@ row1Tailcol0rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail423
+	BEQ tail424
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail423
+	BEQ tail424
 	VST1.P V6.S[2], 4(R0)
 
-tail423:
+tail424:
 	ADD R7, R9
 	VMOV V5.B16, V6.B16
 	VFMLA V9.S4, V1.S4, V6.S4
@@ -34500,13 +34581,13 @@ tail423:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail424
+	BEQ tail425
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail424
+	BEQ tail425
 	VLD1.P 4(R0), V7.S[2]
 
-tail424:
+tail425:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol1biased:
@@ -34517,13 +34598,13 @@ row1Tailcol1biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail425
+	BEQ tail426
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail425
+	BEQ tail426
 	VLD1.P 4(R0), V7.S[2]
 
-tail425:
+tail426:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol1added:
@@ -34566,13 +34647,13 @@ row1Tailcol1rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail426
+	BEQ tail427
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail426
+	BEQ tail427
 	VST1.P V6.S[2], 4(R0)
 
-tail426:
+tail427:
 	ADD R7, R9
 
 row1Tail:
@@ -35965,13 +36046,13 @@ tail:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail427
+	BEQ tail428
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail427
+	BEQ tail428
 	VLD1.P 4(R0), V7.S[2]
 
-tail427:
+tail428:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 storedTailcol0biased:
@@ -35982,13 +36063,13 @@ storedTailcol0biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail428
+	BEQ tail429
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail428
+	BEQ tail429
 	VLD1.P 4(R0), V7.S[2]
 
-tail428:
+tail429:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 storedTailcol0added:
@@ -36031,13 +36112,13 @@ storedTailcol0rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail429
+	BEQ tail430
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail429
+	BEQ tail430
 	VST1.P V6.S[2], 4(R0)
 
-tail429:
+tail430:
 	ADD R7, R9
 	WORD $0x6e29dc26 // FMUL V9.S4, V1.S4, V6.S4
 	VFMLS V9.S4, V2.S4, V6.S4
@@ -36053,13 +36134,13 @@ tail429:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail430
+	BEQ tail431
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail430
+	BEQ tail431
 	VLD1.P 4(R0), V7.S[2]
 
-tail430:
+tail431:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 storedTailcol1biased:
@@ -36070,13 +36151,13 @@ storedTailcol1biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail431
+	BEQ tail432
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail431
+	BEQ tail432
 	VLD1.P 4(R0), V7.S[2]
 
-tail431:
+tail432:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 storedTailcol1added:
@@ -36119,13 +36200,13 @@ storedTailcol1rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail432
+	BEQ tail433
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail432
+	BEQ tail433
 	VST1.P V6.S[2], 4(R0)
 
-tail432:
+tail433:
 	ADD R7, R9
 	WORD $0x6e2bdc26 // FMUL V11.S4, V1.S4, V6.S4
 	VFMLA V11.S4, V2.S4, V6.S4
@@ -36141,13 +36222,13 @@ tail432:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail433
+	BEQ tail434
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail433
+	BEQ tail434
 	VLD1.P 4(R0), V7.S[2]
 
-tail433:
+tail434:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 storedTailcol2biased:
@@ -36158,13 +36239,13 @@ storedTailcol2biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail434
+	BEQ tail435
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail434
+	BEQ tail435
 	VLD1.P 4(R0), V7.S[2]
 
-tail434:
+tail435:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 storedTailcol2added:
@@ -36207,13 +36288,13 @@ storedTailcol2rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail435
+	BEQ tail436
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail435
+	BEQ tail436
 	VST1.P V6.S[2], 4(R0)
 
-tail435:
+tail436:
 	ADD R7, R9
 	VMOV V5.B16, V6.B16
 	VFMLA V13.S4, V1.S4, V6.S4
@@ -36230,13 +36311,13 @@ tail435:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail436
+	BEQ tail437
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail436
+	BEQ tail437
 	VLD1.P 4(R0), V7.S[2]
 
-tail436:
+tail437:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 storedTailcol3biased:
@@ -36247,13 +36328,13 @@ storedTailcol3biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail437
+	BEQ tail438
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail437
+	BEQ tail438
 	VLD1.P 4(R0), V7.S[2]
 
-tail437:
+tail438:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 storedTailcol3added:
@@ -36296,13 +36377,13 @@ storedTailcol3rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail438
+	BEQ tail439
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail438
+	BEQ tail439
 	VST1.P V6.S[2], 4(R0)
 
-tail438:
+tail439:
 	ADD R7, R9
 
 storedTail:
@@ -36866,13 +36947,13 @@ tail:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail439
+	BEQ tail440
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail439
+	BEQ tail440
 	VLD1.P 4(R0), V7.S[2]
 
-tail439:
+tail440:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 storedTailcol0biased:
@@ -36883,13 +36964,13 @@ storedTailcol0biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail440
+	BEQ tail441
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail440
+	BEQ tail441
 	VLD1.P 4(R0), V7.S[2]
 
-tail440:
+tail441:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 storedTailcol0added:
@@ -36932,13 +37013,13 @@ storedTailcol0rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail441
+	BEQ tail442
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail441
+	BEQ tail442
 	VST1.P V6.S[2], 4(R0)
 
-tail441:
+tail442:
 	ADD R7, R9
 	VMOV V5.B16, V6.B16
 	VFMLA V9.S4, V1.S4, V6.S4
@@ -36955,13 +37036,13 @@ tail441:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail442
+	BEQ tail443
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail442
+	BEQ tail443
 	VLD1.P 4(R0), V7.S[2]
 
-tail442:
+tail443:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 storedTailcol1biased:
@@ -36972,13 +37053,13 @@ storedTailcol1biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail443
+	BEQ tail444
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail443
+	BEQ tail444
 	VLD1.P 4(R0), V7.S[2]
 
-tail443:
+tail444:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 storedTailcol1added:
@@ -37021,13 +37102,13 @@ storedTailcol1rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail444
+	BEQ tail445
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail444
+	BEQ tail445
 	VST1.P V6.S[2], 4(R0)
 
-tail444:
+tail445:
 	ADD R7, R9
 
 storedTail:

@@ -125,6 +125,23 @@ func widenAVX2(p *move32)
 //go:noescape
 func widenAVX512(p *move32)
 
+func shuffle(level isa.Level, p *shuffle32) {
+	switch level {
+	case isa.AVX2:
+		shuffleAVX2(p)
+	case isa.AVX512:
+		shuffleAVX512(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func shuffleAVX2(p *shuffle32)
+
+//go:noescape
+func shuffleAVX512(p *shuffle32)
+
 func transpose(level isa.Level, p *move32) {
 	switch level {
 	case isa.AVX2:

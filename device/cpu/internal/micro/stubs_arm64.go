@@ -90,6 +90,18 @@ func widen(level isa.Level, p *move32) {
 //go:noescape
 func widenNEON(p *move32)
 
+func shuffle(level isa.Level, p *shuffle32) {
+	switch level {
+	case isa.NEON:
+		shuffleNEON(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func shuffleNEON(p *shuffle32)
+
 func transpose(level isa.Level, p *move32) {
 	switch level {
 	case isa.NEON:

@@ -55,6 +55,13 @@ func widen(level isa.Level, p *move32) {
 	}
 }
 
+func shuffle(level isa.Level, p *shuffle32) {
+	switch level {
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
 func transpose(level isa.Level, p *move32) {
 	switch level {
 	default:

@@ -104,6 +104,7 @@ type vectorUnit interface {
 	storeTail(a addr, v vec)
 
 	moveVec(v, x vec)
+	permute(v, order vec) // by lane numbers, or on NEON by byte numbers
 	addVec(v, x, y vec)
 	subVec(v, x, y vec)
 	mulVec(v, x, y vec)

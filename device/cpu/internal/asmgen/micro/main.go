@@ -31,6 +31,7 @@ var kernels = slices.Concat([]kernel{
 	{"dots", "product32", productFrame, writeProduct(dots)},
 	{"spin", "product32", 0, writeSpin},
 	{"widen", "move32", 0, writeWiden},
+	{"shuffle", "shuffle32", 0, writeShuffle},
 	{"transpose", "move32", 0, writeTranspose},
 	{"poolSum", "windows32", 0, writePool(false)},
 	{"poolMax", "windows32", 0, writePool(true)},

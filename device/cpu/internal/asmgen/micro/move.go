@@ -52,6 +52,38 @@ func writeWiden(m machine, field fieldFunc) {
 	m.countDown(moveRows, 1, "row")
 }
 
+// writeShuffle writes the kernel of micro.Kernels.Shuffle.
+func writeShuffle(m machine, field fieldFunc) {
+	const nextStart, nextLanes, start = moveFrom, moveTo, moveSpare + 1
+	beginMove(m, field)
+	eachRow := func(name string, tail bool) {
+		m.label(name)
+		m.load(moveCols, field("starts").length())
+		m.load(nextStart, field("starts"))
+		m.load(nextLanes, field("lanes"))
+		m.set(moveSpare, 0)
+		m.loopHead(name + "Vector")
+		loadBytes(m, start, at(nextStart, 0))
+		loadPart(m, 0, addr{base: moveSrc, index: start}, tail)
+		m.loadVec(1, addr{base: nextLanes, index: moveSpare})
+		m.permute(0, 1)
+		m.storeVec(addr{base: moveDst, index: moveSpare}, 0)
+		m.addImm(nextStart, word)
+		m.addImm(moveSpare, vectorBytes(m, 1))
+		m.countDown(moveCols, 1, name+"Vector")
+		m.add(moveSrc, moveSrcStride)
+		m.add(moveDst, moveDstStride)
+		m.countDown(moveRows, 1, name)
+	}
+	m.load(moveCols, field("Cols"))
+	m.branch(moveCols, ge, m.lanes(), "wide")
+	m.setTail(moveCols)
+	eachRow("narrow", true)
+	m.jump("done")
+	eachRow("wide", false)
+	m.label("done")
+}
+
 // writeTranspose writes the kernel of micro.Kernels.Transpose, for extents that
 // are whole blocks.
 func writeTranspose(m machine, field fieldFunc) {

@@ -170,6 +170,7 @@ func (n *neon) encode(name string, opcode uint32, d, a, b vec) {
 }
 
 func (n *neon) moveVec(v, x vec)        { n.emit("VMOV V%d.B16, V%d.B16", x, v) }
+func (n *neon) permute(v, order vec)    { n.emit("VTBL V%d.B16, [V%d.B16], V%[2]d.B16", order, v) }
 func (n *neon) addVec(v, x, y vec)      { n.encode("FADD", opFADD, v, x, y) }
 func (n *neon) subVec(v, x, y vec)      { n.encode("FSUB", opFSUB, v, x, y) }
 func (n *neon) mulVec(v, x, y vec)      { n.encode("FMUL", opFMUL, v, x, y) }

@@ -144,6 +144,7 @@ func (x x86) broadcast(v vec, a addr) { x.c.VBROADCASTSS(x.mem(a), x.v(v)) }
 func (x x86) loadVec(v vec, a addr)   { x.c.VMOVUPS(x.mem(a), x.v(v)) }
 func (x x86) storeVec(a addr, v vec)  { x.c.VMOVUPS(x.v(v), x.mem(a)) }
 func (x x86) moveVec(v, a vec)        { x.c.VMOVAPS(x.v(a), x.v(v)) }
+func (x x86) permute(v, order vec)    { x.c.VPERMPS(x.v(v), x.v(order), x.v(v)) }
 func (x x86) addVec(v, a, b vec)      { x.c.VADDPS(x.v(b), x.v(a), x.v(v)) }
 func (x x86) subVec(v, a, b vec)      { x.c.VSUBPS(x.v(b), x.v(a), x.v(v)) }
 func (x x86) mulVec(v, a, b vec)      { x.c.VMULPS(x.v(b), x.v(a), x.v(v)) }
