@@ -1,6 +1,7 @@
 package main
 
 import (
+	"io"
 	"path/filepath"
 	"testing"
 
@@ -20,4 +21,9 @@ func TestExportRunsInONNXRuntime(t *testing.T) {
 		}
 		onnxtest.CheckModel(t, path, m.logits, tensor.New(tensor.WithShape(shape...), tensor.WithBacking(pixels)))
 	}
+}
+
+func TestAMissingExportFolderIsNamedBeforeTraining(t *testing.T) {
+	o := options{data: t.TempDir(), epochs: 1, export: filepath.Join(t.TempDir(), "missing", "model.onnx")}
+	require.ErrorContains(t, run(t.Context(), o, io.Discard, io.Discard), "-export")
 }

@@ -60,6 +60,9 @@ func run(ctx context.Context, o options, stdout, stderr io.Writer) error {
 	if flag.NArg() > 0 {
 		return fmt.Errorf("unexpected argument %q; name the folder with -data", flag.Arg(0))
 	}
+	if _, err := os.Stat(filepath.Dir(o.export) + "/."); err != nil { // before the training is spent
+		return fmt.Errorf("-export: %w", err)
+	}
 	if o.epochs < 1 {
 		return fmt.Errorf("-epochs is %d, want at least 1", o.epochs)
 	}

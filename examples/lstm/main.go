@@ -61,6 +61,9 @@ func run(ctx context.Context, o options, stdout, stderr io.Writer) error {
 	if flag.NArg() > 0 {
 		return fmt.Errorf("unexpected argument %q; name the text with -data", flag.Arg(0))
 	}
+	if _, err := os.Stat(filepath.Dir(o.export) + "/."); err != nil { // before the training is spent
+		return fmt.Errorf("-export: %w", err)
+	}
 	if o.steps < 1 {
 		return fmt.Errorf("-steps is %d, want at least 1", o.steps)
 	}
