@@ -21,15 +21,58 @@ func rectangle(v []float32, centered bool) box {
 
 func (b box) area() float32 { return float32((b.bottom - b.top) * (b.right - b.left)) }
 
+func (b box) meets(c box) bool {
+	return c.top < b.bottom && b.top < c.bottom && c.left < b.right && b.left < c.right
+}
+
 // overlapsAny reports whether b's intersection with one of others, over their
 // union, is above a threshold that is not negative.
 func (b box) overlapsAny(others []box, threshold float32) bool {
 	for _, c := range others {
-		if c.top < b.bottom && b.top < c.bottom && c.left < b.right && b.left < c.right {
+		if b.meets(c) {
 			shared := box{max(b.top, c.top), max(b.left, c.left), min(b.bottom, c.bottom), min(b.right, c.right)}.area()
 			if shared/(b.area()+c.area()-shared) > threshold {
 				return true
 			}
+		}
+	}
+	return false
+}
+
+// shelves holds boxes by their tops, so that a search can pass over most of them.
+// Exporters stack the classes' boxes far apart, and keep tens of thousands.
+type shelves struct {
+	first, height float32
+	all           []shelf
+}
+
+type shelf struct {
+	hull  box // around the boxes
+	boxes []box
+}
+
+// newShelves makes room for so many boxes with tops from about first to last.
+func newShelves(count int, first, last float32) shelves {
+	n := int(math.Sqrt(float64(count))) + 1
+	return shelves{first, (last - first) / float32(n), make([]shelf, n)}
+}
+
+func (s shelves) add(b box) {
+	if !b.meets(b) {
+		return // it is empty or has a NaN, and so overlaps nothing
+	}
+	at := &s.all[min(max(int((b.top-s.first)/s.height), 0), len(s.all)-1)]
+	if at.boxes == nil {
+		at.hull = b
+	}
+	at.hull = box{min(at.hull.top, b.top), min(at.hull.left, b.left), max(at.hull.bottom, b.bottom), max(at.hull.right, b.right)}
+	at.boxes = append(at.boxes, b)
+}
+
+func (s shelves) overlap(b box, threshold float32) bool {
+	for i := range s.all {
+		if at := &s.all[i]; b.meets(at.hull) && b.overlapsAny(at.boxes, threshold) {
+			return true
 		}
 	}
 	return false
@@ -68,17 +111,20 @@ func nonMaxSuppression(n *Node) Bound {
 
 func (s suppression) survivors(boxes, scores []float32) (survivors []int) {
 	var queue candidates
+	first, last := float32(math.Inf(1)), float32(math.Inf(-1))
 	for i, score := range scores {
 		if score > s.floor {
 			queue = append(queue, candidate{score, i})
+			first, last = min(first, boxes[4*i]), max(last, boxes[4*i])
 		}
 	}
 	heap.Init(&queue) // the limit usually leaves most of them unsorted
-	var kept []box
-	for len(queue) > 0 && float64(len(kept)) < s.limit {
+	kept := newShelves(len(queue), first, last)
+	for len(queue) > 0 && float64(len(survivors)) < s.limit {
 		i := heap.Pop(&queue).(candidate).index
-		if b := rectangle(boxes[4*i:], s.centered); !b.overlapsAny(kept, s.overlap) {
-			kept, survivors = append(kept, b), append(survivors, i)
+		if b := rectangle(boxes[4*i:], s.centered); !kept.overlap(b, s.overlap) {
+			kept.add(b)
+			survivors = append(survivors, i)
 		}
 	}
 	return survivors
