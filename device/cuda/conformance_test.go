@@ -15,8 +15,11 @@ import (
 )
 
 func TestConformance(t *testing.T) {
-	devicetest.New(openGPU(t)).Run(t, "Fused", "MatMul", "Conv", "ConvDataGrad", "ConvFilterGrad",
+	s := devicetest.New(openGPU(t))
+	s.Run(t, "Fused", "MatMul", "Conv", "ConvDataGrad", "ConvFilterGrad",
 		"Pool", "Gather", "Scatter", "Cumulate", "ArgSort", "CrossEntropy", "CTC")
+	s.Without = []ir.DType{ir.Float64}
+	s.Run(t, "RNN", "RNNGrad")
 }
 
 func TestLargeTensors(t *testing.T) {

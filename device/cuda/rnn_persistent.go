@@ -25,14 +25,18 @@ func (d *Device) ownRNNs(t rnnTask) []driver.Candidate {
 		general = rnn.StepwiseCycles(layer, t.steps, t.batch, d.chip())
 	}
 	var faster, slower []driver.Candidate
+	stranded := d.strandedRNNs(t)
 	for _, design := range rnn.Shortlist(rnn.Designs(layer, t.steps, t.batch, d.chip()), shortlisted) {
+		if design.Cycles < general/2 {
+			stranded = nil // they could not make up that much
+		}
 		if design.Cycles < general {
 			faster = append(faster, d.persistentRNN(t, design))
 		} else if design.Cycles < hopeless*general {
 			slower = append(slower, d.persistentRNN(t, design))
 		}
 	}
-	return slices.Concat(faster, []driver.Candidate{d.generalRNN(t)}, slower)
+	return slices.Concat(faster, []driver.Candidate{d.generalRNN(t)}, stranded, slower)
 }
 
 func (d *Device) persistentRNN(t rnnTask, design rnn.Design) driver.Candidate {

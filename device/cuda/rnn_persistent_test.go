@@ -18,8 +18,8 @@ import (
 // shapeCase forces a shape that the ranking would not choose at a test's size.
 type shapeCase struct {
 	rnn.Shape
-	tf32  bool
-	stack devicetest.RNN
+	tf32, traceable bool
+	stack           devicetest.RNN
 }
 
 func (c shapeCase) name() string {
@@ -72,6 +72,9 @@ func (c shapeCase) design(t *testing.T, d *Device) (rnnTask, rnn.Design) {
 		t.Skip("the shape needs a newer GPU")
 	}
 	require.GreaterOrEqual(t, i, 0, "the shape is not offered")
+	for k := range designs[i].Kernels {
+		designs[i].Kernels[k].Traceable = c.traceable
+	}
 	return task, designs[i]
 }
 
@@ -83,24 +86,39 @@ type offering struct {
 
 func (o offering) Candidates(driver.Task) ([]driver.Candidate, error) { return o.candidates, nil }
 
+func (c shapeCase) check(t *testing.T, d *Device) {
+	t.Run(c.name(), func(t *testing.T) {
+		task, design := c.design(t, d)
+		candidate := d.persistentRNN(task, design)
+		task.TF32 = false
+		s := devicetest.New(offering{d, []driver.Candidate{d.generalRNN(task), candidate}})
+		s.Only = func(name string) bool { return name == candidate.Name }
+		s.Check(t, c.stack.Case())
+		assert.Equal(t, 1, s.Ran()[candidate.Name])
+	})
+}
+
 func TestPersistentShapesMatchTheReference(t *testing.T) {
 	d := openGPU(t)
 	for _, c := range shapeCases() {
-		t.Run(c.name(), func(t *testing.T) {
-			task, design := c.design(t, d)
-			candidate := d.persistentRNN(task, design)
-			task.TF32 = false
-			s := devicetest.New(offering{d, []driver.Candidate{d.generalRNN(task), candidate}})
-			s.Only = func(name string) bool { return name == candidate.Name }
-			s.Check(t, c.stack.Case())
-			assert.Equal(t, 1, s.Ran()[candidate.Name])
-		})
+		c.check(t, d)
+	}
+}
+
+// These are for racecheck, which needs small cases and barriers that it can follow.
+func TestTraceableShapesMatchTheReference(t *testing.T) {
+	d := openGPU(t)
+	for _, c := range shapeCases() {
+		c.traceable, c.Windows = true, 1
+		c.stack.Layers, c.stack.Steps, c.stack.Batch = 1, 6, c.Rows*c.Strands+2
+		c.check(t, d)
 	}
 }
 
 // The kernels assert that their memory's layout is the one that Go planned.
 func TestRNNKernelsCompile(t *testing.T) {
 	cases := shapeCases()
+	cases[19].traceable = true
 	for _, target := range []struct {
 		gpu   cu.GPU
 		cases []shapeCase

@@ -78,6 +78,10 @@ const (
 // Kernel is a persistent kernel, forward or backward, fitted to a chip.
 type Kernel struct {
 	Shape
+	// Traceable swaps the named barriers for slower ones that order the same accesses.
+	// NVIDIA's racecheck does not see a thread arrive at a named barrier without waiting.
+	Traceable bool
+
 	layer    Layer
 	backward bool
 	exchange exchange
@@ -178,7 +182,7 @@ func (k Kernel) Defines() map[string]any {
 		"EXCHANGE": k.exchange, "BACKWARD": k.backward, "BLOCKS": k.Blocks(), "UNITS": k.Units, "ROWS": k.Rows, "STRANDS": k.Strands,
 		"MATRIX_WARPS": k.warps, "CREW_WARPS": k.crewWarps(), "SPLIT": k.split, "DEPTH": k.depth,
 		"THREADS": k.Threads(), "MATRIX_REGISTERS": k.matrixRegs, "CREW_REGISTERS": k.crewRegs,
-		"SHARED_BYTES": k.Shared(), "OFFICE_BYTES": office, "COUNTER_BYTES": k.Strands * counterBytes * count(k.exchange == gridCounted),
+		"TRACEABLE": k.Traceable, "SHARED_BYTES": k.Shared(), "OFFICE_BYTES": office, "COUNTER_BYTES": k.Strands * counterBytes * count(k.exchange == gridCounted),
 	}
 	for i, s := range k.slices {
 		defines[fmt.Sprint("SLICE_", i)] = fmt.Sprintf("%d, %d, %d", s.tiles, s.chunks, s.held)

@@ -20,8 +20,21 @@ INLINE u32 crew_member() { return (threadIdx.x - MATRIX_THREADS) % CREW; }
 
 // A strand's named barriers. The first two join its crew and the matrix warps.
 enum Signal { LOCAL, EXCHANGED, CREW_ONLY };
-INLINE void signal(Signal s, int strand) { barrier_arrive(1 + s * STRANDS + strand, MATRIX_THREADS + CREW); }
-INLINE void await(Signal s, int strand) { barrier_wait(1 + s * STRANDS + strand, s == CREW_ONLY ? CREW : MATRIX_THREADS + CREW); }
+INLINE int party(Signal s) { return s == CREW_ONLY ? CREW : MATRIX_THREADS + CREW; }
+
+#if TRACEABLE
+// The same barriers in shared memory, where a race checker can follow them.
+__shared__ u64 signals[3][STRANDS];
+INLINE void create_signals() {
+  if (threadIdx.x < 3) UNROLL for (int i = 0; i < STRANDS; i++) mbarrier_create(&signals[threadIdx.x][i], party(Signal(threadIdx.x)));
+}
+INLINE void signal(Signal s, int strand) { mbarrier_arrive(&signals[s][strand]); }
+INLINE void await(Signal s, int strand) { mbarrier_wait(&signals[s][strand]); }
+#else
+INLINE void create_signals() {}
+INLINE void signal(Signal s, int strand) { barrier_arrive(1 + s * STRANDS + strand, party(s)); }
+INLINE void await(Signal s, int strand) { barrier_wait(1 + s * STRANDS + strand, party(s)); }
+#endif
 
 // A round brings SHARE bytes from each block to an inbox of CAPACITY. Going
 // forward all blocks get the same bytes, and the rest of the inbox is padding.

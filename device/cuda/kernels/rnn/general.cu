@@ -105,7 +105,7 @@ INLINE void update_backward(const Layer& l, const Site& s, int step, int phase) 
 // Moment mirrors momentArgs in Go.
 struct Moment {
   Layer layer;
-  int direction, step, phase;
+  int direction, step, phase, first_row, rows;
 };
 
 // A launch of a step kernel has a thread for each pair of units of each row.
@@ -113,8 +113,8 @@ template <bool FORWARD>
 INLINE void update_all(const Moment& m) {
   await_inputs();
   const i64 i = i64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (i >= i64(m.layer.batch) * (SPAN / 2)) return;
-  const Site s(m.layer, m.direction, i / (SPAN / 2), 2 * (i % (SPAN / 2)));
+  if (i >= i64(m.rows) * (SPAN / 2)) return;
+  const Site s(m.layer, m.direction, m.first_row + i / (SPAN / 2), 2 * (i % (SPAN / 2)));
   FORWARD ? update_forward(m.layer, s, m.step, m.phase) : update_backward(m.layer, s, m.step, m.phase);
 }
 

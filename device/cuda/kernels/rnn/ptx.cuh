@@ -37,6 +37,18 @@ INLINE void store_shared(bool wanted, void* to, u32 v) {
 INLINE void barrier_arrive(int name, int threads) { asm volatile("bar.arrive %0, %1;" ::"r"(name), "r"(threads) : "memory"); }
 INLINE void barrier_wait(int name, int threads) { asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory"); }
 
+// An mbarrier does the same, more slowly.
+INLINE void mbarrier_create(u64* barrier, int threads) { asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(barrier)), "r"(threads) : "memory"); }
+INLINE u64 mbarrier_arrive(u64* barrier) {
+  u64 turn;
+  asm volatile("mbarrier.arrive.shared.b64 %0, [%1];" : "=l"(turn) : "r"(shared_address(barrier)) : "memory");
+  return turn;
+}
+INLINE void mbarrier_wait(u64* barrier) {
+  asm volatile("{.reg .pred done; again: mbarrier.test_wait.shared.b64 done, [%0], %1; @!done bra again;}" ::"r"(shared_address(barrier)), "l"(mbarrier_arrive(barrier)) : "memory");
+  __syncwarp();
+}
+
 // copy_async starts a copy from global memory. Copies of 16 bytes bypass the
 // first-level cache, so they see what other blocks have written.
 template <int BYTES>

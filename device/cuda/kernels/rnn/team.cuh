@@ -149,6 +149,7 @@ INLINE void run_matrix(Kernel& kernel, const Layer& l) {
 // run_roles gives each warp its part, and the registers for it.
 template <class Kernel>
 INLINE void run_roles(Kernel& kernel, const Layer& l) {
+  create_signals();
   kernel.exchange.open();
   if (threadIdx.x < MATRIX_THREADS) {
     take_registers<MATRIX_REGISTERS>();
