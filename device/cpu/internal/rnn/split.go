@@ -45,6 +45,8 @@ const (
 	longStep = 50_000
 	// A product with fewer rows than this is held up by reading the weights.
 	fewRows = 3
+	// cached is the bytes of weights that any core's cache holds.
+	cached = 512 << 10
 )
 
 // Splits lists the ways worth trying to divide a stack, the likeliest first.
@@ -61,7 +63,6 @@ func Splits(host Host, r ir.Recurrence, in []ir.Type) []Split {
 	cores := gemm.CeilDiv(threads, g.directions)
 	units, byRows := g.byUnits(step, cores), Split{Groups: min(cores, max(g.batch/fewRows, 1)), Shares: 1}
 	splits := []Split{units, byRows}
-	const cached = 512 << 10 // bytes of weights that any core's cache holds
 	if byRows.Groups == cores && (g.gates*g.width*4 <= cached || g.batch/cores >= 24) || units == Whole {
 		splits = []Split{byRows, units}
 	}
@@ -78,7 +79,24 @@ func Splits(host Host, r ir.Recurrence, in []ir.Type) []Split {
 		// One core can win only while the machine is busy, and a choice is kept.
 		splits = slices.DeleteFunc(splits, func(s Split) bool { return s == Whole && g.directions == 1 })
 	}
-	return slices.Compact(splits)
+	return withFewerShares(slices.Compact(splits), g.batch)
+}
+
+// withFewerShares adds splits with half the shares. What waiting costs differs
+// severalfold between processors, and grows with the number that wait.
+func withFewerShares(splits []Split, batch int) []Split {
+	for _, s := range splits {
+		if s.Shares < 4 {
+			continue
+		}
+		if s.Shares /= 2; batch >= 2*s.Groups*fewRows {
+			s.Groups *= 2
+		}
+		if !slices.Contains(splits, s) {
+			splits = append(splits, s)
+		}
+	}
+	return splits
 }
 
 // byUnits divides a step's units among cores as far as that pays, and then its
@@ -101,7 +119,11 @@ func (g *geometry) load(s Split) int {
 	for share := range s.Shares {
 		widest = max(widest, s.share(g.Hidden, share).len())
 	}
-	return (gemm.CeilDiv(g.batch, s.Groups) + 1) * (widest + shareUnit/2)
+	fetch := 1 // rows that take as long as to read the weights
+	if widest*g.Cell.Gates()*g.width*4 > 2*cached {
+		fetch = 2 * fewRows
+	}
+	return (gemm.CeilDiv(g.batch, s.Groups) + fetch) * (widest + shareUnit/2)
 }
 
 // share returns one share of n units.
@@ -132,8 +154,8 @@ type part struct {
 func newSweeper(g *geometry, split Split, pool *workers.Pool, passes int, do func(pass, k, phase int, p *part)) func(steps int) {
 	var parts []part
 	for range passes {
-		for share := range split.Shares {
-			for group := range split.Groups {
+		for group := range split.Groups {
+			for share := range split.Shares {
 				parts = append(parts, part{group: group, share: share, units: split.share(g.Hidden, share), width: split.share(g.width, share)})
 			}
 		}
@@ -154,8 +176,12 @@ func newSweeper(g *geometry, split Split, pool *workers.Pool, passes int, do fun
 		p.worker, p.odd = worker, k%2 == 1
 		do(item/(split.Shares*split.Groups), k, turn%phases, p)
 	}
-	if split.Shares > 1 || split.Groups > 1 && g.ragged { // a part reads what another wrote
-		lockstep := pool.NewLockstep(len(parts), step)
+	together := split.Shares // parts that read what the others wrote
+	if g.ragged {
+		together *= split.Groups // rows move between groups as others end
+	}
+	if together > 1 {
+		lockstep := pool.NewLockstep(len(parts)/together, together, step)
 		return func(steps int) { lockstep.Run(steps*phases, team) }
 	}
 	var turns int

@@ -2,14 +2,15 @@ package workers
 
 import "sync/atomic"
 
-// Lockstep runs parts through a series of steps, none of which may begin until all the
-// parts have done the one before. The workers watch each other, which takes about half
-// as long as to end a loop and begin another.
+// Lockstep runs teams of parts through a series of steps. No part may begin a step until
+// its whole team has done the one before. The workers watch each other, which takes about
+// half as long as to end a loop and begin another.
 //
 // As in a loop, nobody waits for a worker that has no core: the others do its part.
 type Lockstep struct {
 	pool   *Pool
 	parts  []stepper
+	team   int // consecutive parts
 	body   func(worker, part, step int)
 	attend func(worker, part int)
 	steps  int64
@@ -26,8 +27,8 @@ type stepper struct {
 }
 
 // NewLockstep returns a Lockstep whose body is called as that of [Pool.For] is.
-func (p *Pool) NewLockstep(parts int, body func(worker, part, step int)) *Lockstep {
-	l := &Lockstep{pool: p, parts: make([]stepper, parts), body: body}
+func (p *Pool) NewLockstep(teams, partsEach int, body func(worker, part, step int)) *Lockstep {
+	l := &Lockstep{pool: p, parts: make([]stepper, teams*partsEach), team: partsEach, body: body}
 	l.attend = l.tend
 	return l
 }
@@ -52,17 +53,30 @@ func (l *Lockstep) tend(worker, part int) {
 			l.failed.Store(true) // or the others would wait for ever
 		}
 	}()
-	own := &l.parts[part]
+	own, first := &l.parts[part], part-part%l.team
 	for step := max(own.claimed.Load()-1, 0); step < l.steps && !l.failed.Load(); step++ {
 		if !own.tended.Load() {
 			own.tended.Store(true)
 		}
 		l.try(worker, part, step)
-		for i := 1; i <= len(l.parts); i++ {
-			l.await(worker, (part+i)%len(l.parts), step)
+		if l.slowest(first) > step {
+			continue
+		}
+		for i := 1; i <= l.team; i++ {
+			l.await(worker, first+(part+i)%l.team, step)
 		}
 	}
 	returned = true
+}
+
+// slowest returns the steps that a whole team has done. Having no branch, it fetches the
+// other cores' lines all at once.
+func (l *Lockstep) slowest(first int) int64 {
+	steps := l.steps
+	for i := range l.team {
+		steps = min(steps, l.parts[first+i].done.Load())
+	}
+	return steps
 }
 
 // try does a step of a part, unless another worker has begun it.

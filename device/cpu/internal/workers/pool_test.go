@@ -143,13 +143,13 @@ func TestLockstepKeepsItsPartsTogether(t *testing.T) {
 	const steps = 40
 	p := open(t, 4)
 	for i := range 120 {
-		parts, workers := 1+i%6, 1+i%5
-		// Each step reads what every part wrote in the last, so the race detector checks the order too.
-		seen, busy := make([][2]int, parts), make([]atomic.Bool, workers)
-		l := p.NewLockstep(parts, func(worker, part, step int) {
+		teams, team, workers := 1+i/40, 1+i%6, 1+i%5
+		// Each step reads what the whole team wrote in the last, so the race detector checks the order too.
+		seen, busy := make([][2]int, teams*team), make([]atomic.Bool, workers)
+		l := p.NewLockstep(teams, team, func(worker, part, step int) {
 			assert.False(t, busy[worker].Swap(true))
-			for other := range seen {
-				assert.Equal(t, step, seen[other][step%2])
+			for other := range team {
+				assert.Equal(t, step, seen[part-part%team+other][step%2])
 			}
 			seen[part][(step+1)%2] += min(step+1, 2)
 			if (step+part+i)%97 == 0 {
@@ -169,7 +169,7 @@ func TestLockstepKeepsItsPartsTogether(t *testing.T) {
 
 func TestLockstepEndsOnAPanic(t *testing.T) {
 	failing := true
-	l := open(t, 3).NewLockstep(3, func(_, part, step int) {
+	l := open(t, 3).NewLockstep(1, 3, func(_, part, step int) {
 		if failing && part == 1 && step == 500 {
 			panic("broken")
 		}
