@@ -15,9 +15,12 @@ import (
 )
 
 func TestConformance(t *testing.T) {
-	s := devicetest.New(openGPU(t))
-	s.Run(t, "Fused", "MatMul", "Conv", "ConvDataGrad", "ConvFilterGrad",
+	devicetest.New(openGPU(t)).Run(t, "Fused", "MatMul", "Conv", "ConvDataGrad", "ConvFilterGrad",
 		"Pool", "Gather", "Scatter", "Cumulate", "ArgSort", "CrossEntropy", "CTC")
+}
+
+func TestRNNConformance(t *testing.T) {
+	s := devicetest.New(openGPU(t))
 	s.Without = []ir.DType{ir.Float64}
 	s.Run(t, "RNN", "RNNGrad")
 }

@@ -28,7 +28,7 @@ func (d *Device) ownRNNs(t rnnTask) []driver.Candidate {
 	stranded := d.strandedRNNs(t)
 	for _, design := range rnn.Shortlist(rnn.Designs(layer, t.steps, t.batch, d.chip()), shortlisted) {
 		if design.Cycles < general/2 {
-			stranded = nil // they could not make up that much
+			stranded = nil // it could not make up that much
 		}
 		if design.Cycles < general {
 			faster = append(faster, d.persistentRNN(t, design))

@@ -36,7 +36,10 @@ func shapeCases() []shapeCase {
 	teams := []struct {
 		team          rnn.Team
 		hidden, units int
-	}{{rnn.Solo, 30, 32}, {rnn.Cluster, 83, 24}, {rnn.Cluster, 128, 8}, {rnn.Grid, 70, 16}}
+	}{
+		{rnn.Solo, 30, 32}, {rnn.Cluster, 83, 24}, {rnn.Cluster, 128, 8}, {rnn.Grid, 70, 16},
+		{rnn.Cluster, 37, 8}, {rnn.Grid, 37, 8}, // five blocks with one row fill no whole line
+	}
 	var cases []shapeCase
 	for _, team := range teams {
 		for _, r := range cells {

@@ -1,8 +1,6 @@
 package cuda
 
 import (
-	"fmt"
-
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
 	"github.com/volute-ml/volute/device/cuda/internal/cublas"
 	"github.com/volute-ml/volute/device/cuda/internal/rnn"
@@ -10,20 +8,17 @@ import (
 	"github.com/volute-ml/volute/internal/ir"
 )
 
-// strandedRNNs returns the candidates that cut a large batch into strands of rows,
-// so that one strand's product fills the time that another's cells leave idle.
+// strandedRNNs returns, for a large batch, the candidate that cuts it into two strands
+// of rows. One strand's product fills the time that the other's cells leave idle; four
+// strands make the products too small.
 func (d *Device) strandedRNNs(t rnnTask) []driver.Candidate {
-	const fewestRows = 32
-	var all []driver.Candidate
-	for _, strands := range []int{2, 4} {
-		if t.batch < strands*fewestRows || strands*t.steps*t.Passes() > maxUnrolled {
-			break
-		}
-		all = append(all, t.candidate(d, fmt.Sprint("general/steps-x", strands), 0, func(b *builder) (driver.Plan, error) {
-			return planRNN(b, t, func(t rnnTask, backward bool) (sweep, error) { return stepwiseSweep(b, t, strands, backward) })
-		}))
+	const strands, fewestRows = 2, 32
+	if t.batch < strands*fewestRows || strands*t.steps*t.Passes() > maxUnrolled {
+		return nil
 	}
-	return all
+	return []driver.Candidate{t.candidate(d, "general/steps-x2", 0, func(b *builder) (driver.Plan, error) {
+		return planRNN(b, t, func(t rnnTask, backward bool) (sweep, error) { return stepwiseSweep(b, t, strands, backward) })
+	})}
 }
 
 // momentArgs mirrors Moment in general.cu.

@@ -78,8 +78,8 @@ const (
 // Kernel is a persistent kernel, forward or backward, fitted to a chip.
 type Kernel struct {
 	Shape
-	// Traceable swaps the named barriers for slower ones that order the same accesses.
-	// NVIDIA's racecheck does not see a thread arrive at a named barrier without waiting.
+	// Traceable uses slower barriers that NVIDIA's racecheck can follow. It does not see a
+	// thread arrive at a named barrier without waiting, nor a store count on a meter.
 	Traceable bool
 
 	layer    Layer

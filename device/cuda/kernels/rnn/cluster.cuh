@@ -21,15 +21,20 @@ struct Cluster : Rounds<Metered> {
   template <class Data>
   INLINE void put(bool wanted, int strand, int block, int offset, Data data) const {
     const u32 base = in_block(shared_address(&memory), block), buffer = 2 * strand + round % 2;
-    store_metered(wanted, base + buffer * CAPACITY + offset, data, base + sizeof(memory.inboxes) + buffer * sizeof(u64));
+    const u32 meters = reinterpret_cast<char*>(memory.meters) - reinterpret_cast<char*>(&memory);  // padding may lie before them
+    store_metered(wanted, base + buffer * CAPACITY + offset, data, base + meters + buffer * sizeof(u64));
   }
 
-  INLINE void post(int) const {}
+  // A race checker does not see that a block's own stores hold up its meter.
+  INLINE void post(int strand) const {
+    if (TRACEABLE) signal(EXCHANGED, strand);
+  }
 
   INLINE const char* wait(int strand) const {
     const u32 meter = shared_address(&memory.meters[strand][round % 2]);
     if (BACKWARD ? crew_member() == 0 : threadIdx.x == 0) meter_expect(meter, BLOCKS * SHARE);
     meter_wait(meter, round / 2 % 2);
+    if (TRACEABLE) await(EXCHANGED, strand);
     return inbox(strand);
   }
 };
