@@ -1,6 +1,10 @@
 package gemm
 
-import "github.com/volute-ml/volute/device/cpu/internal/micro"
+import (
+	"github.com/klauspost/cpuid/v2"
+
+	"github.com/volute-ml/volute/device/cpu/internal/micro"
+)
 
 // A block of the right factor stays in the second-level cache while bands of the
 // left factor pass over it.
@@ -11,18 +15,31 @@ const (
 
 func (e Engine[T]) blockLen() int { return e.CacheLen() * 3 / 8 }
 
+// widestBlock is blockLen where that cannot change a sum, and so may follow the processor.
+// Wider blocks pack the left factor less often.
+func (e Engine[T]) widestBlock() int {
+	if cpuid.CPU.Cache.L2 >= 2<<20 {
+		return 2 * e.blockLen()
+	}
+	return e.blockLen()
+}
+
+// evictEachOther reports whether lines that lie stride apart are pushed out of the
+// second-level cache as fast as they are prefetched. AMD's caches scatter such lines.
+func evictEachOther(stride int) bool { return stride%1024 == 0 && cpuid.CPU.VendorID == cpuid.Intel }
+
 // fewRows is the most rows for which packing the right factor does not pay.
 const fewRows = 2 * micro.TileRows
 
 // ScratchLen returns the number of elements of scratch that [Engine.Mul] needs for
 // any product.
-func (e Engine[T]) ScratchLen() int { return e.ScratchFor(e.blockLen(), e.blockLen()) }
+func (e Engine[T]) ScratchLen() int { return e.ScratchFor(blockDepth, e.widestBlock()) }
 
 // ScratchFor returns as much for a right factor of at most [k,n], in whole cache
 // lines.
 func (e Engine[T]) ScratchFor(k, n int) int {
 	k = min(k, blockDepth)
-	return Lines(min(k*e.Whole(n), e.blockLen()) + k*e.Whole(bandRows))
+	return Lines(min(k*e.Whole(n), e.widestBlock()) + k*e.Whole(bandRows))
 }
 
 // MulPacked sets c to the product of a and b, after the epilogue.
@@ -76,7 +93,7 @@ func (e Engine[T]) mulRow(c, a Matrix[T], b Packed[T], ep Epilogue[T]) {
 
 // blockWidth returns the columns in a block of the right factor.
 func (e Engine[T]) blockWidth(cols, depth int) int {
-	return EvenStep(cols, max(e.blockLen()/depth&^(e.Panel()-1), e.Panel()), e.Panel())
+	return EvenStep(cols, max(e.widestBlock()/depth&^(e.Panel()-1), e.Panel()), e.Panel())
 }
 
 // lookahead says what a band's products fetch into the cache as they go.
@@ -144,7 +161,7 @@ func (e Engine[T]) Mul(c, a, b Matrix[T], ep Epilogue[T], scratch []T) {
 				band := c.Slice(i, last, j, j+block.Cols)
 				stage := ep.From(j, i*c.RowStride+j).Stage(band.Data, k == 0, end == b.Rows)
 				var next lookahead[T]
-				if last < c.Rows {
+				if last < c.Rows && !evictEachOther(a.ColStride) {
 					next.band = a.Slice(last, c.Rows, k, end)
 				}
 				e.mulBand(band, e.compact(a.Slice(i, last, k, end), scratch[len(block.Data):]), block, 0, stage, next)
