@@ -38,7 +38,8 @@ func shapeCases() []shapeCase {
 		hidden, units int
 	}{
 		{rnn.Solo, 30, 32}, {rnn.Cluster, 83, 24}, {rnn.Cluster, 128, 8}, {rnn.Grid, 70, 16},
-		{rnn.Cluster, 37, 8}, {rnn.Grid, 37, 8}, // five blocks with one row fill no whole line
+		// With one row, five blocks' shares end in the middle of a line, and of a warp's reads.
+		{rnn.Cluster, 37, 8}, {rnn.Grid, 37, 8},
 	}
 	var cases []shapeCase
 	for _, team := range teams {
@@ -105,6 +106,27 @@ func TestPersistentShapesMatchTheReference(t *testing.T) {
 	d := openGPU(t)
 	for _, c := range shapeCases() {
 		c.check(t, d)
+	}
+}
+
+// The shortlist hides most shapes, but another GPU or batch may bring any of them up.
+func TestEveryDesignMatchesTheReference(t *testing.T) {
+	d := openGPU(t)
+	for i, r := range []ir.Recurrence{
+		{Cell: ir.LSTM, Hidden: 20}, {Cell: ir.GRU, Hidden: 50}, {Cell: ir.GRUResetBefore, Hidden: 100}, {Cell: ir.LSTM, Hidden: 120, Projection: 40},
+	} {
+		for _, dtype := range []ir.DType{ir.Float16, ir.Float32} {
+			stack := stackOf(r.Cell, dtype, 1, r.Hidden, 4, 27, 8)
+			stack.Projection, stack.Direction, stack.Lengths = r.Projection, ir.Direction(i%3), true
+			c := stack.Case().Named("%v-%d-%v", r.Cell, r.Hidden, dtype)
+			task, err := newRNNTask(c.Task)
+			require.NoError(t, err)
+			candidates := []driver.Candidate{d.generalRNN(task)}
+			for _, design := range rnn.Designs(task.padded().Layer, task.steps, task.batch, d.chip()) {
+				candidates = append(candidates, d.persistentRNN(task, design))
+			}
+			devicetest.New(offering{d, candidates}).Check(t, c)
+		}
 	}
 }
 

@@ -76,11 +76,13 @@ struct GridTagged : Rounds<Inboxes<2>> {
 
   static INLINE bool is_sent(u32 at) { return BACKWARD ? at < CAPACITY : at / (ROWS * 64) * 64 + at % 64 < BLOCKS * SHARE / ROWS; }
 
+  // A warp's lanes vote to stop reading together. If they stop one by one, CUDA 13.0's
+  // compiler may drop the __syncwarp, and part of the warp passes the next barrier alone.
   INLINE void collect() const {
-    constexpr int STRIDE = 8 * MATRIX_THREADS, AT_ONCE = smaller(ceil_div(CAPACITY, STRIDE), 4);
-    _Pragma("unroll 1") for (u32 first = 8 * threadIdx.x; first < CAPACITY; first += AT_ONCE * STRIDE) {
+    constexpr int WARP_BYTES = 8 * 32, STRIDE = 8 * MATRIX_THREADS, AT_ONCE = smaller(ceil_div(CAPACITY, STRIDE), 4);
+    _Pragma("unroll 1") for (u32 first = 8 * threadIdx.x; first / WARP_BYTES * WARP_BYTES < CAPACITY; first += AT_ONCE * STRIDE) {
       uint4 read[AT_ONCE];
-      for (bool stale = true; stale;) {
+      for (bool stale = true; stale; stale = __any_sync(~0u, stale)) {
         UNROLL for (int i = 0; i < AT_ONCE; i++) {
           read[i] = {0, round + 1, 0, round + 1};
           if (is_sent(first + i * STRIDE)) read[i] = load_relaxed(box(blockIdx.x) + 2 * (first + i * STRIDE));
