@@ -15,17 +15,8 @@ const (
 
 func (e Engine[T]) blockLen() int { return e.CacheLen() * 3 / 8 }
 
-// widestBlock is blockLen where that cannot change a sum, and so may follow the processor.
-// Wider blocks pack the left factor less often.
-func (e Engine[T]) widestBlock() int {
-	if cpuid.CPU.Cache.L2 >= 2<<20 {
-		return 2 * e.blockLen()
-	}
-	return e.blockLen()
-}
-
-// evictEachOther reports whether lines that lie stride apart are pushed out of the
-// second-level cache as fast as they are prefetched. AMD's caches scatter such lines.
+// evictEachOther reports whether lines that lie stride apart share so few sets of the
+// cache that prefetching them only costs time. On AMD's processors it still pays.
 func evictEachOther(stride int) bool { return stride%1024 == 0 && cpuid.CPU.VendorID == cpuid.Intel }
 
 // fewRows is the most rows for which packing the right factor does not pay.
@@ -33,13 +24,13 @@ const fewRows = 2 * micro.TileRows
 
 // ScratchLen returns the number of elements of scratch that [Engine.Mul] needs for
 // any product.
-func (e Engine[T]) ScratchLen() int { return e.ScratchFor(blockDepth, e.widestBlock()) }
+func (e Engine[T]) ScratchLen() int { return e.ScratchFor(e.blockLen(), e.blockLen()) }
 
 // ScratchFor returns as much for a right factor of at most [k,n], in whole cache
 // lines.
 func (e Engine[T]) ScratchFor(k, n int) int {
 	k = min(k, blockDepth)
-	return Lines(min(k*e.Whole(n), e.widestBlock()) + k*e.Whole(bandRows))
+	return Lines(min(k*e.Whole(n), e.blockLen()) + k*e.Whole(bandRows))
 }
 
 // MulPacked sets c to the product of a and b, after the epilogue.
@@ -93,7 +84,7 @@ func (e Engine[T]) mulRow(c, a Matrix[T], b Packed[T], ep Epilogue[T]) {
 
 // blockWidth returns the columns in a block of the right factor.
 func (e Engine[T]) blockWidth(cols, depth int) int {
-	return EvenStep(cols, max(e.widestBlock()/depth&^(e.Panel()-1), e.Panel()), e.Panel())
+	return EvenStep(cols, max(e.blockLen()/depth&^(e.Panel()-1), e.Panel()), e.Panel())
 }
 
 // lookahead says what a band's products fetch into the cache as they go.
