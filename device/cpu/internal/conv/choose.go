@@ -35,7 +35,7 @@ func Algorithms[T Float](m Machine[T], s Shape, use Use) []Algorithm[T] {
 	if width := c.to / s.Groups; !use.FilterGrad && !s.Depthwise() && width < m.Lanes() {
 		all = append(all, c.dots())
 	}
-	if shuffle := spreading(m, c.direction); !use.FilterGrad && shuffle != nil {
+	if shuffle := c.spreading(); shuffle != nil {
 		all = append(all, c.spread(shuffle))
 	}
 	if c.hasPhases() && c.to < m.Lanes() {

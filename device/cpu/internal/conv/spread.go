@@ -14,16 +14,16 @@ func newSpread[T Float](m Machine[T], d direction, shuffle *micro.Shuffle) Filte
 
 // spreading returns the shuffle that stages a pixel for [newSpread], or nil if that
 // does not suit. Float64 has no assembly for it.
-func spreading[T Float](m Machine[T], d direction) *micro.Shuffle {
-	c := d.channels()
-	if !isSingle[T]() || c.groups == 1 || c.width >= m.Lanes() || c.depth > m.Lanes() {
+func (c chooser[T]) spreading() *micro.Shuffle {
+	each := c.channels()
+	if c.use.FilterGrad || !isSingle[T]() || each.groups == 1 || each.width >= c.Lanes() || each.depth > c.Lanes() {
 		return nil
 	}
 	var columns []int
-	for k := range c.depth {
-		for j := range m.Whole(d.to) {
-			columns = append(columns, min(j/c.width, c.groups-1)*c.depth+k)
+	for k := range each.depth {
+		for j := range c.Whole(c.to) {
+			columns = append(columns, min(j/each.width, each.groups-1)*each.depth+k)
 		}
 	}
-	return m.NewShuffle(columns, d.from)
+	return c.NewShuffle(columns, c.from)
 }
