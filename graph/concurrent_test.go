@@ -55,7 +55,7 @@ func TestManyCallersWithMixedShapes(t *testing.T) {
 			inParallel(t, 64, calls, func(goroutine, call int) error {
 				i := (goroutine + call*(1+goroutine%5)) % len(inputs)
 				out, err := f.Call(t.Context(), inputs[i])
-				if err == nil && !slices.Equal(out[0].Data().([]float32), outputs[i].Data().([]float32)) {
+				if err == nil && !slices.Equal(out[0].(*tensor.Dense).Float32s(), outputs[i].(*tensor.Dense).Float32s()) {
 					err = fmt.Errorf("input %d gave %v, want %v", i, out[0], outputs[i])
 				}
 				return err
@@ -75,7 +75,7 @@ func TestSeparateModelsCompileAtOnce(t *testing.T) {
 		}
 		out, err := f.Call(t.Context(), vectorOf[float32](-1, 2))
 		if err == nil {
-			assert.Equal(t, []float32{0, 2 * float32(goroutine)}, out[0].Data())
+			assert.Equal(t, []float32{0, 2 * float32(goroutine)}, out[0].(*tensor.Dense).Float32s())
 		}
 		return errors.Join(err, f.Close())
 	})

@@ -34,7 +34,7 @@ func ExampleCompile() {
 		if err != nil {
 			log.Fatal(err)
 		}
-		fmt.Println(out[0].Data())
+		fmt.Println(out[0].(*tensor.Dense).Float32s())
 	}
 	// Output:
 	// [3 12]

@@ -58,7 +58,7 @@ func Calibrate[M graph.Model](ctx context.Context, dev *device.Device, model M, 
 			return err
 		}
 		for i, e := range extremes {
-			observers[i].widen(e.Data().([]float32))
+			observers[i].widen(e.(*tensor.Dense).Float32s())
 		}
 		seen = true
 	}

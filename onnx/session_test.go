@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"gorgonia.org/tensor"
 
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/graph"
@@ -96,7 +97,7 @@ func TestStreamsKeepTheirOwnState(t *testing.T) {
 					}
 					var out onnx.Tensors
 					if out, err = stream.Step(t.Context(), onnx.Tensors{"x": floats(slices.Repeat([]float64{float64(id)}, id+2)...)}); err == nil {
-						assert.Equal(t, slices.Repeat([]float32{float32(id * (step%10 + 1))}, id+2), out["y"].Data())
+						assert.Equal(t, slices.Repeat([]float32{float32(id * (step%10 + 1))}, id+2), out["y"].(*tensor.Dense).Float32s())
 					}
 				}
 			})

@@ -38,7 +38,7 @@ func ExampleScan() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	fmt.Println(out[0].Data())
+	fmt.Println(out[0].(*tensor.Dense).Float32s())
 	// Output: [8 4 2 2]
 }
 
@@ -66,6 +66,6 @@ func ExampleWithGradient() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	fmt.Println(out[0].Data())
+	fmt.Println(out[0].(*tensor.Dense).Float32s())
 	// Output: [2 4]
 }

@@ -92,7 +92,7 @@ func (e *Evaluator) sum(ctx context.Context, batches data.Batches) (totals []flo
 		if err != nil {
 			return nil, err
 		}
-		tallies := outputs[0].Data().([]float32)
+		tallies := outputs[0].(*tensor.Dense).Float32s()
 		if totals == nil {
 			totals = make([]float64, len(tallies))
 		}

@@ -81,7 +81,7 @@ func selfTest(ctx context.Context, dev *device.Device) error {
 	if err != nil {
 		return err
 	}
-	if got, want := out[0].Data().([]float32), []float32{7 * 7, 10 * 10, 15 * 15, 22 * 22}; !slices.Equal(got, want) {
+	if got, want := out[0].(*tensor.Dense).Float32s(), []float32{7 * 7, 10 * 10, 15 * 15, 22 * 22}; !slices.Equal(got, want) {
 		return fmt.Errorf("computed %v, want %v", got, want)
 	}
 	return nil

@@ -35,6 +35,6 @@ func ExampleCausal() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	fmt.Println(out[0].Data())
+	fmt.Println(out[0].(*tensor.Dense).Float32s())
 	// Output: [1 3 6 9]
 }

@@ -53,7 +53,7 @@ func TestSeparateModelsAtOnce(t *testing.T) {
 				tensors := modeltest.Tensors(in...)
 				for range 1000 {
 					out, err := f.Call(t.Context(), tensors...)
-					if err != nil || !slices.Equal(ir.As[float32](want[0].Data), out[0].Data().([]float32)) {
+					if err != nil || !slices.Equal(ir.As[float32](want[0].Data), out[0].(*tensor.Dense).Float32s()) {
 						t.Errorf("a later call gave another result, or the error %v", err)
 						return
 					}
@@ -75,7 +75,7 @@ func TestManyShapesLeaveCachesBounded(t *testing.T) {
 		for width := 2015; width >= 16; width-- {
 			out, err := f.Call(t.Context(), tensor.Ones(tensor.Float32, 1, width, 4))
 			require.NoError(t, err)
-			y := out[0].Data().([]float32)
+			y := out[0].(*tensor.Dense).Float32s()
 			require.Len(t, y, 4*(width-2))
 			require.InDelta(t, y[3], y[len(y)-1], 1e-5, "every window holds ones")
 			if width == 1400 { // by now every cache has filled

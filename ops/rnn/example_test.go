@@ -37,6 +37,6 @@ func ExampleApply() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	fmt.Println(out[0].Data())
+	fmt.Println(out[0].(*tensor.Dense).Float32s())
 	// Output: [1 2 3 1 2 0]
 }
