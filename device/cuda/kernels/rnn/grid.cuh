@@ -1,5 +1,8 @@
 // Exchanges through global memory, for a cooperative launch. The scratch memory
 // has an office for each strand of each team; see Office in memory.go.
+//
+// A warp's lanes vote to stop polling together. If they stop one by one, CUDA 13.0's compiler
+// may drop the __syncwarp that follows, and part of the warp passes the next barrier alone.
 
 INLINE int office_of(int strand) { return (blockIdx.z * gridDim.y + blockIdx.y) * STRANDS + strand; }
 INLINE int offices() { return gridDim.z * gridDim.y * STRANDS; }
@@ -31,8 +34,7 @@ struct GridCounted : Rounds<Inboxes<1>> {
   }
 
   INLINE void collect(int strand) const {
-    if (threadIdx.x % 32 == 0) while (int(load_acquire(posts(strand)) - (round + 1) * BLOCKS) < 0) {}
-    __syncwarp();
+    while (__any_sync(~0u, int(load_acquire(posts(strand)) - (round + 1) * BLOCKS) < 0)) {}
     const char* from = box(strand, blockIdx.x);
     _Pragma("unroll 8") for (int at = 16 * crew_member(); at < CAPACITY; at += 16 * CREW) copy_async<16>(inbox(strand) + at, from + at);
     commit_copies();
@@ -76,8 +78,6 @@ struct GridTagged : Rounds<Inboxes<2>> {
 
   static INLINE bool is_sent(u32 at) { return BACKWARD ? at < CAPACITY : at / (ROWS * 64) * 64 + at % 64 < BLOCKS * SHARE / ROWS; }
 
-  // A warp's lanes vote to stop reading together. If they stop one by one, CUDA 13.0's
-  // compiler may drop the __syncwarp, and part of the warp passes the next barrier alone.
   INLINE void collect() const {
     constexpr int WARP_BYTES = 8 * 32, STRIDE = 8 * MATRIX_THREADS, AT_ONCE = smaller(ceil_div(CAPACITY, STRIDE), 4);
     _Pragma("unroll 1") for (u32 first = 8 * threadIdx.x; first / WARP_BYTES * WARP_BYTES < CAPACITY; first += AT_ONCE * STRIDE) {
