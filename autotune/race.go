@@ -221,12 +221,10 @@ func (r *race) final() error {
 	if len(r.leaders) < 2 || r.tuner.config.Deterministic {
 		return nil
 	}
-	for _, c := range r.leaders {
-		if err := r.enter(c); errors.Is(err, driver.ErrOutOfMemory) {
-			return nil
-		} else if err != nil {
-			return err
-		}
+	if err := r.enter(); errors.Is(err, driver.ErrOutOfMemory) {
+		return nil
+	} else if err != nil {
+		return err
 	}
 	end := time.Now().Add(min(r.tuner.effort.final, time.Until(r.deadline)))
 	for round := 1; round <= finalRounds && len(r.leaders) > 1 && (round == 1 || time.Now().Before(end)); round++ {
@@ -240,13 +238,26 @@ func (r *race) final() error {
 	return nil
 }
 
-// enter links a leader again and warms it up.
-func (r *race) enter(c *runner) (err error) {
-	if c.program, err = r.judge.Link(c.plan); err != nil {
+// enter links the leaders again and warms them up. They share their scratch
+// memory, or tuning would take several times as much as the graph itself.
+func (r *race) enter() (err error) {
+	plans := make([]driver.Plan, len(r.leaders))
+	for i, c := range r.leaders {
+		plans[i] = c.plan
+	}
+	if err := r.judge.Share(plans...); err != nil {
 		return err
 	}
-	if err := c.program.Run(); err != nil {
-		return err
+	for _, c := range r.leaders {
+		if c.program, err = r.judge.Link(c.plan); err != nil {
+			return err
+		}
+		if err := c.program.Run(); err != nil {
+			return err
+		}
+		if err := r.pace(c); err != nil {
+			return err
+		}
 	}
-	return r.pace(c)
+	return nil
 }

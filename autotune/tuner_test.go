@@ -250,9 +250,6 @@ func TestOutOfMemory(t *testing.T) {
 		assert.Contains(t, trialOf(c, "greedy").Refusal, "out of device memory")
 		assert.Equal(t, "greedy", pick(t, limited(1<<20, greedy, plain), Config{Deterministic: true}).Winner)
 	})
-	bubble(t, func(t *testing.T) { // each fits, but not both at once
-		assert.Equal(t, "greedy", pick(t, limited(3<<19, spec{Name: "other", Time: ms * 5 / 4, Workspace: 1 << 20}, greedy, plain), Config{}).Winner)
-	})
 	bubble(t, func(t *testing.T) {
 		assert.Equal(t, NoMemory, pick(t, limited(100, plain, greedy), Config{}).Source)
 		assert.Equal(t, Measured, pick(t, gpu(plain, greedy), Config{}).Source, "a shortage is not remembered")
@@ -260,6 +257,17 @@ func TestOutOfMemory(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		other := spec{Name: "other", Trusted: true, Workspace: 1 << 20}
 		assert.ErrorIs(t, failure(t, limited(1<<20, greedy, other), Config{}), driver.ErrOutOfMemory)
+	})
+}
+
+func TestFinalistsShareTheirScratchMemory(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		const workspace = 1 << 20
+		d := gpu(spec{Name: "close", Time: ms * 21 / 20, Workspace: workspace}, spec{Name: "best", Time: ms, Workspace: workspace / 2},
+			spec{Name: "out", Time: 2 * ms}, plain)
+		assert.Equal(t, "best", pick(t, d, Config{}).Winner)
+		assert.Greater(t, d.Count("runs/close"), d.Count("runs/out"), "there was no final")
+		assert.Less(t, d.Stats().PeakBytes, int64(workspace*3/2))
 	})
 }
 

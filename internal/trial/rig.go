@@ -3,7 +3,6 @@ package trial
 import (
 	"errors"
 	"slices"
-	"time"
 
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/ir"
@@ -23,6 +22,7 @@ type Rig struct {
 	task    driver.Task
 	arenas  []*arena // the results', then the operands'
 	in, out []driver.Region
+	shared  *arena // scratch memory for all programs, or nil
 }
 
 // NewRig allocates a task's memory. InPlace maps results to the operands whose
@@ -44,18 +44,18 @@ func (r *Rig) allocate() error {
 	if r.out, err = r.add(fence, guardBytes, sizes(Results(r.task))...); err != nil {
 		return err
 	}
-	shared := sizes(Operands(r.task))
+	common := sizes(Operands(r.task))
 	stable := map[int]driver.Region{}
-	for i, size := range shared {
+	for i, size := range common {
 		if slices.ContainsFunc(r.task, func(c driver.Call) bool { return i < len(c.In) && c.IsStable(i) }) && size > 0 {
 			own, err := r.add(poison, 0, size)
 			if err != nil {
 				return err
 			}
-			stable[i], shared[i] = own[0], 0
+			stable[i], common[i] = own[0], 0
 		}
 	}
-	if r.in, err = r.add(poison, guardBytes, shared...); err != nil {
+	if r.in, err = r.add(poison, guardBytes, common...); err != nil {
 		return err
 	}
 	for i, region := range stable {
@@ -85,6 +85,9 @@ func sizes(types []ir.Type) []int {
 func (r *Rig) Close() {
 	for _, a := range r.arenas {
 		a.buffer.Free()
+	}
+	if r.shared != nil {
+		r.shared.buffer.Free()
 	}
 }
 
@@ -154,105 +157,4 @@ func (r *Rig) parts(t ir.Type, whole driver.Region) (ir.Type, []driver.Region) {
 		parts[k] = driver.Region{Buffer: whole.Buffer, Offset: whole.Offset + start*size, Size: length * size}
 	}
 	return ir.TypeOf(t.DType, stretches*length), parts
-}
-
-// Program is a plan linked on a rig, with a workspace and a reserve of its own.
-type Program struct {
-	driver.Program
-	rig     *Rig
-	scratch *arena
-	steps   []driver.Step
-	repeats int // how often one run goes through the steps
-}
-
-// Link links a plan's kernels over the rig's memory.
-func (r *Rig) Link(plan driver.Plan) (*Program, error) {
-	sizes := []int{plan.Reserve}
-	for _, k := range plan.Kernels {
-		sizes = append(sizes, k.Workspace())
-	}
-	scratch, err := newArena(r.device, fence, guardBytes, sizes...)
-	if err != nil {
-		return nil, err
-	}
-	p := &Program{rig: r, scratch: scratch, steps: r.steps(plan, scratch.regions[0], scratch.regions[1:]), repeats: 1}
-	if p.Program, err = r.device.Link(p.steps); err != nil {
-		scratch.buffer.Free()
-		return nil, err
-	}
-	return p, nil
-}
-
-func (r *Rig) steps(plan driver.Plan, reserve driver.Region, workspaces []driver.Region) []driver.Step {
-	in, out := slices.Clone(r.in), slices.Clone(r.out)
-	for i, t := range Results(r.task) {
-		if t.DType == ir.Opaque {
-			out[i] = reserve
-		}
-	}
-	for operand, result := range handovers(r.task) {
-		in[operand] = out[result]
-	}
-	steps := make([]driver.Step, len(r.task))
-	for i, call := range r.task {
-		steps[i] = driver.Step{Kernel: plan.Kernels[i], In: in[:len(call.In)], Out: out[:len(call.Out)], Workspace: workspaces[i]}
-		out = out[len(call.Out):]
-	}
-	return steps
-}
-
-// Close frees the program and its scratch memory.
-func (p *Program) Close() {
-	p.Program.Close()
-	p.scratch.buffer.Free()
-}
-
-// PoisonScratch fills the workspace and the reserve with NaN.
-func (p *Program) PoisonScratch() error { return fill(poison, p.scratch.regions...) }
-
-// CheckGuards returns an error that wraps [ErrWrong] if anything has been
-// written beside an operand, a result or the scratch memory.
-func (p *Program) CheckGuards() error {
-	err := errors.Join(p.scratch.checkGuards("its workspace or reserve"), p.rig.arenas[0].checkGuards("its results"))
-	for _, a := range p.rig.arenas[1:] {
-		if err == nil {
-			err = a.checkGuards("its results, beside an operand")
-		}
-	}
-	return err
-}
-
-// Time queues that many runs at once, as a training loop does, and returns the
-// time that the task took in each.
-func (p *Program) Time(runs int) (time.Duration, error) {
-	if err := p.rig.device.Sync(); err != nil {
-		return 0, err
-	}
-	start := time.Now()
-	for range runs {
-		if err := p.Run(); err != nil {
-			return 0, err
-		}
-	}
-	err := p.rig.device.Sync()
-	return max(time.Since(start)/time.Duration(runs*p.repeats), 1), err
-}
-
-// Burst returns how many runs fill span, for a task that takes about each. It
-// links a very short task several times over, since in a real program it would
-// not pay for a launch of its own.
-func (p *Program) Burst(each, span time.Duration) (runs int, err error) {
-	const short, repeats = 30 * time.Microsecond, 8
-	if each < short && p.repeats == 1 {
-		longer, err := p.rig.device.Link(slices.Repeat(p.steps, repeats))
-		if err != nil {
-			return 0, err
-		}
-		p.Program.Close()
-		p.Program, p.repeats = longer, repeats
-		if err := p.Run(); err != nil {
-			return 0, err
-		}
-	}
-	return int(max(span/(each*time.Duration(p.repeats)), 1)), nil
 }
