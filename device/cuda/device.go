@@ -43,6 +43,9 @@ type Device struct {
 	recording sync.Mutex
 	capture   cu.Stream
 	dnn       cudnn.Handle // made on first use
+	// serial makes a graph one chain, for NVIDIA's synccheck, which loses track
+	// of barriers when two launches of clusters overlap.
+	serial bool
 
 	blasMu sync.Mutex
 	blas   cublas.Handle // made on first use

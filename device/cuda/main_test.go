@@ -2,6 +2,7 @@ package cuda
 
 import (
 	"errors"
+	"flag"
 	"maps"
 	"os"
 	"slices"
@@ -14,6 +15,8 @@ import (
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
 	"github.com/volute-ml/volute/device/cuda/internal/nvrtc"
 )
+
+var serial = flag.Bool("serial", false, "run one kernel at a time, as compute-sanitizer's synccheck needs")
 
 func TestMain(m *testing.M) {
 	if os.Getenv("VOLUTE_CACHE") == "" {
@@ -38,6 +41,7 @@ func openGPU(t testing.TB) *Device {
 	}
 	d, err := Open(0)
 	require.NoError(t, err)
+	d.serial = *serial
 	t.Cleanup(func() { assert.NoError(t, d.Close()) })
 	return d
 }

@@ -29,6 +29,9 @@ func (s *stream) mark() mark {
 // after makes the next piece of work wait for these marks alone. A kernel must
 // end with a point that follows all its work.
 func (s *stream) after(marks ...mark) {
+	if s.device.serial {
+		return
+	}
 	nodes := slices.Concat(marks...)
 	slices.Sort(nodes)
 	s.fail(s.handle.SetFrontier(slices.Compact(nodes)))
