@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"github.com/volute-ml/volute/device/cuda/internal/cu"
 	"github.com/volute-ml/volute/device/cuda/internal/cublas"
 	"github.com/volute-ml/volute/internal/ir"
 )
@@ -38,4 +39,30 @@ func (d *Device) blasHandle() (handle cublas.Handle, err error) {
 // workspaces.
 func (s *stream) gemm(a cublas.Algorithm, m cublas.Operands) error {
 	return s.device.blas.Multiply(s.handle, a, m)
+}
+
+// multiplication is a product that has all but a workspace.
+type multiplication struct {
+	algorithm cublas.Algorithm
+	operands  cublas.Operands
+}
+
+// gemms records independent products side by side, as many at a time as find
+// room in the workspace. Each must fit it alone.
+func (s *stream) gemms(list []multiplication, workspace cu.Ptr, room int) error {
+	var (
+		branches []func() error
+		used     layout
+	)
+	for _, m := range list {
+		if used.size+m.algorithm.Workspace > room {
+			if err := s.parallel(branches...); err != nil {
+				return err
+			}
+			branches, used = nil, layout{}
+		}
+		m.operands.Workspace = workspace.Add(used.take(m.algorithm.Workspace))
+		branches = append(branches, func() error { return s.gemm(m.algorithm, m.operands) })
+	}
+	return s.parallel(branches...)
 }

@@ -17,11 +17,12 @@ type rnnGradient struct {
 	vectors function
 	windows []window
 	// The gradients of each layer's input and input weights, and of the factors.
-	dInputs, dWeights [][]product
-	dFactors          []product
+	dInputs            [][]product
+	dWeights, dFactors []cublas.Algorithm
 	// Places in the workspace.
 	scratch, between int
 	sums, carries    []int
+	side, sideBytes  int // what the weights' products share
 }
 
 func (st *rnnStack) backward(b *builder, sweep sweep) (*kernel, error) {
@@ -44,19 +45,23 @@ func (b *builder) vectorGradients(t rnnTask) function {
 	return b.function(source{"vector_gradients", rnnText("vectors.cu"), t.Defines()})
 }
 
-func (g *rnnGradient) planProducts(b *builder, work *layout) error {
+func (g *rnnGradient) planProducts(b *builder, work *layout) (err error) {
 	gates, stride := g.Cell.Gates()*g.Hidden, g.recordStride()
-	errs := make([]error, 2)
-	g.dInputs, errs[0] = g.perLayer(b, work, g.windows, func(tokens, input int) cublas.Problem {
+	g.dInputs, err = g.perLayer(b, work, g.windows, func(tokens, input int) cublas.Problem {
 		return cublas.Problem{M: tokens, N: input, K: gates, LDA: stride}
 	})
-	g.dWeights, errs[1] = g.perLayer(b, work, g.rnnStack.windows(1, true), func(tokens, input int) cublas.Problem {
-		return cublas.Problem{M: gates, N: input, K: tokens, TransA: true, LDA: stride}
-	})
-	for _, o := range g.Outers() {
-		p, err := g.product(b, work, cublas.Problem{M: o.Gates * o.Rows, N: o.Columns, K: g.tokens(), TransA: true, LDA: stride, LDB: stride})
-		g.dFactors, errs = append(g.dFactors, p), append(errs, err)
+	errs, widest, factors := []error{err}, 0, 0
+	for layer := range g.Layers {
+		a, err := g.algorithm(b, cublas.Problem{M: gates, N: g.inputOf(layer), K: g.tokens(), TransA: true, LDA: stride})
+		g.dWeights, errs, widest = append(g.dWeights, a), append(errs, err), max(widest, aligned(a.Workspace))
 	}
+	for _, o := range g.Outers() {
+		a, err := g.algorithm(b, cublas.Problem{M: o.Gates * o.Rows, N: o.Columns, K: g.tokens(), TransA: true, LDA: stride, LDB: stride})
+		g.dFactors, errs, factors = append(g.dFactors, a), append(errs, err), factors+aligned(a.Workspace)
+	}
+	// A large workspace is for splitting a sum until it fills the GPU, so such products may take turns.
+	g.sideBytes = min(g.directions()*(widest+factors), cublas.MaxWorkspace)
+	g.side = work.take(g.sideBytes)
 	return errors.Join(errs...)
 }
 
@@ -119,20 +124,23 @@ func (g *rnnGradient) recordInput(s *stream, layer, window int, m operands, args
 
 func (g *rnnGradient) recordWeights(s *stream, layer int, m operands) error {
 	args := g.backwardArgs(layer, window{}, m)
-	var branches []func() error
+	var products []multiplication
 	for d := range g.directions() {
 		dw := g.weights(m.out, layer, d)
 		if dw[ir.InputWeights] != 0 {
-			branches = append(branches, g.dWeights[layer][0].branch(s, d, m.workspace, cublas.Operands{
+			products = append(products, multiplication{g.dWeights[layer], cublas.Operands{
 				A: g.recordAt(args, d, 0), B: g.inputAt(layer, m.in, g.reserve(m)), Out: dw[ir.InputWeights],
-			}))
+			}})
 		}
 		for i, o := range g.Outers() {
-			branches = append(branches, g.dFactors[i].branch(s, d, m.workspace, cublas.Operands{
+			products = append(products, multiplication{g.dFactors[i], cublas.Operands{
 				A: g.recordAt(args, d, o.Gradient), B: g.recordAt(args, d, o.Operand), Out: dw[o.Weight].Add(g.bytes(o.Offset())),
-			}))
+			}})
 		}
 	}
 	vectors := cu.Launch{Grid: cu.Dim{X: ceilDiv(g.Hidden, 64), Y: g.Tallies(), Z: g.directions()}, Block: cu.Dim{X: 256}}
-	return s.parallel(append(branches, func() error { return s.launch(g.vectors, vectors, args) })...)
+	return s.parallel(
+		func() error { return s.gemms(products, m.workspace.Add(g.side), g.sideBytes) },
+		func() error { return s.launch(g.vectors, vectors, args) },
+	)
 }

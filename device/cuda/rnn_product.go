@@ -13,10 +13,15 @@ type product struct {
 	workspace int // the offset of the first
 }
 
-// product plans a problem in the task's arithmetic.
-func (t rnnTask) product(b *builder, work *layout, p cublas.Problem) (product, error) {
+// algorithm solves a problem in the task's arithmetic.
+func (t rnnTask) algorithm(b *builder, p cublas.Problem) (cublas.Algorithm, error) {
 	p.In, p.Out, p.TF32, p.Alignment = t.DType, cmp.Or(p.Out, t.DType), t.TF32, 16
-	algorithm, err := b.gemm(p, 0)
+	return b.gemm(p, 0)
+}
+
+// product plans a problem, and finds room for its workspaces.
+func (t rnnTask) product(b *builder, work *layout, p cublas.Problem) (product, error) {
+	algorithm, err := t.algorithm(b, p)
 	return product{algorithm, work.take(t.directions() * aligned(algorithm.Workspace))}, err
 }
 

@@ -47,10 +47,10 @@ type heuristic struct {
 	_         [5]int32
 }
 
-const (
-	maxAlgorithms = 8
-	maxWorkspace  = 32 << 20
-)
+// MaxWorkspace is the most bytes that an algorithm asks for.
+const MaxWorkspace = 32 << 20
+
+const maxAlgorithms = 8
 
 // Algorithms returns the ways that the library's heuristic ranks highest, the
 // best first. There may be none.
@@ -67,7 +67,7 @@ func (h Handle) Algorithms(p Problem) ([]Algorithm, error) {
 		return nil, d.err
 	}
 	defer preferenceDestroy(preference)
-	set(d, preferenceSet, preference, workspaceLimit, uint64(maxWorkspace))
+	set(d, preferenceSet, preference, workspaceLimit, uint64(MaxWorkspace))
 	set(d, preferenceSet, preference, reductionSchemes, uint32(reduceInComputeType))
 	for attribute := int32(alignmentOfA); attribute <= alignmentOfOut; attribute++ {
 		set(d, preferenceSet, preference, attribute, uint32(alignment))
