@@ -16,9 +16,8 @@ type buffer struct {
 	freed  atomic.Bool
 	// borrowed says that the memory is somebody else's to free.
 	borrowed bool
-	// writes counts the calls of Write. A buffer that is written again and
-	// again holds batches, which are worth uploading ahead.
-	writes atomic.Int64
+	// filled is where the furthest large write has ended. The uploader guards it.
+	filled cu.Ptr
 }
 
 // Alloc implements [driver.Device].
@@ -69,8 +68,7 @@ func (b *buffer) Write(offset int, src []byte) error {
 	if err != nil || len(src) == 0 {
 		return err
 	}
-	repeated := b.writes.Add(1) > 1
-	return b.device.do(func() error { return b.device.uploads.write(dst, src, repeated) })
+	return b.device.do(func() error { return b.device.uploads.write(b, dst, src) })
 }
 
 func (b *buffer) Read(offset int, dst []byte) error {

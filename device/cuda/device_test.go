@@ -105,6 +105,20 @@ func TestWritesAndRunsKeepTheirOrderWithoutWaiting(t *testing.T) {
 	}
 }
 
+func TestOnlyRepeatedWritesTakeMemoryToGoAhead(t *testing.T) {
+	const parts = 4
+	d, part := openGPU(t), make([]byte, 1<<20)
+	r := region(t, d, parts*len(part))
+	fill := func() int64 {
+		for i := range parts {
+			require.NoError(t, r.Buffer.Write(i*len(part), part))
+		}
+		return d.Stats().LiveBytes
+	}
+	assert.EqualValues(t, r.Size, fill())
+	assert.EqualValues(t, r.Size+2*len(part), fill())
+}
+
 func TestParallelBranchesActAsStepsInOrder(t *testing.T) {
 	const n, slots = 1 << 16, 12
 	d, rng := openGPU(t), rand.New(rand.NewPCG(1, 2))

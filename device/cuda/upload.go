@@ -33,12 +33,12 @@ type uploader struct {
 	mirror        *buffer // as large as ahead
 }
 
-func (u *uploader) write(dst cu.Ptr, src []byte, mayGoAhead bool) error {
+func (u *uploader) write(b *buffer, dst cu.Ptr, src []byte) error {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	r, send := &u.direct, u.sendDirect
 	// Going ahead only saves time, so a lack of memory for it is no failure.
-	if mayGoAhead && len(src) >= minAhead && u.growAhead(min(2*aligned(len(src)), maxAheadRing)) == nil {
+	if b.takesBatch(dst, len(src)) && u.growAhead(min(2*aligned(len(src)), maxAheadRing)) == nil {
 		r, send = &u.ahead, u.sendAhead
 	} else if err := r.grow(directRing); err != nil {
 		return err
@@ -55,6 +55,17 @@ func (u *uploader) write(dst cu.Ptr, src []byte, mayGoAhead bool) error {
 		dst = dst.Add(len(chunk))
 	}
 	return nil
+}
+
+// takesBatch notes a write, and reports whether it is large and replaces an
+// earlier one. Filling a buffer once, in however many parts, is not worth a mirror.
+func (b *buffer) takesBatch(dst cu.Ptr, size int) bool {
+	if size < minAhead {
+		return false
+	}
+	again := dst < b.filled
+	b.filled = max(b.filled, dst.Add(size))
+	return again
 }
 
 func (u *uploader) sendDirect(dst cu.Ptr, s slot) error {
