@@ -66,6 +66,7 @@ func (s *stream) launch(f function, l cu.Launch, args ...any) error {
 	if err != nil {
 		return err
 	}
+	l.Early = l.Early && !s.device.serial
 	return s.handle.Launch(handle, l, args...)
 }
 
