@@ -47,7 +47,7 @@ func (b *builder) vectorGradients(t rnnTask) function {
 
 func (g *rnnGradient) planProducts(b *builder, work *layout) (err error) {
 	gates, stride := g.Cell.Gates()*g.Hidden, g.recordStride()
-	g.dInputs, err = g.perLayer(b, work, g.windows, func(tokens, input int) cublas.Problem {
+	g.dInputs, err = g.perLayer(b, work, 1, g.windows, func(tokens, input int) cublas.Problem {
 		return cublas.Problem{M: tokens, N: input, K: gates, LDA: stride}
 	})
 	errs, widest, factors := []error{err}, 0, 0
@@ -114,7 +114,7 @@ func (g *rnnGradient) recordInput(s *stream, layer, window int, m operands, args
 	product.Out = g.from(g.windows[window], product.Out, g.inputOf(layer))
 	for d := 0; d < g.directions() && product.Out != 0; d++ {
 		product.A, product.B = g.recordAt(args, d, 0), g.weights(m.in, layer, d)[ir.InputWeights]
-		if err := g.dInputs[layer][window].branch(s, d, m.workspace, product)(); err != nil {
+		if err := g.dInputs[layer][window].branch(s, 0, m.workspace, product)(); err != nil {
 			return err
 		}
 		product.Addend = product.Out

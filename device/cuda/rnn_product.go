@@ -7,7 +7,7 @@ import (
 	"github.com/volute-ml/volute/device/cuda/internal/cublas"
 )
 
-// product is a matrix product with a workspace for each direction.
+// product is a matrix product with a workspace for each direction that may run it at once.
 type product struct {
 	algorithm cublas.Algorithm
 	workspace int // the offset of the first
@@ -20,9 +20,9 @@ func (t rnnTask) algorithm(b *builder, p cublas.Problem) (cublas.Algorithm, erro
 }
 
 // product plans a problem, and finds room for its workspaces.
-func (t rnnTask) product(b *builder, work *layout, p cublas.Problem) (product, error) {
+func (t rnnTask) product(b *builder, work *layout, atOnce int, p cublas.Problem) (product, error) {
 	algorithm, err := t.algorithm(b, p)
-	return product{algorithm, work.take(t.directions() * aligned(algorithm.Workspace))}, err
+	return product{algorithm, work.take(atOnce * aligned(algorithm.Workspace))}, err
 }
 
 // branch returns a function that records the product.
@@ -33,7 +33,7 @@ func (p product) branch(s *stream, direction int, workspace cu.Ptr, m cublas.Ope
 
 // perLayer plans a product for each window of each layer, given its tokens and
 // the width of its input. Products that cannot overlap share a workspace.
-func (st *rnnStack) perLayer(b *builder, work *layout, windows []window, problem func(tokens, input int) cublas.Problem) ([][]product, error) {
+func (st *rnnStack) perLayer(b *builder, work *layout, atOnce int, windows []window, problem func(tokens, input int) cublas.Problem) ([][]product, error) {
 	products, start := make([][]product, st.Layers), *work
 	for layer := range products {
 		if len(windows) > 1 {
@@ -41,7 +41,7 @@ func (st *rnnStack) perLayer(b *builder, work *layout, windows []window, problem
 		}
 		for _, w := range windows {
 			room := start
-			p, err := st.product(b, &room, problem(w.steps*st.batch, st.inputOf(layer)))
+			p, err := st.product(b, &room, atOnce, problem(w.steps*st.batch, st.inputOf(layer)))
 			if err != nil {
 				return nil, err
 			}

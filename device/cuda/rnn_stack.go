@@ -157,7 +157,7 @@ func (st *rnnStack) forward(b *builder, sweep sweep) (*kernel, error) {
 	}
 	windows := st.windows(sweep.windows, false)
 	scratch, carries := work.take(sweep.scratch), st.carries(&work, windows)
-	inputs, err := st.perLayer(b, &work, windows, func(tokens, input int) cublas.Problem {
+	inputs, err := st.perLayer(b, &work, st.directions(), windows, func(tokens, input int) cublas.Problem {
 		return cublas.Problem{M: tokens, N: st.Cell.Gates() * st.Hidden, K: input, TransB: true, LDC: st.recordStride()}
 	})
 	return &kernel{workspace: work.size, alone: sweep.alone, record: func(s *stream, m operands) error {

@@ -73,7 +73,7 @@ func (w *stepwise) plan(b *builder, work *layout, backward bool) error {
 		if backward {
 			problem.N, problem.K = problem.K, problem.N
 		}
-		p, err := w.product(b, work, problem)
+		p, err := w.product(b, work, w.directions(), problem)
 		if err != nil {
 			return err
 		}
