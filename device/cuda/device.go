@@ -43,9 +43,7 @@ type Device struct {
 	recording sync.Mutex
 	capture   cu.Stream
 	dnn       cudnn.Handle // made on first use
-	// serial makes a graph one chain, for NVIDIA's synccheck, which loses track
-	// of barriers when two launches of clusters overlap.
-	serial bool
+	serial    bool         // whether graphs run one kernel at a time, for NVIDIA's synccheck
 
 	blasMu sync.Mutex
 	blas   cublas.Handle // made on first use

@@ -16,7 +16,9 @@ import (
 	"github.com/volute-ml/volute/device/cuda/internal/nvrtc"
 )
 
-var serial = flag.Bool("serial", false, "run one kernel at a time, as compute-sanitizer's synccheck needs")
+// NVIDIA's synccheck loses track of mbarriers, even in a kernel of ten lines, when
+// the clusters under way have more blocks than the GPU has multiprocessors.
+var uncrowded = flag.Bool("uncrowded", false, "run one kernel at a time, on few rows, for compute-sanitizer's synccheck")
 
 func TestMain(m *testing.M) {
 	if os.Getenv("VOLUTE_CACHE") == "" {
@@ -41,7 +43,7 @@ func openGPU(t testing.TB) *Device {
 	}
 	d, err := Open(0)
 	require.NoError(t, err)
-	d.serial = *serial
+	d.serial = *uncrowded
 	t.Cleanup(func() { assert.NoError(t, d.Close()) })
 	return d
 }

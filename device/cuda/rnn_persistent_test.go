@@ -105,6 +105,9 @@ func (c shapeCase) check(t *testing.T, d *Device) {
 func TestPersistentShapesMatchTheReference(t *testing.T) {
 	d := openGPU(t)
 	for _, c := range shapeCases() {
+		if *uncrowded {
+			c.stack.Batch = min(c.stack.Batch, 2*c.Rows*c.Strands+1)
+		}
 		c.check(t, d)
 	}
 }
