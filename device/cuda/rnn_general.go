@@ -32,7 +32,7 @@ func (d *Device) generalRNN(t rnnTask) driver.Candidate {
 	c := t.candidate(d, name, 0, func(b *builder) (driver.Plan, error) {
 		return planRNN(b, t, func(t rnnTask, backward bool) (sweep, error) {
 			if t.unrollable() {
-				return stepwiseSweep(b, t, 1, backward)
+				return stepwiseSweep(b, t, 1, 0, backward)
 			}
 			return loopingSweep(b, t, backward), nil
 		})

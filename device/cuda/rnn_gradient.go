@@ -52,11 +52,11 @@ func (g *rnnGradient) planProducts(b *builder, work *layout) (err error) {
 	})
 	errs, widest, factors := []error{err}, 0, 0
 	for layer := range g.Layers {
-		a, err := g.algorithm(b, cublas.Problem{M: gates, N: g.inputOf(layer), K: g.tokens(), TransA: true, LDA: stride})
+		a, err := g.algorithm(b, cublas.Problem{M: gates, N: g.inputOf(layer), K: g.tokens(), TransA: true, LDA: stride}, 0)
 		g.dWeights, errs, widest = append(g.dWeights, a), append(errs, err), max(widest, aligned(a.Workspace))
 	}
 	for _, o := range g.Outers() {
-		a, err := g.algorithm(b, cublas.Problem{M: o.Gates * o.Rows, N: o.Columns, K: g.tokens(), TransA: true, LDA: stride, LDB: stride})
+		a, err := g.algorithm(b, cublas.Problem{M: o.Gates * o.Rows, N: o.Columns, K: g.tokens(), TransA: true, LDA: stride, LDB: stride}, 0)
 		g.dFactors, errs, factors = append(g.dFactors, a), append(errs, err), factors+aligned(a.Workspace)
 	}
 	// A large workspace is for splitting a sum until it fills the GPU, so such products may take turns.

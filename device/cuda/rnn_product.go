@@ -13,16 +13,15 @@ type product struct {
 	workspace int // the offset of the first
 }
 
-// algorithm solves a problem in the task's arithmetic.
-func (t rnnTask) algorithm(b *builder, p cublas.Problem) (cublas.Algorithm, error) {
-	p.In, p.Out, p.TF32, p.Alignment = t.DType, cmp.Or(p.Out, t.DType), t.TF32, 16
-	return b.gemm(p, 0)
+// newProduct finds room for a product's workspaces.
+func newProduct(a cublas.Algorithm, work *layout, atOnce int) product {
+	return product{a, work.take(atOnce * aligned(a.Workspace))}
 }
 
-// product plans a problem, and finds room for its workspaces.
-func (t rnnTask) product(b *builder, work *layout, atOnce int, p cublas.Problem) (product, error) {
-	algorithm, err := t.algorithm(b, p)
-	return product{algorithm, work.take(atOnce * aligned(algorithm.Workspace))}, err
+// algorithm solves a problem in the task's arithmetic; see [builder.gemm] for the rank.
+func (t rnnTask) algorithm(b *builder, p cublas.Problem, rank int) (cublas.Algorithm, error) {
+	p.In, p.Out, p.TF32, p.Alignment = t.DType, cmp.Or(p.Out, t.DType), t.TF32, 16
+	return b.gemm(p, rank)
 }
 
 // branch returns a function that records the product.
@@ -40,12 +39,13 @@ func (st *rnnStack) perLayer(b *builder, work *layout, atOnce int, windows []win
 			start = *work
 		}
 		for _, w := range windows {
-			room := start
-			p, err := st.product(b, &room, atOnce, problem(w.steps*st.batch, st.inputOf(layer)))
+			a, err := st.algorithm(b, problem(w.steps*st.batch, st.inputOf(layer)), 0)
 			if err != nil {
 				return nil, err
 			}
-			products[layer], work.size = append(products[layer], p), max(work.size, room.size)
+			room := start
+			products[layer] = append(products[layer], newProduct(a, &room, atOnce))
+			work.size = max(work.size, room.size)
 		}
 	}
 	return products, nil

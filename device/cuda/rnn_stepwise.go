@@ -1,6 +1,8 @@
 package cuda
 
 import (
+	"fmt"
+
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
 	"github.com/volute-ml/volute/device/cuda/internal/cublas"
 	"github.com/volute-ml/volute/device/cuda/internal/rnn"
@@ -8,17 +10,22 @@ import (
 	"github.com/volute-ml/volute/internal/ir"
 )
 
-// strandedRNNs returns, for a large batch, the candidate that cuts it into two strands
+// strandedRNNs returns, for a large batch, the candidates that cut it into two strands
 // of rows. One strand's product fills the time that the other's cells leave idle; four
-// strands make the products too small.
+// strands make the products too small. They differ in the forward product, since
+// cuBLASLt ranks its algorithms as if each had the GPU to itself.
 func (d *Device) strandedRNNs(t rnnTask) []driver.Candidate {
-	const strands, fewestRows = 2, 32
+	const strands, fewestRows, ranks = 2, 32, 5
 	if t.batch < strands*fewestRows || strands*t.steps*t.Passes() > maxUnrolled {
 		return nil
 	}
-	return []driver.Candidate{t.candidate(d, "general/steps-x2", 0, func(b *builder) (driver.Plan, error) {
-		return planRNN(b, t, func(t rnnTask, backward bool) (sweep, error) { return stepwiseSweep(b, t, strands, backward) })
-	})}
+	candidates := make([]driver.Candidate, ranks)
+	for rank := range candidates {
+		candidates[rank] = t.candidate(d, fmt.Sprintf("general/steps-x2/%d", rank), 0, func(b *builder) (driver.Plan, error) {
+			return planRNN(b, t, func(t rnnTask, backward bool) (sweep, error) { return stepwiseSweep(b, t, strands, rank, backward) })
+		})
+	}
+	return candidates
 }
 
 // momentArgs mirrors Moment in general.cu.
@@ -37,14 +44,14 @@ type stepwise struct {
 	products       []product // one for each phase
 }
 
-func stepwiseSweep(b *builder, t rnnTask, strands int, backward bool) (sweep, error) {
+func stepwiseSweep(b *builder, t rnnTask, strands, forwardRank int, backward bool) (sweep, error) {
 	cells, scratch := generalKernel(b, t, backward, false)
 	work := layout{size: aligned(scratch)}
 	all := make([]stepwise, strands)
 	for i := range all {
 		first := t.batch * i / strands
 		all[i] = stepwise{rnnTask: t, cells: cells, firstRow: first, rows: t.batch*(i+1)/strands - first}
-		if err := all[i].plan(b, &work, backward); err != nil {
+		if err := all[i].plan(b, &work, forwardRank, backward); err != nil {
 			return sweep{}, err
 		}
 	}
@@ -66,18 +73,18 @@ func stepwiseSweep(b *builder, t rnnTask, strands int, backward bool) (sweep, er
 	}}, nil
 }
 
-func (w *stepwise) plan(b *builder, work *layout, backward bool) error {
+func (w *stepwise) plan(b *builder, work *layout, rank int, backward bool) error {
 	row, _ := w.RowBytes()
 	for _, f := range w.Phases() {
 		problem := cublas.Problem{M: w.rows, N: f.Gates * f.Rows, K: f.Columns, TransB: !backward, LDA: row / w.DType.Size(), LDC: row / 4, Out: ir.Float32}
 		if backward {
-			problem.N, problem.K = problem.K, problem.N
+			problem.N, problem.K, rank = problem.K, problem.N, 0
 		}
-		p, err := w.product(b, work, w.directions(), problem)
+		a, err := w.algorithm(b, problem, rank)
 		if err != nil {
 			return err
 		}
-		w.products = append(w.products, p)
+		w.products = append(w.products, newProduct(a, work, w.directions()))
 	}
 	return nil
 }

@@ -101,7 +101,7 @@ func TestRNNStrandsRunEveryCell(t *testing.T) {
 		require.NoError(t, err)
 		s := devicetest.New(offering{d, append(d.strandedRNNs(task), d.generalRNN(task))})
 		s.Check(t, stack.Case())
-		assert.Len(t, s.Ran(), 2)
+		assert.Contains(t, s.Ran(), "general/steps-x2/0")
 	}
 }
 
