@@ -250,6 +250,9 @@ func TestOutOfMemory(t *testing.T) {
 		assert.Contains(t, trialOf(c, "greedy").Refusal, "out of device memory")
 		assert.Equal(t, "greedy", pick(t, limited(1<<20, greedy, plain), Config{Deterministic: true}).Winner)
 	})
+	bubble(t, func(t *testing.T) { // each fits, but not both at once
+		assert.Equal(t, "greedy", pick(t, limited(3<<19, spec{Name: "other", Time: ms * 5 / 4, Workspace: 1 << 20}, greedy, plain), Config{}).Winner)
+	})
 	bubble(t, func(t *testing.T) {
 		assert.Equal(t, NoMemory, pick(t, limited(100, plain, greedy), Config{}).Source)
 		assert.Equal(t, Measured, pick(t, gpu(plain, greedy), Config{}).Source, "a shortage is not remembered")
