@@ -20,14 +20,14 @@ const module = "github.com/volute-ml/volute/"
 var layers = [][]string{
 	{"examples", "cmd", "bench"},
 	{"train", "onnx", "data", "device/gorgoniacu"},
-	{"nn", "checkpoint", "distributed", "internal/modeltest", "internal/onnxtest"},
+	{"nn", "checkpoint", "distributed", "internal/testing/modeltest", "internal/testing/onnxtest"},
 	{"ops"},
 	{"graph"},
-	{"internal"},
+	{"internal", "internal/ir/compose", "internal/ir/grad"},
 	{"device"},
-	{"device/cpu", "device/cuda", "autotune", "internal/trial"},
+	{"device/cpu", "device/cuda", "autotune", "internal/compiler/kernelbench"},
 	{"device/driver"},
-	{"internal/ranks", "internal/mpi", "internal/launch"},
+	{"internal/dist"},
 	{"internal/ir"},
 }
 

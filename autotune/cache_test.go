@@ -14,9 +14,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/volute-ml/volute/device/driver"
-	"github.com/volute-ml/volute/internal/devicetest"
-	"github.com/volute-ml/volute/internal/fakedevice"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/testing/conformance"
+	"github.com/volute-ml/volute/internal/testing/fakedevice"
 )
 
 func twoSpeeds() *fakedevice.Device { return gpu(plain, spec{Name: "fast", Time: ms}) }
@@ -52,7 +52,7 @@ func TestOnlyTuningWrites(t *testing.T) {
 
 func TestBuckets(t *testing.T) {
 	tuner := New(gpu(), Config{})
-	count := func(n int, of func(extent int) devicetest.Case) int {
+	count := func(n int, of func(extent int) conformance.Case) int {
 		buckets, exacts := map[key]bool{}, map[key]bool{}
 		for extent := 1; extent <= n; extent++ {
 			exact, bucket := tuner.keys(Request{Task: of(extent).Task})
@@ -61,24 +61,24 @@ func TestBuckets(t *testing.T) {
 		require.Len(t, exacts, n)
 		return len(buckets)
 	}
-	rnn := func(steps, batch, hidden int) devicetest.Case {
-		return devicetest.RNN{
+	rnn := func(steps, batch, hidden int) conformance.Case {
+		return conformance.RNN{
 			Recurrence: ir.Recurrence{Hidden: hidden}, DType: ir.Float32, Steps: steps, Batch: batch, Input: 3,
 			Lengths: true, State: true, Zoneout: true, Train: true,
 		}.Case()
 	}
-	conv := func(width, channels int) devicetest.Conv {
-		w := devicetest.Window([]int{width}, []int{3}, 1, 1)
-		return devicetest.Conv{Convolution: ir.Convolution{Window: w}, DType: ir.Float32, Batch: 1, In: channels, Out: 4, Residual: true}
+	conv := func(width, channels int) conformance.Conv {
+		w := conformance.Window([]int{width}, []int{3}, 1, 1)
+		return conformance.Conv{Convolution: ir.Convolution{Window: w}, DType: ir.Float32, Batch: 1, In: channels, Out: 4, Residual: true}
 	}
-	assert.Equal(t, 9, count(200, func(n int) devicetest.Case { return rnn(n, 2, 4) }))
-	assert.Equal(t, 7, count(64, func(n int) devicetest.Case { return rnn(2, n, 4) }))
-	assert.Equal(t, 20, count(20, func(n int) devicetest.Case { return rnn(2, 2, n) }))
-	for _, of := range []func(devicetest.Conv) devicetest.Case{devicetest.Conv.Forward, devicetest.Conv.DataGrad, devicetest.Conv.FilterGrad} {
-		assert.Equal(t, 12, count(2000, func(n int) devicetest.Case { return of(conv(n, 4)) }))
-		assert.Equal(t, 20, count(20, func(n int) devicetest.Case { return of(conv(9, n)) }))
+	assert.Equal(t, 9, count(200, func(n int) conformance.Case { return rnn(n, 2, 4) }))
+	assert.Equal(t, 7, count(64, func(n int) conformance.Case { return rnn(2, n, 4) }))
+	assert.Equal(t, 20, count(20, func(n int) conformance.Case { return rnn(2, 2, n) }))
+	for _, of := range []func(conformance.Conv) conformance.Case{conformance.Conv.Forward, conformance.Conv.DataGrad, conformance.Conv.FilterGrad} {
+		assert.Equal(t, 12, count(2000, func(n int) conformance.Case { return of(conv(n, 4)) }))
+		assert.Equal(t, 20, count(20, func(n int) conformance.Case { return of(conv(9, n)) }))
 	}
-	assert.Equal(t, 16+7*4, count(2000, func(n int) devicetest.Case { return devicetest.MatMul{DType: ir.Float32, M: n, N: n, K: 8}.Case() }))
+	assert.Equal(t, 16+7*4, count(2000, func(n int) conformance.Case { return conformance.MatMul{DType: ir.Float32, M: n, N: n, K: 8}.Case() }))
 }
 
 func TestAWinnerThatDeclinesASimilarShape(t *testing.T) {

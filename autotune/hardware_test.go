@@ -7,21 +7,21 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/volute-ml/volute/device"
-	"github.com/volute-ml/volute/internal/devicetest"
+	"github.com/volute-ml/volute/internal/compiler/kernelbench"
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/testdevice"
-	"github.com/volute-ml/volute/internal/trial"
+	"github.com/volute-ml/volute/internal/testing/conformance"
+	"github.com/volute-ml/volute/internal/testing/testdevice"
 )
 
 // resNetTasks returns the convolutions of ResNet-18.
 func resNetTasks(d ir.DType, batch int, train bool) []Request {
 	var requests []Request
 	add := func(size, kernel, stride, in, out int) {
-		w := devicetest.Window([]int{size, size}, []int{kernel, kernel}, stride, kernel/2)
-		c := devicetest.Conv{Convolution: ir.Convolution{Window: w}, DType: d, Batch: batch, In: in, Out: out}
-		cases := []devicetest.Case{c.Forward().Stable(1)}
+		w := conformance.Window([]int{size, size}, []int{kernel, kernel}, stride, kernel/2)
+		c := conformance.Conv{Convolution: ir.Convolution{Window: w}, DType: d, Batch: batch, In: in, Out: out}
+		cases := []conformance.Case{c.Forward().Stable(1)}
 		if train {
-			cases = []devicetest.Case{c.Forward(), c.DataGrad(), c.FilterGrad()}
+			cases = []conformance.Case{c.Forward(), c.DataGrad(), c.FilterGrad()}
 		}
 		for _, c := range cases {
 			requests = append(requests, Request{Task: c.Task, TF32: true})
@@ -38,7 +38,7 @@ func resNetTasks(d ir.DType, batch int, train bool) []Request {
 }
 
 func lstmTask(d ir.DType, steps, batch int) []Request {
-	r := devicetest.RNN{
+	r := conformance.RNN{
 		Recurrence: ir.Recurrence{Layers: 2, Hidden: 256}, DType: d, Steps: steps, Batch: batch, Input: 128, Biases: 2, Train: true,
 	}
 	return []Request{{Task: r.Case().Task, TF32: true}}
@@ -61,7 +61,7 @@ func checkTuning(t *testing.T, d *device.Device, requests []Request) {
 		reports[i] = choices
 	}
 	t.Log(reports[0])
-	assert.NotContains(t, reports[0].String(), trial.ErrWrong.Error())
+	assert.NotContains(t, reports[0].String(), kernelbench.ErrWrong.Error())
 	for i, c := range reports[1] {
 		assert.Equal(t, reports[0][i].Winner, c.Winner)
 		assert.Contains(t, []Source{Cached, Sole}, c.Source)

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/compiler/kernelbench"
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/trial"
 )
 
 // job is a request on its way to a plan. It has one once it has a Winner.
@@ -54,7 +54,7 @@ func (j *job) start(t *Tuner, r Request) (err error) {
 
 func (j *job) bytes() int {
 	total := 0
-	for _, t := range slices.Concat(trial.Operands(j.task), trial.Results(j.task)) {
+	for _, t := range slices.Concat(kernelbench.Operands(j.task), kernelbench.Results(j.task)) {
 		total += t.Bytes()
 	}
 	return total
@@ -78,7 +78,7 @@ func (j *job) place(name string) int {
 // refuse records why a candidate is out, or returns err if it is a failure of
 // the device.
 func (j *job) refuse(i int, err error) error {
-	if !refusal(err) && !errors.Is(err, trial.ErrWrong) {
+	if !refusal(err) && !errors.Is(err, kernelbench.ErrWrong) {
 		return fmt.Errorf("%s: %w", j.Trials[i].Name, err)
 	}
 	if errors.Is(err, driver.ErrOutOfMemory) {
@@ -210,7 +210,7 @@ func (j *job) prove() error {
 // runOnce runs the plan on whatever fresh memory holds, which is safe: kernels
 // stay within their memory on any data.
 func (j *job) runOnce() error {
-	rig, err := trial.NewRig(j.tuner.device, j.task, nil)
+	rig, err := kernelbench.NewRig(j.tuner.device, j.task, nil)
 	if err != nil {
 		return err
 	}

@@ -7,14 +7,14 @@ import (
 	"time"
 
 	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/compiler/kernelbench"
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/trial"
 )
 
 // judge holds a task's made-up data, and checks candidates against the first
 // that ran on it.
 type judge struct {
-	*trial.Rig
+	*kernelbench.Rig
 	kinked   bool
 	data     []ir.Array
 	operands []ir.Array // samples, as they were loaded
@@ -23,12 +23,12 @@ type judge struct {
 }
 
 func newJudge(device driver.Device, task driver.Task) (*judge, error) {
-	rig, err := trial.NewRig(device, task, nil)
+	rig, err := kernelbench.NewRig(device, task, nil)
 	if err != nil {
 		return nil, err
 	}
 	// A fixed seed gives every process the same verdicts.
-	j := &judge{Rig: rig, kinked: trial.Kinked(task), data: trial.Data(rand.New(rand.NewPCG(1, 1)), task)}
+	j := &judge{Rig: rig, kinked: kernelbench.Kinked(task), data: kernelbench.Data(rand.New(rand.NewPCG(1, 1)), task)}
 	rig.Sampled = true
 	if err = rig.Load(j.data); err == nil {
 		j.operands, err = rig.Operands()
@@ -41,8 +41,8 @@ func newJudge(device driver.Device, task driver.Task) (*judge, error) {
 }
 
 // try runs a program for the first time and returns how long that took. An
-// error that wraps trial.ErrWrong blames the candidate.
-func (j *judge) try(program *trial.Program, notes driver.Notes) (time.Duration, error) {
+// error that wraps kernelbench.ErrWrong blames the candidate.
+func (j *judge) try(program *kernelbench.Program, notes driver.Notes) (time.Duration, error) {
 	if err := j.Poison(); err != nil {
 		return 0, err
 	}
@@ -56,7 +56,7 @@ func (j *judge) try(program *trial.Program, notes driver.Notes) (time.Duration, 
 	if err == nil {
 		err = j.checkResults(notes)
 	}
-	if errors.Is(err, trial.ErrWrong) { // undo the damage, lest the next be blamed
+	if errors.Is(err, kernelbench.ErrWrong) { // undo the damage, lest the next be blamed
 		if err := j.Load(j.data); err != nil {
 			return 0, err
 		}
@@ -67,8 +67,8 @@ func (j *judge) try(program *trial.Program, notes driver.Notes) (time.Duration, 
 func (j *judge) checkOperands() error {
 	found, err := j.Operands()
 	for i, a := range found {
-		if (trial.Tolerance{}).Compare(a, j.operands[i]) != nil {
-			return fmt.Errorf("%w: it changed operand %d", trial.ErrWrong, i)
+		if (kernelbench.Tolerance{}).Compare(a, j.operands[i]) != nil {
+			return fmt.Errorf("%w: it changed operand %d", kernelbench.ErrWrong, i)
 		}
 	}
 	return err
@@ -90,8 +90,8 @@ func (j *judge) checkResults(notes driver.Notes) error {
 
 // tolerance is wider than the devices' tests allow: both sides round, and sums
 // may have a million terms.
-func (j *judge) tolerance(d ir.DType, notes driver.Notes) trial.Tolerance {
-	t := trial.ToleranceOf(d, notes)
+func (j *judge) tolerance(d ir.DType, notes driver.Notes) kernelbench.Tolerance {
+	t := kernelbench.ToleranceOf(d, notes)
 	switch {
 	case j.kinked:
 		t.Relative, t.Overall = 0.1, true

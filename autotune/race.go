@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/volute-ml/volute/device/driver"
-	"github.com/volute-ml/volute/internal/trial"
+	"github.com/volute-ml/volute/internal/compiler/kernelbench"
 )
 
 const (
@@ -34,8 +34,8 @@ type runner struct {
 	*Trial
 	place   int
 	plan    driver.Plan
-	program *trial.Program // while it is linked
-	runs    int            // in one sample
+	program *kernelbench.Program // while it is linked
+	runs    int                  // in one sample
 }
 
 // race measures the job's candidates and adopts the fastest. It reports whether

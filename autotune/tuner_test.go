@@ -14,9 +14,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/volute-ml/volute/device/driver"
-	"github.com/volute-ml/volute/internal/devicetest"
-	"github.com/volute-ml/volute/internal/fakedevice"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/testing/conformance"
+	"github.com/volute-ml/volute/internal/testing/fakedevice"
 )
 
 // The fake kernels sleep, and the tests run on synctest's clock: times are
@@ -38,7 +38,7 @@ func gpu(specs ...spec) *fakedevice.Device {
 }
 
 func product(rows int) Request {
-	return Request{Task: devicetest.MatMul{DType: ir.Float32, M: rows, N: 40, K: 24}.Case().Task, Site: "model.go:7"}
+	return Request{Task: conformance.MatMul{DType: ir.Float32, M: rows, N: 40, K: 24}.Case().Task, Site: "model.go:7"}
 }
 
 // bubble runs f on a fake clock, with a cache folder of its own.
@@ -204,7 +204,7 @@ func TestPackingWeightsIsNotTimed(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		var once sync.Once
 		pack := func(_, _ []ir.Array) { once.Do(func() { time.Sleep(time.Second) }) }
-		task := devicetest.MatMul{DType: ir.Float32, M: 300, N: 40, K: 24}.Case().Stable(1).Task
+		task := conformance.MatMul{DType: ir.Float32, M: 300, N: 40, K: 24}.Case().Stable(1).Task
 		d := fakedevice.New(plain, spec{Name: "packed", Time: ms, Tamper: pack})
 		assert.Equal(t, "packed", pickAll(t, d, Config{}, Request{Task: task})[0].Winner)
 	})
@@ -341,7 +341,7 @@ func TestAPairIsTimedTogetherOnRaggedRows(t *testing.T) {
 				lengths[in[ir.RNNLengths].Int(b)] = true
 			}
 		}
-		r := devicetest.RNN{Recurrence: ir.Recurrence{Hidden: 6}, DType: ir.Float32, Steps: 10, Batch: 8, Input: 4, Lengths: true, Train: true}
+		r := conformance.RNN{Recurrence: ir.Recurrence{Hidden: 6}, DType: ir.Float32, Steps: 10, Batch: 8, Input: 4, Lengths: true, Train: true}
 		c := pickAll(t, gpu(plain, spec{Name: "fast", Time: ms, Tamper: note}), Config{}, Request{Task: r.Case().Task})[0]
 		assert.Equal(t, 2*ms, trialOf(c, "fast").Time)
 		assert.Greater(t, len(lengths), 2)

@@ -16,7 +16,7 @@ import (
 	"github.com/volute-ml/volute/bench"
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/graph"
-	"github.com/volute-ml/volute/internal/testdevice"
+	"github.com/volute-ml/volute/internal/testing/testdevice"
 )
 
 var mostRivals = flag.Int("rivals", 5, "how many candidates BenchmarkForced forces on each workload")

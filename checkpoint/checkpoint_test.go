@@ -14,14 +14,14 @@ import (
 
 	"github.com/volute-ml/volute/checkpoint"
 	"github.com/volute-ml/volute/graph"
-	"github.com/volute-ml/volute/internal/host"
+	"github.com/volute-ml/volute/internal/gorgonia/tensors"
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/modeltest"
+	"github.com/volute-ml/volute/internal/testing/modeltest"
 	"github.com/volute-ml/volute/nn"
 )
 
 func array(d ir.DType, shape []int, values ...float64) *tensor.Dense {
-	return host.Tensor(ir.ArrayOf(ir.TypeOf(d, shape...), values...))
+	return tensors.Tensor(ir.ArrayOf(ir.TypeOf(d, shape...), values...))
 }
 
 func read(t *testing.T, content string) (*checkpoint.File, error) {
@@ -120,7 +120,7 @@ func TestOtherFilesAreNamedForWhatTheyAre(t *testing.T) {
 func TestAMismatchListsEverythingAndChangesNothing(t *testing.T) {
 	m := nn.NewModule(1)
 	m.Linear("a", 2, 1)
-	m.WithDtype(host.Dtype(ir.Float16)).Linear("b", 1, 1)
+	m.WithDtype(tensors.Dtype(ir.Float16)).Linear("b", 1, 1)
 	m.Linear("c", 1, 1)
 	before := modeltest.Values(t, m.Parameters()...)
 	f := &checkpoint.File{Tensors: map[string]*tensor.Dense{

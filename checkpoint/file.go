@@ -19,8 +19,8 @@ import (
 
 	"gorgonia.org/tensor"
 
-	"github.com/volute-ml/volute/internal/atomicfile"
-	"github.com/volute-ml/volute/internal/host"
+	"github.com/volute-ml/volute/internal/files/atomicfile"
+	"github.com/volute-ml/volute/internal/gorgonia/tensors"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -68,7 +68,7 @@ func Read(path string) (*File, error) {
 	f := &File{Tensors: map[string]*tensor.Dense{}, Metadata: map[string]string{}}
 	maps.Copy(f.Metadata, c.metadata)
 	for name, a := range c.arrays {
-		f.Tensors[name] = host.Tensor(a)
+		f.Tensors[name] = tensors.Tensor(a)
 	}
 	return f, nil
 }
@@ -83,7 +83,7 @@ func (f *File) Write(path string) error {
 		}
 	}
 	for name, t := range f.Tensors {
-		a, err := host.Array(t)
+		a, err := tensors.Array(t)
 		if name == metadataKey || !utf8.ValidString(name) {
 			err = errors.New("safetensors cannot hold that name")
 		}
@@ -142,7 +142,7 @@ func (f *File) String() string {
 	for _, kind := range []string{"weight", "trainer"} {
 		elements, size := 0, 0
 		for _, name := range slices.Sorted(maps.Keys(f.Tensors)) {
-			a, err := host.Array(f.Tensors[name])
+			a, err := tensors.Array(f.Tensors[name])
 			if err != nil || strings.HasPrefix(name, Reserved) != (kind == "trainer") {
 				continue
 			}

@@ -11,8 +11,8 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/volute-ml/volute/graph"
-	"github.com/volute-ml/volute/internal/bridge"
-	"github.com/volute-ml/volute/internal/host"
+	"github.com/volute-ml/volute/internal/gorgonia/nodes"
+	"github.com/volute-ml/volute/internal/gorgonia/tensors"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -43,7 +43,7 @@ func byName(parameters []*graph.Parameter) (map[string]*graph.Parameter, error) 
 		if p == nil {
 			return nil, errors.New("a parameter is nil")
 		}
-		if err := (*bridge.Parameter)(p).Err(); err != nil {
+		if err := (*nodes.Parameter)(p).Err(); err != nil {
 			return nil, err
 		}
 		if other := named[p.Name()]; other != nil && other != p {
@@ -100,7 +100,7 @@ func (f *File) Restore(parameters []*graph.Parameter) error {
 		return err
 	}
 	for name, p := range named {
-		if err := (*bridge.Parameter)(p).Store(values[name]); err != nil {
+		if err := (*nodes.Parameter)(p).Store(values[name]); err != nil {
 			return err
 		}
 	}
@@ -110,7 +110,7 @@ func (f *File) Restore(parameters []*graph.Parameter) error {
 func (f *File) match(named map[string]*graph.Parameter) (map[string]ir.Array, error) {
 	mismatch, values, wantsReserved := &MismatchError{}, map[string]ir.Array{}, false
 	for _, name := range slices.Sorted(maps.Keys(named)) {
-		want := (*bridge.Parameter)(named[name]).Type()
+		want := (*nodes.Parameter)(named[name]).Type()
 		wantsReserved = wantsReserved || strings.HasPrefix(name, Reserved)
 		var err error
 		if t, present := f.Tensors[name]; !present {
@@ -121,7 +121,7 @@ func (f *File) match(named map[string]*graph.Parameter) (map[string]ir.Array, er
 	}
 	for _, name := range slices.Sorted(maps.Keys(f.Tensors)) {
 		if named[name] == nil && (wantsReserved || !strings.HasPrefix(name, Reserved)) {
-			a, _ := host.Array(f.Tensors[name])
+			a, _ := tensors.Array(f.Tensors[name])
 			mismatch.Unexpected = append(mismatch.Unexpected, fmt.Sprint(plain(name), " ", a.Type))
 		}
 	}
@@ -132,7 +132,7 @@ func (f *File) match(named map[string]*graph.Parameter) (map[string]ir.Array, er
 }
 
 func convert(t *tensor.Dense, want ir.Type) (ir.Array, error) {
-	a, err := host.Array(t)
+	a, err := tensors.Array(t)
 	switch {
 	case err != nil || a.Equal(want):
 		return a, err

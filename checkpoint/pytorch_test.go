@@ -13,9 +13,9 @@ import (
 
 	"github.com/volute-ml/volute/checkpoint"
 	"github.com/volute-ml/volute/graph"
-	"github.com/volute-ml/volute/internal/host"
-	"github.com/volute-ml/volute/internal/modeltest"
-	"github.com/volute-ml/volute/internal/testdevice"
+	"github.com/volute-ml/volute/internal/gorgonia/tensors"
+	"github.com/volute-ml/volute/internal/testing/modeltest"
+	"github.com/volute-ml/volute/internal/testing/testdevice"
 	"github.com/volute-ml/volute/nn"
 	"github.com/volute-ml/volute/ops"
 	"github.com/volute-ml/volute/ops/conv"
@@ -44,14 +44,14 @@ func TestPyTorchAndVoluteComputeTheSameFromEachOthersFiles(t *testing.T) {
 	d, dir, m := testdevice.Open(t, "cpu"), t.TempDir(), nn.NewModule(1)
 	path := func(name string) string { return filepath.Join(dir, name+".safetensors") }
 	model, tokens := network(m), modeltest.Draw("tokens", modeltest.Ints(11, 5, 3))[0]
-	require.NoError(t, (&checkpoint.File{Tensors: map[string]*tensor.Dense{"tokens": host.Tensor(tokens)}}).Write(path("tokens")))
+	require.NoError(t, (&checkpoint.File{Tensors: map[string]*tensor.Dense{"tokens": tensors.Tensor(tokens)}}).Write(path("tokens")))
 	require.NoError(t, checkpoint.Save(path("weights"), m.Parameters()))
 	trainer, err := train.New(d, m.Parameters(), func(x *gorgonia.Node) *gorgonia.Node { return ops.Mean(ops.Square(model(x))) },
 		train.Config{Optimizer: train.Adam{Rate: 0.1}})
 	require.NoError(t, err)
 	defer trainer.Close()
 	for range 2 {
-		require.NoError(t, trainer.Step(t.Context(), host.Tensor(tokens)))
+		require.NoError(t, trainer.Step(t.Context(), tensors.Tensor(tokens)))
 	}
 	require.NoError(t, trainer.Save(path("trainer")))
 

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/volute-ml/volute/internal/atomicfile"
+	"github.com/volute-ml/volute/internal/files/atomicfile"
 )
 
 // Remote is a file to download.

@@ -9,7 +9,7 @@ import (
 
 	"gorgonia.org/tensor"
 
-	"github.com/volute-ml/volute/internal/host"
+	"github.com/volute-ml/volute/internal/gorgonia/tensors"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -36,13 +36,13 @@ func decodeIDX(r io.Reader) (*tensor.Dense, error) {
 	case len(elements) > t.Bytes():
 		return nil, fmt.Errorf("there are more bytes than the header's %v needs", t)
 	}
-	a := host.Clone(ir.Array{Type: t, Data: elements})
+	a := tensors.Clone(ir.Array{Type: t, Data: elements})
 	if size := t.DType.Size(); size > 1 {
 		for element := range slices.Chunk(a.Data, size) {
 			slices.Reverse(element) // the format is big-endian
 		}
 	}
-	return host.Tensor(a), nil
+	return tensors.Tensor(a), nil
 }
 
 func decodeIDXHeader(r io.Reader) (ir.Type, error) {

@@ -7,7 +7,7 @@ import (
 	"math/rand/v2"
 	"slices"
 
-	"github.com/volute-ml/volute/internal/launch"
+	"github.com/volute-ml/volute/internal/dist/launch"
 )
 
 func failure[T any](err error) iter.Seq2[T, error] {

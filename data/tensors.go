@@ -6,14 +6,14 @@ import (
 
 	"gorgonia.org/tensor"
 
-	"github.com/volute-ml/volute/internal/host"
+	"github.com/volute-ml/volute/internal/gorgonia/tensors"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
 // Rows returns a [Loader.Collate] for examples that lie along the first axis of
 // some tensors. A batch has their rows, tensor by tensor.
-func Rows(tensors ...tensor.Tensor) func(indices []int) (Batch, error) {
-	arrays, err := host.Arrays(nil, tensors)
+func Rows(sources ...tensor.Tensor) func(indices []int) (Batch, error) {
+	arrays, err := tensors.Arrays(nil, sources)
 	for i, a := range arrays {
 		if err == nil && (a.Rank() == 0 || a.Shape[0] != arrays[0].Shape[0]) {
 			err = fmt.Errorf("tensor %d has shape %v, but all need a first axis of one length, and tensor 0 has %v", i, a.Shape, arrays[0].Shape)
@@ -33,7 +33,7 @@ func Rows(tensors ...tensor.Tensor) func(indices []int) (Batch, error) {
 				}
 				copy(rows.Data[to*size:], a.Data[from*size:][:size])
 			}
-			batch[i] = host.Tensor(rows)
+			batch[i] = tensors.Tensor(rows)
 		}
 		return batch, nil
 	}

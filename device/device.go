@@ -13,8 +13,8 @@ import (
 	"github.com/volute-ml/volute/device/cpu"
 	"github.com/volute-ml/volute/device/cuda"
 	"github.com/volute-ml/volute/device/driver"
-	"github.com/volute-ml/volute/internal/launch"
-	"github.com/volute-ml/volute/internal/ranks"
+	"github.com/volute-ml/volute/internal/dist/launch"
+	"github.com/volute-ml/volute/internal/dist/ranks"
 )
 
 // ErrOutOfMemory is wrapped by any error that a device's lack of memory caused.

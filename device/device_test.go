@@ -9,7 +9,7 @@ import (
 
 	"github.com/volute-ml/volute/device/cuda"
 	"github.com/volute-ml/volute/device/driver"
-	"github.com/volute-ml/volute/internal/fakedevice"
+	"github.com/volute-ml/volute/internal/testing/fakedevice"
 )
 
 // withGPU makes opening a GPU fail with err.

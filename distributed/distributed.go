@@ -5,7 +5,7 @@
 // It needs this package only to do something once, such as printing a result.
 package distributed
 
-import "github.com/volute-ml/volute/internal/launch"
+import "github.com/volute-ml/volute/internal/dist/launch"
 
 // Launched reports whether a launcher started the process, and
 // VOLUTE_DISTRIBUTED is not "off".

@@ -9,11 +9,11 @@ import (
 
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/graph"
-	"github.com/volute-ml/volute/internal/bridge"
+	"github.com/volute-ml/volute/internal/gorgonia/nodes"
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/modeltest"
-	"github.com/volute-ml/volute/internal/state"
-	"github.com/volute-ml/volute/internal/testdevice"
+	"github.com/volute-ml/volute/internal/runtime/variables"
+	"github.com/volute-ml/volute/internal/testing/modeltest"
+	"github.com/volute-ml/volute/internal/testing/testdevice"
 	"github.com/volute-ml/volute/ops"
 )
 
@@ -27,7 +27,7 @@ func TestBorrowedMemoryIsUsedAsItIsAtEachRun(t *testing.T) {
 		memory, err := driver.Alloc(pair.Bytes())
 		require.NoError(t, err)
 		defer memory.Free()
-		p := (*graph.Parameter)(bridge.NewParameter("borrowed", state.Borrow(pair, driver, memory), nil))
+		p := (*graph.Parameter)(nodes.NewParameter("borrowed", variables.Borrow(pair, driver, memory), nil))
 
 		reader := modeltest.Compile(t, d, func(g *gorgonia.ExprGraph, _ []*gorgonia.Node) []*gorgonia.Node {
 			return []*gorgonia.Node{ops.Sum(ops.Scale(p.Node(g), 2))}

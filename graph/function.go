@@ -21,10 +21,10 @@ import (
 
 	"github.com/volute-ml/volute/autotune"
 	"github.com/volute-ml/volute/device"
-	"github.com/volute-ml/volute/internal/bridge"
-	"github.com/volute-ml/volute/internal/engine"
-	"github.com/volute-ml/volute/internal/host"
+	"github.com/volute-ml/volute/internal/gorgonia/nodes"
+	"github.com/volute-ml/volute/internal/gorgonia/tensors"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/runtime/engine"
 )
 
 // ErrClosed is returned by whatever is used after Close.
@@ -56,7 +56,7 @@ type Model interface {
 func Apply[M Model](model M, g *gorgonia.ExprGraph, in ...*gorgonia.Node) []*gorgonia.Node {
 	fixed := func(inputs int, call func() *gorgonia.Node) []*gorgonia.Node {
 		if len(in) != inputs {
-			return []*gorgonia.Node{bridge.Fail(g, fmt.Errorf("the number of inputs is %d, but the model takes %d", len(in), inputs))}
+			return []*gorgonia.Node{nodes.Fail(g, fmt.Errorf("the number of inputs is %d, but the model takes %d", len(in), inputs))}
 		}
 		return []*gorgonia.Node{call()}
 	}
@@ -80,7 +80,7 @@ func Apply[M Model](model M, g *gorgonia.ExprGraph, in ...*gorgonia.Node) []*gor
 // combination of input types and shapes. It is safe for concurrent use.
 type Function struct {
 	engine  *engine.Engine
-	model   bridge.Model
+	model   nodes.Model
 	tracing sync.Mutex // models, and parts of Gorgonia, expect one goroutine
 	// open is done once Close has been called.
 	open  context.Context
@@ -112,7 +112,7 @@ func (b bound) outputs() ([]tensor.Tensor, error) {
 	arrays, err := b.Outputs()
 	var outputs []tensor.Tensor
 	for _, a := range arrays {
-		outputs = append(outputs, host.Tensor(a))
+		outputs = append(outputs, tensors.Tensor(a))
 	}
 	return outputs, err
 }
@@ -126,7 +126,7 @@ func (b bound) release() {
 func (f *Function) bind(ctx context.Context, inputs []tensor.Tensor) (bound, error) {
 	var few [8]ir.Array
 	var key [128]byte
-	arrays, err := host.Arrays(few[:0], inputs)
+	arrays, err := tensors.Arrays(few[:0], inputs)
 	if err != nil {
 		return bound{}, err
 	}
@@ -137,7 +137,7 @@ func (f *Function) bind(ctx context.Context, inputs []tensor.Tensor) (bound, err
 		}
 		f.tracing.Lock()
 		defer f.tracing.Unlock()
-		g, _ := bridge.Trace(f.model, types)
+		g, _ := nodes.Trace(f.model, types)
 		return g
 	})
 	if err != nil {
@@ -184,7 +184,7 @@ func (f *Function) Wait() error { return f.engine.Sync() }
 // Random returns the counter from which the function draws its random numbers.
 // Saving and restoring it resumes their sequence.
 func (f *Function) Random() *Parameter {
-	p := (*Parameter)(bridge.NewParameter("random", f.engine.Random(), nil))
+	p := (*Parameter)(nodes.NewParameter("random", f.engine.Random(), nil))
 	p.SetFrozen(true)
 	return p
 }

@@ -16,9 +16,9 @@ import (
 	"github.com/volute-ml/volute/autotune"
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/graph"
-	"github.com/volute-ml/volute/internal/fakedevice"
-	"github.com/volute-ml/volute/internal/modeltest"
-	"github.com/volute-ml/volute/internal/testdevice"
+	"github.com/volute-ml/volute/internal/testing/fakedevice"
+	"github.com/volute-ml/volute/internal/testing/modeltest"
+	"github.com/volute-ml/volute/internal/testing/testdevice"
 	"github.com/volute-ml/volute/nn"
 	"github.com/volute-ml/volute/ops"
 )

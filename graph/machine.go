@@ -11,10 +11,10 @@ import (
 	"gorgonia.org/gorgonia"
 
 	"github.com/volute-ml/volute/device"
-	"github.com/volute-ml/volute/internal/bridge"
-	"github.com/volute-ml/volute/internal/engine"
+	"github.com/volute-ml/volute/internal/gorgonia/nodes"
+	"github.com/volute-ml/volute/internal/gorgonia/stockops"
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/stock"
+	"github.com/volute-ml/volute/internal/runtime/engine"
 )
 
 // Machine runs a Gorgonia graph in place of the tape machine. It takes its inputs
@@ -25,10 +25,10 @@ import (
 // that are named, watched or given to [gorgonia.Read]. Of the others only the last
 // 32 get one, up to 1 MiB in all, unless [gorgonia.TraceExec] asks for more.
 type Machine struct {
-	script *bridge.Script
+	script *nodes.Script
 	engine *engine.Engine
-	ports  map[string]*stock.Ports // by the keys of the programs
-	err    error                   // why the machine cannot run
+	ports  map[string]*stockops.Ports // by the keys of the programs
+	err    error                      // why the machine cannot run
 }
 
 var _ gorgonia.VM = (*Machine)(nil)
@@ -48,8 +48,8 @@ func NewMachine(g *gorgonia.ExprGraph, options ...gorgonia.VMOpt) *Machine {
 
 // NewMachineOn is [NewMachine] on a given device, with a precision, tuning and seed.
 func NewMachineOn(dev *device.Device, g *gorgonia.ExprGraph, config Config, options ...gorgonia.VMOpt) *Machine {
-	m := &Machine{ports: map[string]*stock.Ports{}}
-	if m.err = ir.Try(func() { m.script = bridge.NewScript(g, stock.ReadOptions(options)) }); m.err != nil {
+	m := &Machine{ports: map[string]*stockops.Ports{}}
+	if m.err = ir.Try(func() { m.script = nodes.NewScript(g, stockops.ReadOptions(options)) }); m.err != nil {
 		return m
 	}
 	if m.engine, m.err = engine.New(dev, engine.Config(config)); m.err == nil {

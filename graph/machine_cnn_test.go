@@ -14,7 +14,7 @@ import (
 
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/graph"
-	"github.com/volute-ml/volute/internal/testdevice"
+	"github.com/volute-ml/volute/internal/testing/testdevice"
 )
 
 // stockCNN is a classifier of 28×28 images that is written in Gorgonia alone.

@@ -7,28 +7,28 @@ import (
 	"gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
-	"github.com/volute-ml/volute/internal/bridge"
-	"github.com/volute-ml/volute/internal/host"
-	"github.com/volute-ml/volute/internal/state"
+	"github.com/volute-ml/volute/internal/gorgonia/nodes"
+	"github.com/volute-ml/volute/internal/gorgonia/tensors"
+	"github.com/volute-ml/volute/internal/runtime/variables"
 )
 
 // Parameter is a named tensor that outlives a run: a weight, a statistic, an
 // optimizer's state, or a recurrent state carried from call to call. Any number
 // of functions, on any devices, may share one. Its value stays on the device that
 // last wrote it until it is wanted elsewhere. It is safe for concurrent use.
-type Parameter bridge.Parameter
+type Parameter nodes.Parameter
 
 // NewParameter returns a parameter that holds a copy of value. If value is not
 // usable, every use of the parameter says so.
 func NewParameter(name string, value tensor.Tensor) *Parameter {
-	a, err := host.Array(value)
+	a, err := tensors.Array(value)
 	if err != nil {
-		return (*Parameter)(bridge.BadParameter(name, err))
+		return (*Parameter)(nodes.BadParameter(name, err))
 	}
-	return (*Parameter)(bridge.NewParameter(name, state.New(host.Clone(a)), nil))
+	return (*Parameter)(nodes.NewParameter(name, variables.New(tensors.Clone(a)), nil))
 }
 
-func (p *Parameter) inner() *bridge.Parameter { return (*bridge.Parameter)(p) }
+func (p *Parameter) inner() *nodes.Parameter { return (*nodes.Parameter)(p) }
 
 // Zeros returns a frozen parameter of zeros that is laid out like p, as an
 // optimizer's state should be.
@@ -45,7 +45,7 @@ func (p *Parameter) Name() string { return p.inner().Name() }
 func (p *Parameter) Shape() tensor.Shape { return tensor.Shape(slices.Clone(p.inner().Type().Shape)) }
 
 // Dtype returns the type of the parameter's elements.
-func (p *Parameter) Dtype() tensor.Dtype { return host.Dtype(p.inner().Type().DType) }
+func (p *Parameter) Dtype() tensor.Dtype { return tensors.Dtype(p.inner().Type().DType) }
 
 // Frozen reports whether training leaves the parameter alone, as it does any
 // that holds no floats.
@@ -62,12 +62,12 @@ func (p *Parameter) Value() (*tensor.Dense, error) {
 	if err != nil {
 		return nil, err
 	}
-	return host.Tensor(a), nil
+	return tensors.Tensor(a), nil
 }
 
 // Set gives the parameter a copy of value, which must have its type and shape.
 func (p *Parameter) Set(value tensor.Tensor) error {
-	a, err := host.Array(value)
+	a, err := tensors.Array(value)
 	if err != nil {
 		return fmt.Errorf("parameter %q: %w", p.Name(), err)
 	}
@@ -79,12 +79,12 @@ func (p *Parameter) Node(g *gorgonia.ExprGraph) *gorgonia.Node { return p.inner(
 
 // Assign makes value the parameter's value after each run of value's graph. All
 // of a run's assignments take effect together, and the last to a parameter wins.
-func (p *Parameter) Assign(value *gorgonia.Node) { bridge.Assign(p.inner(), value) }
+func (p *Parameter) Assign(value *gorgonia.Node) { nodes.Assign(p.inner(), value) }
 
 // Latest returns what the parameter has last been assigned in a graph, without a
 // gradient, or else its [Parameter.Node].
 func (p *Parameter) Latest(g *gorgonia.ExprGraph) *gorgonia.Node {
-	if assigned := bridge.ScopeOf(g).Assigned(p.inner()); assigned != nil {
+	if assigned := nodes.ScopeOf(g).Assigned(p.inner()); assigned != nil {
 		return assigned
 	}
 	return p.Node(g)

@@ -18,11 +18,11 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/volute-ml/volute/graph"
-	"github.com/volute-ml/volute/internal/bridge"
-	"github.com/volute-ml/volute/internal/host"
+	"github.com/volute-ml/volute/internal/gorgonia/nodes"
+	"github.com/volute-ml/volute/internal/gorgonia/tensors"
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/state"
-	"github.com/volute-ml/volute/internal/view"
+	"github.com/volute-ml/volute/internal/ir/view"
+	"github.com/volute-ml/volute/internal/runtime/variables"
 )
 
 // Module makes layers, names their parameters and keeps the list of them. One
@@ -114,7 +114,7 @@ func (m *Module) State(name string, init Init, shape ...int) *graph.Parameter {
 // parameter makes one that is stored transposed by order, unless that is nil.
 func (m *Module) parameter(name string, init Init, shape ir.Shape, order []int) *graph.Parameter {
 	name = m.prefix + name
-	dtype, err := host.DType(m.dtype)
+	dtype, err := tensors.DType(m.dtype)
 	switch err = errors.Join(err, shape.Check()); {
 	case err != nil:
 	case shape.Size() == 0:
@@ -137,7 +137,7 @@ func (m *Module) parameter(name string, init Init, shape ir.Shape, order []int) 
 	if order != nil {
 		value = view.Transposed(value, order)
 	}
-	p := (*graph.Parameter)(bridge.NewParameter(name, state.New(value), order))
+	p := (*graph.Parameter)(nodes.NewParameter(name, variables.New(value), order))
 	m.names[name], m.parameters = true, append(m.parameters, p)
 	return p
 }
@@ -146,7 +146,7 @@ const maxElements = 1 << 32
 
 // fail returns a parameter that reports err wherever it is used.
 func (m *Module) fail(name string, err error) *graph.Parameter {
-	p := bridge.BadParameter(name, fmt.Errorf("made at %s: %w", bridge.Site(), err))
+	p := nodes.BadParameter(name, fmt.Errorf("made at %s: %w", nodes.Site(), err))
 	if m.err == nil {
 		m.err = p.Err()
 	}

@@ -10,9 +10,9 @@ import (
 	"google.golang.org/protobuf/proto"
 	"gorgonia.org/tensor"
 
-	"github.com/volute-ml/volute/internal/host"
+	"github.com/volute-ml/volute/internal/gorgonia/tensors"
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/testdevice"
+	"github.com/volute-ml/volute/internal/testing/testdevice"
 	"github.com/volute-ml/volute/onnx"
 	"github.com/volute-ml/volute/onnx/internal/format"
 	"github.com/volute-ml/volute/onnx/internal/pb"
@@ -46,7 +46,7 @@ func graphAttr(name string, g *pb.Graph) *pb.Attribute {
 }
 
 func constant(name string, t tensor.Tensor) *pb.Node {
-	a, _ := host.Array(t)
+	a, _ := tensors.Array(t)
 	return node(name+" = Constant", &pb.Attribute{Name: "value", Kind: pb.Attribute_TENSOR, Tensor: format.Tensor("", a)})
 }
 
@@ -92,7 +92,7 @@ func openOnCPU(t testing.TB, g *pb.Graph, cuts ...onnx.Cut) *onnx.Session {
 }
 
 func tensorOf(d ir.DType, shape []int, values ...float64) tensor.Tensor {
-	return host.Tensor(ir.ArrayOf(ir.TypeOf(d, shape...), values...))
+	return tensors.Tensor(ir.ArrayOf(ir.TypeOf(d, shape...), values...))
 }
 
 func floats(values ...float64) tensor.Tensor {

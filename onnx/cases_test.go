@@ -17,9 +17,9 @@ import (
 	"github.com/volute-ml/volute/autotune"
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/graph"
-	"github.com/volute-ml/volute/internal/host"
+	"github.com/volute-ml/volute/internal/gorgonia/tensors"
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/testdevice"
+	"github.com/volute-ml/volute/internal/testing/testdevice"
 	"github.com/volute-ml/volute/onnx"
 )
 
@@ -45,7 +45,7 @@ func open(t testing.TB, dev *device.Device, model *onnx.Model) *onnx.Session {
 
 func array(t testing.TB, x tensor.Tensor) ir.Array {
 	t.Helper()
-	a, err := host.Array(x)
+	a, err := tensors.Array(x)
 	require.NoError(t, err)
 	return a
 }

@@ -13,9 +13,9 @@ import (
 	"gorgonia.org/gorgonia"
 
 	"github.com/volute-ml/volute/graph"
-	"github.com/volute-ml/volute/internal/atomicfile"
-	"github.com/volute-ml/volute/internal/bridge"
-	"github.com/volute-ml/volute/internal/host"
+	"github.com/volute-ml/volute/internal/files/atomicfile"
+	"github.com/volute-ml/volute/internal/gorgonia/nodes"
+	"github.com/volute-ml/volute/internal/gorgonia/tensors"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/onnx/internal/export"
 	"github.com/volute-ml/volute/onnx/internal/flow"
@@ -86,7 +86,7 @@ func Save[M graph.Model](path string, model M, config ExportConfig) error {
 }
 
 func (v Value) exported() (export.Input, error) {
-	d, err := host.DType(v.Dtype)
+	d, err := tensors.DType(v.Dtype)
 	if err != nil {
 		return export.Input{}, err
 	}
@@ -104,8 +104,8 @@ func (v Value) exported() (export.Input, error) {
 }
 
 // traceForExport adds the names of the model's parameters to names.
-func traceForExport(model bridge.Model, types []ir.Type, names map[ir.Storage]string) *ir.Body {
-	g, parameters := bridge.Trace(model, types)
+func traceForExport(model nodes.Model, types []ir.Type, names map[ir.Storage]string) *ir.Body {
+	g, parameters := nodes.Trace(model, types)
 	for _, p := range parameters {
 		names[p.Variable()] = p.Name()
 	}

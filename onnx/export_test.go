@@ -17,8 +17,8 @@ import (
 
 	"github.com/volute-ml/volute/graph"
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/onnxtest"
-	"github.com/volute-ml/volute/internal/testdevice"
+	"github.com/volute-ml/volute/internal/testing/onnxtest"
+	"github.com/volute-ml/volute/internal/testing/testdevice"
 	"github.com/volute-ml/volute/nn"
 	"github.com/volute-ml/volute/onnx"
 	"github.com/volute-ml/volute/onnx/internal/format"

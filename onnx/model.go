@@ -11,7 +11,7 @@ import (
 
 	"gorgonia.org/tensor"
 
-	"github.com/volute-ml/volute/internal/host"
+	"github.com/volute-ml/volute/internal/gorgonia/tensors"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/onnx/internal/flow"
 	"github.com/volute-ml/volute/onnx/internal/format"
@@ -60,13 +60,13 @@ func Until(names ...string) Cut {
 // a branch.
 func With(name string, value tensor.Tensor) Cut {
 	return func(c *flow.Cut) error {
-		a, err := host.Array(value)
+		a, err := tensors.Array(value)
 		if err != nil {
 			return fmt.Errorf("input %q: %w", name, err)
 		}
 		fixed := map[string]ir.Array{}
 		maps.Copy(fixed, c.Fixed)
-		fixed[name], c.Fixed = host.Clone(a), fixed
+		fixed[name], c.Fixed = tensors.Clone(a), fixed
 		return nil
 	}
 }

@@ -12,10 +12,10 @@ import (
 	"github.com/volute-ml/volute/autotune"
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/graph"
-	"github.com/volute-ml/volute/internal/bridge"
-	"github.com/volute-ml/volute/internal/engine"
-	"github.com/volute-ml/volute/internal/host"
+	"github.com/volute-ml/volute/internal/gorgonia/nodes"
+	"github.com/volute-ml/volute/internal/gorgonia/tensors"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/runtime/engine"
 	"github.com/volute-ml/volute/onnx/internal/flow"
 )
 
@@ -38,7 +38,7 @@ func (m *Model) Module() *Module {
 		if value.DType.IsHalf() { // too coarse for an optimizer's small steps
 			value = ir.ArrayOf(ir.TypeOf(ir.Float32, value.Shape...), value.Floats()...)
 		}
-		p := graph.NewParameter(w.Name, host.Tensor(value))
+		p := graph.NewParameter(w.Name, tensors.Tensor(value))
 		p.SetFrozen(w.Statistic)
 		module.parameters = append(module.parameters, p)
 	}
@@ -65,15 +65,15 @@ func (m *Module) Freeze(prefix string) error {
 // Forward takes the model's inputs and returns its outputs, both in the file's
 // order. A model whose shapes or branches depend on data must first be cut.
 func (m *Module) Forward(inputs ...*gorgonia.Node) []*gorgonia.Node {
-	wanted, g := m.model.Inputs(), bridge.GraphOf(inputs...)
-	op := bridge.Op{Name: "ONNX", Results: len(m.model.flow.Outputs)}
-	return bridge.Compose(op.Name, op.Results, inputs, func() []*gorgonia.Node {
+	wanted, g := m.model.Inputs(), nodes.GraphOf(inputs...)
+	op := nodes.Op{Name: "ONNX", Results: len(m.model.flow.Outputs)}
+	return nodes.Compose(op.Name, op.Results, inputs, func() []*gorgonia.Node {
 		if len(inputs) != len(wanted) || g == nil {
 			ir.Failf("given %d inputs, but the model takes %s", len(inputs), listed(wanted))
 		}
 		types := make([]ir.Type, len(inputs))
 		for i, want := range wanted {
-			types[i] = bridge.TypeOf(inputs[i])
+			types[i] = nodes.TypeOf(inputs[i])
 			if err := want.check(types[i]); err != nil {
 				panic(err)
 			}
@@ -81,7 +81,7 @@ func (m *Module) Forward(inputs ...*gorgonia.Node) []*gorgonia.Node {
 		operands := slices.Clone(inputs)
 		for _, p := range m.parameters {
 			operands = append(operands, p.Node(g))
-			types = append(types, bridge.TypeOf(operands[len(operands)-1]))
+			types = append(types, nodes.TypeOf(operands[len(operands)-1]))
 		}
 		// Traced here, a mistake is not reported with the types of all the weights.
 		body := m.trace(types)

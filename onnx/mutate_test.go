@@ -14,9 +14,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/volute-ml/volute/device"
-	"github.com/volute-ml/volute/internal/host"
+	"github.com/volute-ml/volute/internal/gorgonia/tensors"
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/testdevice"
+	"github.com/volute-ml/volute/internal/testing/testdevice"
 	"github.com/volute-ml/volute/onnx"
 	"github.com/volute-ml/volute/onnx/internal/format"
 	"github.com/volute-ml/volute/onnx/internal/pb"
@@ -90,7 +90,7 @@ func TestDamagedCasesDoNotCrash(t *testing.T) {
 			inputs := readSet(t, filepath.Join(filepath.Dir(path), "test_data_set_0"), "input", original.Inputs())
 			for _, in := range file.Graph.Inputs {
 				if in.Type = nil; inputs[in.Name] != nil && m.IntN(len(inputs)+1) == 0 {
-					inputs[in.Name] = host.Tensor(m.input(array(t, inputs[in.Name])))
+					inputs[in.Name] = tensors.Tensor(m.input(array(t, inputs[in.Name])))
 				}
 			}
 			if m.IntN(2) == 0 {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/testdevice"
+	"github.com/volute-ml/volute/internal/testing/testdevice"
 	"github.com/volute-ml/volute/onnx"
 	"github.com/volute-ml/volute/onnx/internal/pb"
 )

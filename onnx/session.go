@@ -11,9 +11,9 @@ import (
 
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/graph"
-	"github.com/volute-ml/volute/internal/engine"
-	"github.com/volute-ml/volute/internal/host"
+	"github.com/volute-ml/volute/internal/gorgonia/tensors"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/runtime/engine"
 	"github.com/volute-ml/volute/onnx/internal/flow"
 	"github.com/volute-ml/volute/onnx/internal/pb"
 )
@@ -109,7 +109,7 @@ func (s *Session) run(ctx context.Context, inputs Tensors, execute flow.Executor
 		if !given {
 			return nil, fmt.Errorf("input %q is missing; the model takes %s", want.Name, listed(v.inputs))
 		}
-		if in[i], err = host.Array(t); err != nil {
+		if in[i], err = tensors.Array(t); err != nil {
 			return nil, fmt.Errorf("input %q: %w", want.Name, err)
 		}
 		if err := want.check(in[i].Type); err != nil {
@@ -122,7 +122,7 @@ func (s *Session) run(ctx context.Context, inputs Tensors, execute flow.Executor
 	}
 	outputs := make(Tensors, len(out))
 	for i, a := range out {
-		outputs[s.outputs[i].Name] = host.Tensor(a)
+		outputs[s.outputs[i].Name] = tensors.Tensor(a)
 	}
 	return outputs, nil
 }

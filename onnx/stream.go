@@ -8,7 +8,7 @@ import (
 
 	"gorgonia.org/tensor"
 
-	"github.com/volute-ml/volute/internal/host"
+	"github.com/volute-ml/volute/internal/gorgonia/tensors"
 )
 
 // State ties an output of one step to an input of the next.
@@ -53,11 +53,11 @@ func initial(input Value, given tensor.Tensor) (tensor.Tensor, error) {
 	if given == nil {
 		return input.Zeros()
 	}
-	a, err := host.Array(given)
+	a, err := tensors.Array(given)
 	if err != nil {
 		return nil, fmt.Errorf("input %q: %w", input.Name, err)
 	}
-	return host.Tensor(host.Clone(a)), input.check(a.Type)
+	return tensors.Tensor(tensors.Clone(a)), input.check(a.Type)
 }
 
 // Reset returns the stream to its initial state.

@@ -6,8 +6,8 @@ import (
 
 	"gorgonia.org/tensor"
 
-	"github.com/volute-ml/volute/internal/host"
-	"github.com/volute-ml/volute/internal/npy"
+	"github.com/volute-ml/volute/internal/files/npy"
+	"github.com/volute-ml/volute/internal/gorgonia/tensors"
 	"github.com/volute-ml/volute/onnx/internal/format"
 )
 
@@ -31,14 +31,14 @@ func ReadTensor(path string) (tensor.Tensor, error) {
 	if err != nil {
 		return nil, inFile(path, err)
 	}
-	return host.Tensor(a), nil
+	return tensors.Tensor(a), nil
 }
 
 // WriteTensor writes t as an .npy file or, if path ends in ".pb", as a
 // TensorProto with the given name. NumPy has no bfloat16, so there it becomes
 // float32.
 func WriteTensor(path, name string, t tensor.Tensor) error {
-	a, err := host.Array(t)
+	a, err := tensors.Array(t)
 	if err != nil {
 		return err
 	}

@@ -9,7 +9,7 @@ import (
 
 	"gorgonia.org/tensor"
 
-	"github.com/volute-ml/volute/internal/host"
+	"github.com/volute-ml/volute/internal/gorgonia/tensors"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/onnx/internal/flow"
 	"github.com/volute-ml/volute/onnx/internal/pb"
@@ -33,7 +33,7 @@ func describe(infos []*pb.ValueInfo) []Value {
 	values := make([]Value, len(infos))
 	for i, info := range infos {
 		t := flow.Declared(info, Dynamic)
-		values[i] = Value{Name: info.Name, Dtype: host.Dtype(t.DType), Shape: t.Shape}
+		values[i] = Value{Name: info.Name, Dtype: tensors.Dtype(t.DType), Shape: t.Shape}
 		for _, dim := range info.GetType().GetTensor().GetShape().GetDims() {
 			values[i].Axes = append(values[i].Axes, dim.Name)
 		}
@@ -44,7 +44,7 @@ func describe(infos []*pb.ValueInfo) []Value {
 // Type spells the element type and shape, as in "float32[batch,3,?,?]".
 func (v Value) Type() string {
 	element := "tensor"
-	if d, err := host.DType(v.Dtype); err == nil {
+	if d, err := tensors.DType(v.Dtype); err == nil {
 		element = d.String()
 	}
 	if v.Shape == nil {
@@ -66,7 +66,7 @@ func (v Value) Type() string {
 
 // check refuses a type that v does not allow.
 func (v Value) check(t ir.Type) error {
-	if !flow.Allows(ir.Type{Shape: v.Shape}, t) || v.Dtype.Type != nil && v.Dtype != host.Dtype(t.DType) {
+	if !flow.Allows(ir.Type{Shape: v.Shape}, t) || v.Dtype.Type != nil && v.Dtype != tensors.Dtype(t.DType) {
 		return fmt.Errorf("input %q is %v, want %s", v.Name, t, v.Type())
 	}
 	return nil
@@ -74,7 +74,7 @@ func (v Value) check(t ir.Type) error {
 
 // Zeros returns zeros of v's type, with size 1 on each dynamic axis.
 func (v Value) Zeros() (tensor.Tensor, error) {
-	d, err := host.DType(v.Dtype)
+	d, err := tensors.DType(v.Dtype)
 	if err != nil || v.Shape == nil {
 		return nil, fmt.Errorf("the model does not give the type and rank of %q", v.Name)
 	}
@@ -87,7 +87,7 @@ func (v Value) Zeros() (tensor.Tensor, error) {
 	if shape.Check() != nil || shape.Size() > 1<<28 {
 		return nil, fmt.Errorf("%q is %s, which is past the limit of 2^28 elements for made-up input", v.Name, v.Type())
 	}
-	return host.Tensor(ir.NewArray(ir.TypeOf(d, shape...))), nil
+	return tensors.Tensor(ir.NewArray(ir.TypeOf(d, shape...))), nil
 }
 
 func listed(values []Value) string {

@@ -3,8 +3,8 @@ package ops
 import (
 	"gorgonia.org/gorgonia"
 
-	"github.com/volute-ml/volute/internal/compose"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/compose"
 )
 
 // ReLU returns max(x, 0).

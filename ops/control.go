@@ -5,7 +5,7 @@ import (
 
 	"gorgonia.org/gorgonia"
 
-	"github.com/volute-ml/volute/internal/bridge"
+	"github.com/volute-ml/volute/internal/gorgonia/nodes"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -26,10 +26,10 @@ func Scan(step Step, states []*gorgonia.Node, sequences ...*gorgonia.Node) (last
 	var op ir.Scan
 	var free []*gorgonia.Node
 	results := carried + 1
-	failed := bridge.Compose("Scan", 1, operands, func() []*gorgonia.Node {
+	failed := nodes.Compose("Scan", 1, operands, func() []*gorgonia.Node {
 		var types []ir.Type
 		types, op.Steps = stepTypes(states, sequences)
-		op.Body, free = bridge.Close(bridge.GraphOf(operands...), types, func(in []*gorgonia.Node) []*gorgonia.Node {
+		op.Body, free = nodes.Close(nodes.GraphOf(operands...), types, func(in []*gorgonia.Node) []*gorgonia.Node {
 			next, outputs := step(slices.Clip(in[:carried]), in[carried:])
 			if results = carried + len(outputs); len(next) != carried || slices.Contains(slices.Concat(next, outputs), nil) {
 				ir.Failf("the step must return %d states, and no nil", carried)
@@ -45,10 +45,10 @@ func Scan(step Step, states []*gorgonia.Node, sequences ...*gorgonia.Node) (last
 		op.Carried = carried
 		draws := op.TakeRandom(len(sequences))
 		for _, shape := range draws {
-			operands = append(operands, Uniform(bridge.GraphOf(operands...), shape...))
+			operands = append(operands, Uniform(nodes.GraphOf(operands...), shape...))
 		}
 		build := func(in []*ir.Value) []*ir.Value { return ir.Apply(op, in...) }
-		all = bridge.Op{Name: "Scan", Results: results, Build: build}.On(append(operands, free...)...)
+		all = nodes.Op{Name: "Scan", Results: results, Build: build}.On(append(operands, free...)...)
 	}
 	return slices.Clip(all[:carried]), all[carried:]
 }
@@ -58,10 +58,10 @@ func stepTypes(states, sequences []*gorgonia.Node) (types []ir.Type, steps int) 
 		ir.Failf("there is no sequence to give the number of steps; pass a Range")
 	}
 	for _, n := range states {
-		types = append(types, bridge.TypeOf(n))
+		types = append(types, nodes.TypeOf(n))
 	}
 	for i, n := range sequences {
-		t := bridge.TypeOf(n)
+		t := nodes.TypeOf(n)
 		if t.Rank() == 0 || i > 0 && t.Shape[0] != steps {
 			ir.Failf("sequence %d is %v; all need time, of one length, as their first axis", i, t)
 		}
@@ -79,12 +79,12 @@ type Backward func(inputs []*gorgonia.Node, output, gradient *gorgonia.Node) []*
 // backward says, and to nothing else.
 func WithGradient(output *gorgonia.Node, backward Backward, inputs ...*gorgonia.Node) *gorgonia.Node {
 	n, operands := len(inputs), append(slices.Clone(inputs), output)
-	return bridge.Compose("WithGradient", 1, operands, func() []*gorgonia.Node {
+	return nodes.Compose("WithGradient", 1, operands, func() []*gorgonia.Node {
 		var types []ir.Type
 		for _, operand := range append(slices.Clone(operands), output) {
-			types = append(types, bridge.TypeOf(operand))
+			types = append(types, nodes.TypeOf(operand))
 		}
-		body, free := bridge.Close(bridge.GraphOf(operands...), types, func(in []*gorgonia.Node) []*gorgonia.Node {
+		body, free := nodes.Close(nodes.GraphOf(operands...), types, func(in []*gorgonia.Node) []*gorgonia.Node {
 			gradients := backward(slices.Clip(in[:n]), in[n], in[n+1])
 			if len(gradients) != n {
 				ir.Failf("backward returns %d gradients for %d inputs", len(gradients), n)
@@ -96,6 +96,6 @@ func WithGradient(output *gorgonia.Node, backward Backward, inputs ...*gorgonia.
 		body.Out = append(body.Out, make([]*ir.Value, len(free))...)
 		op := ir.Custom{Inputs: n + len(free), Backward: body}
 		build := func(in []*ir.Value) []*ir.Value { return ir.Apply(op, in...) }
-		return bridge.Op{Name: "WithGradient", Build: build}.On(slices.Concat(inputs, free, []*gorgonia.Node{Detach(output)})...)
+		return nodes.Op{Name: "WithGradient", Build: build}.On(slices.Concat(inputs, free, []*gorgonia.Node{Detach(output)})...)
 	})[0]
 }

@@ -10,22 +10,22 @@ import (
 	"gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
-	"github.com/volute-ml/volute/internal/bridge"
-	"github.com/volute-ml/volute/internal/compose"
-	"github.com/volute-ml/volute/internal/host"
+	"github.com/volute-ml/volute/internal/gorgonia/nodes"
+	"github.com/volute-ml/volute/internal/gorgonia/tensors"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/compose"
 )
 
 func apply(fn ir.Fn, operands ...*gorgonia.Node) *gorgonia.Node {
-	return bridge.One(fn.String(), func(in []*ir.Value) *ir.Value { return fn.Of(in...) }, operands...)
+	return nodes.One(fn.String(), func(in []*ir.Value) *ir.Value { return fn.Of(in...) }, operands...)
 }
 
 func unary(name string, x *gorgonia.Node, build func(x *ir.Value) *ir.Value) *gorgonia.Node {
-	return bridge.One(name, func(in []*ir.Value) *ir.Value { return build(in[0]) }, x)
+	return nodes.One(name, func(in []*ir.Value) *ir.Value { return build(in[0]) }, x)
 }
 
 func binary(name string, a, b *gorgonia.Node, build func(a, b *ir.Value) *ir.Value) *gorgonia.Node {
-	return bridge.One(name, func(in []*ir.Value) *ir.Value { return build(in[0], in[1]) }, a, b)
+	return nodes.One(name, func(in []*ir.Value) *ir.Value { return build(in[0], in[1]) }, a, b)
 }
 
 // Add returns a + b.
@@ -147,12 +147,12 @@ func Cast(x *gorgonia.Node, to tensor.Dtype) *gorgonia.Node {
 
 // Detach returns x as a constant, through which no gradient passes.
 func Detach(x *gorgonia.Node) *gorgonia.Node {
-	build := bridge.Single(func(in []*ir.Value) *ir.Value { return compose.Detach(in[0]) })
-	return bridge.Op{Name: "Detach", Constant: true, Build: build}.On(x)[0]
+	build := nodes.Single(func(in []*ir.Value) *ir.Value { return compose.Detach(in[0]) })
+	return nodes.Op{Name: "Detach", Constant: true, Build: build}.On(x)[0]
 }
 
 func dtype(d tensor.Dtype) ir.DType {
-	converted, err := host.DType(d)
+	converted, err := tensors.DType(d)
 	if err != nil {
 		panic(err)
 	}

@@ -4,9 +4,9 @@ import (
 	"gorgonia.org/gorgonia"
 
 	"github.com/volute-ml/volute/graph"
-	"github.com/volute-ml/volute/internal/bridge"
-	"github.com/volute-ml/volute/internal/compose"
+	"github.com/volute-ml/volute/internal/gorgonia/nodes"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/compose"
 )
 
 // MatMul multiplies matrices. Leading axes broadcast, and a vector is a row on
@@ -16,8 +16,8 @@ func MatMul(a, b *gorgonia.Node) *gorgonia.Node { return binary("MatMul", a, b, 
 // Linear returns x·weightᵀ + bias, for x […, in], a weight [out, in] and a bias
 // [out] that may be nil.
 func Linear(x, weight, bias *gorgonia.Node) *gorgonia.Node {
-	build := bridge.Single(func(in []*ir.Value) *ir.Value { return compose.Linear(in[0], in[1], in[2]) })
-	return bridge.Op{Name: "Linear", Optional: 1, Build: build}.On(x, weight, bias)[0]
+	build := nodes.Single(func(in []*ir.Value) *ir.Value { return compose.Linear(in[0], in[1], in[2]) })
+	return nodes.Op{Name: "Linear", Optional: 1, Build: build}.On(x, weight, bias)[0]
 }
 
 // Embedding returns the rows of a table [tokens, width] that integer tokens name.
@@ -34,8 +34,8 @@ func Embedding(table, tokens *gorgonia.Node) *gorgonia.Node {
 // Dropout zeroes each element with probability rate and scales the others to
 // keep the mean, in training mode. Otherwise it returns x.
 func Dropout(x *gorgonia.Node, rate float64) *gorgonia.Node {
-	return bridge.Compose("Dropout", 1, []*gorgonia.Node{x}, func() []*gorgonia.Node {
-		shape := bridge.TypeOf(x).Shape
+	return nodes.Compose("Dropout", 1, []*gorgonia.Node{x}, func() []*gorgonia.Node {
+		shape := nodes.TypeOf(x).Shape
 		if compose.CheckRate("dropout", rate); rate == 0 || !graph.Training(x.Graph()) {
 			return []*gorgonia.Node{x}
 		}
@@ -51,7 +51,7 @@ func Dropout(x *gorgonia.Node, rate float64) *gorgonia.Node {
 // scale has, then scales and shifts it. Scale and bias may be nil; without a
 // scale it is the last axis alone.
 func LayerNorm(x, scale, bias *gorgonia.Node, epsilon float64) *gorgonia.Node {
-	return bridge.Op{Name: "LayerNorm", Optional: 2, Build: bridge.Single(func(in []*ir.Value) *ir.Value {
+	return nodes.Op{Name: "LayerNorm", Optional: 2, Build: nodes.Single(func(in []*ir.Value) *ir.Value {
 		axes := []int{-1}
 		for in[1] != nil && len(axes) < in[1].Rank() {
 			axes = append(axes, -1-len(axes))

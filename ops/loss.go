@@ -5,9 +5,9 @@ import (
 
 	"gorgonia.org/gorgonia"
 
-	"github.com/volute-ml/volute/internal/bridge"
-	"github.com/volute-ml/volute/internal/compose"
+	"github.com/volute-ml/volute/internal/gorgonia/nodes"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/compose"
 )
 
 // Ignore is the label of a position that takes no part in a cross-entropy, such
@@ -16,7 +16,7 @@ const Ignore = ir.IgnoredLabel
 
 // mean adds an op that returns a mean and how many terms it has.
 func mean(name string, build func(in []*ir.Value) (terms, counted *ir.Value), operands ...*gorgonia.Node) *gorgonia.Node {
-	return bridge.Op{Name: name, Results: 2, Mean: true, Build: func(in []*ir.Value) []*ir.Value {
+	return nodes.Op{Name: name, Results: 2, Mean: true, Build: func(in []*ir.Value) []*ir.Value {
 		terms, counted := build(in)
 		d := terms.DType.Compute()
 		count := compose.Total(counted.Broadcast(terms.Shape...).Cast(d))
@@ -40,7 +40,7 @@ func MaskedMean(x, mask *gorgonia.Node) *gorgonia.Node {
 // Terms returns how many terms a loss is the mean of, or nil if it was not made
 // by [Mean], [MaskedMean], [CrossEntropy] or [CTC]. Of a scalar computed from
 // several such, it takes the first. Trainers weigh batches by it.
-func Terms(loss *gorgonia.Node) *gorgonia.Node { return bridge.Terms(loss) }
+func Terms(loss *gorgonia.Node) *gorgonia.Node { return nodes.Terms(loss) }
 
 // CrossEntropy returns the mean of [CrossEntropies] over the labels that are not
 // [Ignore], or 0 if all are.
@@ -127,7 +127,7 @@ func CTC(logProbs, targets, inputLengths, targetLengths *gorgonia.Node, config C
 // log-probabilities [steps, batch, classes], padded integer targets
 // [batch, longest], and the lengths [batch] of both.
 func CTCLosses(logProbs, targets, inputLengths, targetLengths *gorgonia.Node, config CTCConfig) *gorgonia.Node {
-	return bridge.One("CTCLosses", config.losses, logProbs, targets, inputLengths, targetLengths)
+	return nodes.One("CTCLosses", config.losses, logProbs, targets, inputLengths, targetLengths)
 }
 
 func (c CTCConfig) losses(in []*ir.Value) *ir.Value {

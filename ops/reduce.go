@@ -3,9 +3,9 @@ package ops
 import (
 	"gorgonia.org/gorgonia"
 
-	"github.com/volute-ml/volute/internal/bridge"
-	"github.com/volute-ml/volute/internal/compose"
+	"github.com/volute-ml/volute/internal/gorgonia/nodes"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/compose"
 )
 
 // folded applies a reduction over axes, or over all if there are none, and
@@ -38,7 +38,7 @@ func Min(x *gorgonia.Node, axes ...int) *gorgonia.Node { return reduce("Min", ir
 
 // Mean averages floats over axes.
 func Mean(x *gorgonia.Node, axes ...int) *gorgonia.Node {
-	return bridge.Op{Name: "Mean", Results: 2, Mean: true, Build: func(in []*ir.Value) []*ir.Value {
+	return nodes.Op{Name: "Mean", Results: 2, Mean: true, Build: func(in []*ir.Value) []*ir.Value {
 		mean := folded(floats(in[0]), axes, compose.Mean)
 		return []*ir.Value{mean, ir.Float(mean.DType.Compute(), float64(in[0].Shape.Size()))}
 	}}.On(x)[0]

@@ -5,9 +5,9 @@ import (
 
 	"gorgonia.org/gorgonia"
 
-	"github.com/volute-ml/volute/internal/bridge"
-	"github.com/volute-ml/volute/internal/compose"
+	"github.com/volute-ml/volute/internal/gorgonia/nodes"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/compose"
 )
 
 // Reshape gives x's elements, in row-major order, another shape. One extent may
@@ -84,7 +84,7 @@ func fromEnd(i, extent int) int {
 
 // Split cuts x into equal parts along an axis.
 func Split(x *gorgonia.Node, axis, parts int) []*gorgonia.Node {
-	return bridge.Op{Name: "Split", Results: parts, Build: func(in []*ir.Value) []*ir.Value {
+	return nodes.Op{Name: "Split", Results: parts, Build: func(in []*ir.Value) []*ir.Value {
 		at := compose.Axis(axis, in[0].Rank())
 		extent := in[0].Shape[at]
 		if parts < 1 || extent%parts != 0 {
@@ -100,12 +100,12 @@ func Split(x *gorgonia.Node, axis, parts int) []*gorgonia.Node {
 
 // Concat joins tensors along an axis.
 func Concat(axis int, parts ...*gorgonia.Node) *gorgonia.Node {
-	return bridge.One("Concat", func(in []*ir.Value) *ir.Value { return ir.Join(compose.Axis(axis, in[0].Rank()), in...) }, parts...)
+	return nodes.One("Concat", func(in []*ir.Value) *ir.Value { return ir.Join(compose.Axis(axis, in[0].Rank()), in...) }, parts...)
 }
 
 // Stack joins tensors of one shape along a new axis.
 func Stack(axis int, parts ...*gorgonia.Node) *gorgonia.Node {
-	return bridge.One("Stack", func(in []*ir.Value) *ir.Value { return compose.Stack(axis, in...) }, parts...)
+	return nodes.One("Stack", func(in []*ir.Value) *ir.Value { return compose.Stack(axis, in...) }, parts...)
 }
 
 // Pad puts zeros before and after x along an axis. A negative amount cuts.

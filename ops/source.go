@@ -6,21 +6,21 @@ import (
 	"gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
-	"github.com/volute-ml/volute/internal/bridge"
-	"github.com/volute-ml/volute/internal/host"
+	"github.com/volute-ml/volute/internal/gorgonia/nodes"
+	"github.com/volute-ml/volute/internal/gorgonia/tensors"
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/state"
+	"github.com/volute-ml/volute/internal/runtime/variables"
 )
 
 // The 16-bit element types, for [Cast] and for tensors. Mixed precision needs
 // neither: see graph.Config.
 var (
-	Float16  = host.Dtype(ir.Float16)
-	BFloat16 = host.Dtype(ir.BFloat16)
+	Float16  = tensors.Dtype(ir.Float16)
+	BFloat16 = tensors.Dtype(ir.BFloat16)
 )
 
 func source(g *gorgonia.ExprGraph, name string, build func() *ir.Value) *gorgonia.Node {
-	return bridge.Op{Name: name, Build: bridge.Single(func([]*ir.Value) *ir.Value { return build() })}.In(g)[0]
+	return nodes.Op{Name: name, Build: nodes.Single(func([]*ir.Value) *ir.Value { return build() })}.In(g)[0]
 }
 
 // number returns x as a d, which must hold it exactly unless it is a float.
@@ -34,22 +34,22 @@ func number(d ir.DType, x float64) *ir.Value {
 // Full returns a tensor of the given shape, or a scalar, filled with value. It
 // has like's element type and graph.
 func Full(like *gorgonia.Node, value float64, shape ...int) *gorgonia.Node {
-	if like == nil || bridge.Err(like) != nil {
+	if like == nil || nodes.Err(like) != nil {
 		return unary("Full", like, nil) // which reports it
 	}
 	return source(like.Graph(), "Full", func() *ir.Value {
-		return number(bridge.TypeOf(like).DType, value).Broadcast(slices.Clone(shape)...)
+		return number(nodes.TypeOf(like).DType, value).Broadcast(slices.Clone(shape)...)
 	})
 }
 
 // Constant returns a copy of t as a node.
 func Constant(g *gorgonia.ExprGraph, t tensor.Tensor) *gorgonia.Node {
 	return source(g, "Constant", func() *ir.Value {
-		a, err := host.Array(t)
+		a, err := tensors.Array(t)
 		if err != nil {
 			panic(err)
 		}
-		return state.Constant(host.Clone(a))
+		return variables.Constant(tensors.Clone(a))
 	})
 }
 

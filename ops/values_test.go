@@ -9,7 +9,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/modeltest"
+	"github.com/volute-ml/volute/internal/testing/modeltest"
 	"github.com/volute-ml/volute/ops"
 )
 

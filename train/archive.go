@@ -16,8 +16,8 @@ import (
 	"github.com/gofrs/flock"
 
 	"github.com/volute-ml/volute/checkpoint"
-	"github.com/volute-ml/volute/internal/atomicfile"
-	"github.com/volute-ml/volute/internal/ranks"
+	"github.com/volute-ml/volute/internal/dist/ranks"
+	"github.com/volute-ml/volute/internal/files/atomicfile"
 )
 
 // Checkpoints has [Trainer.Fit] save as it goes, and when it ends for any reason but

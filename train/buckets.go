@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/volute-ml/volute/graph"
-	"github.com/volute-ml/volute/internal/bridge"
+	"github.com/volute-ml/volute/internal/gorgonia/nodes"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -35,7 +35,7 @@ type part struct {
 func newBuckets(parameters []*graph.Parameter, tally int) buckets {
 	parts, total := []part{{len(parameters), ir.TypeOf(ir.Float32, tally), []int{0}}}, 0
 	for i, parameter := range slices.Backward(parameters) {
-		inner := (*bridge.Parameter)(parameter)
+		inner := (*nodes.Parameter)(parameter)
 		p := part{i, inner.Variable().Type(), inner.Order()}
 		if p.order == nil {
 			p.order = ir.Axes(p.typ.Rank())

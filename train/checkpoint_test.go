@@ -18,8 +18,8 @@ import (
 	"github.com/volute-ml/volute/data"
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/modeltest"
-	"github.com/volute-ml/volute/internal/testdevice"
+	"github.com/volute-ml/volute/internal/testing/modeltest"
+	"github.com/volute-ml/volute/internal/testing/testdevice"
 	"github.com/volute-ml/volute/ops"
 	"github.com/volute-ml/volute/train"
 )

@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"github.com/volute-ml/volute/distributed"
-	"github.com/volute-ml/volute/internal/atomicfile"
+	"github.com/volute-ml/volute/internal/files/atomicfile"
 )
 
 type sample struct{ step, value float64 }

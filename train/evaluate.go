@@ -11,8 +11,8 @@ import (
 	"github.com/volute-ml/volute/data"
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/graph"
+	"github.com/volute-ml/volute/internal/dist/ranks"
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/ranks"
 	"github.com/volute-ml/volute/ops"
 )
 

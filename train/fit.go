@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/volute-ml/volute/data"
-	"github.com/volute-ml/volute/internal/ranks"
+	"github.com/volute-ml/volute/internal/dist/ranks"
 )
 
 // Fit trains on batches until they end, [Config.Steps] is reached or ctx is done,

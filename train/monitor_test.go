@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/volute-ml/volute/internal/testdevice"
+	"github.com/volute-ml/volute/internal/testing/testdevice"
 	"github.com/volute-ml/volute/train"
 )
 

@@ -10,10 +10,10 @@ import (
 
 	"github.com/volute-ml/volute/checkpoint"
 	"github.com/volute-ml/volute/graph"
-	"github.com/volute-ml/volute/internal/bridge"
-	"github.com/volute-ml/volute/internal/host"
+	"github.com/volute-ml/volute/internal/dist/ranks"
+	"github.com/volute-ml/volute/internal/gorgonia/nodes"
+	"github.com/volute-ml/volute/internal/gorgonia/tensors"
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/ranks"
 )
 
 // state is all that a checkpoint holds.
@@ -23,7 +23,7 @@ type state struct {
 }
 
 func (t *Trainer) state() state {
-	random := bridge.NewParameter(checkpoint.Reserved+"random", (*bridge.Parameter)(t.function.Random()).Variable(), nil)
+	random := nodes.NewParameter(checkpoint.Reserved+"random", (*nodes.Parameter)(t.function.Random()).Variable(), nil)
 	s := state{position: counter("position", int64(t.position)), random: (*graph.Parameter)(random)}
 	s.all = append(slices.Clone(t.parameters), s.position, s.random, t.batches, t.updates, t.rateFactor, t.lossScale, t.streak)
 	if t.accumulates() {
@@ -74,7 +74,7 @@ func (t *Trainer) checkFinite(f *checkpoint.File) error {
 		mayBeInfinite[l.Name()] = false
 	}
 	for name, value := range f.Tensors {
-		a, err := host.Array(value)
+		a, err := tensors.Array(value)
 		if err != nil {
 			return err
 		}

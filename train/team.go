@@ -13,9 +13,9 @@ import (
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/graph"
-	"github.com/volute-ml/volute/internal/bridge"
+	"github.com/volute-ml/volute/internal/dist/ranks"
+	"github.com/volute-ml/volute/internal/gorgonia/nodes"
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/ranks"
 )
 
 // team is a trainer's part in a job of several ranks. For a process alone its World
@@ -40,7 +40,7 @@ func (t *Trainer) describe(dev *device.Device) string {
 		fmt.Sprint("Steps ", c.Steps), fmt.Sprint("Checkpoints ", c.Checkpoints.Dir != ""),
 	}
 	for _, p := range t.parameters {
-		inner := (*bridge.Parameter)(p)
+		inner := (*nodes.Parameter)(p)
 		lines = append(lines, fmt.Sprintf("parameter %q %v (frozen: %v, stored: %v)", p.Name(), inner.Type(), p.Frozen(), inner.Order()))
 	}
 	return strings.Join(append(lines, "no more parameters"), "\n")
@@ -82,7 +82,7 @@ func difference(first, own []string, rank int) error {
 
 // sum returns the sums over all ranks of the tensors that the buckets hold.
 func (m *team) sum(tensors []*gorgonia.Node) []*gorgonia.Node {
-	return bridge.Op{Name: "AllReduce", Results: len(tensors), Constant: true, Build: func(in []*ir.Value) []*ir.Value {
+	return nodes.Op{Name: "AllReduce", Results: len(tensors), Constant: true, Build: func(in []*ir.Value) []*ir.Value {
 		return m.buckets.unpack(ir.AllReduce(m.exchange, m.buckets.pack(in)))
 	}}.On(tensors...)
 }
@@ -112,7 +112,7 @@ func (m *team) share(parameters []*graph.Parameter) error {
 		return nil
 	}
 	for _, p := range parameters {
-		variable := (*bridge.Parameter)(p).Variable()
+		variable := (*nodes.Parameter)(p).Variable()
 		value := ir.NewArray(variable.Type())
 		err := variable.ReadInto(value.Data)
 		if err == nil {

@@ -5,8 +5,8 @@ import (
 	"sync"
 
 	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/dist/launch"
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/launch"
 )
 
 // exchange is an [ir.Exchange] on the CPU.

@@ -7,30 +7,30 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/volute-ml/volute/device/cpu/internal/isa"
-	"github.com/volute-ml/volute/internal/devicetest"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/testing/conformance"
 )
 
 // layer describes a float32 convolution whose padding keeps the image's size.
-func layer(batch int, image []int, in, out, kernel, stride, groups int) devicetest.Conv {
+func layer(batch int, image []int, in, out, kernel, stride, groups int) conformance.Conv {
 	kernels := []int{kernel, kernel, kernel}[:len(image)]
-	window := devicetest.Window(image, kernels, stride, kernel/2)
-	return devicetest.Conv{
+	window := conformance.Window(image, kernels, stride, kernel/2)
+	return conformance.Conv{
 		Convolution: ir.Convolution{Window: window, Groups: groups},
 		DType:       ir.Float32, Batch: batch, In: in, Out: out, Bias: true, ReLU: true,
 	}
 }
 
-func checkAllThree(t *testing.T, s *devicetest.Suite, c devicetest.Conv) {
+func checkAllThree(t *testing.T, s *conformance.Suite, c conformance.Conv) {
 	s.Check(t, c.Forward().Stable(1), c.DataGrad(), c.FilterGrad())
 }
 
 // eachLevel runs a test for each instruction set, with as many threads as make it
 // divide the work differently.
-func eachLevel(t *testing.T, test func(*testing.T, *devicetest.Suite)) {
+func eachLevel(t *testing.T, test func(*testing.T, *conformance.Suite)) {
 	for i, level := range isa.Supported() {
 		t.Run(level.String(), func(t *testing.T) {
-			s := devicetest.New(openWith(t, level, []int{2, 7, 3}[i]))
+			s := conformance.New(openWith(t, level, []int{2, 7, 3}[i]))
 			s.Seed += uint64(i)
 			test(t, s)
 		})
@@ -38,13 +38,13 @@ func eachLevel(t *testing.T, test func(*testing.T, *devicetest.Suite)) {
 }
 
 func TestProductFamilies(t *testing.T) {
-	eachLevel(t, func(t *testing.T, s *devicetest.Suite) {
+	eachLevel(t, func(t *testing.T, s *conformance.Suite) {
 		s.Run(t, "MatMul", "Conv", "ConvDataGrad", "ConvFilterGrad", "Pool")
 	})
 }
 
 func TestWinogradOnAnyImage(t *testing.T) {
-	eachLevel(t, func(t *testing.T, s *devicetest.Suite) {
+	eachLevel(t, func(t *testing.T, s *conformance.Suite) {
 		r := rand.New(rand.NewPCG(s.Seed, 0))
 		for i := range 12 {
 			image := []int{5 + r.IntN(12), 5 + r.IntN(12)}[i%2:]
@@ -62,7 +62,7 @@ func TestWinogradOnAnyImage(t *testing.T) {
 }
 
 func TestSlidingOnAnyImage(t *testing.T) {
-	eachLevel(t, func(t *testing.T, s *devicetest.Suite) {
+	eachLevel(t, func(t *testing.T, s *conformance.Suite) {
 		r := rand.New(rand.NewPCG(s.Seed, 1))
 		for i := range 72 {
 			kernel, stride, channels := 3+i%3*2, 1+i/3%2, 2+r.IntN(40)
@@ -85,7 +85,7 @@ func TestSlidingOnAnyImage(t *testing.T) {
 }
 
 func TestSpreadOverAnyGroups(t *testing.T) {
-	eachLevel(t, func(t *testing.T, s *devicetest.Suite) {
+	eachLevel(t, func(t *testing.T, s *conformance.Suite) {
 		r := rand.New(rand.NewPCG(s.Seed, 3))
 		for i := range 60 {
 			groups, depth, width := 2+r.IntN(4+i%2*36), 1+i%3, 2+i/3%3
@@ -104,7 +104,7 @@ func TestSpreadOverAnyGroups(t *testing.T) {
 }
 
 func TestPhasesOfAnyStride(t *testing.T) {
-	eachLevel(t, func(t *testing.T, s *devicetest.Suite) {
+	eachLevel(t, func(t *testing.T, s *conformance.Suite) {
 		r := rand.New(rand.NewPCG(s.Seed, 2))
 		for range 20 {
 			stride := 2 + r.IntN(20)
@@ -118,20 +118,20 @@ func TestPhasesOfAnyStride(t *testing.T) {
 }
 
 func TestPoolsOfFewChannels(t *testing.T) {
-	eachLevel(t, func(t *testing.T, s *devicetest.Suite) {
+	eachLevel(t, func(t *testing.T, s *conformance.Suite) {
 		for channels := 1; channels < 8; channels++ {
 			for i, fn := range []ir.Fn{ir.Max, ir.Add, ir.Max, ir.Add} {
-				op := ir.Pooling{Window: devicetest.Window([]int{6, 41}, []int{3, 5}, 1+i/2, 1), Fn: fn}
-				s.Check(t, devicetest.Of(ir.Pool{Pooling: op, Argmax: fn == ir.Max}, ir.TypeOf(ir.Float32, 2, 6, 41, channels)))
+				op := ir.Pooling{Window: conformance.Window([]int{6, 41}, []int{3, 5}, 1+i/2, 1), Fn: fn}
+				s.Check(t, conformance.Of(ir.Pool{Pooling: op, Argmax: fn == ir.Max}, ir.TypeOf(ir.Float32, 2, 6, 41, channels)))
 			}
 		}
 	})
 }
 
 func TestRectifiers(t *testing.T) {
-	eachLevel(t, func(t *testing.T, s *devicetest.Suite) {
+	eachLevel(t, func(t *testing.T, s *conformance.Suite) {
 		for i, r := range []ir.Rectifier{{Ceiling: 6}, {Leak: 0.1}, {HardSwish: true}} {
-			for _, c := range []devicetest.Conv{
+			for _, c := range []conformance.Conv{
 				layer(1, []int{7, 6}, 9, 75, 3, 1, 1), layer(2, []int{9}, 70, 3, 1, 1, 1), layer(1, []int{5, 5}, 19, 19, 3, 1, 19),
 			} {
 				for _, c.DType = range []ir.DType{ir.Float32, ir.Float64} {
@@ -155,8 +155,8 @@ func TestConvolutionsOfManyBlocks(t *testing.T) {
 	dilated.Dilation[0], dilated.Before[0], dilated.After[0] = 900, 1800, 0
 	deep := layer(1, []int{4, 3}, 600, 70, 3, 1, 1)
 	deep.Residual = true
-	eachLevel(t, func(t *testing.T, s *devicetest.Suite) {
-		for _, c := range []devicetest.Conv{
+	eachLevel(t, func(t *testing.T, s *conformance.Suite) {
+		for _, c := range []conformance.Conv{
 			dilated, deep,
 			layer(2, []int{37, 41}, 16, 16, 3, 1, 1),
 			layer(1, []int{9, 10}, 136, 144, 3, 1, 1),
@@ -177,7 +177,7 @@ func BenchmarkConv(b *testing.B) {
 	square := func(side int) []int { return []int{side, side} }
 	for _, l := range []struct {
 		name string
-		devicetest.Conv
+		conformance.Conv
 	}{
 		{"fashion1", layer(128, square(28), 1, 32, 3, 1, 1)},
 		{"fashion2", layer(128, square(14), 32, 64, 3, 1, 1)},
@@ -213,23 +213,23 @@ func BenchmarkConv(b *testing.B) {
 		{"toImage", layer(1, square(128), 32, 3, 3, 1, 1)},
 	} {
 		if l.Batch == 1 {
-			devicetest.Bench(b, d, l.Forward().Stable(1).Named("%s/infer", l.name))
+			conformance.Bench(b, d, l.Forward().Stable(1).Named("%s/infer", l.name))
 			continue
 		}
-		devicetest.Bench(b, d, l.Forward().Named("%s/forward", l.name))
-		devicetest.Bench(b, d, l.DataGrad().Named("%s/data", l.name))
-		devicetest.Bench(b, d, l.FilterGrad().Named("%s/filter", l.name))
+		conformance.Bench(b, d, l.Forward().Named("%s/forward", l.name))
+		conformance.Bench(b, d, l.DataGrad().Named("%s/data", l.name))
+		conformance.Bench(b, d, l.FilterGrad().Named("%s/filter", l.name))
 	}
 }
 
 func BenchmarkPool(b *testing.B) {
 	d := openForBenchmark(b)
 	for _, s := range []struct{ batch, side, channels, kernel, pad int }{{128, 28, 32, 2, 0}, {1, 112, 64, 3, 1}} {
-		op := ir.Pooling{Window: devicetest.Window([]int{s.side, s.side}, []int{s.kernel, s.kernel}, 2, s.pad), Fn: ir.Max}
-		forward := devicetest.Of(ir.Pool{Pooling: op, Argmax: s.batch > 1}, ir.TypeOf(ir.Float32, s.batch, s.side, s.side, s.channels))
-		devicetest.Bench(b, d, forward)
+		op := ir.Pooling{Window: conformance.Window([]int{s.side, s.side}, []int{s.kernel, s.kernel}, 2, s.pad), Fn: ir.Max}
+		forward := conformance.Of(ir.Pool{Pooling: op, Argmax: s.batch > 1}, ir.TypeOf(ir.Float32, s.batch, s.side, s.side, s.channels))
+		conformance.Bench(b, d, forward)
 		if s.batch > 1 {
-			devicetest.Bench(b, d, devicetest.Of(ir.PoolGrad{Pooling: op}, forward.Task[0].Out...))
+			conformance.Bench(b, d, conformance.Of(ir.PoolGrad{Pooling: op}, forward.Task[0].Out...))
 		}
 	}
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/volute-ml/volute/device/cpu/internal/vec"
 	"github.com/volute-ml/volute/device/cpu/internal/workers"
 	"github.com/volute-ml/volute/device/driver"
-	"github.com/volute-ml/volute/internal/launch"
+	"github.com/volute-ml/volute/internal/dist/launch"
 )
 
 // kernelVersion is part of the fingerprint. Raise it when a change to the

@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/volute-ml/volute/device/cpu/internal/isa"
-	"github.com/volute-ml/volute/internal/devicetest"
+	"github.com/volute-ml/volute/internal/testing/conformance"
 )
 
 // openWith opens the device with an instruction set and a number of threads.
@@ -26,7 +26,7 @@ func openWith(t testing.TB, level isa.Level, threads int) *device {
 func TestKernels(t *testing.T) {
 	for i, level := range isa.Supported() {
 		t.Run(level.String(), func(t *testing.T) {
-			s := devicetest.New(openWith(t, level, 2+i))
+			s := conformance.New(openWith(t, level, 2+i))
 			s.Seed += uint64(i)
 			s.Run(t, "Fused", "Scatter", "CrossEntropy", "RNN", "RNNGrad")
 		})
@@ -34,5 +34,5 @@ func TestKernels(t *testing.T) {
 }
 
 func TestKernelsWithoutAssembly(t *testing.T) {
-	devicetest.New(openWith(t, isa.Generic, 3)).Run(t, "Gather", "Cumulate", "ArgSort", "CTC")
+	conformance.New(openWith(t, isa.Generic, 3)).Run(t, "Gather", "Cumulate", "ArgSort", "CTC")
 }

@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"github.com/volute-ml/volute/device/cpu/internal/isa"
-	"github.com/volute-ml/volute/internal/devicetest"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/testing/conformance"
 )
 
 // tiledShape returns a shape of many tiles, whose axes differ widely in length.
@@ -39,10 +39,10 @@ func permutedStrides(r *rand.Rand, shape []int, skip int) (strides []int, size i
 
 // tiledLoop returns a loop in integers, so that every element must be exact. Its
 // values vary along different axes, and some of its results replace operands.
-func tiledLoop(r *rand.Rand) devicetest.Case {
+func tiledLoop(r *rand.Rand) conformance.Case {
 	const d = ir.Int32
 	shape := tiledShape(r)
-	l, inPlace := devicetest.NewLoop(shape...), map[int]int{}
+	l, inPlace := conformance.NewLoop(shape...), map[int]int{}
 	values := []int{l.Input(d), l.Input(d), l.Const(d, 3)}
 	pick := func() int { return values[r.IntN(len(values))] }
 	for range r.IntN(12) {
@@ -78,7 +78,7 @@ func tiledLoop(r *rand.Rand) devicetest.Case {
 }
 
 func TestLoopsOfManyTiles(t *testing.T) {
-	s, r := devicetest.New(openBest(t, 3)), rand.New(rand.NewPCG(1, 2))
+	s, r := conformance.New(openBest(t, 3)), rand.New(rand.NewPCG(1, 2))
 	for i := range 100 {
 		s.Check(t, tiledLoop(r).Named("%d", i))
 	}
@@ -86,26 +86,26 @@ func TestLoopsOfManyTiles(t *testing.T) {
 
 func TestLongSumStaysAccurate(t *testing.T) {
 	for _, shape := range [][]int{{1 << 22, 1}, {1 << 19, 5}} {
-		l := devicetest.NewLoop(shape...)
+		l := conformance.NewLoop(shape...)
 		l.Reduce(ir.Add, ir.Float32, l.Const(ir.Float32, 0.1), 0)
-		devicetest.New(openBest(t, 2)).Check(t, l.Case())
+		conformance.New(openBest(t, 2)).Check(t, l.Case())
 	}
 }
 
 func TestLoopBeyondTheCaches(t *testing.T) {
-	l := devicetest.NewLoop(5000)
+	l := conformance.NewLoop(5000)
 	x := l.Load(ir.Access{Operand: l.Operand(ir.Float32, 1<<23).Operand, Offset: 1<<23 - 5000, Strides: []int{1}})
 	for range 8 {
 		x = l.Apply(ir.Sub, l.Input(ir.Float32), x)
 	}
 	l.Store(x)
-	devicetest.New(openBest(t, 1)).Check(t, l.Case())
+	conformance.New(openBest(t, 1)).Check(t, l.Case())
 }
 
 // TestJoinedSteps covers the pairs of functions that run as one.
 func TestJoinedSteps(t *testing.T) {
 	const d = ir.Float32
-	l := devicetest.NewLoop(3, 700)
+	l := conformance.NewLoop(3, 700)
 	x, y, low, high := l.Input(d), l.Input(d), l.Const(d, -0.5), l.Const(d, 0.75)
 	l.Store(l.Apply(ir.Add, y, l.Apply(ir.Mul, x, high)))
 	l.Store(l.Apply(ir.Min, high, l.Apply(ir.ReLU, x)))
@@ -121,6 +121,6 @@ func TestJoinedSteps(t *testing.T) {
 		in[1].SetFloat(9, math.NaN())
 	})
 	for _, level := range isa.Supported() {
-		devicetest.New(openWith(t, level, 1)).Check(t, c)
+		conformance.New(openWith(t, level, 1)).Check(t, c)
 	}
 }

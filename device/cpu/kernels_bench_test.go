@@ -7,35 +7,35 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/volute-ml/volute/internal/devicetest"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/testing/conformance"
 )
 
-func benchCases(b *testing.B, cases []devicetest.Case) {
+func benchCases(b *testing.B, cases []conformance.Case) {
 	d, err := Open()
 	require.NoError(b, err)
 	defer d.Close()
 	for _, c := range cases {
-		devicetest.Bench(b, d, c)
+		conformance.Bench(b, d, c)
 	}
 }
 
 func BenchmarkRNN(b *testing.B)   { benchCases(b, rnnBenchCases()) }
 func BenchmarkFused(b *testing.B) { benchCases(b, fusedBenchCases()) }
 
-func rnnBenchCases() []devicetest.Case {
-	stack := func(name string, cell ir.Cell, direction ir.Direction, layers, hidden, steps, batch, input int, train bool) devicetest.Case {
-		return devicetest.RNN{
+func rnnBenchCases() []conformance.Case {
+	stack := func(name string, cell ir.Cell, direction ir.Direction, layers, hidden, steps, batch, input int, train bool) conformance.Case {
+		return conformance.RNN{
 			Recurrence: ir.Recurrence{Cell: cell, Direction: direction, Layers: layers, Hidden: hidden}, DType: ir.Float32,
 			Steps: steps, Batch: batch, Input: input, Biases: 2, Train: train, StableWeights: !train,
 		}.Case().Named("%s", name)
 	}
-	return []devicetest.Case{
+	return []conformance.Case{
 		stack("char-lstm", ir.LSTM, ir.Forward, 2, 256, 128, 64, 128, true),
 		stack("word-lstm", ir.LSTM, ir.Forward, 2, 650, 35, 20, 650, true),
 		stack("bilstm", ir.LSTM, ir.Bidirectional, 1, 512, 100, 32, 1024, true),
 		stack("gru-infer", ir.GRU, ir.Forward, 2, 256, 100, 1, 64, false),
-		int8Case(devicetest.RNN{
+		int8Case(conformance.RNN{
 			Recurrence: ir.Recurrence{Cell: ir.GRU, Layers: 2, Hidden: 256}, Steps: 100, Batch: 1, Input: 64, Biases: 2, StableWeights: true,
 		}).Named("gru-infer-int8"),
 		stack("lstm-infer", ir.LSTM, ir.Forward, 2, 256, 128, 64, 128, false),
@@ -46,58 +46,58 @@ func rnnBenchCases() []devicetest.Case {
 	}
 }
 
-func fusedBenchCases() []devicetest.Case {
+func fusedBenchCases() []conformance.Case {
 	const f32 = ir.Float32
-	loop := func(name string, write func(l *devicetest.Loop), shape ...int) devicetest.Case {
-		l := devicetest.NewLoop(shape...)
+	loop := func(name string, write func(l *conformance.Loop), shape ...int) conformance.Case {
+		l := conformance.NewLoop(shape...)
 		write(l)
 		return l.Case().Named("%s", name)
 	}
-	unary := func(fn ir.Fn) func(*devicetest.Loop) {
-		return func(l *devicetest.Loop) { l.Store(l.Apply(fn, l.Input(f32))) }
+	unary := func(fn ir.Fn) func(*conformance.Loop) {
+		return func(l *conformance.Loop) { l.Store(l.Apply(fn, l.Input(f32))) }
 	}
-	sum := func(axis int) func(*devicetest.Loop) {
-		return func(l *devicetest.Loop) { l.Reduce(ir.Add, f32, l.Input(f32), axis) }
+	sum := func(axis int) func(*conformance.Loop) {
+		return func(l *conformance.Loop) { l.Reduce(ir.Add, f32, l.Input(f32), axis) }
 	}
-	transpose := func(rows, cols int) func(*devicetest.Loop) {
-		return func(l *devicetest.Loop) {
+	transpose := func(rows, cols int) func(*conformance.Loop) {
+		return func(l *conformance.Loop) {
 			a := l.Operand(f32, cols, rows)
 			a.Strides = []int{1, rows}
 			l.Store(l.Load(a))
 		}
 	}
-	return []devicetest.Case{
+	return []conformance.Case{
 		loop("tiny", unary(ir.ReLU), 16), loop("relu", unary(ir.ReLU), 1<<14),
 		loop("exp", unary(ir.Exp), 1<<14), loop("tanh", unary(ir.Tanh), 1<<14), loop("erf", unary(ir.Erf), 1<<14),
-		loop("add", func(l *devicetest.Loop) { l.Store(l.Apply(ir.Add, l.Input(f32), l.Input(f32))) }, 1<<24),
+		loop("add", func(l *conformance.Loop) { l.Store(l.Apply(ir.Add, l.Input(f32), l.Input(f32))) }, 1<<24),
 		inPlace(loop("adam", adam, 1<<20), 0, 2, 3), inPlace(loop("adam-large", adam, 1<<24), 0, 2, 3),
-		inPlace(loop("sgd", func(l *devicetest.Loop) {
+		inPlace(loop("sgd", func(l *conformance.Loop) {
 			l.Store(l.Apply(ir.Sub, l.Input(f32), l.Apply(ir.Mul, l.Input(f32), l.Const(f32, 0.01))))
 		}, 1<<24), 0),
-		loop("scale-channels", func(l *devicetest.Loop) {
+		loop("scale-channels", func(l *conformance.Loop) {
 			scaled := l.Apply(ir.Mul, l.Input(f32), l.Load(l.Operand(f32, 24)))
 			l.Store(l.Apply(ir.ReLU, l.Apply(ir.Add, scaled, l.Load(l.Operand(f32, 24)))))
 		}, 1<<13, 24),
-		loop("relu-grad", func(l *devicetest.Loop) {
+		loop("relu-grad", func(l *conformance.Loop) {
 			zero := l.Const(f32, 0)
 			l.Store(l.Apply(ir.Select, l.Apply(ir.Less, zero, l.Input(f32)), l.Input(f32), zero))
 		}, 1<<21),
-		loop("dropout", func(l *devicetest.Loop) {
+		loop("dropout", func(l *conformance.Loop) {
 			u := l.Apply(ir.Uniform, l.Load(l.Operand(ir.Uint64, 1)), l.Index(ir.Uint32, 0, 1))
 			l.Store(l.Apply(ir.Select, l.Apply(ir.Less, u, l.Const(f32, 0.5)), l.Input(f32), l.Const(f32, 0)))
 		}, 1<<19),
 		loop("sum-rows", sum(1), 1<<13, 96), loop("sum-columns", sum(0), 1<<15, 32), loop("sum-wide", sum(0), 700, 10000),
 		loop("transpose", transpose(1024, 1024), 1024, 1024), loop("to-channels-last", transpose(76800, 3), 76800, 3),
-		devicetest.Of(ir.CrossEntropy{}, ir.TypeOf(f32, 700, 10000), ir.TypeOf(ir.Int32, 700)).Named("cross-entropy"),
+		conformance.Of(ir.CrossEntropy{}, ir.TypeOf(f32, 700, 10000), ir.TypeOf(ir.Int32, 700)).Named("cross-entropy"),
 	}
 }
 
-func inPlace(c devicetest.Case, operands ...int) devicetest.Case {
+func inPlace(c conformance.Case, operands ...int) conformance.Case {
 	c.InPlace = maps.Collect(slices.All(operands))
 	return c
 }
 
-func adam(l *devicetest.Loop) {
+func adam(l *conformance.Loop) {
 	const f32 = ir.Float32
 	blend := func(old, next int, decay float64) int {
 		return l.Apply(ir.Add, l.Apply(ir.Mul, old, l.Const(f32, decay)), l.Apply(ir.Mul, next, l.Const(f32, 1-decay)))

@@ -7,15 +7,15 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/volute-ml/volute/device/cpu/internal/micro"
-	"github.com/volute-ml/volute/internal/devicetest"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/testing/conformance"
 )
 
 // productOf describes a float32 product. Its form says whether each factor is
 // Normal or Transposed, or for the right one Stable.
-func productOf(batch, m, n, k int, form string) devicetest.Case {
+func productOf(batch, m, n, k int, form string) conformance.Case {
 	op := ir.MatMul{TransA: form[0] == 'T', TransB: form[1] == 'T'}
-	c := devicetest.MatMul{MatMul: op, DType: ir.Float32, Batch: batch, M: m, N: n, K: k, Bias: true}.Case()
+	c := conformance.MatMul{MatMul: op, DType: ir.Float32, Batch: batch, M: m, N: n, K: k, Bias: true}.Case()
 	if form[1] == 'S' {
 		return c.Stable(1).Named("%s-stable", c.Name)
 	}
@@ -23,9 +23,9 @@ func productOf(batch, m, n, k int, form string) devicetest.Case {
 }
 
 func TestDeepProductsSplitTheirDepth(t *testing.T) {
-	eachLevel(t, func(t *testing.T, s *devicetest.Suite) {
+	eachLevel(t, func(t *testing.T, s *conformance.Suite) {
 		op := ir.MatMul{TransA: true, ReLU: true}
-		deep := devicetest.MatMul{MatMul: op, DType: ir.Float32, M: 37, N: 83, K: 2001, Bias: true, Residual: true}
+		deep := conformance.MatMul{MatMul: op, DType: ir.Float32, M: 37, N: 83, K: 2001, Bias: true, Residual: true}
 		s.Check(t, deep.Case(), productOf(0, 1, 70, 9000, "NT"), productOf(0, 50, 3, 9000, "NS"))
 		require.Equal(t, 3, s.Ran()["gemm-split-depth"])
 	})
@@ -59,7 +59,7 @@ func BenchmarkPeak(b *testing.B) {
 			d := openForBenchmark(b)
 			var rate, peak float64
 			for b.Loop() {
-				least, err := devicetest.Time(d, productOf(0, side, side, side, form), "gemm")
+				least, err := conformance.Time(d, productOf(0, side, side, side, form), "gemm")
 				require.NoError(b, err)
 				rate, peak = max(rate, side*side*side/float64(least)), max(peak, peakRate(d))
 			}
@@ -73,15 +73,15 @@ func BenchmarkPeak(b *testing.B) {
 
 func BenchmarkMatMul(b *testing.B) {
 	d := openForBenchmark(b)
-	for _, c := range []devicetest.Case{
+	for _, c := range []conformance.Case{
 		productOf(0, 8192, 1024, 256, "NT"), productOf(0, 8192, 256, 1024, "NN"), productOf(0, 1024, 256, 8192, "TN"),
 		productOf(0, 700, 10000, 650, "NT"), productOf(0, 700, 650, 10000, "NN"), productOf(0, 10000, 650, 700, "TN"),
 		productOf(0, 128, 128, 3136, "NT"), productOf(0, 128, 3136, 128, "NN"), productOf(0, 128, 3136, 128, "TN"),
 		productOf(0, 96, 256, 8192, "TN"), productOf(0, 128, 1536, 384, "NS"), productOf(12, 128, 128, 64, "NT"),
 		productOf(0, 1, 1000, 512, "NS"), productOf(0, 1, 1000, 512, "NT"), productOf(0, 1000, 1, 512, "NN"),
 		productOf(0, 1, 16, 16, "NS"),
-		devicetest.MatMul{DType: ir.Float64, M: 1024, N: 1024, K: 1024}.Case().Named("1x1024x1024x1024-float64"),
+		conformance.MatMul{DType: ir.Float64, M: 1024, N: 1024, K: 1024}.Case().Named("1x1024x1024x1024-float64"),
 	} {
-		devicetest.Bench(b, d, c)
+		conformance.Bench(b, d, c)
 	}
 }

@@ -13,9 +13,9 @@ import (
 
 	"github.com/volute-ml/volute/device/cpu/internal/isa"
 	"github.com/volute-ml/volute/device/driver"
-	"github.com/volute-ml/volute/internal/devicetest"
+	"github.com/volute-ml/volute/internal/compiler/kernelbench"
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/trial"
+	"github.com/volute-ml/volute/internal/testing/conformance"
 )
 
 func openBest(t *testing.T, threads int) *device {
@@ -84,7 +84,7 @@ func TestKernelPanicIsAnError(t *testing.T) {
 }
 
 func TestLoopOutsideItsOperandIsRefused(t *testing.T) {
-	d, l := openBest(t, 1), devicetest.NewLoop(8)
+	d, l := openBest(t, 1), conformance.NewLoop(8)
 	a := l.Operand(ir.Float32, 8)
 	a.Offset = 1
 	l.Store(l.Load(a))
@@ -126,18 +126,18 @@ func TestPackedCopyIsSharedAndFollowsWrites(t *testing.T) {
 }
 
 // threadedCases are large enough to be shared among cores.
-func threadedCases() []devicetest.Case {
-	sum := devicetest.NewLoop(3000, 40)
+func threadedCases() []conformance.Case {
+	sum := conformance.NewLoop(3000, 40)
 	sum.Reduce(ir.Add, ir.Float32, sum.Apply(ir.Exp, sum.Input(ir.Float32)), 0)
-	stack := devicetest.RNN{
+	stack := conformance.RNN{
 		Recurrence: ir.Recurrence{Cell: ir.LSTM, Layers: 2, Hidden: 100}, DType: ir.Float32,
 		Steps: 16, Batch: 7, Input: 20, Lengths: true, Biases: 2, StableWeights: true,
 	}
 	quantized := int8Case(stack)
 	stack.Train = true
-	return []devicetest.Case{
+	return []conformance.Case{
 		sum.Case(), stack.Case(), quantized,
-		devicetest.Of(ir.CrossEntropy{}, ir.TypeOf(ir.Float32, 300, 100), ir.TypeOf(ir.Int32, 300)),
+		conformance.Of(ir.CrossEntropy{}, ir.TypeOf(ir.Float32, 300, 100), ir.TypeOf(ir.Int32, 300)),
 	}
 }
 
@@ -148,11 +148,11 @@ func TestProgramsRunAtOnceWithoutAllocating(t *testing.T) {
 		require.NoError(t, err)
 		plan, err := candidates[0].Build()
 		require.NoError(t, err)
-		in := trial.Data(rand.New(rand.NewPCG(1, 2)), c.Task)
+		in := kernelbench.Data(rand.New(rand.NewPCG(1, 2)), c.Task)
 		var runners sync.WaitGroup
-		rigs, programs := make([]*trial.Rig, 3), make([]*trial.Program, 3)
+		rigs, programs := make([]*kernelbench.Rig, 3), make([]*kernelbench.Program, 3)
 		for i := range rigs {
-			rigs[i], err = trial.NewRig(d, c.Task, nil)
+			rigs[i], err = kernelbench.NewRig(d, c.Task, nil)
 			require.NoError(t, err)
 			t.Cleanup(rigs[i].Close)
 			require.NoError(t, rigs[i].Load(in))

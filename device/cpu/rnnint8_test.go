@@ -11,13 +11,13 @@ import (
 
 	"github.com/volute-ml/volute/device/cpu/internal/isa"
 	"github.com/volute-ml/volute/device/driver"
-	"github.com/volute-ml/volute/internal/devicetest"
+	"github.com/volute-ml/volute/internal/compiler/kernelbench"
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/trial"
+	"github.com/volute-ml/volute/internal/testing/conformance"
 )
 
 // int8Case quantizes a stack's case.
-func int8Case(r devicetest.RNN) devicetest.Case {
+func int8Case(r conformance.RNN) conformance.Case {
 	r.DType = ir.Float32
 	call := r.Case().Task[0]
 	op := ir.Int8RNN{
@@ -36,17 +36,17 @@ func int8Case(r devicetest.RNN) devicetest.Case {
 	if !r.StableWeights {
 		weights = nil
 	}
-	return devicetest.Of(op, in...).Stable(weights...)
+	return conformance.Of(op, in...).Stable(weights...)
 }
 
 func int8Operands(rng *rand.Rand, task driver.Task) []ir.Array {
-	in := trial.Data(rng, task)
+	in := kernelbench.Data(rng, task)
 	for _, a := range in {
 		if a.DType == ir.Int8 {
-			trial.Span{Low: -math.MaxInt8, High: math.MaxInt8}.Fill(rng, a)
+			kernelbench.Span{Low: -math.MaxInt8, High: math.MaxInt8}.Fill(rng, a)
 		}
 	}
-	trial.Span{Low: 300, High: 900}.Fill(rng, in[len(in)-1])
+	kernelbench.Span{Low: 300, High: 900}.Fill(rng, in[len(in)-1])
 	return in
 }
 
@@ -55,7 +55,7 @@ func int8Operands(rng *rand.Rand, task driver.Task) []ir.Array {
 func runAll(t *testing.T, d *device, task driver.Task, in []ir.Array) (results []ir.Array) {
 	candidates, err := d.Candidates(task)
 	require.NoError(t, err)
-	rig, err := trial.NewRig(d, task, nil)
+	rig, err := kernelbench.NewRig(d, task, nil)
 	require.NoError(t, err)
 	defer rig.Close()
 	require.NoError(t, rig.Load(in))
@@ -164,7 +164,7 @@ func TestInt8MatchesIntegerReference(t *testing.T) {
 		t.Run(level.String(), func(t *testing.T) {
 			d, rng := openWith(t, level, 3), rand.New(rand.NewPCG(1, uint64(level)))
 			for i := range 12 {
-				task := int8Case(devicetest.RNN{
+				task := int8Case(conformance.RNN{
 					Recurrence: ir.Recurrence{Cell: []ir.Cell{ir.LSTM, ir.GRU}[i%2], Direction: ir.Direction(i % 3), Hidden: 1 + rng.IntN(18*i+9)},
 					Steps:      5, Batch: 1 + rng.IntN(11), Input: 1 + rng.IntN(70),
 					Lengths: true, State: true, Biases: 2, StableWeights: i%4 != 0,
@@ -185,7 +185,7 @@ func TestInt8StackEqualsItsLayers(t *testing.T) {
 	d := openBest(t, 4)
 	for _, cell := range []ir.Cell{ir.LSTM, ir.GRU, ir.GRUResetBefore} {
 		t.Run(fmt.Sprint(cell), func(t *testing.T) {
-			r := devicetest.RNN{Recurrence: ir.Recurrence{Cell: cell, Layers: 3, Hidden: 130}, Steps: 20, Batch: 5, Input: 9, Biases: 2}
+			r := conformance.RNN{Recurrence: ir.Recurrence{Cell: cell, Layers: 3, Hidden: 130}, Steps: 20, Batch: 5, Input: 9, Biases: 2}
 			task := int8Case(r).Task
 			op, in := task[0].Op.(ir.Int8RNN), int8Operands(rand.New(rand.NewPCG(1, 2)), task)
 			y, scales := in[ir.RNNInput], in[op.Operands()].Data

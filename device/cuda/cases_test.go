@@ -3,16 +3,16 @@ package cuda
 import (
 	"fmt"
 
-	"github.com/volute-ml/volute/internal/devicetest"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/testing/conformance"
 )
 
 // The cases in this file reach the code that the shared suite's small tensors
 // do not: vectors, tiles, split reductions and many loops in a launch.
 
 // normalizing is batch normalization's forward pass over [rows, channels].
-func normalizing(d ir.DType, rows, channels int) devicetest.Case {
-	l := devicetest.NewLoop(rows, channels)
+func normalizing(d ir.DType, rows, channels int) conformance.Case {
+	l := conformance.NewLoop(rows, channels)
 	perChannel := func() int { return l.Load(l.Operand(d.Compute(), channels)) }
 	scale := l.Apply(ir.Div, perChannel(), l.Apply(ir.Sqrt, l.Apply(ir.Add, l.Apply(ir.Abs, perChannel()), l.Const(d, 0.5))))
 	y := l.Apply(ir.Add, l.Apply(ir.Mul, l.Apply(ir.Sub, l.Input(d), perChannel()), scale), perChannel())
@@ -21,8 +21,8 @@ func normalizing(d ir.DType, rows, channels int) devicetest.Case {
 }
 
 // normalizingSums is the first backward pass, which sums over the rows.
-func normalizingSums(d ir.DType, rows, channels int) devicetest.Case {
-	l := devicetest.NewLoop(rows, channels)
+func normalizingSums(d ir.DType, rows, channels int) conformance.Case {
+	l := conformance.NewLoop(rows, channels)
 	perChannel := func() int { return l.Load(l.Operand(d.Compute(), channels)) }
 	scale := l.Apply(ir.Div, perChannel(), l.Apply(ir.Sqrt, l.Apply(ir.Add, l.Apply(ir.Abs, perChannel()), l.Const(d, 0.5))))
 	normal, dy := l.Apply(ir.Mul, l.Apply(ir.Sub, l.Input(d), perChannel()), scale), l.Apply(ir.Abs, l.Input(d))
@@ -33,8 +33,8 @@ func normalizingSums(d ir.DType, rows, channels int) devicetest.Case {
 }
 
 // moments sums some axes of a product of operands, and of their first.
-func moments(d ir.DType, operands int, shape []int, axes ...int) devicetest.Case {
-	l := devicetest.NewLoop(shape...)
+func moments(d ir.DType, operands int, shape []int, axes ...int) conformance.Case {
+	l := conformance.NewLoop(shape...)
 	x := l.Input(d)
 	y := x
 	for range operands - 1 {
@@ -47,8 +47,8 @@ func moments(d ir.DType, operands int, shape []int, axes ...int) devicetest.Case
 }
 
 // updating is an optimizer's step over parameters of the given sizes.
-func updating(sizes ...int) devicetest.Case {
-	l, inPlace := new(devicetest.Loop), map[int]int{}
+func updating(sizes ...int) conformance.Case {
+	l, inPlace := new(conformance.Loop), map[int]int{}
 	for i, n := range sizes {
 		l.Next(n)
 		weight, velocity := l.Input(ir.Float32), l.Input(ir.Float32)
@@ -65,8 +65,8 @@ func updating(sizes ...int) devicetest.Case {
 }
 
 // transposing swaps the last two axes, and adds a row-major operand if asked.
-func transposing(from, to ir.DType, batch, rows, columns int, add bool) devicetest.Case {
-	l := devicetest.NewLoop(batch, rows, columns)
+func transposing(from, to ir.DType, batch, rows, columns int, add bool) conformance.Case {
+	l := conformance.NewLoop(batch, rows, columns)
 	x := l.Load(ir.Access{Operand: l.Operand(from, batch, columns, rows).Operand, Strides: []int{rows * columns, 1, rows}})
 	if add {
 		x = l.Apply(ir.Add, x, l.Input(from))
@@ -75,25 +75,25 @@ func transposing(from, to ir.DType, batch, rows, columns int, add bool) devicete
 	return l.Case().Named("transpose-%v-%dx%dx%d", from, batch, rows, columns)
 }
 
-func scatteredStores(d ir.DType) devicetest.Case {
-	l := devicetest.NewLoop(130, 97)
+func scatteredStores(d ir.DType) conformance.Case {
+	l := conformance.NewLoop(130, 97)
 	l.StoreAt(ir.Access{Operand: l.Result(d, 97, 130).Operand, Strides: []int{1, 130}}, l.Input(d))
 	return l.Case().Named("transposed-store-%v", d)
 }
 
-func masking(d ir.DType, shape ...int) devicetest.Case {
-	l := devicetest.NewLoop(shape...)
+func masking(d ir.DType, shape ...int) conformance.Case {
+	l := conformance.NewLoop(shape...)
 	draw := l.Apply(ir.Uniform, l.Load(l.Operand(ir.Uint64)), l.Index(ir.Uint32, 5, ir.Shape(shape).Strides()...))
 	keep := l.Apply(ir.Less, draw, l.Const(ir.Float32, 0.7))
 	l.Store(keep)
 	l.StoreAs(d, l.Apply(ir.Select, keep, l.Input(d), l.Load(l.Operand(d, ir.Shape(shape).With(len(shape)-1, 1)...))))
 	c := l.Case().Named("mask-%v-%v", d, ir.Shape(shape))
-	c.Accuracy = devicetest.Exact
+	c.Accuracy = conformance.Exact
 	return c
 }
 
-func largeLoops(d ir.DType) []devicetest.Case {
-	cases := []devicetest.Case{
+func largeLoops(d ir.DType) []conformance.Case {
+	cases := []conformance.Case{
 		moments(d, 1, []int{9001, 64}, 0), moments(d, 3, []int{700, 512}, 0), moments(d, 1, []int{8, 40000}, 0),
 		moments(d, 2, []int{70000, 3}, 0), moments(d, 1, []int{400000}, 0), moments(d, 1, []int{3, 100000}, 1),
 		moments(d, 1, []int{2000, 96}, 1), moments(d, 1, []int{300, 6, 200}, 0, 2), moments(d, 1, []int{3, 5000, 24}, 1),
@@ -107,7 +107,7 @@ func largeLoops(d ir.DType) []devicetest.Case {
 	return cases
 }
 
-func manyParameters() devicetest.Case {
+func manyParameters() conformance.Case {
 	sizes := []int{200001, 10, 65536}
 	for i := range 700 { // more arguments than one launch takes
 		sizes = append(sizes, 1+i%90)
@@ -115,11 +115,11 @@ func manyParameters() devicetest.Case {
 	return updating(sizes...)
 }
 
-func embeddingGrad(d ir.DType, tokens, vocabulary, width int) devicetest.Case {
-	return devicetest.Of(ir.Scatter{N: vocabulary, Combine: ir.Add}, ir.TypeOf(d, 1, tokens, width), ir.TypeOf(ir.Int32, 1, tokens, 1))
+func embeddingGrad(d ir.DType, tokens, vocabulary, width int) conformance.Case {
+	return conformance.Of(ir.Scatter{N: vocabulary, Combine: ir.Add}, ir.TypeOf(d, 1, tokens, width), ir.TypeOf(ir.Int32, 1, tokens, 1))
 }
 
-func matmulCase(d ir.DType, m, n, k int, op ir.MatMul, bias, residual bool) devicetest.Case {
+func matmulCase(d ir.DType, m, n, k int, op ir.MatMul, bias, residual bool) conformance.Case {
 	in := []ir.Type{ir.TypeOf(d, m, k), ir.TypeOf(d, k, n), {}, {}}
 	if op.TransA {
 		in[0] = ir.TypeOf(d, k, m)
@@ -133,44 +133,44 @@ func matmulCase(d ir.DType, m, n, k int, op ir.MatMul, bias, residual bool) devi
 	if residual {
 		in[ir.ResidualOperand] = ir.TypeOf(d, m, n)
 	}
-	return devicetest.Of(op, in...).Named("matmul-%v-%dx%dx%d-%s", d, m, n, k, fmt.Sprintf("%t,%t", op.TransA, op.TransB))
+	return conformance.Of(op, in...).Named("matmul-%v-%dx%dx%d-%s", d, m, n, k, fmt.Sprintf("%t,%t", op.TransA, op.TransB))
 }
 
 // square returns a convolution of square images that keeps their size at
 // stride 1.
-func square(d ir.DType, batch, size, in, out, kernel, stride int) devicetest.Conv {
-	window := devicetest.Window([]int{size, size}, []int{kernel, kernel}, stride, kernel/2)
-	return devicetest.Conv{Convolution: ir.Convolution{Window: window}, DType: d, Batch: batch, In: in, Out: out}
+func square(d ir.DType, batch, size, in, out, kernel, stride int) conformance.Conv {
+	window := conformance.Window([]int{size, size}, []int{kernel, kernel}, stride, kernel/2)
+	return conformance.Conv{Convolution: ir.Convolution{Window: window}, DType: d, Batch: batch, In: in, Out: out}
 }
 
-func withEpilogue(c devicetest.Conv, residual bool) devicetest.Conv {
+func withEpilogue(c conformance.Conv, residual bool) conformance.Conv {
 	c.Bias, c.ReLU, c.Residual = true, true, residual
 	return c
 }
 
-func largeOthers(d ir.DType) []devicetest.Case {
-	pooling := ir.Pooling{Window: devicetest.Window([]int{56, 56}, []int{3, 3}, 2, 1), Fn: ir.Max}
+func largeOthers(d ir.DType) []conformance.Case {
+	pooling := ir.Pooling{Window: conformance.Window([]int{56, 56}, []int{3, 3}, 2, 1), Fn: ir.Max}
 	pooled := ir.Shape{2, 28, 28, 64}
-	return []devicetest.Case{
+	return []conformance.Case{
 		embeddingGrad(d, 8192, 96, 128), embeddingGrad(d, 700, 5000, 650),
 		matmulCase(d, 700, 610, 650, ir.MatMul{TransB: true, ReLU: true}, true, true),
 		matmulCase(d, 700, 616, 650, ir.MatMul{ReLU: true}, true, true),
 		matmulCase(d, 701, 610, 650, ir.MatMul{TransA: true}, false, false),
-		devicetest.Of(ir.MatMul{}, ir.TypeOf(d, 70, 130, 170), ir.TypeOf(d, 70, 170, 190)),
-		devicetest.Of(ir.Pool{Pooling: pooling, Argmax: true}, ir.TypeOf(d, 2, 56, 56, 64)),
-		devicetest.Of(ir.PoolGrad{Pooling: pooling}, ir.TypeOf(d, pooled...), ir.TypeOf(ir.Uint8, pooled...)),
-		devicetest.Of(ir.CrossEntropy{}, ir.TypeOf(d, 21, 10000), ir.TypeOf(ir.Int64, 21)),
-		devicetest.Of(ir.ArgSort{Descending: true}, ir.TypeOf(d, 2, 5000, 3)),
-		devicetest.Of(ir.Cumulate{Fn: ir.Add}, ir.TypeOf(d, 2, 5000, 3)),
+		conformance.Of(ir.MatMul{}, ir.TypeOf(d, 70, 130, 170), ir.TypeOf(d, 70, 170, 190)),
+		conformance.Of(ir.Pool{Pooling: pooling, Argmax: true}, ir.TypeOf(d, 2, 56, 56, 64)),
+		conformance.Of(ir.PoolGrad{Pooling: pooling}, ir.TypeOf(d, pooled...), ir.TypeOf(ir.Uint8, pooled...)),
+		conformance.Of(ir.CrossEntropy{}, ir.TypeOf(d, 21, 10000), ir.TypeOf(ir.Int64, 21)),
+		conformance.Of(ir.ArgSort{Descending: true}, ir.TypeOf(d, 2, 5000, 3)),
+		conformance.Of(ir.Cumulate{Fn: ir.Add}, ir.TypeOf(d, 2, 5000, 3)),
 	}
 }
 
-func tensorCoreCases(d ir.DType) []devicetest.Case {
-	var cases []devicetest.Case
-	line := devicetest.Conv{Convolution: ir.Convolution{Window: devicetest.Window([]int{3001}, []int{10}, 5, 2)}, DType: d, Batch: 2, In: 2, Out: 24}
+func tensorCoreCases(d ir.DType) []conformance.Case {
+	var cases []conformance.Case
+	line := conformance.Conv{Convolution: ir.Convolution{Window: conformance.Window([]int{3001}, []int{10}, 5, 2)}, DType: d, Batch: 2, In: 2, Out: 24}
 	wide := square(d, 1, 0, 4, 136, 2, 3)
 	wide.Input, wide.After = [3]int{20, 500}, [3]int{0, 4}
-	for _, c := range []devicetest.Conv{square(d, 9, 131, 3, 64, 7, 2), square(d, 150, 28, 1, 32, 3, 1), line, wide} {
+	for _, c := range []conformance.Conv{square(d, 9, 131, 3, 64, 7, 2), square(d, 150, 28, 1, 32, 3, 1), line, wide} {
 		cases = append(cases, withEpilogue(c, c.In == 4).Forward(), c.FilterGrad())
 	}
 	dilated := square(d, 3, 9, 24, 10, 3, 1)

@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/volute-ml/volute/device/driver"
-	"github.com/volute-ml/volute/internal/devicetest"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/testing/conformance"
 )
 
 // The tests in this file are the ways that other frameworks' convolutions have
@@ -27,7 +27,7 @@ func convStep(t testing.TB, d *Device, k driver.Kernel, x, filter, y driver.Regi
 func pattern(i int) float64 { return float64(i % 251 % 7) }
 
 func fillWithPattern(t *testing.T, d *Device, of ir.Type) driver.Region {
-	l := devicetest.NewLoop(of.Shape.Size())
+	l := conformance.NewLoop(of.Shape.Size())
 	i := l.Apply(ir.Rem, l.Apply(ir.Rem, l.Index(ir.Int64, 0, 1), l.Const(ir.Int64, 251)), l.Const(ir.Int64, 7))
 	l.StoreAs(of.DType, l.Cast(of.DType, i))
 	r := region(t, d, of.Bytes())
@@ -41,8 +41,8 @@ func TestConvPastTwoBillionElements(t *testing.T) {
 	if d.gpu.Memory < 32<<30 {
 		t.Skip("needs a GPU with 32 GiB")
 	}
-	window := devicetest.Window([]int{depth, height, width}, []int{1, 3, 3}, 1, 0)
-	c := devicetest.Conv{Convolution: ir.Convolution{Window: window}, DType: ir.BFloat16, Batch: 1, In: channels, Out: channels}.Forward()
+	window := conformance.Window([]int{depth, height, width}, []int{1, 3, 3}, 1, 0)
+	c := conformance.Conv{Convolution: ir.Convolution{Window: window}, DType: ir.BFloat16, Batch: 1, In: channels, Out: channels}.Forward()
 	in, out := c.Task[0].In, c.Task[0].Out[0]
 	require.Greater(t, out.Shape.Size(), 1<<31)
 	x, filter, y := fillWithPattern(t, d, in[0]), fillWithPattern(t, d, in[1]), region(t, d, out.Bytes())
@@ -73,7 +73,7 @@ func TestConvPastTwoBillionElements(t *testing.T) {
 }
 
 // eachCandidate runs a subtest for each candidate of a case that builds.
-func eachCandidate(t *testing.T, d *Device, c devicetest.Case, test func(*testing.T, driver.Candidate, driver.Kernel)) {
+func eachCandidate(t *testing.T, d *Device, c conformance.Case, test func(*testing.T, driver.Candidate, driver.Kernel)) {
 	candidates, err := d.Candidates(c.Task)
 	require.NoError(t, err)
 	for _, candidate := range candidates {
@@ -90,9 +90,9 @@ func eachCandidate(t *testing.T, d *Device, c devicetest.Case, test func(*testin
 }
 
 func TestFilterGradStaysWithinItsMemory(t *testing.T) {
-	window := devicetest.Window([]int{64, 64}, []int{5, 5}, 1, 0)
-	c := devicetest.Conv{Convolution: ir.Convolution{Window: window}, DType: ir.Float32, Batch: 155, In: 2, Out: 64}.FilterGrad()
-	devicetest.New(openGPU(t)).Check(t, c)
+	window := conformance.Window([]int{64, 64}, []int{5, 5}, 1, 0)
+	c := conformance.Conv{Convolution: ir.Convolution{Window: window}, DType: ir.Float32, Batch: 155, In: 2, Out: 64}.FilterGrad()
+	conformance.New(openGPU(t)).Check(t, c)
 }
 
 func TestGoroutinesShareAConvPlan(t *testing.T) {
@@ -130,8 +130,8 @@ func TestManyShapesLeaveCachesBounded(t *testing.T) {
 	d := openGPU(t)
 	d.searches.maxIdle = 32
 	for width := 16; width < 2016; width++ {
-		window := devicetest.Window([]int{width}, []int{3}, 1, 1)
-		c := devicetest.Conv{Convolution: ir.Convolution{Window: window}, DType: ir.Float32, Batch: 1, In: 4, Out: 4}
+		window := conformance.Window([]int{width}, []int{3}, 1, 1)
+		c := conformance.Conv{Convolution: ir.Convolution{Window: window}, DType: ir.Float32, Batch: 1, In: 4, Out: 4}
 		candidates, err := d.Candidates(c.Forward().Task)
 		require.NoError(t, err)
 		for _, candidate := range []driver.Candidate{candidates[0], candidates[len(candidates)-1]} {

@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/volute-ml/volute/device/driver"
-	"github.com/volute-ml/volute/internal/devicetest"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/testing/conformance"
 )
 
 // region allocates memory for the life of a test.
@@ -39,7 +39,7 @@ func contents[T ir.Element](t testing.TB, r driver.Region) []T {
 }
 
 // firstKernel builds the first exact candidate that takes a case.
-func firstKernel(t testing.TB, d *Device, c devicetest.Case) driver.Kernel {
+func firstKernel(t testing.TB, d *Device, c conformance.Case) driver.Kernel {
 	t.Helper()
 	candidates, err := d.Candidates(c.Task)
 	require.NoError(t, err)
@@ -65,8 +65,8 @@ func link(t testing.TB, d *Device, steps ...driver.Step) driver.Program {
 }
 
 // mixing yields 3a+b, whose result depends on the order of steps.
-func mixing(n int) devicetest.Case {
-	l := devicetest.NewLoop(n)
+func mixing(n int) conformance.Case {
+	l := conformance.NewLoop(n)
 	l.Store(l.Apply(ir.Add, l.Apply(ir.Mul, l.Input(ir.Uint32), l.Const(ir.Uint32, 3)), l.Input(ir.Uint32)))
 	return l.Case()
 }

@@ -8,14 +8,14 @@ import (
 
 	"github.com/volute-ml/volute/device/cuda/internal/cublas"
 	"github.com/volute-ml/volute/device/driver"
-	"github.com/volute-ml/volute/internal/devicetest"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/testing/conformance"
 )
 
 func TestProductsTakeTurnsInASmallWorkspace(t *testing.T) {
 	const count, side, depth = 5, 64, 8192 // so deep that the library splits the sums
 	d := openGPU(t)
-	c := devicetest.MatMul{DType: ir.Float32, Batch: count, M: side, N: side, K: depth}.Case()
+	c := conformance.MatMul{DType: ir.Float32, Batch: count, M: side, N: side, K: depth}.Case()
 	for _, atOnce := range []int{1, 2, count} {
 		candidate := d.fallible("turns", 0, func(b *builder) (*kernel, error) {
 			a, err := b.gemm(cublas.Problem{M: side, N: side, K: depth, In: ir.Float32, Out: ir.Float32}, 0)
@@ -30,7 +30,7 @@ func TestProductsTakeTurnsInASmallWorkspace(t *testing.T) {
 				return s.gemms(list, m.workspace, room)
 			}}, err
 		})
-		s := devicetest.New(offering{d, []driver.Candidate{candidate}})
+		s := conformance.New(offering{d, []driver.Candidate{candidate}})
 		s.Check(t, c.Named("%d-at-once", atOnce))
 		assert.Equal(t, 1, s.Ran()[candidate.Name])
 	}

@@ -13,9 +13,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/volute-ml/volute/autotune"
-	"github.com/volute-ml/volute/internal/devicetest"
+	"github.com/volute-ml/volute/internal/compiler/kernelbench"
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/trial"
+	"github.com/volute-ml/volute/internal/testing/conformance"
 )
 
 // BenchmarkRNNGrid sets the tuner's choice against cuDNN's best algorithm, under
@@ -56,7 +56,7 @@ func BenchmarkRNNGrid(b *testing.B) {
 // gridPoint has a device of its own, because cuDNN takes seconds to compile for
 // a shape and a device lets it work on only one at a time.
 type gridPoint struct {
-	devicetest.Case
+	conformance.Case
 	device *Device
 }
 
@@ -79,14 +79,14 @@ func (p gridPoint) compare(b *testing.B) (speedup float64) {
 	plans[0].Close()
 	choice := choices[0]
 	b.Log(choice)
-	assert.NotContains(b, choice.String(), trial.ErrWrong.Error())
+	assert.NotContains(b, choice.String(), kernelbench.ErrWrong.Error())
 
 	rivals := slices.DeleteFunc(choice.Trials, func(t autotune.Trial) bool { return t.Time == 0 || !strings.HasPrefix(t.Name, "cudnn/") })
 	require.NotEmpty(b, rivals)
 	rival := slices.MinFunc(rivals, func(t, u autotune.Trial) int { return cmp.Compare(t.Time, u.Time) })
-	ours, err := devicetest.Time(p.device, p.Case, choice.Winner)
+	ours, err := conformance.Time(p.device, p.Case, choice.Winner)
 	require.NoError(b, err)
-	theirs, err := devicetest.Time(p.device, p.Case, rival.Name)
+	theirs, err := conformance.Time(p.device, p.Case, rival.Name)
 	require.NoError(b, err)
 
 	speedup = theirs.Seconds() / ours.Seconds()

@@ -11,15 +11,15 @@ import (
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
 	"github.com/volute-ml/volute/device/cuda/internal/rnn"
 	"github.com/volute-ml/volute/device/driver"
-	"github.com/volute-ml/volute/internal/devicetest"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/testing/conformance"
 )
 
 // shapeCase forces a shape that the ranking would not choose at a test's size.
 type shapeCase struct {
 	rnn.Shape
 	tf32, traceable bool
-	stack           devicetest.RNN
+	stack           conformance.RNN
 }
 
 func (c shapeCase) name() string {
@@ -54,7 +54,7 @@ func shapeCases() []shapeCase {
 			cases = append(cases, shapeCase{
 				Shape: rnn.Shape{Team: team.team, Units: team.units, Rows: tile[0], Strands: tile[1], Windows: windows},
 				tf32:  arithmetic == 3,
-				stack: devicetest.RNN{
+				stack: conformance.RNN{
 					Recurrence: r, DType: []ir.DType{ir.Float32, ir.Float16, ir.BFloat16, ir.Float32}[arithmetic],
 					Steps: 34, Batch: 43, Input: 12, Lengths: true, State: true, Biases: 2, Train: true,
 					Mask: n%2 == 0, Zoneout: n%3 == 0, Peepholes: r.Cell == ir.LSTM && n%2 == 1,
@@ -95,7 +95,7 @@ func (c shapeCase) check(t *testing.T, d *Device) {
 		task, design := c.design(t, d)
 		candidate := d.persistentRNN(task, design)
 		task.TF32 = false
-		s := devicetest.New(offering{d, []driver.Candidate{d.generalRNN(task), candidate}})
+		s := conformance.New(offering{d, []driver.Candidate{d.generalRNN(task), candidate}})
 		s.Only = func(name string) bool { return name == candidate.Name }
 		s.Check(t, c.stack.Case())
 		assert.Equal(t, 1, s.Ran()[candidate.Name])
@@ -128,7 +128,7 @@ func TestEveryDesignMatchesTheReference(t *testing.T) {
 			for _, design := range rnn.Designs(task.padded().Layer, task.steps, task.batch, d.chip()) {
 				candidates = append(candidates, d.persistentRNN(task, design))
 			}
-			devicetest.New(offering{d, candidates}).Check(t, c)
+			conformance.New(offering{d, candidates}).Check(t, c)
 		}
 	}
 }

@@ -12,21 +12,21 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/volute-ml/volute/device/driver"
-	"github.com/volute-ml/volute/internal/devicetest"
+	"github.com/volute-ml/volute/internal/compiler/kernelbench"
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/trial"
+	"github.com/volute-ml/volute/internal/testing/conformance"
 )
 
 // stackOf returns a stack in training, with states and biases.
-func stackOf(cell ir.Cell, dtype ir.DType, layers, hidden, steps, batch, input int) devicetest.RNN {
-	return devicetest.RNN{
+func stackOf(cell ir.Cell, dtype ir.DType, layers, hidden, steps, batch, input int) conformance.RNN {
+	return conformance.RNN{
 		Recurrence: ir.Recurrence{Cell: cell, Layers: layers, Hidden: hidden},
 		DType:      dtype, Steps: steps, Batch: batch, Input: input, State: true, Biases: 2, Train: true,
 	}
 }
 
 // named returns the first candidate without TF32 whose name starts with prefix.
-func named(t *testing.T, d *Device, c devicetest.Case, prefix string) driver.Candidate {
+func named(t *testing.T, d *Device, c conformance.Case, prefix string) driver.Candidate {
 	t.Helper()
 	candidates, err := d.Candidates(c.Task)
 	require.NoError(t, err)
@@ -41,13 +41,13 @@ func named(t *testing.T, d *Device, c devicetest.Case, prefix string) driver.Can
 }
 
 // checkNamed checks the first candidate of each prefix, and that it ran.
-func checkNamed(t *testing.T, d *Device, c devicetest.Case, prefixes ...string) {
+func checkNamed(t *testing.T, d *Device, c conformance.Case, prefixes ...string) {
 	t.Helper()
 	var names []string
 	for _, prefix := range prefixes {
 		names = append(names, named(t, d, c, prefix).Name)
 	}
-	s := devicetest.New(d)
+	s := conformance.New(d)
 	s.Only = func(name string) bool { return slices.Contains(names, name) }
 	s.Check(t, c)
 	assert.Len(t, s.Ran(), len(names))
@@ -55,14 +55,14 @@ func checkNamed(t *testing.T, d *Device, c devicetest.Case, prefixes ...string) 
 
 func TestCUDNNSaysWhyItDeclines(t *testing.T) {
 	d := &Device{gpu: h100}
-	for reason, change := range map[string]func(*devicetest.RNN){
-		"lengths that it was captured with": func(r *devicetest.RNN) { r.Lengths = true },
-		"65,535 steps":                      func(r *devicetest.RNN) { r.Steps = 65536 },
-		"no such cell":                      func(r *devicetest.RNN) { r.Cell = ir.GRUResetBefore },
-		"only reads backwards":              func(r *devicetest.RNN) { r.Direction = ir.Reverse },
-		"zoneout":                           func(r *devicetest.RNN) { r.Zoneout = true },
-		"does not clip":                     func(r *devicetest.RNN) { r.CellClip = 1 },
-		"fewer units":                       func(r *devicetest.RNN) { r.Projection = r.Hidden },
+	for reason, change := range map[string]func(*conformance.RNN){
+		"lengths that it was captured with": func(r *conformance.RNN) { r.Lengths = true },
+		"65,535 steps":                      func(r *conformance.RNN) { r.Steps = 65536 },
+		"no such cell":                      func(r *conformance.RNN) { r.Cell = ir.GRUResetBefore },
+		"only reads backwards":              func(r *conformance.RNN) { r.Direction = ir.Reverse },
+		"zoneout":                           func(r *conformance.RNN) { r.Zoneout = true },
+		"does not clip":                     func(r *conformance.RNN) { r.CellClip = 1 },
+		"fewer units":                       func(r *conformance.RNN) { r.Projection = r.Hidden },
 	} {
 		stack := stackOf(ir.LSTM, ir.Float16, 1, 16, 5, 2, 4)
 		change(&stack)
@@ -99,7 +99,7 @@ func TestRNNStrandsRunEveryCell(t *testing.T) {
 		stack.Projection, stack.Direction, stack.Lengths, stack.Mask, stack.Zoneout = r.Projection, ir.Direction(i%3), true, true, true
 		task, err := newRNNTask(stack.Case().Task)
 		require.NoError(t, err)
-		s := devicetest.New(offering{d, append(d.strandedRNNs(task), d.generalRNN(task))})
+		s := conformance.New(offering{d, append(d.strandedRNNs(task), d.generalRNN(task))})
 		s.Check(t, stack.Case())
 		assert.Contains(t, s.Ran(), "general/steps-x2/0")
 	}
@@ -107,7 +107,7 @@ func TestRNNStrandsRunEveryCell(t *testing.T) {
 
 func TestRNNWithWeightsBeyondRegisters(t *testing.T) {
 	d := openGPU(t)
-	for _, stack := range []devicetest.RNN{
+	for _, stack := range []conformance.RNN{
 		stackOf(ir.LSTM, ir.Float16, 1, 650, 5, 20, 50), stackOf(ir.LSTM, ir.BFloat16, 1, 512, 5, 33, 16),
 		stackOf(ir.LSTM, ir.Float16, 1, 1024, 4, 70, 8), stackOf(ir.GRU, ir.Float32, 1, 1000, 4, 3, 8),
 	} {
@@ -135,18 +135,18 @@ func TestSequenceLengthsShareOneDescriptor(t *testing.T) {
 
 // runner is a linked candidate with two sets of operands.
 type runner struct {
-	rig     *trial.Rig
-	program *trial.Program
+	rig     *kernelbench.Rig
+	program *kernelbench.Program
 	data    [2][]ir.Array
 }
 
-func newRunner(t *testing.T, d *Device, c devicetest.Case, prefix string) runner {
+func newRunner(t *testing.T, d *Device, c conformance.Case, prefix string) runner {
 	t.Helper()
 	plan, err := named(t, d, c, prefix).Build()
 	require.NoError(t, err)
 	t.Cleanup(plan.Close)
 	var r runner
-	r.rig, err = trial.NewRig(d, c.Task, nil)
+	r.rig, err = kernelbench.NewRig(d, c.Task, nil)
 	require.NoError(t, err)
 	t.Cleanup(r.rig.Close)
 	r.program, err = r.rig.Link(plan)
@@ -154,7 +154,7 @@ func newRunner(t *testing.T, d *Device, c devicetest.Case, prefix string) runner
 	t.Cleanup(r.program.Close)
 	rng := rand.New(rand.NewPCG(1, 2))
 	for i := range r.data {
-		r.data[i] = trial.Data(rng, c.Task)
+		r.data[i] = kernelbench.Data(rng, c.Task)
 		c.Edit(rng, r.data[i])
 	}
 	return r
@@ -200,7 +200,7 @@ func TestPersistentProgramsRunSideBySide(t *testing.T) {
 // cuDNN's fastest algorithm stops at widths that it does not publish, and says
 // so only once it is asked for a workspace or run.
 func TestCUDNNRunsOrDeclinesAtItsLimits(t *testing.T) {
-	s := devicetest.New(openGPU(t))
+	s := conformance.New(openGPU(t))
 	s.Only = func(name string) bool { return name == "cudnn/persist-small-h" }
 	for _, hidden := range []int{128, 129, 192, 193} {
 		for _, train := range []bool{false, true} {

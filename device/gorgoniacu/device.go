@@ -15,10 +15,10 @@ import (
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/device/cuda"
 	"github.com/volute-ml/volute/graph"
-	"github.com/volute-ml/volute/internal/bridge"
-	"github.com/volute-ml/volute/internal/host"
+	"github.com/volute-ml/volute/internal/gorgonia/nodes"
+	"github.com/volute-ml/volute/internal/gorgonia/tensors"
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/state"
+	"github.com/volute-ml/volute/internal/runtime/variables"
 )
 
 // Device is a GPU that Volute shares with the caller. Functions and trainers take
@@ -78,12 +78,12 @@ func (d *Device) Borrow(name string, ptr cu.DevicePtr, dtype tensor.Dtype, shape
 	if err != nil {
 		return nil, fmt.Errorf("borrowing %q: %w", name, err)
 	}
-	p := (*graph.Parameter)(bridge.NewParameter(name, v, nil))
+	p := (*graph.Parameter)(nodes.NewParameter(name, v, nil))
 	p.SetFrozen(true)
 	return p, nil
 }
 
-func (d *Device) variable(ptr cu.DevicePtr, dtype tensor.Dtype, shape []int) (*state.Variable, error) {
+func (d *Device) variable(ptr cu.DevicePtr, dtype tensor.Dtype, shape []int) (*variables.Variable, error) {
 	t, err := typeOf(dtype, shape)
 	if err != nil {
 		return nil, err
@@ -105,10 +105,10 @@ func (d *Device) variable(ptr cu.DevicePtr, dtype tensor.Dtype, shape []int) (*s
 	if err != nil {
 		return nil, err
 	}
-	return state.Borrow(t, d.driver, memory), nil
+	return variables.Borrow(t, d.driver, memory), nil
 }
 
 func typeOf(dtype tensor.Dtype, shape []int) (ir.Type, error) {
-	d, err := host.DType(dtype)
+	d, err := tensors.DType(dtype)
 	return ir.TypeOf(d, slices.Clone(shape)...), errors.Join(err, ir.Shape(shape).Check())
 }

@@ -29,7 +29,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/volute-ml/volute/device/cuda"
-	"github.com/volute-ml/volute/internal/bridge"
+	"github.com/volute-ml/volute/internal/gorgonia/nodes"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -64,7 +64,7 @@ func (d *Device) Launch(k Kernel, inputs ...*gorgonia.Node) []*gorgonia.Node {
 		Context: handle(d.context), Function: handle(k.Function),
 		Grid: k.Grid, Block: k.Block, Shared: k.SharedBytes, Arguments: slices.Clone(k.Arguments),
 	}
-	return bridge.Op{Name: name, Results: len(k.Results), Build: func(in []*ir.Value) []*ir.Value {
+	return nodes.Op{Name: name, Results: len(k.Results), Build: func(in []*ir.Value) []*ir.Value {
 		op := ir.External{Label: name, Code: code}
 		for _, r := range k.Results {
 			t, err := typeOf(r.Dtype, r.Shape)

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"gorgonia.org/tensor"
 
-	"github.com/volute-ml/volute/internal/onnxtest"
+	"github.com/volute-ml/volute/internal/testing/onnxtest"
 )
 
 func TestExportRunsInONNXRuntime(t *testing.T) {

@@ -19,7 +19,7 @@ func (Input) Name() string { return "Input" }
 func (op Input) Infer(in []Type) ([]Type, error) { return []Type{op.Type}, arity(in, 0, 0) }
 
 // Storage holds a tensor that outlives a run: a parameter, a statistic, an
-// optimizer's state or a constant. Package state implements it.
+// optimizer's state or a constant. Package variables implements it.
 type Storage interface {
 	Type() Type
 	// Load returns the present value, which the caller must not change.

@@ -14,9 +14,9 @@ import (
 
 	"gorgonia.org/gorgonia"
 
-	"github.com/volute-ml/volute/internal/bridge"
-	"github.com/volute-ml/volute/internal/compose"
+	"github.com/volute-ml/volute/internal/gorgonia/nodes"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/compose"
 )
 
 // Config describes a convolution. The zero value has stride 1 and no padding.
@@ -77,7 +77,7 @@ func (p Padding) window(image *ir.Value, kernel, stride, dilation []int) ir.Wind
 // imageOp adds an op whose first operand and result are images, which build gets
 // and gives channels-last. Its last operands may be nil.
 func imageOp(name string, channelsLast bool, optional int, build func(in []*ir.Value) *ir.Value, operands ...*gorgonia.Node) *gorgonia.Node {
-	return bridge.Op{Name: name, Optional: optional, Build: bridge.Single(func(in []*ir.Value) *ir.Value {
+	return nodes.Op{Name: name, Optional: optional, Build: nodes.Single(func(in []*ir.Value) *ir.Value {
 		if in[0].Rank() < 3 || !in[0].DType.IsFloat() {
 			ir.Failf("the input must be floats with a batch, a channel and a spatial axis")
 		}

@@ -6,9 +6,9 @@ import (
 
 	"gorgonia.org/gorgonia"
 
-	"github.com/volute-ml/volute/internal/bridge"
-	"github.com/volute-ml/volute/internal/compose"
+	"github.com/volute-ml/volute/internal/gorgonia/nodes"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/compose"
 )
 
 // NormConfig describes a normalization by channel, of an image or of
@@ -45,7 +45,7 @@ func (c NormConfig) channels(x *ir.Value, vectors []*ir.Value) (axis int, along 
 // BatchNorm normalizes each channel by the batch's own statistics. It also
 // returns their mean and unbiased variance, for running averages.
 func BatchNorm(x, scale, bias *gorgonia.Node, c NormConfig) (y, mean, variance *gorgonia.Node) {
-	out := bridge.Op{Name: "BatchNorm", Results: 3, Optional: 2, Build: func(in []*ir.Value) []*ir.Value {
+	out := nodes.Op{Name: "BatchNorm", Results: 3, Optional: 2, Build: func(in []*ir.Value) []*ir.Value {
 		axis, along := c.channels(in[0], in[1:])
 		others := slices.Delete(ir.Axes(in[0].Rank()), axis, axis+1)
 		samples := float64(ir.Permute(in[0].Shape, others).Size())
@@ -62,7 +62,7 @@ func BatchNorm(x, scale, bias *gorgonia.Node, c NormConfig) (y, mean, variance *
 // BatchNormWith normalizes each channel by given statistics, as in inference.
 // After a convolution it is folded into the filter.
 func BatchNormWith(x, mean, variance, scale, bias *gorgonia.Node, c NormConfig) *gorgonia.Node {
-	return bridge.Op{Name: "BatchNormWith", Optional: 2, Build: bridge.Single(func(in []*ir.Value) *ir.Value {
+	return nodes.Op{Name: "BatchNormWith", Optional: 2, Build: nodes.Single(func(in []*ir.Value) *ir.Value {
 		_, along := c.channels(in[0], in[1:])
 		return compose.NormalizeWith(in[0], along[2], along[3], along[0], along[1], c.epsilon())
 	})}.On(x, mean, variance, scale, bias)[0]
@@ -71,7 +71,7 @@ func BatchNormWith(x, mean, variance, scale, bias *gorgonia.Node, c NormConfig) 
 // GroupNorm normalizes each group of channels of each sample. With as many
 // groups as channels it is instance norm.
 func GroupNorm(x, scale, bias *gorgonia.Node, groups int, c NormConfig) *gorgonia.Node {
-	return bridge.Op{Name: "GroupNorm", Optional: 2, Build: bridge.Single(func(in []*ir.Value) *ir.Value {
+	return nodes.Op{Name: "GroupNorm", Optional: 2, Build: nodes.Single(func(in []*ir.Value) *ir.Value {
 		axis, _ := c.channels(in[0], in[1:])
 		return compose.GroupNorm(in[0], in[1], in[2], axis, groups, c.epsilon())
 	})}.On(x, scale, bias)[0]

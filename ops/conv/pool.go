@@ -3,9 +3,9 @@ package conv
 import (
 	"gorgonia.org/gorgonia"
 
-	"github.com/volute-ml/volute/internal/bridge"
-	"github.com/volute-ml/volute/internal/compose"
+	"github.com/volute-ml/volute/internal/gorgonia/nodes"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/compose"
 )
 
 // PoolConfig describes a pooling.
@@ -60,7 +60,7 @@ func GlobalMaxPool(x *gorgonia.Node) *gorgonia.Node {
 }
 
 func global(name string, x *gorgonia.Node, fold func(*ir.Value, ...int) *ir.Value) *gorgonia.Node {
-	return bridge.One(name, func(in []*ir.Value) *ir.Value {
+	return nodes.One(name, func(in []*ir.Value) *ir.Value {
 		if in[0].Rank() < 3 || !in[0].DType.IsFloat() {
 			ir.Failf("the input must be floats [batch, channels, spatial…]")
 		}

@@ -3,8 +3,8 @@ package conv
 import (
 	"gorgonia.org/gorgonia"
 
-	"github.com/volute-ml/volute/internal/compose"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/compose"
 )
 
 // ResizeConfig describes a resizing, as PyTorch's interpolate does it.

@@ -10,7 +10,7 @@ import (
 	"gorgonia.org/gorgonia"
 
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/modeltest"
+	"github.com/volute-ml/volute/internal/testing/modeltest"
 	"github.com/volute-ml/volute/ops"
 	"github.com/volute-ml/volute/ops/conv"
 )

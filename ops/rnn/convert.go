@@ -8,14 +8,14 @@ import (
 
 	"gorgonia.org/tensor"
 
-	"github.com/volute-ml/volute/internal/host"
+	"github.com/volute-ml/volute/internal/gorgonia/tensors"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
 // Export returns weights in another layout. Where that has one bias and the
 // configuration two, they are added.
 func Export(weights Weights[tensor.Tensor], c Config, layout Layout) (map[string]tensor.Tensor, error) {
-	tensors, err := c.describe(layout)
+	described, err := c.describe(layout)
 	if err != nil {
 		return nil, err
 	}
@@ -33,14 +33,14 @@ func Export(weights Weights[tensor.Tensor], c Config, layout Layout) (map[string
 		return nil, r.err
 	}
 	named := map[string]tensor.Tensor{}
-	for _, t := range tensors {
+	for _, t := range described {
 		theirs := ir.NewArray(ir.Type{DType: r.dtype, Shape: t.shape})
 		for _, b := range t.blocks {
 			if from := ours[b.pass][b.weight]; from.Present() {
 				c.each(b, func(our, their int) { theirs.SetFloat(their, theirs.Float(their)+from.Float(our)) })
 			}
 		}
-		named[t.name] = host.Tensor(theirs)
+		named[t.name] = tensors.Tensor(theirs)
 	}
 	return named, nil
 }
@@ -48,13 +48,13 @@ func Export(weights Weights[tensor.Tensor], c Config, layout Layout) (map[string
 // Import returns the weights that a layout's tensors hold. Where it has two biases
 // and the configuration one, they are added if that keeps the result.
 func Import(named map[string]tensor.Tensor, c Config, layout Layout) (Weights[tensor.Tensor], error) {
-	tensors, err := c.describe(layout)
+	described, err := c.describe(layout)
 	if err != nil {
 		return nil, err
 	}
 	var r reader
 	theirs := map[string]ir.Array{}
-	for _, t := range tensors {
+	for _, t := range described {
 		theirs[t.name] = r.read(t.name, named[t.name], t.shape)
 	}
 	for _, name := range slices.Sorted(maps.Keys(named)) {
@@ -69,14 +69,14 @@ func Import(named map[string]tensor.Tensor, c Config, layout Layout) (Weights[te
 		zeros := ir.NewArray(ir.TypeOf(r.dtype, shape...))
 		return &zeros
 	})
-	for _, t := range tensors {
+	for _, t := range described {
 		for _, b := range t.blocks {
 			if err := c.take(&ours[b.pass], b, theirs[t.name]); err != nil {
 				return nil, fmt.Errorf("%s: %w", t.name, err)
 			}
 		}
 	}
-	return Map(ours, func(a *ir.Array) tensor.Tensor { return host.Tensor(*a) }), nil
+	return Map(ours, func(a *ir.Array) tensor.Tensor { return tensors.Tensor(*a) }), nil
 }
 
 // take adds a block of a foreign tensor to its pass.
@@ -122,7 +122,7 @@ func (r *reader) read(name string, t tensor.Tensor, shape ir.Shape) (a ir.Array)
 	case shape == nil:
 		err = errors.New("has no place in this configuration")
 	default:
-		if a, err = host.Array(t); err == nil && r.dtype == 0 && a.DType.IsFloat() {
+		if a, err = tensors.Array(t); err == nil && r.dtype == 0 && a.DType.IsFloat() {
 			r.dtype = a.DType
 		}
 		if err == nil && !a.Equal(ir.Type{DType: r.dtype, Shape: shape}) {

@@ -8,7 +8,7 @@ import (
 	"gorgonia.org/gorgonia"
 
 	"github.com/volute-ml/volute/graph"
-	"github.com/volute-ml/volute/internal/bridge"
+	"github.com/volute-ml/volute/internal/gorgonia/nodes"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -43,7 +43,7 @@ func (q Quantization) check(what string, x *ir.Value, want ir.DType) {
 
 // Quantize returns the levels of float32 numbers, as uint8.
 func (q Quantization) Quantize(x *gorgonia.Node) *gorgonia.Node {
-	return bridge.One("Quantize", func(in []*ir.Value) *ir.Value {
+	return nodes.One("Quantize", func(in []*ir.Value) *ir.Value {
 		x := in[0]
 		q.check("the numbers", x, ir.Float32)
 		level := ir.Add.Of(ir.Round.Of(ir.Mul.Of(x, x.Like(float64(q.Scale)))), x.Like(float64(q.Zero)))
@@ -53,7 +53,7 @@ func (q Quantization) Quantize(x *gorgonia.Node) *gorgonia.Node {
 
 // Dequantize returns the numbers that levels stand for.
 func (q Quantization) Dequantize(levels *gorgonia.Node) *gorgonia.Node {
-	return bridge.One("Dequantize", func(in []*ir.Value) *ir.Value {
+	return nodes.One("Dequantize", func(in []*ir.Value) *ir.Value {
 		q.check("the levels", in[0], ir.Uint8)
 		x := in[0].Cast(ir.Float32)
 		return ir.Div.Of(ir.Sub.Of(x, x.Like(float64(q.Zero))), x.Like(float64(q.Scale)))
@@ -82,13 +82,13 @@ type Int8 struct {
 // weights are float32: they are quantized at the first run, and again if they
 // change.
 func ApplyInt8(x *gorgonia.Node, weights Weights[*gorgonia.Node], c Config, q Int8, options Options) Result {
-	out := bridge.Compose("Int8"+c.cell().String(), 3, []*gorgonia.Node{x, options.State.Hidden}, func() []*gorgonia.Node {
+	out := nodes.Compose("Int8"+c.cell().String(), 3, []*gorgonia.Node{x, options.State.Hidden}, func() []*gorgonia.Node {
 		x = q.Input.floats(x)
 		switch err := c.CheckInt8(); {
 		case err != nil:
 			panic(err)
-		case bridge.TypeOf(x).DType != ir.Float32:
-			ir.Failf("the input is %v, want float32 or uint8", bridge.TypeOf(x))
+		case nodes.TypeOf(x).DType != ir.Float32:
+			ir.Failf("the input is %v, want float32 or uint8", nodes.TypeOf(x))
 		case graph.Training(x.Graph()):
 			ir.Failf("int8 is for inference, but the graph is in training mode")
 		}
@@ -110,7 +110,7 @@ func ApplyInt8(x *gorgonia.Node, weights Weights[*gorgonia.Node], c Config, q In
 
 // floats dequantizes x if it holds levels. The kernel finds the same levels again.
 func (q Quantization) floats(x *gorgonia.Node) *gorgonia.Node {
-	if bridge.TypeOf(x).DType == ir.Uint8 {
+	if nodes.TypeOf(x).DType == ir.Uint8 {
 		return q.Dequantize(x)
 	}
 	return x

@@ -4,7 +4,7 @@ import (
 	"gorgonia.org/gorgonia"
 
 	"github.com/volute-ml/volute/graph"
-	"github.com/volute-ml/volute/internal/bridge"
+	"github.com/volute-ml/volute/internal/gorgonia/nodes"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/ops"
 )
@@ -52,13 +52,13 @@ func Apply(x *gorgonia.Node, weights Weights[*gorgonia.Node], c Config, options 
 	if c.Cell == LSTM {
 		results++
 	}
-	out := bridge.Compose(name, results, operands, func() []*gorgonia.Node {
+	out := nodes.Compose(name, results, operands, func() []*gorgonia.Node {
 		c.checkOperands(operands)
 		if graph.Training(x.Graph()) {
 			c.draw(operands)
 		}
 		build := func(in []*ir.Value) []*ir.Value { return newStack(c, in).build()[:results] }
-		return bridge.Op{Name: name, Results: results, Optional: len(operands) - 1, Build: build}.On(operands...)
+		return nodes.Op{Name: name, Results: results, Optional: len(operands) - 1, Build: build}.On(operands...)
 	})
 	out = append(out, nil) // for a cell state that only an LSTM has
 	return Result{out[0], State{out[1], out[2]}}
@@ -76,7 +76,7 @@ func (c Config) checkOperands(operands []*gorgonia.Node) {
 	if err := c.Check(); err != nil {
 		panic(err)
 	}
-	x := bridge.TypeOf(operands[ir.RNNInput])
+	x := nodes.TypeOf(operands[ir.RNNInput])
 	if x.Rank() != 3 || x.Shape[2] != c.Input || !x.DType.IsFloat() {
 		ir.Failf("the input is %v, want floats with a time axis, a batch axis and %d features", x, c.Input)
 	}
@@ -86,7 +86,7 @@ func (c Config) checkOperands(operands []*gorgonia.Node) {
 	expect := func(what string, n *gorgonia.Node, shape ir.Shape) {
 		var have, want ir.Type
 		if n != nil {
-			have = bridge.TypeOf(n)
+			have = nodes.TypeOf(n)
 		}
 		if shape != nil {
 			want = ir.Type{DType: x.DType, Shape: shape}
@@ -112,7 +112,7 @@ func (c Config) checkOperands(operands []*gorgonia.Node) {
 // so that Gorgonia's machines use the same for the op and for its gradient.
 func (c Config) draw(operands []*gorgonia.Node) {
 	x := operands[ir.RNNInput]
-	steps, batch := c.extents(bridge.TypeOf(x).Shape)
+	steps, batch := c.extents(nodes.TypeOf(x).Shape)
 	uniform := func(operand int, rate float64, shape ...int) {
 		if rate > 0 && shape[0] > 0 {
 			operands[operand] = ops.Uniform(x.Graph(), shape...)

@@ -3,8 +3,8 @@ package rnn
 import (
 	"slices"
 
-	"github.com/volute-ml/volute/internal/compose"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/compose"
 )
 
 // stack composes a configuration out of [ir.RNN], which has no dropout between

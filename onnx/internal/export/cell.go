@@ -3,8 +3,8 @@ package export
 import (
 	"cmp"
 
-	"github.com/volute-ml/volute/internal/compose"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/compose"
 	"github.com/volute-ml/volute/onnx/internal/operator"
 )
 

@@ -5,8 +5,8 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/volute-ml/volute/internal/compose"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/compose"
 )
 
 func windowOf(n *ir.Node) ir.Window {

@@ -19,7 +19,7 @@ import (
 	"slices"
 
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/state"
+	"github.com/volute-ml/volute/internal/runtime/variables"
 	"github.com/volute-ml/volute/onnx/internal/operator"
 	"github.com/volute-ml/volute/onnx/internal/pb"
 )
@@ -59,12 +59,12 @@ type constant struct {
 	array ir.Array
 	// variable holds the array, unless it has at most one element, once for all
 	// signatures.
-	variable *state.Variable
+	variable *variables.Variable
 }
 
 func (c *constant) value() *ir.Value {
 	if c.variable == nil {
-		return state.Constant(c.array)
+		return variables.Constant(c.array)
 	}
 	return c.variable.Value()
 }

@@ -10,9 +10,9 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
-	"github.com/volute-ml/volute/internal/compose"
-	"github.com/volute-ml/volute/internal/host"
+	"github.com/volute-ml/volute/internal/gorgonia/tensors"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/compose"
 	"github.com/volute-ml/volute/onnx/internal/fold"
 	"github.com/volute-ml/volute/onnx/internal/operator"
 )
@@ -85,7 +85,7 @@ func (r *Runner) Run(ctx context.Context, execute Executor, in []ir.Array) (out 
 		out = make([]ir.Array, len(results))
 		for i, b := range results {
 			if out[i] = b.tensor(); last.results[i].computed < 0 {
-				out[i] = host.Clone(out[i])
+				out[i] = tensors.Clone(out[i])
 			}
 		}
 	})
@@ -158,7 +158,7 @@ func (r *run) node(n *node, f frame) frame {
 	case n.Control != nil:
 		out = control[datum](interpreter{r, f}, n, in)
 	case n.Host != nil:
-		for _, a := range n.Host(tensors(in)) {
+		for _, a := range n.Host(arraysOf(in)) {
 			out = append(out, tensorOf(a))
 		}
 	default:
@@ -205,7 +205,7 @@ func (l *literals) Need(v *ir.Value) ir.Array {
 	return a
 }
 
-func tensors(data []datum) []ir.Array {
+func arraysOf(data []datum) []ir.Array {
 	arrays := make([]ir.Array, len(data))
 	for i, d := range data {
 		arrays[i] = d.tensor()
@@ -243,7 +243,7 @@ func (interpreter) Row(d datum, axis, i int) datum {
 }
 
 func (interpreter) Stack(axis int, parts []datum) datum {
-	rows := tensors(parts)
+	rows := arraysOf(parts)
 	first := rows[0].Type
 	for _, row := range rows {
 		if !row.Equal(first) {

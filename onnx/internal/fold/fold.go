@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/state"
+	"github.com/volute-ml/volute/internal/runtime/variables"
 )
 
 // Evaluator computes values and remembers them. Its zero value knows no leaves
@@ -46,7 +46,7 @@ func (e *Evaluator) Eval(v *ir.Value, limit int) (ir.Array, bool) {
 	if v.Shape.Size() == 0 {
 		return ir.NewArray(v.Type), true
 	}
-	if variable := state.Of(v.Node); variable != nil && variable.IsConstant() {
+	if variable := variables.Of(v.Node); variable != nil && variable.IsConstant() {
 		a, err := variable.Load()
 		return a, err == nil
 	}

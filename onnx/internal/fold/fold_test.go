@@ -8,10 +8,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/volute-ml/volute/internal/compose"
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/reference"
-	"github.com/volute-ml/volute/internal/state"
+	"github.com/volute-ml/volute/internal/ir/compose"
+	"github.com/volute-ml/volute/internal/runtime/variables"
+	"github.com/volute-ml/volute/internal/testing/reference"
 )
 
 func filled(r *rand.Rand, d ir.DType, shape ...int) *ir.Value {
@@ -21,7 +21,7 @@ func filled(r *rand.Rand, d ir.DType, shape ...int) *ir.Value {
 			a.SetFloat(i, float64(r.IntN(17)-8)/2)
 		}
 	}
-	return state.Constant(a)
+	return variables.Constant(a)
 }
 
 func checkAgainstReference(t *testing.T, v *ir.Value) {
@@ -42,7 +42,7 @@ func TestEvalMatchesTheReference(t *testing.T) {
 				checkAgainstReference(t, fn.Of([]*ir.Value{x, y}[:fn.Arity()]...))
 			}
 		}
-		indices := state.Constant(ir.ArrayOf(ir.TypeOf(ir.Int64, 1, 3, 1), 2, 0, 2))
+		indices := variables.Constant(ir.ArrayOf(ir.TypeOf(ir.Int64, 1, 3, 1), 2, 0, 2))
 		for _, v := range []*ir.Value{
 			ir.Select.Of(filled(r, ir.Bool, 4), x, y), x.Cast(ir.Int32), x.Cast(ir.Bool), x.Cast(ir.Float64),
 			x.Transpose(2, 0, 1), y.Broadcast(2, 3, 2), compose.Flip(x, 1), ir.Join(1, x, x.Slice(1, 1, 1)), ir.Max.Over(x, 0, 2),

@@ -3,9 +3,9 @@ package operator
 import (
 	"slices"
 
-	"github.com/volute-ml/volute/internal/compose"
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/state"
+	"github.com/volute-ml/volute/internal/ir/compose"
+	"github.com/volute-ml/volute/internal/runtime/variables"
 )
 
 // Env is what operators need of the graph that is being built.
@@ -161,7 +161,7 @@ func (c *Call) scalar(i int) *ir.Value {
 
 // vector returns values as a constant of rank 1.
 func vector[T int | float64](d ir.DType, values []T) *ir.Value {
-	return state.Constant(ir.ArrayOf(ir.TypeOf(d, len(values)), convert[float64](values)...))
+	return variables.Constant(ir.ArrayOf(ir.TypeOf(d, len(values)), convert[float64](values)...))
 }
 
 // axesOf resolves a list of distinct axes, keeping its order.

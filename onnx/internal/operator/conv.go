@@ -4,8 +4,8 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/volute-ml/volute/internal/compose"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/compose"
 )
 
 const threeAxes = "1 to 3 spatial axes"

@@ -5,8 +5,8 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/volute-ml/volute/internal/compose"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/compose"
 )
 
 const onHost = "runs on the host"

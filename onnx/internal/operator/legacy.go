@@ -1,8 +1,8 @@
 package operator
 
 import (
-	"github.com/volute-ml/volute/internal/compose"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/compose"
 )
 
 // These were experimental, and left ONNX in opset 10. Models converted from

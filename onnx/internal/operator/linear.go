@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/volute-ml/volute/internal/compose"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/compose"
 )
 
 var linearOperators = []Operator{

@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"math"
 
-	"github.com/volute-ml/volute/internal/compose"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/compose"
 )
 
 const inFloats = "exact, but no faster than float32"

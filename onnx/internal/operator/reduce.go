@@ -1,8 +1,8 @@
 package operator
 
 import (
-	"github.com/volute-ml/volute/internal/compose"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/compose"
 )
 
 var reduceOperators = []Operator{

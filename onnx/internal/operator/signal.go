@@ -4,9 +4,9 @@ import (
 	"math"
 	"slices"
 
-	"github.com/volute-ml/volute/internal/compose"
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/state"
+	"github.com/volute-ml/volute/internal/ir/compose"
+	"github.com/volute-ml/volute/internal/runtime/variables"
 )
 
 var signalOperators = []Operator{
@@ -208,6 +208,6 @@ func melWeightMatrix(n *Node) Bound {
 			}
 			matrix.SetFloat(peak*bands+band, 1)
 		}
-		return state.Constant(matrix)
+		return variables.Constant(matrix)
 	})
 }

@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/volute-ml/volute/device/cuda/internal/dynlib"
-	"github.com/volute-ml/volute/internal/devicetest"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/testing/conformance"
 )
 
 // The library checks extents and strides against one another without a GPU.
@@ -22,7 +22,7 @@ func TestConvDescriptorsAreValid(t *testing.T) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	for rank := 1; rank <= ir.MaxSpatial; rank++ {
-		window := devicetest.Window([]int{9, 12, 7}[:rank], []int{3, 2, 1}[:rank], 2, 1)
+		window := conformance.Window([]int{9, 12, 7}[:rank], []int{3, 2, 1}[:rank], 2, 1)
 		window.After[0], window.Dilation[0] = 3, 2
 		for _, d := range []ir.DType{ir.Float16, ir.BFloat16, ir.Float32, ir.Float64} {
 			for direction := range directions {

@@ -6,8 +6,8 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/volute-ml/volute/device/driver"
-	"github.com/volute-ml/volute/internal/devicetest"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/testing/conformance"
 )
 
 func TestWinogradIsLeftToSmallFloat32Filters(t *testing.T) {
@@ -26,7 +26,7 @@ func TestWinogradIsLeftToSmallFloat32Filters(t *testing.T) {
 		"unmarked 5×5":   {FilterGrad, ir.Float32, 5, 17, nil, driver.DownConverts},
 		"another engine": {DataGrad, ir.Float32, 5, 17, nil, 0},
 	} {
-		window := devicetest.Window([]int{64, 64}, []int{c.kernel, c.kernel}, 1, 0)
+		window := conformance.Window([]int{64, 64}, []int{c.kernel, c.kernel}, 1, 0)
 		got, _ := interpret(c.index, c.notes, Conv{Convolution: ir.Convolution{Window: window}, Direction: c.direction, DType: c.dtype})
 		assert.Equal(t, c.want, got, name)
 	}

@@ -9,20 +9,20 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/volute-ml/volute/internal/devicetest"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/testing/conformance"
 )
 
 // What the generated code computes is tested on a GPU, in package cuda.
 
-func compile(l *devicetest.Loop, maxArguments int) Program {
+func compile(l *conformance.Loop, maxArguments int) Program {
 	call := l.Case().Task[0]
 	return Compile(call.Op.(ir.Fused), call.In, Target{SMs: 132, MaxArguments: maxArguments})
 }
 
 // scaling adds a bias to rows and divides by their number.
 func scaling(rows, columns int) Launch {
-	l := devicetest.NewLoop(rows, columns)
+	l := conformance.NewLoop(rows, columns)
 	sum := l.Apply(ir.Add, l.Input(ir.Float16), l.Load(l.Operand(ir.Float32, columns)))
 	l.StoreAs(ir.Float16, l.Apply(ir.Div, sum, l.Const(ir.Float32, float64(rows))))
 	return compile(l, 4096).Stages[0][0]
@@ -50,7 +50,7 @@ func TestVectorsAndIndicesFitTheShape(t *testing.T) {
 }
 
 func TestManyLoopsShareALaunchWithinItsLimit(t *testing.T) {
-	l := new(devicetest.Loop)
+	l := new(conformance.Loop)
 	for i := range 300 {
 		l.Next(10 + i)
 		l.Store(l.Apply(ir.Neg, l.Input(ir.Float32)))
@@ -68,7 +68,7 @@ func TestManyLoopsShareALaunchWithinItsLimit(t *testing.T) {
 
 func TestOnlyLongReductionsTakeASecondStage(t *testing.T) {
 	sum := func(rows int) Program {
-		l := devicetest.NewLoop(rows, 64)
+		l := conformance.NewLoop(rows, 64)
 		l.Reduce(ir.Add, ir.Float32, l.Input(ir.Float16), 0)
 		return compile(l, 4096)
 	}

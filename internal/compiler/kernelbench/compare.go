@@ -1,0 +1,138 @@
+package kernelbench
+
+import (
+	"bytes"
+	"fmt"
+	"math"
+
+	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/ir"
+)
+
+// Tolerance says how far floats may stray. The zero value asks for equality.
+type Tolerance struct {
+	// An element may be off by Relative times the sum of its size and Floor.
+	Relative, Floor float64
+	// Summed raises Floor to the tensor's root mean square: a sum's error goes
+	// with the size of its terms, even where they cancel.
+	Summed bool
+	// Overall bounds the root mean square of the errors instead of each one.
+	Overall bool
+}
+
+// ToleranceOf returns the tolerance for sums of products of [Data] that are
+// stored as d, by a candidate with notes.
+func ToleranceOf(d ir.DType, notes driver.Notes) Tolerance {
+	t := Tolerance{Floor: 0.25, Summed: true}
+	switch {
+	case d == ir.BFloat16 || notes&driver.DownConverts != 0:
+		t.Relative = 2.5e-2
+	case d == ir.Float16 || notes&driver.TF32 != 0:
+		t.Relative = 4e-3
+	case d == ir.Float32:
+		t.Relative = 2e-5
+	default:
+		t.Relative = 1e-12
+	}
+	return t
+}
+
+// Coarse reports whether t is meant for arithmetic of ten bits or fewer.
+func (t Tolerance) Coarse() bool { return t.Relative > 1e-3 }
+
+// Kinked reports whether a task's results can jump: a rounding error that
+// carries a gate across a corner changes all that follows from its slope.
+func Kinked(task driver.Task) bool {
+	op, ok := task[0].Op.(ir.RNN)
+	if !ok {
+		return false
+	}
+	corner := op.Clip > 0 || op.CellClip > 0
+	for _, pass := range op.Activations {
+		for _, f := range pass {
+			switch f.Kind {
+			case ir.ActThresholdedReLU:
+				return true
+			case ir.ActReLU, ir.ActLeakyReLU, ir.ActHardSigmoid, ir.ActELU:
+				corner = true
+			}
+		}
+	}
+	return corner && len(task) > 1
+}
+
+// Compare returns an error that wraps [ErrWrong] unless got agrees with want.
+// Integers must be equal, and so must infinities; a NaN equals any other.
+func (t Tolerance) Compare(got, want ir.Array) error {
+	if !got.Equal(want.Type) {
+		return fmt.Errorf("%w: the result is %v, want %v", ErrWrong, got.Type, want.Type)
+	}
+	if bytes.Equal(got.Data, want.Data) {
+		return nil
+	}
+	floor := t.Floor
+	if t.Summed && want.DType.IsFloat() {
+		floor = max(floor, rootMeanSquare(want))
+	}
+	n, wrong, first, squares := want.Shape.Size(), 0, 0, 0.0
+	for i := range n {
+		distance := distance(got, want, i, floor)
+		squares += distance * distance
+		if distance > t.Relative {
+			if wrong++; wrong == 1 {
+				first = i
+			}
+		}
+	}
+	if wrong == 0 || t.Overall && math.Sqrt(squares/float64(n)) <= t.Relative {
+		return nil
+	}
+	return fmt.Errorf("%w: %d of %d elements of %v are off by more than %.2g; the first, at %v, is %s, want %s",
+		ErrWrong, wrong, n, want.Type, t.Relative, pointAt(want.Shape, first), element(got, first), element(want, first))
+}
+
+// distance returns element i's error over its size plus floor, or +Inf where
+// only equality will do.
+func distance(got, want ir.Array, i int, floor float64) float64 {
+	if !want.DType.IsFloat() {
+		if got.Int(i) == want.Int(i) {
+			return 0
+		}
+		return math.Inf(1)
+	}
+	g, w := got.Float(i), want.Float(i)
+	if g == w || math.IsNaN(g) && math.IsNaN(w) {
+		return 0
+	}
+	if d := math.Abs(g-w) / (math.Abs(w) + floor); !math.IsNaN(d) {
+		return d
+	}
+	return math.Inf(1)
+}
+
+// rootMeanSquare leaves out elements that are not finite, and zeros, which are
+// padding rather than sums.
+func rootMeanSquare(a ir.Array) float64 {
+	squares, count := 0.0, 0
+	for i := range a.Shape.Size() {
+		if v := a.Float(i); v != 0 && math.Abs(v) <= math.MaxFloat32 {
+			squares, count = squares+v*v, count+1
+		}
+	}
+	return math.Sqrt(squares / float64(max(count, 1)))
+}
+
+func pointAt(shape ir.Shape, i int) ir.Shape {
+	p := make(ir.Shape, len(shape))
+	for axis, stride := range shape.Strides() {
+		p[axis] = i / stride % shape[axis]
+	}
+	return p
+}
+
+func element(a ir.Array, i int) string {
+	if a.DType.IsFloat() {
+		return fmt.Sprintf("%.9g", a.Float(i))
+	}
+	return fmt.Sprint(a.Int(i))
+}

@@ -1,0 +1,255 @@
+package lower
+
+import (
+	"slices"
+
+	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/view"
+	"github.com/volute-ml/volute/internal/runtime/variables"
+)
+
+// Lower schedules a graph that package pass has optimized. It fails through
+// [ir.Failf]. Where launches are costly, as on a GPU, small values are computed
+// again by each loop that needs them, instead of by a kernel of their own.
+func Lower(outputs []*ir.Value, updates []Update, costlyLaunches bool) *Schedule {
+	return lowerAll(outputs, updates, costlyLaunches, func(l *lowerer, t tensor) Ref {
+		if t.stored() && t.buffer.Variable != nil { // it may change before it is read
+			t = l.store(t, ir.Axes(t.Rank()))
+		}
+		return l.dense(t)
+	})
+}
+
+func lowerAll(outputs []*ir.Value, updates []Update, costlyLaunches bool, place func(*lowerer, tensor) Ref) *Schedule {
+	roots := outputs[:len(outputs):len(outputs)]
+	for _, u := range updates {
+		roots = append(roots, u.Value)
+	}
+	nodes := ir.Sorted(roots...)
+	l := &lowerer{
+		Schedule: &Schedule{}, demands: demandsOf(nodes, outputs, updates),
+		tensors: make(map[*ir.Value]tensor, len(nodes)), variables: map[*variables.Variable]*Buffer{},
+		scalars: map[*ir.Value]tensor{}, updated: map[*Buffer]bool{}, costlyLaunches: costlyLaunches,
+	}
+	for _, u := range updates {
+		l.updated[l.variable(u.Variable)] = true
+	}
+	for _, n := range nodes {
+		l.site = n.Site
+		l.node(n)
+	}
+	for _, v := range outputs {
+		ref := Ref{Type: v.Type}
+		if l.site = v.Node.Site; v.Shape.Size() > 0 {
+			ref = place(l, l.tensors[v])
+		}
+		l.Outputs = append(l.Outputs, ref)
+	}
+	l.update(updates)
+	l.emit()
+	return l.Schedule
+}
+
+type lowerer struct {
+	*Schedule
+	demands   demands
+	tensors   map[*ir.Value]tensor
+	scalars   map[*ir.Value]tensor // stored to be stretched
+	variables map[*variables.Variable]*Buffer
+	updated   map[*Buffer]bool
+	jobs      []*job // each after those that it reads from
+	site      string // of the node at hand
+
+	costlyLaunches bool
+}
+
+func (l *lowerer) node(n *ir.Node) {
+	switch op := n.Op.(type) {
+	case ir.Kernel:
+		l.kernel(n, op)
+	case ir.Scan:
+		l.scan(n, op)
+	default:
+		v, t := n.Out[0], l.lazy(n)
+		if d := l.demands[v]; v.Shape.Size() > 0 && d.wantsStored(t) && (d.needed || !l.recomputes(t)) {
+			t = l.store(t, d.order)
+		}
+		l.tensors[v] = t
+	}
+}
+
+// lazy returns the result of a node that needs no kernel of its own.
+func (l *lowerer) lazy(n *ir.Node) tensor {
+	result := n.Out[0].Type
+	switch op := n.Op.(type) {
+	case ir.Input:
+		return load(result, l.input(op), view.Dense(result.Shape))
+	case ir.Variable:
+		return load(result, l.variable(variables.Of(n)), view.Dense(result.Shape))
+	case ir.Scalar:
+		return constant(op)
+	case ir.Iota:
+		return tensor{result, &expr{fn: ir.Index, dtype: op.DType, view: view.Dense(result.Shape)}}
+	case ir.Transpose:
+		return l.tensors[n.In[0]].transposed(op.Perm)
+	case ir.Slice:
+		return l.tensors[n.In[0]].moved(result.Shape, func(v view.View) view.View { return v.Slice(op) })
+	case ir.Broadcast:
+		return l.stretched(n.In[0], result.Shape)
+	case ir.Reshape:
+		return l.reshaped(l.tensors[n.In[0]], result.Shape)
+	case ir.Map:
+		return l.mapped(op.Fn, n.In, result)
+	case ir.Reduce:
+		return l.reduced(op, l.tensors[n.In[0]], result)
+	case ir.Concat:
+		parts := make([]tensor, len(n.In))
+		for i, v := range n.In {
+			parts[i] = l.tensors[v]
+		}
+		return l.joined(op.Axis, parts, result, l.demands[n.Out[0]].order)
+	}
+	ir.Failf("%s: %v cannot be compiled", n.Site, n)
+	return tensor{}
+}
+
+func (l *lowerer) input(op ir.Input) *Buffer {
+	for len(l.Inputs) <= op.Index {
+		l.Inputs = append(l.Inputs, nil)
+	}
+	if l.Inputs[op.Index] == nil {
+		l.Inputs[op.Index] = newBuffer(op.Type)
+		l.Inputs[op.Index].IsInput = true
+	}
+	return l.Inputs[op.Index]
+}
+
+func (l *lowerer) variable(v *variables.Variable) *Buffer {
+	if l.variables[v] == nil {
+		l.variables[v] = newBuffer(v.Type())
+		l.variables[v].Variable = v
+	}
+	return l.variables[v]
+}
+
+// negligible is the most bytes that a loop reads without noticing.
+const negligible = 16 << 10
+
+// recomputes reports whether t is so slight that storing it would cost more in
+// launches than it saves. Such a value is a channel's statistics, say, which a
+// loop over rows works out only once.
+func (l *lowerer) recomputes(t tensor) bool {
+	if !l.costlyLaunches || t.Bytes() > negligible {
+		return false
+	}
+	slight, steps := true, 0
+	t.walk(func(e *expr) {
+		steps++
+		slight = slight && e.fn != ir.Pow && (e.fn != ir.Load || e.buffer.Type.Bytes() <= negligible)
+	})
+	// Scalars steer the update of every parameter, so they are worth a store.
+	return slight && steps <= maxRecomputedSteps && (t.Shape.Size() > 1 || !slices.ContainsFunc(t.loads(), l.isUpdated))
+}
+
+func (l *lowerer) isUpdated(load *expr) bool { return l.updated[load.buffer] }
+
+// stretched broadcasts v, after storing it if each element would otherwise be
+// computed many times.
+func (l *lowerer) stretched(v *ir.Value, shape ir.Shape) tensor {
+	t := l.tensors[v]
+	switch {
+	case t.isLeaf() || t.Shape.Size() == shape.Size() || l.recomputes(t):
+	case t.Shape.Size() > 1:
+		t = l.store(t, nil)
+		l.tensors[v] = t
+	default:
+		// Other scalars go on using the expression, so that however they chain,
+		// one launch stores them all.
+		if _, ok := l.scalars[v]; !ok {
+			l.scalars[v] = l.store(t, nil)
+		}
+		t = l.scalars[v]
+	}
+	return t.stretched(shape)
+}
+
+func (l *lowerer) reshaped(t tensor, shape ir.Shape) tensor {
+	out, ok := t.reshaped(shape)
+	if !ok {
+		out, _ = l.store(t, ir.Axes(t.Rank())).reshaped(shape)
+	}
+	return out
+}
+
+func (l *lowerer) mapped(fn ir.Fn, in []*ir.Value, result ir.Type) tensor {
+	e := &expr{fn: fn, dtype: result.DType.Compute()}
+	for _, v := range in {
+		e.args = append(e.args, l.stretched(v, result.Shape).expr)
+	}
+	if fn == ir.Cast {
+		if in[0].DType.Compute() == result.DType {
+			return tensor{result, e.args[0]}
+		}
+		e.dtype = result.DType // which rounds, if it has 16 bits
+	}
+	return tensor{result, e}
+}
+
+// store writes t to a new buffer with its axes in the given order, or for nil
+// in the order that suits it.
+func (l *lowerer) store(t tensor, order []int) tensor {
+	if order == nil {
+		order = t.order()
+	}
+	out := load(t.Type, newBuffer(t.Type), view.InOrder(t.Shape, order))
+	l.addLoops(newSweep(t, order, out.buffer, out.view))
+	return out
+}
+
+func (l *lowerer) reduced(op ir.Reduce, t tensor, result ir.Type) tensor {
+	order := t.order()
+	out := load(result, newBuffer(result), view.InOrder(result.Shape, order))
+	s := newSweep(t, order, out.buffer, out.view.Broadcast(result.Shape, t.Shape))
+	s.reduce = op.Fn
+	l.addLoops(s)
+	return out
+}
+
+func (l *lowerer) joined(axis int, parts []tensor, result ir.Type, order []int) tensor {
+	if order == nil {
+		largest := parts[0]
+		for _, part := range parts {
+			if largest.fn == ir.Const || part.fn != ir.Const && part.Shape[axis] > largest.Shape[axis] {
+				largest = part
+			}
+		}
+		order = largest.order()
+	}
+	out := load(result, newBuffer(result), view.InOrder(result.Shape, order))
+	sweeps, at := make([]*sweep, len(parts)), 0
+	for i, part := range parts {
+		sweeps[i] = newSweep(part, order, out.buffer, out.view.Slice(ir.Slice{Axis: axis, Start: at, Step: 1}))
+		at += part.Shape[axis]
+	}
+	l.addLoops(sweeps...)
+	return out
+}
+
+// inPlace returns where t lies, if a kernel can read it there.
+func inPlace(t tensor) (Ref, bool) {
+	offset := t.view.Offset * t.DType.Size()
+	return Ref{t.buffer, offset, t.Type}, t.stored() && t.view.IsDense(t.Shape) && offset%driver.Alignment == 0
+}
+
+// dense returns t as a kernel reads it.
+func (l *lowerer) dense(t tensor) Ref {
+	if t.Shape.Size() == 0 {
+		return Ref{Type: t.Type}
+	}
+	ref, ok := inPlace(t)
+	if !ok {
+		ref, _ = inPlace(l.store(t, ir.Axes(t.Rank())))
+	}
+	return ref
+}

@@ -1,0 +1,63 @@
+// Package lower turns an optimized graph into a schedule of kernels.
+//
+// Elementwise and shape ops are not run but collected, as expressions over
+// strided views. An expression is stored only when a kernel needs it, or when
+// computing it twice would cost more. The loops that store or reduce
+// expressions are then merged, and those that are ready at the same time become
+// one [ir.Fused] kernel.
+package lower
+
+import (
+	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/runtime/variables"
+)
+
+// Schedule is a program before its kernels are chosen and its memory is placed.
+type Schedule struct {
+	Tasks   []Task
+	Steps   []Step
+	Inputs  []*Buffer // by index; nil for one that is not read
+	Outputs []Ref     // never in a variable
+}
+
+// Task is work to choose a kernel for.
+type Task struct {
+	Calls driver.Task
+	Site  string
+}
+
+// Step runs one call of a task. Those of a scan's body repeat.
+type Step struct {
+	Task, Call int
+	In, Out    []Ref
+}
+
+// Ref is a dense tensor within a buffer. The buffer is nil if the tensor is
+// absent or empty.
+type Ref struct {
+	Buffer *Buffer
+	Offset int // in bytes
+	Type   ir.Type
+}
+
+// Buffer is an input, a variable, or memory that one run uses for a while.
+type Buffer struct {
+	// Type is flat. The size of an [ir.Opaque] buffer is up to the kernel that
+	// writes it.
+	Type     ir.Type
+	Variable *variables.Variable
+	IsInput  bool
+
+	writer *job
+}
+
+func newBuffer(t ir.Type) *Buffer { return &Buffer{Type: ir.TypeOf(t.DType, t.Shape.Size())} }
+
+func (b *Buffer) whole() Ref { return Ref{Buffer: b, Type: b.Type} }
+
+// Update is a variable's value after a run. All updates take effect together.
+type Update struct {
+	Variable *variables.Variable
+	Value    *ir.Value
+}

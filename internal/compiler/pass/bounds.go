@@ -1,0 +1,115 @@
+package pass
+
+import (
+	"fmt"
+
+	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/compose"
+)
+
+// Check is a range that an op's integer operand must lie in.
+type Check struct {
+	ir.Bound
+	Site string
+}
+
+// Allows reports whether a value is in range.
+func (c Check) Allows(value int64) bool {
+	return c.Min <= value && value <= c.Max || c.Ignored && value == ir.IgnoredLabel
+}
+
+// Refusal returns the error for a value that is out of range.
+func (c Check) Refusal(value int64) error {
+	return fmt.Errorf("%s: %s %d is out of range: want %d to %d", c.Site, c.What, value, c.Min, c.Max)
+}
+
+// InputCheck is a check of a program's argument, which the host can make before
+// anything runs.
+type InputCheck struct {
+	Check
+	Input int
+}
+
+// A fault is an Int64 that holds a check's number, from 1, above a value that
+// failed it. The value is clamped to valueBits bits.
+const (
+	valueBits = 40
+	valueBias = 1 << (valueBits - 1)
+)
+
+// Fault splits a fault that is not zero into its check's number and value.
+func Fault(fault int64) (number int, value int64) {
+	return int(fault >> valueBits), fault&(1<<valueBits-1) - valueBias
+}
+
+// Bounds finds what the graph's [ir.Bounded] ops need checked. Computed operands
+// are checked by fault, a scalar that is zero if all is well and nil if there
+// are none; register numbers their checks.
+func Bounds(roots []*ir.Value, register func(Check) int) (seen []*ir.Value, inputs []InputCheck, fault *ir.Value) {
+	b := bounder{register: register}
+	return b.walk(roots, true), b.inputs, b.fault
+}
+
+type bounder struct {
+	register func(Check) int
+	inputs   []InputCheck
+	fault    *ir.Value
+}
+
+func (b *bounder) walk(roots []*ir.Value, onHost bool) []*ir.Value {
+	return ir.Rewrite(roots, func(n *ir.Node, in []*ir.Value) []*ir.Value {
+		switch op := n.Op.(type) {
+		case ir.Scan: // its faults come out as one more sequence
+			body := bounder{register: b.register}
+			if out := body.walk(op.Body.Out, false); body.fault != nil {
+				op.Body = &ir.Body{In: op.Body.In, Out: append(out, body.fault)}
+				out = ir.Apply(op, in...)
+				b.report(out[len(n.Out)])
+				return out[:len(n.Out)]
+			}
+		case ir.Bounded:
+			for _, bound := range op.Bounds(ir.Types(in)) {
+				check, v := Check{bound, n.Site}, in[bound.Operand]
+				if input, ok := source(v).Node.Op.(ir.Input); ok && onHost {
+					b.inputs = append(b.inputs, InputCheck{check, input.Index})
+				} else {
+					b.report(faults(source(v).Cast(ir.Int64), check, b.register(check)))
+				}
+			}
+		}
+		return nil
+	})
+}
+
+func (b *bounder) report(faults *ir.Value) {
+	worst := ir.Max.Over(faults, ir.Axes(faults.Rank())...).Reshape()
+	if b.fault == nil {
+		b.fault = worst.Like(0)
+	}
+	b.fault = ir.Max.Of(b.fault, worst)
+}
+
+// source looks through the ops that keep every integer of their operand.
+func source(v *ir.Value) *ir.Value {
+	for ; ; v = v.Node.In[0] {
+		switch op := v.Node.Op.(type) {
+		case ir.Identity, ir.Reshape, ir.Transpose:
+		case ir.Map:
+			if op.Fn != ir.Cast || !v.Node.In[0].DType.IsInt() || v.DType.Size() < 4 {
+				return v
+			}
+		default:
+			return v
+		}
+	}
+}
+
+func faults(v *ir.Value, c Check, number int) *ir.Value {
+	constant := func(x int64) *ir.Value { return ir.Int(ir.Int64, x) }
+	bad := ir.Or.Of(ir.Less.Of(v, constant(c.Min)), ir.Less.Of(constant(c.Max), v))
+	if c.Ignored {
+		bad = ir.And.Of(bad, ir.Not.Of(ir.Equal.Of(v, constant(ir.IgnoredLabel))))
+	}
+	clamped := ir.Min.Of(ir.Max.Of(v, constant(-valueBias)), constant(valueBias-1))
+	return compose.Masked(ir.Add.Of(clamped, constant(int64(number)<<valueBits+valueBias)), bad)
+}

@@ -1,0 +1,159 @@
+package nodes
+
+import (
+	"fmt"
+	"runtime"
+	"slices"
+
+	"gorgonia.org/gorgonia"
+
+	"github.com/volute-ml/volute/internal/gorgonia/stockops"
+	"github.com/volute-ml/volute/internal/gorgonia/tensors"
+	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/runtime/engine"
+	"github.com/volute-ml/volute/internal/runtime/variables"
+)
+
+// Lifter translates a graph's nodes to IR. It fails through [ir.Failf].
+type Lifter struct {
+	scope  *Scope
+	given  func(*gorgonia.Node) *ir.Value
+	values map[*gorgonia.Node]*ir.Value
+	calls  map[*call]lifted
+
+	session     *stockops.Session
+	derivatives *stockops.Derivatives        // found when first needed
+	gradients   map[*gorgonia.Node]*ir.Value // by the nodes that they are gradients of
+}
+
+// lifted is a call in IR. Each operand is a value of its own, even if the call
+// was given one node twice, so that each has its own gradient.
+type lifted struct{ in, out []*ir.Value }
+
+// NewLifter returns a lifter for g. Given is asked once about each node, and
+// returns nil or what stands for it. An input that it does not know is its
+// parameter, or else a constant.
+func NewLifter(g *gorgonia.ExprGraph, given func(*gorgonia.Node) *ir.Value) *Lifter {
+	scope := ScopeOf(g)
+	return &Lifter{
+		scope: scope, given: given, values: map[*gorgonia.Node]*ir.Value{}, calls: map[*call]lifted{},
+		session: stockops.Once(scope.traced && !scope.Training), gradients: map[*gorgonia.Node]*ir.Value{},
+	}
+}
+
+// Value returns n in IR, and nil for nil.
+func (l *Lifter) Value(n *gorgonia.Node) *ir.Value {
+	v := l.values[n]
+	if v == nil && n != nil {
+		v = l.lift(n)
+		l.values[n] = v
+	}
+	return v
+}
+
+// Values returns the [Lifter.Value] of each node.
+func (l *Lifter) Values(nodes []*gorgonia.Node) []*ir.Value {
+	values := make([]*ir.Value, len(nodes))
+	for i, n := range nodes {
+		values[i] = l.Value(n)
+	}
+	return values
+}
+
+func (l *Lifter) lift(n *gorgonia.Node) *ir.Value {
+	if v := l.given(n); v != nil {
+		return v
+	}
+	if v := l.asGradient(n); v != nil {
+		return v
+	}
+	if op := opOf(n); op != nil {
+		if op.err != nil {
+			panic(op.err)
+		}
+		return l.call(op.call).out[op.result]
+	}
+	if n.Op() != nil {
+		return stockops.Lift(n, l.Value, l.session)
+	}
+	if p := l.scope.ParameterOf(n); p != nil {
+		return p.variable.Value()
+	}
+	a, err := stockops.Array(n.Value())
+	if err != nil {
+		ir.Failf("the node %q is neither an input of the model nor a parameter: %w", n.Name(), err)
+	}
+	return variables.Constant(tensors.Clone(a))
+}
+
+func (l *Lifter) call(c *call) lifted {
+	done, ok := l.calls[c]
+	if ok {
+		return done
+	}
+	if in := l.Values(c.operands); c.lift != nil {
+		done = lifted{in, c.lift(l, in)}
+		ir.Stamp(c.site, done.out...)
+	} else {
+		done = c.paste(in)
+	}
+	l.calls[c] = done
+	return done
+}
+
+func (c *call) paste(operands []*ir.Value) lifted {
+	in := slices.Clone(operands)
+	for i, v := range in {
+		if v != nil {
+			in[i] = ir.Apply(ir.Identity{}, v)[0]
+		}
+	}
+	return lifted{in, c.body.Inline(in...)}
+}
+
+func (l *Lifter) updates(assignments []*use) []engine.Update {
+	var updates []engine.Update
+	for _, u := range assignments {
+		value := l.Value(u.assigned.Value())
+		if order := u.parameter.order; order != nil {
+			value = value.Transpose(order...)
+		}
+		updates = append(updates, engine.Update{Variable: u.parameter.variable, Value: value})
+	}
+	return updates
+}
+
+// Model builds a model's outputs from its inputs, in g.
+type Model func(g *gorgonia.ExprGraph, inputs []*gorgonia.Node) []*gorgonia.Node
+
+// Trace runs a model on inputs of the given types, in a new graph, and returns
+// what it computes from an [ir.Input] for each, with the parameters that it uses.
+// It fails through [ir.Failf].
+func Trace(model Model, types []ir.Type) (engine.Graph, []*Parameter) {
+	g := gorgonia.NewGraph()
+	scope := ScopeOf(g)
+	scope.traced = true
+	inputs, given := make([]*gorgonia.Node, len(types)), map[*gorgonia.Node]*ir.Value{}
+	for i, v := range ir.Placeholders(types) {
+		inputs[i] = newInput(g, fmt.Sprint("input", i), v.Type)
+		given[inputs[i]] = v
+	}
+	var outputs []*gorgonia.Node
+	// A mistake often makes the model panic further on, over a shape it expected.
+	if err := ir.Try(func() { outputs = model(g, inputs) }); scope.err != nil {
+		panic(scope.err)
+	} else if err != nil {
+		panic(err)
+	}
+	for i, n := range outputs {
+		if Err(n) != nil {
+			panic(Err(n))
+		} else if n == nil || isChild(n) && n.Graph() != g {
+			ir.Failf("the model's output %d is nil, or belongs to another graph", i)
+		}
+	}
+	stockops.Check(g, g.AllNodes())
+	l := NewLifter(g, func(n *gorgonia.Node) *ir.Value { return given[n] })
+	defer runtime.KeepAlive(g)
+	return engine.Graph{Outputs: l.Values(outputs), Updates: l.updates(scope.assignments())}, scope.Parameters()
+}

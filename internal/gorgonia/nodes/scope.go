@@ -1,0 +1,106 @@
+package nodes
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"sync"
+	"weak"
+
+	"gorgonia.org/gorgonia"
+
+	"github.com/volute-ml/volute/internal/ir"
+)
+
+// Scope is what Volute knows about a graph besides its nodes. Like the graph, it
+// is for one goroutine at a time. It points to nodes weakly, so as not to keep
+// its graph alive.
+type Scope struct {
+	Training bool
+
+	traced     bool // whether the graph is Volute's own, made to be compiled
+	err        error
+	parameters []*use // in the order of their first use
+	uses       map[*Parameter]*use
+	inputs     map[weak.Pointer[gorgonia.Node]]*Parameter
+}
+
+// use is a parameter within a graph.
+type use struct {
+	parameter *Parameter
+	// input holds the elements as they are stored, node as users see them.
+	input, node, assigned weak.Pointer[gorgonia.Node]
+}
+
+var scopes sync.Map // of weak.Pointer[gorgonia.ExprGraph] to *Scope
+
+// ScopeOf returns a graph's scope.
+func ScopeOf(g *gorgonia.ExprGraph) *Scope {
+	if g == nil {
+		return &Scope{}
+	}
+	key := weak.Make(g)
+	scope, known := scopes.Load(key)
+	if !known {
+		scope, _ = scopes.LoadOrStore(key, &Scope{uses: map[*Parameter]*use{}, inputs: map[weak.Pointer[gorgonia.Node]]*Parameter{}})
+		runtime.AddCleanup(g, func(key weak.Pointer[gorgonia.ExprGraph]) { scopes.Delete(key) }, key)
+	}
+	return scope.(*Scope)
+}
+
+// Err returns the first mistake that was made in building the graph.
+func (s *Scope) Err() error { return s.err }
+
+func (s *Scope) fail(err error) {
+	if s.err == nil {
+		s.err = err
+	}
+}
+
+// Parameters returns those that the graph uses.
+func (s *Scope) Parameters() []*Parameter {
+	parameters := make([]*Parameter, len(s.parameters))
+	for i, u := range s.parameters {
+		parameters[i] = u.parameter
+	}
+	return parameters
+}
+
+// ParameterOf returns the parameter that an input node stands for, or nil.
+func (s *Scope) ParameterOf(input *gorgonia.Node) *Parameter { return s.inputs[weak.Make(input)] }
+
+// Input returns the input node that holds a used parameter's stored elements.
+func (s *Scope) Input(p *Parameter) *gorgonia.Node { return s.uses[p].input.Value() }
+
+// Assigned returns what p was last assigned in the graph, or nil.
+func (s *Scope) Assigned(p *Parameter) *gorgonia.Node {
+	if u := s.uses[p]; u != nil {
+		return u.assigned.Value()
+	}
+	return nil
+}
+
+// Assign makes value p's value after each run of its graph.
+func Assign(p *Parameter, value *gorgonia.Node) {
+	g := GraphOf(value)
+	if Err(p.Node(g)) != nil {
+		return
+	}
+	assigned := Op{
+		Name: "Assign", Constant: true,
+		stockError: errors.New("assigning to a parameter needs graph.NewMachine in place of Gorgonia's machines"),
+		Build: Single(func(in []*ir.Value) *ir.Value {
+			if !in[0].Equal(p.Type()) {
+				panic(fmt.Errorf("%s is %v", p.name, p.Type()))
+			}
+			return ir.Apply(ir.Identity{StopGradient: true}, in[0])[0]
+		}),
+	}.On(value)[0]
+	ScopeOf(g).uses[p].assigned = weak.Make(assigned)
+}
+
+// assignments returns the uses that have one.
+func (s *Scope) assignments() []*use {
+	return slices.DeleteFunc(slices.Clone(s.parameters), func(u *use) bool { return u.assigned.Value() == nil })
+}

@@ -1,0 +1,77 @@
+package tensors_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/volute-ml/volute/internal/gorgonia/tensors"
+	"github.com/volute-ml/volute/internal/ir"
+)
+
+// counting returns 0, 1, 2, … in a shape.
+func counting(shape ...int) *tensor.Dense {
+	return tensor.New(tensor.WithShape(shape...), tensor.WithBacking(tensor.Range(tensor.Float32, 0, tensor.Shape(shape).TotalSize())))
+}
+
+func TestEveryKindOfTensorReadsInRowMajorOrder(t *testing.T) {
+	sliced := func(from *tensor.Dense, slices ...tensor.Slice) tensor.Tensor {
+		view, err := from.Slice(slices...)
+		require.NoError(t, err)
+		return view
+	}
+	transposed, column := counting(2, 3), counting(1, 3)
+	require.NoError(t, transposed.T())
+	require.NoError(t, column.T())
+	for name, c := range map[string]struct {
+		tensor tensor.Tensor
+		shape  ir.Shape
+		want   []float64
+	}{
+		"plain":             {counting(2, 3), ir.Shape{2, 3}, []float64{0, 1, 2, 3, 4, 5}},
+		"transposed":        {transposed, ir.Shape{3, 2}, []float64{0, 3, 1, 4, 2, 5}},
+		"transposed vector": {column, ir.Shape{3, 1}, []float64{0, 1, 2}},
+		"rows":              {sliced(counting(4, 2), gorgonia.S(1, 3)), ir.Shape{2, 2}, []float64{2, 3, 4, 5}},
+		"columns":           {sliced(counting(2, 4), nil, gorgonia.S(1, 3)), ir.Shape{2, 2}, []float64{1, 2, 5, 6}},
+		"one column":        {sliced(counting(3, 2), nil, gorgonia.S(1)), ir.Shape{3}, []float64{1, 3, 5}},
+		"every other":       {sliced(counting(6), gorgonia.S(0, 6, 2)), ir.Shape{3}, []float64{0, 2, 4}},
+		"column-major": {
+			tensor.New(tensor.WithShape(2, 3), tensor.WithBacking([]float32{0, 3, 1, 4, 2, 5}), tensor.AsFortran(nil)),
+			ir.Shape{2, 3}, []float64{0, 1, 2, 3, 4, 5},
+		},
+		"scalar": {tensor.New(tensor.FromScalar(7.0)), nil, []float64{7}},
+		"int":    {tensor.New(tensor.WithBacking([]int{-1, 2})), ir.Shape{2}, []float64{-1, 2}},
+	} {
+		a, err := tensors.Array(c.tensor)
+		require.NoError(t, err, name)
+		assert.True(t, a.Shape.Equal(c.shape), "%s: %v", name, a.Shape)
+		assert.Equal(t, c.want, a.Floats(), name)
+	}
+}
+
+func TestEveryTypeAndShapeRoundTrips(t *testing.T) {
+	for d := ir.Bool; d <= ir.Float64; d++ {
+		for _, shape := range []ir.Shape{{}, {1}, {1, 1}, {0}, {2, 0, 3}, {2, 1, 2}} {
+			want := ir.ArrayOf(ir.Type{DType: d, Shape: shape}, []float64{1, 0, 1, 1}[:shape.Size()]...)
+			got, err := tensors.Array(tensors.Tensor(want))
+			require.NoError(t, err, want.Type)
+			assert.True(t, got.Equal(want.Type), "%v came back as %v", want.Type, got.Type)
+			assert.Equal(t, want.Floats(), got.Floats(), want.Type)
+		}
+	}
+}
+
+func TestUnusableTensorsAreNamed(t *testing.T) {
+	for message, bad := range map[string]tensor.Tensor{
+		"is nil":         (*tensor.Dense)(nil),
+		"string":         tensor.New(tensor.WithBacking([]string{"a", "b"})),
+		"masked":         tensor.New(tensor.WithBacking([]float32{1, 2}, []bool{true, false})),
+		"a dense tensor": tensor.CSRFromCoord(tensor.Shape{2, 2}, []int{0}, []int{0}, []float64{1}),
+	} {
+		_, err := tensors.Array(bad)
+		assert.ErrorContains(t, err, message)
+	}
+}

@@ -1,0 +1,55 @@
+package engine
+
+import (
+	"slices"
+	"sync"
+
+	"github.com/volute-ml/volute/internal/compiler/pass"
+	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/runtime/variables"
+)
+
+// faults turns what the device reports of an index out of range into an error.
+type faults struct {
+	first *variables.Variable // the first fault of a program that updates variables
+
+	mu     sync.Mutex
+	checks []pass.Check
+}
+
+func (f *faults) register(c pass.Check) (number int) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if !slices.Contains(f.checks, c) {
+		f.checks = append(f.checks, c)
+	}
+	return slices.Index(f.checks, c) + 1
+}
+
+func (f *faults) explain(fault int64) error {
+	if fault == 0 {
+		return nil
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	number, value := pass.Fault(fault)
+	return f.checks[number-1].Refusal(value)
+}
+
+// take returns the kept fault, if there is one, and lets updates go on.
+func (f *faults) take() error {
+	f.mu.Lock()
+	possible := len(f.checks) > 0
+	f.mu.Unlock()
+	if !possible {
+		return nil
+	}
+	fault := ir.NewArray(f.first.Type())
+	if err := f.first.ReadInto(fault.Data); err != nil || fault.Int(0) == 0 {
+		return err
+	}
+	if err := f.first.Store(ir.NewArray(fault.Type)); err != nil {
+		return err
+	}
+	return f.explain(fault.Int(0))
+}

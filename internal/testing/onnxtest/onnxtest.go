@@ -1,0 +1,56 @@
+// Package onnxtest lets tests hold an exported file to ONNX's checker and to ONNX
+// Runtime. It uses the Python that VOLUTE_PYTHON names, and skips a test if that
+// is unset.
+package onnxtest
+
+import (
+	"fmt"
+	"math"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"gorgonia.org/tensor"
+
+	"github.com/volute-ml/volute/autotune"
+	"github.com/volute-ml/volute/graph"
+	"github.com/volute-ml/volute/internal/gorgonia/tensors"
+	"github.com/volute-ml/volute/internal/testing/testdevice"
+	"github.com/volute-ml/volute/internal/testing/torchtest"
+)
+
+const script = `import onnx, onnxruntime
+onnxruntime.set_default_logger_severity(3)
+path = bytes.fromhex("%x").decode()
+onnx.checker.check_model(path, full_check=True)
+feed = {spec.name: value.detach().numpy().astype(onnx.helper.tensor_dtype_to_np_dtype(spec.type.tensor_type.elem_type))
+        for spec, value in zip(onnx.load(path).graph.input, x, strict=True)}
+return [torch.from_numpy(y) for y in onnxruntime.InferenceSession(path).run(None, feed)]`
+
+// Check requires that the file at path is valid, and that ONNX Runtime makes
+// want of the inputs.
+func Check(t testing.TB, path string, inputs, want []tensor.Tensor) {
+	t.Helper()
+	in, err := tensors.Arrays(nil, inputs)
+	require.NoError(t, err)
+	expected, err := tensors.Arrays(nil, want)
+	require.NoError(t, err)
+	got := torchtest.Eval(t, fmt.Sprintf(script, path), in...)
+	require.Len(t, got, len(expected))
+	for i, e := range expected {
+		require.True(t, e.Shape.Equal(got[i].Shape), "output %d has shape %v, want %v", i, got[i].Shape, e.Shape)
+		for j, v := range e.Floats() {
+			require.InDelta(t, v, got[i].Float(j), 1e-4+1e-3*math.Abs(v), "output %d, element %d", i, j)
+		}
+	}
+}
+
+// CheckModel is [Check] for what a model makes of the inputs on the CPU.
+func CheckModel[M graph.Model](t testing.TB, path string, model M, inputs ...tensor.Tensor) {
+	t.Helper()
+	function, err := graph.Compile(testdevice.Open(t, "cpu"), model, graph.Config{Tuning: autotune.Config{Mode: autotune.Off}})
+	require.NoError(t, err)
+	defer function.Close()
+	want, err := function.Call(t.Context(), inputs...)
+	require.NoError(t, err)
+	Check(t, path, inputs, want)
+}
