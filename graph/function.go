@@ -130,7 +130,7 @@ func (f *Function) bind(ctx context.Context, inputs []tensor.Tensor) (bound, err
 	if err != nil {
 		return bound{}, err
 	}
-	program, err := f.engine.Program(engine.Signature(key[:0], arrays), func() engine.Graph {
+	program, err := f.engine.Program(engine.Signature(key[:0], arrays), func() ir.Graph {
 		types := make([]ir.Type, len(arrays))
 		for i, a := range arrays {
 			types[i] = ir.Type{DType: a.DType, Shape: slices.Clone(a.Shape)}

@@ -71,7 +71,7 @@ func (m *Machine) RunAll() (err error) {
 
 func (m *Machine) run() error {
 	key := m.script.Key()
-	program, err := m.engine.Program(key, func() (g engine.Graph) {
+	program, err := m.engine.Program(key, func() (g ir.Graph) {
 		g, m.ports[string(key)] = m.script.Lift()
 		return g
 	})

@@ -73,7 +73,7 @@ func (s *Session) Run(ctx context.Context, inputs Tensors) (Tensors, error) {
 // executor runs stages on an engine. If look is not nil, it sees each first.
 func executor(e *engine.Engine, look func(*engine.Program, engine.Call) error) flow.Executor {
 	return func(ctx context.Context, key []byte, body *ir.Body, in []ir.Array) ([]ir.Array, error) {
-		program, err := e.Program(key, func() engine.Graph { return engine.Graph{Outputs: body.Out} })
+		program, err := e.Program(key, func() ir.Graph { return ir.Graph{Outputs: body.Out} })
 		if err != nil {
 			return nil, err
 		}

@@ -9,7 +9,6 @@ import (
 	"github.com/volute-ml/volute/internal/gorgonia/nodes"
 	"github.com/volute-ml/volute/internal/gorgonia/tensors"
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/runtime/variables"
 )
 
 // The 16-bit element types, for [Cast] and for tensors. Mixed precision needs
@@ -49,7 +48,7 @@ func Constant(g *gorgonia.ExprGraph, t tensor.Tensor) *gorgonia.Node {
 		if err != nil {
 			panic(err)
 		}
-		return variables.Constant(tensors.Clone(a))
+		return ir.Constant(tensors.Clone(a))
 	})
 }
 

@@ -5,36 +5,29 @@ import (
 	"slices"
 )
 
-// Custom gives a computation a gradient of the user's. Its operands are the
-// computation's Inputs inputs and then its results, which it passes on.
-type Custom struct {
-	Inputs int
-	// Backward takes the operands and then each result's gradient. It yields
-	// each input's gradient, or nil for none.
-	Backward *Body
-}
-
-// Name implements [Op].
-func (Custom) Name() string { return "Custom" }
-
-// Infer implements [Op].
-func (op Custom) Infer(in []Type) ([]Type, error) {
-	if len(op.Backward.Out) != op.Inputs {
-		return nil, fmt.Errorf("the backward function returns %d gradients for %d inputs", len(op.Backward.Out), op.Inputs)
-	}
-	for i, t := range Types(op.Backward.Out) {
-		if err := expect(fmt.Sprint("the gradient of input ", i), t, in[i]); err != nil {
-			return nil, err
-		}
-	}
-	return in[op.Inputs:], nil
+// Nested is an op that runs bodies: [Scan], [While] or [If]. A body has an input
+// for each of the op's operands, in order, and reads no source but constants.
+type Nested interface {
+	Op
+	Bodies() []*Body
+	// WithBodies returns the op with other bodies. They may have further inputs
+	// after the old ones, which become further shared operands.
+	WithBodies(bodies []*Body) Nested
+	// States returns how many of the first operands change from one run of a body
+	// to the next. As many of the first results are their last values.
+	States() int
+	// WithStates returns the op with another count of states, for bodies that have
+	// gained or lost some.
+	WithStates(count int) Nested
+	// Shared returns the first of the operands that a body always sees unchanged.
+	Shared() int
 }
 
 // Scan applies Body once for each of Steps steps. Its operands are the first
 // Carried states, then Sliced sequences [Steps, …], then values that every step
 // shares. The body takes the same, with one slice of each sequence, and yields
 // the next states and then any outputs. Scan yields the last states, and then
-// each output as a sequence. The body reads no source but constants.
+// each output as a sequence.
 type Scan struct {
 	Body            *Body
 	Carried, Sliced int
@@ -44,6 +37,27 @@ type Scan struct {
 
 // Name implements [Op].
 func (Scan) Name() string { return "Scan" }
+
+// Bodies implements [Nested].
+func (op Scan) Bodies() []*Body { return []*Body{op.Body} }
+
+// WithBodies implements [Nested].
+func (op Scan) WithBodies(bodies []*Body) Nested {
+	op.Body = bodies[0]
+	return op
+}
+
+// States implements [Nested].
+func (op Scan) States() int { return op.Carried }
+
+// WithStates implements [Nested].
+func (op Scan) WithStates(count int) Nested {
+	op.Carried = count
+	return op
+}
+
+// Shared implements [Nested].
+func (op Scan) Shared() int { return op.Carried + op.Sliced }
 
 // Sequence returns the type that holds a t for each step.
 func (op Scan) Sequence(t Type) Type { return Type{t.DType, slices.Concat([]int{op.Steps}, t.Shape)} }
@@ -89,4 +103,101 @@ func (op *Scan) TakeRandom(sequences int) (shapes []Shape) {
 	in := slices.Insert(slices.Clone(op.Body.In), op.Carried+sequences, drawn...)
 	op.Sliced, op.Body = sequences+len(drawn), Trace(Types(in), func(operands []*Value) []*Value { return (&Body{in, out}).Inline(operands...) })
 	return shapes
+}
+
+// While applies Body for as long as its first state, a Bool scalar, is true. Its
+// operands are the first Carried states and then values that every step shares.
+// The body takes the same and yields the next states. While yields the last ones.
+type While struct {
+	Body    *Body
+	Carried int
+}
+
+// Name implements [Op].
+func (While) Name() string { return "While" }
+
+// Bodies implements [Nested].
+func (op While) Bodies() []*Body { return []*Body{op.Body} }
+
+// WithBodies implements [Nested].
+func (op While) WithBodies(bodies []*Body) Nested {
+	op.Body = bodies[0]
+	return op
+}
+
+// States implements [Nested].
+func (op While) States() int { return op.Carried }
+
+// WithStates implements [Nested].
+func (op While) WithStates(count int) Nested {
+	op.Carried = count
+	return op
+}
+
+// Shared implements [Nested].
+func (op While) Shared() int { return op.Carried }
+
+// Infer implements [Op].
+func (op While) Infer(in []Type) ([]Type, error) {
+	if err := checkConditional(op.Body, in); err != nil {
+		return nil, err
+	}
+	if len(op.Body.Out) != op.Carried {
+		return nil, fmt.Errorf("a step returns %d values for %d states", len(op.Body.Out), op.Carried)
+	}
+	out := Types(op.Body.Out)
+	for i, t := range out {
+		if err := expect(fmt.Sprintf("state %d after a step", i), t, in[i]); err != nil {
+			return nil, err
+		}
+	}
+	return out, nil
+}
+
+// If yields the results of Then if its first operand, a Bool scalar, is true, and
+// else those of Else. Both take all the operands, and only one runs.
+type If struct{ Then, Else *Body }
+
+// Name implements [Op].
+func (If) Name() string { return "If" }
+
+// Bodies implements [Nested].
+func (op If) Bodies() []*Body { return []*Body{op.Then, op.Else} }
+
+// WithBodies implements [Nested].
+func (If) WithBodies(bodies []*Body) Nested { return If{Then: bodies[0], Else: bodies[1]} }
+
+// States implements [Nested].
+func (If) States() int { return 0 }
+
+// WithStates implements [Nested]. A branch has none.
+func (op If) WithStates(int) Nested { return op }
+
+// Shared implements [Nested].
+func (If) Shared() int { return 0 }
+
+// Infer implements [Op].
+func (op If) Infer(in []Type) ([]Type, error) {
+	if err := first(checkConditional(op.Then, in), checkConditional(op.Else, in)); err != nil {
+		return nil, err
+	}
+	out := Types(op.Then.Out)
+	if other := Types(op.Else.Out); !slices.EqualFunc(out, other, Type.Equal) {
+		return nil, fmt.Errorf("one branch yields %v and the other %v", out, other)
+	}
+	return out, nil
+}
+
+// checkConditional checks that a body takes the operands, of which the first is a
+// condition.
+func checkConditional(body *Body, in []Type) error {
+	count := max(len(body.In), 1)
+	if err := arity(in, count, count); err != nil {
+		return err
+	}
+	err := expect("the condition", in[0], TypeOf(Bool))
+	for i, t := range Types(body.In) {
+		err = first(err, expect(fmt.Sprint("operand ", i), in[i], t))
+	}
+	return err
 }

@@ -18,25 +18,6 @@ func (Input) Name() string { return "Input" }
 // Infer implements [Op].
 func (op Input) Infer(in []Type) ([]Type, error) { return []Type{op.Type}, arity(in, 0, 0) }
 
-// Storage holds a tensor that outlives a run: a parameter, a statistic, an
-// optimizer's state or a constant. Package variables implements it.
-type Storage interface {
-	Type() Type
-	// Load returns the present value, which the caller must not change.
-	Load() (Array, error)
-}
-
-// Variable yields what its storage held before the run's updates.
-type Variable struct{ Storage Storage }
-
-// Name implements [Op].
-func (Variable) Name() string { return "Variable" }
-
-// Infer implements [Op].
-func (op Variable) Infer(in []Type) ([]Type, error) {
-	return []Type{op.Storage.Type()}, arity(in, 0, 0)
-}
-
 // Random yields float32 numbers in [0, 1). Every node is a stream of its own,
 // and draws anew at every run.
 type Random struct{ Shape Shape }

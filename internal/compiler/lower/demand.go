@@ -42,7 +42,7 @@ func (d *demand) need(order []int) {
 }
 
 // demandsOf works out the demands from the last node to the first.
-func demandsOf(nodes []*ir.Node, outputs []*ir.Value, updates []Update) demands {
+func demandsOf(nodes []*ir.Node, outputs []*ir.Value, updates []ir.Update) demands {
 	all := make(demands, len(nodes))
 	for _, v := range outputs {
 		all.use(v, v).need(ir.Axes(v.Rank()))

@@ -6,13 +6,12 @@ import (
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/view"
-	"github.com/volute-ml/volute/internal/runtime/variables"
 )
 
 // Lower schedules a graph that package pass has optimized. It fails through
 // [ir.Failf]. Where launches are costly, as on a GPU, small values are computed
 // again by each loop that needs them, instead of by a kernel of their own.
-func Lower(outputs []*ir.Value, updates []Update, costlyLaunches bool) *Schedule {
+func Lower(outputs []*ir.Value, updates []ir.Update, costlyLaunches bool) *Schedule {
 	return lowerAll(outputs, updates, costlyLaunches, func(l *lowerer, t tensor) Ref {
 		if t.stored() && t.buffer.Variable != nil { // it may change before it is read
 			t = l.store(t, ir.Axes(t.Rank()))
@@ -21,7 +20,7 @@ func Lower(outputs []*ir.Value, updates []Update, costlyLaunches bool) *Schedule
 	})
 }
 
-func lowerAll(outputs []*ir.Value, updates []Update, costlyLaunches bool, place func(*lowerer, tensor) Ref) *Schedule {
+func lowerAll(outputs []*ir.Value, updates []ir.Update, costlyLaunches bool, place func(*lowerer, tensor) Ref) *Schedule {
 	roots := outputs[:len(outputs):len(outputs)]
 	for _, u := range updates {
 		roots = append(roots, u.Value)
@@ -29,7 +28,7 @@ func lowerAll(outputs []*ir.Value, updates []Update, costlyLaunches bool, place 
 	nodes := ir.Sorted(roots...)
 	l := &lowerer{
 		Schedule: &Schedule{}, demands: demandsOf(nodes, outputs, updates),
-		tensors: make(map[*ir.Value]tensor, len(nodes)), variables: map[*variables.Variable]*Buffer{},
+		tensors: make(map[*ir.Value]tensor, len(nodes)), variables: map[ir.Storage]*Buffer{},
 		scalars: map[*ir.Value]tensor{}, updated: map[*Buffer]bool{}, costlyLaunches: costlyLaunches,
 	}
 	for _, u := range updates {
@@ -56,7 +55,7 @@ type lowerer struct {
 	demands   demands
 	tensors   map[*ir.Value]tensor
 	scalars   map[*ir.Value]tensor // stored to be stretched
-	variables map[*variables.Variable]*Buffer
+	variables map[ir.Storage]*Buffer
 	updated   map[*Buffer]bool
 	jobs      []*job // each after those that it reads from
 	site      string // of the node at hand
@@ -86,7 +85,7 @@ func (l *lowerer) lazy(n *ir.Node) tensor {
 	case ir.Input:
 		return load(result, l.input(op), view.Dense(result.Shape))
 	case ir.Variable:
-		return load(result, l.variable(variables.Of(n)), view.Dense(result.Shape))
+		return load(result, l.variable(op.Storage), view.Dense(result.Shape))
 	case ir.Scalar:
 		return constant(op)
 	case ir.Iota:
@@ -125,7 +124,7 @@ func (l *lowerer) input(op ir.Input) *Buffer {
 	return l.Inputs[op.Index]
 }
 
-func (l *lowerer) variable(v *variables.Variable) *Buffer {
+func (l *lowerer) variable(v ir.Storage) *Buffer {
 	if l.variables[v] == nil {
 		l.variables[v] = newBuffer(v.Type())
 		l.variables[v].Variable = v

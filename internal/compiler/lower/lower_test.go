@@ -95,13 +95,13 @@ func TestTheGradientOfCuttingIntoStepsIsOneCopy(t *testing.T) {
 }
 
 func TestAllUpdatesShareOneKernelAndEachParameterOneLoop(t *testing.T) {
-	var updates []lower.Update
+	var updates []ir.Update
 	for i, size := range []int{5000, 5000, 7} {
 		weight, momentum := weights(size), weights(size)
 		next := ir.Add.Of(compose.Scale(momentum, 0.9), input(i, size))
 		updates = append(updates,
-			lower.Update{Variable: variables.Of(momentum.Node), Value: next},
-			lower.Update{Variable: variables.Of(weight.Node), Value: ir.Sub.Of(weight, next)})
+			ir.Update{Variable: variables.Of(momentum.Node), Value: next},
+			ir.Update{Variable: variables.Of(weight.Node), Value: ir.Sub.Of(weight, next)})
 	}
 	assert.Equal(t, []string{"store×2 store×2 store×2"}, names(lower.Lower(nil, updates, true)))
 }

@@ -10,7 +10,6 @@ package lower
 import (
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/runtime/variables"
 )
 
 // Schedule is a program before its kernels are chosen and its memory is placed.
@@ -46,7 +45,7 @@ type Buffer struct {
 	// Type is flat. The size of an [ir.Opaque] buffer is up to the kernel that
 	// writes it.
 	Type     ir.Type
-	Variable *variables.Variable
+	Variable ir.Storage
 	IsInput  bool
 
 	writer *job
@@ -55,9 +54,3 @@ type Buffer struct {
 func newBuffer(t ir.Type) *Buffer { return &Buffer{Type: ir.TypeOf(t.DType, t.Shape.Size())} }
 
 func (b *Buffer) whole() Ref { return Ref{Buffer: b, Type: b.Type} }
-
-// Update is a variable's value after a run. All updates take effect together.
-type Update struct {
-	Variable *variables.Variable
-	Value    *ir.Value
-}

@@ -9,7 +9,7 @@ import (
 //
 // It may read one of them only element for element, as the loop that writes it
 // does. Any other read goes to a copy made beforehand.
-func (l *lowerer) update(updates []Update) {
+func (l *lowerer) update(updates []ir.Update) {
 	copies := map[*Buffer]*Buffer{}
 	var sweeps []*sweep
 	for _, u := range updates {

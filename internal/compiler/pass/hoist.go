@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/runtime/variables"
 )
 
 // Digest identifies a computation on variables, across graphs.
@@ -29,7 +28,7 @@ func Hoist(roots []*ir.Value, updated map[ir.Storage]bool, derive func(Digest, *
 			return n.Out
 		}
 		if op, ok := n.Op.(ir.Map); ok && op.Fn == ir.Cast && op.To.IsHalf() {
-			if master := unreshaped(in[0]); variables.Of(master.Node) != nil {
+			if master := unreshaped(in[0]); ir.StorageOf(master.Node) != nil {
 				return one(h.variable(master.Cast(op.To)).Reshape(in[0].Shape...))
 			}
 		}
@@ -73,7 +72,7 @@ func (h hoister) hoist(v *ir.Value, dense bool) *ir.Value {
 	n := v.Node
 	_, reshapes := n.Op.(ir.Reshape)
 	switch {
-	case v.Shape.Size() == 0 || variables.Of(n) != nil:
+	case v.Shape.Size() == 0 || ir.StorageOf(n) != nil:
 		return v
 	case reshapes:
 		return n.With(h.hoist(n.In[0], dense))[0]
@@ -101,7 +100,7 @@ func (h hoister) origin(n *ir.Node) *origin {
 	_, reduces := n.Op.(ir.Reduce)
 	o := &origin{costly: reduces || isKernel(n.Op)}
 	var text []byte
-	if variable := variables.Of(n); variable != nil {
+	if variable := ir.StorageOf(n); variable != nil {
 		text, o.largest = binary.AppendUvarint([]byte{0}, variable.ID()), n.Out[0].Shape.Size()
 	} else {
 		text = appendOp(nil, n.Op)

@@ -10,8 +10,6 @@ import (
 	"github.com/volute-ml/volute/internal/gorgonia/stockops"
 	"github.com/volute-ml/volute/internal/gorgonia/tensors"
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/runtime/engine"
-	"github.com/volute-ml/volute/internal/runtime/variables"
 )
 
 // Lifter translates a graph's nodes to IR. It fails through [ir.Failf].
@@ -83,7 +81,7 @@ func (l *Lifter) lift(n *gorgonia.Node) *ir.Value {
 	if err != nil {
 		ir.Failf("the node %q is neither an input of the model nor a parameter: %w", n.Name(), err)
 	}
-	return variables.Constant(tensors.Clone(a))
+	return ir.Constant(tensors.Clone(a))
 }
 
 func (l *Lifter) call(c *call) lifted {
@@ -111,14 +109,14 @@ func (c *call) paste(operands []*ir.Value) lifted {
 	return lifted{in, c.body.Inline(in...)}
 }
 
-func (l *Lifter) updates(assignments []*use) []engine.Update {
-	var updates []engine.Update
+func (l *Lifter) updates(assignments []*use) []ir.Update {
+	var updates []ir.Update
 	for _, u := range assignments {
 		value := l.Value(u.assigned.Value())
 		if order := u.parameter.order; order != nil {
 			value = value.Transpose(order...)
 		}
-		updates = append(updates, engine.Update{Variable: u.parameter.variable, Value: value})
+		updates = append(updates, ir.Update{Variable: u.parameter.variable, Value: value})
 	}
 	return updates
 }
@@ -129,7 +127,7 @@ type Model func(g *gorgonia.ExprGraph, inputs []*gorgonia.Node) []*gorgonia.Node
 // Trace runs a model on inputs of the given types, in a new graph, and returns
 // what it computes from an [ir.Input] for each, with the parameters that it uses.
 // It fails through [ir.Failf].
-func Trace(model Model, types []ir.Type) (engine.Graph, []*Parameter) {
+func Trace(model Model, types []ir.Type) (ir.Graph, []*Parameter) {
 	g := gorgonia.NewGraph()
 	scope := ScopeOf(g)
 	scope.traced = true
@@ -155,5 +153,5 @@ func Trace(model Model, types []ir.Type) (engine.Graph, []*Parameter) {
 	stockops.Check(g, g.AllNodes())
 	l := NewLifter(g, func(n *gorgonia.Node) *ir.Value { return given[n] })
 	defer runtime.KeepAlive(g)
-	return engine.Graph{Outputs: l.Values(outputs), Updates: l.updates(scope.assignments())}, scope.Parameters()
+	return ir.Graph{Outputs: l.Values(outputs), Updates: l.updates(scope.assignments())}, scope.Parameters()
 }

@@ -104,8 +104,8 @@ func (op *nodeOp) Do(values ...gorgonia.Value) (gorgonia.Value, error) {
 	if err != nil {
 		return nil, err
 	}
-	program, err := e.Program(binary.AppendUvarint(nil, op.serial), func() engine.Graph {
-		return engine.Graph{Outputs: op.body.Out[op.result : op.result+1]}
+	program, err := e.Program(binary.AppendUvarint(nil, op.serial), func() ir.Graph {
+		return ir.Graph{Outputs: op.body.Out[op.result : op.result+1]}
 	})
 	if err != nil {
 		return nil, err

@@ -11,7 +11,6 @@ import (
 	"github.com/volute-ml/volute/internal/gorgonia/stockops"
 	"github.com/volute-ml/volute/internal/gorgonia/tensors"
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/runtime/engine"
 )
 
 // Script is a graph of the user's own, which takes its inputs from its nodes and
@@ -53,7 +52,7 @@ func NewScript(g *gorgonia.ExprGraph, options stockops.Options) *Script {
 func (s *Script) Has(n *gorgonia.Node) bool { return s.has[n] }
 
 // Lift returns the program for the ops' present settings, and its ties to the nodes.
-func (s *Script) Lift() (engine.Graph, *stockops.Ports) {
+func (s *Script) Lift() (ir.Graph, *stockops.Ports) {
 	s.Ports = &stockops.Ports{}
 	l := NewLifter(s.graph, s.input)
 	l.session = s.Session
@@ -95,7 +94,7 @@ func (s *Script) Lift() (engine.Graph, *stockops.Ports) {
 	}
 	assignments := slices.DeleteFunc(l.scope.assignments(), func(u *use) bool { return !s.has[u.assigned.Value()] })
 	updates := l.updates(assignments)
-	return engine.Graph{Outputs: s.Outputs, Updates: updates}, s.Ports
+	return ir.Graph{Outputs: s.Outputs, Updates: updates}, s.Ports
 }
 
 // computed reports whether a node gets its value from a run.

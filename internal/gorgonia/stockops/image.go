@@ -5,7 +5,6 @@ import (
 
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/compose"
-	"github.com/volute-ml/volute/internal/runtime/variables"
 )
 
 // heightAndWidth returns two fields of an op.
@@ -103,6 +102,6 @@ func yolo(c call) *ir.Value {
 		cell := compose.Positions(ir.Int32, boxes.Shape, axis).Cast(x.DType)
 		return compose.Scale(ir.Add.Of(ir.Sigmoid.Of(boxes.Slice(4, attribute, 1)), cell), stride)
 	}
-	size := ir.Mul.Of(ir.Exp.Of(boxes.Slice(4, 2, 2)), variables.Constant(ir.ArrayOf(ir.TypeOf(x.DType, len(masks), 2), sizes...)))
+	size := ir.Mul.Of(ir.Exp.Of(boxes.Slice(4, 2, 2)), ir.Constant(ir.ArrayOf(ir.TypeOf(x.DType, len(masks), 2), sizes...)))
 	return ir.Join(4, centre(0, 2), centre(1, 1), size, ir.Sigmoid.Of(boxes.Slice(4, 4, scores)))
 }

@@ -10,7 +10,6 @@ import (
 
 	"github.com/volute-ml/volute/internal/gorgonia/tensors"
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/runtime/variables"
 )
 
 // Ports lists what a program takes from a graph at each run, and gives back.
@@ -108,7 +107,7 @@ func (s *Session) movingStart(n *gorgonia.Node) *ir.Value {
 func (s *Session) read(t *tensor.Dense) *ir.Value {
 	now := must(tensors.Array(t))
 	if s.Ports == nil {
-		return variables.Constant(tensors.Clone(now))
+		return ir.Constant(tensors.Clone(now))
 	}
 	return s.Input(now.Type, func() (ir.Array, error) { return tensors.Array(t) })
 }

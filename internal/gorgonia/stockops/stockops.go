@@ -12,7 +12,6 @@ import (
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/compose"
 	"github.com/volute-ml/volute/internal/ir/grad"
-	"github.com/volute-ml/volute/internal/runtime/variables"
 )
 
 // call is a node that is being lifted.
@@ -135,7 +134,7 @@ func conform(v *ir.Value, t ir.Type) *ir.Value {
 func operand(c call) *ir.Value { return c.in(0) }
 
 func constant(c call) *ir.Value {
-	return variables.Constant(tensors.Clone(must(Array(c.node.Value()))))
+	return ir.Constant(tensors.Clone(must(Array(c.node.Value()))))
 }
 
 // function is an op as a function of its first operand. Its gradient op has the

@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/runtime/variables"
 )
 
 // In this file, what names an index in the error for one that is out of range;
@@ -103,14 +102,14 @@ func Interpolate(x *ir.Value, axis, extent int, taps func(position int) []Tap) *
 	case repeats:
 		return Repeat(x, axis, times)
 	case copies:
-		return Take(x, variables.Constant(indices[0]), axis, "")
+		return Take(x, ir.Constant(indices[0]), axis, "")
 	case !x.DType.IsFloat():
 		ir.Failf("cannot interpolate %v; cast to floats", x.DType)
 	}
 	var sum *ir.Value
 	for i := range indices {
-		weight := variables.Constant(ir.ArrayOf(ir.TypeOf(x.DType, extent), weights[i].Floats()...))
-		term := ir.Mul.Of(Take(x, variables.Constant(indices[i]), axis, ""), Along(weight, axis, x.Rank()))
+		weight := ir.Constant(ir.ArrayOf(ir.TypeOf(x.DType, extent), weights[i].Floats()...))
+		term := ir.Mul.Of(Take(x, ir.Constant(indices[i]), axis, ""), Along(weight, axis, x.Rank()))
 		if i > 0 {
 			term = ir.Add.Of(sum, term)
 		}

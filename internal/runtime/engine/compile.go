@@ -2,7 +2,6 @@ package engine
 
 import (
 	"errors"
-	"slices"
 	"sync"
 
 	"github.com/volute-ml/volute/device"
@@ -29,28 +28,11 @@ type Program struct {
 	prologue prologue
 }
 
-func (g Graph) roots() []*ir.Value {
-	roots := slices.Clone(g.Outputs)
-	for _, u := range g.Updates {
-		roots = append(roots, u.Value)
-	}
-	return roots
-}
-
-// with returns g with new values for its roots.
-func (g Graph) with(roots []*ir.Value) Graph {
-	out := Graph{Outputs: slices.Clip(roots[:len(g.Outputs)])}
-	for i, u := range g.Updates {
-		out.Updates = append(out.Updates, Update{Variable: u.Variable, Value: roots[len(g.Outputs)+i]})
-	}
-	return out
-}
-
 // compile fails through [ir.Failf], after which free undoes what it did.
-func (p *Program) compile(g Graph) {
+func (p *Program) compile(g ir.Graph) {
 	e := p.engine
 	p.outputs, p.inputs = len(g.Outputs), map[int]ir.Type{}
-	for _, n := range ir.Sorted(g.roots()...) {
+	for _, n := range ir.Sorted(g.Roots()...) {
 		if op, ok := n.Op.(ir.Input); ok {
 			p.inputs[op.Index] = op.Type
 		}
@@ -61,18 +43,20 @@ func (p *Program) compile(g Graph) {
 	options.Half = map[device.Precision]ir.DType{device.F16: ir.Float16, device.BF16: ir.BFloat16}[e.config.Precision]
 	var written []*variables.Variable
 	for _, u := range g.Updates {
-		if options.Updated[u.Variable] || u.Variable.IsConstant() || !u.Value.Equal(u.Variable.Type()) {
+		variable, writable := u.Variable.(*variables.Variable)
+		if options.Updated[u.Variable] || !writable || !u.Value.Equal(u.Variable.Type()) {
 			ir.Failf("a variable of type %v is constant, updated twice, or updated with %v", u.Variable.Type(), u.Value.Type)
 		}
-		options.Updated[u.Variable], written = true, append(written, u.Variable)
+		options.Updated[variable] = true
+		written = append(written, variable)
 	}
 	// Borrowed memory changes unannounced, so nothing that comes of it may be kept.
-	for _, n := range ir.Sorted(g.roots()...) {
+	for _, n := range ir.Sorted(g.Roots()...) {
 		if v := variables.Of(n); v != nil && v.IsBorrowed() {
 			options.Updated[v] = true
 		}
 	}
-	g = p.prologue.hoist(e, g.with(pass.Optimize(g.roots(), options)), options.Updated)
+	g = p.prologue.hoist(e, g.WithRoots(pass.Optimize(g.Roots(), options)), options.Updated)
 
 	var err error
 	if p.executable, err = e.build(g); err != nil {
@@ -82,11 +66,11 @@ func (p *Program) compile(g Graph) {
 }
 
 // seeded ties g's random numbers to the engine's counter, and advances that.
-func (e *Engine) seeded(g Graph) Graph {
+func (e *Engine) seeded(g ir.Graph) ir.Graph {
 	counter := e.random.Value()
-	roots, used := pass.Seed(g.roots(), counter)
-	if g = g.with(roots); used {
-		g.Updates = append(g.Updates, Update{Variable: e.random, Value: ir.Add.Of(counter, counter.Like(1))})
+	roots, used := pass.Seed(g.Roots(), counter)
+	if g = g.WithRoots(roots); used {
+		g.Updates = append(g.Updates, ir.Update{Variable: e.random, Value: ir.Add.Of(counter, counter.Like(1))})
 	}
 	return g
 }
@@ -95,9 +79,9 @@ func (e *Engine) seeded(g Graph) Graph {
 //
 // A program that updates variables is not waited for, so its first fault is kept
 // on the device and blocks all updates until the host has seen it.
-func (p *Program) guarded(g Graph) Graph {
-	roots, checks, fault := pass.Bounds(g.roots(), p.engine.faults.register)
-	g, p.checks = g.with(roots), checks
+func (p *Program) guarded(g ir.Graph) ir.Graph {
+	roots, checks, fault := pass.Bounds(g.Roots(), p.engine.faults.register)
+	g, p.checks = g.WithRoots(roots), checks
 	if fault == nil {
 		return g
 	}
@@ -110,9 +94,9 @@ func (p *Program) guarded(g Graph) Graph {
 	fault = ir.Select.Of(isZero(earlier), fault, earlier)
 	for i, u := range g.Updates {
 		exact := ir.Apply(ir.Identity{Exact: true}, u.Value)[0]
-		g.Updates[i].Value = ir.Select.Of(isZero(fault), exact, u.Variable.Value())
+		g.Updates[i].Value = ir.Select.Of(isZero(fault), exact, ir.Read(u.Variable))
 	}
-	g.Updates = append(g.Updates, Update{Variable: p.engine.faults.first, Value: fault})
+	g.Updates = append(g.Updates, ir.Update{Variable: p.engine.faults.first, Value: fault})
 	return g
 }
 

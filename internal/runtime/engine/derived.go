@@ -62,7 +62,7 @@ func (s *derivedSet) acquire(e *Engine, digest pass.Digest, value *ir.Value) (*d
 		}
 		d = &derived{digest: digest, value: value, mirror: mirror}
 		for _, n := range ir.Sorted(value) {
-			if v := variables.Of(n); v != nil && !v.IsConstant() {
+			if v := variables.Of(n); v != nil {
 				d.sources = append(d.sources, v)
 			}
 		}
@@ -100,9 +100,9 @@ type prologue struct {
 	lane     lane
 }
 
-func (p *prologue) hoist(e *Engine, g Graph, updated map[ir.Storage]bool) Graph {
+func (p *prologue) hoist(e *Engine, g ir.Graph, updated map[ir.Storage]bool) ir.Graph {
 	standIns := map[pass.Digest]*ir.Value{}
-	g = g.with(pass.Hoist(g.roots(), updated, func(digest pass.Digest, value *ir.Value) *ir.Value {
+	g = g.WithRoots(pass.Hoist(g.Roots(), updated, func(digest pass.Digest, value *ir.Value) *ir.Value {
 		if standIns[digest] == nil {
 			d, err := e.derived.acquire(e, digest, value)
 			if err != nil {
@@ -113,9 +113,9 @@ func (p *prologue) hoist(e *Engine, g Graph, updated map[ir.Storage]bool) Graph 
 		return standIns[digest]
 	}))
 	for _, d := range p.values {
-		if at := slices.IndexFunc(g.Updates, func(u Update) bool { return slices.Contains(d.sources, u.Variable) }); at >= 0 {
+		if at := slices.IndexFunc(g.Updates, func(u ir.Update) bool { return slices.Contains(d.sources, variables.For(u.Variable)) }); at >= 0 {
 			p.followers = append(p.followers, d)
-			g.Updates = append(g.Updates, Update{Variable: d.mirror.Variable, Value: g.Updates[at].Value.Cast(d.value.DType)})
+			g.Updates = append(g.Updates, ir.Update{Variable: d.mirror.Variable, Value: g.Updates[at].Value.Cast(d.value.DType)})
 		}
 	}
 	return g
@@ -158,9 +158,9 @@ func markCurrent(values []*derived) {
 
 func (p *prologue) compute(e *Engine, values []*derived) error {
 	if !slices.Equal(values, p.computes) {
-		var g Graph
+		var g ir.Graph
 		for _, d := range values {
-			g.Updates = append(g.Updates, Update{Variable: d.mirror.Variable, Value: d.value})
+			g.Updates = append(g.Updates, ir.Update{Variable: d.mirror.Variable, Value: d.value})
 		}
 		code, err := e.build(g)
 		if err = errors.Join(err, p.discard()); code != nil {

@@ -14,7 +14,6 @@ import (
 	"github.com/volute-ml/volute/autotune"
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/device/driver"
-	"github.com/volute-ml/volute/internal/compiler/lower"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/runtime/variables"
 )
@@ -31,16 +30,6 @@ type Config struct {
 }
 
 const defaultMaxSignatures = 64
-
-// Graph is what a program computes from its [ir.Input] nodes.
-type Graph struct {
-	Outputs []*ir.Value
-	Updates []Update
-}
-
-// Update is a variable's value after a run. All updates take effect together,
-// or none if an index was out of range.
-type Update = lower.Update
 
 // Engine is a bounded cache of programs. It is safe for concurrent use.
 type Engine struct {
@@ -104,7 +93,7 @@ func Signature(key []byte, inputs []ir.Array) []byte {
 // Program returns the program that key names, compiling what trace returns if
 // there is none. Trace may fail through [ir.Failf]. The caller must release the
 // program.
-func (e *Engine) Program(key []byte, trace func() Graph) (*Program, error) {
+func (e *Engine) Program(key []byte, trace func() ir.Graph) (*Program, error) {
 	e.mu.Lock()
 	if e.closed {
 		e.mu.Unlock()

@@ -24,15 +24,15 @@ type executable struct {
 	workspaces map[kernelID]*arena.Block
 	sizes      laneSizes
 
-	mirrors map[*variables.Variable]*variables.Mirror
+	mirrors map[ir.Storage]*variables.Mirror
 	// read and written leave out derived variables, which exist on the device alone.
 	read, written []*variables.Mirror
 }
 
 type kernelID struct{ task, call int }
 
-func (e *Engine) build(g Graph) (*executable, error) {
-	x := &executable{mirrors: map[*variables.Variable]*variables.Mirror{}}
+func (e *Engine) build(g ir.Graph) (*executable, error) {
+	x := &executable{mirrors: map[ir.Storage]*variables.Mirror{}}
 	if err := ir.Try(func() { x.schedule = lower.Lower(g.Outputs, g.Updates, e.info.Queued) }); err != nil {
 		return nil, err
 	}
@@ -114,14 +114,14 @@ func (x *executable) mirror(e *Engine) error {
 				if ref.Buffer == nil || ref.Buffer.Variable == nil {
 					continue
 				}
-				v := ref.Buffer.Variable
-				m, known := x.mirrors[v]
+				v := variables.For(ref.Buffer.Variable)
+				m, known := x.mirrors[ref.Buffer.Variable]
 				if !known {
 					var err error
 					if m, err = v.Mirror(e.device); err != nil {
 						return fmt.Errorf("placing a variable of type %v: %w", v.Type(), err)
 					}
-					x.mirrors[v] = m
+					x.mirrors[ref.Buffer.Variable] = m
 				}
 				switch {
 				case e.derived.has(v):

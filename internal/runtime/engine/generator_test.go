@@ -60,7 +60,7 @@ func (g *generator) source(shape ...int) *ir.Value {
 	a := g.noise(ir.TypeOf(g.dtype, shape...))
 	switch kind := g.IntN(7); {
 	case kind == 0 || g.inBody:
-		return variables.Constant(a)
+		return ir.Constant(a)
 	case kind < 4:
 		g.variables = append(g.variables, variables.New(a))
 		return g.keep(g.variables[len(g.variables)-1].Value())
@@ -277,7 +277,7 @@ func (g *generator) indices(n int, shape ...int) *ir.Value {
 	a := ir.NewArray(ir.TypeOf(oneOf(g, ir.Int32, ir.Int64), shape...))
 	kernelbench.Span{High: float64(n - 1)}.Fill(g.Rand, a)
 	if g.inBody || g.oneIn(2) {
-		return variables.Constant(a)
+		return ir.Constant(a)
 	}
 	g.inputs = append(g.inputs, a)
 	return ir.Apply(ir.Input{Index: len(g.inputs) - 1, Type: a.Type})[0]

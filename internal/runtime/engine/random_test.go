@@ -59,7 +59,7 @@ func listing(roots []*ir.Value) string {
 func (g *generator) weighted(outputs []*ir.Value) *ir.Value {
 	total := ir.Float(g.dtype, 0)
 	for _, v := range outputs {
-		total = ir.Add.Of(total, ir.Add.Over(ir.Mul.Of(v, variables.Constant(g.noise(v.Type))), ir.Axes(v.Rank())...).Reshape())
+		total = ir.Add.Of(total, ir.Add.Over(ir.Mul.Of(v, ir.Constant(g.noise(v.Type))), ir.Axes(v.Rank())...).Reshape())
 	}
 	return total
 }
@@ -68,8 +68,7 @@ func (g *generator) weighted(outputs []*ir.Value) *ir.Value {
 func (g *generator) sources() []*ir.Value {
 	return slices.DeleteFunc(slices.Clone(g.values), func(v *ir.Value) bool {
 		_, input := v.Node.Op.(ir.Input)
-		variable := variables.Of(v.Node)
-		return !input && (variable == nil || variable.IsConstant())
+		return !input && variables.Of(v.Node) == nil
 	})
 }
 
@@ -83,22 +82,22 @@ func (g *generator) gradients(loss *ir.Value, wrt []*ir.Value) []*ir.Value {
 
 // program returns a graph with some outputs, perhaps their gradients, and
 // updates of some variables.
-func (g *generator) program(withGradients bool) engine.Graph {
-	graph := engine.Graph{Outputs: []*ir.Value{g.values[len(g.values)-1], g.recent(), g.recent()}}
+func (g *generator) program(withGradients bool) ir.Graph {
+	graph := ir.Graph{Outputs: []*ir.Value{g.values[len(g.values)-1], g.recent(), g.recent()}}
 	if withGradients {
 		graph.Outputs = append(graph.Outputs, g.gradients(g.weighted(graph.Outputs), g.sources())...)
 	}
 	for _, v := range slices.Clone(g.variables) {
 		if g.oneIn(3) {
 			next := g.shaped(v.Type().Shape...)
-			graph.Updates = append(graph.Updates, engine.Update{Variable: v, Value: oneOf(g, next, ir.Tanh.Of(ir.Sub.Of(v.Value(), next)))})
+			graph.Updates = append(graph.Updates, ir.Update{Variable: v, Value: oneOf(g, next, ir.Tanh.Of(ir.Sub.Of(v.Value(), next)))})
 		}
 	}
 	return graph
 }
 
 // checkProgram runs a graph three times, with a variable replaced before the last.
-func checkProgram(t *testing.T, d *device.Device, precision device.Precision, g *generator, graph engine.Graph, tolerance float64) {
+func checkProgram(t *testing.T, d *device.Device, precision device.Precision, g *generator, graph ir.Graph, tolerance float64) {
 	roots := slices.Clone(graph.Outputs)
 	for _, u := range graph.Updates {
 		roots = append(roots, u.Value)
@@ -111,8 +110,8 @@ func checkProgram(t *testing.T, d *device.Device, precision device.Precision, g 
 	e, err := engine.New(d, engine.Config{Precision: precision, Tuning: autotune.Config{Mode: autotune.Off}})
 	require.NoError(t, err)
 	defer func() { assert.NoError(t, e.Close()) }()
-	p, err := e.Program(nil, func() engine.Graph {
-		return engine.Graph{Outputs: slices.Clone(graph.Outputs), Updates: slices.Clone(graph.Updates)}
+	p, err := e.Program(nil, func() ir.Graph {
+		return ir.Graph{Outputs: slices.Clone(graph.Outputs), Updates: slices.Clone(graph.Updates)}
 	})
 	require.NoError(t, err)
 	defer p.Release()
@@ -248,7 +247,7 @@ func TestAMaximumIsFoundAgain(t *testing.T) {
 				y := largest(ir.Add.Of(product, in[2]), in[3])
 				penalty := ir.Mul.Of(product, product)
 				gradient := g.gradients(g.weighted([]*ir.Value{y, penalty}), in[:1])[0]
-				checkProgram(t, d, device.F32, g, engine.Graph{Outputs: []*ir.Value{y, gradient}}, 1e-5)
+				checkProgram(t, d, device.F32, g, ir.Graph{Outputs: []*ir.Value{y, gradient}}, 1e-5)
 			})
 		}
 	})

@@ -14,8 +14,6 @@ import (
 	"github.com/volute-ml/volute/internal/ir"
 )
 
-var serial atomic.Uint64
-
 // Variable is a tensor that programs share. It is safe for concurrent use.
 type Variable struct {
 	id       uint64
@@ -44,7 +42,7 @@ func New(a ir.Array) *Variable {
 
 // Zeros returns a variable of zeros, which takes no host memory.
 func Zeros(t ir.Type) *Variable {
-	v := &Variable{id: serial.Add(1), typ: t}
+	v := &Variable{id: ir.NewStorageID(), typ: t}
 	v.version.Store(1)
 	return v
 }
@@ -63,40 +61,23 @@ var errBorrowed = errors.New("a parameter over borrowed memory serves only compi
 // IsBorrowed reports whether v came from [Borrow].
 func (v *Variable) IsBorrowed() bool { return v.borrowed != nil }
 
-// Constant returns a as a value that no program writes. It takes over a.
-func Constant(a ir.Array) *ir.Value {
-	if a.Shape.Size() <= 1 {
-		if a.Shape.Size() == 0 {
-			return ir.Zeros(a.Type)
-		}
-		return ir.Apply(ir.ScalarOf(a))[0].Broadcast(a.Shape...)
-	}
-	v := New(a)
-	v.constant = true
-	return v.Value()
-}
-
-// Of returns the variable that n reads, or nil if n is another op.
+// Of returns the variable that n reads, or nil if n is another op or reads a literal.
 func Of(n *ir.Node) *Variable {
-	op, _ := n.Op.(ir.Variable)
-	v, _ := op.Storage.(*Variable)
+	v, _ := ir.StorageOf(n).(*Variable)
 	return v
 }
 
 // Type implements [ir.Storage].
 func (v *Variable) Type() ir.Type { return v.typ }
 
-// IsConstant reports whether v came from [Constant].
-func (v *Variable) IsConstant() bool { return v.constant }
-
-// ID is unique in the process.
+// ID implements [ir.Storage].
 func (v *Variable) ID() uint64 { return v.id }
 
 // Version grows whenever the value may have changed.
 func (v *Variable) Version() uint64 { return v.version.Load() }
 
 // Value returns a node that reads v.
-func (v *Variable) Value() *ir.Value { return ir.Apply(ir.Variable{Storage: v})[0] }
+func (v *Variable) Value() *ir.Value { return ir.Read(v) }
 
 // Load implements [ir.Storage].
 func (v *Variable) Load() (ir.Array, error) {
@@ -128,9 +109,6 @@ func (v *Variable) ReadInto(dst []byte) error {
 func (v *Variable) Store(a ir.Array) error {
 	if !a.Equal(v.typ) {
 		return fmt.Errorf("have %v, want %v", a.Type, v.typ)
-	}
-	if v.constant {
-		return errors.New("a constant cannot change")
 	}
 	v.access.Lock()
 	defer v.access.Unlock()

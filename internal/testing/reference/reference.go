@@ -37,6 +37,10 @@ func Eval(op ir.Op, in ...ir.Array) ([]ir.Array, error) {
 		return out, err
 	case ir.Custom:
 		return in[op.Inputs:], nil
+	case ir.While:
+		return out, while(op, in, out)
+	case ir.If:
+		return out, branch(op, in, out)
 	case ir.Scan:
 		return out, scan(op, in, out)
 	}

@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/runtime/variables"
 	"github.com/volute-ml/volute/onnx/internal/format"
 	"github.com/volute-ml/volute/onnx/internal/pb"
 )
@@ -157,7 +156,7 @@ func fail(n *ir.Node, format string, args ...any) {
 // sameOp reports whether a site's op is the same at every size.
 func (s site) sameOp() bool {
 	return !slices.ContainsFunc(s[1:], func(n *ir.Node) bool {
-		a, b := variables.Of(s[0]), variables.Of(n)
+		a, b := ir.StorageOf(s[0]), ir.StorageOf(n)
 		if a == nil || a == b {
 			return a == nil && !reflect.DeepEqual(n.Op, s[0].Op)
 		}

@@ -13,7 +13,6 @@ import (
 	"slices"
 
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/runtime/variables"
 	"github.com/volute-ml/volute/onnx/internal/format"
 	"github.com/volute-ml/volute/onnx/internal/pb"
 )
@@ -138,7 +137,7 @@ func (f *file) ints(values ...int) string {
 	for i, v := range values {
 		a.SetInt(i, int64(v))
 	}
-	return f.initializer(variables.Constant(a))
+	return f.initializer(ir.Constant(a))
 }
 
 // attributes maps names to an int, float64 or string, a list of one of those, or

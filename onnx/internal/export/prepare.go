@@ -5,7 +5,6 @@ import (
 
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/compose"
-	"github.com/volute-ml/volute/internal/runtime/variables"
 )
 
 // native is one of ONNX's operators, as an op that only the emitter sees.
@@ -88,7 +87,7 @@ func normalized(op ir.Normalize, x, scale, bias *ir.Value) []*ir.Value {
 			return v
 		}
 		axes := ir.ArrayOf(ir.TypeOf(ir.Int64, len(op.Axes)), collect(op.Axes, func(axis int) float64 { return float64(axis) })...)
-		return applyNative("ReduceMean", nil, ir.Add.Over(v, op.Axes...).Type, v, variables.Constant(axes))[0]
+		return applyNative("ReduceMean", nil, ir.Add.Over(v, op.Axes...).Type, v, ir.Constant(axes))[0]
 	}
 	mean := average(wide)
 	centered := ir.Sub.Of(wide, mean)

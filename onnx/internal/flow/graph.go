@@ -19,7 +19,6 @@ import (
 	"slices"
 
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/runtime/variables"
 	"github.com/volute-ml/volute/onnx/internal/operator"
 	"github.com/volute-ml/volute/onnx/internal/pb"
 )
@@ -57,16 +56,16 @@ func (d definition) fixed() bool { return d.constant != nil || d.derived != nil 
 // constant is an initializer or the value of a Constant.
 type constant struct {
 	array ir.Array
-	// variable holds the array, unless it has at most one element, once for all
+	// literal holds the array, unless it has at most one element, once for all
 	// signatures.
-	variable *variables.Variable
+	literal *ir.Literal
 }
 
 func (c *constant) value() *ir.Value {
-	if c.variable == nil {
-		return variables.Constant(c.array)
+	if c.literal == nil {
+		return ir.Constant(c.array)
 	}
-	return c.variable.Value()
+	return ir.Read(c.literal)
 }
 
 type graph struct {

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/runtime/variables"
 	"github.com/volute-ml/volute/onnx/internal/format"
 	"github.com/volute-ml/volute/onnx/internal/operator"
 	"github.com/volute-ml/volute/onnx/internal/pb"
@@ -218,7 +217,7 @@ func (s *Source) constant(a ir.Array) *constant {
 		s.constants = map[*byte]*constant{}
 	}
 	if s.constants[&a.Data[0]] == nil {
-		s.constants[&a.Data[0]] = &constant{a, variables.Of(variables.Constant(a).Node)}
+		s.constants[&a.Data[0]] = &constant{a, ir.LiteralOf(ir.Constant(a).Node)}
 	}
 	return s.constants[&a.Data[0]]
 }

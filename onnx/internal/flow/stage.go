@@ -6,7 +6,6 @@ import (
 
 	"github.com/volute-ml/volute/internal/gorgonia/tensors"
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/runtime/variables"
 	"github.com/volute-ml/volute/onnx/internal/fold"
 	"github.com/volute-ml/volute/onnx/internal/operator"
 )
@@ -177,7 +176,7 @@ func (s *stager) readsOneRow(n *node) bool {
 
 func (s *stager) standIn(binding int, d datum) *ir.Value {
 	if d.pinned {
-		return variables.Constant(tensors.Clone(d.array))
+		return ir.Constant(tensors.Clone(d.array))
 	}
 	t := d.typ()
 	v := s.data(ir.Apply(ir.Input{Type: ir.TypeOf(t.DType, slices.Clone(t.Shape)...)})[0])

@@ -6,7 +6,6 @@ import (
 
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/compose"
-	"github.com/volute-ml/volute/internal/runtime/variables"
 	"github.com/volute-ml/volute/onnx/internal/fold"
 	"github.com/volute-ml/volute/onnx/internal/format"
 	"github.com/volute-ml/volute/onnx/internal/operator"
@@ -169,7 +168,7 @@ func (t *tracer) folded(v *ir.Value) *ir.Value {
 	}
 	if !t.isData(v) && len(v.Node.In) > 0 && (v.Shape.Size() == 1 || !v.DType.IsFloat()) {
 		if a, ok := t.peek(v, smallElements); ok {
-			return variables.Constant(a)
+			return ir.Constant(a)
 		}
 	}
 	return v
@@ -187,7 +186,7 @@ func (t *tracer) hostResults(n *node, in []*ir.Value) []*ir.Value {
 	}
 	var out []*ir.Value
 	for _, a := range n.Host(arrays) {
-		out = append(out, variables.Constant(a))
+		out = append(out, ir.Constant(a))
 	}
 	return out
 }
@@ -219,7 +218,7 @@ func (t *tracer) Call(body *graph, in []*ir.Value) []*ir.Value {
 	return t.all(body.outputs)
 }
 
-func (t *tracer) Constant(a ir.Array) *ir.Value               { return variables.Constant(a) }
+func (t *tracer) Constant(a ir.Array) *ir.Value               { return ir.Constant(a) }
 func (t *tracer) Elements(v *ir.Value) ir.Array               { return t.Need(v) }
 func (t *tracer) TypeOf(v *ir.Value) ir.Type                  { return v.Type }
 func (t *tracer) Row(v *ir.Value, axis, i int) *ir.Value      { return operator.Row(v, axis, i) }

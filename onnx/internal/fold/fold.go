@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/runtime/variables"
 )
 
 // Evaluator computes values and remembers them. Its zero value knows no leaves
@@ -46,9 +45,8 @@ func (e *Evaluator) Eval(v *ir.Value, limit int) (ir.Array, bool) {
 	if v.Shape.Size() == 0 {
 		return ir.NewArray(v.Type), true
 	}
-	if variable := variables.Of(v.Node); variable != nil && variable.IsConstant() {
-		a, err := variable.Load()
-		return a, err == nil
+	if literal := ir.LiteralOf(v.Node); literal != nil {
+		return literal.Array(), true
 	}
 	if v.Shape.Size() > limit || !Knows(v.Node.Op) {
 		return ir.Array{}, false

@@ -10,7 +10,6 @@ import (
 
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/compose"
-	"github.com/volute-ml/volute/internal/runtime/variables"
 	"github.com/volute-ml/volute/internal/testing/reference"
 )
 
@@ -21,7 +20,7 @@ func filled(r *rand.Rand, d ir.DType, shape ...int) *ir.Value {
 			a.SetFloat(i, float64(r.IntN(17)-8)/2)
 		}
 	}
-	return variables.Constant(a)
+	return ir.Constant(a)
 }
 
 func checkAgainstReference(t *testing.T, v *ir.Value) {
@@ -42,7 +41,7 @@ func TestEvalMatchesTheReference(t *testing.T) {
 				checkAgainstReference(t, fn.Of([]*ir.Value{x, y}[:fn.Arity()]...))
 			}
 		}
-		indices := variables.Constant(ir.ArrayOf(ir.TypeOf(ir.Int64, 1, 3, 1), 2, 0, 2))
+		indices := ir.Constant(ir.ArrayOf(ir.TypeOf(ir.Int64, 1, 3, 1), 2, 0, 2))
 		for _, v := range []*ir.Value{
 			ir.Select.Of(filled(r, ir.Bool, 4), x, y), x.Cast(ir.Int32), x.Cast(ir.Bool), x.Cast(ir.Float64),
 			x.Transpose(2, 0, 1), y.Broadcast(2, 3, 2), compose.Flip(x, 1), ir.Join(1, x, x.Slice(1, 1, 1)), ir.Max.Over(x, 0, 2),

@@ -5,7 +5,6 @@ import (
 
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/compose"
-	"github.com/volute-ml/volute/internal/runtime/variables"
 )
 
 // Env is what operators need of the graph that is being built.
@@ -161,7 +160,7 @@ func (c *Call) scalar(i int) *ir.Value {
 
 // vector returns values as a constant of rank 1.
 func vector[T int | float64](d ir.DType, values []T) *ir.Value {
-	return variables.Constant(ir.ArrayOf(ir.TypeOf(d, len(values)), convert[float64](values)...))
+	return ir.Constant(ir.ArrayOf(ir.TypeOf(d, len(values)), convert[float64](values)...))
 }
 
 // axesOf resolves a list of distinct axes, keeping its order.

@@ -6,7 +6,6 @@ import (
 
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/compose"
-	"github.com/volute-ml/volute/internal/runtime/variables"
 )
 
 var signalOperators = []Operator{
@@ -208,6 +207,6 @@ func melWeightMatrix(n *Node) Bound {
 			}
 			matrix.SetFloat(peak*bands+band, 1)
 		}
-		return variables.Constant(matrix)
+		return ir.Constant(matrix)
 	})
 }

@@ -6,14 +6,40 @@ import (
 	"github.com/volute-ml/volute/internal/ir"
 )
 
-func scan(op ir.Scan, in, out []ir.Array) error {
-	operands := slices.Clone(in)
-	bind := func(n *ir.Node) (ir.Array, bool) {
-		if i := slices.Index(op.Body.In, n.Out[0]); i >= 0 {
+func call(body *ir.Body, operands []ir.Array) ([]ir.Array, error) {
+	return Graph(body.Out, func(n *ir.Node) (ir.Array, bool) {
+		if i := slices.Index(body.In, n.Out[0]); i >= 0 {
 			return operands[i], true
 		}
 		return ir.Array{}, false
+	})
+}
+
+func while(op ir.While, in, out []ir.Array) error {
+	operands := slices.Clone(in)
+	for operands[0].Int(0) != 0 {
+		next, err := call(op.Body, operands)
+		if err != nil {
+			return err
+		}
+		copy(operands, next)
 	}
+	copy(out, operands)
+	return nil
+}
+
+func branch(op ir.If, in, out []ir.Array) error {
+	taken := op.Else
+	if in[0].Int(0) != 0 {
+		taken = op.Then
+	}
+	results, err := call(taken, in)
+	copy(out, results)
+	return err
+}
+
+func scan(op ir.Scan, in, out []ir.Array) error {
+	operands := slices.Clone(in)
 	times := ir.Axes(op.Steps)
 	if op.Reverse {
 		slices.Reverse(times)
@@ -22,7 +48,7 @@ func scan(op ir.Scan, in, out []ir.Array) error {
 		for i := op.Carried; i < op.Carried+op.Sliced; i++ {
 			operands[i] = stepOf(in[i], t)
 		}
-		results, err := Graph(op.Body.Out, bind)
+		results, err := call(op.Body, operands)
 		if err != nil {
 			return err
 		}
