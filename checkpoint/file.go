@@ -35,6 +35,8 @@ const Reserved = "volute."
 const (
 	versionKey  = Reserved + "format"
 	checksumKey = Reserved + "crc32c"
+	carriedKey  = Reserved + "carried"
+	annexPrefix = Reserved + "annex."
 )
 
 // File is the content of a safetensors file. To load part of one, or to load it

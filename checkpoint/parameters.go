@@ -16,7 +16,7 @@ import (
 	"github.com/volute-ml/volute/internal/ir"
 )
 
-// Save writes parameters to a file, which PyTorch loads as a state_dict.
+// Save writes what [Capture] returns to a file, which PyTorch loads as a state_dict.
 func Save(path string, parameters []*graph.Parameter) error {
 	f, err := Capture(parameters)
 	if err != nil {
@@ -37,13 +37,14 @@ func Load(path string, parameters []*graph.Parameter) error {
 	return nil
 }
 
-func byName(parameters []*graph.Parameter) (map[string]*graph.Parameter, error) {
-	named := map[string]*graph.Parameter{}
-	for _, p := range parameters {
+func byName(parameters []*graph.Parameter) (map[string]*nodes.Parameter, error) {
+	named := map[string]*nodes.Parameter{}
+	for _, parameter := range parameters {
+		p := (*nodes.Parameter)(parameter)
 		if p == nil {
 			return nil, errors.New("a parameter is nil")
 		}
-		if err := (*nodes.Parameter)(p).Err(); err != nil {
+		if err := p.Err(); err != nil {
 			return nil, err
 		}
 		if other := named[p.Name()]; other != nil && other != p {
@@ -54,18 +55,25 @@ func byName(parameters []*graph.Parameter) (map[string]*graph.Parameter, error) 
 	return named, nil
 }
 
-// Capture returns a copy of the parameters' values.
+// Capture returns a copy of the parameters' values at one moment. Beside a running
+// trainer those are the values after one step, and the trainer waits only for the copy.
 func Capture(parameters []*graph.Parameter) (*File, error) {
 	named, err := byName(parameters)
 	if err != nil {
 		return nil, err
 	}
+	values, err := nodes.Snapshot(slices.Collect(maps.Values(named)))
+	if err != nil {
+		return nil, err
+	}
 	f := &File{Tensors: map[string]*tensor.Dense{}, Metadata: map[string]string{}}
-	for name, p := range named {
-		if f.Tensors[name], err = p.Value(); err != nil {
-			return nil, err
+	for p, value := range values {
+		f.Tensors[p.Name()] = tensors.Tensor(value.Array)
+		if value.Annex != "" {
+			f.Metadata[annexPrefix+p.Name()] = value.Annex
 		}
 	}
+	f.markCarried(named)
 	return f, nil
 }
 
@@ -87,9 +95,12 @@ func (e *MismatchError) Error() string {
 }
 
 // Restore gives each parameter the tensor of its name, converting one type of
-// float, or of integer, to another. Unless the two sides match exactly, it changes
-// nothing and returns a [MismatchError]. [Reserved] tensors are passed over, unless
-// a parameter has such a name.
+// float, or of integer, to another. All change at one moment, so a call that runs
+// meanwhile sees the old values or the new.
+//
+// Unless the two sides match, it changes nothing and returns a [MismatchError].
+// [Reserved] tensors are passed over, unless a parameter has such a name. An
+// nn.Memory need not match: where the file has none of its shape, it starts at zero.
 func (f *File) Restore(parameters []*graph.Parameter) error {
 	named, err := byName(parameters)
 	if err != nil {
@@ -99,37 +110,54 @@ func (f *File) Restore(parameters []*graph.Parameter) error {
 	if err != nil {
 		return err
 	}
-	for name, p := range named {
-		if err := (*nodes.Parameter)(p).Store(values[name]); err != nil {
-			return err
-		}
-	}
-	return nil
+	return nodes.Restore(values)
 }
 
-func (f *File) match(named map[string]*graph.Parameter) (map[string]ir.Array, error) {
-	mismatch, values, wantsReserved := &MismatchError{}, map[string]ir.Array{}, false
+func (f *File) match(named map[string]*nodes.Parameter) (map[*nodes.Parameter]nodes.Content, error) {
+	mismatch := &MismatchError{Unexpected: f.unexpected(named)}
+	values := map[*nodes.Parameter]nodes.Content{}
 	for _, name := range slices.Sorted(maps.Keys(named)) {
-		want := (*nodes.Parameter)(named[name]).Type()
-		wantsReserved = wantsReserved || strings.HasPrefix(name, Reserved)
-		var err error
-		if t, present := f.Tensors[name]; !present {
-			mismatch.Missing = append(mismatch.Missing, fmt.Sprint(plain(name), " ", want))
-		} else if values[name], err = convert(t, want); err != nil {
+		p := named[name]
+		t, present := f.Tensors[name]
+		if p.Carried && !hasShape(t, p.Type().Shape) {
+			values[p] = nodes.Content{Array: ir.NewArray(p.Type())}
+			continue
+		}
+		if !present {
+			mismatch.Missing = append(mismatch.Missing, fmt.Sprint(plain(name), " ", p.Type()))
+			continue
+		}
+		a, err := convert(t, p.Type())
+		if err != nil {
 			mismatch.Unfit = append(mismatch.Unfit, fmt.Sprint(plain(name), ": ", err))
 		}
-	}
-	for _, name := range slices.Sorted(maps.Keys(f.Tensors)) {
-		if named[name] == nil && (wantsReserved || !strings.HasPrefix(name, Reserved)) {
-			a, _ := tensors.Array(f.Tensors[name])
-			mismatch.Unexpected = append(mismatch.Unexpected, fmt.Sprint(plain(name), " ", a.Type))
-		}
+		values[p] = nodes.Content{Array: a, Annex: f.Metadata[annexPrefix+name]}
 	}
 	if len(mismatch.Missing)+len(mismatch.Unexpected)+len(mismatch.Unfit) > 0 {
 		return nil, mismatch
 	}
 	return values, nil
 }
+
+func hasShape(t *tensor.Dense, shape ir.Shape) bool {
+	return t != nil && shape.Equal(ir.Shape(t.Shape()))
+}
+
+// unexpected describes the tensors that a parameter should have taken, and none has.
+func (f *File) unexpected(named map[string]*nodes.Parameter) (lines []string) {
+	wantsReserved := slices.ContainsFunc(slices.Collect(maps.Keys(named)), isReserved)
+	carried := f.carried()
+	for _, name := range slices.Sorted(maps.Keys(f.Tensors)) {
+		optional := slices.Contains(carried, name) || isReserved(name) && !wantsReserved
+		if named[name] == nil && !optional {
+			a, _ := tensors.Array(f.Tensors[name])
+			lines = append(lines, fmt.Sprint(plain(name), " ", a.Type))
+		}
+	}
+	return lines
+}
+
+func isReserved(name string) bool { return strings.HasPrefix(name, Reserved) }
 
 func convert(t *tensor.Dense, want ir.Type) (ir.Array, error) {
 	a, err := tensors.Array(t)

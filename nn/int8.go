@@ -20,7 +20,7 @@ import (
 // Calibrate prepares a trained model's recurrent stacks for int8 inference on the
 // CPU. It runs the model on sample batches, notes the range of each stack's input
 // and hidden states, and sets the stack's Int8 field. Functions that are compiled
-// afterwards use it in evaluation mode.
+// afterwards use it in evaluation mode, and checkpoints keep it with the weights.
 //
 // The model's assignments take effect as in any run. Nothing else may use the
 // stacks meanwhile. On an error they are left as they were.
@@ -72,13 +72,14 @@ func Calibrate[M graph.Model](ctx context.Context, dev *device.Device, model M, 
 		}
 	}
 	for i, r := range stacks {
-		r.Int8 = &found[i]
+		r.fit(&found[i])
 	}
 	return nil
 }
 
 // apply runs the stack as it is being calibrated, in int8, or in floats.
 func (r *RNN) apply(x *gorgonia.Node, weights rnn.Weights[*gorgonia.Node], options rnn.Options) rnn.Result {
+	quantized := r.int8()
 	switch {
 	case x == nil:
 	case r.observer != nil:
@@ -87,8 +88,8 @@ func (r *RNN) apply(x *gorgonia.Node, weights rnn.Weights[*gorgonia.Node], optio
 			r.observer.watch(x, weights, r.Config, options)
 		}
 		return floats
-	case r.Int8 != nil && !graph.Training(x.Graph()):
-		return rnn.ApplyInt8(x, weights, r.Config, *r.Int8, options)
+	case quantized != nil && !graph.Training(x.Graph()):
+		return rnn.ApplyInt8(x, weights, r.Config, *quantized, options)
 	}
 	return rnn.Apply(x, weights, r.Config, options)
 }

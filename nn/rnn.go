@@ -1,12 +1,14 @@
 package nn
 
 import (
-	"errors"
+	"sync"
 
 	"gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
 	"github.com/volute-ml/volute/graph"
+	"github.com/volute-ml/volute/internal/gorgonia/nodes"
+	"github.com/volute-ml/volute/internal/gorgonia/tensors"
 	"github.com/volute-ml/volute/ops/rnn"
 )
 
@@ -15,9 +17,12 @@ type RNN struct {
 	Config  rnn.Config
 	Weights rnn.Weights[*graph.Parameter]
 	// Int8, unless nil, makes the stack run on bytes in evaluation mode, which only
-	// the CPU can. [Calibrate] sets it.
+	// the CPU can. [Calibrate] sets it, and checkpoints keep it.
 	Int8 *rnn.Int8
 
+	mu sync.Mutex // guards Int8 while a checkpoint is loaded, and fitted
+	// fitted is the last Int8 that was made for the weights, and not set by hand.
+	fitted   *rnn.Int8
 	observer *observer // during calibration
 }
 
@@ -29,7 +34,9 @@ func (m *Module) RNN(name string, c rnn.Config) *RNN {
 	if err != nil {
 		weights = rnn.Weights[*graph.Parameter]{{Recurrent: m.fail(m.prefix+name, err)}}
 	}
-	return &RNN{Config: c, Weights: weights}
+	r := &RNN{Config: c, Weights: weights}
+	(*nodes.Parameter)(weights[0].Recurrent).Annex = calibration{r}
+	return r
 }
 
 // Forward runs the stack over full sequences, from a state of zeros.
@@ -40,81 +47,49 @@ func (r *RNN) ForwardWith(x *gorgonia.Node, options rnn.Options) rnn.Result {
 	return r.apply(x, rnn.Map(r.Weights, func(p *graph.Parameter) *gorgonia.Node { return beside(x, p) }), options)
 }
 
-// Memory carries a stack's state from one run to the next, on the device, for
-// streaming or truncated backpropagation. No gradient goes back into an earlier
-// run.
-type Memory struct {
-	Hidden, Cell *graph.Parameter // as in [rnn.State]
-}
-
-// Memory makes the state of a stack for a batch of rows, at zero.
-func (m *Module) Memory(name string, c rnn.Config, batch int) *Memory {
-	m = m.Sub(name)
-	memory := &Memory{Hidden: m.State("hidden", Constant(0), c.Passes(), batch, c.Width())}
-	if c.Cell == rnn.LSTM {
-		memory.Cell = m.State("cell", Constant(0), c.Passes(), batch, c.Hidden)
-	}
-	return memory
-}
-
-// Continue runs the stack from the state in memory, and leaves its last state
-// there. The lengths may be nil.
-func (r *RNN) Continue(x, lengths *gorgonia.Node, memory *Memory) rnn.Result {
-	result := r.ForwardWith(x, rnn.Options{Lengths: lengths, State: rnn.State{Hidden: beside(x, memory.Hidden), Cell: beside(x, memory.Cell)}})
-	if memory.Hidden.Assign(result.State.Hidden); memory.Cell != nil {
-		memory.Cell.Assign(result.State.Cell)
-	}
-	return result
-}
-
-// Reset sets the state to zero.
-func (m *Memory) Reset() error {
-	for _, p := range []*graph.Parameter{m.Hidden, m.Cell} {
-		if p == nil {
-			continue
-		}
-		if err := p.Set(tensor.New(tensor.Of(p.Dtype()), tensor.WithShape(p.Shape()...))); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// Export returns the stack's weights in another framework's layout.
+// Export returns the stack's weights, as they are at one moment, in another
+// framework's layout.
 func (r *RNN) Export(layout rnn.Layout) (map[string]tensor.Tensor, error) {
-	var err error
-	values := rnn.Map(r.Weights, func(p *graph.Parameter) tensor.Tensor {
-		value, failure := p.Value()
-		err = errors.Join(err, failure)
-		return value
+	var parameters []*nodes.Parameter
+	weights := rnn.Map(r.Weights, func(p *graph.Parameter) *nodes.Parameter {
+		parameters = append(parameters, (*nodes.Parameter)(p))
+		return (*nodes.Parameter)(p)
 	})
+	contents, err := nodes.Snapshot(parameters)
 	if err != nil {
 		return nil, err
 	}
+	values := rnn.Map(weights, func(p *nodes.Parameter) tensor.Tensor { return tensors.Tensor(contents[p].Array) })
 	return rnn.Export(values, r.Config, layout)
 }
 
-// Import sets the stack's weights from another framework's layout. If they do not
-// fit, it changes nothing.
+// Import sets the stack's weights, all at one moment, from another framework's
+// layout. If they do not fit, it changes nothing.
 func (r *RNN) Import(named map[string]tensor.Tensor, layout rnn.Layout) error {
 	values, err := rnn.Import(named, r.Config, layout)
 	if err != nil {
 		return err
 	}
-	// All have one type, so only the first can be refused.
+	contents := map[*nodes.Parameter]nodes.Content{}
 	for pass, to := range r.Weights {
 		from := values[pass]
 		for p, value := range map[*graph.Parameter]tensor.Tensor{
-			to.Input: from.Input, to.Recurrent: from.Recurrent, to.InputBias: from.InputBias,
-			to.RecurrentBias: from.RecurrentBias, to.Peepholes: from.Peepholes, to.Projection: from.Projection,
+			to.Input:         from.Input,
+			to.Recurrent:     from.Recurrent,
+			to.InputBias:     from.InputBias,
+			to.RecurrentBias: from.RecurrentBias,
+			to.Peepholes:     from.Peepholes,
+			to.Projection:    from.Projection,
 		} {
 			if p == nil {
 				continue
 			}
-			if err := p.Set(value); err != nil {
+			a, err := tensors.Array(value)
+			if err != nil {
 				return err
 			}
+			contents[(*nodes.Parameter)(p)] = nodes.Content{Array: a}
 		}
 	}
-	return nil
+	return nodes.Restore(contents)
 }

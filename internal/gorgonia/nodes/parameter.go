@@ -20,6 +20,11 @@ type Parameter struct {
 	// Statistic marks a running average that a model assigns to. Ranks that train
 	// together keep its mean, where any other such state is each one's own.
 	Statistic bool
+	// Carried marks state that passes from one batch to the next, row by row. Where
+	// a checkpoint has none that fits, it starts at zero.
+	Carried bool
+	// Annex, unless nil, is saved and loaded with the parameter.
+	Annex Annex
 
 	name     string
 	variable *variables.Variable
@@ -76,23 +81,37 @@ func (p *Parameter) Load() (ir.Array, error) {
 	if err := errors.Join(p.err, p.variable.ReadInto(a.Data)); err != nil {
 		return ir.Array{}, err
 	}
-	if p.order != nil {
-		a = view.Transposed(a, ir.Inverse(p.order))
-	}
-	return a, nil
+	return p.shown(a), nil
 }
 
 // Store sets the value to a copy of a.
 func (p *Parameter) Store(a ir.Array) error {
+	stored, err := p.stored(a)
+	if err != nil {
+		return err
+	}
+	return p.variable.Store(stored)
+}
+
+// shown returns the variable's value as users see it.
+func (p *Parameter) shown(stored ir.Array) ir.Array {
+	if p.order == nil {
+		return stored
+	}
+	return view.Transposed(stored, ir.Inverse(p.order))
+}
+
+// stored returns a copy of a that is laid out as the variable is.
+func (p *Parameter) stored(a ir.Array) (ir.Array, error) {
 	switch {
 	case p.err != nil:
-		return p.err
+		return ir.Array{}, p.err
 	case !a.Equal(p.Type()):
-		return fmt.Errorf("parameter %q is %v, not %v", p.name, p.Type(), a.Type)
+		return ir.Array{}, fmt.Errorf("parameter %q is %v, not %v", p.name, p.Type(), a.Type)
 	case p.order != nil:
-		return p.variable.Store(view.Transposed(a, p.order))
+		return view.Transposed(a, p.order), nil
 	}
-	return p.variable.Store(tensors.Clone(a))
+	return tensors.Clone(a), nil
 }
 
 // Node returns the parameter in a graph.

@@ -24,6 +24,8 @@ type Variable struct {
 	// access is held while the value is used: shared to read, alone to write.
 	access  sync.RWMutex
 	version atomic.Uint64 // counts writes, from 1
+	// revision is what [Revisions] came to at the last [Variable.Revise].
+	revision atomic.Uint64
 
 	mu      sync.Mutex // guards the rest, which readers change as they make copies
 	host    []byte     // nil if only a device has the value, or if it is all zeros
@@ -96,6 +98,11 @@ func (v *Variable) Load() (ir.Array, error) {
 func (v *Variable) ReadInto(dst []byte) error {
 	v.access.RLock()
 	defer v.access.RUnlock()
+	return v.copyTo(dst)
+}
+
+// copyTo is [Variable.ReadInto] for a caller that holds access.
+func (v *Variable) copyTo(dst []byte) error {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if v.owner != nil {
@@ -107,11 +114,23 @@ func (v *Variable) ReadInto(dst []byte) error {
 
 // Store replaces the value with a, which it takes over.
 func (v *Variable) Store(a ir.Array) error {
-	if !a.Equal(v.typ) {
-		return fmt.Errorf("have %v, want %v", a.Type, v.typ)
+	if err := v.accepts(a); err != nil {
+		return err
 	}
 	v.access.Lock()
 	defer v.access.Unlock()
+	return v.replace(a)
+}
+
+func (v *Variable) accepts(a ir.Array) error {
+	if !a.Equal(v.typ) {
+		return fmt.Errorf("have %v, want %v", a.Type, v.typ)
+	}
+	return nil
+}
+
+// replace is [Variable.Store] for a caller that holds access alone.
+func (v *Variable) replace(a ir.Array) error {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if v.IsBorrowed() {

@@ -1,0 +1,81 @@
+package nodes
+
+import (
+	"fmt"
+
+	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/runtime/variables"
+)
+
+// Annex is a layer's settings that go with its weights and are no tensor, such as an
+// int8 calibration.
+type Annex interface {
+	// Text returns the settings, or "" if there are none.
+	Text() string
+	// Parse returns what adopts the settings in a text, and reports whether that
+	// changed what the layer computes.
+	Parse(text string) (adopt func() (changed bool), err error)
+}
+
+// Content is all that a parameter holds.
+type Content struct {
+	Array ir.Array // as users see it
+	Annex string
+}
+
+// Snapshot returns copies of what the parameters hold at one moment, between the
+// runs that write them.
+func Snapshot(parameters []*Parameter) (map[*Parameter]Content, error) {
+	all := make([]*variables.Variable, len(parameters))
+	for i, p := range parameters {
+		if p.err != nil {
+			return nil, p.err
+		}
+		all[i] = p.variable
+	}
+	annexes := make([]string, len(parameters))
+	values, err := variables.ReadAll(all, func() {
+		for i, p := range parameters {
+			if p.Annex != nil {
+				annexes[i] = p.Annex.Text()
+			}
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	contents := make(map[*Parameter]Content, len(parameters))
+	for i, p := range parameters {
+		contents[p] = Content{Array: p.shown(values[i]), Annex: annexes[i]}
+	}
+	return contents, nil
+}
+
+// Restore gives parameters copies of their contents at one moment, between the runs
+// that use them. If any does not fit, none changes.
+func Restore(contents map[*Parameter]Content) error {
+	var all []*variables.Variable
+	var values []ir.Array
+	adopters := map[*Parameter]func() bool{}
+	for p, content := range contents {
+		value, err := p.stored(content.Array)
+		if err != nil {
+			return err
+		}
+		all = append(all, p.variable)
+		values = append(values, value)
+		if p.Annex == nil {
+			continue
+		}
+		if adopters[p], err = p.Annex.Parse(content.Annex); err != nil {
+			return fmt.Errorf("parameter %q: %w", p.name, err)
+		}
+	}
+	return variables.StoreAll(all, values, func() {
+		for p, adopt := range adopters {
+			if adopt() {
+				p.variable.Revise()
+			}
+		}
+	})
+}
