@@ -29,6 +29,7 @@ var layers = [][]string{
 	{"device/driver"},
 	{"internal/dist"},
 	{"internal/ir"},
+	{"internal/files/diskcache", "internal/files/printable"},
 }
 
 func layerOf(pkg string) (layer int) {
@@ -78,7 +79,9 @@ func TestImportsPointDownwards(t *testing.T) {
 func TestProgramsUseThePublicAPIAlone(t *testing.T) {
 	for pkg, imported := range imports(t) {
 		if layerOf(pkg) == 0 {
-			assert.Empty(t, slices.DeleteFunc(imported, func(name string) bool { return !strings.HasPrefix(name, "internal/") }), pkg)
+			assert.Empty(t, slices.DeleteFunc(imported, func(name string) bool {
+				return !strings.HasPrefix(name, "internal/") || pkg == "cmd/volute" && name == "internal/files/printable"
+			}), pkg)
 		}
 	}
 }

@@ -7,16 +7,15 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"maps"
-	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"sync"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
+
+	"github.com/volute-ml/volute/internal/files/diskcache"
 )
 
 // capacity is the most entries kept in memory, and in the folder.
@@ -34,11 +33,10 @@ type entry struct {
 	Cut time.Duration `json:"cut_ns,omitempty"`
 }
 
-// cache keeps each entry in a file of its own, which a rename puts in place
-// whole: processes need no lock, and a kill leaves no half-written entry.
-// Whatever cannot be read is a miss, and what cannot be written stays in memory.
+// cache keeps entries on disk, and the recent ones in memory too. Whatever cannot
+// be read is a miss, and what cannot be written stays in memory.
 type cache struct {
-	dir     string // empty if the user has no cache folder
+	disk    diskcache.Cache
 	recent  *lru.Cache[key, entry]
 	shipped func() map[key]entry
 }
@@ -46,27 +44,19 @@ type cache struct {
 func newCache(config Config) *cache {
 	recent, _ := lru.New[key, entry](capacity) // fails only for a size below 1
 	return &cache{
-		dir: cmp.Or(config.CacheDir, defaultDir()), recent: recent,
+		disk:    diskcache.Cache{Dir: cmp.Or(config.CacheDir, defaultDir()), Extension: ".json", Capacity: capacity},
+		recent:  recent,
 		shipped: sync.OnceValue(func() map[key]entry { return parse(config.Shipped) }),
 	}
 }
 
+// defaultDir is empty if the user has no cache folder.
 func defaultDir() string {
-	if root := os.Getenv("VOLUTE_CACHE"); root != "" {
-		return filepath.Join(root, "tuning")
-	}
-	if root, err := os.UserCacheDir(); err == nil {
-		return filepath.Join(root, "volute", "tuning")
-	}
-	return ""
+	dir, _ := diskcache.Folder("tuning")
+	return dir
 }
 
-var (
-	keyPattern = regexp.MustCompile(`^[0-9a-f]{32}$`)
-	// filePattern matches entries and their unfinished drafts. The folder may
-	// hold other files, which are left alone.
-	filePattern = regexp.MustCompile(`^[0-9a-f]{32}\.(json|\d+\.tmp)$`)
-)
+var keyPattern = regexp.MustCompile(`^[0-9a-f]{32}$`)
 
 // parse returns the valid entries of a text that has one on each line.
 func parse(text []byte) map[key]entry {
@@ -80,18 +70,13 @@ func parse(text []byte) map[key]entry {
 	return entries
 }
 
-func (c *cache) path(k key) string { return filepath.Join(c.dir, string(k)+".json") }
-
 func (c *cache) get(k key) (entry, bool) {
 	if e, ok := c.recent.Get(k); ok {
 		return e, true
 	}
-	if c.dir != "" {
-		text, _ := os.ReadFile(c.path(k))
-		if e, ok := parse(text)[k]; ok {
-			c.recent.Add(k, e)
-			return e, true
-		}
+	if e, ok := parse(c.disk.Get(string(k)))[k]; ok {
+		c.recent.Add(k, e)
+		return e, true
 	}
 	e, ok := c.shipped()[k]
 	return e, ok
@@ -104,54 +89,20 @@ func (c *cache) put(k key, e entry) {
 }
 
 func (c *cache) write(e entry) error {
-	if c.dir == "" {
-		return errors.New("there is no cache folder; set VOLUTE_CACHE")
-	}
-	if err := os.MkdirAll(c.dir, 0o755); err != nil {
-		return err
-	}
-	draft, err := os.CreateTemp(c.dir, string(e.Key)+".*.tmp")
+	line, err := json.Marshal(e)
 	if err != nil {
 		return err
 	}
-	defer os.Remove(draft.Name())
-	_ = draft.Chmod(0o644) // an image is often tuned by one user and run by another
-	if err := errors.Join(json.NewEncoder(draft).Encode(e), draft.Close()); err != nil {
-		return err
-	}
-	return os.Rename(draft.Name(), c.path(e.Key))
+	return c.disk.Put(string(e.Key), append(line, '\n'))
 }
 
-func (c *cache) files() []fs.DirEntry {
-	files, _ := os.ReadDir(c.dir)
-	return slices.DeleteFunc(files, func(f fs.DirEntry) bool { return !filePattern.MatchString(f.Name()) })
-}
-
-// prune removes the oldest files of a folder that is over capacity, and some
-// more so that it is seldom needed.
-func (c *cache) prune() {
-	files := c.files()
-	if len(files) <= capacity {
-		return
-	}
-	written := map[string]time.Time{}
-	for _, f := range files {
-		if info, err := f.Info(); err == nil {
-			written[f.Name()] = info.ModTime()
-		}
-	}
-	slices.SortFunc(files, func(a, b fs.DirEntry) int { return written[b.Name()].Compare(written[a.Name()]) })
-	for _, f := range files[capacity*3/4:] {
-		os.Remove(filepath.Join(c.dir, f.Name()))
-	}
-}
+func (c *cache) prune() { c.disk.Prune() }
 
 // Export writes every choice that the tuner knows, for any device, as one JSON
 // object a line. [Config.Shipped] and [Tuner.Import] take the result.
 func (t *Tuner) Export(w io.Writer) error {
 	entries := maps.Clone(t.cache.shipped())
-	for _, f := range t.cache.files() {
-		text, _ := os.ReadFile(filepath.Join(t.cache.dir, f.Name()))
+	for text := range t.cache.disk.All() {
 		maps.Copy(entries, parse(text))
 	}
 	for _, e := range t.cache.recent.Values() {

@@ -168,19 +168,19 @@ func numbered(i int) key { return key(fmt.Sprintf("%032x", i)) }
 
 func TestTheCacheIsBounded(t *testing.T) {
 	c := newCache(Config{CacheDir: t.TempDir()})
-	other := filepath.Join(c.dir, "notes.json")
+	other := filepath.Join(c.disk.Dir, "notes.json")
 	require.NoError(t, os.WriteFile(other, nil, 0o644))
 	for i := range capacity + 1 {
 		c.put(numbered(i), entry{Winner: "w"})
 	}
 	old := time.Now().Add(-time.Hour)
-	require.NoError(t, os.Chtimes(c.path(numbered(7)), old, old))
+	require.NoError(t, os.Chtimes(c.disk.Path(string(numbered(7))), old, old))
 	require.NoError(t, os.Chtimes(other, old, old))
 	c.prune()
 	assert.Equal(t, capacity, c.recent.Len())
-	assert.Len(t, c.files(), capacity*3/4)
-	assert.NoFileExists(t, c.path(numbered(7)))
-	assert.FileExists(t, c.path(numbered(capacity)))
+	assert.Len(t, slices.Collect(c.disk.All()), capacity*3/4)
+	assert.NoFileExists(t, c.disk.Path(string(numbered(7))))
+	assert.FileExists(t, c.disk.Path(string(numbered(capacity))))
 	assert.FileExists(t, other)
 }
 

@@ -20,6 +20,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/volute-ml/volute/internal/files/atomicfile"
+	"github.com/volute-ml/volute/internal/files/printable"
 	"github.com/volute-ml/volute/internal/gorgonia/tensors"
 	"github.com/volute-ml/volute/internal/ir"
 )
@@ -139,7 +140,7 @@ func (f *File) String() string {
 	var text strings.Builder
 	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
 	for _, key := range slices.Sorted(maps.Keys(f.Metadata)) {
-		fmt.Fprintf(table, "metadata\t%s\t%.80s\n", plain(key), plain(f.Metadata[key]))
+		fmt.Fprintf(table, "metadata\t%s\t%.80s\n", printable.Text(key), printable.Text(f.Metadata[key]))
 	}
 	for _, kind := range []string{"weight", "trainer"} {
 		elements, size := 0, 0
@@ -148,7 +149,7 @@ func (f *File) String() string {
 			if err != nil || strings.HasPrefix(name, Reserved) != (kind == "trainer") {
 				continue
 			}
-			fmt.Fprintf(table, "%s\t%s\t%v", kind, plain(name), a.Type)
+			fmt.Fprintf(table, "%s\t%s\t%v", kind, printable.Text(name), a.Type)
 			if elements, size = elements+a.Shape.Size(), size+len(a.Data); a.Rank() == 0 {
 				fmt.Fprint(table, " = ", f.Tensors[name].ScalarValue())
 			}
@@ -160,12 +161,4 @@ func (f *File) String() string {
 	}
 	table.Flush()
 	return text.String()
-}
-
-// plain quotes a file's text if it holds anything that a terminal would act on.
-func plain(text string) string {
-	if strings.ContainsFunc(text, func(r rune) bool { return !strconv.IsPrint(r) }) {
-		return strconv.Quote(text)
-	}
-	return text
 }

@@ -11,6 +11,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/volute-ml/volute/graph"
+	"github.com/volute-ml/volute/internal/files/printable"
 	"github.com/volute-ml/volute/internal/gorgonia/nodes"
 	"github.com/volute-ml/volute/internal/gorgonia/tensors"
 	"github.com/volute-ml/volute/internal/ir"
@@ -124,12 +125,12 @@ func (f *File) match(named map[string]*nodes.Parameter) (map[*nodes.Parameter]no
 			continue
 		}
 		if !present {
-			mismatch.Missing = append(mismatch.Missing, fmt.Sprint(plain(name), " ", p.Type()))
+			mismatch.Missing = append(mismatch.Missing, fmt.Sprint(printable.Text(name), " ", p.Type()))
 			continue
 		}
 		a, err := convert(t, p.Type())
 		if err != nil {
-			mismatch.Unfit = append(mismatch.Unfit, fmt.Sprint(plain(name), ": ", err))
+			mismatch.Unfit = append(mismatch.Unfit, fmt.Sprint(printable.Text(name), ": ", err))
 		}
 		values[p] = nodes.Content{Array: a, Annex: f.Metadata[annexPrefix+name]}
 	}
@@ -151,7 +152,7 @@ func (f *File) unexpected(named map[string]*nodes.Parameter) (lines []string) {
 		optional := slices.Contains(carried, name) || isReserved(name) && !wantsReserved
 		if named[name] == nil && !optional {
 			a, _ := tensors.Array(f.Tensors[name])
-			lines = append(lines, fmt.Sprint(plain(name), " ", a.Type))
+			lines = append(lines, fmt.Sprint(printable.Text(name), " ", a.Type))
 		}
 	}
 	return lines

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/volute-ml/volute/internal/files/atomicfile"
+	"github.com/volute-ml/volute/internal/files/diskcache"
 )
 
 // Remote is a file to download.
@@ -63,14 +64,11 @@ func (r Remote) path() (string, error) {
 	if err != nil || name == "." {
 		return "", fmt.Errorf("%q is not a file's path within the cache", r.Name)
 	}
-	root := os.Getenv("VOLUTE_CACHE")
-	if root == "" {
-		if root, err = os.UserCacheDir(); err != nil {
-			return "", fmt.Errorf("there is no cache folder; set VOLUTE_CACHE: %w", err)
-		}
-		root = filepath.Join(root, "volute")
+	folder, err := diskcache.Folder("data")
+	if err != nil {
+		return "", err
 	}
-	return filepath.Join(root, "data", name), nil
+	return filepath.Join(folder, name), nil
 }
 
 func (r Remote) download(ctx context.Context, w io.Writer) error {

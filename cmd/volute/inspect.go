@@ -11,12 +11,11 @@ import (
 	"strconv"
 	"strings"
 	"text/tabwriter"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
 	"github.com/volute-ml/volute/checkpoint"
+	"github.com/volute-ml/volute/internal/files/printable"
 	"github.com/volute-ml/volute/onnx"
 )
 
@@ -55,18 +54,10 @@ func printCheckpoint(w io.Writer, path string) error {
 	return err
 }
 
-// plain quotes a file's text if it holds anything that a terminal would act on.
-func plain(text string) string {
-	if strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) }) || !utf8.ValidString(text) {
-		return strconv.Quote(text)
-	}
-	return text
-}
-
 func printSummary(w io.Writer, s *onnx.Summary) error {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	row := func(kind, name string, value any) {
-		fmt.Fprintf(table, "%s\t%s\t%s\n", kind, plain(name), plain(fmt.Sprint(value)))
+		fmt.Fprintf(table, "%s\t%s\t%s\n", kind, printable.Text(name), printable.Text(fmt.Sprint(value)))
 	}
 	row("producer", cmp.Or(s.Producer, "unknown"), "")
 	for _, domain := range slices.Sorted(maps.Keys(s.Opsets)) {

@@ -14,6 +14,7 @@ import (
 	"github.com/volute-ml/volute/autotune"
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/graph"
+	"github.com/volute-ml/volute/internal/files/printable"
 	"github.com/volute-ml/volute/onnx"
 )
 
@@ -76,7 +77,7 @@ func (f *runFlags) write(list io.Writer, order []onnx.Value, outputs onnx.Tensor
 			return err
 		}
 		actual := onnx.Value{Dtype: t.Dtype(), Shape: append([]int{}, t.Shape()...)}
-		if _, err := fmt.Fprintf(list, "%s\t%s\t%s\n", path, plain(v.Name), actual.Type()); err != nil {
+		if _, err := fmt.Fprintf(list, "%s\t%s\t%s\n", path, printable.Text(v.Name), actual.Type()); err != nil {
 			return err
 		}
 	}

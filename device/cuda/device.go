@@ -19,6 +19,7 @@ import (
 	"github.com/volute-ml/volute/device/cuda/internal/cudnn"
 	"github.com/volute-ml/volute/device/cuda/internal/nvrtc"
 	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/files/diskcache"
 )
 
 // ErrNoGPU is wrapped by the errors of a machine that has no NVIDIA GPU or
@@ -115,7 +116,8 @@ func open(ordinal int, retain func(cu.GPU) (cu.Context, error), queue cu.Stream)
 
 // newDevice does all of opening that needs no GPU.
 func newDevice(gpu cu.GPU, context cu.Context) *Device {
-	d := &Device{gpu: gpu, context: context, compiler: nvrtc.NewCompiler(gpu.Major, gpu.Minor, kernelFolder())}
+	folder, _ := diskcache.Folder("kernels") // without one, each process compiles anew
+	d := &Device{gpu: gpu, context: context, compiler: nvrtc.NewCompiler(gpu.Major, gpu.Minor, folder)}
 	d.modules = newCache[string](d, "modules", 512, (*module).unload)
 	d.gemms = newCache[cublas.Problem](d, "matmul heuristics", 512, func([]cublas.Algorithm) {})
 	d.rnns = newCache[cudnn.RNNConfig](d, "RNN descriptors", 64, (*cudnn.RNN).Destroy)

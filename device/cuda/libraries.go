@@ -4,8 +4,6 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"io/fs"
-	"os"
-	"path/filepath"
 
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
 	"github.com/volute-ml/volute/device/cuda/internal/cublas"
@@ -75,15 +73,4 @@ func sourceDigest() string {
 		digest.Write(text)
 	}
 	return fmt.Sprintf("%.6x", digest.Sum(nil))
-}
-
-// kernelFolder returns where compiled kernels are kept, or "" for nowhere.
-func kernelFolder() string {
-	if root := os.Getenv("VOLUTE_CACHE"); root != "" {
-		return filepath.Join(root, "kernels")
-	}
-	if root, err := os.UserCacheDir(); err == nil {
-		return filepath.Join(root, "volute", "kernels")
-	}
-	return ""
 }

@@ -1,11 +1,9 @@
 package nvrtc
 
 import (
-	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -56,17 +54,4 @@ func TestAGPUNewerThanTheLibraryGetsPTX(t *testing.T) {
 	image, err := NewCompiler(40, 0, "").Compile("one", source)
 	require.NoError(t, err)
 	assert.Contains(t, string(image), ".visible .entry one")
-}
-
-func TestPruneKeepsTheNewest(t *testing.T) {
-	folder := t.TempDir()
-	path := func(age int) string { return filepath.Join(folder, fmt.Sprint(age, ".bin")) }
-	for age := range 5 {
-		require.NoError(t, os.WriteFile(path(age), nil, 0o600))
-		require.NoError(t, os.Chtimes(path(age), time.Time{}, time.Now().Add(-time.Duration(age)*time.Hour)))
-	}
-	prune(folder, 4)
-	left, err := filepath.Glob(filepath.Join(folder, "*"))
-	require.NoError(t, err)
-	assert.Equal(t, []string{path(0), path(1)}, left)
 }
