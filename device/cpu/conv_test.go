@@ -39,7 +39,7 @@ func eachLevel(t *testing.T, test func(*testing.T, *conformance.Suite)) {
 
 func TestProductFamilies(t *testing.T) {
 	eachLevel(t, func(t *testing.T, s *conformance.Suite) {
-		s.Run(t, "MatMul", "Conv", "ConvDataGrad", "ConvFilterGrad", "Pool")
+		s.Run(t, "MatMul", "Conv", "ConvDataGrad", "ConvFilterGrad", "Windows", "Pool")
 	})
 }
 
@@ -52,10 +52,15 @@ func TestWinogradOnAnyImage(t *testing.T) {
 			for axis := range image {
 				c.Before[axis], c.After[axis] = r.IntN(4), r.IntN(4)
 			}
+			if i%6 == 0 || i == 4 { // only a plain image gets tiles of 4×4
+				pad := r.IntN(2)
+				c.Before = [3]int{pad, pad}
+				c.After = c.Before
+			}
 			c.Bias, c.Residual, c.ReLU = r.IntN(2) == 0, r.IntN(2) == 0, r.IntN(2) == 0
 			checkAllThree(t, s, c)
 		}
-		for _, name := range []string{"winograd-4x4", "winograd-2x2", "winograd-4", "winograd-2"} {
+		for _, name := range []string{"winograd-4x4", "winograd-2x2", "winograd-2"} {
 			assert.GreaterOrEqual(t, s.Ran()[name], 4, name)
 		}
 	})

@@ -22,7 +22,7 @@ import (
 
 // kernelVersion is part of the fingerprint. Raise it when a change to the
 // kernels can change which candidate is fastest.
-const kernelVersion = 4
+const kernelVersion = 5
 
 type device struct {
 	isa  isa.Level

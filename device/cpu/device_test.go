@@ -28,7 +28,7 @@ func TestKernels(t *testing.T) {
 		t.Run(level.String(), func(t *testing.T) {
 			s := conformance.New(openWith(t, level, 2+i))
 			s.Seed += uint64(i)
-			s.Run(t, "Fused", "Scatter", "CrossEntropy", "RNN", "RNNGrad")
+			s.Run(t, "Fused", "Scatter", "LongSums", "CrossEntropy", "RNN", "RNNGrad")
 		})
 	}
 }

@@ -1,7 +1,6 @@
 package cpu
 
 import (
-	"github.com/volute-ml/volute/device/cpu/internal/vec"
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/ir"
 )
@@ -105,42 +104,4 @@ func lookUp[T any, I int32 | int64](out, table []T, places []I) {
 		}
 		out[j] = v
 	}
-}
-
-// scatter gives each worker some of the result's rows. It looks through all the
-// updates for its own, in order, so that the result is the same on any number of
-// cores.
-func (d *device) scatter(op ir.Scatter, call driver.Call) *kernel {
-	updates, index, out := call.In[0], call.In[1], call.Out[0]
-	size, count, inner := out.DType.Size(), updates.Shape[1], out.Shape[2]
-	row := inner * size
-	run := inner / index.Shape[2] // the elements that share an index
-	combine := func(dst, src []byte) { copy(dst, src[:run*size]) }
-	if op.Combine != 0 {
-		apply := d.vec.Map(op.Combine, out.DType)
-		combine = func(dst, src []byte) { apply(vec.At(dst), vec.At(dst), vec.At(src), nil, run, 0) }
-	}
-	return d.ranged(rangeLoop{
-		n: out.Shape[0] * op.N, nanoseconds: indexedNanoseconds(updates, index) + out.Bytes()/20,
-		bind: func(m *memory) func([]byte, int, int) {
-			x, src, base, dst := indicesOf(index, m.in[1], op.N), m.in[0], m.in[2], m.out[0]
-			return func(_ []byte, lo, hi int) {
-				if base == nil {
-					clear(dst[lo*row : hi*row])
-				} else {
-					copy(dst[lo*row:hi*row], base[lo*row:])
-				}
-				for o := lo / op.N; o*op.N < hi; o++ {
-					for j := range count {
-						for i := range x.inner {
-							at, ok := x.at(o, j, i)
-							if at += o * op.N; ok && lo <= at && at < hi {
-								combine(dst[at*row+i*size:], src[(o*count+j)*row+i*size:])
-							}
-						}
-					}
-				}
-			}
-		},
-	})
 }

@@ -17,40 +17,69 @@ type number interface {
 // one element type.
 type sequenceOps struct {
 	// cumulate does the outer places in [lo, hi).
-	cumulate func(fn ir.Fn, dst, src []byte, shape ir.Shape, lo, hi int)
+	cumulate func(fn ir.Fn, dst, src, scratch []byte, shape ir.Shape, lo, hi int)
 	// argSort does the sequences in [lo, hi), counting along outer and inner.
 	argSort func(op ir.ArgSort, dst, src, scratch []byte, shape ir.Shape, lo, hi int)
 }
 
-func sequenceOpsOf[T number]() sequenceOps { return sequenceOps{cumulateRows[T], argSortRows[T]} }
+func sequenceOpsOf[T number]() sequenceOps { return sequenceOps{cumulateRows[T, T], argSortRows[T]} }
 
 var sequenceKernels = map[ir.DType]sequenceOps{
 	ir.Int8: sequenceOpsOf[int8](), ir.Int16: sequenceOpsOf[int16](),
 	ir.Int32: sequenceOpsOf[int32](), ir.Int64: sequenceOpsOf[int64](),
 	ir.Uint8: sequenceOpsOf[uint8](), ir.Uint16: sequenceOpsOf[uint16](),
 	ir.Uint32: sequenceOpsOf[uint32](), ir.Uint64: sequenceOpsOf[uint64](),
-	ir.Float32: sequenceOpsOf[float32](), ir.Float64: sequenceOpsOf[float64](),
+	ir.Float32: {cumulateRows[float32, float64], argSortRows[float32]},
+	ir.Float64: sequenceOpsOf[float64](),
 }
 
 func (d *device) cumulate(op ir.Cumulate, t ir.Type) *kernel {
 	cumulate := sequenceKernels[t.DType].cumulate
-	return d.ranged(rangeLoop{n: t.Shape[0], nanoseconds: t.Shape.Size(), bind: func(m *memory) func([]byte, int, int) {
-		return func(_ []byte, lo, hi int) { cumulate(op.Fn, m.out[0], m.in[0], t.Shape, lo, hi) }
-	}})
+	return d.ranged(rangeLoop{
+		n: t.Shape[0], nanoseconds: t.Shape.Size(), scratch: bytesOf[float64](t.Shape[2]),
+		bind: func(m *memory) func([]byte, int, int) {
+			return func(scratch []byte, lo, hi int) { cumulate(op.Fn, m.out[0], m.in[0], scratch, t.Shape, lo, hi) }
+		},
+	})
 }
 
-func cumulateRows[T number](fn ir.Fn, dst, src []byte, shape ir.Shape, lo, hi int) {
-	inner, size := shape[2], shape[1]*shape[2]
+// cumulateRows keeps its totals as Total, which for float32 is wider: a float32
+// total drifts, and stops growing at 2²⁴ times its terms.
+func cumulateRows[T, Total number](fn ir.Fn, dst, src, scratch []byte, shape ir.Shape, lo, hi int) {
+	inner := shape[2]
+	size := shape[1] * inner
+	totals := ir.As[Total](scratch)[:inner]
 	for o := lo; o < hi; o++ {
-		out, in := ir.As[T](dst)[o*size:][:size], ir.As[T](src)[o*size:][:size]
-		copy(out[:inner], in)
-		for i := inner; i < size; i++ {
-			if fn == ir.Add {
-				out[i] = out[i-inner] + in[i]
-			} else {
-				out[i] = out[i-inner] * in[i]
+		out := ir.As[T](dst)[o*size:][:size]
+		in := ir.As[T](src)[o*size:][:size]
+		if inner == 1 && fn == ir.Add {
+			runningSums[T, Total](out, in)
+			continue
+		}
+		for i := range totals {
+			totals[i] = Total(in[i])
+			out[i] = in[i]
+		}
+		for start := inner; start < size; start += inner {
+			results := out[start:][:inner]
+			for i, x := range in[start:][:inner] {
+				if fn == ir.Add {
+					totals[i] += Total(x)
+				} else {
+					totals[i] *= Total(x)
+				}
+				results[i] = T(totals[i])
 			}
 		}
+	}
+}
+
+// runningSums is the usual case, whose one total stays in a register.
+func runningSums[T, Total number](out, in []T) {
+	var total Total
+	for i, x := range in {
+		total += Total(x)
+		out[i] = T(total)
 	}
 }
 

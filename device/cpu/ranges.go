@@ -10,6 +10,8 @@ type rangeLoop struct {
 	n           int
 	nanoseconds int // that one core would take over them all
 	scratch     int // bytes that each worker needs
+	// scratchPerItem is more bytes, for each item of a range.
+	scratchPerItem int
 	// bind returns the function that does the items in [lo, hi).
 	bind func(m *memory) func(scratch []byte, lo, hi int)
 }
@@ -17,6 +19,7 @@ type rangeLoop struct {
 // ranged returns the kernel that shares out a loop.
 func (d *device) ranged(l rangeLoop) *kernel {
 	team := min(d.pool.Workers(l.nanoseconds), l.n)
+	l.scratch += l.scratchPerItem * ((l.n + team - 1) / team)
 	scratch := (l.scratch + driver.Alignment - 1) / driver.Alignment * driver.Alignment
 	return &kernel{workspace: team * scratch, bind: func(m *memory) (func(), error) {
 		do := l.bind(m)

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
+	"github.com/volute-ml/volute/device/cuda/internal/fusion"
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/ir"
 )
@@ -100,20 +101,26 @@ func (c scatter) byRows(b *builder) *kernel {
 	if warps == 1 {
 		g = threadsFor(count * warp)
 	}
-	f := b.function(c.source("scatter_rows", map[string]any{"V": vector, "WARPS": warps, "PACKS": packs, "THREADS": g.threads}))
+	long := c.updates.Shape[1] > warps*fusion.LongSum
+	defines := map[string]any{"V": vector, "WARPS": warps, "PACKS": packs, "THREADS": g.threads, "LONG_SUMS": long}
+	f := b.function(c.source("scatter_rows", defines))
 	return &kernel{record: func(s *stream, m operands) error {
 		return s.start(f, g, m.in[0], m.in[1], m.in[2], m.out[0], c.number(count), c.divisors(tiles), c.extents())
 	}}
 }
 
 func (c scatter) atomically(b *builder) *kernel {
-	f := b.function(c.source("scatter_atomic", map[string]any{"ATOMIC": 1}))
-	wide, count := ir.Type{DType: ir.Float32, Shape: c.out.Shape}, c.updates.Shape.Size()
+	wide := ir.Type{DType: ir.Float32, Shape: c.out.Shape}
+	count := c.updates.Shape.Size()
+	if c.updates.Shape[1] > fusion.LongSum { // they may all go to one row
+		wide.DType = ir.Float64
+	}
+	f := b.function(c.source("scatter_atomic", map[string]any{"SUM": wide.DType}))
 	begin := b.convert(c.base, wide)
 	add := &kernel{record: func(s *stream, m operands) error {
 		return s.start(f, threadsFor(count), m.in[0], m.in[1], m.out[0], c.number(count), c.extents())
 	}}
-	if !c.out.DType.IsHalf() {
+	if c.out.DType == wide.DType {
 		return &kernel{record: func(s *stream, m operands) error {
 			return s.inOrder(use{begin, operands{in: m.in[2:], out: m.out}}, use{add, m})
 		}}

@@ -140,11 +140,14 @@ func (b *builder) framed(core *kernel, first, second, result frame, e epilogue) 
 // takes an absent operand for zeros.
 func (b *builder) convert(from, to ir.Type) *kernel {
 	dense := ir.Access{Strides: []int{1}}
-	value := ir.Instr{Fn: ir.Const, DType: to.DType.Compute()}
+	body := []ir.Instr{{Fn: ir.Const, DType: to.DType.Compute()}}
 	if from.Present() {
-		value.Fn, value.Access = ir.Load, dense
+		body[0] = ir.Instr{Fn: ir.Load, DType: from.DType.Compute(), Access: dense}
 	}
-	loop := ir.Loop{Shape: ir.Shape{to.Shape.Size()}, Body: []ir.Instr{value}, Stores: []ir.Store{{Access: dense}}}
+	if body[0].DType != to.DType.Compute() {
+		body = append(body, ir.Instr{Fn: ir.Cast, DType: to.DType.Compute()})
+	}
+	loop := ir.Loop{Shape: ir.Shape{to.Shape.Size()}, Body: body, Stores: []ir.Store{{Register: len(body) - 1, Access: dense}}}
 	return b.fused(ir.Fused{Loops: []ir.Loop{loop}, Out: []ir.Type{to}}, []ir.Type{from})
 }
 

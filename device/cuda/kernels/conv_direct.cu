@@ -47,7 +47,7 @@ KERNEL __launch_bounds__(1024) conv_filter_grad(const T* x, T* dfilter, const T*
   const int offset[3] = {tap / (KERNEL_1 * KERNEL_2) * DILATION_0 - BEFORE_0,
                          tap / KERNEL_2 % KERNEL_1 * DILATION_1 - BEFORE_1, tap % KERNEL_2 * DILATION_2 - BEFORE_2};
   const int stride[3] = {STRIDE_0, STRIDE_1, STRIDE_2};
-  Wide<T> sum[1] = {};
+  Running<FoldAdd, Wide<T>> own = {};
   for (I output = team::member(); output < pixels && index < count; output += 128) {
     const Pixel p(output, g.output);
     I input = p.image;
@@ -58,8 +58,9 @@ KERNEL __launch_bounds__(1024) conv_filter_grad(const T* x, T* dfilter, const T*
       inside &= 0 <= i && i < g.input[n].value;
       input = input * g.input[n].value + (inside ? i : 0);
     }
-    if (inside) sum[0] += widen(x[input * c.in.value + channel]) * widen(dy[output * c.out.value + out]);
+    if (inside) own.take(widen(x[input * c.in.value + channel]) * widen(dy[output * c.out.value + out]));
   }
+  Wide<T> sum[1] = {own.total};
   team::fold<FoldAdd>(sum, [&](int, Wide<T> total) {
     if (index < count) dfilter[index] = narrow<T>(total);
   });

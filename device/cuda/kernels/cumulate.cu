@@ -6,9 +6,11 @@ KERNEL cumulate_columns(const T* x, T* y, I count, I n, Divisor<I> inner) {
   await_inputs();
   if (o >= count) return;
   const I i = peel(o, inner);
-  Wide<T> total = COMBINE::identity<Wide<T>>();
-  for (I k = 0, at = o * n * inner.value + i; k < n; k++, at += inner.value)
-    y[at] = narrow<T>(total = COMBINE::of(total, widen(x[at])));
+  Running<COMBINE, Wide<T>> fold = {COMBINE::identity<Wide<T>>()};
+  for (I k = 0, at = o * n * inner.value + i; k < n; k++, at += inner.value) {
+    fold.take(widen(x[at]));
+    y[at] = narrow<T>(fold.total);
+  }
 }
 
 // A block takes a long column, a stretch at a time.
@@ -28,16 +30,17 @@ KERNEL __launch_bounds__(1024) cumulate_long(const T* x, T* y, I, I n, Divisor<I
   const I i = peel(o, inner);
   await_inputs();
 
-  W carry = identity;
+  Running<COMBINE, W> carry = {identity};
   for (I start = 0; start < n; start += 1024) {
     const I k = start + threadIdx.x;
     const W value = scan(k < n ? widen(x[(o * n + k) * inner.value + i]) : identity);
     if (lane == 31) warp_totals[warp] = value;
     __syncthreads();
-    const W totals = COMBINE::of(carry, scan(warp_totals[lane]));
+    const W totals = scan(warp_totals[lane]);
     __syncthreads();
     const W before = __shfl_sync(~0u, totals, max(warp - 1, 0));
-    if (k < n) y[(o * n + k) * inner.value + i] = narrow<T>(COMBINE::of(warp > 0 ? before : carry, value));
-    carry = __shfl_sync(~0u, totals, 31);
+    const W in_stretch = warp > 0 ? COMBINE::of(before, value) : value;
+    if (k < n) y[(o * n + k) * inner.value + i] = narrow<T>(COMBINE::of(carry.total, in_stretch));
+    carry.take(__shfl_sync(~0u, totals, 31));
   }
 }

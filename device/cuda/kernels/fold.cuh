@@ -2,6 +2,23 @@
 
 extern __shared__ uint4 dynamic_shared[];
 
+// Running is one thread's fold of many values. If COMPENSATED, a sum of floats
+// carries its rounding error along, by Kahan's method, and so does not drift.
+template <class Fold, class T, bool COMPENSATED = true, bool FLOAT = is_float<T>> struct Running {
+  T total;
+  INLINE void take(T x) { total = Fold::of(total, x); }
+};
+template <class T> struct Running<FoldAdd, T, true, true> {
+  T total, excess;
+  INLINE void take(T x) {
+    const T term = Sub(x, excess);
+    const T next = Add(total, term);
+    const T error = Sub(Sub(next, total), term);
+    excess = Abs(error) < INF ? error : 0;  // an infinite total must not become NaN
+    total = next;
+  }
+};
+
 // Team divides a block of THREADS into teams of SIZE that share results. The
 // members are neighbours if ADJACENT, and otherwise the teams interleave.
 template <int THREADS, int SIZE, bool ADJACENT> struct Team {

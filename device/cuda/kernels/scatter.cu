@@ -27,10 +27,10 @@ KERNEL scatter_sorted(const T* updates, const INDEX* indices, const T* base, T* 
     if (target(middle) < row) low = middle + 1;
     else high = middle;
   }
-  Wide<T> value = base ? widen(base[index]) : 0;
+  Running<COMBINE, Wide<T>> fold = {base ? widen(base[index]) : Wide<T>(0)};
   for (; low < e.m.value && target(low) == row; low++)
-    value = COMBINE::of(value, widen(updates[(o * e.m.value + update(low)) * e.inner.value + i]));
-  out[index] = narrow<T>(value);
+    fold.take(widen(updates[(o * e.m.value + update(low)) * e.inner.value + i]));
+  out[index] = narrow<T>(fold.total);
 }
 
 #ifdef WARPS
@@ -48,7 +48,7 @@ KERNEL __launch_bounds__(THREADS, 1) scatter_rows(const T* updates, const INDEX*
   indices += o * e.outer_stride;
   updates += o * e.m.value * e.inner.value + i;
 
-  Wide<T> sum[PACKS][V] = {};
+  Running<FoldAdd, Wide<T>, LONG_SUMS> sum[PACKS][V] = {};
   // add takes the rows that the bits of hits number, from the one at first on.
   auto add = [&](const T* first, u32 hits) {
     while (hits) {
@@ -59,7 +59,7 @@ KERNEL __launch_bounds__(THREADS, 1) scatter_rows(const T* updates, const INDEX*
         for (int p = 0; p < PACKS; p++)
           if (hits && live(p)) x[k][p] = load<V>(first + (__ffs(hits) - 1) * e.inner.value + p * 32 * V);
 #pragma unroll
-      for (int j = 0; j < AHEAD * PACKS * V; j++) sum[j / V % PACKS][j % V] += widen(x[j / V / PACKS][j / V % PACKS].at[j % V]);
+      for (int j = 0; j < AHEAD * PACKS * V; j++) sum[j / V % PACKS][j % V].take(widen(x[j / V / PACKS][j / V % PACKS].at[j % V]));
     }
   };
   if (base && warp == 0) add(base + at, 1);
@@ -74,27 +74,30 @@ KERNEL __launch_bounds__(THREADS, 1) scatter_rows(const T* updates, const INDEX*
 #pragma unroll
   for (int p = 0; p < PACKS; p++)
     if constexpr (WARPS > 1) {
-      Team<THREADS, WARPS, false>::fold<FoldAdd>(sum[p], [&](int j, Wide<T> total) {
+      Wide<T> totals[V];
+#pragma unroll
+      for (int j = 0; j < V; j++) totals[j] = sum[p][j].total;
+      Team<THREADS, WARPS, false>::fold<FoldAdd>(totals, [&](int j, Wide<T> total) {
         if (live(p)) out[at + p * 32 * V + j] = narrow<T>(total);
       });
     } else if (live(p)) {
       Pack<T, V> y;
 #pragma unroll
-      for (int j = 0; j < V; j++) y.at[j] = narrow<T>(sum[p][j]);
+      for (int j = 0; j < V; j++) y.at[j] = narrow<T>(sum[p][j].total);
       store(out + at + p * 32 * V, y);
     }
 }
 #endif
 
-#ifdef ATOMIC
+#ifdef SUM
 // Each update adds itself to sums, which start as the base, in any order.
-KERNEL scatter_atomic(const T* updates, const INDEX* indices, float* sums, I count, Extents e) {
+KERNEL scatter_atomic(const T* updates, const INDEX* indices, SUM* sums, I count, Extents e) {
   const I index = thread_index<I>();
   await_inputs();
   if (index >= count) return;
   I o = index;
   const I i = peel(o, e.inner), j = peel(o, e.m);
   const i64 row = indices[o * e.outer_stride + j * e.middle_stride + i * e.inner_stride];
-  if (0 <= row && row < e.n.value) atomicAdd(sums + (o * e.n.value + (I)row) * e.inner.value + i, widen(updates[index]));
+  if (0 <= row && row < e.n.value) atomicAdd(sums + (o * e.n.value + (I)row) * e.inner.value + i, (SUM)widen(updates[index]));
 }
 #endif

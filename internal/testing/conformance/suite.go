@@ -55,6 +55,8 @@ func families() []family {
 		convFamily("Conv", Conv.Forward),
 		convFamily("ConvDataGrad", Conv.DataGrad),
 		convFamily("ConvFilterGrad", Conv.FilterGrad),
+		{"Windows", floatTypes, fixedWindows, randomWindowCase},
+		{"LongSums", floatTypes[:1], fixedLongSums, randomLongSum},
 		{"Pool", floatTypes, fixedPools, randomPool},
 		{"Gather", everyType, fixedGathers, randomGather},
 		{"Scatter", everyType, fixedScatters, randomScatter},

@@ -121,6 +121,9 @@ func (c chooser[T]) suits(s micro.Scheme) bool {
 	if !isSingle[T]() || c.Groups > 1 || c.from < 8 || c.to < 8 {
 		return false
 	}
+	if s.Mixes() && c.Sequential() {
+		return false
+	}
 	for i, a := range newGrid(c.Batch, c.Window) {
 		taps := 1
 		if i >= firstTiled(s) {

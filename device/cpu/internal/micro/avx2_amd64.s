@@ -18145,6 +18145,626 @@ tail:
 	VZEROUPPER
 	RET
 
+// func input4to4FlatAVX2(p *struct{})
+// Requires: AVX
+TEXT ·input4to4FlatAVX2(SB), $1104-8
+	// p is a *tiles32.
+	MOVQ p+0(FP), DI
+	MOVQ tiles32_Src+0(DI), BX
+	MOVQ tiles32_Dst+0(DI), CX
+	MOVQ tiles32_SrcRow+0(DI), DX
+	SHLQ $0x02, DX
+	MOVQ tiles32_SrcCol+0(DI), SI
+	SHLQ $0x02, SI
+	MOVQ tiles32_DstRow+0(DI), R8
+	SHLQ $0x02, R8
+	MOVQ tiles32_DstCol+0(DI), R9
+	SHLQ $0x02, R9
+	MOVQ tiles32_Cols+0(DI), R14
+	MOVQ tiles32_Count+0(DI), AX
+	MOVQ AX, (SP)
+	MOVQ tiles32_Channels+0(DI), AX
+	SHLQ $0x02, AX
+	ANDQ $-32, AX
+	MOVQ AX, 8(SP)
+	LEAQ 79(SP), R13
+	ANDQ $-64, R13
+	MOVQ tiles32_Add+0(DI), R15
+	CMPQ R15, $+0
+	JEQ  ready
+	SUBQ CX, R15
+
+ready:
+tile:
+	MOVQ $+0, R12
+
+vector:
+	CMPQ    R12, 8(SP)
+	JGE     tail
+	LEAQ    (BX)(R12*1), R11
+	VMOVUPS (R11), Y0
+	ADDQ    SI, R11
+	VMOVUPS (R11), Y1
+	ADDQ    SI, R11
+	VMOVUPS (R11), Y2
+	ADDQ    SI, R11
+	VMOVUPS (R11), Y3
+	ADDQ    SI, R11
+	LEAQ    (CX)(R12*1), R10
+	MOVQ    R10, R11
+	VMOVAPS Y2, Y6
+	VSUBPS  Y0, Y6, Y6
+	VMOVUPS Y6, (R11)
+	ADDQ    R9, R11
+	VMOVAPS Y2, Y6
+	VMOVAPS Y1, Y7
+	VADDPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R11)
+	ADDQ    R9, R11
+	VSUBPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R11)
+	ADDQ    R9, R11
+	VMOVAPS Y3, Y6
+	VSUBPS  Y1, Y6, Y6
+	VMOVUPS Y6, (R11)
+	ADDQ    R9, R11
+	ADDQ    $+32, R12
+	JMP     vector
+
+tail:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-4, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
+	JGT  tile
+	VZEROUPPER
+	RET
+
+// func filter3to4FlatAVX2(p *struct{})
+// Requires: AVX, FMA3
+TEXT ·filter3to4FlatAVX2(SB), $848-8
+	// p is a *tiles32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bits3f000000<>+0(SB), Y9
+	MOVQ         tiles32_Src+0(DI), BX
+	MOVQ         tiles32_Dst+0(DI), CX
+	MOVQ         tiles32_SrcRow+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         tiles32_SrcCol+0(DI), SI
+	SHLQ         $0x02, SI
+	MOVQ         tiles32_DstRow+0(DI), R8
+	SHLQ         $0x02, R8
+	MOVQ         tiles32_DstCol+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         tiles32_Cols+0(DI), R14
+	MOVQ         tiles32_Count+0(DI), AX
+	MOVQ         AX, (SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	ANDQ         $-32, AX
+	MOVQ         AX, 8(SP)
+	LEAQ         79(SP), R13
+	ANDQ         $-64, R13
+	MOVQ         tiles32_Add+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          ready
+	SUBQ         CX, R15
+
+ready:
+tile:
+	MOVQ $+0, R12
+
+vector:
+	CMPQ        R12, 8(SP)
+	JGE         tail
+	LEAQ        (BX)(R12*1), R11
+	VMOVUPS     (R11), Y0
+	ADDQ        SI, R11
+	VMOVUPS     (R11), Y1
+	ADDQ        SI, R11
+	VMOVUPS     (R11), Y2
+	ADDQ        SI, R11
+	LEAQ        (CX)(R12*1), R10
+	MOVQ        R10, R11
+	VXORPS      X6, X6, X6
+	VSUBPS      Y0, Y6, Y6
+	VMOVUPS     Y6, (R11)
+	ADDQ        R9, R11
+	VMULPS      Y9, Y0, Y6
+	VFMADD231PS Y9, Y2, Y6
+	VMULPS      Y9, Y1, Y7
+	VADDPS      Y7, Y6, Y8
+	VMOVUPS     Y8, (R11)
+	ADDQ        R9, R11
+	VSUBPS      Y7, Y6, Y8
+	VMOVUPS     Y8, (R11)
+	ADDQ        R9, R11
+	VMOVAPS     Y2, Y6
+	VMOVUPS     Y6, (R11)
+	ADDQ        R9, R11
+	ADDQ        $+32, R12
+	JMP         vector
+
+tail:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-4, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
+	JGT  tile
+	VZEROUPPER
+	RET
+
+// func output4to2FlatAVX2(p *struct{})
+// Requires: AVX, AVX2
+TEXT ·output4to2FlatAVX2(SB), $592-8
+	// p is a *tiles32.
+	MOVQ         p+0(FP), DI
+	MOVQ         tiles32_Src+0(DI), BX
+	MOVQ         tiles32_Dst+0(DI), CX
+	MOVQ         tiles32_SrcRow+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         tiles32_SrcCol+0(DI), SI
+	SHLQ         $0x02, SI
+	MOVQ         tiles32_DstRow+0(DI), R8
+	SHLQ         $0x02, R8
+	MOVQ         tiles32_DstCol+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         tiles32_Cols+0(DI), R14
+	MOVQ         tiles32_Count+0(DI), AX
+	MOVQ         AX, (SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	ANDQ         $-32, AX
+	MOVQ         AX, 8(SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	ANDQ         $+7, AX
+	VMOVQ        AX, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     laneNumbers<>+0(SB), Y15, Y15
+	LEAQ         79(SP), R13
+	ANDQ         $-64, R13
+	MOVQ         tiles32_Add+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          ready
+	SUBQ         CX, R15
+
+ready:
+tile:
+	MOVQ $+0, R12
+
+vector:
+	CMPQ    R12, 8(SP)
+	JGE     tail
+	LEAQ    (BX)(R12*1), R11
+	VMOVUPS (R11), Y0
+	ADDQ    SI, R11
+	VMOVUPS (R11), Y1
+	ADDQ    SI, R11
+	VMOVUPS (R11), Y2
+	ADDQ    SI, R11
+	VMOVUPS (R11), Y3
+	ADDQ    SI, R11
+	LEAQ    (CX)(R12*1), R10
+	MOVQ    R10, R11
+	VMOVAPS Y0, Y6
+	VADDPS  Y1, Y6, Y6
+	VADDPS  Y2, Y6, Y6
+	CMPQ    R14, $+0
+	JLE     stored
+	MOVQ    tiles32_Bias+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     storedcol0biased
+	VMOVUPS (AX)(R12*1), Y7
+	VADDPS  Y7, Y6, Y6
+
+storedcol0biased:
+	CMPQ    R15, $+0
+	JEQ     storedcol0added
+	VMOVUPS (R11)(R15*1), Y7
+	VADDPS  Y7, Y6, Y6
+
+storedcol0added:
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          storedcol0rectified
+	CMPQ         AX, $+3
+	JGE          storedcol0rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          storedcol0rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          storedcol0rectified
+
+storedcol0rectified3:
+	CMPQ         AX, $+4
+	JEQ          storedcol0rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          storedcol0rectified
+
+storedcol0rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
+
+storedcol0rectified:
+	VMOVUPS Y6, (R11)
+	ADDQ    R9, R11
+	VMOVAPS Y1, Y6
+	VSUBPS  Y2, Y6, Y6
+	VADDPS  Y3, Y6, Y6
+	CMPQ    R14, $+1
+	JLE     stored
+	MOVQ    tiles32_Bias+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     storedcol1biased
+	VMOVUPS (AX)(R12*1), Y7
+	VADDPS  Y7, Y6, Y6
+
+storedcol1biased:
+	CMPQ    R15, $+0
+	JEQ     storedcol1added
+	VMOVUPS (R11)(R15*1), Y7
+	VADDPS  Y7, Y6, Y6
+
+storedcol1added:
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          storedcol1rectified
+	CMPQ         AX, $+3
+	JGE          storedcol1rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          storedcol1rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          storedcol1rectified
+
+storedcol1rectified3:
+	CMPQ         AX, $+4
+	JEQ          storedcol1rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          storedcol1rectified
+
+storedcol1rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
+
+storedcol1rectified:
+	VMOVUPS Y6, (R11)
+	ADDQ    R9, R11
+
+stored:
+	ADDQ $+32, R12
+	JMP  vector
+
+tail:
+	MOVQ       tiles32_Channels+0(DI), AX
+	SHLQ       $0x02, AX
+	SUBQ       R12, AX
+	CMPQ       AX, $+0
+	JEQ        next
+	LEAQ       (BX)(R12*1), R11
+	VMOVUPS    (R11), Y0
+	ADDQ       SI, R11
+	VMOVUPS    (R11), Y1
+	ADDQ       SI, R11
+	VMOVUPS    (R11), Y2
+	ADDQ       SI, R11
+	VMOVUPS    (R11), Y3
+	ADDQ       SI, R11
+	LEAQ       (CX)(R12*1), R10
+	MOVQ       R10, R11
+	VMOVAPS    Y0, Y6
+	VADDPS     Y1, Y6, Y6
+	VADDPS     Y2, Y6, Y6
+	CMPQ       R14, $+0
+	JLE        storedTail
+	MOVQ       tiles32_Bias+0(DI), AX
+	CMPQ       AX, $+0
+	JEQ        storedTailcol0biased
+	VMASKMOVPS (AX)(R12*1), Y15, Y7
+	VADDPS     Y7, Y6, Y6
+
+storedTailcol0biased:
+	CMPQ       R15, $+0
+	JEQ        storedTailcol0added
+	VMASKMOVPS (R11)(R15*1), Y15, Y7
+	VADDPS     Y7, Y6, Y6
+
+storedTailcol0added:
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          storedTailcol0rectified
+	CMPQ         AX, $+3
+	JGE          storedTailcol0rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          storedTailcol0rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          storedTailcol0rectified
+
+storedTailcol0rectified3:
+	CMPQ         AX, $+4
+	JEQ          storedTailcol0rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          storedTailcol0rectified
+
+storedTailcol0rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
+
+storedTailcol0rectified:
+	VMASKMOVPS Y6, Y15, (R11)
+	ADDQ       R9, R11
+	VMOVAPS    Y1, Y6
+	VSUBPS     Y2, Y6, Y6
+	VADDPS     Y3, Y6, Y6
+	CMPQ       R14, $+1
+	JLE        storedTail
+	MOVQ       tiles32_Bias+0(DI), AX
+	CMPQ       AX, $+0
+	JEQ        storedTailcol1biased
+	VMASKMOVPS (AX)(R12*1), Y15, Y7
+	VADDPS     Y7, Y6, Y6
+
+storedTailcol1biased:
+	CMPQ       R15, $+0
+	JEQ        storedTailcol1added
+	VMASKMOVPS (R11)(R15*1), Y15, Y7
+	VADDPS     Y7, Y6, Y6
+
+storedTailcol1added:
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          storedTailcol1rectified
+	CMPQ         AX, $+3
+	JGE          storedTailcol1rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Y6, Y7, Y6
+	CMPQ         AX, $+2
+	JNE          storedTailcol1rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y6
+	JMP          storedTailcol1rectified
+
+storedTailcol1rectified3:
+	CMPQ         AX, $+4
+	JEQ          storedTailcol1rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMULPS       Y7, Y6, Y8
+	VMAXPS       Y6, Y8, Y6
+	JMP          storedTailcol1rectified
+
+storedTailcol1rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
+	VMINPS       Y6, Y7, Y8
+	VADDPS       Y7, Y8, Y8
+	VXORPS       X7, X7, X7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y8, Y6, Y6
+
+storedTailcol1rectified:
+	VMASKMOVPS Y6, Y15, (R11)
+	ADDQ       R9, R11
+
+storedTail:
+next:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-2, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
+	JGT  tile
+	VZEROUPPER
+	RET
+
+// func outputGrad2to4FlatAVX2(p *struct{})
+// Requires: AVX
+TEXT ·outputGrad2to4FlatAVX2(SB), $592-8
+	// p is a *tiles32.
+	MOVQ p+0(FP), DI
+	MOVQ tiles32_Src+0(DI), BX
+	MOVQ tiles32_Dst+0(DI), CX
+	MOVQ tiles32_SrcRow+0(DI), DX
+	SHLQ $0x02, DX
+	MOVQ tiles32_SrcCol+0(DI), SI
+	SHLQ $0x02, SI
+	MOVQ tiles32_DstRow+0(DI), R8
+	SHLQ $0x02, R8
+	MOVQ tiles32_DstCol+0(DI), R9
+	SHLQ $0x02, R9
+	MOVQ tiles32_Cols+0(DI), R14
+	MOVQ tiles32_Count+0(DI), AX
+	MOVQ AX, (SP)
+	MOVQ tiles32_Channels+0(DI), AX
+	SHLQ $0x02, AX
+	ANDQ $-32, AX
+	MOVQ AX, 8(SP)
+	LEAQ 79(SP), R13
+	ANDQ $-64, R13
+	MOVQ tiles32_Add+0(DI), R15
+	CMPQ R15, $+0
+	JEQ  ready
+	SUBQ CX, R15
+
+ready:
+tile:
+	MOVQ $+0, R12
+
+vector:
+	CMPQ    R12, 8(SP)
+	JGE     tail
+	LEAQ    (BX)(R12*1), R11
+	VMOVUPS (R11), Y0
+	ADDQ    SI, R11
+	VMOVUPS (R11), Y1
+	ADDQ    SI, R11
+	LEAQ    (CX)(R12*1), R10
+	MOVQ    R10, R11
+	VMOVAPS Y0, Y6
+	VMOVUPS Y6, (R11)
+	ADDQ    R9, R11
+	VMOVAPS Y0, Y6
+	VMOVAPS Y1, Y7
+	VADDPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R11)
+	ADDQ    R9, R11
+	VSUBPS  Y7, Y6, Y8
+	VMOVUPS Y8, (R11)
+	ADDQ    R9, R11
+	VMOVAPS Y1, Y6
+	VMOVUPS Y6, (R11)
+	ADDQ    R9, R11
+	ADDQ    $+32, R12
+	JMP     vector
+
+tail:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-4, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
+	JGT  tile
+	VZEROUPPER
+	RET
+
+// func filterGrad4to3FlatAVX2(p *struct{})
+// Requires: AVX, FMA3
+TEXT ·filterGrad4to3FlatAVX2(SB), $848-8
+	// p is a *tiles32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bits3f000000<>+0(SB), Y9
+	MOVQ         tiles32_Src+0(DI), BX
+	MOVQ         tiles32_Dst+0(DI), CX
+	MOVQ         tiles32_SrcRow+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         tiles32_SrcCol+0(DI), SI
+	SHLQ         $0x02, SI
+	MOVQ         tiles32_DstRow+0(DI), R8
+	SHLQ         $0x02, R8
+	MOVQ         tiles32_DstCol+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         tiles32_Cols+0(DI), R14
+	MOVQ         tiles32_Count+0(DI), AX
+	MOVQ         AX, (SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	ANDQ         $-32, AX
+	MOVQ         AX, 8(SP)
+	LEAQ         79(SP), R13
+	ANDQ         $-64, R13
+	MOVQ         tiles32_Add+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          ready
+	SUBQ         CX, R15
+
+ready:
+tile:
+	MOVQ $+0, R12
+
+vector:
+	CMPQ         R12, 8(SP)
+	JGE          tail
+	LEAQ         (BX)(R12*1), R11
+	VMOVUPS      (R11), Y0
+	ADDQ         SI, R11
+	VMOVUPS      (R11), Y1
+	ADDQ         SI, R11
+	VMOVUPS      (R11), Y2
+	ADDQ         SI, R11
+	VMOVUPS      (R11), Y3
+	ADDQ         SI, R11
+	LEAQ         (CX)(R12*1), R10
+	MOVQ         R10, R11
+	VMULPS       Y9, Y1, Y6
+	VSUBPS       Y0, Y6, Y6
+	VFMADD231PS  Y9, Y2, Y6
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
+	VMULPS       Y9, Y1, Y6
+	VFNMADD231PS Y9, Y2, Y6
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
+	VMOVAPS      Y3, Y6
+	VFMADD231PS  Y9, Y1, Y6
+	VFMADD231PS  Y9, Y2, Y6
+	VMOVUPS      Y6, (R11)
+	ADDQ         R9, R11
+	ADDQ         $+32, R12
+	JMP          vector
+
+tail:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-3, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
+	JGT  tile
+	VZEROUPPER
+	RET
+
 // func input6to6FlatAVX2(p *struct{})
 // Requires: AVX, FMA3
 TEXT ·input6to6FlatAVX2(SB), $2384-8
@@ -18242,828 +18862,6 @@ tail:
 	SHLQ $0x02, AX
 	ADDQ AX, CX
 	ADDQ $-6, R14
-	MOVQ (SP), AX
-	ADDQ $-1, AX
-	MOVQ AX, (SP)
-	CMPQ AX, $+0
-	JGT  tile
-	VZEROUPPER
-	RET
-
-// func filter3to6FlatAVX2(p *struct{})
-// Requires: AVX, FMA3
-TEXT ·filter3to6FlatAVX2(SB), $1232-8
-	// p is a *tiles32.
-	MOVQ         p+0(FP), DI
-	VBROADCASTSS bits3f2aaaab<>+0(SB), Y9
-	VBROADCASTSS bits3ef15bef<>+0(SB), Y10
-	VBROADCASTSS bits3eaaaaab<>+0(SB), Y11
-	VBROADCASTSS bits3e2aaaab<>+0(SB), Y12
-	VBROADCASTSS bits3e715bef<>+0(SB), Y13
-	MOVQ         tiles32_Src+0(DI), BX
-	MOVQ         tiles32_Dst+0(DI), CX
-	MOVQ         tiles32_SrcRow+0(DI), DX
-	SHLQ         $0x02, DX
-	MOVQ         tiles32_SrcCol+0(DI), SI
-	SHLQ         $0x02, SI
-	MOVQ         tiles32_DstRow+0(DI), R8
-	SHLQ         $0x02, R8
-	MOVQ         tiles32_DstCol+0(DI), R9
-	SHLQ         $0x02, R9
-	MOVQ         tiles32_Cols+0(DI), R14
-	MOVQ         tiles32_Count+0(DI), AX
-	MOVQ         AX, (SP)
-	MOVQ         tiles32_Channels+0(DI), AX
-	SHLQ         $0x02, AX
-	ANDQ         $-32, AX
-	MOVQ         AX, 8(SP)
-	LEAQ         79(SP), R13
-	ANDQ         $-64, R13
-	MOVQ         tiles32_Add+0(DI), R15
-	CMPQ         R15, $+0
-	JEQ          ready
-	SUBQ         CX, R15
-
-ready:
-tile:
-	MOVQ $+0, R12
-
-vector:
-	CMPQ         R12, 8(SP)
-	JGE          tail
-	LEAQ         (BX)(R12*1), R11
-	VMOVUPS      (R11), Y0
-	ADDQ         SI, R11
-	VMOVUPS      (R11), Y1
-	ADDQ         SI, R11
-	VMOVUPS      (R11), Y2
-	ADDQ         SI, R11
-	LEAQ         (CX)(R12*1), R10
-	MOVQ         R10, R11
-	VMOVAPS      Y0, Y6
-	VMOVUPS      Y6, (R11)
-	ADDQ         R9, R11
-	VXORPS       X6, X6, X6
-	VFNMADD231PS Y9, Y0, Y6
-	VFNMADD231PS Y11, Y2, Y6
-	VXORPS       X7, X7, X7
-	VFNMADD231PS Y10, Y1, Y7
-	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R11)
-	ADDQ         R9, R11
-	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R11)
-	ADDQ         R9, R11
-	VMULPS       Y12, Y0, Y6
-	VFMADD231PS  Y11, Y2, Y6
-	VMULPS       Y13, Y1, Y7
-	VADDPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R11)
-	ADDQ         R9, R11
-	VSUBPS       Y7, Y6, Y8
-	VMOVUPS      Y8, (R11)
-	ADDQ         R9, R11
-	VMOVAPS      Y2, Y6
-	VMOVUPS      Y6, (R11)
-	ADDQ         R9, R11
-	ADDQ         $+32, R12
-	JMP          vector
-
-tail:
-	MOVQ tiles32_SrcTile+0(DI), AX
-	SHLQ $0x02, AX
-	ADDQ AX, BX
-	MOVQ tiles32_DstTile+0(DI), AX
-	SHLQ $0x02, AX
-	ADDQ AX, CX
-	ADDQ $-6, R14
-	MOVQ (SP), AX
-	ADDQ $-1, AX
-	MOVQ AX, (SP)
-	CMPQ AX, $+0
-	JGT  tile
-	VZEROUPPER
-	RET
-
-// func output6to4FlatAVX2(p *struct{})
-// Requires: AVX, AVX2, FMA3
-TEXT ·output6to4FlatAVX2(SB), $1616-8
-	// p is a *tiles32.
-	MOVQ         p+0(FP), DI
-	VBROADCASTSS bits3f3504f3<>+0(SB), Y9
-	VBROADCASTSS bits3fb504f3<>+0(SB), Y10
-	VBROADCASTSS bits3f000000<>+0(SB), Y11
-	VBROADCASTSS bits40000000<>+0(SB), Y12
-	VBROADCASTSS bits3eb504f3<>+0(SB), Y13
-	VBROADCASTSS bits403504f3<>+0(SB), Y14
-	MOVQ         tiles32_Src+0(DI), BX
-	MOVQ         tiles32_Dst+0(DI), CX
-	MOVQ         tiles32_SrcRow+0(DI), DX
-	SHLQ         $0x02, DX
-	MOVQ         tiles32_SrcCol+0(DI), SI
-	SHLQ         $0x02, SI
-	MOVQ         tiles32_DstRow+0(DI), R8
-	SHLQ         $0x02, R8
-	MOVQ         tiles32_DstCol+0(DI), R9
-	SHLQ         $0x02, R9
-	MOVQ         tiles32_Cols+0(DI), R14
-	MOVQ         tiles32_Count+0(DI), AX
-	MOVQ         AX, (SP)
-	MOVQ         tiles32_Channels+0(DI), AX
-	SHLQ         $0x02, AX
-	ANDQ         $-32, AX
-	MOVQ         AX, 8(SP)
-	MOVQ         tiles32_Channels+0(DI), AX
-	ANDQ         $+7, AX
-	VMOVQ        AX, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD     laneNumbers<>+0(SB), Y15, Y15
-	LEAQ         79(SP), R13
-	ANDQ         $-64, R13
-	MOVQ         tiles32_Add+0(DI), R15
-	CMPQ         R15, $+0
-	JEQ          ready
-	SUBQ         CX, R15
-
-ready:
-tile:
-	MOVQ $+0, R12
-
-vector:
-	CMPQ    R12, 8(SP)
-	JGE     tail
-	LEAQ    (BX)(R12*1), R11
-	VMOVUPS (R11), Y0
-	ADDQ    SI, R11
-	VMOVUPS (R11), Y1
-	ADDQ    SI, R11
-	VMOVUPS (R11), Y2
-	ADDQ    SI, R11
-	VMOVUPS (R11), Y3
-	ADDQ    SI, R11
-	VMOVUPS (R11), Y4
-	ADDQ    SI, R11
-	VMOVUPS (R11), Y5
-	ADDQ    SI, R11
-	LEAQ    (CX)(R12*1), R10
-	MOVQ    R10, R11
-	VMOVAPS Y0, Y6
-	VADDPS  Y1, Y6, Y6
-	VADDPS  Y2, Y6, Y6
-	VADDPS  Y3, Y6, Y6
-	VADDPS  Y4, Y6, Y6
-	CMPQ    R14, $+0
-	JLE     stored
-	MOVQ    tiles32_Bias+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     storedcol0biased
-	VMOVUPS (AX)(R12*1), Y7
-	VADDPS  Y7, Y6, Y6
-
-storedcol0biased:
-	CMPQ    R15, $+0
-	JEQ     storedcol0added
-	VMOVUPS (R11)(R15*1), Y7
-	VADDPS  Y7, Y6, Y6
-
-storedcol0added:
-	MOVQ         tiles32_Rectifier+0(DI), AX
-	CMPQ         AX, $+0
-	JEQ          storedcol0rectified
-	CMPQ         AX, $+3
-	JGE          storedcol0rectified3
-	VXORPS       X7, X7, X7
-	VMAXPS       Y6, Y7, Y6
-	CMPQ         AX, $+2
-	JNE          storedcol0rectified
-	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
-	VMINPS       Y6, Y7, Y6
-	JMP          storedcol0rectified
-
-storedcol0rectified3:
-	CMPQ         AX, $+4
-	JEQ          storedcol0rectified4
-	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
-	VMULPS       Y7, Y6, Y8
-	VMAXPS       Y6, Y8, Y6
-	JMP          storedcol0rectified
-
-storedcol0rectified4:
-	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
-	VMINPS       Y6, Y7, Y8
-	VADDPS       Y7, Y8, Y8
-	VXORPS       X7, X7, X7
-	VMAXPS       Y8, Y7, Y8
-	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
-	VMULPS       Y7, Y8, Y8
-	VMULPS       Y8, Y6, Y6
-
-storedcol0rectified:
-	VMOVUPS      Y6, (R11)
-	ADDQ         R9, R11
-	VMULPS       Y9, Y1, Y6
-	VFNMADD231PS Y9, Y2, Y6
-	VFMADD231PS  Y10, Y3, Y6
-	VFNMADD231PS Y10, Y4, Y6
-	CMPQ         R14, $+1
-	JLE          stored
-	MOVQ         tiles32_Bias+0(DI), AX
-	CMPQ         AX, $+0
-	JEQ          storedcol1biased
-	VMOVUPS      (AX)(R12*1), Y7
-	VADDPS       Y7, Y6, Y6
-
-storedcol1biased:
-	CMPQ    R15, $+0
-	JEQ     storedcol1added
-	VMOVUPS (R11)(R15*1), Y7
-	VADDPS  Y7, Y6, Y6
-
-storedcol1added:
-	MOVQ         tiles32_Rectifier+0(DI), AX
-	CMPQ         AX, $+0
-	JEQ          storedcol1rectified
-	CMPQ         AX, $+3
-	JGE          storedcol1rectified3
-	VXORPS       X7, X7, X7
-	VMAXPS       Y6, Y7, Y6
-	CMPQ         AX, $+2
-	JNE          storedcol1rectified
-	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
-	VMINPS       Y6, Y7, Y6
-	JMP          storedcol1rectified
-
-storedcol1rectified3:
-	CMPQ         AX, $+4
-	JEQ          storedcol1rectified4
-	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
-	VMULPS       Y7, Y6, Y8
-	VMAXPS       Y6, Y8, Y6
-	JMP          storedcol1rectified
-
-storedcol1rectified4:
-	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
-	VMINPS       Y6, Y7, Y8
-	VADDPS       Y7, Y8, Y8
-	VXORPS       X7, X7, X7
-	VMAXPS       Y8, Y7, Y8
-	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
-	VMULPS       Y7, Y8, Y8
-	VMULPS       Y8, Y6, Y6
-
-storedcol1rectified:
-	VMOVUPS     Y6, (R11)
-	ADDQ        R9, R11
-	VMULPS      Y11, Y1, Y6
-	VFMADD231PS Y11, Y2, Y6
-	VFMADD231PS Y12, Y3, Y6
-	VFMADD231PS Y12, Y4, Y6
-	CMPQ        R14, $+2
-	JLE         stored
-	MOVQ        tiles32_Bias+0(DI), AX
-	CMPQ        AX, $+0
-	JEQ         storedcol2biased
-	VMOVUPS     (AX)(R12*1), Y7
-	VADDPS      Y7, Y6, Y6
-
-storedcol2biased:
-	CMPQ    R15, $+0
-	JEQ     storedcol2added
-	VMOVUPS (R11)(R15*1), Y7
-	VADDPS  Y7, Y6, Y6
-
-storedcol2added:
-	MOVQ         tiles32_Rectifier+0(DI), AX
-	CMPQ         AX, $+0
-	JEQ          storedcol2rectified
-	CMPQ         AX, $+3
-	JGE          storedcol2rectified3
-	VXORPS       X7, X7, X7
-	VMAXPS       Y6, Y7, Y6
-	CMPQ         AX, $+2
-	JNE          storedcol2rectified
-	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
-	VMINPS       Y6, Y7, Y6
-	JMP          storedcol2rectified
-
-storedcol2rectified3:
-	CMPQ         AX, $+4
-	JEQ          storedcol2rectified4
-	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
-	VMULPS       Y7, Y6, Y8
-	VMAXPS       Y6, Y8, Y6
-	JMP          storedcol2rectified
-
-storedcol2rectified4:
-	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
-	VMINPS       Y6, Y7, Y8
-	VADDPS       Y7, Y8, Y8
-	VXORPS       X7, X7, X7
-	VMAXPS       Y8, Y7, Y8
-	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
-	VMULPS       Y7, Y8, Y8
-	VMULPS       Y8, Y6, Y6
-
-storedcol2rectified:
-	VMOVUPS      Y6, (R11)
-	ADDQ         R9, R11
-	VMOVAPS      Y5, Y6
-	VFMADD231PS  Y13, Y1, Y6
-	VFNMADD231PS Y13, Y2, Y6
-	VFMADD231PS  Y14, Y3, Y6
-	VFNMADD231PS Y14, Y4, Y6
-	CMPQ         R14, $+3
-	JLE          stored
-	MOVQ         tiles32_Bias+0(DI), AX
-	CMPQ         AX, $+0
-	JEQ          storedcol3biased
-	VMOVUPS      (AX)(R12*1), Y7
-	VADDPS       Y7, Y6, Y6
-
-storedcol3biased:
-	CMPQ    R15, $+0
-	JEQ     storedcol3added
-	VMOVUPS (R11)(R15*1), Y7
-	VADDPS  Y7, Y6, Y6
-
-storedcol3added:
-	MOVQ         tiles32_Rectifier+0(DI), AX
-	CMPQ         AX, $+0
-	JEQ          storedcol3rectified
-	CMPQ         AX, $+3
-	JGE          storedcol3rectified3
-	VXORPS       X7, X7, X7
-	VMAXPS       Y6, Y7, Y6
-	CMPQ         AX, $+2
-	JNE          storedcol3rectified
-	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
-	VMINPS       Y6, Y7, Y6
-	JMP          storedcol3rectified
-
-storedcol3rectified3:
-	CMPQ         AX, $+4
-	JEQ          storedcol3rectified4
-	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
-	VMULPS       Y7, Y6, Y8
-	VMAXPS       Y6, Y8, Y6
-	JMP          storedcol3rectified
-
-storedcol3rectified4:
-	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
-	VMINPS       Y6, Y7, Y8
-	VADDPS       Y7, Y8, Y8
-	VXORPS       X7, X7, X7
-	VMAXPS       Y8, Y7, Y8
-	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
-	VMULPS       Y7, Y8, Y8
-	VMULPS       Y8, Y6, Y6
-
-storedcol3rectified:
-	VMOVUPS Y6, (R11)
-	ADDQ    R9, R11
-
-stored:
-	ADDQ $+32, R12
-	JMP  vector
-
-tail:
-	MOVQ       tiles32_Channels+0(DI), AX
-	SHLQ       $0x02, AX
-	SUBQ       R12, AX
-	CMPQ       AX, $+0
-	JEQ        next
-	LEAQ       (BX)(R12*1), R11
-	VMOVUPS    (R11), Y0
-	ADDQ       SI, R11
-	VMOVUPS    (R11), Y1
-	ADDQ       SI, R11
-	VMOVUPS    (R11), Y2
-	ADDQ       SI, R11
-	VMOVUPS    (R11), Y3
-	ADDQ       SI, R11
-	VMOVUPS    (R11), Y4
-	ADDQ       SI, R11
-	VMOVUPS    (R11), Y5
-	ADDQ       SI, R11
-	LEAQ       (CX)(R12*1), R10
-	MOVQ       R10, R11
-	VMOVAPS    Y0, Y6
-	VADDPS     Y1, Y6, Y6
-	VADDPS     Y2, Y6, Y6
-	VADDPS     Y3, Y6, Y6
-	VADDPS     Y4, Y6, Y6
-	CMPQ       R14, $+0
-	JLE        storedTail
-	MOVQ       tiles32_Bias+0(DI), AX
-	CMPQ       AX, $+0
-	JEQ        storedTailcol0biased
-	VMASKMOVPS (AX)(R12*1), Y15, Y7
-	VADDPS     Y7, Y6, Y6
-
-storedTailcol0biased:
-	CMPQ       R15, $+0
-	JEQ        storedTailcol0added
-	VMASKMOVPS (R11)(R15*1), Y15, Y7
-	VADDPS     Y7, Y6, Y6
-
-storedTailcol0added:
-	MOVQ         tiles32_Rectifier+0(DI), AX
-	CMPQ         AX, $+0
-	JEQ          storedTailcol0rectified
-	CMPQ         AX, $+3
-	JGE          storedTailcol0rectified3
-	VXORPS       X7, X7, X7
-	VMAXPS       Y6, Y7, Y6
-	CMPQ         AX, $+2
-	JNE          storedTailcol0rectified
-	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
-	VMINPS       Y6, Y7, Y6
-	JMP          storedTailcol0rectified
-
-storedTailcol0rectified3:
-	CMPQ         AX, $+4
-	JEQ          storedTailcol0rectified4
-	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
-	VMULPS       Y7, Y6, Y8
-	VMAXPS       Y6, Y8, Y6
-	JMP          storedTailcol0rectified
-
-storedTailcol0rectified4:
-	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
-	VMINPS       Y6, Y7, Y8
-	VADDPS       Y7, Y8, Y8
-	VXORPS       X7, X7, X7
-	VMAXPS       Y8, Y7, Y8
-	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
-	VMULPS       Y7, Y8, Y8
-	VMULPS       Y8, Y6, Y6
-
-storedTailcol0rectified:
-	VMASKMOVPS   Y6, Y15, (R11)
-	ADDQ         R9, R11
-	VMULPS       Y9, Y1, Y6
-	VFNMADD231PS Y9, Y2, Y6
-	VFMADD231PS  Y10, Y3, Y6
-	VFNMADD231PS Y10, Y4, Y6
-	CMPQ         R14, $+1
-	JLE          storedTail
-	MOVQ         tiles32_Bias+0(DI), AX
-	CMPQ         AX, $+0
-	JEQ          storedTailcol1biased
-	VMASKMOVPS   (AX)(R12*1), Y15, Y7
-	VADDPS       Y7, Y6, Y6
-
-storedTailcol1biased:
-	CMPQ       R15, $+0
-	JEQ        storedTailcol1added
-	VMASKMOVPS (R11)(R15*1), Y15, Y7
-	VADDPS     Y7, Y6, Y6
-
-storedTailcol1added:
-	MOVQ         tiles32_Rectifier+0(DI), AX
-	CMPQ         AX, $+0
-	JEQ          storedTailcol1rectified
-	CMPQ         AX, $+3
-	JGE          storedTailcol1rectified3
-	VXORPS       X7, X7, X7
-	VMAXPS       Y6, Y7, Y6
-	CMPQ         AX, $+2
-	JNE          storedTailcol1rectified
-	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
-	VMINPS       Y6, Y7, Y6
-	JMP          storedTailcol1rectified
-
-storedTailcol1rectified3:
-	CMPQ         AX, $+4
-	JEQ          storedTailcol1rectified4
-	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
-	VMULPS       Y7, Y6, Y8
-	VMAXPS       Y6, Y8, Y6
-	JMP          storedTailcol1rectified
-
-storedTailcol1rectified4:
-	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
-	VMINPS       Y6, Y7, Y8
-	VADDPS       Y7, Y8, Y8
-	VXORPS       X7, X7, X7
-	VMAXPS       Y8, Y7, Y8
-	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
-	VMULPS       Y7, Y8, Y8
-	VMULPS       Y8, Y6, Y6
-
-storedTailcol1rectified:
-	VMASKMOVPS  Y6, Y15, (R11)
-	ADDQ        R9, R11
-	VMULPS      Y11, Y1, Y6
-	VFMADD231PS Y11, Y2, Y6
-	VFMADD231PS Y12, Y3, Y6
-	VFMADD231PS Y12, Y4, Y6
-	CMPQ        R14, $+2
-	JLE         storedTail
-	MOVQ        tiles32_Bias+0(DI), AX
-	CMPQ        AX, $+0
-	JEQ         storedTailcol2biased
-	VMASKMOVPS  (AX)(R12*1), Y15, Y7
-	VADDPS      Y7, Y6, Y6
-
-storedTailcol2biased:
-	CMPQ       R15, $+0
-	JEQ        storedTailcol2added
-	VMASKMOVPS (R11)(R15*1), Y15, Y7
-	VADDPS     Y7, Y6, Y6
-
-storedTailcol2added:
-	MOVQ         tiles32_Rectifier+0(DI), AX
-	CMPQ         AX, $+0
-	JEQ          storedTailcol2rectified
-	CMPQ         AX, $+3
-	JGE          storedTailcol2rectified3
-	VXORPS       X7, X7, X7
-	VMAXPS       Y6, Y7, Y6
-	CMPQ         AX, $+2
-	JNE          storedTailcol2rectified
-	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
-	VMINPS       Y6, Y7, Y6
-	JMP          storedTailcol2rectified
-
-storedTailcol2rectified3:
-	CMPQ         AX, $+4
-	JEQ          storedTailcol2rectified4
-	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
-	VMULPS       Y7, Y6, Y8
-	VMAXPS       Y6, Y8, Y6
-	JMP          storedTailcol2rectified
-
-storedTailcol2rectified4:
-	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
-	VMINPS       Y6, Y7, Y8
-	VADDPS       Y7, Y8, Y8
-	VXORPS       X7, X7, X7
-	VMAXPS       Y8, Y7, Y8
-	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
-	VMULPS       Y7, Y8, Y8
-	VMULPS       Y8, Y6, Y6
-
-storedTailcol2rectified:
-	VMASKMOVPS   Y6, Y15, (R11)
-	ADDQ         R9, R11
-	VMOVAPS      Y5, Y6
-	VFMADD231PS  Y13, Y1, Y6
-	VFNMADD231PS Y13, Y2, Y6
-	VFMADD231PS  Y14, Y3, Y6
-	VFNMADD231PS Y14, Y4, Y6
-	CMPQ         R14, $+3
-	JLE          storedTail
-	MOVQ         tiles32_Bias+0(DI), AX
-	CMPQ         AX, $+0
-	JEQ          storedTailcol3biased
-	VMASKMOVPS   (AX)(R12*1), Y15, Y7
-	VADDPS       Y7, Y6, Y6
-
-storedTailcol3biased:
-	CMPQ       R15, $+0
-	JEQ        storedTailcol3added
-	VMASKMOVPS (R11)(R15*1), Y15, Y7
-	VADDPS     Y7, Y6, Y6
-
-storedTailcol3added:
-	MOVQ         tiles32_Rectifier+0(DI), AX
-	CMPQ         AX, $+0
-	JEQ          storedTailcol3rectified
-	CMPQ         AX, $+3
-	JGE          storedTailcol3rectified3
-	VXORPS       X7, X7, X7
-	VMAXPS       Y6, Y7, Y6
-	CMPQ         AX, $+2
-	JNE          storedTailcol3rectified
-	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
-	VMINPS       Y6, Y7, Y6
-	JMP          storedTailcol3rectified
-
-storedTailcol3rectified3:
-	CMPQ         AX, $+4
-	JEQ          storedTailcol3rectified4
-	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
-	VMULPS       Y7, Y6, Y8
-	VMAXPS       Y6, Y8, Y6
-	JMP          storedTailcol3rectified
-
-storedTailcol3rectified4:
-	VBROADCASTSS tiles32_Rectifier+8(DI), Y7
-	VMINPS       Y6, Y7, Y8
-	VADDPS       Y7, Y8, Y8
-	VXORPS       X7, X7, X7
-	VMAXPS       Y8, Y7, Y8
-	VBROADCASTSS tiles32_Rectifier+12(DI), Y7
-	VMULPS       Y7, Y8, Y8
-	VMULPS       Y8, Y6, Y6
-
-storedTailcol3rectified:
-	VMASKMOVPS Y6, Y15, (R11)
-	ADDQ       R9, R11
-
-storedTail:
-next:
-	MOVQ tiles32_SrcTile+0(DI), AX
-	SHLQ $0x02, AX
-	ADDQ AX, BX
-	MOVQ tiles32_DstTile+0(DI), AX
-	SHLQ $0x02, AX
-	ADDQ AX, CX
-	ADDQ $-4, R14
-	MOVQ (SP), AX
-	ADDQ $-1, AX
-	MOVQ AX, (SP)
-	CMPQ AX, $+0
-	JGT  tile
-	VZEROUPPER
-	RET
-
-// func outputGrad4to6FlatAVX2(p *struct{})
-// Requires: AVX, FMA3
-TEXT ·outputGrad4to6FlatAVX2(SB), $1616-8
-	// p is a *tiles32.
-	MOVQ         p+0(FP), DI
-	VBROADCASTSS bits3f3504f3<>+0(SB), Y9
-	VBROADCASTSS bits3f000000<>+0(SB), Y10
-	VBROADCASTSS bits3eb504f3<>+0(SB), Y11
-	VBROADCASTSS bits3fb504f3<>+0(SB), Y12
-	VBROADCASTSS bits40000000<>+0(SB), Y13
-	VBROADCASTSS bits403504f3<>+0(SB), Y14
-	MOVQ         tiles32_Src+0(DI), BX
-	MOVQ         tiles32_Dst+0(DI), CX
-	MOVQ         tiles32_SrcRow+0(DI), DX
-	SHLQ         $0x02, DX
-	MOVQ         tiles32_SrcCol+0(DI), SI
-	SHLQ         $0x02, SI
-	MOVQ         tiles32_DstRow+0(DI), R8
-	SHLQ         $0x02, R8
-	MOVQ         tiles32_DstCol+0(DI), R9
-	SHLQ         $0x02, R9
-	MOVQ         tiles32_Cols+0(DI), R14
-	MOVQ         tiles32_Count+0(DI), AX
-	MOVQ         AX, (SP)
-	MOVQ         tiles32_Channels+0(DI), AX
-	SHLQ         $0x02, AX
-	ANDQ         $-32, AX
-	MOVQ         AX, 8(SP)
-	LEAQ         79(SP), R13
-	ANDQ         $-64, R13
-	MOVQ         tiles32_Add+0(DI), R15
-	CMPQ         R15, $+0
-	JEQ          ready
-	SUBQ         CX, R15
-
-ready:
-tile:
-	MOVQ $+0, R12
-
-vector:
-	CMPQ        R12, 8(SP)
-	JGE         tail
-	LEAQ        (BX)(R12*1), R11
-	VMOVUPS     (R11), Y0
-	ADDQ        SI, R11
-	VMOVUPS     (R11), Y1
-	ADDQ        SI, R11
-	VMOVUPS     (R11), Y2
-	ADDQ        SI, R11
-	VMOVUPS     (R11), Y3
-	ADDQ        SI, R11
-	LEAQ        (CX)(R12*1), R10
-	MOVQ        R10, R11
-	VMOVAPS     Y0, Y6
-	VMOVUPS     Y6, (R11)
-	ADDQ        R9, R11
-	VMOVAPS     Y0, Y6
-	VFMADD231PS Y10, Y2, Y6
-	VMULPS      Y9, Y1, Y7
-	VFMADD231PS Y11, Y3, Y7
-	VADDPS      Y7, Y6, Y8
-	VMOVUPS     Y8, (R11)
-	ADDQ        R9, R11
-	VSUBPS      Y7, Y6, Y8
-	VMOVUPS     Y8, (R11)
-	ADDQ        R9, R11
-	VMOVAPS     Y0, Y6
-	VFMADD231PS Y13, Y2, Y6
-	VMULPS      Y12, Y1, Y7
-	VFMADD231PS Y14, Y3, Y7
-	VADDPS      Y7, Y6, Y8
-	VMOVUPS     Y8, (R11)
-	ADDQ        R9, R11
-	VSUBPS      Y7, Y6, Y8
-	VMOVUPS     Y8, (R11)
-	ADDQ        R9, R11
-	VMOVAPS     Y3, Y6
-	VMOVUPS     Y6, (R11)
-	ADDQ        R9, R11
-	ADDQ        $+32, R12
-	JMP         vector
-
-tail:
-	MOVQ tiles32_SrcTile+0(DI), AX
-	SHLQ $0x02, AX
-	ADDQ AX, BX
-	MOVQ tiles32_DstTile+0(DI), AX
-	SHLQ $0x02, AX
-	ADDQ AX, CX
-	ADDQ $-6, R14
-	MOVQ (SP), AX
-	ADDQ $-1, AX
-	MOVQ AX, (SP)
-	CMPQ AX, $+0
-	JGT  tile
-	VZEROUPPER
-	RET
-
-// func filterGrad6to3FlatAVX2(p *struct{})
-// Requires: AVX, FMA3
-TEXT ·filterGrad6to3FlatAVX2(SB), $1232-8
-	// p is a *tiles32.
-	MOVQ         p+0(FP), DI
-	VBROADCASTSS bits3f2aaaab<>+0(SB), Y9
-	VBROADCASTSS bits3e2aaaab<>+0(SB), Y10
-	VBROADCASTSS bits3ef15bef<>+0(SB), Y11
-	VBROADCASTSS bits3e715bef<>+0(SB), Y12
-	VBROADCASTSS bits3eaaaaab<>+0(SB), Y13
-	MOVQ         tiles32_Src+0(DI), BX
-	MOVQ         tiles32_Dst+0(DI), CX
-	MOVQ         tiles32_SrcRow+0(DI), DX
-	SHLQ         $0x02, DX
-	MOVQ         tiles32_SrcCol+0(DI), SI
-	SHLQ         $0x02, SI
-	MOVQ         tiles32_DstRow+0(DI), R8
-	SHLQ         $0x02, R8
-	MOVQ         tiles32_DstCol+0(DI), R9
-	SHLQ         $0x02, R9
-	MOVQ         tiles32_Cols+0(DI), R14
-	MOVQ         tiles32_Count+0(DI), AX
-	MOVQ         AX, (SP)
-	MOVQ         tiles32_Channels+0(DI), AX
-	SHLQ         $0x02, AX
-	ANDQ         $-32, AX
-	MOVQ         AX, 8(SP)
-	LEAQ         79(SP), R13
-	ANDQ         $-64, R13
-	MOVQ         tiles32_Add+0(DI), R15
-	CMPQ         R15, $+0
-	JEQ          ready
-	SUBQ         CX, R15
-
-ready:
-tile:
-	MOVQ $+0, R12
-
-vector:
-	CMPQ         R12, 8(SP)
-	JGE          tail
-	LEAQ         (BX)(R12*1), R11
-	VMOVUPS      (R11), Y0
-	ADDQ         SI, R11
-	VMOVUPS      (R11), Y1
-	ADDQ         SI, R11
-	VMOVUPS      (R11), Y2
-	ADDQ         SI, R11
-	VMOVUPS      (R11), Y3
-	ADDQ         SI, R11
-	VMOVUPS      (R11), Y4
-	ADDQ         SI, R11
-	VMOVUPS      (R11), Y5
-	ADDQ         SI, R11
-	LEAQ         (CX)(R12*1), R10
-	MOVQ         R10, R11
-	VMOVAPS      Y0, Y6
-	VFNMADD231PS Y9, Y1, Y6
-	VFNMADD231PS Y9, Y2, Y6
-	VFMADD231PS  Y10, Y3, Y6
-	VFMADD231PS  Y10, Y4, Y6
-	VMOVUPS      Y6, (R11)
-	ADDQ         R9, R11
-	VMULPS       Y11, Y2, Y6
-	VFNMADD231PS Y11, Y1, Y6
-	VFMADD231PS  Y12, Y3, Y6
-	VFNMADD231PS Y12, Y4, Y6
-	VMOVUPS      Y6, (R11)
-	ADDQ         R9, R11
-	VMOVAPS      Y5, Y6
-	VFNMADD231PS Y13, Y1, Y6
-	VFNMADD231PS Y13, Y2, Y6
-	VFMADD231PS  Y13, Y3, Y6
-	VFMADD231PS  Y13, Y4, Y6
-	VMOVUPS      Y6, (R11)
-	ADDQ         R9, R11
-	ADDQ         $+32, R12
-	JMP          vector
-
-tail:
-	MOVQ tiles32_SrcTile+0(DI), AX
-	SHLQ $0x02, AX
-	ADDQ AX, BX
-	MOVQ tiles32_DstTile+0(DI), AX
-	SHLQ $0x02, AX
-	ADDQ AX, CX
-	ADDQ $-3, R14
 	MOVQ (SP), AX
 	ADDQ $-1, AX
 	MOVQ AX, (SP)

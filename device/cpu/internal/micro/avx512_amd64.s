@@ -28138,6 +28138,625 @@ tail:
 	VZEROUPPER
 	RET
 
+// func input4to4FlatAVX512(p *struct{})
+// Requires: AVX, AVX512F
+TEXT ·input4to4FlatAVX512(SB), $1104-8
+	// p is a *tiles32.
+	MOVQ p+0(FP), DI
+	MOVQ tiles32_Src+0(DI), BX
+	MOVQ tiles32_Dst+0(DI), CX
+	MOVQ tiles32_SrcRow+0(DI), DX
+	SHLQ $0x02, DX
+	MOVQ tiles32_SrcCol+0(DI), SI
+	SHLQ $0x02, SI
+	MOVQ tiles32_DstRow+0(DI), R8
+	SHLQ $0x02, R8
+	MOVQ tiles32_DstCol+0(DI), R9
+	SHLQ $0x02, R9
+	MOVQ tiles32_Cols+0(DI), R14
+	MOVQ tiles32_Count+0(DI), AX
+	MOVQ AX, (SP)
+	MOVQ tiles32_Channels+0(DI), AX
+	SHLQ $0x02, AX
+	ANDQ $-64, AX
+	MOVQ AX, 8(SP)
+	LEAQ 79(SP), R13
+	ANDQ $-64, R13
+	MOVQ tiles32_Add+0(DI), R15
+	CMPQ R15, $+0
+	JEQ  ready
+	SUBQ CX, R15
+
+ready:
+tile:
+	MOVQ $+0, R12
+
+vector:
+	CMPQ    R12, 8(SP)
+	JGE     tail
+	LEAQ    (BX)(R12*1), R11
+	VMOVUPS (R11), Z0
+	ADDQ    SI, R11
+	VMOVUPS (R11), Z1
+	ADDQ    SI, R11
+	VMOVUPS (R11), Z2
+	ADDQ    SI, R11
+	VMOVUPS (R11), Z3
+	ADDQ    SI, R11
+	LEAQ    (CX)(R12*1), R10
+	MOVQ    R10, R11
+	VMOVAPS Z2, Z6
+	VSUBPS  Z0, Z6, Z6
+	VMOVUPS Z6, (R11)
+	ADDQ    R9, R11
+	VMOVAPS Z2, Z6
+	VMOVAPS Z1, Z7
+	VADDPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R11)
+	ADDQ    R9, R11
+	VSUBPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R11)
+	ADDQ    R9, R11
+	VMOVAPS Z3, Z6
+	VSUBPS  Z1, Z6, Z6
+	VMOVUPS Z6, (R11)
+	ADDQ    R9, R11
+	ADDQ    $+64, R12
+	JMP     vector
+
+tail:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-4, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
+	JGT  tile
+	VZEROUPPER
+	RET
+
+// func filter3to4FlatAVX512(p *struct{})
+// Requires: AVX, AVX512F
+TEXT ·filter3to4FlatAVX512(SB), $848-8
+	// p is a *tiles32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bits3f000000<>+0(SB), Z9
+	MOVQ         tiles32_Src+0(DI), BX
+	MOVQ         tiles32_Dst+0(DI), CX
+	MOVQ         tiles32_SrcRow+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         tiles32_SrcCol+0(DI), SI
+	SHLQ         $0x02, SI
+	MOVQ         tiles32_DstRow+0(DI), R8
+	SHLQ         $0x02, R8
+	MOVQ         tiles32_DstCol+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         tiles32_Cols+0(DI), R14
+	MOVQ         tiles32_Count+0(DI), AX
+	MOVQ         AX, (SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	ANDQ         $-64, AX
+	MOVQ         AX, 8(SP)
+	LEAQ         79(SP), R13
+	ANDQ         $-64, R13
+	MOVQ         tiles32_Add+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          ready
+	SUBQ         CX, R15
+
+ready:
+tile:
+	MOVQ $+0, R12
+
+vector:
+	CMPQ        R12, 8(SP)
+	JGE         tail
+	LEAQ        (BX)(R12*1), R11
+	VMOVUPS     (R11), Z0
+	ADDQ        SI, R11
+	VMOVUPS     (R11), Z1
+	ADDQ        SI, R11
+	VMOVUPS     (R11), Z2
+	ADDQ        SI, R11
+	LEAQ        (CX)(R12*1), R10
+	MOVQ        R10, R11
+	VXORPS      X6, X6, X6
+	VSUBPS      Z0, Z6, Z6
+	VMOVUPS     Z6, (R11)
+	ADDQ        R9, R11
+	VMULPS      Z9, Z0, Z6
+	VFMADD231PS Z9, Z2, Z6
+	VMULPS      Z9, Z1, Z7
+	VADDPS      Z7, Z6, Z8
+	VMOVUPS     Z8, (R11)
+	ADDQ        R9, R11
+	VSUBPS      Z7, Z6, Z8
+	VMOVUPS     Z8, (R11)
+	ADDQ        R9, R11
+	VMOVAPS     Z2, Z6
+	VMOVUPS     Z6, (R11)
+	ADDQ        R9, R11
+	ADDQ        $+64, R12
+	JMP         vector
+
+tail:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-4, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
+	JGT  tile
+	VZEROUPPER
+	RET
+
+// func output4to2FlatAVX512(p *struct{})
+// Requires: AVX, AVX512F
+TEXT ·output4to2FlatAVX512(SB), $592-8
+	// p is a *tiles32.
+	MOVQ         p+0(FP), DI
+	MOVQ         tiles32_Src+0(DI), BX
+	MOVQ         tiles32_Dst+0(DI), CX
+	MOVQ         tiles32_SrcRow+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         tiles32_SrcCol+0(DI), SI
+	SHLQ         $0x02, SI
+	MOVQ         tiles32_DstRow+0(DI), R8
+	SHLQ         $0x02, R8
+	MOVQ         tiles32_DstCol+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         tiles32_Cols+0(DI), R14
+	MOVQ         tiles32_Count+0(DI), AX
+	MOVQ         AX, (SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	ANDQ         $-64, AX
+	MOVQ         AX, 8(SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	ANDQ         $+15, AX
+	VPBROADCASTD AX, Z31
+	VPCMPGTD     laneNumbers<>+0(SB), Z31, K1
+	LEAQ         79(SP), R13
+	ANDQ         $-64, R13
+	MOVQ         tiles32_Add+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          ready
+	SUBQ         CX, R15
+
+ready:
+tile:
+	MOVQ $+0, R12
+
+vector:
+	CMPQ    R12, 8(SP)
+	JGE     tail
+	LEAQ    (BX)(R12*1), R11
+	VMOVUPS (R11), Z0
+	ADDQ    SI, R11
+	VMOVUPS (R11), Z1
+	ADDQ    SI, R11
+	VMOVUPS (R11), Z2
+	ADDQ    SI, R11
+	VMOVUPS (R11), Z3
+	ADDQ    SI, R11
+	LEAQ    (CX)(R12*1), R10
+	MOVQ    R10, R11
+	VMOVAPS Z0, Z6
+	VADDPS  Z1, Z6, Z6
+	VADDPS  Z2, Z6, Z6
+	CMPQ    R14, $+0
+	JLE     stored
+	MOVQ    tiles32_Bias+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     storedcol0biased
+	VMOVUPS (AX)(R12*1), Z7
+	VADDPS  Z7, Z6, Z6
+
+storedcol0biased:
+	CMPQ    R15, $+0
+	JEQ     storedcol0added
+	VMOVUPS (R11)(R15*1), Z7
+	VADDPS  Z7, Z6, Z6
+
+storedcol0added:
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          storedcol0rectified
+	CMPQ         AX, $+3
+	JGE          storedcol0rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          storedcol0rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          storedcol0rectified
+
+storedcol0rectified3:
+	CMPQ         AX, $+4
+	JEQ          storedcol0rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          storedcol0rectified
+
+storedcol0rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
+
+storedcol0rectified:
+	VMOVUPS Z6, (R11)
+	ADDQ    R9, R11
+	VMOVAPS Z1, Z6
+	VSUBPS  Z2, Z6, Z6
+	VADDPS  Z3, Z6, Z6
+	CMPQ    R14, $+1
+	JLE     stored
+	MOVQ    tiles32_Bias+0(DI), AX
+	CMPQ    AX, $+0
+	JEQ     storedcol1biased
+	VMOVUPS (AX)(R12*1), Z7
+	VADDPS  Z7, Z6, Z6
+
+storedcol1biased:
+	CMPQ    R15, $+0
+	JEQ     storedcol1added
+	VMOVUPS (R11)(R15*1), Z7
+	VADDPS  Z7, Z6, Z6
+
+storedcol1added:
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          storedcol1rectified
+	CMPQ         AX, $+3
+	JGE          storedcol1rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          storedcol1rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          storedcol1rectified
+
+storedcol1rectified3:
+	CMPQ         AX, $+4
+	JEQ          storedcol1rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          storedcol1rectified
+
+storedcol1rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
+
+storedcol1rectified:
+	VMOVUPS Z6, (R11)
+	ADDQ    R9, R11
+
+stored:
+	ADDQ $+64, R12
+	JMP  vector
+
+tail:
+	MOVQ      tiles32_Channels+0(DI), AX
+	SHLQ      $0x02, AX
+	SUBQ      R12, AX
+	CMPQ      AX, $+0
+	JEQ       next
+	LEAQ      (BX)(R12*1), R11
+	VMOVUPS   (R11), Z0
+	ADDQ      SI, R11
+	VMOVUPS   (R11), Z1
+	ADDQ      SI, R11
+	VMOVUPS   (R11), Z2
+	ADDQ      SI, R11
+	VMOVUPS   (R11), Z3
+	ADDQ      SI, R11
+	LEAQ      (CX)(R12*1), R10
+	MOVQ      R10, R11
+	VMOVAPS   Z0, Z6
+	VADDPS    Z1, Z6, Z6
+	VADDPS    Z2, Z6, Z6
+	CMPQ      R14, $+0
+	JLE       storedTail
+	MOVQ      tiles32_Bias+0(DI), AX
+	CMPQ      AX, $+0
+	JEQ       storedTailcol0biased
+	VMOVUPS.Z (AX)(R12*1), K1, Z7
+	VADDPS    Z7, Z6, Z6
+
+storedTailcol0biased:
+	CMPQ      R15, $+0
+	JEQ       storedTailcol0added
+	VMOVUPS.Z (R11)(R15*1), K1, Z7
+	VADDPS    Z7, Z6, Z6
+
+storedTailcol0added:
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          storedTailcol0rectified
+	CMPQ         AX, $+3
+	JGE          storedTailcol0rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          storedTailcol0rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          storedTailcol0rectified
+
+storedTailcol0rectified3:
+	CMPQ         AX, $+4
+	JEQ          storedTailcol0rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          storedTailcol0rectified
+
+storedTailcol0rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
+
+storedTailcol0rectified:
+	VMOVUPS   Z6, K1, (R11)
+	ADDQ      R9, R11
+	VMOVAPS   Z1, Z6
+	VSUBPS    Z2, Z6, Z6
+	VADDPS    Z3, Z6, Z6
+	CMPQ      R14, $+1
+	JLE       storedTail
+	MOVQ      tiles32_Bias+0(DI), AX
+	CMPQ      AX, $+0
+	JEQ       storedTailcol1biased
+	VMOVUPS.Z (AX)(R12*1), K1, Z7
+	VADDPS    Z7, Z6, Z6
+
+storedTailcol1biased:
+	CMPQ      R15, $+0
+	JEQ       storedTailcol1added
+	VMOVUPS.Z (R11)(R15*1), K1, Z7
+	VADDPS    Z7, Z6, Z6
+
+storedTailcol1added:
+	MOVQ         tiles32_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          storedTailcol1rectified
+	CMPQ         AX, $+3
+	JGE          storedTailcol1rectified3
+	VXORPS       X7, X7, X7
+	VMAXPS       Z6, Z7, Z6
+	CMPQ         AX, $+2
+	JNE          storedTailcol1rectified
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z6
+	JMP          storedTailcol1rectified
+
+storedTailcol1rectified3:
+	CMPQ         AX, $+4
+	JEQ          storedTailcol1rectified4
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMULPS       Z7, Z6, Z8
+	VMAXPS       Z6, Z8, Z6
+	JMP          storedTailcol1rectified
+
+storedTailcol1rectified4:
+	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
+	VMINPS       Z6, Z7, Z8
+	VADDPS       Z7, Z8, Z8
+	VXORPS       X7, X7, X7
+	VMAXPS       Z8, Z7, Z8
+	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
+	VMULPS       Z7, Z8, Z8
+	VMULPS       Z8, Z6, Z6
+
+storedTailcol1rectified:
+	VMOVUPS Z6, K1, (R11)
+	ADDQ    R9, R11
+
+storedTail:
+next:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-2, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
+	JGT  tile
+	VZEROUPPER
+	RET
+
+// func outputGrad2to4FlatAVX512(p *struct{})
+// Requires: AVX, AVX512F
+TEXT ·outputGrad2to4FlatAVX512(SB), $592-8
+	// p is a *tiles32.
+	MOVQ p+0(FP), DI
+	MOVQ tiles32_Src+0(DI), BX
+	MOVQ tiles32_Dst+0(DI), CX
+	MOVQ tiles32_SrcRow+0(DI), DX
+	SHLQ $0x02, DX
+	MOVQ tiles32_SrcCol+0(DI), SI
+	SHLQ $0x02, SI
+	MOVQ tiles32_DstRow+0(DI), R8
+	SHLQ $0x02, R8
+	MOVQ tiles32_DstCol+0(DI), R9
+	SHLQ $0x02, R9
+	MOVQ tiles32_Cols+0(DI), R14
+	MOVQ tiles32_Count+0(DI), AX
+	MOVQ AX, (SP)
+	MOVQ tiles32_Channels+0(DI), AX
+	SHLQ $0x02, AX
+	ANDQ $-64, AX
+	MOVQ AX, 8(SP)
+	LEAQ 79(SP), R13
+	ANDQ $-64, R13
+	MOVQ tiles32_Add+0(DI), R15
+	CMPQ R15, $+0
+	JEQ  ready
+	SUBQ CX, R15
+
+ready:
+tile:
+	MOVQ $+0, R12
+
+vector:
+	CMPQ    R12, 8(SP)
+	JGE     tail
+	LEAQ    (BX)(R12*1), R11
+	VMOVUPS (R11), Z0
+	ADDQ    SI, R11
+	VMOVUPS (R11), Z1
+	ADDQ    SI, R11
+	LEAQ    (CX)(R12*1), R10
+	MOVQ    R10, R11
+	VMOVAPS Z0, Z6
+	VMOVUPS Z6, (R11)
+	ADDQ    R9, R11
+	VMOVAPS Z0, Z6
+	VMOVAPS Z1, Z7
+	VADDPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R11)
+	ADDQ    R9, R11
+	VSUBPS  Z7, Z6, Z8
+	VMOVUPS Z8, (R11)
+	ADDQ    R9, R11
+	VMOVAPS Z1, Z6
+	VMOVUPS Z6, (R11)
+	ADDQ    R9, R11
+	ADDQ    $+64, R12
+	JMP     vector
+
+tail:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-4, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
+	JGT  tile
+	VZEROUPPER
+	RET
+
+// func filterGrad4to3FlatAVX512(p *struct{})
+// Requires: AVX, AVX512F
+TEXT ·filterGrad4to3FlatAVX512(SB), $848-8
+	// p is a *tiles32.
+	MOVQ         p+0(FP), DI
+	VBROADCASTSS bits3f000000<>+0(SB), Z9
+	MOVQ         tiles32_Src+0(DI), BX
+	MOVQ         tiles32_Dst+0(DI), CX
+	MOVQ         tiles32_SrcRow+0(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         tiles32_SrcCol+0(DI), SI
+	SHLQ         $0x02, SI
+	MOVQ         tiles32_DstRow+0(DI), R8
+	SHLQ         $0x02, R8
+	MOVQ         tiles32_DstCol+0(DI), R9
+	SHLQ         $0x02, R9
+	MOVQ         tiles32_Cols+0(DI), R14
+	MOVQ         tiles32_Count+0(DI), AX
+	MOVQ         AX, (SP)
+	MOVQ         tiles32_Channels+0(DI), AX
+	SHLQ         $0x02, AX
+	ANDQ         $-64, AX
+	MOVQ         AX, 8(SP)
+	LEAQ         79(SP), R13
+	ANDQ         $-64, R13
+	MOVQ         tiles32_Add+0(DI), R15
+	CMPQ         R15, $+0
+	JEQ          ready
+	SUBQ         CX, R15
+
+ready:
+tile:
+	MOVQ $+0, R12
+
+vector:
+	CMPQ         R12, 8(SP)
+	JGE          tail
+	LEAQ         (BX)(R12*1), R11
+	VMOVUPS      (R11), Z0
+	ADDQ         SI, R11
+	VMOVUPS      (R11), Z1
+	ADDQ         SI, R11
+	VMOVUPS      (R11), Z2
+	ADDQ         SI, R11
+	VMOVUPS      (R11), Z3
+	ADDQ         SI, R11
+	LEAQ         (CX)(R12*1), R10
+	MOVQ         R10, R11
+	VMULPS       Z9, Z1, Z6
+	VSUBPS       Z0, Z6, Z6
+	VFMADD231PS  Z9, Z2, Z6
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
+	VMULPS       Z9, Z1, Z6
+	VFNMADD231PS Z9, Z2, Z6
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
+	VMOVAPS      Z3, Z6
+	VFMADD231PS  Z9, Z1, Z6
+	VFMADD231PS  Z9, Z2, Z6
+	VMOVUPS      Z6, (R11)
+	ADDQ         R9, R11
+	ADDQ         $+64, R12
+	JMP          vector
+
+tail:
+	MOVQ tiles32_SrcTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, BX
+	MOVQ tiles32_DstTile+0(DI), AX
+	SHLQ $0x02, AX
+	ADDQ AX, CX
+	ADDQ $-3, R14
+	MOVQ (SP), AX
+	ADDQ $-1, AX
+	MOVQ AX, (SP)
+	CMPQ AX, $+0
+	JGT  tile
+	VZEROUPPER
+	RET
+
 // func input6to6FlatAVX512(p *struct{})
 // Requires: AVX, AVX512F
 TEXT ·input6to6FlatAVX512(SB), $2384-8
@@ -28235,827 +28854,6 @@ tail:
 	SHLQ $0x02, AX
 	ADDQ AX, CX
 	ADDQ $-6, R14
-	MOVQ (SP), AX
-	ADDQ $-1, AX
-	MOVQ AX, (SP)
-	CMPQ AX, $+0
-	JGT  tile
-	VZEROUPPER
-	RET
-
-// func filter3to6FlatAVX512(p *struct{})
-// Requires: AVX, AVX512F
-TEXT ·filter3to6FlatAVX512(SB), $1232-8
-	// p is a *tiles32.
-	MOVQ         p+0(FP), DI
-	VBROADCASTSS bits3f2aaaab<>+0(SB), Z9
-	VBROADCASTSS bits3ef15bef<>+0(SB), Z10
-	VBROADCASTSS bits3eaaaaab<>+0(SB), Z11
-	VBROADCASTSS bits3e2aaaab<>+0(SB), Z12
-	VBROADCASTSS bits3e715bef<>+0(SB), Z13
-	MOVQ         tiles32_Src+0(DI), BX
-	MOVQ         tiles32_Dst+0(DI), CX
-	MOVQ         tiles32_SrcRow+0(DI), DX
-	SHLQ         $0x02, DX
-	MOVQ         tiles32_SrcCol+0(DI), SI
-	SHLQ         $0x02, SI
-	MOVQ         tiles32_DstRow+0(DI), R8
-	SHLQ         $0x02, R8
-	MOVQ         tiles32_DstCol+0(DI), R9
-	SHLQ         $0x02, R9
-	MOVQ         tiles32_Cols+0(DI), R14
-	MOVQ         tiles32_Count+0(DI), AX
-	MOVQ         AX, (SP)
-	MOVQ         tiles32_Channels+0(DI), AX
-	SHLQ         $0x02, AX
-	ANDQ         $-64, AX
-	MOVQ         AX, 8(SP)
-	LEAQ         79(SP), R13
-	ANDQ         $-64, R13
-	MOVQ         tiles32_Add+0(DI), R15
-	CMPQ         R15, $+0
-	JEQ          ready
-	SUBQ         CX, R15
-
-ready:
-tile:
-	MOVQ $+0, R12
-
-vector:
-	CMPQ         R12, 8(SP)
-	JGE          tail
-	LEAQ         (BX)(R12*1), R11
-	VMOVUPS      (R11), Z0
-	ADDQ         SI, R11
-	VMOVUPS      (R11), Z1
-	ADDQ         SI, R11
-	VMOVUPS      (R11), Z2
-	ADDQ         SI, R11
-	LEAQ         (CX)(R12*1), R10
-	MOVQ         R10, R11
-	VMOVAPS      Z0, Z6
-	VMOVUPS      Z6, (R11)
-	ADDQ         R9, R11
-	VXORPS       X6, X6, X6
-	VFNMADD231PS Z9, Z0, Z6
-	VFNMADD231PS Z11, Z2, Z6
-	VXORPS       X7, X7, X7
-	VFNMADD231PS Z10, Z1, Z7
-	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R11)
-	ADDQ         R9, R11
-	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R11)
-	ADDQ         R9, R11
-	VMULPS       Z12, Z0, Z6
-	VFMADD231PS  Z11, Z2, Z6
-	VMULPS       Z13, Z1, Z7
-	VADDPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R11)
-	ADDQ         R9, R11
-	VSUBPS       Z7, Z6, Z8
-	VMOVUPS      Z8, (R11)
-	ADDQ         R9, R11
-	VMOVAPS      Z2, Z6
-	VMOVUPS      Z6, (R11)
-	ADDQ         R9, R11
-	ADDQ         $+64, R12
-	JMP          vector
-
-tail:
-	MOVQ tiles32_SrcTile+0(DI), AX
-	SHLQ $0x02, AX
-	ADDQ AX, BX
-	MOVQ tiles32_DstTile+0(DI), AX
-	SHLQ $0x02, AX
-	ADDQ AX, CX
-	ADDQ $-6, R14
-	MOVQ (SP), AX
-	ADDQ $-1, AX
-	MOVQ AX, (SP)
-	CMPQ AX, $+0
-	JGT  tile
-	VZEROUPPER
-	RET
-
-// func output6to4FlatAVX512(p *struct{})
-// Requires: AVX, AVX512F
-TEXT ·output6to4FlatAVX512(SB), $1616-8
-	// p is a *tiles32.
-	MOVQ         p+0(FP), DI
-	VBROADCASTSS bits3f3504f3<>+0(SB), Z9
-	VBROADCASTSS bits3fb504f3<>+0(SB), Z10
-	VBROADCASTSS bits3f000000<>+0(SB), Z11
-	VBROADCASTSS bits40000000<>+0(SB), Z12
-	VBROADCASTSS bits3eb504f3<>+0(SB), Z13
-	VBROADCASTSS bits403504f3<>+0(SB), Z14
-	MOVQ         tiles32_Src+0(DI), BX
-	MOVQ         tiles32_Dst+0(DI), CX
-	MOVQ         tiles32_SrcRow+0(DI), DX
-	SHLQ         $0x02, DX
-	MOVQ         tiles32_SrcCol+0(DI), SI
-	SHLQ         $0x02, SI
-	MOVQ         tiles32_DstRow+0(DI), R8
-	SHLQ         $0x02, R8
-	MOVQ         tiles32_DstCol+0(DI), R9
-	SHLQ         $0x02, R9
-	MOVQ         tiles32_Cols+0(DI), R14
-	MOVQ         tiles32_Count+0(DI), AX
-	MOVQ         AX, (SP)
-	MOVQ         tiles32_Channels+0(DI), AX
-	SHLQ         $0x02, AX
-	ANDQ         $-64, AX
-	MOVQ         AX, 8(SP)
-	MOVQ         tiles32_Channels+0(DI), AX
-	ANDQ         $+15, AX
-	VPBROADCASTD AX, Z31
-	VPCMPGTD     laneNumbers<>+0(SB), Z31, K1
-	LEAQ         79(SP), R13
-	ANDQ         $-64, R13
-	MOVQ         tiles32_Add+0(DI), R15
-	CMPQ         R15, $+0
-	JEQ          ready
-	SUBQ         CX, R15
-
-ready:
-tile:
-	MOVQ $+0, R12
-
-vector:
-	CMPQ    R12, 8(SP)
-	JGE     tail
-	LEAQ    (BX)(R12*1), R11
-	VMOVUPS (R11), Z0
-	ADDQ    SI, R11
-	VMOVUPS (R11), Z1
-	ADDQ    SI, R11
-	VMOVUPS (R11), Z2
-	ADDQ    SI, R11
-	VMOVUPS (R11), Z3
-	ADDQ    SI, R11
-	VMOVUPS (R11), Z4
-	ADDQ    SI, R11
-	VMOVUPS (R11), Z5
-	ADDQ    SI, R11
-	LEAQ    (CX)(R12*1), R10
-	MOVQ    R10, R11
-	VMOVAPS Z0, Z6
-	VADDPS  Z1, Z6, Z6
-	VADDPS  Z2, Z6, Z6
-	VADDPS  Z3, Z6, Z6
-	VADDPS  Z4, Z6, Z6
-	CMPQ    R14, $+0
-	JLE     stored
-	MOVQ    tiles32_Bias+0(DI), AX
-	CMPQ    AX, $+0
-	JEQ     storedcol0biased
-	VMOVUPS (AX)(R12*1), Z7
-	VADDPS  Z7, Z6, Z6
-
-storedcol0biased:
-	CMPQ    R15, $+0
-	JEQ     storedcol0added
-	VMOVUPS (R11)(R15*1), Z7
-	VADDPS  Z7, Z6, Z6
-
-storedcol0added:
-	MOVQ         tiles32_Rectifier+0(DI), AX
-	CMPQ         AX, $+0
-	JEQ          storedcol0rectified
-	CMPQ         AX, $+3
-	JGE          storedcol0rectified3
-	VXORPS       X7, X7, X7
-	VMAXPS       Z6, Z7, Z6
-	CMPQ         AX, $+2
-	JNE          storedcol0rectified
-	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
-	VMINPS       Z6, Z7, Z6
-	JMP          storedcol0rectified
-
-storedcol0rectified3:
-	CMPQ         AX, $+4
-	JEQ          storedcol0rectified4
-	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
-	VMULPS       Z7, Z6, Z8
-	VMAXPS       Z6, Z8, Z6
-	JMP          storedcol0rectified
-
-storedcol0rectified4:
-	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
-	VMINPS       Z6, Z7, Z8
-	VADDPS       Z7, Z8, Z8
-	VXORPS       X7, X7, X7
-	VMAXPS       Z8, Z7, Z8
-	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
-	VMULPS       Z7, Z8, Z8
-	VMULPS       Z8, Z6, Z6
-
-storedcol0rectified:
-	VMOVUPS      Z6, (R11)
-	ADDQ         R9, R11
-	VMULPS       Z9, Z1, Z6
-	VFNMADD231PS Z9, Z2, Z6
-	VFMADD231PS  Z10, Z3, Z6
-	VFNMADD231PS Z10, Z4, Z6
-	CMPQ         R14, $+1
-	JLE          stored
-	MOVQ         tiles32_Bias+0(DI), AX
-	CMPQ         AX, $+0
-	JEQ          storedcol1biased
-	VMOVUPS      (AX)(R12*1), Z7
-	VADDPS       Z7, Z6, Z6
-
-storedcol1biased:
-	CMPQ    R15, $+0
-	JEQ     storedcol1added
-	VMOVUPS (R11)(R15*1), Z7
-	VADDPS  Z7, Z6, Z6
-
-storedcol1added:
-	MOVQ         tiles32_Rectifier+0(DI), AX
-	CMPQ         AX, $+0
-	JEQ          storedcol1rectified
-	CMPQ         AX, $+3
-	JGE          storedcol1rectified3
-	VXORPS       X7, X7, X7
-	VMAXPS       Z6, Z7, Z6
-	CMPQ         AX, $+2
-	JNE          storedcol1rectified
-	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
-	VMINPS       Z6, Z7, Z6
-	JMP          storedcol1rectified
-
-storedcol1rectified3:
-	CMPQ         AX, $+4
-	JEQ          storedcol1rectified4
-	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
-	VMULPS       Z7, Z6, Z8
-	VMAXPS       Z6, Z8, Z6
-	JMP          storedcol1rectified
-
-storedcol1rectified4:
-	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
-	VMINPS       Z6, Z7, Z8
-	VADDPS       Z7, Z8, Z8
-	VXORPS       X7, X7, X7
-	VMAXPS       Z8, Z7, Z8
-	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
-	VMULPS       Z7, Z8, Z8
-	VMULPS       Z8, Z6, Z6
-
-storedcol1rectified:
-	VMOVUPS     Z6, (R11)
-	ADDQ        R9, R11
-	VMULPS      Z11, Z1, Z6
-	VFMADD231PS Z11, Z2, Z6
-	VFMADD231PS Z12, Z3, Z6
-	VFMADD231PS Z12, Z4, Z6
-	CMPQ        R14, $+2
-	JLE         stored
-	MOVQ        tiles32_Bias+0(DI), AX
-	CMPQ        AX, $+0
-	JEQ         storedcol2biased
-	VMOVUPS     (AX)(R12*1), Z7
-	VADDPS      Z7, Z6, Z6
-
-storedcol2biased:
-	CMPQ    R15, $+0
-	JEQ     storedcol2added
-	VMOVUPS (R11)(R15*1), Z7
-	VADDPS  Z7, Z6, Z6
-
-storedcol2added:
-	MOVQ         tiles32_Rectifier+0(DI), AX
-	CMPQ         AX, $+0
-	JEQ          storedcol2rectified
-	CMPQ         AX, $+3
-	JGE          storedcol2rectified3
-	VXORPS       X7, X7, X7
-	VMAXPS       Z6, Z7, Z6
-	CMPQ         AX, $+2
-	JNE          storedcol2rectified
-	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
-	VMINPS       Z6, Z7, Z6
-	JMP          storedcol2rectified
-
-storedcol2rectified3:
-	CMPQ         AX, $+4
-	JEQ          storedcol2rectified4
-	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
-	VMULPS       Z7, Z6, Z8
-	VMAXPS       Z6, Z8, Z6
-	JMP          storedcol2rectified
-
-storedcol2rectified4:
-	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
-	VMINPS       Z6, Z7, Z8
-	VADDPS       Z7, Z8, Z8
-	VXORPS       X7, X7, X7
-	VMAXPS       Z8, Z7, Z8
-	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
-	VMULPS       Z7, Z8, Z8
-	VMULPS       Z8, Z6, Z6
-
-storedcol2rectified:
-	VMOVUPS      Z6, (R11)
-	ADDQ         R9, R11
-	VMOVAPS      Z5, Z6
-	VFMADD231PS  Z13, Z1, Z6
-	VFNMADD231PS Z13, Z2, Z6
-	VFMADD231PS  Z14, Z3, Z6
-	VFNMADD231PS Z14, Z4, Z6
-	CMPQ         R14, $+3
-	JLE          stored
-	MOVQ         tiles32_Bias+0(DI), AX
-	CMPQ         AX, $+0
-	JEQ          storedcol3biased
-	VMOVUPS      (AX)(R12*1), Z7
-	VADDPS       Z7, Z6, Z6
-
-storedcol3biased:
-	CMPQ    R15, $+0
-	JEQ     storedcol3added
-	VMOVUPS (R11)(R15*1), Z7
-	VADDPS  Z7, Z6, Z6
-
-storedcol3added:
-	MOVQ         tiles32_Rectifier+0(DI), AX
-	CMPQ         AX, $+0
-	JEQ          storedcol3rectified
-	CMPQ         AX, $+3
-	JGE          storedcol3rectified3
-	VXORPS       X7, X7, X7
-	VMAXPS       Z6, Z7, Z6
-	CMPQ         AX, $+2
-	JNE          storedcol3rectified
-	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
-	VMINPS       Z6, Z7, Z6
-	JMP          storedcol3rectified
-
-storedcol3rectified3:
-	CMPQ         AX, $+4
-	JEQ          storedcol3rectified4
-	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
-	VMULPS       Z7, Z6, Z8
-	VMAXPS       Z6, Z8, Z6
-	JMP          storedcol3rectified
-
-storedcol3rectified4:
-	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
-	VMINPS       Z6, Z7, Z8
-	VADDPS       Z7, Z8, Z8
-	VXORPS       X7, X7, X7
-	VMAXPS       Z8, Z7, Z8
-	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
-	VMULPS       Z7, Z8, Z8
-	VMULPS       Z8, Z6, Z6
-
-storedcol3rectified:
-	VMOVUPS Z6, (R11)
-	ADDQ    R9, R11
-
-stored:
-	ADDQ $+64, R12
-	JMP  vector
-
-tail:
-	MOVQ      tiles32_Channels+0(DI), AX
-	SHLQ      $0x02, AX
-	SUBQ      R12, AX
-	CMPQ      AX, $+0
-	JEQ       next
-	LEAQ      (BX)(R12*1), R11
-	VMOVUPS   (R11), Z0
-	ADDQ      SI, R11
-	VMOVUPS   (R11), Z1
-	ADDQ      SI, R11
-	VMOVUPS   (R11), Z2
-	ADDQ      SI, R11
-	VMOVUPS   (R11), Z3
-	ADDQ      SI, R11
-	VMOVUPS   (R11), Z4
-	ADDQ      SI, R11
-	VMOVUPS   (R11), Z5
-	ADDQ      SI, R11
-	LEAQ      (CX)(R12*1), R10
-	MOVQ      R10, R11
-	VMOVAPS   Z0, Z6
-	VADDPS    Z1, Z6, Z6
-	VADDPS    Z2, Z6, Z6
-	VADDPS    Z3, Z6, Z6
-	VADDPS    Z4, Z6, Z6
-	CMPQ      R14, $+0
-	JLE       storedTail
-	MOVQ      tiles32_Bias+0(DI), AX
-	CMPQ      AX, $+0
-	JEQ       storedTailcol0biased
-	VMOVUPS.Z (AX)(R12*1), K1, Z7
-	VADDPS    Z7, Z6, Z6
-
-storedTailcol0biased:
-	CMPQ      R15, $+0
-	JEQ       storedTailcol0added
-	VMOVUPS.Z (R11)(R15*1), K1, Z7
-	VADDPS    Z7, Z6, Z6
-
-storedTailcol0added:
-	MOVQ         tiles32_Rectifier+0(DI), AX
-	CMPQ         AX, $+0
-	JEQ          storedTailcol0rectified
-	CMPQ         AX, $+3
-	JGE          storedTailcol0rectified3
-	VXORPS       X7, X7, X7
-	VMAXPS       Z6, Z7, Z6
-	CMPQ         AX, $+2
-	JNE          storedTailcol0rectified
-	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
-	VMINPS       Z6, Z7, Z6
-	JMP          storedTailcol0rectified
-
-storedTailcol0rectified3:
-	CMPQ         AX, $+4
-	JEQ          storedTailcol0rectified4
-	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
-	VMULPS       Z7, Z6, Z8
-	VMAXPS       Z6, Z8, Z6
-	JMP          storedTailcol0rectified
-
-storedTailcol0rectified4:
-	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
-	VMINPS       Z6, Z7, Z8
-	VADDPS       Z7, Z8, Z8
-	VXORPS       X7, X7, X7
-	VMAXPS       Z8, Z7, Z8
-	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
-	VMULPS       Z7, Z8, Z8
-	VMULPS       Z8, Z6, Z6
-
-storedTailcol0rectified:
-	VMOVUPS      Z6, K1, (R11)
-	ADDQ         R9, R11
-	VMULPS       Z9, Z1, Z6
-	VFNMADD231PS Z9, Z2, Z6
-	VFMADD231PS  Z10, Z3, Z6
-	VFNMADD231PS Z10, Z4, Z6
-	CMPQ         R14, $+1
-	JLE          storedTail
-	MOVQ         tiles32_Bias+0(DI), AX
-	CMPQ         AX, $+0
-	JEQ          storedTailcol1biased
-	VMOVUPS.Z    (AX)(R12*1), K1, Z7
-	VADDPS       Z7, Z6, Z6
-
-storedTailcol1biased:
-	CMPQ      R15, $+0
-	JEQ       storedTailcol1added
-	VMOVUPS.Z (R11)(R15*1), K1, Z7
-	VADDPS    Z7, Z6, Z6
-
-storedTailcol1added:
-	MOVQ         tiles32_Rectifier+0(DI), AX
-	CMPQ         AX, $+0
-	JEQ          storedTailcol1rectified
-	CMPQ         AX, $+3
-	JGE          storedTailcol1rectified3
-	VXORPS       X7, X7, X7
-	VMAXPS       Z6, Z7, Z6
-	CMPQ         AX, $+2
-	JNE          storedTailcol1rectified
-	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
-	VMINPS       Z6, Z7, Z6
-	JMP          storedTailcol1rectified
-
-storedTailcol1rectified3:
-	CMPQ         AX, $+4
-	JEQ          storedTailcol1rectified4
-	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
-	VMULPS       Z7, Z6, Z8
-	VMAXPS       Z6, Z8, Z6
-	JMP          storedTailcol1rectified
-
-storedTailcol1rectified4:
-	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
-	VMINPS       Z6, Z7, Z8
-	VADDPS       Z7, Z8, Z8
-	VXORPS       X7, X7, X7
-	VMAXPS       Z8, Z7, Z8
-	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
-	VMULPS       Z7, Z8, Z8
-	VMULPS       Z8, Z6, Z6
-
-storedTailcol1rectified:
-	VMOVUPS     Z6, K1, (R11)
-	ADDQ        R9, R11
-	VMULPS      Z11, Z1, Z6
-	VFMADD231PS Z11, Z2, Z6
-	VFMADD231PS Z12, Z3, Z6
-	VFMADD231PS Z12, Z4, Z6
-	CMPQ        R14, $+2
-	JLE         storedTail
-	MOVQ        tiles32_Bias+0(DI), AX
-	CMPQ        AX, $+0
-	JEQ         storedTailcol2biased
-	VMOVUPS.Z   (AX)(R12*1), K1, Z7
-	VADDPS      Z7, Z6, Z6
-
-storedTailcol2biased:
-	CMPQ      R15, $+0
-	JEQ       storedTailcol2added
-	VMOVUPS.Z (R11)(R15*1), K1, Z7
-	VADDPS    Z7, Z6, Z6
-
-storedTailcol2added:
-	MOVQ         tiles32_Rectifier+0(DI), AX
-	CMPQ         AX, $+0
-	JEQ          storedTailcol2rectified
-	CMPQ         AX, $+3
-	JGE          storedTailcol2rectified3
-	VXORPS       X7, X7, X7
-	VMAXPS       Z6, Z7, Z6
-	CMPQ         AX, $+2
-	JNE          storedTailcol2rectified
-	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
-	VMINPS       Z6, Z7, Z6
-	JMP          storedTailcol2rectified
-
-storedTailcol2rectified3:
-	CMPQ         AX, $+4
-	JEQ          storedTailcol2rectified4
-	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
-	VMULPS       Z7, Z6, Z8
-	VMAXPS       Z6, Z8, Z6
-	JMP          storedTailcol2rectified
-
-storedTailcol2rectified4:
-	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
-	VMINPS       Z6, Z7, Z8
-	VADDPS       Z7, Z8, Z8
-	VXORPS       X7, X7, X7
-	VMAXPS       Z8, Z7, Z8
-	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
-	VMULPS       Z7, Z8, Z8
-	VMULPS       Z8, Z6, Z6
-
-storedTailcol2rectified:
-	VMOVUPS      Z6, K1, (R11)
-	ADDQ         R9, R11
-	VMOVAPS      Z5, Z6
-	VFMADD231PS  Z13, Z1, Z6
-	VFNMADD231PS Z13, Z2, Z6
-	VFMADD231PS  Z14, Z3, Z6
-	VFNMADD231PS Z14, Z4, Z6
-	CMPQ         R14, $+3
-	JLE          storedTail
-	MOVQ         tiles32_Bias+0(DI), AX
-	CMPQ         AX, $+0
-	JEQ          storedTailcol3biased
-	VMOVUPS.Z    (AX)(R12*1), K1, Z7
-	VADDPS       Z7, Z6, Z6
-
-storedTailcol3biased:
-	CMPQ      R15, $+0
-	JEQ       storedTailcol3added
-	VMOVUPS.Z (R11)(R15*1), K1, Z7
-	VADDPS    Z7, Z6, Z6
-
-storedTailcol3added:
-	MOVQ         tiles32_Rectifier+0(DI), AX
-	CMPQ         AX, $+0
-	JEQ          storedTailcol3rectified
-	CMPQ         AX, $+3
-	JGE          storedTailcol3rectified3
-	VXORPS       X7, X7, X7
-	VMAXPS       Z6, Z7, Z6
-	CMPQ         AX, $+2
-	JNE          storedTailcol3rectified
-	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
-	VMINPS       Z6, Z7, Z6
-	JMP          storedTailcol3rectified
-
-storedTailcol3rectified3:
-	CMPQ         AX, $+4
-	JEQ          storedTailcol3rectified4
-	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
-	VMULPS       Z7, Z6, Z8
-	VMAXPS       Z6, Z8, Z6
-	JMP          storedTailcol3rectified
-
-storedTailcol3rectified4:
-	VBROADCASTSS tiles32_Rectifier+8(DI), Z7
-	VMINPS       Z6, Z7, Z8
-	VADDPS       Z7, Z8, Z8
-	VXORPS       X7, X7, X7
-	VMAXPS       Z8, Z7, Z8
-	VBROADCASTSS tiles32_Rectifier+12(DI), Z7
-	VMULPS       Z7, Z8, Z8
-	VMULPS       Z8, Z6, Z6
-
-storedTailcol3rectified:
-	VMOVUPS Z6, K1, (R11)
-	ADDQ    R9, R11
-
-storedTail:
-next:
-	MOVQ tiles32_SrcTile+0(DI), AX
-	SHLQ $0x02, AX
-	ADDQ AX, BX
-	MOVQ tiles32_DstTile+0(DI), AX
-	SHLQ $0x02, AX
-	ADDQ AX, CX
-	ADDQ $-4, R14
-	MOVQ (SP), AX
-	ADDQ $-1, AX
-	MOVQ AX, (SP)
-	CMPQ AX, $+0
-	JGT  tile
-	VZEROUPPER
-	RET
-
-// func outputGrad4to6FlatAVX512(p *struct{})
-// Requires: AVX, AVX512F
-TEXT ·outputGrad4to6FlatAVX512(SB), $1616-8
-	// p is a *tiles32.
-	MOVQ         p+0(FP), DI
-	VBROADCASTSS bits3f3504f3<>+0(SB), Z9
-	VBROADCASTSS bits3f000000<>+0(SB), Z10
-	VBROADCASTSS bits3eb504f3<>+0(SB), Z11
-	VBROADCASTSS bits3fb504f3<>+0(SB), Z12
-	VBROADCASTSS bits40000000<>+0(SB), Z13
-	VBROADCASTSS bits403504f3<>+0(SB), Z14
-	MOVQ         tiles32_Src+0(DI), BX
-	MOVQ         tiles32_Dst+0(DI), CX
-	MOVQ         tiles32_SrcRow+0(DI), DX
-	SHLQ         $0x02, DX
-	MOVQ         tiles32_SrcCol+0(DI), SI
-	SHLQ         $0x02, SI
-	MOVQ         tiles32_DstRow+0(DI), R8
-	SHLQ         $0x02, R8
-	MOVQ         tiles32_DstCol+0(DI), R9
-	SHLQ         $0x02, R9
-	MOVQ         tiles32_Cols+0(DI), R14
-	MOVQ         tiles32_Count+0(DI), AX
-	MOVQ         AX, (SP)
-	MOVQ         tiles32_Channels+0(DI), AX
-	SHLQ         $0x02, AX
-	ANDQ         $-64, AX
-	MOVQ         AX, 8(SP)
-	LEAQ         79(SP), R13
-	ANDQ         $-64, R13
-	MOVQ         tiles32_Add+0(DI), R15
-	CMPQ         R15, $+0
-	JEQ          ready
-	SUBQ         CX, R15
-
-ready:
-tile:
-	MOVQ $+0, R12
-
-vector:
-	CMPQ        R12, 8(SP)
-	JGE         tail
-	LEAQ        (BX)(R12*1), R11
-	VMOVUPS     (R11), Z0
-	ADDQ        SI, R11
-	VMOVUPS     (R11), Z1
-	ADDQ        SI, R11
-	VMOVUPS     (R11), Z2
-	ADDQ        SI, R11
-	VMOVUPS     (R11), Z3
-	ADDQ        SI, R11
-	LEAQ        (CX)(R12*1), R10
-	MOVQ        R10, R11
-	VMOVAPS     Z0, Z6
-	VMOVUPS     Z6, (R11)
-	ADDQ        R9, R11
-	VMOVAPS     Z0, Z6
-	VFMADD231PS Z10, Z2, Z6
-	VMULPS      Z9, Z1, Z7
-	VFMADD231PS Z11, Z3, Z7
-	VADDPS      Z7, Z6, Z8
-	VMOVUPS     Z8, (R11)
-	ADDQ        R9, R11
-	VSUBPS      Z7, Z6, Z8
-	VMOVUPS     Z8, (R11)
-	ADDQ        R9, R11
-	VMOVAPS     Z0, Z6
-	VFMADD231PS Z13, Z2, Z6
-	VMULPS      Z12, Z1, Z7
-	VFMADD231PS Z14, Z3, Z7
-	VADDPS      Z7, Z6, Z8
-	VMOVUPS     Z8, (R11)
-	ADDQ        R9, R11
-	VSUBPS      Z7, Z6, Z8
-	VMOVUPS     Z8, (R11)
-	ADDQ        R9, R11
-	VMOVAPS     Z3, Z6
-	VMOVUPS     Z6, (R11)
-	ADDQ        R9, R11
-	ADDQ        $+64, R12
-	JMP         vector
-
-tail:
-	MOVQ tiles32_SrcTile+0(DI), AX
-	SHLQ $0x02, AX
-	ADDQ AX, BX
-	MOVQ tiles32_DstTile+0(DI), AX
-	SHLQ $0x02, AX
-	ADDQ AX, CX
-	ADDQ $-6, R14
-	MOVQ (SP), AX
-	ADDQ $-1, AX
-	MOVQ AX, (SP)
-	CMPQ AX, $+0
-	JGT  tile
-	VZEROUPPER
-	RET
-
-// func filterGrad6to3FlatAVX512(p *struct{})
-// Requires: AVX, AVX512F
-TEXT ·filterGrad6to3FlatAVX512(SB), $1232-8
-	// p is a *tiles32.
-	MOVQ         p+0(FP), DI
-	VBROADCASTSS bits3f2aaaab<>+0(SB), Z9
-	VBROADCASTSS bits3e2aaaab<>+0(SB), Z10
-	VBROADCASTSS bits3ef15bef<>+0(SB), Z11
-	VBROADCASTSS bits3e715bef<>+0(SB), Z12
-	VBROADCASTSS bits3eaaaaab<>+0(SB), Z13
-	MOVQ         tiles32_Src+0(DI), BX
-	MOVQ         tiles32_Dst+0(DI), CX
-	MOVQ         tiles32_SrcRow+0(DI), DX
-	SHLQ         $0x02, DX
-	MOVQ         tiles32_SrcCol+0(DI), SI
-	SHLQ         $0x02, SI
-	MOVQ         tiles32_DstRow+0(DI), R8
-	SHLQ         $0x02, R8
-	MOVQ         tiles32_DstCol+0(DI), R9
-	SHLQ         $0x02, R9
-	MOVQ         tiles32_Cols+0(DI), R14
-	MOVQ         tiles32_Count+0(DI), AX
-	MOVQ         AX, (SP)
-	MOVQ         tiles32_Channels+0(DI), AX
-	SHLQ         $0x02, AX
-	ANDQ         $-64, AX
-	MOVQ         AX, 8(SP)
-	LEAQ         79(SP), R13
-	ANDQ         $-64, R13
-	MOVQ         tiles32_Add+0(DI), R15
-	CMPQ         R15, $+0
-	JEQ          ready
-	SUBQ         CX, R15
-
-ready:
-tile:
-	MOVQ $+0, R12
-
-vector:
-	CMPQ         R12, 8(SP)
-	JGE          tail
-	LEAQ         (BX)(R12*1), R11
-	VMOVUPS      (R11), Z0
-	ADDQ         SI, R11
-	VMOVUPS      (R11), Z1
-	ADDQ         SI, R11
-	VMOVUPS      (R11), Z2
-	ADDQ         SI, R11
-	VMOVUPS      (R11), Z3
-	ADDQ         SI, R11
-	VMOVUPS      (R11), Z4
-	ADDQ         SI, R11
-	VMOVUPS      (R11), Z5
-	ADDQ         SI, R11
-	LEAQ         (CX)(R12*1), R10
-	MOVQ         R10, R11
-	VMOVAPS      Z0, Z6
-	VFNMADD231PS Z9, Z1, Z6
-	VFNMADD231PS Z9, Z2, Z6
-	VFMADD231PS  Z10, Z3, Z6
-	VFMADD231PS  Z10, Z4, Z6
-	VMOVUPS      Z6, (R11)
-	ADDQ         R9, R11
-	VMULPS       Z11, Z2, Z6
-	VFNMADD231PS Z11, Z1, Z6
-	VFMADD231PS  Z12, Z3, Z6
-	VFNMADD231PS Z12, Z4, Z6
-	VMOVUPS      Z6, (R11)
-	ADDQ         R9, R11
-	VMOVAPS      Z5, Z6
-	VFNMADD231PS Z13, Z1, Z6
-	VFNMADD231PS Z13, Z2, Z6
-	VFMADD231PS  Z13, Z3, Z6
-	VFMADD231PS  Z13, Z4, Z6
-	VMOVUPS      Z6, (R11)
-	ADDQ         R9, R11
-	ADDQ         $+64, R12
-	JMP          vector
-
-tail:
-	MOVQ tiles32_SrcTile+0(DI), AX
-	SHLQ $0x02, AX
-	ADDQ AX, BX
-	MOVQ tiles32_DstTile+0(DI), AX
-	SHLQ $0x02, AX
-	ADDQ AX, CX
-	ADDQ $-3, R14
 	MOVQ (SP), AX
 	ADDQ $-1, AX
 	MOVQ AX, (SP)

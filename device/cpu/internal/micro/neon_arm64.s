@@ -35481,6 +35481,724 @@ tail:
 	BGT tile
 	RET
 
+// func input4to4FlatNEON(p *tiles32)
+TEXT ·input4to4FlatNEON(SB), $1120-8
+	MOVD p+0(FP), R14
+	MOVD (tiles32_Src+0)(R14), R2
+	MOVD (tiles32_Dst+0)(R14), R3
+	MOVD (tiles32_SrcRow+0)(R14), R4
+	LSL $2, R4
+	MOVD (tiles32_SrcCol+0)(R14), R5
+	LSL $2, R5
+	MOVD (tiles32_DstRow+0)(R14), R6
+	LSL $2, R6
+	MOVD (tiles32_DstCol+0)(R14), R7
+	LSL $2, R7
+	MOVD (tiles32_Cols+0)(R14), R12
+	MOVD (tiles32_Count+0)(R14), R1
+	MOVD R1, 16(RSP)
+	MOVD (tiles32_Channels+0)(R14), R1
+	LSL $2, R1
+	AND $-16, R1
+	MOVD R1, 24(RSP)
+	MOVD $95(RSP), R11
+	AND $-64, R11
+	MOVD (tiles32_Add+0)(R14), R13
+	CMP $0, R13
+	BEQ ready
+	SUB R3, R13
+
+ready:
+
+tile:
+	MOVD $0, R10
+
+vector:
+	MOVD 24(RSP), R0
+	CMP R0, R10
+	BGE tail
+	ADD R10, R2, R0
+	MOVD $0(R0), R9
+	FMOVQ 0(R9), F0
+	ADD R5, R9
+	FMOVQ 0(R9), F1
+	ADD R5, R9
+	FMOVQ 0(R9), F2
+	ADD R5, R9
+	FMOVQ 0(R9), F3
+	ADD R5, R9
+	ADD R10, R3, R0
+	MOVD $0(R0), R8
+	MOVD R8, R9
+	VMOV V2.B16, V6.B16
+	WORD $0x4ea0d4c6 // FSUB V0.S4, V6.S4, V6.S4
+	FMOVQ F6, 0(R9)
+	ADD R7, R9
+	VMOV V2.B16, V6.B16
+	VMOV V1.B16, V7.B16
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R9)
+	ADD R7, R9
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R9)
+	ADD R7, R9
+	VMOV V3.B16, V6.B16
+	WORD $0x4ea1d4c6 // FSUB V1.S4, V6.S4, V6.S4
+	FMOVQ F6, 0(R9)
+	ADD R7, R9
+
+stored:
+	ADD $16, R10
+	B vector
+
+tail:
+	MOVD (tiles32_SrcTile+0)(R14), R1
+	LSL $2, R1
+	ADD R1, R2
+	MOVD (tiles32_DstTile+0)(R14), R1
+	LSL $2, R1
+	ADD R1, R3
+	ADD $-4, R12
+	MOVD 16(RSP), R1
+	ADD $-1, R1
+	MOVD R1, 16(RSP)
+	CMP $0, R1
+	BGT tile
+	RET
+
+// func filter3to4FlatNEON(p *tiles32)
+TEXT ·filter3to4FlatNEON(SB), $864-8
+	MOVD p+0(FP), R14
+	MOVD $0x3f000000, R0
+	VDUP R0, V9.S4
+	MOVD (tiles32_Src+0)(R14), R2
+	MOVD (tiles32_Dst+0)(R14), R3
+	MOVD (tiles32_SrcRow+0)(R14), R4
+	LSL $2, R4
+	MOVD (tiles32_SrcCol+0)(R14), R5
+	LSL $2, R5
+	MOVD (tiles32_DstRow+0)(R14), R6
+	LSL $2, R6
+	MOVD (tiles32_DstCol+0)(R14), R7
+	LSL $2, R7
+	MOVD (tiles32_Cols+0)(R14), R12
+	MOVD (tiles32_Count+0)(R14), R1
+	MOVD R1, 16(RSP)
+	MOVD (tiles32_Channels+0)(R14), R1
+	LSL $2, R1
+	AND $-16, R1
+	MOVD R1, 24(RSP)
+	MOVD $95(RSP), R11
+	AND $-64, R11
+	MOVD (tiles32_Add+0)(R14), R13
+	CMP $0, R13
+	BEQ ready
+	SUB R3, R13
+
+ready:
+
+tile:
+	MOVD $0, R10
+
+vector:
+	MOVD 24(RSP), R0
+	CMP R0, R10
+	BGE tail
+	ADD R10, R2, R0
+	MOVD $0(R0), R9
+	FMOVQ 0(R9), F0
+	ADD R5, R9
+	FMOVQ 0(R9), F1
+	ADD R5, R9
+	FMOVQ 0(R9), F2
+	ADD R5, R9
+	ADD R10, R3, R0
+	MOVD $0(R0), R8
+	MOVD R8, R9
+	VMOVI $0, V6.B16
+	WORD $0x4ea0d4c6 // FSUB V0.S4, V6.S4, V6.S4
+	FMOVQ F6, 0(R9)
+	ADD R7, R9
+	WORD $0x6e29dc06 // FMUL V9.S4, V0.S4, V6.S4
+	VFMLA V9.S4, V2.S4, V6.S4
+	WORD $0x6e29dc27 // FMUL V9.S4, V1.S4, V7.S4
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R9)
+	ADD R7, R9
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R9)
+	ADD R7, R9
+	VMOV V2.B16, V6.B16
+	FMOVQ F6, 0(R9)
+	ADD R7, R9
+
+stored:
+	ADD $16, R10
+	B vector
+
+tail:
+	MOVD (tiles32_SrcTile+0)(R14), R1
+	LSL $2, R1
+	ADD R1, R2
+	MOVD (tiles32_DstTile+0)(R14), R1
+	LSL $2, R1
+	ADD R1, R3
+	ADD $-4, R12
+	MOVD 16(RSP), R1
+	ADD $-1, R1
+	MOVD R1, 16(RSP)
+	CMP $0, R1
+	BGT tile
+	RET
+
+// func output4to2FlatNEON(p *tiles32)
+TEXT ·output4to2FlatNEON(SB), $608-8
+	MOVD p+0(FP), R14
+	MOVD (tiles32_Src+0)(R14), R2
+	MOVD (tiles32_Dst+0)(R14), R3
+	MOVD (tiles32_SrcRow+0)(R14), R4
+	LSL $2, R4
+	MOVD (tiles32_SrcCol+0)(R14), R5
+	LSL $2, R5
+	MOVD (tiles32_DstRow+0)(R14), R6
+	LSL $2, R6
+	MOVD (tiles32_DstCol+0)(R14), R7
+	LSL $2, R7
+	MOVD (tiles32_Cols+0)(R14), R12
+	MOVD (tiles32_Count+0)(R14), R1
+	MOVD R1, 16(RSP)
+	MOVD (tiles32_Channels+0)(R14), R1
+	LSL $2, R1
+	AND $-16, R1
+	MOVD R1, 24(RSP)
+	MOVD (tiles32_Channels+0)(R14), R1
+	AND $3, R1
+	MOVD R1, R15
+	MOVD $95(RSP), R11
+	AND $-64, R11
+	MOVD (tiles32_Add+0)(R14), R13
+	CMP $0, R13
+	BEQ ready
+	SUB R3, R13
+
+ready:
+
+tile:
+	MOVD $0, R10
+
+vector:
+	MOVD 24(RSP), R0
+	CMP R0, R10
+	BGE tail
+	ADD R10, R2, R0
+	MOVD $0(R0), R9
+	FMOVQ 0(R9), F0
+	ADD R5, R9
+	FMOVQ 0(R9), F1
+	ADD R5, R9
+	FMOVQ 0(R9), F2
+	ADD R5, R9
+	FMOVQ 0(R9), F3
+	ADD R5, R9
+	ADD R10, R3, R0
+	MOVD $0(R0), R8
+	MOVD R8, R9
+	VMOV V0.B16, V6.B16
+	WORD $0x4e21d4c6 // FADD V1.S4, V6.S4, V6.S4
+	WORD $0x4e22d4c6 // FADD V2.S4, V6.S4, V6.S4
+	CMP $0, R12
+	BLE stored
+	MOVD (tiles32_Bias+0)(R14), R1
+	CMP $0, R1
+	BEQ storedcol0biased
+	ADD R10, R1, R0
+	FMOVQ 0(R0), F7
+	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
+
+storedcol0biased:
+	CMP $0, R13
+	BEQ storedcol0added
+	ADD R13, R9, R0
+	FMOVQ 0(R0), F7
+	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
+
+storedcol0added:
+	MOVD (tiles32_Rectifier+0)(R14), R1
+	CMP $0, R1
+	BEQ storedcol0rectified
+	CMP $3, R1
+	BGE storedcol0rectified3
+	VMOVI $0, V7.B16
+	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE storedcol0rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B storedcol0rectified
+
+storedcol0rectified3:
+	CMP $4, R1
+	BEQ storedcol0rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B storedcol0rectified
+
+storedcol0rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
+
+storedcol0rectified:
+	FMOVQ F6, 0(R9)
+	ADD R7, R9
+	VMOV V1.B16, V6.B16
+	WORD $0x4ea2d4c6 // FSUB V2.S4, V6.S4, V6.S4
+	WORD $0x4e23d4c6 // FADD V3.S4, V6.S4, V6.S4
+	CMP $1, R12
+	BLE stored
+	MOVD (tiles32_Bias+0)(R14), R1
+	CMP $0, R1
+	BEQ storedcol1biased
+	ADD R10, R1, R0
+	FMOVQ 0(R0), F7
+	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
+
+storedcol1biased:
+	CMP $0, R13
+	BEQ storedcol1added
+	ADD R13, R9, R0
+	FMOVQ 0(R0), F7
+	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
+
+storedcol1added:
+	MOVD (tiles32_Rectifier+0)(R14), R1
+	CMP $0, R1
+	BEQ storedcol1rectified
+	CMP $3, R1
+	BGE storedcol1rectified3
+	VMOVI $0, V7.B16
+	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE storedcol1rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B storedcol1rectified
+
+storedcol1rectified3:
+	CMP $4, R1
+	BEQ storedcol1rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B storedcol1rectified
+
+storedcol1rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
+
+storedcol1rectified:
+	FMOVQ F6, 0(R9)
+	ADD R7, R9
+
+stored:
+	ADD $16, R10
+	B vector
+
+tail:
+	MOVD (tiles32_Channels+0)(R14), R1
+	LSL $2, R1
+	SUB R10, R1
+	CMP $0, R1
+	BEQ next
+	ADD R10, R2, R0
+	MOVD $0(R0), R9
+	FMOVQ 0(R9), F0
+	ADD R5, R9
+	FMOVQ 0(R9), F1
+	ADD R5, R9
+	FMOVQ 0(R9), F2
+	ADD R5, R9
+	FMOVQ 0(R9), F3
+	ADD R5, R9
+	ADD R10, R3, R0
+	MOVD $0(R0), R8
+	MOVD R8, R9
+	VMOV V0.B16, V6.B16
+	WORD $0x4e21d4c6 // FADD V1.S4, V6.S4, V6.S4
+	WORD $0x4e22d4c6 // FADD V2.S4, V6.S4, V6.S4
+	CMP $0, R12
+	BLE storedTail
+	MOVD (tiles32_Bias+0)(R14), R1
+	CMP $0, R1
+	BEQ storedTailcol0biased
+	VMOVI $0, V7.B16
+	ADD R10, R1, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V7.S[0]
+	CMP $1, R15
+	BEQ tail428
+	VLD1.P 4(R0), V7.S[1]
+	CMP $2, R15
+	BEQ tail428
+	VLD1.P 4(R0), V7.S[2]
+
+tail428:
+	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
+
+storedTailcol0biased:
+	CMP $0, R13
+	BEQ storedTailcol0added
+	VMOVI $0, V7.B16
+	ADD R13, R9, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V7.S[0]
+	CMP $1, R15
+	BEQ tail429
+	VLD1.P 4(R0), V7.S[1]
+	CMP $2, R15
+	BEQ tail429
+	VLD1.P 4(R0), V7.S[2]
+
+tail429:
+	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
+
+storedTailcol0added:
+	MOVD (tiles32_Rectifier+0)(R14), R1
+	CMP $0, R1
+	BEQ storedTailcol0rectified
+	CMP $3, R1
+	BGE storedTailcol0rectified3
+	VMOVI $0, V7.B16
+	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE storedTailcol0rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B storedTailcol0rectified
+
+storedTailcol0rectified3:
+	CMP $4, R1
+	BEQ storedTailcol0rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B storedTailcol0rectified
+
+storedTailcol0rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
+
+storedTailcol0rectified:
+	MOVD $0(R9), R0
+	VST1.P V6.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail430
+	VST1.P V6.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail430
+	VST1.P V6.S[2], 4(R0)
+
+tail430:
+	ADD R7, R9
+	VMOV V1.B16, V6.B16
+	WORD $0x4ea2d4c6 // FSUB V2.S4, V6.S4, V6.S4
+	WORD $0x4e23d4c6 // FADD V3.S4, V6.S4, V6.S4
+	CMP $1, R12
+	BLE storedTail
+	MOVD (tiles32_Bias+0)(R14), R1
+	CMP $0, R1
+	BEQ storedTailcol1biased
+	VMOVI $0, V7.B16
+	ADD R10, R1, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V7.S[0]
+	CMP $1, R15
+	BEQ tail431
+	VLD1.P 4(R0), V7.S[1]
+	CMP $2, R15
+	BEQ tail431
+	VLD1.P 4(R0), V7.S[2]
+
+tail431:
+	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
+
+storedTailcol1biased:
+	CMP $0, R13
+	BEQ storedTailcol1added
+	VMOVI $0, V7.B16
+	ADD R13, R9, R0
+	MOVD $0(R0), R0
+	VLD1.P 4(R0), V7.S[0]
+	CMP $1, R15
+	BEQ tail432
+	VLD1.P 4(R0), V7.S[1]
+	CMP $2, R15
+	BEQ tail432
+	VLD1.P 4(R0), V7.S[2]
+
+tail432:
+	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
+
+storedTailcol1added:
+	MOVD (tiles32_Rectifier+0)(R14), R1
+	CMP $0, R1
+	BEQ storedTailcol1rectified
+	CMP $3, R1
+	BGE storedTailcol1rectified3
+	VMOVI $0, V7.B16
+	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
+	CMP $2, R1
+	BNE storedTailcol1rectified
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
+	B storedTailcol1rectified
+
+storedTailcol1rectified3:
+	CMP $4, R1
+	BEQ storedTailcol1rectified4
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
+	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
+	B storedTailcol1rectified
+
+storedTailcol1rectified4:
+	MOVD $(tiles32_Rectifier+8)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
+	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
+	VMOVI $0, V7.B16
+	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
+	MOVD $(tiles32_Rectifier+12)(R14), R0
+	VLD1R (R0), [V7.S4]
+	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
+	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
+
+storedTailcol1rectified:
+	MOVD $0(R9), R0
+	VST1.P V6.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail433
+	VST1.P V6.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail433
+	VST1.P V6.S[2], 4(R0)
+
+tail433:
+	ADD R7, R9
+
+storedTail:
+
+next:
+	MOVD (tiles32_SrcTile+0)(R14), R1
+	LSL $2, R1
+	ADD R1, R2
+	MOVD (tiles32_DstTile+0)(R14), R1
+	LSL $2, R1
+	ADD R1, R3
+	ADD $-2, R12
+	MOVD 16(RSP), R1
+	ADD $-1, R1
+	MOVD R1, 16(RSP)
+	CMP $0, R1
+	BGT tile
+	RET
+
+// func outputGrad2to4FlatNEON(p *tiles32)
+TEXT ·outputGrad2to4FlatNEON(SB), $608-8
+	MOVD p+0(FP), R14
+	MOVD (tiles32_Src+0)(R14), R2
+	MOVD (tiles32_Dst+0)(R14), R3
+	MOVD (tiles32_SrcRow+0)(R14), R4
+	LSL $2, R4
+	MOVD (tiles32_SrcCol+0)(R14), R5
+	LSL $2, R5
+	MOVD (tiles32_DstRow+0)(R14), R6
+	LSL $2, R6
+	MOVD (tiles32_DstCol+0)(R14), R7
+	LSL $2, R7
+	MOVD (tiles32_Cols+0)(R14), R12
+	MOVD (tiles32_Count+0)(R14), R1
+	MOVD R1, 16(RSP)
+	MOVD (tiles32_Channels+0)(R14), R1
+	LSL $2, R1
+	AND $-16, R1
+	MOVD R1, 24(RSP)
+	MOVD $95(RSP), R11
+	AND $-64, R11
+	MOVD (tiles32_Add+0)(R14), R13
+	CMP $0, R13
+	BEQ ready
+	SUB R3, R13
+
+ready:
+
+tile:
+	MOVD $0, R10
+
+vector:
+	MOVD 24(RSP), R0
+	CMP R0, R10
+	BGE tail
+	ADD R10, R2, R0
+	MOVD $0(R0), R9
+	FMOVQ 0(R9), F0
+	ADD R5, R9
+	FMOVQ 0(R9), F1
+	ADD R5, R9
+	ADD R10, R3, R0
+	MOVD $0(R0), R8
+	MOVD R8, R9
+	VMOV V0.B16, V6.B16
+	FMOVQ F6, 0(R9)
+	ADD R7, R9
+	VMOV V0.B16, V6.B16
+	VMOV V1.B16, V7.B16
+	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R9)
+	ADD R7, R9
+	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
+	FMOVQ F8, 0(R9)
+	ADD R7, R9
+	VMOV V1.B16, V6.B16
+	FMOVQ F6, 0(R9)
+	ADD R7, R9
+
+stored:
+	ADD $16, R10
+	B vector
+
+tail:
+	MOVD (tiles32_SrcTile+0)(R14), R1
+	LSL $2, R1
+	ADD R1, R2
+	MOVD (tiles32_DstTile+0)(R14), R1
+	LSL $2, R1
+	ADD R1, R3
+	ADD $-4, R12
+	MOVD 16(RSP), R1
+	ADD $-1, R1
+	MOVD R1, 16(RSP)
+	CMP $0, R1
+	BGT tile
+	RET
+
+// func filterGrad4to3FlatNEON(p *tiles32)
+TEXT ·filterGrad4to3FlatNEON(SB), $864-8
+	MOVD p+0(FP), R14
+	MOVD $0x3f000000, R0
+	VDUP R0, V9.S4
+	MOVD (tiles32_Src+0)(R14), R2
+	MOVD (tiles32_Dst+0)(R14), R3
+	MOVD (tiles32_SrcRow+0)(R14), R4
+	LSL $2, R4
+	MOVD (tiles32_SrcCol+0)(R14), R5
+	LSL $2, R5
+	MOVD (tiles32_DstRow+0)(R14), R6
+	LSL $2, R6
+	MOVD (tiles32_DstCol+0)(R14), R7
+	LSL $2, R7
+	MOVD (tiles32_Cols+0)(R14), R12
+	MOVD (tiles32_Count+0)(R14), R1
+	MOVD R1, 16(RSP)
+	MOVD (tiles32_Channels+0)(R14), R1
+	LSL $2, R1
+	AND $-16, R1
+	MOVD R1, 24(RSP)
+	MOVD $95(RSP), R11
+	AND $-64, R11
+	MOVD (tiles32_Add+0)(R14), R13
+	CMP $0, R13
+	BEQ ready
+	SUB R3, R13
+
+ready:
+
+tile:
+	MOVD $0, R10
+
+vector:
+	MOVD 24(RSP), R0
+	CMP R0, R10
+	BGE tail
+	ADD R10, R2, R0
+	MOVD $0(R0), R9
+	FMOVQ 0(R9), F0
+	ADD R5, R9
+	FMOVQ 0(R9), F1
+	ADD R5, R9
+	FMOVQ 0(R9), F2
+	ADD R5, R9
+	FMOVQ 0(R9), F3
+	ADD R5, R9
+	ADD R10, R3, R0
+	MOVD $0(R0), R8
+	MOVD R8, R9
+	WORD $0x6e29dc26 // FMUL V9.S4, V1.S4, V6.S4
+	WORD $0x4ea0d4c6 // FSUB V0.S4, V6.S4, V6.S4
+	VFMLA V9.S4, V2.S4, V6.S4
+	FMOVQ F6, 0(R9)
+	ADD R7, R9
+	WORD $0x6e29dc26 // FMUL V9.S4, V1.S4, V6.S4
+	VFMLS V9.S4, V2.S4, V6.S4
+	FMOVQ F6, 0(R9)
+	ADD R7, R9
+	VMOV V3.B16, V6.B16
+	VFMLA V9.S4, V1.S4, V6.S4
+	VFMLA V9.S4, V2.S4, V6.S4
+	FMOVQ F6, 0(R9)
+	ADD R7, R9
+
+stored:
+	ADD $16, R10
+	B vector
+
+tail:
+	MOVD (tiles32_SrcTile+0)(R14), R1
+	LSL $2, R1
+	ADD R1, R2
+	MOVD (tiles32_DstTile+0)(R14), R1
+	LSL $2, R1
+	ADD R1, R3
+	ADD $-3, R12
+	MOVD 16(RSP), R1
+	ADD $-1, R1
+	MOVD R1, 16(RSP)
+	CMP $0, R1
+	BGT tile
+	RET
+
 // func input6to6FlatNEON(p *tiles32)
 TEXT ·input6to6FlatNEON(SB), $2400-8
 	MOVD p+0(FP), R14
@@ -35587,1025 +36305,6 @@ tail:
 	LSL $2, R1
 	ADD R1, R3
 	ADD $-6, R12
-	MOVD 16(RSP), R1
-	ADD $-1, R1
-	MOVD R1, 16(RSP)
-	CMP $0, R1
-	BGT tile
-	RET
-
-// func filter3to6FlatNEON(p *tiles32)
-TEXT ·filter3to6FlatNEON(SB), $1248-8
-	MOVD p+0(FP), R14
-	MOVD $0x3f2aaaab, R0
-	VDUP R0, V9.S4
-	MOVD $0x3ef15bef, R0
-	VDUP R0, V10.S4
-	MOVD $0x3eaaaaab, R0
-	VDUP R0, V11.S4
-	MOVD $0x3e2aaaab, R0
-	VDUP R0, V12.S4
-	MOVD $0x3e715bef, R0
-	VDUP R0, V13.S4
-	MOVD (tiles32_Src+0)(R14), R2
-	MOVD (tiles32_Dst+0)(R14), R3
-	MOVD (tiles32_SrcRow+0)(R14), R4
-	LSL $2, R4
-	MOVD (tiles32_SrcCol+0)(R14), R5
-	LSL $2, R5
-	MOVD (tiles32_DstRow+0)(R14), R6
-	LSL $2, R6
-	MOVD (tiles32_DstCol+0)(R14), R7
-	LSL $2, R7
-	MOVD (tiles32_Cols+0)(R14), R12
-	MOVD (tiles32_Count+0)(R14), R1
-	MOVD R1, 16(RSP)
-	MOVD (tiles32_Channels+0)(R14), R1
-	LSL $2, R1
-	AND $-16, R1
-	MOVD R1, 24(RSP)
-	MOVD $95(RSP), R11
-	AND $-64, R11
-	MOVD (tiles32_Add+0)(R14), R13
-	CMP $0, R13
-	BEQ ready
-	SUB R3, R13
-
-ready:
-
-tile:
-	MOVD $0, R10
-
-vector:
-	MOVD 24(RSP), R0
-	CMP R0, R10
-	BGE tail
-	ADD R10, R2, R0
-	MOVD $0(R0), R9
-	FMOVQ 0(R9), F0
-	ADD R5, R9
-	FMOVQ 0(R9), F1
-	ADD R5, R9
-	FMOVQ 0(R9), F2
-	ADD R5, R9
-	ADD R10, R3, R0
-	MOVD $0(R0), R8
-	MOVD R8, R9
-	VMOV V0.B16, V6.B16
-	FMOVQ F6, 0(R9)
-	ADD R7, R9
-	VMOVI $0, V6.B16
-	VFMLS V9.S4, V0.S4, V6.S4
-	VFMLS V11.S4, V2.S4, V6.S4
-	VMOVI $0, V7.B16
-	VFMLS V10.S4, V1.S4, V7.S4
-	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
-	FMOVQ F8, 0(R9)
-	ADD R7, R9
-	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
-	FMOVQ F8, 0(R9)
-	ADD R7, R9
-	WORD $0x6e2cdc06 // FMUL V12.S4, V0.S4, V6.S4
-	VFMLA V11.S4, V2.S4, V6.S4
-	WORD $0x6e2ddc27 // FMUL V13.S4, V1.S4, V7.S4
-	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
-	FMOVQ F8, 0(R9)
-	ADD R7, R9
-	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
-	FMOVQ F8, 0(R9)
-	ADD R7, R9
-	VMOV V2.B16, V6.B16
-	FMOVQ F6, 0(R9)
-	ADD R7, R9
-
-stored:
-	ADD $16, R10
-	B vector
-
-tail:
-	MOVD (tiles32_SrcTile+0)(R14), R1
-	LSL $2, R1
-	ADD R1, R2
-	MOVD (tiles32_DstTile+0)(R14), R1
-	LSL $2, R1
-	ADD R1, R3
-	ADD $-6, R12
-	MOVD 16(RSP), R1
-	ADD $-1, R1
-	MOVD R1, 16(RSP)
-	CMP $0, R1
-	BGT tile
-	RET
-
-// func output6to4FlatNEON(p *tiles32)
-TEXT ·output6to4FlatNEON(SB), $1632-8
-	MOVD p+0(FP), R14
-	MOVD $0x3f3504f3, R0
-	VDUP R0, V9.S4
-	MOVD $0x3fb504f3, R0
-	VDUP R0, V10.S4
-	MOVD $0x3f000000, R0
-	VDUP R0, V11.S4
-	MOVD $0x40000000, R0
-	VDUP R0, V12.S4
-	MOVD $0x3eb504f3, R0
-	VDUP R0, V13.S4
-	MOVD $0x403504f3, R0
-	VDUP R0, V14.S4
-	MOVD (tiles32_Src+0)(R14), R2
-	MOVD (tiles32_Dst+0)(R14), R3
-	MOVD (tiles32_SrcRow+0)(R14), R4
-	LSL $2, R4
-	MOVD (tiles32_SrcCol+0)(R14), R5
-	LSL $2, R5
-	MOVD (tiles32_DstRow+0)(R14), R6
-	LSL $2, R6
-	MOVD (tiles32_DstCol+0)(R14), R7
-	LSL $2, R7
-	MOVD (tiles32_Cols+0)(R14), R12
-	MOVD (tiles32_Count+0)(R14), R1
-	MOVD R1, 16(RSP)
-	MOVD (tiles32_Channels+0)(R14), R1
-	LSL $2, R1
-	AND $-16, R1
-	MOVD R1, 24(RSP)
-	MOVD (tiles32_Channels+0)(R14), R1
-	AND $3, R1
-	MOVD R1, R15
-	MOVD $95(RSP), R11
-	AND $-64, R11
-	MOVD (tiles32_Add+0)(R14), R13
-	CMP $0, R13
-	BEQ ready
-	SUB R3, R13
-
-ready:
-
-tile:
-	MOVD $0, R10
-
-vector:
-	MOVD 24(RSP), R0
-	CMP R0, R10
-	BGE tail
-	ADD R10, R2, R0
-	MOVD $0(R0), R9
-	FMOVQ 0(R9), F0
-	ADD R5, R9
-	FMOVQ 0(R9), F1
-	ADD R5, R9
-	FMOVQ 0(R9), F2
-	ADD R5, R9
-	FMOVQ 0(R9), F3
-	ADD R5, R9
-	FMOVQ 0(R9), F4
-	ADD R5, R9
-	FMOVQ 0(R9), F5
-	ADD R5, R9
-	ADD R10, R3, R0
-	MOVD $0(R0), R8
-	MOVD R8, R9
-	VMOV V0.B16, V6.B16
-	WORD $0x4e21d4c6 // FADD V1.S4, V6.S4, V6.S4
-	WORD $0x4e22d4c6 // FADD V2.S4, V6.S4, V6.S4
-	WORD $0x4e23d4c6 // FADD V3.S4, V6.S4, V6.S4
-	WORD $0x4e24d4c6 // FADD V4.S4, V6.S4, V6.S4
-	CMP $0, R12
-	BLE stored
-	MOVD (tiles32_Bias+0)(R14), R1
-	CMP $0, R1
-	BEQ storedcol0biased
-	ADD R10, R1, R0
-	FMOVQ 0(R0), F7
-	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
-
-storedcol0biased:
-	CMP $0, R13
-	BEQ storedcol0added
-	ADD R13, R9, R0
-	FMOVQ 0(R0), F7
-	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
-
-storedcol0added:
-	MOVD (tiles32_Rectifier+0)(R14), R1
-	CMP $0, R1
-	BEQ storedcol0rectified
-	CMP $3, R1
-	BGE storedcol0rectified3
-	VMOVI $0, V7.B16
-	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
-	CMP $2, R1
-	BNE storedcol0rectified
-	MOVD $(tiles32_Rectifier+8)(R14), R0
-	VLD1R (R0), [V7.S4]
-	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
-	B storedcol0rectified
-
-storedcol0rectified3:
-	CMP $4, R1
-	BEQ storedcol0rectified4
-	MOVD $(tiles32_Rectifier+8)(R14), R0
-	VLD1R (R0), [V7.S4]
-	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
-	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
-	B storedcol0rectified
-
-storedcol0rectified4:
-	MOVD $(tiles32_Rectifier+8)(R14), R0
-	VLD1R (R0), [V7.S4]
-	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
-	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
-	VMOVI $0, V7.B16
-	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
-	MOVD $(tiles32_Rectifier+12)(R14), R0
-	VLD1R (R0), [V7.S4]
-	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
-	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
-
-storedcol0rectified:
-	FMOVQ F6, 0(R9)
-	ADD R7, R9
-	WORD $0x6e29dc26 // FMUL V9.S4, V1.S4, V6.S4
-	VFMLS V9.S4, V2.S4, V6.S4
-	VFMLA V10.S4, V3.S4, V6.S4
-	VFMLS V10.S4, V4.S4, V6.S4
-	CMP $1, R12
-	BLE stored
-	MOVD (tiles32_Bias+0)(R14), R1
-	CMP $0, R1
-	BEQ storedcol1biased
-	ADD R10, R1, R0
-	FMOVQ 0(R0), F7
-	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
-
-storedcol1biased:
-	CMP $0, R13
-	BEQ storedcol1added
-	ADD R13, R9, R0
-	FMOVQ 0(R0), F7
-	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
-
-storedcol1added:
-	MOVD (tiles32_Rectifier+0)(R14), R1
-	CMP $0, R1
-	BEQ storedcol1rectified
-	CMP $3, R1
-	BGE storedcol1rectified3
-	VMOVI $0, V7.B16
-	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
-	CMP $2, R1
-	BNE storedcol1rectified
-	MOVD $(tiles32_Rectifier+8)(R14), R0
-	VLD1R (R0), [V7.S4]
-	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
-	B storedcol1rectified
-
-storedcol1rectified3:
-	CMP $4, R1
-	BEQ storedcol1rectified4
-	MOVD $(tiles32_Rectifier+8)(R14), R0
-	VLD1R (R0), [V7.S4]
-	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
-	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
-	B storedcol1rectified
-
-storedcol1rectified4:
-	MOVD $(tiles32_Rectifier+8)(R14), R0
-	VLD1R (R0), [V7.S4]
-	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
-	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
-	VMOVI $0, V7.B16
-	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
-	MOVD $(tiles32_Rectifier+12)(R14), R0
-	VLD1R (R0), [V7.S4]
-	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
-	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
-
-storedcol1rectified:
-	FMOVQ F6, 0(R9)
-	ADD R7, R9
-	WORD $0x6e2bdc26 // FMUL V11.S4, V1.S4, V6.S4
-	VFMLA V11.S4, V2.S4, V6.S4
-	VFMLA V12.S4, V3.S4, V6.S4
-	VFMLA V12.S4, V4.S4, V6.S4
-	CMP $2, R12
-	BLE stored
-	MOVD (tiles32_Bias+0)(R14), R1
-	CMP $0, R1
-	BEQ storedcol2biased
-	ADD R10, R1, R0
-	FMOVQ 0(R0), F7
-	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
-
-storedcol2biased:
-	CMP $0, R13
-	BEQ storedcol2added
-	ADD R13, R9, R0
-	FMOVQ 0(R0), F7
-	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
-
-storedcol2added:
-	MOVD (tiles32_Rectifier+0)(R14), R1
-	CMP $0, R1
-	BEQ storedcol2rectified
-	CMP $3, R1
-	BGE storedcol2rectified3
-	VMOVI $0, V7.B16
-	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
-	CMP $2, R1
-	BNE storedcol2rectified
-	MOVD $(tiles32_Rectifier+8)(R14), R0
-	VLD1R (R0), [V7.S4]
-	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
-	B storedcol2rectified
-
-storedcol2rectified3:
-	CMP $4, R1
-	BEQ storedcol2rectified4
-	MOVD $(tiles32_Rectifier+8)(R14), R0
-	VLD1R (R0), [V7.S4]
-	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
-	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
-	B storedcol2rectified
-
-storedcol2rectified4:
-	MOVD $(tiles32_Rectifier+8)(R14), R0
-	VLD1R (R0), [V7.S4]
-	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
-	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
-	VMOVI $0, V7.B16
-	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
-	MOVD $(tiles32_Rectifier+12)(R14), R0
-	VLD1R (R0), [V7.S4]
-	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
-	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
-
-storedcol2rectified:
-	FMOVQ F6, 0(R9)
-	ADD R7, R9
-	VMOV V5.B16, V6.B16
-	VFMLA V13.S4, V1.S4, V6.S4
-	VFMLS V13.S4, V2.S4, V6.S4
-	VFMLA V14.S4, V3.S4, V6.S4
-	VFMLS V14.S4, V4.S4, V6.S4
-	CMP $3, R12
-	BLE stored
-	MOVD (tiles32_Bias+0)(R14), R1
-	CMP $0, R1
-	BEQ storedcol3biased
-	ADD R10, R1, R0
-	FMOVQ 0(R0), F7
-	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
-
-storedcol3biased:
-	CMP $0, R13
-	BEQ storedcol3added
-	ADD R13, R9, R0
-	FMOVQ 0(R0), F7
-	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
-
-storedcol3added:
-	MOVD (tiles32_Rectifier+0)(R14), R1
-	CMP $0, R1
-	BEQ storedcol3rectified
-	CMP $3, R1
-	BGE storedcol3rectified3
-	VMOVI $0, V7.B16
-	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
-	CMP $2, R1
-	BNE storedcol3rectified
-	MOVD $(tiles32_Rectifier+8)(R14), R0
-	VLD1R (R0), [V7.S4]
-	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
-	B storedcol3rectified
-
-storedcol3rectified3:
-	CMP $4, R1
-	BEQ storedcol3rectified4
-	MOVD $(tiles32_Rectifier+8)(R14), R0
-	VLD1R (R0), [V7.S4]
-	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
-	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
-	B storedcol3rectified
-
-storedcol3rectified4:
-	MOVD $(tiles32_Rectifier+8)(R14), R0
-	VLD1R (R0), [V7.S4]
-	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
-	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
-	VMOVI $0, V7.B16
-	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
-	MOVD $(tiles32_Rectifier+12)(R14), R0
-	VLD1R (R0), [V7.S4]
-	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
-	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
-
-storedcol3rectified:
-	FMOVQ F6, 0(R9)
-	ADD R7, R9
-
-stored:
-	ADD $16, R10
-	B vector
-
-tail:
-	MOVD (tiles32_Channels+0)(R14), R1
-	LSL $2, R1
-	SUB R10, R1
-	CMP $0, R1
-	BEQ next
-	ADD R10, R2, R0
-	MOVD $0(R0), R9
-	FMOVQ 0(R9), F0
-	ADD R5, R9
-	FMOVQ 0(R9), F1
-	ADD R5, R9
-	FMOVQ 0(R9), F2
-	ADD R5, R9
-	FMOVQ 0(R9), F3
-	ADD R5, R9
-	FMOVQ 0(R9), F4
-	ADD R5, R9
-	FMOVQ 0(R9), F5
-	ADD R5, R9
-	ADD R10, R3, R0
-	MOVD $0(R0), R8
-	MOVD R8, R9
-	VMOV V0.B16, V6.B16
-	WORD $0x4e21d4c6 // FADD V1.S4, V6.S4, V6.S4
-	WORD $0x4e22d4c6 // FADD V2.S4, V6.S4, V6.S4
-	WORD $0x4e23d4c6 // FADD V3.S4, V6.S4, V6.S4
-	WORD $0x4e24d4c6 // FADD V4.S4, V6.S4, V6.S4
-	CMP $0, R12
-	BLE storedTail
-	MOVD (tiles32_Bias+0)(R14), R1
-	CMP $0, R1
-	BEQ storedTailcol0biased
-	VMOVI $0, V7.B16
-	ADD R10, R1, R0
-	MOVD $0(R0), R0
-	VLD1.P 4(R0), V7.S[0]
-	CMP $1, R15
-	BEQ tail428
-	VLD1.P 4(R0), V7.S[1]
-	CMP $2, R15
-	BEQ tail428
-	VLD1.P 4(R0), V7.S[2]
-
-tail428:
-	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
-
-storedTailcol0biased:
-	CMP $0, R13
-	BEQ storedTailcol0added
-	VMOVI $0, V7.B16
-	ADD R13, R9, R0
-	MOVD $0(R0), R0
-	VLD1.P 4(R0), V7.S[0]
-	CMP $1, R15
-	BEQ tail429
-	VLD1.P 4(R0), V7.S[1]
-	CMP $2, R15
-	BEQ tail429
-	VLD1.P 4(R0), V7.S[2]
-
-tail429:
-	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
-
-storedTailcol0added:
-	MOVD (tiles32_Rectifier+0)(R14), R1
-	CMP $0, R1
-	BEQ storedTailcol0rectified
-	CMP $3, R1
-	BGE storedTailcol0rectified3
-	VMOVI $0, V7.B16
-	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
-	CMP $2, R1
-	BNE storedTailcol0rectified
-	MOVD $(tiles32_Rectifier+8)(R14), R0
-	VLD1R (R0), [V7.S4]
-	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
-	B storedTailcol0rectified
-
-storedTailcol0rectified3:
-	CMP $4, R1
-	BEQ storedTailcol0rectified4
-	MOVD $(tiles32_Rectifier+8)(R14), R0
-	VLD1R (R0), [V7.S4]
-	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
-	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
-	B storedTailcol0rectified
-
-storedTailcol0rectified4:
-	MOVD $(tiles32_Rectifier+8)(R14), R0
-	VLD1R (R0), [V7.S4]
-	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
-	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
-	VMOVI $0, V7.B16
-	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
-	MOVD $(tiles32_Rectifier+12)(R14), R0
-	VLD1R (R0), [V7.S4]
-	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
-	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
-
-storedTailcol0rectified:
-	MOVD $0(R9), R0
-	VST1.P V6.S[0], 4(R0)
-	CMP $1, R15
-	BEQ tail430
-	VST1.P V6.S[1], 4(R0)
-	CMP $2, R15
-	BEQ tail430
-	VST1.P V6.S[2], 4(R0)
-
-tail430:
-	ADD R7, R9
-	WORD $0x6e29dc26 // FMUL V9.S4, V1.S4, V6.S4
-	VFMLS V9.S4, V2.S4, V6.S4
-	VFMLA V10.S4, V3.S4, V6.S4
-	VFMLS V10.S4, V4.S4, V6.S4
-	CMP $1, R12
-	BLE storedTail
-	MOVD (tiles32_Bias+0)(R14), R1
-	CMP $0, R1
-	BEQ storedTailcol1biased
-	VMOVI $0, V7.B16
-	ADD R10, R1, R0
-	MOVD $0(R0), R0
-	VLD1.P 4(R0), V7.S[0]
-	CMP $1, R15
-	BEQ tail431
-	VLD1.P 4(R0), V7.S[1]
-	CMP $2, R15
-	BEQ tail431
-	VLD1.P 4(R0), V7.S[2]
-
-tail431:
-	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
-
-storedTailcol1biased:
-	CMP $0, R13
-	BEQ storedTailcol1added
-	VMOVI $0, V7.B16
-	ADD R13, R9, R0
-	MOVD $0(R0), R0
-	VLD1.P 4(R0), V7.S[0]
-	CMP $1, R15
-	BEQ tail432
-	VLD1.P 4(R0), V7.S[1]
-	CMP $2, R15
-	BEQ tail432
-	VLD1.P 4(R0), V7.S[2]
-
-tail432:
-	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
-
-storedTailcol1added:
-	MOVD (tiles32_Rectifier+0)(R14), R1
-	CMP $0, R1
-	BEQ storedTailcol1rectified
-	CMP $3, R1
-	BGE storedTailcol1rectified3
-	VMOVI $0, V7.B16
-	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
-	CMP $2, R1
-	BNE storedTailcol1rectified
-	MOVD $(tiles32_Rectifier+8)(R14), R0
-	VLD1R (R0), [V7.S4]
-	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
-	B storedTailcol1rectified
-
-storedTailcol1rectified3:
-	CMP $4, R1
-	BEQ storedTailcol1rectified4
-	MOVD $(tiles32_Rectifier+8)(R14), R0
-	VLD1R (R0), [V7.S4]
-	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
-	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
-	B storedTailcol1rectified
-
-storedTailcol1rectified4:
-	MOVD $(tiles32_Rectifier+8)(R14), R0
-	VLD1R (R0), [V7.S4]
-	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
-	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
-	VMOVI $0, V7.B16
-	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
-	MOVD $(tiles32_Rectifier+12)(R14), R0
-	VLD1R (R0), [V7.S4]
-	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
-	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
-
-storedTailcol1rectified:
-	MOVD $0(R9), R0
-	VST1.P V6.S[0], 4(R0)
-	CMP $1, R15
-	BEQ tail433
-	VST1.P V6.S[1], 4(R0)
-	CMP $2, R15
-	BEQ tail433
-	VST1.P V6.S[2], 4(R0)
-
-tail433:
-	ADD R7, R9
-	WORD $0x6e2bdc26 // FMUL V11.S4, V1.S4, V6.S4
-	VFMLA V11.S4, V2.S4, V6.S4
-	VFMLA V12.S4, V3.S4, V6.S4
-	VFMLA V12.S4, V4.S4, V6.S4
-	CMP $2, R12
-	BLE storedTail
-	MOVD (tiles32_Bias+0)(R14), R1
-	CMP $0, R1
-	BEQ storedTailcol2biased
-	VMOVI $0, V7.B16
-	ADD R10, R1, R0
-	MOVD $0(R0), R0
-	VLD1.P 4(R0), V7.S[0]
-	CMP $1, R15
-	BEQ tail434
-	VLD1.P 4(R0), V7.S[1]
-	CMP $2, R15
-	BEQ tail434
-	VLD1.P 4(R0), V7.S[2]
-
-tail434:
-	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
-
-storedTailcol2biased:
-	CMP $0, R13
-	BEQ storedTailcol2added
-	VMOVI $0, V7.B16
-	ADD R13, R9, R0
-	MOVD $0(R0), R0
-	VLD1.P 4(R0), V7.S[0]
-	CMP $1, R15
-	BEQ tail435
-	VLD1.P 4(R0), V7.S[1]
-	CMP $2, R15
-	BEQ tail435
-	VLD1.P 4(R0), V7.S[2]
-
-tail435:
-	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
-
-storedTailcol2added:
-	MOVD (tiles32_Rectifier+0)(R14), R1
-	CMP $0, R1
-	BEQ storedTailcol2rectified
-	CMP $3, R1
-	BGE storedTailcol2rectified3
-	VMOVI $0, V7.B16
-	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
-	CMP $2, R1
-	BNE storedTailcol2rectified
-	MOVD $(tiles32_Rectifier+8)(R14), R0
-	VLD1R (R0), [V7.S4]
-	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
-	B storedTailcol2rectified
-
-storedTailcol2rectified3:
-	CMP $4, R1
-	BEQ storedTailcol2rectified4
-	MOVD $(tiles32_Rectifier+8)(R14), R0
-	VLD1R (R0), [V7.S4]
-	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
-	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
-	B storedTailcol2rectified
-
-storedTailcol2rectified4:
-	MOVD $(tiles32_Rectifier+8)(R14), R0
-	VLD1R (R0), [V7.S4]
-	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
-	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
-	VMOVI $0, V7.B16
-	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
-	MOVD $(tiles32_Rectifier+12)(R14), R0
-	VLD1R (R0), [V7.S4]
-	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
-	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
-
-storedTailcol2rectified:
-	MOVD $0(R9), R0
-	VST1.P V6.S[0], 4(R0)
-	CMP $1, R15
-	BEQ tail436
-	VST1.P V6.S[1], 4(R0)
-	CMP $2, R15
-	BEQ tail436
-	VST1.P V6.S[2], 4(R0)
-
-tail436:
-	ADD R7, R9
-	VMOV V5.B16, V6.B16
-	VFMLA V13.S4, V1.S4, V6.S4
-	VFMLS V13.S4, V2.S4, V6.S4
-	VFMLA V14.S4, V3.S4, V6.S4
-	VFMLS V14.S4, V4.S4, V6.S4
-	CMP $3, R12
-	BLE storedTail
-	MOVD (tiles32_Bias+0)(R14), R1
-	CMP $0, R1
-	BEQ storedTailcol3biased
-	VMOVI $0, V7.B16
-	ADD R10, R1, R0
-	MOVD $0(R0), R0
-	VLD1.P 4(R0), V7.S[0]
-	CMP $1, R15
-	BEQ tail437
-	VLD1.P 4(R0), V7.S[1]
-	CMP $2, R15
-	BEQ tail437
-	VLD1.P 4(R0), V7.S[2]
-
-tail437:
-	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
-
-storedTailcol3biased:
-	CMP $0, R13
-	BEQ storedTailcol3added
-	VMOVI $0, V7.B16
-	ADD R13, R9, R0
-	MOVD $0(R0), R0
-	VLD1.P 4(R0), V7.S[0]
-	CMP $1, R15
-	BEQ tail438
-	VLD1.P 4(R0), V7.S[1]
-	CMP $2, R15
-	BEQ tail438
-	VLD1.P 4(R0), V7.S[2]
-
-tail438:
-	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
-
-storedTailcol3added:
-	MOVD (tiles32_Rectifier+0)(R14), R1
-	CMP $0, R1
-	BEQ storedTailcol3rectified
-	CMP $3, R1
-	BGE storedTailcol3rectified3
-	VMOVI $0, V7.B16
-	WORD $0x4e27f4c6 // FMAX V7.S4, V6.S4, V6.S4
-	CMP $2, R1
-	BNE storedTailcol3rectified
-	MOVD $(tiles32_Rectifier+8)(R14), R0
-	VLD1R (R0), [V7.S4]
-	WORD $0x4ea7f4c6 // FMIN V7.S4, V6.S4, V6.S4
-	B storedTailcol3rectified
-
-storedTailcol3rectified3:
-	CMP $4, R1
-	BEQ storedTailcol3rectified4
-	MOVD $(tiles32_Rectifier+8)(R14), R0
-	VLD1R (R0), [V7.S4]
-	WORD $0x6e27dcc8 // FMUL V7.S4, V6.S4, V8.S4
-	WORD $0x4e28f4c6 // FMAX V8.S4, V6.S4, V6.S4
-	B storedTailcol3rectified
-
-storedTailcol3rectified4:
-	MOVD $(tiles32_Rectifier+8)(R14), R0
-	VLD1R (R0), [V7.S4]
-	WORD $0x4ea7f4c8 // FMIN V7.S4, V6.S4, V8.S4
-	WORD $0x4e27d508 // FADD V7.S4, V8.S4, V8.S4
-	VMOVI $0, V7.B16
-	WORD $0x4e27f508 // FMAX V7.S4, V8.S4, V8.S4
-	MOVD $(tiles32_Rectifier+12)(R14), R0
-	VLD1R (R0), [V7.S4]
-	WORD $0x6e27dd08 // FMUL V7.S4, V8.S4, V8.S4
-	WORD $0x6e28dcc6 // FMUL V8.S4, V6.S4, V6.S4
-
-storedTailcol3rectified:
-	MOVD $0(R9), R0
-	VST1.P V6.S[0], 4(R0)
-	CMP $1, R15
-	BEQ tail439
-	VST1.P V6.S[1], 4(R0)
-	CMP $2, R15
-	BEQ tail439
-	VST1.P V6.S[2], 4(R0)
-
-tail439:
-	ADD R7, R9
-
-storedTail:
-
-next:
-	MOVD (tiles32_SrcTile+0)(R14), R1
-	LSL $2, R1
-	ADD R1, R2
-	MOVD (tiles32_DstTile+0)(R14), R1
-	LSL $2, R1
-	ADD R1, R3
-	ADD $-4, R12
-	MOVD 16(RSP), R1
-	ADD $-1, R1
-	MOVD R1, 16(RSP)
-	CMP $0, R1
-	BGT tile
-	RET
-
-// func outputGrad4to6FlatNEON(p *tiles32)
-TEXT ·outputGrad4to6FlatNEON(SB), $1632-8
-	MOVD p+0(FP), R14
-	MOVD $0x3f3504f3, R0
-	VDUP R0, V9.S4
-	MOVD $0x3f000000, R0
-	VDUP R0, V10.S4
-	MOVD $0x3eb504f3, R0
-	VDUP R0, V11.S4
-	MOVD $0x3fb504f3, R0
-	VDUP R0, V12.S4
-	MOVD $0x40000000, R0
-	VDUP R0, V13.S4
-	MOVD $0x403504f3, R0
-	VDUP R0, V14.S4
-	MOVD (tiles32_Src+0)(R14), R2
-	MOVD (tiles32_Dst+0)(R14), R3
-	MOVD (tiles32_SrcRow+0)(R14), R4
-	LSL $2, R4
-	MOVD (tiles32_SrcCol+0)(R14), R5
-	LSL $2, R5
-	MOVD (tiles32_DstRow+0)(R14), R6
-	LSL $2, R6
-	MOVD (tiles32_DstCol+0)(R14), R7
-	LSL $2, R7
-	MOVD (tiles32_Cols+0)(R14), R12
-	MOVD (tiles32_Count+0)(R14), R1
-	MOVD R1, 16(RSP)
-	MOVD (tiles32_Channels+0)(R14), R1
-	LSL $2, R1
-	AND $-16, R1
-	MOVD R1, 24(RSP)
-	MOVD $95(RSP), R11
-	AND $-64, R11
-	MOVD (tiles32_Add+0)(R14), R13
-	CMP $0, R13
-	BEQ ready
-	SUB R3, R13
-
-ready:
-
-tile:
-	MOVD $0, R10
-
-vector:
-	MOVD 24(RSP), R0
-	CMP R0, R10
-	BGE tail
-	ADD R10, R2, R0
-	MOVD $0(R0), R9
-	FMOVQ 0(R9), F0
-	ADD R5, R9
-	FMOVQ 0(R9), F1
-	ADD R5, R9
-	FMOVQ 0(R9), F2
-	ADD R5, R9
-	FMOVQ 0(R9), F3
-	ADD R5, R9
-	ADD R10, R3, R0
-	MOVD $0(R0), R8
-	MOVD R8, R9
-	VMOV V0.B16, V6.B16
-	FMOVQ F6, 0(R9)
-	ADD R7, R9
-	VMOV V0.B16, V6.B16
-	VFMLA V10.S4, V2.S4, V6.S4
-	WORD $0x6e29dc27 // FMUL V9.S4, V1.S4, V7.S4
-	VFMLA V11.S4, V3.S4, V7.S4
-	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
-	FMOVQ F8, 0(R9)
-	ADD R7, R9
-	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
-	FMOVQ F8, 0(R9)
-	ADD R7, R9
-	VMOV V0.B16, V6.B16
-	VFMLA V13.S4, V2.S4, V6.S4
-	WORD $0x6e2cdc27 // FMUL V12.S4, V1.S4, V7.S4
-	VFMLA V14.S4, V3.S4, V7.S4
-	WORD $0x4e27d4c8 // FADD V7.S4, V6.S4, V8.S4
-	FMOVQ F8, 0(R9)
-	ADD R7, R9
-	WORD $0x4ea7d4c8 // FSUB V7.S4, V6.S4, V8.S4
-	FMOVQ F8, 0(R9)
-	ADD R7, R9
-	VMOV V3.B16, V6.B16
-	FMOVQ F6, 0(R9)
-	ADD R7, R9
-
-stored:
-	ADD $16, R10
-	B vector
-
-tail:
-	MOVD (tiles32_SrcTile+0)(R14), R1
-	LSL $2, R1
-	ADD R1, R2
-	MOVD (tiles32_DstTile+0)(R14), R1
-	LSL $2, R1
-	ADD R1, R3
-	ADD $-6, R12
-	MOVD 16(RSP), R1
-	ADD $-1, R1
-	MOVD R1, 16(RSP)
-	CMP $0, R1
-	BGT tile
-	RET
-
-// func filterGrad6to3FlatNEON(p *tiles32)
-TEXT ·filterGrad6to3FlatNEON(SB), $1248-8
-	MOVD p+0(FP), R14
-	MOVD $0x3f2aaaab, R0
-	VDUP R0, V9.S4
-	MOVD $0x3e2aaaab, R0
-	VDUP R0, V10.S4
-	MOVD $0x3ef15bef, R0
-	VDUP R0, V11.S4
-	MOVD $0x3e715bef, R0
-	VDUP R0, V12.S4
-	MOVD $0x3eaaaaab, R0
-	VDUP R0, V13.S4
-	MOVD (tiles32_Src+0)(R14), R2
-	MOVD (tiles32_Dst+0)(R14), R3
-	MOVD (tiles32_SrcRow+0)(R14), R4
-	LSL $2, R4
-	MOVD (tiles32_SrcCol+0)(R14), R5
-	LSL $2, R5
-	MOVD (tiles32_DstRow+0)(R14), R6
-	LSL $2, R6
-	MOVD (tiles32_DstCol+0)(R14), R7
-	LSL $2, R7
-	MOVD (tiles32_Cols+0)(R14), R12
-	MOVD (tiles32_Count+0)(R14), R1
-	MOVD R1, 16(RSP)
-	MOVD (tiles32_Channels+0)(R14), R1
-	LSL $2, R1
-	AND $-16, R1
-	MOVD R1, 24(RSP)
-	MOVD $95(RSP), R11
-	AND $-64, R11
-	MOVD (tiles32_Add+0)(R14), R13
-	CMP $0, R13
-	BEQ ready
-	SUB R3, R13
-
-ready:
-
-tile:
-	MOVD $0, R10
-
-vector:
-	MOVD 24(RSP), R0
-	CMP R0, R10
-	BGE tail
-	ADD R10, R2, R0
-	MOVD $0(R0), R9
-	FMOVQ 0(R9), F0
-	ADD R5, R9
-	FMOVQ 0(R9), F1
-	ADD R5, R9
-	FMOVQ 0(R9), F2
-	ADD R5, R9
-	FMOVQ 0(R9), F3
-	ADD R5, R9
-	FMOVQ 0(R9), F4
-	ADD R5, R9
-	FMOVQ 0(R9), F5
-	ADD R5, R9
-	ADD R10, R3, R0
-	MOVD $0(R0), R8
-	MOVD R8, R9
-	VMOV V0.B16, V6.B16
-	VFMLS V9.S4, V1.S4, V6.S4
-	VFMLS V9.S4, V2.S4, V6.S4
-	VFMLA V10.S4, V3.S4, V6.S4
-	VFMLA V10.S4, V4.S4, V6.S4
-	FMOVQ F6, 0(R9)
-	ADD R7, R9
-	WORD $0x6e2bdc46 // FMUL V11.S4, V2.S4, V6.S4
-	VFMLS V11.S4, V1.S4, V6.S4
-	VFMLA V12.S4, V3.S4, V6.S4
-	VFMLS V12.S4, V4.S4, V6.S4
-	FMOVQ F6, 0(R9)
-	ADD R7, R9
-	VMOV V5.B16, V6.B16
-	VFMLS V13.S4, V1.S4, V6.S4
-	VFMLS V13.S4, V2.S4, V6.S4
-	VFMLA V13.S4, V3.S4, V6.S4
-	VFMLA V13.S4, V4.S4, V6.S4
-	FMOVQ F6, 0(R9)
-	ADD R7, R9
-
-stored:
-	ADD $16, R10
-	B vector
-
-tail:
-	MOVD (tiles32_SrcTile+0)(R14), R1
-	LSL $2, R1
-	ADD R1, R2
-	MOVD (tiles32_DstTile+0)(R14), R1
-	LSL $2, R1
-	ADD R1, R3
-	ADD $-3, R12
 	MOVD 16(RSP), R1
 	ADD $-1, R1
 	MOVD R1, 16(RSP)
@@ -36947,13 +36646,13 @@ tail:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail440
+	BEQ tail434
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail440
+	BEQ tail434
 	VLD1.P 4(R0), V7.S[2]
 
-tail440:
+tail434:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 storedTailcol0biased:
@@ -36964,13 +36663,13 @@ storedTailcol0biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail441
+	BEQ tail435
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail441
+	BEQ tail435
 	VLD1.P 4(R0), V7.S[2]
 
-tail441:
+tail435:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 storedTailcol0added:
@@ -37013,13 +36712,13 @@ storedTailcol0rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail442
+	BEQ tail436
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail442
+	BEQ tail436
 	VST1.P V6.S[2], 4(R0)
 
-tail442:
+tail436:
 	ADD R7, R9
 	VMOV V5.B16, V6.B16
 	VFMLA V9.S4, V1.S4, V6.S4
@@ -37036,13 +36735,13 @@ tail442:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail443
+	BEQ tail437
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail443
+	BEQ tail437
 	VLD1.P 4(R0), V7.S[2]
 
-tail443:
+tail437:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 storedTailcol1biased:
@@ -37053,13 +36752,13 @@ storedTailcol1biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail444
+	BEQ tail438
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail444
+	BEQ tail438
 	VLD1.P 4(R0), V7.S[2]
 
-tail444:
+tail438:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 storedTailcol1added:
@@ -37102,13 +36801,13 @@ storedTailcol1rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail445
+	BEQ tail439
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail445
+	BEQ tail439
 	VST1.P V6.S[2], 4(R0)
 
-tail445:
+tail439:
 	ADD R7, R9
 
 storedTail:

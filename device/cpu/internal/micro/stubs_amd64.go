@@ -567,6 +567,91 @@ func filterGrad6to5SquareAVX2(p *tiles32)
 //go:noescape
 func filterGrad6to5SquareAVX512(p *tiles32)
 
+func input4to4Flat(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.AVX2:
+		input4to4FlatAVX2(p)
+	case isa.AVX512:
+		input4to4FlatAVX512(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func input4to4FlatAVX2(p *tiles32)
+
+//go:noescape
+func input4to4FlatAVX512(p *tiles32)
+
+func filter3to4Flat(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.AVX2:
+		filter3to4FlatAVX2(p)
+	case isa.AVX512:
+		filter3to4FlatAVX512(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func filter3to4FlatAVX2(p *tiles32)
+
+//go:noescape
+func filter3to4FlatAVX512(p *tiles32)
+
+func output4to2Flat(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.AVX2:
+		output4to2FlatAVX2(p)
+	case isa.AVX512:
+		output4to2FlatAVX512(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func output4to2FlatAVX2(p *tiles32)
+
+//go:noescape
+func output4to2FlatAVX512(p *tiles32)
+
+func outputGrad2to4Flat(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.AVX2:
+		outputGrad2to4FlatAVX2(p)
+	case isa.AVX512:
+		outputGrad2to4FlatAVX512(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func outputGrad2to4FlatAVX2(p *tiles32)
+
+//go:noescape
+func outputGrad2to4FlatAVX512(p *tiles32)
+
+func filterGrad4to3Flat(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.AVX2:
+		filterGrad4to3FlatAVX2(p)
+	case isa.AVX512:
+		filterGrad4to3FlatAVX512(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func filterGrad4to3FlatAVX2(p *tiles32)
+
+//go:noescape
+func filterGrad4to3FlatAVX512(p *tiles32)
+
 func input6to6Flat(level isa.Level, p *tiles32) {
 	switch level {
 	case isa.AVX2:
@@ -583,74 +668,6 @@ func input6to6FlatAVX2(p *tiles32)
 
 //go:noescape
 func input6to6FlatAVX512(p *tiles32)
-
-func filter3to6Flat(level isa.Level, p *tiles32) {
-	switch level {
-	case isa.AVX2:
-		filter3to6FlatAVX2(p)
-	case isa.AVX512:
-		filter3to6FlatAVX512(p)
-	default:
-		panic("no assembly for " + level.String())
-	}
-}
-
-//go:noescape
-func filter3to6FlatAVX2(p *tiles32)
-
-//go:noescape
-func filter3to6FlatAVX512(p *tiles32)
-
-func output6to4Flat(level isa.Level, p *tiles32) {
-	switch level {
-	case isa.AVX2:
-		output6to4FlatAVX2(p)
-	case isa.AVX512:
-		output6to4FlatAVX512(p)
-	default:
-		panic("no assembly for " + level.String())
-	}
-}
-
-//go:noescape
-func output6to4FlatAVX2(p *tiles32)
-
-//go:noescape
-func output6to4FlatAVX512(p *tiles32)
-
-func outputGrad4to6Flat(level isa.Level, p *tiles32) {
-	switch level {
-	case isa.AVX2:
-		outputGrad4to6FlatAVX2(p)
-	case isa.AVX512:
-		outputGrad4to6FlatAVX512(p)
-	default:
-		panic("no assembly for " + level.String())
-	}
-}
-
-//go:noescape
-func outputGrad4to6FlatAVX2(p *tiles32)
-
-//go:noescape
-func outputGrad4to6FlatAVX512(p *tiles32)
-
-func filterGrad6to3Flat(level isa.Level, p *tiles32) {
-	switch level {
-	case isa.AVX2:
-		filterGrad6to3FlatAVX2(p)
-	case isa.AVX512:
-		filterGrad6to3FlatAVX512(p)
-	default:
-		panic("no assembly for " + level.String())
-	}
-}
-
-//go:noescape
-func filterGrad6to3FlatAVX2(p *tiles32)
-
-//go:noescape
-func filterGrad6to3FlatAVX512(p *tiles32)
 
 func filter5to6Flat(level isa.Level, p *tiles32) {
 	switch level {

@@ -402,6 +402,66 @@ func filterGrad6to5Square(level isa.Level, p *tiles32) {
 //go:noescape
 func filterGrad6to5SquareNEON(p *tiles32)
 
+func input4to4Flat(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.NEON:
+		input4to4FlatNEON(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func input4to4FlatNEON(p *tiles32)
+
+func filter3to4Flat(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.NEON:
+		filter3to4FlatNEON(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func filter3to4FlatNEON(p *tiles32)
+
+func output4to2Flat(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.NEON:
+		output4to2FlatNEON(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func output4to2FlatNEON(p *tiles32)
+
+func outputGrad2to4Flat(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.NEON:
+		outputGrad2to4FlatNEON(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func outputGrad2to4FlatNEON(p *tiles32)
+
+func filterGrad4to3Flat(level isa.Level, p *tiles32) {
+	switch level {
+	case isa.NEON:
+		filterGrad4to3FlatNEON(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func filterGrad4to3FlatNEON(p *tiles32)
+
 func input6to6Flat(level isa.Level, p *tiles32) {
 	switch level {
 	case isa.NEON:
@@ -413,54 +473,6 @@ func input6to6Flat(level isa.Level, p *tiles32) {
 
 //go:noescape
 func input6to6FlatNEON(p *tiles32)
-
-func filter3to6Flat(level isa.Level, p *tiles32) {
-	switch level {
-	case isa.NEON:
-		filter3to6FlatNEON(p)
-	default:
-		panic("no assembly for " + level.String())
-	}
-}
-
-//go:noescape
-func filter3to6FlatNEON(p *tiles32)
-
-func output6to4Flat(level isa.Level, p *tiles32) {
-	switch level {
-	case isa.NEON:
-		output6to4FlatNEON(p)
-	default:
-		panic("no assembly for " + level.String())
-	}
-}
-
-//go:noescape
-func output6to4FlatNEON(p *tiles32)
-
-func outputGrad4to6Flat(level isa.Level, p *tiles32) {
-	switch level {
-	case isa.NEON:
-		outputGrad4to6FlatNEON(p)
-	default:
-		panic("no assembly for " + level.String())
-	}
-}
-
-//go:noescape
-func outputGrad4to6FlatNEON(p *tiles32)
-
-func filterGrad6to3Flat(level isa.Level, p *tiles32) {
-	switch level {
-	case isa.NEON:
-		filterGrad6to3FlatNEON(p)
-	default:
-		panic("no assembly for " + level.String())
-	}
-}
-
-//go:noescape
-func filterGrad6to3FlatNEON(p *tiles32)
 
 func filter5to6Flat(level isa.Level, p *tiles32) {
 	switch level {

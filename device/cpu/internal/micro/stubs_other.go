@@ -237,35 +237,42 @@ func filterGrad6to5Square(level isa.Level, p *tiles32) {
 	}
 }
 
+func input4to4Flat(level isa.Level, p *tiles32) {
+	switch level {
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+func filter3to4Flat(level isa.Level, p *tiles32) {
+	switch level {
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+func output4to2Flat(level isa.Level, p *tiles32) {
+	switch level {
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+func outputGrad2to4Flat(level isa.Level, p *tiles32) {
+	switch level {
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+func filterGrad4to3Flat(level isa.Level, p *tiles32) {
+	switch level {
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
 func input6to6Flat(level isa.Level, p *tiles32) {
-	switch level {
-	default:
-		panic("no assembly for " + level.String())
-	}
-}
-
-func filter3to6Flat(level isa.Level, p *tiles32) {
-	switch level {
-	default:
-		panic("no assembly for " + level.String())
-	}
-}
-
-func output6to4Flat(level isa.Level, p *tiles32) {
-	switch level {
-	default:
-		panic("no assembly for " + level.String())
-	}
-}
-
-func outputGrad4to6Flat(level isa.Level, p *tiles32) {
-	switch level {
-	default:
-		panic("no assembly for " + level.String())
-	}
-}
-
-func filterGrad6to3Flat(level isa.Level, p *tiles32) {
 	switch level {
 	default:
 		panic("no assembly for " + level.String())

@@ -18,6 +18,11 @@ type Scheme struct {
 // element by element.
 func (s Scheme) Side() int { return s.Tile + s.FilterSide - 1 }
 
+// Mixes reports whether an output is made from inputs outside its window, which
+// then cancel only to within rounding. In a tile of two, each output leaves out
+// the one point of the spectrum that holds the input at the far end.
+func (s Scheme) Mixes() bool { return s.Tile > 2 }
+
 // Points returns the number of elements in a spectrum.
 func (s Scheme) Points() int {
 	if s.Flat {
@@ -85,7 +90,9 @@ func (p *Tiles[T]) transform(m [][]float32, tile, channel int, flat, final bool)
 	for i, row := range down {
 		for j := range m[0] {
 			for k, w := range row {
-				half[i][j] += T(w) * src[k*p.SrcRow+j*p.SrcCol]
+				if w != 0 { // zero times NaN would leave its window
+					half[i][j] += T(w) * src[k*p.SrcRow+j*p.SrcCol]
+				}
 			}
 		}
 	}
@@ -93,7 +100,9 @@ func (p *Tiles[T]) transform(m [][]float32, tile, channel int, flat, final bool)
 		for j, row := range m {
 			var sum T
 			for k, w := range row {
-				sum += T(w) * half[i][k]
+				if w != 0 {
+					sum += T(w) * half[i][k]
+				}
 			}
 			switch at := tile*p.DstTile + i*p.DstRow + j*p.DstCol + channel; {
 			case !final:

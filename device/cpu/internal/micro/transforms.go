@@ -9,8 +9,8 @@ var Schemes = []Scheme{
 	{2, 3, false, [...]int{0, 1, 2, 3, 4}},
 	{4, 3, false, [...]int{5, 6, 7, 8, 9}},
 	{2, 5, false, [...]int{5, 10, 11, 12, 13}},
-	{4, 3, true, [...]int{14, 15, 16, 17, 18}},
-	{2, 5, true, [...]int{14, 19, 20, 21, 22}},
+	{2, 3, true, [...]int{14, 15, 16, 17, 18}},
+	{2, 5, true, [...]int{19, 20, 21, 22, 23}},
 }
 
 var transformMatrices = [...][][]float32{
@@ -103,6 +103,33 @@ var transformMatrices = [...][][]float32{
 		{0, -0.23570226, 0.23570226, 0.47140452, -0.47140452, 0},
 		{0, -0.16666667, -0.16666667, 0.6666667, 0.6666667, 1},
 	},
+	{ // input4to4Flat
+		{-1, 0, 1, 0},
+		{0, 1, 1, 0},
+		{0, -1, 1, 0},
+		{0, -1, 0, 1},
+	},
+	{ // filter3to4Flat
+		{-1, 0, 0},
+		{0.5, 0.5, 0.5},
+		{0.5, -0.5, 0.5},
+		{0, 0, 1},
+	},
+	{ // output4to2Flat
+		{1, 1, 1, 0},
+		{0, 1, -1, 1},
+	},
+	{ // outputGrad2to4Flat
+		{1, 0},
+		{1, 1},
+		{1, -1},
+		{0, 1},
+	},
+	{ // filterGrad4to3Flat
+		{-1, 0.5, 0.5, 0},
+		{0, 0.5, -0.5, 0},
+		{0, 0.5, 0.5, 1},
+	},
 	{ // input6to6Flat
 		{1, 0, -2.5, 0, 1, 0},
 		{0, -1.4142135, -2, 0.70710677, 1, 0},
@@ -110,33 +137,6 @@ var transformMatrices = [...][][]float32{
 		{0, -0.70710677, -0.5, 1.4142135, 1, 0},
 		{0, 0.70710677, -0.5, -1.4142135, 1, 0},
 		{0, 1, 0, -2.5, 0, 1},
-	},
-	{ // filter3to6Flat
-		{1, 0, 0},
-		{-0.6666667, -0.47140452, -0.33333334},
-		{-0.6666667, 0.47140452, -0.33333334},
-		{0.16666667, 0.23570226, 0.33333334},
-		{0.16666667, -0.23570226, 0.33333334},
-		{0, 0, 1},
-	},
-	{ // output6to4Flat
-		{1, 1, 1, 1, 1, 0},
-		{0, 0.70710677, -0.70710677, 1.4142135, -1.4142135, 0},
-		{0, 0.5, 0.5, 2, 2, 0},
-		{0, 0.35355338, -0.35355338, 2.828427, -2.828427, 1},
-	},
-	{ // outputGrad4to6Flat
-		{1, 0, 0, 0},
-		{1, 0.70710677, 0.5, 0.35355338},
-		{1, -0.70710677, 0.5, -0.35355338},
-		{1, 1.4142135, 2, 2.828427},
-		{1, -1.4142135, 2, -2.828427},
-		{0, 0, 0, 1},
-	},
-	{ // filterGrad6to3Flat
-		{1, -0.6666667, -0.6666667, 0.16666667, 0.16666667, 0},
-		{0, -0.47140452, 0.47140452, 0.23570226, -0.23570226, 0},
-		{0, -0.33333334, -0.33333334, 0.33333334, 0.33333334, 1},
 	},
 	{ // filter5to6Flat
 		{1, 0, 0, 0, 0},
@@ -198,22 +198,24 @@ func transform(level isa.Level, index int, p *tiles32) {
 	case 13:
 		filterGrad6to5Square(level, p)
 	case 14:
-		input6to6Flat(level, p)
+		input4to4Flat(level, p)
 	case 15:
-		filter3to6Flat(level, p)
+		filter3to4Flat(level, p)
 	case 16:
-		output6to4Flat(level, p)
+		output4to2Flat(level, p)
 	case 17:
-		outputGrad4to6Flat(level, p)
+		outputGrad2to4Flat(level, p)
 	case 18:
-		filterGrad6to3Flat(level, p)
+		filterGrad4to3Flat(level, p)
 	case 19:
-		filter5to6Flat(level, p)
+		input6to6Flat(level, p)
 	case 20:
-		output6to2Flat(level, p)
+		filter5to6Flat(level, p)
 	case 21:
-		outputGrad2to6Flat(level, p)
+		output6to2Flat(level, p)
 	case 22:
+		outputGrad2to6Flat(level, p)
+	case 23:
 		filterGrad6to5Flat(level, p)
 	}
 }

@@ -29,6 +29,7 @@ type Engine struct {
 	Compiles bool
 
 	keepsNaN bool // through a ReLU
+	mixes    bool // the windows of neighbouring results
 	config   descriptor
 }
 
@@ -66,11 +67,21 @@ func (s *scope) engines(graph descriptor, mode int32, c Conv) []Engine {
 	var engines []Engine
 	for _, config := range configs {
 		e, err := inspect(config, c)
-		if err == nil && (e.keepsNaN || !c.ReLU) && !slices.ContainsFunc(engines, func(other Engine) bool { return other.Name == e.Name }) {
+		repeated := slices.ContainsFunc(engines, func(other Engine) bool { return other.Name == e.Name })
+		if err == nil && !repeated && e.suits(c) {
 			engines = append(engines, e)
 		}
 	}
 	return engines
+}
+
+// suits reports whether the engine keeps what c promises about values that are
+// huge or not finite.
+func (e Engine) suits(c Conv) bool {
+	if c.ReLU && !e.keepsNaN {
+		return false
+	}
+	return !e.mixes || !c.Sequential()
 }
 
 func inspect(config descriptor, c Conv) (Engine, error) {
@@ -95,7 +106,7 @@ func inspect(config descriptor, c Conv) (Engine, error) {
 		e.Name += fmt.Sprintf("-k%d=%d", knob[0], knob[1])
 	}
 
-	e.Notes, e.keepsNaN = interpret(index, get(s, engine, engineNumericalNotes, typeNumericalNote, make([]int32, room)), c)
+	e.interpret(index, get(s, engine, engineNumericalNotes, typeNumericalNote, make([]int32, room)), c)
 	e.Compiles = slices.Contains(get(s, engine, engineBehaviorNotes, typeBehaviorNote, make([]int32, room)), runtimeCompilation)
 	return e, s.err
 }
@@ -105,25 +116,26 @@ func inspect(config descriptor, c Conv) (Engine, error) {
 const unmarkedWinograd = 17
 
 // interpret translates an engine's numerical notes.
-func interpret(index int, notes []int32, c Conv) (meaning driver.Notes, keepsNaN bool) {
+func (e *Engine) interpret(index int, notes []int32, c Conv) {
 	const tensorCore, downConverts, reducedReduction, fft, unstable, winograd = 0, 1, 2, 3, 4, 5
 	has := func(note int32) bool { return slices.Contains(notes, note) }
 	if has(tensorCore) && c.DType == ir.Float32 {
-		meaning |= driver.TF32
+		e.Notes |= driver.TF32
 	}
 	// Transformed values are rounded too, and Winograd's transform for a 5×5
 	// filter leaves a float32 with three digits.
 	tiled := has(winograd) || c.Direction == FilterGrad && index == unmarkedWinograd
-	transforms := (has(fft) || tiled) && c.DType.IsHalf() || tiled && slices.Max(c.Kernel[:]) > 3
+	e.mixes = has(fft) || tiled
+	transforms := e.mixes && c.DType.IsHalf() || tiled && slices.Max(c.Kernel[:]) > 3
 	if has(downConverts) || has(reducedReduction) || transforms {
-		meaning |= driver.DownConverts
+		e.Notes |= driver.DownConverts
 	}
 	if has(unstable) {
-		meaning |= driver.Nondeterministic
+		e.Notes |= driver.Nondeterministic
 	}
 	// The engines that are older than tensor cores take ReLU as a plain maximum,
 	// even one whose notes promise to keep NaN.
-	return meaning, has(tensorCore)
+	e.keepsNaN = has(tensorCore)
 }
 
 // Plan is an engine that is ready to run. One goroutine uses it at a time.

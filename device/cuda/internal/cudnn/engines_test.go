@@ -27,7 +27,30 @@ func TestWinogradIsLeftToSmallFloat32Filters(t *testing.T) {
 		"another engine": {DataGrad, ir.Float32, 5, 17, nil, 0},
 	} {
 		window := conformance.Window([]int{64, 64}, []int{c.kernel, c.kernel}, 1, 0)
-		got, _ := interpret(c.index, c.notes, Conv{Convolution: ir.Convolution{Window: window}, Direction: c.direction, DType: c.dtype})
-		assert.Equal(t, c.want, got, name)
+		var e Engine
+		e.interpret(c.index, c.notes, Conv{Convolution: ir.Convolution{Window: window}, Direction: c.direction, DType: c.dtype})
+		assert.Equal(t, c.want, e.Notes, name)
+	}
+}
+
+func TestTransformsAreLeftToImages(t *testing.T) {
+	const fft, winograd = 3, 5
+	image := conformance.Window([]int{64, 64}, []int{3, 3}, 1, 1)
+	causal := image
+	causal.Before[0] = 2
+	causal.After[0] = 0
+	for window, want := range map[ir.Window]bool{
+		image:  true,
+		causal: false,
+		conformance.Window([]int{64}, []int{3}, 1, 1):        false,
+		conformance.Window([]int{64, 64}, []int{1, 3}, 1, 0): false,
+		conformance.Window([]int{64, 64}, []int{3, 3}, 1, 2): false,
+	} {
+		c := Conv{Convolution: ir.Convolution{Window: window}, DType: ir.Float32}
+		for _, note := range []int32{fft, winograd} {
+			var e Engine
+			e.interpret(0, []int32{note}, c)
+			assert.Equal(t, want, e.suits(c), "%+v with note %d", window, note)
+		}
 	}
 }

@@ -90,15 +90,17 @@ func (e *emitter) reduction() {
 	e.placeTeam()
 	for i, s := range e.Stores {
 		d := CType(e.storedType(s).Compute())
-		e.line("%s y%d[%d];", d, i, totals)
-		e.unrolled("j", totals, func() { e.line("y%d[j] = Fold%v::identity<%s>();", i, s.Reduce, d) })
+		e.line("Running<Fold%v, %s, %t> fold%d[%d];", s.Reduce, d, e.sumsAreLong(), i, totals)
+		e.unrolled("j", totals, func() { e.line("fold%d[j] = {Fold%v::identity<%s>()};", i, s.Reduce, d) })
 	}
 	e.sweep(func() {
 		e.compute("[u]", func(i int, value string) {
-			e.line("y%d%s = %v(y%[1]d%[2]s, %[4]s);", i, total, e.Stores[i].Reduce, value)
+			e.line("fold%d%s.take(%s);", i, total, value)
 		})
 	})
 	for i, s := range e.Stores {
+		e.line("%s y%d[%d];", CType(e.storedType(s).Compute()), i, totals)
+		e.unrolled("j", totals, func() { e.line("y%d[j] = fold%[1]d[j].total;", i) })
 		e.storeTotal(i, s, e.places(e.fixed)*totals)
 		e.shared = max(e.shared, totals*e.storedType(s).Compute().Size()*e.foldSlots())
 	}

@@ -22,6 +22,10 @@ const (
 	minShare   = 16 << 10
 )
 
+// LongSum is the most terms that a thread adds to one float32 without minding
+// its rounding errors. So many equal terms are off by a hundred-thousandth.
+const LongSum = 1024
+
 // mapping assigns a loop's points to threads. A thread keeps its place on the
 // fixed axes, where it computes once whatever depends on them alone, and
 // strides over the swept axes. It takes a vector of points at a time along the
@@ -238,6 +242,15 @@ func (m *mapping) formTeams(team, splits int) {
 // adjacent reports whether the innermost axis is swept, so that a team is best
 // made of neighbouring threads.
 func (m *mapping) adjacent() bool { return slices.Contains(m.swept, m.inner()) }
+
+// sumsAreLong reports whether a total takes more than [LongSum] terms.
+func (m *mapping) sumsAreLong() bool {
+	terms := ceilDiv(m.places(m.swept), m.step)
+	if m.adjacent() {
+		terms *= m.vector
+	}
+	return terms > LongSum
+}
 
 // split redirects the stores to arrays of partial results, one for each split,
 // and returns the loop that folds those.

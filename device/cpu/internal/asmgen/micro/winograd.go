@@ -34,7 +34,7 @@ type scheme struct {
 	flat       bool
 }
 
-var schemes = []scheme{{2, 3, false}, {4, 3, false}, {2, 5, false}, {4, 3, true}, {2, 5, true}}
+var schemes = []scheme{{2, 3, false}, {4, 3, false}, {2, 5, false}, {2, 3, true}, {2, 5, true}}
 
 // finitePoints holds the points for each side of a spectrum. ±1/√2 and ±√2 round
 // several times less than the usual ±1 and ±2.
