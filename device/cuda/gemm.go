@@ -6,17 +6,26 @@ import (
 	"github.com/volute-ml/volute/internal/ir"
 )
 
-// gemm returns the algorithm at a rank, from 0, in cuBLASLt's heuristic list.
-// It declines past the list's end.
-func (b *builder) gemm(p cublas.Problem, rank int) (cublas.Algorithm, error) {
+// gemmAlgorithms returns cuBLASLt's heuristic list, which has one at least.
+func (b *builder) gemmAlgorithms(p cublas.Problem) ([]cublas.Algorithm, error) {
 	if p.In == ir.BFloat16 && b.gpu.Major < 8 {
-		return cublas.Algorithm{}, declined("bfloat16 needs compute capability 8.0")
+		return nil, declined("bfloat16 needs compute capability 8.0")
 	}
 	handle, err := b.blasHandle()
 	if err != nil {
-		return cublas.Algorithm{}, err
+		return nil, err
 	}
 	algorithms, err := borrow(b, b.gemms, p, func() ([]cublas.Algorithm, error) { return handle.Algorithms(p) })
+	if err == nil && len(algorithms) == 0 {
+		return nil, declined("cuBLASLt offers no algorithm")
+	}
+	return algorithms, err
+}
+
+// gemm returns the algorithm at a rank, from 0, in cuBLASLt's heuristic list.
+// It declines past the list's end.
+func (b *builder) gemm(p cublas.Problem, rank int) (cublas.Algorithm, error) {
+	algorithms, err := b.gemmAlgorithms(p)
 	if err != nil {
 		return cublas.Algorithm{}, err
 	}

@@ -51,7 +51,7 @@ func openGPU(t testing.TB) *Device {
 var h100 = cu.GPU{Name: "H100", Major: 9, SMs: 132, MaxShared: 227 << 10, L2: 50 << 20, Memory: 80 << 30}
 
 // offline returns an H100 that is not there, or skips the test if NVRTC is
-// missing. Candidates that need no library can be built on it, and the test
+// missing and VOLUTE_CUDA_PATH does not promise it. Candidates that need no library can be built on it, and the test
 // fails if a source that they asked for does not compile.
 func offline(t testing.TB) *Device { return offlineAs(t, h100) }
 
@@ -59,6 +59,7 @@ func offlineAs(t testing.TB, gpu cu.GPU) *Device {
 	t.Helper()
 	if _, err := nvrtc.Load(newestCUDA); err != nil {
 		if _, older := nvrtc.Load(newestCUDA - 1); older != nil {
+			require.Empty(t, os.Getenv("VOLUTE_CUDA_PATH"), "it has no NVRTC: %v", errors.Join(err, older))
 			t.Skip(errors.Join(err, older))
 		}
 	}
@@ -68,10 +69,13 @@ func offlineAs(t testing.TB, gpu cu.GPU) *Device {
 	return d
 }
 
-// awaitCompiler waits for the sources that an idle device has asked for.
-func awaitCompiler(t testing.TB, d *Device) {
+// awaitCompiler waits for the sources that an idle device has asked for, and
+// returns their modules.
+func awaitCompiler(t testing.TB, d *Device) (images [][]byte) {
 	for _, e := range slices.Collect(maps.Values(d.modules.entries)) {
-		_, err := e.value.image()
+		image, err := e.value.image()
 		assert.NoError(t, err)
+		images = append(images, image)
 	}
+	return images
 }

@@ -25,10 +25,10 @@ func (d *Device) ownRNNs(t rnnTask) []driver.Candidate {
 		general = rnn.StepwiseCycles(layer, t.steps, t.batch, d.chip())
 	}
 	var faster, slower []driver.Candidate
-	stranded := d.strandedRNNs(t)
+	halved := d.halvedRNNs(t)
 	for _, design := range rnn.Shortlist(rnn.Designs(layer, t.steps, t.batch, d.chip()), shortlisted) {
 		if design.Cycles < general/2 {
-			stranded = nil // it could not make up that much
+			halved = nil // it could not make up that much
 		}
 		if design.Cycles < general {
 			faster = append(faster, d.persistentRNN(t, design))
@@ -36,7 +36,7 @@ func (d *Device) ownRNNs(t rnnTask) []driver.Candidate {
 			slower = append(slower, d.persistentRNN(t, design))
 		}
 	}
-	return slices.Concat(faster, []driver.Candidate{d.generalRNN(t)}, stranded, slower)
+	return slices.Concat(faster, []driver.Candidate{d.generalRNN(t)}, halved, slower)
 }
 
 func (d *Device) persistentRNN(t rnnTask, design rnn.Design) driver.Candidate {
@@ -66,8 +66,8 @@ func persistentSweep(b *builder, t rnnTask, design rnn.Design, backward bool) sw
 		launch.Cluster = cu.Dim{X: k.Blocks()}
 	}
 	teams := launch.Grid.Y * launch.Grid.Z
-	cleared, office := k.Office()
-	return sweep{scratch: teams * office, windows: design.Windows, alone: launch.Cooperative, record: func(s *stream, args layerArgs) error {
+	cleared, mailbox := k.Mailbox()
+	return sweep{scratch: teams * mailbox, windows: design.Windows, alone: launch.Cooperative, record: func(s *stream, args layerArgs) error {
 		// Asking here and not in Build lets all candidates compile at once.
 		if err := checkResident(f, k, launch); err != nil {
 			return err

@@ -8,7 +8,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/volute-ml/volute/device/cuda/internal/cu"
 	"github.com/volute-ml/volute/device/cuda/internal/rnn"
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/ir"
@@ -52,7 +51,7 @@ func shapeCases() []shapeCase {
 				windows = 1 << ((n + n/3) % 3)
 			}
 			cases = append(cases, shapeCase{
-				Shape: rnn.Shape{Team: team.team, Units: team.units, Rows: tile[0], Strands: tile[1], Windows: windows},
+				Shape: rnn.Shape{Team: team.team, Units: team.units, Rows: tile[0], Subtiles: tile[1], Windows: windows},
 				tf32:  arithmetic == 3,
 				stack: conformance.RNN{
 					Recurrence: r, DType: []ir.DType{ir.Float32, ir.Float16, ir.BFloat16, ir.Float32}[arithmetic],
@@ -106,7 +105,7 @@ func TestPersistentShapesMatchTheReference(t *testing.T) {
 	d := openGPU(t)
 	for _, c := range shapeCases() {
 		if *uncrowded {
-			c.stack.Batch = min(c.stack.Batch, 2*c.Rows*c.Strands+1)
+			c.stack.Batch = min(c.stack.Batch, 2*c.Rows*c.Subtiles+1)
 		}
 		c.check(t, d)
 	}
@@ -138,36 +137,7 @@ func TestTraceableShapesMatchTheReference(t *testing.T) {
 	d := openGPU(t)
 	for _, c := range shapeCases() {
 		c.traceable, c.Windows = true, 1
-		c.stack.Layers, c.stack.Steps, c.stack.Batch = 1, 6, c.Rows*c.Strands+2
+		c.stack.Layers, c.stack.Steps, c.stack.Batch = 1, 6, c.Rows*c.Subtiles+2
 		c.check(t, d)
 	}
-}
-
-// The kernels assert that their memory's layout is the one that Go planned.
-func TestRNNKernelsCompile(t *testing.T) {
-	cases := shapeCases()
-	cases[19].traceable = true
-	for _, target := range []struct {
-		gpu   cu.GPU
-		cases []shapeCase
-	}{
-		{h100, []shapeCase{cases[0], cases[6], cases[9], cases[12], cases[19]}},
-		{cu.GPU{Name: "A10", Major: 8, Minor: 6, SMs: 72, MaxShared: 99 << 10}, cases[16:17]},
-		{cu.GPU{Name: "B200", Major: 10, SMs: 148, MaxShared: 227 << 10}, cases[5:6]},
-	} {
-		b := &builder{Device: offlineAs(t, target.gpu)}
-		for _, c := range target.cases {
-			task, design := c.design(t, b.Device)
-			persistentSweep(b, task, design, false)
-			persistentSweep(b, task, design, true)
-		}
-	}
-	b := &builder{Device: offlineAs(t, cu.GPU{Name: "T4", Major: 7, Minor: 5, SMs: 40, MaxShared: 64 << 10})}
-	task, err := newRNNTask(cases[9].stack.Case().Task)
-	require.NoError(t, err)
-	assert.Len(t, b.ownRNNs(task), 1, "a persistent kernel is offered to a GPU that is too old")
-	generalKernel(b, task.padded(), true, true)
-	generalKernel(b, task.padded(), true, false)
-	b.vectorGradients(task.padded())
-	b.copier()
 }

@@ -18,10 +18,16 @@ func newProduct(a cublas.Algorithm, work *layout, atOnce int) product {
 	return product{a, work.take(atOnce * aligned(a.Workspace))}
 }
 
-// algorithm solves a problem in the task's arithmetic; see [builder.gemm] for the rank.
+// algorithm solves a problem in the task's arithmetic, with the algorithm at a
+// rank in cuBLASLt's list, or its last: one of a cell's products may have few to
+// choose from while another has many.
 func (t rnnTask) algorithm(b *builder, p cublas.Problem, rank int) (cublas.Algorithm, error) {
 	p.In, p.Out, p.TF32, p.Alignment = t.DType, cmp.Or(p.Out, t.DType), t.TF32, 16
-	return b.gemm(p, rank)
+	algorithms, err := b.gemmAlgorithms(p)
+	if err != nil {
+		return cublas.Algorithm{}, err
+	}
+	return algorithms[min(rank, len(algorithms)-1)], nil
 }
 
 // branch returns a function that records the product.

@@ -10,19 +10,19 @@ import (
 	"github.com/volute-ml/volute/internal/ir"
 )
 
-// strandedRNNs returns, for a large batch, the candidates that cut it into two strands
-// of rows. One strand's product fills the time that the other's cells leave idle; four
-// strands make the products too small. They differ in the forward product, since
+// halvedRNNs returns, for a large batch, the candidates that cut it into two
+// sub-batches. One's product fills the time that the other's cells leave idle; four
+// would make the products too small. They differ in the forward product, since
 // cuBLASLt ranks its algorithms as if each had the GPU to itself.
-func (d *Device) strandedRNNs(t rnnTask) []driver.Candidate {
-	const strands, fewestRows, ranks = 2, 32, 5
-	if t.batch < strands*fewestRows || strands*t.steps*t.Passes() > maxUnrolled {
+func (d *Device) halvedRNNs(t rnnTask) []driver.Candidate {
+	const subBatches, fewestRows, ranks = 2, 32, 5
+	if t.batch < subBatches*fewestRows || subBatches*t.steps*t.Passes() > maxUnrolled {
 		return nil
 	}
 	candidates := make([]driver.Candidate, ranks)
 	for rank := range candidates {
 		candidates[rank] = t.candidate(d, fmt.Sprintf("general/steps-x2/%d", rank), 0, func(b *builder) (driver.Plan, error) {
-			return planRNN(b, t, func(t rnnTask, backward bool) (sweep, error) { return stepwiseSweep(b, t, strands, rank, backward) })
+			return planRNN(b, t, func(t rnnTask, backward bool) (sweep, error) { return stepwiseSweep(b, t, subBatches, rank, backward) })
 		})
 	}
 	return candidates
@@ -35,8 +35,8 @@ type momentArgs struct {
 	firstRow, rows         int32
 }
 
-// stepwise alternates cuBLASLt's products with the cells' updates, for one strand of
-// the batch.
+// stepwise alternates cuBLASLt's products with the cells' updates, for one
+// sub-batch.
 type stepwise struct {
 	rnnTask
 	firstRow, rows int
@@ -44,13 +44,13 @@ type stepwise struct {
 	products       []product // one for each phase
 }
 
-func stepwiseSweep(b *builder, t rnnTask, strands, forwardRank int, backward bool) (sweep, error) {
+func stepwiseSweep(b *builder, t rnnTask, subBatches, forwardRank int, backward bool) (sweep, error) {
 	cells, scratch := generalKernel(b, t, backward, false)
 	work := layout{size: aligned(scratch)}
-	all := make([]stepwise, strands)
+	all := make([]stepwise, subBatches)
 	for i := range all {
-		first := t.batch * i / strands
-		all[i] = stepwise{rnnTask: t, cells: cells, firstRow: first, rows: t.batch*(i+1)/strands - first}
+		first := t.batch * i / subBatches
+		all[i] = stepwise{rnnTask: t, cells: cells, firstRow: first, rows: t.batch*(i+1)/subBatches - first}
 		if err := all[i].plan(b, &work, forwardRank, backward); err != nil {
 			return sweep{}, err
 		}

@@ -92,16 +92,18 @@ func TestRNNLoopRunsEveryCell(t *testing.T) {
 	}
 }
 
-func TestRNNStrandsRunEveryCell(t *testing.T) {
+func TestRNNSubBatchesRunEveryCell(t *testing.T) {
 	d := openGPU(t)
 	for i, r := range []ir.Recurrence{{Cell: ir.LSTM, Projection: 5}, {Cell: ir.GRU}, {Cell: ir.GRUResetBefore}, {Cell: ir.Elman}} {
 		stack := stackOf(r.Cell, []ir.DType{ir.Float32, ir.Float16}[i%2], 2, 11, 5, 131, 4)
 		stack.Projection, stack.Direction, stack.Lengths, stack.Mask, stack.Zoneout = r.Projection, ir.Direction(i%3), true, true, true
 		task, err := newRNNTask(stack.Case().Task)
 		require.NoError(t, err)
-		s := conformance.New(offering{d, append(d.strandedRNNs(task), d.generalRNN(task))})
+		halved := d.halvedRNNs(task)
+		require.NotEmpty(t, halved)
+		s := conformance.New(offering{d, append(halved, d.generalRNN(task))})
 		s.Check(t, stack.Case())
-		assert.Contains(t, s.Ran(), "general/steps-x2/0")
+		assert.Len(t, s.Ran(), len(halved)+1)
 	}
 }
 

@@ -57,11 +57,11 @@ func (k Kernel) waves(batch, layers int, chip Chip) int {
 	return ceilDiv(k.tiles(batch)*k.layer.Direction.Count()*layers, resident)
 }
 
-// cycles estimates one step of one tile. A strand's round goes through the
-// product, the exchange and the cells in turn, and other strands fill the gaps.
+// cycles estimates one step of one tile. A subtile's round goes through the
+// product, the exchange and the cells in turn, and other subtiles fill the gaps.
 func (k Kernel) cycles() (total float64) {
 	latency, transfer := k.exchangeCycles()
-	chores := float64(k.crewWarps() * k.sites() * (35 + 10*count(k.backward)))
+	loadsAndStores := float64(k.cellWarps() * k.sites() * (35 + 10*count(k.backward)))
 	cells := 70 + float64(k.sites()*(100+5*k.parts()))
 	if k.layer.DType == ir.Float32 && !k.backward {
 		cells += 150 * float64(k.sites())
@@ -71,13 +71,13 @@ func (k Kernel) cycles() (total float64) {
 		round := product + latency + transfer + cells
 		switch k.Team {
 		case Solo:
-			round += chores
+			round += loadsAndStores
 		case Grid:
-			round += float64(k.Strands-1) * 2 * transfer
+			round += float64(k.Subtiles-1) * 2 * transfer
 		case Cluster:
 			round -= 0.3 * min(product, transfer) * float64(count(k.backward))
 		}
-		total += max(round, float64(k.Strands)*(product+0.6*transfer+chores))
+		total += max(round, float64(k.Subtiles)*(product+0.6*transfer+loadsAndStores))
 	}
 	return total
 }

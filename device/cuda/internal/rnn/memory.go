@@ -31,23 +31,23 @@ func (k Kernel) workingRegs() int {
 }
 
 // allotRegisters returns how many registers a matrix warp's thread gets. Where
-// they are short, Hopper lets the crews give up those that they do not need.
+// they are short, Hopper lets the cell warps give up those that they do not need.
 func (k *Kernel) allotRegisters(wanted int, chip Chip) int {
 	const most = 248
 	l, equal := k.layer, k.Registers()
 	extras := count(l.Peepholes) + count(l.KeepHidden) + count(l.KeepCell) + count(!k.tensorCores())
-	crew := 32 + k.sites()*(48+8*extras)
-	if wanted <= equal || crew >= equal || k.groups() < 3 || chip.Major != 9 {
+	perCell := 32 + k.sites()*(48+8*extras)
+	if wanted <= equal || perCell >= equal || k.groups() < 3 || chip.Major != 9 {
 		return equal
 	}
 	own := k.warps / groupWarps
-	k.matrixRegs = min((equal*k.groups()-crew*(k.groups()-own))/own/8*8, roundUp(wanted, 8), most)
-	k.crewRegs = (equal*k.groups() - k.matrixRegs*own) / (k.groups() - own) / 8 * 8
+	k.matrixRegs = min((equal*k.groups()-perCell*(k.groups()-own))/own/8*8, roundUp(wanted, 8), most)
+	k.cellRegs = (equal*k.groups() - k.matrixRegs*own) / (k.groups() - own) / 8 * 8
 	return k.matrixRegs
 }
 
 // groups returns a block's warps in fours.
-func (k Kernel) groups() int { return ceilDiv(k.warps+k.Strands*k.crewWarps(), groupWarps) }
+func (k Kernel) groups() int { return ceilDiv(k.warps+k.Subtiles*k.cellWarps(), groupWarps) }
 
 // Registers returns the most that each thread can start with.
 func (k Kernel) Registers() int { return min(laneRegs/k.groups()/8*8, 255) }
@@ -59,7 +59,7 @@ func (k Kernel) operandBytes() int {
 	return k.split * max(k.slices[0].chunks, k.slices[1].chunks) * k.Rows * chunkBytes
 }
 
-// inboxBytes returns what a block receives for a strand in one round.
+// inboxBytes returns what a block receives for a subtile in one round.
 func (k Kernel) inboxBytes() int {
 	if k.backward {
 		return k.Blocks() * k.split * k.Units * k.Rows * 4
@@ -67,7 +67,7 @@ func (k Kernel) inboxBytes() int {
 	return k.operandBytes()
 }
 
-// localBytes returns what passes between a block's own warps for a strand.
+// localBytes returns what passes between a block's own warps for a subtile.
 func (k Kernel) localBytes() int {
 	if k.backward {
 		return 2 * k.operandBytes()
@@ -76,29 +76,29 @@ func (k Kernel) localBytes() int {
 }
 
 func (k Kernel) queueBytes() int {
-	l, threads := k.layer, k.crewWarps()*warpSize
+	l, threads := k.layer, k.cellWarps()*warpSize
 	pairs, states := l.Cell.Gates(), 1
 	if k.backward {
 		pairs, states = l.Record().Slots+1, max(threads*count(l.SavesState()), 1)
 	}
 	pairs += count(l.KeepHidden) + count(l.KeepCell)
-	return k.depth * k.Strands * k.sites() * (pairs*threads*2*l.DType.Size() + states*8)
+	return k.depth * k.Subtiles * k.sites() * (pairs*threads*2*l.DType.Size() + states*8)
 }
 
 // Shared returns a block's bytes of shared memory.
 func (k Kernel) Shared() int {
 	const padding = 6 * 128 // for the meters and alignment
-	bytes := k.Strands*((1+count(k.exchange == cluster || k.exchange == gridTagged))*k.inboxBytes()+k.localBytes()) + k.queueBytes() + padding
+	bytes := k.Subtiles*((1+count(k.exchange == cluster || k.exchange == gridTagged))*k.inboxBytes()+k.localBytes()) + k.queueBytes() + padding
 	for _, s := range k.slices {
 		bytes += (s.pieces() - s.held) * k.warps * pieceBytes
 	}
 	return bytes
 }
 
-// Office returns the bytes of global memory through which a [Grid] team
+// Mailbox returns the bytes of global memory through which a [Grid] team
 // communicates, and how many of them must start as zeros. Those of all teams
 // come first.
-func (k Kernel) Office() (cleared, total int) {
+func (k Kernel) Mailbox() (cleared, total int) {
 	boxes := 2 * k.inboxBytes()
 	if k.backward {
 		boxes *= k.Blocks()
@@ -109,8 +109,8 @@ func (k Kernel) Office() (cleared, total int) {
 	case k.exchange == gridTagged:
 		return 2 * boxes, 2 * boxes
 	case k.backward:
-		return k.Strands * counterBytes, k.Strands * (counterBytes + boxes)
+		return k.Subtiles * counterBytes, k.Subtiles * (counterBytes + boxes)
 	default: // the operand's padding is read but never written
-		return k.Strands * (counterBytes + boxes), k.Strands * (counterBytes + boxes)
+		return k.Subtiles * (counterBytes + boxes), k.Subtiles * (counterBytes + boxes)
 	}
 }

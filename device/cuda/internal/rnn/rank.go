@@ -69,8 +69,8 @@ func shapes(l Layer, batch int, chip Chip) []Shape {
 	var all []Shape
 	for _, s := range slices.Compact(teams) {
 		for _, tile := range [][2]int{{1, 1}, {2, 1}, {4, 1}, {8, 1}, {4, 2}, {8, 2}, {8, 3}, {8, 4}} {
-			s.Rows, s.Strands = tile[0], tile[1]
-			if (s.Team == Solo || s.Units < l.Span()) && s.Rows*(s.Strands-1) < batch && s.Rows < 2*batch {
+			s.Rows, s.Subtiles = tile[0], tile[1]
+			if (s.Team == Solo || s.Units < l.Span()) && s.Rows*(s.Subtiles-1) < batch && s.Rows < 2*batch {
 				all = append(all, s)
 			}
 		}

@@ -46,7 +46,7 @@ func checkKernel(t *testing.T, k Kernel, batch int, chip Chip) {
 	t.Helper()
 	require.LessOrEqual(t, k.Shared(), chip.MaxShared)
 	require.LessOrEqual(t, k.Threads()*k.Registers(), 64<<10)
-	require.GreaterOrEqual(t, k.crewWarps()*warpSize*k.sites(), k.Units/2*k.Rows, "some units have no thread")
+	require.GreaterOrEqual(t, k.cellWarps()*warpSize*k.sites(), k.Units/2*k.Rows, "some units have no thread")
 	switch k.Team {
 	case Cluster:
 		require.Equal(t, 9, chip.Major)
@@ -56,8 +56,8 @@ func checkKernel(t *testing.T, k Kernel, batch int, chip Chip) {
 	}
 	if k.TradesRegisters() { // a warp that asks for more than the others give up waits for ever
 		own := k.warps / groupWarps
-		require.LessOrEqual(t, own*k.matrixRegs+(k.groups()-own)*k.crewRegs, k.groups()*k.Registers())
-		require.LessOrEqual(t, k.crewRegs, k.Registers())
+		require.LessOrEqual(t, own*k.matrixRegs+(k.groups()-own)*k.cellRegs, k.groups()*k.Registers())
+		require.LessOrEqual(t, k.cellRegs, k.Registers())
 		require.GreaterOrEqual(t, k.matrixRegs, k.Registers())
 	}
 }

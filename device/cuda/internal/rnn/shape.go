@@ -32,10 +32,10 @@ const (
 
 // Shape is a persistent kernel's knobs.
 type Shape struct {
-	Team    Team
-	Units   int // that a block owns; a multiple of 8
-	Rows    int // of the batch in a strand: 1, 2, 4 or 8
-	Strands int // groups of rows that a team works on in turn
+	Team     Team
+	Units    int // that a block owns; a multiple of 8
+	Rows     int // of the batch in a subtile: 1, 2, 4 or 8
+	Subtiles int // groups of rows that a team works on in turn
 	// Windows cuts the sequence into that many launches, so that each layer can
 	// start on a window as soon as the layer below has finished it.
 	Windows int
@@ -44,7 +44,7 @@ type Shape struct {
 // String leaves out the number of windows, so that a name that was chosen for
 // one sequence length serves those near it.
 func (s Shape) String() string {
-	name := fmt.Sprintf("%v-u%d-r%dx%d", s.Team, s.Units, s.Rows, s.Strands)
+	name := fmt.Sprintf("%v-u%d-r%dx%d", s.Team, s.Units, s.Rows, s.Subtiles)
 	if s.Windows > 1 {
 		name += "-wave"
 	}
@@ -63,7 +63,7 @@ const (
 	groupWarps = 4   // one for each of a multiprocessor's schedulers
 	laneRegs   = 512 // of one lane of one scheduler
 	maxCluster = 16
-	maxSites   = 4 // pairs of units that a crew member can keep in registers
+	maxSites   = 4 // pairs of units that a cell thread can keep in registers
 	maxDepth   = 4
 
 	// A piece of a matrix is tileOutputs outputs by chunkBytes of inputs.
@@ -89,8 +89,8 @@ type Kernel struct {
 	split    int // warps that share the inputs of the same outputs
 	depth    int // steps that inputs are fetched ahead
 	slices   [2]slice
-	// The registers of a matrix warp's and of a crew's threads, if they trade.
-	matrixRegs, crewRegs int
+	// The registers of a matrix warp's and of a cell warp's threads, if they trade.
+	matrixRegs, cellRegs int
 }
 
 // slice is a warp's share of a phase's matrix, in pieces.
@@ -121,7 +121,7 @@ func fit(l Layer, s Shape, backward bool, chip Chip) (best Kernel, ok bool) {
 
 func (s Shape) exchange(backward bool) exchange {
 	// Tags double the bytes, and a backward round has the most.
-	if s.Team == Grid && s.Strands == 1 && (s.Rows <= 2 || s.Rows <= 4 && !backward) {
+	if s.Team == Grid && s.Subtiles == 1 && (s.Rows <= 2 || s.Rows <= 4 && !backward) {
 		return gridTagged
 	}
 	return [...]exchange{Solo: solo, Cluster: cluster, Grid: gridCounted}[s.Team]
@@ -133,7 +133,7 @@ func (k Kernel) tensorCores() bool { return k.layer.DType != ir.Float32 || k.lay
 func (k Kernel) Blocks() int { return ceilDiv(k.layer.Span(), k.Units) }
 
 // tiles returns how many teams' worth of rows a batch has.
-func (k Kernel) tiles(batch int) int { return ceilDiv(batch, k.Rows*k.Strands) }
+func (k Kernel) tiles(batch int) int { return ceilDiv(batch, k.Rows*k.Subtiles) }
 
 // Teams returns how many teams to launch for each direction. Those of a [Grid]
 // must all be resident, so each may have to run several tiles.
@@ -153,20 +153,20 @@ func (k Kernel) StartsEarly(batch, windows int, chip Chip) bool {
 	return chip.Major >= 9 && k.Team != Grid && 3*blocks <= chip.SMs
 }
 
-// sites returns the pairs of units that a crew member has.
+// sites returns the pairs of units that a cell thread has.
 func (k Kernel) sites() int {
-	const allCrews = 8 // warps
-	return ceilDiv(k.Units/2*k.Rows, ceilDiv(allCrews, k.Strands)*warpSize)
+	const allCellWarps = 8 // warps
+	return ceilDiv(k.Units/2*k.Rows, ceilDiv(allCellWarps, k.Subtiles)*warpSize)
 }
 
-func (k Kernel) crewWarps() int { return ceilDiv(k.Units/2*k.Rows, k.sites()*warpSize) }
+func (k Kernel) cellWarps() int { return ceilDiv(k.Units/2*k.Rows, k.sites()*warpSize) }
 
 // Threads returns the size of a block.
 func (k Kernel) Threads() int {
 	if k.TradesRegisters() {
 		return warpSize * groupWarps * k.groups()
 	}
-	return warpSize * (k.warps + k.Strands*k.crewWarps())
+	return warpSize * (k.warps + k.Subtiles*k.cellWarps())
 }
 
 // Files lists the kernel's sources, after those of the cells.
@@ -177,12 +177,12 @@ func (k Kernel) Files() []string {
 
 // Defines returns the kernel's macros.
 func (k Kernel) Defines() map[string]any {
-	_, office := k.Office()
+	_, mailbox := k.Mailbox()
 	defines := map[string]any{
-		"EXCHANGE": k.exchange, "BACKWARD": k.backward, "BLOCKS": k.Blocks(), "UNITS": k.Units, "ROWS": k.Rows, "STRANDS": k.Strands,
-		"MATRIX_WARPS": k.warps, "CREW_WARPS": k.crewWarps(), "SPLIT": k.split, "DEPTH": k.depth,
-		"THREADS": k.Threads(), "MATRIX_REGISTERS": k.matrixRegs, "CREW_REGISTERS": k.crewRegs,
-		"TRACEABLE": k.Traceable, "SHARED_BYTES": k.Shared(), "OFFICE_BYTES": office, "COUNTER_BYTES": k.Strands * counterBytes * count(k.exchange == gridCounted),
+		"EXCHANGE": k.exchange, "BACKWARD": k.backward, "BLOCKS": k.Blocks(), "UNITS": k.Units, "ROWS": k.Rows, "SUBTILES": k.Subtiles,
+		"MATRIX_WARPS": k.warps, "CELL_WARPS": k.cellWarps(), "SPLIT": k.split, "DEPTH": k.depth,
+		"THREADS": k.Threads(), "MATRIX_REGISTERS": k.matrixRegs, "CELL_REGISTERS": k.cellRegs,
+		"TRACEABLE": k.Traceable, "SHARED_BYTES": k.Shared(), "MAILBOX_BYTES": mailbox, "COUNTER_BYTES": k.Subtiles * counterBytes * count(k.exchange == gridCounted),
 	}
 	for i, s := range k.slices {
 		defines[fmt.Sprint("SLICE_", i)] = fmt.Sprintf("%d, %d, %d", s.tiles, s.chunks, s.held)

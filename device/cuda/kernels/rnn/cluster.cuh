@@ -2,7 +2,7 @@
 // data lands in the receiver's shared memory, where a meter counts it.
 
 struct Metered : Inboxes<2> {
-  u64 meters[STRANDS][2];
+  u64 meters[SUBTILES][2];
 };
 
 struct Cluster : Rounds<Metered> {
@@ -11,7 +11,7 @@ struct Cluster : Rounds<Metered> {
 
   // No block may write to another that has not yet started or has already ended.
   INLINE void open() const {
-    if (threadIdx.x == 0) UNROLL for (int i = 0; i < 2 * STRANDS; i++) meter_create(shared_address(&memory.meters[i / 2][i % 2]));
+    if (threadIdx.x == 0) UNROLL for (int i = 0; i < 2 * SUBTILES; i++) meter_create(shared_address(&memory.meters[i / 2][i % 2]));
     __syncthreads();
     cluster_meet();
   }
@@ -19,22 +19,22 @@ struct Cluster : Rounds<Metered> {
   INLINE void close() const { cluster_meet(); }
 
   template <class Data>
-  INLINE void put(bool wanted, int strand, int block, int offset, Data data) const {
-    const u32 base = in_block(shared_address(&memory), block), buffer = 2 * strand + round % 2;
+  INLINE void put(bool wanted, int subtile, int block, int offset, Data data) const {
+    const u32 base = in_block(shared_address(&memory), block), buffer = 2 * subtile + round % 2;
     const u32 meters = reinterpret_cast<char*>(memory.meters) - reinterpret_cast<char*>(&memory);  // padding may lie before them
     store_metered(wanted, base + buffer * CAPACITY + offset, data, base + meters + buffer * sizeof(u64));
   }
 
   // A race checker does not see that a block's own stores hold up its meter.
-  INLINE void post(int strand) const {
-    if (TRACEABLE) signal(EXCHANGED, strand);
+  INLINE void post(int subtile) const {
+    if (TRACEABLE) signal(EXCHANGED, subtile);
   }
 
-  INLINE const char* wait(int strand) const {
-    const u32 meter = shared_address(&memory.meters[strand][round % 2]);
-    if (BACKWARD ? crew_member() == 0 : threadIdx.x == 0) meter_expect(meter, BLOCKS * SHARE);
+  INLINE const char* wait(int subtile) const {
+    const u32 meter = shared_address(&memory.meters[subtile][round % 2]);
+    if (BACKWARD ? cell_thread() == 0 : threadIdx.x == 0) meter_expect(meter, BLOCKS * SHARE);
     meter_wait(meter, round / 2 % 2);
-    if (TRACEABLE) await(EXCHANGED, strand);
-    return inbox(strand);
+    if (TRACEABLE) await(EXCHANGED, subtile);
+    return inbox(subtile);
   }
 };

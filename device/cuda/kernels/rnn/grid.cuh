@@ -1,16 +1,16 @@
 // Exchanges through global memory, for a cooperative launch. The scratch memory
-// has an office for each strand of each team; see Office in memory.go.
+// has a mailbox for each subtile of each team; see Mailbox in memory.go.
 //
 // A warp's lanes vote to stop polling together. If they stop one by one, CUDA 13.0's compiler
 // may drop the __syncwarp that follows, and part of the warp passes the next barrier alone.
 
-INLINE int office_of(int strand) { return (blockIdx.z * gridDim.y + blockIdx.y) * STRANDS + strand; }
-INLINE int offices() { return gridDim.z * gridDim.y * STRANDS; }
+INLINE int mailbox_of(int subtile) { return (blockIdx.z * gridDim.y + blockIdx.y) * SUBTILES + subtile; }
+INLINE int mailboxes() { return gridDim.z * gridDim.y * SUBTILES; }
 
 constexpr int BOXES = BACKWARD ? BLOCKS : 1;
 
 // GridCounted has each block count itself in once its results are written. The
-// crews do all the slow parts, which leaves the matrix warps free for other strands.
+// cell warps do all the slow parts, which leaves the matrix warps free for other subtiles.
 struct GridCounted : Rounds<Inboxes<1>> {
   using Rounds::Rounds;
   struct alignas(128) Counter {
@@ -18,51 +18,51 @@ struct GridCounted : Rounds<Inboxes<1>> {
   };
   typedef char Boxes[2][BOXES][CAPACITY];
 
-  INLINE u32* posts(int strand) const { return &reinterpret_cast<Counter*>(scratch)[office_of(strand)].posts; }
-  INLINE char* box(int strand, int block) const {
-    return reinterpret_cast<Boxes*>(scratch + offices() * sizeof(Counter))[office_of(strand)][round % 2][BACKWARD ? block : 0];
+  INLINE u32* posts(int subtile) const { return &reinterpret_cast<Counter*>(scratch)[mailbox_of(subtile)].posts; }
+  INLINE char* box(int subtile, int block) const {
+    return reinterpret_cast<Boxes*>(scratch + mailboxes() * sizeof(Counter))[mailbox_of(subtile)][round % 2][BACKWARD ? block : 0];
   }
 
   template <class Data>
-  INLINE void put(bool wanted, int strand, int block, int offset, Data data) const {
-    if (wanted) *reinterpret_cast<Data*>(box(strand, block) + offset) = data;
+  INLINE void put(bool wanted, int subtile, int block, int offset, Data data) const {
+    if (wanted) *reinterpret_cast<Data*>(box(subtile, block) + offset) = data;
   }
 
-  INLINE void announce(Signal posted, int strand) const {
-    await(posted, strand);
-    if (crew_member() == 0) count_release(posts(strand));
+  INLINE void announce(Signal posted, int subtile) const {
+    await(posted, subtile);
+    if (cell_thread() == 0) count_release(posts(subtile));
   }
 
-  INLINE void collect(int strand) const {
-    while (__any_sync(~0u, int(load_acquire(posts(strand)) - (round + 1) * BLOCKS) < 0)) {}
-    const char* from = box(strand, blockIdx.x);
-    _Pragma("unroll 8") for (int at = 16 * crew_member(); at < CAPACITY; at += 16 * CREW) copy_async<16>(inbox(strand) + at, from + at);
+  INLINE void collect(int subtile) const {
+    while (__any_sync(~0u, int(load_acquire(posts(subtile)) - (round + 1) * BLOCKS) < 0)) {}
+    const char* from = box(subtile, blockIdx.x);
+    _Pragma("unroll 8") for (int at = 16 * cell_thread(); at < CAPACITY; at += 16 * CELL_THREADS) copy_async<16>(inbox(subtile) + at, from + at);
     commit_copies();
     await_copies<0>();
   }
 
-  INLINE void post(int strand) const { BACKWARD ? signal(EXCHANGED, strand) : announce(CREW_ONLY, strand); }
+  INLINE void post(int subtile) const { BACKWARD ? signal(EXCHANGED, subtile) : announce(CELLS_ONLY, subtile); }
 
-  INLINE void relay(int strand) const {
-    collect(strand);
-    signal(EXCHANGED, strand);
+  INLINE void relay(int subtile) const {
+    collect(subtile);
+    signal(EXCHANGED, subtile);
   }
 
-  INLINE const char* wait(int strand) const {
-    if (BACKWARD) announce(EXCHANGED, strand), collect(strand);
-    await(BACKWARD ? CREW_ONLY : EXCHANGED, strand);
-    return inbox(strand);
+  INLINE const char* wait(int subtile) const {
+    if (BACKWARD) announce(EXCHANGED, subtile), collect(subtile);
+    await(BACKWARD ? CELLS_ONLY : EXCHANGED, subtile);
+    return inbox(subtile);
   }
 };
 
 // GridTagged writes the round's number beside every word, and has the matrix
 // warps read until all numbers are right. That doubles the bytes but saves a
-// fence and a trip to memory, which suits a single strand of few rows.
+// fence and a trip to memory, which suits a single subtile of few rows.
 struct GridTagged : Rounds<Inboxes<2>> {
   using Rounds::Rounds;
   typedef char Boxes[2][BOXES][2 * CAPACITY];
 
-  INLINE char* box(int block) const { return reinterpret_cast<Boxes*>(scratch)[office_of(0)][round % 2][BACKWARD ? block : 0]; }
+  INLINE char* box(int block) const { return reinterpret_cast<Boxes*>(scratch)[mailbox_of(0)][round % 2][BACKWARD ? block : 0]; }
   INLINE u64 tagged(u32 word) const { return u64(round + 1) << 32 | word; }
 
   INLINE void put(bool wanted, int, int block, int offset, u32 data) const {
@@ -100,7 +100,7 @@ struct GridTagged : Rounds<Inboxes<2>> {
   }
 
   INLINE const char* wait(int) const {
-    constexpr int MATRIX_ONLY = 1 + CREW_ONLY;  // the crew has no use for its own
+    constexpr int MATRIX_ONLY = 1 + CELLS_ONLY;  // the cell warps have no use for their own
     if (BACKWARD) {
       await(EXCHANGED, 0);
     } else {
@@ -111,4 +111,4 @@ struct GridTagged : Rounds<Inboxes<2>> {
   }
 };
 
-static_assert(STRANDS * sizeof(EXCHANGE::Boxes) + COUNTER_BYTES == OFFICE_BYTES, "the host's layout differs");
+static_assert(SUBTILES * sizeof(EXCHANGE::Boxes) + COUNTER_BYTES == MAILBOX_BYTES, "the host's layout differs");

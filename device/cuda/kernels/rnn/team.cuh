@@ -1,37 +1,37 @@
 // What the forward and backward persistent kernels share.
 //
 // A team of BLOCKS blocks runs one direction for a tile of the batch, and a
-// block owns UNITS of the units. A tile is STRANDS strands of ROWS rows. The
-// strands take turns at the matrix warps, so that one computes while another's
+// block owns UNITS of the units. A tile is SUBTILES subtiles of ROWS rows. The
+// subtiles take turns at the matrix warps, so that one computes while another's
 // results travel. The grid's x is the block, its y the team and its z the
 // direction.
 
-constexpr int PAIRS = UNITS / 2, SITES = ceil_div(PAIRS * ROWS, CREW), TILE = STRANDS * ROWS;
-constexpr bool ALL_SEATS_TAKEN = PAIRS * ROWS % CREW == 0;
+constexpr int PAIRS = UNITS / 2, SITES = ceil_div(PAIRS * ROWS, CELL_THREADS), TILE = SUBTILES * ROWS;
+constexpr bool ALL_POSITIONS_VALID = PAIRS * ROWS % CELL_THREADS == 0;
 
 // Neighbouring lanes have neighbouring rows, as in a Packet.
 constexpr int TWINS = smaller(ROWS, 2);
 
-#define EACH_STRAND UNROLL for (int strand = 0; strand < STRANDS; strand++)
+#define EACH_SUBTILE UNROLL for (int subtile = 0; subtile < SUBTILES; subtile++)
 #define EACH_SITE UNROLL for (int i = 0; i < SITES; i++)
 #define EACH_TILE for (i64 first = i64(blockIdx.y) * TILE; first < l.batch; first += gridDim.y * TILE)
 #define ROLLED _Pragma("unroll 1")
 
-// Seat is the place in its block and strand of a crew member's i-th site. The
-// last members may have fewer sites; their spare seats repeat a real one's place.
-struct Seat {
+// Position is the place in its block and subtile of a cell thread's i-th site. The
+// last threads may have fewer sites; their spare positions repeat a real one.
+struct Position {
   u32 row, pair;
-  bool taken;
+  bool valid;
 
-  INLINE explicit Seat(int i, u32 member = crew_member()) {
-    const u32 index = i * CREW + member;
-    taken = ALL_SEATS_TAKEN || index < PAIRS * ROWS;
+  INLINE explicit Position(int i, u32 member = cell_thread()) {
+    const u32 index = i * CELL_THREADS + member;
+    valid = ALL_POSITIONS_VALID || index < PAIRS * ROWS;
     row = (index / (PAIRS * TWINS) * TWINS + index % TWINS) % ROWS;
     pair = index / TWINS % PAIRS;
   }
 
   INLINE int unit() const { return blockIdx.x * UNITS + 2 * pair; }
-  INLINE Site site(const Layer& l, int first_row) const { return Site(l, blockIdx.z, taken ? first_row + row : l.batch, unit()); }
+  INLINE Site site(const Layer& l, int first_row) const { return Site(l, blockIdx.z, valid ? first_row + row : l.batch, unit()); }
 };
 
 // longest returns the number of steps that a tile needs. All lanes must call it.
@@ -40,20 +40,20 @@ INLINE int longest(const Layer& l, int first_row) {
   return __reduce_max_sync(~0u, row < l.batch ? length_of(l, row) : 0);
 }
 
-// Slot holds a crew's inputs for one step, fetched DEPTH steps before their use.
+// Slot holds the cell warps' inputs for one step, fetched DEPTH steps before their use.
 // A thread reads only what it fetched itself.
 template <class Input>
 struct Slot {
-  Pair pairs[Input::SIZE][CREW];
-  Two states[Input::STATEFUL ? CREW : 1];
+  Pair pairs[Input::SIZE][CELL_THREADS];
+  Two states[Input::STATEFUL ? CELL_THREADS : 1];
 
-  INLINE void pair(int i, const Element* from) { copy_async<sizeof(Pair)>(&pairs[i][crew_member()], from); }
-  INLINE void state(const float* from) { copy_async<sizeof(Two)>(&states[crew_member()], from); }
+  INLINE void pair(int i, const Element* from) { copy_async<sizeof(Pair)>(&pairs[i][cell_thread()], from); }
+  INLINE void state(const float* from) { copy_async<sizeof(Two)>(&states[cell_thread()], from); }
 
   INLINE Input read() const {
     Input in;
-    UNROLL for (int i = 0; i < Input::SIZE; i++) in.pairs[i] = pairs[i][crew_member()];
-    in.state = Input::STATEFUL ? states[crew_member()] : both(0);
+    UNROLL for (int i = 0; i < Input::SIZE; i++) in.pairs[i] = pairs[i][cell_thread()];
+    in.state = Input::STATEFUL ? states[cell_thread()] : both(0);
     return in;
   }
 };
@@ -61,7 +61,7 @@ struct Slot {
 template <class Step>
 using Queue = Slot<typename Step::Input>[DEPTH][SITES];
 
-// Walk is a crew member's way through a tile's steps, with Step being Forward
+// Walk is a cell thread's way through a tile's steps, with Step being Forward
 // or Backward.
 template <class Step>
 struct Walk {
@@ -78,7 +78,7 @@ struct Walk {
   INLINE Walk(const Layer& l, Queue<Step>& queue, int first_row, int steps, bool descending)
       : l(l), queue(queue), steps(steps), t(descending ? steps - 1 : 0), pace(descending ? -1 : 1) {
     EACH_SITE {
-      sites[i] = Seat(i).site(l, first_row + crew_strand() * ROWS);
+      sites[i] = Position(i).site(l, first_row + own_subtile() * ROWS);
       starts[i] = Cursor::start(l, sites[i]);
     }
     UNROLL for (int ahead = 0; ahead < DEPTH; ahead++) fetch(ahead);
@@ -155,9 +155,9 @@ INLINE void run_roles(Kernel& kernel, const Layer& l) {
     take_registers<MATRIX_REGISTERS>();
     run_matrix(kernel, l);
   } else {
-    yield_registers<CREW_REGISTERS>();
+    yield_registers<CELL_REGISTERS>();
     await_inputs();
-    if (threadIdx.x < MATRIX_THREADS + STRANDS * CREW) EACH_TILE kernel.run_cells(crew_strand(), first, longest(l, first));
+    if (threadIdx.x < MATRIX_THREADS + SUBTILES * CELL_THREADS) EACH_TILE kernel.run_cells(own_subtile(), first, longest(l, first));
   }
   kernel.exchange.close();
 }

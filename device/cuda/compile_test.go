@@ -1,0 +1,131 @@
+package cuda
+
+import (
+	"bytes"
+	"io/fs"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/volute-ml/volute/device/cuda/internal/cu"
+	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/testing/conformance"
+)
+
+var t4 = cu.GPU{Name: "T4", Major: 7, Minor: 5, SMs: 40, MaxShared: 64 << 10}
+
+// This needs NVRTC, but no GPU.
+func TestEveryKernelCompiles(t *testing.T) {
+	var devices []*Device
+	open := func(gpu cu.GPU) *Device {
+		d := offlineAs(t, gpu)
+		devices = append(devices, d)
+		return d
+	}
+	compilePlainKernels(t, open)
+	compileRNNKernels(t, open)
+
+	var images [][]byte
+	for _, d := range devices {
+		images = append(images, awaitCompiler(t, d)...)
+	}
+	for _, name := range kernelNames(t) {
+		symbol := []byte(".text." + name + "\x00")
+		compiled := slices.ContainsFunc(images, func(image []byte) bool { return bytes.Contains(image, symbol) })
+		assert.True(t, compiled, "no case compiles %s", name)
+	}
+}
+
+// kernelNames lists the entry points in the kernels folder.
+func kernelNames(t *testing.T) []string {
+	entry := regexp.MustCompile(`(?m)^KERNEL\s+(?:__\w+__\([^)]*\)\s+)*(\w+)\(`)
+	var names []string
+	require.NoError(t, fs.WalkDir(sources, "kernels", func(path string, file fs.DirEntry, err error) error {
+		if err != nil || file.IsDir() {
+			return err
+		}
+		text, err := sources.ReadFile(path)
+		for _, match := range entry.FindAllSubmatch(text, -1) {
+			names = append(names, string(match[1]))
+		}
+		return err
+	}))
+	require.Contains(t, names, "conv_thin")
+	return names
+}
+
+// everyFunction applies all functions that take d.
+func everyFunction(d ir.DType) conformance.Case {
+	l := conformance.NewLoop(3)
+	operands := []int{l.Input(d), l.Input(d)}
+	for fn := ir.Neg; fn < ir.Uniform; fn++ {
+		if fn.Accepts(d) {
+			l.Store(l.Apply(fn, operands[:fn.Arity()]...))
+		}
+	}
+	l.Store(l.Cast(ir.BFloat16, operands[0]))
+	l.Next(50, 3).Reduce(ir.Min, d, l.Cast(d, l.Input(ir.Float16)), 0)
+	return l.Case()
+}
+
+func compilePlainKernels(t *testing.T, offlineAs func(cu.GPU) *Device) {
+	const half, huge = ir.Float16, 1 << 20
+	cases := slices.Concat(largeOthers(half), []conformance.Case{
+		everyFunction(ir.Float32), everyFunction(ir.Float64), everyFunction(ir.Int8), everyFunction(ir.Uint64), everyFunction(ir.Bool),
+		updating(200001, 10, 65536), normalizing(half, huge, huge), moments(half, 1, []int{huge, 64}, 0),
+		moments(ir.Float64, 1, []int{4, huge}, 1), transposing(half, half, 3, 70, 45, true), masking(half, 700, 650),
+		square(half, 1, 4, 64, 32, 3, 1).Forward(), square(half, 1, 9, 3, 64, 7, 2).Forward(), square(half, 1, 9, 3, 64, 7, 2).FilterGrad(),
+		square(ir.Float64, huge, 64, 8, 8, 3, 2).FilterGrad(),
+		embeddingGrad(ir.Float32, 100000, 3, 2), moments(ir.Float32, 1, []int{1 << 30}, 0), moments(ir.Float64, 1, []int{huge, 4096}, 0),
+		conformance.Of(ir.Gather{}, ir.TypeOf(half, 1, 96, 128), ir.TypeOf(ir.Int32, 1, 50, 1)),
+		conformance.Of(ir.Scatter{N: 9}, ir.TypeOf(ir.Bool, 2, 5, 3), ir.TypeOf(ir.Int64, 2, 5, 3)),
+		conformance.Of(ir.CTC{Gradient: true}, ir.TypeOf(ir.Float32, 9, 2, 5), ir.TypeOf(ir.Int32, 2, 3), ir.TypeOf(ir.Int32, 2), ir.TypeOf(ir.Int32, 2)),
+	})
+	for d, cases := range map[*Device][]conformance.Case{offlineAs(h100): cases, offlineAs(t4): largeOthers(ir.BFloat16)[:1]} {
+		for _, c := range cases {
+			candidates, err := d.Candidates(c.Task)
+			require.NoError(t, err)
+			for _, candidate := range candidates {
+				if !strings.HasPrefix(candidate.Name, "cublas") {
+					_, err := candidate.Build()
+					require.NoError(t, err, "%s of %v", candidate.Name, c)
+				}
+			}
+		}
+	}
+}
+
+// The kernels assert that their memory's layout is the one that Go planned.
+func compileRNNKernels(t *testing.T, offlineAs func(cu.GPU) *Device) {
+	cases := shapeCases()
+	require.Len(t, cases, 30)
+	traceable := cases[19]
+	traceable.traceable = true
+	for _, target := range []struct {
+		gpu   cu.GPU
+		cases []shapeCase
+	}{
+		{h100, append(slices.Clone(cases), traceable)},
+		{cu.GPU{Name: "A10", Major: 8, Minor: 6, SMs: 72, MaxShared: 99 << 10}, cases[16:17]},
+		{cu.GPU{Name: "B200", Major: 10, SMs: 148, MaxShared: 227 << 10}, cases[5:6]},
+	} {
+		b := &builder{Device: offlineAs(target.gpu)}
+		for _, c := range target.cases {
+			task, design := c.design(t, b.Device)
+			persistentSweep(b, task, design, false)
+			persistentSweep(b, task, design, true)
+		}
+	}
+	b := &builder{Device: offlineAs(t4)}
+	task, err := newRNNTask(cases[9].stack.Case().Task)
+	require.NoError(t, err)
+	assert.Len(t, b.ownRNNs(task), 1, "a persistent kernel is offered to a GPU that is too old")
+	generalKernel(b, task.padded(), true, true)
+	generalKernel(b, task.padded(), true, false)
+	b.vectorGradients(task.padded())
+	b.copier()
+}
