@@ -5,15 +5,15 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/volute-ml/volute/internal/gorgonia/nodes"
+	"github.com/volute-ml/volute/internal/runtime/variables"
 )
 
 // markCarried lists the tensors that are state carried from batch to batch, which a
 // model may do without.
-func (f *File) markCarried(named map[string]*nodes.Parameter) {
+func (f *File) markCarried(named map[string]*variables.Parameter) {
 	names := []string{}
 	for name, p := range named {
-		if p.Carried {
+		if p.Traits().Carried {
 			names = append(names, name)
 		}
 	}

@@ -12,9 +12,9 @@ import (
 
 	"github.com/volute-ml/volute/graph"
 	"github.com/volute-ml/volute/internal/files/printable"
-	"github.com/volute-ml/volute/internal/gorgonia/nodes"
 	"github.com/volute-ml/volute/internal/gorgonia/tensors"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/runtime/variables"
 )
 
 // Save writes what [Capture] returns to a file, which PyTorch loads as a state_dict.
@@ -38,10 +38,10 @@ func Load(path string, parameters []*graph.Parameter) error {
 	return nil
 }
 
-func byName(parameters []*graph.Parameter) (map[string]*nodes.Parameter, error) {
-	named := map[string]*nodes.Parameter{}
+func byName(parameters []*graph.Parameter) (map[string]*variables.Parameter, error) {
+	named := map[string]*variables.Parameter{}
 	for _, parameter := range parameters {
-		p := (*nodes.Parameter)(parameter)
+		p := (*variables.Parameter)(parameter)
 		if p == nil {
 			return nil, errors.New("a parameter is nil")
 		}
@@ -63,7 +63,7 @@ func Capture(parameters []*graph.Parameter) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	values, err := nodes.Snapshot(slices.Collect(maps.Values(named)))
+	values, err := variables.Snapshot(slices.Collect(maps.Values(named)))
 	if err != nil {
 		return nil, err
 	}
@@ -111,17 +111,17 @@ func (f *File) Restore(parameters []*graph.Parameter) error {
 	if err != nil {
 		return err
 	}
-	return nodes.Restore(values)
+	return variables.Restore(values)
 }
 
-func (f *File) match(named map[string]*nodes.Parameter) (map[*nodes.Parameter]nodes.Content, error) {
+func (f *File) match(named map[string]*variables.Parameter) (map[*variables.Parameter]variables.Content, error) {
 	mismatch := &MismatchError{Unexpected: f.unexpected(named)}
-	values := map[*nodes.Parameter]nodes.Content{}
+	values := map[*variables.Parameter]variables.Content{}
 	for _, name := range slices.Sorted(maps.Keys(named)) {
 		p := named[name]
 		t, present := f.Tensors[name]
-		if p.Carried && !hasShape(t, p.Type().Shape) {
-			values[p] = nodes.Content{Array: ir.NewArray(p.Type())}
+		if p.Traits().Carried && !hasShape(t, p.Type().Shape) {
+			values[p] = variables.Content{Array: ir.NewArray(p.Type())}
 			continue
 		}
 		if !present {
@@ -132,7 +132,7 @@ func (f *File) match(named map[string]*nodes.Parameter) (map[*nodes.Parameter]no
 		if err != nil {
 			mismatch.Unfit = append(mismatch.Unfit, fmt.Sprint(printable.Text(name), ": ", err))
 		}
-		values[p] = nodes.Content{Array: a, Annex: f.Metadata[annexPrefix+name]}
+		values[p] = variables.Content{Array: a, Annex: f.Metadata[annexPrefix+name]}
 	}
 	if len(mismatch.Missing)+len(mismatch.Unexpected)+len(mismatch.Unfit) > 0 {
 		return nil, mismatch
@@ -145,7 +145,7 @@ func hasShape(t *tensor.Dense, shape ir.Shape) bool {
 }
 
 // unexpected describes the tensors that a parameter should have taken, and none has.
-func (f *File) unexpected(named map[string]*nodes.Parameter) (lines []string) {
+func (f *File) unexpected(named map[string]*variables.Parameter) (lines []string) {
 	wantsReserved := slices.ContainsFunc(slices.Collect(maps.Keys(named)), isReserved)
 	carried := f.carried()
 	for _, name := range slices.Sorted(maps.Keys(f.Tensors)) {

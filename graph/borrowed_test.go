@@ -9,7 +9,6 @@ import (
 
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/graph"
-	"github.com/volute-ml/volute/internal/gorgonia/nodes"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/runtime/variables"
 	"github.com/volute-ml/volute/internal/testing/modeltest"
@@ -27,7 +26,7 @@ func TestBorrowedMemoryIsUsedAsItIsAtEachRun(t *testing.T) {
 		memory, err := driver.Alloc(pair.Bytes())
 		require.NoError(t, err)
 		defer memory.Free()
-		p := (*graph.Parameter)(nodes.NewParameter("borrowed", variables.Borrow(pair, driver, memory), nil))
+		p := (*graph.Parameter)(variables.NewParameter("borrowed", variables.Borrow(pair, driver, memory), nil))
 
 		reader := modeltest.Compile(t, d, func(g *gorgonia.ExprGraph, _ []*gorgonia.Node) []*gorgonia.Node {
 			return []*gorgonia.Node{ops.Sum(ops.Scale(p.Node(g), 2))}

@@ -25,6 +25,7 @@ import (
 	"github.com/volute-ml/volute/internal/gorgonia/tensors"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/runtime/engine"
+	"github.com/volute-ml/volute/internal/runtime/variables"
 )
 
 // ErrClosed is returned by whatever is used after Close.
@@ -184,7 +185,7 @@ func (f *Function) Wait() error { return f.engine.Sync() }
 // Random returns the counter from which the function draws its random numbers.
 // Saving and restoring it resumes their sequence.
 func (f *Function) Random() *Parameter {
-	p := (*Parameter)(nodes.NewParameter("random", f.engine.Random(), nil))
+	p := (*Parameter)(variables.NewParameter("random", f.engine.Random(), nil))
 	p.SetFrozen(true)
 	return p
 }

@@ -4,6 +4,7 @@ import (
 	"gorgonia.org/gorgonia"
 
 	"github.com/volute-ml/volute/internal/gorgonia/nodes"
+	"github.com/volute-ml/volute/internal/runtime/variables"
 )
 
 // Grad returns the gradient of a scalar by each of wrt, which is zero if the
@@ -29,7 +30,7 @@ func Fail(g *gorgonia.ExprGraph, err error) *gorgonia.Node { return nodes.Fail(g
 func Parameters(g *gorgonia.ExprGraph) []*Parameter {
 	var parameters []*Parameter
 	for _, p := range nodes.ScopeOf(g).Parameters() {
-		parameters = append(parameters, (*Parameter)(p))
+		parameters = append(parameters, (*Parameter)(p.(*variables.Parameter)))
 	}
 	return parameters
 }

@@ -16,19 +16,27 @@ import (
 // optimizer's state, or a recurrent state carried from call to call. Any number
 // of functions, on any devices, may share one. Its value stays on the device that
 // last wrote it until it is wanted elsewhere. It is safe for concurrent use.
-type Parameter nodes.Parameter
+type Parameter variables.Parameter
 
 // NewParameter returns a parameter that holds a copy of value. If value is not
 // usable, every use of the parameter says so.
 func NewParameter(name string, value tensor.Tensor) *Parameter {
 	a, err := tensors.Array(value)
 	if err != nil {
-		return (*Parameter)(nodes.BadParameter(name, err))
+		return (*Parameter)(variables.BadParameter(name, err))
 	}
-	return (*Parameter)(nodes.NewParameter(name, variables.New(tensors.Clone(a)), nil))
+	return (*Parameter)(variables.NewParameter(name, variables.New(tensors.Clone(a)), nil))
 }
 
-func (p *Parameter) inner() *nodes.Parameter { return (*nodes.Parameter)(p) }
+func (p *Parameter) inner() *variables.Parameter { return (*variables.Parameter)(p) }
+
+// used returns p for the front end, which reports a nil one.
+func (p *Parameter) used() nodes.Parameter {
+	if p == nil {
+		return nil
+	}
+	return p.inner()
+}
 
 // Zeros returns a frozen parameter of zeros that is laid out like p, as an
 // optimizer's state should be.
@@ -75,11 +83,11 @@ func (p *Parameter) Set(value tensor.Tensor) error {
 }
 
 // Node returns the parameter's value, before any assignment, in a graph.
-func (p *Parameter) Node(g *gorgonia.ExprGraph) *gorgonia.Node { return p.inner().Node(g) }
+func (p *Parameter) Node(g *gorgonia.ExprGraph) *gorgonia.Node { return nodes.Use(g, p.used()) }
 
 // Assign makes value the parameter's value after each run of value's graph. All
 // of a run's assignments take effect together, and the last to a parameter wins.
-func (p *Parameter) Assign(value *gorgonia.Node) { nodes.Assign(p.inner(), value) }
+func (p *Parameter) Assign(value *gorgonia.Node) { nodes.Assign(p.used(), value) }
 
 // Latest returns what the parameter has last been assigned in a graph, without a
 // gradient, or else its [Parameter.Node].

@@ -4,8 +4,8 @@ import (
 	"gorgonia.org/gorgonia"
 
 	"github.com/volute-ml/volute/graph"
-	"github.com/volute-ml/volute/internal/gorgonia/nodes"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/runtime/variables"
 	"github.com/volute-ml/volute/ops/rnn"
 )
 
@@ -31,7 +31,7 @@ func (m *Module) Memory(name string, c rnn.Config, batch int) *Memory {
 
 func (m *Module) carried(name string, shape ...int) *graph.Parameter {
 	p := m.State(name, Constant(0), shape...)
-	(*nodes.Parameter)(p).Carried = true
+	(*variables.Parameter)(p).Traits().Carried = true
 	return p
 }
 
@@ -49,11 +49,11 @@ func (r *RNN) Continue(x, lengths *gorgonia.Node, memory *Memory) rnn.Result {
 
 // Reset sets the whole state to zero, between two runs.
 func (m *Memory) Reset() error {
-	zeros := map[*nodes.Parameter]nodes.Content{}
+	zeros := map[*variables.Parameter]variables.Content{}
 	for _, part := range []*graph.Parameter{m.Hidden, m.Cell} {
-		if p := (*nodes.Parameter)(part); p != nil {
-			zeros[p] = nodes.Content{Array: ir.NewArray(p.Type())}
+		if p := (*variables.Parameter)(part); p != nil {
+			zeros[p] = variables.Content{Array: ir.NewArray(p.Type())}
 		}
 	}
-	return nodes.Restore(zeros)
+	return variables.Restore(zeros)
 }

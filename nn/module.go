@@ -137,7 +137,7 @@ func (m *Module) parameter(name string, init Init, shape ir.Shape, order []int) 
 	if order != nil {
 		value = view.Transposed(value, order)
 	}
-	p := (*graph.Parameter)(nodes.NewParameter(name, variables.New(value), order))
+	p := (*graph.Parameter)(variables.NewParameter(name, variables.New(value), order))
 	m.names[name], m.parameters = true, append(m.parameters, p)
 	return p
 }
@@ -146,7 +146,7 @@ const maxElements = 1 << 32
 
 // fail returns a parameter that reports err wherever it is used.
 func (m *Module) fail(name string, err error) *graph.Parameter {
-	p := nodes.BadParameter(name, fmt.Errorf("made at %s: %w", nodes.Site(), err))
+	p := variables.BadParameter(name, fmt.Errorf("made at %s: %w", nodes.Site(), err))
 	if m.err == nil {
 		m.err = p.Err()
 	}

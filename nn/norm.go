@@ -5,7 +5,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/volute-ml/volute/graph"
-	"github.com/volute-ml/volute/internal/gorgonia/nodes"
+	"github.com/volute-ml/volute/internal/runtime/variables"
 	"github.com/volute-ml/volute/ops"
 	"github.com/volute-ml/volute/ops/conv"
 )
@@ -37,7 +37,7 @@ func (m *Module) BatchNorm(name string, channels int) *BatchNorm {
 
 func (m *Module) statistic(name string, initial float64, channels int) *graph.Parameter {
 	p := m.State(name, Constant(initial), channels)
-	(*nodes.Parameter)(p).Statistic = true
+	(*variables.Parameter)(p).Traits().Statistic = true
 	return p
 }
 

@@ -7,8 +7,8 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/volute-ml/volute/graph"
-	"github.com/volute-ml/volute/internal/gorgonia/nodes"
 	"github.com/volute-ml/volute/internal/gorgonia/tensors"
+	"github.com/volute-ml/volute/internal/runtime/variables"
 	"github.com/volute-ml/volute/ops/rnn"
 )
 
@@ -35,7 +35,7 @@ func (m *Module) RNN(name string, c rnn.Config) *RNN {
 		weights = rnn.Weights[*graph.Parameter]{{Recurrent: m.fail(m.prefix+name, err)}}
 	}
 	r := &RNN{Config: c, Weights: weights}
-	(*nodes.Parameter)(weights[0].Recurrent).Annex = calibration{r}
+	(*variables.Parameter)(weights[0].Recurrent).Traits().Annex = calibration{r}
 	return r
 }
 
@@ -50,16 +50,16 @@ func (r *RNN) ForwardWith(x *gorgonia.Node, options rnn.Options) rnn.Result {
 // Export returns the stack's weights, as they are at one moment, in another
 // framework's layout.
 func (r *RNN) Export(layout rnn.Layout) (map[string]tensor.Tensor, error) {
-	var parameters []*nodes.Parameter
-	weights := rnn.Map(r.Weights, func(p *graph.Parameter) *nodes.Parameter {
-		parameters = append(parameters, (*nodes.Parameter)(p))
-		return (*nodes.Parameter)(p)
+	var parameters []*variables.Parameter
+	weights := rnn.Map(r.Weights, func(p *graph.Parameter) *variables.Parameter {
+		parameters = append(parameters, (*variables.Parameter)(p))
+		return (*variables.Parameter)(p)
 	})
-	contents, err := nodes.Snapshot(parameters)
+	contents, err := variables.Snapshot(parameters)
 	if err != nil {
 		return nil, err
 	}
-	values := rnn.Map(weights, func(p *nodes.Parameter) tensor.Tensor { return tensors.Tensor(contents[p].Array) })
+	values := rnn.Map(weights, func(p *variables.Parameter) tensor.Tensor { return tensors.Tensor(contents[p].Array) })
 	return rnn.Export(values, r.Config, layout)
 }
 
@@ -70,7 +70,7 @@ func (r *RNN) Import(named map[string]tensor.Tensor, layout rnn.Layout) error {
 	if err != nil {
 		return err
 	}
-	contents := map[*nodes.Parameter]nodes.Content{}
+	contents := map[*variables.Parameter]variables.Content{}
 	for pass, to := range r.Weights {
 		from := values[pass]
 		for p, value := range map[*graph.Parameter]tensor.Tensor{
@@ -88,8 +88,8 @@ func (r *RNN) Import(named map[string]tensor.Tensor, layout rnn.Layout) error {
 			if err != nil {
 				return err
 			}
-			contents[(*nodes.Parameter)(p)] = nodes.Content{Array: a}
+			contents[(*variables.Parameter)(p)] = variables.Content{Array: a}
 		}
 	}
-	return nodes.Restore(contents)
+	return variables.Restore(contents)
 }

@@ -107,7 +107,7 @@ func (v Value) exported() (export.Input, error) {
 func traceForExport(model nodes.Model, types []ir.Type, names map[ir.Storage]string) *ir.Body {
 	g, parameters := nodes.Trace(model, types)
 	for _, p := range parameters {
-		names[p.Variable()] = p.Name()
+		names[p.Storage()] = p.Name()
 	}
 	if len(g.Updates) > 0 {
 		ir.Failf("the model assigns to %q, but an ONNX model keeps no state; make that an input and an output", names[g.Updates[0].Variable])

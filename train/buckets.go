@@ -4,8 +4,8 @@ import (
 	"slices"
 
 	"github.com/volute-ml/volute/graph"
-	"github.com/volute-ml/volute/internal/gorgonia/nodes"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/runtime/variables"
 )
 
 // tallyHead is how many numbers come before the learners' uses in a step's tally:
@@ -35,7 +35,7 @@ type part struct {
 func newBuckets(parameters []*graph.Parameter, tally int) buckets {
 	parts, total := []part{{len(parameters), ir.TypeOf(ir.Float32, tally), []int{0}}}, 0
 	for i, parameter := range slices.Backward(parameters) {
-		inner := (*nodes.Parameter)(parameter)
+		inner := (*variables.Parameter)(parameter)
 		p := part{i, inner.Variable().Type(), inner.Order()}
 		if p.order == nil {
 			p.order = ir.Axes(p.typ.Rank())

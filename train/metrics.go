@@ -10,7 +10,7 @@ import (
 
 	"github.com/volute-ml/volute/checkpoint"
 	"github.com/volute-ml/volute/graph"
-	"github.com/volute-ml/volute/internal/gorgonia/nodes"
+	"github.com/volute-ml/volute/internal/runtime/variables"
 )
 
 // counters are the numbers that a trainer keeps on the device.
@@ -49,7 +49,7 @@ func newCounters(learners int) counters {
 type reader struct{ err error }
 
 func (r *reader) number(p *graph.Parameter) float64 {
-	a, err := (*nodes.Parameter)(p).Load()
+	a, err := (*variables.Parameter)(p).Load()
 	if r.err = cmp.Or(r.err, err); err != nil {
 		return 0
 	}

@@ -11,9 +11,9 @@ import (
 	"github.com/volute-ml/volute/checkpoint"
 	"github.com/volute-ml/volute/graph"
 	"github.com/volute-ml/volute/internal/dist/ranks"
-	"github.com/volute-ml/volute/internal/gorgonia/nodes"
 	"github.com/volute-ml/volute/internal/gorgonia/tensors"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/runtime/variables"
 )
 
 // state is all that a checkpoint holds.
@@ -23,7 +23,7 @@ type state struct {
 }
 
 func (t *Trainer) state() state {
-	random := nodes.NewParameter(checkpoint.Reserved+"random", (*nodes.Parameter)(t.function.Random()).Variable(), nil)
+	random := variables.NewParameter(checkpoint.Reserved+"random", (*variables.Parameter)(t.function.Random()).Variable(), nil)
 	s := state{position: counter("position", int64(t.position)), random: (*graph.Parameter)(random)}
 	s.all = append(slices.Clone(t.parameters), s.position, s.random, t.batches, t.updates, t.rateFactor, t.lossScale, t.streak)
 	if t.accumulates() {

@@ -16,6 +16,7 @@ import (
 	"github.com/volute-ml/volute/internal/dist/ranks"
 	"github.com/volute-ml/volute/internal/gorgonia/nodes"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/runtime/variables"
 )
 
 // team is a trainer's part in a job of several ranks. For a process alone its World
@@ -40,7 +41,7 @@ func (t *Trainer) describe(dev *device.Device) string {
 		fmt.Sprint("Steps ", c.Steps), fmt.Sprint("Checkpoints ", c.Checkpoints.Dir != ""),
 	}
 	for _, p := range t.parameters {
-		inner := (*nodes.Parameter)(p)
+		inner := (*variables.Parameter)(p)
 		lines = append(lines, fmt.Sprintf("parameter %q %v (frozen: %v, stored: %v)", p.Name(), inner.Type(), p.Frozen(), inner.Order()))
 	}
 	return strings.Join(append(lines, "no more parameters"), "\n")
@@ -112,7 +113,7 @@ func (m *team) share(parameters []*graph.Parameter) error {
 		return nil
 	}
 	for _, p := range parameters {
-		variable := (*nodes.Parameter)(p).Variable()
+		variable := (*variables.Parameter)(p).Variable()
 		value := ir.NewArray(variable.Type())
 		err := variable.ReadInto(value.Data)
 		if err == nil {

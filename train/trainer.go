@@ -21,7 +21,7 @@ import (
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/graph"
 	"github.com/volute-ml/volute/internal/dist/ranks"
-	"github.com/volute-ml/volute/internal/gorgonia/nodes"
+	"github.com/volute-ml/volute/internal/runtime/variables"
 )
 
 // Config describes how to train. The zero value is Adam in float32.
@@ -145,8 +145,8 @@ func (t *Trainer) add(parameters []*graph.Parameter) error {
 			return errors.New("a parameter is nil")
 		case listed[p]:
 			continue
-		case (*nodes.Parameter)(p).Err() != nil:
-			return (*nodes.Parameter)(p).Err()
+		case (*variables.Parameter)(p).Err() != nil:
+			return (*variables.Parameter)(p).Err()
 		case named[p.Name()] && t.config.Checkpoints.Dir != "":
 			return fmt.Errorf("two parameters are named %q, so a checkpoint could not tell them apart", p.Name())
 		case strings.HasPrefix(p.Name(), checkpoint.Reserved):
@@ -155,7 +155,7 @@ func (t *Trainer) add(parameters []*graph.Parameter) error {
 			return fmt.Errorf("parameter %q has 16 bits, too few to train; keep it in float32 and set Precision", p.Name())
 		case !p.Frozen():
 			t.learners = append(t.learners, t.newLearner(p))
-		case (*nodes.Parameter)(p).Statistic && p.Dtype().Size() >= 4:
+		case (*variables.Parameter)(p).Traits().Statistic && p.Dtype().Size() >= 4:
 			t.statistics = append(t.statistics, p)
 		}
 		t.parameters, listed[p], named[p.Name()] = append(t.parameters, p), true, true

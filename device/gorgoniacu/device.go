@@ -15,7 +15,6 @@ import (
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/device/cuda"
 	"github.com/volute-ml/volute/graph"
-	"github.com/volute-ml/volute/internal/gorgonia/nodes"
 	"github.com/volute-ml/volute/internal/gorgonia/tensors"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/runtime/variables"
@@ -78,7 +77,7 @@ func (d *Device) Borrow(name string, ptr cu.DevicePtr, dtype tensor.Dtype, shape
 	if err != nil {
 		return nil, fmt.Errorf("borrowing %q: %w", name, err)
 	}
-	p := (*graph.Parameter)(nodes.NewParameter(name, v, nil))
+	p := (*graph.Parameter)(variables.NewParameter(name, v, nil))
 	p.SetFrozen(true)
 	return p, nil
 }

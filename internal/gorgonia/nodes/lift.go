@@ -75,7 +75,7 @@ func (l *Lifter) lift(n *gorgonia.Node) *ir.Value {
 		return stockops.Lift(n, l.Value, l.session)
 	}
 	if p := l.scope.ParameterOf(n); p != nil {
-		return p.variable.Value()
+		return ir.Read(p.Storage())
 	}
 	a, err := stockops.Array(n.Value())
 	if err != nil {
@@ -113,10 +113,10 @@ func (l *Lifter) updates(assignments []*use) []ir.Update {
 	var updates []ir.Update
 	for _, u := range assignments {
 		value := l.Value(u.assigned.Value())
-		if order := u.parameter.order; order != nil {
+		if order := u.parameter.Order(); order != nil {
 			value = value.Transpose(order...)
 		}
-		updates = append(updates, ir.Update{Variable: u.parameter.variable, Value: value})
+		updates = append(updates, ir.Update{Variable: u.parameter.Storage(), Value: value})
 	}
 	return updates
 }
@@ -127,7 +127,7 @@ type Model func(g *gorgonia.ExprGraph, inputs []*gorgonia.Node) []*gorgonia.Node
 // Trace runs a model on inputs of the given types, in a new graph, and returns
 // what it computes from an [ir.Input] for each, with the parameters that it uses.
 // It fails through [ir.Failf].
-func Trace(model Model, types []ir.Type) (ir.Graph, []*Parameter) {
+func Trace(model Model, types []ir.Type) (ir.Graph, []Parameter) {
 	g := gorgonia.NewGraph()
 	scope := ScopeOf(g)
 	scope.traced = true

@@ -1,25 +1,21 @@
 package nodes
 
 import (
-	"context"
 	"encoding/binary"
 	"fmt"
 	"hash"
 	"slices"
-	"sync"
 	"sync/atomic"
 
 	"github.com/chewxy/hm"
 	"gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
-	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/internal/gorgonia/stockops"
 	"github.com/volute-ml/volute/internal/gorgonia/tensors"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/compose"
 	"github.com/volute-ml/volute/internal/ir/grad"
-	"github.com/volute-ml/volute/internal/runtime/engine"
 )
 
 // nodeOp is one result of a call, as a [gorgonia.SDOp].
@@ -79,14 +75,9 @@ func (op *nodeOp) InferShape(...gorgonia.DimSizer) (tensor.Shape, error) {
 	return tensor.Shape(slices.Clone(op.typ.Shape)), op.err
 }
 
-// stockEngine runs single ops for Gorgonia's machines.
-var stockEngine = sync.OnceValues(func() (*engine.Engine, error) {
-	cpu, err := device.Open("cpu")
-	if err != nil {
-		return nil, err
-	}
-	return engine.New(cpu, engine.Config{MaxSignatures: 1024})
-})
+// Evaluate computes a graph for Gorgonia's machines; graphs with one key are the
+// same. Package graph sets it, since nothing in the front end runs programs.
+var Evaluate func(key []byte, g ir.Graph, inputs []ir.Array) ([]ir.Array, error)
 
 // Do computes the result on the CPU.
 func (op *nodeOp) Do(values ...gorgonia.Value) (gorgonia.Value, error) {
@@ -100,18 +91,8 @@ func (op *nodeOp) Do(values ...gorgonia.Value) (gorgonia.Value, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %s: %w", op.site, op.Name, err)
 	}
-	e, err := stockEngine()
-	if err != nil {
-		return nil, err
-	}
-	program, err := e.Program(binary.AppendUvarint(nil, op.serial), func() ir.Graph {
-		return ir.Graph{Outputs: op.body.Out[op.result : op.result+1]}
-	})
-	if err != nil {
-		return nil, err
-	}
-	defer program.Release()
-	outputs, err := program.Run(context.Background(), inputs)
+	key := binary.AppendUvarint(nil, op.serial)
+	outputs, err := Evaluate(key, ir.Graph{Outputs: op.body.Out[op.result : op.result+1]}, inputs)
 	if err != nil {
 		return nil, err
 	}

@@ -22,13 +22,13 @@ type Scope struct {
 	traced     bool // whether the graph is Volute's own, made to be compiled
 	err        error
 	parameters []*use // in the order of their first use
-	uses       map[*Parameter]*use
-	inputs     map[weak.Pointer[gorgonia.Node]]*Parameter
+	uses       map[Parameter]*use
+	inputs     map[weak.Pointer[gorgonia.Node]]Parameter
 }
 
 // use is a parameter within a graph.
 type use struct {
-	parameter *Parameter
+	parameter Parameter
 	// input holds the elements as they are stored, node as users see them.
 	input, node, assigned weak.Pointer[gorgonia.Node]
 }
@@ -43,7 +43,7 @@ func ScopeOf(g *gorgonia.ExprGraph) *Scope {
 	key := weak.Make(g)
 	scope, known := scopes.Load(key)
 	if !known {
-		scope, _ = scopes.LoadOrStore(key, &Scope{uses: map[*Parameter]*use{}, inputs: map[weak.Pointer[gorgonia.Node]]*Parameter{}})
+		scope, _ = scopes.LoadOrStore(key, &Scope{uses: map[Parameter]*use{}, inputs: map[weak.Pointer[gorgonia.Node]]Parameter{}})
 		runtime.AddCleanup(g, func(key weak.Pointer[gorgonia.ExprGraph]) { scopes.Delete(key) }, key)
 	}
 	return scope.(*Scope)
@@ -59,8 +59,8 @@ func (s *Scope) fail(err error) {
 }
 
 // Parameters returns those that the graph uses.
-func (s *Scope) Parameters() []*Parameter {
-	parameters := make([]*Parameter, len(s.parameters))
+func (s *Scope) Parameters() []Parameter {
+	parameters := make([]Parameter, len(s.parameters))
 	for i, u := range s.parameters {
 		parameters[i] = u.parameter
 	}
@@ -68,13 +68,13 @@ func (s *Scope) Parameters() []*Parameter {
 }
 
 // ParameterOf returns the parameter that an input node stands for, or nil.
-func (s *Scope) ParameterOf(input *gorgonia.Node) *Parameter { return s.inputs[weak.Make(input)] }
+func (s *Scope) ParameterOf(input *gorgonia.Node) Parameter { return s.inputs[weak.Make(input)] }
 
 // Input returns the input node that holds a used parameter's stored elements.
-func (s *Scope) Input(p *Parameter) *gorgonia.Node { return s.uses[p].input.Value() }
+func (s *Scope) Input(p Parameter) *gorgonia.Node { return s.uses[p].input.Value() }
 
 // Assigned returns what p was last assigned in the graph, or nil.
-func (s *Scope) Assigned(p *Parameter) *gorgonia.Node {
+func (s *Scope) Assigned(p Parameter) *gorgonia.Node {
 	if u := s.uses[p]; u != nil {
 		return u.assigned.Value()
 	}
@@ -82,9 +82,9 @@ func (s *Scope) Assigned(p *Parameter) *gorgonia.Node {
 }
 
 // Assign makes value p's value after each run of its graph.
-func Assign(p *Parameter, value *gorgonia.Node) {
+func Assign(p Parameter, value *gorgonia.Node) {
 	g := GraphOf(value)
-	if Err(p.Node(g)) != nil {
+	if Err(Use(g, p)) != nil {
 		return
 	}
 	assigned := Op{
@@ -92,7 +92,7 @@ func Assign(p *Parameter, value *gorgonia.Node) {
 		stockError: errors.New("assigning to a parameter needs graph.NewMachine in place of Gorgonia's machines"),
 		Build: Single(func(in []*ir.Value) *ir.Value {
 			if !in[0].Equal(p.Type()) {
-				panic(fmt.Errorf("%s is %v", p.name, p.Type()))
+				panic(fmt.Errorf("%s is %v", p.Name(), p.Type()))
 			}
 			return ir.Apply(ir.Identity{StopGradient: true}, in[0])[0]
 		}),

@@ -1,10 +1,9 @@
-package nodes
+package variables
 
 import (
 	"fmt"
 
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/runtime/variables"
 )
 
 // Annex is a layer's settings that go with its weights and are no tensor, such as an
@@ -26,7 +25,7 @@ type Content struct {
 // Snapshot returns copies of what the parameters hold at one moment, between the
 // runs that write them.
 func Snapshot(parameters []*Parameter) (map[*Parameter]Content, error) {
-	all := make([]*variables.Variable, len(parameters))
+	all := make([]*Variable, len(parameters))
 	for i, p := range parameters {
 		if p.err != nil {
 			return nil, p.err
@@ -34,10 +33,10 @@ func Snapshot(parameters []*Parameter) (map[*Parameter]Content, error) {
 		all[i] = p.variable
 	}
 	annexes := make([]string, len(parameters))
-	values, err := variables.ReadAll(all, func() {
+	values, err := ReadAll(all, func() {
 		for i, p := range parameters {
-			if p.Annex != nil {
-				annexes[i] = p.Annex.Text()
+			if p.traits.Annex != nil {
+				annexes[i] = p.traits.Annex.Text()
 			}
 		}
 	})
@@ -54,7 +53,7 @@ func Snapshot(parameters []*Parameter) (map[*Parameter]Content, error) {
 // Restore gives parameters copies of their contents at one moment, between the runs
 // that use them. If any does not fit, none changes.
 func Restore(contents map[*Parameter]Content) error {
-	var all []*variables.Variable
+	var all []*Variable
 	var values []ir.Array
 	adopters := map[*Parameter]func() bool{}
 	for p, content := range contents {
@@ -64,14 +63,14 @@ func Restore(contents map[*Parameter]Content) error {
 		}
 		all = append(all, p.variable)
 		values = append(values, value)
-		if p.Annex == nil {
+		if p.traits.Annex == nil {
 			continue
 		}
-		if adopters[p], err = p.Annex.Parse(content.Annex); err != nil {
+		if adopters[p], err = p.traits.Annex.Parse(content.Annex); err != nil {
 			return fmt.Errorf("parameter %q: %w", p.name, err)
 		}
 	}
-	return variables.StoreAll(all, values, func() {
+	return StoreAll(all, values, func() {
 		for p, adopt := range adopters {
 			if adopt() {
 				p.variable.Revise()
