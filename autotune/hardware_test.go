@@ -9,6 +9,7 @@ import (
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/internal/compiler/kernelbench"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/runtime/devices"
 	"github.com/volute-ml/volute/internal/testing/conformance"
 	"github.com/volute-ml/volute/internal/testing/testdevice"
 )
@@ -47,7 +48,7 @@ func lstmTask(d ir.DType, steps, batch int) []Request {
 // checkTuning guards the tuner's tolerances: at a real model's size, rounding
 // alone must not make a sound kernel look faulty.
 func checkTuning(t *testing.T, d *device.Device, requests []Request) {
-	opened, release, err := d.Use()
+	opened, release, err := (*devices.Shared)(d).Use()
 	require.NoError(t, err)
 	defer func() { assert.NoError(t, release()) }()
 	config := Config{CacheDir: t.TempDir()}

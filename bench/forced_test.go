@@ -85,11 +85,8 @@ func rivals(choices []autotune.Choice) []string {
 }
 
 func export(b *testing.B, dev *device.Device) []byte {
-	driver, release, err := dev.Use()
-	require.NoError(b, err)
-	defer func() { require.NoError(b, release()) }()
 	var exported bytes.Buffer
-	require.NoError(b, autotune.New(driver, autotune.Config{}).Export(&exported))
+	require.NoError(b, dev.Tuner(autotune.Config{}).Export(&exported))
 	return exported.Bytes()
 }
 

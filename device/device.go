@@ -7,14 +7,13 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
-	"sync/atomic"
 
+	"github.com/volute-ml/volute/autotune"
 	"github.com/volute-ml/volute/device/cpu"
 	"github.com/volute-ml/volute/device/cuda"
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/dist/launch"
-	"github.com/volute-ml/volute/internal/dist/ranks"
+	"github.com/volute-ml/volute/internal/runtime/devices"
 )
 
 // ErrOutOfMemory is wrapped by any error that a device's lack of memory caused.
@@ -52,14 +51,9 @@ func openCPU(ordinal int) (driver.Device, error) {
 }
 
 // Device is an open processor. It is safe for concurrent use.
-type Device struct {
-	driver   driver.Device
-	fallback error
+type Device devices.Shared
 
-	mu     sync.Mutex
-	users  int
-	closed bool
-}
+func (d *Device) shared() *devices.Shared { return (*devices.Shared)(d) }
 
 // Open opens "cpu", "cuda" or "cuda:N". For "auto" or "" it takes the first GPU
 // that works, or else the CPU. Under mpirun or srun, each rank takes a GPU of its
@@ -81,7 +75,7 @@ func Open(name string) (*Device, error) {
 	if err != nil {
 		return nil, fmt.Errorf("opening %s: %w", name, err)
 	}
-	return Wrap(opened), nil
+	return (*Device)(devices.Share(opened, nil)), nil
 }
 
 func openBest() (*Device, error) {
@@ -89,9 +83,7 @@ func openBest() (*Device, error) {
 	for _, k := range kinds {
 		opened, err := k.open(k.own())
 		if err == nil {
-			d := Wrap(opened)
-			d.fallback = failures
-			return d, nil
+			return (*Device)(devices.Share(opened, failures)), nil
 		}
 		if !errors.Is(err, k.absent) {
 			failures = errors.Join(failures, fmt.Errorf("%s: %w", k.name, err))
@@ -100,74 +92,51 @@ func openBest() (*Device, error) {
 	return nil, failures
 }
 
-// Wrap takes over a device that was opened through its own package.
-func Wrap(d driver.Device) *Device {
-	openDevices.Add(1)
-	return &Device{driver: d}
-}
-
-var openDevices atomic.Int64
-
-// shut closes the driver. The last device takes the process out of its job, which
-// MPI needs done before a process ends.
-func (d *Device) shut() error {
-	err := d.driver.Close()
-	if openDevices.Add(-1) == 0 {
-		err = errors.Join(err, ranks.Leave())
-	}
-	return err
+// Info describes a device.
+type Info struct {
+	Name  string // as [Open] takes it: "cpu" or "cuda:0"
+	Model string // for people: "NVIDIA H100 80GB HBM3"
+	// Details lists the hardware and the libraries that were found, one fact a line.
+	Details []string
 }
 
 // Info describes the device.
-func (d *Device) Info() driver.Info { return d.driver.Info() }
+func (d *Device) Info() Info {
+	info := d.shared().Driver().Info()
+	return Info{Name: info.Name, Model: info.Model, Details: info.Details}
+}
+
+// Stats counts what a device has done since it was opened.
+type Stats struct {
+	Allocations int64 // of device memory, for any purpose
+	Syncs       int64 // times that the host asked to wait for the device
+	LiveBytes   int64
+	PeakBytes   int64
+	// Counters holds the device's own counts, such as descriptors built and alive.
+	Counters map[string]int64
+}
 
 // Stats returns the device's counters and memory use.
-func (d *Device) Stats() driver.Stats { return d.driver.Stats() }
+func (d *Device) Stats() Stats { return Stats(d.shared().Driver().Stats()) }
+
+// Tuner returns the device's tuning cache, to export or import.
+func (d *Device) Tuner(config autotune.Config) *autotune.Tuner {
+	return autotune.New(d.shared().Driver(), config)
+}
 
 // Fallback returns why "auto" passed over a GPU that is present, or nil.
-func (d *Device) Fallback() error { return d.fallback }
+func (d *Device) Fallback() error { return d.shared().Fallback() }
 
 // String names the device, with the reason if it is a [Device.Fallback].
 func (d *Device) String() string {
 	info := d.Info()
 	name := fmt.Sprintf("%s (%s)", info.Name, info.Model)
-	if d.fallback != nil {
-		return fmt.Sprintf("%s, because the GPU is not usable: %v", name, d.fallback)
+	if d.Fallback() != nil {
+		return fmt.Sprintf("%s, because the GPU is not usable: %v", name, d.Fallback())
 	}
 	return name
 }
 
-// Use returns the driver, which stays open until release is called.
-func (d *Device) Use() (_ driver.Device, release func() error, _ error) {
-	if d == nil {
-		return nil, nil, errors.New("the device is nil")
-	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.closed {
-		return nil, nil, errors.New("the device is closed")
-	}
-	d.users++
-	return d.driver, sync.OnceValue(func() error {
-		d.mu.Lock()
-		defer d.mu.Unlock()
-		if d.users--; d.users == 0 && d.closed {
-			return d.shut()
-		}
-		return nil
-	}), nil
-}
-
 // Close frees the device as soon as everything compiled for it is closed too.
 // A rank that has trained with others must close its devices before it ends.
-func (d *Device) Close() error {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.closed {
-		return nil
-	}
-	if d.closed = true; d.users > 0 {
-		return nil
-	}
-	return d.shut()
-}
+func (d *Device) Close() error { return d.shared().Close() }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/volute-ml/volute/device/cuda"
 	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/runtime/devices"
 	"github.com/volute-ml/volute/internal/testing/fakedevice"
 )
 
@@ -47,7 +48,7 @@ func TestUnknownNamesAreRefused(t *testing.T) {
 }
 
 func TestCloseWaitsForTheLastUser(t *testing.T) {
-	dev := Wrap(fakedevice.New())
+	dev := devices.Share(fakedevice.New(), nil)
 	d, release, err := dev.Use()
 	require.NoError(t, err)
 	_, err = d.Alloc(8) // which makes the fake's Close fail, and so shows when it is called

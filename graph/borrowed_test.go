@@ -10,6 +10,7 @@ import (
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/graph"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/runtime/devices"
 	"github.com/volute-ml/volute/internal/runtime/variables"
 	"github.com/volute-ml/volute/internal/testing/modeltest"
 	"github.com/volute-ml/volute/internal/testing/testdevice"
@@ -19,7 +20,7 @@ import (
 // This is what device/gorgoniacu rests on, tested without its needs.
 func TestBorrowedMemoryIsUsedAsItIsAtEachRun(t *testing.T) {
 	testdevice.Each(t, func(t *testing.T, d *device.Device) {
-		driver, release, err := d.Use()
+		driver, release, err := (*devices.Shared)(d).Use()
 		require.NoError(t, err)
 		defer func() { assert.NoError(t, release()) }()
 		pair := ir.TypeOf(ir.Float64, 2)

@@ -16,6 +16,7 @@ import (
 	"github.com/volute-ml/volute/autotune"
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/graph"
+	"github.com/volute-ml/volute/internal/runtime/devices"
 	"github.com/volute-ml/volute/internal/testing/fakedevice"
 	"github.com/volute-ml/volute/internal/testing/modeltest"
 	"github.com/volute-ml/volute/internal/testing/testdevice"
@@ -202,7 +203,7 @@ func TestRunningOutOfMemory(t *testing.T) {
 	}
 	fake := fakedevice.New()
 	fake.Memory = 1 << 20
-	check(t, device.Wrap(fake), 1000)
+	check(t, (*device.Device)(devices.Share(fake, nil)), 1000)
 	require.NoError(t, fake.Close(), "nothing leaks")
 	testdevice.Each(t, func(t *testing.T, d *device.Device) { check(t, d, 1<<20) })
 }

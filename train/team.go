@@ -16,6 +16,7 @@ import (
 	"github.com/volute-ml/volute/internal/dist/ranks"
 	"github.com/volute-ml/volute/internal/gorgonia/nodes"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/runtime/devices"
 	"github.com/volute-ml/volute/internal/runtime/variables"
 )
 
@@ -58,7 +59,7 @@ func (m *team) form(dev *device.Device, description string, b buckets) error {
 	}
 	var opened driver.Device
 	if err == nil {
-		opened, m.release, err = dev.Use()
+		opened, m.release, err = (*devices.Shared)(dev).Use()
 	}
 	connector, ok := opened.(driver.Connector)
 	if err == nil && !ok {

@@ -120,7 +120,7 @@ func (f *benchFlags) measure(ctx context.Context, dev *device.Device, name strin
 		return result{}, err
 	}
 	first, burst := time.Since(began), 1
-	if dev.Info().Queued {
+	if dev.Info().Name != "cpu" {
 		burst = gpuBurst
 	}
 	median, err := bench.Median(ctx, runner, burst)

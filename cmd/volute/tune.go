@@ -47,13 +47,8 @@ func (f *tuneFlags) run(cmd *cobra.Command, names []string) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, dev.Close()) }()
-	driver, release, err := dev.Use()
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, release()) }()
 
-	tuner := autotune.New(driver, f.config.Tuning)
+	tuner := dev.Tuner(f.config.Tuning)
 	if err := f.load(cmd, tuner); err != nil {
 		return err
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/volute-ml/volute/graph"
 	"github.com/volute-ml/volute/internal/gorgonia/tensors"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/runtime/devices"
 	"github.com/volute-ml/volute/internal/runtime/variables"
 )
 
@@ -44,7 +45,7 @@ func Open(context cu.CUContext, stream cu.Stream) (*Device, error) {
 	if d.driver, err = cuda.OpenShared(int(gpu), handle(context), handle(stream)); err != nil {
 		return nil, err
 	}
-	d.Device = device.Wrap(d.driver)
+	d.Device = (*device.Device)(devices.Share(d.driver, nil))
 	return d, nil
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/runtime/devices"
 	"github.com/volute-ml/volute/internal/runtime/variables"
 )
 
@@ -60,7 +61,7 @@ func New(dev *device.Device, config Config) (*Engine, error) {
 	if config.MaxSignatures <= 0 {
 		config.MaxSignatures = defaultMaxSignatures
 	}
-	d, release, err := dev.Use()
+	d, release, err := (*devices.Shared)(dev).Use()
 	if err != nil {
 		return nil, err
 	}

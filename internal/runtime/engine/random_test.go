@@ -17,6 +17,7 @@ import (
 	"github.com/volute-ml/volute/internal/compiler/kernelbench"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/grad"
+	"github.com/volute-ml/volute/internal/runtime/devices"
 	"github.com/volute-ml/volute/internal/runtime/engine"
 	"github.com/volute-ml/volute/internal/runtime/variables"
 	"github.com/volute-ml/volute/internal/testing/fakedevice"
@@ -141,7 +142,7 @@ func eachCompiler(t *testing.T, f func(t *testing.T, d *device.Device, count int
 	t.Run("queued", func(t *testing.T) {
 		fake := fakedevice.New(fakedevice.Spec{Name: "reference", Workspace: 100})
 		fake.Queued = true
-		f(t, device.Wrap(fake), *graphs)
+		f(t, (*device.Device)(devices.Share(fake, nil)), *graphs)
 		assert.NoError(t, fake.Close())
 	})
 	testdevice.Each(t, func(t *testing.T, d *device.Device) {
