@@ -15,73 +15,157 @@ import (
 
 const module = "github.com/volute-ml/volute/"
 
-// layers lists the packages from the top down. A package belongs to the longest
-// entry that it is or lies under, and may import from its own layer and those below.
-var layers = [][]string{
-	{"examples", "cmd", "bench"},
-	{"train", "onnx", "data", "device/gorgoniacu"},
-	{"nn", "checkpoint", "distributed", "internal/testing/modeltest", "internal/testing/onnxtest"},
+// levels lists every package, from the top down. A package may import only from
+// the lines below its own. Give a new package the lowest line that it can have.
+var levels = [][]string{
+	// Test helpers stand above all, so that no product code can use them.
+	{"internal/testing/modeltest", "internal/testing/onnxtest"},
+	{"internal/testing/testdevice", "internal/testing/torchtest"},
+	{"internal/testing/conformance", "internal/testing/fakedevice"},
+	{"internal/testing/reference"},
+
+	// Programs
+	{"cmd/volute", "examples/cnn", "examples/lstm", "examples/stream"},
+	{"bench"},
+
+	// Training and models
+	{"train", "onnx", "device/gorgoniacu"},
+	{"nn", "checkpoint", "data", "distributed"},
+	{"ops/rnn", "ops/conv"},
 	{"ops"},
 	{"graph"},
-	{"internal", "internal/ir/compose", "internal/ir/grad"},
+
+	// The runtime
+	{"internal/runtime/engine"},
 	{"device"},
-	{"device/cpu", "device/cuda", "autotune", "internal/compiler/kernelbench"},
+	{"internal/runtime/devices", "internal/runtime/variables"},
+
+	// The compiler
+	{"autotune"},
+	{"internal/compiler/kernelbench"},
+	{"internal/compiler/lower"},
+	{"internal/compiler/pass", "internal/compiler/arena"},
+
+	// The CPU
+	{"device/cpu"},
+	{"device/cpu/internal/conv", "device/cpu/internal/fused", "device/cpu/internal/rnn"},
+	{"device/cpu/internal/gemm", "device/cpu/internal/vec"},
+	{"device/cpu/internal/micro"},
+	{"device/cpu/internal/isa", "device/cpu/internal/pages", "device/cpu/internal/workers"},
+
+	// NVIDIA's GPUs
+	{"device/cuda"},
+	{"device/cuda/internal/cublas", "device/cuda/internal/cudnn", "device/cuda/internal/nccl"},
+	{"device/cuda/internal/cu", "device/cuda/internal/nvrtc"},
+	{"device/cuda/internal/dynlib", "device/cuda/internal/fusion", "device/cuda/internal/rnn"},
+
 	{"device/driver"},
-	{"internal/dist"},
+
+	// Ranks
+	{"internal/dist/ranks"},
+	{"internal/dist/mpi"},
+	{"internal/dist/launch"},
+
+	// The front ends, which know no device and no runtime
+	{"onnx/internal/export", "onnx/internal/flow"},
+	{"onnx/internal/operator", "onnx/internal/fold"},
+	{"onnx/internal/format"},
+	{"onnx/internal/pb"},
+	{"internal/gorgonia/nodes"},
+	{"internal/gorgonia/stockops"},
+	{"internal/gorgonia/tensors"},
+
+	// Files
+	{"internal/files/diskcache", "internal/files/npy"},
+	{"internal/files/atomicfile", "internal/files/printable"},
+
+	// The IR
+	{"internal/ir/grad"},
+	{"internal/ir/compose"},
+	{"internal/ir/view"},
 	{"internal/ir"},
-	{"internal/files/diskcache", "internal/files/printable"},
 }
 
-func layerOf(pkg string) (layer int) {
-	longest := ""
-	for i, entries := range layers {
-		for _, entry := range entries {
-			if strings.HasPrefix(pkg+"/", entry+"/") && len(entry) > len(longest) {
-				layer, longest = i, entry
-			}
-		}
-	}
-	return layer
+// strangers lists folders that must not import others, though they stand above them.
+var strangers = []struct{ from, to []string }{
+	{ // Programs show what the public API can do.
+		from: []string{"cmd", "examples", "bench"},
+		to:   []string{"internal/ir", "internal/gorgonia", "internal/compiler", "internal/runtime", "internal/dist"},
+	},
+	{ // Behind the front ends there is only the IR.
+		from: []string{"internal/runtime", "internal/compiler", "internal/dist", "autotune", "device/cpu", "device/cuda", "device/driver"},
+		to:   []string{"internal/gorgonia"},
+	},
+	{ // Only package device knows which devices there are.
+		from: []string{"internal/runtime", "internal/compiler", "autotune", "graph", "ops", "nn", "train", "onnx"},
+		to:   []string{"device/cpu", "device/cuda"},
+	},
+	{from: []string{"device/cpu"}, to: []string{"device/cuda"}},
+}
+
+// levelOf returns a package's line in levels, or -1.
+func levelOf(pkg string) int {
+	return slices.IndexFunc(levels, func(level []string) bool { return slices.Contains(level, pkg) })
+}
+
+// under reports whether a package is one of the folders, or lies in one.
+func under(pkg string, folders []string) bool {
+	return slices.ContainsFunc(folders, func(folder string) bool { return strings.HasPrefix(pkg+"/", folder+"/") })
 }
 
 // imports returns what each package of the module imports from it, but for tests.
 func imports(t *testing.T) map[string][]string {
 	context := build.Default
-	context.BuildTags, context.CgoEnabled = []string{"gorgoniacu"}, true
+	context.BuildTags = []string{"gorgoniacu"}
+	context.CgoEnabled = true
 	all := map[string][]string{}
 	require.NoError(t, filepath.WalkDir(".", func(dir string, entry fs.DirEntry, err error) error {
 		if err != nil || !entry.IsDir() || dir == "." {
 			return err
 		}
-		if _, err := os.Stat(filepath.Join(dir, "go.mod")); err == nil || strings.HasPrefix(entry.Name(), ".") {
+		_, err = os.Stat(filepath.Join(dir, "go.mod"))
+		if err == nil || entry.Name() == "testdata" || strings.HasPrefix(entry.Name(), ".") {
 			return filepath.SkipDir
 		}
-		pkg, _ := context.ImportDir(dir, 0) // a folder without Go files imports nothing
+		pkg, _ := context.ImportDir(dir, 0) // a folder without Go files is no package
+		if len(pkg.GoFiles) == 0 {
+			return nil
+		}
+		var ours []string
 		for _, path := range pkg.Imports {
-			if name, ours := strings.CutPrefix(path, module); ours {
-				all[filepath.ToSlash(dir)] = append(all[filepath.ToSlash(dir)], name)
+			if name, found := strings.CutPrefix(path, module); found {
+				ours = append(ours, name)
 			}
 		}
+		all[filepath.ToSlash(dir)] = ours
 		return nil
 	}))
 	require.Contains(t, all["ops"], "graph")
 	return all
 }
 
+func TestEveryPackageHasOneLevel(t *testing.T) {
+	var packages []string
+	for pkg := range imports(t) {
+		packages = append(packages, pkg)
+	}
+	assert.ElementsMatch(t, packages, slices.Concat(levels...))
+}
+
 func TestImportsPointDownwards(t *testing.T) {
 	for pkg, imported := range imports(t) {
 		for _, name := range imported {
-			assert.LessOrEqual(t, layerOf(pkg), layerOf(name), "%s imports %s", pkg, name)
+			assert.Less(t, levelOf(pkg), levelOf(name), "%s imports %s", pkg, name)
 		}
 	}
 }
 
-func TestProgramsUseThePublicAPIAlone(t *testing.T) {
+func TestStrangersStayApart(t *testing.T) {
 	for pkg, imported := range imports(t) {
-		if layerOf(pkg) == 0 {
-			assert.Empty(t, slices.DeleteFunc(imported, func(name string) bool {
-				return !strings.HasPrefix(name, "internal/") || pkg == "cmd/volute" && name == "internal/files/printable"
-			}), pkg)
+		for _, name := range imported {
+			for _, rule := range strangers {
+				assert.False(t, under(pkg, rule.from) && under(name, rule.to), "%s imports %s", pkg, name)
+			}
 		}
 	}
 }
