@@ -87,10 +87,11 @@ var levels = [][]string{
 }
 
 // strangers lists folders that must not import others, though they stand above them.
-var strangers = []struct{ from, to []string }{
+var strangers = []struct{ from, to, except []string }{
 	{ // Programs show what the public API can do.
-		from: []string{"cmd", "examples", "bench"},
-		to:   []string{"internal/ir", "internal/gorgonia", "internal/compiler", "internal/runtime", "internal/dist"},
+		from:   []string{"cmd", "examples", "bench"},
+		to:     []string{"internal"},
+		except: []string{"internal/files/printable"},
 	},
 	{ // Behind the front ends there is only the IR.
 		from: []string{"internal/runtime", "internal/compiler", "internal/dist", "autotune", "device/cpu", "device/cuda", "device/driver"},
@@ -164,7 +165,8 @@ func TestStrangersStayApart(t *testing.T) {
 	for pkg, imported := range imports(t) {
 		for _, name := range imported {
 			for _, rule := range strangers {
-				assert.False(t, under(pkg, rule.from) && under(name, rule.to), "%s imports %s", pkg, name)
+				forbidden := under(pkg, rule.from) && under(name, rule.to) && !under(name, rule.except)
+				assert.False(t, forbidden, "%s imports %s", pkg, name)
 			}
 		}
 	}

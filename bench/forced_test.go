@@ -86,7 +86,7 @@ func rivals(choices []autotune.Choice) []string {
 
 func export(b *testing.B, dev *device.Device) []byte {
 	var exported bytes.Buffer
-	require.NoError(b, dev.Tuner(autotune.Config{}).Export(&exported))
+	require.NoError(b, graph.Tuner(dev, autotune.Config{}).Export(&exported))
 	return exported.Bytes()
 }
 

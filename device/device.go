@@ -8,7 +8,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/volute-ml/volute/autotune"
 	"github.com/volute-ml/volute/device/cpu"
 	"github.com/volute-ml/volute/device/cuda"
 	"github.com/volute-ml/volute/device/driver"
@@ -118,11 +117,6 @@ type Stats struct {
 
 // Stats returns the device's counters and memory use.
 func (d *Device) Stats() Stats { return Stats(d.shared().Driver().Stats()) }
-
-// Tuner returns the device's tuning cache, to export or import.
-func (d *Device) Tuner(config autotune.Config) *autotune.Tuner {
-	return autotune.New(d.shared().Driver(), config)
-}
 
 // Fallback returns why "auto" passed over a GPU that is present, or nil.
 func (d *Device) Fallback() error { return d.shared().Fallback() }

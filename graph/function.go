@@ -24,6 +24,7 @@ import (
 	"github.com/volute-ml/volute/internal/gorgonia/nodes"
 	"github.com/volute-ml/volute/internal/gorgonia/tensors"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/runtime/devices"
 	"github.com/volute-ml/volute/internal/runtime/engine"
 	"github.com/volute-ml/volute/internal/runtime/variables"
 )
@@ -40,6 +41,11 @@ type Config struct {
 	// MaxSignatures bounds how many combinations of input shapes stay compiled.
 	// The default is 64.
 	MaxSignatures int
+}
+
+// Tuner returns a device's tuner, to export or import its choices.
+func Tuner(dev *device.Device, config autotune.Config) *autotune.Tuner {
+	return autotune.New((*devices.Shared)(dev).Driver(), config)
 }
 
 // Model is the forms that a model function may have. The last is given the graph

@@ -11,6 +11,7 @@ import (
 	"github.com/volute-ml/volute/autotune"
 	"github.com/volute-ml/volute/bench"
 	"github.com/volute-ml/volute/device"
+	"github.com/volute-ml/volute/graph"
 )
 
 type tuneFlags struct {
@@ -48,7 +49,7 @@ func (f *tuneFlags) run(cmd *cobra.Command, names []string) (err error) {
 	}
 	defer func() { err = errors.Join(err, dev.Close()) }()
 
-	tuner := dev.Tuner(f.config.Tuning)
+	tuner := graph.Tuner(dev, f.config.Tuning)
 	if err := f.load(cmd, tuner); err != nil {
 		return err
 	}

@@ -108,7 +108,7 @@ func TestFaultsAreReported(t *testing.T) {
 		message string
 		build   func(g *G.ExprGraph, x *G.Node)
 	}{
-		{"cannot run the op Fancy (stock_test.foreignOp)", func(_ *G.ExprGraph, x *G.Node) { must(G.Exp(must(G.ApplyOp(foreignOp{}, x)))) }},
+		{"cannot run the op Fancy (stockops_test.foreignOp)", func(_ *G.ExprGraph, x *G.Node) { must(G.Exp(must(G.ApplyOp(foreignOp{}, x)))) }},
 		{"YOLOv3 with targets", func(g *G.ExprGraph, _ *G.Node) {
 			must(G.YOLOv3(counting(g, "image", 1, 6, 2, 2), []float32{1, 2}, []int{0}, 8, 1, 0.5, counting(g, "targets", 1, 1, 2, 2)))
 		}},
