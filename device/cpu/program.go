@@ -47,6 +47,20 @@ type linkedStep struct {
 }
 
 func (d *device) Link(steps []driver.Step) (driver.Program, error) {
+	return driver.HostLoops{Kernels: d.linkKernels, Copy: copyRegion}.Link(steps)
+}
+
+func copyRegion(dst, src driver.Region) error {
+	from := src.Buffer.(*buffer)
+	data, err := from.hold(src.Offset, src.Size)
+	if err != nil {
+		return err
+	}
+	defer from.release()
+	return dst.Buffer.Write(dst.Offset, data)
+}
+
+func (d *device) linkKernels(steps []driver.Step) (driver.Program, error) {
 	p := &program{device: d}
 	for i, step := range steps {
 		if err := p.link(step); err != nil {

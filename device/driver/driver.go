@@ -89,8 +89,12 @@ type Region struct {
 
 // Step is a kernel with its memory. Results overlap neither the workspace nor,
 // but as ir.Fused allows, an operand. Results and workspace start undefined.
+//
+// A step may be a loop instead. In and Out then cover the memory that it shares with
+// other steps, and its workspace has [LoopWorkspace] bytes.
 type Step struct {
 	Kernel    Kernel
+	Loop      *Loop
 	In, Out   []Region
 	Workspace Region
 }
@@ -99,8 +103,15 @@ type Step struct {
 // programs may run at once, even with the same kernels.
 type Program interface {
 	// Run queues the steps. After its first call it allocates nothing and, on a
-	// device with a real queue, does not wait.
+	// device with a real queue, does not wait, unless the host tests a loop's condition.
 	Run() error
 	// Close frees the program once its queued runs are done.
 	Close()
+}
+
+// Interrupter is a program whose loops can be ended early, which leaves its results
+// undefined. One with an [Unbounded] loop implements it.
+type Interrupter interface {
+	// Interrupt says whether loops are to end. Any goroutine may call it.
+	Interrupt(on bool)
 }

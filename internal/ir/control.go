@@ -16,11 +16,11 @@ type Nested interface {
 	// States returns how many of the first operands change from one run of a body
 	// to the next. As many of the first results are their last values.
 	States() int
-	// WithStates returns the op with another count of states, for bodies that have
-	// gained or lost some.
-	WithStates(count int) Nested
 	// Shared returns the first of the operands that a body always sees unchanged.
 	Shared() int
+	// WithOperands returns the op with other values for States and Shared, for bodies
+	// that have gained or lost inputs. An If ignores them.
+	WithOperands(states, shared int) Nested
 }
 
 // Scan applies Body once for each of Steps steps. Its operands are the first
@@ -50,9 +50,10 @@ func (op Scan) WithBodies(bodies []*Body) Nested {
 // States implements [Nested].
 func (op Scan) States() int { return op.Carried }
 
-// WithStates implements [Nested].
-func (op Scan) WithStates(count int) Nested {
-	op.Carried = count
+// WithOperands implements [Nested].
+func (op Scan) WithOperands(states, shared int) Nested {
+	op.Carried = states
+	op.Sliced = shared - states
 	return op
 }
 
@@ -128,9 +129,9 @@ func (op While) WithBodies(bodies []*Body) Nested {
 // States implements [Nested].
 func (op While) States() int { return op.Carried }
 
-// WithStates implements [Nested].
-func (op While) WithStates(count int) Nested {
-	op.Carried = count
+// WithOperands implements [Nested].
+func (op While) WithOperands(states, _ int) Nested {
+	op.Carried = states
 	return op
 }
 
@@ -170,8 +171,8 @@ func (If) WithBodies(bodies []*Body) Nested { return If{Then: bodies[0], Else: b
 // States implements [Nested].
 func (If) States() int { return 0 }
 
-// WithStates implements [Nested]. A branch has none.
-func (op If) WithStates(int) Nested { return op }
+// WithOperands implements [Nested].
+func (op If) WithOperands(_, _ int) Nested { return op }
 
 // Shared implements [Nested].
 func (If) Shared() int { return 0 }

@@ -67,6 +67,28 @@ func (b *Body) Inline(operands ...*Value) []*Value {
 	})
 }
 
+// On returns the body's results on other operands. Unlike [Body.Inline] it shares
+// the nodes that do not change.
+func (b *Body) On(operands ...*Value) []*Value {
+	bound := make(map[*Node]int, len(b.In))
+	for i, v := range b.In {
+		if v != nil {
+			bound[v.Node] = i
+		}
+	}
+	return Rewrite(b.Out, func(n *Node, _ []*Value) []*Value {
+		if i, ok := bound[n]; ok {
+			return operands[i : i+1]
+		}
+		return nil
+	})
+}
+
+// Renumbered returns the body over fresh inputs, each numbered by its place.
+func (b *Body) Renumbered() *Body {
+	return Trace(Types(b.In), func(in []*Value) []*Value { return b.On(in...) })
+}
+
 // Uses counts how often each value is an operand of the nodes, or a root.
 func Uses(nodes []*Node, roots []*Value) map[*Value]int {
 	uses := make(map[*Value]int, len(nodes))

@@ -63,7 +63,7 @@ func demandsOf(nodes []*ir.Node, outputs []*ir.Value, updates []ir.Update) deman
 // pass notes what n asks of its operand v.
 func (all demands) pass(n *ir.Node, v *ir.Value) {
 	switch op := n.Op.(type) {
-	case ir.Kernel, ir.Scan:
+	case ir.Kernel, ir.Nested:
 		all.use(v, v).need(ir.Axes(v.Rank()))
 		return
 	case ir.Reduce:

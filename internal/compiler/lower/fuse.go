@@ -81,8 +81,8 @@ func merge(sweeps []*sweep, final bool) [][]*sweep {
 	return slices.DeleteFunc(loops, func(loop []*sweep) bool { return loop == nil })
 }
 
-// fuse adds the step that runs the loops of some jobs.
-func (l *lowerer) fuse(jobs []*job) {
+// fuse returns the step that runs the loops of some jobs.
+func (l *lowerer) fuse(jobs []*job) Step {
 	var sweeps []*sweep
 	for _, j := range jobs {
 		sweeps = append(sweeps, j.sweeps...)
@@ -98,7 +98,8 @@ func (l *lowerer) fuse(jobs []*job) {
 	step := Step{Task: len(l.Tasks), In: in.refs, Out: out.refs}
 	task := Task{Site: jobs[0].site}
 	task.Calls = append(task.Calls, l.call(op, step))
-	l.Tasks, l.Steps = append(l.Tasks, task), append(l.Steps, step)
+	l.Tasks = append(l.Tasks, task)
+	return step
 }
 
 // operands numbers the buffers of a fused kernel.

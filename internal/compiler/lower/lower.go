@@ -12,63 +12,77 @@ import (
 // [ir.Failf]. Where launches are costly, as on a GPU, small values are computed
 // again by each loop that needs them, instead of by a kernel of their own.
 func Lower(outputs []*ir.Value, updates []ir.Update, costlyLaunches bool) *Schedule {
-	return lowerAll(outputs, updates, costlyLaunches, func(l *lowerer, t tensor) Ref {
-		if t.stored() && t.buffer.Variable != nil { // it may change before it is read
+	p := &program{
+		Schedule:       &Schedule{},
+		variables:      map[ir.Storage]*Buffer{},
+		updated:        map[*Buffer]bool{},
+		costlyLaunches: costlyLaunches,
+	}
+	for _, u := range updates {
+		p.updated[p.variable(u.Variable)] = true
+	}
+	l := p.lowerer(outputs, updates)
+	for _, v := range l.run() {
+		l.site = v.Node.Site
+		t := l.tensors[v]
+		if t.stored() && t.buffer.Variable != nil && v.Shape.Size() > 0 { // it may change before it is read
 			t = l.store(t, ir.Axes(t.Rank()))
 		}
-		return l.dense(t)
-	})
+		p.Outputs = append(p.Outputs, l.dense(t))
+	}
+	l.update(updates)
+	p.Steps = l.emit()
+	return p.Schedule
 }
 
-func lowerAll(outputs []*ir.Value, updates []ir.Update, costlyLaunches bool, place func(*lowerer, tensor) Ref) *Schedule {
-	roots := outputs[:len(outputs):len(outputs)]
-	for _, u := range updates {
-		roots = append(roots, u.Value)
+// program is what a graph shares with the bodies in it.
+type program struct {
+	*Schedule
+	variables      map[ir.Storage]*Buffer
+	updated        map[*Buffer]bool
+	costlyLaunches bool
+}
+
+// lowerer lowers a graph, or one body.
+type lowerer struct {
+	*program
+	nodes   []*ir.Node
+	outputs []*ir.Value
+	inputs  []tensor // a body's; nil for the graph
+	demands demands
+	tensors map[*ir.Value]tensor
+	scalars map[*ir.Value]tensor // stored to be stretched
+	jobs    []*job               // each after those that it reads from
+	site    string               // of the node at hand
+}
+
+func (p *program) lowerer(outputs []*ir.Value, updates []ir.Update) *lowerer {
+	nodes := ir.Sorted(ir.Graph{Outputs: outputs, Updates: updates}.Roots()...)
+	return &lowerer{
+		program: p,
+		nodes:   nodes,
+		outputs: outputs,
+		demands: demandsOf(nodes, outputs, updates),
+		tensors: make(map[*ir.Value]tensor, len(nodes)),
+		scalars: map[*ir.Value]tensor{},
 	}
-	nodes := ir.Sorted(roots...)
-	l := &lowerer{
-		Schedule: &Schedule{}, demands: demandsOf(nodes, outputs, updates),
-		tensors: make(map[*ir.Value]tensor, len(nodes)), variables: map[ir.Storage]*Buffer{},
-		scalars: map[*ir.Value]tensor{}, updated: map[*Buffer]bool{}, costlyLaunches: costlyLaunches,
-	}
-	for _, u := range updates {
-		l.updated[l.variable(u.Variable)] = true
-	}
-	for _, n := range nodes {
+}
+
+// run lowers every node, and returns the outputs.
+func (l *lowerer) run() []*ir.Value {
+	for _, n := range l.nodes {
 		l.site = n.Site
 		l.node(n)
 	}
-	for _, v := range outputs {
-		ref := Ref{Type: v.Type}
-		if l.site = v.Node.Site; v.Shape.Size() > 0 {
-			ref = place(l, l.tensors[v])
-		}
-		l.Outputs = append(l.Outputs, ref)
-	}
-	l.update(updates)
-	l.emit()
-	return l.Schedule
-}
-
-type lowerer struct {
-	*Schedule
-	demands   demands
-	tensors   map[*ir.Value]tensor
-	scalars   map[*ir.Value]tensor // stored to be stretched
-	variables map[ir.Storage]*Buffer
-	updated   map[*Buffer]bool
-	jobs      []*job // each after those that it reads from
-	site      string // of the node at hand
-
-	costlyLaunches bool
+	return l.outputs
 }
 
 func (l *lowerer) node(n *ir.Node) {
 	switch op := n.Op.(type) {
 	case ir.Kernel:
 		l.kernel(n, op)
-	case ir.Scan:
-		l.scan(n, op)
+	case ir.Nested:
+		l.nested(n, op)
 	default:
 		v, t := n.Out[0], l.lazy(n)
 		if d := l.demands[v]; v.Shape.Size() > 0 && d.wantsStored(t) && (d.needed || !l.recomputes(t)) {
@@ -83,6 +97,9 @@ func (l *lowerer) lazy(n *ir.Node) tensor {
 	result := n.Out[0].Type
 	switch op := n.Op.(type) {
 	case ir.Input:
+		if l.inputs != nil {
+			return l.inputs[op.Index]
+		}
 		return load(result, l.input(op), view.Dense(result.Shape))
 	case ir.Variable:
 		return load(result, l.variable(op.Storage), view.Dense(result.Shape))
@@ -124,12 +141,12 @@ func (l *lowerer) input(op ir.Input) *Buffer {
 	return l.Inputs[op.Index]
 }
 
-func (l *lowerer) variable(v ir.Storage) *Buffer {
-	if l.variables[v] == nil {
-		l.variables[v] = newBuffer(v.Type())
-		l.variables[v].Variable = v
+func (p *program) variable(v ir.Storage) *Buffer {
+	if p.variables[v] == nil {
+		p.variables[v] = newBuffer(v.Type())
+		p.variables[v].Variable = v
 	}
-	return l.variables[v]
+	return p.variables[v]
 }
 
 // negligible is the most bytes that a loop reads without noticing.

@@ -2,6 +2,7 @@ package lower_test
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -115,6 +116,6 @@ func TestAScanHasTheSameTasksAtAnyLength(t *testing.T) {
 		out := ir.Apply(ir.Scan{Body: body, Carried: 1, Sliced: 1, Steps: steps}, in...)
 		return lower.Lower(pass.Optimize(out, pass.Options{}), nil, false)
 	}
-	assert.Len(t, schedule(1000).Tasks, 2)
-	assert.Len(t, schedule(1000).Steps, 2000)
+	assert.Len(t, schedule(1000).Tasks, 3, "the first state's copy, and two for a step")
+	assert.Len(t, slices.Collect(schedule(1000).Kernels()), 3)
 }

@@ -8,12 +8,28 @@ import (
 // job is what must be scheduled as a whole: kernels, or the loops that fill a
 // buffer between them.
 type job struct {
+	owner  *lowerer
 	steps  []Step
 	sweeps []*sweep
-	reads  []*Buffer
+	reads  []read
 	site   string
 	final  bool // whether it writes the variables
 	stage  stage
+}
+
+// read is a buffer that a job needs, and the job that fills it: nil if it is
+// filled before the graph or the body starts.
+type read struct {
+	buffer *Buffer
+	writer *job
+}
+
+func (j *job) read(b *Buffer) {
+	r := read{buffer: b}
+	if j.owner.made(b) {
+		r.writer = b.writer
+	}
+	j.reads = append(j.reads, r)
 }
 
 // stage is a job's place in the order. The level counts the kernels on the
@@ -26,11 +42,11 @@ func (s stage) compare(t stage) int {
 }
 
 func (l *lowerer) addSteps(steps ...Step) {
-	j := &job{steps: steps}
+	j := &job{owner: l, steps: steps}
 	for _, s := range steps {
 		for _, ref := range s.In {
 			if ref.Buffer != nil && ref.Buffer.writer != j {
-				j.reads = append(j.reads, ref.Buffer)
+				j.read(ref.Buffer)
 			}
 		}
 		for _, ref := range s.Out {
@@ -43,10 +59,10 @@ func (l *lowerer) addSteps(steps ...Step) {
 }
 
 func (l *lowerer) addLoops(sweeps ...*sweep) *job {
-	j := &job{sweeps: sweeps, site: l.site}
+	j := &job{owner: l, sweeps: sweeps, site: l.site}
 	for _, s := range sweeps {
 		for _, e := range s.loads {
-			j.reads = append(j.reads, e.buffer)
+			j.read(e.buffer)
 		}
 		if s.target.Variable == nil {
 			s.target.writer = j
@@ -61,7 +77,7 @@ const maxJobsFused = 256
 
 // emit puts the jobs in order. Each runs as early as it can, which frees its
 // operands soonest: a weight's gradient follows the layer's, not the last one.
-func (l *lowerer) emit() {
+func (l *lowerer) emit() (steps []Step) {
 	late := l.lateJobs()
 	last := 0
 	for _, j := range l.jobs {
@@ -82,23 +98,24 @@ func (l *lowerer) emit() {
 	for rest := l.jobs; len(rest) > 0; {
 		n := 1
 		if rest[0].sweeps == nil {
-			l.Steps = append(l.Steps, rest[0].steps...)
+			steps = append(steps, rest[0].steps...)
 		} else {
 			for n < min(len(rest), maxJobsFused) && rest[n].stage == rest[0].stage {
 				n++
 			}
-			l.fuse(rest[:n])
+			steps = append(steps, l.fuse(rest[:n]))
 		}
 		rest = rest[n:]
 	}
+	return steps
 }
 
 // place gives j the first stage after what it reads, from a level on.
 func (j *job) place(level int) {
 	j.stage = stage{level: level}
-	for _, b := range j.reads {
-		if b.writer != nil && b.writer.stage.compare(j.stage) > 0 {
-			j.stage = b.writer.stage
+	for _, r := range j.reads {
+		if r.writer != nil && r.writer.stage.compare(j.stage) > 0 {
+			j.stage = r.writer.stage
 		}
 	}
 	if j.sweeps == nil {
@@ -116,10 +133,10 @@ func (l *lowerer) lateJobs() map[*job]bool {
 	for _, j := range slices.Backward(l.jobs) {
 		urgent := j.sweeps == nil || awaited[j]
 		late[j] = !urgent
-		for _, b := range j.reads {
-			kept[b] = kept[b] || j.final
-			awaited[b.writer] = awaited[b.writer] || urgent
-			late[j] = late[j] && (kept[b] || b.writer == nil || b.Type.Shape.Size() == 1)
+		for _, r := range j.reads {
+			kept[r.buffer] = kept[r.buffer] || j.final
+			awaited[r.writer] = awaited[r.writer] || urgent
+			late[j] = late[j] && (kept[r.buffer] || r.writer == nil || r.buffer.Type.Shape.Size() == 1)
 		}
 	}
 	return late

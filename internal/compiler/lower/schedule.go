@@ -8,6 +8,8 @@
 package lower
 
 import (
+	"iter"
+
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/ir"
 )
@@ -26,10 +28,46 @@ type Task struct {
 	Site  string
 }
 
-// Step runs one call of a task. Those of a scan's body repeat.
+// Step runs one call of a task, or a loop. The In and Out of a loop list all memory
+// that lasts from one iteration to the next.
 type Step struct {
 	Task, Call int
+	Loop       *Loop
 	In, Out    []Ref
+}
+
+// Loop is a [driver.Loop] before its memory is placed.
+type Loop struct {
+	Body            []Step
+	Times           int
+	While           Ref
+	States          []State
+	Inputs, Outputs []Sequence
+	Site            string
+}
+
+// State is a [driver.State] before its memory is placed.
+type State struct{ Current, Next Ref }
+
+// Sequence is a [driver.Sequence] before its memory is placed. Whole divides evenly
+// among the iterations, and each part begins with an element.
+type Sequence struct {
+	Slot, Whole Ref
+	Reverse     bool // the last part comes first
+}
+
+// Kernels yields the steps that are no loops, those within loops too, each once.
+func (s *Schedule) Kernels() iter.Seq[Step] {
+	return func(yield func(Step) bool) { eachKernel(s.Steps, yield) }
+}
+
+func eachKernel(steps []Step, yield func(Step) bool) bool {
+	for _, s := range steps {
+		if s.Loop == nil && !yield(s) || s.Loop != nil && !eachKernel(s.Loop.Body, yield) {
+			return false
+		}
+	}
+	return true
 }
 
 // Ref is a dense tensor within a buffer. The buffer is nil if the tensor is

@@ -151,6 +151,8 @@ func (s *simplifier) withoutEmpties(n *ir.Node, in []*ir.Value) []*ir.Value {
 			return nil
 		}
 		copy(out, in[:op.Carried])
+	case ir.Nested:
+		return nil
 	case ir.CTC:
 		if !isEmpty(in[ir.CTCLogProbs]) {
 			return nil

@@ -2,6 +2,7 @@ package pass
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/compose"
@@ -59,14 +60,8 @@ type bounder struct {
 func (b *bounder) walk(roots []*ir.Value, onHost bool) []*ir.Value {
 	return ir.Rewrite(roots, func(n *ir.Node, in []*ir.Value) []*ir.Value {
 		switch op := n.Op.(type) {
-		case ir.Scan: // its faults come out as one more sequence
-			body := bounder{register: b.register}
-			if out := body.walk(op.Body.Out, false); body.fault != nil {
-				op.Body = &ir.Body{In: op.Body.In, Out: append(out, body.fault)}
-				out = ir.Apply(op, in...)
-				b.report(out[len(n.Out)])
-				return out[:len(n.Out)]
-			}
+		case ir.Nested:
+			return b.nested(op, in)
 		case ir.Bounded:
 			for _, bound := range op.Bounds(ir.Types(in)) {
 				check, v := Check{bound, n.Site}, in[bound.Operand]
@@ -79,6 +74,39 @@ func (b *bounder) walk(roots []*ir.Value, onHost bool) []*ir.Value {
 		}
 		return nil
 	})
+}
+
+// nested returns op's results if its bodies have checks, and else nil. The worst
+// fault so far is one more state of a loop, or one more result of a branch.
+func (b *bounder) nested(op ir.Nested, in []*ir.Value) []*ir.Value {
+	none := ir.Int(ir.Int64, 0)
+	at := op.States()
+	grown := op.WithOperands(at+1, op.Shared()+1)
+	loops := grown.States() > at
+
+	var bodies []*ir.Body
+	checked := false
+	for _, body := range op.Bodies() {
+		inputs := slices.Clone(body.In)
+		earlier := none
+		if loops {
+			earlier = ir.Apply(ir.Input{Type: none.Type})[0]
+			inputs = slices.Insert(inputs, at, earlier)
+		}
+		inner := bounder{register: b.register, fault: earlier}
+		out := inner.walk(body.Out, false)
+		checked = checked || inner.fault != earlier
+		bodies = append(bodies, (&ir.Body{In: inputs, Out: slices.Insert(out, at, inner.fault)}).Renumbered())
+	}
+	if !checked {
+		return nil
+	}
+	if loops {
+		in = slices.Insert(in, at, none)
+	}
+	out := slices.Clone(ir.Apply(grown.WithBodies(bodies), in...))
+	b.report(out[at])
+	return slices.Delete(out, at, at+1)
 }
 
 func (b *bounder) report(faults *ir.Value) {

@@ -8,14 +8,15 @@ import (
 // expand replaces what the device cannot run with what it can.
 func expand(roots []*ir.Value, options Options) []*ir.Value {
 	uses := ir.Uses(ir.Sorted(roots...), roots)
+	fixed := newFixedValues(options.Updated)
 	return ir.Rewrite(roots, func(n *ir.Node, in []*ir.Value) []*ir.Value {
 		op := n.Op
 		switch concrete := op.(type) {
 		case ir.Normalize:
 			return normalize(concrete, in[0], in[1], in[2])
-		case ir.Scan:
-			concrete.Body = &ir.Body{In: concrete.Body.In, Out: Optimize(concrete.Body.Out, options)}
-			return ir.Apply(concrete, in...)
+		case ir.Nested:
+			optimize := func(roots []*ir.Value) []*ir.Value { return Optimize(roots, options) }
+			return enter(concrete, in, optimize, fixed)
 		case ir.Gather:
 			return nil
 		case ir.RNN:

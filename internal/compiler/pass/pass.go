@@ -20,16 +20,16 @@ type Options struct {
 }
 
 // Optimize applies the passes that every graph goes through. It leaves maps,
-// reductions, shape ops, scans and kernels, none of them empty.
+// reductions, shape ops, nested ops and kernels, none of them empty.
 func Optimize(roots []*ir.Value, options Options) []*ir.Value {
-	roots = foldEpilogues(simplify(roots, false), options.Updated)
+	roots = foldEpilogues(prune(simplify(roots, false)), options.Updated)
 	if options.Rectifiers {
 		roots = foldRectifiers(roots, options.Updated)
 	}
 	if options.Half != 0 {
 		roots = narrow(roots, options.Half)
 	}
-	return simplify(expand(roots, options), true)
+	return prune(simplify(expand(roots, options), true))
 }
 
 // isMovement reports whether op only rearranges one operand's elements.
@@ -44,8 +44,8 @@ func isMovement(op ir.Op) bool {
 // isKernel reports whether op needs its operands dense in memory.
 func isKernel(op ir.Op) bool {
 	_, kernel := op.(ir.Kernel)
-	_, scan := op.(ir.Scan)
-	return kernel || scan
+	_, nested := op.(ir.Nested)
+	return kernel || nested
 }
 
 // fixedValues tracks which values are the same at every run of a program, as

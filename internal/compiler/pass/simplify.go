@@ -14,17 +14,32 @@ type simplifier struct {
 	last  bool // whether the marks that guide other passes may go
 	nodes map[string]*ir.Node
 	ids   map[*ir.Node]int
+	joins map[*ir.Node][]int // where each part of a concatenation ends
 	key   []byte
 }
 
 func simplify(roots []*ir.Value, last bool) []*ir.Value {
-	s := &simplifier{last: last, nodes: map[string]*ir.Node{}, ids: map[*ir.Node]int{}}
+	s := &simplifier{last: last, nodes: map[string]*ir.Node{}, ids: map[*ir.Node]int{}, joins: map[*ir.Node][]int{}}
 	return ir.Rewrite(roots, func(n *ir.Node, in []*ir.Value) []*ir.Value {
 		if out := s.withoutEmpties(n, in); out != nil {
 			return out
 		}
+		if op, ok := n.Op.(ir.Input); ok {
+			return s.input(op, n)
+		}
 		return s.apply(n.Op, in...)
 	})
+}
+
+// input returns the first node that was met for an input, and not a copy: a body
+// knows its inputs by their nodes.
+func (s *simplifier) input(op ir.Input, n *ir.Node) []*ir.Value {
+	key := string(appendOp(nil, op))
+	if s.nodes[key] == nil {
+		s.nodes[key] = n
+		s.ids[n] = len(s.ids) + 1
+	}
+	return s.nodes[key].Out
 }
 
 func (s *simplifier) apply(op ir.Op, in ...*ir.Value) []*ir.Value {
@@ -188,14 +203,23 @@ func (s *simplifier) sliceOfJoin(op ir.Slice, x *ir.Value) *ir.Value {
 	if join, ok := x.Node.Op.(ir.Concat); !ok || join.Axis != op.Axis {
 		return nil
 	}
-	for _, part := range x.Node.In {
-		extent, last := part.Shape[op.Axis], op.Start+(op.Count-1)*op.Step
-		if min(op.Start, last) >= 0 && max(op.Start, last) < extent {
-			return s.of(op, part)
+	ends := s.joins[x.Node]
+	if ends == nil {
+		end := 0
+		for _, part := range x.Node.In {
+			end += part.Shape[op.Axis]
+			ends = append(ends, end)
 		}
-		op.Start -= extent
+		s.joins[x.Node] = ends
 	}
-	return nil
+	first, _ := slices.BinarySearch(ends, op.Start+1)
+	last, _ := slices.BinarySearch(ends, op.Start+(op.Count-1)*op.Step+1)
+	if first != last {
+		return nil
+	}
+	part := x.Node.In[first]
+	op.Start -= ends[first] - part.Shape[op.Axis]
+	return s.of(op, part)
 }
 
 // matMul lets the product read a transposed factor in place.

@@ -40,6 +40,18 @@ func (a accumulator) add(v, gradient *ir.Value) {
 	s.whole = gradient
 }
 
+// move passes on all that came back to one value, with the pieces still apart.
+func (a accumulator) move(from, to *ir.Value) {
+	s := a[from]
+	if s == nil {
+		return
+	}
+	if s.whole != nil {
+		a.add(to, s.whole)
+	}
+	a.of(to).pieces = append(a.of(to).pieces, s.pieces...)
+}
+
 func (a accumulator) addSlice(v *ir.Value, op ir.Slice, dy *ir.Value) {
 	if op.Count == 0 {
 		return
@@ -62,14 +74,29 @@ func (a accumulator) total(v *ir.Value) *ir.Value {
 		return nil
 	}
 	slices.SortStableFunc(s.pieces, func(p, q piece) int {
-		return cmp.Or(cmp.Compare(p.axis, q.axis), cmp.Compare(p.start, q.start))
+		return cmp.Or(cmp.Compare(p.axis, q.axis), cmp.Compare(p.start, q.start), cmp.Compare(p.end(), q.end()))
 	})
+	s.pieces = addAlike(s.pieces)
 	for len(s.pieces) > 0 {
 		var joined *ir.Value
 		joined, s.pieces = tile(v, s.pieces)
 		a.add(v, joined)
 	}
 	return s.whole
+}
+
+// addAlike adds up the sorted pieces that cover the same elements.
+func addAlike(pieces []piece) []piece {
+	var distinct []piece
+	for _, p := range pieces {
+		last := len(distinct) - 1
+		if last >= 0 && distinct[last].axis == p.axis && distinct[last].start == p.start && distinct[last].end() == p.end() {
+			distinct[last].gradient = ir.Add.Of(distinct[last].gradient, p.gradient)
+		} else {
+			distinct = append(distinct, p)
+		}
+	}
+	return distinct
 }
 
 // tile joins as many of the sorted pieces as do not overlap, with zeros between

@@ -27,6 +27,10 @@ func Local(outputs, seeds, wrt []*ir.Value) []*ir.Value {
 
 func over(nodes []*ir.Node, outputs, seeds, wrt []*ir.Value) []*ir.Value {
 	needed := dependents(nodes, wrt)
+	asked := make(map[*ir.Value]bool, len(wrt))
+	for _, v := range wrt {
+		asked[v] = true
+	}
 	sums := accumulator{}
 	for i, v := range outputs {
 		if seeds[i] != nil && needed[v] {
@@ -39,6 +43,10 @@ func over(nodes []*ir.Node, outputs, seeds, wrt []*ir.Value) []*ir.Value {
 			b.want[i] = needed[v]
 		}
 		if !slices.Contains(b.want, true) {
+			continue
+		}
+		if _, ok := n.Op.(ir.Identity); ok && !asked[n.Out[0]] {
+			sums.move(n.Out[0], n.In[0])
 			continue
 		}
 		for i, v := range n.Out {
@@ -155,6 +163,10 @@ func (b backward) rule() []*ir.Value {
 		return op.Backward.Inline(slices.Concat(b.In, b.allGradients())...)
 	case ir.Scan:
 		return b.scan(op)
+	case ir.While:
+		return b.while(op)
+	case ir.If:
+		return b.branch(op)
 	}
 	return b.undefined()
 }

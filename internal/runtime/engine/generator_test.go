@@ -20,7 +20,7 @@ type generator struct {
 	// 16-bit rounding error.
 	smooth, steady bool
 	large          bool // past the sizes at which values are stored and loops are split
-	inBody         bool // a scan's body has no sources but constants
+	depth          int  // of the bodies around it, which have no sources but constants
 
 	inputs    []ir.Array
 	variables []*variables.Variable
@@ -59,7 +59,7 @@ func (g *generator) noise(t ir.Type) ir.Array {
 func (g *generator) source(shape ...int) *ir.Value {
 	a := g.noise(ir.TypeOf(g.dtype, shape...))
 	switch kind := g.IntN(7); {
-	case kind == 0 || g.inBody:
+	case kind == 0 || g.depth > 0:
 		return ir.Constant(a)
 	case kind < 4:
 		g.variables = append(g.variables, variables.New(a))
@@ -128,7 +128,7 @@ func (g *generator) someAxes(x *ir.Value) []int {
 func (g *generator) grow(ops int) {
 	for range ops {
 		grow := oneOf(g, g.unary, g.unary, g.binary, g.binary, g.binary, g.binary, g.move, g.move, g.move,
-			g.reduce, g.join, g.product, g.image, g.index, oneOf(g, g.normalize, g.scan, g.loss, g.recurrent, g.counted))
+			g.reduce, g.join, g.product, g.image, g.index, oneOf(g, g.normalize, g.scan, oneOf(g, g.while, g.branch), g.loss, g.recurrent, g.counted))
 		g.keep(grow(g.recent()))
 	}
 }
@@ -276,7 +276,7 @@ func (g *generator) image(x *ir.Value) *ir.Value {
 func (g *generator) indices(n int, shape ...int) *ir.Value {
 	a := ir.NewArray(ir.TypeOf(oneOf(g, ir.Int32, ir.Int64), shape...))
 	kernelbench.Span{High: float64(n - 1)}.Fill(g.Rand, a)
-	if g.inBody || g.oneIn(2) {
+	if g.depth > 0 || g.oneIn(2) {
 		return ir.Constant(a)
 	}
 	g.inputs = append(g.inputs, a)
@@ -349,14 +349,53 @@ func (g *generator) recurrent(x *ir.Value) *ir.Value {
 	return out[0]
 }
 
+const maxDepth = 2
+
+// body returns a generator that has made some values of a body's inputs.
+func (g *generator) body(in ...*ir.Value) *generator {
+	inner := &generator{Rand: g.Rand, dtype: g.dtype, smooth: g.smooth, steady: g.steady, depth: g.depth + 1, values: slices.Clone(in)}
+	inner.grow(g.IntN(5))
+	return inner
+}
+
+// while makes up to three steps.
+func (g *generator) while(x *ir.Value) *ir.Value {
+	if g.depth == maxDepth {
+		return x
+	}
+	positive := func(n *ir.Value) *ir.Value { return ir.Less.Of(n.Like(0), n) }
+	left := g.indices(4).Cast(ir.Int32)
+	operands := []*ir.Value{positive(left), left, x, g.recent()}
+	body := ir.Trace(ir.Types(operands), func(in []*ir.Value) []*ir.Value {
+		left := ir.Sub.Of(in[1], in[1].Like(1))
+		return []*ir.Value{positive(left), left, ir.Tanh.Of(ir.Add.Of(g.body(in[2:]...).shaped(x.Shape...), in[2]))}
+	})
+	return ir.Apply(ir.While{Body: body, Carried: 3}, operands...)[2]
+}
+
+func (g *generator) branch(x *ir.Value) *ir.Value {
+	if g.depth == maxDepth {
+		return x
+	}
+	coin := g.indices(2).Cast(ir.Bool)
+	operands := []*ir.Value{coin, x, g.recent()}
+	side := func() *ir.Body {
+		return ir.Trace(ir.Types(operands), func(in []*ir.Value) []*ir.Value {
+			return []*ir.Value{g.body(in[1:]...).shaped(x.Shape...), oneOf(g, in[2], ir.Tanh.Of(in[2]))}
+		})
+	}
+	out := ir.Apply(ir.If{Then: side(), Else: side()}, operands...)
+	g.keep(out[1])
+	return out[0]
+}
+
 func (g *generator) scan(x *ir.Value) *ir.Value {
-	if x.Rank() == 0 || x.Shape[0] > 9 || g.inBody {
+	if x.Rank() == 0 || x.Shape[0] > 9 || g.depth == maxDepth {
 		return x
 	}
 	first, shared := g.shaped(x.Shape[1:]...), g.recent()
 	body := ir.Trace([]ir.Type{first.Type, first.Type, shared.Type}, func(in []*ir.Value) []*ir.Value {
-		step := generator{Rand: g.Rand, dtype: g.dtype, smooth: g.smooth, steady: g.steady, inBody: true, values: in}
-		step.grow(g.IntN(5))
+		step := g.body(in...)
 		mixed := ir.Tanh.Of(ir.Add.Of(step.shaped(first.Shape...), in[1]))
 		return []*ir.Value{oneOf(g, mixed, mixed, mixed, in[0], in[1]), step.recent()}
 	})

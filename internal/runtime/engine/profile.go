@@ -9,13 +9,14 @@ import (
 
 	"github.com/volute-ml/volute/autotune"
 	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/compiler/lower"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
 // Summary says how a program was compiled.
 type Summary struct {
 	Choices []autotune.Choice // one for each task
-	Steps   int
+	Steps   int               // the kernels; those of a loop count once
 	// The bytes of inputs, of temporaries if each had its own memory and as they
 	// are laid out, and of variables.
 	Inputs, Unplanned, Arena, Variables int
@@ -23,7 +24,10 @@ type Summary struct {
 
 // Summary describes the program.
 func (p *Program) Summary() Summary {
-	s := Summary{Choices: slices.Clone(p.choices), Steps: len(p.schedule.Steps), Inputs: p.sizes.inputs, Arena: p.sizes.arena}
+	s := Summary{Choices: slices.Clone(p.choices), Inputs: p.sizes.inputs, Arena: p.sizes.arena}
+	for range p.schedule.Kernels() {
+		s.Steps++
+	}
 	for b, block := range p.blocks {
 		if !b.IsInput {
 			s.Unplanned += block.Size
@@ -38,7 +42,7 @@ func (p *Program) Summary() Summary {
 	return s
 }
 
-// Timing is how long one step takes by itself.
+// Timing is how long one step takes by itself. A loop is one step.
 type Timing struct {
 	Op, Kernel, Site string
 	Duration         time.Duration
@@ -57,12 +61,9 @@ func (c Call) Profile(ctx context.Context) ([]Timing, error) {
 	if err := p.ready(); err != nil {
 		return nil, err
 	}
-	repeats := 1
-	if p.engine.info.Queued {
-		repeats = queuedRepeats
-	}
+	steps := placer{p.executable, c.lane}.steps(p.schedule.Steps)
 	var programs []driver.Program
-	for _, step := range p.steps(c.lane) {
+	for _, step := range steps {
 		for i, r := range step.Out {
 			if r.Buffer == nil || r.Buffer == c.lane.arena {
 				continue
@@ -74,7 +75,7 @@ func (c Call) Profile(ctx context.Context) ([]Timing, error) {
 			defer scratch.Free()
 			step.Out[i] = driver.Region{Buffer: scratch, Size: r.Size}
 		}
-		linked, err := device.Link(slices.Repeat([]driver.Step{step}, repeats))
+		linked, err := device.Link(slices.Repeat([]driver.Step{step}, p.repeats(step)))
 		if err != nil {
 			return nil, err
 		}
@@ -84,11 +85,37 @@ func (c Call) Profile(ctx context.Context) ([]Timing, error) {
 	durations, err := medians(ctx, device, programs)
 	timings := make([]Timing, len(durations))
 	for i, d := range durations {
-		s := p.schedule.Steps[i]
-		task := p.schedule.Tasks[s.Task]
-		timings[i] = Timing{describe(task.Calls[s.Call]), p.choices[s.Task].Winner, task.Site, d / time.Duration(repeats)}
+		timings[i] = p.label(p.schedule.Steps[i])
+		timings[i].Duration = d / time.Duration(p.repeats(steps[i]))
 	}
 	return timings, err
+}
+
+// repeats returns how often a step runs in one timing. A loop runs once, since it
+// changes the states that it starts from.
+func (p *Program) repeats(step driver.Step) int {
+	if p.engine.info.Queued && step.Loop == nil {
+		return queuedRepeats
+	}
+	return 1
+}
+
+// label returns a step's timing without its duration.
+func (p *Program) label(s lower.Step) Timing {
+	if s.Loop == nil {
+		task := p.schedule.Tasks[s.Task]
+		return Timing{Op: describe(task.Calls[s.Call]), Kernel: p.choices[s.Task].Winner, Site: task.Site}
+	}
+	t := Timing{Kernel: "loop", Site: s.Loop.Site}
+	switch {
+	case s.Loop.While.Buffer == nil:
+		t.Op = fmt.Sprintf("Scan(%d × %d steps)", s.Loop.Times, len(s.Loop.Body))
+	case s.Loop.Times == 1:
+		t.Op = fmt.Sprintf("If(%d steps)", len(s.Loop.Body))
+	default:
+		t.Op = fmt.Sprintf("While(%d steps)", len(s.Loop.Body))
+	}
+	return t
 }
 
 // medians runs the programs in turn, so that each finds the caches as it does

@@ -18,10 +18,33 @@ func (p *Program) Run(ctx context.Context, inputs []ir.Array) ([]ir.Array, error
 		return nil, err
 	}
 	defer call.Close()
-	if err := call.Start(); err != nil {
+	if loops, ok := call.linked.(driver.Interrupter); ok && len(p.written) == 0 && ctx.Done() != nil {
+		return call.runUntil(ctx, loops)
+	}
+	return call.run()
+}
+
+func (c Call) run() ([]ir.Array, error) {
+	if err := c.Start(); err != nil {
 		return nil, err
 	}
-	return call.Outputs()
+	return c.Outputs()
+}
+
+// runUntil is run for a program whose loops may never end.
+func (c Call) runUntil(ctx context.Context, loops driver.Interrupter) ([]ir.Array, error) {
+	interrupted := make(chan struct{})
+	stop := context.AfterFunc(ctx, func() {
+		loops.Interrupt(true)
+		close(interrupted)
+	})
+	outputs, err := c.run()
+	if stop() {
+		return outputs, err
+	}
+	<-interrupted
+	loops.Interrupt(false)
+	return nil, context.Cause(ctx)
 }
 
 // Call is a program with its inputs on the device. One goroutine uses it.
@@ -123,7 +146,7 @@ func (c Call) Outputs() ([]ir.Array, error) {
 
 func (c Call) read(ref lower.Ref) (ir.Array, error) {
 	a := ir.NewArray(ref.Type)
-	if r := c.program.region(ref, c.lane); r.Buffer != nil {
+	if r := (placer{c.program.executable, c.lane}).region(ref); r.Buffer != nil {
 		return a, r.Buffer.Read(r.Offset, a.Data)
 	}
 	return a, nil

@@ -92,6 +92,14 @@ type program struct {
 
 // Link implements driver.Device.
 func (d *Device) Link(steps []driver.Step) (driver.Program, error) {
+	return driver.HostLoops{Kernels: d.linkKernels, Copy: copyRegion}.Link(steps)
+}
+
+func copyRegion(dst, src driver.Region) error {
+	return dst.Buffer.Write(dst.Offset, src.Buffer.(*buffer).data[src.Offset:][:src.Size])
+}
+
+func (d *Device) linkKernels(steps []driver.Step) (driver.Program, error) {
 	for _, s := range steps {
 		if err := errors.Join(checkStep(s), s.Kernel.(kernel).fail(Link)); err != nil {
 			return nil, err

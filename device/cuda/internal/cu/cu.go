@@ -120,6 +120,9 @@ var start = sync.OnceValues(func() (int, error) {
 	}
 	var version int32
 	err = cuDriverGetVersion(&version).err("cuDriverGetVersion")
+	if err == nil && version >= ConditionalsSince {
+		err = lib.Bind(conditionalSymbols)
+	}
 	return int(version), err
 })
 

@@ -14,24 +14,13 @@ type (
 	Executable uintptr
 )
 
-// Capture returns, instead of running it, the work that record queues on s.
-func (s Stream) Capture(record func() error) (Executable, error) {
-	g, err := s.CaptureGraph(record)
-	if err != nil {
-		return 0, err
-	}
-	defer cuGraphDestroy(g)
-	var x Executable
-	err = cuGraphInstantiate(&x, g, 0).err("cuGraphInstantiate")
-	return x, err
-}
+// The relaxed mode lets libraries load their kernels on first use, and other
+// goroutines allocate meanwhile.
+const relaxedCapture = 2
 
-// CaptureGraph is [Stream.Capture] for work to give to [Stream.Embed].
+// CaptureGraph returns, instead of running it, the work that record queues on s.
 func (s Stream) CaptureGraph(record func() error) (Graph, error) {
-	// The relaxed mode lets libraries load their kernels on first use, and
-	// other goroutines allocate meanwhile.
-	const relaxed = 2
-	if err := cuStreamBeginCapture(s, relaxed).err("cuStreamBeginCapture"); err != nil {
+	if err := cuStreamBeginCapture(s, relaxedCapture).err("cuStreamBeginCapture"); err != nil {
 		return 0, err
 	}
 	err := record()
@@ -48,20 +37,22 @@ func (s Stream) CaptureGraph(record func() error) (Graph, error) {
 
 // Embed adds a copy of a graph to what s is capturing.
 func (s Stream) Embed(child Graph) error {
-	var (
-		state    int32
-		parent   Graph
-		frontier *Node
-		count    int
-		node     Node
-	)
-	if err := cuStreamGetCaptureInfo(s, &state, nil, &parent, &frontier, &count).err("cuStreamGetCaptureInfo"); err != nil {
+	parent, frontier, err := s.capturing()
+	if err != nil {
 		return err
 	}
-	if err := cuGraphAddChildGraphNode(&node, parent, frontier, count, child).err("cuGraphAddChildGraphNode"); err != nil {
+	var node Node
+	if err := cuGraphAddChildGraphNode(&node, parent, unsafe.SliceData(frontier), len(frontier), child).err("cuGraphAddChildGraphNode"); err != nil {
 		return err
 	}
 	return s.SetFrontier([]Node{node})
+}
+
+// Instantiate makes the graph ready to launch.
+func (g Graph) Instantiate() (Executable, error) {
+	var x Executable
+	err := cuGraphInstantiate(&x, g, 0).err("cuGraphInstantiate")
+	return x, err
 }
 
 // Destroy frees the graph.
@@ -69,15 +60,22 @@ func (g Graph) Destroy() error { return cuGraphDestroy(g).err("cuGraphDestroy") 
 
 // Frontier returns the nodes that the next captured one will wait for.
 func (s Stream) Frontier() ([]Node, error) {
+	_, frontier, err := s.capturing()
+	return frontier, err
+}
+
+// capturing returns the graph that s is capturing, and its frontier.
+func (s Stream) capturing() (Graph, []Node, error) {
 	var (
 		state int32
+		g     Graph
 		nodes *Node
 		count int
 	)
-	if err := cuStreamGetCaptureInfo(s, &state, nil, nil, &nodes, &count).err("cuStreamGetCaptureInfo"); err != nil {
-		return nil, err
+	if err := cuStreamGetCaptureInfo(s, &state, nil, &g, &nodes, &count).err("cuStreamGetCaptureInfo"); err != nil {
+		return 0, nil, err
 	}
-	return slices.Clone(unsafe.Slice(nodes, count)), nil
+	return g, slices.Clone(unsafe.Slice(nodes, count)), nil
 }
 
 // SetFrontier makes the next captured node wait for these alone.

@@ -1,0 +1,183 @@
+package engine
+
+import (
+	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/compiler/arena"
+	"github.com/volute-ml/volute/internal/compiler/lower"
+	"github.com/volute-ml/volute/internal/ir"
+)
+
+// layout says where in a lane a schedule's inputs and temporaries lie.
+type layout struct {
+	blocks     map[*lower.Buffer]*arena.Block
+	workspaces map[workspaceID]*arena.Block
+	sizes      laneSizes
+}
+
+// workspaceID names a kernel or a loop.
+type workspaceID struct {
+	task, call int
+	loop       *lower.Loop
+}
+
+func workspaceOf(s lower.Step) workspaceID { return workspaceID{s.Task, s.Call, s.Loop} }
+
+// A queued device overlaps steps unless they share memory, so blocks that are
+// small beside the largest are not reused at once.
+const (
+	lingerSteps = 4
+	lingerBytes = 4 << 20
+	lingerShare = 8
+)
+
+func layOut(x *executable, queued bool) layout {
+	l := lifetimes{executable: x}
+	l.blocks = map[*lower.Buffer]*arena.Block{}
+	l.workspaces = map[workspaceID]*arena.Block{}
+	var inputs []*arena.Block
+	for _, b := range x.schedule.Inputs {
+		if b != nil {
+			l.blocks[b] = &arena.Block{Size: b.Type.Bytes()}
+			inputs = append(inputs, l.blocks[b])
+		}
+	}
+	l.follow(x.schedule.Steps)
+	l.touch(x.schedule.Outputs, 0)
+
+	for _, b := range l.temporaries {
+		if queued && b.Size <= max(lingerBytes, l.largest/lingerShare) {
+			b.Last += lingerSteps
+		}
+	}
+	l.sizes.inputs = arena.Place(inputs, driver.Alignment)
+	l.sizes.arena = arena.Place(l.temporaries, driver.Alignment)
+	return l.layout
+}
+
+// lifetimes finds the first and last use of each temporary.
+type lifetimes struct {
+	layout
+	executable  *executable
+	now         int
+	temporaries []*arena.Block
+	largest     int
+}
+
+func (l *lifetimes) follow(steps []lower.Step) {
+	for _, s := range steps {
+		if s.Loop == nil {
+			l.run(s, l.executable.plans[s.Task].Reserve, l.executable.kernel(s).Workspace())
+			continue
+		}
+		// What outlasts an iteration is in use both before the body and after it.
+		l.run(s, 0, driver.LoopWorkspace)
+		l.follow(s.Loop.Body)
+		l.run(s, 0, driver.LoopWorkspace)
+	}
+}
+
+func (l *lifetimes) run(s lower.Step, reserve, workspace int) {
+	l.touch(s.In, 0)
+	l.touch(s.Out, reserve)
+	if id := workspaceOf(s); workspace > 0 {
+		l.workspaces[id] = l.use(l.workspaces[id], workspace)
+	}
+	l.now++
+}
+
+func (l *lifetimes) touch(refs []lower.Ref, reserve int) {
+	for _, ref := range refs {
+		b := ref.Buffer
+		if b == nil || b.Variable != nil || b.IsInput {
+			continue
+		}
+		size := b.Type.Bytes()
+		if b.Type.DType == ir.Opaque {
+			size = reserve
+		}
+		l.blocks[b] = l.use(l.blocks[b], size)
+	}
+}
+
+// use makes a block last until now. For nil it starts one.
+func (l *lifetimes) use(b *arena.Block, size int) *arena.Block {
+	if b == nil {
+		b = &arena.Block{Size: size, First: l.now}
+		l.temporaries = append(l.temporaries, b)
+		l.largest = max(l.largest, size)
+	}
+	b.Last = l.now
+	return b
+}
+
+// placer turns a schedule into steps over a lane's memory.
+type placer struct {
+	*executable
+	lane *lane
+}
+
+func (p placer) region(ref lower.Ref) driver.Region {
+	b := ref.Buffer
+	switch {
+	case b == nil:
+		return driver.Region{}
+	case b.Variable != nil:
+		return driver.Region{Buffer: p.mirrors[b.Variable].Buffer, Offset: ref.Offset, Size: ref.Type.Bytes()}
+	case b.IsInput:
+		return driver.Region{Buffer: p.lane.inputs, Offset: p.blocks[b].Offset + ref.Offset, Size: ref.Type.Bytes()}
+	case b.Type.DType == ir.Opaque:
+		return driver.Region{Buffer: p.lane.arena, Offset: p.blocks[b].Offset, Size: p.blocks[b].Size}
+	default:
+		return driver.Region{Buffer: p.lane.arena, Offset: p.blocks[b].Offset + ref.Offset, Size: ref.Type.Bytes()}
+	}
+}
+
+func (p placer) regions(refs []lower.Ref) []driver.Region {
+	regions := make([]driver.Region, len(refs))
+	for i, ref := range refs {
+		regions[i] = p.region(ref)
+	}
+	return regions
+}
+
+func (p placer) steps(steps []lower.Step) []driver.Step {
+	placed := make([]driver.Step, len(steps))
+	for i, s := range steps {
+		step := driver.Step{In: p.regions(s.In), Out: p.regions(s.Out)}
+		if s.Loop != nil {
+			step.Loop = p.loop(s.Loop)
+		} else {
+			step.Kernel = p.kernel(s)
+		}
+		if b := p.workspaces[workspaceOf(s)]; b != nil {
+			step.Workspace = driver.Region{Buffer: p.lane.arena, Offset: b.Offset, Size: b.Size}
+		}
+		placed[i] = step
+	}
+	return placed
+}
+
+func (p placer) loop(l *lower.Loop) *driver.Loop {
+	loop := &driver.Loop{Body: p.steps(l.Body), Times: l.Times, While: p.region(l.While)}
+	for _, s := range l.States {
+		loop.States = append(loop.States, driver.State{Current: p.region(s.Current), Next: p.region(s.Next)})
+	}
+	for _, s := range l.Inputs {
+		loop.Inputs = append(loop.Inputs, p.sequence(s, l.Times))
+	}
+	for _, s := range l.Outputs {
+		loop.Outputs = append(loop.Outputs, p.sequence(s, l.Times))
+	}
+	return loop
+}
+
+func (p placer) sequence(s lower.Sequence, times int) driver.Sequence {
+	whole := p.region(s.Whole)
+	placed := driver.Sequence{Slot: p.region(s.Slot), First: whole, Stride: whole.Size / times}
+	placed.First.Size = placed.Slot.Size
+	if s.Reverse {
+		placed.First = placed.At(times - 1)
+		placed.Stride = -placed.Stride
+	}
+	return placed
+}
