@@ -59,7 +59,7 @@ var levels = [][]string{
 	{"device/cuda/internal/cu", "device/cuda/internal/nvrtc"},
 	{"device/cuda/internal/dynlib", "device/cuda/internal/fusion", "device/cuda/internal/rnn"},
 
-	{"device/driver"},
+	{"device/driver", "internal/runtime/refcache"},
 
 	// Ranks
 	{"internal/dist/ranks"},

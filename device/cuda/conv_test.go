@@ -128,7 +128,7 @@ func TestGoroutinesShareAConvPlan(t *testing.T) {
 
 func TestManyShapesLeaveCachesBounded(t *testing.T) {
 	d := openGPU(t)
-	d.searches.maxIdle = 32
+	d.searches.SetMaxIdle(32)
 	for width := 16; width < 2016; width++ {
 		window := conformance.Window([]int{width}, []int{3}, 1, 1)
 		c := conformance.Conv{Convolution: ir.Convolution{Window: window}, DType: ir.Float32, Batch: 1, In: 4, Out: 4}

@@ -114,13 +114,15 @@ func open(ordinal int, retain func(cu.GPU) (cu.Context, error), queue cu.Stream)
 	return d, nil
 }
 
+const maxIdleRNNs = 64
+
 // newDevice does all of opening that needs no GPU.
 func newDevice(gpu cu.GPU, context cu.Context) *Device {
 	folder, _ := diskcache.Folder("kernels") // without one, each process compiles anew
 	d := &Device{gpu: gpu, context: context, compiler: nvrtc.NewCompiler(gpu.Major, gpu.Minor, folder)}
 	d.modules = newCache[string](d, "modules", 512, (*module).unload)
 	d.gemms = newCache[cublas.Problem](d, "matmul heuristics", 512, func([]cublas.Algorithm) {})
-	d.rnns = newCache[cudnn.RNNConfig](d, "RNN descriptors", 64, (*cudnn.RNN).Destroy)
+	d.rnns = newCache[cudnn.RNNConfig](d, "RNN descriptors", maxIdleRNNs, (*cudnn.RNN).Destroy)
 	d.searches = newCache[cudnn.Conv](d, "convolution searches", maxIdleSearches, (*cudnn.Search).Destroy)
 	return d
 }

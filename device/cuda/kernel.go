@@ -72,15 +72,6 @@ func (b *builder) release() {
 	b.releases = nil
 }
 
-// borrow acquires a cached value for the life of a plan.
-func borrow[K comparable, V any](b *builder, c *cache[K, V], key K, build func() (V, error)) (V, error) {
-	value, release, err := c.acquire(key, build)
-	if err == nil {
-		b.onRelease(release)
-	}
-	return value, err
-}
-
 // declined returns the error of a candidate that cannot run its task.
 func declined(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", driver.ErrDeclined, fmt.Sprintf(format, args...))

@@ -3,9 +3,7 @@ package cuda
 import (
 	"errors"
 	"flag"
-	"maps"
 	"os"
-	"slices"
 	"sync"
 	"testing"
 
@@ -64,7 +62,7 @@ func offlineAs(t testing.TB, gpu cu.GPU) *Device {
 		}
 	}
 	d := newDevice(gpu, cu.Context{})
-	d.modules.maxIdle = 1 << 30
+	d.modules.SetMaxIdle(1 << 30)
 	t.Cleanup(func() { awaitCompiler(t, d) })
 	return d
 }
@@ -72,8 +70,8 @@ func offlineAs(t testing.TB, gpu cu.GPU) *Device {
 // awaitCompiler waits for the sources that an idle device has asked for, and
 // returns their modules.
 func awaitCompiler(t testing.TB, d *Device) (images [][]byte) {
-	for _, e := range slices.Collect(maps.Values(d.modules.entries)) {
-		image, err := e.value.image()
+	for _, m := range d.modules.Values() {
+		image, err := m.image()
 		assert.NoError(t, err)
 		images = append(images, image)
 	}

@@ -132,7 +132,7 @@ func TestSequenceLengthsShareOneDescriptor(t *testing.T) {
 	for hidden := range 200 {
 		build(hidden+1, 3, 2)
 	}
-	assert.EqualValues(t, d.rnns.maxIdle, d.Stats().Counters["RNN descriptors alive"])
+	assert.EqualValues(t, maxIdleRNNs, d.Stats().Counters["RNN descriptors alive"])
 }
 
 // runner is a linked candidate with two sets of operands.

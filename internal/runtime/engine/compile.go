@@ -2,7 +2,6 @@ package engine
 
 import (
 	"errors"
-	"sync"
 
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/internal/compiler/pass"
@@ -14,10 +13,6 @@ import (
 type Program struct {
 	engine *Engine
 	key    string
-	users  int    // under the engine's lock
-	used   uint64 // likewise: the engine's clock at the last use
-	once   sync.Once
-	err    error
 
 	*executable
 	inputs   map[int]ir.Type

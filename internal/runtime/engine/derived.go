@@ -9,6 +9,7 @@ import (
 
 	"github.com/volute-ml/volute/internal/compiler/pass"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/runtime/refcache"
 	"github.com/volute-ml/volute/internal/runtime/variables"
 )
 
@@ -23,7 +24,6 @@ type derived struct {
 	mirror  *variables.Mirror
 	sources []*variables.Variable
 	stamp   atomic.Uint64 // what current returned when it was computed
-	users   int
 }
 
 // current changes whenever a source does, since versions only grow.
@@ -37,53 +37,40 @@ func (d *derived) current() uint64 {
 
 func (d *derived) stale() bool { return d.stamp.Load() != d.current() }
 
+// derivedSet holds the derived values of an engine's programs.
 type derivedSet struct {
 	computing sync.Mutex
+	byDigest  *refcache.Cache[pass.Digest, *derived]
+	variables sync.Map // has each one's *variables.Variable as a key
+}
 
-	mu        sync.Mutex
-	byDigest  map[pass.Digest]*derived
-	variables map[*variables.Variable]bool
+func (s *derivedSet) init(failed func(error)) {
+	s.byDigest = refcache.New[pass.Digest](0, func(d *derived) {
+		s.variables.Delete(d.mirror.Variable)
+		failed(d.mirror.Release())
+	})
 }
 
 func (s *derivedSet) has(v *variables.Variable) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.variables[v]
+	_, found := s.variables.Load(v)
+	return found
 }
 
 func (s *derivedSet) acquire(e *Engine, digest pass.Digest, value *ir.Value) (*derived, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	d := s.byDigest[digest]
-	if d == nil {
+	return s.byDigest.Acquire(digest, func() (*derived, error) {
 		mirror, err := variables.Zeros(value.Type).Mirror(e.device)
 		if err != nil {
 			return nil, fmt.Errorf("placing weights of type %v: %w", value.Type, err)
 		}
-		d = &derived{digest: digest, value: value, mirror: mirror}
+		d := &derived{digest: digest, value: value, mirror: mirror}
 		for _, n := range ir.Sorted(value) {
 			if v := variables.Of(n); v != nil {
 				d.sources = append(d.sources, v)
 			}
 		}
-		if s.byDigest == nil {
-			s.byDigest, s.variables = map[pass.Digest]*derived{}, map[*variables.Variable]bool{}
-		}
-		s.byDigest[digest], s.variables[mirror.Variable] = d, true
-	}
-	d.users++
-	return d, nil
-}
-
-func (s *derivedSet) release(d *derived) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if d.users--; d.users > 0 {
-		return nil
-	}
-	delete(s.byDigest, d.digest)
-	delete(s.variables, d.mirror.Variable)
-	return d.mirror.Release()
+		s.variables.Store(mirror.Variable, nil)
+		return d, nil
+	})
 }
 
 // prologue keeps a program's derived values current.
@@ -192,7 +179,7 @@ func (p *prologue) discard() error {
 func (p *prologue) free(e *Engine) error {
 	err := p.discard()
 	for _, d := range p.values {
-		err = errors.Join(err, e.derived.release(d))
+		e.derived.byDigest.Release(d.digest)
 	}
 	return err
 }

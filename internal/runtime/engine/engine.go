@@ -10,12 +10,14 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"sync"
+	"unsafe"
 
 	"github.com/volute-ml/volute/autotune"
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/runtime/devices"
+	"github.com/volute-ml/volute/internal/runtime/refcache"
 	"github.com/volute-ml/volute/internal/runtime/variables"
 )
 
@@ -44,13 +46,13 @@ type Engine struct {
 	derived derivedSet
 	lanes   lanePool
 
-	mu       sync.Mutex
-	programs map[string]*Program
-	spare    int // programs kept besides MaxSignatures
-	clock    uint64
-	closed   bool
-	alive    sync.WaitGroup // the programs not yet freed
-	freeErr  error          // from freeing them
+	programs *refcache.Cache[string, *Program]
+
+	mu      sync.Mutex
+	spare   int // programs kept besides MaxSignatures
+	closed  bool
+	users   sync.WaitGroup // the programs acquired, and the calls of Sync
+	freeErr error          // from freeing programs
 }
 
 // New returns an engine on a device, which stays open until [Engine.Close].
@@ -70,8 +72,10 @@ func New(dev *device.Device, config Config) (*Engine, error) {
 	counter.SetInt(0, int64(rand.NewPCG(config.Seed, 0).Uint64()))
 	e := &Engine{
 		device: d, info: d.Info(), release: release, config: config,
-		tuner: autotune.New(d, config.Tuning), random: variables.New(counter), programs: map[string]*Program{},
+		tuner: autotune.New(d, config.Tuning), random: variables.New(counter),
 	}
+	e.programs = refcache.New[string](config.MaxSignatures, e.free)
+	e.derived.init(e.noteFreed)
 	e.faults.first = variables.Zeros(ir.TypeOf(ir.Int64))
 	e.lanes.init(e.info)
 	return e, nil
@@ -95,33 +99,35 @@ func Signature(key []byte, inputs []ir.Array) []byte {
 // there is none. Trace may fail through [ir.Failf]. The caller must release the
 // program.
 func (e *Engine) Program(key []byte, trace func() ir.Graph) (*Program, error) {
-	e.mu.Lock()
-	if e.closed {
-		e.mu.Unlock()
-		return nil, ErrClosed
+	if err := e.enter(); err != nil {
+		return nil, err
 	}
-	p := e.programs[string(key)]
-	if p == nil {
-		p = &Program{engine: e, key: string(key), users: 1} // the cache is a user
-		e.programs[p.key] = p
-		e.alive.Add(1)
+	if p, found := e.programs.Lookup(unsafe.String(unsafe.SliceData(key), len(key))); found {
+		return p, nil
 	}
-	e.clock++
-	p.users, p.used = p.users+1, e.clock
-	e.mu.Unlock()
-
-	p.once.Do(func() {
-		if p.err = ir.Try(func() { p.compile(trace()) }); p.err != nil {
-			e.forget(p)
-		} else {
-			e.trim() // only now, so that the variables stay on the device
+	p := &Program{engine: e, key: string(key)}
+	p, err := e.programs.Acquire(p.key, func() (*Program, error) {
+		if err := ir.Try(func() { p.compile(trace()) }); err != nil {
+			e.free(p)
+			return nil, err
 		}
+		return p, nil
 	})
-	if p.err != nil {
-		p.Release()
-		return nil, p.err
+	if err != nil {
+		e.users.Done()
 	}
-	return p, nil
+	return p, err
+}
+
+// enter keeps the engine open until a call of users.Done.
+func (e *Engine) enter() error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.closed {
+		return ErrClosed
+	}
+	e.users.Add(1)
+	return nil
 }
 
 // Reserve makes room for at least so many programs besides MaxSignatures, for a
@@ -129,68 +135,33 @@ func (e *Engine) Program(key []byte, trace func() ir.Graph) (*Program, error) {
 func (e *Engine) Reserve(programs int) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.spare = max(e.spare, programs)
-}
-
-// forget takes a program out of the cache.
-func (e *Engine) forget(p *Program) {
-	e.mu.Lock()
-	cached := e.programs[p.key] == p
-	if cached {
-		delete(e.programs, p.key)
-	}
-	e.mu.Unlock()
-	if cached {
-		p.Release()
-	}
-}
-
-// trim forgets the program that has gone unused the longest, if there are too many.
-func (e *Engine) trim() {
-	e.mu.Lock()
-	var oldest *Program
-	for _, p := range e.programs {
-		if oldest == nil || p.used < oldest.used {
-			oldest = p
-		}
-	}
-	full := len(e.programs) > e.config.MaxSignatures+e.spare
-	if full {
-		delete(e.programs, oldest.key)
-	}
-	e.mu.Unlock()
-	if full {
-		oldest.Release()
+	if programs > e.spare && !e.closed {
+		e.spare = programs
+		e.programs.SetMaxIdle(e.config.MaxSignatures + programs) // it grows, so nothing is freed under the lock
 	}
 }
 
 // Release ends one use of the program.
 func (p *Program) Release() {
-	e := p.engine
+	p.engine.programs.Release(p.key)
+	p.engine.users.Done()
+}
+
+func (e *Engine) free(p *Program) { e.noteFreed(p.free()) }
+
+// noteFreed keeps a failure to free something, for Close to return.
+func (e *Engine) noteFreed(err error) {
 	e.mu.Lock()
-	p.users--
-	last := p.users == 0
-	e.mu.Unlock()
-	if !last {
-		return
-	}
-	err := p.free()
-	e.mu.Lock()
+	defer e.mu.Unlock()
 	e.freeErr = errors.Join(e.freeErr, err)
-	e.mu.Unlock()
-	e.alive.Done()
 }
 
 // Sync waits for the work that has been started, and returns its first fault.
 func (e *Engine) Sync() error {
-	e.mu.Lock()
-	if e.closed {
-		e.mu.Unlock()
-		return ErrClosed
+	if err := e.enter(); err != nil {
+		return err
 	}
-	e.alive.Add(1)
-	e.mu.Unlock()
-	defer e.alive.Done()
+	defer e.users.Done()
 	if err := e.device.Sync(); err != nil {
 		return err
 	}
@@ -201,16 +172,14 @@ func (e *Engine) Sync() error {
 // to the host, and frees all device memory.
 func (e *Engine) Close() error {
 	e.mu.Lock()
-	programs, closed := e.programs, e.closed
-	e.programs, e.closed = nil, true
+	closed := e.closed
+	e.closed = true
 	e.mu.Unlock()
 	if closed {
 		return nil
 	}
-	for _, p := range programs {
-		p.Release()
-	}
-	e.alive.Wait()
+	e.users.Wait()
+	e.programs.Drain()
 	e.lanes.free()
 	return errors.Join(e.freeErr, e.release())
 }
