@@ -81,6 +81,7 @@ var levels = [][]string{
 
 	// The IR
 	{"internal/ir/grad"},
+	{"internal/ir/decompose"},
 	{"internal/ir/compose"},
 	{"internal/ir/view"},
 	{"internal/ir"},

@@ -187,10 +187,18 @@ func TestInt8Mistakes(t *testing.T) {
 	require.ErrorContains(t, calibrate(samples([]tensor.Tensor{x}), stack), "no Projection")
 }
 
-func TestInt8NeedsTheCPU(t *testing.T) {
-	dev, x := testdevice.Open(t, "cuda"), spread(-1, 1, 2, 2, 4)
+func TestInt8RunsWithoutAKernel(t *testing.T) {
+	cpu := testdevice.Open(t, "cpu")
+	x := spread(-1, 1, 5, 2, 4)
 	stack := nn.NewModule(1).RNN("rnn", rnn.Config{Input: 4, Hidden: 4})
-	require.NoError(t, nn.Calibrate(t.Context(), dev, outputOf(stack), samples([]tensor.Tensor{x}), stack))
-	_, err := callOnce(t, dev, outputOf(stack), x)
-	require.ErrorContains(t, err, "runs only on the CPU")
+	require.NoError(t, nn.Calibrate(t.Context(), cpu, outputOf(stack), samples([]tensor.Tensor{x}), stack))
+	want, err := callOnce(t, cpu, outputOf(stack), x)
+	require.NoError(t, err)
+	check := func(t *testing.T, d *device.Device) {
+		got, err := callOnce(t, d, outputOf(stack), x)
+		require.NoError(t, err)
+		assert.InDeltaSlice(t, want[0].Data(), got[0].Data(), 1e-6)
+	}
+	t.Run("plain", func(t *testing.T) { check(t, testdevice.Plain(t, "cpu")) })
+	t.Run("cuda", func(t *testing.T) { check(t, testdevice.Open(t, "cuda")) })
 }

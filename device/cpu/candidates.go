@@ -2,12 +2,24 @@ package cpu
 
 import (
 	"errors"
-	"fmt"
 
 	"github.com/volute-ml/volute/device/cpu/internal/rnn"
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/ir"
 )
+
+func (d *device) Supports(call driver.Call) bool {
+	switch call.Op.(type) {
+	case ir.Fused, ir.Gather:
+		return true
+	case ir.MatMul, ir.Conv, ir.ConvDataGrad, ir.ConvFilterGrad, ir.Pool, ir.PoolGrad,
+		ir.RNN, ir.RNNGrad, ir.Int8RNN, ir.Scatter, ir.Cumulate, ir.ArgSort, ir.CrossEntropy, ir.CTC,
+		ir.SendBucket, ir.SumBuckets:
+		return !call.HasHalves()
+	default:
+		return false
+	}
+}
 
 func (d *device) Candidates(task driver.Task) ([]driver.Candidate, error) {
 	if len(task) == 0 {
@@ -46,7 +58,7 @@ func (d *device) Candidates(task driver.Task) ([]driver.Candidate, error) {
 	case ir.SumBuckets:
 		return sumBuckets(op)
 	default:
-		return nil, fmt.Errorf("the CPU has no kernel for %s", op.Name())
+		return nil, errors.ErrUnsupported
 	}
 }
 

@@ -2,11 +2,27 @@ package cuda
 
 import (
 	"errors"
-	"fmt"
 
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/ir"
 )
+
+// Supports implements [driver.Device].
+func (d *Device) Supports(call driver.Call) bool {
+	switch op := call.Op.(type) {
+	case ir.MatMul, ir.Conv:
+		_, rectifier := op.(ir.Product).Ending()
+		return rectifier == ir.Rectifier{}
+	case ir.RNN, ir.RNNGrad:
+		return call.In[ir.RNNInput].DType != ir.Float64
+	case ir.Fused, ir.ConvDataGrad, ir.ConvFilterGrad, ir.Pool, ir.PoolGrad,
+		ir.Gather, ir.Scatter, ir.Cumulate, ir.ArgSort, ir.CrossEntropy, ir.CTC,
+		ir.External, ir.SendBucket, ir.SumBuckets:
+		return true
+	default:
+		return false
+	}
+}
 
 // Candidates implements [driver.Device].
 func (d *Device) Candidates(task driver.Task) ([]driver.Candidate, error) {
@@ -44,13 +60,11 @@ func (d *Device) Candidates(task driver.Task) ([]driver.Candidate, error) {
 		return only("direct", func(b *builder) *kernel { return b.ctc(op, call) })
 	case ir.External:
 		return d.externalCandidates(op)
-	case ir.Int8RNN:
-		return nil, fmt.Errorf("%s runs only on the CPU: use the device \"cpu\", or the stack's float32 form", op.Name())
 	case ir.SendBucket:
 		return d.sendBucket(op)
 	case ir.SumBuckets:
 		return d.sumBuckets(op)
 	default:
-		return nil, fmt.Errorf("the GPU has no kernel for %s", op.Name())
+		return nil, errors.ErrUnsupported
 	}
 }

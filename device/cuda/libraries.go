@@ -50,7 +50,7 @@ func loadLibraries(driverVersion int) (libraries, error) {
 
 func (l libraries) describe(ordinal int, gpu cu.GPU) driver.Info {
 	info := driver.Info{
-		Name: fmt.Sprintf("cuda:%d", ordinal), Model: gpu.Name, HalfKernels: true, Queued: true,
+		Name: fmt.Sprintf("cuda:%d", ordinal), Model: gpu.Name, Queued: true,
 		Fingerprint: fmt.Sprintf("%s, %d SMs, kernels %d-%s, driver %d", gpu.Name, gpu.SMs, revision, sourceDigest(), l.driver),
 		Details: []string{
 			fmt.Sprintf("compute capability %d.%d, %d multiprocessors, %d MiB", gpu.Major, gpu.Minor, gpu.SMs, gpu.Memory>>20),

@@ -24,9 +24,6 @@ func newRNNTask(task driver.Task) (rnnTask, error) {
 	}
 	in := task[0].In
 	x := in[ir.RNNInput]
-	if x.DType == ir.Float64 {
-		return rnnTask{}, fmt.Errorf("the GPU has no %v kernel for %s; use float32, or the CPU", x.DType, op.Name())
-	}
 	if x.Shape[0]*x.Shape[1] > math.MaxInt32 {
 		return rnnTask{}, fmt.Errorf("%d steps of %d rows are past the GPU's limit of 2^31 in all", x.Shape[0], x.Shape[1])
 	}

@@ -25,8 +25,17 @@ type Device interface {
 	Info() Info
 	// Alloc returns size bytes, perhaps none, of undefined content.
 	Alloc(size int) (Buffer, error)
-	// Candidates lists the ways to run a task, those likely to be fastest
-	// first. Listing is cheap: the work belongs in Build.
+	// Supports reports whether the device has a kernel for a call. If not, the
+	// compiler asks again with float32 for 16-bit floats, and then puts the op's
+	// composed form in its place. Every device must support ir.Fused, ir.Gather,
+	// ir.Scatter and an ir.MatMul without an epilogue, the first in all types.
+	//
+	// The answer must be the same for a forward call with a reserve and its gradient,
+	// and for every transposition of an ir.Transposer's operands. It must not depend
+	// on Call.Stable, which is not yet known.
+	Supports(call Call) bool
+	// Candidates lists the ways to run a task of supported calls, those likely to be
+	// fastest first. Listing is cheap: the work belongs in Build.
 	Candidates(task Task) ([]Candidate, error)
 	// Link makes a program with the effect of running steps in order. Steps
 	// whose regions do not conflict may overlap. Link runs nothing that writes
@@ -49,10 +58,7 @@ type Info struct {
 	Fingerprint string
 	// Details lists what was found, one fact a line, for volute doctor.
 	Details []string
-	// HalfKernels says that every kernel takes 16-bit floats. Without it only
-	// ir.Fused and ir.Gather see them, and the compiler widens the rest.
-	HalfKernels bool
-	// Rectifiers says that products take any ir.Rectifier, not only the plain ReLU.
+	// Rectifiers is not read.
 	Rectifiers bool
 	// Queued says that Run returns before the work is done, and that steps whose
 	// regions do not conflict overlap.

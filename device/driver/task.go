@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/volute-ml/volute/internal/ir"
@@ -20,6 +21,12 @@ type Call struct {
 	// buffer to itself, so a device may keep a repacked copy with that buffer,
 	// for all programs, until a Write or a step writes to it.
 	Stable []bool
+}
+
+// HasHalves reports whether an operand or a result holds 16-bit floats.
+func (c Call) HasHalves() bool {
+	isHalf := func(t ir.Type) bool { return t.DType.IsHalf() }
+	return slices.ContainsFunc(c.In, isHalf) || slices.ContainsFunc(c.Out, isHalf)
 }
 
 // IsStable reports whether an operand is marked in Stable.

@@ -62,5 +62,11 @@ func AllReduce(x Exchange, buckets []*Value) []*Value {
 	return Apply(SumBuckets{x}, operands...)
 }
 
+// Narrowing implements [Narrower].
+func (SendBucket) Narrowing([]Type, int) Narrowing { return StaysWide }
+
+// Narrowing implements [Narrower].
+func (SumBuckets) Narrowing([]Type, int) Narrowing { return StaysWide }
+
 func (SendBucket) kernel() {}
 func (SumBuckets) kernel() {}

@@ -156,6 +156,70 @@ func (op ConvFilterGrad) Infer(in []Type) ([]Type, error) {
 	return []Type{filter}, first(err, expect("the input", in[0], x), expect("the gradient", in[1], y))
 }
 
+// Narrowing implements [Narrower].
+func (Convolution) Narrowing([]Type, int) Narrowing { return Narrows }
+
+// Ending implements [Product].
+func (op Conv) Ending() (bool, Rectifier) { return op.ReLU, op.Rectifier }
+
+// Rectified implements [Product].
+func (op Conv) Rectified(r Rectifier) Product {
+	op.ReLU = true
+	op.Rectifier = r
+	return op
+}
+
+// ChannelAxis implements [Product].
+func (Conv) ChannelAxis(Type) int { return 0 }
+
+// Padding implements [Padder].
+func (op Conv) Padding(axis, before, after int) Padder {
+	spatial := axis - 1
+	if spatial < 0 || spatial >= op.Rank {
+		return nil
+	}
+	op.Input[spatial] -= before + after
+	op.Before[spatial] += before
+	op.After[spatial] += after
+	return op
+}
+
+// Bucket implements [Bucketer].
+func (op Conv) Bucket(in []Type) Kernel {
+	roundUp(op.Input[:])
+	roundLeading(in[0], in[ResidualOperand])
+	return op
+}
+
+// Bucket implements [Bucketer].
+func (op ConvDataGrad) Bucket(in []Type) Kernel {
+	roundUp(op.Input[:])
+	roundLeading(in[0])
+	return op
+}
+
+// Bucket implements [Bucketer].
+func (op ConvFilterGrad) Bucket(in []Type) Kernel {
+	roundUp(op.Input[:])
+	roundLeading(in...)
+	return op
+}
+
+// FitSpans implements [Sampler].
+func (Conv) FitSpans(in []Type, spans []Span) {
+	spans[1] = spans[1].over(in[1].Shape[1:].Size())
+}
+
+// FitSpans implements [Sampler].
+func (op ConvDataGrad) FitSpans(in []Type, spans []Span) {
+	spans[1] = spans[1].over(in[1].Shape[0] / op.Groups * op.Taps())
+}
+
+// FitSpans implements [Sampler].
+func (op ConvFilterGrad) FitSpans(in []Type, spans []Span) {
+	spans[1] = spans[1].over(in[1].Shape[:op.Rank+1].Size())
+}
+
 func (Conv) kernel()           {}
 func (ConvDataGrad) kernel()   {}
 func (ConvFilterGrad) kernel() {}

@@ -244,6 +244,9 @@ type Normalize struct {
 // Name implements [Op].
 func (Normalize) Name() string { return "Normalize" }
 
+// Narrowing implements [Narrower].
+func (Normalize) Narrowing([]Type, int) Narrowing { return Follows }
+
 // Infer implements [Op].
 func (op Normalize) Infer(in []Type) ([]Type, error) {
 	if err := arity(in, 1, 3); err != nil {

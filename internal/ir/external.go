@@ -24,4 +24,7 @@ func (op External) Infer(in []Type) ([]Type, error) {
 	return op.Results, nil
 }
 
+// Narrowing implements [Narrower].
+func (External) Narrowing([]Type, int) Narrowing { return StaysWide }
+
 func (External) kernel() {}

@@ -61,4 +61,7 @@ func (Fused) Name() string { return "Fused" }
 // Infer implements [Op].
 func (op Fused) Infer([]Type) ([]Type, error) { return op.Out, nil }
 
+// Narrowing implements [Narrower].
+func (Fused) Narrowing([]Type, int) Narrowing { return StaysWide }
+
 func (Fused) kernel() {}

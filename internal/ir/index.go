@@ -1,6 +1,9 @@
 package ir
 
-import "fmt"
+import (
+	"fmt"
+	"math"
+)
 
 // The ops in this file work along the middle axis of [outer, n, inner], on any
 // element type unless they say otherwise. Indices are [outer or 1, m,
@@ -128,6 +131,46 @@ func (op ArgSort) Infer(in []Type) ([]Type, error) {
 		return nil, err
 	}
 	return one(Int64, in[0].Shape.With(1, op.Kept(in[0].Shape[1]))...), nil
+}
+
+// Narrowing implements [Narrower].
+func (Gather) Narrowing([]Type, int) Narrowing { return Follows }
+
+// Narrowing implements [Narrower]. Updates must have the type of a base.
+func (Scatter) Narrowing(in []Type, _ int) Narrowing {
+	if in[2].Present() {
+		return StaysWide
+	}
+	return Follows
+}
+
+// Narrowing implements [Narrower].
+func (Cumulate) Narrowing([]Type, int) Narrowing { return StaysWide }
+
+// Narrowing implements [Narrower].
+func (ArgSort) Narrowing([]Type, int) Narrowing { return StaysWide }
+
+// OnEmpty implements [Degenerate]: without updates the base stays as it is.
+func (Scatter) OnEmpty([]Type) (Trivial, error) { return Trivial{Kept: map[int]int{0: 2}}, nil }
+
+// FitSpans implements [Sampler].
+func (Gather) FitSpans(in []Type, spans []Span) { spans[1] = indicesBelow(in[0].Shape[1]) }
+
+// FitSpans implements [Sampler].
+func (op Scatter) FitSpans(in []Type, spans []Span) {
+	spans[1] = indicesBelow(op.N)
+	fitFactors(op.Combine, in[0], &spans[0])
+}
+
+// FitSpans implements [Sampler].
+func (op Cumulate) FitSpans(in []Type, spans []Span) { fitFactors(op.Fn, in[0], &spans[0]) }
+
+// fitFactors keeps a product of floats along the middle axis near 1.
+func fitFactors(fn Fn, t Type, span *Span) {
+	if fn == Mul && t.DType.IsFloat() {
+		reach := 0.9 / math.Sqrt(float64(t.Shape[1]))
+		*span = Span{1 - reach, 1 + reach}
+	}
 }
 
 func (Gather) kernel()   {}

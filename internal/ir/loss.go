@@ -1,6 +1,10 @@
 package ir
 
-import "fmt"
+import (
+	"errors"
+	"fmt"
+	"math"
+)
 
 // IgnoredLabel marks a row that takes no part in a cross-entropy, as in
 // PyTorch.
@@ -56,8 +60,8 @@ type CTC struct {
 func (CTC) Name() string { return "CTC" }
 
 // Saving implements [Saver].
-func (op CTC) Saving() Op {
-	op.Gradient = true
+func (op CTC) Saving(save bool) Op {
+	op.Gradient = save
 	return op
 }
 
@@ -93,6 +97,38 @@ func (op CTC) Infer(in []Type) ([]Type, error) {
 		expect("the targets", targets, TypeOf(Int32, batch, targets.Shape[1])),
 		expect("the input lengths", in[CTCInputLengths], TypeOf(Int32, batch)),
 		expect("the target lengths", in[CTCTargetLengths], TypeOf(Int32, batch)))
+}
+
+// Narrowing implements [Narrower].
+func (CrossEntropy) Narrowing([]Type, int) Narrowing { return Follows }
+
+// Narrowing implements [Narrower].
+func (CTC) Narrowing([]Type, int) Narrowing { return StaysWide }
+
+// OnEmpty implements [Degenerate]: rows without targets still have a loss.
+func (CTC) OnEmpty(in []Type) (Trivial, error) {
+	if in[CTCLogProbs].Shape.Size() == 0 {
+		return Trivial{}, errors.New("there are no time steps")
+	}
+	return Trivial{Runs: true}, nil
+}
+
+// FitSpans implements [Sampler].
+func (CTC) FitSpans(in []Type, spans []Span) {
+	even := -math.Log(float64(in[CTCLogProbs].Shape[2]))
+	spans[CTCLogProbs] = Span{even - 1.5, min(even+1, 0)}
+	spans[CTCInputLengths] = spans[CTCInputLengths].upperHalf()
+}
+
+// Mend implements [Mender]: no target is the blank.
+func (op CTC) Mend(in []Array, _ func(int) int) {
+	targets := in[CTCTargets]
+	other := (op.Blank + 1) % in[CTCLogProbs].Shape[2]
+	for i := range targets.Shape.Size() {
+		if targets.Int(i) == int64(op.Blank) {
+			targets.SetInt(i, int64(other))
+		}
+	}
 }
 
 func (CrossEntropy) kernel() {}

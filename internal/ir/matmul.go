@@ -2,7 +2,7 @@ package ir
 
 import "fmt"
 
-// The operands of [MatMul] and [Conv] after their two factors. Both may be
+// The operands of a [Product] after its two factors. Both may be
 // absent. Only the compiler fills them in and sets ReLU, after gradients have
 // been taken; the result is relu(product + bias + residual).
 const (
@@ -11,7 +11,7 @@ const (
 )
 
 // Rectifier makes the ReLU of an epilogue one of its relatives. At most one field is
-// set, and only for a device that takes them. The zero value is the plain ReLU.
+// set. The zero value is the plain ReLU.
 type Rectifier struct {
 	Ceiling   float64 // min(max(x, 0), Ceiling), which is positive
 	Leak      float64 // max(x, Leak·x), which is between 0 and 1
@@ -73,6 +73,64 @@ func (op MatMul) Infer(in []Type) ([]Type, error) {
 	}
 	out := Type{a.DType, a.Shape.With(r-2, m).With(r-1, n)}
 	return []Type{out}, checkEpilogue(in, out)
+}
+
+// Narrowing implements [Narrower].
+func (MatMul) Narrowing([]Type, int) Narrowing { return Narrows }
+
+// Ending implements [Product].
+func (op MatMul) Ending() (bool, Rectifier) { return op.ReLU, op.Rectifier }
+
+// Rectified implements [Product].
+func (op MatMul) Rectified(r Rectifier) Product {
+	op.ReLU = true
+	op.Rectifier = r
+	return op
+}
+
+// ChannelAxis implements [Product].
+func (op MatMul) ChannelAxis(weights Type) int {
+	if op.TransB {
+		return weights.Rank() - 2
+	}
+	return weights.Rank() - 1
+}
+
+// ReadingTransposed implements [Transposer].
+func (op MatMul) ReadingTransposed(operand int) Transposer {
+	switch operand {
+	case 0:
+		op.TransA = !op.TransA
+	case 1:
+		op.TransB = !op.TransB
+	default:
+		return nil
+	}
+	return op
+}
+
+// YieldingTransposed implements [Transposer]: (AB)ᵀ is BᵀAᵀ.
+func (op MatMul) YieldingTransposed(in []Type) (Transposer, []int) {
+	if in[BiasOperand].Present() || in[ResidualOperand].Present() {
+		return nil, nil
+	}
+	op.TransA, op.TransB = !op.TransB, !op.TransA
+	return op, []int{1, 0, BiasOperand, ResidualOperand}
+}
+
+// Bucket implements [Bucketer].
+func (op MatMul) Bucket(in []Type) Kernel {
+	roundLeading(in...)
+	for _, t := range in {
+		roundWidth(t)
+	}
+	return op
+}
+
+// FitSpans implements [Sampler].
+func (op MatMul) FitSpans(in []Type, spans []Span) {
+	_, _, _, k := op.Dims(in[0].Shape, in[1].Shape)
+	spans[1] = spans[1].over(k)
 }
 
 func (MatMul) kernel() {}

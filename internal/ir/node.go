@@ -13,35 +13,6 @@ type Op interface {
 	Infer(in []Type) ([]Type, error)
 }
 
-// Kernel is an op that devices run as it is.
-type Kernel interface {
-	Op
-	kernel()
-}
-
-// Saver is an op whose gradient needs more results than its value does.
-type Saver interface {
-	Op
-	// Saving returns the op with those results appended to its own.
-	Saving() Op
-}
-
-// Bounded is an op whose integer operands must lie in a range. The compiler
-// reports a value outside it as an error; the op's kernels need only stay
-// within their memory when they meet one.
-type Bounded interface {
-	Op
-	Bounds(in []Type) []Bound
-}
-
-// Bound is the range of one operand's elements.
-type Bound struct {
-	Operand  int
-	Min, Max int64  // inclusive
-	Ignored  bool   // whether [IgnoredLabel] is allowed too
-	What     string // what an element is called in the message
-}
-
 // Node applies an op to operands.
 type Node struct {
 	Op   Op

@@ -1,6 +1,9 @@
 package ir
 
-import "fmt"
+import (
+	"fmt"
+	"math"
+)
 
 // Pooling folds each window of each channel. Padding takes no part.
 type Pooling struct {
@@ -29,8 +32,8 @@ type Pool struct {
 func (op Pool) Name() string { return "Pool" + op.Fn.String() }
 
 // Saving implements [Saver].
-func (op Pool) Saving() Op {
-	op.Argmax = op.Fn == Max
+func (op Pool) Saving(save bool) Op {
+	op.Argmax = save && op.Fn == Max
 	return op
 }
 
@@ -70,6 +73,26 @@ func (op PoolGrad) Infer(in []Type) ([]Type, error) {
 		expect("the gradient", dy, op.image(dy.DType, dy.Shape[0], op.Output(), channels(dy))),
 		expect("the taps", taps, Type{op.TapType(), dy.Shape}))
 }
+
+// Narrowing implements [Narrower].
+func (Pooling) Narrowing([]Type, int) Narrowing { return Follows }
+
+// OnEmpty implements [Degenerate]: every window lies in the padding.
+func (op Pool) OnEmpty([]Type) (Trivial, error) {
+	if op.Fn == Max {
+		return Trivial{Fill: math.Inf(-1)}, nil
+	}
+	return Trivial{}, nil
+}
+
+// RoutesToMaxima implements [Router].
+func (op PoolGrad) RoutesToMaxima(source Op) bool {
+	pool, ok := source.(Pool)
+	return ok && op.Fn == Max && pool.Pooling == op.Pooling
+}
+
+// FitSpans implements [Sampler].
+func (op PoolGrad) FitSpans(_ []Type, spans []Span) { spans[1] = indicesBelow(op.Taps()) }
 
 func (Pool) kernel()     {}
 func (PoolGrad) kernel() {}

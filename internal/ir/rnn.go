@@ -235,20 +235,6 @@ type RNN struct {
 // Name implements [Op].
 func (op RNN) Name() string { return op.Cell.String() }
 
-// Saving implements [Saver].
-func (op RNN) Saving() Op {
-	op.Train = true
-	return op
-}
-
-// Bounds implements [Bounded].
-func (RNN) Bounds(in []Type) []Bound {
-	if !in[RNNLengths].Present() {
-		return nil
-	}
-	return []Bound{{Operand: RNNLengths, Max: int64(in[RNNInput].Shape[0]), What: "sequence length"}}
-}
-
 // Infer implements [Op].
 func (op RNN) Infer(in []Type) ([]Type, error) {
 	out, err := op.results(in)

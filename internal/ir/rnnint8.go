@@ -37,7 +37,6 @@ const MaxInt8Depth = 1 << 16
 //	Σ W·(q.Level(v) - q.Zero) / (q.Scale·t)
 //
 // whose sum is exact. Every h, the initial one too, is rounded to State's levels.
-// Only the CPU runs it.
 type Int8RNN struct {
 	Recurrence
 	Input, State Quantization
@@ -45,9 +44,6 @@ type Int8RNN struct {
 
 // Name implements [Op].
 func (op Int8RNN) Name() string { return "Int8" + op.Cell.String() }
-
-// Bounds implements [Bounded].
-func (Int8RNN) Bounds(in []Type) []Bound { return RNN{}.Bounds(in) }
 
 // Infer implements [Op].
 func (op Int8RNN) Infer(in []Type) ([]Type, error) {

@@ -10,6 +10,7 @@ import (
 	"github.com/volute-ml/volute/graph"
 	"github.com/volute-ml/volute/internal/gorgonia/nodes"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/compose"
 )
 
 // Quantization maps float32 to the 256 levels of a byte: x has the level
@@ -46,8 +47,7 @@ func (q Quantization) Quantize(x *gorgonia.Node) *gorgonia.Node {
 	return nodes.One("Quantize", func(in []*ir.Value) *ir.Value {
 		x := in[0]
 		q.check("the numbers", x, ir.Float32)
-		level := ir.Add.Of(ir.Round.Of(ir.Mul.Of(x, x.Like(float64(q.Scale)))), x.Like(float64(q.Zero)))
-		return ir.Select.Of(ir.Less.Of(x.Like(0), level), ir.Min.Of(level, x.Like(math.MaxUint8)), x.Like(0)).Cast(ir.Uint8)
+		return compose.Levels(x, ir.Quantization(q)).Cast(ir.Uint8)
 	}, x)
 }
 
@@ -77,7 +77,8 @@ type Int8 struct {
 	ByteStates, ByteOutput bool
 }
 
-// ApplyInt8 is [Apply] with products made in integers, for inference on the CPU.
+// ApplyInt8 is [Apply] with products made in integers, for inference. Only the
+// CPU has kernels that gain speed by it.
 // The input and the initial hidden state may each be float32 or uint8 levels. The
 // weights are float32: they are quantized at the first run, and again if they
 // change.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/ir"
@@ -40,25 +41,12 @@ func ToleranceOf(d ir.DType, notes driver.Notes) Tolerance {
 // Coarse reports whether t is meant for arithmetic of ten bits or fewer.
 func (t Tolerance) Coarse() bool { return t.Relative > 1e-3 }
 
-// Kinked reports whether a task's results can jump: a rounding error that
-// carries a gate across a corner changes all that follows from its slope.
+// Kinked reports whether a rounding error can make a task's results jump.
 func Kinked(task driver.Task) bool {
-	op, ok := task[0].Op.(ir.RNN)
-	if !ok {
-		return false
-	}
-	corner := op.Clip > 0 || op.CellClip > 0
-	for _, pass := range op.Activations {
-		for _, f := range pass {
-			switch f.Kind {
-			case ir.ActThresholdedReLU:
-				return true
-			case ir.ActReLU, ir.ActLeakyReLU, ir.ActHardSigmoid, ir.ActELU:
-				corner = true
-			}
-		}
-	}
-	return corner && len(task) > 1
+	return slices.ContainsFunc(task, func(call driver.Call) bool {
+		op, ok := call.Op.(ir.Jumper)
+		return ok && op.Jumps()
+	})
 }
 
 // Compare returns an error that wraps [ErrWrong] unless got agrees with want.

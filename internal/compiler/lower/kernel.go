@@ -14,10 +14,10 @@ func (l *lowerer) kernel(n *ir.Node, op ir.Kernel) {
 		if v == nil {
 			continue
 		}
-		if product, ok := op.(ir.MatMul); ok && i < 2 {
+		if reader, ok := op.(ir.Transposer); ok && reader.ReadingTransposed(i) != nil {
 			if ref, ok := transposedInPlace(l.tensors[v]); ok {
-				product.TransA, product.TransB = product.TransA != (i == 0), product.TransB != (i == 1)
-				op, step.In[i] = product, ref
+				op = reader.ReadingTransposed(i)
+				step.In[i] = ref
 				continue
 			}
 		}

@@ -70,10 +70,15 @@ func (s *simplifier) cast(x *ir.Value, to ir.DType) *ir.Value {
 // and they are the pooled image.
 func (s *simplifier) maskBeforePool(mask, dx, zero *ir.Value) *ir.Value {
 	spread := untransposed(dx).Node
-	if op, ok := spread.Op.(ir.PoolGrad); !ok || op.Fn != ir.Max || !isConstant(zero, 0) || !isMap(mask, ir.Less) {
+	router, routes := spread.Op.(ir.Router)
+	if !routes || spread.In[1] == nil || !isConstant(zero, 0) || !isMap(mask, ir.Less) {
 		return nil
 	}
-	pool, tested := spread.In[1].Node, mask.Node.In[1]
+	pool := spread.In[1].Node
+	if !router.RoutesToMaxima(pool.Op) {
+		return nil
+	}
+	tested := mask.Node.In[1]
 	rectified := untransposed(pool.In[0])
 	if !isConstant(mask.Node.In[0], 0) || !isMap(rectified, ir.ReLU) || tested != rectified && tested != rectified.Node.In[0] {
 		return nil
@@ -117,11 +122,6 @@ func (s *simplifier) withoutEmpties(n *ir.Node, in []*ir.Value) []*ir.Value {
 			out[i] = s.filled(v.Type, 0)
 		}
 	}
-	keep := func(result int, operand *ir.Value) {
-		if operand != nil {
-			out[result] = operand
-		}
-	}
 	if !slices.ContainsFunc(out, func(v *ir.Value) bool { return v != nil && !isEmpty(v) }) {
 		return out
 	}
@@ -132,20 +132,8 @@ func (s *simplifier) withoutEmpties(n *ir.Node, in []*ir.Value) []*ir.Value {
 		return s.apply(op, slices.DeleteFunc(slices.Clone(in), isEmpty)...)
 	case ir.Reduce:
 		out[0] = s.stretch(s.of(identityOf(op.Fn, in[0].DType)), out[0].Shape)
-	case ir.Pool:
-		if op.Fn == ir.Max {
-			out[0] = s.filled(out[0].Type, math.Inf(-1))
-		}
-	case ir.Scatter:
-		keep(0, in[2])
-	case ir.RNN, ir.Int8RNN:
-		requireNoSteps(n, in[ir.RNNInput])
-		keep(1, in[ir.RNNHidden])
-		keep(2, in[ir.RNNCell])
-	case ir.RNNGrad:
-		requireNoSteps(n, in[ir.RNNInput])
-		keep(ir.RNNHidden, in[op.Operands()+ir.RNNGradDHidden])
-		keep(ir.RNNCell, in[op.Operands()+ir.RNNGradDCell])
+	case ir.Degenerate:
+		return s.degenerate(n, op, in, out)
 	case ir.Scan:
 		if op.Steps > 0 {
 			return nil
@@ -153,19 +141,28 @@ func (s *simplifier) withoutEmpties(n *ir.Node, in []*ir.Value) []*ir.Value {
 		copy(out, in[:op.Carried])
 	case ir.Nested:
 		return nil
-	case ir.CTC:
-		if !isEmpty(in[ir.CTCLogProbs]) {
-			return nil
-		}
-		ir.Failf("%s: %v: there are no time steps", n.Site, n)
 	}
 	return out
 }
 
-func requireNoSteps(n *ir.Node, x *ir.Value) {
-	if x.Shape[:2].Size() > 0 {
-		ir.Failf("%s: %v: the input has no features", n.Site, n)
+// degenerate returns what op says its results are, where those start as zeros.
+func (s *simplifier) degenerate(n *ir.Node, op ir.Degenerate, in, out []*ir.Value) []*ir.Value {
+	trivial, err := op.OnEmpty(ir.Types(in))
+	if err != nil {
+		ir.Failf("%s: %v: %w", n.Site, n, err)
 	}
+	if trivial.Runs {
+		return nil
+	}
+	if trivial.Fill != 0 {
+		out[0] = s.filled(out[0].Type, trivial.Fill)
+	}
+	for result, operand := range trivial.Kept {
+		if in[operand] != nil {
+			out[result] = in[operand]
+		}
+	}
+	return out
 }
 
 // identityOf returns what folding fn over nothing gives.

@@ -11,13 +11,18 @@ import (
 // residual and a ReLU, and a fixed factor for each channel, which is what batch
 // norm comes to in inference.
 type folder struct {
-	fixed  fixedValues
-	shared map[*ir.Value]bool // the new values that have several users
+	options Options
+	fixed   fixedValues
+	shared  map[*ir.Value]bool // the new values that have several users
 }
 
-func foldEpilogues(roots []*ir.Value, updated map[ir.Storage]bool) []*ir.Value {
+func newFolder(options Options) folder {
+	return folder{options, newFixedValues(options.Updated), map[*ir.Value]bool{}}
+}
+
+func foldEpilogues(roots []*ir.Value, options Options) []*ir.Value {
 	uses := ir.Uses(ir.Sorted(roots...), roots)
-	f := folder{newFixedValues(updated), map[*ir.Value]bool{}}
+	f := newFolder(options)
 	return ir.Rewrite(roots, func(n *ir.Node, in []*ir.Value) []*ir.Value {
 		out := f.fold(n, in)
 		if out == nil {
@@ -32,9 +37,9 @@ func foldEpilogues(roots []*ir.Value, updated map[ir.Storage]bool) []*ir.Value {
 
 func (f folder) fold(n *ir.Node, in []*ir.Value) []*ir.Value {
 	if swapsMatrixAxes(n.Op) && !f.shared[in[0]] {
-		return transposedProduct(in[0].Node)
+		return transposedResult(in[0].Node)
 	}
-	if op, ok := n.Op.(ir.Conv); ok {
+	if op, ok := n.Op.(ir.Padder); ok {
 		return f.absorbPadding(op, in)
 	}
 	op, _ := n.Op.(ir.Map)
@@ -46,29 +51,44 @@ func (f folder) fold(n *ir.Node, in []*ir.Value) []*ir.Value {
 		if p == nil || !v.Equal(n.Out[0].Type) {
 			continue
 		}
-		other := in[len(in)-1-i]
-		if op.Fn == ir.ReLU && p.rectify(ir.Rectifier{}) || op.Fn == ir.Add && f.add(p, other) || op.Fn == ir.Mul && f.scale(p, other) {
+		if f.absorb(p, op.Fn, in[len(in)-1-i]) && f.options.runs(p.op, p.in) {
 			return one(p.build())
 		}
 	}
 	return nil
 }
 
-// transposedProduct returns (AB)ᵀ as BᵀAᵀ, or nil if n is no bare product. A
-// linear layer's weight gradient has this form.
-func transposedProduct(n *ir.Node) []*ir.Value {
-	op, ok := n.Op.(ir.MatMul)
-	if !ok || n.In[ir.BiasOperand] != nil || n.In[ir.ResidualOperand] != nil {
-		return nil
+// absorb makes fn of the product and other a part of p, if it can.
+func (f folder) absorb(p *product, fn ir.Fn, other *ir.Value) bool {
+	switch fn {
+	case ir.Add:
+		return f.add(p, other)
+	case ir.Mul:
+		return f.scale(p, other)
+	default:
+		p.op = p.op.Rectified(ir.Rectifier{})
+		return true
 	}
-	op.TransA, op.TransB = !op.TransB, !op.TransA
-	return ir.Apply(op, n.In[1], n.In[0], nil, nil)
 }
 
-// product is a matrix product or convolution that can take more work, with the
-// shape ops that lie between it and its only user.
+// transposedResult returns n's result with its last two axes swapped, if n's op can
+// yield that itself, or else nil. A linear layer's weight gradient has this form.
+func transposedResult(n *ir.Node) []*ir.Value {
+	op, ok := n.Op.(ir.Transposer)
+	if !ok {
+		return nil
+	}
+	transposed, order := op.YieldingTransposed(ir.Types(n.In))
+	if transposed == nil {
+		return nil
+	}
+	return ir.Apply(transposed, ir.Permute(n.In, order)...)
+}
+
+// product is a kernel that can take more work, with the shape ops that lie between
+// it and its only user.
 type product struct {
-	op    ir.Op
+	op    ir.Product
 	in    []*ir.Value
 	site  string
 	shape ir.Shape   // of the kernel's result
@@ -78,7 +98,7 @@ type product struct {
 // product returns the product behind v, unless a ReLU has ended its epilogue.
 func (f folder) product(v *ir.Value) *product {
 	if p := f.anyProduct(v); p != nil {
-		if relu, _ := p.ending(); !relu {
+		if relu, _ := p.op.Ending(); !relu {
 			return p
 		}
 	}
@@ -88,27 +108,19 @@ func (f folder) product(v *ir.Value) *product {
 func (f folder) anyProduct(v *ir.Value) *product {
 	var moves []*ir.Node
 	for ; !f.shared[v]; v = v.Node.In[0] {
-		switch v.Node.Op.(type) {
+		switch op := v.Node.Op.(type) {
 		case ir.Reshape, ir.Transpose:
 			moves = append(moves, v.Node)
-		case ir.MatMul, ir.Conv:
+		case ir.Product:
 			if f.fixed.has(v) { // a fixed product is computed only once anyway
 				return nil
 			}
-			return &product{v.Node.Op, slices.Clone(v.Node.In), v.Node.Site, v.Shape, moves}
+			return &product{op, slices.Clone(v.Node.In), v.Node.Site, v.Shape, moves}
 		default:
 			return nil
 		}
 	}
 	return nil
-}
-
-func (p *product) ending() (relu bool, r ir.Rectifier) {
-	if op, ok := p.op.(ir.MatMul); ok {
-		return op.ReLU, op.Rectifier
-	}
-	op := p.op.(ir.Conv)
-	return op.ReLU, op.Rectifier
 }
 
 func (p *product) build() *ir.Value {
@@ -118,18 +130,6 @@ func (p *product) build() *ir.Value {
 		v = ir.Apply(move.Op, v)[0]
 	}
 	return v
-}
-
-func (p *product) rectify(r ir.Rectifier) bool {
-	switch op := p.op.(type) {
-	case ir.MatMul:
-		op.ReLU, op.Rectifier = true, r
-		p.op = op
-	case ir.Conv:
-		op.ReLU, op.Rectifier = true, r
-		p.op = op
-	}
-	return true
 }
 
 // seen returns the shape that the product's user sees.
@@ -208,12 +208,7 @@ func (f folder) scale(p *product, v *ir.Value) bool {
 	if bias != nil {
 		p.in[ir.BiasOperand] = ir.Mul.Of(bias, factor)
 	}
-	axis := 0 // of a filter's output channels
-	if op, ok := p.op.(ir.MatMul); ok {
-		if axis = weights.Rank() - 1; op.TransB {
-			axis--
-		}
-	}
+	axis := p.op.ChannelAxis(weights.Type)
 	along := ir.Shape(slices.Repeat([]int{1}, weights.Rank())).With(axis, factor.Shape[0])
 	p.in[1] = ir.Mul.Of(weights, factor.Reshape(along...))
 	return true

@@ -1,83 +1,127 @@
 package pass
 
 import (
+	"slices"
+
+	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/compose"
+	"github.com/volute-ml/volute/internal/ir/grad"
 )
 
-// expand replaces what the device cannot run with what it can.
+// expand replaces what the device cannot run with what it can. A call that it does
+// not support is made in float32 if that helps, and otherwise gives way to the op's
+// composed form, which is then expanded in its turn.
 func expand(roots []*ir.Value, options Options) []*ir.Value {
-	uses := ir.Uses(ir.Sorted(roots...), roots)
-	fixed := newFixedValues(options.Updated)
-	return ir.Rewrite(roots, func(n *ir.Node, in []*ir.Value) []*ir.Value {
-		op := n.Op
-		switch concrete := op.(type) {
-		case ir.Normalize:
-			return normalize(concrete, in[0], in[1], in[2])
-		case ir.Nested:
-			optimize := func(roots []*ir.Value) []*ir.Value { return Optimize(roots, options) }
-			return enter(concrete, in, optimize, fixed)
-		case ir.Gather:
-			return nil
-		case ir.RNN:
-			concrete.Train = concrete.Train && uses[n.Out[len(n.Out)-1]] > 0
-			op = concrete
+	optimized := map[*ir.Body]bool{}
+	for {
+		roots = optimizeBodies(roots, options, optimized)
+		e := expander{
+			options: options,
+			uses:    ir.Uses(ir.Sorted(roots...), roots),
+			forms:   map[*ir.Node]*grad.Form{},
 		}
-		if !isKernel(op) {
-			return nil
+		roots = ir.Rewrite(roots, e.node)
+		if !e.again {
+			return roots
 		}
-		if !options.Widen {
-			return ir.Apply(op, in...)
-		}
-		return widened(op, in, n.Out)
-	})
+		roots = simplify(roots, true)
+		options.Half = 0 // a composed form has chosen its own types
+	}
 }
 
-// widened applies op in float32 and narrows its results to the types of like.
-func widened(op ir.Op, in, like []*ir.Value) []*ir.Value {
-	for i, v := range in {
-		if v != nil {
-			in[i] = v.Cast(v.DType.Compute())
+// optimizeBodies optimizes the bodies that are not yet in done, and adds them.
+func optimizeBodies(roots []*ir.Value, options Options, done map[*ir.Body]bool) []*ir.Value {
+	fixed := newFixedValues(options.Updated)
+	optimize := func(roots []*ir.Value) []*ir.Value { return Optimize(roots, options) }
+	roots = ir.Rewrite(roots, func(n *ir.Node, in []*ir.Value) []*ir.Value {
+		if op, ok := n.Op.(ir.Nested); ok && !done[op.Bodies()[0]] {
+			return enter(op, in, optimize, fixed)
+		}
+		return nil
+	})
+	for _, n := range ir.Sorted(roots...) {
+		if op, ok := n.Op.(ir.Nested); ok {
+			done[op.Bodies()[0]] = true
 		}
 	}
-	var out []*ir.Value
-	for i, v := range ir.Apply(op, in...) {
-		out = append(out, v.Cast(like[i].DType))
+	return roots
+}
+
+type expander struct {
+	options Options
+	uses    map[*ir.Value]int
+	forms   map[*ir.Node]*grad.Form // of the nodes that have given way to one
+	again   bool                    // whether a form has brought in kernels or bodies
+}
+
+func (e *expander) node(n *ir.Node, in []*ir.Value) []*ir.Value {
+	if _, heavy := n.Op.(ir.Narrower); !heavy {
+		return nil
+	}
+	op := e.savingOnlyWhatIsUsed(n)
+	// A gradient goes the way of its forward op, and shares that one's work.
+	if forward := e.forms[reserveSource(n)]; forward != nil {
+		return forward.Adjoint(op.(ir.Adjoint), in)
+	}
+	if kernel, ok := op.(ir.Kernel); ok {
+		if e.options.supports(kernel, in) {
+			return ir.Apply(op, in...)
+		}
+		if wide := compose.Widened(in); e.options.supports(kernel, wide) {
+			return castLike(ir.Apply(op, wide...), n.Out)
+		}
+	}
+	form := grad.FormOf(op, in)
+	if form == nil {
+		ir.Failf("%s: %v: the device has no kernel for %s", n.Site, n, op.Name())
+	}
+	e.forms[n] = form
+	e.again = e.again || slices.ContainsFunc(ir.SortedAfter(in, form.Out), func(n *ir.Node) bool { return isKernel(n.Op) })
+	return form.Out
+}
+
+// savingOnlyWhatIsUsed returns n's op, without its saved results if nothing reads them.
+func (e *expander) savingOnlyWhatIsUsed(n *ir.Node) ir.Op {
+	saver, ok := n.Op.(ir.Saver)
+	if !ok {
+		return n.Op
+	}
+	bare := saver.Saving(false)
+	saved := n.Out[len(ir.Apply(bare, n.In...)):]
+	if slices.ContainsFunc(saved, func(v *ir.Value) bool { return e.uses[v] > 0 }) {
+		return saver
+	}
+	return bare
+}
+
+// reserveSource returns the node whose reserve n reads, or nil.
+func reserveSource(n *ir.Node) *ir.Node {
+	for _, v := range n.In {
+		if v != nil && v.DType == ir.Opaque {
+			return v.Node
+		}
+	}
+	return nil
+}
+
+func castLike(values, like []*ir.Value) []*ir.Value {
+	out := make([]*ir.Value, len(values))
+	for i, v := range values {
+		out[i] = v.Cast(like[i].DType)
 	}
 	return out
 }
 
-func normalize(op ir.Normalize, stored, scale, bias *ir.Value) []*ir.Value {
-	x := stored.Cast(stored.DType.Compute())
-	average := func(v *ir.Value) *ir.Value {
-		return compose.Scale(ir.Add.Over(v, op.Axes...), 1/float64(ir.Permute(x.Shape, op.Axes).Size()))
+// supports reports whether the device runs op on in as it is.
+func (o Options) supports(op ir.Kernel, in []*ir.Value) bool {
+	if o.Supports == nil {
+		return true
 	}
-	mean := average(x)
-	var variance *ir.Value
-	if stored.DType.IsHalf() {
-		// One pass is as accurate as such data, if the sums are taken about one
-		// of the samples so that a large mean cannot swamp them.
-		sample := stored
-		for _, axis := range op.Axes {
-			sample = sample.Slice(axis, 0, 1)
-		}
-		apart := ir.Sub.Of(x, sample.Cast(x.DType))
-		variance = ir.ReLU.Of(ir.Sub.Of(average(compose.Square(apart)), compose.Square(average(apart))))
-	} else {
-		variance = average(compose.Square(ir.Sub.Of(x, mean)))
-	}
-	y, factor := ir.Sub.Of(x, mean), compose.Reciprocal(ir.Sqrt.Of(compose.Shift(variance, op.Epsilon)))
-	if scale != nil {
-		if both := ir.Mul.Of(factor, scale.Cast(x.DType)); both.Shape.Size() < x.Shape.Size() {
-			factor = both
-		} else {
-			y, factor = ir.Mul.Of(y, factor), scale
-		}
-	}
-	if bias == nil {
-		y = ir.Apply(ir.Map{Fn: ir.Mul, To: stored.DType}, y, factor)[0]
-	} else {
-		y = ir.Apply(ir.Map{Fn: ir.Add, To: stored.DType}, ir.Mul.Of(y, factor.Cast(x.DType)), bias)[0]
-	}
-	return []*ir.Value{y, mean, variance}
+	return o.Supports(driver.Call{Op: op, In: ir.Types(in), Out: ir.Types(ir.Apply(op, in...))})
+}
+
+// runs reports whether the device has a kernel for op on in, in float32 if need be.
+func (o Options) runs(op ir.Kernel, in []*ir.Value) bool {
+	return o.supports(op, in) || o.supports(op, compose.Widened(in))
 }

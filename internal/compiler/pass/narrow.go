@@ -6,10 +6,9 @@ import (
 	"github.com/volute-ml/volute/internal/ir"
 )
 
-// narrow applies mixed precision to a float32 graph. Products, convolutions and
-// recurrent layers take and give 16-bit floats. What lies between them is
-// stored in 16 bits but computed in float32; sums and functions of a wide range
-// are stored in float32 too.
+// narrow applies mixed precision to a float32 graph. Each heavy op says which
+// operands it takes in 16 bits. What lies between such ops is stored in 16 bits but
+// computed in float32; sums and functions of a wide range are stored in float32 too.
 func narrow(roots []*ir.Value, half ir.DType) []*ir.Value {
 	wanted := wantedNarrow(ir.Sorted(roots...))
 	out := ir.Rewrite(roots, func(n *ir.Node, in []*ir.Value) []*ir.Value {
@@ -24,14 +23,10 @@ func narrow(roots []*ir.Value, half ir.DType) []*ir.Value {
 			return n.With(in...)
 		}
 		switch op := n.Op.(type) {
-		case ir.MatMul, ir.Conv, ir.ConvDataGrad, ir.ConvFilterGrad, ir.RNN, ir.RNNGrad:
-			return castAll(half)
-		case ir.Reshape, ir.Transpose, ir.Broadcast, ir.Slice, ir.Pool, ir.PoolGrad, ir.Gather, ir.CrossEntropy, ir.Normalize:
+		case ir.Narrower:
+			return narrowOperands(n, op, in, half)
+		case ir.Reshape, ir.Transpose, ir.Broadcast, ir.Slice:
 			return nil
-		case ir.Scatter:
-			if in[2] == nil {
-				return nil
-			}
 		case ir.Concat:
 			wide := slices.ContainsFunc(ir.Axes(len(in)), func(i int) bool { return !narrowed(i) && !isConstant(in[i], 0) })
 			if wanted[n.Out[0]] || !wide {
@@ -59,6 +54,24 @@ func narrow(roots []*ir.Value, half ir.DType) []*ir.Value {
 	return out
 }
 
+// narrowOperands applies op to operands of the types that it asks for.
+func narrowOperands(n *ir.Node, op ir.Narrower, in []*ir.Value, half ir.DType) []*ir.Value {
+	types := ir.Types(n.In)
+	for i, t := range types {
+		if t.DType != ir.Float32 {
+			continue
+		}
+		switch op.Narrowing(types, i) {
+		case ir.Narrows:
+			in[i] = in[i].Cast(half)
+		case ir.StaysWide:
+			in[i] = in[i].Cast(ir.Float32)
+		case ir.Follows:
+		}
+	}
+	return n.With(in...)
+}
+
 func hasWideRange(fn ir.Fn) bool {
 	return slices.Contains([]ir.Fn{ir.Exp, ir.Expm1, ir.Log, ir.Log1p, ir.Pow, ir.Div, ir.Tan, ir.Sinh, ir.Cosh}, fn)
 }
@@ -66,19 +79,26 @@ func hasWideRange(fn ir.Fn) bool {
 // wantedNarrow returns the values that a kernel reads in 16 bits. Their other
 // users read that copy too, or both would have to be stored.
 func wantedNarrow(nodes []*ir.Node) map[*ir.Value]bool {
-	wanted, exact := map[*ir.Value]bool{}, map[*ir.Value]bool{}
+	wanted := map[*ir.Value]bool{}
+	exact := map[*ir.Value]bool{}
+	want := func(v *ir.Value) { wanted[v] = wanted[v] || !exact[v] }
 	for _, n := range slices.Backward(nodes) {
-		var narrows bool
 		switch op := n.Op.(type) {
-		case ir.MatMul, ir.Conv, ir.ConvDataGrad, ir.ConvFilterGrad, ir.RNN, ir.RNNGrad:
-			narrows = true
+		case ir.Narrower:
+			types := ir.Types(n.In)
+			for i, v := range n.In {
+				if op.Narrowing(types, i) == ir.Narrows {
+					want(v)
+				}
+			}
 		case ir.Reshape, ir.Transpose, ir.Concat:
-			narrows = wanted[n.Out[0]]
+			for _, v := range n.In {
+				if wanted[n.Out[0]] {
+					want(v)
+				}
+			}
 		case ir.Identity:
 			exact[n.In[0]] = op.Exact
-		}
-		for _, v := range n.In {
-			wanted[v] = wanted[v] || narrows && !exact[v]
 		}
 	}
 	return wanted

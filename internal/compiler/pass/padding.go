@@ -6,27 +6,31 @@ import (
 	"github.com/volute-ml/volute/internal/ir"
 )
 
-// absorbPadding returns a convolution that does its own padding, in place of one
-// whose image was joined with zeros, or nil.
-func (f folder) absorbPadding(op ir.Conv, in []*ir.Value) []*ir.Value {
-	x, perm := in[0], ir.Axes(in[0].Rank())
+// absorbPadding returns an op that does its own padding, in place of one whose first
+// operand was joined with zeros, or nil.
+func (f folder) absorbPadding(op ir.Padder, in []*ir.Value) []*ir.Value {
+	x := in[0]
+	perm := ir.Axes(x.Rank())
 	if t, ok := x.Node.Op.(ir.Transpose); ok && !f.shared[x] {
-		x, perm = x.Node.In[0], t.Perm
+		x = x.Node.In[0]
+		perm = t.Perm
 	}
 	padded := x
 	for !f.shared[x] {
 		join, ok := x.Node.Op.(ir.Concat)
-		axis := slices.Index(perm, join.Axis) - 1
-		if !ok || axis < 0 || axis >= op.Rank {
+		if !ok {
 			break
 		}
 		inner, before, after := zerosAround(x.Node.In, join.Axis)
 		if inner == nil {
 			break
 		}
-		x, op.Input[axis] = inner, inner.Shape[join.Axis]
-		op.Before[axis] += before
-		op.After[axis] += after
+		padding := op.Padding(slices.Index(perm, join.Axis), before, after)
+		if padding == nil {
+			break
+		}
+		x = inner
+		op = padding
 	}
 	if x == padded {
 		return nil

@@ -4,6 +4,7 @@
 package pass
 
 import (
+	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -11,10 +12,8 @@ import (
 type Options struct {
 	// Half, unless zero, is the 16-bit type of mixed precision.
 	Half ir.DType
-	// Widen says that the device computes on 16-bit floats only in fused loops.
-	Widen bool
-	// Rectifiers says that its products take any ir.Rectifier.
-	Rectifiers bool
+	// Supports is the device's method of that name, or nil if it supports every call.
+	Supports func(driver.Call) bool
 	// Updated holds the variables that the program writes.
 	Updated map[ir.Storage]bool
 }
@@ -22,10 +21,8 @@ type Options struct {
 // Optimize applies the passes that every graph goes through. It leaves maps,
 // reductions, shape ops, nested ops and kernels, none of them empty.
 func Optimize(roots []*ir.Value, options Options) []*ir.Value {
-	roots = foldEpilogues(prune(simplify(roots, false)), options.Updated)
-	if options.Rectifiers {
-		roots = foldRectifiers(roots, options.Updated)
-	}
+	roots = foldEpilogues(prune(simplify(roots, false)), options)
+	roots = foldRectifiers(roots, options)
 	if options.Half != 0 {
 		roots = narrow(roots, options.Half)
 	}

@@ -8,20 +8,22 @@ import (
 
 // foldRectifiers moves the relatives of ReLU that follow a product into its kernel.
 // It comes after foldEpilogues, since they end the epilogue.
-func foldRectifiers(roots []*ir.Value, updated map[ir.Storage]bool) []*ir.Value {
+func foldRectifiers(roots []*ir.Value, options Options) []*ir.Value {
 	uses := ir.Uses(ir.Sorted(roots...), roots)
-	f := folder{newFixedValues(updated), map[*ir.Value]bool{}}
+	f := newFolder(options)
 	rewritten := map[*ir.Value]*ir.Value{}
 	return ir.Rewrite(roots, func(n *ir.Node, in []*ir.Value) []*ir.Value {
 		out := n.With(in...)
 		if x, rectifier, afterReLU := rectifierOf(n); x != nil && x.Equal(n.Out[0].Type) && usedOnlyBy(n, x, uses) {
 			f.shared[rewritten[x]] = false
-			if p := f.anyProduct(rewritten[x]); p != nil && p.bend(rectifier, afterReLU) {
+			p := f.anyProduct(rewritten[x])
+			if p != nil && p.bend(rectifier, afterReLU) && options.runs(p.op, p.in) {
 				out = one(p.build())
 			}
 		}
 		for i, v := range out {
-			rewritten[n.Out[i]], f.shared[v] = v, uses[n.Out[i]] > 1
+			rewritten[n.Out[i]] = v
+			f.shared[v] = uses[n.Out[i]] > 1
 		}
 		return out
 	})
@@ -30,10 +32,11 @@ func foldRectifiers(roots []*ir.Value, updated map[ir.Storage]bool) []*ir.Value 
 // bend ends the product with a rectifier, if it ends in a plain ReLU just when that
 // is expected.
 func (p *product) bend(r ir.Rectifier, afterReLU bool) bool {
-	if relu, before := p.ending(); relu != afterReLU || before != (ir.Rectifier{}) {
+	if relu, before := p.op.Ending(); relu != afterReLU || before != (ir.Rectifier{}) {
 		return false
 	}
-	return p.rectify(r)
+	p.op = p.op.Rectified(r)
+	return true
 }
 
 // rectifierOf returns the value x of which n ends a rectifier, or nil. The rectifier

@@ -5,12 +5,18 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/compiler/pass"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/compose"
 )
 
 type activation func(x *ir.Value) *ir.Value
+
+var plainReLUOnly = pass.Options{Supports: func(call driver.Call) bool {
+	_, rectifier := call.Op.(ir.Product).Ending()
+	return rectifier == ir.Rectifier{}
+}}
 
 func clip(x *ir.Value, ceiling float64) *ir.Value {
 	return ir.Min.Of(ir.Max.Of(x, x.Like(0)), x.Like(ceiling))
@@ -38,8 +44,8 @@ func TestRelativesOfReLUFoldIntoAProduct(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			assert.Zero(t, mapsLeft(t, f, pass.Options{Rectifiers: true}))
-			assert.NotZero(t, mapsLeft(t, f, pass.Options{}))
+			assert.Zero(t, mapsLeft(t, f, pass.Options{}))
+			assert.NotZero(t, mapsLeft(t, f, plainReLUOnly))
 		})
 	}
 }
@@ -57,6 +63,6 @@ func TestWhatOnlyResemblesThemStays(t *testing.T) {
 		"leak after ReLU":  func(x *ir.Value) *ir.Value { return compose.LeakyReLU(ir.ReLU.Of(x), x.Like(0.1)) },
 		"cap after leak":   func(x *ir.Value) *ir.Value { return ir.Min.Of(compose.LeakyReLU(x, x.Like(0.1)), x.Like(6)) },
 	} {
-		t.Run(name, func(t *testing.T) { assert.NotZero(t, mapsLeft(t, f, pass.Options{Rectifiers: true})) })
+		t.Run(name, func(t *testing.T) { assert.NotZero(t, mapsLeft(t, f, pass.Options{})) })
 	}
 }

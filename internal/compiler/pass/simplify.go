@@ -121,8 +121,8 @@ func (s *simplifier) shortcut(op ir.Op, in []*ir.Value) *ir.Value {
 		if ir.Permute(in[0].Shape, op.Axes).Size() == 1 {
 			return in[0]
 		}
-	case ir.MatMul:
-		return s.matMul(op, in)
+	case ir.Transposer:
+		return s.readInPlace(op, in)
 	case ir.Gather:
 		at, ok := uniform(in[1])
 		if ok && in[1].Shape[1] == 1 && at >= 0 && at < float64(in[0].Shape[1]) {
@@ -222,13 +222,16 @@ func (s *simplifier) sliceOfJoin(op ir.Slice, x *ir.Value) *ir.Value {
 	return s.of(op, part)
 }
 
-// matMul lets the product read a transposed factor in place.
-func (s *simplifier) matMul(op ir.MatMul, in []*ir.Value) *ir.Value {
-	for i, transposed := range []*bool{&op.TransA, &op.TransB} {
-		if swapsMatrixAxes(in[i].Node.Op) {
+// readInPlace lets op read a transposed operand where it lies.
+func (s *simplifier) readInPlace(op ir.Transposer, in []*ir.Value) *ir.Value {
+	for i, v := range in {
+		if v == nil || !swapsMatrixAxes(v.Node.Op) {
+			continue
+		}
+		if reading := op.ReadingTransposed(i); reading != nil {
 			in = slices.Clone(in)
-			*transposed, in[i] = !*transposed, in[i].Node.In[0]
-			return s.of(op, in...)
+			in[i] = v.Node.In[0]
+			return s.of(reading, in...)
 		}
 	}
 	return nil

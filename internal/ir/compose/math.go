@@ -141,3 +141,20 @@ func addBias(x, bias *ir.Value) *ir.Value {
 	}
 	return ir.Add.Of(x, bias)
 }
+
+// Widened returns values with float32 in place of 16-bit floats. A nil stays nil.
+func Widened(values []*ir.Value) []*ir.Value {
+	wide := make([]*ir.Value, len(values))
+	for i, v := range values {
+		if v != nil {
+			wide[i] = v.Cast(v.DType.Compute())
+		}
+	}
+	return wide
+}
+
+// Levels returns [ir.Quantization.Level] of each number, as a float.
+func Levels(x *ir.Value, q ir.Quantization) *ir.Value {
+	level := Shift(ir.Round.Of(Scale(x, float64(q.Scale))), float64(q.Zero))
+	return Masked(ir.Min.Of(level, x.Like(math.MaxUint8)), ir.Less.Of(x.Like(0), level))
+}

@@ -143,6 +143,7 @@ func (b backward) rule() []*ir.Value {
 		if op.Fn == ir.Add {
 			return ir.Apply(ir.Pool{Pooling: op.Pooling}, dy)
 		}
+		return b.throughForm()
 	case ir.Gather:
 		return ir.Apply(ir.Scatter{N: b.In[0].Shape[1], Combine: ir.Add}, dy, b.In[1], nil)
 	case ir.Scatter:
@@ -151,12 +152,16 @@ func (b backward) rule() []*ir.Value {
 		if op.Fn == ir.Add {
 			return values(compose.Flip(compose.Cumulate(ir.Add, compose.Flip(dy, 1), 1), 1))
 		}
+		return b.throughForm()
 	case ir.CrossEntropy:
 		return values(b.crossEntropy())
 	case ir.CTC:
-		if len(b.dy) == 1 || b.dy[1] == nil { // the saved gradient has none of its own
+		if len(b.dy) == 1 || b.dy[1] == nil {
 			return values(ir.Mul.Of(b.saved()[1], compose.Along(dy, 1, 3)))
 		}
+		return b.throughForm() // the saved gradient's own
+	case ir.Adjoint:
+		return b.throughForm()
 	case ir.RNN:
 		return b.rnn(op)
 	case ir.Custom:
@@ -187,7 +192,7 @@ func (b backward) allGradients() []*ir.Value {
 
 // saved makes an [ir.Saver] yield what its gradient needs, and returns all its
 // results.
-func (b backward) saved() []*ir.Value { return b.grow(b.Op.(ir.Saver).Saving()) }
+func (b backward) saved() []*ir.Value { return b.grow(b.Op.(ir.Saver).Saving(true)) }
 
 // grow swaps the node's op for one that has more results.
 func (b backward) grow(op ir.Op) []*ir.Value {

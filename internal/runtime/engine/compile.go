@@ -34,7 +34,7 @@ func (p *Program) compile(g ir.Graph) {
 	}
 	g = e.seeded(p.guarded(g))
 
-	options := pass.Options{Widen: !e.info.HalfKernels, Rectifiers: e.info.Rectifiers, Updated: map[ir.Storage]bool{}}
+	options := pass.Options{Supports: e.device.Supports, Updated: map[ir.Storage]bool{}}
 	options.Half = map[device.Precision]ir.DType{device.F16: ir.Float16, device.BF16: ir.BFloat16}[e.config.Precision]
 	var written []*variables.Variable
 	for _, u := range g.Updates {

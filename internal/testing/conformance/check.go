@@ -27,7 +27,14 @@ const inexact = driver.TF32 | driver.DownConverts
 func (s *Suite) Check(t *testing.T, cases ...Case) {
 	t.Helper()
 	for _, c := range cases {
-		t.Run(c.Name, func(t *testing.T) { s.checkCase(t, c) })
+		switch {
+		case s.supports(c.Task):
+			t.Run(c.Name, func(t *testing.T) { s.checkCase(t, c) })
+		case s.Compiled != nil:
+			t.Run(c.Name, func(t *testing.T) { s.checkCompiled(t, c) })
+		case !c.Task[0].HasHalves():
+			t.Errorf("%v: the device does not support it", c)
+		}
 	}
 }
 

@@ -25,6 +25,10 @@ type Suite struct {
 	Only func(candidate string) bool
 	// Without lists element types that the device does not take.
 	Without []ir.DType
+	// Compiled, if not nil, compiles and runs a graph on the device. It takes the
+	// cases that the device does not support. Without it those in 16 bits are left
+	// out, and any other fails.
+	Compiled func(outputs []*ir.Value, inputs []ir.Array) ([]ir.Array, error)
 
 	mu  sync.Mutex
 	ran map[string]int
@@ -77,9 +81,7 @@ func (s *Suite) Run(t *testing.T, names ...string) {
 		}
 		t.Run(f.name, func(t *testing.T) {
 			for _, d := range f.dtypes {
-				if !d.IsHalf() || s.Device.Info().HalfKernels || f.name == "Fused" || f.name == "Gather" {
-					t.Run(d.String(), func(t *testing.T) { s.Check(t, s.cases(f, d)...) })
-				}
+				t.Run(d.String(), func(t *testing.T) { s.Check(t, s.cases(f, d)...) })
 			}
 		})
 	}

@@ -57,8 +57,11 @@ func (d *Device) Count(counter string) int { return int(d.Stats().Counters[count
 
 // Info implements driver.Device.
 func (d *Device) Info() driver.Info {
-	return driver.Info{Name: "fake", Model: "fake device", Fingerprint: d.Fingerprint, HalfKernels: true, Rectifiers: true, Queued: d.Queued}
+	return driver.Info{Name: "fake", Model: "fake device", Fingerprint: d.Fingerprint, Queued: d.Queued}
 }
+
+// Supports implements driver.Device.
+func (*Device) Supports(driver.Call) bool { return true }
 
 // Stats implements driver.Device.
 func (d *Device) Stats() driver.Stats {

@@ -106,7 +106,7 @@ func TestPoolGradientMatchesDifferences(t *testing.T) {
 	w := conformance.Window([]int{7, 6}, []int{3, 2}, 2, 1)
 	for _, fn := range []ir.Fn{ir.Add, ir.Max} {
 		op, x := ir.Pool{Pooling: ir.Pooling{Window: w, Fn: fn}}, noise(rng, ir.TypeOf(ir.Float64, 2, 7, 6, 3))
-		out := append(eval(t, op.Saving(), x), ir.Array{})
+		out := append(eval(t, op.Saving(true), x), ir.Array{})
 		dy := noise(rng, out[0].Type)
 		checkSlope(t, rng, op, []ir.Array{x}, []ir.Array{dy}, 0, eval(t, ir.PoolGrad{Pooling: op.Pooling}, dy, out[1])[0])
 	}

@@ -10,6 +10,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/volute-ml/volute/device"
+	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/runtime/devices"
+	"github.com/volute-ml/volute/internal/testing/fakedevice"
 )
 
 // firstGPU stays open, which spares each test the making of a context.
@@ -43,3 +46,18 @@ func Each(t *testing.T, f func(t *testing.T, d *device.Device)) {
 
 // IsCPU reports whether d is the CPU.
 func IsCPU(d *device.Device) bool { return d.Info().Name == "cpu" }
+
+// Plain opens a device as [Open] does, but with only the kernels that every device
+// must have. All other ops run on it in their composed forms.
+func Plain(t testing.TB, name string) *device.Device {
+	t.Helper()
+	whole := (*devices.Shared)(Open(t, name)).Driver()
+	d := (*device.Device)(devices.Share(borrowed{fakedevice.Plain{Device: whole}}, nil))
+	t.Cleanup(func() { assert.NoError(t, d.Close()) })
+	return d
+}
+
+// borrowed is a device that its owner closes.
+type borrowed struct{ driver.Device }
+
+func (borrowed) Close() error { return nil }

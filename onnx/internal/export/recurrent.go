@@ -6,6 +6,7 @@ import (
 
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/compose"
+	"github.com/volute-ml/volute/internal/ir/decompose"
 	"github.com/volute-ml/volute/onnx/internal/operator"
 )
 
@@ -17,16 +18,17 @@ type stack struct {
 
 func (s stack) weight(w ir.Weight, pass int) *ir.Value { return s.in[w.Operand(pass)] }
 
-// recurrent writes a stack layer by layer.
+// recurrent writes a stack layer by layer, or in its composed form if it has an
+// option that ONNX's recurrent operators lack.
 func recurrent(r ir.Recurrence, in []*ir.Value) []*ir.Value {
-	s := stack{r, in}
-	layer := s.nativeLayer
-	if r.Projection > 0 || r.CellClip > 0 || cmp.Or(in[ir.RNNRecurrentMask], in[ir.RNNKeepHidden], in[ir.RNNKeepCell]) != nil {
-		layer = s.scannedLayer // ONNX's recurrent operators have none of these
+	masked := cmp.Or(in[ir.RNNRecurrentMask], in[ir.RNNKeepHidden], in[ir.RNNKeepCell]) != nil
+	if masked || r.Projection > 0 || r.CellClip > 0 {
+		return decompose.Form(ir.RNN{Recurrence: r}, in)
 	}
+	s := stack{r, in}
 	x, finals := in[ir.RNNInput], make([][]*ir.Value, s.states())
 	for first := 0; first < r.Passes(); first += r.Direction.Count() {
-		out := layer(x, first)
+		out := s.nativeLayer(x, first)
 		x = out[0]
 		for i := range finals {
 			finals[i] = append(finals[i], out[1+i])
