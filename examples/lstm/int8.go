@@ -10,7 +10,7 @@ import (
 )
 
 // validateInt8 calibrates the LSTM on some of the training text, and returns its
-// loss on the held-back text when it runs on bytes. Only the CPU does that.
+// loss on the held-back text when it runs on bytes. The CPU has kernels for that.
 func validateInt8(ctx context.Context, m *model, training, heldBack passages) (float64, error) {
 	cpu, err := device.Open("cpu")
 	if err != nil {

@@ -31,6 +31,7 @@ type Case struct {
 	model   func(g *gorgonia.ExprGraph, in []*gorgonia.Node) []*gorgonia.Node
 	corners bool
 	mixed   bool
+	nested  bool
 }
 
 // New returns a case.
@@ -51,6 +52,13 @@ func (c Case) AtCorners() Case {
 // must not jump when a value is rounded.
 func (c Case) AlsoMixed() Case {
 	c.mixed = true
+	return c
+}
+
+// WithInnerGradient returns c without the check under Gorgonia's own differentiation,
+// which refuses a model that calls graph.Grad.
+func (c Case) WithInnerGradient() Case {
+	c.nested = true
 	return c
 }
 
@@ -135,7 +143,9 @@ func (r Record) Check(t *testing.T, cases ...Case) {
 		t.Run(c.Name, func(t *testing.T) {
 			Agree(t, Call(t, forward, a.in...), a.outputs, 1e-10, "a graph without gradients")
 			r.Match(t, results, 1e-10, c.torchBody(), a.given()...)
-			a.checkStock(t)
+			if !c.nested {
+				a.checkStock(t)
+			}
 			if !c.corners {
 				a.checkDifferences(t, forward)
 				a.checkSecondOrder(t, cpu)
@@ -186,7 +196,7 @@ func (a answer) checkDifferences(t *testing.T, forward *graph.Function) {
 	}
 }
 
-// checkSecondOrder requires a gradient's own gradient to be right, or refused.
+// checkSecondOrder requires a gradient's own gradient to be right.
 func (a answer) checkSecondOrder(t *testing.T, cpu *device.Device) {
 	if len(a.gradients) == 0 {
 		return
@@ -198,12 +208,8 @@ func (a answer) checkSecondOrder(t *testing.T, cpu *device.Device) {
 		}
 		return a.withGradients(g, given)[len(a.outputs):]
 	}}, in: a.in, weights: weightsFor(a.gradients)}
-	results, err := Compile(t, cpu, second.withGradients, graph.Config{}).Call(t.Context(), Tensors(second.given()...)...)
-	if err != nil {
-		require.ErrorContains(t, err, "cannot be differentiated")
-		return
-	}
-	second.gradients = Arrays(t, results[len(a.gradients):]...)
+	results := Call(t, Compile(t, cpu, second.withGradients, graph.Config{}), second.given()...)
+	second.gradients = results[len(a.gradients):]
 	second.checkDifferences(t, Compile(t, cpu, second.Case.outputs, graph.Config{}))
 }
 
