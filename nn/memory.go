@@ -11,7 +11,7 @@ import (
 
 // Memory carries a stack's state from one run to the next, on the device, for
 // streaming or truncated backpropagation. No gradient goes back into an earlier
-// run.
+// call of [RNN.Continue].
 //
 // A checkpoint restores it if the batch is as large as it was, and otherwise sets
 // it to zero. A model without it loads the same checkpoint.
@@ -36,15 +36,23 @@ func (m *Module) carried(name string, shape ...int) *graph.Parameter {
 }
 
 // Continue runs the stack from the state in memory, and leaves its last state
-// there. The lengths may be nil.
+// there for the next call, in this run or a later one. The lengths may be nil.
 func (r *RNN) Continue(x, lengths *gorgonia.Node, memory *Memory) rnn.Result {
-	state := rnn.State{Hidden: beside(x, memory.Hidden), Cell: beside(x, memory.Cell)}
+	state := rnn.State{Hidden: latest(x, memory.Hidden), Cell: latest(x, memory.Cell)}
 	result := r.ForwardWith(x, rnn.Options{Lengths: lengths, State: state})
 	memory.Hidden.Assign(result.State.Hidden)
 	if memory.Cell != nil {
 		memory.Cell.Assign(result.State.Cell)
 	}
 	return result
+}
+
+// latest is [beside] for what p has last been assigned.
+func latest(x *gorgonia.Node, p *graph.Parameter) *gorgonia.Node {
+	if p == nil || x == nil {
+		return nil
+	}
+	return p.Latest(x.Graph())
 }
 
 // Reset sets the whole state to zero, between two runs.

@@ -16,8 +16,8 @@ import (
 type RNN struct {
 	Config  rnn.Config
 	Weights rnn.Weights[*graph.Parameter]
-	// Int8, unless nil, makes the stack run on bytes in evaluation mode, which only
-	// the CPU can. [Calibrate] sets it, and checkpoints keep it.
+	// Int8, unless nil, makes the stack run on bytes in evaluation mode, which is
+	// faster only on the CPU. [Calibrate] sets it, and checkpoints keep it.
 	Int8 *rnn.Int8
 
 	mu sync.Mutex // guards Int8 while a checkpoint is loaded, and fitted

@@ -56,8 +56,8 @@ const (
 	NoBias
 )
 
-// Activation is a gate's function. It has ONNX's definition, with Alpha and Beta
-// taken as they are.
+// Activation is a gate's function. It has ONNX's definition, but no default
+// constants: a function that has an α needs one that is not 0.
 type Activation struct {
 	Kind        ActivationKind
 	Alpha, Beta float64
@@ -193,9 +193,33 @@ func (c Config) Check() error {
 		}
 	}
 	for _, a := range c.Activations {
-		if a.Kind < ActSigmoid || a.Kind > ActSoftplus {
-			return fmt.Errorf("activation kind %d is unknown", a.Kind)
+		if err := a.check(); err != nil {
+			return err
 		}
+	}
+	return nil
+}
+
+// check refuses a constant that was left out, which would turn the function into
+// another without a word.
+func (a Activation) check() error {
+	switch a.Kind {
+	case ActSigmoid, ActTanh, ActReLU, ActSoftsign, ActSoftplus:
+		return nil
+	case ActLeakyReLU, ActThresholdedReLU, ActELU:
+		if a.Alpha == 0 {
+			return errors.New("ActLeakyReLU, ActThresholdedReLU and ActELU need an Alpha, such as ONNX's 0.01, 1 and 1; with 0 they are ActReLU")
+		}
+	case ActAffine, ActHardSigmoid:
+		if a.Alpha == 0 {
+			return errors.New("ActAffine and ActHardSigmoid need an Alpha, or they are constant; ONNX's hard sigmoid has Alpha 0.2 and Beta 0.5")
+		}
+	case ActScaledTanh:
+		if a.Alpha == 0 || a.Beta == 0 {
+			return errors.New("ActScaledTanh needs an Alpha and a Beta, or it is constant")
+		}
+	default:
+		return fmt.Errorf("activation kind %d is unknown", a.Kind)
 	}
 	return nil
 }

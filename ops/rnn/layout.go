@@ -57,6 +57,10 @@ func (c Config) describe(layout Layout) ([]foreign, error) {
 		return nil, err
 	}
 	switch {
+	case c.CoupledGates && layout != ONNX:
+		return nil, errors.New("only ONNX has CoupledGates; elsewhere the forget gate's unused weights would take effect")
+	case c.Cell == GRUResetBefore && layout == PyTorch:
+		return nil, errors.New("PyTorch has no GRUResetBefore; its GRU gives other results with the same weights")
 	case layout == PyTorch:
 		return c.pyTorch(), nil
 	case layout > OneDNNLDGOI:

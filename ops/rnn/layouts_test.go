@@ -163,3 +163,19 @@ func TestWeightsThatDoNotFit(t *testing.T) {
 	_, err = nn.NewModule(1).RNN("", rnn.Config{Input: 4, Hidden: 4, Layers: 2, Direction: rnn.Bidirectional}).Export(rnn.OneDNNLDIGO)
 	assert.ErrorContains(t, err, "Independent")
 }
+
+// The tensors would fit on the other side, and compute something else there.
+func TestCellsThatALayoutLacks(t *testing.T) {
+	refused := func(c rnn.Config, layout rnn.Layout, message string) {
+		c.Input = 3
+		c.Hidden = 4
+		layer := nn.NewModule(1).RNN("", c)
+		_, err := layer.Export(layout)
+		require.ErrorContains(t, err, message)
+		require.ErrorContains(t, layer.Import(nil, layout), message)
+	}
+	refused(rnn.Config{Cell: rnn.GRUResetBefore}, rnn.PyTorch, "PyTorch has no GRUResetBefore")
+	for _, layout := range []rnn.Layout{rnn.PyTorch, rnn.Keras, rnn.OneDNNLDIGO, rnn.OneDNNLDGOI} {
+		refused(rnn.Config{CoupledGates: true}, layout, "only ONNX has CoupledGates")
+	}
+}

@@ -285,3 +285,34 @@ func TestMistakes(t *testing.T) {
 		)
 	})
 }
+
+func TestActivationsNeedTheirConstants(t *testing.T) {
+	check := func(a rnn.Activation) error {
+		return rnn.Config{Cell: rnn.Tanh, Input: 1, Hidden: 1, Activations: []rnn.Activation{a}}.Check()
+	}
+	for _, kind := range []rnn.ActivationKind{
+		rnn.ActAffine, rnn.ActLeakyReLU, rnn.ActThresholdedReLU, rnn.ActScaledTanh, rnn.ActHardSigmoid, rnn.ActELU,
+	} {
+		require.ErrorContains(t, check(rnn.Activation{Kind: kind, Beta: 0.5}), "an Alpha")
+		require.NoError(t, check(rnn.Activation{Kind: kind, Alpha: 0.2, Beta: 0.5}))
+	}
+	require.ErrorContains(t, check(rnn.Activation{Kind: rnn.ActScaledTanh, Alpha: 1}), "a Beta")
+}
+
+func TestMemoryCarriesOnWithinOneRun(t *testing.T) {
+	cpu := testdevice.Open(t, "cpu")
+	c := rnn.Config{Input: 3, Hidden: 4}
+	m := nn.NewModule(1)
+	layer := m.RNN("rnn", c)
+	memory := m.Memory("memory", c, 2)
+	x := modeltest.Draw("x", floats(5, 2, c.Input))
+	run := func(model func(x node) node) []ir.Array {
+		return modeltest.Call(t, modeltest.Compile(t, cpu, model, graph.Config{}), x...)
+	}
+	whole := run(func(x node) node { return layer.Forward(ops.Concat(0, x, x)).Output })
+	inTwo := run(func(x node) node {
+		first := layer.Continue(x, nil, memory).Output
+		return ops.Concat(0, first, layer.Continue(x, nil, memory).Output)
+	})
+	modeltest.Agree(t, inTwo, whole, 1e-6, "two chunks")
+}
