@@ -5,15 +5,18 @@
   compare.py cpu [WORKLOAD...]    beside PyTorch, in float32
   compare.py onnx FOLDER...       beside ONNX Runtime on the CPU; each folder holds model.onnx and
                                   test_data_set_0/input_N.pb
+
+With --save RUN it also writes a file that "report.py --merge TABLE RUN" puts into the docs.
 """
 import argparse
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+
+from report import comparison
 
 HERE = Path(__file__).resolve().parent
 RECURRENT = ["char-lstm", "word-lstm", "speech-bilstm", "speech-bilstm-ragged", "gru-infer"]
@@ -37,8 +40,9 @@ def torch_peer(*args):
 
 
 def row(name, ours, peer, our_memory, peer_memory):
-    return {"name": name, "volute_ms": ours["median_ms"], "peer_ms": peer["median_ms"],
-            "volute_mib": our_memory, "peer_mib": peer_memory}
+    figures = {"volute_ms": ours["median_ms"], "peer_ms": peer["median_ms"], "speedup": peer["median_ms"] / ours["median_ms"],
+               "volute_mib": our_memory, "peer_mib": peer_memory}
+    return {"name": name} | {key: float(f"{value:.5g}") for key, value in figures.items()}
 
 
 def on_gpu(args):
@@ -80,15 +84,6 @@ def on_onnx(args):
                        lambda: run(*peer, folder))
 
 
-def table(rows, peer):
-    ratios = [r["peer_ms"] / r["volute_ms"] for r in rows]
-    print(f"| | Volute, ms | {peer}, ms | Speed-up | Volute, MiB | {peer}, MiB |\n|---|--:|--:|--:|--:|--:|")
-    for r, ratio in zip(rows, ratios):
-        print(f"| `{r['name']}` | {r['volute_ms']:.3g} | {r['peer_ms']:.3g} | {ratio:.2f}× "
-              f"| {r['volute_mib']:.0f} | {r['peer_mib']:.0f} |")
-    print(f"| Geometric mean | | | {statistics.geometric_mean(ratios):.2f}× | | |")
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("kind", choices=["cuda", "cpu", "onnx"])
@@ -96,6 +91,7 @@ def main():
     parser.add_argument("--volute", help="a built volute command; by default it is built with go")
     parser.add_argument("--precisions", default="f16,bf16", help="on a GPU")
     parser.add_argument("--rounds", type=int, default=3, help="on a CPU; the median round counts")
+    parser.add_argument("--save", type=Path, metavar="RUN", help="a file for the rows, as JSON")
     args = parser.parse_intermixed_args()
     if args.kind == "onnx" and not args.names:
         parser.error("onnx needs at least one folder")
@@ -104,7 +100,10 @@ def main():
             args.volute = Path(folder) / "volute"
             subprocess.run(["go", "build", "-o", args.volute, "./cmd/volute"], cwd=HERE.parent, check=True)
         rows = list({"cuda": on_gpu, "cpu": on_cpu, "onnx": on_onnx}[args.kind](args))
-    table(rows, "ONNX Runtime" if args.kind == "onnx" else "PyTorch")
+    peer = "ONNX Runtime" if args.kind == "onnx" else "PyTorch"
+    print(comparison(peer, rows), end="")
+    if args.save:
+        args.save.write_text(json.dumps({"peer": peer, "rows": rows}), encoding="utf-8")
 
 
 if __name__ == "__main__":
