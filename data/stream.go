@@ -7,7 +7,7 @@ import (
 	"math/rand/v2"
 	"slices"
 
-	"github.com/volute-ml/volute/internal/dist/launch"
+	"github.com/volute-ml/volute/internal/dist/ranks"
 )
 
 func failure[T any](err error) iter.Seq2[T, error] {
@@ -104,7 +104,7 @@ func Bucket[T any](items iter.Seq2[T, error], size, width int, length func(T) in
 func Collate[T any](groups iter.Seq2[[]T, error], collate func([]T) (Batch, error)) Batches {
 	return func(yield func(Batch, error) bool) {
 		each(groups, yield, func(group []T) bool {
-			start, end := launch.Here().Share(len(group))
+			start, end := ranks.Here().Share(len(group))
 			if start == end && len(group) > 0 {
 				return yield(nil, nil)
 			}

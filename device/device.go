@@ -11,11 +11,12 @@ import (
 	"github.com/volute-ml/volute/device/cpu"
 	"github.com/volute-ml/volute/device/cuda"
 	"github.com/volute-ml/volute/device/driver"
-	"github.com/volute-ml/volute/internal/dist/launch"
+	"github.com/volute-ml/volute/internal/dist/ranks"
 	"github.com/volute-ml/volute/internal/runtime/devices"
 )
 
-// ErrOutOfMemory is wrapped by any error that a device's lack of memory caused.
+// ErrOutOfMemory is wrapped by any error that a lack of memory caused: a GPU's, or
+// the host's, within the limits of the process and its control groups.
 var ErrOutOfMemory = driver.ErrOutOfMemory
 
 // kind is a family of devices.
@@ -35,7 +36,7 @@ var kinds = []kind{
 
 // own returns the ordinal that falls to this process among the ranks on its machine.
 func (k kind) own() int {
-	if rank := launch.Here().LocalRank; rank > 0 {
+	if rank := ranks.Here().LocalRank; rank > 0 {
 		count, _ := k.count() // opening reports the failure
 		return rank % max(count, 1)
 	}

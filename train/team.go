@@ -113,16 +113,21 @@ func (m *team) share(parameters []*graph.Parameter) error {
 	if m.Size() == 1 {
 		return nil
 	}
-	for _, p := range parameters {
-		variable := (*variables.Parameter)(p).Variable()
-		value := ir.NewArray(variable.Type())
-		err := variable.ReadInto(value.Data)
-		if err == nil {
-			err = errors.Join(m.Broadcast(value.Data), variable.Store(value))
+	all := make([]*variables.Variable, len(parameters))
+	for i, p := range parameters {
+		all[i] = (*variables.Parameter)(p).Variable()
+	}
+	values, err := variables.ReadAll(all, func() {})
+	if err != nil {
+		return m.Abandon(err)
+	}
+	for _, value := range values {
+		if err := m.Broadcast(value.Data); err != nil {
+			return err
 		}
-		if err != nil {
-			return m.Abandon(err)
-		}
+	}
+	if err := variables.StoreAll(all, values, func() {}); err != nil {
+		return m.Abandon(err)
 	}
 	m.diverged = nil
 	return nil

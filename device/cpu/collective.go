@@ -5,7 +5,7 @@ import (
 	"sync"
 
 	"github.com/volute-ml/volute/device/driver"
-	"github.com/volute-ml/volute/internal/dist/launch"
+	"github.com/volute-ml/volute/internal/dist/ranks"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -19,12 +19,21 @@ type exchange interface {
 
 // Connect implements [driver.Connector].
 func (d *device) Connect(g driver.Group, buckets []ir.Type) (ir.Exchange, error) {
-	if launch.Threads() == 1 {
-		return &lateExchange{g, buckets}, nil
-	}
 	x := &earlyExchange{sent: make(chan sentBucket, len(buckets))}
-	for _, t := range buckets {
-		x.sums = append(x.sums, ir.NewArray(t))
+	late := ranks.Here().Threads() == 1
+	var err error
+	if !late {
+		err = ir.Try(func() {
+			for _, t := range buckets {
+				x.sums = append(x.sums, ir.NewArray(t))
+			}
+		})
+	}
+	if err := g.Confirm(err); err != nil {
+		return nil, err
+	}
+	if late {
+		return &lateExchange{g, buckets}, nil
 	}
 	go func() {
 		for b := range x.sent {

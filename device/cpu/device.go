@@ -17,7 +17,7 @@ import (
 	"github.com/volute-ml/volute/device/cpu/internal/vec"
 	"github.com/volute-ml/volute/device/cpu/internal/workers"
 	"github.com/volute-ml/volute/device/driver"
-	"github.com/volute-ml/volute/internal/dist/launch"
+	"github.com/volute-ml/volute/internal/dist/ranks"
 )
 
 // kernelVersion is part of the fingerprint. Raise it when a change to the
@@ -40,7 +40,7 @@ func Open() (driver.Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &device{isa: level, vec: vec.For(level), pool: workers.New(launch.Threads())}, nil
+	return &device{isa: level, vec: vec.For(level), pool: workers.New(ranks.Here().Threads())}, nil
 }
 
 func (d *device) Info() driver.Info {

@@ -1,15 +1,11 @@
 package launch
 
-import (
-	"os"
+import "golang.org/x/sys/unix"
 
-	"golang.org/x/sys/unix"
-)
-
-// launcherCPUs returns how many CPUs the parent process may use, or 0.
-func launcherCPUs() int {
+// cpus returns how many CPUs the process may use, or 0.
+func (p Process) cpus() int {
 	var set unix.CPUSet
-	if unix.SchedGetaffinity(os.Getppid(), &set) != nil {
+	if unix.SchedGetaffinity(int(p), &set) != nil {
 		return 0
 	}
 	return set.Count()

@@ -2,5 +2,5 @@
 
 package launch
 
-// launcherCPUs returns 0: launchers bind processes to CPUs only on Linux.
-func launcherCPUs() int { return 0 }
+// cpus returns 0: launchers bind processes to CPUs only on Linux.
+func (Process) cpus() int { return 0 }

@@ -16,10 +16,18 @@ func TestAPlaceIsReadFromEachLauncher(t *testing.T) {
 		mpirun:              {OpenMPI, 3, 4, 1, 2},
 		srun:                {Slurm, 7, 9, 1, 3},
 		srun + " " + mpirun: {OpenMPI, 3, 4, 1, 2},
-		"PMI_RANK=2 PMI_SIZE=3 MPI_LOCALRANKID=0 MPI_LOCALNRANKS=1": {Hydra, 2, 3, 0, 1},
-		"PMI_RANK=7 PMI_SIZE=9 " + srun:                             {Slurm, 7, 9, 1, 3},
-		"SLURM_PROCID=0 SLURM_NTASKS=8 SLURM_LOCALID=0":             alone, // a batch script
-		"VOLUTE_DISTRIBUTED=off " + mpirun:                          alone,
+		"PMI_RANK=2 PMI_SIZE=3 MPI_LOCALRANKID=0 MPI_LOCALNRANKS=1":                                       {Hydra, 2, 3, 0, 1},
+		"PMI_RANK=7 PMI_SIZE=9 " + srun:                                                                   {Slurm, 7, 9, 1, 3},
+		"SLURM_PROCID=0 SLURM_NTASKS=8 SLURM_LOCALID=0":                                                   alone, // a batch script
+		"PALS_RANKID=5 PMI_RANK=5 PMI_SIZE=8 PALS_LOCAL_RANKID=1 PALS_LOCAL_SIZE=4":                       {PALS, 5, 8, 1, 4},
+		"PALS_RANKID=5 PALS_LOCAL_RANKID=1 PALS_LOCAL_SIZE=4":                                             {PALS, 5, 0, 1, 4},
+		"PMI_RANK=5 PMI_SIZE=8 PMI_LOCAL_RANK=1 PMI_LOCAL_SIZE=4":                                         {PMI, 5, 8, 1, 4},
+		"PMI_RANK=5 PMI_SIZE=8":                                                                           {PMI, 5, 8, 0, 0},
+		"PMI_RANK=0 PMI_SIZE=1":                                                                           {PMI, 0, 1, 0, 1},
+		"PMIX_RANK=5":                                                                                     {PMIx, 5, 0, 0, 0},
+		"FLUX_TASK_RANK=5 FLUX_JOB_SIZE=8 FLUX_TASK_LOCAL_ID=1 FLUX_JOB_NNODES=2 " + srun:                 {Flux, 5, 8, 1, 4},
+		"JSM_NAMESPACE_RANK=5 JSM_NAMESPACE_SIZE=8 JSM_NAMESPACE_LOCAL_RANK=1 JSM_NAMESPACE_LOCAL_SIZE=4": {JSM, 5, 8, 1, 4},
+		"VOLUTE_DISTRIBUTED=off " + mpirun:                                                                alone,
 	} {
 		variables := map[string]string{}
 		for setting := range strings.FieldsSeq(environment) {

@@ -41,6 +41,7 @@ type World struct {
 
 	mu        sync.Mutex
 	lib       *library
+	staging   *staging
 	finalize  chan struct{}
 	finalized chan error
 }
@@ -53,7 +54,7 @@ func Init(launcher launch.Launcher) (*World, error) {
 	if err != nil {
 		return nil, err
 	}
-	w := &World{lib: lib, finalize: make(chan struct{}), finalized: make(chan error, 1)}
+	w := &World{lib: lib, staging: kept(), finalize: make(chan struct{}), finalized: make(chan error, 1)}
 	started := make(chan error, 1)
 	go func() {
 		runtime.LockOSThread() // the thread that starts MPI must end it
@@ -67,39 +68,68 @@ func Init(launcher launch.Launcher) (*World, error) {
 // startLimit is how long a process waits for the others to arrive.
 const startLimit = 30 * time.Minute
 
-// await gives up on a start that cannot itself be interrupted. MPICH's launcher lets
-// a job wait for ever for a process that ended before it called [Init].
+// await gives up on a start that cannot itself be interrupted. Launchers let a
+// job wait for ever for a process that ended before it called [Init]. Once this one
+// ends too, having called it, they end the whole job.
 func await(started <-chan error) error {
+	const (
+		lookEvery = 500 * time.Millisecond
+		looks     = 6 // a launcher takes a moment to start all of a machine's ranks
+	)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	ctx, cancel := context.WithTimeoutCause(ctx, startLimit, fmt.Errorf("%v have passed", startLimit))
 	defer cancel()
-	select {
-	case err := <-started:
-		return err
-	case <-ctx.Done():
-		return fmt.Errorf("not all have joined, so one may have failed: %w", context.Cause(ctx))
+	ticks := time.Tick(lookEvery)
+	for missed := 0; missed < looks; {
+		select {
+		case err := <-started:
+			return err
+		case <-ctx.Done():
+			return fmt.Errorf("not all have joined, so one may have failed: %w", context.Cause(ctx))
+		case <-ticks:
+			missed++
+			if !launch.NeighbourEnded() {
+				missed = 0
+			}
+		}
 	}
+	return errors.New("one on this machine ended before it joined; see its messages")
 }
 
 var (
-	openMPINames = []string{"libmpi.so.40", "libmpi.40.dylib"}
-	mpichNames   = []string{"libmpi.so.12", "libmpich.so.12", "libmpi.12.dylib"}
+	openMPINames  = []string{"libmpi.so.40", "libmpi.40.dylib"}
+	mpichNames    = []string{"libmpi.so.12", "libmpich.so.12", "libmpi.12.dylib"}
+	spectrumNames = []string{"libmpi_ibm.so.3"} // which has Open MPI's ABI
+	// Cray's MPICH is built for each of its compilers.
+	crayNames = []string{"libmpi_cray.so.12", "libmpi_gnu.so.12", "libmpi_gnu_123.so.12", "libmpi_gnu_91.so.12", "libmpi_nvidia.so.12", "libmpi_intel.so.12", "libmpi_amd.so.12"}
 )
+
+func namesFor(launcher launch.Launcher) []string {
+	switch launcher {
+	case launch.OpenMPI:
+		return slices.Concat(openMPINames, spectrumNames)
+	case launch.JSM:
+		return slices.Concat(spectrumNames, openMPINames)
+	case launch.Hydra, launch.MVAPICH:
+		return mpichNames
+	case launch.PALS, launch.ALPS:
+		return slices.Concat(crayNames, mpichNames, openMPINames)
+	default:
+		return slices.Concat(openMPINames, mpichNames, crayNames)
+	}
+}
 
 func candidates(launcher launch.Launcher) []string {
 	if path := os.Getenv(LibraryVariable); path != "" {
 		return []string{path}
 	}
-	names := map[launch.Launcher][]string{launch.OpenMPI: openMPINames, launch.Hydra: mpichNames}[launcher]
-	if names == nil {
-		names = slices.Concat(openMPINames, mpichNames)
-	}
+	names := namesFor(launcher)
 	// The launcher's own library is the one sure to go with it, and in an environment
 	// of conda or Spack the loader does not know of it.
-	if parent, err := os.Readlink(fmt.Sprintf("/proc/%d/exe", os.Getppid())); err == nil {
+	if daemon, err := launch.Daemon().Executable(); err == nil {
 		for _, name := range names {
-			path := filepath.Join(parent, "..", "..", "lib", name)
+			path := filepath.Join(daemon, "..", "..", "lib", name)
 			if _, err := os.Stat(path); err == nil {
 				return []string{path}
 			}
@@ -152,20 +182,31 @@ func check(call string, code int32) error {
 	return nil
 }
 
-// maxBytes keeps the counts of a call within C's int.
-const maxBytes = 1 << 30
+// pieceBytes is the most that one call exchanges.
+const pieceBytes = 8 << 20
 
-// Reduce sets dst, on every rank, to the reduction of all ranks' src. They do not
-// overlap, and hold Float32, Float64 or Int64.
+// staging is the only memory that MPI's collectives are given. MPI keeps what it
+// has seen registered with the network card, and learns of a free by hooking libc,
+// which Go bypasses: the card would go on using the old pages. So this is never freed.
+type staging struct{ sent, received [pieceBytes / 8]uint64 }
+
+var kept = sync.OnceValue(func() *staging { return new(staging) })
+
+// Reduce sets dst, on every rank, to the reduction of all ranks' src. They hold
+// Float32, Float64 or Int64.
 func (w *World) Reduce(r Reduction, dtype ir.DType, dst, src []byte) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for at := 0; at < len(src); at += maxBytes {
-		count := int32(min(len(src)-at, maxBytes) / dtype.Size())
-		code := w.lib.allReduce(unsafe.Pointer(&src[at]), unsafe.Pointer(&dst[at]), count, w.lib.types[dtype], w.lib.reductions[r], w.lib.world)
+	sent := ir.AsBytes(w.staging.sent[:])
+	received := ir.AsBytes(w.staging.received[:])
+	for at := 0; at < len(src); at += pieceBytes {
+		size := copy(sent, src[at:])
+		count := int32(size / dtype.Size())
+		code := w.lib.allReduce(&sent[0], &received[0], count, w.lib.types[dtype], w.lib.reductions[r], w.lib.world)
 		if code != 0 {
 			return check("MPI_Allreduce", code)
 		}
+		copy(dst[at:], received[:size])
 	}
 	return nil
 }
@@ -174,11 +215,14 @@ func (w *World) Reduce(r Reduction, dtype ir.DType, dst, src []byte) error {
 func (w *World) Broadcast(data []byte, root int) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for at := 0; at < len(data); at += maxBytes {
-		code := w.lib.broadcast(unsafe.Pointer(&data[at]), int32(min(len(data)-at, maxBytes)), w.lib.types[ir.Uint8], int32(root), w.lib.world)
+	staged := ir.AsBytes(w.staging.sent[:])
+	for piece := range slices.Chunk(data, pieceBytes) {
+		copy(staged, piece)
+		code := w.lib.broadcast(&staged[0], int32(len(piece)), w.lib.types[ir.Uint8], int32(root), w.lib.world)
 		if code != 0 {
 			return check("MPI_Bcast", code)
 		}
+		copy(piece, staged)
 	}
 	return nil
 }
@@ -199,8 +243,8 @@ type library struct {
 	initThread func(argc, argv unsafe.Pointer, required int32, provided *int32) int32
 	finalize   func() int32
 	rank, size func(communicator handle, out *int32) int32
-	allReduce  func(src, dst unsafe.Pointer, count int32, datatype, op, communicator handle) int32
-	broadcast  func(data unsafe.Pointer, count int32, datatype handle, root int32, communicator handle) int32
+	allReduce  func(src, dst *byte, count int32, datatype, op, communicator handle) int32
+	broadcast  func(data *byte, count int32, datatype handle, root int32, communicator handle) int32
 
 	world      handle
 	types      map[ir.DType]handle

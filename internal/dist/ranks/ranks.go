@@ -21,7 +21,8 @@ import (
 // World is the job that this process belongs to. A nil World is a process alone,
 // whose calls communicate nothing. One goroutine uses it at a time.
 type World struct {
-	mpi *mpi.World
+	mpi   *mpi.World
+	place launch.Place
 	// over, once set, is why there will be no more meetings.
 	over error
 	// orderly says that all ranks know it is over, and so will finalize.
@@ -47,16 +48,34 @@ func Join() (*World, error) {
 	if job.world != nil || job.err != nil {
 		return job.world, job.err
 	}
-	joined, err := mpi.Init(place.Launcher)
-	if err == nil && (joined.Size != place.Size || joined.Rank != place.Rank) {
-		err = fmt.Errorf("the MPI library counts %d, so it does not go with the launcher; give the right one's path in %s", joined.Size, mpi.LibraryVariable)
-	}
+	world, err := connect(place)
 	if err != nil {
-		job.err = fmt.Errorf("%s started %d processes, but %w (or set VOLUTE_DISTRIBUTED=off to run them apart)", place.Launcher, place.Size, err)
+		started := "a job"
+		if place.Size > 0 {
+			started = fmt.Sprint(place.Size, " processes")
+		}
+		job.err = fmt.Errorf("%s started %s, but %w (or set VOLUTE_DISTRIBUTED=off to run each process by itself)", place.Launcher, started, err)
 		return nil, job.err
 	}
-	job.world = &World{mpi: joined}
-	return job.world, nil
+	job.world = world
+	return world, nil
+}
+
+// connect starts MPI. A library that does not know the launcher takes each process
+// for a job of its own, so a count of one is never believed.
+func connect(place launch.Place) (*World, error) {
+	joined, err := mpi.Init(place.Launcher)
+	if err != nil {
+		return nil, err
+	}
+	if joined.Size == 1 || joined.Rank != place.Rank || place.Size > 0 && joined.Size != place.Size {
+		return nil, fmt.Errorf("the MPI library counts %d, so it may not go with the launcher; give the right one's path in %s", joined.Size, mpi.LibraryVariable)
+	}
+	place, err = complete(place, joined)
+	if err != nil {
+		return nil, err
+	}
+	return &World{mpi: joined, place: place}, nil
 }
 
 // Leave ends this process's part in the job, if it has joined one.
