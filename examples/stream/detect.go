@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"math"
 
 	"gorgonia.org/tensor"
 
@@ -64,5 +65,9 @@ func step(ctx context.Context, stream *onnx.Stream, inputs onnx.Tensors) (float6
 	if !ok || speech.Dtype() != tensor.Float32 || speech.Size() != 1 {
 		return 0, errors.New(`the model has no "output" of one float32, as Silero VAD has`)
 	}
-	return float64(speech.GetF32(0)), nil
+	probability := float64(speech.GetF32(0))
+	if math.IsNaN(probability) {
+		return 0, errors.New("the model gave NaN; samples should lie between -1 and 1")
+	}
+	return probability, nil
 }

@@ -83,7 +83,13 @@ func TestTheStatePassesFromFrameToFrame(t *testing.T) {
 
 func TestBadAudioIsNamed(t *testing.T) {
 	model, good := saveModel(t), sound(integers, 1, 2, 16000)
+	endingIn := func(sample float64) []byte {
+		file := sound(floats, 1, 4, 16000)
+		return binary.LittleEndian.AppendUint32(file[:len(file)-4], math.Float32bits(float32(sample)))
+	}
 	for want, audio := range map[string][]byte{
+		"a sample of NaN":             endingIn(math.NaN()),
+		"a sample of -Inf":            endingIn(math.Inf(-1)),
 		"not a WAV file":              []byte("ID3 and so on, an MP3"),
 		"ends before its sound":       good[:30],
 		"truncated":                   good[:1000],

@@ -119,6 +119,9 @@ func (w *wav) advance() (bool, error) {
 	for sample := range slices.Chunk(block, w.width) {
 		w.held += w.decode(sample) / float64(w.channels)
 	}
+	if !(math.Abs(w.held) <= math.MaxFloat32) { // it would spoil the detector's state for good
+		return false, fmt.Errorf("the WAV file has a sample of %v", w.held)
+	}
 	if w.left > 0 {
 		w.left -= int64(size)
 	}

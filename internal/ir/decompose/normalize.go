@@ -1,14 +1,26 @@
 package decompose
 
 import (
+	"math"
+	"math/bits"
+
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/compose"
 )
 
 func normalize(op ir.Normalize, stored, scale, bias *ir.Value) []*ir.Value {
 	x := stored.Cast(stored.DType.Compute())
-	average := func(v *ir.Value) *ir.Value {
-		return compose.Scale(ir.Add.Over(v, op.Axes...), 1/float64(ir.Permute(x.Shape, op.Axes).Size()))
+	count := ir.Permute(x.Shape, op.Axes).Size()
+	average := func(v *ir.Value) *ir.Value { return compose.Scale(ir.Add.Over(v, op.Axes...), 1/float64(count)) }
+	meanSquare := func(v *ir.Value) *ir.Value {
+		if stored.DType == ir.Float16 { // whose squares are small for float32
+			return average(compose.Square(v))
+		}
+		// Divided by a power of two near the count's root, the squares round as
+		// before, and their sum overflows only if their mean does.
+		root := math.Ldexp(1, (bits.Len(uint(count))+1)/2)
+		sum := ir.Add.Over(compose.Square(compose.Scale(v, 1/root)), op.Axes...)
+		return compose.Scale(sum, root*root/float64(count))
 	}
 	mean := average(x)
 	var variance *ir.Value
@@ -20,9 +32,9 @@ func normalize(op ir.Normalize, stored, scale, bias *ir.Value) []*ir.Value {
 			sample = sample.Slice(axis, 0, 1)
 		}
 		apart := sub(x, sample.Cast(x.DType))
-		variance = ir.ReLU.Of(sub(average(compose.Square(apart)), compose.Square(average(apart))))
+		variance = ir.ReLU.Of(sub(meanSquare(apart), compose.Square(average(apart))))
 	} else {
-		variance = average(compose.Square(sub(x, mean)))
+		variance = meanSquare(sub(x, mean))
 	}
 	y := sub(x, mean)
 	factor := compose.Reciprocal(ir.Sqrt.Of(compose.Shift(variance, op.Epsilon)))

@@ -45,7 +45,11 @@ func magnitude(x *ir.Value, p float64) *ir.Value {
 }
 
 func norm(x *ir.Value, p float64, axes ...int) *ir.Value {
-	return power(compose.Sum(magnitude(x, p), axes...), 1/p)
+	of := func(x *ir.Value) *ir.Value { return power(compose.Sum(magnitude(x, p), axes...), 1/p) }
+	if p == 1 {
+		return of(x)
+	}
+	return compose.Rescaled(of, x, axes...)
 }
 
 // reduction returns the row of an operator whose axes became an input in opset

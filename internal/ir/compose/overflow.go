@@ -1,0 +1,26 @@
+package compose
+
+import "github.com/volute-ml/volute/internal/ir"
+
+// WideMean is [Mean] for floats of any size: where their sum overflows, it takes
+// the mean of smaller copies. Both sums share one pass over x.
+func WideMean(x *ir.Value, axes ...int) *ir.Value {
+	const moreThanAnyCount = 1 << 40
+	mean := Mean(x, axes...)
+	if x.DType == ir.Float16 { // which is summed as float32
+		return mean
+	}
+	rescaled := Scale(Mean(Scale(x, 1.0/moreThanAnyCount), axes...), moreThanAnyCount)
+	return ir.Select.Of(IsFinite(mean), mean, rescaled)
+}
+
+// Rescaled returns norm(x), for a norm over axes, without its powers overflowing
+// or underflowing: it takes the norm in units of x's largest element. The unit
+// cancels, so it takes no gradient.
+func Rescaled(norm func(*ir.Value) *ir.Value, x *ir.Value, axes ...int) *ir.Value {
+	wide := x.Cast(x.DType.Compute())
+	largest := Reduce(ir.Max, ir.Abs.Of(Detach(wide)), axes...)
+	usable := ir.And.Of(IsFinite(largest), ir.Less.Of(largest.Like(0), largest))
+	unit := ir.Select.Of(usable, largest, largest.Like(1))
+	return ir.Mul.Of(norm(ir.Div.Of(wide, unit)), unit).Cast(x.DType)
+}
