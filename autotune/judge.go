@@ -27,10 +27,14 @@ func newJudge(device driver.Device, task driver.Task) (*judge, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A fixed seed gives every process the same verdicts.
-	j := &judge{Rig: rig, kinked: kernelbench.Kinked(task), data: kernelbench.Data(rand.New(rand.NewPCG(1, 1)), task)}
+	j := &judge{Rig: rig, kinked: kernelbench.Kinked(task)}
 	rig.Sampled = true
-	if err = rig.Load(j.data); err == nil {
+	// A fixed seed gives every process the same verdicts.
+	err = ir.Try(func() { j.data = kernelbench.Data(rand.New(rand.NewPCG(1, 1)), task) })
+	if err == nil {
+		err = rig.Load(j.data)
+	}
+	if err == nil {
 		j.operands, err = rig.Operands()
 	}
 	if err != nil {

@@ -247,7 +247,7 @@ func TestOutOfMemory(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		c := pick(t, limited(1<<20, greedy, spec{Name: "lean", Time: 2 * ms}, plain), Config{})
 		assert.Equal(t, "lean", c.Winner)
-		assert.Contains(t, trialOf(c, "greedy").Refusal, "out of device memory")
+		assert.Contains(t, trialOf(c, "greedy").Refusal, "out of memory")
 		assert.Equal(t, "greedy", pick(t, limited(1<<20, greedy, plain), Config{Deterministic: true}).Winner)
 	})
 	bubble(t, func(t *testing.T) { // each fits, but not both at once

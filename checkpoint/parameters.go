@@ -168,7 +168,10 @@ func convert(t *tensor.Dense, want ir.Type) (ir.Array, error) {
 	case !a.Shape.Equal(want.Shape) || a.DType.IsFloat() != want.DType.IsFloat():
 		return a, fmt.Errorf("the file has %v and the model %v", a.Type, want)
 	}
-	out := ir.NewArray(want)
+	out, err := ir.Allocate(want)
+	if err != nil {
+		return a, err
+	}
 	for i := range want.Shape.Size() {
 		var fits bool
 		if x := a.Float(i); want.DType.IsFloat() {

@@ -89,10 +89,15 @@ func decode(r io.Reader, size int64) (contents, error) {
 		case e.Offsets[1] > available:
 			return contents{}, fmt.Errorf("the file is truncated: it ends within tensor %q", e.name)
 		}
-		c.arrays[e.name], offset = ir.NewArray(t), e.Offsets[1]
-		if _, err := io.ReadFull(r, c.arrays[e.name].Data); err != nil {
+		a, err := ir.Allocate(t)
+		if err != nil {
+			return contents{}, fmt.Errorf("tensor %q: %w", e.name, err)
+		}
+		if _, err := io.ReadFull(r, a.Data); err != nil {
 			return contents{}, err
 		}
+		c.arrays[e.name] = a
+		offset = e.Offsets[1]
 	}
 	if offset != available {
 		return contents{}, fmt.Errorf("the file is corrupt: %d bytes follow its last tensor", available-offset)

@@ -11,6 +11,8 @@ import (
 	"os"
 	"strings"
 	"unicode/utf16"
+
+	"github.com/volute-ml/volute/internal/hostmem"
 )
 
 // unread is the archives and compressions that are told by their first bytes.
@@ -83,7 +85,7 @@ func readText(path string, limit int) ([]byte, error) {
 		if info, err := os.Stat(path); err == nil && info.Size() > int64(limit) {
 			return nil, tooLong
 		}
-		text, err := io.ReadAll(io.LimitReader(r, int64(limit)+1))
+		text, err := hostmem.ReadAll(r, limit+1)
 		if len(text) > limit {
 			err = tooLong
 		}

@@ -10,6 +10,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/volute-ml/volute/internal/gorgonia/tensors"
+	"github.com/volute-ml/volute/internal/hostmem"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -27,7 +28,7 @@ func decodeIDX(r io.Reader) (*tensor.Dense, error) {
 		return nil, err
 	}
 	// Memory grows with what the file holds, not with what its header claims.
-	elements, err := io.ReadAll(io.LimitReader(r, int64(t.Bytes())+1))
+	elements, err := hostmem.ReadAll(r, t.Bytes()+1)
 	switch {
 	case err != nil:
 		return nil, err
@@ -36,7 +37,7 @@ func decodeIDX(r io.Reader) (*tensor.Dense, error) {
 	case len(elements) > t.Bytes():
 		return nil, fmt.Errorf("there are more bytes than the header's %v needs", t)
 	}
-	a := tensors.Clone(ir.Array{Type: t, Data: elements})
+	a := ir.Array{Type: t, Data: elements}
 	if size := t.DType.Size(); size > 1 {
 		for element := range slices.Chunk(a.Data, size) {
 			slices.Reverse(element) // the format is big-endian

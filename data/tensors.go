@@ -25,7 +25,10 @@ func Rows(sources ...tensor.Tensor) func(indices []int) (Batch, error) {
 		}
 		batch := make(Batch, len(arrays))
 		for i, a := range arrays {
-			rows := ir.NewArray(ir.TypeOf(a.DType, append([]int{len(indices)}, a.Shape[1:]...)...))
+			rows, err := ir.Allocate(ir.Type{DType: a.DType, Shape: a.Shape.With(0, len(indices))})
+			if err != nil {
+				return nil, err
+			}
 			size := a.Shape[1:].Size() * a.DType.Size()
 			for to, from := range indices {
 				if from < 0 || from >= a.Shape[0] {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/volute-ml/volute/internal/gorgonia/nodes"
 	"github.com/volute-ml/volute/internal/gorgonia/tensors"
+	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/runtime/variables"
 )
 
@@ -22,10 +23,13 @@ type Parameter variables.Parameter
 // usable, every use of the parameter says so.
 func NewParameter(name string, value tensor.Tensor) *Parameter {
 	a, err := tensors.Array(value)
+	if err == nil {
+		err = ir.Try(func() { a = tensors.Clone(a) })
+	}
 	if err != nil {
 		return (*Parameter)(variables.BadParameter(name, err))
 	}
-	return (*Parameter)(variables.NewParameter(name, variables.New(tensors.Clone(a)), nil))
+	return (*Parameter)(variables.NewParameter(name, variables.New(a), nil))
 }
 
 func (p *Parameter) inner() *variables.Parameter { return (*variables.Parameter)(p) }

@@ -130,12 +130,18 @@ func (m *Module) parameter(name string, init Init, shape ir.Shape, order []int) 
 	hash := fnv.New64a()
 	hash.Write([]byte(name))
 	random := rand.New(rand.NewPCG(m.seed, hash.Sum64()))
-	value := ir.NewArray(ir.Type{DType: dtype, Shape: slices.Clone(shape)})
-	for i := range shape.Size() {
-		value.SetFloat(i, init(random))
-	}
-	if order != nil {
-		value = view.Transposed(value, order)
+	var value ir.Array
+	err = ir.Try(func() {
+		value = ir.NewArray(ir.Type{DType: dtype, Shape: slices.Clone(shape)})
+		for i := range shape.Size() {
+			value.SetFloat(i, init(random))
+		}
+		if order != nil {
+			value = view.Transposed(value, order)
+		}
+	})
+	if err != nil {
+		return m.fail(name, err)
 	}
 	p := (*graph.Parameter)(variables.NewParameter(name, variables.New(value), order))
 	m.names[name], m.parameters = true, append(m.parameters, p)

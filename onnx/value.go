@@ -87,7 +87,11 @@ func (v Value) Zeros() (tensor.Tensor, error) {
 	if shape.Check() != nil || shape.Size() > 1<<28 {
 		return nil, fmt.Errorf("%q is %s, which is past the limit of 2^28 elements for made-up input", v.Name, v.Type())
 	}
-	return tensors.Tensor(ir.NewArray(ir.TypeOf(d, shape...))), nil
+	zeros, err := ir.Allocate(ir.TypeOf(d, shape...))
+	if err != nil {
+		return nil, err
+	}
+	return tensors.Tensor(zeros), nil
 }
 
 func listed(values []Value) string {

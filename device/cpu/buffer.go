@@ -7,8 +7,8 @@ import (
 	"sync/atomic"
 	"unsafe"
 
-	"github.com/volute-ml/volute/device/cpu/internal/pages"
 	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/hostmem"
 )
 
 const (
@@ -48,25 +48,24 @@ func (d *device) alloc(size int) (*buffer, error) {
 	if size < 0 {
 		return nil, fmt.Errorf("cannot allocate %d bytes", size)
 	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if int64(size) > pages.Limit()-d.stats.LiveBytes {
-		return nil, fmt.Errorf("%w: %d bytes wanted with %d in use, and this machine has %d",
-			driver.ErrOutOfMemory, size, d.stats.LiveBytes, pages.Limit())
-	}
 	b := &buffer{device: d}
 	if size < minMappedBytes {
-		block := make([]byte, size+slack+driver.Alignment)
+		block, err := hostmem.Make(size + slack + driver.Alignment)
+		if err != nil {
+			return nil, err
+		}
 		b.data = block[-uintptr(unsafe.Pointer(&block[0]))%driver.Alignment:][:size]
 	} else {
 		var err error
-		if b.mapped, err = pages.Map(size + slack); err != nil {
-			return nil, fmt.Errorf("%w: %d bytes wanted: %w", driver.ErrOutOfMemory, size, err)
+		if b.mapped, err = hostmem.Map(size + slack); err != nil {
+			return nil, err
 		}
 		b.data = b.mapped[:size]
 	}
 	b.users.Store(1)
 	b.version.Store(1)
+	d.mu.Lock()
+	defer d.mu.Unlock()
 	d.stats.Allocations++
 	d.stats.LiveBytes += int64(size)
 	d.stats.PeakBytes = max(d.stats.PeakBytes, d.stats.LiveBytes)
@@ -94,7 +93,7 @@ func (b *buffer) release() {
 		return
 	}
 	if b.mapped != nil {
-		pages.Unmap(b.mapped)
+		hostmem.Unmap(b.mapped)
 	}
 	b.device.mu.Lock()
 	defer b.device.mu.Unlock()

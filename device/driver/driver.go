@@ -6,15 +6,20 @@
 // runs and reads take effect in the order of their calls.
 package driver
 
-import "errors"
+import (
+	"errors"
+
+	"github.com/volute-ml/volute/internal/hostmem"
+)
 
 var (
 	// ErrDeclined says that a candidate cannot run a task. It may be wrapped
 	// with the reason. It comes from Build or, on a device that is
 	// [Info.Queued], also from Link or a program's first run.
 	ErrDeclined = errors.New("declined")
-	// ErrOutOfMemory is wrapped by any call that fails for want of device memory.
-	ErrOutOfMemory = errors.New("out of device memory")
+	// ErrOutOfMemory is wrapped by any call that fails for want of memory, the
+	// device's or the host's.
+	ErrOutOfMemory = hostmem.ErrOutOfMemory
 )
 
 // Alignment is the number of bytes that every [Region] is aligned to.

@@ -1,10 +1,13 @@
 package ir
 
 import (
+	"fmt"
 	"math"
 	"unsafe"
 
 	"github.com/x448/float16"
+
+	"github.com/volute-ml/volute/internal/hostmem"
 )
 
 // Array is a dense, row-major tensor in host memory.
@@ -19,10 +22,24 @@ type Element interface {
 	~bool | ~int | ~int8 | ~int16 | ~int32 | ~int64 | ~uint8 | ~uint16 | ~uint32 | ~uint64 | ~float32 | ~float64
 }
 
-// NewArray returns zeros of type t, aligned for any element type.
+// Allocate returns zeros of type t, aligned for any element type, or an error that
+// wraps [hostmem.ErrOutOfMemory].
+func Allocate(t Type) (Array, error) {
+	data, err := hostmem.Make(t.Bytes())
+	if err != nil {
+		return Array{}, fmt.Errorf("%v: %w", t, err)
+	}
+	return Array{t, data}, nil
+}
+
+// NewArray is [Allocate] for arrays that are small, or made under [Try], to which
+// it reports a lack of memory.
 func NewArray(t Type) Array {
-	n := t.Bytes()
-	return Array{t, AsBytes(make([]uint64, (n+7)/8))[:n]}
+	a, err := Allocate(t)
+	if err != nil {
+		panic(err)
+	}
+	return a
 }
 
 // ArrayOf returns values, converted to t's element type.

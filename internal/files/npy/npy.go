@@ -54,7 +54,10 @@ func Decode(data []byte) (ir.Array, error) {
 	if len(body) != h.Bytes() {
 		return ir.Array{}, fmt.Errorf("the header says %v, which is %d bytes, but %d follow: the file is truncated or damaged", h.Type, h.Bytes(), len(body))
 	}
-	a := ir.NewArray(h.Type)
+	a, err := ir.Allocate(h.Type)
+	if err != nil {
+		return ir.Array{}, err
+	}
 	if h.fortran {
 		fromColumnMajor(a, body)
 	} else {

@@ -145,7 +145,10 @@ func (c Call) Outputs() ([]ir.Array, error) {
 }
 
 func (c Call) read(ref lower.Ref) (ir.Array, error) {
-	a := ir.NewArray(ref.Type)
+	a, err := ir.Allocate(ref.Type)
+	if err != nil {
+		return ir.Array{}, err
+	}
 	if r := (placer{c.program.executable, c.lane}).region(ref); r.Buffer != nil {
 		return a, r.Buffer.Read(r.Offset, a.Data)
 	}

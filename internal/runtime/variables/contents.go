@@ -45,7 +45,11 @@ func Snapshot(parameters []*Parameter) (map[*Parameter]Content, error) {
 	}
 	contents := make(map[*Parameter]Content, len(parameters))
 	for i, p := range parameters {
-		contents[p] = Content{Array: p.shown(values[i]), Annex: annexes[i]}
+		value, err := p.shown(values[i])
+		if err != nil {
+			return nil, err
+		}
+		contents[p] = Content{Array: value, Annex: annexes[i]}
 	}
 	return contents, nil
 }

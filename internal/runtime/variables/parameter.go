@@ -85,11 +85,14 @@ func (p *Parameter) Zeros(name string) *Parameter {
 
 // Load returns a copy of the value.
 func (p *Parameter) Load() (ir.Array, error) {
-	a := ir.NewArray(p.variable.Type())
+	a, err := ir.Allocate(p.variable.Type())
+	if err != nil {
+		return ir.Array{}, err
+	}
 	if err := errors.Join(p.err, p.variable.ReadInto(a.Data)); err != nil {
 		return ir.Array{}, err
 	}
-	return p.shown(a), nil
+	return p.shown(a)
 }
 
 // Store sets the value to a copy of a.
@@ -102,11 +105,17 @@ func (p *Parameter) Store(a ir.Array) error {
 }
 
 // shown returns the variable's value as users see it.
-func (p *Parameter) shown(stored ir.Array) ir.Array {
+func (p *Parameter) shown(stored ir.Array) (ir.Array, error) {
 	if p.order == nil {
-		return stored
+		return stored, nil
 	}
-	return view.Transposed(stored, ir.Inverse(p.order))
+	return transposed(stored, ir.Inverse(p.order))
+}
+
+// transposed fails only for want of memory.
+func transposed(a ir.Array, order []int) (out ir.Array, err error) {
+	err = ir.Try(func() { out = view.Transposed(a, order) })
+	return out, err
 }
 
 // stored returns a copy of a that is laid out as the variable is.
@@ -117,9 +126,9 @@ func (p *Parameter) stored(a ir.Array) (ir.Array, error) {
 	case !a.Equal(p.Type()):
 		return ir.Array{}, fmt.Errorf("parameter %q is %v, not %v", p.name, p.Type(), a.Type)
 	case p.order != nil:
-		return view.Transposed(a, p.order), nil
+		return transposed(a, p.order)
 	}
-	clone := ir.NewArray(p.variable.Type())
+	clone, err := ir.Allocate(p.variable.Type())
 	copy(clone.Data, a.Data)
-	return clone, nil
+	return clone, err
 }

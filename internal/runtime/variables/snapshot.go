@@ -11,7 +11,11 @@ import (
 func ReadAll(all []*Variable, also func()) ([]ir.Array, error) {
 	values := make([]ir.Array, len(all))
 	for i, v := range all {
-		values[i] = ir.NewArray(v.typ)
+		value, err := ir.Allocate(v.typ)
+		if err != nil {
+			return nil, err
+		}
+		values[i] = value
 	}
 	claim := NewClaim(all, nil)
 	defer claim.Drop(claim.Hold())

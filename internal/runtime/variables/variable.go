@@ -88,8 +88,8 @@ func (v *Variable) Load() (ir.Array, error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	data, err := v.fetch()
-	if v.lent.Load() || v.IsBorrowed() {
-		data = slices.Clone(data)
+	if err == nil && (v.lent.Load() || v.IsBorrowed()) {
+		data, err = v.copyOf(data)
 	}
 	return ir.Array{Type: v.typ, Data: data}, err
 }
@@ -157,11 +157,22 @@ func (v *Variable) Lend() (ir.Array, error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	data, err := v.fetch()
-	if err == nil && !v.lent.Swap(true) {
-		v.host = ir.NewArray(v.typ).Data // earlier loads must not see the changes
-		copy(v.host, data)
+	if err == nil && !v.lent.Load() {
+		data, err = v.copyOf(data) // earlier loads must not see the changes
 	}
-	return ir.Array{Type: v.typ, Data: v.host}, err
+	if err != nil {
+		return ir.Array{}, err
+	}
+	v.host = data
+	v.lent.Store(true)
+	return ir.Array{Type: v.typ, Data: v.host}, nil
+}
+
+// copyOf returns new host memory for the value, which starts with data.
+func (v *Variable) copyOf(data []byte) ([]byte, error) {
+	a, err := ir.Allocate(v.typ)
+	copy(a.Data, data)
+	return a.Data, err
 }
 
 // fetch brings the value to the host. The caller holds access and mu.
@@ -170,7 +181,11 @@ func (v *Variable) fetch() ([]byte, error) {
 		return nil, v.lost
 	}
 	if v.host == nil {
-		v.host = ir.NewArray(v.typ).Data
+		zeros, err := v.copyOf(nil)
+		if err != nil {
+			return nil, err
+		}
+		v.host = zeros
 	}
 	if v.owner != nil {
 		if err := v.owner.Buffer.Read(0, v.host); err != nil {

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/volute-ml/volute/internal/hostmem"
 	"github.com/volute-ml/volute/onnx/internal/pb"
 )
 
@@ -64,7 +65,11 @@ func ReadFile(f fs.File) ([]byte, error) {
 	if err := checkSize(info.Size()); err != nil {
 		return nil, err
 	}
-	content := bytes.NewBuffer(make([]byte, 0, info.Size()+bytes.MinRead))
+	room, err := hostmem.Make(int(info.Size()) + bytes.MinRead)
+	if err != nil {
+		return nil, err
+	}
+	content := bytes.NewBuffer(room[:0])
 	_, err = content.ReadFrom(io.LimitReader(f, MaxBytes+1))
 	return content.Bytes(), err
 }
@@ -92,6 +97,9 @@ func DecodeModel(data []byte) (*pb.Model, error) {
 }
 
 func decode(data []byte, into proto.Message) error {
+	if err := hostmem.Check(len(data)); err != nil { // the message copies its tensors
+		return err
+	}
 	if len(data) == 0 {
 		return errors.New("the file is empty")
 	}

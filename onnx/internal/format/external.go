@@ -84,7 +84,10 @@ func (r *Reader) readExternal(typ ir.Type, entries []*pb.Entry) (ir.Array, error
 	if r.external[e.file] += size; r.external[e.file] > MaxOverlap*info.Size() {
 		return ir.Array{}, fmt.Errorf("the tensors in %q overlap past the limit of %d times its size", e.file, MaxOverlap)
 	}
-	a := ir.NewArray(typ)
+	a, err := ir.Allocate(typ)
+	if err != nil {
+		return ir.Array{}, err
+	}
 	return a, readAt(r.Folder, e, a.Data)
 }
 

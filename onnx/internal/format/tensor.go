@@ -139,7 +139,10 @@ func fromBytes(typ ir.Type, data []byte) (ir.Array, error) {
 	if uintptr(unsafe.Pointer(unsafe.SliceData(data)))%uintptr(typ.DType.Size()) == 0 {
 		return ir.Array{Type: typ, Data: data}, nil
 	}
-	aligned := ir.NewArray(typ)
+	aligned, err := ir.Allocate(typ)
+	if err != nil {
+		return ir.Array{}, err
+	}
 	copy(aligned.Data, data)
 	return aligned, nil
 }
@@ -169,7 +172,12 @@ func fromField[T ir.Element](typ ir.Type, values []T) (ir.Array, error) {
 	if len(wide) == typ.Bytes() {
 		return ir.Array{Type: typ, Data: wide}, nil
 	}
-	a, size, step := ir.NewArray(typ), typ.DType.Size(), len(wide)/len(values)
+	a, err := ir.Allocate(typ)
+	if err != nil {
+		return ir.Array{}, err
+	}
+	size := typ.DType.Size()
+	step := len(wide) / len(values)
 	for i := range values {
 		copy(a.Data[i*size:][:size], wide[i*step:])
 	}
@@ -204,7 +212,11 @@ func (r *Reader) readSparse(t *pb.SparseTensor) (ir.Array, error) {
 	if indices.Shape.Size() != count*len(extents) {
 		return ir.Array{}, fmt.Errorf("indices %v do not locate %d values in %v", indices.Shape, count, typ)
 	}
-	a, size := ir.NewArray(typ), typ.DType.Size()
+	a, err := ir.Allocate(typ)
+	if err != nil {
+		return ir.Array{}, err
+	}
+	size := typ.DType.Size()
 	for i := range count {
 		at := 0
 		for axis, extent := range extents {

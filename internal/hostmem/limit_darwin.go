@@ -1,4 +1,4 @@
-package pages
+package hostmem
 
 import (
 	"math"
@@ -6,12 +6,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func limit() int64 {
+// room returns how much more a process that holds own bytes may have.
+func room(own int64) int64 {
 	total, err := unix.SysctlUint64("hw.memsize")
 	if err != nil {
 		return math.MaxInt64
 	}
-	return int64(total)
+	return int64(total) - own
 }
 
 func preferHugePages([]byte) {}
