@@ -26,13 +26,13 @@ func (s *Suite) checkCompiled(t *testing.T, c Case) {
 	r := rounds[0]
 	var outputs []*ir.Value
 	var places []int // of each output among the task's results
-	for i, v := range graphOf(c.Task) {
+	for i, v := range Graph(c.Task) {
 		if v.Present() && v.DType != ir.Opaque {
 			outputs = append(outputs, v)
 			places = append(places, i)
 		}
 	}
-	got, err := s.Compiled(outputs, slices.DeleteFunc(slices.Clone(r.in), func(a ir.Array) bool { return !a.Present() }))
+	got, err := s.Compiled(outputs, r.in)
 	require.NoError(t, err, "%v", c)
 	s.count(Composed)
 	if c.Accuracy == Unspecified {
@@ -44,18 +44,10 @@ func (s *Suite) checkCompiled(t *testing.T, c Case) {
 	}
 }
 
-// graphOf returns the results of all of a task's calls, on an input for each operand
-// that is present.
-func graphOf(task driver.Task) []*ir.Value {
-	types := kernelbench.Operands(task)
-	in := make([]*ir.Value, len(types))
-	inputs := 0
-	for i, t := range types {
-		if t.Present() {
-			in[i] = ir.Apply(ir.Input{Index: inputs, Type: t})[0]
-			inputs++
-		}
-	}
+// Graph returns the results of all of a task's calls, on an input for each of its
+// [kernelbench.Operands].
+func Graph(task driver.Task) []*ir.Value {
+	in := ir.Placeholders(kernelbench.Operands(task))
 	var results []*ir.Value
 	for _, call := range task {
 		if op, ok := call.Op.(ir.Adjoint); ok {
