@@ -39,7 +39,7 @@ func conv(op ir.Conv, in []*ir.Value) []*ir.Value {
 	patches := unfold(op.Window, x)
 	filters := filter.Shape[0]
 	var y *ir.Value
-	if isDepthwise(op.Convolution, filter) {
+	if isDepthwise(op.Convolution, channels(x)) {
 		y = compose.Sum(mul(compose.Unsqueeze(patches, -1), depthwiseFilter(op.Convolution, filter)), 2)
 	} else {
 		y = multiply(ir.MatMul{TransB: true}, groupedPatches(op.Convolution, patches), groupedFilter(op.Convolution, filter))
@@ -54,9 +54,8 @@ func convDataGrad(op ir.ConvDataGrad, in []*ir.Value) []*ir.Value {
 	windows := windowCount(op.Window)
 	depth := channels(filter)
 	var patches *ir.Value
-	if isDepthwise(op.Convolution, filter) {
-		spread := dy.Reshape(batch, windows, 1, op.Groups, channels(dy)/op.Groups)
-		patches = compose.Sum(mul(spread, depthwiseFilter(op.Convolution, filter)), -1)
+	if isDepthwise(op.Convolution, op.Groups*depth) {
+		patches = compose.Sum(mul(depthwiseOutput(op.Convolution, dy), depthwiseFilter(op.Convolution, filter)), -1)
 	} else {
 		patches = multiply(ir.MatMul{}, groupedOutput(op.Convolution, dy), groupedFilter(op.Convolution, filter))
 		patches = patches.Reshape(op.Groups, batch*windows, op.Taps(), depth).Transpose(1, 2, 0, 3)
@@ -66,15 +65,24 @@ func convDataGrad(op ir.ConvDataGrad, in []*ir.Value) []*ir.Value {
 
 func convFilterGrad(op ir.ConvFilterGrad, in []*ir.Value) []*ir.Value {
 	x, dy := in[0], in[1]
-	patches := groupedPatches(op.Convolution, unfold(op.Window, x))
-	filter := multiply(ir.MatMul{TransA: true}, groupedOutput(op.Convolution, dy), patches)
+	patches := unfold(op.Window, x)
+	var filter *ir.Value
+	if isDepthwise(op.Convolution, channels(x)) {
+		terms := mul(compose.Unsqueeze(patches, -1), depthwiseOutput(op.Convolution, dy))
+		filter = compose.Sum(terms, 0, 1).Transpose(0, 1, 3, 4, 2)
+	} else {
+		filter = multiply(ir.MatMul{TransA: true}, groupedOutput(op.Convolution, dy), groupedPatches(op.Convolution, patches))
+	}
 	return values(asImage(filter, channels(dy), op.Kernel[:op.Rank], channels(x)/op.Groups))
 }
 
 // isDepthwise reports whether each group has one channel. Its products would be too
 // thin for a matrix kernel.
-func isDepthwise(c ir.Convolution, filter *ir.Value) bool {
-	return c.Groups > 1 && channels(filter) == 1
+func isDepthwise(c ir.Convolution, channels int) bool { return c.Groups > 1 && c.Groups == channels }
+
+// depthwiseOutput returns [batch, windows, 1, groups, filters of a group].
+func depthwiseOutput(c ir.Convolution, y *ir.Value) *ir.Value {
+	return y.Reshape(y.Shape[0], windowCount(c.Window), 1, c.Groups, channels(y)/c.Groups)
 }
 
 // depthwiseFilter returns [taps, groups, filters of a group].

@@ -34,33 +34,34 @@ func asOutput(w ir.Window, x *ir.Value, batch, channels int) *ir.Value {
 	return asImage(x, batch, output[:w.Rank], channels)
 }
 
-// pixelType returns the integers that can number the padded image.
-func pixelType(w ir.Window) ir.DType {
+// indexType returns integers that can number the padded image, and all taps of all
+// windows.
+func indexType(w ir.Window) ir.DType {
 	padded := 1
 	for axis := range w.Rank {
 		padded *= w.Before[axis] + w.Input[axis] + w.After[axis]
 	}
-	if padded > math.MaxInt32 {
+	if max(padded, windowCount(w)*w.Taps()) > math.MaxInt32 {
 		return ir.Int64
 	}
 	return ir.Int32
 }
 
-// pixelsAt returns the pixel under some taps of each window. The taps broadcast
-// against [windows, 1].
-func pixelsAt(w ir.Window, taps *ir.Value) *ir.Value {
-	d := pixelType(w)
+// everyPixel returns the pixel under every tap, as [windows, taps].
+func everyPixel(w ir.Window) *ir.Value {
+	d := indexType(w)
 	number := func(n int) *ir.Value { return ir.Int(d, int64(n)) }
 	coordinate := func(i *ir.Value, extents []int) *ir.Value {
 		return ir.Rem.Of(ir.Div.Of(i, number(ir.Shape(extents[1:]).Size())), number(extents[0]))
 	}
 	windows := compose.Unsqueeze(count(d, windowCount(w)), 1)
+	taps := count(d, w.Taps())
 	output := w.Output()
 	pixel := number(0)
 	inside := ir.Int(ir.Bool, 1)
 	for axis := range w.Rank {
 		start := mul(coordinate(windows, output[axis:w.Rank]), number(w.Stride[axis]))
-		offset := mul(coordinate(taps.Cast(d), w.Kernel[axis:w.Rank]), number(w.Dilation[axis]))
+		offset := mul(coordinate(taps, w.Kernel[axis:w.Rank]), number(w.Dilation[axis]))
 		at := add(sub(start, number(w.Before[axis])), offset)
 		inside = ir.And.Of(inside, within(at, w.Input[axis]))
 		pixel = add(mul(pixel, number(w.Input[axis])), at)
@@ -68,8 +69,8 @@ func pixelsAt(w ir.Window, taps *ir.Value) *ir.Value {
 	return ir.Select.Of(inside, pixel, number(inPadding))
 }
 
-// everyPixel returns the pixel under every tap, as [windows, taps].
-func everyPixel(w ir.Window) *ir.Value { return pixelsAt(w, count(pixelType(w), w.Taps())) }
+// asColumn views x as the indexing primitives take one list for all rows and channels.
+func asColumn(x *ir.Value) *ir.Value { return x.Reshape(1, x.Shape.Size(), 1) }
 
 // isPointwise reports whether each window is the pixel of the same number.
 func isPointwise(w ir.Window) bool {
@@ -82,7 +83,7 @@ func unfold(w ir.Window, image *ir.Value) *ir.Value {
 	batch := image.Shape[0]
 	x := image.Reshape(batch, pixelCount(w), channels(image))
 	if !isPointwise(w) {
-		x = gather(x, compose.Reshape(everyPixel(w), 1, -1, 1))
+		x = gather(x, asColumn(everyPixel(w)))
 	}
 	return x.Reshape(batch, windowCount(w), w.Taps(), channels(image))
 }
@@ -92,7 +93,7 @@ func fold(w ir.Window, patches *ir.Value) *ir.Value {
 	batch := patches.Shape[0]
 	x := patches.Reshape(batch, windowCount(w)*w.Taps(), channels(patches))
 	if !isPointwise(w) {
-		x = scatterAdd(x, compose.Reshape(everyPixel(w), 1, -1, 1), pixelCount(w))
+		x = scatterAdd(x, asColumn(everyPixel(w)), pixelCount(w))
 	}
 	return asImage(x, batch, w.Input[:w.Rank], channels(patches))
 }
@@ -124,6 +125,10 @@ func poolGrad(op ir.PoolGrad, in []*ir.Value) []*ir.Value {
 		spread := compose.Unsqueeze(dy, 2)
 		return values(fold(op.Window, spread.Broadcast(spread.Shape.With(2, op.Taps())...)))
 	}
-	dx := scatterAdd(dy, pixelsAt(op.Window, taps.Reshape(dy.Shape...)), pixelCount(op.Window))
+	d := indexType(op.Window)
+	firstTaps := compose.Scale(compose.Positions(d, dy.Shape, 1), float64(op.Taps()))
+	chosen := add(firstTaps, taps.Reshape(dy.Shape...).Cast(d))
+	pixels := gather(asColumn(everyPixel(op.Window)), asColumn(chosen))
+	dx := scatterAdd(dy, pixels.Reshape(dy.Shape...), pixelCount(op.Window))
 	return values(asImage(dx, batch, op.Input[:op.Rank], channels(dy)))
 }
