@@ -14,10 +14,10 @@ func Grad(y *gorgonia.Node, wrt ...*gorgonia.Node) []*gorgonia.Node { return nod
 
 // SetTraining sets the mode of the layers that are added to g from now on. In
 // training, dropout drops and batch norm uses and records the batch's statistics.
-func SetTraining(g *gorgonia.ExprGraph, training bool) { nodes.ScopeOf(g).Training = training }
+func SetTraining(g *gorgonia.ExprGraph, training bool) { nodes.SetTraining(g, training) }
 
 // Training reports what [SetTraining] has set. A graph starts in evaluation mode.
-func Training(g *gorgonia.ExprGraph) bool { return nodes.ScopeOf(g).Training }
+func Training(g *gorgonia.ExprGraph) bool { return nodes.Training(g) }
 
 // Err returns the first mistake that Volute's constructors have met in g.
 func Err(g *gorgonia.ExprGraph) error { return nodes.ScopeOf(g).Err() }

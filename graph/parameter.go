@@ -94,10 +94,6 @@ func (p *Parameter) Node(g *gorgonia.ExprGraph) *gorgonia.Node { return nodes.Us
 func (p *Parameter) Assign(value *gorgonia.Node) { nodes.Assign(p.used(), value) }
 
 // Latest returns what the parameter has last been assigned in a graph, without a
-// gradient, or else its [Parameter.Node].
-func (p *Parameter) Latest(g *gorgonia.ExprGraph) *gorgonia.Node {
-	if assigned := nodes.ScopeOf(g).Assigned(p.inner()); assigned != nil {
-		return assigned
-	}
-	return p.Node(g)
-}
+// gradient, or else its [Parameter.Node]. In a scan's step, that includes what the
+// earlier time steps have assigned.
+func (p *Parameter) Latest(g *gorgonia.ExprGraph) *gorgonia.Node { return nodes.Latest(g, p.used()) }

@@ -18,39 +18,59 @@ type Step func(states, inputs []*gorgonia.Node) (next, outputs []*gorgonia.Node)
 // sequences, from the given states. It returns the last states, and each output
 // with time as its first axis.
 //
+// The step may assign parameters, as batch norm does, with the effect that it would
+// have in a Go loop.
+//
 // The step is built, tuned and compiled once, whatever the length. Its gradient
 // keeps only the states and recomputes the rest. If there is a mistake in the
 // states or the sequences, there is one output, which carries it.
 func Scan(step Step, states []*gorgonia.Node, sequences ...*gorgonia.Node) (last, outputs []*gorgonia.Node) {
-	carried, operands := len(states), slices.Concat(states, sequences)
-	var op ir.Scan
-	var free []*gorgonia.Node
+	operands := slices.Concat(states, sequences)
+	g := nodes.GraphOf(operands...)
+	carried := len(states)
 	results := carried + 1
+	var closure nodes.Closure
+	var steps int
 	failed := nodes.Compose("Scan", 1, operands, func() []*gorgonia.Node {
 		var types []ir.Type
-		types, op.Steps = stepTypes(states, sequences)
-		op.Body, free = nodes.Close(nodes.GraphOf(operands...), types, func(in []*gorgonia.Node) []*gorgonia.Node {
+		types, steps = stepTypes(states, sequences)
+		closure = nodes.Close(g, types, func(in []*gorgonia.Node) []*gorgonia.Node {
 			next, outputs := step(slices.Clip(in[:carried]), in[carried:])
-			if results = carried + len(outputs); len(next) != carried || slices.Contains(slices.Concat(next, outputs), nil) {
+			results = carried + len(outputs)
+			if len(next) != carried || slices.Contains(slices.Concat(next, outputs), nil) {
 				ir.Failf("the step must return %d states, and no nil", carried)
 			}
 			return slices.Concat(next, outputs)
 		})
 		return nil
 	})
-	all := slices.Repeat(failed, results)
-	if failed == nil {
-		// Random numbers are drawn for all steps beforehand, or the gradient would
-		// draw others.
-		op.Carried = carried
-		draws := op.TakeRandom(len(sequences))
-		for _, shape := range draws {
-			operands = append(operands, Uniform(nodes.GraphOf(operands...), shape...))
-		}
-		build := func(in []*ir.Value) []*ir.Value { return ir.Apply(op, in...) }
-		all = nodes.Op{Name: "Scan", Results: results, Build: build}.On(append(operands, free...)...)
+	if failed != nil {
+		return slices.Repeat(failed, carried), slices.Repeat(failed, results-carried)
 	}
-	return slices.Clip(all[:carried]), all[carried:]
+
+	// The assigned parameters are further states.
+	assigned := len(closure.Assigned)
+	op := ir.Scan{Carried: carried + assigned, Steps: steps, Body: &ir.Body{
+		In:  moved(closure.Body.In, len(operands), assigned, carried),
+		Out: moved(closure.Body.Out, results, assigned, carried),
+	}}
+	operands = slices.Concat(states, closure.Initial, sequences)
+	// Random numbers are drawn for all steps beforehand, or the gradient would
+	// draw others.
+	for _, shape := range op.TakeRandom(len(sequences)) {
+		operands = append(operands, Uniform(g, shape...))
+	}
+	build := func(in []*ir.Value) []*ir.Value { return ir.Apply(op, in...) }
+	all := nodes.Op{Name: "Scan", Results: results + assigned, Build: build}.On(append(operands, closure.Free...)...)
+	for i, p := range closure.Assigned {
+		nodes.Assign(p, all[carried+i])
+	}
+	return slices.Clip(all[:carried]), all[op.Carried:]
+}
+
+// moved returns values with count of them moved from one place to an earlier one.
+func moved(values []*ir.Value, from, count, to int) []*ir.Value {
+	return slices.Concat(values[:to], values[from:from+count], values[to:from], values[from+count:])
 }
 
 func stepTypes(states, sequences []*gorgonia.Node) (types []ir.Type, steps int) {
@@ -84,13 +104,17 @@ func WithGradient(output *gorgonia.Node, backward Backward, inputs ...*gorgonia.
 		for _, operand := range append(slices.Clone(operands), output) {
 			types = append(types, nodes.TypeOf(operand))
 		}
-		body, free := nodes.Close(nodes.GraphOf(operands...), types, func(in []*gorgonia.Node) []*gorgonia.Node {
+		closure := nodes.Close(nodes.GraphOf(operands...), types, func(in []*gorgonia.Node) []*gorgonia.Node {
 			gradients := backward(slices.Clip(in[:n]), in[n], in[n+1])
 			if len(gradients) != n {
 				ir.Failf("backward returns %d gradients for %d inputs", len(gradients), n)
 			}
 			return gradients
 		})
+		if len(closure.Assigned) > 0 {
+			ir.Failf("backward assigns the parameter %q, which a gradient cannot do", closure.Assigned[0].Name())
+		}
+		body, free := closure.Body, closure.Free
 		// What backward takes from around it counts as inputs without a gradient.
 		body.In = slices.Concat(body.In[:n], body.In[n+2:], body.In[n:n+2])
 		body.Out = append(body.Out, make([]*ir.Value, len(free))...)

@@ -7,64 +7,89 @@ import (
 	"gorgonia.org/gorgonia"
 
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/ir/grad"
 )
 
+// Closure is a function of nodes, as IR.
+type Closure struct {
+	// Body takes the function's arguments, then a value for each of Assigned, then
+	// Free. It yields the function's results and then the values that it assigns.
+	Body *ir.Body
+	// Assigned holds the parameters that the function assigns, and Initial their
+	// values before it. Nothing is assigned outside it until the caller does so.
+	Assigned []Parameter
+	Initial  []*gorgonia.Node
+	// Free holds the nodes that the function takes from around it, parameters included.
+	Free []*gorgonia.Node
+}
+
+// standIn names the nodes that have a value only within a closure.
 const standIn = "StandIn"
 
-// Close runs a function of nodes on stand-ins of the given types and returns it
-// as IR. The nodes that it takes from around it, parameters included, become
-// further inputs of the body, and are returned. It fails through [ir.Failf].
-func Close(g *gorgonia.ExprGraph, types []ir.Type, f func([]*gorgonia.Node) []*gorgonia.Node) (body *ir.Body, free []*gorgonia.Node) {
-	body = &ir.Body{In: ir.Placeholders(types)}
-	standIns, start := make([]*gorgonia.Node, len(types)), len(g.AllNodes())
-	for i, t := range types {
-		standIns[i] = Op{
-			Name:  standIn,
-			Build: Single(func([]*ir.Value) *ir.Value { return ir.Zeros(t) }), // for Gorgonia's machines, which run every node
-			lift: func(*Lifter, []*ir.Value) []*ir.Value {
-				panic(errors.New("a node from within a scan's step or a custom gradient is used outside it"))
-			},
-		}.In(g)[0]
+func leaked(*Lifter, []*ir.Value) []*ir.Value {
+	panic(errors.New("a node from within a scan's step or a custom gradient is used outside it"))
+}
+
+// Close runs a function of nodes on stand-ins of the given types. It fails through
+// [ir.Failf].
+func Close(g *gorgonia.ExprGraph, types []ir.Type, f func([]*gorgonia.Node) []*gorgonia.Node) Closure {
+	scope := ScopeOf(g)
+	within := &frame{
+		outer:    scope.frame,
+		assigned: map[Parameter]*gorgonia.Node{},
+		entries:  map[Parameter]*gorgonia.Node{},
 	}
-	results := f(slices.Clone(standIns))
+	scope.frame = within
+	defer func() { scope.frame = within.outer }()
+
+	scope.separator.Settle()
+	start := len(g.AllNodes())
+	standIns := make([]*gorgonia.Node, len(types))
+	for i, t := range types {
+		zeros := func([]*ir.Value) *ir.Value { return ir.Zeros(t) } // for Gorgonia's machines, which run every node
+		standIns[i] = Op{Name: standIn, Build: Single(zeros), lift: leaked}.In(g)[0]
+	}
+	results := slices.Clone(f(slices.Clone(standIns)))
+
+	c := Closure{Body: &ir.Body{}, Assigned: within.order}
+	for _, p := range c.Assigned {
+		entry := within.entry(g, p)
+		op := opOf(entry)
+		op.Name = standIn
+		op.lift = leaked
+		standIns = append(standIns, entry)
+		results = append(results, within.assigned[p])
+		c.Initial = append(c.Initial, op.operands[0])
+	}
+
+	scope.separator.Settle()
 	inside := map[*gorgonia.Node]bool{}
 	for _, n := range g.AllNodes()[start:] {
 		inside[n] = n.Op() != nil
 	}
-	body.Out = NewLifter(g, func(n *gorgonia.Node) *ir.Value {
-		if at := slices.Index(standIns, n); at >= 0 {
-			return body.In[at]
+	for outer := within.outer; outer != nil; outer = outer.outer {
+		for _, entry := range outer.entries {
+			inside[entry] = false // though it may have been added on the way
 		}
+	}
+	c.lift(g, standIns, results, inside)
+	return c
+}
+
+func (c *Closure) lift(g *gorgonia.ExprGraph, standIns, results []*gorgonia.Node, inside map[*gorgonia.Node]bool) {
+	newInput := func(n *gorgonia.Node) *ir.Value {
+		v := ir.Apply(ir.Input{Index: len(c.Body.In), Type: TypeOf(n)})[0]
+		c.Body.In = append(c.Body.In, v)
+		return v
+	}
+	l := NewLifter(g, func(n *gorgonia.Node) *ir.Value {
 		if inside[n] || !isChild(n) || Err(n) != nil {
 			return nil
 		}
-		free, body.In = append(free, n), append(body.In, ir.Apply(ir.Input{Index: len(body.In), Type: TypeOf(n)})[0])
-		return body.In[len(body.In)-1]
-	}).Values(results)
-	return body, free
-}
-
-// Grad returns the gradient of a scalar by each of wrt.
-func Grad(y *gorgonia.Node, wrt []*gorgonia.Node) []*gorgonia.Node {
-	if len(wrt) == 0 {
-		return nil
+		c.Free = append(c.Free, n)
+		return newInput(n)
+	})
+	for _, n := range standIns {
+		l.values[n] = newInput(n)
 	}
-	return Op{
-		Name: "Grad", Results: len(wrt),
-		stockError: errors.New("graph.Grad needs Volute to run it; under Gorgonia's machines use gorgonia.Grad"),
-		Build: func(in []*ir.Value) []*ir.Value {
-			if in[0].Shape.Size() != 1 || slices.ContainsFunc(in, func(v *ir.Value) bool { return !v.DType.IsFloat() }) {
-				ir.Failf("want one float, to differentiate by floats")
-			}
-			return in[1:]
-		},
-		lift: func(_ *Lifter, in []*ir.Value) []*ir.Value {
-			gradients := grad.Of(in[:1], []*ir.Value{in[0].Like(1).Broadcast(in[0].Shape...)}, in[1:])
-			for i, dx := range gradients {
-				gradients[i] = ir.Apply(ir.Identity{Exact: true}, grad.OrZeros(dx, in[1+i]))[0]
-			}
-			return gradients
-		},
-	}.On(append([]*gorgonia.Node{y}, wrt...)...)
+	c.Body.Out = l.Values(results)
 }

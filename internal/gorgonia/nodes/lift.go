@@ -1,8 +1,6 @@
 package nodes
 
 import (
-	"fmt"
-	"runtime"
 	"slices"
 
 	"gorgonia.org/gorgonia"
@@ -33,9 +31,17 @@ type lifted struct{ in, out []*ir.Value }
 // parameter, or else a constant.
 func NewLifter(g *gorgonia.ExprGraph, given func(*gorgonia.Node) *ir.Value) *Lifter {
 	scope := ScopeOf(g)
+	var builtInTraining func(*gorgonia.Node) bool
+	if scope.traced {
+		builtInTraining = scope.builtInTraining
+	}
 	return &Lifter{
-		scope: scope, given: given, values: map[*gorgonia.Node]*ir.Value{}, calls: map[*call]lifted{},
-		session: stockops.Once(scope.traced && !scope.Training), gradients: map[*gorgonia.Node]*ir.Value{},
+		scope:     scope,
+		given:     given,
+		values:    map[*gorgonia.Node]*ir.Value{},
+		calls:     map[*call]lifted{},
+		session:   stockops.Once(builtInTraining, scope.separator),
+		gradients: map[*gorgonia.Node]*ir.Value{},
 	}
 }
 
@@ -77,11 +83,7 @@ func (l *Lifter) lift(n *gorgonia.Node) *ir.Value {
 	if p := l.scope.ParameterOf(n); p != nil {
 		return ir.Read(p.Storage())
 	}
-	a, err := stockops.Array(n.Value())
-	if err != nil {
-		ir.Failf("the node %q is neither an input of the model nor a parameter: %w", n.Name(), err)
-	}
-	return ir.Constant(tensors.Clone(a))
+	return ir.Constant(tensors.Clone(boundValue(n)))
 }
 
 func (l *Lifter) call(c *call) lifted {
@@ -119,39 +121,4 @@ func (l *Lifter) updates(assignments []*use) []ir.Update {
 		updates = append(updates, ir.Update{Variable: u.parameter.Storage(), Value: value})
 	}
 	return updates
-}
-
-// Model builds a model's outputs from its inputs, in g.
-type Model func(g *gorgonia.ExprGraph, inputs []*gorgonia.Node) []*gorgonia.Node
-
-// Trace runs a model on inputs of the given types, in a new graph, and returns
-// what it computes from an [ir.Input] for each, with the parameters that it uses.
-// It fails through [ir.Failf].
-func Trace(model Model, types []ir.Type) (ir.Graph, []Parameter) {
-	g := gorgonia.NewGraph()
-	scope := ScopeOf(g)
-	scope.traced = true
-	inputs, given := make([]*gorgonia.Node, len(types)), map[*gorgonia.Node]*ir.Value{}
-	for i, v := range ir.Placeholders(types) {
-		inputs[i] = newInput(g, fmt.Sprint("input", i), v.Type)
-		given[inputs[i]] = v
-	}
-	var outputs []*gorgonia.Node
-	// A mistake often makes the model panic further on, over a shape it expected.
-	if err := ir.Try(func() { outputs = model(g, inputs) }); scope.err != nil {
-		panic(scope.err)
-	} else if err != nil {
-		panic(err)
-	}
-	for i, n := range outputs {
-		if Err(n) != nil {
-			panic(Err(n))
-		} else if n == nil || isChild(n) && n.Graph() != g {
-			ir.Failf("the model's output %d is nil, or belongs to another graph", i)
-		}
-	}
-	stockops.Check(g, g.AllNodes())
-	l := NewLifter(g, func(n *gorgonia.Node) *ir.Value { return given[n] })
-	defer runtime.KeepAlive(g)
-	return ir.Graph{Outputs: l.Values(outputs), Updates: l.updates(scope.assignments())}, scope.Parameters()
 }

@@ -21,27 +21,33 @@ import (
 // nodeOp is one result of a call, as a [gorgonia.SDOp].
 type nodeOp struct {
 	*call
-	result int
-	typ    ir.Type
-	err    error
+	result   int
+	typ      ir.Type
+	err      error
+	children gorgonia.Nodes
 	// serial keeps Gorgonia from merging nodes, which it does by a hash and
-	// without comparing their children.
+	// without comparing their children. It is the same each time that a model is built.
 	serial uint64
+	id     uint64 // unique in the process
 }
 
-var serials atomic.Uint64
+var ids atomic.Uint64
 
-func addNode(g *gorgonia.ExprGraph, op *nodeOp, t ir.Type, children gorgonia.Nodes) *gorgonia.Node {
-	for op.typ = t; ; {
-		op.serial = serials.Add(1)
-		n := gorgonia.NewUniqueNode(append(stockops.Typed(t), gorgonia.WithOp(op), gorgonia.WithChildren(children), gorgonia.In(g))...)
+func addNode(g *gorgonia.ExprGraph, op *nodeOp) *gorgonia.Node {
+	scope := ScopeOf(g)
+	op.id = ids.Add(1)
+	for { // a cloned graph has used some serials already
+		scope.serial++
+		op.serial = scope.serial
+		n := stockops.Add(g, append(stockops.Typed(op.typ), gorgonia.WithOp(op), gorgonia.WithChildren(op.children))...)
+		scope.separator.Settle()
 		if n.Op() == op {
 			return n
 		}
 	}
 }
 
-func (op *nodeOp) Arity() int           { return len(op.children()) }
+func (op *nodeOp) Arity() int           { return len(op.children) }
 func (op *nodeOp) ReturnsPtr() bool     { return false }
 func (op *nodeOp) CallsExtern() bool    { return false }
 func (op *nodeOp) OverwritesInput() int { return -1 }
@@ -58,7 +64,7 @@ func (op *nodeOp) String() string {
 
 func (op *nodeOp) Type() hm.Type {
 	var types []hm.Type
-	for _, child := range op.children() {
+	for _, child := range op.children {
 		types = append(types, child.Type())
 	}
 	var result hm.Type = gorgonia.TensorType{Dims: op.typ.Rank(), Of: tensors.Dtype(op.typ.DType)}
@@ -91,7 +97,7 @@ func (op *nodeOp) Do(values ...gorgonia.Value) (gorgonia.Value, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %s: %w", op.site, op.Name, err)
 	}
-	key := binary.AppendUvarint(nil, op.serial)
+	key := binary.AppendUvarint(nil, op.id)
 	outputs, err := Evaluate(key, ir.Graph{Outputs: op.body.Out[op.result : op.result+1]}, inputs)
 	if err != nil {
 		return nil, err
@@ -122,17 +128,15 @@ func (op *nodeOp) arguments(children []gorgonia.Value) ([]ir.Array, error) {
 	return arrays, nil
 }
 
-func (op *nodeOp) differentiates(operand int) bool {
-	return isChild(op.operands[operand]) && !op.Constant && op.typ.DType.IsFloat() && op.body.In[operand].DType.IsFloat()
+func (op *nodeOp) differentiates(operand *gorgonia.Node) bool {
+	return isChild(operand) && !op.Constant && op.typ.DType.IsFloat() && TypeOf(operand).DType.IsFloat()
 }
 
 // DiffWRT implements [gorgonia.SDOp].
 func (op *nodeOp) DiffWRT(int) []bool {
-	var wrt []bool
-	for i, n := range op.operands {
-		if isChild(n) {
-			wrt = append(wrt, op.differentiates(i))
-		}
+	wrt := make([]bool, len(op.children))
+	for i, n := range op.children {
+		wrt[i] = op.differentiates(n)
 	}
 	return wrt
 }
@@ -143,7 +147,7 @@ func (op *nodeOp) SymDiff(_ gorgonia.Nodes, _, dy *gorgonia.Node) (gorgonia.Node
 	if op.lift != nil {
 		return nil, fmt.Errorf("%s: gorgonia.Grad cannot differentiate %s; use graph.Grad", op.site, op.Name)
 	}
-	wrt := slices.DeleteFunc(ir.Axes(len(op.operands)), func(i int) bool { return !op.differentiates(i) })
+	wrt := slices.DeleteFunc(ir.Axes(len(op.operands)), func(i int) bool { return !op.differentiates(op.operands[i]) })
 	gradients := make(gorgonia.Nodes, len(op.operands))
 	if len(wrt) > 0 {
 		packed, at := op.packedGradients(wrt, dy), 0
@@ -152,7 +156,8 @@ func (op *nodeOp) SymDiff(_ gorgonia.Nodes, _, dy *gorgonia.Node) (gorgonia.Node
 			gradients[i] = One("Unpack", func(in []*ir.Value) *ir.Value {
 				return in[0].Slice(0, at, t.Shape.Size()).Reshape(t.Shape...).Cast(t.DType)
 			}, packed)
-			if at += t.Shape.Size(); Err(gradients[i]) != nil {
+			at += t.Shape.Size()
+			if Err(gradients[i]) != nil {
 				return nil, Err(gradients[i])
 			}
 		}

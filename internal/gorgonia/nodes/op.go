@@ -34,6 +34,9 @@ type Op struct {
 	lift func(l *Lifter, in []*ir.Value) []*ir.Value
 	// stockError, if set, is why Gorgonia's machines cannot run the op.
 	stockError error
+	// needs, if set, gives the operands that Gorgonia is told of for each result. An
+	// edge from every result to every operand may be too many. It needs a stockError.
+	needs func(result int) []*gorgonia.Node
 }
 
 // call is an op on operands. Its results' nodes share it.
@@ -82,15 +85,21 @@ func (op Op) In(g *gorgonia.ExprGraph, operands ...*gorgonia.Node) []*gorgonia.N
 		return slices.Repeat([]*gorgonia.Node{Fail(g, fmt.Errorf("%s: %w", ir.Describe(named(op.Name), types), err))}, op.Results)
 	}
 	ir.Stamp(c.site, c.body.Out...)
+	children := childrenAmong(operands)
 	for i, v := range c.body.Out {
-		c.nodes = append(c.nodes, addNode(g, &nodeOp{call: c, result: i}, v.Type, c.children()))
+		if op.needs != nil {
+			children = childrenAmong(op.needs(i))
+		}
+		c.nodes = append(c.nodes, addNode(g, &nodeOp{call: c, result: i, typ: v.Type, children: children}))
 	}
-	if len(c.nodes) == 1 && len(c.children()) == 0 {
+	if len(c.nodes) == 1 && len(children) == 0 {
 		// gorgonia.Grad removes a node that has no edge, and corrupts the graph as it does.
-		return Op{Name: op.Name, Build: func(in []*ir.Value) []*ir.Value { return in }}.On(c.nodes[0])
+		return Op{Name: op.Name, Build: passOn}.On(c.nodes[0])
 	}
 	return slices.Clone(c.nodes)
 }
+
+func passOn(in []*ir.Value) []*ir.Value { return in }
 
 // named lets [ir.Describe] name an op that is no primitive.
 type named string
@@ -124,8 +133,8 @@ func (c *call) operandTypes(g *gorgonia.ExprGraph) ([]ir.Type, error) {
 // to no graph until they are used, and then it merges those that print alike.
 func isChild(n *gorgonia.Node) bool { return n != nil && n.Graph() != nil }
 
-func (c *call) children() gorgonia.Nodes {
-	return slices.DeleteFunc(slices.Clone(c.operands), func(n *gorgonia.Node) bool { return !isChild(n) })
+func childrenAmong(operands []*gorgonia.Node) gorgonia.Nodes {
+	return slices.DeleteFunc(slices.Clone(operands), func(n *gorgonia.Node) bool { return !isChild(n) })
 }
 
 // GraphOf returns the first graph that any of nodes belongs to, or nil.
@@ -143,7 +152,7 @@ func Fail(g *gorgonia.ExprGraph, err error) *gorgonia.Node {
 	}
 	err = fmt.Errorf("%s: %w", Site(), err)
 	ScopeOf(g).fail(err)
-	return addNode(g, &nodeOp{call: &call{Op: Op{Name: "Error"}}, err: err}, ir.TypeOf(ir.Float32), nil)
+	return addNode(g, &nodeOp{call: &call{Op: Op{Name: "Error"}}, typ: ir.TypeOf(ir.Float32), err: err})
 }
 
 // Err returns the error that n carries, if any.
@@ -172,7 +181,8 @@ func Terms(loss *gorgonia.Node) *gorgonia.Node {
 		if op == nil || seen[n] || !n.IsScalar() {
 			return nil
 		}
-		if seen[n] = true; op.Mean && op.result == 0 {
+		seen[n] = true
+		if op.Mean && op.result == 0 {
 			return op.nodes[1]
 		}
 		for _, operand := range op.operands {

@@ -59,17 +59,19 @@ func Use(g *gorgonia.ExprGraph, p Parameter) *gorgonia.Node {
 		node = One("Transpose", func(in []*ir.Value) *ir.Value { return in[0].Transpose(ir.Inverse(p.Order())...) }, input)
 	}
 	u := &use{parameter: p, input: weak.Make(input), node: weak.Make(node)}
-	scope.uses[p], scope.inputs[u.input], scope.parameters = u, p, append(scope.parameters, u)
+	scope.uses[p] = u
+	scope.inputs[u.input] = p
+	scope.parameters = append(scope.parameters, u)
 	return node
 }
 
 // newInput adds an input node that Gorgonia has not merged with another.
 func newInput(g *gorgonia.ExprGraph, name string, t ir.Type) *gorgonia.Node {
-	for label := name; ; label = fmt.Sprintf("%s#%d", name, serials.Add(1)) {
-		before := len(g.AllNodes())
-		n := gorgonia.NewUniqueNode(append(stockops.Typed(t), gorgonia.WithName(label), gorgonia.In(g))...)
-		if len(g.AllNodes()) > before {
-			return n
-		}
+	scope := ScopeOf(g)
+	options := append(stockops.Typed(t), gorgonia.WithName(name))
+	for stockops.Collides(g, options...) {
+		scope.serial++
+		options = append(options, gorgonia.WithName(fmt.Sprintf("%s#%d", name, scope.serial)))
 	}
+	return stockops.Add(g, options...)
 }

@@ -1,26 +1,30 @@
 package nodes
 
 import (
-	"errors"
-	"fmt"
 	"runtime"
-	"slices"
 	"sync"
 	"weak"
 
 	"gorgonia.org/gorgonia"
 
-	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/gorgonia/stockops"
 )
 
 // Scope is what Volute knows about a graph besides its nodes. Like the graph, it
 // is for one goroutine at a time. It points to nodes weakly, so as not to keep
 // its graph alive.
 type Scope struct {
-	Training bool
+	traced bool // whether the graph is Volute's own, made to be compiled
+	err    error
+	serial uint64  // counts Volute's nodes
+	modes  []int64 // see mode.go
+	// hasTrainingLayer says that a layer has asked for the mode, and that was training.
+	hasTrainingLayer bool
 
-	traced     bool // whether the graph is Volute's own, made to be compiled
-	err        error
+	// These point to the graph, and are set only while it is being built.
+	separator *stockops.Separator
+	frame     *frame
+
 	parameters []*use // in the order of their first use
 	uses       map[Parameter]*use
 	inputs     map[weak.Pointer[gorgonia.Node]]Parameter
@@ -72,35 +76,3 @@ func (s *Scope) ParameterOf(input *gorgonia.Node) Parameter { return s.inputs[we
 
 // Input returns the input node that holds a used parameter's stored elements.
 func (s *Scope) Input(p Parameter) *gorgonia.Node { return s.uses[p].input.Value() }
-
-// Assigned returns what p was last assigned in the graph, or nil.
-func (s *Scope) Assigned(p Parameter) *gorgonia.Node {
-	if u := s.uses[p]; u != nil {
-		return u.assigned.Value()
-	}
-	return nil
-}
-
-// Assign makes value p's value after each run of its graph.
-func Assign(p Parameter, value *gorgonia.Node) {
-	g := GraphOf(value)
-	if Err(Use(g, p)) != nil {
-		return
-	}
-	assigned := Op{
-		Name: "Assign", Constant: true,
-		stockError: errors.New("assigning to a parameter needs graph.NewMachine in place of Gorgonia's machines"),
-		Build: Single(func(in []*ir.Value) *ir.Value {
-			if !in[0].Equal(p.Type()) {
-				panic(fmt.Errorf("%s is %v", p.Name(), p.Type()))
-			}
-			return ir.Apply(ir.Identity{StopGradient: true}, in[0])[0]
-		}),
-	}.On(value)[0]
-	ScopeOf(g).uses[p].assigned = weak.Make(assigned)
-}
-
-// assignments returns the uses that have one.
-func (s *Scope) assignments() []*use {
-	return slices.DeleteFunc(slices.Clone(s.parameters), func(u *use) bool { return u.assigned.Value() == nil })
-}

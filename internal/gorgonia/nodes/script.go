@@ -44,8 +44,20 @@ func NewScript(g *gorgonia.ExprGraph, options stockops.Options) *Script {
 		})
 	}
 	s.nodes = slices.DeleteFunc(s.nodes, func(n *gorgonia.Node) bool { return !s.has[n] })
+	if options.Evaluate {
+		s.checkEvaluates()
+	}
 	s.Session = stockops.NewSession(s.nodes, options.Evaluate)
 	return s
+}
+
+// checkEvaluates refuses Volute's layers in training mode, which no machine can change.
+func (s *Script) checkEvaluates() {
+	scope := ScopeOf(s.graph)
+	trains := func(n *gorgonia.Node) bool { return opOf(n) != nil && scope.builtInTraining(n) }
+	if scope.hasTrainingLayer && slices.ContainsFunc(s.nodes, trains) {
+		ir.Failf("gorgonia.EvalMode cannot switch Volute's layers, which were added in training mode; build the model again after graph.SetTraining(g, false), in another graph or as a subgraph")
+	}
 }
 
 // Has reports whether n is one of the script's nodes.
@@ -69,7 +81,7 @@ func (s *Script) Lift() (ir.Graph, *stockops.Ports) {
 		switch {
 		case stockops.IsStatement(n):
 			statements = append(statements, n)
-		case !computed(n):
+		case !stockops.IsComputed(n):
 		case !used[n] && !s.leftOver(n), stockops.IsCost(n), s.wants(n):
 			results = append(results, n)
 		}
@@ -79,13 +91,14 @@ func (s *Script) Lift() (ir.Graph, *stockops.Ports) {
 	}
 	l.Values(results)
 	extras := s.extras(l, results)
+	isExtra := setOf(extras)
 	for _, n := range slices.Concat(results, extras) {
 		s.Output(l.Value(n), func(a ir.Array) error { return publish(n, a) })
 	}
 	for _, n := range s.nodes {
-		if dn := n.Deriv(); s.has[dn] && (n.IsVar() || s.wants(n) || s.tracesAll() && slices.Contains(extras, n)) {
+		if dn := n.Deriv(); s.has[dn] && (n.IsVar() || s.wants(n) || s.tracesAll() && isExtra[n]) {
 			// Solvers write to gradients, so none may be shared or a constant.
-			own := gradients[dn] > 1 || !computed(dn) || !TypeOf(dn).Equal(TypeOf(n))
+			own := gradients[dn] > 1 || !stockops.IsComputed(dn) || !TypeOf(dn).Equal(TypeOf(n))
 			s.Output(l.gradient(n), func(a ir.Array) error { return s.publishGradient(n, a, own) })
 		}
 	}
@@ -97,12 +110,6 @@ func (s *Script) Lift() (ir.Graph, *stockops.Ports) {
 	return ir.Graph{Outputs: s.Outputs, Updates: updates}, s.Ports
 }
 
-// computed reports whether a node gets its value from a run.
-func computed(n *gorgonia.Node) bool {
-	_, constant := n.Op().(interface{ Value() gorgonia.Value })
-	return n.Op() != nil && !constant && !stockops.IsStatement(n)
-}
-
 // leftOver reports whether differentiation made an unused node that is no result:
 // a gradient by data, or one that is published with its input.
 func (s *Script) leftOver(n *gorgonia.Node) bool {
@@ -112,7 +119,7 @@ func (s *Script) leftOver(n *gorgonia.Node) bool {
 
 // wants reports whether the user has shown an interest in a computed node.
 func (s *Script) wants(n *gorgonia.Node) bool {
-	return computed(n) && (stockops.IsNamed(n) || slices.Contains(s.Watched, n) || slices.Contains(s.Duals, n))
+	return stockops.IsComputed(n) && (stockops.IsNamed(n) || slices.Contains(s.Watched, n) || slices.Contains(s.Duals, n))
 }
 
 func (s *Script) tracesAll() bool { return s.Trace && len(s.Watched) == 0 }
@@ -125,18 +132,28 @@ const (
 )
 
 func (s *Script) extras(l *Lifter, results gorgonia.Nodes) (extras gorgonia.Nodes) {
+	isResult := setOf(results)
 	bytes := 0
 	for _, n := range slices.Backward(s.nodes) {
 		v := l.values[n]
-		if v == nil || !computed(n) || stockops.IsGradient(n) || slices.Contains(results, n) {
+		if v == nil || !stockops.IsComputed(n) || stockops.IsGradient(n) || isResult[n] {
 			continue
 		}
-		if bytes += v.Bytes(); !s.tracesAll() && (bytes > extraBytes || len(extras) == extraNodes) {
+		bytes += v.Bytes()
+		if !s.tracesAll() && (bytes > extraBytes || len(extras) == extraNodes) {
 			break
 		}
 		extras = append(extras, n)
 	}
 	return extras
+}
+
+func setOf(nodes gorgonia.Nodes) map[*gorgonia.Node]bool {
+	set := make(map[*gorgonia.Node]bool, len(nodes))
+	for _, n := range nodes {
+		set[n] = true
+	}
+	return set
 }
 
 // input returns an input node as an input of the program, and nil for any other.
@@ -172,7 +189,7 @@ func (s *Script) publishGradient(n *gorgonia.Node, a ir.Array, own bool) error {
 	if !own && !dual && !accumulate {
 		return publish(dn, a)
 	}
-	if t := TypeOf(dn); computed(dn) && t.Shape.Size() == a.Shape.Size() {
+	if t := TypeOf(dn); stockops.IsComputed(dn) && t.Shape.Size() == a.Shape.Size() {
 		if err := publish(dn, tensors.Clone(ir.Array{Type: t, Data: a.Data})); err != nil {
 			return err
 		}

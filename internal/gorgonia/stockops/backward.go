@@ -31,7 +31,7 @@ type Derivatives struct {
 
 // IsGradient reports whether differentiation made n, or made use of it as a gradient.
 func IsGradient(n *gorgonia.Node) bool {
-	group := private[string](n, "group")
+	group := *nodeGroup(n)
 	return group == "gradients" || group == "undifferentiated nodes"
 }
 

@@ -8,92 +8,104 @@ import (
 	"github.com/volute-ml/volute/internal/ir"
 )
 
-// Check fails through [ir.Failf] at the traces of a fault that Gorgonia made in
-// building nodes. Most come from its merging nodes that hash alike, which cannot
-// be undone: what the second node was meant to be is lost.
+// Check fails through [ir.Failf] at the traces of Gorgonia's having merged nodes
+// that hash alike but may differ. That cannot be undone in g: what the second
+// node was meant to be is lost.
 func Check(g *gorgonia.ExprGraph, nodes gorgonia.Nodes) {
-	for _, n := range nodes {
-		for _, child := range Children(n) {
-			// A freed node is blank, or has been reused for a later one.
-			if child.Graph() != n.Graph() || child.ID() >= n.ID() {
-				ir.Failf("Gorgonia has freed an operand of %v, as it does to s = 1±x in Log(s) and in the gradient of Pow(s, y); call gorgonia.UseNonStable before building the graph", n.Op())
-			}
-		}
+	h := readHistory(g)
+	merged := slices.DeleteFunc(slices.Clone(nodes), func(n *gorgonia.Node) bool { return !h.rebuilt(n) })
+	if len(merged) == 0 {
+		return
 	}
-	h := history{uses: private[map[*gorgonia.Node]gorgonia.Nodes](g, "to"), leaves: map[*gorgonia.Node]int{}}
-	for _, n := range private[gorgonia.Nodes](g, "leaves") {
-		h.leaves[n]++
+	for _, n := range merged {
+		checkSettings(n)
 	}
 	hashes := map[uint32]*gorgonia.Node{}
 	for _, n := range nodes {
-		h.checkMerged(n)
-		h.checkSoftmax(n)
 		if twin := hashes[n.Hashcode()]; twin != nil && (h.sharesUse(twin) || h.sharesUse(n)) {
 			ir.Failf("%s and %s have the same hash, so Gorgonia has merged what was computed from them; give an input another name", twin.Name(), n.Name())
 		}
 		hashes[n.Hashcode()] = n
 	}
+	h.checkOperands(g.AllNodes(), merged)
 }
 
-// history is a graph's lists, in which a node is entered each time that it is built.
+// history is what a graph's lists tell of how it was built.
 type history struct {
-	leaves map[*gorgonia.Node]int
-	uses   map[*gorgonia.Node]gorgonia.Nodes
+	uses map[*gorgonia.Node]gorgonia.Nodes
+	// entries counts a node among the leaves, or among the uses of its first operand.
+	entries map[*gorgonia.Node]int
 }
 
-// rebuilt reports whether n was asked for more than once. gorgonia.Grad moves the
-// repeated entries past the lists' ends and writes over some, so a few are missed.
-func (h history) rebuilt(n *gorgonia.Node) bool {
-	children := Children(n)
-	if len(children) == 0 {
-		return h.leaves[n] > 1
+// readHistory misses a few entries after gorgonia.Grad, which moves the repeated
+// ones past the lists' ends and then writes over some.
+func readHistory(g *gorgonia.ExprGraph) history {
+	h := history{uses: *graphUses(g), entries: map[*gorgonia.Node]int{}}
+	for _, n := range *graphLeaves(g) {
+		h.entries[n]++
 	}
-	count := func(nodes gorgonia.Nodes, wanted *gorgonia.Node) (times int) {
-		for _, other := range nodes {
-			if other == wanted {
-				times++
+	for operand, uses := range h.uses {
+		if cap(uses) < 2 {
+			continue
+		}
+		for _, n := range uses[:cap(uses)] {
+			if n != nil && len(Children(n)) > 0 && Children(n)[0] == operand {
+				h.entries[n]++
 			}
 		}
-		return times
 	}
-	uses := h.uses[children[0]]
-	return count(uses[:cap(uses)], n) > count(children, children[0])
+	return h
+}
+
+// rebuilt reports whether n was asked for more than once.
+func (h history) rebuilt(n *gorgonia.Node) bool {
+	if h.entries[n] < 2 {
+		return false
+	}
+	once := 0
+	for _, child := range Children(n) {
+		if child == Children(n)[0] {
+			once++
+		}
+	}
+	return h.entries[n] > once
 }
 
 // sharesUse reports whether something computed from n was asked for twice.
 func (h history) sharesUse(n *gorgonia.Node) bool { return slices.ContainsFunc(h.uses[n], h.rebuilt) }
 
-// checkSoftmax finds the two common ways in which p is used after Log(p) has
-// turned it into its logarithm: in an entropy, and by the gradient of a power.
-func (h history) checkSoftmax(n *gorgonia.Node) {
-	sign := symbol(n)
-	if sign == "" || IsGradient(n) || !isLogSoftmax(Children(n)[0]) {
-		return
-	}
-	p := Children(n)[0]
-	isLog := func(use *gorgonia.Node) bool { return kind(use.Op()) == "elemUnaryOp" && use.Op().String() == "ln" }
-	if sign == "⊙" && Children(n)[1] == p || sign == "^" && n.Deriv() != nil && !slices.ContainsFunc(h.uses[p], isLog) {
-		ir.Failf("Gorgonia has turned the softmax p in %s into its logarithm, as Log(p) and the gradient of Pow(p, y) do; call gorgonia.UseNonStable before building the graph, or use Square if a log-softmax's square is meant", n.Name())
-	}
-}
-
 // slicePeriod is how far apart slices are that Gorgonia takes for the same.
 const slicePeriod = 256
 
-func (h history) checkMerged(n *gorgonia.Node) {
+// checkSettings refuses a merged node whose hash leaves out some of its settings.
+func checkSettings(n *gorgonia.Node) {
 	var what, remedy string
-	switch kind(n.Op()) {
+	switch op := n.Op(); kind(op) {
 	case "":
-		if n.Op() != nil || IsNamed(n) {
+		if op != nil {
 			return
 		}
 		what, remedy = "inputs without a name", "name each with gorgonia.WithName"
+		if IsNamed(n) {
+			what, remedy = "inputs named "+n.Name(), "make the input once, or give each its own name"
+		}
 	case "randomOp":
 		what, remedy = "random nodes", "slice one larger node, or use ops.Uniform"
 	case "dropoutOp":
 		what, remedy = "dropouts of one node", "use ops.Dropout"
 	case "softmaxOp", "sparsemaxOp":
 		what, remedy = "softmaxes of one node", "build it once, or use ops.Softmax and ops.LogSoftmax"
+	case "BatchNormOp", "GroupNormOp":
+		what, remedy = "normalizations of one node", "build it once, or use package nn"
+	case "ctcLossOp":
+		what, remedy = "CTC losses of the same nodes", "build it once, or use ops.CTC"
+	case "yoloOp":
+		what, remedy = "YOLOv3 layers of one node", "build it once"
+	case "im2colOp":
+		if !hidesDilation(op, "h", "strideH") && !hidesDilation(op, "w", "strideW") {
+			return
+		}
+		what, remedy = "convolutions of one image, whose dilations it cannot tell apart,", "use package conv"
 	case "sliceOp":
 		s := sliceOf(n)
 		if IsGradient(n) || s.Start < slicePeriod && s.Start+slicePeriod+(s.Count-1)*s.Step >= Children(n)[0].Shape()[s.Axis] {
@@ -103,7 +115,11 @@ func (h history) checkMerged(n *gorgonia.Node) {
 	default:
 		return
 	}
-	if h.rebuilt(n) {
-		ir.Failf("Gorgonia has merged two %s into one node of type %v; %s", what, must(TypeOf(n)), remedy)
-	}
+	ir.Failf("Gorgonia has merged two %s into one node of type %v; %s", what, must(TypeOf(n)), remedy)
+}
+
+// hidesDilation reports whether two dilations can give one output extent.
+func hidesDilation(op gorgonia.Op, kernel, stride string) bool {
+	taps := private[int](op, kernel)
+	return taps > 1 && taps <= private[int](op, stride)
 }

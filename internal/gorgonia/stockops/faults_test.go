@@ -135,21 +135,17 @@ func TestFaultsAreReported(t *testing.T) {
 		{"w8423 and w914960 have the same hash", func(g *G.ExprGraph, _ *G.Node) {
 			must(G.Add(must(G.Exp(vector(g, "w8423", 1, 2))), must(G.Exp(vector(g, "w914960", 10, 20)))))
 		}},
-		{"freed an operand of exp", func(g *G.ExprGraph, _ *G.Node) {
-			x := vector(g, "y", 0.5)
-			// Gorgonia rewrites the logarithm only for its own constant 1, which Grad adds.
-			cost := must(G.Sum(x))
-			differentiate(t, cost, x)
-			s := must(G.Sub(cost.Deriv(), x))
-			must(G.Exp(s))
-			must(G.Log(s))
+		{"merged two inputs named w", func(g *G.ExprGraph, _ *G.Node) { must(G.Add(vector(g, "w", 1), vector(g, "w", 2))) }},
+		{"merged two normalizations", func(g *G.ExprGraph, _ *G.Node) {
+			image := counting(g, "image", 2, 4, 2, 2)
+			must(G.Add(must(G.GroupNorm(image, image, image, 2, 4, 1e-5)), must(G.GroupNorm(image, image, image, 2, 4, 1))))
 		}},
-		{"into its logarithm", func(_ *G.ExprGraph, x *G.Node) {
-			p := must(G.SoftMax(x))
-			must(G.HadamardProd(p, must(G.Log(p))))
+		{"whose dilations it cannot tell apart", func(g *G.ExprGraph, _ *G.Node) {
+			image, filter := counting(g, "image", 1, 1, 1, 7), counting(g, "filter", 1, 1, 1, 2)
+			must(G.Add(must(G.Conv1d(image, filter, 2, 0, 4, 1)), must(G.Conv1d(image, filter, 2, 0, 4, 2))))
 		}},
-		{"into its logarithm", func(_ *G.ExprGraph, x *G.Node) {
-			differentiate(t, must(G.Sum(must(G.Pow(must(G.SoftMax(x)), G.NewConstant(2.0))))), x)
+		{"within a scan's step", func(_ *G.ExprGraph, x *G.Node) {
+			ops.Scan(func(_, in []*G.Node) (_, _ []*G.Node) { return nil, G.Nodes{must(G.Dropout(in[0], 0.5))} }, nil, ops.Reshape(x, 1, 5))
 		}},
 		{"the result is float64[3], but Gorgonia built the graph for float64[2]", func(_ *G.ExprGraph, x *G.Node) { must(G.Slice(x, G.S(0, 5, 2))) }},
 		{"has given the second the first one's gradients", func(_ *G.ExprGraph, x *G.Node) {
@@ -185,16 +181,9 @@ func TestFaultsAreReported(t *testing.T) {
 			require.NoError(t, m.Close())
 		})
 	}
-	t.Run("in a compiled model", func(t *testing.T) {
-		model := func(x *G.Node) *G.Node { return ops.Add(must(G.Dropout(x, 0.1)), must(G.Dropout(x, 0.9))) }
-		_, err := modeltest.Compile(t, cpu, model, graph.Config{}).Call(t.Context(), tensor.Ones(tensor.Float32, 3))
-		require.ErrorContains(t, err, "merged two dropouts")
-	})
 }
 
-func TestUseNonStableCuresTheSoftmax(t *testing.T) {
-	G.UseNonStable()
-	defer G.UseStabilization()
+func TestASoftmaxOutlivesItsLogarithmAndPower(t *testing.T) {
 	g := G.NewGraph()
 	x := vector(g, "x", 0, math.Log(3))
 	p := must(G.SoftMax(x))

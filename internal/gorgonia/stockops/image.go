@@ -71,7 +71,12 @@ func poolWindow(c call) (image *ir.Value, w ir.Window) {
 	}.Window(image.Shape, heightAndWidth(c.op, "h", "w"))
 }
 
-func maxPool(c call) *ir.Value { return compose.ChannelsFirst(compose.MaxPool(poolWindow(c))) }
+func maxPool(c call) *ir.Value {
+	if c.session.separator.isAverage(c.node) {
+		return averagePool(c)
+	}
+	return compose.ChannelsFirst(compose.MaxPool(poolWindow(c)))
+}
 
 func averagePool(c call) *ir.Value {
 	image, w := poolWindow(c)

@@ -10,6 +10,8 @@ import (
 	"github.com/volute-ml/volute/internal/ir/compose"
 )
 
+func isSoftmax(n *gorgonia.Node) bool { return kind(n.Op()) == "softmaxOp" && !isLogSoftmax(n) }
+
 func isLogSoftmax(n *gorgonia.Node) bool {
 	return kind(n.Op()) == "softmaxOp" && private[bool](n.Op(), "isLog")
 }
@@ -39,7 +41,8 @@ func sparsemaxGradient(c call) *ir.Value {
 
 func dropout(c call) *ir.Value {
 	x := c.in(0)
-	if !c.session.trains(c.op) {
+	c.session.checkModeIsKnown("Dropout", "ops.Dropout")
+	if !c.session.trains(c.node) {
 		return x
 	}
 	return compose.Dropout(x, compose.Random(ir.TypeOf(ir.Float32, x.Shape...)), c.float("probability"))
@@ -47,8 +50,10 @@ func dropout(c call) *ir.Value {
 
 func batchNorm(c call, x *ir.Value) *ir.Value {
 	means, variances := private[*tensor.Dense](c.op, "runningMean"), private[*tensor.Dense](c.op, "runningVariance")
+	c.session.checkModeIsKnown("BatchNorm", "nn.BatchNorm")
+	c.session.checkStatistics(c.node, variances)
 	mean, variance := compose.Along(c.session.read(means), 1, x.Rank()), compose.Along(c.session.read(variances), 1, x.Rank())
-	if !c.session.trains(c.op) {
+	if !c.session.trains(c.node) {
 		return compose.NormalizeWith(x, nil, nil, mean, variance, c.float("epsilon"))
 	}
 	others := slices.Delete(ir.Axes(x.Rank()), 1, 2)

@@ -10,7 +10,19 @@ import (
 )
 
 // Gorgonia exports neither its op types nor their settings, so they are read by
-// reflection. Nothing is written that way.
+// reflection.
+
+// field returns what finds a field, of type T, in an S.
+func field[S, T any](name string) func(*S) *T {
+	f, found := reflect.TypeFor[S]().FieldByName(name)
+	found = found && f.Type == reflect.TypeFor[T]()
+	return func(s *S) *T {
+		if !found {
+			ir.Failf("%T has no field %s of type %v, as it has in Gorgonia v0.9.18", s, name, reflect.TypeFor[T]())
+		}
+		return (*T)(unsafe.Add(unsafe.Pointer(s), f.Offset))
+	}
+}
 
 // private returns a field of a struct, or of what a pointer points to, as a T.
 func private[T any](of any, name string) T {
@@ -42,13 +54,6 @@ func kind(of any) string {
 	}
 	return t.Name()
 }
-
-// Children returns a node's operands. The graph's own From searches all nodes
-// for each, and goes wrong once one has been removed.
-func Children(n *gorgonia.Node) gorgonia.Nodes { return private[gorgonia.Nodes](n, "children") }
-
-// IsNamed reports whether the user has given a node a name.
-func IsNamed(n *gorgonia.Node) bool { return private[string](n, "name") != "" }
 
 // HasDual reports whether a node holds its gradient itself, not in another node.
 func HasDual(n *gorgonia.Node) bool {

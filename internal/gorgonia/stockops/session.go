@@ -3,7 +3,7 @@ package stockops
 import (
 	"encoding/binary"
 	"fmt"
-	"strings"
+	"slices"
 
 	"gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
@@ -37,9 +37,13 @@ type Session struct {
 	// is thrown away after that.
 	*Ports
 	evaluate bool
-	layers   []gorgonia.Op // those with a mode
+	layers   gorgonia.Nodes // those with a mode
 	slices   gorgonia.Nodes
 	starts   map[*gorgonia.Node]int // where each slice began, or moving
+
+	// Those of [Once]
+	builtInTraining func(*gorgonia.Node) bool
+	separator       *Separator
 }
 
 // moving marks a slice whose start has changed, and is now an input.
@@ -55,7 +59,8 @@ func NewSession(nodes gorgonia.Nodes, evaluate bool) *Session {
 		case "sliceOp":
 			s.slices = append(s.slices, n)
 		case "dropoutOp", "BatchNormOp":
-			if s.layers = append(s.layers, op); !evaluate {
+			s.layers = append(s.layers, n)
+			if !evaluate {
 				if err := op.(gorgonia.TrainModeOp).SetTraining(true); err != nil {
 					panic(err)
 				}
@@ -65,14 +70,17 @@ func NewSession(nodes gorgonia.Nodes, evaluate bool) *Session {
 	return s
 }
 
-// Once returns the session of a graph that is lifted and thrown away. It has no
-// running statistics, so evaluating only switches dropout off.
-func Once(evaluate bool) *Session { return &Session{evaluate: evaluate} }
+// Once returns the session of nodes that are lifted once, so that their settings
+// cannot change. BuiltInTraining gives a node's mode, and is nil if that is up to
+// a machine. The separator may be nil.
+func Once(builtInTraining func(*gorgonia.Node) bool, separator *Separator) *Session {
+	return &Session{builtInTraining: builtInTraining, separator: separator}
+}
 
 // Key returns what tells the present settings from any that need another program.
 func (s *Session) Key() (key []byte) {
-	for _, op := range s.layers {
-		key = fmt.Append(key, s.trains(op))
+	for _, n := range s.layers {
+		key = fmt.Append(key, s.trains(n))
 	}
 	for _, n := range s.slices {
 		now := sliceOf(n)
@@ -87,11 +95,34 @@ func (s *Session) Key() (key []byte) {
 	return key
 }
 
-func (s *Session) trains(op gorgonia.Op) bool {
-	if kind(op) == "dropoutOp" {
-		return !s.evaluate && private[bool](op, "isTraining")
+func (s *Session) trains(n *gorgonia.Node) bool {
+	setting := "training"
+	if kind(n.Op()) == "dropoutOp" {
+		setting = "isTraining"
 	}
-	return (!s.evaluate || s.Ports == nil) && private[bool](op, "training")
+	evaluate := s.evaluate
+	if s.builtInTraining != nil {
+		evaluate = !s.builtInTraining(n)
+	}
+	return !evaluate && private[bool](n.Op(), setting)
+}
+
+// checkModeIsKnown refuses a layer that could not follow its machine's mode.
+func (s *Session) checkModeIsKnown(layer, remedy string) {
+	if s.Ports == nil && s.builtInTraining == nil {
+		ir.Failf("gorgonia.%s cannot follow a machine's mode within a scan's step or a custom gradient; use %s", layer, remedy)
+	}
+}
+
+// checkStatistics refuses a batch norm that is to use running statistics, if it is
+// made anew with its model and has been given none.
+func (s *Session) checkStatistics(n *gorgonia.Node, variances *tensor.Dense) {
+	if s.Ports != nil || s.trains(n) {
+		return
+	}
+	if !slices.ContainsFunc(must(tensors.Array(variances)).Floats(), func(v float64) bool { return v != 0 }) {
+		ir.Failf("gorgonia.BatchNorm keeps no running statistics within a model, so it cannot evaluate; use nn.BatchNorm, or conv.BatchNorm for the batch's own")
+	}
 }
 
 // movingStart returns the start of a slice, or nil if that has never changed.
@@ -137,11 +168,6 @@ func (p *Ports) Perform(n *gorgonia.Node, lift func(*gorgonia.Node) *ir.Value) {
 			return gorgonia.Let(target, overwrite(target.Value(), ValueOf(target, a)))
 		})
 		return
-	}
-	// gorgonia.Log turns a softmax itself into a log-softmax. A Read's name still
-	// says what it was given.
-	if isLogSoftmax(target) && strings.Contains(n.Name(), ", false}()") {
-		v = ir.Exp.Of(v)
 	}
 	into := private[*gorgonia.Value](n.Op(), "into")
 	if into == nil {

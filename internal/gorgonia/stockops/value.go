@@ -70,7 +70,7 @@ func ValueOf(n *gorgonia.Node, a ir.Array) gorgonia.Value {
 	case d == tensor.Int && a.Rank() == 0:
 		return &ir.As[gorgonia.I](a.Data)[0]
 	default:
-		return tensor.New(tensor.Of(d), tensor.WithShape(a.Shape...), func(t tensor.Tensor) { t.(*tensor.Dense).Raw = a.Data })
+		return tensors.TensorOf(d, a)
 	}
 }
 

@@ -118,10 +118,18 @@ func Clone(a ir.Array) ir.Array {
 	return clone
 }
 
-// Tensor returns a tensor over a's memory.
-func Tensor(a ir.Array) *tensor.Dense {
-	if a.Data == nil {
-		a.Data = []byte{}
+// Tensor returns a tensor over a's memory, on which Data is safe.
+func Tensor(a ir.Array) *tensor.Dense { return TensorOf(dtypes[a.DType], a) }
+
+// TensorOf is [Tensor] with a given name for the element type, such as Go's int.
+func TensorOf(d tensor.Dtype, a ir.Array) *tensor.Dense {
+	if len(a.Data) == 0 {
+		// Data takes the address of the first byte. Less than an element counts as none.
+		a.Data = ir.NewArray(ir.TypeOf(a.DType)).Data[:a.DType.Size()-1]
 	}
-	return tensor.New(tensor.Of(dtypes[a.DType]), tensor.WithShape(a.Shape...), func(t tensor.Tensor) { t.(*tensor.Dense).Raw = a.Data })
+	withElements := func(t tensor.Tensor) { t.(*tensor.Dense).Raw = a.Data }
+	// New may return a tensor from a pool, which would collect cleanups.
+	t := *tensor.New(tensor.Of(d), tensor.WithShape(a.Shape...), withElements)
+	keepElements(&t)
+	return &t
 }

@@ -1,7 +1,10 @@
 package tensors_test
 
 import (
+	"runtime"
+	"runtime/metrics"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -74,4 +77,16 @@ func TestUnusableTensorsAreNamed(t *testing.T) {
 		_, err := tensors.Array(bad)
 		assert.ErrorContains(t, err, message)
 	}
+}
+
+// Left to itself, the collector would go on counting the elements as live.
+func TestKeptElementsAreSoonCollected(t *testing.T) {
+	const size = 64 << 20
+	tensors.Tensor(ir.NewArray(ir.TypeOf(ir.Uint8, size)))
+	runtime.GC()
+	assert.Eventually(t, func() bool {
+		live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+		metrics.Read(live)
+		return live[0].Value.Uint64() < size
+	}, time.Minute, time.Millisecond)
 }

@@ -1,0 +1,37 @@
+package nodes
+
+import (
+	"errors"
+	"slices"
+
+	"gorgonia.org/gorgonia"
+
+	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/grad"
+)
+
+// Grad returns the gradient of a scalar by each of wrt.
+func Grad(y *gorgonia.Node, wrt []*gorgonia.Node) []*gorgonia.Node {
+	if len(wrt) == 0 {
+		return nil
+	}
+	return Op{
+		Name:       "Grad",
+		Results:    len(wrt),
+		stockError: errors.New("graph.Grad needs Volute to run it; under Gorgonia's machines use gorgonia.Grad"),
+		needs:      func(result int) []*gorgonia.Node { return []*gorgonia.Node{y, wrt[result]} },
+		Build: func(in []*ir.Value) []*ir.Value {
+			if in[0].Shape.Size() != 1 || slices.ContainsFunc(in, func(v *ir.Value) bool { return !v.DType.IsFloat() }) {
+				ir.Failf("want one float, to differentiate by floats")
+			}
+			return in[1:]
+		},
+		lift: func(_ *Lifter, in []*ir.Value) []*ir.Value {
+			gradients := grad.Of(in[:1], []*ir.Value{in[0].Like(1).Broadcast(in[0].Shape...)}, in[1:])
+			for i, dx := range gradients {
+				gradients[i] = ir.Apply(ir.Identity{Exact: true}, grad.OrZeros(dx, in[1+i]))[0]
+			}
+			return gradients
+		},
+	}.On(append([]*gorgonia.Node{y}, wrt...)...)
+}

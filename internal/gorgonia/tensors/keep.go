@@ -1,0 +1,45 @@
+package tensors
+
+import (
+	"runtime"
+	"runtime/metrics"
+	"sync/atomic"
+	"time"
+
+	"gorgonia.org/tensor"
+)
+
+// keepElements makes the elements of t outlast it by a cycle of the collector.
+// Dense.Data holds them for a moment by an integer alone, so they could be freed
+// if that is the last use of t.
+func keepElements(t *tensor.Dense) { runtime.AddCleanup(t, release, t.Raw) }
+
+// The collector counts kept elements as live, and waits the longer for its next cycle.
+// A loop that makes little else would so keep more at each cycle, without bound. An
+// extra cycle after they have been let go gives the collector the true figure again.
+const (
+	releasedLimit = 32 << 20 // bytes, below which that is not worth a cycle
+	releaseTime   = 5 * time.Millisecond
+)
+
+var (
+	released   atomic.Int64 // bytes, since the last extra cycle
+	collecting atomic.Bool
+)
+
+func release(elements []byte) {
+	if released.Add(int64(len(elements))) >= releasedLimit && collecting.CompareAndSwap(false, true) {
+		time.AfterFunc(releaseTime, collect)
+	}
+}
+
+// collect runs a cycle if what has been released is much of the heap.
+func collect() {
+	defer collecting.Store(false)
+	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	metrics.Read(live)
+	if uint64(released.Load()) > live[0].Value.Uint64()/2 {
+		released.Store(0)
+		runtime.GC()
+	}
+}
