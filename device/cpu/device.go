@@ -49,9 +49,8 @@ func (d *device) Info() driver.Info {
 		model = runtime.GOARCH + " processor"
 	}
 	return driver.Info{
-		Name:       "cpu",
-		Model:      model,
-		Rectifiers: true,
+		Name:  "cpu",
+		Model: model,
 		Fingerprint: fmt.Sprintf("%s (%d.%d), %v, %d threads, kernels %d",
 			model, cpuid.CPU.Family, cpuid.CPU.Model, d.isa, d.pool.Threads(), kernelVersion),
 		Details: []string{

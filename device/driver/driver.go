@@ -63,8 +63,6 @@ type Info struct {
 	Fingerprint string
 	// Details lists what was found, one fact a line, for volute doctor.
 	Details []string
-	// Rectifiers is not read.
-	Rectifiers bool
 	// Queued says that Run returns before the work is done, and that steps whose
 	// regions do not conflict overlap.
 	Queued bool
