@@ -38,7 +38,7 @@ var levels = [][]string{
 	// The runtime
 	{"internal/runtime/engine"},
 	{"device"},
-	{"internal/runtime/devices", "internal/runtime/variables"},
+	{"internal/runtime/devices", "internal/runtime/variables", "internal/runtime/origin"},
 
 	// The compiler
 	{"autotune"},

@@ -6,13 +6,9 @@
 package data
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"iter"
-	"math"
-	"math/rand/v2"
-	"slices"
 
 	"gorgonia.org/tensor"
 )
@@ -27,7 +23,8 @@ type Batches = iter.Seq2[Batch, error]
 const Forever = -1
 
 // Loader makes batches of numbered examples. Their order follows from its fields
-// alone, so a run can be repeated or resumed.
+// alone, so a run can be repeated or resumed. A trainer knows a loader's batches as
+// long as their slices are handed on, and resumes among them at any batch size.
 type Loader struct {
 	Examples  int // how many there are
 	BatchSize int // over all ranks, which share each batch as in [Collate]
@@ -70,50 +67,7 @@ func (l Loader) From(position int) Batches {
 	case l.Epochs < Forever || position < 0:
 		return failure[Batch](fmt.Errorf("the number of epochs (%d) or the position (%d) is negative", l.Epochs, position))
 	}
-	epochs := cmp.Or(l.Epochs, 1)
-	if epochs == Forever {
-		epochs = math.MaxInt
+	return func(yield func(Batch, error) bool) {
+		(&loop{Loader: l}).run(l.place(position), yield)
 	}
-	groups := func(yield func([]int, error) bool) {
-		for epoch, first := position/l.PerEpoch(), position%l.PerEpoch(); epoch < epochs; epoch, first = epoch+1, 0 {
-			for _, indices := range l.epoch(epoch)[first:] {
-				if !yield(indices, nil) {
-					return
-				}
-			}
-		}
-	}
-	return Prefetch(Collate(groups, l.Collate), l.Prefetch)
-}
-
-// sortedBatches is how many batches' examples are sorted by length together. More
-// would save a little padding, and put the same examples together more often.
-const sortedBatches = 64
-
-// epoch returns the indices of each batch of an epoch.
-func (l Loader) epoch(number int) [][]int {
-	random := rand.New(rand.NewPCG(l.Seed, uint64(number)))
-	order := make([]int, l.Examples)
-	for i := range order {
-		order[i] = i
-	}
-	if l.Shuffle {
-		shuffle(random, order)
-	}
-	size := min(l.BatchSize, l.Examples)
-	order = order[:min(l.Examples, l.PerEpoch()*size)]
-	if l.Length != nil {
-		for pool := range slices.Chunk(order, sortedBatches*size) {
-			slices.SortStableFunc(pool, func(a, b int) int { return cmp.Compare(l.Length(a), l.Length(b)) })
-		}
-	}
-	batches := slices.Collect(slices.Chunk(order, size))
-	if l.Shuffle && l.Length != nil {
-		shuffle(random, batches)
-	}
-	return batches
-}
-
-func shuffle[T any](random *rand.Rand, items []T) {
-	random.Shuffle(len(items), func(i, j int) { items[i], items[j] = items[j], items[i] })
 }

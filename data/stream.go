@@ -99,18 +99,30 @@ func Bucket[T any](items iter.Seq2[T, error], size, width int, length func(T) in
 
 // Collate makes a batch of each group of examples.
 //
-// Under mpirun or srun, all ranks must have the same groups. Each makes a batch of
-// its own share of a group, or an empty one if the group is too small to go round.
+// Once a process has made a trainer or an evaluator under mpirun or srun, all ranks
+// must have the same groups. Each makes a batch of its own share of a group, or an
+// empty one if the group is too small to go round. Until then it gets whole batches.
 func Collate[T any](groups iter.Seq2[[]T, error], collate func([]T) (Batch, error)) Batches {
 	return func(yield func(Batch, error) bool) {
+		collate := shared(collate)
 		each(groups, yield, func(group []T) bool {
-			start, end := ranks.Here().Share(len(group))
-			if start == end && len(group) > 0 {
-				return yield(nil, nil)
-			}
-			batch, err := collate(group[start:end])
+			batch, err := collate(group)
 			return yield(batch, err) && err == nil
 		})
+	}
+}
+
+// shared returns collate for this rank's share of a group, if ranks work together now.
+func shared[T any](collate func([]T) (Batch, error)) func([]T) (Batch, error) {
+	if !ranks.Joined() {
+		return collate
+	}
+	return func(group []T) (Batch, error) {
+		start, end := ranks.Here().Share(len(group))
+		if start == end && len(group) > 0 {
+			return nil, nil
+		}
+		return collate(group[start:end])
 	}
 }
 

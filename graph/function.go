@@ -11,6 +11,7 @@ package graph
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
@@ -137,7 +138,8 @@ func (f *Function) bind(ctx context.Context, inputs []tensor.Tensor) (bound, err
 	if err != nil {
 		return bound{}, err
 	}
-	program, err := f.engine.Program(engine.Signature(key[:0], arrays), func() ir.Graph {
+	generation := binary.AppendUvarint(key[:0], f.engine.Generation())
+	program, err := f.engine.Program(engine.Signature(generation, arrays), func() ir.Graph {
 		types := make([]ir.Type, len(arrays))
 		for i, a := range arrays {
 			types[i] = ir.Type{DType: a.DType, Shape: slices.Clone(a.Shape)}
@@ -158,17 +160,34 @@ func (f *Function) bind(ctx context.Context, inputs []tensor.Tensor) (bound, err
 	return bound{call, program}, nil
 }
 
+// start binds the inputs and queues a run.
+func (f *Function) start(ctx context.Context, inputs []tensor.Tensor) (bound, error) {
+	for {
+		generation := f.engine.Generation()
+		b, err := f.bind(ctx, inputs)
+		if err != nil {
+			return bound{}, err
+		}
+		err = b.Start()
+		if err == nil {
+			return b, nil
+		}
+		b.release()
+		if !errors.Is(err, engine.ErrOutdated) {
+			return bound{}, err
+		}
+		f.engine.Retire(generation)
+	}
+}
+
 // Call runs the model and returns its outputs. A context that is done stops the
 // call from starting.
 func (f *Function) Call(ctx context.Context, inputs ...tensor.Tensor) ([]tensor.Tensor, error) {
-	b, err := f.bind(ctx, inputs)
+	b, err := f.start(ctx, inputs)
 	if err != nil {
 		return nil, err
 	}
 	defer b.release()
-	if err := b.Start(); err != nil {
-		return nil, err
-	}
 	return b.outputs()
 }
 
@@ -176,12 +195,11 @@ func (f *Function) Call(ctx context.Context, inputs ...tensor.Tensor) ([]tensor.
 // and once the signature is compiled it allocates nothing. The inputs may be
 // reused as soon as it returns.
 func (f *Function) Start(ctx context.Context, inputs ...tensor.Tensor) error {
-	b, err := f.bind(ctx, inputs)
-	if err != nil {
-		return err
+	b, err := f.start(ctx, inputs)
+	if err == nil {
+		b.release()
 	}
-	defer b.release()
-	return b.Start()
+	return err
 }
 
 // Wait waits for the runs that have been started. It reports an index that one

@@ -20,8 +20,9 @@ import (
 	"github.com/volute-ml/volute/internal/files/atomicfile"
 )
 
-// Checkpoints has [Trainer.Fit] save as it goes, and when it ends for any reason but
-// a failure on the device. [New] resumes from the last that was saved.
+// Checkpoints has [Trainer.Fit] and [Trainer.Step] save as they go. The last good step
+// is also saved when Fit ends for any reason, when Step fails, and when a trainer is
+// closed after Step. [New] resumes from the last that was saved.
 type Checkpoints struct {
 	// Dir is a folder for this run alone. If it is empty, nothing is saved.
 	Dir string
@@ -35,10 +36,16 @@ type Checkpoints struct {
 
 func (c Checkpoints) due(step int, last time.Time) bool {
 	if c.Every == 0 {
-		c.Interval = cmp.Or(c.Interval, 10*time.Minute)
+		c.Interval = cmp.Or(c.Interval, defaultInterval)
 	}
-	return c.Dir != "" && (c.Every > 0 && step%c.Every == 0 || c.Interval > 0 && time.Since(last) >= c.Interval)
+	byCount := c.Every > 0 && step%c.Every == 0
+	return c.Dir != "" && (byCount || c.Interval > 0 && time.Since(last) >= c.Interval)
 }
+
+const (
+	defaultInterval = 10 * time.Minute
+	defaultKeep     = 3
+)
 
 const (
 	stepFile    = "step-%09d.safetensors"
@@ -106,7 +113,7 @@ func (a *archive) add(f *checkpoint.File, step int) error {
 		return err
 	}
 	steps = slices.Compact(append(steps, step))
-	for _, old := range steps[:max(len(steps)-cmp.Or(a.Keep, 3), 0)] {
+	for _, old := range steps[:max(len(steps)-cmp.Or(a.Keep, defaultKeep), 0)] {
 		err = errors.Join(err, os.Remove(a.path(old)))
 	}
 	return err
@@ -128,34 +135,61 @@ func (a *archive) readBest() error {
 	return nil
 }
 
-// resume opens the folder of checkpoints, and loads the last.
-func (t *Trainer) resume() (err error) {
+// resume opens the folder of checkpoints, if there is one, and loads the last.
+func (t *Trainer) resume() (n notes, err error) {
+	if t.config.Checkpoints.Dir == "" {
+		return n, nil
+	}
 	if t.archive, err = openArchive(t.config.Checkpoints); err != nil {
-		return err
+		return n, err
 	}
 	steps, err := t.archive.steps()
-	if err = cmp.Or(err, t.archive.readBest()); err != nil || len(steps) == 0 {
-		return err
+	err = cmp.Or(err, t.archive.readBest())
+	if err != nil || len(steps) == 0 {
+		return n, err
 	}
 	last := t.archive.path(steps[len(steps)-1])
-	switch err := t.load(last); {
+	n, err = t.load(last)
+	switch {
 	case err == nil:
 		t.progress.say("resuming from %s", last)
-		return nil
+		return n, nil
 	case len(steps) > 1 && !errors.As(err, new(*checkpoint.MismatchError)):
-		return fmt.Errorf("cannot resume: %w\nmove that file away to resume from %s", err, t.archive.path(steps[len(steps)-2]))
+		return n, fmt.Errorf("cannot resume: %w\nmove that file away to resume from %s", err, t.archive.path(steps[len(steps)-2]))
 	default:
-		return fmt.Errorf("cannot resume: %w", err)
+		return n, fmt.Errorf("cannot resume: %w", err)
 	}
 }
 
-// checkpoint adds the present state to the folder of checkpoints.
+// checkpoint adds the last good step to the folder of checkpoints, unless it is there.
+// The caller has waited for the device.
 func (t *Trainer) checkpoint() error {
-	err := t.save(func(f *checkpoint.File) error { return t.archive.add(f, t.step) })
-	if err == nil {
-		t.savedAt, t.saved = t.position, time.Now()
+	t.unsaved = false
+	if err := t.team.Agree(ranks.Saving, t.team.diverged); err != nil {
+		return err
 	}
-	return err
+	position := t.savedCursor().Position
+	var err error
+	if t.team.Rank() == 0 && position != t.savedAt {
+		err = t.write(func(f *checkpoint.File) error { return t.archive.add(f, t.step) })
+	}
+	if err := t.team.Agree(ranks.Saving, err); err != nil {
+		return err
+	}
+	t.savedAt = position
+	t.saved = time.Now()
+	return nil
+}
+
+// rescue saves the steps before a failure, and returns the failure.
+func (t *Trainer) rescue(cause error) error {
+	if t.config.Checkpoints.Dir == "" {
+		return cause
+	}
+	if err := t.checkpoint(); err != nil || t.savedAt == 0 {
+		return joinNew(cause, err)
+	}
+	return fmt.Errorf("stopped after step %d, which is saved in %s: %w", t.step, t.config.Checkpoints.Dir, cause)
 }
 
 // SaveIfBest saves "best.safetensors" in the folder of checkpoints if loss is the

@@ -8,9 +8,13 @@ import (
 	"github.com/volute-ml/volute/internal/runtime/variables"
 )
 
-// tallyHead is how many numbers come before the learners' uses in a step's tally:
-// the sum of the loss's terms, and their count.
-const tallyHead = 2
+// The numbers in a step's tally, which the learners' uses follow.
+const (
+	tallyLoss   = iota // the sum of the loss's terms
+	tallyTerms         // their count
+	tallyInputs        // the sum of the inputs
+	tallyHead
+)
 
 // A bucket is sent once it has an eighth of all gradients, within these bounds.
 // Smaller ones start sooner, and larger ones pay less for each call.
@@ -33,22 +37,27 @@ type part struct {
 // newBuckets takes the parameters from the last, since layers are mostly made in the
 // order that they run, and so get their gradients in reverse.
 func newBuckets(parameters []*graph.Parameter, tally int) buckets {
-	parts, total := []part{{len(parameters), ir.TypeOf(ir.Float32, tally), []int{0}}}, 0
+	parts := []part{{len(parameters), ir.TypeOf(ir.Float32, tally), []int{0}}}
+	total := 0
 	for i, parameter := range slices.Backward(parameters) {
 		inner := (*variables.Parameter)(parameter)
 		p := part{i, inner.Variable().Type(), inner.Order()}
 		if p.order == nil {
 			p.order = ir.Axes(p.typ.Rank())
 		}
-		parts, total = append(parts, p), total+p.typ.Bytes()
+		parts = append(parts, p)
+		total += p.typ.Bytes()
 	}
 	var b buckets
-	enough, filled := min(max(total/8, minBucketBytes), maxBucketBytes), 0
+	enough := min(max(total/8, minBucketBytes), maxBucketBytes)
+	filled := 0
 	for i, p := range parts {
 		if i == 0 || filled >= enough || p.typ.DType != parts[i-1].typ.DType {
-			b, filled = append(b, nil), 0
+			b = append(b, nil)
+			filled = 0
 		}
-		b[len(b)-1], filled = append(b[len(b)-1], p), filled+p.typ.Bytes()
+		b[len(b)-1] = append(b[len(b)-1], p)
+		filled += p.typ.Bytes()
 	}
 	return b
 }

@@ -17,18 +17,50 @@ import (
 // and yields each step's number once that step has been started. An error is the
 // last thing that it yields. It waits for the device only to report and to save.
 //
-// After resuming from a checkpoint it passes over as many batches as had been taken
-// before, in one call or in several, so the same program continues where it was.
+// After resuming from a checkpoint it passes over what had been trained on, in one
+// call or in several, so the same program continues where it was: see
+// [Trainer.Skipped]. A [data.Loader] may have another batch size than before. Any
+// change that would have examples missed or repeated is an error.
 func (t *Trainer) Fit(ctx context.Context, batches data.Batches) iter.Seq2[int, error] {
+	return t.fit(ctx, func(f *fitting, emit emit) error { return f.read(ctx, batches, emit) })
+}
+
+// FitFrom is [Trainer.Fit] for batches that can start anywhere, as those of
+// [data.Loader.From] can, so resuming takes no time however far training has come.
+// It goes on where the last call stopped. If that was at the end of the batches, it
+// starts again from the first.
+func (t *Trainer) FitFrom(ctx context.Context, from func(position int) data.Batches) iter.Seq2[int, error] {
+	return t.fit(ctx, func(f *fitting, emit emit) error { return f.readFrom(ctx, from, emit) })
+}
+
+// Skipped reports whether the last Fit or FitFrom had nothing left to train on, since
+// a checkpoint had its batches already or [Config.Steps] had been reached. A loop over
+// epochs should then pass over its validation too.
+func (t *Trainer) Skipped() bool { return t.skipped }
+
+// fitting is one call of Fit.
+type fitting struct {
+	*Trainer
+	yield      func(int, error) bool
+	opens      bool // whether its next batch opens a pass
+	callerLeft bool
+	saveFailed bool
+}
+
+// source gives emit the batches that a call is to train on.
+type source func(f *fitting, emit emit) error
+
+func (t *Trainer) fit(ctx context.Context, batches source) iter.Seq2[int, error] {
 	return func(yield func(int, error) bool) {
 		t.progress.start(t.step)
 		t.reported = time.Now()
+		t.skipped = true
 		f := &fitting{Trainer: t, yield: yield}
 		err := f.end(ctx, f.run(ctx, batches))
 		t.progress.finish()
 		switch {
 		case err == nil:
-		case f.left:
+		case f.callerLeft:
 			t.untold = errors.Join(t.untold, err)
 			t.progress.say("%v", err)
 		default:
@@ -37,42 +69,55 @@ func (t *Trainer) Fit(ctx context.Context, batches data.Batches) iter.Seq2[int, 
 	}
 }
 
-// FitFrom is [Trainer.Fit] for batches that can start anywhere, as those of
-// [data.Loader.From] can. It asks for them from [Trainer.Position] on, so resuming
-// takes no time however far training has come.
-func (t *Trainer) FitFrom(ctx context.Context, from func(position int) data.Batches) iter.Seq2[int, error] {
-	return func(yield func(int, error) bool) {
-		t.skip = 0
-		t.Fit(ctx, from(t.position))(yield)
-	}
-}
-
-// fitting is one call of Fit.
-type fitting struct {
-	*Trainer
-	yield  func(int, error) bool
-	left   bool // whether the caller has left its loop
-	failed bool // whether a step or a save has failed, after which nothing is saved
-}
-
 func (f *fitting) finished() bool {
-	return f.left || f.config.Steps > 0 && f.step >= f.config.Steps
+	return f.callerLeft || f.config.Steps > 0 && f.step >= f.config.Steps
 }
 
-func (f *fitting) run(ctx context.Context, batches data.Batches) error {
+func (f *fitting) run(ctx context.Context, batches source) error {
 	if f.finished() {
 		return nil
 	}
-	for batch, err := range batches {
-		if _, err := f.turn(ctx, batch, true, err); err != nil || f.finished() {
+	resuming := f.behind
+	earlier := f.replayed < f.cursor.Passes
+	var err error
+	failure := batches(f, func(batch data.Batch) bool {
+		_, err = f.turn(ctx, batch, examples(batch), nil)
+		return err == nil && !f.finished()
+	})
+	// The other ranks hear of a failure, and may have batches left.
+	for taken := true; taken; {
+		if err != nil || f.finished() {
 			return err
 		}
+		taken, err = f.turn(ctx, nil, 0, failure)
 	}
-	for { // other ranks may have batches left
-		if taken, err := f.turn(ctx, nil, false, nil); err != nil || !taken || f.finished() {
-			return err
-		}
+	if err != nil {
+		return err
 	}
+	return f.ranOut(resuming, earlier)
+}
+
+// ranOut notes that no rank has a batch left, in a call that may have been resuming,
+// and then perhaps in an earlier pass than the cursor's.
+func (f *fitting) ranOut(resuming, earlier bool) error {
+	if f.skipped && !resuming {
+		return errors.New("there are no batches to train on; an iterator that has been read to its end may not start again")
+	}
+	caughtUp, err := f.team.Meet(ranks.Fetching, ranks.Votes{vote(!f.behind)}, nil)
+	if err != nil {
+		return err
+	}
+	switch first := f.cursor.First; {
+	case caughtUp[0] != 0:
+		f.behind = false
+		f.cursor.Current.Ended = true
+	case !earlier && first.known() && !first.fromLoader(): // a loader merely has fewer epochs
+		return cannotResume(fmt.Errorf("it ends before the %d batches that had been taken", f.cursor.Current.Batches))
+	}
+	if f.skipped {
+		f.progress.say("these batches were trained on before step %d", f.step)
+	}
+	return nil
 }
 
 func vote(yes bool) int64 {
@@ -82,75 +127,111 @@ func vote(yes bool) int64 {
 	return 0
 }
 
-// turn takes one batch, if any rank has one. Whatever depends on a clock is put to
-// a vote, so that the ranks act together.
-func (f *fitting) turn(ctx context.Context, batch data.Batch, present bool, failure error) (taken bool, err error) {
-	const anyBatch, report, save = 0, 1, 2
+// turn takes one batch, if any rank has one of some examples. Whatever depends on a
+// clock is put to a vote, so that the ranks act together.
+func (f *fitting) turn(ctx context.Context, batch data.Batch, examples int, failure error) (taken bool, err error) {
+	const size, report, save = 0, 1, 2
 	votes, err := f.team.Meet(ranks.Fetching, ranks.Votes{
-		anyBatch: vote(present), report: vote(f.reportDue(f.step + 1)), save: vote(f.config.Checkpoints.due(f.step+1, f.saved)),
+		size:   int64(examples),
+		report: vote(f.watch.lagging || f.reportDue(f.step+1)),
+		save:   vote(f.config.Checkpoints.due(f.step+1, f.saved)),
 	}, cmp.Or(context.Cause(ctx), failure))
-	if err != nil || votes[anyBatch] == 0 {
+	if err != nil || votes[size] == 0 {
 		return false, err
 	}
-	if f.skip > 0 {
-		f.skip--
-		return true, nil
-	}
-	if err := f.Step(ctx, batch...); err != nil {
+	if err := f.launch(ctx, batch); err != nil {
 		return false, err
 	}
+	if f.opens {
+		f.open(f.opening(batch))
+	}
+	f.cursor.advance(int(votes[size]))
+	f.opens = false
+	f.behind = false
+	f.skipped = false
+
 	if votes[report] != 0 {
-		err = f.report()
+		if err := f.report(); err != nil {
+			return true, err
+		}
 	}
+	f.callerLeft = !f.yield(f.step, nil)
 	// Saving comes after the caller's turn, and so includes what that changes.
-	if f.left = err == nil && !f.yield(f.step, nil); err == nil && votes[save] != 0 {
-		err = f.checkpoint()
-		f.failed = err != nil
+	if votes[save] != 0 {
+		return true, f.save()
 	}
-	return true, err
+	return true, nil
+}
+
+func (f *fitting) save() error {
+	if _, err := f.inspect(); err != nil {
+		return err
+	}
+	err := f.checkpoint()
+	f.saveFailed = err != nil
+	return err
 }
 
 // end reports and saves the last steps, and returns what Fit's caller is to hear.
 func (f *fitting) end(ctx context.Context, cause error) error {
-	if f.failed {
+	if f.saveFailed {
 		return cause
 	}
-	if err := f.report(); err != nil && (cause == nil || err.Error() != cause.Error()) {
-		cause = errors.Join(cause, err)
+	cause = joinNew(cause, f.report())
+	if setback := f.watch.setback; setback != nil && !f.skipped {
+		f.cursor = setback.after // the batches behind the one that failed had no effect
 	}
-	saves := !f.failed && f.config.Checkpoints.Dir != "" && f.position > 0
-	if saves && f.savedAt != f.position {
-		if err := f.checkpoint(); err != nil {
-			return errors.Join(cause, err)
-		}
+	if cause != nil && !f.skipped && !f.cursor.Current.Ended {
+		f.abandoned = true
 	}
+	saves := f.config.Checkpoints.Dir != ""
 	switch {
 	case cause != nil && saves:
-		return fmt.Errorf("stopped after step %d, which is saved in %s: %w", f.step, f.config.Checkpoints.Dir, cause)
+		return f.rescue(cause)
 	case cause != nil && ctx.Err() != nil:
 		return fmt.Errorf("stopped after step %d: %w", f.step, cause)
-	case f.left && saves:
+	case !saves:
+		return cause
+	}
+	err := f.checkpoint()
+	if err == nil && f.callerLeft {
 		f.progress.say("step %d is saved in %s", f.step, f.config.Checkpoints.Dir)
 	}
-	return cause
+	return err
 }
+
+// joinNew adds err to cause, unless it says the same.
+func joinNew(cause, err error) error {
+	if err == nil || cause != nil && err.Error() == cause.Error() {
+		return cause
+	}
+	return errors.Join(cause, err)
+}
+
+// By default Fit reports a hundred times, within these bounds.
+const (
+	defaultReports     = 100
+	minStepsPerReport  = 10
+	maxTimeUntilReport = time.Second
+)
 
 func (t *Trainer) reportDue(step int) bool {
 	if every := t.config.ReportEvery; every > 0 {
 		return step%every == 0
 	}
-	return step%max(t.config.Steps/100, 10) == 0 || time.Since(t.reported) > time.Second
+	every := max(t.config.Steps/defaultReports, minStepsPerReport)
+	return step%every == 0 || time.Since(t.reported) > maxTimeUntilReport
 }
 
 // report waits for the device, and tells of the steps since the last report.
 func (f *fitting) report() error {
-	m, err := f.wait()
+	m, err := f.inspect()
 	f.reported = time.Now()
-	if err = f.team.Agree(ranks.Reporting, err); err != nil {
-		f.failed = true
+	if err != nil {
 		return err
 	}
-	if m.Loss = f.unreported.take(); !math.IsNaN(m.Loss) {
+	m.Loss = f.unreported.take()
+	if !math.IsNaN(m.Loss) {
 		f.progress.show(m)
 		err = f.record(map[string]float64{"loss": m.Loss, "learning_rate": m.Rate, "gradient_norm": m.GradientNorm})
 	}

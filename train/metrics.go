@@ -10,6 +10,8 @@ import (
 
 	"github.com/volute-ml/volute/checkpoint"
 	"github.com/volute-ml/volute/graph"
+	"github.com/volute-ml/volute/internal/dist/ranks"
+	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/runtime/variables"
 )
 
@@ -19,12 +21,13 @@ type counters struct {
 	pending, pendingTerms, pendingUses *graph.Parameter // accumulated since the last update
 	rateFactor                         *graph.Parameter
 	lossScale, streak                  *graph.Parameter // under F16; the streak is of batches without overflow
+	overflows                          *graph.Parameter // under F16, the batches in a row whose forward pass overflowed
 
 	lossSum, termSum   *graph.Parameter // since the host last looked
 	lastNorm, lastRate *graph.Parameter
 	// failedAt is 0, or the first batch whose loss or gradient was not finite. No
 	// later batch has any effect until the host has seen it.
-	failedAt, failedLoss *graph.Parameter
+	failedAt, failedLoss, failedNorm *graph.Parameter
 }
 
 func scalar[T int64 | uint64 | float32](x T) *tensor.Dense { return tensor.New(tensor.FromScalar(x)) }
@@ -35,14 +38,34 @@ func counter[T int64 | uint64 | float32](name string, x T) *graph.Parameter {
 
 func newCounters(learners int) counters {
 	integer, float := counter[int64], counter[float32]
+	uses := tensor.New(tensor.Of(tensor.Float32), tensor.WithShape(learners))
 	return counters{
-		batches: integer("step", 0), updates: integer("updates", 0),
-		pending: integer("pending", 0), pendingTerms: float("pending_terms", 0),
-		pendingUses: graph.NewParameter(checkpoint.Reserved+"pending_uses", tensor.New(tensor.Of(tensor.Float32), tensor.WithShape(learners))),
-		rateFactor:  float("rate_factor", 1), lossScale: float("loss_scale", initialLossScale), streak: integer("loss_scale_streak", 0),
-		lossSum: float("loss_sum", 0), termSum: float("term_sum", 0), lastNorm: float("last_norm", 0), lastRate: float("last_rate", 0),
-		failedAt: integer("failed_at", 0), failedLoss: float("failed_loss", 0),
+		batches:      integer("step", 0),
+		updates:      integer("updates", 0),
+		pending:      integer("pending", 0),
+		pendingTerms: float("pending_terms", 0),
+		pendingUses:  graph.NewParameter(checkpoint.Reserved+"pending_uses", uses),
+		rateFactor:   float("rate_factor", 1),
+		lossScale:    float("loss_scale", initialLossScale),
+		streak:       integer("loss_scale_streak", 0),
+		overflows:    integer("overflows", 0),
+		lossSum:      float("loss_sum", 0),
+		termSum:      float("term_sum", 0),
+		lastNorm:     float("last_norm", 0),
+		lastRate:     float("last_rate", 0),
+		failedAt:     integer("failed_at", 0),
+		failedLoss:   float("failed_loss", 0),
+		failedNorm:   float("failed_norm", 0),
 	}
+}
+
+// zero sets counters to zero.
+func zero(counters ...*graph.Parameter) (err error) {
+	for _, p := range counters {
+		inner := (*variables.Parameter)(p)
+		err = errors.Join(err, inner.Store(ir.NewArray(inner.Type())))
+	}
+	return err
 }
 
 // reader reads scalars, and keeps the first failure.
@@ -50,7 +73,8 @@ type reader struct{ err error }
 
 func (r *reader) number(p *graph.Parameter) float64 {
 	a, err := (*variables.Parameter)(p).Load()
-	if r.err = cmp.Or(r.err, err); err != nil {
+	if err != nil {
+		r.err = cmp.Or(r.err, err)
 		return 0
 	}
 	return a.Float(0)
@@ -58,6 +82,11 @@ func (r *reader) number(p *graph.Parameter) float64 {
 
 // meanLoss adds up batches' losses, weighed by their terms.
 type meanLoss struct{ sum, terms float64 }
+
+func (m *meanLoss) add(sum, terms float64) {
+	m.sum += sum
+	m.terms += terms
+}
 
 // take returns the mean, or NaN, and starts anew.
 func (m *meanLoss) take() float64 {
@@ -77,19 +106,29 @@ type Metrics struct {
 	Rate, GradientNorm float64
 }
 
-// NonFiniteError says that a batch's loss or gradient was infinite or NaN. The
-// parameters are as they were before that batch.
+// NonFiniteError says that a batch's loss, a gradient or a running statistic was
+// infinite or NaN. The parameters are as they were before that batch.
 type NonFiniteError struct {
 	Step int // from 1
 	Loss float64
+
+	statistic bool // whether the loss and the gradients were finite
 }
 
 func (e *NonFiniteError) Error() string {
-	if math.IsNaN(e.Loss) || math.IsInf(e.Loss, 0) {
-		return fmt.Sprintf("the loss is %v at step %d; the weights are as they were before it", e.Loss, e.Step)
+	var what string
+	switch {
+	case !finite(e.Loss):
+		what = fmt.Sprintf("the loss is %v at step %d", e.Loss, e.Step)
+	case e.statistic:
+		what = fmt.Sprintf("a running statistic is not finite at step %d", e.Step)
+	default:
+		what = fmt.Sprintf("a gradient is not finite at step %d, or too large to use without ClipNorm", e.Step)
 	}
-	return fmt.Sprintf("a gradient is not finite at step %d; the weights are as they were before it", e.Step)
+	return what + "; the weights are as they were before it"
 }
+
+func finite(x float64) bool { return !math.IsNaN(x) && !math.IsInf(x, 0) }
 
 // Metrics waits for the steps that have been started. If one of them failed, it
 // says why; that one and those after it had no effect, and training may go on.
@@ -110,19 +149,33 @@ func (t *Trainer) wait() (Metrics, error) {
 	}
 	t.team.diverge(fault)
 	var r reader
-	m := Metrics{Step: int(r.number(t.batches)), Updates: int(r.number(t.updates)), Rate: r.number(t.lastRate), GradientNorm: r.number(t.lastNorm)}
-	sum, terms, failedAt := r.number(t.lossSum), r.number(t.termSum), r.number(t.failedAt)
+	m := Metrics{
+		Step:         int(r.number(t.batches)),
+		Updates:      int(r.number(t.updates)),
+		Rate:         r.number(t.lastRate),
+		GradientNorm: r.number(t.lastNorm),
+	}
+	sum := r.number(t.lossSum)
+	terms := r.number(t.termSum)
+	failedAt := int(r.number(t.failedAt))
 	if r.err != nil {
 		return Metrics{}, cmp.Or(fault, r.err)
 	}
+	t.watch.waited(t.step, m.Step, t.cursor)
 	t.step = m.Step
-	for _, loss := range []*meanLoss{&t.unread, &t.unreported} {
-		loss.sum, loss.terms = loss.sum+sum, loss.terms+terms
-	}
+	t.unread.add(sum, terms)
+	t.unreported.add(sum, terms)
 	if failedAt != 0 {
-		fault = errors.Join(fault, &NonFiniteError{int(failedAt), r.number(t.failedLoss)}, t.clearFailure())
+		failure := &NonFiniteError{Step: failedAt, Loss: r.number(t.failedLoss), statistic: finite(r.number(t.failedNorm))}
+		fault = errors.Join(fault, failure, t.clearFailure())
 	}
-	return m, errors.Join(fault, t.lossSum.Set(scalar[float32](0)), t.termSum.Set(scalar[float32](0)))
+	return m, errors.Join(fault, zero(t.lossSum, t.termSum))
+}
+
+// inspect is wait on all ranks together. One's failure is that of all.
+func (t *Trainer) inspect() (Metrics, error) {
+	m, err := t.wait()
+	return m, t.team.Agree(ranks.Reporting, err)
 }
 
 // clearFailure lets the steps from now on have effect.
@@ -130,7 +183,7 @@ func (t *Trainer) clearFailure() error {
 	if t.team.Size() > 1 {
 		return nil // the others may not have looked, and all must go on from one step or none
 	}
-	return t.failedAt.Set(scalar[int64](0))
+	return zero(t.failedAt, t.overflows)
 }
 
 // ScaleRate puts a factor on the learning rate from now on, on top of the

@@ -28,7 +28,7 @@ type Update struct {
 	Weight, Gradient *gorgonia.Node
 	Slots            []*gorgonia.Node
 	Rate             *gorgonia.Node // the scheduled learning rate
-	Step             *gorgonia.Node // the number of this update, from 1
+	Step             *gorgonia.Node // the number of this update of the parameter, from 1
 }
 
 // withDecay returns the gradient with that of an L2 penalty.
@@ -107,7 +107,9 @@ func (Adam) Slots() []string { return []string{"exp_avg", "exp_avg_sq"} }
 
 // Update implements [Optimizer].
 func (o Adam) Update(u Update) *gorgonia.Node {
-	beta1, beta2, epsilon := cmp.Or(o.Beta1, 0.9), cmp.Or(o.Beta2, 0.999), cmp.Or(o.Epsilon, 1e-8)
+	beta1 := cmp.Or(o.Beta1, 0.9)
+	beta2 := cmp.Or(o.Beta2, 0.999)
+	epsilon := cmp.Or(o.Epsilon, 1e-8)
 	if refused := cmp.Or(
 		u.refuse(1, map[string]float64{"Beta1": beta1, "Beta2": beta2}),
 		u.refuse(math.Inf(1), map[string]float64{"Epsilon": epsilon, "WeightDecay": o.WeightDecay}),
@@ -115,7 +117,8 @@ func (o Adam) Update(u Update) *gorgonia.Node {
 		return refused
 	}
 	gradient := u.withDecay(o.WeightDecay)
-	u.Slots[0], u.Slots[1] = average(u.Slots[0], gradient, beta1), average(u.Slots[1], ops.Square(gradient), beta2)
+	u.Slots[0] = average(u.Slots[0], gradient, beta1)
+	u.Slots[1] = average(u.Slots[1], ops.Square(gradient), beta2)
 	// 1-βᵗ, which subtracting would get wrong for the first steps.
 	warmth := func(beta float64) *gorgonia.Node { return ops.Neg(ops.Expm1(ops.Scale(u.Step, math.Log(beta)))) }
 	root := ops.Sqrt(warmth(beta2))
@@ -138,7 +141,8 @@ func (o AdamW) Update(u Update) *gorgonia.Node {
 	if refused := u.refuse(math.Inf(1), map[string]float64{"WeightDecay": o.WeightDecay}); refused != nil {
 		return refused
 	}
-	u.Weight, o.WeightDecay = ops.Mul(u.Weight, ops.Shift(ops.Scale(u.Rate, -o.WeightDecay), 1)), 0
+	u.Weight = ops.Mul(u.Weight, ops.Shift(ops.Scale(u.Rate, -o.WeightDecay), 1))
+	o.WeightDecay = 0
 	return Adam(o).Update(u)
 }
 
@@ -161,7 +165,8 @@ func (o RMSProp) Slots() []string {
 
 // Update implements [Optimizer].
 func (o RMSProp) Update(u Update) *gorgonia.Node {
-	alpha, epsilon := cmp.Or(o.Alpha, 0.99), cmp.Or(o.Epsilon, 1e-8)
+	alpha := cmp.Or(o.Alpha, 0.99)
+	epsilon := cmp.Or(o.Epsilon, 1e-8)
 	if refused := cmp.Or(
 		u.refuse(1, map[string]float64{"Alpha": alpha}),
 		u.refuse(math.Inf(1), map[string]float64{"Epsilon": epsilon, "WeightDecay": o.WeightDecay}),
@@ -170,6 +175,7 @@ func (o RMSProp) Update(u Update) *gorgonia.Node {
 	}
 	gradient := u.withDecay(o.WeightDecay)
 	u.Slots[0] = average(u.Slots[0], ops.Square(gradient), alpha)
-	u.Gradient, u.Slots = ops.Div(gradient, ops.Shift(ops.Sqrt(u.Slots[0]), epsilon)), u.Slots[1:]
+	u.Gradient = ops.Div(gradient, ops.Shift(ops.Sqrt(u.Slots[0]), epsilon))
+	u.Slots = u.Slots[1:]
 	return SGD{Momentum: o.Momentum}.Update(u)
 }

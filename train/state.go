@@ -2,8 +2,10 @@ package train
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"time"
@@ -16,7 +18,7 @@ import (
 	"github.com/volute-ml/volute/internal/runtime/variables"
 )
 
-// state is all that a checkpoint holds.
+// state is the tensors that a checkpoint holds.
 type state struct {
 	all              []*graph.Parameter
 	position, random *graph.Parameter
@@ -24,17 +26,43 @@ type state struct {
 
 func (t *Trainer) state() state {
 	random := variables.NewParameter(checkpoint.Reserved+"random", (*variables.Parameter)(t.function.Random()).Variable(), nil)
-	s := state{position: counter("position", int64(t.position)), random: (*graph.Parameter)(random)}
+	s := state{
+		position: counter("position", int64(t.savedCursor().Position)),
+		random:   (*graph.Parameter)(random),
+	}
 	s.all = append(slices.Clone(t.parameters), s.position, s.random, t.batches, t.updates, t.rateFactor, t.lossScale, t.streak)
 	if t.accumulates() {
 		s.all = append(s.all, t.pending, t.pendingTerms, t.pendingUses)
 	}
 	for _, l := range t.learners {
-		if s.all = append(s.all, l.slots...); t.accumulates() {
+		s.all = append(s.all, l.slots...)
+		if t.accumulates() {
 			s.all = append(s.all, l.accumulated)
 		}
 	}
 	return s
+}
+
+// notes is the state that the host keeps. A checkpoint holds it as JSON, under notesKey.
+type notes struct {
+	Data     cursor
+	ThawedAt map[string]int `json:",omitempty"`
+}
+
+const notesKey = checkpoint.Reserved + "trainer"
+
+func (n notes) String() string {
+	text, _ := json.Marshal(n) // numbers and strings cannot fail
+	return string(text)
+}
+
+// savedCursor returns the place in the data to resume from. After a failure that is
+// the batch that failed.
+func (t *Trainer) savedCursor() cursor {
+	if t.watch.setback != nil {
+		return t.watch.setback.before
+	}
+	return t.cursor
 }
 
 // Save writes a checkpoint, whole or not at all: the parameters, the optimizer's
@@ -51,15 +79,27 @@ func (t *Trainer) save(write func(*checkpoint.File) error) error {
 		return err
 	}
 	if t.team.Rank() == 0 {
-		var f *checkpoint.File
-		if f, err = checkpoint.Capture(t.state().all); err == nil {
-			err = t.checkFinite(f)
-		}
-		if err == nil {
-			err = write(f)
-		}
+		err = t.write(write)
 	}
 	return t.team.Agree(ranks.Saving, err)
+}
+
+// write gives the state to a function that writes it.
+func (t *Trainer) write(write func(*checkpoint.File) error) error {
+	s := t.state()
+	f, err := checkpoint.Capture(s.all)
+	if err != nil {
+		return err
+	}
+	if err := t.checkFinite(f); err != nil {
+		return err
+	}
+	f.Metadata[notesKey] = notes{Data: t.savedCursor(), ThawedAt: t.thawedAt}.String()
+	if setback := t.watch.setback; setback != nil { // steps without effect drew numbers too
+		random := f.Tensors[s.random.Name()].GetU64(0)
+		f.Tensors[s.random.Name()] = scalar(random - uint64(setback.lost))
+	}
+	return write(f)
 }
 
 // checkFinite catches what a finite gradient can still do, such as overflow in the
@@ -98,54 +138,123 @@ func nonFinite(a ir.Array, mayBeInfinite bool) (float64, bool) {
 }
 
 // Load continues from a checkpoint that a trainer with the same parameters and
-// kind of optimizer saved, on any device and any number of ranks. If it fails,
-// nothing has changed. To take the weights alone, use [checkpoint.Load].
+// kind of optimizer saved, on any device and any number of ranks. Other parameters
+// may be frozen than were then. If it fails, nothing has changed. To take the weights
+// alone, use [checkpoint.Load].
 func (t *Trainer) Load(path string) error {
 	if err := t.function.Wait(); errors.Is(err, graph.ErrClosed) {
 		return err // any other is of steps that are about to be undone
 	}
-	var err error
-	if t.team.Rank() == 0 {
-		err = t.load(path)
-	}
-	return t.adopt(err)
+	return t.adopt(func() (notes, error) { return t.load(path) })
 }
 
-func (t *Trainer) load(path string) error {
+// load restores a checkpoint's tensors, and returns its notes.
+func (t *Trainer) load(path string) (notes, error) {
 	f, err := checkpoint.Read(path)
 	if err != nil {
-		return err
+		return notes{}, err
 	}
 	s := t.state()
 	if f.Tensors[s.position.Name()] == nil {
-		return fmt.Errorf("%s holds no trainer's state; give weights alone to checkpoint.Load", path)
+		return notes{}, fmt.Errorf("%s holds no trainer's state; give weights alone to checkpoint.Load", path)
 	}
+	n := notes{ThawedAt: map[string]int{}}
+	text, noted := f.Metadata[notesKey]
+	if noted && (json.Unmarshal([]byte(text), &n) != nil || !n.Data.valid()) {
+		return notes{}, fmt.Errorf("%s: the metadata %s is corrupt", path, notesKey)
+	}
+	thawed := t.refit(f)
 	if err := f.Restore(s.all); err != nil {
-		return fmt.Errorf("%s: %w", path, err)
+		return notes{}, fmt.Errorf("%s: %w", path, err)
 	}
 	var r reader
-	t.position = int(r.number(s.position))
-	return r.err
+	n.Data.Position = int(r.number(s.position))
+	if !noted { // the first files of format 1 have only a count of batches
+		n.Data.Current.Batches = n.Data.Position
+	}
+	for _, name := range thawed {
+		n.ThawedAt[name] = int(r.number(t.updates))
+	}
+	return n, r.err
 }
 
-// adopt makes rank 0's state that of all ranks, unless it failed to load one.
-func (t *Trainer) adopt(failure error) error {
-	if err := t.team.Agree(ranks.Loading, failure); err != nil {
+// adopt has rank 0 load a state, and makes that the state of all ranks.
+func (t *Trainer) adopt(load func() (notes, error)) error {
+	revisions := variables.Revisions()
+	var n notes
+	var err error
+	if t.team.Rank() == 0 {
+		n, err = load()
+	}
+	if err := t.team.Agree(ranks.Loading, err); err != nil {
 		return err
 	}
-	s := t.state()
-	if err := t.team.share(s.all); err != nil {
+	if n, err = t.share(n); err != nil {
 		return err
 	}
 	var r reader
-	t.step, t.position = int(r.number(t.batches)), int(r.number(s.position))
-	t.skip, t.savedAt, t.saved = t.position, t.position, time.Now()
-	t.unread, t.unreported = meanLoss{}, meanLoss{}
-	random, err := s.random.Value()
+	t.step = int(r.number(t.batches))
+	t.resumeAt(n.Data)
+	t.watch = watch{count: (*variables.Parameter)(t.batches).Variable()}
+	t.savedAt = n.Data.Position
+	t.saved = time.Now()
+	t.unsaved = false
+	t.unread = meanLoss{}
+	t.unreported = meanLoss{}
+
+	random, err := t.function.Random().Value()
 	if err != nil {
 		return err
 	}
+	outdated := !maps.Equal(t.thawedAt, n.ThawedAt) || variables.Revisions() != revisions
+	t.thawedAt = n.ThawedAt
+	if outdated {
+		if err := t.recompile(); err != nil {
+			return err
+		}
+	}
 	const streamLength = 1 << 48 // ranks must not draw the same dropout masks
-	return errors.Join(r.err, s.random.Set(scalar(random.GetU64(0)+uint64(t.team.Rank())*streamLength)),
-		t.failedAt.Set(scalar[int64](0)), t.lossSum.Set(scalar[float32](0)), t.termSum.Set(scalar[float32](0)))
+	own := scalar(random.GetU64(0) + uint64(t.team.Rank())*streamLength)
+	return errors.Join(r.err, t.function.Random().Set(own), zero(t.failedAt, t.overflows, t.lossSum, t.termSum))
+}
+
+// share gives all ranks the state and the notes of rank 0.
+func (t *Trainer) share(n notes) (notes, error) {
+	if t.team.Size() == 1 {
+		return n, nil
+	}
+	s := t.state()
+	if err := s.position.Set(scalar(int64(n.Data.Position))); err != nil {
+		return n, t.team.Abandon(err)
+	}
+	if err := t.team.share(s.all); err != nil {
+		return n, err
+	}
+	for _, p := range t.parameters {
+		if err := t.shareAnnex((*variables.Parameter)(p)); err != nil {
+			return n, t.team.Abandon(err)
+		}
+	}
+	text, err := t.team.Text(n.String(), 0)
+	if err != nil {
+		return n, err
+	}
+	var r reader
+	n.Data.Position = int(r.number(s.position))
+	return n, errors.Join(r.err, json.Unmarshal([]byte(text), &n))
+}
+
+func (t *Trainer) shareAnnex(p *variables.Parameter) error {
+	if p.Traits().Annex == nil {
+		return nil
+	}
+	text, err := t.team.Text(p.Traits().Annex.Text(), 0)
+	if err != nil || text == p.Traits().Annex.Text() {
+		return err
+	}
+	value, err := p.Load()
+	if err != nil {
+		return err
+	}
+	return variables.Restore(map[*variables.Parameter]variables.Content{p: {Array: value, Annex: text}})
 }

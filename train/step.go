@@ -30,12 +30,20 @@ type step struct {
 	uses  *gorgonia.Node
 	loss  *gorgonia.Node // in float32, like all the step's own numbers
 	terms *gorgonia.Node // how many the loss is the mean of
+	// inputSum, under F16, is not finite if the batch itself is not.
+	inputSum *gorgonia.Node
 }
 
-// build adds the step to g. An idle one is that of a rank with no share of a batch.
-func (t *Trainer) build(g *gorgonia.ExprGraph, idle bool, model func() []*gorgonia.Node) {
-	s := &step{Trainer: t, g: g, gradients: make([]*gorgonia.Node, len(t.learners)), used: make([]bool, len(t.learners))}
-	if idle {
+// build adds the step on a batch to g. A rank may have no share of a batch.
+func (t *Trainer) build(g *gorgonia.ExprGraph, batch []*gorgonia.Node, model func() []*gorgonia.Node) {
+	s := &step{
+		Trainer:   t,
+		g:         g,
+		gradients: make([]*gorgonia.Node, len(t.learners)),
+		used:      make([]bool, len(t.learners)),
+	}
+	inputs := slices.Clone(batch) // the model may change the slice
+	if len(batch) == 0 && t.team.Size() > 1 {
 		s.loss = ops.Constant(g, scalar[float32](0))
 		s.terms = s.loss
 	} else if err := s.differentiate(model()); err != nil {
@@ -44,8 +52,11 @@ func (t *Trainer) build(g *gorgonia.ExprGraph, idle bool, model func() []*gorgon
 	if graph.Err(g) != nil {
 		return
 	}
-	if s.factor = ops.Full(s.loss, 1); s.scalesLoss() {
+	s.factor = ops.Full(s.loss, 1)
+	s.inputSum = ops.Full(s.loss, 0)
+	if s.scalesLoss() {
 		s.factor = ops.Div(s.factor, s.lossScale.Node(g))
+		s.inputSum = s.total(inputs, same)
 	}
 	if s.team.Size() > 1 || s.accumulates() {
 		s.includeUnused()
@@ -58,26 +69,32 @@ func (t *Trainer) build(g *gorgonia.ExprGraph, idle bool, model func() []*gorgon
 
 // apply makes the step's assignments, those of the model among them.
 func (s *step) apply() {
-	assigned := slices.DeleteFunc(graph.Parameters(s.g), func(p *graph.Parameter) bool { return p.Latest(s.g) == p.Node(s.g) })
+	assigned := slices.DeleteFunc(graph.Parameters(s.g), func(p *graph.Parameter) bool { return !s.assigns(p) })
 	norm := s.norm()
-	healthy, usable := s.judge(norm)
+	verdict := s.judge(norm)
 	for _, p := range assigned {
-		s.assignIf(healthy, p, p.Latest(s.g))
+		s.assignIf(verdict.forward, p, p.Latest(s.g))
 	}
-	s.addIf(healthy, s.batches, s.one(s.batches))
-	s.addIf(healthy, s.lossSum, ops.Mul(s.loss, s.terms))
-	s.addIf(healthy, s.termSum, s.terms)
+	s.addIf(verdict.healthy, s.batches, s.one(s.batches))
+	s.addIf(verdict.forward, s.lossSum, ops.Mul(s.loss, s.terms))
+	s.addIf(verdict.forward, s.termSum, s.terms)
 
+	due := verdict.usable
 	if s.accumulates() {
-		usable = s.accumulate(usable)
+		due = s.accumulate(verdict.usable)
 		norm = s.norm()
 	}
-	s.assignIf(usable, s.lastNorm, norm)
+	s.assignIf(due, s.lastNorm, norm)
 	if limit := s.config.ClipNorm; limit > 0 {
-		s.factor = ops.Mul(s.factor, ops.Clamp(ops.Div(ops.Full(norm, limit), ops.Shift(norm, 1e-6)), 0, 1))
+		const epsilon = 1e-6 // as in PyTorch
+		ratio := ops.Div(ops.Full(norm, limit), ops.Shift(norm, epsilon))
+		s.factor = ops.Mul(s.factor, ops.Clamp(ratio, 0, 1))
 	}
-	s.update(usable)
+	s.update(due)
 }
+
+// assigns reports whether the graph has an assignment to p so far.
+func (s *step) assigns(p *graph.Parameter) bool { return p.Latest(s.g) != p.Node(s.g) }
 
 // differentiate takes the gradients.
 func (s *step) differentiate(outputs []*gorgonia.Node) error {
@@ -91,28 +108,31 @@ func (s *step) differentiate(outputs []*gorgonia.Node) error {
 	var weights []*gorgonia.Node
 	var places []int
 	for _, p := range graph.Parameters(s.g) {
-		at := slices.IndexFunc(s.learners, func(l *learner) bool { return l.Parameter == p })
+		at := s.learnerOf(p)
 		switch {
 		case at < 0 && !p.Frozen() && !slices.Contains(s.parameters, p):
 			return fmt.Errorf("the model uses parameter %q, which is neither frozen nor given to the trainer", p.Name())
-		case p.Latest(s.g) != p.Node(s.g) && at >= 0:
+		case s.assigns(p) && at >= 0:
 			return fmt.Errorf("the model assigns to parameter %q, which is also trained; freeze it", p.Name())
 		case at >= 0:
-			places, weights = append(places, at), append(weights, p.Node(s.g))
+			places = append(places, at)
+			weights = append(weights, p.Node(s.g))
 		}
 	}
 	if len(weights) == 0 {
 		return errors.New("the model uses no parameter that can be trained")
 	}
 	s.loss = ops.Cast(ops.Reshape(loss), tensor.Float32)
-	if s.terms = ops.Full(s.loss, 1); ops.Terms(loss) != nil {
+	s.terms = ops.Full(s.loss, 1)
+	if ops.Terms(loss) != nil {
 		s.terms = ops.Cast(ops.Terms(loss), tensor.Float32)
 	}
 	if s.scalesLoss() {
 		loss = ops.Mul(s.loss, s.lossScale.Node(s.g))
 	}
 	for i, gradient := range graph.Grad(loss, weights...) {
-		s.gradients[places[i]], s.used[places[i]] = gradient, true
+		s.gradients[places[i]] = gradient
+		s.used[places[i]] = true
 	}
 	return nil
 }
@@ -140,11 +160,18 @@ func (s *step) average() {
 	for i, x := range tensors {
 		tensors[i] = times(x, s.terms)
 	}
-	sums := s.team.sum(append(tensors, ops.Concat(0, ops.Stack(0, ops.Mul(s.loss, s.terms), s.terms), s.uses)))
+	head := [tallyHead]*gorgonia.Node{
+		tallyLoss:   ops.Mul(s.loss, s.terms),
+		tallyTerms:  s.terms,
+		tallyInputs: s.inputSum,
+	}
+	sums := s.team.sum(append(tensors, ops.Concat(0, ops.Stack(0, head[:]...), s.uses)))
 	tally := sums[len(tensors)]
-	s.terms, s.uses = ops.Index(tally, 0, 1), ops.Slice(tally, 0, tallyHead, tallyHead+len(s.learners))
+	s.terms = ops.Index(tally, 0, tallyTerms)
+	s.inputSum = ops.Index(tally, 0, tallyInputs)
+	s.uses = ops.Slice(tally, 0, tallyHead, tallyHead+len(s.learners))
 	mean := func(sum *gorgonia.Node) *gorgonia.Node { return ops.Mul(sum, inverse(ops.Cast(s.terms, sum.Dtype()))) }
-	s.loss = mean(ops.Index(tally, 0, 0))
+	s.loss = mean(ops.Index(tally, 0, tallyLoss))
 	copy(s.gradients, sums)
 	s.factor = ops.Mul(s.factor, inverse(s.terms))
 	for i, p := range s.statistics {
@@ -171,49 +198,6 @@ func (s *step) addIf(condition *gorgonia.Node, p *graph.Parameter, amount *gorgo
 
 // times returns x times a float32 scalar.
 func times(x, factor *gorgonia.Node) *gorgonia.Node { return ops.Mul(x, ops.Cast(factor, x.Dtype())) }
-
-// norm returns that of all gradients together. It is not finite if any is not.
-func (s *step) norm() *gorgonia.Node {
-	sum := ops.Full(s.loss, 0)
-	for _, gradient := range s.gradients {
-		if gradient != nil {
-			sum = ops.Add(sum, ops.Cast(ops.Sum(ops.Square(gradient)), tensor.Float32))
-		}
-	}
-	return ops.Mul(ops.Sqrt(sum), s.factor)
-}
-
-// Dynamic loss scaling, with PyTorch's constants.
-const (
-	initialLossScale = 1 << 16
-	maxLossScale     = 1 << 40
-	batchesToGrow    = 2000
-)
-
-// judge returns whether training is still healthy after this batch, and whether
-// its gradients can be used. They differ when the loss scale was too large.
-func (s *step) judge(norm *gorgonia.Node) (healthy, usable *gorgonia.Node) {
-	finite := ops.IsFinite(norm)
-	excused := finite
-	if s.scalesLoss() {
-		excused = ops.Or(finite, ops.Less(s.one(s.lossScale), s.lossScale.Node(s.g)))
-	}
-	failedAt := s.failedAt.Node(s.g)
-	soFar := ops.Equal(failedAt, ops.Full(failedAt, 0))
-	healthy = ops.And(soFar, ops.And(ops.IsFinite(s.loss), excused))
-	failsNow := ops.And(soFar, ops.Not(healthy))
-	s.assignIf(failsNow, s.failedAt, ops.Shift(s.batches.Node(s.g), 1))
-	s.assignIf(failsNow, s.failedLoss, s.loss)
-
-	if s.scalesLoss() {
-		scale, streak := s.lossScale.Node(s.g), ops.Shift(s.streak.Node(s.g), 1)
-		grows := ops.Equal(streak, ops.Full(streak, batchesToGrow))
-		larger := ops.Where(grows, ops.Clamp(ops.Scale(scale, 2), 1, maxLossScale), scale)
-		s.assignIf(healthy, s.lossScale, ops.Where(finite, larger, ops.Scale(scale, 0.5)))
-		s.assignIf(healthy, s.streak, ops.Where(ops.And(finite, ops.Not(grows)), streak, ops.Full(streak, 0)))
-	}
-	return healthy, ops.And(healthy, finite)
-}
 
 // accumulate replaces the gradients with their weighted sums since the last
 // update. It returns whether an update is due.
@@ -252,8 +236,10 @@ func (s *step) update(due *gorgonia.Node) {
 			continue
 		}
 		u := Update{
-			Weight: l.Node(s.g), Gradient: times(s.gradients[i], s.factor),
-			Rate: ops.Scale(ops.Cast(rate, l.Dtype()), base), Step: ops.Cast(ops.Shift(done, 1), l.Dtype()),
+			Weight:   l.Node(s.g),
+			Gradient: times(s.gradients[i], s.factor),
+			Rate:     ops.Scale(ops.Cast(rate, l.Dtype()), base),
+			Step:     ops.Cast(ops.Shift(done, float64(1-s.thawedAt[l.Name()])), l.Dtype()),
 		}
 		for _, slot := range l.slots {
 			u.Slots = append(u.Slots, slot.Node(s.g))

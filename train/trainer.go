@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"slices"
 	"strings"
 	"time"
 
@@ -21,6 +22,7 @@ import (
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/graph"
 	"github.com/volute-ml/volute/internal/dist/ranks"
+	"github.com/volute-ml/volute/internal/runtime/origin"
 	"github.com/volute-ml/volute/internal/runtime/variables"
 )
 
@@ -55,8 +57,12 @@ func (c Config) check() error {
 		return fmt.Errorf("the learning rate is %v, want a positive number", rate)
 	}
 	for name, x := range map[string]float64{
-		"ClipNorm": c.ClipNorm, "Accumulate": float64(c.Accumulate), "Steps": float64(c.Steps), "ReportEvery": float64(c.ReportEvery),
-		"Checkpoints.Every": float64(c.Checkpoints.Every), "Checkpoints.Keep": float64(c.Checkpoints.Keep),
+		"ClipNorm":             c.ClipNorm,
+		"Accumulate":           float64(c.Accumulate),
+		"Steps":                float64(c.Steps),
+		"ReportEvery":          float64(c.ReportEvery),
+		"Checkpoints.Every":    float64(c.Checkpoints.Every),
+		"Checkpoints.Keep":     float64(c.Checkpoints.Keep),
 		"Checkpoints.Interval": c.Checkpoints.Interval.Seconds(),
 	} {
 		if !(x >= 0) {
@@ -74,21 +80,27 @@ func (c Config) check() error {
 type Trainer struct {
 	config     Config
 	function   *graph.Function
+	compile    func() (*graph.Function, error)
 	parameters []*graph.Parameter
 	learners   []*learner         // in the parameters' order
 	statistics []*graph.Parameter // the running averages, which ranks keep alike
+	// thawedAt has, for a parameter that was frozen before a checkpoint, the number of
+	// updates that it missed. Its optimizer counts from there.
+	thawedAt map[string]int
 	counters
 	team    team
 	archive *archive // nil without Config.Checkpoints, and on all ranks but 0
 
-	step     int // how many have been started, less those known to have failed
-	position int // how many batches have been taken
-	skip     int // how many that Fit is given were taken before a checkpoint
+	step int // how many have been started, less those known to have failed
+	reading
+	watch   watch
+	skipped bool // see Skipped
 
 	unread, unreported meanLoss // by Metrics, and by Fit
 	progress           progress
 	reported, saved    time.Time
 	savedAt            int   // the position of the last checkpoint
+	unsaved            bool  // whether Step has been called since
 	untold             error // from a Fit that its caller had left
 	closed             bool
 }
@@ -115,20 +127,30 @@ func New[M graph.Model](dev *device.Device, parameters []*graph.Parameter, loss 
 		config.Optimizer = Adam{}
 	}
 	if world.Rank() != 0 {
-		config.Progress, config.Monitors = nil, nil
+		config.Progress = nil
+		config.Monitors = nil
 	}
-	t := &Trainer{config: config, team: team{World: world}, progress: progress{w: config.Progress, total: config.Steps}}
-	if err = errors.Join(config.check(), t.add(parameters)); loss == nil {
-		err = errors.New("the loss is nil")
+	t := &Trainer{
+		config:   config,
+		team:     team{World: world},
+		progress: progress{w: config.Progress, total: config.Steps},
 	}
-	if err == nil {
-		t.function, err = graph.Compile(dev, func(g *gorgonia.ExprGraph, batch []*gorgonia.Node) []*gorgonia.Node {
+	t.compile = func() (*graph.Function, error) {
+		return graph.Compile(dev, func(g *gorgonia.ExprGraph, batch []*gorgonia.Node) []*gorgonia.Node {
 			graph.SetTraining(g, true)
-			t.build(g, len(batch) == 0 && t.team.Size() > 1, func() []*gorgonia.Node { return graph.Apply(loss, g, batch...) })
+			t.build(g, batch, func() []*gorgonia.Node { return graph.Apply(loss, g, batch...) })
 			return nil
 		}, config.Config)
 	}
-	if err = t.team.Agree(ranks.Starting, err); err == nil {
+	err = errors.Join(config.check(), t.add(parameters))
+	if loss == nil {
+		err = errors.New("the loss is nil")
+	}
+	if err == nil {
+		t.function, err = t.compile()
+	}
+	err = t.team.Agree(ranks.Starting, err)
+	if err == nil {
 		err = t.start(dev)
 	}
 	if err != nil {
@@ -137,8 +159,20 @@ func New[M graph.Model](dev *device.Device, parameters []*graph.Parameter, loss 
 	return t, nil
 }
 
+// recompile drops the steps that have been compiled.
+func (t *Trainer) recompile() error {
+	fresh, err := t.compile()
+	if err != nil {
+		return err
+	}
+	old := t.function
+	t.function = fresh
+	return old.Close()
+}
+
 func (t *Trainer) add(parameters []*graph.Parameter) error {
-	listed, named := map[*graph.Parameter]bool{}, map[string]bool{}
+	listed := map[*graph.Parameter]bool{}
+	named := map[string]bool{}
 	for _, p := range parameters {
 		switch {
 		case p == nil:
@@ -158,7 +192,9 @@ func (t *Trainer) add(parameters []*graph.Parameter) error {
 		case (*variables.Parameter)(p).Traits().Statistic && p.Dtype().Size() >= 4:
 			t.statistics = append(t.statistics, p)
 		}
-		t.parameters, listed[p], named[p.Name()] = append(t.parameters, p), true, true
+		t.parameters = append(t.parameters, p)
+		listed[p] = true
+		named[p.Name()] = true
 	}
 	if len(t.learners) == 0 {
 		return errors.New("there is no parameter that can be trained")
@@ -168,14 +204,21 @@ func (t *Trainer) add(parameters []*graph.Parameter) error {
 }
 
 func (t *Trainer) newLearner(p *graph.Parameter) *learner {
-	l, prefix := &learner{Parameter: p}, checkpoint.Reserved+"optimizer."+p.Name()+"."
-	for _, slot := range t.config.Optimizer.Slots() {
-		l.slots = append(l.slots, p.Zeros(prefix+slot))
+	l := &learner{Parameter: p}
+	for _, name := range t.slotNames(p) {
+		l.slots = append(l.slots, p.Zeros(name))
 	}
 	if t.accumulates() {
-		l.accumulated = p.Zeros(prefix + "accumulated")
+		last := len(l.slots) - 1
+		l.accumulated = l.slots[last]
+		l.slots = l.slots[:last]
 	}
 	return l
+}
+
+// learnerOf returns p's index among the learners, or -1.
+func (t *Trainer) learnerOf(p *graph.Parameter) int {
+	return slices.IndexFunc(t.learners, func(l *learner) bool { return l.Parameter == p })
 }
 
 func (t *Trainer) accumulates() bool { return t.config.Accumulate > 1 }
@@ -186,40 +229,73 @@ func (t *Trainer) start(dev *device.Device) error {
 	for _, l := range t.learners {
 		summed = append(summed, l.Parameter)
 	}
-	if err := t.team.form(dev, t.describe(dev), newBuckets(append(summed, t.statistics...), tallyHead+len(t.learners))); err != nil {
+	buckets := newBuckets(append(summed, t.statistics...), tallyHead+len(t.learners))
+	if err := t.team.form(dev, t.describe(dev), buckets); err != nil {
 		return err
 	}
-	var err error
-	if t.team.Rank() == 0 && t.config.Checkpoints.Dir != "" {
-		err = t.resume()
-	}
-	if err := t.adopt(err); err != nil {
+	if err := t.adopt(t.resume); err != nil {
 		return err
 	}
 	return t.team.Agree(ranks.Starting, t.record(nil))
 }
 
-// Step trains on one batch: the model's inputs. It does not wait for a GPU, and
-// once the batch's shapes are compiled it allocates nothing. What goes wrong on
-// the device is reported by the next [Trainer.Metrics].
+// Step trains on one batch: the model's inputs. It does not wait for a GPU but to
+// save a checkpoint, and once the batch's shapes are compiled it allocates nothing.
+//
+// A step that fails on the device is reported by one of the next seven calls, or by
+// [Trainer.Metrics] or Close if that comes first. It and the steps since have had no
+// effect, and training may go on.
 //
 // Among several ranks each gives its own share of the batch, which may be no
 // inputs at all, and a step makes a few small allocations on the host.
-func (t *Trainer) Step(ctx context.Context, batch ...tensor.Tensor) (err error) {
+func (t *Trainer) Step(ctx context.Context, batch ...tensor.Tensor) error {
+	if err := t.checkStep(origin.Of(batch)); err != nil {
+		return err
+	}
+	if err := t.launch(ctx, batch); err != nil {
+		return err
+	}
+	t.stepped(batch)
+	t.unsaved = t.config.Checkpoints.Dir != ""
+
+	const inspect, save = 0, 1
+	votes, err := t.team.Meet(ranks.Stepping, ranks.Votes{
+		inspect: vote(t.watch.lagging),
+		save:    vote(t.config.Checkpoints.due(t.step, t.saved)),
+	}, nil)
+	if err != nil || votes == (ranks.Votes{}) {
+		return err
+	}
+	if _, err := t.inspect(); err != nil {
+		return t.rescue(err)
+	}
+	if votes[save] != 0 {
+		return t.checkpoint()
+	}
+	return nil
+}
+
+// launch starts a step. The caller then moves the cursor past its batch.
+func (t *Trainer) launch(ctx context.Context, batch []tensor.Tensor) (err error) {
 	if t.team.Size() > 1 {
 		err = t.team.step(ctx, t.function, batch)
 	} else {
 		err = t.function.Start(ctx, batch...)
 	}
-	if err == nil {
-		t.step, t.position, t.skip = t.step+1, t.position+1, 0
+	if err != nil {
+		return err
 	}
-	return err
+	if t.team.Size() == 1 { // ranks get past a failure only by loading
+		t.watch.setback = nil
+	}
+	t.watch.started(t.step, t.cursor)
+	t.step++
+	return nil
 }
 
 // Position returns how many batches the trainer has been given, before and after
 // any checkpoint that it resumed from.
-func (t *Trainer) Position() int { return t.position }
+func (t *Trainer) Position() int { return t.cursor.Position }
 
 // Prepare returns the step with a batch on the device, to time or to look into.
 func (t *Trainer) Prepare(ctx context.Context, batch ...tensor.Tensor) (*graph.Prepared, error) {
@@ -229,7 +305,8 @@ func (t *Trainer) Prepare(ctx context.Context, batch ...tensor.Tensor) (*graph.P
 	return t.function.Prepare(ctx, batch...)
 }
 
-// Close frees the trainer's device memory. The parameters keep their values. It
+// Close frees the trainer's device memory. The parameters keep their values. Under
+// [Config.Checkpoints] it saves what Step has done since the last. It
 // returns any failure that has not been told: that of a step since the last
 // [Trainer.Metrics], or of ending a loop over Fit that was left early.
 func (t *Trainer) Close() error {
@@ -237,7 +314,10 @@ func (t *Trainer) Close() error {
 		return nil
 	}
 	t.closed = true
-	_, err := t.wait()                   // before the meeting, so that no rank hangs up on another's last step
+	_, err := t.wait() // before the meeting, so that no rank hangs up on another's last step
+	if t.unsaved {
+		err = joinNew(err, t.checkpoint())
+	}
 	_ = t.team.Agree(ranks.Closing, nil) // it is the ranks that wanted to go on that have an error
 	return errors.Join(t.untold, err, t.free())
 }

@@ -133,7 +133,7 @@ func TestOnlyTrainingDropsOutAndKeepsStatistics(t *testing.T) {
 
 func TestTrainingGoesOnAfterAStepThatFailed(t *testing.T) {
 	testdevice.Each(t, func(t *testing.T, d *device.Device) {
-		s, nan := newSlope(), float32(math.NaN())
+		s := newSlope()
 		trainer := s.start(t, d, train.Config{Optimizer: train.SGD{Rate: 1}})
 		steps := func(inputs ...float32) {
 			for _, x := range inputs {

@@ -18,6 +18,8 @@ type buffer struct {
 	borrowed bool
 	// filled is where the furthest large write has ended. The uploader guards it.
 	filled cu.Ptr
+	// lagging is made by the first ReadLagging.
+	lagging *laggingCopy
 }
 
 // Alloc implements [driver.Device].
@@ -89,6 +91,9 @@ func (b *buffer) Free() {
 	}
 	if b.ptr != 0 {
 		b.device.afterQueue(b.ptr.Free)
+	}
+	if b.lagging != nil {
+		b.device.afterQueue(b.lagging.free)
 	}
 	b.device.meter.freed(b.size)
 }

@@ -15,12 +15,13 @@ type Program struct {
 	key    string
 
 	*executable
-	inputs   map[int]ir.Type
-	outputs  int // those of the graph; a fault may follow them
-	checks   []pass.InputCheck
-	sticky   bool // whether faults go to the engine's variable
-	claim    variables.Claim
-	prologue prologue
+	inputs    map[int]ir.Type
+	outputs   int // those of the graph; a fault may follow them
+	checks    []pass.InputCheck
+	sticky    bool // whether faults go to the engine's variable
+	claim     variables.Claim
+	revisions uint64 // of all variables, before it was traced
+	prologue  prologue
 }
 
 // compile fails through [ir.Failf], after which free undoes what it did.

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/volute-ml/volute/autotune"
@@ -36,15 +37,16 @@ const defaultMaxSignatures = 64
 
 // Engine is a bounded cache of programs. It is safe for concurrent use.
 type Engine struct {
-	device  driver.Device
-	info    driver.Info
-	release func() error
-	config  Config
-	tuner   *autotune.Tuner
-	random  *variables.Variable
-	faults  faults
-	derived derivedSet
-	lanes   lanePool
+	device     driver.Device
+	info       driver.Info
+	release    func() error
+	config     Config
+	tuner      *autotune.Tuner
+	random     *variables.Variable
+	faults     faults
+	derived    derivedSet
+	generation atomic.Uint64
+	lanes      lanePool
 
 	programs *refcache.Cache[string, *Program]
 
@@ -105,7 +107,7 @@ func (e *Engine) Program(key []byte, trace func() ir.Graph) (*Program, error) {
 	if p, found := e.programs.Lookup(unsafe.String(unsafe.SliceData(key), len(key))); found {
 		return p, nil
 	}
-	p := &Program{engine: e, key: string(key)}
+	p := &Program{engine: e, key: string(key), revisions: variables.Revisions()}
 	p, err := e.programs.Acquire(p.key, func() (*Program, error) {
 		if err := ir.Try(func() { p.compile(trace()) }); err != nil {
 			e.free(p)

@@ -100,6 +100,9 @@ func (p *Program) check(inputs []ir.Array) error {
 func (c Call) Start() error {
 	p := c.program
 	defer p.claim.Drop(p.claim.Hold())
+	if p.claim.RevisedSince(p.revisions) {
+		return ErrOutdated
+	}
 	if err := p.ready(); err != nil {
 		return err
 	}

@@ -112,6 +112,22 @@ func (v *Variable) copyTo(dst []byte) error {
 	return v.lost
 }
 
+// Glance is [Variable.ReadInto] without waiting for a device's queue. The value may
+// be as old as the last glance, and at the first it may be zeros.
+func (v *Variable) Glance(dst []byte) error {
+	v.access.RLock()
+	defer v.access.RUnlock()
+	v.mu.Lock()
+	if v.owner != nil {
+		if reader, ok := v.owner.Buffer.(driver.LaggingReader); ok {
+			defer v.mu.Unlock()
+			return reader.ReadLagging(dst)
+		}
+	}
+	v.mu.Unlock()
+	return v.copyTo(dst)
+}
+
 // Store replaces the value with a, which it takes over.
 func (v *Variable) Store(a ir.Array) error {
 	if err := v.accepts(a); err != nil {

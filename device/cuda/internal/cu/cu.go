@@ -3,6 +3,7 @@
 package cu
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"sync"
@@ -67,7 +68,11 @@ var (
 	cuStreamSynchronize, cuStreamWaitEvent dynlib.Quick
 	cuEventRecord, cuEventSynchronize      dynlib.Quick
 	cuGraphLaunch                          dynlib.Quick
+	cuMemcpyDtoHAsyncPinned                dynlib.Quick
 )
+
+// pinnedSymbols binds once more what is also called with Go's memory.
+var pinnedSymbols = map[string]any{"cuMemcpyDtoHAsync_v2": &cuMemcpyDtoHAsyncPinned}
 
 var symbols = map[string]any{
 	"cuInit": &cuInit, "cuDriverGetVersion": &cuDriverGetVersion, "cuGetErrorString": &cuGetErrorString,
@@ -110,7 +115,7 @@ var start = sync.OnceValues(func() (int, error) {
 	if err != nil {
 		return 0, fmt.Errorf("%w: %w", ErrNoGPU, err)
 	}
-	if err := lib.Bind(symbols); err != nil {
+	if err := cmp.Or(lib.Bind(symbols), lib.Bind(pinnedSymbols)); err != nil {
 		return 0, fmt.Errorf("%w; install a driver for CUDA 12 or later", err)
 	}
 	if s := cuInit(0); s == statusNoDevice || s == statusStubLibrary {
