@@ -14,6 +14,9 @@ import (
 	"github.com/volute-ml/volute/internal/files/atomicfile"
 )
 
+// The picture is a few lines of SVG. A plotting library would bring fonts and image
+// formats into every program that trains.
+
 type sample struct{ step, value float64 }
 
 // curves holds the samples of some named numbers, in order of step.
@@ -82,9 +85,11 @@ var curveColours = []string{"#0072b2", "#d55e00", "#009e73", "#cc79a7"}
 func (c curves) draw() string {
 	var steps, values []float64
 	for _, s := range slices.Concat(slices.Collect(maps.Values(c))...) {
-		steps, values = append(steps, s.step), append(values, s.value)
+		steps = append(steps, s.step)
+		values = append(values, s.value)
 	}
-	x, y := newAxis(steps, 1, plotLeft, plotRight), newAxis(values, 0, plotBottom, plotTop)
+	x := newAxis(steps, 1, plotLeft, plotRight)
+	y := newAxis(values, 0, plotBottom, plotTop)
 
 	var svg strings.Builder
 	put := func(format string, args ...any) { fmt.Fprintf(&svg, format+"\n", args...) }
@@ -99,7 +104,8 @@ func (c curves) draw() string {
 		put(`<text x="%d" y="%.1f" text-anchor="end">%s</text>`, plotLeft-8, y.at(tick)+4, strconv.FormatFloat(tick, 'g', 6, 64))
 	}
 	for i, name := range slices.Sorted(maps.Keys(c)) {
-		colour, points := curveColours[i%len(curveColours)], []byte{}
+		colour := curveColours[i%len(curveColours)]
+		var points []byte
 		for _, s := range thinned(c[name]) {
 			points = fmt.Appendf(points, "%.1f,%.1f ", x.at(s.step), y.at(s.value))
 		}
@@ -127,7 +133,8 @@ type axis struct {
 // newAxis covers some numbers with round ones, at least a gap apart.
 func newAxis(numbers []float64, gap, from, to float64) axis {
 	low, high := slices.Min(numbers), slices.Max(numbers)
-	if gap = max(gap, (high-low)/7, math.Abs(high)*1e-5); gap == 0 {
+	gap = max(gap, (high-low)/7, math.Abs(high)*1e-5)
+	if gap == 0 {
 		gap = 1
 	}
 	decade := math.Pow(10, math.Floor(math.Log10(gap)))

@@ -52,7 +52,8 @@ func NewEvaluator[M graph.Model](dev *device.Device, model M, config graph.Confi
 
 // tally returns the sum of an output's terms and their number, as float32 [2].
 func tally(output *gorgonia.Node) *gorgonia.Node {
-	sum, elements := ops.Sum(ops.Cast(output, tensor.Float32)), output.Shape().TotalSize()
+	sum := ops.Sum(ops.Cast(output, tensor.Float32))
+	elements := output.Shape().TotalSize()
 	if elements > 1 || ops.Terms(output) == nil {
 		return ops.Stack(0, sum, ops.Full(sum, float64(elements)))
 	}
@@ -112,7 +113,8 @@ func (e *Evaluator) gather(totals []float64, failure error) ([]float64, error) {
 	if err != nil {
 		return nil, err
 	}
-	own, all := ir.NewArray(ir.TypeOf(ir.Float64, int(most[0]))), ir.NewArray(ir.TypeOf(ir.Float64, int(most[0])))
+	own := ir.NewArray(ir.TypeOf(ir.Float64, int(most[0])))
+	all := ir.NewArray(own.Type)
 	copy(ir.As[float64](own.Data), totals)
 	err = e.world.Abandon(e.world.Sum(ir.Float64, all.Data, own.Data))
 	return all.Floats(), err

@@ -70,7 +70,8 @@ func (p *progress) show(m Metrics) {
 		}
 	case now.time.Sub(p.logged) >= logInterval:
 		fmt.Fprintln(p.w, line)
-		p.logged, p.unlogged = now.time, ""
+		p.logged = now.time
+		p.unlogged = ""
 	default:
 		p.unlogged = line
 	}

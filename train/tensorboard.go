@@ -60,7 +60,9 @@ func (b *TensorBoard) Record(step int, values map[string]float64) error {
 		return err
 	}
 	_, err = file.Write(appendEvent(records, step, eventSummary, summary))
-	if err, b.path = errors.Join(err, file.Close()), path; err != nil {
+	err = errors.Join(err, file.Close())
+	b.path = path
+	if err != nil {
 		b.path = "" // nothing after half a record would be read
 	}
 	return err
