@@ -59,9 +59,9 @@ func newCounters(learners int) counters {
 	}
 }
 
-// zero sets counters to zero.
-func zero(counters ...*graph.Parameter) (err error) {
-	for _, p := range counters {
+// zero sets parameters to zero.
+func zero(parameters ...*graph.Parameter) (err error) {
+	for _, p := range parameters {
 		inner := (*variables.Parameter)(p)
 		err = errors.Join(err, inner.Store(ir.NewArray(inner.Type())))
 	}

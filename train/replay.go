@@ -125,7 +125,8 @@ func each(ctx context.Context, batches data.Batches, emit emit) error {
 // peek returns the first of some batches, if there is one.
 func peek(ctx context.Context, batches data.Batches) (first data.Batch, found bool, err error) {
 	err = each(ctx, batches, func(batch data.Batch) bool {
-		first, found = batch, true
+		first = batch
+		found = true
 		return false
 	})
 	return first, found, err

@@ -241,7 +241,14 @@ func (t *Trainer) share(n notes) (notes, error) {
 	}
 	var r reader
 	n.Data.Position = int(r.number(s.position))
-	return n, errors.Join(r.err, json.Unmarshal([]byte(text), &n))
+	err = errors.Join(r.err, json.Unmarshal([]byte(text), &n))
+	for _, p := range t.parameters {
+		// What rank 0 carried belongs to its own rows.
+		if t.team.Rank() != 0 && n.Data.Position > 0 && (*variables.Parameter)(p).Traits().Carried {
+			err = errors.Join(err, zero(p))
+		}
+	}
+	return n, err
 }
 
 func (t *Trainer) shareAnnex(p *variables.Parameter) error {

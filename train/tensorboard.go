@@ -145,7 +145,8 @@ func fields(message []byte, number protowire.Number) iter.Seq[[]byte] {
 			if kind == protowire.BytesType {
 				content, _ = protowire.ConsumeBytes(content)
 			}
-			if message = message[size:]; found == number && !yield(content) {
+			message = message[size:]
+			if found == number && !yield(content) {
 				return
 			}
 		}
