@@ -67,4 +67,10 @@ func TestACheckpointKeepsTheCalibration(t *testing.T) {
 	stack.Int8 = byHand
 	require.NoError(t, checkpoint.Load(paths[2], m.Parameters()))
 	assert.Same(t, byHand, stack.Int8)
+
+	f, err := checkpoint.Capture(m.Parameters())
+	require.NoError(t, err)
+	assert.JSONEq(t, `{"Int8": {"Input": {"Scale": 1, "Zero": 0}, "State": {"Scale": 1, "Zero": 0},
+		"SharedScales": false, "ByteStates": false, "ByteOutput": false}}`,
+		f.Metadata["volute.annex.rnn.weight_hh_l0"], "the names are part of the format")
 }

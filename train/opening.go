@@ -25,7 +25,7 @@ type opening struct {
 }
 
 type digest struct {
-	Type string
+	Shape string
 	// Checksum is 0 for a tensor that is the same throughout, as lengths often are,
 	// and so says nothing of which examples it belongs to.
 	Checksum uint32
@@ -41,7 +41,7 @@ func (t *Trainer) opening(batch data.Batch) opening {
 		return first
 	}
 	for _, a := range arrays {
-		d := digest{Type: a.Type.String()}
+		d := digest{Shape: fmt.Sprint([]int(a.Shape))}
 		size := a.DType.Size()
 		if len(a.Data) <= size || !bytes.Equal(a.Data[size:], a.Data[:len(a.Data)-size]) {
 			d.Checksum = crc32.ChecksumIEEE(a.Data)
@@ -103,8 +103,8 @@ func batchChange(was, is []digest) error {
 		}
 		telling = telling || was[i].Checksum != 0
 	}
-	if !slices.Equal(types(was), types(is)) {
-		return fmt.Errorf("the first batch was %v and is now %v, so the batch size or the order has changed", types(was), types(is))
+	if !slices.Equal(shapes(was), shapes(is)) {
+		return fmt.Errorf("the first batch's shapes were %v and are now %v, so the batch size or the order has changed", shapes(was), shapes(is))
 	}
 	if telling {
 		return errors.New("the first batch holds other examples, so the seed, the order or the data has changed")
@@ -112,9 +112,9 @@ func batchChange(was, is []digest) error {
 	return nil
 }
 
-func types(digests []digest) (all []string) {
+func shapes(digests []digest) (all []string) {
 	for _, d := range digests {
-		all = append(all, d.Type)
+		all = append(all, d.Shape)
 	}
 	return all
 }

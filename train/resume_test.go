@@ -14,6 +14,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/volute-ml/volute/autotune"
+	"github.com/volute-ml/volute/checkpoint"
 	"github.com/volute-ml/volute/data"
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/graph"
@@ -192,7 +193,7 @@ func TestResumingInOtherDataIsRefusedByName(t *testing.T) {
 
 	eachFeed(t, func(t *testing.T, d *device.Device, f feed) {
 		c := newCensus(t, d, interrupted(t, d, f, numbered(10), 5))
-		require.ErrorContains(t, drain(f(t, c.Trainer, numbered(20))), "the first batch was [int64[10]] and is now [int64[20]]")
+		require.ErrorContains(t, drain(f(t, c.Trainer, numbered(20))), "shapes were [[10]] and are now [[20]]")
 		reseeded := numbered(10)
 		reseeded.Seed = 1
 		require.ErrorContains(t, drain(f(t, c.Trainer, reseeded)), "the first batch holds other examples")
@@ -263,6 +264,28 @@ func TestGoingBackToTheBestSkipsNoLaterEpoch(t *testing.T) {
 		}
 		assert.Equal(t, map[int]int{4: censusSize}, c.seen(t))
 	}, loaderFeeds, otherFeeds)
+}
+
+// These names are part of the format, whatever becomes of the fields behind them.
+func TestThePlaceInTheDataKeepsItsFormat(t *testing.T) {
+	dir := t.TempDir()
+	c := newCensus(t, testdevice.Open(t, "cpu"), dir)
+	notes := func() string {
+		f, err := checkpoint.Read(filepath.Join(dir, stepFile(c.Position())))
+		require.NoError(t, err)
+		return f.Metadata["volute.trainer"]
+	}
+	l := numbered(10)
+	take(t, c.Fit(t.Context(), l.All()), 0)
+	take(t, c.Fit(t.Context(), l.All()), 2)
+	assert.JSONEq(t, `{"Data": {"Passes": 1,
+		"Earlier": [{"From": 0, "Pass": {"Batches": 10, "Examples": 100, "Cut": {"BatchSize": 10, "DropLast": false}, "Ended": true}}],
+		"Current": {"Batches": 2, "Examples": 20, "Cut": {"BatchSize": 10, "DropLast": false}, "Ended": false},
+		"First": {"Loader": {"BatchSize": 10, "DropLast": false, "Examples": 100, "Shuffle": true, "Seed": 0, "ByLength": false}}}}`, notes())
+
+	l.Shuffle = false
+	take(t, c.Fit(t.Context(), anonymous(l.All())), 1)
+	assert.Contains(t, notes(), `"First":{"Tensors":[{"Shape":"[10]","Checksum":1585833124}],"Ranks":1}`)
 }
 
 func TestTooFewBatchesAreAnError(t *testing.T) {
