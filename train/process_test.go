@@ -42,6 +42,10 @@ type program struct {
 	Out    string // a folder for each rank's last weights
 	// Pause, unless 0, is after how many of its own steps it waits for a signal.
 	Pause int
+	// BatchSize, unless 0, replaces the loader's.
+	BatchSize int
+	// OwnLoop has it call Step instead of FitFrom.
+	OwnLoop bool
 	// FileLimit, unless 0, is how many bytes of a file the disk has room for.
 	FileLimit uint64
 	// Fault is what goes wrong on the last rank, mostly at faultStep.
@@ -126,6 +130,9 @@ func (p *program) fit(ctx context.Context, trainer *train.Trainer) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	first := trainer.Position()
+	if p.OwnLoop {
+		return p.step(ctx, trainer)
+	}
 	for step, err := range trainer.FitFrom(ctx, p.batches) {
 		if err != nil {
 			return err
@@ -148,9 +155,23 @@ func (p *program) fit(ctx context.Context, trainer *train.Trainer) error {
 	return nil
 }
 
+func (p *program) step(ctx context.Context, trainer *train.Trainer) error {
+	for batch, err := range p.batches(trainer.Position()) {
+		if err == nil {
+			err = trainer.Step(ctx, batch...)
+		}
+		if err != nil || trainer.Position() == p.Job.Steps {
+			return err
+		}
+	}
+	return nil
+}
+
 func (p *program) batches(position int) data.Batches {
+	loader := tagged(data.Forever)
+	loader.BatchSize = cmp.Or(p.BatchSize, loader.BatchSize)
 	return func(yield func(data.Batch, error) bool) {
-		for batch, err := range tagged(data.Forever).From(position) {
+		for batch, err := range loader.From(position) {
 			switch position++; {
 			case position == faultStep && p.Fault == "data":
 				batch, err = nil, errors.New("the file is unreadable")
