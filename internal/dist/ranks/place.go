@@ -18,7 +18,7 @@ var Here = sync.OnceValue(func() launch.Place {
 	if place.Size > 0 && place.LocalSize > 0 {
 		return place
 	}
-	if w, err := Join(); err == nil {
+	if w, err := join(); err == nil {
 		return w.place
 	}
 	place.Size = max(place.Size, place.Rank+1)

@@ -39,6 +39,13 @@ var job struct {
 // Join returns the world, which is nil unless a launcher started several
 // processes. The first call waits for all of them.
 func Join() (*World, error) {
+	world, err := join()
+	together.Store(world != nil)
+	return world, err
+}
+
+// join is [Join] for a process that may only want to know its place.
+func join() (*World, error) {
 	place := launch.Here()
 	if place.Size == 1 {
 		return nil, nil
