@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
 )
 
 var module = strings.TrimSuffix(reflect.TypeFor[Op]().PkgPath(), "internal/gorgonia/nodes")
@@ -14,13 +15,37 @@ var module = strings.TrimSuffix(reflect.TypeFor[Op]().PkgPath(), "internal/gorgo
 // Site returns the file and line at which the user's code called the library.
 func Site() string {
 	var callers [32]uintptr
-	frames := runtime.CallersFrames(callers[:runtime.Callers(2, callers[:])])
-	for {
-		frame, more := frames.Next()
-		if !more || !inLibrary(frame) {
-			return fmt.Sprintf("%s:%d", path.Base(frame.File), frame.Line)
+	var at place
+	// The user's code is seldom far, and each frame costs time.
+	for _, depth := range []int{len(callers) / 4, len(callers)} {
+		for _, pc := range callers[:runtime.Callers(2, callers[:depth])] {
+			at = placeOf(pc)
+			if !at.inLibrary {
+				return at.site
+			}
 		}
 	}
+	return at.site
+}
+
+// place is a call in the program.
+type place struct {
+	site      string
+	inLibrary bool
+}
+
+// places holds them by their addresses. Looking one up takes longer than all else
+// that adding a node does.
+var places sync.Map
+
+func placeOf(pc uintptr) place {
+	if known, ok := places.Load(pc); ok {
+		return known.(place)
+	}
+	frame, _ := runtime.CallersFrames([]uintptr{pc}).Next()
+	p := place{site: fmt.Sprintf("%s:%d", path.Base(frame.File), frame.Line), inLibrary: inLibrary(frame)}
+	places.Store(pc, p)
+	return p
 }
 
 func inLibrary(frame runtime.Frame) bool {
