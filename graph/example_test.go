@@ -34,7 +34,11 @@ func ExampleCompile() {
 		if err != nil {
 			log.Fatal(err)
 		}
-		fmt.Println(out[0].(*tensor.Dense).Float32s())
+		values, err := graph.Values[float32](out[0])
+		if err != nil {
+			log.Fatal(err)
+		}
+		fmt.Println(values)
 	}
 	// Output:
 	// [3 12]

@@ -34,6 +34,10 @@ func ExampleNewMachine() {
 		}
 		machine.Reset()
 	}
-	fmt.Printf("%.3f\n", w.Value().Data())
+	values, err := graph.Values[float32](w.Value())
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Printf("%.3f\n", values)
 	// Output: [2.000 -3.000]
 }

@@ -48,7 +48,11 @@ func Example() {
 	x := tensor.New(tensor.WithBacking([]float32{1, 2, 3}))
 	outputs, err := session.Run(context.Background(), onnx.Tensors{"x": x, "total": x})
 	check(err)
-	fmt.Println(outputs["sum"].(*tensor.Dense).Float32s())
+	values, err := graph.Values[float32](outputs["sum"])
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(values)
 	// Output: [2 4 6]
 }
 
@@ -67,7 +71,11 @@ func ExampleStream() {
 	for range 3 {
 		outputs, err := stream.Step(context.Background(), onnx.Tensors{"x": tensor.New(tensor.WithBacking([]float32{1, 10}))})
 		check(err)
-		fmt.Println(outputs["sum"].(*tensor.Dense).Float32s())
+		values, err := graph.Values[float32](outputs["sum"])
+		if err != nil {
+			log.Fatal(err)
+		}
+		fmt.Println(values)
 	}
 	// Output:
 	// [1 10]

@@ -38,7 +38,11 @@ func ExampleScan() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	fmt.Println(out[0].(*tensor.Dense).Float32s())
+	values, err := graph.Values[float32](out[0])
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(values)
 	// Output: [8 4 2 2]
 }
 
@@ -66,6 +70,10 @@ func ExampleWithGradient() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	fmt.Println(out[0].(*tensor.Dense).Float32s())
+	values, err := graph.Values[float32](out[0])
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(values)
 	// Output: [2 4]
 }

@@ -5,6 +5,8 @@ import (
 
 	"gorgonia.org/tensor"
 
+	"github.com/stretchr/testify/assert"
+
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/graph"
 	"github.com/volute-ml/volute/internal/ir"
@@ -92,5 +94,17 @@ func TestIndicesOutOfRange(t *testing.T) {
 			modeltest.Wrong("target 3 is out of range", ctc, frames, targets.Holding(1, 3), lengths(4), lengths(2)),
 			modeltest.Wrong("is out of range: want 0 to 2", ctc, frames, targets.As(ir.Int64).Holding(1, 1<<32+1), lengths(4), lengths(2)),
 		)
+	})
+}
+
+func TestOneHotRefusesAnIndexThatIsNoClass(t *testing.T) {
+	testdevice.Each(t, func(t *testing.T, d *device.Device) {
+		f := modeltest.Compile(t, d, func(i node) node { return ops.OneHot(i, 2) }, graph.Config{})
+		hot := modeltest.Call(t, f, modeltest.Draw("labels", modeltest.Lengths(1, ops.Ignore, 0))...)
+		assert.Equal(t, []float64{0, 1, 0, 0, 1, 0}, hot[0].Floats())
+		for _, label := range []float64{-1, 2} {
+			_, err := f.Call(t.Context(), modeltest.Tensors(modeltest.Draw("labels", modeltest.Lengths(1, label, 0))...)...)
+			assert.ErrorContains(t, err, "class")
+		}
 	})
 }

@@ -130,10 +130,17 @@ func TakeAlong(x, indices *gorgonia.Node, axis int) *gorgonia.Node {
 	return binary("TakeAlong", x, indices, func(x, indices *ir.Value) *ir.Value { return compose.TakeAlong(x, indices, axis, "index") })
 }
 
-// OneHot adds a last axis of float32, which is 1 at each index. An index that is
-// no class gives zeros.
+// OneHot adds a last axis of float32, which is 1 at each index. [Ignore] gives
+// zeros, and any other index that is no class is an error.
 func OneHot(indices *gorgonia.Node, classes int) *gorgonia.Node {
-	return unary("OneHot", indices, func(v *ir.Value) *ir.Value { return compose.OneHot(v, classes).Cast(ir.Float32) })
+	return unary("OneHot", indices, func(v *ir.Value) *ir.Value {
+		v = compose.Indices(v)
+		ignored := ir.Equal.Of(v, v.Like(Ignore))
+		// Taking each index from the list of classes is what checks it.
+		all := compose.Positions(v.DType, ir.Shape{classes}, 0)
+		checked := compose.Take(all, ir.Select.Of(ignored, v.Like(0), v), 0, "class")
+		return compose.OneHot(ir.Select.Of(ignored, v, checked), classes).Cast(ir.Float32)
+	})
 }
 
 // LengthMask returns booleans [steps, batch] that are true within each row's

@@ -81,7 +81,11 @@ func selfTest(ctx context.Context, dev *device.Device) error {
 	if err != nil {
 		return err
 	}
-	if got, want := out[0].(*tensor.Dense).Float32s(), []float32{7 * 7, 10 * 10, 15 * 15, 22 * 22}; !slices.Equal(got, want) {
+	got, err := graph.Values[float32](out[0])
+	if err != nil {
+		return err
+	}
+	if want := []float32{7 * 7, 10 * 10, 15 * 15, 22 * 22}; !slices.Equal(got, want) {
 		return fmt.Errorf("computed %v, want %v", got, want)
 	}
 	return nil

@@ -82,7 +82,11 @@ func (m *model) sample(ctx context.Context, dev *device.Device, seed uint64, len
 		if last, err = draw.Call(ctx, last...); err != nil {
 			return nil, err
 		}
-		text[i] = byte(last[0].(*tensor.Dense).GetI32(0))
+		drawn, err := graph.Values[int32](last[0])
+		if err != nil {
+			return nil, err
+		}
+		text[i] = byte(drawn[0])
 	}
 	return text, nil
 }

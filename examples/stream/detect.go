@@ -61,11 +61,11 @@ func step(ctx context.Context, stream *onnx.Stream, inputs onnx.Tensors) (float6
 	if err != nil {
 		return 0, err
 	}
-	speech, ok := outputs["output"].(*tensor.Dense)
-	if !ok || speech.Dtype() != tensor.Float32 || speech.Size() != 1 {
+	speech, err := graph.Values[float32](outputs["output"])
+	if err != nil || len(speech) != 1 {
 		return 0, errors.New(`the model has no "output" of one float32, as Silero VAD has`)
 	}
-	probability := float64(speech.GetF32(0))
+	probability := float64(speech[0])
 	if math.IsNaN(probability) {
 		return 0, errors.New("the model gave NaN; samples should lie between -1 and 1")
 	}

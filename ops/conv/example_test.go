@@ -35,6 +35,10 @@ func ExampleCausal() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	fmt.Println(out[0].(*tensor.Dense).Float32s())
+	values, err := graph.Values[float32](out[0])
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(values)
 	// Output: [1 3 6 9]
 }

@@ -37,6 +37,10 @@ func ExampleApply() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	fmt.Println(out[0].(*tensor.Dense).Float32s())
+	values, err := graph.Values[float32](out[0])
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(values)
 	// Output: [1 2 3 1 2 0]
 }

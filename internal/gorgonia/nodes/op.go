@@ -171,30 +171,6 @@ func opOf(n *gorgonia.Node) *nodeOp {
 	return op
 }
 
-// Terms returns how many terms a loss is the mean of, or nil if that is unknown.
-// Of a scalar computed from several means, it takes the first.
-func Terms(loss *gorgonia.Node) *gorgonia.Node {
-	seen := map[*gorgonia.Node]bool{}
-	var find func(*gorgonia.Node) *gorgonia.Node
-	find = func(n *gorgonia.Node) *gorgonia.Node {
-		op := opOf(n)
-		if op == nil || seen[n] || !n.IsScalar() {
-			return nil
-		}
-		seen[n] = true
-		if op.Mean && op.result == 0 {
-			return op.nodes[1]
-		}
-		for _, operand := range op.operands {
-			if terms := find(operand); terms != nil {
-				return terms
-			}
-		}
-		return nil
-	}
-	return find(loss)
-}
-
 // TypeOf returns the type of a node's value. It fails through [ir.Failf] for a
 // node that is nil or carries an error.
 func TypeOf(n *gorgonia.Node) ir.Type {

@@ -53,6 +53,23 @@ func symbol(n *gorgonia.Node) string {
 	return sign
 }
 
+// MeanDivisor returns the count by which [gorgonia.Mean] divides, if n is its
+// result, and otherwise nil.
+func MeanDivisor(n *gorgonia.Node) *gorgonia.Node {
+	if symbol(n) != "÷" || kind(Children(n)[0].Op()) != "sumOp" || !isCount(Children(n)[1]) {
+		return nil
+	}
+	return Children(n)[1]
+}
+
+// isCount reports whether n is a product of extents.
+func isCount(n *gorgonia.Node) bool {
+	if symbol(n) == "⊙" {
+		return isCount(Children(n)[0]) && isCount(Children(n)[1])
+	}
+	return kind(n.Op()) == "sizeOp"
+}
+
 // pair returns two operands as scalars or in the result's shape. To Gorgonia a
 // vector, a row and a column are the same.
 func (c call) pair() (a, b *ir.Value) {
