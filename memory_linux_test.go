@@ -69,15 +69,15 @@ func TestMemoryPastTheLimitIsAnError(t *testing.T) {
 	for range 8 {
 		require.NoError(t, output(150), "earlier outputs are garbage")
 	}
-	assert.ErrorIs(t, output(700), device.ErrOutOfMemory, "the device has room for it, but then not the host")
-	assert.ErrorIs(t, output(3000), device.ErrOutOfMemory)
+	require.ErrorIs(t, output(700), device.ErrOutOfMemory, "the device has room for it, but then not the host")
+	require.ErrorIs(t, output(3000), device.ErrOutOfMemory)
 
 	module := nn.NewModule(0)
 	module.Embedding("tokens", 4_000_000, 1000)
-	assert.ErrorIs(t, module.Err(), device.ErrOutOfMemory)
+	require.ErrorIs(t, module.Err(), device.ErrOutOfMemory)
 
 	_, err := checkpoint.Read(hugeCheckpoint(t))
-	assert.ErrorIs(t, err, device.ErrOutOfMemory)
+	require.ErrorIs(t, err, device.ErrOutOfMemory)
 
 	assert.NoError(t, output(1), "the process goes on")
 }

@@ -14,20 +14,27 @@ import (
 // as padding. PyTorch uses the same number.
 const Ignore = ir.IgnoredLabel
 
-// mean adds an op that returns a mean and how many terms it has.
-func mean(name string, build func(in []*ir.Value) (terms, counted *ir.Value), operands ...*gorgonia.Node) *gorgonia.Node {
+// mean adds an op that returns a mean and how many terms it has. They may be of
+// any size, or else are logarithms, whose sum is far from overflowing.
+func mean(name string, anySize bool, build func(in []*ir.Value) (terms, counted *ir.Value), operands ...*gorgonia.Node) *gorgonia.Node {
 	return nodes.Op{Name: name, Results: 2, Mean: true, Build: func(in []*ir.Value) []*ir.Value {
 		terms, counted := build(in)
 		d := terms.DType.Compute()
 		count := compose.Total(counted.Broadcast(terms.Shape...).Cast(d))
-		return []*ir.Value{ir.Div.Of(compose.Total(terms.Cast(d)), ir.Max.Of(count, count.Like(1))), count}
+		average := func(terms *ir.Value) *ir.Value {
+			return ir.Div.Of(compose.Total(terms.Cast(d)), ir.Max.Of(count, count.Like(1)))
+		}
+		if anySize {
+			return []*ir.Value{compose.WithoutOverflow(average, terms), count}
+		}
+		return []*ir.Value{average(terms), count}
 	}}.On(operands...)[0]
 }
 
 // MaskedMean returns the mean of x where a boolean mask holds, whatever x has
 // elsewhere, or 0 if it holds nowhere. The mask covers x's leading axes.
 func MaskedMean(x, mask *gorgonia.Node) *gorgonia.Node {
-	return mean("MaskedMean", func(in []*ir.Value) (terms, counted *ir.Value) {
+	return mean("MaskedMean", true, func(in []*ir.Value) (terms, counted *ir.Value) {
 		x, mask := floats(in[0]), in[1]
 		if mask.Rank() > x.Rank() || !mask.Shape.Equal(x.Shape[:mask.Rank()]) {
 			ir.Failf("the mask must have the shape of the leading axes")
@@ -45,7 +52,7 @@ func Terms(loss *gorgonia.Node) *gorgonia.Node { return nodes.Terms(loss) }
 // CrossEntropy returns the mean of [CrossEntropies] over the labels that are not
 // [Ignore], or 0 if all are.
 func CrossEntropy(logits, labels *gorgonia.Node) *gorgonia.Node {
-	return mean("CrossEntropy", func(in []*ir.Value) (terms, counted *ir.Value) {
+	return mean("CrossEntropy", false, func(in []*ir.Value) (terms, counted *ir.Value) {
 		labels := compose.Indices(in[1])
 		return crossEntropies(in[0], labels), ir.LessEqual.Of(labels.Like(0), labels)
 	}, logits, labels)
@@ -117,7 +124,7 @@ type CTCConfig struct {
 
 // CTC returns the mean of [CTCLosses], each divided by its target's length.
 func CTC(logProbs, targets, inputLengths, targetLengths *gorgonia.Node, config CTCConfig) *gorgonia.Node {
-	return mean("CTC", func(in []*ir.Value) (terms, counted *ir.Value) {
+	return mean("CTC", false, func(in []*ir.Value) (terms, counted *ir.Value) {
 		losses := config.losses(in)
 		return ir.Div.Of(losses, ir.Max.Of(in[3].Cast(losses.DType), losses.Like(1))), ir.Float(ir.Bool, 1)
 	}, logProbs, targets, inputLengths, targetLengths)

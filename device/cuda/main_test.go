@@ -72,7 +72,7 @@ func offlineAs(t testing.TB, gpu cu.GPU) *Device {
 func awaitCompiler(t testing.TB, d *Device) (images [][]byte) {
 	for _, m := range d.modules.Values() {
 		image, err := m.image()
-		assert.NoError(t, err)
+		require.NoError(t, err)
 		images = append(images, image)
 	}
 	return images

@@ -6,6 +6,7 @@ import (
 	"testing/fstest"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 )
 
 func TestTheTightestGroupOnTheWayUpCounts(t *testing.T) {
@@ -57,10 +58,10 @@ func TestAllocationsStopAtAGroupsLimit(t *testing.T) {
 	cgroups = func() []cgroup { return []cgroup{{"job", cgroupV2}} }
 
 	_, err := Make(limit)
-	assert.ErrorIs(t, err, ErrOutOfMemory)
+	require.ErrorIs(t, err, ErrOutOfMemory)
 	for range 4 {
 		_, err = Make(limit / 2)
-		assert.NoError(t, err, "garbage does not count")
+		require.NoError(t, err, "garbage does not count")
 	}
 	taken := 0
 	for ; taken <= limit; taken += piece {

@@ -2,16 +2,16 @@ package compose
 
 import "github.com/volute-ml/volute/internal/ir"
 
-// WideMean is [Mean] for floats of any size: where their sum overflows, it takes
-// the mean of smaller copies. Both sums share one pass over x.
-func WideMean(x *ir.Value, axes ...int) *ir.Value {
+// WithoutOverflow returns mean(x) for floats of any size: where their sum
+// overflows, it takes the mean of smaller copies. Both sums share one pass over x.
+func WithoutOverflow(mean func(*ir.Value) *ir.Value, x *ir.Value) *ir.Value {
 	const moreThanAnyCount = 1 << 40
-	mean := Mean(x, axes...)
+	plain := mean(x)
 	if x.DType == ir.Float16 { // which is summed as float32
-		return mean
+		return plain
 	}
-	rescaled := Scale(Mean(Scale(x, 1.0/moreThanAnyCount), axes...), moreThanAnyCount)
-	return ir.Select.Of(IsFinite(mean), mean, rescaled)
+	rescaled := Scale(mean(Scale(x, 1.0/moreThanAnyCount)), moreThanAnyCount)
+	return ir.Select.Of(IsFinite(plain), plain, rescaled)
 }
 
 // Rescaled returns norm(x), for a norm over axes, without its powers overflowing
