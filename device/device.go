@@ -47,7 +47,7 @@ func openCPU(ordinal int) (driver.Device, error) {
 	if ordinal != 0 {
 		return nil, errors.New("there is one CPU device, which uses all cores")
 	}
-	return cpu.Open()
+	return cpu.Open(ranks.Here().Threads())
 }
 
 // Device is an open processor. It is safe for concurrent use.

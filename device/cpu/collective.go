@@ -5,7 +5,6 @@ import (
 	"sync"
 
 	"github.com/volute-ml/volute/device/driver"
-	"github.com/volute-ml/volute/internal/dist/ranks"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -20,7 +19,7 @@ type exchange interface {
 // Connect implements [driver.Connector].
 func (d *device) Connect(g driver.Group, buckets []ir.Type) (ir.Exchange, error) {
 	x := &earlyExchange{sent: make(chan sentBucket, len(buckets))}
-	late := ranks.Here().Threads() == 1
+	late := d.pool.Threads() == 1
 	var err error
 	if !late {
 		err = ir.Try(func() {

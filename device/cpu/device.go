@@ -17,7 +17,6 @@ import (
 	"github.com/volute-ml/volute/device/cpu/internal/vec"
 	"github.com/volute-ml/volute/device/cpu/internal/workers"
 	"github.com/volute-ml/volute/device/driver"
-	"github.com/volute-ml/volute/internal/dist/ranks"
 )
 
 // kernelVersion is part of the fingerprint. Raise it when a change to the
@@ -33,14 +32,14 @@ type device struct {
 	stats driver.Stats
 }
 
-// Open returns the host's processor. Its queue is the calling goroutine: every
-// call has taken effect when it returns.
-func Open() (driver.Device, error) {
+// Open returns the host's processor, which computes on up to so many threads. Its
+// queue is the calling goroutine: every call has taken effect when it returns.
+func Open(threads int) (driver.Device, error) {
 	level, err := isa.Select()
 	if err != nil {
 		return nil, err
 	}
-	return &device{isa: level, vec: vec.For(level), pool: workers.New(ranks.Here().Threads())}, nil
+	return &device{isa: level, vec: vec.For(level), pool: workers.New(threads)}, nil
 }
 
 func (d *device) Info() driver.Info {

@@ -14,7 +14,7 @@ import (
 func openWith(t testing.TB, level isa.Level, threads int) *device {
 	t.Setenv(isa.Variable, level.String())
 	before := runtime.GOMAXPROCS(threads)
-	d, err := Open()
+	d, err := Open(runtime.GOMAXPROCS(0))
 	require.NoError(t, err)
 	t.Cleanup(func() {
 		require.NoError(t, d.Close())

@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"maps"
+	"runtime"
 	"slices"
 	"testing"
 
@@ -12,7 +13,7 @@ import (
 )
 
 func benchCases(b *testing.B, cases []conformance.Case) {
-	d, err := Open()
+	d, err := Open(runtime.GOMAXPROCS(0))
 	require.NoError(b, err)
 	defer d.Close()
 	for _, c := range cases {

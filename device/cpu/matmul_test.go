@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"runtime"
 	"testing"
 	"time"
 
@@ -32,7 +33,7 @@ func TestDeepProductsSplitTheirDepth(t *testing.T) {
 }
 
 func openForBenchmark(b *testing.B) *device {
-	d, err := Open()
+	d, err := Open(runtime.GOMAXPROCS(0))
 	require.NoError(b, err)
 	b.Cleanup(func() { require.NoError(b, d.Close()) })
 	return d.(*device)

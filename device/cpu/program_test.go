@@ -3,6 +3,7 @@ package cpu
 import (
 	"math"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"sync"
 	"testing"
@@ -42,7 +43,7 @@ func kernelOf(run func(m *memory)) *kernel {
 
 func TestOpenNamesABadInstructionSet(t *testing.T) {
 	t.Setenv(isa.Variable, "sse9")
-	_, err := Open()
+	_, err := Open(runtime.GOMAXPROCS(0))
 	assert.ErrorContains(t, err, `VOLUTE_CPU_ISA is "sse9"`)
 }
 

@@ -28,6 +28,7 @@ func TestEveryKernelCompiles(t *testing.T) {
 	}
 	compilePlainKernels(t, open)
 	compileRNNKernels(t, open)
+	(&builder{Device: open(h100)}).function(advanceSource())
 
 	var images [][]byte
 	for _, d := range devices {
