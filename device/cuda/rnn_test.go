@@ -72,9 +72,13 @@ func TestCUDNNSaysWhyItDeclines(t *testing.T) {
 	}
 }
 
-func TestRNNRefusesFloat64(t *testing.T) {
-	_, err := (&Device{gpu: h100}).Candidates(stackOf(ir.GRU, ir.Float64, 1, 4, 2, 2, 2).Case().Task)
-	assert.ErrorContains(t, err, "use float32, or the CPU")
+func TestFloat64RNNsAreLeftToTheComposedForm(t *testing.T) {
+	d := &Device{gpu: h100}
+	for dtype, want := range map[ir.DType]bool{ir.Float32: true, ir.Float64: false} {
+		for _, call := range stackOf(ir.GRU, dtype, 1, 4, 2, 2, 2).Case().Task {
+			assert.Equal(t, want, d.Supports(call), "%s of %v", call.Op.Name(), dtype)
+		}
+	}
 }
 
 func TestRNNPastCUDNNsLongestSequence(t *testing.T) {
