@@ -85,7 +85,8 @@ func Apply[M Model](model M, g *gorgonia.ExprGraph, in ...*gorgonia.Node) []*gor
 }
 
 // Function is a model on a device. It is compiled at the first call with each
-// combination of input types and shapes. It is safe for concurrent use.
+// combination of input types and shapes, for which the model may be called more
+// than once. It is safe for concurrent use.
 type Function struct {
 	engine  *engine.Engine
 	model   nodes.Model
@@ -215,7 +216,7 @@ func (f *Function) Random() *Parameter {
 }
 
 // Close waits for calls in progress and frees the function's device memory. The
-// parameters keep their values.
+// parameters keep their values. It reports what [Function.Wait] would have.
 func (f *Function) Close() error {
 	f.close()
 	return f.engine.Close()

@@ -233,3 +233,16 @@ func TestTuningChangesNoStateAndIsRemembered(t *testing.T) {
 		}
 	})
 }
+
+func TestCloseReportsAFaultThatNobodyWaitedFor(t *testing.T) {
+	testdevice.Each(t, func(t *testing.T, d *device.Device) {
+		p := graph.NewParameter("p", tensor.Ones(tensor.Float32, 2))
+		f, err := graph.Compile(d, func(i *gorgonia.Node) *gorgonia.Node {
+			p.Assign(ops.Take(p.Node(i.Graph()), ops.Shift(i, 1), 0))
+			return i
+		}, graph.Config{})
+		require.NoError(t, err)
+		require.NoError(t, f.Start(t.Context(), tensor.New(tensor.WithBacking([]int32{0, 1}))))
+		require.ErrorContains(t, f.Close(), "index")
+	})
+}

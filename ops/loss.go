@@ -45,8 +45,9 @@ func MaskedMean(x, mask *gorgonia.Node) *gorgonia.Node {
 }
 
 // Terms returns how many terms a loss is the mean of, or nil if it was not made
-// by [Mean], [MaskedMean], [CrossEntropy] or [CTC]. Of a scalar computed from
-// several such, it takes the first. Trainers weigh batches by it.
+// by [Mean], [MaskedMean], [CrossEntropy], [CTC] or [gorgonia.Mean]. Of a scalar
+// computed from several such, it takes the first that depends on the model's
+// inputs. Trainers weigh batches by it.
 func Terms(loss *gorgonia.Node) *gorgonia.Node { return nodes.Terms(loss) }
 
 // CrossEntropy returns the mean of [CrossEntropies] over the labels that are not

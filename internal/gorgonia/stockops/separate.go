@@ -146,10 +146,10 @@ func (s *Separator) Review(g *gorgonia.ExprGraph) (again bool, doubt error) {
 		copied := !differentiated && strings.HasSuffix(*nodeName(n), usedMark+usedMark)
 		switch {
 		case copied, len(h.uses[n]) > 1 && isAmbiguous(n):
-			return true, errors.New("Gorgonia merges constants that print alike or share a name, and may have done so here; use ops.Constant")
+			return true, errors.New("constants that print alike or share a name may have been merged by Gorgonia; use ops.Constant")
 		case len(Children(n)) == 0, s != nil && s.watched[n.Hashcode()]:
 		case isPool1D(n):
-			return true, errors.New("Gorgonia builds a max pool for AveragePool1D, and this model is not the same twice, so which is meant is unknown; use package conv")
+			return true, errors.New("AveragePool1D cannot be told from MaxPool1D in a model that is not the same twice; use package conv")
 		case h.rebuilt(n), n.Deriv() != nil && kind(n.Op()) != "": // gorgonia.Grad erases history
 			again = true
 		}

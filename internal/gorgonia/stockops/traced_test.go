@@ -150,6 +150,36 @@ func TestOnlyDoubtsCostASecondBuild(t *testing.T) {
 	}
 }
 
+// An unrolled cell builds its bias's broadcast at each step, which Gorgonia merges.
+func TestGradientsAfterASecondBuild(t *testing.T) {
+	model := func(differentiate func(cost *G.Node, wrt ...*G.Node) []*G.Node, drift float64) func([]*G.Node) []*G.Node {
+		builds := 0.0
+		return func(in []*G.Node) []*G.Node {
+			builds++
+			h, weights, bias := in[0], in[1], in[2]
+			// With a drift, this part is never the same twice.
+			h = must(G.Add(h, must(G.Mul(must(G.Tanh(h)), G.NewConstant(1e-30*(1+drift*builds))))))
+			for range 4 {
+				h = must(G.Tanh(must(G.BroadcastAdd(must(G.Mul(h, weights)), bias, nil, []byte{0}))))
+			}
+			return differentiate(must(G.Mean(h)), in...)
+		}
+	}
+	stock := func(cost *G.Node, wrt ...*G.Node) []*G.Node { return differentiate(t, cost, wrt...) }
+	in := modeltest.Draw("in", floats(2, 3), floats(3, 3), floats(3))
+	want := modeltest.Exact(t, func(in []*G.Node) []*G.Node {
+		h := in[0]
+		for range 4 {
+			h = ops.Tanh(ops.Add(ops.MatMul(h, in[1]), in[2]))
+		}
+		return graph.Grad(ops.Mean(h), in...)
+	}, in...)
+	for _, drift := range []float64{0, 1} {
+		modeltest.Agree(t, modeltest.Exact(t, model(graph.Grad, drift), in...), want, 1e-12, "graph.Grad")
+		modeltest.Agree(t, modeltest.Exact(t, model(stock, drift), in...), want, 1e-12, "gorgonia.Grad")
+	}
+}
+
 func weight(x *G.Node, init G.InitWFn) *G.Node {
 	return G.NewVector(x.Graph(), x.Dtype(), G.WithShape(100), G.WithName("w"), G.WithInit(init))
 }

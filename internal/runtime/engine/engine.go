@@ -171,7 +171,7 @@ func (e *Engine) Sync() error {
 }
 
 // Close waits for the programs in use to be released, brings the variables back
-// to the host, and frees all device memory.
+// to the host, and frees all device memory. It returns a fault that nobody has seen.
 func (e *Engine) Close() error {
 	e.mu.Lock()
 	closed := e.closed
@@ -181,7 +181,8 @@ func (e *Engine) Close() error {
 		return nil
 	}
 	e.users.Wait()
+	fault := e.faults.take()
 	e.programs.Drain()
 	e.lanes.free()
-	return errors.Join(e.freeErr, e.release())
+	return errors.Join(fault, e.freeErr, e.release())
 }
