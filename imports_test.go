@@ -68,7 +68,7 @@ var levels = [][]string{
 
 	// The front ends, which know no device and no runtime
 	{"onnx/internal/export", "onnx/internal/flow"},
-	{"onnx/internal/operator", "onnx/internal/fold"},
+	{"onnx/internal/operator", "onnx/internal/fold", "onnx/internal/formula"},
 	{"onnx/internal/format"},
 	{"onnx/internal/pb"},
 	{"internal/gorgonia/nodes"},

@@ -38,8 +38,9 @@ type ExportConfig struct {
 // values, as an ONNX file of opset 19.
 //
 // It finds out how the model depends on its dynamic axes by applying it, without
-// data, at a few dozen sizes. A Go loop over such an axis is an error. A branch
-// that only very small or very large sizes take goes unnoticed.
+// data, at hundreds of sizes from 1 to 2³¹. Arithmetic on sizes and branches on
+// them are written to the file. What cannot be, such as a Go loop over a dynamic
+// axis, is an error that names the line.
 func Export[M graph.Model](model M, config ExportConfig) ([]byte, error) {
 	if model == nil {
 		return nil, errors.New("the model is nil")
@@ -52,7 +53,10 @@ func Export[M graph.Model](model M, config ExportConfig) ([]byte, error) {
 		}
 		job.Inputs = append(job.Inputs, in)
 	}
-	apply := func(g *gorgonia.ExprGraph, in []*gorgonia.Node) []*gorgonia.Node { return graph.Apply(model, g, in...) }
+	apply := func(g *gorgonia.ExprGraph, in []*gorgonia.Node) []*gorgonia.Node {
+		nodes.ScopeOf(g).AnySize = true
+		return graph.Apply(model, g, in...)
+	}
 	job.Trace = func(types []ir.Type) (body *ir.Body, err error) {
 		err = ir.Try(func() { body = traceForExport(apply, types, job.Names) })
 		return body, err

@@ -206,22 +206,36 @@ func TestTransposesBetweenConvolutionsCancel(t *testing.T) {
 func TestExportRefusesWhatItCannotWrite(t *testing.T) {
 	kept := graph.NewParameter("kept", scalar(ir.Float32, 0))
 	for want, model := range map[string]func(x *gorgonia.Node) *gorgonia.Node{
-		"changes the number of its operations": func(x *gorgonia.Node) *gorgonia.Node {
+		`export_test.go:\d+ Tanh.*changes the operations.*ops.Scan`: func(x *gorgonia.Node) *gorgonia.Node {
 			for range x.Shape()[0] {
 				x = ops.Tanh(x)
 			}
 			return x
 		},
-		"changes a constant": func(x *gorgonia.Node) *gorgonia.Node { return ops.Scale(x, math.Log(float64(x.Shape()[0]))) },
-		"changes a size":     func(x *gorgonia.Node) *gorgonia.Node { return ops.Slice(x, 0, 0, 1+x.Shape()[0]%2) },
-		"random numbers":     func(x *gorgonia.Node) *gorgonia.Node { return ops.Add(x, ops.Uniform(x.Graph(), 1)) },
-		"cannot reshape":     func(x *gorgonia.Node) *gorgonia.Node { return ops.Reshape(x, 1009, -1) },
+		`export_test.go:\d+ Mul.*changes a constant.*ops.Full`: func(x *gorgonia.Node) *gorgonia.Node {
+			return ops.Scale(x, math.Sin(float64(x.Shape()[0])))
+		},
+		`export_test.go:\d+ Slice.*changes a size.*min and max`: func(x *gorgonia.Node) *gorgonia.Node {
+			return ops.Slice(x, 0, 0, int(math.Sqrt(float64(x.Shape()[0]))))
+		},
+		`export_test.go:\d+ Add.*changes the operations.*ops.Range`: func(x *gorgonia.Node) *gorgonia.Node {
+			return ops.Add(x, ops.Constant(x.Graph(), floats(make([]float64, x.Shape()[0])...)))
+		},
+		`export_test.go:\d+ .*the ranks`: func(x *gorgonia.Node) *gorgonia.Node {
+			if x.Shape()[0] > 1_000_000 {
+				return ops.Sum(x)
+			}
+			return x
+		},
+		"random numbers": func(x *gorgonia.Node) *gorgonia.Node { return ops.Add(x, ops.Uniform(x.Graph(), 1)) },
+		"cannot reshape": func(x *gorgonia.Node) *gorgonia.Node { return ops.Reshape(x, 1009, -1) },
 		`assigns to "kept"`: func(x *gorgonia.Node) *gorgonia.Node {
 			kept.Assign(ops.Sum(x))
 			return x
 		},
 	} {
 		_, err := onnx.Export(model, onnx.ExportConfig{Inputs: []onnx.Value{{Name: "x", Dtype: tensor.Float32, Shape: []int{onnx.Dynamic}}}})
-		require.ErrorContains(t, err, want)
+		require.Error(t, err, want)
+		assert.Regexp(t, want, err.Error())
 	}
 }

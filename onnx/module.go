@@ -84,16 +84,18 @@ func (m *Module) Forward(inputs ...*gorgonia.Node) []*gorgonia.Node {
 			types = append(types, nodes.TypeOf(operands[len(operands)-1]))
 		}
 		// Traced here, a mistake is not reported with the types of all the weights.
-		body := m.trace(types)
+		body := m.trace(types, nodes.ScopeOf(g).AnySize)
 		op.Build = func(in []*ir.Value) []*ir.Value { return body.Inline(in...) }
 		return op.On(operands...)
 	})
 }
 
-func (m *Module) trace(types []ir.Type) *ir.Body {
+func (m *Module) trace(types []ir.Type, anySize bool) *ir.Body {
 	inputs := len(types) - len(m.weights)
 	return ir.Trace(types, func(in []*ir.Value) []*ir.Value {
-		return m.model.flow.Inline(context.Background(), onCPU, in[:inputs], m.weights, in[inputs:])
+		return m.model.flow.Inline(context.Background(), onCPU, flow.Inlining{
+			Inputs: in[:inputs], Weights: m.weights, Values: in[inputs:], AnySize: anySize,
+		})
 	})
 }
 

@@ -46,7 +46,11 @@ func MaxPool(x *gorgonia.Node, c PoolConfig) *gorgonia.Node {
 // AvgPool averages each window.
 func AvgPool(x *gorgonia.Node, c PoolConfig) *gorgonia.Node {
 	return imageOp("AvgPool", c.ChannelsLast, 0, func(in []*ir.Value) *ir.Value {
-		return compose.AvgPool(in[0], c.window(in[0]), c.Ceil, !c.ExcludePadding)
+		average := compose.AvgPool
+		if anySize(x) && (c.Ceil || c.ExcludePadding) {
+			average = compose.CountingAvgPool
+		}
+		return average(in[0], c.window(in[0]), c.Ceil, !c.ExcludePadding)
 	}, x)
 }
 

@@ -3,6 +3,7 @@ package conv
 import (
 	"gorgonia.org/gorgonia"
 
+	"github.com/volute-ml/volute/internal/gorgonia/nodes"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/compose"
 )
@@ -34,7 +35,12 @@ func Resize(x *gorgonia.Node, c ResizeConfig) *gorgonia.Node {
 			if from < 1 || to < 1 {
 				ir.Failf("cannot resize an extent of %d to %d", from, to)
 			}
-			if to != from {
+			switch {
+			case len(c.Scale) > 0 && !c.Linear && anySize(x):
+				image = compose.Repeat(image, 1+i, scales[i])
+			case anySize(x):
+				image = c.computed(image, 1+i, to)
+			case to != from:
 				image = compose.Interpolate(image, 1+i, to, func(position int) []compose.Tap { return c.taps(position, from, to) })
 			}
 		}
@@ -42,14 +48,52 @@ func Resize(x *gorgonia.Node, c ResizeConfig) *gorgonia.Node {
 	}, x)
 }
 
+// anySize reports whether x's graph is being exported.
+func anySize(x *gorgonia.Node) bool { return nodes.ScopeOf(nodes.GraphOf(x)).AnySize }
+
+// source returns where a position of the result lies in the input, as the fraction
+// max(step·position + start, 0)/unit.
+func (c ResizeConfig) source(from, to int) (step, start, unit int) {
+	switch {
+	case !c.Linear:
+		return from, 0, to
+	case c.AlignCorners:
+		return from - 1, 0, max(to-1, 1)
+	default:
+		return 2 * from, from - to, 2 * to
+	}
+}
+
 func (c ResizeConfig) taps(position, from, to int) []compose.Tap {
+	step, start, unit := c.source(from, to)
+	at := max(step*position+start, 0)
+	left := at / unit
 	if !c.Linear {
-		return []compose.Tap{{Index: position * from / to, Weight: 1}}
+		return []compose.Tap{{Index: left, Weight: 1}}
 	}
-	at := max((float64(position)+0.5)*float64(from)/float64(to)-0.5, 0)
-	if c.AlignCorners {
-		at = float64(position) * float64(from-1) / float64(max(to-1, 1))
+	share := float64(at%unit) / float64(unit)
+	return []compose.Tap{{Index: left, Weight: 1 - share}, {Index: min(left+1, from-1), Weight: share}}
+}
+
+// computed resizes an axis by taps that the graph works out itself. ONNX's Resize
+// would do that in float32, and pick other elements of a long axis.
+func (c ResizeConfig) computed(image *ir.Value, axis, to int) *ir.Value {
+	integer := func(n int) *ir.Value { return ir.Int(ir.Int64, int64(n)) }
+	from := image.Shape[axis]
+	step, start, unit := c.source(from, to)
+	positions := compose.Positions(ir.Int64, ir.Shape{to}, 0)
+	at := ir.Add.Of(ir.Mul.Of(positions, integer(step)), integer(start))
+	at = compose.Masked(at, ir.Less.Of(integer(0), at))
+	left := ir.Div.Of(at, integer(unit))
+	nearest := compose.Take(image, left, axis, "")
+	if !c.Linear {
+		return nearest
 	}
-	left := int(at)
-	return []compose.Tap{{Index: left, Weight: 1 - (at - float64(left))}, {Index: min(left+1, from-1), Weight: at - float64(left)}}
+	right := ir.Min.Of(ir.Add.Of(left, integer(1)), integer(from-1))
+	wide := image.DType.Compute()
+	past := ir.Sub.Of(at, ir.Mul.Of(left, integer(unit)))
+	share := compose.Along(ir.Div.Of(past.Cast(wide), integer(unit).Cast(wide)).Cast(image.DType), axis, image.Rank())
+	return ir.Add.Of(
+		ir.Mul.Of(nearest, ir.Sub.Of(share.Like(1), share)),
+		ir.Mul.Of(compose.Take(image, right, axis, ""), share))
 }

@@ -14,6 +14,10 @@ import (
 // is for one goroutine at a time. It points to nodes weakly, so as not to keep
 // its graph alive.
 type Scope struct {
+	// AnySize asks ops for a form whose nodes do not depend on the sizes, in place
+	// of the fastest for each, because the graph is being exported.
+	AnySize bool
+
 	traced bool // whether the graph is Volute's own, made to be compiled
 	err    error
 	serial uint64  // counts Volute's nodes

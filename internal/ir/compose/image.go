@@ -148,21 +148,37 @@ func SumPool(image *ir.Value, w ir.Window) *ir.Value {
 // AvgPool averages each window, under ceil with those that [Ceil] adds. The
 // divisor counts w's padding only under countPadding, and never an overhang.
 func AvgPool(image *ir.Value, w ir.Window, ceil, countPadding bool) *ir.Value {
-	pooled := w
+	pooled, counted := averaged(w, ceil, countPadding)
+	if counted.Before != [ir.MaxSpatial]int{} || counted.After != [ir.MaxSpatial]int{} {
+		return CountingAvgPool(image, w, ceil, countPadding)
+	}
+	sums := SumPool(image.Cast(image.DType.Compute()), pooled)
+	return Scale(sums, 1/float64(w.Taps())).Cast(image.DType)
+}
+
+// CountingAvgPool is [AvgPool] with a divisor for each window, even at the sizes
+// where all are equal.
+func CountingAvgPool(image *ir.Value, w ir.Window, ceil, countPadding bool) *ir.Value {
+	pooled, counted := averaged(w, ceil, countPadding)
+	sums := SumPool(image.Cast(image.DType.Compute()), pooled)
+	ones := sums.Like(1).Broadcast(slices.Concat([]int{1}, counted.Input[:w.Rank], []int{1})...)
+	return ir.Mul.Of(sums, Reciprocal(SumPool(ones, counted))).Cast(image.DType)
+}
+
+// averaged returns the windows of an average's sums, and those that count their
+// terms on an image of ones.
+func averaged(w ir.Window, ceil, countPadding bool) (pooled, counted ir.Window) {
+	pooled = w
 	if ceil {
 		pooled = Ceil(w)
 	}
-	sums := SumPool(image.Cast(image.DType.Compute()), pooled)
-	counted := pooled
+	counted = pooled
 	if countPadding {
 		for i := range w.Rank {
 			counted.Input[i] += w.Before[i] + w.After[i]
-			counted.Before[i], counted.After[i] = 0, pooled.After[i]-w.After[i]
+			counted.Before[i] = 0
+			counted.After[i] -= w.After[i]
 		}
 	}
-	if counted.Before == [ir.MaxSpatial]int{} && counted.After == counted.Before {
-		return Scale(sums, 1/float64(w.Taps())).Cast(image.DType)
-	}
-	ones := sums.Like(1).Broadcast(slices.Concat([]int{1}, counted.Input[:w.Rank], []int{1})...)
-	return ir.Mul.Of(sums, Reciprocal(SumPool(ones, counted))).Cast(image.DType)
+	return pooled, counted
 }

@@ -22,14 +22,32 @@ const script = `import onnx, onnxruntime
 onnxruntime.set_default_logger_severity(3)
 path = bytes.fromhex("%x").decode()
 onnx.checker.check_model(path, full_check=True)
-feed = {spec.name: value.detach().numpy().astype(onnx.helper.tensor_dtype_to_np_dtype(spec.type.tensor_type.elem_type))
-        for spec, value in zip(onnx.load(path).graph.input, x, strict=True)}
-return [torch.from_numpy(y) for y in onnxruntime.InferenceSession(path).run(None, feed)]`
+specs, session = onnx.load(path).graph.input, onnxruntime.InferenceSession(path)
+outputs = []
+for first in range(0, len(x), len(specs)):
+    feed = {spec.name: value.detach().numpy().astype(onnx.helper.tensor_dtype_to_np_dtype(spec.type.tensor_type.elem_type))
+            for spec, value in zip(specs, x[first:first + len(specs)], strict=True)}
+    outputs += [torch.from_numpy(y) for y in session.run(None, feed)]
+return outputs`
+
+// Run is a model's inputs with the outputs that it must give.
+type Run struct{ Inputs, Want []tensor.Tensor }
 
 // Check requires that the file at path is valid, and that ONNX Runtime makes
 // want of the inputs.
 func Check(t testing.TB, path string, inputs, want []tensor.Tensor) {
 	t.Helper()
+	CheckRuns(t, path, Run{inputs, want})
+}
+
+// CheckRuns is [Check] for several runs of one session.
+func CheckRuns(t testing.TB, path string, runs ...Run) {
+	t.Helper()
+	var inputs, want []tensor.Tensor
+	for _, run := range runs {
+		inputs = append(inputs, run.Inputs...)
+		want = append(want, run.Want...)
+	}
 	in, err := tensors.Arrays(nil, inputs)
 	require.NoError(t, err)
 	expected, err := tensors.Arrays(nil, want)
@@ -39,7 +57,9 @@ func Check(t testing.TB, path string, inputs, want []tensor.Tensor) {
 	for i, e := range expected {
 		require.True(t, e.Shape.Equal(got[i].Shape), "output %d has shape %v, want %v", i, got[i].Shape, e.Shape)
 		for j, v := range e.Floats() {
-			require.InDelta(t, v, got[i].Float(j), 1e-4+1e-3*math.Abs(v), "output %d, element %d", i, j)
+			if tolerance := 1e-4 + 1e-3*math.Abs(v); !(math.Abs(v-got[i].Float(j)) <= tolerance) {
+				require.InDelta(t, v, got[i].Float(j), tolerance, "output %d, element %d", i, j)
+			}
 		}
 	}
 }

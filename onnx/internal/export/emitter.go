@@ -1,15 +1,15 @@
 package export
 
 import (
-	"bytes"
 	"fmt"
-	"maps"
 	"reflect"
 	"slices"
 	"strings"
 
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/onnx/internal/format"
+	"github.com/volute-ml/volute/onnx/internal/formula"
+	"github.com/volute-ml/volute/onnx/internal/operator"
 	"github.com/volute-ml/volute/onnx/internal/pb"
 )
 
@@ -30,6 +30,9 @@ func collect[S ~[]E, E, T any](each S, get func(E) T) []T {
 func (v traced) extent(axis int) size {
 	return collect(v, func(v *ir.Value) int { return v.Shape[axis] })
 }
+
+func (v traced) extents() []size { return collect(ir.Axes(v[0].Rank()), v.extent) }
+
 func (s site) first() traced    { return collect(s, func(n *ir.Node) *ir.Value { return n.In[0] }) }
 func (s site) out(i int) traced { return collect(s, func(n *ir.Node) *ir.Value { return n.Out[i] }) }
 
@@ -56,10 +59,12 @@ func (s stored) axis(i int) int {
 // emitter writes one graph.
 type emitter struct {
 	*file
-	graph  *pb.Graph
-	values map[*ir.Value]stored // by the first trace's values; constants are left out
-	views  map[view]string
-	sizes  sizes
+	graph   *pb.Graph
+	samples []*sample // that the traces come from
+	sites   []site
+	values  map[*ir.Value]stored // by the first trace's values; constants are left out
+	views   map[view]string
+	sizes   sizes
 }
 
 // view is a value with its axes in some order.
@@ -68,13 +73,12 @@ type view struct {
 	order string
 }
 
-// newEmitter returns an emitter that can use the sizes of outer, if there is one.
-func (f *file) newEmitter(outer *emitter) *emitter {
-	e := &emitter{file: f, graph: &pb.Graph{Name: f.fresh("graph")}, values: map[*ir.Value]stored{}, views: map[view]string{}}
-	if e.sizes.written = map[string]string{}; outer != nil {
-		e.sizes = sizes{slices.Clone(outer.sizes.known), maps.Clone(outer.sizes.written)}
+func (f *file) newEmitter(graph *pb.Graph, samples []*sample) *emitter {
+	return &emitter{
+		file: f, graph: graph, samples: samples,
+		values: map[*ir.Value]stored{}, views: map[view]string{},
+		sizes: sizes{written: map[*formula.Formula]string{}},
 	}
-	return e
 }
 
 // nodeOf appends a node with so many outputs.
@@ -83,7 +87,8 @@ func (e *emitter) nodeOf(outputs int, op string, as attributes, in ...string) []
 	for range outputs {
 		n.Outputs = append(n.Outputs, e.fresh(op))
 	}
-	n.Name, e.graph.Nodes = n.Outputs[0], append(e.graph.Nodes, n)
+	n.Name = n.Outputs[0]
+	e.graph.Nodes = append(e.graph.Nodes, n)
 	return n.Outputs
 }
 
@@ -95,14 +100,15 @@ func (e *emitter) cast(name string, to ir.DType) string {
 	return e.node("Cast", attributes{"to": int(format.Element(to))}, name)
 }
 
-// emit writes the nodes of bodies whose inputs are in.
+// emit writes the nodes of merged bodies whose inputs are in.
 func (e *emitter) emit(bodies []*ir.Body, in []stored) (inputs, outputs []traced) {
 	for i, s := range in {
 		inputs = append(inputs, collect(bodies, func(b *ir.Body) *ir.Value { return b.In[i] }))
 		e.define(inputs[i], s)
 	}
-	roots := collect(bodies, func(b *ir.Body) []*ir.Value { return prepare(b.Out) })
-	for _, s := range align(roots) {
+	roots := collect(bodies, func(b *ir.Body) []*ir.Value { return b.Out })
+	e.sites = align(roots)
+	for _, s := range e.sites {
 		if _, given := e.values[s[0].Out[0]]; !given && !e.isConstant(s) {
 			e.write(s)
 		}
@@ -113,40 +119,31 @@ func (e *emitter) emit(bodies []*ir.Body, in []stored) (inputs, outputs []traced
 	return inputs, outputs
 }
 
-// align pairs the nodes of the traces.
+// align lines up the nodes of merged traces.
 func align(roots [][]*ir.Value) []site {
 	orders := collect(roots, func(r []*ir.Value) []*ir.Node { return ir.Sorted(r...) })
-	twin := map[*ir.Value]*ir.Value{} // to the first trace's
-	isTwin := func(first, v *ir.Value) bool { return twin[v] == first }
-	sites := make([]site, len(orders[0]))
-	for k, order := range orders {
-		if len(order) != len(sites) {
-			failVaries(nil, "the number of its operations")
-		}
-		for i, n := range order {
-			first := orders[0][i]
-			if n.Op.Name() != first.Op.Name() || !slices.EqualFunc(first.In, n.In, isTwin) ||
-				!slices.EqualFunc(first.Out, n.Out, func(a, b *ir.Value) bool { return a.DType == b.DType && a.Rank() == b.Rank() }) {
-				failVaries(first, "its operations")
-			}
-			for j, v := range n.Out {
-				twin[v] = first.Out[j]
-			}
-			sites[i] = append(sites[i], n)
-		}
-		if !slices.EqualFunc(roots[0], roots[k], isTwin) {
-			failVaries(nil, "its outputs")
-		}
-	}
-	return sites
+	return collect(ir.Axes(len(orders[0])), func(i int) site {
+		return collect(orders, func(order []*ir.Node) *ir.Node { return order[i] })
+	})
 }
 
-func failVaries(n *ir.Node, what string) {
-	const advice = "a dynamic axis changes %s in a way that cannot be written as ONNX; give that axis a fixed size"
-	if n != nil {
-		fail(n, advice, what)
+// userOf returns the first node that reads a source, which has no line of its own.
+func (e *emitter) userOf(source *ir.Node) *ir.Node {
+	for _, s := range e.sites {
+		if slices.Contains(s[0].In, source.Out[0]) {
+			return s[0]
+		}
 	}
-	ir.Failf("the model: "+advice+", or use ops.Scan for a loop over it", what)
+	return source
+}
+
+// failVaries blames a node, or the whole model for nil.
+func failVaries(n *ir.Node, what, advice string) {
+	const format = "a dynamic axis changes %s in a way that cannot be written as ONNX; %s, or give that axis a fixed size"
+	if n == nil {
+		ir.Failf("the model: "+format, what, advice)
+	}
+	fail(n, format, what, advice)
 }
 
 func fail(n *ir.Node, format string, args ...any) {
@@ -156,13 +153,10 @@ func fail(n *ir.Node, format string, args ...any) {
 // sameOp reports whether a site's op is the same at every size.
 func (s site) sameOp() bool {
 	return !slices.ContainsFunc(s[1:], func(n *ir.Node) bool {
-		a, b := ir.StorageOf(s[0]), ir.StorageOf(n)
-		if a == nil || a == b {
-			return a == nil && !reflect.DeepEqual(n.Op, s[0].Op)
+		if ir.StorageOf(n) != nil {
+			return !sameElements(n, s[0])
 		}
-		x, errX := a.Load()
-		y, errY := b.Load()
-		return errX != nil || errY != nil || !x.Equal(y.Type) || !bytes.Equal(x.Data, y.Data)
+		return !reflect.DeepEqual(n.Op, s[0].Op)
 	})
 }
 
@@ -170,7 +164,7 @@ func (s site) sameOp() bool {
 func (e *emitter) isConstant(s site) bool {
 	const largestFill = 1 << 16
 	switch s[0].Op.(type) {
-	case native, ir.Input, ir.Random, ir.Scan:
+	case native, operator.Resizing, ir.Input, ir.Random, ir.Nested:
 		return false
 	case ir.Broadcast:
 		if s[0].Out[0].Shape.Size() > largestFill {
@@ -188,7 +182,7 @@ func (e *emitter) isWritten(v *ir.Value) bool {
 func (e *emitter) define(v traced, s stored) {
 	e.values[v[0]] = s
 	for axis := range v[0].Shape {
-		e.sizes.learn(v.extent(axis), s.name, s.axis(axis))
+		e.sizes.learn(v.extent(axis), place{s.name, s.axis(axis)})
 	}
 }
 

@@ -1,13 +1,15 @@
 // Package export writes IR as an ONNX graph.
 //
-// IR has static shapes, so a model with dynamic axes is traced at many sizes.
-// The traces must have the same nodes. Each number that differs between them is
-// then explained by the sizes of tensors that the graph already has, and
-// written as arithmetic on those; one that cannot be explained is an error.
+// IR has static shapes, so a model with dynamic axes is traced at many sizes
+// (probe.go). Traces with the same nodes make a variant, and several variants
+// become branches (variant.go, merge.go). Each number that differs between the
+// traces of a variant is explained by the sizes of tensors that the graph already
+// has, and written as arithmetic on those (size.go, number.go); one that cannot be
+// explained is an error. The model is then traced where those formulas are least
+// sure, and written again, until nothing is left in doubt.
 package export
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -36,145 +38,95 @@ type Job struct {
 	Compute func(values ...*ir.Value) ([]ir.Array, error)
 }
 
+// mostRounds of doubts narrow a threshold down from anywhere below largestSize.
+const mostRounds = 16
+
 // Model returns the job's file. It fails through [ir.Failf].
 func (j Job) Model() *pb.Model {
-	traces := j.traces()
-	if len(j.Outputs) == 0 {
-		j.Outputs = collect(ir.Axes(len(traces[0].Out)), func(i int) string { return fmt.Sprint("output_", i) })
-	}
-	if len(j.Outputs) != len(traces[0].Out) || len(j.Outputs) == 0 {
-		ir.Failf("the model has %d outputs for %d names", len(traces[0].Out), len(j.Outputs))
-	}
-	f := &file{names: j.Names, taken: map[string]bool{}}
-	for _, name := range j.Outputs {
-		f.claim(name)
-	}
-	in := make([]stored, len(j.Inputs))
-	for i, input := range j.Inputs {
-		in[i] = stored{name: f.claim(input.Name)}
-	}
-	e := f.newEmitter(nil)
-	inputs, outputs := e.emit(traces, in)
-
-	axes := map[string]string{} // the names of the dynamic axes, by their sizes
-	for i, input := range j.Inputs {
-		for axis, name := range input.Axes {
-			axes[inputs[i].extent(axis).key()] = name
-		}
-		e.graph.Inputs = append(e.graph.Inputs, describe(input.Name, inputs[i], axes))
-	}
-	for i, name := range j.Outputs {
-		e.graph.Nodes = append(e.graph.Nodes, &pb.Node{Op: "Identity", Inputs: []string{e.plain(outputs[i])}, Outputs: []string{name}})
-		e.graph.Outputs = append(e.graph.Outputs, describe(name, outputs[i], axes))
+	p := probe(j)
+	var f *file
+	err := ir.Try(func() { f = j.settled(p) })
+	if err != nil {
+		const further = 4
+		p.sweep(further * p.dense) // a long period shows only in a long run of sizes
+		f = j.settled(p)
 	}
 	arrays, err := j.Compute(f.constants...)
 	if err != nil {
 		panic(err)
 	}
 	for i, a := range arrays {
-		e.graph.Initializers = append(e.graph.Initializers, format.Tensor(f.constantNames[i], a))
+		f.main.Initializers = append(f.main.Initializers, format.Tensor(f.constantNames[i], a))
 	}
-	return &pb.Model{IrVersion: irVersion, Producer: "volute", Graph: e.graph, Opsets: []*pb.Opset{{Version: Opset}}}
+	return &pb.Model{IrVersion: irVersion, Producer: "volute", Graph: f.main, Opsets: []*pb.Opset{{Version: Opset}}}
 }
 
-func describe(name string, v traced, axes map[string]string) *pb.ValueInfo {
+// settled returns a file that has stood the test of its own doubts.
+func (j Job) settled(p *prober) *file {
+	f := j.write(p.variants)
+	for round := 1; p.settle(f.doubts); round++ {
+		before := f
+		f = j.write(p.variants)
+		if round < mostRounds {
+			continue
+		}
+		if !maps.Equal(f.identities, before.identities) {
+			failVaries(nil, "a size", sizeAdvice)
+		}
+		break
+	}
+	return f
+}
+
+// write returns a file that agrees with all the samples so far.
+func (j Job) write(vs variants) *file {
+	vs.checkOutputs()
+	samples := vs.samples()
+	count, outputs := len(samples[0].body.Out), j.Outputs
+	if len(outputs) == 0 {
+		outputs = collect(ir.Axes(count), func(i int) string { return fmt.Sprint("output_", i) })
+	}
+	if len(outputs) != count || count == 0 {
+		ir.Failf("the model has %d outputs for %d names", count, len(outputs))
+	}
+	f := newFile(j.Names)
+	for _, name := range outputs {
+		f.claim(name)
+	}
+	in := collect(j.Inputs, func(input Input) stored { return stored{name: f.claim(input.Name)} })
+	f.main = f.newGraph()
+
+	var axes []namedAxis
+	for i, input := range j.Inputs {
+		v := traced(collect(samples, func(s *sample) *ir.Value { return s.body.In[i] }))
+		for axis, name := range input.Axes {
+			axes = append(axes, namedAxis{name, v.extent(axis)})
+		}
+		f.main.Inputs = append(f.main.Inputs, describe(input.Name, v, axes))
+	}
+	for i, name := range vs.write(f, f.main, in) {
+		f.main.Nodes = append(f.main.Nodes, &pb.Node{Op: "Identity", Inputs: []string{name}, Outputs: []string{outputs[i]}})
+		f.main.Outputs = append(f.main.Outputs, describe(outputs[i], outputOf(samples, i), axes))
+	}
+	return f
+}
+
+type namedAxis struct {
+	name string
+	size size
+}
+
+func describe(name string, v traced, axes []namedAxis) *pb.ValueInfo {
 	shape := new(pb.Shape)
 	for axis := range v[0].Shape {
-		dim := new(pb.Dim)
-		if s := v.extent(axis); s.fixed() {
+		dim, s := new(pb.Dim), v.extent(axis)
+		named := slices.IndexFunc(axes, func(a namedAxis) bool { return slices.Equal(a.size, s) })
+		if s.fixed() {
 			dim.Extent = new(int64(s[0]))
-		} else {
-			dim.Name = axes[s.key()]
+		} else if named >= 0 {
+			dim.Name = axes[named].name
 		}
 		shape.Dims = append(shape.Dims, dim)
 	}
 	return &pb.ValueInfo{Name: name, Type: &pb.Type{Tensor: &pb.TensorType{Element: format.Element(v[0].DType), Shape: shape}}}
-}
-
-// file is what a graph shares with its subgraphs.
-type file struct {
-	names         map[ir.Storage]string
-	taken         map[string]bool
-	serial        int
-	constants     []*ir.Value // the initializers, yet to be computed
-	constantNames []string
-}
-
-func (f *file) claim(name string) string {
-	if name == "" || f.taken[name] {
-		ir.Failf("the name %q is empty or given twice", name)
-	}
-	f.taken[name] = true
-	return name
-}
-
-// fresh returns an unused name that starts with stem.
-func (f *file) fresh(stem string) string {
-	name := stem
-	for f.taken[name] {
-		f.serial++
-		name = fmt.Sprint(stem, "_", f.serial)
-	}
-	return f.claim(name)
-}
-
-// initializer returns the name of a value that depends on no input. It takes
-// that of the first named variable that it is made of.
-func (f *file) initializer(v *ir.Value) string {
-	stem := "constant"
-	for _, n := range slices.Backward(ir.Sorted(v)) {
-		if op, ok := n.Op.(ir.Variable); ok {
-			stem = cmp.Or(f.names[op.Storage], stem)
-		}
-	}
-	name := f.fresh(stem)
-	f.constants, f.constantNames = append(f.constants, v), append(f.constantNames, name)
-	return name
-}
-
-func (f *file) ints(values ...int) string {
-	a := ir.NewArray(ir.TypeOf(ir.Int64, len(values)))
-	for i, v := range values {
-		a.SetInt(i, int64(v))
-	}
-	return f.initializer(ir.Constant(a))
-}
-
-// attributes maps names to an int, float64 or string, a list of one of those, or
-// a graph.
-type attributes map[string]any
-
-func (as attributes) encode() []*pb.Attribute {
-	var out []*pb.Attribute
-	for _, name := range slices.Sorted(maps.Keys(as)) {
-		a := &pb.Attribute{Name: name}
-		switch v := as[name].(type) {
-		case int:
-			a.Kind, a.Int = pb.Attribute_INT, new(int64(v))
-		case float64:
-			a.Kind, a.Float = pb.Attribute_FLOAT, new(float32(v))
-		case string:
-			a.Kind, a.Text = pb.Attribute_STRING, v
-		case []string:
-			a.Kind, a.Texts = pb.Attribute_STRINGS, v
-		case []float32:
-			a.Kind, a.Floats = pb.Attribute_FLOATS, v
-		case *pb.Graph:
-			a.Kind, a.Graph = pb.Attribute_GRAPH, v
-		case []int:
-			a.Kind = pb.Attribute_INTS
-			for _, i := range v {
-				a.Ints = append(a.Ints, int64(i))
-			}
-		}
-		out = append(out, a)
-	}
-	return out
-}
-
-func flag(set bool) int {
-	if set {
-		return 1
-	}
-	return 0
 }

@@ -22,16 +22,17 @@ func applyNative(name string, as attributes, out ir.Type, in ...*ir.Value) []*ir
 }
 
 // prepare rewrites the ops that have no ONNX operator of the same form.
-func prepare(roots []*ir.Value) []*ir.Value {
+func prepare(body *ir.Body) *ir.Body {
 	// The first pass may yield ops that the second has to rewrite.
-	roots = ir.Rewrite(roots, expanded)
+	roots := ir.Rewrite(body.Out, expanded)
 	uses := ir.Uses(ir.Sorted(roots...), roots)
-	return ir.Rewrite(roots, func(n *ir.Node, in []*ir.Value) []*ir.Value {
+	roots = ir.Rewrite(roots, func(n *ir.Node, in []*ir.Value) []*ir.Value {
 		if op, ok := n.Op.(ir.Map); ok && op.Fn == ir.Add && uses[n.In[0]] == 1 {
 			return withBias(in[0], in[1])
 		}
 		return translated(n, in)
 	})
+	return &ir.Body{In: body.In, Out: roots}
 }
 
 func one(v *ir.Value) []*ir.Value { return []*ir.Value{v} }
@@ -86,8 +87,7 @@ func normalized(op ir.Normalize, x, scale, bias *ir.Value) []*ir.Value {
 		if len(op.Axes) == 0 {
 			return v
 		}
-		axes := ir.ArrayOf(ir.TypeOf(ir.Int64, len(op.Axes)), collect(op.Axes, func(axis int) float64 { return float64(axis) })...)
-		return applyNative("ReduceMean", nil, ir.Add.Over(v, op.Axes...).Type, v, ir.Constant(axes))[0]
+		return applyNative("ReduceMean", nil, ir.Add.Over(v, op.Axes...).Type, v, intVector(op.Axes))[0]
 	}
 	mean := average(wide)
 	centered := ir.Sub.Of(wide, mean)
@@ -130,11 +130,8 @@ func translated(n *ir.Node, in []*ir.Value) []*ir.Value {
 			}
 		}
 		return applyNative("MatMul", nil, out, in[:2]...)
-	case ir.Gather:
-		if indices := in[1]; indices.Shape[0] == 1 && indices.Shape[2] == 1 {
-			return applyNative("Gather", attributes{"axis": 1}, out, in[0], indices.Reshape(indices.Shape[1]))
-		}
-		return applyNative("GatherElements", attributes{"axis": 1}, out, in[0], in[1].Broadcast(out.Shape...))
+	case ir.Nested:
+		return ir.Apply(op.WithBodies(collect(op.Bodies(), prepare)), in...)
 	case ir.Scatter:
 		as := attributes{"axis": 1, "reduction": combinations[op.Combine]}
 		return applyNative("ScatterElements", as, out, cmp.Or(in[2], ir.Zeros(out)), in[1].Broadcast(in[0].Shape...), in[0])

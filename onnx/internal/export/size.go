@@ -1,122 +1,113 @@
 package export
 
 import (
-	"fmt"
-	"math"
+	"maps"
 	"slices"
 
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/onnx/internal/formula"
 )
 
 // size is one number as each of the traces has it.
 type size []int
 
 func (s size) fixed() bool { return slices.Min(s) == slices.Max(s) }
-func (s size) key() string { return fmt.Sprint([]int(s)) }
 
-func (s size) with(t size, f func(a, b int) int) size {
+func (s size) minus(t size) size {
 	out := make(size, len(s))
 	for i := range s {
-		out[i] = f(s[i], t[i])
+		out[i] = s[i] - t[i]
 	}
 	return out
 }
 
-func add(a, b int) int { return a + b }
-func sub(a, b int) int { return a - b }
-func mul(a, b int) int { return a * b }
-
-// term is a size, with a way to have the graph compute it as an int64[1].
-type term struct {
-	size
-	write func(e *emitter) string
+// place is an axis of a tensor in the file.
+type place struct {
+	tensor string
+	axis   int
 }
 
-// sizes is the dynamic extents that a graph has met.
+// sizes is the dynamic extents that a graph has met, and what it has made of them.
 type sizes struct {
-	known   []term
-	written map[string]string // by a size's key
+	known   []*formula.Formula
+	places  []place // of the known
+	found   []explained
+	written map[*formula.Formula]string
 }
 
-func (z *sizes) learn(s size, tensor string, axis int) {
-	if !s.fixed() && !slices.ContainsFunc(z.known, func(t term) bool { return slices.Equal(t.size, s) }) {
-		z.known = append(z.known, term{s, func(e *emitter) string {
-			return e.node("Shape", attributes{"start": axis, "end": axis + 1}, tensor)
-		}})
+type explained struct {
+	size    size
+	formula *formula.Formula
+}
+
+// inherited returns the sizes for a subgraph to add to.
+func (z *sizes) inherited() sizes {
+	return sizes{slices.Clip(z.known), slices.Clip(z.places), slices.Clip(z.found), maps.Clone(z.written)}
+}
+
+func (z *sizes) knows(s size) bool {
+	return slices.ContainsFunc(z.known, func(f *formula.Formula) bool { return slices.Equal(f.Table, s) })
+}
+
+func (z *sizes) learn(s size, at place) {
+	if !s.fixed() && !z.knows(s) {
+		z.known = append(z.known, formula.Column(len(z.known), s))
+		z.places = append(z.places, at)
 	}
 }
 
-func (e *emitter) term(t term) string {
-	if e.sizes.written[t.key()] == "" {
-		e.sizes.written[t.key()] = t.write(e)
-	}
-	return e.sizes.written[t.key()]
-}
-
-func (t term) combined(op string, f func(a, b int) int, u term) term {
-	return term{t.with(u.size, f), func(e *emitter) string { return e.node(op, nil, e.term(t), e.term(u)) }}
-}
-
-func (t term) constant(c int) term {
-	return term{slices.Repeat(size{c}, len(t.size)), func(e *emitter) string { return e.ints(c) }}
-}
-
-// candidates yields what a size might be an affine function of, simplest first.
-func (z *sizes) candidates(yield func(term) bool) {
-	all := slices.Clone(z.known)
-	for i, a := range z.known {
-		for _, b := range z.known[:i+1] {
-			all = append(all, a.combined("Mul", mul, b), a.combined("Add", add, b), a.combined("Sub", sub, b))
+// explain returns a formula for s, or nil.
+func (e *emitter) explain(s size) *formula.Formula {
+	for _, found := range e.sizes.found {
+		if slices.Equal(found.size, s) {
+			return found.formula
 		}
 	}
-	for _, t := range all {
-		if !yield(t) {
-			return
-		}
+	fitted := formula.Fit(formula.Cells(s), e.sizes.known)
+	if fitted == nil {
+		return nil
 	}
-	const largestDivisor = 64
-	for _, a := range z.known {
-		for _, t := range all[len(z.known):] {
-			if !yield(t.combined("Mul", mul, a)) {
-				return
-			}
-		}
-		for d := 2; d <= largestDivisor; d++ {
-			div := func(t term) term { return t.combined("Div", func(a, b int) int { return a / b }, a.constant(d)) }
-			if !yield(div(a)) || !yield(div(a.combined("Add", add, a.constant(d-1)))) {
-				return
-			}
-		}
-	}
+	e.doubt(fitted)
+	e.sizes.found = append(e.sizes.found, explained{s, fitted.Formula})
+	return fitted.Formula
 }
 
-// fitted returns scale·t + offset, if that is s for whole numbers.
-func (t term) fitted(s size) (term, bool) {
-	other := slices.IndexFunc(t.size, func(v int) bool { return v != t.size[0] })
-	if other < 0 {
-		return t, false
+// formula returns the name of an int64[1] that holds f.
+func (e *emitter) formula(f *formula.Formula) string {
+	name, written := e.sizes.written[f]
+	if written {
+		return name
 	}
-	if scale := (s[other] - s[0]) / (t.size[other] - t.size[0]); scale != 1 {
-		t = t.combined("Mul", mul, t.constant(scale))
+	in := collect(f.Operands, e.formula)
+	switch f.Op {
+	case formula.Known:
+		at := e.sizes.places[f.Number]
+		name = e.node("Shape", attributes{"start": at.axis, "end": at.axis + 1}, at.tensor)
+	case formula.Constant:
+		name = e.ints(f.Number)
+	case formula.Lookup:
+		name = e.node("Gather", nil, e.ints(f.Table...), in[0])
+	case formula.UpTo:
+		name = e.node("Where", nil, e.node("LessOrEqual", nil, in[0], e.ints(f.Number)), in[1], in[2])
+	default:
+		name = e.node(string(f.Op), nil, in...)
 	}
-	if offset := s[0] - t.size[0]; offset != 0 {
-		t = t.combined("Add", add, t.constant(offset))
-	}
-	return t, slices.Equal(t.size, s)
+	e.sizes.written[f] = name
+	return name
 }
+
+const sizeAdvice = "compute it from the shapes with +, -, *, /, %, min and max"
 
 // size returns the name of an int64[1] that holds s, which n needs.
 func (e *emitter) size(n *ir.Node, s size) string {
 	if s.fixed() {
 		return e.ints(s[0])
 	}
-	for candidate := range e.sizes.candidates {
-		if t, ok := candidate.fitted(s); ok {
-			return e.term(t)
-		}
+	f := e.explain(s)
+	if f == nil {
+		failVaries(n, "a size", sizeAdvice)
 	}
-	failVaries(n, "a size")
-	return ""
+	return e.formula(f)
 }
 
 // sizeList is [emitter.size] for a vector.
@@ -127,24 +118,5 @@ func (e *emitter) sizeList(n *ir.Node, list []size) string {
 	return e.node("Concat", attributes{"axis": 0}, collect(list, func(s size) string { return e.size(n, s) })...)
 }
 
-// count is [emitter.size] for a scalar of any type.
-func (e *emitter) count(n *ir.Node, s size, d ir.DType) string {
-	return e.cast(e.node("Squeeze", nil, e.size(n, s)), d)
-}
-
-// scalar writes a constant that changes with the sizes: a count, or one over it.
-func (e *emitter) scalar(s site) string {
-	d := s[0].Out[0].DType
-	values := collect(s, func(n *ir.Node) float64 { return n.Op.(ir.Scalar).Array().Float(0) })
-	if !slices.ContainsFunc(values, func(v float64) bool { return v != math.Trunc(v) }) {
-		return e.count(s[0], collect(values, func(v float64) int { return int(v) }), d)
-	}
-	counts := collect(values, func(v float64) int {
-		count := math.Round(1 / v)
-		if !(math.Abs(count*v-1) < 1e-6) {
-			failVaries(s[0], "a constant")
-		}
-		return int(count)
-	})
-	return e.node("Reciprocal", nil, e.count(s[0], counts, d))
-}
+// count is [emitter.size] for a scalar.
+func (e *emitter) count(n *ir.Node, s size) string { return e.node("Squeeze", nil, e.size(n, s)) }

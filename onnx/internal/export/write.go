@@ -3,10 +3,10 @@ package export
 import (
 	"cmp"
 	"math"
-	"reflect"
 	"slices"
 
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/onnx/internal/operator"
 )
 
 // renamed holds the functions whose ONNX operator has another name.
@@ -19,13 +19,10 @@ func (e *emitter) write(s site) {
 	var names []string
 	switch op := s[0].Op.(type) {
 	case native:
-		if !slices.ContainsFunc(s, func(n *ir.Node) bool { return !reflect.DeepEqual(n.Op.(native).attributes, op.attributes) }) {
-			names = e.nodeOf(len(op.out), op.name, op.attributes, collect(s[0].In, func(v *ir.Value) string { return e.laidOut(v, nil) })...)
-		} else {
-			failVaries(s[0], "its attributes")
-		}
-	case ir.Scan:
-		names = e.scan(s, op)
+		in := collect(s[0].In, func(v *ir.Value) string { return e.laidOut(v, nil) })
+		names = e.nodeOf(len(op.out), op.name, op.attributes, in...)
+	case ir.Nested:
+		names = e.nested(s, op)
 	default:
 		e.define(s.out(0), e.single(s))
 	}
@@ -92,90 +89,97 @@ func failRandom(n *ir.Node) {
 
 func (e *emitter) slice(s site, x string, axis int) string {
 	op := s[0].Op.(ir.Slice)
-	if !sizeOf(s, func(op ir.Slice) int { return op.Step }).fixed() {
-		failVaries(s[0], "a step")
-	}
 	extent := s.first().extent(op.Axis)
 	bound := func(at size) string {
-		switch fromEnd := at.with(extent, sub); {
+		fromEnd := at.minus(extent)
+		switch {
 		case slices.Max(at) < 0:
 			return e.ints(math.MinInt64) // -1 would be the last element
-		case at.fixed() || !fromEnd.fixed():
-			return e.size(s[0], at)
-		case fromEnd[0] >= 0:
+		case slices.Min(at) < 0:
+			return e.size(s[0], fromEnd)
+		case at.fixed():
+			return e.ints(at[0])
+		case slices.Min(fromEnd) >= 0:
 			return e.ints(math.MaxInt64)
-		default:
+		case fromEnd.fixed():
 			return e.ints(fromEnd[0])
+		default:
+			return e.size(s[0], at)
 		}
 	}
 	starts := sizeOf(s, func(op ir.Slice) int { return op.Start })
 	ends := sizeOf(s, func(op ir.Slice) int { return op.Start + op.Count*op.Step })
-	if op.Step > 1 && !ends.fixed() && slices.Min(ends.with(extent, sub)) >= 0 {
-		ends = extent
-	}
 	return e.node("Slice", nil, x, bound(starts), bound(ends), e.ints(axis), e.ints(op.Step))
 }
 
 func (e *emitter) inPlainLayout(s site) string {
 	n := s[0]
 	switch op := n.Op.(type) {
-	case ir.Scalar:
-		return e.scalar(s)
+	case ir.Scalar, ir.Variable:
+		return e.constant(s)
+	case ir.Gather:
+		return e.gather(s)
+	case operator.Resizing:
+		return e.resize(s, op)
 	case ir.Iota:
 		scalar := func(v int64) string { return e.initializer(ir.Int(ir.Int64, v)) }
-		return e.cast(e.node("Range", nil, scalar(0), e.count(n, s.out(0).extent(0), ir.Int64), scalar(1)), op.DType)
+		return e.cast(e.node("Range", nil, scalar(0), e.count(e.userOf(n), s.out(0).extent(0)), scalar(1)), op.DType)
 	case ir.Reshape:
 		return e.reshape(s)
 	case ir.Broadcast:
-		return e.node("Expand", nil, e.plain(s.first()), e.sizeList(n, collect(ir.Axes(len(op.Shape)), s.out(0).extent)))
+		return e.node("Expand", nil, e.plain(s.first()), e.shapeOf(s))
 	case ir.ArgSort:
 		return e.nodeOf(2, "TopK", attributes{"axis": 1, "largest": flag(op.Descending)}, e.plain(s.first()), e.size(n, s.out(0).extent(1)))[1]
 	case ir.Random:
-		failRandom(n)
-	case ir.Variable:
-		failVaries(n, "a table of constants")
+		failRandom(e.userOf(n))
 	}
 	fail(n, "ONNX has no such operator")
 	return ""
 }
 
+// shapeOf returns the name of the shape that a site's result must have.
+func (e *emitter) shapeOf(s site) string { return e.sizeList(s[0], s.out(0).extents()) }
+
 func (e *emitter) reshape(s site) string {
-	extents := collect(ir.Axes(s[0].Out[0].Rank()), s.out(0).extent)
-	dynamic := slices.DeleteFunc(ir.Axes(len(extents)), func(axis int) bool { return extents[axis].fixed() })
-	if s[0].Out[0].Shape.Size() == 0 {
-		return e.node("Reshape", attributes{"allowzero": 1}, e.plain(s.first()), e.sizeList(s[0], extents))
+	x, extents := e.plain(s.first()), s.out(0).extents()
+	if slices.ContainsFunc(s.out(0), func(v *ir.Value) bool { return v.Shape.Size() == 0 }) {
+		return e.node("Reshape", attributes{"allowzero": 1}, x, e.shapeOf(s))
 	}
-	if len(dynamic) == 1 {
+	// The runtime works out one extent, best one that would need a formula.
+	dynamic := slices.DeleteFunc(ir.Axes(len(extents)), func(axis int) bool { return extents[axis].fixed() })
+	if len(dynamic) > 1 {
+		dynamic = slices.DeleteFunc(dynamic, func(axis int) bool { return e.sizes.knows(extents[axis]) })
+	}
+	if len(dynamic) > 0 {
 		extents[dynamic[0]] = size{-1}
 	}
-	return e.node("Reshape", nil, e.plain(s.first()), e.sizeList(s[0], extents))
+	return e.node("Reshape", nil, x, e.sizeList(s[0], extents))
 }
 
-func (e *emitter) scan(s site, op ir.Scan) []string {
-	inner, stepped := e.newEmitter(e), op.Carried+op.Sliced
-	operands := collect(s[0].In, func(v *ir.Value) string { return e.laidOut(v, nil) })
-	in := collect(operands, func(name string) stored { return stored{name: name} })
-	for i := range stepped {
-		in[i].name = e.fresh("step")
+func (e *emitter) gather(s site) string {
+	x, indices := e.plain(s.first()), s[0].In[1]
+	as := attributes{"axis": 1}
+	perElement := slices.ContainsFunc(s, func(n *ir.Node) bool { return n.In[1].Shape[0] != 1 || n.In[1].Shape[2] != 1 })
+	switch {
+	case perElement:
+		return e.node("GatherElements", as, x, e.node("Expand", nil, e.laidOut(indices, nil), e.shapeOf(s)))
+	case e.isWritten(indices):
+		return e.node("Gather", as, x, e.node("Squeeze", nil, e.laidOut(indices, nil), e.ints(0, 2)))
+	default:
+		return e.node("Gather", as, x, e.initializer(indices.Reshape(indices.Shape[1])))
 	}
-	inputs, outputs := inner.emit(collect(s, func(n *ir.Node) *ir.Body { return n.Op.(ir.Scan).Body }), in)
-	for i := range stepped {
-		inner.graph.Inputs = append(inner.graph.Inputs, describe(in[i].name, inputs[i], nil))
-	}
-	for _, v := range outputs {
-		inner.graph.Outputs = append(inner.graph.Outputs, describe(inner.node("Identity", nil, inner.plain(v)), v, nil))
-	}
-	operands, sliced := operands[:stepped], op.Sliced
-	if sliced == 0 { // ONNX counts the steps by what it scans
-		steps := e.sizeList(s[0], []size{sizeOf(s, func(op ir.Scan) int { return op.Steps })})
-		operands, sliced = append(operands, e.node("ConstantOfShape", nil, steps)), 1
-		inner.graph.Inputs = append(inner.graph.Inputs, describe(e.fresh("step"), traced{ir.Float(ir.Float32, 0)}, nil))
-	}
-	as := attributes{"body": inner.graph, "num_scan_inputs": sliced}
-	if stacked := len(outputs) - op.Carried; op.Reverse {
-		if as["scan_input_directions"] = slices.Repeat([]int{1}, sliced); stacked > 0 {
-			as["scan_output_directions"] = slices.Repeat([]int{1}, stacked)
+}
+
+func (e *emitter) resize(s site, op operator.Resizing) string {
+	floats := func(values []float64) string {
+		if len(values) == 0 {
+			return ""
 		}
+		return e.initializer(ir.Constant(ir.ArrayOf(ir.TypeOf(ir.Float32, len(values)), values...)))
 	}
-	return e.nodeOf(len(outputs), "Scan", as, operands...)
+	in := []string{e.plain(s.first()), floats(op.Region), floats(op.Scales)}
+	if len(op.Scales) == 0 {
+		in = append(in, e.shapeOf(s))
+	}
+	return e.node("Resize", op.Attributes, in...)
 }

@@ -41,6 +41,7 @@ type tracer struct {
 	compute func(v *ir.Value) ir.Array
 	budget  int
 	site    string
+	anySize bool
 	// originals holds the file's values of the weights that are being trained.
 	originals map[*ir.Node]*constant
 }
@@ -81,6 +82,9 @@ func (t *tracer) peek(v *ir.Value, limit int) (ir.Array, bool) {
 
 // Peek implements [operator.Env].
 func (t *tracer) Peek(v *ir.Value) (ir.Array, bool) { return t.peek(v, cheapElements) }
+
+// AnySize implements [operator.Env].
+func (t *tracer) AnySize() bool { return t.anySize }
 
 // Need implements [operator.Env].
 func (t *tracer) Need(v *ir.Value) ir.Array {

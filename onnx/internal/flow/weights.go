@@ -103,11 +103,20 @@ func uniquelyNamed(weights []Weight) []Weight {
 	return weights
 }
 
-// Inline traces the whole model as one graph, with values in place of weights.
-// A weight that decides a shape, as a Resize's scales do, keeps the file's
-// value. Inline fails through [ir.Failf].
-func (m *Model) Inline(ctx context.Context, execute Executor, in []*ir.Value, weights []Weight, values []*ir.Value) []*ir.Value {
+// Inlining is the operands of [Model.Inline].
+type Inlining struct {
+	Inputs  []*ir.Value
+	Weights []Weight
+	Values  []*ir.Value // in place of the weights
+	AnySize bool        // as in [operator.Env]
+}
+
+// Inline traces the whole model as one graph. A weight that decides a shape, as a
+// Resize's scales do, keeps the file's value. Inline fails through [ir.Failf].
+func (m *Model) Inline(ctx context.Context, execute Executor, with Inlining) []*ir.Value {
+	in, weights, values := with.Inputs, with.Weights, with.Values
 	t := newTracer(ctx, m, execute)
+	t.anySize = with.AnySize
 	t.budget, t.originals = MaxNodes, map[*ir.Node]*constant{}
 	for i, s := range m.main.inputs {
 		t.values[s] = t.data(in[i])

@@ -14,6 +14,9 @@ type Env interface {
 	Need(v *ir.Value) ir.Array
 	// Peek returns v's elements if they are constant and cheap to compute.
 	Peek(v *ir.Value) (ir.Array, bool)
+	// AnySize reports whether the graph is being exported, and so wants nodes that
+	// do not depend on the sizes more than it wants the fastest for each.
+	AnySize() bool
 }
 
 // Call is one application of an operator.

@@ -115,9 +115,13 @@ func placesOfTaps(taps *ir.Value, w ir.Window, columnMajor bool) *ir.Value {
 
 func averagePool(n *Node) Bound {
 	p, countPadding := readPooling(n), n.flag("count_include_pad", false)
-	return unary(func(x *ir.Value) *ir.Value {
-		image := channelsLast(x)
-		return compose.ChannelsFirst(compose.AvgPool(image, p.window(image, p.kernel), p.ceil, countPadding))
+	return single(func(c *Call) *ir.Value {
+		image := channelsLast(c.in[0])
+		average := compose.AvgPool
+		if c.AnySize() && (p.ceil || p.same() && !countPadding) {
+			average = compose.CountingAvgPool
+		}
+		return compose.ChannelsFirst(average(image, p.window(image, p.kernel), p.ceil, countPadding))
 	})
 }
 

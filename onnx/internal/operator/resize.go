@@ -3,6 +3,7 @@ package operator
 import (
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/compose"
@@ -22,7 +23,10 @@ type resized struct {
 	start, end float32 // of the region of interest
 }
 
-const cropping = "tf_crop_and_resize"
+const (
+	transformation = "coordinate_transformation_mode"
+	cropping       = "tf_crop_and_resize"
+)
 
 // sources map a position in the result to one in the input.
 var sources = map[string]func(a resized, x float32) float32{
@@ -85,8 +89,13 @@ func scaleOnly(n *Node) Bound {
 	}
 	return single(func(c *Call) *ir.Value {
 		x, scales := c.in[0], slices.Concat(fixed, c.floats(1))
-		axes := ir.Axes(x.Rank())
-		return r.apply(x, axes, byScales(x.Shape, scales))
+		axes, plan := ir.Axes(x.Rank()), byScales(x.Shape, scales)
+		enlarges := !slices.ContainsFunc(scales, func(scale float64) bool { return scale < 1 })
+		if c.AnySize() && (enlarges || r.mode != "nearest") {
+			as := map[string]any{transformation: "asymmetric", "nearest_mode": "floor", "mode": strings.TrimPrefix(r.mode, "bi")}
+			return r.whole(as, x, axes, plan, true)
+		}
+		return r.apply(x, axes, plan)
 	})
 }
 
@@ -94,8 +103,9 @@ func resize(n *Node) Bound {
 	if n.opset < 11 {
 		return scaleOnly(n)
 	}
-	const transformation = "coordinate_transformation_mode"
 	r := resizer{crops: n.unread[transformation].GetText() == cropping}
+	aligned, as := n.unread[transformation].GetText() == "align_corners", plainAttributes(n)
+	delete(as, "keep_aspect_ratio_policy")
 	r.source, r.extrapolation = choose(n, transformation, "half_pixel", sources), n.float("extrapolation_value", 0)
 	r.mode, r.round = n.oneOf("mode", "nearest", "linear", "cubic"), choose(n, "nearest_mode", "round_prefer_floor", roundings)
 	r.cubicA, r.antialias, r.excludes = n.float("cubic_coeff_a", -0.75), n.flag("antialias", false), n.flag("exclude_outside", false)
@@ -122,8 +132,65 @@ func resize(n *Node) Bound {
 		if r.crops {
 			setRegion(plan, c.floats(1))
 		}
+		if c.AnySize() && policy == "stretch" {
+			return r.whole(as, x, axes, plan, len(sizes) == 0 && (!aligned || !wholeLengths))
+		}
 		return r.apply(x, axes, plan)
 	})
+}
+
+// Resizing is a Resize of opset 19 on all axes. It goes to the exporter, and never
+// reaches the compiler.
+type Resizing struct {
+	Attributes map[string]any
+	Region     []float64
+	Scales     []float64 // or else the result's shape decides
+	Shape      ir.Shape
+}
+
+// Name implements [ir.Op].
+func (Resizing) Name() string { return "Resize" }
+
+// Infer implements [ir.Op].
+func (op Resizing) Infer(in []ir.Type) ([]ir.Type, error) {
+	return []ir.Type{{DType: in[0].DType, Shape: op.Shape}}, nil
+}
+
+// plainAttributes returns a node's numbers and texts, before any is read.
+func plainAttributes(n *Node) map[string]any {
+	as := map[string]any{}
+	for name, a := range n.unread {
+		switch {
+		case a.Int != nil:
+			as[name] = int(*a.Int)
+		case a.Float != nil:
+			as[name] = float64(*a.Float)
+		case a.Text != "":
+			as[name] = a.Text
+		}
+	}
+	return as
+}
+
+// whole returns the resizing as one op, since tables would fit only one size.
+func (r resizer) whole(attributes map[string]any, x *ir.Value, axes []int, plan []resized, scaled bool) *ir.Value {
+	rank := x.Rank()
+	op := Resizing{Attributes: attributes, Shape: slices.Clone(x.Shape)}
+	scales := slices.Repeat([]float64{1}, rank)
+	region := slices.Concat(make([]float64, rank), scales)
+	for i, axis := range axes {
+		op.Shape[axis] = plan[i].out
+		scales[axis] = float64(plan[i].scale)
+		region[axis] = float64(plan[i].start)
+		region[rank+axis] = float64(plan[i].end)
+	}
+	if scaled {
+		op.Scales = scales
+	}
+	if r.crops {
+		op.Region = region
+	}
+	return ir.Apply(op, x)[0]
 }
 
 func byScales(extents []int, scales []float64) []resized {
