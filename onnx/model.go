@@ -37,29 +37,29 @@ type source struct {
 
 // A Cut picks part of a model. What lies outside it is not looked at, so it may
 // hold operators that are not supported.
-type Cut func(*flow.Cut) error
+type Cut struct{ apply func(*flow.Cut) error }
 
 // From makes the named values inputs, in place of whatever computes them. Of
 // the model's own inputs, only those that are still needed remain.
 func From(names ...string) Cut {
-	return func(c *flow.Cut) error {
+	return Cut{func(c *flow.Cut) error {
 		c.Inputs = slices.Concat(c.Inputs, names)
 		return nil
-	}
+	}}
 }
 
 // Until makes the named values the outputs.
 func Until(names ...string) Cut {
-	return func(c *flow.Cut) error {
+	return Cut{func(c *flow.Cut) error {
 		c.Outputs = slices.Clone(names)
 		return nil
-	}
+	}}
 }
 
 // With replaces an input by a copy of value, such as a sample rate that selects
 // a branch.
 func With(name string, value tensor.Tensor) Cut {
-	return func(c *flow.Cut) error {
+	return Cut{func(c *flow.Cut) error {
 		a, err := tensors.Array(value)
 		if err != nil {
 			return fmt.Errorf("input %q: %w", name, err)
@@ -68,7 +68,7 @@ func With(name string, value tensor.Tensor) Cut {
 		maps.Copy(fixed, c.Fixed)
 		fixed[name], c.Fixed = tensors.Clone(a), fixed
 		return nil
-	}
+	}}
 }
 
 // Load reads a model from a file, and its external data from the same folder.
@@ -147,8 +147,11 @@ func parseSource(data []byte, folder fs.FS) (*source, error) {
 }
 
 func (s *source) model(cut flow.Cut, cuts []Cut) (*Model, error) {
-	for _, apply := range cuts {
-		if err := apply(&cut); err != nil {
+	for _, c := range cuts {
+		if c.apply == nil {
+			continue
+		}
+		if err := c.apply(&cut); err != nil {
 			return nil, err
 		}
 	}

@@ -78,21 +78,22 @@ func executor(e *engine.Engine, look func(*engine.Program, engine.Call) error) f
 			return nil, err
 		}
 		defer program.Release()
-		call, err := program.Bind(ctx, in)
-		if err != nil {
-			return nil, err
-		}
-		defer call.Close()
 		if look != nil {
-			if err := look(program, call); err != nil {
+			if err := lookAt(ctx, program, in, look); err != nil {
 				return nil, err
 			}
 		}
-		if err := call.Start(); err != nil {
-			return nil, err
-		}
-		return call.Outputs()
+		return program.Run(ctx, in)
 	}
+}
+
+func lookAt(ctx context.Context, program *engine.Program, in []ir.Array, look func(*engine.Program, engine.Call) error) error {
+	call, err := program.Bind(ctx, in)
+	if err != nil {
+		return err
+	}
+	defer call.Close()
+	return look(program, call)
 }
 
 func (s *Session) run(ctx context.Context, inputs Tensors, execute flow.Executor) (Tensors, error) {

@@ -69,8 +69,7 @@ func (s *Stream) Reset() {
 }
 
 // Step is [Session.Run] with the state added to the inputs. The outputs that
-// are state are among those returned, and must not be changed. A step that fails
-// leaves the state as it was.
+// are state are among those returned. A step that fails leaves the state as it was.
 func (s *Stream) Step(ctx context.Context, inputs Tensors) (Tensors, error) {
 	all := make(Tensors, len(inputs)+len(s.states))
 	maps.Copy(all, inputs)
@@ -85,7 +84,26 @@ func (s *Stream) Step(ctx context.Context, inputs Tensors) (Tensors, error) {
 		return nil, err
 	}
 	for i, state := range s.states {
-		s.current[i] = outputs[state.Output]
+		if err := s.keep(i, outputs[state.Output]); err != nil {
+			return nil, err
+		}
 	}
 	return outputs, nil
+}
+
+// keep copies an output, which is the caller's to change, into a state.
+func (s *Stream) keep(state int, output tensor.Tensor) error {
+	next, err := tensors.Array(output)
+	if err != nil {
+		return err
+	}
+	if s.current[state] != s.states[state].Initial {
+		own, err := tensors.Array(s.current[state])
+		if err == nil && own.Equal(next.Type) {
+			copy(own.Data, next.Data)
+			return nil
+		}
+	}
+	s.current[state] = tensors.Tensor(tensors.Clone(next))
+	return nil
 }

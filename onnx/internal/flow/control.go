@@ -20,7 +20,7 @@ type machine[V any] interface {
 	Stack(axis int, parts []V) V
 }
 
-// control runs a node with subgraphs.
+// control runs a node with subgraphs, one call of a subgraph at a time.
 func control[V any](m machine[V], n *node, in []V) []V {
 	switch op := n.Control.(type) {
 	case operator.Loop:
@@ -46,21 +46,21 @@ func only[V any](m machine[V], what string, v V) int64 {
 }
 
 func loop[V any](m machine[V], n *node, op operator.Loop, in []V) []V {
-	given := func(i int) bool { return i < len(n.in) && n.in[i] != absent }
-	limit, condition := int64(math.MaxInt64), m.Constant(ir.ArrayOf(ir.TypeOf(ir.Bool), 1))
-	if given(0) {
+	body, carried := n.bodies[0], in[len(in)-op.Carried:]
+	limit, goesOn := int64(math.MaxInt64), true
+	if n.given(0) {
 		limit = only(m, "the trip count", in[0])
 	}
-	if given(1) {
-		condition = in[1]
+	if n.given(1) {
+		goesOn = only(m, "the condition", in[1]) != 0
 	}
-	body, carried := n.bodies[0], in[len(in)-op.Carried:]
+	condition := m.Constant(ir.ArrayOf(ir.TypeOf(ir.Bool, body.conditionShape...), 1))
 	rows := make([][]V, len(n.out)-op.Carried)
-	for i := int64(0); i < limit && only(m, "the condition", condition) != 0; i++ {
-		out := m.Call(body, append([]V{m.Constant(ir.ArrayOf(ir.TypeOf(ir.Int64), float64(i))), condition}, carried...))
-		if given(1) || !given(0) { // a plain counted loop ignores its body's condition
-			condition = out[0]
-		}
+	for i := int64(0); i < limit && goesOn; i++ {
+		counter := m.Constant(ir.ArrayOf(ir.TypeOf(ir.Int64, body.counterShape...), float64(i)))
+		out := m.Call(body, append([]V{counter, condition}, carried...))
+		// As in ONNX Runtime, the body can end even a loop that was given no condition.
+		goesOn = i+1 < limit && only(m, "the condition", out[0]) != 0
 		carried = out[1 : 1+op.Carried]
 		collect(rows, out)
 	}

@@ -1,8 +1,9 @@
 // Package flow runs ONNX graphs.
 //
 // A graph is traced into IR for the types of its inputs. Arithmetic on shapes is
-// done on the host along the way, the If branches that shapes select are
-// inlined, and loops of a known length are unrolled, so that most models become
+// done on the host along the way, and the If branches that shapes select are
+// inlined. Other branches and loops become the IR's own if their shapes stay the
+// same, and else a loop of a known length is unrolled, so that most models become
 // one program.
 //
 // Tracing stops at a node that needs the run's own data to be built: a shape or
@@ -78,6 +79,9 @@ type graph struct {
 	// declared holds the outputs' types as the file gives them, with 0 for an
 	// unknown extent. They serve a loop that makes no iterations.
 	declared []ir.Type
+	// A Loop's body gets its counter and its condition as vectors if it declares
+	// them so, as in ONNX Runtime.
+	counterShape, conditionShape ir.Shape
 }
 
 type node struct {
@@ -85,6 +89,25 @@ type node struct {
 	op, label string
 	in, out   []slot
 	bodies    []*graph
+}
+
+func (n *node) given(input int) bool { return input < len(n.in) && n.in[input] != absent }
+
+// ancestors returns the nodes of g that a slot depends on, in order, and which of
+// g's inputs.
+func (m *Model) ancestors(g *graph, s slot) (nodes []*node, inputs []slot) {
+	needed := map[slot]bool{s: true}
+	for _, n := range slices.Backward(g.nodes) {
+		if !slices.ContainsFunc(n.out, func(out slot) bool { return out != absent && needed[out] }) {
+			continue
+		}
+		nodes = append(nodes, n)
+		for _, read := range m.reads(n) {
+			needed[read] = true
+		}
+	}
+	slices.Reverse(nodes)
+	return nodes, slices.DeleteFunc(slices.Clone(g.inputs), func(in slot) bool { return !needed[in] })
 }
 
 // reads returns the slots that n or its subgraphs take from outside.

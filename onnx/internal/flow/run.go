@@ -195,7 +195,8 @@ func picked(n *node, in []datum) []datum {
 // literals is the [operator.Env] in which every value is known.
 type literals struct{ fold.Evaluator }
 
-func (*literals) AnySize() bool { return false }
+func (*literals) AnySize() bool          { return false }
+func (*literals) Loop() operator.Stepper { return nil }
 
 func (l *literals) Peek(v *ir.Value) (ir.Array, bool) { return l.Eval(v, math.MaxInt) }
 

@@ -71,6 +71,9 @@ func (s *scope) resolveGraph(inputs, outputs []*pb.ValueInfo) *graph {
 		s.slots[in.Name] = s.newSlot(definition{name: in.Name, owner: g})
 		g.inputs = append(g.inputs, s.slots[in.Name])
 	}
+	if len(inputs) >= firstCarriedInput {
+		g.counterShape, g.conditionShape = oneElement(inputs[0]), oneElement(inputs[1])
+	}
 	s.resolveBody()
 	for _, out := range outputs {
 		value := s.lookup(out.Name)
@@ -81,6 +84,11 @@ func (s *scope) resolveGraph(inputs, outputs []*pb.ValueInfo) *graph {
 	}
 	s.model.finish(g)
 	return g
+}
+
+// oneElement returns the shape of one element with a value's declared rank.
+func oneElement(info *pb.ValueInfo) ir.Shape {
+	return slices.Repeat([]int{1}, Declared(info, 1).Rank())
 }
 
 // resolveBody visits everything, unless a cut has made some of it needless.

@@ -135,6 +135,7 @@ type stager struct {
 // plan traces g from a node on.
 func plan(t *tracer, g *graph, start int, f frame) *stage {
 	s := &stager{tracer: t, stage: &stage{body: new(ir.Body)}, places: map[*ir.Value]int{}}
+	t.idle = true
 	for i, b := range f {
 		t.values[b.slot] = s.standIn(i, b.datum)
 	}

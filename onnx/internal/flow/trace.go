@@ -16,8 +16,8 @@ const (
 	smallElements = 64
 	// cheapElements bounds what is computed on the host while tracing.
 	cheapElements = 1 << 18
-	// unrollBudget is how many nodes of subgraphs a stage may inline. A longer
-	// loop compiles its body once and runs it from the host.
+	// unrollBudget is how many nodes of subgraphs a stage may trace. A loop that
+	// would pass it by being unrolled runs from the host.
 	unrollBudget = 1 << 13
 )
 
@@ -34,8 +34,10 @@ type blocked struct {
 type tracer struct {
 	model  *Model
 	values map[slot]*ir.Value
-	// varies holds every node so far, and whether it depends on the run's data.
-	varies map[*ir.Node]bool
+	facts  map[*ir.Node]facts // of every node so far
+	loops  []*rolledLoop      // around the node that is being traced
+	// idle says that the stage has no work for a device yet, so that ending it is free.
+	idle   bool
 	folder fold.Evaluator
 	// compute evaluates a constant that is too much for the folder.
 	compute func(v *ir.Value) ir.Array
@@ -48,29 +50,51 @@ type tracer struct {
 
 func newTracer(ctx context.Context, m *Model, execute Executor) *tracer {
 	compute := func(v *ir.Value) ir.Array { return must(execute.Compute(ctx, v))[0] }
-	return &tracer{model: m, values: map[slot]*ir.Value{}, varies: map[*ir.Node]bool{}, compute: compute, budget: unrollBudget}
+	return &tracer{model: m, values: map[slot]*ir.Value{}, facts: map[*ir.Node]facts{}, compute: compute, budget: unrollBudget}
+}
+
+// facts is what a tracer knows of a node.
+type facts struct {
+	data   bool // whether it depends on the run's data, or on an iteration
+	depth  int  // of the innermost loop in which it changes, or 0
+	serial int  // how many nodes were met before it
 }
 
 // data marks v as something that differs from run to run.
 func (t *tracer) data(v *ir.Value) *ir.Value {
-	t.varies[v.Node] = true
+	t.facts[v.Node] = facts{data: true}
 	return v
 }
 
-// isData reports whether v depends on the run's data. It gives the nodes that
-// it has not met before the site of the operator that is being traced.
-func (t *tracer) isData(v *ir.Value) bool {
+func (t *tracer) isData(v *ir.Value) bool { return t.factsOf(v).data }
+
+// factsOf gives the nodes that it has not met before the site of the operator that
+// is being traced.
+func (t *tracer) factsOf(v *ir.Value) facts {
 	if v == nil {
-		return false
+		return facts{}
 	}
-	varies, met := t.varies[v.Node]
-	if !met {
-		for _, operand := range v.Node.In {
-			varies = t.isData(operand) || varies
-		}
-		t.varies[v.Node], v.Node.Site = varies, t.site
+	f, met := t.facts[v.Node]
+	if met {
+		return f
 	}
-	return varies
+	for _, operand := range v.Node.In {
+		of := t.factsOf(operand)
+		f.data = f.data || of.data
+		f.depth = max(f.depth, of.depth)
+	}
+	f.serial = len(t.facts)
+	t.facts[v.Node] = f
+	v.Node.Site = t.site
+	return f
+}
+
+// Loop implements [operator.Env].
+func (t *tracer) Loop() operator.Stepper {
+	if len(t.loops) == 0 {
+		return nil
+	}
+	return t.loops[len(t.loops)-1]
 }
 
 func (t *tracer) peek(v *ir.Value, limit int) (ir.Array, bool) {
@@ -140,28 +164,25 @@ func (t *tracer) trace(n *node) {
 	var out []*ir.Value
 	switch {
 	case n.Control != nil:
-		out = control[*ir.Value](t, n, in)
+		out = t.control(n, in)
 	case n.Host != nil:
 		out = t.hostResults(n, in)
-	case slices.ContainsFunc(in, isHostSequence):
-		panic(blocked{})
+	case slices.ContainsFunc(in, isOpaqueSequence):
+		out = t.onOpaqueSequence(n, in)
 	default:
 		out = n.Apply(t, in, len(n.out))
 	}
 	for i, s := range n.out {
 		if s != absent {
 			t.values[s] = t.folded(out[i])
+			t.idle = t.idle && !t.isWork(out[i])
 		}
 	}
 }
 
-// isHostSequence reports whether v is a sequence that an earlier stage made.
-func isHostSequence(v *ir.Value) bool {
-	if v == nil {
-		return false
-	}
-	_, passed := v.Node.Op.(ir.Input)
-	return passed && operator.IsSequence(v)
+// isWork reports whether a result is more than a few numbers or an input.
+func (t *tracer) isWork(v *ir.Value) bool {
+	return t.isData(v) && len(v.Node.In) > 0 && (v.Shape.Size() > smallElements || !fold.Knows(v.Node.Op))
 }
 
 // folded replaces arithmetic on shapes by its result. Small tensors of floats
@@ -196,7 +217,9 @@ func (t *tracer) hostResults(n *node, in []*ir.Value) []*ir.Value {
 }
 
 // attempt traces a node, or returns what stopped it.
-func (t *tracer) attempt(n *node) (stop *blocked) {
+func (t *tracer) attempt(n *node) *blocked { return stopped(func() { t.trace(n) }) }
+
+func stopped(trace func()) (stop *blocked) {
 	defer func() {
 		cause := recover()
 		if b, ok := cause.(blocked); ok {
@@ -205,20 +228,26 @@ func (t *tracer) attempt(n *node) (stop *blocked) {
 			panic(cause)
 		}
 	}()
-	t.trace(n)
+	trace()
 	return nil
 }
 
-func (t *tracer) Call(body *graph, in []*ir.Value) []*ir.Value {
-	if t.budget -= len(body.nodes) + 1; t.budget < 0 {
+// traceAll traces nodes of a subgraph.
+func (t *tracer) traceAll(nodes []*node) {
+	t.budget -= len(nodes) + 1
+	if t.budget < 0 {
 		panic(blocked{})
 	}
+	for _, n := range nodes {
+		t.trace(n)
+	}
+}
+
+func (t *tracer) Call(body *graph, in []*ir.Value) []*ir.Value {
 	for i, s := range body.inputs {
 		t.values[s] = in[i]
 	}
-	for _, n := range body.nodes {
-		t.trace(n)
-	}
+	t.traceAll(body.nodes)
 	return t.all(body.outputs)
 }
 

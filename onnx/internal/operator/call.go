@@ -17,6 +17,8 @@ type Env interface {
 	// AnySize reports whether the graph is being exported, and so wants nodes that
 	// do not depend on the sizes more than it wants the fastest for each.
 	AnySize() bool
+	// Loop returns the innermost loop around the node, or nil.
+	Loop() Stepper
 }
 
 // Call is one application of an operator.
@@ -41,7 +43,7 @@ func (b Bound) Apply(env Env, in []*ir.Value, outputs int) []*ir.Value {
 			continue
 		}
 		check(!IsSequence(v), "input %d is a sequence, want a tensor", i)
-		if c.in[i] = widen(v); v.DType.IsFloat() {
+		if c.in[i] = Widen(v); v.DType.IsFloat() {
 			stored = v.DType
 		}
 	}
@@ -54,9 +56,9 @@ func (b Bound) Apply(env Env, in []*ir.Value, outputs int) []*ir.Value {
 	return out
 }
 
-// widen returns 16-bit floats as float32, unrounded if it can, so that a 16-bit
+// Widen returns 16-bit floats as float32, unrounded if it can, so that a 16-bit
 // model rounds only at its outputs.
-func widen(v *ir.Value) *ir.Value {
+func Widen(v *ir.Value) *ir.Value {
 	if v == nil || !v.DType.IsHalf() {
 		return v
 	}

@@ -197,7 +197,7 @@ func rounded(x *ir.Value, to ir.DType) *ir.Value {
 	case to.IsHalf() && x.DType != to:
 		return ir.Apply(ir.Identity{}, x.Cast(to))[0]
 	case to == ir.Float32 && !isCast(x):
-		x = widen(x)
+		x = Widen(x)
 	}
 	return x.Cast(to)
 }

@@ -50,19 +50,24 @@ func takeAt(x *ir.Value, axis int, places []int) *ir.Value {
 
 func gather(n *Node) Bound {
 	axis := n.int("axis", 0)
-	return single(func(c *Call) *ir.Value {
-		x, indices := c.in[0], compose.Indices(c.in[1])
-		axis := compose.Axis(axis, x.Rank())
-		known, ok := c.Peek(indices)
-		if !ok {
-			return compose.Take(x, fromEnd(indices, x.Shape[axis]), axis, "index")
-		}
+	return single(func(c *Call) *ir.Value { return c.take(c.in[0], c.in[1], axis, "index") })
+}
+
+// take picks slices of x along an axis. What names an index that is out of range.
+func (c *Call) take(x, indices *ir.Value, axis int, what string) *ir.Value {
+	indices, axis = compose.Indices(indices), compose.Axis(axis, x.Rank())
+	shape := slices.Concat(x.Shape[:axis], indices.Shape, x.Shape[axis+1:])
+	if known, ok := c.Peek(indices); ok {
 		places := make([]int, known.Shape.Size())
 		for i := range places {
 			places[i] = knownPlace(known, i, x.Shape[axis])
 		}
-		return takeAt(x, axis, places).Reshape(slices.Concat(x.Shape[:axis], indices.Shape, x.Shape[axis+1:])...)
-	})
+		return takeAt(x, axis, places).Reshape(shape...)
+	}
+	if row := c.steppedRow(x, indices, axis); row != nil {
+		return row.Reshape(shape...)
+	}
+	return compose.Take(x, fromEnd(indices, x.Shape[axis]), axis, what)
 }
 
 // corner returns the part of x that indices cover on every axis but one.

@@ -29,7 +29,7 @@ func like(x, v *ir.Value) *ir.Value {
 	if v == nil {
 		return nil
 	}
-	return widen(v).Cast(x.DType)
+	return Widen(v).Cast(x.DType)
 }
 
 func batchNorm(n *Node) Bound {
@@ -39,7 +39,7 @@ func batchNorm(n *Node) Bound {
 		n.failf("has training outputs without training_mode")
 	}
 	return several(func(c *Call) []*ir.Value {
-		x := widen(c.in[0])
+		x := Widen(c.in[0])
 		if x.Rank() == 1 {
 			x = compose.Unsqueeze(x, 1)
 		}
@@ -66,7 +66,7 @@ func axesFrom(axis int, x *ir.Value) []int { return ir.Axes(x.Rank())[compose.Ax
 func layerNorm(n *Node) Bound {
 	axis, epsilon, stash := n.int("axis", -1), readEpsilon(n), readStash(n)
 	return several(func(c *Call) []*ir.Value {
-		x := widen(c.in[0])
+		x := Widen(c.in[0])
 		y, mean, variance := compose.Normalize(x, like(x, c.in[1]), like(x, c.optional(2)), epsilon, axesFrom(axis, x)...)
 		return []*ir.Value{y.Cast(c.in[0].DType), mean.Cast(stash), power(compose.Shift(variance, epsilon), -0.5).Cast(stash)}
 	})
@@ -76,7 +76,7 @@ func rmsNorm(n *Node) Bound {
 	axis, epsilon := n.int("axis", -1), readEpsilon(n)
 	readStash(n)
 	return single(func(c *Call) *ir.Value {
-		x := widen(c.in[0])
+		x := Widen(c.in[0])
 		factor := power(compose.Shift(compose.Mean(compose.Square(x), axesFrom(axis, x)...), epsilon), -0.5)
 		return ir.Mul.Of(ir.Mul.Of(x, factor), like(x, c.in[1])).Cast(c.in[1].DType)
 	})

@@ -107,7 +107,7 @@ func dequantizeLinear(n *Node) Bound {
 	g, to := readGranularity(n), n.dtype("output_dtype", 0)
 	return single(func(c *Call) *ir.Value {
 		x, scale := c.in[0], c.in[1]
-		y := ir.Mul.Of(centered(x, g.spread(c.optional(2), x)), g.spread(widen(scale), x))
+		y := ir.Mul.Of(centered(x, g.spread(c.optional(2), x)), g.spread(Widen(scale), x))
 		return y.Cast(cmp.Or(to, scale.DType))
 	})
 }

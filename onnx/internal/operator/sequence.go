@@ -20,11 +20,49 @@ var sequenceOperators = []Operator{
 
 // sequenceOp holds tensors together while a graph is built. It never reaches
 // the compiler.
-type sequenceOp struct{}
+type sequenceOp struct {
+	// stacked says that the items are the rows of the only operand, so that their
+	// number costs nothing.
+	stacked bool
+}
 
 func (sequenceOp) Name() string { return "Sequence" }
 
 func (sequenceOp) Infer([]ir.Type) ([]ir.Type, error) { return []ir.Type{ir.TypeOf(ir.Opaque)}, nil }
+
+func rowsAsSequence(rows *ir.Value) *ir.Value { return ir.Apply(sequenceOp{stacked: true}, rows)[0] }
+
+// givenRows returns what [rowsAsSequence] made s of, or nil.
+func givenRows(s *ir.Value) *ir.Value {
+	if op, _ := s.Node.Op.(sequenceOp); op.stacked {
+		return s.Node.In[0]
+	}
+	return nil
+}
+
+// asRows returns a sequence's items as one tensor, or nil unless it has some and
+// they are alike.
+func asRows(s *ir.Value) *ir.Value {
+	if rows := givenRows(s); rows != nil {
+		return rows
+	}
+	items := Items(s)
+	if len(items) == 0 || slices.ContainsFunc(items, func(v *ir.Value) bool { return !v.Equal(items[0].Type) }) {
+		return nil
+	}
+	return compose.Stack(0, items...)
+}
+
+// Extended returns a sequence followed by the rows of a tensor.
+func Extended(s, rows *ir.Value) *ir.Value {
+	if length(s) == 0 {
+		return rowsAsSequence(rows)
+	}
+	if first := asRows(s); first != nil && first.DType == rows.DType && first.Shape[1:].Equal(rows.Shape[1:]) {
+		return rowsAsSequence(ir.Join(0, first, rows))
+	}
+	return Sequence(slices.Concat(Items(s), Items(rowsAsSequence(rows)))...)
+}
 
 // Sequence returns a list of tensors as one value.
 func Sequence(items ...*ir.Value) *ir.Value {
@@ -40,7 +78,23 @@ func IsSequence(v *ir.Value) bool { return v.DType == ir.Opaque }
 // Items returns a sequence's tensors, which must not be changed.
 func Items(v *ir.Value) []*ir.Value {
 	check(IsSequence(v), "the input is %v, want a sequence", v.Type)
-	return v.Node.In
+	rows := givenRows(v)
+	if rows == nil {
+		return v.Node.In
+	}
+	checkTable("the number of items", rows.Shape[0])
+	items := make([]*ir.Value, rows.Shape[0])
+	for i := range items {
+		items[i] = Row(rows, 0, i)
+	}
+	return items
+}
+
+func length(s *ir.Value) int {
+	if rows := givenRows(s); rows != nil {
+		return rows.Shape[0]
+	}
+	return len(Items(s))
 }
 
 func sequenceEmpty(n *Node) Bound {
@@ -48,7 +102,7 @@ func sequenceEmpty(n *Node) Bound {
 	return single(func(*Call) *ir.Value { return Sequence() })
 }
 
-func sequenceLength(s *ir.Value) *ir.Value { return ir.Int(ir.Int64, int64(len(Items(s)))) }
+func sequenceLength(s *ir.Value) *ir.Value { return ir.Int(ir.Int64, int64(length(s))) }
 
 // position resolves a place among length items; last is the highest allowed.
 func position(at, length, last int) int {
@@ -60,8 +114,17 @@ func position(at, length, last int) int {
 }
 
 func sequenceAt(c *Call) *ir.Value {
-	items := Items(c.in[0])
-	return items[position(c.int(1, 0), len(items), len(items)-1)]
+	s := c.in[0]
+	if _, known := c.Peek(c.in[1]); !known {
+		if rows := asRows(s); rows != nil {
+			return c.take(rows, c.scalar(1), 0, "position")
+		}
+	}
+	at := position(c.int(1, 0), length(s), length(s)-1)
+	if rows := givenRows(s); rows != nil {
+		return Row(rows, 0, at)
+	}
+	return Items(s)[at]
 }
 
 func sequenceInsert(c *Call) *ir.Value {
@@ -81,28 +144,38 @@ func splitToSequence(n *Node) Bound {
 	return single(func(c *Call) *ir.Value {
 		x, split := c.in[0], c.optional(1)
 		axis := compose.Axis(axis, x.Rank())
-		sizes := c.ints(1)
-		if split == nil || split.Rank() == 0 {
-			sizes = chunks(x.Shape[axis], c.int(1, 1))
+		if split != nil && split.Rank() > 0 {
+			return Sequence(splitInto(x, axis, c.ints(1))...)
 		}
-		parts := splitInto(x, axis, sizes)
-		if split == nil && !keep {
-			for i, part := range parts {
-				parts[i] = compose.Squeeze(part, axis)
-			}
+		size := c.int(1, 1)
+		switch {
+		case size == 1 && !keep: // ONNX Runtime drops the axis even if the size is given, and PyTorch relies on it
+			return rowsAsSequence(compose.MoveAxis(x, axis, 0))
+		case size > 0 && x.Shape[axis]%size == 0:
+			pieces := x.Reshape(slices.Insert(x.Shape.With(axis, size), axis, x.Shape[axis]/size)...)
+			return rowsAsSequence(compose.MoveAxis(pieces, axis, 0))
+		default:
+			return Sequence(splitInto(x, axis, chunks(x.Shape[axis], size))...)
 		}
-		return Sequence(parts...)
 	})
 }
 
 func concatFromSequence(n *Node) Bound {
 	axis, stacked := n.int(n.needs("axis"), 0), n.flag("new_axis", false)
 	return unary(func(s *ir.Value) *ir.Value {
-		items := Items(s)
-		check(len(items) > 0, "the sequence is empty")
-		if stacked {
-			return compose.Stack(compose.Axis(axis, items[0].Rank()+1), items...)
+		check(length(s) > 0, "the sequence is empty")
+		rows := givenRows(s)
+		switch {
+		case rows == nil && stacked:
+			return compose.Stack(compose.Axis(axis, Items(s)[0].Rank()+1), Items(s)...)
+		case rows == nil:
+			return concatenated(axis, Items(s))
+		case stacked:
+			return compose.MoveAxis(rows, 0, axis)
+		default:
+			item := rows.Shape[1:]
+			at := compose.Axis(axis, len(item))
+			return compose.MoveAxis(rows, 0, at).Reshape(item.With(at, rows.Shape[0]*item[at])...)
 		}
-		return join(compose.Axis(axis, items[0].Rank()), items...)
 	})
 }

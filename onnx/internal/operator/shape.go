@@ -113,14 +113,17 @@ func tile(c *Call) *ir.Value {
 
 func concat(n *Node) Bound {
 	axis := n.int(n.needs("axis"), 0)
-	return single(func(c *Call) *ir.Value {
-		// PyTorch and ONNX Runtime pass over an empty part, whatever its shape.
-		parts := slices.DeleteFunc(slices.Clone(c.in), func(v *ir.Value) bool { return v.Shape.Size() == 0 })
-		if len(parts) == 0 {
-			parts = c.in
-		}
-		return join(compose.Axis(axis, parts[0].Rank()), parts...)
-	})
+	return single(func(c *Call) *ir.Value { return concatenated(axis, c.in) })
+}
+
+// concatenated passes over an empty part, whatever its shape, as PyTorch and ONNX
+// Runtime do.
+func concatenated(axis int, all []*ir.Value) *ir.Value {
+	parts := slices.DeleteFunc(slices.Clone(all), func(v *ir.Value) bool { return v.Shape.Size() == 0 })
+	if len(parts) == 0 {
+		parts = all
+	}
+	return join(compose.Axis(axis, parts[0].Rank()), parts...)
 }
 
 func depthToSpace(n *Node) Bound {

@@ -2,6 +2,7 @@ package operator
 
 import (
 	"cmp"
+	"math"
 
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/compose"
@@ -27,7 +28,13 @@ func someAxes(axes []int, count, rank int) []int {
 func slice(n *Node) Bound {
 	readStarts, readEnds := n.requiredInts("starts", 1, 10), n.requiredInts("ends", 2, 10)
 	readAxes := n.movedInts("axes", 3, 10)
+	boundsAreInputs := n.opset >= 10
 	return single(func(c *Call) *ir.Value {
+		if boundsAreInputs && c.Loop() != nil {
+			if window := c.steppedSlice(readAxes(c), c.ints(4)); window != nil {
+				return window
+			}
+		}
 		x, starts, ends, steps := c.in[0], readStarts(c), readEnds(c), c.ints(4)
 		if steps == nil {
 			steps = ones(len(starts))
@@ -48,6 +55,9 @@ func sliceAxis(x *ir.Value, axis, start, end, step int) *ir.Value {
 		start, end = clampedIndex(start, extent, 0, extent), clampedIndex(end, extent, 0, extent)
 		count = ceilDiv(max(end-start, 0), step)
 	} else {
+		if end == math.MaxInt32 || end == math.MaxInt64 { // exporters mean "to the end" in either direction
+			end = math.MinInt64
+		}
 		start, end = clampedIndex(start, extent, 0, extent-1), clampedIndex(end, extent, -1, extent-1)
 		count = ceilDiv(max(start-end, 0), -step)
 	}
