@@ -41,8 +41,8 @@ var levels = [][]string{
 	{"internal/runtime/devices", "internal/runtime/variables", "internal/runtime/origin"},
 
 	// The compiler
-	{"autotune"},
-	{"internal/compiler/kernelbench"},
+	{"internal/compiler/tuner"},
+	{"autotune", "internal/compiler/kernelbench"},
 	{"internal/compiler/lower"},
 	{"internal/compiler/pass", "internal/compiler/arena"},
 

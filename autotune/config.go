@@ -5,8 +5,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/volute-ml/volute/device/driver"
 )
 
 // Config steers the choice of kernels. The zero value tunes.
@@ -69,85 +67,3 @@ func (m *Mode) UnmarshalText(text []byte) error {
 	*m = Mode(i)
 	return nil
 }
-
-func (c Config) check() error {
-	if c.Budget < 0 || c.WorkspaceLimit < 0 {
-		return fmt.Errorf("the budget, %v, and the workspace limit, %d, must not be negative", c.Budget, c.WorkspaceLimit)
-	}
-	return new(Mode).UnmarshalText([]byte(c.Mode.String()))
-}
-
-// forbidden returns the notes that rule a candidate out.
-func (c Config) forbidden(r Request) driver.Notes {
-	notes := driver.DownConverts
-	if !r.TF32 {
-		notes |= driver.TF32
-	}
-	if c.Deterministic {
-		notes |= driver.Nondeterministic
-	}
-	return notes
-}
-
-const denied = "on the deny list"
-
-// screen returns a trial for each candidate, refused if the policy rules it out.
-func (c Config) screen(r Request, candidates []driver.Candidate) []Trial {
-	op := r.Task[0].Op.Name()
-	forced := func(candidate driver.Candidate) bool { return matches(c.Force, op, candidate.Name) }
-	forcing := slices.ContainsFunc(candidates, forced)
-	trials := make([]Trial, len(candidates))
-	for i, candidate := range candidates {
-		trials[i].Name = candidate.Name
-		switch notes := candidate.Notes & c.forbidden(r); {
-		case notes != 0:
-			trials[i].Refusal = "not allowed: " + notes.String()
-		case matches(c.Deny, op, candidate.Name):
-			trials[i].Refusal = denied
-		case forcing && !forced(candidate):
-			trials[i].Refusal = "another is forced"
-		}
-	}
-	return trials
-}
-
-func matches(patterns []string, op, name string) bool {
-	return slices.ContainsFunc(patterns, func(pattern string) bool {
-		pattern, open := strings.CutSuffix(strings.TrimPrefix(pattern, op+":"), "*")
-		return name == pattern || open && strings.HasPrefix(name, pattern)
-	})
-}
-
-// effort is how much a kind of device is worth tuning.
-type effort struct {
-	// smallest is the bytes of operands and results below which a task follows
-	// the device's order.
-	smallest int
-	// The default budget is base, plus perTask for each task to tune, up to most.
-	base, perTask, most time.Duration
-	// wave is how many candidates are built at once, between measurements.
-	wave int
-	// A sample is a burst of at least burst runs that lasts at least span.
-	burst int
-	span  time.Duration
-	// The fastest few that take at most reach times the best are compared again,
-	// for as long as final.
-	reach float64
-	final time.Duration
-	// margin is the lead that overrules the device's order; less is noise.
-	margin float64
-}
-
-// On a CPU the candidates are close, other programs disturb them, and measuring
-// takes time from our own. On a GPU they differ tenfold, and most of the time
-// goes to building.
-var (
-	directEffort = effort{
-		smallest: 64 << 10, base: 3 * time.Second, most: 3 * time.Second,
-		wave: 2, burst: 1, span: 200 * time.Microsecond, reach: 3, final: 40 * time.Millisecond, margin: 1.02,
-	}
-	queuedEffort = effort{
-		smallest: 4 << 10, base: 8 * time.Second, perTask: 750 * time.Millisecond, most: 45 * time.Second,
-		wave: 8, burst: 3, span: time.Millisecond, reach: 1.5, final: 200 * time.Millisecond, margin: 1.005,
-	}
-)

@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-// Choice is the outcome of a request.
+// Choice is how the kernel of one task was chosen.
 type Choice struct {
 	Op, Site string
 	Winner   string

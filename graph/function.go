@@ -22,6 +22,7 @@ import (
 
 	"github.com/volute-ml/volute/autotune"
 	"github.com/volute-ml/volute/device"
+	"github.com/volute-ml/volute/internal/compiler/tuner"
 	"github.com/volute-ml/volute/internal/gorgonia/nodes"
 	"github.com/volute-ml/volute/internal/gorgonia/tensors"
 	"github.com/volute-ml/volute/internal/ir"
@@ -45,8 +46,8 @@ type Config struct {
 }
 
 // Tuner returns a device's tuner, to export or import its choices.
-func Tuner(dev *device.Device, config autotune.Config) *autotune.Tuner {
-	return autotune.New((*devices.Shared)(dev).Driver(), config)
+func Tuner(dev *device.Device, config autotune.Config) autotune.Tuner {
+	return tuner.New((*devices.Shared)(dev).Driver(), config)
 }
 
 // Model is the forms that a model function may have. The last is given the graph

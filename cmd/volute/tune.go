@@ -78,7 +78,7 @@ func (f *tuneFlags) workload(cmd *cobra.Command, dev *device.Device, w bench.Wor
 	return errors.Join(err, session.Close())
 }
 
-func (f *tuneFlags) load(cmd *cobra.Command, tuner *autotune.Tuner) error {
+func (f *tuneFlags) load(cmd *cobra.Command, tuner autotune.Tuner) error {
 	if f.importFrom == "" {
 		return nil
 	}
@@ -94,7 +94,7 @@ func (f *tuneFlags) load(cmd *cobra.Command, tuner *autotune.Tuner) error {
 	return nil
 }
 
-func (f *tuneFlags) save(tuner *autotune.Tuner) error {
+func (f *tuneFlags) save(tuner autotune.Tuner) error {
 	if f.exportTo == "" {
 		return nil
 	}

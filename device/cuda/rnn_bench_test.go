@@ -14,6 +14,7 @@ import (
 
 	"github.com/volute-ml/volute/autotune"
 	"github.com/volute-ml/volute/internal/compiler/kernelbench"
+	"github.com/volute-ml/volute/internal/compiler/tuner"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/testing/conformance"
 )
@@ -73,8 +74,8 @@ func (p gridPoint) compile(b *testing.B) {
 
 // compare tunes, and then times the winner and cuDNN's best afresh.
 func (p gridPoint) compare(b *testing.B) (speedup float64) {
-	tuner := autotune.New(p.device, autotune.Config{CacheDir: b.TempDir(), Budget: time.Minute})
-	plans, choices, err := tuner.Pick([]autotune.Request{{Task: p.Task}})
+	picker := tuner.New(p.device, autotune.Config{CacheDir: b.TempDir(), Budget: time.Minute})
+	plans, choices, err := picker.Pick([]tuner.Request{{Task: p.Task}})
 	require.NoError(b, err)
 	plans[0].Close()
 	choice := choices[0]

@@ -16,6 +16,7 @@ import (
 	"github.com/volute-ml/volute/autotune"
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/compiler/tuner"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/runtime/devices"
 	"github.com/volute-ml/volute/internal/runtime/refcache"
@@ -41,7 +42,7 @@ type Engine struct {
 	info       driver.Info
 	release    func() error
 	config     Config
-	tuner      *autotune.Tuner
+	tuner      *tuner.Tuner
 	random     *variables.Variable
 	faults     faults
 	derived    derivedSet
@@ -74,7 +75,7 @@ func New(dev *device.Device, config Config) (*Engine, error) {
 	counter.SetInt(0, int64(rand.NewPCG(config.Seed, 0).Uint64()))
 	e := &Engine{
 		device: d, info: d.Info(), release: release, config: config,
-		tuner: autotune.New(d, config.Tuning), random: variables.New(counter),
+		tuner: tuner.New(d, config.Tuning), random: variables.New(counter),
 	}
 	e.programs = refcache.New[string](config.MaxSignatures, e.free)
 	e.derived.init(e.noteFreed)

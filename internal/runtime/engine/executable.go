@@ -9,6 +9,7 @@ import (
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/compiler/lower"
+	"github.com/volute-ml/volute/internal/compiler/tuner"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/runtime/variables"
 )
@@ -32,9 +33,9 @@ func (e *Engine) build(g ir.Graph) (*executable, error) {
 	if err := ir.Try(func() { x.schedule = lower.Lower(g.Outputs, g.Updates, e.info.Queued) }); err != nil {
 		return nil, err
 	}
-	requests := make([]autotune.Request, len(x.schedule.Tasks))
+	requests := make([]tuner.Request, len(x.schedule.Tasks))
 	for i, task := range x.schedule.Tasks {
-		requests[i] = autotune.Request{Task: task.Calls, Site: task.Site, TF32: e.config.Precision != device.F32}
+		requests[i] = tuner.Request{Task: task.Calls, Site: task.Site, TF32: e.config.Precision != device.F32}
 	}
 	var err error
 	if x.plans, x.choices, err = e.tuner.Pick(requests); err != nil {

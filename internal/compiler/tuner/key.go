@@ -1,4 +1,4 @@
-package autotune
+package tuner
 
 import (
 	"crypto/sha256"
@@ -21,7 +21,7 @@ type key string
 func (t *Tuner) keys(r Request) (exact, bucket key) {
 	c := t.config
 	hash := func(kind string, task driver.Task) key {
-		text := fmt.Appendf(nil, "%d %s %q %d %d %q %q", format, kind, t.info.Fingerprint, c.forbidden(r), c.WorkspaceLimit, c.Deny, c.Force)
+		text := fmt.Appendf(nil, "%d %s %q %d %d %q %q", format, kind, t.info.Fingerprint, forbidden(c, r), c.WorkspaceLimit, c.Deny, c.Force)
 		for _, call := range task {
 			text = fmt.Appendf(text, " %#v %v %v", call.Op, call.In, call.Stable)
 		}

@@ -1,4 +1,4 @@
-package autotune
+package tuner
 
 import (
 	"errors"
@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/volute-ml/volute/autotune"
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/compiler/kernelbench"
 	"github.com/volute-ml/volute/internal/ir"
@@ -14,7 +15,7 @@ import (
 
 // job is a request on its way to a plan. It has one once it has a Winner.
 type job struct {
-	Choice
+	autotune.Choice
 	tuner      *Tuner
 	task       driver.Task
 	candidates []driver.Candidate // in step with Trials
@@ -24,32 +25,32 @@ type job struct {
 	plan          driver.Plan
 	// unproven says that the plan has not run on this shape, and may yet decline.
 	unproven bool
-	recalled []Trial // those of the cached choice, if the winner is that
-	starved  bool    // whether a candidate was lost for want of memory
+	recalled []autotune.Trial // those of the cached choice, if the winner is that
+	starved  bool             // whether a candidate was lost for want of memory
 }
 
 // start builds the plan, unless the task needs measuring. It runs nothing, so
 // jobs may start at the same time.
 func (j *job) start(t *Tuner, r Request) (err error) {
 	j.tuner, j.task = t, r.Task
-	j.Choice = Choice{Op: ir.Describe(r.Task[0].Op, r.Task[0].In), Site: r.Site}
+	j.Choice = autotune.Choice{Op: ir.Describe(r.Task[0].Op, r.Task[0].In), Site: r.Site}
 	if j.candidates, err = t.device.Candidates(r.Task); err != nil {
 		return err
 	}
-	j.Trials = t.config.screen(r, j.candidates)
+	j.Trials = screen(t.config, r, j.candidates)
 	switch {
 	case len(j.eligible()) <= 1:
-		return j.follow(Sole)
-	case t.config.Mode == Off:
-		return j.follow(Heuristic)
+		return j.follow(autotune.Sole)
+	case t.config.Mode == autotune.Off:
+		return j.follow(autotune.Heuristic)
 	case j.bytes() < t.effort.smallest:
-		return j.follow(TooSmall)
+		return j.follow(autotune.TooSmall)
 	}
 	j.exact, j.bucket = t.keys(r)
-	if err := j.recall(); err != nil || j.Winner != "" || t.config.Mode == On {
+	if err := j.recall(); err != nil || j.Winner != "" || t.config.Mode == autotune.On {
 		return err
 	}
-	return j.follow(Heuristic)
+	return j.follow(autotune.Heuristic)
 }
 
 func (j *job) bytes() int {
@@ -72,7 +73,7 @@ func (j *job) eligible() []int {
 }
 
 func (j *job) place(name string) int {
-	return slices.IndexFunc(j.Trials, func(t Trial) bool { return t.Name == name })
+	return slices.IndexFunc(j.Trials, func(t autotune.Trial) bool { return t.Name == name })
 }
 
 // refuse records why a candidate is out, or returns err if it is a failure of
@@ -112,7 +113,7 @@ func (j *job) build(i int) (driver.Plan, error) {
 }
 
 // adopt makes a candidate the winner, if it builds.
-func (j *job) adopt(i int, source Source) error {
+func (j *job) adopt(i int, source autotune.Source) error {
 	plan, err := j.build(i)
 	if err != nil {
 		return j.refuse(i, err)
@@ -123,7 +124,7 @@ func (j *job) adopt(i int, source Source) error {
 }
 
 // follow adopts the first candidate in the device's order that builds.
-func (j *job) follow(source Source) error {
+func (j *job) follow(source autotune.Source) error {
 	for _, i := range j.eligible() {
 		if err := j.adopt(i, source); err != nil || j.Winner != "" {
 			return err
@@ -154,14 +155,14 @@ func (j *job) blame(err error) error {
 func (j *job) recall() error {
 	for _, k := range []key{j.exact, j.bucket} {
 		e, ok := j.tuner.cache.get(k)
-		if config := j.tuner.config; !ok || config.Mode == On && e.Cut > 0 && config.Budget > e.Cut {
+		if config := j.tuner.config; !ok || config.Mode == autotune.On && e.Cut > 0 && config.Budget > e.Cut {
 			continue
 		}
 		i := j.place(e.Winner)
 		if i < 0 || j.Trials[i].Refusal != "" {
 			continue
 		}
-		if err := j.adopt(i, Cached); err != nil || j.Winner == "" {
+		if err := j.adopt(i, autotune.Cached); err != nil || j.Winner == "" {
 			return err
 		}
 		j.unproven = j.unproven && k != j.exact
@@ -172,7 +173,7 @@ func (j *job) recall() error {
 }
 
 // choice returns the outcome, with a cached choice's own trials.
-func (j *job) choice() Choice {
+func (j *job) choice() autotune.Choice {
 	c := j.Choice
 	if j.recalled != nil {
 		c.Trials = slices.Clone(j.recalled)
@@ -195,8 +196,8 @@ func (j *job) prove() error {
 		if err := j.refuse(i, err); err != nil {
 			return err
 		}
-		if source == Cached {
-			if source = Heuristic; j.tuner.config.Mode == On {
+		if source == autotune.Cached {
+			if source = autotune.Heuristic; j.tuner.config.Mode == autotune.On {
 				return nil
 			}
 		}
@@ -235,10 +236,10 @@ func (j *job) tune(budget, share time.Duration) error {
 	var err error
 	if share > 0 || j.tuner.config.Deterministic {
 		if complete, err = j.race(start.Add(share)); errors.Is(err, errNoRoom) {
-			return errors.Join(j.follow(NoMemory), j.prove())
+			return errors.Join(j.follow(autotune.NoMemory), j.prove())
 		}
 	} else {
-		err = errors.Join(j.follow(NoTime), j.prove())
+		err = errors.Join(j.follow(autotune.NoTime), j.prove())
 	}
 	if err != nil {
 		return err
@@ -250,7 +251,7 @@ func (j *job) tune(budget, share time.Duration) error {
 	}
 	j.tuner.cache.put(j.exact, e)
 	// A bucket keeps its winner when one shape cannot use it.
-	if known, _ := j.tuner.cache.get(j.bucket); j.Source == Measured && (j.place(known.Winner) < 0 || known.Cut > 0) {
+	if known, _ := j.tuner.cache.get(j.bucket); j.Source == autotune.Measured && (j.place(known.Winner) < 0 || known.Cut > 0) {
 		j.tuner.cache.put(j.bucket, e)
 	}
 	return nil

@@ -1,4 +1,4 @@
-package autotune
+package tuner
 
 import (
 	"cmp"
@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/volute-ml/volute/autotune"
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/compiler/kernelbench"
 )
@@ -31,7 +32,7 @@ type race struct {
 
 // runner is a built candidate.
 type runner struct {
-	*Trial
+	*autotune.Trial
 	place   int
 	plan    driver.Plan
 	program *kernelbench.Program // while it is linked
@@ -71,9 +72,9 @@ func (r *race) crown() error {
 			winner = other
 		}
 	}
-	r.plan, r.Winner, r.Source = winner.plan, winner.Name, Measured
+	r.plan, r.Winner, r.Source = winner.plan, winner.Name, autotune.Measured
 	if r.tuner.config.Deterministic {
-		r.Source = Checked
+		r.Source = autotune.Checked
 	}
 	winner.plan = driver.Plan{}
 	return nil

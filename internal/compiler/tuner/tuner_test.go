@@ -1,4 +1,4 @@
-package autotune
+package tuner
 
 import (
 	"errors"
@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/volute-ml/volute/autotune"
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/testing/conformance"
@@ -49,7 +50,7 @@ func bubble(t *testing.T, f func(t *testing.T)) {
 
 // pickAll picks with a new tuner, as a new process would, and checks that
 // nothing but the plans is left on the device.
-func pickAll(t *testing.T, d *fakedevice.Device, config Config, requests ...Request) []Choice {
+func pickAll(t *testing.T, d *fakedevice.Device, config autotune.Config, requests ...Request) []autotune.Choice {
 	t.Helper()
 	plans, choices, err := New(d, config).Pick(requests)
 	require.NoError(t, err)
@@ -62,20 +63,20 @@ func pickAll(t *testing.T, d *fakedevice.Device, config Config, requests ...Requ
 	return choices
 }
 
-func pick(t *testing.T, d *fakedevice.Device, config Config) Choice {
+func pick(t *testing.T, d *fakedevice.Device, config autotune.Config) autotune.Choice {
 	t.Helper()
 	return pickAll(t, d, config, product(20))[0]
 }
 
-func failure(t *testing.T, d *fakedevice.Device, config Config) error {
+func failure(t *testing.T, d *fakedevice.Device, config autotune.Config) error {
 	t.Helper()
 	_, _, err := New(d, config).Pick([]Request{product(20), product(200)})
 	require.NoError(t, d.Close())
 	return err
 }
 
-func trialOf(c Choice, name string) Trial {
-	return c.Trials[slices.IndexFunc(c.Trials, func(t Trial) bool { return t.Name == name })]
+func trialOf(c autotune.Choice, name string) autotune.Trial {
+	return c.Trials[slices.IndexFunc(c.Trials, func(t autotune.Trial) bool { return t.Name == name })]
 }
 
 func TestTheFastestWins(t *testing.T) {
@@ -83,7 +84,7 @@ func TestTheFastestWins(t *testing.T) {
 		d := gpu(spec{Name: "likely", Time: 3 * ms}, spec{Name: "slow", Time: 80 * ms}, plain,
 			spec{Name: "close", Time: 2200 * time.Microsecond}, spec{Name: "best", Time: 2 * ms, Workspace: 3 << 20},
 			spec{Name: "rounding", Notes: driver.TF32, Time: ms})
-		c := pick(t, d, Config{})
+		c := pick(t, d, autotune.Config{})
 		assert.Equal(t, `model.go:7 MatMul(float32[20,24], float32[24,40]): measured
   * best      2ms    3.0 MiB
     close     2.2ms  -
@@ -92,8 +93,8 @@ func TestTheFastestWins(t *testing.T) {
     slow      80ms   -
     rounding  -      -        not allowed: tf32
 
-1 kernels: 1 measured in `+rounded(c.Spent).String()+`, 0 cached, 0 with one candidate, 0 in the device's order
-`, Report{c}.String())
+1 kernels: 1 measured in `+c.Spent.Round(ms).String()+`, 0 cached, 0 with one candidate, 0 in the device's order
+`, autotune.Report{c}.String())
 		assert.Equal(t, 2, d.Count("runs/slow"), "a clear loser is checked and timed once")
 		assert.Less(t, d.Count("runs/likely"), d.Count("runs/best"))
 	})
@@ -108,7 +109,7 @@ func TestADisturbedHeatIsMadeUpFor(t *testing.T) {
 			}
 		}
 		d := fakedevice.New(spec{Name: "steady", Trusted: true, Time: 3 * ms / 2}, spec{Name: "best", Time: ms, Tamper: disturb})
-		assert.Equal(t, "best", pickAll(t, d, Config{}, product(300))[0].Winner)
+		assert.Equal(t, "best", pickAll(t, d, autotune.Config{}, product(300))[0].Winner)
 	})
 }
 
@@ -116,7 +117,7 @@ func TestATieGoesToTheDevicesOrder(t *testing.T) {
 	for winner, behind := range map[string]time.Duration{"first": 3 * time.Microsecond, "second": 10 * time.Microsecond} {
 		bubble(t, func(t *testing.T) {
 			d := gpu(spec{Name: "first", Time: ms + behind}, spec{Name: "second", Time: ms}, plain)
-			assert.Equal(t, winner, pick(t, d, Config{}).Winner)
+			assert.Equal(t, winner, pick(t, d, autotune.Config{}).Winner)
 		})
 	}
 }
@@ -132,26 +133,26 @@ func TestPolicy(t *testing.T) {
 	}
 	bubble(t, func(t *testing.T) { // one cache for all: each policy is in the key
 		for _, c := range []struct {
-			config Config
+			config autotune.Config
 			tf32   bool
 			want   string
 		}{
-			{Config{}, true, "lib/tf32"},
-			{Config{}, false, "lib/atomic"},
-			{Config{Deterministic: true}, false, "own/small"},
-			{Config{Deny: []string{"lib/*"}}, true, "own/greedy"},
-			{Config{Deny: []string{"lib/*"}, WorkspaceLimit: 999}, true, "own/small"},
-			{Config{Deny: []string{"Conv:lib/*", "lib"}}, false, "lib/atomic"},
-			{Config{Force: []string{"plain"}}, true, "plain"},
-			{Config{Force: []string{"MatMul:own/*"}}, true, "own/greedy"},
-			{Config{Force: []string{"cudnn/standard"}}, false, "lib/atomic"},
-			{Config{Mode: Off}, false, "lib/atomic"},
+			{autotune.Config{}, true, "lib/tf32"},
+			{autotune.Config{}, false, "lib/atomic"},
+			{autotune.Config{Deterministic: true}, false, "own/small"},
+			{autotune.Config{Deny: []string{"lib/*"}}, true, "own/greedy"},
+			{autotune.Config{Deny: []string{"lib/*"}, WorkspaceLimit: 999}, true, "own/small"},
+			{autotune.Config{Deny: []string{"Conv:lib/*", "lib"}}, false, "lib/atomic"},
+			{autotune.Config{Force: []string{"plain"}}, true, "plain"},
+			{autotune.Config{Force: []string{"MatMul:own/*"}}, true, "own/greedy"},
+			{autotune.Config{Force: []string{"cudnn/standard"}}, false, "lib/atomic"},
+			{autotune.Config{Mode: autotune.Off}, false, "lib/atomic"},
 		} {
 			r := product(20)
 			r.TF32 = c.tf32
 			assert.Equal(t, c.want, pickAll(t, gpu(specs...), c.config, r)[0].Winner, "%+v", c)
 		}
-		err := failure(t, gpu(specs...), Config{Force: []string{"lib/narrow"}})
+		err := failure(t, gpu(specs...), autotune.Config{Force: []string{"lib/narrow"}})
 		require.ErrorContains(t, err, "model.go:7: MatMul(float32[20,24], float32[24,40]): fake has no kernel for it")
 		assert.ErrorContains(t, err, "lib/narrow: not allowed: down-converts")
 	})
@@ -160,17 +161,17 @@ func TestPolicy(t *testing.T) {
 func TestADeniedCandidateNeverRuns(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		d := gpu(plain, spec{Name: "a", Time: 2 * ms}, spec{Name: "b", Time: ms})
-		assert.Equal(t, "b", pick(t, d, Config{Deny: []string{"plain"}}).Winner)
+		assert.Equal(t, "b", pick(t, d, autotune.Config{Deny: []string{"plain"}}).Winner)
 		assert.Zero(t, d.Count("builds/plain"))
 	})
 }
 
 func TestBadConfig(t *testing.T) {
-	require.ErrorContains(t, failure(t, gpu(), Config{Budget: -1}), "must not be negative")
-	require.ErrorContains(t, failure(t, gpu(), Config{Mode: 7}), "want one of on, off, cache-only")
-	var m Mode
+	require.ErrorContains(t, failure(t, gpu(), autotune.Config{Budget: -1}), "must not be negative")
+	require.ErrorContains(t, failure(t, gpu(), autotune.Config{Mode: 7}), "want one of on, off, cache-only")
+	var m autotune.Mode
 	require.NoError(t, m.UnmarshalText([]byte("cache-only")))
-	assert.Equal(t, CacheOnly, m)
+	assert.Equal(t, autotune.CacheOnly, m)
 }
 
 func TestAFaultyCandidateLoses(t *testing.T) {
@@ -181,7 +182,7 @@ func TestAFaultyCandidateLoses(t *testing.T) {
 		"beside an operand":   func(in, _ []ir.Array) { in[0].Data[:2000][1999] = 0 },
 		"changed operand 1":   func(in, _ []ir.Array) { clear(in[1].Data) },
 	} {
-		for _, config := range []Config{{}, {Deterministic: true}} {
+		for _, config := range []autotune.Config{{}, {Deterministic: true}} {
 			bubble(t, func(t *testing.T) {
 				c := pick(t, gpu(spec{Name: "faulty", Time: ms, Tamper: tamper}, spec{Name: "sound", Time: 2 * ms}, plain), config)
 				assert.Equal(t, "sound", c.Winner)
@@ -195,7 +196,7 @@ func TestTheEndOfALargeResultIsChecked(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		last := func(_, out []ir.Array) { out[0].SetFloat(out[0].Shape.Size()-1, 50) }
 		d := fakedevice.New(spec{Name: "faulty", Time: ms, Tamper: last}, spec{Name: "plain", Trusted: true, Time: time.Second})
-		assert.Equal(t, "plain", pickAll(t, d, Config{}, product(4000))[0].Winner)
+		assert.Equal(t, "plain", pickAll(t, d, autotune.Config{}, product(4000))[0].Winner)
 		assert.Equal(t, 1, d.Count("runs/plain"), "a long run on a CPU is not repeated")
 	})
 }
@@ -206,13 +207,13 @@ func TestPackingWeightsIsNotTimed(t *testing.T) {
 		pack := func(_, _ []ir.Array) { once.Do(func() { time.Sleep(time.Second) }) }
 		task := conformance.MatMul{DType: ir.Float32, M: 300, N: 40, K: 24}.Case().Stable(1).Task
 		d := fakedevice.New(plain, spec{Name: "packed", Time: ms, Tamper: pack})
-		assert.Equal(t, "packed", pickAll(t, d, Config{}, Request{Task: task})[0].Winner)
+		assert.Equal(t, "packed", pickAll(t, d, autotune.Config{}, Request{Task: task})[0].Winner)
 	})
 }
 
 func TestLateDeclines(t *testing.T) {
 	for _, stage := range []fakedevice.Stage{fakedevice.Build, fakedevice.Link, fakedevice.Run} {
-		for _, config := range []Config{{}, {Mode: Off}, {Mode: CacheOnly}, {Deterministic: true}} {
+		for _, config := range []autotune.Config{{}, {Mode: autotune.Off}, {Mode: autotune.CacheOnly}, {Deterministic: true}} {
 			bubble(t, func(t *testing.T) {
 				fail := fakedevice.FailAt(stage, errTooWide)
 				d := gpu(spec{Name: "a", Fail: fail}, spec{Name: "b", Fail: fail}, spec{Name: "c", Time: ms}, plain)
@@ -228,10 +229,10 @@ func TestLateDeclines(t *testing.T) {
 func TestOtherFailuresAreErrors(t *testing.T) {
 	broken := errors.New("illegal address")
 	for _, stage := range []fakedevice.Stage{fakedevice.Build, fakedevice.Link, fakedevice.Run} {
-		for _, mode := range []Mode{On, Off} {
+		for _, mode := range []autotune.Mode{autotune.On, autotune.Off} {
 			bubble(t, func(t *testing.T) {
 				d := gpu(spec{Name: "a", Fail: fakedevice.FailAt(stage, broken)}, spec{Name: "b"}, plain)
-				assert.ErrorIs(t, failure(t, d, Config{Mode: mode}), broken)
+				assert.ErrorIs(t, failure(t, d, autotune.Config{Mode: mode}), broken)
 			})
 		}
 	}
@@ -245,21 +246,21 @@ func TestOutOfMemory(t *testing.T) {
 	}
 	greedy := spec{Name: "greedy", Time: ms, Workspace: 1 << 20}
 	bubble(t, func(t *testing.T) {
-		c := pick(t, limited(1<<20, greedy, spec{Name: "lean", Time: 2 * ms}, plain), Config{})
+		c := pick(t, limited(1<<20, greedy, spec{Name: "lean", Time: 2 * ms}, plain), autotune.Config{})
 		assert.Equal(t, "lean", c.Winner)
 		assert.Contains(t, trialOf(c, "greedy").Refusal, "out of memory")
-		assert.Equal(t, "greedy", pick(t, limited(1<<20, greedy, plain), Config{Deterministic: true}).Winner)
+		assert.Equal(t, "greedy", pick(t, limited(1<<20, greedy, plain), autotune.Config{Deterministic: true}).Winner)
 	})
 	bubble(t, func(t *testing.T) { // each fits, but not both at once
-		assert.Equal(t, "greedy", pick(t, limited(3<<19, spec{Name: "other", Time: ms * 5 / 4, Workspace: 1 << 20}, greedy, plain), Config{}).Winner)
+		assert.Equal(t, "greedy", pick(t, limited(3<<19, spec{Name: "other", Time: ms * 5 / 4, Workspace: 1 << 20}, greedy, plain), autotune.Config{}).Winner)
 	})
 	bubble(t, func(t *testing.T) {
-		assert.Equal(t, NoMemory, pick(t, limited(100, plain, greedy), Config{}).Source)
-		assert.Equal(t, Measured, pick(t, gpu(plain, greedy), Config{}).Source, "a shortage is not remembered")
+		assert.Equal(t, autotune.NoMemory, pick(t, limited(100, plain, greedy), autotune.Config{}).Source)
+		assert.Equal(t, autotune.Measured, pick(t, gpu(plain, greedy), autotune.Config{}).Source, "a shortage is not remembered")
 	})
 	bubble(t, func(t *testing.T) {
 		other := spec{Name: "other", Trusted: true, Workspace: 1 << 20}
-		assert.ErrorIs(t, failure(t, limited(1<<20, greedy, other), Config{}), driver.ErrOutOfMemory)
+		assert.ErrorIs(t, failure(t, limited(1<<20, greedy, other), autotune.Config{}), driver.ErrOutOfMemory)
 	})
 }
 
@@ -268,7 +269,7 @@ func TestFinalistsShareTheirScratchMemory(t *testing.T) {
 		const workspace = 1 << 20
 		d := gpu(spec{Name: "close", Time: ms * 21 / 20, Workspace: workspace}, spec{Name: "best", Time: ms, Workspace: workspace / 2},
 			spec{Name: "out", Time: 2 * ms}, plain)
-		assert.Equal(t, "best", pick(t, d, Config{}).Winner)
+		assert.Equal(t, "best", pick(t, d, autotune.Config{}).Winner)
 		assert.Greater(t, d.Count("runs/close"), d.Count("runs/out"), "there was no final")
 		assert.Less(t, d.Stats().PeakBytes, int64(workspace*3/2))
 	})
@@ -281,7 +282,7 @@ func TestBudget(t *testing.T) {
 	}
 	bubble(t, func(t *testing.T) {
 		requests := []Request{product(3), product(6), product(12), product(24), product(48)}
-		choices := pickAll(t, gpu(specs...), Config{Budget: 3 * time.Second}, requests...)
+		choices := pickAll(t, gpu(specs...), autotune.Config{Budget: 3 * time.Second}, requests...)
 		var spent time.Duration
 		for _, c := range choices {
 			spent += c.Spent
@@ -289,19 +290,19 @@ func TestBudget(t *testing.T) {
 		assert.Less(t, spent, 5*time.Second)
 		assert.Equal(t, "7", choices[4].Winner, "the largest task has the first wave")
 		assert.Equal(t, "out of time", trialOf(choices[4], "39").Refusal)
-		assert.Equal(t, NoTime, choices[0].Source)
+		assert.Equal(t, autotune.NoTime, choices[0].Source)
 
 		d := gpu(specs...)
-		pickAll(t, d, Config{Budget: 3 * time.Second}, requests...)
+		pickAll(t, d, autotune.Config{Budget: 3 * time.Second}, requests...)
 		assert.Zero(t, d.Count(fakedevice.Runs), "the same budget would get no further")
-		assert.Equal(t, "39", pickAll(t, d, Config{Budget: time.Minute}, requests[4])[0].Winner)
+		assert.Equal(t, "39", pickAll(t, d, autotune.Config{Budget: time.Minute}, requests[4])[0].Winner)
 	})
 }
 
 func TestIdenticalTasksAreTunedOnce(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		d := gpu(plain, spec{Name: "fast", Time: ms})
-		choices := pickAll(t, d, Config{}, slices.Repeat([]Request{product(20)}, 5)...)
+		choices := pickAll(t, d, autotune.Config{}, slices.Repeat([]Request{product(20)}, 5)...)
 		assert.Equal(t, 1, d.Count("builds/plain"))
 		assert.Equal(t, "fast", choices[4].Winner)
 	})
@@ -309,8 +310,8 @@ func TestIdenticalTasksAreTunedOnce(t *testing.T) {
 
 func TestNothingRunsForSmallOrSoleTasks(t *testing.T) {
 	bubble(t, func(t *testing.T) {
-		for want, d := range map[Source]*fakedevice.Device{Sole: gpu(plain), TooSmall: fakedevice.New(plain, spec{Name: "fast"})} {
-			assert.Equal(t, want, pick(t, d, Config{}).Source)
+		for want, d := range map[autotune.Source]*fakedevice.Device{autotune.Sole: gpu(plain), autotune.TooSmall: fakedevice.New(plain, spec{Name: "fast"})} {
+			assert.Equal(t, want, pick(t, d, autotune.Config{}).Source)
 			assert.Zero(t, d.Stats().Allocations)
 		}
 	})
@@ -325,9 +326,9 @@ func TestDeterministicIgnoresTimesAndHistory(t *testing.T) {
 	}
 	specs := []spec{{Name: "even", Time: 50 * ms, Fail: odd}, {Name: "any", Time: ms}, plain}
 	bubble(t, func(t *testing.T) {
-		config := Config{Deterministic: true, Budget: 1}
+		config := autotune.Config{Deterministic: true, Budget: 1}
 		assert.Equal(t, "any", pickAll(t, gpu(specs...), config, product(19))[0].Winner)
-		for _, config.Mode = range []Mode{Off, CacheOnly, On, On, CacheOnly} {
+		for _, config.Mode = range []autotune.Mode{autotune.Off, autotune.CacheOnly, autotune.On, autotune.On, autotune.CacheOnly} {
 			assert.Equal(t, "even", pick(t, gpu(specs...), config).Winner)
 		}
 	})
@@ -342,7 +343,7 @@ func TestAPairIsTimedTogetherOnRaggedRows(t *testing.T) {
 			}
 		}
 		r := conformance.RNN{Recurrence: ir.Recurrence{Hidden: 6}, DType: ir.Float32, Steps: 10, Batch: 8, Input: 4, Lengths: true, Train: true}
-		c := pickAll(t, gpu(plain, spec{Name: "fast", Time: ms, Tamper: note}), Config{}, Request{Task: r.Case().Task})[0]
+		c := pickAll(t, gpu(plain, spec{Name: "fast", Time: ms, Tamper: note}), autotune.Config{}, Request{Task: r.Case().Task})[0]
 		assert.Equal(t, 2*ms, trialOf(c, "fast").Time)
 		assert.Greater(t, len(lengths), 2)
 		assert.True(t, lengths[10])
@@ -351,10 +352,10 @@ func TestAPairIsTimedTogetherOnRaggedRows(t *testing.T) {
 
 func TestConcurrentPicksTuneOnce(t *testing.T) {
 	d := gpu(spec{Name: "plain", Trusted: true, Time: 25 * ms}, spec{Name: "other"})
-	tuner := New(d, Config{CacheDir: t.TempDir()})
+	tuner := New(d, autotune.Config{CacheDir: t.TempDir()})
 	var wg sync.WaitGroup
 	var mu sync.Mutex
-	sources := map[Source]int{}
+	sources := map[autotune.Source]int{}
 	for range 16 {
 		wg.Go(func() {
 			plans, choices, err := tuner.Pick([]Request{product(20)})
@@ -367,14 +368,14 @@ func TestConcurrentPicksTuneOnce(t *testing.T) {
 		})
 	}
 	wg.Wait()
-	assert.Equal(t, map[Source]int{Measured: 1, Cached: 15}, sources)
+	assert.Equal(t, map[autotune.Source]int{autotune.Measured: 1, autotune.Cached: 15}, sources)
 	assert.NoError(t, d.Close())
 }
 
 func BenchmarkPick(b *testing.B) {
 	for name, d := range map[string]*fakedevice.Device{"sole": gpu(plain), "cached": gpu(plain, spec{Name: "other"})} {
 		b.Run(name, func(b *testing.B) {
-			tuner, requests := New(d, Config{CacheDir: b.TempDir()}), slices.Repeat([]Request{product(20)}, 500)
+			tuner, requests := New(d, autotune.Config{CacheDir: b.TempDir()}), slices.Repeat([]Request{product(20)}, 500)
 			_, _, err := tuner.Pick(requests)
 			require.NoError(b, err)
 			for b.Loop() {

@@ -1,10 +1,8 @@
-// Package autotune chooses among a device's kernels by measuring them.
+// Package tuner chooses among a device's kernels by measuring them. Package autotune
+// holds its configuration and its reports, and describes it to users.
 //
-// A device offers candidates for each task of a graph. The tuner drops those
-// that its policy forbids, runs the rest on made-up data in memory of its own,
-// checks each against the trusted one, and keeps the fastest. It remembers the
-// choice for later processes.
-package autotune
+// It names no op: what it needs to know of one comes through package ir's interfaces.
+package tuner
 
 import (
 	"cmp"
@@ -16,6 +14,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/volute-ml/volute/autotune"
 	"github.com/volute-ml/volute/device/driver"
 )
 
@@ -23,13 +22,13 @@ import (
 type Tuner struct {
 	device driver.Device
 	info   driver.Info
-	config Config
+	config autotune.Config
 	effort effort
 	cache  *cache
 }
 
 // New returns a tuner for a device.
-func New(device driver.Device, config Config) *Tuner {
+func New(device driver.Device, config autotune.Config) *Tuner {
 	t := &Tuner{device: device, info: device.Info(), config: config, effort: directEffort, cache: newCache(config)}
 	if t.info.Queued {
 		t.effort = queuedEffort
@@ -46,13 +45,13 @@ type Request struct {
 
 // Pick returns a plan for each of a graph's requests, and how it was chosen.
 // The caller closes the plans.
-func (t *Tuner) Pick(requests []Request) ([]driver.Plan, []Choice, error) {
-	if err := t.config.check(); err != nil {
+func (t *Tuner) Pick(requests []Request) ([]driver.Plan, []autotune.Choice, error) {
+	if err := checkConfig(t.config); err != nil {
 		return nil, nil, fmt.Errorf("autotune: %w", err)
 	}
 	jobs := make([]job, len(requests))
 	err := t.settle(requests, jobs)
-	plans, choices := make([]driver.Plan, len(jobs)), make([]Choice, len(jobs))
+	plans, choices := make([]driver.Plan, len(jobs)), make([]autotune.Choice, len(jobs))
 	for i := range jobs {
 		if err != nil {
 			jobs[i].plan.Close()

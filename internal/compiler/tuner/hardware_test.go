@@ -1,4 +1,4 @@
-package autotune
+package tuner
 
 import (
 	"testing"
@@ -6,6 +6,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/volute-ml/volute/autotune"
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/internal/compiler/kernelbench"
 	"github.com/volute-ml/volute/internal/ir"
@@ -51,8 +52,8 @@ func checkTuning(t *testing.T, d *device.Device, requests []Request) {
 	opened, release, err := (*devices.Shared)(d).Use()
 	require.NoError(t, err)
 	defer func() { assert.NoError(t, release()) }()
-	config := Config{CacheDir: t.TempDir()}
-	var reports [2]Report
+	config := autotune.Config{CacheDir: t.TempDir()}
+	var reports [2]autotune.Report
 	for i := range reports {
 		plans, choices, err := New(opened, config).Pick(requests)
 		require.NoError(t, err)
@@ -65,7 +66,7 @@ func checkTuning(t *testing.T, d *device.Device, requests []Request) {
 	assert.NotContains(t, reports[0].String(), kernelbench.ErrWrong.Error())
 	for i, c := range reports[1] {
 		assert.Equal(t, reports[0][i].Winner, c.Winner)
-		assert.Contains(t, []Source{Cached, Sole}, c.Source)
+		assert.Contains(t, []autotune.Source{autotune.Cached, autotune.Sole}, c.Source)
 	}
 }
 

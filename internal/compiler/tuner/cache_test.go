@@ -1,4 +1,4 @@
-package autotune
+package tuner
 
 import (
 	"bytes"
@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/volute-ml/volute/autotune"
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/testing/conformance"
@@ -29,29 +30,29 @@ func entryFiles(t *testing.T) []string {
 
 func TestASecondProcessOnlyBuildsTheWinner(t *testing.T) {
 	bubble(t, func(t *testing.T) {
-		first := pick(t, twoSpeeds(), Config{})
-		for _, mode := range []Mode{On, CacheOnly} {
+		first := pick(t, twoSpeeds(), autotune.Config{})
+		for _, mode := range []autotune.Mode{autotune.On, autotune.CacheOnly} {
 			d := twoSpeeds()
-			c := pick(t, d, Config{Mode: mode})
-			assert.Equal(t, Choice{Op: first.Op, Site: first.Site, Winner: "fast", Source: Cached, Trials: first.Trials}, c)
+			c := pick(t, d, autotune.Config{Mode: mode})
+			assert.Equal(t, autotune.Choice{Op: first.Op, Site: first.Site, Winner: "fast", Source: autotune.Cached, Trials: first.Trials}, c)
 			assert.Equal(t, 1, d.Count(fakedevice.Builds))
 			assert.Zero(t, d.Stats().Allocations)
 		}
-		assert.Equal(t, "plain", pick(t, twoSpeeds(), Config{Mode: Off}).Winner)
+		assert.Equal(t, "plain", pick(t, twoSpeeds(), autotune.Config{Mode: autotune.Off}).Winner)
 	})
 }
 
 func TestOnlyTuningWrites(t *testing.T) {
 	bubble(t, func(t *testing.T) {
-		for _, mode := range []Mode{Off, CacheOnly} {
-			assert.Equal(t, Heuristic, pick(t, twoSpeeds(), Config{Mode: mode}).Source)
+		for _, mode := range []autotune.Mode{autotune.Off, autotune.CacheOnly} {
+			assert.Equal(t, autotune.Heuristic, pick(t, twoSpeeds(), autotune.Config{Mode: mode}).Source)
 		}
 		assert.Empty(t, entryFiles(t))
 	})
 }
 
 func TestBuckets(t *testing.T) {
-	tuner := New(gpu(), Config{})
+	tuner := New(gpu(), autotune.Config{})
 	count := func(n int, of func(extent int) conformance.Case) int {
 		buckets, exacts := map[key]bool{}, map[key]bool{}
 		for extent := 1; extent <= n; extent++ {
@@ -90,28 +91,28 @@ func TestAWinnerThatDeclinesASimilarShape(t *testing.T) {
 			return nil
 		}}
 		bubble(t, func(t *testing.T) {
-			outcome := func(mode Mode, rows int) string {
-				c := pickAll(t, gpu(plain, picky, spec{Name: "second", Time: 2 * ms}), Config{Mode: mode}, product(rows))[0]
+			outcome := func(mode autotune.Mode, rows int) string {
+				c := pickAll(t, gpu(plain, picky, spec{Name: "second", Time: 2 * ms}), autotune.Config{Mode: mode}, product(rows))[0]
 				return fmt.Sprint(c.Winner, ", ", c.Source)
 			}
-			assert.Equal(t, "picky, measured", outcome(On, 20))
-			assert.Equal(t, "plain, not tuned", outcome(CacheOnly, 19))
-			assert.Equal(t, "second, measured", outcome(On, 19))
-			assert.Equal(t, "second, cached", outcome(On, 19))
-			assert.Equal(t, "picky, cached", outcome(On, 21))
+			assert.Equal(t, "picky, measured", outcome(autotune.On, 20))
+			assert.Equal(t, "plain, not tuned", outcome(autotune.CacheOnly, 19))
+			assert.Equal(t, "second, measured", outcome(autotune.On, 19))
+			assert.Equal(t, "second, cached", outcome(autotune.On, 19))
+			assert.Equal(t, "picky, cached", outcome(autotune.On, 21))
 		})
 	}
 }
 
 func TestStaleEntriesAreMisses(t *testing.T) {
 	bubble(t, func(t *testing.T) {
-		pick(t, twoSpeeds(), Config{})
+		pick(t, twoSpeeds(), autotune.Config{})
 		upgraded := twoSpeeds()
 		upgraded.Fingerprint = "new driver"
-		assert.Equal(t, Measured, pick(t, upgraded, Config{}).Source)
+		assert.Equal(t, autotune.Measured, pick(t, upgraded, autotune.Config{}).Source)
 		renamed := gpu(plain, spec{Name: "renamed", Time: ms})
-		assert.Equal(t, "renamed", pick(t, renamed, Config{}).Winner)
-		assert.Equal(t, Cached, pickAll(t, renamed, Config{}, product(21))[0].Source)
+		assert.Equal(t, "renamed", pick(t, renamed, autotune.Config{}).Winner)
+		assert.Equal(t, autotune.Cached, pickAll(t, renamed, autotune.Config{}, product(21))[0].Source)
 	})
 }
 
@@ -124,14 +125,14 @@ func TestCorruptEntriesAreMisses(t *testing.T) {
 		func([]byte) []byte { return []byte(`{"winner":7}`) },
 	} {
 		bubble(t, func(t *testing.T) {
-			pick(t, twoSpeeds(), Config{})
+			pick(t, twoSpeeds(), autotune.Config{})
 			for _, file := range entryFiles(t) {
 				text, err := os.ReadFile(file)
 				require.NoError(t, err)
 				require.NoError(t, os.WriteFile(file, damage(text), 0o644))
 			}
-			assert.Equal(t, Measured, pick(t, twoSpeeds(), Config{}).Source)
-			assert.Equal(t, Cached, pick(t, twoSpeeds(), Config{}).Source)
+			assert.Equal(t, autotune.Measured, pick(t, twoSpeeds(), autotune.Config{}).Source)
+			assert.Equal(t, autotune.Cached, pick(t, twoSpeeds(), autotune.Config{}).Source)
 		})
 	}
 }
@@ -140,20 +141,20 @@ func TestAnUnwritableFolderIsNoFailure(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		file := filepath.Join(t.TempDir(), "file")
 		require.NoError(t, os.WriteFile(file, nil, 0o644))
-		choices := pickAll(t, twoSpeeds(), Config{CacheDir: filepath.Join(file, "below")}, product(20), product(20))
-		assert.Equal(t, []Source{Measured, Cached}, []Source{choices[0].Source, choices[1].Source})
+		choices := pickAll(t, twoSpeeds(), autotune.Config{CacheDir: filepath.Join(file, "below")}, product(20), product(20))
+		assert.Equal(t, []autotune.Source{autotune.Measured, autotune.Cached}, []autotune.Source{choices[0].Source, choices[1].Source})
 	})
 }
 
 func TestExport(t *testing.T) {
 	bubble(t, func(t *testing.T) {
-		pick(t, twoSpeeds(), Config{})
+		pick(t, twoSpeeds(), autotune.Config{})
 		var exported bytes.Buffer
-		require.NoError(t, New(twoSpeeds(), Config{}).Export(&exported))
+		require.NoError(t, New(twoSpeeds(), autotune.Config{}).Export(&exported))
 		windows := slices.Concat([]byte("\ufeff"), bytes.ReplaceAll(exported.Bytes(), []byte("\n"), []byte("\r\n")))
-		assert.Equal(t, "fast", pick(t, twoSpeeds(), Config{Mode: CacheOnly, CacheDir: t.TempDir(), Shipped: windows}).Winner)
+		assert.Equal(t, "fast", pick(t, twoSpeeds(), autotune.Config{Mode: autotune.CacheOnly, CacheDir: t.TempDir(), Shipped: windows}).Winner)
 
-		elsewhere := Config{Mode: CacheOnly, CacheDir: t.TempDir()}
+		elsewhere := autotune.Config{Mode: autotune.CacheOnly, CacheDir: t.TempDir()}
 		n, err := New(twoSpeeds(), elsewhere).Import(windows)
 		require.NoError(t, err)
 		assert.Equal(t, 2, n)
@@ -167,7 +168,7 @@ func TestExport(t *testing.T) {
 func numbered(i int) key { return key(fmt.Sprintf("%032x", i)) }
 
 func TestTheCacheIsBounded(t *testing.T) {
-	c := newCache(Config{CacheDir: t.TempDir()})
+	c := newCache(autotune.Config{CacheDir: t.TempDir()})
 	other := filepath.Join(c.disk.Dir, "notes.json")
 	require.NoError(t, os.WriteFile(other, nil, 0o644))
 	for i := range capacity + 1 {
@@ -187,13 +188,13 @@ func TestTheCacheIsBounded(t *testing.T) {
 // TestKilledWriters starts copies of itself that rewrite one entry without end.
 func TestKilledWriters(t *testing.T) {
 	const variable = "VOLUTE_TEST_WRITER"
-	large := entry{Winner: "w", Trials: make([]Trial, 2000)}
+	large := entry{Winner: "w", Trials: make([]autotune.Trial, 2000)}
 	if dir := os.Getenv(variable); dir != "" {
-		for c := newCache(Config{CacheDir: dir}); ; {
+		for c := newCache(autotune.Config{CacheDir: dir}); ; {
 			c.put(numbered(0), large)
 		}
 	}
-	config := Config{CacheDir: t.TempDir()}
+	config := autotune.Config{CacheDir: t.TempDir()}
 	newCache(config).put(numbered(0), entry{Winner: "first"})
 	t.Run("while they write", func(t *testing.T) {
 		for range 3 {

@@ -1,4 +1,4 @@
-package autotune
+package tuner
 
 import (
 	"bytes"
@@ -13,6 +13,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/volute-ml/volute/autotune"
+
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/volute-ml/volute/internal/files/diskcache"
@@ -23,11 +25,11 @@ const capacity = 4096
 
 // entry is a remembered choice.
 type entry struct {
-	Key    key     `json:"key"`
-	Device string  `json:"device"`
-	Op     string  `json:"op"`
-	Winner string  `json:"winner"`
-	Trials []Trial `json:"trials"`
+	Key    key              `json:"key"`
+	Device string           `json:"device"`
+	Op     string           `json:"op"`
+	Winner string           `json:"winner"`
+	Trials []autotune.Trial `json:"trials"`
 	// Cut is the budget in force if time or memory kept a candidate from its
 	// turn. A larger budget tunes the task again.
 	Cut time.Duration `json:"cut_ns,omitempty"`
@@ -41,7 +43,7 @@ type cache struct {
 	shipped func() map[key]entry
 }
 
-func newCache(config Config) *cache {
+func newCache(config autotune.Config) *cache {
 	recent, _ := lru.New[key, entry](capacity) // fails only for a size below 1
 	return &cache{
 		disk:    diskcache.Cache{Dir: cmp.Or(config.CacheDir, defaultDir()), Extension: ".json", Capacity: capacity},
@@ -98,8 +100,7 @@ func (c *cache) write(e entry) error {
 
 func (c *cache) prune() { c.disk.Prune() }
 
-// Export writes every choice that the tuner knows, for any device, as one JSON
-// object a line. [Config.Shipped] and [Tuner.Import] take the result.
+// Export implements [autotune.Tuner].
 func (t *Tuner) Export(w io.Writer) error {
 	entries := maps.Clone(t.cache.shipped())
 	for text := range t.cache.disk.All() {
@@ -117,7 +118,7 @@ func (t *Tuner) Export(w io.Writer) error {
 	return nil
 }
 
-// Import stores exported choices in the cache folder, and returns their number.
+// Import implements [autotune.Tuner].
 func (t *Tuner) Import(exported []byte) (int, error) {
 	entries := parse(exported)
 	if len(entries) == 0 && len(bytes.TrimSpace(exported)) > 0 {
