@@ -5,6 +5,7 @@ import (
 
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/compose"
+	"github.com/volute-ml/volute/internal/ir/decompose"
 )
 
 // native is one of ONNX's operators, as an op that only the emitter sees.
@@ -51,11 +52,7 @@ func expanded(n *ir.Node, in []*ir.Value) []*ir.Value {
 	case ir.Normalize:
 		return normalized(op, in[0], in[1], in[2])
 	case ir.CrossEntropy:
-		logits, labels := in[0].Cast(in[0].DType.Compute()), in[1]
-		counted := ir.LessEqual.Of(labels.Like(0), labels)
-		total := compose.Squeeze(compose.LogSumExp(logits, 1), 1)
-		picked := compose.TakeAlong(logits, compose.Unsqueeze(compose.Masked(labels, counted), 1), 1, "")
-		return []*ir.Value{compose.Masked(ir.Sub.Of(total, compose.Squeeze(picked, 1)), counted), total}
+		return decompose.Form(op, in)
 	case ir.RNN:
 		return recurrent(op.Recurrence, in)
 	}
