@@ -51,7 +51,7 @@ var levels = [][]string{
 	{"device/cpu/internal/conv", "device/cpu/internal/fused", "device/cpu/internal/rnn"},
 	{"device/cpu/internal/gemm", "device/cpu/internal/vec"},
 	{"device/cpu/internal/micro"},
-	{"device/cpu/internal/isa", "device/cpu/internal/pages", "device/cpu/internal/workers"},
+	{"device/cpu/internal/isa", "device/cpu/internal/workers"},
 
 	// NVIDIA's GPUs
 	{"device/cuda"},
@@ -85,6 +85,8 @@ var levels = [][]string{
 	{"internal/ir/compose"},
 	{"internal/ir/view"},
 	{"internal/ir"},
+
+	{"internal/hostmem"},
 }
 
 // strangers lists folders that must not import others, though they stand above them.
