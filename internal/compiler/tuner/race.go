@@ -14,14 +14,14 @@ import (
 const (
 	finalists   = 4
 	finalRounds = 6
-	// A run this long is not worth more than one look in the heats.
+	// A run this long is not worth more than one look in screening.
 	longRun = 20 * time.Millisecond
 )
 
 // errNoRoom says that a task cannot be tried out beside what the device holds.
 var errNoRoom = errors.New("no memory to measure in")
 
-// race compares one task's candidates: each runs alone in a heat, where it is
+// race compares one task's candidates: each is first screened alone, where it is
 // checked and roughly timed, and the fastest few then take turns in a final.
 type race struct {
 	*job
@@ -50,7 +50,7 @@ func (j *job) race(deadline time.Time) (complete bool, err error) {
 	}
 	defer r.judge.Close()
 	defer r.keep(0)
-	if complete, err = r.heats(); err == nil {
+	if complete, err = r.screenAll(); err == nil {
 		err = r.final()
 	}
 	if j.tuner.config.Deterministic && errors.Is(err, driver.ErrOutOfMemory) {
@@ -80,9 +80,9 @@ func (r *race) crown() error {
 	return nil
 }
 
-// heats runs the trusted candidate, even if others are forced, and then the rest
+// screenAll runs the trusted candidate, even if others are forced, and then the rest
 // in the device's order.
-func (r *race) heats() (complete bool, err error) {
+func (r *race) screenAll() (complete bool, err error) {
 	order, wave := r.eligible(), r.tuner.effort.wave
 	if r.tuner.config.Deterministic {
 		wave = 1
@@ -126,7 +126,7 @@ func (r *race) contested() bool {
 	return false
 }
 
-// runWave builds candidates all at once, and then runs their heats, so that no
+// runWave builds candidates all at once, and then screens them, so that no
 // building disturbs a measurement.
 func (r *race) runWave(places []int) (err error) {
 	plans, errs := make([]driver.Plan, len(places)), make([]error, len(places))
@@ -134,7 +134,7 @@ func (r *race) runWave(places []int) (err error) {
 	for k, i := range places {
 		c := &runner{Trial: &r.Trials[i], place: i, plan: plans[k]}
 		if err == nil && errs[k] == nil {
-			errs[k] = r.heat(c)
+			errs[k] = r.screen(c)
 		}
 		if err == nil && errs[k] != nil {
 			c.Time = 0
@@ -150,7 +150,7 @@ func (r *race) runWave(places []int) (err error) {
 	return err
 }
 
-func (r *race) heat(c *runner) (err error) {
+func (r *race) screen(c *runner) (err error) {
 	if c.program, err = r.judge.Link(c.plan); err != nil {
 		return err
 	}
@@ -217,7 +217,7 @@ func (r *race) keep(n int) {
 }
 
 // final lets the leaders take turns, so that a change of clock speed or load
-// falls on all alike. Without the memory for all at once the heats decide.
+// falls on all alike. Without the memory for all at once, screening decides.
 func (r *race) final() error {
 	if len(r.leaders) < 2 || r.tuner.config.Deterministic {
 		return nil

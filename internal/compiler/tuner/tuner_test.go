@@ -100,7 +100,7 @@ func TestTheFastestWins(t *testing.T) {
 	})
 }
 
-func TestADisturbedHeatIsMadeUpFor(t *testing.T) {
+func TestADisturbedScreeningIsMadeUpFor(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		runs := 0
 		disturb := func(_, _ []ir.Array) {
