@@ -140,6 +140,10 @@ func TestReportedFaults(t *testing.T) {
 	runCases(t, fromEnv(t, "VOLUTE_SHARED"), "onnx", "faults", "*")
 }
 
+func TestUnbindInALoop(t *testing.T) {
+	runCases(t, fromEnv(t, "VOLUTE_SHARED"), "onnx", "wanted", "unbind_in_a_loop")
+}
+
 // refusedCases is how many cases of ONNX 1.21's suite need something that Volute
 // lacks. It catches a new refusal where there is no list of required cases.
 const refusedCases = 323

@@ -3,6 +3,7 @@ package onnx_test
 import (
 	"context"
 	"fmt"
+	"math"
 	"runtime"
 	"slices"
 	"strconv"
@@ -15,6 +16,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/volute-ml/volute/device"
+	"github.com/volute-ml/volute/graph"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/testing/testdevice"
 	"github.com/volute-ml/volute/onnx"
@@ -49,8 +51,8 @@ func counting(inputs string, nodes ...*pb.Node) *pb.Graph {
 	return graphOf(inputs, "total steps", append(nodes, node("total,steps = Loop count,,x", graphAttr("body", body)))...)
 }
 
-func TestLoopsAgreeUnrolledAndNot(t *testing.T) {
-	for _, count := range []int{3, 5000} { // the second is too long to unroll
+func TestLoopsAgreeUnrolledRolledAndOnTheHost(t *testing.T) {
+	for _, count := range []int{3, 5000} {
 		steps := make([]float64, count)
 		for i := range steps {
 			steps[i] = float64(i)
@@ -63,24 +65,130 @@ func TestLoopsAgreeUnrolledAndNot(t *testing.T) {
 }
 
 func TestCancellingStopsAnEndlessLoop(t *testing.T) {
-	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
-	defer cancel()
-	_, err := openOnCPU(t, counting("x count")).Run(ctx, onnx.Tensors{"x": floats(1), "count": scalar(ir.Int64, 1<<60)})
-	assert.ErrorIs(t, err, context.DeadlineExceeded)
+	for _, outputs := range [][]string{{"total", "steps"}, {"total"}} { // on the host, and on the device
+		testdevice.Each(t, func(t *testing.T, dev *device.Device) {
+			ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+			defer cancel()
+			session := open(t, dev, parse(t, counting("x count"), onnx.Until(outputs...)))
+			_, err := session.Run(ctx, onnx.Tensors{"x": floats(1), "count": scalar(ir.Int64, 1<<60)})
+			assert.ErrorIs(t, err, context.DeadlineExceeded)
+		})
+	}
 }
 
-func TestScanFollowsAxesAndDirections(t *testing.T) {
+// inOneGraph requires outputs of a session, and of a module, which has no host.
+func inOneGraph(t *testing.T, model *onnx.Model, inputs, want onnx.Tensors) {
+	testdevice.Each(t, func(t *testing.T, dev *device.Device) {
+		expect(t, open(t, dev, model), inputs, want)
+		module := model.Module()
+		function, err := graph.Compile(dev, func(in nodes) nodes { return module.Forward(in...) }, untuned)
+		require.NoError(t, err)
+		defer function.Close()
+		var in []tensor.Tensor
+		for _, v := range model.Inputs() {
+			in = append(in, inputs[v.Name])
+		}
+		got, err := function.Call(t.Context(), in...)
+		require.NoError(t, err)
+		for i, v := range model.Outputs() {
+			assert.NoError(t, mismatch(array(t, want[v.Name]), array(t, got[i])), v.Name)
+		}
+	})
+}
+
+func TestLoopsAndBranchesOnDataNeedNoHost(t *testing.T) {
+	for count, want := range map[float64]float64{-1: 1, 0: 1, 1: 2, 70: 71} {
+		inOneGraph(t, parse(t, counting("x count"), onnx.Until("total")),
+			onnx.Tensors{"x": floats(1), "count": scalar(ir.Int64, count)}, onnx.Tensors{"total": floats(want)})
+	}
+	inOneGraph(t, parse(t, collatz(), onnx.Until("last")), onnx.Tensors{"n": scalar(ir.Int64, 27)}, onnx.Tensors{"last": scalar(ir.Int64, 1)})
+
+	// The count of a loop that ends on its data is an output.
+	body := graphOf("i go v k", "more half later", node("half = Mul v,factor"), node("later = Add k,three"), node("more = Greater half,factor"))
+	halving := graphOf("x", "y steps", constant("factor", floats(0.5)), constant("three", scalar(ir.Int64, 3)), constant("most", scalar(ir.Int64, 12)),
+		node("y,steps = Loop most,,x,three", graphAttr("body", body)))
+	inOneGraph(t, parse(t, halving), onnx.Tensors{"x": floats(8)}, onnx.Tensors{"y": floats(0.5), "steps": scalar(ir.Int64, 15)})
+	inOneGraph(t, parse(t, halving), onnx.Tensors{"x": floats(1 << 20)}, onnx.Tensors{"y": floats(256), "steps": scalar(ir.Int64, 39)})
+
+	// The branch that is not taken must not check its index.
+	guarded := graphOf("x at", "y", constant("two", scalar(ir.Int64, 2)), node("inside = Less at,two"), node("y = If inside",
+		graphAttr("then_branch", graphOf("", "picked", node("picked = Gather x,at"))),
+		graphAttr("else_branch", graphOf("", "sum", node("sum = ReduceSum x", intAttr("keepdims", 0))))))
+	for at, want := range map[float64]float64{1: 4, 5: 7} {
+		inOneGraph(t, parse(t, guarded), onnx.Tensors{"x": floats(3, 4), "at": scalar(ir.Int64, at)}, onnx.Tensors{"y": scalar(ir.Float32, want)})
+	}
+}
+
+func TestALongScanIsALoop(t *testing.T) {
+	const steps = 300_000 // past the limit on nodes
+	x, sums := make([]float64, 2*steps), make([]float64, 2*steps)
+	for i := range steps {
+		x[i], x[steps+i] = 1, 2
+		sums[i], sums[steps+i] = float64(steps-i), float64(2*(steps-i))
+	}
+	for _, d := range []ir.DType{ir.Float32, ir.Int32} {
+		model := parse(t, backwardsAlongRows(node("next = Add sum,column")))
+		inOneGraph(t, model, onnx.Tensors{"start": tensorOf(d, []int{2}), "x": tensorOf(d, []int{2, steps}, x...)},
+			onnx.Tensors{"total": tensorOf(d, []int{2}, steps, 2*steps), "sums": tensorOf(d, []int{2, steps}, sums...)})
+	}
+}
+
+func TestA16BitLoopRoundsOnlyAtItsEnd(t *testing.T) {
+	const count = 3000 // float16 cannot add 1 to 2048
+	model := parse(t, counting("x", constant("count", scalar(ir.Int64, count-1))), onnx.Until("total"))
+	inOneGraph(t, model, onnx.Tensors{"x": tensorOf(ir.Float16, []int{1}, 1)}, onnx.Tensors{"total": tensorOf(ir.Float16, []int{1}, count)})
+}
+
+func TestALoopWhoseShapesChangeIsUnrolled(t *testing.T) {
+	body := graphOf("i go all", "go longer", node("longer = Concat all,x", intAttr("axis", 0)))
+	g := graphOf("x", "y", constant("count", scalar(ir.Int64, 20)), node("y = Loop count,,x", graphAttr("body", body)))
+	inOneGraph(t, parse(t, g), onnx.Tensors{"x": floats(3)}, onnx.Tensors{"y": floats(slices.Repeat([]float64{3}, 21)...)})
+}
+
+func TestONNXRuntimeDecidesWhereExportersRelyOnIt(t *testing.T) {
+	vector := graphOf("i go", "go i")
+	vector.Inputs[0] = typed("i", 1)
+	for name, c := range map[string]struct {
+		nodes []*pb.Node
+		want  tensor.Tensor
+	}{
+		"unbind drops the axis": {[]*pb.Node{
+			constant("one", scalar(ir.Int64, 1)), node("items = SplitToSequence x,one", intAttr("keepdims", 0)), node("y = SequenceAt items,one"),
+		}, scalar(ir.Float32, 2)},
+		"the largest end is the start too": {[]*pb.Node{
+			constant("back", ints(-1)), constant("end", ints(math.MaxInt32)), node("y = Slice x,back,end,,back"),
+		}, floats(3, 2, 1)},
+		"a body ends a counted loop": {[]*pb.Node{
+			constant("count", scalar(ir.Int64, 5)), constant("one", scalar(ir.Int64, 1)),
+			node("y = Loop count", graphAttr("body", graphOf("i go", "more i", node("more = Less i,one")))),
+		}, ints(0, 1)},
+		"a counter may be a vector": {[]*pb.Node{
+			constant("count", scalar(ir.Int64, 2)), node("y = Loop count", graphAttr("body", vector)),
+		}, tensorOf(ir.Int64, []int{2, 1}, 0, 1)},
+	} {
+		t.Run(name, func(t *testing.T) {
+			expect(t, openOnCPU(t, graphOf("x", "y", c.nodes...)), onnx.Tensors{"x": floats(1, 2, 3)}, onnx.Tensors{"y": c.want})
+		})
+	}
+}
+
+// backwardsAlongRows scans the columns of x from the last.
+func backwardsAlongRows(body ...*pb.Node) *pb.Graph {
 	list := func(name string, v int64) *pb.Attribute {
 		return &pb.Attribute{Name: name, Kind: pb.Attribute_INTS, Ints: []int64{v}}
 	}
+	return graphOf("start x", "total sums", node("total,sums = Scan start,x",
+		graphAttr("body", graphOf("sum column", "next next", body...)), intAttr("num_scan_inputs", 1),
+		list("scan_input_axes", -1), list("scan_input_directions", 1), list("scan_output_axes", 1), list("scan_output_directions", 1)))
+}
+
+func TestScanFollowsAxesAndDirections(t *testing.T) {
 	// Counting what is not zero in each column sends the second body to the host.
 	for _, extra := range [][]*pb.Node{
 		{node("next = Add sum,column")},
 		{node("where = NonZero column"), node("flat = Squeeze where"), node("same = Gather column,flat"), node("next = Add sum,same")},
 	} {
-		g := graphOf("start x", "total sums", node("total,sums = Scan start,x",
-			graphAttr("body", graphOf("sum column", "next next", extra...)), intAttr("num_scan_inputs", 1),
-			list("scan_input_axes", -1), list("scan_input_directions", 1), list("scan_output_axes", 1), list("scan_output_directions", 1)))
+		g := backwardsAlongRows(extra...)
 		expect(t, openOnCPU(t, g),
 			onnx.Tensors{"start": floats(0, 100), "x": tensorOf(ir.Float32, []int{2, 3}, 1, 2, 3, 4, 5, 6)},
 			onnx.Tensors{"total": floats(6, 115), "sums": tensorOf(ir.Float32, []int{2, 3}, 6, 5, 3, 115, 111, 106)})
@@ -189,5 +297,19 @@ func TestAPinnedInputIsNotRemembered(t *testing.T) {
 		assert.Equal(t, tensor.Shape(want), got["y"].Shape())
 		assert.Equal(t, shape.Data(), got["shape"].Data())
 		clear(got["shape"].Data().([]int64)) // and owns the outputs
+	}
+}
+
+func TestAStreamKeepsItsOwnState(t *testing.T) {
+	stream, err := openOnCPU(t, graphOf("x sum", "next", node("next = Add x,sum"))).NewStream(onnx.State{Input: "sum", Output: "next", Initial: floats(0, 10)})
+	require.NoError(t, err)
+	for range 2 {
+		for step := range 3 {
+			out, err := stream.Step(t.Context(), onnx.Tensors{"x": floats(1, 1)})
+			require.NoError(t, err)
+			assert.Equal(t, []float32{float32(step + 1), float32(step + 11)}, out["next"].Data())
+			clear(out["next"].Data().([]float32))
+		}
+		stream.Reset()
 	}
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/volute-ml/volute/internal/gorgonia/nodes"
 	"github.com/volute-ml/volute/internal/gorgonia/tensors"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/runtime/variables"
 	"github.com/volute-ml/volute/onnx/internal/export"
 	"github.com/volute-ml/volute/onnx/internal/flow"
 	"github.com/volute-ml/volute/onnx/internal/format"
@@ -62,6 +63,10 @@ func Export[M graph.Model](model M, config ExportConfig) ([]byte, error) {
 		return body, err
 	}
 	job.Compute = func(values ...*ir.Value) ([]ir.Array, error) {
+		values, err := atOneMoment(values)
+		if err != nil {
+			return nil, err
+		}
 		return flow.Executor(onCPU).Compute(context.Background(), values...)
 	}
 	var file *pb.Model
@@ -75,6 +80,30 @@ func Export[M graph.Model](model M, config ExportConfig) ([]byte, error) {
 		return nil, fmt.Errorf("the model's %d bytes are past the limit of 2 GiB", size)
 	}
 	return proto.Marshal(file)
+}
+
+// atOneMoment replaces the variables behind values by copies that are taken
+// together, so that a file holds one step's weights even beside a trainer.
+func atOneMoment(values []*ir.Value) ([]*ir.Value, error) {
+	var read []*variables.Variable
+	places := map[ir.Storage]int{}
+	for _, n := range ir.Sorted(values...) {
+		v, ok := ir.StorageOf(n).(*variables.Variable)
+		if _, met := places[v]; ok && !met {
+			places[v] = len(read)
+			read = append(read, v)
+		}
+	}
+	copies, err := variables.ReadAll(read, func() {})
+	if err != nil {
+		return nil, err
+	}
+	return ir.Rewrite(values, func(n *ir.Node, _ []*ir.Value) []*ir.Value {
+		if at, ok := places[ir.StorageOf(n)]; ok {
+			return []*ir.Value{ir.Constant(copies[at])}
+		}
+		return nil
+	}), nil
 }
 
 // Save writes what [Export] returns to a file, whole or not at all.

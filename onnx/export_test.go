@@ -2,12 +2,14 @@ package onnx_test
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"math"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -237,5 +239,35 @@ func TestExportRefusesWhatItCannotWrite(t *testing.T) {
 		_, err := onnx.Export(model, onnx.ExportConfig{Inputs: []onnx.Value{{Name: "x", Dtype: tensor.Float32, Shape: []int{onnx.Dynamic}}}})
 		require.Error(t, err, want)
 		assert.Regexp(t, want, err.Error())
+	}
+}
+
+func TestExportSeesOneVersionOfTheWeights(t *testing.T) {
+	m, dev := nn.NewModule(1), testdevice.Open(t, "cpu")
+	a, b := m.Parameter("a", nn.Constant(0), 10_000), m.Parameter("b", nn.Constant(0), 10_000)
+	step, err := graph.Compile(dev, func(x *gorgonia.Node) *gorgonia.Node {
+		a.Assign(ops.Add(a.Node(x.Graph()), x))
+		b.Assign(ops.Add(b.Node(x.Graph()), x))
+		return x
+	}, untuned)
+	require.NoError(t, err)
+	defer step.Close()
+	var stepping sync.WaitGroup
+	defer stepping.Wait()
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	stepping.Go(func() {
+		for err := error(nil); err == nil; {
+			_, err = step.Call(ctx, floats(1))
+		}
+	})
+	for range 30 {
+		data, err := onnx.Export(func(x *gorgonia.Node) *gorgonia.Node {
+			return ops.Sum(ops.Sub(ops.Add(x, a.Node(x.Graph())), b.Node(x.Graph())))
+		}, onnx.ExportConfig{Inputs: []onnx.Value{input("x", tensor.Float32, 1)}})
+		require.NoError(t, err)
+		file, err := onnx.Parse(data)
+		require.NoError(t, err)
+		expect(t, open(t, dev, file), onnx.Tensors{"x": floats(0)}, onnx.Tensors{"output_0": scalar(ir.Float32, 0)})
 	}
 }

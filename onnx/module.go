@@ -46,7 +46,7 @@ func (m *Model) Module() *Module {
 }
 
 // Parameters returns the weights, with the file's names and layouts. Batch
-// norm's statistics and constant initial states start frozen.
+// norm's statistics, constant initial states and known buffers start frozen.
 func (m *Module) Parameters() []*graph.Parameter { return slices.Clone(m.parameters) }
 
 // Freeze keeps the parameters whose names start with prefix out of training, and
@@ -63,7 +63,7 @@ func (m *Module) Freeze(prefix string) error {
 }
 
 // Forward takes the model's inputs and returns its outputs, both in the file's
-// order. A model whose shapes or branches depend on data must first be cut.
+// order. A model whose shapes depend on data must first be cut.
 func (m *Module) Forward(inputs ...*gorgonia.Node) []*gorgonia.Node {
 	wanted, g := m.model.Inputs(), nodes.GraphOf(inputs...)
 	op := nodes.Op{Name: "ONNX", Results: len(m.model.flow.Outputs)}

@@ -139,7 +139,7 @@ func TestAModuleMustBeOneGraph(t *testing.T) {
 		_, err = function.Call(t.Context(), inputs...)
 		return err
 	}
-	require.ErrorContains(t, call(parse(t, g), floats(1, 2), ints(2, 1)), `the Reshape node that makes "y": a shape, a condition or the number of iterations depends on the data`)
+	require.ErrorContains(t, call(parse(t, g), floats(1, 2), ints(2, 1)), `the Reshape node that makes "y": a shape depends on the data`)
 	require.ErrorContains(t, call(parse(t, g), floats(1, 2)), `given 1 inputs, but the model takes "x"`)
 	require.NoError(t, call(parse(t, g, onnx.With("shape", ints(2, 1))), floats(1, 2)))
 }

@@ -65,7 +65,7 @@ func (s *Session) Close() error {
 // takes any input for which the file holds a default.
 //
 // Cancelling ctx ends a wait for working memory, and stops the run before its
-// next stage or its next iteration of a loop.
+// next stage, or the next iteration of a loop that could be endless.
 func (s *Session) Run(ctx context.Context, inputs Tensors) (Tensors, error) {
 	return s.run(ctx, inputs, executor(s.engine, nil))
 }

@@ -16,12 +16,11 @@ func (e *emitter) nested(s site, op ir.Nested) []string {
 		bodies := collect(s, func(n *ir.Node) *ir.Body { return n.Op.(ir.Nested).Bodies()[i] })
 		return e.subgraph(bodies, operands, op.Shared())
 	})
-	operands = operands[:max(op.Shared(), 1):max(op.Shared(), 1)]
 	switch op := op.(type) {
 	case ir.Scan:
 		return e.scan(s, op, graphs[0], operands[:op.Shared()])
 	case ir.While:
-		return e.while(graphs[0], operands)
+		return e.while(graphs[0], operands[:op.Shared()])
 	default:
 		return e.nodeOf(len(s[0].Out), "If", attributes{branchNames[0]: graphs[0], branchNames[1]: graphs[1]}, operands[0])
 	}
@@ -82,6 +81,6 @@ func (e *emitter) while(body *pb.Graph, states []string) []string {
 	if len(states) == 1 {
 		return []string{ended}
 	}
-	last := e.nodeOf(len(states)-1, "Loop", attributes{"body": body}, slices.Insert(states, 0, "")...)
-	return slices.Insert(last, 0, ended)
+	last := e.nodeOf(len(states)-1, "Loop", attributes{"body": body}, slices.Concat([]string{""}, states)...)
+	return slices.Concat([]string{ended}, last)
 }

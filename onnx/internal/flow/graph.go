@@ -50,6 +50,7 @@ type definition struct {
 	derived  *node
 
 	initializer bool
+	kind        kind
 }
 
 func (d definition) fixed() bool { return d.constant != nil || d.derived != nil }

@@ -56,6 +56,8 @@ func (t *tracer) rolledLoop(n *node, op operator.Loop, in []*ir.Value) []*ir.Val
 
 // strides finds the carried integers that start known and gain a constant.
 func (t *tracer) strides(ln loopNode) map[int]int {
+	l := t.open(math.MaxInt, false)
+	defer l.close()
 	strides := map[int]int{}
 	for i, first := range ln.carried {
 		if _, known := t.integer(first); !known {
@@ -66,7 +68,7 @@ func (t *tracer) strides(ln loopNode) map[int]int {
 		if !slices.Equal(inputs, []slot{ln.body.inputs[firstCarriedInput+i]}) {
 			continue
 		}
-		state := t.data(ir.Apply(ir.Input{Type: first.Type})[0])
+		state := l.placeholder(first.Type)
 		t.values[inputs[0]] = state
 		t.traceAll(needed)
 		next := t.value(output)

@@ -57,6 +57,14 @@ type resolver struct {
 	nodes, graphs int
 	unsupported   map[string]bool
 	faults        []error
+	origins       *origins
+	separated     map[separated]slot
+}
+
+// separated is a parameter that shares an initializer with others.
+type separated struct {
+	initializer slot
+	name        string
 }
 
 // Resolve checks the file and prepares it for running.
@@ -64,6 +72,7 @@ func (s *Source) Resolve(cut Cut) (*Model, error) {
 	r := &resolver{
 		Source: s, model: new(Model), whole: len(cut.Inputs)+len(cut.Outputs)+len(cut.Fixed) == 0,
 		functions: map[[3]string]*pb.Function{}, unsupported: map[string]bool{},
+		origins: originsOf(s.File), separated: map[separated]slot{},
 	}
 	for _, f := range s.File.Functions {
 		r.functions[[3]string{f.Domain, f.Name, f.Overload}] = f

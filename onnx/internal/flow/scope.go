@@ -119,7 +119,7 @@ func (s *scope) lookup(name string) slot {
 			s.fault(fmt.Errorf("initializer %q: %w", name, err))
 			a = ir.Array{}
 		}
-		s.slots[name] = s.newSlot(definition{name: name, constant: s.constant(a), initializer: true})
+		s.slots[name] = s.newSlot(s.initializer(name, s.constant(a)))
 	case producer != nil:
 		s.resolveNode(producer)
 	case s.parent != nil:
@@ -128,6 +128,24 @@ func (s *scope) lookup(name string) slot {
 		ir.Failf("the value %q is used but never defined", name)
 	}
 	return s.slots[name]
+}
+
+func (s *scope) initializer(name string, c *constant) definition {
+	return definition{name: name, constant: c, initializer: true, kind: s.origins.kindOf(name)}
+}
+
+// input resolves an input of a node, with a slot of its own for a parameter that
+// the exporter has merged with another.
+func (s *scope) input(p *pb.Node, i int) slot {
+	value, name := s.lookup(p.Inputs[i]), s.origins.meant(p, i)
+	if name == p.Inputs[i] || value == absent || !s.model.values[value].initializer {
+		return value
+	}
+	key := separated{value, name}
+	if _, met := s.separated[key]; !met {
+		s.separated[key] = s.newSlot(s.initializer(name, s.model.values[value].constant))
+	}
+	return s.separated[key]
 }
 
 // Label names a node in messages.
@@ -159,8 +177,8 @@ func (s *scope) resolveNode(p *pb.Node) {
 	}
 	s.finished[p] = false
 	in := make([]slot, len(p.Inputs))
-	for i, name := range p.Inputs {
-		in[i] = s.lookup(name)
+	for i := range p.Inputs {
+		in[i] = s.input(p, i)
 	}
 	var out []slot
 	if f := s.functions[[3]string{p.Domain, p.Op, p.Overload}]; f != nil {
@@ -236,6 +254,8 @@ func (s *scope) addNode(p *pb.Node, in []slot) []slot {
 	case !sound:
 	case n.Constant.Present():
 		d.constant = s.constant(n.Constant)
+	case s.isCopy(p, in):
+		d = s.initializer(p.Outputs[0], s.model.values[in[0]].constant)
 	case n.Control == nil && !slices.ContainsFunc(in, func(v slot) bool { return v != absent && !s.model.values[v].fixed() }):
 		d.derived = n
 	default:
@@ -249,6 +269,14 @@ func (s *scope) addNode(p *pb.Node, in []slot) []slot {
 		}
 	}
 	return n.out
+}
+
+func (s *scope) isCopy(p *pb.Node, in []slot) bool {
+	if s.depth > 0 || len(in) != 1 || len(p.Outputs) != 1 || in[0] == absent {
+		return false
+	}
+	source := s.model.values[in[0]]
+	return source.initializer && s.origins.isCopy(p, source.constant.array)
 }
 
 // bind reads a node's attributes and subgraphs, and reports whether it can run.

@@ -15,24 +15,48 @@ type Weight struct {
 	Name  string // unique in the model
 	Value ir.Array
 	// Statistic marks what is not learnt by gradient: batch norm's mean and
-	// variance, and a recurrent operator's initial state.
+	// variance, a recurrent operator's initial state, a quantizer's scale, and what
+	// the file calls a buffer.
 	Statistic bool
 
 	slot slot
 }
 
-// layerInputs says of an operator's inputs after the first whether each is a
-// weight, a statistic or neither.
-var layerInputs = map[string]string{
-	"Conv": "ww", "ConvTranspose": "ww", "Gemm": "ww", "PRelu": "w", "BatchNormalization": "wwss",
-	"LSTM": "www-ssw", "GRU": "www-s", "RNN": "www-s",
+// role is how an operator uses an input. Of several, the highest counts.
+type role uint8
+
+const (
+	operand role = iota
+	statistic
+	weight
+)
+
+// layerInputs holds the roles of an operator's inputs after the first.
+var layerInputs = map[string][]role{
+	"Conv":               {weight, weight},
+	"ConvTranspose":      {weight, weight},
+	"Gemm":               {weight, weight},
+	"PRelu":              {weight},
+	"BatchNormalization": {weight, weight, statistic, statistic},
+	"LSTM":               {weight, weight, weight, operand, statistic, statistic, weight},
+	"GRU":                {weight, weight, weight, operand, statistic},
+	"RNN":                {weight, weight, weight, operand, statistic},
+	"QuantizeLinear":     {statistic},
+	"DequantizeLinear":   {statistic},
+}
+
+func roleOf(op string, input int) role {
+	if layer := layerInputs[op]; 0 < input && input <= len(layer) {
+		return layer[input-1]
+	}
+	return operand
 }
 
 // Weights returns the floating-point initializers that the outputs depend on,
 // or in a model without any, the values of its Constant nodes. A single number
-// counts only as a layer's weight or if it is called a bias.
+// counts only as a layer's weight, as a known parameter or if it is called a bias.
 func (m *Model) Weights() []Weight {
-	roles := map[slot]byte{}
+	roles := map[slot]role{}
 	m.findRoles(m.main, roles)
 	var initializers, others []Weight
 	for _, s := range slices.Sorted(maps.Keys(roles)) {
@@ -41,10 +65,12 @@ func (m *Model) Weights() []Weight {
 			continue
 		}
 		size := d.constant.array.Shape.Size()
-		if size == 0 || size == 1 && roles[s] == '-' && !strings.HasSuffix(d.name, "bias") {
+		literal := size == 1 && roles[s] == operand && d.kind != parameterKind && !strings.HasSuffix(d.name, "bias")
+		if size == 0 || literal {
 			continue
 		}
-		if w := (Weight{d.name, d.constant.array, roles[s] == 's', s}); d.initializer {
+		w := Weight{Name: d.name, Value: d.constant.array, Statistic: roles[s] == statistic || d.kind == bufferKind, slot: s}
+		if d.initializer {
 			initializers = append(initializers, w)
 		} else {
 			others = append(others, w)
@@ -56,29 +82,25 @@ func (m *Model) Weights() []Weight {
 	return uniquelyNamed(initializers)
 }
 
-// findRoles notes every slot that g reads, with its letter in [layerInputs].
-func (m *Model) findRoles(g *graph, roles map[slot]byte) {
-	var read func(s slot, role byte)
+// findRoles notes every slot that g reads, with its role.
+func (m *Model) findRoles(g *graph, roles map[slot]role) {
+	var read func(s slot, as role)
 	visit := func(n *node) {
 		for i, s := range n.in {
-			if layer := layerInputs[n.op]; 0 < i && i <= len(layer) {
-				read(s, layer[i-1])
-			} else {
-				read(s, '-')
-			}
+			read(s, roleOf(n.op, i))
 		}
 		for _, body := range n.bodies {
 			m.findRoles(body, roles)
 		}
 	}
-	read = func(s slot, role byte) {
+	read = func(s slot, as role) {
 		if s == absent {
 			return
 		}
 		before, met := roles[s]
-		roles[s] = max(before, role)
+		roles[s] = max(before, as)
 		if n := m.values[s].derived; n != nil && n.op == "Identity" {
-			read(n.in[0], role)
+			read(n.in[0], as)
 		} else if n != nil && !met {
 			visit(n)
 		}
@@ -87,7 +109,7 @@ func (m *Model) findRoles(g *graph, roles map[slot]byte) {
 		visit(n)
 	}
 	for _, s := range g.outputs {
-		read(s, '-')
+		read(s, operand)
 	}
 }
 
@@ -127,7 +149,7 @@ func (m *Model) Inline(ctx context.Context, execute Executor, with Inlining) []*
 	}
 	for _, n := range m.main.nodes {
 		if t.attempt(n) != nil {
-			ir.Failf("%s: a shape, a condition or the number of iterations depends on the data, so the model is not one graph; "+
+			ir.Failf("%s: a shape depends on the data, or changes between branches or iterations, so the model is not one graph; "+
 				"cut it before this node, or give that input a fixed value", n.label)
 		}
 	}
