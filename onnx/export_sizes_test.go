@@ -114,6 +114,27 @@ func TestArithmeticOnOneSizeExports(t *testing.T) {
 	}, input("x", tensor.Float32, "time", 2), shapes...)
 }
 
+func TestAModelMayRefuseSomeSizes(t *testing.T) {
+	exportAndAgree(t, map[string]oneInput{
+		"the shortest": func(x *gorgonia.Node, s []int) *gorgonia.Node {
+			if s[0] == 3001 {
+				x = ops.Neg(x)
+			}
+			return ops.Slice(x, 0, 3000, s[0])
+		},
+		"the longest": func(x *gorgonia.Node, s []int) *gorgonia.Node {
+			return ops.Slice(ops.Add(x, ops.Slice(ops.Full(x, 1, 4090), 0, 0, s[0])), 0, 0, min(s[0], 4085))
+		},
+	}, input("x", tensor.Float32, "time"), []int{3001}, []int{3002}, []int{4090})
+
+	multiples := onnx.Value{Name: "x", Dtype: tensor.Float32, Shape: []int{32}, Axes: []string{"time"}}
+	exportAndAgree(t, map[string]oneInput{
+		"all but multiples": func(x *gorgonia.Node, s []int) *gorgonia.Node {
+			return ops.Slice(ops.Reshape(x, -1, 32), 0, max(0, s[0]/32-1000), s[0]/32)
+		},
+	}, multiples, []int{32}, []int{32_000}, []int{32_032}, []int{96_000})
+}
+
 func TestArithmeticOnSeveralSizesExports(t *testing.T) {
 	branch := func(condition func(rows, columns int) bool) oneInput {
 		return func(x *gorgonia.Node, s []int) *gorgonia.Node {

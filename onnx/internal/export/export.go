@@ -47,8 +47,7 @@ func (j Job) Model() *pb.Model {
 	var f *file
 	err := ir.Try(func() { f = j.settled(p) })
 	if err != nil {
-		const further = 4
-		p.sweep(further * p.dense) // a long period shows only in a long run of sizes
+		p.sweepFurther()
 		f = j.settled(p)
 	}
 	arrays, err := j.Compute(f.constants...)

@@ -6,6 +6,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
+	"sort"
 
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/onnx/internal/formula"
@@ -28,8 +29,8 @@ type sample struct {
 const (
 	// seedCount sizes are tried at random, of which the model must take fewestSeeds.
 	seedCount, fewestSeeds = 32, 8
-	// Every size of an axis is tried up to a bound. That is as high as denseNodes
-	// traced nodes for all axes allow, but from leastDense to mostDense.
+	// The smallest sizes of an axis are all tried: as many as denseNodes traced nodes
+	// for all axes allow, but from leastDense to mostDense.
 	denseNodes            = 100_000
 	leastDense, mostDense = 64, 2100
 	largestSize           = math.MaxInt32
@@ -48,7 +49,8 @@ type prober struct {
 	// strides holds the distance between the sizes that each axis takes, which is
 	// more than 1 in a model that wants multiples.
 	strides []int
-	dense   int // every size up to this has been tried
+	lowest  []int // size of each axis
+	dense   int   // how many sizes in a row are tried
 }
 
 // probe traces the job's model at small sizes first: a Go loop over an axis is
@@ -60,11 +62,21 @@ func probe(j Job) *prober {
 		return p
 	}
 	nodes := len(ir.Sorted(p.samples[0].body.Out...))
-	p.sweep(min(max(denseNodes/(nodes*len(p.names)), leastDense), mostDense))
+	p.dense = min(max(denseNodes/(nodes*len(p.names)), leastDense), mostDense)
+	for axis := range p.names {
+		p.lowest = append(p.lowest, p.descend(axis))
+		p.sweep(axis, 1, 1, leastDense)
+		p.sweep(axis, p.lowest[axis], 1, p.dense)
+	}
 	p.strides = make([]int, len(p.names))
 	for _, s := range p.samples {
 		for axis, size := range s.sizes {
 			p.strides[axis] = formula.GCD(p.strides[axis], size-p.seeds[0][axis])
+		}
+	}
+	for axis, stride := range p.strides {
+		if stride > 1 {
+			p.sweep(axis, p.lowest[axis], stride, p.dense)
 		}
 	}
 	for axis := range p.names {
@@ -81,16 +93,20 @@ func probe(j Job) *prober {
 func (p *prober) sow() {
 	least := p.leastSizes()
 	var failure error
-	// A model may refuse large sizes, or all but multiples of the one given.
+	bySize := false // whether the failure changes with the sizes
+	// A model may refuse large sizes, or all but multiples of the one given, or
+	// small ones.
 	for _, grow := range []func(n int) int{
 		func(n int) int { return n + p.random.IntN(199) },
 		func(n int) int { return n + p.random.IntN(11) },
 		func(n int) int { return n * (1 + p.random.IntN(11)) },
+		func(n int) int { return n + 4096 + p.random.IntN(199) },
 	} {
 		var found []*sample
 		for range seedCount {
 			s, err := p.trace(distinctSizes(least, grow))
 			failure = cmp.Or(failure, err)
+			bySize = bySize || fmt.Sprint(err) != fmt.Sprint(failure)
 			if err == nil {
 				found = append(found, s)
 			}
@@ -102,6 +118,9 @@ func (p *prober) sow() {
 			p.plant(found)
 			return
 		}
+	}
+	if bySize {
+		ir.Failf("%w (if the model needs a least size on a dynamic axis, or a multiple, give that in Shape with the axis's name)", failure)
 	}
 	panic(failure)
 }
@@ -153,14 +172,28 @@ func (p *prober) seed() []int { return p.seeds[p.random.IntN(len(p.seeds))] }
 
 func with(sizes []int, axis, size int) []int { return ir.Shape(sizes).With(axis, size) }
 
-// sweep tries every further size of each axis up to a bound.
-func (p *prober) sweep(bound int) {
-	for axis := range p.names {
-		for size := p.dense + 1; size <= bound; size++ {
-			p.try(with(p.seed(), axis, size))
-		}
+// descend returns the least size of an axis that the model takes, as far as
+// bisection can tell.
+func (p *prober) descend(axis int) int {
+	seed := p.seeds[0]
+	return 1 + sort.Search(seed[axis]-1, func(i int) bool { return p.try(with(seed, axis, 1+i)) })
+}
+
+// sweep tries so many sizes of an axis in a row. Each comes with the same others
+// whenever it is tried.
+func (p *prober) sweep(axis, first, stride, count int) {
+	for i := range count {
+		size := first + i*stride
+		p.try(with(p.seeds[size%len(p.seeds)], axis, size))
 	}
-	p.dense = bound
+}
+
+// sweepFurther is for a long period, which shows only in a long run of sizes.
+func (p *prober) sweepFurther() {
+	const further = 4
+	for axis, stride := range p.strides {
+		p.sweep(axis, p.lowest[axis], max(stride, 1), further*p.dense)
+	}
 }
 
 // climb takes one axis through all orders of magnitude, and then finds the largest
