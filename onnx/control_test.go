@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strconv"
@@ -18,6 +19,7 @@ import (
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/graph"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/testing/onnxtest"
 	"github.com/volute-ml/volute/internal/testing/testdevice"
 	"github.com/volute-ml/volute/onnx"
 	"github.com/volute-ml/volute/onnx/internal/pb"
@@ -96,26 +98,48 @@ func inOneGraph(t *testing.T, model *onnx.Model, inputs, want onnx.Tensors) {
 	})
 }
 
+// roundTrip is [inOneGraph], and requires the same of the model exported again.
+func roundTrip(t *testing.T, model *onnx.Model, inputs, want onnx.Tensors) {
+	inOneGraph(t, model, inputs, want)
+	var config onnx.ExportConfig
+	var run onnxtest.Run
+	for _, v := range model.Inputs() {
+		x := inputs[v.Name]
+		config.Inputs = append(config.Inputs, onnx.Value{Name: v.Name, Dtype: x.Dtype(), Shape: x.Shape()})
+		run.Inputs = append(run.Inputs, x)
+	}
+	for _, v := range model.Outputs() {
+		config.Outputs = append(config.Outputs, v.Name)
+		run.Want = append(run.Want, want[v.Name])
+	}
+	module, path := model.Module(), filepath.Join(t.TempDir(), "model.onnx")
+	require.NoError(t, onnx.Save(path, func(in nodes) nodes { return module.Forward(in...) }, config))
+	again, err := onnx.Load(path)
+	require.NoError(t, err)
+	inOneGraph(t, again, inputs, want)
+	t.Run("ONNXRuntime", func(t *testing.T) { onnxtest.CheckRuns(t, path, run) })
+}
+
 func TestLoopsAndBranchesOnDataNeedNoHost(t *testing.T) {
 	for count, want := range map[float64]float64{-1: 1, 0: 1, 1: 2, 70: 71} {
-		inOneGraph(t, parse(t, counting("x count"), onnx.Until("total")),
+		roundTrip(t, parse(t, counting("x count"), onnx.Until("total")),
 			onnx.Tensors{"x": floats(1), "count": scalar(ir.Int64, count)}, onnx.Tensors{"total": floats(want)})
 	}
-	inOneGraph(t, parse(t, collatz(), onnx.Until("last")), onnx.Tensors{"n": scalar(ir.Int64, 27)}, onnx.Tensors{"last": scalar(ir.Int64, 1)})
+	roundTrip(t, parse(t, collatz(), onnx.Until("last")), onnx.Tensors{"n": scalar(ir.Int64, 27)}, onnx.Tensors{"last": scalar(ir.Int64, 1)})
 
 	// The count of a loop that ends on its data is an output.
 	body := graphOf("i go v k", "more half later", node("half = Mul v,factor"), node("later = Add k,three"), node("more = Greater half,factor"))
 	halving := graphOf("x", "y steps", constant("factor", floats(0.5)), constant("three", scalar(ir.Int64, 3)), constant("most", scalar(ir.Int64, 12)),
 		node("y,steps = Loop most,,x,three", graphAttr("body", body)))
-	inOneGraph(t, parse(t, halving), onnx.Tensors{"x": floats(8)}, onnx.Tensors{"y": floats(0.5), "steps": scalar(ir.Int64, 15)})
-	inOneGraph(t, parse(t, halving), onnx.Tensors{"x": floats(1 << 20)}, onnx.Tensors{"y": floats(256), "steps": scalar(ir.Int64, 39)})
+	roundTrip(t, parse(t, halving), onnx.Tensors{"x": floats(8)}, onnx.Tensors{"y": floats(0.5), "steps": scalar(ir.Int64, 15)})
+	roundTrip(t, parse(t, halving), onnx.Tensors{"x": floats(1 << 20)}, onnx.Tensors{"y": floats(256), "steps": scalar(ir.Int64, 39)})
 
 	// The branch that is not taken must not check its index.
 	guarded := graphOf("x at", "y", constant("two", scalar(ir.Int64, 2)), node("inside = Less at,two"), node("y = If inside",
 		graphAttr("then_branch", graphOf("", "picked", node("picked = Gather x,at"))),
 		graphAttr("else_branch", graphOf("", "sum", node("sum = ReduceSum x", intAttr("keepdims", 0))))))
 	for at, want := range map[float64]float64{1: 4, 5: 7} {
-		inOneGraph(t, parse(t, guarded), onnx.Tensors{"x": floats(3, 4), "at": scalar(ir.Int64, at)}, onnx.Tensors{"y": scalar(ir.Float32, want)})
+		roundTrip(t, parse(t, guarded), onnx.Tensors{"x": floats(3, 4), "at": scalar(ir.Int64, at)}, onnx.Tensors{"y": scalar(ir.Float32, want)})
 	}
 }
 

@@ -250,7 +250,7 @@ func TestRandomSizeArithmeticExports(t *testing.T) {
 			return ops.Pad(x, 0, 0, f.of(x.Shape()[0])-x.Shape()[0])
 		}, onnx.ExportConfig{Inputs: []onnx.Value{input("x", tensor.Uint8, "time")}})
 		if err != nil {
-			assert.ErrorContains(t, err, "export_sizes_test.go", f.text)
+			require.ErrorContains(t, err, "export_sizes_test.go", f.text)
 			t.Log("refused", f.text)
 			refused++
 			continue

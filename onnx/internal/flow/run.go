@@ -139,7 +139,7 @@ func (r *run) results(s *stage, f frame) []ir.Array {
 		in[i] = f[at].array
 	}
 	if s.tiny {
-		return evaluate(s.body, in)
+		return s.evaluate(in)
 	}
 	return must(r.execute(r.ctx, s.key, s.body, in))
 }

@@ -1,8 +1,10 @@
 package flow
 
 import (
+	"bytes"
 	"encoding/binary"
 	"slices"
+	"sync/atomic"
 
 	"github.com/volute-ml/volute/internal/gorgonia/tensors"
 	"github.com/volute-ml/volute/internal/ir"
@@ -121,6 +123,8 @@ type stage struct {
 	// tiny says that the body is a few numbers, such as a condition, for which a
 	// trip to a device would cost more than the arithmetic.
 	tiny bool
+	// recent is the last evaluation of a tiny body, whose inputs seldom change.
+	recent atomic.Pointer[evaluation]
 	// results holds the next frame or, after the last node, the graph's outputs.
 	results []result
 }
@@ -277,14 +281,23 @@ func isTiny(body *ir.Body) bool {
 	})
 }
 
-func evaluate(body *ir.Body, in []ir.Array) []ir.Array {
+type evaluation struct{ in, out []ir.Array }
+
+// evaluate computes a tiny stage on the host. Nothing may change its results.
+func (s *stage) evaluate(in []ir.Array) []ir.Array {
+	sameBytes := func(a, b ir.Array) bool { return bytes.Equal(a.Data, b.Data) }
+	if e := s.recent.Load(); e != nil && slices.EqualFunc(e.in, in, sameBytes) {
+		return e.out
+	}
+	e := new(evaluation)
 	var env literals
-	for i, v := range body.In {
-		env.Bind(v, in[i])
+	for i, v := range s.body.In {
+		e.in = append(e.in, tensors.Clone(in[i]))
+		env.Bind(v, e.in[i])
 	}
-	out := make([]ir.Array, len(body.Out))
-	for i, v := range body.Out {
-		out[i] = env.Need(v)
+	for _, v := range s.body.Out {
+		e.out = append(e.out, env.Need(v))
 	}
-	return out
+	s.recent.Store(e)
+	return e.out
 }

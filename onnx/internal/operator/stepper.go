@@ -44,10 +44,10 @@ func (c *Call) progression(v *ir.Value) (Progression, bool) {
 // the loop scans. That keeps the gradient from being as large as x at each step.
 func stepThrough(loop Stepper, x *ir.Value, axis int, starts Progression, width int) *ir.Value {
 	var all *ir.Value
-	switch {
-	case width == 1:
+	switch width {
+	case 1:
 		all = ir.Apply(ir.Slice{Axis: axis, Start: starts.First, Count: starts.Count, Step: starts.Stride}, x)[0]
-	case width == starts.Stride:
+	case starts.Stride:
 		all = x.Slice(axis, starts.First, starts.Count*width)
 	default:
 		grid := ir.Shape{starts.Count, width}
