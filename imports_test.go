@@ -22,7 +22,7 @@ var levels = [][]string{
 	{"internal/testing/modeltest", "internal/testing/onnxtest"},
 	{"internal/testing/testdevice", "internal/testing/torchtest"},
 	{"internal/testing/conformance", "internal/testing/fakedevice"},
-	{"internal/testing/reference"},
+	{"internal/testing/reference", "internal/testing/cells"},
 
 	// Programs
 	{"cmd/volute", "examples/cnn", "examples/lstm", "examples/stream"},
@@ -43,8 +43,8 @@ var levels = [][]string{
 	// The compiler
 	{"internal/compiler/tuner"},
 	{"autotune", "internal/compiler/kernelbench"},
-	{"internal/compiler/lower"},
-	{"internal/compiler/pass", "internal/compiler/arena"},
+	{"internal/compiler/pass"},
+	{"internal/compiler/lower", "internal/compiler/arena"},
 
 	// The CPU
 	{"device/cpu"},
@@ -80,7 +80,8 @@ var levels = [][]string{
 	{"internal/files/atomicfile", "internal/files/printable"},
 
 	// The IR
-	{"internal/ir/grad"},
+	{"internal/ir/cell"},
+	{"internal/ir/grad", "internal/ir/batch"},
 	{"internal/ir/decompose"},
 	{"internal/ir/compose"},
 	{"internal/ir/view"},

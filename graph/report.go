@@ -15,8 +15,10 @@ import (
 type Report struct {
 	// Choices holds each kernel's candidates, times, refusals and winner.
 	Choices []autotune.Choice
-	// Steps is how many kernels a run has.
+	// Steps is how many kernels a run has. Those of a loop's body count once.
 	Steps int
+	// Unfused says why, for each scan that runs its body's kernels step by step.
+	Unfused []string
 	// The memory plan, in bytes: the inputs; all temporaries if each had its own
 	// memory; the arena that they share; and the parameters with their copies.
 	Inputs, Unplanned, Arena, Variables int
@@ -24,8 +26,14 @@ type Report struct {
 
 func (r Report) String() string {
 	mib := func(bytes int) float64 { return float64(bytes) / (1 << 20) }
-	return fmt.Sprintf("%v\n%d kernels; %.1f MiB of temporaries in an arena of %.1f MiB; %.1f MiB of parameters; %.1f MiB of inputs\n",
-		autotune.Report(r.Choices), r.Steps, mib(r.Unplanned), mib(r.Arena), mib(r.Variables), mib(r.Inputs))
+	var text strings.Builder
+	fmt.Fprintln(&text, autotune.Report(r.Choices))
+	for _, reason := range r.Unfused {
+		fmt.Fprintln(&text, reason)
+	}
+	fmt.Fprintf(&text, "%d kernels; %.1f MiB of temporaries in an arena of %.1f MiB; %.1f MiB of parameters; %.1f MiB of inputs\n",
+		r.Steps, mib(r.Unplanned), mib(r.Arena), mib(r.Variables), mib(r.Inputs))
+	return text.String()
 }
 
 // Profile holds a run's kernels, in order. Each is timed by itself, so on a GPU,

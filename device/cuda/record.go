@@ -104,6 +104,7 @@ func (r *recorder) ordered(steps []step) error {
 }
 
 func (r *recorder) resolveAll(steps []driver.Step) ([]step, error) {
+	steps = driver.Inlined(steps)
 	resolved := make([]step, len(steps))
 	for i, s := range steps {
 		var err error

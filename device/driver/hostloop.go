@@ -16,6 +16,7 @@ type HostLoops struct {
 // Link does what [Device.Link] asks. The program waits for the device only to test
 // a loop's condition.
 func (h HostLoops) Link(steps []Step) (Program, error) {
+	steps = Inlined(steps)
 	if !slices.ContainsFunc(steps, isLoop) {
 		return h.Kernels(steps)
 	}
@@ -101,7 +102,7 @@ func (h HostLoops) loop(l *Loop, interrupted *atomic.Bool) (Program, error) {
 		turns = append(turns, l.swap())
 	}
 	for _, moves := range turns {
-		body, err := h.parts(moves.steps(l.Body), interrupted)
+		body, err := h.parts(Inlined(moves.steps(l.Body)), interrupted)
 		if err != nil {
 			linked.Close()
 			return nil, err

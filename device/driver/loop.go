@@ -65,7 +65,7 @@ func (l *Loop) Unrollable() bool {
 
 func kernelsIn(steps []Step) int {
 	count := 0
-	for _, s := range steps {
+	for _, s := range Inlined(steps) {
 		switch {
 		case s.Loop == nil:
 			count++

@@ -33,6 +33,11 @@ type Scan struct {
 	Carried, Sliced int
 	Steps           int
 	Reverse         bool // the last slice comes first
+
+	// The rest are the compiler's notes, which change no result.
+	Chunked bool   // it is one level of a scan that saves only some steps' states
+	Trimmed bool   // all that can leave the loop has
+	Unfused string // why it is no [FusedScan]
 }
 
 // Name implements [Op].

@@ -69,24 +69,42 @@ func (b *Body) Inline(operands ...*Value) []*Value {
 
 // On returns the body's results on other operands. Unlike [Body.Inline] it shares
 // the nodes that do not change.
-func (b *Body) On(operands ...*Value) []*Value {
-	bound := make(map[*Node]int, len(b.In))
-	for i, v := range b.In {
-		if v != nil {
-			bound[v.Node] = i
-		}
-	}
-	return Rewrite(b.Out, func(n *Node, _ []*Value) []*Value {
-		if i, ok := bound[n]; ok {
-			return operands[i : i+1]
-		}
-		return nil
-	})
-}
+func (b *Body) On(operands ...*Value) []*Value { return Substitute(b.Out, b.In, operands) }
 
 // Renumbered returns the body over fresh inputs, each numbered by its place.
-func (b *Body) Renumbered() *Body {
-	return Trace(Types(b.In), func(in []*Value) []*Value { return b.On(in...) })
+func (b *Body) Renumbered() *Body { return Enclose(b.In, b.Out) }
+
+// Enclose returns the body that computes out from in, whatever makes those.
+func Enclose(in, out []*Value) *Body {
+	return Trace(Types(in), func(inputs []*Value) []*Value { return Substitute(out, in, inputs) })
+}
+
+// Substitute returns roots with each of old replaced by its like in replacements. It does not
+// look at what lies behind those.
+func Substitute(roots, old, replacements []*Value) []*Value {
+	known := make(map[*Value]*Value, len(old))
+	for i, v := range old {
+		known[v] = replacements[i]
+	}
+	var translate func(values []*Value) []*Value
+	translate = func(values []*Value) []*Value {
+		out := make([]*Value, len(values))
+		for i, v := range values {
+			if _, done := known[v]; !done && v != nil {
+				n := v.Node
+				results := n.With(translate(n.In)...)
+				Stamp(n.Site, results...)
+				for k, result := range results {
+					if _, replaced := known[n.Out[k]]; !replaced {
+						known[n.Out[k]] = result
+					}
+				}
+			}
+			out[i] = known[v]
+		}
+		return out
+	}
+	return translate(roots)
 }
 
 // Uses counts how often each value is an operand of the nodes, or a root.

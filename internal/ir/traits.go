@@ -114,6 +114,20 @@ type Transposer interface {
 	YieldingTransposed(in []Type) (op Transposer, order []int)
 }
 
+// Weigher is an op that can multiply one row's vector by weights, within a [FusedScan].
+type Weigher interface {
+	Kernel
+	// Weighing describes that product, but for its buffers.
+	Weighing(vector, weights Type) *RowProduct
+}
+
+// Contested is a kernel whose composed form may be the faster, even on a device that
+// supports it. The tuner times that form too, and checks the kernels against it.
+type Contested interface {
+	Kernel
+	Contested()
+}
+
 // Padder is an op that can put zeros around its first operand at no cost.
 type Padder interface {
 	Op

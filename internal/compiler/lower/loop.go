@@ -15,6 +15,7 @@ func (l *lowerer) nested(n *ir.Node, op ir.Nested) {
 		for i := range loop.sequences {
 			loop.sequences[i].Reverse = op.Reverse
 		}
+		loop.Unfused = op.Unfused
 		l.addSteps(loop.step())
 	case ir.While:
 		loop := l.loop(n, op, op.Body, driver.Unbounded)
@@ -123,9 +124,24 @@ func (p *pendingLoop) step() Step {
 	return step
 }
 
+// Body schedules a body by itself. Each of its inputs and outputs has a buffer to itself,
+// unless it is empty.
+func Body(body *ir.Body, costlyLaunches bool) *Schedule {
+	p := newProgram(costlyLaunches)
+	inputs := make([]tensor, len(body.In))
+	for i, v := range body.In {
+		b := newBuffer(v.Type)
+		b.IsInput = true
+		p.Inputs = append(p.Inputs, b)
+		inputs[i] = load(v.Type, b, view.Dense(v.Shape))
+	}
+	p.Steps, p.Outputs = p.body(body, inputs)
+	return p.Schedule
+}
+
 // body schedules a body on its inputs, so that each result has a buffer to itself.
-func (l *lowerer) body(body *ir.Body, inputs []tensor) (steps []Step, results []Ref) {
-	inner := l.program.lowerer(body.Out, nil)
+func (p *program) body(body *ir.Body, inputs []tensor) (steps []Step, results []Ref) {
+	inner := p.lowerer(body.Out, nil)
 	inner.inputs = inputs
 	taken := map[*Buffer]bool{}
 	for _, v := range inner.run() {

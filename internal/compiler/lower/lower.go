@@ -12,12 +12,7 @@ import (
 // [ir.Failf]. Where launches are costly, as on a GPU, small values are computed
 // again by each loop that needs them, instead of by a kernel of their own.
 func Lower(outputs []*ir.Value, updates []ir.Update, costlyLaunches bool) *Schedule {
-	p := &program{
-		Schedule:       &Schedule{},
-		variables:      map[ir.Storage]*Buffer{},
-		updated:        map[*Buffer]bool{},
-		costlyLaunches: costlyLaunches,
-	}
+	p := newProgram(costlyLaunches)
 	for _, u := range updates {
 		p.updated[p.variable(u.Variable)] = true
 	}
@@ -41,6 +36,15 @@ type program struct {
 	variables      map[ir.Storage]*Buffer
 	updated        map[*Buffer]bool
 	costlyLaunches bool
+}
+
+func newProgram(costlyLaunches bool) *program {
+	return &program{
+		Schedule:       &Schedule{},
+		variables:      map[ir.Storage]*Buffer{},
+		updated:        map[*Buffer]bool{},
+		costlyLaunches: costlyLaunches,
+	}
 }
 
 // lowerer lowers a graph, or one body.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/compiler/lower"
 	"github.com/volute-ml/volute/internal/compiler/pass"
 	"github.com/volute-ml/volute/internal/ir"
@@ -114,7 +115,11 @@ func TestAScanHasTheSameTasksAtAnyLength(t *testing.T) {
 			return []*ir.Value{ir.Tanh.Of(ir.Add.Of(compose.MatMul(in[0], in[2]), in[1]))}
 		})
 		out := ir.Apply(ir.Scan{Body: body, Carried: 1, Sliced: 1, Steps: steps}, in...)
-		return lower.Lower(pass.Optimize(out, pass.Options{}), nil, false)
+		unfused := func(call driver.Call) bool {
+			_, fused := call.Op.(ir.FusedScan)
+			return !fused
+		}
+		return lower.Lower(pass.Optimize(out, pass.Options{Supports: unfused}), nil, false)
 	}
 	assert.Len(t, schedule(1000).Tasks, 3, "the first state's copy, and two for a step")
 	assert.Len(t, slices.Collect(schedule(1000).Kernels()), 3)

@@ -44,6 +44,7 @@ type Loop struct {
 	States          []State
 	Inputs, Outputs []Sequence
 	Site            string
+	Unfused         string // as in [ir.Scan]
 }
 
 // State is a [driver.State] before its memory is placed.

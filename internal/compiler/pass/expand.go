@@ -25,7 +25,7 @@ func expand(roots []*ir.Value, options Options) []*ir.Value {
 		if !e.again {
 			return roots
 		}
-		roots = simplify(roots, true)
+		roots = trimScans(prune(simplify(roots, true)))
 		options.Half = 0 // a composed form has chosen its own types
 	}
 }
@@ -35,10 +35,18 @@ func optimizeBodies(roots []*ir.Value, options Options, done map[*ir.Body]bool) 
 	fixed := newFixedValues(options.Updated)
 	optimize := func(roots []*ir.Value) []*ir.Value { return Optimize(roots, options) }
 	roots = ir.Rewrite(roots, func(n *ir.Node, in []*ir.Value) []*ir.Value {
-		if op, ok := n.Op.(ir.Nested); ok && !done[op.Bodies()[0]] {
-			return enter(op, in, optimize, fixed)
+		op, ok := n.Op.(ir.Nested)
+		if !ok || done[op.Bodies()[0]] {
+			return nil
 		}
-		return nil
+		if scan, ok := op.(ir.Scan); ok && scan.Unfused == "" {
+			var fused []*ir.Value
+			if fused, scan.Unfused = fuseScan(scan, in, options, fixed); fused != nil {
+				return fused
+			}
+			op = scan
+		}
+		return enter(op, in, optimize, fixed)
 	})
 	for _, n := range ir.Sorted(roots...) {
 		if op, ok := n.Op.(ir.Nested); ok {

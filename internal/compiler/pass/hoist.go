@@ -79,7 +79,7 @@ func (h hoister) hoist(v *ir.Value, dense bool) *ir.Value {
 	case dense:
 	case len(n.In) == 0:
 		return v
-	case isMovement(n.Op) || !h.origin(n).costly && v.Shape.Size() > max(h.origin(n).largest, smallTable):
+	case ir.IsMovement(n.Op) || !h.origin(n).costly && v.Shape.Size() > max(h.origin(n).largest, smallTable):
 		in := slices.Clone(n.In)
 		for i, operand := range in {
 			in[i] = h.hoist(operand, false)

@@ -25,6 +25,10 @@ func narrow(roots []*ir.Value, half ir.DType) []*ir.Value {
 		switch op := n.Op.(type) {
 		case ir.Narrower:
 			return narrowOperands(n, op, in, half)
+		case ir.Scan:
+			if !holdsNested(op) {
+				return narrowScan(n, op, in, half, wanted)
+			}
 		case ir.Reshape, ir.Transpose, ir.Broadcast, ir.Slice:
 			return nil
 		case ir.Concat:

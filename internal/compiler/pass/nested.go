@@ -27,7 +27,7 @@ func enter(op ir.Nested, in []*ir.Value, pass func(roots []*ir.Value) []*ir.Valu
 
 // isSource reports whether v is a variable or a constant, perhaps rearranged.
 func isSource(v *ir.Value) bool {
-	for isMovement(v.Node.Op) {
+	for ir.IsMovement(v.Node.Op) {
 		v = v.Node.In[0]
 	}
 	switch v.Node.Op.(type) {
@@ -123,7 +123,7 @@ func (h *invariants) fetch(v *ir.Value, dense bool) *ir.Value {
 		return h.inside[v]
 	case v.Shape.Size() == 0:
 		return ir.Zeros(v.Type)
-	case reshapes, !dense && isMovement(n.Op):
+	case reshapes, !dense && ir.IsMovement(n.Op):
 		return n.With(h.fetch(n.In[0], dense))[0]
 	case !dense && len(n.In) == 0 && ir.StorageOf(n) == nil:
 		return v

@@ -16,26 +16,21 @@ type Options struct {
 	Supports func(driver.Call) bool
 	// Updated holds the variables that the program writes.
 	Updated map[ir.Storage]bool
+
+	withoutEpilogues bool
 }
 
 // Optimize applies the passes that every graph goes through. It leaves maps,
 // reductions, shape ops, nested ops and kernels, none of them empty.
 func Optimize(roots []*ir.Value, options Options) []*ir.Value {
-	roots = foldEpilogues(prune(simplify(roots, false)), options)
-	roots = foldRectifiers(roots, options)
+	roots = trimScans(prune(simplify(roots, false)))
+	if !options.withoutEpilogues {
+		roots = foldRectifiers(foldEpilogues(roots, options), options)
+	}
 	if options.Half != 0 {
 		roots = narrow(roots, options.Half)
 	}
 	return prune(simplify(expand(roots, options), true))
-}
-
-// isMovement reports whether op only rearranges one operand's elements.
-func isMovement(op ir.Op) bool {
-	switch op.(type) {
-	case ir.Reshape, ir.Transpose, ir.Broadcast, ir.Slice:
-		return true
-	}
-	return false
 }
 
 // isKernel reports whether op needs its operands dense in memory.

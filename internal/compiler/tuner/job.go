@@ -37,6 +37,7 @@ func (j *job) start(t *Tuner, r Request) (err error) {
 	if j.candidates, err = t.device.Candidates(r.Task); err != nil {
 		return err
 	}
+	j.candidates = append(j.candidates, r.Rivals...)
 	j.Trials = screen(t.config, r, j.candidates)
 	switch {
 	case len(j.eligible()) <= 1:

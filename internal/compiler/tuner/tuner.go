@@ -41,6 +41,8 @@ type Request struct {
 	Task driver.Task
 	Site string // where the user's code asked for it
 	TF32 bool   // whether float32 products may use TF32
+	// Rivals are candidates to try after the device's own.
+	Rivals []driver.Candidate
 }
 
 // Pick returns a plan for each of a graph's requests, and how it was chosen.

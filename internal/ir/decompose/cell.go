@@ -141,3 +141,26 @@ func hardSigmoid(x *ir.Value, slope, offset float64) *ir.Value {
 	line := compose.Shift(compose.Scale(x, slope), offset)
 	return ir.Select.Of(ir.LessEqual.Of(x.Like(1), line), x.Like(1), ir.ReLU.Of(line))
 }
+
+// StepOperands are what one step of a built-in cell takes. Those of options that are not in
+// use are nil.
+type StepOperands struct {
+	Hidden, Cell *ir.Value
+	Input        *ir.Value // W·x + bW
+
+	Mask, KeepHidden, KeepCell, Peepholes *ir.Value
+	// Products holds R·h + bR, and then the candidate's own under GRUResetBefore, or the projection.
+	Products []func(*ir.Value) *ir.Value
+}
+
+// Step returns the next h and c of one direction of a layer.
+func Step(r ir.Recurrence, direction int, in StepOperands) (h, c *ir.Value) {
+	k := cell{Recurrence: r, functions: r.Activations[direction], recurrent: in.Products[0], peepholes: in.Peepholes, mask: in.Mask}
+	if r.Cell == ir.GRUResetBefore {
+		k.candidate = in.Products[1]
+	} else if r.Projection > 0 {
+		k.projection = in.Products[1]
+	}
+	h, c = k.step(in.Hidden, in.Cell, in.Input)
+	return blend(in.KeepHidden, in.Hidden, h), blend(in.KeepCell, in.Cell, c)
+}

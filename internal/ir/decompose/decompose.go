@@ -68,6 +68,8 @@ func formOf(op ir.Op, in []*ir.Value) form {
 		return wide(op, rnn)
 	case ir.Int8RNN:
 		return wide(op, int8RNN)
+	case ir.FusedScan:
+		return func(in []*ir.Value) []*ir.Value { return ir.Apply(op.Scan, in...) }
 	case ir.Normalize:
 		return func(in []*ir.Value) []*ir.Value { return normalize(op, in[0], in[1], in[2]) }
 	}

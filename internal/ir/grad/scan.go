@@ -1,61 +1,252 @@
 package grad
 
 import (
+	"math"
 	"slices"
 
 	"github.com/volute-ml/volute/internal/ir"
 )
 
-// scan differentiates a scan with another that runs the other way. Only the
-// states are saved; each step recomputes the rest from them.
+// scan differentiates a scan with another that runs the other way, on what the first
+// saves of each step.
 func (b backward) scan(op ir.Scan) []*ir.Value {
-	dy, results, shared := b.dy, len(op.Body.Out), op.Carried+op.Sliced
-	op.Body = &ir.Body{In: op.Body.In, Out: slices.Concat(op.Body.Out, op.Body.In[:op.Carried])}
-	states := b.grow(op)[results:]
-
+	if chunk := chunkSteps(op); chunk > 0 {
+		return b.scanInChunks(op, chunk)
+	}
 	// The new scan carries the states' gradients and the shared values' sums.
 	var carried, sliced, seeded []int // operands, operands and results of the old one
 	var first, seeds []*ir.Value
 	for i, v := range b.In {
 		switch {
 		case i < op.Carried && v.DType.IsFloat():
-			carried, first = append(carried, i), append(first, OrZeros(dy[i], v))
-		case i >= shared && b.want[i]:
-			carried, first = append(carried, i), append(first, ir.Zeros(v.Type))
+			carried = append(carried, i)
+			first = append(first, OrZeros(b.dy[i], v))
+		case i >= op.Shared() && b.want[i]:
+			carried = append(carried, i)
+			first = append(first, ir.Zeros(v.Type))
 		case b.want[i]:
 			sliced = append(sliced, i)
 		}
 	}
-	for i := op.Carried; i < results; i++ {
-		if dy[i] != nil {
-			seeded, seeds = append(seeded, i), append(seeds, dy[i])
+	for i := op.Carried; i < len(b.dy); i++ {
+		if b.dy[i] != nil {
+			seeded = append(seeded, i)
+			seeds = append(seeds, b.dy[i])
 		}
 	}
-	types := ir.Types(slices.Concat(first, ir.Permute(op.Body.Out, seeded), op.Body.In))
-	body := ir.Trace(types, func(in []*ir.Value) []*ir.Value {
-		sums, given, operands := in[:len(first)], in[len(first):], in[len(first)+len(seeds):]
-		stepSeeds := make([]*ir.Value, len(op.Body.Out))
-		for k, i := range carried {
-			if i < op.Carried {
-				stepSeeds[i] = sums[k]
+
+	// Differentiating changes nodes, so it works on a copy of the body.
+	inputs := ir.Placeholders(ir.Types(op.Body.In))
+	op.Body = &ir.Body{In: inputs, Out: op.Body.Inline(inputs...)}
+	sums := ir.Placeholders(ir.Types(first))
+	given := ir.Placeholders(ir.Types(ir.Permute(op.Body.Out, seeded)))
+	stepSeeds := make([]*ir.Value, len(op.Body.Out))
+	for k, i := range carried {
+		if i < op.Carried {
+			stepSeeds[i] = sums[k]
+		}
+	}
+	for k, i := range seeded {
+		stepSeeds[i] = given[k]
+	}
+	wrt := slices.Concat(carried, sliced)
+	gradients := ofAll(op.Body.Out, stepSeeds, ir.Permute(inputs, wrt))
+	for k, i := range carried {
+		if i >= op.Shared() {
+			gradients[k] = add(sums[k], gradients[k])
+		}
+	}
+
+	saved, sequences := b.save(op, gradients)
+	shared := inputs[op.Shared():]
+	reverse := ir.Scan{
+		Body:    ir.Enclose(slices.Concat(sums, given, saved, shared), gradients),
+		Carried: len(first),
+		Sliced:  len(seeds) + len(saved),
+		Steps:   op.Steps,
+		Reverse: !op.Reverse,
+		Chunked: op.Chunked,
+	}
+	return b.spread(wrt, ir.Apply(reverse, slices.Concat(first, seeds, sequences, b.In[op.Shared():])...))
+}
+
+// maxSavedBytes is the most that a scan saves to spare its gradient from running heavy
+// ops again.
+const maxSavedBytes = 1 << 30
+
+// save makes the scan yield what the gradients need of each step. It returns those values
+// as the body has them, and as sequences.
+func (b backward) save(op ir.Scan, gradients []*ir.Value) (saved, sequences []*ir.Value) {
+	everything := slices.Concat(op.Body.In, op.Body.Out)
+	needed := Needed(ir.Sorted(everything...), gradients)
+	paces := op.Paces(everything...)
+	saved = cheapestOfStep(needed, paces, false)
+	if op.Steps*bytesOf(saved) > maxSavedBytes {
+		saved = cheapestOfStep(needed, paces, true)
+	}
+
+	body := &ir.Body{In: op.Body.In, Out: slices.Clip(op.Body.Out)}
+	given := op.Body.In[op.Carried:op.Shared()]
+	for _, v := range saved {
+		if !slices.Contains(given, v) {
+			body.Out = append(body.Out, v)
+		}
+	}
+	own := len(op.Body.Out)
+	op.Body = body
+	yielded := b.grow(op)[own:]
+	for _, v := range saved {
+		if i := slices.Index(given, v); i >= 0 {
+			sequences = append(sequences, b.In[op.Carried+i])
+		} else {
+			sequences = append(sequences, yielded[0])
+			yielded = yielded[1:]
+		}
+	}
+	return saved, sequences
+}
+
+// cheapestOfStep returns the values to save that move the fewest bytes. Unless memory is
+// short, only light ops run again.
+func cheapestOfStep(needed []*ir.Value, paces map[*ir.Value]ir.Pace, frugal bool) []*ir.Value {
+	prices := Prices{
+		Save: func(v *ir.Value) int {
+			// Kernels move no less than four bytes at a time.
+			read := v.Shape.Size() * max(v.DType.Size(), 4)
+			switch {
+			case !v.Present() || paces[v] == ir.Invariant:
+				return 0
+			case v.DType == ir.Opaque:
+				return Unsaveable
+			case !v.DType.IsFloat():
+				return 3 * read
+			case paces[v] == ir.Recurrent:
+				return 2 * read // it must be written too
+			case ir.IsLight(v.Node.Op):
+				return 2*read + 1
+			default:
+				return read // it is in memory anyway
 			}
-		}
-		for k, i := range seeded {
-			stepSeeds[i] = given[k]
-		}
-		wrt := ir.Permute(operands, slices.Concat(carried, sliced))
-		out := Of(op.Body.Inline(operands...), stepSeeds, wrt)
-		for k := range out {
-			if out[k] = OrZeros(out[k], wrt[k]); k < len(carried) && carried[k] >= shared {
-				out[k] = add(sums[k], out[k])
+		},
+		Recomputes: func(n *ir.Node) bool {
+			if _, isInput := n.Op.(ir.Input); isInput {
+				return paces[n.Out[0]] == ir.Invariant
 			}
+			_, nested := n.Op.(ir.Nested)
+			reserves := n.Out[len(n.Out)-1].DType == ir.Opaque
+			return frugal || nested || reserves || ir.IsLight(n.Op) || paces[n.Out[0]] == ir.Invariant
+		},
+	}
+	return slices.DeleteFunc(prices.Cheapest(needed), func(v *ir.Value) bool { return !v.Present() || paces[v] == ir.Invariant })
+}
+
+func bytesOf(values []*ir.Value) (total int) {
+	for _, v := range values {
+		total += v.Bytes()
+	}
+	return total
+}
+
+// A state that is much larger than what a step reads and yields, as a selective state
+// space's is, is saved only at the start of each chunk of steps. A chunk's states fit a
+// large cache.
+const (
+	expansion        = 4
+	chunkBytes       = 16 << 20
+	minChunksInSteps = 3
+)
+
+// chunkSteps returns the steps in a chunk, or 0 to save every step's state.
+func chunkSteps(op ir.Scan) int {
+	largest := func(values []*ir.Value) (bytes int) {
+		for _, v := range values {
+			bytes = max(bytes, v.Bytes())
 		}
-		return out
+		return bytes
+	}
+	state := largest(op.Body.In[:op.Carried])
+	passing := max(largest(op.Body.In[op.Carried:op.Shared()]), largest(op.Body.Out[op.Carried:]))
+	if op.Chunked || state == 0 || state < expansion*passing || weighsItsState(op) {
+		return 0
+	}
+	chunk := max(chunkBytes/state, int(math.Sqrt(float64(op.Steps))))
+	if op.Steps < minChunksInSteps*chunk {
+		return 0
+	}
+	return chunk
+}
+
+// weighsItsState reports whether a step applies weights to a state, which costs too much
+// to do twice.
+func weighsItsState(op ir.Scan) bool {
+	paces := op.Paces(op.Body.Out...)
+	return slices.ContainsFunc(ir.Sorted(op.Body.Out[:op.Carried]...), func(n *ir.Node) bool {
+		_, isProduct := n.Op.(ir.Product)
+		return isProduct && paces[n.Out[0]] == ir.Recurrent && min(paces[n.In[0]], paces[n.In[1]]) == ir.Invariant
 	})
-	reverse := ir.Scan{Body: body, Carried: len(first), Sliced: len(seeds) + shared, Steps: op.Steps, Reverse: !op.Reverse}
-	gradients := make([]*ir.Value, len(b.In))
-	for k, dx := range ir.Apply(reverse, slices.Concat(first, seeds, states, b.In[op.Carried:])...) {
-		gradients[slices.Concat(carried, sliced)[k]] = dx
+}
+
+// scanInChunks puts a scan of scans in the node's place, and differentiates that.
+func (b backward) scanInChunks(op ir.Scan, chunk int) []*ir.Value {
+	in := detached(b.In)
+	states, sequences, shared := in[:op.Carried], in[op.Carried:op.Shared()], in[op.Shared():]
+	whole := op.Steps / chunk * chunk
+	stretches := []struct{ start, chunks, steps int }{{0, op.Steps / chunk, chunk}, {whole, 1, op.Steps - whole}}
+	if op.Reverse {
+		slices.Reverse(stretches)
 	}
-	return gradients
+	parts := make([][]*ir.Value, len(b.Out)-op.Carried)
+	for _, s := range stretches {
+		if s.steps == 0 {
+			continue
+		}
+		var cut []*ir.Value
+		for _, v := range sequences {
+			cut = append(cut, v.Slice(0, s.start, s.chunks*s.steps).Reshape(slices.Concat([]int{s.chunks, s.steps}, v.Shape[1:])...))
+		}
+		out := ir.Apply(chunked(op, s.chunks, s.steps), slices.Concat(states, cut, shared)...)
+		states = out[:op.Carried]
+		for i, v := range out[op.Carried:] {
+			parts[i] = append(parts[i], v.Reshape(v.Shape[1:].With(0, s.chunks*s.steps)...))
+		}
+	}
+	results := slices.Clone(states)
+	for _, p := range parts {
+		if op.Reverse {
+			slices.Reverse(p)
+		}
+		results = append(results, ir.Join(0, p...))
+	}
+	b.replace(results)
+
+	wanted := b.wanted()
+	return b.spread(wanted, over(ir.SortedAfter(in, results), results, b.dy, ir.Permute(in, wanted)))
+}
+
+// chunked returns a scan over chunks whose step is op over one chunk.
+func chunked(op ir.Scan, chunks, steps int) ir.Scan {
+	op.Chunked = true
+	inner := op
+	inner.Steps = steps
+	types := ir.Types(op.Body.In)
+	for i := op.Carried; i < op.Shared(); i++ {
+		types[i] = inner.Sequence(types[i])
+	}
+	op.Steps = chunks
+	op.Body = ir.Trace(types, func(in []*ir.Value) []*ir.Value { return ir.Apply(inner, in...) })
+	return op
+}
+
+// replace makes the node's results come from others of the same types.
+func (b backward) replace(results []*ir.Value) {
+	count := len(results)
+	types := ir.Types(slices.Concat(results, results, results))
+	passOn := ir.Custom{Inputs: count, Backward: ir.Trace(types, func(in []*ir.Value) []*ir.Value { return in[2*count:] })}
+	n := ir.Apply(passOn, slices.Concat(results, results)...)[0].Node
+	n.Out = b.Out
+	n.Site = b.Site
+	for _, v := range b.Out {
+		v.Node = n
+	}
+	ir.Stamp(b.Site, results...)
 }

@@ -101,6 +101,21 @@ func (v View) Reshape(from, to ir.Shape) (View, bool) {
 	return View{v.Offset, strides}, true
 }
 
+// After follows any op that [ir.IsMovement] on a tensor of a shape, if it can.
+func (v View) After(op ir.Op, from ir.Shape) (View, bool) {
+	switch op := op.(type) {
+	case ir.Transpose:
+		return v.Transpose(op.Perm), true
+	case ir.Slice:
+		return v.Slice(op), true
+	case ir.Broadcast:
+		return v.Broadcast(from, op.Shape), true
+	case ir.Reshape:
+		return v.Reshape(from, op.Shape)
+	}
+	return View{}, false
+}
+
 // Copy returns the elements of data that v picks for t, in row-major order.
 func (v View) Copy(t ir.Type, data []byte) ir.Array {
 	out, size := ir.NewArray(t), t.DType.Size()

@@ -43,6 +43,7 @@ type Engine struct {
 	release    func() error
 	config     Config
 	tuner      *tuner.Tuner
+	guesser    *tuner.Tuner // measures nothing
 	random     *variables.Variable
 	faults     faults
 	derived    derivedSet
@@ -78,6 +79,9 @@ func New(dev *device.Device, config Config) (*Engine, error) {
 		tuner: tuner.New(d, config.Tuning), random: variables.New(counter),
 	}
 	e.programs = refcache.New[string](config.MaxSignatures, e.free)
+	guessing := config.Tuning
+	guessing.Mode = autotune.Off
+	e.guesser = tuner.New(d, guessing)
 	e.derived.init(e.noteFreed)
 	e.faults.first = variables.Zeros(ir.TypeOf(ir.Int64))
 	e.lanes.init(e.info)

@@ -33,19 +33,27 @@ func (e *Engine) build(g ir.Graph) (*executable, error) {
 	if err := ir.Try(func() { x.schedule = lower.Lower(g.Outputs, g.Updates, e.info.Queued) }); err != nil {
 		return nil, err
 	}
-	requests := make([]tuner.Request, len(x.schedule.Tasks))
-	for i, task := range x.schedule.Tasks {
-		requests[i] = tuner.Request{Task: task.Calls, Site: task.Site, TF32: e.config.Precision != device.F32}
-	}
-	var err error
-	if x.plans, x.choices, err = e.tuner.Pick(requests); err != nil {
+	if err := x.pick(e, e.tuner); err != nil {
 		return nil, err
 	}
-	x.layout = layOut(x, e.info.Queued)
 	if err := x.mirror(e, x.schedule.Steps); err != nil {
 		return nil, errors.Join(err, x.free())
 	}
 	return x, nil
+}
+
+// pick chooses the kernels, and lays out the memory that they need.
+func (x *executable) pick(e *Engine, t *tuner.Tuner) error {
+	requests := make([]tuner.Request, len(x.schedule.Tasks))
+	for i, task := range x.schedule.Tasks {
+		requests[i] = tuner.Request{Task: task.Calls, Site: task.Site, TF32: e.config.Precision != device.F32, Rivals: e.rivals(task.Calls)}
+	}
+	var err error
+	if x.plans, x.choices, err = t.Pick(requests); err != nil {
+		return err
+	}
+	x.layout = layOut(x, e.info.Queued)
+	return nil
 }
 
 func (x *executable) kernel(s lower.Step) driver.Kernel { return x.plans[s.Task].Kernels[s.Call] }

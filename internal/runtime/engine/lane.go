@@ -36,7 +36,7 @@ func (l *lane) link(device driver.Device, x *executable) (driver.Program, error)
 				float64(sizes.inputs+sizes.arena)/(1<<20), err)
 		}
 	}
-	linked, err := device.Link(placer{x, l}.steps(x.schedule.Steps))
+	linked, err := device.Link(x.in(l).steps(x.schedule.Steps))
 	if err == nil {
 		l.links[x] = linked
 	}

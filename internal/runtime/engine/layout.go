@@ -110,10 +110,16 @@ func (l *lifetimes) use(b *arena.Block, size int) *arena.Block {
 	return b
 }
 
-// placer turns a schedule into steps over a lane's memory.
+// placer turns a schedule into steps over some memory.
 type placer struct {
 	*executable
-	lane *lane
+	inputs, arena driver.Region
+	given         map[*lower.Buffer]driver.Region // in place of inputs, for a subprogram
+}
+
+// in returns a placer over a lane's memory.
+func (x *executable) in(l *lane) placer {
+	return placer{executable: x, inputs: driver.Region{Buffer: l.inputs}, arena: driver.Region{Buffer: l.arena}}
 }
 
 func (p placer) region(ref lower.Ref) driver.Region {
@@ -122,14 +128,20 @@ func (p placer) region(ref lower.Ref) driver.Region {
 	case b == nil:
 		return driver.Region{}
 	case b.Variable != nil:
-		return driver.Region{Buffer: p.mirrors[b.Variable].Buffer, Offset: ref.Offset, Size: ref.Type.Bytes()}
+		return within(driver.Region{Buffer: p.mirrors[b.Variable].Buffer}, ref.Offset, ref.Type.Bytes())
+	case b.IsInput && p.given != nil:
+		return within(p.given[b], ref.Offset, ref.Type.Bytes())
 	case b.IsInput:
-		return driver.Region{Buffer: p.lane.inputs, Offset: p.blocks[b].Offset + ref.Offset, Size: ref.Type.Bytes()}
+		return within(p.inputs, p.blocks[b].Offset+ref.Offset, ref.Type.Bytes())
 	case b.Type.DType == ir.Opaque:
-		return driver.Region{Buffer: p.lane.arena, Offset: p.blocks[b].Offset, Size: p.blocks[b].Size}
+		return within(p.arena, p.blocks[b].Offset, p.blocks[b].Size)
 	default:
-		return driver.Region{Buffer: p.lane.arena, Offset: p.blocks[b].Offset + ref.Offset, Size: ref.Type.Bytes()}
+		return within(p.arena, p.blocks[b].Offset+ref.Offset, ref.Type.Bytes())
 	}
+}
+
+func within(r driver.Region, offset, size int) driver.Region {
+	return driver.Region{Buffer: r.Buffer, Offset: r.Offset + offset, Size: size}
 }
 
 func (p placer) regions(refs []lower.Ref) []driver.Region {
@@ -150,7 +162,7 @@ func (p placer) steps(steps []lower.Step) []driver.Step {
 			step.Kernel = p.kernel(s)
 		}
 		if b := p.workspaces[workspaceOf(s)]; b != nil {
-			step.Workspace = driver.Region{Buffer: p.lane.arena, Offset: b.Offset, Size: b.Size}
+			step.Workspace = within(p.arena, b.Offset, b.Size)
 		}
 		placed[i] = step
 	}

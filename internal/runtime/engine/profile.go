@@ -17,6 +17,8 @@ import (
 type Summary struct {
 	Choices []autotune.Choice // one for each task
 	Steps   int               // the kernels; those of a loop count once
+	// Unfused says why, for each scan that is not one kernel.
+	Unfused []string
 	// The bytes of inputs, of temporaries if each had its own memory and as they
 	// are laid out, and of variables.
 	Inputs, Unplanned, Arena, Variables int
@@ -28,6 +30,7 @@ func (p *Program) Summary() Summary {
 	for range p.schedule.Kernels() {
 		s.Steps++
 	}
+	s.Unfused = unfused(p.schedule.Steps)
 	for b, block := range p.blocks {
 		if !b.IsInput {
 			s.Unplanned += block.Size
@@ -40,6 +43,19 @@ func (p *Program) Summary() Summary {
 		s.Variables += v.Type().Bytes()
 	}
 	return s
+}
+
+func unfused(steps []lower.Step) (reasons []string) {
+	for _, s := range steps {
+		if s.Loop == nil {
+			continue
+		}
+		if s.Loop.Unfused != "" {
+			reasons = append(reasons, fmt.Sprintf("%s: a scan of %d steps is not fused: %s", s.Loop.Site, s.Loop.Times, s.Loop.Unfused))
+		}
+		reasons = append(reasons, unfused(s.Loop.Body)...)
+	}
+	return reasons
 }
 
 // Timing is how long one step takes by itself. A loop is one step.
@@ -61,7 +77,7 @@ func (c Call) Profile(ctx context.Context) ([]Timing, error) {
 	if err := p.ready(); err != nil {
 		return nil, err
 	}
-	steps := placer{p.executable, c.lane}.steps(p.schedule.Steps)
+	steps := p.in(c.lane).steps(p.schedule.Steps)
 	var programs []driver.Program
 	for _, step := range steps {
 		for i, r := range step.Out {

@@ -152,7 +152,7 @@ func (c Call) read(ref lower.Ref) (ir.Array, error) {
 	if err != nil {
 		return ir.Array{}, err
 	}
-	if r := (placer{c.program.executable, c.lane}).region(ref); r.Buffer != nil {
+	if r := c.program.in(c.lane).region(ref); r.Buffer != nil {
 		return a, r.Buffer.Read(r.Offset, a.Data)
 	}
 	return a, nil

@@ -37,6 +37,9 @@ func Eval(op ir.Op, in ...ir.Array) ([]ir.Array, error) {
 		return out, err
 	case ir.Custom:
 		return in[op.Inputs:], nil
+	case ir.FusedScan:
+		fusedScan(op, in, out)
+		return out, nil
 	case ir.While:
 		return out, while(op, in, out)
 	case ir.If:

@@ -84,7 +84,10 @@ func apply(fn ir.Fn, from, to ir.DType, args [3]scalar) scalar {
 	case ir.Cast:
 		v = cast(from, to, args[0])
 	case ir.Select:
-		v = args[2-args[0].i]
+		v = args[2]
+		if args[0].i != 0 {
+			v = args[1]
+		}
 	case ir.Uniform:
 		v.f = float64(ir.UniformAt(uint64(args[0].i), uint32(args[1].i)))
 	default:

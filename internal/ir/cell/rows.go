@@ -1,0 +1,238 @@
+package cell
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/volute-ml/volute/internal/ir"
+)
+
+// rows are the axes along which a step's elements never meet, such as a batch's. A row
+// axis may be the outer factor of a tensor's axis.
+type rows struct {
+	extents ir.Shape
+	of      map[axis]int // which row axis a tensor's axis begins with
+}
+
+// axis is one axis of one value.
+type axis struct {
+	value  *ir.Value
+	number int
+}
+
+// along returns the value's axis for each row axis, or -1.
+func (r rows) along(v *ir.Value) []int {
+	axes := slices.Repeat([]int{-1}, len(r.extents))
+	for number := range v.Shape {
+		if row, ok := r.of[axis{v, number}]; ok {
+			axes[row] = number
+		}
+	}
+	return axes
+}
+
+// share returns the shape of one row's part of v.
+func (r rows) share(v *ir.Value) ir.Shape {
+	shape := slices.Clone(v.Shape)
+	for row, number := range r.along(v) {
+		if number >= 0 {
+			shape[number] /= r.extents[row]
+		}
+	}
+	return shape
+}
+
+// findRows returns the rows of the largest state. The first roots are the states' next
+// values. Given marks the values to take as they are, whatever makes them.
+func findRows(states, roots []*ir.Value, given func(*ir.Value) bool) (rows, error) {
+	s := axisSets{leader: map[axis]axis{}}
+	var all []*ir.Value
+	seen := map[*ir.Node]bool{}
+	var visit func(values []*ir.Value) error
+	visit = func(values []*ir.Value) error {
+		for _, v := range values {
+			if v == nil || seen[v.Node] {
+				continue
+			}
+			seen[v.Node] = true
+			all = append(all, v.Node.Out...)
+			if given(v) {
+				continue
+			}
+			if err := visit(v.Node.In); err != nil {
+				return err
+			}
+			if err := s.relate(v.Node); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	if err := visit(slices.Concat(states, roots)); err != nil {
+		return rows{}, err
+	}
+	for i, state := range states {
+		s.align(state, roots[i])
+	}
+	if len(states) == 0 {
+		return rows{}, nil
+	}
+	largest := slices.MaxFunc(states, func(a, b *ir.Value) int { return a.Shape.Size() - b.Shape.Size() })
+	return s.rowsOf(largest, all), nil
+}
+
+// axisSets sorts axes into sets that run in step. Those along which elements meet are all
+// in the set of the zero axis.
+type axisSets struct{ leader map[axis]axis }
+
+var mixed axis
+
+func (s axisSets) find(a axis) axis {
+	leader, follows := s.leader[a]
+	if !follows {
+		return a
+	}
+	leader = s.find(leader)
+	s.leader[a] = leader
+	return leader
+}
+
+func (s axisSets) union(a, b axis) {
+	for _, each := range []axis{a, b} {
+		if each != mixed && each.value.Shape[each.number] == 1 {
+			return
+		}
+	}
+	a, b = s.find(a), s.find(b)
+	if a == mixed {
+		a, b = b, a
+	}
+	if a != b {
+		s.leader[a] = b
+	}
+}
+
+// align relates the axes of v to those of a result that it broadcasts to.
+func (s axisSets) align(v, result *ir.Value) {
+	for number := range v.Shape {
+		s.union(axis{v, number}, axis{result, number + result.Rank() - v.Rank()})
+	}
+}
+
+func (s axisSets) relate(n *ir.Node) error {
+	out := n.Out[0]
+	mix := func(v *ir.Value, numbers ...int) {
+		for _, number := range numbers {
+			s.union(axis{v, number}, mixed)
+		}
+	}
+	alignAll := func(result *ir.Value) {
+		for _, v := range n.In {
+			if v != nil {
+				s.align(v, result)
+			}
+		}
+	}
+	switch op := n.Op.(type) {
+	case ir.Input, ir.Scalar, ir.Variable:
+	case ir.Iota:
+		mix(out, 0)
+	case ir.Map, ir.Broadcast, ir.Identity:
+		alignAll(out)
+	case ir.Reduce:
+		alignAll(out)
+		mix(n.In[0], op.Axes...)
+	case ir.Normalize:
+		alignAll(out)
+		s.align(n.Out[1], out)
+		s.align(n.Out[2], out)
+		mix(out, op.Axes...)
+	case ir.Slice:
+		alignAll(out)
+		mix(n.In[0], op.Axis)
+	case ir.Concat:
+		alignAll(out)
+		mix(out, op.Axis)
+	case ir.Transpose:
+		for number, from := range op.Perm {
+			s.union(axis{out, number}, axis{n.In[0], from})
+		}
+	case ir.Reshape:
+		s.reshape(n.In[0], out)
+		s.reshape(out, n.In[0])
+	case ir.MatMul:
+		s.product(op, n.In[0], n.In[1], out)
+	default:
+		return fmt.Errorf("no recurrent kernel holds a %s", op.Name())
+	}
+	return nil
+}
+
+// reshape relates each axis of from to the axis of to that begins at the same element.
+func (s axisSets) reshape(from, to *ir.Value) {
+	for number := range from.Shape {
+		partner := mixed
+		for other, extent := range to.Shape {
+			if extent > 1 && to.Shape[:other].Size() == from.Shape[:number].Size() {
+				partner = axis{to, other}
+			}
+		}
+		s.union(axis{from, number}, partner)
+	}
+}
+
+func (s axisSets) product(op ir.MatMul, a, b, out *ir.Value) {
+	last := out.Rank() - 1
+	if last == 2 {
+		s.union(axis{a, 0}, axis{out, 0})
+		s.union(axis{b, 0}, axis{out, 0})
+	}
+	rows, depthOfA := last-1, last
+	if op.TransA {
+		rows, depthOfA = depthOfA, rows
+	}
+	depthOfB, columns := last-1, last
+	if op.TransB {
+		depthOfB, columns = columns, depthOfB
+	}
+	s.union(axis{a, rows}, axis{out, last - 1})
+	s.union(axis{b, columns}, axis{out, last})
+	s.union(axis{a, depthOfA}, mixed)
+	s.union(axis{b, depthOfB}, mixed)
+}
+
+// rowsOf returns the sets that a state's axes are in, and in which elements never meet.
+func (s axisSets) rowsOf(state *ir.Value, all []*ir.Value) rows {
+	r := rows{of: map[axis]int{}}
+	for number, extent := range state.Shape {
+		leader := s.find(axis{state, number})
+		var members []axis
+		for _, v := range all {
+			before := len(members)
+			for other := range v.Shape {
+				if s.find(axis{v, other}) == leader {
+					members = append(members, axis{v, other})
+					extent = gcd(extent, v.Shape[other])
+				}
+			}
+			if len(members) > before+1 { // as in an outer product of a vector with itself
+				extent = 1
+			}
+		}
+		if leader == mixed || extent == 1 {
+			continue
+		}
+		for _, member := range members {
+			r.of[member] = len(r.extents)
+		}
+		r.extents = append(r.extents, extent)
+	}
+	return r
+}
+
+func gcd(a, b int) int {
+	for b != 0 {
+		a, b = b, a%b
+	}
+	return a
+}

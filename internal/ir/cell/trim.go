@@ -1,0 +1,377 @@
+// Package cell compiles a scan's body, whoever wrote it, into what devices make kernels of.
+//
+// [Trim] moves all that need not wait for the step before out of the loop. [Fuse] then
+// finds the independent rows in what is left, and describes one step of one row.
+package cell
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/batch"
+)
+
+// Simplifier merges equal nodes and drops idle ones. It keeps the nodes of inputs.
+type Simplifier func(roots []*ir.Value) []*ir.Value
+
+// Trim returns a scan's results by a scan that holds little but its recurrence. Heavy
+// work on the sequences alone becomes large ops before it, and heavy work that no state
+// needs, such as the weights' gradients, large ops after it.
+func Trim(op ir.Scan, in []*ir.Value, simplify Simplifier) []*ir.Value {
+	op, in = absorbSlices(op, in)
+	op.Body = &ir.Body{In: op.Body.In, Out: simplify(op.Body.Out)}
+	op = regroup(op, simplify)
+	t := &trimmer{
+		Scan:  op,
+		in:    in,
+		paces: pacesOf(op),
+		users: usersOf(op.Body.Out),
+		feeds: feeding(op),
+		steps: batch.Steps{Count: op.Steps, Stacked: map[*ir.Value]*ir.Value{}, Shared: map[*ir.Value]*ir.Value{}},
+	}
+	for i := op.Carried; i < len(in); i++ {
+		if i < op.Shared() {
+			t.steps.Stacked[op.Body.In[i]] = in[i]
+		} else {
+			t.steps.Shared[op.Body.In[i]] = in[i]
+		}
+	}
+	return t.results()
+}
+
+// absorbSlices has the body cut its sequences itself, where they are parts of wider ones.
+func absorbSlices(op ir.Scan, in []*ir.Value) (ir.Scan, []*ir.Value) {
+	in = slices.Clone(in)
+	inputs, seen := slices.Clone(op.Body.In), slices.Clone(op.Body.In)
+	for i := op.Carried; i < op.Shared(); i++ {
+		slice, ok := in[i].Node.Op.(ir.Slice)
+		if !ok || slice.Axis == 0 {
+			continue
+		}
+		in[i] = in[i].Node.In[0]
+		inputs[i] = ir.Apply(ir.Input{Index: i, Type: ir.Type{DType: in[i].DType, Shape: in[i].Shape[1:]}})[0]
+		slice.Axis--
+		seen[i] = ir.Apply(slice, inputs[i])[0]
+	}
+	op.Body = &ir.Body{In: inputs, Out: op.Body.On(seen...)}
+	return op, in
+}
+
+// pacesOf counts as recurrent what only a loop can compute.
+func pacesOf(op ir.Scan) map[*ir.Value]ir.Pace {
+	paces := op.Paces(op.Body.Out...)
+	varies := func(v *ir.Value) bool { return paces[v] != ir.Invariant }
+	for _, n := range ir.SortedAfter(op.Body.In, op.Body.Out) {
+		waits := slices.ContainsFunc(n.In, func(v *ir.Value) bool { return paces[v] == ir.Recurrent })
+		if waits || varies(n.Out[0]) && !batch.Speeds(n, varies) {
+			for _, v := range n.Out {
+				paces[v] = ir.Recurrent
+			}
+		}
+	}
+	return paces
+}
+
+type trimmer struct {
+	ir.Scan
+	in    []*ir.Value
+	paces map[*ir.Value]ir.Pace
+	users map[*ir.Value][]*ir.Node
+	feeds map[*ir.Value]bool
+	late  map[*ir.Value]bool // computed after the loop
+	steps batch.Steps
+
+	states  []state     // of the new loop
+	yielded []*ir.Value // its outputs, as the body has them
+	// standIns stand for what is computed from the new loop's results, until it is built.
+	standIns []*ir.Value
+	resolve  []func(last []*ir.Value) *ir.Value
+}
+
+// state is one of a loop's states: outside, and before and after a step.
+type state struct{ first, current, next *ir.Value }
+
+func (t *trimmer) results() []*ir.Value {
+	uses := ir.Uses(ir.Sorted(t.Body.Out...), t.Body.Out)
+	results := make([]*ir.Value, len(t.Body.Out))
+	for i := range t.Carried {
+		if t.Body.Out[i] == t.Body.In[i] && uses[t.Body.In[i]] == 1 {
+			results[i] = t.in[i]
+		} else if termOf(t.Scan, i, uses) == nil {
+			results[i] = t.carry(state{t.in[i], t.Body.In[i], t.Body.Out[i]})
+		}
+	}
+	t.markLate()
+	summer := batch.Summer{Stacked: t.stacked, Total: t.total, Varies: t.varies, Once: t.steps.Once}
+	for i, v := range t.Body.Out {
+		switch {
+		case i >= t.Carried:
+			results[i] = t.stacked(v)
+		case results[i] == nil:
+			results[i] = ir.Add.Of(t.in[i], summer.Sum(termOf(t.Scan, i, uses)))
+		}
+	}
+	last := t.loop()
+	resolved := make([]*ir.Value, len(t.standIns))
+	for i, resolve := range t.resolve {
+		resolved[i] = resolve(last)
+	}
+	return ir.Substitute(results, slices.Concat(t.standIns, t.in), slices.Concat(resolved, t.in))
+}
+
+func (t *trimmer) standIn(typ ir.Type, resolve func(last []*ir.Value) *ir.Value) *ir.Value {
+	v := ir.Apply(ir.Input{Type: typ})[0]
+	t.standIns = append(t.standIns, v)
+	t.resolve = append(t.resolve, resolve)
+	return v
+}
+
+// carry adds a state to the new loop, and returns its last value.
+func (t *trimmer) carry(s state) *ir.Value {
+	at := len(t.states)
+	t.states = append(t.states, s)
+	return t.standIn(s.first.Type, func(last []*ir.Value) *ir.Value { return last[at] })
+}
+
+// stacked returns a value of the body for each step.
+func (t *trimmer) stacked(v *ir.Value) *ir.Value {
+	t.yield(v, map[*ir.Value]bool{})
+	return t.standIn(t.Sequence(v.Type), func([]*ir.Value) *ir.Value { return t.steps.Of(v) })
+}
+
+// yield has the new loop yield what it takes to compute v after it.
+func (t *trimmer) yield(v *ir.Value, seen map[*ir.Value]bool) {
+	if v == nil || seen[v] || t.paces[v] != ir.Recurrent {
+		return
+	}
+	seen[v] = true
+	if !t.late[v] && !t.addsNothing(v) {
+		if !slices.Contains(t.yielded, v) {
+			t.yielded = append(t.yielded, v)
+		}
+		return
+	}
+	for _, operand := range v.Node.In {
+		t.yield(operand, seen)
+	}
+}
+
+// addsNothing reports whether v is a light function of what is no larger to store.
+func (t *trimmer) addsNothing(v *ir.Value) bool {
+	recurrent := 0
+	for _, operand := range v.Node.In {
+		if t.paces[operand] == ir.Recurrent {
+			recurrent += operand.Shape.Size()
+		}
+	}
+	_, reshapes := v.Node.Op.(ir.Reshape)
+	_, transposes := v.Node.Op.(ir.Transpose)
+	return reshapes || transposes || ir.IsLight(v.Node.Op) && recurrent < v.Shape.Size()
+}
+
+// A sum over the steps stays in the loop, with a total for each row, unless that would be
+// much larger than what it is made from or have too many terms for float32.
+const (
+	maxTotalInStates = 8
+	maxTotalSteps    = 4096
+)
+
+// total returns v's sum over the steps as a state of the new loop, or nil.
+func (t *trimmer) total(v *ir.Value) *ir.Value {
+	largest := 0
+	for _, s := range t.states {
+		if t.feeds[s.next] {
+			largest = max(largest, s.first.Shape.Size())
+		}
+	}
+	wasteful := v.Shape.Size() > maxTotalInStates*largest && t.addsNothing(v)
+	if t.paces[v] != ir.Recurrent || t.late[v] || wasteful || t.Steps > maxTotalSteps {
+		return nil
+	}
+	sum := ir.Apply(ir.Input{Type: v.Type})[0]
+	return t.carry(state{ir.Zeros(v.Type), sum, ir.Add.Of(sum, v)})
+}
+
+// A loop keeps a reduction whose operand it would otherwise store at every step, unless
+// that leaves it too few independent rows: fewer by more than the first factor, or by more
+// than the second and not many.
+const (
+	maxRowLoss    = 256
+	slightRowLoss = 32
+	manyRows      = 512
+)
+
+// markLate finds the heavy work that no state needs, and what follows from it.
+func (t *trimmer) markLate() {
+	nodes := ir.Sorted(t.Body.Out...)
+	var idle []*ir.Node
+	weighs := false
+	for _, n := range nodes {
+		switch v := n.Out[0]; {
+		case t.paces[v] != ir.Recurrent || ir.IsLight(n.Op) || len(n.In) == 0:
+		case t.feeds[v]:
+			weighs = weighs || t.weighs(n)
+		default:
+			idle = append(idle, n)
+		}
+	}
+	kept := map[*ir.Node]bool{}
+	if !weighs {
+		kept = t.keptReductions(idle)
+	}
+	t.late = map[*ir.Value]bool{}
+	for _, n := range nodes {
+		late := slices.ContainsFunc(n.In, func(v *ir.Value) bool { return t.late[v] })
+		if slices.Contains(idle, n) && !kept[n] && batch.Speeds(n, t.varies) {
+			late = true
+		}
+		for _, v := range n.Out {
+			t.late[v] = late
+		}
+	}
+	// What reads a reserve or has an absent result cannot be stacked, so it stays, with all before it.
+	for _, n := range slices.Backward(nodes) {
+		unstackable := func(v *ir.Value) bool { return v != nil && (v.DType == ir.Opaque || !v.Present()) }
+		if slices.ContainsFunc(slices.Concat(n.In, n.Out), unstackable) || !t.late[n.Out[0]] {
+			for _, v := range slices.Concat(n.In, n.Out) {
+				t.keep(v)
+			}
+		}
+	}
+}
+
+// weighs reports whether n is a product by something that does not change.
+func (t *trimmer) weighs(n *ir.Node) bool {
+	_, isProduct := n.Op.(ir.Product)
+	return isProduct && !(t.varies(n.In[0]) && t.varies(n.In[1]))
+}
+
+func (t *trimmer) keep(v *ir.Value) {
+	if v != nil {
+		for _, sibling := range v.Node.Out {
+			t.late[sibling] = false
+		}
+	}
+}
+
+// keptReductions returns those of the idle nodes that cost the loop few of its rows.
+func (t *trimmer) keptReductions(idle []*ir.Node) map[*ir.Node]bool {
+	var current, roots []*ir.Value
+	for _, s := range t.states {
+		current = append(current, s.current)
+		roots = append(roots, s.next)
+	}
+	countRows := func(roots []*ir.Value) int {
+		r, err := findRows(current, roots, func(v *ir.Value) bool { return t.paces[v] != ir.Recurrent })
+		if err != nil {
+			return 0
+		}
+		return r.extents.Size()
+	}
+	kept := map[*ir.Node]bool{}
+	all := countRows(roots)
+	if all == 0 {
+		return kept
+	}
+	idle = slices.Clone(idle)
+	slices.SortStableFunc(idle, func(a, b *ir.Node) int { return cmp.Compare(b.Out[0].Shape.Size(), a.Out[0].Shape.Size()) })
+	for _, n := range idle {
+		shrinks := slices.ContainsFunc(n.In, func(v *ir.Value) bool {
+			return t.paces[v] == ir.Recurrent && v.Shape.Size() > n.Out[0].Shape.Size()
+		})
+		if !shrinks || t.weighs(n) || !t.isYielded(n.Out[0]) {
+			continue
+		}
+		with := append(slices.Clip(roots), n.Out[0])
+		left := countRows(with)
+		if left*slightRowLoss >= all || left*maxRowLoss >= all && left >= manyRows {
+			kept[n] = true
+			roots = with
+		}
+	}
+	return kept
+}
+
+// isYielded reports whether an output of the scan, and not only a sum, depends on v.
+func (t *trimmer) isYielded(v *ir.Value) bool {
+	return slices.Contains(ir.Sorted(t.Body.Out[t.Carried:]...), v.Node)
+}
+
+func (t *trimmer) varies(v *ir.Value) bool { return t.paces[v] != ir.Invariant }
+
+// maxEarlyGrowth is how many times larger than its operands a result may be, to be
+// stored for all steps though no weights make it.
+const maxEarlyGrowth = 4
+
+// isEarly reports whether v is best computed for all steps before the loop.
+func (t *trimmer) isEarly(v *ir.Value) bool {
+	n := v.Node
+	if t.paces[v] != ir.Sequential {
+		return false
+	}
+	if isSum(v) { // a bias joins its product
+		product, bias := n.In[0], n.In[1]
+		return !t.varies(bias) && bias.Rank() == 1 && len(t.users[product]) == 1 && !ir.IsLight(product.Node.Op) && t.isEarly(product)
+	}
+	if ir.IsLight(n.Op) || len(n.In) == 0 {
+		return false
+	}
+	operands := 0
+	for _, operand := range n.In {
+		if operand != nil && !t.varies(operand) {
+			return true
+		}
+		if operand != nil {
+			operands += operand.Shape.Size()
+		}
+	}
+	return v.Shape.Size() <= maxEarlyGrowth*operands
+}
+
+// loop builds the new loop, notes its outputs as stacked, and returns its last states.
+func (t *trimmer) loop() []*ir.Value {
+	var inside, outside, roots []*ir.Value
+	for _, s := range t.states {
+		inside = append(inside, s.current)
+		outside = append(outside, s.first)
+		roots = append(roots, s.next)
+	}
+	roots = append(roots, t.yielded...)
+	if len(roots) == 0 {
+		return nil
+	}
+	for _, v := range t.sequences(roots) {
+		inside = append(inside, v)
+		outside = append(outside, t.steps.Of(v))
+	}
+	op := t.Scan
+	op.Carried = len(t.states)
+	op.Sliced = len(inside) - op.Carried
+	op.Body = ir.Enclose(slices.Concat(inside, t.Body.In[t.Shared():]), roots)
+	out := ir.Apply(op, slices.Concat(outside, t.in[t.Shared():])...)
+	for i, v := range t.yielded {
+		t.steps.Stacked[v] = out[op.Carried+i]
+	}
+	return out[:op.Carried]
+}
+
+// sequences returns the values that the loop reads at each step to compute roots.
+func (t *trimmer) sequences(roots []*ir.Value) (read []*ir.Value) {
+	seen := map[*ir.Value]bool{}
+	var visit func(values []*ir.Value)
+	visit = func(values []*ir.Value) {
+		for _, v := range values {
+			switch {
+			case v == nil || seen[v]:
+			case t.paces[v] == ir.Sequential && (len(v.Node.In) == 0 || t.isEarly(v)):
+				read = append(read, v)
+			default:
+				visit(v.Node.In)
+			}
+			seen[v] = true
+		}
+	}
+	visit(roots)
+	return read
+}

@@ -1,0 +1,76 @@
+package engine_test
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/volute-ml/volute/autotune"
+	"github.com/volute-ml/volute/device"
+	"github.com/volute-ml/volute/internal/compiler/kernelbench"
+	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/runtime/engine"
+	"github.com/volute-ml/volute/internal/testing/cells"
+	"github.com/volute-ml/volute/internal/testing/reference"
+)
+
+// checkCell compares a scan's results and gradients with those of its steps written out
+// in float64.
+func checkCell(t *testing.T, d *device.Device, precision device.Precision, c cells.Cell, size cells.Size) engine.Summary {
+	plain := c.Unrolled(size, 1)
+	want, err := reference.Graph(plain.Roots, reference.Inputs(plain.Inputs...))
+	require.NoError(t, err)
+
+	m := c.Scanned(size, 1)
+	e, err := engine.New(d, engine.Config{Precision: precision, Tuning: autotune.Config{Mode: autotune.Off}})
+	require.NoError(t, err)
+	defer func() { assert.NoError(t, e.Close()) }()
+	p, err := e.Program(nil, func() ir.Graph { return ir.Graph{Outputs: m.Roots} })
+	require.NoError(t, err)
+	defer p.Release()
+	got, err := p.Run(t.Context(), m.Inputs)
+	require.NoError(t, err)
+
+	tolerance := kernelbench.Tolerance{Relative: 1e-4, Floor: 1, Summed: true}
+	if precision == device.F16 {
+		tolerance.Relative = 2e-2
+	}
+	for i, w := range want {
+		assert.NoError(t, tolerance.Compare(got[i], ir.ArrayOf(got[i].Type, w.Floats()...)), "root %d", i)
+	}
+	return p.Summary()
+}
+
+var cellSizes = []cells.Size{
+	{Steps: 5, Batch: 3, Input: 5, Hidden: 16},
+	{Steps: 4, Batch: 5, Input: 3, Hidden: 6, Reverse: true, Ragged: true},
+	{Steps: 3, Batch: 1, Input: 2, Hidden: 10},
+}
+
+func TestKnownCellsMatchTheirStepsWrittenOut(t *testing.T) {
+	eachCompiler(t, func(t *testing.T, d *device.Device, _ int) {
+		for _, c := range cells.Known {
+			for i, size := range cellSizes {
+				t.Run(fmt.Sprintf("%s/%d", c.Name, i), func(t *testing.T) {
+
+					checkCell(t, d, []device.Precision{device.F16, device.F32, device.F32}[i], c, size)
+				})
+			}
+		}
+	})
+}
+
+func TestRandomCellsMatchTheirStepsWrittenOut(t *testing.T) {
+	eachCompiler(t, func(t *testing.T, d *device.Device, count int) {
+		for seed := range count / 2 {
+			c := cells.Random(uint64(seed))
+			t.Run(c.Name, func(t *testing.T) {
+				size := cellSizes[seed%len(cellSizes)]
+				size.Hidden += seed % 5
+				checkCell(t, d, device.F32, c, size)
+			})
+		}
+	})
+}
