@@ -45,7 +45,12 @@ type Model struct {
 }
 
 // Scanned returns the model in float32, as a scan.
-func (c Cell) Scanned(size Size, seed uint64) *Model { return c.model(size, seed, ir.Float32, scan) }
+func (c Cell) Scanned(size Size, seed uint64) *Model { return c.ScannedIn(ir.Float32, size, seed) }
+
+// ScannedIn returns the model as a scan, in float32 or float64.
+func (c Cell) ScannedIn(d ir.DType, size Size, seed uint64) *Model {
+	return c.model(size, seed, d, scan)
+}
 
 // Unrolled returns the same model in float64, with no scan.
 func (c Cell) Unrolled(size Size, seed uint64) *Model { return c.model(size, seed, ir.Float64, unroll) }

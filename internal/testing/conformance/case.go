@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -24,6 +25,8 @@ type Case struct {
 	Accuracy Accuracy
 	// Slack, if not 0, multiplies the tolerance.
 	Slack float64
+	// Coarsest, if not 0, is a type that values are rounded to on their way to the results.
+	Coarsest ir.DType
 }
 
 // Accuracy is how closely floats must agree with the reference.
@@ -130,7 +133,7 @@ func (c Case) uses(d ir.DType) bool {
 
 // tolerance returns how far a result of type d may be from the reference.
 func (c Case) tolerance(d ir.DType, notes driver.Notes) kernelbench.Tolerance {
-	t := kernelbench.ToleranceOf(d, notes)
+	t := kernelbench.ToleranceOf(cmp.Or(c.Coarsest, d), notes)
 	switch c.Accuracy {
 	case Exact:
 		return kernelbench.Tolerance{}

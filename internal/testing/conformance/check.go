@@ -30,6 +30,8 @@ func (s *Suite) Check(t *testing.T, cases ...Case) {
 		switch {
 		case s.supports(c.Task):
 			t.Run(c.Name, func(t *testing.T) { s.checkCase(t, c) })
+		case isContested(c.Task):
+			t.Run(c.Name, func(t *testing.T) { t.Skip("the device leaves it to the composed form") })
 		case s.Compiled != nil:
 			t.Run(c.Name, func(t *testing.T) { s.checkCompiled(t, c) })
 		case !c.Task[0].HasHalves():
@@ -41,7 +43,7 @@ func (s *Suite) Check(t *testing.T, cases ...Case) {
 func (s *Suite) checkCase(t *testing.T, c Case) {
 	candidates, err := s.Device.Candidates(c.Task)
 	if err == nil {
-		err = checkListing(candidates)
+		err = checkListing(candidates, isContested(c.Task))
 	}
 	if err != nil {
 		t.Fatalf("%v: %v", c, err)
@@ -72,12 +74,12 @@ func (s *Suite) checkCase(t *testing.T, c Case) {
 			}
 		})
 	}
-	if declined == exact {
+	if declined == exact && !isContested(c.Task) {
 		t.Errorf("%v: no exact and repeatable candidate runs it", c)
 	}
 }
 
-func checkListing(candidates []driver.Candidate) error {
+func checkListing(candidates []driver.Candidate, contested bool) error {
 	names, trusted := map[string]bool{}, 0
 	for _, c := range candidates {
 		if c.Name == "" || names[c.Name] || strings.Contains(c.Name, " ") {
@@ -88,7 +90,7 @@ func checkListing(candidates []driver.Candidate) error {
 			trusted++
 		}
 	}
-	if len(candidates) > 1 && trusted != 1 {
+	if len(candidates) > 1 && trusted != 1 && !contested {
 		return fmt.Errorf("%d of %d candidates are trusted and exact, want 1", trusted, len(candidates))
 	}
 	return nil

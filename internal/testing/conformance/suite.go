@@ -70,6 +70,7 @@ func families() []family {
 		{"CTC", floatTypes[:2], fixedCTCs, randomCTC},
 		rnnFamily("RNN", false),
 		rnnFamily("RNNGrad", true),
+		{"FusedScan", floatTypes, fixedScans, randomScan},
 	}
 }
 
