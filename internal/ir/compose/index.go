@@ -30,6 +30,32 @@ func Take(x, indices *ir.Value, axis int, what string) *ir.Value {
 	return picked.Reshape(slices.Concat(x.Shape[:axis], indices.Shape, x.Shape[axis+1:])...)
 }
 
+// TakeAt picks constant places along an axis. Evenly spaced ones make a view,
+// which costs nothing.
+func TakeAt(x *ir.Value, axis int, places []int) *ir.Value {
+	if len(places) == 0 {
+		return x.Slice(axis, 0, 0)
+	}
+	step := places[min(1, len(places)-1)] - places[0]
+	for i, at := range places {
+		if at != places[0]+i*step {
+			return Take(x, indexVector(places), axis, "")
+		}
+	}
+	if step == 0 {
+		return x.Slice(axis, places[0], 1).Broadcast(x.Shape.With(axis, len(places))...)
+	}
+	return ir.Apply(ir.Slice{Axis: axis, Start: places[0], Count: len(places), Step: step}, x)[0]
+}
+
+func indexVector(places []int) *ir.Value {
+	indices := ir.NewArray(ir.TypeOf(ir.Int64, len(places)))
+	for i, at := range places {
+		indices.SetInt(i, int64(at))
+	}
+	return ir.Constant(indices)
+}
+
 // TakeAlong picks elements of x along an axis. The indices have x's rank, and
 // on its other axes they broadcast to it.
 func TakeAlong(x, indices *ir.Value, axis int, what string) *ir.Value {
@@ -56,6 +82,15 @@ func ArgSort(x *ir.Value, axis, count int, descending bool) *ir.Value {
 	axis = Axis(axis, x.Rank())
 	order := ir.Apply(ir.ArgSort{Descending: descending, Keep: count}, around(x, axis))[0]
 	return order.Slice(1, 0, count).Reshape(x.Shape.With(axis, count)...)
+}
+
+// TopK returns the k largest or smallest elements along an axis, in order, and their
+// Int64 positions.
+func TopK(x *ir.Value, axis, k int, largest bool) (values, order *ir.Value) {
+	axis = Axis(axis, x.Rank())
+	check(0 <= k && k <= x.Shape[axis], "k is %d, but axis %d has %d elements", k, axis, x.Shape[axis])
+	order = ArgSort(x, axis, k, largest)
+	return TakeAlong(x, order, axis, ""), order
 }
 
 // OneHot adds a last axis of Bool, which is true at each index.

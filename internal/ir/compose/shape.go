@@ -100,6 +100,20 @@ func Stack(axis int, parts ...*ir.Value) *ir.Value {
 	return ir.Join(Axis(axis, raised[0].Rank()), raised...)
 }
 
+// Join is [ir.Join] without the empty parts, and without a copy of just one.
+func Join(axis int, parts ...*ir.Value) *ir.Value {
+	all := ir.Join(axis, parts...)
+	parts = slices.DeleteFunc(slices.Clone(parts), func(v *ir.Value) bool { return v.Shape[axis] == 0 })
+	switch len(parts) {
+	case 0:
+		return all
+	case 1:
+		return parts[0]
+	default:
+		return ir.Join(axis, parts...)
+	}
+}
+
 // Pad puts a scalar before and after x on one axis. A negative amount cuts.
 func Pad(x *ir.Value, axis, before, after int, fill *ir.Value) *ir.Value {
 	axis = Axis(axis, x.Rank())

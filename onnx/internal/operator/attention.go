@@ -54,7 +54,7 @@ func (a attention) lower(c *Call) []*ir.Value {
 	q, k, v := byHead(c.in[0], a.queryHeads), byHead(c.in[1], a.keyHeads), byHead(c.in[2], a.keyHeads)
 	fresh := k.Shape[2]
 	if check((c.optional(4) == nil) == (c.optional(5) == nil), "past_key and past_value go together"); c.optional(4) != nil {
-		k, v = join(2, c.in[4], k), join(2, c.in[5], v)
+		k, v = compose.Join(2, c.in[4], k), compose.Join(2, c.in[5], v)
 	}
 	check(k.Shape[1] > 0 && q.Shape[1]%k.Shape[1] == 0, "%d heads do not share %d evenly", q.Shape[1], k.Shape[1])
 	shared := func(x *ir.Value) *ir.Value { return compose.Repeat(x, 1, q.Shape[1]/k.Shape[1]) }
@@ -106,7 +106,7 @@ func rotaryEmbedding(n *Node) Bound {
 			axis, split = 4, []int{width / 2, 2}
 		}
 		pairs := head.Reshape(slices.Concat(x.Shape[:3], split)...)
-		turned := compose.Stack(axis, rotate(Row(pairs, axis, 0), Row(pairs, axis, 1), cos, sin)...)
-		return asGiven(join(3, turned.Reshape(head.Shape...), x.Slice(3, width, x.Shape[3]-width)), c.in[0])
+		turned := compose.Stack(axis, compose.Rotate(Row(pairs, axis, 0), Row(pairs, axis, 1), cos, sin)...)
+		return asGiven(compose.Join(3, turned.Reshape(head.Shape...), x.Slice(3, width, x.Shape[3]-width)), c.in[0])
 	})
 }

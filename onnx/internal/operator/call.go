@@ -196,25 +196,5 @@ func checkShape(what string, v *ir.Value, shape ...int) {
 	}
 }
 
-// checkTable bounds what is tabulated on the host.
-func checkTable(what string, extents ...int) {
-	shape := ir.Shape(extents)
-	check(shape.Check() == nil && shape.Size() <= 1<<26, "%s %v is negative or past the limit of 2^26 elements", what, shape)
-}
-
 // Row returns one slice of v along an axis, without that axis.
 func Row(v *ir.Value, axis, i int) *ir.Value { return compose.Squeeze(v.Slice(axis, i, 1), axis) }
-
-// join is [ir.Join] without the empty parts, and without a copy of just one.
-func join(axis int, parts ...*ir.Value) *ir.Value {
-	all := ir.Join(axis, parts...)
-	parts = slices.DeleteFunc(slices.Clone(parts), func(v *ir.Value) bool { return v.Shape[axis] == 0 })
-	switch len(parts) {
-	case 0:
-		return all
-	case 1:
-		return parts[0]
-	default:
-		return ir.Join(axis, parts...)
-	}
-}

@@ -30,24 +30,6 @@ func knownPlace(indices ir.Array, i, extent int) int {
 	return (index + extent) % extent
 }
 
-// takeAt picks constant places along an axis. Evenly spaced ones make a view,
-// which costs nothing.
-func takeAt(x *ir.Value, axis int, places []int) *ir.Value {
-	if len(places) == 0 {
-		return x.Slice(axis, 0, 0)
-	}
-	step := places[min(1, len(places)-1)] - places[0]
-	for i, at := range places {
-		if at != places[0]+i*step {
-			return compose.Take(x, vector(ir.Int64, places), axis, "")
-		}
-	}
-	if step == 0 {
-		return x.Slice(axis, places[0], 1).Broadcast(x.Shape.With(axis, len(places))...)
-	}
-	return ir.Apply(ir.Slice{Axis: axis, Start: places[0], Count: len(places), Step: step}, x)[0]
-}
-
 func gather(n *Node) Bound {
 	axis := n.int("axis", 0)
 	return single(func(c *Call) *ir.Value { return c.take(c.in[0], c.in[1], axis, "index") })
@@ -62,7 +44,7 @@ func (c *Call) take(x, indices *ir.Value, axis int, what string) *ir.Value {
 		for i := range places {
 			places[i] = knownPlace(known, i, x.Shape[axis])
 		}
-		return takeAt(x, axis, places).Reshape(shape...)
+		return compose.TakeAt(x, axis, places).Reshape(shape...)
 	}
 	if row := c.steppedRow(x, indices, axis); row != nil {
 		return row.Reshape(shape...)
@@ -70,23 +52,12 @@ func (c *Call) take(x, indices *ir.Value, axis int, what string) *ir.Value {
 	return compose.Take(x, fromEnd(indices, x.Shape[axis]), axis, what)
 }
 
-// corner returns the part of x that indices cover on every axis but one.
-func corner(x, indices *ir.Value, axis int) *ir.Value {
-	checkRank("the index", indices, x.Rank())
-	for i, extent := range indices.Shape {
-		if i != axis && extent != x.Shape[i] {
-			x = x.Slice(i, 0, extent)
-		}
-	}
-	return x
-}
-
 func gatherElements(n *Node) Bound {
 	axis := n.int("axis", 0)
 	return single(func(c *Call) *ir.Value {
 		x, indices := c.in[0], c.in[1]
 		axis := compose.Axis(axis, x.Rank())
-		return compose.TakeAlong(corner(x, indices, axis), fromEnd(indices, x.Shape[axis]), axis, "index")
+		return compose.TakeAlong(compose.Corner(x, indices, axis), fromEnd(indices, x.Shape[axis]), axis, "index")
 	})
 }
 

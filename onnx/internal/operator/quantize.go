@@ -190,7 +190,7 @@ func exactConv(g geometry, groups int, x, xZero, filter, filterZero *ir.Value) *
 	if in == 1 {
 		return foldWith(ir.Add, taps).Reshape(shape...)
 	}
-	sums := exactProduct(join(2, taps...).Transpose(1, 0, 2), weights.Transpose(0, 3, 2, 1).Reshape(groups, w.Taps()*in, out))
+	sums := exactProduct(compose.Join(2, taps...).Transpose(1, 0, 2), weights.Transpose(0, 3, 2, 1).Reshape(groups, w.Taps()*in, out))
 	return sums.Transpose(1, 0, 2).Reshape(shape...)
 }
 

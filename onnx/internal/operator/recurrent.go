@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/compose"
 	"github.com/volute-ml/volute/onnx/internal/pb"
 )
 
@@ -222,5 +223,5 @@ func ReorderGates(v *ir.Value, order []int) *ir.Value {
 	for i, from := range order {
 		blocks[i] = v.Slice(0, from*size, size)
 	}
-	return join(0, blocks...)
+	return compose.Join(0, blocks...)
 }

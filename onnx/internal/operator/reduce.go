@@ -112,10 +112,7 @@ func topK(n *Node) Bound {
 		n.require(1)
 	}
 	return several(func(c *Call) []*ir.Value {
-		x, k := c.in[0], c.int(1, fixed)
-		axis := compose.Axis(axis, x.Rank())
-		check(0 <= k && k <= x.Shape[axis], "k is %d, but axis %d has %d elements", k, axis, x.Shape[axis])
-		order := compose.ArgSort(x, axis, k, largest)
-		return []*ir.Value{compose.TakeAlong(x, order, axis, ""), order}
+		values, order := compose.TopK(c.in[0], axis, c.int(1, fixed), largest)
+		return []*ir.Value{values, order}
 	})
 }

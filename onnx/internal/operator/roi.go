@@ -32,7 +32,7 @@ func (a aligner) run(in []ir.Array) []ir.Array {
 	check(x.Rank() == 4 && x.Shape[2:].Size() > 0 && images.Rank() == 1 && boxes.Shape.Equal(ir.Shape{images.Shape[0], 4}),
 		"cannot align boxes %v with batch indices %v in %v", boxes.Shape, images.Shape, x.Shape)
 	check(min(a.bins[0], a.bins[1]) > 0, "the output has %v bins", a.bins)
-	checkTable("one region", x.Shape[1], a.bins[0], a.bins[1])
+	compose.CheckTable("one region", x.Shape[1], a.bins[0], a.bins[1])
 	out := ir.NewArray(ir.TypeOf(x.DType, boxes.Shape[0], x.Shape[1], a.bins[0], a.bins[1]))
 	switch x.DType {
 	case ir.Float32:
@@ -60,7 +60,7 @@ func alignRegions[T float32 | float64](a aligner, out, pixels []T, in []ir.Array
 		check(0 <= image && image < shape[0], "batch index %d is out of range for %d images", image, shape[0])
 		rows := a.axis(boxes.Float(4*box+1), boxes.Float(4*box+3), a.bins[0], shape[2])
 		columns := a.axis(boxes.Float(4*box), boxes.Float(4*box+2), a.bins[1], shape[3])
-		checkTable("one bin", len(rows[0]), len(columns[0]))
+		compose.CheckTable("one bin", len(rows[0]), len(columns[0]))
 		// A few channels at a time stay in the cache across the bins.
 		for first := 0; first < channels; first += alignedChannels {
 			for bin := range bins {

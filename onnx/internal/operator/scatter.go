@@ -17,31 +17,12 @@ func readCombination(n *Node) ir.Fn {
 	return choose(n, "reduction", "none", map[string]ir.Fn{"none": 0, "add": ir.Add, "mul": ir.Mul, "max": ir.Max, "min": ir.Min})
 }
 
-// replaced returns x with the box that starts at origin replaced by patch.
-func replaced(x, patch *ir.Value, origin []int) *ir.Value {
-	for axis, extent := range patch.Shape {
-		if extent != x.Shape[axis] {
-			start, end := origin[axis], origin[axis]+extent
-			middle := replaced(x.Slice(axis, start, extent), patch, origin)
-			return join(axis, x.Slice(axis, 0, start), middle, x.Slice(axis, end, x.Shape[axis]-end))
-		}
-	}
-	return patch
-}
-
 func scatterElements(n *Node) Bound {
 	axis, combine := n.int("axis", 0), readCombination(n)
 	return single(func(c *Call) *ir.Value {
 		x, indices, updates := c.in[0], c.in[1], c.in[2]
 		axis := compose.Axis(axis, x.Rank())
-		checkShape("updates", updates, indices.Shape...)
-		base := corner(x, indices, axis)
-		around := func(v *ir.Value) *ir.Value {
-			return v.Reshape(v.Shape[:axis].Size(), v.Shape[axis], v.Shape[axis+1:].Size())
-		}
-		scatter := ir.Scatter{N: x.Shape[axis], Combine: combine, What: "index"}
-		patch := ir.Apply(scatter, around(updates), around(fromEnd(indices, x.Shape[axis])), around(base))[0]
-		return replaced(x, patch.Reshape(base.Shape...), make([]int, x.Rank()))
+		return compose.ScatterAlong(x, fromEnd(indices, x.Shape[axis]), updates, axis, combine)
 	})
 }
 
@@ -55,7 +36,7 @@ func scatterND(n *Node) Bound {
 		check(updates.DType == x.DType, "the updates are %v, want %v", updates.DType, x.DType)
 		if known, ok := c.Peek(indices); ok && combine == 0 {
 			if origin, size, ok := boxOf(known, extents); ok {
-				return replaced(x, updates.Reshape(slices.Concat(size, rest)...), origin)
+				return compose.Replaced(x, updates.Reshape(slices.Concat(size, rest)...), origin)
 			}
 		}
 		return ir.Apply(ir.Scatter{N: extents.Size(), Combine: combine, What: flattenedIndex},

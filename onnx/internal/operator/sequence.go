@@ -82,7 +82,7 @@ func Items(v *ir.Value) []*ir.Value {
 	if rows == nil {
 		return v.Node.In
 	}
-	checkTable("the number of items", rows.Shape[0])
+	compose.CheckTable("the number of items", rows.Shape[0])
 	items := make([]*ir.Value, rows.Shape[0])
 	for i := range items {
 		items[i] = Row(rows, 0, i)

@@ -123,7 +123,7 @@ func concatenated(axis int, all []*ir.Value) *ir.Value {
 	if len(parts) == 0 {
 		parts = all
 	}
-	return join(compose.Axis(axis, parts[0].Rank()), parts...)
+	return compose.Join(compose.Axis(axis, parts[0].Rank()), parts...)
 }
 
 func depthToSpace(n *Node) Bound {

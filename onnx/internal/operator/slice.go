@@ -89,7 +89,7 @@ func split(n *Node) Bound {
 // chunks cuts extent into pieces of a size, and a last that may be smaller.
 func chunks(extent, size int) []int {
 	check(size > 0, "cannot split into pieces of %d", size)
-	checkTable("the number of pieces", extent/size)
+	compose.CheckTable("the number of pieces", extent/size)
 	var sizes []int
 	for ; extent > 0; extent -= size {
 		sizes = append(sizes, min(size, extent))
@@ -107,16 +107,11 @@ func splitInto(x *ir.Value, axis int, sizes []int) []*ir.Value {
 	return parts
 }
 
-// borders map a position outside [0, n) to one inside.
-var borders = map[string]func(i, n int) int{
-	"constant": nil,
-	"edge":     func(i, n int) int { return min(max(i, 0), n-1) },
-	"wrap":     func(i, n int) int { return (i%n + n) % n },
-	"reflect": func(i, n int) int {
-		period := max(2*n-2, 1)
-		i = (i%period + period) % period
-		return min(i, period-i)
-	},
+var borders = map[string]compose.Border{
+	"constant": compose.Zeros,
+	"edge":     compose.Edge,
+	"wrap":     compose.Wrap,
+	"reflect":  compose.Reflect,
 }
 
 func pad(n *Node) Bound {
@@ -136,28 +131,14 @@ func pad(n *Node) Bound {
 		}
 		for i, axis := range axesOf(axes, x.Rank()) {
 			before, after := pads[i], pads[len(axes)+i]
-			if border == nil {
+			if border == compose.Zeros {
 				x = compose.Pad(x, axis, before, after, fill)
 			} else {
-				x = padWith(border, compose.Pad(x, axis, min(before, 0), min(after, 0), fill), axis, max(before, 0), max(after, 0))
+				x = border.Pad(x, axis, before, after, c.AnySize())
 			}
 		}
 		return x
 	})
-}
-
-func padWith(border func(i, n int) int, x *ir.Value, axis, before, after int) *ir.Value {
-	extent := x.Shape[axis]
-	side := func(start, count int) *ir.Value {
-		checkTable("the padding", count)
-		check(count == 0 || extent > 0, "axis %d has nothing to pad with", axis)
-		places := make([]int, count)
-		for i := range places {
-			places[i] = border(start+i, extent)
-		}
-		return takeAt(x, axis, places)
-	}
-	return join(axis, side(-before, before), x, side(extent, after))
 }
 
 func centerCropPad(n *Node) Bound {
