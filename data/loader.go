@@ -67,6 +67,9 @@ func (l Loader) From(position int) Batches {
 	case l.Epochs < Forever || position < 0:
 		return failure[Batch](fmt.Errorf("the number of epochs (%d) or the position (%d) is negative", l.Epochs, position))
 	}
+	if err := l.checkOvershoot(position); err != nil {
+		return failure[Batch](err)
+	}
 	return func(yield func(Batch, error) bool) {
 		(&loop{Loader: l}).run(l.place(position), yield)
 	}

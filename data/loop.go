@@ -61,6 +61,20 @@ func (l Loader) place(position int) int {
 	return epoch*l.Examples + offset
 }
 
+// checkOvershoot refuses a resumed trainer's position that lies past the last batch only
+// because the batches are now cut otherwise.
+func (l Loader) checkOvershoot(position int) error {
+	epochs := cmp.Or(l.Epochs, 1)
+	if epochs == Forever || position/l.PerEpoch() < epochs {
+		return nil
+	}
+	bookmark := origin.Posted(position, l.Examples)
+	if bookmark == nil || bookmark.Place/l.Examples >= epochs {
+		return nil
+	}
+	return bookmark.Check(l.order().Cut, l.place(position))
+}
+
 func (l *loop) batches(place int, afterSeek bool) Batches {
 	return func(yield func(Batch, error) bool) {
 		collate := shared(l.Collate)

@@ -91,6 +91,16 @@ func (c *cursor) goOn(first opening) {
 // place returns the loader's place after the last batch.
 func (c *cursor) place() int { return c.First.Start + c.Current.Examples }
 
+// bookmark returns the place in a loader that the count of batches stands for.
+func (c *cursor) bookmark() origin.Bookmark {
+	return origin.Bookmark{
+		Order:    c.First.Loader,
+		Position: c.Position,
+		Place:    c.place(),
+		Recut:    c.Current.Cut == mixedCut,
+	}
+}
+
 // betweenEpochs reports whether the last batch is known to have ended a loader's epoch.
 func (c *cursor) betweenEpochs() bool {
 	return c.Current.counted() && c.place()%c.First.Loader.Examples == 0

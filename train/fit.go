@@ -11,6 +11,7 @@ import (
 
 	"github.com/volute-ml/volute/data"
 	"github.com/volute-ml/volute/internal/dist/ranks"
+	"github.com/volute-ml/volute/internal/runtime/origin"
 )
 
 // Fit trains on batches until they end, [Config.Steps] is reached or ctx is done,
@@ -52,6 +53,7 @@ type source func(f *fitting, emit emit) error
 
 func (t *Trainer) fit(ctx context.Context, batches source) iter.Seq2[int, error] {
 	return func(yield func(int, error) bool) {
+		origin.Withdraw()
 		t.progress.start(t.step)
 		t.reported = time.Now()
 		t.skipped = true

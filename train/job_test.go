@@ -32,6 +32,7 @@ type job struct {
 	Dropout           float64
 	Norm              bool // whether it has batch normalization
 	Large             bool // whether its gradients fill more than one bucket
+	Memory            bool // whether it has an nn.Memory, which counts the steps
 }
 
 func (j job) model() (*nn.Module, func(tokens, lengths, labels *gorgonia.Node) *gorgonia.Node) {
@@ -43,7 +44,14 @@ func (j job) model() (*nn.Module, func(tokens, lengths, labels *gorgonia.Node) *
 	if j.Norm {
 		norm = m.BatchNorm("norm", 8)
 	}
+	var memory *nn.Memory
+	if j.Memory {
+		memory = m.Memory("memory", rnn.Config{Cell: rnn.GRU, Input: 1, Hidden: 1}, 1)
+	}
 	return m, func(tokens, lengths, labels *gorgonia.Node) *gorgonia.Node {
+		if memory != nil && graph.Training(tokens.Graph()) {
+			memory.Hidden.Assign(ops.Shift(memory.Hidden.Node(tokens.Graph()), 1))
+		}
 		x := mix.Forward(ops.Transpose(embed.Forward(tokens), 1, 2, 0))
 		if norm != nil {
 			x = norm.Forward(x)

@@ -99,6 +99,9 @@ func (p *program) main(ctx context.Context) error {
 		if p.Fault == "nan" && tokens.Shape()[1] == 1 { // in the epoch's last batch
 			return ops.Scale(loss(tokens, lengths, labels), math.NaN())
 		}
+		if p.Fault == "sum" {
+			return ops.Sum(ops.Stack(0, loss(tokens, lengths, labels)))
+		}
 		return loss(tokens, lengths, labels)
 	}, config)
 	if err != nil {

@@ -33,3 +33,17 @@ func TestRanksInALoopOfStepHearOfAFailureAndSave(t *testing.T) {
 		assert.Equal(t, []string{stepFile(3)}, saved(t, p.Job.Checkpoints.Dir))
 	})
 }
+
+func TestOnlyRankZeroResumesWithItsMemory(t *testing.T) {
+	eachLauncher(t, func(t *testing.T, l launcher) {
+		p := program{Job: job{Memory: true, Checkpoints: train.Checkpoints{Dir: t.TempDir()}}}
+		for _, steps := range []int{2, 5} {
+			p.Job.Steps = steps
+			succeed(t, l.command(t, 2, &p))
+		}
+		for rank, steps := range []float64{5, 3} {
+			values := p.Job.read(t, p.weights(rank))
+			assert.Equal(t, []float64{steps}, values[len(values)-1].Floats(), "rank %d", rank)
+		}
+	})
+}

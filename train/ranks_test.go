@@ -136,6 +136,7 @@ func TestOneRanksFaultStopsAll(t *testing.T) {
 		saved   []string
 	}{
 		"model":  {`the ranks differ: rank 0 has parameter "lstm.weight_ih_l0" .*128.* where rank 1 has .*64`, nil},
+		"sum":    {`the loss is no mean`, nil},
 		"nan":    {`the loss is NaN at step 4`, []string{stepFile(3)}},
 		"data":   {`stopped after step 6, .*the file is unreadable`, []string{stepFile(6)}},
 		"token":  {`stopped after step 6, .*1048576 is out of range`, []string{stepFile(6)}},

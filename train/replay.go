@@ -347,8 +347,8 @@ func (r *reading) checkStep(o *origin.Origin) error {
 		return nil
 	}
 	change := c.loaderChange(opening{Loader: o.Order, Start: c.First.Start})
-	if change == nil && o.Start != c.place() && o.BatchSize != c.First.Loader.BatchSize {
-		change = fmt.Errorf("the loader's BatchSize was %d and is now %d, which FitFrom can follow and a count of batches cannot", c.First.Loader.BatchSize, o.BatchSize)
+	if change == nil {
+		change = c.bookmark().Check(o.Cut, o.Start)
 	}
 	if change != nil {
 		return cannotResume(change)
@@ -367,6 +367,9 @@ func (r *reading) stepped(batch data.Batch) {
 		c.goOn(opening{Loader: o.Order, Start: c.First.Start})
 	default:
 		r.open(opening{Loader: o.Order, Start: o.Start})
+	}
+	if r.behind {
+		origin.Withdraw()
 	}
 	r.behind = false
 	c.advance(examples(batch))

@@ -305,8 +305,10 @@ func TestALoopOfStepResumes(t *testing.T) {
 	d := testdevice.Open(t, "cpu")
 	steps := func(c census, batches data.Batches, until int) error {
 		for batch, err := range batches {
-			require.NoError(t, err)
-			if err := c.Step(t.Context(), batch...); err != nil || c.Position() == until {
+			if err == nil {
+				err = c.Step(t.Context(), batch...)
+			}
+			if err != nil || c.Position() == until {
 				return err
 			}
 		}
@@ -320,8 +322,29 @@ func TestALoopOfStepResumes(t *testing.T) {
 	}
 	c := newCensus(t, d, dir)
 	require.ErrorContains(t, steps(c, numbered(20).From(c.Position()), 0), "BatchSize was 10 and is now 20")
+	require.ErrorContains(t, steps(c, numbered(50).From(c.Position()), 0), "BatchSize was 10 and is now 50", "past the end")
+	take(t, c.FitFrom(t.Context(), numbered(5).From), 2)
+	require.NoError(t, c.Close())
+
+	c = newCensus(t, d, dir)
+	require.ErrorContains(t, steps(c, numbered(5).From(c.Position()), 0), "has changed earlier in this run")
 	require.NoError(t, drain(c.FitFrom(t.Context(), numbered(25).From)))
 	assert.Equal(t, map[int]int{1: censusSize}, c.seen(t))
+	require.NoError(t, c.Close())
+
+	c = newCensus(t, d, dir)
+	require.NoError(t, steps(c, numbered(50).From(c.Position()), 0), "a finished run has nothing left at any size")
+}
+
+func TestResumingWithTheOtherAdamIsRefused(t *testing.T) {
+	d := testdevice.Open(t, "cpu")
+	j := job{Steps: 2, Checkpoints: train.Checkpoints{Dir: t.TempDir()}}
+	j.run(t, d)
+	m, loss := j.model()
+	config := j.config()
+	config.Optimizer = train.Adam{WeightDecay: 0.01}
+	_, err := train.New(d, m.Parameters(), loss, config)
+	require.ErrorContains(t, err, "the optimizer was AdamW and is now Adam")
 }
 
 func TestAThawedParameterStartsAsUnderANewOptimizer(t *testing.T) {

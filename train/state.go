@@ -47,6 +47,19 @@ func (t *Trainer) state() state {
 type notes struct {
 	Data     cursor
 	ThawedAt map[string]int `json:",omitempty"`
+	// Optimizer tells apart those that have the same slots.
+	Optimizer string `json:",omitempty"`
+}
+
+// optimizerNote returns [notes.Optimizer].
+func optimizerNote(o Optimizer) string {
+	switch o.(type) {
+	case Adam, *Adam:
+		return "Adam"
+	case AdamW, *AdamW:
+		return "AdamW"
+	}
+	return ""
 }
 
 const notesKey = checkpoint.Reserved + "trainer"
@@ -94,7 +107,11 @@ func (t *Trainer) write(write func(*checkpoint.File) error) error {
 	if err := t.checkFinite(f); err != nil {
 		return err
 	}
-	f.Metadata[notesKey] = notes{Data: t.savedCursor(), ThawedAt: t.thawedAt}.String()
+	f.Metadata[notesKey] = notes{
+		Data:      t.savedCursor(),
+		ThawedAt:  t.thawedAt,
+		Optimizer: optimizerNote(t.config.Optimizer),
+	}.String()
 	if setback := t.watch.setback; setback != nil { // steps without effect drew numbers too
 		random := f.Tensors[s.random.Name()].GetU64(0)
 		f.Tensors[s.random.Name()] = scalar(random - uint64(setback.lost))
@@ -162,6 +179,9 @@ func (t *Trainer) load(path string) (notes, error) {
 	text, noted := f.Metadata[notesKey]
 	if noted && (json.Unmarshal([]byte(text), &n) != nil || !n.Data.valid()) {
 		return notes{}, fmt.Errorf("%s: the metadata %s is corrupt", path, notesKey)
+	}
+	if now := optimizerNote(t.config.Optimizer); now != "" && n.Optimizer != "" && now != n.Optimizer {
+		return notes{}, fmt.Errorf("%s: the optimizer was %s and is now %s; give weights alone to checkpoint.Load", path, n.Optimizer, now)
 	}
 	thawed := t.refit(f)
 	if err := f.Restore(s.all); err != nil {

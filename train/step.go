@@ -96,6 +96,11 @@ func (s *step) apply() {
 // assigns reports whether the graph has an assignment to p so far.
 func (s *step) assigns(p *graph.Parameter) bool { return p.Latest(s.g) != p.Node(s.g) }
 
+// A sum over a rank's examples and a sum divided by their number look alike in a graph,
+// and the ranks' gradients would have to be added for one and averaged for the other.
+var errNoTerms = errors.New("the loss is no mean, so the ranks cannot tell how their parts of it combine; " +
+	"use ops.Mean, MaskedMean, CrossEntropy or CTC, times the whole batch's size if you want a sum")
+
 // differentiate takes the gradients.
 func (s *step) differentiate(outputs []*gorgonia.Node) error {
 	if len(outputs) == 0 || outputs[0] == nil {
@@ -124,8 +129,10 @@ func (s *step) differentiate(outputs []*gorgonia.Node) error {
 	}
 	s.loss = ops.Cast(ops.Reshape(loss), tensor.Float32)
 	s.terms = ops.Full(s.loss, 1)
-	if ops.Terms(loss) != nil {
-		s.terms = ops.Cast(ops.Terms(loss), tensor.Float32)
+	if terms := ops.Terms(loss); terms != nil {
+		s.terms = ops.Cast(terms, tensor.Float32)
+	} else if s.team.Size() > 1 {
+		return errNoTerms
 	}
 	if s.scalesLoss() {
 		loss = ops.Mul(s.loss, s.lossScale.Node(s.g))

@@ -295,7 +295,12 @@ func (t *Trainer) launch(ctx context.Context, batch []tensor.Tensor) (err error)
 
 // Position returns how many batches the trainer has been given, before and after
 // any checkpoint that it resumed from.
-func (t *Trainer) Position() int { return t.cursor.Position }
+func (t *Trainer) Position() int {
+	if t.behind && t.cursor.First.fromLoader() {
+		origin.Post(t.cursor.bookmark())
+	}
+	return t.cursor.Position
+}
 
 // Prepare returns the step with a batch on the device, to time or to look into.
 func (t *Trainer) Prepare(ctx context.Context, batch ...tensor.Tensor) (*graph.Prepared, error) {
@@ -314,6 +319,7 @@ func (t *Trainer) Close() error {
 		return nil
 	}
 	t.closed = true
+	origin.Withdraw()
 	_, err := t.wait() // before the meeting, so that no rank hangs up on another's last step
 	if t.unsaved {
 		err = joinNew(err, t.checkpoint())
