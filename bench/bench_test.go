@@ -3,6 +3,7 @@ package bench_test
 import (
 	"context"
 	"errors"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -18,13 +19,16 @@ import (
 var peerElements = map[string]int{
 	"char-lstm": 958_560, "word-lstm": 19_780_400, "speech-bilstm": 15_065_120, "speech-bilstm-ragged": 15_065_120,
 	"gru-infer": 650_272, "gru-infer-int8": 650_272, "fashion-cnn": 421_642, "resnet18-train": 11_699_112, "resnet18-infer": 11_699_112,
+	"builtin-lstm": 419_936, "scan-lstm": 418_912, "ln-lstm": 422_496, "min-gru": 287_840, "seq2seq": 2_906_528,
+	"gatewise-gru": 184_992, "slstm": 480_864, "lem": 94_816, "sru": 1_627_232, "selective-scan": 64_992, "mlstm": 79_464,
+	"conv-lstm": 49_376,
 }
 
 func TestEveryWorkloadRunsThePeersModel(t *testing.T) {
 	dev, err := device.Open("cpu")
 	require.NoError(t, err)
 	defer dev.Close()
-	for _, w := range bench.Workloads {
+	for _, w := range slices.Concat(bench.Workloads, bench.Literature) {
 		t.Run(w.Name, func(t *testing.T) {
 			session, err := w.Start(t.Context(), dev, graph.Config{Tuning: autotune.Config{Mode: autotune.Off}})
 			require.NoError(t, err)

@@ -2,20 +2,22 @@
 """Time the workloads in PyTorch, in each mode that an expert would try.
 
 Prints a JSON object for each workload, precision and mode. The mode "graph" captures the whole
-step in a CUDA graph, and "compile" does that after torch.compile.
+step in a CUDA graph, and "compile" does that after torch.compile on the model or, if it loops over a
+cell, on the cell.
 """
 import argparse
 import gc
 import json
-import statistics
 import sys
-import time
 
 import torch
 import torchvision
 from torch import nn
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+
+import timing
+import torch_cells
 
 
 class LanguageModel(nn.Module):
@@ -72,7 +74,7 @@ DTYPES = {"f32": None, "tf32": None, "f16": torch.float16, "bf16": torch.bfloat1
 
 
 def make_step(name, device, precision, mode):
-    model, x, labels, optimizer = WORKLOADS[name]()
+    model, x, labels, optimizer = WORKLOADS[name]() if name in WORKLOADS else torch_cells.WORKLOADS[name](device)
     model, x, dtype = model.to(device), x.to(device), DTYPES[precision]
     if x.dim() == 4:
         model, x = model.to(memory_format=torch.channels_last), x.to(memory_format=torch.channels_last)
@@ -93,7 +95,9 @@ def make_step(name, device, precision, mode):
         with torch.autocast(device, dtype, enabled=dtype is not None, cache_enabled=False):
             return F.cross_entropy(model(x), labels)
 
-    forward = torch.compile(loss) if mode == "compile" else loss
+    forward = loss
+    if mode == "compile" and not torch_cells.compile_steps(model):
+        forward = torch.compile(loss)
 
     def step():
         solver.zero_grad()
@@ -118,19 +122,6 @@ def captured(step):
     return graph.replay
 
 
-def median_ms(step, device):
-    wait, burst = (torch.cuda.synchronize, 10) if device == "cuda" else (lambda: None, 1)
-    times, deadline = [], time.perf_counter() + 0.4
-    while len(times) < 9 or time.perf_counter() < deadline:
-        wait()
-        start = time.perf_counter()
-        for _ in range(burst):
-            step()
-        wait()
-        times.append((time.perf_counter() - start) * 1e3 / burst)
-    return statistics.median(times[len(times) // 4:])  # the first quarter warms up
-
-
 def peak_mib(step):
     """The most GPU memory that tensors take in one step, once cuDNN has made its choices."""
     for _ in range(2):
@@ -139,14 +130,19 @@ def peak_mib(step):
     return torch.cuda.max_memory_allocated() / 2**20
 
 
-def measure(name, device, precision, mode):
+def measure(name, device, precision, mode, pause):
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = precision != "f32"
     row = {"name": name, "precision": precision, "mode": mode}
     step = make_step(name, device, precision, mode)
     if device == "cuda":
         row["memory_mib"] = peak_mib(step)
         step = step if mode == "eager" else captured(step)
-    return row | {"median_ms": median_ms(step, device)}
+    wait, burst = (torch.cuda.synchronize, timing.GPU_BURST) if device == "cuda" else (lambda: None, 1)
+    if pause:
+        step()
+        wait()
+        timing.pause()
+    return row | {"median_ms": timing.median_ms(step, wait, burst)}
 
 
 def main():
@@ -155,13 +151,14 @@ def main():
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
     parser.add_argument("--modes", default="eager")
     parser.add_argument("--precisions", default="f32")
+    timing.add_pause_flag(parser)
     args = parser.parse_intermixed_args()
     torch.backends.cudnn.benchmark = True
     for name in args.workloads:
         for precision in args.precisions.split(","):
             for mode in args.modes.split(","):
                 try:
-                    print(json.dumps(measure(name, args.device, precision, mode)), flush=True)
+                    print(json.dumps(measure(name, args.device, precision, mode, args.pause)), flush=True)
                 except RuntimeError as error:
                     print(f"{name}, {precision}, {mode}: {str(error).splitlines()[0]}", file=sys.stderr)
                 # What one measurement leaves behind must not count towards the next one's memory.

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 
 	"gorgonia.org/gorgonia"
@@ -26,8 +27,11 @@ type Workload struct {
 	start func(s *setup) (*Session, error)
 }
 
-// Workloads lists them all.
-var Workloads = []Workload{
+// Workloads lists those that run when none is named.
+var Workloads = slices.Concat(networks, cells)
+
+// networks are made of built-in layers.
+var networks = []Workload{
 	{"char-lstm", func(s *setup) (*Session, error) {
 		return s.classify(languageModel(s.module, 96, 128, 256, 0), train.Config{}, s.integers(96, 128, 64), s.integers(96, 128, 64))
 	}},
@@ -50,8 +54,9 @@ var Workloads = []Workload{
 // Find returns the workload with a name.
 func Find(name string) (Workload, error) {
 	var names []string
-	for _, w := range Workloads {
-		if names = append(names, w.Name); w.Name == name {
+	for _, w := range slices.Concat(Workloads, Literature) {
+		names = append(names, w.Name)
+		if w.Name == name {
 			return w, nil
 		}
 	}
