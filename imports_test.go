@@ -29,7 +29,7 @@ var levels = [][]string{
 	{"bench"},
 
 	// Training and models
-	{"train", "onnx", "device/gorgoniacu"},
+	{"train", "onnx", "device/gorgoniacu", "data/audio"},
 	{"nn", "checkpoint", "data", "distributed"},
 	{"ops/rnn", "ops/conv"},
 	{"ops"},
@@ -77,7 +77,7 @@ var levels = [][]string{
 
 	// Files
 	{"internal/files/diskcache", "internal/files/npy"},
-	{"internal/files/atomicfile", "internal/files/printable"},
+	{"internal/files/atomicfile", "internal/files/printable", "data/internal/files"},
 
 	// The IR
 	{"internal/ir/cell"},

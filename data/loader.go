@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"math/rand/v2"
 
 	"gorgonia.org/tensor"
 )
@@ -30,6 +31,10 @@ type Loader struct {
 	BatchSize int // over all ranks, which share each batch as in [Collate]
 	// Collate makes a batch of the examples with these indices. See [Rows].
 	Collate func(indices []int) (Batch, error)
+	// Augment takes the place of Collate where examples are varied at random. An
+	// example's generator follows from Seed, the epoch and its index alone, so the
+	// example is the same in a resumed run, in any batch and on any rank.
+	Augment func(indices []int, random func(index int) *rand.Rand) (Batch, error)
 
 	Epochs int // 1 by default, or Forever
 	// Shuffle gives each epoch an order of its own, which follows from Seed.
@@ -60,8 +65,10 @@ func (l Loader) All() Batches { return l.From(0) }
 // From returns the batches after the first so many, without making those.
 func (l Loader) From(position int) Batches {
 	switch {
-	case l.Collate == nil:
+	case l.Collate == nil && l.Augment == nil:
 		return failure[Batch](errors.New("the loader has no Collate"))
+	case l.Collate != nil && l.Augment != nil:
+		return failure[Batch](errors.New("the loader has both Collate and Augment"))
 	case l.PerEpoch() == 0:
 		return failure[Batch](fmt.Errorf("%d examples make no batch of %d", l.Examples, l.BatchSize))
 	case l.Epochs < Forever || position < 0:

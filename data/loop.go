@@ -2,6 +2,7 @@ package data
 
 import (
 	"cmp"
+	"encoding/binary"
 	"iter"
 	"math"
 	"math/rand/v2"
@@ -77,9 +78,11 @@ func (l Loader) checkOvershoot(position int) error {
 
 func (l *loop) batches(place int, afterSeek bool) Batches {
 	return func(yield func(Batch, error) bool) {
-		collate := shared(l.Collate)
+		var epoch int
+		collate := shared(func(indices []int) (Batch, error) { return l.collate(epoch, indices) })
 		o := origin.Origin{Order: l.order(), End: place, Source: l, AfterSeek: afterSeek}
 		for end, indices := range l.groups(place) {
+			epoch = (end - 1) / l.Examples
 			batch, err := collate(indices)
 			if err != nil {
 				yield(nil, err)
@@ -94,6 +97,20 @@ func (l *loop) batches(place int, afterSeek bool) Batches {
 	}
 }
 
+func (l Loader) collate(epoch int, indices []int) (Batch, error) {
+	if l.Augment == nil {
+		return l.Collate(indices)
+	}
+	return l.Augment(indices, func(index int) *rand.Rand {
+		// ChaCha8 gives unrelated streams for keys that differ by little.
+		var key [32]byte
+		binary.LittleEndian.PutUint64(key[0:], l.Seed)
+		binary.LittleEndian.PutUint64(key[8:], uint64(epoch))
+		binary.LittleEndian.PutUint64(key[16:], uint64(index))
+		return rand.New(rand.NewChaCha8(key))
+	})
+}
+
 func (l Loader) order() origin.Order {
 	order := origin.Order{
 		Cut:      origin.Cut{BatchSize: l.BatchSize, DropLast: l.DropLast},
@@ -101,7 +118,7 @@ func (l Loader) order() origin.Order {
 		Shuffle:  l.Shuffle,
 		ByLength: l.Length != nil,
 	}
-	if l.Shuffle {
+	if l.Shuffle || l.Augment != nil {
 		order.Seed = l.Seed
 	}
 	return order

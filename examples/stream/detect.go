@@ -3,11 +3,13 @@ package main
 import (
 	"context"
 	"errors"
+	"io"
 	"iter"
 	"math"
 
 	"gorgonia.org/tensor"
 
+	"github.com/volute-ml/volute/data/audio"
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/graph"
 	"github.com/volute-ml/volute/onnx"
@@ -34,7 +36,7 @@ func openModel(path string, dev *device.Device) (*onnx.Session, error) {
 
 // probabilities yields each frame as soon as it has been read. A server would
 // call it for each caller, all with one session.
-func probabilities(ctx context.Context, session *onnx.Session, audio *wav) iter.Seq2[frame, error] {
+func probabilities(ctx context.Context, session *onnx.Session, sound *audio.Reader) iter.Seq2[frame, error] {
 	return func(yield func(frame, error) bool) {
 		stream, err := session.NewStream(onnx.State{Input: "state", Output: "stateN"})
 		window := make([]float32, overlap+frameSize)
@@ -42,7 +44,7 @@ func probabilities(ctx context.Context, session *onnx.Session, audio *wav) iter.
 		for done, count := 0, 0; err == nil; done += count {
 			copy(window, window[frameSize:])
 			clear(window[overlap:])
-			if count, err = audio.read(window[overlap:]); count == 0 || err != nil {
+			if count, err = sound.Read(window[overlap:]); count == 0 || err != nil && !errors.Is(err, io.EOF) {
 				break
 			}
 			f := frame{start: float64(done) / sampleRate, end: float64(done+count) / sampleRate}
@@ -50,7 +52,7 @@ func probabilities(ctx context.Context, session *onnx.Session, audio *wav) iter.
 				return
 			}
 		}
-		if err != nil {
+		if !errors.Is(err, io.EOF) {
 			yield(frame{}, err)
 		}
 	}

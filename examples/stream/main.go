@@ -14,6 +14,7 @@ import (
 	"iter"
 	"os"
 
+	"github.com/volute-ml/volute/data/audio"
 	"github.com/volute-ml/volute/device"
 )
 
@@ -52,7 +53,7 @@ func run(ctx context.Context, o options, stdin io.Reader, stdout io.Writer) erro
 		defer file.Close()
 		stdin = file
 	}
-	audio, err := readWAV(stdin)
+	sound, err := audio.NewReader(stdin, sampleRate)
 	if err != nil {
 		return fmt.Errorf("%s: %w", o.audio, err)
 	}
@@ -67,7 +68,7 @@ func run(ctx context.Context, o options, stdin io.Reader, stdout io.Writer) erro
 	}
 	defer session.Close()
 
-	frames := probabilities(ctx, session, audio)
+	frames := probabilities(ctx, session, sound)
 	if o.frames {
 		return printFrames(stdout, frames)
 	}

@@ -18,6 +18,12 @@ import (
 	"github.com/volute-ml/volute/ops"
 )
 
+// The encodings of a WAV file.
+const (
+	integers = 1
+	floats   = 3
+)
+
 // sound returns two seconds that are loud from 0.512 s to 1.024 s and after 1.536 s.
 func sound(encoding, channels, width, rate int) []byte {
 	var body []byte
@@ -88,13 +94,13 @@ func TestBadAudioIsNamed(t *testing.T) {
 		return binary.LittleEndian.AppendUint32(file[:len(file)-4], math.Float32bits(float32(sample)))
 	}
 	for want, audio := range map[string][]byte{
-		"a sample of NaN":             endingIn(math.NaN()),
-		"a sample of -Inf":            endingIn(math.Inf(-1)),
-		"not a WAV file":              []byte("ID3 and so on, an MP3"),
-		"ends before its sound":       good[:30],
-		"truncated":                   good[:1000],
-		"encoding 7 with 1-byte":      sound(7, 1, 1, 8000),
-		"1 channels at 100 Hz; want ": sound(integers, 1, 2, 100),
+		"is NaN":                    endingIn(math.NaN()),
+		"is -Inf":                   endingIn(math.Inf(-1)),
+		"not a WAV file":            []byte("ID3 and so on, an MP3"),
+		"no fmt chunk":              good[:30],
+		"truncated":                 good[:1000],
+		"unsupported":               sound(2, 1, 1, 8000),
+		"the sample rate is 100 Hz": sound(integers, 1, 2, 100),
 	} {
 		_, err := listen(t, model, false, audio)
 		require.ErrorContains(t, err, want)
