@@ -31,7 +31,7 @@ var levels = [][]string{
 	// Training and models
 	{"train", "onnx", "device/gorgoniacu", "data/audio"},
 	{"nn", "checkpoint", "data", "distributed"},
-	{"ops/rnn", "ops/conv"},
+	{"ops/conv", "ops/signal", "ops/rnn"},
 	{"ops"},
 	{"graph"},
 

@@ -113,6 +113,23 @@ func Pad(x *gorgonia.Node, axis, before, after int) *gorgonia.Node {
 	return unary("Pad", x, func(x *ir.Value) *ir.Value { return compose.Pad(x, axis, before, after, x.Like(0)) })
 }
 
+// Border says what [PadWith] puts beyond the ends of an axis.
+type Border int
+
+// The borders. Around a b c, with two more on each side, they give:
+const (
+	Zeros   = Border(compose.Zeros)   // 0 0 a b c 0 0
+	Edge    = Border(compose.Edge)    // a a a b c c c
+	Reflect = Border(compose.Reflect) // c b a b c b a
+	Wrap    = Border(compose.Wrap)    // b c a b c a b
+)
+
+// PadWith is [Pad] with another border than zeros.
+func PadWith(x *gorgonia.Node, axis, before, after int, border Border) *gorgonia.Node {
+	anySize := nodes.ScopeOf(nodes.GraphOf(x)).AnySize
+	return unary("PadWith", x, func(x *ir.Value) *ir.Value { return compose.Border(border).Pad(x, axis, before, after, anySize) })
+}
+
 // Flip reverses an axis.
 func Flip(x *gorgonia.Node, axis int) *gorgonia.Node {
 	return unary("Flip", x, func(x *ir.Value) *ir.Value { return compose.Flip(x, axis) })
@@ -128,6 +145,31 @@ func Take(x, indices *gorgonia.Node, axis int) *gorgonia.Node {
 // broadcast to it on the other axes. An index out of range is an error.
 func TakeAlong(x, indices *gorgonia.Node, axis int) *gorgonia.Node {
 	return binary("TakeAlong", x, indices, func(x, indices *ir.Value) *ir.Value { return compose.TakeAlong(x, indices, axis, "index") })
+}
+
+// Scatter is the reverse of [TakeAlong]: it returns x with each update in the place
+// that its index names along an axis. The indices have the updates' shape, which is x's
+// on the other axes. Of several updates to one place the last wins, and an index out of
+// range is an error.
+func Scatter(x, indices, updates *gorgonia.Node, axis int) *gorgonia.Node {
+	const replace = 0
+	return scatter("Scatter", replace, x, indices, updates, axis)
+}
+
+// ScatterAdd is like [Scatter], but adds all updates to what is there.
+func ScatterAdd(x, indices, updates *gorgonia.Node, axis int) *gorgonia.Node {
+	return scatter("ScatterAdd", ir.Add, x, indices, updates, axis)
+}
+
+func scatter(name string, combine ir.Fn, x, indices, updates *gorgonia.Node, axis int) *gorgonia.Node {
+	return nodes.One(name, func(in []*ir.Value) *ir.Value {
+		x, indices, updates := in[0], in[1], in[2]
+		at := compose.Axis(axis, x.Rank())
+		if updates.Rank() != x.Rank() || !updates.Shape.With(at, x.Shape[at]).Equal(x.Shape) {
+			ir.Failf("the updates must have the shape of x on all axes but %d", axis)
+		}
+		return compose.ScatterAlong(x, indices, updates, at, combine)
+	}, x, indices, updates)
 }
 
 // OneHot adds a last axis of float32, which is 1 at each index. [Ignore] gives

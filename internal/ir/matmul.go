@@ -30,6 +30,7 @@ type MatMul struct {
 	TransA, TransB bool // the factor is stored with its last two axes swapped
 	ReLU           bool
 	Rectifier      Rectifier
+	Wide           bool // mixed precision leaves the factors in float32
 }
 
 // Dims returns the extents of the product of a and b. The batch of matrices
@@ -76,7 +77,12 @@ func (op MatMul) Infer(in []Type) ([]Type, error) {
 }
 
 // Narrowing implements [Narrower].
-func (MatMul) Narrowing([]Type, int) Narrowing { return Narrows }
+func (op MatMul) Narrowing([]Type, int) Narrowing {
+	if op.Wide {
+		return StaysWide
+	}
+	return Narrows
+}
 
 // Ending implements [Product].
 func (op MatMul) Ending() (bool, Rectifier) { return op.ReLU, op.Rectifier }

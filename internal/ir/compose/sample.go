@@ -29,8 +29,10 @@ type sample struct{ index, inside, weight *ir.Value }
 // Sample reads a channels-last image at a grid [batch, points…, coordinates], whose
 // first coordinate is for the last spatial axis. It returns [batch, points…, channels].
 func (s GridSampler) Sample(image, grid *ir.Value) *ir.Value {
+	check(Bilinear <= s.Interpolation && s.Interpolation <= Bicubic, "there is no interpolation %d", s.Interpolation)
+	check(Zeros <= s.Border && s.Border <= Reflect, "the border must be zeros, the edge or a reflection")
 	rank := image.Rank() - 2
-	fits := grid.Rank() == rank+2 && grid.Shape[0] == image.Shape[0] && grid.Shape[rank+1] == rank
+	fits := grid.Rank() == rank+2 && grid.Shape[0] == image.Shape[0] && grid.Shape[rank+1] == rank && grid.DType.IsFloat()
 	check(fits && rank <= ir.MaxSpatial && image.DType.IsFloat(), "cannot sample %v at a grid %v", ChannelsFirst(image).Type, grid.Type)
 	batch, channels := image.Shape[0], image.Shape[rank+1]
 	extents, points := image.Shape[1:rank+1], grid.Shape[1:rank+1]
@@ -116,8 +118,8 @@ func (s GridSampler) along(coordinates *ir.Value, extent int) []sample {
 // [batch, rank, rank+1] make of evenly spaced points.
 func AffineGrid(theta *ir.Value, points ir.Shape, alignCorners bool) *ir.Value {
 	rank := len(points)
-	check(theta.Rank() == 3 && theta.Shape[1:].Equal(ir.Shape{rank, rank + 1}),
-		"the matrices are %v, want [batch, %d, %d]", theta.Shape, rank, rank+1)
+	check(theta.DType.IsFloat() && theta.Rank() == 3 && theta.Shape[1:].Equal(ir.Shape{rank, rank + 1}),
+		"the matrices are %v, want floats [batch, %d, %d]", theta.Type, rank, rank+1)
 	var coordinates []*ir.Value
 	for axis, extent := range slices.Backward(points) {
 		centered := Shift(Positions(ir.Int64, points, axis).Cast(theta.DType), -float64(extent-1)/2)

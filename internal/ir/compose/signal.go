@@ -24,6 +24,14 @@ func rotations(d ir.DType, rows, columns, n int, inverse bool) (cos, sin *ir.Val
 	return ir.Cos.Of(angles).Cast(d), ir.Sin.Of(angles).Cast(d)
 }
 
+// WideProduct multiplies x […, k] by a matrix, and not in 16 bits even under mixed
+// precision: a spectrum has more range than those hold.
+func WideProduct(x, matrix *ir.Value) *ir.Value {
+	last := x.Rank() - 1
+	rows := x.Reshape(x.Shape[:last].Size(), x.Shape[last])
+	return ir.Apply(ir.MatMul{Wide: true}, rows, matrix, nil, nil)[0].Reshape(x.Shape.With(last, matrix.Shape[1])...)
+}
+
 // Fourier returns the first bins of the unscaled transform of each row of x,
 // which is [rows, n, 1 or 2], as [rows, bins, 2].
 func Fourier(x *ir.Value, bins int, inverse bool) *ir.Value {
@@ -38,7 +46,7 @@ func Fourier(x *ir.Value, bins int, inverse bool) *ir.Value {
 	CheckTable("the transform's matrix", n, bins)
 	cos, sin := rotations(x.DType, n, bins, n, inverse)
 	matrix := Stack(1, Stack(-1, cos, sin), Stack(-1, ir.Neg.Of(sin), cos)).Slice(1, 0, parts)
-	return MatMul(x.Reshape(rows, n*parts), matrix.Reshape(n*parts, bins*2)).Reshape(rows, bins, 2)
+	return WideProduct(x.Reshape(rows, n*parts), matrix.Reshape(n*parts, bins*2)).Reshape(rows, bins, 2)
 }
 
 // factored is one step of Cooley and Tukey's method, for a length of p·q.

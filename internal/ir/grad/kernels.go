@@ -11,7 +11,7 @@ import (
 
 func (b backward) matMul(op ir.MatMul) []*ir.Value {
 	product := func(x *ir.Value, transX bool, y *ir.Value, transY bool) *ir.Value {
-		return ir.Apply(ir.MatMul{TransA: transX, TransB: transY}, x, y, nil, nil)[0]
+		return ir.Apply(ir.MatMul{TransA: transX, TransB: transY, Wide: op.Wide}, x, y, nil, nil)[0]
 	}
 	dy, left, right := b.dy[0], b.In[0], b.In[1]
 	dLeft, dRight := product(dy, false, right, !op.TransB), product(left, !op.TransA, dy, false)
