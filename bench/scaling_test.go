@@ -39,6 +39,16 @@ var scalables = []scalable{
 			return ops.Mean(x)
 		}, []int{4, scalableWidth}
 	}},
+	{"chain", []int{6000, 60_000}, func(m *nn.Module, length int) (func(*gorgonia.Node) *gorgonia.Node, []int) {
+		layer := m.Linear("layer", scalableWidth, scalableWidth)
+		return func(x *gorgonia.Node) *gorgonia.Node {
+			h := layer.Forward(x)
+			for range length / 2 {
+				h = ops.Tanh(ops.Add(h, x))
+			}
+			return ops.Mean(h)
+		}, []int{4, scalableWidth}
+	}},
 	{"scan", []int{100_000, 1_000_000}, func(m *nn.Module, steps int) (func(*gorgonia.Node) *gorgonia.Node, []int) {
 		layer := m.Linear("layer", scalableWidth, scalableWidth)
 		step := func(h, x []*gorgonia.Node) (next, outputs []*gorgonia.Node) {
@@ -63,7 +73,8 @@ var scalables = []scalable{
 }
 
 // BenchmarkScaling shows how the first training step on the CPU, which compiles, and a
-// steady one follow a model's depth, a scan's length and the slices of one tensor.
+// steady one follow a model's depth, the length of a chain of elementwise ops and of a
+// scan, and the slices of one tensor.
 // heap-MiB is what the trainer holds on Go's heap, and device-MiB its tensors.
 func BenchmarkScaling(b *testing.B) {
 	for _, s := range scalables {
