@@ -157,13 +157,15 @@ func (op Map) Infer(in []Type) ([]Type, error) {
 	if err := arity(in, op.Fn.Arity(), op.Fn.Arity()); err != nil {
 		return nil, err
 	}
-	shapes := make([]Shape, len(in))
-	for i, t := range in {
-		shapes[i] = t.Shape
-	}
-	shape, err := BroadcastShapes(shapes...)
-	if err != nil {
-		return nil, err
+	shape := in[0].Shape
+	for _, t := range in[1:] {
+		if t.Rank() == 0 || t.Shape.Equal(shape) {
+			continue
+		}
+		var err error
+		if shape, err = BroadcastShapes(shape, t.Shape); err != nil {
+			return nil, err
+		}
 	}
 	d, err := op.result(in)
 	return one(d, shape...), err

@@ -1,7 +1,9 @@
 package ir
 
 import (
+	"slices"
 	"strings"
+	"sync/atomic"
 )
 
 // Op is a primitive with its attributes. Ops are immutable values, and two
@@ -19,14 +21,28 @@ type Node struct {
 	In   []*Value // nil for an absent operand
 	Out  []*Value
 	Site string // where the user's code asked for it
+
+	reachesNested bool
 }
 
-// Value is one result of a node.
+// ReachesNested reports whether roots depend on a [Nested] op. It does not walk the graph.
+func ReachesNested(roots []*Value) bool {
+	return slices.ContainsFunc(roots, func(v *Value) bool { return v != nil && v.Node.reachesNested })
+}
+
+// Value is one result of a node. Only [NewNode] makes one, and it is never copied.
 type Value struct {
 	Type
 	Node  *Node
 	Index int
+
+	serial uint64
 }
+
+var serials atomic.Uint64
+
+// Serial returns a number above 0 that no other value has.
+func (v *Value) Serial() uint64 { return v.serial }
 
 // NewNode applies op to in.
 func NewNode(op Op, in ...*Value) (*Node, error) {
@@ -34,11 +50,34 @@ func NewNode(op Op, in ...*Value) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	n := &Node{Op: op, In: in, Out: make([]*Value, len(out))}
+	n := withResults(len(out))
+	n.Op = op
+	n.In = in
+	_, nested := op.(Nested)
+	n.reachesNested = nested || ReachesNested(in)
 	for i, t := range out {
-		n.Out[i] = &Value{Type: t, Node: n, Index: i}
+		*n.Out[i] = Value{Type: t, Node: n, Index: i, serial: serials.Add(1)}
 	}
 	return n, nil
+}
+
+// withResults returns a blank node. Nearly all have one result, and take one allocation.
+func withResults(count int) *Node {
+	if count == 1 {
+		whole := new(struct {
+			node  Node
+			out   [1]*Value
+			value Value
+		})
+		whole.out[0] = &whole.value
+		whole.node.Out = whole.out[:]
+		return &whole.node
+	}
+	n := &Node{Out: make([]*Value, count)}
+	for i := range n.Out {
+		n.Out[i] = new(Value)
+	}
+	return n
 }
 
 // Stamp gives a site to the ops behind values that have none yet.
@@ -102,23 +141,46 @@ func Sorted(roots ...*Value) []*Node { return SortedAfter(nil, roots) }
 
 // SortedAfter is [Sorted] without the nodes of given, and what only they need.
 func SortedAfter(given, roots []*Value) []*Node {
-	var order []*Node
-	seen := map[*Node]bool{}
+	var seen Table[bool] // by a node's first result
 	for _, v := range given {
 		if v != nil {
-			seen[v.Node] = true
+			seen.Set(v.Node.Out[0], true)
 		}
 	}
-	var visit func(values []*Value)
-	visit = func(values []*Value) {
-		for _, v := range values {
-			if v != nil && !seen[v.Node] {
-				seen[v.Node] = true
-				visit(v.Node.In)
-				order = append(order, v.Node)
+	// visit is a node with operands that are yet to be looked at.
+	type visit struct {
+		node *Node
+		left []*Value
+	}
+	const usualDepth = 16
+	order := make([]*Node, 0, usualDepth)
+	stack := append(make([]visit, 0, usualDepth), visit{left: roots})
+	for {
+		top := &stack[len(stack)-1]
+		if len(top.left) == 0 {
+			if top.node == nil {
+				return order
 			}
+			order = append(doubled(order), top.node)
+			stack = stack[:len(stack)-1]
+			continue
+		}
+		v := top.left[0]
+		top.left = top.left[1:]
+		if v == nil {
+			continue
+		}
+		if met := seen.At(v.Node.Out[0]); !*met {
+			*met = true
+			stack = append(doubled(stack), visit{node: v.Node, left: v.Node.In})
 		}
 	}
-	visit(roots)
-	return order
+}
+
+// doubled returns s with room for one more. Append grows a long slice only by a quarter.
+func doubled[T any](s []T) []T {
+	if len(s) < cap(s) {
+		return s
+	}
+	return slices.Grow(s, len(s))
 }

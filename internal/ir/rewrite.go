@@ -1,34 +1,51 @@
 package ir
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+)
 
 // Rewrite rebuilds the graph behind roots, and returns their new values. It
 // calls rule for each node, operands first, with the operands' new values. The
 // rule returns the node's new results, or nil to keep its op. New nodes take the
 // old one's site.
 func Rewrite(roots []*Value, rule func(n *Node, in []*Value) []*Value) []*Value {
-	order := Sorted(roots...)
-	results := make(map[*Node][]*Value, len(order))
+	return RewriteSorted(Sorted(roots...), roots, rule)
+}
+
+// RewriteSorted is [Rewrite] for a caller that has the [Sorted] nodes already.
+func RewriteSorted(nodes []*Node, roots []*Value, rule func(n *Node, in []*Value) []*Value) []*Value {
+	var changed Table[*Value]
 	translate := func(values []*Value) []*Value {
 		out := make([]*Value, len(values))
 		for i, v := range values {
-			if v != nil {
-				out[i] = results[v.Node][v.Index]
+			if now := cmp.Or(changed.Get(v), v); now != dropped {
+				out[i] = now
 			}
 		}
 		return out
 	}
-	for _, n := range order {
+	for _, n := range nodes {
 		in := translate(n.In)
 		out := rule(n, in)
 		if out == nil {
 			out = n.With(in...)
 		}
 		Stamp(n.Site, out...)
-		results[n] = out
+		for i, v := range n.Out {
+			switch {
+			case i >= len(out) || out[i] == nil:
+				changed.Set(v, dropped)
+			case out[i] != v:
+				changed.Set(v, out[i])
+			}
+		}
 	}
 	return translate(roots)
 }
+
+// dropped stands for a result that a rule has left out, and that its users see as absent.
+var dropped = new(Value)
 
 // With returns the results of n's op on other operands: n's own, if they are
 // the same.
@@ -53,15 +70,26 @@ func Trace(types []Type, build func(in []*Value) []*Value) *Body {
 
 // Inline returns a fresh copy of the body's results on operands of its types.
 func (b *Body) Inline(operands ...*Value) []*Value {
-	bound := make(map[*Node]*Value, len(b.In))
+	own := make([]*Value, len(b.In))
+	for i, v := range b.In {
+		if v != nil && operands[i] != nil {
+			own[i] = Apply(Identity{}, operands[i])[0]
+		}
+	}
+	return b.Copy(own...)
+}
+
+// Copy is [Body.Inline] that uses the operands themselves, so a result may be one of them.
+func (b *Body) Copy(operands ...*Value) []*Value {
+	var bound Table[int32] // an input's place, from 1
 	for i, v := range b.In {
 		if v != nil {
-			bound[v.Node] = operands[i]
+			bound.Set(v, int32(i+1))
 		}
 	}
 	return Rewrite(b.Out, func(n *Node, in []*Value) []*Value {
-		if v, ok := bound[n]; ok {
-			return Apply(Identity{}, v)
+		if place := bound.Get(n.Out[0]); place > 0 {
+			return operands[place-1 : place]
 		}
 		return Apply(n.Op, in...)
 	})
@@ -108,15 +136,18 @@ func Substitute(roots, old, replacements []*Value) []*Value {
 }
 
 // Uses counts how often each value is an operand of the nodes, or a root.
-func Uses(nodes []*Node, roots []*Value) map[*Value]int {
-	uses := make(map[*Value]int, len(nodes))
-	for _, n := range nodes {
-		for _, v := range n.In {
-			uses[v]++
+func Uses(nodes []*Node, roots []*Value) *Table[int] {
+	uses := new(Table[int])
+	count := func(values []*Value) {
+		for _, v := range values {
+			if v != nil {
+				*uses.At(v)++
+			}
 		}
 	}
-	for _, v := range roots {
-		uses[v]++
+	for _, n := range nodes {
+		count(n.In)
 	}
+	count(roots)
 	return uses
 }

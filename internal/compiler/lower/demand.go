@@ -1,7 +1,6 @@
 package lower
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/volute-ml/volute/internal/ir"
@@ -9,7 +8,6 @@ import (
 
 // demand is how a value is used.
 type demand struct {
-	users int
 	// loops names the loops that would evaluate the value if it were not stored.
 	loops []any
 	// needed says that a kernel or the caller reads the value from memory, and
@@ -21,34 +19,37 @@ type demand struct {
 // manyLoops is more loops than any expression is worth evaluating in.
 const manyLoops = 16
 
-type demands map[*ir.Value]*demand
+type demands struct{ ir.Table[demand] }
 
-func (all demands) use(v *ir.Value, loop any) *demand {
-	d := all[v]
-	if d == nil {
-		d = &demand{}
-		all[v] = d
-	}
-	if d.users++; len(d.loops) < manyLoops && !slices.Contains(d.loops, loop) {
+func (all *demands) use(v *ir.Value, loop any) *demand {
+	d := all.At(v)
+	if len(d.loops) < manyLoops && !slices.Contains(d.loops, loop) {
 		d.loops = append(d.loops, loop)
 	}
 	return d
 }
 
 func (d *demand) need(order []int) {
-	if d.needed = true; d.order == nil {
+	d.needed = true
+	if d.order == nil {
 		d.order = order
 	}
 }
 
+// sharedLoop names the loop that the reductions of one shape over the same axes share, or
+// with no axes, the updates of one shape.
+type sharedLoop struct{ shape, axes string }
+
+func spelled(numbers []int) string { return string(ir.AsBytes(numbers)) }
+
 // demandsOf works out the demands from the last node to the first.
-func demandsOf(nodes []*ir.Node, outputs []*ir.Value, updates []ir.Update) demands {
-	all := make(demands, len(nodes))
+func demandsOf(nodes []*ir.Node, outputs []*ir.Value, updates []ir.Update) *demands {
+	all := new(demands)
 	for _, v := range outputs {
 		all.use(v, v).need(ir.Axes(v.Rank()))
 	}
 	for _, u := range updates {
-		all.use(u.Value, fmt.Sprint("update", u.Value.Shape)) // those of a parameter are merged
+		all.use(u.Value, sharedLoop{shape: spelled(u.Value.Shape)})
 	}
 	for _, n := range slices.Backward(nodes) {
 		for _, v := range n.In {
@@ -61,19 +62,19 @@ func demandsOf(nodes []*ir.Node, outputs []*ir.Value, updates []ir.Update) deman
 }
 
 // pass notes what n asks of its operand v.
-func (all demands) pass(n *ir.Node, v *ir.Value) {
+func (all *demands) pass(n *ir.Node, v *ir.Value) {
 	switch op := n.Op.(type) {
 	case ir.Kernel, ir.Nested:
 		all.use(v, v).need(ir.Axes(v.Rank()))
 		return
 	case ir.Reduce:
-		all.use(v, fmt.Sprint("reduce", v.Shape, op.Axes)) // siblings are merged
+		all.use(v, sharedLoop{shape: spelled(v.Shape), axes: spelled(op.Axes)})
 		return
 	case ir.Concat:
 		all.use(v, n)
 		return
 	}
-	result := all[n.Out[0]]
+	result := all.At(n.Out[0])
 	loop := result.loops[0]
 	if v.Shape.Size() < n.Out[0].Shape.Size() {
 		loop = v // it is stored before it is stretched
@@ -114,15 +115,15 @@ func (d *demand) wantsStored(t tensor) bool {
 	if t.stored() || t.isLeaf() && !d.needed {
 		return false
 	}
-	c := t.cost()
-	switch loops := len(d.loops); {
-	case c.steps > maxScalarSteps, c.steps > maxSteps && t.Shape.Size() > 1:
+	loops := len(d.loops)
+	switch steps := t.steps(); {
+	case steps > maxScalarSteps, steps > maxSteps && t.Shape.Size() > 1:
 		return true
 	case loops == 1, t.Shape.Size() == 1 && !d.needed:
 		return false
-	case d.needed || c.work > maxRepeated:
+	case d.needed:
 		return true
-	default:
-		return loops*c.bytes > c.bytes+(1+loops)*t.Bytes()
 	}
+	c := t.cost()
+	return c.work > maxRepeated || loops*c.bytes > c.bytes+(1+loops)*t.Bytes()
 }

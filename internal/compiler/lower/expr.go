@@ -3,13 +3,14 @@ package lower
 import (
 	"math"
 	"slices"
+	"sync/atomic"
 
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/view"
 )
 
 // expr computes one element from its index. Expressions share subexpressions,
-// and never change.
+// and never change but for their notes.
 type expr struct {
 	fn     ir.Fn
 	dtype  ir.DType // as in ir.Instr
@@ -17,7 +18,20 @@ type expr struct {
 	buffer *Buffer   // of a Load
 	view   view.View // of a Load or an Index
 	bits   uint64    // of a Const
+
+	notes
 }
+
+// notes is what the walk at hand knows of an expression. Every op walks its whole
+// expression, and keeping this in maps would be most of the cost of lowering.
+type notes struct {
+	walked   uint64 // the number of the last walk that came here
+	copied   *expr  // by withLeaves
+	register int32  // in the loop that is being built
+	varies   bool   // from element to element, for cost
+}
+
+var walks atomic.Uint64
 
 // tensor is a value as an expression over its own shape.
 type tensor struct {
@@ -42,24 +56,23 @@ func (e *expr) isLeaf() bool { return len(e.args) == 0 }
 // stored reports whether t is a view of memory.
 func (t tensor) stored() bool { return t.fn == ir.Load && t.buffer.Type.DType == t.DType }
 
-// walk visits each distinct subexpression, arguments first.
-func (e *expr) walk(visit func(*expr)) {
-	if e.isLeaf() {
-		visit(e)
-		return
-	}
-	seen := map[*expr]bool{}
-	var descend func(*expr)
-	descend = func(e *expr) {
-		if !seen[e] {
-			seen[e] = true
-			for _, arg := range e.args {
-				descend(arg)
-			}
-			visit(e)
+// walk visits each distinct subexpression, arguments first. Visit must not walk them too.
+func (e *expr) walk(visit func(*expr)) { e.descend(walks.Add(1), visit) }
+
+func (e *expr) descend(walk uint64, visit func(*expr)) {
+	e.walked = walk
+	for _, arg := range e.args {
+		if arg.walked != walk {
+			arg.descend(walk, visit)
 		}
 	}
-	descend(e)
+	visit(e)
+}
+
+// steps returns how many instructions e takes.
+func (e *expr) steps() (steps int) {
+	e.walk(func(*expr) { steps++ })
+	return steps
 }
 
 func (e *expr) loads() (loads []*expr) {
@@ -73,19 +86,23 @@ func (e *expr) loads() (loads []*expr) {
 
 // withLeaves returns a copy of e in which edit has changed each Load and Index.
 func (e *expr) withLeaves(edit func(leaf *expr)) *expr {
-	copies := map[*expr]*expr{}
 	e.walk(func(old *expr) {
+		if old.fn == ir.Const {
+			old.copied = old
+			return
+		}
 		fresh := *old
+		fresh.notes = notes{}
 		fresh.args = make([]*expr, len(old.args))
 		for i, arg := range old.args {
-			fresh.args[i] = copies[arg]
+			fresh.args[i] = arg.copied
 		}
-		if old.fn == ir.Load || old.fn == ir.Index {
+		if old.isLeaf() {
 			edit(&fresh)
 		}
-		copies[old] = &fresh
+		old.copied = &fresh
 	})
-	return copies[e]
+	return e.copied
 }
 
 // moved returns t with another shape, whose views move gives.
@@ -129,25 +146,26 @@ func (t tensor) order() []int {
 
 // cost is what evaluating a tensor once takes.
 type cost struct {
-	steps int // instructions
 	work  int // roughly, additions for each element, but for those on broadcast values alone
 	bytes int // read in all
 }
 
+// slowFnWork is the work of a function such as the exponential.
+const slowFnWork = 10
+
 func (t tensor) cost() (c cost) {
-	read, varies := map[*Buffer]int{}, map[*expr]bool{}
+	read := map[*Buffer]int{}
 	t.walk(func(e *expr) {
-		c.steps++
-		varies[e] = slices.ContainsFunc(e.args, func(arg *expr) bool { return varies[arg] })
+		e.varies = slices.ContainsFunc(e.args, func(arg *expr) bool { return arg.varies })
 		switch {
 		case e.fn == ir.Load:
 			read[e.buffer] += e.view.Reach(t.Shape) * e.buffer.Type.DType.Size()
 			fallthrough
 		case e.fn == ir.Index:
-			varies[e] = e.view.Reach(t.Shape) == t.Shape.Size()
-		case !varies[e]:
+			e.varies = e.view.Reach(t.Shape) == t.Shape.Size()
+		case !e.varies:
 		case e.fn >= ir.Sqrt && e.fn < ir.Add, e.fn == ir.Pow, e.fn == ir.Rem, e.fn == ir.Uniform:
-			c.work += 10
+			c.work += slowFnWork
 		default:
 			c.work++
 		}

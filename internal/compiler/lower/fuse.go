@@ -1,7 +1,6 @@
 package lower
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/volute-ml/volute/internal/ir"
@@ -48,7 +47,7 @@ const maxStores = 6
 func merge(sweeps []*sweep, final bool) [][]*sweep {
 	type stream struct {
 		buffer *Buffer
-		space  string
+		space  sharedLoop
 	}
 	leader, loops, first := ir.Axes(len(sweeps)), make([][]*sweep, len(sweeps)), map[stream]int{}
 	find := func(i int) int {
@@ -59,7 +58,7 @@ func merge(sweeps []*sweep, final bool) [][]*sweep {
 	}
 	for i, s := range sweeps {
 		loops[i] = []*sweep{s}
-		space := fmt.Sprint([]int(s.shape), s.reduced())
+		space := sharedLoop{shape: spelled(s.shape), axes: string(ir.AsBytes(s.reduced()))}
 		meet := func(b *Buffer) {
 			earlier, ok := first[stream{b, space}]
 			x, y := find(earlier), find(i)
@@ -70,7 +69,7 @@ func merge(sweeps []*sweep, final bool) [][]*sweep {
 			}
 		}
 		for _, e := range s.loads {
-			if !slices.Contains(s.strides(e.view), 0) {
+			if !slices.ContainsFunc(s.axes, func(axis int) bool { return e.view.Strides[axis] == 0 }) {
 				meet(e.buffer)
 			}
 		}
@@ -90,7 +89,7 @@ func (l *lowerer) fuse(jobs []*job) Step {
 	var op ir.Fused
 	var in, out operands
 	for _, loop := range merge(sweeps, jobs[0].final) {
-		op.Loops = append(op.Loops, buildLoop(loop, &in, &out))
+		op.Loops = append(op.Loops, l.buildLoop(loop, &in, &out))
 	}
 	for _, ref := range out.refs {
 		op.Out = append(op.Out, ref.Type)
@@ -120,46 +119,61 @@ func (o *operands) number(b *Buffer) int {
 	return n
 }
 
-func buildLoop(sweeps []*sweep, in, out *operands) ir.Loop {
-	type identity struct {
-		fn              ir.Fn
-		dtype           ir.DType
-		args            [3]int
-		operand, offset int
-		strides         string
-		bits            uint64
+// instruction is an [ir.Instr] that can be compared.
+type instruction struct {
+	fn      ir.Fn
+	dtype   ir.DType
+	args    [3]int32
+	operand int
+	offset  int
+	bits    uint64
+	strides string
+}
+
+func (p *program) buildLoop(sweeps []*sweep, in, out *operands) ir.Loop {
+	steps := 0
+	for _, s := range sweeps {
+		steps = max(steps, s.value.steps())
 	}
-	loop := ir.Loop{Shape: sweeps[0].shape, Reduced: sweeps[0].reduced()}
-	known := map[identity]int{}
+	loop := ir.Loop{Shape: sweeps[0].shape, Reduced: sweeps[0].reduced(), Body: make([]ir.Instr, 0, steps)}
+	clear(p.registers)
 	for _, s := range sweeps {
 		value := s.value
 		if value.fn == ir.Cast && value.dtype == s.target.Type.DType && value.args[0].dtype == value.dtype.Compute() && s.reduce == 0 {
 			value = value.args[0] // the store rounds
 		}
-		registers := map[*expr]int{}
-		value.walk(func(e *expr) {
-			instr := ir.Instr{Fn: e.fn, DType: e.dtype, Bits: e.bits}
-			for i, arg := range e.args {
-				instr.Args[i] = registers[arg]
-			}
-			id := identity{fn: e.fn, dtype: e.dtype, args: instr.Args, bits: e.bits}
-			if e.fn == ir.Load || e.fn == ir.Index {
-				instr.Access = ir.Access{Offset: e.view.Offset, Strides: s.strides(e.view)}
-				if e.fn == ir.Load {
-					instr.Access.Operand = in.number(e.buffer)
-				}
-				id.operand, id.offset, id.strides = instr.Access.Operand, e.view.Offset, string(ir.AsBytes(instr.Access.Strides))
-			}
-			if _, ok := known[id]; !ok {
-				known[id], loop.Body = len(loop.Body), append(loop.Body, instr)
-			}
-			registers[e] = known[id]
-		})
+		value.walk(func(e *expr) { e.register = int32(p.register(&loop, s, e, in)) })
 		at := ir.Access{Operand: out.number(s.target), Offset: s.at.Offset, Strides: s.strides(s.at)}
-		loop.Stores = append(loop.Stores, ir.Store{Register: registers[value], Access: at, Reduce: s.reduce})
+		loop.Stores = append(loop.Stores, ir.Store{Register: int(value.register), Access: at, Reduce: s.reduce})
 	}
 	coalesce(&loop)
 	return loop
+}
+
+// register returns the one that holds e, after adding an instruction if there is none.
+func (p *program) register(loop *ir.Loop, s *sweep, e *expr, in *operands) int {
+	instr := ir.Instr{Fn: e.fn, DType: e.dtype, Bits: e.bits}
+	id := instruction{fn: e.fn, dtype: e.dtype, bits: e.bits}
+	for i, arg := range e.args {
+		instr.Args[i] = int(arg.register)
+		id.args[i] = arg.register
+	}
+	if e.fn == ir.Load || e.fn == ir.Index {
+		instr.Access = ir.Access{Offset: e.view.Offset, Strides: s.strides(e.view)}
+		if e.fn == ir.Load {
+			instr.Access.Operand = in.number(e.buffer)
+		}
+		id.operand = instr.Access.Operand
+		id.offset = e.view.Offset
+		id.strides = spelled(instr.Access.Strides)
+	}
+	register, known := p.registers[id]
+	if !known {
+		register = len(loop.Body)
+		p.registers[id] = register
+		loop.Body = append(loop.Body, instr)
+	}
+	return register
 }
 
 // coalesce merges neighbouring axes wherever every access allows it.

@@ -15,7 +15,7 @@ func (l *lowerer) kernel(n *ir.Node, op ir.Kernel) {
 			continue
 		}
 		if reader, ok := op.(ir.Transposer); ok && reader.ReadingTransposed(i) != nil {
-			if ref, ok := transposedInPlace(l.tensors[v]); ok {
+			if ref, ok := transposedInPlace(l.tensors.Get(v)); ok {
 				op = reader.ReadingTransposed(i)
 				step.In[i] = ref
 				continue
@@ -26,7 +26,7 @@ func (l *lowerer) kernel(n *ir.Node, op ir.Kernel) {
 	for i, v := range n.Out {
 		if v.Present() {
 			step.Out[i] = Ref{Buffer: newBuffer(v.Type), Type: v.Type}
-			l.tensors[v] = load(v.Type, step.Out[i].Buffer, view.Dense(v.Shape))
+			l.tensors.Set(v, load(v.Type, step.Out[i].Buffer, view.Dense(v.Shape)))
 		}
 	}
 	// A gradient joins the task of the kernel whose reserve it reads.
@@ -42,9 +42,9 @@ func (l *lowerer) kernel(n *ir.Node, op ir.Kernel) {
 
 // operand returns v as a kernel reads it, and keeps that copy for other users.
 func (l *lowerer) operand(v *ir.Value) Ref {
-	ref := l.dense(l.tensors[v])
-	if ref.Buffer != nil && ref.Buffer != l.tensors[v].buffer {
-		l.tensors[v] = load(v.Type, ref.Buffer, view.Dense(v.Shape))
+	ref := l.dense(l.tensors.Get(v))
+	if ref.Buffer != nil && ref.Buffer != l.tensors.Get(v).buffer {
+		l.tensors.Set(v, load(v.Type, ref.Buffer, view.Dense(v.Shape)))
 	}
 	return ref
 }

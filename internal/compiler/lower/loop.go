@@ -29,7 +29,7 @@ func (l *lowerer) nested(n *ir.Node, op ir.Nested) {
 // branches lowers each branch to a loop of at most one iteration. Both write the
 // same results.
 func (l *lowerer) branches(n *ir.Node, op ir.If) {
-	condition := l.tensors[n.In[0]]
+	condition := l.tensors.Get(n.In[0])
 	opposite := tensor{condition.Type, &expr{fn: ir.Not, dtype: ir.Bool, args: []*expr{condition.expr}}}
 
 	otherwise := l.loop(n, op, op.Else, 1)
@@ -59,7 +59,7 @@ func (l *lowerer) loop(n *ir.Node, op ir.Nested, body *ir.Body, times int) *pend
 		case v.Shape.Size() == 0:
 			inputs[i] = zeros(t)
 		case i < op.States():
-			inputs[i] = l.store(l.tensors[v], ir.Axes(v.Rank())) // the loop overwrites it
+			inputs[i] = l.store(l.tensors.Get(v), ir.Axes(v.Rank())) // the loop overwrites it
 		case i < op.Shared():
 			inputs[i] = load(t, newBuffer(t), view.Dense(t.Shape))
 		default:
@@ -87,9 +87,9 @@ func (l *lowerer) loop(n *ir.Node, op ir.Nested, body *ir.Body, times int) *pend
 	for i, v := range n.Out {
 		switch {
 		case v.Shape.Size() == 0:
-			l.tensors[v] = zeros(v.Type)
+			l.tensors.Set(v, zeros(v.Type))
 		case i < op.States():
-			l.tensors[v] = inputs[i]
+			l.tensors.Set(v, inputs[i])
 		default:
 			at, stride := view.Dense(v.Shape), v.Shape.Size()
 			if scans {
@@ -97,7 +97,7 @@ func (l *lowerer) loop(n *ir.Node, op ir.Nested, body *ir.Body, times int) *pend
 				at.Strides[0] = stride
 			}
 			whole := newBuffer(ir.TypeOf(v.DType, times, stride))
-			l.tensors[v] = load(v.Type, whole, at)
+			l.tensors.Set(v, load(v.Type, whole, at))
 			loop.sequences = append(loop.sequences, Sequence{Slot: results[i], Whole: whole.whole()})
 		}
 	}
@@ -145,10 +145,10 @@ func (p *program) body(body *ir.Body, inputs []tensor) (steps []Step, results []
 	inner.inputs = inputs
 	taken := map[*Buffer]bool{}
 	for _, v := range inner.run() {
-		ref := inner.dense(inner.tensors[v])
+		ref := inner.dense(inner.tensors.Get(v))
 		b := ref.Buffer
 		if b != nil && (!inner.made(b) || taken[b] || b.Type.Bytes() != v.Bytes()) {
-			ref = inner.dense(inner.store(inner.tensors[v], ir.Axes(v.Rank())))
+			ref = inner.dense(inner.store(inner.tensors.Get(v), ir.Axes(v.Rank())))
 		}
 		taken[ref.Buffer] = true
 		results = append(results, ref)
@@ -163,7 +163,7 @@ func (l *lowerer) made(b *Buffer) bool { return b.writer != nil && b.writer.owne
 func (l *lowerer) whole(v *ir.Value) *Buffer {
 	b := l.operand(v).Buffer
 	if b.Type.Bytes() != v.Bytes() {
-		b = l.store(l.tensors[v], ir.Axes(v.Rank())).buffer
+		b = l.store(l.tensors.Get(v), ir.Axes(v.Rank())).buffer
 	}
 	return b
 }
@@ -184,7 +184,7 @@ func (l *lowerer) sequence(v *ir.Value, slot Ref, padded bool) Sequence {
 	if size == stride {
 		return Sequence{Slot: slot, Whole: l.operand(v)}
 	}
-	elements := l.reshaped(l.tensors[v], ir.Shape{steps, size})
+	elements := l.reshaped(l.tensors.Get(v), ir.Shape{steps, size})
 	padding := zeros(ir.TypeOf(v.DType, steps, stride-size))
 	whole := l.joined(1, []tensor{elements, padding}, ir.TypeOf(v.DType, steps, stride), ir.Axes(2))
 	return Sequence{Slot: slot, Whole: whole.buffer.whole()}

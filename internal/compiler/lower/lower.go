@@ -19,7 +19,7 @@ func Lower(outputs []*ir.Value, updates []ir.Update, costlyLaunches bool) *Sched
 	l := p.lowerer(outputs, updates)
 	for _, v := range l.run() {
 		l.site = v.Node.Site
-		t := l.tensors[v]
+		t := l.tensors.Get(v)
 		if t.stored() && t.buffer.Variable != nil && v.Shape.Size() > 0 { // it may change before it is read
 			t = l.store(t, ir.Axes(t.Rank()))
 		}
@@ -36,6 +36,7 @@ type program struct {
 	variables      map[ir.Storage]*Buffer
 	updated        map[*Buffer]bool
 	costlyLaunches bool
+	registers      map[instruction]int // of the loop that is being built
 }
 
 func newProgram(costlyLaunches bool) *program {
@@ -44,6 +45,7 @@ func newProgram(costlyLaunches bool) *program {
 		variables:      map[ir.Storage]*Buffer{},
 		updated:        map[*Buffer]bool{},
 		costlyLaunches: costlyLaunches,
+		registers:      map[instruction]int{},
 	}
 }
 
@@ -53,8 +55,8 @@ type lowerer struct {
 	nodes   []*ir.Node
 	outputs []*ir.Value
 	inputs  []tensor // a body's; nil for the graph
-	demands demands
-	tensors map[*ir.Value]tensor
+	demands *demands
+	tensors ir.Table[tensor]
 	scalars map[*ir.Value]tensor // stored to be stretched
 	jobs    []*job               // each after those that it reads from
 	site    string               // of the node at hand
@@ -67,7 +69,6 @@ func (p *program) lowerer(outputs []*ir.Value, updates []ir.Update) *lowerer {
 		nodes:   nodes,
 		outputs: outputs,
 		demands: demandsOf(nodes, outputs, updates),
-		tensors: make(map[*ir.Value]tensor, len(nodes)),
 		scalars: map[*ir.Value]tensor{},
 	}
 }
@@ -89,10 +90,10 @@ func (l *lowerer) node(n *ir.Node) {
 		l.nested(n, op)
 	default:
 		v, t := n.Out[0], l.lazy(n)
-		if d := l.demands[v]; v.Shape.Size() > 0 && d.wantsStored(t) && (d.needed || !l.recomputes(t)) {
+		if d := l.demands.At(v); v.Shape.Size() > 0 && d.wantsStored(t) && (d.needed || !l.recomputes(t)) {
 			t = l.store(t, d.order)
 		}
-		l.tensors[v] = t
+		l.tensors.Set(v, t)
 	}
 }
 
@@ -112,23 +113,23 @@ func (l *lowerer) lazy(n *ir.Node) tensor {
 	case ir.Iota:
 		return tensor{result, &expr{fn: ir.Index, dtype: op.DType, view: view.Dense(result.Shape)}}
 	case ir.Transpose:
-		return l.tensors[n.In[0]].transposed(op.Perm)
+		return l.tensors.Get(n.In[0]).transposed(op.Perm)
 	case ir.Slice:
-		return l.tensors[n.In[0]].moved(result.Shape, func(v view.View) view.View { return v.Slice(op) })
+		return l.tensors.Get(n.In[0]).moved(result.Shape, func(v view.View) view.View { return v.Slice(op) })
 	case ir.Broadcast:
 		return l.stretched(n.In[0], result.Shape)
 	case ir.Reshape:
-		return l.reshaped(l.tensors[n.In[0]], result.Shape)
+		return l.reshaped(l.tensors.Get(n.In[0]), result.Shape)
 	case ir.Map:
 		return l.mapped(op.Fn, n.In, result)
 	case ir.Reduce:
-		return l.reduced(op, l.tensors[n.In[0]], result)
+		return l.reduced(op, l.tensors.Get(n.In[0]), result)
 	case ir.Concat:
 		parts := make([]tensor, len(n.In))
 		for i, v := range n.In {
-			parts[i] = l.tensors[v]
+			parts[i] = l.tensors.Get(v)
 		}
-		return l.joined(op.Axis, parts, result, l.demands[n.Out[0]].order)
+		return l.joined(op.Axis, parts, result, l.demands.At(n.Out[0]).order)
 	}
 	ir.Failf("%s: %v cannot be compiled", n.Site, n)
 	return tensor{}
@@ -177,12 +178,12 @@ func (l *lowerer) isUpdated(load *expr) bool { return l.updated[load.buffer] }
 // stretched broadcasts v, after storing it if each element would otherwise be
 // computed many times.
 func (l *lowerer) stretched(v *ir.Value, shape ir.Shape) tensor {
-	t := l.tensors[v]
+	t := l.tensors.Get(v)
 	switch {
 	case t.isLeaf() || t.Shape.Size() == shape.Size() || l.recomputes(t):
 	case t.Shape.Size() > 1:
 		t = l.store(t, nil)
-		l.tensors[v] = t
+		l.tensors.Set(v, t)
 	default:
 		// Other scalars go on using the expression, so that however they chain,
 		// one launch stores them all.
@@ -203,7 +204,7 @@ func (l *lowerer) reshaped(t tensor, shape ir.Shape) tensor {
 }
 
 func (l *lowerer) mapped(fn ir.Fn, in []*ir.Value, result ir.Type) tensor {
-	e := &expr{fn: fn, dtype: result.DType.Compute()}
+	e := &expr{fn: fn, dtype: result.DType.Compute(), args: make([]*expr, 0, len(in))}
 	for _, v := range in {
 		e.args = append(e.args, l.stretched(v, result.Shape).expr)
 	}

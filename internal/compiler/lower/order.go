@@ -15,6 +15,8 @@ type job struct {
 	site   string
 	final  bool // whether it writes the variables
 	stage  stage
+	// awaited says that a kernel needs the job, and late that it had better wait for the last.
+	awaited, late bool
 }
 
 // read is a buffer that a job needs, and the job that fills it: nil if it is
@@ -78,7 +80,7 @@ const maxJobsFused = 256
 // emit puts the jobs in order. Each runs as early as it can, which frees its
 // operands soonest: a weight's gradient follows the layer's, not the last one.
 func (l *lowerer) emit() (steps []Step) {
-	late := l.lateJobs()
+	l.markLateJobs()
 	last := 0
 	for _, j := range l.jobs {
 		j.place(0)
@@ -88,7 +90,7 @@ func (l *lowerer) emit() (steps []Step) {
 		switch {
 		case j.final:
 			j.stage = stage{level: last + 1}
-		case late[j]:
+		case j.late:
 			j.place(last)
 		default:
 			j.place(0)
@@ -125,19 +127,23 @@ func (j *job) place(level int) {
 	}
 }
 
-// lateJobs returns the loops that had better wait for the last kernel, and share
+// markLateJobs finds the loops that had better wait for the last kernel, and share
 // a launch: those that no kernel needs and that keep nothing alive by waiting,
 // such as the gradients' norms.
-func (l *lowerer) lateJobs() map[*job]bool {
-	kept, awaited, late := map[*Buffer]bool{}, map[*job]bool{}, map[*job]bool{}
+func (l *lowerer) markLateJobs() {
+	kept := map[*Buffer]bool{}
 	for _, j := range slices.Backward(l.jobs) {
-		urgent := j.sweeps == nil || awaited[j]
-		late[j] = !urgent
+		urgent := j.sweeps == nil || j.awaited
+		j.late = !urgent
 		for _, r := range j.reads {
-			kept[r.buffer] = kept[r.buffer] || j.final
-			awaited[r.writer] = awaited[r.writer] || urgent
-			late[j] = late[j] && (kept[r.buffer] || r.writer == nil || r.buffer.Type.Shape.Size() == 1)
+			if j.final {
+				kept[r.buffer] = true
+			}
+			if r.writer == nil {
+				continue
+			}
+			r.writer.awaited = r.writer.awaited || urgent
+			j.late = j.late && (kept[r.buffer] || r.buffer.Type.Shape.Size() == 1)
 		}
 	}
-	return late
 }

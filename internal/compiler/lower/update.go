@@ -13,7 +13,7 @@ func (l *lowerer) update(updates []ir.Update) {
 	copies := map[*Buffer]*Buffer{}
 	var sweeps []*sweep
 	for _, u := range updates {
-		t := l.tensors[u.Value]
+		t := l.tensors.Get(u.Value)
 		if l.site = u.Value.Node.Site; t.Shape.Size() == 0 {
 			continue
 		}

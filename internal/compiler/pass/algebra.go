@@ -9,18 +9,13 @@ import (
 
 // elementwise returns a simpler way to a map's result, or nil.
 func (s *simplifier) elementwise(op ir.Map, in []*ir.Value) *ir.Value {
-	types, err := ir.Infer(op, ir.Types(in))
-	if err != nil {
-		panic(err)
-	}
-	result := types[0]
 	// Work is done before a broadcast, on fewer elements.
-	narrowest := make([]*ir.Value, len(in))
-	for i, v := range in {
-		narrowest[i] = unstretched(v)
-	}
-	if !slices.Equal(narrowest, in) {
-		return s.stretch(s.of(op, narrowest...), result.Shape)
+	if slices.ContainsFunc(in, isStretched) {
+		narrowest := make([]*ir.Value, len(in))
+		for i, v := range in {
+			narrowest[i] = unstretched(v)
+		}
+		return s.stretch(s.of(op, narrowest...), resultOf(op, in).Shape)
 	}
 	if op.Fn == ir.Cast {
 		return s.cast(in[0], op.To)
@@ -33,6 +28,10 @@ func (s *simplifier) elementwise(op ir.Map, in []*ir.Value) *ir.Value {
 	}
 	// From here on a constant has rank 0, so the other operand has the shape.
 	a, b := in[0], in[1]
+	if !isScalar(a) && !isScalar(b) {
+		return nil
+	}
+	result := resultOf(op, in)
 	switch fn := op.Fn; {
 	case fn == ir.Pow && isConstant(b, 2):
 		return s.of(ir.Map{Fn: ir.Mul, To: op.To}, a, a)
@@ -44,6 +43,21 @@ func (s *simplifier) elementwise(op ir.Map, in []*ir.Value) *ir.Value {
 		return b
 	}
 	return nil
+}
+
+func resultOf(op ir.Map, in []*ir.Value) ir.Type {
+	types, err := ir.Infer(op, ir.Types(in))
+	if err != nil {
+		panic(err)
+	}
+	return types[0]
+}
+
+func isStretched(v *ir.Value) bool { return unstretched(v) != v }
+
+func isScalar(v *ir.Value) bool {
+	_, ok := v.Node.Op.(ir.Scalar)
+	return ok
 }
 
 // isNeutral reports whether fn(x, v) is x, but for the sign of a zero.

@@ -13,30 +13,33 @@ import (
 type folder struct {
 	options Options
 	fixed   fixedValues
-	shared  map[*ir.Value]bool // the new values that have several users
+	shared  *ir.Table[bool] // the new values that have several users
 }
 
 func newFolder(options Options) folder {
-	return folder{options, newFixedValues(options.Updated), map[*ir.Value]bool{}}
+	return folder{options, newFixedValues(options.Updated), new(ir.Table[bool])}
 }
 
 func foldEpilogues(roots []*ir.Value, options Options) []*ir.Value {
-	uses := ir.Uses(ir.Sorted(roots...), roots)
+	nodes := ir.Sorted(roots...)
+	uses := ir.Uses(nodes, roots)
 	f := newFolder(options)
-	return ir.Rewrite(roots, func(n *ir.Node, in []*ir.Value) []*ir.Value {
+	return ir.RewriteSorted(nodes, roots, func(n *ir.Node, in []*ir.Value) []*ir.Value {
 		out := f.fold(n, in)
 		if out == nil {
 			out = n.With(in...)
 		}
 		for i, v := range out {
-			f.shared[v] = f.shared[v] || uses[n.Out[i]] > 1
+			if uses.Get(n.Out[i]) > 1 {
+				f.shared.Set(v, true)
+			}
 		}
 		return out
 	})
 }
 
 func (f folder) fold(n *ir.Node, in []*ir.Value) []*ir.Value {
-	if swapsMatrixAxes(n.Op) && !f.shared[in[0]] {
+	if swapsMatrixAxes(n.Op) && !f.shared.Get(in[0]) {
 		return transposedResult(in[0].Node)
 	}
 	if op, ok := n.Op.(ir.Padder); ok {
@@ -107,7 +110,7 @@ func (f folder) product(v *ir.Value) *product {
 
 func (f folder) anyProduct(v *ir.Value) *product {
 	var moves []*ir.Node
-	for ; !f.shared[v]; v = v.Node.In[0] {
+	for ; !f.shared.Get(v); v = v.Node.In[0] {
 		switch op := v.Node.Op.(type) {
 		case ir.Reshape, ir.Transpose:
 			moves = append(moves, v.Node)
@@ -184,7 +187,7 @@ func (f folder) add(p *product, v *ir.Value) bool {
 // inMemory guesses whether v gets stored anyway. If not, adding it in the loop
 // that computes it is as cheap as a residual.
 func (f folder) inMemory(v *ir.Value) bool {
-	for !f.shared[v] {
+	for !f.shared.Get(v) {
 		switch v.Node.Op.(type) {
 		case ir.Reshape, ir.Transpose:
 			v = v.Node.In[0]

@@ -16,12 +16,13 @@ func expand(roots []*ir.Value, options Options) []*ir.Value {
 	optimized := map[*ir.Body]bool{}
 	for {
 		roots = optimizeBodies(roots, options, optimized)
+		nodes := ir.Sorted(roots...)
 		e := expander{
 			options: options,
-			uses:    ir.Uses(ir.Sorted(roots...), roots),
+			uses:    ir.Uses(nodes, roots),
 			forms:   map[*ir.Node]*grad.Form{},
 		}
-		roots = ir.Rewrite(roots, e.node)
+		roots = ir.RewriteSorted(nodes, roots, e.node)
 		if !e.again {
 			return roots
 		}
@@ -32,6 +33,9 @@ func expand(roots []*ir.Value, options Options) []*ir.Value {
 
 // optimizeBodies optimizes the bodies that are not yet in done, and adds them.
 func optimizeBodies(roots []*ir.Value, options Options, done map[*ir.Body]bool) []*ir.Value {
+	if !ir.ReachesNested(roots) {
+		return roots
+	}
 	fixed := newFixedValues(options.Updated)
 	optimize := func(roots []*ir.Value) []*ir.Value { return Optimize(roots, options) }
 	roots = ir.Rewrite(roots, func(n *ir.Node, in []*ir.Value) []*ir.Value {
@@ -58,7 +62,7 @@ func optimizeBodies(roots []*ir.Value, options Options, done map[*ir.Body]bool) 
 
 type expander struct {
 	options Options
-	uses    map[*ir.Value]int
+	uses    *ir.Table[int]
 	forms   map[*ir.Node]*grad.Form // of the nodes that have given way to one
 	again   bool                    // whether a form has brought in kernels or bodies
 }
@@ -97,7 +101,7 @@ func (e *expander) savingOnlyWhatIsUsed(n *ir.Node) ir.Op {
 	}
 	bare := saver.Saving(false)
 	saved := n.Out[len(ir.Apply(bare, n.In...)):]
-	if slices.ContainsFunc(saved, func(v *ir.Value) bool { return e.uses[v] > 0 }) {
+	if slices.ContainsFunc(saved, func(v *ir.Value) bool { return e.uses.Get(v) > 0 }) {
 		return saver
 	}
 	return bare

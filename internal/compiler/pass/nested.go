@@ -137,29 +137,32 @@ func (h *invariants) fetch(v *ir.Value, dense bool) *ir.Value {
 
 // prune drops the states, results and operands of nested ops that nothing needs.
 func prune(roots []*ir.Value) []*ir.Value {
-	nodes := ir.Sorted(roots...)
-	if !slices.ContainsFunc(nodes, isNested) {
+	if !ir.ReachesNested(roots) {
 		return roots
 	}
-	live := map[*ir.Value]bool{}
-	for _, v := range roots {
-		live[v] = true
+	var live ir.Table[bool]
+	keep := func(values []*ir.Value) {
+		for _, v := range values {
+			if v != nil {
+				live.Set(v, true)
+			}
+		}
 	}
+	keep(roots)
+	nodes := ir.Sorted(roots...)
 	pruned := map[*ir.Node]prunedOp{}
 	for _, n := range slices.Backward(nodes) {
 		operands := n.In
-		if !slices.ContainsFunc(n.Out, func(v *ir.Value) bool { return live[v] }) {
+		if !slices.ContainsFunc(n.Out, live.Get) {
 			continue
 		}
 		if op, ok := n.Op.(ir.Nested); ok {
-			pruned[n] = pruneOp(op, func(result int) bool { return live[n.Out[result]] })
+			pruned[n] = pruneOp(op, func(result int) bool { return live.Get(n.Out[result]) })
 			operands = ir.Permute(n.In, pruned[n].operands)
 		}
-		for _, v := range operands {
-			live[v] = true
-		}
+		keep(operands)
 	}
-	return ir.Rewrite(roots, func(n *ir.Node, in []*ir.Value) []*ir.Value {
+	return ir.RewriteSorted(nodes, roots, func(n *ir.Node, in []*ir.Value) []*ir.Value {
 		p, ok := pruned[n]
 		if !ok {
 			return nil
@@ -170,11 +173,6 @@ func prune(roots []*ir.Value) []*ir.Value {
 		}
 		return out
 	})
-}
-
-func isNested(n *ir.Node) bool {
-	_, ok := n.Op.(ir.Nested)
-	return ok
 }
 
 // prunedOp is an op that keeps some of another's operands and results.

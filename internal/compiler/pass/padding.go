@@ -11,12 +11,12 @@ import (
 func (f folder) absorbPadding(op ir.Padder, in []*ir.Value) []*ir.Value {
 	x := in[0]
 	perm := ir.Axes(x.Rank())
-	if t, ok := x.Node.Op.(ir.Transpose); ok && !f.shared[x] {
+	if t, ok := x.Node.Op.(ir.Transpose); ok && !f.shared.Get(x) {
 		x = x.Node.In[0]
 		perm = t.Perm
 	}
 	padded := x
-	for !f.shared[x] {
+	for !f.shared.Get(x) {
 		join, ok := x.Node.Op.(ir.Concat)
 		if !ok {
 			break

@@ -44,21 +44,24 @@ func isKernel(op ir.Op) bool {
 // long as nobody else changes a variable.
 type fixedValues struct {
 	updated map[ir.Storage]bool
-	known   map[*ir.Node]bool
+	known   *ir.Table[fixedness] // by a node's first result
 }
 
+type fixedness struct{ judged, fixed bool }
+
 func newFixedValues(updated map[ir.Storage]bool) fixedValues {
-	return fixedValues{updated, map[*ir.Node]bool{}}
+	return fixedValues{updated, new(ir.Table[fixedness])}
 }
 
 func (f fixedValues) has(v *ir.Value) bool {
 	if v == nil {
 		return true
 	}
-	fixed, ok := f.known[v.Node]
-	if ok {
-		return fixed
+	known := f.known.At(v.Node.Out[0])
+	if known.judged {
+		return known.fixed
 	}
+	fixed := false
 	switch op := v.Node.Op.(type) {
 	case ir.Input, ir.Random, ir.SendBucket:
 	case ir.Variable:
@@ -70,7 +73,7 @@ func (f fixedValues) has(v *ir.Value) bool {
 			fixed = fixed && f.has(operand)
 		}
 	}
-	f.known[v.Node] = fixed
+	*known = fixedness{judged: true, fixed: fixed}
 	return fixed
 }
 

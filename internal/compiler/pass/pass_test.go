@@ -45,3 +45,15 @@ func opsLeft[Op ir.Op](t *testing.T, options pass.Options, f func([]*ir.Value) *
 	}
 	return count
 }
+
+func TestRandomNumbersWithinABodyAreRefused(t *testing.T) {
+	condition := ir.Int(ir.Bool, 1)
+	branch := func(build func(in []*ir.Value) []*ir.Value) ir.If {
+		body := ir.Trace([]ir.Type{condition.Type}, build)
+		return ir.If{Then: body, Else: body}
+	}
+	inner := branch(func([]*ir.Value) []*ir.Value { return ir.Apply(ir.Random{}) })
+	outer := branch(func(in []*ir.Value) []*ir.Value { return ir.Apply(inner, in...) })
+	err := ir.Try(func() { pass.Seed(ir.Apply(outer, condition), ir.Int(ir.Uint64, 0)) })
+	assert.ErrorContains(t, err, "If draws random numbers")
+}

@@ -9,6 +9,7 @@ func Seed(roots []*ir.Value, counter *ir.Value) (seeded []*ir.Value, used bool) 
 	var streams int64
 	var base *ir.Value
 	seeded = ir.Rewrite(roots, func(n *ir.Node, _ []*ir.Value) []*ir.Value {
+		refuseRandomWithin(n)
 		op, ok := n.Op.(ir.Random)
 		if !ok {
 			return nil
@@ -21,6 +22,23 @@ func Seed(roots []*ir.Value, counter *ir.Value) (seeded []*ir.Value, used bool) 
 		return one(ir.Uniform.Of(key, places.Reshape(op.Shape...)))
 	})
 	return seeded, streams > 0
+}
+
+// refuseRandomWithin fails if a body of n draws numbers. Its gradient runs the body again,
+// and would draw others. That is why [ir.Scan.TakeRandom] draws a scan's beforehand.
+func refuseRandomWithin(n *ir.Node) {
+	op, ok := n.Op.(ir.Nested)
+	if !ok {
+		return
+	}
+	for _, body := range op.Bodies() {
+		for _, inner := range ir.Sorted(body.Out...) {
+			if _, draws := inner.Op.(ir.Random); draws {
+				ir.Failf("%s: %s draws random numbers, as dropout does, in its body; draw them before it and pass them in", n.Site, op.Name())
+			}
+			refuseRandomWithin(inner)
+		}
+	}
 }
 
 // mix is the finalizer of SplitMix64.

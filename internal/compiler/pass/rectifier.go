@@ -9,21 +9,22 @@ import (
 // foldRectifiers moves the relatives of ReLU that follow a product into its kernel.
 // It comes after foldEpilogues, since they end the epilogue.
 func foldRectifiers(roots []*ir.Value, options Options) []*ir.Value {
-	uses := ir.Uses(ir.Sorted(roots...), roots)
+	nodes := ir.Sorted(roots...)
+	uses := ir.Uses(nodes, roots)
 	f := newFolder(options)
-	rewritten := map[*ir.Value]*ir.Value{}
-	return ir.Rewrite(roots, func(n *ir.Node, in []*ir.Value) []*ir.Value {
+	var rewritten ir.Table[*ir.Value]
+	return ir.RewriteSorted(nodes, roots, func(n *ir.Node, in []*ir.Value) []*ir.Value {
 		out := n.With(in...)
 		if x, rectifier, afterReLU := rectifierOf(n); x != nil && x.Equal(n.Out[0].Type) && usedOnlyBy(n, x, uses) {
-			f.shared[rewritten[x]] = false
-			p := f.anyProduct(rewritten[x])
+			f.shared.Set(rewritten.Get(x), false)
+			p := f.anyProduct(rewritten.Get(x))
 			if p != nil && p.bend(rectifier, afterReLU) && options.runs(p.op, p.in) {
 				out = one(p.build())
 			}
 		}
 		for i, v := range out {
-			rewritten[n.Out[i]] = v
-			f.shared[v] = uses[n.Out[i]] > 1
+			rewritten.Set(n.Out[i], v)
+			f.shared.Set(v, uses.Get(n.Out[i]) > 1)
 		}
 		return out
 	})
@@ -142,7 +143,7 @@ func isLess(v *ir.Value, left, right func(*ir.Value) bool) bool {
 }
 
 // usedOnlyBy reports whether x, and all between it and n, serve nothing but n.
-func usedOnlyBy(n *ir.Node, x *ir.Value, uses map[*ir.Value]int) bool {
+func usedOnlyBy(n *ir.Node, x *ir.Value, uses *ir.Table[int]) bool {
 	within := map[*ir.Value]int{}
 	var visit func(*ir.Node)
 	visit = func(n *ir.Node) {
@@ -157,7 +158,7 @@ func usedOnlyBy(n *ir.Node, x *ir.Value, uses map[*ir.Value]int) bool {
 	}
 	visit(n)
 	for v, count := range within {
-		if uses[v] != count {
+		if uses.Get(v) != count {
 			return false
 		}
 	}

@@ -13,13 +13,12 @@ import (
 type simplifier struct {
 	last  bool // whether the marks that guide other passes may go
 	nodes map[string]*ir.Node
-	ids   map[*ir.Node]int
 	joins map[*ir.Node][]int // where each part of a concatenation ends
 	key   []byte
 }
 
 func simplify(roots []*ir.Value, last bool) []*ir.Value {
-	s := &simplifier{last: last, nodes: map[string]*ir.Node{}, ids: map[*ir.Node]int{}, joins: map[*ir.Node][]int{}}
+	s := &simplifier{last: last, nodes: map[string]*ir.Node{}, joins: map[*ir.Node][]int{}}
 	return ir.Rewrite(roots, func(n *ir.Node, in []*ir.Value) []*ir.Value {
 		if out := s.withoutEmpties(n, in); out != nil {
 			return out
@@ -27,7 +26,7 @@ func simplify(roots []*ir.Value, last bool) []*ir.Value {
 		if op, ok := n.Op.(ir.Input); ok {
 			return s.input(op, n)
 		}
-		return s.apply(n.Op, in...)
+		return s.rebuild(n, n.Op, in)
 	})
 }
 
@@ -37,12 +36,14 @@ func (s *simplifier) input(op ir.Input, n *ir.Node) []*ir.Value {
 	key := string(appendOp(nil, op))
 	if s.nodes[key] == nil {
 		s.nodes[key] = n
-		s.ids[n] = len(s.ids) + 1
 	}
 	return s.nodes[key].Out
 }
 
-func (s *simplifier) apply(op ir.Op, in ...*ir.Value) []*ir.Value {
+func (s *simplifier) apply(op ir.Op, in ...*ir.Value) []*ir.Value { return s.rebuild(nil, op, in) }
+
+// rebuild applies op. The old node with that op, unless nil, serves again if its operands stay.
+func (s *simplifier) rebuild(old *ir.Node, op ir.Op, in []*ir.Value) []*ir.Value {
 	if custom, ok := op.(ir.Custom); ok {
 		return in[custom.Inputs:]
 	}
@@ -54,16 +55,18 @@ func (s *simplifier) apply(op ir.Op, in ...*ir.Value) []*ir.Value {
 		if v == nil {
 			s.key = append(s.key, 0)
 		} else {
-			s.key = binary.AppendUvarint(binary.AppendUvarint(s.key, uint64(s.ids[v.Node])), uint64(v.Index))
+			s.key = binary.AppendUvarint(s.key, v.Serial())
 		}
 	}
-	n := s.nodes[string(s.key)]
-	if n == nil {
+	if n := s.nodes[string(s.key)]; n != nil {
+		return n.Out
+	}
+	n := old
+	if n == nil || !slices.Equal(n.In, in) {
 		n = ir.Apply(op, in...)[0].Node
-		s.ids[n] = len(s.ids) + 1
-		if !hasReserve(n) { // each gradient uses one up
-			s.nodes[string(s.key)] = n
-		}
+	}
+	if !hasReserve(n) { // each gradient uses one up
+		s.nodes[string(s.key)] = n
 	}
 	return n.Out
 }
@@ -79,6 +82,14 @@ func appendOp(key []byte, op ir.Op) []byte {
 		return appendInts(append(key, 3), op.Shape)
 	case ir.Transpose:
 		return appendInts(append(key, 4), op.Perm)
+	case ir.Broadcast:
+		return appendInts(append(key, 5), op.Shape)
+	case ir.Slice:
+		return appendInts(append(key, 6), []int{op.Axis, op.Start, op.Count, op.Step})
+	case ir.Reduce:
+		return appendInts(append(key, 7, byte(op.Fn)), op.Axes)
+	case ir.Variable:
+		return binary.AppendUvarint(append(key, 8), op.Storage.ID())
 	default:
 		return fmt.Appendf(key, "%#v;", op)
 	}

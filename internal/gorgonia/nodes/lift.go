@@ -108,7 +108,7 @@ func (c *call) paste(operands []*ir.Value) lifted {
 			in[i] = ir.Apply(ir.Identity{}, v)[0]
 		}
 	}
-	return lifted{in, c.body.Inline(in...)}
+	return lifted{in, c.body.Copy(in...)}
 }
 
 func (l *Lifter) updates(assignments []*use) []ir.Update {

@@ -60,7 +60,7 @@ func open(op ir.Scan) opened {
 	o.Sliced = 0
 	for _, isSequence := range []bool{true, false} {
 		for i, w := range r.windows {
-			if used[r.values[i]] == 0 || isSequence != (w.tensor < op.Shared()) {
+			if used.Get(r.values[i]) == 0 || isSequence != (w.tensor < op.Shared()) {
 				continue
 			}
 			in = append(in, r.values[i])

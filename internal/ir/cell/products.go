@@ -110,9 +110,9 @@ func feeding(op ir.Scan) map[*ir.Value]bool {
 }
 
 // termOf returns what each step adds to a state that does nothing but add it up, or nil.
-func termOf(op ir.Scan, state int, uses map[*ir.Value]int) *ir.Value {
+func termOf(op ir.Scan, state int, uses *ir.Table[int]) *ir.Value {
 	sum, next := op.Body.In[state], op.Body.Out[state]
-	if !isSum(next) || uses[sum] != 1 || uses[next] != 1 || !sum.DType.IsFloat() || sum.DType.IsHalf() {
+	if !isSum(next) || uses.Get(sum) != 1 || uses.Get(next) != 1 || !sum.DType.IsFloat() || sum.DType.IsHalf() {
 		return nil
 	}
 	at := slices.Index(next.Node.In, sum)

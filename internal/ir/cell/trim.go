@@ -96,7 +96,7 @@ func (t *trimmer) results() []*ir.Value {
 	uses := ir.Uses(ir.Sorted(t.Body.Out...), t.Body.Out)
 	results := make([]*ir.Value, len(t.Body.Out))
 	for i := range t.Carried {
-		if t.Body.Out[i] == t.Body.In[i] && uses[t.Body.In[i]] == 1 {
+		if t.Body.Out[i] == t.Body.In[i] && uses.Get(t.Body.In[i]) == 1 {
 			results[i] = t.in[i]
 		} else if termOf(t.Scan, i, uses) == nil {
 			results[i] = t.carry(state{t.in[i], t.Body.In[i], t.Body.Out[i]})

@@ -9,7 +9,7 @@ import (
 )
 
 // accumulator adds up what the users of each value pass back.
-type accumulator map[*ir.Value]*sum
+type accumulator struct{ sums ir.Table[sum] }
 
 type sum struct {
 	whole *ir.Value
@@ -25,15 +25,8 @@ type piece struct {
 
 func (p piece) end() int { return p.start + p.gradient.Shape[p.axis] }
 
-func (a accumulator) of(v *ir.Value) *sum {
-	if a[v] == nil {
-		a[v] = &sum{}
-	}
-	return a[v]
-}
-
-func (a accumulator) add(v, gradient *ir.Value) {
-	s := a.of(v)
+func (a *accumulator) add(v, gradient *ir.Value) {
+	s := a.sums.At(v)
 	if s.whole != nil {
 		gradient = ir.Add.Of(s.whole, gradient)
 	}
@@ -41,18 +34,15 @@ func (a accumulator) add(v, gradient *ir.Value) {
 }
 
 // move passes on all that came back to one value, with the pieces still apart.
-func (a accumulator) move(from, to *ir.Value) {
-	s := a[from]
-	if s == nil {
-		return
-	}
+func (a *accumulator) move(from, to *ir.Value) {
+	s := a.sums.Get(from)
 	if s.whole != nil {
 		a.add(to, s.whole)
 	}
-	a.of(to).pieces = append(a.of(to).pieces, s.pieces...)
+	a.sums.At(to).pieces = append(a.sums.At(to).pieces, s.pieces...)
 }
 
-func (a accumulator) addSlice(v *ir.Value, op ir.Slice, dy *ir.Value) {
+func (a *accumulator) addSlice(v *ir.Value, op ir.Slice, dy *ir.Value) {
 	if op.Count == 0 {
 		return
 	}
@@ -63,16 +53,16 @@ func (a accumulator) addSlice(v *ir.Value, op ir.Slice, dy *ir.Value) {
 		spaced := compose.Pad(compose.Unsqueeze(dy, op.Axis+1), op.Axis+1, 0, op.Step-1, dy.Like(0))
 		dy = spaced.Reshape(dy.Shape.With(op.Axis, op.Count*op.Step)...).Slice(op.Axis, 0, (op.Count-1)*op.Step+1)
 	}
-	s := a.of(v)
+	s := a.sums.At(v)
 	s.pieces = append(s.pieces, piece{op.Axis, op.Start, dy})
 }
 
 // total returns v's gradient, or nil if nothing came back.
-func (a accumulator) total(v *ir.Value) *ir.Value {
-	s := a[v]
-	if s == nil {
+func (a *accumulator) total(v *ir.Value) *ir.Value {
+	if v == nil {
 		return nil
 	}
+	s := a.sums.At(v)
 	slices.SortStableFunc(s.pieces, func(p, q piece) int {
 		return cmp.Or(cmp.Compare(p.axis, q.axis), cmp.Compare(p.start, q.start), cmp.Compare(p.end(), q.end()))
 	})

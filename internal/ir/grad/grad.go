@@ -31,16 +31,16 @@ func over(nodes []*ir.Node, outputs, seeds, wrt []*ir.Value) []*ir.Value {
 	for _, v := range wrt {
 		asked[v] = true
 	}
-	sums := accumulator{}
+	var sums accumulator
 	for i, v := range outputs {
-		if seeds[i] != nil && needed[v] {
+		if seeds[i] != nil && needed.Get(v) {
 			sums.add(v, seeds[i])
 		}
 	}
 	for _, n := range slices.Backward(nodes) {
 		b := backward{Node: n, dy: make([]*ir.Value, len(n.Out)), want: make([]bool, len(n.In))}
 		for i, v := range n.In {
-			b.want[i] = needed[v]
+			b.want[i] = needed.Get(v)
 		}
 		if !slices.Contains(b.want, true) {
 			continue
@@ -83,20 +83,20 @@ func OrZeros(gradient, v *ir.Value) *ir.Value {
 }
 
 // dependents returns the floats that change with wrt.
-func dependents(nodes []*ir.Node, wrt []*ir.Value) map[*ir.Value]bool {
-	needed := map[*ir.Value]bool{}
+func dependents(nodes []*ir.Node, wrt []*ir.Value) *ir.Table[bool] {
+	needed := new(ir.Table[bool])
 	for _, v := range wrt {
 		if v != nil && v.DType.IsFloat() {
-			needed[v] = true
+			needed.Set(v, true)
 		}
 	}
 	for _, n := range nodes {
 		if op, ok := n.Op.(ir.Identity); ok && op.StopGradient {
 			continue
 		}
-		if slices.ContainsFunc(n.In, func(v *ir.Value) bool { return needed[v] }) {
+		if slices.ContainsFunc(n.In, needed.Get) {
 			for _, v := range n.Out {
-				needed[v] = v.DType.IsFloat()
+				needed.Set(v, v.DType.IsFloat())
 			}
 		}
 	}

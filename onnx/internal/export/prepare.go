@@ -28,7 +28,7 @@ func prepare(body *ir.Body) *ir.Body {
 	roots := ir.Rewrite(body.Out, expanded)
 	uses := ir.Uses(ir.Sorted(roots...), roots)
 	roots = ir.Rewrite(roots, func(n *ir.Node, in []*ir.Value) []*ir.Value {
-		if op, ok := n.Op.(ir.Map); ok && op.Fn == ir.Add && uses[n.In[0]] == 1 {
+		if op, ok := n.Op.(ir.Map); ok && op.Fn == ir.Add && uses.Get(n.In[0]) == 1 {
 			return withBias(in[0], in[1])
 		}
 		return translated(n, in)
