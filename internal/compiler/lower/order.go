@@ -109,6 +109,9 @@ func (l *lowerer) emit() (steps []Step) {
 		}
 		rest = rest[n:]
 	}
+	for _, j := range l.jobs {
+		*j = job{} // or the schedule's buffers would keep the whole graph alive
+	}
 	return steps
 }
 

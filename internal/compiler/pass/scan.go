@@ -11,7 +11,7 @@ import (
 // trimScans moves out of each scan the work that need not wait for the step before. Inner
 // scans go first, so that what leaves them may leave the outer ones too.
 func trimScans(roots []*ir.Value) []*ir.Value {
-	if !slices.ContainsFunc(ir.Sorted(roots...), isNested) {
+	if !ir.ReachesNested(roots) {
 		return roots
 	}
 	tidy := func(roots []*ir.Value) []*ir.Value { return prune(simplify(roots, false)) }
@@ -29,7 +29,7 @@ func trimScans(roots []*ir.Value) []*ir.Value {
 	}))
 }
 
-func holdsNested(op ir.Scan) bool { return slices.ContainsFunc(ir.Sorted(op.Body.Out...), isNested) }
+func holdsNested(op ir.Scan) bool { return ir.ReachesNested(op.Body.Out) }
 
 // withConstants returns the body's inputs, with the number itself for a shared operand
 // that is filled with one.
