@@ -38,13 +38,16 @@ type registry struct {
 	seed       uint64
 	parameters []*graph.Parameter
 	names      map[string]bool
+	states     map[*graph.Parameter]bool // those that no gradient is ever to change
+	norms      []*BatchNorm
 	err        error
 }
 
 // NewModule returns a module of float32 parameters. Each one's initial value
 // follows from the seed and its name alone.
 func NewModule(seed uint64) *Module {
-	return &Module{dtype: tensor.Float32, registry: &registry{seed: seed, names: map[string]bool{}}}
+	r := &registry{seed: seed, names: map[string]bool{}, states: map[*graph.Parameter]bool{}}
+	return &Module{dtype: tensor.Float32, registry: r}
 }
 
 // Sub returns the part of the module whose names begin with name and a dot.
@@ -70,10 +73,28 @@ func (m *Module) Parameters() []*graph.Parameter {
 	return slices.DeleteFunc(slices.Clone(m.parameters), func(p *graph.Parameter) bool { return !strings.HasPrefix(p.Name(), m.prefix) })
 }
 
-// Freeze keeps the module's parameters out of training.
+// Freeze keeps the module's parameters out of the trainers that are made afterwards.
+// Running statistics still follow the batches: see [Module.FreezeStatistics].
 func (m *Module) Freeze() {
 	for _, p := range m.Parameters() {
 		p.SetFrozen(true)
+	}
+}
+
+// Unfreeze undoes [Module.Freeze]. Statistics and other state stay untrained.
+func (m *Module) Unfreeze() {
+	for _, p := range m.Parameters() {
+		p.SetFrozen(m.states[p])
+	}
+}
+
+// FreezeStatistics sets [BatchNorm.KeepStatistics] for all the module's batch
+// normalizations, as fine-tuning on small batches wants. Call it before they are used.
+func (m *Module) FreezeStatistics(frozen bool) {
+	for _, norm := range m.norms {
+		if strings.HasPrefix(norm.RunningMean.Name(), m.prefix) {
+			norm.KeepStatistics = frozen
+		}
 	}
 }
 
@@ -108,6 +129,7 @@ func (m *Module) Parameter(name string, init Init, shape ...int) *graph.Paramete
 func (m *Module) State(name string, init Init, shape ...int) *graph.Parameter {
 	p := m.Parameter(name, init, shape...)
 	p.SetFrozen(true)
+	m.states[p] = true
 	return p
 }
 

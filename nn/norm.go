@@ -27,12 +27,16 @@ type BatchNorm struct {
 // BatchNorm makes a batch normalization layer.
 func (m *Module) BatchNorm(name string, channels int) *BatchNorm {
 	m = m.Sub(name)
-	return &BatchNorm{
-		Weight: m.Parameter("weight", Constant(1), channels), Bias: m.Parameter("bias", Constant(0), channels),
-		RunningMean: m.statistic("running_mean", 0, channels), RunningVariance: m.statistic("running_var", 1, channels),
-		Batches:  m.WithDtype(tensor.Int64).State("num_batches_tracked", Constant(0)),
-		Momentum: 0.1,
+	b := &BatchNorm{
+		Weight:          m.Parameter("weight", Constant(1), channels),
+		Bias:            m.Parameter("bias", Constant(0), channels),
+		RunningMean:     m.statistic("running_mean", 0, channels),
+		RunningVariance: m.statistic("running_var", 1, channels),
+		Batches:         m.WithDtype(tensor.Int64).State("num_batches_tracked", Constant(0)),
+		Momentum:        0.1,
 	}
+	m.norms = append(m.norms, b)
+	return b
 }
 
 func (m *Module) statistic(name string, initial float64, channels int) *graph.Parameter {

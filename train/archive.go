@@ -169,14 +169,16 @@ func (t *Trainer) checkpoint() error {
 		return err
 	}
 	position := t.savedCursor().Position
-	var err error
-	if t.team.Rank() == 0 && position != t.savedAt {
+	n, err := t.progressNotes()
+	changed := position != t.savedAt || position > 0 && n.String() != t.savedNotes
+	if err == nil && t.team.Rank() == 0 && changed {
 		err = t.write(func(f *checkpoint.File) error { return t.archive.add(f, t.step) })
 	}
 	if err := t.team.Agree(ranks.Saving, err); err != nil {
 		return err
 	}
 	t.savedAt = position
+	t.savedNotes = n.String()
 	t.saved = time.Now()
 	return nil
 }

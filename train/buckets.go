@@ -8,7 +8,7 @@ import (
 	"github.com/volute-ml/volute/internal/runtime/variables"
 )
 
-// The numbers in a step's tally, which the learners' uses follow.
+// The numbers in a step's tally, which the learners' uses and the outputs' tallies follow.
 const (
 	tallyLoss   = iota // the sum of the loss's terms
 	tallyTerms         // their count

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"maps"
 	"math"
 	"time"
 
@@ -43,7 +44,8 @@ func (t *Trainer) Skipped() bool { return t.skipped }
 type fitting struct {
 	*Trainer
 	yield      func(int, error) bool
-	opens      bool // whether its next batch opens a pass
+	validator  *validator // nil but in FitEpochs
+	opens      bool       // whether its next batch opens a pass
 	callerLeft bool
 	saveFailed bool
 }
@@ -53,11 +55,7 @@ type source func(f *fitting, emit emit) error
 
 func (t *Trainer) fit(ctx context.Context, batches source) iter.Seq2[int, error] {
 	return func(yield func(int, error) bool) {
-		origin.Withdraw()
-		t.progress.start(t.step)
-		t.reported = time.Now()
-		t.skipped = true
-		f := &fitting{Trainer: t, yield: yield}
+		f := t.newFitting(yield)
 		err := f.end(ctx, f.run(ctx, batches))
 		t.progress.finish()
 		switch {
@@ -71,8 +69,17 @@ func (t *Trainer) fit(ctx context.Context, batches source) iter.Seq2[int, error]
 	}
 }
 
+func (t *Trainer) newFitting(yield func(int, error) bool) *fitting {
+	origin.Withdraw()
+	t.progress.start(t.step)
+	t.reported = time.Now()
+	t.skipped = true
+	return &fitting{Trainer: t, yield: yield}
+}
+
 func (f *fitting) finished() bool {
-	return f.callerLeft || f.config.Steps > 0 && f.step >= f.config.Steps
+	spent := f.validator != nil && f.validator.spent()
+	return f.callerLeft || spent || f.config.Steps > 0 && f.step >= f.config.Steps
 }
 
 func (f *fitting) run(ctx context.Context, batches source) error {
@@ -152,8 +159,14 @@ func (f *fitting) turn(ctx context.Context, batch data.Batch, examples int, fail
 	f.behind = false
 	f.skipped = false
 
-	if votes[report] != 0 {
+	validates := f.validator != nil && f.validator.due()
+	if votes[report] != 0 || validates {
 		if err := f.report(); err != nil {
+			return true, err
+		}
+	}
+	if validates {
+		if err := f.validator.validate(ctx); err != nil {
 			return true, err
 		}
 	}
@@ -232,10 +245,12 @@ func (f *fitting) report() error {
 	if err != nil {
 		return err
 	}
-	m.Loss = f.unreported.take()
+	m.Loss, m.Outputs = f.unreported.take(f.outputNames)
 	if !math.IsNaN(m.Loss) {
 		f.progress.show(m)
-		err = f.record(map[string]float64{"loss": m.Loss, "learning_rate": m.Rate, "gradient_norm": m.GradientNorm})
+		values := map[string]float64{lossName: m.Loss, rateName: m.Rate, normName: m.GradientNorm}
+		maps.Copy(values, m.Outputs)
+		err = f.record(values)
 	}
 	return f.team.Agree(ranks.Reporting, err)
 }

@@ -24,6 +24,7 @@ type counters struct {
 	overflows                          *graph.Parameter // under F16, the batches in a row whose forward pass overflowed
 
 	lossSum, termSum   *graph.Parameter // since the host last looked
+	outputSums         *graph.Parameter // likewise for the further outputs, in pairs
 	lastNorm, lastRate *graph.Parameter
 	// failedAt is 0, or the first batch whose loss or gradient was not finite. No
 	// later batch has any effect until the host has seen it.
@@ -38,19 +39,22 @@ func counter[T int64 | uint64 | float32](name string, x T) *graph.Parameter {
 
 func newCounters(learners int) counters {
 	integer, float := counter[int64], counter[float32]
-	uses := tensor.New(tensor.Of(tensor.Float32), tensor.WithShape(learners))
+	floats := func(name string, count int) *graph.Parameter {
+		return graph.NewParameter(checkpoint.Reserved+name, tensor.New(tensor.Of(tensor.Float32), tensor.WithShape(count)))
+	}
 	return counters{
 		batches:      integer("step", 0),
 		updates:      integer("updates", 0),
 		pending:      integer("pending", 0),
 		pendingTerms: float("pending_terms", 0),
-		pendingUses:  graph.NewParameter(checkpoint.Reserved+"pending_uses", uses),
+		pendingUses:  floats("pending_uses", learners),
 		rateFactor:   float("rate_factor", 1),
 		lossScale:    float("loss_scale", initialLossScale),
 		streak:       integer("loss_scale_streak", 0),
 		overflows:    integer("overflows", 0),
 		lossSum:      float("loss_sum", 0),
 		termSum:      float("term_sum", 0),
+		outputSums:   floats("output_sums", 2*maxOutputs),
 		lastNorm:     float("last_norm", 0),
 		lastRate:     float("last_rate", 0),
 		failedAt:     integer("failed_at", 0),
@@ -80,21 +84,6 @@ func (r *reader) number(p *graph.Parameter) float64 {
 	return a.Float(0)
 }
 
-// meanLoss adds up batches' losses, weighed by their terms.
-type meanLoss struct{ sum, terms float64 }
-
-func (m *meanLoss) add(sum, terms float64) {
-	m.sum += sum
-	m.terms += terms
-}
-
-// take returns the mean, or NaN, and starts anew.
-func (m *meanLoss) take() float64 {
-	mean := m.sum / m.terms
-	*m = meanLoss{}
-	return mean
-}
-
 // Metrics says how training is going.
 type Metrics struct {
 	// Step is how many batches have been trained on, and Updates how many times
@@ -102,7 +91,10 @@ type Metrics struct {
 	Step, Updates int
 	// Loss is the mean over the batches since the last call, or NaN if there were none.
 	Loss float64
-	// Rate and GradientNorm, before clipping, are those of the last update.
+	// Outputs has the means of the model's further outputs over the same batches. One
+	// that ops.Watch has not named is "output1", "output2" and so on.
+	Outputs map[string]float64
+	// Rate, outside any [Group], and GradientNorm, before clipping, are those of the last update.
 	Rate, GradientNorm float64
 }
 
@@ -137,7 +129,7 @@ func finite(x float64) bool { return !math.IsNaN(x) && !math.IsInf(x, 0) }
 // after a failure, training goes on only from a [Trainer.Load].
 func (t *Trainer) Metrics() (Metrics, error) {
 	m, err := t.wait()
-	m.Loss = t.unread.take()
+	m.Loss, m.Outputs = t.unread.take(t.outputNames)
 	return m, err
 }
 
@@ -155,21 +147,20 @@ func (t *Trainer) wait() (Metrics, error) {
 		Rate:         r.number(t.lastRate),
 		GradientNorm: r.number(t.lastNorm),
 	}
-	sum := r.number(t.lossSum)
-	terms := r.number(t.termSum)
+	sums := t.sums(&r)
 	failedAt := int(r.number(t.failedAt))
 	if r.err != nil {
 		return Metrics{}, cmp.Or(fault, r.err)
 	}
 	t.watch.waited(t.step, m.Step, t.cursor)
 	t.step = m.Step
-	t.unread.add(sum, terms)
-	t.unreported.add(sum, terms)
+	t.unread.add(sums)
+	t.unreported.add(sums)
 	if failedAt != 0 {
 		failure := &NonFiniteError{Step: failedAt, Loss: r.number(t.failedLoss), statistic: finite(r.number(t.failedNorm))}
 		fault = errors.Join(fault, failure, t.clearFailure())
 	}
-	return m, errors.Join(fault, zero(t.lossSum, t.termSum))
+	return m, errors.Join(fault, zero(t.lossSum, t.termSum, t.outputSums))
 }
 
 // inspect is wait on all ranks together. One's failure is that of all.

@@ -8,7 +8,8 @@ import (
 // Monitor keeps a record of training. Among several ranks, only rank 0's is used.
 type Monitor interface {
 	// Record is given some named numbers of a step. Those of [Trainer.Fit] are
-	// "loss", the mean since its last report, "learning_rate" and "gradient_norm".
+	// "loss" and the model's further outputs, as means since its last report,
+	// "learning_rate" and "gradient_norm".
 	// The first call has none, and gives the step that training continues from.
 	Record(step int, values map[string]float64) error
 }

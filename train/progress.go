@@ -3,13 +3,17 @@ package train
 import (
 	"fmt"
 	"io"
+	"maps"
 	"os"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/schollz/progressbar/v3"
 	"golang.org/x/term"
 
 	"github.com/volute-ml/volute/distributed"
+	"github.com/volute-ml/volute/internal/files/printable"
 )
 
 // The least times between lines in a log and between frames of a bar, the last apart.
@@ -56,7 +60,7 @@ func (p *progress) show(m Metrics) {
 		return
 	}
 	now := point{m.Step, time.Now()}
-	line := p.describe(m.Loss, now)
+	line := p.describe(m, now)
 	if p.last.time.IsZero() {
 		p.first = now
 	}
@@ -77,13 +81,23 @@ func (p *progress) show(m Metrics) {
 	}
 }
 
-func (p *progress) describe(loss float64, now point) string {
+func (p *progress) describe(m Metrics, now point) string {
+	numbers := fmt.Sprintf("loss %.4f%s", m.Loss, listed(m.Outputs))
 	rate := float64(now.step-p.first.step) / max(now.time.Sub(p.first.time), time.Microsecond).Seconds()
 	if p.total == 0 || rate <= 0 {
-		return fmt.Sprintf("step %d  loss %.4f  %.1f steps/s", now.step, loss, rate)
+		return fmt.Sprintf("step %d  %s  %.1f steps/s", now.step, numbers, rate)
 	}
 	left := time.Duration(float64(p.total-now.step) / rate * float64(time.Second)).Round(time.Second)
-	return fmt.Sprintf("step %d/%d  loss %.4f  %.1f steps/s  %v left", now.step, p.total, loss, rate, left)
+	return fmt.Sprintf("step %d/%d  %s  %.1f steps/s  %v left", now.step, p.total, numbers, rate, left)
+}
+
+// listed returns named numbers in order, each after two spaces.
+func listed(values map[string]float64) string {
+	var text strings.Builder
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		fmt.Fprintf(&text, "  %s %.4f", printable.Text(name), values[name])
+	}
+	return text.String()
 }
 
 // say writes a line of its own, above the bar.

@@ -52,3 +52,30 @@ func WarmUp(steps int, then Schedule) Schedule {
 		return ops.Mul(rise, then(ops.ReLU(ops.Shift(done, -float64(steps)))))
 	}
 }
+
+// The shape of [OneCycle].
+const (
+	oneCycleRise  = 0.3 // of the steps
+	oneCycleStart = 1.0 / 25
+	oneCycleEnd   = oneCycleStart / 1e4
+)
+
+// OneCycle rises from 1/25 to 1 over the first 30% of some steps, and falls almost to 0 over
+// the rest, along half cosines. It is PyTorch's OneCycleLR without its cycle of the momentum.
+func OneCycle(steps int) Schedule {
+	return func(done *gorgonia.Node) *gorgonia.Node {
+		peak := oneCycleRise*float64(steps) - 1
+		if peak <= 0 {
+			return graph.Fail(done.Graph(), fmt.Errorf("OneCycle needs at least 4 steps, not %d", steps))
+		}
+		rise := halfCosine(ops.Scale(done, 1/peak), oneCycleStart, 1)
+		fall := halfCosine(ops.Scale(ops.Shift(done, -peak), 1/(float64(steps-1)-peak)), 1, oneCycleEnd)
+		return ops.Where(ops.Less(done, ops.Full(done, peak)), rise, fall)
+	}
+}
+
+// halfCosine goes from one value to another as t goes from 0 to 1.
+func halfCosine(t *gorgonia.Node, from, to float64) *gorgonia.Node {
+	left := ops.Square(ops.Cos(ops.Scale(ops.Clamp(t, 0, 1), math.Pi/2))) // exact even where it is tiny
+	return ops.Shift(ops.Scale(left, from-to), to)
+}

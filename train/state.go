@@ -24,15 +24,19 @@ type state struct {
 	position, random *graph.Parameter
 }
 
-func (t *Trainer) state() state {
+func (t *Trainer) state(withBest bool) state {
 	random := variables.NewParameter(checkpoint.Reserved+"random", (*variables.Parameter)(t.function.Random()).Variable(), nil)
 	s := state{
-		position: counter("position", int64(t.savedCursor().Position)),
+		position: graph.NewParameter(positionName, scalar(int64(t.savedCursor().Position))),
 		random:   (*graph.Parameter)(random),
 	}
 	s.all = append(slices.Clone(t.parameters), s.position, s.random, t.batches, t.updates, t.rateFactor, t.lossScale, t.streak)
 	if t.accumulates() {
 		s.all = append(s.all, t.pending, t.pendingTerms, t.pendingUses)
+	}
+	s.all = append(s.all, t.averages.copies...)
+	if withBest {
+		s.all = append(s.all, t.best.copies...)
 	}
 	for _, l := range t.learners {
 		s.all = append(s.all, l.slots...)
@@ -41,32 +45,6 @@ func (t *Trainer) state() state {
 		}
 	}
 	return s
-}
-
-// notes is the state that the host keeps. A checkpoint holds it as JSON, under notesKey.
-type notes struct {
-	Data     cursor
-	ThawedAt map[string]int `json:",omitempty"`
-	// Optimizer tells apart those that have the same slots.
-	Optimizer string `json:",omitempty"`
-}
-
-// optimizerNote returns [notes.Optimizer].
-func optimizerNote(o Optimizer) string {
-	switch o.(type) {
-	case Adam, *Adam:
-		return "Adam"
-	case AdamW, *AdamW:
-		return "AdamW"
-	}
-	return ""
-}
-
-const notesKey = checkpoint.Reserved + "trainer"
-
-func (n notes) String() string {
-	text, _ := json.Marshal(n) // numbers and strings cannot fail
-	return string(text)
 }
 
 // savedCursor returns the place in the data to resume from. After a failure that is
@@ -99,7 +77,11 @@ func (t *Trainer) save(write func(*checkpoint.File) error) error {
 
 // write gives the state to a function that writes it.
 func (t *Trainer) write(write func(*checkpoint.File) error) error {
-	s := t.state()
+	n, err := t.progressNotes()
+	if err != nil {
+		return err
+	}
+	s := t.state(t.keepsBest)
 	f, err := checkpoint.Capture(s.all)
 	if err != nil {
 		return err
@@ -107,11 +89,10 @@ func (t *Trainer) write(write func(*checkpoint.File) error) error {
 	if err := t.checkFinite(f); err != nil {
 		return err
 	}
-	f.Metadata[notesKey] = notes{
-		Data:      t.savedCursor(),
-		ThawedAt:  t.thawedAt,
-		Optimizer: optimizerNote(t.config.Optimizer),
-	}.String()
+	n.Data = t.savedCursor()
+	n.ThawedAt = t.thawedAt
+	n.Optimizer = optimizerNote(t.config.Optimizer)
+	f.Metadata[notesKey] = n.String()
 	if setback := t.watch.setback; setback != nil { // steps without effect drew numbers too
 		random := f.Tensors[s.random.Name()].GetU64(0)
 		f.Tensors[s.random.Name()] = scalar(random - uint64(setback.lost))
@@ -124,7 +105,7 @@ func (t *Trainer) write(write func(*checkpoint.File) error) error {
 // be infinite.
 func (t *Trainer) checkFinite(f *checkpoint.File) error {
 	mayBeInfinite := map[string]bool{}
-	for _, p := range t.parameters {
+	for _, p := range slices.Concat(t.parameters, t.best.copies) {
 		mayBeInfinite[p.Name()] = true
 	}
 	for _, l := range t.learners {
@@ -171,8 +152,7 @@ func (t *Trainer) load(path string) (notes, error) {
 	if err != nil {
 		return notes{}, err
 	}
-	s := t.state()
-	if f.Tensors[s.position.Name()] == nil {
+	if f.Tensors[positionName] == nil {
 		return notes{}, fmt.Errorf("%s holds no trainer's state; give weights alone to checkpoint.Load", path)
 	}
 	n := notes{ThawedAt: map[string]int{}}
@@ -183,7 +163,12 @@ func (t *Trainer) load(path string) (notes, error) {
 	if now := optimizerNote(t.config.Optimizer); now != "" && n.Optimizer != "" && now != n.Optimizer {
 		return notes{}, fmt.Errorf("%s: the optimizer was %s and is now %s; give weights alone to checkpoint.Load", path, n.Optimizer, now)
 	}
+	if err := t.checkSavedState(n.State); err != nil {
+		return notes{}, fmt.Errorf("%s: its state does not fit Config.State: %w", path, err)
+	}
 	thawed := t.refit(f)
+	t.refitAverages(f)
+	s := t.state(n.KeepsBest)
 	if err := f.Restore(s.all); err != nil {
 		return notes{}, fmt.Errorf("%s: %w", path, err)
 	}
@@ -219,8 +204,8 @@ func (t *Trainer) adopt(load func() (notes, error)) error {
 	t.savedAt = n.Data.Position
 	t.saved = time.Now()
 	t.unsaved = false
-	t.unread = meanLoss{}
-	t.unreported = meanLoss{}
+	t.unread = means{}
+	t.unreported = means{}
 
 	random, err := t.function.Random().Value()
 	if err != nil {
@@ -228,14 +213,14 @@ func (t *Trainer) adopt(load func() (notes, error)) error {
 	}
 	outdated := !maps.Equal(t.thawedAt, n.ThawedAt) || variables.Revisions() != revisions
 	t.thawedAt = n.ThawedAt
-	if outdated {
+	if t.findDormant() || outdated {
 		if err := t.recompile(); err != nil {
 			return err
 		}
 	}
 	const streamLength = 1 << 48 // ranks must not draw the same dropout masks
 	own := scalar(random.GetU64(0) + uint64(t.team.Rank())*streamLength)
-	return errors.Join(r.err, t.function.Random().Set(own), zero(t.failedAt, t.overflows, t.lossSum, t.termSum))
+	return errors.Join(r.err, t.adoptNotes(n), t.function.Random().Set(own), zero(t.failedAt, t.overflows, t.lossSum, t.termSum, t.outputSums))
 }
 
 // share gives all ranks the state and the notes of rank 0.
@@ -243,7 +228,14 @@ func (t *Trainer) share(n notes) (notes, error) {
 	if t.team.Size() == 1 {
 		return n, nil
 	}
-	s := t.state()
+	text, err := t.team.Text(n.String(), 0)
+	if err != nil {
+		return n, err
+	}
+	if err := json.Unmarshal([]byte(text), &n); err != nil {
+		return n, t.team.Abandon(err)
+	}
+	s := t.state(n.KeepsBest)
 	if err := s.position.Set(scalar(int64(n.Data.Position))); err != nil {
 		return n, t.team.Abandon(err)
 	}
@@ -255,16 +247,12 @@ func (t *Trainer) share(n notes) (notes, error) {
 			return n, t.team.Abandon(err)
 		}
 	}
-	text, err := t.team.Text(n.String(), 0)
-	if err != nil {
-		return n, err
-	}
 	var r reader
 	n.Data.Position = int(r.number(s.position))
-	err = errors.Join(r.err, json.Unmarshal([]byte(text), &n))
+	err = r.err
 	for _, p := range t.parameters {
 		// What rank 0 carried belongs to its own rows.
-		if t.team.Rank() != 0 && n.Data.Position > 0 && (*variables.Parameter)(p).Traits().Carried {
+		if t.team.Rank() != 0 && n.Data.Position > 0 && isCarried(p) {
 			err = errors.Join(err, zero(p))
 		}
 	}

@@ -32,10 +32,12 @@ type step struct {
 	terms *gorgonia.Node // how many the loss is the mean of
 	// inputSum, under F16, is not finite if the batch itself is not.
 	inputSum *gorgonia.Node
+	// outputs, unless nil, has the sum and the count of each output after the loss.
+	outputs *gorgonia.Node
 }
 
 // build adds the step on a batch to g. A rank may have no share of a batch.
-func (t *Trainer) build(g *gorgonia.ExprGraph, batch []*gorgonia.Node, model func() []*gorgonia.Node) {
+func (t *Trainer) build(g *gorgonia.ExprGraph, batch []*gorgonia.Node) {
 	s := &step{
 		Trainer:   t,
 		g:         g,
@@ -46,7 +48,7 @@ func (t *Trainer) build(g *gorgonia.ExprGraph, batch []*gorgonia.Node, model fun
 	if len(batch) == 0 && t.team.Size() > 1 {
 		s.loss = ops.Constant(g, scalar[float32](0))
 		s.terms = s.loss
-	} else if err := s.differentiate(model()); err != nil {
+	} else if err := s.differentiate(t.model(g, batch)); err != nil {
 		graph.Fail(g, err)
 	}
 	if graph.Err(g) != nil {
@@ -78,6 +80,9 @@ func (s *step) apply() {
 	s.addIf(verdict.healthy, s.batches, s.one(s.batches))
 	s.addIf(verdict.forward, s.lossSum, ops.Mul(s.loss, s.terms))
 	s.addIf(verdict.forward, s.termSum, s.terms)
+	if s.outputs != nil {
+		s.addIf(verdict.forward, s.outputSums, s.outputs)
+	}
 
 	due := verdict.usable
 	if s.accumulates() {
@@ -91,6 +96,7 @@ func (s *step) apply() {
 		s.factor = ops.Mul(s.factor, ops.Clamp(ratio, 0, 1))
 	}
 	s.update(due)
+	s.updateAverages(due)
 }
 
 // assigns reports whether the graph has an assignment to p so far.
@@ -119,7 +125,7 @@ func (s *step) differentiate(outputs []*gorgonia.Node) error {
 			return fmt.Errorf("the model uses parameter %q, which is neither frozen nor given to the trainer", p.Name())
 		case s.assigns(p) && at >= 0:
 			return fmt.Errorf("the model assigns to parameter %q, which is also trained; freeze it", p.Name())
-		case at >= 0:
+		case at >= 0 && !s.learners[at].dormant:
 			places = append(places, at)
 			weights = append(weights, p.Node(s.g))
 		}
@@ -141,7 +147,7 @@ func (s *step) differentiate(outputs []*gorgonia.Node) error {
 		s.gradients[places[i]] = gradient
 		s.used[places[i]] = true
 	}
-	return nil
+	return s.tallyOutputs(outputs)
 }
 
 // includeUnused gives the learners that this graph does not use gradients of zero.
@@ -172,11 +178,16 @@ func (s *step) average() {
 		tallyTerms:  s.terms,
 		tallyInputs: s.inputSum,
 	}
-	sums := s.team.sum(append(tensors, ops.Concat(0, ops.Stack(0, head[:]...), s.uses)))
+	if s.outputs == nil {
+		s.outputs = ops.Full(s.loss, 0, 2*maxOutputs)
+	}
+	sums := s.team.sum(append(tensors, ops.Concat(0, ops.Stack(0, head[:]...), s.uses, s.outputs)))
 	tally := sums[len(tensors)]
 	s.terms = ops.Index(tally, 0, tallyTerms)
 	s.inputSum = ops.Index(tally, 0, tallyInputs)
-	s.uses = ops.Slice(tally, 0, tallyHead, tallyHead+len(s.learners))
+	usesEnd := tallyHead + len(s.learners)
+	s.uses = ops.Slice(tally, 0, tallyHead, usesEnd)
+	s.outputs = ops.Slice(tally, 0, usesEnd, usesEnd+2*maxOutputs)
 	mean := func(sum *gorgonia.Node) *gorgonia.Node { return ops.Mul(sum, inverse(ops.Cast(s.terms, sum.Dtype()))) }
 	s.loss = mean(ops.Index(tally, 0, tallyLoss))
 	copy(s.gradients, sums)
@@ -230,22 +241,21 @@ func (s *step) accumulate(usable *gorgonia.Node) (due *gorgonia.Node) {
 // update applies the optimizer to the gradients, if that is due.
 func (s *step) update(due *gorgonia.Node) {
 	done := s.updates.Node(s.g)
-	rate := s.rateFactor.Node(s.g)
-	s.rateFactor.Assign(rate) // or what follows from it would be kept apart, as from a constant
-	if s.config.Schedule != nil {
-		rate = ops.Mul(rate, s.config.Schedule(ops.Cast(done, tensor.Float32)))
-	}
-	base := s.config.Optimizer.BaseRate()
-	s.assignIf(due, s.lastRate, ops.Scale(rate, base))
+	s.rateFactor.Assign(s.rateFactor.Node(s.g)) // or what follows from it would be kept apart, as from a constant
+	factors := map[*Group]*gorgonia.Node{s.rest: s.factorOnRate(s.rest)}
+	s.assignIf(due, s.lastRate, ops.Scale(factors[s.rest], s.rest.Optimizer.BaseRate()))
 	s.addIf(due, s.updates, s.one(s.updates))
 	for i, l := range s.learners {
 		if s.gradients[i] == nil {
 			continue
 		}
+		if factors[l.group] == nil {
+			factors[l.group] = s.factorOnRate(l.group)
+		}
 		u := Update{
 			Weight:   l.Node(s.g),
 			Gradient: times(s.gradients[i], s.factor),
-			Rate:     ops.Scale(ops.Cast(rate, l.Dtype()), base),
+			Rate:     ops.Scale(ops.Cast(factors[l.group], l.Dtype()), l.group.Optimizer.BaseRate()),
 			Step:     ops.Cast(ops.Shift(done, float64(1-s.thawedAt[l.Name()])), l.Dtype()),
 		}
 		for _, slot := range l.slots {
@@ -255,9 +265,18 @@ func (s *step) update(due *gorgonia.Node) {
 		if !s.used[i] {
 			changes = ops.And(due, ops.Less(ops.Full(s.loss, 0), ops.Index(s.uses, 0, i)))
 		}
-		s.assignIf(changes, l.Parameter, s.config.Optimizer.Update(u))
+		s.assignIf(changes, l.Parameter, l.group.Optimizer.Update(u))
 		for k, slot := range l.slots {
 			s.assignIf(changes, slot, u.Slots[k])
 		}
 	}
+}
+
+// factorOnRate returns what a group's base rate is multiplied by at this update.
+func (s *step) factorOnRate(group *Group) *gorgonia.Node {
+	factor := s.rateFactor.Node(s.g)
+	if group.Schedule == nil {
+		return factor
+	}
+	return ops.Mul(factor, group.Schedule(ops.Cast(s.updates.Node(s.g), tensor.Float32)))
 }

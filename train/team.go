@@ -39,7 +39,12 @@ func (t *Trainer) describe(dev *device.Device) string {
 	lines := []string{
 		"device " + kind, fmt.Sprint("Precision ", c.Precision), fmt.Sprintf("Optimizer %T%s", c.Optimizer, settings),
 		fmt.Sprint("Schedule ", c.Schedule != nil), fmt.Sprint("ClipNorm ", c.ClipNorm), fmt.Sprint("Accumulate ", max(c.Accumulate, 1)),
-		fmt.Sprint("Steps ", c.Steps), fmt.Sprint("Checkpoints ", c.Checkpoints.Dir != ""),
+		fmt.Sprint("Steps ", c.Steps), fmt.Sprint("Checkpoints ", c.Checkpoints.Dir != ""), fmt.Sprint("Average ", c.Average),
+	}
+	for i, group := range c.Groups {
+		settings, _ := json.Marshal(group.Optimizer)
+		lines = append(lines, fmt.Sprintf("group %d of %d parameters, frozen for %d steps, with %T%s",
+			i, len(group.Parameters), group.FrozenFor, group.Optimizer, settings))
 	}
 	for _, p := range t.parameters {
 		inner := (*variables.Parameter)(p)
@@ -113,10 +118,7 @@ func (m *team) share(parameters []*graph.Parameter) error {
 	if m.Size() == 1 {
 		return nil
 	}
-	all := make([]*variables.Variable, len(parameters))
-	for i, p := range parameters {
-		all[i] = (*variables.Parameter)(p).Variable()
-	}
+	all := variablesOf(parameters)
 	values, err := variables.ReadAll(all, func() {})
 	if err != nil {
 		return m.Abandon(err)

@@ -1,7 +1,10 @@
 package train
 
 import (
+	"cmp"
+	"maps"
 	"slices"
+	"strings"
 
 	"gorgonia.org/tensor"
 
@@ -11,7 +14,7 @@ import (
 
 // slotNames returns the names of what is kept for a parameter while it is trained.
 func (t *Trainer) slotNames(p *graph.Parameter) []string {
-	slots := slices.Clone(t.config.Optimizer.Slots())
+	slots := slices.Clone(t.groups[p].Optimizer.Slots())
 	if t.accumulates() {
 		slots = append(slots, "accumulated")
 	}
@@ -70,4 +73,17 @@ func (t *Trainer) refitUses(f *checkpoint.File, trained []*graph.Parameter) {
 		}
 	}
 	f.Tensors[t.pendingUses.Name()] = tensor.New(tensor.WithShape(len(uses)), tensor.WithBacking(uses))
+}
+
+// refitAverages edits a checkpoint to suit the averages that are kept now. One that it
+// lacks starts at its parameter.
+func (t *Trainer) refitAverages(f *checkpoint.File) {
+	wanted := map[string]*tensor.Dense{}
+	for i, average := range t.averages.copies {
+		if value := cmp.Or(f.Tensors[average.Name()], f.Tensors[t.averages.originals[i].Name()]); value != nil {
+			wanted[average.Name()] = value
+		}
+	}
+	maps.DeleteFunc(f.Tensors, func(name string, _ *tensor.Dense) bool { return strings.HasPrefix(name, averagePrefix) })
+	maps.Copy(f.Tensors, wanted)
 }

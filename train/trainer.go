@@ -6,11 +6,11 @@
 package train
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"slices"
 	"strings"
 	"time"
@@ -22,6 +22,7 @@ import (
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/graph"
 	"github.com/volute-ml/volute/internal/dist/ranks"
+	"github.com/volute-ml/volute/internal/gorgonia/nodes"
 	"github.com/volute-ml/volute/internal/runtime/origin"
 	"github.com/volute-ml/volute/internal/runtime/variables"
 )
@@ -31,6 +32,12 @@ type Config struct {
 	graph.Config
 	Optimizer Optimizer
 	Schedule  Schedule
+	// Groups have an optimizer or a schedule of their own, or start later.
+	Groups []Group
+	// Average, unless 0, keeps a moving average of the weights and the running statistics,
+	// of which this much stays at each update, such as 0.999. Until there have been
+	// 1/(1-Average) updates it is their plain mean. See [Trainer.UseAverage].
+	Average float64
 	// ClipNorm, unless 0, scales the gradients down so that their joint norm is at
 	// most this.
 	ClipNorm float64
@@ -50,11 +57,17 @@ type Config struct {
 	// steps apart, and whenever a second has passed.
 	ReportEvery int
 	Checkpoints Checkpoints
+	// State, unless nil, points to the caller's own state, which checkpoints hold as JSON.
+	// Resuming sets it.
+	State any
 }
 
 func (c Config) check() error {
-	if rate := c.Optimizer.BaseRate(); !(rate > 0 && rate < math.Inf(1)) {
-		return fmt.Errorf("the learning rate is %v, want a positive number", rate)
+	if err := cmp.Or(checkRate(c.Optimizer), checkState(c.State)); err != nil {
+		return err
+	}
+	if !(c.Average >= 0 && c.Average <= 1) {
+		return fmt.Errorf("the Average is %v, want a number from 0 to 1", c.Average)
 	}
 	for name, x := range map[string]float64{
 		"ClipNorm":             c.ClipNorm,
@@ -79,14 +92,22 @@ func (c Config) check() error {
 // run other functions over the same parameters.
 type Trainer struct {
 	config     Config
+	device     *device.Device
+	model      nodes.Model // the loss function
 	function   *graph.Function
-	compile    func() (*graph.Function, error)
 	parameters []*graph.Parameter
 	learners   []*learner         // in the parameters' order
 	statistics []*graph.Parameter // the running averages, which ranks keep alike
-	// thawedAt has, for a parameter that was frozen before a checkpoint, the number of
-	// updates that it missed. Its optimizer counts from there.
+	groups     map[*graph.Parameter]*Group
+	rest       *Group // of the parameters that the caller has put in none
+	// thawedAt has, for a parameter that was frozen for a time, the number of updates
+	// that it missed. Its optimizer counts from there.
 	thawedAt map[string]int
+	averages shadows // under Config.Average
+	// best holds the weights of the best validation, if keepsBest.
+	best      shadows
+	keepsBest bool
+	standings map[int]standing // of the calls of FitEpochs, by their passes
 	counters
 	team    team
 	archive *archive // nil without Config.Checkpoints, and on all ranks but 0
@@ -96,25 +117,30 @@ type Trainer struct {
 	watch   watch
 	skipped bool // see Skipped
 
-	unread, unreported meanLoss // by Metrics, and by Fit
+	outputNames        []string // of the model's outputs after the loss
+	unread, unreported means    // by Metrics, and by Fit
 	progress           progress
 	reported, saved    time.Time
-	savedAt            int   // the position of the last checkpoint
-	unsaved            bool  // whether Step has been called since
-	untold             error // from a Fit that its caller had left
+	savedAt            int    // the position of the last checkpoint
+	savedNotes         string // and its [Trainer.progressNotes]
+	unsaved            bool   // whether Step has been called since
+	untold             error  // from a Fit that its caller had left
 	closed             bool
 }
 
 // learner is a parameter that is trained, with what is kept for it.
 type learner struct {
 	*graph.Parameter
+	group       *Group
+	dormant     bool // whether its group is still frozen
 	slots       []*graph.Parameter
 	accumulated *graph.Parameter // under Config.Accumulate
 }
 
 // New returns a trainer that minimizes loss, a model whose first output is a
 // scalar. The parameters are all of the model's, as nn.Module lists them; those
-// that are frozen now stay as they are. The model runs in training mode.
+// that are frozen now stay as they are. The model runs in training mode. The means of
+// its further outputs are reported with the loss, under the names from ops.Watch.
 //
 // If [Config.Checkpoints] names a folder that holds a checkpoint, the trainer and
 // the parameters continue from it.
@@ -131,16 +157,13 @@ func New[M graph.Model](dev *device.Device, parameters []*graph.Parameter, loss 
 		config.Monitors = nil
 	}
 	t := &Trainer{
-		config:   config,
+		config: config,
+		device: dev,
+		model: func(g *gorgonia.ExprGraph, batch []*gorgonia.Node) []*gorgonia.Node {
+			return graph.Apply(loss, g, batch...)
+		},
 		team:     team{World: world},
 		progress: progress{w: config.Progress, total: config.Steps},
-	}
-	t.compile = func() (*graph.Function, error) {
-		return graph.Compile(dev, func(g *gorgonia.ExprGraph, batch []*gorgonia.Node) []*gorgonia.Node {
-			graph.SetTraining(g, true)
-			t.build(g, batch, func() []*gorgonia.Node { return graph.Apply(loss, g, batch...) })
-			return nil
-		}, config.Config)
 	}
 	err = errors.Join(config.check(), t.add(parameters))
 	if loss == nil {
@@ -159,7 +182,15 @@ func New[M graph.Model](dev *device.Device, parameters []*graph.Parameter, loss 
 	return t, nil
 }
 
-// recompile drops the steps that have been compiled.
+func (t *Trainer) compile() (*graph.Function, error) {
+	return graph.Compile(t.device, func(g *gorgonia.ExprGraph, batch []*gorgonia.Node) []*gorgonia.Node {
+		graph.SetTraining(g, true)
+		t.build(g, batch)
+		return nil
+	}, t.config.Config)
+}
+
+// recompile drops the steps that have been compiled. The random numbers go on.
 func (t *Trainer) recompile() error {
 	fresh, err := t.compile()
 	if err != nil {
@@ -167,10 +198,14 @@ func (t *Trainer) recompile() error {
 	}
 	old := t.function
 	t.function = fresh
-	return old.Close()
+	err = copyValues([]*graph.Parameter{fresh.Random()}, []*graph.Parameter{old.Random()})
+	return errors.Join(err, old.Close())
 }
 
 func (t *Trainer) add(parameters []*graph.Parameter) error {
+	if err := t.assignGroups(parameters); err != nil {
+		return err
+	}
 	listed := map[*graph.Parameter]bool{}
 	named := map[string]bool{}
 	for _, p := range parameters {
@@ -200,11 +235,26 @@ func (t *Trainer) add(parameters []*graph.Parameter) error {
 		return errors.New("there is no parameter that can be trained")
 	}
 	t.counters = newCounters(len(t.learners))
+	t.best = newShadows(bestPrefix, slices.DeleteFunc(slices.Clone(t.parameters), isCarried))
+	if t.config.Average > 0 {
+		t.averages = newShadows(averagePrefix, t.fitted())
+	}
 	return nil
 }
 
+func isCarried(p *graph.Parameter) bool { return (*variables.Parameter)(p).Traits().Carried }
+
+// fitted returns the parameters that training moves: the learners, then the statistics.
+func (t *Trainer) fitted() []*graph.Parameter {
+	var all []*graph.Parameter
+	for _, l := range t.learners {
+		all = append(all, l.Parameter)
+	}
+	return append(all, t.statistics...)
+}
+
 func (t *Trainer) newLearner(p *graph.Parameter) *learner {
-	l := &learner{Parameter: p}
+	l := &learner{Parameter: p, group: t.groups[p]}
 	for _, name := range t.slotNames(p) {
 		l.slots = append(l.slots, p.Zeros(name))
 	}
@@ -225,11 +275,7 @@ func (t *Trainer) accumulates() bool { return t.config.Accumulate > 1 }
 
 // start joins the other ranks and resumes from a checkpoint, if there is one.
 func (t *Trainer) start(dev *device.Device) error {
-	var summed []*graph.Parameter
-	for _, l := range t.learners {
-		summed = append(summed, l.Parameter)
-	}
-	buckets := newBuckets(append(summed, t.statistics...), tallyHead+len(t.learners))
+	buckets := newBuckets(t.fitted(), tallyHead+len(t.learners)+2*maxOutputs)
 	if err := t.team.form(dev, t.describe(dev), buckets); err != nil {
 		return err
 	}
@@ -277,6 +323,9 @@ func (t *Trainer) Step(ctx context.Context, batch ...tensor.Tensor) error {
 
 // launch starts a step. The caller then moves the cursor past its batch.
 func (t *Trainer) launch(ctx context.Context, batch []tensor.Tensor) (err error) {
+	if err := t.wake(); err != nil {
+		return err
+	}
 	if t.team.Size() > 1 {
 		err = t.team.step(ctx, t.function, batch)
 	} else {

@@ -48,7 +48,7 @@ func Close(g *gorgonia.ExprGraph, types []ir.Type, f func([]*gorgonia.Node) []*g
 		zeros := func([]*ir.Value) *ir.Value { return ir.Zeros(t) } // for Gorgonia's machines, which run every node
 		standIns[i] = Op{Name: standIn, Build: Single(zeros), lift: leaked}.In(g)[0]
 	}
-	results := slices.Clone(f(slices.Clone(standIns)))
+	results := scope.withWatched(slices.Clone(f(slices.Clone(standIns))))
 
 	c := Closure{Body: &ir.Body{}, Assigned: within.order}
 	for _, p := range c.Assigned {

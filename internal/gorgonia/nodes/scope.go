@@ -17,6 +17,9 @@ type Scope struct {
 	// AnySize asks ops for a form whose nodes do not depend on the sizes, in place
 	// of the fastest for each, because the graph is being exported.
 	AnySize bool
+	// Watching keeps what [Watch] has named in the IR, and Labelling puts the ops' names in
+	// its sites. They are for graphs that are traced to be looked into.
+	Watching, Labelling bool
 
 	traced bool // whether the graph is Volute's own, made to be compiled
 	err    error
@@ -29,6 +32,7 @@ type Scope struct {
 	separator *stockops.Separator
 	frame     *frame
 
+	watches    []watch
 	parameters []*use // in the order of their first use
 	uses       map[Parameter]*use
 	inputs     map[weak.Pointer[gorgonia.Node]]Parameter
