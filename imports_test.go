@@ -29,7 +29,7 @@ var levels = [][]string{
 	{"bench"},
 
 	// Training and models
-	{"train", "onnx", "device/gorgoniacu", "data/audio"},
+	{"train", "onnx", "device/gorgoniacu", "data/audio", "data/images"},
 	{"nn", "checkpoint", "data", "distributed"},
 	{"ops/conv", "ops/signal", "ops/rnn"},
 	{"ops"},

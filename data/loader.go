@@ -33,7 +33,8 @@ type Loader struct {
 	Collate func(indices []int) (Batch, error)
 	// Augment takes the place of Collate where examples are varied at random. An
 	// example's generator follows from Seed, the epoch and its index alone, so the
-	// example is the same in a resumed run, in any batch and on any rank.
+	// example is the same in a resumed run, in any batch and on any rank. Any goroutine
+	// may ask for one.
 	Augment func(indices []int, random func(index int) *rand.Rand) (Batch, error)
 
 	Epochs int // 1 by default, or Forever

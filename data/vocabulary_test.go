@@ -1,0 +1,42 @@
+package data_test
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/volute-ml/volute/data"
+)
+
+func TestVocabulary(t *testing.T) {
+	v := data.NewVocabulary([][]string{{"two", "one"}, {"</s>", "one"}}, "<s>", "</s>")
+	assert.Equal(t, []string{"<s>", "</s>", "one", "two"}, v.Tokens())
+	assert.Equal(t, v, data.NewVocabulary(nil, v.Tokens()...))
+	numbers, err := v.Encode([]string{"two", "</s>"})
+	require.NoError(t, err)
+	assert.Equal(t, []int32{3, 1}, numbers)
+	tokens, err := v.Decode(numbers)
+	require.NoError(t, err)
+	assert.Equal(t, []string{"two", "</s>"}, tokens)
+
+	_, err = v.Encode([]string{"six"})
+	require.ErrorContains(t, err, `"six" is not in`)
+	_, err = v.Decode([]int32{4})
+	require.ErrorContains(t, err, "no token 4 among 4")
+}
+
+func TestSplit(t *testing.T) {
+	all := []int{0, 1, 2, 3, 4, 5, 6, 7, 8, 9}
+	for share, want := range map[float64]int{0: 0, 0.01: 1, 0.3: 3, 0.99: 9, 1: 10} {
+		kept, held := data.Split(all, share, 1)
+		assert.Len(t, held, want)
+		assert.ElementsMatch(t, all, slices.Concat(kept, held))
+	}
+	_, first := data.Split(all, 0.5, 1)
+	_, again := data.Split(all, 0.5, 1)
+	_, other := data.Split(all, 0.5, 2)
+	assert.Equal(t, first, again)
+	assert.NotEqual(t, first, other)
+}
