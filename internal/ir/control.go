@@ -33,6 +33,9 @@ type Scan struct {
 	Carried, Sliced int
 	Steps           int
 	Reverse         bool // the last slice comes first
+	// Stops ends the scan before a step whose first state, a Bool scalar, is false, and leaves
+	// the remaining outputs unwritten. Only the compiler makes such a scan.
+	Stops bool
 
 	// The rest are the compiler's notes, which change no result.
 	Chunked bool   // it is one level of a scan that saves only some steps' states

@@ -15,6 +15,9 @@ func (l *lowerer) nested(n *ir.Node, op ir.Nested) {
 		for i := range loop.sequences {
 			loop.sequences[i].Reverse = op.Reverse
 		}
+		if op.Stops {
+			loop.While = loop.States[0].Current
+		}
 		loop.Unfused = op.Unfused
 		l.addSteps(loop.step())
 	case ir.While:

@@ -183,9 +183,9 @@ type prunedOp struct {
 
 func pruneOp(op ir.Nested, needed func(result int) bool) prunedOp {
 	sample := op.Bodies()[0]
-	_, scans := op.(ir.Scan)
+	scan, scans := op.(ir.Scan)
 	used := make([]bool, len(sample.In))
-	if !scans {
+	if !scans || scan.Stops {
 		used[0] = true // the condition
 	}
 	var p prunedOp

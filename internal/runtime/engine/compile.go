@@ -76,7 +76,7 @@ func (e *Engine) seeded(g ir.Graph) ir.Graph {
 // A program that updates variables is not waited for, so its first fault is kept
 // on the device and blocks all updates until the host has seen it.
 func (p *Program) guarded(g ir.Graph) ir.Graph {
-	roots, checks, fault := pass.Bounds(g.Roots(), p.engine.faults.register)
+	roots, checks, fault := pass.Bounds(pass.StopEarly(g.Roots()), p.engine.faults.register)
 	g, p.checks = g.WithRoots(roots), checks
 	if fault == nil {
 		return g
