@@ -30,7 +30,7 @@ var levels = [][]string{
 
 	// Training and models
 	{"train", "onnx", "device/gorgoniacu", "data/audio", "data/images"},
-	{"nn", "checkpoint", "data", "distributed"},
+	{"nn", "checkpoint", "data", "decode", "distributed"},
 	{"ops/conv", "ops/signal", "ops/rnn"},
 	{"ops"},
 	{"graph"},

@@ -3,9 +3,11 @@ package data
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"gorgonia.org/tensor"
 
+	"github.com/volute-ml/volute/graph"
 	"github.com/volute-ml/volute/internal/gorgonia/tensors"
 	"github.com/volute-ml/volute/internal/ir"
 )
@@ -56,6 +58,8 @@ type Padding[T Element] struct {
 	Width int
 	// Features, unless 0, is how many elements of a sequence make one step.
 	Features int
+	// BatchFirst gives [batch, steps, …], as sound and convolutions want it.
+	BatchFirst bool
 }
 
 // Pad returns sequences as one tensor [steps, batch], or [steps, batch, features],
@@ -64,19 +68,27 @@ func Pad[T Element](sequences [][]T, p Padding[T]) (padded, lengths *tensor.Dens
 	if len(sequences) == 0 {
 		return nil, nil, errors.New("there are no sequences to pad")
 	}
-	features, steps, counts := max(p.Features, 1), 1, make([]int32, len(sequences))
+	features := max(p.Features, 1)
+	steps := 1
+	counts := make([]int32, len(sequences))
 	for row, s := range sequences {
 		if len(s)%features != 0 {
 			return nil, nil, fmt.Errorf("sequence %d has %d elements, not a whole number of steps of %d", row, len(s), features)
 		}
-		counts[row], steps = int32(len(s)/features), max(steps, len(s)/features)
+		counts[row] = int32(len(s) / features)
+		steps = max(steps, len(s)/features)
 	}
-	shape := []int{roundUp(steps, max(p.Width, 1)), len(sequences)}
-	elements := make([]T, shape[0]*shape[1]*features)
-	for i := range elements {
-		elements[i] = p.Fill
+	steps = roundUp(steps, max(p.Width, 1))
+	elements := slices.Repeat([]T{p.Fill}, steps*len(sequences)*features)
+	shape := []int{steps, len(sequences)}
+	if p.BatchFirst {
+		slices.Reverse(shape)
 	}
 	for row, s := range sequences {
+		if p.BatchFirst {
+			copy(elements[row*steps*features:], s)
+			continue
+		}
 		for step := range int(counts[row]) {
 			copy(elements[(step*len(sequences)+row)*features:], s[step*features:][:features])
 		}
@@ -86,6 +98,32 @@ func Pad[T Element](sequences [][]T, p Padding[T]) (padded, lengths *tensor.Dens
 	}
 	return tensor.New(tensor.WithShape(shape...), tensor.WithBacking(elements)),
 		tensor.New(tensor.WithShape(len(counts)), tensor.WithBacking(counts)), nil
+}
+
+// Unpad returns the sequences in a tensor [steps, batch], given their int32 lengths.
+func Unpad[T Element](padded, lengths tensor.Tensor) ([][]T, error) {
+	elements, err := graph.Values[T](padded)
+	if err != nil {
+		return nil, err
+	}
+	counts, err := graph.Values[int32](lengths)
+	if err != nil {
+		return nil, fmt.Errorf("the lengths: %w", err)
+	}
+	shape := padded.Shape()
+	if len(shape) != 2 || shape[1] != len(counts) {
+		return nil, fmt.Errorf("the tensor has shape %v, want [steps, %d] for so many lengths", shape, len(counts))
+	}
+	sequences := make([][]T, len(counts))
+	for row, count := range counts {
+		if count < 0 || int(count) > shape[0] {
+			return nil, fmt.Errorf("row %d has length %d, but there are %d steps", row, count, shape[0])
+		}
+		for step := range int(count) {
+			sequences[row] = append(sequences[row], elements[step*len(counts)+row])
+		}
+	}
+	return sequences, nil
 }
 
 func roundUp(n, multiple int) int { return (n + multiple - 1) / multiple * multiple }

@@ -40,3 +40,20 @@ func TestSplit(t *testing.T) {
 	assert.Equal(t, first, again)
 	assert.NotEqual(t, first, other)
 }
+
+func TestPaddingBatchFirstAndUnpadding(t *testing.T) {
+	sequences := [][]int32{{1, 2}, nil, {3, 4, 5, 6}}
+	padded, _, err := data.Pad(sequences, data.Padding[int32]{Fill: 9, Width: 3, Features: 2, BatchFirst: true})
+	require.NoError(t, err)
+	assert.EqualValues(t, []int{3, 3, 2}, padded.Shape())
+	assert.Equal(t, []int32{1, 2, 9, 9, 9, 9, 9, 9, 9, 9, 9, 9, 3, 4, 5, 6, 9, 9}, padded.Data())
+
+	padded, lengths, err := data.Pad(sequences, data.Padding[int32]{Width: 3})
+	require.NoError(t, err)
+	again, err := data.Unpad[int32](padded, lengths)
+	require.NoError(t, err)
+	assert.Equal(t, sequences, again)
+	lengths.Int32s()[1] = 7
+	_, err = data.Unpad[int32](padded, lengths)
+	require.ErrorContains(t, err, "row 1 has length 7")
+}

@@ -198,11 +198,8 @@ func (t tone) write(dst []float32, to layout, planes [3][]float32, width int) {
 		at := to.origin + y*to.stepY
 		for x := range first {
 			level := a*first[x] + b*second[x] + c*third[x] + d
-			// Few levels are out of range, and branches cost less than min and max.
-			if level < 0 {
-				level = 0
-			} else if level > 1 {
-				level = 1
+			if math.Float32bits(level) > math.Float32bits(1) { // as a negative one's are too
+				level = min(max(level, 0), 1)
 			}
 			dst[at] = level*t.scale + t.offset
 			at += to.stepX
