@@ -95,7 +95,7 @@ func TestOtherFilesAreNamedForWhatTheyAre(t *testing.T) {
 		return `{"x":{"dtype":"` + dtype + `","shape":[` + shape + `],"data_offsets":[` + offsets + `]}}`
 	}
 	for content, message := range map[string]string{
-		"PK\x03\x04 and then an archive":                         "as torch.save writes",
+		"PK\x03\x04 and then an archive":                         "the archive is truncated or corrupt",
 		"\x1f\x8b\x08 and then packed bytes":                     "gzipped",
 		"version https://git-lfs.github.com/spec/v1":             "Git LFS pointer",
 		"<html>not found</html>":                                 "not a safetensors file",

@@ -1,7 +1,7 @@
 // Package checkpoint saves and loads parameters by name, as safetensors.
 //
-// Layers have PyTorch's names and layouts, so [Load] reads a state_dict that
-// safetensors.torch.save_file wrote, and PyTorch reads what [Save] writes. [Load]
+// Layers have PyTorch's names and layouts, so [Load] reads a state_dict that torch.save
+// or safetensors.torch.save_file wrote, and PyTorch reads what [Save] writes. [Load]
 // also takes the weights from a trainer's checkpoint.
 package checkpoint
 
@@ -48,6 +48,10 @@ type File struct {
 }
 
 // Read reads a safetensors file. One that Volute wrote must match its checksum.
+//
+// It also reads a state_dict from a file of torch.save, and runs nothing that the file
+// contains. Of a dictionary with one under "state_dict", "model_state_dict" or "model" it
+// takes that alone. Tied weights share their memory.
 func Read(path string) (*File, error) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -61,10 +65,7 @@ func Read(path string) (*File, error) {
 	if info.IsDir() {
 		return nil, fmt.Errorf("%s is a folder; name a file in it", path)
 	}
-	c, err := decode(file, info.Size())
-	if err == nil {
-		err = c.verify()
-	}
+	c, err := readContents(file, info.Size())
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
@@ -74,6 +75,18 @@ func Read(path string) (*File, error) {
 		f.Tensors[name] = tensors.Tensor(a)
 	}
 	return f, nil
+}
+
+func readContents(file *os.File, size int64) (c contents, err error) {
+	if open := torchOpener(file); open != nil {
+		err = ir.Try(func() { c = open(file, size).contents() })
+		return c, err
+	}
+	c, err = decode(file, size)
+	if err != nil {
+		return c, err
+	}
+	return c, c.verify()
 }
 
 // Write writes the file, with the format's version and a checksum, whole or not at

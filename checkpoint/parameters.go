@@ -99,6 +99,8 @@ func (e *MismatchError) Error() string {
 // float, or of integer, to another. All change at one moment, so a call that runs
 // meanwhile sees the old values or the new.
 //
+// A name may have the "module." and "_orig_mod." that PyTorch's wrappers add.
+//
 // Unless the two sides match, it changes nothing and returns a [MismatchError].
 // [Reserved] tensors are passed over, unless a parameter has such a name. An
 // nn.Memory need not match: where the file has none of its shape, it starts at zero.
@@ -107,7 +109,7 @@ func (f *File) Restore(parameters []*graph.Parameter) error {
 	if err != nil {
 		return err
 	}
-	values, err := f.match(named)
+	values, err := f.unwrapped(named).match(named)
 	if err != nil {
 		return err
 	}

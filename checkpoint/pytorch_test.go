@@ -66,5 +66,6 @@ func TestPyTorchAndVoluteComputeTheSameFromEachOthersFiles(t *testing.T) {
 		assert.InDeltaSlice(t, y.Data(), modeltest.Call(t, f, tokens)[0].Floats(), 1e-5, name)
 	}
 	require.NoError(t, trainer.Load(path("rewritten")), "the checksum holds whatever wrote the file")
-	require.ErrorContains(t, checkpoint.Load(filepath.Join(dir, "pickled.pt"), m.Parameters()), "safetensors.torch.save_file")
+	require.NoError(t, checkpoint.Load(filepath.Join(dir, "pickled.pt"), m.Parameters()))
+	assert.InDeltaSlice(t, want.Tensors["float64"].Data(), modeltest.Call(t, f, tokens)[0].Floats(), 1e-5)
 }

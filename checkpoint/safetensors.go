@@ -107,8 +107,6 @@ func decode(r io.Reader, size int64) (contents, error) {
 
 // lookalikes are what people have in place of a safetensors file, by their start.
 var lookalikes = map[string]string{
-	"PK\x03\x04":   "a zip archive, as torch.save writes; save the state_dict with safetensors.torch.save_file",
-	"\x80\x02\x8a": "a pickle, as torch.save writes; save the state_dict with safetensors.torch.save_file",
 	"\x1f\x8b\x08": "gzipped; unpack it first",
 	"version h":    "a Git LFS pointer; fetch the file itself",
 }

@@ -43,5 +43,5 @@ for name in "float16", "bfloat16", "float32", "float64":
     run(net)  # gives the running statistics values of their own
     save_file(net.to(getattr(torch, name)).state_dict(), name + ".safetensors")
     outputs[name] = run(net.float().eval())
-torch.save(net.state_dict(), "pickled.pt")
+torch.save({"model": nn.DataParallel(net).state_dict()}, "pickled.pt")
 save_file({name: y.detach().contiguous() for name, y in outputs.items()}, "outputs.safetensors")

@@ -22,11 +22,11 @@ import (
 func newInspect() *cobra.Command {
 	var dot bool
 	cmd := &cobra.Command{
-		Use:   "inspect MODEL.onnx|CHECKPOINT.safetensors",
+		Use:   "inspect MODEL.onnx|CHECKPOINT.safetensors|STATE.pt",
 		Short: "Show what an ONNX model or a checkpoint holds, and whether it can be used",
 		Args:  cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if strings.EqualFold(filepath.Ext(args[0]), ".safetensors") {
+			if slices.Contains([]string{".safetensors", ".pt", ".pth"}, strings.ToLower(filepath.Ext(args[0]))) {
 				if dot {
 					return errors.New("a checkpoint holds no graph for --dot to draw")
 				}
