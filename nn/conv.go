@@ -25,6 +25,8 @@ type ConvConfig struct {
 	Transposed       bool
 	OutputPadding    []int
 	ChannelsLast     bool
+	// WeightNorm trains the weight as a direction and a gain: see ops.WeightNorm.
+	WeightNorm bool
 }
 
 // Conv is a convolution layer.
@@ -32,6 +34,8 @@ type Conv struct {
 	// Weight is [out, in/groups, kernel…], or transposed [in, out/groups, kernel…].
 	Weight *graph.Parameter
 	Bias   *graph.Parameter // [out], or nil
+	// Gain is nil but under weight norm, which makes Weight a direction.
+	Gain *graph.Parameter
 
 	config     conv.Config
 	transposed bool
@@ -55,7 +59,12 @@ func (m *Module) Conv(name string, c ConvConfig) *Conv {
 	}
 	init := byFanIn(shape[1:].Size())
 	// The filter is stored channels-last, as kernels read it and write its gradient.
-	layer.Weight = m.parameter("weight", init, shape, append(slices.Delete(ir.Axes(len(shape)), 1, 2), 1))
+	order := append(slices.Delete(ir.Axes(len(shape)), 1, 2), 1)
+	if c.WeightNorm {
+		layer.Weight, layer.Gain = m.normalizedWeight(init, shape, order)
+	} else {
+		layer.Weight = m.parameter("weight", init, shape, order)
+	}
 	if !c.NoBias {
 		layer.Bias = m.Parameter("bias", init, c.Out)
 	}
@@ -65,7 +74,7 @@ func (m *Module) Conv(name string, c ConvConfig) *Conv {
 // Forward convolves an image.
 func (c *Conv) Forward(x *gorgonia.Node) *gorgonia.Node {
 	if c.transposed {
-		return conv.Transposed(x, beside(x, c.Weight), beside(x, c.Bias), c.config)
+		return conv.Transposed(x, weightBeside(x, c.Weight, c.Gain), beside(x, c.Bias), c.config)
 	}
-	return conv.Apply(x, beside(x, c.Weight), beside(x, c.Bias), c.config)
+	return conv.Apply(x, weightBeside(x, c.Weight, c.Gain), beside(x, c.Bias), c.config)
 }

@@ -11,6 +11,8 @@ import (
 type Linear struct {
 	Weight *graph.Parameter // [out, in]
 	Bias   *graph.Parameter // [out], or nil
+	// Gain, [out, 1], is nil but under weight norm, which makes Weight a direction.
+	Gain *graph.Parameter
 }
 
 // Linear makes a fully connected layer with a bias.
@@ -25,9 +27,17 @@ func (m *Module) LinearWithoutBias(name string, in, out int) *Linear {
 	return &Linear{Weight: m.Sub(name).Parameter("weight", byFanIn(in), out, in)}
 }
 
+// LinearWithWeightNorm makes a fully connected layer with a bias, whose weight is trained
+// as a direction and a gain: see [ops.WeightNorm].
+func (m *Module) LinearWithWeightNorm(name string, in, out int) *Linear {
+	m = m.Sub(name)
+	direction, gain := m.normalizedWeight(byFanIn(in), []int{out, in}, nil)
+	return &Linear{Weight: direction, Gain: gain, Bias: m.Parameter("bias", byFanIn(in), out)}
+}
+
 // Forward maps x […, in] to […, out].
 func (l *Linear) Forward(x *gorgonia.Node) *gorgonia.Node {
-	return ops.Linear(x, beside(x, l.Weight), beside(x, l.Bias))
+	return ops.Linear(x, weightBeside(x, l.Weight, l.Gain), beside(x, l.Bias))
 }
 
 // Embedding is a table of vectors, one for each token.

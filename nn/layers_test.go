@@ -53,6 +53,10 @@ func TestLayersArePyTorchs(t *testing.T) {
 		"Conv2d(4,6,(2,3),2,1,groups=2)": {func(m *nn.Module) forward {
 			return m.Conv("", nn.ConvConfig{In: 4, Out: 6, Kernel: []int{2, 3}, Stride: []int{2}, Padding: conv.Pad(1), Groups: 2}).Forward
 		}, image},
+		"utils.weight_norm(nn.Linear(6,2))": {func(m *nn.Module) forward { return m.LinearWithWeightNorm("", 6, 2).Forward }, image},
+		"utils.weight_norm(nn.Conv2d(4,6,(2,3)))": {func(m *nn.Module) forward {
+			return m.Conv("", nn.ConvConfig{In: 4, Out: 6, Kernel: []int{2, 3}, WeightNorm: true}).Forward
+		}, image},
 		"ConvTranspose2d(4,6,(2,3),2,0,1,2)": {func(m *nn.Module) forward {
 			return m.Conv("", nn.ConvConfig{In: 4, Out: 6, Kernel: []int{2, 3}, Stride: []int{2}, OutputPadding: []int{1}, Groups: 2, Transposed: true}).Forward
 		}, image},

@@ -5,6 +5,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/volute-ml/volute/graph"
+	"github.com/volute-ml/volute/internal/gorgonia/nodes"
 	"github.com/volute-ml/volute/internal/runtime/variables"
 	"github.com/volute-ml/volute/ops"
 	"github.com/volute-ml/volute/ops/conv"
@@ -52,13 +53,42 @@ func (b *BatchNorm) Forward(x *gorgonia.Node) *gorgonia.Node {
 		return conv.BatchNormWith(x, beside(x, b.RunningMean), beside(x, b.RunningVariance), scale, bias, b.NormConfig)
 	}
 	y, mean, variance := conv.BatchNorm(x, scale, bias, b.NormConfig)
-	track := func(average *graph.Parameter, batch *gorgonia.Node) {
-		average.Assign(ops.Add(ops.Scale(average.Latest(x.Graph()), 1-b.Momentum), ops.Scale(batch, b.Momentum)))
-	}
-	track(b.RunningMean, mean)
-	track(b.RunningVariance, variance)
-	b.Batches.Assign(ops.Shift(b.Batches.Latest(x.Graph()), 1))
+	b.track(x.Graph(), mean, variance)
 	return y
+}
+
+// ForwardMasked is Forward for padded rows. The mask is booleans of x's shape without the
+// channels, and where it is false x has no effect and the result is 0.
+func (b *BatchNorm) ForwardMasked(x, mask *gorgonia.Node) *gorgonia.Node {
+	// In any mode this checks the mask.
+	y, mean, variance := conv.BatchNormMasked(x, mask, beside(x, b.Weight), beside(x, b.Bias), b.NormConfig)
+	if nodes.Err(y) != nil {
+		return y
+	}
+	g := x.Graph()
+	if b.KeepStatistics || !graph.Training(g) {
+		axis := 1
+		if b.ChannelsLast {
+			axis = -1
+		}
+		kept := ops.Unsqueeze(mask, axis)
+		zero := ops.Full(x, 0)
+		return ops.Where(kept, b.Forward(ops.Where(kept, x, zero)), zero)
+	}
+	count := ops.Sum(ops.Cast(mask, tensor.Int32))
+	telling := ops.Less(ops.Full(count, 1), count) // fewer positions have no variance
+	b.track(g, ops.Where(telling, mean, b.RunningMean.Latest(g)), ops.Where(telling, variance, b.RunningVariance.Latest(g)))
+	return y
+}
+
+// track moves the running averages towards a batch's statistics.
+func (b *BatchNorm) track(g *gorgonia.ExprGraph, mean, variance *gorgonia.Node) {
+	move := func(average *graph.Parameter, batch *gorgonia.Node) {
+		average.Assign(ops.Add(ops.Scale(average.Latest(g), 1-b.Momentum), ops.Scale(batch, b.Momentum)))
+	}
+	move(b.RunningMean, mean)
+	move(b.RunningVariance, variance)
+	b.Batches.Assign(ops.Shift(b.Batches.Latest(g), 1))
 }
 
 // GroupNorm normalizes each group of channels of each sample.

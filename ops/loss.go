@@ -21,8 +21,9 @@ func mean(name string, anySize bool, build func(in []*ir.Value) (terms, counted 
 		terms, counted := build(in)
 		d := terms.DType.Compute()
 		count := compose.Total(counted.Broadcast(terms.Shape...).Cast(d))
+		divisor := ir.Select.Of(ir.Equal.Of(count, count.Like(0)), count.Like(1), count) // weights may add up to less than 1
 		average := func(terms *ir.Value) *ir.Value {
-			return ir.Div.Of(compose.Total(terms.Cast(d)), ir.Max.Of(count, count.Like(1)))
+			return ir.Div.Of(compose.Total(terms.Cast(d)), divisor)
 		}
 		if anySize {
 			return []*ir.Value{compose.WithoutOverflow(average, terms), count}

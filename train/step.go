@@ -199,7 +199,8 @@ func (s *step) average() {
 
 // inverse returns what makes a mean of a sum of so many terms.
 func inverse(terms *gorgonia.Node) *gorgonia.Node {
-	return ops.Div(ops.Full(terms, 1), ops.Maximum(terms, ops.Full(terms, 1)))
+	one := ops.Full(terms, 1)
+	return ops.Div(one, ops.Where(ops.Equal(terms, ops.Full(terms, 0)), one, terms))
 }
 
 func (s *step) scalesLoss() bool { return s.config.Precision == device.F16 }

@@ -59,6 +59,35 @@ func BatchNorm(x, scale, bias *gorgonia.Node, c NormConfig) (y, mean, variance *
 	return out[0], out[1], out[2]
 }
 
+// BatchNormMasked is [BatchNorm] over the positions where a boolean mask holds, which has
+// x's shape without the channels. Elsewhere x may hold anything, and the result is 0.
+func BatchNormMasked(x, mask, scale, bias *gorgonia.Node, c NormConfig) (y, mean, variance *gorgonia.Node) {
+	out := nodes.Op{Name: "BatchNormMasked", Results: 3, Optional: 2, Build: func(in []*ir.Value) []*ir.Value {
+		axis, along := c.channels(in[0], in[2:])
+		others := slices.Delete(ir.Axes(in[0].Rank()), axis, axis+1)
+		kept := maskOf(in[0], in[1], axis)
+		x := compose.Masked(in[0].Cast(in[0].DType.Compute()), kept)
+		count := ir.Max.Of(compose.Total(kept.Cast(x.DType)), x.Like(1))
+		mean := ir.Div.Of(compose.Sum(x, others...), count)
+		centred := compose.Masked(ir.Sub.Of(x, mean), kept)
+		squares := compose.Sum(compose.Square(centred), others...)
+		y := compose.NormalizeWith(centred, along[0], along[1], x.Like(0), ir.Div.Of(squares, count), c.epsilon())
+		unbiased := ir.Div.Of(squares, ir.Max.Of(compose.Shift(count, -1), x.Like(1)))
+		vector := func(v *ir.Value) *ir.Value { return v.Reshape(v.Shape.Size()).Cast(in[0].DType) }
+		return []*ir.Value{compose.Masked(y, kept).Cast(in[0].DType), vector(mean), vector(unbiased)}
+	}}.On(x, mask, scale, bias)
+	return out[0], out[1], out[2]
+}
+
+// maskOf returns a mask of positions with x's channel axis put in.
+func maskOf(x, mask *ir.Value, axis int) *ir.Value {
+	positions := ir.TypeOf(ir.Bool, slices.Delete(slices.Clone(x.Shape), axis, axis+1)...)
+	if !mask.Equal(positions) {
+		ir.Failf("the mask must be %v, the input without its channels", positions)
+	}
+	return compose.Unsqueeze(mask, axis)
+}
+
 // BatchNormWith normalizes each channel by given statistics, as in inference.
 // After a convolution it is folded into the filter.
 func BatchNormWith(x, mean, variance, scale, bias *gorgonia.Node, c NormConfig) *gorgonia.Node {

@@ -78,7 +78,7 @@ func (l *Lifter) lift(n *gorgonia.Node) *ir.Value {
 		return l.call(op.call).out[op.result]
 	}
 	if n.Op() != nil {
-		return stockops.Lift(n, l.Value, l.session)
+		return l.scope.labelStock(n, stockops.Lift(n, l.Value, l.session))
 	}
 	if p := l.scope.ParameterOf(n); p != nil {
 		return ir.Read(p.Storage())
@@ -96,6 +96,7 @@ func (l *Lifter) call(c *call) lifted {
 		ir.Stamp(c.site, done.out...)
 	} else {
 		done = c.paste(in)
+		l.scope.label(c, done)
 	}
 	l.calls[c] = done
 	return done
