@@ -16,6 +16,7 @@ import (
 	"github.com/volute-ml/volute/internal/testing/testdevice"
 	"github.com/volute-ml/volute/nn"
 	"github.com/volute-ml/volute/ops"
+	"github.com/volute-ml/volute/ops/conv"
 	"github.com/volute-ml/volute/train"
 )
 
@@ -110,6 +111,20 @@ return [norm.weight, norm.bias, norm.running_mean, norm.running_var, norm.num_ba
 		modeltest.Agree(t, trainNormalizedCell(t, d, device.F32, x), want, 1e-4, "float32")
 		modeltest.Agree(t, trainNormalizedCell(t, d, device.BF16, x), want, 3e-2, "bfloat16")
 	})
+}
+
+// A filter is stored in another order than users see, so its node is an op on an input.
+func TestAFilterFirstUsedInAScanHasItsGradient(t *testing.T) {
+	layer := nn.NewModule(1).Conv("conv", nn.ConvConfig{In: 2, Out: 2, Kernel: []int{3}, Padding: conv.Pad(1)})
+	gradient := func(each loop) []ir.Array {
+		f := modeltest.Compile(t, testdevice.Open(t, "cpu"), func(x *gorgonia.Node) *gorgonia.Node {
+			step := func(state, x *gorgonia.Node) *gorgonia.Node { return ops.Tanh(ops.Add(layer.Forward(state), x)) }
+			last := each(step, ops.Index(x, 0, 0), x)
+			return graph.Grad(ops.Sum(last), layer.Weight.Node(x.Graph()))[0]
+		}, graph.Config{})
+		return modeltest.Call(t, f, modeltest.Draw("x", floats(3, 1, 2, 5))...)
+	}
+	modeltest.Agree(t, gradient(scanned), gradient(unrolled), 1e-5, "the gradient")
 }
 
 // A sum of 1,000 ones stops at 256 in bfloat16.

@@ -71,6 +71,10 @@ func Close(g *gorgonia.ExprGraph, types []ir.Type, f func([]*gorgonia.Node) []*g
 			inside[entry] = false // though it may have been added on the way
 		}
 	}
+	// A parameter has one node in a graph, wherever it is first used, and gradients go through it.
+	for _, u := range scope.parameters {
+		inside[u.node.Value()] = false
+	}
 	c.lift(g, standIns, results, inside)
 	return c
 }
