@@ -136,19 +136,26 @@ func minGRU(m *nn.Module, input, hidden int) forward {
 	return fromZeros(step, 1, hidden)
 }
 
-// seq2seq decodes with an LSTM that attends to a bidirectional GRU's outputs at each step.
 func (s *setup) seq2seq() (*Session, error) {
-	const steps, vocabulary, width, hidden = 40, 4000, 128, 256
-	m := s.module
-	source := m.Embedding("source", vocabulary, width)
-	target := m.Embedding("target", vocabulary, width)
+	const steps, vocabulary = 40, 4000
+	model := translator(s.module, vocabulary, 128, 256)
+	loss := func(in []*gorgonia.Node) []*gorgonia.Node {
+		return []*gorgonia.Node{ops.CrossEntropy(model(in[0], in[1]), in[2])}
+	}
+	tokens := func() tensor.Tensor { return s.integers(vocabulary, steps, s.batch(64)) }
+	return s.fit(loss, train.Config{}, tokens(), tokens(), tokens())
+}
+
+// translator decodes with an LSTM that attends to a bidirectional GRU's outputs at each step.
+func translator(m *nn.Module, vocabulary, width, hidden int) func(source, target *gorgonia.Node) *gorgonia.Node {
+	embedSource := m.Embedding("source", vocabulary, width)
+	embedTarget := m.Embedding("target", vocabulary, width)
 	encoder := m.RNN("encoder", rnn.Config{Cell: rnn.GRU, Input: width, Hidden: hidden / 2, Direction: rnn.Bidirectional})
 	fromInput := m.Linear("input", width+hidden, 4*hidden)
 	fromState := m.LinearWithoutBias("state", hidden, 4*hidden)
 	head := m.Linear("head", hidden, vocabulary)
-
-	loss := func(in []*gorgonia.Node) []*gorgonia.Node {
-		memory := ops.Transpose(encoder.Forward(source.Forward(in[0])).Output, 1, 0, 2) // [batch, steps, hidden]
+	return func(source, target *gorgonia.Node) *gorgonia.Node {
+		memory := ops.Transpose(encoder.Forward(embedSource.Forward(source)).Output, 1, 0, 2) // [batch, steps, hidden]
 		step := func(states, inputs []*gorgonia.Node) (next, outputs []*gorgonia.Node) {
 			scores := ops.Squeeze(ops.MatMul(memory, ops.Unsqueeze(states[0], 2)), 2)
 			context := ops.Squeeze(ops.MatMul(ops.Unsqueeze(ops.Softmax(scores, 1), 1), memory), 1)
@@ -157,9 +164,7 @@ func (s *setup) seq2seq() (*Session, error) {
 			h := ops.Mul(gate, ops.Tanh(c))
 			return []*gorgonia.Node{h, c}, []*gorgonia.Node{h}
 		}
-		decoded := fromZeros(step, 2, hidden)(target.Forward(in[1]))
-		return []*gorgonia.Node{ops.CrossEntropy(head.Forward(decoded), in[2])}
+		decoder := fromZeros(step, 2, hidden)
+		return head.Forward(decoder(embedTarget.Forward(target)))
 	}
-	tokens := func() tensor.Tensor { return s.integers(vocabulary, steps, s.batch(64)) }
-	return s.fit(loss, train.Config{}, tokens(), tokens(), tokens())
 }

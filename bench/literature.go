@@ -20,7 +20,7 @@ var Literature = []Workload{
 	labeller{layer: twice(sru), steps: 256, batch: 32, input: 512, hidden: 512}.named("sru"),
 	labeller{layer: selectiveScan, steps: 512, batch: 16, input: 192, hidden: 192}.named("selective-scan"),
 	labeller{layer: mLSTM, steps: 192, batch: 32, input: 128, hidden: 128}.named("mlstm"),
-	{"conv-lstm", (*setup).convLSTM},
+	{"conv-lstm", (*setup).video},
 }
 
 // heads is how many parts the xLSTM cells divide their state into.
@@ -157,19 +157,26 @@ func selectiveScan(m *nn.Module, channels, _ int) forward {
 	return fromZeros(step, 1, channels, expansion)
 }
 
-// convLSTM convolves its state, so that it cannot be fused. It is from Shi and others,
-// "Convolutional LSTM Network", 2015.
-func (s *setup) convLSTM() (*Session, error) {
-	const steps, input, hidden, side = 20, 8, 32, 16
-	gates := s.module.Conv("gates", nn.ConvConfig{In: input + hidden, Out: 4 * hidden, Kernel: []int{3, 3}, Padding: conv.Pad(1)})
-	head := s.module.Linear("head", hidden, classes)
+func (s *setup) video() (*Session, error) {
+	const steps, channels, side = 20, 8, 16
+	batch := s.batch(16)
+	frames := s.normal(steps, batch, channels, side, side)
+	return s.classify(convLSTM(s.module, channels, 32), train.Config{}, frames, s.integers(classes, steps, batch))
+}
+
+// convLSTM labels each frame of a video. It convolves its state, so that it cannot be fused.
+// It is from Shi and others, "Convolutional LSTM Network", 2015.
+func convLSTM(m *nn.Module, channels, hidden int) forward {
+	gates := m.Conv("gates", nn.ConvConfig{In: channels + hidden, Out: 4 * hidden, Kernel: []int{3, 3}, Padding: conv.Pad(1)})
+	head := m.Linear("head", hidden, classes)
 	step := func(states, inputs []*gorgonia.Node) (next, outputs []*gorgonia.Node) {
 		c, gate := lstmGates(gates.Forward(ops.Concat(1, inputs[0], states[0])), states[1])
 		h := ops.Mul(gate, ops.Tanh(c))
 		return []*gorgonia.Node{h, c}, []*gorgonia.Node{conv.GlobalAvgPool(h)}
 	}
-	recurrent := fromZeros(step, 2, hidden, side, side)
-	model := func(x *gorgonia.Node) *gorgonia.Node { return head.Forward(recurrent(x)) }
-	batch := s.batch(16)
-	return s.classify(model, train.Config{}, s.normal(steps, batch, input, side, side), s.integers(classes, steps, batch))
+	return func(x *gorgonia.Node) *gorgonia.Node {
+		height, width := x.Shape()[3], x.Shape()[4]
+		recurrent := fromZeros(step, 2, hidden, height, width)
+		return head.Forward(recurrent(x))
+	}
 }
