@@ -224,7 +224,7 @@ func TestScansWithLengthsFuse(t *testing.T) {
 		prepared.Close()
 		require.NoError(t, err)
 		assert.Empty(t, report.Unfused)
-		assert.Equal(t, 2, strings.Count(report.String(), "FusedScan[5 steps, 4 rows, 1 products]"), report)
+		assert.Equal(t, 2, strings.Count(report.String(), "FusedScan[5 steps, 4 rows, 1 product"), report)
 	}
 }
 
@@ -315,4 +315,47 @@ func TestMistakesInAScansOptions(t *testing.T) {
 			return last(sum, ops.ScanOptions{Lengths: ops.Cast(x, tensor.Complex64)}, x)
 		}, x),
 	)
+}
+
+func TestTheReportSaysWhyAScanIsNotFused(t *testing.T) {
+	d, _ := openFake(t)
+	scanOf := func(options ops.ScanOptions, update func(h node) node) func(x node) node {
+		return func(x node) node {
+			step := func(states, inputs nodes) (next, outputs nodes) {
+				next = nodes{ops.Tanh(ops.Add(update(states[0]), inputs[0]))}
+				return next, nodes{ops.MatMul(next[0], ops.Transpose(ops.Index(x, 0, 0)))}
+			}
+			return ops.ScanWith(step, options, nodes{ops.Index(x, 0, 0)}, x).Outputs[0]
+		}
+	}
+	summed := func(h node) node { return ops.CumSum(h, 1) }
+	finite := func(states nodes) node { return ops.Max(ops.IsFinite(states[0])) }
+	composed := graph.Config{Tuning: autotune.Config{Mode: autotune.Off, Force: []string{"composed"}}}
+	for _, c := range []struct {
+		reason, profiled string
+		model            func(x node) node
+		config           graph.Config
+	}{
+		{"no recurrent kernel holds a Cum", "Scan(5 steps × ", scanOf(ops.ScanOptions{}, summed), untuned},
+		{"it stops on a condition", "Scan(up to 5 steps × ", scanOf(ops.ScanOptions{Until: finite}, ops.Neg), untuned},
+		{"reference was refused: another is forced", "FusedScan[5 steps", scanOf(ops.ScanOptions{}, ops.Neg), composed},
+	} {
+		f := modeltest.Compile(t, d, c.model, c.config)
+		prepared, err := f.Prepare(t.Context(), modeltest.Tensors(modeltest.Draw("x", floats(5, 2, 3))...)...)
+		require.NoError(t, err)
+		report, err := prepared.Report()
+		require.NoError(t, err)
+		profile, err := prepared.Profile(t.Context())
+		require.NoError(t, err)
+		prepared.Close()
+
+		at := slices.IndexFunc(profile, func(k graph.Timing) bool { return strings.HasPrefix(k.Op, c.profiled) })
+		require.GreaterOrEqual(t, at, 0, profile)
+		require.Len(t, report.Unfused, 1, report)
+		assert.Contains(t, report.Unfused[0], profile[at].Site+": a scan of 5 steps is not fused: "+c.reason)
+		product := slices.IndexFunc(profile, func(k graph.Timing) bool { return strings.HasPrefix(k.Op, "MatMul") })
+		if product >= 0 {
+			assert.NotEqual(t, profile[product].Site, profile[at].Site, "the scan has its own line")
+		}
+	}
 }

@@ -25,8 +25,19 @@ func trimScans(roots []*ir.Value) []*ir.Value {
 		if op.Chunked && holdsNested(op) {
 			return ir.Apply(op, in...) // what left it would be stored for all steps after all
 		}
-		return cell.Trim(op, in, tidy)
+		return loopsAt(n.Site, in, cell.Trim(op, in, tidy))
 	}))
+}
+
+// loopsAt gives the loops between in and out a site, so that reports name a scan's own line
+// and not that of an op which has left it.
+func loopsAt(site string, in, out []*ir.Value) []*ir.Value {
+	for _, n := range ir.SortedAfter(in, out) {
+		if _, isLoop := n.Op.(ir.Scan); isLoop {
+			n.Site = site
+		}
+	}
+	return out
 }
 
 func holdsNested(op ir.Scan) bool { return ir.ReachesNested(op.Body.Out) }

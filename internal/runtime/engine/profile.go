@@ -30,7 +30,7 @@ func (p *Program) Summary() Summary {
 	for range p.schedule.Kernels() {
 		s.Steps++
 	}
-	s.Unfused = unfused(p.schedule.Steps)
+	s.Unfused = p.unfused(p.schedule.Steps)
 	for b, block := range p.blocks {
 		if !b.IsInput {
 			s.Unplanned += block.Size
@@ -45,17 +45,44 @@ func (p *Program) Summary() Summary {
 	return s
 }
 
-func unfused(steps []lower.Step) (reasons []string) {
+// composedName is the candidate that runs an op's composed form.
+const composedName = "composed"
+
+// unfused explains each scan that the compiler could not fuse, or that the tuner chose to
+// run step by step.
+func (p *Program) unfused(steps []lower.Step) (reasons []string) {
+	explain := func(site string, steps int, reason string) {
+		reasons = append(reasons, fmt.Sprintf("%s: a scan of %d steps is not fused: %s", site, steps, reason))
+	}
 	for _, s := range steps {
-		if s.Loop == nil {
+		if s.Loop != nil {
+			if s.Loop.Unfused != "" {
+				explain(s.Loop.Site, s.Loop.Times, s.Loop.Unfused)
+			}
+			reasons = append(reasons, p.unfused(s.Loop.Body)...)
 			continue
 		}
-		if s.Loop.Unfused != "" {
-			reasons = append(reasons, fmt.Sprintf("%s: a scan of %d steps is not fused: %s", s.Loop.Site, s.Loop.Times, s.Loop.Unfused))
+		task := p.schedule.Tasks[s.Task]
+		op, isScan := task.Calls[s.Call].Op.(ir.FusedScan)
+		if isScan && p.choices[s.Task].Winner == composedName {
+			explain(task.Site, op.Scan.Steps, whyComposed(p.choices[s.Task]))
 		}
-		reasons = append(reasons, unfused(s.Loop.Body)...)
 	}
 	return reasons
+}
+
+func whyComposed(choice autotune.Choice) string {
+	reason := "the device has no kernel for such a step"
+	for _, trial := range choice.Trials {
+		switch {
+		case trial.Name == composedName:
+		case trial.Refusal == "" || trial.Time > 0:
+			return "the tuner chose its kernels one by one"
+		default:
+			reason = trial.Name + " was refused: " + trial.Refusal
+		}
+	}
+	return reason
 }
 
 // Timing is how long one step takes by itself. A loop is one step.
@@ -123,13 +150,15 @@ func (p *Program) label(s lower.Step) Timing {
 		return Timing{Op: describe(task.Calls[s.Call]), Kernel: p.choices[s.Task].Winner, Site: task.Site}
 	}
 	t := Timing{Kernel: "loop", Site: s.Loop.Site}
-	switch {
+	switch kernels := len(s.Loop.Body); {
 	case s.Loop.While.Buffer == nil:
-		t.Op = fmt.Sprintf("Scan(%d × %d steps)", s.Loop.Times, len(s.Loop.Body))
+		t.Op = fmt.Sprintf("Scan(%d steps × %d kernels)", s.Loop.Times, kernels)
 	case s.Loop.Times == 1:
-		t.Op = fmt.Sprintf("If(%d steps)", len(s.Loop.Body))
+		t.Op = fmt.Sprintf("If(%d kernels)", kernels)
+	case s.Loop.Times == driver.Unbounded:
+		t.Op = fmt.Sprintf("While(%d kernels)", kernels)
 	default:
-		t.Op = fmt.Sprintf("While(%d steps)", len(s.Loop.Body))
+		t.Op = fmt.Sprintf("Scan(up to %d steps × %d kernels)", s.Loop.Times, kernels)
 	}
 	return t
 }
