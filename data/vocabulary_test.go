@@ -11,20 +11,28 @@ import (
 )
 
 func TestVocabulary(t *testing.T) {
-	v := data.NewVocabulary([][]string{{"two", "one"}, {"</s>", "one"}}, "<s>", "</s>")
+	v := data.NewVocabulary(data.Words, []string{"two  one", "</s> one\n"}, "<s>", "</s>")
 	assert.Equal(t, []string{"<s>", "</s>", "one", "two"}, v.Tokens())
-	assert.Equal(t, v, data.NewVocabulary(nil, v.Tokens()...))
-	numbers, err := v.Encode([]string{"two", "</s>"})
+	assert.Equal(t, v, data.NewVocabulary(data.Words, nil, v.Tokens()...))
+	numbers, err := v.Encode([]string{" two </s>", ""})
 	require.NoError(t, err)
-	assert.Equal(t, []int32{3, 1}, numbers)
-	tokens, err := v.Decode(numbers)
+	assert.Equal(t, [][]int32{{3, 1}, nil}, numbers)
+	texts, err := v.Decode(numbers)
 	require.NoError(t, err)
-	assert.Equal(t, []string{"two", "</s>"}, tokens)
+	assert.Equal(t, []string{"two </s>", ""}, texts)
 
 	_, err = v.Encode([]string{"six"})
 	require.ErrorContains(t, err, `"six" is not in`)
-	_, err = v.Decode([]int32{4})
+	_, err = v.Decode([][]int32{{4}})
 	require.ErrorContains(t, err, "no token 4 among 4")
+
+	v = data.NewVocabulary(data.Characters, []string{"é a"})
+	padded, _, err := v.Pad([]string{"aé", " "}, data.Padding[int32]{Fill: -1})
+	require.NoError(t, err)
+	assert.Equal(t, []int32{1, 0, 2, -1}, padded.Data())
+	texts, err = v.Decode([][]int32{{2, 0, 1}})
+	require.NoError(t, err)
+	assert.Equal(t, []string{"é a"}, texts)
 }
 
 func TestSplit(t *testing.T) {

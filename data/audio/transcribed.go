@@ -18,6 +18,42 @@ type Utterance struct {
 	Text string
 }
 
+// Texts returns what is said in each utterance.
+func Texts(utterances []Utterance) []string {
+	texts := make([]string, len(utterances))
+	for i, u := range utterances {
+		texts[i] = u.Text
+	}
+	return texts
+}
+
+// Collate returns a [data.Loader.Collate] whose batches are the sounds [batch, samples], their
+// lengths, the texts' tokens [batch, longest] and their lengths. The sounds are padded with
+// silence to a multiple of width, as in [data.Padding].
+func Collate(utterances []Utterance, vocabulary *data.Vocabulary, width int) func(indices []int) (data.Batch, error) {
+	const tokenWidth = 16
+	return func(indices []int) (data.Batch, error) {
+		var sounds [][]float32
+		var texts []string
+		for _, i := range indices {
+			if i < 0 || i >= len(utterances) {
+				return nil, fmt.Errorf("there is no utterance %d among %d", i, len(utterances))
+			}
+			sounds = append(sounds, utterances[i].Sound)
+			texts = append(texts, utterances[i].Text)
+		}
+		padded, samples, err := data.Pad(sounds, data.Padding[float32]{Width: width, BatchFirst: true})
+		if err != nil {
+			return nil, err
+		}
+		tokens, lengths, err := vocabulary.Pad(texts, data.Padding[int32]{Width: tokenWidth, BatchFirst: true})
+		if err != nil {
+			return nil, err
+		}
+		return data.Batch{padded, samples, tokens, lengths}, nil
+	}
+}
+
 // ReadUtterances reads each NAME.wav in and below a folder, as [Read] does, with its
 // transcript NAME.txt, as [data.ReadText] does. They come in the order of their names.
 //
