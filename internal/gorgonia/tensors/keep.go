@@ -3,16 +3,56 @@ package tensors
 import (
 	"runtime"
 	"runtime/metrics"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"gorgonia.org/tensor"
 )
 
-// keepElements makes the elements of t outlast it by a cycle of the collector.
+// keeping returns a zero tensor that some elements outlast by a cycle of the collector.
 // Dense.Data holds them for a moment by an integer alone, so they could be freed
-// if that is the last use of t.
-func keepElements(t *tensor.Dense) { runtime.AddCleanup(t, release, t.Raw) }
+// if that is the last use of the tensor.
+func keeping(elements []byte) *tensor.Dense {
+	if cap(elements) > smallBytes {
+		t := new(tensor.Dense)
+		runtime.AddCleanup(t, release, elements)
+		return t
+	}
+	b := batches.Get().(*batch)
+	t := &b.tensors[b.used]
+	b.elements[b.used] = elements
+	b.used++
+	if b.used < batchSize {
+		batches.Put(b)
+	}
+	return t
+}
+
+// A cleanup costs as much as the rest of a small tensor, so those share one. They then
+// live and die together, which the limits keep to a few pages.
+const (
+	smallBytes = 1 << 10
+	batchSize  = 8
+)
+
+type batch struct {
+	tensors  [batchSize]tensor.Dense
+	elements *[batchSize][]byte
+	used     int
+}
+
+var batches = sync.Pool{New: func() any {
+	b := &batch{elements: new([batchSize][]byte)}
+	runtime.AddCleanup(b, releaseAll, b.elements)
+	return b
+}}
+
+func releaseAll(elements *[batchSize][]byte) {
+	for _, e := range elements {
+		release(e)
+	}
+}
 
 // The collector counts kept elements as live, and waits the longer for its next cycle.
 // A loop that makes little else would so keep more at each cycle, without bound. An

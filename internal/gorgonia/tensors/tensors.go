@@ -36,6 +36,9 @@ var dtypes = [...]tensor.Dtype{
 func init() {
 	tensor.Register(dtypes[ir.Float16])
 	tensor.Register(dtypes[ir.BFloat16])
+	for _, d := range slices.Concat(dtypes[ir.Bool:], []tensor.Dtype{tensor.Int, tensor.Uint}) {
+		blanks[d] = tensor.New(tensor.Of(d), tensor.WithShape(1))
+	}
 }
 
 // Dtype returns Gorgonia's name for an element type.
@@ -127,9 +130,13 @@ func TensorOf(d tensor.Dtype, a ir.Array) *tensor.Dense {
 		// Data takes the address of the first byte. Less than an element counts as none.
 		a.Data = ir.NewArray(ir.TypeOf(a.DType)).Data[:a.DType.Size()-1]
 	}
-	withElements := func(t tensor.Tensor) { t.(*tensor.Dense).Raw = a.Data }
-	// New may return a tensor from a pool, which would collect cleanups.
-	t := *tensor.New(tensor.Of(d), tensor.WithShape(a.Shape...), withElements)
-	keepElements(&t)
-	return &t
+	t := keeping(a.Data)
+	*t = *blanks[d]
+	t.AP = tensor.MakeAP(append(tensor.Shape{}, a.Shape...), a.Shape.Strides(), 0, 0)
+	t.Raw = a.Data
+	return t
 }
+
+// blanks has a tensor of each element type to copy, which is several times cheaper than
+// [tensor.New].
+var blanks = map[tensor.Dtype]*tensor.Dense{}

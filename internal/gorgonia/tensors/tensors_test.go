@@ -2,9 +2,12 @@ package tensors_test
 
 import (
 	"runtime"
+	"runtime/debug"
 	"runtime/metrics"
+	"strconv"
 	"testing"
 	"time"
+	"weak"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -89,4 +92,46 @@ func TestKeptElementsAreSoonCollected(t *testing.T) {
 		metrics.Read(live)
 		return live[0].Value.Uint64() < size
 	}, time.Minute, time.Millisecond)
+}
+
+func TestATensorIsWhatPackageTensorMakes(t *testing.T) {
+	for _, shape := range []ir.Shape{{1}, {3}, {1, 3}, {3, 1}, {2, 1, 2}, {40, 40}} {
+		want := counting(shape...)
+		got := tensors.Tensor(ir.Array{Type: ir.TypeOf(ir.Float32, shape...), Data: want.Raw})
+		assert.Equal(t, want.Info(), got.Info())
+		assert.True(t, want.Eq(got), shape)
+		sum, err := tensor.Add(want, got)
+		require.NoError(t, err)
+		assert.Equal(t, 2*want.GetF32(shape.Size()-1), sum.(*tensor.Dense).GetF32(shape.Size()-1))
+	}
+}
+
+func TestElementsOutlastTheirTensorByACycle(t *testing.T) {
+	defer debug.SetGCPercent(debug.SetGCPercent(-1))
+	for _, size := range []int{64, 1 << 16} {
+		var elements []weak.Pointer[byte]
+		for range 100 {
+			a := ir.NewArray(ir.TypeOf(ir.Uint8, size))
+			tensors.Tensor(a)
+			elements = append(elements, weak.Make(&a.Data[0]))
+		}
+		runtime.GC()
+		for _, e := range elements {
+			require.NotNil(t, e.Value(), size)
+		}
+	}
+}
+
+var sink *tensor.Dense
+
+func BenchmarkTensor(b *testing.B) {
+	for _, size := range []int{1, 256, 4096} {
+		b.Run(strconv.Itoa(size), func(b *testing.B) {
+			b.ReportAllocs()
+			a := ir.NewArray(ir.TypeOf(ir.Float32, 1, size))
+			for b.Loop() {
+				sink = tensors.Tensor(a)
+			}
+		})
+	}
 }
