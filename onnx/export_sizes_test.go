@@ -1,6 +1,7 @@
 package onnx_test
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"math"
@@ -17,6 +18,7 @@ import (
 	"github.com/volute-ml/volute/graph"
 	"github.com/volute-ml/volute/internal/testing/onnxtest"
 	"github.com/volute-ml/volute/internal/testing/testdevice"
+	"github.com/volute-ml/volute/internal/testing/torchtest"
 	"github.com/volute-ml/volute/nn"
 	"github.com/volute-ml/volute/onnx"
 	"github.com/volute-ml/volute/ops"
@@ -133,6 +135,48 @@ func TestAModelMayRefuseSomeSizes(t *testing.T) {
 			return ops.Slice(ops.Reshape(x, -1, 32), 0, max(0, s[0]/32-1000), s[0]/32)
 		},
 	}, multiples, []int{32}, []int{32_000}, []int{32_032}, []int{96_000})
+}
+
+func TestAFileRefusesTheSizesThatItsModelDoes(t *testing.T) {
+	model := func(x *gorgonia.Node) *gorgonia.Node {
+		if x.Shape()[0] > 777 {
+			return graph.Fail(x.Graph(), errors.New("too long"))
+		}
+		return ops.Sum(ops.Slice(x, 0, 0, 100))
+	}
+	data, err := onnx.Export(model, onnx.ExportConfig{Inputs: []onnx.Value{input("x", tensor.Float32, "time", "width")}})
+	require.NoError(t, err)
+	agree(t, data, model, [][]int{{100, 1}, {777, 3}})
+
+	file, err := onnx.Parse(data)
+	require.NoError(t, err)
+	session := open(t, testdevice.Open(t, "cpu"), file)
+	for steps, want := range map[int]string{99: "time_must_be_at_least_100", 778: "time_must_be_at_most_777"} {
+		_, err := session.Run(t.Context(), onnx.Tensors{"x": random(rand.New(rand.NewPCG(1, 2)), steps, 2)})
+		assert.ErrorContains(t, err, want)
+	}
+	t.Run("ONNXRuntime", func(t *testing.T) {
+		refused := torchtest.Eval(t, fmt.Sprintf(`import numpy, onnxruntime
+session = onnxruntime.InferenceSession(bytes.fromhex("%x"))
+try:
+    session.run(None, {"x": numpy.ones((99, 2), numpy.float32)})
+except Exception as error:
+    return ["time_must_be_at_least_100" in str(error)]
+return [False]`, data))
+		assert.EqualValues(t, 1, refused[0].Int(0))
+	})
+}
+
+func TestALimitOnSeveralSizesIsNoLimitOnOne(t *testing.T) {
+	exportAndAgree(t, map[string]oneInput{
+		"no wider than long": func(x *gorgonia.Node, s []int) *gorgonia.Node { return ops.Slice(x, 0, 0, s[1]/100) },
+		"area": func(x *gorgonia.Node, s []int) *gorgonia.Node {
+			if s[1] < 8 || s[0]*s[1] > 60_000 {
+				return graph.Fail(x.Graph(), errors.New("too narrow or too large"))
+			}
+			return ops.Neg(x)
+		},
+	}, input("x", tensor.Float32, "rows", "columns"), []int{1, 8}, []int{7500, 8}, []int{20, 2000})
 }
 
 func TestArithmeticOnSeveralSizesExports(t *testing.T) {

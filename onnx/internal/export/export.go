@@ -62,10 +62,10 @@ func (j Job) Model() *pb.Model {
 
 // settled returns a file that has stood the test of its own doubts.
 func (j Job) settled(p *prober) *file {
-	f := j.write(p.variants)
+	f := j.write(p)
 	for round := 1; p.settle(f.doubts); round++ {
 		before := f
-		f = j.write(p.variants)
+		f = j.write(p)
 		if round < mostRounds {
 			continue
 		}
@@ -78,7 +78,8 @@ func (j Job) settled(p *prober) *file {
 }
 
 // write returns a file that agrees with all the samples so far.
-func (j Job) write(vs variants) *file {
+func (j Job) write(p *prober) *file {
+	vs := p.variants
 	vs.checkOutputs()
 	samples := vs.samples()
 	count, outputs := len(samples[0].body.Out), j.Outputs
@@ -103,8 +104,10 @@ func (j Job) write(vs variants) *file {
 		}
 		f.main.Inputs = append(f.main.Inputs, describe(input.Name, v, axes))
 	}
+	guarded := j.guards(f.newEmitter(f.main, samples), p)
 	for i, name := range vs.write(f, f.main, in) {
-		f.main.Nodes = append(f.main.Nodes, &pb.Node{Op: "Identity", Inputs: []string{name}, Outputs: []string{outputs[i]}})
+		result := &pb.Node{Op: "Identity", Inputs: []string{guarded(name)}, Outputs: []string{outputs[i]}}
+		f.main.Nodes = append(f.main.Nodes, result)
 		f.main.Outputs = append(f.main.Outputs, describe(outputs[i], outputOf(samples, i), axes))
 	}
 	return f

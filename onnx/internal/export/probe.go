@@ -51,6 +51,7 @@ type prober struct {
 	strides []int
 	lowest  []int // size of each axis
 	dense   int   // how many sizes in a row are tried
+	limits  []limit
 }
 
 // probe traces the job's model at small sizes first: a Go loop over an axis is
@@ -85,6 +86,7 @@ func probe(j Job) *prober {
 	if len(p.names) > 1 {
 		p.mix()
 	}
+	p.findLimits()
 	p.explore()
 	return p
 }
