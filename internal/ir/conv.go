@@ -90,6 +90,9 @@ func channels(t Type) int { return t.Shape[t.Rank()-1] }
 type Convolution struct {
 	Window
 	Groups int
+	// Extended says that the input has been made longer at one end of an axis, as by a
+	// causal padding of the model's own. It changes no result.
+	Extended bool
 }
 
 func (c Convolution) types(d DType, batch, in, out int) (x, filter, y Type, err error) {

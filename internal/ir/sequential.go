@@ -21,3 +21,15 @@ func (w Window) Sequential() bool {
 	}
 	return len(paddings) < 2 || slices.Min(paddings) != slices.Max(paddings)
 }
+
+// Sequential is [Window.Sequential], counting any padding that came before the convolution.
+func (c Convolution) Sequential() bool { return c.Extended || c.Window.Sequential() }
+
+// Extending implements [Padder].
+func (op Conv) Extending(axis int) Padder {
+	spatial := axis - 1
+	if spatial >= 0 && spatial < op.Rank && !op.Sequential() {
+		op.Extended = true
+	}
+	return op
+}
