@@ -237,7 +237,7 @@ func TestAStoppedScanRunsNoMoreKernels(t *testing.T) {
 				return nodes{h, ops.Shift(states[1], -1)}, nodes{h}
 			}
 			r := ops.ScanWith(step, ops.ScanOptions{Steps: most, Until: rowIsDone}, nodes{ops.Full(in[0], 1, 2, 2), in[1]})
-			return nodes{r.Steps, r.Outputs[0]}
+			return nodes{r.Steps, r.Outputs[0], graph.Grad(ops.Sum(r.Outputs[0]), in[0])[0]}
 		}, untuned)
 		in := modeltest.Draw("in", floats(8, 2), lengths(count, count))
 		modeltest.Call(t, f, in...)
@@ -358,4 +358,21 @@ func TestTheReportSaysWhyAScanIsNotFused(t *testing.T) {
 			assert.NotEqual(t, profile[product].Site, profile[at].Site, "the scan has its own line")
 		}
 	}
+}
+
+func TestAScanThatStopsMayLieWithinAnother(t *testing.T) {
+	within := func(each loop) func(in nodes) nodes {
+		return func(in nodes) nodes {
+			last := each(func(state, x node) node {
+				inner := nodes{in[0], ops.Add(state, x), in[1], in[1], in[2], in[3]}
+				return counted(true, rowIsDone)(inner)[0]
+			}, ops.Index(in[0], 0, 0), in[0])
+			return append(graph.Grad(ops.Sum(last), in[0], in[1]), last)
+		}
+	}
+	in := modeltest.Draw("in", floats(4, 2, 3), floats(3, 3), lengths(2, 9), lengths(4, 3))
+	want := modeltest.Exact(t, within(unrolled), in...)
+	testdevice.Each(t, func(t *testing.T, d *device.Device) {
+		modeltest.Agree(t, modeltest.Call(t, modeltest.Compile(t, d, within(scanned), graph.Config{}), in...), want, 1e-4, "nested")
+	})
 }

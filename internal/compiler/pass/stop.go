@@ -7,41 +7,21 @@ import (
 	"github.com/volute-ml/volute/internal/ir/compose"
 )
 
-// StopEarly ends each scan that does nothing more once its first state is false, so that a
+// StopEarly ends each scan that [ir.Scan.Guard] made once its first state is false, so that a
 // decoder pays only for the steps that it takes. It comes before [Bounds], which hides that
-// a step does nothing.
+// the remaining steps do nothing.
 func StopEarly(roots []*ir.Value) []*ir.Value {
 	return ir.Rewrite(roots, func(n *ir.Node, in []*ir.Value) []*ir.Value {
 		op, ok := n.Op.(ir.Scan)
 		if !ok {
 			return nil
 		}
-		step := guardedStep(op)
+		step := op.Guarded()
 		if step == nil {
 			return nil
 		}
 		return stopping(op, step, in)
 	})
-}
-
-// guardedStep returns what a scan does while its first state is true, if it keeps its states
-// and yields zeros from then on. Otherwise it returns nil.
-func guardedStep(op ir.Scan) *ir.Body {
-	if op.Carried == 0 {
-		return nil
-	}
-	n := op.Body.Out[0].Node
-	branch, ok := n.Op.(ir.If)
-	if !ok || !slices.Equal(n.In, op.Body.In) || !slices.Equal(n.Out, op.Body.Out) {
-		return nil
-	}
-	idle := branch.Else
-	keeps := slices.Equal(idle.Out[:op.Carried], idle.In[:op.Carried])
-	yields := slices.ContainsFunc(idle.Out[op.Carried:], func(v *ir.Value) bool { return !isConstant(v, 0) })
-	if !keeps || yields {
-		return nil
-	}
-	return branch.Then
 }
 
 // stopping returns a scan's results by one that stops. That counts its steps in a further

@@ -178,8 +178,7 @@ func untilDone(op ir.Scan, in []*ir.Value, lengths *ir.Value) []*ir.Value {
 		return slices.Concat([]*ir.Value{anyRunning: anyOf(goOn), running: goOn, stepsRun: count}, results)
 	})
 	op.Carried += ownStates
-	op.Body = guarded(working, op.Carried)
-	out := ir.Apply(op, slices.Concat(first, in)...)
+	out := ir.Apply(op.Guard(working), slices.Concat(first, in)...)
 	return append(slices.Clone(out[ownStates:]), out[stepsRun])
 }
 
@@ -188,18 +187,4 @@ func anyOf(truths *ir.Value) *ir.Value {
 		return truths
 	}
 	return ir.Max.Over(truths, 0).Reshape()
-}
-
-// guarded returns a body that runs a scan's only while the first state is true. Afterwards it
-// keeps the states and yields zeros.
-func guarded(step *ir.Body, carried int) *ir.Body {
-	types := ir.Types(step.In)
-	idle := ir.Trace(types, func(in []*ir.Value) []*ir.Value {
-		results := slices.Clone(in[:carried])
-		for _, v := range step.Out[carried:] {
-			results = append(results, ir.Zeros(v.Type))
-		}
-		return results
-	})
-	return ir.Trace(types, func(in []*ir.Value) []*ir.Value { return ir.Apply(ir.If{Then: step, Else: idle}, in...) })
 }

@@ -167,6 +167,9 @@ func (b backward) rule() []*ir.Value {
 	case ir.Custom:
 		return op.Backward.Inline(slices.Concat(b.In, b.allGradients())...)
 	case ir.Scan:
+		if step := op.Guarded(); step != nil {
+			return b.guardedScan(op, step)
+		}
 		return b.scan(op)
 	case ir.While:
 		return b.while(op)
