@@ -80,7 +80,7 @@ var levels = [][]string{
 	{"internal/files/atomicfile", "internal/files/printable", "data/internal/files"},
 
 	// The IR
-	{"internal/ir/cell"},
+	{"internal/ir/quantize", "internal/ir/cell"},
 	{"internal/ir/grad", "internal/ir/batch"},
 	{"internal/ir/decompose"},
 	{"internal/ir/compose"},

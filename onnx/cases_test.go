@@ -92,6 +92,21 @@ func glob(t testing.TB, pattern ...string) []string {
 // runCase checks a folder in ONNX's backend-test layout. A wrong answer fails
 // the test; a refusal is returned.
 func runCase(t *testing.T, dev *device.Device, folder string) error {
+	if strings.HasPrefix(filepath.Base(folder), "test_bernoulli") {
+		return compareCase(t, dev, folder, mismatchOfDraws)
+	}
+	return compareCase(t, dev, folder, mismatch)
+}
+
+// mismatchOfDraws checks what holds of zeros and ones whichever generator drew them.
+func mismatchOfDraws(want, got ir.Array) error {
+	if !got.Equal(want.Type) || slices.ContainsFunc(got.Floats(), func(x float64) bool { return x != 0 && x != 1 }) {
+		return fmt.Errorf("have %v %v, want zeros and ones of %v", got.Type, got.Floats(), want.Type)
+	}
+	return nil
+}
+
+func compareCase(t *testing.T, dev *device.Device, folder string, mismatch func(want, got ir.Array) error) error {
 	model, err := onnx.Load(filepath.Join(folder, "model.onnx"))
 	if err != nil {
 		return err
@@ -140,8 +155,8 @@ func TestReportedFaults(t *testing.T) {
 	runCases(t, fromEnv(t, "VOLUTE_SHARED"), "onnx", "faults", "*")
 }
 
-func TestUnbindInALoop(t *testing.T) {
-	runCases(t, fromEnv(t, "VOLUTE_SHARED"), "onnx", "wanted", "unbind_in_a_loop")
+func TestQuantizedAndOptimizedModels(t *testing.T) {
+	runCases(t, fromEnv(t, "VOLUTE_SHARED"), "onnx", "wanted", "*")
 }
 
 // refusedCases is how many cases of ONNX 1.21's suite need something that Volute

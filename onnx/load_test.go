@@ -75,7 +75,7 @@ func badFiles() map[string][]byte {
 		"compressed with gzip": []byte("\x1f\x8b\x08\x00"),
 		"a web page":           []byte("\ufeff\n<!DOCTYPE html>"),
 
-		"opset 27 is not supported":                    one(27, node("y = Relu x")),
+		"opset 28 is not supported":                    one(27, node("y = Relu x")),
 		"Add in opset 6 (supported from 7)":            one(6, node("y = Add x,x")),
 		`cycle through the Relu node that makes "y"`:   one(21, node("y = Relu z"), node("z = Neg y")),
 		`"ghost" is used but never defined`:            one(21, node("y = Add x,ghost")),
@@ -133,11 +133,11 @@ func TestAHugeFileIsNotRead(t *testing.T) {
 
 func TestAllUnsupportedOperatorsAreListed(t *testing.T) {
 	g := graphOf("x", "y", node("a = Relu x"), node("b = Det a"), node("unused = com.example.Relu a"),
-		node("y = If b", graphAttr("then_branch", graphOf("", "c", node("c = Bernoulli b"))), graphAttr("else_branch", graphOf("", "b"))))
+		node("y = If b", graphAttr("then_branch", graphOf("", "c", node("c = Unheard b"))), graphAttr("else_branch", graphOf("", "b"))))
 	_, err := onnx.Parse(fileOf(g, 21))
 	var unsupported *onnx.UnsupportedError
 	require.ErrorAs(t, err, &unsupported)
-	assert.Equal(t, []string{"Bernoulli", "Det", "com.example.Relu"}, unsupported.Operators)
+	assert.Equal(t, []string{"Det", "Unheard", "com.example.Relu"}, unsupported.Operators)
 
 	expect(t, openOnCPU(t, g, onnx.Until("a")), onnx.Tensors{"x": floats(-1, 2)}, onnx.Tensors{"a": floats(0, 2)})
 }

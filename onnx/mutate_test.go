@@ -40,6 +40,10 @@ func (m mutator) node(n *pb.Node) {
 	switch a := n.Attributes[m.IntN(len(n.Attributes))]; {
 	case a.Int != nil:
 		*a.Int = m.integer()
+	case a.Float != nil:
+		*a.Float = float32(m.integer())
+	case len(a.Floats) > 0:
+		a.Floats = a.Floats[1:]
 	case len(a.Ints) > 0 && m.IntN(3) > 0:
 		a.Ints[m.IntN(len(a.Ints))] = m.integer()
 	case len(a.Ints) > 0:
@@ -76,15 +80,19 @@ func (m mutator) input(a ir.Array) ir.Array {
 // TestDamagedCasesDoNotCrash looks for mistakes that reach the user as a stack
 // trace, or not at all, in place of a message.
 func TestDamagedCasesDoNotCrash(t *testing.T) {
+	damageCases(t, glob(t, fromEnv(t, "VOLUTE_ONNX_SUITE"), "node", "*", "model.onnx"), *mutations)
+}
+
+func damageCases(t *testing.T, paths []string, times int) {
 	dev, m := testdevice.Open(t, "cpu"), mutator{rand.New(rand.NewPCG(uint64(*seed), 0))}
-	for _, path := range glob(t, fromEnv(t, "VOLUTE_ONNX_SUITE"), "node", "*", "model.onnx") {
+	for _, path := range paths {
 		data, err := os.ReadFile(path)
 		require.NoError(t, err)
 		original, err := onnx.Parse(data)
 		if err != nil || strings.Contains(path, "expanded") {
 			continue
 		}
-		for range *mutations {
+		for range times {
 			file, err := format.DecodeModel(data)
 			require.NoError(t, err)
 			inputs := readSet(t, filepath.Join(filepath.Dir(path), "test_data_set_0"), "input", original.Inputs())

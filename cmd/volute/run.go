@@ -37,6 +37,7 @@ func newRun() *cobra.Command {
 	f.addFlags(cmd)
 	f.addInputFlag(cmd)
 	cmd.Flags().StringVar(&f.format, "format", "npy", "the outputs' format: npy or pb")
+	cmd.Flags().Uint64Var(&f.config.Seed, "seed", 0, "decides the numbers of a model that draws at random")
 	cmd.Flags().StringVar(&f.out, "out", "", "the `folder` for the outputs")
 	return cmd
 }
@@ -92,23 +93,31 @@ func withSession(dev *device.Device, model *onnx.Model, config graph.Config, use
 	return errors.Join(use(session), session.Close())
 }
 
-// inputFiles is the flag that gives a model its inputs.
-type inputFiles struct{ pairs []string }
+// inputFiles is the flags that cut a model and give it its inputs.
+type inputFiles struct {
+	cutFlags
+	pairs []string
+}
 
 func (f *inputFiles) addInputFlag(cmd *cobra.Command) {
 	cmd.Flags().StringArrayVar(&f.pairs, "input", nil, "an ONNX model's input, as `NAME=FILE` with an .npy or TensorProto .pb file")
+	f.addCutFlags(cmd)
 }
 
 // namesModel tells a model's path from the names of workloads.
 func (f *inputFiles) namesModel(args []string) bool {
-	return len(f.pairs) > 0 || slices.ContainsFunc(args, func(arg string) bool { return strings.ContainsAny(arg, `./\`) })
+	return len(f.pairs)+len(f.from)+len(f.until)+len(f.with) > 0 || slices.ContainsFunc(args, func(arg string) bool { return strings.ContainsAny(arg, `./\`) })
 }
 
 func (f *inputFiles) loadModel(args []string) (*onnx.Model, onnx.Tensors, error) {
 	if len(args) != 1 {
 		return nil, nil, fmt.Errorf("want one model and no workload, not %q", args)
 	}
-	model, err := onnx.Load(args[0])
+	cuts, err := f.cuts()
+	if err != nil {
+		return nil, nil, err
+	}
+	model, err := onnx.Load(args[0], cuts...)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -100,3 +100,20 @@ func TestInspectListsAModel(t *testing.T) {
 	require.NoError(t, err)
 	assert.Contains(t, out, "digraph")
 }
+
+func TestRunCutsAModel(t *testing.T) {
+	c := newModelCase(t)
+	require.NoError(t, onnx.Save(c.path("m.onnx"), func(in []*gorgonia.Node) []*gorgonia.Node {
+		return []*gorgonia.Node{ops.Sum(in[0]), ops.Neg(in[0])}
+	}, onnx.ExportConfig{Inputs: []onnx.Value{{Name: "x", Dtype: tensor.Float32, Shape: []int{2}}}, Outputs: []string{"sum", "negated"}}))
+	for want, args := range map[[2]float32][]string{
+		{-1, -2}: {"--with", "x=" + c.path("x.npy")},
+		{1, 2}:   {"--from", "negated", "--input", "negated=" + c.path("x.npy")},
+	} {
+		_, err := c.volute(append([]string{"run", "--out", c.path("out"), "--until", "negated"}, args...)...)
+		require.NoError(t, err)
+		got, err := onnx.ReadTensor(c.path("out/output_0.npy"))
+		require.NoError(t, err)
+		assert.Equal(t, want[:], got.Data())
+	}
+}

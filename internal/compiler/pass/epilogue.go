@@ -201,7 +201,7 @@ func (f folder) inMemory(v *ir.Value) bool {
 func (f folder) scale(p *product, v *ir.Value) bool {
 	weights, bias := p.in[1], p.in[ir.BiasOperand]
 	// Scaled 16-bit weights could underflow or overflow where the result does not.
-	if v.DType.IsHalf() || p.in[ir.ResidualOperand] != nil || !f.fixed.has(v) || !f.fixed.has(weights) {
+	if v.DType.IsHalf() || weights.DType.IsInt() || p.in[ir.ResidualOperand] != nil || !f.fixed.has(v) || !f.fixed.has(weights) {
 		return false
 	}
 	factor := p.perChannel(v)

@@ -6,6 +6,7 @@ package pass
 import (
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/quantize"
 )
 
 // Options describe the program and its device.
@@ -24,6 +25,10 @@ type Options struct {
 // reductions, shape ops, nested ops and kernels, none of them empty.
 func Optimize(roots []*ir.Value, options Options) []*ir.Value {
 	roots = trimScans(prune(simplify(roots, false)))
+	if quantize.Present(roots) {
+		target := quantize.Target{Fixed: newFixedValues(options.Updated).has, Supports: options.supports}
+		roots = simplify(quantize.KeepInBytes(roots, target), false)
+	}
 	if !options.withoutEpilogues {
 		roots = foldRectifiers(foldEpilogues(roots, options), options)
 	}

@@ -68,6 +68,16 @@ func formOf(op ir.Op, in []*ir.Value) form {
 		return wide(op, rnn)
 	case ir.Int8RNN:
 		return wide(op, int8RNN)
+	case ir.Quantize:
+		return wide(op, quantize)
+	case ir.Dequantize:
+		return wide(op, dequantize)
+	case ir.IntConv:
+		return wide(op, intConv)
+	case ir.MaxLevels:
+		return wide(op, maxLevels)
+	case ir.Lookup:
+		return wide(op, lookup)
 	case ir.FusedScan:
 		return func(in []*ir.Value) []*ir.Value { return ir.Apply(op.Scan, in...) }
 	case ir.Normalize:

@@ -113,6 +113,16 @@ func evalKernel(op ir.Op, in, out []ir.Array) bool {
 		pool(op, in[0], out)
 	case ir.PoolGrad:
 		poolGrad(op, in[0], in[1], out[0])
+	case ir.IntConv:
+		intConv(op, in, out[0])
+	case ir.MaxLevels:
+		maxLevels(op, in[0], out[0])
+	case ir.Lookup:
+		lookup(in, out[0])
+	case ir.Quantize:
+		quantize(in, out[0])
+	case ir.Dequantize:
+		dequantize(in, out[0])
 	case ir.Gather:
 		gather(in[0], in[1], out[0])
 	case ir.Scatter:

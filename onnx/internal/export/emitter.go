@@ -164,7 +164,7 @@ func (s site) sameOp() bool {
 func (e *emitter) isConstant(s site) bool {
 	const largestFill = 1 << 16
 	switch s[0].Op.(type) {
-	case native, operator.Resizing, ir.Input, ir.Random, ir.Nested:
+	case native, operator.Resizing, ir.Input, ir.Random, ir.Nested, ir.Dequantize:
 		return false
 	case ir.Broadcast:
 		if s[0].Out[0].Shape.Size() > largestFill {

@@ -304,6 +304,9 @@ func withoutSizes(op ir.Op) any {
 	case ir.Conv:
 		op.Window = unplaced(op.Window)
 		return op
+	case ir.IntConv:
+		op.Window = unplaced(op.Window)
+		return op
 	case ir.ConvDataGrad:
 		op.Window = unplaced(op.Window)
 		return op

@@ -51,6 +51,8 @@ func expanded(n *ir.Node, in []*ir.Value) []*ir.Value {
 		}
 	case ir.Normalize:
 		return normalized(op, in[0], in[1], in[2])
+	case ir.Quantize, ir.Dequantize:
+		return quantization(op, in)
 	case ir.CrossEntropy:
 		return decompose.Form(op, in)
 	case ir.RNN:

@@ -13,6 +13,8 @@ func windowOf(n *ir.Node) ir.Window {
 	switch op := n.Op.(type) {
 	case ir.Conv:
 		return op.Window
+	case ir.IntConv:
+		return op.Window
 	case ir.ConvDataGrad:
 		return op.Window
 	default:
@@ -35,6 +37,8 @@ func (e *emitter) windowed(s site) stored {
 		}
 		in := []string{x, e.arranged(n.In[1], channelsFirst), e.laidOut(n.In[ir.BiasOperand], nil)}
 		out.name = e.node("Conv", as, slices.DeleteFunc(in, func(name string) bool { return name == "" })...)
+	case ir.IntConv:
+		out.name = e.integerConv(n, x, e.arranged(n.In[1], channelsFirst), windows, as)
 	case ir.ConvDataGrad:
 		as["group"] = op.Groups
 		placeTransposed(n, windows, as)

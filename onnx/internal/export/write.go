@@ -34,14 +34,14 @@ func (e *emitter) write(s site) {
 func (e *emitter) single(s site) stored {
 	n := s[0]
 	switch op := n.Op.(type) {
-	case ir.Map, ir.Reduce, ir.Concat, ir.Slice:
+	case ir.Map, ir.Reduce, ir.Concat, ir.Slice, ir.Quantize, ir.Dequantize:
 		in, out := e.together(n)
 		out.name = e.inAnyLayout(s, in, out)
 		return out
 	case ir.Transpose:
 		from := e.values[n.In[0]]
 		return stored{from.name, collect(op.Perm, from.axis)}
-	case ir.Conv, ir.ConvDataGrad, ir.Pool:
+	case ir.Conv, ir.IntConv, ir.ConvDataGrad, ir.Pool:
 		return e.windowed(s)
 	default:
 		return stored{name: e.inPlainLayout(s)}
@@ -56,6 +56,8 @@ func (e *emitter) inAnyLayout(s site, in []string, layout stored) string {
 		return e.node("Concat", attributes{"axis": layout.axis(op.Axis)}, in...)
 	case ir.Slice:
 		return e.slice(s, in[0], layout.axis(op.Axis))
+	case ir.Quantize, ir.Dequantize:
+		return e.node(op.Name()+"Linear", nil, in...)
 	default:
 		return e.elementwise(s[0], in)
 	}

@@ -256,7 +256,7 @@ func (s *scope) addNode(p *pb.Node, in []slot) []slot {
 		d.constant = s.constant(n.Constant)
 	case s.isCopy(p, in):
 		d = s.initializer(p.Outputs[0], s.model.values[in[0]].constant)
-	case n.Control == nil && !slices.ContainsFunc(in, func(v slot) bool { return v != absent && !s.model.values[v].fixed() }):
+	case n.Control == nil && !n.Draws && !slices.ContainsFunc(in, func(v slot) bool { return v != absent && !s.model.values[v].fixed() }):
 		d.derived = n
 	default:
 		s.graph.nodes = append(s.graph.nodes, n)
@@ -281,9 +281,9 @@ func (s *scope) isCopy(p *pb.Node, in []slot) bool {
 
 // bind reads a node's attributes and subgraphs, and reports whether it can run.
 func (s *scope) bind(n *node, p *pb.Node) bool {
-	o, ok := operator.Lookup(p.Op)
+	o, ok := operator.Lookup(OperatorName(p))
 	switch {
-	case !ok || !IsStandard(p.Domain):
+	case !ok:
 		s.unsupported[OperatorName(p)] = true
 		return false
 	case s.opset < o.Since:

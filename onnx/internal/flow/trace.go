@@ -78,6 +78,7 @@ func (t *tracer) factsOf(v *ir.Value) facts {
 	if met {
 		return f
 	}
+	_, f.data = v.Node.Op.(ir.Random)
 	for _, operand := range v.Node.In {
 		of := t.factsOf(operand)
 		f.data = f.data || of.data
@@ -163,6 +164,8 @@ func (t *tracer) trace(n *node) {
 	t.site = n.label
 	var out []*ir.Value
 	switch {
+	case n.Draws && len(t.loops) > 0:
+		panic(blocked{}) // a body that is traced once would draw once
 	case n.Control != nil:
 		out = t.control(n, in)
 	case n.Host != nil:

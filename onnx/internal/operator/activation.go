@@ -10,25 +10,38 @@ import (
 
 var activationOperators = []Operator{
 	mapping("Relu", 6, ir.ReLU), mapping("Sigmoid", 6, ir.Sigmoid), mapping("Tanh", 6, ir.Tanh),
-	op("LeakyRelu", 6, 1, 1, withAlpha(0.01, func(x *ir.Value, a float64) *ir.Value { return compose.LeakyReLU(x, x.Like(a)) })),
+	op("LeakyRelu", 6, 1, 1, leakyRelu),
 	op("PRelu", 7, 2, 2, plain(func(c *Call) *ir.Value { return compose.LeakyReLU(c.in[0], c.in[1]) })),
 	op("Elu", 6, 1, 1, withAlpha(1, compose.ELU)),
 	op("Celu", 12, 1, 1, withAlpha(1, celu)),
 	op("Selu", 6, 1, 1, selu),
-	op("ThresholdedRelu", 1, 1, 1, withAlpha(1, func(x *ir.Value, a float64) *ir.Value { return compose.Masked(x, ir.Less.Of(x.Like(a), x)) })),
-	op("Swish", 24, 1, 1, withAlpha(1, func(x *ir.Value, a float64) *ir.Value { return ir.Mul.Of(x, ir.Sigmoid.Of(times(x, a))) })),
+	op("ThresholdedRelu", 1, 1, 1, withAlpha(1, thresholded)),
+	op("Swish", 24, 1, 1, withAlpha(1, swish)),
 	op("HardSigmoid", 6, 1, 1, defineHardSigmoid),
 	op("HardSwish", 14, 1, 1, plainUnary(func(x *ir.Value) *ir.Value { return ir.Mul.Of(x, hardSigmoid(x, 1.0/6, 0.5)) })),
 	op("Softplus", 1, 1, 1, plainUnary(compose.Softplus)),
-	op("Softsign", 1, 1, 1, plainUnary(func(x *ir.Value) *ir.Value { return ir.Div.Of(x, compose.Shift(ir.Abs.Of(x), 1)) })),
+	op("Softsign", 1, 1, 1, plainUnary(softsign)),
 	op("Mish", 18, 1, 1, plainUnary(func(x *ir.Value) *ir.Value { return ir.Mul.Of(x, ir.Tanh.Of(compose.Softplus(x))) })),
 	op("Gelu", 20, 1, 1, gelu),
 	op("Shrink", 9, 1, 1, shrink),
-	op("Softmax", 1, 1, 1, overClasses(func(x *ir.Value, axis int) *ir.Value { return compose.Softmax(x, axis) })),
+	op("Softmax", 1, 1, 1, softmax),
 	op("LogSoftmax", 1, 1, 1, overClasses(func(x *ir.Value, axis int) *ir.Value { return compose.LogSoftmax(x, axis) })),
 	op("Hardmax", 1, 1, 1, overClasses(hardmax)),
 	op("Dropout", 7, 1, 3, dropout).yields(2).exactTypes().limited("`training_mode` only with a ratio of 0"),
 }
+
+var (
+	leakyRelu = withAlpha(0.01, func(x *ir.Value, a float64) *ir.Value { return compose.LeakyReLU(x, x.Like(a)) })
+	softmax   = overClasses(func(x *ir.Value, axis int) *ir.Value { return compose.Softmax(x, axis) })
+)
+
+func thresholded(x *ir.Value, alpha float64) *ir.Value {
+	return compose.Masked(x, ir.Less.Of(x.Like(alpha), x))
+}
+
+func swish(x *ir.Value, alpha float64) *ir.Value { return ir.Mul.Of(x, ir.Sigmoid.Of(times(x, alpha))) }
+
+func softsign(x *ir.Value) *ir.Value { return ir.Div.Of(x, compose.Shift(ir.Abs.Of(x), 1)) }
 
 func withAlpha(otherwise float32, f func(x *ir.Value, alpha float64) *ir.Value) func(*Node) Bound {
 	return func(n *Node) Bound {
@@ -42,8 +55,13 @@ func celu(x *ir.Value, alpha float64) *ir.Value {
 	return ir.Select.Of(negative(x), times(below, alpha), x)
 }
 
+const (
+	seluAlpha = 1.67326319
+	seluGamma = 1.05070102
+)
+
 func selu(n *Node) Bound {
-	alpha, gamma := n.float("alpha", 1.67326319), n.float("gamma", 1.05070102)
+	alpha, gamma := n.float("alpha", seluAlpha), n.float("gamma", seluGamma)
 	return unary(func(x *ir.Value) *ir.Value { return times(compose.ELU(x, alpha), gamma) })
 }
 
@@ -60,10 +78,12 @@ func gelu(n *Node) Bound {
 	if n.oneOf("approximate", "none", "tanh") == "none" {
 		return unary(compose.GELU)
 	}
-	return unary(func(x *ir.Value) *ir.Value {
-		inner := times(ir.Add.Of(x, times(power(x, 3), 0.044715)), math.Sqrt(2/math.Pi))
-		return ir.Mul.Of(times(x, 0.5), compose.Shift(ir.Tanh.Of(inner), 1))
-	})
+	return unary(tanhGELU)
+}
+
+func tanhGELU(x *ir.Value) *ir.Value {
+	inner := times(ir.Add.Of(x, times(power(x, 3), 0.044715)), math.Sqrt(2/math.Pi))
+	return ir.Mul.Of(times(x, 0.5), compose.Shift(ir.Tanh.Of(inner), 1))
 }
 
 func shrink(n *Node) Bound {

@@ -12,7 +12,7 @@ var constantOperators = []Operator{
 	op("Constant", 1, 0, 0, func(n *Node) Bound { return Bound{Constant: readConstant(n)} }).limited("no strings"),
 	op("ConstantOfShape", 9, 1, 1, constantOfShape).exactTypes(),
 	op("EyeLike", 9, 1, 1, eyeLike).exactTypes(),
-	op("Range", 11, 3, 3, plain(rangeOf)),
+	op("Range", 11, 3, 3, defineRange),
 }
 
 func readConstant(n *Node) ir.Array {
@@ -57,6 +57,13 @@ func eyeLike(n *Node) Bound {
 		checkRank("the input", x, 2)
 		return ir.Equal.Of(diagonals(x.Shape), ir.Int(ir.Int64, int64(k))).Cast(cmp.Or(d, x.DType))
 	})
+}
+
+func defineRange(n *Node) Bound {
+	if n.opset >= 27 {
+		readStash(n)
+	}
+	return single(rangeOf)
 }
 
 func rangeOf(c *Call) *ir.Value {

@@ -2,7 +2,6 @@ package operator
 
 import (
 	"math"
-	"slices"
 
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/compose"
@@ -14,17 +13,21 @@ var linearOperators = []Operator{
 	op("Einsum", 12, 1, many, einsum),
 }
 
+// matrix returns a factor of Gemm the right way round.
+func matrix(factor *ir.Value, transposed bool) *ir.Value {
+	checkRank("a factor", factor, 2)
+	if transposed {
+		return factor.Transpose(1, 0)
+	}
+	return factor
+}
+
 func gemm(n *Node) Bound {
 	alpha, beta := n.float("alpha", 1), n.float("beta", 1)
-	transposed := []bool{n.flag("transA", false), n.flag("transB", false)}
+	transA := n.flag("transA", false)
+	transB := n.flag("transB", false)
 	return single(func(c *Call) *ir.Value {
-		factors := slices.Clone(c.in[:2])
-		for i, factor := range factors {
-			if checkRank("a factor", factor, 2); transposed[i] {
-				factors[i] = factor.Transpose(1, 0)
-			}
-		}
-		y := compose.MatMul(factors[0], factors[1])
+		y := compose.MatMul(matrix(c.in[0], transA), matrix(c.in[1], transB))
 		check(y.DType.IsFloat() || alpha == math.Trunc(alpha) && beta == math.Trunc(beta), "alpha and beta must be whole for %v", y.DType)
 		addend := c.optional(2)
 		if addend == nil || beta == 0 {

@@ -8,8 +8,10 @@ import (
 )
 
 var normOperators = []Operator{
-	op("BatchNormalization", 7, 5, 5, batchNorm).yields(3).exactTypes().limited("training outputs from opset 14"),
-	op("LayerNormalization", 17, 2, 3, layerNorm).yields(3).exactTypes(),
+	op("BatchNormalization", 7, 5, 5, batchNorm).yields(5).exactTypes(),
+	// ONNX Runtime writes these two in any opset.
+	op("LayerNormalization", 1, 2, 3, layerNorm).yields(3).exactTypes(),
+	op("SimplifiedLayerNormalization", 1, 2, 2, rmsNorm).yields(2).exactTypes(),
 	op("RMSNormalization", 23, 2, 2, rmsNorm).exactTypes(),
 	op("InstanceNormalization", 6, 3, 3, instanceNorm),
 	op("GroupNormalization", 18, 3, 3, groupNorm),
@@ -35,7 +37,12 @@ func like(x, v *ir.Value) *ir.Value {
 func batchNorm(n *Node) Bound {
 	epsilon, momentum := readEpsilon(n), n.float("momentum", 0.9)
 	training, perChannel := n.flag("training_mode", false), n.flag("spatial", true)
-	if !training && lastNamed(n.proto.Outputs) > 1 {
+	switch outputs := lastNamed(n.proto.Outputs); {
+	case n.opset < 14: // when asking for more outputs was how to train
+		training = training || outputs > 1
+	case outputs > 3:
+		n.failf("has %d outputs, but yields at most 3 in opset %d", outputs, n.opset)
+	case outputs > 1 && !training:
 		n.failf("has training outputs without training_mode")
 	}
 	return several(func(c *Call) []*ir.Value {
@@ -57,7 +64,7 @@ func batchNorm(n *Node) Bound {
 		running := func(i int, current *ir.Value) *ir.Value {
 			return output(i, ir.Add.Of(times(operand(i), momentum), times(current, 1-momentum)))
 		}
-		return []*ir.Value{output(0, y), running(3, mean), running(4, variance)}
+		return []*ir.Value{output(0, y), running(3, mean), running(4, variance), output(3, mean), output(4, variance)}
 	})
 }
 
@@ -75,11 +82,16 @@ func layerNorm(n *Node) Bound {
 func rmsNorm(n *Node) Bound {
 	axis, epsilon := n.int("axis", -1), readEpsilon(n)
 	readStash(n)
-	return single(func(c *Call) *ir.Value {
+	return several(func(c *Call) []*ir.Value {
 		x := Widen(c.in[0])
-		factor := power(compose.Shift(compose.Mean(compose.Square(x), axesFrom(axis, x)...), epsilon), -0.5)
-		return ir.Mul.Of(ir.Mul.Of(x, factor), like(x, c.in[1])).Cast(c.in[1].DType)
+		factor := inverseRMS(x, axis, epsilon)
+		return []*ir.Value{ir.Mul.Of(ir.Mul.Of(x, factor), like(x, c.in[1])).Cast(c.in[1].DType), factor}
 	})
+}
+
+// inverseRMS returns 1 over the root mean square of the axes from one on.
+func inverseRMS(x *ir.Value, axis int, epsilon float64) *ir.Value {
+	return power(compose.Shift(compose.Mean(compose.Square(x), axesFrom(axis, x)...), epsilon), -0.5)
 }
 
 func instanceNorm(n *Node) Bound {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/compose"
+	"github.com/volute-ml/volute/internal/ir/quantize"
 )
 
 var poolOperators = []Operator{
@@ -13,9 +14,11 @@ var poolOperators = []Operator{
 	op("LpPool", 2, 1, 1, lpPool).limited(threeAxes),
 	op("MaxUnpool", 9, 2, 3, maxUnpool).limited("`output_shape` only as the attributes imply it"),
 	op("GlobalMaxPool", 1, 1, 1, plainUnary(func(x *ir.Value) *ir.Value { return compose.Reduce(ir.Max, x, spatialAxes(x)...) })),
-	op("GlobalAveragePool", 1, 1, 1, plainUnary(func(x *ir.Value) *ir.Value { return compose.Mean(x, spatialAxes(x)...) })),
+	op("GlobalAveragePool", 1, 1, 1, globalAveragePool),
 	op("GlobalLpPool", 2, 1, 1, globalLpPool),
 }
+
+var globalAveragePool = plainUnary(func(x *ir.Value) *ir.Value { return compose.Mean(x, spatialAxes(x)...) })
 
 func spatialAxes(x *ir.Value) []int {
 	checkMinRank("the input", x, 2)
@@ -46,10 +49,14 @@ func maxPool(n *Node) Bound {
 	return several(func(c *Call) []*ir.Value {
 		x := c.in[0]
 		image := channelsLast(x)
-		if x.DType.IsInt() && x.DType.Size() == 1 {
+		w := p.windows(image)
+		if quantize.IsByte(x.DType) && c.outputs == 1 {
+			pooled := onLevels(image, func(image *ir.Value) *ir.Value { return compose.MaxPool(image, w) })
+			return []*ir.Value{compose.ChannelsFirst(pooled)}
+		}
+		if quantize.IsByte(x.DType) {
 			image = image.Cast(ir.Float32)
 		}
-		w := p.windows(image)
 		if c.outputs == 1 && overlapsMuch(w) {
 			return []*ir.Value{compose.ChannelsFirst(maxByAxes(image, w)).Cast(x.DType)}
 		}

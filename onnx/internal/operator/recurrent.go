@@ -138,6 +138,11 @@ func gateFunction(n *Node, name string) GateFunction {
 }
 
 func (l layer) lower(c *Call) []*ir.Value {
+	return l.lowerBy(c, func(r ir.Recurrence, in []*ir.Value) []*ir.Value { return ir.Apply(ir.RNN{Recurrence: r}, in...) })
+}
+
+// lowerBy has run take the place of [ir.RNN].
+func (l layer) lowerBy(c *Call, run func(r ir.Recurrence, in []*ir.Value) []*ir.Value) []*ir.Value {
 	checkRank("X", c.in[inX], 3)
 	checkRank("R", c.in[inR], 3)
 	if l.Hidden == 0 {
@@ -150,7 +155,7 @@ func (l layer) lower(c *Call) []*ir.Value {
 	in[ir.RNNLengths] = raggedLengths(c, steps, batch)
 	l.fillWeights(c, in)
 
-	out := ir.Apply(ir.RNN{Recurrence: l.Recurrence}, in...)
+	out := run(l.Recurrence, in)
 	y := out[0].Reshape(steps, batch, l.Passes(), l.Hidden)
 	results := []*ir.Value{y.Transpose(0, 2, 1, 3)}
 	if l.batchFirst {

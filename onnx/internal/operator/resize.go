@@ -261,7 +261,7 @@ func (r resizer) interpolate(x *ir.Value, axes []int, plan []resized) *ir.Value 
 		}
 	}
 	if x.DType != stored {
-		return saturated(ir.Round.Of(x), stored)
+		return compose.Saturated(ir.Round.Of(x), stored)
 	}
 	return x
 }

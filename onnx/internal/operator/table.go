@@ -22,7 +22,7 @@ import (
 // operators had not changed by OldestOpset.
 const (
 	OldestOpset = 7
-	NewestOpset = 26
+	NewestOpset = 27
 )
 
 // many stands for no limit on inputs or outputs.
@@ -41,6 +41,7 @@ type Operator struct {
 	// float32, and their results are rounded only where something needs it.
 	exact  bool
 	picks  bool
+	draws  bool
 	define func(n *Node) Bound
 }
 
@@ -62,6 +63,12 @@ func (o Operator) exactTypes() Operator {
 func (o Operator) picking() Operator {
 	o.picks = true
 	return o
+}
+
+// drawing marks an operator that draws random numbers. It sees 16-bit floats as they are.
+func (o Operator) drawing() Operator {
+	o.draws = true
+	return o.exactTypes()
 }
 
 func (o Operator) limited(limits string) Operator {
@@ -91,11 +98,13 @@ var Families = []Family{
 	{"Resampling", slices.Concat(resizeOperators, sampleOperators)},
 	{"Signal", signalOperators},
 	{"Quantization", quantizeOperators},
+	{"Random", randomOperators},
 	{"Loss", lossOperators},
 	{"Size from data", hostOperators},
 	{"Sequence", sequenceOperators},
 	{"Control flow", controlOperators},
 	{"Withdrawn from ONNX", legacyOperators},
+	{"ONNX Runtime's, in the domain `com.microsoft`", slices.Concat(microsoftOperators, microsoftQuantizedOperators)},
 }
 
 var byName = func() map[string]Operator {
@@ -108,7 +117,8 @@ var byName = func() map[string]Operator {
 	return index
 }()
 
-// Lookup returns an operator of ONNX's own domain, whatever its opsets.
+// Lookup returns an operator, whatever its opsets. Its name begins with its domain, unless
+// that is ONNX's own.
 func Lookup(name string) (Operator, bool) {
 	o, ok := byName[name]
 	return o, ok
@@ -124,6 +134,8 @@ type Bound struct {
 	// Picks says that the operator only selects among the elements or items of
 	// its first input. Where the data decides which, the host does it.
 	Picks bool
+	// Draws says that the results differ from run to run, whatever the inputs.
+	Draws bool
 
 	lower func(c *Call) []*ir.Value
 	exact bool
@@ -139,7 +151,9 @@ func (o Operator) Bind(node *pb.Node, opset int, tensors *format.Reader) (Bound,
 		n.unread[a.Name] = a
 	}
 	bound := o.define(n)
-	bound.exact, bound.Picks = o.exact, o.picks
+	bound.exact = o.exact
+	bound.Picks = o.picks
+	bound.Draws = o.draws
 	for i := range o.required {
 		n.require(i)
 	}

@@ -22,13 +22,15 @@ func supportTable() string {
 	for _, family := range Families {
 		var names []string
 		for _, o := range family.Operators {
+			fullName := o.Name
+			o.Name = strings.TrimPrefix(o.Name, microsoftDomain)
 			if names = append(names, o.Name); o.Since > OldestOpset {
 				names[len(names)-1] += fmt.Sprintf(" (%d)", o.Since)
 			}
 			if o.Limits != "" && limited[o.Limits] == nil {
 				limits = append(limits, o.Limits)
 			}
-			limited[o.Limits] = append(limited[o.Limits], o.Name)
+			limited[o.Limits] = append(limited[o.Limits], fullName)
 		}
 		slices.Sort(names)
 		fmt.Fprintf(&text, "| %s | %s |\n", family.Name, strings.Join(names, ", "))

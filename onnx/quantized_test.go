@@ -1,0 +1,122 @@
+package onnx_test
+
+import (
+	"flag"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"gorgonia.org/tensor"
+
+	"github.com/volute-ml/volute/device"
+	"github.com/volute-ml/volute/internal/gorgonia/tensors"
+	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/testing/testdevice"
+	"github.com/volute-ml/volute/onnx"
+	"github.com/volute-ml/volute/onnx/internal/format"
+	"github.com/volute-ml/volute/onnx/internal/pb"
+)
+
+var quantizedModels = flag.String("quantized", "lstm encoder squeezenet1_1", "models to put through ONNX Runtime's quantizers")
+
+// mismatchPastAStep is mismatch, but lets levels round the other way.
+func mismatchPastAStep(want, got ir.Array) error {
+	if want.DType != ir.Uint8 && want.DType != ir.Int8 || !got.Equal(want.Type) {
+		return mismatch(want, got)
+	}
+	for i := range want.Shape.Size() {
+		if math.Abs(want.Float(i)-got.Float(i)) > 1 {
+			return fmt.Errorf("element %d of %v is %v, want %v", i, want.Type, got.Int(i), want.Int(i))
+		}
+	}
+	return nil
+}
+
+func runCasesWithinAStep(t *testing.T, root string) {
+	testdevice.Each(t, func(t *testing.T, dev *device.Device) {
+		for _, folder := range glob(t, root, "*") {
+			t.Run(filepath.Base(folder), func(t *testing.T) { require.NoError(t, compareCase(t, dev, folder, mismatchPastAStep)) })
+		}
+	})
+}
+
+func TestMicrosoftOperatorsMatchONNXRuntime(t *testing.T) {
+	folder := t.TempDir()
+	python(t, "microsoft.py", folder, strconv.Itoa(*variants), strconv.Itoa(*seed))
+	runCasesWithinAStep(t, folder)
+
+	t.Run("damaged", func(t *testing.T) {
+		damageCases(t, glob(t, folder, "*", "model.onnx"), 4**mutations)
+	})
+}
+
+func TestQuantizedModelsMatchONNXRuntime(t *testing.T) {
+	folder := t.TempDir()
+	python(t, "quantizers.py", append([]string{folder}, strings.Fields(*quantizedModels)...)...)
+	runCasesWithinAStep(t, folder)
+}
+
+func TestBadQuantizationNamesTheNode(t *testing.T) {
+	bytes := func(shape ...int) tensor.Tensor { return tensors.Tensor(ir.NewArray(ir.TypeOf(ir.Uint8, shape...))) }
+	good := onnx.Tensors{
+		"x": bytes(1, 2, 3), "w": bytes(4, 2, 1), "real": tensorOf(ir.Float32, []int{1, 2}, 1, 2),
+		"scale": scalar(ir.Float32, 0.5), "zero": scalar(ir.Uint8, 3),
+	}
+	const conv = "y = QLinearConv x,scale,zero,w,%s,%s,scale,zero"
+	for _, c := range []struct {
+		node string
+		bad  tensor.Tensor
+		want string
+	}{
+		{"y = QuantizeLinear real,bad", scalar(ir.Float32, 0), "holds 0"},
+		{"y = QuantizeLinear real,bad", floats(1, math.NaN()), "holds NaN"},
+		{"y = QuantizeLinear real,bad", floats(1, 2, 3), "one for each of 2 channels"},
+		{"y = QuantizeLinear real,scale,bad", scalar(ir.Float32, 0), "want integers"},
+		{"y = DequantizeLinear x,bad", scalar(ir.Float32, math.Inf(1)), "holds +Inf"},
+		{"y = DequantizeLinear x,scale,bad", scalar(ir.Int8, 0), "a zero point, is int8[], want uint8"},
+		{fmt.Sprintf(conv, "bad", "zero"), floats(1, 1, 0, 1), "holds 0"},
+		{fmt.Sprintf(conv, "bad", "zero"), floats(1, 1, 1), "one for each of 4 channels"},
+		{fmt.Sprintf(conv, "scale", "bad"), bytes(3), "one for each of 4 channels"},
+		{fmt.Sprintf(conv, "scale", "bad"), scalar(ir.Int8, 0), "want uint8"},
+		{"y = ConvInteger x,bad", bytes(4, 3, 1), "the input has 2 channels, but the filter takes 3"},
+		{"y = com.microsoft.QLinearAdd x,scale,zero,x,bad,zero,scale,zero", scalar(ir.Float32, 0), "holds 0"},
+		{"y = com.microsoft.DynamicQuantizeMatMul real,bad,scale", bytes(3, 4), "inner extents 2 and 3 differ"},
+	} {
+		nodes := []*pb.Node{constant("bad", c.bad), node(c.node)}
+		for name, value := range good {
+			nodes = append(nodes, constant(name, value))
+		}
+		_, err := openOnCPU(t, graphOf("", "y", nodes...)).Run(t.Context(), nil)
+		require.ErrorContains(t, err, c.want, c.node)
+		assert.ErrorContains(t, err, `node that makes "y"`)
+	}
+}
+
+func FuzzQuantizedNodes(f *testing.F) {
+	for seed := range uint64(4) {
+		f.Add(seed)
+	}
+	paths := glob(f, fromEnv(f, "VOLUTE_SHARED"), "onnx", "wanted", "*_q[ou]*", "model.onnx")
+	f.Fuzz(func(t *testing.T, seed uint64) {
+		m := mutator{rand.New(rand.NewPCG(seed, 0))}
+		path := paths[m.IntN(len(paths))]
+		data, err := os.ReadFile(path)
+		require.NoError(t, err)
+		original, err := onnx.Parse(data)
+		require.NoError(t, err)
+		file, err := format.DecodeModel(data)
+		require.NoError(t, err)
+		m.node(file.Graph.Nodes[m.IntN(len(file.Graph.Nodes))])
+		inputs := readSet(t, filepath.Join(filepath.Dir(path), "test_data_set_0"), "input", original.Inputs())
+		if err := runDamaged(t, testdevice.Open(t, "cpu"), file, inputs); err != nil {
+			assert.NotContains(t, err.Error(), "goroutine")
+		}
+	})
+}
