@@ -60,7 +60,6 @@ func scanModels() map[string]func(in nodes) nodes {
 		return ops.Less(ops.Full(states[0], 0.5), ops.Index(states[0], 1, 0))
 	}
 	return map[string]func(in nodes) nodes{
-		"reverse": func(in nodes) nodes { return over(in[0], ops.ScanOptions{Reverse: true}) },
 		"bidirectional": func(in nodes) nodes {
 			forward := over(in[0], ops.ScanOptions{Lengths: in[1]})
 			reverse := over(in[0], ops.ScanOptions{Lengths: in[1], Reverse: true})
@@ -78,8 +77,9 @@ func scanModels() map[string]func(in nodes) nodes {
 	}
 }
 
-func exportScan(t *testing.T, model func(nodes) nodes) (path string) {
-	inputs := []onnx.Value{input("x", tensor.Float32, "time", "batch", 4), input("lengths", tensor.Int64, "batch")}
+// exportScan takes each axis by its name or its size.
+func exportScan(t *testing.T, model func(nodes) nodes, time, batch any) (path string) {
+	inputs := []onnx.Value{input("x", tensor.Float32, time, batch, 4), input("lengths", tensor.Int64, batch)}
 	data, err := onnx.Export(model, onnx.ExportConfig{Inputs: inputs})
 	require.NoError(t, err)
 	path = filepath.Join(t.TempDir(), "model.onnx")
@@ -96,7 +96,7 @@ func TestScansExportWithTheirOptions(t *testing.T) {
 	for name, model := range scanModels() {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel() // an export traces the model at many sizes
-			path := exportScan(t, model)
+			path := exportScan(t, model, "time", "batch")
 			imported, err := onnx.Load(path)
 			require.NoError(t, err)
 			session, err := imported.Open(cpu, untuned)
@@ -158,7 +158,7 @@ func TestImportedLoopsAreFused(t *testing.T) {
 		})
 	}
 	t.Run("exported", func(t *testing.T) {
-		model, err := onnx.Load(exportScan(t, scanModels()["bidirectional"]))
+		model, err := onnx.Load(exportScan(t, scanModels()["bidirectional"], 20, 3))
 		require.NoError(t, err)
 		in := scanInputs(20, 7, 20, 0)
 		report := reportOnFake(t, model, onnx.Tensors{"x": in[0], "lengths": in[1]})

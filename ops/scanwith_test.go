@@ -376,3 +376,29 @@ func TestAScanThatStopsMayLieWithinAnother(t *testing.T) {
 		modeltest.Agree(t, modeltest.Call(t, modeltest.Compile(t, d, within(scanned), graph.Config{}), in...), want, 1e-4, "nested")
 	})
 }
+
+// The state is too large to save at every step, so the gradient's scans are in chunks.
+func TestAScanInChunksIsReportedAsTheUserWroteIt(t *testing.T) {
+	d, _ := openFake(t)
+	f := modeltest.Compile(t, d, func(x node) node {
+		step := func(states, inputs nodes) (next, outputs nodes) {
+			h := ops.Mul(ops.Shift(states[0], 1), ops.Sigmoid(inputs[0]))
+			return nodes{h}, nodes{ops.Sum(ops.Square(h), 1)}
+		}
+		_, outputs := ops.Scan(step, nodes{ops.Full(x, 0, 4096, 64)}, x)
+		return graph.Grad(ops.Sum(ops.Square(outputs[0])), x)[0]
+	}, untuned)
+	prepared, err := f.Prepare(t.Context(), tensor.Ones(tensor.Float32, 64, 4096, 1))
+	require.NoError(t, err)
+	defer prepared.Close()
+	report, err := prepared.Report()
+	require.NoError(t, err)
+	assert.Empty(t, report.Unfused)
+	sites := map[string]bool{}
+	for _, choice := range report.Choices {
+		if strings.HasPrefix(choice.Op, "FusedScan[16 steps") {
+			sites[choice.Site] = true
+		}
+	}
+	assert.Len(t, sites, 1, report)
+}

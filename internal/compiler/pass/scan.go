@@ -23,6 +23,7 @@ func trimScans(roots []*ir.Value) []*ir.Value {
 		op.Trimmed = true
 		op.Body = &ir.Body{In: op.Body.In, Out: trimScans(tidy(op.Body.On(withConstants(op, in)...)))}
 		if op.Chunked && holdsNested(op) {
+			loopsAt(n.Site, op.Body.In, op.Body.Out)
 			return ir.Apply(op, in...) // what left it would be stored for all steps after all
 		}
 		return loopsAt(n.Site, in, cell.Trim(op, in, tidy))
@@ -42,6 +43,14 @@ func loopsAt(site string, in, out []*ir.Value) []*ir.Value {
 
 func holdsNested(op ir.Scan) bool { return ir.ReachesNested(op.Body.Out) }
 
+// runsChunks reports whether op is the outer level of a scan that goes a chunk at a time.
+func runsChunks(op ir.Scan) bool {
+	return slices.ContainsFunc(ir.Sorted(op.Body.Out...), func(n *ir.Node) bool {
+		inner, ok := n.Op.(ir.Scan)
+		return ok && op.Chunked && inner.Chunked
+	})
+}
+
 // withConstants returns the body's inputs, with the number itself for a shared operand
 // that is filled with one.
 func withConstants(op ir.Scan, in []*ir.Value) []*ir.Value {
@@ -56,6 +65,9 @@ func withConstants(op ir.Scan, in []*ir.Value) []*ir.Value {
 
 // fuseScan returns a scan's results by one kernel, or why the device has none for it.
 func fuseScan(op ir.Scan, in []*ir.Value, options Options, fixed fixedValues) (out []*ir.Value, obstacle string) {
+	if runsChunks(op) {
+		return nil, "" // the user wrote no such loop, and each chunk may still be fused
+	}
 	if holdsNested(op) {
 		return nil, "it holds another loop or a branch"
 	}
