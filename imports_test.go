@@ -33,7 +33,7 @@ var levels = [][]string{
 	{"nn", "checkpoint", "data", "decode", "distributed"},
 	{"ops/conv", "ops/signal", "ops/rnn"},
 	{"ops"},
-	{"graph"},
+	{"graph", "internal/inspect"},
 
 	// The runtime
 	{"internal/runtime/engine"},

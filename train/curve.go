@@ -31,7 +31,8 @@ func (c curves) cut(name string, step float64) {
 
 // add keeps a sample, if it is of a loss and can be drawn.
 func (c curves) add(name string, s sample) {
-	if strings.Contains(name, "loss") && !math.IsNaN(s.value) && !math.IsInf(s.value, 0) {
+	inspected := strings.HasPrefix(name, normsFolder) || strings.HasPrefix(name, meansFolder)
+	if strings.Contains(name, "loss") && !inspected && !math.IsNaN(s.value) && !math.IsInf(s.value, 0) {
 		c.cut(name, s.step)
 		c[name] = append(c[name], s)
 	}

@@ -179,7 +179,7 @@ func (f *fitting) turn(ctx context.Context, batch data.Batch, examples int, fail
 }
 
 func (f *fitting) save() error {
-	if _, err := f.inspect(); err != nil {
+	if _, err := f.waitTogether(); err != nil {
 		return err
 	}
 	err := f.checkpoint()
@@ -228,6 +228,8 @@ const (
 	defaultReports     = 100
 	minStepsPerReport  = 10
 	maxTimeUntilReport = time.Second
+	// A report drains a GPU's queue, which then idles for some hundred microseconds.
+	minQueuedTimePerReport = 25 * time.Millisecond
 )
 
 func (t *Trainer) reportDue(step int) bool {
@@ -235,12 +237,16 @@ func (t *Trainer) reportDue(step int) bool {
 		return step%every == 0
 	}
 	every := max(t.config.Steps/defaultReports, minStepsPerReport)
-	return step%every == 0 || time.Since(t.reported) > maxTimeUntilReport
+	elapsed := time.Since(t.reported)
+	if t.queued && elapsed < minQueuedTimePerReport {
+		return false
+	}
+	return step%every == 0 || elapsed > maxTimeUntilReport
 }
 
 // report waits for the device, and tells of the steps since the last report.
 func (f *fitting) report() error {
-	m, err := f.inspect()
+	m, err := f.waitTogether()
 	f.reported = time.Now()
 	if err != nil {
 		return err

@@ -89,7 +89,7 @@ func (t *Trainer) wake() error {
 	if woken == nil {
 		return nil
 	}
-	m, err := t.inspect()
+	m, err := t.waitTogether()
 	if err != nil {
 		return err
 	}

@@ -98,30 +98,6 @@ type Metrics struct {
 	Rate, GradientNorm float64
 }
 
-// NonFiniteError says that a batch's loss, a gradient or a running statistic was
-// infinite or NaN. The parameters are as they were before that batch.
-type NonFiniteError struct {
-	Step int // from 1
-	Loss float64
-
-	statistic bool // whether the loss and the gradients were finite
-}
-
-func (e *NonFiniteError) Error() string {
-	var what string
-	switch {
-	case !finite(e.Loss):
-		what = fmt.Sprintf("the loss is %v at step %d", e.Loss, e.Step)
-	case e.statistic:
-		what = fmt.Sprintf("a running statistic is not finite at step %d", e.Step)
-	default:
-		what = fmt.Sprintf("a gradient is not finite at step %d, or too large to use without ClipNorm", e.Step)
-	}
-	return what + "; the weights are as they were before it"
-}
-
-func finite(x float64) bool { return !math.IsNaN(x) && !math.IsInf(x, 0) }
-
 // Metrics waits for the steps that have been started. If one of them failed, it
 // says why; that one and those after it had no effect, and training may go on.
 //
@@ -152,19 +128,19 @@ func (t *Trainer) wait() (Metrics, error) {
 	if r.err != nil {
 		return Metrics{}, cmp.Or(fault, r.err)
 	}
+	started := t.step
 	t.watch.waited(t.step, m.Step, t.cursor)
 	t.step = m.Step
 	t.unread.add(sums)
 	t.unreported.add(sums)
 	if failedAt != 0 {
-		failure := &NonFiniteError{Step: failedAt, Loss: r.number(t.failedLoss), statistic: finite(r.number(t.failedNorm))}
-		fault = errors.Join(fault, failure, t.clearFailure())
+		fault = errors.Join(fault, t.diagnose(failedAt, started-m.Step, &r), t.clearFailure())
 	}
 	return m, errors.Join(fault, zero(t.lossSum, t.termSum, t.outputSums))
 }
 
-// inspect is wait on all ranks together. One's failure is that of all.
-func (t *Trainer) inspect() (Metrics, error) {
+// waitTogether is wait on all ranks together. One's failure is that of all.
+func (t *Trainer) waitTogether() (Metrics, error) {
 	m, err := t.wait()
 	return m, t.team.Agree(ranks.Reporting, err)
 }

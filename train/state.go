@@ -204,6 +204,7 @@ func (t *Trainer) adopt(load func() (notes, error)) error {
 	t.savedAt = n.Data.Position
 	t.saved = time.Now()
 	t.unsaved = false
+	t.diagnosed = nil
 	t.unread = means{}
 	t.unreported = means{}
 

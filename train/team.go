@@ -40,6 +40,7 @@ func (t *Trainer) describe(dev *device.Device) string {
 		"device " + kind, fmt.Sprint("Precision ", c.Precision), fmt.Sprintf("Optimizer %T%s", c.Optimizer, settings),
 		fmt.Sprint("Schedule ", c.Schedule != nil), fmt.Sprint("ClipNorm ", c.ClipNorm), fmt.Sprint("Accumulate ", max(c.Accumulate, 1)),
 		fmt.Sprint("Steps ", c.Steps), fmt.Sprint("Checkpoints ", c.Checkpoints.Dir != ""), fmt.Sprint("Average ", c.Average),
+		fmt.Sprint("InspectEvery ", c.InspectEvery),
 	}
 	for i, group := range c.Groups {
 		settings, _ := json.Marshal(group.Optimizer)

@@ -33,14 +33,71 @@ const eventFilePrefix = "events.out.tfevents."
 const (
 	eventWallTime, eventStep, eventFileVersion, eventSummary, eventSessionLog = 1, 2, 3, 5, 7
 
-	sessionStatus, sessionStart = 1, 1
-	summaryValue                = 1
-	valueTag, valueSimple       = 1, 2
+	sessionStatus, sessionStart           = 1, 1
+	summaryValue                          = 1
+	valueTag, valueSimple, valueHistogram = 1, 2, 5
+)
+
+// The fields of a HistogramProto.
+const (
+	histogramMin = 1 + iota
+	histogramMax
+	histogramCount
+	histogramSum
+	histogramSumOfSquares
+	histogramLimits
+	histogramCounts
 )
 
 // Record implements [Monitor].
 func (b *TensorBoard) Record(step int, values map[string]float64) error {
-	var records, summary []byte
+	var summary []byte
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		value := protowire.AppendTag(tagged(name), valueSimple, protowire.Fixed32Type)
+		summary = appendField(summary, summaryValue, protowire.AppendFixed32(value, math.Float32bits(float32(values[name]))))
+	}
+	return b.write(step, summary)
+}
+
+// RecordHistograms implements [HistogramMonitor].
+func (b *TensorBoard) RecordHistograms(step int, histograms map[string]Histogram) error {
+	var summary []byte
+	for _, name := range slices.Sorted(maps.Keys(histograms)) {
+		if h := histograms[name]; len(h.Counts) > 0 {
+			summary = appendField(summary, summaryValue, appendField(tagged(name), valueHistogram, h.proto()))
+		}
+	}
+	return b.write(step, summary)
+}
+
+// tagged starts a value of a summary.
+func tagged(name string) []byte {
+	return appendField(nil, valueTag, []byte(strings.ToValidUTF8(name, "?")))
+}
+
+func (h Histogram) proto() []byte {
+	var message []byte
+	add := func(number protowire.Number, x float64) {
+		message = protowire.AppendTag(message, number, protowire.Fixed64Type)
+		message = protowire.AppendFixed64(message, math.Float64bits(x))
+	}
+	total := 0
+	for i, count := range h.Counts {
+		add(histogramLimits, h.Min+(h.Max-h.Min)*float64(i+1)/float64(len(h.Counts)))
+		add(histogramCounts, float64(count))
+		total += count
+	}
+	add(histogramMin, h.Min)
+	add(histogramMax, h.Max)
+	add(histogramCount, float64(total))
+	add(histogramSum, h.Sum)
+	add(histogramSumOfSquares, h.SumOfSquares)
+	return message
+}
+
+// write appends a summary to the process's file, which it starts if need be.
+func (b *TensorBoard) write(step int, summary []byte) error {
+	var records []byte
 	path := b.path
 	if path == "" {
 		if err := os.MkdirAll(b.Dir, 0o777); err != nil {
@@ -50,10 +107,6 @@ func (b *TensorBoard) Record(step int, values map[string]float64) error {
 		path = filepath.Join(b.Dir, fmt.Sprintf("%s%010d.%09d.%d", eventFilePrefix, now.Unix(), now.Nanosecond(), os.Getpid()))
 		start := protowire.AppendVarint(protowire.AppendTag(nil, sessionStatus, protowire.VarintType), sessionStart)
 		records = appendEvent(appendEvent(nil, 0, eventFileVersion, []byte("brain.Event:2")), step+1, eventSessionLog, start)
-	}
-	for _, name := range slices.Sorted(maps.Keys(values)) {
-		value := protowire.AppendTag(appendField(nil, valueTag, []byte(strings.ToValidUTF8(name, "?"))), valueSimple, protowire.Fixed32Type)
-		summary = appendField(summary, summaryValue, protowire.AppendFixed32(value, math.Float32bits(float32(values[name]))))
 	}
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o666)
 	if err != nil {

@@ -23,6 +23,8 @@ import (
 	"github.com/volute-ml/volute/graph"
 	"github.com/volute-ml/volute/internal/dist/ranks"
 	"github.com/volute-ml/volute/internal/gorgonia/nodes"
+	"github.com/volute-ml/volute/internal/inspect"
+	"github.com/volute-ml/volute/internal/runtime/devices"
 	"github.com/volute-ml/volute/internal/runtime/origin"
 	"github.com/volute-ml/volute/internal/runtime/variables"
 )
@@ -54,9 +56,13 @@ type Config struct {
 	Monitors []Monitor
 	// ReportEvery is the number of steps between Fit's reports, for which it waits
 	// for the device. By default it reports at each hundredth of Steps, at least ten
-	// steps apart, and whenever a second has passed.
+	// steps apart and on a GPU 25 ms, and whenever a second has passed.
 	ReportEvery int
-	Checkpoints Checkpoints
+	// InspectEvery, unless 0, is the number of steps between the times that the monitors
+	// are given the gradient norm, the mean and the histograms of each trained parameter
+	// and each watched value. See [Trainer.Inspect].
+	InspectEvery int
+	Checkpoints  Checkpoints
 	// State, unless nil, points to the caller's own state, which checkpoints hold as JSON.
 	// Resuming sets it.
 	State any
@@ -74,6 +80,7 @@ func (c Config) check() error {
 		"Accumulate":           float64(c.Accumulate),
 		"Steps":                float64(c.Steps),
 		"ReportEvery":          float64(c.ReportEvery),
+		"InspectEvery":         float64(c.InspectEvery),
 		"Checkpoints.Every":    float64(c.Checkpoints.Every),
 		"Checkpoints.Keep":     float64(c.Checkpoints.Keep),
 		"Checkpoints.Interval": c.Checkpoints.Interval.Seconds(),
@@ -93,6 +100,7 @@ func (c Config) check() error {
 type Trainer struct {
 	config     Config
 	device     *device.Device
+	queued     bool        // whether steps run while the host goes on
 	model      nodes.Model // the loss function
 	function   *graph.Function
 	parameters []*graph.Parameter
@@ -116,6 +124,10 @@ type Trainer struct {
 	reading
 	watch   watch
 	skipped bool // see Skipped
+
+	recent    recent
+	diagnosed *NonFiniteError  // the last
+	watcher   *inspect.Watcher // made by the first inspection
 
 	outputNames        []string // of the model's outputs after the loss
 	unread, unreported means    // by Metrics, and by Fit
@@ -199,7 +211,7 @@ func (t *Trainer) recompile() error {
 	old := t.function
 	t.function = fresh
 	err = copyValues([]*graph.Parameter{fresh.Random()}, []*graph.Parameter{old.Random()})
-	return errors.Join(err, old.Close())
+	return errors.Join(err, t.closeWatcher(), old.Close())
 }
 
 func (t *Trainer) add(parameters []*graph.Parameter) error {
@@ -275,6 +287,7 @@ func (t *Trainer) accumulates() bool { return t.config.Accumulate > 1 }
 
 // start joins the other ranks and resumes from a checkpoint, if there is one.
 func (t *Trainer) start(dev *device.Device) error {
+	t.queued = (*devices.Shared)(dev).Driver().Info().Queued
 	buckets := newBuckets(t.fitted(), tallyHead+len(t.learners)+2*maxOutputs)
 	if err := t.team.form(dev, t.describe(dev), buckets); err != nil {
 		return err
@@ -304,15 +317,15 @@ func (t *Trainer) Step(ctx context.Context, batch ...tensor.Tensor) error {
 	t.stepped(batch)
 	t.unsaved = t.config.Checkpoints.Dir != ""
 
-	const inspect, save = 0, 1
+	const look, save = 0, 1
 	votes, err := t.team.Meet(ranks.Stepping, ranks.Votes{
-		inspect: vote(t.watch.lagging),
-		save:    vote(t.config.Checkpoints.due(t.step, t.saved)),
+		look: vote(t.watch.lagging),
+		save: vote(t.config.Checkpoints.due(t.step, t.saved)),
 	}, nil)
 	if err != nil || votes == (ranks.Votes{}) {
 		return err
 	}
-	if _, err := t.inspect(); err != nil {
+	if _, err := t.waitTogether(); err != nil {
 		return t.rescue(err)
 	}
 	if votes[save] != 0 {
@@ -326,6 +339,9 @@ func (t *Trainer) launch(ctx context.Context, batch []tensor.Tensor) (err error)
 	if err := t.wake(); err != nil {
 		return err
 	}
+	if err := t.inspectIfDue(ctx, batch); err != nil {
+		return err
+	}
 	if t.team.Size() > 1 {
 		err = t.team.step(ctx, t.function, batch)
 	} else {
@@ -337,6 +353,7 @@ func (t *Trainer) launch(ctx context.Context, batch []tensor.Tensor) (err error)
 	if t.team.Size() == 1 { // ranks get past a failure only by loading
 		t.watch.setback = nil
 	}
+	t.holdBatch(batch)
 	t.watch.started(t.step, t.cursor)
 	t.step++
 	return nil
@@ -381,5 +398,5 @@ func (t *Trainer) free() (err error) {
 	if t.function != nil {
 		err = t.function.Close()
 	}
-	return errors.Join(err, t.team.close(), t.archive.close())
+	return errors.Join(err, t.closeWatcher(), t.team.close(), t.archive.close())
 }

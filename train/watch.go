@@ -42,9 +42,16 @@ func (w *watch) started(steps int, at cursor) {
 	if w.runs%stepsPerLook != 0 {
 		return
 	}
-	err := w.count.Glance(w.word[:])
-	w.lagging = err != nil || int(binary.NativeEndian.Uint64(w.word[:])) < w.expected
+	w.lagging = w.glance() < w.expected
 	w.expected = steps + 1
+}
+
+// glance returns the device's count of steps without waiting for its queue, or -1.
+func (w *watch) glance() int {
+	if err := w.count.Glance(w.word[:]); err != nil {
+		return -1
+	}
+	return int(binary.NativeEndian.Uint64(w.word[:]))
 }
 
 // waited notes that of the steps started, so many had effect. The data is at now.

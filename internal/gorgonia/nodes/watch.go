@@ -90,23 +90,40 @@ func (s *Scope) label(c *call, pasted lifted) {
 		return
 	}
 	for _, n := range ir.SortedAfter(pasted.in, pasted.out) {
-		n.Site = c.Name + siteSeparator + c.site
+		name := c.Name
+		if n.Site != "" && n.Site != c.site && len(n.In) > 0 { // as within an imported model
+			name += " (" + n.Site + ")"
+		}
+		n.Site = name + siteSeparator + c.site
 	}
 }
 
 // labelStock is label for one of Gorgonia's ops, whose line is not known.
 func (s *Scope) labelStock(n *gorgonia.Node, v *ir.Value) *ir.Value {
 	if s.Labelling {
-		ir.Stamp("Gorgonia's "+n.Op().String()+siteSeparator, v)
+		labelRest(stockName(n)+siteSeparator, v)
 	}
 	return v
 }
 
+// labelRest gives a site to the ops behind v, up to those that have been labelled.
+func labelRest(site string, v *ir.Value) {
+	if v == nil || len(v.Node.In) == 0 || strings.Contains(v.Node.Site, siteSeparator) {
+		return
+	}
+	v.Node.Site = site
+	for _, operand := range v.Node.In {
+		labelRest(site, operand)
+	}
+}
+
+func stockName(n *gorgonia.Node) string { return "Gorgonia's " + n.Op().String() }
+
 // SplitSite returns the op and the line in a site of [Scope.Labelling]. Either may be "".
 func SplitSite(site string) (op, line string) {
-	op, line, labelled := strings.Cut(site, siteSeparator)
-	if !labelled {
+	at := strings.LastIndex(site, siteSeparator)
+	if at < 0 {
 		return "", site
 	}
-	return op, line
+	return site[:at], site[at+len(siteSeparator):]
 }
