@@ -75,7 +75,7 @@ func badFiles() map[string][]byte {
 		"compressed with gzip": []byte("\x1f\x8b\x08\x00"),
 		"a web page":           []byte("\ufeff\n<!DOCTYPE html>"),
 
-		"opset 28 is not supported":                    one(27, node("y = Relu x")),
+		"opset 28 is not supported":                    one(28, node("y = Relu x")),
 		"Add in opset 6 (supported from 7)":            one(6, node("y = Add x,x")),
 		`cycle through the Relu node that makes "y"`:   one(21, node("y = Relu z"), node("z = Neg y")),
 		`"ghost" is used but never defined`:            one(21, node("y = Add x,ghost")),
