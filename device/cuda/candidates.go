@@ -15,6 +15,8 @@ func (d *Device) Supports(call driver.Call) bool {
 		return rectifier == ir.Rectifier{}
 	case ir.RNN, ir.RNNGrad:
 		return call.In[ir.RNNInput].DType != ir.Float64
+	case ir.FusedScan:
+		return len(d.scanCandidates(op)) > 0
 	case ir.Fused, ir.ConvDataGrad, ir.ConvFilterGrad, ir.Pool, ir.PoolGrad,
 		ir.Gather, ir.Scatter, ir.Cumulate, ir.ArgSort, ir.CrossEntropy, ir.CTC,
 		ir.External, ir.SendBucket, ir.SumBuckets:
@@ -38,6 +40,8 @@ func (d *Device) Candidates(task driver.Task) ([]driver.Candidate, error) {
 		return d.rnnCandidates(task)
 	case ir.Fused:
 		return only("generated", func(b *builder) *kernel { return b.fused(op, call.In) })
+	case ir.FusedScan:
+		return d.scanCandidates(op), nil
 	case ir.MatMul:
 		return d.matmulCandidates(op, call), nil
 	case ir.Conv, ir.ConvDataGrad, ir.ConvFilterGrad:

@@ -28,6 +28,7 @@ func TestEveryKernelCompiles(t *testing.T) {
 	}
 	compilePlainKernels(t, open)
 	compileRNNKernels(t, open)
+	compileScanKernels(t, open(h100))
 	(&builder{Device: open(h100)}).function(advanceSource())
 
 	var images [][]byte
@@ -117,16 +118,19 @@ func compileRNNKernels(t *testing.T, offlineAs func(cu.GPU) *Device) {
 		b := &builder{Device: offlineAs(target.gpu)}
 		for _, c := range target.cases {
 			task, design := c.design(t, b.Device)
-			persistentSweep(b, task, design, false)
-			persistentSweep(b, task, design, true)
+			for _, k := range design.Kernels {
+				persistentSweep(b, k, task.batch, design.Windows)
+			}
 		}
 	}
 	b := &builder{Device: offlineAs(t4)}
 	task, err := newRNNTask(cases[9].stack.Case().Task)
 	require.NoError(t, err)
 	assert.Len(t, b.ownRNNs(task), 1, "a persistent kernel is offered to a GPU that is too old")
-	generalKernel(b, task.padded(), true, true)
-	generalKernel(b, task.padded(), true, false)
+	for _, s := range task.padded().Sweeps().All {
+		generalKernel(b, s, task.batch, true)
+		generalKernel(b, s, task.batch, false)
+	}
 	b.vectorGradients(task.padded())
 	b.copier()
 }

@@ -17,9 +17,9 @@ func (b *builder) fused(op ir.Fused, in []ir.Type) *kernel {
 	program := fusion.Compile(op, in, target)
 	functions := map[string]function{}
 	for _, l := range slices.Concat(program.Stages...) {
-		generated := sourceOf(fusion.Entry, nil)
-		generated.text += l.Source
-		functions[l.Source] = b.function(generated)
+		code := sourceOf(fusion.Entry, nil)
+		code.text += l.Source
+		functions[l.Source] = b.function(code)
 	}
 	return &kernel{workspace: program.Workspace, record: func(s *stream, m operands) error {
 		var addresses []uint64

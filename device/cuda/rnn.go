@@ -8,6 +8,7 @@ import (
 	"github.com/volute-ml/volute/device/cuda/internal/rnn"
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/cell"
 )
 
 // rnnTask is a recurrent stack, perhaps with its gradient.
@@ -29,9 +30,16 @@ func newRNNTask(task driver.Task) (rnnTask, error) {
 	}
 	return rnnTask{
 		Layer: rnn.Layer{
-			Recurrence: op.Recurrence, DType: x.DType, Train: op.Train,
-			Peepholes: in[ir.Peepholes.Operand(0)].Present(), Masked: in[ir.RNNRecurrentMask].Present(),
-			KeepHidden: in[ir.RNNKeepHidden].Present(), KeepCell: in[ir.RNNKeepCell].Present(),
+			Layer: cell.Layer{
+				Recurrence: op.Recurrence,
+				Train:      op.Train,
+				Peepholes:  in[ir.Peepholes.Operand(0)].Present(),
+				Masked:     in[ir.RNNRecurrentMask].Present(),
+				KeepHidden: in[ir.RNNKeepHidden].Present(),
+				KeepCell:   in[ir.RNNKeepCell].Present(),
+			},
+			DType:   x.DType,
+			Lengths: in[ir.RNNLengths].Present(),
 		},
 		steps: x.Shape[0], batch: x.Shape[1], input: x.Shape[2], calls: task,
 	}, nil

@@ -10,15 +10,6 @@ import (
 // grows with the sequence.
 const maxUnrolled = 4096
 
-// rnnText joins the cells' formulas and files that build on them.
-func rnnText(names ...string) string {
-	var paths []string
-	for _, name := range append([]string{"numbers.cuh", "gates.cuh", "layer.cuh", "cell.cuh"}, names...) {
-		paths = append(paths, "rnn/"+name)
-	}
-	return kernelText(paths...)
-}
-
 // unrollable reports whether a launch for each step makes a graph of fair size.
 func (t rnnTask) unrollable() bool { return t.steps*t.Passes() <= maxUnrolled }
 
@@ -30,27 +21,25 @@ func (d *Device) generalRNN(t rnnTask) driver.Candidate {
 		name = "general/steps"
 	}
 	c := t.candidate(d, name, 0, func(b *builder) (driver.Plan, error) {
-		return planRNN(b, t, func(t rnnTask, backward bool) (sweep, error) {
+		return planRNN(b, t, func(t rnnTask, pass int) (sweep, error) {
+			s := t.Sweeps().All[pass]
 			if t.unrollable() {
-				return stepwiseSweep(b, t, 1, 0, backward)
+				return stepwiseSweep(b, s, t.batch, 1, 0)
 			}
-			return loopingSweep(b, t, backward), nil
+			return loopingSweep(b, s, t.batch), nil
 		})
 	})
 	c.Trusted = !t.TF32
 	return c
 }
 
-func generalKernel(b *builder, t rnnTask, backward, loop bool) (f function, scratch int) {
-	t.TF32 = false // only cuBLASLt's products differ
-	row, _ := t.RowBytes()
-	defines := t.Defines()
-	defines["ROW_BYTES"], defines["LOOP"] = row, loop
-	return b.function(source{rnn.Entry(backward), rnnText("general.cu"), defines}), t.directions() * t.batch * row
+func generalKernel(b *builder, s *rnn.Sweep, batch int, loop bool) (f function, scratch int) {
+	row, _ := s.RowLayout()
+	return b.function(sweepSource(s, s.GeneralDefines(loop), "general.cu")), s.Groups * batch * row
 }
 
-func loopingSweep(b *builder, t rnnTask, backward bool) sweep {
-	f, scratch := generalKernel(b, t, backward, true)
-	launch := cu.Launch{Grid: cu.Dim{X: t.batch, Y: t.directions()}, Block: cu.Dim{X: 512}}
-	return sweep{scratch: scratch, record: func(s *stream, args layerArgs) error { return s.launch(f, launch, args) }}
+func loopingSweep(b *builder, s *rnn.Sweep, batch int) sweep {
+	f, scratch := generalKernel(b, s, batch, true)
+	launch := cu.Launch{Grid: cu.Dim{X: batch, Y: s.Groups}, Block: cu.Dim{X: 512}}
+	return sweep{scratch: scratch, record: func(s *stream, args sweepArgs) error { return s.launch(f, launch, args.bytes()) }}
 }

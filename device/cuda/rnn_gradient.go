@@ -6,6 +6,7 @@ import (
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
 	"github.com/volute-ml/volute/device/cuda/internal/cublas"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/cell"
 )
 
 // rnnGradient is a stack's backward kernel. The sweeps and the inputs' gradients
@@ -35,14 +36,14 @@ func (st *rnnStack) backward(b *builder, sweep sweep) (*kernel, error) {
 		g.between = work.take(st.bytes(st.tokens() * st.inputOf(1)))
 	}
 	for range st.Layers {
-		g.sums = append(g.sums, work.take(4*st.directions()*st.batch*st.Tallies()*st.Hidden))
+		g.sums = append(g.sums, work.take(4*st.directions()*st.batch*st.Sums()*st.Hidden))
 	}
 	err := g.planProducts(b, &work)
 	return &kernel{workspace: work.size, alone: sweep.alone, record: g.record}, err
 }
 
 func (b *builder) vectorGradients(t rnnTask) function {
-	return b.function(source{"vector_gradients", rnnText("vectors.cu"), t.Defines()})
+	return b.function(source{"vector_gradients", rnnText("numbers.cuh", "vectors.cu"), t.VectorDefines()})
 }
 
 func (g *rnnGradient) planProducts(b *builder, work *layout) (err error) {
@@ -52,11 +53,11 @@ func (g *rnnGradient) planProducts(b *builder, work *layout) (err error) {
 	})
 	errs, widest, factors := []error{err}, 0, 0
 	for layer := range g.Layers {
-		a, err := g.algorithm(b, cublas.Problem{M: gates, N: g.inputOf(layer), K: g.tokens(), TransA: true, LDA: stride}, 0)
+		a, err := g.algorithm(b, cublas.Problem{M: gates, N: g.inputOf(layer), K: g.tokens(), TransA: true, LDA: stride})
 		g.dWeights, errs, widest = append(g.dWeights, a), append(errs, err), max(widest, aligned(a.Workspace))
 	}
 	for _, o := range g.Outers() {
-		a, err := g.algorithm(b, cublas.Problem{M: o.Gates * o.Rows, N: o.Columns, K: g.tokens(), TransA: true, LDA: stride, LDB: stride}, 0)
+		a, err := g.algorithm(b, cublas.Problem{M: o.Gates * o.Rows, N: o.Columns, K: g.tokens(), TransA: true, LDA: stride, LDB: stride})
 		g.dFactors, errs, factors = append(g.dFactors, a), append(errs, err), factors+aligned(a.Workspace)
 	}
 	// A large workspace is for splitting a sum until it fills the GPU, so such products may take turns.
@@ -88,25 +89,34 @@ func (g *rnnGradient) record(s *stream, m operands) error {
 
 func (g *rnnGradient) reserve(m operands) cu.Ptr { return m.in[g.gradOperand(ir.RNNGradReserve)] }
 
-func (g *rnnGradient) backwardArgs(layer int, w window, m operands) layerArgs {
-	args := g.args(layer, w, m.in, g.reserve(m), m.workspace.Add(g.carries[layer]))
-	args.hiddenIn = g.ofLayer(m.in[g.gradOperand(ir.RNNGradDHidden)], layer, g.Width())
-	args.cellIn = g.ofLayer(m.in[g.gradOperand(ir.RNNGradDCell)], layer, g.Hidden)
-	args.hiddenOut, args.cellOut = g.ofLayer(m.out[ir.RNNHidden], layer, g.Width()), g.ofLayer(m.out[ir.RNNCell], layer, g.Hidden)
-	args.sums, args.scratch = m.workspace.Add(g.sums[layer]), m.workspace.Add(g.scratch)
-	if args.y = m.in[g.gradOperand(ir.RNNGradDY)]; layer+1 < g.Layers {
-		args.y = m.workspace.Add(g.between)
+func (g *rnnGradient) backwardArgs(layer int, w window, m operands) sweepArgs {
+	args := g.args(layer, w, m.in, g.reserve(m))
+	args.scratch = m.workspace.Add(g.scratch)
+	first := [2]cu.Ptr{m.in[g.gradOperand(ir.RNNGradDHidden)], m.in[g.gradOperand(ir.RNNGradDCell)]}
+	g.setStates(args, layer, w, first, [2]cu.Ptr{m.out[ir.RNNHidden], m.out[ir.RNNCell]}, m.workspace.Add(g.carries[layer]))
+
+	sums := streamArgs{base: m.workspace.Add(g.sums[layer]), group: int64(ir.Float32.Size() * g.batch * g.pitches[cell.Sums])}
+	args.streams[cell.LastSums] = sums
+	if !w.first {
+		args.streams[cell.Sums] = sums
 	}
-	args.y = g.from(w, args.y, g.inputOf(1))
-	for d := range g.directions() {
-		dw, pass := g.weights(m.out, layer, d), &args.pass[d]
-		pass.dInputBias, pass.dRecurrentBias, pass.dPeepholes = dw[ir.InputBias], dw[ir.RecurrentBias], dw[ir.Peepholes]
+	dy := m.in[g.gradOperand(ir.RNNGradDY)]
+	if layer+1 < g.Layers {
+		dy = m.workspace.Add(g.between)
 	}
+	args.streams[cell.Output] = g.sequence(cell.Output, w, dy, g.DType)
 	return args
 }
 
+// vectorArgs mirrors Vectors in vectors.cu.
+type vectorArgs struct {
+	inputBias, recurrentBias, peepholes [2]cu.Ptr
+	sums                                cu.Ptr
+	batch                               int64
+}
+
 // recordInput sums the directions' gradients of a layer's input.
-func (g *rnnGradient) recordInput(s *stream, layer, window int, m operands, args layerArgs) error {
+func (g *rnnGradient) recordInput(s *stream, layer, window int, m operands, args sweepArgs) error {
 	product := cublas.Operands{Out: m.out[ir.RNNInput]}
 	if layer > 0 {
 		product.Out = m.workspace.Add(g.between)
@@ -124,9 +134,13 @@ func (g *rnnGradient) recordInput(s *stream, layer, window int, m operands, args
 
 func (g *rnnGradient) recordWeights(s *stream, layer int, m operands) error {
 	args := g.backwardArgs(layer, window{}, m)
+	sums := vectorArgs{sums: m.workspace.Add(g.sums[layer]), batch: int64(g.batch)}
 	var products []multiplication
 	for d := range g.directions() {
 		dw := g.weights(m.out, layer, d)
+		sums.inputBias[d] = dw[ir.InputBias]
+		sums.recurrentBias[d] = dw[ir.RecurrentBias]
+		sums.peepholes[d] = dw[ir.Peepholes]
 		if dw[ir.InputWeights] != 0 {
 			products = append(products, multiplication{g.dWeights[layer], cublas.Operands{
 				A: g.recordAt(args, d, 0), B: g.inputAt(layer, m.in, g.reserve(m)), Out: dw[ir.InputWeights],
@@ -138,9 +152,9 @@ func (g *rnnGradient) recordWeights(s *stream, layer int, m operands) error {
 			}})
 		}
 	}
-	vectors := cu.Launch{Grid: cu.Dim{X: ceilDiv(g.Hidden, 64), Y: g.Tallies(), Z: g.directions()}, Block: cu.Dim{X: 256}}
+	vectors := cu.Launch{Grid: cu.Dim{X: ceilDiv(g.Hidden, 64), Y: g.Sums(), Z: g.directions()}, Block: cu.Dim{X: 256}}
 	return s.parallel(
 		func() error { return s.gemms(products, m.workspace.Add(g.side), g.sideBytes) },
-		func() error { return s.launch(g.vectors, vectors, args) },
+		func() error { return s.launch(g.vectors, vectors, sums) },
 	)
 }

@@ -69,7 +69,7 @@ func (c shapeCase) design(t *testing.T, d *Device) (rnnTask, rnn.Design) {
 	task, err := newRNNTask(c.stack.Case().Task)
 	require.NoError(t, err)
 	task.TF32 = c.tf32
-	designs := rnn.Designs(task.padded().Layer, task.steps, task.batch, d.chip())
+	designs := rnn.Designs(task.padded().Sweeps().All, task.steps, task.batch, d.chip())
 	i := slices.IndexFunc(designs, func(d rnn.Design) bool { return d.Shape == c.Shape })
 	if i < 0 && d.gpu.Major < 9 {
 		t.Skip("the shape needs a newer GPU")
@@ -124,7 +124,7 @@ func TestEveryDesignMatchesTheReference(t *testing.T) {
 			task, err := newRNNTask(c.Task)
 			require.NoError(t, err)
 			candidates := []driver.Candidate{d.generalRNN(task)}
-			for _, design := range rnn.Designs(task.padded().Layer, task.steps, task.batch, d.chip()) {
+			for _, design := range rnn.Designs(task.padded().Sweeps().All, task.steps, task.batch, d.chip()) {
 				candidates = append(candidates, d.persistentRNN(task, design))
 			}
 			conformance.New(offering{d, candidates}).Check(t, c)

@@ -1,8 +1,6 @@
 package cuda
 
 import (
-	"cmp"
-
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
 	"github.com/volute-ml/volute/device/cuda/internal/cublas"
 )
@@ -18,11 +16,18 @@ func newProduct(a cublas.Algorithm, work *layout, atOnce int) product {
 	return product{a, work.take(atOnce * aligned(a.Workspace))}
 }
 
-// algorithm solves a problem in the task's arithmetic, with the algorithm at a
-// rank in cuBLASLt's list, or its last: one of a cell's products may have few to
-// choose from while another has many.
-func (t rnnTask) algorithm(b *builder, p cublas.Problem, rank int) (cublas.Algorithm, error) {
-	p.In, p.Out, p.TF32, p.Alignment = t.DType, cmp.Or(p.Out, t.DType), t.TF32, 16
+// algorithm solves a problem in the task's arithmetic.
+func (t rnnTask) algorithm(b *builder, p cublas.Problem) (cublas.Algorithm, error) {
+	p.In = t.DType
+	p.Out = t.DType
+	p.TF32 = t.TF32
+	return b.rankedAlgorithm(p, 0)
+}
+
+// rankedAlgorithm returns the algorithm at a rank in cuBLASLt's list, or its last: one
+// of a cell's products may have few to choose from while another has many.
+func (b *builder) rankedAlgorithm(p cublas.Problem, rank int) (cublas.Algorithm, error) {
+	p.Alignment = 16
 	algorithms, err := b.gemmAlgorithms(p)
 	if err != nil {
 		return cublas.Algorithm{}, err
@@ -45,7 +50,7 @@ func (st *rnnStack) perLayer(b *builder, work *layout, atOnce int, windows []win
 			start = *work
 		}
 		for _, w := range windows {
-			a, err := st.algorithm(b, problem(w.steps*st.batch, st.inputOf(layer)), 0)
+			a, err := st.algorithm(b, problem(w.steps*st.batch, st.inputOf(layer)))
 			if err != nil {
 				return nil, err
 			}

@@ -1,36 +1,14 @@
 package cuda
 
 import (
+	"math"
+
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
 	"github.com/volute-ml/volute/device/cuda/internal/cublas"
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/cell"
 )
-
-// passArgs mirrors Pass in layer.cuh.
-type passArgs struct {
-	recurrent, inputBias, recurrentBias, peepholes, projection cu.Ptr
-	dInputBias, dRecurrentBias, dPeepholes                     cu.Ptr
-}
-
-// layerArgs mirrors Layer in layer.cuh.
-type layerArgs struct {
-	pass                                 [2]passArgs
-	lengths, mask, keepHidden, keepCell  cu.Ptr
-	hiddenIn, cellIn, hiddenOut, cellOut cu.Ptr
-	y, records, states, sums, scratch    cu.Ptr
-	carryIn, carryOut                    cu.Ptr
-	origin, steps, batch, settled        int32
-}
-
-// sweep runs all steps of one layer, forward or backward, between the large
-// products.
-type sweep struct {
-	scratch int
-	alone   bool
-	windows int // that the sequence is cut into; zero counts as one
-	record  func(s *stream, args layerArgs) error
-}
 
 // rnnStack is what our candidates share: everything that does not depend on the
 // step before is a product over all steps at once.
@@ -38,22 +16,26 @@ type rnnStack struct {
 	rnnTask
 	// saved has a place for each layer in the reserve, or for inference the same
 	// place in the workspace.
-	saved []savedLayer
-	size  int
+	saved   []savedLayer
+	size    int
+	pitches [cell.LayerBuffers]int
 }
 
 type savedLayer struct{ records, states, y int }
 
 // planRNN returns a plan around the sweeps that build makes for the padded
-// task: forward and, if backward is set, backward.
-func planRNN(b *builder, task rnnTask, build func(t rnnTask, backward bool) (sweep, error)) (driver.Plan, error) {
+// task: pass 0 is the forward one, and pass 1 the backward one.
+func planRNN(b *builder, task rnnTask, build func(t rnnTask, pass int) (sweep, error)) (driver.Plan, error) {
 	stack := newRNNStack(task.padded())
+	if stack.bytes(stack.batch*stack.recordStride()) > math.MaxUint32/2 {
+		return driver.Plan{}, declined("one step of the batch takes more than 2 GiB")
+	}
 	var plan driver.Plan
 	if task.Train {
 		plan.Reserve = stack.size
 	}
 	for i, wrap := range []func(*builder, sweep) (*kernel, error){stack.forward, stack.backward}[:len(task.calls)] {
-		sweep, err := build(stack.rnnTask, i == 1)
+		sweep, err := build(stack.rnnTask, i)
 		if err != nil {
 			return driver.Plan{}, err
 		}
@@ -67,7 +49,7 @@ func planRNN(b *builder, task rnnTask, build func(t rnnTask, backward bool) (swe
 }
 
 func newRNNStack(t rnnTask) *rnnStack {
-	stack := &rnnStack{rnnTask: t, saved: make([]savedLayer, t.Layers)}
+	stack := &rnnStack{rnnTask: t, saved: make([]savedLayer, t.Layers), pitches: t.Pitches(t.Sweeps().SavedStates)}
 	var room layout
 	records := t.tokens() * t.directions()
 	for layer := range stack.saved {
@@ -77,9 +59,7 @@ func newRNNStack(t rnnTask) *rnnStack {
 			continue
 		}
 		saved.records = room.take(t.bytes(records * t.Record().Pitch))
-		if t.SavesState() {
-			saved.states = room.take(4 * records * t.Hidden)
-		}
+		saved.states = room.take(ir.Float32.Size() * t.tokens() * stack.pitches[cell.SavedStates])
 		if layer+1 < t.Layers {
 			saved.y = room.take(t.bytes(records * t.Width()))
 		}
@@ -97,29 +77,62 @@ func (st *rnnStack) ofLayer(p cu.Ptr, layer, n int) cu.Ptr {
 	return p.Add(st.bytes(layer * st.directions() * st.batch * n))
 }
 
-// args returns the arguments that forward and backward sweeps share.
-func (st *rnnStack) args(layer int, w window, in []cu.Ptr, home, carries cu.Ptr) layerArgs {
-	args := layerArgs{
-		lengths:    in[ir.RNNLengths],
-		mask:       st.ofLayer(in[ir.RNNRecurrentMask], layer, st.Width()),
-		keepHidden: st.from(w, st.ofLayer(in[ir.RNNKeepHidden], layer, st.steps*st.Width()), st.Width()),
-		keepCell:   st.from(w, st.ofLayer(in[ir.RNNKeepCell], layer, st.steps*st.Hidden), st.Hidden),
-		records:    st.from(w, home.Add(st.saved[layer].records), st.recordStride()),
-		states:     home.Add(st.saved[layer].states + 4*w.origin*st.batch*st.Hidden),
-		origin:     int32(w.origin), steps: int32(w.steps), batch: int32(st.batch),
-	}
-	if !w.first {
-		args.carryIn = carries
-	}
-	if !w.last {
-		args.carryOut = carries
-	}
-	for d := range st.directions() {
-		w := st.weights(in, layer, d)
-		args.pass[d] = passArgs{
-			recurrent: w[ir.RecurrentWeights], inputBias: w[ir.InputBias], recurrentBias: w[ir.RecurrentBias],
-			peepholes: w[ir.Peepholes], projection: w[ir.ProjectionWeights],
+// sequence returns a window's part of a buffer that has the directions within each row.
+func (st *rnnStack) sequence(buffer int, w window, p cu.Ptr, d ir.DType) streamArgs {
+	row := st.pitches[buffer] * d.Size()
+	return streamArgs{base: p.Add(w.origin * st.batch * row), group: int64(row / st.directions()), step: uint32(st.batch * row)}
+}
+
+// perPass returns a layer's part of an operand or result that has the rows of each pass in turn.
+func (st *rnnStack) perPass(buffer int, p cu.Ptr, layer int) streamArgs {
+	return streamArgs{base: st.ofLayer(p, layer, st.pitches[buffer]), group: int64(st.bytes(st.batch * st.pitches[buffer]))}
+}
+
+// zoneout returns a window's part of a layer's masks.
+func (st *rnnStack) zoneout(buffer int, p cu.Ptr, layer int, w window) streamArgs {
+	n := st.pitches[buffer]
+	step := st.bytes(st.batch * n)
+	return streamArgs{base: st.from(w, st.ofLayer(p, layer, st.steps*n), n), group: int64(st.steps * step), step: uint32(step)}
+}
+
+// setStates gives a sweep the first h and c and the places for the last. Between windows
+// those lie at carries, in float32.
+func (st *rnnStack) setStates(args sweepArgs, layer int, w window, first, last [2]cu.Ptr, carries cu.Ptr) {
+	for i, buffers := range [2][2]int{{cell.Hidden, cell.LastHidden}, {cell.CellState, cell.LastCellState}} {
+		in, out := buffers[0], buffers[1]
+		args.streams[in] = st.perPass(in, first[i], layer)
+		args.streams[out] = st.perPass(out, last[i], layer)
+		between := streamArgs{base: carries.Add(i * ir.Float32.Size() * st.batch * st.Span()), wide: 1}
+		if !w.first {
+			args.streams[in] = between
 		}
+		if !w.last {
+			args.streams[out] = between
+		}
+	}
+}
+
+// args returns the arguments that forward and backward sweeps share.
+func (st *rnnStack) args(layer int, w window, in []cu.Ptr, home cu.Ptr) sweepArgs {
+	args := sweepArgs{streams: make([]streamArgs, cell.LayerBuffers)}
+	args.lengths = in[ir.RNNLengths]
+	args.origin = int32(w.origin)
+	args.steps = int32(w.steps)
+	args.batch = int32(st.batch)
+	args.streams[cell.Mask] = st.perPass(cell.Mask, in[ir.RNNRecurrentMask], layer)
+	args.streams[cell.KeepHidden] = st.zoneout(cell.KeepHidden, in[ir.RNNKeepHidden], layer, w)
+	args.streams[cell.KeepCell] = st.zoneout(cell.KeepCell, in[ir.RNNKeepCell], layer, w)
+	args.streams[cell.Records] = st.sequence(cell.Records, w, home.Add(st.saved[layer].records), st.DType)
+	args.streams[cell.SavedStates] = st.sequence(cell.SavedStates, w, home.Add(st.saved[layer].states), ir.Float32)
+	first, last := st.weights(in, layer, 0), st.weights(in, layer, st.directions()-1)
+	for buffer, weight := range map[int]ir.Weight{
+		cell.InputBias:         ir.InputBias,
+		cell.RecurrentBias:     ir.RecurrentBias,
+		cell.Peepholes:         ir.Peepholes,
+		cell.RecurrentWeights:  ir.RecurrentWeights,
+		cell.ProjectionWeights: ir.ProjectionWeights,
+	} {
+		args.streams[buffer] = streamArgs{base: first[weight], group: int64(last[weight] - first[weight])}
 	}
 	// A sweep lets the kernels behind it start only once those ahead have ended,
 	// so all but the first may read their weights early.
@@ -143,8 +156,8 @@ func (st *rnnStack) inputAt(layer int, in []cu.Ptr, home cu.Ptr) cu.Ptr {
 }
 
 // recordAt returns a place in a direction's first record.
-func (st *rnnStack) recordAt(args layerArgs, direction, offset int) cu.Ptr {
-	return args.records.Add(st.bytes(direction*st.Record().Pitch + offset))
+func (st *rnnStack) recordAt(args sweepArgs, direction, offset int) cu.Ptr {
+	return args.streams[cell.Records].base.Add(st.bytes(direction*st.Record().Pitch + offset))
 }
 
 // recordStride returns the elements from one token's record to the next's.
@@ -167,10 +180,10 @@ func (st *rnnStack) forward(b *builder, sweep sweep) (*kernel, error) {
 		}
 		_, err := wavefront(s, 2*st.Layers, len(windows), func(stage, i int) error {
 			layer, w := stage/2, windows[i]
-			args := st.args(layer, w, m.in, home, m.workspace.Add(carries[layer]))
+			args := st.args(layer, w, m.in, home)
 			if stage%2 == 1 {
 				args.scratch = m.workspace.Add(scratch)
-				return sweep.record(s, st.withResults(args, layer, w, m, home))
+				return sweep.record(s, st.withResults(args, layer, w, m, home, m.workspace.Add(carries[layer])))
 			}
 			var directions []func() error
 			for d := range st.directions() {
@@ -185,14 +198,16 @@ func (st *rnnStack) forward(b *builder, sweep sweep) (*kernel, error) {
 	}}, err
 }
 
-func (st *rnnStack) withResults(args layerArgs, layer int, w window, m operands, home cu.Ptr) layerArgs {
-	args.hiddenIn, args.hiddenOut = st.ofLayer(m.in[ir.RNNHidden], layer, st.Width()), st.ofLayer(m.out[1], layer, st.Width())
+func (st *rnnStack) withResults(args sweepArgs, layer int, w window, m operands, home, carries cu.Ptr) sweepArgs {
+	last := [2]cu.Ptr{m.out[1]}
 	if st.Cell == ir.LSTM {
-		args.cellIn, args.cellOut = st.ofLayer(m.in[ir.RNNCell], layer, st.Hidden), st.ofLayer(m.out[2], layer, st.Hidden)
+		last[1] = m.out[2]
 	}
-	if args.y = m.out[0]; layer+1 < st.Layers {
-		args.y = home.Add(st.saved[layer].y)
+	st.setStates(args, layer, w, [2]cu.Ptr{m.in[ir.RNNHidden], m.in[ir.RNNCell]}, last, carries)
+	y := m.out[0]
+	if layer+1 < st.Layers {
+		y = home.Add(st.saved[layer].y)
 	}
-	args.y = st.from(w, args.y, st.inputOf(1))
+	args.streams[cell.Output] = st.sequence(cell.Output, w, y, st.DType)
 	return args
 }

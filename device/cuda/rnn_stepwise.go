@@ -22,108 +22,92 @@ func (d *Device) halvedRNNs(t rnnTask) []driver.Candidate {
 	candidates := make([]driver.Candidate, ranks)
 	for rank := range candidates {
 		candidates[rank] = t.candidate(d, fmt.Sprintf("general/steps-x2/%d", rank), 0, func(b *builder) (driver.Plan, error) {
-			return planRNN(b, t, func(t rnnTask, backward bool) (sweep, error) { return stepwiseSweep(b, t, subBatches, rank, backward) })
+			return planRNN(b, t, func(t rnnTask, pass int) (sweep, error) {
+				return stepwiseSweep(b, t.Sweeps().All[pass], t.batch, subBatches, []int{rank, 0}[pass])
+			})
 		})
 	}
 	return candidates
 }
 
-// momentArgs mirrors Moment in general.cu.
-type momentArgs struct {
-	layer                  layerArgs
-	direction, step, phase int32
-	firstRow, rows         int32
+// turnArgs mirrors Turn in general.cu.
+type turnArgs struct {
+	group, turn, phase int32
+	firstRow, rows     int32
 }
 
 // stepwise alternates cuBLASLt's products with the cells' updates, for one
 // sub-batch.
 type stepwise struct {
-	rnnTask
+	*rnn.Sweep
 	firstRow, rows int
 	cells          function
 	products       []product // one for each phase
 }
 
-func stepwiseSweep(b *builder, t rnnTask, subBatches, forwardRank int, backward bool) (sweep, error) {
-	cells, scratch := generalKernel(b, t, backward, false)
+func stepwiseSweep(b *builder, s *rnn.Sweep, batch, subBatches, rank int) (sweep, error) {
+	cells, scratch := generalKernel(b, s, batch, false)
 	work := layout{size: aligned(scratch)}
 	all := make([]stepwise, subBatches)
 	for i := range all {
-		first := t.batch * i / subBatches
-		all[i] = stepwise{rnnTask: t, cells: cells, firstRow: first, rows: t.batch*(i+1)/subBatches - first}
-		if err := all[i].plan(b, &work, forwardRank, backward); err != nil {
+		first := batch * i / subBatches
+		all[i] = stepwise{Sweep: s, cells: cells, firstRow: first, rows: batch*(i+1)/subBatches - first}
+		if err := all[i].plan(b, &work, rank); err != nil {
 			return sweep{}, err
 		}
 	}
-	order := stepwise.forward
-	if backward {
-		order = stepwise.backward
-	}
-	return sweep{scratch: work.size, record: func(s *stream, args layerArgs) error {
+	return sweep{scratch: work.size, record: func(to *stream, args sweepArgs) error {
 		var branches []func() error
-		for d := range t.directions() {
+		for group := range s.Groups {
 			for _, w := range all {
-				branches = append(branches, func() error {
-					order(w, s, args, d)
-					return nil
-				})
+				branches = append(branches, func() error { return w.record(to, args, group) })
 			}
 		}
-		return s.parallel(branches...)
+		return to.parallel(branches...)
 	}}, nil
 }
 
-func (w *stepwise) plan(b *builder, work *layout, rank int, backward bool) error {
-	row, _ := w.RowBytes()
-	for _, f := range w.Phases() {
-		problem := cublas.Problem{M: w.rows, N: f.Gates * f.Rows, K: f.Columns, TransB: !backward, LDA: row / w.DType.Size(), LDC: row / 4, Out: ir.Float32}
-		if backward {
-			problem.N, problem.K, rank = problem.K, problem.N, 0
+func (w *stepwise) plan(b *builder, work *layout, rank int) error {
+	row, _ := w.RowLayout()
+	for _, p := range w.Phases {
+		inputs, outputs := w.Extents(p)
+		problem := cublas.Problem{
+			M: w.rows, N: outputs, K: inputs, TransB: p.InputStride == 1,
+			LDA: row / w.DType.Size(), LDC: row / ir.Float32.Size(),
+			In: w.DType, Out: ir.Float32, TF32: w.TF32,
 		}
-		a, err := w.algorithm(b, problem, rank)
+		a, err := b.rankedAlgorithm(problem, rank)
 		if err != nil {
 			return err
 		}
-		w.products = append(w.products, newProduct(a, work, w.directions()))
+		w.products = append(w.products, newProduct(a, work, w.Groups))
 	}
 	return nil
 }
 
-func (w stepwise) forward(s *stream, args layerArgs, direction int) {
-	w.update(s, args, direction, -1, 0)
-	phases := w.Phases()
-	for step := 0; step < w.steps && s.err == nil; step++ {
-		for phase, f := range phases {
-			w.multiply(s, args, direction, phase, f)
-			w.update(s, args, direction, step, phase)
-		}
-	}
-}
-
-func (w stepwise) backward(s *stream, args layerArgs, direction int) {
-	phases := w.Phases()
-	for step := w.steps - 1; step >= 0 && s.err == nil; step-- {
-		for phase := len(phases) - 1; phase >= 0; phase-- {
-			w.update(s, args, direction, step, phase)
-			w.multiply(s, args, direction, phase, phases[phase])
-		}
-	}
-	w.update(s, args, direction, -1, 0)
-}
-
-func (w stepwise) update(s *stream, args layerArgs, direction, step, phase int) {
+func (w stepwise) record(s *stream, args sweepArgs, group int) error {
 	const threads = 128
-	launch := cu.Launch{Grid: cu.Dim{X: ceilDiv(w.rows*w.Span()/2, threads)}, Block: cu.Dim{X: threads}, Early: s.device.gpu.Major >= 9}
-	s.fail(s.launch(w.cells, launch, momentArgs{args, int32(direction), int32(step), int32(phase), int32(w.firstRow), int32(w.rows)}))
+	launch := cu.Launch{Grid: cu.Dim{X: ceilDiv(w.rows*w.Span()/2, threads)}, Block: cu.Dim{X: threads}}
+	shared := args.bytes()
+	update := func(turn, phase int) {
+		s.fail(s.startAs(w.cells, launch, shared, turnArgs{int32(group), int32(turn), int32(phase), int32(w.firstRow), int32(w.rows)}))
+	}
+	update(-1, len(w.Phases)-1)
+	for turn := 0; turn < int(args.steps) && s.err == nil; turn++ {
+		for phase := range w.Phases {
+			s.fail(w.multiply(s, args, group, phase))
+			update(turn, phase)
+		}
+	}
+	return s.err
 }
 
-func (w stepwise) multiply(s *stream, args layerArgs, direction, phase int, f rnn.Factor) {
-	row, operand := w.RowBytes()
-	rows, matrix := args.scratch.Add((direction*w.batch+w.firstRow)*row), args.pass[direction].recurrent
-	if f.Weight == ir.ProjectionWeights {
-		matrix = args.pass[direction].projection
-	}
-	s.fail(w.products[phase].branch(s, direction, args.scratch, cublas.Operands{
-		A: rows.Add(operand), B: matrix.Add(w.bytes(f.Offset())), Out: rows.Add(phase * w.ProductBytes()),
-	})())
+func (w stepwise) multiply(s *stream, args sweepArgs, group, phase int) error {
+	row, operands := w.RowLayout()
+	rows := args.scratch.Add((group*int(args.batch) + w.firstRow) * row)
+	p := w.Phases[phase]
+	at := w.Bindings[p.Weights]
+	weights := args.streams[at.Stream]
+	matrix := weights.base.Add(group*int(weights.group) + (at.Offset+p.Offset)*w.DType.Size())
+	return w.products[phase].branch(s, group, args.scratch, cublas.Operands{A: rows.Add(operands), B: matrix, Out: rows})()
 }

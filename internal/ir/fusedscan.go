@@ -127,7 +127,16 @@ func (s *RowStep) Role(buffer int) Role {
 
 // Name implements [Op].
 func (op FusedScan) Name() string {
-	return fmt.Sprintf("FusedScan[%d steps, %d rows, %d products]", op.Scan.Steps, op.Rows.Size(), len(op.Step.Products()))
+	name := fmt.Sprintf("FusedScan[%d steps, %d rows", op.Scan.Steps, op.Rows.Size())
+	if n := len(op.Step.Products()); n == 1 {
+		name += ", 1 product"
+	} else {
+		name += fmt.Sprintf(", %d products", n)
+	}
+	if op.Scan.Reverse {
+		name += ", reverse"
+	}
+	return name + "]"
 }
 
 // GoString leaves out the Scan's body, which says nothing more and differs from process to process.
@@ -165,6 +174,30 @@ func (op FusedScan) FitSpans(in []Type, spans []Span) {
 }
 
 func (FusedScan) kernel() {}
+
+// Jumps implements [Jumper].
+func (op FusedScan) Jumps() bool {
+	return op.Step.Computes(Sign, Floor, Ceil, Round, Rem, Equal, Less, LessEqual)
+}
+
+// Computes reports whether the step applies one of some functions to floats that it has made.
+func (s *RowStep) Computes(fns ...Fn) bool {
+	for _, stage := range s.Stages {
+		for _, loop := range stage.Loops {
+			isMade := func(r int) bool {
+				arg := loop.Body[r]
+				isGiven := arg.Fn == Const || arg.Fn == Load && arg.Access.Operand < s.Inputs && arg.Access.Operand >= s.States
+				return arg.DType.IsFloat() && !isGiven
+			}
+			for _, instr := range loop.Body {
+				if slices.Contains(fns, instr.Fn) && slices.ContainsFunc(instr.Args[:instr.Fn.Arity()], isMade) {
+					return true
+				}
+			}
+		}
+	}
+	return false
+}
 
 // Contested implements [Contested].
 func (FusedScan) Contested() {}

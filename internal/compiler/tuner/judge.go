@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/volute-ml/volute/device/driver"
@@ -16,6 +17,7 @@ import (
 type judge struct {
 	*kernelbench.Rig
 	kinked   bool
+	coarsest ir.DType // a 16-bit type that any result may have passed through, or 0
 	data     []ir.Array
 	operands []ir.Array // samples, as they were loaded
 	want     []ir.Array // samples of the first candidate's results
@@ -28,6 +30,13 @@ func newJudge(device driver.Device, task driver.Task) (*judge, error) {
 		return nil, err
 	}
 	j := &judge{Rig: rig, kinked: kernelbench.Kinked(task)}
+	if _, contested := task[0].Op.(ir.Contested); contested {
+		for _, t := range slices.Concat(task[0].In, task[0].Out) {
+			if t.DType.IsHalf() {
+				j.coarsest = t.DType
+			}
+		}
+	}
 	rig.Sampled = true
 	// A fixed seed gives every process the same verdicts.
 	err = ir.Try(func() { j.data = kernelbench.Data(rand.New(rand.NewPCG(1, 1)), task) })
@@ -95,6 +104,9 @@ func (j *judge) checkResults(notes driver.Notes) error {
 // tolerance is wider than the devices' tests allow: both sides round, and sums
 // may have a million terms.
 func (j *judge) tolerance(d ir.DType, notes driver.Notes) kernelbench.Tolerance {
+	if j.coarsest != 0 && d.IsFloat() {
+		d = j.coarsest
+	}
 	t := kernelbench.ToleranceOf(d, notes)
 	switch {
 	case j.kinked:

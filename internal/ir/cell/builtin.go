@@ -281,7 +281,7 @@ func (f flattener) store(v *ir.Value, buffer, offset, width int) Store {
 
 func (f flattener) carry(current, next *ir.Value) {
 	at := f.leaves[current].Place
-	last := map[int]int{Hidden: LastHidden, CellState: LastCellState, Sums: Sums}[at.Buffer]
+	last := map[int]int{Hidden: LastHidden, CellState: LastCellState, Sums: LastSums}[at.Buffer]
 	f.States = append(f.States, State{Leaf: f.leafOf(f.register(current)), Next: f.store(next, last, at.Offset, at.Width)})
 }
 

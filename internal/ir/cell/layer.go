@@ -17,7 +17,8 @@ const (
 	CellState        // the first c
 	LastHidden
 	LastCellState
-	Sums        // as [Layer.Sums] lists them: the first values, and the last
+	Sums // as [Layer.Sums] lists them, before the first step
+	LastSums
 	Records     // a [Record] for each step
 	SavedStates // float32, for each step: Span numbers for each state that the gradient needs
 	Output

@@ -58,13 +58,19 @@ func absorbSlices(op ir.Scan, in []*ir.Value) (ir.Scan, []*ir.Value) {
 	return op, in
 }
 
-// pacesOf counts as recurrent what only a loop can compute.
+// pacesOf counts as recurrent what only a loop can compute. So it does a reduction that is
+// compared with its terms, since a kernel may round those differently.
 func pacesOf(op ir.Scan) map[*ir.Value]ir.Pace {
 	paces := op.Paces(op.Body.Out...)
 	varies := func(v *ir.Value) bool { return paces[v] != ir.Invariant }
+	users := usersOf(op.Body.Out)
 	for _, n := range ir.SortedAfter(op.Body.In, op.Body.Out) {
 		waits := slices.ContainsFunc(n.In, func(v *ir.Value) bool { return paces[v] == ir.Recurrent })
-		if waits || varies(n.Out[0]) && !batch.Speeds(n, varies) {
+		_, reduces := n.Op.(ir.Reduce)
+		compared := reduces && slices.ContainsFunc(users[n.Out[0]], func(user *ir.Node) bool {
+			return user != nil && user.Op == ir.Op(ir.Map{Fn: ir.Equal})
+		})
+		if waits || varies(n.Out[0]) && (compared || !batch.Speeds(n, varies)) {
 			for _, v := range n.Out {
 				paces[v] = ir.Recurrent
 			}

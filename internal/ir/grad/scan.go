@@ -116,7 +116,7 @@ func cheapestOfStep(needed []*ir.Value, paces map[*ir.Value]ir.Pace, frugal bool
 			switch {
 			case !v.Present() || paces[v] == ir.Invariant:
 				return 0
-			case v.DType == ir.Opaque:
+			case v.DType == ir.Opaque, isExtreme(v.Node.Op):
 				return Unsaveable
 			case !v.DType.IsFloat():
 				return 3 * read
@@ -134,10 +134,23 @@ func cheapestOfStep(needed []*ir.Value, paces map[*ir.Value]ir.Pace, frugal bool
 			}
 			_, nested := n.Op.(ir.Nested)
 			reserves := n.Out[len(n.Out)-1].DType == ir.Opaque
-			return frugal || nested || reserves || ir.IsLight(n.Op) || paces[n.Out[0]] == ir.Invariant
+			return frugal || nested || reserves || isExtreme(n.Op) || ir.IsLight(n.Op) || paces[n.Out[0]] == ir.Invariant
 		},
 	}
 	return slices.DeleteFunc(prices.Cheapest(needed), func(v *ir.Value) bool { return !v.Present() || paces[v] == ir.Invariant })
+}
+
+// isExtreme reports whether op takes maxima or minima. Their gradients find the source by
+// equality, so they must be taken again from the very numbers that are compared.
+func isExtreme(op ir.Op) bool {
+	var fn ir.Fn
+	switch op := op.(type) {
+	case ir.Map:
+		fn = op.Fn
+	case ir.Reduce:
+		fn = op.Fn
+	}
+	return fn == ir.Max || fn == ir.Min
 }
 
 func bytesOf(values []*ir.Value) (total int) {

@@ -3,14 +3,14 @@ package rnn
 // divide shares each phase's matrix among the warps and their registers.
 func (k *Kernel) divide(chip Chip) {
 	pieces := 0
-	for i, f := range k.layer.Phases() {
-		outputs, inputs := f.Gates*k.Units, k.Blocks()*k.Units
-		if k.backward {
-			outputs, inputs = inputs, outputs
+	for i, p := range k.sweep.Phases {
+		inputs, outputs := k.gathered(len(p.Operands)), len(p.Results)*k.Units
+		if k.sweep.Scatters {
+			inputs, outputs = len(p.Operands)*k.Units, len(p.Results)*k.Blocks()*k.Units
 		}
 		s := slice{
 			tiles:  ceilDiv(outputs, tileOutputs*k.warps/k.split),
-			chunks: ceilDiv(inputs*k.layer.DType.Size(), chunkBytes*k.split),
+			chunks: ceilDiv(inputs*k.sweep.DType.Size(), chunkBytes*k.split),
 		}
 		k.slices[i] = s
 		pieces += s.pieces()
@@ -22,21 +22,25 @@ func (k *Kernel) divide(chip Chip) {
 	}
 }
 
+// gathered returns the inputs in an operand of some segments, each of which starts a chunk.
+func (k Kernel) gathered(segments int) int {
+	return segments * roundUp(k.Blocks()*k.Units, chunkBytes/k.sweep.DType.Size())
+}
+
 // workingRegs returns what a matrix warp's thread needs beside its weights.
 func (k Kernel) workingRegs() int {
 	if !k.tensorCores() {
 		return 40 + 12*k.Rows
 	}
-	return 40 + 8*count(k.backward)
+	return 40 + 8*count(k.sweep.Scatters)
 }
 
 // allotRegisters returns how many registers a matrix warp's thread gets. Where
 // they are short, Hopper lets the cell warps give up those that they do not need.
 func (k *Kernel) allotRegisters(wanted int, chip Chip) int {
 	const most = 248
-	l, equal := k.layer, k.Registers()
-	extras := count(l.Peepholes) + count(l.KeepHidden) + count(l.KeepCell) + count(!k.tensorCores())
-	perCell := 32 + k.sites()*(48+8*extras)
+	equal := k.Registers()
+	perCell := k.cellThreadRegs()
 	if wanted <= equal || perCell >= equal || k.groups() < 3 || chip.Major != 9 {
 		return equal
 	}
@@ -44,6 +48,23 @@ func (k *Kernel) allotRegisters(wanted int, chip Chip) int {
 	k.matrixRegs = min((equal*k.groups()-perCell*(k.groups()-own))/own/8*8, roundUp(wanted, 8), most)
 	k.cellRegs = (equal*k.groups() - k.matrixRegs*own) / (k.groups() - own) / 8 * 8
 	return k.matrixRegs
+}
+
+// cellThreadRegs estimates what a cell warp's thread needs, from what a plain LSTM's does.
+func (k Kernel) cellThreadRegs() int {
+	const ownRegs, lstmRegs, lstmValues, regsPerValue = 32, 48, 17, 4
+	perSite := lstmRegs + regsPerValue*max(k.sweep.values()-lstmValues, 0) + 8*count(!k.tensorCores())
+	return ownRegs + k.sites()*perSite
+}
+
+// widest returns the most tiles and chunks of any phase, and the pieces of all.
+func (k Kernel) widest() (tiles, chunks, pieces int) {
+	for _, s := range k.slices {
+		tiles = max(tiles, s.tiles)
+		chunks = max(chunks, s.chunks)
+		pieces += s.pieces()
+	}
+	return tiles, chunks, pieces
 }
 
 // groups returns a block's warps in fours.
@@ -56,33 +77,29 @@ func (k Kernel) Registers() int { return min(laneRegs/k.groups()/8*8, 255) }
 func (k Kernel) TradesRegisters() bool { return k.matrixRegs > 0 }
 
 func (k Kernel) operandBytes() int {
-	return k.split * max(k.slices[0].chunks, k.slices[1].chunks) * k.Rows * chunkBytes
+	_, chunks, _ := k.widest()
+	return k.split * chunks * k.Rows * chunkBytes
 }
 
 // inboxBytes returns what a block receives for a subtile in one round.
 func (k Kernel) inboxBytes() int {
-	if k.backward {
-		return k.Blocks() * k.split * k.Units * k.Rows * 4
+	if k.sweep.Scatters {
+		return k.Blocks() * k.split * k.sweep.mostResults() * k.Units * k.Rows * 4
 	}
 	return k.operandBytes()
 }
 
 // localBytes returns what passes between a block's own warps for a subtile.
 func (k Kernel) localBytes() int {
-	if k.backward {
+	if k.sweep.Scatters {
 		return 2 * k.operandBytes()
 	}
-	return k.warps * max(k.slices[0].tiles, k.slices[1].tiles) * tileOutputs * k.Rows * 4
+	tiles, _, _ := k.widest()
+	return k.warps * tiles * tileOutputs * k.Rows * 4
 }
 
 func (k Kernel) queueBytes() int {
-	l, threads := k.layer, k.cellWarps()*warpSize
-	pairs, states := l.Cell.Gates(), 1
-	if k.backward {
-		pairs, states = l.Record().Slots+1, max(threads*count(l.SavesState()), 1)
-	}
-	pairs += count(l.KeepHidden) + count(l.KeepCell)
-	return k.depth * k.Subtiles * k.sites() * (pairs*threads*2*l.DType.Size() + states*8)
+	return k.depth * k.Subtiles * k.sites() * max(k.sweep.inputBytes(), 1) * k.cellWarps() * warpSize
 }
 
 // Shared returns a block's bytes of shared memory.
@@ -100,7 +117,7 @@ func (k Kernel) Shared() int {
 // come first.
 func (k Kernel) Mailbox() (cleared, total int) {
 	boxes := 2 * k.inboxBytes()
-	if k.backward {
+	if k.sweep.Scatters {
 		boxes *= k.Blocks()
 	}
 	switch {
@@ -108,7 +125,7 @@ func (k Kernel) Mailbox() (cleared, total int) {
 		return 0, 0
 	case k.exchange == gridTagged:
 		return 2 * boxes, 2 * boxes
-	case k.backward:
+	case k.sweep.Scatters:
 		return k.Subtiles * counterBytes, k.Subtiles * (counterBytes + boxes)
 	default: // the operand's padding is read but never written
 		return k.Subtiles * (counterBytes + boxes), k.Subtiles * (counterBytes + boxes)

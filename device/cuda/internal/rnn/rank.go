@@ -5,8 +5,7 @@ import (
 	"slices"
 )
 
-// Design is a shape with its kernels: the forward one and, for training, the
-// backward one.
+// Design is a shape with a kernel for each of some sweeps.
 type Design struct {
 	Shape
 	Kernels []Kernel
@@ -15,10 +14,11 @@ type Design struct {
 }
 
 // Designs returns every shape that fits, those likely to be fastest first.
-func Designs(l Layer, steps, batch int, chip Chip) []Design {
+func Designs(sweeps []*Sweep, steps, batch int, chip Chip) []Design {
+	l := sweeps[0]
 	var designs []Design
 	for _, s := range shapes(l, batch, chip) {
-		kernels := fitAll(l, s, batch, chip)
+		kernels := fitAll(sweeps, s, batch, chip)
 		if kernels == nil {
 			continue
 		}
@@ -55,11 +55,11 @@ func Shortlist(designs []Design, n int) []Design {
 	return list
 }
 
-func shapes(l Layer, batch int, chip Chip) []Shape {
+func shapes(l *Sweep, batch int, chip Chip) []Shape {
 	if chip.Major < 8 {
 		return nil
 	}
-	teams := []Shape{{Team: Solo, Units: l.Span()}}
+	teams := []Shape{{Team: Solo, Units: roundUp(l.Span(), Multiple)}}
 	for blocks := 2; blocks <= maxCluster && chip.Major >= 9; blocks *= 2 {
 		teams = append(teams, Shape{Team: Cluster, Units: roundUp(ceilDiv(l.Span(), blocks), Multiple)})
 	}
@@ -79,9 +79,9 @@ func shapes(l Layer, batch int, chip Chip) []Shape {
 }
 
 // fitAll returns a shape's kernels, or nil unless all fit.
-func fitAll(l Layer, s Shape, batch int, chip Chip) (kernels []Kernel) {
-	for _, backward := range []bool{false, true}[:1+count(l.Train)] {
-		k, ok := fit(l, s, backward, chip)
+func fitAll(sweeps []*Sweep, s Shape, batch int, chip Chip) (kernels []Kernel) {
+	for _, sweep := range sweeps {
+		k, ok := fit(sweep, s, chip)
 		if !ok || k.Teams(batch, chip) == 0 {
 			return nil
 		}
@@ -92,10 +92,10 @@ func fitAll(l Layer, s Shape, batch int, chip Chip) (kernels []Kernel) {
 
 // windows returns the numbers of windows worth ranking. Two directions leave no
 // wavefront, and a grid takes the GPU for itself.
-func windows(l Layer, team Team, steps int) []int {
+func windows(l *Sweep, team Team, steps int) []int {
 	const fewestSteps, most = 8, 32
 	list := []int{1}
-	if l.Layers > 1 && l.Direction.Count() == 1 && team != Grid {
+	if l.Layers > 1 && l.Groups == 1 && team != Grid {
 		for n := 2; n <= min(steps/fewestSteps, most); n *= 2 {
 			list = append(list, n)
 		}

@@ -18,7 +18,10 @@ var (
 )
 
 func layerOf(cell ir.Cell, dtype ir.DType, layers, hidden int) Layer {
-	return Layer{Recurrence: ir.Recurrence{Cell: cell, Layers: layers, Hidden: hidden}, DType: dtype, Train: true}
+	l := Layer{DType: dtype}
+	l.Recurrence = ir.Recurrence{Cell: cell, Layers: layers, Hidden: hidden, Activations: [2][3]ir.Activation{cell.Activations(), cell.Activations()}}
+	l.Train = true
+	return l
 }
 
 func TestDesignsFitTheirChip(t *testing.T) {
@@ -30,7 +33,7 @@ func TestDesignsFitTheirChip(t *testing.T) {
 		l.Direction, l.KeepHidden, l.TF32 = ir.Direction(rng.IntN(3)), rng.IntN(2) == 0, dtype == ir.Float32 && rng.IntN(2) == 0
 		chip, batch := []Chip{h100, h100, a100, l4}[rng.IntN(4)], 1+rng.IntN(1<<rng.IntN(10))
 		seen := map[Shape]bool{}
-		for _, d := range Designs(l, 100, batch, chip) {
+		for _, d := range Designs(l.Sweeps().All, 100, batch, chip) {
 			require.False(t, seen[d.Shape], "%v is listed twice", d.Shape)
 			seen[d.Shape] = true
 			for _, k := range d.Kernels {
@@ -52,7 +55,7 @@ func checkKernel(t *testing.T, k Kernel, batch int, chip Chip) {
 		require.Equal(t, 9, chip.Major)
 		require.LessOrEqual(t, k.Blocks(), maxCluster)
 	case Grid:
-		require.LessOrEqual(t, k.Blocks()*k.Teams(batch, chip)*k.layer.Direction.Count(), chip.SMs, "some blocks would not be resident")
+		require.LessOrEqual(t, k.Blocks()*k.Teams(batch, chip)*k.sweep.Groups, chip.SMs, "some blocks would not be resident")
 	}
 	if k.TradesRegisters() { // a warp that asks for more than the others give up waits for ever
 		own := k.warps / groupWarps
@@ -66,18 +69,18 @@ func TestEveryWidthUpTo1024HasADesign(t *testing.T) {
 	for hidden := Multiple; hidden <= 1024; hidden += Multiple {
 		for _, dtype := range []ir.DType{ir.Float32, ir.BFloat16} {
 			batch := []int{1, 3, 64, 1000}[hidden/Multiple%4]
-			assert.NotEmpty(t, Designs(layerOf(ir.LSTM, dtype, 1, hidden), 50, batch, h100), "%d units of %v", hidden, dtype)
+			assert.NotEmpty(t, Designs(layerOf(ir.LSTM, dtype, 1, hidden).Sweeps().All, 50, batch, h100), "%d units of %v", hidden, dtype)
 		}
 	}
 }
 
 func TestWhatDoesNotFitHasNoDesign(t *testing.T) {
-	assert.Empty(t, Designs(layerOf(ir.LSTM, ir.Float16, 1, 4096), 50, 8, h100))
-	assert.Empty(t, Designs(layerOf(ir.LSTM, ir.Float16, 1, 64), 50, 8, Chip{Major: 7, SMs: 40, MaxShared: 64 << 10}))
+	assert.Empty(t, Designs(layerOf(ir.LSTM, ir.Float16, 1, 4096).Sweeps().All, 50, 8, h100))
+	assert.Empty(t, Designs(layerOf(ir.LSTM, ir.Float16, 1, 64).Sweeps().All, 50, 8, Chip{Major: 7, SMs: 40, MaxShared: 64 << 10}))
 }
 
 func TestShortlistKeepsADesignWithoutAWavefront(t *testing.T) {
-	designs := Designs(layerOf(ir.GRU, ir.Float16, 6, 128), 2000, 1, h100)
+	designs := Designs(layerOf(ir.GRU, ir.Float16, 6, 128).Sweeps().All, 2000, 1, h100)
 	list := Shortlist(designs, 3)
 	require.Len(t, list, 3)
 	assert.Equal(t, designs[0].Shape, list[0].Shape)

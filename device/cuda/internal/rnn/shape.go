@@ -75,20 +75,19 @@ const (
 	counterBytes = 128 // a cache line
 )
 
-// Kernel is a persistent kernel, forward or backward, fitted to a chip.
+// Kernel is a persistent kernel fitted to a chip.
 type Kernel struct {
 	Shape
 	// Traceable uses slower barriers that NVIDIA's racecheck can follow. It does not see a
 	// thread arrive at a named barrier without waiting, nor a store count on a meter.
 	Traceable bool
 
-	layer    Layer
-	backward bool
+	sweep    *Sweep
 	exchange exchange
 	warps    int // that hold weights
 	split    int // warps that share the inputs of the same outputs
 	depth    int // steps that inputs are fetched ahead
-	slices   [2]slice
+	slices   [maxPhases]slice
 	// The registers of a matrix warp's and of a cell warp's threads, if they trade.
 	matrixRegs, cellRegs int
 }
@@ -99,8 +98,8 @@ type slice struct{ tiles, chunks, held int }
 func (s slice) pieces() int { return s.tiles * s.chunks }
 
 // fit returns the fastest layout of a shape that the chip has room for.
-func fit(l Layer, s Shape, backward bool, chip Chip) (best Kernel, ok bool) {
-	base := Kernel{Shape: s, layer: l, backward: backward, exchange: s.exchange(backward)}
+func fit(sweep *Sweep, s Shape, chip Chip) (best Kernel, ok bool) {
+	base := Kernel{Shape: s, sweep: sweep, exchange: s.exchange(sweep.Scatters)}
 	if base.sites() > maxSites {
 		return Kernel{}, false
 	}
@@ -119,18 +118,21 @@ func fit(l Layer, s Shape, backward bool, chip Chip) (best Kernel, ok bool) {
 	return best, ok
 }
 
-func (s Shape) exchange(backward bool) exchange {
-	// Tags double the bytes, and a backward round has the most.
-	if s.Team == Grid && s.Subtiles == 1 && (s.Rows <= 2 || s.Rows <= 4 && !backward) {
+func (s Shape) exchange(scatters bool) exchange {
+	// Tags double the bytes, and scattering has the most.
+	if s.Team == Grid && s.Subtiles == 1 && (s.Rows <= 2 || s.Rows <= 4 && !scatters) {
 		return gridTagged
 	}
 	return [...]exchange{Solo: solo, Cluster: cluster, Grid: gridCounted}[s.Team]
 }
 
-func (k Kernel) tensorCores() bool { return k.layer.DType != ir.Float32 || k.layer.TF32 }
+func (k Kernel) tensorCores() bool { return k.sweep.DType != ir.Float32 || k.sweep.TF32 }
+
+// Sweep returns what the kernel runs.
+func (k Kernel) Sweep() *Sweep { return k.sweep }
 
 // Blocks returns the size of a team.
-func (k Kernel) Blocks() int { return ceilDiv(k.layer.Span(), k.Units) }
+func (k Kernel) Blocks() int { return ceilDiv(k.sweep.Span(), k.Units) }
 
 // tiles returns how many teams' worth of rows a batch has.
 func (k Kernel) tiles(batch int) int { return ceilDiv(batch, k.Rows*k.Subtiles) }
@@ -140,7 +142,7 @@ func (k Kernel) tiles(batch int) int { return ceilDiv(batch, k.Rows*k.Subtiles) 
 func (k Kernel) Teams(batch int, chip Chip) int {
 	const maxGridY = 65535
 	if k.Team == Grid {
-		return min(k.tiles(batch), chip.SMs/k.Blocks()/k.layer.Direction.Count())
+		return min(k.tiles(batch), chip.SMs/k.Blocks()/k.sweep.Groups)
 	}
 	return min(k.tiles(batch), maxGridY)
 }
@@ -149,7 +151,7 @@ func (k Kernel) Teams(batch int, chip Chip) int {
 // ahead of it still run. It then holds its multiprocessors as it waits, so it
 // must leave most of them to the kernels that it waits for.
 func (k Kernel) StartsEarly(batch, windows int, chip Chip) bool {
-	blocks := k.Blocks() * k.Teams(batch, chip) * k.layer.Direction.Count() * min(k.layer.Layers, windows)
+	blocks := k.Blocks() * k.Teams(batch, chip) * k.sweep.Groups * min(k.sweep.Layers, windows)
 	return chip.Major >= 9 && k.Team != Grid && 3*blocks <= chip.SMs
 }
 
@@ -169,17 +171,21 @@ func (k Kernel) Threads() int {
 	return warpSize * (k.warps + k.Subtiles*k.cellWarps())
 }
 
-// Files lists the kernel's sources, after those of the cells.
+// Files lists the kernel's sources, after the sweep's own.
 func (k Kernel) Files() []string {
 	team := [...][]string{Solo: nil, Cluster: {"cluster.cuh"}, Grid: {"grid.cuh"}}[k.Team]
-	return slices.Concat([]string{"ptx.cuh", "matrix.cuh", "exchange.cuh"}, team, []string{"team.cuh", Entry(k.backward) + ".cu"})
+	main := "gather.cu"
+	if k.sweep.Scatters {
+		main = "scatter.cu"
+	}
+	return slices.Concat([]string{"ptx.cuh", "matrix.cuh", "exchange.cuh"}, team, []string{"team.cuh", main})
 }
 
 // Defines returns the kernel's macros.
 func (k Kernel) Defines() map[string]any {
 	_, mailbox := k.Mailbox()
 	defines := map[string]any{
-		"EXCHANGE": k.exchange, "BACKWARD": k.backward, "BLOCKS": k.Blocks(), "UNITS": k.Units, "ROWS": k.Rows, "SUBTILES": k.Subtiles,
+		"EXCHANGE": k.exchange, "SCATTERS": k.sweep.Scatters, "BLOCKS": k.Blocks(), "UNITS": k.Units, "ROWS": k.Rows, "SUBTILES": k.Subtiles,
 		"MATRIX_WARPS": k.warps, "CELL_WARPS": k.cellWarps(), "SPLIT": k.split, "DEPTH": k.depth,
 		"THREADS": k.Threads(), "MATRIX_REGISTERS": k.matrixRegs, "CELL_REGISTERS": k.cellRegs,
 		"TRACEABLE": k.Traceable, "SHARED_BYTES": k.Shared(), "MAILBOX_BYTES": mailbox, "COUNTER_BYTES": k.Subtiles * counterBytes * count(k.exchange == gridCounted),
@@ -187,6 +193,6 @@ func (k Kernel) Defines() map[string]any {
 	for i, s := range k.slices {
 		defines[fmt.Sprint("SLICE_", i)] = fmt.Sprintf("%d, %d, %d", s.tiles, s.chunks, s.held)
 	}
-	maps.Copy(defines, k.layer.Defines())
+	maps.Copy(defines, k.sweep.defines(k.Blocks()*k.Units))
 	return defines
 }

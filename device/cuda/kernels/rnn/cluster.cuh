@@ -26,13 +26,13 @@ struct Cluster : Rounds<Metered> {
   }
 
   // A race checker does not see that a block's own stores hold up its meter.
-  INLINE void post(int subtile) const {
+  INLINE void post(int phase, int subtile) const {
     if (TRACEABLE) signal(EXCHANGED, subtile);
   }
 
-  INLINE const char* wait(int subtile) const {
+  INLINE const char* wait(int phase, int subtile) const {
     const u32 meter = shared_address(&memory.meters[subtile][round % 2]);
-    if (BACKWARD ? cell_thread() == 0 : threadIdx.x == 0) meter_expect(meter, BLOCKS * SHARE);
+    if (SCATTERS ? cell_thread() == 0 : threadIdx.x == 0) meter_expect(meter, BLOCKS * share(phase));
     meter_wait(meter, round / 2 % 2);
     if (TRACEABLE) await(EXCHANGED, subtile);
     return inbox(subtile);

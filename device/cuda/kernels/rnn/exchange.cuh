@@ -2,8 +2,8 @@
 //
 // Warps are specialized. A block's first ones, the matrix warps, hold the weights
 // and multiply. After them, each of the SUBTILES subtiles has CELL_WARPS cell
-// warps, which run its cells. Going forward the cell warps produce and the matrix
-// warps consume; going backward it is the other way round.
+// warps, which run its cells. In a kernel that gathers, the cell warps produce and the
+// matrix warps consume; in one that scatters it is the other way round.
 //
 // In a subtile's round, each block's producers put their results and then post,
 // and its consumers wait. Cell warps that have posted call relay when they have
@@ -11,7 +11,16 @@
 // before, so two buffers are enough for any sender that runs ahead.
 //
 // The host defines EXCHANGE as one of the types here, in cluster.cuh or in
-// grid.cuh, and BACKWARD.
+// grid.cuh, and SCATTERS.
+
+typedef Matrix<SLICE_0, SPLIT> FirstMatrix;
+typedef Matrix<SLICE_1, SPLIT> SecondMatrix;
+typedef Matrix<SLICE_2, SPLIT> ThirdMatrix;
+constexpr int OPERAND_BYTES = larger(larger(FirstMatrix::OPERAND_BYTES, SecondMatrix::OPERAND_BYTES), ThirdMatrix::OPERAND_BYTES);
+constexpr int SPILLED_BYTES = FirstMatrix::SPILLED_BYTES + SecondMatrix::SPILLED_BYTES + ThirdMatrix::SPILLED_BYTES;
+
+// In a gathered operand, each segment starts a chunk.
+constexpr int SEGMENT = ceil_div(PADDED_SPAN, CHUNK) * CHUNK;
 
 constexpr int CELL_THREADS = 32 * CELL_WARPS;
 
@@ -36,10 +45,12 @@ INLINE void signal(Signal s, int subtile) { barrier_arrive(1 + s * SUBTILES + su
 INLINE void await(Signal s, int subtile) { barrier_wait(1 + s * SUBTILES + subtile, party(s)); }
 #endif
 
-// A round brings SHARE bytes from each block to an inbox of CAPACITY. Going
-// forward all blocks get the same bytes, and the rest of the inbox is padding.
-constexpr int SHARE = UNITS * ROWS * (BACKWARD ? SPLIT * sizeof(float) : sizeof(Element));
-constexpr int CAPACITY = BACKWARD ? BLOCKS * SHARE : OPERAND_BYTES;
+// A round brings a share of bytes from each block to an inbox of CAPACITY. In gathering
+// all blocks get the same bytes, and the rest of the inbox is padding.
+constexpr __device__ int share(int phase) {
+  return UNITS * ROWS * (SCATTERS ? factor(phase).results * SPLIT * sizeof(float) : factor(phase).operands * sizeof(Element));
+}
+constexpr int CAPACITY = SCATTERS ? PADDED_SPAN * ROWS * MOST_RESULTS * SPLIT * sizeof(float) : OPERAND_BYTES;
 
 template <int BUFFERS>
 struct Inboxes {
@@ -50,7 +61,7 @@ struct Inboxes {
 template <class SharedMemory>
 struct Rounds {
   typedef SharedMemory Memory;
-  // Whether forward cell warps must put 16 bytes at a time, to each block in turn.
+  // Whether gathering cell warps must put 16 bytes at a time, to each block in turn.
   static constexpr bool ADDRESSED = false;
 
   Memory& memory;
@@ -61,7 +72,7 @@ struct Rounds {
 
   INLINE char* inbox(int subtile) const { return memory.inboxes[subtile][round % (sizeof(memory.inboxes[0]) / CAPACITY)]; }
   INLINE void open() const { __syncthreads(); }
-  INLINE void relay(int) const {}
+  INLINE void relay(int phase, int) const {}
   INLINE void close() const {}
 };
 
@@ -74,9 +85,9 @@ struct Solo : Rounds<Inboxes<1>> {
     store_shared(wanted, inbox(subtile) + offset, data);
   }
 
-  INLINE void post(int subtile) const { signal(EXCHANGED, subtile); }
+  INLINE void post(int phase, int subtile) const { signal(EXCHANGED, subtile); }
 
-  INLINE const char* wait(int subtile) const {
+  INLINE const char* wait(int phase, int subtile) const {
     await(EXCHANGED, subtile);
     return inbox(subtile);
   }

@@ -7,7 +7,7 @@
 INLINE int mailbox_of(int subtile) { return (blockIdx.z * gridDim.y + blockIdx.y) * SUBTILES + subtile; }
 INLINE int mailboxes() { return gridDim.z * gridDim.y * SUBTILES; }
 
-constexpr int BOXES = BACKWARD ? BLOCKS : 1;
+constexpr int BOXES = SCATTERS ? BLOCKS : 1;
 
 // GridCounted has each block count itself in once its results are written. The
 // cell warps do all the slow parts, which leaves the matrix warps free for other subtiles.
@@ -20,7 +20,7 @@ struct GridCounted : Rounds<Inboxes<1>> {
 
   INLINE u32* posts(int subtile) const { return &reinterpret_cast<Counter*>(scratch)[mailbox_of(subtile)].posts; }
   INLINE char* box(int subtile, int block) const {
-    return reinterpret_cast<Boxes*>(scratch + mailboxes() * sizeof(Counter))[mailbox_of(subtile)][round % 2][BACKWARD ? block : 0];
+    return reinterpret_cast<Boxes*>(scratch + mailboxes() * sizeof(Counter))[mailbox_of(subtile)][round % 2][SCATTERS ? block : 0];
   }
 
   template <class Data>
@@ -41,16 +41,16 @@ struct GridCounted : Rounds<Inboxes<1>> {
     await_copies<0>();
   }
 
-  INLINE void post(int subtile) const { BACKWARD ? signal(EXCHANGED, subtile) : announce(CELLS_ONLY, subtile); }
+  INLINE void post(int phase, int subtile) const { SCATTERS ? signal(EXCHANGED, subtile) : announce(CELLS_ONLY, subtile); }
 
-  INLINE void relay(int subtile) const {
+  INLINE void relay(int phase, int subtile) const {
     collect(subtile);
     signal(EXCHANGED, subtile);
   }
 
-  INLINE const char* wait(int subtile) const {
-    if (BACKWARD) announce(EXCHANGED, subtile), collect(subtile);
-    await(BACKWARD ? CELLS_ONLY : EXCHANGED, subtile);
+  INLINE const char* wait(int phase, int subtile) const {
+    if (SCATTERS) announce(EXCHANGED, subtile), collect(subtile);
+    await(SCATTERS ? CELLS_ONLY : EXCHANGED, subtile);
     return inbox(subtile);
   }
 };
@@ -62,7 +62,7 @@ struct GridTagged : Rounds<Inboxes<2>> {
   using Rounds::Rounds;
   typedef char Boxes[2][BOXES][2 * CAPACITY];
 
-  INLINE char* box(int block) const { return reinterpret_cast<Boxes*>(scratch)[mailbox_of(0)][round % 2][BACKWARD ? block : 0]; }
+  INLINE char* box(int block) const { return reinterpret_cast<Boxes*>(scratch)[mailbox_of(0)][round % 2][SCATTERS ? block : 0]; }
   INLINE u64 tagged(u32 word) const { return u64(round + 1) << 32 | word; }
 
   INLINE void put(bool wanted, int, int block, int offset, u32 data) const {
@@ -76,35 +76,39 @@ struct GridTagged : Rounds<Inboxes<2>> {
     put(wanted, 0, block, offset + 8, uint2{data.z, data.w});
   }
 
-  static INLINE bool is_sent(u32 at) { return BACKWARD ? at < CAPACITY : at / (ROWS * 64) * 64 + at % 64 < BLOCKS * SHARE / ROWS; }
+  static INLINE bool is_sent(int phase, u32 at) {
+    if (SCATTERS) return at < BLOCKS * share(phase);
+    const u32 k = (at / (ROWS * 64) * 64 + at % 64) / sizeof(Element);
+    return factor(phase).operands == 1 ? k < PADDED_SPAN : k < factor(phase).operands * SEGMENT && k % SEGMENT < PADDED_SPAN;
+  }
 
-  INLINE void collect() const {
+  INLINE void collect(int phase) const {
     constexpr int WARP_BYTES = 8 * 32, STRIDE = 8 * MATRIX_THREADS, AT_ONCE = smaller(ceil_div(CAPACITY, STRIDE), 4);
     _Pragma("unroll 1") for (u32 first = 8 * threadIdx.x; first / WARP_BYTES * WARP_BYTES < CAPACITY; first += AT_ONCE * STRIDE) {
       uint4 read[AT_ONCE];
       for (bool stale = true; stale; stale = __any_sync(~0u, stale)) {
         UNROLL for (int i = 0; i < AT_ONCE; i++) {
           read[i] = {0, round + 1, 0, round + 1};
-          if (is_sent(first + i * STRIDE)) read[i] = load_relaxed(box(blockIdx.x) + 2 * (first + i * STRIDE));
+          if (is_sent(phase, first + i * STRIDE)) read[i] = load_relaxed(box(blockIdx.x) + 2 * (first + i * STRIDE));
         }
         stale = false;
         UNROLL for (int i = 0; i < AT_ONCE; i++) stale |= read[i].y != round + 1 || read[i].w != round + 1;
       }
-      UNROLL for (int i = 0; i < AT_ONCE; i++) store_shared(is_sent(first + i * STRIDE), inbox(0) + first + i * STRIDE, uint2{read[i].x, read[i].z});
+      UNROLL for (int i = 0; i < AT_ONCE; i++) store_shared(is_sent(phase, first + i * STRIDE), inbox(0) + first + i * STRIDE, uint2{read[i].x, read[i].z});
     }
     __syncwarp();
   }
 
-  INLINE void post(int) const {
-    if (BACKWARD) collect(), signal(EXCHANGED, 0);
+  INLINE void post(int phase, int) const {
+    if (SCATTERS) collect(phase), signal(EXCHANGED, 0);
   }
 
-  INLINE const char* wait(int) const {
+  INLINE const char* wait(int phase, int) const {
     constexpr int MATRIX_ONLY = 1 + CELLS_ONLY;  // the cell warps have no use for their own
-    if (BACKWARD) {
+    if (SCATTERS) {
       await(EXCHANGED, 0);
     } else {
-      collect();
+      collect(phase);
       barrier_wait(MATRIX_ONLY, MATRIX_THREADS);
     }
     return inbox(0);

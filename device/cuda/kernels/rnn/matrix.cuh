@@ -58,6 +58,19 @@ struct Piece {
       : half{{as_factor(even.x), as_factor(odd.x), as_factor(even.y), as_factor(odd.y)},
              {as_factor(even.z), as_factor(odd.z), as_factor(even.w), as_factor(odd.w)}} {}
 
+  // whole reads a piece that lies within a matrix and is aligned.
+  static INLINE Piece whole(const Element* p, int input_stride, int output_stride) {
+    return input_stride == 1 ? along(p, output_stride) : across(p, input_stride);
+  }
+
+  // of takes each weight from weight(output, input), both counted from the piece's first.
+  template <class Weight>
+  static INLINE Piece of(Weight weight) {
+    Pack<Element, PACKET> rows[2];
+    UNROLL for (int o = 0; o < 2; o++) UNROLL for (int k = 0; k < PACKET; k++) rows[o].at[k] = weight(o, k);
+    return Piece(from_bits<uint4>(rows[0]), from_bits<uint4>(rows[1]));
+  }
+
   // along reads two rows of a matrix, and across two of its columns.
   static INLINE Piece along(const Element* p, int pitch) {
     return Piece(*reinterpret_cast<const uint4*>(p), *reinterpret_cast<const uint4*>(p + pitch));
@@ -146,17 +159,18 @@ struct Sums : TensorSums<COUNT> {};
 template <int COUNT>
 struct Sums<false, COUNT> : FloatSums<COUNT> {};
 
-// Matrix is a warp's TILES × CHUNKS pieces. SPLIT warps share the inputs of the
+// Matrix is a warp's TILES × CHUNKS pieces. WAYS warps share the inputs of the
 // same outputs, and each yields a part of their product. HELD of the pieces
 // live in registers; the rest, spread evenly among them, in shared memory.
-template <int TILES, int CHUNKS, int HELD>
+template <int TILES, int CHUNKS, int HELD, int WAYS>
 struct Matrix {
-  static constexpr int PIECES = TILES * CHUNKS, OUTPUTS = MATRIX_WARPS / SPLIT * TILES * 16;
-  static constexpr int OPERAND_BYTES = SPLIT * CHUNKS * ROWS * 64;
+  static constexpr int PARTS = WAYS;
+  static constexpr int PIECES = TILES * CHUNKS, OUTPUTS = MATRIX_WARPS / WAYS * TILES * 16;
+  static constexpr int OPERAND_BYTES = WAYS * CHUNKS * ROWS * 64;
   static constexpr int SPILLED_BYTES = (PIECES - HELD) * MATRIX_THREADS * sizeof(Piece);
   // A short operand is read once and for all. Then tiles can finish one after
   // another, and the first results travel while the last are computed.
-  static constexpr bool SHORT = BACKWARD && TENSOR_CORES && CHUNKS <= 4;
+  static constexpr bool SHORT = SCATTERS && TENSOR_CORES && CHUNKS <= 4;
   // GROUP tiles are summed at once, as registers allow.
   static constexpr int MOST = SHORT ? 8 / MATRIX_WARPS : 4;
   static constexpr int GROUP = TILES <= MOST ? larger(TILES, 1) : ceil_div(TILES, ceil_div(TILES, MOST));
@@ -167,8 +181,8 @@ struct Matrix {
   uint4* spilled;
   int first_input;  // the lane's offset in an operand
 
-  static INLINE int part() { return threadIdx.x / 32 % SPLIT; }
-  static INLINE int output(int tile) { return (threadIdx.x / 32 / SPLIT * TILES + tile) * 16 + threadIdx.x % 32 / 4 * 2; }
+  static INLINE int part() { return threadIdx.x / 32 % WAYS; }
+  static INLINE int output(int tile) { return (threadIdx.x / 32 / WAYS * TILES + tile) * 16 + threadIdx.x % 32 / 4 * 2; }
 
   // held_before counts the pieces in registers that come before piece i.
   static INLINE int held_before(int i) { return ceil_div(i * HELD, PIECES); }
@@ -218,6 +232,12 @@ struct Matrix {
   }
 };
 
-typedef Matrix<SLICE_0> FirstMatrix;
-typedef Matrix<SLICE_1> SecondMatrix;
-constexpr int OPERAND_BYTES = larger(FirstMatrix::OPERAND_BYTES, SecondMatrix::OPERAND_BYTES);
+// sum_of_parts adds COUNT parts of a product that lie some bytes apart.
+template <int COUNT, class T = Two>
+INLINE T sum_of_parts(const char* first, int stride) {
+  if constexpr (COUNT == 1) {
+    return *reinterpret_cast<const T*>(first);
+  } else {
+    return sum_of_parts<COUNT / 2, T>(first, stride) + sum_of_parts<COUNT - COUNT / 2, T>(first + COUNT / 2 * stride, stride);
+  }
+}

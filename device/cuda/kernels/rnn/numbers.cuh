@@ -1,15 +1,9 @@
-// The element type, and the pairs of neighbouring units that threads work on.
-// The host defines Element, and TYPE as one of these:
+// The type that products read, and the pairs of neighbouring units that threads
+// work on. The host defines Element, and TYPE as one of these:
 
 #define FLOAT32 0
 #define FLOAT16 1
 #define BFLOAT16 2
-
-#define UNROLL _Pragma("unroll")
-
-constexpr __device__ int ceil_div(int a, int b) { return (a + b - 1) / b; }
-constexpr __device__ int larger(int a, int b) { return a > b ? a : b; }
-constexpr __device__ int smaller(int a, int b) { return a < b ? a : b; }
 
 // Two holds a value for each unit of a pair.
 struct alignas(8) Two {
@@ -18,15 +12,9 @@ struct alignas(8) Two {
 
 INLINE Two both(float v) { return {v, v}; }
 INLINE Two operator+(Two a, Two b) { return {a.x + b.x, a.y + b.y}; }
-INLINE Two operator-(Two a, Two b) { return {a.x - b.x, a.y - b.y}; }
 INLINE Two operator*(Two a, Two b) { return {a.x * b.x, a.y * b.y}; }
 INLINE void operator+=(Two& a, Two b) { a = a + b; }
-INLINE Two complement(Two a) { return both(1) - a; }
 INLINE Two choose(bool first, Two a, Two b) { return {first ? a.x : b.x, first ? a.y : b.y}; }
-INLINE Two only_if(bool wanted, Two a) { return choose(wanted, a, both(0)); }
-
-// settle keeps the compiler from putting off the computing of v until its use.
-INLINE void settle(Two& v) { asm volatile("" : "+f"(v.x), "+f"(v.y)); }
 
 typedef Pack<Element, 2> Pair;
 
@@ -35,6 +23,3 @@ INLINE Pair pack(Two v) { return {narrow<Element>(v.x), narrow<Element>(v.y)}; }
 
 INLINE Two load(const Element* p) { return unpack(*reinterpret_cast<const Pair*>(p)); }
 INLINE void store(Element* p, Two v) { *reinterpret_cast<Pair*>(p) = pack(v); }
-
-// load_optional reads zeros from an absent tensor.
-INLINE Two load_optional(const Element* p, i64 at) { return p ? load(p + at) : both(0); }

@@ -59,6 +59,11 @@ INLINE void copy_async(void* to, const void* from) {
     asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(shared_address(to)), "l"(from), "n"(BYTES) : "memory");
   }
 }
+// copy_word_async copies the word that some bytes lie in, and reads nothing after them.
+INLINE void copy_word_async(void* to, const void* from, u32 bytes) {
+  const u32 before = u64(from) % 4;
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(shared_address(to)), "l"(u64(from) - before), "r"(before + bytes) : "memory");
+}
 INLINE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 template <int PENDING>
 INLINE void await_copies() {

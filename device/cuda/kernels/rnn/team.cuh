@@ -1,10 +1,10 @@
-// What the forward and backward persistent kernels share.
+// What the gathering and the scattering persistent kernels share.
 //
-// A team of BLOCKS blocks runs one direction for a tile of the batch, and a
+// A team of BLOCKS blocks runs one group for a tile of the batch, and a
 // block owns UNITS of the units. A tile is SUBTILES subtiles of ROWS rows. The
 // subtiles take turns at the matrix warps, so that one computes while another's
 // results travel. The grid's x is the block, its y the team and its z the
-// direction.
+// group.
 
 constexpr int PAIRS = UNITS / 2, SITES = ceil_div(PAIRS * ROWS, CELL_THREADS), TILE = SUBTILES * ROWS;
 constexpr bool ALL_POSITIONS_VALID = PAIRS * ROWS % CELL_THREADS == 0;
@@ -15,7 +15,6 @@ constexpr int TWINS = smaller(ROWS, 2);
 #define EACH_SUBTILE UNROLL for (int subtile = 0; subtile < SUBTILES; subtile++)
 #define EACH_SITE UNROLL for (int i = 0; i < SITES; i++)
 #define EACH_TILE for (i64 first = i64(blockIdx.y) * TILE; first < l.batch; first += gridDim.y * TILE)
-#define ROLLED _Pragma("unroll 1")
 
 // Position is the place in its block and subtile of a cell thread's i-th site. The
 // last threads may have fewer sites; their spare positions repeat a real one.
@@ -31,55 +30,67 @@ struct Position {
   }
 
   INLINE int unit() const { return blockIdx.x * UNITS + 2 * pair; }
-  INLINE Site site(const Layer& l, int first_row) const { return Site(l, blockIdx.z, valid ? first_row + row : l.batch, unit()); }
+  INLINE Site site(const Sweep& l, int first_row) const { return Site(l, blockIdx.z, valid ? first_row + row : l.batch, unit()); }
 };
 
 // longest returns the number of steps that a tile needs. All lanes must call it.
-INLINE int longest(const Layer& l, int first_row) {
+INLINE int longest(const Sweep& l, int first_row) {
   const int row = first_row + threadIdx.x % 32 % TILE;
   return __reduce_max_sync(~0u, row < l.batch ? length_of(l, row) : 0);
 }
 
-// Slot holds the cell warps' inputs for one step, fetched DEPTH steps before their use.
-// A thread reads only what it fetched itself.
-template <class Input>
+// Slot holds the cell warps' inputs for one turn, fetched DEPTH turns before their use.
+// A thread reads only what it fetched itself. What is less than a word comes with the
+// word that it lies in.
 struct Slot {
-  Pair pairs[Input::SIZE][CELL_THREADS];
-  Two states[Input::STATEFUL ? CELL_THREADS : 1];
+  alignas(16) char bytes[larger(INPUT_BYTES, 1) * CELL_THREADS];
 
-  INLINE void pair(int i, const Element* from) { copy_async<sizeof(Pair)>(&pairs[i][cell_thread()], from); }
-  INLINE void state(const float* from) { copy_async<sizeof(Two)>(&states[cell_thread()], from); }
+  template <int SIZE>
+  INLINE char* own(int at) {
+    return bytes + at * CELL_THREADS + cell_thread() * larger(SIZE, 4);
+  }
 
-  INLINE Input read() const {
-    Input in;
-    UNROLL for (int i = 0; i < Input::SIZE; i++) in.pairs[i] = pairs[i][cell_thread()];
-    in.state = Input::STATEFUL ? states[cell_thread()] : both(0);
-    return in;
+  template <int N, class T>
+  INLINE void fetch(int at, bool wanted, const T* from) {
+    constexpr int SIZE = N * sizeof(T);
+    if constexpr (SIZE >= 4) {
+      if (wanted) copy_async<SIZE>(own<SIZE>(at), from);
+    } else {
+      if (wanted) copy_word_async(own<SIZE>(at), from, SIZE);
+    }
+  }
+
+  template <int N, class T>
+  INLINE Both<Wide<T>> get(int at, bool, const T* from) {
+    constexpr int SIZE = N * sizeof(T);
+    return spread(load<N>(reinterpret_cast<const T*>(own<SIZE>(at) + (SIZE < 4 ? u64(from) % 4 : 0))));
   }
 };
 
-template <class Step>
-using Queue = Slot<typename Step::Input>[DEPTH][SITES];
+typedef Slot Queue[DEPTH][SITES];
 
-// Walk is a cell thread's way through a tile's steps, with Step being Forward
-// or Backward.
-template <class Step>
+// Walk is a cell thread's way through a tile's steps. A turn is the rest of one step and
+// the lead of the next, so that nothing stands between a product and the next one's operand
+// but what must. Links sends operands and receives results.
+template <class Links>
 struct Walk {
-  const Layer& l;
-  Queue<Step>& queue;
+  const Sweep& l;
+  Queue& queue;
+  Links links;
   Site sites[SITES];
   Constants constants[SITES];
   Carry carries[SITES];
   Cursor starts[SITES];
-  Step cells[SITES];
+  Step present[SITES], coming[SITES];
+  Two numbers[SITES][MOST_SEGMENTS];  // on their way to or from a product
   int steps, t, pace;
-  u32 turn = 0;
+  int turn = -1;
 
-  INLINE Walk(const Layer& l, Queue<Step>& queue, int first_row, int steps, bool descending)
-      : l(l), queue(queue), steps(steps), t(descending ? steps - 1 : 0), pace(descending ? -1 : 1) {
+  INLINE Walk(const Sweep& l, Queue& queue, Links links, int first_row, int steps)
+      : l(l), queue(queue), links(links), steps(steps), t(DESCENDS(blockIdx.z) ? steps : -1), pace(DESCENDS(blockIdx.z) ? -1 : 1) {
     EACH_SITE {
       sites[i] = Position(i).site(l, first_row + own_subtile() * ROWS);
-      starts[i] = Cursor::start(l, sites[i]);
+      starts[i] = Cursor(l, sites[i]);
     }
     UNROLL for (int ahead = 0; ahead < DEPTH; ahead++) fetch(ahead);
     EACH_SITE {
@@ -88,44 +99,67 @@ struct Walk {
     }
   }
 
-  INLINE Cursor cursor(int i) const { return starts[i].after(l, t); }
+  INLINE Moment moment(int i, int then) const { return {l, sites[i], starts[i], constants[i], then}; }
+  INLINE Slot& slot(int i, int ahead) { return queue[u32(turn + 1 + ahead) % DEPTH][i]; }
 
-  // fetch commits even when no step is left, which lets prepare count.
+  // fetch commits even when no step is left, which lets prepare count. No row runs
+  // at a time outside the tile's steps.
   INLINE void fetch(int ahead) {
-    const int then = turn + ahead < steps ? t + ahead * pace : steps;
-    EACH_SITE Step::fetch(starts[i].after(l, then), sites[i], then, queue[(turn + ahead) % DEPTH][i]);
+    const int then = t + ahead * pace;
+    EACH_SITE {
+      Step::fetch(LEAD, moment(i, then + pace), slot(i, ahead));
+      UNROLL for (int stage = SLACK; stage < STAGES; stage++) Step::fetch(stage, moment(i, then), slot(i, ahead));
+    }
     commit_copies();
   }
 
-  // prepare does all of a step that does not need its products. Coming at the
+  // prepare does all of a turn that does not need its products. Coming at the
   // end of the loop's body, it cannot be put off until they are there.
   INLINE void prepare() {
+    turn++;
+    t += pace;
+    fetch(DEPTH - 1);
     await_copies<DEPTH - 1>();
-    EACH_SITE cells[i] = Step(sites[i], t, constants[i], carries[i], queue[turn % DEPTH][i].read());
+    EACH_SITE {
+      present[i] = coming[i];
+      UNROLL for (int stage = SLACK; stage < STAGES; stage++) present[i].prepare(stage, moment(i, t), slot(i, 0));
+      coming[i].prepare(LEAD, moment(i, t + pace), slot(i, 0));
+      present[i].save(LEAD, moment(i, t));
+      present[i].compute(SLACK, moment(i, t), carries[i], numbers[i]);
+      present[i].save(SLACK, moment(i, t));
+    }
+    links.relay(0);
   }
 
-  INLINE void next() {
-    fetch(DEPTH);
-    turn++, t += pace;
-    prepare();
+  INLINE void lead() {
+    EACH_SITE coming[i].compute(LEAD, moment(i, t + pace), carries[i], numbers[i]);
+    links.send(0, turn + 1 < steps, numbers);
   }
 
-  // finish writes the carries, and zeros for the steps that no row has.
-  INLINE void finish() {
+  INLINE void run() {
+    await_copies<DEPTH - 1>();
+    EACH_SITE coming[i].prepare(LEAD, moment(i, t + pace), slot(i, 0));
+    lead();
+    if (steps > 0) prepare();
+    ROLLED while (steps > 0) {
+      UNROLL for (int phase = 0; phase < PHASES; phase++) {
+        links.receive(phase, numbers);
+        EACH_SITE present[i].compute(AFTER_PRODUCT + phase, moment(i, t), carries[i], numbers[i]);
+        if (phase + 1 < PHASES) {
+          links.send(phase + 1, true, numbers);
+        } else {
+          lead();
+        }
+        EACH_SITE present[i].save(AFTER_PRODUCT + phase, moment(i, t));
+        if (phase + 1 < PHASES) links.relay(phase + 1);
+      }
+      if (turn + 1 == steps) break;
+      prepare();
+    }
     EACH_SITE carries[i].end(l, sites[i]);
-    ROLLED for (int idle = steps; idle < l.steps; idle++) EACH_SITE Step::skip(starts[i].after(l, idle), sites[i]);
+    ROLLED for (int idle = steps; idle < l.steps; idle++) EACH_SITE Step::skip(moment(i, idle));
   }
 };
-
-// gather adds COUNT parts of a product that lie STRIDE bytes apart.
-template <int COUNT, int STRIDE>
-INLINE Two gather(const char* first) {
-  if constexpr (COUNT == 1) {
-    return *reinterpret_cast<const Two*>(first);
-  } else {
-    return gather<COUNT / 2, STRIDE>(first) + gather<COUNT - COUNT / 2, STRIDE>(first + COUNT / 2 * STRIDE);
-  }
-}
 
 // clear zeroes shared memory, whose padding is multiplied by zero weights.
 template <class Memory>
@@ -133,22 +167,39 @@ INLINE void clear(Memory& memory) {
   for (int i = threadIdx.x; i < sizeof(Memory) / 16; i += THREADS) reinterpret_cast<uint4*>(&memory)[i] = {};
 }
 
+// piece_of returns the weights of a phase from some units of an operand's segment to a pair of a result's.
+INLINE Piece piece_of(const Sweep& l, int phase, int operand, int input, int result, int output) {
+  const Factor m = factor(phase);
+  const Segment from = operand_segment(phase, operand), to = result_segment(phase, result);
+  if (operand >= m.operands || result >= m.results || input >= from.width || output >= to.width) return Piece({}, {});
+  const Element* first = m.in(l, blockIdx.z) + (from.offset + input) * m.input_stride + (to.offset + output) * m.output_stride;
+  if (m.aligned) return Piece::whole(first, m.input_stride, m.output_stride);
+  return Piece::of([&](int o, int k) { return input + k < from.width ? first[k * m.input_stride + o * m.output_stride] : Element{}; });
+}
+
 // run_matrix is the matrix warps' part. Weights that the kernels ahead cannot
 // be writing are loaded while those still run.
 template <class Kernel>
-INLINE void run_matrix(Kernel& kernel, const Layer& l) {
-  FirstMatrix gates;
-  SecondMatrix second;
+INLINE void run_matrix(Kernel& kernel, const Sweep& l) {
+  FirstMatrix first_matrix;
+  SecondMatrix second_matrix;
+  ThirdMatrix third_matrix;
   if (!l.settled) await_inputs();
-  kernel.fill(gates, 0, kernel.shared.spilled);
-  if constexpr (PHASES == 2) kernel.fill(second, 1, kernel.shared.spilled + FirstMatrix::SPILLED_BYTES);
+  char* spilled = kernel.shared.spilled;
+  kernel.fill(first_matrix, 0, spilled);
+  if constexpr (PHASES > 1) kernel.fill(second_matrix, 1, spilled + FirstMatrix::SPILLED_BYTES);
+  if constexpr (PHASES > 2) kernel.fill(third_matrix, 2, spilled + FirstMatrix::SPILLED_BYTES + SecondMatrix::SPILLED_BYTES);
   await_inputs();
-  EACH_TILE ROLLED for (int steps = longest(l, first); steps > 0; steps--) kernel.multiply(gates, second);
+  EACH_TILE ROLLED for (int steps = longest(l, first); steps > 0; steps--) {
+    kernel.multiply(first_matrix, 0);
+    if constexpr (PHASES > 1) kernel.multiply(second_matrix, 1);
+    if constexpr (PHASES > 2) kernel.multiply(third_matrix, 2);
+  }
 }
 
 // run_roles gives each warp its part, and the registers for it.
 template <class Kernel>
-INLINE void run_roles(Kernel& kernel, const Layer& l) {
+INLINE void run_roles(Kernel& kernel, const Sweep& l) {
   create_signals();
   kernel.exchange.open();
   if (threadIdx.x < MATRIX_THREADS) {
@@ -157,9 +208,10 @@ INLINE void run_roles(Kernel& kernel, const Layer& l) {
   } else {
     yield_registers<CELL_REGISTERS>();
     await_inputs();
-    if (threadIdx.x < MATRIX_THREADS + SUBTILES * CELL_THREADS) EACH_TILE kernel.run_cells(own_subtile(), first, longest(l, first));
+    if (threadIdx.x < MATRIX_THREADS + SUBTILES * CELL_THREADS) EACH_TILE {
+      const int subtile = own_subtile();
+      Walk(l, kernel.shared.queues[subtile], kernel.links(subtile), first, longest(l, first)).run();
+    }
   }
   kernel.exchange.close();
 }
-
-extern __shared__ __align__(128) char shared_memory[];

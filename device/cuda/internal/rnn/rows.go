@@ -1,0 +1,68 @@
+package rnn
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/volute-ml/volute/device/cuda/internal/fusion"
+	"github.com/volute-ml/volute/internal/ir"
+)
+
+// Rows is a scan as rows.cuh sees it.
+type Rows struct {
+	ir.FusedScan
+	Sources []Source
+	// Axes lists the row axes, first those along which the weights differ. Groups counts the
+	// rows along those, and Batch along the others.
+	Axes          []int
+	Groups, Batch int
+
+	sourceOf []int // each port's
+}
+
+// NewRows returns a scan's rows, unless there are too many.
+func NewRows(op ir.FusedScan) (*Rows, error) {
+	const mostGroups = 65535
+	groupAxes, batchAxes := splitRows(op)
+	r := &Rows{
+		FusedScan: op,
+		Axes:      slices.Concat(groupAxes, batchAxes),
+		Groups:    ir.Permute(op.Rows, groupAxes).Size(),
+		Batch:     ir.Permute(op.Rows, batchAxes).Size(),
+	}
+	r.Sources, r.sourceOf = sourcesOf(op)
+	if op.Rows.Size() > math.MaxInt32/2 || op.Scan.Steps > math.MaxInt32/2 || r.Groups > mostGroups {
+		return nil, errors.New("it has too many rows or steps")
+	}
+	if len(r.Sources)*(2+len(r.Axes))*8 > mostArgumentBytes {
+		return nil, errors.New("it has too many operands")
+	}
+	return r, nil
+}
+
+// mostArgumentBytes leaves some of what every GPU takes for the rest of the arguments.
+const mostArgumentBytes = 3900
+
+func (r *Rows) defines() map[string]any {
+	return map[string]any{"AXES": max(len(r.Axes), 1), "SOURCES": len(r.Sources), "DESCENDS": r.Scan.Reverse, "ACCURACY": accuracyOf(r.Step)}
+}
+
+// alignment returns the bytes, up to 16, that every row of a source starts on a multiple of.
+func (s Source) alignment() int {
+	strides := s.Step
+	for _, stride := range s.Rows {
+		strides |= stride
+	}
+	bytes := strides*s.DType.Size() | 16
+	return bytes & -bytes
+}
+
+// part returns a pointer to a row's part of a buffer at a turn, given a Cursor at.
+func (r *Rows) part(buffer int, turn string) string {
+	source := r.Sources[r.sourceOf[buffer]]
+	return fmt.Sprintf("(at.of<%s, %d>(%d, %s) + %d)", fusion.CType(source.DType), source.alignment(), r.sourceOf[buffer], turn, r.Ports[buffer].Offset)
+}
+
+func (r *Rows) storedType(buffer int) string { return fusion.CType(r.Step.Buffers[buffer].DType) }

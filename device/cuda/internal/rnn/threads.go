@@ -1,0 +1,231 @@
+package rnn
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/cell"
+)
+
+// Threads is a kernel that gives each row of a scan a thread; see threads.cu.
+type Threads struct {
+	*Rows
+	// Chunks is how many warps share their rows, each with other steps.
+	Chunks int
+
+	formula *cell.Formula
+	slopes  []cell.Slope
+	isSum   []bool
+}
+
+const (
+	maxThreadWork   = 6000 // instructions in a step
+	maxThreadStates = 144
+	maxLinearStates = 4
+	// A GPU hides the wait for memory with about this many threads on each multiprocessor.
+	busyThreads = 512
+)
+
+// ThreadKernels returns those for a scan, the likeliest first, or why there is none.
+func ThreadKernels(r *Rows, chip Chip) ([]Threads, error) {
+	formula, err := cell.Unrolled(r.Step, maxThreadWork)
+	if err != nil {
+		return nil, err
+	}
+	if len(formula.States) > maxThreadStates {
+		return nil, fmt.Errorf("a row's %d states are too many for one thread", len(formula.States))
+	}
+	plain := Threads{Rows: r, Chunks: 1, formula: formula}
+	chunked := plain
+	var affine bool
+	chunked.formula, chunked.slopes, chunked.isSum, affine = formula.Linearized()
+	if !affine || !chunked.suitsChunks() {
+		return []Threads{plain}, nil
+	}
+	choices := []int{16, 4}
+	if len(chunked.states(false)) > 2 {
+		choices = []int{4} // the maps of more would not fit
+	}
+	var kernels []Threads
+	for _, chunked.Chunks = range choices {
+		if r.Batch*chunked.Chunks <= 2*busyThreads*chip.SMs && r.Scan.Steps >= chunked.Chunks*chunked.run() {
+			kernels = append(kernels, chunked)
+		}
+	}
+	return append(kernels, plain), nil
+}
+
+func (k Threads) suitsChunks() bool {
+	linear := len(k.states(false))
+	isWide := func(s cell.State) bool { return k.formula.Body[s.Next.Register].DType != ir.Float32 }
+	return linear > 0 && linear <= maxLinearStates && !slices.ContainsFunc(k.formula.States, isWide)
+}
+
+// states lists those that only add something up, or the others.
+func (k Threads) states(sums bool) []int {
+	return slices.DeleteFunc(ir.Axes(len(k.isSum)), func(i int) bool { return k.isSum[i] != sums })
+}
+
+func (k Threads) String() string {
+	if k.Chunks == 1 {
+		return "threads"
+	}
+	return fmt.Sprintf("threads/chunks-%d", k.Chunks)
+}
+
+// RowsInBlock returns the extent of a block's x; its y is the chunk.
+func (k Threads) RowsInBlock() int {
+	if k.Chunks == 1 && k.Batch >= 1<<14 {
+		return 4 * warpSize
+	}
+	return warpSize
+}
+
+func (k Threads) inputs() []cell.Leaf {
+	return slices.DeleteFunc(slices.Clone(k.formula.Leaves), func(leaf cell.Leaf) bool { return leaf.Role != ir.StepInput })
+}
+
+// run returns the steps that a thread takes at a time, as registers and the code's size allow.
+func (k Threads) run() int {
+	const most, work = 8, 2000
+	registers := 64
+	if k.Chunks > 4 {
+		registers = 32
+	}
+	return max(min(most, registers/max(len(k.inputs()), 1), work/len(k.formula.Body)), 1)
+}
+
+// Defines returns the kernel's macros.
+func (k Threads) Defines() map[string]any {
+	defines := k.defines()
+	defines["CHUNKS"] = k.Chunks
+	defines["RUN"] = k.run()
+	defines["THREADS"] = k.RowsInBlock() * k.Chunks
+	defines["LINEAR"] = len(k.states(false))
+	defines["SUMS"] = len(k.states(true))
+	return defines
+}
+
+// Source returns the generated code, which goes between rows.cuh and threads.cu. In it rN is register N.
+func (k Threads) Source() string {
+	w := &threadWriter{Threads: k, paces: k.formula.Paces()}
+	w.structure("Constants", w.constants)
+	w.structure("Inputs", w.inputStruct)
+	w.structure("State", w.state)
+	w.structure("Step", w.step)
+	return w.code.String()
+}
+
+type threadWriter struct {
+	Threads
+	code
+	paces []ir.Pace
+}
+
+func (w *threadWriter) element(at cell.Place, turn string) string {
+	return fmt.Sprintf("%s[%d]", w.part(at.Buffer, turn), w.Ports[at.Buffer].At(at.Offset))
+}
+
+func (w *threadWriter) register(r int) string {
+	if w.paces[r] == ir.Invariant {
+		return fmt.Sprint("k.r", r)
+	}
+	return fmt.Sprint("r", r)
+}
+
+func (w *threadWriter) declare(wanted func(ir.Pace) bool) {
+	for r, instr := range w.formula.Body {
+		if wanted(w.paces[r]) {
+			w.line("%s r%d;", registerType(instr), r)
+		}
+	}
+}
+
+// evaluate computes the registers of a pace, given the C for a leaf.
+func (w *threadWriter) evaluate(pace ir.Pace, leaf func(cell.Leaf) string) {
+	for r, instr := range w.formula.Body {
+		switch {
+		case w.paces[r] != pace:
+		case instr.Fn == ir.Load:
+			w.line("r%d = widen(%s);", r, leaf(w.formula.Leaves[instr.Access.Operand]))
+		default:
+			w.line("r%d = %s;", r, expression(instr, w.register))
+		}
+	}
+}
+
+func (w *threadWriter) constants() {
+	w.declare(func(p ir.Pace) bool { return p == ir.Invariant })
+	w.block("INLINE explicit Constants(const Cursor& at)", func() {
+		w.line("const Constants& k = *this;")
+		w.evaluate(ir.Invariant, func(leaf cell.Leaf) string { return w.element(leaf.Place, "0") })
+	})
+}
+
+func (w *threadWriter) inputStruct() {
+	for _, leaf := range w.inputs() {
+		w.line("%s r%d;", w.storedType(leaf.Buffer), leaf.Register)
+	}
+	w.block("INLINE void load(const Cursor& at, int turn)", func() {
+		for _, leaf := range w.inputs() {
+			w.line("r%d = %s;", leaf.Register, w.element(leaf.Place, "turn"))
+		}
+	})
+}
+
+func (w *threadWriter) state() {
+	f := w.formula
+	for _, s := range f.States {
+		w.line("%s r%d;", registerType(f.Body[s.Next.Register]), f.Leaves[s.Leaf].Register)
+	}
+	w.block("INLINE void begin(const Cursor& at)", func() {
+		for _, s := range f.States {
+			w.line("r%d = widen(%s);", f.Leaves[s.Leaf].Register, w.element(f.Leaves[s.Leaf].Place, "0"))
+		}
+	})
+	w.block("INLINE void end(const Cursor& at) const", func() {
+		for _, s := range f.States {
+			w.line("%s = narrow<%s>(r%d);", w.element(s.Next.Place, "0"), w.storedType(s.Next.Buffer), f.Leaves[s.Leaf].Register)
+		}
+	})
+	if w.Chunks == 1 {
+		return
+	}
+	for i, name := range []string{"linear", "sum"} {
+		w.block(fmt.Sprintf("INLINE float& %s(int i)", name), func() {
+			for place, state := range w.states(i == 1) {
+				w.line("if (i == %d) return r%d;", place, f.Leaves[f.States[state].Leaf].Register)
+			}
+			w.line("__builtin_unreachable();")
+		})
+	}
+}
+
+func (w *threadWriter) step() {
+	f := w.formula
+	w.declare(func(p ir.Pace) bool { return p != ir.Invariant })
+	w.block("INLINE void prepare(const Constants& k, const Inputs& in)", func() {
+		w.evaluate(ir.Sequential, func(leaf cell.Leaf) string { return fmt.Sprint("in.r", leaf.Register) })
+	})
+	w.block("INLINE void advance(const Constants& k, State& state)", func() {
+		w.evaluate(ir.Recurrent, func(leaf cell.Leaf) string { return fmt.Sprint("state.r", leaf.Register) })
+		for _, s := range f.States {
+			w.line("state.r%d = %s;", f.Leaves[s.Leaf].Register, w.register(s.Next.Register))
+		}
+	})
+	w.block("INLINE void save(const Constants& k, const Cursor& at, int turn) const", func() {
+		for _, s := range f.Stores {
+			w.line("%s = narrow<%s>(%s);", w.element(s.Place, "turn"), w.storedType(s.Buffer), w.register(s.Register))
+		}
+	})
+	if w.Chunks == 1 {
+		return
+	}
+	w.block("INLINE void slopes(const Constants& k, float (&to)[LINEAR][LINEAR]) const", func() {
+		linear := w.states(false)
+		for _, s := range w.Threads.slopes {
+			w.line("to[%d][%d] = %s;", slices.Index(linear, s.Of), slices.Index(linear, s.By), w.register(s.Register))
+		}
+	})
+}
