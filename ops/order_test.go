@@ -1,10 +1,12 @@
 package ops_test
 
 import (
+	"fmt"
 	"math"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/graph"
@@ -95,4 +97,28 @@ func TestMistakesInOrderingAndScattering(t *testing.T) {
 		modeltest.Wrong("there is no border 9", func(x node) node { return ops.PadWith(x, 0, 1, 1, 9) }, x),
 		modeltest.Wrong("takes floats", ops.Sample, ints(3, 3)),
 	)
+}
+
+func BenchmarkOrderingAndIndexing(b *testing.B) {
+	topK := func(x nodes) nodes { return both(ops.TopK(x[0], 1, 8)) }
+	sort := func(x nodes) nodes { return both(ops.Sort(x[0], 1)) }
+	scatter := func(x nodes) nodes { return nodes{ops.ScatterAdd(x[0], x[1], x[0], 1)} }
+	reflect := func(x nodes) nodes { return nodes{ops.PadWith(x[0], 1, 16, 16, ops.Reflect)} }
+	einsum := func(x nodes) nodes { return nodes{ops.Einsum("qd,kd->qk", x[0], x[0])} }
+	sample := func(x nodes) nodes { return nodes{ops.Sample(x[0])} }
+	for _, shape := range [][]int{{8, 100}, {64, 32000}} {
+		in := modeltest.Tensors(modeltest.Draw("", floats(shape...), ints(shape[1], shape...))...)
+		for name, model := range map[string]func(nodes) nodes{
+			"TopK": topK, "Sort": sort, "ScatterAdd": scatter, "PadWith": reflect, "Einsum": einsum, "Sample": sample,
+		} {
+			b.Run(fmt.Sprint(name, shape), func(b *testing.B) {
+				f := modeltest.Compile(b, testdevice.Open(b, "cpu"), model, graph.Config{})
+				_, err := f.Call(b.Context(), in...)
+				for b.Loop() && err == nil {
+					_, err = f.Call(b.Context(), in...)
+				}
+				require.NoError(b, err)
+			})
+		}
+	}
 }

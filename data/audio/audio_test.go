@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/volute-ml/volute/data"
 	"github.com/volute-ml/volute/data/audio"
 )
 
@@ -250,6 +251,13 @@ func TestUtterances(t *testing.T) {
 		_, err := audio.ReadUtterances(folder(extra), 8000)
 		require.ErrorContains(t, err, message)
 	}
+	batch, err := audio.Collate(got, data.NewVocabulary(data.Words, audio.Texts(got), "-"), 2)([]int{1, 0})
+	require.NoError(t, err)
+	assert.Equal(t, []float32{0.5, 0, 0.25, 0}, batch[0].Data())
+	assert.Equal(t, []int32{1, 1}, batch[1].Data())
+	assert.Equal(t, []int32{1, 3, 2, 0}, batch[2].Data().([]int32)[:4])
+	assert.Equal(t, []int32{3, 0}, batch[3].Data())
+
 	_, err = audio.ReadUtterances(t.TempDir(), 8000)
 	require.ErrorContains(t, err, "holds no WAV files")
 }

@@ -316,3 +316,24 @@ func TestAugmentation(t *testing.T) {
 	assert.InDelta(t, 0.3, slices.Min(areas), 0.06)
 	assert.InDelta(t, 1, slices.Max(areas), 0.1)
 }
+
+func TestDamageGivesAnErrorOrLevelsInRange(t *testing.T) {
+	paths, err := filepath.Glob("testdata/*.[jw]*")
+	require.NoError(t, err)
+	require.Len(t, paths, 4)
+	contents := [][]byte{withEXIF(asJPEG(t, image.NewRGBA(image.Rect(0, 0, 20, 9))), 6)}
+	for _, path := range paths {
+		content, err := os.ReadFile(path)
+		require.NoError(t, err)
+		contents = append(contents, content)
+	}
+	for _, content := range contents {
+		for at := range content {
+			damaged := slices.Clone(content)
+			damaged[at] ^= 1 << (at % 3)
+			if batch, err := (images.Transform{Width: 5, Height: 3}).Decode(bytes.NewReader(damaged)); err == nil {
+				require.InDeltaSlice(t, slices.Repeat([]float32{0.5}, 45), batch.Float32s(), 0.5)
+			}
+		}
+	}
+}
