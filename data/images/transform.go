@@ -82,7 +82,7 @@ func (t Transform) check() error {
 	case min(t.Width, t.Height) < 1 || max(t.Width, t.Height, t.Resize) > maxSide:
 		return fmt.Errorf("the size is %d×%d, resized to %d; want 1 to %d", t.Width, t.Height, t.Resize, maxSide)
 	case t.Resize != 0 && (t.Stretch || t.Resize < min(t.Width, t.Height)):
-		return errors.New("Resize must be at least the shorter of Width and Height, and does not go with Stretch")
+		return errors.New("a Resize must be at least the shorter of Width and Height, and does not go with Stretch")
 	case !fits(t.Mean) || !fits(t.Deviation):
 		return fmt.Errorf("there are %d means and %d deviations for %d channels", len(t.Mean), len(t.Deviation), t.channels())
 	case slices.ContainsFunc(slices.Concat(t.Mean, t.Deviation), notFinite) || len(t.Deviation) > 0 && slices.Min(t.Deviation) <= 0:

@@ -22,6 +22,9 @@ func (d *device) scatter(op ir.Scatter, call driver.Call) *kernel {
 	}
 	loop := rangeLoop{n: out.Shape[0] * op.N, nanoseconds: indexedNanoseconds(updates, index) + out.Bytes()/20}
 	long := op.Combine == ir.Add && out.DType == ir.Float32 && count > termsToCarry
+	if long && row == size {
+		return d.ranged(scatterNumbers(loop, op.N, count, index))
+	}
 	if long {
 		loop.scratch = bytesOf[float64](updates.Shape.Size() / termsToCarry)
 		loop.scratchPerItem = index.Shape[2] * ir.Int64.Size()
@@ -59,6 +62,37 @@ func (d *device) scatter(op ir.Scatter, call driver.Call) *kernel {
 		}
 	}
 	return d.ranged(loop)
+}
+
+// scatterNumbers completes the loop of a float32 sum whose rows are single numbers. It
+// adds up n of them at a time in float64, which costs less than counting their terms.
+func scatterNumbers(loop rangeLoop, n, count int, index ir.Type) rangeLoop {
+	loop.scratch = bytesOf[float64](n)
+	loop.bind = func(m *memory) func([]byte, int, int) {
+		x := indicesOf(index, m.in[1], n)
+		updates, base, dst := ir.As[float32](m.in[0]), ir.As[float32](m.in[2]), ir.As[float32](m.out[0])
+		return func(scratch []byte, lo, hi int) {
+			for o := lo / n; o*n < hi; o++ {
+				start, end := max(lo, o*n), min(hi, (o+1)*n)
+				totals := ir.As[float64](scratch)[:end-start]
+				clear(totals)
+				for j, update := range updates[o*count:][:count] {
+					at, ok := x.at(o, j, 0)
+					at += o*n - start
+					if ok && 0 <= at && at < len(totals) {
+						totals[at] += float64(update)
+					}
+				}
+				for i, total := range totals {
+					if len(base) > 0 {
+						total += float64(base[start+i])
+					}
+					dst[start+i] = float32(total)
+				}
+			}
+		}
+	}
+	return loop
 }
 
 // termsToCarry is how many terms a float32 of a scatter's result adds up before

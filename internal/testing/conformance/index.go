@@ -54,6 +54,7 @@ func fixedScatters(d ir.DType) []Case {
 		tokens := ir.TypeOf(ir.Int32, 1, 1500, 1)
 		cases = append(cases,
 			scatterCase(ir.Scatter{N: 3, Combine: ir.Add}, ir.TypeOf(d, 1, 1500, 40), tokens, false).Named("few-rows").drawing(0, 0.5, 1),
+			scatterCase(ir.Scatter{N: 700, Combine: ir.Add}, ir.TypeOf(d, 5, 9000, 1), ir.TypeOf(ir.Int32, 5, 9000, 1), true).Named("numbers"),
 			scatterCase(ir.Scatter{N: 2100, Combine: ir.Add}, ir.TypeOf(d, 1, 1500, 13), tokens, false).Named("many-rows"))
 	}
 	return cases
