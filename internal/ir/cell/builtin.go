@@ -1,6 +1,7 @@
 package cell
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/volute-ml/volute/internal/ir"
@@ -41,7 +42,7 @@ type unit struct {
 }
 
 func (u *unit) leaf(role ir.Role, buffer, offset, width int) *ir.Value {
-	v := ir.Apply(ir.Input{Type: ir.TypeOf(ir.Float32, 1)})[0]
+	v := ir.Apply(ir.Input{Type: ir.TypeOf(cmp.Or(u.DType, ir.Float32), 1)})[0]
 	u.leaves[v] = Leaf{Role: role, Place: Place{Buffer: buffer, Offset: offset, Width: width}}
 	return v
 }
@@ -118,6 +119,7 @@ func gateByGate(roots []*ir.Value) []*ir.Value {
 		at int
 	}
 	known := map[element]*ir.Value{}
+	sums := map[[2]*ir.Value]*ir.Value{}
 	var pick func(v *ir.Value, at int) *ir.Value
 	pick = func(v *ir.Value, at int) *ir.Value {
 		if v.Shape.Size() == 1 {
@@ -138,6 +140,11 @@ func gateByGate(roots []*ir.Value) []*ir.Value {
 				in[i] = pick(operand, at)
 			}
 			known[key] = n.With(in...)[v.Index]
+			if isSum(v) { // the two directions share their gates' arguments, which are saved once
+				terms := [2]*ir.Value(in)
+				sums[terms] = cmp.Or(sums[terms], known[key])
+				known[key] = sums[terms]
+			}
 		}
 		return known[key]
 	}

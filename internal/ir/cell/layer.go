@@ -5,6 +5,7 @@ import "github.com/volute-ml/volute/internal/ir"
 // Layer is one layer of built-in cells, as far as its formulas go.
 type Layer struct {
 	ir.Recurrence
+	DType ir.DType // of the arithmetic; Float32 if 0
 	Train bool
 	// Which of the optional operands are present.
 	Peepholes, Masked, KeepHidden, KeepCell bool
