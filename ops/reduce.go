@@ -39,8 +39,7 @@ func Min(x *gorgonia.Node, axes ...int) *gorgonia.Node { return reduce("Min", ir
 // Mean averages floats over axes.
 func Mean(x *gorgonia.Node, axes ...int) *gorgonia.Node {
 	return nodes.Op{Name: "Mean", Results: 2, Mean: true, Build: func(in []*ir.Value) []*ir.Value {
-		average := func(x *ir.Value) *ir.Value { return folded(x, axes, compose.Mean) }
-		mean := compose.WithoutOverflow(average, floats(in[0]))
+		mean := folded(floats(in[0]), axes, compose.Mean)
 		return []*ir.Value{mean, ir.Float(mean.DType.Compute(), float64(in[0].Shape.Size()))}
 	}}.On(x)[0]
 }

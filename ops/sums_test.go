@@ -2,6 +2,7 @@ package ops_test
 
 import (
 	"math"
+	"math/rand/v2"
 	"slices"
 	"testing"
 
@@ -15,6 +16,7 @@ import (
 	"github.com/volute-ml/volute/internal/testing/testdevice"
 	"github.com/volute-ml/volute/nn"
 	"github.com/volute-ml/volute/ops"
+	"github.com/volute-ml/volute/ops/conv"
 )
 
 func TestLongSumsNeitherDriftNorOverflow(t *testing.T) {
@@ -44,6 +46,7 @@ func TestLongSumsNeitherDriftNorOverflow(t *testing.T) {
 			"mean of both ends":           {along(ops.Mean, 0, 2), ir.Shape{3000, 2, 1000}, []float32{0.1}, 0.1},
 			"mean of huge numbers":        {along(ops.Mean), ir.Shape{1000}, []float32{3e38}, 3e38},
 			"masked mean of huge numbers": {maskedMean, ir.Shape{1000}, []float32{-1, 3e38}, 3e38},
+			"global pool of huge numbers": {conv.GlobalAvgPool, ir.Shape{1, 2, 7, 7}, []float32{3e38}, 3e38},
 			"mean of tiny numbers":        {along(ops.Mean), ir.Shape{million}, []float32{2e-38}, 2e-38},
 			"log-sum-exp":                 {along(ops.LogSumExp), ir.Shape{10 * million}, []float32{0, -0.1}, math.Log(5 * million * (1 + math.Exp(-0.1)))},
 			"huge log-sum-exp":            {along(ops.LogSumExp), ir.Shape{1000}, []float32{3e38}, 3e38},
@@ -58,4 +61,49 @@ func TestLongSumsNeitherDriftNorOverflow(t *testing.T) {
 			})
 		}
 	})
+}
+
+func TestDeepProductsAndWideWindowsDoNotDriftOnTheCPU(t *testing.T) {
+	type node = *gorgonia.Node
+	timesOnes := func(x node) node { return ops.MatMul(x, ops.Full(x, 1, x.Shape()[x.Dims()-1], 16)) }
+	gram := func(x node) node { return ops.MatMul(ops.Transpose(x, 1, 0), x) }
+	linear := func(x node) node { return ops.Linear(x, ops.Full(x, 1, 3, x.Shape()[1]), ops.Full(x, 1000, 3)) }
+	halves := func(x node) node { return conv.AvgPool(x, conv.Tiles(x.Shape()[2]/2)) }
+	d := testdevice.Open(t, "cpu")
+	for name, c := range map[string]struct {
+		op    func(node) node
+		shape ir.Shape
+		want  float64
+	}{
+		"row":        {timesOnes, ir.Shape{1, 500_000}, 50_000},
+		"rows":       {timesOnes, ir.Shape{2, 3, 1 << 16}, 6553.6},
+		"transposed": {gram, ir.Shape{3_000_000, 2}, 30_000},
+		"linear":     {linear, ir.Shape{2, 500_000}, 51_000},
+		"pool":       {halves, ir.Shape{1, 2, 200_000}, 0.1},
+	} {
+		x := ir.Array{Type: ir.TypeOf(ir.Float32, c.shape...), Data: ir.AsBytes(slices.Repeat([]float32{0.1}, c.shape.Size()))}
+		for _, y := range modeltest.Call(t, modeltest.Compile(t, d, c.op, graph.Config{}), x)[0].Floats() {
+			assert.InEpsilon(t, c.want, y, 2e-5, name)
+		}
+	}
+}
+
+func TestADeepProductPairsItsFactorsRightly(t *testing.T) {
+	const depth = ir.DeepProduct + 1500
+	random := rand.New(rand.NewPCG(1, 2))
+	x := ir.NewArray(ir.TypeOf(ir.Float32, 2, 3, depth))
+	for i := range x.Shape.Size() {
+		x.SetFloat(i, float64(random.IntN(5)-2))
+	}
+	gram := func(x *gorgonia.Node) *gorgonia.Node { return ops.MatMul(x, ops.Transpose(x, 0, 2, 1)) }
+	got := modeltest.Call(t, modeltest.Compile(t, testdevice.Open(t, "cpu"), gram, graph.Config{}), x)[0]
+	rows := slices.Collect(slices.Chunk(x.Floats(), depth))
+	for at, sum := range got.Floats() {
+		left, right := rows[at/3], rows[at/9*3+at%3]
+		want := 0.0
+		for k := range depth {
+			want += left[k] * right[k]
+		}
+		assert.Equal(t, want, sum, at)
+	}
 }

@@ -15,7 +15,7 @@ func (d *device) Supports(call driver.Call) bool {
 	case ir.MatMul, ir.Conv, ir.ConvDataGrad, ir.ConvFilterGrad, ir.Pool, ir.PoolGrad,
 		ir.RNN, ir.RNNGrad, ir.Int8RNN, ir.Scatter, ir.Cumulate, ir.ArgSort, ir.CrossEntropy, ir.CTC,
 		ir.SendBucket, ir.SumBuckets:
-		return !call.HasHalves()
+		return !call.HasHalves() && !drifts(call)
 	default:
 		return false
 	}

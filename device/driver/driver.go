@@ -33,7 +33,8 @@ type Device interface {
 	// Supports reports whether the device has a kernel for a call. If not, the
 	// compiler asks again with float32 for 16-bit floats, and then puts the op's
 	// composed form in its place. Every device must support ir.Fused, ir.Gather,
-	// ir.Scatter and an ir.MatMul without an epilogue, the first in all types.
+	// ir.Scatter and an ir.MatMul without an epilogue up to ir.DeepProduct, the first in
+	// all types.
 	//
 	// The answer must be the same for a forward call with a reserve and its gradient,
 	// and for every transposition of an ir.Transposer's operands. It must not depend

@@ -33,6 +33,9 @@ type MatMul struct {
 	Wide           bool // mixed precision leaves the factors in float32
 }
 
+// DeepProduct is the depth past which a device may leave a plain [MatMul] to its composed form.
+const DeepProduct = 1 << 15
+
 // Dims returns the extents of the product of a and b. The batch of matrices
 // is 1.
 func (op MatMul) Dims(a, b Shape) (batch, m, n, k int) {

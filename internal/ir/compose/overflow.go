@@ -7,7 +7,7 @@ import "github.com/volute-ml/volute/internal/ir"
 func WithoutOverflow(mean func(*ir.Value) *ir.Value, x *ir.Value) *ir.Value {
 	const moreThanAnyCount = 1 << 40
 	plain := mean(x)
-	if x.DType == ir.Float16 { // which is summed as float32
+	if !x.DType.IsFloat() || x.DType == ir.Float16 { // which is summed as float32
 		return plain
 	}
 	rescaled := Scale(mean(Scale(x, 1.0/moreThanAnyCount)), moreThanAnyCount)

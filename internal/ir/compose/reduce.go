@@ -20,8 +20,10 @@ func Total(x *ir.Value) *ir.Value { return Sum(x, ir.Axes(x.Rank())...).Reshape(
 // Mean averages over axes, which stay with extent 1.
 func Mean(x *ir.Value, axes ...int) *ir.Value {
 	count := ir.Permute(x.Shape, SortedAxes(axes, x.Rank())).Size()
-	sum := Sum(x.Cast(x.DType.Compute()), axes...)
-	return ir.Div.Of(sum, sum.Like(float64(count))).Cast(x.DType)
+	return WithoutOverflow(func(x *ir.Value) *ir.Value {
+		sum := Sum(x.Cast(x.DType.Compute()), axes...)
+		return ir.Div.Of(sum, sum.Like(float64(count))).Cast(x.DType)
+	}, x)
 }
 
 // SumTo undoes broadcasting: it adds x up over the axes on which shape is 1 or

@@ -43,7 +43,8 @@ func Form(op ir.Op, in []*ir.Value) []*ir.Value {
 func formOf(op ir.Op, in []*ir.Value) form {
 	switch op := op.(type) {
 	case ir.MatMul:
-		if op.ReLU || in[ir.BiasOperand] != nil || in[ir.ResidualOperand] != nil {
+		_, _, _, depth := op.Dims(in[0].Shape, in[1].Shape)
+		if depth > ir.DeepProduct || op.ReLU || in[ir.BiasOperand] != nil || in[ir.ResidualOperand] != nil {
 			return wide(op, matMul)
 		}
 	case ir.Conv:

@@ -7,7 +7,40 @@ import (
 
 func matMul(op ir.MatMul, in []*ir.Value) []*ir.Value {
 	plain := ir.MatMul{TransA: op.TransA, TransB: op.TransB}
-	return values(finish(op, multiply(plain, in[0], in[1]), in))
+	return values(finish(op, multiplyInStretches(plain, in[0], in[1]), in))
+}
+
+// stretchDepth terms can be added one by one in float32 without drifting.
+const stretchDepth = 1024
+
+// multiplyInStretches makes a deep product the sum of a batch of shallow ones, for a device
+// whose kernels keep a single total.
+func multiplyInStretches(op ir.MatMul, a, b *ir.Value) *ir.Value {
+	batch, m, n, depth := op.Dims(a.Shape, b.Shape)
+	if depth <= ir.DeepProduct {
+		return multiply(op, a, b)
+	}
+	count := depth / stretchDepth
+	whole := count * stretchDepth
+	// cut returns a factor's stretches, and what is left of it.
+	cut := func(x *ir.Value, depthLast bool, width int) (stretches, rest *ir.Value) {
+		axis := x.Rank() - 2
+		if depthLast {
+			axis++
+		}
+		rest = x.Slice(axis, whole, depth-whole)
+		x = x.Slice(axis, 0, whole)
+		if depthLast {
+			x = x.Reshape(batch, width, count, stretchDepth).Transpose(0, 2, 1, 3)
+			return x.Reshape(batch*count, width, stretchDepth), rest
+		}
+		return x.Reshape(batch*count, stretchDepth, width), rest
+	}
+	left, leftRest := cut(a, !op.TransA, m)
+	right, rightRest := cut(b, op.TransB, n)
+	rest := multiply(op, leftRest, rightRest)
+	sum := compose.Sum(multiply(op, left, right).Reshape(batch, count, m, n), 1)
+	return add(sum.Reshape(rest.Shape...), rest)
 }
 
 func multiply(op ir.MatMul, a, b *ir.Value) *ir.Value { return ir.Apply(op, a, b, nil, nil)[0] }
