@@ -10,6 +10,7 @@ import (
 
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/graph"
+	"github.com/volute-ml/volute/internal/gorgonia/nodes"
 	"github.com/volute-ml/volute/ops"
 )
 
@@ -66,7 +67,7 @@ func (t *Trainer) build(g *gorgonia.ExprGraph, batch []*gorgonia.Node) {
 	if s.team.Size() > 1 {
 		s.average()
 	}
-	s.apply()
+	nodes.AtOneSite(g, s.apply)
 }
 
 // apply makes the step's assignments, those of the model among them.

@@ -72,7 +72,7 @@ func (op Op) In(g *gorgonia.ExprGraph, operands ...*gorgonia.Node) []*gorgonia.N
 			return slices.Repeat([]*gorgonia.Node{n}, op.Results)
 		}
 	}
-	c := &call{Op: op, site: Site(), operands: slices.Clone(operands)}
+	c := &call{Op: op, site: ScopeOf(g).site(), operands: slices.Clone(operands)}
 	types, err := c.operandTypes(g)
 	if err == nil {
 		err = ir.Try(func() { c.body = ir.Trace(types, op.Build) })

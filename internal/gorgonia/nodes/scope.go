@@ -27,6 +27,7 @@ type Scope struct {
 	modes  []int64 // see mode.go
 	// hasTrainingLayer says that a layer has asked for the mode, and that was training.
 	hasTrainingLayer bool
+	sharedSite       string // see [AtOneSite]
 
 	// These point to the graph, and are set only while it is being built.
 	separator *stockops.Separator

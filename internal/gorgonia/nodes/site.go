@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"gorgonia.org/gorgonia"
 )
 
 var module = strings.TrimSuffix(reflect.TypeFor[Op]().PkgPath(), "internal/gorgonia/nodes")
@@ -26,6 +28,23 @@ func Site() string {
 		}
 	}
 	return at.site
+}
+
+// AtOneSite gives all the ops that build adds to g the caller's [Site]. That saves the
+// library, when it adds thousands of its own, from climbing the stack for each.
+func AtOneSite(g *gorgonia.ExprGraph, build func()) {
+	scope := ScopeOf(g)
+	outer := scope.sharedSite
+	defer func() { scope.sharedSite = outer }()
+	scope.sharedSite = scope.site()
+	build()
+}
+
+func (s *Scope) site() string {
+	if s.sharedSite != "" {
+		return s.sharedSite
+	}
+	return Site()
 }
 
 // place is a call in the program.
