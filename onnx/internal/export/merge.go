@@ -14,9 +14,10 @@ import (
 // it back, still doing nothing. So each trace keeps its meaning, however the nodes
 // are paired.
 type merger struct {
-	values map[pair[*ir.Value]]pair[*ir.Value]
-	nodes  map[pair[*ir.Node]]pair[[]*ir.Value]
-	paired map[*ir.Node]bool
+	values pairTable[pair[*ir.Value]]
+	// These know a node by its first result.
+	nodes  pairTable[pair[[]*ir.Value]]
+	paired ir.Table[bool]
 	// departure is the last node with a site that the merger entered.
 	departure *ir.Node
 }
@@ -24,12 +25,34 @@ type merger struct {
 // pair is something of each trace.
 type pair[T any] struct{ a, b T }
 
-func newMerger() *merger {
-	return &merger{
-		values: map[pair[*ir.Value]]pair[*ir.Value]{},
-		nodes:  map[pair[*ir.Node]]pair[[]*ir.Value]{},
-		paired: map[*ir.Node]bool{},
+// pairTable holds a T for some pairs of values. A value seldom has a second partner.
+type pairTable[T any] struct {
+	first  ir.Table[partner[T]]
+	others map[pair[*ir.Value]]T
+}
+
+type partner[T any] struct {
+	value *ir.Value
+	entry T
+}
+
+func (t *pairTable[T]) get(key pair[*ir.Value]) (entry T, found bool) {
+	if first := t.first.At(key.a); first.value == key.b {
+		return first.entry, true
 	}
+	entry, found = t.others[key]
+	return entry, found
+}
+
+func (t *pairTable[T]) set(key pair[*ir.Value], entry T) {
+	if first := t.first.At(key.a); first.value == nil || first.value == key.b {
+		*first = partner[T]{value: key.b, entry: entry}
+		return
+	}
+	if t.others == nil {
+		t.others = map[pair[*ir.Value]]T{}
+	}
+	t.others[key] = entry
 }
 
 // bodies returns a body itself if it needs no change.
@@ -38,8 +61,9 @@ func (m *merger) bodies(a, b *ir.Body) (*ir.Body, *ir.Body, bool) {
 		return nil, nil, false
 	}
 	for i := range a.In {
-		inputs := pair[*ir.Value]{a.In[i], b.In[i]}
-		m.values[inputs] = inputs
+		if inputs := (pair[*ir.Value]{a.In[i], b.In[i]}); inputs.a != nil {
+			m.values.set(inputs, inputs)
+		}
 	}
 	out, ok := m.all(a.Out, b.Out, nil)
 	if !ok {
@@ -60,14 +84,17 @@ func (m *merger) all(a, b []*ir.Value, user *ir.Node) (out pair[[]*ir.Value], ok
 	if len(a) != len(b) {
 		return out, false
 	}
+	both := make([]*ir.Value, 2*len(a))
+	out.a = both[:len(a):len(a)]
+	out.b = both[len(a):]
 	for i := range a {
 		m.enter(user)
 		merged, ok := m.value(a[i], b[i])
 		if !ok {
 			return out, false
 		}
-		out.a = append(out.a, merged.a)
-		out.b = append(out.b, merged.b)
+		out.a[i] = merged.a
+		out.b[i] = merged.b
 	}
 	return out, true
 }
@@ -83,7 +110,7 @@ func (m *merger) value(a, b *ir.Value) (out pair[*ir.Value], ok bool) {
 		return out, a == b
 	}
 	key := pair[*ir.Value]{a, b}
-	if done, met := m.values[key]; met {
+	if done, met := m.values.get(key); met {
 		return done, true
 	}
 	m.enter(a.Node)
@@ -104,14 +131,15 @@ func (m *merger) value(a, b *ir.Value) (out pair[*ir.Value], ok bool) {
 	case passedOn(b.Node) >= 0:
 		out, ok = m.restoreInA(a, b)
 	}
-	m.values[key] = out
+	m.values.set(key, out)
 	return out, ok
 }
 
 // results merges two values whose nodes are alike.
 func (m *merger) results(a, b *ir.Value) (out pair[*ir.Value], ok bool) {
-	key := pair[*ir.Node]{a.Node, b.Node}
-	if _, met := m.nodes[key]; !met {
+	key := pair[*ir.Value]{a.Node.Out[0], b.Node.Out[0]}
+	results, met := m.nodes.get(key)
+	if !met {
 		in, ok := m.all(a.Node.In, b.Node.In, a.Node)
 		if !ok {
 			return out, false
@@ -121,9 +149,10 @@ func (m *merger) results(a, b *ir.Value) (out pair[*ir.Value], ok bool) {
 		if !ok {
 			return out, false
 		}
-		m.nodes[key] = pair[[]*ir.Value]{m.rebuilt(a.Node, ops.a, in.a), m.rebuilt(b.Node, ops.b, in.b)}
+		results = pair[[]*ir.Value]{m.rebuilt(a.Node, ops.a, in.a), m.rebuilt(b.Node, ops.b, in.b)}
+		m.nodes.set(key, results)
 	}
-	return pair[*ir.Value]{m.nodes[key].a[a.Index], m.nodes[key].b[b.Index]}, true
+	return pair[*ir.Value]{results.a[a.Index], results.b[b.Index]}, true
 }
 
 // ops returns the op that each of two alike nodes must change to, or nil.
@@ -155,8 +184,8 @@ func (m *merger) ops(a, b *ir.Node) (out pair[ir.Op], ok bool) {
 // rebuilt returns the results of n on other operands and, unless it is nil, with
 // another op. A node that is paired a second time is copied.
 func (m *merger) rebuilt(n *ir.Node, op ir.Op, in []*ir.Value) []*ir.Value {
-	again := m.paired[n]
-	m.paired[n] = true
+	again := m.paired.Get(n.Out[0])
+	m.paired.Set(n.Out[0], true)
 	if op == nil && !again && slices.Equal(in, n.In) {
 		return n.Out
 	}
@@ -272,6 +301,9 @@ func alike(a, b *ir.Value) bool {
 	}
 	if _, isInput := x.Op.(ir.Input); isInput {
 		return false // those that belong together are paired from the start
+	}
+	if op, ok := x.Op.(ir.Map); ok { // the commonest, without reflection
+		return y.Op == ir.Op(op)
 	}
 	if ir.StorageOf(x) == nil || ir.StorageOf(y) == nil {
 		return reflect.DeepEqual(withoutSizes(x.Op), withoutSizes(y.Op))

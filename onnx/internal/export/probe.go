@@ -62,7 +62,7 @@ func probe(j Job) *prober {
 	if len(p.names) == 0 {
 		return p
 	}
-	nodes := len(ir.Sorted(p.samples[0].body.Out...))
+	nodes := nodesIn(p.samples[0].body)
 	p.dense = min(max(denseNodes/(nodes*len(p.names)), leastDense), mostDense)
 	for axis := range p.names {
 		p.lowest = append(p.lowest, p.descend(axis))
@@ -89,6 +89,20 @@ func probe(j Job) *prober {
 	p.findLimits()
 	p.explore()
 	return p
+}
+
+// nodesIn counts a body's nodes and those of the bodies in it.
+func nodesIn(body *ir.Body) int {
+	nodes := ir.Sorted(body.Out...)
+	count := len(nodes)
+	for _, n := range nodes {
+		if op, ok := n.Op.(ir.Nested); ok {
+			for _, inner := range op.Bodies() {
+				count += nodesIn(inner)
+			}
+		}
+	}
+	return count
 }
 
 // sow finds some sizes that the model takes.

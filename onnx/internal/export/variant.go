@@ -44,7 +44,7 @@ func (vs *variants) add(s *sample) {
 // conform gives s the nodes of the variant, or returns where they differ.
 func (v *variant) conform(s *sample) (departure *ir.Node, fits bool) {
 	first := v.samples[0]
-	m := newMerger()
+	var m merger
 	a, b, fits := m.bodies(first.body, s.body)
 	if !fits {
 		return m.departure, false
