@@ -44,7 +44,7 @@ var levels = [][]string{
 	{"internal/compiler/tuner"},
 	{"autotune", "internal/compiler/kernelbench"},
 	{"internal/compiler/pass"},
-	{"internal/compiler/lower", "internal/compiler/arena"},
+	{"internal/compiler/padding", "internal/compiler/lower", "internal/compiler/arena"},
 
 	// The CPU
 	{"device/cpu"},

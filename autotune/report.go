@@ -29,6 +29,7 @@ const (
 	Sole      Source = "the only candidate"
 	Measured  Source = "measured"
 	Cached    Source = "cached"
+	Similar   Source = "as for a similar shape"
 	Checked   Source = "the first that is right" // under Deterministic
 	Heuristic Source = "not tuned"               // because of the mode
 	TooSmall  Source = "too small to tune"

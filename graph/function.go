@@ -14,7 +14,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 
 	"gorgonia.org/gorgonia"
@@ -40,8 +39,8 @@ type Config struct {
 	Tuning    autotune.Config
 	// Seed decides dropout masks and all other random numbers.
 	Seed uint64
-	// MaxSignatures bounds how many combinations of input shapes stay compiled.
-	// The default is 64.
+	// MaxSignatures bounds how many programs stay compiled, each for one combination
+	// of input shapes or for a range of them. The default is 256.
 	MaxSignatures int
 }
 
@@ -85,12 +84,13 @@ func Apply[M Model](model M, g *gorgonia.ExprGraph, in ...*gorgonia.Node) []*gor
 	}
 }
 
-// Function is a model on a device. It is compiled at the first call with each
-// combination of input types and shapes, for which the model may be called more
-// than once. It is safe for concurrent use.
+// Function is a model on a device. The model is called, perhaps more than once, for each new
+// combination of input types and shapes. Where the shapes keep changing it is also called with
+// larger ones, for a program that serves a range of them. It is safe for concurrent use.
 type Function struct {
 	engine  *engine.Engine
 	model   nodes.Model
+	trace   engine.Tracer
 	tracing sync.Mutex // models, and parts of Gorgonia, expect one goroutine
 	// open is done once Close has been called.
 	open  context.Context
@@ -108,18 +108,21 @@ func Compile[M Model](dev *device.Device, model M, config Config) (*Function, er
 		return nil, err
 	}
 	f := &Function{engine: e, model: func(g *gorgonia.ExprGraph, in []*gorgonia.Node) []*gorgonia.Node { return Apply(model, g, in...) }}
+	f.trace = f.traceModel
 	f.open, f.close = context.WithCancel(context.Background())
 	return f, nil
 }
 
-// bound is a program with its inputs on the device.
-type bound struct {
-	engine.Call
-	program *engine.Program
+// traceModel is the function's [engine.Tracer].
+func (f *Function) traceModel(types []ir.Type) ir.Graph {
+	f.tracing.Lock()
+	defer f.tracing.Unlock()
+	g, _ := nodes.Trace(f.model, types)
+	return g
 }
 
-func (b bound) outputs() ([]tensor.Tensor, error) {
-	arrays, err := b.Outputs()
+func outputsOf(call engine.Call) ([]tensor.Tensor, error) {
+	arrays, err := call.Outputs()
 	var outputs []tensor.Tensor
 	for _, a := range arrays {
 		outputs = append(outputs, tensors.Tensor(a))
@@ -127,81 +130,75 @@ func (b bound) outputs() ([]tensor.Tensor, error) {
 	return outputs, err
 }
 
-func (b bound) release() {
-	b.Close()
-	b.program.Release()
-}
-
 // bind compiles for the inputs if need be, and puts them on the device.
-func (f *Function) bind(ctx context.Context, inputs []tensor.Tensor) (bound, error) {
+func (f *Function) bind(ctx context.Context, mode engine.Mode, inputs []tensor.Tensor) (engine.Call, error) {
 	var few [8]ir.Array
-	var key [128]byte
+	var name [binary.MaxVarintLen64]byte
 	arrays, err := tensors.Arrays(few[:0], inputs)
 	if err != nil {
-		return bound{}, err
+		return engine.Call{}, err
 	}
-	generation := binary.AppendUvarint(key[:0], f.engine.Generation())
-	program, err := f.engine.Program(engine.Signature(generation, arrays), func() ir.Graph {
-		types := make([]ir.Type, len(arrays))
-		for i, a := range arrays {
-			types[i] = ir.Type{DType: a.DType, Shape: slices.Clone(a.Shape)}
-		}
-		f.tracing.Lock()
-		defer f.tracing.Unlock()
-		g, _ := nodes.Trace(f.model, types)
-		return g
-	})
-	if err != nil {
-		return bound{}, err
-	}
-	call, err := program.Bind(ctx, arrays)
-	if err != nil {
-		program.Release()
-		return bound{}, err
-	}
-	return bound{call, program}, nil
+	return f.engine.Bind(ctx, binary.AppendUvarint(name[:0], f.engine.Generation()), f.trace, mode, arrays)
 }
 
 // start binds the inputs and queues a run.
-func (f *Function) start(ctx context.Context, inputs []tensor.Tensor) (bound, error) {
+func (f *Function) start(ctx context.Context, inputs []tensor.Tensor) (engine.Call, error) {
 	for {
 		generation := f.engine.Generation()
-		b, err := f.bind(ctx, inputs)
+		call, err := f.bind(ctx, engine.Adaptive, inputs)
 		if err != nil {
-			return bound{}, err
+			return engine.Call{}, err
 		}
-		err = b.Start()
+		err = call.Start()
 		if err == nil {
-			return b, nil
+			return call, nil
 		}
-		b.release()
+		call.Close()
 		if !errors.Is(err, engine.ErrOutdated) {
-			return bound{}, err
+			return engine.Call{}, err
 		}
 		f.engine.Retire(generation)
 	}
 }
 
-// Call runs the model and returns its outputs. A context that is done stops the
-// call from starting.
+// Call runs the model and returns its outputs. A context that is done stops the call from
+// starting, and ends its wait for compiling and tuning, which go on for later calls.
 func (f *Function) Call(ctx context.Context, inputs ...tensor.Tensor) ([]tensor.Tensor, error) {
-	b, err := f.start(ctx, inputs)
+	call, err := f.start(ctx, inputs)
 	if err != nil {
 		return nil, err
 	}
-	defer b.release()
-	return b.outputs()
+	defer call.Close()
+	return outputsOf(call)
 }
 
 // Start runs the model for its assignments alone. It does not wait for a GPU,
 // and once the signature is compiled it allocates nothing. The inputs may be
 // reused as soon as it returns.
 func (f *Function) Start(ctx context.Context, inputs ...tensor.Tensor) error {
-	b, err := f.start(ctx, inputs)
+	call, err := f.start(ctx, inputs)
 	if err == nil {
-		b.release()
+		call.Close()
 	}
 	return err
+}
+
+// Warm compiles and tunes the model for all shapes between those of two sets of inputs, so
+// that no later call waits for that. It runs nothing. Axes with the same two extents are
+// taken to grow together.
+func (f *Function) Warm(ctx context.Context, smallest, largest []tensor.Tensor) error {
+	from, err := tensors.Arrays(nil, smallest)
+	if err != nil {
+		return err
+	}
+	to, err := tensors.Arrays(nil, largest)
+	if err != nil {
+		return err
+	}
+	name := binary.AppendUvarint(nil, f.engine.Generation())
+	return f.engine.Sweep(ctx, from, to, func(inputs []ir.Array) error {
+		return f.engine.Warm(ctx, name, f.trace, inputs)
+	})
 }
 
 // Wait waits for the runs that have been started. It reports an index that one

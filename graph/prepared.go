@@ -6,6 +6,8 @@ import (
 	"sync"
 
 	"gorgonia.org/tensor"
+
+	"github.com/volute-ml/volute/internal/runtime/engine"
 )
 
 // Prepared is a function with inputs on the device, to be run many times or
@@ -15,36 +17,36 @@ type Prepared struct {
 	detach   func() bool // from the function's Close
 
 	mu      sync.Mutex
-	bound   *bound // nil once closed
-	started bool   // whether the working memory holds a run's outputs
+	call    *engine.Call // nil once closed
+	started bool         // whether the working memory holds a run's outputs
 }
 
 // Prepare compiles the model for the inputs and copies them to the device. The
 // result holds working memory until it or the function is closed.
 func (f *Function) Prepare(ctx context.Context, inputs ...tensor.Tensor) (*Prepared, error) {
-	b, err := f.bind(ctx, inputs)
+	call, err := f.bind(ctx, engine.Exact, inputs)
 	if err != nil {
 		return nil, err
 	}
-	b.Call = b.Kept()
-	p := &Prepared{function: f, bound: &b}
+	call = call.Kept()
+	p := &Prepared{function: f, call: &call}
 	p.detach = context.AfterFunc(f.open, p.release)
 	return p, nil
 }
 
-func (p *Prepared) with(use func(*bound) error) error {
+func (p *Prepared) with(use func(*engine.Call) error) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.bound == nil {
+	if p.call == nil {
 		return ErrClosed
 	}
-	return use(p.bound)
+	return use(p.call)
 }
 
 // Start queues one run.
 func (p *Prepared) Start() error {
-	return p.with(func(b *bound) error {
-		err := b.Start()
+	return p.with(func(call *engine.Call) error {
+		err := call.Start()
 		p.started = err == nil
 		return err
 	})
@@ -55,11 +57,11 @@ func (p *Prepared) Wait() error { return p.function.Wait() }
 
 // Outputs waits for the last run and returns its outputs.
 func (p *Prepared) Outputs() (outputs []tensor.Tensor, err error) {
-	err = p.with(func(b *bound) (err error) {
+	err = p.with(func(call *engine.Call) (err error) {
 		if !p.started {
 			return errors.New("there are no outputs until Start has been called")
 		}
-		outputs, err = b.outputs()
+		outputs, err = outputsOf(*call)
 		return err
 	})
 	return outputs, err
@@ -67,8 +69,8 @@ func (p *Prepared) Outputs() (outputs []tensor.Tensor, err error) {
 
 // Report says which kernels were chosen and how memory was laid out.
 func (p *Prepared) Report() (report Report, err error) {
-	err = p.with(func(b *bound) error {
-		report = Report(b.program.Summary())
+	err = p.with(func(call *engine.Call) error {
+		report = Report(call.Program().Summary())
 		return nil
 	})
 	return report, err
@@ -77,9 +79,9 @@ func (p *Prepared) Report() (report Report, err error) {
 // Profile times each kernel by itself. It changes no parameter, but discards the
 // last run's outputs.
 func (p *Prepared) Profile(ctx context.Context) (profile Profile, err error) {
-	err = p.with(func(b *bound) error {
+	err = p.with(func(call *engine.Call) error {
 		p.started = false
-		timings, err := b.Profile(ctx)
+		timings, err := call.Profile(ctx)
 		for _, t := range timings {
 			profile = append(profile, Timing(t))
 		}
@@ -97,8 +99,8 @@ func (p *Prepared) Close() {
 func (p *Prepared) release() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.bound != nil {
-		p.bound.release()
-		p.bound = nil
+	if p.call != nil {
+		p.call.Close()
+		p.call = nil
 	}
 }

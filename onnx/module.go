@@ -101,7 +101,7 @@ func (m *Module) trace(types []ir.Type, anySize bool) *ir.Body {
 
 // onCPU is the [flow.Executor] of code that has no device, and only computes
 // constants.
-func onCPU(ctx context.Context, key []byte, body *ir.Body, in []ir.Array) (out []ir.Array, err error) {
+func onCPU(ctx context.Context, name []byte, trace func([]ir.Type) ir.Graph, in []ir.Array) (out []ir.Array, err error) {
 	dev, err := device.Open("cpu")
 	if err != nil {
 		return nil, err
@@ -112,5 +112,5 @@ func onCPU(ctx context.Context, key []byte, body *ir.Body, in []ir.Array) (out [
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, e.Close()) }()
-	return executor(e, nil)(ctx, key, body, in)
+	return executor(e, engine.Exact, nil)(ctx, name, trace, in)
 }

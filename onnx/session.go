@@ -1,8 +1,11 @@
 package onnx
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -64,37 +67,65 @@ func (s *Session) Close() error {
 // Run computes all outputs, which the caller owns. Besides [Model.Inputs] it
 // takes any input for which the file holds a default.
 //
-// Cancelling ctx ends a wait for working memory, and stops the run before its
-// next stage, or the next iteration of a loop that could be endless.
+// Cancelling ctx ends a wait for compiling or for working memory, and stops the run
+// before its next stage, or the next iteration of a loop that could be endless.
 func (s *Session) Run(ctx context.Context, inputs Tensors) (Tensors, error) {
-	return s.run(ctx, inputs, executor(s.engine, nil))
+	return s.run(ctx, inputs, executor(s.engine, engine.Adaptive, nil))
 }
 
 // executor runs stages on an engine. If look is not nil, it sees each first.
-func executor(e *engine.Engine, look func(*engine.Program, engine.Call) error) flow.Executor {
-	return func(ctx context.Context, key []byte, body *ir.Body, in []ir.Array) ([]ir.Array, error) {
-		program, err := e.Program(key, func() ir.Graph { return ir.Graph{Outputs: body.Out} })
-		if err != nil {
-			return nil, err
-		}
-		defer program.Release()
+func executor(e *engine.Engine, mode engine.Mode, look func(engine.Call) error) flow.Executor {
+	return func(ctx context.Context, name []byte, trace func([]ir.Type) ir.Graph, in []ir.Array) ([]ir.Array, error) {
 		if look != nil {
-			if err := lookAt(ctx, program, in, look); err != nil {
+			call, err := e.Bind(ctx, name, trace, mode, in)
+			if err != nil {
+				return nil, err
+			}
+			err = look(call)
+			call.Close()
+			if err != nil {
 				return nil, err
 			}
 		}
-		return program.Run(ctx, in)
+		call, err := e.Bind(ctx, name, trace, mode, in)
+		if err != nil {
+			return nil, err
+		}
+		defer call.Close()
+		return call.Run(ctx)
 	}
 }
 
-func lookAt(ctx context.Context, program *engine.Program, in []ir.Array, look func(*engine.Program, engine.Call) error) error {
-	call, err := program.Bind(ctx, in)
-	if err != nil {
-		return err
+// Warm compiles and tunes the model for all shapes between those of two sets of inputs, so
+// that no later run waits for that. It runs the model on the smallest inputs, with zeros added
+// to them. Axes with the same two extents are taken to grow together.
+func (s *Session) Warm(ctx context.Context, smallest, largest Tensors) error {
+	names := slices.Sorted(maps.Keys(smallest))
+	if !slices.Equal(names, slices.Sorted(maps.Keys(largest))) {
+		return errors.New("the smallest and the largest inputs have different names")
 	}
-	defer call.Close()
-	return look(program, call)
+	from := make([]ir.Array, len(names))
+	to := make([]ir.Array, len(names))
+	for i, name := range names {
+		var small, large error
+		from[i], small = tensors.Array(smallest[name])
+		to[i], large = tensors.Array(largest[name])
+		if err := cmp.Or(small, large); err != nil {
+			return fmt.Errorf("input %q: %w", name, err)
+		}
+	}
+	return s.engine.Sweep(ctx, from, to, func(arrays []ir.Array) error {
+		inputs := Tensors{}
+		for i, name := range names {
+			inputs[name] = tensors.Tensor(arrays[i])
+		}
+		_, err := s.run(ctx, inputs, executor(s.engine, engine.Warming, nil))
+		return err
+	})
 }
+
+// Stats returns the session's counters. A model of several programs counts a call for each.
+func (s *Session) Stats() graph.Stats { return graph.Stats(s.engine.Stats()) }
 
 func (s *Session) run(ctx context.Context, inputs Tensors, execute flow.Executor) (Tensors, error) {
 	if s.closed.Load() {
@@ -159,7 +190,7 @@ func (s *Session) variantFor(inputs Tensors) (*variant, error) {
 // Profile runs the model and times each kernel by itself.
 func (s *Session) Profile(ctx context.Context, inputs Tensors) (graph.Profile, error) {
 	var profile graph.Profile
-	_, err := s.run(ctx, inputs, executor(s.engine, func(_ *engine.Program, call engine.Call) error {
+	_, err := s.run(ctx, inputs, executor(s.engine, engine.Exact, func(call engine.Call) error {
 		timings, err := call.Profile(ctx)
 		for _, t := range timings {
 			profile = append(profile, graph.Timing(t))
@@ -174,9 +205,10 @@ func (s *Session) Profile(ctx context.Context, inputs Tensors) (graph.Profile, e
 func (s *Session) Reports(ctx context.Context, inputs Tensors) ([]graph.Report, error) {
 	var reports []graph.Report
 	met := map[*engine.Program]bool{}
-	_, err := s.run(ctx, inputs, executor(s.engine, func(program *engine.Program, _ engine.Call) error {
-		if !met[program] {
-			met[program], reports = true, append(reports, graph.Report(program.Summary()))
+	_, err := s.run(ctx, inputs, executor(s.engine, engine.Exact, func(call engine.Call) error {
+		if program := call.Program(); !met[program] {
+			met[program] = true
+			reports = append(reports, graph.Report(program.Summary()))
 		}
 		return nil
 	}))

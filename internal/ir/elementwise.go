@@ -2,6 +2,7 @@ package ir
 
 import (
 	"fmt"
+	"math"
 	"slices"
 )
 
@@ -129,6 +130,27 @@ func (f Fn) Accepts(d DType) bool { return fns[f].domain.has(d) }
 
 // IsComparison reports whether f compares two values to give a Bool.
 func (f Fn) IsComparison() bool { return Equal <= f && f <= LessEqual }
+
+// Identity returns what folding f over nothing gives.
+func (f Fn) Identity(d DType) Scalar {
+	a := NewArray(TypeOf(d))
+	switch {
+	case f == Add, f == Max && (d == Bool || d.IsUnsigned()):
+	case f == Mul, d == Bool:
+		a.SetInt(0, 1)
+	case d.IsUnsigned():
+		a.SetInt(0, -1)
+	case d.IsInt() && f == Max:
+		a.SetInt(0, -1<<(8*d.Size()-1))
+	case d.IsInt():
+		a.SetInt(0, 1<<(8*d.Size()-1)-1)
+	case f == Max:
+		a.SetFloat(0, math.Inf(-1))
+	default:
+		a.SetFloat(0, math.Inf(1))
+	}
+	return ScalarOf(a)
+}
 
 // UniformAt is the random number in [0, 1) at a counter in the stream that key
 // names. Every device computes exactly this. The key must be well mixed.

@@ -145,7 +145,7 @@ func (s *simplifier) withoutEmpties(n *ir.Node, in []*ir.Value) []*ir.Value {
 	case ir.Concat:
 		return s.apply(op, slices.DeleteFunc(slices.Clone(in), isEmpty)...)
 	case ir.Reduce:
-		out[0] = s.stretch(s.of(identityOf(op.Fn, in[0].DType)), out[0].Shape)
+		out[0] = s.stretch(s.of(op.Fn.Identity(in[0].DType)), out[0].Shape)
 	case ir.Degenerate:
 		return s.degenerate(n, op, in, out)
 	case ir.Scan:
@@ -177,25 +177,4 @@ func (s *simplifier) degenerate(n *ir.Node, op ir.Degenerate, in, out []*ir.Valu
 		}
 	}
 	return out
-}
-
-// identityOf returns what folding fn over nothing gives.
-func identityOf(fn ir.Fn, d ir.DType) ir.Scalar {
-	a := ir.NewArray(ir.TypeOf(d))
-	switch {
-	case fn == ir.Add, fn == ir.Max && (d == ir.Bool || d.IsUnsigned()):
-	case fn == ir.Mul, d == ir.Bool:
-		a.SetInt(0, 1)
-	case d.IsUnsigned():
-		a.SetInt(0, -1)
-	case d.IsInt() && fn == ir.Max:
-		a.SetInt(0, -1<<(8*d.Size()-1))
-	case d.IsInt():
-		a.SetInt(0, 1<<(8*d.Size()-1)-1)
-	case fn == ir.Max:
-		a.SetFloat(0, math.Inf(-1))
-	default:
-		a.SetFloat(0, math.Inf(1))
-	}
-	return ir.ScalarOf(a)
 }

@@ -33,6 +33,9 @@ type entry struct {
 	// Cut is the budget in force if time or memory kept a candidate from its
 	// turn. A larger budget tunes the task again.
 	Cut time.Duration `json:"cut_ns,omitempty"`
+
+	// doubtful says that another model was being tuned meanwhile. Later processes measure again.
+	doubtful bool
 }
 
 // cache keeps entries on disk, and the recent ones in memory too. Whatever cannot
@@ -87,7 +90,9 @@ func (c *cache) get(k key) (entry, bool) {
 func (c *cache) put(k key, e entry) {
 	e.Key = k
 	c.recent.Add(k, e)
-	_ = c.write(e) // a folder that cannot be written costs only time
+	if !e.doubtful {
+		_ = c.write(e) // a folder that cannot be written costs only time
+	}
 }
 
 func (c *cache) write(e entry) error {

@@ -48,8 +48,16 @@ func (j *job) start(t *Tuner, r Request) (err error) {
 		return j.follow(autotune.TooSmall)
 	}
 	j.exact, j.bucket = t.keys(r)
-	if err := j.recall(); err != nil || j.Winner != "" || t.config.Mode == autotune.On {
+	if err := j.recall(); err != nil || j.Winner != "" {
 		return err
+	}
+	if r.Passing && !t.config.Deterministic {
+		if err := j.borrow(); err != nil || j.Winner != "" {
+			return err
+		}
+	}
+	if t.config.Mode == autotune.On {
+		return nil
 	}
 	return j.follow(autotune.Heuristic)
 }
@@ -197,7 +205,7 @@ func (j *job) prove() error {
 		if err := j.refuse(i, err); err != nil {
 			return err
 		}
-		if source == autotune.Cached {
+		if source == autotune.Cached || source == autotune.Similar {
 			if source = autotune.Heuristic; j.tuner.config.Mode == autotune.On {
 				return nil
 			}
@@ -234,6 +242,8 @@ func (j *job) tune(budget, share time.Duration) error {
 		return err
 	}
 	start, complete := time.Now(), false
+	disturbed := races.watch()
+	defer races.leave()
 	var err error
 	if share > 0 || j.tuner.config.Deterministic {
 		if complete, err = j.race(start.Add(share)); errors.Is(err, errNoRoom) {
@@ -250,6 +260,7 @@ func (j *job) tune(budget, share time.Duration) error {
 	if !complete || j.starved {
 		e.Cut = budget
 	}
+	e.doubtful = disturbed()
 	j.tuner.cache.put(j.exact, e)
 	// A bucket keeps its winner when one shape cannot use it.
 	if known, _ := j.tuner.cache.get(j.bucket); j.Source == autotune.Measured && (j.place(known.Winner) < 0 || known.Cut > 0) {

@@ -25,11 +25,16 @@ type Tuner struct {
 	config autotune.Config
 	effort effort
 	cache  *cache
+	tuned  neighbours
+	// measuring keeps one graph's measurements from disturbing another's. Other tuners serve
+	// other models, which must not wait.
+	measuring sync.Mutex
 }
 
 // New returns a tuner for a device.
 func New(device driver.Device, config autotune.Config) *Tuner {
 	t := &Tuner{device: device, info: device.Info(), config: config, effort: directEffort, cache: newCache(config)}
+	t.tuned = newNeighbours()
 	if t.info.Queued {
 		t.effort = queuedEffort
 	}
@@ -43,6 +48,9 @@ type Request struct {
 	TF32 bool   // whether float32 products may use TF32
 	// Rivals are candidates to try after the device's own.
 	Rivals []driver.Candidate
+	// Passing says that the shapes are some of many, and not worth a wait: the choice for
+	// similar ones will do, if there is one.
+	Passing bool
 }
 
 // Pick returns a plan for each of a graph's requests, and how it was chosen.
@@ -62,6 +70,9 @@ func (t *Tuner) Pick(requests []Request) ([]driver.Plan, []autotune.Choice, erro
 	}
 	if err != nil {
 		return nil, nil, err
+	}
+	for i := range jobs {
+		t.tuned.note(&jobs[i])
 	}
 	return plans, choices, nil
 }
@@ -89,14 +100,11 @@ func (t *Tuner) settle(requests []Request, jobs []job) error {
 	return t.tune(open)
 }
 
-// measuring keeps one graph's measurements from disturbing another's.
-var measuring sync.Mutex
-
 // tune measures the largest tasks first, so that it is the least that go
 // without when the budget runs out.
 func (t *Tuner) tune(jobs []*job) error {
-	measuring.Lock()
-	defer measuring.Unlock()
+	t.measuring.Lock()
+	defer t.measuring.Unlock()
 	defer t.cache.prune()
 	slices.SortStableFunc(jobs, func(a, b *job) int { return cmp.Compare(b.bytes(), a.bytes()) })
 	untuned := map[key]bool{}

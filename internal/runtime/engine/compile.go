@@ -24,16 +24,43 @@ type Program struct {
 	prologue  prologue
 }
 
+// Source is a graph that is ready to compile: its indices are checked, and its random
+// numbers follow from the engine's counter.
+type Source struct {
+	ir.Graph
+	// Results is the number of the model's outputs. A fault may follow them.
+	Results int
+	// Passing says that its shapes are some of many, and not worth tuning for.
+	Passing bool
+
+	checks    []pass.InputCheck
+	sticky    bool   // whether faults go to the engine's variable
+	revisions uint64 // of all variables, before it was traced
+}
+
+// source prepares what trace returns. It fails through [ir.Failf].
+func (e *Engine) source(trace func() ir.Graph) Source {
+	s := Source{revisions: variables.Revisions()}
+	s.Graph = trace()
+	s.Results = len(s.Outputs)
+	s.guard(&e.faults)
+	s.Graph = e.seeded(s.Graph)
+	return s
+}
+
 // compile fails through [ir.Failf], after which free undoes what it did.
-func (p *Program) compile(g ir.Graph) {
-	e := p.engine
-	p.outputs, p.inputs = len(g.Outputs), map[int]ir.Type{}
+func (p *Program) compile(source Source) {
+	e, g := p.engine, source.Graph
+	p.outputs = source.Results
+	p.checks = source.checks
+	p.sticky = source.sticky
+	p.revisions = source.revisions
+	p.inputs = map[int]ir.Type{}
 	for _, n := range ir.Sorted(g.Roots()...) {
 		if op, ok := n.Op.(ir.Input); ok {
 			p.inputs[op.Index] = op.Type
 		}
 	}
-	g = e.seeded(p.guarded(g))
 
 	options := pass.Options{Supports: e.device.Supports, Updated: map[ir.Storage]bool{}}
 	options.Half = map[device.Precision]ir.DType{device.F16: ir.Float16, device.BF16: ir.BFloat16}[e.config.Precision]
@@ -55,7 +82,7 @@ func (p *Program) compile(g ir.Graph) {
 	g = p.prologue.hoist(e, g.WithRoots(pass.Optimize(g.Roots(), options)), options.Updated)
 
 	var err error
-	if p.executable, err = e.build(g); err != nil {
+	if p.executable, err = e.build(g, source.Passing); err != nil {
 		panic(err)
 	}
 	p.claim = variables.NewClaim(append(p.prologue.sources(), p.variables()...), written)
@@ -71,29 +98,30 @@ func (e *Engine) seeded(g ir.Graph) ir.Graph {
 	return g
 }
 
-// guarded adds the checks of g's indices.
+// guard adds the checks of the graph's indices.
 //
 // A program that updates variables is not waited for, so its first fault is kept
 // on the device and blocks all updates until the host has seen it.
-func (p *Program) guarded(g ir.Graph) ir.Graph {
-	roots, checks, fault := pass.Bounds(pass.StopEarly(g.Roots()), p.engine.faults.register)
-	g, p.checks = g.WithRoots(roots), checks
+func (s *Source) guard(faults *faults) {
+	roots, checks, fault := pass.Bounds(pass.StopEarly(s.Roots()), faults.register)
+	s.Graph = s.WithRoots(roots)
+	s.checks = checks
 	if fault == nil {
-		return g
+		return
 	}
-	if p.sticky = len(g.Updates) > 0; !p.sticky {
-		g.Outputs = append(g.Outputs, fault)
-		return g
+	s.sticky = len(s.Updates) > 0
+	if !s.sticky {
+		s.Outputs = append(s.Outputs, fault)
+		return
 	}
 	isZero := func(v *ir.Value) *ir.Value { return ir.Equal.Of(v, v.Like(0)) }
-	earlier := p.engine.faults.first.Value()
+	earlier := faults.first.Value()
 	fault = ir.Select.Of(isZero(earlier), fault, earlier)
-	for i, u := range g.Updates {
+	for i, u := range s.Updates {
 		exact := ir.Apply(ir.Identity{Exact: true}, u.Value)[0]
-		g.Updates[i].Value = ir.Select.Of(isZero(fault), exact, ir.Read(u.Variable))
+		s.Updates[i].Value = ir.Select.Of(isZero(fault), exact, ir.Read(u.Variable))
 	}
-	g.Updates = append(g.Updates, ir.Update{Variable: p.engine.faults.first, Value: fault})
-	return g
+	s.Updates = append(s.Updates, ir.Update{Variable: faults.first, Value: fault})
 }
 
 func (p *Program) free() error {

@@ -33,7 +33,7 @@ func (e *Engine) composed(call driver.Call) (driver.Plan, error) {
 	for _, ref := range x.schedule.Outputs {
 		ref.Buffer.IsInput = true // it lies outside the arena
 	}
-	if err := x.pick(e, e.guesser); err != nil {
+	if err := x.pick(e, e.guesser, false); err != nil {
 		return driver.Plan{}, err
 	}
 	kernel := driver.Subprogram{Bytes: x.sizes.arena, Steps: func(s driver.Step) []driver.Step {

@@ -149,7 +149,7 @@ func (p *prologue) compute(e *Engine, values []*derived) error {
 		for _, d := range values {
 			g.Updates = append(g.Updates, ir.Update{Variable: d.mirror.Variable, Value: d.value})
 		}
-		code, err := e.build(g)
+		code, err := e.build(g, false)
 		if err = errors.Join(err, p.discard()); code != nil {
 			p.code, p.computes = code, values
 		}

@@ -1,7 +1,7 @@
 // Package engine compiles graphs for a device and runs them.
 //
-// An [Engine] keeps the programs of one model, one for each input signature.
-// They share its variables, what is derived from those, and working memory.
+// An [Engine] keeps the programs of one model, each for one input signature or for a
+// range of them. They share its variables, what is derived from those, and working memory.
 package engine
 
 import (
@@ -11,6 +11,7 @@ import (
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
+	"time"
 	"unsafe"
 
 	"github.com/volute-ml/volute/autotune"
@@ -34,7 +35,7 @@ type Config struct {
 	MaxSignatures int
 }
 
-const defaultMaxSignatures = 64
+const defaultMaxSignatures = 256
 
 // Engine is a bounded cache of programs. It is safe for concurrent use.
 type Engine struct {
@@ -49,6 +50,9 @@ type Engine struct {
 	derived    derivedSet
 	generation atomic.Uint64
 	lanes      lanePool
+	shapes     shapes
+	counters   counters
+	detached   chan struct{} // holds a token for each compilation that a caller may abandon
 
 	programs *refcache.Cache[string, *Program]
 
@@ -83,8 +87,10 @@ func New(dev *device.Device, config Config) (*Engine, error) {
 	guessing.Mode = autotune.Off
 	e.guesser = tuner.New(d, guessing)
 	e.derived.init(e.noteFreed)
-	e.faults.first = variables.Zeros(ir.TypeOf(ir.Int64))
+	e.faults.init()
 	e.lanes.init(e.info)
+	e.shapes.init(config.MaxSignatures)
+	e.detached = make(chan struct{}, maxDetached)
 	return e, nil
 }
 
@@ -109,21 +115,30 @@ func (e *Engine) Program(key []byte, trace func() ir.Graph) (*Program, error) {
 	if err := e.enter(); err != nil {
 		return nil, err
 	}
-	if p, found := e.programs.Lookup(unsafe.String(unsafe.SliceData(key), len(key))); found {
+	if p, found := e.programs.Lookup(borrowed(key)); found {
 		return p, nil
 	}
-	p := &Program{engine: e, key: string(key), revisions: variables.Revisions()}
-	p, err := e.programs.Acquire(p.key, func() (*Program, error) {
-		if err := ir.Try(func() { p.compile(trace()) }); err != nil {
+	p, err := e.acquire(string(key), func() Source { return e.source(trace) })
+	if err != nil {
+		e.users.Done()
+	}
+	return p, err
+}
+
+// borrowed returns a key as a string, for a lookup that does not keep it.
+func borrowed(key []byte) string { return unsafe.String(unsafe.SliceData(key), len(key)) }
+
+// acquire takes a program from the cache, or compiles it. Source may fail through [ir.Failf].
+func (e *Engine) acquire(key string, source func() Source) (*Program, error) {
+	return e.programs.Acquire(key, func() (*Program, error) {
+		defer e.counters.compiled(time.Now())
+		p := &Program{engine: e, key: key}
+		if err := ir.Try(func() { p.compile(source()) }); err != nil {
 			e.free(p)
 			return nil, err
 		}
 		return p, nil
 	})
-	if err != nil {
-		e.users.Done()
-	}
-	return p, err
 }
 
 // enter keeps the engine open until a call of users.Done.

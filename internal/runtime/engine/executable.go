@@ -28,12 +28,13 @@ type executable struct {
 	read, written []*variables.Mirror
 }
 
-func (e *Engine) build(g ir.Graph) (*executable, error) {
+// build compiles g. Passing is as in [tuner.Request].
+func (e *Engine) build(g ir.Graph, passing bool) (*executable, error) {
 	x := &executable{mirrors: map[ir.Storage]*variables.Mirror{}}
 	if err := ir.Try(func() { x.schedule = lower.Lower(g.Outputs, g.Updates, e.info.Queued) }); err != nil {
 		return nil, err
 	}
-	if err := x.pick(e, e.tuner); err != nil {
+	if err := x.pick(e, e.tuner, passing); err != nil {
 		return nil, err
 	}
 	if err := x.mirror(e, x.schedule.Steps); err != nil {
@@ -43,10 +44,16 @@ func (e *Engine) build(g ir.Graph) (*executable, error) {
 }
 
 // pick chooses the kernels, and lays out the memory that they need.
-func (x *executable) pick(e *Engine, t *tuner.Tuner) error {
+func (x *executable) pick(e *Engine, t *tuner.Tuner, passing bool) error {
 	requests := make([]tuner.Request, len(x.schedule.Tasks))
 	for i, task := range x.schedule.Tasks {
-		requests[i] = tuner.Request{Task: task.Calls, Site: task.Site, TF32: e.config.Precision != device.F32, Rivals: e.rivals(task.Calls)}
+		requests[i] = tuner.Request{
+			Task:    task.Calls,
+			Site:    task.Site,
+			TF32:    e.config.Precision != device.F32,
+			Rivals:  e.rivals(task.Calls),
+			Passing: passing,
+		}
 	}
 	var err error
 	if x.plans, x.choices, err = t.Pick(requests); err != nil {

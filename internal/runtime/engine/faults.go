@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"slices"
 	"sync"
 
 	"github.com/volute-ml/volute/internal/compiler/pass"
@@ -13,17 +12,27 @@ import (
 type faults struct {
 	first *variables.Variable // the first fault of a program that updates variables
 
-	mu     sync.Mutex
-	checks []pass.Check
+	mu      sync.Mutex
+	checks  []pass.Check
+	numbers map[pass.Check]int
 }
+
+func (f *faults) init() {
+	f.first = variables.Zeros(ir.TypeOf(ir.Int64))
+	f.numbers = map[pass.Check]int{}
+}
+
+// Explain returns the error that a program's fault output stands for, or nil for zero.
+func (e *Engine) Explain(fault int64) error { return e.faults.explain(fault) }
 
 func (f *faults) register(c pass.Check) (number int) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if !slices.Contains(f.checks, c) {
+	if f.numbers[c] == 0 {
 		f.checks = append(f.checks, c)
+		f.numbers[c] = len(f.checks)
 	}
-	return slices.Index(f.checks, c) + 1
+	return f.numbers[c]
 }
 
 func (f *faults) explain(fault int64) error {

@@ -5,8 +5,11 @@ import (
 	"fmt"
 	"runtime"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/hostmem"
 )
 
 // lane is the memory that one run at a time works in. All of an engine's
@@ -14,12 +17,27 @@ import (
 type lane struct {
 	inputs, arena driver.Buffer
 	sizes         laneSizes
+	staging       []byte // on the host, where inputs are padded and outputs cropped
 
 	mu    sync.Mutex
 	links map[*executable]driver.Program
 }
 
 type laneSizes struct{ inputs, arena int }
+
+func (s laneSizes) total() int { return s.inputs + s.arena }
+
+// stage returns host memory that is the caller's until the next call.
+func (l *lane) stage(size int) ([]byte, error) {
+	if size > len(l.staging) {
+		grown, err := hostmem.Make(size)
+		if err != nil {
+			return nil, err
+		}
+		l.staging = grown
+	}
+	return l.staging[:size], nil
+}
 
 // link returns x as a program over the lane's memory, which grows if it must.
 func (l *lane) link(device driver.Device, x *executable) (driver.Program, error) {
@@ -33,7 +51,7 @@ func (l *lane) link(device driver.Device, x *executable) (driver.Program, error)
 		l.free()
 		if err := l.allocate(device, sizes); err != nil {
 			return nil, fmt.Errorf("a run needs %.1f MiB besides the model's variables; a smaller batch needs less: %w",
-				float64(sizes.inputs+sizes.arena)/(1<<20), err)
+				float64(sizes.total())/(1<<20), err)
 		}
 	}
 	linked, err := device.Link(x.in(l).steps(x.schedule.Steps))
@@ -64,17 +82,30 @@ func (l *lane) free() {
 	}
 	l.inputs.Free()
 	l.arena.Free()
-	l.links, l.sizes = nil, laneSizes{}
+	l.links = nil
+	l.sizes = laneSizes{}
+	l.staging = nil
 }
 
 // lanePool makes lanes as concurrent callers need them, up to as many as the
 // device can keep busy.
 type lanePool struct {
-	seats chan struct{}
+	seats   chan struct{}
+	waiting atomic.Int64 // callers, for a seat
 
 	mu        sync.Mutex
 	all, idle []*lane
+	// The runs that have ended since a time have needed at most so many bytes.
+	since  time.Time
+	needed int
 }
+
+// A lane is freed if, for trimPeriod, no run has needed half of it, and that leaves
+// more than trimBytes unused.
+const (
+	trimPeriod = time.Second
+	trimBytes  = 8 << 20
+)
 
 func (p *lanePool) init(info driver.Info) {
 	lanes := 2 // on a queue, one run can be prepared while another goes on
@@ -88,10 +119,8 @@ func (p *lanePool) take(ctx context.Context) (*lane, error) {
 	if err := context.Cause(ctx); err != nil {
 		return nil, err
 	}
-	select {
-	case p.seats <- struct{}{}:
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
+	if err := p.seat(ctx); err != nil {
+		return nil, err
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -104,10 +133,52 @@ func (p *lanePool) take(ctx context.Context) (*lane, error) {
 	return l, nil
 }
 
-func (p *lanePool) put(l *lane) {
+func (p *lanePool) seat(ctx context.Context) error {
+	p.waiting.Add(1)
+	defer p.waiting.Add(-1)
+	select {
+	case p.seats <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// put takes back a lane in which a run has needed so much.
+func (p *lanePool) put(l *lane, used laneSizes) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.idle = append(p.idle, l)
+	p.needed = max(p.needed, used.total())
+	if time.Since(p.since) >= trimPeriod {
+		p.trim()
+	}
+}
+
+// trim frees the idle lanes that a rare large run has left behind, and starts a new period.
+func (p *lanePool) trim() {
+	for _, l := range p.idle {
+		l.mu.Lock()
+		if l.sizes.total() > max(2*p.needed, p.needed+trimBytes) {
+			l.free()
+		}
+		l.mu.Unlock()
+	}
+	p.since = time.Now()
+	p.needed = 0
+}
+
+// bytes returns the device memory of all lanes.
+func (p *lanePool) bytes() (total int64) {
+	p.mu.Lock()
+	all := p.all
+	p.mu.Unlock()
+	for _, l := range all {
+		l.mu.Lock()
+		total += int64(l.sizes.total())
+		l.mu.Unlock()
+	}
+	return total
 }
 
 // vacate lets one more caller take a lane.
@@ -130,6 +201,8 @@ func (p *lanePool) unlink(x *executable) {
 
 func (p *lanePool) free() {
 	for _, l := range p.all {
+		l.mu.Lock()
 		l.free()
+		l.mu.Unlock()
 	}
 }

@@ -7,6 +7,8 @@ import (
 
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/compiler/lower"
+	"github.com/volute-ml/volute/internal/compiler/padding"
+	"github.com/volute-ml/volute/internal/compiler/pass"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -18,10 +20,16 @@ func (p *Program) Run(ctx context.Context, inputs []ir.Array) ([]ir.Array, error
 		return nil, err
 	}
 	defer call.Close()
-	if loops, ok := call.linked.(driver.Interrupter); ok && len(p.written) == 0 && ctx.Done() != nil {
-		return call.runUntil(ctx, loops)
+	return call.Run(ctx)
+}
+
+// Run starts the call and returns its outputs. A context that is done ends a loop that could
+// be endless.
+func (c Call) Run(ctx context.Context) ([]ir.Array, error) {
+	if loops, ok := c.linked.(driver.Interrupter); ok && len(c.program.written) == 0 && ctx.Done() != nil {
+		return c.runUntil(ctx, loops)
 	}
-	return call.run()
+	return c.run()
 }
 
 func (c Call) run() ([]ir.Array, error) {
@@ -50,10 +58,15 @@ func (c Call) runUntil(ctx context.Context, loops driver.Interrupter) ([]ir.Arra
 // Call is a program with its inputs on the device. One goroutine uses it.
 type Call struct {
 	program *Program
+	form    *Form // nil unless the inputs are padded
 	lane    *lane
 	linked  driver.Program
 	kept    bool
+	owner   bool // whether Close releases the program
 }
+
+// Program returns what the call runs.
+func (c Call) Program() *Program { return c.program }
 
 // Bind waits for working memory and copies the inputs to it. The call must be
 // closed before the program is released.
@@ -61,16 +74,18 @@ func (p *Program) Bind(ctx context.Context, inputs []ir.Array) (Call, error) {
 	if err := p.check(inputs); err != nil {
 		return Call{}, err
 	}
+	return p.bind(ctx, nil, inputs)
+}
+
+func (p *Program) bind(ctx context.Context, form *Form, inputs []ir.Array) (Call, error) {
 	l, err := p.engine.lanes.take(ctx)
 	if err != nil {
 		return Call{}, err
 	}
-	c := Call{program: p, lane: l}
+	c := Call{program: p, form: form, lane: l}
 	c.linked, err = l.link(p.engine.device, p.executable)
-	for i, b := range p.schedule.Inputs {
-		if b != nil && err == nil {
-			err = l.inputs.Write(p.blocks[b].Offset, inputs[i].Data)
-		}
+	if err == nil {
+		err = c.write(inputs)
 	}
 	if err != nil {
 		c.Close()
@@ -79,13 +94,47 @@ func (p *Program) Bind(ctx context.Context, inputs []ir.Array) (Call, error) {
 	return c, nil
 }
 
+func (c Call) write(inputs []ir.Array) error {
+	if c.form != nil {
+		return c.writePadded(inputs)
+	}
+	for i, b := range c.program.schedule.Inputs {
+		if b == nil {
+			continue
+		}
+		if err := c.lane.inputs.Write(c.program.blocks[b].Offset, inputs[i].Data); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// writePadded lays out all inputs on the host, and copies them at once.
+func (c Call) writePadded(inputs []ir.Array) error {
+	p := c.program
+	staged, err := c.lane.stage(p.sizes.inputs)
+	if err != nil {
+		return err
+	}
+	for i, b := range p.schedule.Inputs {
+		if b != nil {
+			c.form.Fill(staged[p.blocks[b].Offset:][:b.Type.Bytes()], i, inputs)
+		}
+	}
+	return c.lane.inputs.Write(0, staged)
+}
+
 func (p *Program) check(inputs []ir.Array) error {
 	for i, want := range p.inputs {
 		if i >= len(inputs) || !inputs[i].Equal(want) || len(inputs[i].Data) != want.Bytes() {
 			return fmt.Errorf("input %d is not the %v that the program was compiled for", i, want)
 		}
 	}
-	for _, c := range p.checks {
+	return checkIndices(p.checks, inputs)
+}
+
+func checkIndices(checks []pass.InputCheck, inputs []ir.Array) error {
+	for _, c := range checks {
 		a := inputs[c.Input]
 		for i := range a.Shape.Size() {
 			if value := a.Int(i); !c.Allows(value) {
@@ -100,7 +149,7 @@ func (p *Program) check(inputs []ir.Array) error {
 func (c Call) Start() error {
 	p := c.program
 	defer p.claim.Drop(p.claim.Hold())
-	if p.claim.RevisedSince(p.revisions) {
+	if p.claim.RevisedSince(p.revisions) || c.form != nil && p.claim.RevisedSince(c.form.revisions) {
 		return ErrOutdated
 	}
 	if err := p.ready(); err != nil {
@@ -109,6 +158,7 @@ func (c Call) Start() error {
 	if err := c.linked.Run(); err != nil {
 		return err
 	}
+	p.engine.counters.ran(c.form != nil)
 	var err error
 	for _, m := range p.written {
 		err = errors.Join(err, m.Wrote())
@@ -130,8 +180,12 @@ func (c Call) Outputs() ([]ir.Array, error) {
 	p := c.program
 	outputs := make([]ir.Array, len(p.schedule.Outputs))
 	for i, ref := range p.schedule.Outputs {
+		want := ref.Type
+		if c.form != nil {
+			want = c.form.Outputs[i]
+		}
 		var err error
-		if outputs[i], err = c.read(ref); err != nil {
+		if outputs[i], err = c.read(ref, want); err != nil {
 			return nil, err
 		}
 	}
@@ -147,14 +201,27 @@ func (c Call) Outputs() ([]ir.Array, error) {
 	return outputs[:p.outputs], nil
 }
 
-func (c Call) read(ref lower.Ref) (ir.Array, error) {
-	a, err := ir.Allocate(ref.Type)
+// read returns the first elements, on each axis, of an output.
+func (c Call) read(ref lower.Ref, want ir.Type) (ir.Array, error) {
+	a, err := ir.Allocate(want)
 	if err != nil {
 		return ir.Array{}, err
 	}
-	if r := c.program.in(c.lane).region(ref); r.Buffer != nil {
+	r := c.program.in(c.lane).region(ref)
+	if r.Buffer == nil {
+		return a, nil
+	}
+	if padding.IsPrefix(want.Shape, ref.Type.Shape) {
 		return a, r.Buffer.Read(r.Offset, a.Data)
 	}
+	staged, err := c.lane.stage(ref.Type.Bytes())
+	if err == nil {
+		err = r.Buffer.Read(r.Offset, staged)
+	}
+	if err != nil {
+		return ir.Array{}, err
+	}
+	padding.Crop(a, ir.Array{Type: ref.Type, Data: staged})
 	return a, nil
 }
 
@@ -169,7 +236,11 @@ func (c Call) Kept() Call {
 // Close gives the working memory back.
 func (c Call) Close() {
 	lanes := &c.program.engine.lanes
-	if lanes.put(c.lane); !c.kept {
+	lanes.put(c.lane, c.program.sizes)
+	if !c.kept {
 		lanes.vacate()
+	}
+	if c.owner {
+		c.program.Release()
 	}
 }

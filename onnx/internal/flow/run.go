@@ -17,16 +17,18 @@ import (
 	"github.com/volute-ml/volute/onnx/internal/operator"
 )
 
-// Executor runs a body whose placeholders are numbered in order, and returns
-// arrays that the caller owns. Equal keys come with equal bodies.
-type Executor func(ctx context.Context, key []byte, body *ir.Body, in []ir.Array) ([]ir.Array, error)
+// Executor runs the graph that trace returns for the types of in, and returns arrays that
+// the caller owns. Equal names come with equal traces. It may trace other extents too, from
+// any goroutine, and even after it has returned.
+type Executor func(ctx context.Context, name []byte, trace func([]ir.Type) ir.Graph, in []ir.Array) ([]ir.Array, error)
 
 // serial keeps the keys of runners, and of single computations, apart.
 var serial atomic.Uint64
 
 // Compute evaluates values that depend on no input.
 func (execute Executor) Compute(ctx context.Context, values ...*ir.Value) ([]ir.Array, error) {
-	return execute(ctx, binary.AppendUvarint(nil, serial.Add(1)), &ir.Body{Out: values}, nil)
+	trace := func([]ir.Type) ir.Graph { return ir.Graph{Outputs: values} }
+	return execute(ctx, binary.AppendUvarint(nil, serial.Add(1)), trace, nil)
 }
 
 // Runner runs a model, tracing its stages as they are met. It is safe for
@@ -42,8 +44,9 @@ type Runner struct {
 }
 
 const (
-	// keptStages bounds the traced stages of a runner. They hold no device memory.
-	keptStages = 256
+	// keptStages bounds the traced stages of a runner. They hold no device memory, and
+	// once they have run no graph.
+	keptStages = 4096
 	// A cache smaller than one run would never hit, so it grows by sparesPerStage
 	// for each further stage that one run traces, up to maxSpare.
 	sparesPerStage, maxSpare = 4, 4096
@@ -118,10 +121,11 @@ func (r *run) stage(g *graph, position int, f frame) *stage {
 	name := string(f.appendKey(key))
 	s, ok := r.stages.Get(name)
 	if !ok {
-		s = plan(newTracer(r.ctx, r.model, r.execute), g, position, f)
+		s = plan(r.ctx, newTracer(r.ctx, r.model, r.execute), g, position, f)
 		// What only passes through, such as other classes' detections, must not cost
 		// a program for each of its sizes.
-		s.key = r.model.seenBy(g, position, s.stop, f).appendKey(binary.AppendUvarint(key, uint64(s.stop)))
+		seen := r.model.seenBy(g, position, s.stop, s.withoutArguments())
+		s.name = seen.appendKey(binary.AppendUvarint(key, uint64(s.stop)))
 		r.traced++
 		r.makeRoom(r.traced)
 		r.stages.Add(name, s)
@@ -131,17 +135,20 @@ func (r *run) stage(g *graph, position int, f frame) *stage {
 
 // results returns what a stage computes of a frame.
 func (r *run) results(s *stage, f frame) []ir.Array {
-	if len(s.body.Out) == 0 {
+	if s.computed == 0 {
 		return nil
 	}
 	in := make([]ir.Array, len(s.arguments))
 	for i, at := range s.arguments {
 		in[i] = f[at].array
 	}
-	if s.tiny {
+	if s.tiny != nil {
 		return s.evaluate(in)
 	}
-	return must(r.execute(r.ctx, s.key, s.body, in))
+	defer s.fresh.Store(nil)
+	model, execute := r.model, r.execute
+	trace := func(types []ir.Type) ir.Graph { return s.trace(model, execute, types) }
+	return must(execute(r.ctx, s.name, trace, in))
 }
 
 // node runs a node from the host, and returns its outputs.

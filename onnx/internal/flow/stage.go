@@ -2,6 +2,7 @@ package flow
 
 import (
 	"bytes"
+	"context"
 	"encoding/binary"
 	"slices"
 	"sync/atomic"
@@ -114,15 +115,22 @@ type result struct {
 
 // stage is a run of a graph's nodes as one program.
 type stage struct {
+	graph *graph
+	start int
+	entry frame // the types that it starts from, and the pinned values
+
 	stop   int  // the first node that is not part of it
 	onHost bool // whether that node is to run on the host
 
 	arguments []int // bindings of the frame
-	body      *ir.Body
-	key       []byte
-	// tiny says that the body is a few numbers, such as a condition, for which a
+	computed  int   // the number of the program's results
+	// name tells the program from others, but for its arguments' extents.
+	name []byte
+	// fresh is the body until the first run. A model meets too many shapes to keep them all.
+	fresh atomic.Pointer[ir.Body]
+	// tiny is the body if that is a few numbers, such as a condition, for which a
 	// trip to a device would cost more than the arithmetic.
-	tiny bool
+	tiny *ir.Body
 	// recent is the last evaluation of a tiny body, whose inputs seldom change.
 	recent atomic.Pointer[evaluation]
 	// results holds the next frame or, after the last node, the graph's outputs.
@@ -133,18 +141,27 @@ type stage struct {
 type stager struct {
 	*tracer
 	*stage
+	body   *ir.Body
 	places map[*ir.Value]int // of the values that stand for the frame's bindings
 }
 
 // plan traces g from a node on.
-func plan(t *tracer, g *graph, start int, f frame) *stage {
-	s := &stager{tracer: t, stage: &stage{body: new(ir.Body)}, places: map[*ir.Value]int{}}
+func plan(ctx context.Context, t *tracer, g *graph, start int, f frame) *stage {
+	s := &stager{
+		tracer: t,
+		stage:  &stage{graph: g, start: start, entry: f.outline()},
+		body:   new(ir.Body),
+		places: map[*ir.Value]int{},
+	}
 	t.idle = true
 	for i, b := range f {
 		t.values[b.slot] = s.standIn(i, b.datum)
 	}
 	var stop *blocked
 	for s.stop = start; s.stop < len(g.nodes); s.stop++ {
+		if ctx.Err() != nil {
+			panic(context.Cause(ctx))
+		}
 		if g != t.model.main && s.readsOneRow(g.nodes[s.stop]) {
 			stop = &blocked{}
 		} else {
@@ -161,8 +178,51 @@ func plan(t *tracer, g *graph, start int, f frame) *stage {
 		}
 	}
 	s.numberInputs()
-	s.tiny = stop != nil && isTiny(s.body)
+	s.computed = len(s.body.Out)
+	s.fresh.Store(s.body)
+	if stop != nil && isTiny(s.body) {
+		s.tiny = s.body
+	}
 	return s.stage
+}
+
+// outline returns what tracing sees of a frame, in memory of its own.
+func (f frame) outline() frame {
+	outline := make(frame, len(f))
+	for i, b := range f {
+		t := b.typ()
+		outline[i] = binding{b.slot, tensorOf(ir.Array{Type: ir.TypeOf(t.DType, slices.Clone(t.Shape)...)})}
+		if b.pinned {
+			outline[i].datum = datum{array: tensors.Clone(b.array), pinned: true}
+		}
+	}
+	return outline
+}
+
+// withoutArguments returns the stage's first frame with no type for the program's arguments.
+func (s *stage) withoutArguments() frame {
+	f := slices.Clone(s.entry)
+	for _, at := range s.arguments {
+		f[at].datum = datum{}
+	}
+	return f
+}
+
+// trace returns the stage's program for arguments of some types. It fails through [ir.Failf].
+func (s *stage) trace(m *Model, execute Executor, types []ir.Type) ir.Graph {
+	if body := s.fresh.Load(); body != nil && slices.EqualFunc(ir.Types(body.In), types, ir.Type.Equal) {
+		return ir.Graph{Outputs: body.Out}
+	}
+	f := slices.Clone(s.entry)
+	for i, at := range s.arguments {
+		f[at].array.Type = types[i]
+	}
+	ctx := context.Background()
+	other := plan(ctx, newTracer(ctx, m, execute), s.graph, s.start, f)
+	if other.stop != s.stop || !slices.Equal(other.arguments, s.arguments) {
+		ir.Failf("the model has other stages for %v", types)
+	}
+	return ir.Graph{Outputs: other.fresh.Load().Out}
 }
 
 // manyBytes take longer to copy to a device than one more stage takes.
@@ -291,11 +351,11 @@ func (s *stage) evaluate(in []ir.Array) []ir.Array {
 	}
 	e := new(evaluation)
 	var env literals
-	for i, v := range s.body.In {
+	for i, v := range s.tiny.In {
 		e.in = append(e.in, tensors.Clone(in[i]))
 		env.Bind(v, e.in[i])
 	}
-	for _, v := range s.body.Out {
+	for _, v := range s.tiny.Out {
 		e.out = append(e.out, env.Need(v))
 	}
 	s.recent.Store(e)

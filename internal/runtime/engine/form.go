@@ -1,0 +1,91 @@
+package engine
+
+import (
+	"sync/atomic"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"github.com/volute-ml/volute/internal/compiler/padding"
+	"github.com/volute-ml/volute/internal/compiler/pass"
+	"github.com/volute-ml/volute/internal/ir"
+)
+
+// Form is how the inputs of one signature run.
+type Form struct {
+	// Key names the graph, which other signatures may share.
+	Key    string
+	Padded bool
+	// Inputs holds the types of the graph's inputs: the model's, padded, and then arguments.
+	Inputs []ir.Type
+	// Outputs holds the types of the exact outputs.
+	Outputs []ir.Type
+
+	arguments []ir.Array
+	checks    []pass.InputCheck
+	revisions uint64
+
+	lastCall, streak atomic.Int64
+}
+
+// Check refuses inputs that hold an index out of range.
+func (f *Form) Check(inputs []ir.Array) error { return checkIndices(f.checks, inputs) }
+
+// Fill puts one of the graph's inputs in dst, given the model's.
+func (f *Form) Fill(dst []byte, input int, inputs []ir.Array) {
+	if input < len(inputs) {
+		padding.Embed(ir.Array{Type: f.Inputs[input], Data: dst}, inputs[input])
+	} else {
+		copy(dst, f.arguments[input-len(inputs)].Data)
+	}
+}
+
+// A signature is frequent after a streak of so many calls, each at most frequentGap calls
+// after the last. It then gets a program of its own.
+const (
+	frequentStreak = 64
+	frequentGap    = 16
+)
+
+// isFrequent counts a call, given the engine's number of them.
+func (f *Form) isFrequent(calls int64) bool {
+	if calls-f.lastCall.Swap(calls) > frequentGap {
+		f.streak.Store(0)
+	}
+	return f.streak.Add(1) > frequentStreak
+}
+
+// Forms remembers a value for each recent signature: for thousands whose arguments are a few
+// numbers, and for a few whose arguments are tables. It is safe for concurrent use.
+type Forms[V any] struct{ small, large *lru.Cache[string, V] }
+
+const (
+	smallForms     = 8192
+	largeForms     = 32
+	smallFormBytes = 4 << 10
+)
+
+// NewForms returns an empty cache.
+func NewForms[V any]() Forms[V] {
+	return Forms[V]{small: must(lru.New[string, V](smallForms)), large: must(lru.New[string, V](largeForms))}
+}
+
+// Get returns a signature's value.
+func (c Forms[V]) Get(signature string) (V, bool) {
+	if value, found := c.small.Get(signature); found {
+		return value, true
+	}
+	return c.large.Get(signature)
+}
+
+// Add keeps a value that holds a form.
+func (c Forms[V]) Add(signature string, f *Form, value V) {
+	total := 0
+	for _, a := range f.arguments {
+		total += len(a.Data)
+	}
+	if total <= smallFormBytes {
+		c.small.Add(signature, value)
+	} else {
+		c.large.Add(signature, value)
+	}
+}

@@ -1,0 +1,193 @@
+package engine
+
+import (
+	"slices"
+	"sync"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"github.com/volute-ml/volute/internal/compiler/padding"
+	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/runtime/refcache"
+)
+
+// This file decides when a model's inputs are padded, and to what.
+
+const (
+	// exactShapes is how many signatures a model meets before it counts as meeting many.
+	exactShapes = 4
+	// On a CPU a graph whose values hold more elements than this, on average, takes
+	// longer to run on its padding than to compile.
+	cheapElements = 1 << 18
+)
+
+// shapes is what an engine remembers of its models' inputs.
+type shapes struct {
+	forms     Forms[*Form]                          // by signature, if padded
+	templates *lru.Cache[string, *padding.Template] // by padded signature; nil if the model refused that
+	turns     *refcache.Cache[string, *sync.Mutex]
+
+	mu        sync.Mutex
+	histories *lru.Cache[string, *history] // by model, element types and ranks
+}
+
+func (s *shapes) init(programs int) {
+	const histories = 4096
+	programs = max(programs, defaultMaxSignatures)
+	s.forms = NewForms[*Form]()
+	s.templates = must(lru.New[string, *padding.Template](programs))
+	s.histories = must(lru.New[string, *history](histories))
+	s.turns = refcache.New[string](0, func(*sync.Mutex) {})
+}
+
+// history is the shapes that a model has met.
+type history struct {
+	first  []ir.Type
+	varies [][]bool // for each axis of each input
+	others int      // how often it was traced at other shapes than the first
+}
+
+// note records a request, and returns the axes that have varied if the model meets many shapes.
+func (s *shapes) note(r request) (varies [][]bool) {
+	key := []byte(r.name)
+	for _, t := range r.types {
+		key = append(key, byte(t.DType), byte(t.Rank()))
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	h, known := s.histories.Get(string(key))
+	if !known {
+		h = &history{first: r.types}
+		s.histories.Add(string(key), h)
+	}
+	if !slices.EqualFunc(h.first, r.types, ir.Type.Equal) {
+		h.others++
+	}
+	varies = make([][]bool, len(r.types))
+	for i, t := range r.types {
+		for axis, extent := range t.Shape {
+			varies[i] = append(varies[i], extent != h.first[i].Shape[axis] || known && h.varies[i][axis])
+		}
+	}
+	h.varies = varies
+	if r.mode == Warming && h.others > 0 {
+		h.others = max(h.others, exactShapes)
+	}
+	if h.others < exactShapes {
+		return nil
+	}
+	return varies
+}
+
+// shape traces a request. It returns its form and a function that makes the graph for that.
+// It fails through [ir.Failf].
+func (e *Engine) shape(r request) (*Form, func() Source) {
+	exact := e.source(func() ir.Graph { return r.trace(r.types) })
+	form := &Form{
+		Key:       r.signature,
+		Inputs:    r.types,
+		Outputs:   ir.Types(exact.Outputs),
+		checks:    exact.checks,
+		revisions: exact.revisions,
+	}
+	var varies [][]bool
+	if r.mode != Exact && len(r.types) > 0 {
+		varies = e.shapes.note(r)
+	}
+	if e.mustRepeat(exact) {
+		varies = nil
+	}
+	exact.Passing = varies != nil && r.mode == Adaptive
+	var fit *padding.Fit
+	if varies != nil && e.gainsByPadding(exact) {
+		fit = e.fit(r, exact, varies, form)
+	}
+	return form, func() Source {
+		source := exact
+		if fit != nil {
+			source.Graph = fit.Graph()
+		}
+		if fit != nil || r.batched { // the form makes the checks
+			source.checks = nil
+		}
+		return source
+	}
+}
+
+// mustRepeat reports whether a graph's results must not depend, even in their rounding, on the
+// shapes that came before: under Deterministic and, on a CPU, in training, which resumes as if
+// it had never stopped.
+func (e *Engine) mustRepeat(s Source) bool {
+	return e.config.Tuning.Deterministic || !e.info.Queued && e.assigns(s)
+}
+
+// gainsByPadding reports whether a graph had better share a padded program than be compiled.
+func (e *Engine) gainsByPadding(s Source) bool {
+	if e.info.Queued {
+		return true
+	}
+	nodes := ir.Sorted(s.Outputs...)
+	elements := 0
+	for _, n := range nodes {
+		if len(n.In) > 0 {
+			elements += n.Out[0].Shape.Size()
+		}
+	}
+	return elements <= cheapElements*len(nodes)
+}
+
+// assigns reports whether a graph changes more than the counter of random numbers.
+func (e *Engine) assigns(s Source) bool {
+	return slices.ContainsFunc(s.Updates, func(u ir.Update) bool { return u.Variable != ir.Storage(e.random) })
+}
+
+// sizesPerOctave is how finely extents are rounded. A CPU pays for every padded element. A GPU
+// is seldom kept busy by one call, and takes long to compile.
+func (e *Engine) sizesPerOctave(trains, batched bool) int {
+	switch {
+	case e.info.Queued && !trains:
+		return 2
+	case e.info.Queued || batched:
+		return 4
+	default:
+		return 8
+	}
+}
+
+// fit makes the form a padded one, and returns its graph. It returns nil if the model
+// cannot be padded.
+func (e *Engine) fit(r request, exact Source, varies [][]bool, form *Form) *padding.Fit {
+	perOctave := e.sizesPerOctave(e.assigns(exact), r.batched)
+	padded := make([]ir.Array, len(r.types))
+	for i, t := range r.types {
+		padded[i].Type = ir.TypeOf(t.DType, slices.Clone(t.Shape)...)
+		for axis, extent := range t.Shape {
+			if varies[i][axis] {
+				padded[i].Shape[axis] = padding.RoundUp(extent, perOctave)
+			}
+		}
+	}
+	types := TypesOf(padded)
+	signature := string(Signature([]byte(r.name), padded))
+	template, known := e.shapes.templates.Get(signature)
+	if !known {
+		// A model need not take the padded shapes.
+		_ = ir.Try(func() {
+			template = padding.NewTemplate(e.source(func() ir.Graph { return r.trace(types) }).Graph, len(types))
+		})
+		e.shapes.templates.Add(signature, template)
+	}
+	if template == nil {
+		return nil
+	}
+	fit, err := template.Fit(exact.Graph, varies)
+	if err != nil {
+		return nil
+	}
+	digest := fit.Digest()
+	form.Key = signature + string(digest[:])
+	form.Padded = true
+	form.arguments = fit.Arguments()
+	form.Inputs = append(types, TypesOf(form.arguments)...)
+	return fit
+}
