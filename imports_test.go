@@ -32,7 +32,7 @@ var levels = [][]string{
 	{"train", "onnx", "device/gorgoniacu", "data/audio", "data/images"},
 	{"nn", "checkpoint", "data", "decode", "distributed"},
 	{"ops/conv", "ops/signal", "ops/rnn"},
-	{"ops"},
+	{"ops", "serve"},
 	{"graph", "internal/inspect"},
 
 	// The runtime
