@@ -23,13 +23,13 @@ type Validation struct {
 	Every int
 
 	// By names the score that decides, "loss" by default. Lower is better, unless
-	// Maximize is set, and only by more than MinChange.
-	By        string
-	Maximize  bool
+	// Maximize is set.
+	By       string
+	Maximize bool
+	// MinChange is by how much a score must beat the last improvement to be one.
 	MinChange float64
 
-	// Patience, unless 0, ends training after so many validations in a row that are
-	// no better than the best.
+	// Patience, unless 0, ends training after so many validations in a row without improvement.
 	Patience int
 	Plateau  Plateau
 	// RestoreBest leaves the parameters as they were at the best validation.
@@ -75,15 +75,17 @@ func (v Validation) check(loader data.Loader, steps int) error {
 	return nil
 }
 
-// improves reports whether a score beats the best so far, which is NaN for none.
-func (v Validation) improves(score, best float64) bool {
+// beats reports whether an epoch is better than an earlier one, if any, by more than a margin.
+func (v Validation) beats(epoch Epoch, earlier record, margin float64) bool {
+	score := epoch.Scores[v.by()]
+	best := earlier.score(v.by())
 	switch {
 	case math.IsNaN(score) || math.IsNaN(best):
 		return !math.IsNaN(score)
 	case v.Maximize:
-		return score > best+v.MinChange
+		return score > best+margin
 	default:
-		return score < best-v.MinChange
+		return score < best-margin
 	}
 }
 
@@ -189,7 +191,7 @@ func (j *validator) validate(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		epoch.Best = j.improves(epoch.Scores[j.by()], s.Best.score(j.by()))
+		epoch.Best = j.beats(epoch, s.Best, 0)
 		if !epoch.Best {
 			return nil
 		}
@@ -233,7 +235,10 @@ func (j *validator) advance(s standing, epoch Epoch) error {
 	s.Stale++
 	s.Flat++
 	if epoch.Best {
-		s = standing{Last: s.Last, Best: s.Last}
+		s.Best = s.Last
+	}
+	if j.beats(epoch, s.Improved, j.MinChange) {
+		s = standing{Last: s.Last, Best: s.Best, Improved: s.Last}
 	}
 	lowers := j.Plateau.Patience > 0 && s.Flat >= j.Plateau.Patience
 	if lowers {
@@ -258,7 +263,7 @@ func (j *validator) advance(s standing, epoch Epoch) error {
 func (j *validator) finish() (Epoch, error) {
 	s := j.standing()
 	if j.spent() {
-		j.progress.say("stopped early: no better %s since step %d", j.by(), s.Best.Step)
+		j.progress.say("stopped early: the %s has not improved since step %d", j.by(), s.Improved.Step)
 	}
 	switch {
 	case j.RestoreBest && s.Best.Number == 0:

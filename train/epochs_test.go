@@ -42,7 +42,7 @@ func TestPatiencePlateauAndTheBestFollowTheScores(t *testing.T) {
 		trainer := s.start(t, d, train.Config{Optimizer: train.SGD{Rate: 1}, Checkpoints: train.Checkpoints{Dir: dir}})
 		var seen []float64
 		best, err := trainer.FitEpochs(t.Context(), ones(data.Forever), train.Validation{
-			Measure:     scripted(trainer, math.NaN(), 5, 4.95, 4, 6, math.Inf(1), 4, 7, 9, 0),
+			Measure:     scripted(trainer, math.NaN(), 5, 4.95, 4, 3.95, math.Inf(1), 4, 7, 9, 0),
 			MinChange:   0.1,
 			Patience:    5,
 			Plateau:     train.Plateau{Patience: 2, Factor: 0.5, Floor: 0.375},
@@ -54,12 +54,12 @@ func TestPatiencePlateauAndTheBestFollowTheScores(t *testing.T) {
 		})
 		require.NoError(t, err)
 		assert.Equal(t, []float64{-2, -4, -6, -8, -10, -12, -13, -14, -14.75}, seen)
-		assert.Equal(t, train.Epoch{Number: 4, Step: 8, Scores: map[string]float64{"loss": 4}, Best: true}, best)
-		assert.InDelta(t, -8, s.value(t), 0)
+		assert.Equal(t, train.Epoch{Number: 5, Step: 10, Scores: map[string]float64{"loss": 3.95}, Best: true}, best)
+		assert.InDelta(t, -10, s.value(t), 0)
 
 		saved := newSlope()
 		require.NoError(t, checkpoint.Load(filepath.Join(dir, "best.safetensors"), []*graph.Parameter{saved.weight}))
-		assert.InDelta(t, -8, saved.value(t), 0)
+		assert.InDelta(t, -10, saved.value(t), 0)
 	})
 }
 

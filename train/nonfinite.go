@@ -4,11 +4,13 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"time"
 
 	"gorgonia.org/tensor"
 
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/internal/inspect"
+	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/runtime/variables"
 )
 
@@ -82,13 +84,8 @@ func (t *Trainer) diagnose(step, started int, r *reader) error {
 		e.cause = "its batch has been overwritten, so it cannot be run again to find the cause"
 		return e
 	}
-	counter, err := (*variables.Parameter)(t.function.Random()).Load()
-	var cause inspect.Cause
-	if err == nil {
-		counter.SetInt(0, counter.Int(0)-int64(started))
-		failure := inspect.Failure{Batch: batch, Counter: counter, Float16: t.config.Precision == device.F16}
-		cause, err = inspect.Replay(context.Background(), t.subject(), failure)
-	}
+	t.progress.say("step %d is not finite; running it again to find the cause", step)
+	cause, err := t.replay(batch, started)
 	if err != nil {
 		e.cause = fmt.Sprint("it could not be run again to find the cause: ", err)
 		return e
@@ -101,6 +98,27 @@ func (t *Trainer) diagnose(step, started int, r *reader) error {
 	e.Parameter = cause.Parameter
 	e.cause = cause.Text
 	return e
+}
+
+// replayTime bounds the search for a cause, which the checkpoint of the good steps waits for.
+const replayTime = 2 * time.Minute
+
+var errSlowReplay = fmt.Errorf("that takes more than %v; try a part of the batch", replayTime)
+
+// replay runs a step again that lies so many before the next.
+func (t *Trainer) replay(batch []ir.Array, stepsAgo int) (inspect.Cause, error) {
+	counter, err := (*variables.Parameter)(t.function.Random()).Load()
+	if err != nil {
+		return inspect.Cause{}, err
+	}
+	counter.SetInt(0, counter.Int(0)-int64(stepsAgo))
+	ctx, cancel := context.WithTimeoutCause(context.Background(), replayTime, errSlowReplay)
+	defer cancel()
+	return inspect.Replay(ctx, t.subject(), inspect.Failure{
+		Batch:   batch,
+		Counter: counter,
+		Float16: t.config.Precision == device.F16,
+	})
 }
 
 // subject returns the model as it is being trained now.

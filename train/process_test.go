@@ -46,6 +46,8 @@ type program struct {
 	BatchSize int
 	// OwnLoop has it call Step instead of FitFrom.
 	OwnLoop bool
+	// Epochs has it call FitEpochs, and Pause then counts the batches that it makes.
+	Epochs bool
 	// FileLimit, unless 0, is how many bytes of a file the disk has room for.
 	FileLimit uint64
 	// Fault is what goes wrong on the last rank, mostly at faultStep.
@@ -87,6 +89,9 @@ func (p *program) main(ctx context.Context) error {
 		return err
 	}
 	defer dev.Close()
+	if p.Epochs {
+		return p.fitEpochs(ctx, dev)
+	}
 
 	j := p.Job
 	if j.Seed += uint64(distributed.Rank()); p.Fault == "model" { // ranks start from other weights

@@ -21,7 +21,8 @@ import (
 // standing is what one call of FitEpochs has found.
 type standing struct {
 	Last, Best record
-	// Stale counts the validations since the best, and Flat those of them since the
+	Improved   record // the last that was better by MinChange
+	// Stale counts the validations since that one, and Flat those of them since the
 	// learning rate was last lowered.
 	Stale, Flat int
 }

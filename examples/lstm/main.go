@@ -7,7 +7,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -128,35 +127,14 @@ func fit(ctx context.Context, dev *device.Device, m *model, text corpus, o optio
 		return 0, err
 	}
 	defer trainer.Close()
-	evaluator, err := train.NewEvaluator(dev, m.loss, o.config)
-	if err != nil {
-		return 0, err
-	}
-	defer evaluator.Close()
 
-	validate := func() (float64, error) {
-		means, err := evaluator.Run(ctx, text.heldBack.loader().All())
-		if err != nil {
-			return 0, err
-		}
-		if o.out != "" {
-			_, err = trainer.SaveIfBest(means[0])
-		}
-		return means[0], errors.Join(err, trainer.Record("val_loss", means[0]))
-	}
 	batches := text.training.loader()
-	batches.Epochs, batches.Shuffle, batches.Seed = data.Forever, true, o.config.Seed
-	for step, err := range trainer.FitFrom(ctx, batches.From) {
-		if err == nil && step%validateEvery == 0 && step < o.steps {
-			_, err = validate()
-		}
-		if err != nil {
-			return 0, err
-		}
-	}
-	loss, err := validate()
+	batches.Epochs = data.Forever
+	batches.Shuffle = true
+	batches.Seed = o.config.Seed
+	last, err := trainer.FitEpochs(ctx, batches, train.Validation{Batches: text.heldBack.loader().All(), Every: validateEvery})
 	if err == nil && o.out != "" {
 		err = board.Draw(filepath.Join(o.out, "loss.svg"))
 	}
-	return loss, err
+	return last.Scores["loss"], err
 }
