@@ -40,7 +40,7 @@ func TestStateDictsAreReadAsTorchSaveWroteThem(t *testing.T) {
 		require.Len(t, f.Tensors, len(want), file)
 		for name, a := range want {
 			got := modeltest.Arrays(t, f.Tensors[name])[0]
-			assert.Equal(t, a.Type.String(), got.Type.String(), "%s of %s", name, file)
+			assert.Equal(t, a.String(), got.String(), "%s of %s", name, file)
 			assert.Equal(t, a.Floats(), got.Floats(), "%s of %s", name, file)
 		}
 	}

@@ -206,7 +206,7 @@ func TestPlantedFaultsAreNamedByLine(t *testing.T) {
 				assert.Equal(t, fault.want.ScanSteps, got.ScanSteps)
 				assert.Subset(t, got.Sources, fault.want.Sources)
 				assert.Equal(t, fault.want.Parameter, got.Parameter)
-				assert.ErrorContains(t, got, p.site)
+				require.ErrorContains(t, got, p.site)
 				assert.ErrorContains(t, got, fault.text)
 			})
 		}
@@ -271,7 +271,7 @@ func TestFaultsInLayersAreNamed(t *testing.T) {
 			for step := 0; err == nil && step < 64; step++ {
 				err = trainer.Step(t.Context(), trapInput(1e6))
 			}
-			assert.ErrorContains(t, err, "Linear at "+p.site)
+			require.ErrorContains(t, err, "Linear at "+p.site)
 			assert.ErrorContains(t, err, "which float16 cannot hold")
 		})
 	})
