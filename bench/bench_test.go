@@ -21,6 +21,7 @@ var peerElements = map[string]int{
 	"gru-infer": 650_272, "gru-infer-int8": 650_272, "fashion-cnn": 421_642, "resnet18-train": 11_699_112, "resnet18-infer": 11_699_112,
 	"builtin-lstm": 419_936, "scan-lstm": 418_912, "ln-lstm": 422_496, "min-gru": 287_840, "seq2seq": 2_906_528,
 	"gatewise-gru": 184_992, "slstm": 480_864, "lem": 94_816, "sru": 1_627_232, "selective-scan": 64_992, "mlstm": 79_464,
+	"tagger-fixed": 396_798, "tagger-varied": 396_798, "gru-batch": 2_463_744, "gru-streams": 2_463_744,
 	"conv-lstm": 49_376,
 }
 

@@ -8,6 +8,7 @@
                                   test_data_set_0/input_N.pb
 
 The name "cells" stands for the cells written with ops.Scan, and "literature" for further ones.
+"serving" stands for the workloads of whole calls, which are always in float32.
 With --save RUN it also writes a file that "report.py --merge TABLE RUN" puts into the docs. JAX's
 rows go into a second file, whose stem ends in "-jax".
 """
@@ -28,7 +29,8 @@ CONVOLUTIONAL = ["fashion-cnn", "resnet18-train", "resnet18-infer"]
 ON_A_CPU = ["char-lstm", "word-lstm", "gru-infer", "fashion-cnn", "resnet18-infer"]
 CELLS = ["builtin-lstm", "scan-lstm", "ln-lstm", "min-gru", "seq2seq"]
 LITERATURE = ["gatewise-gru", "slstm", "lem", "sru", "selective-scan", "mlstm", "conv-lstm"]
-GROUPS = {"cells": CELLS, "literature": LITERATURE}
+SERVING = ["tagger-fixed", "tagger-varied", "gru-batch", "gru-streams"]
+GROUPS = {"serving": SERVING, "cells": CELLS, "literature": LITERATURE}
 IN_JAX = ["scan-lstm", "ln-lstm", "min-gru"]
 
 failures = []
@@ -63,13 +65,19 @@ def row(name, ours, peer, our_memory, peer_memory):
     return {"name": name} | {key: float(f"{value:.5g}") for key, value in figures.items()}
 
 
+def precisions(name, args):
+    return ["f32"] if name in SERVING else args.precisions.split(",")
+
+
 def gpu_peers(name, args):
     """Yields each peer of a workload with a command, for each precision and mode that may be its best."""
-    if name in CONVOLUTIONAL:
+    if name in SERVING:
+        modes = ["eager"]
+    elif name in CONVOLUTIONAL:
         modes = ["graph", "compile"]
     else:
         modes = ["graph" if name in [*RECURRENT, "builtin-lstm"] else "compile"]
-    for precision, mode in itertools.product(args.precisions.split(","), modes):
+    for precision, mode in itertools.product(precisions(name, args), modes):
         yield "PyTorch", [HERE / "torch_peer.py", "cuda", name, "--precisions", precision, "--modes", mode]
     if name in IN_JAX and "16" in args.precisions:
         yield "JAX", [HERE / "jax_peer.py", "cuda", name]
@@ -101,8 +109,9 @@ def fastest(results):
 def on_gpu(args):
     names = args.names or RECURRENT + CONVOLUTIONAL + CELLS
     ours = []
-    for precision, name in itertools.product(args.precisions.split(","), names):
-        ours += run(args.volute, "bench", "--json", "--device", "cuda", "--precision", precision, name, needed=False)
+    for name in names:
+        for precision in precisions(name, args):
+            ours += run(args.volute, "bench", "--json", "--device", "cuda", "--precision", precision, name, needed=False)
     # PyTorch cannot capture new lengths, so its time for fixed ones stands for both.
     fixed = {name: name.removesuffix("-ragged") for name in names}
     peers = [peer for name in dict.fromkeys(fixed.values()) for peer in gpu_peers(name, args)]

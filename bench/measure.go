@@ -36,6 +36,11 @@ func Median(ctx context.Context, r Runner, burst int) (time.Duration, error) {
 }
 
 func sample(ctx context.Context, r Runner, burst, count int, duration time.Duration) (samples []time.Duration, err error) {
+	steps := burst
+	if session, ok := r.(*Session); ok && session.repeats > 0 { // its runs are bursts already
+		burst = 1
+		steps = session.repeats
+	}
 	for began := time.Now(); len(samples) < count || time.Since(began) < duration; {
 		if err := context.Cause(ctx); err != nil {
 			return nil, err
@@ -49,7 +54,7 @@ func sample(ctx context.Context, r Runner, burst, count int, duration time.Durat
 		if err := r.Wait(); err != nil {
 			return nil, err
 		}
-		samples = append(samples, time.Since(start)/time.Duration(burst))
+		samples = append(samples, time.Since(start)/time.Duration(steps))
 	}
 	return samples, nil
 }

@@ -18,6 +18,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 import timing
 import torch_cells
+import torch_serving
 
 
 class LanguageModel(nn.Module):
@@ -133,6 +134,13 @@ def peak_mib(step):
 def measure(name, device, precision, mode, pause):
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = precision != "f32"
     row = {"name": name, "precision": precision, "mode": mode}
+    if name in torch_serving.WORKLOADS:
+        step, repeats = torch_serving.WORKLOADS[name](device)
+        step = torch.inference_mode()(step)
+        row["memory_mib"] = peak_mib(step) if device == "cuda" else 0
+        if pause:
+            timing.pause()
+        return row | {"median_ms": timing.median_ms(step, lambda: None, 1) / repeats}
     step = make_step(name, device, precision, mode)
     if device == "cuda":
         row["memory_mib"] = peak_mib(step)

@@ -28,7 +28,7 @@ type Workload struct {
 }
 
 // Workloads lists those that run when none is named.
-var Workloads = slices.Concat(networks, cells)
+var Workloads = slices.Concat(networks, cells, serving)
 
 // networks are made of built-in layers.
 var networks = []Workload{
@@ -69,6 +69,10 @@ type Session struct {
 	// Elements is how many floats the model's parameters hold.
 	Elements int
 
+	// run, unless nil, makes so many whole steps in place of Prepared's one.
+	run     func() error
+	repeats int
+
 	check func() error // whether the runs so far did their work
 	close func() error
 }
@@ -76,6 +80,14 @@ type Session struct {
 // Start compiles the workload.
 func (w Workload) Start(ctx context.Context, dev *device.Device, config graph.Config) (*Session, error) {
 	return w.start(&setup{ctx, dev, config, nn.NewModule(0), rand.New(rand.NewPCG(0, 0))})
+}
+
+// Start begins a step. A workload of whole calls makes several, which [Median] allows for.
+func (s *Session) Start() error {
+	if s.run != nil {
+		return s.run()
+	}
+	return s.Prepared.Start()
 }
 
 // Close frees the workload. It reports a training step that failed.
@@ -127,7 +139,7 @@ func (s *setup) infer(model forward, x tensor.Tensor) (*Session, error) {
 	if err != nil {
 		return nil, errors.Join(err, f.Close())
 	}
-	return &Session{prepared, s.elements(), f.Wait, f.Close}, nil
+	return &Session{Prepared: prepared, Elements: s.elements(), check: f.Wait, close: f.Close}, nil
 }
 
 func (s *setup) classify(model forward, config train.Config, x, labels tensor.Tensor) (*Session, error) {
@@ -151,7 +163,7 @@ func (s *setup) fit(loss func([]*gorgonia.Node) []*gorgonia.Node, config train.C
 		_, err := trainer.Metrics()
 		return err
 	}
-	return &Session{prepared, s.elements(), check, trainer.Close}, nil
+	return &Session{Prepared: prepared, Elements: s.elements(), check: check, close: trainer.Close}, nil
 }
 
 func (s *setup) gru(steps int) (*Session, error) {
