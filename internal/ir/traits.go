@@ -128,6 +128,16 @@ type Contested interface {
 	Contested()
 }
 
+// Looper is a kernel that stands for a loop which the user wrote. Reports say why, if it
+// runs in its composed form.
+type Looper interface {
+	Contested
+	Iterations() int
+}
+
+// Iterations implements [Looper].
+func (op FusedScan) Iterations() int { return op.Scan.Steps }
+
 // Padder is an op that can put zeros around its first operand at no cost.
 type Padder interface {
 	Op

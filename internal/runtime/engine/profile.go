@@ -63,9 +63,9 @@ func (p *Program) unfused(steps []lower.Step) (reasons []string) {
 			continue
 		}
 		task := p.schedule.Tasks[s.Task]
-		op, isScan := task.Calls[s.Call].Op.(ir.FusedScan)
+		op, isScan := task.Calls[s.Call].Op.(ir.Looper)
 		if isScan && p.choices[s.Task].Winner == composedName {
-			explain(task.Site, op.Scan.Steps, whyComposed(p.choices[s.Task]))
+			explain(task.Site, op.Iterations(), whyComposed(p.choices[s.Task]))
 		}
 	}
 	return reasons
