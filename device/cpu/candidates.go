@@ -12,6 +12,8 @@ func (d *device) Supports(call driver.Call) bool {
 	switch call.Op.(type) {
 	case ir.Fused, ir.Gather:
 		return true
+	case ir.IntConv, ir.MaxLevels, ir.Lookup:
+		return d.worksOnBytes()
 	case ir.MatMul, ir.Conv, ir.ConvDataGrad, ir.ConvFilterGrad, ir.Pool, ir.PoolGrad,
 		ir.RNN, ir.RNNGrad, ir.Int8RNN, ir.Scatter, ir.Cumulate, ir.ArgSort, ir.CrossEntropy, ir.CTC,
 		ir.SendBucket, ir.SumBuckets:
@@ -31,6 +33,12 @@ func (d *device) Candidates(task driver.Task) ([]driver.Candidate, error) {
 		return d.matMulCandidates(op, call), nil
 	case ir.Conv, ir.ConvDataGrad, ir.ConvFilterGrad:
 		return d.convCandidates(call), nil
+	case ir.IntConv:
+		return only("direct", func() *kernel { return d.intConv(op, call) })
+	case ir.MaxLevels:
+		return only("direct", func() *kernel { return d.maxLevels(op, call.In[0]) })
+	case ir.Lookup:
+		return only("rows", func() *kernel { return d.lookup(call) })
 	case ir.Pool:
 		return d.poolCandidates(op.Pooling, false, call), nil
 	case ir.PoolGrad:

@@ -84,7 +84,7 @@ func filteringKernel[T gemm.Float](f conv.Filtering[T], c convCall) *kernel {
 		workspace += f.FilterLen()
 	}
 	return &kernel{workspace: bytesOf[T](workspace), bind: func(m *memory) (func(), error) {
-		work, filter := ir.As[T](m.work), floats[T](m.in, filterOperand)
+		work, filter := ir.As[T](m.work), elements[T](m.in, filterOperand)
 		prepared := work[f.ScratchLen():workspace]
 		var prepare, refresh func()
 		if c.Stable {
@@ -97,7 +97,7 @@ func filteringKernel[T gemm.Float](f conv.Filtering[T], c convCall) *kernel {
 		if prepare = f.Prepare(prepared, filter); refresh == nil {
 			refresh = prepare
 		}
-		run := f.Bind(ir.As[T](m.out[0]), floats[T](m.in, 0), prepared, epilogueOf[T](m, c.product.MatMul), work)
+		run := f.Bind(ir.As[T](m.out[0]), elements[T](m.in, 0), prepared, epilogueOf[T](m, c.product.MatMul), work)
 		return func() {
 			refresh()
 			run()
@@ -107,6 +107,6 @@ func filteringKernel[T gemm.Float](f conv.Filtering[T], c convCall) *kernel {
 
 func filterGradKernel[T gemm.Float](g conv.FilterGrad[T]) *kernel {
 	return &kernel{workspace: bytesOf[T](g.ScratchLen()), bind: func(m *memory) (func(), error) {
-		return g.Bind(ir.As[T](m.out[0]), floats[T](m.in, 0), floats[T](m.in, 1), ir.As[T](m.work)), nil
+		return g.Bind(ir.As[T](m.out[0]), elements[T](m.in, 0), elements[T](m.in, 1), ir.As[T](m.work)), nil
 	}}
 }

@@ -39,8 +39,8 @@ func productCandidates[T gemm.Float](d *device, p matMul, trusted bool) []driver
 	return []driver.Candidate{whole}
 }
 
-// floats views an operand, and is nil for an absent one.
-func floats[T gemm.Float](in [][]byte, operand int) []T {
+// elements views an operand, and is nil for an absent one.
+func elements[T ir.Element](in [][]byte, operand int) []T {
 	if operand >= len(in) || len(in[operand]) == 0 {
 		return nil
 	}
@@ -48,19 +48,26 @@ func floats[T gemm.Float](in [][]byte, operand int) []T {
 }
 
 func epilogueOf[T gemm.Float](m *memory, op ir.MatMul) gemm.Epilogue[T] {
-	ep := gemm.Epilogue[T]{Bias: floats[T](m.in, ir.BiasOperand), Add: floats[T](m.in, ir.ResidualOperand)}
-	switch r := op.Rectifier; {
-	case !op.ReLU:
-	case r.Ceiling != 0:
-		ep.Rectifier = micro.CappedReLU(T(r.Ceiling))
-	case r.Leak != 0:
-		ep.Rectifier = micro.LeakyReLU(T(r.Leak))
-	case r.HardSwish:
-		ep.Rectifier = micro.HardSwish[T]()
-	default:
-		ep.Rectifier = micro.ReLU[T]()
+	return gemm.Epilogue[T]{
+		Bias:      elements[T](m.in, ir.BiasOperand),
+		Add:       elements[T](m.in, ir.ResidualOperand),
+		Rectifier: rectifierOf[T](op.ReLU, op.Rectifier),
 	}
-	return ep
+}
+
+func rectifierOf[T gemm.Float](rectified bool, r ir.Rectifier) micro.Rectifier[T] {
+	switch {
+	case !rectified:
+		return micro.Rectifier[T]{}
+	case r.Ceiling != 0:
+		return micro.CappedReLU(T(r.Ceiling))
+	case r.Leak != 0:
+		return micro.LeakyReLU(T(r.Leak))
+	case r.HardSwish:
+		return micro.HardSwish[T]()
+	default:
+		return micro.ReLU[T]()
+	}
 }
 
 // bytesOf returns the size of n elements.
@@ -91,7 +98,7 @@ func matMulKernel[T gemm.Float](d *device, p matMul, workers int) *kernel {
 		scratchLen = 0
 	}
 	return &kernel{workspace: bytesOf[T](workers * scratchLen), bind: func(m *memory) (func(), error) {
-		a, b, c := floats[T](m.in, p.left), floats[T](m.in, p.right), ir.As[T](m.out[0])
+		a, b, c := elements[T](m.in, p.left), elements[T](m.in, p.right), ir.As[T](m.out[0])
 		ep, scratch, refresh := epilogueOf[T](m, p.MatMul), ir.As[T](m.work), func() {}
 		var packed []T
 		if prepacked {
@@ -130,7 +137,7 @@ func threadsEach(workers, batch int) int {
 }
 
 func packFactor[T gemm.Float](d *device, m *memory, e gemm.Engine[T], p matMul) (packed []T, refresh func(), err error) {
-	b, size := floats[T](m.in, p.right), e.PackedLen(p.k, p.n)
+	b, size := elements[T](m.in, p.right), e.PackedLen(p.k, p.n)
 	panels := gemm.CeilDiv(p.n, e.Panel())
 	pack := func(_, item int) {
 		i, lo := item/panels, item%panels*e.Panel()

@@ -21,8 +21,8 @@ func splitDepthKernel[T gemm.Float](d *device, p matMul, threads int) *kernel {
 	sums := e.Slices(threads, p.m*stride)
 	adders := min(d.pool.Workers(sums.Len/8), p.m)
 	return &kernel{workspace: bytesOf[T](sums.Len + threads*scratchLen), bind: func(m *memory) (func(), error) {
-		a := factor(floats[T](m.in, p.left), 0, p.m, p.k, p.TransA)
-		b := factor(floats[T](m.in, p.right), 0, p.k, p.n, p.TransB)
+		a := factor(elements[T](m.in, p.left), 0, p.m, p.k, p.TransA)
+		b := factor(elements[T](m.in, p.right), 0, p.k, p.n, p.TransB)
 		c, ep, work := factor(ir.As[T](m.out[0]), 0, p.m, p.n, false), epilogueOf[T](m, p.MatMul), ir.As[T](m.work)
 		multiply := func(worker, slice int) {
 			lo, hi := workers.Split(p.k, threads, slice)

@@ -6,12 +6,8 @@ import (
 	"github.com/volute-ml/volute/device/cpu/internal/workers"
 )
 
-const (
-	// segmentRows is about the most rows of the filter in one product.
-	segmentRows = 512
-	// blockPixels bounds a block's tables.
-	blockPixels = 1024
-)
+// segmentRows is about the most rows of the filter in one product.
+const segmentRows = 512
 
 // direct multiplies each pixel's window by the filter, as an implicit product of
 // matrices.
@@ -44,11 +40,6 @@ type directPass[T Float] struct {
 	in, out  []int // where each pixel of a block starts
 	segments []segment
 	runStep  int // from one element of a run to the next
-}
-
-type division struct {
-	blocking
-	shares, threads int
 }
 
 // segment is a stretch of the filter's rows, and the input that it multiplies.
@@ -94,28 +85,16 @@ func (d *direct[T]) segments(p *directPass[T], row int) []segment {
 	return all
 }
 
-// divide picks the blocks and shares by a model of the slowest core's time, counted
-// in multiply-adds.
 func (d *direct[T]) divide(p pass, paidFor func(int) int) division {
-	const itemCost = 8000 // of the calls
-	rows, columns := len(p.taps)*d.depth, d.groups*paidFor(d.width)
+	work := blockWork{
+		grid: p.grid, pixelLen: d.pixelLen(), maxInput: d.blockInput(),
+		rows: len(p.taps) * d.depth, columns: d.groups * paidFor(d.width),
+		panels: len(d.panels), panelWidth: paidFor(d.panels[0].cols),
+	}
 	if d.lanewise {
-		rows *= 2 // it is bound by loads
+		work.rows *= 2 // it is bound by loads
 	}
-	threads := d.threadsFor(p.grid.output().size() * (rows + copyCost) * columns)
-	var best cheapest[division]
-	for b := range blockings(p.grid.output()) {
-		pixels, input := b.shape.size(), p.grid.footprint(b.shape)*d.pixelLen()
-		if pixels > blockPixels || input > d.blockInput() && pixels > 8*micro.TileRows || input > 16*d.blockInput() && pixels > 1 {
-			continue
-		}
-		for shares := 1; shares <= min(threads, len(d.panels)); shares++ {
-			width := min(gemm.CeilDiv(len(d.panels), shares)*paidFor(d.panels[0].cols), columns)
-			item := (pixels+fetchRows)*rows*width + input*copyCost + itemCost
-			best.offer(division{b, shares, threads}, float64(gemm.CeilDiv(b.count()*shares, threads))*float64(item))
-		}
-	}
-	return best.choice
+	return work.divide(d.threadsFor(work.total()))
 }
 
 func (d *direct[T]) ScratchLen() (n int) {

@@ -5,11 +5,15 @@ import (
 	"github.com/volute-ml/volute/device/cpu/internal/micro"
 )
 
+type element interface{ Float | byte }
+
 // stage presents the input of a block so that output o finds tap t at
 // o·outStep + t·tapStep, with no test for padding. It copies the input unless the
 // input is already like that.
-type stage[T Float] struct {
-	kernels          micro.Kernels[T]
+type stage[T element] struct {
+	// move copies pixels that are not as they lie. It takes its argument by value so that
+	// this stays on the stack.
+	move             func(micro.Move[T], *micro.Shuffle)
 	grid             grid
 	channels, pixel  int            // pixel is the stride of the copy's pixels
 	shuffle          *micro.Shuffle // of each pixel, or nil; it needs a copy
@@ -26,7 +30,20 @@ type stage[T Float] struct {
 // has room for pixel of them, in whole vectors unless that is just all of them. It
 // is made even without padding if always is set.
 func newStage[T Float](k micro.Kernels[T], g grid, shape point, channels, pixel int, always bool) stage[T] {
-	s := stage[T]{kernels: k, grid: g, channels: channels, pixel: pixel, inStride: g.input().strides(channels), inPlace: !always}
+	s := planStage[T](g, shape, channels, pixel, always)
+	s.move = func(m micro.Move[T], shuffle *micro.Shuffle) {
+		if shuffle != nil {
+			k.Shuffle(&m, shuffle)
+		} else {
+			k.Widen(&m)
+		}
+	}
+	return s
+}
+
+// planStage is [newStage] for a copy that leaves its pixels as they are.
+func planStage[T element](g grid, shape point, channels, pixel int, always bool) stage[T] {
+	s := stage[T]{grid: g, channels: channels, pixel: pixel, inStride: g.input().strides(channels), inPlace: !always}
 	for _, a := range g {
 		s.inPlace = s.inPlace && !a.padded()
 	}
@@ -72,25 +89,45 @@ func (s *stage[T]) view(src []T, origin, shape point, scratch []T) []T {
 
 // viewChannels is view for the channels [lo, hi).
 func (s *stage[T]) viewChannels(src []T, lo, hi int, origin, shape point, scratch []T) []T {
-	r := region{shape: shape, channels: hi - lo}
+	return s.viewRegion(src[lo:], region[T]{shape: shape, channels: hi - lo}, origin, scratch)
+}
+
+// viewPadded is view with something other than 0 in the padding.
+func (s *stage[T]) viewPadded(src []T, padding T, origin, shape point, scratch []T) []T {
+	return s.viewRegion(src, region[T]{shape: shape, channels: s.channels, padding: padding}, origin, scratch)
+}
+
+func (s *stage[T]) viewRegion(src []T, r region[T], origin point, scratch []T) []T {
 	for i := range s.grid {
 		r.start[i] = s.grid[i].at(origin[i], 0)
 	}
 	if s.inPlace {
-		return src[r.start.dot(s.inStride)+lo:]
+		return src[r.start.dot(s.inStride):]
 	}
-	s.fill(scratch, src[lo:], 0, &r)
+	s.fill(scratch, src, 0, &r)
 	return scratch
 }
 
 // region is what a block of a shape reads.
-type region struct {
+type region[T element] struct {
 	start, shape point
 	channels     int
+	padding      T
+}
+
+func (r *region[T]) pad(dst []T) {
+	if r.padding == 0 || len(dst) == 0 {
+		clear(dst)
+		return
+	}
+	dst[0] = r.padding
+	for done := 1; done < len(dst); done *= 2 {
+		copy(dst[done:], dst[:done])
+	}
 }
 
 // fill copies a region's axes from i on.
-func (s *stage[T]) fill(dst, src []T, i int, r *region) {
+func (s *stage[T]) fill(dst, src []T, i int, r *region[T]) {
 	a, extent := &s.grid[i], s.extent(i, r.shape[i])
 	if i == last && !s.gathered[i] {
 		s.fillRow(dst[:extent*s.pixel], src, extent, r)
@@ -103,7 +140,7 @@ func (s *stage[T]) fill(dst, src []T, i int, r *region) {
 		}
 		switch {
 		case from < 0 || from >= a.in:
-			clear(to)
+			r.pad(to)
 		case i == last && s.shuffle != nil:
 			s.copyPixels(to, src[from*s.channels:], 1, r)
 		case i == last:
@@ -114,27 +151,22 @@ func (s *stage[T]) fill(dst, src []T, i int, r *region) {
 	}
 }
 
-func (s *stage[T]) fillRow(dst, src []T, pixels int, r *region) {
+func (s *stage[T]) fillRow(dst, src []T, pixels int, r *region[T]) {
 	start := r.start[last]
 	lo, hi := max(-start, 0), min(s.grid[last].in-start, pixels)
 	if lo >= hi {
-		clear(dst)
+		r.pad(dst)
 		return
 	}
-	clear(dst[:lo*s.pixel])
-	clear(dst[hi*s.pixel:])
+	r.pad(dst[:lo*s.pixel])
+	r.pad(dst[hi*s.pixel:])
 	s.copyPixels(dst[lo*s.pixel:hi*s.pixel], src[(start+lo)*s.channels:], hi-lo, r)
 }
 
-func (s *stage[T]) copyPixels(dst, src []T, pixels int, r *region) {
+func (s *stage[T]) copyPixels(dst, src []T, pixels int, r *region[T]) {
 	if s.shuffle == nil && s.pixel == s.channels {
 		copy(dst, src)
 		return
 	}
-	m := micro.Move[T]{Rows: pixels, Cols: r.channels, Dst: dst, DstStride: s.pixel, Src: src, SrcStride: s.channels}
-	if s.shuffle != nil {
-		s.kernels.Shuffle(&m, s.shuffle)
-	} else {
-		s.kernels.Widen(&m)
-	}
+	s.move(micro.Move[T]{Rows: pixels, Cols: r.channels, Dst: dst, DstStride: s.pixel, Src: src, SrcStride: s.channels}, s.shuffle)
 }

@@ -35,6 +35,23 @@ func (l Level) MultipliesBytes() bool {
 	return l == AVX2 || l == AVX512 && cpu.X86.HasAVX512VNNI || l == NEON && cpu.ARM64.HasASIMDDP
 }
 
+// PermutesBytes reports whether the machine runs this level's lookups in tables of bytes.
+func (l Level) PermutesBytes() bool { return l != AVX512 || cpu.X86.HasAVX512VBMI }
+
+// MultipliesBFloats reports whether the machine has products of bfloat16 at this level.
+func (l Level) MultipliesBFloats() bool { return l == AVX512 && cpu.X86.HasAVX512BF16 }
+
+// Or returns l if it has an ability, or else the fastest supported level below it that
+// has, or Generic.
+func (l Level) Or(able func(Level) bool) Level {
+	for _, level := range slices.Backward(Supported()) {
+		if level <= l && able(level) {
+			return level
+		}
+	}
+	return Generic
+}
+
 // Supported lists the levels that this machine runs, slowest first.
 func Supported() []Level {
 	levels := []Level{Generic}

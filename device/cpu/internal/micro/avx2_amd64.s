@@ -15,7 +15,7 @@ GLOBL laneNumbers<>(SB), RODATA|NOPTR, $32
 
 // func productAVX2(p *struct{})
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·productAVX2(SB), $48-8
+TEXT ·productAVX2(SB), $56-8
 	// p is a *product32.
 	MOVQ         p+0(FP), DI
 	MOVQ         product32_Cols+0(DI), R13
@@ -2032,7 +2032,7 @@ done:
 
 // func productDoublesAVX2(p *struct{})
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·productDoublesAVX2(SB), $48-8
+TEXT ·productDoublesAVX2(SB), $56-8
 	// p is a *product64.
 	MOVQ         p+0(FP), DI
 	MOVQ         product64_Cols+0(DI), R13
@@ -4050,7 +4050,7 @@ done:
 
 // func lanewiseAVX2(p *struct{})
 // Requires: AVX, AVX2, FMA3
-TEXT ·lanewiseAVX2(SB), $48-8
+TEXT ·lanewiseAVX2(SB), $56-8
 	// p is a *product32.
 	MOVQ         p+0(FP), DI
 	MOVQ         product32_Cols+0(DI), R13
@@ -5252,7 +5252,7 @@ done:
 
 // func panelsAVX2(p *struct{})
 // Requires: AVX, AVX2, FMA3
-TEXT ·panelsAVX2(SB), $48-8
+TEXT ·panelsAVX2(SB), $56-8
 	// p is a *product32.
 	MOVQ         p+0(FP), DI
 	MOVQ         product32_Cols+0(DI), R13
@@ -5997,7 +5997,7 @@ done:
 
 // func dotsAVX2(p *struct{})
 // Requires: AVX, AVX2, FMA3
-TEXT ·dotsAVX2(SB), $48-8
+TEXT ·dotsAVX2(SB), $56-8
 	// p is a *product32.
 	MOVQ         p+0(FP), DI
 	MOVQ         product32_Cols+0(DI), R13
@@ -7448,6 +7448,2919 @@ summed1stored:
 done:
 	VZEROUPPER
 	RET
+
+// func pairsAVX2(p *struct{})
+// Requires: AVX
+TEXT ·pairsAVX2(SB), $56-8
+	// p is a *product32.
+	MOVQ p+0(FP), DI
+	VZEROUPPER
+	RET
+
+// func pairUpAVX2(p *struct{})
+// Requires: AVX
+TEXT ·pairUpAVX2(SB), $0-8
+	// p is a *move32.
+	MOVQ p+0(FP), DI
+	VZEROUPPER
+	RET
+
+// func byteProductAVX2(p *struct{})
+// Requires: AVX, AVX2, MMX+
+TEXT ·byteProductAVX2(SB), $56-8
+	// p is a *ByteProduct.
+	MOVQ         p+0(FP), DI
+	MOVQ         ByteProduct_Rows+0(DI), R13
+	MOVQ         R13, (SP)
+	MOVQ         ByteProduct_ARows+0(DI), R13
+	MOVQ         R13, 16(SP)
+	MOVQ         ByteProduct_Ahead+0(DI), R13
+	MOVQ         R13, 40(SP)
+	MOVQ         ByteProduct_C+0(DI), R13
+	MOVQ         R13, ByteProduct_nextC+0(DI)
+	MOVQ         ByteProduct_Residual+0(DI), R13
+	MOVQ         R13, ByteProduct_nextResidual+0(DI)
+	MOVQ         ByteProduct_RowSums+0(DI), R13
+	MOVQ         R13, ByteProduct_nextRowSum+0(DI)
+	MOVQ         ByteProduct_Runs+8(DI), R13
+	SHLQ         $0x03, R13
+	ADDQ         ByteProduct_Runs+0(DI), R13
+	MOVQ         R13, 32(SP)
+	MOVQ         ByteProduct_Cols+0(DI), R13
+	CMPQ         R13, $+8
+	JLE          width1start
+	VXORPS       X0, X0, X0
+	VXORPS       X1, X1, X1
+	MOVQ         ByteProduct_ColumnSums+0(DI), R13
+	CMPQ         R13, $+0
+	JEQ          width2noColumnSums
+	VBROADCASTSS ByteProduct_sumFactor+0(DI), Y14
+	VMOVUPS      (R13), Y0
+	VPMULLD      Y14, Y0, Y0
+	VMOVUPS      32(R13), Y1
+	VPMULLD      Y14, Y1, Y1
+
+width2noColumnSums:
+	MOVQ    ByteProduct_Start+0(DI), R13
+	CMPQ    R13, $+0
+	JEQ     width2noStart
+	VMOVUPS (R13), Y14
+	VPADDD  Y14, Y0, Y0
+	VMOVUPS 32(R13), Y14
+	VPADDD  Y14, Y1, Y1
+
+width2noStart:
+	VMOVUPS Y0, ByteProduct_starts+0(DI)
+	VMOVUPS Y1, ByteProduct_starts+32(DI)
+
+width2tile:
+	MOVQ (SP), R13
+	CMPQ R13, $+0
+	JLE  done
+	MOVQ R13, R14
+	CMPQ R13, $+6
+	JLE  width2picked
+	MOVQ $+6, R14
+	CMPQ R13, $+8
+	JGT  width2picked
+	MOVQ $+4, R14
+
+width2picked:
+	MOVQ R14, 8(SP)
+	SUBQ R14, R13
+	MOVQ R13, (SP)
+	MOVQ 8(SP), R12
+	MOVQ 16(SP), R13
+	MOVQ (R13), AX
+	ADDQ ByteProduct_A+0(DI), AX
+	ADDQ $+8, R13
+	CMPQ R12, $+1
+	JEQ  width2pointed
+	MOVQ (R13), BX
+	ADDQ ByteProduct_A+0(DI), BX
+	ADDQ $+8, R13
+	CMPQ R12, $+2
+	JEQ  width2pointed
+	MOVQ (R13), CX
+	ADDQ ByteProduct_A+0(DI), CX
+	ADDQ $+8, R13
+	CMPQ R12, $+3
+	JEQ  width2pointed
+	MOVQ (R13), DX
+	ADDQ ByteProduct_A+0(DI), DX
+	ADDQ $+8, R13
+	CMPQ R12, $+4
+	JEQ  width2pointed
+	MOVQ (R13), SI
+	ADDQ ByteProduct_A+0(DI), SI
+	ADDQ $+8, R13
+	CMPQ R12, $+5
+	JEQ  width2pointed
+	MOVQ (R13), R8
+	ADDQ ByteProduct_A+0(DI), R8
+	ADDQ $+8, R13
+
+width2pointed:
+	MOVQ    R13, 16(SP)
+	VMOVUPS ByteProduct_starts+0(DI), Y0
+	VMOVAPS Y0, Y2
+	VMOVAPS Y0, Y4
+	VMOVAPS Y0, Y6
+	VMOVAPS Y0, Y8
+	VMOVAPS Y0, Y10
+	VMOVUPS ByteProduct_starts+32(DI), Y1
+	VMOVAPS Y1, Y3
+	VMOVAPS Y1, Y5
+	VMOVAPS Y1, Y7
+	VMOVAPS Y1, Y9
+	VMOVAPS Y1, Y11
+	MOVQ    ByteProduct_B+0(DI), R11
+	MOVQ    ByteProduct_Runs+0(DI), R14
+	MOVQ    40(SP), R10
+	MOVQ    ByteProduct_Form+0(DI), R13
+	CMPQ    R13, $+1
+	JEQ     width2form1
+	CMPQ    R13, $+2
+	JEQ     width2form2
+	CMPQ    R12, $+6
+	JNE     width2form0rows6other
+
+width2form0rows6:
+	MOVQ    (R14), R9
+	MOVQ    ByteProduct_Steps+0(DI), R13
+	PCALIGN $0x20
+
+width2form0rows6step:
+	VPMOVSXBW    (R11), Y12
+	VPMOVSXBW    16(R11), Y13
+	PREFETCHT1   (R10)
+	ADDQ         ByteProduct_AheadStep+0(DI), R10
+	VPBROADCASTD (AX)(R9*1), Y14
+	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y0, Y0
+	VPMADDWD     Y13, Y14, Y15
+	VPADDD       Y15, Y1, Y1
+	VPBROADCASTD (BX)(R9*1), Y14
+	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y2, Y2
+	VPMADDWD     Y13, Y14, Y15
+	VPADDD       Y15, Y3, Y3
+	VPBROADCASTD (CX)(R9*1), Y14
+	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y4, Y4
+	VPMADDWD     Y13, Y14, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD (DX)(R9*1), Y14
+	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y6, Y6
+	VPMADDWD     Y13, Y14, Y15
+	VPADDD       Y15, Y7, Y7
+	VPBROADCASTD (SI)(R9*1), Y14
+	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y8, Y8
+	VPMADDWD     Y13, Y14, Y15
+	VPADDD       Y15, Y9, Y9
+	VPBROADCASTD (R8)(R9*1), Y14
+	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y10, Y10
+	VPMADDWD     Y13, Y14, Y15
+	VPADDD       Y15, Y11, Y11
+	ADDQ         $+2, R9
+	ADDQ         $+32, R11
+	SUBQ         $+1, R13
+	JGT          width2form0rows6step
+	ADDQ         $+8, R14
+	CMPQ         R14, 32(SP)
+	JNE          width2form0rows6
+	JMP          width2summed
+
+width2form0rows6other:
+	CMPQ R12, $+5
+	JNE  width2form0rows5other
+
+width2form0rows5:
+	MOVQ    (R14), R9
+	MOVQ    ByteProduct_Steps+0(DI), R13
+	PCALIGN $0x20
+
+width2form0rows5step:
+	VPMOVSXBW    (R11), Y12
+	VPMOVSXBW    16(R11), Y13
+	PREFETCHT1   (R10)
+	ADDQ         ByteProduct_AheadStep+0(DI), R10
+	VPBROADCASTD (AX)(R9*1), Y14
+	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y0, Y0
+	VPMADDWD     Y13, Y14, Y15
+	VPADDD       Y15, Y1, Y1
+	VPBROADCASTD (BX)(R9*1), Y14
+	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y2, Y2
+	VPMADDWD     Y13, Y14, Y15
+	VPADDD       Y15, Y3, Y3
+	VPBROADCASTD (CX)(R9*1), Y14
+	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y4, Y4
+	VPMADDWD     Y13, Y14, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD (DX)(R9*1), Y14
+	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y6, Y6
+	VPMADDWD     Y13, Y14, Y15
+	VPADDD       Y15, Y7, Y7
+	VPBROADCASTD (SI)(R9*1), Y14
+	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y8, Y8
+	VPMADDWD     Y13, Y14, Y15
+	VPADDD       Y15, Y9, Y9
+	ADDQ         $+2, R9
+	ADDQ         $+32, R11
+	SUBQ         $+1, R13
+	JGT          width2form0rows5step
+	ADDQ         $+8, R14
+	CMPQ         R14, 32(SP)
+	JNE          width2form0rows5
+	JMP          width2summed
+
+width2form0rows5other:
+	CMPQ R12, $+4
+	JNE  width2form0rows4other
+
+width2form0rows4:
+	MOVQ    (R14), R9
+	MOVQ    ByteProduct_Steps+0(DI), R13
+	PCALIGN $0x20
+
+width2form0rows4step:
+	VPMOVSXBW    (R11), Y12
+	VPMOVSXBW    16(R11), Y13
+	PREFETCHT1   (R10)
+	ADDQ         ByteProduct_AheadStep+0(DI), R10
+	VPBROADCASTD (AX)(R9*1), Y14
+	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y0, Y0
+	VPMADDWD     Y13, Y14, Y15
+	VPADDD       Y15, Y1, Y1
+	VPBROADCASTD (BX)(R9*1), Y14
+	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y2, Y2
+	VPMADDWD     Y13, Y14, Y15
+	VPADDD       Y15, Y3, Y3
+	VPBROADCASTD (CX)(R9*1), Y14
+	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y4, Y4
+	VPMADDWD     Y13, Y14, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD (DX)(R9*1), Y14
+	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y6, Y6
+	VPMADDWD     Y13, Y14, Y15
+	VPADDD       Y15, Y7, Y7
+	ADDQ         $+2, R9
+	ADDQ         $+32, R11
+	SUBQ         $+1, R13
+	JGT          width2form0rows4step
+	ADDQ         $+8, R14
+	CMPQ         R14, 32(SP)
+	JNE          width2form0rows4
+	JMP          width2summed
+
+width2form0rows4other:
+	CMPQ R12, $+3
+	JNE  width2form0rows3other
+
+width2form0rows3:
+	MOVQ    (R14), R9
+	MOVQ    ByteProduct_Steps+0(DI), R13
+	PCALIGN $0x20
+
+width2form0rows3step:
+	VPMOVSXBW    (R11), Y12
+	VPMOVSXBW    16(R11), Y13
+	PREFETCHT1   (R10)
+	ADDQ         ByteProduct_AheadStep+0(DI), R10
+	VPBROADCASTD (AX)(R9*1), Y14
+	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y0, Y0
+	VPMADDWD     Y13, Y14, Y15
+	VPADDD       Y15, Y1, Y1
+	VPBROADCASTD (BX)(R9*1), Y14
+	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y2, Y2
+	VPMADDWD     Y13, Y14, Y15
+	VPADDD       Y15, Y3, Y3
+	VPBROADCASTD (CX)(R9*1), Y14
+	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y4, Y4
+	VPMADDWD     Y13, Y14, Y15
+	VPADDD       Y15, Y5, Y5
+	ADDQ         $+2, R9
+	ADDQ         $+32, R11
+	SUBQ         $+1, R13
+	JGT          width2form0rows3step
+	ADDQ         $+8, R14
+	CMPQ         R14, 32(SP)
+	JNE          width2form0rows3
+	JMP          width2summed
+
+width2form0rows3other:
+	CMPQ R12, $+2
+	JNE  width2form0rows2other
+
+width2form0rows2:
+	MOVQ    (R14), R9
+	MOVQ    ByteProduct_Steps+0(DI), R13
+	PCALIGN $0x20
+
+width2form0rows2step:
+	VPMOVSXBW    (R11), Y12
+	VPMOVSXBW    16(R11), Y13
+	PREFETCHT1   (R10)
+	ADDQ         ByteProduct_AheadStep+0(DI), R10
+	VPBROADCASTD (AX)(R9*1), Y14
+	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y0, Y0
+	VPMADDWD     Y13, Y14, Y15
+	VPADDD       Y15, Y1, Y1
+	VPBROADCASTD (BX)(R9*1), Y14
+	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y2, Y2
+	VPMADDWD     Y13, Y14, Y15
+	VPADDD       Y15, Y3, Y3
+	ADDQ         $+2, R9
+	ADDQ         $+32, R11
+	SUBQ         $+1, R13
+	JGT          width2form0rows2step
+	ADDQ         $+8, R14
+	CMPQ         R14, 32(SP)
+	JNE          width2form0rows2
+	JMP          width2summed
+
+width2form0rows2other:
+width2form0rows1:
+	MOVQ    (R14), R9
+	MOVQ    ByteProduct_Steps+0(DI), R13
+	PCALIGN $0x20
+
+width2form0rows1step:
+	VPMOVSXBW    (R11), Y12
+	VPMOVSXBW    16(R11), Y13
+	PREFETCHT1   (R10)
+	ADDQ         ByteProduct_AheadStep+0(DI), R10
+	VPBROADCASTD (AX)(R9*1), Y14
+	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y0, Y0
+	VPMADDWD     Y13, Y14, Y15
+	VPADDD       Y15, Y1, Y1
+	ADDQ         $+2, R9
+	ADDQ         $+32, R11
+	SUBQ         $+1, R13
+	JGT          width2form0rows1step
+	ADDQ         $+8, R14
+	CMPQ         R14, 32(SP)
+	JNE          width2form0rows1
+	JMP          width2summed
+
+width2form1:
+	CMPQ R12, $+6
+	JNE  width2form1rows6other
+
+width2form1rows6:
+	MOVQ      (R14), R9
+	VMOVUPS   (R11), Y12
+	VMOVUPS   32(R11), Y13
+	ADDQ      $+64, R11
+	VPMOVZXBD (AX)(R9*1), Y14
+	VPMADDWD  Y12, Y14, Y14
+	VPADDD    Y14, Y0, Y0
+	VPMOVZXBD 8(AX)(R9*1), Y14
+	VPMADDWD  Y13, Y14, Y14
+	VPADDD    Y14, Y1, Y1
+	VPMOVZXBD (BX)(R9*1), Y14
+	VPMADDWD  Y12, Y14, Y14
+	VPADDD    Y14, Y2, Y2
+	VPMOVZXBD 8(BX)(R9*1), Y14
+	VPMADDWD  Y13, Y14, Y14
+	VPADDD    Y14, Y3, Y3
+	VPMOVZXBD (CX)(R9*1), Y14
+	VPMADDWD  Y12, Y14, Y14
+	VPADDD    Y14, Y4, Y4
+	VPMOVZXBD 8(CX)(R9*1), Y14
+	VPMADDWD  Y13, Y14, Y14
+	VPADDD    Y14, Y5, Y5
+	VPMOVZXBD (DX)(R9*1), Y14
+	VPMADDWD  Y12, Y14, Y14
+	VPADDD    Y14, Y6, Y6
+	VPMOVZXBD 8(DX)(R9*1), Y14
+	VPMADDWD  Y13, Y14, Y14
+	VPADDD    Y14, Y7, Y7
+	VPMOVZXBD (SI)(R9*1), Y14
+	VPMADDWD  Y12, Y14, Y14
+	VPADDD    Y14, Y8, Y8
+	VPMOVZXBD 8(SI)(R9*1), Y14
+	VPMADDWD  Y13, Y14, Y14
+	VPADDD    Y14, Y9, Y9
+	VPMOVZXBD (R8)(R9*1), Y14
+	VPMADDWD  Y12, Y14, Y14
+	VPADDD    Y14, Y10, Y10
+	VPMOVZXBD 8(R8)(R9*1), Y14
+	VPMADDWD  Y13, Y14, Y14
+	VPADDD    Y14, Y11, Y11
+	ADDQ      $+8, R14
+	CMPQ      R14, 32(SP)
+	JNE       width2form1rows6
+	JMP       width2summed
+
+width2form1rows6other:
+	CMPQ R12, $+5
+	JNE  width2form1rows5other
+
+width2form1rows5:
+	MOVQ      (R14), R9
+	VMOVUPS   (R11), Y12
+	VMOVUPS   32(R11), Y13
+	ADDQ      $+64, R11
+	VPMOVZXBD (AX)(R9*1), Y14
+	VPMADDWD  Y12, Y14, Y14
+	VPADDD    Y14, Y0, Y0
+	VPMOVZXBD 8(AX)(R9*1), Y14
+	VPMADDWD  Y13, Y14, Y14
+	VPADDD    Y14, Y1, Y1
+	VPMOVZXBD (BX)(R9*1), Y14
+	VPMADDWD  Y12, Y14, Y14
+	VPADDD    Y14, Y2, Y2
+	VPMOVZXBD 8(BX)(R9*1), Y14
+	VPMADDWD  Y13, Y14, Y14
+	VPADDD    Y14, Y3, Y3
+	VPMOVZXBD (CX)(R9*1), Y14
+	VPMADDWD  Y12, Y14, Y14
+	VPADDD    Y14, Y4, Y4
+	VPMOVZXBD 8(CX)(R9*1), Y14
+	VPMADDWD  Y13, Y14, Y14
+	VPADDD    Y14, Y5, Y5
+	VPMOVZXBD (DX)(R9*1), Y14
+	VPMADDWD  Y12, Y14, Y14
+	VPADDD    Y14, Y6, Y6
+	VPMOVZXBD 8(DX)(R9*1), Y14
+	VPMADDWD  Y13, Y14, Y14
+	VPADDD    Y14, Y7, Y7
+	VPMOVZXBD (SI)(R9*1), Y14
+	VPMADDWD  Y12, Y14, Y14
+	VPADDD    Y14, Y8, Y8
+	VPMOVZXBD 8(SI)(R9*1), Y14
+	VPMADDWD  Y13, Y14, Y14
+	VPADDD    Y14, Y9, Y9
+	ADDQ      $+8, R14
+	CMPQ      R14, 32(SP)
+	JNE       width2form1rows5
+	JMP       width2summed
+
+width2form1rows5other:
+	CMPQ R12, $+4
+	JNE  width2form1rows4other
+
+width2form1rows4:
+	MOVQ      (R14), R9
+	VMOVUPS   (R11), Y12
+	VMOVUPS   32(R11), Y13
+	ADDQ      $+64, R11
+	VPMOVZXBD (AX)(R9*1), Y14
+	VPMADDWD  Y12, Y14, Y14
+	VPADDD    Y14, Y0, Y0
+	VPMOVZXBD 8(AX)(R9*1), Y14
+	VPMADDWD  Y13, Y14, Y14
+	VPADDD    Y14, Y1, Y1
+	VPMOVZXBD (BX)(R9*1), Y14
+	VPMADDWD  Y12, Y14, Y14
+	VPADDD    Y14, Y2, Y2
+	VPMOVZXBD 8(BX)(R9*1), Y14
+	VPMADDWD  Y13, Y14, Y14
+	VPADDD    Y14, Y3, Y3
+	VPMOVZXBD (CX)(R9*1), Y14
+	VPMADDWD  Y12, Y14, Y14
+	VPADDD    Y14, Y4, Y4
+	VPMOVZXBD 8(CX)(R9*1), Y14
+	VPMADDWD  Y13, Y14, Y14
+	VPADDD    Y14, Y5, Y5
+	VPMOVZXBD (DX)(R9*1), Y14
+	VPMADDWD  Y12, Y14, Y14
+	VPADDD    Y14, Y6, Y6
+	VPMOVZXBD 8(DX)(R9*1), Y14
+	VPMADDWD  Y13, Y14, Y14
+	VPADDD    Y14, Y7, Y7
+	ADDQ      $+8, R14
+	CMPQ      R14, 32(SP)
+	JNE       width2form1rows4
+	JMP       width2summed
+
+width2form1rows4other:
+	CMPQ R12, $+3
+	JNE  width2form1rows3other
+
+width2form1rows3:
+	MOVQ      (R14), R9
+	VMOVUPS   (R11), Y12
+	VMOVUPS   32(R11), Y13
+	ADDQ      $+64, R11
+	VPMOVZXBD (AX)(R9*1), Y14
+	VPMADDWD  Y12, Y14, Y14
+	VPADDD    Y14, Y0, Y0
+	VPMOVZXBD 8(AX)(R9*1), Y14
+	VPMADDWD  Y13, Y14, Y14
+	VPADDD    Y14, Y1, Y1
+	VPMOVZXBD (BX)(R9*1), Y14
+	VPMADDWD  Y12, Y14, Y14
+	VPADDD    Y14, Y2, Y2
+	VPMOVZXBD 8(BX)(R9*1), Y14
+	VPMADDWD  Y13, Y14, Y14
+	VPADDD    Y14, Y3, Y3
+	VPMOVZXBD (CX)(R9*1), Y14
+	VPMADDWD  Y12, Y14, Y14
+	VPADDD    Y14, Y4, Y4
+	VPMOVZXBD 8(CX)(R9*1), Y14
+	VPMADDWD  Y13, Y14, Y14
+	VPADDD    Y14, Y5, Y5
+	ADDQ      $+8, R14
+	CMPQ      R14, 32(SP)
+	JNE       width2form1rows3
+	JMP       width2summed
+
+width2form1rows3other:
+	CMPQ R12, $+2
+	JNE  width2form1rows2other
+
+width2form1rows2:
+	MOVQ      (R14), R9
+	VMOVUPS   (R11), Y12
+	VMOVUPS   32(R11), Y13
+	ADDQ      $+64, R11
+	VPMOVZXBD (AX)(R9*1), Y14
+	VPMADDWD  Y12, Y14, Y14
+	VPADDD    Y14, Y0, Y0
+	VPMOVZXBD 8(AX)(R9*1), Y14
+	VPMADDWD  Y13, Y14, Y14
+	VPADDD    Y14, Y1, Y1
+	VPMOVZXBD (BX)(R9*1), Y14
+	VPMADDWD  Y12, Y14, Y14
+	VPADDD    Y14, Y2, Y2
+	VPMOVZXBD 8(BX)(R9*1), Y14
+	VPMADDWD  Y13, Y14, Y14
+	VPADDD    Y14, Y3, Y3
+	ADDQ      $+8, R14
+	CMPQ      R14, 32(SP)
+	JNE       width2form1rows2
+	JMP       width2summed
+
+width2form1rows2other:
+width2form1rows1:
+	MOVQ      (R14), R9
+	VMOVUPS   (R11), Y12
+	VMOVUPS   32(R11), Y13
+	ADDQ      $+64, R11
+	VPMOVZXBD (AX)(R9*1), Y14
+	VPMADDWD  Y12, Y14, Y14
+	VPADDD    Y14, Y0, Y0
+	VPMOVZXBD 8(AX)(R9*1), Y14
+	VPMADDWD  Y13, Y14, Y14
+	VPADDD    Y14, Y1, Y1
+	ADDQ      $+8, R14
+	CMPQ      R14, 32(SP)
+	JNE       width2form1rows1
+	JMP       width2summed
+
+width2form2:
+	CMPQ R12, $+6
+	JNE  width2form2rows6other
+
+width2form2rows6:
+	MOVQ      (R14), R9
+	VPMOVZXBD (AX)(R9*1), Y14
+	VPMAXSD   Y14, Y0, Y0
+	VPMOVZXBD 8(AX)(R9*1), Y14
+	VPMAXSD   Y14, Y1, Y1
+	VPMOVZXBD (BX)(R9*1), Y14
+	VPMAXSD   Y14, Y2, Y2
+	VPMOVZXBD 8(BX)(R9*1), Y14
+	VPMAXSD   Y14, Y3, Y3
+	VPMOVZXBD (CX)(R9*1), Y14
+	VPMAXSD   Y14, Y4, Y4
+	VPMOVZXBD 8(CX)(R9*1), Y14
+	VPMAXSD   Y14, Y5, Y5
+	VPMOVZXBD (DX)(R9*1), Y14
+	VPMAXSD   Y14, Y6, Y6
+	VPMOVZXBD 8(DX)(R9*1), Y14
+	VPMAXSD   Y14, Y7, Y7
+	VPMOVZXBD (SI)(R9*1), Y14
+	VPMAXSD   Y14, Y8, Y8
+	VPMOVZXBD 8(SI)(R9*1), Y14
+	VPMAXSD   Y14, Y9, Y9
+	VPMOVZXBD (R8)(R9*1), Y14
+	VPMAXSD   Y14, Y10, Y10
+	VPMOVZXBD 8(R8)(R9*1), Y14
+	VPMAXSD   Y14, Y11, Y11
+	ADDQ      $+8, R14
+	CMPQ      R14, 32(SP)
+	JNE       width2form2rows6
+	JMP       width2summed
+
+width2form2rows6other:
+	CMPQ R12, $+5
+	JNE  width2form2rows5other
+
+width2form2rows5:
+	MOVQ      (R14), R9
+	VPMOVZXBD (AX)(R9*1), Y14
+	VPMAXSD   Y14, Y0, Y0
+	VPMOVZXBD 8(AX)(R9*1), Y14
+	VPMAXSD   Y14, Y1, Y1
+	VPMOVZXBD (BX)(R9*1), Y14
+	VPMAXSD   Y14, Y2, Y2
+	VPMOVZXBD 8(BX)(R9*1), Y14
+	VPMAXSD   Y14, Y3, Y3
+	VPMOVZXBD (CX)(R9*1), Y14
+	VPMAXSD   Y14, Y4, Y4
+	VPMOVZXBD 8(CX)(R9*1), Y14
+	VPMAXSD   Y14, Y5, Y5
+	VPMOVZXBD (DX)(R9*1), Y14
+	VPMAXSD   Y14, Y6, Y6
+	VPMOVZXBD 8(DX)(R9*1), Y14
+	VPMAXSD   Y14, Y7, Y7
+	VPMOVZXBD (SI)(R9*1), Y14
+	VPMAXSD   Y14, Y8, Y8
+	VPMOVZXBD 8(SI)(R9*1), Y14
+	VPMAXSD   Y14, Y9, Y9
+	ADDQ      $+8, R14
+	CMPQ      R14, 32(SP)
+	JNE       width2form2rows5
+	JMP       width2summed
+
+width2form2rows5other:
+	CMPQ R12, $+4
+	JNE  width2form2rows4other
+
+width2form2rows4:
+	MOVQ      (R14), R9
+	VPMOVZXBD (AX)(R9*1), Y14
+	VPMAXSD   Y14, Y0, Y0
+	VPMOVZXBD 8(AX)(R9*1), Y14
+	VPMAXSD   Y14, Y1, Y1
+	VPMOVZXBD (BX)(R9*1), Y14
+	VPMAXSD   Y14, Y2, Y2
+	VPMOVZXBD 8(BX)(R9*1), Y14
+	VPMAXSD   Y14, Y3, Y3
+	VPMOVZXBD (CX)(R9*1), Y14
+	VPMAXSD   Y14, Y4, Y4
+	VPMOVZXBD 8(CX)(R9*1), Y14
+	VPMAXSD   Y14, Y5, Y5
+	VPMOVZXBD (DX)(R9*1), Y14
+	VPMAXSD   Y14, Y6, Y6
+	VPMOVZXBD 8(DX)(R9*1), Y14
+	VPMAXSD   Y14, Y7, Y7
+	ADDQ      $+8, R14
+	CMPQ      R14, 32(SP)
+	JNE       width2form2rows4
+	JMP       width2summed
+
+width2form2rows4other:
+	CMPQ R12, $+3
+	JNE  width2form2rows3other
+
+width2form2rows3:
+	MOVQ      (R14), R9
+	VPMOVZXBD (AX)(R9*1), Y14
+	VPMAXSD   Y14, Y0, Y0
+	VPMOVZXBD 8(AX)(R9*1), Y14
+	VPMAXSD   Y14, Y1, Y1
+	VPMOVZXBD (BX)(R9*1), Y14
+	VPMAXSD   Y14, Y2, Y2
+	VPMOVZXBD 8(BX)(R9*1), Y14
+	VPMAXSD   Y14, Y3, Y3
+	VPMOVZXBD (CX)(R9*1), Y14
+	VPMAXSD   Y14, Y4, Y4
+	VPMOVZXBD 8(CX)(R9*1), Y14
+	VPMAXSD   Y14, Y5, Y5
+	ADDQ      $+8, R14
+	CMPQ      R14, 32(SP)
+	JNE       width2form2rows3
+	JMP       width2summed
+
+width2form2rows3other:
+	CMPQ R12, $+2
+	JNE  width2form2rows2other
+
+width2form2rows2:
+	MOVQ      (R14), R9
+	VPMOVZXBD (AX)(R9*1), Y14
+	VPMAXSD   Y14, Y0, Y0
+	VPMOVZXBD 8(AX)(R9*1), Y14
+	VPMAXSD   Y14, Y1, Y1
+	VPMOVZXBD (BX)(R9*1), Y14
+	VPMAXSD   Y14, Y2, Y2
+	VPMOVZXBD 8(BX)(R9*1), Y14
+	VPMAXSD   Y14, Y3, Y3
+	ADDQ      $+8, R14
+	CMPQ      R14, 32(SP)
+	JNE       width2form2rows2
+	JMP       width2summed
+
+width2form2rows2other:
+width2form2rows1:
+	MOVQ      (R14), R9
+	VPMOVZXBD (AX)(R9*1), Y14
+	VPMAXSD   Y14, Y0, Y0
+	VPMOVZXBD 8(AX)(R9*1), Y14
+	VPMAXSD   Y14, Y1, Y1
+	ADDQ      $+8, R14
+	CMPQ      R14, 32(SP)
+	JNE       width2form2rows1
+
+width2summed:
+	MOVQ         R10, 40(SP)
+	MOVQ         ByteProduct_FilterZero+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          width2noFilterZero
+	VPMOVSXBD    (AX), Y12
+	VPMOVSXBD    8(AX), Y13
+	MOVQ         ByteProduct_nextRowSum+0(DI), AX
+	MOVQ         ByteProduct_rowSumStride+0(DI), BX
+	VBROADCASTSS (AX), Y15
+	VPMULLD      Y12, Y15, Y14
+	VPSUBD       Y14, Y0, Y0
+	VPMULLD      Y13, Y15, Y14
+	VPSUBD       Y14, Y1, Y1
+	ADDQ         BX, AX
+	CMPQ         R12, $+1
+	JEQ          width2centered
+	VBROADCASTSS (AX), Y15
+	VPMULLD      Y12, Y15, Y14
+	VPSUBD       Y14, Y2, Y2
+	VPMULLD      Y13, Y15, Y14
+	VPSUBD       Y14, Y3, Y3
+	ADDQ         BX, AX
+	CMPQ         R12, $+2
+	JEQ          width2centered
+	VBROADCASTSS (AX), Y15
+	VPMULLD      Y12, Y15, Y14
+	VPSUBD       Y14, Y4, Y4
+	VPMULLD      Y13, Y15, Y14
+	VPSUBD       Y14, Y5, Y5
+	ADDQ         BX, AX
+	CMPQ         R12, $+3
+	JEQ          width2centered
+	VBROADCASTSS (AX), Y15
+	VPMULLD      Y12, Y15, Y14
+	VPSUBD       Y14, Y6, Y6
+	VPMULLD      Y13, Y15, Y14
+	VPSUBD       Y14, Y7, Y7
+	ADDQ         BX, AX
+	CMPQ         R12, $+4
+	JEQ          width2centered
+	VBROADCASTSS (AX), Y15
+	VPMULLD      Y12, Y15, Y14
+	VPSUBD       Y14, Y8, Y8
+	VPMULLD      Y13, Y15, Y14
+	VPSUBD       Y14, Y9, Y9
+	ADDQ         BX, AX
+	CMPQ         R12, $+5
+	JEQ          width2centered
+	VBROADCASTSS (AX), Y15
+	VPMULLD      Y12, Y15, Y14
+	VPSUBD       Y14, Y10, Y10
+	VPMULLD      Y13, Y15, Y14
+	VPSUBD       Y14, Y11, Y11
+	ADDQ         BX, AX
+
+width2centered:
+	MOVQ AX, ByteProduct_nextRowSum+0(DI)
+
+width2noFilterZero:
+	MOVQ      ByteProduct_Scale+0(DI), AX
+	CMPQ      AX, $+0
+	JEQ       width2noScale
+	VMOVUPS   (AX), Y14
+	VCVTDQ2PS Y0, Y0
+	VMULPS    Y14, Y0, Y0
+	VCVTDQ2PS Y2, Y2
+	VMULPS    Y14, Y2, Y2
+	VCVTDQ2PS Y4, Y4
+	VMULPS    Y14, Y4, Y4
+	VCVTDQ2PS Y6, Y6
+	VMULPS    Y14, Y6, Y6
+	VCVTDQ2PS Y8, Y8
+	VMULPS    Y14, Y8, Y8
+	VCVTDQ2PS Y10, Y10
+	VMULPS    Y14, Y10, Y10
+	VMOVUPS   32(AX), Y14
+	VCVTDQ2PS Y1, Y1
+	VMULPS    Y14, Y1, Y1
+	VCVTDQ2PS Y3, Y3
+	VMULPS    Y14, Y3, Y3
+	VCVTDQ2PS Y5, Y5
+	VMULPS    Y14, Y5, Y5
+	VCVTDQ2PS Y7, Y7
+	VMULPS    Y14, Y7, Y7
+	VCVTDQ2PS Y9, Y9
+	VMULPS    Y14, Y9, Y9
+	VCVTDQ2PS Y11, Y11
+	VMULPS    Y14, Y11, Y11
+	MOVQ      ByteProduct_Bias+0(DI), AX
+	CMPQ      AX, $+0
+	JEQ       width2noBias
+	VMOVUPS   (AX), Y14
+	VADDPS    Y14, Y0, Y0
+	VADDPS    Y14, Y2, Y2
+	VADDPS    Y14, Y4, Y4
+	VADDPS    Y14, Y6, Y6
+	VADDPS    Y14, Y8, Y8
+	VADDPS    Y14, Y10, Y10
+	VMOVUPS   32(AX), Y14
+	VADDPS    Y14, Y1, Y1
+	VADDPS    Y14, Y3, Y3
+	VADDPS    Y14, Y5, Y5
+	VADDPS    Y14, Y7, Y7
+	VADDPS    Y14, Y9, Y9
+	VADDPS    Y14, Y11, Y11
+
+width2noBias:
+	MOVQ         ByteProduct_Residual+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          width2noResidual
+	VBROADCASTSS ByteProduct_ResidualScale+0(DI), Y12
+	MOVQ         ByteProduct_ResidualSize+0(DI), AX
+	CMPQ         AX, $+1
+	JNE          width2floatResidual
+	MOVQ         ByteProduct_nextResidual+0(DI), AX
+	MOVQ         ByteProduct_ResidualStride+0(DI), BX
+	VPMOVZXBD    (AX), Y14
+	VCVTDQ2PS    Y14, Y14
+	VMULPS       Y12, Y14, Y14
+	VADDPS       Y14, Y0, Y0
+	VPMOVZXBD    8(AX), Y14
+	VCVTDQ2PS    Y14, Y14
+	VMULPS       Y12, Y14, Y14
+	VADDPS       Y14, Y1, Y1
+	ADDQ         BX, AX
+	CMPQ         R12, $+1
+	JEQ          width2addedLevels
+	VPMOVZXBD    (AX), Y14
+	VCVTDQ2PS    Y14, Y14
+	VMULPS       Y12, Y14, Y14
+	VADDPS       Y14, Y2, Y2
+	VPMOVZXBD    8(AX), Y14
+	VCVTDQ2PS    Y14, Y14
+	VMULPS       Y12, Y14, Y14
+	VADDPS       Y14, Y3, Y3
+	ADDQ         BX, AX
+	CMPQ         R12, $+2
+	JEQ          width2addedLevels
+	VPMOVZXBD    (AX), Y14
+	VCVTDQ2PS    Y14, Y14
+	VMULPS       Y12, Y14, Y14
+	VADDPS       Y14, Y4, Y4
+	VPMOVZXBD    8(AX), Y14
+	VCVTDQ2PS    Y14, Y14
+	VMULPS       Y12, Y14, Y14
+	VADDPS       Y14, Y5, Y5
+	ADDQ         BX, AX
+	CMPQ         R12, $+3
+	JEQ          width2addedLevels
+	VPMOVZXBD    (AX), Y14
+	VCVTDQ2PS    Y14, Y14
+	VMULPS       Y12, Y14, Y14
+	VADDPS       Y14, Y6, Y6
+	VPMOVZXBD    8(AX), Y14
+	VCVTDQ2PS    Y14, Y14
+	VMULPS       Y12, Y14, Y14
+	VADDPS       Y14, Y7, Y7
+	ADDQ         BX, AX
+	CMPQ         R12, $+4
+	JEQ          width2addedLevels
+	VPMOVZXBD    (AX), Y14
+	VCVTDQ2PS    Y14, Y14
+	VMULPS       Y12, Y14, Y14
+	VADDPS       Y14, Y8, Y8
+	VPMOVZXBD    8(AX), Y14
+	VCVTDQ2PS    Y14, Y14
+	VMULPS       Y12, Y14, Y14
+	VADDPS       Y14, Y9, Y9
+	ADDQ         BX, AX
+	CMPQ         R12, $+5
+	JEQ          width2addedLevels
+	VPMOVZXBD    (AX), Y14
+	VCVTDQ2PS    Y14, Y14
+	VMULPS       Y12, Y14, Y14
+	VADDPS       Y14, Y10, Y10
+	VPMOVZXBD    8(AX), Y14
+	VCVTDQ2PS    Y14, Y14
+	VMULPS       Y12, Y14, Y14
+	VADDPS       Y14, Y11, Y11
+	ADDQ         BX, AX
+
+width2addedLevels:
+	MOVQ AX, ByteProduct_nextResidual+0(DI)
+	JMP  width2added
+
+width2floatResidual:
+	MOVQ    ByteProduct_nextResidual+0(DI), AX
+	MOVQ    ByteProduct_ResidualStride+0(DI), BX
+	VMOVUPS (AX), Y14
+	VMULPS  Y12, Y14, Y14
+	VADDPS  Y14, Y0, Y0
+	VMOVUPS 32(AX), Y14
+	VMULPS  Y12, Y14, Y14
+	VADDPS  Y14, Y1, Y1
+	ADDQ    BX, AX
+	CMPQ    R12, $+1
+	JEQ     width2addedFloats
+	VMOVUPS (AX), Y14
+	VMULPS  Y12, Y14, Y14
+	VADDPS  Y14, Y2, Y2
+	VMOVUPS 32(AX), Y14
+	VMULPS  Y12, Y14, Y14
+	VADDPS  Y14, Y3, Y3
+	ADDQ    BX, AX
+	CMPQ    R12, $+2
+	JEQ     width2addedFloats
+	VMOVUPS (AX), Y14
+	VMULPS  Y12, Y14, Y14
+	VADDPS  Y14, Y4, Y4
+	VMOVUPS 32(AX), Y14
+	VMULPS  Y12, Y14, Y14
+	VADDPS  Y14, Y5, Y5
+	ADDQ    BX, AX
+	CMPQ    R12, $+3
+	JEQ     width2addedFloats
+	VMOVUPS (AX), Y14
+	VMULPS  Y12, Y14, Y14
+	VADDPS  Y14, Y6, Y6
+	VMOVUPS 32(AX), Y14
+	VMULPS  Y12, Y14, Y14
+	VADDPS  Y14, Y7, Y7
+	ADDQ    BX, AX
+	CMPQ    R12, $+4
+	JEQ     width2addedFloats
+	VMOVUPS (AX), Y14
+	VMULPS  Y12, Y14, Y14
+	VADDPS  Y14, Y8, Y8
+	VMOVUPS 32(AX), Y14
+	VMULPS  Y12, Y14, Y14
+	VADDPS  Y14, Y9, Y9
+	ADDQ    BX, AX
+	CMPQ    R12, $+5
+	JEQ     width2addedFloats
+	VMOVUPS (AX), Y14
+	VMULPS  Y12, Y14, Y14
+	VADDPS  Y14, Y10, Y10
+	VMOVUPS 32(AX), Y14
+	VMULPS  Y12, Y14, Y14
+	VADDPS  Y14, Y11, Y11
+	ADDQ    BX, AX
+
+width2addedFloats:
+	MOVQ AX, ByteProduct_nextResidual+0(DI)
+
+width2added:
+width2noResidual:
+	MOVQ         ByteProduct_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          width2rectified
+	CMPQ         AX, $+3
+	JGE          width2rectified3
+	VXORPS       X12, X12, X12
+	VMAXPS       Y0, Y12, Y0
+	VMAXPS       Y1, Y12, Y1
+	VMAXPS       Y2, Y12, Y2
+	VMAXPS       Y3, Y12, Y3
+	VMAXPS       Y4, Y12, Y4
+	VMAXPS       Y5, Y12, Y5
+	VMAXPS       Y6, Y12, Y6
+	VMAXPS       Y7, Y12, Y7
+	VMAXPS       Y8, Y12, Y8
+	VMAXPS       Y9, Y12, Y9
+	VMAXPS       Y10, Y12, Y10
+	VMAXPS       Y11, Y12, Y11
+	CMPQ         AX, $+2
+	JNE          width2rectified
+	VBROADCASTSS ByteProduct_Rectifier+8(DI), Y12
+	VMINPS       Y0, Y12, Y0
+	VMINPS       Y1, Y12, Y1
+	VMINPS       Y2, Y12, Y2
+	VMINPS       Y3, Y12, Y3
+	VMINPS       Y4, Y12, Y4
+	VMINPS       Y5, Y12, Y5
+	VMINPS       Y6, Y12, Y6
+	VMINPS       Y7, Y12, Y7
+	VMINPS       Y8, Y12, Y8
+	VMINPS       Y9, Y12, Y9
+	VMINPS       Y10, Y12, Y10
+	VMINPS       Y11, Y12, Y11
+	JMP          width2rectified
+
+width2rectified3:
+	CMPQ         AX, $+4
+	JEQ          width2rectified4
+	VBROADCASTSS ByteProduct_Rectifier+8(DI), Y12
+	VMULPS       Y12, Y0, Y14
+	VMAXPS       Y0, Y14, Y0
+	VMULPS       Y12, Y1, Y14
+	VMAXPS       Y1, Y14, Y1
+	VMULPS       Y12, Y2, Y14
+	VMAXPS       Y2, Y14, Y2
+	VMULPS       Y12, Y3, Y14
+	VMAXPS       Y3, Y14, Y3
+	VMULPS       Y12, Y4, Y14
+	VMAXPS       Y4, Y14, Y4
+	VMULPS       Y12, Y5, Y14
+	VMAXPS       Y5, Y14, Y5
+	VMULPS       Y12, Y6, Y14
+	VMAXPS       Y6, Y14, Y6
+	VMULPS       Y12, Y7, Y14
+	VMAXPS       Y7, Y14, Y7
+	VMULPS       Y12, Y8, Y14
+	VMAXPS       Y8, Y14, Y8
+	VMULPS       Y12, Y9, Y14
+	VMAXPS       Y9, Y14, Y9
+	VMULPS       Y12, Y10, Y14
+	VMAXPS       Y10, Y14, Y10
+	VMULPS       Y12, Y11, Y14
+	VMAXPS       Y11, Y14, Y11
+	JMP          width2rectified
+
+width2rectified4:
+	VBROADCASTSS ByteProduct_Rectifier+8(DI), Y12
+	VMINPS       Y0, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS ByteProduct_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y0, Y0
+	VBROADCASTSS ByteProduct_Rectifier+8(DI), Y12
+	VMINPS       Y1, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS ByteProduct_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y1, Y1
+	VBROADCASTSS ByteProduct_Rectifier+8(DI), Y12
+	VMINPS       Y2, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS ByteProduct_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y2, Y2
+	VBROADCASTSS ByteProduct_Rectifier+8(DI), Y12
+	VMINPS       Y3, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS ByteProduct_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y3, Y3
+	VBROADCASTSS ByteProduct_Rectifier+8(DI), Y12
+	VMINPS       Y4, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS ByteProduct_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y4, Y4
+	VBROADCASTSS ByteProduct_Rectifier+8(DI), Y12
+	VMINPS       Y5, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS ByteProduct_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y5, Y5
+	VBROADCASTSS ByteProduct_Rectifier+8(DI), Y12
+	VMINPS       Y6, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS ByteProduct_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y6, Y6
+	VBROADCASTSS ByteProduct_Rectifier+8(DI), Y12
+	VMINPS       Y7, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS ByteProduct_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y7, Y7
+	VBROADCASTSS ByteProduct_Rectifier+8(DI), Y12
+	VMINPS       Y8, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS ByteProduct_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y8, Y8
+	VBROADCASTSS ByteProduct_Rectifier+8(DI), Y12
+	VMINPS       Y9, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS ByteProduct_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y9, Y9
+	VBROADCASTSS ByteProduct_Rectifier+8(DI), Y12
+	VMINPS       Y10, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS ByteProduct_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y10, Y10
+	VBROADCASTSS ByteProduct_Rectifier+8(DI), Y12
+	VMINPS       Y11, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS ByteProduct_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y11, Y11
+
+width2rectified:
+	MOVQ         ByteProduct_CSize+0(DI), AX
+	CMPQ         AX, $+1
+	JNE          width2words
+	VBROADCASTSS bits47800000<>+0(SB), Y14
+	VMINPS       Y0, Y14, Y0
+	VCVTPS2DQ    Y0, Y0
+	VMINPS       Y1, Y14, Y1
+	VCVTPS2DQ    Y1, Y1
+	VMINPS       Y2, Y14, Y2
+	VCVTPS2DQ    Y2, Y2
+	VMINPS       Y3, Y14, Y3
+	VCVTPS2DQ    Y3, Y3
+	VMINPS       Y4, Y14, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMINPS       Y5, Y14, Y5
+	VCVTPS2DQ    Y5, Y5
+	VMINPS       Y6, Y14, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMINPS       Y7, Y14, Y7
+	VCVTPS2DQ    Y7, Y7
+	VMINPS       Y8, Y14, Y8
+	VCVTPS2DQ    Y8, Y8
+	VMINPS       Y9, Y14, Y9
+	VCVTPS2DQ    Y9, Y9
+	VMINPS       Y10, Y14, Y10
+	VCVTPS2DQ    Y10, Y10
+	VMINPS       Y11, Y14, Y11
+	VCVTPS2DQ    Y11, Y11
+
+width2noScale:
+	MOVQ         ByteProduct_CSize+0(DI), AX
+	CMPQ         AX, $+1
+	JNE          width2words
+	VBROADCASTSS ByteProduct_zeros+0(DI), Y12
+	VMOVDQU      levelOrder<>+0(SB), Y13
+	MOVQ         ByteProduct_Cols+0(DI), DX
+	MOVQ         ByteProduct_nextC+0(DI), AX
+	MOVQ         ByteProduct_CStride+0(DI), BX
+	MOVQ         AX, CX
+	VPACKSSDW    Y1, Y0, Y0
+	VPADDSW      Y12, Y0, Y0
+	VPACKUSWB    Y0, Y0, Y0
+	VPERMD       Y0, Y13, Y0
+	CMPQ         DX, $+16
+	JNE          levels1
+	VMOVDQU      X0, (CX)
+	JMP          levels1past1
+
+levels1:
+	TESTQ   $0x00000008, DX
+	JEQ     levels1past8
+	VMOVQ   X0, (CX)
+	VPSRLDQ $0x08, X0, X0
+	ADDQ    $+8, CX
+
+levels1past8:
+	TESTQ   $0x00000004, DX
+	JEQ     levels1past4
+	VMOVD   X0, (CX)
+	VPSRLDQ $0x04, X0, X0
+	ADDQ    $+4, CX
+
+levels1past4:
+	TESTQ   $0x00000002, DX
+	JEQ     levels1past2
+	VPEXTRW $0x00, X0, (CX)
+	VPSRLDQ $0x02, X0, X0
+	ADDQ    $+2, CX
+
+levels1past2:
+	TESTQ   $0x00000001, DX
+	JEQ     levels1past1
+	VPEXTRB $0x00, X0, (CX)
+	VPSRLDQ $0x01, X0, X0
+	ADDQ    $+1, CX
+
+levels1past1:
+	ADDQ      BX, AX
+	CMPQ      R12, $+1
+	JEQ       width2storedLevels
+	MOVQ      AX, CX
+	VPACKSSDW Y3, Y2, Y2
+	VPADDSW   Y12, Y2, Y2
+	VPACKUSWB Y2, Y2, Y2
+	VPERMD    Y2, Y13, Y2
+	CMPQ      DX, $+16
+	JNE       levels2
+	VMOVDQU   X2, (CX)
+	JMP       levels2past1
+
+levels2:
+	TESTQ   $0x00000008, DX
+	JEQ     levels2past8
+	VMOVQ   X2, (CX)
+	VPSRLDQ $0x08, X2, X2
+	ADDQ    $+8, CX
+
+levels2past8:
+	TESTQ   $0x00000004, DX
+	JEQ     levels2past4
+	VMOVD   X2, (CX)
+	VPSRLDQ $0x04, X2, X2
+	ADDQ    $+4, CX
+
+levels2past4:
+	TESTQ   $0x00000002, DX
+	JEQ     levels2past2
+	VPEXTRW $0x00, X2, (CX)
+	VPSRLDQ $0x02, X2, X2
+	ADDQ    $+2, CX
+
+levels2past2:
+	TESTQ   $0x00000001, DX
+	JEQ     levels2past1
+	VPEXTRB $0x00, X2, (CX)
+	VPSRLDQ $0x01, X2, X2
+	ADDQ    $+1, CX
+
+levels2past1:
+	ADDQ      BX, AX
+	CMPQ      R12, $+2
+	JEQ       width2storedLevels
+	MOVQ      AX, CX
+	VPACKSSDW Y5, Y4, Y4
+	VPADDSW   Y12, Y4, Y4
+	VPACKUSWB Y4, Y4, Y4
+	VPERMD    Y4, Y13, Y4
+	CMPQ      DX, $+16
+	JNE       levels3
+	VMOVDQU   X4, (CX)
+	JMP       levels3past1
+
+levels3:
+	TESTQ   $0x00000008, DX
+	JEQ     levels3past8
+	VMOVQ   X4, (CX)
+	VPSRLDQ $0x08, X4, X4
+	ADDQ    $+8, CX
+
+levels3past8:
+	TESTQ   $0x00000004, DX
+	JEQ     levels3past4
+	VMOVD   X4, (CX)
+	VPSRLDQ $0x04, X4, X4
+	ADDQ    $+4, CX
+
+levels3past4:
+	TESTQ   $0x00000002, DX
+	JEQ     levels3past2
+	VPEXTRW $0x00, X4, (CX)
+	VPSRLDQ $0x02, X4, X4
+	ADDQ    $+2, CX
+
+levels3past2:
+	TESTQ   $0x00000001, DX
+	JEQ     levels3past1
+	VPEXTRB $0x00, X4, (CX)
+	VPSRLDQ $0x01, X4, X4
+	ADDQ    $+1, CX
+
+levels3past1:
+	ADDQ      BX, AX
+	CMPQ      R12, $+3
+	JEQ       width2storedLevels
+	MOVQ      AX, CX
+	VPACKSSDW Y7, Y6, Y6
+	VPADDSW   Y12, Y6, Y6
+	VPACKUSWB Y6, Y6, Y6
+	VPERMD    Y6, Y13, Y6
+	CMPQ      DX, $+16
+	JNE       levels4
+	VMOVDQU   X6, (CX)
+	JMP       levels4past1
+
+levels4:
+	TESTQ   $0x00000008, DX
+	JEQ     levels4past8
+	VMOVQ   X6, (CX)
+	VPSRLDQ $0x08, X6, X6
+	ADDQ    $+8, CX
+
+levels4past8:
+	TESTQ   $0x00000004, DX
+	JEQ     levels4past4
+	VMOVD   X6, (CX)
+	VPSRLDQ $0x04, X6, X6
+	ADDQ    $+4, CX
+
+levels4past4:
+	TESTQ   $0x00000002, DX
+	JEQ     levels4past2
+	VPEXTRW $0x00, X6, (CX)
+	VPSRLDQ $0x02, X6, X6
+	ADDQ    $+2, CX
+
+levels4past2:
+	TESTQ   $0x00000001, DX
+	JEQ     levels4past1
+	VPEXTRB $0x00, X6, (CX)
+	VPSRLDQ $0x01, X6, X6
+	ADDQ    $+1, CX
+
+levels4past1:
+	ADDQ      BX, AX
+	CMPQ      R12, $+4
+	JEQ       width2storedLevels
+	MOVQ      AX, CX
+	VPACKSSDW Y9, Y8, Y8
+	VPADDSW   Y12, Y8, Y8
+	VPACKUSWB Y8, Y8, Y8
+	VPERMD    Y8, Y13, Y8
+	CMPQ      DX, $+16
+	JNE       levels5
+	VMOVDQU   X8, (CX)
+	JMP       levels5past1
+
+levels5:
+	TESTQ   $0x00000008, DX
+	JEQ     levels5past8
+	VMOVQ   X8, (CX)
+	VPSRLDQ $0x08, X8, X8
+	ADDQ    $+8, CX
+
+levels5past8:
+	TESTQ   $0x00000004, DX
+	JEQ     levels5past4
+	VMOVD   X8, (CX)
+	VPSRLDQ $0x04, X8, X8
+	ADDQ    $+4, CX
+
+levels5past4:
+	TESTQ   $0x00000002, DX
+	JEQ     levels5past2
+	VPEXTRW $0x00, X8, (CX)
+	VPSRLDQ $0x02, X8, X8
+	ADDQ    $+2, CX
+
+levels5past2:
+	TESTQ   $0x00000001, DX
+	JEQ     levels5past1
+	VPEXTRB $0x00, X8, (CX)
+	VPSRLDQ $0x01, X8, X8
+	ADDQ    $+1, CX
+
+levels5past1:
+	ADDQ      BX, AX
+	CMPQ      R12, $+5
+	JEQ       width2storedLevels
+	MOVQ      AX, CX
+	VPACKSSDW Y11, Y10, Y10
+	VPADDSW   Y12, Y10, Y10
+	VPACKUSWB Y10, Y10, Y10
+	VPERMD    Y10, Y13, Y10
+	CMPQ      DX, $+16
+	JNE       levels6
+	VMOVDQU   X10, (CX)
+	JMP       levels6past1
+
+levels6:
+	TESTQ   $0x00000008, DX
+	JEQ     levels6past8
+	VMOVQ   X10, (CX)
+	VPSRLDQ $0x08, X10, X10
+	ADDQ    $+8, CX
+
+levels6past8:
+	TESTQ   $0x00000004, DX
+	JEQ     levels6past4
+	VMOVD   X10, (CX)
+	VPSRLDQ $0x04, X10, X10
+	ADDQ    $+4, CX
+
+levels6past4:
+	TESTQ   $0x00000002, DX
+	JEQ     levels6past2
+	VPEXTRW $0x00, X10, (CX)
+	VPSRLDQ $0x02, X10, X10
+	ADDQ    $+2, CX
+
+levels6past2:
+	TESTQ   $0x00000001, DX
+	JEQ     levels6past1
+	VPEXTRB $0x00, X10, (CX)
+	VPSRLDQ $0x01, X10, X10
+	ADDQ    $+1, CX
+
+levels6past1:
+	ADDQ BX, AX
+
+width2storedLevels:
+	MOVQ AX, ByteProduct_nextC+0(DI)
+	JMP  width2tile
+
+width2words:
+	MOVQ         ByteProduct_Cols+0(DI), R13
+	ANDQ         $+7, R13
+	VMOVQ        R13, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     laneNumbers<>+0(SB), Y15, Y15
+	MOVQ         ByteProduct_Cols+0(DI), R13
+	CMPQ         R13, $+16
+	JNE          width2storedRagged
+	MOVQ         ByteProduct_nextC+0(DI), AX
+	MOVQ         ByteProduct_CStride+0(DI), BX
+	VMOVUPS      Y0, (AX)
+	VMOVUPS      Y1, 32(AX)
+	ADDQ         BX, AX
+	CMPQ         R12, $+1
+	JEQ          width2storedWhole
+	VMOVUPS      Y2, (AX)
+	VMOVUPS      Y3, 32(AX)
+	ADDQ         BX, AX
+	CMPQ         R12, $+2
+	JEQ          width2storedWhole
+	VMOVUPS      Y4, (AX)
+	VMOVUPS      Y5, 32(AX)
+	ADDQ         BX, AX
+	CMPQ         R12, $+3
+	JEQ          width2storedWhole
+	VMOVUPS      Y6, (AX)
+	VMOVUPS      Y7, 32(AX)
+	ADDQ         BX, AX
+	CMPQ         R12, $+4
+	JEQ          width2storedWhole
+	VMOVUPS      Y8, (AX)
+	VMOVUPS      Y9, 32(AX)
+	ADDQ         BX, AX
+	CMPQ         R12, $+5
+	JEQ          width2storedWhole
+	VMOVUPS      Y10, (AX)
+	VMOVUPS      Y11, 32(AX)
+	ADDQ         BX, AX
+
+width2storedWhole:
+	MOVQ AX, ByteProduct_nextC+0(DI)
+	JMP  width2stored
+
+width2storedRagged:
+	MOVQ       ByteProduct_nextC+0(DI), AX
+	MOVQ       ByteProduct_CStride+0(DI), BX
+	VMOVUPS    Y0, (AX)
+	VMASKMOVPS Y1, Y15, 32(AX)
+	ADDQ       BX, AX
+	CMPQ       R12, $+1
+	JEQ        width2storedTail
+	VMOVUPS    Y2, (AX)
+	VMASKMOVPS Y3, Y15, 32(AX)
+	ADDQ       BX, AX
+	CMPQ       R12, $+2
+	JEQ        width2storedTail
+	VMOVUPS    Y4, (AX)
+	VMASKMOVPS Y5, Y15, 32(AX)
+	ADDQ       BX, AX
+	CMPQ       R12, $+3
+	JEQ        width2storedTail
+	VMOVUPS    Y6, (AX)
+	VMASKMOVPS Y7, Y15, 32(AX)
+	ADDQ       BX, AX
+	CMPQ       R12, $+4
+	JEQ        width2storedTail
+	VMOVUPS    Y8, (AX)
+	VMASKMOVPS Y9, Y15, 32(AX)
+	ADDQ       BX, AX
+	CMPQ       R12, $+5
+	JEQ        width2storedTail
+	VMOVUPS    Y10, (AX)
+	VMASKMOVPS Y11, Y15, 32(AX)
+	ADDQ       BX, AX
+
+width2storedTail:
+	MOVQ AX, ByteProduct_nextC+0(DI)
+
+width2stored:
+	JMP width2tile
+
+width1start:
+	VXORPS       X0, X0, X0
+	MOVQ         ByteProduct_ColumnSums+0(DI), R13
+	CMPQ         R13, $+0
+	JEQ          width1noColumnSums
+	VBROADCASTSS ByteProduct_sumFactor+0(DI), Y14
+	VMOVUPS      (R13), Y0
+	VPMULLD      Y14, Y0, Y0
+
+width1noColumnSums:
+	MOVQ    ByteProduct_Start+0(DI), R13
+	CMPQ    R13, $+0
+	JEQ     width1noStart
+	VMOVUPS (R13), Y14
+	VPADDD  Y14, Y0, Y0
+
+width1noStart:
+	VMOVUPS Y0, ByteProduct_starts+0(DI)
+
+width1tile:
+	MOVQ (SP), R13
+	CMPQ R13, $+0
+	JLE  done
+	MOVQ R13, R14
+	CMPQ R13, $+6
+	JLE  width1picked
+	MOVQ $+6, R14
+	CMPQ R13, $+8
+	JGT  width1picked
+	MOVQ $+4, R14
+
+width1picked:
+	MOVQ R14, 8(SP)
+	SUBQ R14, R13
+	MOVQ R13, (SP)
+	MOVQ 8(SP), R12
+	MOVQ 16(SP), R13
+	MOVQ (R13), AX
+	ADDQ ByteProduct_A+0(DI), AX
+	ADDQ $+8, R13
+	CMPQ R12, $+1
+	JEQ  width1pointed
+	MOVQ (R13), BX
+	ADDQ ByteProduct_A+0(DI), BX
+	ADDQ $+8, R13
+	CMPQ R12, $+2
+	JEQ  width1pointed
+	MOVQ (R13), CX
+	ADDQ ByteProduct_A+0(DI), CX
+	ADDQ $+8, R13
+	CMPQ R12, $+3
+	JEQ  width1pointed
+	MOVQ (R13), DX
+	ADDQ ByteProduct_A+0(DI), DX
+	ADDQ $+8, R13
+	CMPQ R12, $+4
+	JEQ  width1pointed
+	MOVQ (R13), SI
+	ADDQ ByteProduct_A+0(DI), SI
+	ADDQ $+8, R13
+	CMPQ R12, $+5
+	JEQ  width1pointed
+	MOVQ (R13), R8
+	ADDQ ByteProduct_A+0(DI), R8
+	ADDQ $+8, R13
+
+width1pointed:
+	MOVQ    R13, 16(SP)
+	VMOVUPS ByteProduct_starts+0(DI), Y0
+	VMOVAPS Y0, Y2
+	VMOVAPS Y0, Y4
+	VMOVAPS Y0, Y6
+	VMOVAPS Y0, Y8
+	VMOVAPS Y0, Y10
+	MOVQ    ByteProduct_B+0(DI), R11
+	MOVQ    ByteProduct_Runs+0(DI), R14
+	MOVQ    40(SP), R10
+	MOVQ    ByteProduct_Form+0(DI), R13
+	CMPQ    R13, $+1
+	JEQ     width1form1
+	CMPQ    R13, $+2
+	JEQ     width1form2
+	CMPQ    R12, $+6
+	JNE     width1form0rows6other
+
+width1form0rows6:
+	MOVQ    (R14), R9
+	MOVQ    ByteProduct_Steps+0(DI), R13
+	PCALIGN $0x20
+
+width1form0rows6step:
+	VPMOVSXBW    (R11), Y12
+	PREFETCHT1   (R10)
+	ADDQ         ByteProduct_AheadStep+0(DI), R10
+	VPBROADCASTD (AX)(R9*1), Y14
+	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y0, Y0
+	VPBROADCASTD (BX)(R9*1), Y14
+	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y2, Y2
+	VPBROADCASTD (CX)(R9*1), Y14
+	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y4, Y4
+	VPBROADCASTD (DX)(R9*1), Y14
+	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y6, Y6
+	VPBROADCASTD (SI)(R9*1), Y14
+	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y8, Y8
+	VPBROADCASTD (R8)(R9*1), Y14
+	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y10, Y10
+	ADDQ         $+2, R9
+	ADDQ         $+16, R11
+	SUBQ         $+1, R13
+	JGT          width1form0rows6step
+	ADDQ         $+8, R14
+	CMPQ         R14, 32(SP)
+	JNE          width1form0rows6
+	JMP          width1summed
+
+width1form0rows6other:
+	CMPQ R12, $+5
+	JNE  width1form0rows5other
+
+width1form0rows5:
+	MOVQ    (R14), R9
+	MOVQ    ByteProduct_Steps+0(DI), R13
+	PCALIGN $0x20
+
+width1form0rows5step:
+	VPMOVSXBW    (R11), Y12
+	PREFETCHT1   (R10)
+	ADDQ         ByteProduct_AheadStep+0(DI), R10
+	VPBROADCASTD (AX)(R9*1), Y14
+	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y0, Y0
+	VPBROADCASTD (BX)(R9*1), Y14
+	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y2, Y2
+	VPBROADCASTD (CX)(R9*1), Y14
+	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y4, Y4
+	VPBROADCASTD (DX)(R9*1), Y14
+	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y6, Y6
+	VPBROADCASTD (SI)(R9*1), Y14
+	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y8, Y8
+	ADDQ         $+2, R9
+	ADDQ         $+16, R11
+	SUBQ         $+1, R13
+	JGT          width1form0rows5step
+	ADDQ         $+8, R14
+	CMPQ         R14, 32(SP)
+	JNE          width1form0rows5
+	JMP          width1summed
+
+width1form0rows5other:
+	CMPQ R12, $+4
+	JNE  width1form0rows4other
+
+width1form0rows4:
+	MOVQ    (R14), R9
+	MOVQ    ByteProduct_Steps+0(DI), R13
+	PCALIGN $0x20
+
+width1form0rows4step:
+	VPMOVSXBW    (R11), Y12
+	PREFETCHT1   (R10)
+	ADDQ         ByteProduct_AheadStep+0(DI), R10
+	VPBROADCASTD (AX)(R9*1), Y14
+	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y0, Y0
+	VPBROADCASTD (BX)(R9*1), Y14
+	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y2, Y2
+	VPBROADCASTD (CX)(R9*1), Y14
+	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y4, Y4
+	VPBROADCASTD (DX)(R9*1), Y14
+	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y6, Y6
+	ADDQ         $+2, R9
+	ADDQ         $+16, R11
+	SUBQ         $+1, R13
+	JGT          width1form0rows4step
+	ADDQ         $+8, R14
+	CMPQ         R14, 32(SP)
+	JNE          width1form0rows4
+	JMP          width1summed
+
+width1form0rows4other:
+	CMPQ R12, $+3
+	JNE  width1form0rows3other
+
+width1form0rows3:
+	MOVQ    (R14), R9
+	MOVQ    ByteProduct_Steps+0(DI), R13
+	PCALIGN $0x20
+
+width1form0rows3step:
+	VPMOVSXBW    (R11), Y12
+	PREFETCHT1   (R10)
+	ADDQ         ByteProduct_AheadStep+0(DI), R10
+	VPBROADCASTD (AX)(R9*1), Y14
+	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y0, Y0
+	VPBROADCASTD (BX)(R9*1), Y14
+	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y2, Y2
+	VPBROADCASTD (CX)(R9*1), Y14
+	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y4, Y4
+	ADDQ         $+2, R9
+	ADDQ         $+16, R11
+	SUBQ         $+1, R13
+	JGT          width1form0rows3step
+	ADDQ         $+8, R14
+	CMPQ         R14, 32(SP)
+	JNE          width1form0rows3
+	JMP          width1summed
+
+width1form0rows3other:
+	CMPQ R12, $+2
+	JNE  width1form0rows2other
+
+width1form0rows2:
+	MOVQ    (R14), R9
+	MOVQ    ByteProduct_Steps+0(DI), R13
+	PCALIGN $0x20
+
+width1form0rows2step:
+	VPMOVSXBW    (R11), Y12
+	PREFETCHT1   (R10)
+	ADDQ         ByteProduct_AheadStep+0(DI), R10
+	VPBROADCASTD (AX)(R9*1), Y14
+	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y0, Y0
+	VPBROADCASTD (BX)(R9*1), Y14
+	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y2, Y2
+	ADDQ         $+2, R9
+	ADDQ         $+16, R11
+	SUBQ         $+1, R13
+	JGT          width1form0rows2step
+	ADDQ         $+8, R14
+	CMPQ         R14, 32(SP)
+	JNE          width1form0rows2
+	JMP          width1summed
+
+width1form0rows2other:
+width1form0rows1:
+	MOVQ    (R14), R9
+	MOVQ    ByteProduct_Steps+0(DI), R13
+	PCALIGN $0x20
+
+width1form0rows1step:
+	VPMOVSXBW    (R11), Y12
+	PREFETCHT1   (R10)
+	ADDQ         ByteProduct_AheadStep+0(DI), R10
+	VPBROADCASTD (AX)(R9*1), Y14
+	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y0, Y0
+	ADDQ         $+2, R9
+	ADDQ         $+16, R11
+	SUBQ         $+1, R13
+	JGT          width1form0rows1step
+	ADDQ         $+8, R14
+	CMPQ         R14, 32(SP)
+	JNE          width1form0rows1
+	JMP          width1summed
+
+width1form1:
+	CMPQ R12, $+6
+	JNE  width1form1rows6other
+
+width1form1rows6:
+	MOVQ      (R14), R9
+	VMOVUPS   (R11), Y12
+	ADDQ      $+32, R11
+	VPMOVZXBD (AX)(R9*1), Y14
+	VPMADDWD  Y12, Y14, Y14
+	VPADDD    Y14, Y0, Y0
+	VPMOVZXBD (BX)(R9*1), Y14
+	VPMADDWD  Y12, Y14, Y14
+	VPADDD    Y14, Y2, Y2
+	VPMOVZXBD (CX)(R9*1), Y14
+	VPMADDWD  Y12, Y14, Y14
+	VPADDD    Y14, Y4, Y4
+	VPMOVZXBD (DX)(R9*1), Y14
+	VPMADDWD  Y12, Y14, Y14
+	VPADDD    Y14, Y6, Y6
+	VPMOVZXBD (SI)(R9*1), Y14
+	VPMADDWD  Y12, Y14, Y14
+	VPADDD    Y14, Y8, Y8
+	VPMOVZXBD (R8)(R9*1), Y14
+	VPMADDWD  Y12, Y14, Y14
+	VPADDD    Y14, Y10, Y10
+	ADDQ      $+8, R14
+	CMPQ      R14, 32(SP)
+	JNE       width1form1rows6
+	JMP       width1summed
+
+width1form1rows6other:
+	CMPQ R12, $+5
+	JNE  width1form1rows5other
+
+width1form1rows5:
+	MOVQ      (R14), R9
+	VMOVUPS   (R11), Y12
+	ADDQ      $+32, R11
+	VPMOVZXBD (AX)(R9*1), Y14
+	VPMADDWD  Y12, Y14, Y14
+	VPADDD    Y14, Y0, Y0
+	VPMOVZXBD (BX)(R9*1), Y14
+	VPMADDWD  Y12, Y14, Y14
+	VPADDD    Y14, Y2, Y2
+	VPMOVZXBD (CX)(R9*1), Y14
+	VPMADDWD  Y12, Y14, Y14
+	VPADDD    Y14, Y4, Y4
+	VPMOVZXBD (DX)(R9*1), Y14
+	VPMADDWD  Y12, Y14, Y14
+	VPADDD    Y14, Y6, Y6
+	VPMOVZXBD (SI)(R9*1), Y14
+	VPMADDWD  Y12, Y14, Y14
+	VPADDD    Y14, Y8, Y8
+	ADDQ      $+8, R14
+	CMPQ      R14, 32(SP)
+	JNE       width1form1rows5
+	JMP       width1summed
+
+width1form1rows5other:
+	CMPQ R12, $+4
+	JNE  width1form1rows4other
+
+width1form1rows4:
+	MOVQ      (R14), R9
+	VMOVUPS   (R11), Y12
+	ADDQ      $+32, R11
+	VPMOVZXBD (AX)(R9*1), Y14
+	VPMADDWD  Y12, Y14, Y14
+	VPADDD    Y14, Y0, Y0
+	VPMOVZXBD (BX)(R9*1), Y14
+	VPMADDWD  Y12, Y14, Y14
+	VPADDD    Y14, Y2, Y2
+	VPMOVZXBD (CX)(R9*1), Y14
+	VPMADDWD  Y12, Y14, Y14
+	VPADDD    Y14, Y4, Y4
+	VPMOVZXBD (DX)(R9*1), Y14
+	VPMADDWD  Y12, Y14, Y14
+	VPADDD    Y14, Y6, Y6
+	ADDQ      $+8, R14
+	CMPQ      R14, 32(SP)
+	JNE       width1form1rows4
+	JMP       width1summed
+
+width1form1rows4other:
+	CMPQ R12, $+3
+	JNE  width1form1rows3other
+
+width1form1rows3:
+	MOVQ      (R14), R9
+	VMOVUPS   (R11), Y12
+	ADDQ      $+32, R11
+	VPMOVZXBD (AX)(R9*1), Y14
+	VPMADDWD  Y12, Y14, Y14
+	VPADDD    Y14, Y0, Y0
+	VPMOVZXBD (BX)(R9*1), Y14
+	VPMADDWD  Y12, Y14, Y14
+	VPADDD    Y14, Y2, Y2
+	VPMOVZXBD (CX)(R9*1), Y14
+	VPMADDWD  Y12, Y14, Y14
+	VPADDD    Y14, Y4, Y4
+	ADDQ      $+8, R14
+	CMPQ      R14, 32(SP)
+	JNE       width1form1rows3
+	JMP       width1summed
+
+width1form1rows3other:
+	CMPQ R12, $+2
+	JNE  width1form1rows2other
+
+width1form1rows2:
+	MOVQ      (R14), R9
+	VMOVUPS   (R11), Y12
+	ADDQ      $+32, R11
+	VPMOVZXBD (AX)(R9*1), Y14
+	VPMADDWD  Y12, Y14, Y14
+	VPADDD    Y14, Y0, Y0
+	VPMOVZXBD (BX)(R9*1), Y14
+	VPMADDWD  Y12, Y14, Y14
+	VPADDD    Y14, Y2, Y2
+	ADDQ      $+8, R14
+	CMPQ      R14, 32(SP)
+	JNE       width1form1rows2
+	JMP       width1summed
+
+width1form1rows2other:
+width1form1rows1:
+	MOVQ      (R14), R9
+	VMOVUPS   (R11), Y12
+	ADDQ      $+32, R11
+	VPMOVZXBD (AX)(R9*1), Y14
+	VPMADDWD  Y12, Y14, Y14
+	VPADDD    Y14, Y0, Y0
+	ADDQ      $+8, R14
+	CMPQ      R14, 32(SP)
+	JNE       width1form1rows1
+	JMP       width1summed
+
+width1form2:
+	CMPQ R12, $+6
+	JNE  width1form2rows6other
+
+width1form2rows6:
+	MOVQ      (R14), R9
+	VPMOVZXBD (AX)(R9*1), Y14
+	VPMAXSD   Y14, Y0, Y0
+	VPMOVZXBD (BX)(R9*1), Y14
+	VPMAXSD   Y14, Y2, Y2
+	VPMOVZXBD (CX)(R9*1), Y14
+	VPMAXSD   Y14, Y4, Y4
+	VPMOVZXBD (DX)(R9*1), Y14
+	VPMAXSD   Y14, Y6, Y6
+	VPMOVZXBD (SI)(R9*1), Y14
+	VPMAXSD   Y14, Y8, Y8
+	VPMOVZXBD (R8)(R9*1), Y14
+	VPMAXSD   Y14, Y10, Y10
+	ADDQ      $+8, R14
+	CMPQ      R14, 32(SP)
+	JNE       width1form2rows6
+	JMP       width1summed
+
+width1form2rows6other:
+	CMPQ R12, $+5
+	JNE  width1form2rows5other
+
+width1form2rows5:
+	MOVQ      (R14), R9
+	VPMOVZXBD (AX)(R9*1), Y14
+	VPMAXSD   Y14, Y0, Y0
+	VPMOVZXBD (BX)(R9*1), Y14
+	VPMAXSD   Y14, Y2, Y2
+	VPMOVZXBD (CX)(R9*1), Y14
+	VPMAXSD   Y14, Y4, Y4
+	VPMOVZXBD (DX)(R9*1), Y14
+	VPMAXSD   Y14, Y6, Y6
+	VPMOVZXBD (SI)(R9*1), Y14
+	VPMAXSD   Y14, Y8, Y8
+	ADDQ      $+8, R14
+	CMPQ      R14, 32(SP)
+	JNE       width1form2rows5
+	JMP       width1summed
+
+width1form2rows5other:
+	CMPQ R12, $+4
+	JNE  width1form2rows4other
+
+width1form2rows4:
+	MOVQ      (R14), R9
+	VPMOVZXBD (AX)(R9*1), Y14
+	VPMAXSD   Y14, Y0, Y0
+	VPMOVZXBD (BX)(R9*1), Y14
+	VPMAXSD   Y14, Y2, Y2
+	VPMOVZXBD (CX)(R9*1), Y14
+	VPMAXSD   Y14, Y4, Y4
+	VPMOVZXBD (DX)(R9*1), Y14
+	VPMAXSD   Y14, Y6, Y6
+	ADDQ      $+8, R14
+	CMPQ      R14, 32(SP)
+	JNE       width1form2rows4
+	JMP       width1summed
+
+width1form2rows4other:
+	CMPQ R12, $+3
+	JNE  width1form2rows3other
+
+width1form2rows3:
+	MOVQ      (R14), R9
+	VPMOVZXBD (AX)(R9*1), Y14
+	VPMAXSD   Y14, Y0, Y0
+	VPMOVZXBD (BX)(R9*1), Y14
+	VPMAXSD   Y14, Y2, Y2
+	VPMOVZXBD (CX)(R9*1), Y14
+	VPMAXSD   Y14, Y4, Y4
+	ADDQ      $+8, R14
+	CMPQ      R14, 32(SP)
+	JNE       width1form2rows3
+	JMP       width1summed
+
+width1form2rows3other:
+	CMPQ R12, $+2
+	JNE  width1form2rows2other
+
+width1form2rows2:
+	MOVQ      (R14), R9
+	VPMOVZXBD (AX)(R9*1), Y14
+	VPMAXSD   Y14, Y0, Y0
+	VPMOVZXBD (BX)(R9*1), Y14
+	VPMAXSD   Y14, Y2, Y2
+	ADDQ      $+8, R14
+	CMPQ      R14, 32(SP)
+	JNE       width1form2rows2
+	JMP       width1summed
+
+width1form2rows2other:
+width1form2rows1:
+	MOVQ      (R14), R9
+	VPMOVZXBD (AX)(R9*1), Y14
+	VPMAXSD   Y14, Y0, Y0
+	ADDQ      $+8, R14
+	CMPQ      R14, 32(SP)
+	JNE       width1form2rows1
+
+width1summed:
+	MOVQ         R10, 40(SP)
+	MOVQ         ByteProduct_FilterZero+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          width1noFilterZero
+	VPMOVSXBD    (AX), Y12
+	MOVQ         ByteProduct_nextRowSum+0(DI), AX
+	MOVQ         ByteProduct_rowSumStride+0(DI), BX
+	VBROADCASTSS (AX), Y15
+	VPMULLD      Y12, Y15, Y14
+	VPSUBD       Y14, Y0, Y0
+	ADDQ         BX, AX
+	CMPQ         R12, $+1
+	JEQ          width1centered
+	VBROADCASTSS (AX), Y15
+	VPMULLD      Y12, Y15, Y14
+	VPSUBD       Y14, Y2, Y2
+	ADDQ         BX, AX
+	CMPQ         R12, $+2
+	JEQ          width1centered
+	VBROADCASTSS (AX), Y15
+	VPMULLD      Y12, Y15, Y14
+	VPSUBD       Y14, Y4, Y4
+	ADDQ         BX, AX
+	CMPQ         R12, $+3
+	JEQ          width1centered
+	VBROADCASTSS (AX), Y15
+	VPMULLD      Y12, Y15, Y14
+	VPSUBD       Y14, Y6, Y6
+	ADDQ         BX, AX
+	CMPQ         R12, $+4
+	JEQ          width1centered
+	VBROADCASTSS (AX), Y15
+	VPMULLD      Y12, Y15, Y14
+	VPSUBD       Y14, Y8, Y8
+	ADDQ         BX, AX
+	CMPQ         R12, $+5
+	JEQ          width1centered
+	VBROADCASTSS (AX), Y15
+	VPMULLD      Y12, Y15, Y14
+	VPSUBD       Y14, Y10, Y10
+	ADDQ         BX, AX
+
+width1centered:
+	MOVQ AX, ByteProduct_nextRowSum+0(DI)
+
+width1noFilterZero:
+	MOVQ      ByteProduct_Scale+0(DI), AX
+	CMPQ      AX, $+0
+	JEQ       width1noScale
+	VMOVUPS   (AX), Y14
+	VCVTDQ2PS Y0, Y0
+	VMULPS    Y14, Y0, Y0
+	VCVTDQ2PS Y2, Y2
+	VMULPS    Y14, Y2, Y2
+	VCVTDQ2PS Y4, Y4
+	VMULPS    Y14, Y4, Y4
+	VCVTDQ2PS Y6, Y6
+	VMULPS    Y14, Y6, Y6
+	VCVTDQ2PS Y8, Y8
+	VMULPS    Y14, Y8, Y8
+	VCVTDQ2PS Y10, Y10
+	VMULPS    Y14, Y10, Y10
+	MOVQ      ByteProduct_Bias+0(DI), AX
+	CMPQ      AX, $+0
+	JEQ       width1noBias
+	VMOVUPS   (AX), Y14
+	VADDPS    Y14, Y0, Y0
+	VADDPS    Y14, Y2, Y2
+	VADDPS    Y14, Y4, Y4
+	VADDPS    Y14, Y6, Y6
+	VADDPS    Y14, Y8, Y8
+	VADDPS    Y14, Y10, Y10
+
+width1noBias:
+	MOVQ         ByteProduct_Residual+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          width1noResidual
+	VBROADCASTSS ByteProduct_ResidualScale+0(DI), Y12
+	MOVQ         ByteProduct_ResidualSize+0(DI), AX
+	CMPQ         AX, $+1
+	JNE          width1floatResidual
+	MOVQ         ByteProduct_nextResidual+0(DI), AX
+	MOVQ         ByteProduct_ResidualStride+0(DI), BX
+	VPMOVZXBD    (AX), Y14
+	VCVTDQ2PS    Y14, Y14
+	VMULPS       Y12, Y14, Y14
+	VADDPS       Y14, Y0, Y0
+	ADDQ         BX, AX
+	CMPQ         R12, $+1
+	JEQ          width1addedLevels
+	VPMOVZXBD    (AX), Y14
+	VCVTDQ2PS    Y14, Y14
+	VMULPS       Y12, Y14, Y14
+	VADDPS       Y14, Y2, Y2
+	ADDQ         BX, AX
+	CMPQ         R12, $+2
+	JEQ          width1addedLevels
+	VPMOVZXBD    (AX), Y14
+	VCVTDQ2PS    Y14, Y14
+	VMULPS       Y12, Y14, Y14
+	VADDPS       Y14, Y4, Y4
+	ADDQ         BX, AX
+	CMPQ         R12, $+3
+	JEQ          width1addedLevels
+	VPMOVZXBD    (AX), Y14
+	VCVTDQ2PS    Y14, Y14
+	VMULPS       Y12, Y14, Y14
+	VADDPS       Y14, Y6, Y6
+	ADDQ         BX, AX
+	CMPQ         R12, $+4
+	JEQ          width1addedLevels
+	VPMOVZXBD    (AX), Y14
+	VCVTDQ2PS    Y14, Y14
+	VMULPS       Y12, Y14, Y14
+	VADDPS       Y14, Y8, Y8
+	ADDQ         BX, AX
+	CMPQ         R12, $+5
+	JEQ          width1addedLevels
+	VPMOVZXBD    (AX), Y14
+	VCVTDQ2PS    Y14, Y14
+	VMULPS       Y12, Y14, Y14
+	VADDPS       Y14, Y10, Y10
+	ADDQ         BX, AX
+
+width1addedLevels:
+	MOVQ AX, ByteProduct_nextResidual+0(DI)
+	JMP  width1added
+
+width1floatResidual:
+	MOVQ    ByteProduct_nextResidual+0(DI), AX
+	MOVQ    ByteProduct_ResidualStride+0(DI), BX
+	VMOVUPS (AX), Y14
+	VMULPS  Y12, Y14, Y14
+	VADDPS  Y14, Y0, Y0
+	ADDQ    BX, AX
+	CMPQ    R12, $+1
+	JEQ     width1addedFloats
+	VMOVUPS (AX), Y14
+	VMULPS  Y12, Y14, Y14
+	VADDPS  Y14, Y2, Y2
+	ADDQ    BX, AX
+	CMPQ    R12, $+2
+	JEQ     width1addedFloats
+	VMOVUPS (AX), Y14
+	VMULPS  Y12, Y14, Y14
+	VADDPS  Y14, Y4, Y4
+	ADDQ    BX, AX
+	CMPQ    R12, $+3
+	JEQ     width1addedFloats
+	VMOVUPS (AX), Y14
+	VMULPS  Y12, Y14, Y14
+	VADDPS  Y14, Y6, Y6
+	ADDQ    BX, AX
+	CMPQ    R12, $+4
+	JEQ     width1addedFloats
+	VMOVUPS (AX), Y14
+	VMULPS  Y12, Y14, Y14
+	VADDPS  Y14, Y8, Y8
+	ADDQ    BX, AX
+	CMPQ    R12, $+5
+	JEQ     width1addedFloats
+	VMOVUPS (AX), Y14
+	VMULPS  Y12, Y14, Y14
+	VADDPS  Y14, Y10, Y10
+	ADDQ    BX, AX
+
+width1addedFloats:
+	MOVQ AX, ByteProduct_nextResidual+0(DI)
+
+width1added:
+width1noResidual:
+	MOVQ         ByteProduct_Rectifier+0(DI), AX
+	CMPQ         AX, $+0
+	JEQ          width1rectified
+	CMPQ         AX, $+3
+	JGE          width1rectified3
+	VXORPS       X12, X12, X12
+	VMAXPS       Y0, Y12, Y0
+	VMAXPS       Y2, Y12, Y2
+	VMAXPS       Y4, Y12, Y4
+	VMAXPS       Y6, Y12, Y6
+	VMAXPS       Y8, Y12, Y8
+	VMAXPS       Y10, Y12, Y10
+	CMPQ         AX, $+2
+	JNE          width1rectified
+	VBROADCASTSS ByteProduct_Rectifier+8(DI), Y12
+	VMINPS       Y0, Y12, Y0
+	VMINPS       Y2, Y12, Y2
+	VMINPS       Y4, Y12, Y4
+	VMINPS       Y6, Y12, Y6
+	VMINPS       Y8, Y12, Y8
+	VMINPS       Y10, Y12, Y10
+	JMP          width1rectified
+
+width1rectified3:
+	CMPQ         AX, $+4
+	JEQ          width1rectified4
+	VBROADCASTSS ByteProduct_Rectifier+8(DI), Y12
+	VMULPS       Y12, Y0, Y14
+	VMAXPS       Y0, Y14, Y0
+	VMULPS       Y12, Y2, Y14
+	VMAXPS       Y2, Y14, Y2
+	VMULPS       Y12, Y4, Y14
+	VMAXPS       Y4, Y14, Y4
+	VMULPS       Y12, Y6, Y14
+	VMAXPS       Y6, Y14, Y6
+	VMULPS       Y12, Y8, Y14
+	VMAXPS       Y8, Y14, Y8
+	VMULPS       Y12, Y10, Y14
+	VMAXPS       Y10, Y14, Y10
+	JMP          width1rectified
+
+width1rectified4:
+	VBROADCASTSS ByteProduct_Rectifier+8(DI), Y12
+	VMINPS       Y0, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS ByteProduct_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y0, Y0
+	VBROADCASTSS ByteProduct_Rectifier+8(DI), Y12
+	VMINPS       Y2, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS ByteProduct_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y2, Y2
+	VBROADCASTSS ByteProduct_Rectifier+8(DI), Y12
+	VMINPS       Y4, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS ByteProduct_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y4, Y4
+	VBROADCASTSS ByteProduct_Rectifier+8(DI), Y12
+	VMINPS       Y6, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS ByteProduct_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y6, Y6
+	VBROADCASTSS ByteProduct_Rectifier+8(DI), Y12
+	VMINPS       Y8, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS ByteProduct_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y8, Y8
+	VBROADCASTSS ByteProduct_Rectifier+8(DI), Y12
+	VMINPS       Y10, Y12, Y14
+	VADDPS       Y12, Y14, Y14
+	VXORPS       X12, X12, X12
+	VMAXPS       Y14, Y12, Y14
+	VBROADCASTSS ByteProduct_Rectifier+12(DI), Y12
+	VMULPS       Y12, Y14, Y14
+	VMULPS       Y14, Y10, Y10
+
+width1rectified:
+	MOVQ         ByteProduct_CSize+0(DI), AX
+	CMPQ         AX, $+1
+	JNE          width1words
+	VBROADCASTSS bits47800000<>+0(SB), Y14
+	VMINPS       Y0, Y14, Y0
+	VCVTPS2DQ    Y0, Y0
+	VMINPS       Y2, Y14, Y2
+	VCVTPS2DQ    Y2, Y2
+	VMINPS       Y4, Y14, Y4
+	VCVTPS2DQ    Y4, Y4
+	VMINPS       Y6, Y14, Y6
+	VCVTPS2DQ    Y6, Y6
+	VMINPS       Y8, Y14, Y8
+	VCVTPS2DQ    Y8, Y8
+	VMINPS       Y10, Y14, Y10
+	VCVTPS2DQ    Y10, Y10
+
+width1noScale:
+	MOVQ         ByteProduct_CSize+0(DI), AX
+	CMPQ         AX, $+1
+	JNE          width1words
+	VBROADCASTSS ByteProduct_zeros+0(DI), Y12
+	VMOVDQU      levelOrder<>+0(SB), Y13
+	MOVQ         ByteProduct_Cols+0(DI), DX
+	MOVQ         ByteProduct_nextC+0(DI), AX
+	MOVQ         ByteProduct_CStride+0(DI), BX
+	MOVQ         AX, CX
+	VPACKSSDW    Y0, Y0, Y0
+	VPADDSW      Y12, Y0, Y0
+	VPACKUSWB    Y0, Y0, Y0
+	VPERMD       Y0, Y13, Y0
+	CMPQ         DX, $+16
+	JNE          levels7
+	VMOVDQU      X0, (CX)
+	JMP          levels7past1
+
+levels7:
+	TESTQ   $0x00000008, DX
+	JEQ     levels7past8
+	VMOVQ   X0, (CX)
+	VPSRLDQ $0x08, X0, X0
+	ADDQ    $+8, CX
+
+levels7past8:
+	TESTQ   $0x00000004, DX
+	JEQ     levels7past4
+	VMOVD   X0, (CX)
+	VPSRLDQ $0x04, X0, X0
+	ADDQ    $+4, CX
+
+levels7past4:
+	TESTQ   $0x00000002, DX
+	JEQ     levels7past2
+	VPEXTRW $0x00, X0, (CX)
+	VPSRLDQ $0x02, X0, X0
+	ADDQ    $+2, CX
+
+levels7past2:
+	TESTQ   $0x00000001, DX
+	JEQ     levels7past1
+	VPEXTRB $0x00, X0, (CX)
+	VPSRLDQ $0x01, X0, X0
+	ADDQ    $+1, CX
+
+levels7past1:
+	ADDQ      BX, AX
+	CMPQ      R12, $+1
+	JEQ       width1storedLevels
+	MOVQ      AX, CX
+	VPACKSSDW Y2, Y2, Y2
+	VPADDSW   Y12, Y2, Y2
+	VPACKUSWB Y2, Y2, Y2
+	VPERMD    Y2, Y13, Y2
+	CMPQ      DX, $+16
+	JNE       levels8
+	VMOVDQU   X2, (CX)
+	JMP       levels8past1
+
+levels8:
+	TESTQ   $0x00000008, DX
+	JEQ     levels8past8
+	VMOVQ   X2, (CX)
+	VPSRLDQ $0x08, X2, X2
+	ADDQ    $+8, CX
+
+levels8past8:
+	TESTQ   $0x00000004, DX
+	JEQ     levels8past4
+	VMOVD   X2, (CX)
+	VPSRLDQ $0x04, X2, X2
+	ADDQ    $+4, CX
+
+levels8past4:
+	TESTQ   $0x00000002, DX
+	JEQ     levels8past2
+	VPEXTRW $0x00, X2, (CX)
+	VPSRLDQ $0x02, X2, X2
+	ADDQ    $+2, CX
+
+levels8past2:
+	TESTQ   $0x00000001, DX
+	JEQ     levels8past1
+	VPEXTRB $0x00, X2, (CX)
+	VPSRLDQ $0x01, X2, X2
+	ADDQ    $+1, CX
+
+levels8past1:
+	ADDQ      BX, AX
+	CMPQ      R12, $+2
+	JEQ       width1storedLevels
+	MOVQ      AX, CX
+	VPACKSSDW Y4, Y4, Y4
+	VPADDSW   Y12, Y4, Y4
+	VPACKUSWB Y4, Y4, Y4
+	VPERMD    Y4, Y13, Y4
+	CMPQ      DX, $+16
+	JNE       levels9
+	VMOVDQU   X4, (CX)
+	JMP       levels9past1
+
+levels9:
+	TESTQ   $0x00000008, DX
+	JEQ     levels9past8
+	VMOVQ   X4, (CX)
+	VPSRLDQ $0x08, X4, X4
+	ADDQ    $+8, CX
+
+levels9past8:
+	TESTQ   $0x00000004, DX
+	JEQ     levels9past4
+	VMOVD   X4, (CX)
+	VPSRLDQ $0x04, X4, X4
+	ADDQ    $+4, CX
+
+levels9past4:
+	TESTQ   $0x00000002, DX
+	JEQ     levels9past2
+	VPEXTRW $0x00, X4, (CX)
+	VPSRLDQ $0x02, X4, X4
+	ADDQ    $+2, CX
+
+levels9past2:
+	TESTQ   $0x00000001, DX
+	JEQ     levels9past1
+	VPEXTRB $0x00, X4, (CX)
+	VPSRLDQ $0x01, X4, X4
+	ADDQ    $+1, CX
+
+levels9past1:
+	ADDQ      BX, AX
+	CMPQ      R12, $+3
+	JEQ       width1storedLevels
+	MOVQ      AX, CX
+	VPACKSSDW Y6, Y6, Y6
+	VPADDSW   Y12, Y6, Y6
+	VPACKUSWB Y6, Y6, Y6
+	VPERMD    Y6, Y13, Y6
+	CMPQ      DX, $+16
+	JNE       levels10
+	VMOVDQU   X6, (CX)
+	JMP       levels10past1
+
+levels10:
+	TESTQ   $0x00000008, DX
+	JEQ     levels10past8
+	VMOVQ   X6, (CX)
+	VPSRLDQ $0x08, X6, X6
+	ADDQ    $+8, CX
+
+levels10past8:
+	TESTQ   $0x00000004, DX
+	JEQ     levels10past4
+	VMOVD   X6, (CX)
+	VPSRLDQ $0x04, X6, X6
+	ADDQ    $+4, CX
+
+levels10past4:
+	TESTQ   $0x00000002, DX
+	JEQ     levels10past2
+	VPEXTRW $0x00, X6, (CX)
+	VPSRLDQ $0x02, X6, X6
+	ADDQ    $+2, CX
+
+levels10past2:
+	TESTQ   $0x00000001, DX
+	JEQ     levels10past1
+	VPEXTRB $0x00, X6, (CX)
+	VPSRLDQ $0x01, X6, X6
+	ADDQ    $+1, CX
+
+levels10past1:
+	ADDQ      BX, AX
+	CMPQ      R12, $+4
+	JEQ       width1storedLevels
+	MOVQ      AX, CX
+	VPACKSSDW Y8, Y8, Y8
+	VPADDSW   Y12, Y8, Y8
+	VPACKUSWB Y8, Y8, Y8
+	VPERMD    Y8, Y13, Y8
+	CMPQ      DX, $+16
+	JNE       levels11
+	VMOVDQU   X8, (CX)
+	JMP       levels11past1
+
+levels11:
+	TESTQ   $0x00000008, DX
+	JEQ     levels11past8
+	VMOVQ   X8, (CX)
+	VPSRLDQ $0x08, X8, X8
+	ADDQ    $+8, CX
+
+levels11past8:
+	TESTQ   $0x00000004, DX
+	JEQ     levels11past4
+	VMOVD   X8, (CX)
+	VPSRLDQ $0x04, X8, X8
+	ADDQ    $+4, CX
+
+levels11past4:
+	TESTQ   $0x00000002, DX
+	JEQ     levels11past2
+	VPEXTRW $0x00, X8, (CX)
+	VPSRLDQ $0x02, X8, X8
+	ADDQ    $+2, CX
+
+levels11past2:
+	TESTQ   $0x00000001, DX
+	JEQ     levels11past1
+	VPEXTRB $0x00, X8, (CX)
+	VPSRLDQ $0x01, X8, X8
+	ADDQ    $+1, CX
+
+levels11past1:
+	ADDQ      BX, AX
+	CMPQ      R12, $+5
+	JEQ       width1storedLevels
+	MOVQ      AX, CX
+	VPACKSSDW Y10, Y10, Y10
+	VPADDSW   Y12, Y10, Y10
+	VPACKUSWB Y10, Y10, Y10
+	VPERMD    Y10, Y13, Y10
+	CMPQ      DX, $+16
+	JNE       levels12
+	VMOVDQU   X10, (CX)
+	JMP       levels12past1
+
+levels12:
+	TESTQ   $0x00000008, DX
+	JEQ     levels12past8
+	VMOVQ   X10, (CX)
+	VPSRLDQ $0x08, X10, X10
+	ADDQ    $+8, CX
+
+levels12past8:
+	TESTQ   $0x00000004, DX
+	JEQ     levels12past4
+	VMOVD   X10, (CX)
+	VPSRLDQ $0x04, X10, X10
+	ADDQ    $+4, CX
+
+levels12past4:
+	TESTQ   $0x00000002, DX
+	JEQ     levels12past2
+	VPEXTRW $0x00, X10, (CX)
+	VPSRLDQ $0x02, X10, X10
+	ADDQ    $+2, CX
+
+levels12past2:
+	TESTQ   $0x00000001, DX
+	JEQ     levels12past1
+	VPEXTRB $0x00, X10, (CX)
+	VPSRLDQ $0x01, X10, X10
+	ADDQ    $+1, CX
+
+levels12past1:
+	ADDQ BX, AX
+
+width1storedLevels:
+	MOVQ AX, ByteProduct_nextC+0(DI)
+	JMP  width1tile
+
+width1words:
+	MOVQ         ByteProduct_Cols+0(DI), R13
+	ANDQ         $+7, R13
+	VMOVQ        R13, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     laneNumbers<>+0(SB), Y15, Y15
+	MOVQ         ByteProduct_Cols+0(DI), R13
+	CMPQ         R13, $+8
+	JNE          width1storedRagged
+	MOVQ         ByteProduct_nextC+0(DI), AX
+	MOVQ         ByteProduct_CStride+0(DI), BX
+	VMOVUPS      Y0, (AX)
+	ADDQ         BX, AX
+	CMPQ         R12, $+1
+	JEQ          width1storedWhole
+	VMOVUPS      Y2, (AX)
+	ADDQ         BX, AX
+	CMPQ         R12, $+2
+	JEQ          width1storedWhole
+	VMOVUPS      Y4, (AX)
+	ADDQ         BX, AX
+	CMPQ         R12, $+3
+	JEQ          width1storedWhole
+	VMOVUPS      Y6, (AX)
+	ADDQ         BX, AX
+	CMPQ         R12, $+4
+	JEQ          width1storedWhole
+	VMOVUPS      Y8, (AX)
+	ADDQ         BX, AX
+	CMPQ         R12, $+5
+	JEQ          width1storedWhole
+	VMOVUPS      Y10, (AX)
+	ADDQ         BX, AX
+
+width1storedWhole:
+	MOVQ AX, ByteProduct_nextC+0(DI)
+	JMP  width1stored
+
+width1storedRagged:
+	MOVQ       ByteProduct_nextC+0(DI), AX
+	MOVQ       ByteProduct_CStride+0(DI), BX
+	VMASKMOVPS Y0, Y15, (AX)
+	ADDQ       BX, AX
+	CMPQ       R12, $+1
+	JEQ        width1storedTail
+	VMASKMOVPS Y2, Y15, (AX)
+	ADDQ       BX, AX
+	CMPQ       R12, $+2
+	JEQ        width1storedTail
+	VMASKMOVPS Y4, Y15, (AX)
+	ADDQ       BX, AX
+	CMPQ       R12, $+3
+	JEQ        width1storedTail
+	VMASKMOVPS Y6, Y15, (AX)
+	ADDQ       BX, AX
+	CMPQ       R12, $+4
+	JEQ        width1storedTail
+	VMASKMOVPS Y8, Y15, (AX)
+	ADDQ       BX, AX
+	CMPQ       R12, $+5
+	JEQ        width1storedTail
+	VMASKMOVPS Y10, Y15, (AX)
+	ADDQ       BX, AX
+
+width1storedTail:
+	MOVQ AX, ByteProduct_nextC+0(DI)
+
+width1stored:
+	JMP width1tile
+
+done:
+	VZEROUPPER
+	RET
+
+DATA firstTwoBytes<>+0(SB)/4, $0x80018000
+DATA firstTwoBytes<>+4(SB)/4, $0x80018000
+DATA firstTwoBytes<>+8(SB)/4, $0x80018000
+DATA firstTwoBytes<>+12(SB)/4, $0x80018000
+DATA firstTwoBytes<>+16(SB)/4, $0x80018000
+DATA firstTwoBytes<>+20(SB)/4, $0x80018000
+DATA firstTwoBytes<>+24(SB)/4, $0x80018000
+DATA firstTwoBytes<>+28(SB)/4, $0x80018000
+GLOBL firstTwoBytes<>(SB), RODATA|NOPTR, $32
+
+DATA bits47800000<>+0(SB)/4, $0x47800000
+GLOBL bits47800000<>(SB), RODATA|NOPTR, $4
+
+DATA levelOrder<>+0(SB)/4, $0x00000000
+DATA levelOrder<>+4(SB)/4, $0x00000004
+DATA levelOrder<>+8(SB)/4, $0x00000001
+DATA levelOrder<>+12(SB)/4, $0x00000005
+DATA levelOrder<>+16(SB)/4, $0x00000000
+DATA levelOrder<>+20(SB)/4, $0x00000000
+DATA levelOrder<>+24(SB)/4, $0x00000000
+DATA levelOrder<>+28(SB)/4, $0x00000000
+GLOBL levelOrder<>(SB), RODATA|NOPTR, $32
+
+// func lookupAVX2(p *struct{})
+// Requires: AVX, AVX2
+TEXT ·lookupAVX2(SB), $0-8
+	// p is a *ByteLookup.
+	MOVQ         p+0(FP), DI
+	MOVQ         ByteLookup_Dst+0(DI), AX
+	MOVQ         ByteLookup_Src+0(DI), BX
+	MOVQ         ByteLookup_Table+0(DI), CX
+	MOVQ         ByteLookup_Rows+0(DI), DX
+	VBROADCASTSS bits70707070<>+0(SB), Y0
+	VBROADCASTSS bits10101010<>+0(SB), Y1
+
+row:
+	MOVQ $+0, SI
+	JMP  test
+	PCALIGN $0x20
+
+vector:
+	VMOVUPS        (BX)(SI*1), Y2
+	VXORPS         X5, X5, X5
+	VBROADCASTI128 (CX), Y4
+	VPADDUSB       Y0, Y2, Y3
+	VPSHUFB        Y3, Y4, Y4
+	VPOR           Y4, Y5, Y5
+	VPSUBB         Y1, Y2, Y2
+	VBROADCASTI128 16(CX), Y4
+	VPADDUSB       Y0, Y2, Y3
+	VPSHUFB        Y3, Y4, Y4
+	VPOR           Y4, Y5, Y5
+	VPSUBB         Y1, Y2, Y2
+	VBROADCASTI128 32(CX), Y4
+	VPADDUSB       Y0, Y2, Y3
+	VPSHUFB        Y3, Y4, Y4
+	VPOR           Y4, Y5, Y5
+	VPSUBB         Y1, Y2, Y2
+	VBROADCASTI128 48(CX), Y4
+	VPADDUSB       Y0, Y2, Y3
+	VPSHUFB        Y3, Y4, Y4
+	VPOR           Y4, Y5, Y5
+	VPSUBB         Y1, Y2, Y2
+	VBROADCASTI128 64(CX), Y4
+	VPADDUSB       Y0, Y2, Y3
+	VPSHUFB        Y3, Y4, Y4
+	VPOR           Y4, Y5, Y5
+	VPSUBB         Y1, Y2, Y2
+	VBROADCASTI128 80(CX), Y4
+	VPADDUSB       Y0, Y2, Y3
+	VPSHUFB        Y3, Y4, Y4
+	VPOR           Y4, Y5, Y5
+	VPSUBB         Y1, Y2, Y2
+	VBROADCASTI128 96(CX), Y4
+	VPADDUSB       Y0, Y2, Y3
+	VPSHUFB        Y3, Y4, Y4
+	VPOR           Y4, Y5, Y5
+	VPSUBB         Y1, Y2, Y2
+	VBROADCASTI128 112(CX), Y4
+	VPADDUSB       Y0, Y2, Y3
+	VPSHUFB        Y3, Y4, Y4
+	VPOR           Y4, Y5, Y5
+	VPSUBB         Y1, Y2, Y2
+	VBROADCASTI128 128(CX), Y4
+	VPADDUSB       Y0, Y2, Y3
+	VPSHUFB        Y3, Y4, Y4
+	VPOR           Y4, Y5, Y5
+	VPSUBB         Y1, Y2, Y2
+	VBROADCASTI128 144(CX), Y4
+	VPADDUSB       Y0, Y2, Y3
+	VPSHUFB        Y3, Y4, Y4
+	VPOR           Y4, Y5, Y5
+	VPSUBB         Y1, Y2, Y2
+	VBROADCASTI128 160(CX), Y4
+	VPADDUSB       Y0, Y2, Y3
+	VPSHUFB        Y3, Y4, Y4
+	VPOR           Y4, Y5, Y5
+	VPSUBB         Y1, Y2, Y2
+	VBROADCASTI128 176(CX), Y4
+	VPADDUSB       Y0, Y2, Y3
+	VPSHUFB        Y3, Y4, Y4
+	VPOR           Y4, Y5, Y5
+	VPSUBB         Y1, Y2, Y2
+	VBROADCASTI128 192(CX), Y4
+	VPADDUSB       Y0, Y2, Y3
+	VPSHUFB        Y3, Y4, Y4
+	VPOR           Y4, Y5, Y5
+	VPSUBB         Y1, Y2, Y2
+	VBROADCASTI128 208(CX), Y4
+	VPADDUSB       Y0, Y2, Y3
+	VPSHUFB        Y3, Y4, Y4
+	VPOR           Y4, Y5, Y5
+	VPSUBB         Y1, Y2, Y2
+	VBROADCASTI128 224(CX), Y4
+	VPADDUSB       Y0, Y2, Y3
+	VPSHUFB        Y3, Y4, Y4
+	VPOR           Y4, Y5, Y5
+	VPSUBB         Y1, Y2, Y2
+	VBROADCASTI128 240(CX), Y4
+	VPADDUSB       Y0, Y2, Y3
+	VPSHUFB        Y3, Y4, Y4
+	VPOR           Y4, Y5, Y5
+	VPSUBB         Y1, Y2, Y2
+	VMOVUPS        Y5, (AX)(SI*1)
+	ADDQ           $+32, SI
+
+test:
+	CMPQ           SI, ByteLookup_last+0(DI)
+	JLT            vector
+	MOVQ           ByteLookup_last+0(DI), SI
+	VMOVUPS        (BX)(SI*1), Y2
+	VXORPS         X5, X5, X5
+	VBROADCASTI128 (CX), Y4
+	VPADDUSB       Y0, Y2, Y3
+	VPSHUFB        Y3, Y4, Y4
+	VPOR           Y4, Y5, Y5
+	VPSUBB         Y1, Y2, Y2
+	VBROADCASTI128 16(CX), Y4
+	VPADDUSB       Y0, Y2, Y3
+	VPSHUFB        Y3, Y4, Y4
+	VPOR           Y4, Y5, Y5
+	VPSUBB         Y1, Y2, Y2
+	VBROADCASTI128 32(CX), Y4
+	VPADDUSB       Y0, Y2, Y3
+	VPSHUFB        Y3, Y4, Y4
+	VPOR           Y4, Y5, Y5
+	VPSUBB         Y1, Y2, Y2
+	VBROADCASTI128 48(CX), Y4
+	VPADDUSB       Y0, Y2, Y3
+	VPSHUFB        Y3, Y4, Y4
+	VPOR           Y4, Y5, Y5
+	VPSUBB         Y1, Y2, Y2
+	VBROADCASTI128 64(CX), Y4
+	VPADDUSB       Y0, Y2, Y3
+	VPSHUFB        Y3, Y4, Y4
+	VPOR           Y4, Y5, Y5
+	VPSUBB         Y1, Y2, Y2
+	VBROADCASTI128 80(CX), Y4
+	VPADDUSB       Y0, Y2, Y3
+	VPSHUFB        Y3, Y4, Y4
+	VPOR           Y4, Y5, Y5
+	VPSUBB         Y1, Y2, Y2
+	VBROADCASTI128 96(CX), Y4
+	VPADDUSB       Y0, Y2, Y3
+	VPSHUFB        Y3, Y4, Y4
+	VPOR           Y4, Y5, Y5
+	VPSUBB         Y1, Y2, Y2
+	VBROADCASTI128 112(CX), Y4
+	VPADDUSB       Y0, Y2, Y3
+	VPSHUFB        Y3, Y4, Y4
+	VPOR           Y4, Y5, Y5
+	VPSUBB         Y1, Y2, Y2
+	VBROADCASTI128 128(CX), Y4
+	VPADDUSB       Y0, Y2, Y3
+	VPSHUFB        Y3, Y4, Y4
+	VPOR           Y4, Y5, Y5
+	VPSUBB         Y1, Y2, Y2
+	VBROADCASTI128 144(CX), Y4
+	VPADDUSB       Y0, Y2, Y3
+	VPSHUFB        Y3, Y4, Y4
+	VPOR           Y4, Y5, Y5
+	VPSUBB         Y1, Y2, Y2
+	VBROADCASTI128 160(CX), Y4
+	VPADDUSB       Y0, Y2, Y3
+	VPSHUFB        Y3, Y4, Y4
+	VPOR           Y4, Y5, Y5
+	VPSUBB         Y1, Y2, Y2
+	VBROADCASTI128 176(CX), Y4
+	VPADDUSB       Y0, Y2, Y3
+	VPSHUFB        Y3, Y4, Y4
+	VPOR           Y4, Y5, Y5
+	VPSUBB         Y1, Y2, Y2
+	VBROADCASTI128 192(CX), Y4
+	VPADDUSB       Y0, Y2, Y3
+	VPSHUFB        Y3, Y4, Y4
+	VPOR           Y4, Y5, Y5
+	VPSUBB         Y1, Y2, Y2
+	VBROADCASTI128 208(CX), Y4
+	VPADDUSB       Y0, Y2, Y3
+	VPSHUFB        Y3, Y4, Y4
+	VPOR           Y4, Y5, Y5
+	VPSUBB         Y1, Y2, Y2
+	VBROADCASTI128 224(CX), Y4
+	VPADDUSB       Y0, Y2, Y3
+	VPSHUFB        Y3, Y4, Y4
+	VPOR           Y4, Y5, Y5
+	VPSUBB         Y1, Y2, Y2
+	VBROADCASTI128 240(CX), Y4
+	VPADDUSB       Y0, Y2, Y3
+	VPSHUFB        Y3, Y4, Y4
+	VPOR           Y4, Y5, Y5
+	VPSUBB         Y1, Y2, Y2
+	VMOVUPS        Y5, (AX)(SI*1)
+	ADDQ           ByteLookup_DstStride+0(DI), AX
+	ADDQ           ByteLookup_Cols+0(DI), BX
+	SUBQ           $+1, DX
+	JGT            row
+	VZEROUPPER
+	RET
+
+DATA bits70707070<>+0(SB)/4, $0x70707070
+GLOBL bits70707070<>(SB), RODATA|NOPTR, $4
+
+DATA bits10101010<>+0(SB)/4, $0x10101010
+GLOBL bits10101010<>(SB), RODATA|NOPTR, $4
 
 // func spinAVX2(p *struct{})
 // Requires: AVX, FMA3

@@ -7,7 +7,7 @@ import (
 )
 
 // Move is a row-major block of Src, and the place for its copy.
-type Move[T Float] struct {
+type Move[T any] struct {
 	Rows, Cols           int // of the source; at least 1
 	Dst, Src             []T
 	DstStride, SrcStride int

@@ -91,6 +91,74 @@ func dotsAVX2(p *product32)
 //go:noescape
 func dotsAVX512(p *product32)
 
+func pairs(level isa.Level, p *product32) {
+	switch level {
+	case isa.AVX2:
+		pairsAVX2(p)
+	case isa.AVX512:
+		pairsAVX512(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func pairsAVX2(p *product32)
+
+//go:noescape
+func pairsAVX512(p *product32)
+
+func pairUp(level isa.Level, p *move32) {
+	switch level {
+	case isa.AVX2:
+		pairUpAVX2(p)
+	case isa.AVX512:
+		pairUpAVX512(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func pairUpAVX2(p *move32)
+
+//go:noescape
+func pairUpAVX512(p *move32)
+
+func byteProduct(level isa.Level, p *ByteProduct) {
+	switch level {
+	case isa.AVX2:
+		byteProductAVX2(p)
+	case isa.AVX512:
+		byteProductAVX512(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func byteProductAVX2(p *ByteProduct)
+
+//go:noescape
+func byteProductAVX512(p *ByteProduct)
+
+func lookup(level isa.Level, p *ByteLookup) {
+	switch level {
+	case isa.AVX2:
+		lookupAVX2(p)
+	case isa.AVX512:
+		lookupAVX512(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func lookupAVX2(p *ByteLookup)
+
+//go:noescape
+func lookupAVX512(p *ByteLookup)
+
 func spin(level isa.Level, p *product32) {
 	switch level {
 	case isa.AVX2:

@@ -66,6 +66,54 @@ func dots(level isa.Level, p *product32) {
 //go:noescape
 func dotsNEON(p *product32)
 
+func pairs(level isa.Level, p *product32) {
+	switch level {
+	case isa.NEON:
+		pairsNEON(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func pairsNEON(p *product32)
+
+func pairUp(level isa.Level, p *move32) {
+	switch level {
+	case isa.NEON:
+		pairUpNEON(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func pairUpNEON(p *move32)
+
+func byteProduct(level isa.Level, p *ByteProduct) {
+	switch level {
+	case isa.NEON:
+		byteProductNEON(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func byteProductNEON(p *ByteProduct)
+
+func lookup(level isa.Level, p *ByteLookup) {
+	switch level {
+	case isa.NEON:
+		lookupNEON(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func lookupNEON(p *ByteLookup)
+
 func spin(level isa.Level, p *product32) {
 	switch level {
 	case isa.NEON:

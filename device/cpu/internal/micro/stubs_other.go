@@ -41,6 +41,34 @@ func dots(level isa.Level, p *product32) {
 	}
 }
 
+func pairs(level isa.Level, p *product32) {
+	switch level {
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+func pairUp(level isa.Level, p *move32) {
+	switch level {
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+func byteProduct(level isa.Level, p *ByteProduct) {
+	switch level {
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+func lookup(level isa.Level, p *ByteLookup) {
+	switch level {
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
 func spin(level isa.Level, p *product32) {
 	switch level {
 	default:

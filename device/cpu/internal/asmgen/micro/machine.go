@@ -55,6 +55,7 @@ const (
 type machine interface {
 	scalarUnit
 	vectorUnit
+	byteUnit
 	// begin starts a function of one pointer, which it loads into args.
 	begin(name, argType string, frameBytes int)
 	ret()

@@ -22,13 +22,14 @@ const (
 	ahead
 )
 
-const productFrame = 6 * word
+const productFrame = 7 * word
 
 // Its frame.
 var (
 	rowsLeft, height   = local(0), local(1)
 	cursorA, cursorC   = local(2), local(3) // a row's byte offset, or its entry in a table
 	runsEnd, tileAhead = local(4), local(5)
+	pairStride         = local(6)
 )
 
 // product writes micro.Product's kernel. It walks down the rows a tile at a
@@ -47,6 +48,7 @@ const (
 	lanewise             // with columns, each with its own element of A
 	panels               // as lanewise, but all share an element of B
 	dots                 // with steps of the depth: a vector is one column
+	pairs                // as columns, with two steps of the depth in a lane, as bfloat16
 )
 
 func (p product) sum(row, v int) vec { return vec(row*p.panelVectors() + v) }
@@ -60,8 +62,8 @@ func writeProduct(f form) func(machine, fieldFunc) {
 func (p product) write() {
 	p.setUp()
 	p.label("tile")
-	p.pickHeight()
-	if p.form == columns {
+	p.pickHeight("picked")
+	if p.form == columns || p.form == pairs {
 		p.prefetchResult()
 	}
 	p.pointAtRows()
@@ -109,19 +111,24 @@ func (p product) setUp() {
 	p.store(runsEnd, count)
 	p.load(count, p.field("ahead"))
 	p.store(tileAhead, count)
+	if p.form == pairs {
+		p.machine.(bfloatUnit).beginPairs(count)
+		loadBytes(p, count, p.field("BStride"))
+		p.store(pairStride, count)
+	}
 }
 
 // pickHeight takes six rows, but splits seven or eight more evenly: a tile of
 // one or two rows waits on its loads.
-func (p product) pickHeight() {
+func (p product) pickHeight(picked string) {
 	p.load(count, rowsLeft)
 	p.branch(count, le, 0, "done")
 	p.move(nextRun, count)
-	p.branch(count, le, tileRows, "picked")
+	p.branch(count, le, tileRows, picked)
 	p.set(nextRun, tileRows)
-	p.branch(count, gt, tileRows+2, "picked")
+	p.branch(count, gt, tileRows+2, picked)
 	p.set(nextRun, 4)
-	p.label("picked")
+	p.label(picked)
 	p.store(height, nextRun)
 	p.sub(count, nextRun)
 	p.store(rowsLeft, count)
@@ -249,10 +256,21 @@ func (p product) sumRuns(name string, rows, width int) {
 		})
 	case dots:
 		p.whileAtLeast(p.lanes(), name, func() { p.step(0, rows, width, false) })
+	case pairs:
+		p.whileAtLeast(2, name, func() {
+			p.prefetch(at(ahead, 0))
+			p.addMem(ahead, p.field("aheadStep"))
+			p.pairStep(rows, width, false)
+		})
 	}
 	p.label(name + "single")
-	p.step(0, rows, width, p.form == dots)
-	if p.form != dots {
+	switch p.form {
+	case dots:
+		p.step(0, rows, width, true)
+	case pairs:
+		p.pairStep(rows, width, true)
+	default:
+		p.step(0, rows, width, false)
 		p.countDown(count, 1, name+"single")
 	}
 	p.label(name + "ran")

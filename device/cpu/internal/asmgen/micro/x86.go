@@ -16,13 +16,14 @@ import (
 type x86 struct {
 	c      *build.Context
 	suffix string
-	size   uint // of a vector, in bytes
-	data   map[uint32]operand.Mem
+	size   uint                   // of a vector, in bytes
+	tables map[string]operand.Mem // read-only data, by name
+	labels *int                   // counts those that instructions make for themselves
 }
 
 func newX86(suffix string, size uint) x86 {
 	c := build.NewContext()
-	return x86{c, suffix, size, map[uint32]operand.Mem{}}
+	return x86{c, suffix, size, map[string]operand.Mem{}, new(int)}
 }
 
 // R15 is safe only because no kernel holds a value in it while reading a global.
@@ -125,10 +126,7 @@ func (x x86) lanes() int      { return int(x.size) / float }
 func (x x86) zero(v vec) { x.c.VXORPS(vectorOf(v, 16), vectorOf(v, 16), vectorOf(v, 16)) }
 
 func (x x86) splat(v vec, bits uint32) {
-	if _, ok := x.data[bits]; !ok {
-		x.data[bits] = x.global(fmt.Sprintf("bits%08x", bits), bits)
-	}
-	x.c.VBROADCASTSS(x.data[bits], x.v(v))
+	x.c.VBROADCASTSS(x.constant(fmt.Sprintf("bits%08x", bits), bits), x.v(v))
 }
 
 func (x x86) global(name string, values ...uint32) operand.Mem {
