@@ -22,6 +22,8 @@ import (
 // and hidden states, and sets the stack's Int8 field. Functions that are compiled
 // afterwards use it in evaluation mode, and checkpoints keep it with the weights.
 //
+// [Quantize] does the same for all of a model's layers, without that field.
+//
 // The model's assignments take effect as in any run. Nothing else may use the
 // stacks meanwhile. On an error they are left as they were.
 func Calibrate[M graph.Model](ctx context.Context, dev *device.Device, model M, batches iter.Seq2[[]tensor.Tensor, error], stacks ...*RNN) (err error) {
@@ -67,7 +69,7 @@ func Calibrate[M graph.Model](ctx context.Context, dev *device.Device, model M, 
 	}
 	found := make([]rnn.Int8, len(stacks))
 	for i, o := range observers {
-		if found[i], err = o.int8(); err != nil {
+		if found[i], err = int8Of(o.reach); err != nil {
 			return fmt.Errorf("calibrating stack %d: %w", i, err)
 		}
 	}
@@ -98,7 +100,7 @@ func (r *RNN) apply(x *gorgonia.Node, weights rnn.Weights[*gorgonia.Node], optio
 type observer struct {
 	inputs, states []*gorgonia.Node // of the graph being built
 	// reach is how far the inputs go below and above 0, and then the states.
-	reach [4]float32
+	reach [4]float64
 }
 
 // watch notes what a use of the stack reads. A stack shows only its top layer, so
@@ -147,16 +149,6 @@ func (o *observer) collect(g *gorgonia.ExprGraph, stack int) *gorgonia.Node {
 
 func (o *observer) widen(reach []float32) {
 	for i, r := range reach {
-		o.reach[i] = max(o.reach[i], r)
+		o.reach[i] = max(o.reach[i], float64(r))
 	}
-}
-
-func (o *observer) int8() (q rnn.Int8, err error) {
-	if q.Input, err = rnn.QuantizationOf(-float64(o.reach[0]), float64(o.reach[1])); err != nil {
-		return q, fmt.Errorf("its input: %w", err)
-	}
-	if q.State, err = rnn.QuantizationOf(-float64(o.reach[2]), float64(o.reach[3])); err != nil {
-		return q, fmt.Errorf("its state: %w", err)
-	}
-	return q, nil
 }

@@ -29,6 +29,7 @@ type options struct {
 	data, mirror, device string
 	epochs               int
 	out, export          string
+	int8                 bool
 	config               graph.Config
 }
 
@@ -42,6 +43,7 @@ func main() {
 	flag.Uint64Var(&o.config.Seed, "seed", 1, "decides the first weights and the order of the data")
 	flag.StringVar(&o.out, "out", "", "a `folder` for checkpoints, TensorBoard's events and loss.svg; a run resumes from it")
 	flag.StringVar(&o.export, "export", "", "write the trained model to this ONNX `file`")
+	flag.BoolVar(&o.int8, "int8", false, "quantize the trained model, and test and export that")
 	flag.Parse()
 
 	var stdout, stderr io.Writer = os.Stdout, os.Stderr
@@ -81,6 +83,12 @@ func run(ctx context.Context, o options, stdout, stderr io.Writer) error {
 	accuracy, err := fit(ctx, dev, m, training, test, o, stderr)
 	if err != nil {
 		return err
+	}
+	if o.int8 {
+		fmt.Fprintf(stderr, "accuracy before quantizing: %.4f\n", accuracy)
+		if accuracy, err = m.quantize(ctx, dev, training, test, o.config, stderr); err != nil {
+			return err
+		}
 	}
 	if err := m.export(o.export); err != nil {
 		return err

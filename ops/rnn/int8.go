@@ -11,6 +11,7 @@ import (
 	"github.com/volute-ml/volute/internal/gorgonia/nodes"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/compose"
+	"github.com/volute-ml/volute/internal/ir/quantize"
 )
 
 // Quantization maps float32 to the 256 levels of a byte: x has the level
@@ -132,20 +133,6 @@ func (c Config) CheckInt8() error {
 
 // apply is [ir.RNN] on a whole tower, with its weights quantized.
 func (q *Int8) apply(r ir.Recurrence, operands []*ir.Value) []*ir.Value {
-	const tiniest = 1e-20 // keeps the scale of a row of zeros finite
-	var scales []*ir.Value
-	for pass := range r.Passes() {
-		pair := operands[ir.InputWeights.Operand(pass):][:2]
-		largest := []*ir.Value{ir.Max.Over(ir.Abs.Of(pair[0]), 1), ir.Max.Over(ir.Abs.Of(pair[1]), 1)}
-		if q.SharedScales {
-			both := ir.Max.Of(largest...)
-			largest = []*ir.Value{both, both}
-		}
-		for i, w := range pair {
-			scale := ir.Div.Of(w.Like(math.MaxInt8), ir.Max.Of(largest[i], w.Like(tiniest)))
-			pair[i], scales = ir.Round.Of(ir.Mul.Of(w, scale)).Cast(ir.Int8), append(scales, scale)
-		}
-	}
 	op := ir.Int8RNN{Recurrence: r, Input: ir.Quantization(q.Input), State: ir.Quantization(q.State)}
-	return ir.Apply(op, append(operands, ir.Join(0, scales...).Reshape(r.Passes(), 2, r.Cell.Gates()*r.Hidden))...)
+	return quantize.Int8RNN(op, operands, q.SharedScales)
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/volute-ml/volute/internal/gorgonia/stockops"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/quantize"
 )
 
 // Parameter is a tensor that outlives a run. The runtime implements it.
@@ -24,6 +25,8 @@ type Parameter interface {
 	Storage() ir.Storage
 	// Lend returns the stored elements in host memory, for Gorgonia to change.
 	Lend() (ir.Array, error)
+	// Calibration returns how the layers that multiply by it run in int8, or nil.
+	Calibration() *quantize.Calibration
 }
 
 // Use returns a parameter's value, before any assignment, in a graph.

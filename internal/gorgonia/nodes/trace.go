@@ -25,7 +25,23 @@ const maxBuilds = 4
 // what it computes from an [ir.Input] for each, with the parameters that it uses.
 // It runs the model again if Gorgonia's own nodes leave doubts about the first
 // graph. It fails through [ir.Failf].
+//
+// Calibrated layers run in int8, unless the model enters training mode.
 func Trace(model Model, types []ir.Type) (ir.Graph, []Parameter) {
+	g, scope := trace(model, types)
+	if len(scope.modes) == 0 {
+		g = calibrated(g, scope.Parameters())
+	}
+	return g, scope.Parameters()
+}
+
+// TraceFloats is [Trace] without regard for calibrations.
+func TraceFloats(model Model, types []ir.Type) (ir.Graph, []Parameter) {
+	g, scope := trace(model, types)
+	return g, scope.Parameters()
+}
+
+func trace(model Model, types []ir.Type) (ir.Graph, *Scope) {
 	b := newBuild(model, types, nil)
 	for builds := 1; ; builds++ {
 		again, doubt := b.separator.Review(b.graph)
@@ -47,7 +63,7 @@ func Trace(model Model, types []ir.Type) (ir.Graph, []Parameter) {
 	defer runtime.KeepAlive(b.graph)
 	l := NewLifter(b.graph, func(n *gorgonia.Node) *ir.Value { return b.inputs[n] })
 	l.session = stockops.Once(b.scope.builtInTraining, b.separator)
-	return ir.Graph{Outputs: l.Values(b.outputs), Updates: l.updates(b.scope.assignments())}, b.scope.Parameters()
+	return ir.Graph{Outputs: l.Values(b.outputs), Updates: l.updates(b.scope.assignments())}, b.scope
 }
 
 // build is one run of a model.
@@ -142,4 +158,4 @@ func boundValue(n *gorgonia.Node) ir.Array {
 }
 
 // withinTrace reports whether the caller is part of a model that [Trace] is running.
-func withinTrace() bool { return stockops.CalledBy(module + "internal/gorgonia/nodes.Trace") }
+func withinTrace() bool { return stockops.CalledBy(module + "internal/gorgonia/nodes.trace") }

@@ -9,7 +9,7 @@ import (
 
 // arithmetic is how a stack multiplies by its weights and stores its hidden state.
 type arithmetic interface {
-	// product returns the product by some rows of a pass's input or recurrent weights.
+	// product returns the product by some rows of one of a pass's matrices.
 	product(w ir.Weight, pass int, rows ir.Slice) linear
 	// stored returns h as the next step finds it.
 	stored(h *ir.Value) *ir.Value
@@ -99,8 +99,8 @@ func (s stack) cell(pass int) cell {
 		k.candidate = s.affine(ir.RecurrentWeights, ir.RecurrentBias, pass, newGate, 1)
 	}
 	k.recurrent = s.affine(ir.RecurrentWeights, ir.RecurrentBias, pass, 0, gates)
-	if projection := s.in[ir.ProjectionWeights.Operand(pass)]; projection != nil {
-		k.projection = func(h *ir.Value) *ir.Value { return compose.Linear(h, projection, nil) }
+	if s.in[ir.ProjectionWeights.Operand(pass)] != nil {
+		k.projection = s.product(ir.ProjectionWeights, pass, ir.Slice{Count: s.Projection, Step: 1})
 	}
 	return k
 }

@@ -123,10 +123,13 @@ func (r *rewriter) move(v *ir.Value) *ir.Value {
 	return nil
 }
 
+// safeDepth is the most products of centered bytes whose sum always fits an int32.
+const safeDepth = ir.MaxInt8Depth / 2
+
 func (r *rewriter) conv(op ir.Conv, in []*ir.Value) *ir.Value {
 	x, quantizedInput := activationOf(in[0])
 	filter, quantizedFilter := weightsOf(in[1], 0)
-	if !quantizedInput || !quantizedFilter || !isBare(op, in) {
+	if !quantizedInput || !quantizedFilter || !isBare(op, in) || filter.Shape[1:].Size() > safeDepth {
 		return nil
 	}
 	sums := Conv(op.Convolution, x.factor(), filter.factor())
@@ -146,7 +149,7 @@ func (r *rewriter) matMul(op ir.MatMul, in []*ir.Value) *ir.Value {
 	}
 	x, quantizedInput := activationOf(a)
 	weights, quantizedWeights := weightsOf(b, 1)
-	if !quantizedInput || !quantizedWeights {
+	if !quantizedInput || !quantizedWeights || weights.Shape[0] > safeDepth {
 		return nil
 	}
 	sums := MatMul(x.factor(), weights.factor())

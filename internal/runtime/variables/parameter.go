@@ -14,10 +14,11 @@ type Parameter struct {
 	name     string
 	variable *Variable
 	// order, unless nil, lists the axes as they are stored, outermost first.
-	order  []int
-	frozen atomic.Bool
-	traits Traits
-	err    error // why the parameter could not be made
+	order       []int
+	frozen      atomic.Bool
+	traits      Traits
+	calibration calibration
+	err         error // why the parameter could not be made
 }
 
 // Traits says how trainers and checkpoints treat a parameter. They are set before
@@ -36,7 +37,9 @@ type Traits struct {
 // NewParameter returns a parameter over a variable. If order is not nil, the
 // variable holds the parameter transposed by it.
 func NewParameter(name string, v *Variable, order []int) *Parameter {
-	return &Parameter{name: name, variable: v, order: order}
+	p := &Parameter{name: name, variable: v, order: order}
+	p.traits.Annex = &p.calibration
+	return p
 }
 
 // BadParameter returns a parameter whose every use reports err.

@@ -6,6 +6,7 @@ import (
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/compose"
 	"github.com/volute-ml/volute/internal/ir/decompose"
+	"github.com/volute-ml/volute/internal/ir/quantize"
 )
 
 // native is one of ONNX's operators, as an op that only the emitter sees.
@@ -51,8 +52,8 @@ func expanded(n *ir.Node, in []*ir.Value) []*ir.Value {
 		}
 	case ir.Normalize:
 		return normalized(op, in[0], in[1], in[2])
-	case ir.Quantize, ir.Dequantize:
-		return quantization(op, in)
+	case ir.Int8RNN:
+		return quantize.Spelled(op, in)
 	case ir.CrossEntropy:
 		return decompose.Form(op, in)
 	case ir.RNN:
@@ -129,6 +130,8 @@ func translated(n *ir.Node, in []*ir.Value) []*ir.Value {
 			}
 		}
 		return applyNative("MatMul", nil, out, in[:2]...)
+	case ir.Quantize, ir.Dequantize:
+		return quantization(op, in)
 	case ir.Nested:
 		return ir.Apply(op.WithBodies(collect(op.Bodies(), prepare)), in...)
 	case ir.Scatter:

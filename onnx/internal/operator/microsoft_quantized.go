@@ -184,13 +184,14 @@ func dynamicQuantizeLSTM(n *Node) Bound {
 		floats := c.on(slices.Clone(c.in[:inWScale])...)
 		floats.in[inW] = w.Levels.Cast(ir.Float32).Transpose(0, 2, 1)
 		floats.in[inR] = r.Levels.Cast(ir.Float32).Transpose(0, 2, 1)
+		multiply := func(which ir.Weight, pass int, x *ir.Value) *ir.Value {
+			if which == ir.InputWeights {
+				return w.timesInput(pass, x)
+			}
+			return r.timesState(pass, x)
+		}
 		return l.lowerBy(floats, func(recurrence ir.Recurrence, in []*ir.Value) []*ir.Value {
-			return decompose.RNNWith(recurrence, in, func(which ir.Weight, pass int, x *ir.Value) *ir.Value {
-				if which == ir.InputWeights {
-					return w.timesInput(pass, x)
-				}
-				return r.timesState(pass, x)
-			})
+			return decompose.RNNWith(recurrence, in, decompose.Arithmetic{Multiply: multiply})
 		})
 	})
 }
