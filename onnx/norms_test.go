@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/volute-ml/volute/device"
+	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/testing/modeltest"
 	"github.com/volute-ml/volute/internal/testing/testdevice"
 	"github.com/volute-ml/volute/onnx"
@@ -31,5 +32,16 @@ func TestNormsOfHugeAndTinyNumbers(t *testing.T) {
 		assert.Zero(t, norm)
 		norm, _ = run(1, math.Inf(-1))
 		assert.True(t, math.IsInf(norm, 1))
+	})
+}
+
+func TestMeansOfHugeNumbers(t *testing.T) {
+	testdevice.Each(t, func(t *testing.T, d *device.Device) {
+		session := open(t, d, parse(t, graphOf("x", "mean pooled", node("mean = ReduceMean x"), node("pooled = GlobalAveragePool x"))))
+		out, err := session.Run(t.Context(), onnx.Tensors{"x": tensorOf(ir.Float32, []int{1, 1, 3}, 3e38, 3e38, 3e38)})
+		require.NoError(t, err)
+		for _, a := range modeltest.Arrays(t, out["mean"], out["pooled"]) {
+			assert.InEpsilon(t, 3e38, a.Float(0), 1e-6)
+		}
 	})
 }

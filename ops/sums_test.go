@@ -104,6 +104,6 @@ func TestADeepProductPairsItsFactorsRightly(t *testing.T) {
 		for k := range depth {
 			want += left[k] * right[k]
 		}
-		assert.Equal(t, want, sum, at)
+		assert.InDelta(t, want, sum, 0, at)
 	}
 }

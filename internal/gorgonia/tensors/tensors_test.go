@@ -102,7 +102,7 @@ func TestATensorIsWhatPackageTensorMakes(t *testing.T) {
 		assert.True(t, want.Eq(got), shape)
 		sum, err := tensor.Add(want, got)
 		require.NoError(t, err)
-		assert.Equal(t, 2*want.GetF32(shape.Size()-1), sum.(*tensor.Dense).GetF32(shape.Size()-1))
+		assert.InDelta(t, 2*want.GetF32(shape.Size()-1), sum.(*tensor.Dense).GetF32(shape.Size()-1), 0)
 	}
 }
 
