@@ -44,7 +44,7 @@ var levels = [][]string{
 	{"internal/compiler/tuner"},
 	{"autotune", "internal/compiler/kernelbench"},
 	{"internal/compiler/pass"},
-	{"internal/compiler/padding", "internal/compiler/lower", "internal/compiler/arena"},
+	{"internal/compiler/lower", "internal/compiler/arena"},
 
 	// The CPU
 	{"device/cpu"},
@@ -81,7 +81,7 @@ var levels = [][]string{
 
 	// The IR
 	{"internal/ir/quantize", "internal/ir/cell"},
-	{"internal/ir/grad", "internal/ir/batch"},
+	{"internal/ir/grad", "internal/ir/padding", "internal/ir/batch"},
 	{"internal/ir/decompose"},
 	{"internal/ir/compose"},
 	{"internal/ir/view"},

@@ -5,9 +5,9 @@ import (
 	"encoding/binary"
 	"slices"
 
-	"github.com/volute-ml/volute/internal/compiler/padding"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/batch"
+	"github.com/volute-ml/volute/internal/ir/padding"
 	"github.com/volute-ml/volute/internal/runtime/engine"
 )
 

@@ -9,9 +9,9 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/volute-ml/volute/graph"
-	"github.com/volute-ml/volute/internal/compiler/padding"
 	"github.com/volute-ml/volute/internal/gorgonia/tensors"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/padding"
 	"github.com/volute-ml/volute/internal/runtime/engine"
 )
 

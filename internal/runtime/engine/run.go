@@ -7,9 +7,9 @@ import (
 
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/compiler/lower"
-	"github.com/volute-ml/volute/internal/compiler/padding"
 	"github.com/volute-ml/volute/internal/compiler/pass"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/padding"
 )
 
 // Run runs the program once and returns its outputs, which the caller owns but

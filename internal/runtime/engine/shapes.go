@@ -6,8 +6,8 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
-	"github.com/volute-ml/volute/internal/compiler/padding"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/padding"
 	"github.com/volute-ml/volute/internal/runtime/refcache"
 )
 

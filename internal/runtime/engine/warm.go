@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/volute-ml/volute/internal/compiler/padding"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/padding"
 )
 
 // Warm compiles and links the program that a call with such inputs would run.
