@@ -15,7 +15,9 @@ import (
 
 	"github.com/volute-ml/volute/autotune"
 	"github.com/volute-ml/volute/device"
+	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/graph"
+	"github.com/volute-ml/volute/internal/runtime/devices"
 	"github.com/volute-ml/volute/internal/testing/testdevice"
 	"github.com/volute-ml/volute/nn"
 	"github.com/volute-ml/volute/ops"
@@ -191,8 +193,30 @@ func newTrainer[M graph.Model](t *testing.T, d *device.Device, m *nn.Module, los
 	return trainer
 }
 
+// queued is a CPU that says it has a queue, so that failures are found as late as on a GPU.
+type queued struct{ driver.Device }
+
+func (q queued) Info() driver.Info {
+	info := q.Device.Info()
+	info.Queued = true
+	return info
+}
+
+func (queued) Close() error { return nil }
+
+// eachDevice is testdevice.Each, and then on a queued CPU.
+func eachDevice(t *testing.T, f func(t *testing.T, d *device.Device)) {
+	testdevice.Each(t, f)
+	t.Run("queued", func(t *testing.T) {
+		cpu := (*devices.Shared)(testdevice.Open(t, "cpu")).Driver()
+		d := (*device.Device)(devices.Share(queued{cpu}, nil))
+		t.Cleanup(func() { assert.NoError(t, d.Close()) })
+		f(t, d)
+	})
+}
+
 func TestPlantedFaultsAreNamedByLine(t *testing.T) {
-	testdevice.Each(t, func(t *testing.T, d *device.Device) {
+	eachDevice(t, func(t *testing.T, d *device.Device) {
 		for name, fault := range plantedFaults() {
 			t.Run(name, func(t *testing.T) {
 				p := &trap{Module: nn.NewModule(0)}
@@ -278,12 +302,14 @@ func TestFaultsInLayersAreNamed(t *testing.T) {
 }
 
 func TestAReplayDrawsTheRandomNumbersOfTheStepThatFailed(t *testing.T) {
-	testdevice.Each(t, func(t *testing.T, d *device.Device) {
+	eachDevice(t, func(t *testing.T, d *device.Device) {
 		p := &trap{Module: nn.NewModule(0)}
 		w := p.Parameter("w", nn.Constant(1), 2)
 		trainer := newTrainer(t, d, p.Module, func(x node) node {
-			noise := ops.Dropout(x, 0.5)
-			return ops.Mean(ops.Add(noise, p.here(ops.Div(w.Node(x.Graph()), ops.Dropout(x, 0.002)))))
+			sampled := ops.Cast(ops.Scale(ops.Uniform(x.Graph(), trapSteps), trapSteps/2), tensor.Int32) // an index to check
+			noise := ops.Add(ops.Dropout(x, 0.5), ops.Dropout(x, 0.5))
+			rare := p.here(ops.Div(w.Node(x.Graph()), ops.Dropout(x, 0.002)))
+			return ops.Mean(ops.Add(ops.Add(noise, rare), ops.Take(x, sampled, 0)))
 		}, still())
 		for range 4 {
 			var err error

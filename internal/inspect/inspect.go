@@ -60,8 +60,10 @@ func (s Subject) split(outputs []*ir.Value) traced {
 // trace returns a model's outputs, which draw the random numbers of the step with a counter.
 func trace(model nodes.Model, batch []ir.Array, counter *ir.Value) ([]*ir.Value, []nodes.Parameter) {
 	g, used := nodes.Trace(model, typesOf(batch))
-	outputs, _ := pass.Seed(g.Outputs, counter)
-	return outputs, used
+	// Random ops are numbered as they are met, and a step meets its checks of indices first.
+	_, _, fault := pass.Bounds(g.Outputs, func(pass.Check) int { return 1 })
+	seeded, _ := pass.Seed(append([]*ir.Value{fault}, g.Outputs...), counter)
+	return seeded[1:], used
 }
 
 // gradients returns those of the loss, with nil by what it does not depend on.
