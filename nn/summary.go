@@ -115,7 +115,7 @@ func (s Summary) String() string {
 	fmt.Fprintln(table, "layer\top\toutput\t parameters\t     MFLOP\t     MiB\tsite")
 	for _, l := range s.Layers {
 		fmt.Fprintf(table, "%s\t%s\t%v\t%11d\t%10.2f\t%8.2f\t%s\n",
-			cmp.Or(printable.Text(l.Name), "-"), l.Op, []int(l.Shape), l.Parameters, mega(l.Operations), mib(l.OutputBytes), l.Site)
+			cmp.Or(printable.Text(l.Name), "-"), printable.Text(l.Op), []int(l.Shape), l.Parameters, mega(l.Operations), mib(l.OutputBytes), l.Site)
 	}
 	table.Flush()
 	fmt.Fprintf(&text, "%d parameters (%d trainable) in %.2f MiB; %.2f MFLOP; %.2f MiB of outputs\n",

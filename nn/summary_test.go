@@ -1,6 +1,7 @@
 package nn_test
 
 import (
+	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -9,6 +10,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/volute-ml/volute/nn"
+	"github.com/volute-ml/volute/onnx"
 	"github.com/volute-ml/volute/ops"
 	"github.com/volute-ml/volute/ops/rnn"
 )
@@ -53,4 +55,25 @@ func TestASummaryCountsEachLayer(t *testing.T) {
 
 	_, err = nn.Summarize(model, tensor.New(tensor.Of(tensor.Float32), tensor.WithShape(batch, 9, steps)))
 	assert.ErrorContains(t, err, "summary_test.go:")
+}
+
+func TestASummaryListsTheNodesOfAnImportedModel(t *testing.T) {
+	m := nn.NewModule(0)
+	first := m.LinearWithWeightNorm("first", 3, 4)
+	second := m.Linear("second", 4, 5)
+	model := func(x *gorgonia.Node) *gorgonia.Node { return second.Forward(ops.ReLU(first.Forward(x))) }
+	x := tensor.New(tensor.Of(tensor.Float32), tensor.WithShape(2, 3))
+	path := filepath.Join(t.TempDir(), "model.onnx")
+	inputs := []onnx.Value{{Name: "x", Dtype: tensor.Float32, Shape: x.Shape()}}
+	require.NoError(t, onnx.Save(path, model, onnx.ExportConfig{Inputs: inputs}))
+	imported, err := onnx.Load(path)
+	require.NoError(t, err)
+	module := imported.Module()
+	s, err := nn.Summarize(func(in []*gorgonia.Node) []*gorgonia.Node { return module.Forward(in...) }, x)
+	require.NoError(t, err)
+	require.Len(t, s.Layers, 4, "each product and each bias is a node")
+	assert.Equal(t, tensor.Shape{2, 4}, s.Layers[0].Shape)
+	assert.Equal(t, "second", s.Layers[2].Name)
+	assert.Equal(t, 20, s.Layers[2].Parameters)
+	assert.EqualValues(t, 2*2*(12+20), s.Operations)
 }

@@ -1,12 +1,14 @@
 package inspect
 
 import (
+	"cmp"
 	"slices"
 
 	"gorgonia.org/gorgonia"
 
 	"github.com/volute-ml/volute/internal/gorgonia/nodes"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/decompose"
 )
 
 // Layer is an op of a model that uses parameters, or multiplies by weights.
@@ -30,35 +32,81 @@ func Layers(model nodes.Model, inputs []ir.Array) (layers []Layer, used []nodes.
 		}, typesOf(inputs))
 	})
 	for _, c := range calls {
-		l := Layer{Op: c.Name, Site: c.Site, Result: c.Results[0].Type, Parameters: c.Parameters, Operations: operations(c.Results)}
-		if len(l.Parameters) > 0 || l.Operations > 0 {
-			layers = append(layers, l)
-		}
+		layers = append(layers, layersOf(c)...)
 	}
-	return layers, used, err
+	idle := func(l Layer) bool { return len(l.Parameters) == 0 && l.Operations == 0 }
+	return slices.DeleteFunc(layers, idle), used, err
 }
 
-// operations counts two for each term of each product behind some values. A loop without a
-// bound counts as one step, and a branch as its dearer side.
-func operations(roots []*ir.Value) (total int64) {
-	for _, n := range ir.Sorted(stepwise(roots)...) {
-		switch op := n.Op.(type) {
-		case ir.MatMul:
-			batch, rows, columns, terms := op.Dims(n.In[0].Shape, n.In[1].Shape)
-			total += 2 * int64(batch) * int64(rows) * int64(columns) * int64(terms)
-		case ir.Conv:
-			total += 2 * int64(n.Out[0].Shape.Size()) * int64(n.In[1].Shape[1:].Size())
-		case ir.ConvDataGrad:
-			total += 2 * int64(n.In[0].Shape.Size()) * int64(n.In[1].Shape[1:].Size())
-		case ir.Scan:
-			total += int64(op.Steps) * operations(op.Body.Out)
-		case ir.Nested:
-			var each []int64
-			for _, body := range op.Bodies() {
-				each = append(each, operations(body.Out))
-			}
-			total += slices.Max(each)
+// layersOf returns a call as one layer or, if it is an imported model, as one for each node.
+func layersOf(c nodes.Call) []Layer {
+	var layers []Layer
+	places := map[string]int{} // of each inner site among the layers
+	origins := map[*ir.Node]nodes.Origin{}
+	for _, n := range ir.Sorted(c.Results...) {
+		if input, isInput := n.Op.(ir.Input); isInput {
+			origins[n] = c.Operands[input.Index]
+			continue
 		}
+		var o nodes.Origin
+		for _, v := range n.In {
+			if v != nil {
+				o.Add(origins[v.Node])
+			}
+		}
+		origins[n] = o
+		if !o.Data {
+			continue
+		}
+		origins[n] = nodes.Origin{Data: true}
+		inner := ""
+		if c.Site != "" && n.Site != c.Site {
+			inner = n.Site
+		}
+		if _, known := places[inner]; !known {
+			places[inner] = len(layers)
+			layers = append(layers, Layer{Op: cmp.Or(inner, c.Name), Site: c.Site})
+		}
+		l := &layers[places[inner]]
+		o.Add(nodes.Origin{Parameters: l.Parameters})
+		l.Parameters = o.Parameters
+		l.Operations += operationsOf(n)
+		l.Result = n.Out[0].Type
+	}
+	if len(layers) == 1 {
+		layers[0].Result = c.Results[0].Type
+	}
+	return layers
+}
+
+// operationsOf counts two for each term of each product in a node. A loop without a bound
+// counts as one step, and a branch as its dearer side.
+func operationsOf(n *ir.Node) int64 {
+	switch op := n.Op.(type) {
+	case ir.MatMul:
+		batch, rows, columns, terms := op.Dims(n.In[0].Shape, n.In[1].Shape)
+		return 2 * int64(batch) * int64(rows) * int64(columns) * int64(terms)
+	case ir.Conv:
+		return 2 * int64(n.Out[0].Shape.Size()) * int64(n.In[1].Shape[1:].Size())
+	case ir.ConvDataGrad:
+		return 2 * int64(n.In[0].Shape.Size()) * int64(n.In[1].Shape[1:].Size())
+	case ir.RNN:
+		return operations(decompose.Form(op, ir.Placeholders(ir.Types(n.In))))
+	case ir.Scan:
+		return int64(op.Steps) * operations(op.Body.Out)
+	case ir.Nested:
+		var most int64
+		for _, body := range op.Bodies() {
+			most = max(most, operations(body.Out))
+		}
+		return most
+	}
+	return 0
+}
+
+func operations(roots []*ir.Value) (total int64) {
+	for _, n := range ir.Sorted(roots...) {
+		total += operationsOf(n)
 	}
 	return total
 }

@@ -12,16 +12,15 @@ import (
 // Call is an op of a graph that works on data, and not on parameters and constants alone.
 type Call struct {
 	Name, Site string
-	// Results are computed from a placeholder for each operand.
-	Results []*ir.Value
-	// Parameters are those that its operands are made of without any data.
-	Parameters []Parameter
+	// Results are computed from an [ir.Input] for each operand.
+	Results  []*ir.Value
+	Operands []Origin
 }
 
 // Calls returns those that some nodes depend on, each after its operands. The nodes within
 // a scan's step are part of its call.
 func Calls(outputs []*gorgonia.Node) []Call {
-	l := callLister{origins: map[*gorgonia.Node]origin{}, listed: map[*call]bool{}}
+	l := callLister{origins: map[*gorgonia.Node]Origin{}, listed: map[*call]bool{}}
 	for _, n := range outputs {
 		l.visit(n)
 	}
@@ -30,52 +29,72 @@ func Calls(outputs []*gorgonia.Node) []Call {
 
 type callLister struct {
 	calls   []Call
-	origins map[*gorgonia.Node]origin
+	origins map[*gorgonia.Node]Origin
 	listed  map[*call]bool
 }
 
-// origin is what a node is computed from: data, or else some parameters.
-type origin struct {
-	data       bool
-	parameters []Parameter
+// Origin is what a value is computed from.
+type Origin struct {
+	Data bool
+	// Parameters are those that have not met data before.
+	Parameters []Parameter
 }
 
-func (l *callLister) visit(n *gorgonia.Node) origin {
+// Add joins another origin to o.
+func (o *Origin) Add(other Origin) {
+	o.Data = o.Data || other.Data
+	for _, p := range other.Parameters {
+		if !slices.Contains(o.Parameters, p) {
+			o.Parameters = append(o.Parameters, p)
+		}
+	}
+}
+
+func (l *callLister) visit(n *gorgonia.Node) Origin {
 	o, known := l.origins[n]
 	if known || !isChild(n) || Err(n) != nil {
 		return o
 	}
 	if p := ScopeOf(n.Graph()).ParameterOf(n); p != nil {
-		return origin{parameters: []Parameter{p}}
+		return Origin{Parameters: []Parameter{p}}
 	}
-	o.data = n.IsVar() && n.Value() == nil
+	o.Data = n.IsVar() && n.Value() == nil
 	for _, child := range stockops.Children(n) {
-		from := l.visit(child)
-		o.data = o.data || from.data
-		for _, p := range from.parameters {
-			if !slices.Contains(o.parameters, p) {
-				o.parameters = append(o.parameters, p)
-			}
-		}
+		o.Add(l.visit(child))
 	}
-	if o.data && n.Op() != nil {
-		l.list(n, o.parameters)
-		o.parameters = nil
+	if o.Data && n.Op() != nil {
+		l.list(n)
+		o.Parameters = nil
 	}
 	l.origins[n] = o
 	return o
 }
 
-func (l *callLister) list(n *gorgonia.Node, parameters []Parameter) {
+func (l *callLister) list(n *gorgonia.Node) {
 	op := opOf(n)
 	if op == nil {
-		placeholder := func(child *gorgonia.Node) *ir.Value { return ir.Apply(ir.Input{Type: TypeOf(child)})[0] }
-		result := stockops.Lift(n, placeholder, stockops.Once(nil, nil))
-		l.calls = append(l.calls, Call{Name: stockName(n), Results: []*ir.Value{result}, Parameters: parameters})
+		l.listStock(n)
 		return
 	}
-	if !l.listed[op.call] {
-		l.listed[op.call] = true
-		l.calls = append(l.calls, Call{Name: op.Name, Site: op.site, Results: op.body.Out, Parameters: parameters})
+	if l.listed[op.call] {
+		return
 	}
+	l.listed[op.call] = true
+	c := Call{Name: op.Name, Site: op.site, Results: op.body.Out}
+	for _, operand := range op.operands {
+		c.Operands = append(c.Operands, l.visit(operand))
+	}
+	l.calls = append(l.calls, c)
+}
+
+func (l *callLister) listStock(n *gorgonia.Node) {
+	c := Call{Name: stockName(n)}
+	placeholder := func(operand *gorgonia.Node) *ir.Value {
+		input := ir.Input{Index: len(c.Operands), Type: TypeOf(operand)}
+		c.Operands = append(c.Operands, l.visit(operand))
+		return ir.Apply(input)[0]
+	}
+	result := stockops.Lift(n, placeholder, stockops.Once(nil, nil))
+	c.Results = []*ir.Value{result}
+	l.calls = append(l.calls, c)
 }
