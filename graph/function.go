@@ -107,7 +107,11 @@ func Compile[M Model](dev *device.Device, model M, config Config) (*Function, er
 	if err != nil {
 		return nil, err
 	}
-	f := &Function{engine: e, model: func(g *gorgonia.ExprGraph, in []*gorgonia.Node) []*gorgonia.Node { return Apply(model, g, in...) }}
+	site := nodes.Site()
+	f := &Function{engine: e, model: func(g *gorgonia.ExprGraph, in []*gorgonia.Node) []*gorgonia.Node {
+		nodes.ScopeOf(g).CompiledAt = site
+		return Apply(model, g, in...)
+	}}
 	f.trace = f.traceModel
 	f.open, f.close = context.WithCancel(context.Background())
 	return f, nil

@@ -150,7 +150,7 @@ func Fail(g *gorgonia.ExprGraph, err error) *gorgonia.Node {
 	if g == nil {
 		g = gorgonia.NewGraph()
 	}
-	err = fmt.Errorf("%s: %w", Site(), err)
+	err = fmt.Errorf("%s: %w", ScopeOf(g).callerSite(), err)
 	ScopeOf(g).fail(err)
 	return addNode(g, &nodeOp{call: &call{Op: Op{Name: "Error"}}, typ: ir.TypeOf(ir.Float32), err: err})
 }

@@ -17,6 +17,9 @@ type Scope struct {
 	// AnySize asks ops for a form whose nodes do not depend on the sizes, in place
 	// of the fastest for each, because the graph is being exported.
 	AnySize bool
+	// CompiledAt is the site of the ops that no code of the user's calls, as when a layer's
+	// method is the whole model and is traced on the engine's own goroutine.
+	CompiledAt string
 	// Watching keeps what [Watch] has named in the IR, and Labelling puts the ops' names in
 	// its sites. They are for graphs that are traced to be looked into.
 	Watching, Labelling bool

@@ -15,19 +15,22 @@ import (
 var module = strings.TrimSuffix(reflect.TypeFor[Op]().PkgPath(), "internal/gorgonia/nodes")
 
 // Site returns the file and line at which the user's code called the library.
-func Site() string {
+func Site() string { return caller().site }
+
+// caller returns the innermost place that is the user's, or else one in the library.
+func caller() place {
 	var callers [32]uintptr
 	var at place
 	// The user's code is seldom far, and each frame costs time.
 	for _, depth := range []int{len(callers) / 4, len(callers)} {
-		for _, pc := range callers[:runtime.Callers(2, callers[:depth])] {
+		for _, pc := range callers[:runtime.Callers(3, callers[:depth])] {
 			at = placeOf(pc)
 			if !at.inLibrary {
-				return at.site
+				return at
 			}
 		}
 	}
-	return at.site
+	return at
 }
 
 // AtOneSite gives all the ops that build adds to g the caller's [Site]. That saves the
@@ -44,7 +47,15 @@ func (s *Scope) site() string {
 	if s.sharedSite != "" {
 		return s.sharedSite
 	}
-	return Site()
+	return s.callerSite()
+}
+
+func (s *Scope) callerSite() string {
+	at := caller()
+	if at.inLibrary && s.CompiledAt != "" {
+		return s.CompiledAt
+	}
+	return at.site
 }
 
 // place is a call in the program.
@@ -70,7 +81,7 @@ func placeOf(pc uintptr) place {
 func inLibrary(frame runtime.Frame) bool {
 	name, ours := strings.CutPrefix(frame.Function, module)
 	if !ours {
-		return strings.HasPrefix(frame.Function, "sync.")
+		return strings.HasPrefix(frame.Function, "sync.") || frame.Function == "runtime.goexit"
 	}
 	top, _, _ := strings.Cut(strings.ReplaceAll(name, ".", "/"), "/")
 	return !slices.Contains([]string{"examples", "cmd", "bench"}, top) && !strings.HasSuffix(frame.File, "_test.go")
