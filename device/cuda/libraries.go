@@ -18,7 +18,7 @@ const newestCUDA = 13
 
 // revision goes up when a change to Go code alters what a candidate's name
 // means. Changes to the CUDA sources are noticed without it.
-const revision = 1
+const revision = 2
 
 // libraries records what was loaded.
 type libraries struct {

@@ -160,7 +160,7 @@ func (op FusedScan) Bucket(in []Type) Kernel {
 
 // FitSpans implements [Sampler]. Nothing is known of the step, so its data is such that most
 // steps stay finite and forget their rounding errors: positive, since a root may be taken of
-// it, below 1, since it may be a decay, and with weights that shrink a vector.
+// it, below 1, since it may be a decay, and with weights and memories that shrink a vector.
 func (op FusedScan) FitSpans(in []Type, spans []Span) {
 	for i, t := range in {
 		spans[i] = Span{Low: 0, High: 1}
@@ -168,9 +168,39 @@ func (op FusedScan) FitSpans(in []Type, spans []Span) {
 			spans[i] = Span{Low: 0.25, High: 0.75}
 		}
 	}
-	for _, p := range op.Step.Products() {
-		spans[op.Ports[p.Weights].Tensor] = Span{Low: -math.Sqrt2 / 2, High: math.Sqrt2 / 2}.over(p.Inputs)
+	for buffer, terms := range op.Step.matrices() {
+		if terms > 0 {
+			spans[op.Ports[buffer].Tensor] = Span{Low: -math.Sqrt2 / 2, High: math.Sqrt2 / 2}.over(terms)
+		}
 	}
+}
+
+// matrices returns, for each input that is a product's weights or a memory that the step
+// attends to, the most terms of a sum that it enters. For the other inputs it gives 0.
+func (s *RowStep) matrices() []int {
+	terms := make([]int, s.Inputs)
+	for _, stage := range s.Stages {
+		if p := stage.Product; p != nil {
+			terms[p.Weights] = max(terms[p.Weights], p.Inputs, p.Outputs/4) // a result is summed in its turn
+		}
+		for _, loop := range stage.Loops {
+			summed := 1
+			for axis, reduced := range loop.Reduced {
+				if reduced {
+					summed *= loop.Shape[axis]
+				}
+			}
+			if summed == 1 || summed == loop.Shape.Size() {
+				continue
+			}
+			for _, instr := range loop.Body {
+				if b := instr.Access.Operand; instr.Fn == Load && instr.DType.IsFloat() && s.Role(b) == SharedInput {
+					terms[b] = max(terms[b], summed)
+				}
+			}
+		}
+	}
+	return terms
 }
 
 func (FusedScan) kernel() {}

@@ -66,11 +66,17 @@ func (s Span) Fill(rng *rand.Rand, a ir.Array) {
 
 // Data returns valid random values for a task's [Operands], scaled so that its
 // results are near 1 in size.
-func Data(rng *rand.Rand, task driver.Task) []ir.Array {
+func Data(rng *rand.Rand, task driver.Task) []ir.Array { return ScaledData(rng, task, 1) }
+
+// ScaledData is [Data] with every float multiplied by a factor.
+func ScaledData(rng *rand.Rand, task driver.Task, factor float64) []ir.Array {
 	types := Operands(task)
 	spans := spansOf(task[0], types)
 	arrays := make([]ir.Array, len(types))
 	for i, t := range types {
+		if t.DType.IsFloat() {
+			spans[i] = ir.Span{Low: spans[i].Low * factor, High: spans[i].High * factor}
+		}
 		if t.Present() {
 			arrays[i] = ir.NewArray(t)
 			Span(spans[i]).Fill(rng, arrays[i])

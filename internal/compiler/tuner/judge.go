@@ -3,6 +3,7 @@ package tuner
 import (
 	"errors"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -16,12 +17,23 @@ import (
 // that ran on it.
 type judge struct {
 	*kernelbench.Rig
+	task     driver.Task
 	kinked   bool
 	coarsest ir.DType // a 16-bit type that any result may have passed through, or 0
 	data     []ir.Array
 	operands []ir.Array // samples, as they were loaded
 	want     []ir.Array // samples of the first candidate's results
+	nudged   []ir.Array // the same on slightly larger data, if the task may be unstable
 	notes    driver.Notes
+}
+
+// seeded returns the generator of all made-up data, so that every process has the same verdicts.
+func seeded() *rand.Rand { return rand.New(rand.NewPCG(1, 1)) }
+
+// isUsers reports whether a task's arithmetic is the user's, so that no data is known to suit it.
+func isUsers(task driver.Task) bool {
+	_, contested := task[0].Op.(ir.Contested)
+	return contested
 }
 
 func newJudge(device driver.Device, task driver.Task) (*judge, error) {
@@ -29,8 +41,8 @@ func newJudge(device driver.Device, task driver.Task) (*judge, error) {
 	if err != nil {
 		return nil, err
 	}
-	j := &judge{Rig: rig, kinked: kernelbench.Kinked(task)}
-	if _, contested := task[0].Op.(ir.Contested); contested {
+	j := &judge{Rig: rig, task: task, kinked: kernelbench.Kinked(task)}
+	if isUsers(task) {
 		for _, t := range slices.Concat(task[0].In, task[0].Out) {
 			if t.DType.IsHalf() {
 				j.coarsest = t.DType
@@ -38,8 +50,7 @@ func newJudge(device driver.Device, task driver.Task) (*judge, error) {
 		}
 	}
 	rig.Sampled = true
-	// A fixed seed gives every process the same verdicts.
-	err = ir.Try(func() { j.data = kernelbench.Data(rand.New(rand.NewPCG(1, 1)), task) })
+	err = ir.Try(func() { j.data = kernelbench.Data(seeded(), task) })
 	if err == nil {
 		err = rig.Load(j.data)
 	}
@@ -69,6 +80,9 @@ func (j *judge) try(program *kernelbench.Program, notes driver.Notes) (time.Dura
 	if err == nil {
 		err = j.checkResults(notes)
 	}
+	if err == nil && j.nudged == nil && isUsers(j.task) {
+		err = j.nudge(program)
+	}
 	if errors.Is(err, kernelbench.ErrWrong) { // undo the damage, lest the next be blamed
 		if err := j.Load(j.data); err != nil {
 			return 0, err
@@ -93,12 +107,62 @@ func (j *judge) checkResults(notes driver.Notes) error {
 		j.want, j.notes = got, notes
 		return err
 	}
+	tolerance := func(a ir.Array) kernelbench.Tolerance { return j.tolerance(a.DType, notes|j.notes) }
 	for i, want := range j.want {
-		if err := j.tolerance(want.DType, notes|j.notes).Compare(got[i], want); err != nil {
+		if err := tolerance(want).Compare(got[i], want); err != nil {
+			if j.agreesWhereSteady(got, tolerance) {
+				return nil
+			}
 			return fmt.Errorf("result %d is %w", i, err)
 		}
 	}
 	return nil
+}
+
+// nudge runs the first candidate on data that is off by several rounding errors.
+func (j *judge) nudge(program *kernelbench.Program) error {
+	const margin = 8 // how many times a steady result may magnify an error
+	factor := 1 + j.tolerance(j.want[0].DType, j.notes).Relative/margin
+	err := j.Load(kernelbench.ScaledData(seeded(), j.task, factor))
+	if err == nil {
+		_, err = program.Time(1)
+	}
+	if err == nil {
+		j.nudged, err = j.Results()
+	}
+	return errors.Join(err, j.Load(j.data))
+}
+
+// agreesWhereSteady compares only those pieces of the results that a nudge leaves in place,
+// and wants at least one. On made-up data a user's recurrence may overflow or turn chaotic,
+// and then two right kernels part after some steps.
+func (j *judge) agreesWhereSteady(got []ir.Array, toleranceOf func(ir.Array) kernelbench.Tolerance) bool {
+	const length = 512 // enough that chaos does not agree by chance
+	steady := 0
+	for i, nudged := range j.nudged {
+		tolerance := toleranceOf(nudged)
+		for start := 0; start < nudged.Shape.Size(); start += length {
+			want := piece(j.want[i], start, length)
+			if !isFinite(want) || tolerance.Compare(piece(nudged, start, length), want) != nil {
+				continue
+			}
+			if tolerance.Compare(piece(got[i], start, length), want) != nil {
+				return false
+			}
+			steady++
+		}
+	}
+	return steady > 0
+}
+
+// piece returns up to length elements of an array as a vector.
+func piece(a ir.Array, start, length int) ir.Array {
+	length, size := min(length, a.Shape.Size()-start), a.DType.Size()
+	return ir.Array{Type: ir.TypeOf(a.DType, length), Data: a.Data[start*size:][:length*size]}
+}
+
+func isFinite(a ir.Array) bool {
+	return !a.DType.IsFloat() || !slices.ContainsFunc(a.Floats(), func(v float64) bool { return math.IsNaN(v) || math.IsInf(v, 0) })
 }
 
 // tolerance is wider than the devices' tests allow: both sides round, and sums

@@ -16,8 +16,10 @@ import (
 	"github.com/volute-ml/volute/autotune"
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/testing/cells"
 	"github.com/volute-ml/volute/internal/testing/conformance"
 	"github.com/volute-ml/volute/internal/testing/fakedevice"
+	"github.com/volute-ml/volute/internal/testing/reference"
 )
 
 // The fake kernels sleep, and the tests run on synctest's clock: times are
@@ -190,6 +192,38 @@ func TestAFaultyCandidateLoses(t *testing.T) {
 			})
 		}
 	}
+}
+
+// logistic is a cell that is chaotic from any start between 0 and 1.
+var logistic = cells.Cell{Name: "logistic", Build: func(m *cells.Model) (cells.Step, []*ir.Value) {
+	return func(s []*ir.Value, x *ir.Value) ([]*ir.Value, *ir.Value) {
+		rate := ir.Add.Of(x.Like(3.8), ir.Mul.Of(x.Like(0.1), ir.Tanh.Of(ir.Mul.Of(x, s[0]))))
+		h := ir.Mul.Of(ir.Mul.Of(rate, s[0]), ir.Sub.Of(s[0].Like(1), s[0]))
+		return []*ir.Value{h}, h
+	}, []*ir.Value{m.State(m.Hidden)}
+}}
+
+func TestAChaoticScanIsJudgedWhereItIsSteady(t *testing.T) {
+	task := conformance.Scans(logistic, cells.Size{Steps: 60, Batch: 8, Input: 64, Hidden: 64}, ir.Float32)[0].Task
+	offBy := func(relative float64) func(in, out []ir.Array) {
+		return func(in, out []ir.Array) {
+			first := ir.Array{Type: in[0].Type, Data: slices.Clone(in[0].Data)}
+			for i := range first.Shape.Size() {
+				first.SetFloat(i, first.Float(i)*(1+relative))
+			}
+			results, err := reference.Eval(task[0].Op, append([]ir.Array{first}, in[1:]...)...)
+			require.NoError(t, err)
+			for i, r := range results {
+				copy(out[i].Data, r.Data)
+			}
+		}
+	}
+	bubble(t, func(t *testing.T) {
+		d := gpu(spec{Name: "faulty", Time: ms, Tamper: offBy(0.01)}, spec{Name: "rounding", Time: 2 * ms, Tamper: offBy(2e-7)}, plain)
+		c := pickAll(t, d, autotune.Config{}, Request{Task: task})[0]
+		assert.Equal(t, "rounding", c.Winner)
+		assert.Contains(t, trialOf(c, "faulty").Refusal, "off by more than")
+	})
 }
 
 func TestTheEndOfALargeResultIsChecked(t *testing.T) {
