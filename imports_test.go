@@ -56,8 +56,8 @@ var levels = [][]string{
 	// NVIDIA's GPUs
 	{"device/cuda"},
 	{"device/cuda/internal/cublas", "device/cuda/internal/cudnn", "device/cuda/internal/nccl"},
-	{"device/cuda/internal/cu", "device/cuda/internal/nvrtc"},
-	{"device/cuda/internal/dynlib", "device/cuda/internal/fusion", "device/cuda/internal/rnn"},
+	{"device/cuda/internal/cu", "device/cuda/internal/nvrtc", "device/cuda/internal/rnn"},
+	{"device/cuda/internal/dynlib", "device/cuda/internal/fusion"},
 
 	{"device/driver", "internal/runtime/refcache"},
 
