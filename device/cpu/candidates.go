@@ -9,7 +9,9 @@ import (
 )
 
 func (d *device) Supports(call driver.Call) bool {
-	switch call.Op.(type) {
+	switch op := call.Op.(type) {
+	case ir.FusedScan:
+		return rnn.TakesScan(op)
 	case ir.Fused, ir.Gather:
 		return true
 	case ir.IntConv, ir.MaxLevels, ir.Lookup:
@@ -30,8 +32,10 @@ func (d *device) Candidates(task driver.Task) ([]driver.Candidate, error) {
 	call := task[0]
 	switch op := call.Op.(type) {
 	case ir.MatMul:
-		return d.matMulCandidates(op, call), nil
-	case ir.Conv, ir.ConvDataGrad, ir.ConvFilterGrad:
+		return withSteadyForms(call, func(call driver.Call) []driver.Candidate { return d.matMulCandidates(op, call) }), nil
+	case ir.Conv, ir.ConvDataGrad:
+		return withSteadyForms(call, d.convCandidates), nil
+	case ir.ConvFilterGrad:
 		return d.convCandidates(call), nil
 	case ir.IntConv:
 		return only("direct", func() *kernel { return d.intConv(op, call) })
@@ -47,6 +51,8 @@ func (d *device) Candidates(task driver.Task) ([]driver.Candidate, error) {
 		return only("tiles", func() *kernel { return d.fused(op, call.In) })
 	case ir.RNN:
 		return d.rnnCandidates(op.Recurrence, task, floatRNN(call)...), nil
+	case ir.FusedScan:
+		return d.scanCandidates(op, task), nil
 	case ir.Int8RNN:
 		return d.rnnCandidates(op.Recurrence, task, rnn.Int8), nil
 	case ir.Gather:

@@ -21,7 +21,7 @@ import (
 
 // kernelVersion is part of the fingerprint. Raise it when a change to the
 // kernels can change which candidate is fastest.
-const kernelVersion = 5
+const kernelVersion = 6
 
 type device struct {
 	isa  isa.Level

@@ -17,6 +17,8 @@ type kernel struct {
 	// bind returns the function that runs the call on a step's memory, without
 	// allocating. It must not touch that memory itself.
 	bind func(m *memory) (run func(), err error)
+	// steady, if not nil, returns the same kernel for weights that are stable, or nil.
+	steady func() *kernel
 }
 
 func (k *kernel) Workspace() int { return k.workspace }
@@ -47,7 +49,7 @@ type linkedStep struct {
 }
 
 func (d *device) Link(steps []driver.Step) (driver.Program, error) {
-	return driver.HostLoops{Kernels: d.linkKernels, Copy: copyRegion}.Link(steps)
+	return driver.HostLoops{Kernels: d.linkKernels, Copy: copyRegion}.Link(d.withQuickerLoops(steps))
 }
 
 func copyRegion(dst, src driver.Region) error {

@@ -19,6 +19,16 @@ func (d *device) rnnCandidates(r ir.Recurrence, task driver.Task, binders ...rnn
 	return candidates
 }
 
+// scanCandidates has none that is trusted: that is the scan's composed form.
+func (d *device) scanCandidates(op ir.FusedScan, task driver.Task) []driver.Candidate {
+	scan := rnn.NewScan(op)
+	var candidates []driver.Candidate
+	for _, split := range scan.Splits(d.rnnHost()) {
+		candidates = append(candidates, d.rnnCandidate(split, false, task, []rnnBinder{scan.Bind}))
+	}
+	return candidates
+}
+
 func (d *device) rnnHost() rnn.Host { return rnn.Host{Level: d.isa, Pool: d.pool} }
 
 func floatRNN(call driver.Call) []rnnBinder {

@@ -61,10 +61,14 @@ func GELU(x *ir.Value) *ir.Value {
 
 // Softplus returns log(1+eˣ) without overflow.
 func Softplus(x *ir.Value) *ir.Value {
-	// Zero takes one of the two smooth branches whole, so its derivatives are right.
 	negative := ir.Less.Of(x, x.Like(0))
 	tail := ir.Log1p.Of(ir.Exp.Of(ir.Select.Of(negative, x, ir.Neg.Of(x))))
-	return ir.Select.Of(negative, tail, ir.Add.Of(x, tail))
+	y := ir.Select.Of(negative, tail, ir.Add.Of(x, tail))
+	// Going back through both branches would take several times as long as this.
+	backward := ir.Trace([]ir.Type{x.Type, y.Type, y.Type}, func(in []*ir.Value) []*ir.Value {
+		return []*ir.Value{ir.Mul.Of(in[2], ir.Sigmoid.Of(in[0]))}
+	})
+	return ir.Apply(ir.Custom{Inputs: 1, Backward: backward}, x, y)[0]
 }
 
 // Random returns floats of type t, uniform in [0, 1).

@@ -35,6 +35,13 @@ func scanCase(op ir.FusedScan, in []ir.Type, d ir.DType) Case {
 	for _, p := range op.Step.Products() {
 		weights = append(weights, op.Ports[p.Weights].Tensor)
 	}
+	// Whatever else a product shares has both signs, or its sums would be large, and rounding
+	// them to 16 bits would swamp their differences.
+	for i := op.Scan.Shared(); i < len(in); i++ {
+		if in[i].DType.IsHalf() && !slices.Contains(weights, i) {
+			c = c.drawing(i, -0.5, 0.5)
+		}
+	}
 	if op.Scan.Steps%2 == 0 {
 		c = c.Stable(weights...)
 	}

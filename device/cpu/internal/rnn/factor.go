@@ -1,10 +1,9 @@
 package rnn
 
 import (
-	"cmp"
-
 	"github.com/volute-ml/volute/device/cpu/internal/gemm"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/cell"
 )
 
 // factor is a weight, packed as the right factor of a product. Its columns are
@@ -13,7 +12,7 @@ type factor[T gemm.Float] interface {
 	// Refresh packs the weight, unless it is stable and has not changed.
 	Refresh()
 	// Mul sets a share's columns of n rows of c to those of a·f, after the epilogue.
-	Mul(p *part, c, a rows[T], n int, ep gemm.Epilogue[T])
+	Mul(p *part, c, a rows[T], n int, ep *gemm.Epilogue[T])
 	// MulPart does a part of that job, on a factor with one share.
 	MulPart(worker int, job gemm.Job, part int, c, a rows[T], n int, ep gemm.Epilogue[T])
 }
@@ -38,88 +37,94 @@ type view struct {
 	shares     int
 }
 
-func (s *stack[T]) newFloatFactor(pass int, w ir.Weight, v view) factor[T] {
-	stored := s.weight(pass, w)
-	depth, cols := v.rows.len(), stored.Cols
-	if v.transposed {
-		depth, cols = cols, depth
+func rowsOfFactor(f cell.Factor) span {
+	return span{f.FirstGate * f.Rows, (f.FirstGate + f.Gates) * f.Rows}
+}
+
+// columns returns each share's blocks of n columns.
+func (v view) columns(n int) [][]span {
+	gates := make([]span, v.gates)
+	for gate := range gates {
+		gates[gate] = span{gate * n / v.gates, (gate + 1) * n / v.gates}
 	}
-	f := &floatFactor[T]{engine: s.engine, blocks: make([][]block[T], v.shares)}
+	return Split{Shares: v.shares}.columns(gates)
+}
+
+func (s *stack[T]) newFloatFactor(pass int, w ir.Weight, v view) factor[T] {
+	m := s.weight(pass, w)
+	m.Rows = v.rows.len()
+	if !s.isMeasuring() {
+		m.Data = m.Data[v.rows.lo*m.Cols:]
+	}
+	if v.transposed {
+		m = m.T()
+	}
+	return s.newPacked(w.Operand(pass), v, v.columns(m.Cols), source[T]{Matrix: m})
+}
+
+// source is a matrix to pack. Prepare, if not nil, computes it.
+type source[T gemm.Float] struct {
+	gemm.Matrix[T]
+	prepare func()
+}
+
+// newPacked returns a factor that is made from an operand, given each share's columns.
+func (b *binding[T]) newPacked(operand int, layout any, columns [][]span, from source[T]) *floatFactor[T] {
+	f := &floatFactor[T]{engine: b.engine, blocks: make([][]block[T], len(columns))}
 	size := 0
-	for share := range f.blocks {
-		for _, c := range v.columns(cols, share) {
+	for share, spans := range columns {
+		for _, c := range spans {
 			f.blocks[share] = append(f.blocks[share], block[T]{cols: c})
-			size += s.engine.PackedLen(depth, c.len())
+			size += b.engine.PackedLen(from.Rows, c.len())
 		}
 	}
 	var fill func()
 	var data []byte
-	if data, f.pack = s.packed(w.Operand(pass), v, size*sizeOf[T](), func() { fill() }); data != nil {
-		source := stored.Slice(v.rows.lo, v.rows.hi, 0, stored.Cols)
-		fill = s.packer(f, ir.As[T](data), either(v.transposed, source.T(), source))
+	data, f.pack = b.packed(operand, layout, size*sizeOf[T](), func() {
+		if from.prepare != nil {
+			from.prepare()
+		}
+		fill()
+	})
+	if data != nil {
+		fill = b.packer(f, ir.As[T](data), from.Matrix)
 	}
 	return f
 }
 
-// packed returns the memory for a packed operand, which is nil while measuring,
-// and the function that brings it up to date.
-func (s *stack[T]) packed(operand int, layout any, size int, pack func()) (data []byte, refresh func()) {
-	if !s.call.IsStable(operand) {
-		return take[byte](s.work, size), pack
-	}
-	if s.mem.Packed == nil {
-		return nil, nil
-	}
-	data, refresh, err := s.mem.Packed(operand, layout, size, func([]byte) { pack() })
-	s.err = cmp.Or(s.err, err)
-	return data, refresh
-}
-
-// columns returns the blocks of one share of n columns.
-func (v view) columns(n, share int) []span {
-	if v.shares == 1 {
-		return []span{{0, n}}
-	}
-	units := Split{Shares: v.shares}.share(n/v.gates, share)
-	blocks := make([]span, v.gates)
-	for gate := range blocks {
-		blocks[gate] = span{gate*n/v.gates + units.lo, gate*n/v.gates + units.hi}
-	}
-	return blocks
-}
-
 // packer lays f's blocks out in data, and returns the function that fills them.
-func (s *stack[T]) packer(f *floatFactor[T], data []T, source gemm.Matrix[T]) func() {
+func (b *binding[T]) packer(f *floatFactor[T], data []T, source gemm.Matrix[T]) func() {
 	type piece struct {
 		packed gemm.Packed[T]
 		source gemm.Matrix[T]
 	}
 	const pieceColumns = 128
 	var pieces []piece
-	team := s.host.Pool.Workers(len(data) / 4)
+	team := b.host.Pool.Workers(len(data) / 4)
 	for _, blocks := range f.blocks {
 		for i := range blocks {
-			b := &blocks[i]
-			b.packed = s.engine.Packed(data, source.Rows, b.cols.len())
-			data = data[len(b.packed.Data):]
-			for lo := 0; lo < b.cols.len(); lo += pieceColumns {
-				hi := min(lo+pieceColumns, b.cols.len())
-				pieces = append(pieces, piece{b.packed.Columns(lo, hi), source.Slice(0, source.Rows, b.cols.lo+lo, b.cols.lo+hi)})
+			own := &blocks[i]
+			own.packed = b.engine.Packed(data, source.Rows, own.cols.len())
+			data = data[len(own.packed.Data):]
+			for lo := 0; lo < own.cols.len(); lo += pieceColumns {
+				hi := min(lo+pieceColumns, own.cols.len())
+				pieces = append(pieces, piece{own.packed.Columns(lo, hi), source.Slice(0, source.Rows, own.cols.lo+lo, own.cols.lo+hi)})
 			}
 		}
 	}
 	fill := func(_, i int) { pieces[i].packed.Fill(pieces[i].source) }
-	return func() { s.host.Pool.For(len(pieces), team, fill) }
+	return func() { b.host.Pool.For(len(pieces), team, fill) }
 }
 
 func (f *floatFactor[T]) Refresh() { f.pack() }
 
-func (f *floatFactor[T]) Mul(p *part, c, a rows[T], n int, ep gemm.Epilogue[T]) {
+func (f *floatFactor[T]) Mul(p *part, c, a rows[T], n int, ep *gemm.Epilogue[T]) {
 	blocks := f.blocks[p.share]
 	for i := range blocks {
-		b := blocks[either(p.odd, len(blocks)-1-i, i)]
-		b.packed.Backward = p.odd
-		f.engine.MulPacked(matrix(c.at(0, b.cols.lo), n, b.cols.len()), matrix(a, n, b.packed.Rows), b.packed, ep.From(b.cols.lo, b.cols.lo))
+		b := &blocks[either(p.odd, len(blocks)-1-i, i)]
+		packed := b.packed
+		packed.Backward = p.odd
+		f.engine.MulPacked(matrix(c.at(0, b.cols.lo), n, b.cols.len()), matrix(a, n, packed.Rows), packed, ep.From(b.cols.lo, b.cols.lo))
 	}
 }
 
@@ -130,23 +135,3 @@ func (f *floatFactor[T]) MulPart(_ int, job gemm.Job, part int, c, a rows[T], n 
 
 // onto is the epilogue that adds a product to c.
 func onto[T gemm.Float](c rows[T]) gemm.Epilogue[T] { return gemm.Epilogue[T]{Add: c.data} }
-
-// recurrentFactors returns the factors of a step's phases, for the forward
-// products if transposed is set and otherwise for the gradient's.
-func (p *pass[T]) recurrentFactors(transposed bool) []factor[T] {
-	of := func(w ir.Weight, first, gates, units int) factor[T] {
-		v := view{rows: span{first * units, (first + gates) * units}, transposed: transposed, gates: 1, shares: p.Shares}
-		if transposed {
-			v.gates = gates
-		}
-		return p.newFactor(p.index, w, v)
-	}
-	switch {
-	case p.Cell == ir.GRUResetBefore:
-		return []factor[T]{of(ir.RecurrentWeights, 0, 2, p.Hidden), of(ir.RecurrentWeights, 2, 1, p.Hidden)}
-	case p.Projection > 0:
-		return []factor[T]{of(ir.RecurrentWeights, 0, 4, p.Hidden), of(ir.ProjectionWeights, 0, 1, p.Projection)}
-	default:
-		return []factor[T]{of(ir.RecurrentWeights, 0, p.Cell.Gates(), p.Hidden)}
-	}
-}

@@ -17,10 +17,11 @@ const (
 // Forward binds a call of [ir.RNN].
 func Forward[T gemm.Float](host Host, split Split, call driver.Call, mem Memory) (Kernel, error) {
 	op := call.Op.(ir.RNN)
-	return newStack[T](host, split, op.Recurrence, call, mem).forward(op.Train)
+	return newStack(newBinding[T](host, split, call, mem), op.Recurrence, op.Train).forward()
 }
 
-func (s *stack[T]) forward(train bool) (Kernel, error) {
+func (s *stack[T]) forward() (Kernel, error) {
+	train := s.layer.Train
 	window := gemm.EvenStep(s.steps, max(spanRows/s.batch, 1), 1)
 	if s.Wavefront {
 		window = min(window, max(s.steps/(4*s.Layers), minSpan))
@@ -54,7 +55,7 @@ func (s *stack[T]) forward(train bool) (Kernel, error) {
 		var passes []*forwardPass[T]
 		for i := first; i < first+together; i++ {
 			if !train {
-				tapes = append(tapes, s.newTape(window*s.batch, 2*s.batch))
+				tapes = append(tapes, s.newTape(window*s.batch))
 			}
 			passes = append(passes, s.newForwardPass(i, tapes[i], sequences[i/s.directions], sequences[i/s.directions+1]))
 		}
@@ -104,7 +105,7 @@ type band[T gemm.Float] struct {
 
 func newBand[T gemm.Float](s *stack[T], passes []*forwardPass[T], window int) *band[T] {
 	b := &band[T]{stack: s, passes: passes, window: window}
-	b.sweep = newSweeper(&s.geometry, s.Split, s.host.Pool, len(passes), func(pass, k, phase int, part *part) {
+	b.sweep = s.newSweeper(len(passes), func(pass, k, phase int, part *part) {
 		if p := passes[pass]; k < p.window.len() {
 			p.step(p.window.lo+k, phase, part)
 		}

@@ -1,15 +1,19 @@
 package rnn
 
 import (
+	"slices"
+
 	"github.com/volute-ml/volute/device/cpu/internal/gemm"
+	"github.com/volute-ml/volute/device/cpu/internal/vec"
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/cell"
 )
 
 // Gradient binds a call of [ir.RNNGrad].
 func Gradient[T gemm.Float](host Host, split Split, call driver.Call, mem Memory) (Kernel, error) {
 	op := call.Op.(ir.RNNGrad)
-	s := newStack[T](host, split, op.Recurrence, call, mem)
+	s := newStack(newBinding[T](host, split, call, mem), op.Recurrence, true)
 	inputs, tapes := s.record(rowsOf[byte](mem.In, op.Operands()+ir.RNNGradReserve, 0, 0).data)
 	all, outputs := s.steps*s.batch, s.inputOf(1)
 	m := newMultiplier(s)
@@ -55,20 +59,83 @@ func Gradient[T gemm.Float](host Host, split Split, call driver.Call, mem Memory
 // absent.
 func layerGradient[T gemm.Float](m *multiplier[T], passes []*gradientPass[T], x, dx rows[T]) func() {
 	s := m.stack
-	sweep := newSweeper(&s.geometry, s.Split, s.host.Pool, len(passes), func(pass, k, phase int, part *part) {
-		passes[pass].step(s.longest-1-k, phase, part)
+	sweep := s.newSweeper(len(passes), func(pass, k, phase int, part *part) {
+		p := passes[pass]
+		// The last product yields only the gradient of the initial h.
+		if k < s.longest || phase < len(p.products)-1 || s.has(ir.RNNHidden) {
+			p.step(k-1, phase, part)
+		}
 	})
 	return func() {
 		for _, p := range passes {
 			p.begin()
 		}
-		sweep(s.longest + 1) // one more carries the first step's gradient to the initial state
+		sweep(s.longest + 1) // one more goes up to the first product
 		for i, p := range passes {
 			p.end()
 			p.weightGradients(m, x)
 			if dx.present() && s.total() > 0 {
 				p.inputGradient(m, dx, i > 0)
 			}
+		}
+	}
+}
+
+// gradientPass goes back over a pass's steps, turning its records into their gradients.
+type gradientPass[T gemm.Float] struct {
+	*pass[T]
+	records      rows[T]
+	outers       []cell.Outer
+	inputWeights gemm.Matrix[T]
+	gradients    [ir.WeightsPerPass]gemm.Matrix[T]
+	slots        int
+	sumCols      vec.Fold
+}
+
+func (s *stack[T]) newGradientPass(index int, t tape[T], dy rows[T]) *gradientPass[T] {
+	p := &gradientPass[T]{
+		pass:         s.newPass(index, &s.formulas.backward, t, dy),
+		records:      t.records,
+		outers:       s.layer.Outers(),
+		inputWeights: s.weight(index, ir.InputWeights),
+		slots:        s.layer.Record().Slots,
+		sumCols:      s.vec.FoldCols(ir.Add, s.layer.DType),
+	}
+	p.backward = !p.backward
+	p.hold(cell.Sums, s.layer.Sums()*s.Hidden)
+	for _, f := range slices.Backward(s.layer.Factors()) {
+		v := view{rows: rowsOfFactor(f), gates: 1, shares: s.Shares}
+		p.products = append(p.products, product[T]{factor: s.newFactor(index, f.Weight, v)})
+	}
+	for w := range ir.WeightsPerPass {
+		p.gradients[w] = matrixOf[T](s.mem.Out, w.Operand(index), s.WeightShape(w, index, s.input))
+	}
+	p.compile()
+	return p
+}
+
+func (p *gradientPass[T]) begin() {
+	p.refresh()
+	clear(p.buffers[cell.Sums].data)
+	p.load(cell.Hidden, p.Operands()+ir.RNNGradDHidden, p.width)
+	p.load(cell.CellState, p.Operands()+ir.RNNGradDCell, p.Hidden)
+}
+
+// end writes the gradients of the initial state, the biases and the peepholes.
+func (p *gradientPass[T]) end() {
+	p.unload(cell.Hidden, ir.RNNHidden, p.width)
+	p.unload(cell.CellState, ir.RNNCell, p.Hidden)
+	// total adds up the rows' sums, from a column on, into part of a gradient.
+	total := func(w ir.Weight, part span, col int) {
+		if dst := p.gradients[w].Data; dst != nil {
+			p.sumCols(vec.At(dst[part.lo:]), p.buffers[cell.Sums].from(0, col), p.batch, part.len())
+		}
+	}
+	total(ir.InputBias, span{0, p.gates}, 0)
+	total(ir.Peepholes, span{0, (p.layer.Sums() - p.slots) * p.Hidden}, p.slots*p.Hidden)
+	for _, o := range p.outers {
+		if o.Weight == ir.RecurrentWeights {
+			total(ir.RecurrentBias, rowsOfFactor(o.Factor), o.Gradient)
 		}
 	}
 }
@@ -82,30 +149,23 @@ func (p *gradientPass[T]) weightGradients(m *multiplier[T], x rows[T]) {
 		if dst.Data == nil {
 			return
 		}
-		if dst = dst.Slice(part.lo, part.hi, 0, dst.Cols); p.total() == 0 {
+		dst = dst.Slice(part.lo, part.hi, 0, dst.Cols)
+		if p.total() == 0 {
 			clear(dst.Data[:dst.Rows*dst.Cols])
 			return
 		}
-		m.mul(dst, matrix(d.at(0, part.lo), p.total(), part.len()).T(), matrix(in, p.total(), dst.Cols), gemm.Epilogue[T]{})
+		m.mul(dst, matrix(d, p.total(), part.len()).T(), matrix(in, p.total(), dst.Cols), gemm.Epilogue[T]{})
 	}
-	all := span{0, p.gates}
-	outer(ir.InputWeights, all, p.sums, x)
-	switch p.Cell {
-	case ir.GRU:
-		outer(ir.RecurrentWeights, all, p.extra, p.fed)
-	case ir.GRUResetBefore:
-		outer(ir.RecurrentWeights, span{0, 2 * p.Hidden}, p.sums, p.fed)
-		outer(ir.RecurrentWeights, span{2 * p.Hidden, p.gates}, p.sums, p.extra)
-	default:
-		outer(ir.RecurrentWeights, all, p.sums, p.fed)
-		outer(ir.ProjectionWeights, span{0, p.width}, p.dProjected, p.extra)
+	outer(ir.InputWeights, span{0, p.gates}, p.records, x)
+	for _, o := range p.outers {
+		outer(o.Weight, rowsOfFactor(o.Factor), p.records.at(0, o.Gradient), p.records.at(0, o.Operand))
 	}
 }
 
 // inputGradient sets dx to the pass's part of the input's gradient, or adds it.
 func (p *gradientPass[T]) inputGradient(m *multiplier[T], dx rows[T], add bool) {
 	if w := p.inputWeights; w.Data != nil {
-		m.mul(matrix(dx, p.total(), w.Cols), matrix(p.sums, p.total(), p.gates), w, either(add, onto(dx), gemm.Epilogue[T]{}))
+		m.mul(matrix(dx, p.total(), w.Cols), matrix(p.records, p.total(), p.gates), w, either(add, onto(dx), gemm.Epilogue[T]{}))
 		return
 	}
 	for r := range p.total() {
@@ -114,7 +174,7 @@ func (p *gradientPass[T]) inputGradient(m *multiplier[T], dx rows[T], add bool) 
 			clear(row)
 		}
 		for gate := range p.Cell.Gates() {
-			p.accumulate(row, p.sums.at(r, gate*p.Hidden).data)
+			p.accumulate(row, p.records.at(r, gate*p.Hidden).data)
 		}
 	}
 }

@@ -14,13 +14,13 @@ import (
 // gives back the very levels that a state was rounded to.
 func Int8(host Host, split Split, call driver.Call, mem Memory) (Kernel, error) {
 	op := call.Op.(ir.Int8RNN)
-	s := newStack[float32](host, split, op.Recurrence, call, mem)
+	s := newStack(newBinding[float32](host, split, call, mem), op.Recurrence, false)
 	q := &quantized{stack: s, op: op, bytes: s.vec.Bytes(), mulAdd: s.vec.Map(vec.MulAdd, ir.Float32)}
 	q.levels = newRows[byte](s.work, s.team*vec.TileRows, q.bytes.RowBytes(max(s.input, s.inputOf(1))))
 	q.sums = newRows[float32](s.work, s.team*vec.TileRows, roundUp(s.gates, q.bytes.Panel))
 	state := vec.NewQuantizer(op.State)
 	s.newFactor, s.snap = q.newFactor, func(h []float32) { s.vec.Snap(h, state) }
-	return s.forward(false)
+	return s.forward()
 }
 
 // quantized is what the factors of an int8 stack share.
@@ -66,8 +66,8 @@ func (q *quantized) newFactor(pass int, w ir.Weight, v view) factor[float32] {
 	}
 	f.quantizer = vec.NewQuantizer(f.quantization)
 	size := 0
-	for share := range f.blocks {
-		for _, c := range v.columns(v.rows.len(), share) {
+	for share, columns := range v.columns(v.rows.len()) {
+		for _, c := range columns {
 			f.blocks[share] = append(f.blocks[share], int8Block{cols: c})
 			size += q.bytes.PackedBytes(f.depth, c.len())
 		}
@@ -97,18 +97,18 @@ func (f *int8Factor) Refresh() {
 	}
 }
 
-func (f *int8Factor) Mul(p *part, c, a rows[float32], n int, ep gemm.Epilogue[float32]) {
+func (f *int8Factor) Mul(p *part, c, a rows[float32], n int, ep *gemm.Epilogue[float32]) {
 	f.multiply(p.worker, f.blocks[p.share], c, a, span{0, n}, ep)
 }
 
 func (f *int8Factor) MulPart(worker int, job gemm.Job, part int, c, a rows[float32], _ int, ep gemm.Epilogue[float32]) {
 	r0, r1, c0, c1 := job.Bounds(part) // on the float32 kernels' panels, which are whole panels of these
 	block := int8Block{span{c0, c1}, f.blocks[0][0].packed[f.bytes.PackedBytes(f.depth, c0):]}
-	f.multiply(worker, []int8Block{block}, c, a, span{r0, r1}, ep)
+	f.multiply(worker, []int8Block{block}, c, a, span{r0, r1}, &ep)
 }
 
 // multiply takes an epilogue with a bias or an addend, but not both.
-func (f *int8Factor) multiply(worker int, blocks []int8Block, c, a rows[float32], group span, ep gemm.Epilogue[float32]) {
+func (f *int8Factor) multiply(worker int, blocks []int8Block, c, a rows[float32], group span, ep *gemm.Epilogue[float32]) {
 	levels, sums := f.levels.at(worker*vec.TileRows, 0), f.sums.at(worker*vec.TileRows, 0)
 	for first := group.lo; first < group.hi; first += vec.TileRows {
 		n := min(vec.TileRows, group.hi-first)

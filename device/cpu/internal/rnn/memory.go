@@ -36,20 +36,27 @@ type rows[T ir.Element] struct {
 	stride int
 }
 
-// newRows starts long rows on cache lines, and keeps them from being a large
-// power of two apart, where they would compete for the same few sets of the cache.
-func newRows[T ir.Element](a *arena, n, cols int) rows[T] {
-	const aliasing = 1024
-	bytes := cols * sizeOf[T]()
+// aliasing is the least distance in bytes at which rows compete for a few sets of the cache.
+const aliasing = 1024
+
+// pitch starts long rows on cache lines, and keeps them from being a large power of two apart.
+func pitch(bytes int) int {
 	if bytes > cacheLine {
 		bytes = roundUp(bytes, cacheLine)
 	}
-	if bytes%aliasing == 0 {
+	if bytes > 0 && bytes%aliasing == 0 {
 		bytes += cacheLine
 	}
-	stride := bytes / sizeOf[T]()
+	return bytes
+}
+
+func newRows[T ir.Element](a *arena, n, cols int) rows[T] {
+	stride := pitch(cols*sizeOf[T]()) / sizeOf[T]()
 	return rows[T]{take[T](a, n*stride), stride}
 }
+
+// newAddresses returns a table that shares no cache line with the next.
+func newAddresses(n int) []unsafe.Pointer { return make([]unsafe.Pointer, n, n+2*cacheLine/8) }
 
 func rowsOf[T ir.Element](tensors [][]byte, i, first, cols int) rows[T] {
 	if i >= len(tensors) || tensors[i] == nil {
@@ -86,11 +93,14 @@ type span struct{ lo, hi int }
 
 func (s span) len() int { return s.hi - s.lo }
 
-// copyRows copies some columns of n rows.
-func copyRows[T ir.Element](k *vec.Kernels, dst, src rows[T], n int, cols span) {
-	if n > 0 {
-		k.CopyRows(dst.from(0, cols.lo), src.from(0, cols.lo), n, cols.len()*sizeOf[T]())
+// upTo returns the part of s below a limit. Its length may be negative.
+func (s span) upTo(limit int) span { return span{s.lo, min(s.hi, limit)} }
+
+func either[T any](first bool, a, b T) T {
+	if first {
+		return a
 	}
+	return b
 }
 
 // copyOrClear fills dst from a row of src, or with zeros if src is absent.

@@ -1,43 +1,20 @@
-// Package rnn runs stacks of recurrent layers and their gradients.
+// Package rnn runs recurrences: stacks of built-in layers with their gradients, and scans.
+// In both a step is products by packed weights, and loops that package nest compiles. A
+// [Split] divides it among the cores, each of which keeps the same weights in its cache from
+// step to step, and runs the loops on its own part of the result while that is in the cache too.
 //
-// Rows are sorted by length and stored step after step without padding, so the
-// rows at work in a step are a dense block. The input's product is made for a
-// span of steps at once, and the weights' gradients for the whole sequence. That
-// leaves one product in each step. A [Split] divides it among the cores, each of
-// which keeps the same packed weights in its cache from step to step, and applies
-// the gates to its own part of the result while that is in the cache too.
+// A stack's loops come from [cell.Layer.Formulas]. Its rows are sorted by length and stored
+// step after step without padding, so the rows at work in a step are a dense block. The
+// input's product is made for a span of steps at once, and the weights' gradients for the
+// whole sequence.
 package rnn
 
 import (
 	"github.com/volute-ml/volute/device/cpu/internal/gemm"
-	"github.com/volute-ml/volute/device/cpu/internal/isa"
 	"github.com/volute-ml/volute/device/cpu/internal/vec"
-	"github.com/volute-ml/volute/device/cpu/internal/workers"
-	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/cell"
 )
-
-// Host is the processor that a stack runs on.
-type Host struct {
-	Level isa.Level
-	Pool  *workers.Pool
-}
-
-// Memory is the memory of one call. With the zero value, a kernel only measures
-// what it needs.
-type Memory struct {
-	In, Out [][]byte
-	Work    []byte
-	// Packed returns the lasting copy of a stable operand, and the function that
-	// calls pack if the copy is out of date.
-	Packed func(operand int, layout any, size int, pack func([]byte)) ([]byte, func(), error)
-}
-
-// Kernel is a call bound to its memory.
-type Kernel struct {
-	Run                func()
-	Workspace, Reserve int // bytes
-}
 
 // geometry is the extents of a stack.
 type geometry struct {
@@ -65,49 +42,38 @@ func (g *geometry) inputOf(layer int) int {
 	return g.directions * g.width
 }
 
-// phases returns how many products, each waiting for the last, a step has.
-func (g *geometry) phases() int {
-	if g.Projection > 0 || g.Cell == ir.GRUResetBefore {
-		return 2
-	}
-	return 1
-}
-
 // stack is what the forward and the gradient kernel share.
 type stack[T gemm.Float] struct {
+	binding[T]
 	geometry
-	Split
 	schedule
-	call  driver.Call
-	mem   Memory
-	err   error // the first from mem.Packed
-	train bool
-
-	host   Host
-	engine gemm.Engine[T]
-	vec    *vec.Kernels
-	dtype  ir.DType
-	add    vec.Map
-	team   int // the most workers in any loop
+	layer    cell.Layer
+	formulas *formulas
+	add      vec.Map
 
 	newFactor func(pass int, w ir.Weight, v view) factor[T]
 	snap      func(h []T) // rounds a quantized state; nil for floats
 
 	// reserve holds what the gradient needs. In inference it is work.
-	work, reserve *arena
-	scratch       rows[T] // cellScratch rows for each worker
+	reserve *arena
 }
 
-func newStack[T gemm.Float](host Host, split Split, r ir.Recurrence, call driver.Call, mem Memory) *stack[T] {
-	s := &stack[T]{
-		geometry: geometryOf(r, call.In), Split: split, call: call, mem: mem,
-		host: host, engine: gemm.New[T](host.Level), vec: vec.For(host.Level), dtype: call.In[ir.RNNInput].DType,
-		team: host.Pool.Threads(), work: &arena{data: mem.Work},
+func newStack[T gemm.Float](b binding[T], r ir.Recurrence, train bool) *stack[T] {
+	s := &stack[T]{binding: b, geometry: geometryOf(r, b.call.In), reserve: b.work}
+	s.layer = cell.Layer{
+		Recurrence: r,
+		DType:      b.call.In[ir.RNNInput].DType.Compute(),
+		Train:      train,
+		Masked:     s.has(ir.RNNRecurrentMask),
+		KeepHidden: s.has(ir.RNNKeepHidden),
+		KeepCell:   s.has(ir.RNNKeepCell),
+		Peepholes:  s.has(ir.Peepholes.Operand(0)),
 	}
-	s.reserve, s.add, s.newFactor = s.work, s.vec.Map(ir.Add, s.dtype), s.newFloatFactor
-	s.scratch = newRows[T](s.work, s.team*cellScratch, s.Hidden)
-	if mem.In != nil {
-		s.schedule = newSchedule(s.steps, s.batch, ir.As[int32](mem.In[ir.RNNLengths]))
+	s.formulas = formulasOf(s.layer)
+	s.add = s.vec.Map(ir.Add, s.layer.DType)
+	s.newFactor = s.newFloatFactor
+	if !s.isMeasuring() {
+		s.schedule = newSchedule(s.steps, s.batch, ir.As[int32](s.mem.In[ir.RNNLengths]))
 	}
 	return s
 }
@@ -128,35 +94,20 @@ func (s *stack[T]) weight(pass int, w ir.Weight) gemm.Matrix[T] {
 // tape is the sequences of one pass. In training they have a row for each step of
 // each row of the batch; in inference, only for the steps at hand.
 type tape[T gemm.Float] struct {
-	sums rows[T] // the gates before their activations; in a GRU, the input's part
-	// extra is the state's part of a GRU's sums, r⊙h if it resets before, or an
-	// LSTM's h before its projection.
-	extra rows[T]
-	h, c  rows[T] // the state on entering each step
-	fed   rows[T] // h under the recurrent mask
+	records rows[T] // as [cell.Record] lays them out
+	states  rows[T] // those that the gradient needs
 }
 
-// newTape lays out a pass's tape, given how many rows its sums and its states
-// have.
-func (s *stack[T]) newTape(sums, states int) (t tape[T]) {
-	t.sums, t.h = newRows[T](s.reserve, sums, s.gates), newRows[T](s.reserve, states, s.width)
-	if t.fed = t.h; s.has(ir.RNNRecurrentMask) {
-		t.fed = newRows[T](s.reserve, states, s.width)
+func (s *stack[T]) newTape(n int) tape[T] {
+	return tape[T]{
+		records: newRows[T](s.reserve, n, s.layer.Record().Pitch),
+		states:  newRows[T](s.reserve, n, s.formulas.savedStates*s.layer.Span()),
 	}
-	if s.Cell == ir.LSTM && (s.train || s.has(ir.RNNKeepCell)) {
-		t.c = newRows[T](s.reserve, states, s.Hidden)
-	}
-	if s.Cell == ir.GRU {
-		t.extra = newRows[T](s.reserve, states, s.gates)
-	} else if s.phases() == 2 {
-		t.extra = newRows[T](s.reserve, states, s.Hidden)
-	}
-	return t
 }
 
 // record lays out the reserve: each layer's input, and each pass's tape.
 func (s *stack[T]) record(reserve []byte) (inputs []rows[T], tapes []tape[T]) {
-	s.train, s.reserve = true, &arena{data: reserve}
+	s.reserve = &arena{data: reserve}
 	all := s.steps * s.batch
 	for layer := range s.Layers {
 		x := s.operand(ir.RNNInput, 0, s.input)
@@ -165,7 +116,7 @@ func (s *stack[T]) record(reserve []byte) (inputs []rows[T], tapes []tape[T]) {
 		}
 		inputs = append(inputs, x)
 		for range s.directions {
-			tapes = append(tapes, s.newTape(all, all))
+			tapes = append(tapes, s.newTape(all))
 		}
 	}
 	return inputs, tapes
@@ -173,38 +124,8 @@ func (s *stack[T]) record(reserve []byte) (inputs []rows[T], tapes []tape[T]) {
 
 func (s *stack[T]) kernel(run func()) (Kernel, error) {
 	k := Kernel{Run: run, Workspace: s.work.peak}
-	if s.train {
+	if s.layer.Train {
 		k.Reserve = s.reserve.peak
 	}
 	return k, s.err
-}
-
-// pass is one direction of one layer.
-type pass[T gemm.Float] struct {
-	*stack[T]
-	tape[T]
-	index    int
-	backward bool // whether it reads from the last step to the first
-	cell     cell[T]
-
-	mask, keepH, keepC rows[T]
-}
-
-func (s *stack[T]) newPass(index int, t tape[T]) pass[T] {
-	direction := index % s.directions
-	return pass[T]{
-		stack: s, tape: t, index: index, backward: s.Direction == ir.Reverse || direction == 1,
-		cell:  newCell(s, direction, s.operand(ir.Peepholes.Operand(index), 0, s.Hidden)),
-		mask:  s.operand(ir.RNNRecurrentMask, index*s.batch, s.width),
-		keepH: s.operand(ir.RNNKeepHidden, index*s.steps*s.batch, s.width),
-		keepC: s.operand(ir.RNNKeepCell, index*s.steps*s.batch, s.Hidden),
-	}
-}
-
-// time returns the step that the pass takes k-th.
-func (p *pass[T]) time(k int) int {
-	if p.backward {
-		return p.longest - 1 - k
-	}
-	return k
 }

@@ -21,6 +21,8 @@ type Split struct {
 	// Wavefront runs the layers side by side, each a span of steps behind the one
 	// below.
 	Wavefront bool
+	// Across has a scan's vectors run across its rows, which suits rows of a few numbers.
+	Across bool
 }
 
 // Whole is the split that divides nothing.
@@ -30,6 +32,9 @@ func (s Split) String() string {
 	name := fmt.Sprintf("rows%d-units%d", s.Groups, s.Shares)
 	if s.Wavefront {
 		name += "-wavefront"
+	}
+	if s.Across {
+		name += "-across"
 	}
 	return name
 }
@@ -45,6 +50,8 @@ const (
 	longStep = 50_000
 	// A product with fewer rows than this is held up by reading the weights.
 	fewRows = 3
+	// One with this many hardly notices them.
+	manyRows = 24
 	// cached is the bytes of weights that any core's cache holds.
 	cached = 512 << 10
 )
@@ -63,7 +70,7 @@ func Splits(host Host, r ir.Recurrence, in []ir.Type) []Split {
 	cores := gemm.CeilDiv(threads, g.directions)
 	units, byRows := g.byUnits(step, cores), Split{Groups: min(cores, max(g.batch/fewRows, 1)), Shares: 1}
 	splits := []Split{units, byRows}
-	if byRows.Groups == cores && (g.gates*g.width*4 <= cached || g.batch/cores >= 24) || units == Whole {
+	if byRows.Groups == cores && (g.gates*g.width*4 <= cached || g.batch/cores >= manyRows) || units == Whole {
 		splits = []Split{byRows, units}
 	}
 	if g.directions == 1 && g.Layers > 1 && g.steps >= 4*minSpan {
@@ -132,6 +139,22 @@ func (s Split) share(n, share int) span {
 	return span{lo * shareUnit, min(hi*shareUnit, n)}
 }
 
+// columns returns each share's units of some gates, which follow one another.
+func (s Split) columns(gates []span) [][]span {
+	if s.Shares == 1 {
+		return [][]span{{{gates[0].lo, gates[len(gates)-1].hi}}}
+	}
+	columns := make([][]span, s.Shares)
+	for share := range columns {
+		for _, gate := range gates {
+			if units := s.share(gate.len(), share); units.len() > 0 {
+				columns[share] = append(columns[share], span{gate.lo + units.lo, gate.lo + units.hi})
+			}
+		}
+	}
+	return columns
+}
+
 // group returns one group of n rows.
 func (s Split) group(n, group int) span {
 	if s.Groups == 1 {
@@ -151,7 +174,8 @@ type part struct {
 
 // newSweeper returns the function that runs so many steps of several passes side by
 // side. It takes the function that does a part of the k-th step.
-func newSweeper(g *geometry, split Split, pool *workers.Pool, passes int, do func(pass, k, phase int, p *part)) func(steps int) {
+func (s *stack[T]) newSweeper(passes int, do func(pass, k, phase int, p *part)) func(steps int) {
+	g, split, pool := &s.geometry, s.Split, s.host.Pool
 	var parts []part
 	for range passes {
 		for group := range split.Groups {
@@ -160,7 +184,7 @@ func newSweeper(g *geometry, split Split, pool *workers.Pool, passes int, do fun
 			}
 		}
 	}
-	team, phases := len(parts), g.phases()
+	team, phases := len(parts), len(s.layer.Factors())
 	if split == Whole {
 		const stepNanoseconds, multiplyAddsPerNanosecond = 100, 50
 		team = pool.Workers(passes * g.steps * (stepNanoseconds + g.batch*g.gates*g.width/multiplyAddsPerNanosecond))

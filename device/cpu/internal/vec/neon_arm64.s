@@ -3495,139 +3495,144 @@ loop2:
 	VMOV V31.B16, V8.B16
 	FMOVQ 608(R14), F12
 	WORD $0x4e2cd613 // fadd v19, v16, v12
-	WORD $0x4e2cd634 // fadd v20, v17, v12
-	WORD $0x4e2cd64a // fadd v10, v18, v12
+	WORD $0x4e2cd624 // fadd v4, v17, v12
+	WORD $0x4e2cd654 // fadd v20, v18, v12
 	WORD $0x4e2cd52c // fadd v12, v9, v12
 	WORD $0x6e33fe13 // fdiv v19, v16, v19
-	WORD $0x6e34fe34 // fdiv v20, v17, v20
-	WORD $0x6e2afe4a // fdiv v10, v18, v10
+	WORD $0x6e24fe24 // fdiv v4, v17, v4
+	WORD $0x6e34fe54 // fdiv v20, v18, v20
 	WORD $0x6e2cfd2c // fdiv v12, v9, v12
-	WORD $0x6e33de6b // fmul v11, v19, v19
-	WORD $0x6e34de95 // fmul v21, v20, v20
-	WORD $0x6e2add56 // fmul v22, v10, v10
-	WORD $0x6e2cdd97 // fmul v23, v12, v12
-	FMOVQ 624(R14), F24
-	FMOVQ 640(R14), F25
-	VMOV V25.B16, V26.B16
-	WORD $0x4e2bcf1a // fmla v26, v24, v11
-	VMOV V25.B16, V27.B16
-	WORD $0x4e35cf1b // fmla v27, v24, v21
-	VMOV V25.B16, V28.B16
-	WORD $0x4e36cf1c // fmla v28, v24, v22
-	WORD $0x4e37cf19 // fmla v25, v24, v23
-	FMOVQ 656(R14), F24
-	VMOV V24.B16, V31.B16
-	WORD $0x4e2bcf5f // fmla v31, v26, v11
-	VMOV V31.B16, V26.B16
-	VMOV V24.B16, V31.B16
-	WORD $0x4e35cf7f // fmla v31, v27, v21
-	VMOV V31.B16, V27.B16
-	VMOV V24.B16, V31.B16
-	WORD $0x4e36cf9f // fmla v31, v28, v22
-	VMOV V31.B16, V28.B16
-	WORD $0x4e37cf38 // fmla v24, v25, v23
-	FMOVQ 672(R14), F25
-	VMOV V25.B16, V31.B16
-	WORD $0x4e2bcf5f // fmla v31, v26, v11
-	VMOV V31.B16, V26.B16
-	VMOV V25.B16, V31.B16
-	WORD $0x4e35cf7f // fmla v31, v27, v21
-	VMOV V31.B16, V27.B16
-	VMOV V25.B16, V31.B16
-	WORD $0x4e36cf9f // fmla v31, v28, v22
-	VMOV V31.B16, V28.B16
-	WORD $0x4e37cf19 // fmla v25, v24, v23
-	WORD $0x6e3add7a // fmul v26, v11, v26
-	WORD $0x6e3bdebb // fmul v27, v21, v27
-	WORD $0x6e3cdedc // fmul v28, v22, v28
-	WORD $0x6e39def9 // fmul v25, v23, v25
-	WORD $0x4eb0d75a // fsub v26, v26, v16
-	WORD $0x4eb1d77b // fsub v27, v27, v17
-	WORD $0x4eb2d79c // fsub v28, v28, v18
-	WORD $0x4ea9d739 // fsub v25, v25, v9
-	WORD $0x4e3ace70 // fmla v16, v19, v26
-	WORD $0x4e3bce91 // fmla v17, v20, v27
-	WORD $0x4e3ccd52 // fmla v18, v10, v28
-	WORD $0x4e39cd89 // fmla v9, v12, v25
-	FMOVQ 688(R14), F25
+	WORD $0x6e33de67 // fmul v7, v19, v19
+	WORD $0x6e24dc8a // fmul v10, v4, v4
+	WORD $0x6e34de86 // fmul v6, v20, v20
+	WORD $0x6e2cdd8b // fmul v11, v12, v12
+	FMOVQ 624(R14), F5
+	FMOVQ 640(R14), F21
+	VMOV V21.B16, V22.B16
+	WORD $0x4e27ccb6 // fmla v22, v5, v7
+	VMOV V21.B16, V23.B16
+	WORD $0x4e2accb7 // fmla v23, v5, v10
+	VMOV V21.B16, V24.B16
+	WORD $0x4e26ccb8 // fmla v24, v5, v6
+	WORD $0x4e2bccb5 // fmla v21, v5, v11
+	FMOVQ 656(R14), F5
+	VMOV V5.B16, V31.B16
+	WORD $0x4e27cedf // fmla v31, v22, v7
+	VMOV V31.B16, V22.B16
+	VMOV V5.B16, V31.B16
+	WORD $0x4e2aceff // fmla v31, v23, v10
+	VMOV V31.B16, V23.B16
+	VMOV V5.B16, V31.B16
+	WORD $0x4e26cf1f // fmla v31, v24, v6
+	VMOV V31.B16, V24.B16
+	WORD $0x4e2bcea5 // fmla v5, v21, v11
+	FMOVQ 672(R14), F21
+	VMOV V21.B16, V31.B16
+	WORD $0x4e27cedf // fmla v31, v22, v7
+	VMOV V31.B16, V22.B16
+	VMOV V21.B16, V31.B16
+	WORD $0x4e2aceff // fmla v31, v23, v10
+	VMOV V31.B16, V23.B16
+	VMOV V21.B16, V31.B16
+	WORD $0x4e26cf1f // fmla v31, v24, v6
+	VMOV V31.B16, V24.B16
+	WORD $0x4e2bccb5 // fmla v21, v5, v11
+	WORD $0x6e36dcf6 // fmul v22, v7, v22
+	WORD $0x6e37dd57 // fmul v23, v10, v23
+	WORD $0x6e38dcd8 // fmul v24, v6, v24
+	WORD $0x6e35dd75 // fmul v21, v11, v21
+	WORD $0x4eb0d6d6 // fsub v22, v22, v16
+	WORD $0x4eb1d6f7 // fsub v23, v23, v17
+	WORD $0x4eb2d718 // fsub v24, v24, v18
+	WORD $0x4ea9d6b5 // fsub v21, v21, v9
+	WORD $0x4e36ce70 // fmla v16, v19, v22
+	WORD $0x4e37cc91 // fmla v17, v4, v23
+	WORD $0x4e38ce92 // fmla v18, v20, v24
+	WORD $0x4e35cd89 // fmla v9, v12, v21
+	FMOVQ 688(R14), F21
 	FMOVQ 704(R14), F12
 	WORD $0x4e2ccdb0 // fmla v16, v13, v12
 	WORD $0x4e2ccdd1 // fmla v17, v14, v12
 	WORD $0x4e2ccdf2 // fmla v18, v15, v12
 	WORD $0x4e2ccd09 // fmla v9, v8, v12
-	WORD $0x4e39cdb0 // fmla v16, v13, v25
-	WORD $0x4e39cdd1 // fmla v17, v14, v25
-	WORD $0x4e39cdf2 // fmla v18, v15, v25
-	WORD $0x4e39cd09 // fmla v9, v8, v25
-	FMOVQ 720(R14), F25
-	WORD $0x6ea5e73f // fcmgt v31, v25, v5
-	WORD $0x6e651e1f // bsl v31, v16, v5
+	WORD $0x4e35cdb0 // fmla v16, v13, v21
+	WORD $0x4e35cdd1 // fmla v17, v14, v21
+	WORD $0x4e35cdf2 // fmla v18, v15, v21
+	WORD $0x4e35cd09 // fmla v9, v8, v21
+	FMOVQ 224(R14), F21
+	WORD $0x4e35d408 // fadd v8, v0, v21
+	WORD $0x4e35d42f // fadd v15, v1, v21
+	WORD $0x4e35d44e // fadd v14, v2, v21
+	WORD $0x4e35d475 // fadd v21, v3, v21
+	FMOVQ 720(R14), F13
+	WORD $0x6ea8e5bf // fcmgt v31, v13, v8
+	WORD $0x6e681e1f // bsl v31, v16, v8
 	VMOV V31.B16, V16.B16
-	WORD $0x6ea6e73f // fcmgt v31, v25, v6
-	WORD $0x6e661e3f // bsl v31, v17, v6
+	WORD $0x6eafe5bf // fcmgt v31, v13, v15
+	WORD $0x6e6f1e3f // bsl v31, v17, v15
 	VMOV V31.B16, V17.B16
-	WORD $0x6ea7e73f // fcmgt v31, v25, v7
-	WORD $0x6e671e5f // bsl v31, v18, v7
+	WORD $0x6eaee5bf // fcmgt v31, v13, v14
+	WORD $0x6e6e1e5f // bsl v31, v18, v14
 	VMOV V31.B16, V18.B16
-	WORD $0x6ea4e73f // fcmgt v31, v25, v4
-	WORD $0x6e641d3f // bsl v31, v9, v4
+	WORD $0x6eb5e5bf // fcmgt v31, v13, v21
+	WORD $0x6e751d3f // bsl v31, v9, v21
 	VMOV V31.B16, V9.B16
-	VMOVI $0, V25.B16
-	FMOVQ 736(R14), F8
-	WORD $0x6ea5e73f // fcmgt v31, v25, v5
-	WORD $0x6e701d1f // bsl v31, v8, v16
+	VMOVI $0, V13.B16
+	FMOVQ 736(R14), F12
+	WORD $0x6ea8e5bf // fcmgt v31, v13, v8
+	WORD $0x6e701d9f // bsl v31, v12, v16
 	VMOV V31.B16, V16.B16
-	WORD $0x6ea6e73f // fcmgt v31, v25, v6
-	WORD $0x6e711d1f // bsl v31, v8, v17
+	WORD $0x6eafe5bf // fcmgt v31, v13, v15
+	WORD $0x6e711d9f // bsl v31, v12, v17
 	VMOV V31.B16, V17.B16
-	WORD $0x6ea7e73f // fcmgt v31, v25, v7
-	WORD $0x6e721d1f // bsl v31, v8, v18
+	WORD $0x6eaee5bf // fcmgt v31, v13, v14
+	WORD $0x6e721d9f // bsl v31, v12, v18
 	VMOV V31.B16, V18.B16
-	WORD $0x6ea4e73f // fcmgt v31, v25, v4
-	WORD $0x6e691d1f // bsl v31, v8, v9
+	WORD $0x6eb5e5bf // fcmgt v31, v13, v21
+	WORD $0x6e691d9f // bsl v31, v12, v9
 	VMOV V31.B16, V9.B16
-	VMOVI $0, V8.B16
-	FMOVQ 752(R14), F25
-	WORD $0x4e25e51f // fcmeq v31, v8, v5
-	WORD $0x6e701f3f // bsl v31, v25, v16
+	VMOVI $0, V12.B16
+	FMOVQ 752(R14), F13
+	WORD $0x4e28e59f // fcmeq v31, v12, v8
+	WORD $0x6e701dbf // bsl v31, v13, v16
 	VMOV V31.B16, V16.B16
-	WORD $0x4e26e51f // fcmeq v31, v8, v6
-	WORD $0x6e711f3f // bsl v31, v25, v17
+	WORD $0x4e2fe59f // fcmeq v31, v12, v15
+	WORD $0x6e711dbf // bsl v31, v13, v17
 	VMOV V31.B16, V17.B16
-	WORD $0x4e27e51f // fcmeq v31, v8, v7
-	WORD $0x6e721f3f // bsl v31, v25, v18
+	WORD $0x4e2ee59f // fcmeq v31, v12, v14
+	WORD $0x6e721dbf // bsl v31, v13, v18
 	VMOV V31.B16, V18.B16
-	WORD $0x4e24e51f // fcmeq v31, v8, v4
-	WORD $0x6e691f3f // bsl v31, v25, v9
+	WORD $0x4e35e59f // fcmeq v31, v12, v21
+	WORD $0x6e691dbf // bsl v31, v13, v9
 	VMOV V31.B16, V9.B16
-	FMOVQ 224(R14), F25
-	WORD $0x4eb9d4a8 // fsub v8, v5, v25
-	WORD $0x4eb9d4cf // fsub v15, v6, v25
-	WORD $0x4eb9d4ee // fsub v14, v7, v25
-	WORD $0x4eb9d499 // fsub v25, v4, v25
-	WORD $0x4ea8d408 // fsub v8, v0, v8
-	WORD $0x4eafd42f // fsub v15, v1, v15
-	WORD $0x4eaed44e // fsub v14, v2, v14
-	WORD $0x4eb9d479 // fsub v25, v3, v25
-	WORD $0x6e25fd05 // fdiv v5, v8, v5
-	WORD $0x6e26fde6 // fdiv v6, v15, v6
-	WORD $0x6e27fdc7 // fdiv v7, v14, v7
-	WORD $0x6e24ff24 // fdiv v4, v25, v4
-	WORD $0x4e25d619 // fadd v25, v16, v5
-	WORD $0x4e26d62e // fadd v14, v17, v6
-	WORD $0x4e27d64f // fadd v15, v18, v7
-	WORD $0x4e24d528 // fadd v8, v9, v4
-	WORD $0x4e25e4bf // fcmeq v31, v5, v5
-	WORD $0x6e701f3f // bsl v31, v25, v16
+	FMOVQ 224(R14), F13
+	WORD $0x4eadd50c // fsub v12, v8, v13
+	WORD $0x4eadd5f8 // fsub v24, v15, v13
+	WORD $0x4eadd5d4 // fsub v20, v14, v13
+	WORD $0x4eadd6ad // fsub v13, v21, v13
+	WORD $0x4eacd40c // fsub v12, v0, v12
+	WORD $0x4eb8d438 // fsub v24, v1, v24
+	WORD $0x4eb4d454 // fsub v20, v2, v20
+	WORD $0x4eadd46d // fsub v13, v3, v13
+	WORD $0x6e28fd88 // fdiv v8, v12, v8
+	WORD $0x6e2fff0f // fdiv v15, v24, v15
+	WORD $0x6e2efe8e // fdiv v14, v20, v14
+	WORD $0x6e35fdb5 // fdiv v21, v13, v21
+	WORD $0x4e28d60d // fadd v13, v16, v8
+	WORD $0x4e2fd634 // fadd v20, v17, v15
+	WORD $0x4e2ed658 // fadd v24, v18, v14
+	WORD $0x4e35d52c // fadd v12, v9, v21
+	WORD $0x4e28e51f // fcmeq v31, v8, v8
+	WORD $0x6e701dbf // bsl v31, v13, v16
 	VMOV V31.B16, V16.B16
-	WORD $0x4e26e4df // fcmeq v31, v6, v6
-	WORD $0x6e711ddf // bsl v31, v14, v17
+	WORD $0x4e2fe5ff // fcmeq v31, v15, v15
+	WORD $0x6e711e9f // bsl v31, v20, v17
 	VMOV V31.B16, V17.B16
-	WORD $0x4e27e4ff // fcmeq v31, v7, v7
-	WORD $0x6e721dff // bsl v31, v15, v18
+	WORD $0x4e2ee5df // fcmeq v31, v14, v14
+	WORD $0x6e721f1f // bsl v31, v24, v18
 	VMOV V31.B16, V18.B16
-	WORD $0x4e24e49f // fcmeq v31, v4, v4
-	WORD $0x6e691d1f // bsl v31, v8, v9
+	WORD $0x4e35e6bf // fcmeq v31, v21, v21
+	WORD $0x6e691d9f // bsl v31, v12, v9
 	VMOV V31.B16, V9.B16
 	FMOVQ F16, 0(R0)
 	FMOVQ F17, 16(R0)
@@ -3656,56 +3661,58 @@ loop4:
 	FMOVQ 576(R14), F17
 	WORD $0x6eb18611 // sub v17, v16, v17
 	WORD $0x4f290631 // sshr #23 v17, v17
-	WORD $0x4f375628 // shl #23 v8, v17
-	WORD $0x6ea88608 // sub v8, v16, v8
+	WORD $0x4f37562c // shl #23 v12, v17
+	WORD $0x6eac860c // sub v12, v16, v12
 	FMOVQ 224(R14), F16
-	WORD $0x4eb0d510 // fsub v16, v8, v16
+	WORD $0x4eb0d590 // fsub v16, v12, v16
 	WORD $0x4e21da31 // scvtf v17, v17
-	FMOVQ 544(R14), F8
-	FMOVQ 592(R14), F4
-	WORD $0x4ea4d624 // fsub v4, v17, v4
-	WORD $0x6eb2e51f // fcmgt v31, v8, v18
-	WORD $0x6e711c9f // bsl v31, v4, v17
+	FMOVQ 544(R14), F12
+	FMOVQ 592(R14), F21
+	WORD $0x4eb5d635 // fsub v21, v17, v21
+	WORD $0x6eb2e59f // fcmgt v31, v12, v18
+	WORD $0x6e711ebf // bsl v31, v21, v17
 	VMOV V31.B16, V17.B16
-	FMOVQ 608(R14), F4
-	WORD $0x4e24d604 // fadd v4, v16, v4
-	WORD $0x6e24fe04 // fdiv v4, v16, v4
-	WORD $0x6e24dc88 // fmul v8, v4, v4
-	FMOVQ 624(R14), F15
-	FMOVQ 640(R14), F7
-	WORD $0x4e28cde7 // fmla v7, v15, v8
-	FMOVQ 656(R14), F15
-	WORD $0x4e28ccef // fmla v15, v7, v8
-	FMOVQ 672(R14), F7
-	WORD $0x4e28cde7 // fmla v7, v15, v8
-	WORD $0x6e27dd07 // fmul v7, v8, v7
-	WORD $0x4eb0d4e7 // fsub v7, v7, v16
-	WORD $0x4e27cc90 // fmla v16, v4, v7
-	FMOVQ 688(R14), F7
-	FMOVQ 704(R14), F4
-	WORD $0x4e24ce30 // fmla v16, v17, v4
-	WORD $0x4e27ce30 // fmla v16, v17, v7
-	FMOVQ 720(R14), F7
-	WORD $0x6eb2e4ff // fcmgt v31, v7, v18
-	WORD $0x6e721e1f // bsl v31, v16, v18
-	VMOV V31.B16, V16.B16
-	VMOVI $0, V7.B16
-	FMOVQ 736(R14), F17
-	WORD $0x6eb2e4ff // fcmgt v31, v7, v18
-	WORD $0x6e701e3f // bsl v31, v17, v16
+	FMOVQ 608(R14), F21
+	WORD $0x4e35d615 // fadd v21, v16, v21
+	WORD $0x6e35fe15 // fdiv v21, v16, v21
+	WORD $0x6e35deac // fmul v12, v21, v21
+	FMOVQ 624(R14), F18
+	FMOVQ 640(R14), F24
+	WORD $0x4e2cce58 // fmla v24, v18, v12
+	FMOVQ 656(R14), F18
+	WORD $0x4e2ccf12 // fmla v18, v24, v12
+	FMOVQ 672(R14), F24
+	WORD $0x4e2cce58 // fmla v24, v18, v12
+	WORD $0x6e38dd98 // fmul v24, v12, v24
+	WORD $0x4eb0d718 // fsub v24, v24, v16
+	WORD $0x4e38ceb0 // fmla v16, v21, v24
+	FMOVQ 688(R14), F24
+	FMOVQ 704(R14), F21
+	WORD $0x4e35ce30 // fmla v16, v17, v21
+	WORD $0x4e38ce30 // fmla v16, v17, v24
+	FMOVQ 224(R14), F24
+	WORD $0x4e38d538 // fadd v24, v9, v24
+	FMOVQ 720(R14), F17
+	WORD $0x6eb8e63f // fcmgt v31, v17, v24
+	WORD $0x6e781e1f // bsl v31, v16, v24
 	VMOV V31.B16, V16.B16
 	VMOVI $0, V17.B16
-	FMOVQ 752(R14), F7
-	WORD $0x4e32e63f // fcmeq v31, v17, v18
-	WORD $0x6e701cff // bsl v31, v7, v16
+	FMOVQ 736(R14), F21
+	WORD $0x6eb8e63f // fcmgt v31, v17, v24
+	WORD $0x6e701ebf // bsl v31, v21, v16
 	VMOV V31.B16, V16.B16
-	FMOVQ 224(R14), F7
-	WORD $0x4ea7d647 // fsub v7, v18, v7
-	WORD $0x4ea7d527 // fsub v7, v9, v7
-	WORD $0x6e32fcf2 // fdiv v18, v7, v18
-	WORD $0x4e32d607 // fadd v7, v16, v18
-	WORD $0x4e32e65f // fcmeq v31, v18, v18
-	WORD $0x6e701cff // bsl v31, v7, v16
+	VMOVI $0, V21.B16
+	FMOVQ 752(R14), F17
+	WORD $0x4e38e6bf // fcmeq v31, v21, v24
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V16.B16
+	FMOVQ 224(R14), F17
+	WORD $0x4eb1d711 // fsub v17, v24, v17
+	WORD $0x4eb1d531 // fsub v17, v9, v17
+	WORD $0x6e38fe38 // fdiv v24, v17, v24
+	WORD $0x4e38d611 // fadd v17, v16, v24
+	WORD $0x4e38e71f // fcmeq v31, v24, v24
+	WORD $0x6e701e3f // bsl v31, v17, v16
 	VMOV V31.B16, V16.B16
 	FMOVQ F16, 0(R0)
 	ADD $16, R0
@@ -3727,67 +3734,69 @@ done5:
 	VLD1.P 4(R12), V16.S[2]
 
 tail57:
-	FMOVQ 224(R14), F7
-	WORD $0x4e27d607 // fadd v7, v16, v7
-	FMOVQ 544(R14), F18
+	FMOVQ 224(R14), F17
+	WORD $0x4e31d611 // fadd v17, v16, v17
+	FMOVQ 544(R14), F24
 	FMOVQ 560(R14), F9
-	WORD $0x6e29dce9 // fmul v9, v7, v9
-	WORD $0x6ea7e65f // fcmgt v31, v18, v7
-	WORD $0x6e671d3f // bsl v31, v9, v7
+	WORD $0x6e29de29 // fmul v9, v17, v9
+	WORD $0x6eb1e71f // fcmgt v31, v24, v17
+	WORD $0x6e711d3f // bsl v31, v9, v17
 	VMOV V31.B16, V9.B16
-	FMOVQ 576(R14), F18
-	WORD $0x6eb28532 // sub v18, v9, v18
-	WORD $0x4f290652 // sshr #23 v18, v18
-	WORD $0x4f375651 // shl #23 v17, v18
-	WORD $0x6eb18531 // sub v17, v9, v17
+	FMOVQ 576(R14), F24
+	WORD $0x6eb88538 // sub v24, v9, v24
+	WORD $0x4f290718 // sshr #23 v24, v24
+	WORD $0x4f375715 // shl #23 v21, v24
+	WORD $0x6eb58535 // sub v21, v9, v21
 	FMOVQ 224(R14), F9
-	WORD $0x4ea9d629 // fsub v9, v17, v9
-	WORD $0x4e21da52 // scvtf v18, v18
-	FMOVQ 544(R14), F17
-	FMOVQ 592(R14), F4
-	WORD $0x4ea4d644 // fsub v4, v18, v4
-	WORD $0x6ea7e63f // fcmgt v31, v17, v7
-	WORD $0x6e721c9f // bsl v31, v4, v18
-	VMOV V31.B16, V18.B16
-	FMOVQ 608(R14), F4
-	WORD $0x4e24d524 // fadd v4, v9, v4
-	WORD $0x6e24fd24 // fdiv v4, v9, v4
-	WORD $0x6e24dc91 // fmul v17, v4, v4
-	FMOVQ 624(R14), F8
-	FMOVQ 640(R14), F15
-	WORD $0x4e31cd0f // fmla v15, v8, v17
-	FMOVQ 656(R14), F8
-	WORD $0x4e31cde8 // fmla v8, v15, v17
-	FMOVQ 672(R14), F15
-	WORD $0x4e31cd0f // fmla v15, v8, v17
-	WORD $0x6e2fde2f // fmul v15, v17, v15
-	WORD $0x4ea9d5ef // fsub v15, v15, v9
-	WORD $0x4e2fcc89 // fmla v9, v4, v15
-	FMOVQ 688(R14), F15
-	FMOVQ 704(R14), F4
-	WORD $0x4e24ce49 // fmla v9, v18, v4
-	WORD $0x4e2fce49 // fmla v9, v18, v15
-	FMOVQ 720(R14), F15
-	WORD $0x6ea7e5ff // fcmgt v31, v15, v7
-	WORD $0x6e671d3f // bsl v31, v9, v7
+	WORD $0x4ea9d6a9 // fsub v9, v21, v9
+	WORD $0x4e21db18 // scvtf v24, v24
+	FMOVQ 544(R14), F21
+	FMOVQ 592(R14), F12
+	WORD $0x4eacd70c // fsub v12, v24, v12
+	WORD $0x6eb1e6bf // fcmgt v31, v21, v17
+	WORD $0x6e781d9f // bsl v31, v12, v24
+	VMOV V31.B16, V24.B16
+	FMOVQ 608(R14), F12
+	WORD $0x4e2cd52c // fadd v12, v9, v12
+	WORD $0x6e2cfd2c // fdiv v12, v9, v12
+	WORD $0x6e2cdd95 // fmul v21, v12, v12
+	FMOVQ 624(R14), F17
+	FMOVQ 640(R14), F18
+	WORD $0x4e35ce32 // fmla v18, v17, v21
+	FMOVQ 656(R14), F17
+	WORD $0x4e35ce51 // fmla v17, v18, v21
+	FMOVQ 672(R14), F18
+	WORD $0x4e35ce32 // fmla v18, v17, v21
+	WORD $0x6e32deb2 // fmul v18, v21, v18
+	WORD $0x4ea9d652 // fsub v18, v18, v9
+	WORD $0x4e32cd89 // fmla v9, v12, v18
+	FMOVQ 688(R14), F18
+	FMOVQ 704(R14), F12
+	WORD $0x4e2ccf09 // fmla v9, v24, v12
+	WORD $0x4e32cf09 // fmla v9, v24, v18
+	FMOVQ 224(R14), F18
+	WORD $0x4e32d612 // fadd v18, v16, v18
+	FMOVQ 720(R14), F24
+	WORD $0x6eb2e71f // fcmgt v31, v24, v18
+	WORD $0x6e721d3f // bsl v31, v9, v18
 	VMOV V31.B16, V9.B16
-	VMOVI $0, V15.B16
-	FMOVQ 736(R14), F18
-	WORD $0x6ea7e5ff // fcmgt v31, v15, v7
-	WORD $0x6e691e5f // bsl v31, v18, v9
+	VMOVI $0, V24.B16
+	FMOVQ 736(R14), F12
+	WORD $0x6eb2e71f // fcmgt v31, v24, v18
+	WORD $0x6e691d9f // bsl v31, v12, v9
 	VMOV V31.B16, V9.B16
-	VMOVI $0, V18.B16
-	FMOVQ 752(R14), F15
-	WORD $0x4e27e65f // fcmeq v31, v18, v7
-	WORD $0x6e691dff // bsl v31, v15, v9
+	VMOVI $0, V12.B16
+	FMOVQ 752(R14), F24
+	WORD $0x4e32e59f // fcmeq v31, v12, v18
+	WORD $0x6e691f1f // bsl v31, v24, v9
 	VMOV V31.B16, V9.B16
-	FMOVQ 224(R14), F15
-	WORD $0x4eafd4ef // fsub v15, v7, v15
-	WORD $0x4eafd60f // fsub v15, v16, v15
-	WORD $0x6e27fde7 // fdiv v7, v15, v7
-	WORD $0x4e27d52f // fadd v15, v9, v7
-	WORD $0x4e27e4ff // fcmeq v31, v7, v7
-	WORD $0x6e691dff // bsl v31, v15, v9
+	FMOVQ 224(R14), F24
+	WORD $0x4eb8d658 // fsub v24, v18, v24
+	WORD $0x4eb8d618 // fsub v24, v16, v24
+	WORD $0x6e32ff12 // fdiv v18, v24, v18
+	WORD $0x4e32d538 // fadd v24, v9, v18
+	WORD $0x4e32e65f // fcmeq v31, v18, v18
+	WORD $0x6e691f1f // bsl v31, v24, v9
 	VMOV V31.B16, V9.B16
 	ADD $0, R0, R12
 	VST1.P V9.S[0], 4(R12)
@@ -9833,3215 +9842,6 @@ tail150:
 done7:
 	RET
 
-// func lstmNEON(rows int, cols int, i Rows, f Rows, g Rows, o Rows, c Rows, h Rows)
-TEXT ·lstmNEON(SB), $0-112
-	MOVD $constants<>(SB), R14
-	MOVD rows+0(FP), R0
-
-rows1:
-	MOVD i_At+16(FP), R2
-	MOVD i_At+16(FP), R12
-	MOVD i_Stride+24(FP), R13
-	ADD R13, R12
-	MOVD R12, i_At+16(FP)
-	MOVD f_At+32(FP), R3
-	MOVD f_At+32(FP), R12
-	MOVD f_Stride+40(FP), R13
-	ADD R13, R12
-	MOVD R12, f_At+32(FP)
-	MOVD g_At+48(FP), R4
-	MOVD g_At+48(FP), R12
-	MOVD g_Stride+56(FP), R13
-	ADD R13, R12
-	MOVD R12, g_At+48(FP)
-	MOVD o_At+64(FP), R5
-	MOVD o_At+64(FP), R12
-	MOVD o_Stride+72(FP), R13
-	ADD R13, R12
-	MOVD R12, o_At+64(FP)
-	MOVD c_At+80(FP), R6
-	MOVD c_At+80(FP), R12
-	MOVD c_Stride+88(FP), R13
-	ADD R13, R12
-	MOVD R12, c_At+80(FP)
-	MOVD h_At+96(FP), R7
-	MOVD h_At+96(FP), R12
-	MOVD h_Stride+104(FP), R13
-	ADD R13, R12
-	MOVD R12, h_At+96(FP)
-	MOVD cols+8(FP), R1
-	CMP $8, R1
-	BLT done3
-
-loop2:
-	FMOVQ 0(R2), F0
-	FMOVQ 16(R2), F1
-	FMOVQ 272(R14), F2
-	WORD $0x6e201c40 // eor v0, v2, v0
-	WORD $0x6e211c41 // eor v1, v2, v1
-	FMOVQ 768(R14), F2
-	WORD $0x4e20f440 // fmax v0, v2, v0
-	WORD $0x4e21f441 // fmax v1, v2, v1
-	FMOVQ 336(R14), F2
-	WORD $0x4ea0f440 // fmin v0, v2, v0
-	WORD $0x4ea1f441 // fmin v1, v2, v1
-	FMOVQ 352(R14), F2
-	FMOVQ 784(R14), F3
-	VMOV V3.B16, V4.B16
-	WORD $0x4e22cc04 // fmla v4, v0, v2
-	WORD $0x4e22cc23 // fmla v3, v1, v2
-	FMOVQ 784(R14), F2
-	WORD $0x4ea2d485 // fsub v5, v4, v2
-	WORD $0x4ea2d462 // fsub v2, v3, v2
-	FMOVQ 384(R14), F6
-	WORD $0x4e26cca0 // fmla v0, v5, v6
-	WORD $0x4e26cc41 // fmla v1, v2, v6
-	FMOVQ 400(R14), F6
-	WORD $0x4e26cca0 // fmla v0, v5, v6
-	WORD $0x4e26cc41 // fmla v1, v2, v6
-	FMOVQ 416(R14), F6
-	FMOVQ 432(R14), F2
-	VMOV V2.B16, V5.B16
-	WORD $0x4e20ccc5 // fmla v5, v6, v0
-	WORD $0x4e21ccc2 // fmla v2, v6, v1
-	FMOVQ 448(R14), F6
-	VMOV V6.B16, V31.B16
-	WORD $0x4e20ccbf // fmla v31, v5, v0
-	VMOV V31.B16, V5.B16
-	WORD $0x4e21cc46 // fmla v6, v2, v1
-	FMOVQ 464(R14), F2
-	VMOV V2.B16, V31.B16
-	WORD $0x4e20ccbf // fmla v31, v5, v0
-	VMOV V31.B16, V5.B16
-	WORD $0x4e21ccc2 // fmla v2, v6, v1
-	FMOVQ 480(R14), F6
-	VMOV V6.B16, V31.B16
-	WORD $0x4e20ccbf // fmla v31, v5, v0
-	VMOV V31.B16, V5.B16
-	WORD $0x4e21cc46 // fmla v6, v2, v1
-	FMOVQ 224(R14), F2
-	VMOV V2.B16, V31.B16
-	WORD $0x4e20ccbf // fmla v31, v5, v0
-	VMOV V31.B16, V5.B16
-	WORD $0x4e21ccc2 // fmla v2, v6, v1
-	FMOVQ 224(R14), F6
-	VMOV V6.B16, V31.B16
-	WORD $0x4e20ccbf // fmla v31, v5, v0
-	VMOV V31.B16, V0.B16
-	WORD $0x4e21cc46 // fmla v6, v2, v1
-	WORD $0x4f375484 // shl #23 v4, v4
-	WORD $0x4f375463 // shl #23 v3, v3
-	FMOVQ 224(R14), F1
-	VMOV V1.B16, V31.B16
-	WORD $0x4e24cc1f // fmla v31, v0, v4
-	VMOV V31.B16, V4.B16
-	WORD $0x4e23ccc1 // fmla v1, v6, v3
-	FMOVQ 224(R14), F3
-	WORD $0x6e24fc64 // fdiv v4, v3, v4
-	WORD $0x6e21fc61 // fdiv v1, v3, v1
-	FMOVQ 0(R3), F3
-	FMOVQ 16(R3), F6
-	FMOVQ 272(R14), F0
-	WORD $0x6e231c03 // eor v3, v0, v3
-	WORD $0x6e261c06 // eor v6, v0, v6
-	FMOVQ 768(R14), F0
-	WORD $0x4e23f403 // fmax v3, v0, v3
-	WORD $0x4e26f406 // fmax v6, v0, v6
-	FMOVQ 336(R14), F0
-	WORD $0x4ea3f403 // fmin v3, v0, v3
-	WORD $0x4ea6f406 // fmin v6, v0, v6
-	FMOVQ 352(R14), F0
-	FMOVQ 784(R14), F2
-	VMOV V2.B16, V5.B16
-	WORD $0x4e20cc65 // fmla v5, v3, v0
-	WORD $0x4e20ccc2 // fmla v2, v6, v0
-	FMOVQ 784(R14), F0
-	WORD $0x4ea0d4a7 // fsub v7, v5, v0
-	WORD $0x4ea0d440 // fsub v0, v2, v0
-	FMOVQ 384(R14), F8
-	WORD $0x4e28cce3 // fmla v3, v7, v8
-	WORD $0x4e28cc06 // fmla v6, v0, v8
-	FMOVQ 400(R14), F8
-	WORD $0x4e28cce3 // fmla v3, v7, v8
-	WORD $0x4e28cc06 // fmla v6, v0, v8
-	FMOVQ 416(R14), F8
-	FMOVQ 432(R14), F0
-	VMOV V0.B16, V7.B16
-	WORD $0x4e23cd07 // fmla v7, v8, v3
-	WORD $0x4e26cd00 // fmla v0, v8, v6
-	FMOVQ 448(R14), F8
-	VMOV V8.B16, V31.B16
-	WORD $0x4e23ccff // fmla v31, v7, v3
-	VMOV V31.B16, V7.B16
-	WORD $0x4e26cc08 // fmla v8, v0, v6
-	FMOVQ 464(R14), F0
-	VMOV V0.B16, V31.B16
-	WORD $0x4e23ccff // fmla v31, v7, v3
-	VMOV V31.B16, V7.B16
-	WORD $0x4e26cd00 // fmla v0, v8, v6
-	FMOVQ 480(R14), F8
-	VMOV V8.B16, V31.B16
-	WORD $0x4e23ccff // fmla v31, v7, v3
-	VMOV V31.B16, V7.B16
-	WORD $0x4e26cc08 // fmla v8, v0, v6
-	FMOVQ 224(R14), F0
-	VMOV V0.B16, V31.B16
-	WORD $0x4e23ccff // fmla v31, v7, v3
-	VMOV V31.B16, V7.B16
-	WORD $0x4e26cd00 // fmla v0, v8, v6
-	FMOVQ 224(R14), F8
-	VMOV V8.B16, V31.B16
-	WORD $0x4e23ccff // fmla v31, v7, v3
-	VMOV V31.B16, V3.B16
-	WORD $0x4e26cc08 // fmla v8, v0, v6
-	WORD $0x4f3754a5 // shl #23 v5, v5
-	WORD $0x4f375442 // shl #23 v2, v2
-	FMOVQ 224(R14), F6
-	VMOV V6.B16, V31.B16
-	WORD $0x4e25cc7f // fmla v31, v3, v5
-	VMOV V31.B16, V5.B16
-	WORD $0x4e22cd06 // fmla v6, v8, v2
-	FMOVQ 224(R14), F2
-	WORD $0x6e25fc45 // fdiv v5, v2, v5
-	WORD $0x6e26fc46 // fdiv v6, v2, v6
-	FMOVQ 0(R4), F2
-	FMOVQ 16(R4), F8
-	WORD $0x4e22d442 // fadd v2, v2, v2
-	WORD $0x4e28d508 // fadd v8, v8, v8
-	FMOVQ 496(R14), F3
-	WORD $0x4e22f462 // fmax v2, v3, v2
-	WORD $0x4e28f468 // fmax v8, v3, v8
-	FMOVQ 800(R14), F3
-	WORD $0x4ea2f462 // fmin v2, v3, v2
-	WORD $0x4ea8f468 // fmin v8, v3, v8
-	FMOVQ 352(R14), F3
-	FMOVQ 784(R14), F0
-	VMOV V0.B16, V7.B16
-	WORD $0x4e23cc47 // fmla v7, v2, v3
-	WORD $0x4e23cd00 // fmla v0, v8, v3
-	FMOVQ 784(R14), F3
-	WORD $0x4ea3d4e9 // fsub v9, v7, v3
-	WORD $0x4ea3d403 // fsub v3, v0, v3
-	FMOVQ 384(R14), F10
-	WORD $0x4e2acd22 // fmla v2, v9, v10
-	WORD $0x4e2acc68 // fmla v8, v3, v10
-	FMOVQ 400(R14), F10
-	WORD $0x4e2acd22 // fmla v2, v9, v10
-	WORD $0x4e2acc68 // fmla v8, v3, v10
-	FMOVQ 416(R14), F10
-	FMOVQ 432(R14), F3
-	VMOV V3.B16, V9.B16
-	WORD $0x4e22cd49 // fmla v9, v10, v2
-	WORD $0x4e28cd43 // fmla v3, v10, v8
-	FMOVQ 448(R14), F10
-	VMOV V10.B16, V31.B16
-	WORD $0x4e22cd3f // fmla v31, v9, v2
-	VMOV V31.B16, V9.B16
-	WORD $0x4e28cc6a // fmla v10, v3, v8
-	FMOVQ 464(R14), F3
-	VMOV V3.B16, V31.B16
-	WORD $0x4e22cd3f // fmla v31, v9, v2
-	VMOV V31.B16, V9.B16
-	WORD $0x4e28cd43 // fmla v3, v10, v8
-	FMOVQ 480(R14), F10
-	VMOV V10.B16, V31.B16
-	WORD $0x4e22cd3f // fmla v31, v9, v2
-	VMOV V31.B16, V9.B16
-	WORD $0x4e28cc6a // fmla v10, v3, v8
-	WORD $0x6e22dc43 // fmul v3, v2, v2
-	WORD $0x6e28dd0b // fmul v11, v8, v8
-	WORD $0x4e23cd22 // fmla v2, v9, v3
-	WORD $0x4e2bcd48 // fmla v8, v10, v11
-	WORD $0x4f3754e7 // shl #23 v7, v7
-	WORD $0x4f375400 // shl #23 v0, v0
-	FMOVQ 224(R14), F11
-	WORD $0x4eabd4ea // fsub v10, v7, v11
-	WORD $0x4eabd40b // fsub v11, v0, v11
-	WORD $0x4e27cc4a // fmla v10, v2, v7
-	WORD $0x4e20cd0b // fmla v11, v8, v0
-	FMOVQ 608(R14), F0
-	WORD $0x4e20d548 // fadd v8, v10, v0
-	WORD $0x4e20d560 // fadd v0, v11, v0
-	WORD $0x6e28fd48 // fdiv v8, v10, v8
-	WORD $0x6e20fd60 // fdiv v0, v11, v0
-	FMOVQ 0(R6), F11
-	FMOVQ 16(R6), F10
-	WORD $0x6e2bdcab // fmul v11, v5, v11
-	WORD $0x6e2adcca // fmul v10, v6, v10
-	WORD $0x6e28dc88 // fmul v8, v4, v8
-	WORD $0x6e20dc20 // fmul v0, v1, v0
-	WORD $0x4e28d568 // fadd v8, v11, v8
-	WORD $0x4e20d540 // fadd v0, v10, v0
-	FMOVQ F8, 0(R6)
-	FMOVQ F0, 16(R6)
-	FMOVQ 0(R5), F10
-	FMOVQ 16(R5), F11
-	FMOVQ 272(R14), F1
-	WORD $0x6e2a1c2a // eor v10, v1, v10
-	WORD $0x6e2b1c2b // eor v11, v1, v11
-	FMOVQ 768(R14), F1
-	WORD $0x4e2af42a // fmax v10, v1, v10
-	WORD $0x4e2bf42b // fmax v11, v1, v11
-	FMOVQ 336(R14), F1
-	WORD $0x4eaaf42a // fmin v10, v1, v10
-	WORD $0x4eabf42b // fmin v11, v1, v11
-	FMOVQ 352(R14), F1
-	FMOVQ 784(R14), F4
-	VMOV V4.B16, V6.B16
-	WORD $0x4e21cd46 // fmla v6, v10, v1
-	WORD $0x4e21cd64 // fmla v4, v11, v1
-	FMOVQ 784(R14), F1
-	WORD $0x4ea1d4c5 // fsub v5, v6, v1
-	WORD $0x4ea1d481 // fsub v1, v4, v1
-	FMOVQ 384(R14), F7
-	WORD $0x4e27ccaa // fmla v10, v5, v7
-	WORD $0x4e27cc2b // fmla v11, v1, v7
-	FMOVQ 400(R14), F7
-	WORD $0x4e27ccaa // fmla v10, v5, v7
-	WORD $0x4e27cc2b // fmla v11, v1, v7
-	FMOVQ 416(R14), F7
-	FMOVQ 432(R14), F1
-	VMOV V1.B16, V5.B16
-	WORD $0x4e2acce5 // fmla v5, v7, v10
-	WORD $0x4e2bcce1 // fmla v1, v7, v11
-	FMOVQ 448(R14), F7
-	VMOV V7.B16, V31.B16
-	WORD $0x4e2accbf // fmla v31, v5, v10
-	VMOV V31.B16, V5.B16
-	WORD $0x4e2bcc27 // fmla v7, v1, v11
-	FMOVQ 464(R14), F1
-	VMOV V1.B16, V31.B16
-	WORD $0x4e2accbf // fmla v31, v5, v10
-	VMOV V31.B16, V5.B16
-	WORD $0x4e2bcce1 // fmla v1, v7, v11
-	FMOVQ 480(R14), F7
-	VMOV V7.B16, V31.B16
-	WORD $0x4e2accbf // fmla v31, v5, v10
-	VMOV V31.B16, V5.B16
-	WORD $0x4e2bcc27 // fmla v7, v1, v11
-	FMOVQ 224(R14), F1
-	VMOV V1.B16, V31.B16
-	WORD $0x4e2accbf // fmla v31, v5, v10
-	VMOV V31.B16, V5.B16
-	WORD $0x4e2bcce1 // fmla v1, v7, v11
-	FMOVQ 224(R14), F7
-	VMOV V7.B16, V31.B16
-	WORD $0x4e2accbf // fmla v31, v5, v10
-	VMOV V31.B16, V10.B16
-	WORD $0x4e2bcc27 // fmla v7, v1, v11
-	WORD $0x4f3754c6 // shl #23 v6, v6
-	WORD $0x4f375484 // shl #23 v4, v4
-	FMOVQ 224(R14), F11
-	VMOV V11.B16, V31.B16
-	WORD $0x4e26cd5f // fmla v31, v10, v6
-	VMOV V31.B16, V6.B16
-	WORD $0x4e24cceb // fmla v11, v7, v4
-	FMOVQ 224(R14), F4
-	WORD $0x6e26fc86 // fdiv v6, v4, v6
-	WORD $0x6e2bfc8b // fdiv v11, v4, v11
-	WORD $0x4e28d508 // fadd v8, v8, v8
-	WORD $0x4e20d400 // fadd v0, v0, v0
-	FMOVQ 496(R14), F4
-	WORD $0x4e28f488 // fmax v8, v4, v8
-	WORD $0x4e20f480 // fmax v0, v4, v0
-	FMOVQ 800(R14), F4
-	WORD $0x4ea8f488 // fmin v8, v4, v8
-	WORD $0x4ea0f480 // fmin v0, v4, v0
-	FMOVQ 352(R14), F4
-	FMOVQ 784(R14), F7
-	VMOV V7.B16, V10.B16
-	WORD $0x4e24cd0a // fmla v10, v8, v4
-	WORD $0x4e24cc07 // fmla v7, v0, v4
-	FMOVQ 784(R14), F4
-	WORD $0x4ea4d541 // fsub v1, v10, v4
-	WORD $0x4ea4d4e4 // fsub v4, v7, v4
-	FMOVQ 384(R14), F5
-	WORD $0x4e25cc28 // fmla v8, v1, v5
-	WORD $0x4e25cc80 // fmla v0, v4, v5
-	FMOVQ 400(R14), F5
-	WORD $0x4e25cc28 // fmla v8, v1, v5
-	WORD $0x4e25cc80 // fmla v0, v4, v5
-	FMOVQ 416(R14), F5
-	FMOVQ 432(R14), F4
-	VMOV V4.B16, V1.B16
-	WORD $0x4e28cca1 // fmla v1, v5, v8
-	WORD $0x4e20cca4 // fmla v4, v5, v0
-	FMOVQ 448(R14), F5
-	VMOV V5.B16, V31.B16
-	WORD $0x4e28cc3f // fmla v31, v1, v8
-	VMOV V31.B16, V1.B16
-	WORD $0x4e20cc85 // fmla v5, v4, v0
-	FMOVQ 464(R14), F4
-	VMOV V4.B16, V31.B16
-	WORD $0x4e28cc3f // fmla v31, v1, v8
-	VMOV V31.B16, V1.B16
-	WORD $0x4e20cca4 // fmla v4, v5, v0
-	FMOVQ 480(R14), F5
-	VMOV V5.B16, V31.B16
-	WORD $0x4e28cc3f // fmla v31, v1, v8
-	VMOV V31.B16, V1.B16
-	WORD $0x4e20cc85 // fmla v5, v4, v0
-	WORD $0x6e28dd04 // fmul v4, v8, v8
-	WORD $0x6e20dc02 // fmul v2, v0, v0
-	WORD $0x4e24cc28 // fmla v8, v1, v4
-	WORD $0x4e22cca0 // fmla v0, v5, v2
-	WORD $0x4f37554a // shl #23 v10, v10
-	WORD $0x4f3754e7 // shl #23 v7, v7
-	FMOVQ 224(R14), F2
-	WORD $0x4ea2d545 // fsub v5, v10, v2
-	WORD $0x4ea2d4e2 // fsub v2, v7, v2
-	WORD $0x4e2acd05 // fmla v5, v8, v10
-	WORD $0x4e27cc02 // fmla v2, v0, v7
-	FMOVQ 608(R14), F7
-	WORD $0x4e27d4a0 // fadd v0, v5, v7
-	WORD $0x4e27d447 // fadd v7, v2, v7
-	WORD $0x6e20fca0 // fdiv v0, v5, v0
-	WORD $0x6e27fc47 // fdiv v7, v2, v7
-	WORD $0x6e20dcc0 // fmul v0, v6, v0
-	WORD $0x6e27dd67 // fmul v7, v11, v7
-	FMOVQ F0, 0(R7)
-	FMOVQ F7, 16(R7)
-	ADD $32, R2
-	ADD $32, R3
-	ADD $32, R4
-	ADD $32, R5
-	ADD $32, R6
-	ADD $32, R7
-	ADD $-8, R1
-	CMP $8, R1
-	BGE loop2
-
-done3:
-	CMP $4, R1
-	BLT done5
-
-loop4:
-	FMOVQ 0(R2), F7
-	FMOVQ 272(R14), F0
-	WORD $0x6e271c07 // eor v7, v0, v7
-	FMOVQ 768(R14), F0
-	WORD $0x4e27f407 // fmax v7, v0, v7
-	FMOVQ 336(R14), F0
-	WORD $0x4ea7f407 // fmin v7, v0, v7
-	FMOVQ 352(R14), F0
-	FMOVQ 784(R14), F11
-	WORD $0x4e20cceb // fmla v11, v7, v0
-	FMOVQ 784(R14), F0
-	WORD $0x4ea0d560 // fsub v0, v11, v0
-	FMOVQ 384(R14), F6
-	WORD $0x4e26cc07 // fmla v7, v0, v6
-	FMOVQ 400(R14), F6
-	WORD $0x4e26cc07 // fmla v7, v0, v6
-	FMOVQ 416(R14), F6
-	FMOVQ 432(R14), F0
-	WORD $0x4e27ccc0 // fmla v0, v6, v7
-	FMOVQ 448(R14), F6
-	WORD $0x4e27cc06 // fmla v6, v0, v7
-	FMOVQ 464(R14), F0
-	WORD $0x4e27ccc0 // fmla v0, v6, v7
-	FMOVQ 480(R14), F6
-	WORD $0x4e27cc06 // fmla v6, v0, v7
-	FMOVQ 224(R14), F0
-	WORD $0x4e27ccc0 // fmla v0, v6, v7
-	FMOVQ 224(R14), F6
-	WORD $0x4e27cc06 // fmla v6, v0, v7
-	WORD $0x4f37556b // shl #23 v11, v11
-	FMOVQ 224(R14), F7
-	WORD $0x4e2bccc7 // fmla v7, v6, v11
-	FMOVQ 224(R14), F11
-	WORD $0x6e27fd67 // fdiv v7, v11, v7
-	FMOVQ 0(R3), F11
-	FMOVQ 272(R14), F6
-	WORD $0x6e2b1ccb // eor v11, v6, v11
-	FMOVQ 768(R14), F6
-	WORD $0x4e2bf4cb // fmax v11, v6, v11
-	FMOVQ 336(R14), F6
-	WORD $0x4eabf4cb // fmin v11, v6, v11
-	FMOVQ 352(R14), F6
-	FMOVQ 784(R14), F0
-	WORD $0x4e26cd60 // fmla v0, v11, v6
-	FMOVQ 784(R14), F6
-	WORD $0x4ea6d406 // fsub v6, v0, v6
-	FMOVQ 384(R14), F2
-	WORD $0x4e22cccb // fmla v11, v6, v2
-	FMOVQ 400(R14), F2
-	WORD $0x4e22cccb // fmla v11, v6, v2
-	FMOVQ 416(R14), F2
-	FMOVQ 432(R14), F6
-	WORD $0x4e2bcc46 // fmla v6, v2, v11
-	FMOVQ 448(R14), F2
-	WORD $0x4e2bccc2 // fmla v2, v6, v11
-	FMOVQ 464(R14), F6
-	WORD $0x4e2bcc46 // fmla v6, v2, v11
-	FMOVQ 480(R14), F2
-	WORD $0x4e2bccc2 // fmla v2, v6, v11
-	FMOVQ 224(R14), F6
-	WORD $0x4e2bcc46 // fmla v6, v2, v11
-	FMOVQ 224(R14), F2
-	WORD $0x4e2bccc2 // fmla v2, v6, v11
-	WORD $0x4f375400 // shl #23 v0, v0
-	FMOVQ 224(R14), F11
-	WORD $0x4e20cc4b // fmla v11, v2, v0
-	FMOVQ 224(R14), F0
-	WORD $0x6e2bfc0b // fdiv v11, v0, v11
-	FMOVQ 0(R4), F0
-	WORD $0x4e20d400 // fadd v0, v0, v0
-	FMOVQ 496(R14), F2
-	WORD $0x4e20f440 // fmax v0, v2, v0
-	FMOVQ 800(R14), F2
-	WORD $0x4ea0f440 // fmin v0, v2, v0
-	FMOVQ 352(R14), F2
-	FMOVQ 784(R14), F6
-	WORD $0x4e22cc06 // fmla v6, v0, v2
-	FMOVQ 784(R14), F2
-	WORD $0x4ea2d4c2 // fsub v2, v6, v2
-	FMOVQ 384(R14), F5
-	WORD $0x4e25cc40 // fmla v0, v2, v5
-	FMOVQ 400(R14), F5
-	WORD $0x4e25cc40 // fmla v0, v2, v5
-	FMOVQ 416(R14), F5
-	FMOVQ 432(R14), F2
-	WORD $0x4e20cca2 // fmla v2, v5, v0
-	FMOVQ 448(R14), F5
-	WORD $0x4e20cc45 // fmla v5, v2, v0
-	FMOVQ 464(R14), F2
-	WORD $0x4e20cca2 // fmla v2, v5, v0
-	FMOVQ 480(R14), F5
-	WORD $0x4e20cc45 // fmla v5, v2, v0
-	WORD $0x6e20dc02 // fmul v2, v0, v0
-	WORD $0x4e22cca0 // fmla v0, v5, v2
-	WORD $0x4f3754c6 // shl #23 v6, v6
-	FMOVQ 224(R14), F2
-	WORD $0x4ea2d4c2 // fsub v2, v6, v2
-	WORD $0x4e26cc02 // fmla v2, v0, v6
-	FMOVQ 608(R14), F6
-	WORD $0x4e26d446 // fadd v6, v2, v6
-	WORD $0x6e26fc46 // fdiv v6, v2, v6
-	FMOVQ 0(R6), F2
-	WORD $0x6e22dd62 // fmul v2, v11, v2
-	WORD $0x6e26dce6 // fmul v6, v7, v6
-	WORD $0x4e26d446 // fadd v6, v2, v6
-	FMOVQ F6, 0(R6)
-	FMOVQ 0(R5), F2
-	FMOVQ 272(R14), F7
-	WORD $0x6e221ce2 // eor v2, v7, v2
-	FMOVQ 768(R14), F7
-	WORD $0x4e22f4e2 // fmax v2, v7, v2
-	FMOVQ 336(R14), F7
-	WORD $0x4ea2f4e2 // fmin v2, v7, v2
-	FMOVQ 352(R14), F7
-	FMOVQ 784(R14), F11
-	WORD $0x4e27cc4b // fmla v11, v2, v7
-	FMOVQ 784(R14), F7
-	WORD $0x4ea7d567 // fsub v7, v11, v7
-	FMOVQ 384(R14), F0
-	WORD $0x4e20cce2 // fmla v2, v7, v0
-	FMOVQ 400(R14), F0
-	WORD $0x4e20cce2 // fmla v2, v7, v0
-	FMOVQ 416(R14), F0
-	FMOVQ 432(R14), F7
-	WORD $0x4e22cc07 // fmla v7, v0, v2
-	FMOVQ 448(R14), F0
-	WORD $0x4e22cce0 // fmla v0, v7, v2
-	FMOVQ 464(R14), F7
-	WORD $0x4e22cc07 // fmla v7, v0, v2
-	FMOVQ 480(R14), F0
-	WORD $0x4e22cce0 // fmla v0, v7, v2
-	FMOVQ 224(R14), F7
-	WORD $0x4e22cc07 // fmla v7, v0, v2
-	FMOVQ 224(R14), F0
-	WORD $0x4e22cce0 // fmla v0, v7, v2
-	WORD $0x4f37556b // shl #23 v11, v11
-	FMOVQ 224(R14), F2
-	WORD $0x4e2bcc02 // fmla v2, v0, v11
-	FMOVQ 224(R14), F11
-	WORD $0x6e22fd62 // fdiv v2, v11, v2
-	WORD $0x4e26d4c6 // fadd v6, v6, v6
-	FMOVQ 496(R14), F11
-	WORD $0x4e26f566 // fmax v6, v11, v6
-	FMOVQ 800(R14), F11
-	WORD $0x4ea6f566 // fmin v6, v11, v6
-	FMOVQ 352(R14), F11
-	FMOVQ 784(R14), F0
-	WORD $0x4e2bccc0 // fmla v0, v6, v11
-	FMOVQ 784(R14), F11
-	WORD $0x4eabd40b // fsub v11, v0, v11
-	FMOVQ 384(R14), F7
-	WORD $0x4e27cd66 // fmla v6, v11, v7
-	FMOVQ 400(R14), F7
-	WORD $0x4e27cd66 // fmla v6, v11, v7
-	FMOVQ 416(R14), F7
-	FMOVQ 432(R14), F11
-	WORD $0x4e26cceb // fmla v11, v7, v6
-	FMOVQ 448(R14), F7
-	WORD $0x4e26cd67 // fmla v7, v11, v6
-	FMOVQ 464(R14), F11
-	WORD $0x4e26cceb // fmla v11, v7, v6
-	FMOVQ 480(R14), F7
-	WORD $0x4e26cd67 // fmla v7, v11, v6
-	WORD $0x6e26dccb // fmul v11, v6, v6
-	WORD $0x4e2bcce6 // fmla v6, v7, v11
-	WORD $0x4f375400 // shl #23 v0, v0
-	FMOVQ 224(R14), F11
-	WORD $0x4eabd40b // fsub v11, v0, v11
-	WORD $0x4e20cccb // fmla v11, v6, v0
-	FMOVQ 608(R14), F0
-	WORD $0x4e20d560 // fadd v0, v11, v0
-	WORD $0x6e20fd60 // fdiv v0, v11, v0
-	WORD $0x6e20dc40 // fmul v0, v2, v0
-	FMOVQ F0, 0(R7)
-	ADD $16, R2
-	ADD $16, R3
-	ADD $16, R4
-	ADD $16, R5
-	ADD $16, R6
-	ADD $16, R7
-	ADD $-4, R1
-	CMP $4, R1
-	BGE loop4
-
-done5:
-	CMP $0, R1
-	BEQ done6
-	VMOVI $0, V0.B16
-	ADD $0, R2, R12
-	VLD1.P 4(R12), V0.S[0]
-	CMP $1, R1
-	BEQ tail151
-	VLD1.P 4(R12), V0.S[1]
-	CMP $2, R1
-	BEQ tail151
-	VLD1.P 4(R12), V0.S[2]
-
-tail151:
-	FMOVQ 272(R14), F2
-	WORD $0x6e201c40 // eor v0, v2, v0
-	FMOVQ 768(R14), F2
-	WORD $0x4e20f440 // fmax v0, v2, v0
-	FMOVQ 336(R14), F2
-	WORD $0x4ea0f440 // fmin v0, v2, v0
-	FMOVQ 352(R14), F2
-	FMOVQ 784(R14), F11
-	WORD $0x4e22cc0b // fmla v11, v0, v2
-	FMOVQ 784(R14), F2
-	WORD $0x4ea2d562 // fsub v2, v11, v2
-	FMOVQ 384(R14), F6
-	WORD $0x4e26cc40 // fmla v0, v2, v6
-	FMOVQ 400(R14), F6
-	WORD $0x4e26cc40 // fmla v0, v2, v6
-	FMOVQ 416(R14), F6
-	FMOVQ 432(R14), F2
-	WORD $0x4e20ccc2 // fmla v2, v6, v0
-	FMOVQ 448(R14), F6
-	WORD $0x4e20cc46 // fmla v6, v2, v0
-	FMOVQ 464(R14), F2
-	WORD $0x4e20ccc2 // fmla v2, v6, v0
-	FMOVQ 480(R14), F6
-	WORD $0x4e20cc46 // fmla v6, v2, v0
-	FMOVQ 224(R14), F2
-	WORD $0x4e20ccc2 // fmla v2, v6, v0
-	FMOVQ 224(R14), F6
-	WORD $0x4e20cc46 // fmla v6, v2, v0
-	WORD $0x4f37556b // shl #23 v11, v11
-	FMOVQ 224(R14), F0
-	WORD $0x4e2bccc0 // fmla v0, v6, v11
-	FMOVQ 224(R14), F11
-	WORD $0x6e20fd60 // fdiv v0, v11, v0
-	VMOVI $0, V11.B16
-	ADD $0, R3, R12
-	VLD1.P 4(R12), V11.S[0]
-	CMP $1, R1
-	BEQ tail152
-	VLD1.P 4(R12), V11.S[1]
-	CMP $2, R1
-	BEQ tail152
-	VLD1.P 4(R12), V11.S[2]
-
-tail152:
-	FMOVQ 272(R14), F6
-	WORD $0x6e2b1ccb // eor v11, v6, v11
-	FMOVQ 768(R14), F6
-	WORD $0x4e2bf4cb // fmax v11, v6, v11
-	FMOVQ 336(R14), F6
-	WORD $0x4eabf4cb // fmin v11, v6, v11
-	FMOVQ 352(R14), F6
-	FMOVQ 784(R14), F2
-	WORD $0x4e26cd62 // fmla v2, v11, v6
-	FMOVQ 784(R14), F6
-	WORD $0x4ea6d446 // fsub v6, v2, v6
-	FMOVQ 384(R14), F7
-	WORD $0x4e27cccb // fmla v11, v6, v7
-	FMOVQ 400(R14), F7
-	WORD $0x4e27cccb // fmla v11, v6, v7
-	FMOVQ 416(R14), F7
-	FMOVQ 432(R14), F6
-	WORD $0x4e2bcce6 // fmla v6, v7, v11
-	FMOVQ 448(R14), F7
-	WORD $0x4e2bccc7 // fmla v7, v6, v11
-	FMOVQ 464(R14), F6
-	WORD $0x4e2bcce6 // fmla v6, v7, v11
-	FMOVQ 480(R14), F7
-	WORD $0x4e2bccc7 // fmla v7, v6, v11
-	FMOVQ 224(R14), F6
-	WORD $0x4e2bcce6 // fmla v6, v7, v11
-	FMOVQ 224(R14), F7
-	WORD $0x4e2bccc7 // fmla v7, v6, v11
-	WORD $0x4f375442 // shl #23 v2, v2
-	FMOVQ 224(R14), F11
-	WORD $0x4e22cceb // fmla v11, v7, v2
-	FMOVQ 224(R14), F2
-	WORD $0x6e2bfc4b // fdiv v11, v2, v11
-	VMOVI $0, V2.B16
-	ADD $0, R4, R12
-	VLD1.P 4(R12), V2.S[0]
-	CMP $1, R1
-	BEQ tail153
-	VLD1.P 4(R12), V2.S[1]
-	CMP $2, R1
-	BEQ tail153
-	VLD1.P 4(R12), V2.S[2]
-
-tail153:
-	WORD $0x4e22d442 // fadd v2, v2, v2
-	FMOVQ 496(R14), F7
-	WORD $0x4e22f4e2 // fmax v2, v7, v2
-	FMOVQ 800(R14), F7
-	WORD $0x4ea2f4e2 // fmin v2, v7, v2
-	FMOVQ 352(R14), F7
-	FMOVQ 784(R14), F6
-	WORD $0x4e27cc46 // fmla v6, v2, v7
-	FMOVQ 784(R14), F7
-	WORD $0x4ea7d4c7 // fsub v7, v6, v7
-	FMOVQ 384(R14), F5
-	WORD $0x4e25cce2 // fmla v2, v7, v5
-	FMOVQ 400(R14), F5
-	WORD $0x4e25cce2 // fmla v2, v7, v5
-	FMOVQ 416(R14), F5
-	FMOVQ 432(R14), F7
-	WORD $0x4e22cca7 // fmla v7, v5, v2
-	FMOVQ 448(R14), F5
-	WORD $0x4e22cce5 // fmla v5, v7, v2
-	FMOVQ 464(R14), F7
-	WORD $0x4e22cca7 // fmla v7, v5, v2
-	FMOVQ 480(R14), F5
-	WORD $0x4e22cce5 // fmla v5, v7, v2
-	WORD $0x6e22dc47 // fmul v7, v2, v2
-	WORD $0x4e27cca2 // fmla v2, v5, v7
-	WORD $0x4f3754c6 // shl #23 v6, v6
-	FMOVQ 224(R14), F7
-	WORD $0x4ea7d4c7 // fsub v7, v6, v7
-	WORD $0x4e26cc47 // fmla v7, v2, v6
-	FMOVQ 608(R14), F6
-	WORD $0x4e26d4e6 // fadd v6, v7, v6
-	WORD $0x6e26fce6 // fdiv v6, v7, v6
-	VMOVI $0, V7.B16
-	ADD $0, R6, R12
-	VLD1.P 4(R12), V7.S[0]
-	CMP $1, R1
-	BEQ tail154
-	VLD1.P 4(R12), V7.S[1]
-	CMP $2, R1
-	BEQ tail154
-	VLD1.P 4(R12), V7.S[2]
-
-tail154:
-	WORD $0x6e27dd67 // fmul v7, v11, v7
-	WORD $0x6e26dc06 // fmul v6, v0, v6
-	WORD $0x4e26d4e6 // fadd v6, v7, v6
-	ADD $0, R6, R12
-	VST1.P V6.S[0], 4(R12)
-	CMP $1, R1
-	BEQ tail155
-	VST1.P V6.S[1], 4(R12)
-	CMP $2, R1
-	BEQ tail155
-	VST1.P V6.S[2], 4(R12)
-
-tail155:
-	VMOVI $0, V7.B16
-	ADD $0, R5, R12
-	VLD1.P 4(R12), V7.S[0]
-	CMP $1, R1
-	BEQ tail156
-	VLD1.P 4(R12), V7.S[1]
-	CMP $2, R1
-	BEQ tail156
-	VLD1.P 4(R12), V7.S[2]
-
-tail156:
-	FMOVQ 272(R14), F0
-	WORD $0x6e271c07 // eor v7, v0, v7
-	FMOVQ 768(R14), F0
-	WORD $0x4e27f407 // fmax v7, v0, v7
-	FMOVQ 336(R14), F0
-	WORD $0x4ea7f407 // fmin v7, v0, v7
-	FMOVQ 352(R14), F0
-	FMOVQ 784(R14), F11
-	WORD $0x4e20cceb // fmla v11, v7, v0
-	FMOVQ 784(R14), F0
-	WORD $0x4ea0d560 // fsub v0, v11, v0
-	FMOVQ 384(R14), F2
-	WORD $0x4e22cc07 // fmla v7, v0, v2
-	FMOVQ 400(R14), F2
-	WORD $0x4e22cc07 // fmla v7, v0, v2
-	FMOVQ 416(R14), F2
-	FMOVQ 432(R14), F0
-	WORD $0x4e27cc40 // fmla v0, v2, v7
-	FMOVQ 448(R14), F2
-	WORD $0x4e27cc02 // fmla v2, v0, v7
-	FMOVQ 464(R14), F0
-	WORD $0x4e27cc40 // fmla v0, v2, v7
-	FMOVQ 480(R14), F2
-	WORD $0x4e27cc02 // fmla v2, v0, v7
-	FMOVQ 224(R14), F0
-	WORD $0x4e27cc40 // fmla v0, v2, v7
-	FMOVQ 224(R14), F2
-	WORD $0x4e27cc02 // fmla v2, v0, v7
-	WORD $0x4f37556b // shl #23 v11, v11
-	FMOVQ 224(R14), F7
-	WORD $0x4e2bcc47 // fmla v7, v2, v11
-	FMOVQ 224(R14), F11
-	WORD $0x6e27fd67 // fdiv v7, v11, v7
-	WORD $0x4e26d4c6 // fadd v6, v6, v6
-	FMOVQ 496(R14), F11
-	WORD $0x4e26f566 // fmax v6, v11, v6
-	FMOVQ 800(R14), F11
-	WORD $0x4ea6f566 // fmin v6, v11, v6
-	FMOVQ 352(R14), F11
-	FMOVQ 784(R14), F2
-	WORD $0x4e2bccc2 // fmla v2, v6, v11
-	FMOVQ 784(R14), F11
-	WORD $0x4eabd44b // fsub v11, v2, v11
-	FMOVQ 384(R14), F0
-	WORD $0x4e20cd66 // fmla v6, v11, v0
-	FMOVQ 400(R14), F0
-	WORD $0x4e20cd66 // fmla v6, v11, v0
-	FMOVQ 416(R14), F0
-	FMOVQ 432(R14), F11
-	WORD $0x4e26cc0b // fmla v11, v0, v6
-	FMOVQ 448(R14), F0
-	WORD $0x4e26cd60 // fmla v0, v11, v6
-	FMOVQ 464(R14), F11
-	WORD $0x4e26cc0b // fmla v11, v0, v6
-	FMOVQ 480(R14), F0
-	WORD $0x4e26cd60 // fmla v0, v11, v6
-	WORD $0x6e26dccb // fmul v11, v6, v6
-	WORD $0x4e2bcc06 // fmla v6, v0, v11
-	WORD $0x4f375442 // shl #23 v2, v2
-	FMOVQ 224(R14), F11
-	WORD $0x4eabd44b // fsub v11, v2, v11
-	WORD $0x4e22cccb // fmla v11, v6, v2
-	FMOVQ 608(R14), F2
-	WORD $0x4e22d562 // fadd v2, v11, v2
-	WORD $0x6e22fd62 // fdiv v2, v11, v2
-	WORD $0x6e22dce2 // fmul v2, v7, v2
-	ADD $0, R7, R12
-	VST1.P V2.S[0], 4(R12)
-	CMP $1, R1
-	BEQ tail157
-	VST1.P V2.S[1], 4(R12)
-	CMP $2, R1
-	BEQ tail157
-	VST1.P V2.S[2], 4(R12)
-
-tail157:
-
-done6:
-	ADD $-1, R0
-	CMP $0, R0
-	BGT rows1
-	RET
-
-// func lstmGradNEON(rows int, cols int, i Rows, f Rows, g Rows, o Rows, c Rows, dh Rows, dc Rows)
-TEXT ·lstmGradNEON(SB), $0-128
-	MOVD $constants<>(SB), R14
-	MOVD rows+0(FP), R0
-
-rows1:
-	MOVD i_At+16(FP), R2
-	MOVD i_At+16(FP), R12
-	MOVD i_Stride+24(FP), R13
-	ADD R13, R12
-	MOVD R12, i_At+16(FP)
-	MOVD f_At+32(FP), R3
-	MOVD f_At+32(FP), R12
-	MOVD f_Stride+40(FP), R13
-	ADD R13, R12
-	MOVD R12, f_At+32(FP)
-	MOVD g_At+48(FP), R4
-	MOVD g_At+48(FP), R12
-	MOVD g_Stride+56(FP), R13
-	ADD R13, R12
-	MOVD R12, g_At+48(FP)
-	MOVD o_At+64(FP), R5
-	MOVD o_At+64(FP), R12
-	MOVD o_Stride+72(FP), R13
-	ADD R13, R12
-	MOVD R12, o_At+64(FP)
-	MOVD c_At+80(FP), R6
-	MOVD c_At+80(FP), R12
-	MOVD c_Stride+88(FP), R13
-	ADD R13, R12
-	MOVD R12, c_At+80(FP)
-	MOVD dh_At+96(FP), R7
-	MOVD dh_At+96(FP), R12
-	MOVD dh_Stride+104(FP), R13
-	ADD R13, R12
-	MOVD R12, dh_At+96(FP)
-	MOVD dc_At+112(FP), R8
-	MOVD dc_At+112(FP), R12
-	MOVD dc_Stride+120(FP), R13
-	ADD R13, R12
-	MOVD R12, dc_At+112(FP)
-	MOVD cols+8(FP), R1
-	CMP $8, R1
-	BLT done3
-
-loop2:
-	FMOVQ 0(R2), F0
-	FMOVQ 16(R2), F1
-	FMOVQ 272(R14), F2
-	WORD $0x6e201c40 // eor v0, v2, v0
-	WORD $0x6e211c41 // eor v1, v2, v1
-	FMOVQ 768(R14), F2
-	WORD $0x4e20f440 // fmax v0, v2, v0
-	WORD $0x4e21f441 // fmax v1, v2, v1
-	FMOVQ 336(R14), F2
-	WORD $0x4ea0f440 // fmin v0, v2, v0
-	WORD $0x4ea1f441 // fmin v1, v2, v1
-	FMOVQ 352(R14), F2
-	FMOVQ 784(R14), F3
-	VMOV V3.B16, V4.B16
-	WORD $0x4e22cc04 // fmla v4, v0, v2
-	WORD $0x4e22cc23 // fmla v3, v1, v2
-	FMOVQ 784(R14), F2
-	WORD $0x4ea2d485 // fsub v5, v4, v2
-	WORD $0x4ea2d462 // fsub v2, v3, v2
-	FMOVQ 384(R14), F6
-	WORD $0x4e26cca0 // fmla v0, v5, v6
-	WORD $0x4e26cc41 // fmla v1, v2, v6
-	FMOVQ 400(R14), F6
-	WORD $0x4e26cca0 // fmla v0, v5, v6
-	WORD $0x4e26cc41 // fmla v1, v2, v6
-	FMOVQ 416(R14), F6
-	FMOVQ 432(R14), F2
-	VMOV V2.B16, V5.B16
-	WORD $0x4e20ccc5 // fmla v5, v6, v0
-	WORD $0x4e21ccc2 // fmla v2, v6, v1
-	FMOVQ 448(R14), F6
-	VMOV V6.B16, V31.B16
-	WORD $0x4e20ccbf // fmla v31, v5, v0
-	VMOV V31.B16, V5.B16
-	WORD $0x4e21cc46 // fmla v6, v2, v1
-	FMOVQ 464(R14), F2
-	VMOV V2.B16, V31.B16
-	WORD $0x4e20ccbf // fmla v31, v5, v0
-	VMOV V31.B16, V5.B16
-	WORD $0x4e21ccc2 // fmla v2, v6, v1
-	FMOVQ 480(R14), F6
-	VMOV V6.B16, V31.B16
-	WORD $0x4e20ccbf // fmla v31, v5, v0
-	VMOV V31.B16, V5.B16
-	WORD $0x4e21cc46 // fmla v6, v2, v1
-	FMOVQ 224(R14), F2
-	VMOV V2.B16, V31.B16
-	WORD $0x4e20ccbf // fmla v31, v5, v0
-	VMOV V31.B16, V5.B16
-	WORD $0x4e21ccc2 // fmla v2, v6, v1
-	FMOVQ 224(R14), F6
-	VMOV V6.B16, V31.B16
-	WORD $0x4e20ccbf // fmla v31, v5, v0
-	VMOV V31.B16, V0.B16
-	WORD $0x4e21cc46 // fmla v6, v2, v1
-	WORD $0x4f375484 // shl #23 v4, v4
-	WORD $0x4f375463 // shl #23 v3, v3
-	FMOVQ 224(R14), F1
-	VMOV V1.B16, V31.B16
-	WORD $0x4e24cc1f // fmla v31, v0, v4
-	VMOV V31.B16, V4.B16
-	WORD $0x4e23ccc1 // fmla v1, v6, v3
-	FMOVQ 224(R14), F3
-	WORD $0x6e24fc64 // fdiv v4, v3, v4
-	WORD $0x6e21fc61 // fdiv v1, v3, v1
-	FMOVQ 0(R3), F3
-	FMOVQ 16(R3), F6
-	FMOVQ 272(R14), F0
-	WORD $0x6e231c03 // eor v3, v0, v3
-	WORD $0x6e261c06 // eor v6, v0, v6
-	FMOVQ 768(R14), F0
-	WORD $0x4e23f403 // fmax v3, v0, v3
-	WORD $0x4e26f406 // fmax v6, v0, v6
-	FMOVQ 336(R14), F0
-	WORD $0x4ea3f403 // fmin v3, v0, v3
-	WORD $0x4ea6f406 // fmin v6, v0, v6
-	FMOVQ 352(R14), F0
-	FMOVQ 784(R14), F2
-	VMOV V2.B16, V5.B16
-	WORD $0x4e20cc65 // fmla v5, v3, v0
-	WORD $0x4e20ccc2 // fmla v2, v6, v0
-	FMOVQ 784(R14), F0
-	WORD $0x4ea0d4a7 // fsub v7, v5, v0
-	WORD $0x4ea0d440 // fsub v0, v2, v0
-	FMOVQ 384(R14), F8
-	WORD $0x4e28cce3 // fmla v3, v7, v8
-	WORD $0x4e28cc06 // fmla v6, v0, v8
-	FMOVQ 400(R14), F8
-	WORD $0x4e28cce3 // fmla v3, v7, v8
-	WORD $0x4e28cc06 // fmla v6, v0, v8
-	FMOVQ 416(R14), F8
-	FMOVQ 432(R14), F0
-	VMOV V0.B16, V7.B16
-	WORD $0x4e23cd07 // fmla v7, v8, v3
-	WORD $0x4e26cd00 // fmla v0, v8, v6
-	FMOVQ 448(R14), F8
-	VMOV V8.B16, V31.B16
-	WORD $0x4e23ccff // fmla v31, v7, v3
-	VMOV V31.B16, V7.B16
-	WORD $0x4e26cc08 // fmla v8, v0, v6
-	FMOVQ 464(R14), F0
-	VMOV V0.B16, V31.B16
-	WORD $0x4e23ccff // fmla v31, v7, v3
-	VMOV V31.B16, V7.B16
-	WORD $0x4e26cd00 // fmla v0, v8, v6
-	FMOVQ 480(R14), F8
-	VMOV V8.B16, V31.B16
-	WORD $0x4e23ccff // fmla v31, v7, v3
-	VMOV V31.B16, V7.B16
-	WORD $0x4e26cc08 // fmla v8, v0, v6
-	FMOVQ 224(R14), F0
-	VMOV V0.B16, V31.B16
-	WORD $0x4e23ccff // fmla v31, v7, v3
-	VMOV V31.B16, V7.B16
-	WORD $0x4e26cd00 // fmla v0, v8, v6
-	FMOVQ 224(R14), F8
-	VMOV V8.B16, V31.B16
-	WORD $0x4e23ccff // fmla v31, v7, v3
-	VMOV V31.B16, V3.B16
-	WORD $0x4e26cc08 // fmla v8, v0, v6
-	WORD $0x4f3754a5 // shl #23 v5, v5
-	WORD $0x4f375442 // shl #23 v2, v2
-	FMOVQ 224(R14), F6
-	VMOV V6.B16, V31.B16
-	WORD $0x4e25cc7f // fmla v31, v3, v5
-	VMOV V31.B16, V5.B16
-	WORD $0x4e22cd06 // fmla v6, v8, v2
-	FMOVQ 224(R14), F2
-	WORD $0x6e25fc45 // fdiv v5, v2, v5
-	WORD $0x6e26fc46 // fdiv v6, v2, v6
-	FMOVQ 0(R4), F2
-	FMOVQ 16(R4), F8
-	WORD $0x4e22d442 // fadd v2, v2, v2
-	WORD $0x4e28d508 // fadd v8, v8, v8
-	FMOVQ 496(R14), F3
-	WORD $0x4e22f462 // fmax v2, v3, v2
-	WORD $0x4e28f468 // fmax v8, v3, v8
-	FMOVQ 800(R14), F3
-	WORD $0x4ea2f462 // fmin v2, v3, v2
-	WORD $0x4ea8f468 // fmin v8, v3, v8
-	FMOVQ 352(R14), F3
-	FMOVQ 784(R14), F0
-	VMOV V0.B16, V7.B16
-	WORD $0x4e23cc47 // fmla v7, v2, v3
-	WORD $0x4e23cd00 // fmla v0, v8, v3
-	FMOVQ 784(R14), F3
-	WORD $0x4ea3d4e9 // fsub v9, v7, v3
-	WORD $0x4ea3d403 // fsub v3, v0, v3
-	FMOVQ 384(R14), F10
-	WORD $0x4e2acd22 // fmla v2, v9, v10
-	WORD $0x4e2acc68 // fmla v8, v3, v10
-	FMOVQ 400(R14), F10
-	WORD $0x4e2acd22 // fmla v2, v9, v10
-	WORD $0x4e2acc68 // fmla v8, v3, v10
-	FMOVQ 416(R14), F10
-	FMOVQ 432(R14), F3
-	VMOV V3.B16, V9.B16
-	WORD $0x4e22cd49 // fmla v9, v10, v2
-	WORD $0x4e28cd43 // fmla v3, v10, v8
-	FMOVQ 448(R14), F10
-	VMOV V10.B16, V31.B16
-	WORD $0x4e22cd3f // fmla v31, v9, v2
-	VMOV V31.B16, V9.B16
-	WORD $0x4e28cc6a // fmla v10, v3, v8
-	FMOVQ 464(R14), F3
-	VMOV V3.B16, V31.B16
-	WORD $0x4e22cd3f // fmla v31, v9, v2
-	VMOV V31.B16, V9.B16
-	WORD $0x4e28cd43 // fmla v3, v10, v8
-	FMOVQ 480(R14), F10
-	VMOV V10.B16, V31.B16
-	WORD $0x4e22cd3f // fmla v31, v9, v2
-	VMOV V31.B16, V9.B16
-	WORD $0x4e28cc6a // fmla v10, v3, v8
-	WORD $0x6e22dc43 // fmul v3, v2, v2
-	WORD $0x6e28dd0b // fmul v11, v8, v8
-	WORD $0x4e23cd22 // fmla v2, v9, v3
-	WORD $0x4e2bcd48 // fmla v8, v10, v11
-	WORD $0x4f3754e7 // shl #23 v7, v7
-	WORD $0x4f375400 // shl #23 v0, v0
-	FMOVQ 224(R14), F11
-	WORD $0x4eabd4ea // fsub v10, v7, v11
-	WORD $0x4eabd40b // fsub v11, v0, v11
-	WORD $0x4e27cc4a // fmla v10, v2, v7
-	WORD $0x4e20cd0b // fmla v11, v8, v0
-	FMOVQ 608(R14), F0
-	WORD $0x4e20d548 // fadd v8, v10, v0
-	WORD $0x4e20d560 // fadd v0, v11, v0
-	WORD $0x6e28fd48 // fdiv v8, v10, v8
-	WORD $0x6e20fd60 // fdiv v0, v11, v0
-	FMOVQ 0(R6), F11
-	FMOVQ 16(R6), F10
-	WORD $0x6e2bdcab // fmul v11, v5, v11
-	WORD $0x6e2adcca // fmul v10, v6, v10
-	WORD $0x6e28dc87 // fmul v7, v4, v8
-	WORD $0x6e20dc22 // fmul v2, v1, v0
-	WORD $0x4e27d567 // fadd v7, v11, v7
-	WORD $0x4e22d542 // fadd v2, v10, v2
-	FMOVQ 0(R5), F10
-	FMOVQ 16(R5), F11
-	FMOVQ 272(R14), F3
-	WORD $0x6e2a1c6a // eor v10, v3, v10
-	WORD $0x6e2b1c6b // eor v11, v3, v11
-	FMOVQ 768(R14), F3
-	WORD $0x4e2af46a // fmax v10, v3, v10
-	WORD $0x4e2bf46b // fmax v11, v3, v11
-	FMOVQ 336(R14), F3
-	WORD $0x4eaaf46a // fmin v10, v3, v10
-	WORD $0x4eabf46b // fmin v11, v3, v11
-	FMOVQ 352(R14), F3
-	FMOVQ 784(R14), F9
-	VMOV V9.B16, V12.B16
-	WORD $0x4e23cd4c // fmla v12, v10, v3
-	WORD $0x4e23cd69 // fmla v9, v11, v3
-	FMOVQ 784(R14), F3
-	WORD $0x4ea3d58d // fsub v13, v12, v3
-	WORD $0x4ea3d523 // fsub v3, v9, v3
-	FMOVQ 384(R14), F14
-	WORD $0x4e2ecdaa // fmla v10, v13, v14
-	WORD $0x4e2ecc6b // fmla v11, v3, v14
-	FMOVQ 400(R14), F14
-	WORD $0x4e2ecdaa // fmla v10, v13, v14
-	WORD $0x4e2ecc6b // fmla v11, v3, v14
-	FMOVQ 416(R14), F14
-	FMOVQ 432(R14), F3
-	VMOV V3.B16, V13.B16
-	WORD $0x4e2acdcd // fmla v13, v14, v10
-	WORD $0x4e2bcdc3 // fmla v3, v14, v11
-	FMOVQ 448(R14), F14
-	VMOV V14.B16, V31.B16
-	WORD $0x4e2acdbf // fmla v31, v13, v10
-	VMOV V31.B16, V13.B16
-	WORD $0x4e2bcc6e // fmla v14, v3, v11
-	FMOVQ 464(R14), F3
-	VMOV V3.B16, V31.B16
-	WORD $0x4e2acdbf // fmla v31, v13, v10
-	VMOV V31.B16, V13.B16
-	WORD $0x4e2bcdc3 // fmla v3, v14, v11
-	FMOVQ 480(R14), F14
-	VMOV V14.B16, V31.B16
-	WORD $0x4e2acdbf // fmla v31, v13, v10
-	VMOV V31.B16, V13.B16
-	WORD $0x4e2bcc6e // fmla v14, v3, v11
-	FMOVQ 224(R14), F3
-	VMOV V3.B16, V31.B16
-	WORD $0x4e2acdbf // fmla v31, v13, v10
-	VMOV V31.B16, V13.B16
-	WORD $0x4e2bcdc3 // fmla v3, v14, v11
-	FMOVQ 224(R14), F14
-	VMOV V14.B16, V31.B16
-	WORD $0x4e2acdbf // fmla v31, v13, v10
-	VMOV V31.B16, V10.B16
-	WORD $0x4e2bcc6e // fmla v14, v3, v11
-	WORD $0x4f37558c // shl #23 v12, v12
-	WORD $0x4f375529 // shl #23 v9, v9
-	FMOVQ 224(R14), F11
-	VMOV V11.B16, V31.B16
-	WORD $0x4e2ccd5f // fmla v31, v10, v12
-	VMOV V31.B16, V12.B16
-	WORD $0x4e29cdcb // fmla v11, v14, v9
-	FMOVQ 224(R14), F9
-	WORD $0x6e2cfd2c // fdiv v12, v9, v12
-	WORD $0x6e2bfd2b // fdiv v11, v9, v11
-	WORD $0x4e27d4e7 // fadd v7, v7, v7
-	WORD $0x4e22d442 // fadd v2, v2, v2
-	FMOVQ 496(R14), F9
-	WORD $0x4e27f527 // fmax v7, v9, v7
-	WORD $0x4e22f522 // fmax v2, v9, v2
-	FMOVQ 800(R14), F9
-	WORD $0x4ea7f527 // fmin v7, v9, v7
-	WORD $0x4ea2f522 // fmin v2, v9, v2
-	FMOVQ 352(R14), F9
-	FMOVQ 784(R14), F14
-	VMOV V14.B16, V10.B16
-	WORD $0x4e29ccea // fmla v10, v7, v9
-	WORD $0x4e29cc4e // fmla v14, v2, v9
-	FMOVQ 784(R14), F9
-	WORD $0x4ea9d543 // fsub v3, v10, v9
-	WORD $0x4ea9d5c9 // fsub v9, v14, v9
-	FMOVQ 384(R14), F13
-	WORD $0x4e2dcc67 // fmla v7, v3, v13
-	WORD $0x4e2dcd22 // fmla v2, v9, v13
-	FMOVQ 400(R14), F13
-	WORD $0x4e2dcc67 // fmla v7, v3, v13
-	WORD $0x4e2dcd22 // fmla v2, v9, v13
-	FMOVQ 416(R14), F13
-	FMOVQ 432(R14), F9
-	VMOV V9.B16, V3.B16
-	WORD $0x4e27cda3 // fmla v3, v13, v7
-	WORD $0x4e22cda9 // fmla v9, v13, v2
-	FMOVQ 448(R14), F13
-	VMOV V13.B16, V31.B16
-	WORD $0x4e27cc7f // fmla v31, v3, v7
-	VMOV V31.B16, V3.B16
-	WORD $0x4e22cd2d // fmla v13, v9, v2
-	FMOVQ 464(R14), F9
-	VMOV V9.B16, V31.B16
-	WORD $0x4e27cc7f // fmla v31, v3, v7
-	VMOV V31.B16, V3.B16
-	WORD $0x4e22cda9 // fmla v9, v13, v2
-	FMOVQ 480(R14), F13
-	VMOV V13.B16, V31.B16
-	WORD $0x4e27cc7f // fmla v31, v3, v7
-	VMOV V31.B16, V3.B16
-	WORD $0x4e22cd2d // fmla v13, v9, v2
-	WORD $0x6e27dce9 // fmul v9, v7, v7
-	WORD $0x6e22dc4f // fmul v15, v2, v2
-	WORD $0x4e29cc67 // fmla v7, v3, v9
-	WORD $0x4e2fcda2 // fmla v2, v13, v15
-	WORD $0x4f37554a // shl #23 v10, v10
-	WORD $0x4f3755ce // shl #23 v14, v14
-	FMOVQ 224(R14), F15
-	WORD $0x4eafd54d // fsub v13, v10, v15
-	WORD $0x4eafd5cf // fsub v15, v14, v15
-	WORD $0x4e2acced // fmla v13, v7, v10
-	WORD $0x4e2ecc4f // fmla v15, v2, v14
-	FMOVQ 608(R14), F14
-	WORD $0x4e2ed5a2 // fadd v2, v13, v14
-	WORD $0x4e2ed5ee // fadd v14, v15, v14
-	WORD $0x6e22fda2 // fdiv v2, v13, v2
-	WORD $0x6e2efdee // fdiv v14, v15, v14
-	FMOVQ 0(R7), F15
-	FMOVQ 16(R7), F13
-	WORD $0x6e22ddea // fmul v10, v15, v2
-	WORD $0x6e2edda7 // fmul v7, v13, v14
-	FMOVQ 224(R14), F9
-	WORD $0x4eacd523 // fsub v3, v9, v12
-	WORD $0x4eabd529 // fsub v9, v9, v11
-	WORD $0x6e23dd83 // fmul v3, v12, v3
-	WORD $0x6e29dd69 // fmul v9, v11, v9
-	WORD $0x6e23dd43 // fmul v3, v10, v3
-	WORD $0x6e29dce9 // fmul v9, v7, v9
-	FMOVQ F3, 0(R5)
-	FMOVQ F9, 16(R5)
-	WORD $0x6e2cddec // fmul v12, v15, v12
-	WORD $0x6e2bddab // fmul v11, v13, v11
-	FMOVQ 224(R14), F13
-	WORD $0x6e22dc42 // fmul v2, v2, v2
-	WORD $0x6e2eddce // fmul v14, v14, v14
-	WORD $0x4ea2d5a2 // fsub v2, v13, v2
-	WORD $0x4eaed5ae // fsub v14, v13, v14
-	FMOVQ 0(R8), F13
-	FMOVQ 16(R8), F15
-	WORD $0x4e22cd8d // fmla v13, v12, v2
-	WORD $0x4e2ecd6f // fmla v15, v11, v14
-	WORD $0x6e28ddae // fmul v14, v13, v8
-	WORD $0x6e20ddeb // fmul v11, v15, v0
-	FMOVQ 224(R14), F2
-	WORD $0x4ea4d44c // fsub v12, v2, v4
-	WORD $0x4ea1d442 // fsub v2, v2, v1
-	WORD $0x6e2cdc8c // fmul v12, v4, v12
-	WORD $0x6e22dc22 // fmul v2, v1, v2
-	WORD $0x6e2cddcc // fmul v12, v14, v12
-	WORD $0x6e22dd62 // fmul v2, v11, v2
-	FMOVQ F12, 0(R2)
-	FMOVQ F2, 16(R2)
-	WORD $0x6e24dda4 // fmul v4, v13, v4
-	WORD $0x6e21dde1 // fmul v1, v15, v1
-	FMOVQ 224(R14), F2
-	WORD $0x6e28dd08 // fmul v8, v8, v8
-	WORD $0x6e20dc00 // fmul v0, v0, v0
-	WORD $0x4ea8d448 // fsub v8, v2, v8
-	WORD $0x4ea0d440 // fsub v0, v2, v0
-	WORD $0x6e28dc88 // fmul v8, v4, v8
-	WORD $0x6e20dc20 // fmul v0, v1, v0
-	FMOVQ F8, 0(R4)
-	FMOVQ F0, 16(R4)
-	FMOVQ 0(R6), F0
-	FMOVQ 16(R6), F8
-	WORD $0x6e20dda0 // fmul v0, v13, v0
-	WORD $0x6e28dde8 // fmul v8, v15, v8
-	FMOVQ 224(R14), F1
-	WORD $0x4ea5d424 // fsub v4, v1, v5
-	WORD $0x4ea6d421 // fsub v1, v1, v6
-	WORD $0x6e24dca4 // fmul v4, v5, v4
-	WORD $0x6e21dcc1 // fmul v1, v6, v1
-	WORD $0x6e24dc04 // fmul v4, v0, v4
-	WORD $0x6e21dd01 // fmul v1, v8, v1
-	FMOVQ F4, 0(R3)
-	FMOVQ F1, 16(R3)
-	WORD $0x6e25dda5 // fmul v5, v13, v5
-	WORD $0x6e26dde6 // fmul v6, v15, v6
-	FMOVQ F5, 0(R8)
-	FMOVQ F6, 16(R8)
-	ADD $32, R2
-	ADD $32, R3
-	ADD $32, R4
-	ADD $32, R5
-	ADD $32, R6
-	ADD $32, R7
-	ADD $32, R8
-	ADD $-8, R1
-	CMP $8, R1
-	BGE loop2
-
-done3:
-	CMP $4, R1
-	BLT done5
-
-loop4:
-	FMOVQ 0(R2), F6
-	FMOVQ 272(R14), F5
-	WORD $0x6e261ca6 // eor v6, v5, v6
-	FMOVQ 768(R14), F5
-	WORD $0x4e26f4a6 // fmax v6, v5, v6
-	FMOVQ 336(R14), F5
-	WORD $0x4ea6f4a6 // fmin v6, v5, v6
-	FMOVQ 352(R14), F5
-	FMOVQ 784(R14), F15
-	WORD $0x4e25cccf // fmla v15, v6, v5
-	FMOVQ 784(R14), F5
-	WORD $0x4ea5d5e5 // fsub v5, v15, v5
-	FMOVQ 384(R14), F13
-	WORD $0x4e2dcca6 // fmla v6, v5, v13
-	FMOVQ 400(R14), F13
-	WORD $0x4e2dcca6 // fmla v6, v5, v13
-	FMOVQ 416(R14), F13
-	FMOVQ 432(R14), F5
-	WORD $0x4e26cda5 // fmla v5, v13, v6
-	FMOVQ 448(R14), F13
-	WORD $0x4e26ccad // fmla v13, v5, v6
-	FMOVQ 464(R14), F5
-	WORD $0x4e26cda5 // fmla v5, v13, v6
-	FMOVQ 480(R14), F13
-	WORD $0x4e26ccad // fmla v13, v5, v6
-	FMOVQ 224(R14), F5
-	WORD $0x4e26cda5 // fmla v5, v13, v6
-	FMOVQ 224(R14), F13
-	WORD $0x4e26ccad // fmla v13, v5, v6
-	WORD $0x4f3755ef // shl #23 v15, v15
-	FMOVQ 224(R14), F6
-	WORD $0x4e2fcda6 // fmla v6, v13, v15
-	FMOVQ 224(R14), F15
-	WORD $0x6e26fde6 // fdiv v6, v15, v6
-	FMOVQ 0(R3), F15
-	FMOVQ 272(R14), F13
-	WORD $0x6e2f1daf // eor v15, v13, v15
-	FMOVQ 768(R14), F13
-	WORD $0x4e2ff5af // fmax v15, v13, v15
-	FMOVQ 336(R14), F13
-	WORD $0x4eaff5af // fmin v15, v13, v15
-	FMOVQ 352(R14), F13
-	FMOVQ 784(R14), F5
-	WORD $0x4e2dcde5 // fmla v5, v15, v13
-	FMOVQ 784(R14), F13
-	WORD $0x4eadd4ad // fsub v13, v5, v13
-	FMOVQ 384(R14), F1
-	WORD $0x4e21cdaf // fmla v15, v13, v1
-	FMOVQ 400(R14), F1
-	WORD $0x4e21cdaf // fmla v15, v13, v1
-	FMOVQ 416(R14), F1
-	FMOVQ 432(R14), F13
-	WORD $0x4e2fcc2d // fmla v13, v1, v15
-	FMOVQ 448(R14), F1
-	WORD $0x4e2fcda1 // fmla v1, v13, v15
-	FMOVQ 464(R14), F13
-	WORD $0x4e2fcc2d // fmla v13, v1, v15
-	FMOVQ 480(R14), F1
-	WORD $0x4e2fcda1 // fmla v1, v13, v15
-	FMOVQ 224(R14), F13
-	WORD $0x4e2fcc2d // fmla v13, v1, v15
-	FMOVQ 224(R14), F1
-	WORD $0x4e2fcda1 // fmla v1, v13, v15
-	WORD $0x4f3754a5 // shl #23 v5, v5
-	FMOVQ 224(R14), F15
-	WORD $0x4e25cc2f // fmla v15, v1, v5
-	FMOVQ 224(R14), F5
-	WORD $0x6e2ffcaf // fdiv v15, v5, v15
-	FMOVQ 0(R4), F5
-	WORD $0x4e25d4a5 // fadd v5, v5, v5
-	FMOVQ 496(R14), F1
-	WORD $0x4e25f425 // fmax v5, v1, v5
-	FMOVQ 800(R14), F1
-	WORD $0x4ea5f425 // fmin v5, v1, v5
-	FMOVQ 352(R14), F1
-	FMOVQ 784(R14), F13
-	WORD $0x4e21ccad // fmla v13, v5, v1
-	FMOVQ 784(R14), F1
-	WORD $0x4ea1d5a1 // fsub v1, v13, v1
-	FMOVQ 384(R14), F4
-	WORD $0x4e24cc25 // fmla v5, v1, v4
-	FMOVQ 400(R14), F4
-	WORD $0x4e24cc25 // fmla v5, v1, v4
-	FMOVQ 416(R14), F4
-	FMOVQ 432(R14), F1
-	WORD $0x4e25cc81 // fmla v1, v4, v5
-	FMOVQ 448(R14), F4
-	WORD $0x4e25cc24 // fmla v4, v1, v5
-	FMOVQ 464(R14), F1
-	WORD $0x4e25cc81 // fmla v1, v4, v5
-	FMOVQ 480(R14), F4
-	WORD $0x4e25cc24 // fmla v4, v1, v5
-	WORD $0x6e25dca1 // fmul v1, v5, v5
-	WORD $0x4e21cc85 // fmla v5, v4, v1
-	WORD $0x4f3755ad // shl #23 v13, v13
-	FMOVQ 224(R14), F1
-	WORD $0x4ea1d5a1 // fsub v1, v13, v1
-	WORD $0x4e2dcca1 // fmla v1, v5, v13
-	FMOVQ 608(R14), F13
-	WORD $0x4e2dd42d // fadd v13, v1, v13
-	WORD $0x6e2dfc2d // fdiv v13, v1, v13
-	FMOVQ 0(R6), F1
-	WORD $0x6e21dde1 // fmul v1, v15, v1
-	WORD $0x6e2ddcc5 // fmul v5, v6, v13
-	WORD $0x4e25d425 // fadd v5, v1, v5
-	FMOVQ 0(R5), F1
-	FMOVQ 272(R14), F4
-	WORD $0x6e211c81 // eor v1, v4, v1
-	FMOVQ 768(R14), F4
-	WORD $0x4e21f481 // fmax v1, v4, v1
-	FMOVQ 336(R14), F4
-	WORD $0x4ea1f481 // fmin v1, v4, v1
-	FMOVQ 352(R14), F4
-	FMOVQ 784(R14), F8
-	WORD $0x4e24cc28 // fmla v8, v1, v4
-	FMOVQ 784(R14), F4
-	WORD $0x4ea4d504 // fsub v4, v8, v4
-	FMOVQ 384(R14), F0
-	WORD $0x4e20cc81 // fmla v1, v4, v0
-	FMOVQ 400(R14), F0
-	WORD $0x4e20cc81 // fmla v1, v4, v0
-	FMOVQ 416(R14), F0
-	FMOVQ 432(R14), F4
-	WORD $0x4e21cc04 // fmla v4, v0, v1
-	FMOVQ 448(R14), F0
-	WORD $0x4e21cc80 // fmla v0, v4, v1
-	FMOVQ 464(R14), F4
-	WORD $0x4e21cc04 // fmla v4, v0, v1
-	FMOVQ 480(R14), F0
-	WORD $0x4e21cc80 // fmla v0, v4, v1
-	FMOVQ 224(R14), F4
-	WORD $0x4e21cc04 // fmla v4, v0, v1
-	FMOVQ 224(R14), F0
-	WORD $0x4e21cc80 // fmla v0, v4, v1
-	WORD $0x4f375508 // shl #23 v8, v8
-	FMOVQ 224(R14), F1
-	WORD $0x4e28cc01 // fmla v1, v0, v8
-	FMOVQ 224(R14), F8
-	WORD $0x6e21fd01 // fdiv v1, v8, v1
-	WORD $0x4e25d4a5 // fadd v5, v5, v5
-	FMOVQ 496(R14), F8
-	WORD $0x4e25f505 // fmax v5, v8, v5
-	FMOVQ 800(R14), F8
-	WORD $0x4ea5f505 // fmin v5, v8, v5
-	FMOVQ 352(R14), F8
-	FMOVQ 784(R14), F0
-	WORD $0x4e28cca0 // fmla v0, v5, v8
-	FMOVQ 784(R14), F8
-	WORD $0x4ea8d408 // fsub v8, v0, v8
-	FMOVQ 384(R14), F4
-	WORD $0x4e24cd05 // fmla v5, v8, v4
-	FMOVQ 400(R14), F4
-	WORD $0x4e24cd05 // fmla v5, v8, v4
-	FMOVQ 416(R14), F4
-	FMOVQ 432(R14), F8
-	WORD $0x4e25cc88 // fmla v8, v4, v5
-	FMOVQ 448(R14), F4
-	WORD $0x4e25cd04 // fmla v4, v8, v5
-	FMOVQ 464(R14), F8
-	WORD $0x4e25cc88 // fmla v8, v4, v5
-	FMOVQ 480(R14), F4
-	WORD $0x4e25cd04 // fmla v4, v8, v5
-	WORD $0x6e25dca8 // fmul v8, v5, v5
-	WORD $0x4e28cc85 // fmla v5, v4, v8
-	WORD $0x4f375400 // shl #23 v0, v0
-	FMOVQ 224(R14), F8
-	WORD $0x4ea8d408 // fsub v8, v0, v8
-	WORD $0x4e20cca8 // fmla v8, v5, v0
-	FMOVQ 608(R14), F0
-	WORD $0x4e20d500 // fadd v0, v8, v0
-	WORD $0x6e20fd00 // fdiv v0, v8, v0
-	FMOVQ 0(R7), F8
-	WORD $0x6e20dd05 // fmul v5, v8, v0
-	FMOVQ 224(R14), F4
-	WORD $0x4ea1d484 // fsub v4, v4, v1
-	WORD $0x6e24dc24 // fmul v4, v1, v4
-	WORD $0x6e24dca4 // fmul v4, v5, v4
-	FMOVQ F4, 0(R5)
-	WORD $0x6e21dd01 // fmul v1, v8, v1
-	FMOVQ 224(R14), F8
-	WORD $0x6e20dc00 // fmul v0, v0, v0
-	WORD $0x4ea0d500 // fsub v0, v8, v0
-	FMOVQ 0(R8), F8
-	WORD $0x4e20cc28 // fmla v8, v1, v0
-	WORD $0x6e2ddd00 // fmul v0, v8, v13
-	FMOVQ 224(R14), F1
-	WORD $0x4ea6d421 // fsub v1, v1, v6
-	WORD $0x6e21dcc1 // fmul v1, v6, v1
-	WORD $0x6e21dc01 // fmul v1, v0, v1
-	FMOVQ F1, 0(R2)
-	WORD $0x6e26dd06 // fmul v6, v8, v6
-	FMOVQ 224(R14), F1
-	WORD $0x6e2dddad // fmul v13, v13, v13
-	WORD $0x4eadd42d // fsub v13, v1, v13
-	WORD $0x6e2ddccd // fmul v13, v6, v13
-	FMOVQ F13, 0(R4)
-	FMOVQ 0(R6), F13
-	WORD $0x6e2ddd0d // fmul v13, v8, v13
-	FMOVQ 224(R14), F6
-	WORD $0x4eafd4c6 // fsub v6, v6, v15
-	WORD $0x6e26dde6 // fmul v6, v15, v6
-	WORD $0x6e26dda6 // fmul v6, v13, v6
-	FMOVQ F6, 0(R3)
-	WORD $0x6e2fdd0f // fmul v15, v8, v15
-	FMOVQ F15, 0(R8)
-	ADD $16, R2
-	ADD $16, R3
-	ADD $16, R4
-	ADD $16, R5
-	ADD $16, R6
-	ADD $16, R7
-	ADD $16, R8
-	ADD $-4, R1
-	CMP $4, R1
-	BGE loop4
-
-done5:
-	CMP $0, R1
-	BEQ done6
-	VMOVI $0, V15.B16
-	ADD $0, R2, R12
-	VLD1.P 4(R12), V15.S[0]
-	CMP $1, R1
-	BEQ tail158
-	VLD1.P 4(R12), V15.S[1]
-	CMP $2, R1
-	BEQ tail158
-	VLD1.P 4(R12), V15.S[2]
-
-tail158:
-	FMOVQ 272(R14), F8
-	WORD $0x6e2f1d0f // eor v15, v8, v15
-	FMOVQ 768(R14), F8
-	WORD $0x4e2ff50f // fmax v15, v8, v15
-	FMOVQ 336(R14), F8
-	WORD $0x4eaff50f // fmin v15, v8, v15
-	FMOVQ 352(R14), F8
-	FMOVQ 784(R14), F6
-	WORD $0x4e28cde6 // fmla v6, v15, v8
-	FMOVQ 784(R14), F8
-	WORD $0x4ea8d4c8 // fsub v8, v6, v8
-	FMOVQ 384(R14), F13
-	WORD $0x4e2dcd0f // fmla v15, v8, v13
-	FMOVQ 400(R14), F13
-	WORD $0x4e2dcd0f // fmla v15, v8, v13
-	FMOVQ 416(R14), F13
-	FMOVQ 432(R14), F8
-	WORD $0x4e2fcda8 // fmla v8, v13, v15
-	FMOVQ 448(R14), F13
-	WORD $0x4e2fcd0d // fmla v13, v8, v15
-	FMOVQ 464(R14), F8
-	WORD $0x4e2fcda8 // fmla v8, v13, v15
-	FMOVQ 480(R14), F13
-	WORD $0x4e2fcd0d // fmla v13, v8, v15
-	FMOVQ 224(R14), F8
-	WORD $0x4e2fcda8 // fmla v8, v13, v15
-	FMOVQ 224(R14), F13
-	WORD $0x4e2fcd0d // fmla v13, v8, v15
-	WORD $0x4f3754c6 // shl #23 v6, v6
-	FMOVQ 224(R14), F15
-	WORD $0x4e26cdaf // fmla v15, v13, v6
-	FMOVQ 224(R14), F6
-	WORD $0x6e2ffccf // fdiv v15, v6, v15
-	VMOVI $0, V6.B16
-	ADD $0, R3, R12
-	VLD1.P 4(R12), V6.S[0]
-	CMP $1, R1
-	BEQ tail159
-	VLD1.P 4(R12), V6.S[1]
-	CMP $2, R1
-	BEQ tail159
-	VLD1.P 4(R12), V6.S[2]
-
-tail159:
-	FMOVQ 272(R14), F13
-	WORD $0x6e261da6 // eor v6, v13, v6
-	FMOVQ 768(R14), F13
-	WORD $0x4e26f5a6 // fmax v6, v13, v6
-	FMOVQ 336(R14), F13
-	WORD $0x4ea6f5a6 // fmin v6, v13, v6
-	FMOVQ 352(R14), F13
-	FMOVQ 784(R14), F8
-	WORD $0x4e2dccc8 // fmla v8, v6, v13
-	FMOVQ 784(R14), F13
-	WORD $0x4eadd50d // fsub v13, v8, v13
-	FMOVQ 384(R14), F1
-	WORD $0x4e21cda6 // fmla v6, v13, v1
-	FMOVQ 400(R14), F1
-	WORD $0x4e21cda6 // fmla v6, v13, v1
-	FMOVQ 416(R14), F1
-	FMOVQ 432(R14), F13
-	WORD $0x4e26cc2d // fmla v13, v1, v6
-	FMOVQ 448(R14), F1
-	WORD $0x4e26cda1 // fmla v1, v13, v6
-	FMOVQ 464(R14), F13
-	WORD $0x4e26cc2d // fmla v13, v1, v6
-	FMOVQ 480(R14), F1
-	WORD $0x4e26cda1 // fmla v1, v13, v6
-	FMOVQ 224(R14), F13
-	WORD $0x4e26cc2d // fmla v13, v1, v6
-	FMOVQ 224(R14), F1
-	WORD $0x4e26cda1 // fmla v1, v13, v6
-	WORD $0x4f375508 // shl #23 v8, v8
-	FMOVQ 224(R14), F6
-	WORD $0x4e28cc26 // fmla v6, v1, v8
-	FMOVQ 224(R14), F8
-	WORD $0x6e26fd06 // fdiv v6, v8, v6
-	VMOVI $0, V8.B16
-	ADD $0, R4, R12
-	VLD1.P 4(R12), V8.S[0]
-	CMP $1, R1
-	BEQ tail160
-	VLD1.P 4(R12), V8.S[1]
-	CMP $2, R1
-	BEQ tail160
-	VLD1.P 4(R12), V8.S[2]
-
-tail160:
-	WORD $0x4e28d508 // fadd v8, v8, v8
-	FMOVQ 496(R14), F1
-	WORD $0x4e28f428 // fmax v8, v1, v8
-	FMOVQ 800(R14), F1
-	WORD $0x4ea8f428 // fmin v8, v1, v8
-	FMOVQ 352(R14), F1
-	FMOVQ 784(R14), F13
-	WORD $0x4e21cd0d // fmla v13, v8, v1
-	FMOVQ 784(R14), F1
-	WORD $0x4ea1d5a1 // fsub v1, v13, v1
-	FMOVQ 384(R14), F0
-	WORD $0x4e20cc28 // fmla v8, v1, v0
-	FMOVQ 400(R14), F0
-	WORD $0x4e20cc28 // fmla v8, v1, v0
-	FMOVQ 416(R14), F0
-	FMOVQ 432(R14), F1
-	WORD $0x4e28cc01 // fmla v1, v0, v8
-	FMOVQ 448(R14), F0
-	WORD $0x4e28cc20 // fmla v0, v1, v8
-	FMOVQ 464(R14), F1
-	WORD $0x4e28cc01 // fmla v1, v0, v8
-	FMOVQ 480(R14), F0
-	WORD $0x4e28cc20 // fmla v0, v1, v8
-	WORD $0x6e28dd01 // fmul v1, v8, v8
-	WORD $0x4e21cc08 // fmla v8, v0, v1
-	WORD $0x4f3755ad // shl #23 v13, v13
-	FMOVQ 224(R14), F1
-	WORD $0x4ea1d5a1 // fsub v1, v13, v1
-	WORD $0x4e2dcd01 // fmla v1, v8, v13
-	FMOVQ 608(R14), F13
-	WORD $0x4e2dd42d // fadd v13, v1, v13
-	WORD $0x6e2dfc2d // fdiv v13, v1, v13
-	VMOVI $0, V1.B16
-	ADD $0, R6, R12
-	VLD1.P 4(R12), V1.S[0]
-	CMP $1, R1
-	BEQ tail161
-	VLD1.P 4(R12), V1.S[1]
-	CMP $2, R1
-	BEQ tail161
-	VLD1.P 4(R12), V1.S[2]
-
-tail161:
-	WORD $0x6e21dcc1 // fmul v1, v6, v1
-	WORD $0x6e2ddde8 // fmul v8, v15, v13
-	WORD $0x4e28d428 // fadd v8, v1, v8
-	VMOVI $0, V1.B16
-	ADD $0, R5, R12
-	VLD1.P 4(R12), V1.S[0]
-	CMP $1, R1
-	BEQ tail162
-	VLD1.P 4(R12), V1.S[1]
-	CMP $2, R1
-	BEQ tail162
-	VLD1.P 4(R12), V1.S[2]
-
-tail162:
-	FMOVQ 272(R14), F0
-	WORD $0x6e211c01 // eor v1, v0, v1
-	FMOVQ 768(R14), F0
-	WORD $0x4e21f401 // fmax v1, v0, v1
-	FMOVQ 336(R14), F0
-	WORD $0x4ea1f401 // fmin v1, v0, v1
-	FMOVQ 352(R14), F0
-	FMOVQ 784(R14), F4
-	WORD $0x4e20cc24 // fmla v4, v1, v0
-	FMOVQ 784(R14), F0
-	WORD $0x4ea0d480 // fsub v0, v4, v0
-	FMOVQ 384(R14), F5
-	WORD $0x4e25cc01 // fmla v1, v0, v5
-	FMOVQ 400(R14), F5
-	WORD $0x4e25cc01 // fmla v1, v0, v5
-	FMOVQ 416(R14), F5
-	FMOVQ 432(R14), F0
-	WORD $0x4e21cca0 // fmla v0, v5, v1
-	FMOVQ 448(R14), F5
-	WORD $0x4e21cc05 // fmla v5, v0, v1
-	FMOVQ 464(R14), F0
-	WORD $0x4e21cca0 // fmla v0, v5, v1
-	FMOVQ 480(R14), F5
-	WORD $0x4e21cc05 // fmla v5, v0, v1
-	FMOVQ 224(R14), F0
-	WORD $0x4e21cca0 // fmla v0, v5, v1
-	FMOVQ 224(R14), F5
-	WORD $0x4e21cc05 // fmla v5, v0, v1
-	WORD $0x4f375484 // shl #23 v4, v4
-	FMOVQ 224(R14), F1
-	WORD $0x4e24cca1 // fmla v1, v5, v4
-	FMOVQ 224(R14), F4
-	WORD $0x6e21fc81 // fdiv v1, v4, v1
-	WORD $0x4e28d508 // fadd v8, v8, v8
-	FMOVQ 496(R14), F4
-	WORD $0x4e28f488 // fmax v8, v4, v8
-	FMOVQ 800(R14), F4
-	WORD $0x4ea8f488 // fmin v8, v4, v8
-	FMOVQ 352(R14), F4
-	FMOVQ 784(R14), F5
-	WORD $0x4e24cd05 // fmla v5, v8, v4
-	FMOVQ 784(R14), F4
-	WORD $0x4ea4d4a4 // fsub v4, v5, v4
-	FMOVQ 384(R14), F0
-	WORD $0x4e20cc88 // fmla v8, v4, v0
-	FMOVQ 400(R14), F0
-	WORD $0x4e20cc88 // fmla v8, v4, v0
-	FMOVQ 416(R14), F0
-	FMOVQ 432(R14), F4
-	WORD $0x4e28cc04 // fmla v4, v0, v8
-	FMOVQ 448(R14), F0
-	WORD $0x4e28cc80 // fmla v0, v4, v8
-	FMOVQ 464(R14), F4
-	WORD $0x4e28cc04 // fmla v4, v0, v8
-	FMOVQ 480(R14), F0
-	WORD $0x4e28cc80 // fmla v0, v4, v8
-	WORD $0x6e28dd04 // fmul v4, v8, v8
-	WORD $0x4e24cc08 // fmla v8, v0, v4
-	WORD $0x4f3754a5 // shl #23 v5, v5
-	FMOVQ 224(R14), F4
-	WORD $0x4ea4d4a4 // fsub v4, v5, v4
-	WORD $0x4e25cd04 // fmla v4, v8, v5
-	FMOVQ 608(R14), F5
-	WORD $0x4e25d485 // fadd v5, v4, v5
-	WORD $0x6e25fc85 // fdiv v5, v4, v5
-	VMOVI $0, V4.B16
-	ADD $0, R7, R12
-	VLD1.P 4(R12), V4.S[0]
-	CMP $1, R1
-	BEQ tail163
-	VLD1.P 4(R12), V4.S[1]
-	CMP $2, R1
-	BEQ tail163
-	VLD1.P 4(R12), V4.S[2]
-
-tail163:
-	WORD $0x6e25dc88 // fmul v8, v4, v5
-	FMOVQ 224(R14), F0
-	WORD $0x4ea1d400 // fsub v0, v0, v1
-	WORD $0x6e20dc20 // fmul v0, v1, v0
-	WORD $0x6e20dd00 // fmul v0, v8, v0
-	ADD $0, R5, R12
-	VST1.P V0.S[0], 4(R12)
-	CMP $1, R1
-	BEQ tail164
-	VST1.P V0.S[1], 4(R12)
-	CMP $2, R1
-	BEQ tail164
-	VST1.P V0.S[2], 4(R12)
-
-tail164:
-	WORD $0x6e21dc81 // fmul v1, v4, v1
-	FMOVQ 224(R14), F4
-	WORD $0x6e25dca5 // fmul v5, v5, v5
-	WORD $0x4ea5d485 // fsub v5, v4, v5
-	VMOVI $0, V4.B16
-	ADD $0, R8, R12
-	VLD1.P 4(R12), V4.S[0]
-	CMP $1, R1
-	BEQ tail165
-	VLD1.P 4(R12), V4.S[1]
-	CMP $2, R1
-	BEQ tail165
-	VLD1.P 4(R12), V4.S[2]
-
-tail165:
-	WORD $0x4e25cc24 // fmla v4, v1, v5
-	WORD $0x6e2ddc85 // fmul v5, v4, v13
-	FMOVQ 224(R14), F1
-	WORD $0x4eafd421 // fsub v1, v1, v15
-	WORD $0x6e21dde1 // fmul v1, v15, v1
-	WORD $0x6e21dca1 // fmul v1, v5, v1
-	ADD $0, R2, R12
-	VST1.P V1.S[0], 4(R12)
-	CMP $1, R1
-	BEQ tail166
-	VST1.P V1.S[1], 4(R12)
-	CMP $2, R1
-	BEQ tail166
-	VST1.P V1.S[2], 4(R12)
-
-tail166:
-	WORD $0x6e2fdc8f // fmul v15, v4, v15
-	FMOVQ 224(R14), F1
-	WORD $0x6e2dddad // fmul v13, v13, v13
-	WORD $0x4eadd42d // fsub v13, v1, v13
-	WORD $0x6e2ddded // fmul v13, v15, v13
-	ADD $0, R4, R12
-	VST1.P V13.S[0], 4(R12)
-	CMP $1, R1
-	BEQ tail167
-	VST1.P V13.S[1], 4(R12)
-	CMP $2, R1
-	BEQ tail167
-	VST1.P V13.S[2], 4(R12)
-
-tail167:
-	VMOVI $0, V13.B16
-	ADD $0, R6, R12
-	VLD1.P 4(R12), V13.S[0]
-	CMP $1, R1
-	BEQ tail168
-	VLD1.P 4(R12), V13.S[1]
-	CMP $2, R1
-	BEQ tail168
-	VLD1.P 4(R12), V13.S[2]
-
-tail168:
-	WORD $0x6e2ddc8d // fmul v13, v4, v13
-	FMOVQ 224(R14), F15
-	WORD $0x4ea6d5ef // fsub v15, v15, v6
-	WORD $0x6e2fdccf // fmul v15, v6, v15
-	WORD $0x6e2fddaf // fmul v15, v13, v15
-	ADD $0, R3, R12
-	VST1.P V15.S[0], 4(R12)
-	CMP $1, R1
-	BEQ tail169
-	VST1.P V15.S[1], 4(R12)
-	CMP $2, R1
-	BEQ tail169
-	VST1.P V15.S[2], 4(R12)
-
-tail169:
-	WORD $0x6e26dc86 // fmul v6, v4, v6
-	ADD $0, R8, R12
-	VST1.P V6.S[0], 4(R12)
-	CMP $1, R1
-	BEQ tail170
-	VST1.P V6.S[1], 4(R12)
-	CMP $2, R1
-	BEQ tail170
-	VST1.P V6.S[2], 4(R12)
-
-tail170:
-
-done6:
-	ADD $-1, R0
-	CMP $0, R0
-	BGT rows1
-	RET
-
-// func gruNEON(rows int, cols int, xr Rows, xz Rows, xn Rows, hr Rows, hz Rows, hn Rows, h Rows, next Rows)
-TEXT ·gruNEON(SB), $0-144
-	MOVD $constants<>(SB), R14
-	MOVD rows+0(FP), R0
-
-rows1:
-	MOVD xr_At+16(FP), R2
-	MOVD xr_At+16(FP), R12
-	MOVD xr_Stride+24(FP), R13
-	ADD R13, R12
-	MOVD R12, xr_At+16(FP)
-	MOVD xz_At+32(FP), R3
-	MOVD xz_At+32(FP), R12
-	MOVD xz_Stride+40(FP), R13
-	ADD R13, R12
-	MOVD R12, xz_At+32(FP)
-	MOVD xn_At+48(FP), R4
-	MOVD xn_At+48(FP), R12
-	MOVD xn_Stride+56(FP), R13
-	ADD R13, R12
-	MOVD R12, xn_At+48(FP)
-	MOVD hr_At+64(FP), R5
-	MOVD hr_At+64(FP), R12
-	MOVD hr_Stride+72(FP), R13
-	ADD R13, R12
-	MOVD R12, hr_At+64(FP)
-	MOVD hz_At+80(FP), R6
-	MOVD hz_At+80(FP), R12
-	MOVD hz_Stride+88(FP), R13
-	ADD R13, R12
-	MOVD R12, hz_At+80(FP)
-	MOVD hn_At+96(FP), R7
-	MOVD hn_At+96(FP), R12
-	MOVD hn_Stride+104(FP), R13
-	ADD R13, R12
-	MOVD R12, hn_At+96(FP)
-	MOVD h_At+112(FP), R8
-	MOVD h_At+112(FP), R12
-	MOVD h_Stride+120(FP), R13
-	ADD R13, R12
-	MOVD R12, h_At+112(FP)
-	MOVD next_At+128(FP), R9
-	MOVD next_At+128(FP), R12
-	MOVD next_Stride+136(FP), R13
-	ADD R13, R12
-	MOVD R12, next_At+128(FP)
-	MOVD cols+8(FP), R1
-	CMP $8, R1
-	BLT done3
-
-loop2:
-	FMOVQ 0(R2), F0
-	FMOVQ 16(R2), F1
-	FMOVQ 0(R5), F2
-	FMOVQ 16(R5), F3
-	WORD $0x4e22d402 // fadd v2, v0, v2
-	WORD $0x4e23d423 // fadd v3, v1, v3
-	FMOVQ 272(R14), F1
-	WORD $0x6e221c22 // eor v2, v1, v2
-	WORD $0x6e231c23 // eor v3, v1, v3
-	FMOVQ 768(R14), F1
-	WORD $0x4e22f422 // fmax v2, v1, v2
-	WORD $0x4e23f423 // fmax v3, v1, v3
-	FMOVQ 336(R14), F1
-	WORD $0x4ea2f422 // fmin v2, v1, v2
-	WORD $0x4ea3f423 // fmin v3, v1, v3
-	FMOVQ 352(R14), F1
-	FMOVQ 784(R14), F0
-	VMOV V0.B16, V4.B16
-	WORD $0x4e21cc44 // fmla v4, v2, v1
-	WORD $0x4e21cc60 // fmla v0, v3, v1
-	FMOVQ 784(R14), F1
-	WORD $0x4ea1d485 // fsub v5, v4, v1
-	WORD $0x4ea1d401 // fsub v1, v0, v1
-	FMOVQ 384(R14), F6
-	WORD $0x4e26cca2 // fmla v2, v5, v6
-	WORD $0x4e26cc23 // fmla v3, v1, v6
-	FMOVQ 400(R14), F6
-	WORD $0x4e26cca2 // fmla v2, v5, v6
-	WORD $0x4e26cc23 // fmla v3, v1, v6
-	FMOVQ 416(R14), F6
-	FMOVQ 432(R14), F1
-	VMOV V1.B16, V5.B16
-	WORD $0x4e22ccc5 // fmla v5, v6, v2
-	WORD $0x4e23ccc1 // fmla v1, v6, v3
-	FMOVQ 448(R14), F6
-	VMOV V6.B16, V31.B16
-	WORD $0x4e22ccbf // fmla v31, v5, v2
-	VMOV V31.B16, V5.B16
-	WORD $0x4e23cc26 // fmla v6, v1, v3
-	FMOVQ 464(R14), F1
-	VMOV V1.B16, V31.B16
-	WORD $0x4e22ccbf // fmla v31, v5, v2
-	VMOV V31.B16, V5.B16
-	WORD $0x4e23ccc1 // fmla v1, v6, v3
-	FMOVQ 480(R14), F6
-	VMOV V6.B16, V31.B16
-	WORD $0x4e22ccbf // fmla v31, v5, v2
-	VMOV V31.B16, V5.B16
-	WORD $0x4e23cc26 // fmla v6, v1, v3
-	FMOVQ 224(R14), F1
-	VMOV V1.B16, V31.B16
-	WORD $0x4e22ccbf // fmla v31, v5, v2
-	VMOV V31.B16, V5.B16
-	WORD $0x4e23ccc1 // fmla v1, v6, v3
-	FMOVQ 224(R14), F6
-	VMOV V6.B16, V31.B16
-	WORD $0x4e22ccbf // fmla v31, v5, v2
-	VMOV V31.B16, V2.B16
-	WORD $0x4e23cc26 // fmla v6, v1, v3
-	WORD $0x4f375484 // shl #23 v4, v4
-	WORD $0x4f375400 // shl #23 v0, v0
-	FMOVQ 224(R14), F3
-	VMOV V3.B16, V31.B16
-	WORD $0x4e24cc5f // fmla v31, v2, v4
-	VMOV V31.B16, V4.B16
-	WORD $0x4e20ccc3 // fmla v3, v6, v0
-	FMOVQ 224(R14), F0
-	WORD $0x6e24fc04 // fdiv v4, v0, v4
-	WORD $0x6e23fc03 // fdiv v3, v0, v3
-	FMOVQ 0(R3), F0
-	FMOVQ 16(R3), F6
-	FMOVQ 0(R6), F2
-	FMOVQ 16(R6), F1
-	WORD $0x4e22d402 // fadd v2, v0, v2
-	WORD $0x4e21d4c1 // fadd v1, v6, v1
-	FMOVQ 272(R14), F6
-	WORD $0x6e221cc2 // eor v2, v6, v2
-	WORD $0x6e211cc1 // eor v1, v6, v1
-	FMOVQ 768(R14), F6
-	WORD $0x4e22f4c2 // fmax v2, v6, v2
-	WORD $0x4e21f4c1 // fmax v1, v6, v1
-	FMOVQ 336(R14), F6
-	WORD $0x4ea2f4c2 // fmin v2, v6, v2
-	WORD $0x4ea1f4c1 // fmin v1, v6, v1
-	FMOVQ 352(R14), F6
-	FMOVQ 784(R14), F0
-	VMOV V0.B16, V5.B16
-	WORD $0x4e26cc45 // fmla v5, v2, v6
-	WORD $0x4e26cc20 // fmla v0, v1, v6
-	FMOVQ 784(R14), F6
-	WORD $0x4ea6d4a7 // fsub v7, v5, v6
-	WORD $0x4ea6d406 // fsub v6, v0, v6
-	FMOVQ 384(R14), F8
-	WORD $0x4e28cce2 // fmla v2, v7, v8
-	WORD $0x4e28ccc1 // fmla v1, v6, v8
-	FMOVQ 400(R14), F8
-	WORD $0x4e28cce2 // fmla v2, v7, v8
-	WORD $0x4e28ccc1 // fmla v1, v6, v8
-	FMOVQ 416(R14), F8
-	FMOVQ 432(R14), F6
-	VMOV V6.B16, V7.B16
-	WORD $0x4e22cd07 // fmla v7, v8, v2
-	WORD $0x4e21cd06 // fmla v6, v8, v1
-	FMOVQ 448(R14), F8
-	VMOV V8.B16, V31.B16
-	WORD $0x4e22ccff // fmla v31, v7, v2
-	VMOV V31.B16, V7.B16
-	WORD $0x4e21ccc8 // fmla v8, v6, v1
-	FMOVQ 464(R14), F6
-	VMOV V6.B16, V31.B16
-	WORD $0x4e22ccff // fmla v31, v7, v2
-	VMOV V31.B16, V7.B16
-	WORD $0x4e21cd06 // fmla v6, v8, v1
-	FMOVQ 480(R14), F8
-	VMOV V8.B16, V31.B16
-	WORD $0x4e22ccff // fmla v31, v7, v2
-	VMOV V31.B16, V7.B16
-	WORD $0x4e21ccc8 // fmla v8, v6, v1
-	FMOVQ 224(R14), F6
-	VMOV V6.B16, V31.B16
-	WORD $0x4e22ccff // fmla v31, v7, v2
-	VMOV V31.B16, V7.B16
-	WORD $0x4e21cd06 // fmla v6, v8, v1
-	FMOVQ 224(R14), F8
-	VMOV V8.B16, V31.B16
-	WORD $0x4e22ccff // fmla v31, v7, v2
-	VMOV V31.B16, V2.B16
-	WORD $0x4e21ccc8 // fmla v8, v6, v1
-	WORD $0x4f3754a5 // shl #23 v5, v5
-	WORD $0x4f375400 // shl #23 v0, v0
-	FMOVQ 224(R14), F1
-	VMOV V1.B16, V31.B16
-	WORD $0x4e25cc5f // fmla v31, v2, v5
-	VMOV V31.B16, V5.B16
-	WORD $0x4e20cd01 // fmla v1, v8, v0
-	FMOVQ 224(R14), F0
-	WORD $0x6e25fc05 // fdiv v5, v0, v5
-	WORD $0x6e21fc01 // fdiv v1, v0, v1
-	FMOVQ 0(R4), F0
-	FMOVQ 16(R4), F8
-	FMOVQ 0(R7), F2
-	FMOVQ 16(R7), F6
-	WORD $0x6e22dc82 // fmul v2, v4, v2
-	WORD $0x6e26dc66 // fmul v6, v3, v6
-	WORD $0x4e22d402 // fadd v2, v0, v2
-	WORD $0x4e26d506 // fadd v6, v8, v6
-	WORD $0x4e22d442 // fadd v2, v2, v2
-	WORD $0x4e26d4c6 // fadd v6, v6, v6
-	FMOVQ 496(R14), F8
-	WORD $0x4e22f502 // fmax v2, v8, v2
-	WORD $0x4e26f506 // fmax v6, v8, v6
-	FMOVQ 800(R14), F8
-	WORD $0x4ea2f502 // fmin v2, v8, v2
-	WORD $0x4ea6f506 // fmin v6, v8, v6
-	FMOVQ 352(R14), F8
-	FMOVQ 784(R14), F0
-	VMOV V0.B16, V3.B16
-	WORD $0x4e28cc43 // fmla v3, v2, v8
-	WORD $0x4e28ccc0 // fmla v0, v6, v8
-	FMOVQ 784(R14), F8
-	WORD $0x4ea8d464 // fsub v4, v3, v8
-	WORD $0x4ea8d408 // fsub v8, v0, v8
-	FMOVQ 384(R14), F7
-	WORD $0x4e27cc82 // fmla v2, v4, v7
-	WORD $0x4e27cd06 // fmla v6, v8, v7
-	FMOVQ 400(R14), F7
-	WORD $0x4e27cc82 // fmla v2, v4, v7
-	WORD $0x4e27cd06 // fmla v6, v8, v7
-	FMOVQ 416(R14), F7
-	FMOVQ 432(R14), F8
-	VMOV V8.B16, V4.B16
-	WORD $0x4e22cce4 // fmla v4, v7, v2
-	WORD $0x4e26cce8 // fmla v8, v7, v6
-	FMOVQ 448(R14), F7
-	VMOV V7.B16, V31.B16
-	WORD $0x4e22cc9f // fmla v31, v4, v2
-	VMOV V31.B16, V4.B16
-	WORD $0x4e26cd07 // fmla v7, v8, v6
-	FMOVQ 464(R14), F8
-	VMOV V8.B16, V31.B16
-	WORD $0x4e22cc9f // fmla v31, v4, v2
-	VMOV V31.B16, V4.B16
-	WORD $0x4e26cce8 // fmla v8, v7, v6
-	FMOVQ 480(R14), F7
-	VMOV V7.B16, V31.B16
-	WORD $0x4e22cc9f // fmla v31, v4, v2
-	VMOV V31.B16, V4.B16
-	WORD $0x4e26cd07 // fmla v7, v8, v6
-	WORD $0x6e22dc48 // fmul v8, v2, v2
-	WORD $0x6e26dcc9 // fmul v9, v6, v6
-	WORD $0x4e28cc82 // fmla v2, v4, v8
-	WORD $0x4e29cce6 // fmla v6, v7, v9
-	WORD $0x4f375463 // shl #23 v3, v3
-	WORD $0x4f375400 // shl #23 v0, v0
-	FMOVQ 224(R14), F9
-	WORD $0x4ea9d467 // fsub v7, v3, v9
-	WORD $0x4ea9d409 // fsub v9, v0, v9
-	WORD $0x4e23cc47 // fmla v7, v2, v3
-	WORD $0x4e20ccc9 // fmla v9, v6, v0
-	FMOVQ 608(R14), F0
-	WORD $0x4e20d4e6 // fadd v6, v7, v0
-	WORD $0x4e20d520 // fadd v0, v9, v0
-	WORD $0x6e26fce6 // fdiv v6, v7, v6
-	WORD $0x6e20fd20 // fdiv v0, v9, v0
-	FMOVQ 0(R8), F9
-	FMOVQ 16(R8), F7
-	WORD $0x4ea6d529 // fsub v9, v9, v6
-	WORD $0x4ea0d4e7 // fsub v7, v7, v0
-	WORD $0x6e29dca9 // fmul v9, v5, v9
-	WORD $0x6e27dc27 // fmul v7, v1, v7
-	WORD $0x4e29d4c9 // fadd v9, v6, v9
-	WORD $0x4e27d407 // fadd v7, v0, v7
-	FMOVQ F9, 0(R9)
-	FMOVQ F7, 16(R9)
-	ADD $32, R2
-	ADD $32, R3
-	ADD $32, R4
-	ADD $32, R5
-	ADD $32, R6
-	ADD $32, R7
-	ADD $32, R8
-	ADD $32, R9
-	ADD $-8, R1
-	CMP $8, R1
-	BGE loop2
-
-done3:
-	CMP $4, R1
-	BLT done5
-
-loop4:
-	FMOVQ 0(R2), F7
-	FMOVQ 0(R5), F9
-	WORD $0x4e29d4e9 // fadd v9, v7, v9
-	FMOVQ 272(R14), F7
-	WORD $0x6e291ce9 // eor v9, v7, v9
-	FMOVQ 768(R14), F7
-	WORD $0x4e29f4e9 // fmax v9, v7, v9
-	FMOVQ 336(R14), F7
-	WORD $0x4ea9f4e9 // fmin v9, v7, v9
-	FMOVQ 352(R14), F7
-	FMOVQ 784(R14), F0
-	WORD $0x4e27cd20 // fmla v0, v9, v7
-	FMOVQ 784(R14), F7
-	WORD $0x4ea7d407 // fsub v7, v0, v7
-	FMOVQ 384(R14), F6
-	WORD $0x4e26cce9 // fmla v9, v7, v6
-	FMOVQ 400(R14), F6
-	WORD $0x4e26cce9 // fmla v9, v7, v6
-	FMOVQ 416(R14), F6
-	FMOVQ 432(R14), F7
-	WORD $0x4e29ccc7 // fmla v7, v6, v9
-	FMOVQ 448(R14), F6
-	WORD $0x4e29cce6 // fmla v6, v7, v9
-	FMOVQ 464(R14), F7
-	WORD $0x4e29ccc7 // fmla v7, v6, v9
-	FMOVQ 480(R14), F6
-	WORD $0x4e29cce6 // fmla v6, v7, v9
-	FMOVQ 224(R14), F7
-	WORD $0x4e29ccc7 // fmla v7, v6, v9
-	FMOVQ 224(R14), F6
-	WORD $0x4e29cce6 // fmla v6, v7, v9
-	WORD $0x4f375400 // shl #23 v0, v0
-	FMOVQ 224(R14), F9
-	WORD $0x4e20ccc9 // fmla v9, v6, v0
-	FMOVQ 224(R14), F0
-	WORD $0x6e29fc09 // fdiv v9, v0, v9
-	FMOVQ 0(R3), F0
-	FMOVQ 0(R6), F6
-	WORD $0x4e26d406 // fadd v6, v0, v6
-	FMOVQ 272(R14), F0
-	WORD $0x6e261c06 // eor v6, v0, v6
-	FMOVQ 768(R14), F0
-	WORD $0x4e26f406 // fmax v6, v0, v6
-	FMOVQ 336(R14), F0
-	WORD $0x4ea6f406 // fmin v6, v0, v6
-	FMOVQ 352(R14), F0
-	FMOVQ 784(R14), F7
-	WORD $0x4e20ccc7 // fmla v7, v6, v0
-	FMOVQ 784(R14), F0
-	WORD $0x4ea0d4e0 // fsub v0, v7, v0
-	FMOVQ 384(R14), F1
-	WORD $0x4e21cc06 // fmla v6, v0, v1
-	FMOVQ 400(R14), F1
-	WORD $0x4e21cc06 // fmla v6, v0, v1
-	FMOVQ 416(R14), F1
-	FMOVQ 432(R14), F0
-	WORD $0x4e26cc20 // fmla v0, v1, v6
-	FMOVQ 448(R14), F1
-	WORD $0x4e26cc01 // fmla v1, v0, v6
-	FMOVQ 464(R14), F0
-	WORD $0x4e26cc20 // fmla v0, v1, v6
-	FMOVQ 480(R14), F1
-	WORD $0x4e26cc01 // fmla v1, v0, v6
-	FMOVQ 224(R14), F0
-	WORD $0x4e26cc20 // fmla v0, v1, v6
-	FMOVQ 224(R14), F1
-	WORD $0x4e26cc01 // fmla v1, v0, v6
-	WORD $0x4f3754e7 // shl #23 v7, v7
-	FMOVQ 224(R14), F6
-	WORD $0x4e27cc26 // fmla v6, v1, v7
-	FMOVQ 224(R14), F7
-	WORD $0x6e26fce6 // fdiv v6, v7, v6
-	FMOVQ 0(R4), F7
-	FMOVQ 0(R7), F1
-	WORD $0x6e21dd21 // fmul v1, v9, v1
-	WORD $0x4e21d4e1 // fadd v1, v7, v1
-	WORD $0x4e21d421 // fadd v1, v1, v1
-	FMOVQ 496(R14), F7
-	WORD $0x4e21f4e1 // fmax v1, v7, v1
-	FMOVQ 800(R14), F7
-	WORD $0x4ea1f4e1 // fmin v1, v7, v1
-	FMOVQ 352(R14), F7
-	FMOVQ 784(R14), F9
-	WORD $0x4e27cc29 // fmla v9, v1, v7
-	FMOVQ 784(R14), F7
-	WORD $0x4ea7d527 // fsub v7, v9, v7
-	FMOVQ 384(R14), F0
-	WORD $0x4e20cce1 // fmla v1, v7, v0
-	FMOVQ 400(R14), F0
-	WORD $0x4e20cce1 // fmla v1, v7, v0
-	FMOVQ 416(R14), F0
-	FMOVQ 432(R14), F7
-	WORD $0x4e21cc07 // fmla v7, v0, v1
-	FMOVQ 448(R14), F0
-	WORD $0x4e21cce0 // fmla v0, v7, v1
-	FMOVQ 464(R14), F7
-	WORD $0x4e21cc07 // fmla v7, v0, v1
-	FMOVQ 480(R14), F0
-	WORD $0x4e21cce0 // fmla v0, v7, v1
-	WORD $0x6e21dc27 // fmul v7, v1, v1
-	WORD $0x4e27cc01 // fmla v1, v0, v7
-	WORD $0x4f375529 // shl #23 v9, v9
-	FMOVQ 224(R14), F7
-	WORD $0x4ea7d527 // fsub v7, v9, v7
-	WORD $0x4e29cc27 // fmla v7, v1, v9
-	FMOVQ 608(R14), F9
-	WORD $0x4e29d4e9 // fadd v9, v7, v9
-	WORD $0x6e29fce9 // fdiv v9, v7, v9
-	FMOVQ 0(R8), F7
-	WORD $0x4ea9d4e7 // fsub v7, v7, v9
-	WORD $0x6e27dcc7 // fmul v7, v6, v7
-	WORD $0x4e27d527 // fadd v7, v9, v7
-	FMOVQ F7, 0(R9)
-	ADD $16, R2
-	ADD $16, R3
-	ADD $16, R4
-	ADD $16, R5
-	ADD $16, R6
-	ADD $16, R7
-	ADD $16, R8
-	ADD $16, R9
-	ADD $-4, R1
-	CMP $4, R1
-	BGE loop4
-
-done5:
-	CMP $0, R1
-	BEQ done6
-	VMOVI $0, V7.B16
-	ADD $0, R2, R12
-	VLD1.P 4(R12), V7.S[0]
-	CMP $1, R1
-	BEQ tail171
-	VLD1.P 4(R12), V7.S[1]
-	CMP $2, R1
-	BEQ tail171
-	VLD1.P 4(R12), V7.S[2]
-
-tail171:
-	VMOVI $0, V9.B16
-	ADD $0, R5, R12
-	VLD1.P 4(R12), V9.S[0]
-	CMP $1, R1
-	BEQ tail172
-	VLD1.P 4(R12), V9.S[1]
-	CMP $2, R1
-	BEQ tail172
-	VLD1.P 4(R12), V9.S[2]
-
-tail172:
-	WORD $0x4e29d4e9 // fadd v9, v7, v9
-	FMOVQ 272(R14), F7
-	WORD $0x6e291ce9 // eor v9, v7, v9
-	FMOVQ 768(R14), F7
-	WORD $0x4e29f4e9 // fmax v9, v7, v9
-	FMOVQ 336(R14), F7
-	WORD $0x4ea9f4e9 // fmin v9, v7, v9
-	FMOVQ 352(R14), F7
-	FMOVQ 784(R14), F6
-	WORD $0x4e27cd26 // fmla v6, v9, v7
-	FMOVQ 784(R14), F7
-	WORD $0x4ea7d4c7 // fsub v7, v6, v7
-	FMOVQ 384(R14), F1
-	WORD $0x4e21cce9 // fmla v9, v7, v1
-	FMOVQ 400(R14), F1
-	WORD $0x4e21cce9 // fmla v9, v7, v1
-	FMOVQ 416(R14), F1
-	FMOVQ 432(R14), F7
-	WORD $0x4e29cc27 // fmla v7, v1, v9
-	FMOVQ 448(R14), F1
-	WORD $0x4e29cce1 // fmla v1, v7, v9
-	FMOVQ 464(R14), F7
-	WORD $0x4e29cc27 // fmla v7, v1, v9
-	FMOVQ 480(R14), F1
-	WORD $0x4e29cce1 // fmla v1, v7, v9
-	FMOVQ 224(R14), F7
-	WORD $0x4e29cc27 // fmla v7, v1, v9
-	FMOVQ 224(R14), F1
-	WORD $0x4e29cce1 // fmla v1, v7, v9
-	WORD $0x4f3754c6 // shl #23 v6, v6
-	FMOVQ 224(R14), F9
-	WORD $0x4e26cc29 // fmla v9, v1, v6
-	FMOVQ 224(R14), F6
-	WORD $0x6e29fcc9 // fdiv v9, v6, v9
-	VMOVI $0, V6.B16
-	ADD $0, R3, R12
-	VLD1.P 4(R12), V6.S[0]
-	CMP $1, R1
-	BEQ tail173
-	VLD1.P 4(R12), V6.S[1]
-	CMP $2, R1
-	BEQ tail173
-	VLD1.P 4(R12), V6.S[2]
-
-tail173:
-	VMOVI $0, V1.B16
-	ADD $0, R6, R12
-	VLD1.P 4(R12), V1.S[0]
-	CMP $1, R1
-	BEQ tail174
-	VLD1.P 4(R12), V1.S[1]
-	CMP $2, R1
-	BEQ tail174
-	VLD1.P 4(R12), V1.S[2]
-
-tail174:
-	WORD $0x4e21d4c1 // fadd v1, v6, v1
-	FMOVQ 272(R14), F6
-	WORD $0x6e211cc1 // eor v1, v6, v1
-	FMOVQ 768(R14), F6
-	WORD $0x4e21f4c1 // fmax v1, v6, v1
-	FMOVQ 336(R14), F6
-	WORD $0x4ea1f4c1 // fmin v1, v6, v1
-	FMOVQ 352(R14), F6
-	FMOVQ 784(R14), F7
-	WORD $0x4e26cc27 // fmla v7, v1, v6
-	FMOVQ 784(R14), F6
-	WORD $0x4ea6d4e6 // fsub v6, v7, v6
-	FMOVQ 384(R14), F0
-	WORD $0x4e20ccc1 // fmla v1, v6, v0
-	FMOVQ 400(R14), F0
-	WORD $0x4e20ccc1 // fmla v1, v6, v0
-	FMOVQ 416(R14), F0
-	FMOVQ 432(R14), F6
-	WORD $0x4e21cc06 // fmla v6, v0, v1
-	FMOVQ 448(R14), F0
-	WORD $0x4e21ccc0 // fmla v0, v6, v1
-	FMOVQ 464(R14), F6
-	WORD $0x4e21cc06 // fmla v6, v0, v1
-	FMOVQ 480(R14), F0
-	WORD $0x4e21ccc0 // fmla v0, v6, v1
-	FMOVQ 224(R14), F6
-	WORD $0x4e21cc06 // fmla v6, v0, v1
-	FMOVQ 224(R14), F0
-	WORD $0x4e21ccc0 // fmla v0, v6, v1
-	WORD $0x4f3754e7 // shl #23 v7, v7
-	FMOVQ 224(R14), F1
-	WORD $0x4e27cc01 // fmla v1, v0, v7
-	FMOVQ 224(R14), F7
-	WORD $0x6e21fce1 // fdiv v1, v7, v1
-	VMOVI $0, V7.B16
-	ADD $0, R4, R12
-	VLD1.P 4(R12), V7.S[0]
-	CMP $1, R1
-	BEQ tail175
-	VLD1.P 4(R12), V7.S[1]
-	CMP $2, R1
-	BEQ tail175
-	VLD1.P 4(R12), V7.S[2]
-
-tail175:
-	VMOVI $0, V0.B16
-	ADD $0, R7, R12
-	VLD1.P 4(R12), V0.S[0]
-	CMP $1, R1
-	BEQ tail176
-	VLD1.P 4(R12), V0.S[1]
-	CMP $2, R1
-	BEQ tail176
-	VLD1.P 4(R12), V0.S[2]
-
-tail176:
-	WORD $0x6e20dd20 // fmul v0, v9, v0
-	WORD $0x4e20d4e0 // fadd v0, v7, v0
-	WORD $0x4e20d400 // fadd v0, v0, v0
-	FMOVQ 496(R14), F7
-	WORD $0x4e20f4e0 // fmax v0, v7, v0
-	FMOVQ 800(R14), F7
-	WORD $0x4ea0f4e0 // fmin v0, v7, v0
-	FMOVQ 352(R14), F7
-	FMOVQ 784(R14), F9
-	WORD $0x4e27cc09 // fmla v9, v0, v7
-	FMOVQ 784(R14), F7
-	WORD $0x4ea7d527 // fsub v7, v9, v7
-	FMOVQ 384(R14), F6
-	WORD $0x4e26cce0 // fmla v0, v7, v6
-	FMOVQ 400(R14), F6
-	WORD $0x4e26cce0 // fmla v0, v7, v6
-	FMOVQ 416(R14), F6
-	FMOVQ 432(R14), F7
-	WORD $0x4e20ccc7 // fmla v7, v6, v0
-	FMOVQ 448(R14), F6
-	WORD $0x4e20cce6 // fmla v6, v7, v0
-	FMOVQ 464(R14), F7
-	WORD $0x4e20ccc7 // fmla v7, v6, v0
-	FMOVQ 480(R14), F6
-	WORD $0x4e20cce6 // fmla v6, v7, v0
-	WORD $0x6e20dc07 // fmul v7, v0, v0
-	WORD $0x4e27ccc0 // fmla v0, v6, v7
-	WORD $0x4f375529 // shl #23 v9, v9
-	FMOVQ 224(R14), F7
-	WORD $0x4ea7d527 // fsub v7, v9, v7
-	WORD $0x4e29cc07 // fmla v7, v0, v9
-	FMOVQ 608(R14), F9
-	WORD $0x4e29d4e9 // fadd v9, v7, v9
-	WORD $0x6e29fce9 // fdiv v9, v7, v9
-	VMOVI $0, V7.B16
-	ADD $0, R8, R12
-	VLD1.P 4(R12), V7.S[0]
-	CMP $1, R1
-	BEQ tail177
-	VLD1.P 4(R12), V7.S[1]
-	CMP $2, R1
-	BEQ tail177
-	VLD1.P 4(R12), V7.S[2]
-
-tail177:
-	WORD $0x4ea9d4e7 // fsub v7, v7, v9
-	WORD $0x6e27dc27 // fmul v7, v1, v7
-	WORD $0x4e27d527 // fadd v7, v9, v7
-	ADD $0, R9, R12
-	VST1.P V7.S[0], 4(R12)
-	CMP $1, R1
-	BEQ tail178
-	VST1.P V7.S[1], 4(R12)
-	CMP $2, R1
-	BEQ tail178
-	VST1.P V7.S[2], 4(R12)
-
-tail178:
-
-done6:
-	ADD $-1, R0
-	CMP $0, R0
-	BGT rows1
-	RET
-
-// func gruGradNEON(rows int, cols int, xr Rows, xz Rows, xn Rows, hr Rows, hz Rows, hn Rows, h Rows, dh Rows)
-TEXT ·gruGradNEON(SB), $0-144
-	MOVD $constants<>(SB), R14
-	MOVD rows+0(FP), R0
-
-rows1:
-	MOVD xr_At+16(FP), R2
-	MOVD xr_At+16(FP), R12
-	MOVD xr_Stride+24(FP), R13
-	ADD R13, R12
-	MOVD R12, xr_At+16(FP)
-	MOVD xz_At+32(FP), R3
-	MOVD xz_At+32(FP), R12
-	MOVD xz_Stride+40(FP), R13
-	ADD R13, R12
-	MOVD R12, xz_At+32(FP)
-	MOVD xn_At+48(FP), R4
-	MOVD xn_At+48(FP), R12
-	MOVD xn_Stride+56(FP), R13
-	ADD R13, R12
-	MOVD R12, xn_At+48(FP)
-	MOVD hr_At+64(FP), R5
-	MOVD hr_At+64(FP), R12
-	MOVD hr_Stride+72(FP), R13
-	ADD R13, R12
-	MOVD R12, hr_At+64(FP)
-	MOVD hz_At+80(FP), R6
-	MOVD hz_At+80(FP), R12
-	MOVD hz_Stride+88(FP), R13
-	ADD R13, R12
-	MOVD R12, hz_At+80(FP)
-	MOVD hn_At+96(FP), R7
-	MOVD hn_At+96(FP), R12
-	MOVD hn_Stride+104(FP), R13
-	ADD R13, R12
-	MOVD R12, hn_At+96(FP)
-	MOVD h_At+112(FP), R8
-	MOVD h_At+112(FP), R12
-	MOVD h_Stride+120(FP), R13
-	ADD R13, R12
-	MOVD R12, h_At+112(FP)
-	MOVD dh_At+128(FP), R9
-	MOVD dh_At+128(FP), R12
-	MOVD dh_Stride+136(FP), R13
-	ADD R13, R12
-	MOVD R12, dh_At+128(FP)
-	MOVD cols+8(FP), R1
-	CMP $8, R1
-	BLT done3
-
-loop2:
-	FMOVQ 0(R2), F0
-	FMOVQ 16(R2), F1
-	FMOVQ 0(R5), F2
-	FMOVQ 16(R5), F3
-	WORD $0x4e22d402 // fadd v2, v0, v2
-	WORD $0x4e23d423 // fadd v3, v1, v3
-	FMOVQ 272(R14), F1
-	WORD $0x6e221c22 // eor v2, v1, v2
-	WORD $0x6e231c23 // eor v3, v1, v3
-	FMOVQ 768(R14), F1
-	WORD $0x4e22f422 // fmax v2, v1, v2
-	WORD $0x4e23f423 // fmax v3, v1, v3
-	FMOVQ 336(R14), F1
-	WORD $0x4ea2f422 // fmin v2, v1, v2
-	WORD $0x4ea3f423 // fmin v3, v1, v3
-	FMOVQ 352(R14), F1
-	FMOVQ 784(R14), F0
-	VMOV V0.B16, V4.B16
-	WORD $0x4e21cc44 // fmla v4, v2, v1
-	WORD $0x4e21cc60 // fmla v0, v3, v1
-	FMOVQ 784(R14), F1
-	WORD $0x4ea1d485 // fsub v5, v4, v1
-	WORD $0x4ea1d401 // fsub v1, v0, v1
-	FMOVQ 384(R14), F6
-	WORD $0x4e26cca2 // fmla v2, v5, v6
-	WORD $0x4e26cc23 // fmla v3, v1, v6
-	FMOVQ 400(R14), F6
-	WORD $0x4e26cca2 // fmla v2, v5, v6
-	WORD $0x4e26cc23 // fmla v3, v1, v6
-	FMOVQ 416(R14), F6
-	FMOVQ 432(R14), F1
-	VMOV V1.B16, V5.B16
-	WORD $0x4e22ccc5 // fmla v5, v6, v2
-	WORD $0x4e23ccc1 // fmla v1, v6, v3
-	FMOVQ 448(R14), F6
-	VMOV V6.B16, V31.B16
-	WORD $0x4e22ccbf // fmla v31, v5, v2
-	VMOV V31.B16, V5.B16
-	WORD $0x4e23cc26 // fmla v6, v1, v3
-	FMOVQ 464(R14), F1
-	VMOV V1.B16, V31.B16
-	WORD $0x4e22ccbf // fmla v31, v5, v2
-	VMOV V31.B16, V5.B16
-	WORD $0x4e23ccc1 // fmla v1, v6, v3
-	FMOVQ 480(R14), F6
-	VMOV V6.B16, V31.B16
-	WORD $0x4e22ccbf // fmla v31, v5, v2
-	VMOV V31.B16, V5.B16
-	WORD $0x4e23cc26 // fmla v6, v1, v3
-	FMOVQ 224(R14), F1
-	VMOV V1.B16, V31.B16
-	WORD $0x4e22ccbf // fmla v31, v5, v2
-	VMOV V31.B16, V5.B16
-	WORD $0x4e23ccc1 // fmla v1, v6, v3
-	FMOVQ 224(R14), F6
-	VMOV V6.B16, V31.B16
-	WORD $0x4e22ccbf // fmla v31, v5, v2
-	VMOV V31.B16, V2.B16
-	WORD $0x4e23cc26 // fmla v6, v1, v3
-	WORD $0x4f375484 // shl #23 v4, v4
-	WORD $0x4f375400 // shl #23 v0, v0
-	FMOVQ 224(R14), F3
-	VMOV V3.B16, V31.B16
-	WORD $0x4e24cc5f // fmla v31, v2, v4
-	VMOV V31.B16, V4.B16
-	WORD $0x4e20ccc3 // fmla v3, v6, v0
-	FMOVQ 224(R14), F0
-	WORD $0x6e24fc04 // fdiv v4, v0, v4
-	WORD $0x6e23fc03 // fdiv v3, v0, v3
-	FMOVQ 0(R3), F0
-	FMOVQ 16(R3), F6
-	FMOVQ 0(R6), F2
-	FMOVQ 16(R6), F1
-	WORD $0x4e22d402 // fadd v2, v0, v2
-	WORD $0x4e21d4c1 // fadd v1, v6, v1
-	FMOVQ 272(R14), F6
-	WORD $0x6e221cc2 // eor v2, v6, v2
-	WORD $0x6e211cc1 // eor v1, v6, v1
-	FMOVQ 768(R14), F6
-	WORD $0x4e22f4c2 // fmax v2, v6, v2
-	WORD $0x4e21f4c1 // fmax v1, v6, v1
-	FMOVQ 336(R14), F6
-	WORD $0x4ea2f4c2 // fmin v2, v6, v2
-	WORD $0x4ea1f4c1 // fmin v1, v6, v1
-	FMOVQ 352(R14), F6
-	FMOVQ 784(R14), F0
-	VMOV V0.B16, V5.B16
-	WORD $0x4e26cc45 // fmla v5, v2, v6
-	WORD $0x4e26cc20 // fmla v0, v1, v6
-	FMOVQ 784(R14), F6
-	WORD $0x4ea6d4a7 // fsub v7, v5, v6
-	WORD $0x4ea6d406 // fsub v6, v0, v6
-	FMOVQ 384(R14), F8
-	WORD $0x4e28cce2 // fmla v2, v7, v8
-	WORD $0x4e28ccc1 // fmla v1, v6, v8
-	FMOVQ 400(R14), F8
-	WORD $0x4e28cce2 // fmla v2, v7, v8
-	WORD $0x4e28ccc1 // fmla v1, v6, v8
-	FMOVQ 416(R14), F8
-	FMOVQ 432(R14), F6
-	VMOV V6.B16, V7.B16
-	WORD $0x4e22cd07 // fmla v7, v8, v2
-	WORD $0x4e21cd06 // fmla v6, v8, v1
-	FMOVQ 448(R14), F8
-	VMOV V8.B16, V31.B16
-	WORD $0x4e22ccff // fmla v31, v7, v2
-	VMOV V31.B16, V7.B16
-	WORD $0x4e21ccc8 // fmla v8, v6, v1
-	FMOVQ 464(R14), F6
-	VMOV V6.B16, V31.B16
-	WORD $0x4e22ccff // fmla v31, v7, v2
-	VMOV V31.B16, V7.B16
-	WORD $0x4e21cd06 // fmla v6, v8, v1
-	FMOVQ 480(R14), F8
-	VMOV V8.B16, V31.B16
-	WORD $0x4e22ccff // fmla v31, v7, v2
-	VMOV V31.B16, V7.B16
-	WORD $0x4e21ccc8 // fmla v8, v6, v1
-	FMOVQ 224(R14), F6
-	VMOV V6.B16, V31.B16
-	WORD $0x4e22ccff // fmla v31, v7, v2
-	VMOV V31.B16, V7.B16
-	WORD $0x4e21cd06 // fmla v6, v8, v1
-	FMOVQ 224(R14), F8
-	VMOV V8.B16, V31.B16
-	WORD $0x4e22ccff // fmla v31, v7, v2
-	VMOV V31.B16, V2.B16
-	WORD $0x4e21ccc8 // fmla v8, v6, v1
-	WORD $0x4f3754a5 // shl #23 v5, v5
-	WORD $0x4f375400 // shl #23 v0, v0
-	FMOVQ 224(R14), F1
-	VMOV V1.B16, V31.B16
-	WORD $0x4e25cc5f // fmla v31, v2, v5
-	VMOV V31.B16, V5.B16
-	WORD $0x4e20cd01 // fmla v1, v8, v0
-	FMOVQ 224(R14), F0
-	WORD $0x6e25fc05 // fdiv v5, v0, v5
-	WORD $0x6e21fc01 // fdiv v1, v0, v1
-	FMOVQ 0(R4), F0
-	FMOVQ 16(R4), F8
-	FMOVQ 0(R7), F2
-	FMOVQ 16(R7), F6
-	WORD $0x6e22dc82 // fmul v2, v4, v2
-	WORD $0x6e26dc66 // fmul v6, v3, v6
-	WORD $0x4e22d402 // fadd v2, v0, v2
-	WORD $0x4e26d506 // fadd v6, v8, v6
-	WORD $0x4e22d442 // fadd v2, v2, v2
-	WORD $0x4e26d4c6 // fadd v6, v6, v6
-	FMOVQ 496(R14), F8
-	WORD $0x4e22f502 // fmax v2, v8, v2
-	WORD $0x4e26f506 // fmax v6, v8, v6
-	FMOVQ 800(R14), F8
-	WORD $0x4ea2f502 // fmin v2, v8, v2
-	WORD $0x4ea6f506 // fmin v6, v8, v6
-	FMOVQ 352(R14), F8
-	FMOVQ 784(R14), F0
-	VMOV V0.B16, V7.B16
-	WORD $0x4e28cc47 // fmla v7, v2, v8
-	WORD $0x4e28ccc0 // fmla v0, v6, v8
-	FMOVQ 784(R14), F8
-	WORD $0x4ea8d4e9 // fsub v9, v7, v8
-	WORD $0x4ea8d408 // fsub v8, v0, v8
-	FMOVQ 384(R14), F10
-	WORD $0x4e2acd22 // fmla v2, v9, v10
-	WORD $0x4e2acd06 // fmla v6, v8, v10
-	FMOVQ 400(R14), F10
-	WORD $0x4e2acd22 // fmla v2, v9, v10
-	WORD $0x4e2acd06 // fmla v6, v8, v10
-	FMOVQ 416(R14), F10
-	FMOVQ 432(R14), F8
-	VMOV V8.B16, V9.B16
-	WORD $0x4e22cd49 // fmla v9, v10, v2
-	WORD $0x4e26cd48 // fmla v8, v10, v6
-	FMOVQ 448(R14), F10
-	VMOV V10.B16, V31.B16
-	WORD $0x4e22cd3f // fmla v31, v9, v2
-	VMOV V31.B16, V9.B16
-	WORD $0x4e26cd0a // fmla v10, v8, v6
-	FMOVQ 464(R14), F8
-	VMOV V8.B16, V31.B16
-	WORD $0x4e22cd3f // fmla v31, v9, v2
-	VMOV V31.B16, V9.B16
-	WORD $0x4e26cd48 // fmla v8, v10, v6
-	FMOVQ 480(R14), F10
-	VMOV V10.B16, V31.B16
-	WORD $0x4e22cd3f // fmla v31, v9, v2
-	VMOV V31.B16, V9.B16
-	WORD $0x4e26cd0a // fmla v10, v8, v6
-	WORD $0x6e22dc48 // fmul v8, v2, v2
-	WORD $0x6e26dccb // fmul v11, v6, v6
-	WORD $0x4e28cd22 // fmla v2, v9, v8
-	WORD $0x4e2bcd46 // fmla v6, v10, v11
-	WORD $0x4f3754e7 // shl #23 v7, v7
-	WORD $0x4f375400 // shl #23 v0, v0
-	FMOVQ 224(R14), F11
-	WORD $0x4eabd4ea // fsub v10, v7, v11
-	WORD $0x4eabd40b // fsub v11, v0, v11
-	WORD $0x4e27cc4a // fmla v10, v2, v7
-	WORD $0x4e20cccb // fmla v11, v6, v0
-	FMOVQ 608(R14), F0
-	WORD $0x4e20d546 // fadd v6, v10, v0
-	WORD $0x4e20d560 // fadd v0, v11, v0
-	WORD $0x6e26fd46 // fdiv v6, v10, v6
-	WORD $0x6e20fd60 // fdiv v0, v11, v0
-	FMOVQ 0(R9), F11
-	FMOVQ 16(R9), F10
-	FMOVQ 0(R8), F7
-	FMOVQ 16(R8), F2
-	WORD $0x4ea6d4e7 // fsub v7, v7, v6
-	WORD $0x4ea0d442 // fsub v2, v2, v0
-	WORD $0x6e27dd67 // fmul v7, v11, v7
-	WORD $0x6e22dd42 // fmul v2, v10, v2
-	FMOVQ 224(R14), F8
-	WORD $0x4ea5d509 // fsub v9, v8, v5
-	WORD $0x4ea1d508 // fsub v8, v8, v1
-	WORD $0x6e29dca9 // fmul v9, v5, v9
-	WORD $0x6e28dc28 // fmul v8, v1, v8
-	WORD $0x6e29dce9 // fmul v9, v7, v9
-	WORD $0x6e28dc48 // fmul v8, v2, v8
-	FMOVQ F9, 0(R3)
-	FMOVQ F8, 16(R3)
-	FMOVQ F9, 0(R6)
-	FMOVQ F8, 16(R6)
-	FMOVQ 224(R14), F8
-	WORD $0x4ea5d509 // fsub v9, v8, v5
-	WORD $0x4ea1d508 // fsub v8, v8, v1
-	WORD $0x6e29dd69 // fmul v9, v11, v9
-	WORD $0x6e28dd48 // fmul v8, v10, v8
-	FMOVQ 224(R14), F2
-	WORD $0x6e26dcc6 // fmul v6, v6, v6
-	WORD $0x6e20dc00 // fmul v0, v0, v0
-	WORD $0x4ea6d446 // fsub v6, v2, v6
-	WORD $0x4ea0d440 // fsub v0, v2, v0
-	WORD $0x6e26dd26 // fmul v6, v9, v6
-	WORD $0x6e20dd00 // fmul v0, v8, v0
-	WORD $0x6e25dd65 // fmul v5, v11, v5
-	WORD $0x6e21dd41 // fmul v1, v10, v1
-	FMOVQ F5, 0(R9)
-	FMOVQ F1, 16(R9)
-	FMOVQ F6, 0(R4)
-	FMOVQ F0, 16(R4)
-	FMOVQ 0(R7), F1
-	FMOVQ 16(R7), F5
-	WORD $0x6e21dcc1 // fmul v1, v6, v1
-	WORD $0x6e25dc05 // fmul v5, v0, v5
-	FMOVQ 224(R14), F10
-	WORD $0x4ea4d54b // fsub v11, v10, v4
-	WORD $0x4ea3d54a // fsub v10, v10, v3
-	WORD $0x6e2bdc8b // fmul v11, v4, v11
-	WORD $0x6e2adc6a // fmul v10, v3, v10
-	WORD $0x6e2bdc2b // fmul v11, v1, v11
-	WORD $0x6e2adcaa // fmul v10, v5, v10
-	FMOVQ F11, 0(R2)
-	FMOVQ F10, 16(R2)
-	FMOVQ F11, 0(R5)
-	FMOVQ F10, 16(R5)
-	WORD $0x6e24dcc4 // fmul v4, v6, v4
-	WORD $0x6e23dc03 // fmul v3, v0, v3
-	FMOVQ F4, 0(R7)
-	FMOVQ F3, 16(R7)
-	ADD $32, R2
-	ADD $32, R3
-	ADD $32, R4
-	ADD $32, R5
-	ADD $32, R6
-	ADD $32, R7
-	ADD $32, R8
-	ADD $32, R9
-	ADD $-8, R1
-	CMP $8, R1
-	BGE loop2
-
-done3:
-	CMP $4, R1
-	BLT done5
-
-loop4:
-	FMOVQ 0(R2), F3
-	FMOVQ 0(R5), F4
-	WORD $0x4e24d464 // fadd v4, v3, v4
-	FMOVQ 272(R14), F3
-	WORD $0x6e241c64 // eor v4, v3, v4
-	FMOVQ 768(R14), F3
-	WORD $0x4e24f464 // fmax v4, v3, v4
-	FMOVQ 336(R14), F3
-	WORD $0x4ea4f464 // fmin v4, v3, v4
-	FMOVQ 352(R14), F3
-	FMOVQ 784(R14), F0
-	WORD $0x4e23cc80 // fmla v0, v4, v3
-	FMOVQ 784(R14), F3
-	WORD $0x4ea3d403 // fsub v3, v0, v3
-	FMOVQ 384(R14), F6
-	WORD $0x4e26cc64 // fmla v4, v3, v6
-	FMOVQ 400(R14), F6
-	WORD $0x4e26cc64 // fmla v4, v3, v6
-	FMOVQ 416(R14), F6
-	FMOVQ 432(R14), F3
-	WORD $0x4e24ccc3 // fmla v3, v6, v4
-	FMOVQ 448(R14), F6
-	WORD $0x4e24cc66 // fmla v6, v3, v4
-	FMOVQ 464(R14), F3
-	WORD $0x4e24ccc3 // fmla v3, v6, v4
-	FMOVQ 480(R14), F6
-	WORD $0x4e24cc66 // fmla v6, v3, v4
-	FMOVQ 224(R14), F3
-	WORD $0x4e24ccc3 // fmla v3, v6, v4
-	FMOVQ 224(R14), F6
-	WORD $0x4e24cc66 // fmla v6, v3, v4
-	WORD $0x4f375400 // shl #23 v0, v0
-	FMOVQ 224(R14), F4
-	WORD $0x4e20ccc4 // fmla v4, v6, v0
-	FMOVQ 224(R14), F0
-	WORD $0x6e24fc04 // fdiv v4, v0, v4
-	FMOVQ 0(R3), F0
-	FMOVQ 0(R6), F6
-	WORD $0x4e26d406 // fadd v6, v0, v6
-	FMOVQ 272(R14), F0
-	WORD $0x6e261c06 // eor v6, v0, v6
-	FMOVQ 768(R14), F0
-	WORD $0x4e26f406 // fmax v6, v0, v6
-	FMOVQ 336(R14), F0
-	WORD $0x4ea6f406 // fmin v6, v0, v6
-	FMOVQ 352(R14), F0
-	FMOVQ 784(R14), F3
-	WORD $0x4e20ccc3 // fmla v3, v6, v0
-	FMOVQ 784(R14), F0
-	WORD $0x4ea0d460 // fsub v0, v3, v0
-	FMOVQ 384(R14), F10
-	WORD $0x4e2acc06 // fmla v6, v0, v10
-	FMOVQ 400(R14), F10
-	WORD $0x4e2acc06 // fmla v6, v0, v10
-	FMOVQ 416(R14), F10
-	FMOVQ 432(R14), F0
-	WORD $0x4e26cd40 // fmla v0, v10, v6
-	FMOVQ 448(R14), F10
-	WORD $0x4e26cc0a // fmla v10, v0, v6
-	FMOVQ 464(R14), F0
-	WORD $0x4e26cd40 // fmla v0, v10, v6
-	FMOVQ 480(R14), F10
-	WORD $0x4e26cc0a // fmla v10, v0, v6
-	FMOVQ 224(R14), F0
-	WORD $0x4e26cd40 // fmla v0, v10, v6
-	FMOVQ 224(R14), F10
-	WORD $0x4e26cc0a // fmla v10, v0, v6
-	WORD $0x4f375463 // shl #23 v3, v3
-	FMOVQ 224(R14), F6
-	WORD $0x4e23cd46 // fmla v6, v10, v3
-	FMOVQ 224(R14), F3
-	WORD $0x6e26fc66 // fdiv v6, v3, v6
-	FMOVQ 0(R4), F3
-	FMOVQ 0(R7), F10
-	WORD $0x6e2adc8a // fmul v10, v4, v10
-	WORD $0x4e2ad46a // fadd v10, v3, v10
-	WORD $0x4e2ad54a // fadd v10, v10, v10
-	FMOVQ 496(R14), F3
-	WORD $0x4e2af46a // fmax v10, v3, v10
-	FMOVQ 800(R14), F3
-	WORD $0x4eaaf46a // fmin v10, v3, v10
-	FMOVQ 352(R14), F3
-	FMOVQ 784(R14), F0
-	WORD $0x4e23cd40 // fmla v0, v10, v3
-	FMOVQ 784(R14), F3
-	WORD $0x4ea3d403 // fsub v3, v0, v3
-	FMOVQ 384(R14), F11
-	WORD $0x4e2bcc6a // fmla v10, v3, v11
-	FMOVQ 400(R14), F11
-	WORD $0x4e2bcc6a // fmla v10, v3, v11
-	FMOVQ 416(R14), F11
-	FMOVQ 432(R14), F3
-	WORD $0x4e2acd63 // fmla v3, v11, v10
-	FMOVQ 448(R14), F11
-	WORD $0x4e2acc6b // fmla v11, v3, v10
-	FMOVQ 464(R14), F3
-	WORD $0x4e2acd63 // fmla v3, v11, v10
-	FMOVQ 480(R14), F11
-	WORD $0x4e2acc6b // fmla v11, v3, v10
-	WORD $0x6e2add43 // fmul v3, v10, v10
-	WORD $0x4e23cd6a // fmla v10, v11, v3
-	WORD $0x4f375400 // shl #23 v0, v0
-	FMOVQ 224(R14), F3
-	WORD $0x4ea3d403 // fsub v3, v0, v3
-	WORD $0x4e20cd43 // fmla v3, v10, v0
-	FMOVQ 608(R14), F0
-	WORD $0x4e20d460 // fadd v0, v3, v0
-	WORD $0x6e20fc60 // fdiv v0, v3, v0
-	FMOVQ 0(R9), F3
-	FMOVQ 0(R8), F10
-	WORD $0x4ea0d54a // fsub v10, v10, v0
-	WORD $0x6e2adc6a // fmul v10, v3, v10
-	FMOVQ 224(R14), F11
-	WORD $0x4ea6d56b // fsub v11, v11, v6
-	WORD $0x6e2bdccb // fmul v11, v6, v11
-	WORD $0x6e2bdd4b // fmul v11, v10, v11
-	FMOVQ F11, 0(R3)
-	FMOVQ F11, 0(R6)
-	FMOVQ 224(R14), F11
-	WORD $0x4ea6d56b // fsub v11, v11, v6
-	WORD $0x6e2bdc6b // fmul v11, v3, v11
-	FMOVQ 224(R14), F10
-	WORD $0x6e20dc00 // fmul v0, v0, v0
-	WORD $0x4ea0d540 // fsub v0, v10, v0
-	WORD $0x6e20dd60 // fmul v0, v11, v0
-	WORD $0x6e26dc66 // fmul v6, v3, v6
-	FMOVQ F6, 0(R9)
-	FMOVQ F0, 0(R4)
-	FMOVQ 0(R7), F6
-	WORD $0x6e26dc06 // fmul v6, v0, v6
-	FMOVQ 224(R14), F3
-	WORD $0x4ea4d463 // fsub v3, v3, v4
-	WORD $0x6e23dc83 // fmul v3, v4, v3
-	WORD $0x6e23dcc3 // fmul v3, v6, v3
-	FMOVQ F3, 0(R2)
-	FMOVQ F3, 0(R5)
-	WORD $0x6e24dc04 // fmul v4, v0, v4
-	FMOVQ F4, 0(R7)
-	ADD $16, R2
-	ADD $16, R3
-	ADD $16, R4
-	ADD $16, R5
-	ADD $16, R6
-	ADD $16, R7
-	ADD $16, R8
-	ADD $16, R9
-	ADD $-4, R1
-	CMP $4, R1
-	BGE loop4
-
-done5:
-	CMP $0, R1
-	BEQ done6
-	VMOVI $0, V4.B16
-	ADD $0, R2, R12
-	VLD1.P 4(R12), V4.S[0]
-	CMP $1, R1
-	BEQ tail179
-	VLD1.P 4(R12), V4.S[1]
-	CMP $2, R1
-	BEQ tail179
-	VLD1.P 4(R12), V4.S[2]
-
-tail179:
-	VMOVI $0, V0.B16
-	ADD $0, R5, R12
-	VLD1.P 4(R12), V0.S[0]
-	CMP $1, R1
-	BEQ tail180
-	VLD1.P 4(R12), V0.S[1]
-	CMP $2, R1
-	BEQ tail180
-	VLD1.P 4(R12), V0.S[2]
-
-tail180:
-	WORD $0x4e20d480 // fadd v0, v4, v0
-	FMOVQ 272(R14), F4
-	WORD $0x6e201c80 // eor v0, v4, v0
-	FMOVQ 768(R14), F4
-	WORD $0x4e20f480 // fmax v0, v4, v0
-	FMOVQ 336(R14), F4
-	WORD $0x4ea0f480 // fmin v0, v4, v0
-	FMOVQ 352(R14), F4
-	FMOVQ 784(R14), F3
-	WORD $0x4e24cc03 // fmla v3, v0, v4
-	FMOVQ 784(R14), F4
-	WORD $0x4ea4d464 // fsub v4, v3, v4
-	FMOVQ 384(R14), F6
-	WORD $0x4e26cc80 // fmla v0, v4, v6
-	FMOVQ 400(R14), F6
-	WORD $0x4e26cc80 // fmla v0, v4, v6
-	FMOVQ 416(R14), F6
-	FMOVQ 432(R14), F4
-	WORD $0x4e20ccc4 // fmla v4, v6, v0
-	FMOVQ 448(R14), F6
-	WORD $0x4e20cc86 // fmla v6, v4, v0
-	FMOVQ 464(R14), F4
-	WORD $0x4e20ccc4 // fmla v4, v6, v0
-	FMOVQ 480(R14), F6
-	WORD $0x4e20cc86 // fmla v6, v4, v0
-	FMOVQ 224(R14), F4
-	WORD $0x4e20ccc4 // fmla v4, v6, v0
-	FMOVQ 224(R14), F6
-	WORD $0x4e20cc86 // fmla v6, v4, v0
-	WORD $0x4f375463 // shl #23 v3, v3
-	FMOVQ 224(R14), F0
-	WORD $0x4e23ccc0 // fmla v0, v6, v3
-	FMOVQ 224(R14), F3
-	WORD $0x6e20fc60 // fdiv v0, v3, v0
-	VMOVI $0, V3.B16
-	ADD $0, R3, R12
-	VLD1.P 4(R12), V3.S[0]
-	CMP $1, R1
-	BEQ tail181
-	VLD1.P 4(R12), V3.S[1]
-	CMP $2, R1
-	BEQ tail181
-	VLD1.P 4(R12), V3.S[2]
-
-tail181:
-	VMOVI $0, V6.B16
-	ADD $0, R6, R12
-	VLD1.P 4(R12), V6.S[0]
-	CMP $1, R1
-	BEQ tail182
-	VLD1.P 4(R12), V6.S[1]
-	CMP $2, R1
-	BEQ tail182
-	VLD1.P 4(R12), V6.S[2]
-
-tail182:
-	WORD $0x4e26d466 // fadd v6, v3, v6
-	FMOVQ 272(R14), F3
-	WORD $0x6e261c66 // eor v6, v3, v6
-	FMOVQ 768(R14), F3
-	WORD $0x4e26f466 // fmax v6, v3, v6
-	FMOVQ 336(R14), F3
-	WORD $0x4ea6f466 // fmin v6, v3, v6
-	FMOVQ 352(R14), F3
-	FMOVQ 784(R14), F4
-	WORD $0x4e23ccc4 // fmla v4, v6, v3
-	FMOVQ 784(R14), F3
-	WORD $0x4ea3d483 // fsub v3, v4, v3
-	FMOVQ 384(R14), F11
-	WORD $0x4e2bcc66 // fmla v6, v3, v11
-	FMOVQ 400(R14), F11
-	WORD $0x4e2bcc66 // fmla v6, v3, v11
-	FMOVQ 416(R14), F11
-	FMOVQ 432(R14), F3
-	WORD $0x4e26cd63 // fmla v3, v11, v6
-	FMOVQ 448(R14), F11
-	WORD $0x4e26cc6b // fmla v11, v3, v6
-	FMOVQ 464(R14), F3
-	WORD $0x4e26cd63 // fmla v3, v11, v6
-	FMOVQ 480(R14), F11
-	WORD $0x4e26cc6b // fmla v11, v3, v6
-	FMOVQ 224(R14), F3
-	WORD $0x4e26cd63 // fmla v3, v11, v6
-	FMOVQ 224(R14), F11
-	WORD $0x4e26cc6b // fmla v11, v3, v6
-	WORD $0x4f375484 // shl #23 v4, v4
-	FMOVQ 224(R14), F6
-	WORD $0x4e24cd66 // fmla v6, v11, v4
-	FMOVQ 224(R14), F4
-	WORD $0x6e26fc86 // fdiv v6, v4, v6
-	VMOVI $0, V4.B16
-	ADD $0, R4, R12
-	VLD1.P 4(R12), V4.S[0]
-	CMP $1, R1
-	BEQ tail183
-	VLD1.P 4(R12), V4.S[1]
-	CMP $2, R1
-	BEQ tail183
-	VLD1.P 4(R12), V4.S[2]
-
-tail183:
-	VMOVI $0, V11.B16
-	ADD $0, R7, R12
-	VLD1.P 4(R12), V11.S[0]
-	CMP $1, R1
-	BEQ tail184
-	VLD1.P 4(R12), V11.S[1]
-	CMP $2, R1
-	BEQ tail184
-	VLD1.P 4(R12), V11.S[2]
-
-tail184:
-	WORD $0x6e2bdc0b // fmul v11, v0, v11
-	WORD $0x4e2bd48b // fadd v11, v4, v11
-	WORD $0x4e2bd56b // fadd v11, v11, v11
-	FMOVQ 496(R14), F4
-	WORD $0x4e2bf48b // fmax v11, v4, v11
-	FMOVQ 800(R14), F4
-	WORD $0x4eabf48b // fmin v11, v4, v11
-	FMOVQ 352(R14), F4
-	FMOVQ 784(R14), F3
-	WORD $0x4e24cd63 // fmla v3, v11, v4
-	FMOVQ 784(R14), F4
-	WORD $0x4ea4d464 // fsub v4, v3, v4
-	FMOVQ 384(R14), F10
-	WORD $0x4e2acc8b // fmla v11, v4, v10
-	FMOVQ 400(R14), F10
-	WORD $0x4e2acc8b // fmla v11, v4, v10
-	FMOVQ 416(R14), F10
-	FMOVQ 432(R14), F4
-	WORD $0x4e2bcd44 // fmla v4, v10, v11
-	FMOVQ 448(R14), F10
-	WORD $0x4e2bcc8a // fmla v10, v4, v11
-	FMOVQ 464(R14), F4
-	WORD $0x4e2bcd44 // fmla v4, v10, v11
-	FMOVQ 480(R14), F10
-	WORD $0x4e2bcc8a // fmla v10, v4, v11
-	WORD $0x6e2bdd64 // fmul v4, v11, v11
-	WORD $0x4e24cd4b // fmla v11, v10, v4
-	WORD $0x4f375463 // shl #23 v3, v3
-	FMOVQ 224(R14), F4
-	WORD $0x4ea4d464 // fsub v4, v3, v4
-	WORD $0x4e23cd64 // fmla v4, v11, v3
-	FMOVQ 608(R14), F3
-	WORD $0x4e23d483 // fadd v3, v4, v3
-	WORD $0x6e23fc83 // fdiv v3, v4, v3
-	VMOVI $0, V4.B16
-	ADD $0, R9, R12
-	VLD1.P 4(R12), V4.S[0]
-	CMP $1, R1
-	BEQ tail185
-	VLD1.P 4(R12), V4.S[1]
-	CMP $2, R1
-	BEQ tail185
-	VLD1.P 4(R12), V4.S[2]
-
-tail185:
-	VMOVI $0, V11.B16
-	ADD $0, R8, R12
-	VLD1.P 4(R12), V11.S[0]
-	CMP $1, R1
-	BEQ tail186
-	VLD1.P 4(R12), V11.S[1]
-	CMP $2, R1
-	BEQ tail186
-	VLD1.P 4(R12), V11.S[2]
-
-tail186:
-	WORD $0x4ea3d56b // fsub v11, v11, v3
-	WORD $0x6e2bdc8b // fmul v11, v4, v11
-	FMOVQ 224(R14), F10
-	WORD $0x4ea6d54a // fsub v10, v10, v6
-	WORD $0x6e2adcca // fmul v10, v6, v10
-	WORD $0x6e2add6a // fmul v10, v11, v10
-	ADD $0, R3, R12
-	VST1.P V10.S[0], 4(R12)
-	CMP $1, R1
-	BEQ tail187
-	VST1.P V10.S[1], 4(R12)
-	CMP $2, R1
-	BEQ tail187
-	VST1.P V10.S[2], 4(R12)
-
-tail187:
-	ADD $0, R6, R12
-	VST1.P V10.S[0], 4(R12)
-	CMP $1, R1
-	BEQ tail188
-	VST1.P V10.S[1], 4(R12)
-	CMP $2, R1
-	BEQ tail188
-	VST1.P V10.S[2], 4(R12)
-
-tail188:
-	FMOVQ 224(R14), F10
-	WORD $0x4ea6d54a // fsub v10, v10, v6
-	WORD $0x6e2adc8a // fmul v10, v4, v10
-	FMOVQ 224(R14), F11
-	WORD $0x6e23dc63 // fmul v3, v3, v3
-	WORD $0x4ea3d563 // fsub v3, v11, v3
-	WORD $0x6e23dd43 // fmul v3, v10, v3
-	WORD $0x6e26dc86 // fmul v6, v4, v6
-	ADD $0, R9, R12
-	VST1.P V6.S[0], 4(R12)
-	CMP $1, R1
-	BEQ tail189
-	VST1.P V6.S[1], 4(R12)
-	CMP $2, R1
-	BEQ tail189
-	VST1.P V6.S[2], 4(R12)
-
-tail189:
-	ADD $0, R4, R12
-	VST1.P V3.S[0], 4(R12)
-	CMP $1, R1
-	BEQ tail190
-	VST1.P V3.S[1], 4(R12)
-	CMP $2, R1
-	BEQ tail190
-	VST1.P V3.S[2], 4(R12)
-
-tail190:
-	VMOVI $0, V6.B16
-	ADD $0, R7, R12
-	VLD1.P 4(R12), V6.S[0]
-	CMP $1, R1
-	BEQ tail191
-	VLD1.P 4(R12), V6.S[1]
-	CMP $2, R1
-	BEQ tail191
-	VLD1.P 4(R12), V6.S[2]
-
-tail191:
-	WORD $0x6e26dc66 // fmul v6, v3, v6
-	FMOVQ 224(R14), F4
-	WORD $0x4ea0d484 // fsub v4, v4, v0
-	WORD $0x6e24dc04 // fmul v4, v0, v4
-	WORD $0x6e24dcc4 // fmul v4, v6, v4
-	ADD $0, R2, R12
-	VST1.P V4.S[0], 4(R12)
-	CMP $1, R1
-	BEQ tail192
-	VST1.P V4.S[1], 4(R12)
-	CMP $2, R1
-	BEQ tail192
-	VST1.P V4.S[2], 4(R12)
-
-tail192:
-	ADD $0, R5, R12
-	VST1.P V4.S[0], 4(R12)
-	CMP $1, R1
-	BEQ tail193
-	VST1.P V4.S[1], 4(R12)
-	CMP $2, R1
-	BEQ tail193
-	VST1.P V4.S[2], 4(R12)
-
-tail193:
-	WORD $0x6e20dc60 // fmul v0, v3, v0
-	ADD $0, R7, R12
-	VST1.P V0.S[0], 4(R12)
-	CMP $1, R1
-	BEQ tail194
-	VST1.P V0.S[1], 4(R12)
-	CMP $2, R1
-	BEQ tail194
-	VST1.P V0.S[2], 4(R12)
-
-tail194:
-
-done6:
-	ADD $-1, R0
-	CMP $0, R0
-	BGT rows1
-	RET
-
 // func quantizeNEON(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
 TEXT ·quantizeNEON(SB), $832-48
 	MOVD $constants<>(SB), R14
@@ -13202,35 +10002,35 @@ done7:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V9.S[0]
 	CMP $1, R1
-	BEQ tail195
+	BEQ tail151
 	VLD1.P 4(R12), V9.S[1]
 	CMP $2, R1
-	BEQ tail195
+	BEQ tail151
 	VLD1.P 4(R12), V9.S[2]
 
-tail195:
+tail151:
 	VMOVI $0, V10.B16
 	ADD $0, R4, R12
 	VLD1.P 4(R12), V10.S[0]
 	CMP $1, R1
-	BEQ tail196
+	BEQ tail152
 	VLD1.P 4(R12), V10.S[1]
 	CMP $2, R1
-	BEQ tail196
+	BEQ tail152
 	VLD1.P 4(R12), V10.S[2]
 
-tail196:
+tail152:
 	VMOVI $0, V8.B16
 	ADD $0, R5, R12
 	VLD1.P 4(R12), V8.S[0]
 	CMP $1, R1
-	BEQ tail197
+	BEQ tail153
 	VLD1.P 4(R12), V8.S[1]
 	CMP $2, R1
-	BEQ tail197
+	BEQ tail153
 	VLD1.P 4(R12), V8.S[2]
 
-tail197:
+tail153:
 	FMOVQ 1392(R14), F11
 	WORD $0x6e2add2a // fmul v10, v9, v10
 	WORD $0x4e21894a // frintn v10, v10
@@ -13249,13 +10049,13 @@ tail197:
 	ADD $0, R0, R12
 	VST1.P V31.B[0], 1(R12)
 	CMP $1, R1
-	BEQ tail198
+	BEQ tail154
 	VST1.P V31.B[1], 1(R12)
 	CMP $2, R1
-	BEQ tail198
+	BEQ tail154
 	VST1.P V31.B[2], 1(R12)
 
-tail198:
+tail154:
 
 done8:
 	RET
@@ -13408,35 +10208,35 @@ done7:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V6.S[0]
 	CMP $1, R1
-	BEQ tail199
+	BEQ tail155
 	VLD1.P 4(R12), V6.S[1]
 	CMP $2, R1
-	BEQ tail199
+	BEQ tail155
 	VLD1.P 4(R12), V6.S[2]
 
-tail199:
+tail155:
 	VMOVI $0, V5.B16
 	ADD $0, R4, R12
 	VLD1.P 4(R12), V5.S[0]
 	CMP $1, R1
-	BEQ tail200
+	BEQ tail156
 	VLD1.P 4(R12), V5.S[1]
 	CMP $2, R1
-	BEQ tail200
+	BEQ tail156
 	VLD1.P 4(R12), V5.S[2]
 
-tail200:
+tail156:
 	VMOVI $0, V11.B16
 	ADD $0, R5, R12
 	VLD1.P 4(R12), V11.S[0]
 	CMP $1, R1
-	BEQ tail201
+	BEQ tail157
 	VLD1.P 4(R12), V11.S[1]
 	CMP $2, R1
-	BEQ tail201
+	BEQ tail157
 	VLD1.P 4(R12), V11.S[2]
 
-tail201:
+tail157:
 	FMOVQ 1392(R14), F7
 	WORD $0x6e25dcc6 // fmul v6, v6, v5
 	WORD $0x4e2188c6 // frintn v6, v6
@@ -13452,13 +10252,13 @@ tail201:
 	ADD $0, R0, R12
 	VST1.P V5.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail202
+	BEQ tail158
 	VST1.P V5.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail202
+	BEQ tail158
 	VST1.P V5.S[2], 4(R12)
 
-tail202:
+tail158:
 
 done8:
 	RET
@@ -13672,6 +10472,26124 @@ pairs2:
 	BGT panels1
 	RET
 
+// func interpretNEON(s *Sweep)
+TEXT ·interpretNEON(SB), NOSPLIT|NOFRAME, $0-8
+	MOVD $constants<>(SB), R14
+	MOVD s+0(FP), R3
+	MOVD 8(R3), R2
+	MOVD 16(R3), R4
+	MOVD 32(R3), R5
+
+start1:
+	MOVD 40(R3), R6
+	SUB R5, R6
+	CMP $0, R6
+	BLT nextRow2
+	MOVD 0(R3), R0
+	MOVD 56(R3), R1
+	CMP $16, R6
+	BLT narrower3
+	MOVD $16, R6
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+narrower3:
+	ADD $592, R1
+	CMP $8, R6
+	BLT narrower4
+	MOVD $8, R6
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+narrower4:
+	ADD $592, R1
+	CMP $4, R6
+	BLT narrower5
+	MOVD $4, R6
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+narrower5:
+	ADD $592, R1
+	CMP $2, R6
+	BLT narrower6
+	MOVD $2, R6
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+narrower6:
+	ADD $592, R1
+	CMP $1, R6
+	BLT narrower7
+	MOVD $1, R6
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+narrower7:
+	ADD $592, R1
+	MOVD 48(R3), R6
+	CMP $0, R6
+	BEQ nextRow2
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+nextRow2:
+	ADD $1, R4
+	MOVD 32(R3), R5
+	MOVD 24(R3), R6
+	SUB R4, R6
+	CMP $0, R6
+	BGT start1
+	RET
+
+// func onEndNEON()
+TEXT ·onEndNEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R14
+	ADD R6, R5
+
+start1:
+	MOVD 40(R3), R6
+	SUB R5, R6
+	CMP $0, R6
+	BLT nextRow2
+	MOVD 0(R3), R0
+	MOVD 56(R3), R1
+	CMP $16, R6
+	BLT narrower3
+	MOVD $16, R6
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+narrower3:
+	ADD $592, R1
+	CMP $8, R6
+	BLT narrower4
+	MOVD $8, R6
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+narrower4:
+	ADD $592, R1
+	CMP $4, R6
+	BLT narrower5
+	MOVD $4, R6
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+narrower5:
+	ADD $592, R1
+	CMP $2, R6
+	BLT narrower6
+	MOVD $2, R6
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+narrower6:
+	ADD $592, R1
+	CMP $1, R6
+	BLT narrower7
+	MOVD $1, R6
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+narrower7:
+	ADD $592, R1
+	MOVD 48(R3), R6
+	CMP $0, R6
+	BEQ nextRow2
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+nextRow2:
+	ADD $1, R4
+	MOVD 32(R3), R5
+	MOVD 24(R3), R6
+	SUB R4, R6
+	CMP $0, R6
+	BGT start1
+	RET
+
+// func onLoadBy16NEON()
+TEXT ·onLoadBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F0
+	ADD R8, R7
+	FMOVQ 0(R7), F1
+	ADD R8, R7
+	FMOVQ 0(R7), F2
+	ADD R8, R7
+	FMOVQ 0(R7), F3
+	ADD R8, R7
+	FMOVQ 0(R7), F4
+	ADD R8, R7
+	FMOVQ 0(R7), F5
+	ADD R8, R7
+	FMOVQ 0(R7), F6
+	ADD R8, R7
+	FMOVQ 0(R7), F7
+	ADD R8, R7
+	FMOVQ 0(R7), F8
+	ADD R8, R7
+	FMOVQ 0(R7), F9
+	ADD R8, R7
+	FMOVQ 0(R7), F10
+	ADD R8, R7
+	FMOVQ 0(R7), F11
+	ADD R8, R7
+	FMOVQ 0(R7), F12
+	ADD R8, R7
+	FMOVQ 0(R7), F13
+	ADD R8, R7
+	FMOVQ 0(R7), F14
+	ADD R8, R7
+	FMOVQ 0(R7), F15
+	ADD R8, R7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLoadScalarBy16NEON()
+TEXT ·onLoadScalarBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V0.S4]
+	ADD R8, R7
+	VLD1R (R7), [V1.S4]
+	ADD R8, R7
+	VLD1R (R7), [V2.S4]
+	ADD R8, R7
+	VLD1R (R7), [V3.S4]
+	ADD R8, R7
+	VLD1R (R7), [V4.S4]
+	ADD R8, R7
+	VLD1R (R7), [V5.S4]
+	ADD R8, R7
+	VLD1R (R7), [V6.S4]
+	ADD R8, R7
+	VLD1R (R7), [V7.S4]
+	ADD R8, R7
+	VLD1R (R7), [V8.S4]
+	ADD R8, R7
+	VLD1R (R7), [V9.S4]
+	ADD R8, R7
+	VLD1R (R7), [V10.S4]
+	ADD R8, R7
+	VLD1R (R7), [V11.S4]
+	ADD R8, R7
+	VLD1R (R7), [V12.S4]
+	ADD R8, R7
+	VLD1R (R7), [V13.S4]
+	ADD R8, R7
+	VLD1R (R7), [V14.S4]
+	ADD R8, R7
+	VLD1R (R7), [V15.S4]
+	ADD R8, R7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLoadFloat16By16NEON()
+TEXT ·onLoadFloat16By16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVD 0(R7), F0
+	WORD $0x0e217800 // fcvtl v0, v0
+	ADD R8, R7
+	FMOVD 0(R7), F1
+	WORD $0x0e217821 // fcvtl v1, v1
+	ADD R8, R7
+	FMOVD 0(R7), F2
+	WORD $0x0e217842 // fcvtl v2, v2
+	ADD R8, R7
+	FMOVD 0(R7), F3
+	WORD $0x0e217863 // fcvtl v3, v3
+	ADD R8, R7
+	FMOVD 0(R7), F4
+	WORD $0x0e217884 // fcvtl v4, v4
+	ADD R8, R7
+	FMOVD 0(R7), F5
+	WORD $0x0e2178a5 // fcvtl v5, v5
+	ADD R8, R7
+	FMOVD 0(R7), F6
+	WORD $0x0e2178c6 // fcvtl v6, v6
+	ADD R8, R7
+	FMOVD 0(R7), F7
+	WORD $0x0e2178e7 // fcvtl v7, v7
+	ADD R8, R7
+	FMOVD 0(R7), F8
+	WORD $0x0e217908 // fcvtl v8, v8
+	ADD R8, R7
+	FMOVD 0(R7), F9
+	WORD $0x0e217929 // fcvtl v9, v9
+	ADD R8, R7
+	FMOVD 0(R7), F10
+	WORD $0x0e21794a // fcvtl v10, v10
+	ADD R8, R7
+	FMOVD 0(R7), F11
+	WORD $0x0e21796b // fcvtl v11, v11
+	ADD R8, R7
+	FMOVD 0(R7), F12
+	WORD $0x0e21798c // fcvtl v12, v12
+	ADD R8, R7
+	FMOVD 0(R7), F13
+	WORD $0x0e2179ad // fcvtl v13, v13
+	ADD R8, R7
+	FMOVD 0(R7), F14
+	WORD $0x0e2179ce // fcvtl v14, v14
+	ADD R8, R7
+	FMOVD 0(R7), F15
+	WORD $0x0e2179ef // fcvtl v15, v15
+	ADD R8, R7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLoadFloat16ScalarBy16NEON()
+TEXT ·onLoadFloat16ScalarBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V16.H8]
+	ADD R8, R7
+	VLD1R (R7), [V17.H8]
+	ADD R8, R7
+	VLD1R (R7), [V18.H8]
+	ADD R8, R7
+	VLD1R (R7), [V19.H8]
+	ADD R8, R7
+	VLD1R (R7), [V20.H8]
+	ADD R8, R7
+	VLD1R (R7), [V21.H8]
+	ADD R8, R7
+	VLD1R (R7), [V22.H8]
+	ADD R8, R7
+	VLD1R (R7), [V23.H8]
+	ADD R8, R7
+	FMOVQ F16, 64(R3)
+	FMOVD 64(R3), F0
+	WORD $0x0e217800 // fcvtl v0, v0
+	FMOVQ F17, 64(R3)
+	FMOVD 64(R3), F1
+	WORD $0x0e217821 // fcvtl v1, v1
+	FMOVQ F18, 64(R3)
+	FMOVD 64(R3), F2
+	WORD $0x0e217842 // fcvtl v2, v2
+	FMOVQ F19, 64(R3)
+	FMOVD 64(R3), F3
+	WORD $0x0e217863 // fcvtl v3, v3
+	FMOVQ F20, 64(R3)
+	FMOVD 64(R3), F4
+	WORD $0x0e217884 // fcvtl v4, v4
+	FMOVQ F21, 64(R3)
+	FMOVD 64(R3), F5
+	WORD $0x0e2178a5 // fcvtl v5, v5
+	FMOVQ F22, 64(R3)
+	FMOVD 64(R3), F6
+	WORD $0x0e2178c6 // fcvtl v6, v6
+	FMOVQ F23, 64(R3)
+	FMOVD 64(R3), F7
+	WORD $0x0e2178e7 // fcvtl v7, v7
+	VLD1R (R7), [V23.H8]
+	ADD R8, R7
+	VLD1R (R7), [V22.H8]
+	ADD R8, R7
+	VLD1R (R7), [V21.H8]
+	ADD R8, R7
+	VLD1R (R7), [V20.H8]
+	ADD R8, R7
+	VLD1R (R7), [V19.H8]
+	ADD R8, R7
+	VLD1R (R7), [V18.H8]
+	ADD R8, R7
+	VLD1R (R7), [V17.H8]
+	ADD R8, R7
+	VLD1R (R7), [V16.H8]
+	ADD R8, R7
+	FMOVQ F23, 64(R3)
+	FMOVD 64(R3), F8
+	WORD $0x0e217908 // fcvtl v8, v8
+	FMOVQ F22, 64(R3)
+	FMOVD 64(R3), F9
+	WORD $0x0e217929 // fcvtl v9, v9
+	FMOVQ F21, 64(R3)
+	FMOVD 64(R3), F10
+	WORD $0x0e21794a // fcvtl v10, v10
+	FMOVQ F20, 64(R3)
+	FMOVD 64(R3), F11
+	WORD $0x0e21796b // fcvtl v11, v11
+	FMOVQ F19, 64(R3)
+	FMOVD 64(R3), F12
+	WORD $0x0e21798c // fcvtl v12, v12
+	FMOVQ F18, 64(R3)
+	FMOVD 64(R3), F13
+	WORD $0x0e2179ad // fcvtl v13, v13
+	FMOVQ F17, 64(R3)
+	FMOVD 64(R3), F14
+	WORD $0x0e2179ce // fcvtl v14, v14
+	FMOVQ F16, 64(R3)
+	FMOVD 64(R3), F15
+	WORD $0x0e2179ef // fcvtl v15, v15
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLoadBFloat16By16NEON()
+TEXT ·onLoadBFloat16By16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVD 0(R7), F16
+	WORD $0x2f10a610 // uxtl.4s v16, v16
+	ADD R8, R7
+	FMOVD 0(R7), F17
+	WORD $0x2f10a631 // uxtl.4s v17, v17
+	ADD R8, R7
+	FMOVD 0(R7), F18
+	WORD $0x2f10a652 // uxtl.4s v18, v18
+	ADD R8, R7
+	FMOVD 0(R7), F19
+	WORD $0x2f10a673 // uxtl.4s v19, v19
+	ADD R8, R7
+	FMOVD 0(R7), F20
+	WORD $0x2f10a694 // uxtl.4s v20, v20
+	ADD R8, R7
+	FMOVD 0(R7), F21
+	WORD $0x2f10a6b5 // uxtl.4s v21, v21
+	ADD R8, R7
+	FMOVD 0(R7), F22
+	WORD $0x2f10a6d6 // uxtl.4s v22, v22
+	ADD R8, R7
+	FMOVD 0(R7), F23
+	WORD $0x2f10a6f7 // uxtl.4s v23, v23
+	ADD R8, R7
+	WORD $0x4f305600 // shl #16 v0, v16
+	WORD $0x4f305621 // shl #16 v1, v17
+	WORD $0x4f305642 // shl #16 v2, v18
+	WORD $0x4f305663 // shl #16 v3, v19
+	WORD $0x4f305684 // shl #16 v4, v20
+	WORD $0x4f3056a5 // shl #16 v5, v21
+	WORD $0x4f3056c6 // shl #16 v6, v22
+	WORD $0x4f3056e7 // shl #16 v7, v23
+	FMOVD 0(R7), F23
+	WORD $0x2f10a6f7 // uxtl.4s v23, v23
+	ADD R8, R7
+	FMOVD 0(R7), F22
+	WORD $0x2f10a6d6 // uxtl.4s v22, v22
+	ADD R8, R7
+	FMOVD 0(R7), F21
+	WORD $0x2f10a6b5 // uxtl.4s v21, v21
+	ADD R8, R7
+	FMOVD 0(R7), F20
+	WORD $0x2f10a694 // uxtl.4s v20, v20
+	ADD R8, R7
+	FMOVD 0(R7), F19
+	WORD $0x2f10a673 // uxtl.4s v19, v19
+	ADD R8, R7
+	FMOVD 0(R7), F18
+	WORD $0x2f10a652 // uxtl.4s v18, v18
+	ADD R8, R7
+	FMOVD 0(R7), F17
+	WORD $0x2f10a631 // uxtl.4s v17, v17
+	ADD R8, R7
+	FMOVD 0(R7), F16
+	WORD $0x2f10a610 // uxtl.4s v16, v16
+	ADD R8, R7
+	WORD $0x4f3056e8 // shl #16 v8, v23
+	WORD $0x4f3056c9 // shl #16 v9, v22
+	WORD $0x4f3056aa // shl #16 v10, v21
+	WORD $0x4f30568b // shl #16 v11, v20
+	WORD $0x4f30566c // shl #16 v12, v19
+	WORD $0x4f30564d // shl #16 v13, v18
+	WORD $0x4f30562e // shl #16 v14, v17
+	WORD $0x4f30560f // shl #16 v15, v16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLoadBFloat16ScalarBy16NEON()
+TEXT ·onLoadBFloat16ScalarBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V16.H8]
+	ADD R8, R7
+	VLD1R (R7), [V17.H8]
+	ADD R8, R7
+	VLD1R (R7), [V18.H8]
+	ADD R8, R7
+	VLD1R (R7), [V19.H8]
+	ADD R8, R7
+	VLD1R (R7), [V20.H8]
+	ADD R8, R7
+	VLD1R (R7), [V21.H8]
+	ADD R8, R7
+	VLD1R (R7), [V22.H8]
+	ADD R8, R7
+	VLD1R (R7), [V23.H8]
+	ADD R8, R7
+	WORD $0x4f305600 // shl #16 v0, v16
+	WORD $0x4f305621 // shl #16 v1, v17
+	WORD $0x4f305642 // shl #16 v2, v18
+	WORD $0x4f305663 // shl #16 v3, v19
+	WORD $0x4f305684 // shl #16 v4, v20
+	WORD $0x4f3056a5 // shl #16 v5, v21
+	WORD $0x4f3056c6 // shl #16 v6, v22
+	WORD $0x4f3056e7 // shl #16 v7, v23
+	VLD1R (R7), [V23.H8]
+	ADD R8, R7
+	VLD1R (R7), [V22.H8]
+	ADD R8, R7
+	VLD1R (R7), [V21.H8]
+	ADD R8, R7
+	VLD1R (R7), [V20.H8]
+	ADD R8, R7
+	VLD1R (R7), [V19.H8]
+	ADD R8, R7
+	VLD1R (R7), [V18.H8]
+	ADD R8, R7
+	VLD1R (R7), [V17.H8]
+	ADD R8, R7
+	VLD1R (R7), [V16.H8]
+	ADD R8, R7
+	WORD $0x4f3056e8 // shl #16 v8, v23
+	WORD $0x4f3056c9 // shl #16 v9, v22
+	WORD $0x4f3056aa // shl #16 v10, v21
+	WORD $0x4f30568b // shl #16 v11, v20
+	WORD $0x4f30566c // shl #16 v12, v19
+	WORD $0x4f30564d // shl #16 v13, v18
+	WORD $0x4f30562e // shl #16 v14, v17
+	WORD $0x4f30560f // shl #16 v15, v16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLoadBoolBy16NEON()
+TEXT ·onLoadBoolBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVS 0(R7), F16
+	WORD $0x2f08a610 // uxtl.8h v16, v16
+	WORD $0x2f10a610 // uxtl.4s v16, v16
+	ADD R8, R7
+	FMOVS 0(R7), F17
+	WORD $0x2f08a631 // uxtl.8h v17, v17
+	WORD $0x2f10a631 // uxtl.4s v17, v17
+	ADD R8, R7
+	FMOVS 0(R7), F18
+	WORD $0x2f08a652 // uxtl.8h v18, v18
+	WORD $0x2f10a652 // uxtl.4s v18, v18
+	ADD R8, R7
+	FMOVS 0(R7), F19
+	WORD $0x2f08a673 // uxtl.8h v19, v19
+	WORD $0x2f10a673 // uxtl.4s v19, v19
+	ADD R8, R7
+	FMOVS 0(R7), F20
+	WORD $0x2f08a694 // uxtl.8h v20, v20
+	WORD $0x2f10a694 // uxtl.4s v20, v20
+	ADD R8, R7
+	FMOVS 0(R7), F21
+	WORD $0x2f08a6b5 // uxtl.8h v21, v21
+	WORD $0x2f10a6b5 // uxtl.4s v21, v21
+	ADD R8, R7
+	FMOVS 0(R7), F22
+	WORD $0x2f08a6d6 // uxtl.8h v22, v22
+	WORD $0x2f10a6d6 // uxtl.4s v22, v22
+	ADD R8, R7
+	FMOVS 0(R7), F23
+	WORD $0x2f08a6f7 // uxtl.8h v23, v23
+	WORD $0x2f10a6f7 // uxtl.4s v23, v23
+	ADD R8, R7
+	VMOVI $0, V24.B16
+	VMOVI $0, V25.B16
+	FMOVQ 1424(R14), F26
+	WORD $0x6eb08f1f // cmeq v31, v24, v16
+	WORD $0x6e7a1f3f // bsl v31, v25, v26
+	VMOV V31.B16, V0.B16
+	WORD $0x6eb18f1f // cmeq v31, v24, v17
+	WORD $0x6e7a1f3f // bsl v31, v25, v26
+	VMOV V31.B16, V1.B16
+	WORD $0x6eb28f1f // cmeq v31, v24, v18
+	WORD $0x6e7a1f3f // bsl v31, v25, v26
+	VMOV V31.B16, V2.B16
+	WORD $0x6eb38f1f // cmeq v31, v24, v19
+	WORD $0x6e7a1f3f // bsl v31, v25, v26
+	VMOV V31.B16, V3.B16
+	WORD $0x6eb48f1f // cmeq v31, v24, v20
+	WORD $0x6e7a1f3f // bsl v31, v25, v26
+	VMOV V31.B16, V4.B16
+	WORD $0x6eb58f1f // cmeq v31, v24, v21
+	WORD $0x6e7a1f3f // bsl v31, v25, v26
+	VMOV V31.B16, V5.B16
+	WORD $0x6eb68f1f // cmeq v31, v24, v22
+	WORD $0x6e7a1f3f // bsl v31, v25, v26
+	VMOV V31.B16, V6.B16
+	WORD $0x6eb78f1f // cmeq v31, v24, v23
+	WORD $0x6e7a1f3f // bsl v31, v25, v26
+	VMOV V31.B16, V7.B16
+	FMOVS 0(R7), F26
+	WORD $0x2f08a75a // uxtl.8h v26, v26
+	WORD $0x2f10a75a // uxtl.4s v26, v26
+	ADD R8, R7
+	FMOVS 0(R7), F25
+	WORD $0x2f08a739 // uxtl.8h v25, v25
+	WORD $0x2f10a739 // uxtl.4s v25, v25
+	ADD R8, R7
+	FMOVS 0(R7), F24
+	WORD $0x2f08a718 // uxtl.8h v24, v24
+	WORD $0x2f10a718 // uxtl.4s v24, v24
+	ADD R8, R7
+	FMOVS 0(R7), F23
+	WORD $0x2f08a6f7 // uxtl.8h v23, v23
+	WORD $0x2f10a6f7 // uxtl.4s v23, v23
+	ADD R8, R7
+	FMOVS 0(R7), F22
+	WORD $0x2f08a6d6 // uxtl.8h v22, v22
+	WORD $0x2f10a6d6 // uxtl.4s v22, v22
+	ADD R8, R7
+	FMOVS 0(R7), F21
+	WORD $0x2f08a6b5 // uxtl.8h v21, v21
+	WORD $0x2f10a6b5 // uxtl.4s v21, v21
+	ADD R8, R7
+	FMOVS 0(R7), F20
+	WORD $0x2f08a694 // uxtl.8h v20, v20
+	WORD $0x2f10a694 // uxtl.4s v20, v20
+	ADD R8, R7
+	FMOVS 0(R7), F19
+	WORD $0x2f08a673 // uxtl.8h v19, v19
+	WORD $0x2f10a673 // uxtl.4s v19, v19
+	ADD R8, R7
+	VMOVI $0, V18.B16
+	VMOVI $0, V17.B16
+	FMOVQ 1424(R14), F16
+	WORD $0x6eba8e5f // cmeq v31, v18, v26
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V8.B16
+	WORD $0x6eb98e5f // cmeq v31, v18, v25
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V9.B16
+	WORD $0x6eb88e5f // cmeq v31, v18, v24
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V10.B16
+	WORD $0x6eb78e5f // cmeq v31, v18, v23
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V11.B16
+	WORD $0x6eb68e5f // cmeq v31, v18, v22
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V12.B16
+	WORD $0x6eb58e5f // cmeq v31, v18, v21
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V13.B16
+	WORD $0x6eb48e5f // cmeq v31, v18, v20
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V14.B16
+	WORD $0x6eb38e5f // cmeq v31, v18, v19
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V15.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLoadBoolScalarBy16NEON()
+TEXT ·onLoadBoolScalarBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V16.B16]
+	ADD R8, R7
+	VLD1R (R7), [V17.B16]
+	ADD R8, R7
+	VLD1R (R7), [V18.B16]
+	ADD R8, R7
+	VLD1R (R7), [V19.B16]
+	ADD R8, R7
+	VLD1R (R7), [V20.B16]
+	ADD R8, R7
+	VLD1R (R7), [V21.B16]
+	ADD R8, R7
+	VLD1R (R7), [V22.B16]
+	ADD R8, R7
+	VLD1R (R7), [V23.B16]
+	ADD R8, R7
+	VMOVI $0, V24.B16
+	VMOVI $0, V25.B16
+	FMOVQ 1424(R14), F26
+	WORD $0x6eb08f1f // cmeq v31, v24, v16
+	WORD $0x6e7a1f3f // bsl v31, v25, v26
+	VMOV V31.B16, V0.B16
+	WORD $0x6eb18f1f // cmeq v31, v24, v17
+	WORD $0x6e7a1f3f // bsl v31, v25, v26
+	VMOV V31.B16, V1.B16
+	WORD $0x6eb28f1f // cmeq v31, v24, v18
+	WORD $0x6e7a1f3f // bsl v31, v25, v26
+	VMOV V31.B16, V2.B16
+	WORD $0x6eb38f1f // cmeq v31, v24, v19
+	WORD $0x6e7a1f3f // bsl v31, v25, v26
+	VMOV V31.B16, V3.B16
+	WORD $0x6eb48f1f // cmeq v31, v24, v20
+	WORD $0x6e7a1f3f // bsl v31, v25, v26
+	VMOV V31.B16, V4.B16
+	WORD $0x6eb58f1f // cmeq v31, v24, v21
+	WORD $0x6e7a1f3f // bsl v31, v25, v26
+	VMOV V31.B16, V5.B16
+	WORD $0x6eb68f1f // cmeq v31, v24, v22
+	WORD $0x6e7a1f3f // bsl v31, v25, v26
+	VMOV V31.B16, V6.B16
+	WORD $0x6eb78f1f // cmeq v31, v24, v23
+	WORD $0x6e7a1f3f // bsl v31, v25, v26
+	VMOV V31.B16, V7.B16
+	VLD1R (R7), [V26.B16]
+	ADD R8, R7
+	VLD1R (R7), [V25.B16]
+	ADD R8, R7
+	VLD1R (R7), [V24.B16]
+	ADD R8, R7
+	VLD1R (R7), [V23.B16]
+	ADD R8, R7
+	VLD1R (R7), [V22.B16]
+	ADD R8, R7
+	VLD1R (R7), [V21.B16]
+	ADD R8, R7
+	VLD1R (R7), [V20.B16]
+	ADD R8, R7
+	VLD1R (R7), [V19.B16]
+	ADD R8, R7
+	VMOVI $0, V18.B16
+	VMOVI $0, V17.B16
+	FMOVQ 1424(R14), F16
+	WORD $0x6eba8e5f // cmeq v31, v18, v26
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V8.B16
+	WORD $0x6eb98e5f // cmeq v31, v18, v25
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V9.B16
+	WORD $0x6eb88e5f // cmeq v31, v18, v24
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V10.B16
+	WORD $0x6eb78e5f // cmeq v31, v18, v23
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V11.B16
+	WORD $0x6eb68e5f // cmeq v31, v18, v22
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V12.B16
+	WORD $0x6eb58e5f // cmeq v31, v18, v21
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V13.B16
+	WORD $0x6eb48e5f // cmeq v31, v18, v20
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V14.B16
+	WORD $0x6eb38e5f // cmeq v31, v18, v19
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V15.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onStoreBy16NEON()
+TEXT ·onStoreBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ F0, 0(R7)
+	ADD R8, R7
+	FMOVQ F1, 0(R7)
+	ADD R8, R7
+	FMOVQ F2, 0(R7)
+	ADD R8, R7
+	FMOVQ F3, 0(R7)
+	ADD R8, R7
+	FMOVQ F4, 0(R7)
+	ADD R8, R7
+	FMOVQ F5, 0(R7)
+	ADD R8, R7
+	FMOVQ F6, 0(R7)
+	ADD R8, R7
+	FMOVQ F7, 0(R7)
+	ADD R8, R7
+	FMOVQ F8, 0(R7)
+	ADD R8, R7
+	FMOVQ F9, 0(R7)
+	ADD R8, R7
+	FMOVQ F10, 0(R7)
+	ADD R8, R7
+	FMOVQ F11, 0(R7)
+	ADD R8, R7
+	FMOVQ F12, 0(R7)
+	ADD R8, R7
+	FMOVQ F13, 0(R7)
+	ADD R8, R7
+	FMOVQ F14, 0(R7)
+	ADD R8, R7
+	FMOVQ F15, 0(R7)
+	ADD R8, R7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onStoreFloat16By16NEON()
+TEXT ·onStoreFloat16By16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	WORD $0x0e21681f // fcvtn v31, v0
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x0e21683f // fcvtn v31, v1
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x0e21685f // fcvtn v31, v2
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x0e21687f // fcvtn v31, v3
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x0e21689f // fcvtn v31, v4
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x0e2168bf // fcvtn v31, v5
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x0e2168df // fcvtn v31, v6
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x0e2168ff // fcvtn v31, v7
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x0e21691f // fcvtn v31, v8
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x0e21693f // fcvtn v31, v9
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x0e21695f // fcvtn v31, v10
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x0e21697f // fcvtn v31, v11
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x0e21699f // fcvtn v31, v12
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x0e2169bf // fcvtn v31, v13
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x0e2169df // fcvtn v31, v14
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x0e2169ff // fcvtn v31, v15
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onStoreBFloat16By16NEON()
+TEXT ·onStoreBFloat16By16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	WORD $0x6f300410 // ushr #16 v16, v0
+	FMOVQ 1360(R14), F17
+	WORD $0x4eb18411 // add v17, v0, v17
+	FMOVQ 240(R14), F18
+	WORD $0x4e321e12 // and v18, v16, v18
+	WORD $0x4eb28632 // add v18, v17, v18
+	WORD $0x6f300652 // ushr #16 v18, v18
+	FMOVQ 1376(R14), F17
+	WORD $0x4eb11e11 // orr v17, v16, v17
+	WORD $0x4e20e41f // fcmeq v31, v0, v0
+	WORD $0x6e711e5f // bsl v31, v18, v17
+	VMOV V31.B16, V17.B16
+	WORD $0x0e612a3f // xtn.4h v31, v17
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f300431 // ushr #16 v17, v1
+	FMOVQ 1360(R14), F18
+	WORD $0x4eb28432 // add v18, v1, v18
+	FMOVQ 240(R14), F16
+	WORD $0x4e301e30 // and v16, v17, v16
+	WORD $0x4eb08650 // add v16, v18, v16
+	WORD $0x6f300610 // ushr #16 v16, v16
+	FMOVQ 1376(R14), F18
+	WORD $0x4eb21e32 // orr v18, v17, v18
+	WORD $0x4e21e43f // fcmeq v31, v1, v1
+	WORD $0x6e721e1f // bsl v31, v16, v18
+	VMOV V31.B16, V18.B16
+	WORD $0x0e612a5f // xtn.4h v31, v18
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f300452 // ushr #16 v18, v2
+	FMOVQ 1360(R14), F16
+	WORD $0x4eb08450 // add v16, v2, v16
+	FMOVQ 240(R14), F17
+	WORD $0x4e311e51 // and v17, v18, v17
+	WORD $0x4eb18611 // add v17, v16, v17
+	WORD $0x6f300631 // ushr #16 v17, v17
+	FMOVQ 1376(R14), F16
+	WORD $0x4eb01e50 // orr v16, v18, v16
+	WORD $0x4e22e45f // fcmeq v31, v2, v2
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V16.B16
+	WORD $0x0e612a1f // xtn.4h v31, v16
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f300470 // ushr #16 v16, v3
+	FMOVQ 1360(R14), F17
+	WORD $0x4eb18471 // add v17, v3, v17
+	FMOVQ 240(R14), F18
+	WORD $0x4e321e12 // and v18, v16, v18
+	WORD $0x4eb28632 // add v18, v17, v18
+	WORD $0x6f300652 // ushr #16 v18, v18
+	FMOVQ 1376(R14), F17
+	WORD $0x4eb11e11 // orr v17, v16, v17
+	WORD $0x4e23e47f // fcmeq v31, v3, v3
+	WORD $0x6e711e5f // bsl v31, v18, v17
+	VMOV V31.B16, V17.B16
+	WORD $0x0e612a3f // xtn.4h v31, v17
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f300491 // ushr #16 v17, v4
+	FMOVQ 1360(R14), F18
+	WORD $0x4eb28492 // add v18, v4, v18
+	FMOVQ 240(R14), F16
+	WORD $0x4e301e30 // and v16, v17, v16
+	WORD $0x4eb08650 // add v16, v18, v16
+	WORD $0x6f300610 // ushr #16 v16, v16
+	FMOVQ 1376(R14), F18
+	WORD $0x4eb21e32 // orr v18, v17, v18
+	WORD $0x4e24e49f // fcmeq v31, v4, v4
+	WORD $0x6e721e1f // bsl v31, v16, v18
+	VMOV V31.B16, V18.B16
+	WORD $0x0e612a5f // xtn.4h v31, v18
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f3004b2 // ushr #16 v18, v5
+	FMOVQ 1360(R14), F16
+	WORD $0x4eb084b0 // add v16, v5, v16
+	FMOVQ 240(R14), F17
+	WORD $0x4e311e51 // and v17, v18, v17
+	WORD $0x4eb18611 // add v17, v16, v17
+	WORD $0x6f300631 // ushr #16 v17, v17
+	FMOVQ 1376(R14), F16
+	WORD $0x4eb01e50 // orr v16, v18, v16
+	WORD $0x4e25e4bf // fcmeq v31, v5, v5
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V16.B16
+	WORD $0x0e612a1f // xtn.4h v31, v16
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f3004d0 // ushr #16 v16, v6
+	FMOVQ 1360(R14), F17
+	WORD $0x4eb184d1 // add v17, v6, v17
+	FMOVQ 240(R14), F18
+	WORD $0x4e321e12 // and v18, v16, v18
+	WORD $0x4eb28632 // add v18, v17, v18
+	WORD $0x6f300652 // ushr #16 v18, v18
+	FMOVQ 1376(R14), F17
+	WORD $0x4eb11e11 // orr v17, v16, v17
+	WORD $0x4e26e4df // fcmeq v31, v6, v6
+	WORD $0x6e711e5f // bsl v31, v18, v17
+	VMOV V31.B16, V17.B16
+	WORD $0x0e612a3f // xtn.4h v31, v17
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f3004f1 // ushr #16 v17, v7
+	FMOVQ 1360(R14), F18
+	WORD $0x4eb284f2 // add v18, v7, v18
+	FMOVQ 240(R14), F16
+	WORD $0x4e301e30 // and v16, v17, v16
+	WORD $0x4eb08650 // add v16, v18, v16
+	WORD $0x6f300610 // ushr #16 v16, v16
+	FMOVQ 1376(R14), F18
+	WORD $0x4eb21e32 // orr v18, v17, v18
+	WORD $0x4e27e4ff // fcmeq v31, v7, v7
+	WORD $0x6e721e1f // bsl v31, v16, v18
+	VMOV V31.B16, V18.B16
+	WORD $0x0e612a5f // xtn.4h v31, v18
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f300512 // ushr #16 v18, v8
+	FMOVQ 1360(R14), F16
+	WORD $0x4eb08510 // add v16, v8, v16
+	FMOVQ 240(R14), F17
+	WORD $0x4e311e51 // and v17, v18, v17
+	WORD $0x4eb18611 // add v17, v16, v17
+	WORD $0x6f300631 // ushr #16 v17, v17
+	FMOVQ 1376(R14), F16
+	WORD $0x4eb01e50 // orr v16, v18, v16
+	WORD $0x4e28e51f // fcmeq v31, v8, v8
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V16.B16
+	WORD $0x0e612a1f // xtn.4h v31, v16
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f300530 // ushr #16 v16, v9
+	FMOVQ 1360(R14), F17
+	WORD $0x4eb18531 // add v17, v9, v17
+	FMOVQ 240(R14), F18
+	WORD $0x4e321e12 // and v18, v16, v18
+	WORD $0x4eb28632 // add v18, v17, v18
+	WORD $0x6f300652 // ushr #16 v18, v18
+	FMOVQ 1376(R14), F17
+	WORD $0x4eb11e11 // orr v17, v16, v17
+	WORD $0x4e29e53f // fcmeq v31, v9, v9
+	WORD $0x6e711e5f // bsl v31, v18, v17
+	VMOV V31.B16, V17.B16
+	WORD $0x0e612a3f // xtn.4h v31, v17
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f300551 // ushr #16 v17, v10
+	FMOVQ 1360(R14), F18
+	WORD $0x4eb28552 // add v18, v10, v18
+	FMOVQ 240(R14), F16
+	WORD $0x4e301e30 // and v16, v17, v16
+	WORD $0x4eb08650 // add v16, v18, v16
+	WORD $0x6f300610 // ushr #16 v16, v16
+	FMOVQ 1376(R14), F18
+	WORD $0x4eb21e32 // orr v18, v17, v18
+	WORD $0x4e2ae55f // fcmeq v31, v10, v10
+	WORD $0x6e721e1f // bsl v31, v16, v18
+	VMOV V31.B16, V18.B16
+	WORD $0x0e612a5f // xtn.4h v31, v18
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f300572 // ushr #16 v18, v11
+	FMOVQ 1360(R14), F16
+	WORD $0x4eb08570 // add v16, v11, v16
+	FMOVQ 240(R14), F17
+	WORD $0x4e311e51 // and v17, v18, v17
+	WORD $0x4eb18611 // add v17, v16, v17
+	WORD $0x6f300631 // ushr #16 v17, v17
+	FMOVQ 1376(R14), F16
+	WORD $0x4eb01e50 // orr v16, v18, v16
+	WORD $0x4e2be57f // fcmeq v31, v11, v11
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V16.B16
+	WORD $0x0e612a1f // xtn.4h v31, v16
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f300590 // ushr #16 v16, v12
+	FMOVQ 1360(R14), F17
+	WORD $0x4eb18591 // add v17, v12, v17
+	FMOVQ 240(R14), F18
+	WORD $0x4e321e12 // and v18, v16, v18
+	WORD $0x4eb28632 // add v18, v17, v18
+	WORD $0x6f300652 // ushr #16 v18, v18
+	FMOVQ 1376(R14), F17
+	WORD $0x4eb11e11 // orr v17, v16, v17
+	WORD $0x4e2ce59f // fcmeq v31, v12, v12
+	WORD $0x6e711e5f // bsl v31, v18, v17
+	VMOV V31.B16, V17.B16
+	WORD $0x0e612a3f // xtn.4h v31, v17
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f3005b1 // ushr #16 v17, v13
+	FMOVQ 1360(R14), F18
+	WORD $0x4eb285b2 // add v18, v13, v18
+	FMOVQ 240(R14), F16
+	WORD $0x4e301e30 // and v16, v17, v16
+	WORD $0x4eb08650 // add v16, v18, v16
+	WORD $0x6f300610 // ushr #16 v16, v16
+	FMOVQ 1376(R14), F18
+	WORD $0x4eb21e32 // orr v18, v17, v18
+	WORD $0x4e2de5bf // fcmeq v31, v13, v13
+	WORD $0x6e721e1f // bsl v31, v16, v18
+	VMOV V31.B16, V18.B16
+	WORD $0x0e612a5f // xtn.4h v31, v18
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f3005d2 // ushr #16 v18, v14
+	FMOVQ 1360(R14), F16
+	WORD $0x4eb085d0 // add v16, v14, v16
+	FMOVQ 240(R14), F17
+	WORD $0x4e311e51 // and v17, v18, v17
+	WORD $0x4eb18611 // add v17, v16, v17
+	WORD $0x6f300631 // ushr #16 v17, v17
+	FMOVQ 1376(R14), F16
+	WORD $0x4eb01e50 // orr v16, v18, v16
+	WORD $0x4e2ee5df // fcmeq v31, v14, v14
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V16.B16
+	WORD $0x0e612a1f // xtn.4h v31, v16
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f3005f0 // ushr #16 v16, v15
+	FMOVQ 1360(R14), F17
+	WORD $0x4eb185f1 // add v17, v15, v17
+	FMOVQ 240(R14), F18
+	WORD $0x4e321e12 // and v18, v16, v18
+	WORD $0x4eb28632 // add v18, v17, v18
+	WORD $0x6f300652 // ushr #16 v18, v18
+	FMOVQ 1376(R14), F17
+	WORD $0x4eb11e11 // orr v17, v16, v17
+	WORD $0x4e2fe5ff // fcmeq v31, v15, v15
+	WORD $0x6e711e5f // bsl v31, v18, v17
+	VMOV V31.B16, V17.B16
+	WORD $0x0e612a3f // xtn.4h v31, v17
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onStoreBoolBy16NEON()
+TEXT ·onStoreBoolBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	WORD $0x6f210410 // ushr #31 v16, v0
+	WORD $0x0e612a1f // xtn.4h v31, v16
+	WORD $0x0e212bff // xtn.8b v31, v31
+	FMOVS F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f210430 // ushr #31 v16, v1
+	WORD $0x0e612a1f // xtn.4h v31, v16
+	WORD $0x0e212bff // xtn.8b v31, v31
+	FMOVS F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f210450 // ushr #31 v16, v2
+	WORD $0x0e612a1f // xtn.4h v31, v16
+	WORD $0x0e212bff // xtn.8b v31, v31
+	FMOVS F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f210470 // ushr #31 v16, v3
+	WORD $0x0e612a1f // xtn.4h v31, v16
+	WORD $0x0e212bff // xtn.8b v31, v31
+	FMOVS F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f210490 // ushr #31 v16, v4
+	WORD $0x0e612a1f // xtn.4h v31, v16
+	WORD $0x0e212bff // xtn.8b v31, v31
+	FMOVS F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f2104b0 // ushr #31 v16, v5
+	WORD $0x0e612a1f // xtn.4h v31, v16
+	WORD $0x0e212bff // xtn.8b v31, v31
+	FMOVS F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f2104d0 // ushr #31 v16, v6
+	WORD $0x0e612a1f // xtn.4h v31, v16
+	WORD $0x0e212bff // xtn.8b v31, v31
+	FMOVS F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f2104f0 // ushr #31 v16, v7
+	WORD $0x0e612a1f // xtn.4h v31, v16
+	WORD $0x0e212bff // xtn.8b v31, v31
+	FMOVS F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f210510 // ushr #31 v16, v8
+	WORD $0x0e612a1f // xtn.4h v31, v16
+	WORD $0x0e212bff // xtn.8b v31, v31
+	FMOVS F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f210530 // ushr #31 v16, v9
+	WORD $0x0e612a1f // xtn.4h v31, v16
+	WORD $0x0e212bff // xtn.8b v31, v31
+	FMOVS F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f210550 // ushr #31 v16, v10
+	WORD $0x0e612a1f // xtn.4h v31, v16
+	WORD $0x0e212bff // xtn.8b v31, v31
+	FMOVS F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f210570 // ushr #31 v16, v11
+	WORD $0x0e612a1f // xtn.4h v31, v16
+	WORD $0x0e212bff // xtn.8b v31, v31
+	FMOVS F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f210590 // ushr #31 v16, v12
+	WORD $0x0e612a1f // xtn.4h v31, v16
+	WORD $0x0e212bff // xtn.8b v31, v31
+	FMOVS F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f2105b0 // ushr #31 v16, v13
+	WORD $0x0e612a1f // xtn.4h v31, v16
+	WORD $0x0e212bff // xtn.8b v31, v31
+	FMOVS F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f2105d0 // ushr #31 v16, v14
+	WORD $0x0e612a1f // xtn.4h v31, v16
+	WORD $0x0e212bff // xtn.8b v31, v31
+	FMOVS F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f2105f0 // ushr #31 v16, v15
+	WORD $0x0e612a1f // xtn.4h v31, v16
+	WORD $0x0e212bff // xtn.8b v31, v31
+	FMOVS F31, 0(R7)
+	ADD R8, R7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onPrefetchBy16NEON()
+TEXT ·onPrefetchBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	PRFM (R7), PLDL2KEEP
+	ADD R8, R7
+	ADD R8, R7
+	ADD R8, R7
+	ADD R8, R7
+	PRFM (R7), PLDL2KEEP
+	ADD R8, R7
+	ADD R8, R7
+	ADD R8, R7
+	ADD R8, R7
+	PRFM (R7), PLDL2KEEP
+	ADD R8, R7
+	ADD R8, R7
+	ADD R8, R7
+	ADD R8, R7
+	PRFM (R7), PLDL2KEEP
+	ADD R8, R7
+	ADD R8, R7
+	ADD R8, R7
+	ADD R8, R7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onFoldAddBy16NEON()
+TEXT ·onFoldAddBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V16.S4]
+	WORD $0x4e20d511 // fadd v17, v8, v0
+	WORD $0x4e21d532 // fadd v18, v9, v1
+	WORD $0x4e22d553 // fadd v19, v10, v2
+	WORD $0x4e23d574 // fadd v20, v11, v3
+	WORD $0x4e24d595 // fadd v21, v12, v4
+	WORD $0x4e25d5b6 // fadd v22, v13, v5
+	WORD $0x4e26d5d7 // fadd v23, v14, v6
+	WORD $0x4e27d5f8 // fadd v24, v15, v7
+	WORD $0x4e31d6b1 // fadd v17, v21, v17
+	WORD $0x4e32d6d2 // fadd v18, v22, v18
+	WORD $0x4e33d6f3 // fadd v19, v23, v19
+	WORD $0x4e34d714 // fadd v20, v24, v20
+	WORD $0x4e31d671 // fadd v17, v19, v17
+	WORD $0x4e32d692 // fadd v18, v20, v18
+	WORD $0x4e31d651 // fadd v17, v18, v17
+	VEXT $8, V17.B16, V17.B16, V18.B16
+	WORD $0x4e31d651 // fadd v17, v18, v17
+	VREV64 V17.S4, V18.S4
+	WORD $0x4e31d651 // fadd v17, v18, v17
+	WORD $0x4e30d630 // fadd v16, v17, v16
+	FMOVS F16, 0(R7)
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onFoldMaxBy16NEON()
+TEXT ·onFoldMaxBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V16.S4]
+	WORD $0x4e20f511 // fmax v17, v8, v0
+	WORD $0x4e21f532 // fmax v18, v9, v1
+	WORD $0x4e22f553 // fmax v19, v10, v2
+	WORD $0x4e23f574 // fmax v20, v11, v3
+	WORD $0x4e24f595 // fmax v21, v12, v4
+	WORD $0x4e25f5b6 // fmax v22, v13, v5
+	WORD $0x4e26f5d7 // fmax v23, v14, v6
+	WORD $0x4e27f5f8 // fmax v24, v15, v7
+	WORD $0x4e28e51f // fcmeq v31, v8, v8
+	WORD $0x6e681e3f // bsl v31, v17, v8
+	VMOV V31.B16, V17.B16
+	WORD $0x4e29e53f // fcmeq v31, v9, v9
+	WORD $0x6e691e5f // bsl v31, v18, v9
+	VMOV V31.B16, V18.B16
+	WORD $0x4e2ae55f // fcmeq v31, v10, v10
+	WORD $0x6e6a1e7f // bsl v31, v19, v10
+	VMOV V31.B16, V19.B16
+	WORD $0x4e2be57f // fcmeq v31, v11, v11
+	WORD $0x6e6b1e9f // bsl v31, v20, v11
+	VMOV V31.B16, V20.B16
+	WORD $0x4e2ce59f // fcmeq v31, v12, v12
+	WORD $0x6e6c1ebf // bsl v31, v21, v12
+	VMOV V31.B16, V21.B16
+	WORD $0x4e2de5bf // fcmeq v31, v13, v13
+	WORD $0x6e6d1edf // bsl v31, v22, v13
+	VMOV V31.B16, V22.B16
+	WORD $0x4e2ee5df // fcmeq v31, v14, v14
+	WORD $0x6e6e1eff // bsl v31, v23, v14
+	VMOV V31.B16, V23.B16
+	WORD $0x4e2fe5ff // fcmeq v31, v15, v15
+	WORD $0x6e6f1f1f // bsl v31, v24, v15
+	VMOV V31.B16, V24.B16
+	WORD $0x4e31f6b1 // fmax v17, v21, v17
+	WORD $0x4e32f6d2 // fmax v18, v22, v18
+	WORD $0x4e33f6f3 // fmax v19, v23, v19
+	WORD $0x4e34f714 // fmax v20, v24, v20
+	WORD $0x4e35e6bf // fcmeq v31, v21, v21
+	WORD $0x6e751e3f // bsl v31, v17, v21
+	VMOV V31.B16, V17.B16
+	WORD $0x4e36e6df // fcmeq v31, v22, v22
+	WORD $0x6e761e5f // bsl v31, v18, v22
+	VMOV V31.B16, V18.B16
+	WORD $0x4e37e6ff // fcmeq v31, v23, v23
+	WORD $0x6e771e7f // bsl v31, v19, v23
+	VMOV V31.B16, V19.B16
+	WORD $0x4e38e71f // fcmeq v31, v24, v24
+	WORD $0x6e781e9f // bsl v31, v20, v24
+	VMOV V31.B16, V20.B16
+	WORD $0x4e31f671 // fmax v17, v19, v17
+	WORD $0x4e32f692 // fmax v18, v20, v18
+	WORD $0x4e33e67f // fcmeq v31, v19, v19
+	WORD $0x6e731e3f // bsl v31, v17, v19
+	VMOV V31.B16, V17.B16
+	WORD $0x4e34e69f // fcmeq v31, v20, v20
+	WORD $0x6e741e5f // bsl v31, v18, v20
+	VMOV V31.B16, V18.B16
+	WORD $0x4e31f651 // fmax v17, v18, v17
+	WORD $0x4e32e65f // fcmeq v31, v18, v18
+	WORD $0x6e721e3f // bsl v31, v17, v18
+	VMOV V31.B16, V17.B16
+	VEXT $8, V17.B16, V17.B16, V18.B16
+	WORD $0x4e31f651 // fmax v17, v18, v17
+	WORD $0x4e32e65f // fcmeq v31, v18, v18
+	WORD $0x6e721e3f // bsl v31, v17, v18
+	VMOV V31.B16, V17.B16
+	VREV64 V17.S4, V18.S4
+	WORD $0x4e31f651 // fmax v17, v18, v17
+	WORD $0x4e32e65f // fcmeq v31, v18, v18
+	WORD $0x6e721e3f // bsl v31, v17, v18
+	VMOV V31.B16, V17.B16
+	WORD $0x4e30f630 // fmax v16, v17, v16
+	WORD $0x4e31e63f // fcmeq v31, v17, v17
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V16.B16
+	FMOVS F16, 0(R7)
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onFoldMinBy16NEON()
+TEXT ·onFoldMinBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V16.S4]
+	WORD $0x4ea0f511 // fmin v17, v8, v0
+	WORD $0x4ea1f532 // fmin v18, v9, v1
+	WORD $0x4ea2f553 // fmin v19, v10, v2
+	WORD $0x4ea3f574 // fmin v20, v11, v3
+	WORD $0x4ea4f595 // fmin v21, v12, v4
+	WORD $0x4ea5f5b6 // fmin v22, v13, v5
+	WORD $0x4ea6f5d7 // fmin v23, v14, v6
+	WORD $0x4ea7f5f8 // fmin v24, v15, v7
+	WORD $0x4e28e51f // fcmeq v31, v8, v8
+	WORD $0x6e681e3f // bsl v31, v17, v8
+	VMOV V31.B16, V17.B16
+	WORD $0x4e29e53f // fcmeq v31, v9, v9
+	WORD $0x6e691e5f // bsl v31, v18, v9
+	VMOV V31.B16, V18.B16
+	WORD $0x4e2ae55f // fcmeq v31, v10, v10
+	WORD $0x6e6a1e7f // bsl v31, v19, v10
+	VMOV V31.B16, V19.B16
+	WORD $0x4e2be57f // fcmeq v31, v11, v11
+	WORD $0x6e6b1e9f // bsl v31, v20, v11
+	VMOV V31.B16, V20.B16
+	WORD $0x4e2ce59f // fcmeq v31, v12, v12
+	WORD $0x6e6c1ebf // bsl v31, v21, v12
+	VMOV V31.B16, V21.B16
+	WORD $0x4e2de5bf // fcmeq v31, v13, v13
+	WORD $0x6e6d1edf // bsl v31, v22, v13
+	VMOV V31.B16, V22.B16
+	WORD $0x4e2ee5df // fcmeq v31, v14, v14
+	WORD $0x6e6e1eff // bsl v31, v23, v14
+	VMOV V31.B16, V23.B16
+	WORD $0x4e2fe5ff // fcmeq v31, v15, v15
+	WORD $0x6e6f1f1f // bsl v31, v24, v15
+	VMOV V31.B16, V24.B16
+	WORD $0x4eb1f6b1 // fmin v17, v21, v17
+	WORD $0x4eb2f6d2 // fmin v18, v22, v18
+	WORD $0x4eb3f6f3 // fmin v19, v23, v19
+	WORD $0x4eb4f714 // fmin v20, v24, v20
+	WORD $0x4e35e6bf // fcmeq v31, v21, v21
+	WORD $0x6e751e3f // bsl v31, v17, v21
+	VMOV V31.B16, V17.B16
+	WORD $0x4e36e6df // fcmeq v31, v22, v22
+	WORD $0x6e761e5f // bsl v31, v18, v22
+	VMOV V31.B16, V18.B16
+	WORD $0x4e37e6ff // fcmeq v31, v23, v23
+	WORD $0x6e771e7f // bsl v31, v19, v23
+	VMOV V31.B16, V19.B16
+	WORD $0x4e38e71f // fcmeq v31, v24, v24
+	WORD $0x6e781e9f // bsl v31, v20, v24
+	VMOV V31.B16, V20.B16
+	WORD $0x4eb1f671 // fmin v17, v19, v17
+	WORD $0x4eb2f692 // fmin v18, v20, v18
+	WORD $0x4e33e67f // fcmeq v31, v19, v19
+	WORD $0x6e731e3f // bsl v31, v17, v19
+	VMOV V31.B16, V17.B16
+	WORD $0x4e34e69f // fcmeq v31, v20, v20
+	WORD $0x6e741e5f // bsl v31, v18, v20
+	VMOV V31.B16, V18.B16
+	WORD $0x4eb1f651 // fmin v17, v18, v17
+	WORD $0x4e32e65f // fcmeq v31, v18, v18
+	WORD $0x6e721e3f // bsl v31, v17, v18
+	VMOV V31.B16, V17.B16
+	VEXT $8, V17.B16, V17.B16, V18.B16
+	WORD $0x4eb1f651 // fmin v17, v18, v17
+	WORD $0x4e32e65f // fcmeq v31, v18, v18
+	WORD $0x6e721e3f // bsl v31, v17, v18
+	VMOV V31.B16, V17.B16
+	VREV64 V17.S4, V18.S4
+	WORD $0x4eb1f651 // fmin v17, v18, v17
+	WORD $0x4e32e65f // fcmeq v31, v18, v18
+	WORD $0x6e721e3f // bsl v31, v17, v18
+	VMOV V31.B16, V17.B16
+	WORD $0x4eb0f630 // fmin v16, v17, v16
+	WORD $0x4e31e63f // fcmeq v31, v17, v17
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V16.B16
+	FMOVS F16, 0(R7)
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onAddBy16NEON()
+TEXT ·onAddBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F16
+	ADD R8, R7
+	FMOVQ 0(R7), F17
+	ADD R8, R7
+	FMOVQ 0(R7), F18
+	ADD R8, R7
+	FMOVQ 0(R7), F19
+	ADD R8, R7
+	FMOVQ 0(R7), F20
+	ADD R8, R7
+	FMOVQ 0(R7), F21
+	ADD R8, R7
+	FMOVQ 0(R7), F22
+	ADD R8, R7
+	FMOVQ 0(R7), F23
+	ADD R8, R7
+	WORD $0x4e30d400 // fadd v0, v0, v16
+	WORD $0x4e31d421 // fadd v1, v1, v17
+	WORD $0x4e32d442 // fadd v2, v2, v18
+	WORD $0x4e33d463 // fadd v3, v3, v19
+	WORD $0x4e34d484 // fadd v4, v4, v20
+	WORD $0x4e35d4a5 // fadd v5, v5, v21
+	WORD $0x4e36d4c6 // fadd v6, v6, v22
+	WORD $0x4e37d4e7 // fadd v7, v7, v23
+	FMOVQ 0(R7), F23
+	ADD R8, R7
+	FMOVQ 0(R7), F22
+	ADD R8, R7
+	FMOVQ 0(R7), F21
+	ADD R8, R7
+	FMOVQ 0(R7), F20
+	ADD R8, R7
+	FMOVQ 0(R7), F19
+	ADD R8, R7
+	FMOVQ 0(R7), F18
+	ADD R8, R7
+	FMOVQ 0(R7), F17
+	ADD R8, R7
+	FMOVQ 0(R7), F16
+	ADD R8, R7
+	WORD $0x4e37d508 // fadd v8, v8, v23
+	WORD $0x4e36d529 // fadd v9, v9, v22
+	WORD $0x4e35d54a // fadd v10, v10, v21
+	WORD $0x4e34d56b // fadd v11, v11, v20
+	WORD $0x4e33d58c // fadd v12, v12, v19
+	WORD $0x4e32d5ad // fadd v13, v13, v18
+	WORD $0x4e31d5ce // fadd v14, v14, v17
+	WORD $0x4e30d5ef // fadd v15, v15, v16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onAddScalarBy16NEON()
+TEXT ·onAddScalarBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V16.S4]
+	ADD R8, R7
+	VLD1R (R7), [V17.S4]
+	ADD R8, R7
+	VLD1R (R7), [V18.S4]
+	ADD R8, R7
+	VLD1R (R7), [V19.S4]
+	ADD R8, R7
+	VLD1R (R7), [V20.S4]
+	ADD R8, R7
+	VLD1R (R7), [V21.S4]
+	ADD R8, R7
+	VLD1R (R7), [V22.S4]
+	ADD R8, R7
+	VLD1R (R7), [V23.S4]
+	ADD R8, R7
+	WORD $0x4e30d400 // fadd v0, v0, v16
+	WORD $0x4e31d421 // fadd v1, v1, v17
+	WORD $0x4e32d442 // fadd v2, v2, v18
+	WORD $0x4e33d463 // fadd v3, v3, v19
+	WORD $0x4e34d484 // fadd v4, v4, v20
+	WORD $0x4e35d4a5 // fadd v5, v5, v21
+	WORD $0x4e36d4c6 // fadd v6, v6, v22
+	WORD $0x4e37d4e7 // fadd v7, v7, v23
+	VLD1R (R7), [V23.S4]
+	ADD R8, R7
+	VLD1R (R7), [V22.S4]
+	ADD R8, R7
+	VLD1R (R7), [V21.S4]
+	ADD R8, R7
+	VLD1R (R7), [V20.S4]
+	ADD R8, R7
+	VLD1R (R7), [V19.S4]
+	ADD R8, R7
+	VLD1R (R7), [V18.S4]
+	ADD R8, R7
+	VLD1R (R7), [V17.S4]
+	ADD R8, R7
+	VLD1R (R7), [V16.S4]
+	ADD R8, R7
+	WORD $0x4e37d508 // fadd v8, v8, v23
+	WORD $0x4e36d529 // fadd v9, v9, v22
+	WORD $0x4e35d54a // fadd v10, v10, v21
+	WORD $0x4e34d56b // fadd v11, v11, v20
+	WORD $0x4e33d58c // fadd v12, v12, v19
+	WORD $0x4e32d5ad // fadd v13, v13, v18
+	WORD $0x4e31d5ce // fadd v14, v14, v17
+	WORD $0x4e30d5ef // fadd v15, v15, v16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSubBy16NEON()
+TEXT ·onSubBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F16
+	ADD R8, R7
+	FMOVQ 0(R7), F17
+	ADD R8, R7
+	FMOVQ 0(R7), F18
+	ADD R8, R7
+	FMOVQ 0(R7), F19
+	ADD R8, R7
+	FMOVQ 0(R7), F20
+	ADD R8, R7
+	FMOVQ 0(R7), F21
+	ADD R8, R7
+	FMOVQ 0(R7), F22
+	ADD R8, R7
+	FMOVQ 0(R7), F23
+	ADD R8, R7
+	WORD $0x4eb0d400 // fsub v0, v0, v16
+	WORD $0x4eb1d421 // fsub v1, v1, v17
+	WORD $0x4eb2d442 // fsub v2, v2, v18
+	WORD $0x4eb3d463 // fsub v3, v3, v19
+	WORD $0x4eb4d484 // fsub v4, v4, v20
+	WORD $0x4eb5d4a5 // fsub v5, v5, v21
+	WORD $0x4eb6d4c6 // fsub v6, v6, v22
+	WORD $0x4eb7d4e7 // fsub v7, v7, v23
+	FMOVQ 0(R7), F23
+	ADD R8, R7
+	FMOVQ 0(R7), F22
+	ADD R8, R7
+	FMOVQ 0(R7), F21
+	ADD R8, R7
+	FMOVQ 0(R7), F20
+	ADD R8, R7
+	FMOVQ 0(R7), F19
+	ADD R8, R7
+	FMOVQ 0(R7), F18
+	ADD R8, R7
+	FMOVQ 0(R7), F17
+	ADD R8, R7
+	FMOVQ 0(R7), F16
+	ADD R8, R7
+	WORD $0x4eb7d508 // fsub v8, v8, v23
+	WORD $0x4eb6d529 // fsub v9, v9, v22
+	WORD $0x4eb5d54a // fsub v10, v10, v21
+	WORD $0x4eb4d56b // fsub v11, v11, v20
+	WORD $0x4eb3d58c // fsub v12, v12, v19
+	WORD $0x4eb2d5ad // fsub v13, v13, v18
+	WORD $0x4eb1d5ce // fsub v14, v14, v17
+	WORD $0x4eb0d5ef // fsub v15, v15, v16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSubScalarBy16NEON()
+TEXT ·onSubScalarBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V16.S4]
+	ADD R8, R7
+	VLD1R (R7), [V17.S4]
+	ADD R8, R7
+	VLD1R (R7), [V18.S4]
+	ADD R8, R7
+	VLD1R (R7), [V19.S4]
+	ADD R8, R7
+	VLD1R (R7), [V20.S4]
+	ADD R8, R7
+	VLD1R (R7), [V21.S4]
+	ADD R8, R7
+	VLD1R (R7), [V22.S4]
+	ADD R8, R7
+	VLD1R (R7), [V23.S4]
+	ADD R8, R7
+	WORD $0x4eb0d400 // fsub v0, v0, v16
+	WORD $0x4eb1d421 // fsub v1, v1, v17
+	WORD $0x4eb2d442 // fsub v2, v2, v18
+	WORD $0x4eb3d463 // fsub v3, v3, v19
+	WORD $0x4eb4d484 // fsub v4, v4, v20
+	WORD $0x4eb5d4a5 // fsub v5, v5, v21
+	WORD $0x4eb6d4c6 // fsub v6, v6, v22
+	WORD $0x4eb7d4e7 // fsub v7, v7, v23
+	VLD1R (R7), [V23.S4]
+	ADD R8, R7
+	VLD1R (R7), [V22.S4]
+	ADD R8, R7
+	VLD1R (R7), [V21.S4]
+	ADD R8, R7
+	VLD1R (R7), [V20.S4]
+	ADD R8, R7
+	VLD1R (R7), [V19.S4]
+	ADD R8, R7
+	VLD1R (R7), [V18.S4]
+	ADD R8, R7
+	VLD1R (R7), [V17.S4]
+	ADD R8, R7
+	VLD1R (R7), [V16.S4]
+	ADD R8, R7
+	WORD $0x4eb7d508 // fsub v8, v8, v23
+	WORD $0x4eb6d529 // fsub v9, v9, v22
+	WORD $0x4eb5d54a // fsub v10, v10, v21
+	WORD $0x4eb4d56b // fsub v11, v11, v20
+	WORD $0x4eb3d58c // fsub v12, v12, v19
+	WORD $0x4eb2d5ad // fsub v13, v13, v18
+	WORD $0x4eb1d5ce // fsub v14, v14, v17
+	WORD $0x4eb0d5ef // fsub v15, v15, v16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSubFromBy16NEON()
+TEXT ·onSubFromBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F16
+	ADD R8, R7
+	FMOVQ 0(R7), F17
+	ADD R8, R7
+	FMOVQ 0(R7), F18
+	ADD R8, R7
+	FMOVQ 0(R7), F19
+	ADD R8, R7
+	FMOVQ 0(R7), F20
+	ADD R8, R7
+	FMOVQ 0(R7), F21
+	ADD R8, R7
+	FMOVQ 0(R7), F22
+	ADD R8, R7
+	FMOVQ 0(R7), F23
+	ADD R8, R7
+	WORD $0x4ea0d600 // fsub v0, v16, v0
+	WORD $0x4ea1d621 // fsub v1, v17, v1
+	WORD $0x4ea2d642 // fsub v2, v18, v2
+	WORD $0x4ea3d663 // fsub v3, v19, v3
+	WORD $0x4ea4d684 // fsub v4, v20, v4
+	WORD $0x4ea5d6a5 // fsub v5, v21, v5
+	WORD $0x4ea6d6c6 // fsub v6, v22, v6
+	WORD $0x4ea7d6e7 // fsub v7, v23, v7
+	FMOVQ 0(R7), F23
+	ADD R8, R7
+	FMOVQ 0(R7), F22
+	ADD R8, R7
+	FMOVQ 0(R7), F21
+	ADD R8, R7
+	FMOVQ 0(R7), F20
+	ADD R8, R7
+	FMOVQ 0(R7), F19
+	ADD R8, R7
+	FMOVQ 0(R7), F18
+	ADD R8, R7
+	FMOVQ 0(R7), F17
+	ADD R8, R7
+	FMOVQ 0(R7), F16
+	ADD R8, R7
+	WORD $0x4ea8d6e8 // fsub v8, v23, v8
+	WORD $0x4ea9d6c9 // fsub v9, v22, v9
+	WORD $0x4eaad6aa // fsub v10, v21, v10
+	WORD $0x4eabd68b // fsub v11, v20, v11
+	WORD $0x4eacd66c // fsub v12, v19, v12
+	WORD $0x4eadd64d // fsub v13, v18, v13
+	WORD $0x4eaed62e // fsub v14, v17, v14
+	WORD $0x4eafd60f // fsub v15, v16, v15
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSubFromScalarBy16NEON()
+TEXT ·onSubFromScalarBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V16.S4]
+	ADD R8, R7
+	VLD1R (R7), [V17.S4]
+	ADD R8, R7
+	VLD1R (R7), [V18.S4]
+	ADD R8, R7
+	VLD1R (R7), [V19.S4]
+	ADD R8, R7
+	VLD1R (R7), [V20.S4]
+	ADD R8, R7
+	VLD1R (R7), [V21.S4]
+	ADD R8, R7
+	VLD1R (R7), [V22.S4]
+	ADD R8, R7
+	VLD1R (R7), [V23.S4]
+	ADD R8, R7
+	WORD $0x4ea0d600 // fsub v0, v16, v0
+	WORD $0x4ea1d621 // fsub v1, v17, v1
+	WORD $0x4ea2d642 // fsub v2, v18, v2
+	WORD $0x4ea3d663 // fsub v3, v19, v3
+	WORD $0x4ea4d684 // fsub v4, v20, v4
+	WORD $0x4ea5d6a5 // fsub v5, v21, v5
+	WORD $0x4ea6d6c6 // fsub v6, v22, v6
+	WORD $0x4ea7d6e7 // fsub v7, v23, v7
+	VLD1R (R7), [V23.S4]
+	ADD R8, R7
+	VLD1R (R7), [V22.S4]
+	ADD R8, R7
+	VLD1R (R7), [V21.S4]
+	ADD R8, R7
+	VLD1R (R7), [V20.S4]
+	ADD R8, R7
+	VLD1R (R7), [V19.S4]
+	ADD R8, R7
+	VLD1R (R7), [V18.S4]
+	ADD R8, R7
+	VLD1R (R7), [V17.S4]
+	ADD R8, R7
+	VLD1R (R7), [V16.S4]
+	ADD R8, R7
+	WORD $0x4ea8d6e8 // fsub v8, v23, v8
+	WORD $0x4ea9d6c9 // fsub v9, v22, v9
+	WORD $0x4eaad6aa // fsub v10, v21, v10
+	WORD $0x4eabd68b // fsub v11, v20, v11
+	WORD $0x4eacd66c // fsub v12, v19, v12
+	WORD $0x4eadd64d // fsub v13, v18, v13
+	WORD $0x4eaed62e // fsub v14, v17, v14
+	WORD $0x4eafd60f // fsub v15, v16, v15
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onMulBy16NEON()
+TEXT ·onMulBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F16
+	ADD R8, R7
+	FMOVQ 0(R7), F17
+	ADD R8, R7
+	FMOVQ 0(R7), F18
+	ADD R8, R7
+	FMOVQ 0(R7), F19
+	ADD R8, R7
+	FMOVQ 0(R7), F20
+	ADD R8, R7
+	FMOVQ 0(R7), F21
+	ADD R8, R7
+	FMOVQ 0(R7), F22
+	ADD R8, R7
+	FMOVQ 0(R7), F23
+	ADD R8, R7
+	WORD $0x6e30dc00 // fmul v0, v0, v16
+	WORD $0x6e31dc21 // fmul v1, v1, v17
+	WORD $0x6e32dc42 // fmul v2, v2, v18
+	WORD $0x6e33dc63 // fmul v3, v3, v19
+	WORD $0x6e34dc84 // fmul v4, v4, v20
+	WORD $0x6e35dca5 // fmul v5, v5, v21
+	WORD $0x6e36dcc6 // fmul v6, v6, v22
+	WORD $0x6e37dce7 // fmul v7, v7, v23
+	FMOVQ 0(R7), F23
+	ADD R8, R7
+	FMOVQ 0(R7), F22
+	ADD R8, R7
+	FMOVQ 0(R7), F21
+	ADD R8, R7
+	FMOVQ 0(R7), F20
+	ADD R8, R7
+	FMOVQ 0(R7), F19
+	ADD R8, R7
+	FMOVQ 0(R7), F18
+	ADD R8, R7
+	FMOVQ 0(R7), F17
+	ADD R8, R7
+	FMOVQ 0(R7), F16
+	ADD R8, R7
+	WORD $0x6e37dd08 // fmul v8, v8, v23
+	WORD $0x6e36dd29 // fmul v9, v9, v22
+	WORD $0x6e35dd4a // fmul v10, v10, v21
+	WORD $0x6e34dd6b // fmul v11, v11, v20
+	WORD $0x6e33dd8c // fmul v12, v12, v19
+	WORD $0x6e32ddad // fmul v13, v13, v18
+	WORD $0x6e31ddce // fmul v14, v14, v17
+	WORD $0x6e30ddef // fmul v15, v15, v16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onMulScalarBy16NEON()
+TEXT ·onMulScalarBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V16.S4]
+	ADD R8, R7
+	VLD1R (R7), [V17.S4]
+	ADD R8, R7
+	VLD1R (R7), [V18.S4]
+	ADD R8, R7
+	VLD1R (R7), [V19.S4]
+	ADD R8, R7
+	VLD1R (R7), [V20.S4]
+	ADD R8, R7
+	VLD1R (R7), [V21.S4]
+	ADD R8, R7
+	VLD1R (R7), [V22.S4]
+	ADD R8, R7
+	VLD1R (R7), [V23.S4]
+	ADD R8, R7
+	WORD $0x6e30dc00 // fmul v0, v0, v16
+	WORD $0x6e31dc21 // fmul v1, v1, v17
+	WORD $0x6e32dc42 // fmul v2, v2, v18
+	WORD $0x6e33dc63 // fmul v3, v3, v19
+	WORD $0x6e34dc84 // fmul v4, v4, v20
+	WORD $0x6e35dca5 // fmul v5, v5, v21
+	WORD $0x6e36dcc6 // fmul v6, v6, v22
+	WORD $0x6e37dce7 // fmul v7, v7, v23
+	VLD1R (R7), [V23.S4]
+	ADD R8, R7
+	VLD1R (R7), [V22.S4]
+	ADD R8, R7
+	VLD1R (R7), [V21.S4]
+	ADD R8, R7
+	VLD1R (R7), [V20.S4]
+	ADD R8, R7
+	VLD1R (R7), [V19.S4]
+	ADD R8, R7
+	VLD1R (R7), [V18.S4]
+	ADD R8, R7
+	VLD1R (R7), [V17.S4]
+	ADD R8, R7
+	VLD1R (R7), [V16.S4]
+	ADD R8, R7
+	WORD $0x6e37dd08 // fmul v8, v8, v23
+	WORD $0x6e36dd29 // fmul v9, v9, v22
+	WORD $0x6e35dd4a // fmul v10, v10, v21
+	WORD $0x6e34dd6b // fmul v11, v11, v20
+	WORD $0x6e33dd8c // fmul v12, v12, v19
+	WORD $0x6e32ddad // fmul v13, v13, v18
+	WORD $0x6e31ddce // fmul v14, v14, v17
+	WORD $0x6e30ddef // fmul v15, v15, v16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onDivBy16NEON()
+TEXT ·onDivBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F16
+	ADD R8, R7
+	FMOVQ 0(R7), F17
+	ADD R8, R7
+	FMOVQ 0(R7), F18
+	ADD R8, R7
+	FMOVQ 0(R7), F19
+	ADD R8, R7
+	FMOVQ 0(R7), F20
+	ADD R8, R7
+	FMOVQ 0(R7), F21
+	ADD R8, R7
+	FMOVQ 0(R7), F22
+	ADD R8, R7
+	FMOVQ 0(R7), F23
+	ADD R8, R7
+	WORD $0x6e30fc00 // fdiv v0, v0, v16
+	WORD $0x6e31fc21 // fdiv v1, v1, v17
+	WORD $0x6e32fc42 // fdiv v2, v2, v18
+	WORD $0x6e33fc63 // fdiv v3, v3, v19
+	WORD $0x6e34fc84 // fdiv v4, v4, v20
+	WORD $0x6e35fca5 // fdiv v5, v5, v21
+	WORD $0x6e36fcc6 // fdiv v6, v6, v22
+	WORD $0x6e37fce7 // fdiv v7, v7, v23
+	FMOVQ 0(R7), F23
+	ADD R8, R7
+	FMOVQ 0(R7), F22
+	ADD R8, R7
+	FMOVQ 0(R7), F21
+	ADD R8, R7
+	FMOVQ 0(R7), F20
+	ADD R8, R7
+	FMOVQ 0(R7), F19
+	ADD R8, R7
+	FMOVQ 0(R7), F18
+	ADD R8, R7
+	FMOVQ 0(R7), F17
+	ADD R8, R7
+	FMOVQ 0(R7), F16
+	ADD R8, R7
+	WORD $0x6e37fd08 // fdiv v8, v8, v23
+	WORD $0x6e36fd29 // fdiv v9, v9, v22
+	WORD $0x6e35fd4a // fdiv v10, v10, v21
+	WORD $0x6e34fd6b // fdiv v11, v11, v20
+	WORD $0x6e33fd8c // fdiv v12, v12, v19
+	WORD $0x6e32fdad // fdiv v13, v13, v18
+	WORD $0x6e31fdce // fdiv v14, v14, v17
+	WORD $0x6e30fdef // fdiv v15, v15, v16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onDivScalarBy16NEON()
+TEXT ·onDivScalarBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V16.S4]
+	ADD R8, R7
+	VLD1R (R7), [V17.S4]
+	ADD R8, R7
+	VLD1R (R7), [V18.S4]
+	ADD R8, R7
+	VLD1R (R7), [V19.S4]
+	ADD R8, R7
+	VLD1R (R7), [V20.S4]
+	ADD R8, R7
+	VLD1R (R7), [V21.S4]
+	ADD R8, R7
+	VLD1R (R7), [V22.S4]
+	ADD R8, R7
+	VLD1R (R7), [V23.S4]
+	ADD R8, R7
+	WORD $0x6e30fc00 // fdiv v0, v0, v16
+	WORD $0x6e31fc21 // fdiv v1, v1, v17
+	WORD $0x6e32fc42 // fdiv v2, v2, v18
+	WORD $0x6e33fc63 // fdiv v3, v3, v19
+	WORD $0x6e34fc84 // fdiv v4, v4, v20
+	WORD $0x6e35fca5 // fdiv v5, v5, v21
+	WORD $0x6e36fcc6 // fdiv v6, v6, v22
+	WORD $0x6e37fce7 // fdiv v7, v7, v23
+	VLD1R (R7), [V23.S4]
+	ADD R8, R7
+	VLD1R (R7), [V22.S4]
+	ADD R8, R7
+	VLD1R (R7), [V21.S4]
+	ADD R8, R7
+	VLD1R (R7), [V20.S4]
+	ADD R8, R7
+	VLD1R (R7), [V19.S4]
+	ADD R8, R7
+	VLD1R (R7), [V18.S4]
+	ADD R8, R7
+	VLD1R (R7), [V17.S4]
+	ADD R8, R7
+	VLD1R (R7), [V16.S4]
+	ADD R8, R7
+	WORD $0x6e37fd08 // fdiv v8, v8, v23
+	WORD $0x6e36fd29 // fdiv v9, v9, v22
+	WORD $0x6e35fd4a // fdiv v10, v10, v21
+	WORD $0x6e34fd6b // fdiv v11, v11, v20
+	WORD $0x6e33fd8c // fdiv v12, v12, v19
+	WORD $0x6e32fdad // fdiv v13, v13, v18
+	WORD $0x6e31fdce // fdiv v14, v14, v17
+	WORD $0x6e30fdef // fdiv v15, v15, v16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onDivIntoBy16NEON()
+TEXT ·onDivIntoBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F16
+	ADD R8, R7
+	FMOVQ 0(R7), F17
+	ADD R8, R7
+	FMOVQ 0(R7), F18
+	ADD R8, R7
+	FMOVQ 0(R7), F19
+	ADD R8, R7
+	FMOVQ 0(R7), F20
+	ADD R8, R7
+	FMOVQ 0(R7), F21
+	ADD R8, R7
+	FMOVQ 0(R7), F22
+	ADD R8, R7
+	FMOVQ 0(R7), F23
+	ADD R8, R7
+	WORD $0x6e20fe00 // fdiv v0, v16, v0
+	WORD $0x6e21fe21 // fdiv v1, v17, v1
+	WORD $0x6e22fe42 // fdiv v2, v18, v2
+	WORD $0x6e23fe63 // fdiv v3, v19, v3
+	WORD $0x6e24fe84 // fdiv v4, v20, v4
+	WORD $0x6e25fea5 // fdiv v5, v21, v5
+	WORD $0x6e26fec6 // fdiv v6, v22, v6
+	WORD $0x6e27fee7 // fdiv v7, v23, v7
+	FMOVQ 0(R7), F23
+	ADD R8, R7
+	FMOVQ 0(R7), F22
+	ADD R8, R7
+	FMOVQ 0(R7), F21
+	ADD R8, R7
+	FMOVQ 0(R7), F20
+	ADD R8, R7
+	FMOVQ 0(R7), F19
+	ADD R8, R7
+	FMOVQ 0(R7), F18
+	ADD R8, R7
+	FMOVQ 0(R7), F17
+	ADD R8, R7
+	FMOVQ 0(R7), F16
+	ADD R8, R7
+	WORD $0x6e28fee8 // fdiv v8, v23, v8
+	WORD $0x6e29fec9 // fdiv v9, v22, v9
+	WORD $0x6e2afeaa // fdiv v10, v21, v10
+	WORD $0x6e2bfe8b // fdiv v11, v20, v11
+	WORD $0x6e2cfe6c // fdiv v12, v19, v12
+	WORD $0x6e2dfe4d // fdiv v13, v18, v13
+	WORD $0x6e2efe2e // fdiv v14, v17, v14
+	WORD $0x6e2ffe0f // fdiv v15, v16, v15
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onDivIntoScalarBy16NEON()
+TEXT ·onDivIntoScalarBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V16.S4]
+	ADD R8, R7
+	VLD1R (R7), [V17.S4]
+	ADD R8, R7
+	VLD1R (R7), [V18.S4]
+	ADD R8, R7
+	VLD1R (R7), [V19.S4]
+	ADD R8, R7
+	VLD1R (R7), [V20.S4]
+	ADD R8, R7
+	VLD1R (R7), [V21.S4]
+	ADD R8, R7
+	VLD1R (R7), [V22.S4]
+	ADD R8, R7
+	VLD1R (R7), [V23.S4]
+	ADD R8, R7
+	WORD $0x6e20fe00 // fdiv v0, v16, v0
+	WORD $0x6e21fe21 // fdiv v1, v17, v1
+	WORD $0x6e22fe42 // fdiv v2, v18, v2
+	WORD $0x6e23fe63 // fdiv v3, v19, v3
+	WORD $0x6e24fe84 // fdiv v4, v20, v4
+	WORD $0x6e25fea5 // fdiv v5, v21, v5
+	WORD $0x6e26fec6 // fdiv v6, v22, v6
+	WORD $0x6e27fee7 // fdiv v7, v23, v7
+	VLD1R (R7), [V23.S4]
+	ADD R8, R7
+	VLD1R (R7), [V22.S4]
+	ADD R8, R7
+	VLD1R (R7), [V21.S4]
+	ADD R8, R7
+	VLD1R (R7), [V20.S4]
+	ADD R8, R7
+	VLD1R (R7), [V19.S4]
+	ADD R8, R7
+	VLD1R (R7), [V18.S4]
+	ADD R8, R7
+	VLD1R (R7), [V17.S4]
+	ADD R8, R7
+	VLD1R (R7), [V16.S4]
+	ADD R8, R7
+	WORD $0x6e28fee8 // fdiv v8, v23, v8
+	WORD $0x6e29fec9 // fdiv v9, v22, v9
+	WORD $0x6e2afeaa // fdiv v10, v21, v10
+	WORD $0x6e2bfe8b // fdiv v11, v20, v11
+	WORD $0x6e2cfe6c // fdiv v12, v19, v12
+	WORD $0x6e2dfe4d // fdiv v13, v18, v13
+	WORD $0x6e2efe2e // fdiv v14, v17, v14
+	WORD $0x6e2ffe0f // fdiv v15, v16, v15
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onMaxBy16NEON()
+TEXT ·onMaxBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F16
+	ADD R8, R7
+	FMOVQ 0(R7), F17
+	ADD R8, R7
+	FMOVQ 0(R7), F18
+	ADD R8, R7
+	FMOVQ 0(R7), F19
+	ADD R8, R7
+	FMOVQ 0(R7), F20
+	ADD R8, R7
+	FMOVQ 0(R7), F21
+	ADD R8, R7
+	FMOVQ 0(R7), F22
+	ADD R8, R7
+	FMOVQ 0(R7), F23
+	ADD R8, R7
+	WORD $0x4e30f410 // fmax v16, v0, v16
+	WORD $0x4e31f431 // fmax v17, v1, v17
+	WORD $0x4e32f452 // fmax v18, v2, v18
+	WORD $0x4e33f473 // fmax v19, v3, v19
+	WORD $0x4e34f494 // fmax v20, v4, v20
+	WORD $0x4e35f4b5 // fmax v21, v5, v21
+	WORD $0x4e36f4d6 // fmax v22, v6, v22
+	WORD $0x4e37f4f7 // fmax v23, v7, v23
+	WORD $0x4e20e41f // fcmeq v31, v0, v0
+	WORD $0x6e601e1f // bsl v31, v16, v0
+	VMOV V31.B16, V0.B16
+	WORD $0x4e21e43f // fcmeq v31, v1, v1
+	WORD $0x6e611e3f // bsl v31, v17, v1
+	VMOV V31.B16, V1.B16
+	WORD $0x4e22e45f // fcmeq v31, v2, v2
+	WORD $0x6e621e5f // bsl v31, v18, v2
+	VMOV V31.B16, V2.B16
+	WORD $0x4e23e47f // fcmeq v31, v3, v3
+	WORD $0x6e631e7f // bsl v31, v19, v3
+	VMOV V31.B16, V3.B16
+	WORD $0x4e24e49f // fcmeq v31, v4, v4
+	WORD $0x6e641e9f // bsl v31, v20, v4
+	VMOV V31.B16, V4.B16
+	WORD $0x4e25e4bf // fcmeq v31, v5, v5
+	WORD $0x6e651ebf // bsl v31, v21, v5
+	VMOV V31.B16, V5.B16
+	WORD $0x4e26e4df // fcmeq v31, v6, v6
+	WORD $0x6e661edf // bsl v31, v22, v6
+	VMOV V31.B16, V6.B16
+	WORD $0x4e27e4ff // fcmeq v31, v7, v7
+	WORD $0x6e671eff // bsl v31, v23, v7
+	VMOV V31.B16, V7.B16
+	FMOVQ 0(R7), F23
+	ADD R8, R7
+	FMOVQ 0(R7), F22
+	ADD R8, R7
+	FMOVQ 0(R7), F21
+	ADD R8, R7
+	FMOVQ 0(R7), F20
+	ADD R8, R7
+	FMOVQ 0(R7), F19
+	ADD R8, R7
+	FMOVQ 0(R7), F18
+	ADD R8, R7
+	FMOVQ 0(R7), F17
+	ADD R8, R7
+	FMOVQ 0(R7), F16
+	ADD R8, R7
+	WORD $0x4e37f517 // fmax v23, v8, v23
+	WORD $0x4e36f536 // fmax v22, v9, v22
+	WORD $0x4e35f555 // fmax v21, v10, v21
+	WORD $0x4e34f574 // fmax v20, v11, v20
+	WORD $0x4e33f593 // fmax v19, v12, v19
+	WORD $0x4e32f5b2 // fmax v18, v13, v18
+	WORD $0x4e31f5d1 // fmax v17, v14, v17
+	WORD $0x4e30f5f0 // fmax v16, v15, v16
+	WORD $0x4e28e51f // fcmeq v31, v8, v8
+	WORD $0x6e681eff // bsl v31, v23, v8
+	VMOV V31.B16, V8.B16
+	WORD $0x4e29e53f // fcmeq v31, v9, v9
+	WORD $0x6e691edf // bsl v31, v22, v9
+	VMOV V31.B16, V9.B16
+	WORD $0x4e2ae55f // fcmeq v31, v10, v10
+	WORD $0x6e6a1ebf // bsl v31, v21, v10
+	VMOV V31.B16, V10.B16
+	WORD $0x4e2be57f // fcmeq v31, v11, v11
+	WORD $0x6e6b1e9f // bsl v31, v20, v11
+	VMOV V31.B16, V11.B16
+	WORD $0x4e2ce59f // fcmeq v31, v12, v12
+	WORD $0x6e6c1e7f // bsl v31, v19, v12
+	VMOV V31.B16, V12.B16
+	WORD $0x4e2de5bf // fcmeq v31, v13, v13
+	WORD $0x6e6d1e5f // bsl v31, v18, v13
+	VMOV V31.B16, V13.B16
+	WORD $0x4e2ee5df // fcmeq v31, v14, v14
+	WORD $0x6e6e1e3f // bsl v31, v17, v14
+	VMOV V31.B16, V14.B16
+	WORD $0x4e2fe5ff // fcmeq v31, v15, v15
+	WORD $0x6e6f1e1f // bsl v31, v16, v15
+	VMOV V31.B16, V15.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onMaxScalarBy16NEON()
+TEXT ·onMaxScalarBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V16.S4]
+	ADD R8, R7
+	VLD1R (R7), [V17.S4]
+	ADD R8, R7
+	VLD1R (R7), [V18.S4]
+	ADD R8, R7
+	VLD1R (R7), [V19.S4]
+	ADD R8, R7
+	VLD1R (R7), [V20.S4]
+	ADD R8, R7
+	VLD1R (R7), [V21.S4]
+	ADD R8, R7
+	VLD1R (R7), [V22.S4]
+	ADD R8, R7
+	VLD1R (R7), [V23.S4]
+	ADD R8, R7
+	WORD $0x4e30f410 // fmax v16, v0, v16
+	WORD $0x4e31f431 // fmax v17, v1, v17
+	WORD $0x4e32f452 // fmax v18, v2, v18
+	WORD $0x4e33f473 // fmax v19, v3, v19
+	WORD $0x4e34f494 // fmax v20, v4, v20
+	WORD $0x4e35f4b5 // fmax v21, v5, v21
+	WORD $0x4e36f4d6 // fmax v22, v6, v22
+	WORD $0x4e37f4f7 // fmax v23, v7, v23
+	WORD $0x4e20e41f // fcmeq v31, v0, v0
+	WORD $0x6e601e1f // bsl v31, v16, v0
+	VMOV V31.B16, V0.B16
+	WORD $0x4e21e43f // fcmeq v31, v1, v1
+	WORD $0x6e611e3f // bsl v31, v17, v1
+	VMOV V31.B16, V1.B16
+	WORD $0x4e22e45f // fcmeq v31, v2, v2
+	WORD $0x6e621e5f // bsl v31, v18, v2
+	VMOV V31.B16, V2.B16
+	WORD $0x4e23e47f // fcmeq v31, v3, v3
+	WORD $0x6e631e7f // bsl v31, v19, v3
+	VMOV V31.B16, V3.B16
+	WORD $0x4e24e49f // fcmeq v31, v4, v4
+	WORD $0x6e641e9f // bsl v31, v20, v4
+	VMOV V31.B16, V4.B16
+	WORD $0x4e25e4bf // fcmeq v31, v5, v5
+	WORD $0x6e651ebf // bsl v31, v21, v5
+	VMOV V31.B16, V5.B16
+	WORD $0x4e26e4df // fcmeq v31, v6, v6
+	WORD $0x6e661edf // bsl v31, v22, v6
+	VMOV V31.B16, V6.B16
+	WORD $0x4e27e4ff // fcmeq v31, v7, v7
+	WORD $0x6e671eff // bsl v31, v23, v7
+	VMOV V31.B16, V7.B16
+	VLD1R (R7), [V23.S4]
+	ADD R8, R7
+	VLD1R (R7), [V22.S4]
+	ADD R8, R7
+	VLD1R (R7), [V21.S4]
+	ADD R8, R7
+	VLD1R (R7), [V20.S4]
+	ADD R8, R7
+	VLD1R (R7), [V19.S4]
+	ADD R8, R7
+	VLD1R (R7), [V18.S4]
+	ADD R8, R7
+	VLD1R (R7), [V17.S4]
+	ADD R8, R7
+	VLD1R (R7), [V16.S4]
+	ADD R8, R7
+	WORD $0x4e37f517 // fmax v23, v8, v23
+	WORD $0x4e36f536 // fmax v22, v9, v22
+	WORD $0x4e35f555 // fmax v21, v10, v21
+	WORD $0x4e34f574 // fmax v20, v11, v20
+	WORD $0x4e33f593 // fmax v19, v12, v19
+	WORD $0x4e32f5b2 // fmax v18, v13, v18
+	WORD $0x4e31f5d1 // fmax v17, v14, v17
+	WORD $0x4e30f5f0 // fmax v16, v15, v16
+	WORD $0x4e28e51f // fcmeq v31, v8, v8
+	WORD $0x6e681eff // bsl v31, v23, v8
+	VMOV V31.B16, V8.B16
+	WORD $0x4e29e53f // fcmeq v31, v9, v9
+	WORD $0x6e691edf // bsl v31, v22, v9
+	VMOV V31.B16, V9.B16
+	WORD $0x4e2ae55f // fcmeq v31, v10, v10
+	WORD $0x6e6a1ebf // bsl v31, v21, v10
+	VMOV V31.B16, V10.B16
+	WORD $0x4e2be57f // fcmeq v31, v11, v11
+	WORD $0x6e6b1e9f // bsl v31, v20, v11
+	VMOV V31.B16, V11.B16
+	WORD $0x4e2ce59f // fcmeq v31, v12, v12
+	WORD $0x6e6c1e7f // bsl v31, v19, v12
+	VMOV V31.B16, V12.B16
+	WORD $0x4e2de5bf // fcmeq v31, v13, v13
+	WORD $0x6e6d1e5f // bsl v31, v18, v13
+	VMOV V31.B16, V13.B16
+	WORD $0x4e2ee5df // fcmeq v31, v14, v14
+	WORD $0x6e6e1e3f // bsl v31, v17, v14
+	VMOV V31.B16, V14.B16
+	WORD $0x4e2fe5ff // fcmeq v31, v15, v15
+	WORD $0x6e6f1e1f // bsl v31, v16, v15
+	VMOV V31.B16, V15.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onMinBy16NEON()
+TEXT ·onMinBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F16
+	ADD R8, R7
+	FMOVQ 0(R7), F17
+	ADD R8, R7
+	FMOVQ 0(R7), F18
+	ADD R8, R7
+	FMOVQ 0(R7), F19
+	ADD R8, R7
+	FMOVQ 0(R7), F20
+	ADD R8, R7
+	FMOVQ 0(R7), F21
+	ADD R8, R7
+	FMOVQ 0(R7), F22
+	ADD R8, R7
+	FMOVQ 0(R7), F23
+	ADD R8, R7
+	WORD $0x4eb0f410 // fmin v16, v0, v16
+	WORD $0x4eb1f431 // fmin v17, v1, v17
+	WORD $0x4eb2f452 // fmin v18, v2, v18
+	WORD $0x4eb3f473 // fmin v19, v3, v19
+	WORD $0x4eb4f494 // fmin v20, v4, v20
+	WORD $0x4eb5f4b5 // fmin v21, v5, v21
+	WORD $0x4eb6f4d6 // fmin v22, v6, v22
+	WORD $0x4eb7f4f7 // fmin v23, v7, v23
+	WORD $0x4e20e41f // fcmeq v31, v0, v0
+	WORD $0x6e601e1f // bsl v31, v16, v0
+	VMOV V31.B16, V0.B16
+	WORD $0x4e21e43f // fcmeq v31, v1, v1
+	WORD $0x6e611e3f // bsl v31, v17, v1
+	VMOV V31.B16, V1.B16
+	WORD $0x4e22e45f // fcmeq v31, v2, v2
+	WORD $0x6e621e5f // bsl v31, v18, v2
+	VMOV V31.B16, V2.B16
+	WORD $0x4e23e47f // fcmeq v31, v3, v3
+	WORD $0x6e631e7f // bsl v31, v19, v3
+	VMOV V31.B16, V3.B16
+	WORD $0x4e24e49f // fcmeq v31, v4, v4
+	WORD $0x6e641e9f // bsl v31, v20, v4
+	VMOV V31.B16, V4.B16
+	WORD $0x4e25e4bf // fcmeq v31, v5, v5
+	WORD $0x6e651ebf // bsl v31, v21, v5
+	VMOV V31.B16, V5.B16
+	WORD $0x4e26e4df // fcmeq v31, v6, v6
+	WORD $0x6e661edf // bsl v31, v22, v6
+	VMOV V31.B16, V6.B16
+	WORD $0x4e27e4ff // fcmeq v31, v7, v7
+	WORD $0x6e671eff // bsl v31, v23, v7
+	VMOV V31.B16, V7.B16
+	FMOVQ 0(R7), F23
+	ADD R8, R7
+	FMOVQ 0(R7), F22
+	ADD R8, R7
+	FMOVQ 0(R7), F21
+	ADD R8, R7
+	FMOVQ 0(R7), F20
+	ADD R8, R7
+	FMOVQ 0(R7), F19
+	ADD R8, R7
+	FMOVQ 0(R7), F18
+	ADD R8, R7
+	FMOVQ 0(R7), F17
+	ADD R8, R7
+	FMOVQ 0(R7), F16
+	ADD R8, R7
+	WORD $0x4eb7f517 // fmin v23, v8, v23
+	WORD $0x4eb6f536 // fmin v22, v9, v22
+	WORD $0x4eb5f555 // fmin v21, v10, v21
+	WORD $0x4eb4f574 // fmin v20, v11, v20
+	WORD $0x4eb3f593 // fmin v19, v12, v19
+	WORD $0x4eb2f5b2 // fmin v18, v13, v18
+	WORD $0x4eb1f5d1 // fmin v17, v14, v17
+	WORD $0x4eb0f5f0 // fmin v16, v15, v16
+	WORD $0x4e28e51f // fcmeq v31, v8, v8
+	WORD $0x6e681eff // bsl v31, v23, v8
+	VMOV V31.B16, V8.B16
+	WORD $0x4e29e53f // fcmeq v31, v9, v9
+	WORD $0x6e691edf // bsl v31, v22, v9
+	VMOV V31.B16, V9.B16
+	WORD $0x4e2ae55f // fcmeq v31, v10, v10
+	WORD $0x6e6a1ebf // bsl v31, v21, v10
+	VMOV V31.B16, V10.B16
+	WORD $0x4e2be57f // fcmeq v31, v11, v11
+	WORD $0x6e6b1e9f // bsl v31, v20, v11
+	VMOV V31.B16, V11.B16
+	WORD $0x4e2ce59f // fcmeq v31, v12, v12
+	WORD $0x6e6c1e7f // bsl v31, v19, v12
+	VMOV V31.B16, V12.B16
+	WORD $0x4e2de5bf // fcmeq v31, v13, v13
+	WORD $0x6e6d1e5f // bsl v31, v18, v13
+	VMOV V31.B16, V13.B16
+	WORD $0x4e2ee5df // fcmeq v31, v14, v14
+	WORD $0x6e6e1e3f // bsl v31, v17, v14
+	VMOV V31.B16, V14.B16
+	WORD $0x4e2fe5ff // fcmeq v31, v15, v15
+	WORD $0x6e6f1e1f // bsl v31, v16, v15
+	VMOV V31.B16, V15.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onMinScalarBy16NEON()
+TEXT ·onMinScalarBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V16.S4]
+	ADD R8, R7
+	VLD1R (R7), [V17.S4]
+	ADD R8, R7
+	VLD1R (R7), [V18.S4]
+	ADD R8, R7
+	VLD1R (R7), [V19.S4]
+	ADD R8, R7
+	VLD1R (R7), [V20.S4]
+	ADD R8, R7
+	VLD1R (R7), [V21.S4]
+	ADD R8, R7
+	VLD1R (R7), [V22.S4]
+	ADD R8, R7
+	VLD1R (R7), [V23.S4]
+	ADD R8, R7
+	WORD $0x4eb0f410 // fmin v16, v0, v16
+	WORD $0x4eb1f431 // fmin v17, v1, v17
+	WORD $0x4eb2f452 // fmin v18, v2, v18
+	WORD $0x4eb3f473 // fmin v19, v3, v19
+	WORD $0x4eb4f494 // fmin v20, v4, v20
+	WORD $0x4eb5f4b5 // fmin v21, v5, v21
+	WORD $0x4eb6f4d6 // fmin v22, v6, v22
+	WORD $0x4eb7f4f7 // fmin v23, v7, v23
+	WORD $0x4e20e41f // fcmeq v31, v0, v0
+	WORD $0x6e601e1f // bsl v31, v16, v0
+	VMOV V31.B16, V0.B16
+	WORD $0x4e21e43f // fcmeq v31, v1, v1
+	WORD $0x6e611e3f // bsl v31, v17, v1
+	VMOV V31.B16, V1.B16
+	WORD $0x4e22e45f // fcmeq v31, v2, v2
+	WORD $0x6e621e5f // bsl v31, v18, v2
+	VMOV V31.B16, V2.B16
+	WORD $0x4e23e47f // fcmeq v31, v3, v3
+	WORD $0x6e631e7f // bsl v31, v19, v3
+	VMOV V31.B16, V3.B16
+	WORD $0x4e24e49f // fcmeq v31, v4, v4
+	WORD $0x6e641e9f // bsl v31, v20, v4
+	VMOV V31.B16, V4.B16
+	WORD $0x4e25e4bf // fcmeq v31, v5, v5
+	WORD $0x6e651ebf // bsl v31, v21, v5
+	VMOV V31.B16, V5.B16
+	WORD $0x4e26e4df // fcmeq v31, v6, v6
+	WORD $0x6e661edf // bsl v31, v22, v6
+	VMOV V31.B16, V6.B16
+	WORD $0x4e27e4ff // fcmeq v31, v7, v7
+	WORD $0x6e671eff // bsl v31, v23, v7
+	VMOV V31.B16, V7.B16
+	VLD1R (R7), [V23.S4]
+	ADD R8, R7
+	VLD1R (R7), [V22.S4]
+	ADD R8, R7
+	VLD1R (R7), [V21.S4]
+	ADD R8, R7
+	VLD1R (R7), [V20.S4]
+	ADD R8, R7
+	VLD1R (R7), [V19.S4]
+	ADD R8, R7
+	VLD1R (R7), [V18.S4]
+	ADD R8, R7
+	VLD1R (R7), [V17.S4]
+	ADD R8, R7
+	VLD1R (R7), [V16.S4]
+	ADD R8, R7
+	WORD $0x4eb7f517 // fmin v23, v8, v23
+	WORD $0x4eb6f536 // fmin v22, v9, v22
+	WORD $0x4eb5f555 // fmin v21, v10, v21
+	WORD $0x4eb4f574 // fmin v20, v11, v20
+	WORD $0x4eb3f593 // fmin v19, v12, v19
+	WORD $0x4eb2f5b2 // fmin v18, v13, v18
+	WORD $0x4eb1f5d1 // fmin v17, v14, v17
+	WORD $0x4eb0f5f0 // fmin v16, v15, v16
+	WORD $0x4e28e51f // fcmeq v31, v8, v8
+	WORD $0x6e681eff // bsl v31, v23, v8
+	VMOV V31.B16, V8.B16
+	WORD $0x4e29e53f // fcmeq v31, v9, v9
+	WORD $0x6e691edf // bsl v31, v22, v9
+	VMOV V31.B16, V9.B16
+	WORD $0x4e2ae55f // fcmeq v31, v10, v10
+	WORD $0x6e6a1ebf // bsl v31, v21, v10
+	VMOV V31.B16, V10.B16
+	WORD $0x4e2be57f // fcmeq v31, v11, v11
+	WORD $0x6e6b1e9f // bsl v31, v20, v11
+	VMOV V31.B16, V11.B16
+	WORD $0x4e2ce59f // fcmeq v31, v12, v12
+	WORD $0x6e6c1e7f // bsl v31, v19, v12
+	VMOV V31.B16, V12.B16
+	WORD $0x4e2de5bf // fcmeq v31, v13, v13
+	WORD $0x6e6d1e5f // bsl v31, v18, v13
+	VMOV V31.B16, V13.B16
+	WORD $0x4e2ee5df // fcmeq v31, v14, v14
+	WORD $0x6e6e1e3f // bsl v31, v17, v14
+	VMOV V31.B16, V14.B16
+	WORD $0x4e2fe5ff // fcmeq v31, v15, v15
+	WORD $0x6e6f1e1f // bsl v31, v16, v15
+	VMOV V31.B16, V15.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onAndBy16NEON()
+TEXT ·onAndBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F16
+	ADD R8, R7
+	FMOVQ 0(R7), F17
+	ADD R8, R7
+	FMOVQ 0(R7), F18
+	ADD R8, R7
+	FMOVQ 0(R7), F19
+	ADD R8, R7
+	FMOVQ 0(R7), F20
+	ADD R8, R7
+	FMOVQ 0(R7), F21
+	ADD R8, R7
+	FMOVQ 0(R7), F22
+	ADD R8, R7
+	FMOVQ 0(R7), F23
+	ADD R8, R7
+	WORD $0x4e301c00 // and v0, v0, v16
+	WORD $0x4e311c21 // and v1, v1, v17
+	WORD $0x4e321c42 // and v2, v2, v18
+	WORD $0x4e331c63 // and v3, v3, v19
+	WORD $0x4e341c84 // and v4, v4, v20
+	WORD $0x4e351ca5 // and v5, v5, v21
+	WORD $0x4e361cc6 // and v6, v6, v22
+	WORD $0x4e371ce7 // and v7, v7, v23
+	FMOVQ 0(R7), F23
+	ADD R8, R7
+	FMOVQ 0(R7), F22
+	ADD R8, R7
+	FMOVQ 0(R7), F21
+	ADD R8, R7
+	FMOVQ 0(R7), F20
+	ADD R8, R7
+	FMOVQ 0(R7), F19
+	ADD R8, R7
+	FMOVQ 0(R7), F18
+	ADD R8, R7
+	FMOVQ 0(R7), F17
+	ADD R8, R7
+	FMOVQ 0(R7), F16
+	ADD R8, R7
+	WORD $0x4e371d08 // and v8, v8, v23
+	WORD $0x4e361d29 // and v9, v9, v22
+	WORD $0x4e351d4a // and v10, v10, v21
+	WORD $0x4e341d6b // and v11, v11, v20
+	WORD $0x4e331d8c // and v12, v12, v19
+	WORD $0x4e321dad // and v13, v13, v18
+	WORD $0x4e311dce // and v14, v14, v17
+	WORD $0x4e301def // and v15, v15, v16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onAndScalarBy16NEON()
+TEXT ·onAndScalarBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V16.S4]
+	ADD R8, R7
+	VLD1R (R7), [V17.S4]
+	ADD R8, R7
+	VLD1R (R7), [V18.S4]
+	ADD R8, R7
+	VLD1R (R7), [V19.S4]
+	ADD R8, R7
+	VLD1R (R7), [V20.S4]
+	ADD R8, R7
+	VLD1R (R7), [V21.S4]
+	ADD R8, R7
+	VLD1R (R7), [V22.S4]
+	ADD R8, R7
+	VLD1R (R7), [V23.S4]
+	ADD R8, R7
+	WORD $0x4e301c00 // and v0, v0, v16
+	WORD $0x4e311c21 // and v1, v1, v17
+	WORD $0x4e321c42 // and v2, v2, v18
+	WORD $0x4e331c63 // and v3, v3, v19
+	WORD $0x4e341c84 // and v4, v4, v20
+	WORD $0x4e351ca5 // and v5, v5, v21
+	WORD $0x4e361cc6 // and v6, v6, v22
+	WORD $0x4e371ce7 // and v7, v7, v23
+	VLD1R (R7), [V23.S4]
+	ADD R8, R7
+	VLD1R (R7), [V22.S4]
+	ADD R8, R7
+	VLD1R (R7), [V21.S4]
+	ADD R8, R7
+	VLD1R (R7), [V20.S4]
+	ADD R8, R7
+	VLD1R (R7), [V19.S4]
+	ADD R8, R7
+	VLD1R (R7), [V18.S4]
+	ADD R8, R7
+	VLD1R (R7), [V17.S4]
+	ADD R8, R7
+	VLD1R (R7), [V16.S4]
+	ADD R8, R7
+	WORD $0x4e371d08 // and v8, v8, v23
+	WORD $0x4e361d29 // and v9, v9, v22
+	WORD $0x4e351d4a // and v10, v10, v21
+	WORD $0x4e341d6b // and v11, v11, v20
+	WORD $0x4e331d8c // and v12, v12, v19
+	WORD $0x4e321dad // and v13, v13, v18
+	WORD $0x4e311dce // and v14, v14, v17
+	WORD $0x4e301def // and v15, v15, v16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onOrBy16NEON()
+TEXT ·onOrBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F16
+	ADD R8, R7
+	FMOVQ 0(R7), F17
+	ADD R8, R7
+	FMOVQ 0(R7), F18
+	ADD R8, R7
+	FMOVQ 0(R7), F19
+	ADD R8, R7
+	FMOVQ 0(R7), F20
+	ADD R8, R7
+	FMOVQ 0(R7), F21
+	ADD R8, R7
+	FMOVQ 0(R7), F22
+	ADD R8, R7
+	FMOVQ 0(R7), F23
+	ADD R8, R7
+	WORD $0x4eb01c00 // orr v0, v0, v16
+	WORD $0x4eb11c21 // orr v1, v1, v17
+	WORD $0x4eb21c42 // orr v2, v2, v18
+	WORD $0x4eb31c63 // orr v3, v3, v19
+	WORD $0x4eb41c84 // orr v4, v4, v20
+	WORD $0x4eb51ca5 // orr v5, v5, v21
+	WORD $0x4eb61cc6 // orr v6, v6, v22
+	WORD $0x4eb71ce7 // orr v7, v7, v23
+	FMOVQ 0(R7), F23
+	ADD R8, R7
+	FMOVQ 0(R7), F22
+	ADD R8, R7
+	FMOVQ 0(R7), F21
+	ADD R8, R7
+	FMOVQ 0(R7), F20
+	ADD R8, R7
+	FMOVQ 0(R7), F19
+	ADD R8, R7
+	FMOVQ 0(R7), F18
+	ADD R8, R7
+	FMOVQ 0(R7), F17
+	ADD R8, R7
+	FMOVQ 0(R7), F16
+	ADD R8, R7
+	WORD $0x4eb71d08 // orr v8, v8, v23
+	WORD $0x4eb61d29 // orr v9, v9, v22
+	WORD $0x4eb51d4a // orr v10, v10, v21
+	WORD $0x4eb41d6b // orr v11, v11, v20
+	WORD $0x4eb31d8c // orr v12, v12, v19
+	WORD $0x4eb21dad // orr v13, v13, v18
+	WORD $0x4eb11dce // orr v14, v14, v17
+	WORD $0x4eb01def // orr v15, v15, v16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onOrScalarBy16NEON()
+TEXT ·onOrScalarBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V16.S4]
+	ADD R8, R7
+	VLD1R (R7), [V17.S4]
+	ADD R8, R7
+	VLD1R (R7), [V18.S4]
+	ADD R8, R7
+	VLD1R (R7), [V19.S4]
+	ADD R8, R7
+	VLD1R (R7), [V20.S4]
+	ADD R8, R7
+	VLD1R (R7), [V21.S4]
+	ADD R8, R7
+	VLD1R (R7), [V22.S4]
+	ADD R8, R7
+	VLD1R (R7), [V23.S4]
+	ADD R8, R7
+	WORD $0x4eb01c00 // orr v0, v0, v16
+	WORD $0x4eb11c21 // orr v1, v1, v17
+	WORD $0x4eb21c42 // orr v2, v2, v18
+	WORD $0x4eb31c63 // orr v3, v3, v19
+	WORD $0x4eb41c84 // orr v4, v4, v20
+	WORD $0x4eb51ca5 // orr v5, v5, v21
+	WORD $0x4eb61cc6 // orr v6, v6, v22
+	WORD $0x4eb71ce7 // orr v7, v7, v23
+	VLD1R (R7), [V23.S4]
+	ADD R8, R7
+	VLD1R (R7), [V22.S4]
+	ADD R8, R7
+	VLD1R (R7), [V21.S4]
+	ADD R8, R7
+	VLD1R (R7), [V20.S4]
+	ADD R8, R7
+	VLD1R (R7), [V19.S4]
+	ADD R8, R7
+	VLD1R (R7), [V18.S4]
+	ADD R8, R7
+	VLD1R (R7), [V17.S4]
+	ADD R8, R7
+	VLD1R (R7), [V16.S4]
+	ADD R8, R7
+	WORD $0x4eb71d08 // orr v8, v8, v23
+	WORD $0x4eb61d29 // orr v9, v9, v22
+	WORD $0x4eb51d4a // orr v10, v10, v21
+	WORD $0x4eb41d6b // orr v11, v11, v20
+	WORD $0x4eb31d8c // orr v12, v12, v19
+	WORD $0x4eb21dad // orr v13, v13, v18
+	WORD $0x4eb11dce // orr v14, v14, v17
+	WORD $0x4eb01def // orr v15, v15, v16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onXorBy16NEON()
+TEXT ·onXorBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F16
+	ADD R8, R7
+	FMOVQ 0(R7), F17
+	ADD R8, R7
+	FMOVQ 0(R7), F18
+	ADD R8, R7
+	FMOVQ 0(R7), F19
+	ADD R8, R7
+	FMOVQ 0(R7), F20
+	ADD R8, R7
+	FMOVQ 0(R7), F21
+	ADD R8, R7
+	FMOVQ 0(R7), F22
+	ADD R8, R7
+	FMOVQ 0(R7), F23
+	ADD R8, R7
+	WORD $0x6e301c00 // eor v0, v0, v16
+	WORD $0x6e311c21 // eor v1, v1, v17
+	WORD $0x6e321c42 // eor v2, v2, v18
+	WORD $0x6e331c63 // eor v3, v3, v19
+	WORD $0x6e341c84 // eor v4, v4, v20
+	WORD $0x6e351ca5 // eor v5, v5, v21
+	WORD $0x6e361cc6 // eor v6, v6, v22
+	WORD $0x6e371ce7 // eor v7, v7, v23
+	FMOVQ 0(R7), F23
+	ADD R8, R7
+	FMOVQ 0(R7), F22
+	ADD R8, R7
+	FMOVQ 0(R7), F21
+	ADD R8, R7
+	FMOVQ 0(R7), F20
+	ADD R8, R7
+	FMOVQ 0(R7), F19
+	ADD R8, R7
+	FMOVQ 0(R7), F18
+	ADD R8, R7
+	FMOVQ 0(R7), F17
+	ADD R8, R7
+	FMOVQ 0(R7), F16
+	ADD R8, R7
+	WORD $0x6e371d08 // eor v8, v8, v23
+	WORD $0x6e361d29 // eor v9, v9, v22
+	WORD $0x6e351d4a // eor v10, v10, v21
+	WORD $0x6e341d6b // eor v11, v11, v20
+	WORD $0x6e331d8c // eor v12, v12, v19
+	WORD $0x6e321dad // eor v13, v13, v18
+	WORD $0x6e311dce // eor v14, v14, v17
+	WORD $0x6e301def // eor v15, v15, v16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onXorScalarBy16NEON()
+TEXT ·onXorScalarBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V16.S4]
+	ADD R8, R7
+	VLD1R (R7), [V17.S4]
+	ADD R8, R7
+	VLD1R (R7), [V18.S4]
+	ADD R8, R7
+	VLD1R (R7), [V19.S4]
+	ADD R8, R7
+	VLD1R (R7), [V20.S4]
+	ADD R8, R7
+	VLD1R (R7), [V21.S4]
+	ADD R8, R7
+	VLD1R (R7), [V22.S4]
+	ADD R8, R7
+	VLD1R (R7), [V23.S4]
+	ADD R8, R7
+	WORD $0x6e301c00 // eor v0, v0, v16
+	WORD $0x6e311c21 // eor v1, v1, v17
+	WORD $0x6e321c42 // eor v2, v2, v18
+	WORD $0x6e331c63 // eor v3, v3, v19
+	WORD $0x6e341c84 // eor v4, v4, v20
+	WORD $0x6e351ca5 // eor v5, v5, v21
+	WORD $0x6e361cc6 // eor v6, v6, v22
+	WORD $0x6e371ce7 // eor v7, v7, v23
+	VLD1R (R7), [V23.S4]
+	ADD R8, R7
+	VLD1R (R7), [V22.S4]
+	ADD R8, R7
+	VLD1R (R7), [V21.S4]
+	ADD R8, R7
+	VLD1R (R7), [V20.S4]
+	ADD R8, R7
+	VLD1R (R7), [V19.S4]
+	ADD R8, R7
+	VLD1R (R7), [V18.S4]
+	ADD R8, R7
+	VLD1R (R7), [V17.S4]
+	ADD R8, R7
+	VLD1R (R7), [V16.S4]
+	ADD R8, R7
+	WORD $0x6e371d08 // eor v8, v8, v23
+	WORD $0x6e361d29 // eor v9, v9, v22
+	WORD $0x6e351d4a // eor v10, v10, v21
+	WORD $0x6e341d6b // eor v11, v11, v20
+	WORD $0x6e331d8c // eor v12, v12, v19
+	WORD $0x6e321dad // eor v13, v13, v18
+	WORD $0x6e311dce // eor v14, v14, v17
+	WORD $0x6e301def // eor v15, v15, v16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onEqualBy16NEON()
+TEXT ·onEqualBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F16
+	ADD R8, R7
+	FMOVQ 0(R7), F17
+	ADD R8, R7
+	FMOVQ 0(R7), F18
+	ADD R8, R7
+	FMOVQ 0(R7), F19
+	ADD R8, R7
+	FMOVQ 0(R7), F20
+	ADD R8, R7
+	FMOVQ 0(R7), F21
+	ADD R8, R7
+	FMOVQ 0(R7), F22
+	ADD R8, R7
+	FMOVQ 0(R7), F23
+	ADD R8, R7
+	FMOVQ 1424(R14), F24
+	VMOVI $0, V25.B16
+	WORD $0x4e20e61f // fcmeq v31, v16, v0
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V0.B16
+	WORD $0x4e21e63f // fcmeq v31, v17, v1
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V1.B16
+	WORD $0x4e22e65f // fcmeq v31, v18, v2
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V2.B16
+	WORD $0x4e23e67f // fcmeq v31, v19, v3
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V3.B16
+	WORD $0x4e24e69f // fcmeq v31, v20, v4
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V4.B16
+	WORD $0x4e25e6bf // fcmeq v31, v21, v5
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V5.B16
+	WORD $0x4e26e6df // fcmeq v31, v22, v6
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V6.B16
+	WORD $0x4e27e6ff // fcmeq v31, v23, v7
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V7.B16
+	FMOVQ 0(R7), F25
+	ADD R8, R7
+	FMOVQ 0(R7), F24
+	ADD R8, R7
+	FMOVQ 0(R7), F23
+	ADD R8, R7
+	FMOVQ 0(R7), F22
+	ADD R8, R7
+	FMOVQ 0(R7), F21
+	ADD R8, R7
+	FMOVQ 0(R7), F20
+	ADD R8, R7
+	FMOVQ 0(R7), F19
+	ADD R8, R7
+	FMOVQ 0(R7), F18
+	ADD R8, R7
+	FMOVQ 1424(R14), F17
+	VMOVI $0, V16.B16
+	WORD $0x4e28e73f // fcmeq v31, v25, v8
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V8.B16
+	WORD $0x4e29e71f // fcmeq v31, v24, v9
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V9.B16
+	WORD $0x4e2ae6ff // fcmeq v31, v23, v10
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V10.B16
+	WORD $0x4e2be6df // fcmeq v31, v22, v11
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V11.B16
+	WORD $0x4e2ce6bf // fcmeq v31, v21, v12
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V12.B16
+	WORD $0x4e2de69f // fcmeq v31, v20, v13
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V13.B16
+	WORD $0x4e2ee67f // fcmeq v31, v19, v14
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V14.B16
+	WORD $0x4e2fe65f // fcmeq v31, v18, v15
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V15.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onEqualScalarBy16NEON()
+TEXT ·onEqualScalarBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V16.S4]
+	ADD R8, R7
+	VLD1R (R7), [V17.S4]
+	ADD R8, R7
+	VLD1R (R7), [V18.S4]
+	ADD R8, R7
+	VLD1R (R7), [V19.S4]
+	ADD R8, R7
+	VLD1R (R7), [V20.S4]
+	ADD R8, R7
+	VLD1R (R7), [V21.S4]
+	ADD R8, R7
+	VLD1R (R7), [V22.S4]
+	ADD R8, R7
+	VLD1R (R7), [V23.S4]
+	ADD R8, R7
+	FMOVQ 1424(R14), F24
+	VMOVI $0, V25.B16
+	WORD $0x4e20e61f // fcmeq v31, v16, v0
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V0.B16
+	WORD $0x4e21e63f // fcmeq v31, v17, v1
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V1.B16
+	WORD $0x4e22e65f // fcmeq v31, v18, v2
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V2.B16
+	WORD $0x4e23e67f // fcmeq v31, v19, v3
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V3.B16
+	WORD $0x4e24e69f // fcmeq v31, v20, v4
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V4.B16
+	WORD $0x4e25e6bf // fcmeq v31, v21, v5
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V5.B16
+	WORD $0x4e26e6df // fcmeq v31, v22, v6
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V6.B16
+	WORD $0x4e27e6ff // fcmeq v31, v23, v7
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V7.B16
+	VLD1R (R7), [V25.S4]
+	ADD R8, R7
+	VLD1R (R7), [V24.S4]
+	ADD R8, R7
+	VLD1R (R7), [V23.S4]
+	ADD R8, R7
+	VLD1R (R7), [V22.S4]
+	ADD R8, R7
+	VLD1R (R7), [V21.S4]
+	ADD R8, R7
+	VLD1R (R7), [V20.S4]
+	ADD R8, R7
+	VLD1R (R7), [V19.S4]
+	ADD R8, R7
+	VLD1R (R7), [V18.S4]
+	ADD R8, R7
+	FMOVQ 1424(R14), F17
+	VMOVI $0, V16.B16
+	WORD $0x4e28e73f // fcmeq v31, v25, v8
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V8.B16
+	WORD $0x4e29e71f // fcmeq v31, v24, v9
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V9.B16
+	WORD $0x4e2ae6ff // fcmeq v31, v23, v10
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V10.B16
+	WORD $0x4e2be6df // fcmeq v31, v22, v11
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V11.B16
+	WORD $0x4e2ce6bf // fcmeq v31, v21, v12
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V12.B16
+	WORD $0x4e2de69f // fcmeq v31, v20, v13
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V13.B16
+	WORD $0x4e2ee67f // fcmeq v31, v19, v14
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V14.B16
+	WORD $0x4e2fe65f // fcmeq v31, v18, v15
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V15.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLessBy16NEON()
+TEXT ·onLessBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F16
+	ADD R8, R7
+	FMOVQ 0(R7), F17
+	ADD R8, R7
+	FMOVQ 0(R7), F18
+	ADD R8, R7
+	FMOVQ 0(R7), F19
+	ADD R8, R7
+	FMOVQ 0(R7), F20
+	ADD R8, R7
+	FMOVQ 0(R7), F21
+	ADD R8, R7
+	FMOVQ 0(R7), F22
+	ADD R8, R7
+	FMOVQ 0(R7), F23
+	ADD R8, R7
+	FMOVQ 1424(R14), F24
+	VMOVI $0, V25.B16
+	WORD $0x6ea0e61f // fcmgt v31, v16, v0
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea1e63f // fcmgt v31, v17, v1
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V1.B16
+	WORD $0x6ea2e65f // fcmgt v31, v18, v2
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V2.B16
+	WORD $0x6ea3e67f // fcmgt v31, v19, v3
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V3.B16
+	WORD $0x6ea4e69f // fcmgt v31, v20, v4
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V4.B16
+	WORD $0x6ea5e6bf // fcmgt v31, v21, v5
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V5.B16
+	WORD $0x6ea6e6df // fcmgt v31, v22, v6
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V6.B16
+	WORD $0x6ea7e6ff // fcmgt v31, v23, v7
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V7.B16
+	FMOVQ 0(R7), F25
+	ADD R8, R7
+	FMOVQ 0(R7), F24
+	ADD R8, R7
+	FMOVQ 0(R7), F23
+	ADD R8, R7
+	FMOVQ 0(R7), F22
+	ADD R8, R7
+	FMOVQ 0(R7), F21
+	ADD R8, R7
+	FMOVQ 0(R7), F20
+	ADD R8, R7
+	FMOVQ 0(R7), F19
+	ADD R8, R7
+	FMOVQ 0(R7), F18
+	ADD R8, R7
+	FMOVQ 1424(R14), F17
+	VMOVI $0, V16.B16
+	WORD $0x6ea8e73f // fcmgt v31, v25, v8
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V8.B16
+	WORD $0x6ea9e71f // fcmgt v31, v24, v9
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V9.B16
+	WORD $0x6eaae6ff // fcmgt v31, v23, v10
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V10.B16
+	WORD $0x6eabe6df // fcmgt v31, v22, v11
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V11.B16
+	WORD $0x6eace6bf // fcmgt v31, v21, v12
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V12.B16
+	WORD $0x6eade69f // fcmgt v31, v20, v13
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V13.B16
+	WORD $0x6eaee67f // fcmgt v31, v19, v14
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V14.B16
+	WORD $0x6eafe65f // fcmgt v31, v18, v15
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V15.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLessScalarBy16NEON()
+TEXT ·onLessScalarBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V16.S4]
+	ADD R8, R7
+	VLD1R (R7), [V17.S4]
+	ADD R8, R7
+	VLD1R (R7), [V18.S4]
+	ADD R8, R7
+	VLD1R (R7), [V19.S4]
+	ADD R8, R7
+	VLD1R (R7), [V20.S4]
+	ADD R8, R7
+	VLD1R (R7), [V21.S4]
+	ADD R8, R7
+	VLD1R (R7), [V22.S4]
+	ADD R8, R7
+	VLD1R (R7), [V23.S4]
+	ADD R8, R7
+	FMOVQ 1424(R14), F24
+	VMOVI $0, V25.B16
+	WORD $0x6ea0e61f // fcmgt v31, v16, v0
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea1e63f // fcmgt v31, v17, v1
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V1.B16
+	WORD $0x6ea2e65f // fcmgt v31, v18, v2
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V2.B16
+	WORD $0x6ea3e67f // fcmgt v31, v19, v3
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V3.B16
+	WORD $0x6ea4e69f // fcmgt v31, v20, v4
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V4.B16
+	WORD $0x6ea5e6bf // fcmgt v31, v21, v5
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V5.B16
+	WORD $0x6ea6e6df // fcmgt v31, v22, v6
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V6.B16
+	WORD $0x6ea7e6ff // fcmgt v31, v23, v7
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V7.B16
+	VLD1R (R7), [V25.S4]
+	ADD R8, R7
+	VLD1R (R7), [V24.S4]
+	ADD R8, R7
+	VLD1R (R7), [V23.S4]
+	ADD R8, R7
+	VLD1R (R7), [V22.S4]
+	ADD R8, R7
+	VLD1R (R7), [V21.S4]
+	ADD R8, R7
+	VLD1R (R7), [V20.S4]
+	ADD R8, R7
+	VLD1R (R7), [V19.S4]
+	ADD R8, R7
+	VLD1R (R7), [V18.S4]
+	ADD R8, R7
+	FMOVQ 1424(R14), F17
+	VMOVI $0, V16.B16
+	WORD $0x6ea8e73f // fcmgt v31, v25, v8
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V8.B16
+	WORD $0x6ea9e71f // fcmgt v31, v24, v9
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V9.B16
+	WORD $0x6eaae6ff // fcmgt v31, v23, v10
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V10.B16
+	WORD $0x6eabe6df // fcmgt v31, v22, v11
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V11.B16
+	WORD $0x6eace6bf // fcmgt v31, v21, v12
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V12.B16
+	WORD $0x6eade69f // fcmgt v31, v20, v13
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V13.B16
+	WORD $0x6eaee67f // fcmgt v31, v19, v14
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V14.B16
+	WORD $0x6eafe65f // fcmgt v31, v18, v15
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V15.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onGreaterBy16NEON()
+TEXT ·onGreaterBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F16
+	ADD R8, R7
+	FMOVQ 0(R7), F17
+	ADD R8, R7
+	FMOVQ 0(R7), F18
+	ADD R8, R7
+	FMOVQ 0(R7), F19
+	ADD R8, R7
+	FMOVQ 0(R7), F20
+	ADD R8, R7
+	FMOVQ 0(R7), F21
+	ADD R8, R7
+	FMOVQ 0(R7), F22
+	ADD R8, R7
+	FMOVQ 0(R7), F23
+	ADD R8, R7
+	FMOVQ 1424(R14), F24
+	VMOVI $0, V25.B16
+	WORD $0x6eb0e41f // fcmgt v31, v0, v16
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V0.B16
+	WORD $0x6eb1e43f // fcmgt v31, v1, v17
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V1.B16
+	WORD $0x6eb2e45f // fcmgt v31, v2, v18
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V2.B16
+	WORD $0x6eb3e47f // fcmgt v31, v3, v19
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V3.B16
+	WORD $0x6eb4e49f // fcmgt v31, v4, v20
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V4.B16
+	WORD $0x6eb5e4bf // fcmgt v31, v5, v21
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V5.B16
+	WORD $0x6eb6e4df // fcmgt v31, v6, v22
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V6.B16
+	WORD $0x6eb7e4ff // fcmgt v31, v7, v23
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V7.B16
+	FMOVQ 0(R7), F25
+	ADD R8, R7
+	FMOVQ 0(R7), F24
+	ADD R8, R7
+	FMOVQ 0(R7), F23
+	ADD R8, R7
+	FMOVQ 0(R7), F22
+	ADD R8, R7
+	FMOVQ 0(R7), F21
+	ADD R8, R7
+	FMOVQ 0(R7), F20
+	ADD R8, R7
+	FMOVQ 0(R7), F19
+	ADD R8, R7
+	FMOVQ 0(R7), F18
+	ADD R8, R7
+	FMOVQ 1424(R14), F17
+	VMOVI $0, V16.B16
+	WORD $0x6eb9e51f // fcmgt v31, v8, v25
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V8.B16
+	WORD $0x6eb8e53f // fcmgt v31, v9, v24
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V9.B16
+	WORD $0x6eb7e55f // fcmgt v31, v10, v23
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V10.B16
+	WORD $0x6eb6e57f // fcmgt v31, v11, v22
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V11.B16
+	WORD $0x6eb5e59f // fcmgt v31, v12, v21
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V12.B16
+	WORD $0x6eb4e5bf // fcmgt v31, v13, v20
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V13.B16
+	WORD $0x6eb3e5df // fcmgt v31, v14, v19
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V14.B16
+	WORD $0x6eb2e5ff // fcmgt v31, v15, v18
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V15.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onGreaterScalarBy16NEON()
+TEXT ·onGreaterScalarBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V16.S4]
+	ADD R8, R7
+	VLD1R (R7), [V17.S4]
+	ADD R8, R7
+	VLD1R (R7), [V18.S4]
+	ADD R8, R7
+	VLD1R (R7), [V19.S4]
+	ADD R8, R7
+	VLD1R (R7), [V20.S4]
+	ADD R8, R7
+	VLD1R (R7), [V21.S4]
+	ADD R8, R7
+	VLD1R (R7), [V22.S4]
+	ADD R8, R7
+	VLD1R (R7), [V23.S4]
+	ADD R8, R7
+	FMOVQ 1424(R14), F24
+	VMOVI $0, V25.B16
+	WORD $0x6eb0e41f // fcmgt v31, v0, v16
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V0.B16
+	WORD $0x6eb1e43f // fcmgt v31, v1, v17
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V1.B16
+	WORD $0x6eb2e45f // fcmgt v31, v2, v18
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V2.B16
+	WORD $0x6eb3e47f // fcmgt v31, v3, v19
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V3.B16
+	WORD $0x6eb4e49f // fcmgt v31, v4, v20
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V4.B16
+	WORD $0x6eb5e4bf // fcmgt v31, v5, v21
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V5.B16
+	WORD $0x6eb6e4df // fcmgt v31, v6, v22
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V6.B16
+	WORD $0x6eb7e4ff // fcmgt v31, v7, v23
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V7.B16
+	VLD1R (R7), [V25.S4]
+	ADD R8, R7
+	VLD1R (R7), [V24.S4]
+	ADD R8, R7
+	VLD1R (R7), [V23.S4]
+	ADD R8, R7
+	VLD1R (R7), [V22.S4]
+	ADD R8, R7
+	VLD1R (R7), [V21.S4]
+	ADD R8, R7
+	VLD1R (R7), [V20.S4]
+	ADD R8, R7
+	VLD1R (R7), [V19.S4]
+	ADD R8, R7
+	VLD1R (R7), [V18.S4]
+	ADD R8, R7
+	FMOVQ 1424(R14), F17
+	VMOVI $0, V16.B16
+	WORD $0x6eb9e51f // fcmgt v31, v8, v25
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V8.B16
+	WORD $0x6eb8e53f // fcmgt v31, v9, v24
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V9.B16
+	WORD $0x6eb7e55f // fcmgt v31, v10, v23
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V10.B16
+	WORD $0x6eb6e57f // fcmgt v31, v11, v22
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V11.B16
+	WORD $0x6eb5e59f // fcmgt v31, v12, v21
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V12.B16
+	WORD $0x6eb4e5bf // fcmgt v31, v13, v20
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V13.B16
+	WORD $0x6eb3e5df // fcmgt v31, v14, v19
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V14.B16
+	WORD $0x6eb2e5ff // fcmgt v31, v15, v18
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V15.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLessEqualBy16NEON()
+TEXT ·onLessEqualBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F16
+	ADD R8, R7
+	FMOVQ 0(R7), F17
+	ADD R8, R7
+	FMOVQ 0(R7), F18
+	ADD R8, R7
+	FMOVQ 0(R7), F19
+	ADD R8, R7
+	FMOVQ 0(R7), F20
+	ADD R8, R7
+	FMOVQ 0(R7), F21
+	ADD R8, R7
+	FMOVQ 0(R7), F22
+	ADD R8, R7
+	FMOVQ 0(R7), F23
+	ADD R8, R7
+	FMOVQ 1424(R14), F24
+	VMOVI $0, V25.B16
+	WORD $0x6e20e61f // fcmge v31, v16, v0
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V0.B16
+	WORD $0x6e21e63f // fcmge v31, v17, v1
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V1.B16
+	WORD $0x6e22e65f // fcmge v31, v18, v2
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V2.B16
+	WORD $0x6e23e67f // fcmge v31, v19, v3
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V3.B16
+	WORD $0x6e24e69f // fcmge v31, v20, v4
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V4.B16
+	WORD $0x6e25e6bf // fcmge v31, v21, v5
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V5.B16
+	WORD $0x6e26e6df // fcmge v31, v22, v6
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V6.B16
+	WORD $0x6e27e6ff // fcmge v31, v23, v7
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V7.B16
+	FMOVQ 0(R7), F25
+	ADD R8, R7
+	FMOVQ 0(R7), F24
+	ADD R8, R7
+	FMOVQ 0(R7), F23
+	ADD R8, R7
+	FMOVQ 0(R7), F22
+	ADD R8, R7
+	FMOVQ 0(R7), F21
+	ADD R8, R7
+	FMOVQ 0(R7), F20
+	ADD R8, R7
+	FMOVQ 0(R7), F19
+	ADD R8, R7
+	FMOVQ 0(R7), F18
+	ADD R8, R7
+	FMOVQ 1424(R14), F17
+	VMOVI $0, V16.B16
+	WORD $0x6e28e73f // fcmge v31, v25, v8
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V8.B16
+	WORD $0x6e29e71f // fcmge v31, v24, v9
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V9.B16
+	WORD $0x6e2ae6ff // fcmge v31, v23, v10
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V10.B16
+	WORD $0x6e2be6df // fcmge v31, v22, v11
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V11.B16
+	WORD $0x6e2ce6bf // fcmge v31, v21, v12
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V12.B16
+	WORD $0x6e2de69f // fcmge v31, v20, v13
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V13.B16
+	WORD $0x6e2ee67f // fcmge v31, v19, v14
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V14.B16
+	WORD $0x6e2fe65f // fcmge v31, v18, v15
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V15.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLessEqualScalarBy16NEON()
+TEXT ·onLessEqualScalarBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V16.S4]
+	ADD R8, R7
+	VLD1R (R7), [V17.S4]
+	ADD R8, R7
+	VLD1R (R7), [V18.S4]
+	ADD R8, R7
+	VLD1R (R7), [V19.S4]
+	ADD R8, R7
+	VLD1R (R7), [V20.S4]
+	ADD R8, R7
+	VLD1R (R7), [V21.S4]
+	ADD R8, R7
+	VLD1R (R7), [V22.S4]
+	ADD R8, R7
+	VLD1R (R7), [V23.S4]
+	ADD R8, R7
+	FMOVQ 1424(R14), F24
+	VMOVI $0, V25.B16
+	WORD $0x6e20e61f // fcmge v31, v16, v0
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V0.B16
+	WORD $0x6e21e63f // fcmge v31, v17, v1
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V1.B16
+	WORD $0x6e22e65f // fcmge v31, v18, v2
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V2.B16
+	WORD $0x6e23e67f // fcmge v31, v19, v3
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V3.B16
+	WORD $0x6e24e69f // fcmge v31, v20, v4
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V4.B16
+	WORD $0x6e25e6bf // fcmge v31, v21, v5
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V5.B16
+	WORD $0x6e26e6df // fcmge v31, v22, v6
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V6.B16
+	WORD $0x6e27e6ff // fcmge v31, v23, v7
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V7.B16
+	VLD1R (R7), [V25.S4]
+	ADD R8, R7
+	VLD1R (R7), [V24.S4]
+	ADD R8, R7
+	VLD1R (R7), [V23.S4]
+	ADD R8, R7
+	VLD1R (R7), [V22.S4]
+	ADD R8, R7
+	VLD1R (R7), [V21.S4]
+	ADD R8, R7
+	VLD1R (R7), [V20.S4]
+	ADD R8, R7
+	VLD1R (R7), [V19.S4]
+	ADD R8, R7
+	VLD1R (R7), [V18.S4]
+	ADD R8, R7
+	FMOVQ 1424(R14), F17
+	VMOVI $0, V16.B16
+	WORD $0x6e28e73f // fcmge v31, v25, v8
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V8.B16
+	WORD $0x6e29e71f // fcmge v31, v24, v9
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V9.B16
+	WORD $0x6e2ae6ff // fcmge v31, v23, v10
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V10.B16
+	WORD $0x6e2be6df // fcmge v31, v22, v11
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V11.B16
+	WORD $0x6e2ce6bf // fcmge v31, v21, v12
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V12.B16
+	WORD $0x6e2de69f // fcmge v31, v20, v13
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V13.B16
+	WORD $0x6e2ee67f // fcmge v31, v19, v14
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V14.B16
+	WORD $0x6e2fe65f // fcmge v31, v18, v15
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V15.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onGreaterEqualBy16NEON()
+TEXT ·onGreaterEqualBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F16
+	ADD R8, R7
+	FMOVQ 0(R7), F17
+	ADD R8, R7
+	FMOVQ 0(R7), F18
+	ADD R8, R7
+	FMOVQ 0(R7), F19
+	ADD R8, R7
+	FMOVQ 0(R7), F20
+	ADD R8, R7
+	FMOVQ 0(R7), F21
+	ADD R8, R7
+	FMOVQ 0(R7), F22
+	ADD R8, R7
+	FMOVQ 0(R7), F23
+	ADD R8, R7
+	FMOVQ 1424(R14), F24
+	VMOVI $0, V25.B16
+	WORD $0x6e30e41f // fcmge v31, v0, v16
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V0.B16
+	WORD $0x6e31e43f // fcmge v31, v1, v17
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V1.B16
+	WORD $0x6e32e45f // fcmge v31, v2, v18
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V2.B16
+	WORD $0x6e33e47f // fcmge v31, v3, v19
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V3.B16
+	WORD $0x6e34e49f // fcmge v31, v4, v20
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V4.B16
+	WORD $0x6e35e4bf // fcmge v31, v5, v21
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V5.B16
+	WORD $0x6e36e4df // fcmge v31, v6, v22
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V6.B16
+	WORD $0x6e37e4ff // fcmge v31, v7, v23
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V7.B16
+	FMOVQ 0(R7), F25
+	ADD R8, R7
+	FMOVQ 0(R7), F24
+	ADD R8, R7
+	FMOVQ 0(R7), F23
+	ADD R8, R7
+	FMOVQ 0(R7), F22
+	ADD R8, R7
+	FMOVQ 0(R7), F21
+	ADD R8, R7
+	FMOVQ 0(R7), F20
+	ADD R8, R7
+	FMOVQ 0(R7), F19
+	ADD R8, R7
+	FMOVQ 0(R7), F18
+	ADD R8, R7
+	FMOVQ 1424(R14), F17
+	VMOVI $0, V16.B16
+	WORD $0x6e39e51f // fcmge v31, v8, v25
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V8.B16
+	WORD $0x6e38e53f // fcmge v31, v9, v24
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V9.B16
+	WORD $0x6e37e55f // fcmge v31, v10, v23
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V10.B16
+	WORD $0x6e36e57f // fcmge v31, v11, v22
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V11.B16
+	WORD $0x6e35e59f // fcmge v31, v12, v21
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V12.B16
+	WORD $0x6e34e5bf // fcmge v31, v13, v20
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V13.B16
+	WORD $0x6e33e5df // fcmge v31, v14, v19
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V14.B16
+	WORD $0x6e32e5ff // fcmge v31, v15, v18
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V15.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onGreaterEqualScalarBy16NEON()
+TEXT ·onGreaterEqualScalarBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V16.S4]
+	ADD R8, R7
+	VLD1R (R7), [V17.S4]
+	ADD R8, R7
+	VLD1R (R7), [V18.S4]
+	ADD R8, R7
+	VLD1R (R7), [V19.S4]
+	ADD R8, R7
+	VLD1R (R7), [V20.S4]
+	ADD R8, R7
+	VLD1R (R7), [V21.S4]
+	ADD R8, R7
+	VLD1R (R7), [V22.S4]
+	ADD R8, R7
+	VLD1R (R7), [V23.S4]
+	ADD R8, R7
+	FMOVQ 1424(R14), F24
+	VMOVI $0, V25.B16
+	WORD $0x6e30e41f // fcmge v31, v0, v16
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V0.B16
+	WORD $0x6e31e43f // fcmge v31, v1, v17
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V1.B16
+	WORD $0x6e32e45f // fcmge v31, v2, v18
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V2.B16
+	WORD $0x6e33e47f // fcmge v31, v3, v19
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V3.B16
+	WORD $0x6e34e49f // fcmge v31, v4, v20
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V4.B16
+	WORD $0x6e35e4bf // fcmge v31, v5, v21
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V5.B16
+	WORD $0x6e36e4df // fcmge v31, v6, v22
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V6.B16
+	WORD $0x6e37e4ff // fcmge v31, v7, v23
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V7.B16
+	VLD1R (R7), [V25.S4]
+	ADD R8, R7
+	VLD1R (R7), [V24.S4]
+	ADD R8, R7
+	VLD1R (R7), [V23.S4]
+	ADD R8, R7
+	VLD1R (R7), [V22.S4]
+	ADD R8, R7
+	VLD1R (R7), [V21.S4]
+	ADD R8, R7
+	VLD1R (R7), [V20.S4]
+	ADD R8, R7
+	VLD1R (R7), [V19.S4]
+	ADD R8, R7
+	VLD1R (R7), [V18.S4]
+	ADD R8, R7
+	FMOVQ 1424(R14), F17
+	VMOVI $0, V16.B16
+	WORD $0x6e39e51f // fcmge v31, v8, v25
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V8.B16
+	WORD $0x6e38e53f // fcmge v31, v9, v24
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V9.B16
+	WORD $0x6e37e55f // fcmge v31, v10, v23
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V10.B16
+	WORD $0x6e36e57f // fcmge v31, v11, v22
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V11.B16
+	WORD $0x6e35e59f // fcmge v31, v12, v21
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V12.B16
+	WORD $0x6e34e5bf // fcmge v31, v13, v20
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V13.B16
+	WORD $0x6e33e5df // fcmge v31, v14, v19
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V14.B16
+	WORD $0x6e32e5ff // fcmge v31, v15, v18
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V15.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onAddIntBy16NEON()
+TEXT ·onAddIntBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F16
+	ADD R8, R7
+	FMOVQ 0(R7), F17
+	ADD R8, R7
+	FMOVQ 0(R7), F18
+	ADD R8, R7
+	FMOVQ 0(R7), F19
+	ADD R8, R7
+	FMOVQ 0(R7), F20
+	ADD R8, R7
+	FMOVQ 0(R7), F21
+	ADD R8, R7
+	FMOVQ 0(R7), F22
+	ADD R8, R7
+	FMOVQ 0(R7), F23
+	ADD R8, R7
+	WORD $0x4eb08400 // add v0, v0, v16
+	WORD $0x4eb18421 // add v1, v1, v17
+	WORD $0x4eb28442 // add v2, v2, v18
+	WORD $0x4eb38463 // add v3, v3, v19
+	WORD $0x4eb48484 // add v4, v4, v20
+	WORD $0x4eb584a5 // add v5, v5, v21
+	WORD $0x4eb684c6 // add v6, v6, v22
+	WORD $0x4eb784e7 // add v7, v7, v23
+	FMOVQ 0(R7), F23
+	ADD R8, R7
+	FMOVQ 0(R7), F22
+	ADD R8, R7
+	FMOVQ 0(R7), F21
+	ADD R8, R7
+	FMOVQ 0(R7), F20
+	ADD R8, R7
+	FMOVQ 0(R7), F19
+	ADD R8, R7
+	FMOVQ 0(R7), F18
+	ADD R8, R7
+	FMOVQ 0(R7), F17
+	ADD R8, R7
+	FMOVQ 0(R7), F16
+	ADD R8, R7
+	WORD $0x4eb78508 // add v8, v8, v23
+	WORD $0x4eb68529 // add v9, v9, v22
+	WORD $0x4eb5854a // add v10, v10, v21
+	WORD $0x4eb4856b // add v11, v11, v20
+	WORD $0x4eb3858c // add v12, v12, v19
+	WORD $0x4eb285ad // add v13, v13, v18
+	WORD $0x4eb185ce // add v14, v14, v17
+	WORD $0x4eb085ef // add v15, v15, v16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onAddIntScalarBy16NEON()
+TEXT ·onAddIntScalarBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V16.S4]
+	ADD R8, R7
+	VLD1R (R7), [V17.S4]
+	ADD R8, R7
+	VLD1R (R7), [V18.S4]
+	ADD R8, R7
+	VLD1R (R7), [V19.S4]
+	ADD R8, R7
+	VLD1R (R7), [V20.S4]
+	ADD R8, R7
+	VLD1R (R7), [V21.S4]
+	ADD R8, R7
+	VLD1R (R7), [V22.S4]
+	ADD R8, R7
+	VLD1R (R7), [V23.S4]
+	ADD R8, R7
+	WORD $0x4eb08400 // add v0, v0, v16
+	WORD $0x4eb18421 // add v1, v1, v17
+	WORD $0x4eb28442 // add v2, v2, v18
+	WORD $0x4eb38463 // add v3, v3, v19
+	WORD $0x4eb48484 // add v4, v4, v20
+	WORD $0x4eb584a5 // add v5, v5, v21
+	WORD $0x4eb684c6 // add v6, v6, v22
+	WORD $0x4eb784e7 // add v7, v7, v23
+	VLD1R (R7), [V23.S4]
+	ADD R8, R7
+	VLD1R (R7), [V22.S4]
+	ADD R8, R7
+	VLD1R (R7), [V21.S4]
+	ADD R8, R7
+	VLD1R (R7), [V20.S4]
+	ADD R8, R7
+	VLD1R (R7), [V19.S4]
+	ADD R8, R7
+	VLD1R (R7), [V18.S4]
+	ADD R8, R7
+	VLD1R (R7), [V17.S4]
+	ADD R8, R7
+	VLD1R (R7), [V16.S4]
+	ADD R8, R7
+	WORD $0x4eb78508 // add v8, v8, v23
+	WORD $0x4eb68529 // add v9, v9, v22
+	WORD $0x4eb5854a // add v10, v10, v21
+	WORD $0x4eb4856b // add v11, v11, v20
+	WORD $0x4eb3858c // add v12, v12, v19
+	WORD $0x4eb285ad // add v13, v13, v18
+	WORD $0x4eb185ce // add v14, v14, v17
+	WORD $0x4eb085ef // add v15, v15, v16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onEqualIntBy16NEON()
+TEXT ·onEqualIntBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F16
+	ADD R8, R7
+	FMOVQ 0(R7), F17
+	ADD R8, R7
+	FMOVQ 0(R7), F18
+	ADD R8, R7
+	FMOVQ 0(R7), F19
+	ADD R8, R7
+	FMOVQ 0(R7), F20
+	ADD R8, R7
+	FMOVQ 0(R7), F21
+	ADD R8, R7
+	FMOVQ 0(R7), F22
+	ADD R8, R7
+	FMOVQ 0(R7), F23
+	ADD R8, R7
+	FMOVQ 1424(R14), F24
+	VMOVI $0, V25.B16
+	WORD $0x6ea08e1f // cmeq v31, v16, v0
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea18e3f // cmeq v31, v17, v1
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V1.B16
+	WORD $0x6ea28e5f // cmeq v31, v18, v2
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V2.B16
+	WORD $0x6ea38e7f // cmeq v31, v19, v3
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V3.B16
+	WORD $0x6ea48e9f // cmeq v31, v20, v4
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V4.B16
+	WORD $0x6ea58ebf // cmeq v31, v21, v5
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V5.B16
+	WORD $0x6ea68edf // cmeq v31, v22, v6
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V6.B16
+	WORD $0x6ea78eff // cmeq v31, v23, v7
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V7.B16
+	FMOVQ 0(R7), F25
+	ADD R8, R7
+	FMOVQ 0(R7), F24
+	ADD R8, R7
+	FMOVQ 0(R7), F23
+	ADD R8, R7
+	FMOVQ 0(R7), F22
+	ADD R8, R7
+	FMOVQ 0(R7), F21
+	ADD R8, R7
+	FMOVQ 0(R7), F20
+	ADD R8, R7
+	FMOVQ 0(R7), F19
+	ADD R8, R7
+	FMOVQ 0(R7), F18
+	ADD R8, R7
+	FMOVQ 1424(R14), F17
+	VMOVI $0, V16.B16
+	WORD $0x6ea88f3f // cmeq v31, v25, v8
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V8.B16
+	WORD $0x6ea98f1f // cmeq v31, v24, v9
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V9.B16
+	WORD $0x6eaa8eff // cmeq v31, v23, v10
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V10.B16
+	WORD $0x6eab8edf // cmeq v31, v22, v11
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V11.B16
+	WORD $0x6eac8ebf // cmeq v31, v21, v12
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V12.B16
+	WORD $0x6ead8e9f // cmeq v31, v20, v13
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V13.B16
+	WORD $0x6eae8e7f // cmeq v31, v19, v14
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V14.B16
+	WORD $0x6eaf8e5f // cmeq v31, v18, v15
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V15.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onEqualIntScalarBy16NEON()
+TEXT ·onEqualIntScalarBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V16.S4]
+	ADD R8, R7
+	VLD1R (R7), [V17.S4]
+	ADD R8, R7
+	VLD1R (R7), [V18.S4]
+	ADD R8, R7
+	VLD1R (R7), [V19.S4]
+	ADD R8, R7
+	VLD1R (R7), [V20.S4]
+	ADD R8, R7
+	VLD1R (R7), [V21.S4]
+	ADD R8, R7
+	VLD1R (R7), [V22.S4]
+	ADD R8, R7
+	VLD1R (R7), [V23.S4]
+	ADD R8, R7
+	FMOVQ 1424(R14), F24
+	VMOVI $0, V25.B16
+	WORD $0x6ea08e1f // cmeq v31, v16, v0
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea18e3f // cmeq v31, v17, v1
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V1.B16
+	WORD $0x6ea28e5f // cmeq v31, v18, v2
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V2.B16
+	WORD $0x6ea38e7f // cmeq v31, v19, v3
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V3.B16
+	WORD $0x6ea48e9f // cmeq v31, v20, v4
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V4.B16
+	WORD $0x6ea58ebf // cmeq v31, v21, v5
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V5.B16
+	WORD $0x6ea68edf // cmeq v31, v22, v6
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V6.B16
+	WORD $0x6ea78eff // cmeq v31, v23, v7
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V7.B16
+	VLD1R (R7), [V25.S4]
+	ADD R8, R7
+	VLD1R (R7), [V24.S4]
+	ADD R8, R7
+	VLD1R (R7), [V23.S4]
+	ADD R8, R7
+	VLD1R (R7), [V22.S4]
+	ADD R8, R7
+	VLD1R (R7), [V21.S4]
+	ADD R8, R7
+	VLD1R (R7), [V20.S4]
+	ADD R8, R7
+	VLD1R (R7), [V19.S4]
+	ADD R8, R7
+	VLD1R (R7), [V18.S4]
+	ADD R8, R7
+	FMOVQ 1424(R14), F17
+	VMOVI $0, V16.B16
+	WORD $0x6ea88f3f // cmeq v31, v25, v8
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V8.B16
+	WORD $0x6ea98f1f // cmeq v31, v24, v9
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V9.B16
+	WORD $0x6eaa8eff // cmeq v31, v23, v10
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V10.B16
+	WORD $0x6eab8edf // cmeq v31, v22, v11
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V11.B16
+	WORD $0x6eac8ebf // cmeq v31, v21, v12
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V12.B16
+	WORD $0x6ead8e9f // cmeq v31, v20, v13
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V13.B16
+	WORD $0x6eae8e7f // cmeq v31, v19, v14
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V14.B16
+	WORD $0x6eaf8e5f // cmeq v31, v18, v15
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V15.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLessIntBy16NEON()
+TEXT ·onLessIntBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F16
+	ADD R8, R7
+	FMOVQ 0(R7), F17
+	ADD R8, R7
+	FMOVQ 0(R7), F18
+	ADD R8, R7
+	FMOVQ 0(R7), F19
+	ADD R8, R7
+	FMOVQ 0(R7), F20
+	ADD R8, R7
+	FMOVQ 0(R7), F21
+	ADD R8, R7
+	FMOVQ 0(R7), F22
+	ADD R8, R7
+	FMOVQ 0(R7), F23
+	ADD R8, R7
+	FMOVQ 1424(R14), F24
+	VMOVI $0, V25.B16
+	WORD $0x4ea0361f // cmgt v31, v16, v0
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V0.B16
+	WORD $0x4ea1363f // cmgt v31, v17, v1
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V1.B16
+	WORD $0x4ea2365f // cmgt v31, v18, v2
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V2.B16
+	WORD $0x4ea3367f // cmgt v31, v19, v3
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V3.B16
+	WORD $0x4ea4369f // cmgt v31, v20, v4
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V4.B16
+	WORD $0x4ea536bf // cmgt v31, v21, v5
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V5.B16
+	WORD $0x4ea636df // cmgt v31, v22, v6
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V6.B16
+	WORD $0x4ea736ff // cmgt v31, v23, v7
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V7.B16
+	FMOVQ 0(R7), F25
+	ADD R8, R7
+	FMOVQ 0(R7), F24
+	ADD R8, R7
+	FMOVQ 0(R7), F23
+	ADD R8, R7
+	FMOVQ 0(R7), F22
+	ADD R8, R7
+	FMOVQ 0(R7), F21
+	ADD R8, R7
+	FMOVQ 0(R7), F20
+	ADD R8, R7
+	FMOVQ 0(R7), F19
+	ADD R8, R7
+	FMOVQ 0(R7), F18
+	ADD R8, R7
+	FMOVQ 1424(R14), F17
+	VMOVI $0, V16.B16
+	WORD $0x4ea8373f // cmgt v31, v25, v8
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V8.B16
+	WORD $0x4ea9371f // cmgt v31, v24, v9
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V9.B16
+	WORD $0x4eaa36ff // cmgt v31, v23, v10
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V10.B16
+	WORD $0x4eab36df // cmgt v31, v22, v11
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V11.B16
+	WORD $0x4eac36bf // cmgt v31, v21, v12
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V12.B16
+	WORD $0x4ead369f // cmgt v31, v20, v13
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V13.B16
+	WORD $0x4eae367f // cmgt v31, v19, v14
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V14.B16
+	WORD $0x4eaf365f // cmgt v31, v18, v15
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V15.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLessIntScalarBy16NEON()
+TEXT ·onLessIntScalarBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V16.S4]
+	ADD R8, R7
+	VLD1R (R7), [V17.S4]
+	ADD R8, R7
+	VLD1R (R7), [V18.S4]
+	ADD R8, R7
+	VLD1R (R7), [V19.S4]
+	ADD R8, R7
+	VLD1R (R7), [V20.S4]
+	ADD R8, R7
+	VLD1R (R7), [V21.S4]
+	ADD R8, R7
+	VLD1R (R7), [V22.S4]
+	ADD R8, R7
+	VLD1R (R7), [V23.S4]
+	ADD R8, R7
+	FMOVQ 1424(R14), F24
+	VMOVI $0, V25.B16
+	WORD $0x4ea0361f // cmgt v31, v16, v0
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V0.B16
+	WORD $0x4ea1363f // cmgt v31, v17, v1
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V1.B16
+	WORD $0x4ea2365f // cmgt v31, v18, v2
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V2.B16
+	WORD $0x4ea3367f // cmgt v31, v19, v3
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V3.B16
+	WORD $0x4ea4369f // cmgt v31, v20, v4
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V4.B16
+	WORD $0x4ea536bf // cmgt v31, v21, v5
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V5.B16
+	WORD $0x4ea636df // cmgt v31, v22, v6
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V6.B16
+	WORD $0x4ea736ff // cmgt v31, v23, v7
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V7.B16
+	VLD1R (R7), [V25.S4]
+	ADD R8, R7
+	VLD1R (R7), [V24.S4]
+	ADD R8, R7
+	VLD1R (R7), [V23.S4]
+	ADD R8, R7
+	VLD1R (R7), [V22.S4]
+	ADD R8, R7
+	VLD1R (R7), [V21.S4]
+	ADD R8, R7
+	VLD1R (R7), [V20.S4]
+	ADD R8, R7
+	VLD1R (R7), [V19.S4]
+	ADD R8, R7
+	VLD1R (R7), [V18.S4]
+	ADD R8, R7
+	FMOVQ 1424(R14), F17
+	VMOVI $0, V16.B16
+	WORD $0x4ea8373f // cmgt v31, v25, v8
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V8.B16
+	WORD $0x4ea9371f // cmgt v31, v24, v9
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V9.B16
+	WORD $0x4eaa36ff // cmgt v31, v23, v10
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V10.B16
+	WORD $0x4eab36df // cmgt v31, v22, v11
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V11.B16
+	WORD $0x4eac36bf // cmgt v31, v21, v12
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V12.B16
+	WORD $0x4ead369f // cmgt v31, v20, v13
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V13.B16
+	WORD $0x4eae367f // cmgt v31, v19, v14
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V14.B16
+	WORD $0x4eaf365f // cmgt v31, v18, v15
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V15.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onGreaterIntBy16NEON()
+TEXT ·onGreaterIntBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F16
+	ADD R8, R7
+	FMOVQ 0(R7), F17
+	ADD R8, R7
+	FMOVQ 0(R7), F18
+	ADD R8, R7
+	FMOVQ 0(R7), F19
+	ADD R8, R7
+	FMOVQ 0(R7), F20
+	ADD R8, R7
+	FMOVQ 0(R7), F21
+	ADD R8, R7
+	FMOVQ 0(R7), F22
+	ADD R8, R7
+	FMOVQ 0(R7), F23
+	ADD R8, R7
+	FMOVQ 1424(R14), F24
+	VMOVI $0, V25.B16
+	WORD $0x4eb0341f // cmgt v31, v0, v16
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V0.B16
+	WORD $0x4eb1343f // cmgt v31, v1, v17
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V1.B16
+	WORD $0x4eb2345f // cmgt v31, v2, v18
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V2.B16
+	WORD $0x4eb3347f // cmgt v31, v3, v19
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V3.B16
+	WORD $0x4eb4349f // cmgt v31, v4, v20
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V4.B16
+	WORD $0x4eb534bf // cmgt v31, v5, v21
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V5.B16
+	WORD $0x4eb634df // cmgt v31, v6, v22
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V6.B16
+	WORD $0x4eb734ff // cmgt v31, v7, v23
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V7.B16
+	FMOVQ 0(R7), F25
+	ADD R8, R7
+	FMOVQ 0(R7), F24
+	ADD R8, R7
+	FMOVQ 0(R7), F23
+	ADD R8, R7
+	FMOVQ 0(R7), F22
+	ADD R8, R7
+	FMOVQ 0(R7), F21
+	ADD R8, R7
+	FMOVQ 0(R7), F20
+	ADD R8, R7
+	FMOVQ 0(R7), F19
+	ADD R8, R7
+	FMOVQ 0(R7), F18
+	ADD R8, R7
+	FMOVQ 1424(R14), F17
+	VMOVI $0, V16.B16
+	WORD $0x4eb9351f // cmgt v31, v8, v25
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V8.B16
+	WORD $0x4eb8353f // cmgt v31, v9, v24
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V9.B16
+	WORD $0x4eb7355f // cmgt v31, v10, v23
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V10.B16
+	WORD $0x4eb6357f // cmgt v31, v11, v22
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V11.B16
+	WORD $0x4eb5359f // cmgt v31, v12, v21
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V12.B16
+	WORD $0x4eb435bf // cmgt v31, v13, v20
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V13.B16
+	WORD $0x4eb335df // cmgt v31, v14, v19
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V14.B16
+	WORD $0x4eb235ff // cmgt v31, v15, v18
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V15.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onGreaterIntScalarBy16NEON()
+TEXT ·onGreaterIntScalarBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V16.S4]
+	ADD R8, R7
+	VLD1R (R7), [V17.S4]
+	ADD R8, R7
+	VLD1R (R7), [V18.S4]
+	ADD R8, R7
+	VLD1R (R7), [V19.S4]
+	ADD R8, R7
+	VLD1R (R7), [V20.S4]
+	ADD R8, R7
+	VLD1R (R7), [V21.S4]
+	ADD R8, R7
+	VLD1R (R7), [V22.S4]
+	ADD R8, R7
+	VLD1R (R7), [V23.S4]
+	ADD R8, R7
+	FMOVQ 1424(R14), F24
+	VMOVI $0, V25.B16
+	WORD $0x4eb0341f // cmgt v31, v0, v16
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V0.B16
+	WORD $0x4eb1343f // cmgt v31, v1, v17
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V1.B16
+	WORD $0x4eb2345f // cmgt v31, v2, v18
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V2.B16
+	WORD $0x4eb3347f // cmgt v31, v3, v19
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V3.B16
+	WORD $0x4eb4349f // cmgt v31, v4, v20
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V4.B16
+	WORD $0x4eb534bf // cmgt v31, v5, v21
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V5.B16
+	WORD $0x4eb634df // cmgt v31, v6, v22
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V6.B16
+	WORD $0x4eb734ff // cmgt v31, v7, v23
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V7.B16
+	VLD1R (R7), [V25.S4]
+	ADD R8, R7
+	VLD1R (R7), [V24.S4]
+	ADD R8, R7
+	VLD1R (R7), [V23.S4]
+	ADD R8, R7
+	VLD1R (R7), [V22.S4]
+	ADD R8, R7
+	VLD1R (R7), [V21.S4]
+	ADD R8, R7
+	VLD1R (R7), [V20.S4]
+	ADD R8, R7
+	VLD1R (R7), [V19.S4]
+	ADD R8, R7
+	VLD1R (R7), [V18.S4]
+	ADD R8, R7
+	FMOVQ 1424(R14), F17
+	VMOVI $0, V16.B16
+	WORD $0x4eb9351f // cmgt v31, v8, v25
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V8.B16
+	WORD $0x4eb8353f // cmgt v31, v9, v24
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V9.B16
+	WORD $0x4eb7355f // cmgt v31, v10, v23
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V10.B16
+	WORD $0x4eb6357f // cmgt v31, v11, v22
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V11.B16
+	WORD $0x4eb5359f // cmgt v31, v12, v21
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V12.B16
+	WORD $0x4eb435bf // cmgt v31, v13, v20
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V13.B16
+	WORD $0x4eb335df // cmgt v31, v14, v19
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V14.B16
+	WORD $0x4eb235ff // cmgt v31, v15, v18
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V15.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSquareBy16NEON()
+TEXT ·onSquareBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x6e20dc00 // fmul v0, v0, v0
+	WORD $0x6e21dc21 // fmul v1, v1, v1
+	WORD $0x6e22dc42 // fmul v2, v2, v2
+	WORD $0x6e23dc63 // fmul v3, v3, v3
+	WORD $0x6e24dc84 // fmul v4, v4, v4
+	WORD $0x6e25dca5 // fmul v5, v5, v5
+	WORD $0x6e26dcc6 // fmul v6, v6, v6
+	WORD $0x6e27dce7 // fmul v7, v7, v7
+	WORD $0x6e28dd08 // fmul v8, v8, v8
+	WORD $0x6e29dd29 // fmul v9, v9, v9
+	WORD $0x6e2add4a // fmul v10, v10, v10
+	WORD $0x6e2bdd6b // fmul v11, v11, v11
+	WORD $0x6e2cdd8c // fmul v12, v12, v12
+	WORD $0x6e2dddad // fmul v13, v13, v13
+	WORD $0x6e2eddce // fmul v14, v14, v14
+	WORD $0x6e2fddef // fmul v15, v15, v15
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onReLUBy16NEON()
+TEXT ·onReLUBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	VMOVI $0, V16.B16
+	WORD $0x4e20f600 // fmax v0, v16, v0
+	WORD $0x4e21f601 // fmax v1, v16, v1
+	WORD $0x4e22f602 // fmax v2, v16, v2
+	WORD $0x4e23f603 // fmax v3, v16, v3
+	WORD $0x4e24f604 // fmax v4, v16, v4
+	WORD $0x4e25f605 // fmax v5, v16, v5
+	WORD $0x4e26f606 // fmax v6, v16, v6
+	WORD $0x4e27f607 // fmax v7, v16, v7
+	VMOVI $0, V16.B16
+	WORD $0x4e28f608 // fmax v8, v16, v8
+	WORD $0x4e29f609 // fmax v9, v16, v9
+	WORD $0x4e2af60a // fmax v10, v16, v10
+	WORD $0x4e2bf60b // fmax v11, v16, v11
+	WORD $0x4e2cf60c // fmax v12, v16, v12
+	WORD $0x4e2df60d // fmax v13, v16, v13
+	WORD $0x4e2ef60e // fmax v14, v16, v14
+	WORD $0x4e2ff60f // fmax v15, v16, v15
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSignBy16NEON()
+TEXT ·onSignBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	VMOVI $0, V16.B16
+	FMOVQ 224(R14), F17
+	VMOVI $0, V18.B16
+	FMOVQ 304(R14), F19
+	WORD $0x6ea0e65f // fcmgt v31, v18, v0
+	WORD $0x6e601e7f // bsl v31, v19, v0
+	VMOV V31.B16, V20.B16
+	WORD $0x6ea1e65f // fcmgt v31, v18, v1
+	WORD $0x6e611e7f // bsl v31, v19, v1
+	VMOV V31.B16, V21.B16
+	WORD $0x6ea2e65f // fcmgt v31, v18, v2
+	WORD $0x6e621e7f // bsl v31, v19, v2
+	VMOV V31.B16, V22.B16
+	WORD $0x6ea3e65f // fcmgt v31, v18, v3
+	WORD $0x6e631e7f // bsl v31, v19, v3
+	VMOV V31.B16, V23.B16
+	WORD $0x6ea4e65f // fcmgt v31, v18, v4
+	WORD $0x6e641e7f // bsl v31, v19, v4
+	VMOV V31.B16, V24.B16
+	WORD $0x6ea5e65f // fcmgt v31, v18, v5
+	WORD $0x6e651e7f // bsl v31, v19, v5
+	VMOV V31.B16, V25.B16
+	WORD $0x6ea6e65f // fcmgt v31, v18, v6
+	WORD $0x6e661e7f // bsl v31, v19, v6
+	VMOV V31.B16, V26.B16
+	WORD $0x6ea7e65f // fcmgt v31, v18, v7
+	WORD $0x6e671e7f // bsl v31, v19, v7
+	VMOV V31.B16, V19.B16
+	WORD $0x6eb0e41f // fcmgt v31, v0, v16
+	WORD $0x6e741e3f // bsl v31, v17, v20
+	VMOV V31.B16, V0.B16
+	WORD $0x6eb0e43f // fcmgt v31, v1, v16
+	WORD $0x6e751e3f // bsl v31, v17, v21
+	VMOV V31.B16, V1.B16
+	WORD $0x6eb0e45f // fcmgt v31, v2, v16
+	WORD $0x6e761e3f // bsl v31, v17, v22
+	VMOV V31.B16, V2.B16
+	WORD $0x6eb0e47f // fcmgt v31, v3, v16
+	WORD $0x6e771e3f // bsl v31, v17, v23
+	VMOV V31.B16, V3.B16
+	WORD $0x6eb0e49f // fcmgt v31, v4, v16
+	WORD $0x6e781e3f // bsl v31, v17, v24
+	VMOV V31.B16, V4.B16
+	WORD $0x6eb0e4bf // fcmgt v31, v5, v16
+	WORD $0x6e791e3f // bsl v31, v17, v25
+	VMOV V31.B16, V5.B16
+	WORD $0x6eb0e4df // fcmgt v31, v6, v16
+	WORD $0x6e7a1e3f // bsl v31, v17, v26
+	VMOV V31.B16, V6.B16
+	WORD $0x6eb0e4ff // fcmgt v31, v7, v16
+	WORD $0x6e731e3f // bsl v31, v17, v19
+	VMOV V31.B16, V7.B16
+	VMOVI $0, V19.B16
+	FMOVQ 224(R14), F17
+	VMOVI $0, V16.B16
+	FMOVQ 304(R14), F26
+	WORD $0x6ea8e61f // fcmgt v31, v16, v8
+	WORD $0x6e681f5f // bsl v31, v26, v8
+	VMOV V31.B16, V25.B16
+	WORD $0x6ea9e61f // fcmgt v31, v16, v9
+	WORD $0x6e691f5f // bsl v31, v26, v9
+	VMOV V31.B16, V24.B16
+	WORD $0x6eaae61f // fcmgt v31, v16, v10
+	WORD $0x6e6a1f5f // bsl v31, v26, v10
+	VMOV V31.B16, V23.B16
+	WORD $0x6eabe61f // fcmgt v31, v16, v11
+	WORD $0x6e6b1f5f // bsl v31, v26, v11
+	VMOV V31.B16, V22.B16
+	WORD $0x6eace61f // fcmgt v31, v16, v12
+	WORD $0x6e6c1f5f // bsl v31, v26, v12
+	VMOV V31.B16, V21.B16
+	WORD $0x6eade61f // fcmgt v31, v16, v13
+	WORD $0x6e6d1f5f // bsl v31, v26, v13
+	VMOV V31.B16, V20.B16
+	WORD $0x6eaee61f // fcmgt v31, v16, v14
+	WORD $0x6e6e1f5f // bsl v31, v26, v14
+	VMOV V31.B16, V18.B16
+	WORD $0x6eafe61f // fcmgt v31, v16, v15
+	WORD $0x6e6f1f5f // bsl v31, v26, v15
+	VMOV V31.B16, V26.B16
+	WORD $0x6eb3e51f // fcmgt v31, v8, v19
+	WORD $0x6e791e3f // bsl v31, v17, v25
+	VMOV V31.B16, V8.B16
+	WORD $0x6eb3e53f // fcmgt v31, v9, v19
+	WORD $0x6e781e3f // bsl v31, v17, v24
+	VMOV V31.B16, V9.B16
+	WORD $0x6eb3e55f // fcmgt v31, v10, v19
+	WORD $0x6e771e3f // bsl v31, v17, v23
+	VMOV V31.B16, V10.B16
+	WORD $0x6eb3e57f // fcmgt v31, v11, v19
+	WORD $0x6e761e3f // bsl v31, v17, v22
+	VMOV V31.B16, V11.B16
+	WORD $0x6eb3e59f // fcmgt v31, v12, v19
+	WORD $0x6e751e3f // bsl v31, v17, v21
+	VMOV V31.B16, V12.B16
+	WORD $0x6eb3e5bf // fcmgt v31, v13, v19
+	WORD $0x6e741e3f // bsl v31, v17, v20
+	VMOV V31.B16, V13.B16
+	WORD $0x6eb3e5df // fcmgt v31, v14, v19
+	WORD $0x6e721e3f // bsl v31, v17, v18
+	VMOV V31.B16, V14.B16
+	WORD $0x6eb3e5ff // fcmgt v31, v15, v19
+	WORD $0x6e7a1e3f // bsl v31, v17, v26
+	VMOV V31.B16, V15.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSqrtBy16NEON()
+TEXT ·onSqrtBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x6ea1f800 // fsqrt v0, v0
+	WORD $0x6ea1f821 // fsqrt v1, v1
+	WORD $0x6ea1f842 // fsqrt v2, v2
+	WORD $0x6ea1f863 // fsqrt v3, v3
+	WORD $0x6ea1f884 // fsqrt v4, v4
+	WORD $0x6ea1f8a5 // fsqrt v5, v5
+	WORD $0x6ea1f8c6 // fsqrt v6, v6
+	WORD $0x6ea1f8e7 // fsqrt v7, v7
+	WORD $0x6ea1f908 // fsqrt v8, v8
+	WORD $0x6ea1f929 // fsqrt v9, v9
+	WORD $0x6ea1f94a // fsqrt v10, v10
+	WORD $0x6ea1f96b // fsqrt v11, v11
+	WORD $0x6ea1f98c // fsqrt v12, v12
+	WORD $0x6ea1f9ad // fsqrt v13, v13
+	WORD $0x6ea1f9ce // fsqrt v14, v14
+	WORD $0x6ea1f9ef // fsqrt v15, v15
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onRoundBy16NEON()
+TEXT ·onRoundBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x4e218800 // frintn v0, v0
+	WORD $0x4e218821 // frintn v1, v1
+	WORD $0x4e218842 // frintn v2, v2
+	WORD $0x4e218863 // frintn v3, v3
+	WORD $0x4e218884 // frintn v4, v4
+	WORD $0x4e2188a5 // frintn v5, v5
+	WORD $0x4e2188c6 // frintn v6, v6
+	WORD $0x4e2188e7 // frintn v7, v7
+	WORD $0x4e218908 // frintn v8, v8
+	WORD $0x4e218929 // frintn v9, v9
+	WORD $0x4e21894a // frintn v10, v10
+	WORD $0x4e21896b // frintn v11, v11
+	WORD $0x4e21898c // frintn v12, v12
+	WORD $0x4e2189ad // frintn v13, v13
+	WORD $0x4e2189ce // frintn v14, v14
+	WORD $0x4e2189ef // frintn v15, v15
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onFloorBy16NEON()
+TEXT ·onFloorBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x4e219800 // frintm v0, v0
+	WORD $0x4e219821 // frintm v1, v1
+	WORD $0x4e219842 // frintm v2, v2
+	WORD $0x4e219863 // frintm v3, v3
+	WORD $0x4e219884 // frintm v4, v4
+	WORD $0x4e2198a5 // frintm v5, v5
+	WORD $0x4e2198c6 // frintm v6, v6
+	WORD $0x4e2198e7 // frintm v7, v7
+	WORD $0x4e219908 // frintm v8, v8
+	WORD $0x4e219929 // frintm v9, v9
+	WORD $0x4e21994a // frintm v10, v10
+	WORD $0x4e21996b // frintm v11, v11
+	WORD $0x4e21998c // frintm v12, v12
+	WORD $0x4e2199ad // frintm v13, v13
+	WORD $0x4e2199ce // frintm v14, v14
+	WORD $0x4e2199ef // frintm v15, v15
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onToFloatBy16NEON()
+TEXT ·onToFloatBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x4e21d800 // scvtf v0, v0
+	WORD $0x4e21d821 // scvtf v1, v1
+	WORD $0x4e21d842 // scvtf v2, v2
+	WORD $0x4e21d863 // scvtf v3, v3
+	WORD $0x4e21d884 // scvtf v4, v4
+	WORD $0x4e21d8a5 // scvtf v5, v5
+	WORD $0x4e21d8c6 // scvtf v6, v6
+	WORD $0x4e21d8e7 // scvtf v7, v7
+	WORD $0x4e21d908 // scvtf v8, v8
+	WORD $0x4e21d929 // scvtf v9, v9
+	WORD $0x4e21d94a // scvtf v10, v10
+	WORD $0x4e21d96b // scvtf v11, v11
+	WORD $0x4e21d98c // scvtf v12, v12
+	WORD $0x4e21d9ad // scvtf v13, v13
+	WORD $0x4e21d9ce // scvtf v14, v14
+	WORD $0x4e21d9ef // scvtf v15, v15
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onExpBy16NEON()
+TEXT ·onExpBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 320(R14), F16
+	WORD $0x4e20f611 // fmax v17, v16, v0
+	WORD $0x4e21f612 // fmax v18, v16, v1
+	WORD $0x4e22f613 // fmax v19, v16, v2
+	WORD $0x4e23f610 // fmax v16, v16, v3
+	FMOVQ 336(R14), F20
+	WORD $0x4eb1f691 // fmin v17, v20, v17
+	WORD $0x4eb2f692 // fmin v18, v20, v18
+	WORD $0x4eb3f693 // fmin v19, v20, v19
+	WORD $0x4eb0f690 // fmin v16, v20, v16
+	FMOVQ 352(R14), F20
+	FMOVQ 368(R14), F21
+	VMOV V21.B16, V22.B16
+	WORD $0x4e34ce36 // fmla v22, v17, v20
+	VMOV V21.B16, V23.B16
+	WORD $0x4e34ce57 // fmla v23, v18, v20
+	VMOV V21.B16, V24.B16
+	WORD $0x4e34ce78 // fmla v24, v19, v20
+	WORD $0x4e34ce15 // fmla v21, v16, v20
+	FMOVQ 368(R14), F20
+	WORD $0x4eb4d6d9 // fsub v25, v22, v20
+	WORD $0x4eb4d6fa // fsub v26, v23, v20
+	WORD $0x4eb4d71b // fsub v27, v24, v20
+	WORD $0x4eb4d6b4 // fsub v20, v21, v20
+	FMOVQ 384(R14), F28
+	WORD $0x4e3ccf31 // fmla v17, v25, v28
+	WORD $0x4e3ccf52 // fmla v18, v26, v28
+	WORD $0x4e3ccf73 // fmla v19, v27, v28
+	WORD $0x4e3cce90 // fmla v16, v20, v28
+	FMOVQ 400(R14), F28
+	WORD $0x4e3ccf31 // fmla v17, v25, v28
+	WORD $0x4e3ccf52 // fmla v18, v26, v28
+	WORD $0x4e3ccf73 // fmla v19, v27, v28
+	WORD $0x4e3cce90 // fmla v16, v20, v28
+	FMOVQ 416(R14), F28
+	FMOVQ 432(R14), F20
+	VMOV V20.B16, V27.B16
+	WORD $0x4e31cf9b // fmla v27, v28, v17
+	VMOV V20.B16, V26.B16
+	WORD $0x4e32cf9a // fmla v26, v28, v18
+	VMOV V20.B16, V25.B16
+	WORD $0x4e33cf99 // fmla v25, v28, v19
+	WORD $0x4e30cf94 // fmla v20, v28, v16
+	FMOVQ 448(R14), F28
+	VMOV V28.B16, V31.B16
+	WORD $0x4e31cf7f // fmla v31, v27, v17
+	VMOV V31.B16, V27.B16
+	VMOV V28.B16, V31.B16
+	WORD $0x4e32cf5f // fmla v31, v26, v18
+	VMOV V31.B16, V26.B16
+	VMOV V28.B16, V31.B16
+	WORD $0x4e33cf3f // fmla v31, v25, v19
+	VMOV V31.B16, V25.B16
+	WORD $0x4e30ce9c // fmla v28, v20, v16
+	FMOVQ 464(R14), F20
+	VMOV V20.B16, V31.B16
+	WORD $0x4e31cf7f // fmla v31, v27, v17
+	VMOV V31.B16, V27.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e32cf5f // fmla v31, v26, v18
+	VMOV V31.B16, V26.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e33cf3f // fmla v31, v25, v19
+	VMOV V31.B16, V25.B16
+	WORD $0x4e30cf94 // fmla v20, v28, v16
+	FMOVQ 480(R14), F28
+	VMOV V28.B16, V31.B16
+	WORD $0x4e31cf7f // fmla v31, v27, v17
+	VMOV V31.B16, V27.B16
+	VMOV V28.B16, V31.B16
+	WORD $0x4e32cf5f // fmla v31, v26, v18
+	VMOV V31.B16, V26.B16
+	VMOV V28.B16, V31.B16
+	WORD $0x4e33cf3f // fmla v31, v25, v19
+	VMOV V31.B16, V25.B16
+	WORD $0x4e30ce9c // fmla v28, v20, v16
+	FMOVQ 224(R14), F20
+	VMOV V20.B16, V31.B16
+	WORD $0x4e31cf7f // fmla v31, v27, v17
+	VMOV V31.B16, V27.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e32cf5f // fmla v31, v26, v18
+	VMOV V31.B16, V26.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e33cf3f // fmla v31, v25, v19
+	VMOV V31.B16, V25.B16
+	WORD $0x4e30cf94 // fmla v20, v28, v16
+	FMOVQ 224(R14), F28
+	VMOV V28.B16, V31.B16
+	WORD $0x4e31cf7f // fmla v31, v27, v17
+	VMOV V31.B16, V17.B16
+	VMOV V28.B16, V31.B16
+	WORD $0x4e32cf5f // fmla v31, v26, v18
+	VMOV V31.B16, V18.B16
+	VMOV V28.B16, V31.B16
+	WORD $0x4e33cf3f // fmla v31, v25, v19
+	VMOV V31.B16, V19.B16
+	WORD $0x4e30ce9c // fmla v28, v20, v16
+	WORD $0x6f3f06d0 // ushr #1 v16, v22
+	WORD $0x6f3f06f4 // ushr #1 v20, v23
+	WORD $0x6f3f0719 // ushr #1 v25, v24
+	WORD $0x6f3f06ba // ushr #1 v26, v21
+	WORD $0x6eb086d6 // sub v22, v22, v16
+	WORD $0x6eb486f7 // sub v23, v23, v20
+	WORD $0x6eb98718 // sub v24, v24, v25
+	WORD $0x6eba86b5 // sub v21, v21, v26
+	WORD $0x4f375610 // shl #23 v16, v16
+	WORD $0x4f375694 // shl #23 v20, v20
+	WORD $0x4f375739 // shl #23 v25, v25
+	WORD $0x4f37575a // shl #23 v26, v26
+	WORD $0x6e30de30 // fmul v16, v17, v16
+	WORD $0x6e34de54 // fmul v20, v18, v20
+	WORD $0x6e39de79 // fmul v25, v19, v25
+	WORD $0x6e3adf9a // fmul v26, v28, v26
+	WORD $0x4f3756d6 // shl #23 v22, v22
+	WORD $0x4f3756f7 // shl #23 v23, v23
+	WORD $0x4f375718 // shl #23 v24, v24
+	WORD $0x4f3756b5 // shl #23 v21, v21
+	WORD $0x6e36de00 // fmul v0, v16, v22
+	WORD $0x6e37de81 // fmul v1, v20, v23
+	WORD $0x6e38df22 // fmul v2, v25, v24
+	WORD $0x6e35df43 // fmul v3, v26, v21
+	FMOVQ 320(R14), F21
+	WORD $0x4e24f6ba // fmax v26, v21, v4
+	WORD $0x4e25f6b8 // fmax v24, v21, v5
+	WORD $0x4e26f6b9 // fmax v25, v21, v6
+	WORD $0x4e27f6b5 // fmax v21, v21, v7
+	FMOVQ 336(R14), F23
+	WORD $0x4ebaf6fa // fmin v26, v23, v26
+	WORD $0x4eb8f6f8 // fmin v24, v23, v24
+	WORD $0x4eb9f6f9 // fmin v25, v23, v25
+	WORD $0x4eb5f6f5 // fmin v21, v23, v21
+	FMOVQ 352(R14), F23
+	FMOVQ 368(R14), F20
+	VMOV V20.B16, V22.B16
+	WORD $0x4e37cf56 // fmla v22, v26, v23
+	VMOV V20.B16, V16.B16
+	WORD $0x4e37cf10 // fmla v16, v24, v23
+	VMOV V20.B16, V28.B16
+	WORD $0x4e37cf3c // fmla v28, v25, v23
+	WORD $0x4e37ceb4 // fmla v20, v21, v23
+	FMOVQ 368(R14), F23
+	WORD $0x4eb7d6d3 // fsub v19, v22, v23
+	WORD $0x4eb7d612 // fsub v18, v16, v23
+	WORD $0x4eb7d791 // fsub v17, v28, v23
+	WORD $0x4eb7d697 // fsub v23, v20, v23
+	FMOVQ 384(R14), F27
+	WORD $0x4e3bce7a // fmla v26, v19, v27
+	WORD $0x4e3bce58 // fmla v24, v18, v27
+	WORD $0x4e3bce39 // fmla v25, v17, v27
+	WORD $0x4e3bcef5 // fmla v21, v23, v27
+	FMOVQ 400(R14), F27
+	WORD $0x4e3bce7a // fmla v26, v19, v27
+	WORD $0x4e3bce58 // fmla v24, v18, v27
+	WORD $0x4e3bce39 // fmla v25, v17, v27
+	WORD $0x4e3bcef5 // fmla v21, v23, v27
+	FMOVQ 416(R14), F27
+	FMOVQ 432(R14), F23
+	VMOV V23.B16, V17.B16
+	WORD $0x4e3acf71 // fmla v17, v27, v26
+	VMOV V23.B16, V18.B16
+	WORD $0x4e38cf72 // fmla v18, v27, v24
+	VMOV V23.B16, V19.B16
+	WORD $0x4e39cf73 // fmla v19, v27, v25
+	WORD $0x4e35cf77 // fmla v23, v27, v21
+	FMOVQ 448(R14), F27
+	VMOV V27.B16, V31.B16
+	WORD $0x4e3ace3f // fmla v31, v17, v26
+	VMOV V31.B16, V17.B16
+	VMOV V27.B16, V31.B16
+	WORD $0x4e38ce5f // fmla v31, v18, v24
+	VMOV V31.B16, V18.B16
+	VMOV V27.B16, V31.B16
+	WORD $0x4e39ce7f // fmla v31, v19, v25
+	VMOV V31.B16, V19.B16
+	WORD $0x4e35cefb // fmla v27, v23, v21
+	FMOVQ 464(R14), F23
+	VMOV V23.B16, V31.B16
+	WORD $0x4e3ace3f // fmla v31, v17, v26
+	VMOV V31.B16, V17.B16
+	VMOV V23.B16, V31.B16
+	WORD $0x4e38ce5f // fmla v31, v18, v24
+	VMOV V31.B16, V18.B16
+	VMOV V23.B16, V31.B16
+	WORD $0x4e39ce7f // fmla v31, v19, v25
+	VMOV V31.B16, V19.B16
+	WORD $0x4e35cf77 // fmla v23, v27, v21
+	FMOVQ 480(R14), F27
+	VMOV V27.B16, V31.B16
+	WORD $0x4e3ace3f // fmla v31, v17, v26
+	VMOV V31.B16, V17.B16
+	VMOV V27.B16, V31.B16
+	WORD $0x4e38ce5f // fmla v31, v18, v24
+	VMOV V31.B16, V18.B16
+	VMOV V27.B16, V31.B16
+	WORD $0x4e39ce7f // fmla v31, v19, v25
+	VMOV V31.B16, V19.B16
+	WORD $0x4e35cefb // fmla v27, v23, v21
+	FMOVQ 224(R14), F23
+	VMOV V23.B16, V31.B16
+	WORD $0x4e3ace3f // fmla v31, v17, v26
+	VMOV V31.B16, V17.B16
+	VMOV V23.B16, V31.B16
+	WORD $0x4e38ce5f // fmla v31, v18, v24
+	VMOV V31.B16, V18.B16
+	VMOV V23.B16, V31.B16
+	WORD $0x4e39ce7f // fmla v31, v19, v25
+	VMOV V31.B16, V19.B16
+	WORD $0x4e35cf77 // fmla v23, v27, v21
+	FMOVQ 224(R14), F27
+	VMOV V27.B16, V31.B16
+	WORD $0x4e3ace3f // fmla v31, v17, v26
+	VMOV V31.B16, V26.B16
+	VMOV V27.B16, V31.B16
+	WORD $0x4e38ce5f // fmla v31, v18, v24
+	VMOV V31.B16, V24.B16
+	VMOV V27.B16, V31.B16
+	WORD $0x4e39ce7f // fmla v31, v19, v25
+	VMOV V31.B16, V25.B16
+	WORD $0x4e35cefb // fmla v27, v23, v21
+	WORD $0x6f3f06d5 // ushr #1 v21, v22
+	WORD $0x6f3f0617 // ushr #1 v23, v16
+	WORD $0x6f3f0793 // ushr #1 v19, v28
+	WORD $0x6f3f0692 // ushr #1 v18, v20
+	WORD $0x6eb586d6 // sub v22, v22, v21
+	WORD $0x6eb78610 // sub v16, v16, v23
+	WORD $0x6eb3879c // sub v28, v28, v19
+	WORD $0x6eb28694 // sub v20, v20, v18
+	WORD $0x4f3756b5 // shl #23 v21, v21
+	WORD $0x4f3756f7 // shl #23 v23, v23
+	WORD $0x4f375673 // shl #23 v19, v19
+	WORD $0x4f375652 // shl #23 v18, v18
+	WORD $0x6e35df55 // fmul v21, v26, v21
+	WORD $0x6e37df17 // fmul v23, v24, v23
+	WORD $0x6e33df33 // fmul v19, v25, v19
+	WORD $0x6e32df72 // fmul v18, v27, v18
+	WORD $0x4f3756d6 // shl #23 v22, v22
+	WORD $0x4f375610 // shl #23 v16, v16
+	WORD $0x4f37579c // shl #23 v28, v28
+	WORD $0x4f375694 // shl #23 v20, v20
+	WORD $0x6e36dea4 // fmul v4, v21, v22
+	WORD $0x6e30dee5 // fmul v5, v23, v16
+	WORD $0x6e3cde66 // fmul v6, v19, v28
+	WORD $0x6e34de47 // fmul v7, v18, v20
+	FMOVQ 320(R14), F20
+	WORD $0x4e28f692 // fmax v18, v20, v8
+	WORD $0x4e29f69c // fmax v28, v20, v9
+	WORD $0x4e2af693 // fmax v19, v20, v10
+	WORD $0x4e2bf694 // fmax v20, v20, v11
+	FMOVQ 336(R14), F16
+	WORD $0x4eb2f612 // fmin v18, v16, v18
+	WORD $0x4ebcf61c // fmin v28, v16, v28
+	WORD $0x4eb3f613 // fmin v19, v16, v19
+	WORD $0x4eb4f614 // fmin v20, v16, v20
+	FMOVQ 352(R14), F16
+	FMOVQ 368(R14), F23
+	VMOV V23.B16, V22.B16
+	WORD $0x4e30ce56 // fmla v22, v18, v16
+	VMOV V23.B16, V21.B16
+	WORD $0x4e30cf95 // fmla v21, v28, v16
+	VMOV V23.B16, V27.B16
+	WORD $0x4e30ce7b // fmla v27, v19, v16
+	WORD $0x4e30ce97 // fmla v23, v20, v16
+	FMOVQ 368(R14), F16
+	WORD $0x4eb0d6d9 // fsub v25, v22, v16
+	WORD $0x4eb0d6b8 // fsub v24, v21, v16
+	WORD $0x4eb0d77a // fsub v26, v27, v16
+	WORD $0x4eb0d6f0 // fsub v16, v23, v16
+	FMOVQ 384(R14), F17
+	WORD $0x4e31cf32 // fmla v18, v25, v17
+	WORD $0x4e31cf1c // fmla v28, v24, v17
+	WORD $0x4e31cf53 // fmla v19, v26, v17
+	WORD $0x4e31ce14 // fmla v20, v16, v17
+	FMOVQ 400(R14), F17
+	WORD $0x4e31cf32 // fmla v18, v25, v17
+	WORD $0x4e31cf1c // fmla v28, v24, v17
+	WORD $0x4e31cf53 // fmla v19, v26, v17
+	WORD $0x4e31ce14 // fmla v20, v16, v17
+	FMOVQ 416(R14), F17
+	FMOVQ 432(R14), F16
+	VMOV V16.B16, V26.B16
+	WORD $0x4e32ce3a // fmla v26, v17, v18
+	VMOV V16.B16, V24.B16
+	WORD $0x4e3cce38 // fmla v24, v17, v28
+	VMOV V16.B16, V25.B16
+	WORD $0x4e33ce39 // fmla v25, v17, v19
+	WORD $0x4e34ce30 // fmla v16, v17, v20
+	FMOVQ 448(R14), F17
+	VMOV V17.B16, V31.B16
+	WORD $0x4e32cf5f // fmla v31, v26, v18
+	VMOV V31.B16, V26.B16
+	VMOV V17.B16, V31.B16
+	WORD $0x4e3ccf1f // fmla v31, v24, v28
+	VMOV V31.B16, V24.B16
+	VMOV V17.B16, V31.B16
+	WORD $0x4e33cf3f // fmla v31, v25, v19
+	VMOV V31.B16, V25.B16
+	WORD $0x4e34ce11 // fmla v17, v16, v20
+	FMOVQ 464(R14), F16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e32cf5f // fmla v31, v26, v18
+	VMOV V31.B16, V26.B16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e3ccf1f // fmla v31, v24, v28
+	VMOV V31.B16, V24.B16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e33cf3f // fmla v31, v25, v19
+	VMOV V31.B16, V25.B16
+	WORD $0x4e34ce30 // fmla v16, v17, v20
+	FMOVQ 480(R14), F17
+	VMOV V17.B16, V31.B16
+	WORD $0x4e32cf5f // fmla v31, v26, v18
+	VMOV V31.B16, V26.B16
+	VMOV V17.B16, V31.B16
+	WORD $0x4e3ccf1f // fmla v31, v24, v28
+	VMOV V31.B16, V24.B16
+	VMOV V17.B16, V31.B16
+	WORD $0x4e33cf3f // fmla v31, v25, v19
+	VMOV V31.B16, V25.B16
+	WORD $0x4e34ce11 // fmla v17, v16, v20
+	FMOVQ 224(R14), F16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e32cf5f // fmla v31, v26, v18
+	VMOV V31.B16, V26.B16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e3ccf1f // fmla v31, v24, v28
+	VMOV V31.B16, V24.B16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e33cf3f // fmla v31, v25, v19
+	VMOV V31.B16, V25.B16
+	WORD $0x4e34ce30 // fmla v16, v17, v20
+	FMOVQ 224(R14), F17
+	VMOV V17.B16, V31.B16
+	WORD $0x4e32cf5f // fmla v31, v26, v18
+	VMOV V31.B16, V18.B16
+	VMOV V17.B16, V31.B16
+	WORD $0x4e3ccf1f // fmla v31, v24, v28
+	VMOV V31.B16, V28.B16
+	VMOV V17.B16, V31.B16
+	WORD $0x4e33cf3f // fmla v31, v25, v19
+	VMOV V31.B16, V19.B16
+	WORD $0x4e34ce11 // fmla v17, v16, v20
+	WORD $0x6f3f06d4 // ushr #1 v20, v22
+	WORD $0x6f3f06b0 // ushr #1 v16, v21
+	WORD $0x6f3f0779 // ushr #1 v25, v27
+	WORD $0x6f3f06f8 // ushr #1 v24, v23
+	WORD $0x6eb486d6 // sub v22, v22, v20
+	WORD $0x6eb086b5 // sub v21, v21, v16
+	WORD $0x6eb9877b // sub v27, v27, v25
+	WORD $0x6eb886f7 // sub v23, v23, v24
+	WORD $0x4f375694 // shl #23 v20, v20
+	WORD $0x4f375610 // shl #23 v16, v16
+	WORD $0x4f375739 // shl #23 v25, v25
+	WORD $0x4f375718 // shl #23 v24, v24
+	WORD $0x6e34de54 // fmul v20, v18, v20
+	WORD $0x6e30df90 // fmul v16, v28, v16
+	WORD $0x6e39de79 // fmul v25, v19, v25
+	WORD $0x6e38de38 // fmul v24, v17, v24
+	WORD $0x4f3756d6 // shl #23 v22, v22
+	WORD $0x4f3756b5 // shl #23 v21, v21
+	WORD $0x4f37577b // shl #23 v27, v27
+	WORD $0x4f3756f7 // shl #23 v23, v23
+	WORD $0x6e36de88 // fmul v8, v20, v22
+	WORD $0x6e35de09 // fmul v9, v16, v21
+	WORD $0x6e3bdf2a // fmul v10, v25, v27
+	WORD $0x6e37df0b // fmul v11, v24, v23
+	FMOVQ 320(R14), F23
+	WORD $0x4e2cf6f8 // fmax v24, v23, v12
+	WORD $0x4e2df6fb // fmax v27, v23, v13
+	WORD $0x4e2ef6f9 // fmax v25, v23, v14
+	WORD $0x4e2ff6f7 // fmax v23, v23, v15
+	FMOVQ 336(R14), F21
+	WORD $0x4eb8f6b8 // fmin v24, v21, v24
+	WORD $0x4ebbf6bb // fmin v27, v21, v27
+	WORD $0x4eb9f6b9 // fmin v25, v21, v25
+	WORD $0x4eb7f6b7 // fmin v23, v21, v23
+	FMOVQ 352(R14), F21
+	FMOVQ 368(R14), F16
+	VMOV V16.B16, V22.B16
+	WORD $0x4e35cf16 // fmla v22, v24, v21
+	VMOV V16.B16, V20.B16
+	WORD $0x4e35cf74 // fmla v20, v27, v21
+	VMOV V16.B16, V17.B16
+	WORD $0x4e35cf31 // fmla v17, v25, v21
+	WORD $0x4e35cef0 // fmla v16, v23, v21
+	FMOVQ 368(R14), F21
+	WORD $0x4eb5d6d3 // fsub v19, v22, v21
+	WORD $0x4eb5d69c // fsub v28, v20, v21
+	WORD $0x4eb5d632 // fsub v18, v17, v21
+	WORD $0x4eb5d615 // fsub v21, v16, v21
+	FMOVQ 384(R14), F26
+	WORD $0x4e3ace78 // fmla v24, v19, v26
+	WORD $0x4e3acf9b // fmla v27, v28, v26
+	WORD $0x4e3ace59 // fmla v25, v18, v26
+	WORD $0x4e3aceb7 // fmla v23, v21, v26
+	FMOVQ 400(R14), F26
+	WORD $0x4e3ace78 // fmla v24, v19, v26
+	WORD $0x4e3acf9b // fmla v27, v28, v26
+	WORD $0x4e3ace59 // fmla v25, v18, v26
+	WORD $0x4e3aceb7 // fmla v23, v21, v26
+	FMOVQ 416(R14), F26
+	FMOVQ 432(R14), F21
+	VMOV V21.B16, V18.B16
+	WORD $0x4e38cf52 // fmla v18, v26, v24
+	VMOV V21.B16, V28.B16
+	WORD $0x4e3bcf5c // fmla v28, v26, v27
+	VMOV V21.B16, V19.B16
+	WORD $0x4e39cf53 // fmla v19, v26, v25
+	WORD $0x4e37cf55 // fmla v21, v26, v23
+	FMOVQ 448(R14), F26
+	VMOV V26.B16, V31.B16
+	WORD $0x4e38ce5f // fmla v31, v18, v24
+	VMOV V31.B16, V18.B16
+	VMOV V26.B16, V31.B16
+	WORD $0x4e3bcf9f // fmla v31, v28, v27
+	VMOV V31.B16, V28.B16
+	VMOV V26.B16, V31.B16
+	WORD $0x4e39ce7f // fmla v31, v19, v25
+	VMOV V31.B16, V19.B16
+	WORD $0x4e37ceba // fmla v26, v21, v23
+	FMOVQ 464(R14), F21
+	VMOV V21.B16, V31.B16
+	WORD $0x4e38ce5f // fmla v31, v18, v24
+	VMOV V31.B16, V18.B16
+	VMOV V21.B16, V31.B16
+	WORD $0x4e3bcf9f // fmla v31, v28, v27
+	VMOV V31.B16, V28.B16
+	VMOV V21.B16, V31.B16
+	WORD $0x4e39ce7f // fmla v31, v19, v25
+	VMOV V31.B16, V19.B16
+	WORD $0x4e37cf55 // fmla v21, v26, v23
+	FMOVQ 480(R14), F26
+	VMOV V26.B16, V31.B16
+	WORD $0x4e38ce5f // fmla v31, v18, v24
+	VMOV V31.B16, V18.B16
+	VMOV V26.B16, V31.B16
+	WORD $0x4e3bcf9f // fmla v31, v28, v27
+	VMOV V31.B16, V28.B16
+	VMOV V26.B16, V31.B16
+	WORD $0x4e39ce7f // fmla v31, v19, v25
+	VMOV V31.B16, V19.B16
+	WORD $0x4e37ceba // fmla v26, v21, v23
+	FMOVQ 224(R14), F21
+	VMOV V21.B16, V31.B16
+	WORD $0x4e38ce5f // fmla v31, v18, v24
+	VMOV V31.B16, V18.B16
+	VMOV V21.B16, V31.B16
+	WORD $0x4e3bcf9f // fmla v31, v28, v27
+	VMOV V31.B16, V28.B16
+	VMOV V21.B16, V31.B16
+	WORD $0x4e39ce7f // fmla v31, v19, v25
+	VMOV V31.B16, V19.B16
+	WORD $0x4e37cf55 // fmla v21, v26, v23
+	FMOVQ 224(R14), F26
+	VMOV V26.B16, V31.B16
+	WORD $0x4e38ce5f // fmla v31, v18, v24
+	VMOV V31.B16, V24.B16
+	VMOV V26.B16, V31.B16
+	WORD $0x4e3bcf9f // fmla v31, v28, v27
+	VMOV V31.B16, V27.B16
+	VMOV V26.B16, V31.B16
+	WORD $0x4e39ce7f // fmla v31, v19, v25
+	VMOV V31.B16, V25.B16
+	WORD $0x4e37ceba // fmla v26, v21, v23
+	WORD $0x6f3f06d7 // ushr #1 v23, v22
+	WORD $0x6f3f0695 // ushr #1 v21, v20
+	WORD $0x6f3f0633 // ushr #1 v19, v17
+	WORD $0x6f3f061c // ushr #1 v28, v16
+	WORD $0x6eb786d6 // sub v22, v22, v23
+	WORD $0x6eb58694 // sub v20, v20, v21
+	WORD $0x6eb38631 // sub v17, v17, v19
+	WORD $0x6ebc8610 // sub v16, v16, v28
+	WORD $0x4f3756f7 // shl #23 v23, v23
+	WORD $0x4f3756b5 // shl #23 v21, v21
+	WORD $0x4f375673 // shl #23 v19, v19
+	WORD $0x4f37579c // shl #23 v28, v28
+	WORD $0x6e37df17 // fmul v23, v24, v23
+	WORD $0x6e35df75 // fmul v21, v27, v21
+	WORD $0x6e33df33 // fmul v19, v25, v19
+	WORD $0x6e3cdf5c // fmul v28, v26, v28
+	WORD $0x4f3756d6 // shl #23 v22, v22
+	WORD $0x4f375694 // shl #23 v20, v20
+	WORD $0x4f375631 // shl #23 v17, v17
+	WORD $0x4f375610 // shl #23 v16, v16
+	WORD $0x6e36deec // fmul v12, v23, v22
+	WORD $0x6e34dead // fmul v13, v21, v20
+	WORD $0x6e31de6e // fmul v14, v19, v17
+	WORD $0x6e30df8f // fmul v15, v28, v16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onExpm1By16NEON()
+TEXT ·onExpm1By16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 496(R14), F16
+	WORD $0x4e20f611 // fmax v17, v16, v0
+	WORD $0x4e21f610 // fmax v16, v16, v1
+	FMOVQ 336(R14), F18
+	WORD $0x4eb1f651 // fmin v17, v18, v17
+	WORD $0x4eb0f650 // fmin v16, v18, v16
+	FMOVQ 352(R14), F18
+	FMOVQ 512(R14), F19
+	VMOV V19.B16, V20.B16
+	WORD $0x4e32ce34 // fmla v20, v17, v18
+	WORD $0x4e32ce13 // fmla v19, v16, v18
+	FMOVQ 512(R14), F18
+	WORD $0x4eb2d695 // fsub v21, v20, v18
+	WORD $0x4eb2d672 // fsub v18, v19, v18
+	FMOVQ 384(R14), F22
+	WORD $0x4e36ceb1 // fmla v17, v21, v22
+	WORD $0x4e36ce50 // fmla v16, v18, v22
+	FMOVQ 400(R14), F22
+	WORD $0x4e36ceb1 // fmla v17, v21, v22
+	WORD $0x4e36ce50 // fmla v16, v18, v22
+	WORD $0x4f375694 // shl #23 v20, v20
+	WORD $0x4f375673 // shl #23 v19, v19
+	FMOVQ 416(R14), F22
+	FMOVQ 432(R14), F18
+	VMOV V18.B16, V21.B16
+	WORD $0x4e31ced5 // fmla v21, v22, v17
+	WORD $0x4e30ced2 // fmla v18, v22, v16
+	FMOVQ 448(R14), F22
+	VMOV V22.B16, V31.B16
+	WORD $0x4e31cebf // fmla v31, v21, v17
+	VMOV V31.B16, V21.B16
+	WORD $0x4e30ce56 // fmla v22, v18, v16
+	FMOVQ 464(R14), F18
+	VMOV V18.B16, V31.B16
+	WORD $0x4e31cebf // fmla v31, v21, v17
+	VMOV V31.B16, V21.B16
+	WORD $0x4e30ced2 // fmla v18, v22, v16
+	FMOVQ 480(R14), F22
+	VMOV V22.B16, V31.B16
+	WORD $0x4e31cebf // fmla v31, v21, v17
+	VMOV V31.B16, V21.B16
+	WORD $0x4e30ce56 // fmla v22, v18, v16
+	WORD $0x6e31de32 // fmul v18, v17, v17
+	WORD $0x6e30de17 // fmul v23, v16, v16
+	WORD $0x4e32ceb1 // fmla v17, v21, v18
+	WORD $0x4e37ced0 // fmla v16, v22, v23
+	FMOVQ 528(R14), F23
+	WORD $0x4eb7d696 // fsub v22, v20, v23
+	WORD $0x4eb7d677 // fsub v23, v19, v23
+	WORD $0x4e34ce36 // fmla v22, v17, v20
+	WORD $0x4e33ce17 // fmla v23, v16, v19
+	WORD $0x4e36d6c0 // fadd v0, v22, v22
+	WORD $0x4e37d6e1 // fadd v1, v23, v23
+	FMOVQ 496(R14), F23
+	WORD $0x4e22f6f6 // fmax v22, v23, v2
+	WORD $0x4e23f6f7 // fmax v23, v23, v3
+	FMOVQ 336(R14), F19
+	WORD $0x4eb6f676 // fmin v22, v19, v22
+	WORD $0x4eb7f677 // fmin v23, v19, v23
+	FMOVQ 352(R14), F19
+	FMOVQ 512(R14), F16
+	VMOV V16.B16, V20.B16
+	WORD $0x4e33ced4 // fmla v20, v22, v19
+	WORD $0x4e33cef0 // fmla v16, v23, v19
+	FMOVQ 512(R14), F19
+	WORD $0x4eb3d691 // fsub v17, v20, v19
+	WORD $0x4eb3d613 // fsub v19, v16, v19
+	FMOVQ 384(R14), F18
+	WORD $0x4e32ce36 // fmla v22, v17, v18
+	WORD $0x4e32ce77 // fmla v23, v19, v18
+	FMOVQ 400(R14), F18
+	WORD $0x4e32ce36 // fmla v22, v17, v18
+	WORD $0x4e32ce77 // fmla v23, v19, v18
+	WORD $0x4f375694 // shl #23 v20, v20
+	WORD $0x4f375610 // shl #23 v16, v16
+	FMOVQ 416(R14), F18
+	FMOVQ 432(R14), F19
+	VMOV V19.B16, V17.B16
+	WORD $0x4e36ce51 // fmla v17, v18, v22
+	WORD $0x4e37ce53 // fmla v19, v18, v23
+	FMOVQ 448(R14), F18
+	VMOV V18.B16, V31.B16
+	WORD $0x4e36ce3f // fmla v31, v17, v22
+	VMOV V31.B16, V17.B16
+	WORD $0x4e37ce72 // fmla v18, v19, v23
+	FMOVQ 464(R14), F19
+	VMOV V19.B16, V31.B16
+	WORD $0x4e36ce3f // fmla v31, v17, v22
+	VMOV V31.B16, V17.B16
+	WORD $0x4e37ce53 // fmla v19, v18, v23
+	FMOVQ 480(R14), F18
+	VMOV V18.B16, V31.B16
+	WORD $0x4e36ce3f // fmla v31, v17, v22
+	VMOV V31.B16, V17.B16
+	WORD $0x4e37ce72 // fmla v18, v19, v23
+	WORD $0x6e36ded3 // fmul v19, v22, v22
+	WORD $0x6e37def5 // fmul v21, v23, v23
+	WORD $0x4e33ce36 // fmla v22, v17, v19
+	WORD $0x4e35ce57 // fmla v23, v18, v21
+	FMOVQ 528(R14), F21
+	WORD $0x4eb5d692 // fsub v18, v20, v21
+	WORD $0x4eb5d615 // fsub v21, v16, v21
+	WORD $0x4e34ced2 // fmla v18, v22, v20
+	WORD $0x4e30cef5 // fmla v21, v23, v16
+	WORD $0x4e32d642 // fadd v2, v18, v18
+	WORD $0x4e35d6a3 // fadd v3, v21, v21
+	FMOVQ 496(R14), F21
+	WORD $0x4e24f6b2 // fmax v18, v21, v4
+	WORD $0x4e25f6b5 // fmax v21, v21, v5
+	FMOVQ 336(R14), F16
+	WORD $0x4eb2f612 // fmin v18, v16, v18
+	WORD $0x4eb5f615 // fmin v21, v16, v21
+	FMOVQ 352(R14), F16
+	FMOVQ 512(R14), F23
+	VMOV V23.B16, V20.B16
+	WORD $0x4e30ce54 // fmla v20, v18, v16
+	WORD $0x4e30ceb7 // fmla v23, v21, v16
+	FMOVQ 512(R14), F16
+	WORD $0x4eb0d696 // fsub v22, v20, v16
+	WORD $0x4eb0d6f0 // fsub v16, v23, v16
+	FMOVQ 384(R14), F19
+	WORD $0x4e33ced2 // fmla v18, v22, v19
+	WORD $0x4e33ce15 // fmla v21, v16, v19
+	FMOVQ 400(R14), F19
+	WORD $0x4e33ced2 // fmla v18, v22, v19
+	WORD $0x4e33ce15 // fmla v21, v16, v19
+	WORD $0x4f375694 // shl #23 v20, v20
+	WORD $0x4f3756f7 // shl #23 v23, v23
+	FMOVQ 416(R14), F19
+	FMOVQ 432(R14), F16
+	VMOV V16.B16, V22.B16
+	WORD $0x4e32ce76 // fmla v22, v19, v18
+	WORD $0x4e35ce70 // fmla v16, v19, v21
+	FMOVQ 448(R14), F19
+	VMOV V19.B16, V31.B16
+	WORD $0x4e32cedf // fmla v31, v22, v18
+	VMOV V31.B16, V22.B16
+	WORD $0x4e35ce13 // fmla v19, v16, v21
+	FMOVQ 464(R14), F16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e32cedf // fmla v31, v22, v18
+	VMOV V31.B16, V22.B16
+	WORD $0x4e35ce70 // fmla v16, v19, v21
+	FMOVQ 480(R14), F19
+	VMOV V19.B16, V31.B16
+	WORD $0x4e32cedf // fmla v31, v22, v18
+	VMOV V31.B16, V22.B16
+	WORD $0x4e35ce13 // fmla v19, v16, v21
+	WORD $0x6e32de50 // fmul v16, v18, v18
+	WORD $0x6e35deb1 // fmul v17, v21, v21
+	WORD $0x4e30ced2 // fmla v18, v22, v16
+	WORD $0x4e31ce75 // fmla v21, v19, v17
+	FMOVQ 528(R14), F17
+	WORD $0x4eb1d693 // fsub v19, v20, v17
+	WORD $0x4eb1d6f1 // fsub v17, v23, v17
+	WORD $0x4e34ce53 // fmla v19, v18, v20
+	WORD $0x4e37ceb1 // fmla v17, v21, v23
+	WORD $0x4e33d664 // fadd v4, v19, v19
+	WORD $0x4e31d625 // fadd v5, v17, v17
+	FMOVQ 496(R14), F17
+	WORD $0x4e26f633 // fmax v19, v17, v6
+	WORD $0x4e27f631 // fmax v17, v17, v7
+	FMOVQ 336(R14), F23
+	WORD $0x4eb3f6f3 // fmin v19, v23, v19
+	WORD $0x4eb1f6f1 // fmin v17, v23, v17
+	FMOVQ 352(R14), F23
+	FMOVQ 512(R14), F21
+	VMOV V21.B16, V20.B16
+	WORD $0x4e37ce74 // fmla v20, v19, v23
+	WORD $0x4e37ce35 // fmla v21, v17, v23
+	FMOVQ 512(R14), F23
+	WORD $0x4eb7d692 // fsub v18, v20, v23
+	WORD $0x4eb7d6b7 // fsub v23, v21, v23
+	FMOVQ 384(R14), F16
+	WORD $0x4e30ce53 // fmla v19, v18, v16
+	WORD $0x4e30cef1 // fmla v17, v23, v16
+	FMOVQ 400(R14), F16
+	WORD $0x4e30ce53 // fmla v19, v18, v16
+	WORD $0x4e30cef1 // fmla v17, v23, v16
+	WORD $0x4f375694 // shl #23 v20, v20
+	WORD $0x4f3756b5 // shl #23 v21, v21
+	FMOVQ 416(R14), F16
+	FMOVQ 432(R14), F23
+	VMOV V23.B16, V18.B16
+	WORD $0x4e33ce12 // fmla v18, v16, v19
+	WORD $0x4e31ce17 // fmla v23, v16, v17
+	FMOVQ 448(R14), F16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e33ce5f // fmla v31, v18, v19
+	VMOV V31.B16, V18.B16
+	WORD $0x4e31cef0 // fmla v16, v23, v17
+	FMOVQ 464(R14), F23
+	VMOV V23.B16, V31.B16
+	WORD $0x4e33ce5f // fmla v31, v18, v19
+	VMOV V31.B16, V18.B16
+	WORD $0x4e31ce17 // fmla v23, v16, v17
+	FMOVQ 480(R14), F16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e33ce5f // fmla v31, v18, v19
+	VMOV V31.B16, V18.B16
+	WORD $0x4e31cef0 // fmla v16, v23, v17
+	WORD $0x6e33de77 // fmul v23, v19, v19
+	WORD $0x6e31de36 // fmul v22, v17, v17
+	WORD $0x4e37ce53 // fmla v19, v18, v23
+	WORD $0x4e36ce11 // fmla v17, v16, v22
+	FMOVQ 528(R14), F22
+	WORD $0x4eb6d690 // fsub v16, v20, v22
+	WORD $0x4eb6d6b6 // fsub v22, v21, v22
+	WORD $0x4e34ce70 // fmla v16, v19, v20
+	WORD $0x4e35ce36 // fmla v22, v17, v21
+	WORD $0x4e30d606 // fadd v6, v16, v16
+	WORD $0x4e36d6c7 // fadd v7, v22, v22
+	FMOVQ 496(R14), F22
+	WORD $0x4e28f6d0 // fmax v16, v22, v8
+	WORD $0x4e29f6d6 // fmax v22, v22, v9
+	FMOVQ 336(R14), F21
+	WORD $0x4eb0f6b0 // fmin v16, v21, v16
+	WORD $0x4eb6f6b6 // fmin v22, v21, v22
+	FMOVQ 352(R14), F21
+	FMOVQ 512(R14), F17
+	VMOV V17.B16, V20.B16
+	WORD $0x4e35ce14 // fmla v20, v16, v21
+	WORD $0x4e35ced1 // fmla v17, v22, v21
+	FMOVQ 512(R14), F21
+	WORD $0x4eb5d693 // fsub v19, v20, v21
+	WORD $0x4eb5d635 // fsub v21, v17, v21
+	FMOVQ 384(R14), F23
+	WORD $0x4e37ce70 // fmla v16, v19, v23
+	WORD $0x4e37ceb6 // fmla v22, v21, v23
+	FMOVQ 400(R14), F23
+	WORD $0x4e37ce70 // fmla v16, v19, v23
+	WORD $0x4e37ceb6 // fmla v22, v21, v23
+	WORD $0x4f375694 // shl #23 v20, v20
+	WORD $0x4f375631 // shl #23 v17, v17
+	FMOVQ 416(R14), F23
+	FMOVQ 432(R14), F21
+	VMOV V21.B16, V19.B16
+	WORD $0x4e30cef3 // fmla v19, v23, v16
+	WORD $0x4e36cef5 // fmla v21, v23, v22
+	FMOVQ 448(R14), F23
+	VMOV V23.B16, V31.B16
+	WORD $0x4e30ce7f // fmla v31, v19, v16
+	VMOV V31.B16, V19.B16
+	WORD $0x4e36ceb7 // fmla v23, v21, v22
+	FMOVQ 464(R14), F21
+	VMOV V21.B16, V31.B16
+	WORD $0x4e30ce7f // fmla v31, v19, v16
+	VMOV V31.B16, V19.B16
+	WORD $0x4e36cef5 // fmla v21, v23, v22
+	FMOVQ 480(R14), F23
+	VMOV V23.B16, V31.B16
+	WORD $0x4e30ce7f // fmla v31, v19, v16
+	VMOV V31.B16, V19.B16
+	WORD $0x4e36ceb7 // fmla v23, v21, v22
+	WORD $0x6e30de15 // fmul v21, v16, v16
+	WORD $0x6e36ded2 // fmul v18, v22, v22
+	WORD $0x4e35ce70 // fmla v16, v19, v21
+	WORD $0x4e32cef6 // fmla v22, v23, v18
+	FMOVQ 528(R14), F18
+	WORD $0x4eb2d697 // fsub v23, v20, v18
+	WORD $0x4eb2d632 // fsub v18, v17, v18
+	WORD $0x4e34ce17 // fmla v23, v16, v20
+	WORD $0x4e31ced2 // fmla v18, v22, v17
+	WORD $0x4e37d6e8 // fadd v8, v23, v23
+	WORD $0x4e32d649 // fadd v9, v18, v18
+	FMOVQ 496(R14), F18
+	WORD $0x4e2af657 // fmax v23, v18, v10
+	WORD $0x4e2bf652 // fmax v18, v18, v11
+	FMOVQ 336(R14), F17
+	WORD $0x4eb7f637 // fmin v23, v17, v23
+	WORD $0x4eb2f632 // fmin v18, v17, v18
+	FMOVQ 352(R14), F17
+	FMOVQ 512(R14), F22
+	VMOV V22.B16, V20.B16
+	WORD $0x4e31cef4 // fmla v20, v23, v17
+	WORD $0x4e31ce56 // fmla v22, v18, v17
+	FMOVQ 512(R14), F17
+	WORD $0x4eb1d690 // fsub v16, v20, v17
+	WORD $0x4eb1d6d1 // fsub v17, v22, v17
+	FMOVQ 384(R14), F21
+	WORD $0x4e35ce17 // fmla v23, v16, v21
+	WORD $0x4e35ce32 // fmla v18, v17, v21
+	FMOVQ 400(R14), F21
+	WORD $0x4e35ce17 // fmla v23, v16, v21
+	WORD $0x4e35ce32 // fmla v18, v17, v21
+	WORD $0x4f375694 // shl #23 v20, v20
+	WORD $0x4f3756d6 // shl #23 v22, v22
+	FMOVQ 416(R14), F21
+	FMOVQ 432(R14), F17
+	VMOV V17.B16, V16.B16
+	WORD $0x4e37ceb0 // fmla v16, v21, v23
+	WORD $0x4e32ceb1 // fmla v17, v21, v18
+	FMOVQ 448(R14), F21
+	VMOV V21.B16, V31.B16
+	WORD $0x4e37ce1f // fmla v31, v16, v23
+	VMOV V31.B16, V16.B16
+	WORD $0x4e32ce35 // fmla v21, v17, v18
+	FMOVQ 464(R14), F17
+	VMOV V17.B16, V31.B16
+	WORD $0x4e37ce1f // fmla v31, v16, v23
+	VMOV V31.B16, V16.B16
+	WORD $0x4e32ceb1 // fmla v17, v21, v18
+	FMOVQ 480(R14), F21
+	VMOV V21.B16, V31.B16
+	WORD $0x4e37ce1f // fmla v31, v16, v23
+	VMOV V31.B16, V16.B16
+	WORD $0x4e32ce35 // fmla v21, v17, v18
+	WORD $0x6e37def1 // fmul v17, v23, v23
+	WORD $0x6e32de53 // fmul v19, v18, v18
+	WORD $0x4e31ce17 // fmla v23, v16, v17
+	WORD $0x4e33ceb2 // fmla v18, v21, v19
+	FMOVQ 528(R14), F19
+	WORD $0x4eb3d695 // fsub v21, v20, v19
+	WORD $0x4eb3d6d3 // fsub v19, v22, v19
+	WORD $0x4e34cef5 // fmla v21, v23, v20
+	WORD $0x4e36ce53 // fmla v19, v18, v22
+	WORD $0x4e35d6aa // fadd v10, v21, v21
+	WORD $0x4e33d66b // fadd v11, v19, v19
+	FMOVQ 496(R14), F19
+	WORD $0x4e2cf675 // fmax v21, v19, v12
+	WORD $0x4e2df673 // fmax v19, v19, v13
+	FMOVQ 336(R14), F22
+	WORD $0x4eb5f6d5 // fmin v21, v22, v21
+	WORD $0x4eb3f6d3 // fmin v19, v22, v19
+	FMOVQ 352(R14), F22
+	FMOVQ 512(R14), F18
+	VMOV V18.B16, V20.B16
+	WORD $0x4e36ceb4 // fmla v20, v21, v22
+	WORD $0x4e36ce72 // fmla v18, v19, v22
+	FMOVQ 512(R14), F22
+	WORD $0x4eb6d697 // fsub v23, v20, v22
+	WORD $0x4eb6d656 // fsub v22, v18, v22
+	FMOVQ 384(R14), F17
+	WORD $0x4e31cef5 // fmla v21, v23, v17
+	WORD $0x4e31ced3 // fmla v19, v22, v17
+	FMOVQ 400(R14), F17
+	WORD $0x4e31cef5 // fmla v21, v23, v17
+	WORD $0x4e31ced3 // fmla v19, v22, v17
+	WORD $0x4f375694 // shl #23 v20, v20
+	WORD $0x4f375652 // shl #23 v18, v18
+	FMOVQ 416(R14), F17
+	FMOVQ 432(R14), F22
+	VMOV V22.B16, V23.B16
+	WORD $0x4e35ce37 // fmla v23, v17, v21
+	WORD $0x4e33ce36 // fmla v22, v17, v19
+	FMOVQ 448(R14), F17
+	VMOV V17.B16, V31.B16
+	WORD $0x4e35ceff // fmla v31, v23, v21
+	VMOV V31.B16, V23.B16
+	WORD $0x4e33ced1 // fmla v17, v22, v19
+	FMOVQ 464(R14), F22
+	VMOV V22.B16, V31.B16
+	WORD $0x4e35ceff // fmla v31, v23, v21
+	VMOV V31.B16, V23.B16
+	WORD $0x4e33ce36 // fmla v22, v17, v19
+	FMOVQ 480(R14), F17
+	VMOV V17.B16, V31.B16
+	WORD $0x4e35ceff // fmla v31, v23, v21
+	VMOV V31.B16, V23.B16
+	WORD $0x4e33ced1 // fmla v17, v22, v19
+	WORD $0x6e35deb6 // fmul v22, v21, v21
+	WORD $0x6e33de70 // fmul v16, v19, v19
+	WORD $0x4e36cef5 // fmla v21, v23, v22
+	WORD $0x4e30ce33 // fmla v19, v17, v16
+	FMOVQ 528(R14), F16
+	WORD $0x4eb0d691 // fsub v17, v20, v16
+	WORD $0x4eb0d650 // fsub v16, v18, v16
+	WORD $0x4e34ceb1 // fmla v17, v21, v20
+	WORD $0x4e32ce70 // fmla v16, v19, v18
+	WORD $0x4e31d62c // fadd v12, v17, v17
+	WORD $0x4e30d60d // fadd v13, v16, v16
+	FMOVQ 496(R14), F16
+	WORD $0x4e2ef611 // fmax v17, v16, v14
+	WORD $0x4e2ff610 // fmax v16, v16, v15
+	FMOVQ 336(R14), F18
+	WORD $0x4eb1f651 // fmin v17, v18, v17
+	WORD $0x4eb0f650 // fmin v16, v18, v16
+	FMOVQ 352(R14), F18
+	FMOVQ 512(R14), F19
+	VMOV V19.B16, V20.B16
+	WORD $0x4e32ce34 // fmla v20, v17, v18
+	WORD $0x4e32ce13 // fmla v19, v16, v18
+	FMOVQ 512(R14), F18
+	WORD $0x4eb2d695 // fsub v21, v20, v18
+	WORD $0x4eb2d672 // fsub v18, v19, v18
+	FMOVQ 384(R14), F22
+	WORD $0x4e36ceb1 // fmla v17, v21, v22
+	WORD $0x4e36ce50 // fmla v16, v18, v22
+	FMOVQ 400(R14), F22
+	WORD $0x4e36ceb1 // fmla v17, v21, v22
+	WORD $0x4e36ce50 // fmla v16, v18, v22
+	WORD $0x4f375694 // shl #23 v20, v20
+	WORD $0x4f375673 // shl #23 v19, v19
+	FMOVQ 416(R14), F22
+	FMOVQ 432(R14), F18
+	VMOV V18.B16, V21.B16
+	WORD $0x4e31ced5 // fmla v21, v22, v17
+	WORD $0x4e30ced2 // fmla v18, v22, v16
+	FMOVQ 448(R14), F22
+	VMOV V22.B16, V31.B16
+	WORD $0x4e31cebf // fmla v31, v21, v17
+	VMOV V31.B16, V21.B16
+	WORD $0x4e30ce56 // fmla v22, v18, v16
+	FMOVQ 464(R14), F18
+	VMOV V18.B16, V31.B16
+	WORD $0x4e31cebf // fmla v31, v21, v17
+	VMOV V31.B16, V21.B16
+	WORD $0x4e30ced2 // fmla v18, v22, v16
+	FMOVQ 480(R14), F22
+	VMOV V22.B16, V31.B16
+	WORD $0x4e31cebf // fmla v31, v21, v17
+	VMOV V31.B16, V21.B16
+	WORD $0x4e30ce56 // fmla v22, v18, v16
+	WORD $0x6e31de32 // fmul v18, v17, v17
+	WORD $0x6e30de17 // fmul v23, v16, v16
+	WORD $0x4e32ceb1 // fmla v17, v21, v18
+	WORD $0x4e37ced0 // fmla v16, v22, v23
+	FMOVQ 528(R14), F23
+	WORD $0x4eb7d696 // fsub v22, v20, v23
+	WORD $0x4eb7d677 // fsub v23, v19, v23
+	WORD $0x4e34ce36 // fmla v22, v17, v20
+	WORD $0x4e33ce17 // fmla v23, v16, v19
+	WORD $0x4e36d6ce // fadd v14, v22, v22
+	WORD $0x4e37d6ef // fadd v15, v23, v23
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLogBy16NEON()
+TEXT ·onLogBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 544(R14), F16
+	FMOVQ 560(R14), F17
+	WORD $0x6e31dc12 // fmul v18, v0, v17
+	WORD $0x6e31dc31 // fmul v17, v1, v17
+	WORD $0x6ea0e61f // fcmgt v31, v16, v0
+	WORD $0x6e601e5f // bsl v31, v18, v0
+	VMOV V31.B16, V18.B16
+	WORD $0x6ea1e61f // fcmgt v31, v16, v1
+	WORD $0x6e611e3f // bsl v31, v17, v1
+	VMOV V31.B16, V17.B16
+	FMOVQ 576(R14), F16
+	WORD $0x6eb08653 // sub v19, v18, v16
+	WORD $0x6eb08630 // sub v16, v17, v16
+	WORD $0x4f290673 // sshr #23 v19, v19
+	WORD $0x4f290610 // sshr #23 v16, v16
+	WORD $0x4f375674 // shl #23 v20, v19
+	WORD $0x4f375615 // shl #23 v21, v16
+	WORD $0x6eb48654 // sub v20, v18, v20
+	WORD $0x6eb58635 // sub v21, v17, v21
+	FMOVQ 224(R14), F17
+	WORD $0x4eb1d694 // fsub v20, v20, v17
+	WORD $0x4eb1d6b1 // fsub v17, v21, v17
+	WORD $0x4e21da73 // scvtf v19, v19
+	WORD $0x4e21da10 // scvtf v16, v16
+	FMOVQ 544(R14), F21
+	FMOVQ 592(R14), F18
+	WORD $0x4eb2d676 // fsub v22, v19, v18
+	WORD $0x4eb2d612 // fsub v18, v16, v18
+	WORD $0x6ea0e6bf // fcmgt v31, v21, v0
+	WORD $0x6e731edf // bsl v31, v22, v19
+	VMOV V31.B16, V19.B16
+	WORD $0x6ea1e6bf // fcmgt v31, v21, v1
+	WORD $0x6e701e5f // bsl v31, v18, v16
+	VMOV V31.B16, V16.B16
+	FMOVQ 608(R14), F18
+	WORD $0x4e32d695 // fadd v21, v20, v18
+	WORD $0x4e32d632 // fadd v18, v17, v18
+	WORD $0x6e35fe95 // fdiv v21, v20, v21
+	WORD $0x6e32fe32 // fdiv v18, v17, v18
+	WORD $0x6e35deb6 // fmul v22, v21, v21
+	WORD $0x6e32de57 // fmul v23, v18, v18
+	FMOVQ 624(R14), F24
+	FMOVQ 640(R14), F25
+	VMOV V25.B16, V26.B16
+	WORD $0x4e36cf1a // fmla v26, v24, v22
+	WORD $0x4e37cf19 // fmla v25, v24, v23
+	FMOVQ 656(R14), F24
+	VMOV V24.B16, V31.B16
+	WORD $0x4e36cf5f // fmla v31, v26, v22
+	VMOV V31.B16, V26.B16
+	WORD $0x4e37cf38 // fmla v24, v25, v23
+	FMOVQ 672(R14), F25
+	VMOV V25.B16, V31.B16
+	WORD $0x4e36cf5f // fmla v31, v26, v22
+	VMOV V31.B16, V26.B16
+	WORD $0x4e37cf19 // fmla v25, v24, v23
+	WORD $0x6e3adeda // fmul v26, v22, v26
+	WORD $0x6e39def9 // fmul v25, v23, v25
+	WORD $0x4eb4d75a // fsub v26, v26, v20
+	WORD $0x4eb1d739 // fsub v25, v25, v17
+	WORD $0x4e3aceb4 // fmla v20, v21, v26
+	WORD $0x4e39ce51 // fmla v17, v18, v25
+	FMOVQ 688(R14), F25
+	FMOVQ 704(R14), F18
+	WORD $0x4e32ce74 // fmla v20, v19, v18
+	WORD $0x4e32ce11 // fmla v17, v16, v18
+	WORD $0x4e39ce74 // fmla v20, v19, v25
+	WORD $0x4e39ce11 // fmla v17, v16, v25
+	FMOVQ 720(R14), F25
+	WORD $0x6ea0e73f // fcmgt v31, v25, v0
+	WORD $0x6e601e9f // bsl v31, v20, v0
+	VMOV V31.B16, V20.B16
+	WORD $0x6ea1e73f // fcmgt v31, v25, v1
+	WORD $0x6e611e3f // bsl v31, v17, v1
+	VMOV V31.B16, V17.B16
+	VMOVI $0, V25.B16
+	FMOVQ 736(R14), F16
+	WORD $0x6ea0e73f // fcmgt v31, v25, v0
+	WORD $0x6e741e1f // bsl v31, v16, v20
+	VMOV V31.B16, V20.B16
+	WORD $0x6ea1e73f // fcmgt v31, v25, v1
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V17.B16
+	VMOVI $0, V16.B16
+	FMOVQ 752(R14), F25
+	WORD $0x4e20e61f // fcmeq v31, v16, v0
+	WORD $0x6e741f3f // bsl v31, v25, v20
+	VMOV V31.B16, V0.B16
+	WORD $0x4e21e61f // fcmeq v31, v16, v1
+	WORD $0x6e711f3f // bsl v31, v25, v17
+	VMOV V31.B16, V1.B16
+	FMOVQ 544(R14), F17
+	FMOVQ 560(R14), F25
+	WORD $0x6e39dc50 // fmul v16, v2, v25
+	WORD $0x6e39dc79 // fmul v25, v3, v25
+	WORD $0x6ea2e63f // fcmgt v31, v17, v2
+	WORD $0x6e621e1f // bsl v31, v16, v2
+	VMOV V31.B16, V16.B16
+	WORD $0x6ea3e63f // fcmgt v31, v17, v3
+	WORD $0x6e631f3f // bsl v31, v25, v3
+	VMOV V31.B16, V25.B16
+	FMOVQ 576(R14), F17
+	WORD $0x6eb18614 // sub v20, v16, v17
+	WORD $0x6eb18731 // sub v17, v25, v17
+	WORD $0x4f290694 // sshr #23 v20, v20
+	WORD $0x4f290631 // sshr #23 v17, v17
+	WORD $0x4f375693 // shl #23 v19, v20
+	WORD $0x4f375632 // shl #23 v18, v17
+	WORD $0x6eb38613 // sub v19, v16, v19
+	WORD $0x6eb28732 // sub v18, v25, v18
+	FMOVQ 224(R14), F25
+	WORD $0x4eb9d673 // fsub v19, v19, v25
+	WORD $0x4eb9d659 // fsub v25, v18, v25
+	WORD $0x4e21da94 // scvtf v20, v20
+	WORD $0x4e21da31 // scvtf v17, v17
+	FMOVQ 544(R14), F18
+	FMOVQ 592(R14), F16
+	WORD $0x4eb0d69a // fsub v26, v20, v16
+	WORD $0x4eb0d630 // fsub v16, v17, v16
+	WORD $0x6ea2e65f // fcmgt v31, v18, v2
+	WORD $0x6e741f5f // bsl v31, v26, v20
+	VMOV V31.B16, V20.B16
+	WORD $0x6ea3e65f // fcmgt v31, v18, v3
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V17.B16
+	FMOVQ 608(R14), F16
+	WORD $0x4e30d672 // fadd v18, v19, v16
+	WORD $0x4e30d730 // fadd v16, v25, v16
+	WORD $0x6e32fe72 // fdiv v18, v19, v18
+	WORD $0x6e30ff30 // fdiv v16, v25, v16
+	WORD $0x6e32de5a // fmul v26, v18, v18
+	WORD $0x6e30de15 // fmul v21, v16, v16
+	FMOVQ 624(R14), F23
+	FMOVQ 640(R14), F22
+	VMOV V22.B16, V24.B16
+	WORD $0x4e3acef8 // fmla v24, v23, v26
+	WORD $0x4e35cef6 // fmla v22, v23, v21
+	FMOVQ 656(R14), F23
+	VMOV V23.B16, V31.B16
+	WORD $0x4e3acf1f // fmla v31, v24, v26
+	VMOV V31.B16, V24.B16
+	WORD $0x4e35ced7 // fmla v23, v22, v21
+	FMOVQ 672(R14), F22
+	VMOV V22.B16, V31.B16
+	WORD $0x4e3acf1f // fmla v31, v24, v26
+	VMOV V31.B16, V24.B16
+	WORD $0x4e35cef6 // fmla v22, v23, v21
+	WORD $0x6e38df58 // fmul v24, v26, v24
+	WORD $0x6e36deb6 // fmul v22, v21, v22
+	WORD $0x4eb3d718 // fsub v24, v24, v19
+	WORD $0x4eb9d6d6 // fsub v22, v22, v25
+	WORD $0x4e38ce53 // fmla v19, v18, v24
+	WORD $0x4e36ce19 // fmla v25, v16, v22
+	FMOVQ 688(R14), F22
+	FMOVQ 704(R14), F16
+	WORD $0x4e30ce93 // fmla v19, v20, v16
+	WORD $0x4e30ce39 // fmla v25, v17, v16
+	WORD $0x4e36ce93 // fmla v19, v20, v22
+	WORD $0x4e36ce39 // fmla v25, v17, v22
+	FMOVQ 720(R14), F22
+	WORD $0x6ea2e6df // fcmgt v31, v22, v2
+	WORD $0x6e621e7f // bsl v31, v19, v2
+	VMOV V31.B16, V19.B16
+	WORD $0x6ea3e6df // fcmgt v31, v22, v3
+	WORD $0x6e631f3f // bsl v31, v25, v3
+	VMOV V31.B16, V25.B16
+	VMOVI $0, V22.B16
+	FMOVQ 736(R14), F17
+	WORD $0x6ea2e6df // fcmgt v31, v22, v2
+	WORD $0x6e731e3f // bsl v31, v17, v19
+	VMOV V31.B16, V19.B16
+	WORD $0x6ea3e6df // fcmgt v31, v22, v3
+	WORD $0x6e791e3f // bsl v31, v17, v25
+	VMOV V31.B16, V25.B16
+	VMOVI $0, V17.B16
+	FMOVQ 752(R14), F22
+	WORD $0x4e22e63f // fcmeq v31, v17, v2
+	WORD $0x6e731edf // bsl v31, v22, v19
+	VMOV V31.B16, V2.B16
+	WORD $0x4e23e63f // fcmeq v31, v17, v3
+	WORD $0x6e791edf // bsl v31, v22, v25
+	VMOV V31.B16, V3.B16
+	FMOVQ 544(R14), F25
+	FMOVQ 560(R14), F22
+	WORD $0x6e36dc91 // fmul v17, v4, v22
+	WORD $0x6e36dcb6 // fmul v22, v5, v22
+	WORD $0x6ea4e73f // fcmgt v31, v25, v4
+	WORD $0x6e641e3f // bsl v31, v17, v4
+	VMOV V31.B16, V17.B16
+	WORD $0x6ea5e73f // fcmgt v31, v25, v5
+	WORD $0x6e651edf // bsl v31, v22, v5
+	VMOV V31.B16, V22.B16
+	FMOVQ 576(R14), F25
+	WORD $0x6eb98633 // sub v19, v17, v25
+	WORD $0x6eb986d9 // sub v25, v22, v25
+	WORD $0x4f290673 // sshr #23 v19, v19
+	WORD $0x4f290739 // sshr #23 v25, v25
+	WORD $0x4f375674 // shl #23 v20, v19
+	WORD $0x4f375730 // shl #23 v16, v25
+	WORD $0x6eb48634 // sub v20, v17, v20
+	WORD $0x6eb086d0 // sub v16, v22, v16
+	FMOVQ 224(R14), F22
+	WORD $0x4eb6d694 // fsub v20, v20, v22
+	WORD $0x4eb6d616 // fsub v22, v16, v22
+	WORD $0x4e21da73 // scvtf v19, v19
+	WORD $0x4e21db39 // scvtf v25, v25
+	FMOVQ 544(R14), F16
+	FMOVQ 592(R14), F17
+	WORD $0x4eb1d678 // fsub v24, v19, v17
+	WORD $0x4eb1d731 // fsub v17, v25, v17
+	WORD $0x6ea4e61f // fcmgt v31, v16, v4
+	WORD $0x6e731f1f // bsl v31, v24, v19
+	VMOV V31.B16, V19.B16
+	WORD $0x6ea5e61f // fcmgt v31, v16, v5
+	WORD $0x6e791e3f // bsl v31, v17, v25
+	VMOV V31.B16, V25.B16
+	FMOVQ 608(R14), F17
+	WORD $0x4e31d690 // fadd v16, v20, v17
+	WORD $0x4e31d6d1 // fadd v17, v22, v17
+	WORD $0x6e30fe90 // fdiv v16, v20, v16
+	WORD $0x6e31fed1 // fdiv v17, v22, v17
+	WORD $0x6e30de18 // fmul v24, v16, v16
+	WORD $0x6e31de32 // fmul v18, v17, v17
+	FMOVQ 624(R14), F21
+	FMOVQ 640(R14), F26
+	VMOV V26.B16, V23.B16
+	WORD $0x4e38ceb7 // fmla v23, v21, v24
+	WORD $0x4e32ceba // fmla v26, v21, v18
+	FMOVQ 656(R14), F21
+	VMOV V21.B16, V31.B16
+	WORD $0x4e38ceff // fmla v31, v23, v24
+	VMOV V31.B16, V23.B16
+	WORD $0x4e32cf55 // fmla v21, v26, v18
+	FMOVQ 672(R14), F26
+	VMOV V26.B16, V31.B16
+	WORD $0x4e38ceff // fmla v31, v23, v24
+	VMOV V31.B16, V23.B16
+	WORD $0x4e32ceba // fmla v26, v21, v18
+	WORD $0x6e37df17 // fmul v23, v24, v23
+	WORD $0x6e3ade5a // fmul v26, v18, v26
+	WORD $0x4eb4d6f7 // fsub v23, v23, v20
+	WORD $0x4eb6d75a // fsub v26, v26, v22
+	WORD $0x4e37ce14 // fmla v20, v16, v23
+	WORD $0x4e3ace36 // fmla v22, v17, v26
+	FMOVQ 688(R14), F26
+	FMOVQ 704(R14), F17
+	WORD $0x4e31ce74 // fmla v20, v19, v17
+	WORD $0x4e31cf36 // fmla v22, v25, v17
+	WORD $0x4e3ace74 // fmla v20, v19, v26
+	WORD $0x4e3acf36 // fmla v22, v25, v26
+	FMOVQ 720(R14), F26
+	WORD $0x6ea4e75f // fcmgt v31, v26, v4
+	WORD $0x6e641e9f // bsl v31, v20, v4
+	VMOV V31.B16, V20.B16
+	WORD $0x6ea5e75f // fcmgt v31, v26, v5
+	WORD $0x6e651edf // bsl v31, v22, v5
+	VMOV V31.B16, V22.B16
+	VMOVI $0, V26.B16
+	FMOVQ 736(R14), F25
+	WORD $0x6ea4e75f // fcmgt v31, v26, v4
+	WORD $0x6e741f3f // bsl v31, v25, v20
+	VMOV V31.B16, V20.B16
+	WORD $0x6ea5e75f // fcmgt v31, v26, v5
+	WORD $0x6e761f3f // bsl v31, v25, v22
+	VMOV V31.B16, V22.B16
+	VMOVI $0, V25.B16
+	FMOVQ 752(R14), F26
+	WORD $0x4e24e73f // fcmeq v31, v25, v4
+	WORD $0x6e741f5f // bsl v31, v26, v20
+	VMOV V31.B16, V4.B16
+	WORD $0x4e25e73f // fcmeq v31, v25, v5
+	WORD $0x6e761f5f // bsl v31, v26, v22
+	VMOV V31.B16, V5.B16
+	FMOVQ 544(R14), F22
+	FMOVQ 560(R14), F26
+	WORD $0x6e3adcd9 // fmul v25, v6, v26
+	WORD $0x6e3adcfa // fmul v26, v7, v26
+	WORD $0x6ea6e6df // fcmgt v31, v22, v6
+	WORD $0x6e661f3f // bsl v31, v25, v6
+	VMOV V31.B16, V25.B16
+	WORD $0x6ea7e6df // fcmgt v31, v22, v7
+	WORD $0x6e671f5f // bsl v31, v26, v7
+	VMOV V31.B16, V26.B16
+	FMOVQ 576(R14), F22
+	WORD $0x6eb68734 // sub v20, v25, v22
+	WORD $0x6eb68756 // sub v22, v26, v22
+	WORD $0x4f290694 // sshr #23 v20, v20
+	WORD $0x4f2906d6 // sshr #23 v22, v22
+	WORD $0x4f375693 // shl #23 v19, v20
+	WORD $0x4f3756d1 // shl #23 v17, v22
+	WORD $0x6eb38733 // sub v19, v25, v19
+	WORD $0x6eb18751 // sub v17, v26, v17
+	FMOVQ 224(R14), F26
+	WORD $0x4ebad673 // fsub v19, v19, v26
+	WORD $0x4ebad63a // fsub v26, v17, v26
+	WORD $0x4e21da94 // scvtf v20, v20
+	WORD $0x4e21dad6 // scvtf v22, v22
+	FMOVQ 544(R14), F17
+	FMOVQ 592(R14), F25
+	WORD $0x4eb9d697 // fsub v23, v20, v25
+	WORD $0x4eb9d6d9 // fsub v25, v22, v25
+	WORD $0x6ea6e63f // fcmgt v31, v17, v6
+	WORD $0x6e741eff // bsl v31, v23, v20
+	VMOV V31.B16, V20.B16
+	WORD $0x6ea7e63f // fcmgt v31, v17, v7
+	WORD $0x6e761f3f // bsl v31, v25, v22
+	VMOV V31.B16, V22.B16
+	FMOVQ 608(R14), F25
+	WORD $0x4e39d671 // fadd v17, v19, v25
+	WORD $0x4e39d759 // fadd v25, v26, v25
+	WORD $0x6e31fe71 // fdiv v17, v19, v17
+	WORD $0x6e39ff59 // fdiv v25, v26, v25
+	WORD $0x6e31de37 // fmul v23, v17, v17
+	WORD $0x6e39df30 // fmul v16, v25, v25
+	FMOVQ 624(R14), F18
+	FMOVQ 640(R14), F24
+	VMOV V24.B16, V21.B16
+	WORD $0x4e37ce55 // fmla v21, v18, v23
+	WORD $0x4e30ce58 // fmla v24, v18, v16
+	FMOVQ 656(R14), F18
+	VMOV V18.B16, V31.B16
+	WORD $0x4e37cebf // fmla v31, v21, v23
+	VMOV V31.B16, V21.B16
+	WORD $0x4e30cf12 // fmla v18, v24, v16
+	FMOVQ 672(R14), F24
+	VMOV V24.B16, V31.B16
+	WORD $0x4e37cebf // fmla v31, v21, v23
+	VMOV V31.B16, V21.B16
+	WORD $0x4e30ce58 // fmla v24, v18, v16
+	WORD $0x6e35def5 // fmul v21, v23, v21
+	WORD $0x6e38de18 // fmul v24, v16, v24
+	WORD $0x4eb3d6b5 // fsub v21, v21, v19
+	WORD $0x4ebad718 // fsub v24, v24, v26
+	WORD $0x4e35ce33 // fmla v19, v17, v21
+	WORD $0x4e38cf3a // fmla v26, v25, v24
+	FMOVQ 688(R14), F24
+	FMOVQ 704(R14), F25
+	WORD $0x4e39ce93 // fmla v19, v20, v25
+	WORD $0x4e39ceda // fmla v26, v22, v25
+	WORD $0x4e38ce93 // fmla v19, v20, v24
+	WORD $0x4e38ceda // fmla v26, v22, v24
+	FMOVQ 720(R14), F24
+	WORD $0x6ea6e71f // fcmgt v31, v24, v6
+	WORD $0x6e661e7f // bsl v31, v19, v6
+	VMOV V31.B16, V19.B16
+	WORD $0x6ea7e71f // fcmgt v31, v24, v7
+	WORD $0x6e671f5f // bsl v31, v26, v7
+	VMOV V31.B16, V26.B16
+	VMOVI $0, V24.B16
+	FMOVQ 736(R14), F22
+	WORD $0x6ea6e71f // fcmgt v31, v24, v6
+	WORD $0x6e731edf // bsl v31, v22, v19
+	VMOV V31.B16, V19.B16
+	WORD $0x6ea7e71f // fcmgt v31, v24, v7
+	WORD $0x6e7a1edf // bsl v31, v22, v26
+	VMOV V31.B16, V26.B16
+	VMOVI $0, V22.B16
+	FMOVQ 752(R14), F24
+	WORD $0x4e26e6df // fcmeq v31, v22, v6
+	WORD $0x6e731f1f // bsl v31, v24, v19
+	VMOV V31.B16, V6.B16
+	WORD $0x4e27e6df // fcmeq v31, v22, v7
+	WORD $0x6e7a1f1f // bsl v31, v24, v26
+	VMOV V31.B16, V7.B16
+	FMOVQ 544(R14), F26
+	FMOVQ 560(R14), F24
+	WORD $0x6e38dd16 // fmul v22, v8, v24
+	WORD $0x6e38dd38 // fmul v24, v9, v24
+	WORD $0x6ea8e75f // fcmgt v31, v26, v8
+	WORD $0x6e681edf // bsl v31, v22, v8
+	VMOV V31.B16, V22.B16
+	WORD $0x6ea9e75f // fcmgt v31, v26, v9
+	WORD $0x6e691f1f // bsl v31, v24, v9
+	VMOV V31.B16, V24.B16
+	FMOVQ 576(R14), F26
+	WORD $0x6eba86d3 // sub v19, v22, v26
+	WORD $0x6eba871a // sub v26, v24, v26
+	WORD $0x4f290673 // sshr #23 v19, v19
+	WORD $0x4f29075a // sshr #23 v26, v26
+	WORD $0x4f375674 // shl #23 v20, v19
+	WORD $0x4f375759 // shl #23 v25, v26
+	WORD $0x6eb486d4 // sub v20, v22, v20
+	WORD $0x6eb98719 // sub v25, v24, v25
+	FMOVQ 224(R14), F24
+	WORD $0x4eb8d694 // fsub v20, v20, v24
+	WORD $0x4eb8d738 // fsub v24, v25, v24
+	WORD $0x4e21da73 // scvtf v19, v19
+	WORD $0x4e21db5a // scvtf v26, v26
+	FMOVQ 544(R14), F25
+	FMOVQ 592(R14), F22
+	WORD $0x4eb6d675 // fsub v21, v19, v22
+	WORD $0x4eb6d756 // fsub v22, v26, v22
+	WORD $0x6ea8e73f // fcmgt v31, v25, v8
+	WORD $0x6e731ebf // bsl v31, v21, v19
+	VMOV V31.B16, V19.B16
+	WORD $0x6ea9e73f // fcmgt v31, v25, v9
+	WORD $0x6e7a1edf // bsl v31, v22, v26
+	VMOV V31.B16, V26.B16
+	FMOVQ 608(R14), F22
+	WORD $0x4e36d699 // fadd v25, v20, v22
+	WORD $0x4e36d716 // fadd v22, v24, v22
+	WORD $0x6e39fe99 // fdiv v25, v20, v25
+	WORD $0x6e36ff16 // fdiv v22, v24, v22
+	WORD $0x6e39df35 // fmul v21, v25, v25
+	WORD $0x6e36ded1 // fmul v17, v22, v22
+	FMOVQ 624(R14), F16
+	FMOVQ 640(R14), F23
+	VMOV V23.B16, V18.B16
+	WORD $0x4e35ce12 // fmla v18, v16, v21
+	WORD $0x4e31ce17 // fmla v23, v16, v17
+	FMOVQ 656(R14), F16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e35ce5f // fmla v31, v18, v21
+	VMOV V31.B16, V18.B16
+	WORD $0x4e31cef0 // fmla v16, v23, v17
+	FMOVQ 672(R14), F23
+	VMOV V23.B16, V31.B16
+	WORD $0x4e35ce5f // fmla v31, v18, v21
+	VMOV V31.B16, V18.B16
+	WORD $0x4e31ce17 // fmla v23, v16, v17
+	WORD $0x6e32deb2 // fmul v18, v21, v18
+	WORD $0x6e37de37 // fmul v23, v17, v23
+	WORD $0x4eb4d652 // fsub v18, v18, v20
+	WORD $0x4eb8d6f7 // fsub v23, v23, v24
+	WORD $0x4e32cf34 // fmla v20, v25, v18
+	WORD $0x4e37ced8 // fmla v24, v22, v23
+	FMOVQ 688(R14), F23
+	FMOVQ 704(R14), F22
+	WORD $0x4e36ce74 // fmla v20, v19, v22
+	WORD $0x4e36cf58 // fmla v24, v26, v22
+	WORD $0x4e37ce74 // fmla v20, v19, v23
+	WORD $0x4e37cf58 // fmla v24, v26, v23
+	FMOVQ 720(R14), F23
+	WORD $0x6ea8e6ff // fcmgt v31, v23, v8
+	WORD $0x6e681e9f // bsl v31, v20, v8
+	VMOV V31.B16, V20.B16
+	WORD $0x6ea9e6ff // fcmgt v31, v23, v9
+	WORD $0x6e691f1f // bsl v31, v24, v9
+	VMOV V31.B16, V24.B16
+	VMOVI $0, V23.B16
+	FMOVQ 736(R14), F26
+	WORD $0x6ea8e6ff // fcmgt v31, v23, v8
+	WORD $0x6e741f5f // bsl v31, v26, v20
+	VMOV V31.B16, V20.B16
+	WORD $0x6ea9e6ff // fcmgt v31, v23, v9
+	WORD $0x6e781f5f // bsl v31, v26, v24
+	VMOV V31.B16, V24.B16
+	VMOVI $0, V26.B16
+	FMOVQ 752(R14), F23
+	WORD $0x4e28e75f // fcmeq v31, v26, v8
+	WORD $0x6e741eff // bsl v31, v23, v20
+	VMOV V31.B16, V8.B16
+	WORD $0x4e29e75f // fcmeq v31, v26, v9
+	WORD $0x6e781eff // bsl v31, v23, v24
+	VMOV V31.B16, V9.B16
+	FMOVQ 544(R14), F24
+	FMOVQ 560(R14), F23
+	WORD $0x6e37dd5a // fmul v26, v10, v23
+	WORD $0x6e37dd77 // fmul v23, v11, v23
+	WORD $0x6eaae71f // fcmgt v31, v24, v10
+	WORD $0x6e6a1f5f // bsl v31, v26, v10
+	VMOV V31.B16, V26.B16
+	WORD $0x6eabe71f // fcmgt v31, v24, v11
+	WORD $0x6e6b1eff // bsl v31, v23, v11
+	VMOV V31.B16, V23.B16
+	FMOVQ 576(R14), F24
+	WORD $0x6eb88754 // sub v20, v26, v24
+	WORD $0x6eb886f8 // sub v24, v23, v24
+	WORD $0x4f290694 // sshr #23 v20, v20
+	WORD $0x4f290718 // sshr #23 v24, v24
+	WORD $0x4f375693 // shl #23 v19, v20
+	WORD $0x4f375716 // shl #23 v22, v24
+	WORD $0x6eb38753 // sub v19, v26, v19
+	WORD $0x6eb686f6 // sub v22, v23, v22
+	FMOVQ 224(R14), F23
+	WORD $0x4eb7d673 // fsub v19, v19, v23
+	WORD $0x4eb7d6d7 // fsub v23, v22, v23
+	WORD $0x4e21da94 // scvtf v20, v20
+	WORD $0x4e21db18 // scvtf v24, v24
+	FMOVQ 544(R14), F22
+	FMOVQ 592(R14), F26
+	WORD $0x4ebad692 // fsub v18, v20, v26
+	WORD $0x4ebad71a // fsub v26, v24, v26
+	WORD $0x6eaae6df // fcmgt v31, v22, v10
+	WORD $0x6e741e5f // bsl v31, v18, v20
+	VMOV V31.B16, V20.B16
+	WORD $0x6eabe6df // fcmgt v31, v22, v11
+	WORD $0x6e781f5f // bsl v31, v26, v24
+	VMOV V31.B16, V24.B16
+	FMOVQ 608(R14), F26
+	WORD $0x4e3ad676 // fadd v22, v19, v26
+	WORD $0x4e3ad6fa // fadd v26, v23, v26
+	WORD $0x6e36fe76 // fdiv v22, v19, v22
+	WORD $0x6e3afefa // fdiv v26, v23, v26
+	WORD $0x6e36ded2 // fmul v18, v22, v22
+	WORD $0x6e3adf59 // fmul v25, v26, v26
+	FMOVQ 624(R14), F17
+	FMOVQ 640(R14), F21
+	VMOV V21.B16, V16.B16
+	WORD $0x4e32ce30 // fmla v16, v17, v18
+	WORD $0x4e39ce35 // fmla v21, v17, v25
+	FMOVQ 656(R14), F17
+	VMOV V17.B16, V31.B16
+	WORD $0x4e32ce1f // fmla v31, v16, v18
+	VMOV V31.B16, V16.B16
+	WORD $0x4e39ceb1 // fmla v17, v21, v25
+	FMOVQ 672(R14), F21
+	VMOV V21.B16, V31.B16
+	WORD $0x4e32ce1f // fmla v31, v16, v18
+	VMOV V31.B16, V16.B16
+	WORD $0x4e39ce35 // fmla v21, v17, v25
+	WORD $0x6e30de50 // fmul v16, v18, v16
+	WORD $0x6e35df35 // fmul v21, v25, v21
+	WORD $0x4eb3d610 // fsub v16, v16, v19
+	WORD $0x4eb7d6b5 // fsub v21, v21, v23
+	WORD $0x4e30ced3 // fmla v19, v22, v16
+	WORD $0x4e35cf57 // fmla v23, v26, v21
+	FMOVQ 688(R14), F21
+	FMOVQ 704(R14), F26
+	WORD $0x4e3ace93 // fmla v19, v20, v26
+	WORD $0x4e3acf17 // fmla v23, v24, v26
+	WORD $0x4e35ce93 // fmla v19, v20, v21
+	WORD $0x4e35cf17 // fmla v23, v24, v21
+	FMOVQ 720(R14), F21
+	WORD $0x6eaae6bf // fcmgt v31, v21, v10
+	WORD $0x6e6a1e7f // bsl v31, v19, v10
+	VMOV V31.B16, V19.B16
+	WORD $0x6eabe6bf // fcmgt v31, v21, v11
+	WORD $0x6e6b1eff // bsl v31, v23, v11
+	VMOV V31.B16, V23.B16
+	VMOVI $0, V21.B16
+	FMOVQ 736(R14), F24
+	WORD $0x6eaae6bf // fcmgt v31, v21, v10
+	WORD $0x6e731f1f // bsl v31, v24, v19
+	VMOV V31.B16, V19.B16
+	WORD $0x6eabe6bf // fcmgt v31, v21, v11
+	WORD $0x6e771f1f // bsl v31, v24, v23
+	VMOV V31.B16, V23.B16
+	VMOVI $0, V24.B16
+	FMOVQ 752(R14), F21
+	WORD $0x4e2ae71f // fcmeq v31, v24, v10
+	WORD $0x6e731ebf // bsl v31, v21, v19
+	VMOV V31.B16, V10.B16
+	WORD $0x4e2be71f // fcmeq v31, v24, v11
+	WORD $0x6e771ebf // bsl v31, v21, v23
+	VMOV V31.B16, V11.B16
+	FMOVQ 544(R14), F23
+	FMOVQ 560(R14), F21
+	WORD $0x6e35dd98 // fmul v24, v12, v21
+	WORD $0x6e35ddb5 // fmul v21, v13, v21
+	WORD $0x6eace6ff // fcmgt v31, v23, v12
+	WORD $0x6e6c1f1f // bsl v31, v24, v12
+	VMOV V31.B16, V24.B16
+	WORD $0x6eade6ff // fcmgt v31, v23, v13
+	WORD $0x6e6d1ebf // bsl v31, v21, v13
+	VMOV V31.B16, V21.B16
+	FMOVQ 576(R14), F23
+	WORD $0x6eb78713 // sub v19, v24, v23
+	WORD $0x6eb786b7 // sub v23, v21, v23
+	WORD $0x4f290673 // sshr #23 v19, v19
+	WORD $0x4f2906f7 // sshr #23 v23, v23
+	WORD $0x4f375674 // shl #23 v20, v19
+	WORD $0x4f3756fa // shl #23 v26, v23
+	WORD $0x6eb48714 // sub v20, v24, v20
+	WORD $0x6eba86ba // sub v26, v21, v26
+	FMOVQ 224(R14), F21
+	WORD $0x4eb5d694 // fsub v20, v20, v21
+	WORD $0x4eb5d755 // fsub v21, v26, v21
+	WORD $0x4e21da73 // scvtf v19, v19
+	WORD $0x4e21daf7 // scvtf v23, v23
+	FMOVQ 544(R14), F26
+	FMOVQ 592(R14), F24
+	WORD $0x4eb8d670 // fsub v16, v19, v24
+	WORD $0x4eb8d6f8 // fsub v24, v23, v24
+	WORD $0x6eace75f // fcmgt v31, v26, v12
+	WORD $0x6e731e1f // bsl v31, v16, v19
+	VMOV V31.B16, V19.B16
+	WORD $0x6eade75f // fcmgt v31, v26, v13
+	WORD $0x6e771f1f // bsl v31, v24, v23
+	VMOV V31.B16, V23.B16
+	FMOVQ 608(R14), F24
+	WORD $0x4e38d69a // fadd v26, v20, v24
+	WORD $0x4e38d6b8 // fadd v24, v21, v24
+	WORD $0x6e3afe9a // fdiv v26, v20, v26
+	WORD $0x6e38feb8 // fdiv v24, v21, v24
+	WORD $0x6e3adf50 // fmul v16, v26, v26
+	WORD $0x6e38df16 // fmul v22, v24, v24
+	FMOVQ 624(R14), F25
+	FMOVQ 640(R14), F18
+	VMOV V18.B16, V17.B16
+	WORD $0x4e30cf31 // fmla v17, v25, v16
+	WORD $0x4e36cf32 // fmla v18, v25, v22
+	FMOVQ 656(R14), F25
+	VMOV V25.B16, V31.B16
+	WORD $0x4e30ce3f // fmla v31, v17, v16
+	VMOV V31.B16, V17.B16
+	WORD $0x4e36ce59 // fmla v25, v18, v22
+	FMOVQ 672(R14), F18
+	VMOV V18.B16, V31.B16
+	WORD $0x4e30ce3f // fmla v31, v17, v16
+	VMOV V31.B16, V17.B16
+	WORD $0x4e36cf32 // fmla v18, v25, v22
+	WORD $0x6e31de11 // fmul v17, v16, v17
+	WORD $0x6e32ded2 // fmul v18, v22, v18
+	WORD $0x4eb4d631 // fsub v17, v17, v20
+	WORD $0x4eb5d652 // fsub v18, v18, v21
+	WORD $0x4e31cf54 // fmla v20, v26, v17
+	WORD $0x4e32cf15 // fmla v21, v24, v18
+	FMOVQ 688(R14), F18
+	FMOVQ 704(R14), F24
+	WORD $0x4e38ce74 // fmla v20, v19, v24
+	WORD $0x4e38cef5 // fmla v21, v23, v24
+	WORD $0x4e32ce74 // fmla v20, v19, v18
+	WORD $0x4e32cef5 // fmla v21, v23, v18
+	FMOVQ 720(R14), F18
+	WORD $0x6eace65f // fcmgt v31, v18, v12
+	WORD $0x6e6c1e9f // bsl v31, v20, v12
+	VMOV V31.B16, V20.B16
+	WORD $0x6eade65f // fcmgt v31, v18, v13
+	WORD $0x6e6d1ebf // bsl v31, v21, v13
+	VMOV V31.B16, V21.B16
+	VMOVI $0, V18.B16
+	FMOVQ 736(R14), F23
+	WORD $0x6eace65f // fcmgt v31, v18, v12
+	WORD $0x6e741eff // bsl v31, v23, v20
+	VMOV V31.B16, V20.B16
+	WORD $0x6eade65f // fcmgt v31, v18, v13
+	WORD $0x6e751eff // bsl v31, v23, v21
+	VMOV V31.B16, V21.B16
+	VMOVI $0, V23.B16
+	FMOVQ 752(R14), F18
+	WORD $0x4e2ce6ff // fcmeq v31, v23, v12
+	WORD $0x6e741e5f // bsl v31, v18, v20
+	VMOV V31.B16, V12.B16
+	WORD $0x4e2de6ff // fcmeq v31, v23, v13
+	WORD $0x6e751e5f // bsl v31, v18, v21
+	VMOV V31.B16, V13.B16
+	FMOVQ 544(R14), F21
+	FMOVQ 560(R14), F18
+	WORD $0x6e32ddd7 // fmul v23, v14, v18
+	WORD $0x6e32ddf2 // fmul v18, v15, v18
+	WORD $0x6eaee6bf // fcmgt v31, v21, v14
+	WORD $0x6e6e1eff // bsl v31, v23, v14
+	VMOV V31.B16, V23.B16
+	WORD $0x6eafe6bf // fcmgt v31, v21, v15
+	WORD $0x6e6f1e5f // bsl v31, v18, v15
+	VMOV V31.B16, V18.B16
+	FMOVQ 576(R14), F21
+	WORD $0x6eb586f4 // sub v20, v23, v21
+	WORD $0x6eb58655 // sub v21, v18, v21
+	WORD $0x4f290694 // sshr #23 v20, v20
+	WORD $0x4f2906b5 // sshr #23 v21, v21
+	WORD $0x4f375693 // shl #23 v19, v20
+	WORD $0x4f3756b8 // shl #23 v24, v21
+	WORD $0x6eb386f3 // sub v19, v23, v19
+	WORD $0x6eb88658 // sub v24, v18, v24
+	FMOVQ 224(R14), F18
+	WORD $0x4eb2d673 // fsub v19, v19, v18
+	WORD $0x4eb2d712 // fsub v18, v24, v18
+	WORD $0x4e21da94 // scvtf v20, v20
+	WORD $0x4e21dab5 // scvtf v21, v21
+	FMOVQ 544(R14), F24
+	FMOVQ 592(R14), F23
+	WORD $0x4eb7d691 // fsub v17, v20, v23
+	WORD $0x4eb7d6b7 // fsub v23, v21, v23
+	WORD $0x6eaee71f // fcmgt v31, v24, v14
+	WORD $0x6e741e3f // bsl v31, v17, v20
+	VMOV V31.B16, V20.B16
+	WORD $0x6eafe71f // fcmgt v31, v24, v15
+	WORD $0x6e751eff // bsl v31, v23, v21
+	VMOV V31.B16, V21.B16
+	FMOVQ 608(R14), F23
+	WORD $0x4e37d678 // fadd v24, v19, v23
+	WORD $0x4e37d657 // fadd v23, v18, v23
+	WORD $0x6e38fe78 // fdiv v24, v19, v24
+	WORD $0x6e37fe57 // fdiv v23, v18, v23
+	WORD $0x6e38df11 // fmul v17, v24, v24
+	WORD $0x6e37defa // fmul v26, v23, v23
+	FMOVQ 624(R14), F22
+	FMOVQ 640(R14), F16
+	VMOV V16.B16, V25.B16
+	WORD $0x4e31ced9 // fmla v25, v22, v17
+	WORD $0x4e3aced0 // fmla v16, v22, v26
+	FMOVQ 656(R14), F22
+	VMOV V22.B16, V31.B16
+	WORD $0x4e31cf3f // fmla v31, v25, v17
+	VMOV V31.B16, V25.B16
+	WORD $0x4e3ace16 // fmla v22, v16, v26
+	FMOVQ 672(R14), F16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e31cf3f // fmla v31, v25, v17
+	VMOV V31.B16, V25.B16
+	WORD $0x4e3aced0 // fmla v16, v22, v26
+	WORD $0x6e39de39 // fmul v25, v17, v25
+	WORD $0x6e30df50 // fmul v16, v26, v16
+	WORD $0x4eb3d739 // fsub v25, v25, v19
+	WORD $0x4eb2d610 // fsub v16, v16, v18
+	WORD $0x4e39cf13 // fmla v19, v24, v25
+	WORD $0x4e30cef2 // fmla v18, v23, v16
+	FMOVQ 688(R14), F16
+	FMOVQ 704(R14), F23
+	WORD $0x4e37ce93 // fmla v19, v20, v23
+	WORD $0x4e37ceb2 // fmla v18, v21, v23
+	WORD $0x4e30ce93 // fmla v19, v20, v16
+	WORD $0x4e30ceb2 // fmla v18, v21, v16
+	FMOVQ 720(R14), F16
+	WORD $0x6eaee61f // fcmgt v31, v16, v14
+	WORD $0x6e6e1e7f // bsl v31, v19, v14
+	VMOV V31.B16, V19.B16
+	WORD $0x6eafe61f // fcmgt v31, v16, v15
+	WORD $0x6e6f1e5f // bsl v31, v18, v15
+	VMOV V31.B16, V18.B16
+	VMOVI $0, V16.B16
+	FMOVQ 736(R14), F21
+	WORD $0x6eaee61f // fcmgt v31, v16, v14
+	WORD $0x6e731ebf // bsl v31, v21, v19
+	VMOV V31.B16, V19.B16
+	WORD $0x6eafe61f // fcmgt v31, v16, v15
+	WORD $0x6e721ebf // bsl v31, v21, v18
+	VMOV V31.B16, V18.B16
+	VMOVI $0, V21.B16
+	FMOVQ 752(R14), F16
+	WORD $0x4e2ee6bf // fcmeq v31, v21, v14
+	WORD $0x6e731e1f // bsl v31, v16, v19
+	VMOV V31.B16, V14.B16
+	WORD $0x4e2fe6bf // fcmeq v31, v21, v15
+	WORD $0x6e721e1f // bsl v31, v16, v18
+	VMOV V31.B16, V15.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLog1pBy16NEON()
+TEXT ·onLog1pBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 224(R14), F16
+	WORD $0x4e30d411 // fadd v17, v0, v16
+	WORD $0x4e30d430 // fadd v16, v1, v16
+	FMOVQ 544(R14), F18
+	FMOVQ 560(R14), F19
+	WORD $0x6e33de34 // fmul v20, v17, v19
+	WORD $0x6e33de13 // fmul v19, v16, v19
+	WORD $0x6eb1e65f // fcmgt v31, v18, v17
+	WORD $0x6e711e9f // bsl v31, v20, v17
+	VMOV V31.B16, V20.B16
+	WORD $0x6eb0e65f // fcmgt v31, v18, v16
+	WORD $0x6e701e7f // bsl v31, v19, v16
+	VMOV V31.B16, V19.B16
+	FMOVQ 576(R14), F18
+	WORD $0x6eb28695 // sub v21, v20, v18
+	WORD $0x6eb28672 // sub v18, v19, v18
+	WORD $0x4f2906b5 // sshr #23 v21, v21
+	WORD $0x4f290652 // sshr #23 v18, v18
+	WORD $0x4f3756b6 // shl #23 v22, v21
+	WORD $0x4f375657 // shl #23 v23, v18
+	WORD $0x6eb68696 // sub v22, v20, v22
+	WORD $0x6eb78677 // sub v23, v19, v23
+	FMOVQ 224(R14), F19
+	WORD $0x4eb3d6d6 // fsub v22, v22, v19
+	WORD $0x4eb3d6f3 // fsub v19, v23, v19
+	WORD $0x4e21dab5 // scvtf v21, v21
+	WORD $0x4e21da52 // scvtf v18, v18
+	FMOVQ 544(R14), F23
+	FMOVQ 592(R14), F20
+	WORD $0x4eb4d6b8 // fsub v24, v21, v20
+	WORD $0x4eb4d654 // fsub v20, v18, v20
+	WORD $0x6eb1e6ff // fcmgt v31, v23, v17
+	WORD $0x6e751f1f // bsl v31, v24, v21
+	VMOV V31.B16, V21.B16
+	WORD $0x6eb0e6ff // fcmgt v31, v23, v16
+	WORD $0x6e721e9f // bsl v31, v20, v18
+	VMOV V31.B16, V18.B16
+	FMOVQ 608(R14), F20
+	WORD $0x4e34d6d7 // fadd v23, v22, v20
+	WORD $0x4e34d674 // fadd v20, v19, v20
+	WORD $0x6e37fed7 // fdiv v23, v22, v23
+	WORD $0x6e34fe74 // fdiv v20, v19, v20
+	WORD $0x6e37def0 // fmul v16, v23, v23
+	WORD $0x6e34de98 // fmul v24, v20, v20
+	FMOVQ 624(R14), F17
+	FMOVQ 640(R14), F25
+	VMOV V25.B16, V26.B16
+	WORD $0x4e30ce3a // fmla v26, v17, v16
+	WORD $0x4e38ce39 // fmla v25, v17, v24
+	FMOVQ 656(R14), F17
+	VMOV V17.B16, V31.B16
+	WORD $0x4e30cf5f // fmla v31, v26, v16
+	VMOV V31.B16, V26.B16
+	WORD $0x4e38cf31 // fmla v17, v25, v24
+	FMOVQ 672(R14), F25
+	VMOV V25.B16, V31.B16
+	WORD $0x4e30cf5f // fmla v31, v26, v16
+	VMOV V31.B16, V26.B16
+	WORD $0x4e38ce39 // fmla v25, v17, v24
+	WORD $0x6e3ade1a // fmul v26, v16, v26
+	WORD $0x6e39df19 // fmul v25, v24, v25
+	WORD $0x4eb6d75a // fsub v26, v26, v22
+	WORD $0x4eb3d739 // fsub v25, v25, v19
+	WORD $0x4e3acef6 // fmla v22, v23, v26
+	WORD $0x4e39ce93 // fmla v19, v20, v25
+	FMOVQ 688(R14), F25
+	FMOVQ 704(R14), F20
+	WORD $0x4e34ceb6 // fmla v22, v21, v20
+	WORD $0x4e34ce53 // fmla v19, v18, v20
+	WORD $0x4e39ceb6 // fmla v22, v21, v25
+	WORD $0x4e39ce53 // fmla v19, v18, v25
+	FMOVQ 224(R14), F25
+	WORD $0x4e39d412 // fadd v18, v0, v25
+	WORD $0x4e39d439 // fadd v25, v1, v25
+	FMOVQ 720(R14), F21
+	WORD $0x6eb2e6bf // fcmgt v31, v21, v18
+	WORD $0x6e721edf // bsl v31, v22, v18
+	VMOV V31.B16, V22.B16
+	WORD $0x6eb9e6bf // fcmgt v31, v21, v25
+	WORD $0x6e791e7f // bsl v31, v19, v25
+	VMOV V31.B16, V19.B16
+	VMOVI $0, V21.B16
+	FMOVQ 736(R14), F20
+	WORD $0x6eb2e6bf // fcmgt v31, v21, v18
+	WORD $0x6e761e9f // bsl v31, v20, v22
+	VMOV V31.B16, V22.B16
+	WORD $0x6eb9e6bf // fcmgt v31, v21, v25
+	WORD $0x6e731e9f // bsl v31, v20, v19
+	VMOV V31.B16, V19.B16
+	VMOVI $0, V20.B16
+	FMOVQ 752(R14), F21
+	WORD $0x4e32e69f // fcmeq v31, v20, v18
+	WORD $0x6e761ebf // bsl v31, v21, v22
+	VMOV V31.B16, V22.B16
+	WORD $0x4e39e69f // fcmeq v31, v20, v25
+	WORD $0x6e731ebf // bsl v31, v21, v19
+	VMOV V31.B16, V19.B16
+	FMOVQ 224(R14), F21
+	WORD $0x4eb5d654 // fsub v20, v18, v21
+	WORD $0x4eb5d735 // fsub v21, v25, v21
+	WORD $0x4eb4d414 // fsub v20, v0, v20
+	WORD $0x4eb5d435 // fsub v21, v1, v21
+	WORD $0x6e32fe92 // fdiv v18, v20, v18
+	WORD $0x6e39feb9 // fdiv v25, v21, v25
+	WORD $0x4e32d6d5 // fadd v21, v22, v18
+	WORD $0x4e39d674 // fadd v20, v19, v25
+	WORD $0x4e32e65f // fcmeq v31, v18, v18
+	WORD $0x6e761ebf // bsl v31, v21, v22
+	VMOV V31.B16, V0.B16
+	WORD $0x4e39e73f // fcmeq v31, v25, v25
+	WORD $0x6e731e9f // bsl v31, v20, v19
+	VMOV V31.B16, V1.B16
+	FMOVQ 224(R14), F19
+	WORD $0x4e33d454 // fadd v20, v2, v19
+	WORD $0x4e33d473 // fadd v19, v3, v19
+	FMOVQ 544(R14), F25
+	FMOVQ 560(R14), F22
+	WORD $0x6e36de95 // fmul v21, v20, v22
+	WORD $0x6e36de76 // fmul v22, v19, v22
+	WORD $0x6eb4e73f // fcmgt v31, v25, v20
+	WORD $0x6e741ebf // bsl v31, v21, v20
+	VMOV V31.B16, V21.B16
+	WORD $0x6eb3e73f // fcmgt v31, v25, v19
+	WORD $0x6e731edf // bsl v31, v22, v19
+	VMOV V31.B16, V22.B16
+	FMOVQ 576(R14), F25
+	WORD $0x6eb986b2 // sub v18, v21, v25
+	WORD $0x6eb986d9 // sub v25, v22, v25
+	WORD $0x4f290652 // sshr #23 v18, v18
+	WORD $0x4f290739 // sshr #23 v25, v25
+	WORD $0x4f37565a // shl #23 v26, v18
+	WORD $0x4f375737 // shl #23 v23, v25
+	WORD $0x6eba86ba // sub v26, v21, v26
+	WORD $0x6eb786d7 // sub v23, v22, v23
+	FMOVQ 224(R14), F22
+	WORD $0x4eb6d75a // fsub v26, v26, v22
+	WORD $0x4eb6d6f6 // fsub v22, v23, v22
+	WORD $0x4e21da52 // scvtf v18, v18
+	WORD $0x4e21db39 // scvtf v25, v25
+	FMOVQ 544(R14), F23
+	FMOVQ 592(R14), F21
+	WORD $0x4eb5d658 // fsub v24, v18, v21
+	WORD $0x4eb5d735 // fsub v21, v25, v21
+	WORD $0x6eb4e6ff // fcmgt v31, v23, v20
+	WORD $0x6e721f1f // bsl v31, v24, v18
+	VMOV V31.B16, V18.B16
+	WORD $0x6eb3e6ff // fcmgt v31, v23, v19
+	WORD $0x6e791ebf // bsl v31, v21, v25
+	VMOV V31.B16, V25.B16
+	FMOVQ 608(R14), F21
+	WORD $0x4e35d757 // fadd v23, v26, v21
+	WORD $0x4e35d6d5 // fadd v21, v22, v21
+	WORD $0x6e37ff57 // fdiv v23, v26, v23
+	WORD $0x6e35fed5 // fdiv v21, v22, v21
+	WORD $0x6e37def3 // fmul v19, v23, v23
+	WORD $0x6e35deb8 // fmul v24, v21, v21
+	FMOVQ 624(R14), F20
+	FMOVQ 640(R14), F16
+	VMOV V16.B16, V17.B16
+	WORD $0x4e33ce91 // fmla v17, v20, v19
+	WORD $0x4e38ce90 // fmla v16, v20, v24
+	FMOVQ 656(R14), F20
+	VMOV V20.B16, V31.B16
+	WORD $0x4e33ce3f // fmla v31, v17, v19
+	VMOV V31.B16, V17.B16
+	WORD $0x4e38ce14 // fmla v20, v16, v24
+	FMOVQ 672(R14), F16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e33ce3f // fmla v31, v17, v19
+	VMOV V31.B16, V17.B16
+	WORD $0x4e38ce90 // fmla v16, v20, v24
+	WORD $0x6e31de71 // fmul v17, v19, v17
+	WORD $0x6e30df10 // fmul v16, v24, v16
+	WORD $0x4ebad631 // fsub v17, v17, v26
+	WORD $0x4eb6d610 // fsub v16, v16, v22
+	WORD $0x4e31cefa // fmla v26, v23, v17
+	WORD $0x4e30ceb6 // fmla v22, v21, v16
+	FMOVQ 688(R14), F16
+	FMOVQ 704(R14), F21
+	WORD $0x4e35ce5a // fmla v26, v18, v21
+	WORD $0x4e35cf36 // fmla v22, v25, v21
+	WORD $0x4e30ce5a // fmla v26, v18, v16
+	WORD $0x4e30cf36 // fmla v22, v25, v16
+	FMOVQ 224(R14), F16
+	WORD $0x4e30d459 // fadd v25, v2, v16
+	WORD $0x4e30d470 // fadd v16, v3, v16
+	FMOVQ 720(R14), F18
+	WORD $0x6eb9e65f // fcmgt v31, v18, v25
+	WORD $0x6e791f5f // bsl v31, v26, v25
+	VMOV V31.B16, V26.B16
+	WORD $0x6eb0e65f // fcmgt v31, v18, v16
+	WORD $0x6e701edf // bsl v31, v22, v16
+	VMOV V31.B16, V22.B16
+	VMOVI $0, V18.B16
+	FMOVQ 736(R14), F21
+	WORD $0x6eb9e65f // fcmgt v31, v18, v25
+	WORD $0x6e7a1ebf // bsl v31, v21, v26
+	VMOV V31.B16, V26.B16
+	WORD $0x6eb0e65f // fcmgt v31, v18, v16
+	WORD $0x6e761ebf // bsl v31, v21, v22
+	VMOV V31.B16, V22.B16
+	VMOVI $0, V21.B16
+	FMOVQ 752(R14), F18
+	WORD $0x4e39e6bf // fcmeq v31, v21, v25
+	WORD $0x6e7a1e5f // bsl v31, v18, v26
+	VMOV V31.B16, V26.B16
+	WORD $0x4e30e6bf // fcmeq v31, v21, v16
+	WORD $0x6e761e5f // bsl v31, v18, v22
+	VMOV V31.B16, V22.B16
+	FMOVQ 224(R14), F18
+	WORD $0x4eb2d735 // fsub v21, v25, v18
+	WORD $0x4eb2d612 // fsub v18, v16, v18
+	WORD $0x4eb5d455 // fsub v21, v2, v21
+	WORD $0x4eb2d472 // fsub v18, v3, v18
+	WORD $0x6e39feb9 // fdiv v25, v21, v25
+	WORD $0x6e30fe50 // fdiv v16, v18, v16
+	WORD $0x4e39d752 // fadd v18, v26, v25
+	WORD $0x4e30d6d5 // fadd v21, v22, v16
+	WORD $0x4e39e73f // fcmeq v31, v25, v25
+	WORD $0x6e7a1e5f // bsl v31, v18, v26
+	VMOV V31.B16, V2.B16
+	WORD $0x4e30e61f // fcmeq v31, v16, v16
+	WORD $0x6e761ebf // bsl v31, v21, v22
+	VMOV V31.B16, V3.B16
+	FMOVQ 224(R14), F22
+	WORD $0x4e36d495 // fadd v21, v4, v22
+	WORD $0x4e36d4b6 // fadd v22, v5, v22
+	FMOVQ 544(R14), F16
+	FMOVQ 560(R14), F26
+	WORD $0x6e3adeb2 // fmul v18, v21, v26
+	WORD $0x6e3adeda // fmul v26, v22, v26
+	WORD $0x6eb5e61f // fcmgt v31, v16, v21
+	WORD $0x6e751e5f // bsl v31, v18, v21
+	VMOV V31.B16, V18.B16
+	WORD $0x6eb6e61f // fcmgt v31, v16, v22
+	WORD $0x6e761f5f // bsl v31, v26, v22
+	VMOV V31.B16, V26.B16
+	FMOVQ 576(R14), F16
+	WORD $0x6eb08659 // sub v25, v18, v16
+	WORD $0x6eb08750 // sub v16, v26, v16
+	WORD $0x4f290739 // sshr #23 v25, v25
+	WORD $0x4f290610 // sshr #23 v16, v16
+	WORD $0x4f375731 // shl #23 v17, v25
+	WORD $0x4f375617 // shl #23 v23, v16
+	WORD $0x6eb18651 // sub v17, v18, v17
+	WORD $0x6eb78757 // sub v23, v26, v23
+	FMOVQ 224(R14), F26
+	WORD $0x4ebad631 // fsub v17, v17, v26
+	WORD $0x4ebad6fa // fsub v26, v23, v26
+	WORD $0x4e21db39 // scvtf v25, v25
+	WORD $0x4e21da10 // scvtf v16, v16
+	FMOVQ 544(R14), F23
+	FMOVQ 592(R14), F18
+	WORD $0x4eb2d738 // fsub v24, v25, v18
+	WORD $0x4eb2d612 // fsub v18, v16, v18
+	WORD $0x6eb5e6ff // fcmgt v31, v23, v21
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V25.B16
+	WORD $0x6eb6e6ff // fcmgt v31, v23, v22
+	WORD $0x6e701e5f // bsl v31, v18, v16
+	VMOV V31.B16, V16.B16
+	FMOVQ 608(R14), F18
+	WORD $0x4e32d637 // fadd v23, v17, v18
+	WORD $0x4e32d752 // fadd v18, v26, v18
+	WORD $0x6e37fe37 // fdiv v23, v17, v23
+	WORD $0x6e32ff52 // fdiv v18, v26, v18
+	WORD $0x6e37def6 // fmul v22, v23, v23
+	WORD $0x6e32de58 // fmul v24, v18, v18
+	FMOVQ 624(R14), F21
+	FMOVQ 640(R14), F19
+	VMOV V19.B16, V20.B16
+	WORD $0x4e36ceb4 // fmla v20, v21, v22
+	WORD $0x4e38ceb3 // fmla v19, v21, v24
+	FMOVQ 656(R14), F21
+	VMOV V21.B16, V31.B16
+	WORD $0x4e36ce9f // fmla v31, v20, v22
+	VMOV V31.B16, V20.B16
+	WORD $0x4e38ce75 // fmla v21, v19, v24
+	FMOVQ 672(R14), F19
+	VMOV V19.B16, V31.B16
+	WORD $0x4e36ce9f // fmla v31, v20, v22
+	VMOV V31.B16, V20.B16
+	WORD $0x4e38ceb3 // fmla v19, v21, v24
+	WORD $0x6e34ded4 // fmul v20, v22, v20
+	WORD $0x6e33df13 // fmul v19, v24, v19
+	WORD $0x4eb1d694 // fsub v20, v20, v17
+	WORD $0x4ebad673 // fsub v19, v19, v26
+	WORD $0x4e34cef1 // fmla v17, v23, v20
+	WORD $0x4e33ce5a // fmla v26, v18, v19
+	FMOVQ 688(R14), F19
+	FMOVQ 704(R14), F18
+	WORD $0x4e32cf31 // fmla v17, v25, v18
+	WORD $0x4e32ce1a // fmla v26, v16, v18
+	WORD $0x4e33cf31 // fmla v17, v25, v19
+	WORD $0x4e33ce1a // fmla v26, v16, v19
+	FMOVQ 224(R14), F19
+	WORD $0x4e33d490 // fadd v16, v4, v19
+	WORD $0x4e33d4b3 // fadd v19, v5, v19
+	FMOVQ 720(R14), F25
+	WORD $0x6eb0e73f // fcmgt v31, v25, v16
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V17.B16
+	WORD $0x6eb3e73f // fcmgt v31, v25, v19
+	WORD $0x6e731f5f // bsl v31, v26, v19
+	VMOV V31.B16, V26.B16
+	VMOVI $0, V25.B16
+	FMOVQ 736(R14), F18
+	WORD $0x6eb0e73f // fcmgt v31, v25, v16
+	WORD $0x6e711e5f // bsl v31, v18, v17
+	VMOV V31.B16, V17.B16
+	WORD $0x6eb3e73f // fcmgt v31, v25, v19
+	WORD $0x6e7a1e5f // bsl v31, v18, v26
+	VMOV V31.B16, V26.B16
+	VMOVI $0, V18.B16
+	FMOVQ 752(R14), F25
+	WORD $0x4e30e65f // fcmeq v31, v18, v16
+	WORD $0x6e711f3f // bsl v31, v25, v17
+	VMOV V31.B16, V17.B16
+	WORD $0x4e33e65f // fcmeq v31, v18, v19
+	WORD $0x6e7a1f3f // bsl v31, v25, v26
+	VMOV V31.B16, V26.B16
+	FMOVQ 224(R14), F25
+	WORD $0x4eb9d612 // fsub v18, v16, v25
+	WORD $0x4eb9d679 // fsub v25, v19, v25
+	WORD $0x4eb2d492 // fsub v18, v4, v18
+	WORD $0x4eb9d4b9 // fsub v25, v5, v25
+	WORD $0x6e30fe50 // fdiv v16, v18, v16
+	WORD $0x6e33ff33 // fdiv v19, v25, v19
+	WORD $0x4e30d639 // fadd v25, v17, v16
+	WORD $0x4e33d752 // fadd v18, v26, v19
+	WORD $0x4e30e61f // fcmeq v31, v16, v16
+	WORD $0x6e711f3f // bsl v31, v25, v17
+	VMOV V31.B16, V4.B16
+	WORD $0x4e33e67f // fcmeq v31, v19, v19
+	WORD $0x6e7a1e5f // bsl v31, v18, v26
+	VMOV V31.B16, V5.B16
+	FMOVQ 224(R14), F26
+	WORD $0x4e3ad4d2 // fadd v18, v6, v26
+	WORD $0x4e3ad4fa // fadd v26, v7, v26
+	FMOVQ 544(R14), F19
+	FMOVQ 560(R14), F17
+	WORD $0x6e31de59 // fmul v25, v18, v17
+	WORD $0x6e31df51 // fmul v17, v26, v17
+	WORD $0x6eb2e67f // fcmgt v31, v19, v18
+	WORD $0x6e721f3f // bsl v31, v25, v18
+	VMOV V31.B16, V25.B16
+	WORD $0x6ebae67f // fcmgt v31, v19, v26
+	WORD $0x6e7a1e3f // bsl v31, v17, v26
+	VMOV V31.B16, V17.B16
+	FMOVQ 576(R14), F19
+	WORD $0x6eb38730 // sub v16, v25, v19
+	WORD $0x6eb38633 // sub v19, v17, v19
+	WORD $0x4f290610 // sshr #23 v16, v16
+	WORD $0x4f290673 // sshr #23 v19, v19
+	WORD $0x4f375614 // shl #23 v20, v16
+	WORD $0x4f375677 // shl #23 v23, v19
+	WORD $0x6eb48734 // sub v20, v25, v20
+	WORD $0x6eb78637 // sub v23, v17, v23
+	FMOVQ 224(R14), F17
+	WORD $0x4eb1d694 // fsub v20, v20, v17
+	WORD $0x4eb1d6f1 // fsub v17, v23, v17
+	WORD $0x4e21da10 // scvtf v16, v16
+	WORD $0x4e21da73 // scvtf v19, v19
+	FMOVQ 544(R14), F23
+	FMOVQ 592(R14), F25
+	WORD $0x4eb9d618 // fsub v24, v16, v25
+	WORD $0x4eb9d679 // fsub v25, v19, v25
+	WORD $0x6eb2e6ff // fcmgt v31, v23, v18
+	WORD $0x6e701f1f // bsl v31, v24, v16
+	VMOV V31.B16, V16.B16
+	WORD $0x6ebae6ff // fcmgt v31, v23, v26
+	WORD $0x6e731f3f // bsl v31, v25, v19
+	VMOV V31.B16, V19.B16
+	FMOVQ 608(R14), F25
+	WORD $0x4e39d697 // fadd v23, v20, v25
+	WORD $0x4e39d639 // fadd v25, v17, v25
+	WORD $0x6e37fe97 // fdiv v23, v20, v23
+	WORD $0x6e39fe39 // fdiv v25, v17, v25
+	WORD $0x6e37defa // fmul v26, v23, v23
+	WORD $0x6e39df38 // fmul v24, v25, v25
+	FMOVQ 624(R14), F18
+	FMOVQ 640(R14), F22
+	VMOV V22.B16, V21.B16
+	WORD $0x4e3ace55 // fmla v21, v18, v26
+	WORD $0x4e38ce56 // fmla v22, v18, v24
+	FMOVQ 656(R14), F18
+	VMOV V18.B16, V31.B16
+	WORD $0x4e3acebf // fmla v31, v21, v26
+	VMOV V31.B16, V21.B16
+	WORD $0x4e38ced2 // fmla v18, v22, v24
+	FMOVQ 672(R14), F22
+	VMOV V22.B16, V31.B16
+	WORD $0x4e3acebf // fmla v31, v21, v26
+	VMOV V31.B16, V21.B16
+	WORD $0x4e38ce56 // fmla v22, v18, v24
+	WORD $0x6e35df55 // fmul v21, v26, v21
+	WORD $0x6e36df16 // fmul v22, v24, v22
+	WORD $0x4eb4d6b5 // fsub v21, v21, v20
+	WORD $0x4eb1d6d6 // fsub v22, v22, v17
+	WORD $0x4e35cef4 // fmla v20, v23, v21
+	WORD $0x4e36cf31 // fmla v17, v25, v22
+	FMOVQ 688(R14), F22
+	FMOVQ 704(R14), F25
+	WORD $0x4e39ce14 // fmla v20, v16, v25
+	WORD $0x4e39ce71 // fmla v17, v19, v25
+	WORD $0x4e36ce14 // fmla v20, v16, v22
+	WORD $0x4e36ce71 // fmla v17, v19, v22
+	FMOVQ 224(R14), F22
+	WORD $0x4e36d4d3 // fadd v19, v6, v22
+	WORD $0x4e36d4f6 // fadd v22, v7, v22
+	FMOVQ 720(R14), F16
+	WORD $0x6eb3e61f // fcmgt v31, v16, v19
+	WORD $0x6e731e9f // bsl v31, v20, v19
+	VMOV V31.B16, V20.B16
+	WORD $0x6eb6e61f // fcmgt v31, v16, v22
+	WORD $0x6e761e3f // bsl v31, v17, v22
+	VMOV V31.B16, V17.B16
+	VMOVI $0, V16.B16
+	FMOVQ 736(R14), F25
+	WORD $0x6eb3e61f // fcmgt v31, v16, v19
+	WORD $0x6e741f3f // bsl v31, v25, v20
+	VMOV V31.B16, V20.B16
+	WORD $0x6eb6e61f // fcmgt v31, v16, v22
+	WORD $0x6e711f3f // bsl v31, v25, v17
+	VMOV V31.B16, V17.B16
+	VMOVI $0, V25.B16
+	FMOVQ 752(R14), F16
+	WORD $0x4e33e73f // fcmeq v31, v25, v19
+	WORD $0x6e741e1f // bsl v31, v16, v20
+	VMOV V31.B16, V20.B16
+	WORD $0x4e36e73f // fcmeq v31, v25, v22
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V17.B16
+	FMOVQ 224(R14), F16
+	WORD $0x4eb0d679 // fsub v25, v19, v16
+	WORD $0x4eb0d6d0 // fsub v16, v22, v16
+	WORD $0x4eb9d4d9 // fsub v25, v6, v25
+	WORD $0x4eb0d4f0 // fsub v16, v7, v16
+	WORD $0x6e33ff33 // fdiv v19, v25, v19
+	WORD $0x6e36fe16 // fdiv v22, v16, v22
+	WORD $0x4e33d690 // fadd v16, v20, v19
+	WORD $0x4e36d639 // fadd v25, v17, v22
+	WORD $0x4e33e67f // fcmeq v31, v19, v19
+	WORD $0x6e741e1f // bsl v31, v16, v20
+	VMOV V31.B16, V6.B16
+	WORD $0x4e36e6df // fcmeq v31, v22, v22
+	WORD $0x6e711f3f // bsl v31, v25, v17
+	VMOV V31.B16, V7.B16
+	FMOVQ 224(R14), F17
+	WORD $0x4e31d519 // fadd v25, v8, v17
+	WORD $0x4e31d531 // fadd v17, v9, v17
+	FMOVQ 544(R14), F22
+	FMOVQ 560(R14), F20
+	WORD $0x6e34df30 // fmul v16, v25, v20
+	WORD $0x6e34de34 // fmul v20, v17, v20
+	WORD $0x6eb9e6df // fcmgt v31, v22, v25
+	WORD $0x6e791e1f // bsl v31, v16, v25
+	VMOV V31.B16, V16.B16
+	WORD $0x6eb1e6df // fcmgt v31, v22, v17
+	WORD $0x6e711e9f // bsl v31, v20, v17
+	VMOV V31.B16, V20.B16
+	FMOVQ 576(R14), F22
+	WORD $0x6eb68613 // sub v19, v16, v22
+	WORD $0x6eb68696 // sub v22, v20, v22
+	WORD $0x4f290673 // sshr #23 v19, v19
+	WORD $0x4f2906d6 // sshr #23 v22, v22
+	WORD $0x4f375675 // shl #23 v21, v19
+	WORD $0x4f3756d7 // shl #23 v23, v22
+	WORD $0x6eb58615 // sub v21, v16, v21
+	WORD $0x6eb78697 // sub v23, v20, v23
+	FMOVQ 224(R14), F20
+	WORD $0x4eb4d6b5 // fsub v21, v21, v20
+	WORD $0x4eb4d6f4 // fsub v20, v23, v20
+	WORD $0x4e21da73 // scvtf v19, v19
+	WORD $0x4e21dad6 // scvtf v22, v22
+	FMOVQ 544(R14), F23
+	FMOVQ 592(R14), F16
+	WORD $0x4eb0d678 // fsub v24, v19, v16
+	WORD $0x4eb0d6d0 // fsub v16, v22, v16
+	WORD $0x6eb9e6ff // fcmgt v31, v23, v25
+	WORD $0x6e731f1f // bsl v31, v24, v19
+	VMOV V31.B16, V19.B16
+	WORD $0x6eb1e6ff // fcmgt v31, v23, v17
+	WORD $0x6e761e1f // bsl v31, v16, v22
+	VMOV V31.B16, V22.B16
+	FMOVQ 608(R14), F16
+	WORD $0x4e30d6b7 // fadd v23, v21, v16
+	WORD $0x4e30d690 // fadd v16, v20, v16
+	WORD $0x6e37feb7 // fdiv v23, v21, v23
+	WORD $0x6e30fe90 // fdiv v16, v20, v16
+	WORD $0x6e37def1 // fmul v17, v23, v23
+	WORD $0x6e30de18 // fmul v24, v16, v16
+	FMOVQ 624(R14), F25
+	FMOVQ 640(R14), F26
+	VMOV V26.B16, V18.B16
+	WORD $0x4e31cf32 // fmla v18, v25, v17
+	WORD $0x4e38cf3a // fmla v26, v25, v24
+	FMOVQ 656(R14), F25
+	VMOV V25.B16, V31.B16
+	WORD $0x4e31ce5f // fmla v31, v18, v17
+	VMOV V31.B16, V18.B16
+	WORD $0x4e38cf59 // fmla v25, v26, v24
+	FMOVQ 672(R14), F26
+	VMOV V26.B16, V31.B16
+	WORD $0x4e31ce5f // fmla v31, v18, v17
+	VMOV V31.B16, V18.B16
+	WORD $0x4e38cf3a // fmla v26, v25, v24
+	WORD $0x6e32de32 // fmul v18, v17, v18
+	WORD $0x6e3adf1a // fmul v26, v24, v26
+	WORD $0x4eb5d652 // fsub v18, v18, v21
+	WORD $0x4eb4d75a // fsub v26, v26, v20
+	WORD $0x4e32cef5 // fmla v21, v23, v18
+	WORD $0x4e3ace14 // fmla v20, v16, v26
+	FMOVQ 688(R14), F26
+	FMOVQ 704(R14), F16
+	WORD $0x4e30ce75 // fmla v21, v19, v16
+	WORD $0x4e30ced4 // fmla v20, v22, v16
+	WORD $0x4e3ace75 // fmla v21, v19, v26
+	WORD $0x4e3aced4 // fmla v20, v22, v26
+	FMOVQ 224(R14), F26
+	WORD $0x4e3ad516 // fadd v22, v8, v26
+	WORD $0x4e3ad53a // fadd v26, v9, v26
+	FMOVQ 720(R14), F19
+	WORD $0x6eb6e67f // fcmgt v31, v19, v22
+	WORD $0x6e761ebf // bsl v31, v21, v22
+	VMOV V31.B16, V21.B16
+	WORD $0x6ebae67f // fcmgt v31, v19, v26
+	WORD $0x6e7a1e9f // bsl v31, v20, v26
+	VMOV V31.B16, V20.B16
+	VMOVI $0, V19.B16
+	FMOVQ 736(R14), F16
+	WORD $0x6eb6e67f // fcmgt v31, v19, v22
+	WORD $0x6e751e1f // bsl v31, v16, v21
+	VMOV V31.B16, V21.B16
+	WORD $0x6ebae67f // fcmgt v31, v19, v26
+	WORD $0x6e741e1f // bsl v31, v16, v20
+	VMOV V31.B16, V20.B16
+	VMOVI $0, V16.B16
+	FMOVQ 752(R14), F19
+	WORD $0x4e36e61f // fcmeq v31, v16, v22
+	WORD $0x6e751e7f // bsl v31, v19, v21
+	VMOV V31.B16, V21.B16
+	WORD $0x4e3ae61f // fcmeq v31, v16, v26
+	WORD $0x6e741e7f // bsl v31, v19, v20
+	VMOV V31.B16, V20.B16
+	FMOVQ 224(R14), F19
+	WORD $0x4eb3d6d0 // fsub v16, v22, v19
+	WORD $0x4eb3d753 // fsub v19, v26, v19
+	WORD $0x4eb0d510 // fsub v16, v8, v16
+	WORD $0x4eb3d533 // fsub v19, v9, v19
+	WORD $0x6e36fe16 // fdiv v22, v16, v22
+	WORD $0x6e3afe7a // fdiv v26, v19, v26
+	WORD $0x4e36d6b3 // fadd v19, v21, v22
+	WORD $0x4e3ad690 // fadd v16, v20, v26
+	WORD $0x4e36e6df // fcmeq v31, v22, v22
+	WORD $0x6e751e7f // bsl v31, v19, v21
+	VMOV V31.B16, V8.B16
+	WORD $0x4e3ae75f // fcmeq v31, v26, v26
+	WORD $0x6e741e1f // bsl v31, v16, v20
+	VMOV V31.B16, V9.B16
+	FMOVQ 224(R14), F20
+	WORD $0x4e34d550 // fadd v16, v10, v20
+	WORD $0x4e34d574 // fadd v20, v11, v20
+	FMOVQ 544(R14), F26
+	FMOVQ 560(R14), F21
+	WORD $0x6e35de13 // fmul v19, v16, v21
+	WORD $0x6e35de95 // fmul v21, v20, v21
+	WORD $0x6eb0e75f // fcmgt v31, v26, v16
+	WORD $0x6e701e7f // bsl v31, v19, v16
+	VMOV V31.B16, V19.B16
+	WORD $0x6eb4e75f // fcmgt v31, v26, v20
+	WORD $0x6e741ebf // bsl v31, v21, v20
+	VMOV V31.B16, V21.B16
+	FMOVQ 576(R14), F26
+	WORD $0x6eba8676 // sub v22, v19, v26
+	WORD $0x6eba86ba // sub v26, v21, v26
+	WORD $0x4f2906d6 // sshr #23 v22, v22
+	WORD $0x4f29075a // sshr #23 v26, v26
+	WORD $0x4f3756d2 // shl #23 v18, v22
+	WORD $0x4f375757 // shl #23 v23, v26
+	WORD $0x6eb28672 // sub v18, v19, v18
+	WORD $0x6eb786b7 // sub v23, v21, v23
+	FMOVQ 224(R14), F21
+	WORD $0x4eb5d652 // fsub v18, v18, v21
+	WORD $0x4eb5d6f5 // fsub v21, v23, v21
+	WORD $0x4e21dad6 // scvtf v22, v22
+	WORD $0x4e21db5a // scvtf v26, v26
+	FMOVQ 544(R14), F23
+	FMOVQ 592(R14), F19
+	WORD $0x4eb3d6d8 // fsub v24, v22, v19
+	WORD $0x4eb3d753 // fsub v19, v26, v19
+	WORD $0x6eb0e6ff // fcmgt v31, v23, v16
+	WORD $0x6e761f1f // bsl v31, v24, v22
+	VMOV V31.B16, V22.B16
+	WORD $0x6eb4e6ff // fcmgt v31, v23, v20
+	WORD $0x6e7a1e7f // bsl v31, v19, v26
+	VMOV V31.B16, V26.B16
+	FMOVQ 608(R14), F19
+	WORD $0x4e33d657 // fadd v23, v18, v19
+	WORD $0x4e33d6b3 // fadd v19, v21, v19
+	WORD $0x6e37fe57 // fdiv v23, v18, v23
+	WORD $0x6e33feb3 // fdiv v19, v21, v19
+	WORD $0x6e37def4 // fmul v20, v23, v23
+	WORD $0x6e33de78 // fmul v24, v19, v19
+	FMOVQ 624(R14), F16
+	FMOVQ 640(R14), F17
+	VMOV V17.B16, V25.B16
+	WORD $0x4e34ce19 // fmla v25, v16, v20
+	WORD $0x4e38ce11 // fmla v17, v16, v24
+	FMOVQ 656(R14), F16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e34cf3f // fmla v31, v25, v20
+	VMOV V31.B16, V25.B16
+	WORD $0x4e38ce30 // fmla v16, v17, v24
+	FMOVQ 672(R14), F17
+	VMOV V17.B16, V31.B16
+	WORD $0x4e34cf3f // fmla v31, v25, v20
+	VMOV V31.B16, V25.B16
+	WORD $0x4e38ce11 // fmla v17, v16, v24
+	WORD $0x6e39de99 // fmul v25, v20, v25
+	WORD $0x6e31df11 // fmul v17, v24, v17
+	WORD $0x4eb2d739 // fsub v25, v25, v18
+	WORD $0x4eb5d631 // fsub v17, v17, v21
+	WORD $0x4e39cef2 // fmla v18, v23, v25
+	WORD $0x4e31ce75 // fmla v21, v19, v17
+	FMOVQ 688(R14), F17
+	FMOVQ 704(R14), F19
+	WORD $0x4e33ced2 // fmla v18, v22, v19
+	WORD $0x4e33cf55 // fmla v21, v26, v19
+	WORD $0x4e31ced2 // fmla v18, v22, v17
+	WORD $0x4e31cf55 // fmla v21, v26, v17
+	FMOVQ 224(R14), F17
+	WORD $0x4e31d55a // fadd v26, v10, v17
+	WORD $0x4e31d571 // fadd v17, v11, v17
+	FMOVQ 720(R14), F22
+	WORD $0x6ebae6df // fcmgt v31, v22, v26
+	WORD $0x6e7a1e5f // bsl v31, v18, v26
+	VMOV V31.B16, V18.B16
+	WORD $0x6eb1e6df // fcmgt v31, v22, v17
+	WORD $0x6e711ebf // bsl v31, v21, v17
+	VMOV V31.B16, V21.B16
+	VMOVI $0, V22.B16
+	FMOVQ 736(R14), F19
+	WORD $0x6ebae6df // fcmgt v31, v22, v26
+	WORD $0x6e721e7f // bsl v31, v19, v18
+	VMOV V31.B16, V18.B16
+	WORD $0x6eb1e6df // fcmgt v31, v22, v17
+	WORD $0x6e751e7f // bsl v31, v19, v21
+	VMOV V31.B16, V21.B16
+	VMOVI $0, V19.B16
+	FMOVQ 752(R14), F22
+	WORD $0x4e3ae67f // fcmeq v31, v19, v26
+	WORD $0x6e721edf // bsl v31, v22, v18
+	VMOV V31.B16, V18.B16
+	WORD $0x4e31e67f // fcmeq v31, v19, v17
+	WORD $0x6e751edf // bsl v31, v22, v21
+	VMOV V31.B16, V21.B16
+	FMOVQ 224(R14), F22
+	WORD $0x4eb6d753 // fsub v19, v26, v22
+	WORD $0x4eb6d636 // fsub v22, v17, v22
+	WORD $0x4eb3d553 // fsub v19, v10, v19
+	WORD $0x4eb6d576 // fsub v22, v11, v22
+	WORD $0x6e3afe7a // fdiv v26, v19, v26
+	WORD $0x6e31fed1 // fdiv v17, v22, v17
+	WORD $0x4e3ad656 // fadd v22, v18, v26
+	WORD $0x4e31d6b3 // fadd v19, v21, v17
+	WORD $0x4e3ae75f // fcmeq v31, v26, v26
+	WORD $0x6e721edf // bsl v31, v22, v18
+	VMOV V31.B16, V10.B16
+	WORD $0x4e31e63f // fcmeq v31, v17, v17
+	WORD $0x6e751e7f // bsl v31, v19, v21
+	VMOV V31.B16, V11.B16
+	FMOVQ 224(R14), F21
+	WORD $0x4e35d593 // fadd v19, v12, v21
+	WORD $0x4e35d5b5 // fadd v21, v13, v21
+	FMOVQ 544(R14), F17
+	FMOVQ 560(R14), F18
+	WORD $0x6e32de76 // fmul v22, v19, v18
+	WORD $0x6e32deb2 // fmul v18, v21, v18
+	WORD $0x6eb3e63f // fcmgt v31, v17, v19
+	WORD $0x6e731edf // bsl v31, v22, v19
+	VMOV V31.B16, V22.B16
+	WORD $0x6eb5e63f // fcmgt v31, v17, v21
+	WORD $0x6e751e5f // bsl v31, v18, v21
+	VMOV V31.B16, V18.B16
+	FMOVQ 576(R14), F17
+	WORD $0x6eb186da // sub v26, v22, v17
+	WORD $0x6eb18651 // sub v17, v18, v17
+	WORD $0x4f29075a // sshr #23 v26, v26
+	WORD $0x4f290631 // sshr #23 v17, v17
+	WORD $0x4f375759 // shl #23 v25, v26
+	WORD $0x4f375637 // shl #23 v23, v17
+	WORD $0x6eb986d9 // sub v25, v22, v25
+	WORD $0x6eb78657 // sub v23, v18, v23
+	FMOVQ 224(R14), F18
+	WORD $0x4eb2d739 // fsub v25, v25, v18
+	WORD $0x4eb2d6f2 // fsub v18, v23, v18
+	WORD $0x4e21db5a // scvtf v26, v26
+	WORD $0x4e21da31 // scvtf v17, v17
+	FMOVQ 544(R14), F23
+	FMOVQ 592(R14), F22
+	WORD $0x4eb6d758 // fsub v24, v26, v22
+	WORD $0x4eb6d636 // fsub v22, v17, v22
+	WORD $0x6eb3e6ff // fcmgt v31, v23, v19
+	WORD $0x6e7a1f1f // bsl v31, v24, v26
+	VMOV V31.B16, V26.B16
+	WORD $0x6eb5e6ff // fcmgt v31, v23, v21
+	WORD $0x6e711edf // bsl v31, v22, v17
+	VMOV V31.B16, V17.B16
+	FMOVQ 608(R14), F22
+	WORD $0x4e36d737 // fadd v23, v25, v22
+	WORD $0x4e36d656 // fadd v22, v18, v22
+	WORD $0x6e37ff37 // fdiv v23, v25, v23
+	WORD $0x6e36fe56 // fdiv v22, v18, v22
+	WORD $0x6e37def5 // fmul v21, v23, v23
+	WORD $0x6e36ded8 // fmul v24, v22, v22
+	FMOVQ 624(R14), F19
+	FMOVQ 640(R14), F20
+	VMOV V20.B16, V16.B16
+	WORD $0x4e35ce70 // fmla v16, v19, v21
+	WORD $0x4e38ce74 // fmla v20, v19, v24
+	FMOVQ 656(R14), F19
+	VMOV V19.B16, V31.B16
+	WORD $0x4e35ce1f // fmla v31, v16, v21
+	VMOV V31.B16, V16.B16
+	WORD $0x4e38ce93 // fmla v19, v20, v24
+	FMOVQ 672(R14), F20
+	VMOV V20.B16, V31.B16
+	WORD $0x4e35ce1f // fmla v31, v16, v21
+	VMOV V31.B16, V16.B16
+	WORD $0x4e38ce74 // fmla v20, v19, v24
+	WORD $0x6e30deb0 // fmul v16, v21, v16
+	WORD $0x6e34df14 // fmul v20, v24, v20
+	WORD $0x4eb9d610 // fsub v16, v16, v25
+	WORD $0x4eb2d694 // fsub v20, v20, v18
+	WORD $0x4e30cef9 // fmla v25, v23, v16
+	WORD $0x4e34ced2 // fmla v18, v22, v20
+	FMOVQ 688(R14), F20
+	FMOVQ 704(R14), F22
+	WORD $0x4e36cf59 // fmla v25, v26, v22
+	WORD $0x4e36ce32 // fmla v18, v17, v22
+	WORD $0x4e34cf59 // fmla v25, v26, v20
+	WORD $0x4e34ce32 // fmla v18, v17, v20
+	FMOVQ 224(R14), F20
+	WORD $0x4e34d591 // fadd v17, v12, v20
+	WORD $0x4e34d5b4 // fadd v20, v13, v20
+	FMOVQ 720(R14), F26
+	WORD $0x6eb1e75f // fcmgt v31, v26, v17
+	WORD $0x6e711f3f // bsl v31, v25, v17
+	VMOV V31.B16, V25.B16
+	WORD $0x6eb4e75f // fcmgt v31, v26, v20
+	WORD $0x6e741e5f // bsl v31, v18, v20
+	VMOV V31.B16, V18.B16
+	VMOVI $0, V26.B16
+	FMOVQ 736(R14), F22
+	WORD $0x6eb1e75f // fcmgt v31, v26, v17
+	WORD $0x6e791edf // bsl v31, v22, v25
+	VMOV V31.B16, V25.B16
+	WORD $0x6eb4e75f // fcmgt v31, v26, v20
+	WORD $0x6e721edf // bsl v31, v22, v18
+	VMOV V31.B16, V18.B16
+	VMOVI $0, V22.B16
+	FMOVQ 752(R14), F26
+	WORD $0x4e31e6df // fcmeq v31, v22, v17
+	WORD $0x6e791f5f // bsl v31, v26, v25
+	VMOV V31.B16, V25.B16
+	WORD $0x4e34e6df // fcmeq v31, v22, v20
+	WORD $0x6e721f5f // bsl v31, v26, v18
+	VMOV V31.B16, V18.B16
+	FMOVQ 224(R14), F26
+	WORD $0x4ebad636 // fsub v22, v17, v26
+	WORD $0x4ebad69a // fsub v26, v20, v26
+	WORD $0x4eb6d596 // fsub v22, v12, v22
+	WORD $0x4ebad5ba // fsub v26, v13, v26
+	WORD $0x6e31fed1 // fdiv v17, v22, v17
+	WORD $0x6e34ff54 // fdiv v20, v26, v20
+	WORD $0x4e31d73a // fadd v26, v25, v17
+	WORD $0x4e34d656 // fadd v22, v18, v20
+	WORD $0x4e31e63f // fcmeq v31, v17, v17
+	WORD $0x6e791f5f // bsl v31, v26, v25
+	VMOV V31.B16, V12.B16
+	WORD $0x4e34e69f // fcmeq v31, v20, v20
+	WORD $0x6e721edf // bsl v31, v22, v18
+	VMOV V31.B16, V13.B16
+	FMOVQ 224(R14), F18
+	WORD $0x4e32d5d6 // fadd v22, v14, v18
+	WORD $0x4e32d5f2 // fadd v18, v15, v18
+	FMOVQ 544(R14), F20
+	FMOVQ 560(R14), F25
+	WORD $0x6e39deda // fmul v26, v22, v25
+	WORD $0x6e39de59 // fmul v25, v18, v25
+	WORD $0x6eb6e69f // fcmgt v31, v20, v22
+	WORD $0x6e761f5f // bsl v31, v26, v22
+	VMOV V31.B16, V26.B16
+	WORD $0x6eb2e69f // fcmgt v31, v20, v18
+	WORD $0x6e721f3f // bsl v31, v25, v18
+	VMOV V31.B16, V25.B16
+	FMOVQ 576(R14), F20
+	WORD $0x6eb48751 // sub v17, v26, v20
+	WORD $0x6eb48734 // sub v20, v25, v20
+	WORD $0x4f290631 // sshr #23 v17, v17
+	WORD $0x4f290694 // sshr #23 v20, v20
+	WORD $0x4f375630 // shl #23 v16, v17
+	WORD $0x4f375697 // shl #23 v23, v20
+	WORD $0x6eb08750 // sub v16, v26, v16
+	WORD $0x6eb78737 // sub v23, v25, v23
+	FMOVQ 224(R14), F25
+	WORD $0x4eb9d610 // fsub v16, v16, v25
+	WORD $0x4eb9d6f9 // fsub v25, v23, v25
+	WORD $0x4e21da31 // scvtf v17, v17
+	WORD $0x4e21da94 // scvtf v20, v20
+	FMOVQ 544(R14), F23
+	FMOVQ 592(R14), F26
+	WORD $0x4ebad638 // fsub v24, v17, v26
+	WORD $0x4ebad69a // fsub v26, v20, v26
+	WORD $0x6eb6e6ff // fcmgt v31, v23, v22
+	WORD $0x6e711f1f // bsl v31, v24, v17
+	VMOV V31.B16, V17.B16
+	WORD $0x6eb2e6ff // fcmgt v31, v23, v18
+	WORD $0x6e741f5f // bsl v31, v26, v20
+	VMOV V31.B16, V20.B16
+	FMOVQ 608(R14), F26
+	WORD $0x4e3ad617 // fadd v23, v16, v26
+	WORD $0x4e3ad73a // fadd v26, v25, v26
+	WORD $0x6e37fe17 // fdiv v23, v16, v23
+	WORD $0x6e3aff3a // fdiv v26, v25, v26
+	WORD $0x6e37def2 // fmul v18, v23, v23
+	WORD $0x6e3adf58 // fmul v24, v26, v26
+	FMOVQ 624(R14), F22
+	FMOVQ 640(R14), F21
+	VMOV V21.B16, V19.B16
+	WORD $0x4e32ced3 // fmla v19, v22, v18
+	WORD $0x4e38ced5 // fmla v21, v22, v24
+	FMOVQ 656(R14), F22
+	VMOV V22.B16, V31.B16
+	WORD $0x4e32ce7f // fmla v31, v19, v18
+	VMOV V31.B16, V19.B16
+	WORD $0x4e38ceb6 // fmla v22, v21, v24
+	FMOVQ 672(R14), F21
+	VMOV V21.B16, V31.B16
+	WORD $0x4e32ce7f // fmla v31, v19, v18
+	VMOV V31.B16, V19.B16
+	WORD $0x4e38ced5 // fmla v21, v22, v24
+	WORD $0x6e33de53 // fmul v19, v18, v19
+	WORD $0x6e35df15 // fmul v21, v24, v21
+	WORD $0x4eb0d673 // fsub v19, v19, v16
+	WORD $0x4eb9d6b5 // fsub v21, v21, v25
+	WORD $0x4e33cef0 // fmla v16, v23, v19
+	WORD $0x4e35cf59 // fmla v25, v26, v21
+	FMOVQ 688(R14), F21
+	FMOVQ 704(R14), F26
+	WORD $0x4e3ace30 // fmla v16, v17, v26
+	WORD $0x4e3ace99 // fmla v25, v20, v26
+	WORD $0x4e35ce30 // fmla v16, v17, v21
+	WORD $0x4e35ce99 // fmla v25, v20, v21
+	FMOVQ 224(R14), F21
+	WORD $0x4e35d5d4 // fadd v20, v14, v21
+	WORD $0x4e35d5f5 // fadd v21, v15, v21
+	FMOVQ 720(R14), F17
+	WORD $0x6eb4e63f // fcmgt v31, v17, v20
+	WORD $0x6e741e1f // bsl v31, v16, v20
+	VMOV V31.B16, V16.B16
+	WORD $0x6eb5e63f // fcmgt v31, v17, v21
+	WORD $0x6e751f3f // bsl v31, v25, v21
+	VMOV V31.B16, V25.B16
+	VMOVI $0, V17.B16
+	FMOVQ 736(R14), F26
+	WORD $0x6eb4e63f // fcmgt v31, v17, v20
+	WORD $0x6e701f5f // bsl v31, v26, v16
+	VMOV V31.B16, V16.B16
+	WORD $0x6eb5e63f // fcmgt v31, v17, v21
+	WORD $0x6e791f5f // bsl v31, v26, v25
+	VMOV V31.B16, V25.B16
+	VMOVI $0, V26.B16
+	FMOVQ 752(R14), F17
+	WORD $0x4e34e75f // fcmeq v31, v26, v20
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V16.B16
+	WORD $0x4e35e75f // fcmeq v31, v26, v21
+	WORD $0x6e791e3f // bsl v31, v17, v25
+	VMOV V31.B16, V25.B16
+	FMOVQ 224(R14), F17
+	WORD $0x4eb1d69a // fsub v26, v20, v17
+	WORD $0x4eb1d6b1 // fsub v17, v21, v17
+	WORD $0x4ebad5da // fsub v26, v14, v26
+	WORD $0x4eb1d5f1 // fsub v17, v15, v17
+	WORD $0x6e34ff54 // fdiv v20, v26, v20
+	WORD $0x6e35fe35 // fdiv v21, v17, v21
+	WORD $0x4e34d611 // fadd v17, v16, v20
+	WORD $0x4e35d73a // fadd v26, v25, v21
+	WORD $0x4e34e69f // fcmeq v31, v20, v20
+	WORD $0x6e701e3f // bsl v31, v17, v16
+	VMOV V31.B16, V14.B16
+	WORD $0x4e35e6bf // fcmeq v31, v21, v21
+	WORD $0x6e791f5f // bsl v31, v26, v25
+	VMOV V31.B16, V15.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSoftplusBy16NEON()
+TEXT ·onSoftplusBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 272(R14), F16
+	WORD $0x4ea01e11 // orr v17, v16, v0
+	WORD $0x4ea11e12 // orr v18, v16, v1
+	WORD $0x4ea21e13 // orr v19, v16, v2
+	WORD $0x4ea31e10 // orr v16, v16, v3
+	FMOVQ 320(R14), F20
+	WORD $0x4e31f691 // fmax v17, v20, v17
+	WORD $0x4e32f692 // fmax v18, v20, v18
+	WORD $0x4e33f693 // fmax v19, v20, v19
+	WORD $0x4e30f690 // fmax v16, v20, v16
+	FMOVQ 336(R14), F20
+	WORD $0x4eb1f691 // fmin v17, v20, v17
+	WORD $0x4eb2f692 // fmin v18, v20, v18
+	WORD $0x4eb3f693 // fmin v19, v20, v19
+	WORD $0x4eb0f690 // fmin v16, v20, v16
+	FMOVQ 352(R14), F20
+	FMOVQ 368(R14), F21
+	VMOV V21.B16, V22.B16
+	WORD $0x4e34ce36 // fmla v22, v17, v20
+	VMOV V21.B16, V23.B16
+	WORD $0x4e34ce57 // fmla v23, v18, v20
+	VMOV V21.B16, V24.B16
+	WORD $0x4e34ce78 // fmla v24, v19, v20
+	WORD $0x4e34ce15 // fmla v21, v16, v20
+	FMOVQ 368(R14), F20
+	WORD $0x4eb4d6d9 // fsub v25, v22, v20
+	WORD $0x4eb4d6fa // fsub v26, v23, v20
+	WORD $0x4eb4d71b // fsub v27, v24, v20
+	WORD $0x4eb4d6b4 // fsub v20, v21, v20
+	FMOVQ 384(R14), F28
+	WORD $0x4e3ccf31 // fmla v17, v25, v28
+	WORD $0x4e3ccf52 // fmla v18, v26, v28
+	WORD $0x4e3ccf73 // fmla v19, v27, v28
+	WORD $0x4e3cce90 // fmla v16, v20, v28
+	FMOVQ 400(R14), F28
+	WORD $0x4e3ccf31 // fmla v17, v25, v28
+	WORD $0x4e3ccf52 // fmla v18, v26, v28
+	WORD $0x4e3ccf73 // fmla v19, v27, v28
+	WORD $0x4e3cce90 // fmla v16, v20, v28
+	FMOVQ 416(R14), F28
+	FMOVQ 432(R14), F20
+	VMOV V20.B16, V27.B16
+	WORD $0x4e31cf9b // fmla v27, v28, v17
+	VMOV V20.B16, V26.B16
+	WORD $0x4e32cf9a // fmla v26, v28, v18
+	VMOV V20.B16, V25.B16
+	WORD $0x4e33cf99 // fmla v25, v28, v19
+	WORD $0x4e30cf94 // fmla v20, v28, v16
+	FMOVQ 448(R14), F28
+	VMOV V28.B16, V31.B16
+	WORD $0x4e31cf7f // fmla v31, v27, v17
+	VMOV V31.B16, V27.B16
+	VMOV V28.B16, V31.B16
+	WORD $0x4e32cf5f // fmla v31, v26, v18
+	VMOV V31.B16, V26.B16
+	VMOV V28.B16, V31.B16
+	WORD $0x4e33cf3f // fmla v31, v25, v19
+	VMOV V31.B16, V25.B16
+	WORD $0x4e30ce9c // fmla v28, v20, v16
+	FMOVQ 464(R14), F20
+	VMOV V20.B16, V31.B16
+	WORD $0x4e31cf7f // fmla v31, v27, v17
+	VMOV V31.B16, V27.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e32cf5f // fmla v31, v26, v18
+	VMOV V31.B16, V26.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e33cf3f // fmla v31, v25, v19
+	VMOV V31.B16, V25.B16
+	WORD $0x4e30cf94 // fmla v20, v28, v16
+	FMOVQ 480(R14), F28
+	VMOV V28.B16, V31.B16
+	WORD $0x4e31cf7f // fmla v31, v27, v17
+	VMOV V31.B16, V27.B16
+	VMOV V28.B16, V31.B16
+	WORD $0x4e32cf5f // fmla v31, v26, v18
+	VMOV V31.B16, V26.B16
+	VMOV V28.B16, V31.B16
+	WORD $0x4e33cf3f // fmla v31, v25, v19
+	VMOV V31.B16, V25.B16
+	WORD $0x4e30ce9c // fmla v28, v20, v16
+	FMOVQ 224(R14), F20
+	VMOV V20.B16, V31.B16
+	WORD $0x4e31cf7f // fmla v31, v27, v17
+	VMOV V31.B16, V27.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e32cf5f // fmla v31, v26, v18
+	VMOV V31.B16, V26.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e33cf3f // fmla v31, v25, v19
+	VMOV V31.B16, V25.B16
+	WORD $0x4e30cf94 // fmla v20, v28, v16
+	FMOVQ 224(R14), F28
+	VMOV V28.B16, V31.B16
+	WORD $0x4e31cf7f // fmla v31, v27, v17
+	VMOV V31.B16, V17.B16
+	VMOV V28.B16, V31.B16
+	WORD $0x4e32cf5f // fmla v31, v26, v18
+	VMOV V31.B16, V18.B16
+	VMOV V28.B16, V31.B16
+	WORD $0x4e33cf3f // fmla v31, v25, v19
+	VMOV V31.B16, V19.B16
+	WORD $0x4e30ce9c // fmla v28, v20, v16
+	WORD $0x6f3f06d0 // ushr #1 v16, v22
+	WORD $0x6f3f06f4 // ushr #1 v20, v23
+	WORD $0x6f3f0719 // ushr #1 v25, v24
+	WORD $0x6f3f06ba // ushr #1 v26, v21
+	WORD $0x6eb086d6 // sub v22, v22, v16
+	WORD $0x6eb486f7 // sub v23, v23, v20
+	WORD $0x6eb98718 // sub v24, v24, v25
+	WORD $0x6eba86b5 // sub v21, v21, v26
+	WORD $0x4f375610 // shl #23 v16, v16
+	WORD $0x4f375694 // shl #23 v20, v20
+	WORD $0x4f375739 // shl #23 v25, v25
+	WORD $0x4f37575a // shl #23 v26, v26
+	WORD $0x6e30de30 // fmul v16, v17, v16
+	WORD $0x6e34de54 // fmul v20, v18, v20
+	WORD $0x6e39de79 // fmul v25, v19, v25
+	WORD $0x6e3adf9a // fmul v26, v28, v26
+	WORD $0x4f3756d6 // shl #23 v22, v22
+	WORD $0x4f3756f7 // shl #23 v23, v23
+	WORD $0x4f375718 // shl #23 v24, v24
+	WORD $0x4f3756b5 // shl #23 v21, v21
+	WORD $0x6e36de16 // fmul v22, v16, v22
+	WORD $0x6e37de97 // fmul v23, v20, v23
+	WORD $0x6e38df38 // fmul v24, v25, v24
+	WORD $0x6e35df55 // fmul v21, v26, v21
+	FMOVQ 1440(R14), F26
+	FMOVQ 1456(R14), F25
+	VMOV V25.B16, V20.B16
+	WORD $0x4e36cf54 // fmla v20, v26, v22
+	VMOV V25.B16, V16.B16
+	WORD $0x4e37cf50 // fmla v16, v26, v23
+	VMOV V25.B16, V28.B16
+	WORD $0x4e38cf5c // fmla v28, v26, v24
+	WORD $0x4e35cf59 // fmla v25, v26, v21
+	FMOVQ 1472(R14), F26
+	VMOV V26.B16, V31.B16
+	WORD $0x4e36ce9f // fmla v31, v20, v22
+	VMOV V31.B16, V20.B16
+	VMOV V26.B16, V31.B16
+	WORD $0x4e37ce1f // fmla v31, v16, v23
+	VMOV V31.B16, V16.B16
+	VMOV V26.B16, V31.B16
+	WORD $0x4e38cf9f // fmla v31, v28, v24
+	VMOV V31.B16, V28.B16
+	WORD $0x4e35cf3a // fmla v26, v25, v21
+	FMOVQ 1488(R14), F25
+	VMOV V25.B16, V31.B16
+	WORD $0x4e36ce9f // fmla v31, v20, v22
+	VMOV V31.B16, V20.B16
+	VMOV V25.B16, V31.B16
+	WORD $0x4e37ce1f // fmla v31, v16, v23
+	VMOV V31.B16, V16.B16
+	VMOV V25.B16, V31.B16
+	WORD $0x4e38cf9f // fmla v31, v28, v24
+	VMOV V31.B16, V28.B16
+	WORD $0x4e35cf59 // fmla v25, v26, v21
+	FMOVQ 1504(R14), F26
+	VMOV V26.B16, V31.B16
+	WORD $0x4e36ce9f // fmla v31, v20, v22
+	VMOV V31.B16, V20.B16
+	VMOV V26.B16, V31.B16
+	WORD $0x4e37ce1f // fmla v31, v16, v23
+	VMOV V31.B16, V16.B16
+	VMOV V26.B16, V31.B16
+	WORD $0x4e38cf9f // fmla v31, v28, v24
+	VMOV V31.B16, V28.B16
+	WORD $0x4e35cf3a // fmla v26, v25, v21
+	FMOVQ 1520(R14), F25
+	VMOV V25.B16, V31.B16
+	WORD $0x4e36ce9f // fmla v31, v20, v22
+	VMOV V31.B16, V20.B16
+	VMOV V25.B16, V31.B16
+	WORD $0x4e37ce1f // fmla v31, v16, v23
+	VMOV V31.B16, V16.B16
+	VMOV V25.B16, V31.B16
+	WORD $0x4e38cf9f // fmla v31, v28, v24
+	VMOV V31.B16, V28.B16
+	WORD $0x4e35cf59 // fmla v25, v26, v21
+	FMOVQ 1536(R14), F26
+	VMOV V26.B16, V31.B16
+	WORD $0x4e36ce9f // fmla v31, v20, v22
+	VMOV V31.B16, V20.B16
+	VMOV V26.B16, V31.B16
+	WORD $0x4e37ce1f // fmla v31, v16, v23
+	VMOV V31.B16, V16.B16
+	VMOV V26.B16, V31.B16
+	WORD $0x4e38cf9f // fmla v31, v28, v24
+	VMOV V31.B16, V28.B16
+	WORD $0x4e35cf3a // fmla v26, v25, v21
+	FMOVQ 1552(R14), F25
+	VMOV V25.B16, V31.B16
+	WORD $0x4e36ce9f // fmla v31, v20, v22
+	VMOV V31.B16, V20.B16
+	VMOV V25.B16, V31.B16
+	WORD $0x4e37ce1f // fmla v31, v16, v23
+	VMOV V31.B16, V16.B16
+	VMOV V25.B16, V31.B16
+	WORD $0x4e38cf9f // fmla v31, v28, v24
+	VMOV V31.B16, V28.B16
+	WORD $0x4e35cf59 // fmla v25, v26, v21
+	FMOVQ 1568(R14), F26
+	VMOV V26.B16, V31.B16
+	WORD $0x4e36ce9f // fmla v31, v20, v22
+	VMOV V31.B16, V20.B16
+	VMOV V26.B16, V31.B16
+	WORD $0x4e37ce1f // fmla v31, v16, v23
+	VMOV V31.B16, V16.B16
+	VMOV V26.B16, V31.B16
+	WORD $0x4e38cf9f // fmla v31, v28, v24
+	VMOV V31.B16, V28.B16
+	WORD $0x4e35cf3a // fmla v26, v25, v21
+	FMOVQ 224(R14), F25
+	VMOV V25.B16, V31.B16
+	WORD $0x4e36ce9f // fmla v31, v20, v22
+	VMOV V31.B16, V20.B16
+	VMOV V25.B16, V31.B16
+	WORD $0x4e37ce1f // fmla v31, v16, v23
+	VMOV V31.B16, V16.B16
+	VMOV V25.B16, V31.B16
+	WORD $0x4e38cf9f // fmla v31, v28, v24
+	VMOV V31.B16, V28.B16
+	WORD $0x4e35cf59 // fmla v25, v26, v21
+	VMOVI $0, V26.B16
+	WORD $0x4e20f753 // fmax v19, v26, v0
+	WORD $0x4e21f752 // fmax v18, v26, v1
+	WORD $0x4e22f751 // fmax v17, v26, v2
+	WORD $0x4e23f75a // fmax v26, v26, v3
+	VMOV V19.B16, V0.B16
+	WORD $0x4e34cec0 // fmla v0, v22, v20
+	VMOV V18.B16, V1.B16
+	WORD $0x4e30cee1 // fmla v1, v23, v16
+	VMOV V17.B16, V2.B16
+	WORD $0x4e3ccf02 // fmla v2, v24, v28
+	VMOV V26.B16, V3.B16
+	WORD $0x4e39cea3 // fmla v3, v21, v25
+	FMOVQ 272(R14), F26
+	WORD $0x4ea41f59 // orr v25, v26, v4
+	WORD $0x4ea51f55 // orr v21, v26, v5
+	WORD $0x4ea61f51 // orr v17, v26, v6
+	WORD $0x4ea71f5a // orr v26, v26, v7
+	FMOVQ 320(R14), F28
+	WORD $0x4e39f799 // fmax v25, v28, v25
+	WORD $0x4e35f795 // fmax v21, v28, v21
+	WORD $0x4e31f791 // fmax v17, v28, v17
+	WORD $0x4e3af79a // fmax v26, v28, v26
+	FMOVQ 336(R14), F28
+	WORD $0x4eb9f799 // fmin v25, v28, v25
+	WORD $0x4eb5f795 // fmin v21, v28, v21
+	WORD $0x4eb1f791 // fmin v17, v28, v17
+	WORD $0x4ebaf79a // fmin v26, v28, v26
+	FMOVQ 352(R14), F28
+	FMOVQ 368(R14), F24
+	VMOV V24.B16, V18.B16
+	WORD $0x4e3ccf32 // fmla v18, v25, v28
+	VMOV V24.B16, V16.B16
+	WORD $0x4e3cceb0 // fmla v16, v21, v28
+	VMOV V24.B16, V23.B16
+	WORD $0x4e3cce37 // fmla v23, v17, v28
+	WORD $0x4e3ccf58 // fmla v24, v26, v28
+	FMOVQ 368(R14), F28
+	WORD $0x4ebcd653 // fsub v19, v18, v28
+	WORD $0x4ebcd614 // fsub v20, v16, v28
+	WORD $0x4ebcd6f6 // fsub v22, v23, v28
+	WORD $0x4ebcd71c // fsub v28, v24, v28
+	FMOVQ 384(R14), F27
+	WORD $0x4e3bce79 // fmla v25, v19, v27
+	WORD $0x4e3bce95 // fmla v21, v20, v27
+	WORD $0x4e3bced1 // fmla v17, v22, v27
+	WORD $0x4e3bcf9a // fmla v26, v28, v27
+	FMOVQ 400(R14), F27
+	WORD $0x4e3bce79 // fmla v25, v19, v27
+	WORD $0x4e3bce95 // fmla v21, v20, v27
+	WORD $0x4e3bced1 // fmla v17, v22, v27
+	WORD $0x4e3bcf9a // fmla v26, v28, v27
+	FMOVQ 416(R14), F27
+	FMOVQ 432(R14), F28
+	VMOV V28.B16, V22.B16
+	WORD $0x4e39cf76 // fmla v22, v27, v25
+	VMOV V28.B16, V20.B16
+	WORD $0x4e35cf74 // fmla v20, v27, v21
+	VMOV V28.B16, V19.B16
+	WORD $0x4e31cf73 // fmla v19, v27, v17
+	WORD $0x4e3acf7c // fmla v28, v27, v26
+	FMOVQ 448(R14), F27
+	VMOV V27.B16, V31.B16
+	WORD $0x4e39cedf // fmla v31, v22, v25
+	VMOV V31.B16, V22.B16
+	VMOV V27.B16, V31.B16
+	WORD $0x4e35ce9f // fmla v31, v20, v21
+	VMOV V31.B16, V20.B16
+	VMOV V27.B16, V31.B16
+	WORD $0x4e31ce7f // fmla v31, v19, v17
+	VMOV V31.B16, V19.B16
+	WORD $0x4e3acf9b // fmla v27, v28, v26
+	FMOVQ 464(R14), F28
+	VMOV V28.B16, V31.B16
+	WORD $0x4e39cedf // fmla v31, v22, v25
+	VMOV V31.B16, V22.B16
+	VMOV V28.B16, V31.B16
+	WORD $0x4e35ce9f // fmla v31, v20, v21
+	VMOV V31.B16, V20.B16
+	VMOV V28.B16, V31.B16
+	WORD $0x4e31ce7f // fmla v31, v19, v17
+	VMOV V31.B16, V19.B16
+	WORD $0x4e3acf7c // fmla v28, v27, v26
+	FMOVQ 480(R14), F27
+	VMOV V27.B16, V31.B16
+	WORD $0x4e39cedf // fmla v31, v22, v25
+	VMOV V31.B16, V22.B16
+	VMOV V27.B16, V31.B16
+	WORD $0x4e35ce9f // fmla v31, v20, v21
+	VMOV V31.B16, V20.B16
+	VMOV V27.B16, V31.B16
+	WORD $0x4e31ce7f // fmla v31, v19, v17
+	VMOV V31.B16, V19.B16
+	WORD $0x4e3acf9b // fmla v27, v28, v26
+	FMOVQ 224(R14), F28
+	VMOV V28.B16, V31.B16
+	WORD $0x4e39cedf // fmla v31, v22, v25
+	VMOV V31.B16, V22.B16
+	VMOV V28.B16, V31.B16
+	WORD $0x4e35ce9f // fmla v31, v20, v21
+	VMOV V31.B16, V20.B16
+	VMOV V28.B16, V31.B16
+	WORD $0x4e31ce7f // fmla v31, v19, v17
+	VMOV V31.B16, V19.B16
+	WORD $0x4e3acf7c // fmla v28, v27, v26
+	FMOVQ 224(R14), F27
+	VMOV V27.B16, V31.B16
+	WORD $0x4e39cedf // fmla v31, v22, v25
+	VMOV V31.B16, V25.B16
+	VMOV V27.B16, V31.B16
+	WORD $0x4e35ce9f // fmla v31, v20, v21
+	VMOV V31.B16, V21.B16
+	VMOV V27.B16, V31.B16
+	WORD $0x4e31ce7f // fmla v31, v19, v17
+	VMOV V31.B16, V17.B16
+	WORD $0x4e3acf9b // fmla v27, v28, v26
+	WORD $0x6f3f065a // ushr #1 v26, v18
+	WORD $0x6f3f061c // ushr #1 v28, v16
+	WORD $0x6f3f06f3 // ushr #1 v19, v23
+	WORD $0x6f3f0714 // ushr #1 v20, v24
+	WORD $0x6eba8652 // sub v18, v18, v26
+	WORD $0x6ebc8610 // sub v16, v16, v28
+	WORD $0x6eb386f7 // sub v23, v23, v19
+	WORD $0x6eb48718 // sub v24, v24, v20
+	WORD $0x4f37575a // shl #23 v26, v26
+	WORD $0x4f37579c // shl #23 v28, v28
+	WORD $0x4f375673 // shl #23 v19, v19
+	WORD $0x4f375694 // shl #23 v20, v20
+	WORD $0x6e3adf3a // fmul v26, v25, v26
+	WORD $0x6e3cdebc // fmul v28, v21, v28
+	WORD $0x6e33de33 // fmul v19, v17, v19
+	WORD $0x6e34df74 // fmul v20, v27, v20
+	WORD $0x4f375652 // shl #23 v18, v18
+	WORD $0x4f375610 // shl #23 v16, v16
+	WORD $0x4f3756f7 // shl #23 v23, v23
+	WORD $0x4f375718 // shl #23 v24, v24
+	WORD $0x6e32df52 // fmul v18, v26, v18
+	WORD $0x6e30df90 // fmul v16, v28, v16
+	WORD $0x6e37de77 // fmul v23, v19, v23
+	WORD $0x6e38de98 // fmul v24, v20, v24
+	FMOVQ 1440(R14), F20
+	FMOVQ 1456(R14), F19
+	VMOV V19.B16, V28.B16
+	WORD $0x4e32ce9c // fmla v28, v20, v18
+	VMOV V19.B16, V26.B16
+	WORD $0x4e30ce9a // fmla v26, v20, v16
+	VMOV V19.B16, V27.B16
+	WORD $0x4e37ce9b // fmla v27, v20, v23
+	WORD $0x4e38ce93 // fmla v19, v20, v24
+	FMOVQ 1472(R14), F20
+	VMOV V20.B16, V31.B16
+	WORD $0x4e32cf9f // fmla v31, v28, v18
+	VMOV V31.B16, V28.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e30cf5f // fmla v31, v26, v16
+	VMOV V31.B16, V26.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e37cf7f // fmla v31, v27, v23
+	VMOV V31.B16, V27.B16
+	WORD $0x4e38ce74 // fmla v20, v19, v24
+	FMOVQ 1488(R14), F19
+	VMOV V19.B16, V31.B16
+	WORD $0x4e32cf9f // fmla v31, v28, v18
+	VMOV V31.B16, V28.B16
+	VMOV V19.B16, V31.B16
+	WORD $0x4e30cf5f // fmla v31, v26, v16
+	VMOV V31.B16, V26.B16
+	VMOV V19.B16, V31.B16
+	WORD $0x4e37cf7f // fmla v31, v27, v23
+	VMOV V31.B16, V27.B16
+	WORD $0x4e38ce93 // fmla v19, v20, v24
+	FMOVQ 1504(R14), F20
+	VMOV V20.B16, V31.B16
+	WORD $0x4e32cf9f // fmla v31, v28, v18
+	VMOV V31.B16, V28.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e30cf5f // fmla v31, v26, v16
+	VMOV V31.B16, V26.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e37cf7f // fmla v31, v27, v23
+	VMOV V31.B16, V27.B16
+	WORD $0x4e38ce74 // fmla v20, v19, v24
+	FMOVQ 1520(R14), F19
+	VMOV V19.B16, V31.B16
+	WORD $0x4e32cf9f // fmla v31, v28, v18
+	VMOV V31.B16, V28.B16
+	VMOV V19.B16, V31.B16
+	WORD $0x4e30cf5f // fmla v31, v26, v16
+	VMOV V31.B16, V26.B16
+	VMOV V19.B16, V31.B16
+	WORD $0x4e37cf7f // fmla v31, v27, v23
+	VMOV V31.B16, V27.B16
+	WORD $0x4e38ce93 // fmla v19, v20, v24
+	FMOVQ 1536(R14), F20
+	VMOV V20.B16, V31.B16
+	WORD $0x4e32cf9f // fmla v31, v28, v18
+	VMOV V31.B16, V28.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e30cf5f // fmla v31, v26, v16
+	VMOV V31.B16, V26.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e37cf7f // fmla v31, v27, v23
+	VMOV V31.B16, V27.B16
+	WORD $0x4e38ce74 // fmla v20, v19, v24
+	FMOVQ 1552(R14), F19
+	VMOV V19.B16, V31.B16
+	WORD $0x4e32cf9f // fmla v31, v28, v18
+	VMOV V31.B16, V28.B16
+	VMOV V19.B16, V31.B16
+	WORD $0x4e30cf5f // fmla v31, v26, v16
+	VMOV V31.B16, V26.B16
+	VMOV V19.B16, V31.B16
+	WORD $0x4e37cf7f // fmla v31, v27, v23
+	VMOV V31.B16, V27.B16
+	WORD $0x4e38ce93 // fmla v19, v20, v24
+	FMOVQ 1568(R14), F20
+	VMOV V20.B16, V31.B16
+	WORD $0x4e32cf9f // fmla v31, v28, v18
+	VMOV V31.B16, V28.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e30cf5f // fmla v31, v26, v16
+	VMOV V31.B16, V26.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e37cf7f // fmla v31, v27, v23
+	VMOV V31.B16, V27.B16
+	WORD $0x4e38ce74 // fmla v20, v19, v24
+	FMOVQ 224(R14), F19
+	VMOV V19.B16, V31.B16
+	WORD $0x4e32cf9f // fmla v31, v28, v18
+	VMOV V31.B16, V28.B16
+	VMOV V19.B16, V31.B16
+	WORD $0x4e30cf5f // fmla v31, v26, v16
+	VMOV V31.B16, V26.B16
+	VMOV V19.B16, V31.B16
+	WORD $0x4e37cf7f // fmla v31, v27, v23
+	VMOV V31.B16, V27.B16
+	WORD $0x4e38ce93 // fmla v19, v20, v24
+	VMOVI $0, V20.B16
+	WORD $0x4e24f691 // fmax v17, v20, v4
+	WORD $0x4e25f695 // fmax v21, v20, v5
+	WORD $0x4e26f699 // fmax v25, v20, v6
+	WORD $0x4e27f694 // fmax v20, v20, v7
+	VMOV V17.B16, V4.B16
+	WORD $0x4e3cce44 // fmla v4, v18, v28
+	VMOV V21.B16, V5.B16
+	WORD $0x4e3ace05 // fmla v5, v16, v26
+	VMOV V25.B16, V6.B16
+	WORD $0x4e3bcee6 // fmla v6, v23, v27
+	VMOV V20.B16, V7.B16
+	WORD $0x4e33cf07 // fmla v7, v24, v19
+	FMOVQ 272(R14), F20
+	WORD $0x4ea81e93 // orr v19, v20, v8
+	WORD $0x4ea91e98 // orr v24, v20, v9
+	WORD $0x4eaa1e99 // orr v25, v20, v10
+	WORD $0x4eab1e94 // orr v20, v20, v11
+	FMOVQ 320(R14), F27
+	WORD $0x4e33f773 // fmax v19, v27, v19
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4e39f779 // fmax v25, v27, v25
+	WORD $0x4e34f774 // fmax v20, v27, v20
+	FMOVQ 336(R14), F27
+	WORD $0x4eb3f773 // fmin v19, v27, v19
+	WORD $0x4eb8f778 // fmin v24, v27, v24
+	WORD $0x4eb9f779 // fmin v25, v27, v25
+	WORD $0x4eb4f774 // fmin v20, v27, v20
+	FMOVQ 352(R14), F27
+	FMOVQ 368(R14), F23
+	VMOV V23.B16, V21.B16
+	WORD $0x4e3bce75 // fmla v21, v19, v27
+	VMOV V23.B16, V26.B16
+	WORD $0x4e3bcf1a // fmla v26, v24, v27
+	VMOV V23.B16, V16.B16
+	WORD $0x4e3bcf30 // fmla v16, v25, v27
+	WORD $0x4e3bce97 // fmla v23, v20, v27
+	FMOVQ 368(R14), F27
+	WORD $0x4ebbd6b1 // fsub v17, v21, v27
+	WORD $0x4ebbd75c // fsub v28, v26, v27
+	WORD $0x4ebbd612 // fsub v18, v16, v27
+	WORD $0x4ebbd6fb // fsub v27, v23, v27
+	FMOVQ 384(R14), F22
+	WORD $0x4e36ce33 // fmla v19, v17, v22
+	WORD $0x4e36cf98 // fmla v24, v28, v22
+	WORD $0x4e36ce59 // fmla v25, v18, v22
+	WORD $0x4e36cf74 // fmla v20, v27, v22
+	FMOVQ 400(R14), F22
+	WORD $0x4e36ce33 // fmla v19, v17, v22
+	WORD $0x4e36cf98 // fmla v24, v28, v22
+	WORD $0x4e36ce59 // fmla v25, v18, v22
+	WORD $0x4e36cf74 // fmla v20, v27, v22
+	FMOVQ 416(R14), F22
+	FMOVQ 432(R14), F27
+	VMOV V27.B16, V18.B16
+	WORD $0x4e33ced2 // fmla v18, v22, v19
+	VMOV V27.B16, V28.B16
+	WORD $0x4e38cedc // fmla v28, v22, v24
+	VMOV V27.B16, V17.B16
+	WORD $0x4e39ced1 // fmla v17, v22, v25
+	WORD $0x4e34cedb // fmla v27, v22, v20
+	FMOVQ 448(R14), F22
+	VMOV V22.B16, V31.B16
+	WORD $0x4e33ce5f // fmla v31, v18, v19
+	VMOV V31.B16, V18.B16
+	VMOV V22.B16, V31.B16
+	WORD $0x4e38cf9f // fmla v31, v28, v24
+	VMOV V31.B16, V28.B16
+	VMOV V22.B16, V31.B16
+	WORD $0x4e39ce3f // fmla v31, v17, v25
+	VMOV V31.B16, V17.B16
+	WORD $0x4e34cf76 // fmla v22, v27, v20
+	FMOVQ 464(R14), F27
+	VMOV V27.B16, V31.B16
+	WORD $0x4e33ce5f // fmla v31, v18, v19
+	VMOV V31.B16, V18.B16
+	VMOV V27.B16, V31.B16
+	WORD $0x4e38cf9f // fmla v31, v28, v24
+	VMOV V31.B16, V28.B16
+	VMOV V27.B16, V31.B16
+	WORD $0x4e39ce3f // fmla v31, v17, v25
+	VMOV V31.B16, V17.B16
+	WORD $0x4e34cedb // fmla v27, v22, v20
+	FMOVQ 480(R14), F22
+	VMOV V22.B16, V31.B16
+	WORD $0x4e33ce5f // fmla v31, v18, v19
+	VMOV V31.B16, V18.B16
+	VMOV V22.B16, V31.B16
+	WORD $0x4e38cf9f // fmla v31, v28, v24
+	VMOV V31.B16, V28.B16
+	VMOV V22.B16, V31.B16
+	WORD $0x4e39ce3f // fmla v31, v17, v25
+	VMOV V31.B16, V17.B16
+	WORD $0x4e34cf76 // fmla v22, v27, v20
+	FMOVQ 224(R14), F27
+	VMOV V27.B16, V31.B16
+	WORD $0x4e33ce5f // fmla v31, v18, v19
+	VMOV V31.B16, V18.B16
+	VMOV V27.B16, V31.B16
+	WORD $0x4e38cf9f // fmla v31, v28, v24
+	VMOV V31.B16, V28.B16
+	VMOV V27.B16, V31.B16
+	WORD $0x4e39ce3f // fmla v31, v17, v25
+	VMOV V31.B16, V17.B16
+	WORD $0x4e34cedb // fmla v27, v22, v20
+	FMOVQ 224(R14), F22
+	VMOV V22.B16, V31.B16
+	WORD $0x4e33ce5f // fmla v31, v18, v19
+	VMOV V31.B16, V19.B16
+	VMOV V22.B16, V31.B16
+	WORD $0x4e38cf9f // fmla v31, v28, v24
+	VMOV V31.B16, V24.B16
+	VMOV V22.B16, V31.B16
+	WORD $0x4e39ce3f // fmla v31, v17, v25
+	VMOV V31.B16, V25.B16
+	WORD $0x4e34cf76 // fmla v22, v27, v20
+	WORD $0x6f3f06b4 // ushr #1 v20, v21
+	WORD $0x6f3f075b // ushr #1 v27, v26
+	WORD $0x6f3f0611 // ushr #1 v17, v16
+	WORD $0x6f3f06fc // ushr #1 v28, v23
+	WORD $0x6eb486b5 // sub v21, v21, v20
+	WORD $0x6ebb875a // sub v26, v26, v27
+	WORD $0x6eb18610 // sub v16, v16, v17
+	WORD $0x6ebc86f7 // sub v23, v23, v28
+	WORD $0x4f375694 // shl #23 v20, v20
+	WORD $0x4f37577b // shl #23 v27, v27
+	WORD $0x4f375631 // shl #23 v17, v17
+	WORD $0x4f37579c // shl #23 v28, v28
+	WORD $0x6e34de74 // fmul v20, v19, v20
+	WORD $0x6e3bdf1b // fmul v27, v24, v27
+	WORD $0x6e31df31 // fmul v17, v25, v17
+	WORD $0x6e3cdedc // fmul v28, v22, v28
+	WORD $0x4f3756b5 // shl #23 v21, v21
+	WORD $0x4f37575a // shl #23 v26, v26
+	WORD $0x4f375610 // shl #23 v16, v16
+	WORD $0x4f3756f7 // shl #23 v23, v23
+	WORD $0x6e35de95 // fmul v21, v20, v21
+	WORD $0x6e3adf7a // fmul v26, v27, v26
+	WORD $0x6e30de30 // fmul v16, v17, v16
+	WORD $0x6e37df97 // fmul v23, v28, v23
+	FMOVQ 1440(R14), F28
+	FMOVQ 1456(R14), F17
+	VMOV V17.B16, V27.B16
+	WORD $0x4e35cf9b // fmla v27, v28, v21
+	VMOV V17.B16, V20.B16
+	WORD $0x4e3acf94 // fmla v20, v28, v26
+	VMOV V17.B16, V22.B16
+	WORD $0x4e30cf96 // fmla v22, v28, v16
+	WORD $0x4e37cf91 // fmla v17, v28, v23
+	FMOVQ 1472(R14), F28
+	VMOV V28.B16, V31.B16
+	WORD $0x4e35cf7f // fmla v31, v27, v21
+	VMOV V31.B16, V27.B16
+	VMOV V28.B16, V31.B16
+	WORD $0x4e3ace9f // fmla v31, v20, v26
+	VMOV V31.B16, V20.B16
+	VMOV V28.B16, V31.B16
+	WORD $0x4e30cedf // fmla v31, v22, v16
+	VMOV V31.B16, V22.B16
+	WORD $0x4e37ce3c // fmla v28, v17, v23
+	FMOVQ 1488(R14), F17
+	VMOV V17.B16, V31.B16
+	WORD $0x4e35cf7f // fmla v31, v27, v21
+	VMOV V31.B16, V27.B16
+	VMOV V17.B16, V31.B16
+	WORD $0x4e3ace9f // fmla v31, v20, v26
+	VMOV V31.B16, V20.B16
+	VMOV V17.B16, V31.B16
+	WORD $0x4e30cedf // fmla v31, v22, v16
+	VMOV V31.B16, V22.B16
+	WORD $0x4e37cf91 // fmla v17, v28, v23
+	FMOVQ 1504(R14), F28
+	VMOV V28.B16, V31.B16
+	WORD $0x4e35cf7f // fmla v31, v27, v21
+	VMOV V31.B16, V27.B16
+	VMOV V28.B16, V31.B16
+	WORD $0x4e3ace9f // fmla v31, v20, v26
+	VMOV V31.B16, V20.B16
+	VMOV V28.B16, V31.B16
+	WORD $0x4e30cedf // fmla v31, v22, v16
+	VMOV V31.B16, V22.B16
+	WORD $0x4e37ce3c // fmla v28, v17, v23
+	FMOVQ 1520(R14), F17
+	VMOV V17.B16, V31.B16
+	WORD $0x4e35cf7f // fmla v31, v27, v21
+	VMOV V31.B16, V27.B16
+	VMOV V17.B16, V31.B16
+	WORD $0x4e3ace9f // fmla v31, v20, v26
+	VMOV V31.B16, V20.B16
+	VMOV V17.B16, V31.B16
+	WORD $0x4e30cedf // fmla v31, v22, v16
+	VMOV V31.B16, V22.B16
+	WORD $0x4e37cf91 // fmla v17, v28, v23
+	FMOVQ 1536(R14), F28
+	VMOV V28.B16, V31.B16
+	WORD $0x4e35cf7f // fmla v31, v27, v21
+	VMOV V31.B16, V27.B16
+	VMOV V28.B16, V31.B16
+	WORD $0x4e3ace9f // fmla v31, v20, v26
+	VMOV V31.B16, V20.B16
+	VMOV V28.B16, V31.B16
+	WORD $0x4e30cedf // fmla v31, v22, v16
+	VMOV V31.B16, V22.B16
+	WORD $0x4e37ce3c // fmla v28, v17, v23
+	FMOVQ 1552(R14), F17
+	VMOV V17.B16, V31.B16
+	WORD $0x4e35cf7f // fmla v31, v27, v21
+	VMOV V31.B16, V27.B16
+	VMOV V17.B16, V31.B16
+	WORD $0x4e3ace9f // fmla v31, v20, v26
+	VMOV V31.B16, V20.B16
+	VMOV V17.B16, V31.B16
+	WORD $0x4e30cedf // fmla v31, v22, v16
+	VMOV V31.B16, V22.B16
+	WORD $0x4e37cf91 // fmla v17, v28, v23
+	FMOVQ 1568(R14), F28
+	VMOV V28.B16, V31.B16
+	WORD $0x4e35cf7f // fmla v31, v27, v21
+	VMOV V31.B16, V27.B16
+	VMOV V28.B16, V31.B16
+	WORD $0x4e3ace9f // fmla v31, v20, v26
+	VMOV V31.B16, V20.B16
+	VMOV V28.B16, V31.B16
+	WORD $0x4e30cedf // fmla v31, v22, v16
+	VMOV V31.B16, V22.B16
+	WORD $0x4e37ce3c // fmla v28, v17, v23
+	FMOVQ 224(R14), F17
+	VMOV V17.B16, V31.B16
+	WORD $0x4e35cf7f // fmla v31, v27, v21
+	VMOV V31.B16, V27.B16
+	VMOV V17.B16, V31.B16
+	WORD $0x4e3ace9f // fmla v31, v20, v26
+	VMOV V31.B16, V20.B16
+	VMOV V17.B16, V31.B16
+	WORD $0x4e30cedf // fmla v31, v22, v16
+	VMOV V31.B16, V22.B16
+	WORD $0x4e37cf91 // fmla v17, v28, v23
+	VMOVI $0, V28.B16
+	WORD $0x4e28f799 // fmax v25, v28, v8
+	WORD $0x4e29f798 // fmax v24, v28, v9
+	WORD $0x4e2af793 // fmax v19, v28, v10
+	WORD $0x4e2bf79c // fmax v28, v28, v11
+	VMOV V25.B16, V8.B16
+	WORD $0x4e3bcea8 // fmla v8, v21, v27
+	VMOV V24.B16, V9.B16
+	WORD $0x4e34cf49 // fmla v9, v26, v20
+	VMOV V19.B16, V10.B16
+	WORD $0x4e36ce0a // fmla v10, v16, v22
+	VMOV V28.B16, V11.B16
+	WORD $0x4e31ceeb // fmla v11, v23, v17
+	FMOVQ 272(R14), F28
+	WORD $0x4eac1f91 // orr v17, v28, v12
+	WORD $0x4ead1f97 // orr v23, v28, v13
+	WORD $0x4eae1f93 // orr v19, v28, v14
+	WORD $0x4eaf1f9c // orr v28, v28, v15
+	FMOVQ 320(R14), F22
+	WORD $0x4e31f6d1 // fmax v17, v22, v17
+	WORD $0x4e37f6d7 // fmax v23, v22, v23
+	WORD $0x4e33f6d3 // fmax v19, v22, v19
+	WORD $0x4e3cf6dc // fmax v28, v22, v28
+	FMOVQ 336(R14), F22
+	WORD $0x4eb1f6d1 // fmin v17, v22, v17
+	WORD $0x4eb7f6d7 // fmin v23, v22, v23
+	WORD $0x4eb3f6d3 // fmin v19, v22, v19
+	WORD $0x4ebcf6dc // fmin v28, v22, v28
+	FMOVQ 352(R14), F22
+	FMOVQ 368(R14), F16
+	VMOV V16.B16, V24.B16
+	WORD $0x4e36ce38 // fmla v24, v17, v22
+	VMOV V16.B16, V20.B16
+	WORD $0x4e36cef4 // fmla v20, v23, v22
+	VMOV V16.B16, V26.B16
+	WORD $0x4e36ce7a // fmla v26, v19, v22
+	WORD $0x4e36cf90 // fmla v16, v28, v22
+	FMOVQ 368(R14), F22
+	WORD $0x4eb6d719 // fsub v25, v24, v22
+	WORD $0x4eb6d69b // fsub v27, v20, v22
+	WORD $0x4eb6d755 // fsub v21, v26, v22
+	WORD $0x4eb6d616 // fsub v22, v16, v22
+	FMOVQ 384(R14), F18
+	WORD $0x4e32cf31 // fmla v17, v25, v18
+	WORD $0x4e32cf77 // fmla v23, v27, v18
+	WORD $0x4e32ceb3 // fmla v19, v21, v18
+	WORD $0x4e32cedc // fmla v28, v22, v18
+	FMOVQ 400(R14), F18
+	WORD $0x4e32cf31 // fmla v17, v25, v18
+	WORD $0x4e32cf77 // fmla v23, v27, v18
+	WORD $0x4e32ceb3 // fmla v19, v21, v18
+	WORD $0x4e32cedc // fmla v28, v22, v18
+	FMOVQ 416(R14), F18
+	FMOVQ 432(R14), F22
+	VMOV V22.B16, V21.B16
+	WORD $0x4e31ce55 // fmla v21, v18, v17
+	VMOV V22.B16, V27.B16
+	WORD $0x4e37ce5b // fmla v27, v18, v23
+	VMOV V22.B16, V25.B16
+	WORD $0x4e33ce59 // fmla v25, v18, v19
+	WORD $0x4e3cce56 // fmla v22, v18, v28
+	FMOVQ 448(R14), F18
+	VMOV V18.B16, V31.B16
+	WORD $0x4e31cebf // fmla v31, v21, v17
+	VMOV V31.B16, V21.B16
+	VMOV V18.B16, V31.B16
+	WORD $0x4e37cf7f // fmla v31, v27, v23
+	VMOV V31.B16, V27.B16
+	VMOV V18.B16, V31.B16
+	WORD $0x4e33cf3f // fmla v31, v25, v19
+	VMOV V31.B16, V25.B16
+	WORD $0x4e3cced2 // fmla v18, v22, v28
+	FMOVQ 464(R14), F22
+	VMOV V22.B16, V31.B16
+	WORD $0x4e31cebf // fmla v31, v21, v17
+	VMOV V31.B16, V21.B16
+	VMOV V22.B16, V31.B16
+	WORD $0x4e37cf7f // fmla v31, v27, v23
+	VMOV V31.B16, V27.B16
+	VMOV V22.B16, V31.B16
+	WORD $0x4e33cf3f // fmla v31, v25, v19
+	VMOV V31.B16, V25.B16
+	WORD $0x4e3cce56 // fmla v22, v18, v28
+	FMOVQ 480(R14), F18
+	VMOV V18.B16, V31.B16
+	WORD $0x4e31cebf // fmla v31, v21, v17
+	VMOV V31.B16, V21.B16
+	VMOV V18.B16, V31.B16
+	WORD $0x4e37cf7f // fmla v31, v27, v23
+	VMOV V31.B16, V27.B16
+	VMOV V18.B16, V31.B16
+	WORD $0x4e33cf3f // fmla v31, v25, v19
+	VMOV V31.B16, V25.B16
+	WORD $0x4e3cced2 // fmla v18, v22, v28
+	FMOVQ 224(R14), F22
+	VMOV V22.B16, V31.B16
+	WORD $0x4e31cebf // fmla v31, v21, v17
+	VMOV V31.B16, V21.B16
+	VMOV V22.B16, V31.B16
+	WORD $0x4e37cf7f // fmla v31, v27, v23
+	VMOV V31.B16, V27.B16
+	VMOV V22.B16, V31.B16
+	WORD $0x4e33cf3f // fmla v31, v25, v19
+	VMOV V31.B16, V25.B16
+	WORD $0x4e3cce56 // fmla v22, v18, v28
+	FMOVQ 224(R14), F18
+	VMOV V18.B16, V31.B16
+	WORD $0x4e31cebf // fmla v31, v21, v17
+	VMOV V31.B16, V17.B16
+	VMOV V18.B16, V31.B16
+	WORD $0x4e37cf7f // fmla v31, v27, v23
+	VMOV V31.B16, V23.B16
+	VMOV V18.B16, V31.B16
+	WORD $0x4e33cf3f // fmla v31, v25, v19
+	VMOV V31.B16, V19.B16
+	WORD $0x4e3cced2 // fmla v18, v22, v28
+	WORD $0x6f3f071c // ushr #1 v28, v24
+	WORD $0x6f3f0696 // ushr #1 v22, v20
+	WORD $0x6f3f0759 // ushr #1 v25, v26
+	WORD $0x6f3f061b // ushr #1 v27, v16
+	WORD $0x6ebc8718 // sub v24, v24, v28
+	WORD $0x6eb68694 // sub v20, v20, v22
+	WORD $0x6eb9875a // sub v26, v26, v25
+	WORD $0x6ebb8610 // sub v16, v16, v27
+	WORD $0x4f37579c // shl #23 v28, v28
+	WORD $0x4f3756d6 // shl #23 v22, v22
+	WORD $0x4f375739 // shl #23 v25, v25
+	WORD $0x4f37577b // shl #23 v27, v27
+	WORD $0x6e3cde3c // fmul v28, v17, v28
+	WORD $0x6e36def6 // fmul v22, v23, v22
+	WORD $0x6e39de79 // fmul v25, v19, v25
+	WORD $0x6e3bde5b // fmul v27, v18, v27
+	WORD $0x4f375718 // shl #23 v24, v24
+	WORD $0x4f375694 // shl #23 v20, v20
+	WORD $0x4f37575a // shl #23 v26, v26
+	WORD $0x4f375610 // shl #23 v16, v16
+	WORD $0x6e38df98 // fmul v24, v28, v24
+	WORD $0x6e34ded4 // fmul v20, v22, v20
+	WORD $0x6e3adf3a // fmul v26, v25, v26
+	WORD $0x6e30df70 // fmul v16, v27, v16
+	FMOVQ 1440(R14), F27
+	FMOVQ 1456(R14), F25
+	VMOV V25.B16, V22.B16
+	WORD $0x4e38cf76 // fmla v22, v27, v24
+	VMOV V25.B16, V28.B16
+	WORD $0x4e34cf7c // fmla v28, v27, v20
+	VMOV V25.B16, V18.B16
+	WORD $0x4e3acf72 // fmla v18, v27, v26
+	WORD $0x4e30cf79 // fmla v25, v27, v16
+	FMOVQ 1472(R14), F27
+	VMOV V27.B16, V31.B16
+	WORD $0x4e38cedf // fmla v31, v22, v24
+	VMOV V31.B16, V22.B16
+	VMOV V27.B16, V31.B16
+	WORD $0x4e34cf9f // fmla v31, v28, v20
+	VMOV V31.B16, V28.B16
+	VMOV V27.B16, V31.B16
+	WORD $0x4e3ace5f // fmla v31, v18, v26
+	VMOV V31.B16, V18.B16
+	WORD $0x4e30cf3b // fmla v27, v25, v16
+	FMOVQ 1488(R14), F25
+	VMOV V25.B16, V31.B16
+	WORD $0x4e38cedf // fmla v31, v22, v24
+	VMOV V31.B16, V22.B16
+	VMOV V25.B16, V31.B16
+	WORD $0x4e34cf9f // fmla v31, v28, v20
+	VMOV V31.B16, V28.B16
+	VMOV V25.B16, V31.B16
+	WORD $0x4e3ace5f // fmla v31, v18, v26
+	VMOV V31.B16, V18.B16
+	WORD $0x4e30cf79 // fmla v25, v27, v16
+	FMOVQ 1504(R14), F27
+	VMOV V27.B16, V31.B16
+	WORD $0x4e38cedf // fmla v31, v22, v24
+	VMOV V31.B16, V22.B16
+	VMOV V27.B16, V31.B16
+	WORD $0x4e34cf9f // fmla v31, v28, v20
+	VMOV V31.B16, V28.B16
+	VMOV V27.B16, V31.B16
+	WORD $0x4e3ace5f // fmla v31, v18, v26
+	VMOV V31.B16, V18.B16
+	WORD $0x4e30cf3b // fmla v27, v25, v16
+	FMOVQ 1520(R14), F25
+	VMOV V25.B16, V31.B16
+	WORD $0x4e38cedf // fmla v31, v22, v24
+	VMOV V31.B16, V22.B16
+	VMOV V25.B16, V31.B16
+	WORD $0x4e34cf9f // fmla v31, v28, v20
+	VMOV V31.B16, V28.B16
+	VMOV V25.B16, V31.B16
+	WORD $0x4e3ace5f // fmla v31, v18, v26
+	VMOV V31.B16, V18.B16
+	WORD $0x4e30cf79 // fmla v25, v27, v16
+	FMOVQ 1536(R14), F27
+	VMOV V27.B16, V31.B16
+	WORD $0x4e38cedf // fmla v31, v22, v24
+	VMOV V31.B16, V22.B16
+	VMOV V27.B16, V31.B16
+	WORD $0x4e34cf9f // fmla v31, v28, v20
+	VMOV V31.B16, V28.B16
+	VMOV V27.B16, V31.B16
+	WORD $0x4e3ace5f // fmla v31, v18, v26
+	VMOV V31.B16, V18.B16
+	WORD $0x4e30cf3b // fmla v27, v25, v16
+	FMOVQ 1552(R14), F25
+	VMOV V25.B16, V31.B16
+	WORD $0x4e38cedf // fmla v31, v22, v24
+	VMOV V31.B16, V22.B16
+	VMOV V25.B16, V31.B16
+	WORD $0x4e34cf9f // fmla v31, v28, v20
+	VMOV V31.B16, V28.B16
+	VMOV V25.B16, V31.B16
+	WORD $0x4e3ace5f // fmla v31, v18, v26
+	VMOV V31.B16, V18.B16
+	WORD $0x4e30cf79 // fmla v25, v27, v16
+	FMOVQ 1568(R14), F27
+	VMOV V27.B16, V31.B16
+	WORD $0x4e38cedf // fmla v31, v22, v24
+	VMOV V31.B16, V22.B16
+	VMOV V27.B16, V31.B16
+	WORD $0x4e34cf9f // fmla v31, v28, v20
+	VMOV V31.B16, V28.B16
+	VMOV V27.B16, V31.B16
+	WORD $0x4e3ace5f // fmla v31, v18, v26
+	VMOV V31.B16, V18.B16
+	WORD $0x4e30cf3b // fmla v27, v25, v16
+	FMOVQ 224(R14), F25
+	VMOV V25.B16, V31.B16
+	WORD $0x4e38cedf // fmla v31, v22, v24
+	VMOV V31.B16, V22.B16
+	VMOV V25.B16, V31.B16
+	WORD $0x4e34cf9f // fmla v31, v28, v20
+	VMOV V31.B16, V28.B16
+	VMOV V25.B16, V31.B16
+	WORD $0x4e3ace5f // fmla v31, v18, v26
+	VMOV V31.B16, V18.B16
+	WORD $0x4e30cf79 // fmla v25, v27, v16
+	VMOVI $0, V27.B16
+	WORD $0x4e2cf773 // fmax v19, v27, v12
+	WORD $0x4e2df777 // fmax v23, v27, v13
+	WORD $0x4e2ef771 // fmax v17, v27, v14
+	WORD $0x4e2ff77b // fmax v27, v27, v15
+	VMOV V19.B16, V12.B16
+	WORD $0x4e36cf0c // fmla v12, v24, v22
+	VMOV V23.B16, V13.B16
+	WORD $0x4e3cce8d // fmla v13, v20, v28
+	VMOV V17.B16, V14.B16
+	WORD $0x4e32cf4e // fmla v14, v26, v18
+	VMOV V27.B16, V15.B16
+	WORD $0x4e39ce0f // fmla v15, v16, v25
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSigmoidBy16NEON()
+TEXT ·onSigmoidBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 272(R14), F16
+	WORD $0x6e201e11 // eor v17, v16, v0
+	WORD $0x6e211e12 // eor v18, v16, v1
+	WORD $0x6e221e13 // eor v19, v16, v2
+	WORD $0x6e231e10 // eor v16, v16, v3
+	FMOVQ 768(R14), F20
+	WORD $0x4e31f691 // fmax v17, v20, v17
+	WORD $0x4e32f692 // fmax v18, v20, v18
+	WORD $0x4e33f693 // fmax v19, v20, v19
+	WORD $0x4e30f690 // fmax v16, v20, v16
+	FMOVQ 336(R14), F20
+	WORD $0x4eb1f691 // fmin v17, v20, v17
+	WORD $0x4eb2f692 // fmin v18, v20, v18
+	WORD $0x4eb3f693 // fmin v19, v20, v19
+	WORD $0x4eb0f690 // fmin v16, v20, v16
+	FMOVQ 352(R14), F20
+	FMOVQ 784(R14), F21
+	VMOV V21.B16, V22.B16
+	WORD $0x4e34ce36 // fmla v22, v17, v20
+	VMOV V21.B16, V23.B16
+	WORD $0x4e34ce57 // fmla v23, v18, v20
+	VMOV V21.B16, V24.B16
+	WORD $0x4e34ce78 // fmla v24, v19, v20
+	WORD $0x4e34ce15 // fmla v21, v16, v20
+	FMOVQ 784(R14), F20
+	WORD $0x4eb4d6d9 // fsub v25, v22, v20
+	WORD $0x4eb4d6fa // fsub v26, v23, v20
+	WORD $0x4eb4d71b // fsub v27, v24, v20
+	WORD $0x4eb4d6b4 // fsub v20, v21, v20
+	FMOVQ 384(R14), F28
+	WORD $0x4e3ccf31 // fmla v17, v25, v28
+	WORD $0x4e3ccf52 // fmla v18, v26, v28
+	WORD $0x4e3ccf73 // fmla v19, v27, v28
+	WORD $0x4e3cce90 // fmla v16, v20, v28
+	FMOVQ 400(R14), F28
+	WORD $0x4e3ccf31 // fmla v17, v25, v28
+	WORD $0x4e3ccf52 // fmla v18, v26, v28
+	WORD $0x4e3ccf73 // fmla v19, v27, v28
+	WORD $0x4e3cce90 // fmla v16, v20, v28
+	FMOVQ 416(R14), F28
+	FMOVQ 432(R14), F20
+	VMOV V20.B16, V27.B16
+	WORD $0x4e31cf9b // fmla v27, v28, v17
+	VMOV V20.B16, V26.B16
+	WORD $0x4e32cf9a // fmla v26, v28, v18
+	VMOV V20.B16, V25.B16
+	WORD $0x4e33cf99 // fmla v25, v28, v19
+	WORD $0x4e30cf94 // fmla v20, v28, v16
+	FMOVQ 448(R14), F28
+	VMOV V28.B16, V31.B16
+	WORD $0x4e31cf7f // fmla v31, v27, v17
+	VMOV V31.B16, V27.B16
+	VMOV V28.B16, V31.B16
+	WORD $0x4e32cf5f // fmla v31, v26, v18
+	VMOV V31.B16, V26.B16
+	VMOV V28.B16, V31.B16
+	WORD $0x4e33cf3f // fmla v31, v25, v19
+	VMOV V31.B16, V25.B16
+	WORD $0x4e30ce9c // fmla v28, v20, v16
+	FMOVQ 464(R14), F20
+	VMOV V20.B16, V31.B16
+	WORD $0x4e31cf7f // fmla v31, v27, v17
+	VMOV V31.B16, V27.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e32cf5f // fmla v31, v26, v18
+	VMOV V31.B16, V26.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e33cf3f // fmla v31, v25, v19
+	VMOV V31.B16, V25.B16
+	WORD $0x4e30cf94 // fmla v20, v28, v16
+	FMOVQ 480(R14), F28
+	VMOV V28.B16, V31.B16
+	WORD $0x4e31cf7f // fmla v31, v27, v17
+	VMOV V31.B16, V27.B16
+	VMOV V28.B16, V31.B16
+	WORD $0x4e32cf5f // fmla v31, v26, v18
+	VMOV V31.B16, V26.B16
+	VMOV V28.B16, V31.B16
+	WORD $0x4e33cf3f // fmla v31, v25, v19
+	VMOV V31.B16, V25.B16
+	WORD $0x4e30ce9c // fmla v28, v20, v16
+	FMOVQ 224(R14), F20
+	VMOV V20.B16, V31.B16
+	WORD $0x4e31cf7f // fmla v31, v27, v17
+	VMOV V31.B16, V27.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e32cf5f // fmla v31, v26, v18
+	VMOV V31.B16, V26.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e33cf3f // fmla v31, v25, v19
+	VMOV V31.B16, V25.B16
+	WORD $0x4e30cf94 // fmla v20, v28, v16
+	FMOVQ 224(R14), F28
+	VMOV V28.B16, V31.B16
+	WORD $0x4e31cf7f // fmla v31, v27, v17
+	VMOV V31.B16, V17.B16
+	VMOV V28.B16, V31.B16
+	WORD $0x4e32cf5f // fmla v31, v26, v18
+	VMOV V31.B16, V18.B16
+	VMOV V28.B16, V31.B16
+	WORD $0x4e33cf3f // fmla v31, v25, v19
+	VMOV V31.B16, V19.B16
+	WORD $0x4e30ce9c // fmla v28, v20, v16
+	WORD $0x4f3756d6 // shl #23 v22, v22
+	WORD $0x4f3756f7 // shl #23 v23, v23
+	WORD $0x4f375718 // shl #23 v24, v24
+	WORD $0x4f3756b5 // shl #23 v21, v21
+	FMOVQ 224(R14), F16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e36ce3f // fmla v31, v17, v22
+	VMOV V31.B16, V22.B16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e37ce5f // fmla v31, v18, v23
+	VMOV V31.B16, V23.B16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e38ce7f // fmla v31, v19, v24
+	VMOV V31.B16, V24.B16
+	WORD $0x4e35cf90 // fmla v16, v28, v21
+	FMOVQ 224(R14), F21
+	WORD $0x6e36fea0 // fdiv v0, v21, v22
+	WORD $0x6e37fea1 // fdiv v1, v21, v23
+	WORD $0x6e38fea2 // fdiv v2, v21, v24
+	WORD $0x6e30fea3 // fdiv v3, v21, v16
+	FMOVQ 272(R14), F16
+	WORD $0x6e241e15 // eor v21, v16, v4
+	WORD $0x6e251e18 // eor v24, v16, v5
+	WORD $0x6e261e17 // eor v23, v16, v6
+	WORD $0x6e271e10 // eor v16, v16, v7
+	FMOVQ 768(R14), F22
+	WORD $0x4e35f6d5 // fmax v21, v22, v21
+	WORD $0x4e38f6d8 // fmax v24, v22, v24
+	WORD $0x4e37f6d7 // fmax v23, v22, v23
+	WORD $0x4e30f6d0 // fmax v16, v22, v16
+	FMOVQ 336(R14), F22
+	WORD $0x4eb5f6d5 // fmin v21, v22, v21
+	WORD $0x4eb8f6d8 // fmin v24, v22, v24
+	WORD $0x4eb7f6d7 // fmin v23, v22, v23
+	WORD $0x4eb0f6d0 // fmin v16, v22, v16
+	FMOVQ 352(R14), F22
+	FMOVQ 784(R14), F28
+	VMOV V28.B16, V19.B16
+	WORD $0x4e36ceb3 // fmla v19, v21, v22
+	VMOV V28.B16, V18.B16
+	WORD $0x4e36cf12 // fmla v18, v24, v22
+	VMOV V28.B16, V17.B16
+	WORD $0x4e36cef1 // fmla v17, v23, v22
+	WORD $0x4e36ce1c // fmla v28, v16, v22
+	FMOVQ 784(R14), F22
+	WORD $0x4eb6d674 // fsub v20, v19, v22
+	WORD $0x4eb6d659 // fsub v25, v18, v22
+	WORD $0x4eb6d63a // fsub v26, v17, v22
+	WORD $0x4eb6d796 // fsub v22, v28, v22
+	FMOVQ 384(R14), F27
+	WORD $0x4e3bce95 // fmla v21, v20, v27
+	WORD $0x4e3bcf38 // fmla v24, v25, v27
+	WORD $0x4e3bcf57 // fmla v23, v26, v27
+	WORD $0x4e3bced0 // fmla v16, v22, v27
+	FMOVQ 400(R14), F27
+	WORD $0x4e3bce95 // fmla v21, v20, v27
+	WORD $0x4e3bcf38 // fmla v24, v25, v27
+	WORD $0x4e3bcf57 // fmla v23, v26, v27
+	WORD $0x4e3bced0 // fmla v16, v22, v27
+	FMOVQ 416(R14), F27
+	FMOVQ 432(R14), F22
+	VMOV V22.B16, V26.B16
+	WORD $0x4e35cf7a // fmla v26, v27, v21
+	VMOV V22.B16, V25.B16
+	WORD $0x4e38cf79 // fmla v25, v27, v24
+	VMOV V22.B16, V20.B16
+	WORD $0x4e37cf74 // fmla v20, v27, v23
+	WORD $0x4e30cf76 // fmla v22, v27, v16
+	FMOVQ 448(R14), F27
+	VMOV V27.B16, V31.B16
+	WORD $0x4e35cf5f // fmla v31, v26, v21
+	VMOV V31.B16, V26.B16
+	VMOV V27.B16, V31.B16
+	WORD $0x4e38cf3f // fmla v31, v25, v24
+	VMOV V31.B16, V25.B16
+	VMOV V27.B16, V31.B16
+	WORD $0x4e37ce9f // fmla v31, v20, v23
+	VMOV V31.B16, V20.B16
+	WORD $0x4e30cedb // fmla v27, v22, v16
+	FMOVQ 464(R14), F22
+	VMOV V22.B16, V31.B16
+	WORD $0x4e35cf5f // fmla v31, v26, v21
+	VMOV V31.B16, V26.B16
+	VMOV V22.B16, V31.B16
+	WORD $0x4e38cf3f // fmla v31, v25, v24
+	VMOV V31.B16, V25.B16
+	VMOV V22.B16, V31.B16
+	WORD $0x4e37ce9f // fmla v31, v20, v23
+	VMOV V31.B16, V20.B16
+	WORD $0x4e30cf76 // fmla v22, v27, v16
+	FMOVQ 480(R14), F27
+	VMOV V27.B16, V31.B16
+	WORD $0x4e35cf5f // fmla v31, v26, v21
+	VMOV V31.B16, V26.B16
+	VMOV V27.B16, V31.B16
+	WORD $0x4e38cf3f // fmla v31, v25, v24
+	VMOV V31.B16, V25.B16
+	VMOV V27.B16, V31.B16
+	WORD $0x4e37ce9f // fmla v31, v20, v23
+	VMOV V31.B16, V20.B16
+	WORD $0x4e30cedb // fmla v27, v22, v16
+	FMOVQ 224(R14), F22
+	VMOV V22.B16, V31.B16
+	WORD $0x4e35cf5f // fmla v31, v26, v21
+	VMOV V31.B16, V26.B16
+	VMOV V22.B16, V31.B16
+	WORD $0x4e38cf3f // fmla v31, v25, v24
+	VMOV V31.B16, V25.B16
+	VMOV V22.B16, V31.B16
+	WORD $0x4e37ce9f // fmla v31, v20, v23
+	VMOV V31.B16, V20.B16
+	WORD $0x4e30cf76 // fmla v22, v27, v16
+	FMOVQ 224(R14), F27
+	VMOV V27.B16, V31.B16
+	WORD $0x4e35cf5f // fmla v31, v26, v21
+	VMOV V31.B16, V21.B16
+	VMOV V27.B16, V31.B16
+	WORD $0x4e38cf3f // fmla v31, v25, v24
+	VMOV V31.B16, V24.B16
+	VMOV V27.B16, V31.B16
+	WORD $0x4e37ce9f // fmla v31, v20, v23
+	VMOV V31.B16, V23.B16
+	WORD $0x4e30cedb // fmla v27, v22, v16
+	WORD $0x4f375673 // shl #23 v19, v19
+	WORD $0x4f375652 // shl #23 v18, v18
+	WORD $0x4f375631 // shl #23 v17, v17
+	WORD $0x4f37579c // shl #23 v28, v28
+	FMOVQ 224(R14), F16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e33cebf // fmla v31, v21, v19
+	VMOV V31.B16, V19.B16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e32cf1f // fmla v31, v24, v18
+	VMOV V31.B16, V18.B16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e31ceff // fmla v31, v23, v17
+	VMOV V31.B16, V17.B16
+	WORD $0x4e3ccf70 // fmla v16, v27, v28
+	FMOVQ 224(R14), F28
+	WORD $0x6e33ff84 // fdiv v4, v28, v19
+	WORD $0x6e32ff85 // fdiv v5, v28, v18
+	WORD $0x6e31ff86 // fdiv v6, v28, v17
+	WORD $0x6e30ff87 // fdiv v7, v28, v16
+	FMOVQ 272(R14), F16
+	WORD $0x6e281e1c // eor v28, v16, v8
+	WORD $0x6e291e11 // eor v17, v16, v9
+	WORD $0x6e2a1e12 // eor v18, v16, v10
+	WORD $0x6e2b1e10 // eor v16, v16, v11
+	FMOVQ 768(R14), F19
+	WORD $0x4e3cf67c // fmax v28, v19, v28
+	WORD $0x4e31f671 // fmax v17, v19, v17
+	WORD $0x4e32f672 // fmax v18, v19, v18
+	WORD $0x4e30f670 // fmax v16, v19, v16
+	FMOVQ 336(R14), F19
+	WORD $0x4ebcf67c // fmin v28, v19, v28
+	WORD $0x4eb1f671 // fmin v17, v19, v17
+	WORD $0x4eb2f672 // fmin v18, v19, v18
+	WORD $0x4eb0f670 // fmin v16, v19, v16
+	FMOVQ 352(R14), F19
+	FMOVQ 784(R14), F27
+	VMOV V27.B16, V23.B16
+	WORD $0x4e33cf97 // fmla v23, v28, v19
+	VMOV V27.B16, V24.B16
+	WORD $0x4e33ce38 // fmla v24, v17, v19
+	VMOV V27.B16, V21.B16
+	WORD $0x4e33ce55 // fmla v21, v18, v19
+	WORD $0x4e33ce1b // fmla v27, v16, v19
+	FMOVQ 784(R14), F19
+	WORD $0x4eb3d6f6 // fsub v22, v23, v19
+	WORD $0x4eb3d714 // fsub v20, v24, v19
+	WORD $0x4eb3d6b9 // fsub v25, v21, v19
+	WORD $0x4eb3d773 // fsub v19, v27, v19
+	FMOVQ 384(R14), F26
+	WORD $0x4e3acedc // fmla v28, v22, v26
+	WORD $0x4e3ace91 // fmla v17, v20, v26
+	WORD $0x4e3acf32 // fmla v18, v25, v26
+	WORD $0x4e3ace70 // fmla v16, v19, v26
+	FMOVQ 400(R14), F26
+	WORD $0x4e3acedc // fmla v28, v22, v26
+	WORD $0x4e3ace91 // fmla v17, v20, v26
+	WORD $0x4e3acf32 // fmla v18, v25, v26
+	WORD $0x4e3ace70 // fmla v16, v19, v26
+	FMOVQ 416(R14), F26
+	FMOVQ 432(R14), F19
+	VMOV V19.B16, V25.B16
+	WORD $0x4e3ccf59 // fmla v25, v26, v28
+	VMOV V19.B16, V20.B16
+	WORD $0x4e31cf54 // fmla v20, v26, v17
+	VMOV V19.B16, V22.B16
+	WORD $0x4e32cf56 // fmla v22, v26, v18
+	WORD $0x4e30cf53 // fmla v19, v26, v16
+	FMOVQ 448(R14), F26
+	VMOV V26.B16, V31.B16
+	WORD $0x4e3ccf3f // fmla v31, v25, v28
+	VMOV V31.B16, V25.B16
+	VMOV V26.B16, V31.B16
+	WORD $0x4e31ce9f // fmla v31, v20, v17
+	VMOV V31.B16, V20.B16
+	VMOV V26.B16, V31.B16
+	WORD $0x4e32cedf // fmla v31, v22, v18
+	VMOV V31.B16, V22.B16
+	WORD $0x4e30ce7a // fmla v26, v19, v16
+	FMOVQ 464(R14), F19
+	VMOV V19.B16, V31.B16
+	WORD $0x4e3ccf3f // fmla v31, v25, v28
+	VMOV V31.B16, V25.B16
+	VMOV V19.B16, V31.B16
+	WORD $0x4e31ce9f // fmla v31, v20, v17
+	VMOV V31.B16, V20.B16
+	VMOV V19.B16, V31.B16
+	WORD $0x4e32cedf // fmla v31, v22, v18
+	VMOV V31.B16, V22.B16
+	WORD $0x4e30cf53 // fmla v19, v26, v16
+	FMOVQ 480(R14), F26
+	VMOV V26.B16, V31.B16
+	WORD $0x4e3ccf3f // fmla v31, v25, v28
+	VMOV V31.B16, V25.B16
+	VMOV V26.B16, V31.B16
+	WORD $0x4e31ce9f // fmla v31, v20, v17
+	VMOV V31.B16, V20.B16
+	VMOV V26.B16, V31.B16
+	WORD $0x4e32cedf // fmla v31, v22, v18
+	VMOV V31.B16, V22.B16
+	WORD $0x4e30ce7a // fmla v26, v19, v16
+	FMOVQ 224(R14), F19
+	VMOV V19.B16, V31.B16
+	WORD $0x4e3ccf3f // fmla v31, v25, v28
+	VMOV V31.B16, V25.B16
+	VMOV V19.B16, V31.B16
+	WORD $0x4e31ce9f // fmla v31, v20, v17
+	VMOV V31.B16, V20.B16
+	VMOV V19.B16, V31.B16
+	WORD $0x4e32cedf // fmla v31, v22, v18
+	VMOV V31.B16, V22.B16
+	WORD $0x4e30cf53 // fmla v19, v26, v16
+	FMOVQ 224(R14), F26
+	VMOV V26.B16, V31.B16
+	WORD $0x4e3ccf3f // fmla v31, v25, v28
+	VMOV V31.B16, V28.B16
+	VMOV V26.B16, V31.B16
+	WORD $0x4e31ce9f // fmla v31, v20, v17
+	VMOV V31.B16, V17.B16
+	VMOV V26.B16, V31.B16
+	WORD $0x4e32cedf // fmla v31, v22, v18
+	VMOV V31.B16, V18.B16
+	WORD $0x4e30ce7a // fmla v26, v19, v16
+	WORD $0x4f3756f7 // shl #23 v23, v23
+	WORD $0x4f375718 // shl #23 v24, v24
+	WORD $0x4f3756b5 // shl #23 v21, v21
+	WORD $0x4f37577b // shl #23 v27, v27
+	FMOVQ 224(R14), F16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e37cf9f // fmla v31, v28, v23
+	VMOV V31.B16, V23.B16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e38ce3f // fmla v31, v17, v24
+	VMOV V31.B16, V24.B16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e35ce5f // fmla v31, v18, v21
+	VMOV V31.B16, V21.B16
+	WORD $0x4e3bcf50 // fmla v16, v26, v27
+	FMOVQ 224(R14), F27
+	WORD $0x6e37ff68 // fdiv v8, v27, v23
+	WORD $0x6e38ff69 // fdiv v9, v27, v24
+	WORD $0x6e35ff6a // fdiv v10, v27, v21
+	WORD $0x6e30ff6b // fdiv v11, v27, v16
+	FMOVQ 272(R14), F16
+	WORD $0x6e2c1e1b // eor v27, v16, v12
+	WORD $0x6e2d1e15 // eor v21, v16, v13
+	WORD $0x6e2e1e18 // eor v24, v16, v14
+	WORD $0x6e2f1e10 // eor v16, v16, v15
+	FMOVQ 768(R14), F23
+	WORD $0x4e3bf6fb // fmax v27, v23, v27
+	WORD $0x4e35f6f5 // fmax v21, v23, v21
+	WORD $0x4e38f6f8 // fmax v24, v23, v24
+	WORD $0x4e30f6f0 // fmax v16, v23, v16
+	FMOVQ 336(R14), F23
+	WORD $0x4ebbf6fb // fmin v27, v23, v27
+	WORD $0x4eb5f6f5 // fmin v21, v23, v21
+	WORD $0x4eb8f6f8 // fmin v24, v23, v24
+	WORD $0x4eb0f6f0 // fmin v16, v23, v16
+	FMOVQ 352(R14), F23
+	FMOVQ 784(R14), F26
+	VMOV V26.B16, V18.B16
+	WORD $0x4e37cf72 // fmla v18, v27, v23
+	VMOV V26.B16, V17.B16
+	WORD $0x4e37ceb1 // fmla v17, v21, v23
+	VMOV V26.B16, V28.B16
+	WORD $0x4e37cf1c // fmla v28, v24, v23
+	WORD $0x4e37ce1a // fmla v26, v16, v23
+	FMOVQ 784(R14), F23
+	WORD $0x4eb7d653 // fsub v19, v18, v23
+	WORD $0x4eb7d636 // fsub v22, v17, v23
+	WORD $0x4eb7d794 // fsub v20, v28, v23
+	WORD $0x4eb7d757 // fsub v23, v26, v23
+	FMOVQ 384(R14), F25
+	WORD $0x4e39ce7b // fmla v27, v19, v25
+	WORD $0x4e39ced5 // fmla v21, v22, v25
+	WORD $0x4e39ce98 // fmla v24, v20, v25
+	WORD $0x4e39cef0 // fmla v16, v23, v25
+	FMOVQ 400(R14), F25
+	WORD $0x4e39ce7b // fmla v27, v19, v25
+	WORD $0x4e39ced5 // fmla v21, v22, v25
+	WORD $0x4e39ce98 // fmla v24, v20, v25
+	WORD $0x4e39cef0 // fmla v16, v23, v25
+	FMOVQ 416(R14), F25
+	FMOVQ 432(R14), F23
+	VMOV V23.B16, V20.B16
+	WORD $0x4e3bcf34 // fmla v20, v25, v27
+	VMOV V23.B16, V22.B16
+	WORD $0x4e35cf36 // fmla v22, v25, v21
+	VMOV V23.B16, V19.B16
+	WORD $0x4e38cf33 // fmla v19, v25, v24
+	WORD $0x4e30cf37 // fmla v23, v25, v16
+	FMOVQ 448(R14), F25
+	VMOV V25.B16, V31.B16
+	WORD $0x4e3bce9f // fmla v31, v20, v27
+	VMOV V31.B16, V20.B16
+	VMOV V25.B16, V31.B16
+	WORD $0x4e35cedf // fmla v31, v22, v21
+	VMOV V31.B16, V22.B16
+	VMOV V25.B16, V31.B16
+	WORD $0x4e38ce7f // fmla v31, v19, v24
+	VMOV V31.B16, V19.B16
+	WORD $0x4e30cef9 // fmla v25, v23, v16
+	FMOVQ 464(R14), F23
+	VMOV V23.B16, V31.B16
+	WORD $0x4e3bce9f // fmla v31, v20, v27
+	VMOV V31.B16, V20.B16
+	VMOV V23.B16, V31.B16
+	WORD $0x4e35cedf // fmla v31, v22, v21
+	VMOV V31.B16, V22.B16
+	VMOV V23.B16, V31.B16
+	WORD $0x4e38ce7f // fmla v31, v19, v24
+	VMOV V31.B16, V19.B16
+	WORD $0x4e30cf37 // fmla v23, v25, v16
+	FMOVQ 480(R14), F25
+	VMOV V25.B16, V31.B16
+	WORD $0x4e3bce9f // fmla v31, v20, v27
+	VMOV V31.B16, V20.B16
+	VMOV V25.B16, V31.B16
+	WORD $0x4e35cedf // fmla v31, v22, v21
+	VMOV V31.B16, V22.B16
+	VMOV V25.B16, V31.B16
+	WORD $0x4e38ce7f // fmla v31, v19, v24
+	VMOV V31.B16, V19.B16
+	WORD $0x4e30cef9 // fmla v25, v23, v16
+	FMOVQ 224(R14), F23
+	VMOV V23.B16, V31.B16
+	WORD $0x4e3bce9f // fmla v31, v20, v27
+	VMOV V31.B16, V20.B16
+	VMOV V23.B16, V31.B16
+	WORD $0x4e35cedf // fmla v31, v22, v21
+	VMOV V31.B16, V22.B16
+	VMOV V23.B16, V31.B16
+	WORD $0x4e38ce7f // fmla v31, v19, v24
+	VMOV V31.B16, V19.B16
+	WORD $0x4e30cf37 // fmla v23, v25, v16
+	FMOVQ 224(R14), F25
+	VMOV V25.B16, V31.B16
+	WORD $0x4e3bce9f // fmla v31, v20, v27
+	VMOV V31.B16, V27.B16
+	VMOV V25.B16, V31.B16
+	WORD $0x4e35cedf // fmla v31, v22, v21
+	VMOV V31.B16, V21.B16
+	VMOV V25.B16, V31.B16
+	WORD $0x4e38ce7f // fmla v31, v19, v24
+	VMOV V31.B16, V24.B16
+	WORD $0x4e30cef9 // fmla v25, v23, v16
+	WORD $0x4f375652 // shl #23 v18, v18
+	WORD $0x4f375631 // shl #23 v17, v17
+	WORD $0x4f37579c // shl #23 v28, v28
+	WORD $0x4f37575a // shl #23 v26, v26
+	FMOVQ 224(R14), F16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e32cf7f // fmla v31, v27, v18
+	VMOV V31.B16, V18.B16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e31cebf // fmla v31, v21, v17
+	VMOV V31.B16, V17.B16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e3ccf1f // fmla v31, v24, v28
+	VMOV V31.B16, V28.B16
+	WORD $0x4e3acf30 // fmla v16, v25, v26
+	FMOVQ 224(R14), F26
+	WORD $0x6e32ff4c // fdiv v12, v26, v18
+	WORD $0x6e31ff4d // fdiv v13, v26, v17
+	WORD $0x6e3cff4e // fdiv v14, v26, v28
+	WORD $0x6e30ff4f // fdiv v15, v26, v16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onTanhBy16NEON()
+TEXT ·onTanhBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x4e20d410 // fadd v16, v0, v0
+	WORD $0x4e21d431 // fadd v17, v1, v1
+	FMOVQ 496(R14), F18
+	WORD $0x4e30f650 // fmax v16, v18, v16
+	WORD $0x4e31f651 // fmax v17, v18, v17
+	FMOVQ 800(R14), F18
+	WORD $0x4eb0f650 // fmin v16, v18, v16
+	WORD $0x4eb1f651 // fmin v17, v18, v17
+	FMOVQ 352(R14), F18
+	FMOVQ 784(R14), F19
+	VMOV V19.B16, V20.B16
+	WORD $0x4e32ce14 // fmla v20, v16, v18
+	WORD $0x4e32ce33 // fmla v19, v17, v18
+	FMOVQ 784(R14), F18
+	WORD $0x4eb2d695 // fsub v21, v20, v18
+	WORD $0x4eb2d672 // fsub v18, v19, v18
+	FMOVQ 384(R14), F22
+	WORD $0x4e36ceb0 // fmla v16, v21, v22
+	WORD $0x4e36ce51 // fmla v17, v18, v22
+	FMOVQ 400(R14), F22
+	WORD $0x4e36ceb0 // fmla v16, v21, v22
+	WORD $0x4e36ce51 // fmla v17, v18, v22
+	FMOVQ 416(R14), F22
+	FMOVQ 432(R14), F18
+	VMOV V18.B16, V21.B16
+	WORD $0x4e30ced5 // fmla v21, v22, v16
+	WORD $0x4e31ced2 // fmla v18, v22, v17
+	FMOVQ 448(R14), F22
+	VMOV V22.B16, V31.B16
+	WORD $0x4e30cebf // fmla v31, v21, v16
+	VMOV V31.B16, V21.B16
+	WORD $0x4e31ce56 // fmla v22, v18, v17
+	FMOVQ 464(R14), F18
+	VMOV V18.B16, V31.B16
+	WORD $0x4e30cebf // fmla v31, v21, v16
+	VMOV V31.B16, V21.B16
+	WORD $0x4e31ced2 // fmla v18, v22, v17
+	FMOVQ 480(R14), F22
+	VMOV V22.B16, V31.B16
+	WORD $0x4e30cebf // fmla v31, v21, v16
+	VMOV V31.B16, V21.B16
+	WORD $0x4e31ce56 // fmla v22, v18, v17
+	WORD $0x6e30de12 // fmul v18, v16, v16
+	WORD $0x6e31de37 // fmul v23, v17, v17
+	WORD $0x4e32ceb0 // fmla v16, v21, v18
+	WORD $0x4e37ced1 // fmla v17, v22, v23
+	WORD $0x4f375694 // shl #23 v20, v20
+	WORD $0x4f375673 // shl #23 v19, v19
+	FMOVQ 224(R14), F23
+	WORD $0x4eb7d696 // fsub v22, v20, v23
+	WORD $0x4eb7d677 // fsub v23, v19, v23
+	WORD $0x4e34ce16 // fmla v22, v16, v20
+	WORD $0x4e33ce37 // fmla v23, v17, v19
+	FMOVQ 608(R14), F19
+	WORD $0x4e33d6d1 // fadd v17, v22, v19
+	WORD $0x4e33d6f3 // fadd v19, v23, v19
+	WORD $0x6e31fec0 // fdiv v0, v22, v17
+	WORD $0x6e33fee1 // fdiv v1, v23, v19
+	WORD $0x4e22d453 // fadd v19, v2, v2
+	WORD $0x4e23d477 // fadd v23, v3, v3
+	FMOVQ 496(R14), F17
+	WORD $0x4e33f633 // fmax v19, v17, v19
+	WORD $0x4e37f637 // fmax v23, v17, v23
+	FMOVQ 800(R14), F17
+	WORD $0x4eb3f633 // fmin v19, v17, v19
+	WORD $0x4eb7f637 // fmin v23, v17, v23
+	FMOVQ 352(R14), F17
+	FMOVQ 784(R14), F22
+	VMOV V22.B16, V20.B16
+	WORD $0x4e31ce74 // fmla v20, v19, v17
+	WORD $0x4e31cef6 // fmla v22, v23, v17
+	FMOVQ 784(R14), F17
+	WORD $0x4eb1d690 // fsub v16, v20, v17
+	WORD $0x4eb1d6d1 // fsub v17, v22, v17
+	FMOVQ 384(R14), F18
+	WORD $0x4e32ce13 // fmla v19, v16, v18
+	WORD $0x4e32ce37 // fmla v23, v17, v18
+	FMOVQ 400(R14), F18
+	WORD $0x4e32ce13 // fmla v19, v16, v18
+	WORD $0x4e32ce37 // fmla v23, v17, v18
+	FMOVQ 416(R14), F18
+	FMOVQ 432(R14), F17
+	VMOV V17.B16, V16.B16
+	WORD $0x4e33ce50 // fmla v16, v18, v19
+	WORD $0x4e37ce51 // fmla v17, v18, v23
+	FMOVQ 448(R14), F18
+	VMOV V18.B16, V31.B16
+	WORD $0x4e33ce1f // fmla v31, v16, v19
+	VMOV V31.B16, V16.B16
+	WORD $0x4e37ce32 // fmla v18, v17, v23
+	FMOVQ 464(R14), F17
+	VMOV V17.B16, V31.B16
+	WORD $0x4e33ce1f // fmla v31, v16, v19
+	VMOV V31.B16, V16.B16
+	WORD $0x4e37ce51 // fmla v17, v18, v23
+	FMOVQ 480(R14), F18
+	VMOV V18.B16, V31.B16
+	WORD $0x4e33ce1f // fmla v31, v16, v19
+	VMOV V31.B16, V16.B16
+	WORD $0x4e37ce32 // fmla v18, v17, v23
+	WORD $0x6e33de71 // fmul v17, v19, v19
+	WORD $0x6e37def5 // fmul v21, v23, v23
+	WORD $0x4e31ce13 // fmla v19, v16, v17
+	WORD $0x4e35ce57 // fmla v23, v18, v21
+	WORD $0x4f375694 // shl #23 v20, v20
+	WORD $0x4f3756d6 // shl #23 v22, v22
+	FMOVQ 224(R14), F21
+	WORD $0x4eb5d692 // fsub v18, v20, v21
+	WORD $0x4eb5d6d5 // fsub v21, v22, v21
+	WORD $0x4e34ce72 // fmla v18, v19, v20
+	WORD $0x4e36cef5 // fmla v21, v23, v22
+	FMOVQ 608(R14), F22
+	WORD $0x4e36d657 // fadd v23, v18, v22
+	WORD $0x4e36d6b6 // fadd v22, v21, v22
+	WORD $0x6e37fe42 // fdiv v2, v18, v23
+	WORD $0x6e36fea3 // fdiv v3, v21, v22
+	WORD $0x4e24d496 // fadd v22, v4, v4
+	WORD $0x4e25d4b5 // fadd v21, v5, v5
+	FMOVQ 496(R14), F23
+	WORD $0x4e36f6f6 // fmax v22, v23, v22
+	WORD $0x4e35f6f5 // fmax v21, v23, v21
+	FMOVQ 800(R14), F23
+	WORD $0x4eb6f6f6 // fmin v22, v23, v22
+	WORD $0x4eb5f6f5 // fmin v21, v23, v21
+	FMOVQ 352(R14), F23
+	FMOVQ 784(R14), F18
+	VMOV V18.B16, V20.B16
+	WORD $0x4e37ced4 // fmla v20, v22, v23
+	WORD $0x4e37ceb2 // fmla v18, v21, v23
+	FMOVQ 784(R14), F23
+	WORD $0x4eb7d693 // fsub v19, v20, v23
+	WORD $0x4eb7d657 // fsub v23, v18, v23
+	FMOVQ 384(R14), F17
+	WORD $0x4e31ce76 // fmla v22, v19, v17
+	WORD $0x4e31cef5 // fmla v21, v23, v17
+	FMOVQ 400(R14), F17
+	WORD $0x4e31ce76 // fmla v22, v19, v17
+	WORD $0x4e31cef5 // fmla v21, v23, v17
+	FMOVQ 416(R14), F17
+	FMOVQ 432(R14), F23
+	VMOV V23.B16, V19.B16
+	WORD $0x4e36ce33 // fmla v19, v17, v22
+	WORD $0x4e35ce37 // fmla v23, v17, v21
+	FMOVQ 448(R14), F17
+	VMOV V17.B16, V31.B16
+	WORD $0x4e36ce7f // fmla v31, v19, v22
+	VMOV V31.B16, V19.B16
+	WORD $0x4e35cef1 // fmla v17, v23, v21
+	FMOVQ 464(R14), F23
+	VMOV V23.B16, V31.B16
+	WORD $0x4e36ce7f // fmla v31, v19, v22
+	VMOV V31.B16, V19.B16
+	WORD $0x4e35ce37 // fmla v23, v17, v21
+	FMOVQ 480(R14), F17
+	VMOV V17.B16, V31.B16
+	WORD $0x4e36ce7f // fmla v31, v19, v22
+	VMOV V31.B16, V19.B16
+	WORD $0x4e35cef1 // fmla v17, v23, v21
+	WORD $0x6e36ded7 // fmul v23, v22, v22
+	WORD $0x6e35deb0 // fmul v16, v21, v21
+	WORD $0x4e37ce76 // fmla v22, v19, v23
+	WORD $0x4e30ce35 // fmla v21, v17, v16
+	WORD $0x4f375694 // shl #23 v20, v20
+	WORD $0x4f375652 // shl #23 v18, v18
+	FMOVQ 224(R14), F16
+	WORD $0x4eb0d691 // fsub v17, v20, v16
+	WORD $0x4eb0d650 // fsub v16, v18, v16
+	WORD $0x4e34ced1 // fmla v17, v22, v20
+	WORD $0x4e32ceb0 // fmla v16, v21, v18
+	FMOVQ 608(R14), F18
+	WORD $0x4e32d635 // fadd v21, v17, v18
+	WORD $0x4e32d612 // fadd v18, v16, v18
+	WORD $0x6e35fe24 // fdiv v4, v17, v21
+	WORD $0x6e32fe05 // fdiv v5, v16, v18
+	WORD $0x4e26d4d2 // fadd v18, v6, v6
+	WORD $0x4e27d4f0 // fadd v16, v7, v7
+	FMOVQ 496(R14), F21
+	WORD $0x4e32f6b2 // fmax v18, v21, v18
+	WORD $0x4e30f6b0 // fmax v16, v21, v16
+	FMOVQ 800(R14), F21
+	WORD $0x4eb2f6b2 // fmin v18, v21, v18
+	WORD $0x4eb0f6b0 // fmin v16, v21, v16
+	FMOVQ 352(R14), F21
+	FMOVQ 784(R14), F17
+	VMOV V17.B16, V20.B16
+	WORD $0x4e35ce54 // fmla v20, v18, v21
+	WORD $0x4e35ce11 // fmla v17, v16, v21
+	FMOVQ 784(R14), F21
+	WORD $0x4eb5d696 // fsub v22, v20, v21
+	WORD $0x4eb5d635 // fsub v21, v17, v21
+	FMOVQ 384(R14), F23
+	WORD $0x4e37ced2 // fmla v18, v22, v23
+	WORD $0x4e37ceb0 // fmla v16, v21, v23
+	FMOVQ 400(R14), F23
+	WORD $0x4e37ced2 // fmla v18, v22, v23
+	WORD $0x4e37ceb0 // fmla v16, v21, v23
+	FMOVQ 416(R14), F23
+	FMOVQ 432(R14), F21
+	VMOV V21.B16, V22.B16
+	WORD $0x4e32cef6 // fmla v22, v23, v18
+	WORD $0x4e30cef5 // fmla v21, v23, v16
+	FMOVQ 448(R14), F23
+	VMOV V23.B16, V31.B16
+	WORD $0x4e32cedf // fmla v31, v22, v18
+	VMOV V31.B16, V22.B16
+	WORD $0x4e30ceb7 // fmla v23, v21, v16
+	FMOVQ 464(R14), F21
+	VMOV V21.B16, V31.B16
+	WORD $0x4e32cedf // fmla v31, v22, v18
+	VMOV V31.B16, V22.B16
+	WORD $0x4e30cef5 // fmla v21, v23, v16
+	FMOVQ 480(R14), F23
+	VMOV V23.B16, V31.B16
+	WORD $0x4e32cedf // fmla v31, v22, v18
+	VMOV V31.B16, V22.B16
+	WORD $0x4e30ceb7 // fmla v23, v21, v16
+	WORD $0x6e32de55 // fmul v21, v18, v18
+	WORD $0x6e30de13 // fmul v19, v16, v16
+	WORD $0x4e35ced2 // fmla v18, v22, v21
+	WORD $0x4e33cef0 // fmla v16, v23, v19
+	WORD $0x4f375694 // shl #23 v20, v20
+	WORD $0x4f375631 // shl #23 v17, v17
+	FMOVQ 224(R14), F19
+	WORD $0x4eb3d697 // fsub v23, v20, v19
+	WORD $0x4eb3d633 // fsub v19, v17, v19
+	WORD $0x4e34ce57 // fmla v23, v18, v20
+	WORD $0x4e31ce13 // fmla v19, v16, v17
+	FMOVQ 608(R14), F17
+	WORD $0x4e31d6f0 // fadd v16, v23, v17
+	WORD $0x4e31d671 // fadd v17, v19, v17
+	WORD $0x6e30fee6 // fdiv v6, v23, v16
+	WORD $0x6e31fe67 // fdiv v7, v19, v17
+	WORD $0x4e28d511 // fadd v17, v8, v8
+	WORD $0x4e29d533 // fadd v19, v9, v9
+	FMOVQ 496(R14), F16
+	WORD $0x4e31f611 // fmax v17, v16, v17
+	WORD $0x4e33f613 // fmax v19, v16, v19
+	FMOVQ 800(R14), F16
+	WORD $0x4eb1f611 // fmin v17, v16, v17
+	WORD $0x4eb3f613 // fmin v19, v16, v19
+	FMOVQ 352(R14), F16
+	FMOVQ 784(R14), F23
+	VMOV V23.B16, V20.B16
+	WORD $0x4e30ce34 // fmla v20, v17, v16
+	WORD $0x4e30ce77 // fmla v23, v19, v16
+	FMOVQ 784(R14), F16
+	WORD $0x4eb0d692 // fsub v18, v20, v16
+	WORD $0x4eb0d6f0 // fsub v16, v23, v16
+	FMOVQ 384(R14), F21
+	WORD $0x4e35ce51 // fmla v17, v18, v21
+	WORD $0x4e35ce13 // fmla v19, v16, v21
+	FMOVQ 400(R14), F21
+	WORD $0x4e35ce51 // fmla v17, v18, v21
+	WORD $0x4e35ce13 // fmla v19, v16, v21
+	FMOVQ 416(R14), F21
+	FMOVQ 432(R14), F16
+	VMOV V16.B16, V18.B16
+	WORD $0x4e31ceb2 // fmla v18, v21, v17
+	WORD $0x4e33ceb0 // fmla v16, v21, v19
+	FMOVQ 448(R14), F21
+	VMOV V21.B16, V31.B16
+	WORD $0x4e31ce5f // fmla v31, v18, v17
+	VMOV V31.B16, V18.B16
+	WORD $0x4e33ce15 // fmla v21, v16, v19
+	FMOVQ 464(R14), F16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e31ce5f // fmla v31, v18, v17
+	VMOV V31.B16, V18.B16
+	WORD $0x4e33ceb0 // fmla v16, v21, v19
+	FMOVQ 480(R14), F21
+	VMOV V21.B16, V31.B16
+	WORD $0x4e31ce5f // fmla v31, v18, v17
+	VMOV V31.B16, V18.B16
+	WORD $0x4e33ce15 // fmla v21, v16, v19
+	WORD $0x6e31de30 // fmul v16, v17, v17
+	WORD $0x6e33de76 // fmul v22, v19, v19
+	WORD $0x4e30ce51 // fmla v17, v18, v16
+	WORD $0x4e36ceb3 // fmla v19, v21, v22
+	WORD $0x4f375694 // shl #23 v20, v20
+	WORD $0x4f3756f7 // shl #23 v23, v23
+	FMOVQ 224(R14), F22
+	WORD $0x4eb6d695 // fsub v21, v20, v22
+	WORD $0x4eb6d6f6 // fsub v22, v23, v22
+	WORD $0x4e34ce35 // fmla v21, v17, v20
+	WORD $0x4e37ce76 // fmla v22, v19, v23
+	FMOVQ 608(R14), F23
+	WORD $0x4e37d6b3 // fadd v19, v21, v23
+	WORD $0x4e37d6d7 // fadd v23, v22, v23
+	WORD $0x6e33fea8 // fdiv v8, v21, v19
+	WORD $0x6e37fec9 // fdiv v9, v22, v23
+	WORD $0x4e2ad557 // fadd v23, v10, v10
+	WORD $0x4e2bd576 // fadd v22, v11, v11
+	FMOVQ 496(R14), F19
+	WORD $0x4e37f677 // fmax v23, v19, v23
+	WORD $0x4e36f676 // fmax v22, v19, v22
+	FMOVQ 800(R14), F19
+	WORD $0x4eb7f677 // fmin v23, v19, v23
+	WORD $0x4eb6f676 // fmin v22, v19, v22
+	FMOVQ 352(R14), F19
+	FMOVQ 784(R14), F21
+	VMOV V21.B16, V20.B16
+	WORD $0x4e33cef4 // fmla v20, v23, v19
+	WORD $0x4e33ced5 // fmla v21, v22, v19
+	FMOVQ 784(R14), F19
+	WORD $0x4eb3d691 // fsub v17, v20, v19
+	WORD $0x4eb3d6b3 // fsub v19, v21, v19
+	FMOVQ 384(R14), F16
+	WORD $0x4e30ce37 // fmla v23, v17, v16
+	WORD $0x4e30ce76 // fmla v22, v19, v16
+	FMOVQ 400(R14), F16
+	WORD $0x4e30ce37 // fmla v23, v17, v16
+	WORD $0x4e30ce76 // fmla v22, v19, v16
+	FMOVQ 416(R14), F16
+	FMOVQ 432(R14), F19
+	VMOV V19.B16, V17.B16
+	WORD $0x4e37ce11 // fmla v17, v16, v23
+	WORD $0x4e36ce13 // fmla v19, v16, v22
+	FMOVQ 448(R14), F16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e37ce3f // fmla v31, v17, v23
+	VMOV V31.B16, V17.B16
+	WORD $0x4e36ce70 // fmla v16, v19, v22
+	FMOVQ 464(R14), F19
+	VMOV V19.B16, V31.B16
+	WORD $0x4e37ce3f // fmla v31, v17, v23
+	VMOV V31.B16, V17.B16
+	WORD $0x4e36ce13 // fmla v19, v16, v22
+	FMOVQ 480(R14), F16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e37ce3f // fmla v31, v17, v23
+	VMOV V31.B16, V17.B16
+	WORD $0x4e36ce70 // fmla v16, v19, v22
+	WORD $0x6e37def3 // fmul v19, v23, v23
+	WORD $0x6e36ded2 // fmul v18, v22, v22
+	WORD $0x4e33ce37 // fmla v23, v17, v19
+	WORD $0x4e32ce16 // fmla v22, v16, v18
+	WORD $0x4f375694 // shl #23 v20, v20
+	WORD $0x4f3756b5 // shl #23 v21, v21
+	FMOVQ 224(R14), F18
+	WORD $0x4eb2d690 // fsub v16, v20, v18
+	WORD $0x4eb2d6b2 // fsub v18, v21, v18
+	WORD $0x4e34cef0 // fmla v16, v23, v20
+	WORD $0x4e35ced2 // fmla v18, v22, v21
+	FMOVQ 608(R14), F21
+	WORD $0x4e35d616 // fadd v22, v16, v21
+	WORD $0x4e35d655 // fadd v21, v18, v21
+	WORD $0x6e36fe0a // fdiv v10, v16, v22
+	WORD $0x6e35fe4b // fdiv v11, v18, v21
+	WORD $0x4e2cd595 // fadd v21, v12, v12
+	WORD $0x4e2dd5b2 // fadd v18, v13, v13
+	FMOVQ 496(R14), F22
+	WORD $0x4e35f6d5 // fmax v21, v22, v21
+	WORD $0x4e32f6d2 // fmax v18, v22, v18
+	FMOVQ 800(R14), F22
+	WORD $0x4eb5f6d5 // fmin v21, v22, v21
+	WORD $0x4eb2f6d2 // fmin v18, v22, v18
+	FMOVQ 352(R14), F22
+	FMOVQ 784(R14), F16
+	VMOV V16.B16, V20.B16
+	WORD $0x4e36ceb4 // fmla v20, v21, v22
+	WORD $0x4e36ce50 // fmla v16, v18, v22
+	FMOVQ 784(R14), F22
+	WORD $0x4eb6d697 // fsub v23, v20, v22
+	WORD $0x4eb6d616 // fsub v22, v16, v22
+	FMOVQ 384(R14), F19
+	WORD $0x4e33cef5 // fmla v21, v23, v19
+	WORD $0x4e33ced2 // fmla v18, v22, v19
+	FMOVQ 400(R14), F19
+	WORD $0x4e33cef5 // fmla v21, v23, v19
+	WORD $0x4e33ced2 // fmla v18, v22, v19
+	FMOVQ 416(R14), F19
+	FMOVQ 432(R14), F22
+	VMOV V22.B16, V23.B16
+	WORD $0x4e35ce77 // fmla v23, v19, v21
+	WORD $0x4e32ce76 // fmla v22, v19, v18
+	FMOVQ 448(R14), F19
+	VMOV V19.B16, V31.B16
+	WORD $0x4e35ceff // fmla v31, v23, v21
+	VMOV V31.B16, V23.B16
+	WORD $0x4e32ced3 // fmla v19, v22, v18
+	FMOVQ 464(R14), F22
+	VMOV V22.B16, V31.B16
+	WORD $0x4e35ceff // fmla v31, v23, v21
+	VMOV V31.B16, V23.B16
+	WORD $0x4e32ce76 // fmla v22, v19, v18
+	FMOVQ 480(R14), F19
+	VMOV V19.B16, V31.B16
+	WORD $0x4e35ceff // fmla v31, v23, v21
+	VMOV V31.B16, V23.B16
+	WORD $0x4e32ced3 // fmla v19, v22, v18
+	WORD $0x6e35deb6 // fmul v22, v21, v21
+	WORD $0x6e32de51 // fmul v17, v18, v18
+	WORD $0x4e36cef5 // fmla v21, v23, v22
+	WORD $0x4e31ce72 // fmla v18, v19, v17
+	WORD $0x4f375694 // shl #23 v20, v20
+	WORD $0x4f375610 // shl #23 v16, v16
+	FMOVQ 224(R14), F17
+	WORD $0x4eb1d693 // fsub v19, v20, v17
+	WORD $0x4eb1d611 // fsub v17, v16, v17
+	WORD $0x4e34ceb3 // fmla v19, v21, v20
+	WORD $0x4e30ce51 // fmla v17, v18, v16
+	FMOVQ 608(R14), F16
+	WORD $0x4e30d672 // fadd v18, v19, v16
+	WORD $0x4e30d630 // fadd v16, v17, v16
+	WORD $0x6e32fe6c // fdiv v12, v19, v18
+	WORD $0x6e30fe2d // fdiv v13, v17, v16
+	WORD $0x4e2ed5d0 // fadd v16, v14, v14
+	WORD $0x4e2fd5f1 // fadd v17, v15, v15
+	FMOVQ 496(R14), F18
+	WORD $0x4e30f650 // fmax v16, v18, v16
+	WORD $0x4e31f651 // fmax v17, v18, v17
+	FMOVQ 800(R14), F18
+	WORD $0x4eb0f650 // fmin v16, v18, v16
+	WORD $0x4eb1f651 // fmin v17, v18, v17
+	FMOVQ 352(R14), F18
+	FMOVQ 784(R14), F19
+	VMOV V19.B16, V20.B16
+	WORD $0x4e32ce14 // fmla v20, v16, v18
+	WORD $0x4e32ce33 // fmla v19, v17, v18
+	FMOVQ 784(R14), F18
+	WORD $0x4eb2d695 // fsub v21, v20, v18
+	WORD $0x4eb2d672 // fsub v18, v19, v18
+	FMOVQ 384(R14), F22
+	WORD $0x4e36ceb0 // fmla v16, v21, v22
+	WORD $0x4e36ce51 // fmla v17, v18, v22
+	FMOVQ 400(R14), F22
+	WORD $0x4e36ceb0 // fmla v16, v21, v22
+	WORD $0x4e36ce51 // fmla v17, v18, v22
+	FMOVQ 416(R14), F22
+	FMOVQ 432(R14), F18
+	VMOV V18.B16, V21.B16
+	WORD $0x4e30ced5 // fmla v21, v22, v16
+	WORD $0x4e31ced2 // fmla v18, v22, v17
+	FMOVQ 448(R14), F22
+	VMOV V22.B16, V31.B16
+	WORD $0x4e30cebf // fmla v31, v21, v16
+	VMOV V31.B16, V21.B16
+	WORD $0x4e31ce56 // fmla v22, v18, v17
+	FMOVQ 464(R14), F18
+	VMOV V18.B16, V31.B16
+	WORD $0x4e30cebf // fmla v31, v21, v16
+	VMOV V31.B16, V21.B16
+	WORD $0x4e31ced2 // fmla v18, v22, v17
+	FMOVQ 480(R14), F22
+	VMOV V22.B16, V31.B16
+	WORD $0x4e30cebf // fmla v31, v21, v16
+	VMOV V31.B16, V21.B16
+	WORD $0x4e31ce56 // fmla v22, v18, v17
+	WORD $0x6e30de12 // fmul v18, v16, v16
+	WORD $0x6e31de37 // fmul v23, v17, v17
+	WORD $0x4e32ceb0 // fmla v16, v21, v18
+	WORD $0x4e37ced1 // fmla v17, v22, v23
+	WORD $0x4f375694 // shl #23 v20, v20
+	WORD $0x4f375673 // shl #23 v19, v19
+	FMOVQ 224(R14), F23
+	WORD $0x4eb7d696 // fsub v22, v20, v23
+	WORD $0x4eb7d677 // fsub v23, v19, v23
+	WORD $0x4e34ce16 // fmla v22, v16, v20
+	WORD $0x4e33ce37 // fmla v23, v17, v19
+	FMOVQ 608(R14), F19
+	WORD $0x4e33d6d1 // fadd v17, v22, v19
+	WORD $0x4e33d6f3 // fadd v19, v23, v19
+	WORD $0x6e31fece // fdiv v14, v22, v17
+	WORD $0x6e33feef // fdiv v15, v23, v19
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onErfBy16NEON()
+TEXT ·onErfBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 816(R14), F16
+	FMOVQ 288(R14), F17
+	WORD $0x4e201e32 // and v18, v17, v0
+	WORD $0x4e211e31 // and v17, v17, v1
+	WORD $0x4eb2f612 // fmin v18, v16, v18
+	WORD $0x4eb1f611 // fmin v17, v16, v17
+	FMOVQ 832(R14), F16
+	FMOVQ 848(R14), F19
+	VMOV V19.B16, V20.B16
+	WORD $0x4e32ce14 // fmla v20, v16, v18
+	WORD $0x4e31ce13 // fmla v19, v16, v17
+	FMOVQ 864(R14), F16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e32ce9f // fmla v31, v20, v18
+	VMOV V31.B16, V20.B16
+	WORD $0x4e31ce70 // fmla v16, v19, v17
+	FMOVQ 880(R14), F19
+	VMOV V19.B16, V31.B16
+	WORD $0x4e32ce9f // fmla v31, v20, v18
+	VMOV V31.B16, V20.B16
+	WORD $0x4e31ce13 // fmla v19, v16, v17
+	FMOVQ 896(R14), F16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e32ce9f // fmla v31, v20, v18
+	VMOV V31.B16, V20.B16
+	WORD $0x4e31ce70 // fmla v16, v19, v17
+	FMOVQ 912(R14), F19
+	VMOV V19.B16, V31.B16
+	WORD $0x4e32ce9f // fmla v31, v20, v18
+	VMOV V31.B16, V20.B16
+	WORD $0x4e31ce13 // fmla v19, v16, v17
+	FMOVQ 928(R14), F16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e32ce9f // fmla v31, v20, v18
+	VMOV V31.B16, V20.B16
+	WORD $0x4e31ce70 // fmla v16, v19, v17
+	FMOVQ 352(R14), F19
+	FMOVQ 784(R14), F21
+	VMOV V21.B16, V22.B16
+	WORD $0x4e33ce96 // fmla v22, v20, v19
+	WORD $0x4e33ce15 // fmla v21, v16, v19
+	FMOVQ 784(R14), F19
+	WORD $0x4eb3d6d7 // fsub v23, v22, v19
+	WORD $0x4eb3d6b3 // fsub v19, v21, v19
+	FMOVQ 384(R14), F24
+	WORD $0x4e38cef4 // fmla v20, v23, v24
+	WORD $0x4e38ce70 // fmla v16, v19, v24
+	FMOVQ 400(R14), F24
+	WORD $0x4e38cef4 // fmla v20, v23, v24
+	WORD $0x4e38ce70 // fmla v16, v19, v24
+	FMOVQ 224(R14), F24
+	FMOVQ 416(R14), F19
+	FMOVQ 432(R14), F23
+	VMOV V23.B16, V25.B16
+	WORD $0x4e34ce79 // fmla v25, v19, v20
+	WORD $0x4e30ce77 // fmla v23, v19, v16
+	FMOVQ 448(R14), F19
+	VMOV V19.B16, V31.B16
+	WORD $0x4e34cf3f // fmla v31, v25, v20
+	VMOV V31.B16, V25.B16
+	WORD $0x4e30cef3 // fmla v19, v23, v16
+	FMOVQ 464(R14), F23
+	VMOV V23.B16, V31.B16
+	WORD $0x4e34cf3f // fmla v31, v25, v20
+	VMOV V31.B16, V25.B16
+	WORD $0x4e30ce77 // fmla v23, v19, v16
+	FMOVQ 480(R14), F19
+	VMOV V19.B16, V31.B16
+	WORD $0x4e34cf3f // fmla v31, v25, v20
+	VMOV V31.B16, V25.B16
+	WORD $0x4e30cef3 // fmla v19, v23, v16
+	FMOVQ 224(R14), F23
+	VMOV V23.B16, V31.B16
+	WORD $0x4e34cf3f // fmla v31, v25, v20
+	VMOV V31.B16, V25.B16
+	WORD $0x4e30ce77 // fmla v23, v19, v16
+	FMOVQ 224(R14), F19
+	VMOV V19.B16, V31.B16
+	WORD $0x4e34cf3f // fmla v31, v25, v20
+	VMOV V31.B16, V20.B16
+	WORD $0x4e30cef3 // fmla v19, v23, v16
+	WORD $0x4f3756d6 // shl #23 v22, v22
+	WORD $0x4f3756b5 // shl #23 v21, v21
+	WORD $0x6e36de96 // fmul v22, v20, v22
+	WORD $0x6e35de75 // fmul v21, v19, v21
+	WORD $0x4eb6d716 // fsub v22, v24, v22
+	WORD $0x4eb5d715 // fsub v21, v24, v21
+	FMOVQ 272(R14), F24
+	WORD $0x4e201f13 // and v19, v24, v0
+	WORD $0x4e211f18 // and v24, v24, v1
+	WORD $0x4eb31ed3 // orr v19, v22, v19
+	WORD $0x4eb81eb8 // orr v24, v21, v24
+	WORD $0x6e20dc15 // fmul v21, v0, v0
+	WORD $0x6e21dc36 // fmul v22, v1, v1
+	FMOVQ 944(R14), F20
+	FMOVQ 960(R14), F16
+	VMOV V16.B16, V23.B16
+	WORD $0x4e35ce97 // fmla v23, v20, v21
+	WORD $0x4e36ce90 // fmla v16, v20, v22
+	FMOVQ 976(R14), F20
+	VMOV V20.B16, V31.B16
+	WORD $0x4e35ceff // fmla v31, v23, v21
+	VMOV V31.B16, V23.B16
+	WORD $0x4e36ce14 // fmla v20, v16, v22
+	FMOVQ 992(R14), F16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e35ceff // fmla v31, v23, v21
+	VMOV V31.B16, V23.B16
+	WORD $0x4e36ce90 // fmla v16, v20, v22
+	FMOVQ 1008(R14), F20
+	VMOV V20.B16, V31.B16
+	WORD $0x4e35ceff // fmla v31, v23, v21
+	VMOV V31.B16, V23.B16
+	WORD $0x4e36ce14 // fmla v20, v16, v22
+	FMOVQ 1024(R14), F16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e35ceff // fmla v31, v23, v21
+	VMOV V31.B16, V23.B16
+	WORD $0x4e36ce90 // fmla v16, v20, v22
+	FMOVQ 1040(R14), F20
+	VMOV V20.B16, V31.B16
+	WORD $0x4e35ceff // fmla v31, v23, v21
+	VMOV V31.B16, V21.B16
+	WORD $0x4e36ce14 // fmla v20, v16, v22
+	FMOVQ 224(R14), F22
+	WORD $0x6e20deb5 // fmul v21, v21, v0
+	WORD $0x6e21de94 // fmul v20, v20, v1
+	WORD $0x6eb6e65f // fcmgt v31, v18, v22
+	WORD $0x6e751e7f // bsl v31, v19, v21
+	VMOV V31.B16, V0.B16
+	WORD $0x6eb6e63f // fcmgt v31, v17, v22
+	WORD $0x6e741f1f // bsl v31, v24, v20
+	VMOV V31.B16, V1.B16
+	FMOVQ 816(R14), F20
+	FMOVQ 288(R14), F24
+	WORD $0x4e221f11 // and v17, v24, v2
+	WORD $0x4e231f18 // and v24, v24, v3
+	WORD $0x4eb1f691 // fmin v17, v20, v17
+	WORD $0x4eb8f698 // fmin v24, v20, v24
+	FMOVQ 832(R14), F20
+	FMOVQ 848(R14), F22
+	VMOV V22.B16, V21.B16
+	WORD $0x4e31ce95 // fmla v21, v20, v17
+	WORD $0x4e38ce96 // fmla v22, v20, v24
+	FMOVQ 864(R14), F20
+	VMOV V20.B16, V31.B16
+	WORD $0x4e31cebf // fmla v31, v21, v17
+	VMOV V31.B16, V21.B16
+	WORD $0x4e38ced4 // fmla v20, v22, v24
+	FMOVQ 880(R14), F22
+	VMOV V22.B16, V31.B16
+	WORD $0x4e31cebf // fmla v31, v21, v17
+	VMOV V31.B16, V21.B16
+	WORD $0x4e38ce96 // fmla v22, v20, v24
+	FMOVQ 896(R14), F20
+	VMOV V20.B16, V31.B16
+	WORD $0x4e31cebf // fmla v31, v21, v17
+	VMOV V31.B16, V21.B16
+	WORD $0x4e38ced4 // fmla v20, v22, v24
+	FMOVQ 912(R14), F22
+	VMOV V22.B16, V31.B16
+	WORD $0x4e31cebf // fmla v31, v21, v17
+	VMOV V31.B16, V21.B16
+	WORD $0x4e38ce96 // fmla v22, v20, v24
+	FMOVQ 928(R14), F20
+	VMOV V20.B16, V31.B16
+	WORD $0x4e31cebf // fmla v31, v21, v17
+	VMOV V31.B16, V21.B16
+	WORD $0x4e38ced4 // fmla v20, v22, v24
+	FMOVQ 352(R14), F22
+	FMOVQ 784(R14), F19
+	VMOV V19.B16, V18.B16
+	WORD $0x4e36ceb2 // fmla v18, v21, v22
+	WORD $0x4e36ce93 // fmla v19, v20, v22
+	FMOVQ 784(R14), F22
+	WORD $0x4eb6d650 // fsub v16, v18, v22
+	WORD $0x4eb6d676 // fsub v22, v19, v22
+	FMOVQ 384(R14), F23
+	WORD $0x4e37ce15 // fmla v21, v16, v23
+	WORD $0x4e37ced4 // fmla v20, v22, v23
+	FMOVQ 400(R14), F23
+	WORD $0x4e37ce15 // fmla v21, v16, v23
+	WORD $0x4e37ced4 // fmla v20, v22, v23
+	FMOVQ 224(R14), F23
+	FMOVQ 416(R14), F22
+	FMOVQ 432(R14), F16
+	VMOV V16.B16, V25.B16
+	WORD $0x4e35ced9 // fmla v25, v22, v21
+	WORD $0x4e34ced0 // fmla v16, v22, v20
+	FMOVQ 448(R14), F22
+	VMOV V22.B16, V31.B16
+	WORD $0x4e35cf3f // fmla v31, v25, v21
+	VMOV V31.B16, V25.B16
+	WORD $0x4e34ce16 // fmla v22, v16, v20
+	FMOVQ 464(R14), F16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e35cf3f // fmla v31, v25, v21
+	VMOV V31.B16, V25.B16
+	WORD $0x4e34ced0 // fmla v16, v22, v20
+	FMOVQ 480(R14), F22
+	VMOV V22.B16, V31.B16
+	WORD $0x4e35cf3f // fmla v31, v25, v21
+	VMOV V31.B16, V25.B16
+	WORD $0x4e34ce16 // fmla v22, v16, v20
+	FMOVQ 224(R14), F16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e35cf3f // fmla v31, v25, v21
+	VMOV V31.B16, V25.B16
+	WORD $0x4e34ced0 // fmla v16, v22, v20
+	FMOVQ 224(R14), F22
+	VMOV V22.B16, V31.B16
+	WORD $0x4e35cf3f // fmla v31, v25, v21
+	VMOV V31.B16, V21.B16
+	WORD $0x4e34ce16 // fmla v22, v16, v20
+	WORD $0x4f375652 // shl #23 v18, v18
+	WORD $0x4f375673 // shl #23 v19, v19
+	WORD $0x6e32deb2 // fmul v18, v21, v18
+	WORD $0x6e33ded3 // fmul v19, v22, v19
+	WORD $0x4eb2d6f2 // fsub v18, v23, v18
+	WORD $0x4eb3d6f3 // fsub v19, v23, v19
+	FMOVQ 272(R14), F23
+	WORD $0x4e221ef6 // and v22, v23, v2
+	WORD $0x4e231ef7 // and v23, v23, v3
+	WORD $0x4eb61e56 // orr v22, v18, v22
+	WORD $0x4eb71e77 // orr v23, v19, v23
+	WORD $0x6e22dc53 // fmul v19, v2, v2
+	WORD $0x6e23dc72 // fmul v18, v3, v3
+	FMOVQ 944(R14), F21
+	FMOVQ 960(R14), F20
+	VMOV V20.B16, V16.B16
+	WORD $0x4e33ceb0 // fmla v16, v21, v19
+	WORD $0x4e32ceb4 // fmla v20, v21, v18
+	FMOVQ 976(R14), F21
+	VMOV V21.B16, V31.B16
+	WORD $0x4e33ce1f // fmla v31, v16, v19
+	VMOV V31.B16, V16.B16
+	WORD $0x4e32ce95 // fmla v21, v20, v18
+	FMOVQ 992(R14), F20
+	VMOV V20.B16, V31.B16
+	WORD $0x4e33ce1f // fmla v31, v16, v19
+	VMOV V31.B16, V16.B16
+	WORD $0x4e32ceb4 // fmla v20, v21, v18
+	FMOVQ 1008(R14), F21
+	VMOV V21.B16, V31.B16
+	WORD $0x4e33ce1f // fmla v31, v16, v19
+	VMOV V31.B16, V16.B16
+	WORD $0x4e32ce95 // fmla v21, v20, v18
+	FMOVQ 1024(R14), F20
+	VMOV V20.B16, V31.B16
+	WORD $0x4e33ce1f // fmla v31, v16, v19
+	VMOV V31.B16, V16.B16
+	WORD $0x4e32ceb4 // fmla v20, v21, v18
+	FMOVQ 1040(R14), F21
+	VMOV V21.B16, V31.B16
+	WORD $0x4e33ce1f // fmla v31, v16, v19
+	VMOV V31.B16, V19.B16
+	WORD $0x4e32ce95 // fmla v21, v20, v18
+	FMOVQ 224(R14), F18
+	WORD $0x6e22de73 // fmul v19, v19, v2
+	WORD $0x6e23deb5 // fmul v21, v21, v3
+	WORD $0x6eb2e63f // fcmgt v31, v17, v18
+	WORD $0x6e731edf // bsl v31, v22, v19
+	VMOV V31.B16, V2.B16
+	WORD $0x6eb2e71f // fcmgt v31, v24, v18
+	WORD $0x6e751eff // bsl v31, v23, v21
+	VMOV V31.B16, V3.B16
+	FMOVQ 816(R14), F21
+	FMOVQ 288(R14), F23
+	WORD $0x4e241ef8 // and v24, v23, v4
+	WORD $0x4e251ef7 // and v23, v23, v5
+	WORD $0x4eb8f6b8 // fmin v24, v21, v24
+	WORD $0x4eb7f6b7 // fmin v23, v21, v23
+	FMOVQ 832(R14), F21
+	FMOVQ 848(R14), F18
+	VMOV V18.B16, V19.B16
+	WORD $0x4e38ceb3 // fmla v19, v21, v24
+	WORD $0x4e37ceb2 // fmla v18, v21, v23
+	FMOVQ 864(R14), F21
+	VMOV V21.B16, V31.B16
+	WORD $0x4e38ce7f // fmla v31, v19, v24
+	VMOV V31.B16, V19.B16
+	WORD $0x4e37ce55 // fmla v21, v18, v23
+	FMOVQ 880(R14), F18
+	VMOV V18.B16, V31.B16
+	WORD $0x4e38ce7f // fmla v31, v19, v24
+	VMOV V31.B16, V19.B16
+	WORD $0x4e37ceb2 // fmla v18, v21, v23
+	FMOVQ 896(R14), F21
+	VMOV V21.B16, V31.B16
+	WORD $0x4e38ce7f // fmla v31, v19, v24
+	VMOV V31.B16, V19.B16
+	WORD $0x4e37ce55 // fmla v21, v18, v23
+	FMOVQ 912(R14), F18
+	VMOV V18.B16, V31.B16
+	WORD $0x4e38ce7f // fmla v31, v19, v24
+	VMOV V31.B16, V19.B16
+	WORD $0x4e37ceb2 // fmla v18, v21, v23
+	FMOVQ 928(R14), F21
+	VMOV V21.B16, V31.B16
+	WORD $0x4e38ce7f // fmla v31, v19, v24
+	VMOV V31.B16, V19.B16
+	WORD $0x4e37ce55 // fmla v21, v18, v23
+	FMOVQ 352(R14), F18
+	FMOVQ 784(R14), F22
+	VMOV V22.B16, V17.B16
+	WORD $0x4e32ce71 // fmla v17, v19, v18
+	WORD $0x4e32ceb6 // fmla v22, v21, v18
+	FMOVQ 784(R14), F18
+	WORD $0x4eb2d634 // fsub v20, v17, v18
+	WORD $0x4eb2d6d2 // fsub v18, v22, v18
+	FMOVQ 384(R14), F16
+	WORD $0x4e30ce93 // fmla v19, v20, v16
+	WORD $0x4e30ce55 // fmla v21, v18, v16
+	FMOVQ 400(R14), F16
+	WORD $0x4e30ce93 // fmla v19, v20, v16
+	WORD $0x4e30ce55 // fmla v21, v18, v16
+	FMOVQ 224(R14), F16
+	FMOVQ 416(R14), F18
+	FMOVQ 432(R14), F20
+	VMOV V20.B16, V25.B16
+	WORD $0x4e33ce59 // fmla v25, v18, v19
+	WORD $0x4e35ce54 // fmla v20, v18, v21
+	FMOVQ 448(R14), F18
+	VMOV V18.B16, V31.B16
+	WORD $0x4e33cf3f // fmla v31, v25, v19
+	VMOV V31.B16, V25.B16
+	WORD $0x4e35ce92 // fmla v18, v20, v21
+	FMOVQ 464(R14), F20
+	VMOV V20.B16, V31.B16
+	WORD $0x4e33cf3f // fmla v31, v25, v19
+	VMOV V31.B16, V25.B16
+	WORD $0x4e35ce54 // fmla v20, v18, v21
+	FMOVQ 480(R14), F18
+	VMOV V18.B16, V31.B16
+	WORD $0x4e33cf3f // fmla v31, v25, v19
+	VMOV V31.B16, V25.B16
+	WORD $0x4e35ce92 // fmla v18, v20, v21
+	FMOVQ 224(R14), F20
+	VMOV V20.B16, V31.B16
+	WORD $0x4e33cf3f // fmla v31, v25, v19
+	VMOV V31.B16, V25.B16
+	WORD $0x4e35ce54 // fmla v20, v18, v21
+	FMOVQ 224(R14), F18
+	VMOV V18.B16, V31.B16
+	WORD $0x4e33cf3f // fmla v31, v25, v19
+	VMOV V31.B16, V19.B16
+	WORD $0x4e35ce92 // fmla v18, v20, v21
+	WORD $0x4f375631 // shl #23 v17, v17
+	WORD $0x4f3756d6 // shl #23 v22, v22
+	WORD $0x6e31de71 // fmul v17, v19, v17
+	WORD $0x6e36de56 // fmul v22, v18, v22
+	WORD $0x4eb1d611 // fsub v17, v16, v17
+	WORD $0x4eb6d616 // fsub v22, v16, v22
+	FMOVQ 272(R14), F16
+	WORD $0x4e241e12 // and v18, v16, v4
+	WORD $0x4e251e10 // and v16, v16, v5
+	WORD $0x4eb21e32 // orr v18, v17, v18
+	WORD $0x4eb01ed0 // orr v16, v22, v16
+	WORD $0x6e24dc96 // fmul v22, v4, v4
+	WORD $0x6e25dcb1 // fmul v17, v5, v5
+	FMOVQ 944(R14), F19
+	FMOVQ 960(R14), F21
+	VMOV V21.B16, V20.B16
+	WORD $0x4e36ce74 // fmla v20, v19, v22
+	WORD $0x4e31ce75 // fmla v21, v19, v17
+	FMOVQ 976(R14), F19
+	VMOV V19.B16, V31.B16
+	WORD $0x4e36ce9f // fmla v31, v20, v22
+	VMOV V31.B16, V20.B16
+	WORD $0x4e31ceb3 // fmla v19, v21, v17
+	FMOVQ 992(R14), F21
+	VMOV V21.B16, V31.B16
+	WORD $0x4e36ce9f // fmla v31, v20, v22
+	VMOV V31.B16, V20.B16
+	WORD $0x4e31ce75 // fmla v21, v19, v17
+	FMOVQ 1008(R14), F19
+	VMOV V19.B16, V31.B16
+	WORD $0x4e36ce9f // fmla v31, v20, v22
+	VMOV V31.B16, V20.B16
+	WORD $0x4e31ceb3 // fmla v19, v21, v17
+	FMOVQ 1024(R14), F21
+	VMOV V21.B16, V31.B16
+	WORD $0x4e36ce9f // fmla v31, v20, v22
+	VMOV V31.B16, V20.B16
+	WORD $0x4e31ce75 // fmla v21, v19, v17
+	FMOVQ 1040(R14), F19
+	VMOV V19.B16, V31.B16
+	WORD $0x4e36ce9f // fmla v31, v20, v22
+	VMOV V31.B16, V22.B16
+	WORD $0x4e31ceb3 // fmla v19, v21, v17
+	FMOVQ 224(R14), F17
+	WORD $0x6e24ded6 // fmul v22, v22, v4
+	WORD $0x6e25de73 // fmul v19, v19, v5
+	WORD $0x6eb1e71f // fcmgt v31, v24, v17
+	WORD $0x6e761e5f // bsl v31, v18, v22
+	VMOV V31.B16, V4.B16
+	WORD $0x6eb1e6ff // fcmgt v31, v23, v17
+	WORD $0x6e731e1f // bsl v31, v16, v19
+	VMOV V31.B16, V5.B16
+	FMOVQ 816(R14), F19
+	FMOVQ 288(R14), F16
+	WORD $0x4e261e17 // and v23, v16, v6
+	WORD $0x4e271e10 // and v16, v16, v7
+	WORD $0x4eb7f677 // fmin v23, v19, v23
+	WORD $0x4eb0f670 // fmin v16, v19, v16
+	FMOVQ 832(R14), F19
+	FMOVQ 848(R14), F17
+	VMOV V17.B16, V22.B16
+	WORD $0x4e37ce76 // fmla v22, v19, v23
+	WORD $0x4e30ce71 // fmla v17, v19, v16
+	FMOVQ 864(R14), F19
+	VMOV V19.B16, V31.B16
+	WORD $0x4e37cedf // fmla v31, v22, v23
+	VMOV V31.B16, V22.B16
+	WORD $0x4e30ce33 // fmla v19, v17, v16
+	FMOVQ 880(R14), F17
+	VMOV V17.B16, V31.B16
+	WORD $0x4e37cedf // fmla v31, v22, v23
+	VMOV V31.B16, V22.B16
+	WORD $0x4e30ce71 // fmla v17, v19, v16
+	FMOVQ 896(R14), F19
+	VMOV V19.B16, V31.B16
+	WORD $0x4e37cedf // fmla v31, v22, v23
+	VMOV V31.B16, V22.B16
+	WORD $0x4e30ce33 // fmla v19, v17, v16
+	FMOVQ 912(R14), F17
+	VMOV V17.B16, V31.B16
+	WORD $0x4e37cedf // fmla v31, v22, v23
+	VMOV V31.B16, V22.B16
+	WORD $0x4e30ce71 // fmla v17, v19, v16
+	FMOVQ 928(R14), F19
+	VMOV V19.B16, V31.B16
+	WORD $0x4e37cedf // fmla v31, v22, v23
+	VMOV V31.B16, V22.B16
+	WORD $0x4e30ce33 // fmla v19, v17, v16
+	FMOVQ 352(R14), F17
+	FMOVQ 784(R14), F18
+	VMOV V18.B16, V24.B16
+	WORD $0x4e31ced8 // fmla v24, v22, v17
+	WORD $0x4e31ce72 // fmla v18, v19, v17
+	FMOVQ 784(R14), F17
+	WORD $0x4eb1d715 // fsub v21, v24, v17
+	WORD $0x4eb1d651 // fsub v17, v18, v17
+	FMOVQ 384(R14), F20
+	WORD $0x4e34ceb6 // fmla v22, v21, v20
+	WORD $0x4e34ce33 // fmla v19, v17, v20
+	FMOVQ 400(R14), F20
+	WORD $0x4e34ceb6 // fmla v22, v21, v20
+	WORD $0x4e34ce33 // fmla v19, v17, v20
+	FMOVQ 224(R14), F20
+	FMOVQ 416(R14), F17
+	FMOVQ 432(R14), F21
+	VMOV V21.B16, V25.B16
+	WORD $0x4e36ce39 // fmla v25, v17, v22
+	WORD $0x4e33ce35 // fmla v21, v17, v19
+	FMOVQ 448(R14), F17
+	VMOV V17.B16, V31.B16
+	WORD $0x4e36cf3f // fmla v31, v25, v22
+	VMOV V31.B16, V25.B16
+	WORD $0x4e33ceb1 // fmla v17, v21, v19
+	FMOVQ 464(R14), F21
+	VMOV V21.B16, V31.B16
+	WORD $0x4e36cf3f // fmla v31, v25, v22
+	VMOV V31.B16, V25.B16
+	WORD $0x4e33ce35 // fmla v21, v17, v19
+	FMOVQ 480(R14), F17
+	VMOV V17.B16, V31.B16
+	WORD $0x4e36cf3f // fmla v31, v25, v22
+	VMOV V31.B16, V25.B16
+	WORD $0x4e33ceb1 // fmla v17, v21, v19
+	FMOVQ 224(R14), F21
+	VMOV V21.B16, V31.B16
+	WORD $0x4e36cf3f // fmla v31, v25, v22
+	VMOV V31.B16, V25.B16
+	WORD $0x4e33ce35 // fmla v21, v17, v19
+	FMOVQ 224(R14), F17
+	VMOV V17.B16, V31.B16
+	WORD $0x4e36cf3f // fmla v31, v25, v22
+	VMOV V31.B16, V22.B16
+	WORD $0x4e33ceb1 // fmla v17, v21, v19
+	WORD $0x4f375718 // shl #23 v24, v24
+	WORD $0x4f375652 // shl #23 v18, v18
+	WORD $0x6e38ded8 // fmul v24, v22, v24
+	WORD $0x6e32de32 // fmul v18, v17, v18
+	WORD $0x4eb8d698 // fsub v24, v20, v24
+	WORD $0x4eb2d692 // fsub v18, v20, v18
+	FMOVQ 272(R14), F20
+	WORD $0x4e261e91 // and v17, v20, v6
+	WORD $0x4e271e94 // and v20, v20, v7
+	WORD $0x4eb11f11 // orr v17, v24, v17
+	WORD $0x4eb41e54 // orr v20, v18, v20
+	WORD $0x6e26dcd2 // fmul v18, v6, v6
+	WORD $0x6e27dcf8 // fmul v24, v7, v7
+	FMOVQ 944(R14), F22
+	FMOVQ 960(R14), F19
+	VMOV V19.B16, V21.B16
+	WORD $0x4e32ced5 // fmla v21, v22, v18
+	WORD $0x4e38ced3 // fmla v19, v22, v24
+	FMOVQ 976(R14), F22
+	VMOV V22.B16, V31.B16
+	WORD $0x4e32cebf // fmla v31, v21, v18
+	VMOV V31.B16, V21.B16
+	WORD $0x4e38ce76 // fmla v22, v19, v24
+	FMOVQ 992(R14), F19
+	VMOV V19.B16, V31.B16
+	WORD $0x4e32cebf // fmla v31, v21, v18
+	VMOV V31.B16, V21.B16
+	WORD $0x4e38ced3 // fmla v19, v22, v24
+	FMOVQ 1008(R14), F22
+	VMOV V22.B16, V31.B16
+	WORD $0x4e32cebf // fmla v31, v21, v18
+	VMOV V31.B16, V21.B16
+	WORD $0x4e38ce76 // fmla v22, v19, v24
+	FMOVQ 1024(R14), F19
+	VMOV V19.B16, V31.B16
+	WORD $0x4e32cebf // fmla v31, v21, v18
+	VMOV V31.B16, V21.B16
+	WORD $0x4e38ced3 // fmla v19, v22, v24
+	FMOVQ 1040(R14), F22
+	VMOV V22.B16, V31.B16
+	WORD $0x4e32cebf // fmla v31, v21, v18
+	VMOV V31.B16, V18.B16
+	WORD $0x4e38ce76 // fmla v22, v19, v24
+	FMOVQ 224(R14), F24
+	WORD $0x6e26de52 // fmul v18, v18, v6
+	WORD $0x6e27ded6 // fmul v22, v22, v7
+	WORD $0x6eb8e6ff // fcmgt v31, v23, v24
+	WORD $0x6e721e3f // bsl v31, v17, v18
+	VMOV V31.B16, V6.B16
+	WORD $0x6eb8e61f // fcmgt v31, v16, v24
+	WORD $0x6e761e9f // bsl v31, v20, v22
+	VMOV V31.B16, V7.B16
+	FMOVQ 816(R14), F22
+	FMOVQ 288(R14), F20
+	WORD $0x4e281e90 // and v16, v20, v8
+	WORD $0x4e291e94 // and v20, v20, v9
+	WORD $0x4eb0f6d0 // fmin v16, v22, v16
+	WORD $0x4eb4f6d4 // fmin v20, v22, v20
+	FMOVQ 832(R14), F22
+	FMOVQ 848(R14), F24
+	VMOV V24.B16, V18.B16
+	WORD $0x4e30ced2 // fmla v18, v22, v16
+	WORD $0x4e34ced8 // fmla v24, v22, v20
+	FMOVQ 864(R14), F22
+	VMOV V22.B16, V31.B16
+	WORD $0x4e30ce5f // fmla v31, v18, v16
+	VMOV V31.B16, V18.B16
+	WORD $0x4e34cf16 // fmla v22, v24, v20
+	FMOVQ 880(R14), F24
+	VMOV V24.B16, V31.B16
+	WORD $0x4e30ce5f // fmla v31, v18, v16
+	VMOV V31.B16, V18.B16
+	WORD $0x4e34ced8 // fmla v24, v22, v20
+	FMOVQ 896(R14), F22
+	VMOV V22.B16, V31.B16
+	WORD $0x4e30ce5f // fmla v31, v18, v16
+	VMOV V31.B16, V18.B16
+	WORD $0x4e34cf16 // fmla v22, v24, v20
+	FMOVQ 912(R14), F24
+	VMOV V24.B16, V31.B16
+	WORD $0x4e30ce5f // fmla v31, v18, v16
+	VMOV V31.B16, V18.B16
+	WORD $0x4e34ced8 // fmla v24, v22, v20
+	FMOVQ 928(R14), F22
+	VMOV V22.B16, V31.B16
+	WORD $0x4e30ce5f // fmla v31, v18, v16
+	VMOV V31.B16, V18.B16
+	WORD $0x4e34cf16 // fmla v22, v24, v20
+	FMOVQ 352(R14), F24
+	FMOVQ 784(R14), F17
+	VMOV V17.B16, V23.B16
+	WORD $0x4e38ce57 // fmla v23, v18, v24
+	WORD $0x4e38ced1 // fmla v17, v22, v24
+	FMOVQ 784(R14), F24
+	WORD $0x4eb8d6f3 // fsub v19, v23, v24
+	WORD $0x4eb8d638 // fsub v24, v17, v24
+	FMOVQ 384(R14), F21
+	WORD $0x4e35ce72 // fmla v18, v19, v21
+	WORD $0x4e35cf16 // fmla v22, v24, v21
+	FMOVQ 400(R14), F21
+	WORD $0x4e35ce72 // fmla v18, v19, v21
+	WORD $0x4e35cf16 // fmla v22, v24, v21
+	FMOVQ 224(R14), F21
+	FMOVQ 416(R14), F24
+	FMOVQ 432(R14), F19
+	VMOV V19.B16, V25.B16
+	WORD $0x4e32cf19 // fmla v25, v24, v18
+	WORD $0x4e36cf13 // fmla v19, v24, v22
+	FMOVQ 448(R14), F24
+	VMOV V24.B16, V31.B16
+	WORD $0x4e32cf3f // fmla v31, v25, v18
+	VMOV V31.B16, V25.B16
+	WORD $0x4e36ce78 // fmla v24, v19, v22
+	FMOVQ 464(R14), F19
+	VMOV V19.B16, V31.B16
+	WORD $0x4e32cf3f // fmla v31, v25, v18
+	VMOV V31.B16, V25.B16
+	WORD $0x4e36cf13 // fmla v19, v24, v22
+	FMOVQ 480(R14), F24
+	VMOV V24.B16, V31.B16
+	WORD $0x4e32cf3f // fmla v31, v25, v18
+	VMOV V31.B16, V25.B16
+	WORD $0x4e36ce78 // fmla v24, v19, v22
+	FMOVQ 224(R14), F19
+	VMOV V19.B16, V31.B16
+	WORD $0x4e32cf3f // fmla v31, v25, v18
+	VMOV V31.B16, V25.B16
+	WORD $0x4e36cf13 // fmla v19, v24, v22
+	FMOVQ 224(R14), F24
+	VMOV V24.B16, V31.B16
+	WORD $0x4e32cf3f // fmla v31, v25, v18
+	VMOV V31.B16, V18.B16
+	WORD $0x4e36ce78 // fmla v24, v19, v22
+	WORD $0x4f3756f7 // shl #23 v23, v23
+	WORD $0x4f375631 // shl #23 v17, v17
+	WORD $0x6e37de57 // fmul v23, v18, v23
+	WORD $0x6e31df11 // fmul v17, v24, v17
+	WORD $0x4eb7d6b7 // fsub v23, v21, v23
+	WORD $0x4eb1d6b1 // fsub v17, v21, v17
+	FMOVQ 272(R14), F21
+	WORD $0x4e281eb8 // and v24, v21, v8
+	WORD $0x4e291eb5 // and v21, v21, v9
+	WORD $0x4eb81ef8 // orr v24, v23, v24
+	WORD $0x4eb51e35 // orr v21, v17, v21
+	WORD $0x6e28dd11 // fmul v17, v8, v8
+	WORD $0x6e29dd37 // fmul v23, v9, v9
+	FMOVQ 944(R14), F18
+	FMOVQ 960(R14), F22
+	VMOV V22.B16, V19.B16
+	WORD $0x4e31ce53 // fmla v19, v18, v17
+	WORD $0x4e37ce56 // fmla v22, v18, v23
+	FMOVQ 976(R14), F18
+	VMOV V18.B16, V31.B16
+	WORD $0x4e31ce7f // fmla v31, v19, v17
+	VMOV V31.B16, V19.B16
+	WORD $0x4e37ced2 // fmla v18, v22, v23
+	FMOVQ 992(R14), F22
+	VMOV V22.B16, V31.B16
+	WORD $0x4e31ce7f // fmla v31, v19, v17
+	VMOV V31.B16, V19.B16
+	WORD $0x4e37ce56 // fmla v22, v18, v23
+	FMOVQ 1008(R14), F18
+	VMOV V18.B16, V31.B16
+	WORD $0x4e31ce7f // fmla v31, v19, v17
+	VMOV V31.B16, V19.B16
+	WORD $0x4e37ced2 // fmla v18, v22, v23
+	FMOVQ 1024(R14), F22
+	VMOV V22.B16, V31.B16
+	WORD $0x4e31ce7f // fmla v31, v19, v17
+	VMOV V31.B16, V19.B16
+	WORD $0x4e37ce56 // fmla v22, v18, v23
+	FMOVQ 1040(R14), F18
+	VMOV V18.B16, V31.B16
+	WORD $0x4e31ce7f // fmla v31, v19, v17
+	VMOV V31.B16, V17.B16
+	WORD $0x4e37ced2 // fmla v18, v22, v23
+	FMOVQ 224(R14), F23
+	WORD $0x6e28de31 // fmul v17, v17, v8
+	WORD $0x6e29de52 // fmul v18, v18, v9
+	WORD $0x6eb7e61f // fcmgt v31, v16, v23
+	WORD $0x6e711f1f // bsl v31, v24, v17
+	VMOV V31.B16, V8.B16
+	WORD $0x6eb7e69f // fcmgt v31, v20, v23
+	WORD $0x6e721ebf // bsl v31, v21, v18
+	VMOV V31.B16, V9.B16
+	FMOVQ 816(R14), F18
+	FMOVQ 288(R14), F21
+	WORD $0x4e2a1eb4 // and v20, v21, v10
+	WORD $0x4e2b1eb5 // and v21, v21, v11
+	WORD $0x4eb4f654 // fmin v20, v18, v20
+	WORD $0x4eb5f655 // fmin v21, v18, v21
+	FMOVQ 832(R14), F18
+	FMOVQ 848(R14), F23
+	VMOV V23.B16, V17.B16
+	WORD $0x4e34ce51 // fmla v17, v18, v20
+	WORD $0x4e35ce57 // fmla v23, v18, v21
+	FMOVQ 864(R14), F18
+	VMOV V18.B16, V31.B16
+	WORD $0x4e34ce3f // fmla v31, v17, v20
+	VMOV V31.B16, V17.B16
+	WORD $0x4e35cef2 // fmla v18, v23, v21
+	FMOVQ 880(R14), F23
+	VMOV V23.B16, V31.B16
+	WORD $0x4e34ce3f // fmla v31, v17, v20
+	VMOV V31.B16, V17.B16
+	WORD $0x4e35ce57 // fmla v23, v18, v21
+	FMOVQ 896(R14), F18
+	VMOV V18.B16, V31.B16
+	WORD $0x4e34ce3f // fmla v31, v17, v20
+	VMOV V31.B16, V17.B16
+	WORD $0x4e35cef2 // fmla v18, v23, v21
+	FMOVQ 912(R14), F23
+	VMOV V23.B16, V31.B16
+	WORD $0x4e34ce3f // fmla v31, v17, v20
+	VMOV V31.B16, V17.B16
+	WORD $0x4e35ce57 // fmla v23, v18, v21
+	FMOVQ 928(R14), F18
+	VMOV V18.B16, V31.B16
+	WORD $0x4e34ce3f // fmla v31, v17, v20
+	VMOV V31.B16, V17.B16
+	WORD $0x4e35cef2 // fmla v18, v23, v21
+	FMOVQ 352(R14), F23
+	FMOVQ 784(R14), F24
+	VMOV V24.B16, V16.B16
+	WORD $0x4e37ce30 // fmla v16, v17, v23
+	WORD $0x4e37ce58 // fmla v24, v18, v23
+	FMOVQ 784(R14), F23
+	WORD $0x4eb7d616 // fsub v22, v16, v23
+	WORD $0x4eb7d717 // fsub v23, v24, v23
+	FMOVQ 384(R14), F19
+	WORD $0x4e33ced1 // fmla v17, v22, v19
+	WORD $0x4e33cef2 // fmla v18, v23, v19
+	FMOVQ 400(R14), F19
+	WORD $0x4e33ced1 // fmla v17, v22, v19
+	WORD $0x4e33cef2 // fmla v18, v23, v19
+	FMOVQ 224(R14), F19
+	FMOVQ 416(R14), F23
+	FMOVQ 432(R14), F22
+	VMOV V22.B16, V25.B16
+	WORD $0x4e31cef9 // fmla v25, v23, v17
+	WORD $0x4e32cef6 // fmla v22, v23, v18
+	FMOVQ 448(R14), F23
+	VMOV V23.B16, V31.B16
+	WORD $0x4e31cf3f // fmla v31, v25, v17
+	VMOV V31.B16, V25.B16
+	WORD $0x4e32ced7 // fmla v23, v22, v18
+	FMOVQ 464(R14), F22
+	VMOV V22.B16, V31.B16
+	WORD $0x4e31cf3f // fmla v31, v25, v17
+	VMOV V31.B16, V25.B16
+	WORD $0x4e32cef6 // fmla v22, v23, v18
+	FMOVQ 480(R14), F23
+	VMOV V23.B16, V31.B16
+	WORD $0x4e31cf3f // fmla v31, v25, v17
+	VMOV V31.B16, V25.B16
+	WORD $0x4e32ced7 // fmla v23, v22, v18
+	FMOVQ 224(R14), F22
+	VMOV V22.B16, V31.B16
+	WORD $0x4e31cf3f // fmla v31, v25, v17
+	VMOV V31.B16, V25.B16
+	WORD $0x4e32cef6 // fmla v22, v23, v18
+	FMOVQ 224(R14), F23
+	VMOV V23.B16, V31.B16
+	WORD $0x4e31cf3f // fmla v31, v25, v17
+	VMOV V31.B16, V17.B16
+	WORD $0x4e32ced7 // fmla v23, v22, v18
+	WORD $0x4f375610 // shl #23 v16, v16
+	WORD $0x4f375718 // shl #23 v24, v24
+	WORD $0x6e30de30 // fmul v16, v17, v16
+	WORD $0x6e38def8 // fmul v24, v23, v24
+	WORD $0x4eb0d670 // fsub v16, v19, v16
+	WORD $0x4eb8d678 // fsub v24, v19, v24
+	FMOVQ 272(R14), F19
+	WORD $0x4e2a1e77 // and v23, v19, v10
+	WORD $0x4e2b1e73 // and v19, v19, v11
+	WORD $0x4eb71e17 // orr v23, v16, v23
+	WORD $0x4eb31f13 // orr v19, v24, v19
+	WORD $0x6e2add58 // fmul v24, v10, v10
+	WORD $0x6e2bdd70 // fmul v16, v11, v11
+	FMOVQ 944(R14), F17
+	FMOVQ 960(R14), F18
+	VMOV V18.B16, V22.B16
+	WORD $0x4e38ce36 // fmla v22, v17, v24
+	WORD $0x4e30ce32 // fmla v18, v17, v16
+	FMOVQ 976(R14), F17
+	VMOV V17.B16, V31.B16
+	WORD $0x4e38cedf // fmla v31, v22, v24
+	VMOV V31.B16, V22.B16
+	WORD $0x4e30ce51 // fmla v17, v18, v16
+	FMOVQ 992(R14), F18
+	VMOV V18.B16, V31.B16
+	WORD $0x4e38cedf // fmla v31, v22, v24
+	VMOV V31.B16, V22.B16
+	WORD $0x4e30ce32 // fmla v18, v17, v16
+	FMOVQ 1008(R14), F17
+	VMOV V17.B16, V31.B16
+	WORD $0x4e38cedf // fmla v31, v22, v24
+	VMOV V31.B16, V22.B16
+	WORD $0x4e30ce51 // fmla v17, v18, v16
+	FMOVQ 1024(R14), F18
+	VMOV V18.B16, V31.B16
+	WORD $0x4e38cedf // fmla v31, v22, v24
+	VMOV V31.B16, V22.B16
+	WORD $0x4e30ce32 // fmla v18, v17, v16
+	FMOVQ 1040(R14), F17
+	VMOV V17.B16, V31.B16
+	WORD $0x4e38cedf // fmla v31, v22, v24
+	VMOV V31.B16, V24.B16
+	WORD $0x4e30ce51 // fmla v17, v18, v16
+	FMOVQ 224(R14), F16
+	WORD $0x6e2adf18 // fmul v24, v24, v10
+	WORD $0x6e2bde31 // fmul v17, v17, v11
+	WORD $0x6eb0e69f // fcmgt v31, v20, v16
+	WORD $0x6e781eff // bsl v31, v23, v24
+	VMOV V31.B16, V10.B16
+	WORD $0x6eb0e6bf // fcmgt v31, v21, v16
+	WORD $0x6e711e7f // bsl v31, v19, v17
+	VMOV V31.B16, V11.B16
+	FMOVQ 816(R14), F17
+	FMOVQ 288(R14), F19
+	WORD $0x4e2c1e75 // and v21, v19, v12
+	WORD $0x4e2d1e73 // and v19, v19, v13
+	WORD $0x4eb5f635 // fmin v21, v17, v21
+	WORD $0x4eb3f633 // fmin v19, v17, v19
+	FMOVQ 832(R14), F17
+	FMOVQ 848(R14), F16
+	VMOV V16.B16, V24.B16
+	WORD $0x4e35ce38 // fmla v24, v17, v21
+	WORD $0x4e33ce30 // fmla v16, v17, v19
+	FMOVQ 864(R14), F17
+	VMOV V17.B16, V31.B16
+	WORD $0x4e35cf1f // fmla v31, v24, v21
+	VMOV V31.B16, V24.B16
+	WORD $0x4e33ce11 // fmla v17, v16, v19
+	FMOVQ 880(R14), F16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e35cf1f // fmla v31, v24, v21
+	VMOV V31.B16, V24.B16
+	WORD $0x4e33ce30 // fmla v16, v17, v19
+	FMOVQ 896(R14), F17
+	VMOV V17.B16, V31.B16
+	WORD $0x4e35cf1f // fmla v31, v24, v21
+	VMOV V31.B16, V24.B16
+	WORD $0x4e33ce11 // fmla v17, v16, v19
+	FMOVQ 912(R14), F16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e35cf1f // fmla v31, v24, v21
+	VMOV V31.B16, V24.B16
+	WORD $0x4e33ce30 // fmla v16, v17, v19
+	FMOVQ 928(R14), F17
+	VMOV V17.B16, V31.B16
+	WORD $0x4e35cf1f // fmla v31, v24, v21
+	VMOV V31.B16, V24.B16
+	WORD $0x4e33ce11 // fmla v17, v16, v19
+	FMOVQ 352(R14), F16
+	FMOVQ 784(R14), F23
+	VMOV V23.B16, V20.B16
+	WORD $0x4e30cf14 // fmla v20, v24, v16
+	WORD $0x4e30ce37 // fmla v23, v17, v16
+	FMOVQ 784(R14), F16
+	WORD $0x4eb0d692 // fsub v18, v20, v16
+	WORD $0x4eb0d6f0 // fsub v16, v23, v16
+	FMOVQ 384(R14), F22
+	WORD $0x4e36ce58 // fmla v24, v18, v22
+	WORD $0x4e36ce11 // fmla v17, v16, v22
+	FMOVQ 400(R14), F22
+	WORD $0x4e36ce58 // fmla v24, v18, v22
+	WORD $0x4e36ce11 // fmla v17, v16, v22
+	FMOVQ 224(R14), F22
+	FMOVQ 416(R14), F16
+	FMOVQ 432(R14), F18
+	VMOV V18.B16, V25.B16
+	WORD $0x4e38ce19 // fmla v25, v16, v24
+	WORD $0x4e31ce12 // fmla v18, v16, v17
+	FMOVQ 448(R14), F16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e38cf3f // fmla v31, v25, v24
+	VMOV V31.B16, V25.B16
+	WORD $0x4e31ce50 // fmla v16, v18, v17
+	FMOVQ 464(R14), F18
+	VMOV V18.B16, V31.B16
+	WORD $0x4e38cf3f // fmla v31, v25, v24
+	VMOV V31.B16, V25.B16
+	WORD $0x4e31ce12 // fmla v18, v16, v17
+	FMOVQ 480(R14), F16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e38cf3f // fmla v31, v25, v24
+	VMOV V31.B16, V25.B16
+	WORD $0x4e31ce50 // fmla v16, v18, v17
+	FMOVQ 224(R14), F18
+	VMOV V18.B16, V31.B16
+	WORD $0x4e38cf3f // fmla v31, v25, v24
+	VMOV V31.B16, V25.B16
+	WORD $0x4e31ce12 // fmla v18, v16, v17
+	FMOVQ 224(R14), F16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e38cf3f // fmla v31, v25, v24
+	VMOV V31.B16, V24.B16
+	WORD $0x4e31ce50 // fmla v16, v18, v17
+	WORD $0x4f375694 // shl #23 v20, v20
+	WORD $0x4f3756f7 // shl #23 v23, v23
+	WORD $0x6e34df14 // fmul v20, v24, v20
+	WORD $0x6e37de17 // fmul v23, v16, v23
+	WORD $0x4eb4d6d4 // fsub v20, v22, v20
+	WORD $0x4eb7d6d7 // fsub v23, v22, v23
+	FMOVQ 272(R14), F22
+	WORD $0x4e2c1ed0 // and v16, v22, v12
+	WORD $0x4e2d1ed6 // and v22, v22, v13
+	WORD $0x4eb01e90 // orr v16, v20, v16
+	WORD $0x4eb61ef6 // orr v22, v23, v22
+	WORD $0x6e2cdd97 // fmul v23, v12, v12
+	WORD $0x6e2dddb4 // fmul v20, v13, v13
+	FMOVQ 944(R14), F24
+	FMOVQ 960(R14), F17
+	VMOV V17.B16, V18.B16
+	WORD $0x4e37cf12 // fmla v18, v24, v23
+	WORD $0x4e34cf11 // fmla v17, v24, v20
+	FMOVQ 976(R14), F24
+	VMOV V24.B16, V31.B16
+	WORD $0x4e37ce5f // fmla v31, v18, v23
+	VMOV V31.B16, V18.B16
+	WORD $0x4e34ce38 // fmla v24, v17, v20
+	FMOVQ 992(R14), F17
+	VMOV V17.B16, V31.B16
+	WORD $0x4e37ce5f // fmla v31, v18, v23
+	VMOV V31.B16, V18.B16
+	WORD $0x4e34cf11 // fmla v17, v24, v20
+	FMOVQ 1008(R14), F24
+	VMOV V24.B16, V31.B16
+	WORD $0x4e37ce5f // fmla v31, v18, v23
+	VMOV V31.B16, V18.B16
+	WORD $0x4e34ce38 // fmla v24, v17, v20
+	FMOVQ 1024(R14), F17
+	VMOV V17.B16, V31.B16
+	WORD $0x4e37ce5f // fmla v31, v18, v23
+	VMOV V31.B16, V18.B16
+	WORD $0x4e34cf11 // fmla v17, v24, v20
+	FMOVQ 1040(R14), F24
+	VMOV V24.B16, V31.B16
+	WORD $0x4e37ce5f // fmla v31, v18, v23
+	VMOV V31.B16, V23.B16
+	WORD $0x4e34ce38 // fmla v24, v17, v20
+	FMOVQ 224(R14), F20
+	WORD $0x6e2cdef7 // fmul v23, v23, v12
+	WORD $0x6e2ddf18 // fmul v24, v24, v13
+	WORD $0x6eb4e6bf // fcmgt v31, v21, v20
+	WORD $0x6e771e1f // bsl v31, v16, v23
+	VMOV V31.B16, V12.B16
+	WORD $0x6eb4e67f // fcmgt v31, v19, v20
+	WORD $0x6e781edf // bsl v31, v22, v24
+	VMOV V31.B16, V13.B16
+	FMOVQ 816(R14), F24
+	FMOVQ 288(R14), F22
+	WORD $0x4e2e1ed3 // and v19, v22, v14
+	WORD $0x4e2f1ed6 // and v22, v22, v15
+	WORD $0x4eb3f713 // fmin v19, v24, v19
+	WORD $0x4eb6f716 // fmin v22, v24, v22
+	FMOVQ 832(R14), F24
+	FMOVQ 848(R14), F20
+	VMOV V20.B16, V23.B16
+	WORD $0x4e33cf17 // fmla v23, v24, v19
+	WORD $0x4e36cf14 // fmla v20, v24, v22
+	FMOVQ 864(R14), F24
+	VMOV V24.B16, V31.B16
+	WORD $0x4e33ceff // fmla v31, v23, v19
+	VMOV V31.B16, V23.B16
+	WORD $0x4e36ce98 // fmla v24, v20, v22
+	FMOVQ 880(R14), F20
+	VMOV V20.B16, V31.B16
+	WORD $0x4e33ceff // fmla v31, v23, v19
+	VMOV V31.B16, V23.B16
+	WORD $0x4e36cf14 // fmla v20, v24, v22
+	FMOVQ 896(R14), F24
+	VMOV V24.B16, V31.B16
+	WORD $0x4e33ceff // fmla v31, v23, v19
+	VMOV V31.B16, V23.B16
+	WORD $0x4e36ce98 // fmla v24, v20, v22
+	FMOVQ 912(R14), F20
+	VMOV V20.B16, V31.B16
+	WORD $0x4e33ceff // fmla v31, v23, v19
+	VMOV V31.B16, V23.B16
+	WORD $0x4e36cf14 // fmla v20, v24, v22
+	FMOVQ 928(R14), F24
+	VMOV V24.B16, V31.B16
+	WORD $0x4e33ceff // fmla v31, v23, v19
+	VMOV V31.B16, V23.B16
+	WORD $0x4e36ce98 // fmla v24, v20, v22
+	FMOVQ 352(R14), F20
+	FMOVQ 784(R14), F16
+	VMOV V16.B16, V21.B16
+	WORD $0x4e34cef5 // fmla v21, v23, v20
+	WORD $0x4e34cf10 // fmla v16, v24, v20
+	FMOVQ 784(R14), F20
+	WORD $0x4eb4d6b1 // fsub v17, v21, v20
+	WORD $0x4eb4d614 // fsub v20, v16, v20
+	FMOVQ 384(R14), F18
+	WORD $0x4e32ce37 // fmla v23, v17, v18
+	WORD $0x4e32ce98 // fmla v24, v20, v18
+	FMOVQ 400(R14), F18
+	WORD $0x4e32ce37 // fmla v23, v17, v18
+	WORD $0x4e32ce98 // fmla v24, v20, v18
+	FMOVQ 224(R14), F18
+	FMOVQ 416(R14), F20
+	FMOVQ 432(R14), F17
+	VMOV V17.B16, V25.B16
+	WORD $0x4e37ce99 // fmla v25, v20, v23
+	WORD $0x4e38ce91 // fmla v17, v20, v24
+	FMOVQ 448(R14), F20
+	VMOV V20.B16, V31.B16
+	WORD $0x4e37cf3f // fmla v31, v25, v23
+	VMOV V31.B16, V25.B16
+	WORD $0x4e38ce34 // fmla v20, v17, v24
+	FMOVQ 464(R14), F17
+	VMOV V17.B16, V31.B16
+	WORD $0x4e37cf3f // fmla v31, v25, v23
+	VMOV V31.B16, V25.B16
+	WORD $0x4e38ce91 // fmla v17, v20, v24
+	FMOVQ 480(R14), F20
+	VMOV V20.B16, V31.B16
+	WORD $0x4e37cf3f // fmla v31, v25, v23
+	VMOV V31.B16, V25.B16
+	WORD $0x4e38ce34 // fmla v20, v17, v24
+	FMOVQ 224(R14), F17
+	VMOV V17.B16, V31.B16
+	WORD $0x4e37cf3f // fmla v31, v25, v23
+	VMOV V31.B16, V25.B16
+	WORD $0x4e38ce91 // fmla v17, v20, v24
+	FMOVQ 224(R14), F20
+	VMOV V20.B16, V31.B16
+	WORD $0x4e37cf3f // fmla v31, v25, v23
+	VMOV V31.B16, V23.B16
+	WORD $0x4e38ce34 // fmla v20, v17, v24
+	WORD $0x4f3756b5 // shl #23 v21, v21
+	WORD $0x4f375610 // shl #23 v16, v16
+	WORD $0x6e35def5 // fmul v21, v23, v21
+	WORD $0x6e30de90 // fmul v16, v20, v16
+	WORD $0x4eb5d655 // fsub v21, v18, v21
+	WORD $0x4eb0d650 // fsub v16, v18, v16
+	FMOVQ 272(R14), F18
+	WORD $0x4e2e1e54 // and v20, v18, v14
+	WORD $0x4e2f1e52 // and v18, v18, v15
+	WORD $0x4eb41eb4 // orr v20, v21, v20
+	WORD $0x4eb21e12 // orr v18, v16, v18
+	WORD $0x6e2eddd0 // fmul v16, v14, v14
+	WORD $0x6e2fddf5 // fmul v21, v15, v15
+	FMOVQ 944(R14), F23
+	FMOVQ 960(R14), F24
+	VMOV V24.B16, V17.B16
+	WORD $0x4e30cef1 // fmla v17, v23, v16
+	WORD $0x4e35cef8 // fmla v24, v23, v21
+	FMOVQ 976(R14), F23
+	VMOV V23.B16, V31.B16
+	WORD $0x4e30ce3f // fmla v31, v17, v16
+	VMOV V31.B16, V17.B16
+	WORD $0x4e35cf17 // fmla v23, v24, v21
+	FMOVQ 992(R14), F24
+	VMOV V24.B16, V31.B16
+	WORD $0x4e30ce3f // fmla v31, v17, v16
+	VMOV V31.B16, V17.B16
+	WORD $0x4e35cef8 // fmla v24, v23, v21
+	FMOVQ 1008(R14), F23
+	VMOV V23.B16, V31.B16
+	WORD $0x4e30ce3f // fmla v31, v17, v16
+	VMOV V31.B16, V17.B16
+	WORD $0x4e35cf17 // fmla v23, v24, v21
+	FMOVQ 1024(R14), F24
+	VMOV V24.B16, V31.B16
+	WORD $0x4e30ce3f // fmla v31, v17, v16
+	VMOV V31.B16, V17.B16
+	WORD $0x4e35cef8 // fmla v24, v23, v21
+	FMOVQ 1040(R14), F23
+	VMOV V23.B16, V31.B16
+	WORD $0x4e30ce3f // fmla v31, v17, v16
+	VMOV V31.B16, V16.B16
+	WORD $0x4e35cf17 // fmla v23, v24, v21
+	FMOVQ 224(R14), F21
+	WORD $0x6e2ede10 // fmul v16, v16, v14
+	WORD $0x6e2fdef7 // fmul v23, v23, v15
+	WORD $0x6eb5e67f // fcmgt v31, v19, v21
+	WORD $0x6e701e9f // bsl v31, v20, v16
+	VMOV V31.B16, V14.B16
+	WORD $0x6eb5e6df // fcmgt v31, v22, v21
+	WORD $0x6e771e5f // bsl v31, v18, v23
+	VMOV V31.B16, V15.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onRoundToBFloat16By16NEON()
+TEXT ·onRoundToBFloat16By16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x6f300410 // ushr #16 v16, v0
+	WORD $0x6f300431 // ushr #16 v17, v1
+	WORD $0x6f300452 // ushr #16 v18, v2
+	WORD $0x6f300473 // ushr #16 v19, v3
+	FMOVQ 1360(R14), F20
+	WORD $0x4eb48415 // add v21, v0, v20
+	WORD $0x4eb48436 // add v22, v1, v20
+	WORD $0x4eb48457 // add v23, v2, v20
+	WORD $0x4eb48474 // add v20, v3, v20
+	FMOVQ 240(R14), F24
+	WORD $0x4e381e19 // and v25, v16, v24
+	WORD $0x4e381e3a // and v26, v17, v24
+	WORD $0x4e381e5b // and v27, v18, v24
+	WORD $0x4e381e78 // and v24, v19, v24
+	WORD $0x4eb986b9 // add v25, v21, v25
+	WORD $0x4eba86da // add v26, v22, v26
+	WORD $0x4ebb86fb // add v27, v23, v27
+	WORD $0x4eb88698 // add v24, v20, v24
+	WORD $0x6f300739 // ushr #16 v25, v25
+	WORD $0x6f30075a // ushr #16 v26, v26
+	WORD $0x6f30077b // ushr #16 v27, v27
+	WORD $0x6f300718 // ushr #16 v24, v24
+	FMOVQ 1376(R14), F20
+	WORD $0x4eb41e10 // orr v16, v16, v20
+	WORD $0x4eb41e31 // orr v17, v17, v20
+	WORD $0x4eb41e52 // orr v18, v18, v20
+	WORD $0x4eb41e74 // orr v20, v19, v20
+	WORD $0x4e20e41f // fcmeq v31, v0, v0
+	WORD $0x6e701f3f // bsl v31, v25, v16
+	VMOV V31.B16, V16.B16
+	WORD $0x4e21e43f // fcmeq v31, v1, v1
+	WORD $0x6e711f5f // bsl v31, v26, v17
+	VMOV V31.B16, V17.B16
+	WORD $0x4e22e45f // fcmeq v31, v2, v2
+	WORD $0x6e721f7f // bsl v31, v27, v18
+	VMOV V31.B16, V18.B16
+	WORD $0x4e23e47f // fcmeq v31, v3, v3
+	WORD $0x6e741f1f // bsl v31, v24, v20
+	VMOV V31.B16, V20.B16
+	WORD $0x4f305600 // shl #16 v0, v16
+	WORD $0x4f305621 // shl #16 v1, v17
+	WORD $0x4f305642 // shl #16 v2, v18
+	WORD $0x4f305683 // shl #16 v3, v20
+	WORD $0x6f300494 // ushr #16 v20, v4
+	WORD $0x6f3004b2 // ushr #16 v18, v5
+	WORD $0x6f3004d1 // ushr #16 v17, v6
+	WORD $0x6f3004f0 // ushr #16 v16, v7
+	FMOVQ 1360(R14), F24
+	WORD $0x4eb8849b // add v27, v4, v24
+	WORD $0x4eb884ba // add v26, v5, v24
+	WORD $0x4eb884d9 // add v25, v6, v24
+	WORD $0x4eb884f8 // add v24, v7, v24
+	FMOVQ 240(R14), F19
+	WORD $0x4e331e97 // and v23, v20, v19
+	WORD $0x4e331e56 // and v22, v18, v19
+	WORD $0x4e331e35 // and v21, v17, v19
+	WORD $0x4e331e13 // and v19, v16, v19
+	WORD $0x4eb78777 // add v23, v27, v23
+	WORD $0x4eb68756 // add v22, v26, v22
+	WORD $0x4eb58735 // add v21, v25, v21
+	WORD $0x4eb38713 // add v19, v24, v19
+	WORD $0x6f3006f7 // ushr #16 v23, v23
+	WORD $0x6f3006d6 // ushr #16 v22, v22
+	WORD $0x6f3006b5 // ushr #16 v21, v21
+	WORD $0x6f300673 // ushr #16 v19, v19
+	FMOVQ 1376(R14), F24
+	WORD $0x4eb81e94 // orr v20, v20, v24
+	WORD $0x4eb81e52 // orr v18, v18, v24
+	WORD $0x4eb81e31 // orr v17, v17, v24
+	WORD $0x4eb81e18 // orr v24, v16, v24
+	WORD $0x4e24e49f // fcmeq v31, v4, v4
+	WORD $0x6e741eff // bsl v31, v23, v20
+	VMOV V31.B16, V20.B16
+	WORD $0x4e25e4bf // fcmeq v31, v5, v5
+	WORD $0x6e721edf // bsl v31, v22, v18
+	VMOV V31.B16, V18.B16
+	WORD $0x4e26e4df // fcmeq v31, v6, v6
+	WORD $0x6e711ebf // bsl v31, v21, v17
+	VMOV V31.B16, V17.B16
+	WORD $0x4e27e4ff // fcmeq v31, v7, v7
+	WORD $0x6e781e7f // bsl v31, v19, v24
+	VMOV V31.B16, V24.B16
+	WORD $0x4f305684 // shl #16 v4, v20
+	WORD $0x4f305645 // shl #16 v5, v18
+	WORD $0x4f305626 // shl #16 v6, v17
+	WORD $0x4f305707 // shl #16 v7, v24
+	WORD $0x6f300518 // ushr #16 v24, v8
+	WORD $0x6f300531 // ushr #16 v17, v9
+	WORD $0x6f300552 // ushr #16 v18, v10
+	WORD $0x6f300574 // ushr #16 v20, v11
+	FMOVQ 1360(R14), F19
+	WORD $0x4eb38515 // add v21, v8, v19
+	WORD $0x4eb38536 // add v22, v9, v19
+	WORD $0x4eb38557 // add v23, v10, v19
+	WORD $0x4eb38573 // add v19, v11, v19
+	FMOVQ 240(R14), F16
+	WORD $0x4e301f19 // and v25, v24, v16
+	WORD $0x4e301e3a // and v26, v17, v16
+	WORD $0x4e301e5b // and v27, v18, v16
+	WORD $0x4e301e90 // and v16, v20, v16
+	WORD $0x4eb986b9 // add v25, v21, v25
+	WORD $0x4eba86da // add v26, v22, v26
+	WORD $0x4ebb86fb // add v27, v23, v27
+	WORD $0x4eb08670 // add v16, v19, v16
+	WORD $0x6f300739 // ushr #16 v25, v25
+	WORD $0x6f30075a // ushr #16 v26, v26
+	WORD $0x6f30077b // ushr #16 v27, v27
+	WORD $0x6f300610 // ushr #16 v16, v16
+	FMOVQ 1376(R14), F19
+	WORD $0x4eb31f18 // orr v24, v24, v19
+	WORD $0x4eb31e31 // orr v17, v17, v19
+	WORD $0x4eb31e52 // orr v18, v18, v19
+	WORD $0x4eb31e93 // orr v19, v20, v19
+	WORD $0x4e28e51f // fcmeq v31, v8, v8
+	WORD $0x6e781f3f // bsl v31, v25, v24
+	VMOV V31.B16, V24.B16
+	WORD $0x4e29e53f // fcmeq v31, v9, v9
+	WORD $0x6e711f5f // bsl v31, v26, v17
+	VMOV V31.B16, V17.B16
+	WORD $0x4e2ae55f // fcmeq v31, v10, v10
+	WORD $0x6e721f7f // bsl v31, v27, v18
+	VMOV V31.B16, V18.B16
+	WORD $0x4e2be57f // fcmeq v31, v11, v11
+	WORD $0x6e731e1f // bsl v31, v16, v19
+	VMOV V31.B16, V19.B16
+	WORD $0x4f305708 // shl #16 v8, v24
+	WORD $0x4f305629 // shl #16 v9, v17
+	WORD $0x4f30564a // shl #16 v10, v18
+	WORD $0x4f30566b // shl #16 v11, v19
+	WORD $0x6f300593 // ushr #16 v19, v12
+	WORD $0x6f3005b2 // ushr #16 v18, v13
+	WORD $0x6f3005d1 // ushr #16 v17, v14
+	WORD $0x6f3005f8 // ushr #16 v24, v15
+	FMOVQ 1360(R14), F16
+	WORD $0x4eb0859b // add v27, v12, v16
+	WORD $0x4eb085ba // add v26, v13, v16
+	WORD $0x4eb085d9 // add v25, v14, v16
+	WORD $0x4eb085f0 // add v16, v15, v16
+	FMOVQ 240(R14), F20
+	WORD $0x4e341e77 // and v23, v19, v20
+	WORD $0x4e341e56 // and v22, v18, v20
+	WORD $0x4e341e35 // and v21, v17, v20
+	WORD $0x4e341f14 // and v20, v24, v20
+	WORD $0x4eb78777 // add v23, v27, v23
+	WORD $0x4eb68756 // add v22, v26, v22
+	WORD $0x4eb58735 // add v21, v25, v21
+	WORD $0x4eb48614 // add v20, v16, v20
+	WORD $0x6f3006f7 // ushr #16 v23, v23
+	WORD $0x6f3006d6 // ushr #16 v22, v22
+	WORD $0x6f3006b5 // ushr #16 v21, v21
+	WORD $0x6f300694 // ushr #16 v20, v20
+	FMOVQ 1376(R14), F16
+	WORD $0x4eb01e73 // orr v19, v19, v16
+	WORD $0x4eb01e52 // orr v18, v18, v16
+	WORD $0x4eb01e31 // orr v17, v17, v16
+	WORD $0x4eb01f10 // orr v16, v24, v16
+	WORD $0x4e2ce59f // fcmeq v31, v12, v12
+	WORD $0x6e731eff // bsl v31, v23, v19
+	VMOV V31.B16, V19.B16
+	WORD $0x4e2de5bf // fcmeq v31, v13, v13
+	WORD $0x6e721edf // bsl v31, v22, v18
+	VMOV V31.B16, V18.B16
+	WORD $0x4e2ee5df // fcmeq v31, v14, v14
+	WORD $0x6e711ebf // bsl v31, v21, v17
+	VMOV V31.B16, V17.B16
+	WORD $0x4e2fe5ff // fcmeq v31, v15, v15
+	WORD $0x6e701e9f // bsl v31, v20, v16
+	VMOV V31.B16, V16.B16
+	WORD $0x4f30566c // shl #16 v12, v19
+	WORD $0x4f30564d // shl #16 v13, v18
+	WORD $0x4f30562e // shl #16 v14, v17
+	WORD $0x4f30560f // shl #16 v15, v16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onRoundToFloat16By16NEON()
+TEXT ·onRoundToFloat16By16NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x0e21681f // fcvtn v31, v0
+	FMOVD F31, 64(R3)
+	FMOVD 64(R3), F0
+	WORD $0x0e217800 // fcvtl v0, v0
+	WORD $0x0e21683f // fcvtn v31, v1
+	FMOVD F31, 64(R3)
+	FMOVD 64(R3), F1
+	WORD $0x0e217821 // fcvtl v1, v1
+	WORD $0x0e21685f // fcvtn v31, v2
+	FMOVD F31, 64(R3)
+	FMOVD 64(R3), F2
+	WORD $0x0e217842 // fcvtl v2, v2
+	WORD $0x0e21687f // fcvtn v31, v3
+	FMOVD F31, 64(R3)
+	FMOVD 64(R3), F3
+	WORD $0x0e217863 // fcvtl v3, v3
+	WORD $0x0e21689f // fcvtn v31, v4
+	FMOVD F31, 64(R3)
+	FMOVD 64(R3), F4
+	WORD $0x0e217884 // fcvtl v4, v4
+	WORD $0x0e2168bf // fcvtn v31, v5
+	FMOVD F31, 64(R3)
+	FMOVD 64(R3), F5
+	WORD $0x0e2178a5 // fcvtl v5, v5
+	WORD $0x0e2168df // fcvtn v31, v6
+	FMOVD F31, 64(R3)
+	FMOVD 64(R3), F6
+	WORD $0x0e2178c6 // fcvtl v6, v6
+	WORD $0x0e2168ff // fcvtn v31, v7
+	FMOVD F31, 64(R3)
+	FMOVD 64(R3), F7
+	WORD $0x0e2178e7 // fcvtl v7, v7
+	WORD $0x0e21691f // fcvtn v31, v8
+	FMOVD F31, 64(R3)
+	FMOVD 64(R3), F8
+	WORD $0x0e217908 // fcvtl v8, v8
+	WORD $0x0e21693f // fcvtn v31, v9
+	FMOVD F31, 64(R3)
+	FMOVD 64(R3), F9
+	WORD $0x0e217929 // fcvtl v9, v9
+	WORD $0x0e21695f // fcvtn v31, v10
+	FMOVD F31, 64(R3)
+	FMOVD 64(R3), F10
+	WORD $0x0e21794a // fcvtl v10, v10
+	WORD $0x0e21697f // fcvtn v31, v11
+	FMOVD F31, 64(R3)
+	FMOVD 64(R3), F11
+	WORD $0x0e21796b // fcvtl v11, v11
+	WORD $0x0e21699f // fcvtn v31, v12
+	FMOVD F31, 64(R3)
+	FMOVD 64(R3), F12
+	WORD $0x0e21798c // fcvtl v12, v12
+	WORD $0x0e2169bf // fcvtn v31, v13
+	FMOVD F31, 64(R3)
+	FMOVD 64(R3), F13
+	WORD $0x0e2179ad // fcvtl v13, v13
+	WORD $0x0e2169df // fcvtn v31, v14
+	FMOVD F31, 64(R3)
+	FMOVD 64(R3), F14
+	WORD $0x0e2179ce // fcvtl v14, v14
+	WORD $0x0e2169ff // fcvtn v31, v15
+	FMOVD F31, 64(R3)
+	FMOVD 64(R3), F15
+	WORD $0x0e2179ef // fcvtl v15, v15
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLoadBy8NEON()
+TEXT ·onLoadBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F0
+	ADD R8, R7
+	FMOVQ 0(R7), F1
+	ADD R8, R7
+	FMOVQ 0(R7), F2
+	ADD R8, R7
+	FMOVQ 0(R7), F3
+	ADD R8, R7
+	FMOVQ 0(R7), F4
+	ADD R8, R7
+	FMOVQ 0(R7), F5
+	ADD R8, R7
+	FMOVQ 0(R7), F6
+	ADD R8, R7
+	FMOVQ 0(R7), F7
+	ADD R8, R7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLoadScalarBy8NEON()
+TEXT ·onLoadScalarBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V0.S4]
+	ADD R8, R7
+	VLD1R (R7), [V1.S4]
+	ADD R8, R7
+	VLD1R (R7), [V2.S4]
+	ADD R8, R7
+	VLD1R (R7), [V3.S4]
+	ADD R8, R7
+	VLD1R (R7), [V4.S4]
+	ADD R8, R7
+	VLD1R (R7), [V5.S4]
+	ADD R8, R7
+	VLD1R (R7), [V6.S4]
+	ADD R8, R7
+	VLD1R (R7), [V7.S4]
+	ADD R8, R7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLoadFloat16By8NEON()
+TEXT ·onLoadFloat16By8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVD 0(R7), F0
+	WORD $0x0e217800 // fcvtl v0, v0
+	ADD R8, R7
+	FMOVD 0(R7), F1
+	WORD $0x0e217821 // fcvtl v1, v1
+	ADD R8, R7
+	FMOVD 0(R7), F2
+	WORD $0x0e217842 // fcvtl v2, v2
+	ADD R8, R7
+	FMOVD 0(R7), F3
+	WORD $0x0e217863 // fcvtl v3, v3
+	ADD R8, R7
+	FMOVD 0(R7), F4
+	WORD $0x0e217884 // fcvtl v4, v4
+	ADD R8, R7
+	FMOVD 0(R7), F5
+	WORD $0x0e2178a5 // fcvtl v5, v5
+	ADD R8, R7
+	FMOVD 0(R7), F6
+	WORD $0x0e2178c6 // fcvtl v6, v6
+	ADD R8, R7
+	FMOVD 0(R7), F7
+	WORD $0x0e2178e7 // fcvtl v7, v7
+	ADD R8, R7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLoadFloat16ScalarBy8NEON()
+TEXT ·onLoadFloat16ScalarBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V8.H8]
+	ADD R8, R7
+	VLD1R (R7), [V9.H8]
+	ADD R8, R7
+	VLD1R (R7), [V10.H8]
+	ADD R8, R7
+	VLD1R (R7), [V11.H8]
+	ADD R8, R7
+	VLD1R (R7), [V12.H8]
+	ADD R8, R7
+	VLD1R (R7), [V13.H8]
+	ADD R8, R7
+	VLD1R (R7), [V14.H8]
+	ADD R8, R7
+	VLD1R (R7), [V15.H8]
+	ADD R8, R7
+	FMOVQ F8, 64(R3)
+	FMOVD 64(R3), F0
+	WORD $0x0e217800 // fcvtl v0, v0
+	FMOVQ F9, 64(R3)
+	FMOVD 64(R3), F1
+	WORD $0x0e217821 // fcvtl v1, v1
+	FMOVQ F10, 64(R3)
+	FMOVD 64(R3), F2
+	WORD $0x0e217842 // fcvtl v2, v2
+	FMOVQ F11, 64(R3)
+	FMOVD 64(R3), F3
+	WORD $0x0e217863 // fcvtl v3, v3
+	FMOVQ F12, 64(R3)
+	FMOVD 64(R3), F4
+	WORD $0x0e217884 // fcvtl v4, v4
+	FMOVQ F13, 64(R3)
+	FMOVD 64(R3), F5
+	WORD $0x0e2178a5 // fcvtl v5, v5
+	FMOVQ F14, 64(R3)
+	FMOVD 64(R3), F6
+	WORD $0x0e2178c6 // fcvtl v6, v6
+	FMOVQ F15, 64(R3)
+	FMOVD 64(R3), F7
+	WORD $0x0e2178e7 // fcvtl v7, v7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLoadBFloat16By8NEON()
+TEXT ·onLoadBFloat16By8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVD 0(R7), F8
+	WORD $0x2f10a508 // uxtl.4s v8, v8
+	ADD R8, R7
+	FMOVD 0(R7), F9
+	WORD $0x2f10a529 // uxtl.4s v9, v9
+	ADD R8, R7
+	FMOVD 0(R7), F10
+	WORD $0x2f10a54a // uxtl.4s v10, v10
+	ADD R8, R7
+	FMOVD 0(R7), F11
+	WORD $0x2f10a56b // uxtl.4s v11, v11
+	ADD R8, R7
+	FMOVD 0(R7), F12
+	WORD $0x2f10a58c // uxtl.4s v12, v12
+	ADD R8, R7
+	FMOVD 0(R7), F13
+	WORD $0x2f10a5ad // uxtl.4s v13, v13
+	ADD R8, R7
+	FMOVD 0(R7), F14
+	WORD $0x2f10a5ce // uxtl.4s v14, v14
+	ADD R8, R7
+	FMOVD 0(R7), F15
+	WORD $0x2f10a5ef // uxtl.4s v15, v15
+	ADD R8, R7
+	WORD $0x4f305500 // shl #16 v0, v8
+	WORD $0x4f305521 // shl #16 v1, v9
+	WORD $0x4f305542 // shl #16 v2, v10
+	WORD $0x4f305563 // shl #16 v3, v11
+	WORD $0x4f305584 // shl #16 v4, v12
+	WORD $0x4f3055a5 // shl #16 v5, v13
+	WORD $0x4f3055c6 // shl #16 v6, v14
+	WORD $0x4f3055e7 // shl #16 v7, v15
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLoadBFloat16ScalarBy8NEON()
+TEXT ·onLoadBFloat16ScalarBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V8.H8]
+	ADD R8, R7
+	VLD1R (R7), [V9.H8]
+	ADD R8, R7
+	VLD1R (R7), [V10.H8]
+	ADD R8, R7
+	VLD1R (R7), [V11.H8]
+	ADD R8, R7
+	VLD1R (R7), [V12.H8]
+	ADD R8, R7
+	VLD1R (R7), [V13.H8]
+	ADD R8, R7
+	VLD1R (R7), [V14.H8]
+	ADD R8, R7
+	VLD1R (R7), [V15.H8]
+	ADD R8, R7
+	WORD $0x4f305500 // shl #16 v0, v8
+	WORD $0x4f305521 // shl #16 v1, v9
+	WORD $0x4f305542 // shl #16 v2, v10
+	WORD $0x4f305563 // shl #16 v3, v11
+	WORD $0x4f305584 // shl #16 v4, v12
+	WORD $0x4f3055a5 // shl #16 v5, v13
+	WORD $0x4f3055c6 // shl #16 v6, v14
+	WORD $0x4f3055e7 // shl #16 v7, v15
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLoadBoolBy8NEON()
+TEXT ·onLoadBoolBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVS 0(R7), F8
+	WORD $0x2f08a508 // uxtl.8h v8, v8
+	WORD $0x2f10a508 // uxtl.4s v8, v8
+	ADD R8, R7
+	FMOVS 0(R7), F9
+	WORD $0x2f08a529 // uxtl.8h v9, v9
+	WORD $0x2f10a529 // uxtl.4s v9, v9
+	ADD R8, R7
+	FMOVS 0(R7), F10
+	WORD $0x2f08a54a // uxtl.8h v10, v10
+	WORD $0x2f10a54a // uxtl.4s v10, v10
+	ADD R8, R7
+	FMOVS 0(R7), F11
+	WORD $0x2f08a56b // uxtl.8h v11, v11
+	WORD $0x2f10a56b // uxtl.4s v11, v11
+	ADD R8, R7
+	FMOVS 0(R7), F12
+	WORD $0x2f08a58c // uxtl.8h v12, v12
+	WORD $0x2f10a58c // uxtl.4s v12, v12
+	ADD R8, R7
+	FMOVS 0(R7), F13
+	WORD $0x2f08a5ad // uxtl.8h v13, v13
+	WORD $0x2f10a5ad // uxtl.4s v13, v13
+	ADD R8, R7
+	FMOVS 0(R7), F14
+	WORD $0x2f08a5ce // uxtl.8h v14, v14
+	WORD $0x2f10a5ce // uxtl.4s v14, v14
+	ADD R8, R7
+	FMOVS 0(R7), F15
+	WORD $0x2f08a5ef // uxtl.8h v15, v15
+	WORD $0x2f10a5ef // uxtl.4s v15, v15
+	ADD R8, R7
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	FMOVQ 1424(R14), F18
+	WORD $0x6ea88e1f // cmeq v31, v16, v8
+	WORD $0x6e721e3f // bsl v31, v17, v18
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea98e1f // cmeq v31, v16, v9
+	WORD $0x6e721e3f // bsl v31, v17, v18
+	VMOV V31.B16, V1.B16
+	WORD $0x6eaa8e1f // cmeq v31, v16, v10
+	WORD $0x6e721e3f // bsl v31, v17, v18
+	VMOV V31.B16, V2.B16
+	WORD $0x6eab8e1f // cmeq v31, v16, v11
+	WORD $0x6e721e3f // bsl v31, v17, v18
+	VMOV V31.B16, V3.B16
+	WORD $0x6eac8e1f // cmeq v31, v16, v12
+	WORD $0x6e721e3f // bsl v31, v17, v18
+	VMOV V31.B16, V4.B16
+	WORD $0x6ead8e1f // cmeq v31, v16, v13
+	WORD $0x6e721e3f // bsl v31, v17, v18
+	VMOV V31.B16, V5.B16
+	WORD $0x6eae8e1f // cmeq v31, v16, v14
+	WORD $0x6e721e3f // bsl v31, v17, v18
+	VMOV V31.B16, V6.B16
+	WORD $0x6eaf8e1f // cmeq v31, v16, v15
+	WORD $0x6e721e3f // bsl v31, v17, v18
+	VMOV V31.B16, V7.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLoadBoolScalarBy8NEON()
+TEXT ·onLoadBoolScalarBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V8.B16]
+	ADD R8, R7
+	VLD1R (R7), [V9.B16]
+	ADD R8, R7
+	VLD1R (R7), [V10.B16]
+	ADD R8, R7
+	VLD1R (R7), [V11.B16]
+	ADD R8, R7
+	VLD1R (R7), [V12.B16]
+	ADD R8, R7
+	VLD1R (R7), [V13.B16]
+	ADD R8, R7
+	VLD1R (R7), [V14.B16]
+	ADD R8, R7
+	VLD1R (R7), [V15.B16]
+	ADD R8, R7
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	FMOVQ 1424(R14), F18
+	WORD $0x6ea88e1f // cmeq v31, v16, v8
+	WORD $0x6e721e3f // bsl v31, v17, v18
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea98e1f // cmeq v31, v16, v9
+	WORD $0x6e721e3f // bsl v31, v17, v18
+	VMOV V31.B16, V1.B16
+	WORD $0x6eaa8e1f // cmeq v31, v16, v10
+	WORD $0x6e721e3f // bsl v31, v17, v18
+	VMOV V31.B16, V2.B16
+	WORD $0x6eab8e1f // cmeq v31, v16, v11
+	WORD $0x6e721e3f // bsl v31, v17, v18
+	VMOV V31.B16, V3.B16
+	WORD $0x6eac8e1f // cmeq v31, v16, v12
+	WORD $0x6e721e3f // bsl v31, v17, v18
+	VMOV V31.B16, V4.B16
+	WORD $0x6ead8e1f // cmeq v31, v16, v13
+	WORD $0x6e721e3f // bsl v31, v17, v18
+	VMOV V31.B16, V5.B16
+	WORD $0x6eae8e1f // cmeq v31, v16, v14
+	WORD $0x6e721e3f // bsl v31, v17, v18
+	VMOV V31.B16, V6.B16
+	WORD $0x6eaf8e1f // cmeq v31, v16, v15
+	WORD $0x6e721e3f // bsl v31, v17, v18
+	VMOV V31.B16, V7.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onStoreBy8NEON()
+TEXT ·onStoreBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ F0, 0(R7)
+	ADD R8, R7
+	FMOVQ F1, 0(R7)
+	ADD R8, R7
+	FMOVQ F2, 0(R7)
+	ADD R8, R7
+	FMOVQ F3, 0(R7)
+	ADD R8, R7
+	FMOVQ F4, 0(R7)
+	ADD R8, R7
+	FMOVQ F5, 0(R7)
+	ADD R8, R7
+	FMOVQ F6, 0(R7)
+	ADD R8, R7
+	FMOVQ F7, 0(R7)
+	ADD R8, R7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onStoreFloat16By8NEON()
+TEXT ·onStoreFloat16By8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	WORD $0x0e21681f // fcvtn v31, v0
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x0e21683f // fcvtn v31, v1
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x0e21685f // fcvtn v31, v2
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x0e21687f // fcvtn v31, v3
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x0e21689f // fcvtn v31, v4
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x0e2168bf // fcvtn v31, v5
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x0e2168df // fcvtn v31, v6
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x0e2168ff // fcvtn v31, v7
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onStoreBFloat16By8NEON()
+TEXT ·onStoreBFloat16By8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	WORD $0x6f300408 // ushr #16 v8, v0
+	FMOVQ 1360(R14), F9
+	WORD $0x4ea98409 // add v9, v0, v9
+	FMOVQ 240(R14), F10
+	WORD $0x4e2a1d0a // and v10, v8, v10
+	WORD $0x4eaa852a // add v10, v9, v10
+	WORD $0x6f30054a // ushr #16 v10, v10
+	FMOVQ 1376(R14), F9
+	WORD $0x4ea91d09 // orr v9, v8, v9
+	WORD $0x4e20e41f // fcmeq v31, v0, v0
+	WORD $0x6e691d5f // bsl v31, v10, v9
+	VMOV V31.B16, V9.B16
+	WORD $0x0e61293f // xtn.4h v31, v9
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f300429 // ushr #16 v9, v1
+	FMOVQ 1360(R14), F10
+	WORD $0x4eaa842a // add v10, v1, v10
+	FMOVQ 240(R14), F8
+	WORD $0x4e281d28 // and v8, v9, v8
+	WORD $0x4ea88548 // add v8, v10, v8
+	WORD $0x6f300508 // ushr #16 v8, v8
+	FMOVQ 1376(R14), F10
+	WORD $0x4eaa1d2a // orr v10, v9, v10
+	WORD $0x4e21e43f // fcmeq v31, v1, v1
+	WORD $0x6e6a1d1f // bsl v31, v8, v10
+	VMOV V31.B16, V10.B16
+	WORD $0x0e61295f // xtn.4h v31, v10
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f30044a // ushr #16 v10, v2
+	FMOVQ 1360(R14), F8
+	WORD $0x4ea88448 // add v8, v2, v8
+	FMOVQ 240(R14), F9
+	WORD $0x4e291d49 // and v9, v10, v9
+	WORD $0x4ea98509 // add v9, v8, v9
+	WORD $0x6f300529 // ushr #16 v9, v9
+	FMOVQ 1376(R14), F8
+	WORD $0x4ea81d48 // orr v8, v10, v8
+	WORD $0x4e22e45f // fcmeq v31, v2, v2
+	WORD $0x6e681d3f // bsl v31, v9, v8
+	VMOV V31.B16, V8.B16
+	WORD $0x0e61291f // xtn.4h v31, v8
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f300468 // ushr #16 v8, v3
+	FMOVQ 1360(R14), F9
+	WORD $0x4ea98469 // add v9, v3, v9
+	FMOVQ 240(R14), F10
+	WORD $0x4e2a1d0a // and v10, v8, v10
+	WORD $0x4eaa852a // add v10, v9, v10
+	WORD $0x6f30054a // ushr #16 v10, v10
+	FMOVQ 1376(R14), F9
+	WORD $0x4ea91d09 // orr v9, v8, v9
+	WORD $0x4e23e47f // fcmeq v31, v3, v3
+	WORD $0x6e691d5f // bsl v31, v10, v9
+	VMOV V31.B16, V9.B16
+	WORD $0x0e61293f // xtn.4h v31, v9
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f300489 // ushr #16 v9, v4
+	FMOVQ 1360(R14), F10
+	WORD $0x4eaa848a // add v10, v4, v10
+	FMOVQ 240(R14), F8
+	WORD $0x4e281d28 // and v8, v9, v8
+	WORD $0x4ea88548 // add v8, v10, v8
+	WORD $0x6f300508 // ushr #16 v8, v8
+	FMOVQ 1376(R14), F10
+	WORD $0x4eaa1d2a // orr v10, v9, v10
+	WORD $0x4e24e49f // fcmeq v31, v4, v4
+	WORD $0x6e6a1d1f // bsl v31, v8, v10
+	VMOV V31.B16, V10.B16
+	WORD $0x0e61295f // xtn.4h v31, v10
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f3004aa // ushr #16 v10, v5
+	FMOVQ 1360(R14), F8
+	WORD $0x4ea884a8 // add v8, v5, v8
+	FMOVQ 240(R14), F9
+	WORD $0x4e291d49 // and v9, v10, v9
+	WORD $0x4ea98509 // add v9, v8, v9
+	WORD $0x6f300529 // ushr #16 v9, v9
+	FMOVQ 1376(R14), F8
+	WORD $0x4ea81d48 // orr v8, v10, v8
+	WORD $0x4e25e4bf // fcmeq v31, v5, v5
+	WORD $0x6e681d3f // bsl v31, v9, v8
+	VMOV V31.B16, V8.B16
+	WORD $0x0e61291f // xtn.4h v31, v8
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f3004c8 // ushr #16 v8, v6
+	FMOVQ 1360(R14), F9
+	WORD $0x4ea984c9 // add v9, v6, v9
+	FMOVQ 240(R14), F10
+	WORD $0x4e2a1d0a // and v10, v8, v10
+	WORD $0x4eaa852a // add v10, v9, v10
+	WORD $0x6f30054a // ushr #16 v10, v10
+	FMOVQ 1376(R14), F9
+	WORD $0x4ea91d09 // orr v9, v8, v9
+	WORD $0x4e26e4df // fcmeq v31, v6, v6
+	WORD $0x6e691d5f // bsl v31, v10, v9
+	VMOV V31.B16, V9.B16
+	WORD $0x0e61293f // xtn.4h v31, v9
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f3004e9 // ushr #16 v9, v7
+	FMOVQ 1360(R14), F10
+	WORD $0x4eaa84ea // add v10, v7, v10
+	FMOVQ 240(R14), F8
+	WORD $0x4e281d28 // and v8, v9, v8
+	WORD $0x4ea88548 // add v8, v10, v8
+	WORD $0x6f300508 // ushr #16 v8, v8
+	FMOVQ 1376(R14), F10
+	WORD $0x4eaa1d2a // orr v10, v9, v10
+	WORD $0x4e27e4ff // fcmeq v31, v7, v7
+	WORD $0x6e6a1d1f // bsl v31, v8, v10
+	VMOV V31.B16, V10.B16
+	WORD $0x0e61295f // xtn.4h v31, v10
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onStoreBoolBy8NEON()
+TEXT ·onStoreBoolBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	WORD $0x6f210408 // ushr #31 v8, v0
+	WORD $0x0e61291f // xtn.4h v31, v8
+	WORD $0x0e212bff // xtn.8b v31, v31
+	FMOVS F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f210428 // ushr #31 v8, v1
+	WORD $0x0e61291f // xtn.4h v31, v8
+	WORD $0x0e212bff // xtn.8b v31, v31
+	FMOVS F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f210448 // ushr #31 v8, v2
+	WORD $0x0e61291f // xtn.4h v31, v8
+	WORD $0x0e212bff // xtn.8b v31, v31
+	FMOVS F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f210468 // ushr #31 v8, v3
+	WORD $0x0e61291f // xtn.4h v31, v8
+	WORD $0x0e212bff // xtn.8b v31, v31
+	FMOVS F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f210488 // ushr #31 v8, v4
+	WORD $0x0e61291f // xtn.4h v31, v8
+	WORD $0x0e212bff // xtn.8b v31, v31
+	FMOVS F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f2104a8 // ushr #31 v8, v5
+	WORD $0x0e61291f // xtn.4h v31, v8
+	WORD $0x0e212bff // xtn.8b v31, v31
+	FMOVS F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f2104c8 // ushr #31 v8, v6
+	WORD $0x0e61291f // xtn.4h v31, v8
+	WORD $0x0e212bff // xtn.8b v31, v31
+	FMOVS F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f2104e8 // ushr #31 v8, v7
+	WORD $0x0e61291f // xtn.4h v31, v8
+	WORD $0x0e212bff // xtn.8b v31, v31
+	FMOVS F31, 0(R7)
+	ADD R8, R7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onPrefetchBy8NEON()
+TEXT ·onPrefetchBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	PRFM (R7), PLDL2KEEP
+	ADD R8, R7
+	ADD R8, R7
+	ADD R8, R7
+	ADD R8, R7
+	PRFM (R7), PLDL2KEEP
+	ADD R8, R7
+	ADD R8, R7
+	ADD R8, R7
+	ADD R8, R7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onFoldAddBy8NEON()
+TEXT ·onFoldAddBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V8.S4]
+	WORD $0x4e20d489 // fadd v9, v4, v0
+	WORD $0x4e21d4aa // fadd v10, v5, v1
+	WORD $0x4e22d4cb // fadd v11, v6, v2
+	WORD $0x4e23d4ec // fadd v12, v7, v3
+	WORD $0x4e29d569 // fadd v9, v11, v9
+	WORD $0x4e2ad58a // fadd v10, v12, v10
+	WORD $0x4e29d549 // fadd v9, v10, v9
+	VEXT $8, V9.B16, V9.B16, V10.B16
+	WORD $0x4e29d549 // fadd v9, v10, v9
+	VREV64 V9.S4, V10.S4
+	WORD $0x4e29d549 // fadd v9, v10, v9
+	WORD $0x4e28d528 // fadd v8, v9, v8
+	FMOVS F8, 0(R7)
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onFoldMaxBy8NEON()
+TEXT ·onFoldMaxBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V8.S4]
+	WORD $0x4e20f489 // fmax v9, v4, v0
+	WORD $0x4e21f4aa // fmax v10, v5, v1
+	WORD $0x4e22f4cb // fmax v11, v6, v2
+	WORD $0x4e23f4ec // fmax v12, v7, v3
+	WORD $0x4e24e49f // fcmeq v31, v4, v4
+	WORD $0x6e641d3f // bsl v31, v9, v4
+	VMOV V31.B16, V9.B16
+	WORD $0x4e25e4bf // fcmeq v31, v5, v5
+	WORD $0x6e651d5f // bsl v31, v10, v5
+	VMOV V31.B16, V10.B16
+	WORD $0x4e26e4df // fcmeq v31, v6, v6
+	WORD $0x6e661d7f // bsl v31, v11, v6
+	VMOV V31.B16, V11.B16
+	WORD $0x4e27e4ff // fcmeq v31, v7, v7
+	WORD $0x6e671d9f // bsl v31, v12, v7
+	VMOV V31.B16, V12.B16
+	WORD $0x4e29f569 // fmax v9, v11, v9
+	WORD $0x4e2af58a // fmax v10, v12, v10
+	WORD $0x4e2be57f // fcmeq v31, v11, v11
+	WORD $0x6e6b1d3f // bsl v31, v9, v11
+	VMOV V31.B16, V9.B16
+	WORD $0x4e2ce59f // fcmeq v31, v12, v12
+	WORD $0x6e6c1d5f // bsl v31, v10, v12
+	VMOV V31.B16, V10.B16
+	WORD $0x4e29f549 // fmax v9, v10, v9
+	WORD $0x4e2ae55f // fcmeq v31, v10, v10
+	WORD $0x6e6a1d3f // bsl v31, v9, v10
+	VMOV V31.B16, V9.B16
+	VEXT $8, V9.B16, V9.B16, V10.B16
+	WORD $0x4e29f549 // fmax v9, v10, v9
+	WORD $0x4e2ae55f // fcmeq v31, v10, v10
+	WORD $0x6e6a1d3f // bsl v31, v9, v10
+	VMOV V31.B16, V9.B16
+	VREV64 V9.S4, V10.S4
+	WORD $0x4e29f549 // fmax v9, v10, v9
+	WORD $0x4e2ae55f // fcmeq v31, v10, v10
+	WORD $0x6e6a1d3f // bsl v31, v9, v10
+	VMOV V31.B16, V9.B16
+	WORD $0x4e28f528 // fmax v8, v9, v8
+	WORD $0x4e29e53f // fcmeq v31, v9, v9
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V8.B16
+	FMOVS F8, 0(R7)
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onFoldMinBy8NEON()
+TEXT ·onFoldMinBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V8.S4]
+	WORD $0x4ea0f489 // fmin v9, v4, v0
+	WORD $0x4ea1f4aa // fmin v10, v5, v1
+	WORD $0x4ea2f4cb // fmin v11, v6, v2
+	WORD $0x4ea3f4ec // fmin v12, v7, v3
+	WORD $0x4e24e49f // fcmeq v31, v4, v4
+	WORD $0x6e641d3f // bsl v31, v9, v4
+	VMOV V31.B16, V9.B16
+	WORD $0x4e25e4bf // fcmeq v31, v5, v5
+	WORD $0x6e651d5f // bsl v31, v10, v5
+	VMOV V31.B16, V10.B16
+	WORD $0x4e26e4df // fcmeq v31, v6, v6
+	WORD $0x6e661d7f // bsl v31, v11, v6
+	VMOV V31.B16, V11.B16
+	WORD $0x4e27e4ff // fcmeq v31, v7, v7
+	WORD $0x6e671d9f // bsl v31, v12, v7
+	VMOV V31.B16, V12.B16
+	WORD $0x4ea9f569 // fmin v9, v11, v9
+	WORD $0x4eaaf58a // fmin v10, v12, v10
+	WORD $0x4e2be57f // fcmeq v31, v11, v11
+	WORD $0x6e6b1d3f // bsl v31, v9, v11
+	VMOV V31.B16, V9.B16
+	WORD $0x4e2ce59f // fcmeq v31, v12, v12
+	WORD $0x6e6c1d5f // bsl v31, v10, v12
+	VMOV V31.B16, V10.B16
+	WORD $0x4ea9f549 // fmin v9, v10, v9
+	WORD $0x4e2ae55f // fcmeq v31, v10, v10
+	WORD $0x6e6a1d3f // bsl v31, v9, v10
+	VMOV V31.B16, V9.B16
+	VEXT $8, V9.B16, V9.B16, V10.B16
+	WORD $0x4ea9f549 // fmin v9, v10, v9
+	WORD $0x4e2ae55f // fcmeq v31, v10, v10
+	WORD $0x6e6a1d3f // bsl v31, v9, v10
+	VMOV V31.B16, V9.B16
+	VREV64 V9.S4, V10.S4
+	WORD $0x4ea9f549 // fmin v9, v10, v9
+	WORD $0x4e2ae55f // fcmeq v31, v10, v10
+	WORD $0x6e6a1d3f // bsl v31, v9, v10
+	VMOV V31.B16, V9.B16
+	WORD $0x4ea8f528 // fmin v8, v9, v8
+	WORD $0x4e29e53f // fcmeq v31, v9, v9
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V8.B16
+	FMOVS F8, 0(R7)
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onAddBy8NEON()
+TEXT ·onAddBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F8
+	ADD R8, R7
+	FMOVQ 0(R7), F9
+	ADD R8, R7
+	FMOVQ 0(R7), F10
+	ADD R8, R7
+	FMOVQ 0(R7), F11
+	ADD R8, R7
+	FMOVQ 0(R7), F12
+	ADD R8, R7
+	FMOVQ 0(R7), F13
+	ADD R8, R7
+	FMOVQ 0(R7), F14
+	ADD R8, R7
+	FMOVQ 0(R7), F15
+	ADD R8, R7
+	WORD $0x4e28d400 // fadd v0, v0, v8
+	WORD $0x4e29d421 // fadd v1, v1, v9
+	WORD $0x4e2ad442 // fadd v2, v2, v10
+	WORD $0x4e2bd463 // fadd v3, v3, v11
+	WORD $0x4e2cd484 // fadd v4, v4, v12
+	WORD $0x4e2dd4a5 // fadd v5, v5, v13
+	WORD $0x4e2ed4c6 // fadd v6, v6, v14
+	WORD $0x4e2fd4e7 // fadd v7, v7, v15
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onAddScalarBy8NEON()
+TEXT ·onAddScalarBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V8.S4]
+	ADD R8, R7
+	VLD1R (R7), [V9.S4]
+	ADD R8, R7
+	VLD1R (R7), [V10.S4]
+	ADD R8, R7
+	VLD1R (R7), [V11.S4]
+	ADD R8, R7
+	VLD1R (R7), [V12.S4]
+	ADD R8, R7
+	VLD1R (R7), [V13.S4]
+	ADD R8, R7
+	VLD1R (R7), [V14.S4]
+	ADD R8, R7
+	VLD1R (R7), [V15.S4]
+	ADD R8, R7
+	WORD $0x4e28d400 // fadd v0, v0, v8
+	WORD $0x4e29d421 // fadd v1, v1, v9
+	WORD $0x4e2ad442 // fadd v2, v2, v10
+	WORD $0x4e2bd463 // fadd v3, v3, v11
+	WORD $0x4e2cd484 // fadd v4, v4, v12
+	WORD $0x4e2dd4a5 // fadd v5, v5, v13
+	WORD $0x4e2ed4c6 // fadd v6, v6, v14
+	WORD $0x4e2fd4e7 // fadd v7, v7, v15
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSubBy8NEON()
+TEXT ·onSubBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F8
+	ADD R8, R7
+	FMOVQ 0(R7), F9
+	ADD R8, R7
+	FMOVQ 0(R7), F10
+	ADD R8, R7
+	FMOVQ 0(R7), F11
+	ADD R8, R7
+	FMOVQ 0(R7), F12
+	ADD R8, R7
+	FMOVQ 0(R7), F13
+	ADD R8, R7
+	FMOVQ 0(R7), F14
+	ADD R8, R7
+	FMOVQ 0(R7), F15
+	ADD R8, R7
+	WORD $0x4ea8d400 // fsub v0, v0, v8
+	WORD $0x4ea9d421 // fsub v1, v1, v9
+	WORD $0x4eaad442 // fsub v2, v2, v10
+	WORD $0x4eabd463 // fsub v3, v3, v11
+	WORD $0x4eacd484 // fsub v4, v4, v12
+	WORD $0x4eadd4a5 // fsub v5, v5, v13
+	WORD $0x4eaed4c6 // fsub v6, v6, v14
+	WORD $0x4eafd4e7 // fsub v7, v7, v15
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSubScalarBy8NEON()
+TEXT ·onSubScalarBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V8.S4]
+	ADD R8, R7
+	VLD1R (R7), [V9.S4]
+	ADD R8, R7
+	VLD1R (R7), [V10.S4]
+	ADD R8, R7
+	VLD1R (R7), [V11.S4]
+	ADD R8, R7
+	VLD1R (R7), [V12.S4]
+	ADD R8, R7
+	VLD1R (R7), [V13.S4]
+	ADD R8, R7
+	VLD1R (R7), [V14.S4]
+	ADD R8, R7
+	VLD1R (R7), [V15.S4]
+	ADD R8, R7
+	WORD $0x4ea8d400 // fsub v0, v0, v8
+	WORD $0x4ea9d421 // fsub v1, v1, v9
+	WORD $0x4eaad442 // fsub v2, v2, v10
+	WORD $0x4eabd463 // fsub v3, v3, v11
+	WORD $0x4eacd484 // fsub v4, v4, v12
+	WORD $0x4eadd4a5 // fsub v5, v5, v13
+	WORD $0x4eaed4c6 // fsub v6, v6, v14
+	WORD $0x4eafd4e7 // fsub v7, v7, v15
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSubFromBy8NEON()
+TEXT ·onSubFromBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F8
+	ADD R8, R7
+	FMOVQ 0(R7), F9
+	ADD R8, R7
+	FMOVQ 0(R7), F10
+	ADD R8, R7
+	FMOVQ 0(R7), F11
+	ADD R8, R7
+	FMOVQ 0(R7), F12
+	ADD R8, R7
+	FMOVQ 0(R7), F13
+	ADD R8, R7
+	FMOVQ 0(R7), F14
+	ADD R8, R7
+	FMOVQ 0(R7), F15
+	ADD R8, R7
+	WORD $0x4ea0d500 // fsub v0, v8, v0
+	WORD $0x4ea1d521 // fsub v1, v9, v1
+	WORD $0x4ea2d542 // fsub v2, v10, v2
+	WORD $0x4ea3d563 // fsub v3, v11, v3
+	WORD $0x4ea4d584 // fsub v4, v12, v4
+	WORD $0x4ea5d5a5 // fsub v5, v13, v5
+	WORD $0x4ea6d5c6 // fsub v6, v14, v6
+	WORD $0x4ea7d5e7 // fsub v7, v15, v7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSubFromScalarBy8NEON()
+TEXT ·onSubFromScalarBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V8.S4]
+	ADD R8, R7
+	VLD1R (R7), [V9.S4]
+	ADD R8, R7
+	VLD1R (R7), [V10.S4]
+	ADD R8, R7
+	VLD1R (R7), [V11.S4]
+	ADD R8, R7
+	VLD1R (R7), [V12.S4]
+	ADD R8, R7
+	VLD1R (R7), [V13.S4]
+	ADD R8, R7
+	VLD1R (R7), [V14.S4]
+	ADD R8, R7
+	VLD1R (R7), [V15.S4]
+	ADD R8, R7
+	WORD $0x4ea0d500 // fsub v0, v8, v0
+	WORD $0x4ea1d521 // fsub v1, v9, v1
+	WORD $0x4ea2d542 // fsub v2, v10, v2
+	WORD $0x4ea3d563 // fsub v3, v11, v3
+	WORD $0x4ea4d584 // fsub v4, v12, v4
+	WORD $0x4ea5d5a5 // fsub v5, v13, v5
+	WORD $0x4ea6d5c6 // fsub v6, v14, v6
+	WORD $0x4ea7d5e7 // fsub v7, v15, v7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onMulBy8NEON()
+TEXT ·onMulBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F8
+	ADD R8, R7
+	FMOVQ 0(R7), F9
+	ADD R8, R7
+	FMOVQ 0(R7), F10
+	ADD R8, R7
+	FMOVQ 0(R7), F11
+	ADD R8, R7
+	FMOVQ 0(R7), F12
+	ADD R8, R7
+	FMOVQ 0(R7), F13
+	ADD R8, R7
+	FMOVQ 0(R7), F14
+	ADD R8, R7
+	FMOVQ 0(R7), F15
+	ADD R8, R7
+	WORD $0x6e28dc00 // fmul v0, v0, v8
+	WORD $0x6e29dc21 // fmul v1, v1, v9
+	WORD $0x6e2adc42 // fmul v2, v2, v10
+	WORD $0x6e2bdc63 // fmul v3, v3, v11
+	WORD $0x6e2cdc84 // fmul v4, v4, v12
+	WORD $0x6e2ddca5 // fmul v5, v5, v13
+	WORD $0x6e2edcc6 // fmul v6, v6, v14
+	WORD $0x6e2fdce7 // fmul v7, v7, v15
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onMulScalarBy8NEON()
+TEXT ·onMulScalarBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V8.S4]
+	ADD R8, R7
+	VLD1R (R7), [V9.S4]
+	ADD R8, R7
+	VLD1R (R7), [V10.S4]
+	ADD R8, R7
+	VLD1R (R7), [V11.S4]
+	ADD R8, R7
+	VLD1R (R7), [V12.S4]
+	ADD R8, R7
+	VLD1R (R7), [V13.S4]
+	ADD R8, R7
+	VLD1R (R7), [V14.S4]
+	ADD R8, R7
+	VLD1R (R7), [V15.S4]
+	ADD R8, R7
+	WORD $0x6e28dc00 // fmul v0, v0, v8
+	WORD $0x6e29dc21 // fmul v1, v1, v9
+	WORD $0x6e2adc42 // fmul v2, v2, v10
+	WORD $0x6e2bdc63 // fmul v3, v3, v11
+	WORD $0x6e2cdc84 // fmul v4, v4, v12
+	WORD $0x6e2ddca5 // fmul v5, v5, v13
+	WORD $0x6e2edcc6 // fmul v6, v6, v14
+	WORD $0x6e2fdce7 // fmul v7, v7, v15
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onDivBy8NEON()
+TEXT ·onDivBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F8
+	ADD R8, R7
+	FMOVQ 0(R7), F9
+	ADD R8, R7
+	FMOVQ 0(R7), F10
+	ADD R8, R7
+	FMOVQ 0(R7), F11
+	ADD R8, R7
+	FMOVQ 0(R7), F12
+	ADD R8, R7
+	FMOVQ 0(R7), F13
+	ADD R8, R7
+	FMOVQ 0(R7), F14
+	ADD R8, R7
+	FMOVQ 0(R7), F15
+	ADD R8, R7
+	WORD $0x6e28fc00 // fdiv v0, v0, v8
+	WORD $0x6e29fc21 // fdiv v1, v1, v9
+	WORD $0x6e2afc42 // fdiv v2, v2, v10
+	WORD $0x6e2bfc63 // fdiv v3, v3, v11
+	WORD $0x6e2cfc84 // fdiv v4, v4, v12
+	WORD $0x6e2dfca5 // fdiv v5, v5, v13
+	WORD $0x6e2efcc6 // fdiv v6, v6, v14
+	WORD $0x6e2ffce7 // fdiv v7, v7, v15
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onDivScalarBy8NEON()
+TEXT ·onDivScalarBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V8.S4]
+	ADD R8, R7
+	VLD1R (R7), [V9.S4]
+	ADD R8, R7
+	VLD1R (R7), [V10.S4]
+	ADD R8, R7
+	VLD1R (R7), [V11.S4]
+	ADD R8, R7
+	VLD1R (R7), [V12.S4]
+	ADD R8, R7
+	VLD1R (R7), [V13.S4]
+	ADD R8, R7
+	VLD1R (R7), [V14.S4]
+	ADD R8, R7
+	VLD1R (R7), [V15.S4]
+	ADD R8, R7
+	WORD $0x6e28fc00 // fdiv v0, v0, v8
+	WORD $0x6e29fc21 // fdiv v1, v1, v9
+	WORD $0x6e2afc42 // fdiv v2, v2, v10
+	WORD $0x6e2bfc63 // fdiv v3, v3, v11
+	WORD $0x6e2cfc84 // fdiv v4, v4, v12
+	WORD $0x6e2dfca5 // fdiv v5, v5, v13
+	WORD $0x6e2efcc6 // fdiv v6, v6, v14
+	WORD $0x6e2ffce7 // fdiv v7, v7, v15
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onDivIntoBy8NEON()
+TEXT ·onDivIntoBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F8
+	ADD R8, R7
+	FMOVQ 0(R7), F9
+	ADD R8, R7
+	FMOVQ 0(R7), F10
+	ADD R8, R7
+	FMOVQ 0(R7), F11
+	ADD R8, R7
+	FMOVQ 0(R7), F12
+	ADD R8, R7
+	FMOVQ 0(R7), F13
+	ADD R8, R7
+	FMOVQ 0(R7), F14
+	ADD R8, R7
+	FMOVQ 0(R7), F15
+	ADD R8, R7
+	WORD $0x6e20fd00 // fdiv v0, v8, v0
+	WORD $0x6e21fd21 // fdiv v1, v9, v1
+	WORD $0x6e22fd42 // fdiv v2, v10, v2
+	WORD $0x6e23fd63 // fdiv v3, v11, v3
+	WORD $0x6e24fd84 // fdiv v4, v12, v4
+	WORD $0x6e25fda5 // fdiv v5, v13, v5
+	WORD $0x6e26fdc6 // fdiv v6, v14, v6
+	WORD $0x6e27fde7 // fdiv v7, v15, v7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onDivIntoScalarBy8NEON()
+TEXT ·onDivIntoScalarBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V8.S4]
+	ADD R8, R7
+	VLD1R (R7), [V9.S4]
+	ADD R8, R7
+	VLD1R (R7), [V10.S4]
+	ADD R8, R7
+	VLD1R (R7), [V11.S4]
+	ADD R8, R7
+	VLD1R (R7), [V12.S4]
+	ADD R8, R7
+	VLD1R (R7), [V13.S4]
+	ADD R8, R7
+	VLD1R (R7), [V14.S4]
+	ADD R8, R7
+	VLD1R (R7), [V15.S4]
+	ADD R8, R7
+	WORD $0x6e20fd00 // fdiv v0, v8, v0
+	WORD $0x6e21fd21 // fdiv v1, v9, v1
+	WORD $0x6e22fd42 // fdiv v2, v10, v2
+	WORD $0x6e23fd63 // fdiv v3, v11, v3
+	WORD $0x6e24fd84 // fdiv v4, v12, v4
+	WORD $0x6e25fda5 // fdiv v5, v13, v5
+	WORD $0x6e26fdc6 // fdiv v6, v14, v6
+	WORD $0x6e27fde7 // fdiv v7, v15, v7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onMaxBy8NEON()
+TEXT ·onMaxBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F8
+	ADD R8, R7
+	FMOVQ 0(R7), F9
+	ADD R8, R7
+	FMOVQ 0(R7), F10
+	ADD R8, R7
+	FMOVQ 0(R7), F11
+	ADD R8, R7
+	FMOVQ 0(R7), F12
+	ADD R8, R7
+	FMOVQ 0(R7), F13
+	ADD R8, R7
+	FMOVQ 0(R7), F14
+	ADD R8, R7
+	FMOVQ 0(R7), F15
+	ADD R8, R7
+	WORD $0x4e28f408 // fmax v8, v0, v8
+	WORD $0x4e29f429 // fmax v9, v1, v9
+	WORD $0x4e2af44a // fmax v10, v2, v10
+	WORD $0x4e2bf46b // fmax v11, v3, v11
+	WORD $0x4e2cf48c // fmax v12, v4, v12
+	WORD $0x4e2df4ad // fmax v13, v5, v13
+	WORD $0x4e2ef4ce // fmax v14, v6, v14
+	WORD $0x4e2ff4ef // fmax v15, v7, v15
+	WORD $0x4e20e41f // fcmeq v31, v0, v0
+	WORD $0x6e601d1f // bsl v31, v8, v0
+	VMOV V31.B16, V0.B16
+	WORD $0x4e21e43f // fcmeq v31, v1, v1
+	WORD $0x6e611d3f // bsl v31, v9, v1
+	VMOV V31.B16, V1.B16
+	WORD $0x4e22e45f // fcmeq v31, v2, v2
+	WORD $0x6e621d5f // bsl v31, v10, v2
+	VMOV V31.B16, V2.B16
+	WORD $0x4e23e47f // fcmeq v31, v3, v3
+	WORD $0x6e631d7f // bsl v31, v11, v3
+	VMOV V31.B16, V3.B16
+	WORD $0x4e24e49f // fcmeq v31, v4, v4
+	WORD $0x6e641d9f // bsl v31, v12, v4
+	VMOV V31.B16, V4.B16
+	WORD $0x4e25e4bf // fcmeq v31, v5, v5
+	WORD $0x6e651dbf // bsl v31, v13, v5
+	VMOV V31.B16, V5.B16
+	WORD $0x4e26e4df // fcmeq v31, v6, v6
+	WORD $0x6e661ddf // bsl v31, v14, v6
+	VMOV V31.B16, V6.B16
+	WORD $0x4e27e4ff // fcmeq v31, v7, v7
+	WORD $0x6e671dff // bsl v31, v15, v7
+	VMOV V31.B16, V7.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onMaxScalarBy8NEON()
+TEXT ·onMaxScalarBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V8.S4]
+	ADD R8, R7
+	VLD1R (R7), [V9.S4]
+	ADD R8, R7
+	VLD1R (R7), [V10.S4]
+	ADD R8, R7
+	VLD1R (R7), [V11.S4]
+	ADD R8, R7
+	VLD1R (R7), [V12.S4]
+	ADD R8, R7
+	VLD1R (R7), [V13.S4]
+	ADD R8, R7
+	VLD1R (R7), [V14.S4]
+	ADD R8, R7
+	VLD1R (R7), [V15.S4]
+	ADD R8, R7
+	WORD $0x4e28f408 // fmax v8, v0, v8
+	WORD $0x4e29f429 // fmax v9, v1, v9
+	WORD $0x4e2af44a // fmax v10, v2, v10
+	WORD $0x4e2bf46b // fmax v11, v3, v11
+	WORD $0x4e2cf48c // fmax v12, v4, v12
+	WORD $0x4e2df4ad // fmax v13, v5, v13
+	WORD $0x4e2ef4ce // fmax v14, v6, v14
+	WORD $0x4e2ff4ef // fmax v15, v7, v15
+	WORD $0x4e20e41f // fcmeq v31, v0, v0
+	WORD $0x6e601d1f // bsl v31, v8, v0
+	VMOV V31.B16, V0.B16
+	WORD $0x4e21e43f // fcmeq v31, v1, v1
+	WORD $0x6e611d3f // bsl v31, v9, v1
+	VMOV V31.B16, V1.B16
+	WORD $0x4e22e45f // fcmeq v31, v2, v2
+	WORD $0x6e621d5f // bsl v31, v10, v2
+	VMOV V31.B16, V2.B16
+	WORD $0x4e23e47f // fcmeq v31, v3, v3
+	WORD $0x6e631d7f // bsl v31, v11, v3
+	VMOV V31.B16, V3.B16
+	WORD $0x4e24e49f // fcmeq v31, v4, v4
+	WORD $0x6e641d9f // bsl v31, v12, v4
+	VMOV V31.B16, V4.B16
+	WORD $0x4e25e4bf // fcmeq v31, v5, v5
+	WORD $0x6e651dbf // bsl v31, v13, v5
+	VMOV V31.B16, V5.B16
+	WORD $0x4e26e4df // fcmeq v31, v6, v6
+	WORD $0x6e661ddf // bsl v31, v14, v6
+	VMOV V31.B16, V6.B16
+	WORD $0x4e27e4ff // fcmeq v31, v7, v7
+	WORD $0x6e671dff // bsl v31, v15, v7
+	VMOV V31.B16, V7.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onMinBy8NEON()
+TEXT ·onMinBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F8
+	ADD R8, R7
+	FMOVQ 0(R7), F9
+	ADD R8, R7
+	FMOVQ 0(R7), F10
+	ADD R8, R7
+	FMOVQ 0(R7), F11
+	ADD R8, R7
+	FMOVQ 0(R7), F12
+	ADD R8, R7
+	FMOVQ 0(R7), F13
+	ADD R8, R7
+	FMOVQ 0(R7), F14
+	ADD R8, R7
+	FMOVQ 0(R7), F15
+	ADD R8, R7
+	WORD $0x4ea8f408 // fmin v8, v0, v8
+	WORD $0x4ea9f429 // fmin v9, v1, v9
+	WORD $0x4eaaf44a // fmin v10, v2, v10
+	WORD $0x4eabf46b // fmin v11, v3, v11
+	WORD $0x4eacf48c // fmin v12, v4, v12
+	WORD $0x4eadf4ad // fmin v13, v5, v13
+	WORD $0x4eaef4ce // fmin v14, v6, v14
+	WORD $0x4eaff4ef // fmin v15, v7, v15
+	WORD $0x4e20e41f // fcmeq v31, v0, v0
+	WORD $0x6e601d1f // bsl v31, v8, v0
+	VMOV V31.B16, V0.B16
+	WORD $0x4e21e43f // fcmeq v31, v1, v1
+	WORD $0x6e611d3f // bsl v31, v9, v1
+	VMOV V31.B16, V1.B16
+	WORD $0x4e22e45f // fcmeq v31, v2, v2
+	WORD $0x6e621d5f // bsl v31, v10, v2
+	VMOV V31.B16, V2.B16
+	WORD $0x4e23e47f // fcmeq v31, v3, v3
+	WORD $0x6e631d7f // bsl v31, v11, v3
+	VMOV V31.B16, V3.B16
+	WORD $0x4e24e49f // fcmeq v31, v4, v4
+	WORD $0x6e641d9f // bsl v31, v12, v4
+	VMOV V31.B16, V4.B16
+	WORD $0x4e25e4bf // fcmeq v31, v5, v5
+	WORD $0x6e651dbf // bsl v31, v13, v5
+	VMOV V31.B16, V5.B16
+	WORD $0x4e26e4df // fcmeq v31, v6, v6
+	WORD $0x6e661ddf // bsl v31, v14, v6
+	VMOV V31.B16, V6.B16
+	WORD $0x4e27e4ff // fcmeq v31, v7, v7
+	WORD $0x6e671dff // bsl v31, v15, v7
+	VMOV V31.B16, V7.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onMinScalarBy8NEON()
+TEXT ·onMinScalarBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V8.S4]
+	ADD R8, R7
+	VLD1R (R7), [V9.S4]
+	ADD R8, R7
+	VLD1R (R7), [V10.S4]
+	ADD R8, R7
+	VLD1R (R7), [V11.S4]
+	ADD R8, R7
+	VLD1R (R7), [V12.S4]
+	ADD R8, R7
+	VLD1R (R7), [V13.S4]
+	ADD R8, R7
+	VLD1R (R7), [V14.S4]
+	ADD R8, R7
+	VLD1R (R7), [V15.S4]
+	ADD R8, R7
+	WORD $0x4ea8f408 // fmin v8, v0, v8
+	WORD $0x4ea9f429 // fmin v9, v1, v9
+	WORD $0x4eaaf44a // fmin v10, v2, v10
+	WORD $0x4eabf46b // fmin v11, v3, v11
+	WORD $0x4eacf48c // fmin v12, v4, v12
+	WORD $0x4eadf4ad // fmin v13, v5, v13
+	WORD $0x4eaef4ce // fmin v14, v6, v14
+	WORD $0x4eaff4ef // fmin v15, v7, v15
+	WORD $0x4e20e41f // fcmeq v31, v0, v0
+	WORD $0x6e601d1f // bsl v31, v8, v0
+	VMOV V31.B16, V0.B16
+	WORD $0x4e21e43f // fcmeq v31, v1, v1
+	WORD $0x6e611d3f // bsl v31, v9, v1
+	VMOV V31.B16, V1.B16
+	WORD $0x4e22e45f // fcmeq v31, v2, v2
+	WORD $0x6e621d5f // bsl v31, v10, v2
+	VMOV V31.B16, V2.B16
+	WORD $0x4e23e47f // fcmeq v31, v3, v3
+	WORD $0x6e631d7f // bsl v31, v11, v3
+	VMOV V31.B16, V3.B16
+	WORD $0x4e24e49f // fcmeq v31, v4, v4
+	WORD $0x6e641d9f // bsl v31, v12, v4
+	VMOV V31.B16, V4.B16
+	WORD $0x4e25e4bf // fcmeq v31, v5, v5
+	WORD $0x6e651dbf // bsl v31, v13, v5
+	VMOV V31.B16, V5.B16
+	WORD $0x4e26e4df // fcmeq v31, v6, v6
+	WORD $0x6e661ddf // bsl v31, v14, v6
+	VMOV V31.B16, V6.B16
+	WORD $0x4e27e4ff // fcmeq v31, v7, v7
+	WORD $0x6e671dff // bsl v31, v15, v7
+	VMOV V31.B16, V7.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onAndBy8NEON()
+TEXT ·onAndBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F8
+	ADD R8, R7
+	FMOVQ 0(R7), F9
+	ADD R8, R7
+	FMOVQ 0(R7), F10
+	ADD R8, R7
+	FMOVQ 0(R7), F11
+	ADD R8, R7
+	FMOVQ 0(R7), F12
+	ADD R8, R7
+	FMOVQ 0(R7), F13
+	ADD R8, R7
+	FMOVQ 0(R7), F14
+	ADD R8, R7
+	FMOVQ 0(R7), F15
+	ADD R8, R7
+	WORD $0x4e281c00 // and v0, v0, v8
+	WORD $0x4e291c21 // and v1, v1, v9
+	WORD $0x4e2a1c42 // and v2, v2, v10
+	WORD $0x4e2b1c63 // and v3, v3, v11
+	WORD $0x4e2c1c84 // and v4, v4, v12
+	WORD $0x4e2d1ca5 // and v5, v5, v13
+	WORD $0x4e2e1cc6 // and v6, v6, v14
+	WORD $0x4e2f1ce7 // and v7, v7, v15
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onAndScalarBy8NEON()
+TEXT ·onAndScalarBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V8.S4]
+	ADD R8, R7
+	VLD1R (R7), [V9.S4]
+	ADD R8, R7
+	VLD1R (R7), [V10.S4]
+	ADD R8, R7
+	VLD1R (R7), [V11.S4]
+	ADD R8, R7
+	VLD1R (R7), [V12.S4]
+	ADD R8, R7
+	VLD1R (R7), [V13.S4]
+	ADD R8, R7
+	VLD1R (R7), [V14.S4]
+	ADD R8, R7
+	VLD1R (R7), [V15.S4]
+	ADD R8, R7
+	WORD $0x4e281c00 // and v0, v0, v8
+	WORD $0x4e291c21 // and v1, v1, v9
+	WORD $0x4e2a1c42 // and v2, v2, v10
+	WORD $0x4e2b1c63 // and v3, v3, v11
+	WORD $0x4e2c1c84 // and v4, v4, v12
+	WORD $0x4e2d1ca5 // and v5, v5, v13
+	WORD $0x4e2e1cc6 // and v6, v6, v14
+	WORD $0x4e2f1ce7 // and v7, v7, v15
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onOrBy8NEON()
+TEXT ·onOrBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F8
+	ADD R8, R7
+	FMOVQ 0(R7), F9
+	ADD R8, R7
+	FMOVQ 0(R7), F10
+	ADD R8, R7
+	FMOVQ 0(R7), F11
+	ADD R8, R7
+	FMOVQ 0(R7), F12
+	ADD R8, R7
+	FMOVQ 0(R7), F13
+	ADD R8, R7
+	FMOVQ 0(R7), F14
+	ADD R8, R7
+	FMOVQ 0(R7), F15
+	ADD R8, R7
+	WORD $0x4ea81c00 // orr v0, v0, v8
+	WORD $0x4ea91c21 // orr v1, v1, v9
+	WORD $0x4eaa1c42 // orr v2, v2, v10
+	WORD $0x4eab1c63 // orr v3, v3, v11
+	WORD $0x4eac1c84 // orr v4, v4, v12
+	WORD $0x4ead1ca5 // orr v5, v5, v13
+	WORD $0x4eae1cc6 // orr v6, v6, v14
+	WORD $0x4eaf1ce7 // orr v7, v7, v15
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onOrScalarBy8NEON()
+TEXT ·onOrScalarBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V8.S4]
+	ADD R8, R7
+	VLD1R (R7), [V9.S4]
+	ADD R8, R7
+	VLD1R (R7), [V10.S4]
+	ADD R8, R7
+	VLD1R (R7), [V11.S4]
+	ADD R8, R7
+	VLD1R (R7), [V12.S4]
+	ADD R8, R7
+	VLD1R (R7), [V13.S4]
+	ADD R8, R7
+	VLD1R (R7), [V14.S4]
+	ADD R8, R7
+	VLD1R (R7), [V15.S4]
+	ADD R8, R7
+	WORD $0x4ea81c00 // orr v0, v0, v8
+	WORD $0x4ea91c21 // orr v1, v1, v9
+	WORD $0x4eaa1c42 // orr v2, v2, v10
+	WORD $0x4eab1c63 // orr v3, v3, v11
+	WORD $0x4eac1c84 // orr v4, v4, v12
+	WORD $0x4ead1ca5 // orr v5, v5, v13
+	WORD $0x4eae1cc6 // orr v6, v6, v14
+	WORD $0x4eaf1ce7 // orr v7, v7, v15
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onXorBy8NEON()
+TEXT ·onXorBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F8
+	ADD R8, R7
+	FMOVQ 0(R7), F9
+	ADD R8, R7
+	FMOVQ 0(R7), F10
+	ADD R8, R7
+	FMOVQ 0(R7), F11
+	ADD R8, R7
+	FMOVQ 0(R7), F12
+	ADD R8, R7
+	FMOVQ 0(R7), F13
+	ADD R8, R7
+	FMOVQ 0(R7), F14
+	ADD R8, R7
+	FMOVQ 0(R7), F15
+	ADD R8, R7
+	WORD $0x6e281c00 // eor v0, v0, v8
+	WORD $0x6e291c21 // eor v1, v1, v9
+	WORD $0x6e2a1c42 // eor v2, v2, v10
+	WORD $0x6e2b1c63 // eor v3, v3, v11
+	WORD $0x6e2c1c84 // eor v4, v4, v12
+	WORD $0x6e2d1ca5 // eor v5, v5, v13
+	WORD $0x6e2e1cc6 // eor v6, v6, v14
+	WORD $0x6e2f1ce7 // eor v7, v7, v15
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onXorScalarBy8NEON()
+TEXT ·onXorScalarBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V8.S4]
+	ADD R8, R7
+	VLD1R (R7), [V9.S4]
+	ADD R8, R7
+	VLD1R (R7), [V10.S4]
+	ADD R8, R7
+	VLD1R (R7), [V11.S4]
+	ADD R8, R7
+	VLD1R (R7), [V12.S4]
+	ADD R8, R7
+	VLD1R (R7), [V13.S4]
+	ADD R8, R7
+	VLD1R (R7), [V14.S4]
+	ADD R8, R7
+	VLD1R (R7), [V15.S4]
+	ADD R8, R7
+	WORD $0x6e281c00 // eor v0, v0, v8
+	WORD $0x6e291c21 // eor v1, v1, v9
+	WORD $0x6e2a1c42 // eor v2, v2, v10
+	WORD $0x6e2b1c63 // eor v3, v3, v11
+	WORD $0x6e2c1c84 // eor v4, v4, v12
+	WORD $0x6e2d1ca5 // eor v5, v5, v13
+	WORD $0x6e2e1cc6 // eor v6, v6, v14
+	WORD $0x6e2f1ce7 // eor v7, v7, v15
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onEqualBy8NEON()
+TEXT ·onEqualBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F8
+	ADD R8, R7
+	FMOVQ 0(R7), F9
+	ADD R8, R7
+	FMOVQ 0(R7), F10
+	ADD R8, R7
+	FMOVQ 0(R7), F11
+	ADD R8, R7
+	FMOVQ 0(R7), F12
+	ADD R8, R7
+	FMOVQ 0(R7), F13
+	ADD R8, R7
+	FMOVQ 0(R7), F14
+	ADD R8, R7
+	FMOVQ 0(R7), F15
+	ADD R8, R7
+	FMOVQ 1424(R14), F16
+	VMOVI $0, V17.B16
+	WORD $0x4e20e51f // fcmeq v31, v8, v0
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V0.B16
+	WORD $0x4e21e53f // fcmeq v31, v9, v1
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V1.B16
+	WORD $0x4e22e55f // fcmeq v31, v10, v2
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V2.B16
+	WORD $0x4e23e57f // fcmeq v31, v11, v3
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V3.B16
+	WORD $0x4e24e59f // fcmeq v31, v12, v4
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V4.B16
+	WORD $0x4e25e5bf // fcmeq v31, v13, v5
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V5.B16
+	WORD $0x4e26e5df // fcmeq v31, v14, v6
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V6.B16
+	WORD $0x4e27e5ff // fcmeq v31, v15, v7
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V7.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onEqualScalarBy8NEON()
+TEXT ·onEqualScalarBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V8.S4]
+	ADD R8, R7
+	VLD1R (R7), [V9.S4]
+	ADD R8, R7
+	VLD1R (R7), [V10.S4]
+	ADD R8, R7
+	VLD1R (R7), [V11.S4]
+	ADD R8, R7
+	VLD1R (R7), [V12.S4]
+	ADD R8, R7
+	VLD1R (R7), [V13.S4]
+	ADD R8, R7
+	VLD1R (R7), [V14.S4]
+	ADD R8, R7
+	VLD1R (R7), [V15.S4]
+	ADD R8, R7
+	FMOVQ 1424(R14), F16
+	VMOVI $0, V17.B16
+	WORD $0x4e20e51f // fcmeq v31, v8, v0
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V0.B16
+	WORD $0x4e21e53f // fcmeq v31, v9, v1
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V1.B16
+	WORD $0x4e22e55f // fcmeq v31, v10, v2
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V2.B16
+	WORD $0x4e23e57f // fcmeq v31, v11, v3
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V3.B16
+	WORD $0x4e24e59f // fcmeq v31, v12, v4
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V4.B16
+	WORD $0x4e25e5bf // fcmeq v31, v13, v5
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V5.B16
+	WORD $0x4e26e5df // fcmeq v31, v14, v6
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V6.B16
+	WORD $0x4e27e5ff // fcmeq v31, v15, v7
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V7.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLessBy8NEON()
+TEXT ·onLessBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F8
+	ADD R8, R7
+	FMOVQ 0(R7), F9
+	ADD R8, R7
+	FMOVQ 0(R7), F10
+	ADD R8, R7
+	FMOVQ 0(R7), F11
+	ADD R8, R7
+	FMOVQ 0(R7), F12
+	ADD R8, R7
+	FMOVQ 0(R7), F13
+	ADD R8, R7
+	FMOVQ 0(R7), F14
+	ADD R8, R7
+	FMOVQ 0(R7), F15
+	ADD R8, R7
+	FMOVQ 1424(R14), F16
+	VMOVI $0, V17.B16
+	WORD $0x6ea0e51f // fcmgt v31, v8, v0
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea1e53f // fcmgt v31, v9, v1
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V1.B16
+	WORD $0x6ea2e55f // fcmgt v31, v10, v2
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V2.B16
+	WORD $0x6ea3e57f // fcmgt v31, v11, v3
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V3.B16
+	WORD $0x6ea4e59f // fcmgt v31, v12, v4
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V4.B16
+	WORD $0x6ea5e5bf // fcmgt v31, v13, v5
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V5.B16
+	WORD $0x6ea6e5df // fcmgt v31, v14, v6
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V6.B16
+	WORD $0x6ea7e5ff // fcmgt v31, v15, v7
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V7.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLessScalarBy8NEON()
+TEXT ·onLessScalarBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V8.S4]
+	ADD R8, R7
+	VLD1R (R7), [V9.S4]
+	ADD R8, R7
+	VLD1R (R7), [V10.S4]
+	ADD R8, R7
+	VLD1R (R7), [V11.S4]
+	ADD R8, R7
+	VLD1R (R7), [V12.S4]
+	ADD R8, R7
+	VLD1R (R7), [V13.S4]
+	ADD R8, R7
+	VLD1R (R7), [V14.S4]
+	ADD R8, R7
+	VLD1R (R7), [V15.S4]
+	ADD R8, R7
+	FMOVQ 1424(R14), F16
+	VMOVI $0, V17.B16
+	WORD $0x6ea0e51f // fcmgt v31, v8, v0
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea1e53f // fcmgt v31, v9, v1
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V1.B16
+	WORD $0x6ea2e55f // fcmgt v31, v10, v2
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V2.B16
+	WORD $0x6ea3e57f // fcmgt v31, v11, v3
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V3.B16
+	WORD $0x6ea4e59f // fcmgt v31, v12, v4
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V4.B16
+	WORD $0x6ea5e5bf // fcmgt v31, v13, v5
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V5.B16
+	WORD $0x6ea6e5df // fcmgt v31, v14, v6
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V6.B16
+	WORD $0x6ea7e5ff // fcmgt v31, v15, v7
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V7.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onGreaterBy8NEON()
+TEXT ·onGreaterBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F8
+	ADD R8, R7
+	FMOVQ 0(R7), F9
+	ADD R8, R7
+	FMOVQ 0(R7), F10
+	ADD R8, R7
+	FMOVQ 0(R7), F11
+	ADD R8, R7
+	FMOVQ 0(R7), F12
+	ADD R8, R7
+	FMOVQ 0(R7), F13
+	ADD R8, R7
+	FMOVQ 0(R7), F14
+	ADD R8, R7
+	FMOVQ 0(R7), F15
+	ADD R8, R7
+	FMOVQ 1424(R14), F16
+	VMOVI $0, V17.B16
+	WORD $0x6ea8e41f // fcmgt v31, v0, v8
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea9e43f // fcmgt v31, v1, v9
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V1.B16
+	WORD $0x6eaae45f // fcmgt v31, v2, v10
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V2.B16
+	WORD $0x6eabe47f // fcmgt v31, v3, v11
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V3.B16
+	WORD $0x6eace49f // fcmgt v31, v4, v12
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V4.B16
+	WORD $0x6eade4bf // fcmgt v31, v5, v13
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V5.B16
+	WORD $0x6eaee4df // fcmgt v31, v6, v14
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V6.B16
+	WORD $0x6eafe4ff // fcmgt v31, v7, v15
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V7.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onGreaterScalarBy8NEON()
+TEXT ·onGreaterScalarBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V8.S4]
+	ADD R8, R7
+	VLD1R (R7), [V9.S4]
+	ADD R8, R7
+	VLD1R (R7), [V10.S4]
+	ADD R8, R7
+	VLD1R (R7), [V11.S4]
+	ADD R8, R7
+	VLD1R (R7), [V12.S4]
+	ADD R8, R7
+	VLD1R (R7), [V13.S4]
+	ADD R8, R7
+	VLD1R (R7), [V14.S4]
+	ADD R8, R7
+	VLD1R (R7), [V15.S4]
+	ADD R8, R7
+	FMOVQ 1424(R14), F16
+	VMOVI $0, V17.B16
+	WORD $0x6ea8e41f // fcmgt v31, v0, v8
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea9e43f // fcmgt v31, v1, v9
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V1.B16
+	WORD $0x6eaae45f // fcmgt v31, v2, v10
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V2.B16
+	WORD $0x6eabe47f // fcmgt v31, v3, v11
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V3.B16
+	WORD $0x6eace49f // fcmgt v31, v4, v12
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V4.B16
+	WORD $0x6eade4bf // fcmgt v31, v5, v13
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V5.B16
+	WORD $0x6eaee4df // fcmgt v31, v6, v14
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V6.B16
+	WORD $0x6eafe4ff // fcmgt v31, v7, v15
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V7.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLessEqualBy8NEON()
+TEXT ·onLessEqualBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F8
+	ADD R8, R7
+	FMOVQ 0(R7), F9
+	ADD R8, R7
+	FMOVQ 0(R7), F10
+	ADD R8, R7
+	FMOVQ 0(R7), F11
+	ADD R8, R7
+	FMOVQ 0(R7), F12
+	ADD R8, R7
+	FMOVQ 0(R7), F13
+	ADD R8, R7
+	FMOVQ 0(R7), F14
+	ADD R8, R7
+	FMOVQ 0(R7), F15
+	ADD R8, R7
+	FMOVQ 1424(R14), F16
+	VMOVI $0, V17.B16
+	WORD $0x6e20e51f // fcmge v31, v8, v0
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V0.B16
+	WORD $0x6e21e53f // fcmge v31, v9, v1
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V1.B16
+	WORD $0x6e22e55f // fcmge v31, v10, v2
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V2.B16
+	WORD $0x6e23e57f // fcmge v31, v11, v3
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V3.B16
+	WORD $0x6e24e59f // fcmge v31, v12, v4
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V4.B16
+	WORD $0x6e25e5bf // fcmge v31, v13, v5
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V5.B16
+	WORD $0x6e26e5df // fcmge v31, v14, v6
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V6.B16
+	WORD $0x6e27e5ff // fcmge v31, v15, v7
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V7.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLessEqualScalarBy8NEON()
+TEXT ·onLessEqualScalarBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V8.S4]
+	ADD R8, R7
+	VLD1R (R7), [V9.S4]
+	ADD R8, R7
+	VLD1R (R7), [V10.S4]
+	ADD R8, R7
+	VLD1R (R7), [V11.S4]
+	ADD R8, R7
+	VLD1R (R7), [V12.S4]
+	ADD R8, R7
+	VLD1R (R7), [V13.S4]
+	ADD R8, R7
+	VLD1R (R7), [V14.S4]
+	ADD R8, R7
+	VLD1R (R7), [V15.S4]
+	ADD R8, R7
+	FMOVQ 1424(R14), F16
+	VMOVI $0, V17.B16
+	WORD $0x6e20e51f // fcmge v31, v8, v0
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V0.B16
+	WORD $0x6e21e53f // fcmge v31, v9, v1
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V1.B16
+	WORD $0x6e22e55f // fcmge v31, v10, v2
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V2.B16
+	WORD $0x6e23e57f // fcmge v31, v11, v3
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V3.B16
+	WORD $0x6e24e59f // fcmge v31, v12, v4
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V4.B16
+	WORD $0x6e25e5bf // fcmge v31, v13, v5
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V5.B16
+	WORD $0x6e26e5df // fcmge v31, v14, v6
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V6.B16
+	WORD $0x6e27e5ff // fcmge v31, v15, v7
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V7.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onGreaterEqualBy8NEON()
+TEXT ·onGreaterEqualBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F8
+	ADD R8, R7
+	FMOVQ 0(R7), F9
+	ADD R8, R7
+	FMOVQ 0(R7), F10
+	ADD R8, R7
+	FMOVQ 0(R7), F11
+	ADD R8, R7
+	FMOVQ 0(R7), F12
+	ADD R8, R7
+	FMOVQ 0(R7), F13
+	ADD R8, R7
+	FMOVQ 0(R7), F14
+	ADD R8, R7
+	FMOVQ 0(R7), F15
+	ADD R8, R7
+	FMOVQ 1424(R14), F16
+	VMOVI $0, V17.B16
+	WORD $0x6e28e41f // fcmge v31, v0, v8
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V0.B16
+	WORD $0x6e29e43f // fcmge v31, v1, v9
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V1.B16
+	WORD $0x6e2ae45f // fcmge v31, v2, v10
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V2.B16
+	WORD $0x6e2be47f // fcmge v31, v3, v11
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V3.B16
+	WORD $0x6e2ce49f // fcmge v31, v4, v12
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V4.B16
+	WORD $0x6e2de4bf // fcmge v31, v5, v13
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V5.B16
+	WORD $0x6e2ee4df // fcmge v31, v6, v14
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V6.B16
+	WORD $0x6e2fe4ff // fcmge v31, v7, v15
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V7.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onGreaterEqualScalarBy8NEON()
+TEXT ·onGreaterEqualScalarBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V8.S4]
+	ADD R8, R7
+	VLD1R (R7), [V9.S4]
+	ADD R8, R7
+	VLD1R (R7), [V10.S4]
+	ADD R8, R7
+	VLD1R (R7), [V11.S4]
+	ADD R8, R7
+	VLD1R (R7), [V12.S4]
+	ADD R8, R7
+	VLD1R (R7), [V13.S4]
+	ADD R8, R7
+	VLD1R (R7), [V14.S4]
+	ADD R8, R7
+	VLD1R (R7), [V15.S4]
+	ADD R8, R7
+	FMOVQ 1424(R14), F16
+	VMOVI $0, V17.B16
+	WORD $0x6e28e41f // fcmge v31, v0, v8
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V0.B16
+	WORD $0x6e29e43f // fcmge v31, v1, v9
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V1.B16
+	WORD $0x6e2ae45f // fcmge v31, v2, v10
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V2.B16
+	WORD $0x6e2be47f // fcmge v31, v3, v11
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V3.B16
+	WORD $0x6e2ce49f // fcmge v31, v4, v12
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V4.B16
+	WORD $0x6e2de4bf // fcmge v31, v5, v13
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V5.B16
+	WORD $0x6e2ee4df // fcmge v31, v6, v14
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V6.B16
+	WORD $0x6e2fe4ff // fcmge v31, v7, v15
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V7.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onAddIntBy8NEON()
+TEXT ·onAddIntBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F8
+	ADD R8, R7
+	FMOVQ 0(R7), F9
+	ADD R8, R7
+	FMOVQ 0(R7), F10
+	ADD R8, R7
+	FMOVQ 0(R7), F11
+	ADD R8, R7
+	FMOVQ 0(R7), F12
+	ADD R8, R7
+	FMOVQ 0(R7), F13
+	ADD R8, R7
+	FMOVQ 0(R7), F14
+	ADD R8, R7
+	FMOVQ 0(R7), F15
+	ADD R8, R7
+	WORD $0x4ea88400 // add v0, v0, v8
+	WORD $0x4ea98421 // add v1, v1, v9
+	WORD $0x4eaa8442 // add v2, v2, v10
+	WORD $0x4eab8463 // add v3, v3, v11
+	WORD $0x4eac8484 // add v4, v4, v12
+	WORD $0x4ead84a5 // add v5, v5, v13
+	WORD $0x4eae84c6 // add v6, v6, v14
+	WORD $0x4eaf84e7 // add v7, v7, v15
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onAddIntScalarBy8NEON()
+TEXT ·onAddIntScalarBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V8.S4]
+	ADD R8, R7
+	VLD1R (R7), [V9.S4]
+	ADD R8, R7
+	VLD1R (R7), [V10.S4]
+	ADD R8, R7
+	VLD1R (R7), [V11.S4]
+	ADD R8, R7
+	VLD1R (R7), [V12.S4]
+	ADD R8, R7
+	VLD1R (R7), [V13.S4]
+	ADD R8, R7
+	VLD1R (R7), [V14.S4]
+	ADD R8, R7
+	VLD1R (R7), [V15.S4]
+	ADD R8, R7
+	WORD $0x4ea88400 // add v0, v0, v8
+	WORD $0x4ea98421 // add v1, v1, v9
+	WORD $0x4eaa8442 // add v2, v2, v10
+	WORD $0x4eab8463 // add v3, v3, v11
+	WORD $0x4eac8484 // add v4, v4, v12
+	WORD $0x4ead84a5 // add v5, v5, v13
+	WORD $0x4eae84c6 // add v6, v6, v14
+	WORD $0x4eaf84e7 // add v7, v7, v15
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onEqualIntBy8NEON()
+TEXT ·onEqualIntBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F8
+	ADD R8, R7
+	FMOVQ 0(R7), F9
+	ADD R8, R7
+	FMOVQ 0(R7), F10
+	ADD R8, R7
+	FMOVQ 0(R7), F11
+	ADD R8, R7
+	FMOVQ 0(R7), F12
+	ADD R8, R7
+	FMOVQ 0(R7), F13
+	ADD R8, R7
+	FMOVQ 0(R7), F14
+	ADD R8, R7
+	FMOVQ 0(R7), F15
+	ADD R8, R7
+	FMOVQ 1424(R14), F16
+	VMOVI $0, V17.B16
+	WORD $0x6ea08d1f // cmeq v31, v8, v0
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea18d3f // cmeq v31, v9, v1
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V1.B16
+	WORD $0x6ea28d5f // cmeq v31, v10, v2
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V2.B16
+	WORD $0x6ea38d7f // cmeq v31, v11, v3
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V3.B16
+	WORD $0x6ea48d9f // cmeq v31, v12, v4
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V4.B16
+	WORD $0x6ea58dbf // cmeq v31, v13, v5
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V5.B16
+	WORD $0x6ea68ddf // cmeq v31, v14, v6
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V6.B16
+	WORD $0x6ea78dff // cmeq v31, v15, v7
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V7.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onEqualIntScalarBy8NEON()
+TEXT ·onEqualIntScalarBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V8.S4]
+	ADD R8, R7
+	VLD1R (R7), [V9.S4]
+	ADD R8, R7
+	VLD1R (R7), [V10.S4]
+	ADD R8, R7
+	VLD1R (R7), [V11.S4]
+	ADD R8, R7
+	VLD1R (R7), [V12.S4]
+	ADD R8, R7
+	VLD1R (R7), [V13.S4]
+	ADD R8, R7
+	VLD1R (R7), [V14.S4]
+	ADD R8, R7
+	VLD1R (R7), [V15.S4]
+	ADD R8, R7
+	FMOVQ 1424(R14), F16
+	VMOVI $0, V17.B16
+	WORD $0x6ea08d1f // cmeq v31, v8, v0
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea18d3f // cmeq v31, v9, v1
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V1.B16
+	WORD $0x6ea28d5f // cmeq v31, v10, v2
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V2.B16
+	WORD $0x6ea38d7f // cmeq v31, v11, v3
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V3.B16
+	WORD $0x6ea48d9f // cmeq v31, v12, v4
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V4.B16
+	WORD $0x6ea58dbf // cmeq v31, v13, v5
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V5.B16
+	WORD $0x6ea68ddf // cmeq v31, v14, v6
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V6.B16
+	WORD $0x6ea78dff // cmeq v31, v15, v7
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V7.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLessIntBy8NEON()
+TEXT ·onLessIntBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F8
+	ADD R8, R7
+	FMOVQ 0(R7), F9
+	ADD R8, R7
+	FMOVQ 0(R7), F10
+	ADD R8, R7
+	FMOVQ 0(R7), F11
+	ADD R8, R7
+	FMOVQ 0(R7), F12
+	ADD R8, R7
+	FMOVQ 0(R7), F13
+	ADD R8, R7
+	FMOVQ 0(R7), F14
+	ADD R8, R7
+	FMOVQ 0(R7), F15
+	ADD R8, R7
+	FMOVQ 1424(R14), F16
+	VMOVI $0, V17.B16
+	WORD $0x4ea0351f // cmgt v31, v8, v0
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V0.B16
+	WORD $0x4ea1353f // cmgt v31, v9, v1
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V1.B16
+	WORD $0x4ea2355f // cmgt v31, v10, v2
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V2.B16
+	WORD $0x4ea3357f // cmgt v31, v11, v3
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V3.B16
+	WORD $0x4ea4359f // cmgt v31, v12, v4
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V4.B16
+	WORD $0x4ea535bf // cmgt v31, v13, v5
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V5.B16
+	WORD $0x4ea635df // cmgt v31, v14, v6
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V6.B16
+	WORD $0x4ea735ff // cmgt v31, v15, v7
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V7.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLessIntScalarBy8NEON()
+TEXT ·onLessIntScalarBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V8.S4]
+	ADD R8, R7
+	VLD1R (R7), [V9.S4]
+	ADD R8, R7
+	VLD1R (R7), [V10.S4]
+	ADD R8, R7
+	VLD1R (R7), [V11.S4]
+	ADD R8, R7
+	VLD1R (R7), [V12.S4]
+	ADD R8, R7
+	VLD1R (R7), [V13.S4]
+	ADD R8, R7
+	VLD1R (R7), [V14.S4]
+	ADD R8, R7
+	VLD1R (R7), [V15.S4]
+	ADD R8, R7
+	FMOVQ 1424(R14), F16
+	VMOVI $0, V17.B16
+	WORD $0x4ea0351f // cmgt v31, v8, v0
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V0.B16
+	WORD $0x4ea1353f // cmgt v31, v9, v1
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V1.B16
+	WORD $0x4ea2355f // cmgt v31, v10, v2
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V2.B16
+	WORD $0x4ea3357f // cmgt v31, v11, v3
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V3.B16
+	WORD $0x4ea4359f // cmgt v31, v12, v4
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V4.B16
+	WORD $0x4ea535bf // cmgt v31, v13, v5
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V5.B16
+	WORD $0x4ea635df // cmgt v31, v14, v6
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V6.B16
+	WORD $0x4ea735ff // cmgt v31, v15, v7
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V7.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onGreaterIntBy8NEON()
+TEXT ·onGreaterIntBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F8
+	ADD R8, R7
+	FMOVQ 0(R7), F9
+	ADD R8, R7
+	FMOVQ 0(R7), F10
+	ADD R8, R7
+	FMOVQ 0(R7), F11
+	ADD R8, R7
+	FMOVQ 0(R7), F12
+	ADD R8, R7
+	FMOVQ 0(R7), F13
+	ADD R8, R7
+	FMOVQ 0(R7), F14
+	ADD R8, R7
+	FMOVQ 0(R7), F15
+	ADD R8, R7
+	FMOVQ 1424(R14), F16
+	VMOVI $0, V17.B16
+	WORD $0x4ea8341f // cmgt v31, v0, v8
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V0.B16
+	WORD $0x4ea9343f // cmgt v31, v1, v9
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V1.B16
+	WORD $0x4eaa345f // cmgt v31, v2, v10
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V2.B16
+	WORD $0x4eab347f // cmgt v31, v3, v11
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V3.B16
+	WORD $0x4eac349f // cmgt v31, v4, v12
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V4.B16
+	WORD $0x4ead34bf // cmgt v31, v5, v13
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V5.B16
+	WORD $0x4eae34df // cmgt v31, v6, v14
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V6.B16
+	WORD $0x4eaf34ff // cmgt v31, v7, v15
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V7.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onGreaterIntScalarBy8NEON()
+TEXT ·onGreaterIntScalarBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V8.S4]
+	ADD R8, R7
+	VLD1R (R7), [V9.S4]
+	ADD R8, R7
+	VLD1R (R7), [V10.S4]
+	ADD R8, R7
+	VLD1R (R7), [V11.S4]
+	ADD R8, R7
+	VLD1R (R7), [V12.S4]
+	ADD R8, R7
+	VLD1R (R7), [V13.S4]
+	ADD R8, R7
+	VLD1R (R7), [V14.S4]
+	ADD R8, R7
+	VLD1R (R7), [V15.S4]
+	ADD R8, R7
+	FMOVQ 1424(R14), F16
+	VMOVI $0, V17.B16
+	WORD $0x4ea8341f // cmgt v31, v0, v8
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V0.B16
+	WORD $0x4ea9343f // cmgt v31, v1, v9
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V1.B16
+	WORD $0x4eaa345f // cmgt v31, v2, v10
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V2.B16
+	WORD $0x4eab347f // cmgt v31, v3, v11
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V3.B16
+	WORD $0x4eac349f // cmgt v31, v4, v12
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V4.B16
+	WORD $0x4ead34bf // cmgt v31, v5, v13
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V5.B16
+	WORD $0x4eae34df // cmgt v31, v6, v14
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V6.B16
+	WORD $0x4eaf34ff // cmgt v31, v7, v15
+	WORD $0x6e711e1f // bsl v31, v16, v17
+	VMOV V31.B16, V7.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSquareBy8NEON()
+TEXT ·onSquareBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x6e20dc00 // fmul v0, v0, v0
+	WORD $0x6e21dc21 // fmul v1, v1, v1
+	WORD $0x6e22dc42 // fmul v2, v2, v2
+	WORD $0x6e23dc63 // fmul v3, v3, v3
+	WORD $0x6e24dc84 // fmul v4, v4, v4
+	WORD $0x6e25dca5 // fmul v5, v5, v5
+	WORD $0x6e26dcc6 // fmul v6, v6, v6
+	WORD $0x6e27dce7 // fmul v7, v7, v7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onReLUBy8NEON()
+TEXT ·onReLUBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	VMOVI $0, V8.B16
+	WORD $0x4e20f500 // fmax v0, v8, v0
+	WORD $0x4e21f501 // fmax v1, v8, v1
+	WORD $0x4e22f502 // fmax v2, v8, v2
+	WORD $0x4e23f503 // fmax v3, v8, v3
+	WORD $0x4e24f504 // fmax v4, v8, v4
+	WORD $0x4e25f505 // fmax v5, v8, v5
+	WORD $0x4e26f506 // fmax v6, v8, v6
+	WORD $0x4e27f507 // fmax v7, v8, v7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSignBy8NEON()
+TEXT ·onSignBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	VMOVI $0, V8.B16
+	FMOVQ 224(R14), F9
+	VMOVI $0, V10.B16
+	FMOVQ 304(R14), F11
+	WORD $0x6ea0e55f // fcmgt v31, v10, v0
+	WORD $0x6e601d7f // bsl v31, v11, v0
+	VMOV V31.B16, V12.B16
+	WORD $0x6ea1e55f // fcmgt v31, v10, v1
+	WORD $0x6e611d7f // bsl v31, v11, v1
+	VMOV V31.B16, V13.B16
+	WORD $0x6ea2e55f // fcmgt v31, v10, v2
+	WORD $0x6e621d7f // bsl v31, v11, v2
+	VMOV V31.B16, V14.B16
+	WORD $0x6ea3e55f // fcmgt v31, v10, v3
+	WORD $0x6e631d7f // bsl v31, v11, v3
+	VMOV V31.B16, V15.B16
+	WORD $0x6ea4e55f // fcmgt v31, v10, v4
+	WORD $0x6e641d7f // bsl v31, v11, v4
+	VMOV V31.B16, V16.B16
+	WORD $0x6ea5e55f // fcmgt v31, v10, v5
+	WORD $0x6e651d7f // bsl v31, v11, v5
+	VMOV V31.B16, V17.B16
+	WORD $0x6ea6e55f // fcmgt v31, v10, v6
+	WORD $0x6e661d7f // bsl v31, v11, v6
+	VMOV V31.B16, V18.B16
+	WORD $0x6ea7e55f // fcmgt v31, v10, v7
+	WORD $0x6e671d7f // bsl v31, v11, v7
+	VMOV V31.B16, V11.B16
+	WORD $0x6ea8e41f // fcmgt v31, v0, v8
+	WORD $0x6e6c1d3f // bsl v31, v9, v12
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea8e43f // fcmgt v31, v1, v8
+	WORD $0x6e6d1d3f // bsl v31, v9, v13
+	VMOV V31.B16, V1.B16
+	WORD $0x6ea8e45f // fcmgt v31, v2, v8
+	WORD $0x6e6e1d3f // bsl v31, v9, v14
+	VMOV V31.B16, V2.B16
+	WORD $0x6ea8e47f // fcmgt v31, v3, v8
+	WORD $0x6e6f1d3f // bsl v31, v9, v15
+	VMOV V31.B16, V3.B16
+	WORD $0x6ea8e49f // fcmgt v31, v4, v8
+	WORD $0x6e701d3f // bsl v31, v9, v16
+	VMOV V31.B16, V4.B16
+	WORD $0x6ea8e4bf // fcmgt v31, v5, v8
+	WORD $0x6e711d3f // bsl v31, v9, v17
+	VMOV V31.B16, V5.B16
+	WORD $0x6ea8e4df // fcmgt v31, v6, v8
+	WORD $0x6e721d3f // bsl v31, v9, v18
+	VMOV V31.B16, V6.B16
+	WORD $0x6ea8e4ff // fcmgt v31, v7, v8
+	WORD $0x6e6b1d3f // bsl v31, v9, v11
+	VMOV V31.B16, V7.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSqrtBy8NEON()
+TEXT ·onSqrtBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x6ea1f800 // fsqrt v0, v0
+	WORD $0x6ea1f821 // fsqrt v1, v1
+	WORD $0x6ea1f842 // fsqrt v2, v2
+	WORD $0x6ea1f863 // fsqrt v3, v3
+	WORD $0x6ea1f884 // fsqrt v4, v4
+	WORD $0x6ea1f8a5 // fsqrt v5, v5
+	WORD $0x6ea1f8c6 // fsqrt v6, v6
+	WORD $0x6ea1f8e7 // fsqrt v7, v7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onRoundBy8NEON()
+TEXT ·onRoundBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x4e218800 // frintn v0, v0
+	WORD $0x4e218821 // frintn v1, v1
+	WORD $0x4e218842 // frintn v2, v2
+	WORD $0x4e218863 // frintn v3, v3
+	WORD $0x4e218884 // frintn v4, v4
+	WORD $0x4e2188a5 // frintn v5, v5
+	WORD $0x4e2188c6 // frintn v6, v6
+	WORD $0x4e2188e7 // frintn v7, v7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onFloorBy8NEON()
+TEXT ·onFloorBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x4e219800 // frintm v0, v0
+	WORD $0x4e219821 // frintm v1, v1
+	WORD $0x4e219842 // frintm v2, v2
+	WORD $0x4e219863 // frintm v3, v3
+	WORD $0x4e219884 // frintm v4, v4
+	WORD $0x4e2198a5 // frintm v5, v5
+	WORD $0x4e2198c6 // frintm v6, v6
+	WORD $0x4e2198e7 // frintm v7, v7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onToFloatBy8NEON()
+TEXT ·onToFloatBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x4e21d800 // scvtf v0, v0
+	WORD $0x4e21d821 // scvtf v1, v1
+	WORD $0x4e21d842 // scvtf v2, v2
+	WORD $0x4e21d863 // scvtf v3, v3
+	WORD $0x4e21d884 // scvtf v4, v4
+	WORD $0x4e21d8a5 // scvtf v5, v5
+	WORD $0x4e21d8c6 // scvtf v6, v6
+	WORD $0x4e21d8e7 // scvtf v7, v7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onExpBy8NEON()
+TEXT ·onExpBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 320(R14), F8
+	WORD $0x4e20f509 // fmax v9, v8, v0
+	WORD $0x4e21f50a // fmax v10, v8, v1
+	WORD $0x4e22f50b // fmax v11, v8, v2
+	WORD $0x4e23f508 // fmax v8, v8, v3
+	FMOVQ 336(R14), F12
+	WORD $0x4ea9f589 // fmin v9, v12, v9
+	WORD $0x4eaaf58a // fmin v10, v12, v10
+	WORD $0x4eabf58b // fmin v11, v12, v11
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	FMOVQ 352(R14), F12
+	FMOVQ 368(R14), F13
+	VMOV V13.B16, V14.B16
+	WORD $0x4e2ccd2e // fmla v14, v9, v12
+	VMOV V13.B16, V15.B16
+	WORD $0x4e2ccd4f // fmla v15, v10, v12
+	VMOV V13.B16, V16.B16
+	WORD $0x4e2ccd70 // fmla v16, v11, v12
+	WORD $0x4e2ccd0d // fmla v13, v8, v12
+	FMOVQ 368(R14), F12
+	WORD $0x4eacd5d1 // fsub v17, v14, v12
+	WORD $0x4eacd5f2 // fsub v18, v15, v12
+	WORD $0x4eacd613 // fsub v19, v16, v12
+	WORD $0x4eacd5ac // fsub v12, v13, v12
+	FMOVQ 384(R14), F20
+	WORD $0x4e34ce29 // fmla v9, v17, v20
+	WORD $0x4e34ce4a // fmla v10, v18, v20
+	WORD $0x4e34ce6b // fmla v11, v19, v20
+	WORD $0x4e34cd88 // fmla v8, v12, v20
+	FMOVQ 400(R14), F20
+	WORD $0x4e34ce29 // fmla v9, v17, v20
+	WORD $0x4e34ce4a // fmla v10, v18, v20
+	WORD $0x4e34ce6b // fmla v11, v19, v20
+	WORD $0x4e34cd88 // fmla v8, v12, v20
+	FMOVQ 416(R14), F20
+	FMOVQ 432(R14), F12
+	VMOV V12.B16, V19.B16
+	WORD $0x4e29ce93 // fmla v19, v20, v9
+	VMOV V12.B16, V18.B16
+	WORD $0x4e2ace92 // fmla v18, v20, v10
+	VMOV V12.B16, V17.B16
+	WORD $0x4e2bce91 // fmla v17, v20, v11
+	WORD $0x4e28ce8c // fmla v12, v20, v8
+	FMOVQ 448(R14), F20
+	VMOV V20.B16, V31.B16
+	WORD $0x4e29ce7f // fmla v31, v19, v9
+	VMOV V31.B16, V19.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e2ace5f // fmla v31, v18, v10
+	VMOV V31.B16, V18.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e2bce3f // fmla v31, v17, v11
+	VMOV V31.B16, V17.B16
+	WORD $0x4e28cd94 // fmla v20, v12, v8
+	FMOVQ 464(R14), F12
+	VMOV V12.B16, V31.B16
+	WORD $0x4e29ce7f // fmla v31, v19, v9
+	VMOV V31.B16, V19.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2ace5f // fmla v31, v18, v10
+	VMOV V31.B16, V18.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2bce3f // fmla v31, v17, v11
+	VMOV V31.B16, V17.B16
+	WORD $0x4e28ce8c // fmla v12, v20, v8
+	FMOVQ 480(R14), F20
+	VMOV V20.B16, V31.B16
+	WORD $0x4e29ce7f // fmla v31, v19, v9
+	VMOV V31.B16, V19.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e2ace5f // fmla v31, v18, v10
+	VMOV V31.B16, V18.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e2bce3f // fmla v31, v17, v11
+	VMOV V31.B16, V17.B16
+	WORD $0x4e28cd94 // fmla v20, v12, v8
+	FMOVQ 224(R14), F12
+	VMOV V12.B16, V31.B16
+	WORD $0x4e29ce7f // fmla v31, v19, v9
+	VMOV V31.B16, V19.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2ace5f // fmla v31, v18, v10
+	VMOV V31.B16, V18.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2bce3f // fmla v31, v17, v11
+	VMOV V31.B16, V17.B16
+	WORD $0x4e28ce8c // fmla v12, v20, v8
+	FMOVQ 224(R14), F20
+	VMOV V20.B16, V31.B16
+	WORD $0x4e29ce7f // fmla v31, v19, v9
+	VMOV V31.B16, V9.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e2ace5f // fmla v31, v18, v10
+	VMOV V31.B16, V10.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e2bce3f // fmla v31, v17, v11
+	VMOV V31.B16, V11.B16
+	WORD $0x4e28cd94 // fmla v20, v12, v8
+	WORD $0x6f3f05c8 // ushr #1 v8, v14
+	WORD $0x6f3f05ec // ushr #1 v12, v15
+	WORD $0x6f3f0611 // ushr #1 v17, v16
+	WORD $0x6f3f05b2 // ushr #1 v18, v13
+	WORD $0x6ea885ce // sub v14, v14, v8
+	WORD $0x6eac85ef // sub v15, v15, v12
+	WORD $0x6eb18610 // sub v16, v16, v17
+	WORD $0x6eb285ad // sub v13, v13, v18
+	WORD $0x4f375508 // shl #23 v8, v8
+	WORD $0x4f37558c // shl #23 v12, v12
+	WORD $0x4f375631 // shl #23 v17, v17
+	WORD $0x4f375652 // shl #23 v18, v18
+	WORD $0x6e28dd28 // fmul v8, v9, v8
+	WORD $0x6e2cdd4c // fmul v12, v10, v12
+	WORD $0x6e31dd71 // fmul v17, v11, v17
+	WORD $0x6e32de92 // fmul v18, v20, v18
+	WORD $0x4f3755ce // shl #23 v14, v14
+	WORD $0x4f3755ef // shl #23 v15, v15
+	WORD $0x4f375610 // shl #23 v16, v16
+	WORD $0x4f3755ad // shl #23 v13, v13
+	WORD $0x6e2edd00 // fmul v0, v8, v14
+	WORD $0x6e2fdd81 // fmul v1, v12, v15
+	WORD $0x6e30de22 // fmul v2, v17, v16
+	WORD $0x6e2dde43 // fmul v3, v18, v13
+	FMOVQ 320(R14), F13
+	WORD $0x4e24f5b2 // fmax v18, v13, v4
+	WORD $0x4e25f5b0 // fmax v16, v13, v5
+	WORD $0x4e26f5b1 // fmax v17, v13, v6
+	WORD $0x4e27f5ad // fmax v13, v13, v7
+	FMOVQ 336(R14), F15
+	WORD $0x4eb2f5f2 // fmin v18, v15, v18
+	WORD $0x4eb0f5f0 // fmin v16, v15, v16
+	WORD $0x4eb1f5f1 // fmin v17, v15, v17
+	WORD $0x4eadf5ed // fmin v13, v15, v13
+	FMOVQ 352(R14), F15
+	FMOVQ 368(R14), F12
+	VMOV V12.B16, V14.B16
+	WORD $0x4e2fce4e // fmla v14, v18, v15
+	VMOV V12.B16, V8.B16
+	WORD $0x4e2fce08 // fmla v8, v16, v15
+	VMOV V12.B16, V20.B16
+	WORD $0x4e2fce34 // fmla v20, v17, v15
+	WORD $0x4e2fcdac // fmla v12, v13, v15
+	FMOVQ 368(R14), F15
+	WORD $0x4eafd5cb // fsub v11, v14, v15
+	WORD $0x4eafd50a // fsub v10, v8, v15
+	WORD $0x4eafd689 // fsub v9, v20, v15
+	WORD $0x4eafd58f // fsub v15, v12, v15
+	FMOVQ 384(R14), F19
+	WORD $0x4e33cd72 // fmla v18, v11, v19
+	WORD $0x4e33cd50 // fmla v16, v10, v19
+	WORD $0x4e33cd31 // fmla v17, v9, v19
+	WORD $0x4e33cded // fmla v13, v15, v19
+	FMOVQ 400(R14), F19
+	WORD $0x4e33cd72 // fmla v18, v11, v19
+	WORD $0x4e33cd50 // fmla v16, v10, v19
+	WORD $0x4e33cd31 // fmla v17, v9, v19
+	WORD $0x4e33cded // fmla v13, v15, v19
+	FMOVQ 416(R14), F19
+	FMOVQ 432(R14), F15
+	VMOV V15.B16, V9.B16
+	WORD $0x4e32ce69 // fmla v9, v19, v18
+	VMOV V15.B16, V10.B16
+	WORD $0x4e30ce6a // fmla v10, v19, v16
+	VMOV V15.B16, V11.B16
+	WORD $0x4e31ce6b // fmla v11, v19, v17
+	WORD $0x4e2dce6f // fmla v15, v19, v13
+	FMOVQ 448(R14), F19
+	VMOV V19.B16, V31.B16
+	WORD $0x4e32cd3f // fmla v31, v9, v18
+	VMOV V31.B16, V9.B16
+	VMOV V19.B16, V31.B16
+	WORD $0x4e30cd5f // fmla v31, v10, v16
+	VMOV V31.B16, V10.B16
+	VMOV V19.B16, V31.B16
+	WORD $0x4e31cd7f // fmla v31, v11, v17
+	VMOV V31.B16, V11.B16
+	WORD $0x4e2dcdf3 // fmla v19, v15, v13
+	FMOVQ 464(R14), F15
+	VMOV V15.B16, V31.B16
+	WORD $0x4e32cd3f // fmla v31, v9, v18
+	VMOV V31.B16, V9.B16
+	VMOV V15.B16, V31.B16
+	WORD $0x4e30cd5f // fmla v31, v10, v16
+	VMOV V31.B16, V10.B16
+	VMOV V15.B16, V31.B16
+	WORD $0x4e31cd7f // fmla v31, v11, v17
+	VMOV V31.B16, V11.B16
+	WORD $0x4e2dce6f // fmla v15, v19, v13
+	FMOVQ 480(R14), F19
+	VMOV V19.B16, V31.B16
+	WORD $0x4e32cd3f // fmla v31, v9, v18
+	VMOV V31.B16, V9.B16
+	VMOV V19.B16, V31.B16
+	WORD $0x4e30cd5f // fmla v31, v10, v16
+	VMOV V31.B16, V10.B16
+	VMOV V19.B16, V31.B16
+	WORD $0x4e31cd7f // fmla v31, v11, v17
+	VMOV V31.B16, V11.B16
+	WORD $0x4e2dcdf3 // fmla v19, v15, v13
+	FMOVQ 224(R14), F15
+	VMOV V15.B16, V31.B16
+	WORD $0x4e32cd3f // fmla v31, v9, v18
+	VMOV V31.B16, V9.B16
+	VMOV V15.B16, V31.B16
+	WORD $0x4e30cd5f // fmla v31, v10, v16
+	VMOV V31.B16, V10.B16
+	VMOV V15.B16, V31.B16
+	WORD $0x4e31cd7f // fmla v31, v11, v17
+	VMOV V31.B16, V11.B16
+	WORD $0x4e2dce6f // fmla v15, v19, v13
+	FMOVQ 224(R14), F19
+	VMOV V19.B16, V31.B16
+	WORD $0x4e32cd3f // fmla v31, v9, v18
+	VMOV V31.B16, V18.B16
+	VMOV V19.B16, V31.B16
+	WORD $0x4e30cd5f // fmla v31, v10, v16
+	VMOV V31.B16, V16.B16
+	VMOV V19.B16, V31.B16
+	WORD $0x4e31cd7f // fmla v31, v11, v17
+	VMOV V31.B16, V17.B16
+	WORD $0x4e2dcdf3 // fmla v19, v15, v13
+	WORD $0x6f3f05cd // ushr #1 v13, v14
+	WORD $0x6f3f050f // ushr #1 v15, v8
+	WORD $0x6f3f068b // ushr #1 v11, v20
+	WORD $0x6f3f058a // ushr #1 v10, v12
+	WORD $0x6ead85ce // sub v14, v14, v13
+	WORD $0x6eaf8508 // sub v8, v8, v15
+	WORD $0x6eab8694 // sub v20, v20, v11
+	WORD $0x6eaa858c // sub v12, v12, v10
+	WORD $0x4f3755ad // shl #23 v13, v13
+	WORD $0x4f3755ef // shl #23 v15, v15
+	WORD $0x4f37556b // shl #23 v11, v11
+	WORD $0x4f37554a // shl #23 v10, v10
+	WORD $0x6e2dde4d // fmul v13, v18, v13
+	WORD $0x6e2fde0f // fmul v15, v16, v15
+	WORD $0x6e2bde2b // fmul v11, v17, v11
+	WORD $0x6e2ade6a // fmul v10, v19, v10
+	WORD $0x4f3755ce // shl #23 v14, v14
+	WORD $0x4f375508 // shl #23 v8, v8
+	WORD $0x4f375694 // shl #23 v20, v20
+	WORD $0x4f37558c // shl #23 v12, v12
+	WORD $0x6e2edda4 // fmul v4, v13, v14
+	WORD $0x6e28dde5 // fmul v5, v15, v8
+	WORD $0x6e34dd66 // fmul v6, v11, v20
+	WORD $0x6e2cdd47 // fmul v7, v10, v12
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onExpm1By8NEON()
+TEXT ·onExpm1By8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 496(R14), F8
+	WORD $0x4e20f509 // fmax v9, v8, v0
+	WORD $0x4e21f50a // fmax v10, v8, v1
+	WORD $0x4e22f50b // fmax v11, v8, v2
+	WORD $0x4e23f508 // fmax v8, v8, v3
+	FMOVQ 336(R14), F12
+	WORD $0x4ea9f589 // fmin v9, v12, v9
+	WORD $0x4eaaf58a // fmin v10, v12, v10
+	WORD $0x4eabf58b // fmin v11, v12, v11
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	FMOVQ 352(R14), F12
+	FMOVQ 512(R14), F13
+	VMOV V13.B16, V14.B16
+	WORD $0x4e2ccd2e // fmla v14, v9, v12
+	VMOV V13.B16, V15.B16
+	WORD $0x4e2ccd4f // fmla v15, v10, v12
+	VMOV V13.B16, V16.B16
+	WORD $0x4e2ccd70 // fmla v16, v11, v12
+	WORD $0x4e2ccd0d // fmla v13, v8, v12
+	FMOVQ 512(R14), F12
+	WORD $0x4eacd5d1 // fsub v17, v14, v12
+	WORD $0x4eacd5f2 // fsub v18, v15, v12
+	WORD $0x4eacd613 // fsub v19, v16, v12
+	WORD $0x4eacd5ac // fsub v12, v13, v12
+	FMOVQ 384(R14), F20
+	WORD $0x4e34ce29 // fmla v9, v17, v20
+	WORD $0x4e34ce4a // fmla v10, v18, v20
+	WORD $0x4e34ce6b // fmla v11, v19, v20
+	WORD $0x4e34cd88 // fmla v8, v12, v20
+	FMOVQ 400(R14), F20
+	WORD $0x4e34ce29 // fmla v9, v17, v20
+	WORD $0x4e34ce4a // fmla v10, v18, v20
+	WORD $0x4e34ce6b // fmla v11, v19, v20
+	WORD $0x4e34cd88 // fmla v8, v12, v20
+	WORD $0x4f3755ce // shl #23 v14, v14
+	WORD $0x4f3755ef // shl #23 v15, v15
+	WORD $0x4f375610 // shl #23 v16, v16
+	WORD $0x4f3755ad // shl #23 v13, v13
+	FMOVQ 416(R14), F20
+	FMOVQ 432(R14), F12
+	VMOV V12.B16, V19.B16
+	WORD $0x4e29ce93 // fmla v19, v20, v9
+	VMOV V12.B16, V18.B16
+	WORD $0x4e2ace92 // fmla v18, v20, v10
+	VMOV V12.B16, V17.B16
+	WORD $0x4e2bce91 // fmla v17, v20, v11
+	WORD $0x4e28ce8c // fmla v12, v20, v8
+	FMOVQ 448(R14), F20
+	VMOV V20.B16, V31.B16
+	WORD $0x4e29ce7f // fmla v31, v19, v9
+	VMOV V31.B16, V19.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e2ace5f // fmla v31, v18, v10
+	VMOV V31.B16, V18.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e2bce3f // fmla v31, v17, v11
+	VMOV V31.B16, V17.B16
+	WORD $0x4e28cd94 // fmla v20, v12, v8
+	FMOVQ 464(R14), F12
+	VMOV V12.B16, V31.B16
+	WORD $0x4e29ce7f // fmla v31, v19, v9
+	VMOV V31.B16, V19.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2ace5f // fmla v31, v18, v10
+	VMOV V31.B16, V18.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2bce3f // fmla v31, v17, v11
+	VMOV V31.B16, V17.B16
+	WORD $0x4e28ce8c // fmla v12, v20, v8
+	FMOVQ 480(R14), F20
+	VMOV V20.B16, V31.B16
+	WORD $0x4e29ce7f // fmla v31, v19, v9
+	VMOV V31.B16, V19.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e2ace5f // fmla v31, v18, v10
+	VMOV V31.B16, V18.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e2bce3f // fmla v31, v17, v11
+	VMOV V31.B16, V17.B16
+	WORD $0x4e28cd94 // fmla v20, v12, v8
+	WORD $0x6e29dd2c // fmul v12, v9, v9
+	WORD $0x6e2add55 // fmul v21, v10, v10
+	WORD $0x6e2bdd76 // fmul v22, v11, v11
+	WORD $0x6e28dd17 // fmul v23, v8, v8
+	WORD $0x4e2cce69 // fmla v9, v19, v12
+	WORD $0x4e35ce4a // fmla v10, v18, v21
+	WORD $0x4e36ce2b // fmla v11, v17, v22
+	WORD $0x4e37ce88 // fmla v8, v20, v23
+	FMOVQ 528(R14), F23
+	WORD $0x4eb7d5d4 // fsub v20, v14, v23
+	WORD $0x4eb7d5f6 // fsub v22, v15, v23
+	WORD $0x4eb7d611 // fsub v17, v16, v23
+	WORD $0x4eb7d5b7 // fsub v23, v13, v23
+	WORD $0x4e2ecd34 // fmla v20, v9, v14
+	WORD $0x4e2fcd56 // fmla v22, v10, v15
+	WORD $0x4e30cd71 // fmla v17, v11, v16
+	WORD $0x4e2dcd17 // fmla v23, v8, v13
+	WORD $0x4e34d680 // fadd v0, v20, v20
+	WORD $0x4e36d6c1 // fadd v1, v22, v22
+	WORD $0x4e31d622 // fadd v2, v17, v17
+	WORD $0x4e37d6e3 // fadd v3, v23, v23
+	FMOVQ 496(R14), F23
+	WORD $0x4e24f6f1 // fmax v17, v23, v4
+	WORD $0x4e25f6f6 // fmax v22, v23, v5
+	WORD $0x4e26f6f4 // fmax v20, v23, v6
+	WORD $0x4e27f6f7 // fmax v23, v23, v7
+	FMOVQ 336(R14), F13
+	WORD $0x4eb1f5b1 // fmin v17, v13, v17
+	WORD $0x4eb6f5b6 // fmin v22, v13, v22
+	WORD $0x4eb4f5b4 // fmin v20, v13, v20
+	WORD $0x4eb7f5b7 // fmin v23, v13, v23
+	FMOVQ 352(R14), F13
+	FMOVQ 512(R14), F8
+	VMOV V8.B16, V16.B16
+	WORD $0x4e2dce30 // fmla v16, v17, v13
+	VMOV V8.B16, V11.B16
+	WORD $0x4e2dcecb // fmla v11, v22, v13
+	VMOV V8.B16, V15.B16
+	WORD $0x4e2dce8f // fmla v15, v20, v13
+	WORD $0x4e2dcee8 // fmla v8, v23, v13
+	FMOVQ 512(R14), F13
+	WORD $0x4eadd60a // fsub v10, v16, v13
+	WORD $0x4eadd56e // fsub v14, v11, v13
+	WORD $0x4eadd5e9 // fsub v9, v15, v13
+	WORD $0x4eadd50d // fsub v13, v8, v13
+	FMOVQ 384(R14), F21
+	WORD $0x4e35cd51 // fmla v17, v10, v21
+	WORD $0x4e35cdd6 // fmla v22, v14, v21
+	WORD $0x4e35cd34 // fmla v20, v9, v21
+	WORD $0x4e35cdb7 // fmla v23, v13, v21
+	FMOVQ 400(R14), F21
+	WORD $0x4e35cd51 // fmla v17, v10, v21
+	WORD $0x4e35cdd6 // fmla v22, v14, v21
+	WORD $0x4e35cd34 // fmla v20, v9, v21
+	WORD $0x4e35cdb7 // fmla v23, v13, v21
+	WORD $0x4f375610 // shl #23 v16, v16
+	WORD $0x4f37556b // shl #23 v11, v11
+	WORD $0x4f3755ef // shl #23 v15, v15
+	WORD $0x4f375508 // shl #23 v8, v8
+	FMOVQ 416(R14), F21
+	FMOVQ 432(R14), F13
+	VMOV V13.B16, V9.B16
+	WORD $0x4e31cea9 // fmla v9, v21, v17
+	VMOV V13.B16, V14.B16
+	WORD $0x4e36ceae // fmla v14, v21, v22
+	VMOV V13.B16, V10.B16
+	WORD $0x4e34ceaa // fmla v10, v21, v20
+	WORD $0x4e37cead // fmla v13, v21, v23
+	FMOVQ 448(R14), F21
+	VMOV V21.B16, V31.B16
+	WORD $0x4e31cd3f // fmla v31, v9, v17
+	VMOV V31.B16, V9.B16
+	VMOV V21.B16, V31.B16
+	WORD $0x4e36cddf // fmla v31, v14, v22
+	VMOV V31.B16, V14.B16
+	VMOV V21.B16, V31.B16
+	WORD $0x4e34cd5f // fmla v31, v10, v20
+	VMOV V31.B16, V10.B16
+	WORD $0x4e37cdb5 // fmla v21, v13, v23
+	FMOVQ 464(R14), F13
+	VMOV V13.B16, V31.B16
+	WORD $0x4e31cd3f // fmla v31, v9, v17
+	VMOV V31.B16, V9.B16
+	VMOV V13.B16, V31.B16
+	WORD $0x4e36cddf // fmla v31, v14, v22
+	VMOV V31.B16, V14.B16
+	VMOV V13.B16, V31.B16
+	WORD $0x4e34cd5f // fmla v31, v10, v20
+	VMOV V31.B16, V10.B16
+	WORD $0x4e37cead // fmla v13, v21, v23
+	FMOVQ 480(R14), F21
+	VMOV V21.B16, V31.B16
+	WORD $0x4e31cd3f // fmla v31, v9, v17
+	VMOV V31.B16, V9.B16
+	VMOV V21.B16, V31.B16
+	WORD $0x4e36cddf // fmla v31, v14, v22
+	VMOV V31.B16, V14.B16
+	VMOV V21.B16, V31.B16
+	WORD $0x4e34cd5f // fmla v31, v10, v20
+	VMOV V31.B16, V10.B16
+	WORD $0x4e37cdb5 // fmla v21, v13, v23
+	WORD $0x6e31de2d // fmul v13, v17, v17
+	WORD $0x6e36ded2 // fmul v18, v22, v22
+	WORD $0x6e34de8c // fmul v12, v20, v20
+	WORD $0x6e37def3 // fmul v19, v23, v23
+	WORD $0x4e2dcd31 // fmla v17, v9, v13
+	WORD $0x4e32cdd6 // fmla v22, v14, v18
+	WORD $0x4e2ccd54 // fmla v20, v10, v12
+	WORD $0x4e33ceb7 // fmla v23, v21, v19
+	FMOVQ 528(R14), F19
+	WORD $0x4eb3d615 // fsub v21, v16, v19
+	WORD $0x4eb3d56c // fsub v12, v11, v19
+	WORD $0x4eb3d5ea // fsub v10, v15, v19
+	WORD $0x4eb3d513 // fsub v19, v8, v19
+	WORD $0x4e30ce35 // fmla v21, v17, v16
+	WORD $0x4e2bcecc // fmla v12, v22, v11
+	WORD $0x4e2fce8a // fmla v10, v20, v15
+	WORD $0x4e28cef3 // fmla v19, v23, v8
+	WORD $0x4e35d6a4 // fadd v4, v21, v21
+	WORD $0x4e2cd585 // fadd v5, v12, v12
+	WORD $0x4e2ad546 // fadd v6, v10, v10
+	WORD $0x4e33d667 // fadd v7, v19, v19
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLogBy8NEON()
+TEXT ·onLogBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 544(R14), F8
+	FMOVQ 560(R14), F9
+	WORD $0x6e29dc0a // fmul v10, v0, v9
+	WORD $0x6e29dc2b // fmul v11, v1, v9
+	WORD $0x6e29dc4c // fmul v12, v2, v9
+	WORD $0x6e29dc69 // fmul v9, v3, v9
+	WORD $0x6ea0e51f // fcmgt v31, v8, v0
+	WORD $0x6e601d5f // bsl v31, v10, v0
+	VMOV V31.B16, V10.B16
+	WORD $0x6ea1e51f // fcmgt v31, v8, v1
+	WORD $0x6e611d7f // bsl v31, v11, v1
+	VMOV V31.B16, V11.B16
+	WORD $0x6ea2e51f // fcmgt v31, v8, v2
+	WORD $0x6e621d9f // bsl v31, v12, v2
+	VMOV V31.B16, V12.B16
+	WORD $0x6ea3e51f // fcmgt v31, v8, v3
+	WORD $0x6e631d3f // bsl v31, v9, v3
+	VMOV V31.B16, V9.B16
+	FMOVQ 576(R14), F8
+	WORD $0x6ea8854d // sub v13, v10, v8
+	WORD $0x6ea8856e // sub v14, v11, v8
+	WORD $0x6ea8858f // sub v15, v12, v8
+	WORD $0x6ea88528 // sub v8, v9, v8
+	WORD $0x4f2905ad // sshr #23 v13, v13
+	WORD $0x4f2905ce // sshr #23 v14, v14
+	WORD $0x4f2905ef // sshr #23 v15, v15
+	WORD $0x4f290508 // sshr #23 v8, v8
+	WORD $0x4f3755b0 // shl #23 v16, v13
+	WORD $0x4f3755d1 // shl #23 v17, v14
+	WORD $0x4f3755f2 // shl #23 v18, v15
+	WORD $0x4f375513 // shl #23 v19, v8
+	WORD $0x6eb08550 // sub v16, v10, v16
+	WORD $0x6eb18571 // sub v17, v11, v17
+	WORD $0x6eb28592 // sub v18, v12, v18
+	WORD $0x6eb38533 // sub v19, v9, v19
+	FMOVQ 224(R14), F9
+	WORD $0x4ea9d610 // fsub v16, v16, v9
+	WORD $0x4ea9d631 // fsub v17, v17, v9
+	WORD $0x4ea9d652 // fsub v18, v18, v9
+	WORD $0x4ea9d669 // fsub v9, v19, v9
+	WORD $0x4e21d9ad // scvtf v13, v13
+	WORD $0x4e21d9ce // scvtf v14, v14
+	WORD $0x4e21d9ef // scvtf v15, v15
+	WORD $0x4e21d908 // scvtf v8, v8
+	FMOVQ 544(R14), F19
+	FMOVQ 592(R14), F12
+	WORD $0x4eacd5ab // fsub v11, v13, v12
+	WORD $0x4eacd5ca // fsub v10, v14, v12
+	WORD $0x4eacd5f4 // fsub v20, v15, v12
+	WORD $0x4eacd50c // fsub v12, v8, v12
+	WORD $0x6ea0e67f // fcmgt v31, v19, v0
+	WORD $0x6e6d1d7f // bsl v31, v11, v13
+	VMOV V31.B16, V13.B16
+	WORD $0x6ea1e67f // fcmgt v31, v19, v1
+	WORD $0x6e6e1d5f // bsl v31, v10, v14
+	VMOV V31.B16, V14.B16
+	WORD $0x6ea2e67f // fcmgt v31, v19, v2
+	WORD $0x6e6f1e9f // bsl v31, v20, v15
+	VMOV V31.B16, V15.B16
+	WORD $0x6ea3e67f // fcmgt v31, v19, v3
+	WORD $0x6e681d9f // bsl v31, v12, v8
+	VMOV V31.B16, V8.B16
+	FMOVQ 608(R14), F12
+	WORD $0x4e2cd613 // fadd v19, v16, v12
+	WORD $0x4e2cd634 // fadd v20, v17, v12
+	WORD $0x4e2cd64a // fadd v10, v18, v12
+	WORD $0x4e2cd52c // fadd v12, v9, v12
+	WORD $0x6e33fe13 // fdiv v19, v16, v19
+	WORD $0x6e34fe34 // fdiv v20, v17, v20
+	WORD $0x6e2afe4a // fdiv v10, v18, v10
+	WORD $0x6e2cfd2c // fdiv v12, v9, v12
+	WORD $0x6e33de6b // fmul v11, v19, v19
+	WORD $0x6e34de95 // fmul v21, v20, v20
+	WORD $0x6e2add56 // fmul v22, v10, v10
+	WORD $0x6e2cdd97 // fmul v23, v12, v12
+	FMOVQ 624(R14), F24
+	FMOVQ 640(R14), F25
+	VMOV V25.B16, V26.B16
+	WORD $0x4e2bcf1a // fmla v26, v24, v11
+	VMOV V25.B16, V27.B16
+	WORD $0x4e35cf1b // fmla v27, v24, v21
+	VMOV V25.B16, V28.B16
+	WORD $0x4e36cf1c // fmla v28, v24, v22
+	WORD $0x4e37cf19 // fmla v25, v24, v23
+	FMOVQ 656(R14), F24
+	VMOV V24.B16, V31.B16
+	WORD $0x4e2bcf5f // fmla v31, v26, v11
+	VMOV V31.B16, V26.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e35cf7f // fmla v31, v27, v21
+	VMOV V31.B16, V27.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e36cf9f // fmla v31, v28, v22
+	VMOV V31.B16, V28.B16
+	WORD $0x4e37cf38 // fmla v24, v25, v23
+	FMOVQ 672(R14), F25
+	VMOV V25.B16, V31.B16
+	WORD $0x4e2bcf5f // fmla v31, v26, v11
+	VMOV V31.B16, V26.B16
+	VMOV V25.B16, V31.B16
+	WORD $0x4e35cf7f // fmla v31, v27, v21
+	VMOV V31.B16, V27.B16
+	VMOV V25.B16, V31.B16
+	WORD $0x4e36cf9f // fmla v31, v28, v22
+	VMOV V31.B16, V28.B16
+	WORD $0x4e37cf19 // fmla v25, v24, v23
+	WORD $0x6e3add7a // fmul v26, v11, v26
+	WORD $0x6e3bdebb // fmul v27, v21, v27
+	WORD $0x6e3cdedc // fmul v28, v22, v28
+	WORD $0x6e39def9 // fmul v25, v23, v25
+	WORD $0x4eb0d75a // fsub v26, v26, v16
+	WORD $0x4eb1d77b // fsub v27, v27, v17
+	WORD $0x4eb2d79c // fsub v28, v28, v18
+	WORD $0x4ea9d739 // fsub v25, v25, v9
+	WORD $0x4e3ace70 // fmla v16, v19, v26
+	WORD $0x4e3bce91 // fmla v17, v20, v27
+	WORD $0x4e3ccd52 // fmla v18, v10, v28
+	WORD $0x4e39cd89 // fmla v9, v12, v25
+	FMOVQ 688(R14), F25
+	FMOVQ 704(R14), F12
+	WORD $0x4e2ccdb0 // fmla v16, v13, v12
+	WORD $0x4e2ccdd1 // fmla v17, v14, v12
+	WORD $0x4e2ccdf2 // fmla v18, v15, v12
+	WORD $0x4e2ccd09 // fmla v9, v8, v12
+	WORD $0x4e39cdb0 // fmla v16, v13, v25
+	WORD $0x4e39cdd1 // fmla v17, v14, v25
+	WORD $0x4e39cdf2 // fmla v18, v15, v25
+	WORD $0x4e39cd09 // fmla v9, v8, v25
+	FMOVQ 720(R14), F25
+	WORD $0x6ea0e73f // fcmgt v31, v25, v0
+	WORD $0x6e601e1f // bsl v31, v16, v0
+	VMOV V31.B16, V16.B16
+	WORD $0x6ea1e73f // fcmgt v31, v25, v1
+	WORD $0x6e611e3f // bsl v31, v17, v1
+	VMOV V31.B16, V17.B16
+	WORD $0x6ea2e73f // fcmgt v31, v25, v2
+	WORD $0x6e621e5f // bsl v31, v18, v2
+	VMOV V31.B16, V18.B16
+	WORD $0x6ea3e73f // fcmgt v31, v25, v3
+	WORD $0x6e631d3f // bsl v31, v9, v3
+	VMOV V31.B16, V9.B16
+	VMOVI $0, V25.B16
+	FMOVQ 736(R14), F8
+	WORD $0x6ea0e73f // fcmgt v31, v25, v0
+	WORD $0x6e701d1f // bsl v31, v8, v16
+	VMOV V31.B16, V16.B16
+	WORD $0x6ea1e73f // fcmgt v31, v25, v1
+	WORD $0x6e711d1f // bsl v31, v8, v17
+	VMOV V31.B16, V17.B16
+	WORD $0x6ea2e73f // fcmgt v31, v25, v2
+	WORD $0x6e721d1f // bsl v31, v8, v18
+	VMOV V31.B16, V18.B16
+	WORD $0x6ea3e73f // fcmgt v31, v25, v3
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V9.B16
+	VMOVI $0, V8.B16
+	FMOVQ 752(R14), F25
+	WORD $0x4e20e51f // fcmeq v31, v8, v0
+	WORD $0x6e701f3f // bsl v31, v25, v16
+	VMOV V31.B16, V0.B16
+	WORD $0x4e21e51f // fcmeq v31, v8, v1
+	WORD $0x6e711f3f // bsl v31, v25, v17
+	VMOV V31.B16, V1.B16
+	WORD $0x4e22e51f // fcmeq v31, v8, v2
+	WORD $0x6e721f3f // bsl v31, v25, v18
+	VMOV V31.B16, V2.B16
+	WORD $0x4e23e51f // fcmeq v31, v8, v3
+	WORD $0x6e691f3f // bsl v31, v25, v9
+	VMOV V31.B16, V3.B16
+	FMOVQ 544(R14), F9
+	FMOVQ 560(R14), F25
+	WORD $0x6e39dc88 // fmul v8, v4, v25
+	WORD $0x6e39dcb2 // fmul v18, v5, v25
+	WORD $0x6e39dcd1 // fmul v17, v6, v25
+	WORD $0x6e39dcf9 // fmul v25, v7, v25
+	WORD $0x6ea4e53f // fcmgt v31, v9, v4
+	WORD $0x6e641d1f // bsl v31, v8, v4
+	VMOV V31.B16, V8.B16
+	WORD $0x6ea5e53f // fcmgt v31, v9, v5
+	WORD $0x6e651e5f // bsl v31, v18, v5
+	VMOV V31.B16, V18.B16
+	WORD $0x6ea6e53f // fcmgt v31, v9, v6
+	WORD $0x6e661e3f // bsl v31, v17, v6
+	VMOV V31.B16, V17.B16
+	WORD $0x6ea7e53f // fcmgt v31, v9, v7
+	WORD $0x6e671f3f // bsl v31, v25, v7
+	VMOV V31.B16, V25.B16
+	FMOVQ 576(R14), F9
+	WORD $0x6ea98510 // sub v16, v8, v9
+	WORD $0x6ea9864f // sub v15, v18, v9
+	WORD $0x6ea9862e // sub v14, v17, v9
+	WORD $0x6ea98729 // sub v9, v25, v9
+	WORD $0x4f290610 // sshr #23 v16, v16
+	WORD $0x4f2905ef // sshr #23 v15, v15
+	WORD $0x4f2905ce // sshr #23 v14, v14
+	WORD $0x4f290529 // sshr #23 v9, v9
+	WORD $0x4f37560d // shl #23 v13, v16
+	WORD $0x4f3755ec // shl #23 v12, v15
+	WORD $0x4f3755dc // shl #23 v28, v14
+	WORD $0x4f37552a // shl #23 v10, v9
+	WORD $0x6ead850d // sub v13, v8, v13
+	WORD $0x6eac864c // sub v12, v18, v12
+	WORD $0x6ebc863c // sub v28, v17, v28
+	WORD $0x6eaa872a // sub v10, v25, v10
+	FMOVQ 224(R14), F25
+	WORD $0x4eb9d5ad // fsub v13, v13, v25
+	WORD $0x4eb9d58c // fsub v12, v12, v25
+	WORD $0x4eb9d79c // fsub v28, v28, v25
+	WORD $0x4eb9d559 // fsub v25, v10, v25
+	WORD $0x4e21da10 // scvtf v16, v16
+	WORD $0x4e21d9ef // scvtf v15, v15
+	WORD $0x4e21d9ce // scvtf v14, v14
+	WORD $0x4e21d929 // scvtf v9, v9
+	FMOVQ 544(R14), F10
+	FMOVQ 592(R14), F17
+	WORD $0x4eb1d612 // fsub v18, v16, v17
+	WORD $0x4eb1d5e8 // fsub v8, v15, v17
+	WORD $0x4eb1d5db // fsub v27, v14, v17
+	WORD $0x4eb1d531 // fsub v17, v9, v17
+	WORD $0x6ea4e55f // fcmgt v31, v10, v4
+	WORD $0x6e701e5f // bsl v31, v18, v16
+	VMOV V31.B16, V16.B16
+	WORD $0x6ea5e55f // fcmgt v31, v10, v5
+	WORD $0x6e6f1d1f // bsl v31, v8, v15
+	VMOV V31.B16, V15.B16
+	WORD $0x6ea6e55f // fcmgt v31, v10, v6
+	WORD $0x6e6e1f7f // bsl v31, v27, v14
+	VMOV V31.B16, V14.B16
+	WORD $0x6ea7e55f // fcmgt v31, v10, v7
+	WORD $0x6e691e3f // bsl v31, v17, v9
+	VMOV V31.B16, V9.B16
+	FMOVQ 608(R14), F17
+	WORD $0x4e31d5aa // fadd v10, v13, v17
+	WORD $0x4e31d59b // fadd v27, v12, v17
+	WORD $0x4e31d788 // fadd v8, v28, v17
+	WORD $0x4e31d731 // fadd v17, v25, v17
+	WORD $0x6e2afdaa // fdiv v10, v13, v10
+	WORD $0x6e3bfd9b // fdiv v27, v12, v27
+	WORD $0x6e28ff88 // fdiv v8, v28, v8
+	WORD $0x6e31ff31 // fdiv v17, v25, v17
+	WORD $0x6e2add52 // fmul v18, v10, v10
+	WORD $0x6e3bdf74 // fmul v20, v27, v27
+	WORD $0x6e28dd1a // fmul v26, v8, v8
+	WORD $0x6e31de33 // fmul v19, v17, v17
+	FMOVQ 624(R14), F23
+	FMOVQ 640(R14), F22
+	VMOV V22.B16, V21.B16
+	WORD $0x4e32cef5 // fmla v21, v23, v18
+	VMOV V22.B16, V11.B16
+	WORD $0x4e34ceeb // fmla v11, v23, v20
+	VMOV V22.B16, V24.B16
+	WORD $0x4e3acef8 // fmla v24, v23, v26
+	WORD $0x4e33cef6 // fmla v22, v23, v19
+	FMOVQ 656(R14), F23
+	VMOV V23.B16, V31.B16
+	WORD $0x4e32cebf // fmla v31, v21, v18
+	VMOV V31.B16, V21.B16
+	VMOV V23.B16, V31.B16
+	WORD $0x4e34cd7f // fmla v31, v11, v20
+	VMOV V31.B16, V11.B16
+	VMOV V23.B16, V31.B16
+	WORD $0x4e3acf1f // fmla v31, v24, v26
+	VMOV V31.B16, V24.B16
+	WORD $0x4e33ced7 // fmla v23, v22, v19
+	FMOVQ 672(R14), F22
+	VMOV V22.B16, V31.B16
+	WORD $0x4e32cebf // fmla v31, v21, v18
+	VMOV V31.B16, V21.B16
+	VMOV V22.B16, V31.B16
+	WORD $0x4e34cd7f // fmla v31, v11, v20
+	VMOV V31.B16, V11.B16
+	VMOV V22.B16, V31.B16
+	WORD $0x4e3acf1f // fmla v31, v24, v26
+	VMOV V31.B16, V24.B16
+	WORD $0x4e33cef6 // fmla v22, v23, v19
+	WORD $0x6e35de55 // fmul v21, v18, v21
+	WORD $0x6e2bde8b // fmul v11, v20, v11
+	WORD $0x6e38df58 // fmul v24, v26, v24
+	WORD $0x6e36de76 // fmul v22, v19, v22
+	WORD $0x4eadd6b5 // fsub v21, v21, v13
+	WORD $0x4eacd56b // fsub v11, v11, v12
+	WORD $0x4ebcd718 // fsub v24, v24, v28
+	WORD $0x4eb9d6d6 // fsub v22, v22, v25
+	WORD $0x4e35cd4d // fmla v13, v10, v21
+	WORD $0x4e2bcf6c // fmla v12, v27, v11
+	WORD $0x4e38cd1c // fmla v28, v8, v24
+	WORD $0x4e36ce39 // fmla v25, v17, v22
+	FMOVQ 688(R14), F22
+	FMOVQ 704(R14), F17
+	WORD $0x4e31ce0d // fmla v13, v16, v17
+	WORD $0x4e31cdec // fmla v12, v15, v17
+	WORD $0x4e31cddc // fmla v28, v14, v17
+	WORD $0x4e31cd39 // fmla v25, v9, v17
+	WORD $0x4e36ce0d // fmla v13, v16, v22
+	WORD $0x4e36cdec // fmla v12, v15, v22
+	WORD $0x4e36cddc // fmla v28, v14, v22
+	WORD $0x4e36cd39 // fmla v25, v9, v22
+	FMOVQ 720(R14), F22
+	WORD $0x6ea4e6df // fcmgt v31, v22, v4
+	WORD $0x6e641dbf // bsl v31, v13, v4
+	VMOV V31.B16, V13.B16
+	WORD $0x6ea5e6df // fcmgt v31, v22, v5
+	WORD $0x6e651d9f // bsl v31, v12, v5
+	VMOV V31.B16, V12.B16
+	WORD $0x6ea6e6df // fcmgt v31, v22, v6
+	WORD $0x6e661f9f // bsl v31, v28, v6
+	VMOV V31.B16, V28.B16
+	WORD $0x6ea7e6df // fcmgt v31, v22, v7
+	WORD $0x6e671f3f // bsl v31, v25, v7
+	VMOV V31.B16, V25.B16
+	VMOVI $0, V22.B16
+	FMOVQ 736(R14), F9
+	WORD $0x6ea4e6df // fcmgt v31, v22, v4
+	WORD $0x6e6d1d3f // bsl v31, v9, v13
+	VMOV V31.B16, V13.B16
+	WORD $0x6ea5e6df // fcmgt v31, v22, v5
+	WORD $0x6e6c1d3f // bsl v31, v9, v12
+	VMOV V31.B16, V12.B16
+	WORD $0x6ea6e6df // fcmgt v31, v22, v6
+	WORD $0x6e7c1d3f // bsl v31, v9, v28
+	VMOV V31.B16, V28.B16
+	WORD $0x6ea7e6df // fcmgt v31, v22, v7
+	WORD $0x6e791d3f // bsl v31, v9, v25
+	VMOV V31.B16, V25.B16
+	VMOVI $0, V9.B16
+	FMOVQ 752(R14), F22
+	WORD $0x4e24e53f // fcmeq v31, v9, v4
+	WORD $0x6e6d1edf // bsl v31, v22, v13
+	VMOV V31.B16, V4.B16
+	WORD $0x4e25e53f // fcmeq v31, v9, v5
+	WORD $0x6e6c1edf // bsl v31, v22, v12
+	VMOV V31.B16, V5.B16
+	WORD $0x4e26e53f // fcmeq v31, v9, v6
+	WORD $0x6e7c1edf // bsl v31, v22, v28
+	VMOV V31.B16, V6.B16
+	WORD $0x4e27e53f // fcmeq v31, v9, v7
+	WORD $0x6e791edf // bsl v31, v22, v25
+	VMOV V31.B16, V7.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLog1pBy8NEON()
+TEXT ·onLog1pBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 224(R14), F8
+	WORD $0x4e28d409 // fadd v9, v0, v8
+	WORD $0x4e28d42a // fadd v10, v1, v8
+	WORD $0x4e28d44b // fadd v11, v2, v8
+	WORD $0x4e28d468 // fadd v8, v3, v8
+	FMOVQ 544(R14), F12
+	FMOVQ 560(R14), F13
+	WORD $0x6e2ddd2e // fmul v14, v9, v13
+	WORD $0x6e2ddd4f // fmul v15, v10, v13
+	WORD $0x6e2ddd70 // fmul v16, v11, v13
+	WORD $0x6e2ddd0d // fmul v13, v8, v13
+	WORD $0x6ea9e59f // fcmgt v31, v12, v9
+	WORD $0x6e691ddf // bsl v31, v14, v9
+	VMOV V31.B16, V14.B16
+	WORD $0x6eaae59f // fcmgt v31, v12, v10
+	WORD $0x6e6a1dff // bsl v31, v15, v10
+	VMOV V31.B16, V15.B16
+	WORD $0x6eabe59f // fcmgt v31, v12, v11
+	WORD $0x6e6b1e1f // bsl v31, v16, v11
+	VMOV V31.B16, V16.B16
+	WORD $0x6ea8e59f // fcmgt v31, v12, v8
+	WORD $0x6e681dbf // bsl v31, v13, v8
+	VMOV V31.B16, V13.B16
+	FMOVQ 576(R14), F12
+	WORD $0x6eac85d1 // sub v17, v14, v12
+	WORD $0x6eac85f2 // sub v18, v15, v12
+	WORD $0x6eac8613 // sub v19, v16, v12
+	WORD $0x6eac85ac // sub v12, v13, v12
+	WORD $0x4f290631 // sshr #23 v17, v17
+	WORD $0x4f290652 // sshr #23 v18, v18
+	WORD $0x4f290673 // sshr #23 v19, v19
+	WORD $0x4f29058c // sshr #23 v12, v12
+	WORD $0x4f375634 // shl #23 v20, v17
+	WORD $0x4f375655 // shl #23 v21, v18
+	WORD $0x4f375676 // shl #23 v22, v19
+	WORD $0x4f375597 // shl #23 v23, v12
+	WORD $0x6eb485d4 // sub v20, v14, v20
+	WORD $0x6eb585f5 // sub v21, v15, v21
+	WORD $0x6eb68616 // sub v22, v16, v22
+	WORD $0x6eb785b7 // sub v23, v13, v23
+	FMOVQ 224(R14), F13
+	WORD $0x4eadd694 // fsub v20, v20, v13
+	WORD $0x4eadd6b5 // fsub v21, v21, v13
+	WORD $0x4eadd6d6 // fsub v22, v22, v13
+	WORD $0x4eadd6ed // fsub v13, v23, v13
+	WORD $0x4e21da31 // scvtf v17, v17
+	WORD $0x4e21da52 // scvtf v18, v18
+	WORD $0x4e21da73 // scvtf v19, v19
+	WORD $0x4e21d98c // scvtf v12, v12
+	FMOVQ 544(R14), F23
+	FMOVQ 592(R14), F16
+	WORD $0x4eb0d62f // fsub v15, v17, v16
+	WORD $0x4eb0d64e // fsub v14, v18, v16
+	WORD $0x4eb0d678 // fsub v24, v19, v16
+	WORD $0x4eb0d590 // fsub v16, v12, v16
+	WORD $0x6ea9e6ff // fcmgt v31, v23, v9
+	WORD $0x6e711dff // bsl v31, v15, v17
+	VMOV V31.B16, V17.B16
+	WORD $0x6eaae6ff // fcmgt v31, v23, v10
+	WORD $0x6e721ddf // bsl v31, v14, v18
+	VMOV V31.B16, V18.B16
+	WORD $0x6eabe6ff // fcmgt v31, v23, v11
+	WORD $0x6e731f1f // bsl v31, v24, v19
+	VMOV V31.B16, V19.B16
+	WORD $0x6ea8e6ff // fcmgt v31, v23, v8
+	WORD $0x6e6c1e1f // bsl v31, v16, v12
+	VMOV V31.B16, V12.B16
+	FMOVQ 608(R14), F16
+	WORD $0x4e30d697 // fadd v23, v20, v16
+	WORD $0x4e30d6a8 // fadd v8, v21, v16
+	WORD $0x4e30d6d8 // fadd v24, v22, v16
+	WORD $0x4e30d5b0 // fadd v16, v13, v16
+	WORD $0x6e37fe97 // fdiv v23, v20, v23
+	WORD $0x6e28fea8 // fdiv v8, v21, v8
+	WORD $0x6e38fed8 // fdiv v24, v22, v24
+	WORD $0x6e30fdb0 // fdiv v16, v13, v16
+	WORD $0x6e37deeb // fmul v11, v23, v23
+	WORD $0x6e28dd0e // fmul v14, v8, v8
+	WORD $0x6e38df0a // fmul v10, v24, v24
+	WORD $0x6e30de0f // fmul v15, v16, v16
+	FMOVQ 624(R14), F9
+	FMOVQ 640(R14), F25
+	VMOV V25.B16, V26.B16
+	WORD $0x4e2bcd3a // fmla v26, v9, v11
+	VMOV V25.B16, V27.B16
+	WORD $0x4e2ecd3b // fmla v27, v9, v14
+	VMOV V25.B16, V28.B16
+	WORD $0x4e2acd3c // fmla v28, v9, v10
+	WORD $0x4e2fcd39 // fmla v25, v9, v15
+	FMOVQ 656(R14), F9
+	VMOV V9.B16, V31.B16
+	WORD $0x4e2bcf5f // fmla v31, v26, v11
+	VMOV V31.B16, V26.B16
+	VMOV V9.B16, V31.B16
+	WORD $0x4e2ecf7f // fmla v31, v27, v14
+	VMOV V31.B16, V27.B16
+	VMOV V9.B16, V31.B16
+	WORD $0x4e2acf9f // fmla v31, v28, v10
+	VMOV V31.B16, V28.B16
+	WORD $0x4e2fcf29 // fmla v9, v25, v15
+	FMOVQ 672(R14), F25
+	VMOV V25.B16, V31.B16
+	WORD $0x4e2bcf5f // fmla v31, v26, v11
+	VMOV V31.B16, V26.B16
+	VMOV V25.B16, V31.B16
+	WORD $0x4e2ecf7f // fmla v31, v27, v14
+	VMOV V31.B16, V27.B16
+	VMOV V25.B16, V31.B16
+	WORD $0x4e2acf9f // fmla v31, v28, v10
+	VMOV V31.B16, V28.B16
+	WORD $0x4e2fcd39 // fmla v25, v9, v15
+	WORD $0x6e3add7a // fmul v26, v11, v26
+	WORD $0x6e3bdddb // fmul v27, v14, v27
+	WORD $0x6e3cdd5c // fmul v28, v10, v28
+	WORD $0x6e39ddf9 // fmul v25, v15, v25
+	WORD $0x4eb4d75a // fsub v26, v26, v20
+	WORD $0x4eb5d77b // fsub v27, v27, v21
+	WORD $0x4eb6d79c // fsub v28, v28, v22
+	WORD $0x4eadd739 // fsub v25, v25, v13
+	WORD $0x4e3acef4 // fmla v20, v23, v26
+	WORD $0x4e3bcd15 // fmla v21, v8, v27
+	WORD $0x4e3ccf16 // fmla v22, v24, v28
+	WORD $0x4e39ce0d // fmla v13, v16, v25
+	FMOVQ 688(R14), F25
+	FMOVQ 704(R14), F16
+	WORD $0x4e30ce34 // fmla v20, v17, v16
+	WORD $0x4e30ce55 // fmla v21, v18, v16
+	WORD $0x4e30ce76 // fmla v22, v19, v16
+	WORD $0x4e30cd8d // fmla v13, v12, v16
+	WORD $0x4e39ce34 // fmla v20, v17, v25
+	WORD $0x4e39ce55 // fmla v21, v18, v25
+	WORD $0x4e39ce76 // fmla v22, v19, v25
+	WORD $0x4e39cd8d // fmla v13, v12, v25
+	FMOVQ 224(R14), F25
+	WORD $0x4e39d40c // fadd v12, v0, v25
+	WORD $0x4e39d433 // fadd v19, v1, v25
+	WORD $0x4e39d452 // fadd v18, v2, v25
+	WORD $0x4e39d479 // fadd v25, v3, v25
+	FMOVQ 720(R14), F17
+	WORD $0x6eace63f // fcmgt v31, v17, v12
+	WORD $0x6e6c1e9f // bsl v31, v20, v12
+	VMOV V31.B16, V20.B16
+	WORD $0x6eb3e63f // fcmgt v31, v17, v19
+	WORD $0x6e731ebf // bsl v31, v21, v19
+	VMOV V31.B16, V21.B16
+	WORD $0x6eb2e63f // fcmgt v31, v17, v18
+	WORD $0x6e721edf // bsl v31, v22, v18
+	VMOV V31.B16, V22.B16
+	WORD $0x6eb9e63f // fcmgt v31, v17, v25
+	WORD $0x6e791dbf // bsl v31, v13, v25
+	VMOV V31.B16, V13.B16
+	VMOVI $0, V17.B16
+	FMOVQ 736(R14), F16
+	WORD $0x6eace63f // fcmgt v31, v17, v12
+	WORD $0x6e741e1f // bsl v31, v16, v20
+	VMOV V31.B16, V20.B16
+	WORD $0x6eb3e63f // fcmgt v31, v17, v19
+	WORD $0x6e751e1f // bsl v31, v16, v21
+	VMOV V31.B16, V21.B16
+	WORD $0x6eb2e63f // fcmgt v31, v17, v18
+	WORD $0x6e761e1f // bsl v31, v16, v22
+	VMOV V31.B16, V22.B16
+	WORD $0x6eb9e63f // fcmgt v31, v17, v25
+	WORD $0x6e6d1e1f // bsl v31, v16, v13
+	VMOV V31.B16, V13.B16
+	VMOVI $0, V16.B16
+	FMOVQ 752(R14), F17
+	WORD $0x4e2ce61f // fcmeq v31, v16, v12
+	WORD $0x6e741e3f // bsl v31, v17, v20
+	VMOV V31.B16, V20.B16
+	WORD $0x4e33e61f // fcmeq v31, v16, v19
+	WORD $0x6e751e3f // bsl v31, v17, v21
+	VMOV V31.B16, V21.B16
+	WORD $0x4e32e61f // fcmeq v31, v16, v18
+	WORD $0x6e761e3f // bsl v31, v17, v22
+	VMOV V31.B16, V22.B16
+	WORD $0x4e39e61f // fcmeq v31, v16, v25
+	WORD $0x6e6d1e3f // bsl v31, v17, v13
+	VMOV V31.B16, V13.B16
+	FMOVQ 224(R14), F17
+	WORD $0x4eb1d590 // fsub v16, v12, v17
+	WORD $0x4eb1d67c // fsub v28, v19, v17
+	WORD $0x4eb1d658 // fsub v24, v18, v17
+	WORD $0x4eb1d731 // fsub v17, v25, v17
+	WORD $0x4eb0d410 // fsub v16, v0, v16
+	WORD $0x4ebcd43c // fsub v28, v1, v28
+	WORD $0x4eb8d458 // fsub v24, v2, v24
+	WORD $0x4eb1d471 // fsub v17, v3, v17
+	WORD $0x6e2cfe0c // fdiv v12, v16, v12
+	WORD $0x6e33ff93 // fdiv v19, v28, v19
+	WORD $0x6e32ff12 // fdiv v18, v24, v18
+	WORD $0x6e39fe39 // fdiv v25, v17, v25
+	WORD $0x4e2cd691 // fadd v17, v20, v12
+	WORD $0x4e33d6b8 // fadd v24, v21, v19
+	WORD $0x4e32d6dc // fadd v28, v22, v18
+	WORD $0x4e39d5b0 // fadd v16, v13, v25
+	WORD $0x4e2ce59f // fcmeq v31, v12, v12
+	WORD $0x6e741e3f // bsl v31, v17, v20
+	VMOV V31.B16, V0.B16
+	WORD $0x4e33e67f // fcmeq v31, v19, v19
+	WORD $0x6e751f1f // bsl v31, v24, v21
+	VMOV V31.B16, V1.B16
+	WORD $0x4e32e65f // fcmeq v31, v18, v18
+	WORD $0x6e761f9f // bsl v31, v28, v22
+	VMOV V31.B16, V2.B16
+	WORD $0x4e39e73f // fcmeq v31, v25, v25
+	WORD $0x6e6d1e1f // bsl v31, v16, v13
+	VMOV V31.B16, V3.B16
+	FMOVQ 224(R14), F13
+	WORD $0x4e2dd490 // fadd v16, v4, v13
+	WORD $0x4e2dd4b9 // fadd v25, v5, v13
+	WORD $0x4e2dd4d6 // fadd v22, v6, v13
+	WORD $0x4e2dd4ed // fadd v13, v7, v13
+	FMOVQ 544(R14), F28
+	FMOVQ 560(R14), F18
+	WORD $0x6e32de15 // fmul v21, v16, v18
+	WORD $0x6e32df38 // fmul v24, v25, v18
+	WORD $0x6e32ded3 // fmul v19, v22, v18
+	WORD $0x6e32ddb2 // fmul v18, v13, v18
+	WORD $0x6eb0e79f // fcmgt v31, v28, v16
+	WORD $0x6e701ebf // bsl v31, v21, v16
+	VMOV V31.B16, V21.B16
+	WORD $0x6eb9e79f // fcmgt v31, v28, v25
+	WORD $0x6e791f1f // bsl v31, v24, v25
+	VMOV V31.B16, V24.B16
+	WORD $0x6eb6e79f // fcmgt v31, v28, v22
+	WORD $0x6e761e7f // bsl v31, v19, v22
+	VMOV V31.B16, V19.B16
+	WORD $0x6eade79f // fcmgt v31, v28, v13
+	WORD $0x6e6d1e5f // bsl v31, v18, v13
+	VMOV V31.B16, V18.B16
+	FMOVQ 576(R14), F28
+	WORD $0x6ebc86b4 // sub v20, v21, v28
+	WORD $0x6ebc8711 // sub v17, v24, v28
+	WORD $0x6ebc866c // sub v12, v19, v28
+	WORD $0x6ebc865c // sub v28, v18, v28
+	WORD $0x4f290694 // sshr #23 v20, v20
+	WORD $0x4f290631 // sshr #23 v17, v17
+	WORD $0x4f29058c // sshr #23 v12, v12
+	WORD $0x4f29079c // sshr #23 v28, v28
+	WORD $0x4f37569b // shl #23 v27, v20
+	WORD $0x4f375628 // shl #23 v8, v17
+	WORD $0x4f37559a // shl #23 v26, v12
+	WORD $0x4f375797 // shl #23 v23, v28
+	WORD $0x6ebb86bb // sub v27, v21, v27
+	WORD $0x6ea88708 // sub v8, v24, v8
+	WORD $0x6eba867a // sub v26, v19, v26
+	WORD $0x6eb78657 // sub v23, v18, v23
+	FMOVQ 224(R14), F18
+	WORD $0x4eb2d77b // fsub v27, v27, v18
+	WORD $0x4eb2d508 // fsub v8, v8, v18
+	WORD $0x4eb2d75a // fsub v26, v26, v18
+	WORD $0x4eb2d6f2 // fsub v18, v23, v18
+	WORD $0x4e21da94 // scvtf v20, v20
+	WORD $0x4e21da31 // scvtf v17, v17
+	WORD $0x4e21d98c // scvtf v12, v12
+	WORD $0x4e21db9c // scvtf v28, v28
+	FMOVQ 544(R14), F23
+	FMOVQ 592(R14), F19
+	WORD $0x4eb3d698 // fsub v24, v20, v19
+	WORD $0x4eb3d635 // fsub v21, v17, v19
+	WORD $0x4eb3d58f // fsub v15, v12, v19
+	WORD $0x4eb3d793 // fsub v19, v28, v19
+	WORD $0x6eb0e6ff // fcmgt v31, v23, v16
+	WORD $0x6e741f1f // bsl v31, v24, v20
+	VMOV V31.B16, V20.B16
+	WORD $0x6eb9e6ff // fcmgt v31, v23, v25
+	WORD $0x6e711ebf // bsl v31, v21, v17
+	VMOV V31.B16, V17.B16
+	WORD $0x6eb6e6ff // fcmgt v31, v23, v22
+	WORD $0x6e6c1dff // bsl v31, v15, v12
+	VMOV V31.B16, V12.B16
+	WORD $0x6eade6ff // fcmgt v31, v23, v13
+	WORD $0x6e7c1e7f // bsl v31, v19, v28
+	VMOV V31.B16, V28.B16
+	FMOVQ 608(R14), F19
+	WORD $0x4e33d777 // fadd v23, v27, v19
+	WORD $0x4e33d50d // fadd v13, v8, v19
+	WORD $0x4e33d74f // fadd v15, v26, v19
+	WORD $0x4e33d653 // fadd v19, v18, v19
+	WORD $0x6e37ff77 // fdiv v23, v27, v23
+	WORD $0x6e2dfd0d // fdiv v13, v8, v13
+	WORD $0x6e2fff4f // fdiv v15, v26, v15
+	WORD $0x6e33fe53 // fdiv v19, v18, v19
+	WORD $0x6e37def6 // fmul v22, v23, v23
+	WORD $0x6e2dddb5 // fmul v21, v13, v13
+	WORD $0x6e2fddf9 // fmul v25, v15, v15
+	WORD $0x6e33de78 // fmul v24, v19, v19
+	FMOVQ 624(R14), F16
+	FMOVQ 640(R14), F10
+	VMOV V10.B16, V14.B16
+	WORD $0x4e36ce0e // fmla v14, v16, v22
+	VMOV V10.B16, V11.B16
+	WORD $0x4e35ce0b // fmla v11, v16, v21
+	VMOV V10.B16, V9.B16
+	WORD $0x4e39ce09 // fmla v9, v16, v25
+	WORD $0x4e38ce0a // fmla v10, v16, v24
+	FMOVQ 656(R14), F16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e36cddf // fmla v31, v14, v22
+	VMOV V31.B16, V14.B16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e35cd7f // fmla v31, v11, v21
+	VMOV V31.B16, V11.B16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e39cd3f // fmla v31, v9, v25
+	VMOV V31.B16, V9.B16
+	WORD $0x4e38cd50 // fmla v16, v10, v24
+	FMOVQ 672(R14), F10
+	VMOV V10.B16, V31.B16
+	WORD $0x4e36cddf // fmla v31, v14, v22
+	VMOV V31.B16, V14.B16
+	VMOV V10.B16, V31.B16
+	WORD $0x4e35cd7f // fmla v31, v11, v21
+	VMOV V31.B16, V11.B16
+	VMOV V10.B16, V31.B16
+	WORD $0x4e39cd3f // fmla v31, v9, v25
+	VMOV V31.B16, V9.B16
+	WORD $0x4e38ce0a // fmla v10, v16, v24
+	WORD $0x6e2edece // fmul v14, v22, v14
+	WORD $0x6e2bdeab // fmul v11, v21, v11
+	WORD $0x6e29df29 // fmul v9, v25, v9
+	WORD $0x6e2adf0a // fmul v10, v24, v10
+	WORD $0x4ebbd5ce // fsub v14, v14, v27
+	WORD $0x4ea8d56b // fsub v11, v11, v8
+	WORD $0x4ebad529 // fsub v9, v9, v26
+	WORD $0x4eb2d54a // fsub v10, v10, v18
+	WORD $0x4e2ecefb // fmla v27, v23, v14
+	WORD $0x4e2bcda8 // fmla v8, v13, v11
+	WORD $0x4e29cdfa // fmla v26, v15, v9
+	WORD $0x4e2ace72 // fmla v18, v19, v10
+	FMOVQ 688(R14), F10
+	FMOVQ 704(R14), F19
+	WORD $0x4e33ce9b // fmla v27, v20, v19
+	WORD $0x4e33ce28 // fmla v8, v17, v19
+	WORD $0x4e33cd9a // fmla v26, v12, v19
+	WORD $0x4e33cf92 // fmla v18, v28, v19
+	WORD $0x4e2ace9b // fmla v27, v20, v10
+	WORD $0x4e2ace28 // fmla v8, v17, v10
+	WORD $0x4e2acd9a // fmla v26, v12, v10
+	WORD $0x4e2acf92 // fmla v18, v28, v10
+	FMOVQ 224(R14), F10
+	WORD $0x4e2ad49c // fadd v28, v4, v10
+	WORD $0x4e2ad4ac // fadd v12, v5, v10
+	WORD $0x4e2ad4d1 // fadd v17, v6, v10
+	WORD $0x4e2ad4ea // fadd v10, v7, v10
+	FMOVQ 720(R14), F20
+	WORD $0x6ebce69f // fcmgt v31, v20, v28
+	WORD $0x6e7c1f7f // bsl v31, v27, v28
+	VMOV V31.B16, V27.B16
+	WORD $0x6eace69f // fcmgt v31, v20, v12
+	WORD $0x6e6c1d1f // bsl v31, v8, v12
+	VMOV V31.B16, V8.B16
+	WORD $0x6eb1e69f // fcmgt v31, v20, v17
+	WORD $0x6e711f5f // bsl v31, v26, v17
+	VMOV V31.B16, V26.B16
+	WORD $0x6eaae69f // fcmgt v31, v20, v10
+	WORD $0x6e6a1e5f // bsl v31, v18, v10
+	VMOV V31.B16, V18.B16
+	VMOVI $0, V20.B16
+	FMOVQ 736(R14), F19
+	WORD $0x6ebce69f // fcmgt v31, v20, v28
+	WORD $0x6e7b1e7f // bsl v31, v19, v27
+	VMOV V31.B16, V27.B16
+	WORD $0x6eace69f // fcmgt v31, v20, v12
+	WORD $0x6e681e7f // bsl v31, v19, v8
+	VMOV V31.B16, V8.B16
+	WORD $0x6eb1e69f // fcmgt v31, v20, v17
+	WORD $0x6e7a1e7f // bsl v31, v19, v26
+	VMOV V31.B16, V26.B16
+	WORD $0x6eaae69f // fcmgt v31, v20, v10
+	WORD $0x6e721e7f // bsl v31, v19, v18
+	VMOV V31.B16, V18.B16
+	VMOVI $0, V19.B16
+	FMOVQ 752(R14), F20
+	WORD $0x4e3ce67f // fcmeq v31, v19, v28
+	WORD $0x6e7b1e9f // bsl v31, v20, v27
+	VMOV V31.B16, V27.B16
+	WORD $0x4e2ce67f // fcmeq v31, v19, v12
+	WORD $0x6e681e9f // bsl v31, v20, v8
+	VMOV V31.B16, V8.B16
+	WORD $0x4e31e67f // fcmeq v31, v19, v17
+	WORD $0x6e7a1e9f // bsl v31, v20, v26
+	VMOV V31.B16, V26.B16
+	WORD $0x4e2ae67f // fcmeq v31, v19, v10
+	WORD $0x6e721e9f // bsl v31, v20, v18
+	VMOV V31.B16, V18.B16
+	FMOVQ 224(R14), F20
+	WORD $0x4eb4d793 // fsub v19, v28, v20
+	WORD $0x4eb4d589 // fsub v9, v12, v20
+	WORD $0x4eb4d62f // fsub v15, v17, v20
+	WORD $0x4eb4d554 // fsub v20, v10, v20
+	WORD $0x4eb3d493 // fsub v19, v4, v19
+	WORD $0x4ea9d4a9 // fsub v9, v5, v9
+	WORD $0x4eafd4cf // fsub v15, v6, v15
+	WORD $0x4eb4d4f4 // fsub v20, v7, v20
+	WORD $0x6e3cfe7c // fdiv v28, v19, v28
+	WORD $0x6e2cfd2c // fdiv v12, v9, v12
+	WORD $0x6e31fdf1 // fdiv v17, v15, v17
+	WORD $0x6e2afe8a // fdiv v10, v20, v10
+	WORD $0x4e3cd774 // fadd v20, v27, v28
+	WORD $0x4e2cd50f // fadd v15, v8, v12
+	WORD $0x4e31d749 // fadd v9, v26, v17
+	WORD $0x4e2ad653 // fadd v19, v18, v10
+	WORD $0x4e3ce79f // fcmeq v31, v28, v28
+	WORD $0x6e7b1e9f // bsl v31, v20, v27
+	VMOV V31.B16, V4.B16
+	WORD $0x4e2ce59f // fcmeq v31, v12, v12
+	WORD $0x6e681dff // bsl v31, v15, v8
+	VMOV V31.B16, V5.B16
+	WORD $0x4e31e63f // fcmeq v31, v17, v17
+	WORD $0x6e7a1d3f // bsl v31, v9, v26
+	VMOV V31.B16, V6.B16
+	WORD $0x4e2ae55f // fcmeq v31, v10, v10
+	WORD $0x6e721e7f // bsl v31, v19, v18
+	VMOV V31.B16, V7.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSoftplusBy8NEON()
+TEXT ·onSoftplusBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 272(R14), F8
+	WORD $0x4ea01d09 // orr v9, v8, v0
+	WORD $0x4ea11d0a // orr v10, v8, v1
+	WORD $0x4ea21d0b // orr v11, v8, v2
+	WORD $0x4ea31d08 // orr v8, v8, v3
+	FMOVQ 320(R14), F12
+	WORD $0x4e29f589 // fmax v9, v12, v9
+	WORD $0x4e2af58a // fmax v10, v12, v10
+	WORD $0x4e2bf58b // fmax v11, v12, v11
+	WORD $0x4e28f588 // fmax v8, v12, v8
+	FMOVQ 336(R14), F12
+	WORD $0x4ea9f589 // fmin v9, v12, v9
+	WORD $0x4eaaf58a // fmin v10, v12, v10
+	WORD $0x4eabf58b // fmin v11, v12, v11
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	FMOVQ 352(R14), F12
+	FMOVQ 368(R14), F13
+	VMOV V13.B16, V14.B16
+	WORD $0x4e2ccd2e // fmla v14, v9, v12
+	VMOV V13.B16, V15.B16
+	WORD $0x4e2ccd4f // fmla v15, v10, v12
+	VMOV V13.B16, V16.B16
+	WORD $0x4e2ccd70 // fmla v16, v11, v12
+	WORD $0x4e2ccd0d // fmla v13, v8, v12
+	FMOVQ 368(R14), F12
+	WORD $0x4eacd5d1 // fsub v17, v14, v12
+	WORD $0x4eacd5f2 // fsub v18, v15, v12
+	WORD $0x4eacd613 // fsub v19, v16, v12
+	WORD $0x4eacd5ac // fsub v12, v13, v12
+	FMOVQ 384(R14), F20
+	WORD $0x4e34ce29 // fmla v9, v17, v20
+	WORD $0x4e34ce4a // fmla v10, v18, v20
+	WORD $0x4e34ce6b // fmla v11, v19, v20
+	WORD $0x4e34cd88 // fmla v8, v12, v20
+	FMOVQ 400(R14), F20
+	WORD $0x4e34ce29 // fmla v9, v17, v20
+	WORD $0x4e34ce4a // fmla v10, v18, v20
+	WORD $0x4e34ce6b // fmla v11, v19, v20
+	WORD $0x4e34cd88 // fmla v8, v12, v20
+	FMOVQ 416(R14), F20
+	FMOVQ 432(R14), F12
+	VMOV V12.B16, V19.B16
+	WORD $0x4e29ce93 // fmla v19, v20, v9
+	VMOV V12.B16, V18.B16
+	WORD $0x4e2ace92 // fmla v18, v20, v10
+	VMOV V12.B16, V17.B16
+	WORD $0x4e2bce91 // fmla v17, v20, v11
+	WORD $0x4e28ce8c // fmla v12, v20, v8
+	FMOVQ 448(R14), F20
+	VMOV V20.B16, V31.B16
+	WORD $0x4e29ce7f // fmla v31, v19, v9
+	VMOV V31.B16, V19.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e2ace5f // fmla v31, v18, v10
+	VMOV V31.B16, V18.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e2bce3f // fmla v31, v17, v11
+	VMOV V31.B16, V17.B16
+	WORD $0x4e28cd94 // fmla v20, v12, v8
+	FMOVQ 464(R14), F12
+	VMOV V12.B16, V31.B16
+	WORD $0x4e29ce7f // fmla v31, v19, v9
+	VMOV V31.B16, V19.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2ace5f // fmla v31, v18, v10
+	VMOV V31.B16, V18.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2bce3f // fmla v31, v17, v11
+	VMOV V31.B16, V17.B16
+	WORD $0x4e28ce8c // fmla v12, v20, v8
+	FMOVQ 480(R14), F20
+	VMOV V20.B16, V31.B16
+	WORD $0x4e29ce7f // fmla v31, v19, v9
+	VMOV V31.B16, V19.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e2ace5f // fmla v31, v18, v10
+	VMOV V31.B16, V18.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e2bce3f // fmla v31, v17, v11
+	VMOV V31.B16, V17.B16
+	WORD $0x4e28cd94 // fmla v20, v12, v8
+	FMOVQ 224(R14), F12
+	VMOV V12.B16, V31.B16
+	WORD $0x4e29ce7f // fmla v31, v19, v9
+	VMOV V31.B16, V19.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2ace5f // fmla v31, v18, v10
+	VMOV V31.B16, V18.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2bce3f // fmla v31, v17, v11
+	VMOV V31.B16, V17.B16
+	WORD $0x4e28ce8c // fmla v12, v20, v8
+	FMOVQ 224(R14), F20
+	VMOV V20.B16, V31.B16
+	WORD $0x4e29ce7f // fmla v31, v19, v9
+	VMOV V31.B16, V9.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e2ace5f // fmla v31, v18, v10
+	VMOV V31.B16, V10.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e2bce3f // fmla v31, v17, v11
+	VMOV V31.B16, V11.B16
+	WORD $0x4e28cd94 // fmla v20, v12, v8
+	WORD $0x6f3f05c8 // ushr #1 v8, v14
+	WORD $0x6f3f05ec // ushr #1 v12, v15
+	WORD $0x6f3f0611 // ushr #1 v17, v16
+	WORD $0x6f3f05b2 // ushr #1 v18, v13
+	WORD $0x6ea885ce // sub v14, v14, v8
+	WORD $0x6eac85ef // sub v15, v15, v12
+	WORD $0x6eb18610 // sub v16, v16, v17
+	WORD $0x6eb285ad // sub v13, v13, v18
+	WORD $0x4f375508 // shl #23 v8, v8
+	WORD $0x4f37558c // shl #23 v12, v12
+	WORD $0x4f375631 // shl #23 v17, v17
+	WORD $0x4f375652 // shl #23 v18, v18
+	WORD $0x6e28dd28 // fmul v8, v9, v8
+	WORD $0x6e2cdd4c // fmul v12, v10, v12
+	WORD $0x6e31dd71 // fmul v17, v11, v17
+	WORD $0x6e32de92 // fmul v18, v20, v18
+	WORD $0x4f3755ce // shl #23 v14, v14
+	WORD $0x4f3755ef // shl #23 v15, v15
+	WORD $0x4f375610 // shl #23 v16, v16
+	WORD $0x4f3755ad // shl #23 v13, v13
+	WORD $0x6e2edd0e // fmul v14, v8, v14
+	WORD $0x6e2fdd8f // fmul v15, v12, v15
+	WORD $0x6e30de30 // fmul v16, v17, v16
+	WORD $0x6e2dde4d // fmul v13, v18, v13
+	FMOVQ 1440(R14), F18
+	FMOVQ 1456(R14), F17
+	VMOV V17.B16, V12.B16
+	WORD $0x4e2ece4c // fmla v12, v18, v14
+	VMOV V17.B16, V8.B16
+	WORD $0x4e2fce48 // fmla v8, v18, v15
+	VMOV V17.B16, V20.B16
+	WORD $0x4e30ce54 // fmla v20, v18, v16
+	WORD $0x4e2dce51 // fmla v17, v18, v13
+	FMOVQ 1472(R14), F18
+	VMOV V18.B16, V31.B16
+	WORD $0x4e2ecd9f // fmla v31, v12, v14
+	VMOV V31.B16, V12.B16
+	VMOV V18.B16, V31.B16
+	WORD $0x4e2fcd1f // fmla v31, v8, v15
+	VMOV V31.B16, V8.B16
+	VMOV V18.B16, V31.B16
+	WORD $0x4e30ce9f // fmla v31, v20, v16
+	VMOV V31.B16, V20.B16
+	WORD $0x4e2dce32 // fmla v18, v17, v13
+	FMOVQ 1488(R14), F17
+	VMOV V17.B16, V31.B16
+	WORD $0x4e2ecd9f // fmla v31, v12, v14
+	VMOV V31.B16, V12.B16
+	VMOV V17.B16, V31.B16
+	WORD $0x4e2fcd1f // fmla v31, v8, v15
+	VMOV V31.B16, V8.B16
+	VMOV V17.B16, V31.B16
+	WORD $0x4e30ce9f // fmla v31, v20, v16
+	VMOV V31.B16, V20.B16
+	WORD $0x4e2dce51 // fmla v17, v18, v13
+	FMOVQ 1504(R14), F18
+	VMOV V18.B16, V31.B16
+	WORD $0x4e2ecd9f // fmla v31, v12, v14
+	VMOV V31.B16, V12.B16
+	VMOV V18.B16, V31.B16
+	WORD $0x4e2fcd1f // fmla v31, v8, v15
+	VMOV V31.B16, V8.B16
+	VMOV V18.B16, V31.B16
+	WORD $0x4e30ce9f // fmla v31, v20, v16
+	VMOV V31.B16, V20.B16
+	WORD $0x4e2dce32 // fmla v18, v17, v13
+	FMOVQ 1520(R14), F17
+	VMOV V17.B16, V31.B16
+	WORD $0x4e2ecd9f // fmla v31, v12, v14
+	VMOV V31.B16, V12.B16
+	VMOV V17.B16, V31.B16
+	WORD $0x4e2fcd1f // fmla v31, v8, v15
+	VMOV V31.B16, V8.B16
+	VMOV V17.B16, V31.B16
+	WORD $0x4e30ce9f // fmla v31, v20, v16
+	VMOV V31.B16, V20.B16
+	WORD $0x4e2dce51 // fmla v17, v18, v13
+	FMOVQ 1536(R14), F18
+	VMOV V18.B16, V31.B16
+	WORD $0x4e2ecd9f // fmla v31, v12, v14
+	VMOV V31.B16, V12.B16
+	VMOV V18.B16, V31.B16
+	WORD $0x4e2fcd1f // fmla v31, v8, v15
+	VMOV V31.B16, V8.B16
+	VMOV V18.B16, V31.B16
+	WORD $0x4e30ce9f // fmla v31, v20, v16
+	VMOV V31.B16, V20.B16
+	WORD $0x4e2dce32 // fmla v18, v17, v13
+	FMOVQ 1552(R14), F17
+	VMOV V17.B16, V31.B16
+	WORD $0x4e2ecd9f // fmla v31, v12, v14
+	VMOV V31.B16, V12.B16
+	VMOV V17.B16, V31.B16
+	WORD $0x4e2fcd1f // fmla v31, v8, v15
+	VMOV V31.B16, V8.B16
+	VMOV V17.B16, V31.B16
+	WORD $0x4e30ce9f // fmla v31, v20, v16
+	VMOV V31.B16, V20.B16
+	WORD $0x4e2dce51 // fmla v17, v18, v13
+	FMOVQ 1568(R14), F18
+	VMOV V18.B16, V31.B16
+	WORD $0x4e2ecd9f // fmla v31, v12, v14
+	VMOV V31.B16, V12.B16
+	VMOV V18.B16, V31.B16
+	WORD $0x4e2fcd1f // fmla v31, v8, v15
+	VMOV V31.B16, V8.B16
+	VMOV V18.B16, V31.B16
+	WORD $0x4e30ce9f // fmla v31, v20, v16
+	VMOV V31.B16, V20.B16
+	WORD $0x4e2dce32 // fmla v18, v17, v13
+	FMOVQ 224(R14), F17
+	VMOV V17.B16, V31.B16
+	WORD $0x4e2ecd9f // fmla v31, v12, v14
+	VMOV V31.B16, V12.B16
+	VMOV V17.B16, V31.B16
+	WORD $0x4e2fcd1f // fmla v31, v8, v15
+	VMOV V31.B16, V8.B16
+	VMOV V17.B16, V31.B16
+	WORD $0x4e30ce9f // fmla v31, v20, v16
+	VMOV V31.B16, V20.B16
+	WORD $0x4e2dce51 // fmla v17, v18, v13
+	VMOVI $0, V18.B16
+	WORD $0x4e20f64b // fmax v11, v18, v0
+	WORD $0x4e21f64a // fmax v10, v18, v1
+	WORD $0x4e22f649 // fmax v9, v18, v2
+	WORD $0x4e23f652 // fmax v18, v18, v3
+	VMOV V11.B16, V0.B16
+	WORD $0x4e2ccdc0 // fmla v0, v14, v12
+	VMOV V10.B16, V1.B16
+	WORD $0x4e28cde1 // fmla v1, v15, v8
+	VMOV V9.B16, V2.B16
+	WORD $0x4e34ce02 // fmla v2, v16, v20
+	VMOV V18.B16, V3.B16
+	WORD $0x4e31cda3 // fmla v3, v13, v17
+	FMOVQ 272(R14), F18
+	WORD $0x4ea41e51 // orr v17, v18, v4
+	WORD $0x4ea51e4d // orr v13, v18, v5
+	WORD $0x4ea61e49 // orr v9, v18, v6
+	WORD $0x4ea71e52 // orr v18, v18, v7
+	FMOVQ 320(R14), F20
+	WORD $0x4e31f691 // fmax v17, v20, v17
+	WORD $0x4e2df68d // fmax v13, v20, v13
+	WORD $0x4e29f689 // fmax v9, v20, v9
+	WORD $0x4e32f692 // fmax v18, v20, v18
+	FMOVQ 336(R14), F20
+	WORD $0x4eb1f691 // fmin v17, v20, v17
+	WORD $0x4eadf68d // fmin v13, v20, v13
+	WORD $0x4ea9f689 // fmin v9, v20, v9
+	WORD $0x4eb2f692 // fmin v18, v20, v18
+	FMOVQ 352(R14), F20
+	FMOVQ 368(R14), F16
+	VMOV V16.B16, V10.B16
+	WORD $0x4e34ce2a // fmla v10, v17, v20
+	VMOV V16.B16, V8.B16
+	WORD $0x4e34cda8 // fmla v8, v13, v20
+	VMOV V16.B16, V15.B16
+	WORD $0x4e34cd2f // fmla v15, v9, v20
+	WORD $0x4e34ce50 // fmla v16, v18, v20
+	FMOVQ 368(R14), F20
+	WORD $0x4eb4d54b // fsub v11, v10, v20
+	WORD $0x4eb4d50c // fsub v12, v8, v20
+	WORD $0x4eb4d5ee // fsub v14, v15, v20
+	WORD $0x4eb4d614 // fsub v20, v16, v20
+	FMOVQ 384(R14), F19
+	WORD $0x4e33cd71 // fmla v17, v11, v19
+	WORD $0x4e33cd8d // fmla v13, v12, v19
+	WORD $0x4e33cdc9 // fmla v9, v14, v19
+	WORD $0x4e33ce92 // fmla v18, v20, v19
+	FMOVQ 400(R14), F19
+	WORD $0x4e33cd71 // fmla v17, v11, v19
+	WORD $0x4e33cd8d // fmla v13, v12, v19
+	WORD $0x4e33cdc9 // fmla v9, v14, v19
+	WORD $0x4e33ce92 // fmla v18, v20, v19
+	FMOVQ 416(R14), F19
+	FMOVQ 432(R14), F20
+	VMOV V20.B16, V14.B16
+	WORD $0x4e31ce6e // fmla v14, v19, v17
+	VMOV V20.B16, V12.B16
+	WORD $0x4e2dce6c // fmla v12, v19, v13
+	VMOV V20.B16, V11.B16
+	WORD $0x4e29ce6b // fmla v11, v19, v9
+	WORD $0x4e32ce74 // fmla v20, v19, v18
+	FMOVQ 448(R14), F19
+	VMOV V19.B16, V31.B16
+	WORD $0x4e31cddf // fmla v31, v14, v17
+	VMOV V31.B16, V14.B16
+	VMOV V19.B16, V31.B16
+	WORD $0x4e2dcd9f // fmla v31, v12, v13
+	VMOV V31.B16, V12.B16
+	VMOV V19.B16, V31.B16
+	WORD $0x4e29cd7f // fmla v31, v11, v9
+	VMOV V31.B16, V11.B16
+	WORD $0x4e32ce93 // fmla v19, v20, v18
+	FMOVQ 464(R14), F20
+	VMOV V20.B16, V31.B16
+	WORD $0x4e31cddf // fmla v31, v14, v17
+	VMOV V31.B16, V14.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e2dcd9f // fmla v31, v12, v13
+	VMOV V31.B16, V12.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e29cd7f // fmla v31, v11, v9
+	VMOV V31.B16, V11.B16
+	WORD $0x4e32ce74 // fmla v20, v19, v18
+	FMOVQ 480(R14), F19
+	VMOV V19.B16, V31.B16
+	WORD $0x4e31cddf // fmla v31, v14, v17
+	VMOV V31.B16, V14.B16
+	VMOV V19.B16, V31.B16
+	WORD $0x4e2dcd9f // fmla v31, v12, v13
+	VMOV V31.B16, V12.B16
+	VMOV V19.B16, V31.B16
+	WORD $0x4e29cd7f // fmla v31, v11, v9
+	VMOV V31.B16, V11.B16
+	WORD $0x4e32ce93 // fmla v19, v20, v18
+	FMOVQ 224(R14), F20
+	VMOV V20.B16, V31.B16
+	WORD $0x4e31cddf // fmla v31, v14, v17
+	VMOV V31.B16, V14.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e2dcd9f // fmla v31, v12, v13
+	VMOV V31.B16, V12.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e29cd7f // fmla v31, v11, v9
+	VMOV V31.B16, V11.B16
+	WORD $0x4e32ce74 // fmla v20, v19, v18
+	FMOVQ 224(R14), F19
+	VMOV V19.B16, V31.B16
+	WORD $0x4e31cddf // fmla v31, v14, v17
+	VMOV V31.B16, V17.B16
+	VMOV V19.B16, V31.B16
+	WORD $0x4e2dcd9f // fmla v31, v12, v13
+	VMOV V31.B16, V13.B16
+	VMOV V19.B16, V31.B16
+	WORD $0x4e29cd7f // fmla v31, v11, v9
+	VMOV V31.B16, V9.B16
+	WORD $0x4e32ce93 // fmla v19, v20, v18
+	WORD $0x6f3f0552 // ushr #1 v18, v10
+	WORD $0x6f3f0514 // ushr #1 v20, v8
+	WORD $0x6f3f05eb // ushr #1 v11, v15
+	WORD $0x6f3f060c // ushr #1 v12, v16
+	WORD $0x6eb2854a // sub v10, v10, v18
+	WORD $0x6eb48508 // sub v8, v8, v20
+	WORD $0x6eab85ef // sub v15, v15, v11
+	WORD $0x6eac8610 // sub v16, v16, v12
+	WORD $0x4f375652 // shl #23 v18, v18
+	WORD $0x4f375694 // shl #23 v20, v20
+	WORD $0x4f37556b // shl #23 v11, v11
+	WORD $0x4f37558c // shl #23 v12, v12
+	WORD $0x6e32de32 // fmul v18, v17, v18
+	WORD $0x6e34ddb4 // fmul v20, v13, v20
+	WORD $0x6e2bdd2b // fmul v11, v9, v11
+	WORD $0x6e2cde6c // fmul v12, v19, v12
+	WORD $0x4f37554a // shl #23 v10, v10
+	WORD $0x4f375508 // shl #23 v8, v8
+	WORD $0x4f3755ef // shl #23 v15, v15
+	WORD $0x4f375610 // shl #23 v16, v16
+	WORD $0x6e2ade4a // fmul v10, v18, v10
+	WORD $0x6e28de88 // fmul v8, v20, v8
+	WORD $0x6e2fdd6f // fmul v15, v11, v15
+	WORD $0x6e30dd90 // fmul v16, v12, v16
+	FMOVQ 1440(R14), F12
+	FMOVQ 1456(R14), F11
+	VMOV V11.B16, V20.B16
+	WORD $0x4e2acd94 // fmla v20, v12, v10
+	VMOV V11.B16, V18.B16
+	WORD $0x4e28cd92 // fmla v18, v12, v8
+	VMOV V11.B16, V19.B16
+	WORD $0x4e2fcd93 // fmla v19, v12, v15
+	WORD $0x4e30cd8b // fmla v11, v12, v16
+	FMOVQ 1472(R14), F12
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2ace9f // fmla v31, v20, v10
+	VMOV V31.B16, V20.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e28ce5f // fmla v31, v18, v8
+	VMOV V31.B16, V18.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2fce7f // fmla v31, v19, v15
+	VMOV V31.B16, V19.B16
+	WORD $0x4e30cd6c // fmla v12, v11, v16
+	FMOVQ 1488(R14), F11
+	VMOV V11.B16, V31.B16
+	WORD $0x4e2ace9f // fmla v31, v20, v10
+	VMOV V31.B16, V20.B16
+	VMOV V11.B16, V31.B16
+	WORD $0x4e28ce5f // fmla v31, v18, v8
+	VMOV V31.B16, V18.B16
+	VMOV V11.B16, V31.B16
+	WORD $0x4e2fce7f // fmla v31, v19, v15
+	VMOV V31.B16, V19.B16
+	WORD $0x4e30cd8b // fmla v11, v12, v16
+	FMOVQ 1504(R14), F12
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2ace9f // fmla v31, v20, v10
+	VMOV V31.B16, V20.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e28ce5f // fmla v31, v18, v8
+	VMOV V31.B16, V18.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2fce7f // fmla v31, v19, v15
+	VMOV V31.B16, V19.B16
+	WORD $0x4e30cd6c // fmla v12, v11, v16
+	FMOVQ 1520(R14), F11
+	VMOV V11.B16, V31.B16
+	WORD $0x4e2ace9f // fmla v31, v20, v10
+	VMOV V31.B16, V20.B16
+	VMOV V11.B16, V31.B16
+	WORD $0x4e28ce5f // fmla v31, v18, v8
+	VMOV V31.B16, V18.B16
+	VMOV V11.B16, V31.B16
+	WORD $0x4e2fce7f // fmla v31, v19, v15
+	VMOV V31.B16, V19.B16
+	WORD $0x4e30cd8b // fmla v11, v12, v16
+	FMOVQ 1536(R14), F12
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2ace9f // fmla v31, v20, v10
+	VMOV V31.B16, V20.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e28ce5f // fmla v31, v18, v8
+	VMOV V31.B16, V18.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2fce7f // fmla v31, v19, v15
+	VMOV V31.B16, V19.B16
+	WORD $0x4e30cd6c // fmla v12, v11, v16
+	FMOVQ 1552(R14), F11
+	VMOV V11.B16, V31.B16
+	WORD $0x4e2ace9f // fmla v31, v20, v10
+	VMOV V31.B16, V20.B16
+	VMOV V11.B16, V31.B16
+	WORD $0x4e28ce5f // fmla v31, v18, v8
+	VMOV V31.B16, V18.B16
+	VMOV V11.B16, V31.B16
+	WORD $0x4e2fce7f // fmla v31, v19, v15
+	VMOV V31.B16, V19.B16
+	WORD $0x4e30cd8b // fmla v11, v12, v16
+	FMOVQ 1568(R14), F12
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2ace9f // fmla v31, v20, v10
+	VMOV V31.B16, V20.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e28ce5f // fmla v31, v18, v8
+	VMOV V31.B16, V18.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2fce7f // fmla v31, v19, v15
+	VMOV V31.B16, V19.B16
+	WORD $0x4e30cd6c // fmla v12, v11, v16
+	FMOVQ 224(R14), F11
+	VMOV V11.B16, V31.B16
+	WORD $0x4e2ace9f // fmla v31, v20, v10
+	VMOV V31.B16, V20.B16
+	VMOV V11.B16, V31.B16
+	WORD $0x4e28ce5f // fmla v31, v18, v8
+	VMOV V31.B16, V18.B16
+	VMOV V11.B16, V31.B16
+	WORD $0x4e2fce7f // fmla v31, v19, v15
+	VMOV V31.B16, V19.B16
+	WORD $0x4e30cd8b // fmla v11, v12, v16
+	VMOVI $0, V12.B16
+	WORD $0x4e24f589 // fmax v9, v12, v4
+	WORD $0x4e25f58d // fmax v13, v12, v5
+	WORD $0x4e26f591 // fmax v17, v12, v6
+	WORD $0x4e27f58c // fmax v12, v12, v7
+	VMOV V9.B16, V4.B16
+	WORD $0x4e34cd44 // fmla v4, v10, v20
+	VMOV V13.B16, V5.B16
+	WORD $0x4e32cd05 // fmla v5, v8, v18
+	VMOV V17.B16, V6.B16
+	WORD $0x4e33cde6 // fmla v6, v15, v19
+	VMOV V12.B16, V7.B16
+	WORD $0x4e2bce07 // fmla v7, v16, v11
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSigmoidBy8NEON()
+TEXT ·onSigmoidBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 272(R14), F8
+	WORD $0x6e201d09 // eor v9, v8, v0
+	WORD $0x6e211d0a // eor v10, v8, v1
+	WORD $0x6e221d0b // eor v11, v8, v2
+	WORD $0x6e231d08 // eor v8, v8, v3
+	FMOVQ 768(R14), F12
+	WORD $0x4e29f589 // fmax v9, v12, v9
+	WORD $0x4e2af58a // fmax v10, v12, v10
+	WORD $0x4e2bf58b // fmax v11, v12, v11
+	WORD $0x4e28f588 // fmax v8, v12, v8
+	FMOVQ 336(R14), F12
+	WORD $0x4ea9f589 // fmin v9, v12, v9
+	WORD $0x4eaaf58a // fmin v10, v12, v10
+	WORD $0x4eabf58b // fmin v11, v12, v11
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	FMOVQ 352(R14), F12
+	FMOVQ 784(R14), F13
+	VMOV V13.B16, V14.B16
+	WORD $0x4e2ccd2e // fmla v14, v9, v12
+	VMOV V13.B16, V15.B16
+	WORD $0x4e2ccd4f // fmla v15, v10, v12
+	VMOV V13.B16, V16.B16
+	WORD $0x4e2ccd70 // fmla v16, v11, v12
+	WORD $0x4e2ccd0d // fmla v13, v8, v12
+	FMOVQ 784(R14), F12
+	WORD $0x4eacd5d1 // fsub v17, v14, v12
+	WORD $0x4eacd5f2 // fsub v18, v15, v12
+	WORD $0x4eacd613 // fsub v19, v16, v12
+	WORD $0x4eacd5ac // fsub v12, v13, v12
+	FMOVQ 384(R14), F20
+	WORD $0x4e34ce29 // fmla v9, v17, v20
+	WORD $0x4e34ce4a // fmla v10, v18, v20
+	WORD $0x4e34ce6b // fmla v11, v19, v20
+	WORD $0x4e34cd88 // fmla v8, v12, v20
+	FMOVQ 400(R14), F20
+	WORD $0x4e34ce29 // fmla v9, v17, v20
+	WORD $0x4e34ce4a // fmla v10, v18, v20
+	WORD $0x4e34ce6b // fmla v11, v19, v20
+	WORD $0x4e34cd88 // fmla v8, v12, v20
+	FMOVQ 416(R14), F20
+	FMOVQ 432(R14), F12
+	VMOV V12.B16, V19.B16
+	WORD $0x4e29ce93 // fmla v19, v20, v9
+	VMOV V12.B16, V18.B16
+	WORD $0x4e2ace92 // fmla v18, v20, v10
+	VMOV V12.B16, V17.B16
+	WORD $0x4e2bce91 // fmla v17, v20, v11
+	WORD $0x4e28ce8c // fmla v12, v20, v8
+	FMOVQ 448(R14), F20
+	VMOV V20.B16, V31.B16
+	WORD $0x4e29ce7f // fmla v31, v19, v9
+	VMOV V31.B16, V19.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e2ace5f // fmla v31, v18, v10
+	VMOV V31.B16, V18.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e2bce3f // fmla v31, v17, v11
+	VMOV V31.B16, V17.B16
+	WORD $0x4e28cd94 // fmla v20, v12, v8
+	FMOVQ 464(R14), F12
+	VMOV V12.B16, V31.B16
+	WORD $0x4e29ce7f // fmla v31, v19, v9
+	VMOV V31.B16, V19.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2ace5f // fmla v31, v18, v10
+	VMOV V31.B16, V18.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2bce3f // fmla v31, v17, v11
+	VMOV V31.B16, V17.B16
+	WORD $0x4e28ce8c // fmla v12, v20, v8
+	FMOVQ 480(R14), F20
+	VMOV V20.B16, V31.B16
+	WORD $0x4e29ce7f // fmla v31, v19, v9
+	VMOV V31.B16, V19.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e2ace5f // fmla v31, v18, v10
+	VMOV V31.B16, V18.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e2bce3f // fmla v31, v17, v11
+	VMOV V31.B16, V17.B16
+	WORD $0x4e28cd94 // fmla v20, v12, v8
+	FMOVQ 224(R14), F12
+	VMOV V12.B16, V31.B16
+	WORD $0x4e29ce7f // fmla v31, v19, v9
+	VMOV V31.B16, V19.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2ace5f // fmla v31, v18, v10
+	VMOV V31.B16, V18.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2bce3f // fmla v31, v17, v11
+	VMOV V31.B16, V17.B16
+	WORD $0x4e28ce8c // fmla v12, v20, v8
+	FMOVQ 224(R14), F20
+	VMOV V20.B16, V31.B16
+	WORD $0x4e29ce7f // fmla v31, v19, v9
+	VMOV V31.B16, V9.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e2ace5f // fmla v31, v18, v10
+	VMOV V31.B16, V10.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e2bce3f // fmla v31, v17, v11
+	VMOV V31.B16, V11.B16
+	WORD $0x4e28cd94 // fmla v20, v12, v8
+	WORD $0x4f3755ce // shl #23 v14, v14
+	WORD $0x4f3755ef // shl #23 v15, v15
+	WORD $0x4f375610 // shl #23 v16, v16
+	WORD $0x4f3755ad // shl #23 v13, v13
+	FMOVQ 224(R14), F8
+	VMOV V8.B16, V31.B16
+	WORD $0x4e2ecd3f // fmla v31, v9, v14
+	VMOV V31.B16, V14.B16
+	VMOV V8.B16, V31.B16
+	WORD $0x4e2fcd5f // fmla v31, v10, v15
+	VMOV V31.B16, V15.B16
+	VMOV V8.B16, V31.B16
+	WORD $0x4e30cd7f // fmla v31, v11, v16
+	VMOV V31.B16, V16.B16
+	WORD $0x4e2dce88 // fmla v8, v20, v13
+	FMOVQ 224(R14), F13
+	WORD $0x6e2efda0 // fdiv v0, v13, v14
+	WORD $0x6e2ffda1 // fdiv v1, v13, v15
+	WORD $0x6e30fda2 // fdiv v2, v13, v16
+	WORD $0x6e28fda3 // fdiv v3, v13, v8
+	FMOVQ 272(R14), F8
+	WORD $0x6e241d0d // eor v13, v8, v4
+	WORD $0x6e251d10 // eor v16, v8, v5
+	WORD $0x6e261d0f // eor v15, v8, v6
+	WORD $0x6e271d08 // eor v8, v8, v7
+	FMOVQ 768(R14), F14
+	WORD $0x4e2df5cd // fmax v13, v14, v13
+	WORD $0x4e30f5d0 // fmax v16, v14, v16
+	WORD $0x4e2ff5cf // fmax v15, v14, v15
+	WORD $0x4e28f5c8 // fmax v8, v14, v8
+	FMOVQ 336(R14), F14
+	WORD $0x4eadf5cd // fmin v13, v14, v13
+	WORD $0x4eb0f5d0 // fmin v16, v14, v16
+	WORD $0x4eaff5cf // fmin v15, v14, v15
+	WORD $0x4ea8f5c8 // fmin v8, v14, v8
+	FMOVQ 352(R14), F14
+	FMOVQ 784(R14), F20
+	VMOV V20.B16, V11.B16
+	WORD $0x4e2ecdab // fmla v11, v13, v14
+	VMOV V20.B16, V10.B16
+	WORD $0x4e2ece0a // fmla v10, v16, v14
+	VMOV V20.B16, V9.B16
+	WORD $0x4e2ecde9 // fmla v9, v15, v14
+	WORD $0x4e2ecd14 // fmla v20, v8, v14
+	FMOVQ 784(R14), F14
+	WORD $0x4eaed56c // fsub v12, v11, v14
+	WORD $0x4eaed551 // fsub v17, v10, v14
+	WORD $0x4eaed532 // fsub v18, v9, v14
+	WORD $0x4eaed68e // fsub v14, v20, v14
+	FMOVQ 384(R14), F19
+	WORD $0x4e33cd8d // fmla v13, v12, v19
+	WORD $0x4e33ce30 // fmla v16, v17, v19
+	WORD $0x4e33ce4f // fmla v15, v18, v19
+	WORD $0x4e33cdc8 // fmla v8, v14, v19
+	FMOVQ 400(R14), F19
+	WORD $0x4e33cd8d // fmla v13, v12, v19
+	WORD $0x4e33ce30 // fmla v16, v17, v19
+	WORD $0x4e33ce4f // fmla v15, v18, v19
+	WORD $0x4e33cdc8 // fmla v8, v14, v19
+	FMOVQ 416(R14), F19
+	FMOVQ 432(R14), F14
+	VMOV V14.B16, V18.B16
+	WORD $0x4e2dce72 // fmla v18, v19, v13
+	VMOV V14.B16, V17.B16
+	WORD $0x4e30ce71 // fmla v17, v19, v16
+	VMOV V14.B16, V12.B16
+	WORD $0x4e2fce6c // fmla v12, v19, v15
+	WORD $0x4e28ce6e // fmla v14, v19, v8
+	FMOVQ 448(R14), F19
+	VMOV V19.B16, V31.B16
+	WORD $0x4e2dce5f // fmla v31, v18, v13
+	VMOV V31.B16, V18.B16
+	VMOV V19.B16, V31.B16
+	WORD $0x4e30ce3f // fmla v31, v17, v16
+	VMOV V31.B16, V17.B16
+	VMOV V19.B16, V31.B16
+	WORD $0x4e2fcd9f // fmla v31, v12, v15
+	VMOV V31.B16, V12.B16
+	WORD $0x4e28cdd3 // fmla v19, v14, v8
+	FMOVQ 464(R14), F14
+	VMOV V14.B16, V31.B16
+	WORD $0x4e2dce5f // fmla v31, v18, v13
+	VMOV V31.B16, V18.B16
+	VMOV V14.B16, V31.B16
+	WORD $0x4e30ce3f // fmla v31, v17, v16
+	VMOV V31.B16, V17.B16
+	VMOV V14.B16, V31.B16
+	WORD $0x4e2fcd9f // fmla v31, v12, v15
+	VMOV V31.B16, V12.B16
+	WORD $0x4e28ce6e // fmla v14, v19, v8
+	FMOVQ 480(R14), F19
+	VMOV V19.B16, V31.B16
+	WORD $0x4e2dce5f // fmla v31, v18, v13
+	VMOV V31.B16, V18.B16
+	VMOV V19.B16, V31.B16
+	WORD $0x4e30ce3f // fmla v31, v17, v16
+	VMOV V31.B16, V17.B16
+	VMOV V19.B16, V31.B16
+	WORD $0x4e2fcd9f // fmla v31, v12, v15
+	VMOV V31.B16, V12.B16
+	WORD $0x4e28cdd3 // fmla v19, v14, v8
+	FMOVQ 224(R14), F14
+	VMOV V14.B16, V31.B16
+	WORD $0x4e2dce5f // fmla v31, v18, v13
+	VMOV V31.B16, V18.B16
+	VMOV V14.B16, V31.B16
+	WORD $0x4e30ce3f // fmla v31, v17, v16
+	VMOV V31.B16, V17.B16
+	VMOV V14.B16, V31.B16
+	WORD $0x4e2fcd9f // fmla v31, v12, v15
+	VMOV V31.B16, V12.B16
+	WORD $0x4e28ce6e // fmla v14, v19, v8
+	FMOVQ 224(R14), F19
+	VMOV V19.B16, V31.B16
+	WORD $0x4e2dce5f // fmla v31, v18, v13
+	VMOV V31.B16, V13.B16
+	VMOV V19.B16, V31.B16
+	WORD $0x4e30ce3f // fmla v31, v17, v16
+	VMOV V31.B16, V16.B16
+	VMOV V19.B16, V31.B16
+	WORD $0x4e2fcd9f // fmla v31, v12, v15
+	VMOV V31.B16, V15.B16
+	WORD $0x4e28cdd3 // fmla v19, v14, v8
+	WORD $0x4f37556b // shl #23 v11, v11
+	WORD $0x4f37554a // shl #23 v10, v10
+	WORD $0x4f375529 // shl #23 v9, v9
+	WORD $0x4f375694 // shl #23 v20, v20
+	FMOVQ 224(R14), F8
+	VMOV V8.B16, V31.B16
+	WORD $0x4e2bcdbf // fmla v31, v13, v11
+	VMOV V31.B16, V11.B16
+	VMOV V8.B16, V31.B16
+	WORD $0x4e2ace1f // fmla v31, v16, v10
+	VMOV V31.B16, V10.B16
+	VMOV V8.B16, V31.B16
+	WORD $0x4e29cdff // fmla v31, v15, v9
+	VMOV V31.B16, V9.B16
+	WORD $0x4e34ce68 // fmla v8, v19, v20
+	FMOVQ 224(R14), F20
+	WORD $0x6e2bfe84 // fdiv v4, v20, v11
+	WORD $0x6e2afe85 // fdiv v5, v20, v10
+	WORD $0x6e29fe86 // fdiv v6, v20, v9
+	WORD $0x6e28fe87 // fdiv v7, v20, v8
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onTanhBy8NEON()
+TEXT ·onTanhBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x4e20d408 // fadd v8, v0, v0
+	WORD $0x4e21d429 // fadd v9, v1, v1
+	WORD $0x4e22d44a // fadd v10, v2, v2
+	WORD $0x4e23d46b // fadd v11, v3, v3
+	FMOVQ 496(R14), F12
+	WORD $0x4e28f588 // fmax v8, v12, v8
+	WORD $0x4e29f589 // fmax v9, v12, v9
+	WORD $0x4e2af58a // fmax v10, v12, v10
+	WORD $0x4e2bf58b // fmax v11, v12, v11
+	FMOVQ 800(R14), F12
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ea9f589 // fmin v9, v12, v9
+	WORD $0x4eaaf58a // fmin v10, v12, v10
+	WORD $0x4eabf58b // fmin v11, v12, v11
+	FMOVQ 352(R14), F12
+	FMOVQ 784(R14), F13
+	VMOV V13.B16, V14.B16
+	WORD $0x4e2ccd0e // fmla v14, v8, v12
+	VMOV V13.B16, V15.B16
+	WORD $0x4e2ccd2f // fmla v15, v9, v12
+	VMOV V13.B16, V16.B16
+	WORD $0x4e2ccd50 // fmla v16, v10, v12
+	WORD $0x4e2ccd6d // fmla v13, v11, v12
+	FMOVQ 784(R14), F12
+	WORD $0x4eacd5d1 // fsub v17, v14, v12
+	WORD $0x4eacd5f2 // fsub v18, v15, v12
+	WORD $0x4eacd613 // fsub v19, v16, v12
+	WORD $0x4eacd5ac // fsub v12, v13, v12
+	FMOVQ 384(R14), F20
+	WORD $0x4e34ce28 // fmla v8, v17, v20
+	WORD $0x4e34ce49 // fmla v9, v18, v20
+	WORD $0x4e34ce6a // fmla v10, v19, v20
+	WORD $0x4e34cd8b // fmla v11, v12, v20
+	FMOVQ 400(R14), F20
+	WORD $0x4e34ce28 // fmla v8, v17, v20
+	WORD $0x4e34ce49 // fmla v9, v18, v20
+	WORD $0x4e34ce6a // fmla v10, v19, v20
+	WORD $0x4e34cd8b // fmla v11, v12, v20
+	FMOVQ 416(R14), F20
+	FMOVQ 432(R14), F12
+	VMOV V12.B16, V19.B16
+	WORD $0x4e28ce93 // fmla v19, v20, v8
+	VMOV V12.B16, V18.B16
+	WORD $0x4e29ce92 // fmla v18, v20, v9
+	VMOV V12.B16, V17.B16
+	WORD $0x4e2ace91 // fmla v17, v20, v10
+	WORD $0x4e2bce8c // fmla v12, v20, v11
+	FMOVQ 448(R14), F20
+	VMOV V20.B16, V31.B16
+	WORD $0x4e28ce7f // fmla v31, v19, v8
+	VMOV V31.B16, V19.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e29ce5f // fmla v31, v18, v9
+	VMOV V31.B16, V18.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e2ace3f // fmla v31, v17, v10
+	VMOV V31.B16, V17.B16
+	WORD $0x4e2bcd94 // fmla v20, v12, v11
+	FMOVQ 464(R14), F12
+	VMOV V12.B16, V31.B16
+	WORD $0x4e28ce7f // fmla v31, v19, v8
+	VMOV V31.B16, V19.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e29ce5f // fmla v31, v18, v9
+	VMOV V31.B16, V18.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2ace3f // fmla v31, v17, v10
+	VMOV V31.B16, V17.B16
+	WORD $0x4e2bce8c // fmla v12, v20, v11
+	FMOVQ 480(R14), F20
+	VMOV V20.B16, V31.B16
+	WORD $0x4e28ce7f // fmla v31, v19, v8
+	VMOV V31.B16, V19.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e29ce5f // fmla v31, v18, v9
+	VMOV V31.B16, V18.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e2ace3f // fmla v31, v17, v10
+	VMOV V31.B16, V17.B16
+	WORD $0x4e2bcd94 // fmla v20, v12, v11
+	WORD $0x6e28dd0c // fmul v12, v8, v8
+	WORD $0x6e29dd35 // fmul v21, v9, v9
+	WORD $0x6e2add56 // fmul v22, v10, v10
+	WORD $0x6e2bdd77 // fmul v23, v11, v11
+	WORD $0x4e2cce68 // fmla v8, v19, v12
+	WORD $0x4e35ce49 // fmla v9, v18, v21
+	WORD $0x4e36ce2a // fmla v10, v17, v22
+	WORD $0x4e37ce8b // fmla v11, v20, v23
+	WORD $0x4f3755ce // shl #23 v14, v14
+	WORD $0x4f3755ef // shl #23 v15, v15
+	WORD $0x4f375610 // shl #23 v16, v16
+	WORD $0x4f3755ad // shl #23 v13, v13
+	FMOVQ 224(R14), F23
+	WORD $0x4eb7d5d4 // fsub v20, v14, v23
+	WORD $0x4eb7d5f6 // fsub v22, v15, v23
+	WORD $0x4eb7d611 // fsub v17, v16, v23
+	WORD $0x4eb7d5b7 // fsub v23, v13, v23
+	WORD $0x4e2ecd14 // fmla v20, v8, v14
+	WORD $0x4e2fcd36 // fmla v22, v9, v15
+	WORD $0x4e30cd51 // fmla v17, v10, v16
+	WORD $0x4e2dcd77 // fmla v23, v11, v13
+	FMOVQ 608(R14), F13
+	WORD $0x4e2dd68b // fadd v11, v20, v13
+	WORD $0x4e2dd6d0 // fadd v16, v22, v13
+	WORD $0x4e2dd62a // fadd v10, v17, v13
+	WORD $0x4e2dd6ed // fadd v13, v23, v13
+	WORD $0x6e2bfe80 // fdiv v0, v20, v11
+	WORD $0x6e30fec1 // fdiv v1, v22, v16
+	WORD $0x6e2afe22 // fdiv v2, v17, v10
+	WORD $0x6e2dfee3 // fdiv v3, v23, v13
+	WORD $0x4e24d48d // fadd v13, v4, v4
+	WORD $0x4e25d4b7 // fadd v23, v5, v5
+	WORD $0x4e26d4ca // fadd v10, v6, v6
+	WORD $0x4e27d4f1 // fadd v17, v7, v7
+	FMOVQ 496(R14), F16
+	WORD $0x4e2df60d // fmax v13, v16, v13
+	WORD $0x4e37f617 // fmax v23, v16, v23
+	WORD $0x4e2af60a // fmax v10, v16, v10
+	WORD $0x4e31f611 // fmax v17, v16, v17
+	FMOVQ 800(R14), F16
+	WORD $0x4eadf60d // fmin v13, v16, v13
+	WORD $0x4eb7f617 // fmin v23, v16, v23
+	WORD $0x4eaaf60a // fmin v10, v16, v10
+	WORD $0x4eb1f611 // fmin v17, v16, v17
+	FMOVQ 352(R14), F16
+	FMOVQ 784(R14), F22
+	VMOV V22.B16, V11.B16
+	WORD $0x4e30cdab // fmla v11, v13, v16
+	VMOV V22.B16, V20.B16
+	WORD $0x4e30cef4 // fmla v20, v23, v16
+	VMOV V22.B16, V15.B16
+	WORD $0x4e30cd4f // fmla v15, v10, v16
+	WORD $0x4e30ce36 // fmla v22, v17, v16
+	FMOVQ 784(R14), F16
+	WORD $0x4eb0d569 // fsub v9, v11, v16
+	WORD $0x4eb0d68e // fsub v14, v20, v16
+	WORD $0x4eb0d5e8 // fsub v8, v15, v16
+	WORD $0x4eb0d6d0 // fsub v16, v22, v16
+	FMOVQ 384(R14), F21
+	WORD $0x4e35cd2d // fmla v13, v9, v21
+	WORD $0x4e35cdd7 // fmla v23, v14, v21
+	WORD $0x4e35cd0a // fmla v10, v8, v21
+	WORD $0x4e35ce11 // fmla v17, v16, v21
+	FMOVQ 400(R14), F21
+	WORD $0x4e35cd2d // fmla v13, v9, v21
+	WORD $0x4e35cdd7 // fmla v23, v14, v21
+	WORD $0x4e35cd0a // fmla v10, v8, v21
+	WORD $0x4e35ce11 // fmla v17, v16, v21
+	FMOVQ 416(R14), F21
+	FMOVQ 432(R14), F16
+	VMOV V16.B16, V8.B16
+	WORD $0x4e2dcea8 // fmla v8, v21, v13
+	VMOV V16.B16, V14.B16
+	WORD $0x4e37ceae // fmla v14, v21, v23
+	VMOV V16.B16, V9.B16
+	WORD $0x4e2acea9 // fmla v9, v21, v10
+	WORD $0x4e31ceb0 // fmla v16, v21, v17
+	FMOVQ 448(R14), F21
+	VMOV V21.B16, V31.B16
+	WORD $0x4e2dcd1f // fmla v31, v8, v13
+	VMOV V31.B16, V8.B16
+	VMOV V21.B16, V31.B16
+	WORD $0x4e37cddf // fmla v31, v14, v23
+	VMOV V31.B16, V14.B16
+	VMOV V21.B16, V31.B16
+	WORD $0x4e2acd3f // fmla v31, v9, v10
+	VMOV V31.B16, V9.B16
+	WORD $0x4e31ce15 // fmla v21, v16, v17
+	FMOVQ 464(R14), F16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e2dcd1f // fmla v31, v8, v13
+	VMOV V31.B16, V8.B16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e37cddf // fmla v31, v14, v23
+	VMOV V31.B16, V14.B16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e2acd3f // fmla v31, v9, v10
+	VMOV V31.B16, V9.B16
+	WORD $0x4e31ceb0 // fmla v16, v21, v17
+	FMOVQ 480(R14), F21
+	VMOV V21.B16, V31.B16
+	WORD $0x4e2dcd1f // fmla v31, v8, v13
+	VMOV V31.B16, V8.B16
+	VMOV V21.B16, V31.B16
+	WORD $0x4e37cddf // fmla v31, v14, v23
+	VMOV V31.B16, V14.B16
+	VMOV V21.B16, V31.B16
+	WORD $0x4e2acd3f // fmla v31, v9, v10
+	VMOV V31.B16, V9.B16
+	WORD $0x4e31ce15 // fmla v21, v16, v17
+	WORD $0x6e2dddb0 // fmul v16, v13, v13
+	WORD $0x6e37def2 // fmul v18, v23, v23
+	WORD $0x6e2add4c // fmul v12, v10, v10
+	WORD $0x6e31de33 // fmul v19, v17, v17
+	WORD $0x4e30cd0d // fmla v13, v8, v16
+	WORD $0x4e32cdd7 // fmla v23, v14, v18
+	WORD $0x4e2ccd2a // fmla v10, v9, v12
+	WORD $0x4e33ceb1 // fmla v17, v21, v19
+	WORD $0x4f37556b // shl #23 v11, v11
+	WORD $0x4f375694 // shl #23 v20, v20
+	WORD $0x4f3755ef // shl #23 v15, v15
+	WORD $0x4f3756d6 // shl #23 v22, v22
+	FMOVQ 224(R14), F19
+	WORD $0x4eb3d575 // fsub v21, v11, v19
+	WORD $0x4eb3d68c // fsub v12, v20, v19
+	WORD $0x4eb3d5e9 // fsub v9, v15, v19
+	WORD $0x4eb3d6d3 // fsub v19, v22, v19
+	WORD $0x4e2bcdb5 // fmla v21, v13, v11
+	WORD $0x4e34ceec // fmla v12, v23, v20
+	WORD $0x4e2fcd49 // fmla v9, v10, v15
+	WORD $0x4e36ce33 // fmla v19, v17, v22
+	FMOVQ 608(R14), F22
+	WORD $0x4e36d6b1 // fadd v17, v21, v22
+	WORD $0x4e36d58f // fadd v15, v12, v22
+	WORD $0x4e36d52a // fadd v10, v9, v22
+	WORD $0x4e36d676 // fadd v22, v19, v22
+	WORD $0x6e31fea4 // fdiv v4, v21, v17
+	WORD $0x6e2ffd85 // fdiv v5, v12, v15
+	WORD $0x6e2afd26 // fdiv v6, v9, v10
+	WORD $0x6e36fe67 // fdiv v7, v19, v22
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onErfBy8NEON()
+TEXT ·onErfBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 816(R14), F8
+	FMOVQ 288(R14), F9
+	WORD $0x4e201d2a // and v10, v9, v0
+	WORD $0x4e211d2b // and v11, v9, v1
+	WORD $0x4e221d2c // and v12, v9, v2
+	WORD $0x4e231d29 // and v9, v9, v3
+	WORD $0x4eaaf50a // fmin v10, v8, v10
+	WORD $0x4eabf50b // fmin v11, v8, v11
+	WORD $0x4eacf50c // fmin v12, v8, v12
+	WORD $0x4ea9f509 // fmin v9, v8, v9
+	FMOVQ 832(R14), F8
+	FMOVQ 848(R14), F13
+	VMOV V13.B16, V14.B16
+	WORD $0x4e2acd0e // fmla v14, v8, v10
+	VMOV V13.B16, V15.B16
+	WORD $0x4e2bcd0f // fmla v15, v8, v11
+	VMOV V13.B16, V16.B16
+	WORD $0x4e2ccd10 // fmla v16, v8, v12
+	WORD $0x4e29cd0d // fmla v13, v8, v9
+	FMOVQ 864(R14), F8
+	VMOV V8.B16, V31.B16
+	WORD $0x4e2acddf // fmla v31, v14, v10
+	VMOV V31.B16, V14.B16
+	VMOV V8.B16, V31.B16
+	WORD $0x4e2bcdff // fmla v31, v15, v11
+	VMOV V31.B16, V15.B16
+	VMOV V8.B16, V31.B16
+	WORD $0x4e2cce1f // fmla v31, v16, v12
+	VMOV V31.B16, V16.B16
+	WORD $0x4e29cda8 // fmla v8, v13, v9
+	FMOVQ 880(R14), F13
+	VMOV V13.B16, V31.B16
+	WORD $0x4e2acddf // fmla v31, v14, v10
+	VMOV V31.B16, V14.B16
+	VMOV V13.B16, V31.B16
+	WORD $0x4e2bcdff // fmla v31, v15, v11
+	VMOV V31.B16, V15.B16
+	VMOV V13.B16, V31.B16
+	WORD $0x4e2cce1f // fmla v31, v16, v12
+	VMOV V31.B16, V16.B16
+	WORD $0x4e29cd0d // fmla v13, v8, v9
+	FMOVQ 896(R14), F8
+	VMOV V8.B16, V31.B16
+	WORD $0x4e2acddf // fmla v31, v14, v10
+	VMOV V31.B16, V14.B16
+	VMOV V8.B16, V31.B16
+	WORD $0x4e2bcdff // fmla v31, v15, v11
+	VMOV V31.B16, V15.B16
+	VMOV V8.B16, V31.B16
+	WORD $0x4e2cce1f // fmla v31, v16, v12
+	VMOV V31.B16, V16.B16
+	WORD $0x4e29cda8 // fmla v8, v13, v9
+	FMOVQ 912(R14), F13
+	VMOV V13.B16, V31.B16
+	WORD $0x4e2acddf // fmla v31, v14, v10
+	VMOV V31.B16, V14.B16
+	VMOV V13.B16, V31.B16
+	WORD $0x4e2bcdff // fmla v31, v15, v11
+	VMOV V31.B16, V15.B16
+	VMOV V13.B16, V31.B16
+	WORD $0x4e2cce1f // fmla v31, v16, v12
+	VMOV V31.B16, V16.B16
+	WORD $0x4e29cd0d // fmla v13, v8, v9
+	FMOVQ 928(R14), F8
+	VMOV V8.B16, V31.B16
+	WORD $0x4e2acddf // fmla v31, v14, v10
+	VMOV V31.B16, V14.B16
+	VMOV V8.B16, V31.B16
+	WORD $0x4e2bcdff // fmla v31, v15, v11
+	VMOV V31.B16, V15.B16
+	VMOV V8.B16, V31.B16
+	WORD $0x4e2cce1f // fmla v31, v16, v12
+	VMOV V31.B16, V16.B16
+	WORD $0x4e29cda8 // fmla v8, v13, v9
+	FMOVQ 352(R14), F13
+	FMOVQ 784(R14), F17
+	VMOV V17.B16, V18.B16
+	WORD $0x4e2dcdd2 // fmla v18, v14, v13
+	VMOV V17.B16, V19.B16
+	WORD $0x4e2dcdf3 // fmla v19, v15, v13
+	VMOV V17.B16, V20.B16
+	WORD $0x4e2dce14 // fmla v20, v16, v13
+	WORD $0x4e2dcd11 // fmla v17, v8, v13
+	FMOVQ 784(R14), F13
+	WORD $0x4eadd655 // fsub v21, v18, v13
+	WORD $0x4eadd676 // fsub v22, v19, v13
+	WORD $0x4eadd697 // fsub v23, v20, v13
+	WORD $0x4eadd62d // fsub v13, v17, v13
+	FMOVQ 384(R14), F24
+	WORD $0x4e38ceae // fmla v14, v21, v24
+	WORD $0x4e38cecf // fmla v15, v22, v24
+	WORD $0x4e38cef0 // fmla v16, v23, v24
+	WORD $0x4e38cda8 // fmla v8, v13, v24
+	FMOVQ 400(R14), F24
+	WORD $0x4e38ceae // fmla v14, v21, v24
+	WORD $0x4e38cecf // fmla v15, v22, v24
+	WORD $0x4e38cef0 // fmla v16, v23, v24
+	WORD $0x4e38cda8 // fmla v8, v13, v24
+	FMOVQ 224(R14), F24
+	FMOVQ 416(R14), F13
+	FMOVQ 432(R14), F23
+	VMOV V23.B16, V22.B16
+	WORD $0x4e2ecdb6 // fmla v22, v13, v14
+	VMOV V23.B16, V21.B16
+	WORD $0x4e2fcdb5 // fmla v21, v13, v15
+	VMOV V23.B16, V25.B16
+	WORD $0x4e30cdb9 // fmla v25, v13, v16
+	WORD $0x4e28cdb7 // fmla v23, v13, v8
+	FMOVQ 448(R14), F13
+	VMOV V13.B16, V31.B16
+	WORD $0x4e2ecedf // fmla v31, v22, v14
+	VMOV V31.B16, V22.B16
+	VMOV V13.B16, V31.B16
+	WORD $0x4e2fcebf // fmla v31, v21, v15
+	VMOV V31.B16, V21.B16
+	VMOV V13.B16, V31.B16
+	WORD $0x4e30cf3f // fmla v31, v25, v16
+	VMOV V31.B16, V25.B16
+	WORD $0x4e28ceed // fmla v13, v23, v8
+	FMOVQ 464(R14), F23
+	VMOV V23.B16, V31.B16
+	WORD $0x4e2ecedf // fmla v31, v22, v14
+	VMOV V31.B16, V22.B16
+	VMOV V23.B16, V31.B16
+	WORD $0x4e2fcebf // fmla v31, v21, v15
+	VMOV V31.B16, V21.B16
+	VMOV V23.B16, V31.B16
+	WORD $0x4e30cf3f // fmla v31, v25, v16
+	VMOV V31.B16, V25.B16
+	WORD $0x4e28cdb7 // fmla v23, v13, v8
+	FMOVQ 480(R14), F13
+	VMOV V13.B16, V31.B16
+	WORD $0x4e2ecedf // fmla v31, v22, v14
+	VMOV V31.B16, V22.B16
+	VMOV V13.B16, V31.B16
+	WORD $0x4e2fcebf // fmla v31, v21, v15
+	VMOV V31.B16, V21.B16
+	VMOV V13.B16, V31.B16
+	WORD $0x4e30cf3f // fmla v31, v25, v16
+	VMOV V31.B16, V25.B16
+	WORD $0x4e28ceed // fmla v13, v23, v8
+	FMOVQ 224(R14), F23
+	VMOV V23.B16, V31.B16
+	WORD $0x4e2ecedf // fmla v31, v22, v14
+	VMOV V31.B16, V22.B16
+	VMOV V23.B16, V31.B16
+	WORD $0x4e2fcebf // fmla v31, v21, v15
+	VMOV V31.B16, V21.B16
+	VMOV V23.B16, V31.B16
+	WORD $0x4e30cf3f // fmla v31, v25, v16
+	VMOV V31.B16, V25.B16
+	WORD $0x4e28cdb7 // fmla v23, v13, v8
+	FMOVQ 224(R14), F13
+	VMOV V13.B16, V31.B16
+	WORD $0x4e2ecedf // fmla v31, v22, v14
+	VMOV V31.B16, V14.B16
+	VMOV V13.B16, V31.B16
+	WORD $0x4e2fcebf // fmla v31, v21, v15
+	VMOV V31.B16, V15.B16
+	VMOV V13.B16, V31.B16
+	WORD $0x4e30cf3f // fmla v31, v25, v16
+	VMOV V31.B16, V16.B16
+	WORD $0x4e28ceed // fmla v13, v23, v8
+	WORD $0x4f375652 // shl #23 v18, v18
+	WORD $0x4f375673 // shl #23 v19, v19
+	WORD $0x4f375694 // shl #23 v20, v20
+	WORD $0x4f375631 // shl #23 v17, v17
+	WORD $0x6e32ddd2 // fmul v18, v14, v18
+	WORD $0x6e33ddf3 // fmul v19, v15, v19
+	WORD $0x6e34de14 // fmul v20, v16, v20
+	WORD $0x6e31ddb1 // fmul v17, v13, v17
+	WORD $0x4eb2d712 // fsub v18, v24, v18
+	WORD $0x4eb3d713 // fsub v19, v24, v19
+	WORD $0x4eb4d714 // fsub v20, v24, v20
+	WORD $0x4eb1d711 // fsub v17, v24, v17
+	FMOVQ 272(R14), F24
+	WORD $0x4e201f0d // and v13, v24, v0
+	WORD $0x4e211f10 // and v16, v24, v1
+	WORD $0x4e221f0f // and v15, v24, v2
+	WORD $0x4e231f18 // and v24, v24, v3
+	WORD $0x4ead1e4d // orr v13, v18, v13
+	WORD $0x4eb01e70 // orr v16, v19, v16
+	WORD $0x4eaf1e8f // orr v15, v20, v15
+	WORD $0x4eb81e38 // orr v24, v17, v24
+	WORD $0x6e20dc11 // fmul v17, v0, v0
+	WORD $0x6e21dc34 // fmul v20, v1, v1
+	WORD $0x6e22dc53 // fmul v19, v2, v2
+	WORD $0x6e23dc72 // fmul v18, v3, v3
+	FMOVQ 944(R14), F14
+	FMOVQ 960(R14), F8
+	VMOV V8.B16, V23.B16
+	WORD $0x4e31cdd7 // fmla v23, v14, v17
+	VMOV V8.B16, V25.B16
+	WORD $0x4e34cdd9 // fmla v25, v14, v20
+	VMOV V8.B16, V21.B16
+	WORD $0x4e33cdd5 // fmla v21, v14, v19
+	WORD $0x4e32cdc8 // fmla v8, v14, v18
+	FMOVQ 976(R14), F14
+	VMOV V14.B16, V31.B16
+	WORD $0x4e31ceff // fmla v31, v23, v17
+	VMOV V31.B16, V23.B16
+	VMOV V14.B16, V31.B16
+	WORD $0x4e34cf3f // fmla v31, v25, v20
+	VMOV V31.B16, V25.B16
+	VMOV V14.B16, V31.B16
+	WORD $0x4e33cebf // fmla v31, v21, v19
+	VMOV V31.B16, V21.B16
+	WORD $0x4e32cd0e // fmla v14, v8, v18
+	FMOVQ 992(R14), F8
+	VMOV V8.B16, V31.B16
+	WORD $0x4e31ceff // fmla v31, v23, v17
+	VMOV V31.B16, V23.B16
+	VMOV V8.B16, V31.B16
+	WORD $0x4e34cf3f // fmla v31, v25, v20
+	VMOV V31.B16, V25.B16
+	VMOV V8.B16, V31.B16
+	WORD $0x4e33cebf // fmla v31, v21, v19
+	VMOV V31.B16, V21.B16
+	WORD $0x4e32cdc8 // fmla v8, v14, v18
+	FMOVQ 1008(R14), F14
+	VMOV V14.B16, V31.B16
+	WORD $0x4e31ceff // fmla v31, v23, v17
+	VMOV V31.B16, V23.B16
+	VMOV V14.B16, V31.B16
+	WORD $0x4e34cf3f // fmla v31, v25, v20
+	VMOV V31.B16, V25.B16
+	VMOV V14.B16, V31.B16
+	WORD $0x4e33cebf // fmla v31, v21, v19
+	VMOV V31.B16, V21.B16
+	WORD $0x4e32cd0e // fmla v14, v8, v18
+	FMOVQ 1024(R14), F8
+	VMOV V8.B16, V31.B16
+	WORD $0x4e31ceff // fmla v31, v23, v17
+	VMOV V31.B16, V23.B16
+	VMOV V8.B16, V31.B16
+	WORD $0x4e34cf3f // fmla v31, v25, v20
+	VMOV V31.B16, V25.B16
+	VMOV V8.B16, V31.B16
+	WORD $0x4e33cebf // fmla v31, v21, v19
+	VMOV V31.B16, V21.B16
+	WORD $0x4e32cdc8 // fmla v8, v14, v18
+	FMOVQ 1040(R14), F14
+	VMOV V14.B16, V31.B16
+	WORD $0x4e31ceff // fmla v31, v23, v17
+	VMOV V31.B16, V17.B16
+	VMOV V14.B16, V31.B16
+	WORD $0x4e34cf3f // fmla v31, v25, v20
+	VMOV V31.B16, V20.B16
+	VMOV V14.B16, V31.B16
+	WORD $0x4e33cebf // fmla v31, v21, v19
+	VMOV V31.B16, V19.B16
+	WORD $0x4e32cd0e // fmla v14, v8, v18
+	FMOVQ 224(R14), F18
+	WORD $0x6e20de31 // fmul v17, v17, v0
+	WORD $0x6e21de94 // fmul v20, v20, v1
+	WORD $0x6e22de73 // fmul v19, v19, v2
+	WORD $0x6e23ddce // fmul v14, v14, v3
+	WORD $0x6eb2e55f // fcmgt v31, v10, v18
+	WORD $0x6e711dbf // bsl v31, v13, v17
+	VMOV V31.B16, V0.B16
+	WORD $0x6eb2e57f // fcmgt v31, v11, v18
+	WORD $0x6e741e1f // bsl v31, v16, v20
+	VMOV V31.B16, V1.B16
+	WORD $0x6eb2e59f // fcmgt v31, v12, v18
+	WORD $0x6e731dff // bsl v31, v15, v19
+	VMOV V31.B16, V2.B16
+	WORD $0x6eb2e53f // fcmgt v31, v9, v18
+	WORD $0x6e6e1f1f // bsl v31, v24, v14
+	VMOV V31.B16, V3.B16
+	FMOVQ 816(R14), F14
+	FMOVQ 288(R14), F24
+	WORD $0x4e241f09 // and v9, v24, v4
+	WORD $0x4e251f12 // and v18, v24, v5
+	WORD $0x4e261f13 // and v19, v24, v6
+	WORD $0x4e271f18 // and v24, v24, v7
+	WORD $0x4ea9f5c9 // fmin v9, v14, v9
+	WORD $0x4eb2f5d2 // fmin v18, v14, v18
+	WORD $0x4eb3f5d3 // fmin v19, v14, v19
+	WORD $0x4eb8f5d8 // fmin v24, v14, v24
+	FMOVQ 832(R14), F14
+	FMOVQ 848(R14), F15
+	VMOV V15.B16, V12.B16
+	WORD $0x4e29cdcc // fmla v12, v14, v9
+	VMOV V15.B16, V20.B16
+	WORD $0x4e32cdd4 // fmla v20, v14, v18
+	VMOV V15.B16, V16.B16
+	WORD $0x4e33cdd0 // fmla v16, v14, v19
+	WORD $0x4e38cdcf // fmla v15, v14, v24
+	FMOVQ 864(R14), F14
+	VMOV V14.B16, V31.B16
+	WORD $0x4e29cd9f // fmla v31, v12, v9
+	VMOV V31.B16, V12.B16
+	VMOV V14.B16, V31.B16
+	WORD $0x4e32ce9f // fmla v31, v20, v18
+	VMOV V31.B16, V20.B16
+	VMOV V14.B16, V31.B16
+	WORD $0x4e33ce1f // fmla v31, v16, v19
+	VMOV V31.B16, V16.B16
+	WORD $0x4e38cdee // fmla v14, v15, v24
+	FMOVQ 880(R14), F15
+	VMOV V15.B16, V31.B16
+	WORD $0x4e29cd9f // fmla v31, v12, v9
+	VMOV V31.B16, V12.B16
+	VMOV V15.B16, V31.B16
+	WORD $0x4e32ce9f // fmla v31, v20, v18
+	VMOV V31.B16, V20.B16
+	VMOV V15.B16, V31.B16
+	WORD $0x4e33ce1f // fmla v31, v16, v19
+	VMOV V31.B16, V16.B16
+	WORD $0x4e38cdcf // fmla v15, v14, v24
+	FMOVQ 896(R14), F14
+	VMOV V14.B16, V31.B16
+	WORD $0x4e29cd9f // fmla v31, v12, v9
+	VMOV V31.B16, V12.B16
+	VMOV V14.B16, V31.B16
+	WORD $0x4e32ce9f // fmla v31, v20, v18
+	VMOV V31.B16, V20.B16
+	VMOV V14.B16, V31.B16
+	WORD $0x4e33ce1f // fmla v31, v16, v19
+	VMOV V31.B16, V16.B16
+	WORD $0x4e38cdee // fmla v14, v15, v24
+	FMOVQ 912(R14), F15
+	VMOV V15.B16, V31.B16
+	WORD $0x4e29cd9f // fmla v31, v12, v9
+	VMOV V31.B16, V12.B16
+	VMOV V15.B16, V31.B16
+	WORD $0x4e32ce9f // fmla v31, v20, v18
+	VMOV V31.B16, V20.B16
+	VMOV V15.B16, V31.B16
+	WORD $0x4e33ce1f // fmla v31, v16, v19
+	VMOV V31.B16, V16.B16
+	WORD $0x4e38cdcf // fmla v15, v14, v24
+	FMOVQ 928(R14), F14
+	VMOV V14.B16, V31.B16
+	WORD $0x4e29cd9f // fmla v31, v12, v9
+	VMOV V31.B16, V12.B16
+	VMOV V14.B16, V31.B16
+	WORD $0x4e32ce9f // fmla v31, v20, v18
+	VMOV V31.B16, V20.B16
+	VMOV V14.B16, V31.B16
+	WORD $0x4e33ce1f // fmla v31, v16, v19
+	VMOV V31.B16, V16.B16
+	WORD $0x4e38cdee // fmla v14, v15, v24
+	FMOVQ 352(R14), F15
+	FMOVQ 784(R14), F11
+	VMOV V11.B16, V17.B16
+	WORD $0x4e2fcd91 // fmla v17, v12, v15
+	VMOV V11.B16, V13.B16
+	WORD $0x4e2fce8d // fmla v13, v20, v15
+	VMOV V11.B16, V10.B16
+	WORD $0x4e2fce0a // fmla v10, v16, v15
+	WORD $0x4e2fcdcb // fmla v11, v14, v15
+	FMOVQ 784(R14), F15
+	WORD $0x4eafd628 // fsub v8, v17, v15
+	WORD $0x4eafd5b5 // fsub v21, v13, v15
+	WORD $0x4eafd559 // fsub v25, v10, v15
+	WORD $0x4eafd56f // fsub v15, v11, v15
+	FMOVQ 384(R14), F23
+	WORD $0x4e37cd0c // fmla v12, v8, v23
+	WORD $0x4e37ceb4 // fmla v20, v21, v23
+	WORD $0x4e37cf30 // fmla v16, v25, v23
+	WORD $0x4e37cdee // fmla v14, v15, v23
+	FMOVQ 400(R14), F23
+	WORD $0x4e37cd0c // fmla v12, v8, v23
+	WORD $0x4e37ceb4 // fmla v20, v21, v23
+	WORD $0x4e37cf30 // fmla v16, v25, v23
+	WORD $0x4e37cdee // fmla v14, v15, v23
+	FMOVQ 224(R14), F23
+	FMOVQ 416(R14), F15
+	FMOVQ 432(R14), F25
+	VMOV V25.B16, V21.B16
+	WORD $0x4e2ccdf5 // fmla v21, v15, v12
+	VMOV V25.B16, V8.B16
+	WORD $0x4e34cde8 // fmla v8, v15, v20
+	VMOV V25.B16, V22.B16
+	WORD $0x4e30cdf6 // fmla v22, v15, v16
+	WORD $0x4e2ecdf9 // fmla v25, v15, v14
+	FMOVQ 448(R14), F15
+	VMOV V15.B16, V31.B16
+	WORD $0x4e2ccebf // fmla v31, v21, v12
+	VMOV V31.B16, V21.B16
+	VMOV V15.B16, V31.B16
+	WORD $0x4e34cd1f // fmla v31, v8, v20
+	VMOV V31.B16, V8.B16
+	VMOV V15.B16, V31.B16
+	WORD $0x4e30cedf // fmla v31, v22, v16
+	VMOV V31.B16, V22.B16
+	WORD $0x4e2ecf2f // fmla v15, v25, v14
+	FMOVQ 464(R14), F25
+	VMOV V25.B16, V31.B16
+	WORD $0x4e2ccebf // fmla v31, v21, v12
+	VMOV V31.B16, V21.B16
+	VMOV V25.B16, V31.B16
+	WORD $0x4e34cd1f // fmla v31, v8, v20
+	VMOV V31.B16, V8.B16
+	VMOV V25.B16, V31.B16
+	WORD $0x4e30cedf // fmla v31, v22, v16
+	VMOV V31.B16, V22.B16
+	WORD $0x4e2ecdf9 // fmla v25, v15, v14
+	FMOVQ 480(R14), F15
+	VMOV V15.B16, V31.B16
+	WORD $0x4e2ccebf // fmla v31, v21, v12
+	VMOV V31.B16, V21.B16
+	VMOV V15.B16, V31.B16
+	WORD $0x4e34cd1f // fmla v31, v8, v20
+	VMOV V31.B16, V8.B16
+	VMOV V15.B16, V31.B16
+	WORD $0x4e30cedf // fmla v31, v22, v16
+	VMOV V31.B16, V22.B16
+	WORD $0x4e2ecf2f // fmla v15, v25, v14
+	FMOVQ 224(R14), F25
+	VMOV V25.B16, V31.B16
+	WORD $0x4e2ccebf // fmla v31, v21, v12
+	VMOV V31.B16, V21.B16
+	VMOV V25.B16, V31.B16
+	WORD $0x4e34cd1f // fmla v31, v8, v20
+	VMOV V31.B16, V8.B16
+	VMOV V25.B16, V31.B16
+	WORD $0x4e30cedf // fmla v31, v22, v16
+	VMOV V31.B16, V22.B16
+	WORD $0x4e2ecdf9 // fmla v25, v15, v14
+	FMOVQ 224(R14), F15
+	VMOV V15.B16, V31.B16
+	WORD $0x4e2ccebf // fmla v31, v21, v12
+	VMOV V31.B16, V12.B16
+	VMOV V15.B16, V31.B16
+	WORD $0x4e34cd1f // fmla v31, v8, v20
+	VMOV V31.B16, V20.B16
+	VMOV V15.B16, V31.B16
+	WORD $0x4e30cedf // fmla v31, v22, v16
+	VMOV V31.B16, V16.B16
+	WORD $0x4e2ecf2f // fmla v15, v25, v14
+	WORD $0x4f375631 // shl #23 v17, v17
+	WORD $0x4f3755ad // shl #23 v13, v13
+	WORD $0x4f37554a // shl #23 v10, v10
+	WORD $0x4f37556b // shl #23 v11, v11
+	WORD $0x6e31dd91 // fmul v17, v12, v17
+	WORD $0x6e2dde8d // fmul v13, v20, v13
+	WORD $0x6e2ade0a // fmul v10, v16, v10
+	WORD $0x6e2bddeb // fmul v11, v15, v11
+	WORD $0x4eb1d6f1 // fsub v17, v23, v17
+	WORD $0x4eadd6ed // fsub v13, v23, v13
+	WORD $0x4eaad6ea // fsub v10, v23, v10
+	WORD $0x4eabd6eb // fsub v11, v23, v11
+	FMOVQ 272(R14), F23
+	WORD $0x4e241eef // and v15, v23, v4
+	WORD $0x4e251ef0 // and v16, v23, v5
+	WORD $0x4e261ef4 // and v20, v23, v6
+	WORD $0x4e271ef7 // and v23, v23, v7
+	WORD $0x4eaf1e2f // orr v15, v17, v15
+	WORD $0x4eb01db0 // orr v16, v13, v16
+	WORD $0x4eb41d54 // orr v20, v10, v20
+	WORD $0x4eb71d77 // orr v23, v11, v23
+	WORD $0x6e24dc8b // fmul v11, v4, v4
+	WORD $0x6e25dcaa // fmul v10, v5, v5
+	WORD $0x6e26dccd // fmul v13, v6, v6
+	WORD $0x6e27dcf1 // fmul v17, v7, v7
+	FMOVQ 944(R14), F12
+	FMOVQ 960(R14), F14
+	VMOV V14.B16, V25.B16
+	WORD $0x4e2bcd99 // fmla v25, v12, v11
+	VMOV V14.B16, V22.B16
+	WORD $0x4e2acd96 // fmla v22, v12, v10
+	VMOV V14.B16, V8.B16
+	WORD $0x4e2dcd88 // fmla v8, v12, v13
+	WORD $0x4e31cd8e // fmla v14, v12, v17
+	FMOVQ 976(R14), F12
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2bcf3f // fmla v31, v25, v11
+	VMOV V31.B16, V25.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2acedf // fmla v31, v22, v10
+	VMOV V31.B16, V22.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2dcd1f // fmla v31, v8, v13
+	VMOV V31.B16, V8.B16
+	WORD $0x4e31cdcc // fmla v12, v14, v17
+	FMOVQ 992(R14), F14
+	VMOV V14.B16, V31.B16
+	WORD $0x4e2bcf3f // fmla v31, v25, v11
+	VMOV V31.B16, V25.B16
+	VMOV V14.B16, V31.B16
+	WORD $0x4e2acedf // fmla v31, v22, v10
+	VMOV V31.B16, V22.B16
+	VMOV V14.B16, V31.B16
+	WORD $0x4e2dcd1f // fmla v31, v8, v13
+	VMOV V31.B16, V8.B16
+	WORD $0x4e31cd8e // fmla v14, v12, v17
+	FMOVQ 1008(R14), F12
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2bcf3f // fmla v31, v25, v11
+	VMOV V31.B16, V25.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2acedf // fmla v31, v22, v10
+	VMOV V31.B16, V22.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2dcd1f // fmla v31, v8, v13
+	VMOV V31.B16, V8.B16
+	WORD $0x4e31cdcc // fmla v12, v14, v17
+	FMOVQ 1024(R14), F14
+	VMOV V14.B16, V31.B16
+	WORD $0x4e2bcf3f // fmla v31, v25, v11
+	VMOV V31.B16, V25.B16
+	VMOV V14.B16, V31.B16
+	WORD $0x4e2acedf // fmla v31, v22, v10
+	VMOV V31.B16, V22.B16
+	VMOV V14.B16, V31.B16
+	WORD $0x4e2dcd1f // fmla v31, v8, v13
+	VMOV V31.B16, V8.B16
+	WORD $0x4e31cd8e // fmla v14, v12, v17
+	FMOVQ 1040(R14), F12
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2bcf3f // fmla v31, v25, v11
+	VMOV V31.B16, V11.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2acedf // fmla v31, v22, v10
+	VMOV V31.B16, V10.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2dcd1f // fmla v31, v8, v13
+	VMOV V31.B16, V13.B16
+	WORD $0x4e31cdcc // fmla v12, v14, v17
+	FMOVQ 224(R14), F17
+	WORD $0x6e24dd6b // fmul v11, v11, v4
+	WORD $0x6e25dd4a // fmul v10, v10, v5
+	WORD $0x6e26ddad // fmul v13, v13, v6
+	WORD $0x6e27dd8c // fmul v12, v12, v7
+	WORD $0x6eb1e53f // fcmgt v31, v9, v17
+	WORD $0x6e6b1dff // bsl v31, v15, v11
+	VMOV V31.B16, V4.B16
+	WORD $0x6eb1e65f // fcmgt v31, v18, v17
+	WORD $0x6e6a1e1f // bsl v31, v16, v10
+	VMOV V31.B16, V5.B16
+	WORD $0x6eb1e67f // fcmgt v31, v19, v17
+	WORD $0x6e6d1e9f // bsl v31, v20, v13
+	VMOV V31.B16, V6.B16
+	WORD $0x6eb1e71f // fcmgt v31, v24, v17
+	WORD $0x6e6c1eff // bsl v31, v23, v12
+	VMOV V31.B16, V7.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onRoundToBFloat16By8NEON()
+TEXT ·onRoundToBFloat16By8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x6f300408 // ushr #16 v8, v0
+	WORD $0x6f300429 // ushr #16 v9, v1
+	WORD $0x6f30044a // ushr #16 v10, v2
+	WORD $0x6f30046b // ushr #16 v11, v3
+	FMOVQ 1360(R14), F12
+	WORD $0x4eac840d // add v13, v0, v12
+	WORD $0x4eac842e // add v14, v1, v12
+	WORD $0x4eac844f // add v15, v2, v12
+	WORD $0x4eac846c // add v12, v3, v12
+	FMOVQ 240(R14), F16
+	WORD $0x4e301d11 // and v17, v8, v16
+	WORD $0x4e301d32 // and v18, v9, v16
+	WORD $0x4e301d53 // and v19, v10, v16
+	WORD $0x4e301d70 // and v16, v11, v16
+	WORD $0x4eb185b1 // add v17, v13, v17
+	WORD $0x4eb285d2 // add v18, v14, v18
+	WORD $0x4eb385f3 // add v19, v15, v19
+	WORD $0x4eb08590 // add v16, v12, v16
+	WORD $0x6f300631 // ushr #16 v17, v17
+	WORD $0x6f300652 // ushr #16 v18, v18
+	WORD $0x6f300673 // ushr #16 v19, v19
+	WORD $0x6f300610 // ushr #16 v16, v16
+	FMOVQ 1376(R14), F12
+	WORD $0x4eac1d08 // orr v8, v8, v12
+	WORD $0x4eac1d29 // orr v9, v9, v12
+	WORD $0x4eac1d4a // orr v10, v10, v12
+	WORD $0x4eac1d6c // orr v12, v11, v12
+	WORD $0x4e20e41f // fcmeq v31, v0, v0
+	WORD $0x6e681e3f // bsl v31, v17, v8
+	VMOV V31.B16, V8.B16
+	WORD $0x4e21e43f // fcmeq v31, v1, v1
+	WORD $0x6e691e5f // bsl v31, v18, v9
+	VMOV V31.B16, V9.B16
+	WORD $0x4e22e45f // fcmeq v31, v2, v2
+	WORD $0x6e6a1e7f // bsl v31, v19, v10
+	VMOV V31.B16, V10.B16
+	WORD $0x4e23e47f // fcmeq v31, v3, v3
+	WORD $0x6e6c1e1f // bsl v31, v16, v12
+	VMOV V31.B16, V12.B16
+	WORD $0x4f305500 // shl #16 v0, v8
+	WORD $0x4f305521 // shl #16 v1, v9
+	WORD $0x4f305542 // shl #16 v2, v10
+	WORD $0x4f305583 // shl #16 v3, v12
+	WORD $0x6f30048c // ushr #16 v12, v4
+	WORD $0x6f3004aa // ushr #16 v10, v5
+	WORD $0x6f3004c9 // ushr #16 v9, v6
+	WORD $0x6f3004e8 // ushr #16 v8, v7
+	FMOVQ 1360(R14), F16
+	WORD $0x4eb08493 // add v19, v4, v16
+	WORD $0x4eb084b2 // add v18, v5, v16
+	WORD $0x4eb084d1 // add v17, v6, v16
+	WORD $0x4eb084f0 // add v16, v7, v16
+	FMOVQ 240(R14), F11
+	WORD $0x4e2b1d8f // and v15, v12, v11
+	WORD $0x4e2b1d4e // and v14, v10, v11
+	WORD $0x4e2b1d2d // and v13, v9, v11
+	WORD $0x4e2b1d0b // and v11, v8, v11
+	WORD $0x4eaf866f // add v15, v19, v15
+	WORD $0x4eae864e // add v14, v18, v14
+	WORD $0x4ead862d // add v13, v17, v13
+	WORD $0x4eab860b // add v11, v16, v11
+	WORD $0x6f3005ef // ushr #16 v15, v15
+	WORD $0x6f3005ce // ushr #16 v14, v14
+	WORD $0x6f3005ad // ushr #16 v13, v13
+	WORD $0x6f30056b // ushr #16 v11, v11
+	FMOVQ 1376(R14), F16
+	WORD $0x4eb01d8c // orr v12, v12, v16
+	WORD $0x4eb01d4a // orr v10, v10, v16
+	WORD $0x4eb01d29 // orr v9, v9, v16
+	WORD $0x4eb01d10 // orr v16, v8, v16
+	WORD $0x4e24e49f // fcmeq v31, v4, v4
+	WORD $0x6e6c1dff // bsl v31, v15, v12
+	VMOV V31.B16, V12.B16
+	WORD $0x4e25e4bf // fcmeq v31, v5, v5
+	WORD $0x6e6a1ddf // bsl v31, v14, v10
+	VMOV V31.B16, V10.B16
+	WORD $0x4e26e4df // fcmeq v31, v6, v6
+	WORD $0x6e691dbf // bsl v31, v13, v9
+	VMOV V31.B16, V9.B16
+	WORD $0x4e27e4ff // fcmeq v31, v7, v7
+	WORD $0x6e701d7f // bsl v31, v11, v16
+	VMOV V31.B16, V16.B16
+	WORD $0x4f305584 // shl #16 v4, v12
+	WORD $0x4f305545 // shl #16 v5, v10
+	WORD $0x4f305526 // shl #16 v6, v9
+	WORD $0x4f305607 // shl #16 v7, v16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onRoundToFloat16By8NEON()
+TEXT ·onRoundToFloat16By8NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x0e21681f // fcvtn v31, v0
+	FMOVD F31, 64(R3)
+	FMOVD 64(R3), F0
+	WORD $0x0e217800 // fcvtl v0, v0
+	WORD $0x0e21683f // fcvtn v31, v1
+	FMOVD F31, 64(R3)
+	FMOVD 64(R3), F1
+	WORD $0x0e217821 // fcvtl v1, v1
+	WORD $0x0e21685f // fcvtn v31, v2
+	FMOVD F31, 64(R3)
+	FMOVD 64(R3), F2
+	WORD $0x0e217842 // fcvtl v2, v2
+	WORD $0x0e21687f // fcvtn v31, v3
+	FMOVD F31, 64(R3)
+	FMOVD 64(R3), F3
+	WORD $0x0e217863 // fcvtl v3, v3
+	WORD $0x0e21689f // fcvtn v31, v4
+	FMOVD F31, 64(R3)
+	FMOVD 64(R3), F4
+	WORD $0x0e217884 // fcvtl v4, v4
+	WORD $0x0e2168bf // fcvtn v31, v5
+	FMOVD F31, 64(R3)
+	FMOVD 64(R3), F5
+	WORD $0x0e2178a5 // fcvtl v5, v5
+	WORD $0x0e2168df // fcvtn v31, v6
+	FMOVD F31, 64(R3)
+	FMOVD 64(R3), F6
+	WORD $0x0e2178c6 // fcvtl v6, v6
+	WORD $0x0e2168ff // fcvtn v31, v7
+	FMOVD F31, 64(R3)
+	FMOVD 64(R3), F7
+	WORD $0x0e2178e7 // fcvtl v7, v7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLoadBy4NEON()
+TEXT ·onLoadBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F0
+	ADD R8, R7
+	FMOVQ 0(R7), F1
+	ADD R8, R7
+	FMOVQ 0(R7), F2
+	ADD R8, R7
+	FMOVQ 0(R7), F3
+	ADD R8, R7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLoadScalarBy4NEON()
+TEXT ·onLoadScalarBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V0.S4]
+	ADD R8, R7
+	VLD1R (R7), [V1.S4]
+	ADD R8, R7
+	VLD1R (R7), [V2.S4]
+	ADD R8, R7
+	VLD1R (R7), [V3.S4]
+	ADD R8, R7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLoadFloat16By4NEON()
+TEXT ·onLoadFloat16By4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVD 0(R7), F0
+	WORD $0x0e217800 // fcvtl v0, v0
+	ADD R8, R7
+	FMOVD 0(R7), F1
+	WORD $0x0e217821 // fcvtl v1, v1
+	ADD R8, R7
+	FMOVD 0(R7), F2
+	WORD $0x0e217842 // fcvtl v2, v2
+	ADD R8, R7
+	FMOVD 0(R7), F3
+	WORD $0x0e217863 // fcvtl v3, v3
+	ADD R8, R7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLoadFloat16ScalarBy4NEON()
+TEXT ·onLoadFloat16ScalarBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V4.H8]
+	ADD R8, R7
+	VLD1R (R7), [V5.H8]
+	ADD R8, R7
+	VLD1R (R7), [V6.H8]
+	ADD R8, R7
+	VLD1R (R7), [V7.H8]
+	ADD R8, R7
+	FMOVQ F4, 64(R3)
+	FMOVD 64(R3), F0
+	WORD $0x0e217800 // fcvtl v0, v0
+	FMOVQ F5, 64(R3)
+	FMOVD 64(R3), F1
+	WORD $0x0e217821 // fcvtl v1, v1
+	FMOVQ F6, 64(R3)
+	FMOVD 64(R3), F2
+	WORD $0x0e217842 // fcvtl v2, v2
+	FMOVQ F7, 64(R3)
+	FMOVD 64(R3), F3
+	WORD $0x0e217863 // fcvtl v3, v3
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLoadBFloat16By4NEON()
+TEXT ·onLoadBFloat16By4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVD 0(R7), F4
+	WORD $0x2f10a484 // uxtl.4s v4, v4
+	ADD R8, R7
+	FMOVD 0(R7), F5
+	WORD $0x2f10a4a5 // uxtl.4s v5, v5
+	ADD R8, R7
+	FMOVD 0(R7), F6
+	WORD $0x2f10a4c6 // uxtl.4s v6, v6
+	ADD R8, R7
+	FMOVD 0(R7), F7
+	WORD $0x2f10a4e7 // uxtl.4s v7, v7
+	ADD R8, R7
+	WORD $0x4f305480 // shl #16 v0, v4
+	WORD $0x4f3054a1 // shl #16 v1, v5
+	WORD $0x4f3054c2 // shl #16 v2, v6
+	WORD $0x4f3054e3 // shl #16 v3, v7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLoadBFloat16ScalarBy4NEON()
+TEXT ·onLoadBFloat16ScalarBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V4.H8]
+	ADD R8, R7
+	VLD1R (R7), [V5.H8]
+	ADD R8, R7
+	VLD1R (R7), [V6.H8]
+	ADD R8, R7
+	VLD1R (R7), [V7.H8]
+	ADD R8, R7
+	WORD $0x4f305480 // shl #16 v0, v4
+	WORD $0x4f3054a1 // shl #16 v1, v5
+	WORD $0x4f3054c2 // shl #16 v2, v6
+	WORD $0x4f3054e3 // shl #16 v3, v7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLoadBoolBy4NEON()
+TEXT ·onLoadBoolBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVS 0(R7), F4
+	WORD $0x2f08a484 // uxtl.8h v4, v4
+	WORD $0x2f10a484 // uxtl.4s v4, v4
+	ADD R8, R7
+	FMOVS 0(R7), F5
+	WORD $0x2f08a4a5 // uxtl.8h v5, v5
+	WORD $0x2f10a4a5 // uxtl.4s v5, v5
+	ADD R8, R7
+	FMOVS 0(R7), F6
+	WORD $0x2f08a4c6 // uxtl.8h v6, v6
+	WORD $0x2f10a4c6 // uxtl.4s v6, v6
+	ADD R8, R7
+	FMOVS 0(R7), F7
+	WORD $0x2f08a4e7 // uxtl.8h v7, v7
+	WORD $0x2f10a4e7 // uxtl.4s v7, v7
+	ADD R8, R7
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	FMOVQ 1424(R14), F10
+	WORD $0x6ea48d1f // cmeq v31, v8, v4
+	WORD $0x6e6a1d3f // bsl v31, v9, v10
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea58d1f // cmeq v31, v8, v5
+	WORD $0x6e6a1d3f // bsl v31, v9, v10
+	VMOV V31.B16, V1.B16
+	WORD $0x6ea68d1f // cmeq v31, v8, v6
+	WORD $0x6e6a1d3f // bsl v31, v9, v10
+	VMOV V31.B16, V2.B16
+	WORD $0x6ea78d1f // cmeq v31, v8, v7
+	WORD $0x6e6a1d3f // bsl v31, v9, v10
+	VMOV V31.B16, V3.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLoadBoolScalarBy4NEON()
+TEXT ·onLoadBoolScalarBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V4.B16]
+	ADD R8, R7
+	VLD1R (R7), [V5.B16]
+	ADD R8, R7
+	VLD1R (R7), [V6.B16]
+	ADD R8, R7
+	VLD1R (R7), [V7.B16]
+	ADD R8, R7
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	FMOVQ 1424(R14), F10
+	WORD $0x6ea48d1f // cmeq v31, v8, v4
+	WORD $0x6e6a1d3f // bsl v31, v9, v10
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea58d1f // cmeq v31, v8, v5
+	WORD $0x6e6a1d3f // bsl v31, v9, v10
+	VMOV V31.B16, V1.B16
+	WORD $0x6ea68d1f // cmeq v31, v8, v6
+	WORD $0x6e6a1d3f // bsl v31, v9, v10
+	VMOV V31.B16, V2.B16
+	WORD $0x6ea78d1f // cmeq v31, v8, v7
+	WORD $0x6e6a1d3f // bsl v31, v9, v10
+	VMOV V31.B16, V3.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onStoreBy4NEON()
+TEXT ·onStoreBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ F0, 0(R7)
+	ADD R8, R7
+	FMOVQ F1, 0(R7)
+	ADD R8, R7
+	FMOVQ F2, 0(R7)
+	ADD R8, R7
+	FMOVQ F3, 0(R7)
+	ADD R8, R7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onStoreFloat16By4NEON()
+TEXT ·onStoreFloat16By4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	WORD $0x0e21681f // fcvtn v31, v0
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x0e21683f // fcvtn v31, v1
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x0e21685f // fcvtn v31, v2
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x0e21687f // fcvtn v31, v3
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onStoreBFloat16By4NEON()
+TEXT ·onStoreBFloat16By4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	WORD $0x6f300404 // ushr #16 v4, v0
+	FMOVQ 1360(R14), F5
+	WORD $0x4ea58405 // add v5, v0, v5
+	FMOVQ 240(R14), F6
+	WORD $0x4e261c86 // and v6, v4, v6
+	WORD $0x4ea684a6 // add v6, v5, v6
+	WORD $0x6f3004c6 // ushr #16 v6, v6
+	FMOVQ 1376(R14), F5
+	WORD $0x4ea51c85 // orr v5, v4, v5
+	WORD $0x4e20e41f // fcmeq v31, v0, v0
+	WORD $0x6e651cdf // bsl v31, v6, v5
+	VMOV V31.B16, V5.B16
+	WORD $0x0e6128bf // xtn.4h v31, v5
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f300425 // ushr #16 v5, v1
+	FMOVQ 1360(R14), F6
+	WORD $0x4ea68426 // add v6, v1, v6
+	FMOVQ 240(R14), F4
+	WORD $0x4e241ca4 // and v4, v5, v4
+	WORD $0x4ea484c4 // add v4, v6, v4
+	WORD $0x6f300484 // ushr #16 v4, v4
+	FMOVQ 1376(R14), F6
+	WORD $0x4ea61ca6 // orr v6, v5, v6
+	WORD $0x4e21e43f // fcmeq v31, v1, v1
+	WORD $0x6e661c9f // bsl v31, v4, v6
+	VMOV V31.B16, V6.B16
+	WORD $0x0e6128df // xtn.4h v31, v6
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f300446 // ushr #16 v6, v2
+	FMOVQ 1360(R14), F4
+	WORD $0x4ea48444 // add v4, v2, v4
+	FMOVQ 240(R14), F5
+	WORD $0x4e251cc5 // and v5, v6, v5
+	WORD $0x4ea58485 // add v5, v4, v5
+	WORD $0x6f3004a5 // ushr #16 v5, v5
+	FMOVQ 1376(R14), F4
+	WORD $0x4ea41cc4 // orr v4, v6, v4
+	WORD $0x4e22e45f // fcmeq v31, v2, v2
+	WORD $0x6e641cbf // bsl v31, v5, v4
+	VMOV V31.B16, V4.B16
+	WORD $0x0e61289f // xtn.4h v31, v4
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f300464 // ushr #16 v4, v3
+	FMOVQ 1360(R14), F5
+	WORD $0x4ea58465 // add v5, v3, v5
+	FMOVQ 240(R14), F6
+	WORD $0x4e261c86 // and v6, v4, v6
+	WORD $0x4ea684a6 // add v6, v5, v6
+	WORD $0x6f3004c6 // ushr #16 v6, v6
+	FMOVQ 1376(R14), F5
+	WORD $0x4ea51c85 // orr v5, v4, v5
+	WORD $0x4e23e47f // fcmeq v31, v3, v3
+	WORD $0x6e651cdf // bsl v31, v6, v5
+	VMOV V31.B16, V5.B16
+	WORD $0x0e6128bf // xtn.4h v31, v5
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onStoreBoolBy4NEON()
+TEXT ·onStoreBoolBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	WORD $0x6f210404 // ushr #31 v4, v0
+	WORD $0x0e61289f // xtn.4h v31, v4
+	WORD $0x0e212bff // xtn.8b v31, v31
+	FMOVS F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f210424 // ushr #31 v4, v1
+	WORD $0x0e61289f // xtn.4h v31, v4
+	WORD $0x0e212bff // xtn.8b v31, v31
+	FMOVS F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f210444 // ushr #31 v4, v2
+	WORD $0x0e61289f // xtn.4h v31, v4
+	WORD $0x0e212bff // xtn.8b v31, v31
+	FMOVS F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f210464 // ushr #31 v4, v3
+	WORD $0x0e61289f // xtn.4h v31, v4
+	WORD $0x0e212bff // xtn.8b v31, v31
+	FMOVS F31, 0(R7)
+	ADD R8, R7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onPrefetchBy4NEON()
+TEXT ·onPrefetchBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	PRFM (R7), PLDL2KEEP
+	ADD R8, R7
+	ADD R8, R7
+	ADD R8, R7
+	ADD R8, R7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onFoldAddBy4NEON()
+TEXT ·onFoldAddBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V4.S4]
+	WORD $0x4e20d445 // fadd v5, v2, v0
+	WORD $0x4e21d466 // fadd v6, v3, v1
+	WORD $0x4e25d4c5 // fadd v5, v6, v5
+	VEXT $8, V5.B16, V5.B16, V6.B16
+	WORD $0x4e25d4c5 // fadd v5, v6, v5
+	VREV64 V5.S4, V6.S4
+	WORD $0x4e25d4c5 // fadd v5, v6, v5
+	WORD $0x4e24d4a4 // fadd v4, v5, v4
+	FMOVS F4, 0(R7)
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onFoldMaxBy4NEON()
+TEXT ·onFoldMaxBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V4.S4]
+	WORD $0x4e20f445 // fmax v5, v2, v0
+	WORD $0x4e21f466 // fmax v6, v3, v1
+	WORD $0x4e22e45f // fcmeq v31, v2, v2
+	WORD $0x6e621cbf // bsl v31, v5, v2
+	VMOV V31.B16, V5.B16
+	WORD $0x4e23e47f // fcmeq v31, v3, v3
+	WORD $0x6e631cdf // bsl v31, v6, v3
+	VMOV V31.B16, V6.B16
+	WORD $0x4e25f4c5 // fmax v5, v6, v5
+	WORD $0x4e26e4df // fcmeq v31, v6, v6
+	WORD $0x6e661cbf // bsl v31, v5, v6
+	VMOV V31.B16, V5.B16
+	VEXT $8, V5.B16, V5.B16, V6.B16
+	WORD $0x4e25f4c5 // fmax v5, v6, v5
+	WORD $0x4e26e4df // fcmeq v31, v6, v6
+	WORD $0x6e661cbf // bsl v31, v5, v6
+	VMOV V31.B16, V5.B16
+	VREV64 V5.S4, V6.S4
+	WORD $0x4e25f4c5 // fmax v5, v6, v5
+	WORD $0x4e26e4df // fcmeq v31, v6, v6
+	WORD $0x6e661cbf // bsl v31, v5, v6
+	VMOV V31.B16, V5.B16
+	WORD $0x4e24f4a4 // fmax v4, v5, v4
+	WORD $0x4e25e4bf // fcmeq v31, v5, v5
+	WORD $0x6e651c9f // bsl v31, v4, v5
+	VMOV V31.B16, V4.B16
+	FMOVS F4, 0(R7)
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onFoldMinBy4NEON()
+TEXT ·onFoldMinBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V4.S4]
+	WORD $0x4ea0f445 // fmin v5, v2, v0
+	WORD $0x4ea1f466 // fmin v6, v3, v1
+	WORD $0x4e22e45f // fcmeq v31, v2, v2
+	WORD $0x6e621cbf // bsl v31, v5, v2
+	VMOV V31.B16, V5.B16
+	WORD $0x4e23e47f // fcmeq v31, v3, v3
+	WORD $0x6e631cdf // bsl v31, v6, v3
+	VMOV V31.B16, V6.B16
+	WORD $0x4ea5f4c5 // fmin v5, v6, v5
+	WORD $0x4e26e4df // fcmeq v31, v6, v6
+	WORD $0x6e661cbf // bsl v31, v5, v6
+	VMOV V31.B16, V5.B16
+	VEXT $8, V5.B16, V5.B16, V6.B16
+	WORD $0x4ea5f4c5 // fmin v5, v6, v5
+	WORD $0x4e26e4df // fcmeq v31, v6, v6
+	WORD $0x6e661cbf // bsl v31, v5, v6
+	VMOV V31.B16, V5.B16
+	VREV64 V5.S4, V6.S4
+	WORD $0x4ea5f4c5 // fmin v5, v6, v5
+	WORD $0x4e26e4df // fcmeq v31, v6, v6
+	WORD $0x6e661cbf // bsl v31, v5, v6
+	VMOV V31.B16, V5.B16
+	WORD $0x4ea4f4a4 // fmin v4, v5, v4
+	WORD $0x4e25e4bf // fcmeq v31, v5, v5
+	WORD $0x6e651c9f // bsl v31, v4, v5
+	VMOV V31.B16, V4.B16
+	FMOVS F4, 0(R7)
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onAddBy4NEON()
+TEXT ·onAddBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F4
+	ADD R8, R7
+	FMOVQ 0(R7), F5
+	ADD R8, R7
+	FMOVQ 0(R7), F6
+	ADD R8, R7
+	FMOVQ 0(R7), F7
+	ADD R8, R7
+	WORD $0x4e24d400 // fadd v0, v0, v4
+	WORD $0x4e25d421 // fadd v1, v1, v5
+	WORD $0x4e26d442 // fadd v2, v2, v6
+	WORD $0x4e27d463 // fadd v3, v3, v7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onAddScalarBy4NEON()
+TEXT ·onAddScalarBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V4.S4]
+	ADD R8, R7
+	VLD1R (R7), [V5.S4]
+	ADD R8, R7
+	VLD1R (R7), [V6.S4]
+	ADD R8, R7
+	VLD1R (R7), [V7.S4]
+	ADD R8, R7
+	WORD $0x4e24d400 // fadd v0, v0, v4
+	WORD $0x4e25d421 // fadd v1, v1, v5
+	WORD $0x4e26d442 // fadd v2, v2, v6
+	WORD $0x4e27d463 // fadd v3, v3, v7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSubBy4NEON()
+TEXT ·onSubBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F4
+	ADD R8, R7
+	FMOVQ 0(R7), F5
+	ADD R8, R7
+	FMOVQ 0(R7), F6
+	ADD R8, R7
+	FMOVQ 0(R7), F7
+	ADD R8, R7
+	WORD $0x4ea4d400 // fsub v0, v0, v4
+	WORD $0x4ea5d421 // fsub v1, v1, v5
+	WORD $0x4ea6d442 // fsub v2, v2, v6
+	WORD $0x4ea7d463 // fsub v3, v3, v7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSubScalarBy4NEON()
+TEXT ·onSubScalarBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V4.S4]
+	ADD R8, R7
+	VLD1R (R7), [V5.S4]
+	ADD R8, R7
+	VLD1R (R7), [V6.S4]
+	ADD R8, R7
+	VLD1R (R7), [V7.S4]
+	ADD R8, R7
+	WORD $0x4ea4d400 // fsub v0, v0, v4
+	WORD $0x4ea5d421 // fsub v1, v1, v5
+	WORD $0x4ea6d442 // fsub v2, v2, v6
+	WORD $0x4ea7d463 // fsub v3, v3, v7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSubFromBy4NEON()
+TEXT ·onSubFromBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F4
+	ADD R8, R7
+	FMOVQ 0(R7), F5
+	ADD R8, R7
+	FMOVQ 0(R7), F6
+	ADD R8, R7
+	FMOVQ 0(R7), F7
+	ADD R8, R7
+	WORD $0x4ea0d480 // fsub v0, v4, v0
+	WORD $0x4ea1d4a1 // fsub v1, v5, v1
+	WORD $0x4ea2d4c2 // fsub v2, v6, v2
+	WORD $0x4ea3d4e3 // fsub v3, v7, v3
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSubFromScalarBy4NEON()
+TEXT ·onSubFromScalarBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V4.S4]
+	ADD R8, R7
+	VLD1R (R7), [V5.S4]
+	ADD R8, R7
+	VLD1R (R7), [V6.S4]
+	ADD R8, R7
+	VLD1R (R7), [V7.S4]
+	ADD R8, R7
+	WORD $0x4ea0d480 // fsub v0, v4, v0
+	WORD $0x4ea1d4a1 // fsub v1, v5, v1
+	WORD $0x4ea2d4c2 // fsub v2, v6, v2
+	WORD $0x4ea3d4e3 // fsub v3, v7, v3
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onMulBy4NEON()
+TEXT ·onMulBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F4
+	ADD R8, R7
+	FMOVQ 0(R7), F5
+	ADD R8, R7
+	FMOVQ 0(R7), F6
+	ADD R8, R7
+	FMOVQ 0(R7), F7
+	ADD R8, R7
+	WORD $0x6e24dc00 // fmul v0, v0, v4
+	WORD $0x6e25dc21 // fmul v1, v1, v5
+	WORD $0x6e26dc42 // fmul v2, v2, v6
+	WORD $0x6e27dc63 // fmul v3, v3, v7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onMulScalarBy4NEON()
+TEXT ·onMulScalarBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V4.S4]
+	ADD R8, R7
+	VLD1R (R7), [V5.S4]
+	ADD R8, R7
+	VLD1R (R7), [V6.S4]
+	ADD R8, R7
+	VLD1R (R7), [V7.S4]
+	ADD R8, R7
+	WORD $0x6e24dc00 // fmul v0, v0, v4
+	WORD $0x6e25dc21 // fmul v1, v1, v5
+	WORD $0x6e26dc42 // fmul v2, v2, v6
+	WORD $0x6e27dc63 // fmul v3, v3, v7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onDivBy4NEON()
+TEXT ·onDivBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F4
+	ADD R8, R7
+	FMOVQ 0(R7), F5
+	ADD R8, R7
+	FMOVQ 0(R7), F6
+	ADD R8, R7
+	FMOVQ 0(R7), F7
+	ADD R8, R7
+	WORD $0x6e24fc00 // fdiv v0, v0, v4
+	WORD $0x6e25fc21 // fdiv v1, v1, v5
+	WORD $0x6e26fc42 // fdiv v2, v2, v6
+	WORD $0x6e27fc63 // fdiv v3, v3, v7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onDivScalarBy4NEON()
+TEXT ·onDivScalarBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V4.S4]
+	ADD R8, R7
+	VLD1R (R7), [V5.S4]
+	ADD R8, R7
+	VLD1R (R7), [V6.S4]
+	ADD R8, R7
+	VLD1R (R7), [V7.S4]
+	ADD R8, R7
+	WORD $0x6e24fc00 // fdiv v0, v0, v4
+	WORD $0x6e25fc21 // fdiv v1, v1, v5
+	WORD $0x6e26fc42 // fdiv v2, v2, v6
+	WORD $0x6e27fc63 // fdiv v3, v3, v7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onDivIntoBy4NEON()
+TEXT ·onDivIntoBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F4
+	ADD R8, R7
+	FMOVQ 0(R7), F5
+	ADD R8, R7
+	FMOVQ 0(R7), F6
+	ADD R8, R7
+	FMOVQ 0(R7), F7
+	ADD R8, R7
+	WORD $0x6e20fc80 // fdiv v0, v4, v0
+	WORD $0x6e21fca1 // fdiv v1, v5, v1
+	WORD $0x6e22fcc2 // fdiv v2, v6, v2
+	WORD $0x6e23fce3 // fdiv v3, v7, v3
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onDivIntoScalarBy4NEON()
+TEXT ·onDivIntoScalarBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V4.S4]
+	ADD R8, R7
+	VLD1R (R7), [V5.S4]
+	ADD R8, R7
+	VLD1R (R7), [V6.S4]
+	ADD R8, R7
+	VLD1R (R7), [V7.S4]
+	ADD R8, R7
+	WORD $0x6e20fc80 // fdiv v0, v4, v0
+	WORD $0x6e21fca1 // fdiv v1, v5, v1
+	WORD $0x6e22fcc2 // fdiv v2, v6, v2
+	WORD $0x6e23fce3 // fdiv v3, v7, v3
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onMaxBy4NEON()
+TEXT ·onMaxBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F4
+	ADD R8, R7
+	FMOVQ 0(R7), F5
+	ADD R8, R7
+	FMOVQ 0(R7), F6
+	ADD R8, R7
+	FMOVQ 0(R7), F7
+	ADD R8, R7
+	WORD $0x4e24f404 // fmax v4, v0, v4
+	WORD $0x4e25f425 // fmax v5, v1, v5
+	WORD $0x4e26f446 // fmax v6, v2, v6
+	WORD $0x4e27f467 // fmax v7, v3, v7
+	WORD $0x4e20e41f // fcmeq v31, v0, v0
+	WORD $0x6e601c9f // bsl v31, v4, v0
+	VMOV V31.B16, V0.B16
+	WORD $0x4e21e43f // fcmeq v31, v1, v1
+	WORD $0x6e611cbf // bsl v31, v5, v1
+	VMOV V31.B16, V1.B16
+	WORD $0x4e22e45f // fcmeq v31, v2, v2
+	WORD $0x6e621cdf // bsl v31, v6, v2
+	VMOV V31.B16, V2.B16
+	WORD $0x4e23e47f // fcmeq v31, v3, v3
+	WORD $0x6e631cff // bsl v31, v7, v3
+	VMOV V31.B16, V3.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onMaxScalarBy4NEON()
+TEXT ·onMaxScalarBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V4.S4]
+	ADD R8, R7
+	VLD1R (R7), [V5.S4]
+	ADD R8, R7
+	VLD1R (R7), [V6.S4]
+	ADD R8, R7
+	VLD1R (R7), [V7.S4]
+	ADD R8, R7
+	WORD $0x4e24f404 // fmax v4, v0, v4
+	WORD $0x4e25f425 // fmax v5, v1, v5
+	WORD $0x4e26f446 // fmax v6, v2, v6
+	WORD $0x4e27f467 // fmax v7, v3, v7
+	WORD $0x4e20e41f // fcmeq v31, v0, v0
+	WORD $0x6e601c9f // bsl v31, v4, v0
+	VMOV V31.B16, V0.B16
+	WORD $0x4e21e43f // fcmeq v31, v1, v1
+	WORD $0x6e611cbf // bsl v31, v5, v1
+	VMOV V31.B16, V1.B16
+	WORD $0x4e22e45f // fcmeq v31, v2, v2
+	WORD $0x6e621cdf // bsl v31, v6, v2
+	VMOV V31.B16, V2.B16
+	WORD $0x4e23e47f // fcmeq v31, v3, v3
+	WORD $0x6e631cff // bsl v31, v7, v3
+	VMOV V31.B16, V3.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onMinBy4NEON()
+TEXT ·onMinBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F4
+	ADD R8, R7
+	FMOVQ 0(R7), F5
+	ADD R8, R7
+	FMOVQ 0(R7), F6
+	ADD R8, R7
+	FMOVQ 0(R7), F7
+	ADD R8, R7
+	WORD $0x4ea4f404 // fmin v4, v0, v4
+	WORD $0x4ea5f425 // fmin v5, v1, v5
+	WORD $0x4ea6f446 // fmin v6, v2, v6
+	WORD $0x4ea7f467 // fmin v7, v3, v7
+	WORD $0x4e20e41f // fcmeq v31, v0, v0
+	WORD $0x6e601c9f // bsl v31, v4, v0
+	VMOV V31.B16, V0.B16
+	WORD $0x4e21e43f // fcmeq v31, v1, v1
+	WORD $0x6e611cbf // bsl v31, v5, v1
+	VMOV V31.B16, V1.B16
+	WORD $0x4e22e45f // fcmeq v31, v2, v2
+	WORD $0x6e621cdf // bsl v31, v6, v2
+	VMOV V31.B16, V2.B16
+	WORD $0x4e23e47f // fcmeq v31, v3, v3
+	WORD $0x6e631cff // bsl v31, v7, v3
+	VMOV V31.B16, V3.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onMinScalarBy4NEON()
+TEXT ·onMinScalarBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V4.S4]
+	ADD R8, R7
+	VLD1R (R7), [V5.S4]
+	ADD R8, R7
+	VLD1R (R7), [V6.S4]
+	ADD R8, R7
+	VLD1R (R7), [V7.S4]
+	ADD R8, R7
+	WORD $0x4ea4f404 // fmin v4, v0, v4
+	WORD $0x4ea5f425 // fmin v5, v1, v5
+	WORD $0x4ea6f446 // fmin v6, v2, v6
+	WORD $0x4ea7f467 // fmin v7, v3, v7
+	WORD $0x4e20e41f // fcmeq v31, v0, v0
+	WORD $0x6e601c9f // bsl v31, v4, v0
+	VMOV V31.B16, V0.B16
+	WORD $0x4e21e43f // fcmeq v31, v1, v1
+	WORD $0x6e611cbf // bsl v31, v5, v1
+	VMOV V31.B16, V1.B16
+	WORD $0x4e22e45f // fcmeq v31, v2, v2
+	WORD $0x6e621cdf // bsl v31, v6, v2
+	VMOV V31.B16, V2.B16
+	WORD $0x4e23e47f // fcmeq v31, v3, v3
+	WORD $0x6e631cff // bsl v31, v7, v3
+	VMOV V31.B16, V3.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onAndBy4NEON()
+TEXT ·onAndBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F4
+	ADD R8, R7
+	FMOVQ 0(R7), F5
+	ADD R8, R7
+	FMOVQ 0(R7), F6
+	ADD R8, R7
+	FMOVQ 0(R7), F7
+	ADD R8, R7
+	WORD $0x4e241c00 // and v0, v0, v4
+	WORD $0x4e251c21 // and v1, v1, v5
+	WORD $0x4e261c42 // and v2, v2, v6
+	WORD $0x4e271c63 // and v3, v3, v7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onAndScalarBy4NEON()
+TEXT ·onAndScalarBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V4.S4]
+	ADD R8, R7
+	VLD1R (R7), [V5.S4]
+	ADD R8, R7
+	VLD1R (R7), [V6.S4]
+	ADD R8, R7
+	VLD1R (R7), [V7.S4]
+	ADD R8, R7
+	WORD $0x4e241c00 // and v0, v0, v4
+	WORD $0x4e251c21 // and v1, v1, v5
+	WORD $0x4e261c42 // and v2, v2, v6
+	WORD $0x4e271c63 // and v3, v3, v7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onOrBy4NEON()
+TEXT ·onOrBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F4
+	ADD R8, R7
+	FMOVQ 0(R7), F5
+	ADD R8, R7
+	FMOVQ 0(R7), F6
+	ADD R8, R7
+	FMOVQ 0(R7), F7
+	ADD R8, R7
+	WORD $0x4ea41c00 // orr v0, v0, v4
+	WORD $0x4ea51c21 // orr v1, v1, v5
+	WORD $0x4ea61c42 // orr v2, v2, v6
+	WORD $0x4ea71c63 // orr v3, v3, v7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onOrScalarBy4NEON()
+TEXT ·onOrScalarBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V4.S4]
+	ADD R8, R7
+	VLD1R (R7), [V5.S4]
+	ADD R8, R7
+	VLD1R (R7), [V6.S4]
+	ADD R8, R7
+	VLD1R (R7), [V7.S4]
+	ADD R8, R7
+	WORD $0x4ea41c00 // orr v0, v0, v4
+	WORD $0x4ea51c21 // orr v1, v1, v5
+	WORD $0x4ea61c42 // orr v2, v2, v6
+	WORD $0x4ea71c63 // orr v3, v3, v7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onXorBy4NEON()
+TEXT ·onXorBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F4
+	ADD R8, R7
+	FMOVQ 0(R7), F5
+	ADD R8, R7
+	FMOVQ 0(R7), F6
+	ADD R8, R7
+	FMOVQ 0(R7), F7
+	ADD R8, R7
+	WORD $0x6e241c00 // eor v0, v0, v4
+	WORD $0x6e251c21 // eor v1, v1, v5
+	WORD $0x6e261c42 // eor v2, v2, v6
+	WORD $0x6e271c63 // eor v3, v3, v7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onXorScalarBy4NEON()
+TEXT ·onXorScalarBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V4.S4]
+	ADD R8, R7
+	VLD1R (R7), [V5.S4]
+	ADD R8, R7
+	VLD1R (R7), [V6.S4]
+	ADD R8, R7
+	VLD1R (R7), [V7.S4]
+	ADD R8, R7
+	WORD $0x6e241c00 // eor v0, v0, v4
+	WORD $0x6e251c21 // eor v1, v1, v5
+	WORD $0x6e261c42 // eor v2, v2, v6
+	WORD $0x6e271c63 // eor v3, v3, v7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onEqualBy4NEON()
+TEXT ·onEqualBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F4
+	ADD R8, R7
+	FMOVQ 0(R7), F5
+	ADD R8, R7
+	FMOVQ 0(R7), F6
+	ADD R8, R7
+	FMOVQ 0(R7), F7
+	ADD R8, R7
+	FMOVQ 1424(R14), F8
+	VMOVI $0, V9.B16
+	WORD $0x4e20e49f // fcmeq v31, v4, v0
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V0.B16
+	WORD $0x4e21e4bf // fcmeq v31, v5, v1
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V1.B16
+	WORD $0x4e22e4df // fcmeq v31, v6, v2
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V2.B16
+	WORD $0x4e23e4ff // fcmeq v31, v7, v3
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V3.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onEqualScalarBy4NEON()
+TEXT ·onEqualScalarBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V4.S4]
+	ADD R8, R7
+	VLD1R (R7), [V5.S4]
+	ADD R8, R7
+	VLD1R (R7), [V6.S4]
+	ADD R8, R7
+	VLD1R (R7), [V7.S4]
+	ADD R8, R7
+	FMOVQ 1424(R14), F8
+	VMOVI $0, V9.B16
+	WORD $0x4e20e49f // fcmeq v31, v4, v0
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V0.B16
+	WORD $0x4e21e4bf // fcmeq v31, v5, v1
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V1.B16
+	WORD $0x4e22e4df // fcmeq v31, v6, v2
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V2.B16
+	WORD $0x4e23e4ff // fcmeq v31, v7, v3
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V3.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLessBy4NEON()
+TEXT ·onLessBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F4
+	ADD R8, R7
+	FMOVQ 0(R7), F5
+	ADD R8, R7
+	FMOVQ 0(R7), F6
+	ADD R8, R7
+	FMOVQ 0(R7), F7
+	ADD R8, R7
+	FMOVQ 1424(R14), F8
+	VMOVI $0, V9.B16
+	WORD $0x6ea0e49f // fcmgt v31, v4, v0
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea1e4bf // fcmgt v31, v5, v1
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V1.B16
+	WORD $0x6ea2e4df // fcmgt v31, v6, v2
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V2.B16
+	WORD $0x6ea3e4ff // fcmgt v31, v7, v3
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V3.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLessScalarBy4NEON()
+TEXT ·onLessScalarBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V4.S4]
+	ADD R8, R7
+	VLD1R (R7), [V5.S4]
+	ADD R8, R7
+	VLD1R (R7), [V6.S4]
+	ADD R8, R7
+	VLD1R (R7), [V7.S4]
+	ADD R8, R7
+	FMOVQ 1424(R14), F8
+	VMOVI $0, V9.B16
+	WORD $0x6ea0e49f // fcmgt v31, v4, v0
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea1e4bf // fcmgt v31, v5, v1
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V1.B16
+	WORD $0x6ea2e4df // fcmgt v31, v6, v2
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V2.B16
+	WORD $0x6ea3e4ff // fcmgt v31, v7, v3
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V3.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onGreaterBy4NEON()
+TEXT ·onGreaterBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F4
+	ADD R8, R7
+	FMOVQ 0(R7), F5
+	ADD R8, R7
+	FMOVQ 0(R7), F6
+	ADD R8, R7
+	FMOVQ 0(R7), F7
+	ADD R8, R7
+	FMOVQ 1424(R14), F8
+	VMOVI $0, V9.B16
+	WORD $0x6ea4e41f // fcmgt v31, v0, v4
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea5e43f // fcmgt v31, v1, v5
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V1.B16
+	WORD $0x6ea6e45f // fcmgt v31, v2, v6
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V2.B16
+	WORD $0x6ea7e47f // fcmgt v31, v3, v7
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V3.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onGreaterScalarBy4NEON()
+TEXT ·onGreaterScalarBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V4.S4]
+	ADD R8, R7
+	VLD1R (R7), [V5.S4]
+	ADD R8, R7
+	VLD1R (R7), [V6.S4]
+	ADD R8, R7
+	VLD1R (R7), [V7.S4]
+	ADD R8, R7
+	FMOVQ 1424(R14), F8
+	VMOVI $0, V9.B16
+	WORD $0x6ea4e41f // fcmgt v31, v0, v4
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea5e43f // fcmgt v31, v1, v5
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V1.B16
+	WORD $0x6ea6e45f // fcmgt v31, v2, v6
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V2.B16
+	WORD $0x6ea7e47f // fcmgt v31, v3, v7
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V3.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLessEqualBy4NEON()
+TEXT ·onLessEqualBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F4
+	ADD R8, R7
+	FMOVQ 0(R7), F5
+	ADD R8, R7
+	FMOVQ 0(R7), F6
+	ADD R8, R7
+	FMOVQ 0(R7), F7
+	ADD R8, R7
+	FMOVQ 1424(R14), F8
+	VMOVI $0, V9.B16
+	WORD $0x6e20e49f // fcmge v31, v4, v0
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V0.B16
+	WORD $0x6e21e4bf // fcmge v31, v5, v1
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V1.B16
+	WORD $0x6e22e4df // fcmge v31, v6, v2
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V2.B16
+	WORD $0x6e23e4ff // fcmge v31, v7, v3
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V3.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLessEqualScalarBy4NEON()
+TEXT ·onLessEqualScalarBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V4.S4]
+	ADD R8, R7
+	VLD1R (R7), [V5.S4]
+	ADD R8, R7
+	VLD1R (R7), [V6.S4]
+	ADD R8, R7
+	VLD1R (R7), [V7.S4]
+	ADD R8, R7
+	FMOVQ 1424(R14), F8
+	VMOVI $0, V9.B16
+	WORD $0x6e20e49f // fcmge v31, v4, v0
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V0.B16
+	WORD $0x6e21e4bf // fcmge v31, v5, v1
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V1.B16
+	WORD $0x6e22e4df // fcmge v31, v6, v2
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V2.B16
+	WORD $0x6e23e4ff // fcmge v31, v7, v3
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V3.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onGreaterEqualBy4NEON()
+TEXT ·onGreaterEqualBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F4
+	ADD R8, R7
+	FMOVQ 0(R7), F5
+	ADD R8, R7
+	FMOVQ 0(R7), F6
+	ADD R8, R7
+	FMOVQ 0(R7), F7
+	ADD R8, R7
+	FMOVQ 1424(R14), F8
+	VMOVI $0, V9.B16
+	WORD $0x6e24e41f // fcmge v31, v0, v4
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V0.B16
+	WORD $0x6e25e43f // fcmge v31, v1, v5
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V1.B16
+	WORD $0x6e26e45f // fcmge v31, v2, v6
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V2.B16
+	WORD $0x6e27e47f // fcmge v31, v3, v7
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V3.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onGreaterEqualScalarBy4NEON()
+TEXT ·onGreaterEqualScalarBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V4.S4]
+	ADD R8, R7
+	VLD1R (R7), [V5.S4]
+	ADD R8, R7
+	VLD1R (R7), [V6.S4]
+	ADD R8, R7
+	VLD1R (R7), [V7.S4]
+	ADD R8, R7
+	FMOVQ 1424(R14), F8
+	VMOVI $0, V9.B16
+	WORD $0x6e24e41f // fcmge v31, v0, v4
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V0.B16
+	WORD $0x6e25e43f // fcmge v31, v1, v5
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V1.B16
+	WORD $0x6e26e45f // fcmge v31, v2, v6
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V2.B16
+	WORD $0x6e27e47f // fcmge v31, v3, v7
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V3.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onAddIntBy4NEON()
+TEXT ·onAddIntBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F4
+	ADD R8, R7
+	FMOVQ 0(R7), F5
+	ADD R8, R7
+	FMOVQ 0(R7), F6
+	ADD R8, R7
+	FMOVQ 0(R7), F7
+	ADD R8, R7
+	WORD $0x4ea48400 // add v0, v0, v4
+	WORD $0x4ea58421 // add v1, v1, v5
+	WORD $0x4ea68442 // add v2, v2, v6
+	WORD $0x4ea78463 // add v3, v3, v7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onAddIntScalarBy4NEON()
+TEXT ·onAddIntScalarBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V4.S4]
+	ADD R8, R7
+	VLD1R (R7), [V5.S4]
+	ADD R8, R7
+	VLD1R (R7), [V6.S4]
+	ADD R8, R7
+	VLD1R (R7), [V7.S4]
+	ADD R8, R7
+	WORD $0x4ea48400 // add v0, v0, v4
+	WORD $0x4ea58421 // add v1, v1, v5
+	WORD $0x4ea68442 // add v2, v2, v6
+	WORD $0x4ea78463 // add v3, v3, v7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onEqualIntBy4NEON()
+TEXT ·onEqualIntBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F4
+	ADD R8, R7
+	FMOVQ 0(R7), F5
+	ADD R8, R7
+	FMOVQ 0(R7), F6
+	ADD R8, R7
+	FMOVQ 0(R7), F7
+	ADD R8, R7
+	FMOVQ 1424(R14), F8
+	VMOVI $0, V9.B16
+	WORD $0x6ea08c9f // cmeq v31, v4, v0
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea18cbf // cmeq v31, v5, v1
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V1.B16
+	WORD $0x6ea28cdf // cmeq v31, v6, v2
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V2.B16
+	WORD $0x6ea38cff // cmeq v31, v7, v3
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V3.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onEqualIntScalarBy4NEON()
+TEXT ·onEqualIntScalarBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V4.S4]
+	ADD R8, R7
+	VLD1R (R7), [V5.S4]
+	ADD R8, R7
+	VLD1R (R7), [V6.S4]
+	ADD R8, R7
+	VLD1R (R7), [V7.S4]
+	ADD R8, R7
+	FMOVQ 1424(R14), F8
+	VMOVI $0, V9.B16
+	WORD $0x6ea08c9f // cmeq v31, v4, v0
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea18cbf // cmeq v31, v5, v1
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V1.B16
+	WORD $0x6ea28cdf // cmeq v31, v6, v2
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V2.B16
+	WORD $0x6ea38cff // cmeq v31, v7, v3
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V3.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLessIntBy4NEON()
+TEXT ·onLessIntBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F4
+	ADD R8, R7
+	FMOVQ 0(R7), F5
+	ADD R8, R7
+	FMOVQ 0(R7), F6
+	ADD R8, R7
+	FMOVQ 0(R7), F7
+	ADD R8, R7
+	FMOVQ 1424(R14), F8
+	VMOVI $0, V9.B16
+	WORD $0x4ea0349f // cmgt v31, v4, v0
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V0.B16
+	WORD $0x4ea134bf // cmgt v31, v5, v1
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V1.B16
+	WORD $0x4ea234df // cmgt v31, v6, v2
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V2.B16
+	WORD $0x4ea334ff // cmgt v31, v7, v3
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V3.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLessIntScalarBy4NEON()
+TEXT ·onLessIntScalarBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V4.S4]
+	ADD R8, R7
+	VLD1R (R7), [V5.S4]
+	ADD R8, R7
+	VLD1R (R7), [V6.S4]
+	ADD R8, R7
+	VLD1R (R7), [V7.S4]
+	ADD R8, R7
+	FMOVQ 1424(R14), F8
+	VMOVI $0, V9.B16
+	WORD $0x4ea0349f // cmgt v31, v4, v0
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V0.B16
+	WORD $0x4ea134bf // cmgt v31, v5, v1
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V1.B16
+	WORD $0x4ea234df // cmgt v31, v6, v2
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V2.B16
+	WORD $0x4ea334ff // cmgt v31, v7, v3
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V3.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onGreaterIntBy4NEON()
+TEXT ·onGreaterIntBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F4
+	ADD R8, R7
+	FMOVQ 0(R7), F5
+	ADD R8, R7
+	FMOVQ 0(R7), F6
+	ADD R8, R7
+	FMOVQ 0(R7), F7
+	ADD R8, R7
+	FMOVQ 1424(R14), F8
+	VMOVI $0, V9.B16
+	WORD $0x4ea4341f // cmgt v31, v0, v4
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V0.B16
+	WORD $0x4ea5343f // cmgt v31, v1, v5
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V1.B16
+	WORD $0x4ea6345f // cmgt v31, v2, v6
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V2.B16
+	WORD $0x4ea7347f // cmgt v31, v3, v7
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V3.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onGreaterIntScalarBy4NEON()
+TEXT ·onGreaterIntScalarBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V4.S4]
+	ADD R8, R7
+	VLD1R (R7), [V5.S4]
+	ADD R8, R7
+	VLD1R (R7), [V6.S4]
+	ADD R8, R7
+	VLD1R (R7), [V7.S4]
+	ADD R8, R7
+	FMOVQ 1424(R14), F8
+	VMOVI $0, V9.B16
+	WORD $0x4ea4341f // cmgt v31, v0, v4
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V0.B16
+	WORD $0x4ea5343f // cmgt v31, v1, v5
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V1.B16
+	WORD $0x4ea6345f // cmgt v31, v2, v6
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V2.B16
+	WORD $0x4ea7347f // cmgt v31, v3, v7
+	WORD $0x6e691d1f // bsl v31, v8, v9
+	VMOV V31.B16, V3.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSquareBy4NEON()
+TEXT ·onSquareBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x6e20dc00 // fmul v0, v0, v0
+	WORD $0x6e21dc21 // fmul v1, v1, v1
+	WORD $0x6e22dc42 // fmul v2, v2, v2
+	WORD $0x6e23dc63 // fmul v3, v3, v3
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onReLUBy4NEON()
+TEXT ·onReLUBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	VMOVI $0, V4.B16
+	WORD $0x4e20f480 // fmax v0, v4, v0
+	WORD $0x4e21f481 // fmax v1, v4, v1
+	WORD $0x4e22f482 // fmax v2, v4, v2
+	WORD $0x4e23f483 // fmax v3, v4, v3
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSignBy4NEON()
+TEXT ·onSignBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	VMOVI $0, V4.B16
+	FMOVQ 224(R14), F5
+	VMOVI $0, V6.B16
+	FMOVQ 304(R14), F7
+	WORD $0x6ea0e4df // fcmgt v31, v6, v0
+	WORD $0x6e601cff // bsl v31, v7, v0
+	VMOV V31.B16, V8.B16
+	WORD $0x6ea1e4df // fcmgt v31, v6, v1
+	WORD $0x6e611cff // bsl v31, v7, v1
+	VMOV V31.B16, V9.B16
+	WORD $0x6ea2e4df // fcmgt v31, v6, v2
+	WORD $0x6e621cff // bsl v31, v7, v2
+	VMOV V31.B16, V10.B16
+	WORD $0x6ea3e4df // fcmgt v31, v6, v3
+	WORD $0x6e631cff // bsl v31, v7, v3
+	VMOV V31.B16, V7.B16
+	WORD $0x6ea4e41f // fcmgt v31, v0, v4
+	WORD $0x6e681cbf // bsl v31, v5, v8
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea4e43f // fcmgt v31, v1, v4
+	WORD $0x6e691cbf // bsl v31, v5, v9
+	VMOV V31.B16, V1.B16
+	WORD $0x6ea4e45f // fcmgt v31, v2, v4
+	WORD $0x6e6a1cbf // bsl v31, v5, v10
+	VMOV V31.B16, V2.B16
+	WORD $0x6ea4e47f // fcmgt v31, v3, v4
+	WORD $0x6e671cbf // bsl v31, v5, v7
+	VMOV V31.B16, V3.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSqrtBy4NEON()
+TEXT ·onSqrtBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x6ea1f800 // fsqrt v0, v0
+	WORD $0x6ea1f821 // fsqrt v1, v1
+	WORD $0x6ea1f842 // fsqrt v2, v2
+	WORD $0x6ea1f863 // fsqrt v3, v3
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onRoundBy4NEON()
+TEXT ·onRoundBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x4e218800 // frintn v0, v0
+	WORD $0x4e218821 // frintn v1, v1
+	WORD $0x4e218842 // frintn v2, v2
+	WORD $0x4e218863 // frintn v3, v3
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onFloorBy4NEON()
+TEXT ·onFloorBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x4e219800 // frintm v0, v0
+	WORD $0x4e219821 // frintm v1, v1
+	WORD $0x4e219842 // frintm v2, v2
+	WORD $0x4e219863 // frintm v3, v3
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onToFloatBy4NEON()
+TEXT ·onToFloatBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x4e21d800 // scvtf v0, v0
+	WORD $0x4e21d821 // scvtf v1, v1
+	WORD $0x4e21d842 // scvtf v2, v2
+	WORD $0x4e21d863 // scvtf v3, v3
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onExpBy4NEON()
+TEXT ·onExpBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 320(R14), F4
+	WORD $0x4e20f485 // fmax v5, v4, v0
+	WORD $0x4e21f486 // fmax v6, v4, v1
+	WORD $0x4e22f487 // fmax v7, v4, v2
+	WORD $0x4e23f484 // fmax v4, v4, v3
+	FMOVQ 336(R14), F8
+	WORD $0x4ea5f505 // fmin v5, v8, v5
+	WORD $0x4ea6f506 // fmin v6, v8, v6
+	WORD $0x4ea7f507 // fmin v7, v8, v7
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	FMOVQ 352(R14), F8
+	FMOVQ 368(R14), F9
+	VMOV V9.B16, V10.B16
+	WORD $0x4e28ccaa // fmla v10, v5, v8
+	VMOV V9.B16, V11.B16
+	WORD $0x4e28cccb // fmla v11, v6, v8
+	VMOV V9.B16, V12.B16
+	WORD $0x4e28ccec // fmla v12, v7, v8
+	WORD $0x4e28cc89 // fmla v9, v4, v8
+	FMOVQ 368(R14), F8
+	WORD $0x4ea8d54d // fsub v13, v10, v8
+	WORD $0x4ea8d56e // fsub v14, v11, v8
+	WORD $0x4ea8d58f // fsub v15, v12, v8
+	WORD $0x4ea8d528 // fsub v8, v9, v8
+	FMOVQ 384(R14), F16
+	WORD $0x4e30cda5 // fmla v5, v13, v16
+	WORD $0x4e30cdc6 // fmla v6, v14, v16
+	WORD $0x4e30cde7 // fmla v7, v15, v16
+	WORD $0x4e30cd04 // fmla v4, v8, v16
+	FMOVQ 400(R14), F16
+	WORD $0x4e30cda5 // fmla v5, v13, v16
+	WORD $0x4e30cdc6 // fmla v6, v14, v16
+	WORD $0x4e30cde7 // fmla v7, v15, v16
+	WORD $0x4e30cd04 // fmla v4, v8, v16
+	FMOVQ 416(R14), F16
+	FMOVQ 432(R14), F8
+	VMOV V8.B16, V15.B16
+	WORD $0x4e25ce0f // fmla v15, v16, v5
+	VMOV V8.B16, V14.B16
+	WORD $0x4e26ce0e // fmla v14, v16, v6
+	VMOV V8.B16, V13.B16
+	WORD $0x4e27ce0d // fmla v13, v16, v7
+	WORD $0x4e24ce08 // fmla v8, v16, v4
+	FMOVQ 448(R14), F16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e25cdff // fmla v31, v15, v5
+	VMOV V31.B16, V15.B16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e26cddf // fmla v31, v14, v6
+	VMOV V31.B16, V14.B16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e27cdbf // fmla v31, v13, v7
+	VMOV V31.B16, V13.B16
+	WORD $0x4e24cd10 // fmla v16, v8, v4
+	FMOVQ 464(R14), F8
+	VMOV V8.B16, V31.B16
+	WORD $0x4e25cdff // fmla v31, v15, v5
+	VMOV V31.B16, V15.B16
+	VMOV V8.B16, V31.B16
+	WORD $0x4e26cddf // fmla v31, v14, v6
+	VMOV V31.B16, V14.B16
+	VMOV V8.B16, V31.B16
+	WORD $0x4e27cdbf // fmla v31, v13, v7
+	VMOV V31.B16, V13.B16
+	WORD $0x4e24ce08 // fmla v8, v16, v4
+	FMOVQ 480(R14), F16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e25cdff // fmla v31, v15, v5
+	VMOV V31.B16, V15.B16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e26cddf // fmla v31, v14, v6
+	VMOV V31.B16, V14.B16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e27cdbf // fmla v31, v13, v7
+	VMOV V31.B16, V13.B16
+	WORD $0x4e24cd10 // fmla v16, v8, v4
+	FMOVQ 224(R14), F8
+	VMOV V8.B16, V31.B16
+	WORD $0x4e25cdff // fmla v31, v15, v5
+	VMOV V31.B16, V15.B16
+	VMOV V8.B16, V31.B16
+	WORD $0x4e26cddf // fmla v31, v14, v6
+	VMOV V31.B16, V14.B16
+	VMOV V8.B16, V31.B16
+	WORD $0x4e27cdbf // fmla v31, v13, v7
+	VMOV V31.B16, V13.B16
+	WORD $0x4e24ce08 // fmla v8, v16, v4
+	FMOVQ 224(R14), F16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e25cdff // fmla v31, v15, v5
+	VMOV V31.B16, V5.B16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e26cddf // fmla v31, v14, v6
+	VMOV V31.B16, V6.B16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e27cdbf // fmla v31, v13, v7
+	VMOV V31.B16, V7.B16
+	WORD $0x4e24cd10 // fmla v16, v8, v4
+	WORD $0x6f3f0544 // ushr #1 v4, v10
+	WORD $0x6f3f0568 // ushr #1 v8, v11
+	WORD $0x6f3f058d // ushr #1 v13, v12
+	WORD $0x6f3f052e // ushr #1 v14, v9
+	WORD $0x6ea4854a // sub v10, v10, v4
+	WORD $0x6ea8856b // sub v11, v11, v8
+	WORD $0x6ead858c // sub v12, v12, v13
+	WORD $0x6eae8529 // sub v9, v9, v14
+	WORD $0x4f375484 // shl #23 v4, v4
+	WORD $0x4f375508 // shl #23 v8, v8
+	WORD $0x4f3755ad // shl #23 v13, v13
+	WORD $0x4f3755ce // shl #23 v14, v14
+	WORD $0x6e24dca4 // fmul v4, v5, v4
+	WORD $0x6e28dcc8 // fmul v8, v6, v8
+	WORD $0x6e2ddced // fmul v13, v7, v13
+	WORD $0x6e2ede0e // fmul v14, v16, v14
+	WORD $0x4f37554a // shl #23 v10, v10
+	WORD $0x4f37556b // shl #23 v11, v11
+	WORD $0x4f37558c // shl #23 v12, v12
+	WORD $0x4f375529 // shl #23 v9, v9
+	WORD $0x6e2adc80 // fmul v0, v4, v10
+	WORD $0x6e2bdd01 // fmul v1, v8, v11
+	WORD $0x6e2cdda2 // fmul v2, v13, v12
+	WORD $0x6e29ddc3 // fmul v3, v14, v9
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onExpm1By4NEON()
+TEXT ·onExpm1By4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 496(R14), F4
+	WORD $0x4e20f485 // fmax v5, v4, v0
+	WORD $0x4e21f486 // fmax v6, v4, v1
+	WORD $0x4e22f487 // fmax v7, v4, v2
+	WORD $0x4e23f484 // fmax v4, v4, v3
+	FMOVQ 336(R14), F8
+	WORD $0x4ea5f505 // fmin v5, v8, v5
+	WORD $0x4ea6f506 // fmin v6, v8, v6
+	WORD $0x4ea7f507 // fmin v7, v8, v7
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	FMOVQ 352(R14), F8
+	FMOVQ 512(R14), F9
+	VMOV V9.B16, V10.B16
+	WORD $0x4e28ccaa // fmla v10, v5, v8
+	VMOV V9.B16, V11.B16
+	WORD $0x4e28cccb // fmla v11, v6, v8
+	VMOV V9.B16, V12.B16
+	WORD $0x4e28ccec // fmla v12, v7, v8
+	WORD $0x4e28cc89 // fmla v9, v4, v8
+	FMOVQ 512(R14), F8
+	WORD $0x4ea8d54d // fsub v13, v10, v8
+	WORD $0x4ea8d56e // fsub v14, v11, v8
+	WORD $0x4ea8d58f // fsub v15, v12, v8
+	WORD $0x4ea8d528 // fsub v8, v9, v8
+	FMOVQ 384(R14), F16
+	WORD $0x4e30cda5 // fmla v5, v13, v16
+	WORD $0x4e30cdc6 // fmla v6, v14, v16
+	WORD $0x4e30cde7 // fmla v7, v15, v16
+	WORD $0x4e30cd04 // fmla v4, v8, v16
+	FMOVQ 400(R14), F16
+	WORD $0x4e30cda5 // fmla v5, v13, v16
+	WORD $0x4e30cdc6 // fmla v6, v14, v16
+	WORD $0x4e30cde7 // fmla v7, v15, v16
+	WORD $0x4e30cd04 // fmla v4, v8, v16
+	WORD $0x4f37554a // shl #23 v10, v10
+	WORD $0x4f37556b // shl #23 v11, v11
+	WORD $0x4f37558c // shl #23 v12, v12
+	WORD $0x4f375529 // shl #23 v9, v9
+	FMOVQ 416(R14), F16
+	FMOVQ 432(R14), F8
+	VMOV V8.B16, V15.B16
+	WORD $0x4e25ce0f // fmla v15, v16, v5
+	VMOV V8.B16, V14.B16
+	WORD $0x4e26ce0e // fmla v14, v16, v6
+	VMOV V8.B16, V13.B16
+	WORD $0x4e27ce0d // fmla v13, v16, v7
+	WORD $0x4e24ce08 // fmla v8, v16, v4
+	FMOVQ 448(R14), F16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e25cdff // fmla v31, v15, v5
+	VMOV V31.B16, V15.B16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e26cddf // fmla v31, v14, v6
+	VMOV V31.B16, V14.B16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e27cdbf // fmla v31, v13, v7
+	VMOV V31.B16, V13.B16
+	WORD $0x4e24cd10 // fmla v16, v8, v4
+	FMOVQ 464(R14), F8
+	VMOV V8.B16, V31.B16
+	WORD $0x4e25cdff // fmla v31, v15, v5
+	VMOV V31.B16, V15.B16
+	VMOV V8.B16, V31.B16
+	WORD $0x4e26cddf // fmla v31, v14, v6
+	VMOV V31.B16, V14.B16
+	VMOV V8.B16, V31.B16
+	WORD $0x4e27cdbf // fmla v31, v13, v7
+	VMOV V31.B16, V13.B16
+	WORD $0x4e24ce08 // fmla v8, v16, v4
+	FMOVQ 480(R14), F16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e25cdff // fmla v31, v15, v5
+	VMOV V31.B16, V15.B16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e26cddf // fmla v31, v14, v6
+	VMOV V31.B16, V14.B16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e27cdbf // fmla v31, v13, v7
+	VMOV V31.B16, V13.B16
+	WORD $0x4e24cd10 // fmla v16, v8, v4
+	WORD $0x6e25dca8 // fmul v8, v5, v5
+	WORD $0x6e26dcd1 // fmul v17, v6, v6
+	WORD $0x6e27dcf2 // fmul v18, v7, v7
+	WORD $0x6e24dc93 // fmul v19, v4, v4
+	WORD $0x4e28cde5 // fmla v5, v15, v8
+	WORD $0x4e31cdc6 // fmla v6, v14, v17
+	WORD $0x4e32cda7 // fmla v7, v13, v18
+	WORD $0x4e33ce04 // fmla v4, v16, v19
+	FMOVQ 528(R14), F19
+	WORD $0x4eb3d550 // fsub v16, v10, v19
+	WORD $0x4eb3d572 // fsub v18, v11, v19
+	WORD $0x4eb3d58d // fsub v13, v12, v19
+	WORD $0x4eb3d533 // fsub v19, v9, v19
+	WORD $0x4e2accb0 // fmla v16, v5, v10
+	WORD $0x4e2bccd2 // fmla v18, v6, v11
+	WORD $0x4e2ccced // fmla v13, v7, v12
+	WORD $0x4e29cc93 // fmla v19, v4, v9
+	WORD $0x4e30d600 // fadd v0, v16, v16
+	WORD $0x4e32d641 // fadd v1, v18, v18
+	WORD $0x4e2dd5a2 // fadd v2, v13, v13
+	WORD $0x4e33d663 // fadd v3, v19, v19
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLogBy4NEON()
+TEXT ·onLogBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 544(R14), F4
+	FMOVQ 560(R14), F5
+	WORD $0x6e25dc06 // fmul v6, v0, v5
+	WORD $0x6e25dc27 // fmul v7, v1, v5
+	WORD $0x6e25dc48 // fmul v8, v2, v5
+	WORD $0x6e25dc65 // fmul v5, v3, v5
+	WORD $0x6ea0e49f // fcmgt v31, v4, v0
+	WORD $0x6e601cdf // bsl v31, v6, v0
+	VMOV V31.B16, V6.B16
+	WORD $0x6ea1e49f // fcmgt v31, v4, v1
+	WORD $0x6e611cff // bsl v31, v7, v1
+	VMOV V31.B16, V7.B16
+	WORD $0x6ea2e49f // fcmgt v31, v4, v2
+	WORD $0x6e621d1f // bsl v31, v8, v2
+	VMOV V31.B16, V8.B16
+	WORD $0x6ea3e49f // fcmgt v31, v4, v3
+	WORD $0x6e631cbf // bsl v31, v5, v3
+	VMOV V31.B16, V5.B16
+	FMOVQ 576(R14), F4
+	WORD $0x6ea484c9 // sub v9, v6, v4
+	WORD $0x6ea484ea // sub v10, v7, v4
+	WORD $0x6ea4850b // sub v11, v8, v4
+	WORD $0x6ea484a4 // sub v4, v5, v4
+	WORD $0x4f290529 // sshr #23 v9, v9
+	WORD $0x4f29054a // sshr #23 v10, v10
+	WORD $0x4f29056b // sshr #23 v11, v11
+	WORD $0x4f290484 // sshr #23 v4, v4
+	WORD $0x4f37552c // shl #23 v12, v9
+	WORD $0x4f37554d // shl #23 v13, v10
+	WORD $0x4f37556e // shl #23 v14, v11
+	WORD $0x4f37548f // shl #23 v15, v4
+	WORD $0x6eac84cc // sub v12, v6, v12
+	WORD $0x6ead84ed // sub v13, v7, v13
+	WORD $0x6eae850e // sub v14, v8, v14
+	WORD $0x6eaf84af // sub v15, v5, v15
+	FMOVQ 224(R14), F5
+	WORD $0x4ea5d58c // fsub v12, v12, v5
+	WORD $0x4ea5d5ad // fsub v13, v13, v5
+	WORD $0x4ea5d5ce // fsub v14, v14, v5
+	WORD $0x4ea5d5e5 // fsub v5, v15, v5
+	WORD $0x4e21d929 // scvtf v9, v9
+	WORD $0x4e21d94a // scvtf v10, v10
+	WORD $0x4e21d96b // scvtf v11, v11
+	WORD $0x4e21d884 // scvtf v4, v4
+	FMOVQ 544(R14), F15
+	FMOVQ 592(R14), F8
+	WORD $0x4ea8d527 // fsub v7, v9, v8
+	WORD $0x4ea8d546 // fsub v6, v10, v8
+	WORD $0x4ea8d570 // fsub v16, v11, v8
+	WORD $0x4ea8d488 // fsub v8, v4, v8
+	WORD $0x6ea0e5ff // fcmgt v31, v15, v0
+	WORD $0x6e691cff // bsl v31, v7, v9
+	VMOV V31.B16, V9.B16
+	WORD $0x6ea1e5ff // fcmgt v31, v15, v1
+	WORD $0x6e6a1cdf // bsl v31, v6, v10
+	VMOV V31.B16, V10.B16
+	WORD $0x6ea2e5ff // fcmgt v31, v15, v2
+	WORD $0x6e6b1e1f // bsl v31, v16, v11
+	VMOV V31.B16, V11.B16
+	WORD $0x6ea3e5ff // fcmgt v31, v15, v3
+	WORD $0x6e641d1f // bsl v31, v8, v4
+	VMOV V31.B16, V4.B16
+	FMOVQ 608(R14), F8
+	WORD $0x4e28d58f // fadd v15, v12, v8
+	WORD $0x4e28d5b0 // fadd v16, v13, v8
+	WORD $0x4e28d5c6 // fadd v6, v14, v8
+	WORD $0x4e28d4a8 // fadd v8, v5, v8
+	WORD $0x6e2ffd8f // fdiv v15, v12, v15
+	WORD $0x6e30fdb0 // fdiv v16, v13, v16
+	WORD $0x6e26fdc6 // fdiv v6, v14, v6
+	WORD $0x6e28fca8 // fdiv v8, v5, v8
+	WORD $0x6e2fdde7 // fmul v7, v15, v15
+	WORD $0x6e30de11 // fmul v17, v16, v16
+	WORD $0x6e26dcd2 // fmul v18, v6, v6
+	WORD $0x6e28dd13 // fmul v19, v8, v8
+	FMOVQ 624(R14), F20
+	FMOVQ 640(R14), F21
+	VMOV V21.B16, V22.B16
+	WORD $0x4e27ce96 // fmla v22, v20, v7
+	VMOV V21.B16, V23.B16
+	WORD $0x4e31ce97 // fmla v23, v20, v17
+	VMOV V21.B16, V24.B16
+	WORD $0x4e32ce98 // fmla v24, v20, v18
+	WORD $0x4e33ce95 // fmla v21, v20, v19
+	FMOVQ 656(R14), F20
+	VMOV V20.B16, V31.B16
+	WORD $0x4e27cedf // fmla v31, v22, v7
+	VMOV V31.B16, V22.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e31ceff // fmla v31, v23, v17
+	VMOV V31.B16, V23.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e32cf1f // fmla v31, v24, v18
+	VMOV V31.B16, V24.B16
+	WORD $0x4e33ceb4 // fmla v20, v21, v19
+	FMOVQ 672(R14), F21
+	VMOV V21.B16, V31.B16
+	WORD $0x4e27cedf // fmla v31, v22, v7
+	VMOV V31.B16, V22.B16
+	VMOV V21.B16, V31.B16
+	WORD $0x4e31ceff // fmla v31, v23, v17
+	VMOV V31.B16, V23.B16
+	VMOV V21.B16, V31.B16
+	WORD $0x4e32cf1f // fmla v31, v24, v18
+	VMOV V31.B16, V24.B16
+	WORD $0x4e33ce95 // fmla v21, v20, v19
+	WORD $0x6e36dcf6 // fmul v22, v7, v22
+	WORD $0x6e37de37 // fmul v23, v17, v23
+	WORD $0x6e38de58 // fmul v24, v18, v24
+	WORD $0x6e35de75 // fmul v21, v19, v21
+	WORD $0x4eacd6d6 // fsub v22, v22, v12
+	WORD $0x4eadd6f7 // fsub v23, v23, v13
+	WORD $0x4eaed718 // fsub v24, v24, v14
+	WORD $0x4ea5d6b5 // fsub v21, v21, v5
+	WORD $0x4e36cdec // fmla v12, v15, v22
+	WORD $0x4e37ce0d // fmla v13, v16, v23
+	WORD $0x4e38ccce // fmla v14, v6, v24
+	WORD $0x4e35cd05 // fmla v5, v8, v21
+	FMOVQ 688(R14), F21
+	FMOVQ 704(R14), F8
+	WORD $0x4e28cd2c // fmla v12, v9, v8
+	WORD $0x4e28cd4d // fmla v13, v10, v8
+	WORD $0x4e28cd6e // fmla v14, v11, v8
+	WORD $0x4e28cc85 // fmla v5, v4, v8
+	WORD $0x4e35cd2c // fmla v12, v9, v21
+	WORD $0x4e35cd4d // fmla v13, v10, v21
+	WORD $0x4e35cd6e // fmla v14, v11, v21
+	WORD $0x4e35cc85 // fmla v5, v4, v21
+	FMOVQ 720(R14), F21
+	WORD $0x6ea0e6bf // fcmgt v31, v21, v0
+	WORD $0x6e601d9f // bsl v31, v12, v0
+	VMOV V31.B16, V12.B16
+	WORD $0x6ea1e6bf // fcmgt v31, v21, v1
+	WORD $0x6e611dbf // bsl v31, v13, v1
+	VMOV V31.B16, V13.B16
+	WORD $0x6ea2e6bf // fcmgt v31, v21, v2
+	WORD $0x6e621ddf // bsl v31, v14, v2
+	VMOV V31.B16, V14.B16
+	WORD $0x6ea3e6bf // fcmgt v31, v21, v3
+	WORD $0x6e631cbf // bsl v31, v5, v3
+	VMOV V31.B16, V5.B16
+	VMOVI $0, V21.B16
+	FMOVQ 736(R14), F4
+	WORD $0x6ea0e6bf // fcmgt v31, v21, v0
+	WORD $0x6e6c1c9f // bsl v31, v4, v12
+	VMOV V31.B16, V12.B16
+	WORD $0x6ea1e6bf // fcmgt v31, v21, v1
+	WORD $0x6e6d1c9f // bsl v31, v4, v13
+	VMOV V31.B16, V13.B16
+	WORD $0x6ea2e6bf // fcmgt v31, v21, v2
+	WORD $0x6e6e1c9f // bsl v31, v4, v14
+	VMOV V31.B16, V14.B16
+	WORD $0x6ea3e6bf // fcmgt v31, v21, v3
+	WORD $0x6e651c9f // bsl v31, v4, v5
+	VMOV V31.B16, V5.B16
+	VMOVI $0, V4.B16
+	FMOVQ 752(R14), F21
+	WORD $0x4e20e49f // fcmeq v31, v4, v0
+	WORD $0x6e6c1ebf // bsl v31, v21, v12
+	VMOV V31.B16, V0.B16
+	WORD $0x4e21e49f // fcmeq v31, v4, v1
+	WORD $0x6e6d1ebf // bsl v31, v21, v13
+	VMOV V31.B16, V1.B16
+	WORD $0x4e22e49f // fcmeq v31, v4, v2
+	WORD $0x6e6e1ebf // bsl v31, v21, v14
+	VMOV V31.B16, V2.B16
+	WORD $0x4e23e49f // fcmeq v31, v4, v3
+	WORD $0x6e651ebf // bsl v31, v21, v5
+	VMOV V31.B16, V3.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLog1pBy4NEON()
+TEXT ·onLog1pBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 224(R14), F4
+	WORD $0x4e24d405 // fadd v5, v0, v4
+	WORD $0x4e24d426 // fadd v6, v1, v4
+	WORD $0x4e24d447 // fadd v7, v2, v4
+	WORD $0x4e24d464 // fadd v4, v3, v4
+	FMOVQ 544(R14), F8
+	FMOVQ 560(R14), F9
+	WORD $0x6e29dcaa // fmul v10, v5, v9
+	WORD $0x6e29dccb // fmul v11, v6, v9
+	WORD $0x6e29dcec // fmul v12, v7, v9
+	WORD $0x6e29dc89 // fmul v9, v4, v9
+	WORD $0x6ea5e51f // fcmgt v31, v8, v5
+	WORD $0x6e651d5f // bsl v31, v10, v5
+	VMOV V31.B16, V10.B16
+	WORD $0x6ea6e51f // fcmgt v31, v8, v6
+	WORD $0x6e661d7f // bsl v31, v11, v6
+	VMOV V31.B16, V11.B16
+	WORD $0x6ea7e51f // fcmgt v31, v8, v7
+	WORD $0x6e671d9f // bsl v31, v12, v7
+	VMOV V31.B16, V12.B16
+	WORD $0x6ea4e51f // fcmgt v31, v8, v4
+	WORD $0x6e641d3f // bsl v31, v9, v4
+	VMOV V31.B16, V9.B16
+	FMOVQ 576(R14), F8
+	WORD $0x6ea8854d // sub v13, v10, v8
+	WORD $0x6ea8856e // sub v14, v11, v8
+	WORD $0x6ea8858f // sub v15, v12, v8
+	WORD $0x6ea88528 // sub v8, v9, v8
+	WORD $0x4f2905ad // sshr #23 v13, v13
+	WORD $0x4f2905ce // sshr #23 v14, v14
+	WORD $0x4f2905ef // sshr #23 v15, v15
+	WORD $0x4f290508 // sshr #23 v8, v8
+	WORD $0x4f3755b0 // shl #23 v16, v13
+	WORD $0x4f3755d1 // shl #23 v17, v14
+	WORD $0x4f3755f2 // shl #23 v18, v15
+	WORD $0x4f375513 // shl #23 v19, v8
+	WORD $0x6eb08550 // sub v16, v10, v16
+	WORD $0x6eb18571 // sub v17, v11, v17
+	WORD $0x6eb28592 // sub v18, v12, v18
+	WORD $0x6eb38533 // sub v19, v9, v19
+	FMOVQ 224(R14), F9
+	WORD $0x4ea9d610 // fsub v16, v16, v9
+	WORD $0x4ea9d631 // fsub v17, v17, v9
+	WORD $0x4ea9d652 // fsub v18, v18, v9
+	WORD $0x4ea9d669 // fsub v9, v19, v9
+	WORD $0x4e21d9ad // scvtf v13, v13
+	WORD $0x4e21d9ce // scvtf v14, v14
+	WORD $0x4e21d9ef // scvtf v15, v15
+	WORD $0x4e21d908 // scvtf v8, v8
+	FMOVQ 544(R14), F19
+	FMOVQ 592(R14), F12
+	WORD $0x4eacd5ab // fsub v11, v13, v12
+	WORD $0x4eacd5ca // fsub v10, v14, v12
+	WORD $0x4eacd5f4 // fsub v20, v15, v12
+	WORD $0x4eacd50c // fsub v12, v8, v12
+	WORD $0x6ea5e67f // fcmgt v31, v19, v5
+	WORD $0x6e6d1d7f // bsl v31, v11, v13
+	VMOV V31.B16, V13.B16
+	WORD $0x6ea6e67f // fcmgt v31, v19, v6
+	WORD $0x6e6e1d5f // bsl v31, v10, v14
+	VMOV V31.B16, V14.B16
+	WORD $0x6ea7e67f // fcmgt v31, v19, v7
+	WORD $0x6e6f1e9f // bsl v31, v20, v15
+	VMOV V31.B16, V15.B16
+	WORD $0x6ea4e67f // fcmgt v31, v19, v4
+	WORD $0x6e681d9f // bsl v31, v12, v8
+	VMOV V31.B16, V8.B16
+	FMOVQ 608(R14), F12
+	WORD $0x4e2cd613 // fadd v19, v16, v12
+	WORD $0x4e2cd624 // fadd v4, v17, v12
+	WORD $0x4e2cd654 // fadd v20, v18, v12
+	WORD $0x4e2cd52c // fadd v12, v9, v12
+	WORD $0x6e33fe13 // fdiv v19, v16, v19
+	WORD $0x6e24fe24 // fdiv v4, v17, v4
+	WORD $0x6e34fe54 // fdiv v20, v18, v20
+	WORD $0x6e2cfd2c // fdiv v12, v9, v12
+	WORD $0x6e33de67 // fmul v7, v19, v19
+	WORD $0x6e24dc8a // fmul v10, v4, v4
+	WORD $0x6e34de86 // fmul v6, v20, v20
+	WORD $0x6e2cdd8b // fmul v11, v12, v12
+	FMOVQ 624(R14), F5
+	FMOVQ 640(R14), F21
+	VMOV V21.B16, V22.B16
+	WORD $0x4e27ccb6 // fmla v22, v5, v7
+	VMOV V21.B16, V23.B16
+	WORD $0x4e2accb7 // fmla v23, v5, v10
+	VMOV V21.B16, V24.B16
+	WORD $0x4e26ccb8 // fmla v24, v5, v6
+	WORD $0x4e2bccb5 // fmla v21, v5, v11
+	FMOVQ 656(R14), F5
+	VMOV V5.B16, V31.B16
+	WORD $0x4e27cedf // fmla v31, v22, v7
+	VMOV V31.B16, V22.B16
+	VMOV V5.B16, V31.B16
+	WORD $0x4e2aceff // fmla v31, v23, v10
+	VMOV V31.B16, V23.B16
+	VMOV V5.B16, V31.B16
+	WORD $0x4e26cf1f // fmla v31, v24, v6
+	VMOV V31.B16, V24.B16
+	WORD $0x4e2bcea5 // fmla v5, v21, v11
+	FMOVQ 672(R14), F21
+	VMOV V21.B16, V31.B16
+	WORD $0x4e27cedf // fmla v31, v22, v7
+	VMOV V31.B16, V22.B16
+	VMOV V21.B16, V31.B16
+	WORD $0x4e2aceff // fmla v31, v23, v10
+	VMOV V31.B16, V23.B16
+	VMOV V21.B16, V31.B16
+	WORD $0x4e26cf1f // fmla v31, v24, v6
+	VMOV V31.B16, V24.B16
+	WORD $0x4e2bccb5 // fmla v21, v5, v11
+	WORD $0x6e36dcf6 // fmul v22, v7, v22
+	WORD $0x6e37dd57 // fmul v23, v10, v23
+	WORD $0x6e38dcd8 // fmul v24, v6, v24
+	WORD $0x6e35dd75 // fmul v21, v11, v21
+	WORD $0x4eb0d6d6 // fsub v22, v22, v16
+	WORD $0x4eb1d6f7 // fsub v23, v23, v17
+	WORD $0x4eb2d718 // fsub v24, v24, v18
+	WORD $0x4ea9d6b5 // fsub v21, v21, v9
+	WORD $0x4e36ce70 // fmla v16, v19, v22
+	WORD $0x4e37cc91 // fmla v17, v4, v23
+	WORD $0x4e38ce92 // fmla v18, v20, v24
+	WORD $0x4e35cd89 // fmla v9, v12, v21
+	FMOVQ 688(R14), F21
+	FMOVQ 704(R14), F12
+	WORD $0x4e2ccdb0 // fmla v16, v13, v12
+	WORD $0x4e2ccdd1 // fmla v17, v14, v12
+	WORD $0x4e2ccdf2 // fmla v18, v15, v12
+	WORD $0x4e2ccd09 // fmla v9, v8, v12
+	WORD $0x4e35cdb0 // fmla v16, v13, v21
+	WORD $0x4e35cdd1 // fmla v17, v14, v21
+	WORD $0x4e35cdf2 // fmla v18, v15, v21
+	WORD $0x4e35cd09 // fmla v9, v8, v21
+	FMOVQ 224(R14), F21
+	WORD $0x4e35d408 // fadd v8, v0, v21
+	WORD $0x4e35d42f // fadd v15, v1, v21
+	WORD $0x4e35d44e // fadd v14, v2, v21
+	WORD $0x4e35d475 // fadd v21, v3, v21
+	FMOVQ 720(R14), F13
+	WORD $0x6ea8e5bf // fcmgt v31, v13, v8
+	WORD $0x6e681e1f // bsl v31, v16, v8
+	VMOV V31.B16, V16.B16
+	WORD $0x6eafe5bf // fcmgt v31, v13, v15
+	WORD $0x6e6f1e3f // bsl v31, v17, v15
+	VMOV V31.B16, V17.B16
+	WORD $0x6eaee5bf // fcmgt v31, v13, v14
+	WORD $0x6e6e1e5f // bsl v31, v18, v14
+	VMOV V31.B16, V18.B16
+	WORD $0x6eb5e5bf // fcmgt v31, v13, v21
+	WORD $0x6e751d3f // bsl v31, v9, v21
+	VMOV V31.B16, V9.B16
+	VMOVI $0, V13.B16
+	FMOVQ 736(R14), F12
+	WORD $0x6ea8e5bf // fcmgt v31, v13, v8
+	WORD $0x6e701d9f // bsl v31, v12, v16
+	VMOV V31.B16, V16.B16
+	WORD $0x6eafe5bf // fcmgt v31, v13, v15
+	WORD $0x6e711d9f // bsl v31, v12, v17
+	VMOV V31.B16, V17.B16
+	WORD $0x6eaee5bf // fcmgt v31, v13, v14
+	WORD $0x6e721d9f // bsl v31, v12, v18
+	VMOV V31.B16, V18.B16
+	WORD $0x6eb5e5bf // fcmgt v31, v13, v21
+	WORD $0x6e691d9f // bsl v31, v12, v9
+	VMOV V31.B16, V9.B16
+	VMOVI $0, V12.B16
+	FMOVQ 752(R14), F13
+	WORD $0x4e28e59f // fcmeq v31, v12, v8
+	WORD $0x6e701dbf // bsl v31, v13, v16
+	VMOV V31.B16, V16.B16
+	WORD $0x4e2fe59f // fcmeq v31, v12, v15
+	WORD $0x6e711dbf // bsl v31, v13, v17
+	VMOV V31.B16, V17.B16
+	WORD $0x4e2ee59f // fcmeq v31, v12, v14
+	WORD $0x6e721dbf // bsl v31, v13, v18
+	VMOV V31.B16, V18.B16
+	WORD $0x4e35e59f // fcmeq v31, v12, v21
+	WORD $0x6e691dbf // bsl v31, v13, v9
+	VMOV V31.B16, V9.B16
+	FMOVQ 224(R14), F13
+	WORD $0x4eadd50c // fsub v12, v8, v13
+	WORD $0x4eadd5f8 // fsub v24, v15, v13
+	WORD $0x4eadd5d4 // fsub v20, v14, v13
+	WORD $0x4eadd6ad // fsub v13, v21, v13
+	WORD $0x4eacd40c // fsub v12, v0, v12
+	WORD $0x4eb8d438 // fsub v24, v1, v24
+	WORD $0x4eb4d454 // fsub v20, v2, v20
+	WORD $0x4eadd46d // fsub v13, v3, v13
+	WORD $0x6e28fd88 // fdiv v8, v12, v8
+	WORD $0x6e2fff0f // fdiv v15, v24, v15
+	WORD $0x6e2efe8e // fdiv v14, v20, v14
+	WORD $0x6e35fdb5 // fdiv v21, v13, v21
+	WORD $0x4e28d60d // fadd v13, v16, v8
+	WORD $0x4e2fd634 // fadd v20, v17, v15
+	WORD $0x4e2ed658 // fadd v24, v18, v14
+	WORD $0x4e35d52c // fadd v12, v9, v21
+	WORD $0x4e28e51f // fcmeq v31, v8, v8
+	WORD $0x6e701dbf // bsl v31, v13, v16
+	VMOV V31.B16, V0.B16
+	WORD $0x4e2fe5ff // fcmeq v31, v15, v15
+	WORD $0x6e711e9f // bsl v31, v20, v17
+	VMOV V31.B16, V1.B16
+	WORD $0x4e2ee5df // fcmeq v31, v14, v14
+	WORD $0x6e721f1f // bsl v31, v24, v18
+	VMOV V31.B16, V2.B16
+	WORD $0x4e35e6bf // fcmeq v31, v21, v21
+	WORD $0x6e691d9f // bsl v31, v12, v9
+	VMOV V31.B16, V3.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSoftplusBy4NEON()
+TEXT ·onSoftplusBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 272(R14), F4
+	WORD $0x4ea01c85 // orr v5, v4, v0
+	WORD $0x4ea11c86 // orr v6, v4, v1
+	WORD $0x4ea21c87 // orr v7, v4, v2
+	WORD $0x4ea31c84 // orr v4, v4, v3
+	FMOVQ 320(R14), F8
+	WORD $0x4e25f505 // fmax v5, v8, v5
+	WORD $0x4e26f506 // fmax v6, v8, v6
+	WORD $0x4e27f507 // fmax v7, v8, v7
+	WORD $0x4e24f504 // fmax v4, v8, v4
+	FMOVQ 336(R14), F8
+	WORD $0x4ea5f505 // fmin v5, v8, v5
+	WORD $0x4ea6f506 // fmin v6, v8, v6
+	WORD $0x4ea7f507 // fmin v7, v8, v7
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	FMOVQ 352(R14), F8
+	FMOVQ 368(R14), F9
+	VMOV V9.B16, V10.B16
+	WORD $0x4e28ccaa // fmla v10, v5, v8
+	VMOV V9.B16, V11.B16
+	WORD $0x4e28cccb // fmla v11, v6, v8
+	VMOV V9.B16, V12.B16
+	WORD $0x4e28ccec // fmla v12, v7, v8
+	WORD $0x4e28cc89 // fmla v9, v4, v8
+	FMOVQ 368(R14), F8
+	WORD $0x4ea8d54d // fsub v13, v10, v8
+	WORD $0x4ea8d56e // fsub v14, v11, v8
+	WORD $0x4ea8d58f // fsub v15, v12, v8
+	WORD $0x4ea8d528 // fsub v8, v9, v8
+	FMOVQ 384(R14), F16
+	WORD $0x4e30cda5 // fmla v5, v13, v16
+	WORD $0x4e30cdc6 // fmla v6, v14, v16
+	WORD $0x4e30cde7 // fmla v7, v15, v16
+	WORD $0x4e30cd04 // fmla v4, v8, v16
+	FMOVQ 400(R14), F16
+	WORD $0x4e30cda5 // fmla v5, v13, v16
+	WORD $0x4e30cdc6 // fmla v6, v14, v16
+	WORD $0x4e30cde7 // fmla v7, v15, v16
+	WORD $0x4e30cd04 // fmla v4, v8, v16
+	FMOVQ 416(R14), F16
+	FMOVQ 432(R14), F8
+	VMOV V8.B16, V15.B16
+	WORD $0x4e25ce0f // fmla v15, v16, v5
+	VMOV V8.B16, V14.B16
+	WORD $0x4e26ce0e // fmla v14, v16, v6
+	VMOV V8.B16, V13.B16
+	WORD $0x4e27ce0d // fmla v13, v16, v7
+	WORD $0x4e24ce08 // fmla v8, v16, v4
+	FMOVQ 448(R14), F16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e25cdff // fmla v31, v15, v5
+	VMOV V31.B16, V15.B16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e26cddf // fmla v31, v14, v6
+	VMOV V31.B16, V14.B16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e27cdbf // fmla v31, v13, v7
+	VMOV V31.B16, V13.B16
+	WORD $0x4e24cd10 // fmla v16, v8, v4
+	FMOVQ 464(R14), F8
+	VMOV V8.B16, V31.B16
+	WORD $0x4e25cdff // fmla v31, v15, v5
+	VMOV V31.B16, V15.B16
+	VMOV V8.B16, V31.B16
+	WORD $0x4e26cddf // fmla v31, v14, v6
+	VMOV V31.B16, V14.B16
+	VMOV V8.B16, V31.B16
+	WORD $0x4e27cdbf // fmla v31, v13, v7
+	VMOV V31.B16, V13.B16
+	WORD $0x4e24ce08 // fmla v8, v16, v4
+	FMOVQ 480(R14), F16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e25cdff // fmla v31, v15, v5
+	VMOV V31.B16, V15.B16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e26cddf // fmla v31, v14, v6
+	VMOV V31.B16, V14.B16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e27cdbf // fmla v31, v13, v7
+	VMOV V31.B16, V13.B16
+	WORD $0x4e24cd10 // fmla v16, v8, v4
+	FMOVQ 224(R14), F8
+	VMOV V8.B16, V31.B16
+	WORD $0x4e25cdff // fmla v31, v15, v5
+	VMOV V31.B16, V15.B16
+	VMOV V8.B16, V31.B16
+	WORD $0x4e26cddf // fmla v31, v14, v6
+	VMOV V31.B16, V14.B16
+	VMOV V8.B16, V31.B16
+	WORD $0x4e27cdbf // fmla v31, v13, v7
+	VMOV V31.B16, V13.B16
+	WORD $0x4e24ce08 // fmla v8, v16, v4
+	FMOVQ 224(R14), F16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e25cdff // fmla v31, v15, v5
+	VMOV V31.B16, V5.B16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e26cddf // fmla v31, v14, v6
+	VMOV V31.B16, V6.B16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e27cdbf // fmla v31, v13, v7
+	VMOV V31.B16, V7.B16
+	WORD $0x4e24cd10 // fmla v16, v8, v4
+	WORD $0x6f3f0544 // ushr #1 v4, v10
+	WORD $0x6f3f0568 // ushr #1 v8, v11
+	WORD $0x6f3f058d // ushr #1 v13, v12
+	WORD $0x6f3f052e // ushr #1 v14, v9
+	WORD $0x6ea4854a // sub v10, v10, v4
+	WORD $0x6ea8856b // sub v11, v11, v8
+	WORD $0x6ead858c // sub v12, v12, v13
+	WORD $0x6eae8529 // sub v9, v9, v14
+	WORD $0x4f375484 // shl #23 v4, v4
+	WORD $0x4f375508 // shl #23 v8, v8
+	WORD $0x4f3755ad // shl #23 v13, v13
+	WORD $0x4f3755ce // shl #23 v14, v14
+	WORD $0x6e24dca4 // fmul v4, v5, v4
+	WORD $0x6e28dcc8 // fmul v8, v6, v8
+	WORD $0x6e2ddced // fmul v13, v7, v13
+	WORD $0x6e2ede0e // fmul v14, v16, v14
+	WORD $0x4f37554a // shl #23 v10, v10
+	WORD $0x4f37556b // shl #23 v11, v11
+	WORD $0x4f37558c // shl #23 v12, v12
+	WORD $0x4f375529 // shl #23 v9, v9
+	WORD $0x6e2adc8a // fmul v10, v4, v10
+	WORD $0x6e2bdd0b // fmul v11, v8, v11
+	WORD $0x6e2cddac // fmul v12, v13, v12
+	WORD $0x6e29ddc9 // fmul v9, v14, v9
+	FMOVQ 1440(R14), F14
+	FMOVQ 1456(R14), F13
+	VMOV V13.B16, V8.B16
+	WORD $0x4e2acdc8 // fmla v8, v14, v10
+	VMOV V13.B16, V4.B16
+	WORD $0x4e2bcdc4 // fmla v4, v14, v11
+	VMOV V13.B16, V16.B16
+	WORD $0x4e2ccdd0 // fmla v16, v14, v12
+	WORD $0x4e29cdcd // fmla v13, v14, v9
+	FMOVQ 1472(R14), F14
+	VMOV V14.B16, V31.B16
+	WORD $0x4e2acd1f // fmla v31, v8, v10
+	VMOV V31.B16, V8.B16
+	VMOV V14.B16, V31.B16
+	WORD $0x4e2bcc9f // fmla v31, v4, v11
+	VMOV V31.B16, V4.B16
+	VMOV V14.B16, V31.B16
+	WORD $0x4e2cce1f // fmla v31, v16, v12
+	VMOV V31.B16, V16.B16
+	WORD $0x4e29cdae // fmla v14, v13, v9
+	FMOVQ 1488(R14), F13
+	VMOV V13.B16, V31.B16
+	WORD $0x4e2acd1f // fmla v31, v8, v10
+	VMOV V31.B16, V8.B16
+	VMOV V13.B16, V31.B16
+	WORD $0x4e2bcc9f // fmla v31, v4, v11
+	VMOV V31.B16, V4.B16
+	VMOV V13.B16, V31.B16
+	WORD $0x4e2cce1f // fmla v31, v16, v12
+	VMOV V31.B16, V16.B16
+	WORD $0x4e29cdcd // fmla v13, v14, v9
+	FMOVQ 1504(R14), F14
+	VMOV V14.B16, V31.B16
+	WORD $0x4e2acd1f // fmla v31, v8, v10
+	VMOV V31.B16, V8.B16
+	VMOV V14.B16, V31.B16
+	WORD $0x4e2bcc9f // fmla v31, v4, v11
+	VMOV V31.B16, V4.B16
+	VMOV V14.B16, V31.B16
+	WORD $0x4e2cce1f // fmla v31, v16, v12
+	VMOV V31.B16, V16.B16
+	WORD $0x4e29cdae // fmla v14, v13, v9
+	FMOVQ 1520(R14), F13
+	VMOV V13.B16, V31.B16
+	WORD $0x4e2acd1f // fmla v31, v8, v10
+	VMOV V31.B16, V8.B16
+	VMOV V13.B16, V31.B16
+	WORD $0x4e2bcc9f // fmla v31, v4, v11
+	VMOV V31.B16, V4.B16
+	VMOV V13.B16, V31.B16
+	WORD $0x4e2cce1f // fmla v31, v16, v12
+	VMOV V31.B16, V16.B16
+	WORD $0x4e29cdcd // fmla v13, v14, v9
+	FMOVQ 1536(R14), F14
+	VMOV V14.B16, V31.B16
+	WORD $0x4e2acd1f // fmla v31, v8, v10
+	VMOV V31.B16, V8.B16
+	VMOV V14.B16, V31.B16
+	WORD $0x4e2bcc9f // fmla v31, v4, v11
+	VMOV V31.B16, V4.B16
+	VMOV V14.B16, V31.B16
+	WORD $0x4e2cce1f // fmla v31, v16, v12
+	VMOV V31.B16, V16.B16
+	WORD $0x4e29cdae // fmla v14, v13, v9
+	FMOVQ 1552(R14), F13
+	VMOV V13.B16, V31.B16
+	WORD $0x4e2acd1f // fmla v31, v8, v10
+	VMOV V31.B16, V8.B16
+	VMOV V13.B16, V31.B16
+	WORD $0x4e2bcc9f // fmla v31, v4, v11
+	VMOV V31.B16, V4.B16
+	VMOV V13.B16, V31.B16
+	WORD $0x4e2cce1f // fmla v31, v16, v12
+	VMOV V31.B16, V16.B16
+	WORD $0x4e29cdcd // fmla v13, v14, v9
+	FMOVQ 1568(R14), F14
+	VMOV V14.B16, V31.B16
+	WORD $0x4e2acd1f // fmla v31, v8, v10
+	VMOV V31.B16, V8.B16
+	VMOV V14.B16, V31.B16
+	WORD $0x4e2bcc9f // fmla v31, v4, v11
+	VMOV V31.B16, V4.B16
+	VMOV V14.B16, V31.B16
+	WORD $0x4e2cce1f // fmla v31, v16, v12
+	VMOV V31.B16, V16.B16
+	WORD $0x4e29cdae // fmla v14, v13, v9
+	FMOVQ 224(R14), F13
+	VMOV V13.B16, V31.B16
+	WORD $0x4e2acd1f // fmla v31, v8, v10
+	VMOV V31.B16, V8.B16
+	VMOV V13.B16, V31.B16
+	WORD $0x4e2bcc9f // fmla v31, v4, v11
+	VMOV V31.B16, V4.B16
+	VMOV V13.B16, V31.B16
+	WORD $0x4e2cce1f // fmla v31, v16, v12
+	VMOV V31.B16, V16.B16
+	WORD $0x4e29cdcd // fmla v13, v14, v9
+	VMOVI $0, V14.B16
+	WORD $0x4e20f5c7 // fmax v7, v14, v0
+	WORD $0x4e21f5c6 // fmax v6, v14, v1
+	WORD $0x4e22f5c5 // fmax v5, v14, v2
+	WORD $0x4e23f5ce // fmax v14, v14, v3
+	VMOV V7.B16, V0.B16
+	WORD $0x4e28cd40 // fmla v0, v10, v8
+	VMOV V6.B16, V1.B16
+	WORD $0x4e24cd61 // fmla v1, v11, v4
+	VMOV V5.B16, V2.B16
+	WORD $0x4e30cd82 // fmla v2, v12, v16
+	VMOV V14.B16, V3.B16
+	WORD $0x4e2dcd23 // fmla v3, v9, v13
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSigmoidBy4NEON()
+TEXT ·onSigmoidBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 272(R14), F4
+	WORD $0x6e201c85 // eor v5, v4, v0
+	WORD $0x6e211c86 // eor v6, v4, v1
+	WORD $0x6e221c87 // eor v7, v4, v2
+	WORD $0x6e231c84 // eor v4, v4, v3
+	FMOVQ 768(R14), F8
+	WORD $0x4e25f505 // fmax v5, v8, v5
+	WORD $0x4e26f506 // fmax v6, v8, v6
+	WORD $0x4e27f507 // fmax v7, v8, v7
+	WORD $0x4e24f504 // fmax v4, v8, v4
+	FMOVQ 336(R14), F8
+	WORD $0x4ea5f505 // fmin v5, v8, v5
+	WORD $0x4ea6f506 // fmin v6, v8, v6
+	WORD $0x4ea7f507 // fmin v7, v8, v7
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	FMOVQ 352(R14), F8
+	FMOVQ 784(R14), F9
+	VMOV V9.B16, V10.B16
+	WORD $0x4e28ccaa // fmla v10, v5, v8
+	VMOV V9.B16, V11.B16
+	WORD $0x4e28cccb // fmla v11, v6, v8
+	VMOV V9.B16, V12.B16
+	WORD $0x4e28ccec // fmla v12, v7, v8
+	WORD $0x4e28cc89 // fmla v9, v4, v8
+	FMOVQ 784(R14), F8
+	WORD $0x4ea8d54d // fsub v13, v10, v8
+	WORD $0x4ea8d56e // fsub v14, v11, v8
+	WORD $0x4ea8d58f // fsub v15, v12, v8
+	WORD $0x4ea8d528 // fsub v8, v9, v8
+	FMOVQ 384(R14), F16
+	WORD $0x4e30cda5 // fmla v5, v13, v16
+	WORD $0x4e30cdc6 // fmla v6, v14, v16
+	WORD $0x4e30cde7 // fmla v7, v15, v16
+	WORD $0x4e30cd04 // fmla v4, v8, v16
+	FMOVQ 400(R14), F16
+	WORD $0x4e30cda5 // fmla v5, v13, v16
+	WORD $0x4e30cdc6 // fmla v6, v14, v16
+	WORD $0x4e30cde7 // fmla v7, v15, v16
+	WORD $0x4e30cd04 // fmla v4, v8, v16
+	FMOVQ 416(R14), F16
+	FMOVQ 432(R14), F8
+	VMOV V8.B16, V15.B16
+	WORD $0x4e25ce0f // fmla v15, v16, v5
+	VMOV V8.B16, V14.B16
+	WORD $0x4e26ce0e // fmla v14, v16, v6
+	VMOV V8.B16, V13.B16
+	WORD $0x4e27ce0d // fmla v13, v16, v7
+	WORD $0x4e24ce08 // fmla v8, v16, v4
+	FMOVQ 448(R14), F16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e25cdff // fmla v31, v15, v5
+	VMOV V31.B16, V15.B16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e26cddf // fmla v31, v14, v6
+	VMOV V31.B16, V14.B16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e27cdbf // fmla v31, v13, v7
+	VMOV V31.B16, V13.B16
+	WORD $0x4e24cd10 // fmla v16, v8, v4
+	FMOVQ 464(R14), F8
+	VMOV V8.B16, V31.B16
+	WORD $0x4e25cdff // fmla v31, v15, v5
+	VMOV V31.B16, V15.B16
+	VMOV V8.B16, V31.B16
+	WORD $0x4e26cddf // fmla v31, v14, v6
+	VMOV V31.B16, V14.B16
+	VMOV V8.B16, V31.B16
+	WORD $0x4e27cdbf // fmla v31, v13, v7
+	VMOV V31.B16, V13.B16
+	WORD $0x4e24ce08 // fmla v8, v16, v4
+	FMOVQ 480(R14), F16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e25cdff // fmla v31, v15, v5
+	VMOV V31.B16, V15.B16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e26cddf // fmla v31, v14, v6
+	VMOV V31.B16, V14.B16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e27cdbf // fmla v31, v13, v7
+	VMOV V31.B16, V13.B16
+	WORD $0x4e24cd10 // fmla v16, v8, v4
+	FMOVQ 224(R14), F8
+	VMOV V8.B16, V31.B16
+	WORD $0x4e25cdff // fmla v31, v15, v5
+	VMOV V31.B16, V15.B16
+	VMOV V8.B16, V31.B16
+	WORD $0x4e26cddf // fmla v31, v14, v6
+	VMOV V31.B16, V14.B16
+	VMOV V8.B16, V31.B16
+	WORD $0x4e27cdbf // fmla v31, v13, v7
+	VMOV V31.B16, V13.B16
+	WORD $0x4e24ce08 // fmla v8, v16, v4
+	FMOVQ 224(R14), F16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e25cdff // fmla v31, v15, v5
+	VMOV V31.B16, V5.B16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e26cddf // fmla v31, v14, v6
+	VMOV V31.B16, V6.B16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e27cdbf // fmla v31, v13, v7
+	VMOV V31.B16, V7.B16
+	WORD $0x4e24cd10 // fmla v16, v8, v4
+	WORD $0x4f37554a // shl #23 v10, v10
+	WORD $0x4f37556b // shl #23 v11, v11
+	WORD $0x4f37558c // shl #23 v12, v12
+	WORD $0x4f375529 // shl #23 v9, v9
+	FMOVQ 224(R14), F4
+	VMOV V4.B16, V31.B16
+	WORD $0x4e2accbf // fmla v31, v5, v10
+	VMOV V31.B16, V10.B16
+	VMOV V4.B16, V31.B16
+	WORD $0x4e2bccdf // fmla v31, v6, v11
+	VMOV V31.B16, V11.B16
+	VMOV V4.B16, V31.B16
+	WORD $0x4e2cccff // fmla v31, v7, v12
+	VMOV V31.B16, V12.B16
+	WORD $0x4e29ce04 // fmla v4, v16, v9
+	FMOVQ 224(R14), F9
+	WORD $0x6e2afd20 // fdiv v0, v9, v10
+	WORD $0x6e2bfd21 // fdiv v1, v9, v11
+	WORD $0x6e2cfd22 // fdiv v2, v9, v12
+	WORD $0x6e24fd23 // fdiv v3, v9, v4
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onTanhBy4NEON()
+TEXT ·onTanhBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x4e20d404 // fadd v4, v0, v0
+	WORD $0x4e21d425 // fadd v5, v1, v1
+	WORD $0x4e22d446 // fadd v6, v2, v2
+	WORD $0x4e23d467 // fadd v7, v3, v3
+	FMOVQ 496(R14), F8
+	WORD $0x4e24f504 // fmax v4, v8, v4
+	WORD $0x4e25f505 // fmax v5, v8, v5
+	WORD $0x4e26f506 // fmax v6, v8, v6
+	WORD $0x4e27f507 // fmax v7, v8, v7
+	FMOVQ 800(R14), F8
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea5f505 // fmin v5, v8, v5
+	WORD $0x4ea6f506 // fmin v6, v8, v6
+	WORD $0x4ea7f507 // fmin v7, v8, v7
+	FMOVQ 352(R14), F8
+	FMOVQ 784(R14), F9
+	VMOV V9.B16, V10.B16
+	WORD $0x4e28cc8a // fmla v10, v4, v8
+	VMOV V9.B16, V11.B16
+	WORD $0x4e28ccab // fmla v11, v5, v8
+	VMOV V9.B16, V12.B16
+	WORD $0x4e28cccc // fmla v12, v6, v8
+	WORD $0x4e28cce9 // fmla v9, v7, v8
+	FMOVQ 784(R14), F8
+	WORD $0x4ea8d54d // fsub v13, v10, v8
+	WORD $0x4ea8d56e // fsub v14, v11, v8
+	WORD $0x4ea8d58f // fsub v15, v12, v8
+	WORD $0x4ea8d528 // fsub v8, v9, v8
+	FMOVQ 384(R14), F16
+	WORD $0x4e30cda4 // fmla v4, v13, v16
+	WORD $0x4e30cdc5 // fmla v5, v14, v16
+	WORD $0x4e30cde6 // fmla v6, v15, v16
+	WORD $0x4e30cd07 // fmla v7, v8, v16
+	FMOVQ 400(R14), F16
+	WORD $0x4e30cda4 // fmla v4, v13, v16
+	WORD $0x4e30cdc5 // fmla v5, v14, v16
+	WORD $0x4e30cde6 // fmla v6, v15, v16
+	WORD $0x4e30cd07 // fmla v7, v8, v16
+	FMOVQ 416(R14), F16
+	FMOVQ 432(R14), F8
+	VMOV V8.B16, V15.B16
+	WORD $0x4e24ce0f // fmla v15, v16, v4
+	VMOV V8.B16, V14.B16
+	WORD $0x4e25ce0e // fmla v14, v16, v5
+	VMOV V8.B16, V13.B16
+	WORD $0x4e26ce0d // fmla v13, v16, v6
+	WORD $0x4e27ce08 // fmla v8, v16, v7
+	FMOVQ 448(R14), F16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e24cdff // fmla v31, v15, v4
+	VMOV V31.B16, V15.B16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e25cddf // fmla v31, v14, v5
+	VMOV V31.B16, V14.B16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e26cdbf // fmla v31, v13, v6
+	VMOV V31.B16, V13.B16
+	WORD $0x4e27cd10 // fmla v16, v8, v7
+	FMOVQ 464(R14), F8
+	VMOV V8.B16, V31.B16
+	WORD $0x4e24cdff // fmla v31, v15, v4
+	VMOV V31.B16, V15.B16
+	VMOV V8.B16, V31.B16
+	WORD $0x4e25cddf // fmla v31, v14, v5
+	VMOV V31.B16, V14.B16
+	VMOV V8.B16, V31.B16
+	WORD $0x4e26cdbf // fmla v31, v13, v6
+	VMOV V31.B16, V13.B16
+	WORD $0x4e27ce08 // fmla v8, v16, v7
+	FMOVQ 480(R14), F16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e24cdff // fmla v31, v15, v4
+	VMOV V31.B16, V15.B16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e25cddf // fmla v31, v14, v5
+	VMOV V31.B16, V14.B16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e26cdbf // fmla v31, v13, v6
+	VMOV V31.B16, V13.B16
+	WORD $0x4e27cd10 // fmla v16, v8, v7
+	WORD $0x6e24dc88 // fmul v8, v4, v4
+	WORD $0x6e25dcb1 // fmul v17, v5, v5
+	WORD $0x6e26dcd2 // fmul v18, v6, v6
+	WORD $0x6e27dcf3 // fmul v19, v7, v7
+	WORD $0x4e28cde4 // fmla v4, v15, v8
+	WORD $0x4e31cdc5 // fmla v5, v14, v17
+	WORD $0x4e32cda6 // fmla v6, v13, v18
+	WORD $0x4e33ce07 // fmla v7, v16, v19
+	WORD $0x4f37554a // shl #23 v10, v10
+	WORD $0x4f37556b // shl #23 v11, v11
+	WORD $0x4f37558c // shl #23 v12, v12
+	WORD $0x4f375529 // shl #23 v9, v9
+	FMOVQ 224(R14), F19
+	WORD $0x4eb3d550 // fsub v16, v10, v19
+	WORD $0x4eb3d572 // fsub v18, v11, v19
+	WORD $0x4eb3d58d // fsub v13, v12, v19
+	WORD $0x4eb3d533 // fsub v19, v9, v19
+	WORD $0x4e2acc90 // fmla v16, v4, v10
+	WORD $0x4e2bccb2 // fmla v18, v5, v11
+	WORD $0x4e2ccccd // fmla v13, v6, v12
+	WORD $0x4e29ccf3 // fmla v19, v7, v9
+	FMOVQ 608(R14), F9
+	WORD $0x4e29d607 // fadd v7, v16, v9
+	WORD $0x4e29d64c // fadd v12, v18, v9
+	WORD $0x4e29d5a6 // fadd v6, v13, v9
+	WORD $0x4e29d669 // fadd v9, v19, v9
+	WORD $0x6e27fe00 // fdiv v0, v16, v7
+	WORD $0x6e2cfe41 // fdiv v1, v18, v12
+	WORD $0x6e26fda2 // fdiv v2, v13, v6
+	WORD $0x6e29fe63 // fdiv v3, v19, v9
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onErfBy4NEON()
+TEXT ·onErfBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 816(R14), F4
+	FMOVQ 288(R14), F5
+	WORD $0x4e201ca6 // and v6, v5, v0
+	WORD $0x4e211ca7 // and v7, v5, v1
+	WORD $0x4e221ca8 // and v8, v5, v2
+	WORD $0x4e231ca5 // and v5, v5, v3
+	WORD $0x4ea6f486 // fmin v6, v4, v6
+	WORD $0x4ea7f487 // fmin v7, v4, v7
+	WORD $0x4ea8f488 // fmin v8, v4, v8
+	WORD $0x4ea5f485 // fmin v5, v4, v5
+	FMOVQ 832(R14), F4
+	FMOVQ 848(R14), F9
+	VMOV V9.B16, V10.B16
+	WORD $0x4e26cc8a // fmla v10, v4, v6
+	VMOV V9.B16, V11.B16
+	WORD $0x4e27cc8b // fmla v11, v4, v7
+	VMOV V9.B16, V12.B16
+	WORD $0x4e28cc8c // fmla v12, v4, v8
+	WORD $0x4e25cc89 // fmla v9, v4, v5
+	FMOVQ 864(R14), F4
+	VMOV V4.B16, V31.B16
+	WORD $0x4e26cd5f // fmla v31, v10, v6
+	VMOV V31.B16, V10.B16
+	VMOV V4.B16, V31.B16
+	WORD $0x4e27cd7f // fmla v31, v11, v7
+	VMOV V31.B16, V11.B16
+	VMOV V4.B16, V31.B16
+	WORD $0x4e28cd9f // fmla v31, v12, v8
+	VMOV V31.B16, V12.B16
+	WORD $0x4e25cd24 // fmla v4, v9, v5
+	FMOVQ 880(R14), F9
+	VMOV V9.B16, V31.B16
+	WORD $0x4e26cd5f // fmla v31, v10, v6
+	VMOV V31.B16, V10.B16
+	VMOV V9.B16, V31.B16
+	WORD $0x4e27cd7f // fmla v31, v11, v7
+	VMOV V31.B16, V11.B16
+	VMOV V9.B16, V31.B16
+	WORD $0x4e28cd9f // fmla v31, v12, v8
+	VMOV V31.B16, V12.B16
+	WORD $0x4e25cc89 // fmla v9, v4, v5
+	FMOVQ 896(R14), F4
+	VMOV V4.B16, V31.B16
+	WORD $0x4e26cd5f // fmla v31, v10, v6
+	VMOV V31.B16, V10.B16
+	VMOV V4.B16, V31.B16
+	WORD $0x4e27cd7f // fmla v31, v11, v7
+	VMOV V31.B16, V11.B16
+	VMOV V4.B16, V31.B16
+	WORD $0x4e28cd9f // fmla v31, v12, v8
+	VMOV V31.B16, V12.B16
+	WORD $0x4e25cd24 // fmla v4, v9, v5
+	FMOVQ 912(R14), F9
+	VMOV V9.B16, V31.B16
+	WORD $0x4e26cd5f // fmla v31, v10, v6
+	VMOV V31.B16, V10.B16
+	VMOV V9.B16, V31.B16
+	WORD $0x4e27cd7f // fmla v31, v11, v7
+	VMOV V31.B16, V11.B16
+	VMOV V9.B16, V31.B16
+	WORD $0x4e28cd9f // fmla v31, v12, v8
+	VMOV V31.B16, V12.B16
+	WORD $0x4e25cc89 // fmla v9, v4, v5
+	FMOVQ 928(R14), F4
+	VMOV V4.B16, V31.B16
+	WORD $0x4e26cd5f // fmla v31, v10, v6
+	VMOV V31.B16, V10.B16
+	VMOV V4.B16, V31.B16
+	WORD $0x4e27cd7f // fmla v31, v11, v7
+	VMOV V31.B16, V11.B16
+	VMOV V4.B16, V31.B16
+	WORD $0x4e28cd9f // fmla v31, v12, v8
+	VMOV V31.B16, V12.B16
+	WORD $0x4e25cd24 // fmla v4, v9, v5
+	FMOVQ 352(R14), F9
+	FMOVQ 784(R14), F13
+	VMOV V13.B16, V14.B16
+	WORD $0x4e29cd4e // fmla v14, v10, v9
+	VMOV V13.B16, V15.B16
+	WORD $0x4e29cd6f // fmla v15, v11, v9
+	VMOV V13.B16, V16.B16
+	WORD $0x4e29cd90 // fmla v16, v12, v9
+	WORD $0x4e29cc8d // fmla v13, v4, v9
+	FMOVQ 784(R14), F9
+	WORD $0x4ea9d5d1 // fsub v17, v14, v9
+	WORD $0x4ea9d5f2 // fsub v18, v15, v9
+	WORD $0x4ea9d613 // fsub v19, v16, v9
+	WORD $0x4ea9d5a9 // fsub v9, v13, v9
+	FMOVQ 384(R14), F20
+	WORD $0x4e34ce2a // fmla v10, v17, v20
+	WORD $0x4e34ce4b // fmla v11, v18, v20
+	WORD $0x4e34ce6c // fmla v12, v19, v20
+	WORD $0x4e34cd24 // fmla v4, v9, v20
+	FMOVQ 400(R14), F20
+	WORD $0x4e34ce2a // fmla v10, v17, v20
+	WORD $0x4e34ce4b // fmla v11, v18, v20
+	WORD $0x4e34ce6c // fmla v12, v19, v20
+	WORD $0x4e34cd24 // fmla v4, v9, v20
+	FMOVQ 224(R14), F20
+	FMOVQ 416(R14), F9
+	FMOVQ 432(R14), F19
+	VMOV V19.B16, V18.B16
+	WORD $0x4e2acd32 // fmla v18, v9, v10
+	VMOV V19.B16, V17.B16
+	WORD $0x4e2bcd31 // fmla v17, v9, v11
+	VMOV V19.B16, V21.B16
+	WORD $0x4e2ccd35 // fmla v21, v9, v12
+	WORD $0x4e24cd33 // fmla v19, v9, v4
+	FMOVQ 448(R14), F9
+	VMOV V9.B16, V31.B16
+	WORD $0x4e2ace5f // fmla v31, v18, v10
+	VMOV V31.B16, V18.B16
+	VMOV V9.B16, V31.B16
+	WORD $0x4e2bce3f // fmla v31, v17, v11
+	VMOV V31.B16, V17.B16
+	VMOV V9.B16, V31.B16
+	WORD $0x4e2ccebf // fmla v31, v21, v12
+	VMOV V31.B16, V21.B16
+	WORD $0x4e24ce69 // fmla v9, v19, v4
+	FMOVQ 464(R14), F19
+	VMOV V19.B16, V31.B16
+	WORD $0x4e2ace5f // fmla v31, v18, v10
+	VMOV V31.B16, V18.B16
+	VMOV V19.B16, V31.B16
+	WORD $0x4e2bce3f // fmla v31, v17, v11
+	VMOV V31.B16, V17.B16
+	VMOV V19.B16, V31.B16
+	WORD $0x4e2ccebf // fmla v31, v21, v12
+	VMOV V31.B16, V21.B16
+	WORD $0x4e24cd33 // fmla v19, v9, v4
+	FMOVQ 480(R14), F9
+	VMOV V9.B16, V31.B16
+	WORD $0x4e2ace5f // fmla v31, v18, v10
+	VMOV V31.B16, V18.B16
+	VMOV V9.B16, V31.B16
+	WORD $0x4e2bce3f // fmla v31, v17, v11
+	VMOV V31.B16, V17.B16
+	VMOV V9.B16, V31.B16
+	WORD $0x4e2ccebf // fmla v31, v21, v12
+	VMOV V31.B16, V21.B16
+	WORD $0x4e24ce69 // fmla v9, v19, v4
+	FMOVQ 224(R14), F19
+	VMOV V19.B16, V31.B16
+	WORD $0x4e2ace5f // fmla v31, v18, v10
+	VMOV V31.B16, V18.B16
+	VMOV V19.B16, V31.B16
+	WORD $0x4e2bce3f // fmla v31, v17, v11
+	VMOV V31.B16, V17.B16
+	VMOV V19.B16, V31.B16
+	WORD $0x4e2ccebf // fmla v31, v21, v12
+	VMOV V31.B16, V21.B16
+	WORD $0x4e24cd33 // fmla v19, v9, v4
+	FMOVQ 224(R14), F9
+	VMOV V9.B16, V31.B16
+	WORD $0x4e2ace5f // fmla v31, v18, v10
+	VMOV V31.B16, V10.B16
+	VMOV V9.B16, V31.B16
+	WORD $0x4e2bce3f // fmla v31, v17, v11
+	VMOV V31.B16, V11.B16
+	VMOV V9.B16, V31.B16
+	WORD $0x4e2ccebf // fmla v31, v21, v12
+	VMOV V31.B16, V12.B16
+	WORD $0x4e24ce69 // fmla v9, v19, v4
+	WORD $0x4f3755ce // shl #23 v14, v14
+	WORD $0x4f3755ef // shl #23 v15, v15
+	WORD $0x4f375610 // shl #23 v16, v16
+	WORD $0x4f3755ad // shl #23 v13, v13
+	WORD $0x6e2edd4e // fmul v14, v10, v14
+	WORD $0x6e2fdd6f // fmul v15, v11, v15
+	WORD $0x6e30dd90 // fmul v16, v12, v16
+	WORD $0x6e2ddd2d // fmul v13, v9, v13
+	WORD $0x4eaed68e // fsub v14, v20, v14
+	WORD $0x4eafd68f // fsub v15, v20, v15
+	WORD $0x4eb0d690 // fsub v16, v20, v16
+	WORD $0x4eadd68d // fsub v13, v20, v13
+	FMOVQ 272(R14), F20
+	WORD $0x4e201e89 // and v9, v20, v0
+	WORD $0x4e211e8c // and v12, v20, v1
+	WORD $0x4e221e8b // and v11, v20, v2
+	WORD $0x4e231e94 // and v20, v20, v3
+	WORD $0x4ea91dc9 // orr v9, v14, v9
+	WORD $0x4eac1dec // orr v12, v15, v12
+	WORD $0x4eab1e0b // orr v11, v16, v11
+	WORD $0x4eb41db4 // orr v20, v13, v20
+	WORD $0x6e20dc0d // fmul v13, v0, v0
+	WORD $0x6e21dc30 // fmul v16, v1, v1
+	WORD $0x6e22dc4f // fmul v15, v2, v2
+	WORD $0x6e23dc6e // fmul v14, v3, v3
+	FMOVQ 944(R14), F10
+	FMOVQ 960(R14), F4
+	VMOV V4.B16, V19.B16
+	WORD $0x4e2dcd53 // fmla v19, v10, v13
+	VMOV V4.B16, V21.B16
+	WORD $0x4e30cd55 // fmla v21, v10, v16
+	VMOV V4.B16, V17.B16
+	WORD $0x4e2fcd51 // fmla v17, v10, v15
+	WORD $0x4e2ecd44 // fmla v4, v10, v14
+	FMOVQ 976(R14), F10
+	VMOV V10.B16, V31.B16
+	WORD $0x4e2dce7f // fmla v31, v19, v13
+	VMOV V31.B16, V19.B16
+	VMOV V10.B16, V31.B16
+	WORD $0x4e30cebf // fmla v31, v21, v16
+	VMOV V31.B16, V21.B16
+	VMOV V10.B16, V31.B16
+	WORD $0x4e2fce3f // fmla v31, v17, v15
+	VMOV V31.B16, V17.B16
+	WORD $0x4e2ecc8a // fmla v10, v4, v14
+	FMOVQ 992(R14), F4
+	VMOV V4.B16, V31.B16
+	WORD $0x4e2dce7f // fmla v31, v19, v13
+	VMOV V31.B16, V19.B16
+	VMOV V4.B16, V31.B16
+	WORD $0x4e30cebf // fmla v31, v21, v16
+	VMOV V31.B16, V21.B16
+	VMOV V4.B16, V31.B16
+	WORD $0x4e2fce3f // fmla v31, v17, v15
+	VMOV V31.B16, V17.B16
+	WORD $0x4e2ecd44 // fmla v4, v10, v14
+	FMOVQ 1008(R14), F10
+	VMOV V10.B16, V31.B16
+	WORD $0x4e2dce7f // fmla v31, v19, v13
+	VMOV V31.B16, V19.B16
+	VMOV V10.B16, V31.B16
+	WORD $0x4e30cebf // fmla v31, v21, v16
+	VMOV V31.B16, V21.B16
+	VMOV V10.B16, V31.B16
+	WORD $0x4e2fce3f // fmla v31, v17, v15
+	VMOV V31.B16, V17.B16
+	WORD $0x4e2ecc8a // fmla v10, v4, v14
+	FMOVQ 1024(R14), F4
+	VMOV V4.B16, V31.B16
+	WORD $0x4e2dce7f // fmla v31, v19, v13
+	VMOV V31.B16, V19.B16
+	VMOV V4.B16, V31.B16
+	WORD $0x4e30cebf // fmla v31, v21, v16
+	VMOV V31.B16, V21.B16
+	VMOV V4.B16, V31.B16
+	WORD $0x4e2fce3f // fmla v31, v17, v15
+	VMOV V31.B16, V17.B16
+	WORD $0x4e2ecd44 // fmla v4, v10, v14
+	FMOVQ 1040(R14), F10
+	VMOV V10.B16, V31.B16
+	WORD $0x4e2dce7f // fmla v31, v19, v13
+	VMOV V31.B16, V13.B16
+	VMOV V10.B16, V31.B16
+	WORD $0x4e30cebf // fmla v31, v21, v16
+	VMOV V31.B16, V16.B16
+	VMOV V10.B16, V31.B16
+	WORD $0x4e2fce3f // fmla v31, v17, v15
+	VMOV V31.B16, V15.B16
+	WORD $0x4e2ecc8a // fmla v10, v4, v14
+	FMOVQ 224(R14), F14
+	WORD $0x6e20ddad // fmul v13, v13, v0
+	WORD $0x6e21de10 // fmul v16, v16, v1
+	WORD $0x6e22ddef // fmul v15, v15, v2
+	WORD $0x6e23dd4a // fmul v10, v10, v3
+	WORD $0x6eaee4df // fcmgt v31, v6, v14
+	WORD $0x6e6d1d3f // bsl v31, v9, v13
+	VMOV V31.B16, V0.B16
+	WORD $0x6eaee4ff // fcmgt v31, v7, v14
+	WORD $0x6e701d9f // bsl v31, v12, v16
+	VMOV V31.B16, V1.B16
+	WORD $0x6eaee51f // fcmgt v31, v8, v14
+	WORD $0x6e6f1d7f // bsl v31, v11, v15
+	VMOV V31.B16, V2.B16
+	WORD $0x6eaee4bf // fcmgt v31, v5, v14
+	WORD $0x6e6a1e9f // bsl v31, v20, v10
+	VMOV V31.B16, V3.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onRoundToBFloat16By4NEON()
+TEXT ·onRoundToBFloat16By4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x6f300404 // ushr #16 v4, v0
+	WORD $0x6f300425 // ushr #16 v5, v1
+	WORD $0x6f300446 // ushr #16 v6, v2
+	WORD $0x6f300467 // ushr #16 v7, v3
+	FMOVQ 1360(R14), F8
+	WORD $0x4ea88409 // add v9, v0, v8
+	WORD $0x4ea8842a // add v10, v1, v8
+	WORD $0x4ea8844b // add v11, v2, v8
+	WORD $0x4ea88468 // add v8, v3, v8
+	FMOVQ 240(R14), F12
+	WORD $0x4e2c1c8d // and v13, v4, v12
+	WORD $0x4e2c1cae // and v14, v5, v12
+	WORD $0x4e2c1ccf // and v15, v6, v12
+	WORD $0x4e2c1cec // and v12, v7, v12
+	WORD $0x4ead852d // add v13, v9, v13
+	WORD $0x4eae854e // add v14, v10, v14
+	WORD $0x4eaf856f // add v15, v11, v15
+	WORD $0x4eac850c // add v12, v8, v12
+	WORD $0x6f3005ad // ushr #16 v13, v13
+	WORD $0x6f3005ce // ushr #16 v14, v14
+	WORD $0x6f3005ef // ushr #16 v15, v15
+	WORD $0x6f30058c // ushr #16 v12, v12
+	FMOVQ 1376(R14), F8
+	WORD $0x4ea81c84 // orr v4, v4, v8
+	WORD $0x4ea81ca5 // orr v5, v5, v8
+	WORD $0x4ea81cc6 // orr v6, v6, v8
+	WORD $0x4ea81ce8 // orr v8, v7, v8
+	WORD $0x4e20e41f // fcmeq v31, v0, v0
+	WORD $0x6e641dbf // bsl v31, v13, v4
+	VMOV V31.B16, V4.B16
+	WORD $0x4e21e43f // fcmeq v31, v1, v1
+	WORD $0x6e651ddf // bsl v31, v14, v5
+	VMOV V31.B16, V5.B16
+	WORD $0x4e22e45f // fcmeq v31, v2, v2
+	WORD $0x6e661dff // bsl v31, v15, v6
+	VMOV V31.B16, V6.B16
+	WORD $0x4e23e47f // fcmeq v31, v3, v3
+	WORD $0x6e681d9f // bsl v31, v12, v8
+	VMOV V31.B16, V8.B16
+	WORD $0x4f305480 // shl #16 v0, v4
+	WORD $0x4f3054a1 // shl #16 v1, v5
+	WORD $0x4f3054c2 // shl #16 v2, v6
+	WORD $0x4f305503 // shl #16 v3, v8
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onRoundToFloat16By4NEON()
+TEXT ·onRoundToFloat16By4NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x0e21681f // fcvtn v31, v0
+	FMOVD F31, 64(R3)
+	FMOVD 64(R3), F0
+	WORD $0x0e217800 // fcvtl v0, v0
+	WORD $0x0e21683f // fcvtn v31, v1
+	FMOVD F31, 64(R3)
+	FMOVD 64(R3), F1
+	WORD $0x0e217821 // fcvtl v1, v1
+	WORD $0x0e21685f // fcvtn v31, v2
+	FMOVD F31, 64(R3)
+	FMOVD 64(R3), F2
+	WORD $0x0e217842 // fcvtl v2, v2
+	WORD $0x0e21687f // fcvtn v31, v3
+	FMOVD F31, 64(R3)
+	FMOVD 64(R3), F3
+	WORD $0x0e217863 // fcvtl v3, v3
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLoadBy2NEON()
+TEXT ·onLoadBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F0
+	ADD R8, R7
+	FMOVQ 0(R7), F1
+	ADD R8, R7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLoadScalarBy2NEON()
+TEXT ·onLoadScalarBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V0.S4]
+	ADD R8, R7
+	VLD1R (R7), [V1.S4]
+	ADD R8, R7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLoadFloat16By2NEON()
+TEXT ·onLoadFloat16By2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVD 0(R7), F0
+	WORD $0x0e217800 // fcvtl v0, v0
+	ADD R8, R7
+	FMOVD 0(R7), F1
+	WORD $0x0e217821 // fcvtl v1, v1
+	ADD R8, R7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLoadFloat16ScalarBy2NEON()
+TEXT ·onLoadFloat16ScalarBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V2.H8]
+	ADD R8, R7
+	VLD1R (R7), [V3.H8]
+	ADD R8, R7
+	FMOVQ F2, 64(R3)
+	FMOVD 64(R3), F0
+	WORD $0x0e217800 // fcvtl v0, v0
+	FMOVQ F3, 64(R3)
+	FMOVD 64(R3), F1
+	WORD $0x0e217821 // fcvtl v1, v1
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLoadBFloat16By2NEON()
+TEXT ·onLoadBFloat16By2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVD 0(R7), F2
+	WORD $0x2f10a442 // uxtl.4s v2, v2
+	ADD R8, R7
+	FMOVD 0(R7), F3
+	WORD $0x2f10a463 // uxtl.4s v3, v3
+	ADD R8, R7
+	WORD $0x4f305440 // shl #16 v0, v2
+	WORD $0x4f305461 // shl #16 v1, v3
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLoadBFloat16ScalarBy2NEON()
+TEXT ·onLoadBFloat16ScalarBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V2.H8]
+	ADD R8, R7
+	VLD1R (R7), [V3.H8]
+	ADD R8, R7
+	WORD $0x4f305440 // shl #16 v0, v2
+	WORD $0x4f305461 // shl #16 v1, v3
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLoadBoolBy2NEON()
+TEXT ·onLoadBoolBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVS 0(R7), F2
+	WORD $0x2f08a442 // uxtl.8h v2, v2
+	WORD $0x2f10a442 // uxtl.4s v2, v2
+	ADD R8, R7
+	FMOVS 0(R7), F3
+	WORD $0x2f08a463 // uxtl.8h v3, v3
+	WORD $0x2f10a463 // uxtl.4s v3, v3
+	ADD R8, R7
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	FMOVQ 1424(R14), F6
+	WORD $0x6ea28c9f // cmeq v31, v4, v2
+	WORD $0x6e661cbf // bsl v31, v5, v6
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea38c9f // cmeq v31, v4, v3
+	WORD $0x6e661cbf // bsl v31, v5, v6
+	VMOV V31.B16, V1.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLoadBoolScalarBy2NEON()
+TEXT ·onLoadBoolScalarBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V2.B16]
+	ADD R8, R7
+	VLD1R (R7), [V3.B16]
+	ADD R8, R7
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	FMOVQ 1424(R14), F6
+	WORD $0x6ea28c9f // cmeq v31, v4, v2
+	WORD $0x6e661cbf // bsl v31, v5, v6
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea38c9f // cmeq v31, v4, v3
+	WORD $0x6e661cbf // bsl v31, v5, v6
+	VMOV V31.B16, V1.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onStoreBy2NEON()
+TEXT ·onStoreBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ F0, 0(R7)
+	ADD R8, R7
+	FMOVQ F1, 0(R7)
+	ADD R8, R7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onStoreFloat16By2NEON()
+TEXT ·onStoreFloat16By2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	WORD $0x0e21681f // fcvtn v31, v0
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x0e21683f // fcvtn v31, v1
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onStoreBFloat16By2NEON()
+TEXT ·onStoreBFloat16By2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	WORD $0x6f300402 // ushr #16 v2, v0
+	FMOVQ 1360(R14), F3
+	WORD $0x4ea38403 // add v3, v0, v3
+	FMOVQ 240(R14), F4
+	WORD $0x4e241c44 // and v4, v2, v4
+	WORD $0x4ea48464 // add v4, v3, v4
+	WORD $0x6f300484 // ushr #16 v4, v4
+	FMOVQ 1376(R14), F3
+	WORD $0x4ea31c43 // orr v3, v2, v3
+	WORD $0x4e20e41f // fcmeq v31, v0, v0
+	WORD $0x6e631c9f // bsl v31, v4, v3
+	VMOV V31.B16, V3.B16
+	WORD $0x0e61287f // xtn.4h v31, v3
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f300423 // ushr #16 v3, v1
+	FMOVQ 1360(R14), F4
+	WORD $0x4ea48424 // add v4, v1, v4
+	FMOVQ 240(R14), F2
+	WORD $0x4e221c62 // and v2, v3, v2
+	WORD $0x4ea28482 // add v2, v4, v2
+	WORD $0x6f300442 // ushr #16 v2, v2
+	FMOVQ 1376(R14), F4
+	WORD $0x4ea41c64 // orr v4, v3, v4
+	WORD $0x4e21e43f // fcmeq v31, v1, v1
+	WORD $0x6e641c5f // bsl v31, v2, v4
+	VMOV V31.B16, V4.B16
+	WORD $0x0e61289f // xtn.4h v31, v4
+	FMOVD F31, 0(R7)
+	ADD R8, R7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onStoreBoolBy2NEON()
+TEXT ·onStoreBoolBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	WORD $0x6f210402 // ushr #31 v2, v0
+	WORD $0x0e61285f // xtn.4h v31, v2
+	WORD $0x0e212bff // xtn.8b v31, v31
+	FMOVS F31, 0(R7)
+	ADD R8, R7
+	WORD $0x6f210422 // ushr #31 v2, v1
+	WORD $0x0e61285f // xtn.4h v31, v2
+	WORD $0x0e212bff // xtn.8b v31, v31
+	FMOVS F31, 0(R7)
+	ADD R8, R7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onPrefetchBy2NEON()
+TEXT ·onPrefetchBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	PRFM (R7), PLDL2KEEP
+	ADD R8, R7
+	ADD R8, R7
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onFoldAddBy2NEON()
+TEXT ·onFoldAddBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V2.S4]
+	WORD $0x4e20d423 // fadd v3, v1, v0
+	VEXT $8, V3.B16, V3.B16, V4.B16
+	WORD $0x4e23d483 // fadd v3, v4, v3
+	VREV64 V3.S4, V4.S4
+	WORD $0x4e23d483 // fadd v3, v4, v3
+	WORD $0x4e22d462 // fadd v2, v3, v2
+	FMOVS F2, 0(R7)
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onFoldMaxBy2NEON()
+TEXT ·onFoldMaxBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V2.S4]
+	WORD $0x4e20f423 // fmax v3, v1, v0
+	WORD $0x4e21e43f // fcmeq v31, v1, v1
+	WORD $0x6e611c7f // bsl v31, v3, v1
+	VMOV V31.B16, V3.B16
+	VEXT $8, V3.B16, V3.B16, V4.B16
+	WORD $0x4e23f483 // fmax v3, v4, v3
+	WORD $0x4e24e49f // fcmeq v31, v4, v4
+	WORD $0x6e641c7f // bsl v31, v3, v4
+	VMOV V31.B16, V3.B16
+	VREV64 V3.S4, V4.S4
+	WORD $0x4e23f483 // fmax v3, v4, v3
+	WORD $0x4e24e49f // fcmeq v31, v4, v4
+	WORD $0x6e641c7f // bsl v31, v3, v4
+	VMOV V31.B16, V3.B16
+	WORD $0x4e22f462 // fmax v2, v3, v2
+	WORD $0x4e23e47f // fcmeq v31, v3, v3
+	WORD $0x6e631c5f // bsl v31, v2, v3
+	VMOV V31.B16, V2.B16
+	FMOVS F2, 0(R7)
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onFoldMinBy2NEON()
+TEXT ·onFoldMinBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V2.S4]
+	WORD $0x4ea0f423 // fmin v3, v1, v0
+	WORD $0x4e21e43f // fcmeq v31, v1, v1
+	WORD $0x6e611c7f // bsl v31, v3, v1
+	VMOV V31.B16, V3.B16
+	VEXT $8, V3.B16, V3.B16, V4.B16
+	WORD $0x4ea3f483 // fmin v3, v4, v3
+	WORD $0x4e24e49f // fcmeq v31, v4, v4
+	WORD $0x6e641c7f // bsl v31, v3, v4
+	VMOV V31.B16, V3.B16
+	VREV64 V3.S4, V4.S4
+	WORD $0x4ea3f483 // fmin v3, v4, v3
+	WORD $0x4e24e49f // fcmeq v31, v4, v4
+	WORD $0x6e641c7f // bsl v31, v3, v4
+	VMOV V31.B16, V3.B16
+	WORD $0x4ea2f462 // fmin v2, v3, v2
+	WORD $0x4e23e47f // fcmeq v31, v3, v3
+	WORD $0x6e631c5f // bsl v31, v2, v3
+	VMOV V31.B16, V2.B16
+	FMOVS F2, 0(R7)
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onAddBy2NEON()
+TEXT ·onAddBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F2
+	ADD R8, R7
+	FMOVQ 0(R7), F3
+	ADD R8, R7
+	WORD $0x4e22d400 // fadd v0, v0, v2
+	WORD $0x4e23d421 // fadd v1, v1, v3
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onAddScalarBy2NEON()
+TEXT ·onAddScalarBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V2.S4]
+	ADD R8, R7
+	VLD1R (R7), [V3.S4]
+	ADD R8, R7
+	WORD $0x4e22d400 // fadd v0, v0, v2
+	WORD $0x4e23d421 // fadd v1, v1, v3
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSubBy2NEON()
+TEXT ·onSubBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F2
+	ADD R8, R7
+	FMOVQ 0(R7), F3
+	ADD R8, R7
+	WORD $0x4ea2d400 // fsub v0, v0, v2
+	WORD $0x4ea3d421 // fsub v1, v1, v3
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSubScalarBy2NEON()
+TEXT ·onSubScalarBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V2.S4]
+	ADD R8, R7
+	VLD1R (R7), [V3.S4]
+	ADD R8, R7
+	WORD $0x4ea2d400 // fsub v0, v0, v2
+	WORD $0x4ea3d421 // fsub v1, v1, v3
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSubFromBy2NEON()
+TEXT ·onSubFromBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F2
+	ADD R8, R7
+	FMOVQ 0(R7), F3
+	ADD R8, R7
+	WORD $0x4ea0d440 // fsub v0, v2, v0
+	WORD $0x4ea1d461 // fsub v1, v3, v1
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSubFromScalarBy2NEON()
+TEXT ·onSubFromScalarBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V2.S4]
+	ADD R8, R7
+	VLD1R (R7), [V3.S4]
+	ADD R8, R7
+	WORD $0x4ea0d440 // fsub v0, v2, v0
+	WORD $0x4ea1d461 // fsub v1, v3, v1
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onMulBy2NEON()
+TEXT ·onMulBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F2
+	ADD R8, R7
+	FMOVQ 0(R7), F3
+	ADD R8, R7
+	WORD $0x6e22dc00 // fmul v0, v0, v2
+	WORD $0x6e23dc21 // fmul v1, v1, v3
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onMulScalarBy2NEON()
+TEXT ·onMulScalarBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V2.S4]
+	ADD R8, R7
+	VLD1R (R7), [V3.S4]
+	ADD R8, R7
+	WORD $0x6e22dc00 // fmul v0, v0, v2
+	WORD $0x6e23dc21 // fmul v1, v1, v3
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onDivBy2NEON()
+TEXT ·onDivBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F2
+	ADD R8, R7
+	FMOVQ 0(R7), F3
+	ADD R8, R7
+	WORD $0x6e22fc00 // fdiv v0, v0, v2
+	WORD $0x6e23fc21 // fdiv v1, v1, v3
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onDivScalarBy2NEON()
+TEXT ·onDivScalarBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V2.S4]
+	ADD R8, R7
+	VLD1R (R7), [V3.S4]
+	ADD R8, R7
+	WORD $0x6e22fc00 // fdiv v0, v0, v2
+	WORD $0x6e23fc21 // fdiv v1, v1, v3
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onDivIntoBy2NEON()
+TEXT ·onDivIntoBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F2
+	ADD R8, R7
+	FMOVQ 0(R7), F3
+	ADD R8, R7
+	WORD $0x6e20fc40 // fdiv v0, v2, v0
+	WORD $0x6e21fc61 // fdiv v1, v3, v1
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onDivIntoScalarBy2NEON()
+TEXT ·onDivIntoScalarBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V2.S4]
+	ADD R8, R7
+	VLD1R (R7), [V3.S4]
+	ADD R8, R7
+	WORD $0x6e20fc40 // fdiv v0, v2, v0
+	WORD $0x6e21fc61 // fdiv v1, v3, v1
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onMaxBy2NEON()
+TEXT ·onMaxBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F2
+	ADD R8, R7
+	FMOVQ 0(R7), F3
+	ADD R8, R7
+	WORD $0x4e22f402 // fmax v2, v0, v2
+	WORD $0x4e23f423 // fmax v3, v1, v3
+	WORD $0x4e20e41f // fcmeq v31, v0, v0
+	WORD $0x6e601c5f // bsl v31, v2, v0
+	VMOV V31.B16, V0.B16
+	WORD $0x4e21e43f // fcmeq v31, v1, v1
+	WORD $0x6e611c7f // bsl v31, v3, v1
+	VMOV V31.B16, V1.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onMaxScalarBy2NEON()
+TEXT ·onMaxScalarBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V2.S4]
+	ADD R8, R7
+	VLD1R (R7), [V3.S4]
+	ADD R8, R7
+	WORD $0x4e22f402 // fmax v2, v0, v2
+	WORD $0x4e23f423 // fmax v3, v1, v3
+	WORD $0x4e20e41f // fcmeq v31, v0, v0
+	WORD $0x6e601c5f // bsl v31, v2, v0
+	VMOV V31.B16, V0.B16
+	WORD $0x4e21e43f // fcmeq v31, v1, v1
+	WORD $0x6e611c7f // bsl v31, v3, v1
+	VMOV V31.B16, V1.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onMinBy2NEON()
+TEXT ·onMinBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F2
+	ADD R8, R7
+	FMOVQ 0(R7), F3
+	ADD R8, R7
+	WORD $0x4ea2f402 // fmin v2, v0, v2
+	WORD $0x4ea3f423 // fmin v3, v1, v3
+	WORD $0x4e20e41f // fcmeq v31, v0, v0
+	WORD $0x6e601c5f // bsl v31, v2, v0
+	VMOV V31.B16, V0.B16
+	WORD $0x4e21e43f // fcmeq v31, v1, v1
+	WORD $0x6e611c7f // bsl v31, v3, v1
+	VMOV V31.B16, V1.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onMinScalarBy2NEON()
+TEXT ·onMinScalarBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V2.S4]
+	ADD R8, R7
+	VLD1R (R7), [V3.S4]
+	ADD R8, R7
+	WORD $0x4ea2f402 // fmin v2, v0, v2
+	WORD $0x4ea3f423 // fmin v3, v1, v3
+	WORD $0x4e20e41f // fcmeq v31, v0, v0
+	WORD $0x6e601c5f // bsl v31, v2, v0
+	VMOV V31.B16, V0.B16
+	WORD $0x4e21e43f // fcmeq v31, v1, v1
+	WORD $0x6e611c7f // bsl v31, v3, v1
+	VMOV V31.B16, V1.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onAndBy2NEON()
+TEXT ·onAndBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F2
+	ADD R8, R7
+	FMOVQ 0(R7), F3
+	ADD R8, R7
+	WORD $0x4e221c00 // and v0, v0, v2
+	WORD $0x4e231c21 // and v1, v1, v3
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onAndScalarBy2NEON()
+TEXT ·onAndScalarBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V2.S4]
+	ADD R8, R7
+	VLD1R (R7), [V3.S4]
+	ADD R8, R7
+	WORD $0x4e221c00 // and v0, v0, v2
+	WORD $0x4e231c21 // and v1, v1, v3
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onOrBy2NEON()
+TEXT ·onOrBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F2
+	ADD R8, R7
+	FMOVQ 0(R7), F3
+	ADD R8, R7
+	WORD $0x4ea21c00 // orr v0, v0, v2
+	WORD $0x4ea31c21 // orr v1, v1, v3
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onOrScalarBy2NEON()
+TEXT ·onOrScalarBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V2.S4]
+	ADD R8, R7
+	VLD1R (R7), [V3.S4]
+	ADD R8, R7
+	WORD $0x4ea21c00 // orr v0, v0, v2
+	WORD $0x4ea31c21 // orr v1, v1, v3
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onXorBy2NEON()
+TEXT ·onXorBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F2
+	ADD R8, R7
+	FMOVQ 0(R7), F3
+	ADD R8, R7
+	WORD $0x6e221c00 // eor v0, v0, v2
+	WORD $0x6e231c21 // eor v1, v1, v3
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onXorScalarBy2NEON()
+TEXT ·onXorScalarBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V2.S4]
+	ADD R8, R7
+	VLD1R (R7), [V3.S4]
+	ADD R8, R7
+	WORD $0x6e221c00 // eor v0, v0, v2
+	WORD $0x6e231c21 // eor v1, v1, v3
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onEqualBy2NEON()
+TEXT ·onEqualBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F2
+	ADD R8, R7
+	FMOVQ 0(R7), F3
+	ADD R8, R7
+	FMOVQ 1424(R14), F4
+	VMOVI $0, V5.B16
+	WORD $0x4e20e45f // fcmeq v31, v2, v0
+	WORD $0x6e651c9f // bsl v31, v4, v5
+	VMOV V31.B16, V0.B16
+	WORD $0x4e21e47f // fcmeq v31, v3, v1
+	WORD $0x6e651c9f // bsl v31, v4, v5
+	VMOV V31.B16, V1.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onEqualScalarBy2NEON()
+TEXT ·onEqualScalarBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V2.S4]
+	ADD R8, R7
+	VLD1R (R7), [V3.S4]
+	ADD R8, R7
+	FMOVQ 1424(R14), F4
+	VMOVI $0, V5.B16
+	WORD $0x4e20e45f // fcmeq v31, v2, v0
+	WORD $0x6e651c9f // bsl v31, v4, v5
+	VMOV V31.B16, V0.B16
+	WORD $0x4e21e47f // fcmeq v31, v3, v1
+	WORD $0x6e651c9f // bsl v31, v4, v5
+	VMOV V31.B16, V1.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLessBy2NEON()
+TEXT ·onLessBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F2
+	ADD R8, R7
+	FMOVQ 0(R7), F3
+	ADD R8, R7
+	FMOVQ 1424(R14), F4
+	VMOVI $0, V5.B16
+	WORD $0x6ea0e45f // fcmgt v31, v2, v0
+	WORD $0x6e651c9f // bsl v31, v4, v5
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea1e47f // fcmgt v31, v3, v1
+	WORD $0x6e651c9f // bsl v31, v4, v5
+	VMOV V31.B16, V1.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLessScalarBy2NEON()
+TEXT ·onLessScalarBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V2.S4]
+	ADD R8, R7
+	VLD1R (R7), [V3.S4]
+	ADD R8, R7
+	FMOVQ 1424(R14), F4
+	VMOVI $0, V5.B16
+	WORD $0x6ea0e45f // fcmgt v31, v2, v0
+	WORD $0x6e651c9f // bsl v31, v4, v5
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea1e47f // fcmgt v31, v3, v1
+	WORD $0x6e651c9f // bsl v31, v4, v5
+	VMOV V31.B16, V1.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onGreaterBy2NEON()
+TEXT ·onGreaterBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F2
+	ADD R8, R7
+	FMOVQ 0(R7), F3
+	ADD R8, R7
+	FMOVQ 1424(R14), F4
+	VMOVI $0, V5.B16
+	WORD $0x6ea2e41f // fcmgt v31, v0, v2
+	WORD $0x6e651c9f // bsl v31, v4, v5
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea3e43f // fcmgt v31, v1, v3
+	WORD $0x6e651c9f // bsl v31, v4, v5
+	VMOV V31.B16, V1.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onGreaterScalarBy2NEON()
+TEXT ·onGreaterScalarBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V2.S4]
+	ADD R8, R7
+	VLD1R (R7), [V3.S4]
+	ADD R8, R7
+	FMOVQ 1424(R14), F4
+	VMOVI $0, V5.B16
+	WORD $0x6ea2e41f // fcmgt v31, v0, v2
+	WORD $0x6e651c9f // bsl v31, v4, v5
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea3e43f // fcmgt v31, v1, v3
+	WORD $0x6e651c9f // bsl v31, v4, v5
+	VMOV V31.B16, V1.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLessEqualBy2NEON()
+TEXT ·onLessEqualBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F2
+	ADD R8, R7
+	FMOVQ 0(R7), F3
+	ADD R8, R7
+	FMOVQ 1424(R14), F4
+	VMOVI $0, V5.B16
+	WORD $0x6e20e45f // fcmge v31, v2, v0
+	WORD $0x6e651c9f // bsl v31, v4, v5
+	VMOV V31.B16, V0.B16
+	WORD $0x6e21e47f // fcmge v31, v3, v1
+	WORD $0x6e651c9f // bsl v31, v4, v5
+	VMOV V31.B16, V1.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLessEqualScalarBy2NEON()
+TEXT ·onLessEqualScalarBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V2.S4]
+	ADD R8, R7
+	VLD1R (R7), [V3.S4]
+	ADD R8, R7
+	FMOVQ 1424(R14), F4
+	VMOVI $0, V5.B16
+	WORD $0x6e20e45f // fcmge v31, v2, v0
+	WORD $0x6e651c9f // bsl v31, v4, v5
+	VMOV V31.B16, V0.B16
+	WORD $0x6e21e47f // fcmge v31, v3, v1
+	WORD $0x6e651c9f // bsl v31, v4, v5
+	VMOV V31.B16, V1.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onGreaterEqualBy2NEON()
+TEXT ·onGreaterEqualBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F2
+	ADD R8, R7
+	FMOVQ 0(R7), F3
+	ADD R8, R7
+	FMOVQ 1424(R14), F4
+	VMOVI $0, V5.B16
+	WORD $0x6e22e41f // fcmge v31, v0, v2
+	WORD $0x6e651c9f // bsl v31, v4, v5
+	VMOV V31.B16, V0.B16
+	WORD $0x6e23e43f // fcmge v31, v1, v3
+	WORD $0x6e651c9f // bsl v31, v4, v5
+	VMOV V31.B16, V1.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onGreaterEqualScalarBy2NEON()
+TEXT ·onGreaterEqualScalarBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V2.S4]
+	ADD R8, R7
+	VLD1R (R7), [V3.S4]
+	ADD R8, R7
+	FMOVQ 1424(R14), F4
+	VMOVI $0, V5.B16
+	WORD $0x6e22e41f // fcmge v31, v0, v2
+	WORD $0x6e651c9f // bsl v31, v4, v5
+	VMOV V31.B16, V0.B16
+	WORD $0x6e23e43f // fcmge v31, v1, v3
+	WORD $0x6e651c9f // bsl v31, v4, v5
+	VMOV V31.B16, V1.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onAddIntBy2NEON()
+TEXT ·onAddIntBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F2
+	ADD R8, R7
+	FMOVQ 0(R7), F3
+	ADD R8, R7
+	WORD $0x4ea28400 // add v0, v0, v2
+	WORD $0x4ea38421 // add v1, v1, v3
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onAddIntScalarBy2NEON()
+TEXT ·onAddIntScalarBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V2.S4]
+	ADD R8, R7
+	VLD1R (R7), [V3.S4]
+	ADD R8, R7
+	WORD $0x4ea28400 // add v0, v0, v2
+	WORD $0x4ea38421 // add v1, v1, v3
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onEqualIntBy2NEON()
+TEXT ·onEqualIntBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F2
+	ADD R8, R7
+	FMOVQ 0(R7), F3
+	ADD R8, R7
+	FMOVQ 1424(R14), F4
+	VMOVI $0, V5.B16
+	WORD $0x6ea08c5f // cmeq v31, v2, v0
+	WORD $0x6e651c9f // bsl v31, v4, v5
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea18c7f // cmeq v31, v3, v1
+	WORD $0x6e651c9f // bsl v31, v4, v5
+	VMOV V31.B16, V1.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onEqualIntScalarBy2NEON()
+TEXT ·onEqualIntScalarBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V2.S4]
+	ADD R8, R7
+	VLD1R (R7), [V3.S4]
+	ADD R8, R7
+	FMOVQ 1424(R14), F4
+	VMOVI $0, V5.B16
+	WORD $0x6ea08c5f // cmeq v31, v2, v0
+	WORD $0x6e651c9f // bsl v31, v4, v5
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea18c7f // cmeq v31, v3, v1
+	WORD $0x6e651c9f // bsl v31, v4, v5
+	VMOV V31.B16, V1.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLessIntBy2NEON()
+TEXT ·onLessIntBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F2
+	ADD R8, R7
+	FMOVQ 0(R7), F3
+	ADD R8, R7
+	FMOVQ 1424(R14), F4
+	VMOVI $0, V5.B16
+	WORD $0x4ea0345f // cmgt v31, v2, v0
+	WORD $0x6e651c9f // bsl v31, v4, v5
+	VMOV V31.B16, V0.B16
+	WORD $0x4ea1347f // cmgt v31, v3, v1
+	WORD $0x6e651c9f // bsl v31, v4, v5
+	VMOV V31.B16, V1.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLessIntScalarBy2NEON()
+TEXT ·onLessIntScalarBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V2.S4]
+	ADD R8, R7
+	VLD1R (R7), [V3.S4]
+	ADD R8, R7
+	FMOVQ 1424(R14), F4
+	VMOVI $0, V5.B16
+	WORD $0x4ea0345f // cmgt v31, v2, v0
+	WORD $0x6e651c9f // bsl v31, v4, v5
+	VMOV V31.B16, V0.B16
+	WORD $0x4ea1347f // cmgt v31, v3, v1
+	WORD $0x6e651c9f // bsl v31, v4, v5
+	VMOV V31.B16, V1.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onGreaterIntBy2NEON()
+TEXT ·onGreaterIntBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	FMOVQ 0(R7), F2
+	ADD R8, R7
+	FMOVQ 0(R7), F3
+	ADD R8, R7
+	FMOVQ 1424(R14), F4
+	VMOVI $0, V5.B16
+	WORD $0x4ea2341f // cmgt v31, v0, v2
+	WORD $0x6e651c9f // bsl v31, v4, v5
+	VMOV V31.B16, V0.B16
+	WORD $0x4ea3343f // cmgt v31, v1, v3
+	WORD $0x6e651c9f // bsl v31, v4, v5
+	VMOV V31.B16, V1.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onGreaterIntScalarBy2NEON()
+TEXT ·onGreaterIntScalarBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD 40(R0), R8
+	VLD1R (R7), [V2.S4]
+	ADD R8, R7
+	VLD1R (R7), [V3.S4]
+	ADD R8, R7
+	FMOVQ 1424(R14), F4
+	VMOVI $0, V5.B16
+	WORD $0x4ea2341f // cmgt v31, v0, v2
+	WORD $0x6e651c9f // bsl v31, v4, v5
+	VMOV V31.B16, V0.B16
+	WORD $0x4ea3343f // cmgt v31, v1, v3
+	WORD $0x6e651c9f // bsl v31, v4, v5
+	VMOV V31.B16, V1.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSquareBy2NEON()
+TEXT ·onSquareBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x6e20dc00 // fmul v0, v0, v0
+	WORD $0x6e21dc21 // fmul v1, v1, v1
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onReLUBy2NEON()
+TEXT ·onReLUBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	VMOVI $0, V2.B16
+	WORD $0x4e20f440 // fmax v0, v2, v0
+	WORD $0x4e21f441 // fmax v1, v2, v1
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSignBy2NEON()
+TEXT ·onSignBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	VMOVI $0, V2.B16
+	FMOVQ 224(R14), F3
+	VMOVI $0, V4.B16
+	FMOVQ 304(R14), F5
+	WORD $0x6ea0e49f // fcmgt v31, v4, v0
+	WORD $0x6e601cbf // bsl v31, v5, v0
+	VMOV V31.B16, V6.B16
+	WORD $0x6ea1e49f // fcmgt v31, v4, v1
+	WORD $0x6e611cbf // bsl v31, v5, v1
+	VMOV V31.B16, V5.B16
+	WORD $0x6ea2e41f // fcmgt v31, v0, v2
+	WORD $0x6e661c7f // bsl v31, v3, v6
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea2e43f // fcmgt v31, v1, v2
+	WORD $0x6e651c7f // bsl v31, v3, v5
+	VMOV V31.B16, V1.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSqrtBy2NEON()
+TEXT ·onSqrtBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x6ea1f800 // fsqrt v0, v0
+	WORD $0x6ea1f821 // fsqrt v1, v1
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onRoundBy2NEON()
+TEXT ·onRoundBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x4e218800 // frintn v0, v0
+	WORD $0x4e218821 // frintn v1, v1
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onFloorBy2NEON()
+TEXT ·onFloorBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x4e219800 // frintm v0, v0
+	WORD $0x4e219821 // frintm v1, v1
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onToFloatBy2NEON()
+TEXT ·onToFloatBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x4e21d800 // scvtf v0, v0
+	WORD $0x4e21d821 // scvtf v1, v1
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onExpBy2NEON()
+TEXT ·onExpBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 320(R14), F2
+	WORD $0x4e20f443 // fmax v3, v2, v0
+	WORD $0x4e21f442 // fmax v2, v2, v1
+	FMOVQ 336(R14), F4
+	WORD $0x4ea3f483 // fmin v3, v4, v3
+	WORD $0x4ea2f482 // fmin v2, v4, v2
+	FMOVQ 352(R14), F4
+	FMOVQ 368(R14), F5
+	VMOV V5.B16, V6.B16
+	WORD $0x4e24cc66 // fmla v6, v3, v4
+	WORD $0x4e24cc45 // fmla v5, v2, v4
+	FMOVQ 368(R14), F4
+	WORD $0x4ea4d4c7 // fsub v7, v6, v4
+	WORD $0x4ea4d4a4 // fsub v4, v5, v4
+	FMOVQ 384(R14), F8
+	WORD $0x4e28cce3 // fmla v3, v7, v8
+	WORD $0x4e28cc82 // fmla v2, v4, v8
+	FMOVQ 400(R14), F8
+	WORD $0x4e28cce3 // fmla v3, v7, v8
+	WORD $0x4e28cc82 // fmla v2, v4, v8
+	FMOVQ 416(R14), F8
+	FMOVQ 432(R14), F4
+	VMOV V4.B16, V7.B16
+	WORD $0x4e23cd07 // fmla v7, v8, v3
+	WORD $0x4e22cd04 // fmla v4, v8, v2
+	FMOVQ 448(R14), F8
+	VMOV V8.B16, V31.B16
+	WORD $0x4e23ccff // fmla v31, v7, v3
+	VMOV V31.B16, V7.B16
+	WORD $0x4e22cc88 // fmla v8, v4, v2
+	FMOVQ 464(R14), F4
+	VMOV V4.B16, V31.B16
+	WORD $0x4e23ccff // fmla v31, v7, v3
+	VMOV V31.B16, V7.B16
+	WORD $0x4e22cd04 // fmla v4, v8, v2
+	FMOVQ 480(R14), F8
+	VMOV V8.B16, V31.B16
+	WORD $0x4e23ccff // fmla v31, v7, v3
+	VMOV V31.B16, V7.B16
+	WORD $0x4e22cc88 // fmla v8, v4, v2
+	FMOVQ 224(R14), F4
+	VMOV V4.B16, V31.B16
+	WORD $0x4e23ccff // fmla v31, v7, v3
+	VMOV V31.B16, V7.B16
+	WORD $0x4e22cd04 // fmla v4, v8, v2
+	FMOVQ 224(R14), F8
+	VMOV V8.B16, V31.B16
+	WORD $0x4e23ccff // fmla v31, v7, v3
+	VMOV V31.B16, V3.B16
+	WORD $0x4e22cc88 // fmla v8, v4, v2
+	WORD $0x6f3f04c2 // ushr #1 v2, v6
+	WORD $0x6f3f04a4 // ushr #1 v4, v5
+	WORD $0x6ea284c6 // sub v6, v6, v2
+	WORD $0x6ea484a5 // sub v5, v5, v4
+	WORD $0x4f375442 // shl #23 v2, v2
+	WORD $0x4f375484 // shl #23 v4, v4
+	WORD $0x6e22dc62 // fmul v2, v3, v2
+	WORD $0x6e24dd04 // fmul v4, v8, v4
+	WORD $0x4f3754c6 // shl #23 v6, v6
+	WORD $0x4f3754a5 // shl #23 v5, v5
+	WORD $0x6e26dc40 // fmul v0, v2, v6
+	WORD $0x6e25dc81 // fmul v1, v4, v5
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onExpm1By2NEON()
+TEXT ·onExpm1By2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 496(R14), F2
+	WORD $0x4e20f443 // fmax v3, v2, v0
+	WORD $0x4e21f442 // fmax v2, v2, v1
+	FMOVQ 336(R14), F4
+	WORD $0x4ea3f483 // fmin v3, v4, v3
+	WORD $0x4ea2f482 // fmin v2, v4, v2
+	FMOVQ 352(R14), F4
+	FMOVQ 512(R14), F5
+	VMOV V5.B16, V6.B16
+	WORD $0x4e24cc66 // fmla v6, v3, v4
+	WORD $0x4e24cc45 // fmla v5, v2, v4
+	FMOVQ 512(R14), F4
+	WORD $0x4ea4d4c7 // fsub v7, v6, v4
+	WORD $0x4ea4d4a4 // fsub v4, v5, v4
+	FMOVQ 384(R14), F8
+	WORD $0x4e28cce3 // fmla v3, v7, v8
+	WORD $0x4e28cc82 // fmla v2, v4, v8
+	FMOVQ 400(R14), F8
+	WORD $0x4e28cce3 // fmla v3, v7, v8
+	WORD $0x4e28cc82 // fmla v2, v4, v8
+	WORD $0x4f3754c6 // shl #23 v6, v6
+	WORD $0x4f3754a5 // shl #23 v5, v5
+	FMOVQ 416(R14), F8
+	FMOVQ 432(R14), F4
+	VMOV V4.B16, V7.B16
+	WORD $0x4e23cd07 // fmla v7, v8, v3
+	WORD $0x4e22cd04 // fmla v4, v8, v2
+	FMOVQ 448(R14), F8
+	VMOV V8.B16, V31.B16
+	WORD $0x4e23ccff // fmla v31, v7, v3
+	VMOV V31.B16, V7.B16
+	WORD $0x4e22cc88 // fmla v8, v4, v2
+	FMOVQ 464(R14), F4
+	VMOV V4.B16, V31.B16
+	WORD $0x4e23ccff // fmla v31, v7, v3
+	VMOV V31.B16, V7.B16
+	WORD $0x4e22cd04 // fmla v4, v8, v2
+	FMOVQ 480(R14), F8
+	VMOV V8.B16, V31.B16
+	WORD $0x4e23ccff // fmla v31, v7, v3
+	VMOV V31.B16, V7.B16
+	WORD $0x4e22cc88 // fmla v8, v4, v2
+	WORD $0x6e23dc64 // fmul v4, v3, v3
+	WORD $0x6e22dc49 // fmul v9, v2, v2
+	WORD $0x4e24cce3 // fmla v3, v7, v4
+	WORD $0x4e29cd02 // fmla v2, v8, v9
+	FMOVQ 528(R14), F9
+	WORD $0x4ea9d4c8 // fsub v8, v6, v9
+	WORD $0x4ea9d4a9 // fsub v9, v5, v9
+	WORD $0x4e26cc68 // fmla v8, v3, v6
+	WORD $0x4e25cc49 // fmla v9, v2, v5
+	WORD $0x4e28d500 // fadd v0, v8, v8
+	WORD $0x4e29d521 // fadd v1, v9, v9
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLogBy2NEON()
+TEXT ·onLogBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 544(R14), F2
+	FMOVQ 560(R14), F3
+	WORD $0x6e23dc04 // fmul v4, v0, v3
+	WORD $0x6e23dc23 // fmul v3, v1, v3
+	WORD $0x6ea0e45f // fcmgt v31, v2, v0
+	WORD $0x6e601c9f // bsl v31, v4, v0
+	VMOV V31.B16, V4.B16
+	WORD $0x6ea1e45f // fcmgt v31, v2, v1
+	WORD $0x6e611c7f // bsl v31, v3, v1
+	VMOV V31.B16, V3.B16
+	FMOVQ 576(R14), F2
+	WORD $0x6ea28485 // sub v5, v4, v2
+	WORD $0x6ea28462 // sub v2, v3, v2
+	WORD $0x4f2904a5 // sshr #23 v5, v5
+	WORD $0x4f290442 // sshr #23 v2, v2
+	WORD $0x4f3754a6 // shl #23 v6, v5
+	WORD $0x4f375447 // shl #23 v7, v2
+	WORD $0x6ea68486 // sub v6, v4, v6
+	WORD $0x6ea78467 // sub v7, v3, v7
+	FMOVQ 224(R14), F3
+	WORD $0x4ea3d4c6 // fsub v6, v6, v3
+	WORD $0x4ea3d4e3 // fsub v3, v7, v3
+	WORD $0x4e21d8a5 // scvtf v5, v5
+	WORD $0x4e21d842 // scvtf v2, v2
+	FMOVQ 544(R14), F7
+	FMOVQ 592(R14), F4
+	WORD $0x4ea4d4a8 // fsub v8, v5, v4
+	WORD $0x4ea4d444 // fsub v4, v2, v4
+	WORD $0x6ea0e4ff // fcmgt v31, v7, v0
+	WORD $0x6e651d1f // bsl v31, v8, v5
+	VMOV V31.B16, V5.B16
+	WORD $0x6ea1e4ff // fcmgt v31, v7, v1
+	WORD $0x6e621c9f // bsl v31, v4, v2
+	VMOV V31.B16, V2.B16
+	FMOVQ 608(R14), F4
+	WORD $0x4e24d4c7 // fadd v7, v6, v4
+	WORD $0x4e24d464 // fadd v4, v3, v4
+	WORD $0x6e27fcc7 // fdiv v7, v6, v7
+	WORD $0x6e24fc64 // fdiv v4, v3, v4
+	WORD $0x6e27dce8 // fmul v8, v7, v7
+	WORD $0x6e24dc89 // fmul v9, v4, v4
+	FMOVQ 624(R14), F10
+	FMOVQ 640(R14), F11
+	VMOV V11.B16, V12.B16
+	WORD $0x4e28cd4c // fmla v12, v10, v8
+	WORD $0x4e29cd4b // fmla v11, v10, v9
+	FMOVQ 656(R14), F10
+	VMOV V10.B16, V31.B16
+	WORD $0x4e28cd9f // fmla v31, v12, v8
+	VMOV V31.B16, V12.B16
+	WORD $0x4e29cd6a // fmla v10, v11, v9
+	FMOVQ 672(R14), F11
+	VMOV V11.B16, V31.B16
+	WORD $0x4e28cd9f // fmla v31, v12, v8
+	VMOV V31.B16, V12.B16
+	WORD $0x4e29cd4b // fmla v11, v10, v9
+	WORD $0x6e2cdd0c // fmul v12, v8, v12
+	WORD $0x6e2bdd2b // fmul v11, v9, v11
+	WORD $0x4ea6d58c // fsub v12, v12, v6
+	WORD $0x4ea3d56b // fsub v11, v11, v3
+	WORD $0x4e2ccce6 // fmla v6, v7, v12
+	WORD $0x4e2bcc83 // fmla v3, v4, v11
+	FMOVQ 688(R14), F11
+	FMOVQ 704(R14), F4
+	WORD $0x4e24cca6 // fmla v6, v5, v4
+	WORD $0x4e24cc43 // fmla v3, v2, v4
+	WORD $0x4e2bcca6 // fmla v6, v5, v11
+	WORD $0x4e2bcc43 // fmla v3, v2, v11
+	FMOVQ 720(R14), F11
+	WORD $0x6ea0e57f // fcmgt v31, v11, v0
+	WORD $0x6e601cdf // bsl v31, v6, v0
+	VMOV V31.B16, V6.B16
+	WORD $0x6ea1e57f // fcmgt v31, v11, v1
+	WORD $0x6e611c7f // bsl v31, v3, v1
+	VMOV V31.B16, V3.B16
+	VMOVI $0, V11.B16
+	FMOVQ 736(R14), F2
+	WORD $0x6ea0e57f // fcmgt v31, v11, v0
+	WORD $0x6e661c5f // bsl v31, v2, v6
+	VMOV V31.B16, V6.B16
+	WORD $0x6ea1e57f // fcmgt v31, v11, v1
+	WORD $0x6e631c5f // bsl v31, v2, v3
+	VMOV V31.B16, V3.B16
+	VMOVI $0, V2.B16
+	FMOVQ 752(R14), F11
+	WORD $0x4e20e45f // fcmeq v31, v2, v0
+	WORD $0x6e661d7f // bsl v31, v11, v6
+	VMOV V31.B16, V0.B16
+	WORD $0x4e21e45f // fcmeq v31, v2, v1
+	WORD $0x6e631d7f // bsl v31, v11, v3
+	VMOV V31.B16, V1.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLog1pBy2NEON()
+TEXT ·onLog1pBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 224(R14), F2
+	WORD $0x4e22d403 // fadd v3, v0, v2
+	WORD $0x4e22d422 // fadd v2, v1, v2
+	FMOVQ 544(R14), F4
+	FMOVQ 560(R14), F5
+	WORD $0x6e25dc66 // fmul v6, v3, v5
+	WORD $0x6e25dc45 // fmul v5, v2, v5
+	WORD $0x6ea3e49f // fcmgt v31, v4, v3
+	WORD $0x6e631cdf // bsl v31, v6, v3
+	VMOV V31.B16, V6.B16
+	WORD $0x6ea2e49f // fcmgt v31, v4, v2
+	WORD $0x6e621cbf // bsl v31, v5, v2
+	VMOV V31.B16, V5.B16
+	FMOVQ 576(R14), F4
+	WORD $0x6ea484c7 // sub v7, v6, v4
+	WORD $0x6ea484a4 // sub v4, v5, v4
+	WORD $0x4f2904e7 // sshr #23 v7, v7
+	WORD $0x4f290484 // sshr #23 v4, v4
+	WORD $0x4f3754e8 // shl #23 v8, v7
+	WORD $0x4f375489 // shl #23 v9, v4
+	WORD $0x6ea884c8 // sub v8, v6, v8
+	WORD $0x6ea984a9 // sub v9, v5, v9
+	FMOVQ 224(R14), F5
+	WORD $0x4ea5d508 // fsub v8, v8, v5
+	WORD $0x4ea5d525 // fsub v5, v9, v5
+	WORD $0x4e21d8e7 // scvtf v7, v7
+	WORD $0x4e21d884 // scvtf v4, v4
+	FMOVQ 544(R14), F9
+	FMOVQ 592(R14), F6
+	WORD $0x4ea6d4ea // fsub v10, v7, v6
+	WORD $0x4ea6d486 // fsub v6, v4, v6
+	WORD $0x6ea3e53f // fcmgt v31, v9, v3
+	WORD $0x6e671d5f // bsl v31, v10, v7
+	VMOV V31.B16, V7.B16
+	WORD $0x6ea2e53f // fcmgt v31, v9, v2
+	WORD $0x6e641cdf // bsl v31, v6, v4
+	VMOV V31.B16, V4.B16
+	FMOVQ 608(R14), F6
+	WORD $0x4e26d509 // fadd v9, v8, v6
+	WORD $0x4e26d4a6 // fadd v6, v5, v6
+	WORD $0x6e29fd09 // fdiv v9, v8, v9
+	WORD $0x6e26fca6 // fdiv v6, v5, v6
+	WORD $0x6e29dd22 // fmul v2, v9, v9
+	WORD $0x6e26dcca // fmul v10, v6, v6
+	FMOVQ 624(R14), F3
+	FMOVQ 640(R14), F11
+	VMOV V11.B16, V12.B16
+	WORD $0x4e22cc6c // fmla v12, v3, v2
+	WORD $0x4e2acc6b // fmla v11, v3, v10
+	FMOVQ 656(R14), F3
+	VMOV V3.B16, V31.B16
+	WORD $0x4e22cd9f // fmla v31, v12, v2
+	VMOV V31.B16, V12.B16
+	WORD $0x4e2acd63 // fmla v3, v11, v10
+	FMOVQ 672(R14), F11
+	VMOV V11.B16, V31.B16
+	WORD $0x4e22cd9f // fmla v31, v12, v2
+	VMOV V31.B16, V12.B16
+	WORD $0x4e2acc6b // fmla v11, v3, v10
+	WORD $0x6e2cdc4c // fmul v12, v2, v12
+	WORD $0x6e2bdd4b // fmul v11, v10, v11
+	WORD $0x4ea8d58c // fsub v12, v12, v8
+	WORD $0x4ea5d56b // fsub v11, v11, v5
+	WORD $0x4e2ccd28 // fmla v8, v9, v12
+	WORD $0x4e2bccc5 // fmla v5, v6, v11
+	FMOVQ 688(R14), F11
+	FMOVQ 704(R14), F6
+	WORD $0x4e26cce8 // fmla v8, v7, v6
+	WORD $0x4e26cc85 // fmla v5, v4, v6
+	WORD $0x4e2bcce8 // fmla v8, v7, v11
+	WORD $0x4e2bcc85 // fmla v5, v4, v11
+	FMOVQ 224(R14), F11
+	WORD $0x4e2bd404 // fadd v4, v0, v11
+	WORD $0x4e2bd42b // fadd v11, v1, v11
+	FMOVQ 720(R14), F7
+	WORD $0x6ea4e4ff // fcmgt v31, v7, v4
+	WORD $0x6e641d1f // bsl v31, v8, v4
+	VMOV V31.B16, V8.B16
+	WORD $0x6eabe4ff // fcmgt v31, v7, v11
+	WORD $0x6e6b1cbf // bsl v31, v5, v11
+	VMOV V31.B16, V5.B16
+	VMOVI $0, V7.B16
+	FMOVQ 736(R14), F6
+	WORD $0x6ea4e4ff // fcmgt v31, v7, v4
+	WORD $0x6e681cdf // bsl v31, v6, v8
+	VMOV V31.B16, V8.B16
+	WORD $0x6eabe4ff // fcmgt v31, v7, v11
+	WORD $0x6e651cdf // bsl v31, v6, v5
+	VMOV V31.B16, V5.B16
+	VMOVI $0, V6.B16
+	FMOVQ 752(R14), F7
+	WORD $0x4e24e4df // fcmeq v31, v6, v4
+	WORD $0x6e681cff // bsl v31, v7, v8
+	VMOV V31.B16, V8.B16
+	WORD $0x4e2be4df // fcmeq v31, v6, v11
+	WORD $0x6e651cff // bsl v31, v7, v5
+	VMOV V31.B16, V5.B16
+	FMOVQ 224(R14), F7
+	WORD $0x4ea7d486 // fsub v6, v4, v7
+	WORD $0x4ea7d567 // fsub v7, v11, v7
+	WORD $0x4ea6d406 // fsub v6, v0, v6
+	WORD $0x4ea7d427 // fsub v7, v1, v7
+	WORD $0x6e24fcc4 // fdiv v4, v6, v4
+	WORD $0x6e2bfceb // fdiv v11, v7, v11
+	WORD $0x4e24d507 // fadd v7, v8, v4
+	WORD $0x4e2bd4a6 // fadd v6, v5, v11
+	WORD $0x4e24e49f // fcmeq v31, v4, v4
+	WORD $0x6e681cff // bsl v31, v7, v8
+	VMOV V31.B16, V0.B16
+	WORD $0x4e2be57f // fcmeq v31, v11, v11
+	WORD $0x6e651cdf // bsl v31, v6, v5
+	VMOV V31.B16, V1.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSoftplusBy2NEON()
+TEXT ·onSoftplusBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 272(R14), F2
+	WORD $0x4ea01c43 // orr v3, v2, v0
+	WORD $0x4ea11c42 // orr v2, v2, v1
+	FMOVQ 320(R14), F4
+	WORD $0x4e23f483 // fmax v3, v4, v3
+	WORD $0x4e22f482 // fmax v2, v4, v2
+	FMOVQ 336(R14), F4
+	WORD $0x4ea3f483 // fmin v3, v4, v3
+	WORD $0x4ea2f482 // fmin v2, v4, v2
+	FMOVQ 352(R14), F4
+	FMOVQ 368(R14), F5
+	VMOV V5.B16, V6.B16
+	WORD $0x4e24cc66 // fmla v6, v3, v4
+	WORD $0x4e24cc45 // fmla v5, v2, v4
+	FMOVQ 368(R14), F4
+	WORD $0x4ea4d4c7 // fsub v7, v6, v4
+	WORD $0x4ea4d4a4 // fsub v4, v5, v4
+	FMOVQ 384(R14), F8
+	WORD $0x4e28cce3 // fmla v3, v7, v8
+	WORD $0x4e28cc82 // fmla v2, v4, v8
+	FMOVQ 400(R14), F8
+	WORD $0x4e28cce3 // fmla v3, v7, v8
+	WORD $0x4e28cc82 // fmla v2, v4, v8
+	FMOVQ 416(R14), F8
+	FMOVQ 432(R14), F4
+	VMOV V4.B16, V7.B16
+	WORD $0x4e23cd07 // fmla v7, v8, v3
+	WORD $0x4e22cd04 // fmla v4, v8, v2
+	FMOVQ 448(R14), F8
+	VMOV V8.B16, V31.B16
+	WORD $0x4e23ccff // fmla v31, v7, v3
+	VMOV V31.B16, V7.B16
+	WORD $0x4e22cc88 // fmla v8, v4, v2
+	FMOVQ 464(R14), F4
+	VMOV V4.B16, V31.B16
+	WORD $0x4e23ccff // fmla v31, v7, v3
+	VMOV V31.B16, V7.B16
+	WORD $0x4e22cd04 // fmla v4, v8, v2
+	FMOVQ 480(R14), F8
+	VMOV V8.B16, V31.B16
+	WORD $0x4e23ccff // fmla v31, v7, v3
+	VMOV V31.B16, V7.B16
+	WORD $0x4e22cc88 // fmla v8, v4, v2
+	FMOVQ 224(R14), F4
+	VMOV V4.B16, V31.B16
+	WORD $0x4e23ccff // fmla v31, v7, v3
+	VMOV V31.B16, V7.B16
+	WORD $0x4e22cd04 // fmla v4, v8, v2
+	FMOVQ 224(R14), F8
+	VMOV V8.B16, V31.B16
+	WORD $0x4e23ccff // fmla v31, v7, v3
+	VMOV V31.B16, V3.B16
+	WORD $0x4e22cc88 // fmla v8, v4, v2
+	WORD $0x6f3f04c2 // ushr #1 v2, v6
+	WORD $0x6f3f04a4 // ushr #1 v4, v5
+	WORD $0x6ea284c6 // sub v6, v6, v2
+	WORD $0x6ea484a5 // sub v5, v5, v4
+	WORD $0x4f375442 // shl #23 v2, v2
+	WORD $0x4f375484 // shl #23 v4, v4
+	WORD $0x6e22dc62 // fmul v2, v3, v2
+	WORD $0x6e24dd04 // fmul v4, v8, v4
+	WORD $0x4f3754c6 // shl #23 v6, v6
+	WORD $0x4f3754a5 // shl #23 v5, v5
+	WORD $0x6e26dc46 // fmul v6, v2, v6
+	WORD $0x6e25dc85 // fmul v5, v4, v5
+	FMOVQ 1440(R14), F4
+	FMOVQ 1456(R14), F2
+	VMOV V2.B16, V8.B16
+	WORD $0x4e26cc88 // fmla v8, v4, v6
+	WORD $0x4e25cc82 // fmla v2, v4, v5
+	FMOVQ 1472(R14), F4
+	VMOV V4.B16, V31.B16
+	WORD $0x4e26cd1f // fmla v31, v8, v6
+	VMOV V31.B16, V8.B16
+	WORD $0x4e25cc44 // fmla v4, v2, v5
+	FMOVQ 1488(R14), F2
+	VMOV V2.B16, V31.B16
+	WORD $0x4e26cd1f // fmla v31, v8, v6
+	VMOV V31.B16, V8.B16
+	WORD $0x4e25cc82 // fmla v2, v4, v5
+	FMOVQ 1504(R14), F4
+	VMOV V4.B16, V31.B16
+	WORD $0x4e26cd1f // fmla v31, v8, v6
+	VMOV V31.B16, V8.B16
+	WORD $0x4e25cc44 // fmla v4, v2, v5
+	FMOVQ 1520(R14), F2
+	VMOV V2.B16, V31.B16
+	WORD $0x4e26cd1f // fmla v31, v8, v6
+	VMOV V31.B16, V8.B16
+	WORD $0x4e25cc82 // fmla v2, v4, v5
+	FMOVQ 1536(R14), F4
+	VMOV V4.B16, V31.B16
+	WORD $0x4e26cd1f // fmla v31, v8, v6
+	VMOV V31.B16, V8.B16
+	WORD $0x4e25cc44 // fmla v4, v2, v5
+	FMOVQ 1552(R14), F2
+	VMOV V2.B16, V31.B16
+	WORD $0x4e26cd1f // fmla v31, v8, v6
+	VMOV V31.B16, V8.B16
+	WORD $0x4e25cc82 // fmla v2, v4, v5
+	FMOVQ 1568(R14), F4
+	VMOV V4.B16, V31.B16
+	WORD $0x4e26cd1f // fmla v31, v8, v6
+	VMOV V31.B16, V8.B16
+	WORD $0x4e25cc44 // fmla v4, v2, v5
+	FMOVQ 224(R14), F2
+	VMOV V2.B16, V31.B16
+	WORD $0x4e26cd1f // fmla v31, v8, v6
+	VMOV V31.B16, V8.B16
+	WORD $0x4e25cc82 // fmla v2, v4, v5
+	VMOVI $0, V4.B16
+	WORD $0x4e20f483 // fmax v3, v4, v0
+	WORD $0x4e21f484 // fmax v4, v4, v1
+	VMOV V3.B16, V0.B16
+	WORD $0x4e28ccc0 // fmla v0, v6, v8
+	VMOV V4.B16, V1.B16
+	WORD $0x4e22cca1 // fmla v1, v5, v2
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSigmoidBy2NEON()
+TEXT ·onSigmoidBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 272(R14), F2
+	WORD $0x6e201c43 // eor v3, v2, v0
+	WORD $0x6e211c42 // eor v2, v2, v1
+	FMOVQ 768(R14), F4
+	WORD $0x4e23f483 // fmax v3, v4, v3
+	WORD $0x4e22f482 // fmax v2, v4, v2
+	FMOVQ 336(R14), F4
+	WORD $0x4ea3f483 // fmin v3, v4, v3
+	WORD $0x4ea2f482 // fmin v2, v4, v2
+	FMOVQ 352(R14), F4
+	FMOVQ 784(R14), F5
+	VMOV V5.B16, V6.B16
+	WORD $0x4e24cc66 // fmla v6, v3, v4
+	WORD $0x4e24cc45 // fmla v5, v2, v4
+	FMOVQ 784(R14), F4
+	WORD $0x4ea4d4c7 // fsub v7, v6, v4
+	WORD $0x4ea4d4a4 // fsub v4, v5, v4
+	FMOVQ 384(R14), F8
+	WORD $0x4e28cce3 // fmla v3, v7, v8
+	WORD $0x4e28cc82 // fmla v2, v4, v8
+	FMOVQ 400(R14), F8
+	WORD $0x4e28cce3 // fmla v3, v7, v8
+	WORD $0x4e28cc82 // fmla v2, v4, v8
+	FMOVQ 416(R14), F8
+	FMOVQ 432(R14), F4
+	VMOV V4.B16, V7.B16
+	WORD $0x4e23cd07 // fmla v7, v8, v3
+	WORD $0x4e22cd04 // fmla v4, v8, v2
+	FMOVQ 448(R14), F8
+	VMOV V8.B16, V31.B16
+	WORD $0x4e23ccff // fmla v31, v7, v3
+	VMOV V31.B16, V7.B16
+	WORD $0x4e22cc88 // fmla v8, v4, v2
+	FMOVQ 464(R14), F4
+	VMOV V4.B16, V31.B16
+	WORD $0x4e23ccff // fmla v31, v7, v3
+	VMOV V31.B16, V7.B16
+	WORD $0x4e22cd04 // fmla v4, v8, v2
+	FMOVQ 480(R14), F8
+	VMOV V8.B16, V31.B16
+	WORD $0x4e23ccff // fmla v31, v7, v3
+	VMOV V31.B16, V7.B16
+	WORD $0x4e22cc88 // fmla v8, v4, v2
+	FMOVQ 224(R14), F4
+	VMOV V4.B16, V31.B16
+	WORD $0x4e23ccff // fmla v31, v7, v3
+	VMOV V31.B16, V7.B16
+	WORD $0x4e22cd04 // fmla v4, v8, v2
+	FMOVQ 224(R14), F8
+	VMOV V8.B16, V31.B16
+	WORD $0x4e23ccff // fmla v31, v7, v3
+	VMOV V31.B16, V3.B16
+	WORD $0x4e22cc88 // fmla v8, v4, v2
+	WORD $0x4f3754c6 // shl #23 v6, v6
+	WORD $0x4f3754a5 // shl #23 v5, v5
+	FMOVQ 224(R14), F2
+	VMOV V2.B16, V31.B16
+	WORD $0x4e26cc7f // fmla v31, v3, v6
+	VMOV V31.B16, V6.B16
+	WORD $0x4e25cd02 // fmla v2, v8, v5
+	FMOVQ 224(R14), F5
+	WORD $0x6e26fca0 // fdiv v0, v5, v6
+	WORD $0x6e22fca1 // fdiv v1, v5, v2
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onTanhBy2NEON()
+TEXT ·onTanhBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x4e20d402 // fadd v2, v0, v0
+	WORD $0x4e21d423 // fadd v3, v1, v1
+	FMOVQ 496(R14), F4
+	WORD $0x4e22f482 // fmax v2, v4, v2
+	WORD $0x4e23f483 // fmax v3, v4, v3
+	FMOVQ 800(R14), F4
+	WORD $0x4ea2f482 // fmin v2, v4, v2
+	WORD $0x4ea3f483 // fmin v3, v4, v3
+	FMOVQ 352(R14), F4
+	FMOVQ 784(R14), F5
+	VMOV V5.B16, V6.B16
+	WORD $0x4e24cc46 // fmla v6, v2, v4
+	WORD $0x4e24cc65 // fmla v5, v3, v4
+	FMOVQ 784(R14), F4
+	WORD $0x4ea4d4c7 // fsub v7, v6, v4
+	WORD $0x4ea4d4a4 // fsub v4, v5, v4
+	FMOVQ 384(R14), F8
+	WORD $0x4e28cce2 // fmla v2, v7, v8
+	WORD $0x4e28cc83 // fmla v3, v4, v8
+	FMOVQ 400(R14), F8
+	WORD $0x4e28cce2 // fmla v2, v7, v8
+	WORD $0x4e28cc83 // fmla v3, v4, v8
+	FMOVQ 416(R14), F8
+	FMOVQ 432(R14), F4
+	VMOV V4.B16, V7.B16
+	WORD $0x4e22cd07 // fmla v7, v8, v2
+	WORD $0x4e23cd04 // fmla v4, v8, v3
+	FMOVQ 448(R14), F8
+	VMOV V8.B16, V31.B16
+	WORD $0x4e22ccff // fmla v31, v7, v2
+	VMOV V31.B16, V7.B16
+	WORD $0x4e23cc88 // fmla v8, v4, v3
+	FMOVQ 464(R14), F4
+	VMOV V4.B16, V31.B16
+	WORD $0x4e22ccff // fmla v31, v7, v2
+	VMOV V31.B16, V7.B16
+	WORD $0x4e23cd04 // fmla v4, v8, v3
+	FMOVQ 480(R14), F8
+	VMOV V8.B16, V31.B16
+	WORD $0x4e22ccff // fmla v31, v7, v2
+	VMOV V31.B16, V7.B16
+	WORD $0x4e23cc88 // fmla v8, v4, v3
+	WORD $0x6e22dc44 // fmul v4, v2, v2
+	WORD $0x6e23dc69 // fmul v9, v3, v3
+	WORD $0x4e24cce2 // fmla v2, v7, v4
+	WORD $0x4e29cd03 // fmla v3, v8, v9
+	WORD $0x4f3754c6 // shl #23 v6, v6
+	WORD $0x4f3754a5 // shl #23 v5, v5
+	FMOVQ 224(R14), F9
+	WORD $0x4ea9d4c8 // fsub v8, v6, v9
+	WORD $0x4ea9d4a9 // fsub v9, v5, v9
+	WORD $0x4e26cc48 // fmla v8, v2, v6
+	WORD $0x4e25cc69 // fmla v9, v3, v5
+	FMOVQ 608(R14), F5
+	WORD $0x4e25d503 // fadd v3, v8, v5
+	WORD $0x4e25d525 // fadd v5, v9, v5
+	WORD $0x6e23fd00 // fdiv v0, v8, v3
+	WORD $0x6e25fd21 // fdiv v1, v9, v5
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onErfBy2NEON()
+TEXT ·onErfBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 816(R14), F2
+	FMOVQ 288(R14), F3
+	WORD $0x4e201c64 // and v4, v3, v0
+	WORD $0x4e211c63 // and v3, v3, v1
+	WORD $0x4ea4f444 // fmin v4, v2, v4
+	WORD $0x4ea3f443 // fmin v3, v2, v3
+	FMOVQ 832(R14), F2
+	FMOVQ 848(R14), F5
+	VMOV V5.B16, V6.B16
+	WORD $0x4e24cc46 // fmla v6, v2, v4
+	WORD $0x4e23cc45 // fmla v5, v2, v3
+	FMOVQ 864(R14), F2
+	VMOV V2.B16, V31.B16
+	WORD $0x4e24ccdf // fmla v31, v6, v4
+	VMOV V31.B16, V6.B16
+	WORD $0x4e23cca2 // fmla v2, v5, v3
+	FMOVQ 880(R14), F5
+	VMOV V5.B16, V31.B16
+	WORD $0x4e24ccdf // fmla v31, v6, v4
+	VMOV V31.B16, V6.B16
+	WORD $0x4e23cc45 // fmla v5, v2, v3
+	FMOVQ 896(R14), F2
+	VMOV V2.B16, V31.B16
+	WORD $0x4e24ccdf // fmla v31, v6, v4
+	VMOV V31.B16, V6.B16
+	WORD $0x4e23cca2 // fmla v2, v5, v3
+	FMOVQ 912(R14), F5
+	VMOV V5.B16, V31.B16
+	WORD $0x4e24ccdf // fmla v31, v6, v4
+	VMOV V31.B16, V6.B16
+	WORD $0x4e23cc45 // fmla v5, v2, v3
+	FMOVQ 928(R14), F2
+	VMOV V2.B16, V31.B16
+	WORD $0x4e24ccdf // fmla v31, v6, v4
+	VMOV V31.B16, V6.B16
+	WORD $0x4e23cca2 // fmla v2, v5, v3
+	FMOVQ 352(R14), F5
+	FMOVQ 784(R14), F7
+	VMOV V7.B16, V8.B16
+	WORD $0x4e25ccc8 // fmla v8, v6, v5
+	WORD $0x4e25cc47 // fmla v7, v2, v5
+	FMOVQ 784(R14), F5
+	WORD $0x4ea5d509 // fsub v9, v8, v5
+	WORD $0x4ea5d4e5 // fsub v5, v7, v5
+	FMOVQ 384(R14), F10
+	WORD $0x4e2acd26 // fmla v6, v9, v10
+	WORD $0x4e2acca2 // fmla v2, v5, v10
+	FMOVQ 400(R14), F10
+	WORD $0x4e2acd26 // fmla v6, v9, v10
+	WORD $0x4e2acca2 // fmla v2, v5, v10
+	FMOVQ 224(R14), F10
+	FMOVQ 416(R14), F5
+	FMOVQ 432(R14), F9
+	VMOV V9.B16, V11.B16
+	WORD $0x4e26ccab // fmla v11, v5, v6
+	WORD $0x4e22cca9 // fmla v9, v5, v2
+	FMOVQ 448(R14), F5
+	VMOV V5.B16, V31.B16
+	WORD $0x4e26cd7f // fmla v31, v11, v6
+	VMOV V31.B16, V11.B16
+	WORD $0x4e22cd25 // fmla v5, v9, v2
+	FMOVQ 464(R14), F9
+	VMOV V9.B16, V31.B16
+	WORD $0x4e26cd7f // fmla v31, v11, v6
+	VMOV V31.B16, V11.B16
+	WORD $0x4e22cca9 // fmla v9, v5, v2
+	FMOVQ 480(R14), F5
+	VMOV V5.B16, V31.B16
+	WORD $0x4e26cd7f // fmla v31, v11, v6
+	VMOV V31.B16, V11.B16
+	WORD $0x4e22cd25 // fmla v5, v9, v2
+	FMOVQ 224(R14), F9
+	VMOV V9.B16, V31.B16
+	WORD $0x4e26cd7f // fmla v31, v11, v6
+	VMOV V31.B16, V11.B16
+	WORD $0x4e22cca9 // fmla v9, v5, v2
+	FMOVQ 224(R14), F5
+	VMOV V5.B16, V31.B16
+	WORD $0x4e26cd7f // fmla v31, v11, v6
+	VMOV V31.B16, V6.B16
+	WORD $0x4e22cd25 // fmla v5, v9, v2
+	WORD $0x4f375508 // shl #23 v8, v8
+	WORD $0x4f3754e7 // shl #23 v7, v7
+	WORD $0x6e28dcc8 // fmul v8, v6, v8
+	WORD $0x6e27dca7 // fmul v7, v5, v7
+	WORD $0x4ea8d548 // fsub v8, v10, v8
+	WORD $0x4ea7d547 // fsub v7, v10, v7
+	FMOVQ 272(R14), F10
+	WORD $0x4e201d45 // and v5, v10, v0
+	WORD $0x4e211d4a // and v10, v10, v1
+	WORD $0x4ea51d05 // orr v5, v8, v5
+	WORD $0x4eaa1cea // orr v10, v7, v10
+	WORD $0x6e20dc07 // fmul v7, v0, v0
+	WORD $0x6e21dc28 // fmul v8, v1, v1
+	FMOVQ 944(R14), F6
+	FMOVQ 960(R14), F2
+	VMOV V2.B16, V9.B16
+	WORD $0x4e27ccc9 // fmla v9, v6, v7
+	WORD $0x4e28ccc2 // fmla v2, v6, v8
+	FMOVQ 976(R14), F6
+	VMOV V6.B16, V31.B16
+	WORD $0x4e27cd3f // fmla v31, v9, v7
+	VMOV V31.B16, V9.B16
+	WORD $0x4e28cc46 // fmla v6, v2, v8
+	FMOVQ 992(R14), F2
+	VMOV V2.B16, V31.B16
+	WORD $0x4e27cd3f // fmla v31, v9, v7
+	VMOV V31.B16, V9.B16
+	WORD $0x4e28ccc2 // fmla v2, v6, v8
+	FMOVQ 1008(R14), F6
+	VMOV V6.B16, V31.B16
+	WORD $0x4e27cd3f // fmla v31, v9, v7
+	VMOV V31.B16, V9.B16
+	WORD $0x4e28cc46 // fmla v6, v2, v8
+	FMOVQ 1024(R14), F2
+	VMOV V2.B16, V31.B16
+	WORD $0x4e27cd3f // fmla v31, v9, v7
+	VMOV V31.B16, V9.B16
+	WORD $0x4e28ccc2 // fmla v2, v6, v8
+	FMOVQ 1040(R14), F6
+	VMOV V6.B16, V31.B16
+	WORD $0x4e27cd3f // fmla v31, v9, v7
+	VMOV V31.B16, V7.B16
+	WORD $0x4e28cc46 // fmla v6, v2, v8
+	FMOVQ 224(R14), F8
+	WORD $0x6e20dce7 // fmul v7, v7, v0
+	WORD $0x6e21dcc6 // fmul v6, v6, v1
+	WORD $0x6ea8e49f // fcmgt v31, v4, v8
+	WORD $0x6e671cbf // bsl v31, v5, v7
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea8e47f // fcmgt v31, v3, v8
+	WORD $0x6e661d5f // bsl v31, v10, v6
+	VMOV V31.B16, V1.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onRoundToBFloat16By2NEON()
+TEXT ·onRoundToBFloat16By2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x6f300402 // ushr #16 v2, v0
+	WORD $0x6f300423 // ushr #16 v3, v1
+	FMOVQ 1360(R14), F4
+	WORD $0x4ea48405 // add v5, v0, v4
+	WORD $0x4ea48424 // add v4, v1, v4
+	FMOVQ 240(R14), F6
+	WORD $0x4e261c47 // and v7, v2, v6
+	WORD $0x4e261c66 // and v6, v3, v6
+	WORD $0x4ea784a7 // add v7, v5, v7
+	WORD $0x4ea68486 // add v6, v4, v6
+	WORD $0x6f3004e7 // ushr #16 v7, v7
+	WORD $0x6f3004c6 // ushr #16 v6, v6
+	FMOVQ 1376(R14), F4
+	WORD $0x4ea41c42 // orr v2, v2, v4
+	WORD $0x4ea41c64 // orr v4, v3, v4
+	WORD $0x4e20e41f // fcmeq v31, v0, v0
+	WORD $0x6e621cff // bsl v31, v7, v2
+	VMOV V31.B16, V2.B16
+	WORD $0x4e21e43f // fcmeq v31, v1, v1
+	WORD $0x6e641cdf // bsl v31, v6, v4
+	VMOV V31.B16, V4.B16
+	WORD $0x4f305440 // shl #16 v0, v2
+	WORD $0x4f305481 // shl #16 v1, v4
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onRoundToFloat16By2NEON()
+TEXT ·onRoundToFloat16By2NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x0e21681f // fcvtn v31, v0
+	FMOVD F31, 64(R3)
+	FMOVD 64(R3), F0
+	WORD $0x0e217800 // fcvtl v0, v0
+	WORD $0x0e21683f // fcvtn v31, v1
+	FMOVD F31, 64(R3)
+	FMOVD 64(R3), F1
+	WORD $0x0e217821 // fcvtl v1, v1
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLoadBy1NEON()
+TEXT ·onLoadBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	FMOVQ 0(R7), F1
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLoadScalarBy1NEON()
+TEXT ·onLoadScalarBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.S4]
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLoadFloat16By1NEON()
+TEXT ·onLoadFloat16By1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	FMOVD 0(R7), F1
+	WORD $0x0e217821 // fcvtl v1, v1
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLoadFloat16ScalarBy1NEON()
+TEXT ·onLoadFloat16ScalarBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.H8]
+	FMOVQ F1, 64(R3)
+	FMOVD 64(R3), F1
+	WORD $0x0e217821 // fcvtl v1, v1
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLoadBFloat16By1NEON()
+TEXT ·onLoadBFloat16By1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	FMOVD 0(R7), F1
+	WORD $0x2f10a421 // uxtl.4s v1, v1
+	WORD $0x4f305421 // shl #16 v1, v1
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLoadBFloat16ScalarBy1NEON()
+TEXT ·onLoadBFloat16ScalarBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.H8]
+	WORD $0x4f305421 // shl #16 v1, v1
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLoadBoolBy1NEON()
+TEXT ·onLoadBoolBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	FMOVS 0(R7), F1
+	WORD $0x2f08a421 // uxtl.8h v1, v1
+	WORD $0x2f10a421 // uxtl.4s v1, v1
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	FMOVQ 1424(R14), F4
+	WORD $0x6ea18c5f // cmeq v31, v2, v1
+	WORD $0x6e641c7f // bsl v31, v3, v4
+	VMOV V31.B16, V4.B16
+	VMOV V4.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLoadBoolScalarBy1NEON()
+TEXT ·onLoadBoolScalarBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.B16]
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	FMOVQ 1424(R14), F4
+	WORD $0x6ea18c5f // cmeq v31, v2, v1
+	WORD $0x6e641c7f // bsl v31, v3, v4
+	VMOV V31.B16, V4.B16
+	VMOV V4.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onStoreBy1NEON()
+TEXT ·onStoreBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	FMOVQ F0, 0(R7)
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onStoreFloat16By1NEON()
+TEXT ·onStoreFloat16By1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	WORD $0x0e21681f // fcvtn v31, v0
+	FMOVD F31, 0(R7)
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onStoreBFloat16By1NEON()
+TEXT ·onStoreBFloat16By1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	WORD $0x6f300401 // ushr #16 v1, v0
+	FMOVQ 1360(R14), F2
+	WORD $0x4ea28402 // add v2, v0, v2
+	FMOVQ 240(R14), F3
+	WORD $0x4e231c23 // and v3, v1, v3
+	WORD $0x4ea38443 // add v3, v2, v3
+	WORD $0x6f300463 // ushr #16 v3, v3
+	FMOVQ 1376(R14), F2
+	WORD $0x4ea21c22 // orr v2, v1, v2
+	WORD $0x4e20e41f // fcmeq v31, v0, v0
+	WORD $0x6e621c7f // bsl v31, v3, v2
+	VMOV V31.B16, V2.B16
+	WORD $0x0e61285f // xtn.4h v31, v2
+	FMOVD F31, 0(R7)
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onStoreBoolBy1NEON()
+TEXT ·onStoreBoolBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	WORD $0x6f210401 // ushr #31 v1, v0
+	WORD $0x0e61283f // xtn.4h v31, v1
+	WORD $0x0e212bff // xtn.8b v31, v31
+	FMOVS F31, 0(R7)
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onPrefetchBy1NEON()
+TEXT ·onPrefetchBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	PRFM (R7), PLDL2KEEP
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onFoldAddBy1NEON()
+TEXT ·onFoldAddBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.S4]
+	VEXT $8, V0.B16, V0.B16, V2.B16
+	WORD $0x4e20d442 // fadd v2, v2, v0
+	VREV64 V2.S4, V3.S4
+	WORD $0x4e22d462 // fadd v2, v3, v2
+	WORD $0x4e21d441 // fadd v1, v2, v1
+	FMOVS F1, 0(R7)
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onFoldMaxBy1NEON()
+TEXT ·onFoldMaxBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.S4]
+	VEXT $8, V0.B16, V0.B16, V2.B16
+	WORD $0x4e20f443 // fmax v3, v2, v0
+	WORD $0x4e22e45f // fcmeq v31, v2, v2
+	WORD $0x6e621c7f // bsl v31, v3, v2
+	VMOV V31.B16, V3.B16
+	VREV64 V3.S4, V2.S4
+	WORD $0x4e23f443 // fmax v3, v2, v3
+	WORD $0x4e22e45f // fcmeq v31, v2, v2
+	WORD $0x6e621c7f // bsl v31, v3, v2
+	VMOV V31.B16, V3.B16
+	WORD $0x4e21f461 // fmax v1, v3, v1
+	WORD $0x4e23e47f // fcmeq v31, v3, v3
+	WORD $0x6e631c3f // bsl v31, v1, v3
+	VMOV V31.B16, V1.B16
+	FMOVS F1, 0(R7)
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onFoldMinBy1NEON()
+TEXT ·onFoldMinBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.S4]
+	VEXT $8, V0.B16, V0.B16, V2.B16
+	WORD $0x4ea0f443 // fmin v3, v2, v0
+	WORD $0x4e22e45f // fcmeq v31, v2, v2
+	WORD $0x6e621c7f // bsl v31, v3, v2
+	VMOV V31.B16, V3.B16
+	VREV64 V3.S4, V2.S4
+	WORD $0x4ea3f443 // fmin v3, v2, v3
+	WORD $0x4e22e45f // fcmeq v31, v2, v2
+	WORD $0x6e621c7f // bsl v31, v3, v2
+	VMOV V31.B16, V3.B16
+	WORD $0x4ea1f461 // fmin v1, v3, v1
+	WORD $0x4e23e47f // fcmeq v31, v3, v3
+	WORD $0x6e631c3f // bsl v31, v1, v3
+	VMOV V31.B16, V1.B16
+	FMOVS F1, 0(R7)
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onAddBy1NEON()
+TEXT ·onAddBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	FMOVQ 0(R7), F1
+	WORD $0x4e21d401 // fadd v1, v0, v1
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onAddScalarBy1NEON()
+TEXT ·onAddScalarBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.S4]
+	WORD $0x4e21d401 // fadd v1, v0, v1
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSubBy1NEON()
+TEXT ·onSubBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	FMOVQ 0(R7), F1
+	WORD $0x4ea1d401 // fsub v1, v0, v1
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSubScalarBy1NEON()
+TEXT ·onSubScalarBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.S4]
+	WORD $0x4ea1d401 // fsub v1, v0, v1
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSubFromBy1NEON()
+TEXT ·onSubFromBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	FMOVQ 0(R7), F1
+	WORD $0x4ea0d421 // fsub v1, v1, v0
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSubFromScalarBy1NEON()
+TEXT ·onSubFromScalarBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.S4]
+	WORD $0x4ea0d421 // fsub v1, v1, v0
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onMulBy1NEON()
+TEXT ·onMulBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	FMOVQ 0(R7), F1
+	WORD $0x6e21dc01 // fmul v1, v0, v1
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onMulScalarBy1NEON()
+TEXT ·onMulScalarBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.S4]
+	WORD $0x6e21dc01 // fmul v1, v0, v1
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onDivBy1NEON()
+TEXT ·onDivBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	FMOVQ 0(R7), F1
+	WORD $0x6e21fc01 // fdiv v1, v0, v1
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onDivScalarBy1NEON()
+TEXT ·onDivScalarBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.S4]
+	WORD $0x6e21fc01 // fdiv v1, v0, v1
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onDivIntoBy1NEON()
+TEXT ·onDivIntoBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	FMOVQ 0(R7), F1
+	WORD $0x6e20fc21 // fdiv v1, v1, v0
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onDivIntoScalarBy1NEON()
+TEXT ·onDivIntoScalarBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.S4]
+	WORD $0x6e20fc21 // fdiv v1, v1, v0
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onMaxBy1NEON()
+TEXT ·onMaxBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	FMOVQ 0(R7), F1
+	WORD $0x4e21f401 // fmax v1, v0, v1
+	WORD $0x4e20e41f // fcmeq v31, v0, v0
+	WORD $0x6e601c3f // bsl v31, v1, v0
+	VMOV V31.B16, V1.B16
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onMaxScalarBy1NEON()
+TEXT ·onMaxScalarBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.S4]
+	WORD $0x4e21f401 // fmax v1, v0, v1
+	WORD $0x4e20e41f // fcmeq v31, v0, v0
+	WORD $0x6e601c3f // bsl v31, v1, v0
+	VMOV V31.B16, V1.B16
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onMinBy1NEON()
+TEXT ·onMinBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	FMOVQ 0(R7), F1
+	WORD $0x4ea1f401 // fmin v1, v0, v1
+	WORD $0x4e20e41f // fcmeq v31, v0, v0
+	WORD $0x6e601c3f // bsl v31, v1, v0
+	VMOV V31.B16, V1.B16
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onMinScalarBy1NEON()
+TEXT ·onMinScalarBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.S4]
+	WORD $0x4ea1f401 // fmin v1, v0, v1
+	WORD $0x4e20e41f // fcmeq v31, v0, v0
+	WORD $0x6e601c3f // bsl v31, v1, v0
+	VMOV V31.B16, V1.B16
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onAndBy1NEON()
+TEXT ·onAndBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	FMOVQ 0(R7), F1
+	WORD $0x4e211c01 // and v1, v0, v1
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onAndScalarBy1NEON()
+TEXT ·onAndScalarBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.S4]
+	WORD $0x4e211c01 // and v1, v0, v1
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onOrBy1NEON()
+TEXT ·onOrBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	FMOVQ 0(R7), F1
+	WORD $0x4ea11c01 // orr v1, v0, v1
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onOrScalarBy1NEON()
+TEXT ·onOrScalarBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.S4]
+	WORD $0x4ea11c01 // orr v1, v0, v1
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onXorBy1NEON()
+TEXT ·onXorBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	FMOVQ 0(R7), F1
+	WORD $0x6e211c01 // eor v1, v0, v1
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onXorScalarBy1NEON()
+TEXT ·onXorScalarBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.S4]
+	WORD $0x6e211c01 // eor v1, v0, v1
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onEqualBy1NEON()
+TEXT ·onEqualBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	FMOVQ 0(R7), F1
+	FMOVQ 1424(R14), F2
+	VMOVI $0, V3.B16
+	WORD $0x4e20e43f // fcmeq v31, v1, v0
+	WORD $0x6e631c5f // bsl v31, v2, v3
+	VMOV V31.B16, V3.B16
+	VMOV V3.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onEqualScalarBy1NEON()
+TEXT ·onEqualScalarBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.S4]
+	FMOVQ 1424(R14), F2
+	VMOVI $0, V3.B16
+	WORD $0x4e20e43f // fcmeq v31, v1, v0
+	WORD $0x6e631c5f // bsl v31, v2, v3
+	VMOV V31.B16, V3.B16
+	VMOV V3.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLessBy1NEON()
+TEXT ·onLessBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	FMOVQ 0(R7), F1
+	FMOVQ 1424(R14), F2
+	VMOVI $0, V3.B16
+	WORD $0x6ea0e43f // fcmgt v31, v1, v0
+	WORD $0x6e631c5f // bsl v31, v2, v3
+	VMOV V31.B16, V3.B16
+	VMOV V3.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLessScalarBy1NEON()
+TEXT ·onLessScalarBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.S4]
+	FMOVQ 1424(R14), F2
+	VMOVI $0, V3.B16
+	WORD $0x6ea0e43f // fcmgt v31, v1, v0
+	WORD $0x6e631c5f // bsl v31, v2, v3
+	VMOV V31.B16, V3.B16
+	VMOV V3.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onGreaterBy1NEON()
+TEXT ·onGreaterBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	FMOVQ 0(R7), F1
+	FMOVQ 1424(R14), F2
+	VMOVI $0, V3.B16
+	WORD $0x6ea1e41f // fcmgt v31, v0, v1
+	WORD $0x6e631c5f // bsl v31, v2, v3
+	VMOV V31.B16, V3.B16
+	VMOV V3.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onGreaterScalarBy1NEON()
+TEXT ·onGreaterScalarBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.S4]
+	FMOVQ 1424(R14), F2
+	VMOVI $0, V3.B16
+	WORD $0x6ea1e41f // fcmgt v31, v0, v1
+	WORD $0x6e631c5f // bsl v31, v2, v3
+	VMOV V31.B16, V3.B16
+	VMOV V3.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLessEqualBy1NEON()
+TEXT ·onLessEqualBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	FMOVQ 0(R7), F1
+	FMOVQ 1424(R14), F2
+	VMOVI $0, V3.B16
+	WORD $0x6e20e43f // fcmge v31, v1, v0
+	WORD $0x6e631c5f // bsl v31, v2, v3
+	VMOV V31.B16, V3.B16
+	VMOV V3.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLessEqualScalarBy1NEON()
+TEXT ·onLessEqualScalarBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.S4]
+	FMOVQ 1424(R14), F2
+	VMOVI $0, V3.B16
+	WORD $0x6e20e43f // fcmge v31, v1, v0
+	WORD $0x6e631c5f // bsl v31, v2, v3
+	VMOV V31.B16, V3.B16
+	VMOV V3.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onGreaterEqualBy1NEON()
+TEXT ·onGreaterEqualBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	FMOVQ 0(R7), F1
+	FMOVQ 1424(R14), F2
+	VMOVI $0, V3.B16
+	WORD $0x6e21e41f // fcmge v31, v0, v1
+	WORD $0x6e631c5f // bsl v31, v2, v3
+	VMOV V31.B16, V3.B16
+	VMOV V3.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onGreaterEqualScalarBy1NEON()
+TEXT ·onGreaterEqualScalarBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.S4]
+	FMOVQ 1424(R14), F2
+	VMOVI $0, V3.B16
+	WORD $0x6e21e41f // fcmge v31, v0, v1
+	WORD $0x6e631c5f // bsl v31, v2, v3
+	VMOV V31.B16, V3.B16
+	VMOV V3.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onAddIntBy1NEON()
+TEXT ·onAddIntBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	FMOVQ 0(R7), F1
+	WORD $0x4ea18401 // add v1, v0, v1
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onAddIntScalarBy1NEON()
+TEXT ·onAddIntScalarBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.S4]
+	WORD $0x4ea18401 // add v1, v0, v1
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onEqualIntBy1NEON()
+TEXT ·onEqualIntBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	FMOVQ 0(R7), F1
+	FMOVQ 1424(R14), F2
+	VMOVI $0, V3.B16
+	WORD $0x6ea08c3f // cmeq v31, v1, v0
+	WORD $0x6e631c5f // bsl v31, v2, v3
+	VMOV V31.B16, V3.B16
+	VMOV V3.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onEqualIntScalarBy1NEON()
+TEXT ·onEqualIntScalarBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.S4]
+	FMOVQ 1424(R14), F2
+	VMOVI $0, V3.B16
+	WORD $0x6ea08c3f // cmeq v31, v1, v0
+	WORD $0x6e631c5f // bsl v31, v2, v3
+	VMOV V31.B16, V3.B16
+	VMOV V3.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLessIntBy1NEON()
+TEXT ·onLessIntBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	FMOVQ 0(R7), F1
+	FMOVQ 1424(R14), F2
+	VMOVI $0, V3.B16
+	WORD $0x4ea0343f // cmgt v31, v1, v0
+	WORD $0x6e631c5f // bsl v31, v2, v3
+	VMOV V31.B16, V3.B16
+	VMOV V3.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLessIntScalarBy1NEON()
+TEXT ·onLessIntScalarBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.S4]
+	FMOVQ 1424(R14), F2
+	VMOVI $0, V3.B16
+	WORD $0x4ea0343f // cmgt v31, v1, v0
+	WORD $0x6e631c5f // bsl v31, v2, v3
+	VMOV V31.B16, V3.B16
+	VMOV V3.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onGreaterIntBy1NEON()
+TEXT ·onGreaterIntBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	FMOVQ 0(R7), F1
+	FMOVQ 1424(R14), F2
+	VMOVI $0, V3.B16
+	WORD $0x4ea1341f // cmgt v31, v0, v1
+	WORD $0x6e631c5f // bsl v31, v2, v3
+	VMOV V31.B16, V3.B16
+	VMOV V3.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onGreaterIntScalarBy1NEON()
+TEXT ·onGreaterIntScalarBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.S4]
+	FMOVQ 1424(R14), F2
+	VMOVI $0, V3.B16
+	WORD $0x4ea1341f // cmgt v31, v0, v1
+	WORD $0x6e631c5f // bsl v31, v2, v3
+	VMOV V31.B16, V3.B16
+	VMOV V3.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSquareBy1NEON()
+TEXT ·onSquareBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x6e20dc01 // fmul v1, v0, v0
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onReLUBy1NEON()
+TEXT ·onReLUBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	VMOVI $0, V1.B16
+	WORD $0x4e20f421 // fmax v1, v1, v0
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSignBy1NEON()
+TEXT ·onSignBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	VMOVI $0, V1.B16
+	FMOVQ 224(R14), F2
+	VMOVI $0, V3.B16
+	FMOVQ 304(R14), F4
+	WORD $0x6ea0e47f // fcmgt v31, v3, v0
+	WORD $0x6e601c9f // bsl v31, v4, v0
+	VMOV V31.B16, V4.B16
+	WORD $0x6ea1e41f // fcmgt v31, v0, v1
+	WORD $0x6e641c5f // bsl v31, v2, v4
+	VMOV V31.B16, V4.B16
+	VMOV V4.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSqrtBy1NEON()
+TEXT ·onSqrtBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x6ea1f801 // fsqrt v1, v0
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onRoundBy1NEON()
+TEXT ·onRoundBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x4e218801 // frintn v1, v0
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onFloorBy1NEON()
+TEXT ·onFloorBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x4e219801 // frintm v1, v0
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onToFloatBy1NEON()
+TEXT ·onToFloatBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x4e21d801 // scvtf v1, v0
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onExpBy1NEON()
+TEXT ·onExpBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 320(R14), F1
+	WORD $0x4e20f421 // fmax v1, v1, v0
+	FMOVQ 336(R14), F2
+	WORD $0x4ea1f441 // fmin v1, v2, v1
+	FMOVQ 352(R14), F2
+	FMOVQ 368(R14), F3
+	WORD $0x4e22cc23 // fmla v3, v1, v2
+	FMOVQ 368(R14), F2
+	WORD $0x4ea2d462 // fsub v2, v3, v2
+	FMOVQ 384(R14), F4
+	WORD $0x4e24cc41 // fmla v1, v2, v4
+	FMOVQ 400(R14), F4
+	WORD $0x4e24cc41 // fmla v1, v2, v4
+	FMOVQ 416(R14), F4
+	FMOVQ 432(R14), F2
+	WORD $0x4e21cc82 // fmla v2, v4, v1
+	FMOVQ 448(R14), F4
+	WORD $0x4e21cc44 // fmla v4, v2, v1
+	FMOVQ 464(R14), F2
+	WORD $0x4e21cc82 // fmla v2, v4, v1
+	FMOVQ 480(R14), F4
+	WORD $0x4e21cc44 // fmla v4, v2, v1
+	FMOVQ 224(R14), F2
+	WORD $0x4e21cc82 // fmla v2, v4, v1
+	FMOVQ 224(R14), F4
+	WORD $0x4e21cc44 // fmla v4, v2, v1
+	WORD $0x6f3f0461 // ushr #1 v1, v3
+	WORD $0x6ea18463 // sub v3, v3, v1
+	WORD $0x4f375421 // shl #23 v1, v1
+	WORD $0x6e21dc81 // fmul v1, v4, v1
+	WORD $0x4f375463 // shl #23 v3, v3
+	WORD $0x6e23dc23 // fmul v3, v1, v3
+	VMOV V3.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onExpm1By1NEON()
+TEXT ·onExpm1By1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 496(R14), F1
+	WORD $0x4e20f421 // fmax v1, v1, v0
+	FMOVQ 336(R14), F2
+	WORD $0x4ea1f441 // fmin v1, v2, v1
+	FMOVQ 352(R14), F2
+	FMOVQ 512(R14), F3
+	WORD $0x4e22cc23 // fmla v3, v1, v2
+	FMOVQ 512(R14), F2
+	WORD $0x4ea2d462 // fsub v2, v3, v2
+	FMOVQ 384(R14), F4
+	WORD $0x4e24cc41 // fmla v1, v2, v4
+	FMOVQ 400(R14), F4
+	WORD $0x4e24cc41 // fmla v1, v2, v4
+	WORD $0x4f375463 // shl #23 v3, v3
+	FMOVQ 416(R14), F4
+	FMOVQ 432(R14), F2
+	WORD $0x4e21cc82 // fmla v2, v4, v1
+	FMOVQ 448(R14), F4
+	WORD $0x4e21cc44 // fmla v4, v2, v1
+	FMOVQ 464(R14), F2
+	WORD $0x4e21cc82 // fmla v2, v4, v1
+	FMOVQ 480(R14), F4
+	WORD $0x4e21cc44 // fmla v4, v2, v1
+	WORD $0x6e21dc22 // fmul v2, v1, v1
+	WORD $0x4e22cc81 // fmla v1, v4, v2
+	FMOVQ 528(R14), F2
+	WORD $0x4ea2d462 // fsub v2, v3, v2
+	WORD $0x4e23cc22 // fmla v2, v1, v3
+	WORD $0x4e22d442 // fadd v2, v2, v2
+	VMOV V2.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLogBy1NEON()
+TEXT ·onLogBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 544(R14), F1
+	FMOVQ 560(R14), F2
+	WORD $0x6e22dc02 // fmul v2, v0, v2
+	WORD $0x6ea0e43f // fcmgt v31, v1, v0
+	WORD $0x6e601c5f // bsl v31, v2, v0
+	VMOV V31.B16, V2.B16
+	FMOVQ 576(R14), F1
+	WORD $0x6ea18441 // sub v1, v2, v1
+	WORD $0x4f290421 // sshr #23 v1, v1
+	WORD $0x4f375423 // shl #23 v3, v1
+	WORD $0x6ea38443 // sub v3, v2, v3
+	FMOVQ 224(R14), F2
+	WORD $0x4ea2d462 // fsub v2, v3, v2
+	WORD $0x4e21d821 // scvtf v1, v1
+	FMOVQ 544(R14), F3
+	FMOVQ 592(R14), F4
+	WORD $0x4ea4d424 // fsub v4, v1, v4
+	WORD $0x6ea0e47f // fcmgt v31, v3, v0
+	WORD $0x6e611c9f // bsl v31, v4, v1
+	VMOV V31.B16, V1.B16
+	FMOVQ 608(R14), F4
+	WORD $0x4e24d444 // fadd v4, v2, v4
+	WORD $0x6e24fc44 // fdiv v4, v2, v4
+	WORD $0x6e24dc83 // fmul v3, v4, v4
+	FMOVQ 624(R14), F5
+	FMOVQ 640(R14), F6
+	WORD $0x4e23cca6 // fmla v6, v5, v3
+	FMOVQ 656(R14), F5
+	WORD $0x4e23ccc5 // fmla v5, v6, v3
+	FMOVQ 672(R14), F6
+	WORD $0x4e23cca6 // fmla v6, v5, v3
+	WORD $0x6e26dc66 // fmul v6, v3, v6
+	WORD $0x4ea2d4c6 // fsub v6, v6, v2
+	WORD $0x4e26cc82 // fmla v2, v4, v6
+	FMOVQ 688(R14), F6
+	FMOVQ 704(R14), F4
+	WORD $0x4e24cc22 // fmla v2, v1, v4
+	WORD $0x4e26cc22 // fmla v2, v1, v6
+	FMOVQ 720(R14), F6
+	WORD $0x6ea0e4df // fcmgt v31, v6, v0
+	WORD $0x6e601c5f // bsl v31, v2, v0
+	VMOV V31.B16, V2.B16
+	VMOVI $0, V6.B16
+	FMOVQ 736(R14), F1
+	WORD $0x6ea0e4df // fcmgt v31, v6, v0
+	WORD $0x6e621c3f // bsl v31, v1, v2
+	VMOV V31.B16, V2.B16
+	VMOVI $0, V1.B16
+	FMOVQ 752(R14), F6
+	WORD $0x4e20e43f // fcmeq v31, v1, v0
+	WORD $0x6e621cdf // bsl v31, v6, v2
+	VMOV V31.B16, V2.B16
+	VMOV V2.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLog1pBy1NEON()
+TEXT ·onLog1pBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 224(R14), F1
+	WORD $0x4e21d401 // fadd v1, v0, v1
+	FMOVQ 544(R14), F2
+	FMOVQ 560(R14), F3
+	WORD $0x6e23dc23 // fmul v3, v1, v3
+	WORD $0x6ea1e45f // fcmgt v31, v2, v1
+	WORD $0x6e611c7f // bsl v31, v3, v1
+	VMOV V31.B16, V3.B16
+	FMOVQ 576(R14), F2
+	WORD $0x6ea28462 // sub v2, v3, v2
+	WORD $0x4f290442 // sshr #23 v2, v2
+	WORD $0x4f375444 // shl #23 v4, v2
+	WORD $0x6ea48464 // sub v4, v3, v4
+	FMOVQ 224(R14), F3
+	WORD $0x4ea3d483 // fsub v3, v4, v3
+	WORD $0x4e21d842 // scvtf v2, v2
+	FMOVQ 544(R14), F4
+	FMOVQ 592(R14), F5
+	WORD $0x4ea5d445 // fsub v5, v2, v5
+	WORD $0x6ea1e49f // fcmgt v31, v4, v1
+	WORD $0x6e621cbf // bsl v31, v5, v2
+	VMOV V31.B16, V2.B16
+	FMOVQ 608(R14), F5
+	WORD $0x4e25d465 // fadd v5, v3, v5
+	WORD $0x6e25fc65 // fdiv v5, v3, v5
+	WORD $0x6e25dca4 // fmul v4, v5, v5
+	FMOVQ 624(R14), F1
+	FMOVQ 640(R14), F6
+	WORD $0x4e24cc26 // fmla v6, v1, v4
+	FMOVQ 656(R14), F1
+	WORD $0x4e24ccc1 // fmla v1, v6, v4
+	FMOVQ 672(R14), F6
+	WORD $0x4e24cc26 // fmla v6, v1, v4
+	WORD $0x6e26dc86 // fmul v6, v4, v6
+	WORD $0x4ea3d4c6 // fsub v6, v6, v3
+	WORD $0x4e26cca3 // fmla v3, v5, v6
+	FMOVQ 688(R14), F6
+	FMOVQ 704(R14), F5
+	WORD $0x4e25cc43 // fmla v3, v2, v5
+	WORD $0x4e26cc43 // fmla v3, v2, v6
+	FMOVQ 224(R14), F6
+	WORD $0x4e26d406 // fadd v6, v0, v6
+	FMOVQ 720(R14), F2
+	WORD $0x6ea6e45f // fcmgt v31, v2, v6
+	WORD $0x6e661c7f // bsl v31, v3, v6
+	VMOV V31.B16, V3.B16
+	VMOVI $0, V2.B16
+	FMOVQ 736(R14), F5
+	WORD $0x6ea6e45f // fcmgt v31, v2, v6
+	WORD $0x6e631cbf // bsl v31, v5, v3
+	VMOV V31.B16, V3.B16
+	VMOVI $0, V5.B16
+	FMOVQ 752(R14), F2
+	WORD $0x4e26e4bf // fcmeq v31, v5, v6
+	WORD $0x6e631c5f // bsl v31, v2, v3
+	VMOV V31.B16, V3.B16
+	FMOVQ 224(R14), F2
+	WORD $0x4ea2d4c2 // fsub v2, v6, v2
+	WORD $0x4ea2d402 // fsub v2, v0, v2
+	WORD $0x6e26fc46 // fdiv v6, v2, v6
+	WORD $0x4e26d462 // fadd v2, v3, v6
+	WORD $0x4e26e4df // fcmeq v31, v6, v6
+	WORD $0x6e631c5f // bsl v31, v2, v3
+	VMOV V31.B16, V3.B16
+	VMOV V3.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSoftplusBy1NEON()
+TEXT ·onSoftplusBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 272(R14), F1
+	WORD $0x4ea01c21 // orr v1, v1, v0
+	FMOVQ 320(R14), F2
+	WORD $0x4e21f441 // fmax v1, v2, v1
+	FMOVQ 336(R14), F2
+	WORD $0x4ea1f441 // fmin v1, v2, v1
+	FMOVQ 352(R14), F2
+	FMOVQ 368(R14), F3
+	WORD $0x4e22cc23 // fmla v3, v1, v2
+	FMOVQ 368(R14), F2
+	WORD $0x4ea2d462 // fsub v2, v3, v2
+	FMOVQ 384(R14), F4
+	WORD $0x4e24cc41 // fmla v1, v2, v4
+	FMOVQ 400(R14), F4
+	WORD $0x4e24cc41 // fmla v1, v2, v4
+	FMOVQ 416(R14), F4
+	FMOVQ 432(R14), F2
+	WORD $0x4e21cc82 // fmla v2, v4, v1
+	FMOVQ 448(R14), F4
+	WORD $0x4e21cc44 // fmla v4, v2, v1
+	FMOVQ 464(R14), F2
+	WORD $0x4e21cc82 // fmla v2, v4, v1
+	FMOVQ 480(R14), F4
+	WORD $0x4e21cc44 // fmla v4, v2, v1
+	FMOVQ 224(R14), F2
+	WORD $0x4e21cc82 // fmla v2, v4, v1
+	FMOVQ 224(R14), F4
+	WORD $0x4e21cc44 // fmla v4, v2, v1
+	WORD $0x6f3f0461 // ushr #1 v1, v3
+	WORD $0x6ea18463 // sub v3, v3, v1
+	WORD $0x4f375421 // shl #23 v1, v1
+	WORD $0x6e21dc81 // fmul v1, v4, v1
+	WORD $0x4f375463 // shl #23 v3, v3
+	WORD $0x6e23dc23 // fmul v3, v1, v3
+	FMOVQ 1440(R14), F1
+	FMOVQ 1456(R14), F4
+	WORD $0x4e23cc24 // fmla v4, v1, v3
+	FMOVQ 1472(R14), F1
+	WORD $0x4e23cc81 // fmla v1, v4, v3
+	FMOVQ 1488(R14), F4
+	WORD $0x4e23cc24 // fmla v4, v1, v3
+	FMOVQ 1504(R14), F1
+	WORD $0x4e23cc81 // fmla v1, v4, v3
+	FMOVQ 1520(R14), F4
+	WORD $0x4e23cc24 // fmla v4, v1, v3
+	FMOVQ 1536(R14), F1
+	WORD $0x4e23cc81 // fmla v1, v4, v3
+	FMOVQ 1552(R14), F4
+	WORD $0x4e23cc24 // fmla v4, v1, v3
+	FMOVQ 1568(R14), F1
+	WORD $0x4e23cc81 // fmla v1, v4, v3
+	FMOVQ 224(R14), F4
+	WORD $0x4e23cc24 // fmla v4, v1, v3
+	VMOVI $0, V1.B16
+	WORD $0x4e20f421 // fmax v1, v1, v0
+	WORD $0x4e24cc61 // fmla v1, v3, v4
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSigmoidBy1NEON()
+TEXT ·onSigmoidBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 272(R14), F1
+	WORD $0x6e201c21 // eor v1, v1, v0
+	FMOVQ 768(R14), F2
+	WORD $0x4e21f441 // fmax v1, v2, v1
+	FMOVQ 336(R14), F2
+	WORD $0x4ea1f441 // fmin v1, v2, v1
+	FMOVQ 352(R14), F2
+	FMOVQ 784(R14), F3
+	WORD $0x4e22cc23 // fmla v3, v1, v2
+	FMOVQ 784(R14), F2
+	WORD $0x4ea2d462 // fsub v2, v3, v2
+	FMOVQ 384(R14), F4
+	WORD $0x4e24cc41 // fmla v1, v2, v4
+	FMOVQ 400(R14), F4
+	WORD $0x4e24cc41 // fmla v1, v2, v4
+	FMOVQ 416(R14), F4
+	FMOVQ 432(R14), F2
+	WORD $0x4e21cc82 // fmla v2, v4, v1
+	FMOVQ 448(R14), F4
+	WORD $0x4e21cc44 // fmla v4, v2, v1
+	FMOVQ 464(R14), F2
+	WORD $0x4e21cc82 // fmla v2, v4, v1
+	FMOVQ 480(R14), F4
+	WORD $0x4e21cc44 // fmla v4, v2, v1
+	FMOVQ 224(R14), F2
+	WORD $0x4e21cc82 // fmla v2, v4, v1
+	FMOVQ 224(R14), F4
+	WORD $0x4e21cc44 // fmla v4, v2, v1
+	WORD $0x4f375463 // shl #23 v3, v3
+	FMOVQ 224(R14), F1
+	WORD $0x4e23cc81 // fmla v1, v4, v3
+	FMOVQ 224(R14), F3
+	WORD $0x6e21fc61 // fdiv v1, v3, v1
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onTanhBy1NEON()
+TEXT ·onTanhBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x4e20d401 // fadd v1, v0, v0
+	FMOVQ 496(R14), F2
+	WORD $0x4e21f441 // fmax v1, v2, v1
+	FMOVQ 800(R14), F2
+	WORD $0x4ea1f441 // fmin v1, v2, v1
+	FMOVQ 352(R14), F2
+	FMOVQ 784(R14), F3
+	WORD $0x4e22cc23 // fmla v3, v1, v2
+	FMOVQ 784(R14), F2
+	WORD $0x4ea2d462 // fsub v2, v3, v2
+	FMOVQ 384(R14), F4
+	WORD $0x4e24cc41 // fmla v1, v2, v4
+	FMOVQ 400(R14), F4
+	WORD $0x4e24cc41 // fmla v1, v2, v4
+	FMOVQ 416(R14), F4
+	FMOVQ 432(R14), F2
+	WORD $0x4e21cc82 // fmla v2, v4, v1
+	FMOVQ 448(R14), F4
+	WORD $0x4e21cc44 // fmla v4, v2, v1
+	FMOVQ 464(R14), F2
+	WORD $0x4e21cc82 // fmla v2, v4, v1
+	FMOVQ 480(R14), F4
+	WORD $0x4e21cc44 // fmla v4, v2, v1
+	WORD $0x6e21dc22 // fmul v2, v1, v1
+	WORD $0x4e22cc81 // fmla v1, v4, v2
+	WORD $0x4f375463 // shl #23 v3, v3
+	FMOVQ 224(R14), F2
+	WORD $0x4ea2d462 // fsub v2, v3, v2
+	WORD $0x4e23cc22 // fmla v2, v1, v3
+	FMOVQ 608(R14), F3
+	WORD $0x4e23d443 // fadd v3, v2, v3
+	WORD $0x6e23fc43 // fdiv v3, v2, v3
+	VMOV V3.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onErfBy1NEON()
+TEXT ·onErfBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 816(R14), F1
+	FMOVQ 288(R14), F2
+	WORD $0x4e201c42 // and v2, v2, v0
+	WORD $0x4ea2f422 // fmin v2, v1, v2
+	FMOVQ 832(R14), F1
+	FMOVQ 848(R14), F3
+	WORD $0x4e22cc23 // fmla v3, v1, v2
+	FMOVQ 864(R14), F1
+	WORD $0x4e22cc61 // fmla v1, v3, v2
+	FMOVQ 880(R14), F3
+	WORD $0x4e22cc23 // fmla v3, v1, v2
+	FMOVQ 896(R14), F1
+	WORD $0x4e22cc61 // fmla v1, v3, v2
+	FMOVQ 912(R14), F3
+	WORD $0x4e22cc23 // fmla v3, v1, v2
+	FMOVQ 928(R14), F1
+	WORD $0x4e22cc61 // fmla v1, v3, v2
+	FMOVQ 352(R14), F3
+	FMOVQ 784(R14), F4
+	WORD $0x4e23cc24 // fmla v4, v1, v3
+	FMOVQ 784(R14), F3
+	WORD $0x4ea3d483 // fsub v3, v4, v3
+	FMOVQ 384(R14), F5
+	WORD $0x4e25cc61 // fmla v1, v3, v5
+	FMOVQ 400(R14), F5
+	WORD $0x4e25cc61 // fmla v1, v3, v5
+	FMOVQ 224(R14), F5
+	FMOVQ 416(R14), F3
+	FMOVQ 432(R14), F6
+	WORD $0x4e21cc66 // fmla v6, v3, v1
+	FMOVQ 448(R14), F3
+	WORD $0x4e21ccc3 // fmla v3, v6, v1
+	FMOVQ 464(R14), F6
+	WORD $0x4e21cc66 // fmla v6, v3, v1
+	FMOVQ 480(R14), F3
+	WORD $0x4e21ccc3 // fmla v3, v6, v1
+	FMOVQ 224(R14), F6
+	WORD $0x4e21cc66 // fmla v6, v3, v1
+	FMOVQ 224(R14), F3
+	WORD $0x4e21ccc3 // fmla v3, v6, v1
+	WORD $0x4f375484 // shl #23 v4, v4
+	WORD $0x6e24dc64 // fmul v4, v3, v4
+	WORD $0x4ea4d4a4 // fsub v4, v5, v4
+	FMOVQ 272(R14), F5
+	WORD $0x4e201ca5 // and v5, v5, v0
+	WORD $0x4ea51c85 // orr v5, v4, v5
+	WORD $0x6e20dc04 // fmul v4, v0, v0
+	FMOVQ 944(R14), F3
+	FMOVQ 960(R14), F1
+	WORD $0x4e24cc61 // fmla v1, v3, v4
+	FMOVQ 976(R14), F3
+	WORD $0x4e24cc23 // fmla v3, v1, v4
+	FMOVQ 992(R14), F1
+	WORD $0x4e24cc61 // fmla v1, v3, v4
+	FMOVQ 1008(R14), F3
+	WORD $0x4e24cc23 // fmla v3, v1, v4
+	FMOVQ 1024(R14), F1
+	WORD $0x4e24cc61 // fmla v1, v3, v4
+	FMOVQ 1040(R14), F3
+	WORD $0x4e24cc23 // fmla v3, v1, v4
+	FMOVQ 224(R14), F4
+	WORD $0x6e20dc63 // fmul v3, v3, v0
+	WORD $0x6ea4e45f // fcmgt v31, v2, v4
+	WORD $0x6e631cbf // bsl v31, v5, v3
+	VMOV V31.B16, V3.B16
+	VMOV V3.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onRoundToBFloat16By1NEON()
+TEXT ·onRoundToBFloat16By1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x6f300401 // ushr #16 v1, v0
+	FMOVQ 1360(R14), F2
+	WORD $0x4ea28402 // add v2, v0, v2
+	FMOVQ 240(R14), F3
+	WORD $0x4e231c23 // and v3, v1, v3
+	WORD $0x4ea38443 // add v3, v2, v3
+	WORD $0x6f300463 // ushr #16 v3, v3
+	FMOVQ 1376(R14), F2
+	WORD $0x4ea21c22 // orr v2, v1, v2
+	WORD $0x4e20e41f // fcmeq v31, v0, v0
+	WORD $0x6e621c7f // bsl v31, v3, v2
+	VMOV V31.B16, V2.B16
+	WORD $0x4f305442 // shl #16 v2, v2
+	VMOV V2.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onRoundToFloat16By1NEON()
+TEXT ·onRoundToFloat16By1NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x0e21681f // fcvtn v31, v0
+	FMOVD F31, 64(R3)
+	FMOVD 64(R3), F1
+	WORD $0x0e217821 // fcvtl v1, v1
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLoadBy0NEON()
+TEXT ·onLoadBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VMOVI $0, V1.B16
+	ADD $0, R7, R12
+	VLD1.P 4(R12), V1.S[0]
+	CMP $1, R6
+	BEQ tail159
+	VLD1.P 4(R12), V1.S[1]
+	CMP $2, R6
+	BEQ tail159
+	VLD1.P 4(R12), V1.S[2]
+
+tail159:
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLoadScalarBy0NEON()
+TEXT ·onLoadScalarBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.S4]
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLoadFloat16By0NEON()
+TEXT ·onLoadFloat16By0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VMOVI $0, V1.B16
+	ADD $0, R7, R12
+	VLD1.P 2(R12), V1.H[0]
+	CMP $1, R6
+	BEQ tail160
+	VLD1.P 2(R12), V1.H[1]
+	CMP $2, R6
+	BEQ tail160
+	VLD1.P 2(R12), V1.H[2]
+
+tail160:
+	WORD $0x0e217821 // fcvtl v1, v1
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLoadFloat16ScalarBy0NEON()
+TEXT ·onLoadFloat16ScalarBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.H8]
+	FMOVQ F1, 64(R3)
+	FMOVD 64(R3), F1
+	WORD $0x0e217821 // fcvtl v1, v1
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLoadBFloat16By0NEON()
+TEXT ·onLoadBFloat16By0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VMOVI $0, V1.B16
+	ADD $0, R7, R12
+	VLD1.P 2(R12), V1.H[0]
+	CMP $1, R6
+	BEQ tail161
+	VLD1.P 2(R12), V1.H[1]
+	CMP $2, R6
+	BEQ tail161
+	VLD1.P 2(R12), V1.H[2]
+
+tail161:
+	WORD $0x2f10a421 // uxtl.4s v1, v1
+	WORD $0x4f305421 // shl #16 v1, v1
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLoadBFloat16ScalarBy0NEON()
+TEXT ·onLoadBFloat16ScalarBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.H8]
+	WORD $0x4f305421 // shl #16 v1, v1
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLoadBoolBy0NEON()
+TEXT ·onLoadBoolBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VMOVI $0, V1.B16
+	ADD $0, R7, R12
+	VLD1.P 1(R12), V1.B[0]
+	CMP $1, R6
+	BEQ tail162
+	VLD1.P 1(R12), V1.B[1]
+	CMP $2, R6
+	BEQ tail162
+	VLD1.P 1(R12), V1.B[2]
+
+tail162:
+	WORD $0x2f08a421 // uxtl.8h v1, v1
+	WORD $0x2f10a421 // uxtl.4s v1, v1
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	FMOVQ 1424(R14), F4
+	WORD $0x6ea18c5f // cmeq v31, v2, v1
+	WORD $0x6e641c7f // bsl v31, v3, v4
+	VMOV V31.B16, V4.B16
+	VMOV V4.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLoadBoolScalarBy0NEON()
+TEXT ·onLoadBoolScalarBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.B16]
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	FMOVQ 1424(R14), F4
+	WORD $0x6ea18c5f // cmeq v31, v2, v1
+	WORD $0x6e641c7f // bsl v31, v3, v4
+	VMOV V31.B16, V4.B16
+	VMOV V4.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onStoreBy0NEON()
+TEXT ·onStoreBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	ADD $0, R7, R12
+	VST1.P V0.S[0], 4(R12)
+	CMP $1, R6
+	BEQ tail163
+	VST1.P V0.S[1], 4(R12)
+	CMP $2, R6
+	BEQ tail163
+	VST1.P V0.S[2], 4(R12)
+
+tail163:
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onStoreFloat16By0NEON()
+TEXT ·onStoreFloat16By0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	WORD $0x0e21681f // fcvtn v31, v0
+	ADD $0, R7, R12
+	VST1.P V31.H[0], 2(R12)
+	CMP $1, R6
+	BEQ tail164
+	VST1.P V31.H[1], 2(R12)
+	CMP $2, R6
+	BEQ tail164
+	VST1.P V31.H[2], 2(R12)
+
+tail164:
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onStoreBFloat16By0NEON()
+TEXT ·onStoreBFloat16By0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	WORD $0x6f300401 // ushr #16 v1, v0
+	FMOVQ 1360(R14), F2
+	WORD $0x4ea28402 // add v2, v0, v2
+	FMOVQ 240(R14), F3
+	WORD $0x4e231c23 // and v3, v1, v3
+	WORD $0x4ea38443 // add v3, v2, v3
+	WORD $0x6f300463 // ushr #16 v3, v3
+	FMOVQ 1376(R14), F2
+	WORD $0x4ea21c22 // orr v2, v1, v2
+	WORD $0x4e20e41f // fcmeq v31, v0, v0
+	WORD $0x6e621c7f // bsl v31, v3, v2
+	VMOV V31.B16, V2.B16
+	WORD $0x0e61285f // xtn.4h v31, v2
+	ADD $0, R7, R12
+	VST1.P V31.H[0], 2(R12)
+	CMP $1, R6
+	BEQ tail165
+	VST1.P V31.H[1], 2(R12)
+	CMP $2, R6
+	BEQ tail165
+	VST1.P V31.H[2], 2(R12)
+
+tail165:
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onStoreBoolBy0NEON()
+TEXT ·onStoreBoolBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	WORD $0x6f210401 // ushr #31 v1, v0
+	WORD $0x0e61283f // xtn.4h v31, v1
+	WORD $0x0e212bff // xtn.8b v31, v31
+	ADD $0, R7, R12
+	VST1.P V31.B[0], 1(R12)
+	CMP $1, R6
+	BEQ tail166
+	VST1.P V31.B[1], 1(R12)
+	CMP $2, R6
+	BEQ tail166
+	VST1.P V31.B[2], 1(R12)
+
+tail166:
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onPrefetchBy0NEON()
+TEXT ·onPrefetchBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	PRFM (R7), PLDL2KEEP
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onFoldAddBy0NEON()
+TEXT ·onFoldAddBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD R3, R9
+	ADD $64, R9
+	FMOVQ F0, 0(R9)
+	VMOVI $0, V1.B16
+	ADD $0, R9, R12
+	VLD1.P 4(R12), V1.S[0]
+	CMP $1, R6
+	BEQ tail167
+	VLD1.P 4(R12), V1.S[1]
+	CMP $2, R6
+	BEQ tail167
+	VLD1.P 4(R12), V1.S[2]
+
+tail167:
+	VLD1R (R7), [V2.S4]
+	VEXT $8, V1.B16, V1.B16, V3.B16
+	WORD $0x4e21d461 // fadd v1, v3, v1
+	VREV64 V1.S4, V3.S4
+	WORD $0x4e21d461 // fadd v1, v3, v1
+	WORD $0x4e22d422 // fadd v2, v1, v2
+	FMOVS F2, 0(R7)
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onFoldMaxBy0NEON()
+TEXT ·onFoldMaxBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD R3, R9
+	ADD $64, R9
+	FMOVQ F0, 0(R9)
+	FMOVQ 752(R14), F1
+	ADD $0, R9, R12
+	VLD1.P 4(R12), V1.S[0]
+	CMP $1, R6
+	BEQ tail168
+	VLD1.P 4(R12), V1.S[1]
+	CMP $2, R6
+	BEQ tail168
+	VLD1.P 4(R12), V1.S[2]
+
+tail168:
+	VLD1R (R7), [V2.S4]
+	VEXT $8, V1.B16, V1.B16, V3.B16
+	WORD $0x4e21f461 // fmax v1, v3, v1
+	WORD $0x4e23e47f // fcmeq v31, v3, v3
+	WORD $0x6e631c3f // bsl v31, v1, v3
+	VMOV V31.B16, V1.B16
+	VREV64 V1.S4, V3.S4
+	WORD $0x4e21f461 // fmax v1, v3, v1
+	WORD $0x4e23e47f // fcmeq v31, v3, v3
+	WORD $0x6e631c3f // bsl v31, v1, v3
+	VMOV V31.B16, V1.B16
+	WORD $0x4e22f422 // fmax v2, v1, v2
+	WORD $0x4e21e43f // fcmeq v31, v1, v1
+	WORD $0x6e611c5f // bsl v31, v2, v1
+	VMOV V31.B16, V2.B16
+	FMOVS F2, 0(R7)
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onFoldMinBy0NEON()
+TEXT ·onFoldMinBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	MOVD R3, R9
+	ADD $64, R9
+	FMOVQ F0, 0(R9)
+	FMOVQ 720(R14), F1
+	ADD $0, R9, R12
+	VLD1.P 4(R12), V1.S[0]
+	CMP $1, R6
+	BEQ tail169
+	VLD1.P 4(R12), V1.S[1]
+	CMP $2, R6
+	BEQ tail169
+	VLD1.P 4(R12), V1.S[2]
+
+tail169:
+	VLD1R (R7), [V2.S4]
+	VEXT $8, V1.B16, V1.B16, V3.B16
+	WORD $0x4ea1f461 // fmin v1, v3, v1
+	WORD $0x4e23e47f // fcmeq v31, v3, v3
+	WORD $0x6e631c3f // bsl v31, v1, v3
+	VMOV V31.B16, V1.B16
+	VREV64 V1.S4, V3.S4
+	WORD $0x4ea1f461 // fmin v1, v3, v1
+	WORD $0x4e23e47f // fcmeq v31, v3, v3
+	WORD $0x6e631c3f // bsl v31, v1, v3
+	VMOV V31.B16, V1.B16
+	WORD $0x4ea2f422 // fmin v2, v1, v2
+	WORD $0x4e21e43f // fcmeq v31, v1, v1
+	WORD $0x6e611c5f // bsl v31, v2, v1
+	VMOV V31.B16, V2.B16
+	FMOVS F2, 0(R7)
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onAddBy0NEON()
+TEXT ·onAddBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VMOVI $0, V1.B16
+	ADD $0, R7, R12
+	VLD1.P 4(R12), V1.S[0]
+	CMP $1, R6
+	BEQ tail170
+	VLD1.P 4(R12), V1.S[1]
+	CMP $2, R6
+	BEQ tail170
+	VLD1.P 4(R12), V1.S[2]
+
+tail170:
+	WORD $0x4e21d401 // fadd v1, v0, v1
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onAddScalarBy0NEON()
+TEXT ·onAddScalarBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.S4]
+	WORD $0x4e21d401 // fadd v1, v0, v1
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSubBy0NEON()
+TEXT ·onSubBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VMOVI $0, V1.B16
+	ADD $0, R7, R12
+	VLD1.P 4(R12), V1.S[0]
+	CMP $1, R6
+	BEQ tail171
+	VLD1.P 4(R12), V1.S[1]
+	CMP $2, R6
+	BEQ tail171
+	VLD1.P 4(R12), V1.S[2]
+
+tail171:
+	WORD $0x4ea1d401 // fsub v1, v0, v1
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSubScalarBy0NEON()
+TEXT ·onSubScalarBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.S4]
+	WORD $0x4ea1d401 // fsub v1, v0, v1
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSubFromBy0NEON()
+TEXT ·onSubFromBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VMOVI $0, V1.B16
+	ADD $0, R7, R12
+	VLD1.P 4(R12), V1.S[0]
+	CMP $1, R6
+	BEQ tail172
+	VLD1.P 4(R12), V1.S[1]
+	CMP $2, R6
+	BEQ tail172
+	VLD1.P 4(R12), V1.S[2]
+
+tail172:
+	WORD $0x4ea0d421 // fsub v1, v1, v0
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSubFromScalarBy0NEON()
+TEXT ·onSubFromScalarBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.S4]
+	WORD $0x4ea0d421 // fsub v1, v1, v0
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onMulBy0NEON()
+TEXT ·onMulBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VMOVI $0, V1.B16
+	ADD $0, R7, R12
+	VLD1.P 4(R12), V1.S[0]
+	CMP $1, R6
+	BEQ tail173
+	VLD1.P 4(R12), V1.S[1]
+	CMP $2, R6
+	BEQ tail173
+	VLD1.P 4(R12), V1.S[2]
+
+tail173:
+	WORD $0x6e21dc01 // fmul v1, v0, v1
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onMulScalarBy0NEON()
+TEXT ·onMulScalarBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.S4]
+	WORD $0x6e21dc01 // fmul v1, v0, v1
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onDivBy0NEON()
+TEXT ·onDivBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VMOVI $0, V1.B16
+	ADD $0, R7, R12
+	VLD1.P 4(R12), V1.S[0]
+	CMP $1, R6
+	BEQ tail174
+	VLD1.P 4(R12), V1.S[1]
+	CMP $2, R6
+	BEQ tail174
+	VLD1.P 4(R12), V1.S[2]
+
+tail174:
+	WORD $0x6e21fc01 // fdiv v1, v0, v1
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onDivScalarBy0NEON()
+TEXT ·onDivScalarBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.S4]
+	WORD $0x6e21fc01 // fdiv v1, v0, v1
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onDivIntoBy0NEON()
+TEXT ·onDivIntoBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VMOVI $0, V1.B16
+	ADD $0, R7, R12
+	VLD1.P 4(R12), V1.S[0]
+	CMP $1, R6
+	BEQ tail175
+	VLD1.P 4(R12), V1.S[1]
+	CMP $2, R6
+	BEQ tail175
+	VLD1.P 4(R12), V1.S[2]
+
+tail175:
+	WORD $0x6e20fc21 // fdiv v1, v1, v0
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onDivIntoScalarBy0NEON()
+TEXT ·onDivIntoScalarBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.S4]
+	WORD $0x6e20fc21 // fdiv v1, v1, v0
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onMaxBy0NEON()
+TEXT ·onMaxBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VMOVI $0, V1.B16
+	ADD $0, R7, R12
+	VLD1.P 4(R12), V1.S[0]
+	CMP $1, R6
+	BEQ tail176
+	VLD1.P 4(R12), V1.S[1]
+	CMP $2, R6
+	BEQ tail176
+	VLD1.P 4(R12), V1.S[2]
+
+tail176:
+	WORD $0x4e21f401 // fmax v1, v0, v1
+	WORD $0x4e20e41f // fcmeq v31, v0, v0
+	WORD $0x6e601c3f // bsl v31, v1, v0
+	VMOV V31.B16, V1.B16
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onMaxScalarBy0NEON()
+TEXT ·onMaxScalarBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.S4]
+	WORD $0x4e21f401 // fmax v1, v0, v1
+	WORD $0x4e20e41f // fcmeq v31, v0, v0
+	WORD $0x6e601c3f // bsl v31, v1, v0
+	VMOV V31.B16, V1.B16
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onMinBy0NEON()
+TEXT ·onMinBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VMOVI $0, V1.B16
+	ADD $0, R7, R12
+	VLD1.P 4(R12), V1.S[0]
+	CMP $1, R6
+	BEQ tail177
+	VLD1.P 4(R12), V1.S[1]
+	CMP $2, R6
+	BEQ tail177
+	VLD1.P 4(R12), V1.S[2]
+
+tail177:
+	WORD $0x4ea1f401 // fmin v1, v0, v1
+	WORD $0x4e20e41f // fcmeq v31, v0, v0
+	WORD $0x6e601c3f // bsl v31, v1, v0
+	VMOV V31.B16, V1.B16
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onMinScalarBy0NEON()
+TEXT ·onMinScalarBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.S4]
+	WORD $0x4ea1f401 // fmin v1, v0, v1
+	WORD $0x4e20e41f // fcmeq v31, v0, v0
+	WORD $0x6e601c3f // bsl v31, v1, v0
+	VMOV V31.B16, V1.B16
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onAndBy0NEON()
+TEXT ·onAndBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VMOVI $0, V1.B16
+	ADD $0, R7, R12
+	VLD1.P 4(R12), V1.S[0]
+	CMP $1, R6
+	BEQ tail178
+	VLD1.P 4(R12), V1.S[1]
+	CMP $2, R6
+	BEQ tail178
+	VLD1.P 4(R12), V1.S[2]
+
+tail178:
+	WORD $0x4e211c01 // and v1, v0, v1
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onAndScalarBy0NEON()
+TEXT ·onAndScalarBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.S4]
+	WORD $0x4e211c01 // and v1, v0, v1
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onOrBy0NEON()
+TEXT ·onOrBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VMOVI $0, V1.B16
+	ADD $0, R7, R12
+	VLD1.P 4(R12), V1.S[0]
+	CMP $1, R6
+	BEQ tail179
+	VLD1.P 4(R12), V1.S[1]
+	CMP $2, R6
+	BEQ tail179
+	VLD1.P 4(R12), V1.S[2]
+
+tail179:
+	WORD $0x4ea11c01 // orr v1, v0, v1
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onOrScalarBy0NEON()
+TEXT ·onOrScalarBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.S4]
+	WORD $0x4ea11c01 // orr v1, v0, v1
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onXorBy0NEON()
+TEXT ·onXorBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VMOVI $0, V1.B16
+	ADD $0, R7, R12
+	VLD1.P 4(R12), V1.S[0]
+	CMP $1, R6
+	BEQ tail180
+	VLD1.P 4(R12), V1.S[1]
+	CMP $2, R6
+	BEQ tail180
+	VLD1.P 4(R12), V1.S[2]
+
+tail180:
+	WORD $0x6e211c01 // eor v1, v0, v1
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onXorScalarBy0NEON()
+TEXT ·onXorScalarBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.S4]
+	WORD $0x6e211c01 // eor v1, v0, v1
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onEqualBy0NEON()
+TEXT ·onEqualBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VMOVI $0, V1.B16
+	ADD $0, R7, R12
+	VLD1.P 4(R12), V1.S[0]
+	CMP $1, R6
+	BEQ tail181
+	VLD1.P 4(R12), V1.S[1]
+	CMP $2, R6
+	BEQ tail181
+	VLD1.P 4(R12), V1.S[2]
+
+tail181:
+	FMOVQ 1424(R14), F2
+	VMOVI $0, V3.B16
+	WORD $0x4e20e43f // fcmeq v31, v1, v0
+	WORD $0x6e631c5f // bsl v31, v2, v3
+	VMOV V31.B16, V3.B16
+	VMOV V3.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onEqualScalarBy0NEON()
+TEXT ·onEqualScalarBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.S4]
+	FMOVQ 1424(R14), F2
+	VMOVI $0, V3.B16
+	WORD $0x4e20e43f // fcmeq v31, v1, v0
+	WORD $0x6e631c5f // bsl v31, v2, v3
+	VMOV V31.B16, V3.B16
+	VMOV V3.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLessBy0NEON()
+TEXT ·onLessBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VMOVI $0, V1.B16
+	ADD $0, R7, R12
+	VLD1.P 4(R12), V1.S[0]
+	CMP $1, R6
+	BEQ tail182
+	VLD1.P 4(R12), V1.S[1]
+	CMP $2, R6
+	BEQ tail182
+	VLD1.P 4(R12), V1.S[2]
+
+tail182:
+	FMOVQ 1424(R14), F2
+	VMOVI $0, V3.B16
+	WORD $0x6ea0e43f // fcmgt v31, v1, v0
+	WORD $0x6e631c5f // bsl v31, v2, v3
+	VMOV V31.B16, V3.B16
+	VMOV V3.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLessScalarBy0NEON()
+TEXT ·onLessScalarBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.S4]
+	FMOVQ 1424(R14), F2
+	VMOVI $0, V3.B16
+	WORD $0x6ea0e43f // fcmgt v31, v1, v0
+	WORD $0x6e631c5f // bsl v31, v2, v3
+	VMOV V31.B16, V3.B16
+	VMOV V3.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onGreaterBy0NEON()
+TEXT ·onGreaterBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VMOVI $0, V1.B16
+	ADD $0, R7, R12
+	VLD1.P 4(R12), V1.S[0]
+	CMP $1, R6
+	BEQ tail183
+	VLD1.P 4(R12), V1.S[1]
+	CMP $2, R6
+	BEQ tail183
+	VLD1.P 4(R12), V1.S[2]
+
+tail183:
+	FMOVQ 1424(R14), F2
+	VMOVI $0, V3.B16
+	WORD $0x6ea1e41f // fcmgt v31, v0, v1
+	WORD $0x6e631c5f // bsl v31, v2, v3
+	VMOV V31.B16, V3.B16
+	VMOV V3.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onGreaterScalarBy0NEON()
+TEXT ·onGreaterScalarBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.S4]
+	FMOVQ 1424(R14), F2
+	VMOVI $0, V3.B16
+	WORD $0x6ea1e41f // fcmgt v31, v0, v1
+	WORD $0x6e631c5f // bsl v31, v2, v3
+	VMOV V31.B16, V3.B16
+	VMOV V3.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLessEqualBy0NEON()
+TEXT ·onLessEqualBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VMOVI $0, V1.B16
+	ADD $0, R7, R12
+	VLD1.P 4(R12), V1.S[0]
+	CMP $1, R6
+	BEQ tail184
+	VLD1.P 4(R12), V1.S[1]
+	CMP $2, R6
+	BEQ tail184
+	VLD1.P 4(R12), V1.S[2]
+
+tail184:
+	FMOVQ 1424(R14), F2
+	VMOVI $0, V3.B16
+	WORD $0x6e20e43f // fcmge v31, v1, v0
+	WORD $0x6e631c5f // bsl v31, v2, v3
+	VMOV V31.B16, V3.B16
+	VMOV V3.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLessEqualScalarBy0NEON()
+TEXT ·onLessEqualScalarBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.S4]
+	FMOVQ 1424(R14), F2
+	VMOVI $0, V3.B16
+	WORD $0x6e20e43f // fcmge v31, v1, v0
+	WORD $0x6e631c5f // bsl v31, v2, v3
+	VMOV V31.B16, V3.B16
+	VMOV V3.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onGreaterEqualBy0NEON()
+TEXT ·onGreaterEqualBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VMOVI $0, V1.B16
+	ADD $0, R7, R12
+	VLD1.P 4(R12), V1.S[0]
+	CMP $1, R6
+	BEQ tail185
+	VLD1.P 4(R12), V1.S[1]
+	CMP $2, R6
+	BEQ tail185
+	VLD1.P 4(R12), V1.S[2]
+
+tail185:
+	FMOVQ 1424(R14), F2
+	VMOVI $0, V3.B16
+	WORD $0x6e21e41f // fcmge v31, v0, v1
+	WORD $0x6e631c5f // bsl v31, v2, v3
+	VMOV V31.B16, V3.B16
+	VMOV V3.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onGreaterEqualScalarBy0NEON()
+TEXT ·onGreaterEqualScalarBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.S4]
+	FMOVQ 1424(R14), F2
+	VMOVI $0, V3.B16
+	WORD $0x6e21e41f // fcmge v31, v0, v1
+	WORD $0x6e631c5f // bsl v31, v2, v3
+	VMOV V31.B16, V3.B16
+	VMOV V3.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onAddIntBy0NEON()
+TEXT ·onAddIntBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VMOVI $0, V1.B16
+	ADD $0, R7, R12
+	VLD1.P 4(R12), V1.S[0]
+	CMP $1, R6
+	BEQ tail186
+	VLD1.P 4(R12), V1.S[1]
+	CMP $2, R6
+	BEQ tail186
+	VLD1.P 4(R12), V1.S[2]
+
+tail186:
+	WORD $0x4ea18401 // add v1, v0, v1
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onAddIntScalarBy0NEON()
+TEXT ·onAddIntScalarBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.S4]
+	WORD $0x4ea18401 // add v1, v0, v1
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onEqualIntBy0NEON()
+TEXT ·onEqualIntBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VMOVI $0, V1.B16
+	ADD $0, R7, R12
+	VLD1.P 4(R12), V1.S[0]
+	CMP $1, R6
+	BEQ tail187
+	VLD1.P 4(R12), V1.S[1]
+	CMP $2, R6
+	BEQ tail187
+	VLD1.P 4(R12), V1.S[2]
+
+tail187:
+	FMOVQ 1424(R14), F2
+	VMOVI $0, V3.B16
+	WORD $0x6ea08c3f // cmeq v31, v1, v0
+	WORD $0x6e631c5f // bsl v31, v2, v3
+	VMOV V31.B16, V3.B16
+	VMOV V3.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onEqualIntScalarBy0NEON()
+TEXT ·onEqualIntScalarBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.S4]
+	FMOVQ 1424(R14), F2
+	VMOVI $0, V3.B16
+	WORD $0x6ea08c3f // cmeq v31, v1, v0
+	WORD $0x6e631c5f // bsl v31, v2, v3
+	VMOV V31.B16, V3.B16
+	VMOV V3.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLessIntBy0NEON()
+TEXT ·onLessIntBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VMOVI $0, V1.B16
+	ADD $0, R7, R12
+	VLD1.P 4(R12), V1.S[0]
+	CMP $1, R6
+	BEQ tail188
+	VLD1.P 4(R12), V1.S[1]
+	CMP $2, R6
+	BEQ tail188
+	VLD1.P 4(R12), V1.S[2]
+
+tail188:
+	FMOVQ 1424(R14), F2
+	VMOVI $0, V3.B16
+	WORD $0x4ea0343f // cmgt v31, v1, v0
+	WORD $0x6e631c5f // bsl v31, v2, v3
+	VMOV V31.B16, V3.B16
+	VMOV V3.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLessIntScalarBy0NEON()
+TEXT ·onLessIntScalarBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.S4]
+	FMOVQ 1424(R14), F2
+	VMOVI $0, V3.B16
+	WORD $0x4ea0343f // cmgt v31, v1, v0
+	WORD $0x6e631c5f // bsl v31, v2, v3
+	VMOV V31.B16, V3.B16
+	VMOV V3.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onGreaterIntBy0NEON()
+TEXT ·onGreaterIntBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VMOVI $0, V1.B16
+	ADD $0, R7, R12
+	VLD1.P 4(R12), V1.S[0]
+	CMP $1, R6
+	BEQ tail189
+	VLD1.P 4(R12), V1.S[1]
+	CMP $2, R6
+	BEQ tail189
+	VLD1.P 4(R12), V1.S[2]
+
+tail189:
+	FMOVQ 1424(R14), F2
+	VMOVI $0, V3.B16
+	WORD $0x4ea1341f // cmgt v31, v0, v1
+	WORD $0x6e631c5f // bsl v31, v2, v3
+	VMOV V31.B16, V3.B16
+	VMOV V3.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onGreaterIntScalarBy0NEON()
+TEXT ·onGreaterIntScalarBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R7
+	MOVD (R2)(R7<<3), R7
+	MOVD 16(R0), R12
+	ADD R12, R7
+	MOVD 24(R0), R12
+	MADD R12, R7, R4, R7
+	MOVD 32(R0), R12
+	MADD R12, R7, R5, R7
+	VLD1R (R7), [V1.S4]
+	FMOVQ 1424(R14), F2
+	VMOVI $0, V3.B16
+	WORD $0x4ea1341f // cmgt v31, v0, v1
+	WORD $0x6e631c5f // bsl v31, v2, v3
+	VMOV V31.B16, V3.B16
+	VMOV V3.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSquareBy0NEON()
+TEXT ·onSquareBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x6e20dc01 // fmul v1, v0, v0
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onReLUBy0NEON()
+TEXT ·onReLUBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	VMOVI $0, V1.B16
+	WORD $0x4e20f421 // fmax v1, v1, v0
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSignBy0NEON()
+TEXT ·onSignBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	VMOVI $0, V1.B16
+	FMOVQ 224(R14), F2
+	VMOVI $0, V3.B16
+	FMOVQ 304(R14), F4
+	WORD $0x6ea0e47f // fcmgt v31, v3, v0
+	WORD $0x6e601c9f // bsl v31, v4, v0
+	VMOV V31.B16, V4.B16
+	WORD $0x6ea1e41f // fcmgt v31, v0, v1
+	WORD $0x6e641c5f // bsl v31, v2, v4
+	VMOV V31.B16, V4.B16
+	VMOV V4.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSqrtBy0NEON()
+TEXT ·onSqrtBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x6ea1f801 // fsqrt v1, v0
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onRoundBy0NEON()
+TEXT ·onRoundBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x4e218801 // frintn v1, v0
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onFloorBy0NEON()
+TEXT ·onFloorBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x4e219801 // frintm v1, v0
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onToFloatBy0NEON()
+TEXT ·onToFloatBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x4e21d801 // scvtf v1, v0
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onExpBy0NEON()
+TEXT ·onExpBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 320(R14), F1
+	WORD $0x4e20f421 // fmax v1, v1, v0
+	FMOVQ 336(R14), F2
+	WORD $0x4ea1f441 // fmin v1, v2, v1
+	FMOVQ 352(R14), F2
+	FMOVQ 368(R14), F3
+	WORD $0x4e22cc23 // fmla v3, v1, v2
+	FMOVQ 368(R14), F2
+	WORD $0x4ea2d462 // fsub v2, v3, v2
+	FMOVQ 384(R14), F4
+	WORD $0x4e24cc41 // fmla v1, v2, v4
+	FMOVQ 400(R14), F4
+	WORD $0x4e24cc41 // fmla v1, v2, v4
+	FMOVQ 416(R14), F4
+	FMOVQ 432(R14), F2
+	WORD $0x4e21cc82 // fmla v2, v4, v1
+	FMOVQ 448(R14), F4
+	WORD $0x4e21cc44 // fmla v4, v2, v1
+	FMOVQ 464(R14), F2
+	WORD $0x4e21cc82 // fmla v2, v4, v1
+	FMOVQ 480(R14), F4
+	WORD $0x4e21cc44 // fmla v4, v2, v1
+	FMOVQ 224(R14), F2
+	WORD $0x4e21cc82 // fmla v2, v4, v1
+	FMOVQ 224(R14), F4
+	WORD $0x4e21cc44 // fmla v4, v2, v1
+	WORD $0x6f3f0461 // ushr #1 v1, v3
+	WORD $0x6ea18463 // sub v3, v3, v1
+	WORD $0x4f375421 // shl #23 v1, v1
+	WORD $0x6e21dc81 // fmul v1, v4, v1
+	WORD $0x4f375463 // shl #23 v3, v3
+	WORD $0x6e23dc23 // fmul v3, v1, v3
+	VMOV V3.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onExpm1By0NEON()
+TEXT ·onExpm1By0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 496(R14), F1
+	WORD $0x4e20f421 // fmax v1, v1, v0
+	FMOVQ 336(R14), F2
+	WORD $0x4ea1f441 // fmin v1, v2, v1
+	FMOVQ 352(R14), F2
+	FMOVQ 512(R14), F3
+	WORD $0x4e22cc23 // fmla v3, v1, v2
+	FMOVQ 512(R14), F2
+	WORD $0x4ea2d462 // fsub v2, v3, v2
+	FMOVQ 384(R14), F4
+	WORD $0x4e24cc41 // fmla v1, v2, v4
+	FMOVQ 400(R14), F4
+	WORD $0x4e24cc41 // fmla v1, v2, v4
+	WORD $0x4f375463 // shl #23 v3, v3
+	FMOVQ 416(R14), F4
+	FMOVQ 432(R14), F2
+	WORD $0x4e21cc82 // fmla v2, v4, v1
+	FMOVQ 448(R14), F4
+	WORD $0x4e21cc44 // fmla v4, v2, v1
+	FMOVQ 464(R14), F2
+	WORD $0x4e21cc82 // fmla v2, v4, v1
+	FMOVQ 480(R14), F4
+	WORD $0x4e21cc44 // fmla v4, v2, v1
+	WORD $0x6e21dc22 // fmul v2, v1, v1
+	WORD $0x4e22cc81 // fmla v1, v4, v2
+	FMOVQ 528(R14), F2
+	WORD $0x4ea2d462 // fsub v2, v3, v2
+	WORD $0x4e23cc22 // fmla v2, v1, v3
+	WORD $0x4e22d442 // fadd v2, v2, v2
+	VMOV V2.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLogBy0NEON()
+TEXT ·onLogBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 544(R14), F1
+	FMOVQ 560(R14), F2
+	WORD $0x6e22dc02 // fmul v2, v0, v2
+	WORD $0x6ea0e43f // fcmgt v31, v1, v0
+	WORD $0x6e601c5f // bsl v31, v2, v0
+	VMOV V31.B16, V2.B16
+	FMOVQ 576(R14), F1
+	WORD $0x6ea18441 // sub v1, v2, v1
+	WORD $0x4f290421 // sshr #23 v1, v1
+	WORD $0x4f375423 // shl #23 v3, v1
+	WORD $0x6ea38443 // sub v3, v2, v3
+	FMOVQ 224(R14), F2
+	WORD $0x4ea2d462 // fsub v2, v3, v2
+	WORD $0x4e21d821 // scvtf v1, v1
+	FMOVQ 544(R14), F3
+	FMOVQ 592(R14), F4
+	WORD $0x4ea4d424 // fsub v4, v1, v4
+	WORD $0x6ea0e47f // fcmgt v31, v3, v0
+	WORD $0x6e611c9f // bsl v31, v4, v1
+	VMOV V31.B16, V1.B16
+	FMOVQ 608(R14), F4
+	WORD $0x4e24d444 // fadd v4, v2, v4
+	WORD $0x6e24fc44 // fdiv v4, v2, v4
+	WORD $0x6e24dc83 // fmul v3, v4, v4
+	FMOVQ 624(R14), F5
+	FMOVQ 640(R14), F6
+	WORD $0x4e23cca6 // fmla v6, v5, v3
+	FMOVQ 656(R14), F5
+	WORD $0x4e23ccc5 // fmla v5, v6, v3
+	FMOVQ 672(R14), F6
+	WORD $0x4e23cca6 // fmla v6, v5, v3
+	WORD $0x6e26dc66 // fmul v6, v3, v6
+	WORD $0x4ea2d4c6 // fsub v6, v6, v2
+	WORD $0x4e26cc82 // fmla v2, v4, v6
+	FMOVQ 688(R14), F6
+	FMOVQ 704(R14), F4
+	WORD $0x4e24cc22 // fmla v2, v1, v4
+	WORD $0x4e26cc22 // fmla v2, v1, v6
+	FMOVQ 720(R14), F6
+	WORD $0x6ea0e4df // fcmgt v31, v6, v0
+	WORD $0x6e601c5f // bsl v31, v2, v0
+	VMOV V31.B16, V2.B16
+	VMOVI $0, V6.B16
+	FMOVQ 736(R14), F1
+	WORD $0x6ea0e4df // fcmgt v31, v6, v0
+	WORD $0x6e621c3f // bsl v31, v1, v2
+	VMOV V31.B16, V2.B16
+	VMOVI $0, V1.B16
+	FMOVQ 752(R14), F6
+	WORD $0x4e20e43f // fcmeq v31, v1, v0
+	WORD $0x6e621cdf // bsl v31, v6, v2
+	VMOV V31.B16, V2.B16
+	VMOV V2.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onLog1pBy0NEON()
+TEXT ·onLog1pBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 224(R14), F1
+	WORD $0x4e21d401 // fadd v1, v0, v1
+	FMOVQ 544(R14), F2
+	FMOVQ 560(R14), F3
+	WORD $0x6e23dc23 // fmul v3, v1, v3
+	WORD $0x6ea1e45f // fcmgt v31, v2, v1
+	WORD $0x6e611c7f // bsl v31, v3, v1
+	VMOV V31.B16, V3.B16
+	FMOVQ 576(R14), F2
+	WORD $0x6ea28462 // sub v2, v3, v2
+	WORD $0x4f290442 // sshr #23 v2, v2
+	WORD $0x4f375444 // shl #23 v4, v2
+	WORD $0x6ea48464 // sub v4, v3, v4
+	FMOVQ 224(R14), F3
+	WORD $0x4ea3d483 // fsub v3, v4, v3
+	WORD $0x4e21d842 // scvtf v2, v2
+	FMOVQ 544(R14), F4
+	FMOVQ 592(R14), F5
+	WORD $0x4ea5d445 // fsub v5, v2, v5
+	WORD $0x6ea1e49f // fcmgt v31, v4, v1
+	WORD $0x6e621cbf // bsl v31, v5, v2
+	VMOV V31.B16, V2.B16
+	FMOVQ 608(R14), F5
+	WORD $0x4e25d465 // fadd v5, v3, v5
+	WORD $0x6e25fc65 // fdiv v5, v3, v5
+	WORD $0x6e25dca4 // fmul v4, v5, v5
+	FMOVQ 624(R14), F1
+	FMOVQ 640(R14), F6
+	WORD $0x4e24cc26 // fmla v6, v1, v4
+	FMOVQ 656(R14), F1
+	WORD $0x4e24ccc1 // fmla v1, v6, v4
+	FMOVQ 672(R14), F6
+	WORD $0x4e24cc26 // fmla v6, v1, v4
+	WORD $0x6e26dc86 // fmul v6, v4, v6
+	WORD $0x4ea3d4c6 // fsub v6, v6, v3
+	WORD $0x4e26cca3 // fmla v3, v5, v6
+	FMOVQ 688(R14), F6
+	FMOVQ 704(R14), F5
+	WORD $0x4e25cc43 // fmla v3, v2, v5
+	WORD $0x4e26cc43 // fmla v3, v2, v6
+	FMOVQ 224(R14), F6
+	WORD $0x4e26d406 // fadd v6, v0, v6
+	FMOVQ 720(R14), F2
+	WORD $0x6ea6e45f // fcmgt v31, v2, v6
+	WORD $0x6e661c7f // bsl v31, v3, v6
+	VMOV V31.B16, V3.B16
+	VMOVI $0, V2.B16
+	FMOVQ 736(R14), F5
+	WORD $0x6ea6e45f // fcmgt v31, v2, v6
+	WORD $0x6e631cbf // bsl v31, v5, v3
+	VMOV V31.B16, V3.B16
+	VMOVI $0, V5.B16
+	FMOVQ 752(R14), F2
+	WORD $0x4e26e4bf // fcmeq v31, v5, v6
+	WORD $0x6e631c5f // bsl v31, v2, v3
+	VMOV V31.B16, V3.B16
+	FMOVQ 224(R14), F2
+	WORD $0x4ea2d4c2 // fsub v2, v6, v2
+	WORD $0x4ea2d402 // fsub v2, v0, v2
+	WORD $0x6e26fc46 // fdiv v6, v2, v6
+	WORD $0x4e26d462 // fadd v2, v3, v6
+	WORD $0x4e26e4df // fcmeq v31, v6, v6
+	WORD $0x6e631c5f // bsl v31, v2, v3
+	VMOV V31.B16, V3.B16
+	VMOV V3.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSoftplusBy0NEON()
+TEXT ·onSoftplusBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 272(R14), F1
+	WORD $0x4ea01c21 // orr v1, v1, v0
+	FMOVQ 320(R14), F2
+	WORD $0x4e21f441 // fmax v1, v2, v1
+	FMOVQ 336(R14), F2
+	WORD $0x4ea1f441 // fmin v1, v2, v1
+	FMOVQ 352(R14), F2
+	FMOVQ 368(R14), F3
+	WORD $0x4e22cc23 // fmla v3, v1, v2
+	FMOVQ 368(R14), F2
+	WORD $0x4ea2d462 // fsub v2, v3, v2
+	FMOVQ 384(R14), F4
+	WORD $0x4e24cc41 // fmla v1, v2, v4
+	FMOVQ 400(R14), F4
+	WORD $0x4e24cc41 // fmla v1, v2, v4
+	FMOVQ 416(R14), F4
+	FMOVQ 432(R14), F2
+	WORD $0x4e21cc82 // fmla v2, v4, v1
+	FMOVQ 448(R14), F4
+	WORD $0x4e21cc44 // fmla v4, v2, v1
+	FMOVQ 464(R14), F2
+	WORD $0x4e21cc82 // fmla v2, v4, v1
+	FMOVQ 480(R14), F4
+	WORD $0x4e21cc44 // fmla v4, v2, v1
+	FMOVQ 224(R14), F2
+	WORD $0x4e21cc82 // fmla v2, v4, v1
+	FMOVQ 224(R14), F4
+	WORD $0x4e21cc44 // fmla v4, v2, v1
+	WORD $0x6f3f0461 // ushr #1 v1, v3
+	WORD $0x6ea18463 // sub v3, v3, v1
+	WORD $0x4f375421 // shl #23 v1, v1
+	WORD $0x6e21dc81 // fmul v1, v4, v1
+	WORD $0x4f375463 // shl #23 v3, v3
+	WORD $0x6e23dc23 // fmul v3, v1, v3
+	FMOVQ 1440(R14), F1
+	FMOVQ 1456(R14), F4
+	WORD $0x4e23cc24 // fmla v4, v1, v3
+	FMOVQ 1472(R14), F1
+	WORD $0x4e23cc81 // fmla v1, v4, v3
+	FMOVQ 1488(R14), F4
+	WORD $0x4e23cc24 // fmla v4, v1, v3
+	FMOVQ 1504(R14), F1
+	WORD $0x4e23cc81 // fmla v1, v4, v3
+	FMOVQ 1520(R14), F4
+	WORD $0x4e23cc24 // fmla v4, v1, v3
+	FMOVQ 1536(R14), F1
+	WORD $0x4e23cc81 // fmla v1, v4, v3
+	FMOVQ 1552(R14), F4
+	WORD $0x4e23cc24 // fmla v4, v1, v3
+	FMOVQ 1568(R14), F1
+	WORD $0x4e23cc81 // fmla v1, v4, v3
+	FMOVQ 224(R14), F4
+	WORD $0x4e23cc24 // fmla v4, v1, v3
+	VMOVI $0, V1.B16
+	WORD $0x4e20f421 // fmax v1, v1, v0
+	WORD $0x4e24cc61 // fmla v1, v3, v4
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onSigmoidBy0NEON()
+TEXT ·onSigmoidBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 272(R14), F1
+	WORD $0x6e201c21 // eor v1, v1, v0
+	FMOVQ 768(R14), F2
+	WORD $0x4e21f441 // fmax v1, v2, v1
+	FMOVQ 336(R14), F2
+	WORD $0x4ea1f441 // fmin v1, v2, v1
+	FMOVQ 352(R14), F2
+	FMOVQ 784(R14), F3
+	WORD $0x4e22cc23 // fmla v3, v1, v2
+	FMOVQ 784(R14), F2
+	WORD $0x4ea2d462 // fsub v2, v3, v2
+	FMOVQ 384(R14), F4
+	WORD $0x4e24cc41 // fmla v1, v2, v4
+	FMOVQ 400(R14), F4
+	WORD $0x4e24cc41 // fmla v1, v2, v4
+	FMOVQ 416(R14), F4
+	FMOVQ 432(R14), F2
+	WORD $0x4e21cc82 // fmla v2, v4, v1
+	FMOVQ 448(R14), F4
+	WORD $0x4e21cc44 // fmla v4, v2, v1
+	FMOVQ 464(R14), F2
+	WORD $0x4e21cc82 // fmla v2, v4, v1
+	FMOVQ 480(R14), F4
+	WORD $0x4e21cc44 // fmla v4, v2, v1
+	FMOVQ 224(R14), F2
+	WORD $0x4e21cc82 // fmla v2, v4, v1
+	FMOVQ 224(R14), F4
+	WORD $0x4e21cc44 // fmla v4, v2, v1
+	WORD $0x4f375463 // shl #23 v3, v3
+	FMOVQ 224(R14), F1
+	WORD $0x4e23cc81 // fmla v1, v4, v3
+	FMOVQ 224(R14), F3
+	WORD $0x6e21fc61 // fdiv v1, v3, v1
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onTanhBy0NEON()
+TEXT ·onTanhBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x4e20d401 // fadd v1, v0, v0
+	FMOVQ 496(R14), F2
+	WORD $0x4e21f441 // fmax v1, v2, v1
+	FMOVQ 800(R14), F2
+	WORD $0x4ea1f441 // fmin v1, v2, v1
+	FMOVQ 352(R14), F2
+	FMOVQ 784(R14), F3
+	WORD $0x4e22cc23 // fmla v3, v1, v2
+	FMOVQ 784(R14), F2
+	WORD $0x4ea2d462 // fsub v2, v3, v2
+	FMOVQ 384(R14), F4
+	WORD $0x4e24cc41 // fmla v1, v2, v4
+	FMOVQ 400(R14), F4
+	WORD $0x4e24cc41 // fmla v1, v2, v4
+	FMOVQ 416(R14), F4
+	FMOVQ 432(R14), F2
+	WORD $0x4e21cc82 // fmla v2, v4, v1
+	FMOVQ 448(R14), F4
+	WORD $0x4e21cc44 // fmla v4, v2, v1
+	FMOVQ 464(R14), F2
+	WORD $0x4e21cc82 // fmla v2, v4, v1
+	FMOVQ 480(R14), F4
+	WORD $0x4e21cc44 // fmla v4, v2, v1
+	WORD $0x6e21dc22 // fmul v2, v1, v1
+	WORD $0x4e22cc81 // fmla v1, v4, v2
+	WORD $0x4f375463 // shl #23 v3, v3
+	FMOVQ 224(R14), F2
+	WORD $0x4ea2d462 // fsub v2, v3, v2
+	WORD $0x4e23cc22 // fmla v2, v1, v3
+	FMOVQ 608(R14), F3
+	WORD $0x4e23d443 // fadd v3, v2, v3
+	WORD $0x6e23fc43 // fdiv v3, v2, v3
+	VMOV V3.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onErfBy0NEON()
+TEXT ·onErfBy0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 816(R14), F1
+	FMOVQ 288(R14), F2
+	WORD $0x4e201c42 // and v2, v2, v0
+	WORD $0x4ea2f422 // fmin v2, v1, v2
+	FMOVQ 832(R14), F1
+	FMOVQ 848(R14), F3
+	WORD $0x4e22cc23 // fmla v3, v1, v2
+	FMOVQ 864(R14), F1
+	WORD $0x4e22cc61 // fmla v1, v3, v2
+	FMOVQ 880(R14), F3
+	WORD $0x4e22cc23 // fmla v3, v1, v2
+	FMOVQ 896(R14), F1
+	WORD $0x4e22cc61 // fmla v1, v3, v2
+	FMOVQ 912(R14), F3
+	WORD $0x4e22cc23 // fmla v3, v1, v2
+	FMOVQ 928(R14), F1
+	WORD $0x4e22cc61 // fmla v1, v3, v2
+	FMOVQ 352(R14), F3
+	FMOVQ 784(R14), F4
+	WORD $0x4e23cc24 // fmla v4, v1, v3
+	FMOVQ 784(R14), F3
+	WORD $0x4ea3d483 // fsub v3, v4, v3
+	FMOVQ 384(R14), F5
+	WORD $0x4e25cc61 // fmla v1, v3, v5
+	FMOVQ 400(R14), F5
+	WORD $0x4e25cc61 // fmla v1, v3, v5
+	FMOVQ 224(R14), F5
+	FMOVQ 416(R14), F3
+	FMOVQ 432(R14), F6
+	WORD $0x4e21cc66 // fmla v6, v3, v1
+	FMOVQ 448(R14), F3
+	WORD $0x4e21ccc3 // fmla v3, v6, v1
+	FMOVQ 464(R14), F6
+	WORD $0x4e21cc66 // fmla v6, v3, v1
+	FMOVQ 480(R14), F3
+	WORD $0x4e21ccc3 // fmla v3, v6, v1
+	FMOVQ 224(R14), F6
+	WORD $0x4e21cc66 // fmla v6, v3, v1
+	FMOVQ 224(R14), F3
+	WORD $0x4e21ccc3 // fmla v3, v6, v1
+	WORD $0x4f375484 // shl #23 v4, v4
+	WORD $0x6e24dc64 // fmul v4, v3, v4
+	WORD $0x4ea4d4a4 // fsub v4, v5, v4
+	FMOVQ 272(R14), F5
+	WORD $0x4e201ca5 // and v5, v5, v0
+	WORD $0x4ea51c85 // orr v5, v4, v5
+	WORD $0x6e20dc04 // fmul v4, v0, v0
+	FMOVQ 944(R14), F3
+	FMOVQ 960(R14), F1
+	WORD $0x4e24cc61 // fmla v1, v3, v4
+	FMOVQ 976(R14), F3
+	WORD $0x4e24cc23 // fmla v3, v1, v4
+	FMOVQ 992(R14), F1
+	WORD $0x4e24cc61 // fmla v1, v3, v4
+	FMOVQ 1008(R14), F3
+	WORD $0x4e24cc23 // fmla v3, v1, v4
+	FMOVQ 1024(R14), F1
+	WORD $0x4e24cc61 // fmla v1, v3, v4
+	FMOVQ 1040(R14), F3
+	WORD $0x4e24cc23 // fmla v3, v1, v4
+	FMOVQ 224(R14), F4
+	WORD $0x6e20dc63 // fmul v3, v3, v0
+	WORD $0x6ea4e45f // fcmgt v31, v2, v4
+	WORD $0x6e631cbf // bsl v31, v5, v3
+	VMOV V31.B16, V3.B16
+	VMOV V3.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onRoundToBFloat16By0NEON()
+TEXT ·onRoundToBFloat16By0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x6f300401 // ushr #16 v1, v0
+	FMOVQ 1360(R14), F2
+	WORD $0x4ea28402 // add v2, v0, v2
+	FMOVQ 240(R14), F3
+	WORD $0x4e231c23 // and v3, v1, v3
+	WORD $0x4ea38443 // add v3, v2, v3
+	WORD $0x6f300463 // ushr #16 v3, v3
+	FMOVQ 1376(R14), F2
+	WORD $0x4ea21c22 // orr v2, v1, v2
+	WORD $0x4e20e41f // fcmeq v31, v0, v0
+	WORD $0x6e621c7f // bsl v31, v3, v2
+	VMOV V31.B16, V2.B16
+	WORD $0x4f305442 // shl #16 v2, v2
+	VMOV V2.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
+// func onRoundToFloat16By0NEON()
+TEXT ·onRoundToFloat16By0NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x0e21681f // fcvtn v31, v0
+	FMOVD F31, 64(R3)
+	FMOVD 64(R3), F1
+	WORD $0x0e217821 // fcvtl v1, v1
+	VMOV V1.B16, V0.B16
+	ADD $48, R0
+	MOVD 0(R0), R7
+	MOVD (R1)(R7<<3), R7
+	JMP (R7)
+
 DATA constants<>+0(SB)/8, $0x3f22f9833f22f983
 DATA constants<>+8(SB)/8, $0x3f22f9833f22f983
 DATA constants<>+16(SB)/8, $0x4b4000004b400000
@@ -13850,4 +36768,470 @@ DATA constants<>+1392(SB)/8, $0x437f0000437f0000
 DATA constants<>+1400(SB)/8, $0x437f0000437f0000
 DATA constants<>+1408(SB)/8, $0x0000008000000080
 DATA constants<>+1416(SB)/8, $0x0000008000000080
-GLOBL constants<>(SB), RODATA|NOPTR, $1424
+DATA constants<>+1424(SB)/8, $0xffffffffffffffff
+DATA constants<>+1432(SB)/8, $0xffffffffffffffff
+DATA constants<>+1440(SB)/8, $0xbb53809fbb53809f
+DATA constants<>+1448(SB)/8, $0xbb53809fbb53809f
+DATA constants<>+1456(SB)/8, $0x3ca220f33ca220f3
+DATA constants<>+1464(SB)/8, $0x3ca220f33ca220f3
+DATA constants<>+1472(SB)/8, $0xbd68fe19bd68fe19
+DATA constants<>+1480(SB)/8, $0xbd68fe19bd68fe19
+DATA constants<>+1488(SB)/8, $0x3dd91b213dd91b21
+DATA constants<>+1496(SB)/8, $0x3dd91b213dd91b21
+DATA constants<>+1504(SB)/8, $0xbe1cc12abe1cc12a
+DATA constants<>+1512(SB)/8, $0xbe1cc12abe1cc12a
+DATA constants<>+1520(SB)/8, $0x3e4983143e498314
+DATA constants<>+1528(SB)/8, $0x3e4983143e498314
+DATA constants<>+1536(SB)/8, $0xbe7f8b07be7f8b07
+DATA constants<>+1544(SB)/8, $0xbe7f8b07be7f8b07
+DATA constants<>+1552(SB)/8, $0x3eaaa6913eaaa691
+DATA constants<>+1560(SB)/8, $0x3eaaa6913eaaa691
+DATA constants<>+1568(SB)/8, $0xbeffffe6beffffe6
+DATA constants<>+1576(SB)/8, $0xbeffffe6beffffe6
+GLOBL constants<>(SB), RODATA|NOPTR, $1584
+
+DATA ·handlersNEON+0(SB)/8, $·onEndNEON(SB)
+DATA ·handlersNEON+8(SB)/8, $·onLoadBy16NEON(SB)
+DATA ·handlersNEON+16(SB)/8, $·onLoadScalarBy16NEON(SB)
+DATA ·handlersNEON+24(SB)/8, $·onLoadFloat16By16NEON(SB)
+DATA ·handlersNEON+32(SB)/8, $·onLoadFloat16ScalarBy16NEON(SB)
+DATA ·handlersNEON+40(SB)/8, $·onLoadBFloat16By16NEON(SB)
+DATA ·handlersNEON+48(SB)/8, $·onLoadBFloat16ScalarBy16NEON(SB)
+DATA ·handlersNEON+56(SB)/8, $·onLoadBoolBy16NEON(SB)
+DATA ·handlersNEON+64(SB)/8, $·onLoadBoolScalarBy16NEON(SB)
+DATA ·handlersNEON+72(SB)/8, $·onStoreBy16NEON(SB)
+DATA ·handlersNEON+80(SB)/8, $·onStoreFloat16By16NEON(SB)
+DATA ·handlersNEON+88(SB)/8, $·onStoreBFloat16By16NEON(SB)
+DATA ·handlersNEON+96(SB)/8, $·onStoreBoolBy16NEON(SB)
+DATA ·handlersNEON+104(SB)/8, $·onPrefetchBy16NEON(SB)
+DATA ·handlersNEON+112(SB)/8, $·onFoldAddBy16NEON(SB)
+DATA ·handlersNEON+120(SB)/8, $·onFoldMaxBy16NEON(SB)
+DATA ·handlersNEON+128(SB)/8, $·onFoldMinBy16NEON(SB)
+DATA ·handlersNEON+136(SB)/8, $·onAddBy16NEON(SB)
+DATA ·handlersNEON+144(SB)/8, $·onAddScalarBy16NEON(SB)
+DATA ·handlersNEON+152(SB)/8, $·onSubBy16NEON(SB)
+DATA ·handlersNEON+160(SB)/8, $·onSubScalarBy16NEON(SB)
+DATA ·handlersNEON+168(SB)/8, $·onSubFromBy16NEON(SB)
+DATA ·handlersNEON+176(SB)/8, $·onSubFromScalarBy16NEON(SB)
+DATA ·handlersNEON+184(SB)/8, $·onMulBy16NEON(SB)
+DATA ·handlersNEON+192(SB)/8, $·onMulScalarBy16NEON(SB)
+DATA ·handlersNEON+200(SB)/8, $·onDivBy16NEON(SB)
+DATA ·handlersNEON+208(SB)/8, $·onDivScalarBy16NEON(SB)
+DATA ·handlersNEON+216(SB)/8, $·onDivIntoBy16NEON(SB)
+DATA ·handlersNEON+224(SB)/8, $·onDivIntoScalarBy16NEON(SB)
+DATA ·handlersNEON+232(SB)/8, $·onMaxBy16NEON(SB)
+DATA ·handlersNEON+240(SB)/8, $·onMaxScalarBy16NEON(SB)
+DATA ·handlersNEON+248(SB)/8, $·onMinBy16NEON(SB)
+DATA ·handlersNEON+256(SB)/8, $·onMinScalarBy16NEON(SB)
+DATA ·handlersNEON+264(SB)/8, $·onAndBy16NEON(SB)
+DATA ·handlersNEON+272(SB)/8, $·onAndScalarBy16NEON(SB)
+DATA ·handlersNEON+280(SB)/8, $·onOrBy16NEON(SB)
+DATA ·handlersNEON+288(SB)/8, $·onOrScalarBy16NEON(SB)
+DATA ·handlersNEON+296(SB)/8, $·onXorBy16NEON(SB)
+DATA ·handlersNEON+304(SB)/8, $·onXorScalarBy16NEON(SB)
+DATA ·handlersNEON+312(SB)/8, $·onEqualBy16NEON(SB)
+DATA ·handlersNEON+320(SB)/8, $·onEqualScalarBy16NEON(SB)
+DATA ·handlersNEON+328(SB)/8, $·onLessBy16NEON(SB)
+DATA ·handlersNEON+336(SB)/8, $·onLessScalarBy16NEON(SB)
+DATA ·handlersNEON+344(SB)/8, $·onGreaterBy16NEON(SB)
+DATA ·handlersNEON+352(SB)/8, $·onGreaterScalarBy16NEON(SB)
+DATA ·handlersNEON+360(SB)/8, $·onLessEqualBy16NEON(SB)
+DATA ·handlersNEON+368(SB)/8, $·onLessEqualScalarBy16NEON(SB)
+DATA ·handlersNEON+376(SB)/8, $·onGreaterEqualBy16NEON(SB)
+DATA ·handlersNEON+384(SB)/8, $·onGreaterEqualScalarBy16NEON(SB)
+DATA ·handlersNEON+392(SB)/8, $·onAddIntBy16NEON(SB)
+DATA ·handlersNEON+400(SB)/8, $·onAddIntScalarBy16NEON(SB)
+DATA ·handlersNEON+408(SB)/8, $·onEqualIntBy16NEON(SB)
+DATA ·handlersNEON+416(SB)/8, $·onEqualIntScalarBy16NEON(SB)
+DATA ·handlersNEON+424(SB)/8, $·onLessIntBy16NEON(SB)
+DATA ·handlersNEON+432(SB)/8, $·onLessIntScalarBy16NEON(SB)
+DATA ·handlersNEON+440(SB)/8, $·onGreaterIntBy16NEON(SB)
+DATA ·handlersNEON+448(SB)/8, $·onGreaterIntScalarBy16NEON(SB)
+DATA ·handlersNEON+456(SB)/8, $·onSquareBy16NEON(SB)
+DATA ·handlersNEON+464(SB)/8, $·onReLUBy16NEON(SB)
+DATA ·handlersNEON+472(SB)/8, $·onSignBy16NEON(SB)
+DATA ·handlersNEON+480(SB)/8, $·onSqrtBy16NEON(SB)
+DATA ·handlersNEON+488(SB)/8, $·onRoundBy16NEON(SB)
+DATA ·handlersNEON+496(SB)/8, $·onFloorBy16NEON(SB)
+DATA ·handlersNEON+504(SB)/8, $·onToFloatBy16NEON(SB)
+DATA ·handlersNEON+512(SB)/8, $·onExpBy16NEON(SB)
+DATA ·handlersNEON+520(SB)/8, $·onExpm1By16NEON(SB)
+DATA ·handlersNEON+528(SB)/8, $·onLogBy16NEON(SB)
+DATA ·handlersNEON+536(SB)/8, $·onLog1pBy16NEON(SB)
+DATA ·handlersNEON+544(SB)/8, $·onSoftplusBy16NEON(SB)
+DATA ·handlersNEON+552(SB)/8, $·onSigmoidBy16NEON(SB)
+DATA ·handlersNEON+560(SB)/8, $·onTanhBy16NEON(SB)
+DATA ·handlersNEON+568(SB)/8, $·onErfBy16NEON(SB)
+DATA ·handlersNEON+576(SB)/8, $·onRoundToBFloat16By16NEON(SB)
+DATA ·handlersNEON+584(SB)/8, $·onRoundToFloat16By16NEON(SB)
+DATA ·handlersNEON+592(SB)/8, $·onEndNEON(SB)
+DATA ·handlersNEON+600(SB)/8, $·onLoadBy8NEON(SB)
+DATA ·handlersNEON+608(SB)/8, $·onLoadScalarBy8NEON(SB)
+DATA ·handlersNEON+616(SB)/8, $·onLoadFloat16By8NEON(SB)
+DATA ·handlersNEON+624(SB)/8, $·onLoadFloat16ScalarBy8NEON(SB)
+DATA ·handlersNEON+632(SB)/8, $·onLoadBFloat16By8NEON(SB)
+DATA ·handlersNEON+640(SB)/8, $·onLoadBFloat16ScalarBy8NEON(SB)
+DATA ·handlersNEON+648(SB)/8, $·onLoadBoolBy8NEON(SB)
+DATA ·handlersNEON+656(SB)/8, $·onLoadBoolScalarBy8NEON(SB)
+DATA ·handlersNEON+664(SB)/8, $·onStoreBy8NEON(SB)
+DATA ·handlersNEON+672(SB)/8, $·onStoreFloat16By8NEON(SB)
+DATA ·handlersNEON+680(SB)/8, $·onStoreBFloat16By8NEON(SB)
+DATA ·handlersNEON+688(SB)/8, $·onStoreBoolBy8NEON(SB)
+DATA ·handlersNEON+696(SB)/8, $·onPrefetchBy8NEON(SB)
+DATA ·handlersNEON+704(SB)/8, $·onFoldAddBy8NEON(SB)
+DATA ·handlersNEON+712(SB)/8, $·onFoldMaxBy8NEON(SB)
+DATA ·handlersNEON+720(SB)/8, $·onFoldMinBy8NEON(SB)
+DATA ·handlersNEON+728(SB)/8, $·onAddBy8NEON(SB)
+DATA ·handlersNEON+736(SB)/8, $·onAddScalarBy8NEON(SB)
+DATA ·handlersNEON+744(SB)/8, $·onSubBy8NEON(SB)
+DATA ·handlersNEON+752(SB)/8, $·onSubScalarBy8NEON(SB)
+DATA ·handlersNEON+760(SB)/8, $·onSubFromBy8NEON(SB)
+DATA ·handlersNEON+768(SB)/8, $·onSubFromScalarBy8NEON(SB)
+DATA ·handlersNEON+776(SB)/8, $·onMulBy8NEON(SB)
+DATA ·handlersNEON+784(SB)/8, $·onMulScalarBy8NEON(SB)
+DATA ·handlersNEON+792(SB)/8, $·onDivBy8NEON(SB)
+DATA ·handlersNEON+800(SB)/8, $·onDivScalarBy8NEON(SB)
+DATA ·handlersNEON+808(SB)/8, $·onDivIntoBy8NEON(SB)
+DATA ·handlersNEON+816(SB)/8, $·onDivIntoScalarBy8NEON(SB)
+DATA ·handlersNEON+824(SB)/8, $·onMaxBy8NEON(SB)
+DATA ·handlersNEON+832(SB)/8, $·onMaxScalarBy8NEON(SB)
+DATA ·handlersNEON+840(SB)/8, $·onMinBy8NEON(SB)
+DATA ·handlersNEON+848(SB)/8, $·onMinScalarBy8NEON(SB)
+DATA ·handlersNEON+856(SB)/8, $·onAndBy8NEON(SB)
+DATA ·handlersNEON+864(SB)/8, $·onAndScalarBy8NEON(SB)
+DATA ·handlersNEON+872(SB)/8, $·onOrBy8NEON(SB)
+DATA ·handlersNEON+880(SB)/8, $·onOrScalarBy8NEON(SB)
+DATA ·handlersNEON+888(SB)/8, $·onXorBy8NEON(SB)
+DATA ·handlersNEON+896(SB)/8, $·onXorScalarBy8NEON(SB)
+DATA ·handlersNEON+904(SB)/8, $·onEqualBy8NEON(SB)
+DATA ·handlersNEON+912(SB)/8, $·onEqualScalarBy8NEON(SB)
+DATA ·handlersNEON+920(SB)/8, $·onLessBy8NEON(SB)
+DATA ·handlersNEON+928(SB)/8, $·onLessScalarBy8NEON(SB)
+DATA ·handlersNEON+936(SB)/8, $·onGreaterBy8NEON(SB)
+DATA ·handlersNEON+944(SB)/8, $·onGreaterScalarBy8NEON(SB)
+DATA ·handlersNEON+952(SB)/8, $·onLessEqualBy8NEON(SB)
+DATA ·handlersNEON+960(SB)/8, $·onLessEqualScalarBy8NEON(SB)
+DATA ·handlersNEON+968(SB)/8, $·onGreaterEqualBy8NEON(SB)
+DATA ·handlersNEON+976(SB)/8, $·onGreaterEqualScalarBy8NEON(SB)
+DATA ·handlersNEON+984(SB)/8, $·onAddIntBy8NEON(SB)
+DATA ·handlersNEON+992(SB)/8, $·onAddIntScalarBy8NEON(SB)
+DATA ·handlersNEON+1000(SB)/8, $·onEqualIntBy8NEON(SB)
+DATA ·handlersNEON+1008(SB)/8, $·onEqualIntScalarBy8NEON(SB)
+DATA ·handlersNEON+1016(SB)/8, $·onLessIntBy8NEON(SB)
+DATA ·handlersNEON+1024(SB)/8, $·onLessIntScalarBy8NEON(SB)
+DATA ·handlersNEON+1032(SB)/8, $·onGreaterIntBy8NEON(SB)
+DATA ·handlersNEON+1040(SB)/8, $·onGreaterIntScalarBy8NEON(SB)
+DATA ·handlersNEON+1048(SB)/8, $·onSquareBy8NEON(SB)
+DATA ·handlersNEON+1056(SB)/8, $·onReLUBy8NEON(SB)
+DATA ·handlersNEON+1064(SB)/8, $·onSignBy8NEON(SB)
+DATA ·handlersNEON+1072(SB)/8, $·onSqrtBy8NEON(SB)
+DATA ·handlersNEON+1080(SB)/8, $·onRoundBy8NEON(SB)
+DATA ·handlersNEON+1088(SB)/8, $·onFloorBy8NEON(SB)
+DATA ·handlersNEON+1096(SB)/8, $·onToFloatBy8NEON(SB)
+DATA ·handlersNEON+1104(SB)/8, $·onExpBy8NEON(SB)
+DATA ·handlersNEON+1112(SB)/8, $·onExpm1By8NEON(SB)
+DATA ·handlersNEON+1120(SB)/8, $·onLogBy8NEON(SB)
+DATA ·handlersNEON+1128(SB)/8, $·onLog1pBy8NEON(SB)
+DATA ·handlersNEON+1136(SB)/8, $·onSoftplusBy8NEON(SB)
+DATA ·handlersNEON+1144(SB)/8, $·onSigmoidBy8NEON(SB)
+DATA ·handlersNEON+1152(SB)/8, $·onTanhBy8NEON(SB)
+DATA ·handlersNEON+1160(SB)/8, $·onErfBy8NEON(SB)
+DATA ·handlersNEON+1168(SB)/8, $·onRoundToBFloat16By8NEON(SB)
+DATA ·handlersNEON+1176(SB)/8, $·onRoundToFloat16By8NEON(SB)
+DATA ·handlersNEON+1184(SB)/8, $·onEndNEON(SB)
+DATA ·handlersNEON+1192(SB)/8, $·onLoadBy4NEON(SB)
+DATA ·handlersNEON+1200(SB)/8, $·onLoadScalarBy4NEON(SB)
+DATA ·handlersNEON+1208(SB)/8, $·onLoadFloat16By4NEON(SB)
+DATA ·handlersNEON+1216(SB)/8, $·onLoadFloat16ScalarBy4NEON(SB)
+DATA ·handlersNEON+1224(SB)/8, $·onLoadBFloat16By4NEON(SB)
+DATA ·handlersNEON+1232(SB)/8, $·onLoadBFloat16ScalarBy4NEON(SB)
+DATA ·handlersNEON+1240(SB)/8, $·onLoadBoolBy4NEON(SB)
+DATA ·handlersNEON+1248(SB)/8, $·onLoadBoolScalarBy4NEON(SB)
+DATA ·handlersNEON+1256(SB)/8, $·onStoreBy4NEON(SB)
+DATA ·handlersNEON+1264(SB)/8, $·onStoreFloat16By4NEON(SB)
+DATA ·handlersNEON+1272(SB)/8, $·onStoreBFloat16By4NEON(SB)
+DATA ·handlersNEON+1280(SB)/8, $·onStoreBoolBy4NEON(SB)
+DATA ·handlersNEON+1288(SB)/8, $·onPrefetchBy4NEON(SB)
+DATA ·handlersNEON+1296(SB)/8, $·onFoldAddBy4NEON(SB)
+DATA ·handlersNEON+1304(SB)/8, $·onFoldMaxBy4NEON(SB)
+DATA ·handlersNEON+1312(SB)/8, $·onFoldMinBy4NEON(SB)
+DATA ·handlersNEON+1320(SB)/8, $·onAddBy4NEON(SB)
+DATA ·handlersNEON+1328(SB)/8, $·onAddScalarBy4NEON(SB)
+DATA ·handlersNEON+1336(SB)/8, $·onSubBy4NEON(SB)
+DATA ·handlersNEON+1344(SB)/8, $·onSubScalarBy4NEON(SB)
+DATA ·handlersNEON+1352(SB)/8, $·onSubFromBy4NEON(SB)
+DATA ·handlersNEON+1360(SB)/8, $·onSubFromScalarBy4NEON(SB)
+DATA ·handlersNEON+1368(SB)/8, $·onMulBy4NEON(SB)
+DATA ·handlersNEON+1376(SB)/8, $·onMulScalarBy4NEON(SB)
+DATA ·handlersNEON+1384(SB)/8, $·onDivBy4NEON(SB)
+DATA ·handlersNEON+1392(SB)/8, $·onDivScalarBy4NEON(SB)
+DATA ·handlersNEON+1400(SB)/8, $·onDivIntoBy4NEON(SB)
+DATA ·handlersNEON+1408(SB)/8, $·onDivIntoScalarBy4NEON(SB)
+DATA ·handlersNEON+1416(SB)/8, $·onMaxBy4NEON(SB)
+DATA ·handlersNEON+1424(SB)/8, $·onMaxScalarBy4NEON(SB)
+DATA ·handlersNEON+1432(SB)/8, $·onMinBy4NEON(SB)
+DATA ·handlersNEON+1440(SB)/8, $·onMinScalarBy4NEON(SB)
+DATA ·handlersNEON+1448(SB)/8, $·onAndBy4NEON(SB)
+DATA ·handlersNEON+1456(SB)/8, $·onAndScalarBy4NEON(SB)
+DATA ·handlersNEON+1464(SB)/8, $·onOrBy4NEON(SB)
+DATA ·handlersNEON+1472(SB)/8, $·onOrScalarBy4NEON(SB)
+DATA ·handlersNEON+1480(SB)/8, $·onXorBy4NEON(SB)
+DATA ·handlersNEON+1488(SB)/8, $·onXorScalarBy4NEON(SB)
+DATA ·handlersNEON+1496(SB)/8, $·onEqualBy4NEON(SB)
+DATA ·handlersNEON+1504(SB)/8, $·onEqualScalarBy4NEON(SB)
+DATA ·handlersNEON+1512(SB)/8, $·onLessBy4NEON(SB)
+DATA ·handlersNEON+1520(SB)/8, $·onLessScalarBy4NEON(SB)
+DATA ·handlersNEON+1528(SB)/8, $·onGreaterBy4NEON(SB)
+DATA ·handlersNEON+1536(SB)/8, $·onGreaterScalarBy4NEON(SB)
+DATA ·handlersNEON+1544(SB)/8, $·onLessEqualBy4NEON(SB)
+DATA ·handlersNEON+1552(SB)/8, $·onLessEqualScalarBy4NEON(SB)
+DATA ·handlersNEON+1560(SB)/8, $·onGreaterEqualBy4NEON(SB)
+DATA ·handlersNEON+1568(SB)/8, $·onGreaterEqualScalarBy4NEON(SB)
+DATA ·handlersNEON+1576(SB)/8, $·onAddIntBy4NEON(SB)
+DATA ·handlersNEON+1584(SB)/8, $·onAddIntScalarBy4NEON(SB)
+DATA ·handlersNEON+1592(SB)/8, $·onEqualIntBy4NEON(SB)
+DATA ·handlersNEON+1600(SB)/8, $·onEqualIntScalarBy4NEON(SB)
+DATA ·handlersNEON+1608(SB)/8, $·onLessIntBy4NEON(SB)
+DATA ·handlersNEON+1616(SB)/8, $·onLessIntScalarBy4NEON(SB)
+DATA ·handlersNEON+1624(SB)/8, $·onGreaterIntBy4NEON(SB)
+DATA ·handlersNEON+1632(SB)/8, $·onGreaterIntScalarBy4NEON(SB)
+DATA ·handlersNEON+1640(SB)/8, $·onSquareBy4NEON(SB)
+DATA ·handlersNEON+1648(SB)/8, $·onReLUBy4NEON(SB)
+DATA ·handlersNEON+1656(SB)/8, $·onSignBy4NEON(SB)
+DATA ·handlersNEON+1664(SB)/8, $·onSqrtBy4NEON(SB)
+DATA ·handlersNEON+1672(SB)/8, $·onRoundBy4NEON(SB)
+DATA ·handlersNEON+1680(SB)/8, $·onFloorBy4NEON(SB)
+DATA ·handlersNEON+1688(SB)/8, $·onToFloatBy4NEON(SB)
+DATA ·handlersNEON+1696(SB)/8, $·onExpBy4NEON(SB)
+DATA ·handlersNEON+1704(SB)/8, $·onExpm1By4NEON(SB)
+DATA ·handlersNEON+1712(SB)/8, $·onLogBy4NEON(SB)
+DATA ·handlersNEON+1720(SB)/8, $·onLog1pBy4NEON(SB)
+DATA ·handlersNEON+1728(SB)/8, $·onSoftplusBy4NEON(SB)
+DATA ·handlersNEON+1736(SB)/8, $·onSigmoidBy4NEON(SB)
+DATA ·handlersNEON+1744(SB)/8, $·onTanhBy4NEON(SB)
+DATA ·handlersNEON+1752(SB)/8, $·onErfBy4NEON(SB)
+DATA ·handlersNEON+1760(SB)/8, $·onRoundToBFloat16By4NEON(SB)
+DATA ·handlersNEON+1768(SB)/8, $·onRoundToFloat16By4NEON(SB)
+DATA ·handlersNEON+1776(SB)/8, $·onEndNEON(SB)
+DATA ·handlersNEON+1784(SB)/8, $·onLoadBy2NEON(SB)
+DATA ·handlersNEON+1792(SB)/8, $·onLoadScalarBy2NEON(SB)
+DATA ·handlersNEON+1800(SB)/8, $·onLoadFloat16By2NEON(SB)
+DATA ·handlersNEON+1808(SB)/8, $·onLoadFloat16ScalarBy2NEON(SB)
+DATA ·handlersNEON+1816(SB)/8, $·onLoadBFloat16By2NEON(SB)
+DATA ·handlersNEON+1824(SB)/8, $·onLoadBFloat16ScalarBy2NEON(SB)
+DATA ·handlersNEON+1832(SB)/8, $·onLoadBoolBy2NEON(SB)
+DATA ·handlersNEON+1840(SB)/8, $·onLoadBoolScalarBy2NEON(SB)
+DATA ·handlersNEON+1848(SB)/8, $·onStoreBy2NEON(SB)
+DATA ·handlersNEON+1856(SB)/8, $·onStoreFloat16By2NEON(SB)
+DATA ·handlersNEON+1864(SB)/8, $·onStoreBFloat16By2NEON(SB)
+DATA ·handlersNEON+1872(SB)/8, $·onStoreBoolBy2NEON(SB)
+DATA ·handlersNEON+1880(SB)/8, $·onPrefetchBy2NEON(SB)
+DATA ·handlersNEON+1888(SB)/8, $·onFoldAddBy2NEON(SB)
+DATA ·handlersNEON+1896(SB)/8, $·onFoldMaxBy2NEON(SB)
+DATA ·handlersNEON+1904(SB)/8, $·onFoldMinBy2NEON(SB)
+DATA ·handlersNEON+1912(SB)/8, $·onAddBy2NEON(SB)
+DATA ·handlersNEON+1920(SB)/8, $·onAddScalarBy2NEON(SB)
+DATA ·handlersNEON+1928(SB)/8, $·onSubBy2NEON(SB)
+DATA ·handlersNEON+1936(SB)/8, $·onSubScalarBy2NEON(SB)
+DATA ·handlersNEON+1944(SB)/8, $·onSubFromBy2NEON(SB)
+DATA ·handlersNEON+1952(SB)/8, $·onSubFromScalarBy2NEON(SB)
+DATA ·handlersNEON+1960(SB)/8, $·onMulBy2NEON(SB)
+DATA ·handlersNEON+1968(SB)/8, $·onMulScalarBy2NEON(SB)
+DATA ·handlersNEON+1976(SB)/8, $·onDivBy2NEON(SB)
+DATA ·handlersNEON+1984(SB)/8, $·onDivScalarBy2NEON(SB)
+DATA ·handlersNEON+1992(SB)/8, $·onDivIntoBy2NEON(SB)
+DATA ·handlersNEON+2000(SB)/8, $·onDivIntoScalarBy2NEON(SB)
+DATA ·handlersNEON+2008(SB)/8, $·onMaxBy2NEON(SB)
+DATA ·handlersNEON+2016(SB)/8, $·onMaxScalarBy2NEON(SB)
+DATA ·handlersNEON+2024(SB)/8, $·onMinBy2NEON(SB)
+DATA ·handlersNEON+2032(SB)/8, $·onMinScalarBy2NEON(SB)
+DATA ·handlersNEON+2040(SB)/8, $·onAndBy2NEON(SB)
+DATA ·handlersNEON+2048(SB)/8, $·onAndScalarBy2NEON(SB)
+DATA ·handlersNEON+2056(SB)/8, $·onOrBy2NEON(SB)
+DATA ·handlersNEON+2064(SB)/8, $·onOrScalarBy2NEON(SB)
+DATA ·handlersNEON+2072(SB)/8, $·onXorBy2NEON(SB)
+DATA ·handlersNEON+2080(SB)/8, $·onXorScalarBy2NEON(SB)
+DATA ·handlersNEON+2088(SB)/8, $·onEqualBy2NEON(SB)
+DATA ·handlersNEON+2096(SB)/8, $·onEqualScalarBy2NEON(SB)
+DATA ·handlersNEON+2104(SB)/8, $·onLessBy2NEON(SB)
+DATA ·handlersNEON+2112(SB)/8, $·onLessScalarBy2NEON(SB)
+DATA ·handlersNEON+2120(SB)/8, $·onGreaterBy2NEON(SB)
+DATA ·handlersNEON+2128(SB)/8, $·onGreaterScalarBy2NEON(SB)
+DATA ·handlersNEON+2136(SB)/8, $·onLessEqualBy2NEON(SB)
+DATA ·handlersNEON+2144(SB)/8, $·onLessEqualScalarBy2NEON(SB)
+DATA ·handlersNEON+2152(SB)/8, $·onGreaterEqualBy2NEON(SB)
+DATA ·handlersNEON+2160(SB)/8, $·onGreaterEqualScalarBy2NEON(SB)
+DATA ·handlersNEON+2168(SB)/8, $·onAddIntBy2NEON(SB)
+DATA ·handlersNEON+2176(SB)/8, $·onAddIntScalarBy2NEON(SB)
+DATA ·handlersNEON+2184(SB)/8, $·onEqualIntBy2NEON(SB)
+DATA ·handlersNEON+2192(SB)/8, $·onEqualIntScalarBy2NEON(SB)
+DATA ·handlersNEON+2200(SB)/8, $·onLessIntBy2NEON(SB)
+DATA ·handlersNEON+2208(SB)/8, $·onLessIntScalarBy2NEON(SB)
+DATA ·handlersNEON+2216(SB)/8, $·onGreaterIntBy2NEON(SB)
+DATA ·handlersNEON+2224(SB)/8, $·onGreaterIntScalarBy2NEON(SB)
+DATA ·handlersNEON+2232(SB)/8, $·onSquareBy2NEON(SB)
+DATA ·handlersNEON+2240(SB)/8, $·onReLUBy2NEON(SB)
+DATA ·handlersNEON+2248(SB)/8, $·onSignBy2NEON(SB)
+DATA ·handlersNEON+2256(SB)/8, $·onSqrtBy2NEON(SB)
+DATA ·handlersNEON+2264(SB)/8, $·onRoundBy2NEON(SB)
+DATA ·handlersNEON+2272(SB)/8, $·onFloorBy2NEON(SB)
+DATA ·handlersNEON+2280(SB)/8, $·onToFloatBy2NEON(SB)
+DATA ·handlersNEON+2288(SB)/8, $·onExpBy2NEON(SB)
+DATA ·handlersNEON+2296(SB)/8, $·onExpm1By2NEON(SB)
+DATA ·handlersNEON+2304(SB)/8, $·onLogBy2NEON(SB)
+DATA ·handlersNEON+2312(SB)/8, $·onLog1pBy2NEON(SB)
+DATA ·handlersNEON+2320(SB)/8, $·onSoftplusBy2NEON(SB)
+DATA ·handlersNEON+2328(SB)/8, $·onSigmoidBy2NEON(SB)
+DATA ·handlersNEON+2336(SB)/8, $·onTanhBy2NEON(SB)
+DATA ·handlersNEON+2344(SB)/8, $·onErfBy2NEON(SB)
+DATA ·handlersNEON+2352(SB)/8, $·onRoundToBFloat16By2NEON(SB)
+DATA ·handlersNEON+2360(SB)/8, $·onRoundToFloat16By2NEON(SB)
+DATA ·handlersNEON+2368(SB)/8, $·onEndNEON(SB)
+DATA ·handlersNEON+2376(SB)/8, $·onLoadBy1NEON(SB)
+DATA ·handlersNEON+2384(SB)/8, $·onLoadScalarBy1NEON(SB)
+DATA ·handlersNEON+2392(SB)/8, $·onLoadFloat16By1NEON(SB)
+DATA ·handlersNEON+2400(SB)/8, $·onLoadFloat16ScalarBy1NEON(SB)
+DATA ·handlersNEON+2408(SB)/8, $·onLoadBFloat16By1NEON(SB)
+DATA ·handlersNEON+2416(SB)/8, $·onLoadBFloat16ScalarBy1NEON(SB)
+DATA ·handlersNEON+2424(SB)/8, $·onLoadBoolBy1NEON(SB)
+DATA ·handlersNEON+2432(SB)/8, $·onLoadBoolScalarBy1NEON(SB)
+DATA ·handlersNEON+2440(SB)/8, $·onStoreBy1NEON(SB)
+DATA ·handlersNEON+2448(SB)/8, $·onStoreFloat16By1NEON(SB)
+DATA ·handlersNEON+2456(SB)/8, $·onStoreBFloat16By1NEON(SB)
+DATA ·handlersNEON+2464(SB)/8, $·onStoreBoolBy1NEON(SB)
+DATA ·handlersNEON+2472(SB)/8, $·onPrefetchBy1NEON(SB)
+DATA ·handlersNEON+2480(SB)/8, $·onFoldAddBy1NEON(SB)
+DATA ·handlersNEON+2488(SB)/8, $·onFoldMaxBy1NEON(SB)
+DATA ·handlersNEON+2496(SB)/8, $·onFoldMinBy1NEON(SB)
+DATA ·handlersNEON+2504(SB)/8, $·onAddBy1NEON(SB)
+DATA ·handlersNEON+2512(SB)/8, $·onAddScalarBy1NEON(SB)
+DATA ·handlersNEON+2520(SB)/8, $·onSubBy1NEON(SB)
+DATA ·handlersNEON+2528(SB)/8, $·onSubScalarBy1NEON(SB)
+DATA ·handlersNEON+2536(SB)/8, $·onSubFromBy1NEON(SB)
+DATA ·handlersNEON+2544(SB)/8, $·onSubFromScalarBy1NEON(SB)
+DATA ·handlersNEON+2552(SB)/8, $·onMulBy1NEON(SB)
+DATA ·handlersNEON+2560(SB)/8, $·onMulScalarBy1NEON(SB)
+DATA ·handlersNEON+2568(SB)/8, $·onDivBy1NEON(SB)
+DATA ·handlersNEON+2576(SB)/8, $·onDivScalarBy1NEON(SB)
+DATA ·handlersNEON+2584(SB)/8, $·onDivIntoBy1NEON(SB)
+DATA ·handlersNEON+2592(SB)/8, $·onDivIntoScalarBy1NEON(SB)
+DATA ·handlersNEON+2600(SB)/8, $·onMaxBy1NEON(SB)
+DATA ·handlersNEON+2608(SB)/8, $·onMaxScalarBy1NEON(SB)
+DATA ·handlersNEON+2616(SB)/8, $·onMinBy1NEON(SB)
+DATA ·handlersNEON+2624(SB)/8, $·onMinScalarBy1NEON(SB)
+DATA ·handlersNEON+2632(SB)/8, $·onAndBy1NEON(SB)
+DATA ·handlersNEON+2640(SB)/8, $·onAndScalarBy1NEON(SB)
+DATA ·handlersNEON+2648(SB)/8, $·onOrBy1NEON(SB)
+DATA ·handlersNEON+2656(SB)/8, $·onOrScalarBy1NEON(SB)
+DATA ·handlersNEON+2664(SB)/8, $·onXorBy1NEON(SB)
+DATA ·handlersNEON+2672(SB)/8, $·onXorScalarBy1NEON(SB)
+DATA ·handlersNEON+2680(SB)/8, $·onEqualBy1NEON(SB)
+DATA ·handlersNEON+2688(SB)/8, $·onEqualScalarBy1NEON(SB)
+DATA ·handlersNEON+2696(SB)/8, $·onLessBy1NEON(SB)
+DATA ·handlersNEON+2704(SB)/8, $·onLessScalarBy1NEON(SB)
+DATA ·handlersNEON+2712(SB)/8, $·onGreaterBy1NEON(SB)
+DATA ·handlersNEON+2720(SB)/8, $·onGreaterScalarBy1NEON(SB)
+DATA ·handlersNEON+2728(SB)/8, $·onLessEqualBy1NEON(SB)
+DATA ·handlersNEON+2736(SB)/8, $·onLessEqualScalarBy1NEON(SB)
+DATA ·handlersNEON+2744(SB)/8, $·onGreaterEqualBy1NEON(SB)
+DATA ·handlersNEON+2752(SB)/8, $·onGreaterEqualScalarBy1NEON(SB)
+DATA ·handlersNEON+2760(SB)/8, $·onAddIntBy1NEON(SB)
+DATA ·handlersNEON+2768(SB)/8, $·onAddIntScalarBy1NEON(SB)
+DATA ·handlersNEON+2776(SB)/8, $·onEqualIntBy1NEON(SB)
+DATA ·handlersNEON+2784(SB)/8, $·onEqualIntScalarBy1NEON(SB)
+DATA ·handlersNEON+2792(SB)/8, $·onLessIntBy1NEON(SB)
+DATA ·handlersNEON+2800(SB)/8, $·onLessIntScalarBy1NEON(SB)
+DATA ·handlersNEON+2808(SB)/8, $·onGreaterIntBy1NEON(SB)
+DATA ·handlersNEON+2816(SB)/8, $·onGreaterIntScalarBy1NEON(SB)
+DATA ·handlersNEON+2824(SB)/8, $·onSquareBy1NEON(SB)
+DATA ·handlersNEON+2832(SB)/8, $·onReLUBy1NEON(SB)
+DATA ·handlersNEON+2840(SB)/8, $·onSignBy1NEON(SB)
+DATA ·handlersNEON+2848(SB)/8, $·onSqrtBy1NEON(SB)
+DATA ·handlersNEON+2856(SB)/8, $·onRoundBy1NEON(SB)
+DATA ·handlersNEON+2864(SB)/8, $·onFloorBy1NEON(SB)
+DATA ·handlersNEON+2872(SB)/8, $·onToFloatBy1NEON(SB)
+DATA ·handlersNEON+2880(SB)/8, $·onExpBy1NEON(SB)
+DATA ·handlersNEON+2888(SB)/8, $·onExpm1By1NEON(SB)
+DATA ·handlersNEON+2896(SB)/8, $·onLogBy1NEON(SB)
+DATA ·handlersNEON+2904(SB)/8, $·onLog1pBy1NEON(SB)
+DATA ·handlersNEON+2912(SB)/8, $·onSoftplusBy1NEON(SB)
+DATA ·handlersNEON+2920(SB)/8, $·onSigmoidBy1NEON(SB)
+DATA ·handlersNEON+2928(SB)/8, $·onTanhBy1NEON(SB)
+DATA ·handlersNEON+2936(SB)/8, $·onErfBy1NEON(SB)
+DATA ·handlersNEON+2944(SB)/8, $·onRoundToBFloat16By1NEON(SB)
+DATA ·handlersNEON+2952(SB)/8, $·onRoundToFloat16By1NEON(SB)
+DATA ·handlersNEON+2960(SB)/8, $·onEndNEON(SB)
+DATA ·handlersNEON+2968(SB)/8, $·onLoadBy0NEON(SB)
+DATA ·handlersNEON+2976(SB)/8, $·onLoadScalarBy0NEON(SB)
+DATA ·handlersNEON+2984(SB)/8, $·onLoadFloat16By0NEON(SB)
+DATA ·handlersNEON+2992(SB)/8, $·onLoadFloat16ScalarBy0NEON(SB)
+DATA ·handlersNEON+3000(SB)/8, $·onLoadBFloat16By0NEON(SB)
+DATA ·handlersNEON+3008(SB)/8, $·onLoadBFloat16ScalarBy0NEON(SB)
+DATA ·handlersNEON+3016(SB)/8, $·onLoadBoolBy0NEON(SB)
+DATA ·handlersNEON+3024(SB)/8, $·onLoadBoolScalarBy0NEON(SB)
+DATA ·handlersNEON+3032(SB)/8, $·onStoreBy0NEON(SB)
+DATA ·handlersNEON+3040(SB)/8, $·onStoreFloat16By0NEON(SB)
+DATA ·handlersNEON+3048(SB)/8, $·onStoreBFloat16By0NEON(SB)
+DATA ·handlersNEON+3056(SB)/8, $·onStoreBoolBy0NEON(SB)
+DATA ·handlersNEON+3064(SB)/8, $·onPrefetchBy0NEON(SB)
+DATA ·handlersNEON+3072(SB)/8, $·onFoldAddBy0NEON(SB)
+DATA ·handlersNEON+3080(SB)/8, $·onFoldMaxBy0NEON(SB)
+DATA ·handlersNEON+3088(SB)/8, $·onFoldMinBy0NEON(SB)
+DATA ·handlersNEON+3096(SB)/8, $·onAddBy0NEON(SB)
+DATA ·handlersNEON+3104(SB)/8, $·onAddScalarBy0NEON(SB)
+DATA ·handlersNEON+3112(SB)/8, $·onSubBy0NEON(SB)
+DATA ·handlersNEON+3120(SB)/8, $·onSubScalarBy0NEON(SB)
+DATA ·handlersNEON+3128(SB)/8, $·onSubFromBy0NEON(SB)
+DATA ·handlersNEON+3136(SB)/8, $·onSubFromScalarBy0NEON(SB)
+DATA ·handlersNEON+3144(SB)/8, $·onMulBy0NEON(SB)
+DATA ·handlersNEON+3152(SB)/8, $·onMulScalarBy0NEON(SB)
+DATA ·handlersNEON+3160(SB)/8, $·onDivBy0NEON(SB)
+DATA ·handlersNEON+3168(SB)/8, $·onDivScalarBy0NEON(SB)
+DATA ·handlersNEON+3176(SB)/8, $·onDivIntoBy0NEON(SB)
+DATA ·handlersNEON+3184(SB)/8, $·onDivIntoScalarBy0NEON(SB)
+DATA ·handlersNEON+3192(SB)/8, $·onMaxBy0NEON(SB)
+DATA ·handlersNEON+3200(SB)/8, $·onMaxScalarBy0NEON(SB)
+DATA ·handlersNEON+3208(SB)/8, $·onMinBy0NEON(SB)
+DATA ·handlersNEON+3216(SB)/8, $·onMinScalarBy0NEON(SB)
+DATA ·handlersNEON+3224(SB)/8, $·onAndBy0NEON(SB)
+DATA ·handlersNEON+3232(SB)/8, $·onAndScalarBy0NEON(SB)
+DATA ·handlersNEON+3240(SB)/8, $·onOrBy0NEON(SB)
+DATA ·handlersNEON+3248(SB)/8, $·onOrScalarBy0NEON(SB)
+DATA ·handlersNEON+3256(SB)/8, $·onXorBy0NEON(SB)
+DATA ·handlersNEON+3264(SB)/8, $·onXorScalarBy0NEON(SB)
+DATA ·handlersNEON+3272(SB)/8, $·onEqualBy0NEON(SB)
+DATA ·handlersNEON+3280(SB)/8, $·onEqualScalarBy0NEON(SB)
+DATA ·handlersNEON+3288(SB)/8, $·onLessBy0NEON(SB)
+DATA ·handlersNEON+3296(SB)/8, $·onLessScalarBy0NEON(SB)
+DATA ·handlersNEON+3304(SB)/8, $·onGreaterBy0NEON(SB)
+DATA ·handlersNEON+3312(SB)/8, $·onGreaterScalarBy0NEON(SB)
+DATA ·handlersNEON+3320(SB)/8, $·onLessEqualBy0NEON(SB)
+DATA ·handlersNEON+3328(SB)/8, $·onLessEqualScalarBy0NEON(SB)
+DATA ·handlersNEON+3336(SB)/8, $·onGreaterEqualBy0NEON(SB)
+DATA ·handlersNEON+3344(SB)/8, $·onGreaterEqualScalarBy0NEON(SB)
+DATA ·handlersNEON+3352(SB)/8, $·onAddIntBy0NEON(SB)
+DATA ·handlersNEON+3360(SB)/8, $·onAddIntScalarBy0NEON(SB)
+DATA ·handlersNEON+3368(SB)/8, $·onEqualIntBy0NEON(SB)
+DATA ·handlersNEON+3376(SB)/8, $·onEqualIntScalarBy0NEON(SB)
+DATA ·handlersNEON+3384(SB)/8, $·onLessIntBy0NEON(SB)
+DATA ·handlersNEON+3392(SB)/8, $·onLessIntScalarBy0NEON(SB)
+DATA ·handlersNEON+3400(SB)/8, $·onGreaterIntBy0NEON(SB)
+DATA ·handlersNEON+3408(SB)/8, $·onGreaterIntScalarBy0NEON(SB)
+DATA ·handlersNEON+3416(SB)/8, $·onSquareBy0NEON(SB)
+DATA ·handlersNEON+3424(SB)/8, $·onReLUBy0NEON(SB)
+DATA ·handlersNEON+3432(SB)/8, $·onSignBy0NEON(SB)
+DATA ·handlersNEON+3440(SB)/8, $·onSqrtBy0NEON(SB)
+DATA ·handlersNEON+3448(SB)/8, $·onRoundBy0NEON(SB)
+DATA ·handlersNEON+3456(SB)/8, $·onFloorBy0NEON(SB)
+DATA ·handlersNEON+3464(SB)/8, $·onToFloatBy0NEON(SB)
+DATA ·handlersNEON+3472(SB)/8, $·onExpBy0NEON(SB)
+DATA ·handlersNEON+3480(SB)/8, $·onExpm1By0NEON(SB)
+DATA ·handlersNEON+3488(SB)/8, $·onLogBy0NEON(SB)
+DATA ·handlersNEON+3496(SB)/8, $·onLog1pBy0NEON(SB)
+DATA ·handlersNEON+3504(SB)/8, $·onSoftplusBy0NEON(SB)
+DATA ·handlersNEON+3512(SB)/8, $·onSigmoidBy0NEON(SB)
+DATA ·handlersNEON+3520(SB)/8, $·onTanhBy0NEON(SB)
+DATA ·handlersNEON+3528(SB)/8, $·onErfBy0NEON(SB)
+DATA ·handlersNEON+3536(SB)/8, $·onRoundToBFloat16By0NEON(SB)
+DATA ·handlersNEON+3544(SB)/8, $·onRoundToFloat16By0NEON(SB)
+GLOBL ·handlersNEON(SB), RODATA|NOPTR, $3552

@@ -1,7 +1,7 @@
 // Package vec holds the kernels that work along rows of elements: elementwise
-// functions, folds, strided copies and recurrent cells. Each is written in Go for
-// every element type, and the busy ones also in assembly, which the program in
-// ../asmgen/vec generates.
+// functions, folds, and strided copies. Each is written in Go for every element
+// type, and the busy ones also in assembly, which the program in ../asmgen/vec
+// generates. So is an [Interpreter] that chains functions in registers.
 //
 // Kernels take bare pointers and check no bounds. They touch no memory beyond
 // the elements that they are given.
@@ -61,7 +61,7 @@ type Kernels struct {
 	bytes              *Bytes
 
 	// These are nil where there is no assembly.
-	Cells *Cells
+	Interpreter *Interpreter
 	// Prefetch starts fetching cache lines, at least one, which need not exist.
 	Prefetch func(at uintptr, lines int)
 }
@@ -78,7 +78,7 @@ var assembly = map[isa.Level]*Kernels{isa.Generic: {snap: snap}}
 func register(level isa.Level) *Kernels {
 	assembly[level] = &Kernels{
 		level: level, maps: map[signature]Map{}, foldRows: map[ir.Fn]Fold{}, foldCols: map[ir.Fn]Fold{},
-		micro: micro.New[float32](level), Cells: &Cells{},
+		micro: micro.New[float32](level),
 	}
 	return assembly[level]
 }

@@ -36,14 +36,16 @@ type builder struct {
 // assemble emits a kernel, unrolled as far as the registers allow.
 func assemble(t target, level string, k kernel) {
 	for unroll := k.unroll; unroll > 0; unroll /= 2 {
-		b := &builder{t: t, kernel: k, unroll: unroll, width: 1}
+		b := &builder{t: t, kernel: k, unroll: unroll, width: 1, virtuals: k.pinned}
 		k.write(b)
 		if registers, ok := b.allocate(); ok {
 			t.begin(k.name+level, k)
 			for i, in := range b.code {
 				in.emit(registers[i])
 			}
-			t.end()
+			if !k.threaded {
+				t.leave()
+			}
 			return
 		}
 	}
@@ -60,10 +62,15 @@ func (b *builder) allocate() (registers [][]vreg, ok bool) {
 		}
 	}
 	var free []vreg
-	for r := range b.t.vregs() {
-		free = slices.Insert(free, 0, vreg(r))
-	}
 	assigned := map[int]vreg{}
+	for r := range b.t.vregs() {
+		if r < b.kernel.pinned {
+			assigned[r] = vreg(r)
+			last[r] = len(b.code)
+		} else {
+			free = slices.Insert(free, 0, vreg(r))
+		}
+	}
 	for i, in := range b.code {
 		given := make([]vreg, len(in.registers))
 		// Sources go first, so that a destination takes over from the last one to die.
@@ -121,6 +128,27 @@ func (b *builder) op(op opcode, in ...value) value {
 func (b *builder) assign(dst, src value) {
 	for i := range dst {
 		b.record(func(r []vreg) { b.t.compute(opMove, r[0], r[1]) }, dst[i], src.copy(i))
+	}
+}
+
+// pinnedValue returns the registers that are live before and after the kernel.
+func (b *builder) pinnedValue() value {
+	v := make(value, b.kernel.pinned)
+	for i := range v {
+		v[i] = i
+	}
+	return v
+}
+
+// into is like assign, but has the last instructions, if they define src, write dst themselves.
+func (b *builder) into(dst, src value) {
+	defining := b.code[len(b.code)-len(src):]
+	if len(src) != len(dst) || len(dst) == 1 || defining[0].registers[0] != src[0] {
+		b.assign(dst, src)
+		return
+	}
+	for i := range dst {
+		defining[i].registers[0] = dst[i]
 	}
 }
 

@@ -30,6 +30,10 @@ type kernel struct {
 	write  func(*builder)
 	// entries are the statements that put the function, %s, into a vec.Kernels, k.
 	entries []string
+	// A threaded function is part of the interpreter, and leaves by itself. It finds the
+	// accumulator in so many pinned registers.
+	threaded bool
+	pinned   int
 }
 
 type param struct{ name, goType string }
@@ -73,17 +77,20 @@ func (k kernel) signature() string {
 
 func main() {
 	for level, t := range map[string]target{"AVX2": newAVX2(), "AVX512": newAVX512(), "NEON": newNEON()} {
-		kernels := slices.Concat(mapKernels(), rowKernels(), cellKernels(), byteKernels(t))
+		threaded, table := interpreter(t, level)
+		kernels := slices.Concat(mapKernels(), rowKernels(), byteKernels(t), threaded)
 		for _, k := range kernels {
 			assemble(t, level, k)
 		}
 		name := strings.ToLower(level) + "_" + t.arch()
-		save(name + ".s")(t.source())
-		save(name + ".go")(declarations(level, kernels))
+		source, err := t.source()
+		save(name+".s")(append(source, handlerTable(level, table)...), err)
+		save(name + ".go")(declarations(level, kernels, len(table)))
 	}
+	save("ops.go")(opNames())
 }
 
-func declarations(level string, kernels []kernel) ([]byte, error) {
+func declarations(level string, kernels []kernel, handlers int) ([]byte, error) {
 	var b bytes.Buffer
 	fmt.Fprintf(&b, "%s\n\npackage vec\n\nimport (\n\"unsafe\"\n\n", generatedBy)
 	for _, path := range []string{"device/cpu/internal/isa", "internal/ir"} {
@@ -95,7 +102,7 @@ func declarations(level string, kernels []kernel) ([]byte, error) {
 			fmt.Fprintf(&b, entry+"\n", k.name+level)
 		}
 	}
-	b.WriteString("}\n\n")
+	fmt.Fprintf(&b, "}\n\nvar handlers%s [%d]uintptr\n\n", level, handlers)
 	for _, k := range kernels {
 		fmt.Fprintf(&b, "func %s%s%s\n", k.name, level, k.signature())
 	}

@@ -111,10 +111,7 @@ func floatMaps() []elementwise {
 		unary("Sin", func(b *builder, x value) value { return b.sine(x, 0) }),
 		unary("Cos", func(b *builder, x value) value { return b.sine(x, 1) }),
 		unary("Neg", (*builder).negate), unary("Abs", (*builder).abs),
-		unary("ReLU", func(b *builder, x value) value { return b.op(opMax, b.float(0), x) }),
-		unary("Sign", func(b *builder, x value) value {
-			return b.choose(less, b.float(0), x, b.float(1), b.choose(less, x, b.float(0), b.float(-1), x))
-		}),
+		unary("ReLU", (*builder).relu), unary("Sign", (*builder).sign),
 		unary("Exp", (*builder).exp), unary("Expm1", (*builder).expm1),
 		unary("Log", (*builder).log), unary("Log1p", (*builder).log1p),
 		unary("Sigmoid", (*builder).sigmoid), unary("Tanh", (*builder).tanh), unary("Erf", (*builder).erf),
@@ -170,7 +167,7 @@ func casts() []elementwise {
 		}),
 		cast("Float16", half, "Float32", word, same),
 		cast("Float32", word, "Float16", half, same),
-		cast("BFloat16", unsigned16, "Float32", word, func(b *builder, x ...value) value { return b.shift(opShiftLeft, x[0], 16) }),
+		cast("BFloat16", unsigned16, "Float32", word, ofOne((*builder).widenBFloat16)),
 		cast("Float32", word, "BFloat16", unsigned16, ofOne((*builder).bfloat16)),
 	}
 }

@@ -21,6 +21,12 @@ func (b *builder) abs(x value) value { return b.op(opAnd, b.bits(signBit-1), x) 
 
 func (b *builder) negate(x value) value { return b.op(opXor, b.bits(signBit), x) }
 
+func (b *builder) relu(x value) value { return b.op(opMax, b.float(0), x) }
+
+func (b *builder) sign(x value) value {
+	return b.choose(less, b.float(0), x, b.float(1), b.choose(less, x, b.float(0), b.float(-1), x))
+}
+
 func (b *builder) clamp(x value, low, high float32) value {
 	x = b.op(opMax, b.float(low), x)
 	return b.op(opMin, b.float(high), x)
@@ -116,9 +122,17 @@ func (b *builder) logParts(x value) (n, y value) {
 }
 
 func (b *builder) log(x value) value {
-	n, y := b.logParts(x)
-	y = b.fma(n, b.float(ln2High), b.fma(n, b.float(ln2Low), y))
+	return b.withLogLimits(x, b.plainLog(x))
+}
 
+// plainLog takes an x that is positive and finite.
+func (b *builder) plainLog(x value) value {
+	n, y := b.logParts(x)
+	return b.fma(n, b.float(ln2High), b.fma(n, b.float(ln2Low), y))
+}
+
+// withLogLimits returns y where x is positive and finite, and elsewhere the logarithm of x.
+func (b *builder) withLogLimits(x, y value) value {
 	y = b.choose(less, x, b.float(infinity), y, x)
 	y = b.choose(less, x, b.float(0), b.float(float32(math.NaN())), y)
 	return b.choose(equal, x, b.float(0), b.float(-infinity), y)
@@ -126,10 +140,18 @@ func (b *builder) log(x value) value {
 
 // log1p corrects for what rounding 1+x lost.
 func (b *builder) log1p(x value) value {
-	u := b.add(x, b.float(1))
-	y := b.log(u)
+	y := b.plainLog(b.add(x, b.float(1)))
+	u := b.add(x, b.float(1)) // again, which spares a register
+	y = b.withLogLimits(u, y)
 	lost := b.div(b.sub(x, b.sub(u, b.float(1))), u)
 	return b.choose(equal, lost, lost, b.add(y, lost), y)
+}
+
+// softplus is max(x, 0) + log(1+t) for t = exp(-|x|), which is at most 1.
+func (b *builder) softplus(x value) value {
+	t := b.exp(b.op(opOr, b.bits(signBit), x))
+	ratio := b.polynomial(t, 1, -0.499999225, 0.333302051, -0.249553785, 0.196789086, -0.153080612, 0.106008776, -0.0568829514, 0.019791102, -0.00322727091)
+	return b.fma(t, ratio, b.relu(x))
 }
 
 // pow takes an exponent between -3 and 3 that is not whole. Its product with n is kept
@@ -208,3 +230,5 @@ func (b *builder) bfloat16(x value) value {
 	rounded := b.op(opAddInt, b.op(opAddInt, x, b.bits(0x7fff)), b.op(opAnd, top, b.bits(1)))
 	return b.choose(equal, x, x, b.shift(opShiftRight, rounded, 16), b.op(opOr, top, b.bits(0x40)))
 }
+
+func (b *builder) widenBFloat16(x value) value { return b.shift(opShiftLeft, x, 16) }

@@ -31,11 +31,17 @@ func (*neon) vregs() int   { return int(neonTemp) }
 func (n *neon) line(format string, a ...any) { fmt.Fprintf(&n.text, "\t"+format+"\n", a...) }
 
 func (n *neon) begin(name string, k kernel) {
-	fmt.Fprintf(&n.text, "\n// func %s%s\nTEXT ·%[1]s(SB), $%[3]d-%d\n", name, k.signature(), k.frame, 8*len(k.arguments()))
-	n.line("MOVD $constants<>(SB), R14")
+	flags := ""
+	if k.threaded {
+		flags = "NOSPLIT|NOFRAME, "
+	}
+	fmt.Fprintf(&n.text, "\n// func %s%s\nTEXT ·%[1]s(SB), %[3]s$%d-%d\n", name, k.signature(), flags, k.frame, 8*len(k.arguments()))
+	if k.pinned == 0 { // a handler finds it set
+		n.line("MOVD $constants<>(SB), R14")
+	}
 }
 
-func (n *neon) end() { n.line("RET") }
+func (n *neon) leave() { n.line("RET") }
 
 func (n *neon) source() ([]byte, error) {
 	n.text.WriteString("\n")
@@ -66,6 +72,19 @@ func (n *neon) constant(r gpr, imm int)                    { n.line("MOVD $%d, R
 func (n *neon) copyRegister(r, from gpr)                   { n.line("MOVD R%d, R%d", from, r) }
 func (n *neon) offset(r gpr, imm int)                      { n.line("ADD $%d, R%d", imm, r) }
 func (n *neon) offsetBy(r, by gpr)                         { n.line("ADD R%d, R%d", by, r) }
+
+func (n *neon) subtract(r, by gpr)               { n.line("SUB R%d, R%d", by, r) }
+func (n *neon) jump(to gpr)                      { n.line("JMP (R%d)", to) }
+func (n *neon) loadEntry(r, array, index gpr)    { n.line("MOVD (R%d)(R%d<<3), R%d", array, index, r) }
+func (n *neon) loadWord(r, base gpr, offset int) { n.line("MOVD %d(R%d), R%d", offset, base, r) }
+
+func (n *neon) addWord(r, base gpr, offset int) {
+	n.line("MOVD %d(R%d), R12\n\tADD R12, R%d", offset, base, r)
+}
+
+func (n *neon) addProduct(r, base gpr, offset int, by gpr) {
+	n.line("MOVD %d(R%d), R12\n\tMADD R12, R%d, R%d, R%[3]d", offset, base, r, by)
+}
 
 func (n *neon) frameAddress(r gpr, offset int) {
 	n.line("ADD $%d, RSP, R%d\n\tAND $%d, R%[2]d", neonLinkage+offset+cacheLine-1, r, -cacheLine)

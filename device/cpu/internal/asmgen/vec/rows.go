@@ -67,7 +67,7 @@ func rowKernels() []kernel {
 		})
 	}
 	kernels := []kernel{fill, prefetchKernel(), matrixKernel("copyRows", "copyRows", maxUnroll, pair, func(o operands) { o.set("dst", o.get("src")) })}
-	for _, f := range []fold{{"Add", opAdd, 0}, {"Max", opMax, -infinity}, {"Min", opMin, infinity}} {
+	for _, f := range folds {
 		kernels = append(kernels, f.kernel("foldRows", f.writeRows), f.kernel("foldCols", f.writeCols))
 	}
 	return kernels
@@ -94,6 +94,8 @@ type fold struct {
 	identity float32
 }
 
+var folds = []fold{{"Add", opAdd, 0}, {"Max", opMax, -infinity}, {"Min", opMin, infinity}}
+
 func (f fold) kernel(name string, write func(*builder)) kernel {
 	return kernel{
 		name:   name + f.fn,
@@ -108,6 +110,17 @@ func (f fold) combine(b *builder, total, x value) value {
 		return b.add(x, total)
 	}
 	return b.extreme(f.op, x, total)
+}
+
+// across folds all the lanes of some vectors, whose number is a power of two, into each lane of one.
+func (f fold) across(b *builder, totals value) value {
+	for n := len(totals) / 2; n > 0; n /= 2 {
+		totals = f.combine(b, totals[:n], totals[n:])
+	}
+	for distance := b.t.lanes() / 2; distance > 0; distance /= 2 {
+		totals = f.combine(b, totals, b.define(1, func(_ int, r []vreg) { b.t.swap(r[0], r[1], distance) }, totals))
+	}
+	return totals
 }
 
 func (f fold) writeRows(b *builder) {
@@ -125,12 +138,7 @@ func (f fold) writeRows(b *builder) {
 			}
 			b.assign(totals[:b.width], f.combine(b, totals[:b.width], x))
 		})
-		for n := len(totals) / 2; n > 0; n /= 2 {
-			totals = f.combine(b, totals[:n], totals[n:])
-		}
-		for distance := b.t.lanes() / 2; distance > 0; distance /= 2 {
-			totals = f.combine(b, totals, b.define(1, func(_ int, r []vreg) { b.t.swap(r[0], r[1], distance) }, totals))
-		}
+		totals = f.across(b, totals)
 		b.record(func(r []vreg) { b.t.storeFirstLane(place{base: dst}, r[0]) }, totals[0])
 		b.offset(dst, word.size())
 	})

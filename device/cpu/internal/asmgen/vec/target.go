@@ -86,7 +86,7 @@ type target interface {
 	vectors
 	arch() string
 	begin(name string, k kernel)
-	end()
+	leave()
 	source() ([]byte, error)
 }
 
@@ -101,6 +101,14 @@ type control interface {
 	copyRegister(r, from gpr)
 	offset(r gpr, imm int)
 	offsetBy(r, by gpr)
+	subtract(r, by gpr)
+	// These read a word at an offset from a register.
+	loadWord(r, base gpr, offset int)
+	addWord(r, base gpr, offset int)
+	addProduct(r, base gpr, offset int, by gpr)
+	// loadEntry reads a word of an array.
+	loadEntry(r, array, index gpr)
+	jump(to gpr)
 	prefetch(p place) // into the second-level cache
 	// frameAddress points r into the frame, at an offset from a cache line.
 	frameAddress(r gpr, offset int)

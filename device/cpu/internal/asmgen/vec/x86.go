@@ -6,6 +6,7 @@ import (
 
 	"github.com/mmcloughlin/avo/attr"
 	"github.com/mmcloughlin/avo/build"
+	"github.com/mmcloughlin/avo/ir"
 	"github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/pass"
 	"github.com/mmcloughlin/avo/printer"
@@ -36,13 +37,16 @@ func (x x86) lanes() int { return int(x.spec.Size()) / word.size() }
 func (x x86) begin(name string, k kernel) {
 	x.Function(name)
 	// These stand in for types that avo cannot see.
-	x.SignatureExpr("func" + strings.NewReplacer("unsafe.Pointer", "*byte", "Scalars", "uint", "Rows", "[2]int").Replace(k.signature()))
+	x.SignatureExpr("func" + strings.NewReplacer("unsafe.Pointer", "*byte", "Scalars", "uint", "Rows", "[2]int", "Sweep", "byte").Replace(k.signature()))
+	if k.threaded {
+		x.Attributes(attr.NOSPLIT | attr.NOFRAME)
+	}
 	if k.frame > 0 {
 		x.AllocLocal(k.frame)
 	}
 }
 
-func (x x86) end() {
+func (x x86) leave() {
 	x.VZEROUPPER()
 	x.RET()
 }
@@ -80,6 +84,32 @@ func (x x86) constant(r gpr, imm int)        { x.MOVQ(operand.I32(imm), general[
 func (x x86) copyRegister(r, from gpr)       { x.MOVQ(general[from], general[r]) }
 func (x x86) offset(r gpr, imm int)          { x.ADDQ(operand.I32(imm), general[r]) }
 func (x x86) offsetBy(r, by gpr)             { x.ADDQ(general[by], general[r]) }
+
+func (x x86) subtract(r, by gpr) { x.SUBQ(general[by], general[r]) }
+
+func (x x86) loadWord(r, base gpr, offset int) {
+	x.MOVQ(place{base: base, offset: offset}.operand(), general[r])
+}
+
+func (x x86) addWord(r, base gpr, offset int) {
+	x.ADDQ(place{base: base, offset: offset}.operand(), general[r])
+}
+
+func (x x86) addProduct(r, base gpr, offset int, by gpr) {
+	x.MOVQ(place{base: base, offset: offset}.operand(), reg.R14)
+	x.IMULQ(general[by], reg.R14)
+	x.ADDQ(reg.R14, general[r])
+}
+
+func (x x86) loadEntry(r, array, index gpr) {
+	x.MOVQ(operand.Mem{Base: general[array], Index: general[index], Scale: 8}, general[r])
+}
+
+// jump is spelled out, since avo's own wants a label.
+func (x x86) jump(to gpr) {
+	target := []operand.Op{general[to]}
+	x.Instruction(&ir.Instruction{Opcode: "JMP", Operands: target, Inputs: target, IsTerminal: true})
+}
 
 func (x x86) frameAddress(r gpr, offset int) {
 	x.LEAQ(operand.NewStackAddr(offset+cacheLine-1), general[r])

@@ -1,0 +1,119 @@
+package rnn
+
+import (
+	"slices"
+
+	"github.com/volute-ml/volute/device/cpu/internal/gemm"
+)
+
+// Splits lists the ways worth trying to divide the scan, the likeliest first.
+func (s *Scan) Splits(host Host) []Split {
+	step := s.nanoseconds(host)
+	threads := host.Pool.Workers(step * s.op.Scan.Steps)
+	byRows := Split{Groups: threads, Shares: 1}
+	if len(s.products) == 0 {
+		return s.withLanes(byRows)
+	}
+
+	batch := s.extents[s.batchAxis]
+	others := s.extents.Size() / batch // which have weights of their own
+	cores := threads / others
+	narrowest, weights := s.products[0].Outputs, 0
+	for _, p := range s.products {
+		narrowest = min(narrowest, p.Outputs)
+		weights += p.Blocks * p.Inputs * p.Outputs * s.dtype.Size()
+		for _, gate := range p.gates {
+			if s.isUnitwise {
+				narrowest = min(narrowest, gate.len())
+			}
+		}
+	}
+	shares := min(cores, step/others/minStep/len(s.products), narrowest/minShare)
+	if shares < 2 {
+		return []Split{byRows}
+	}
+	byUnits := Split{Groups: others * min(cores/shares, max(batch/fewRows, 1)), Shares: shares}
+	splits := []Split{byUnits, byRows}
+	if batch >= cores*fewRows && weights <= cached || batch >= cores*manyRows {
+		splits = []Split{byRows, byUnits}
+	}
+	return withFewerShares(splits, batch*others)
+}
+
+// withLanes offers vectors across the rows where a row is short.
+func (s *Scan) withLanes(along Split) []Split {
+	const longRow = 64
+	across := along
+	across.Across = true
+	innermost := 1
+	for _, l := range s.loops[0] {
+		innermost = max(innermost, l.Shape[len(l.Shape)-1])
+	}
+	switch lanes := s.extents[s.laneAxis()]; {
+	case innermost == 1 || innermost >= longRow || lanes <= min(innermost, shareUnit/2):
+		return []Split{along}
+	case innermost%shareUnit != 0 && lanes > innermost:
+		return []Split{across, along}
+	}
+	return []Split{along, across}
+}
+
+// laneAxis returns the row axis that vectors would run across: the last, unless it is short.
+func (s *Scan) laneAxis() int {
+	last := len(s.extents) - 1
+	if s.extents[last] >= shareUnit {
+		return last
+	}
+	return slices.Index(s.extents, slices.Max(s.extents))
+}
+
+// nanoseconds estimates one core's time for a step.
+func (s *Scan) nanoseconds(host Host) int {
+	const instructionsPerNanosecond = 25
+	instructions, multiplyAdds := 0, 0
+	for _, l := range slices.Concat(s.loops...) {
+		instructions += l.Shape.Size() * len(l.Body)
+	}
+	for _, p := range s.products {
+		multiplyAdds += p.Blocks * p.Inputs * p.Outputs
+	}
+	rows, batch := s.extents.Size(), s.extents[s.batchAxis]
+	products := gemm.New[float32](host.Level).Nanoseconds(rows / batch * max(batch, fewRows) * multiplyAdds)
+	return products + rows*instructions/instructionsPerNanosecond
+}
+
+// box returns the extents of a block of rows.
+func (s *Scan) box(split Split) []int {
+	// A block's buffers stay in the cache, unless there are weights to read for each block.
+	const cachedElements, minLanes, mostRows = 2048, 256, 48
+	box := slices.Repeat([]int{1}, len(s.extents))
+	if len(s.products) > 0 {
+		batch := s.extents[s.batchAxis]
+		groups := gemm.CeilDiv(split.Groups, s.extents.Size()/batch)
+		if split.Shares == 1 {
+			groups *= gemm.CeilDiv(batch, groups*max(mostRows, cachedElements/s.widest()))
+		}
+		box[s.batchAxis] = gemm.CeilDiv(batch, groups)
+		return box
+	}
+	wanted := max(cachedElements/s.widest(), 1)
+	if split.Across {
+		wanted = max(wanted, minLanes)
+	}
+	wanted = min(wanted, gemm.CeilDiv(s.extents.Size(), split.Groups))
+	fill := func(axis, unit int) {
+		box[axis] = min(gemm.EvenStep(s.extents[axis], wanted, unit), s.extents[axis])
+		wanted = max(wanted/s.extents[axis], 1)
+	}
+	lanes := -1
+	if split.Across || s.widest() == 1 {
+		lanes = s.laneAxis()
+		fill(lanes, shareUnit)
+	}
+	for axis := range slices.Backward(s.extents) {
+		if axis != lanes {
+			fill(axis, 1)
+		}
+	}
+	return box
+}
