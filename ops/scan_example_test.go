@@ -59,6 +59,7 @@ func ExampleScanWith() {
 			fmt.Println("the loop is a", kernel)
 		}
 	}
+	// Output: the loop is a FusedScan
 }
 
 // A decoder whose rows each run up to the end token. In place of a network, a table gives the

@@ -209,14 +209,20 @@ func openFake(t *testing.T) (*device.Device, *fakedevice.Device) {
 var untuned = graph.Config{Tuning: autotune.Config{Mode: autotune.Off}}
 
 func TestScansWithLengthsFuse(t *testing.T) {
-	d, _ := openFake(t)
+	fake, _ := openFake(t)
+	checkLengthsFuse(t, fake)
+	testdevice.Each(t, checkLengthsFuse)
+}
+
+func checkLengthsFuse(t *testing.T, d *device.Device) {
+	onlyFused := graph.Config{Tuning: autotune.Config{Mode: autotune.Off, Deny: []string{"composed"}}}
 	for _, reverse := range []bool{false, true} {
 		model := func(in nodes) nodes {
 			out := counted(reverse, nil)(in)
 			return append(out, graph.Grad(ops.Add(ops.Sum(out[0]), ops.Sum(out[2])), in[:4]...)...)
 		}
 		in := modeltest.Draw("in", floats(5, 4, 3), floats(4, 3), floats(3, 3), floats(3, 3), lengths(3, 1, 2, 9), lengths(2, 0, 5, 4))
-		f := modeltest.Compile(t, d, model, untuned)
+		f := modeltest.Compile(t, d, model, onlyFused)
 		modeltest.Agree(t, modeltest.Call(t, f, in...), modeltest.Exact(t, model, in...), 1e-5, "fused")
 		prepared, err := f.Prepare(t.Context(), modeltest.Tensors(in...)...)
 		require.NoError(t, err)

@@ -8,6 +8,9 @@ import (
 	"github.com/volute-ml/volute/internal/ir/decompose"
 )
 
+// composedName is the candidate that runs an op's composed form.
+const composedName = "composed"
+
 // rivals returns the candidates that a task has besides the device's: for an
 // [ir.Contested] op, its composed form.
 func (e *Engine) rivals(task driver.Task) []driver.Candidate {
@@ -15,7 +18,7 @@ func (e *Engine) rivals(task driver.Task) []driver.Candidate {
 	if _, contested := call.Op.(ir.Contested); !contested {
 		return nil
 	}
-	return []driver.Candidate{{Name: "composed", Trusted: true, Build: func() (plan driver.Plan, err error) {
+	return []driver.Candidate{{Name: composedName, Trusted: true, Build: func() (plan driver.Plan, err error) {
 		if failure := ir.Try(func() { plan, err = e.composed(call) }); failure != nil {
 			return driver.Plan{}, failure
 		}

@@ -45,9 +45,6 @@ func (p *Program) Summary() Summary {
 	return s
 }
 
-// composedName is the candidate that runs an op's composed form.
-const composedName = "composed"
-
 // unfused explains each scan that the compiler could not fuse, or that the tuner chose to
 // run step by step.
 func (p *Program) unfused(steps []lower.Step) (reasons []string) {
