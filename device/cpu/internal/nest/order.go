@@ -37,7 +37,7 @@ func (p *planner) cycles(l ir.Loop, rowAxis, colAxis int) float64 {
 	if p.kernels.Interpreter != nil && isTall(machine, rows, vectors) {
 		chunks = vectors * machine.Chunks(rows)
 	}
-	op := float64(chunks+rows*tails)*dispatchCycles + float64(rows*(vectors+tails))*vectorCycles
+	op := float64(chunks+tails*(rows/minTallRows+rows%minTallRows))*dispatchCycles + float64(rows*(vectors+tails))*vectorCycles
 	plane := callCycles + float64(len(l.Body)+len(l.Stores))*op
 	if l.Reduced != nil && l.Reduced[colAxis] {
 		plane += float64(len(l.Stores) * rows * foldCycles)

@@ -28,21 +28,31 @@ func (t *threaded) Run(w *Worker, buffers []unsafe.Pointer, area Area) {
 	}
 	s, shift := &w.sweep, bits.TrailingZeros(uint(t.interpreter.Lanes))
 	first, end, tail := area.FirstCol>>shift, area.EndCol>>shift, area.EndCol&(t.interpreter.Lanes-1)
-	if t.tall != nil && isTall(t.interpreter, area.Rows, end-first) {
+	if tail > 0 && t.tall != nil && area.Rows >= minTallRows {
+		s.Code = &t.tall[0]
+		s.FirstRow, s.EndRow = end, end+1
+		s.FirstVector, s.EndVector, s.Tail = 0, area.Rows, tail
+		t.interpreter.RunTails(s)
+		tail = 0
+	}
+	s.Tail = tail
+	switch {
+	case first == end && tail == 0:
+		return
+	case tail == 0 && t.tall != nil && isTall(t.interpreter, area.Rows, end-first):
 		s.Code = &t.tall[0]
 		s.FirstRow, s.EndRow = first, end
-		s.FirstVector, s.EndVector, s.Tail = 0, area.Rows, 0
-		t.interpreter.Run(s)
-		if tail == 0 {
-			return
-		}
-		first = end
+		s.FirstVector, s.EndVector = 0, area.Rows
+	default:
+		s.Code = &t.code[0]
+		s.FirstRow, s.EndRow = 0, area.Rows
+		s.FirstVector, s.EndVector = first, end
 	}
-	s.Code = &t.code[0]
-	s.FirstRow, s.EndRow = 0, area.Rows
-	s.FirstVector, s.EndVector, s.Tail = first, end, tail
 	t.interpreter.Run(s)
 }
+
+// minTallRows is the fewest rows whose tails gain by going together.
+const minTallRows = 4
 
 // isTall reports whether chunks down the rows are clearly fewer than chunks along them.
 func isTall(i *vec.Interpreter, rows, vectors int) bool {

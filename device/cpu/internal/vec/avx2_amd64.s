@@ -8727,13 +8727,10 @@ pairs2:
 	VZEROUPPER
 	RET
 
-// func interpretAVX2(s *byte)
-// Requires: AVX, AVX2
-TEXT ·interpretAVX2(SB), NOSPLIT|NOFRAME, $0-8
-	MOVQ s+0(FP), DX
-	MOVQ 8(DX), CX
-	MOVQ 16(DX), SI
-	MOVQ 32(DX), DI
+// func onEndOfRowsAVX2()
+// Requires: AVX
+TEXT ·onEndOfRowsAVX2(SB), NOSPLIT|NOFRAME, $0
+	ADDQ R8, DI
 
 start1:
 	MOVQ 40(DX), R8
@@ -8742,51 +8739,52 @@ start1:
 	JLT  nextRow2
 	MOVQ (DX), AX
 	MOVQ 56(DX), BX
+	ADDQ $+0, BX
 	CMPQ R8, $+8
 	JLT  narrower3
 	MOVQ $+8, R8
-	MOVQ (AX), R9
-	MOVQ (BX)(R9*8), R9
-	JMP  R9
+	MOVQ (AX), R10
+	MOVQ (BX)(R10*8), R10
+	JMP  R10
 
 narrower3:
 	ADDQ $+592, BX
 	CMPQ R8, $+4
 	JLT  narrower4
 	MOVQ $+4, R8
-	MOVQ (AX), R9
-	MOVQ (BX)(R9*8), R9
-	JMP  R9
+	MOVQ (AX), R10
+	MOVQ (BX)(R10*8), R10
+	JMP  R10
 
 narrower4:
 	ADDQ $+592, BX
 	CMPQ R8, $+2
 	JLT  narrower5
 	MOVQ $+2, R8
-	MOVQ (AX), R9
-	MOVQ (BX)(R9*8), R9
-	JMP  R9
+	MOVQ (AX), R10
+	MOVQ (BX)(R10*8), R10
+	JMP  R10
 
 narrower5:
 	ADDQ $+592, BX
 	CMPQ R8, $+1
 	JLT  narrower6
 	MOVQ $+1, R8
-	MOVQ (AX), R9
-	MOVQ (BX)(R9*8), R9
-	JMP  R9
+	MOVQ (AX), R10
+	MOVQ (BX)(R10*8), R10
+	JMP  R10
 
 narrower6:
-	ADDQ         $+592, BX
-	MOVQ         48(DX), R8
-	CMPQ         R8, $+0
-	JEQ          nextRow2
-	VMOVQ        R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD     laneNumbers<>+0(SB), Y15, Y15
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	ADDQ $+592, BX
+	CMPQ R9, $+0
+	JEQ  narrower7
+	MOVQ $+1, R8
+	MOVQ (AX), R10
+	MOVQ (BX)(R10*8), R10
+	JMP  R10
+
+narrower7:
+	ADDQ $+592, BX
 
 nextRow2:
 	ADDQ $+1, SI
@@ -8798,10 +8796,17 @@ nextRow2:
 	VZEROUPPER
 	RET
 
-// func onEndAVX2()
+// func interpretRowsAVX2(s *byte)
 // Requires: AVX, AVX2
-TEXT ·onEndAVX2(SB), NOSPLIT|NOFRAME, $0
-	ADDQ R8, DI
+TEXT ·interpretRowsAVX2(SB), NOSPLIT|NOFRAME, $0-8
+	MOVQ         s+0(FP), DX
+	MOVQ         8(DX), CX
+	MOVQ         16(DX), SI
+	MOVQ         32(DX), DI
+	MOVQ         48(DX), R9
+	VMOVQ        R9, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     laneNumbers<>+0(SB), Y15, Y15
 
 start1:
 	MOVQ 40(DX), R8
@@ -8810,51 +8815,52 @@ start1:
 	JLT  nextRow2
 	MOVQ (DX), AX
 	MOVQ 56(DX), BX
+	ADDQ $+0, BX
 	CMPQ R8, $+8
 	JLT  narrower3
 	MOVQ $+8, R8
-	MOVQ (AX), R9
-	MOVQ (BX)(R9*8), R9
-	JMP  R9
+	MOVQ (AX), R10
+	MOVQ (BX)(R10*8), R10
+	JMP  R10
 
 narrower3:
 	ADDQ $+592, BX
 	CMPQ R8, $+4
 	JLT  narrower4
 	MOVQ $+4, R8
-	MOVQ (AX), R9
-	MOVQ (BX)(R9*8), R9
-	JMP  R9
+	MOVQ (AX), R10
+	MOVQ (BX)(R10*8), R10
+	JMP  R10
 
 narrower4:
 	ADDQ $+592, BX
 	CMPQ R8, $+2
 	JLT  narrower5
 	MOVQ $+2, R8
-	MOVQ (AX), R9
-	MOVQ (BX)(R9*8), R9
-	JMP  R9
+	MOVQ (AX), R10
+	MOVQ (BX)(R10*8), R10
+	JMP  R10
 
 narrower5:
 	ADDQ $+592, BX
 	CMPQ R8, $+1
 	JLT  narrower6
 	MOVQ $+1, R8
-	MOVQ (AX), R9
-	MOVQ (BX)(R9*8), R9
-	JMP  R9
+	MOVQ (AX), R10
+	MOVQ (BX)(R10*8), R10
+	JMP  R10
 
 narrower6:
-	ADDQ         $+592, BX
-	MOVQ         48(DX), R8
-	CMPQ         R8, $+0
-	JEQ          nextRow2
-	VMOVQ        R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD     laneNumbers<>+0(SB), Y15, Y15
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	ADDQ $+592, BX
+	CMPQ R9, $+0
+	JEQ  narrower7
+	MOVQ $+1, R8
+	MOVQ (AX), R10
+	MOVQ (BX)(R10*8), R10
+	JMP  R10
+
+narrower7:
+	ADDQ $+592, BX
 
 nextRow2:
 	ADDQ $+1, SI
@@ -8869,126 +8875,126 @@ nextRow2:
 // func onLoadBy8AVX2()
 // Requires: AVX
 TEXT ·onLoadBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
-	MOVQ    40(AX), R10
-	VMOVUPS (R9), Y0
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y1
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y2
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y3
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y4
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y5
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y6
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y7
-	ADDQ    R10, R9
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y0
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y1
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y2
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y3
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y4
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y5
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y6
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y7
+	ADDQ    R11, R10
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onLoadScalarBy8AVX2()
 // Requires: AVX
 TEXT ·onLoadScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y0
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y1
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y2
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y3
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y4
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y5
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y6
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y7
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y0
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y1
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y2
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y3
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onLoadFloat16By8AVX2()
 // Requires: F16C
 TEXT ·onLoadFloat16By8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ      8(AX), R9
-	MOVQ      (CX)(R9*8), R9
-	ADDQ      16(AX), R9
+	MOVQ      8(AX), R10
+	MOVQ      (CX)(R10*8), R10
+	ADDQ      16(AX), R10
 	MOVQ      24(AX), R14
 	IMULQ     SI, R14
-	ADDQ      R14, R9
+	ADDQ      R14, R10
 	MOVQ      32(AX), R14
 	IMULQ     DI, R14
-	ADDQ      R14, R9
-	MOVQ      40(AX), R10
-	VCVTPH2PS (R9), Y0
-	ADDQ      R10, R9
-	VCVTPH2PS (R9), Y1
-	ADDQ      R10, R9
-	VCVTPH2PS (R9), Y2
-	ADDQ      R10, R9
-	VCVTPH2PS (R9), Y3
-	ADDQ      R10, R9
-	VCVTPH2PS (R9), Y4
-	ADDQ      R10, R9
-	VCVTPH2PS (R9), Y5
-	ADDQ      R10, R9
-	VCVTPH2PS (R9), Y6
-	ADDQ      R10, R9
-	VCVTPH2PS (R9), Y7
-	ADDQ      R10, R9
+	ADDQ      R14, R10
+	MOVQ      40(AX), R11
+	VCVTPH2PS (R10), Y0
+	ADDQ      R11, R10
+	VCVTPH2PS (R10), Y1
+	ADDQ      R11, R10
+	VCVTPH2PS (R10), Y2
+	ADDQ      R11, R10
+	VCVTPH2PS (R10), Y3
+	ADDQ      R11, R10
+	VCVTPH2PS (R10), Y4
+	ADDQ      R11, R10
+	VCVTPH2PS (R10), Y5
+	ADDQ      R11, R10
+	VCVTPH2PS (R10), Y6
+	ADDQ      R11, R10
+	VCVTPH2PS (R10), Y7
+	ADDQ      R11, R10
 	ADDQ      $+48, AX
-	MOVQ      (AX), R9
-	MOVQ      (BX)(R9*8), R9
-	JMP       R9
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
 
 // func onLoadFloat16ScalarBy8AVX2()
 // Requires: AVX, AVX2, F16C
 TEXT ·onLoadFloat16ScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VPBROADCASTW (R9), Y8
-	ADDQ         R10, R9
-	VPBROADCASTW (R9), Y9
-	ADDQ         R10, R9
-	VPBROADCASTW (R9), Y10
-	ADDQ         R10, R9
-	VPBROADCASTW (R9), Y11
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VPBROADCASTW (R10), Y8
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y9
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y10
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y11
+	ADDQ         R11, R10
 	VMOVUPS      Y8, 64(DX)
 	VCVTPH2PS    64(DX), Y0
 	VMOVUPS      Y9, 64(DX)
@@ -8997,14 +9003,14 @@ TEXT ·onLoadFloat16ScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCVTPH2PS    64(DX), Y2
 	VMOVUPS      Y11, 64(DX)
 	VCVTPH2PS    64(DX), Y3
-	VPBROADCASTW (R9), Y11
-	ADDQ         R10, R9
-	VPBROADCASTW (R9), Y10
-	ADDQ         R10, R9
-	VPBROADCASTW (R9), Y9
-	ADDQ         R10, R9
-	VPBROADCASTW (R9), Y8
-	ADDQ         R10, R9
+	VPBROADCASTW (R10), Y11
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y10
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y9
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y8
+	ADDQ         R11, R10
 	VMOVUPS      Y11, 64(DX)
 	VCVTPH2PS    64(DX), Y4
 	VMOVUPS      Y10, 64(DX)
@@ -9014,111 +9020,111 @@ TEXT ·onLoadFloat16ScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VMOVUPS      Y8, 64(DX)
 	VCVTPH2PS    64(DX), Y7
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onLoadBFloat16By8AVX2()
 // Requires: AVX2
 TEXT ·onLoadBFloat16By8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ      8(AX), R9
-	MOVQ      (CX)(R9*8), R9
-	ADDQ      16(AX), R9
+	MOVQ      8(AX), R10
+	MOVQ      (CX)(R10*8), R10
+	ADDQ      16(AX), R10
 	MOVQ      24(AX), R14
 	IMULQ     SI, R14
-	ADDQ      R14, R9
+	ADDQ      R14, R10
 	MOVQ      32(AX), R14
 	IMULQ     DI, R14
-	ADDQ      R14, R9
-	MOVQ      40(AX), R10
-	VPMOVZXWD (R9), Y8
-	ADDQ      R10, R9
-	VPMOVZXWD (R9), Y9
-	ADDQ      R10, R9
-	VPMOVZXWD (R9), Y10
-	ADDQ      R10, R9
-	VPMOVZXWD (R9), Y11
-	ADDQ      R10, R9
+	ADDQ      R14, R10
+	MOVQ      40(AX), R11
+	VPMOVZXWD (R10), Y8
+	ADDQ      R11, R10
+	VPMOVZXWD (R10), Y9
+	ADDQ      R11, R10
+	VPMOVZXWD (R10), Y10
+	ADDQ      R11, R10
+	VPMOVZXWD (R10), Y11
+	ADDQ      R11, R10
 	VPSLLD    $0x10, Y8, Y0
 	VPSLLD    $0x10, Y9, Y1
 	VPSLLD    $0x10, Y10, Y2
 	VPSLLD    $0x10, Y11, Y3
-	VPMOVZXWD (R9), Y11
-	ADDQ      R10, R9
-	VPMOVZXWD (R9), Y10
-	ADDQ      R10, R9
-	VPMOVZXWD (R9), Y9
-	ADDQ      R10, R9
-	VPMOVZXWD (R9), Y8
-	ADDQ      R10, R9
+	VPMOVZXWD (R10), Y11
+	ADDQ      R11, R10
+	VPMOVZXWD (R10), Y10
+	ADDQ      R11, R10
+	VPMOVZXWD (R10), Y9
+	ADDQ      R11, R10
+	VPMOVZXWD (R10), Y8
+	ADDQ      R11, R10
 	VPSLLD    $0x10, Y11, Y4
 	VPSLLD    $0x10, Y10, Y5
 	VPSLLD    $0x10, Y9, Y6
 	VPSLLD    $0x10, Y8, Y7
 	ADDQ      $+48, AX
-	MOVQ      (AX), R9
-	MOVQ      (BX)(R9*8), R9
-	JMP       R9
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
 
 // func onLoadBFloat16ScalarBy8AVX2()
 // Requires: AVX2
 TEXT ·onLoadBFloat16ScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VPBROADCASTW (R9), Y8
-	ADDQ         R10, R9
-	VPBROADCASTW (R9), Y9
-	ADDQ         R10, R9
-	VPBROADCASTW (R9), Y10
-	ADDQ         R10, R9
-	VPBROADCASTW (R9), Y11
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VPBROADCASTW (R10), Y8
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y9
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y10
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y11
+	ADDQ         R11, R10
 	VPSLLD       $0x10, Y8, Y0
 	VPSLLD       $0x10, Y9, Y1
 	VPSLLD       $0x10, Y10, Y2
 	VPSLLD       $0x10, Y11, Y3
-	VPBROADCASTW (R9), Y11
-	ADDQ         R10, R9
-	VPBROADCASTW (R9), Y10
-	ADDQ         R10, R9
-	VPBROADCASTW (R9), Y9
-	ADDQ         R10, R9
-	VPBROADCASTW (R9), Y8
-	ADDQ         R10, R9
+	VPBROADCASTW (R10), Y11
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y10
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y9
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y8
+	ADDQ         R11, R10
 	VPSLLD       $0x10, Y11, Y4
 	VPSLLD       $0x10, Y10, Y5
 	VPSLLD       $0x10, Y9, Y6
 	VPSLLD       $0x10, Y8, Y7
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onLoadBoolBy8AVX2()
 // Requires: AVX, AVX2
 TEXT ·onLoadBoolBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VPMOVZXBD    (R9), Y8
-	ADDQ         R10, R9
-	VPMOVZXBD    (R9), Y9
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VPMOVZXBD    (R10), Y8
+	ADDQ         R11, R10
+	VPMOVZXBD    (R10), Y9
+	ADDQ         R11, R10
 	VXORPS       X10, X10, X10
 	VXORPS       X11, X11, X11
 	VBROADCASTSS bitsffffffff<>+0(SB), Y12
@@ -9126,10 +9132,10 @@ TEXT ·onLoadBoolBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y11, Y12, Y0
 	VPCMPEQD     Y10, Y9, Y14
 	VBLENDVPS    Y14, Y11, Y12, Y1
-	VPMOVZXBD    (R9), Y12
-	ADDQ         R10, R9
-	VPMOVZXBD    (R9), Y11
-	ADDQ         R10, R9
+	VPMOVZXBD    (R10), Y12
+	ADDQ         R11, R10
+	VPMOVZXBD    (R10), Y11
+	ADDQ         R11, R10
 	VXORPS       X10, X10, X10
 	VXORPS       X9, X9, X9
 	VBROADCASTSS bitsffffffff<>+0(SB), Y8
@@ -9137,10 +9143,10 @@ TEXT ·onLoadBoolBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y9, Y8, Y2
 	VPCMPEQD     Y10, Y11, Y14
 	VBLENDVPS    Y14, Y9, Y8, Y3
-	VPMOVZXBD    (R9), Y8
-	ADDQ         R10, R9
-	VPMOVZXBD    (R9), Y9
-	ADDQ         R10, R9
+	VPMOVZXBD    (R10), Y8
+	ADDQ         R11, R10
+	VPMOVZXBD    (R10), Y9
+	ADDQ         R11, R10
 	VXORPS       X10, X10, X10
 	VXORPS       X11, X11, X11
 	VBROADCASTSS bitsffffffff<>+0(SB), Y12
@@ -9148,10 +9154,10 @@ TEXT ·onLoadBoolBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y11, Y12, Y4
 	VPCMPEQD     Y10, Y9, Y14
 	VBLENDVPS    Y14, Y11, Y12, Y5
-	VPMOVZXBD    (R9), Y12
-	ADDQ         R10, R9
-	VPMOVZXBD    (R9), Y11
-	ADDQ         R10, R9
+	VPMOVZXBD    (R10), Y12
+	ADDQ         R11, R10
+	VPMOVZXBD    (R10), Y11
+	ADDQ         R11, R10
 	VXORPS       X10, X10, X10
 	VXORPS       X9, X9, X9
 	VBROADCASTSS bitsffffffff<>+0(SB), Y8
@@ -9160,9 +9166,9 @@ TEXT ·onLoadBoolBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VPCMPEQD     Y10, Y11, Y14
 	VBLENDVPS    Y14, Y9, Y8, Y7
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 DATA bitsffffffff<>+0(SB)/4, $0xffffffff
 GLOBL bitsffffffff<>(SB), RODATA|NOPTR, $4
@@ -9170,20 +9176,20 @@ GLOBL bitsffffffff<>(SB), RODATA|NOPTR, $4
 // func onLoadBoolScalarBy8AVX2()
 // Requires: AVX, AVX2
 TEXT ·onLoadBoolScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VPBROADCASTB (R9), Y8
-	ADDQ         R10, R9
-	VPBROADCASTB (R9), Y9
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VPBROADCASTB (R10), Y8
+	ADDQ         R11, R10
+	VPBROADCASTB (R10), Y9
+	ADDQ         R11, R10
 	VXORPS       X10, X10, X10
 	VXORPS       X11, X11, X11
 	VBROADCASTSS bitsffffffff<>+0(SB), Y12
@@ -9191,10 +9197,10 @@ TEXT ·onLoadBoolScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y11, Y12, Y0
 	VPCMPEQD     Y10, Y9, Y14
 	VBLENDVPS    Y14, Y11, Y12, Y1
-	VPBROADCASTB (R9), Y12
-	ADDQ         R10, R9
-	VPBROADCASTB (R9), Y11
-	ADDQ         R10, R9
+	VPBROADCASTB (R10), Y12
+	ADDQ         R11, R10
+	VPBROADCASTB (R10), Y11
+	ADDQ         R11, R10
 	VXORPS       X10, X10, X10
 	VXORPS       X9, X9, X9
 	VBROADCASTSS bitsffffffff<>+0(SB), Y8
@@ -9202,10 +9208,10 @@ TEXT ·onLoadBoolScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y9, Y8, Y2
 	VPCMPEQD     Y10, Y11, Y14
 	VBLENDVPS    Y14, Y9, Y8, Y3
-	VPBROADCASTB (R9), Y8
-	ADDQ         R10, R9
-	VPBROADCASTB (R9), Y9
-	ADDQ         R10, R9
+	VPBROADCASTB (R10), Y8
+	ADDQ         R11, R10
+	VPBROADCASTB (R10), Y9
+	ADDQ         R11, R10
 	VXORPS       X10, X10, X10
 	VXORPS       X11, X11, X11
 	VBROADCASTSS bitsffffffff<>+0(SB), Y12
@@ -9213,10 +9219,10 @@ TEXT ·onLoadBoolScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y11, Y12, Y4
 	VPCMPEQD     Y10, Y9, Y14
 	VBLENDVPS    Y14, Y11, Y12, Y5
-	VPBROADCASTB (R9), Y12
-	ADDQ         R10, R9
-	VPBROADCASTB (R9), Y11
-	ADDQ         R10, R9
+	VPBROADCASTB (R10), Y12
+	ADDQ         R11, R10
+	VPBROADCASTB (R10), Y11
+	ADDQ         R11, R10
 	VXORPS       X10, X10, X10
 	VXORPS       X9, X9, X9
 	VBROADCASTSS bitsffffffff<>+0(SB), Y8
@@ -9225,99 +9231,99 @@ TEXT ·onLoadBoolScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VPCMPEQD     Y10, Y11, Y14
 	VBLENDVPS    Y14, Y9, Y8, Y7
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onStoreBy8AVX2()
 // Requires: AVX
 TEXT ·onStoreBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
-	MOVQ    40(AX), R10
-	VMOVUPS Y0, (R9)
-	ADDQ    R10, R9
-	VMOVUPS Y1, (R9)
-	ADDQ    R10, R9
-	VMOVUPS Y2, (R9)
-	ADDQ    R10, R9
-	VMOVUPS Y3, (R9)
-	ADDQ    R10, R9
-	VMOVUPS Y4, (R9)
-	ADDQ    R10, R9
-	VMOVUPS Y5, (R9)
-	ADDQ    R10, R9
-	VMOVUPS Y6, (R9)
-	ADDQ    R10, R9
-	VMOVUPS Y7, (R9)
-	ADDQ    R10, R9
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS Y0, (R10)
+	ADDQ    R11, R10
+	VMOVUPS Y1, (R10)
+	ADDQ    R11, R10
+	VMOVUPS Y2, (R10)
+	ADDQ    R11, R10
+	VMOVUPS Y3, (R10)
+	ADDQ    R11, R10
+	VMOVUPS Y4, (R10)
+	ADDQ    R11, R10
+	VMOVUPS Y5, (R10)
+	ADDQ    R11, R10
+	VMOVUPS Y6, (R10)
+	ADDQ    R11, R10
+	VMOVUPS Y7, (R10)
+	ADDQ    R11, R10
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onStoreFloat16By8AVX2()
 // Requires: AVX, F16C
 TEXT ·onStoreFloat16By8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ      8(AX), R9
-	MOVQ      (CX)(R9*8), R9
-	ADDQ      16(AX), R9
+	MOVQ      8(AX), R10
+	MOVQ      (CX)(R10*8), R10
+	ADDQ      16(AX), R10
 	MOVQ      24(AX), R14
 	IMULQ     SI, R14
-	ADDQ      R14, R9
+	ADDQ      R14, R10
 	MOVQ      32(AX), R14
 	IMULQ     DI, R14
-	ADDQ      R14, R9
-	MOVQ      40(AX), R10
+	ADDQ      R14, R10
+	MOVQ      40(AX), R11
 	VCVTPS2PH $0x00, Y0, X14
-	VMOVDQU   X14, (R9)
-	ADDQ      R10, R9
+	VMOVDQU   X14, (R10)
+	ADDQ      R11, R10
 	VCVTPS2PH $0x00, Y1, X14
-	VMOVDQU   X14, (R9)
-	ADDQ      R10, R9
+	VMOVDQU   X14, (R10)
+	ADDQ      R11, R10
 	VCVTPS2PH $0x00, Y2, X14
-	VMOVDQU   X14, (R9)
-	ADDQ      R10, R9
+	VMOVDQU   X14, (R10)
+	ADDQ      R11, R10
 	VCVTPS2PH $0x00, Y3, X14
-	VMOVDQU   X14, (R9)
-	ADDQ      R10, R9
+	VMOVDQU   X14, (R10)
+	ADDQ      R11, R10
 	VCVTPS2PH $0x00, Y4, X14
-	VMOVDQU   X14, (R9)
-	ADDQ      R10, R9
+	VMOVDQU   X14, (R10)
+	ADDQ      R11, R10
 	VCVTPS2PH $0x00, Y5, X14
-	VMOVDQU   X14, (R9)
-	ADDQ      R10, R9
+	VMOVDQU   X14, (R10)
+	ADDQ      R11, R10
 	VCVTPS2PH $0x00, Y6, X14
-	VMOVDQU   X14, (R9)
-	ADDQ      R10, R9
+	VMOVDQU   X14, (R10)
+	ADDQ      R11, R10
 	VCVTPS2PH $0x00, Y7, X14
-	VMOVDQU   X14, (R9)
-	ADDQ      R10, R9
+	VMOVDQU   X14, (R10)
+	ADDQ      R11, R10
 	ADDQ      $+48, AX
-	MOVQ      (AX), R9
-	MOVQ      (BX)(R9*8), R9
-	JMP       R9
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
 
 // func onStoreBFloat16By8AVX2()
 // Requires: AVX, AVX2
 TEXT ·onStoreBFloat16By8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
 	VPSRLD       $0x10, Y0, Y8
 	VBROADCASTSS bits00007fff<>+0(SB), Y9
 	VPADDD       Y9, Y0, Y9
@@ -9331,8 +9337,8 @@ TEXT ·onStoreBFloat16By8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y10, Y9, Y9
 	VEXTRACTI128 $0x01, Y9, X14
 	VPACKUSDW    X14, X9, X14
-	VMOVDQU      X14, (R9)
-	ADDQ         R10, R9
+	VMOVDQU      X14, (R10)
+	ADDQ         R11, R10
 	VPSRLD       $0x10, Y1, Y9
 	VBROADCASTSS bits00007fff<>+0(SB), Y10
 	VPADDD       Y10, Y1, Y10
@@ -9346,8 +9352,8 @@ TEXT ·onStoreBFloat16By8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y8, Y10, Y10
 	VEXTRACTI128 $0x01, Y10, X14
 	VPACKUSDW    X14, X10, X14
-	VMOVDQU      X14, (R9)
-	ADDQ         R10, R9
+	VMOVDQU      X14, (R10)
+	ADDQ         R11, R10
 	VPSRLD       $0x10, Y2, Y10
 	VBROADCASTSS bits00007fff<>+0(SB), Y8
 	VPADDD       Y8, Y2, Y8
@@ -9361,8 +9367,8 @@ TEXT ·onStoreBFloat16By8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y9, Y8, Y8
 	VEXTRACTI128 $0x01, Y8, X14
 	VPACKUSDW    X14, X8, X14
-	VMOVDQU      X14, (R9)
-	ADDQ         R10, R9
+	VMOVDQU      X14, (R10)
+	ADDQ         R11, R10
 	VPSRLD       $0x10, Y3, Y8
 	VBROADCASTSS bits00007fff<>+0(SB), Y9
 	VPADDD       Y9, Y3, Y9
@@ -9376,8 +9382,8 @@ TEXT ·onStoreBFloat16By8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y10, Y9, Y9
 	VEXTRACTI128 $0x01, Y9, X14
 	VPACKUSDW    X14, X9, X14
-	VMOVDQU      X14, (R9)
-	ADDQ         R10, R9
+	VMOVDQU      X14, (R10)
+	ADDQ         R11, R10
 	VPSRLD       $0x10, Y4, Y9
 	VBROADCASTSS bits00007fff<>+0(SB), Y10
 	VPADDD       Y10, Y4, Y10
@@ -9391,8 +9397,8 @@ TEXT ·onStoreBFloat16By8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y8, Y10, Y10
 	VEXTRACTI128 $0x01, Y10, X14
 	VPACKUSDW    X14, X10, X14
-	VMOVDQU      X14, (R9)
-	ADDQ         R10, R9
+	VMOVDQU      X14, (R10)
+	ADDQ         R11, R10
 	VPSRLD       $0x10, Y5, Y10
 	VBROADCASTSS bits00007fff<>+0(SB), Y8
 	VPADDD       Y8, Y5, Y8
@@ -9406,8 +9412,8 @@ TEXT ·onStoreBFloat16By8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y9, Y8, Y8
 	VEXTRACTI128 $0x01, Y8, X14
 	VPACKUSDW    X14, X8, X14
-	VMOVDQU      X14, (R9)
-	ADDQ         R10, R9
+	VMOVDQU      X14, (R10)
+	ADDQ         R11, R10
 	VPSRLD       $0x10, Y6, Y8
 	VBROADCASTSS bits00007fff<>+0(SB), Y9
 	VPADDD       Y9, Y6, Y9
@@ -9421,8 +9427,8 @@ TEXT ·onStoreBFloat16By8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y10, Y9, Y9
 	VEXTRACTI128 $0x01, Y9, X14
 	VPACKUSDW    X14, X9, X14
-	VMOVDQU      X14, (R9)
-	ADDQ         R10, R9
+	VMOVDQU      X14, (R10)
+	ADDQ         R11, R10
 	VPSRLD       $0x10, Y7, Y9
 	VBROADCASTSS bits00007fff<>+0(SB), Y10
 	VPADDD       Y10, Y7, Y10
@@ -9436,123 +9442,123 @@ TEXT ·onStoreBFloat16By8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y8, Y10, Y10
 	VEXTRACTI128 $0x01, Y10, X14
 	VPACKUSDW    X14, X10, X14
-	VMOVDQU      X14, (R9)
-	ADDQ         R10, R9
+	VMOVDQU      X14, (R10)
+	ADDQ         R11, R10
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onStoreBoolBy8AVX2()
 // Requires: AVX, AVX2
 TEXT ·onStoreBoolBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
 	VPSRLD       $0x1f, Y0, Y8
 	VEXTRACTI128 $0x01, Y8, X14
 	VPACKUSDW    X14, X8, X14
 	VPACKUSWB    X14, X14, X14
-	VMOVQ        X14, (R9)
-	ADDQ         R10, R9
+	VMOVQ        X14, (R10)
+	ADDQ         R11, R10
 	VPSRLD       $0x1f, Y1, Y8
 	VEXTRACTI128 $0x01, Y8, X14
 	VPACKUSDW    X14, X8, X14
 	VPACKUSWB    X14, X14, X14
-	VMOVQ        X14, (R9)
-	ADDQ         R10, R9
+	VMOVQ        X14, (R10)
+	ADDQ         R11, R10
 	VPSRLD       $0x1f, Y2, Y8
 	VEXTRACTI128 $0x01, Y8, X14
 	VPACKUSDW    X14, X8, X14
 	VPACKUSWB    X14, X14, X14
-	VMOVQ        X14, (R9)
-	ADDQ         R10, R9
+	VMOVQ        X14, (R10)
+	ADDQ         R11, R10
 	VPSRLD       $0x1f, Y3, Y8
 	VEXTRACTI128 $0x01, Y8, X14
 	VPACKUSDW    X14, X8, X14
 	VPACKUSWB    X14, X14, X14
-	VMOVQ        X14, (R9)
-	ADDQ         R10, R9
+	VMOVQ        X14, (R10)
+	ADDQ         R11, R10
 	VPSRLD       $0x1f, Y4, Y8
 	VEXTRACTI128 $0x01, Y8, X14
 	VPACKUSDW    X14, X8, X14
 	VPACKUSWB    X14, X14, X14
-	VMOVQ        X14, (R9)
-	ADDQ         R10, R9
+	VMOVQ        X14, (R10)
+	ADDQ         R11, R10
 	VPSRLD       $0x1f, Y5, Y8
 	VEXTRACTI128 $0x01, Y8, X14
 	VPACKUSDW    X14, X8, X14
 	VPACKUSWB    X14, X14, X14
-	VMOVQ        X14, (R9)
-	ADDQ         R10, R9
+	VMOVQ        X14, (R10)
+	ADDQ         R11, R10
 	VPSRLD       $0x1f, Y6, Y8
 	VEXTRACTI128 $0x01, Y8, X14
 	VPACKUSDW    X14, X8, X14
 	VPACKUSWB    X14, X14, X14
-	VMOVQ        X14, (R9)
-	ADDQ         R10, R9
+	VMOVQ        X14, (R10)
+	ADDQ         R11, R10
 	VPSRLD       $0x1f, Y7, Y8
 	VEXTRACTI128 $0x01, Y8, X14
 	VPACKUSDW    X14, X8, X14
 	VPACKUSWB    X14, X14, X14
-	VMOVQ        X14, (R9)
-	ADDQ         R10, R9
+	VMOVQ        X14, (R10)
+	ADDQ         R11, R10
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onPrefetchBy8AVX2()
 // Requires: MMX+
 TEXT ·onPrefetchBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ       8(AX), R9
-	MOVQ       (CX)(R9*8), R9
-	ADDQ       16(AX), R9
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
 	MOVQ       24(AX), R14
 	IMULQ      SI, R14
-	ADDQ       R14, R9
+	ADDQ       R14, R10
 	MOVQ       32(AX), R14
 	IMULQ      DI, R14
-	ADDQ       R14, R9
-	MOVQ       40(AX), R10
-	PREFETCHT1 (R9)
-	ADDQ       R10, R9
-	ADDQ       R10, R9
-	PREFETCHT1 (R9)
-	ADDQ       R10, R9
-	ADDQ       R10, R9
-	PREFETCHT1 (R9)
-	ADDQ       R10, R9
-	ADDQ       R10, R9
-	PREFETCHT1 (R9)
-	ADDQ       R10, R9
-	ADDQ       R10, R9
+	ADDQ       R14, R10
+	MOVQ       40(AX), R11
+	PREFETCHT1 (R10)
+	ADDQ       R11, R10
+	ADDQ       R11, R10
+	PREFETCHT1 (R10)
+	ADDQ       R11, R10
+	ADDQ       R11, R10
+	PREFETCHT1 (R10)
+	ADDQ       R11, R10
+	ADDQ       R11, R10
+	PREFETCHT1 (R10)
+	ADDQ       R11, R10
+	ADDQ       R11, R10
 	ADDQ       $+48, AX
-	MOVQ       (AX), R9
-	MOVQ       (BX)(R9*8), R9
-	JMP        R9
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
 
 // func onFoldAddBy8AVX2()
 // Requires: AVX, AVX2
 TEXT ·onFoldAddBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y8
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y8
 	VADDPS       Y0, Y4, Y9
 	VADDPS       Y1, Y5, Y10
 	VADDPS       Y2, Y6, Y11
@@ -9567,26 +9573,26 @@ TEXT ·onFoldAddBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VPERMILPS    $0xb1, Y9, Y10
 	VADDPS       Y9, Y10, Y9
 	VADDPS       Y8, Y9, Y8
-	VMOVSS       X8, (R9)
+	VMOVSS       X8, (R10)
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onFoldMaxBy8AVX2()
 // Requires: AVX, AVX2
 TEXT ·onFoldMaxBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y8
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y8
 	VMAXPS       Y0, Y4, Y9
 	VMAXPS       Y1, Y5, Y10
 	VMAXPS       Y2, Y6, Y11
@@ -9623,26 +9629,26 @@ TEXT ·onFoldMaxBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VMAXPS       Y8, Y9, Y8
 	VCMPPS       $0x00, Y9, Y9, Y14
 	VBLENDVPS    Y14, Y8, Y9, Y8
-	VMOVSS       X8, (R9)
+	VMOVSS       X8, (R10)
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onFoldMinBy8AVX2()
 // Requires: AVX, AVX2
 TEXT ·onFoldMinBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y8
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y8
 	VMINPS       Y0, Y4, Y9
 	VMINPS       Y1, Y5, Y10
 	VMINPS       Y2, Y6, Y11
@@ -9679,537 +9685,537 @@ TEXT ·onFoldMinBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VMINPS       Y8, Y9, Y8
 	VCMPPS       $0x00, Y9, Y9, Y14
 	VBLENDVPS    Y14, Y8, Y9, Y8
-	VMOVSS       X8, (R9)
+	VMOVSS       X8, (R10)
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onAddBy8AVX2()
 // Requires: AVX
 TEXT ·onAddBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
-	MOVQ    40(AX), R10
-	VMOVUPS (R9), Y8
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y9
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y10
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y11
-	ADDQ    R10, R9
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y8
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y9
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y10
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y11
+	ADDQ    R11, R10
 	VADDPS  Y8, Y0, Y0
 	VADDPS  Y9, Y1, Y1
 	VADDPS  Y10, Y2, Y2
 	VADDPS  Y11, Y3, Y3
-	VMOVUPS (R9), Y11
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y10
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y9
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y8
-	ADDQ    R10, R9
+	VMOVUPS (R10), Y11
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y10
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y9
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y8
+	ADDQ    R11, R10
 	VADDPS  Y11, Y4, Y4
 	VADDPS  Y10, Y5, Y5
 	VADDPS  Y9, Y6, Y6
 	VADDPS  Y8, Y7, Y7
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onAddScalarBy8AVX2()
 // Requires: AVX
 TEXT ·onAddScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y8
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y9
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y10
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y11
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
 	VADDPS       Y8, Y0, Y0
 	VADDPS       Y9, Y1, Y1
 	VADDPS       Y10, Y2, Y2
 	VADDPS       Y11, Y3, Y3
-	VBROADCASTSS (R9), Y11
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y10
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y9
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y8
-	ADDQ         R10, R9
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
 	VADDPS       Y11, Y4, Y4
 	VADDPS       Y10, Y5, Y5
 	VADDPS       Y9, Y6, Y6
 	VADDPS       Y8, Y7, Y7
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onSubBy8AVX2()
 // Requires: AVX
 TEXT ·onSubBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
-	MOVQ    40(AX), R10
-	VMOVUPS (R9), Y8
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y9
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y10
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y11
-	ADDQ    R10, R9
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y8
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y9
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y10
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y11
+	ADDQ    R11, R10
 	VSUBPS  Y8, Y0, Y0
 	VSUBPS  Y9, Y1, Y1
 	VSUBPS  Y10, Y2, Y2
 	VSUBPS  Y11, Y3, Y3
-	VMOVUPS (R9), Y11
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y10
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y9
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y8
-	ADDQ    R10, R9
+	VMOVUPS (R10), Y11
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y10
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y9
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y8
+	ADDQ    R11, R10
 	VSUBPS  Y11, Y4, Y4
 	VSUBPS  Y10, Y5, Y5
 	VSUBPS  Y9, Y6, Y6
 	VSUBPS  Y8, Y7, Y7
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onSubScalarBy8AVX2()
 // Requires: AVX
 TEXT ·onSubScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y8
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y9
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y10
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y11
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
 	VSUBPS       Y8, Y0, Y0
 	VSUBPS       Y9, Y1, Y1
 	VSUBPS       Y10, Y2, Y2
 	VSUBPS       Y11, Y3, Y3
-	VBROADCASTSS (R9), Y11
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y10
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y9
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y8
-	ADDQ         R10, R9
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
 	VSUBPS       Y11, Y4, Y4
 	VSUBPS       Y10, Y5, Y5
 	VSUBPS       Y9, Y6, Y6
 	VSUBPS       Y8, Y7, Y7
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onSubFromBy8AVX2()
 // Requires: AVX
 TEXT ·onSubFromBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
-	MOVQ    40(AX), R10
-	VMOVUPS (R9), Y8
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y9
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y10
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y11
-	ADDQ    R10, R9
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y8
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y9
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y10
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y11
+	ADDQ    R11, R10
 	VSUBPS  Y0, Y8, Y0
 	VSUBPS  Y1, Y9, Y1
 	VSUBPS  Y2, Y10, Y2
 	VSUBPS  Y3, Y11, Y3
-	VMOVUPS (R9), Y11
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y10
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y9
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y8
-	ADDQ    R10, R9
+	VMOVUPS (R10), Y11
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y10
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y9
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y8
+	ADDQ    R11, R10
 	VSUBPS  Y4, Y11, Y4
 	VSUBPS  Y5, Y10, Y5
 	VSUBPS  Y6, Y9, Y6
 	VSUBPS  Y7, Y8, Y7
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onSubFromScalarBy8AVX2()
 // Requires: AVX
 TEXT ·onSubFromScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y8
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y9
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y10
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y11
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
 	VSUBPS       Y0, Y8, Y0
 	VSUBPS       Y1, Y9, Y1
 	VSUBPS       Y2, Y10, Y2
 	VSUBPS       Y3, Y11, Y3
-	VBROADCASTSS (R9), Y11
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y10
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y9
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y8
-	ADDQ         R10, R9
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
 	VSUBPS       Y4, Y11, Y4
 	VSUBPS       Y5, Y10, Y5
 	VSUBPS       Y6, Y9, Y6
 	VSUBPS       Y7, Y8, Y7
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onMulBy8AVX2()
 // Requires: AVX
 TEXT ·onMulBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
-	MOVQ    40(AX), R10
-	VMOVUPS (R9), Y8
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y9
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y10
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y11
-	ADDQ    R10, R9
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y8
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y9
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y10
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y11
+	ADDQ    R11, R10
 	VMULPS  Y8, Y0, Y0
 	VMULPS  Y9, Y1, Y1
 	VMULPS  Y10, Y2, Y2
 	VMULPS  Y11, Y3, Y3
-	VMOVUPS (R9), Y11
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y10
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y9
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y8
-	ADDQ    R10, R9
+	VMOVUPS (R10), Y11
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y10
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y9
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y8
+	ADDQ    R11, R10
 	VMULPS  Y11, Y4, Y4
 	VMULPS  Y10, Y5, Y5
 	VMULPS  Y9, Y6, Y6
 	VMULPS  Y8, Y7, Y7
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onMulScalarBy8AVX2()
 // Requires: AVX
 TEXT ·onMulScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y8
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y9
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y10
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y11
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
 	VMULPS       Y8, Y0, Y0
 	VMULPS       Y9, Y1, Y1
 	VMULPS       Y10, Y2, Y2
 	VMULPS       Y11, Y3, Y3
-	VBROADCASTSS (R9), Y11
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y10
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y9
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y8
-	ADDQ         R10, R9
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
 	VMULPS       Y11, Y4, Y4
 	VMULPS       Y10, Y5, Y5
 	VMULPS       Y9, Y6, Y6
 	VMULPS       Y8, Y7, Y7
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onDivBy8AVX2()
 // Requires: AVX
 TEXT ·onDivBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
-	MOVQ    40(AX), R10
-	VMOVUPS (R9), Y8
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y9
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y10
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y11
-	ADDQ    R10, R9
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y8
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y9
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y10
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y11
+	ADDQ    R11, R10
 	VDIVPS  Y8, Y0, Y0
 	VDIVPS  Y9, Y1, Y1
 	VDIVPS  Y10, Y2, Y2
 	VDIVPS  Y11, Y3, Y3
-	VMOVUPS (R9), Y11
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y10
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y9
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y8
-	ADDQ    R10, R9
+	VMOVUPS (R10), Y11
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y10
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y9
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y8
+	ADDQ    R11, R10
 	VDIVPS  Y11, Y4, Y4
 	VDIVPS  Y10, Y5, Y5
 	VDIVPS  Y9, Y6, Y6
 	VDIVPS  Y8, Y7, Y7
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onDivScalarBy8AVX2()
 // Requires: AVX
 TEXT ·onDivScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y8
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y9
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y10
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y11
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
 	VDIVPS       Y8, Y0, Y0
 	VDIVPS       Y9, Y1, Y1
 	VDIVPS       Y10, Y2, Y2
 	VDIVPS       Y11, Y3, Y3
-	VBROADCASTSS (R9), Y11
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y10
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y9
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y8
-	ADDQ         R10, R9
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
 	VDIVPS       Y11, Y4, Y4
 	VDIVPS       Y10, Y5, Y5
 	VDIVPS       Y9, Y6, Y6
 	VDIVPS       Y8, Y7, Y7
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onDivIntoBy8AVX2()
 // Requires: AVX
 TEXT ·onDivIntoBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
-	MOVQ    40(AX), R10
-	VMOVUPS (R9), Y8
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y9
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y10
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y11
-	ADDQ    R10, R9
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y8
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y9
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y10
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y11
+	ADDQ    R11, R10
 	VDIVPS  Y0, Y8, Y0
 	VDIVPS  Y1, Y9, Y1
 	VDIVPS  Y2, Y10, Y2
 	VDIVPS  Y3, Y11, Y3
-	VMOVUPS (R9), Y11
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y10
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y9
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y8
-	ADDQ    R10, R9
+	VMOVUPS (R10), Y11
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y10
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y9
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y8
+	ADDQ    R11, R10
 	VDIVPS  Y4, Y11, Y4
 	VDIVPS  Y5, Y10, Y5
 	VDIVPS  Y6, Y9, Y6
 	VDIVPS  Y7, Y8, Y7
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onDivIntoScalarBy8AVX2()
 // Requires: AVX
 TEXT ·onDivIntoScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y8
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y9
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y10
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y11
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
 	VDIVPS       Y0, Y8, Y0
 	VDIVPS       Y1, Y9, Y1
 	VDIVPS       Y2, Y10, Y2
 	VDIVPS       Y3, Y11, Y3
-	VBROADCASTSS (R9), Y11
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y10
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y9
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y8
-	ADDQ         R10, R9
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
 	VDIVPS       Y4, Y11, Y4
 	VDIVPS       Y5, Y10, Y5
 	VDIVPS       Y6, Y9, Y6
 	VDIVPS       Y7, Y8, Y7
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onMaxBy8AVX2()
 // Requires: AVX
 TEXT ·onMaxBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ      8(AX), R9
-	MOVQ      (CX)(R9*8), R9
-	ADDQ      16(AX), R9
+	MOVQ      8(AX), R10
+	MOVQ      (CX)(R10*8), R10
+	ADDQ      16(AX), R10
 	MOVQ      24(AX), R14
 	IMULQ     SI, R14
-	ADDQ      R14, R9
+	ADDQ      R14, R10
 	MOVQ      32(AX), R14
 	IMULQ     DI, R14
-	ADDQ      R14, R9
-	MOVQ      40(AX), R10
-	VMOVUPS   (R9), Y8
-	ADDQ      R10, R9
-	VMOVUPS   (R9), Y9
-	ADDQ      R10, R9
-	VMOVUPS   (R9), Y10
-	ADDQ      R10, R9
-	VMOVUPS   (R9), Y11
-	ADDQ      R10, R9
+	ADDQ      R14, R10
+	MOVQ      40(AX), R11
+	VMOVUPS   (R10), Y8
+	ADDQ      R11, R10
+	VMOVUPS   (R10), Y9
+	ADDQ      R11, R10
+	VMOVUPS   (R10), Y10
+	ADDQ      R11, R10
+	VMOVUPS   (R10), Y11
+	ADDQ      R11, R10
 	VMAXPS    Y8, Y0, Y8
 	VMAXPS    Y9, Y1, Y9
 	VMAXPS    Y10, Y2, Y10
@@ -10222,14 +10228,14 @@ TEXT ·onMaxBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS Y14, Y10, Y2, Y2
 	VCMPPS    $0x00, Y3, Y3, Y14
 	VBLENDVPS Y14, Y11, Y3, Y3
-	VMOVUPS   (R9), Y11
-	ADDQ      R10, R9
-	VMOVUPS   (R9), Y10
-	ADDQ      R10, R9
-	VMOVUPS   (R9), Y9
-	ADDQ      R10, R9
-	VMOVUPS   (R9), Y8
-	ADDQ      R10, R9
+	VMOVUPS   (R10), Y11
+	ADDQ      R11, R10
+	VMOVUPS   (R10), Y10
+	ADDQ      R11, R10
+	VMOVUPS   (R10), Y9
+	ADDQ      R11, R10
+	VMOVUPS   (R10), Y8
+	ADDQ      R11, R10
 	VMAXPS    Y11, Y4, Y11
 	VMAXPS    Y10, Y5, Y10
 	VMAXPS    Y9, Y6, Y9
@@ -10243,31 +10249,31 @@ TEXT ·onMaxBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCMPPS    $0x00, Y7, Y7, Y14
 	VBLENDVPS Y14, Y8, Y7, Y7
 	ADDQ      $+48, AX
-	MOVQ      (AX), R9
-	MOVQ      (BX)(R9*8), R9
-	JMP       R9
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
 
 // func onMaxScalarBy8AVX2()
 // Requires: AVX
 TEXT ·onMaxScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y8
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y9
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y10
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y11
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
 	VMAXPS       Y8, Y0, Y8
 	VMAXPS       Y9, Y1, Y9
 	VMAXPS       Y10, Y2, Y10
@@ -10280,14 +10286,14 @@ TEXT ·onMaxScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y10, Y2, Y2
 	VCMPPS       $0x00, Y3, Y3, Y14
 	VBLENDVPS    Y14, Y11, Y3, Y3
-	VBROADCASTSS (R9), Y11
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y10
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y9
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y8
-	ADDQ         R10, R9
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
 	VMAXPS       Y11, Y4, Y11
 	VMAXPS       Y10, Y5, Y10
 	VMAXPS       Y9, Y6, Y9
@@ -10301,31 +10307,31 @@ TEXT ·onMaxScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCMPPS       $0x00, Y7, Y7, Y14
 	VBLENDVPS    Y14, Y8, Y7, Y7
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onMinBy8AVX2()
 // Requires: AVX
 TEXT ·onMinBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ      8(AX), R9
-	MOVQ      (CX)(R9*8), R9
-	ADDQ      16(AX), R9
+	MOVQ      8(AX), R10
+	MOVQ      (CX)(R10*8), R10
+	ADDQ      16(AX), R10
 	MOVQ      24(AX), R14
 	IMULQ     SI, R14
-	ADDQ      R14, R9
+	ADDQ      R14, R10
 	MOVQ      32(AX), R14
 	IMULQ     DI, R14
-	ADDQ      R14, R9
-	MOVQ      40(AX), R10
-	VMOVUPS   (R9), Y8
-	ADDQ      R10, R9
-	VMOVUPS   (R9), Y9
-	ADDQ      R10, R9
-	VMOVUPS   (R9), Y10
-	ADDQ      R10, R9
-	VMOVUPS   (R9), Y11
-	ADDQ      R10, R9
+	ADDQ      R14, R10
+	MOVQ      40(AX), R11
+	VMOVUPS   (R10), Y8
+	ADDQ      R11, R10
+	VMOVUPS   (R10), Y9
+	ADDQ      R11, R10
+	VMOVUPS   (R10), Y10
+	ADDQ      R11, R10
+	VMOVUPS   (R10), Y11
+	ADDQ      R11, R10
 	VMINPS    Y8, Y0, Y8
 	VMINPS    Y9, Y1, Y9
 	VMINPS    Y10, Y2, Y10
@@ -10338,14 +10344,14 @@ TEXT ·onMinBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS Y14, Y10, Y2, Y2
 	VCMPPS    $0x00, Y3, Y3, Y14
 	VBLENDVPS Y14, Y11, Y3, Y3
-	VMOVUPS   (R9), Y11
-	ADDQ      R10, R9
-	VMOVUPS   (R9), Y10
-	ADDQ      R10, R9
-	VMOVUPS   (R9), Y9
-	ADDQ      R10, R9
-	VMOVUPS   (R9), Y8
-	ADDQ      R10, R9
+	VMOVUPS   (R10), Y11
+	ADDQ      R11, R10
+	VMOVUPS   (R10), Y10
+	ADDQ      R11, R10
+	VMOVUPS   (R10), Y9
+	ADDQ      R11, R10
+	VMOVUPS   (R10), Y8
+	ADDQ      R11, R10
 	VMINPS    Y11, Y4, Y11
 	VMINPS    Y10, Y5, Y10
 	VMINPS    Y9, Y6, Y9
@@ -10359,31 +10365,31 @@ TEXT ·onMinBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCMPPS    $0x00, Y7, Y7, Y14
 	VBLENDVPS Y14, Y8, Y7, Y7
 	ADDQ      $+48, AX
-	MOVQ      (AX), R9
-	MOVQ      (BX)(R9*8), R9
-	JMP       R9
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
 
 // func onMinScalarBy8AVX2()
 // Requires: AVX
 TEXT ·onMinScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y8
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y9
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y10
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y11
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
 	VMINPS       Y8, Y0, Y8
 	VMINPS       Y9, Y1, Y9
 	VMINPS       Y10, Y2, Y10
@@ -10396,14 +10402,14 @@ TEXT ·onMinScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y10, Y2, Y2
 	VCMPPS       $0x00, Y3, Y3, Y14
 	VBLENDVPS    Y14, Y11, Y3, Y3
-	VBROADCASTSS (R9), Y11
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y10
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y9
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y8
-	ADDQ         R10, R9
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
 	VMINPS       Y11, Y4, Y11
 	VMINPS       Y10, Y5, Y10
 	VMINPS       Y9, Y6, Y9
@@ -10417,283 +10423,283 @@ TEXT ·onMinScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCMPPS       $0x00, Y7, Y7, Y14
 	VBLENDVPS    Y14, Y8, Y7, Y7
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onAndBy8AVX2()
 // Requires: AVX
 TEXT ·onAndBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
-	MOVQ    40(AX), R10
-	VMOVUPS (R9), Y8
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y9
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y10
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y11
-	ADDQ    R10, R9
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y8
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y9
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y10
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y11
+	ADDQ    R11, R10
 	VANDPS  Y8, Y0, Y0
 	VANDPS  Y9, Y1, Y1
 	VANDPS  Y10, Y2, Y2
 	VANDPS  Y11, Y3, Y3
-	VMOVUPS (R9), Y11
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y10
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y9
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y8
-	ADDQ    R10, R9
+	VMOVUPS (R10), Y11
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y10
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y9
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y8
+	ADDQ    R11, R10
 	VANDPS  Y11, Y4, Y4
 	VANDPS  Y10, Y5, Y5
 	VANDPS  Y9, Y6, Y6
 	VANDPS  Y8, Y7, Y7
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onAndScalarBy8AVX2()
 // Requires: AVX
 TEXT ·onAndScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y8
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y9
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y10
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y11
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
 	VANDPS       Y8, Y0, Y0
 	VANDPS       Y9, Y1, Y1
 	VANDPS       Y10, Y2, Y2
 	VANDPS       Y11, Y3, Y3
-	VBROADCASTSS (R9), Y11
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y10
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y9
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y8
-	ADDQ         R10, R9
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
 	VANDPS       Y11, Y4, Y4
 	VANDPS       Y10, Y5, Y5
 	VANDPS       Y9, Y6, Y6
 	VANDPS       Y8, Y7, Y7
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onOrBy8AVX2()
 // Requires: AVX
 TEXT ·onOrBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
-	MOVQ    40(AX), R10
-	VMOVUPS (R9), Y8
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y9
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y10
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y11
-	ADDQ    R10, R9
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y8
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y9
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y10
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y11
+	ADDQ    R11, R10
 	VORPS   Y8, Y0, Y0
 	VORPS   Y9, Y1, Y1
 	VORPS   Y10, Y2, Y2
 	VORPS   Y11, Y3, Y3
-	VMOVUPS (R9), Y11
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y10
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y9
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y8
-	ADDQ    R10, R9
+	VMOVUPS (R10), Y11
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y10
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y9
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y8
+	ADDQ    R11, R10
 	VORPS   Y11, Y4, Y4
 	VORPS   Y10, Y5, Y5
 	VORPS   Y9, Y6, Y6
 	VORPS   Y8, Y7, Y7
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onOrScalarBy8AVX2()
 // Requires: AVX
 TEXT ·onOrScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y8
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y9
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y10
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y11
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
 	VORPS        Y8, Y0, Y0
 	VORPS        Y9, Y1, Y1
 	VORPS        Y10, Y2, Y2
 	VORPS        Y11, Y3, Y3
-	VBROADCASTSS (R9), Y11
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y10
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y9
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y8
-	ADDQ         R10, R9
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
 	VORPS        Y11, Y4, Y4
 	VORPS        Y10, Y5, Y5
 	VORPS        Y9, Y6, Y6
 	VORPS        Y8, Y7, Y7
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onXorBy8AVX2()
 // Requires: AVX
 TEXT ·onXorBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
-	MOVQ    40(AX), R10
-	VMOVUPS (R9), Y8
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y9
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y10
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y11
-	ADDQ    R10, R9
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y8
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y9
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y10
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y11
+	ADDQ    R11, R10
 	VXORPS  Y8, Y0, Y0
 	VXORPS  Y9, Y1, Y1
 	VXORPS  Y10, Y2, Y2
 	VXORPS  Y11, Y3, Y3
-	VMOVUPS (R9), Y11
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y10
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y9
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y8
-	ADDQ    R10, R9
+	VMOVUPS (R10), Y11
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y10
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y9
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y8
+	ADDQ    R11, R10
 	VXORPS  Y11, Y4, Y4
 	VXORPS  Y10, Y5, Y5
 	VXORPS  Y9, Y6, Y6
 	VXORPS  Y8, Y7, Y7
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onXorScalarBy8AVX2()
 // Requires: AVX
 TEXT ·onXorScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y8
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y9
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y10
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y11
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
 	VXORPS       Y8, Y0, Y0
 	VXORPS       Y9, Y1, Y1
 	VXORPS       Y10, Y2, Y2
 	VXORPS       Y11, Y3, Y3
-	VBROADCASTSS (R9), Y11
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y10
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y9
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y8
-	ADDQ         R10, R9
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
 	VXORPS       Y11, Y4, Y4
 	VXORPS       Y10, Y5, Y5
 	VXORPS       Y9, Y6, Y6
 	VXORPS       Y8, Y7, Y7
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onEqualBy8AVX2()
 // Requires: AVX
 TEXT ·onEqualBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VMOVUPS      (R9), Y8
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y9
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y10
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y11
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Y8
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y9
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y10
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y11
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y12
 	VXORPS       X13, X13, X13
 	VCMPPS       $0x00, Y8, Y0, Y14
@@ -10704,14 +10710,14 @@ TEXT ·onEqualBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y12, Y13, Y2
 	VCMPPS       $0x00, Y11, Y3, Y14
 	VBLENDVPS    Y14, Y12, Y13, Y3
-	VMOVUPS      (R9), Y13
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y12
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y11
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y10
-	ADDQ         R10, R9
+	VMOVUPS      (R10), Y13
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y12
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y11
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y10
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VXORPS       X8, X8, X8
 	VCMPPS       $0x00, Y13, Y4, Y14
@@ -10723,31 +10729,31 @@ TEXT ·onEqualBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCMPPS       $0x00, Y10, Y7, Y14
 	VBLENDVPS    Y14, Y9, Y8, Y7
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onEqualScalarBy8AVX2()
 // Requires: AVX
 TEXT ·onEqualScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y8
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y9
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y10
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y11
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y12
 	VXORPS       X13, X13, X13
 	VCMPPS       $0x00, Y8, Y0, Y14
@@ -10758,14 +10764,14 @@ TEXT ·onEqualScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y12, Y13, Y2
 	VCMPPS       $0x00, Y11, Y3, Y14
 	VBLENDVPS    Y14, Y12, Y13, Y3
-	VBROADCASTSS (R9), Y13
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y12
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y11
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y10
-	ADDQ         R10, R9
+	VBROADCASTSS (R10), Y13
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y12
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VXORPS       X8, X8, X8
 	VCMPPS       $0x00, Y13, Y4, Y14
@@ -10777,31 +10783,31 @@ TEXT ·onEqualScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCMPPS       $0x00, Y10, Y7, Y14
 	VBLENDVPS    Y14, Y9, Y8, Y7
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onLessBy8AVX2()
 // Requires: AVX
 TEXT ·onLessBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VMOVUPS      (R9), Y8
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y9
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y10
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y11
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Y8
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y9
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y10
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y11
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y12
 	VXORPS       X13, X13, X13
 	VCMPPS       $0x11, Y8, Y0, Y14
@@ -10812,14 +10818,14 @@ TEXT ·onLessBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y12, Y13, Y2
 	VCMPPS       $0x11, Y11, Y3, Y14
 	VBLENDVPS    Y14, Y12, Y13, Y3
-	VMOVUPS      (R9), Y13
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y12
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y11
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y10
-	ADDQ         R10, R9
+	VMOVUPS      (R10), Y13
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y12
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y11
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y10
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VXORPS       X8, X8, X8
 	VCMPPS       $0x11, Y13, Y4, Y14
@@ -10831,31 +10837,31 @@ TEXT ·onLessBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCMPPS       $0x11, Y10, Y7, Y14
 	VBLENDVPS    Y14, Y9, Y8, Y7
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onLessScalarBy8AVX2()
 // Requires: AVX
 TEXT ·onLessScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y8
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y9
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y10
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y11
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y12
 	VXORPS       X13, X13, X13
 	VCMPPS       $0x11, Y8, Y0, Y14
@@ -10866,14 +10872,14 @@ TEXT ·onLessScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y12, Y13, Y2
 	VCMPPS       $0x11, Y11, Y3, Y14
 	VBLENDVPS    Y14, Y12, Y13, Y3
-	VBROADCASTSS (R9), Y13
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y12
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y11
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y10
-	ADDQ         R10, R9
+	VBROADCASTSS (R10), Y13
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y12
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VXORPS       X8, X8, X8
 	VCMPPS       $0x11, Y13, Y4, Y14
@@ -10885,31 +10891,31 @@ TEXT ·onLessScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCMPPS       $0x11, Y10, Y7, Y14
 	VBLENDVPS    Y14, Y9, Y8, Y7
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onGreaterBy8AVX2()
 // Requires: AVX
 TEXT ·onGreaterBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VMOVUPS      (R9), Y8
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y9
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y10
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y11
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Y8
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y9
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y10
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y11
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y12
 	VXORPS       X13, X13, X13
 	VCMPPS       $0x11, Y0, Y8, Y14
@@ -10920,14 +10926,14 @@ TEXT ·onGreaterBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y12, Y13, Y2
 	VCMPPS       $0x11, Y3, Y11, Y14
 	VBLENDVPS    Y14, Y12, Y13, Y3
-	VMOVUPS      (R9), Y13
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y12
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y11
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y10
-	ADDQ         R10, R9
+	VMOVUPS      (R10), Y13
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y12
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y11
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y10
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VXORPS       X8, X8, X8
 	VCMPPS       $0x11, Y4, Y13, Y14
@@ -10939,31 +10945,31 @@ TEXT ·onGreaterBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCMPPS       $0x11, Y7, Y10, Y14
 	VBLENDVPS    Y14, Y9, Y8, Y7
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onGreaterScalarBy8AVX2()
 // Requires: AVX
 TEXT ·onGreaterScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y8
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y9
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y10
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y11
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y12
 	VXORPS       X13, X13, X13
 	VCMPPS       $0x11, Y0, Y8, Y14
@@ -10974,14 +10980,14 @@ TEXT ·onGreaterScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y12, Y13, Y2
 	VCMPPS       $0x11, Y3, Y11, Y14
 	VBLENDVPS    Y14, Y12, Y13, Y3
-	VBROADCASTSS (R9), Y13
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y12
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y11
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y10
-	ADDQ         R10, R9
+	VBROADCASTSS (R10), Y13
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y12
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VXORPS       X8, X8, X8
 	VCMPPS       $0x11, Y4, Y13, Y14
@@ -10993,31 +10999,31 @@ TEXT ·onGreaterScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCMPPS       $0x11, Y7, Y10, Y14
 	VBLENDVPS    Y14, Y9, Y8, Y7
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onLessEqualBy8AVX2()
 // Requires: AVX
 TEXT ·onLessEqualBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VMOVUPS      (R9), Y8
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y9
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y10
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y11
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Y8
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y9
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y10
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y11
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y12
 	VXORPS       X13, X13, X13
 	VCMPPS       $0x12, Y8, Y0, Y14
@@ -11028,14 +11034,14 @@ TEXT ·onLessEqualBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y12, Y13, Y2
 	VCMPPS       $0x12, Y11, Y3, Y14
 	VBLENDVPS    Y14, Y12, Y13, Y3
-	VMOVUPS      (R9), Y13
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y12
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y11
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y10
-	ADDQ         R10, R9
+	VMOVUPS      (R10), Y13
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y12
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y11
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y10
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VXORPS       X8, X8, X8
 	VCMPPS       $0x12, Y13, Y4, Y14
@@ -11047,31 +11053,31 @@ TEXT ·onLessEqualBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCMPPS       $0x12, Y10, Y7, Y14
 	VBLENDVPS    Y14, Y9, Y8, Y7
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onLessEqualScalarBy8AVX2()
 // Requires: AVX
 TEXT ·onLessEqualScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y8
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y9
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y10
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y11
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y12
 	VXORPS       X13, X13, X13
 	VCMPPS       $0x12, Y8, Y0, Y14
@@ -11082,14 +11088,14 @@ TEXT ·onLessEqualScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y12, Y13, Y2
 	VCMPPS       $0x12, Y11, Y3, Y14
 	VBLENDVPS    Y14, Y12, Y13, Y3
-	VBROADCASTSS (R9), Y13
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y12
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y11
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y10
-	ADDQ         R10, R9
+	VBROADCASTSS (R10), Y13
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y12
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VXORPS       X8, X8, X8
 	VCMPPS       $0x12, Y13, Y4, Y14
@@ -11101,31 +11107,31 @@ TEXT ·onLessEqualScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCMPPS       $0x12, Y10, Y7, Y14
 	VBLENDVPS    Y14, Y9, Y8, Y7
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onGreaterEqualBy8AVX2()
 // Requires: AVX
 TEXT ·onGreaterEqualBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VMOVUPS      (R9), Y8
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y9
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y10
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y11
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Y8
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y9
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y10
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y11
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y12
 	VXORPS       X13, X13, X13
 	VCMPPS       $0x12, Y0, Y8, Y14
@@ -11136,14 +11142,14 @@ TEXT ·onGreaterEqualBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y12, Y13, Y2
 	VCMPPS       $0x12, Y3, Y11, Y14
 	VBLENDVPS    Y14, Y12, Y13, Y3
-	VMOVUPS      (R9), Y13
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y12
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y11
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y10
-	ADDQ         R10, R9
+	VMOVUPS      (R10), Y13
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y12
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y11
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y10
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VXORPS       X8, X8, X8
 	VCMPPS       $0x12, Y4, Y13, Y14
@@ -11155,31 +11161,31 @@ TEXT ·onGreaterEqualBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCMPPS       $0x12, Y7, Y10, Y14
 	VBLENDVPS    Y14, Y9, Y8, Y7
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onGreaterEqualScalarBy8AVX2()
 // Requires: AVX
 TEXT ·onGreaterEqualScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y8
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y9
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y10
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y11
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y12
 	VXORPS       X13, X13, X13
 	VCMPPS       $0x12, Y0, Y8, Y14
@@ -11190,14 +11196,14 @@ TEXT ·onGreaterEqualScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y12, Y13, Y2
 	VCMPPS       $0x12, Y3, Y11, Y14
 	VBLENDVPS    Y14, Y12, Y13, Y3
-	VBROADCASTSS (R9), Y13
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y12
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y11
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y10
-	ADDQ         R10, R9
+	VBROADCASTSS (R10), Y13
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y12
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VXORPS       X8, X8, X8
 	VCMPPS       $0x12, Y4, Y13, Y14
@@ -11209,115 +11215,115 @@ TEXT ·onGreaterEqualScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCMPPS       $0x12, Y7, Y10, Y14
 	VBLENDVPS    Y14, Y9, Y8, Y7
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onAddIntBy8AVX2()
 // Requires: AVX, AVX2
 TEXT ·onAddIntBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
-	MOVQ    40(AX), R10
-	VMOVUPS (R9), Y8
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y9
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y10
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y11
-	ADDQ    R10, R9
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y8
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y9
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y10
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y11
+	ADDQ    R11, R10
 	VPADDD  Y8, Y0, Y0
 	VPADDD  Y9, Y1, Y1
 	VPADDD  Y10, Y2, Y2
 	VPADDD  Y11, Y3, Y3
-	VMOVUPS (R9), Y11
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y10
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y9
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y8
-	ADDQ    R10, R9
+	VMOVUPS (R10), Y11
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y10
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y9
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y8
+	ADDQ    R11, R10
 	VPADDD  Y11, Y4, Y4
 	VPADDD  Y10, Y5, Y5
 	VPADDD  Y9, Y6, Y6
 	VPADDD  Y8, Y7, Y7
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onAddIntScalarBy8AVX2()
 // Requires: AVX, AVX2
 TEXT ·onAddIntScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y8
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y9
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y10
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y11
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
 	VPADDD       Y8, Y0, Y0
 	VPADDD       Y9, Y1, Y1
 	VPADDD       Y10, Y2, Y2
 	VPADDD       Y11, Y3, Y3
-	VBROADCASTSS (R9), Y11
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y10
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y9
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y8
-	ADDQ         R10, R9
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
 	VPADDD       Y11, Y4, Y4
 	VPADDD       Y10, Y5, Y5
 	VPADDD       Y9, Y6, Y6
 	VPADDD       Y8, Y7, Y7
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onEqualIntBy8AVX2()
 // Requires: AVX, AVX2
 TEXT ·onEqualIntBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VMOVUPS      (R9), Y8
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y9
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y10
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y11
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Y8
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y9
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y10
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y11
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y12
 	VXORPS       X13, X13, X13
 	VPCMPEQD     Y8, Y0, Y14
@@ -11328,14 +11334,14 @@ TEXT ·onEqualIntBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y12, Y13, Y2
 	VPCMPEQD     Y11, Y3, Y14
 	VBLENDVPS    Y14, Y12, Y13, Y3
-	VMOVUPS      (R9), Y13
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y12
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y11
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y10
-	ADDQ         R10, R9
+	VMOVUPS      (R10), Y13
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y12
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y11
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y10
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VXORPS       X8, X8, X8
 	VPCMPEQD     Y13, Y4, Y14
@@ -11347,31 +11353,31 @@ TEXT ·onEqualIntBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VPCMPEQD     Y10, Y7, Y14
 	VBLENDVPS    Y14, Y9, Y8, Y7
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onEqualIntScalarBy8AVX2()
 // Requires: AVX, AVX2
 TEXT ·onEqualIntScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y8
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y9
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y10
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y11
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y12
 	VXORPS       X13, X13, X13
 	VPCMPEQD     Y8, Y0, Y14
@@ -11382,14 +11388,14 @@ TEXT ·onEqualIntScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y12, Y13, Y2
 	VPCMPEQD     Y11, Y3, Y14
 	VBLENDVPS    Y14, Y12, Y13, Y3
-	VBROADCASTSS (R9), Y13
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y12
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y11
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y10
-	ADDQ         R10, R9
+	VBROADCASTSS (R10), Y13
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y12
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VXORPS       X8, X8, X8
 	VPCMPEQD     Y13, Y4, Y14
@@ -11401,31 +11407,31 @@ TEXT ·onEqualIntScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VPCMPEQD     Y10, Y7, Y14
 	VBLENDVPS    Y14, Y9, Y8, Y7
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onLessIntBy8AVX2()
 // Requires: AVX, AVX2
 TEXT ·onLessIntBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VMOVUPS      (R9), Y8
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y9
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y10
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y11
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Y8
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y9
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y10
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y11
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y12
 	VXORPS       X13, X13, X13
 	VPCMPGTD     Y0, Y8, Y14
@@ -11436,14 +11442,14 @@ TEXT ·onLessIntBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y12, Y13, Y2
 	VPCMPGTD     Y3, Y11, Y14
 	VBLENDVPS    Y14, Y12, Y13, Y3
-	VMOVUPS      (R9), Y13
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y12
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y11
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y10
-	ADDQ         R10, R9
+	VMOVUPS      (R10), Y13
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y12
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y11
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y10
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VXORPS       X8, X8, X8
 	VPCMPGTD     Y4, Y13, Y14
@@ -11455,31 +11461,31 @@ TEXT ·onLessIntBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VPCMPGTD     Y7, Y10, Y14
 	VBLENDVPS    Y14, Y9, Y8, Y7
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onLessIntScalarBy8AVX2()
 // Requires: AVX, AVX2
 TEXT ·onLessIntScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y8
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y9
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y10
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y11
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y12
 	VXORPS       X13, X13, X13
 	VPCMPGTD     Y0, Y8, Y14
@@ -11490,14 +11496,14 @@ TEXT ·onLessIntScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y12, Y13, Y2
 	VPCMPGTD     Y3, Y11, Y14
 	VBLENDVPS    Y14, Y12, Y13, Y3
-	VBROADCASTSS (R9), Y13
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y12
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y11
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y10
-	ADDQ         R10, R9
+	VBROADCASTSS (R10), Y13
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y12
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VXORPS       X8, X8, X8
 	VPCMPGTD     Y4, Y13, Y14
@@ -11509,31 +11515,31 @@ TEXT ·onLessIntScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VPCMPGTD     Y7, Y10, Y14
 	VBLENDVPS    Y14, Y9, Y8, Y7
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onGreaterIntBy8AVX2()
 // Requires: AVX, AVX2
 TEXT ·onGreaterIntBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VMOVUPS      (R9), Y8
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y9
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y10
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y11
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Y8
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y9
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y10
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y11
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y12
 	VXORPS       X13, X13, X13
 	VPCMPGTD     Y8, Y0, Y14
@@ -11544,14 +11550,14 @@ TEXT ·onGreaterIntBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y12, Y13, Y2
 	VPCMPGTD     Y11, Y3, Y14
 	VBLENDVPS    Y14, Y12, Y13, Y3
-	VMOVUPS      (R9), Y13
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y12
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y11
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y10
-	ADDQ         R10, R9
+	VMOVUPS      (R10), Y13
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y12
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y11
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y10
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VXORPS       X8, X8, X8
 	VPCMPGTD     Y13, Y4, Y14
@@ -11563,31 +11569,31 @@ TEXT ·onGreaterIntBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VPCMPGTD     Y10, Y7, Y14
 	VBLENDVPS    Y14, Y9, Y8, Y7
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onGreaterIntScalarBy8AVX2()
 // Requires: AVX, AVX2
 TEXT ·onGreaterIntScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y8
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y9
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y10
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y11
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y12
 	VXORPS       X13, X13, X13
 	VPCMPGTD     Y8, Y0, Y14
@@ -11598,14 +11604,14 @@ TEXT ·onGreaterIntScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y12, Y13, Y2
 	VPCMPGTD     Y11, Y3, Y14
 	VBLENDVPS    Y14, Y12, Y13, Y3
-	VBROADCASTSS (R9), Y13
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y12
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y11
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y10
-	ADDQ         R10, R9
+	VBROADCASTSS (R10), Y13
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y12
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y9
 	VXORPS       X8, X8, X8
 	VPCMPGTD     Y13, Y4, Y14
@@ -11617,9 +11623,9 @@ TEXT ·onGreaterIntScalarBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VPCMPGTD     Y10, Y7, Y14
 	VBLENDVPS    Y14, Y9, Y8, Y7
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onSquareBy8AVX2()
 // Requires: AVX
@@ -11633,9 +11639,9 @@ TEXT ·onSquareBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VMULPS Y6, Y6, Y6
 	VMULPS Y7, Y7, Y7
 	ADDQ   $+48, AX
-	MOVQ   (AX), R9
-	MOVQ   (BX)(R9*8), R9
-	JMP    R9
+	MOVQ   (AX), R10
+	MOVQ   (BX)(R10*8), R10
+	JMP    R10
 
 // func onReLUBy8AVX2()
 // Requires: AVX
@@ -11650,9 +11656,9 @@ TEXT ·onReLUBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VMAXPS Y6, Y8, Y6
 	VMAXPS Y7, Y8, Y7
 	ADDQ   $+48, AX
-	MOVQ   (AX), R9
-	MOVQ   (BX)(R9*8), R9
-	JMP    R9
+	MOVQ   (AX), R10
+	MOVQ   (BX)(R10*8), R10
+	JMP    R10
 
 // func onSignBy8AVX2()
 // Requires: AVX
@@ -11706,9 +11712,9 @@ TEXT ·onSignBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCMPPS       $0x11, Y7, Y10, Y14
 	VBLENDVPS    Y14, Y9, Y8, Y7
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onSqrtBy8AVX2()
 // Requires: AVX
@@ -11722,9 +11728,9 @@ TEXT ·onSqrtBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VSQRTPS Y6, Y6
 	VSQRTPS Y7, Y7
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onRoundBy8AVX2()
 // Requires: AVX
@@ -11738,9 +11744,9 @@ TEXT ·onRoundBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VROUNDPS $0x08, Y6, Y6
 	VROUNDPS $0x08, Y7, Y7
 	ADDQ     $+48, AX
-	MOVQ     (AX), R9
-	MOVQ     (BX)(R9*8), R9
-	JMP      R9
+	MOVQ     (AX), R10
+	MOVQ     (BX)(R10*8), R10
+	JMP      R10
 
 // func onFloorBy8AVX2()
 // Requires: AVX
@@ -11754,9 +11760,9 @@ TEXT ·onFloorBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VROUNDPS $0x09, Y6, Y6
 	VROUNDPS $0x09, Y7, Y7
 	ADDQ     $+48, AX
-	MOVQ     (AX), R9
-	MOVQ     (BX)(R9*8), R9
-	JMP      R9
+	MOVQ     (AX), R10
+	MOVQ     (BX)(R10*8), R10
+	JMP      R10
 
 // func onToFloatBy8AVX2()
 // Requires: AVX
@@ -11770,9 +11776,9 @@ TEXT ·onToFloatBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCVTDQ2PS Y6, Y6
 	VCVTDQ2PS Y7, Y7
 	ADDQ      $+48, AX
-	MOVQ      (AX), R9
-	MOVQ      (BX)(R9*8), R9
-	JMP       R9
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
 
 // func onExpBy8AVX2()
 // Requires: AVX, AVX2, FMA3
@@ -12042,9 +12048,9 @@ TEXT ·onExpBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VMULPS       Y8, Y9, Y8
 	VMOVAPS      Y8, Y7
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onExpm1By8AVX2()
 // Requires: AVX, AVX2, FMA3
@@ -12290,9 +12296,9 @@ TEXT ·onExpm1By8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VADDPS       Y10, Y10, Y10
 	VMOVAPS      Y10, Y7
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onLogBy8AVX2()
 // Requires: AVX, AVX2, FMA3
@@ -12682,9 +12688,9 @@ TEXT ·onLogBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y10, Y12, Y12
 	VMOVAPS      Y12, Y7
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onLog1pBy8AVX2()
 // Requires: AVX, AVX2, FMA3
@@ -13162,9 +13168,9 @@ TEXT ·onLog1pBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y9, Y13, Y13
 	VMOVAPS      Y13, Y7
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onSoftplusBy8AVX2()
 // Requires: AVX, AVX2, FMA3
@@ -13626,9 +13632,9 @@ TEXT ·onSoftplusBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VFMADD231PS  Y9, Y10, Y8
 	VMOVAPS      Y8, Y7
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 DATA bitsbb53809f<>+0(SB)/4, $0xbb53809f
 GLOBL bitsbb53809f<>(SB), RODATA|NOPTR, $4
@@ -13933,9 +13939,9 @@ TEXT ·onSigmoidBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VDIVPS       Y8, Y11, Y8
 	VMOVAPS      Y8, Y7
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onTanhBy8AVX2()
 // Requires: AVX, AVX2, FMA3
@@ -14205,9 +14211,9 @@ TEXT ·onTanhBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VDIVPS       Y8, Y9, Y8
 	VMOVAPS      Y8, Y7
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onErfBy8AVX2()
 // Requires: AVX, AVX2, FMA3
@@ -14733,9 +14739,9 @@ TEXT ·onErfBy8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y9, Y8, Y8
 	VMOVAPS      Y8, Y7
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onRoundToBFloat16By8AVX2()
 // Requires: AVX, AVX2
@@ -14825,9 +14831,9 @@ TEXT ·onRoundToBFloat16By8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VPSLLD       $0x10, Y9, Y6
 	VPSLLD       $0x10, Y8, Y7
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onRoundToFloat16By8AVX2()
 // Requires: AVX, F16C
@@ -14857,109 +14863,109 @@ TEXT ·onRoundToFloat16By8AVX2(SB), NOSPLIT|NOFRAME, $0
 	VMOVDQU   X14, 64(DX)
 	VCVTPH2PS 64(DX), Y7
 	ADDQ      $+48, AX
-	MOVQ      (AX), R9
-	MOVQ      (BX)(R9*8), R9
-	JMP       R9
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
 
 // func onLoadBy4AVX2()
 // Requires: AVX
 TEXT ·onLoadBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
-	MOVQ    40(AX), R10
-	VMOVUPS (R9), Y0
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y1
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y2
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y3
-	ADDQ    R10, R9
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y0
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y1
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y2
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y3
+	ADDQ    R11, R10
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onLoadScalarBy4AVX2()
 // Requires: AVX
 TEXT ·onLoadScalarBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y0
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y1
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y2
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y3
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y0
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y1
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y2
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y3
+	ADDQ         R11, R10
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onLoadFloat16By4AVX2()
 // Requires: F16C
 TEXT ·onLoadFloat16By4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ      8(AX), R9
-	MOVQ      (CX)(R9*8), R9
-	ADDQ      16(AX), R9
+	MOVQ      8(AX), R10
+	MOVQ      (CX)(R10*8), R10
+	ADDQ      16(AX), R10
 	MOVQ      24(AX), R14
 	IMULQ     SI, R14
-	ADDQ      R14, R9
+	ADDQ      R14, R10
 	MOVQ      32(AX), R14
 	IMULQ     DI, R14
-	ADDQ      R14, R9
-	MOVQ      40(AX), R10
-	VCVTPH2PS (R9), Y0
-	ADDQ      R10, R9
-	VCVTPH2PS (R9), Y1
-	ADDQ      R10, R9
-	VCVTPH2PS (R9), Y2
-	ADDQ      R10, R9
-	VCVTPH2PS (R9), Y3
-	ADDQ      R10, R9
+	ADDQ      R14, R10
+	MOVQ      40(AX), R11
+	VCVTPH2PS (R10), Y0
+	ADDQ      R11, R10
+	VCVTPH2PS (R10), Y1
+	ADDQ      R11, R10
+	VCVTPH2PS (R10), Y2
+	ADDQ      R11, R10
+	VCVTPH2PS (R10), Y3
+	ADDQ      R11, R10
 	ADDQ      $+48, AX
-	MOVQ      (AX), R9
-	MOVQ      (BX)(R9*8), R9
-	JMP       R9
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
 
 // func onLoadFloat16ScalarBy4AVX2()
 // Requires: AVX, AVX2, F16C
 TEXT ·onLoadFloat16ScalarBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VPBROADCASTW (R9), Y4
-	ADDQ         R10, R9
-	VPBROADCASTW (R9), Y5
-	ADDQ         R10, R9
-	VPBROADCASTW (R9), Y6
-	ADDQ         R10, R9
-	VPBROADCASTW (R9), Y7
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VPBROADCASTW (R10), Y4
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y5
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y6
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y7
+	ADDQ         R11, R10
 	VMOVUPS      Y4, 64(DX)
 	VCVTPH2PS    64(DX), Y0
 	VMOVUPS      Y5, 64(DX)
@@ -14969,91 +14975,91 @@ TEXT ·onLoadFloat16ScalarBy4AVX2(SB), NOSPLIT|NOFRAME, $0
 	VMOVUPS      Y7, 64(DX)
 	VCVTPH2PS    64(DX), Y3
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onLoadBFloat16By4AVX2()
 // Requires: AVX2
 TEXT ·onLoadBFloat16By4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ      8(AX), R9
-	MOVQ      (CX)(R9*8), R9
-	ADDQ      16(AX), R9
+	MOVQ      8(AX), R10
+	MOVQ      (CX)(R10*8), R10
+	ADDQ      16(AX), R10
 	MOVQ      24(AX), R14
 	IMULQ     SI, R14
-	ADDQ      R14, R9
+	ADDQ      R14, R10
 	MOVQ      32(AX), R14
 	IMULQ     DI, R14
-	ADDQ      R14, R9
-	MOVQ      40(AX), R10
-	VPMOVZXWD (R9), Y4
-	ADDQ      R10, R9
-	VPMOVZXWD (R9), Y5
-	ADDQ      R10, R9
-	VPMOVZXWD (R9), Y6
-	ADDQ      R10, R9
-	VPMOVZXWD (R9), Y7
-	ADDQ      R10, R9
+	ADDQ      R14, R10
+	MOVQ      40(AX), R11
+	VPMOVZXWD (R10), Y4
+	ADDQ      R11, R10
+	VPMOVZXWD (R10), Y5
+	ADDQ      R11, R10
+	VPMOVZXWD (R10), Y6
+	ADDQ      R11, R10
+	VPMOVZXWD (R10), Y7
+	ADDQ      R11, R10
 	VPSLLD    $0x10, Y4, Y0
 	VPSLLD    $0x10, Y5, Y1
 	VPSLLD    $0x10, Y6, Y2
 	VPSLLD    $0x10, Y7, Y3
 	ADDQ      $+48, AX
-	MOVQ      (AX), R9
-	MOVQ      (BX)(R9*8), R9
-	JMP       R9
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
 
 // func onLoadBFloat16ScalarBy4AVX2()
 // Requires: AVX2
 TEXT ·onLoadBFloat16ScalarBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VPBROADCASTW (R9), Y4
-	ADDQ         R10, R9
-	VPBROADCASTW (R9), Y5
-	ADDQ         R10, R9
-	VPBROADCASTW (R9), Y6
-	ADDQ         R10, R9
-	VPBROADCASTW (R9), Y7
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VPBROADCASTW (R10), Y4
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y5
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y6
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y7
+	ADDQ         R11, R10
 	VPSLLD       $0x10, Y4, Y0
 	VPSLLD       $0x10, Y5, Y1
 	VPSLLD       $0x10, Y6, Y2
 	VPSLLD       $0x10, Y7, Y3
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onLoadBoolBy4AVX2()
 // Requires: AVX, AVX2
 TEXT ·onLoadBoolBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VPMOVZXBD    (R9), Y4
-	ADDQ         R10, R9
-	VPMOVZXBD    (R9), Y5
-	ADDQ         R10, R9
-	VPMOVZXBD    (R9), Y6
-	ADDQ         R10, R9
-	VPMOVZXBD    (R9), Y7
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VPMOVZXBD    (R10), Y4
+	ADDQ         R11, R10
+	VPMOVZXBD    (R10), Y5
+	ADDQ         R11, R10
+	VPMOVZXBD    (R10), Y6
+	ADDQ         R11, R10
+	VPMOVZXBD    (R10), Y7
+	ADDQ         R11, R10
 	VXORPS       X8, X8, X8
 	VXORPS       X9, X9, X9
 	VBROADCASTSS bitsffffffff<>+0(SB), Y10
@@ -15066,31 +15072,31 @@ TEXT ·onLoadBoolBy4AVX2(SB), NOSPLIT|NOFRAME, $0
 	VPCMPEQD     Y8, Y7, Y14
 	VBLENDVPS    Y14, Y9, Y10, Y3
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onLoadBoolScalarBy4AVX2()
 // Requires: AVX, AVX2
 TEXT ·onLoadBoolScalarBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VPBROADCASTB (R9), Y4
-	ADDQ         R10, R9
-	VPBROADCASTB (R9), Y5
-	ADDQ         R10, R9
-	VPBROADCASTB (R9), Y6
-	ADDQ         R10, R9
-	VPBROADCASTB (R9), Y7
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VPBROADCASTB (R10), Y4
+	ADDQ         R11, R10
+	VPBROADCASTB (R10), Y5
+	ADDQ         R11, R10
+	VPBROADCASTB (R10), Y6
+	ADDQ         R11, R10
+	VPBROADCASTB (R10), Y7
+	ADDQ         R11, R10
 	VXORPS       X8, X8, X8
 	VXORPS       X9, X9, X9
 	VBROADCASTSS bitsffffffff<>+0(SB), Y10
@@ -15103,79 +15109,79 @@ TEXT ·onLoadBoolScalarBy4AVX2(SB), NOSPLIT|NOFRAME, $0
 	VPCMPEQD     Y8, Y7, Y14
 	VBLENDVPS    Y14, Y9, Y10, Y3
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onStoreBy4AVX2()
 // Requires: AVX
 TEXT ·onStoreBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
-	MOVQ    40(AX), R10
-	VMOVUPS Y0, (R9)
-	ADDQ    R10, R9
-	VMOVUPS Y1, (R9)
-	ADDQ    R10, R9
-	VMOVUPS Y2, (R9)
-	ADDQ    R10, R9
-	VMOVUPS Y3, (R9)
-	ADDQ    R10, R9
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS Y0, (R10)
+	ADDQ    R11, R10
+	VMOVUPS Y1, (R10)
+	ADDQ    R11, R10
+	VMOVUPS Y2, (R10)
+	ADDQ    R11, R10
+	VMOVUPS Y3, (R10)
+	ADDQ    R11, R10
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onStoreFloat16By4AVX2()
 // Requires: AVX, F16C
 TEXT ·onStoreFloat16By4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ      8(AX), R9
-	MOVQ      (CX)(R9*8), R9
-	ADDQ      16(AX), R9
+	MOVQ      8(AX), R10
+	MOVQ      (CX)(R10*8), R10
+	ADDQ      16(AX), R10
 	MOVQ      24(AX), R14
 	IMULQ     SI, R14
-	ADDQ      R14, R9
+	ADDQ      R14, R10
 	MOVQ      32(AX), R14
 	IMULQ     DI, R14
-	ADDQ      R14, R9
-	MOVQ      40(AX), R10
+	ADDQ      R14, R10
+	MOVQ      40(AX), R11
 	VCVTPS2PH $0x00, Y0, X14
-	VMOVDQU   X14, (R9)
-	ADDQ      R10, R9
+	VMOVDQU   X14, (R10)
+	ADDQ      R11, R10
 	VCVTPS2PH $0x00, Y1, X14
-	VMOVDQU   X14, (R9)
-	ADDQ      R10, R9
+	VMOVDQU   X14, (R10)
+	ADDQ      R11, R10
 	VCVTPS2PH $0x00, Y2, X14
-	VMOVDQU   X14, (R9)
-	ADDQ      R10, R9
+	VMOVDQU   X14, (R10)
+	ADDQ      R11, R10
 	VCVTPS2PH $0x00, Y3, X14
-	VMOVDQU   X14, (R9)
-	ADDQ      R10, R9
+	VMOVDQU   X14, (R10)
+	ADDQ      R11, R10
 	ADDQ      $+48, AX
-	MOVQ      (AX), R9
-	MOVQ      (BX)(R9*8), R9
-	JMP       R9
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
 
 // func onStoreBFloat16By4AVX2()
 // Requires: AVX, AVX2
 TEXT ·onStoreBFloat16By4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
 	VPSRLD       $0x10, Y0, Y4
 	VBROADCASTSS bits00007fff<>+0(SB), Y5
 	VPADDD       Y5, Y0, Y5
@@ -15189,8 +15195,8 @@ TEXT ·onStoreBFloat16By4AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y6, Y5, Y5
 	VEXTRACTI128 $0x01, Y5, X14
 	VPACKUSDW    X14, X5, X14
-	VMOVDQU      X14, (R9)
-	ADDQ         R10, R9
+	VMOVDQU      X14, (R10)
+	ADDQ         R11, R10
 	VPSRLD       $0x10, Y1, Y5
 	VBROADCASTSS bits00007fff<>+0(SB), Y6
 	VPADDD       Y6, Y1, Y6
@@ -15204,8 +15210,8 @@ TEXT ·onStoreBFloat16By4AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y4, Y6, Y6
 	VEXTRACTI128 $0x01, Y6, X14
 	VPACKUSDW    X14, X6, X14
-	VMOVDQU      X14, (R9)
-	ADDQ         R10, R9
+	VMOVDQU      X14, (R10)
+	ADDQ         R11, R10
 	VPSRLD       $0x10, Y2, Y6
 	VBROADCASTSS bits00007fff<>+0(SB), Y4
 	VPADDD       Y4, Y2, Y4
@@ -15219,8 +15225,8 @@ TEXT ·onStoreBFloat16By4AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y5, Y4, Y4
 	VEXTRACTI128 $0x01, Y4, X14
 	VPACKUSDW    X14, X4, X14
-	VMOVDQU      X14, (R9)
-	ADDQ         R10, R9
+	VMOVDQU      X14, (R10)
+	ADDQ         R11, R10
 	VPSRLD       $0x10, Y3, Y4
 	VBROADCASTSS bits00007fff<>+0(SB), Y5
 	VPADDD       Y5, Y3, Y5
@@ -15234,93 +15240,93 @@ TEXT ·onStoreBFloat16By4AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y6, Y5, Y5
 	VEXTRACTI128 $0x01, Y5, X14
 	VPACKUSDW    X14, X5, X14
-	VMOVDQU      X14, (R9)
-	ADDQ         R10, R9
+	VMOVDQU      X14, (R10)
+	ADDQ         R11, R10
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onStoreBoolBy4AVX2()
 // Requires: AVX, AVX2
 TEXT ·onStoreBoolBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
 	VPSRLD       $0x1f, Y0, Y4
 	VEXTRACTI128 $0x01, Y4, X14
 	VPACKUSDW    X14, X4, X14
 	VPACKUSWB    X14, X14, X14
-	VMOVQ        X14, (R9)
-	ADDQ         R10, R9
+	VMOVQ        X14, (R10)
+	ADDQ         R11, R10
 	VPSRLD       $0x1f, Y1, Y4
 	VEXTRACTI128 $0x01, Y4, X14
 	VPACKUSDW    X14, X4, X14
 	VPACKUSWB    X14, X14, X14
-	VMOVQ        X14, (R9)
-	ADDQ         R10, R9
+	VMOVQ        X14, (R10)
+	ADDQ         R11, R10
 	VPSRLD       $0x1f, Y2, Y4
 	VEXTRACTI128 $0x01, Y4, X14
 	VPACKUSDW    X14, X4, X14
 	VPACKUSWB    X14, X14, X14
-	VMOVQ        X14, (R9)
-	ADDQ         R10, R9
+	VMOVQ        X14, (R10)
+	ADDQ         R11, R10
 	VPSRLD       $0x1f, Y3, Y4
 	VEXTRACTI128 $0x01, Y4, X14
 	VPACKUSDW    X14, X4, X14
 	VPACKUSWB    X14, X14, X14
-	VMOVQ        X14, (R9)
-	ADDQ         R10, R9
+	VMOVQ        X14, (R10)
+	ADDQ         R11, R10
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onPrefetchBy4AVX2()
 // Requires: MMX+
 TEXT ·onPrefetchBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ       8(AX), R9
-	MOVQ       (CX)(R9*8), R9
-	ADDQ       16(AX), R9
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
 	MOVQ       24(AX), R14
 	IMULQ      SI, R14
-	ADDQ       R14, R9
+	ADDQ       R14, R10
 	MOVQ       32(AX), R14
 	IMULQ      DI, R14
-	ADDQ       R14, R9
-	MOVQ       40(AX), R10
-	PREFETCHT1 (R9)
-	ADDQ       R10, R9
-	ADDQ       R10, R9
-	PREFETCHT1 (R9)
-	ADDQ       R10, R9
-	ADDQ       R10, R9
+	ADDQ       R14, R10
+	MOVQ       40(AX), R11
+	PREFETCHT1 (R10)
+	ADDQ       R11, R10
+	ADDQ       R11, R10
+	PREFETCHT1 (R10)
+	ADDQ       R11, R10
+	ADDQ       R11, R10
 	ADDQ       $+48, AX
-	MOVQ       (AX), R9
-	MOVQ       (BX)(R9*8), R9
-	JMP        R9
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
 
 // func onFoldAddBy4AVX2()
 // Requires: AVX, AVX2
 TEXT ·onFoldAddBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y4
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y4
 	VADDPS       Y0, Y2, Y5
 	VADDPS       Y1, Y3, Y6
 	VADDPS       Y5, Y6, Y5
@@ -15331,26 +15337,26 @@ TEXT ·onFoldAddBy4AVX2(SB), NOSPLIT|NOFRAME, $0
 	VPERMILPS    $0xb1, Y5, Y6
 	VADDPS       Y5, Y6, Y5
 	VADDPS       Y4, Y5, Y4
-	VMOVSS       X4, (R9)
+	VMOVSS       X4, (R10)
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onFoldMaxBy4AVX2()
 // Requires: AVX, AVX2
 TEXT ·onFoldMaxBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y4
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y4
 	VMAXPS       Y0, Y2, Y5
 	VMAXPS       Y1, Y3, Y6
 	VCMPPS       $0x00, Y2, Y2, Y14
@@ -15375,26 +15381,26 @@ TEXT ·onFoldMaxBy4AVX2(SB), NOSPLIT|NOFRAME, $0
 	VMAXPS       Y4, Y5, Y4
 	VCMPPS       $0x00, Y5, Y5, Y14
 	VBLENDVPS    Y14, Y4, Y5, Y4
-	VMOVSS       X4, (R9)
+	VMOVSS       X4, (R10)
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onFoldMinBy4AVX2()
 // Requires: AVX, AVX2
 TEXT ·onFoldMinBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y4
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y4
 	VMINPS       Y0, Y2, Y5
 	VMINPS       Y1, Y3, Y6
 	VCMPPS       $0x00, Y2, Y2, Y14
@@ -15419,393 +15425,393 @@ TEXT ·onFoldMinBy4AVX2(SB), NOSPLIT|NOFRAME, $0
 	VMINPS       Y4, Y5, Y4
 	VCMPPS       $0x00, Y5, Y5, Y14
 	VBLENDVPS    Y14, Y4, Y5, Y4
-	VMOVSS       X4, (R9)
+	VMOVSS       X4, (R10)
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onAddBy4AVX2()
 // Requires: AVX
 TEXT ·onAddBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
-	MOVQ    40(AX), R10
-	VMOVUPS (R9), Y4
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y5
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y6
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y7
-	ADDQ    R10, R9
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y4
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y5
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y6
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y7
+	ADDQ    R11, R10
 	VADDPS  Y4, Y0, Y0
 	VADDPS  Y5, Y1, Y1
 	VADDPS  Y6, Y2, Y2
 	VADDPS  Y7, Y3, Y3
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onAddScalarBy4AVX2()
 // Requires: AVX
 TEXT ·onAddScalarBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y4
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y5
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y6
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y7
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
 	VADDPS       Y4, Y0, Y0
 	VADDPS       Y5, Y1, Y1
 	VADDPS       Y6, Y2, Y2
 	VADDPS       Y7, Y3, Y3
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onSubBy4AVX2()
 // Requires: AVX
 TEXT ·onSubBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
-	MOVQ    40(AX), R10
-	VMOVUPS (R9), Y4
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y5
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y6
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y7
-	ADDQ    R10, R9
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y4
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y5
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y6
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y7
+	ADDQ    R11, R10
 	VSUBPS  Y4, Y0, Y0
 	VSUBPS  Y5, Y1, Y1
 	VSUBPS  Y6, Y2, Y2
 	VSUBPS  Y7, Y3, Y3
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onSubScalarBy4AVX2()
 // Requires: AVX
 TEXT ·onSubScalarBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y4
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y5
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y6
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y7
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
 	VSUBPS       Y4, Y0, Y0
 	VSUBPS       Y5, Y1, Y1
 	VSUBPS       Y6, Y2, Y2
 	VSUBPS       Y7, Y3, Y3
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onSubFromBy4AVX2()
 // Requires: AVX
 TEXT ·onSubFromBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
-	MOVQ    40(AX), R10
-	VMOVUPS (R9), Y4
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y5
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y6
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y7
-	ADDQ    R10, R9
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y4
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y5
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y6
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y7
+	ADDQ    R11, R10
 	VSUBPS  Y0, Y4, Y0
 	VSUBPS  Y1, Y5, Y1
 	VSUBPS  Y2, Y6, Y2
 	VSUBPS  Y3, Y7, Y3
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onSubFromScalarBy4AVX2()
 // Requires: AVX
 TEXT ·onSubFromScalarBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y4
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y5
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y6
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y7
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
 	VSUBPS       Y0, Y4, Y0
 	VSUBPS       Y1, Y5, Y1
 	VSUBPS       Y2, Y6, Y2
 	VSUBPS       Y3, Y7, Y3
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onMulBy4AVX2()
 // Requires: AVX
 TEXT ·onMulBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
-	MOVQ    40(AX), R10
-	VMOVUPS (R9), Y4
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y5
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y6
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y7
-	ADDQ    R10, R9
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y4
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y5
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y6
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y7
+	ADDQ    R11, R10
 	VMULPS  Y4, Y0, Y0
 	VMULPS  Y5, Y1, Y1
 	VMULPS  Y6, Y2, Y2
 	VMULPS  Y7, Y3, Y3
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onMulScalarBy4AVX2()
 // Requires: AVX
 TEXT ·onMulScalarBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y4
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y5
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y6
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y7
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
 	VMULPS       Y4, Y0, Y0
 	VMULPS       Y5, Y1, Y1
 	VMULPS       Y6, Y2, Y2
 	VMULPS       Y7, Y3, Y3
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onDivBy4AVX2()
 // Requires: AVX
 TEXT ·onDivBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
-	MOVQ    40(AX), R10
-	VMOVUPS (R9), Y4
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y5
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y6
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y7
-	ADDQ    R10, R9
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y4
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y5
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y6
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y7
+	ADDQ    R11, R10
 	VDIVPS  Y4, Y0, Y0
 	VDIVPS  Y5, Y1, Y1
 	VDIVPS  Y6, Y2, Y2
 	VDIVPS  Y7, Y3, Y3
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onDivScalarBy4AVX2()
 // Requires: AVX
 TEXT ·onDivScalarBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y4
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y5
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y6
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y7
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
 	VDIVPS       Y4, Y0, Y0
 	VDIVPS       Y5, Y1, Y1
 	VDIVPS       Y6, Y2, Y2
 	VDIVPS       Y7, Y3, Y3
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onDivIntoBy4AVX2()
 // Requires: AVX
 TEXT ·onDivIntoBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
-	MOVQ    40(AX), R10
-	VMOVUPS (R9), Y4
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y5
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y6
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y7
-	ADDQ    R10, R9
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y4
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y5
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y6
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y7
+	ADDQ    R11, R10
 	VDIVPS  Y0, Y4, Y0
 	VDIVPS  Y1, Y5, Y1
 	VDIVPS  Y2, Y6, Y2
 	VDIVPS  Y3, Y7, Y3
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onDivIntoScalarBy4AVX2()
 // Requires: AVX
 TEXT ·onDivIntoScalarBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y4
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y5
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y6
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y7
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
 	VDIVPS       Y0, Y4, Y0
 	VDIVPS       Y1, Y5, Y1
 	VDIVPS       Y2, Y6, Y2
 	VDIVPS       Y3, Y7, Y3
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onMaxBy4AVX2()
 // Requires: AVX
 TEXT ·onMaxBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ      8(AX), R9
-	MOVQ      (CX)(R9*8), R9
-	ADDQ      16(AX), R9
+	MOVQ      8(AX), R10
+	MOVQ      (CX)(R10*8), R10
+	ADDQ      16(AX), R10
 	MOVQ      24(AX), R14
 	IMULQ     SI, R14
-	ADDQ      R14, R9
+	ADDQ      R14, R10
 	MOVQ      32(AX), R14
 	IMULQ     DI, R14
-	ADDQ      R14, R9
-	MOVQ      40(AX), R10
-	VMOVUPS   (R9), Y4
-	ADDQ      R10, R9
-	VMOVUPS   (R9), Y5
-	ADDQ      R10, R9
-	VMOVUPS   (R9), Y6
-	ADDQ      R10, R9
-	VMOVUPS   (R9), Y7
-	ADDQ      R10, R9
+	ADDQ      R14, R10
+	MOVQ      40(AX), R11
+	VMOVUPS   (R10), Y4
+	ADDQ      R11, R10
+	VMOVUPS   (R10), Y5
+	ADDQ      R11, R10
+	VMOVUPS   (R10), Y6
+	ADDQ      R11, R10
+	VMOVUPS   (R10), Y7
+	ADDQ      R11, R10
 	VMAXPS    Y4, Y0, Y4
 	VMAXPS    Y5, Y1, Y5
 	VMAXPS    Y6, Y2, Y6
@@ -15819,31 +15825,31 @@ TEXT ·onMaxBy4AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCMPPS    $0x00, Y3, Y3, Y14
 	VBLENDVPS Y14, Y7, Y3, Y3
 	ADDQ      $+48, AX
-	MOVQ      (AX), R9
-	MOVQ      (BX)(R9*8), R9
-	JMP       R9
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
 
 // func onMaxScalarBy4AVX2()
 // Requires: AVX
 TEXT ·onMaxScalarBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y4
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y5
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y6
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y7
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
 	VMAXPS       Y4, Y0, Y4
 	VMAXPS       Y5, Y1, Y5
 	VMAXPS       Y6, Y2, Y6
@@ -15857,31 +15863,31 @@ TEXT ·onMaxScalarBy4AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCMPPS       $0x00, Y3, Y3, Y14
 	VBLENDVPS    Y14, Y7, Y3, Y3
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onMinBy4AVX2()
 // Requires: AVX
 TEXT ·onMinBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ      8(AX), R9
-	MOVQ      (CX)(R9*8), R9
-	ADDQ      16(AX), R9
+	MOVQ      8(AX), R10
+	MOVQ      (CX)(R10*8), R10
+	ADDQ      16(AX), R10
 	MOVQ      24(AX), R14
 	IMULQ     SI, R14
-	ADDQ      R14, R9
+	ADDQ      R14, R10
 	MOVQ      32(AX), R14
 	IMULQ     DI, R14
-	ADDQ      R14, R9
-	MOVQ      40(AX), R10
-	VMOVUPS   (R9), Y4
-	ADDQ      R10, R9
-	VMOVUPS   (R9), Y5
-	ADDQ      R10, R9
-	VMOVUPS   (R9), Y6
-	ADDQ      R10, R9
-	VMOVUPS   (R9), Y7
-	ADDQ      R10, R9
+	ADDQ      R14, R10
+	MOVQ      40(AX), R11
+	VMOVUPS   (R10), Y4
+	ADDQ      R11, R10
+	VMOVUPS   (R10), Y5
+	ADDQ      R11, R10
+	VMOVUPS   (R10), Y6
+	ADDQ      R11, R10
+	VMOVUPS   (R10), Y7
+	ADDQ      R11, R10
 	VMINPS    Y4, Y0, Y4
 	VMINPS    Y5, Y1, Y5
 	VMINPS    Y6, Y2, Y6
@@ -15895,31 +15901,31 @@ TEXT ·onMinBy4AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCMPPS    $0x00, Y3, Y3, Y14
 	VBLENDVPS Y14, Y7, Y3, Y3
 	ADDQ      $+48, AX
-	MOVQ      (AX), R9
-	MOVQ      (BX)(R9*8), R9
-	JMP       R9
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
 
 // func onMinScalarBy4AVX2()
 // Requires: AVX
 TEXT ·onMinScalarBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y4
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y5
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y6
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y7
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
 	VMINPS       Y4, Y0, Y4
 	VMINPS       Y5, Y1, Y5
 	VMINPS       Y6, Y2, Y6
@@ -15933,211 +15939,211 @@ TEXT ·onMinScalarBy4AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCMPPS       $0x00, Y3, Y3, Y14
 	VBLENDVPS    Y14, Y7, Y3, Y3
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onAndBy4AVX2()
 // Requires: AVX
 TEXT ·onAndBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
-	MOVQ    40(AX), R10
-	VMOVUPS (R9), Y4
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y5
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y6
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y7
-	ADDQ    R10, R9
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y4
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y5
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y6
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y7
+	ADDQ    R11, R10
 	VANDPS  Y4, Y0, Y0
 	VANDPS  Y5, Y1, Y1
 	VANDPS  Y6, Y2, Y2
 	VANDPS  Y7, Y3, Y3
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onAndScalarBy4AVX2()
 // Requires: AVX
 TEXT ·onAndScalarBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y4
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y5
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y6
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y7
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
 	VANDPS       Y4, Y0, Y0
 	VANDPS       Y5, Y1, Y1
 	VANDPS       Y6, Y2, Y2
 	VANDPS       Y7, Y3, Y3
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onOrBy4AVX2()
 // Requires: AVX
 TEXT ·onOrBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
-	MOVQ    40(AX), R10
-	VMOVUPS (R9), Y4
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y5
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y6
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y7
-	ADDQ    R10, R9
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y4
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y5
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y6
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y7
+	ADDQ    R11, R10
 	VORPS   Y4, Y0, Y0
 	VORPS   Y5, Y1, Y1
 	VORPS   Y6, Y2, Y2
 	VORPS   Y7, Y3, Y3
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onOrScalarBy4AVX2()
 // Requires: AVX
 TEXT ·onOrScalarBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y4
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y5
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y6
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y7
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
 	VORPS        Y4, Y0, Y0
 	VORPS        Y5, Y1, Y1
 	VORPS        Y6, Y2, Y2
 	VORPS        Y7, Y3, Y3
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onXorBy4AVX2()
 // Requires: AVX
 TEXT ·onXorBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
-	MOVQ    40(AX), R10
-	VMOVUPS (R9), Y4
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y5
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y6
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y7
-	ADDQ    R10, R9
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y4
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y5
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y6
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y7
+	ADDQ    R11, R10
 	VXORPS  Y4, Y0, Y0
 	VXORPS  Y5, Y1, Y1
 	VXORPS  Y6, Y2, Y2
 	VXORPS  Y7, Y3, Y3
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onXorScalarBy4AVX2()
 // Requires: AVX
 TEXT ·onXorScalarBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y4
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y5
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y6
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y7
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
 	VXORPS       Y4, Y0, Y0
 	VXORPS       Y5, Y1, Y1
 	VXORPS       Y6, Y2, Y2
 	VXORPS       Y7, Y3, Y3
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onEqualBy4AVX2()
 // Requires: AVX
 TEXT ·onEqualBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VMOVUPS      (R9), Y4
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y5
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y6
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y7
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Y4
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y5
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y6
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y7
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y8
 	VXORPS       X9, X9, X9
 	VCMPPS       $0x00, Y4, Y0, Y14
@@ -16149,31 +16155,31 @@ TEXT ·onEqualBy4AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCMPPS       $0x00, Y7, Y3, Y14
 	VBLENDVPS    Y14, Y8, Y9, Y3
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onEqualScalarBy4AVX2()
 // Requires: AVX
 TEXT ·onEqualScalarBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y4
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y5
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y6
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y7
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y8
 	VXORPS       X9, X9, X9
 	VCMPPS       $0x00, Y4, Y0, Y14
@@ -16185,31 +16191,31 @@ TEXT ·onEqualScalarBy4AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCMPPS       $0x00, Y7, Y3, Y14
 	VBLENDVPS    Y14, Y8, Y9, Y3
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onLessBy4AVX2()
 // Requires: AVX
 TEXT ·onLessBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VMOVUPS      (R9), Y4
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y5
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y6
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y7
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Y4
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y5
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y6
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y7
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y8
 	VXORPS       X9, X9, X9
 	VCMPPS       $0x11, Y4, Y0, Y14
@@ -16221,31 +16227,31 @@ TEXT ·onLessBy4AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCMPPS       $0x11, Y7, Y3, Y14
 	VBLENDVPS    Y14, Y8, Y9, Y3
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onLessScalarBy4AVX2()
 // Requires: AVX
 TEXT ·onLessScalarBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y4
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y5
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y6
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y7
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y8
 	VXORPS       X9, X9, X9
 	VCMPPS       $0x11, Y4, Y0, Y14
@@ -16257,31 +16263,31 @@ TEXT ·onLessScalarBy4AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCMPPS       $0x11, Y7, Y3, Y14
 	VBLENDVPS    Y14, Y8, Y9, Y3
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onGreaterBy4AVX2()
 // Requires: AVX
 TEXT ·onGreaterBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VMOVUPS      (R9), Y4
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y5
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y6
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y7
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Y4
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y5
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y6
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y7
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y8
 	VXORPS       X9, X9, X9
 	VCMPPS       $0x11, Y0, Y4, Y14
@@ -16293,31 +16299,31 @@ TEXT ·onGreaterBy4AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCMPPS       $0x11, Y3, Y7, Y14
 	VBLENDVPS    Y14, Y8, Y9, Y3
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onGreaterScalarBy4AVX2()
 // Requires: AVX
 TEXT ·onGreaterScalarBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y4
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y5
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y6
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y7
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y8
 	VXORPS       X9, X9, X9
 	VCMPPS       $0x11, Y0, Y4, Y14
@@ -16329,31 +16335,31 @@ TEXT ·onGreaterScalarBy4AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCMPPS       $0x11, Y3, Y7, Y14
 	VBLENDVPS    Y14, Y8, Y9, Y3
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onLessEqualBy4AVX2()
 // Requires: AVX
 TEXT ·onLessEqualBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VMOVUPS      (R9), Y4
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y5
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y6
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y7
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Y4
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y5
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y6
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y7
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y8
 	VXORPS       X9, X9, X9
 	VCMPPS       $0x12, Y4, Y0, Y14
@@ -16365,31 +16371,31 @@ TEXT ·onLessEqualBy4AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCMPPS       $0x12, Y7, Y3, Y14
 	VBLENDVPS    Y14, Y8, Y9, Y3
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onLessEqualScalarBy4AVX2()
 // Requires: AVX
 TEXT ·onLessEqualScalarBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y4
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y5
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y6
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y7
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y8
 	VXORPS       X9, X9, X9
 	VCMPPS       $0x12, Y4, Y0, Y14
@@ -16401,31 +16407,31 @@ TEXT ·onLessEqualScalarBy4AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCMPPS       $0x12, Y7, Y3, Y14
 	VBLENDVPS    Y14, Y8, Y9, Y3
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onGreaterEqualBy4AVX2()
 // Requires: AVX
 TEXT ·onGreaterEqualBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VMOVUPS      (R9), Y4
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y5
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y6
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y7
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Y4
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y5
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y6
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y7
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y8
 	VXORPS       X9, X9, X9
 	VCMPPS       $0x12, Y0, Y4, Y14
@@ -16437,31 +16443,31 @@ TEXT ·onGreaterEqualBy4AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCMPPS       $0x12, Y3, Y7, Y14
 	VBLENDVPS    Y14, Y8, Y9, Y3
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onGreaterEqualScalarBy4AVX2()
 // Requires: AVX
 TEXT ·onGreaterEqualScalarBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y4
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y5
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y6
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y7
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y8
 	VXORPS       X9, X9, X9
 	VCMPPS       $0x12, Y0, Y4, Y14
@@ -16473,91 +16479,91 @@ TEXT ·onGreaterEqualScalarBy4AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCMPPS       $0x12, Y3, Y7, Y14
 	VBLENDVPS    Y14, Y8, Y9, Y3
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onAddIntBy4AVX2()
 // Requires: AVX, AVX2
 TEXT ·onAddIntBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
-	MOVQ    40(AX), R10
-	VMOVUPS (R9), Y4
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y5
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y6
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y7
-	ADDQ    R10, R9
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y4
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y5
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y6
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y7
+	ADDQ    R11, R10
 	VPADDD  Y4, Y0, Y0
 	VPADDD  Y5, Y1, Y1
 	VPADDD  Y6, Y2, Y2
 	VPADDD  Y7, Y3, Y3
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onAddIntScalarBy4AVX2()
 // Requires: AVX, AVX2
 TEXT ·onAddIntScalarBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y4
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y5
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y6
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y7
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
 	VPADDD       Y4, Y0, Y0
 	VPADDD       Y5, Y1, Y1
 	VPADDD       Y6, Y2, Y2
 	VPADDD       Y7, Y3, Y3
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onEqualIntBy4AVX2()
 // Requires: AVX, AVX2
 TEXT ·onEqualIntBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VMOVUPS      (R9), Y4
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y5
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y6
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y7
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Y4
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y5
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y6
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y7
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y8
 	VXORPS       X9, X9, X9
 	VPCMPEQD     Y4, Y0, Y14
@@ -16569,31 +16575,31 @@ TEXT ·onEqualIntBy4AVX2(SB), NOSPLIT|NOFRAME, $0
 	VPCMPEQD     Y7, Y3, Y14
 	VBLENDVPS    Y14, Y8, Y9, Y3
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onEqualIntScalarBy4AVX2()
 // Requires: AVX, AVX2
 TEXT ·onEqualIntScalarBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y4
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y5
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y6
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y7
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y8
 	VXORPS       X9, X9, X9
 	VPCMPEQD     Y4, Y0, Y14
@@ -16605,31 +16611,31 @@ TEXT ·onEqualIntScalarBy4AVX2(SB), NOSPLIT|NOFRAME, $0
 	VPCMPEQD     Y7, Y3, Y14
 	VBLENDVPS    Y14, Y8, Y9, Y3
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onLessIntBy4AVX2()
 // Requires: AVX, AVX2
 TEXT ·onLessIntBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VMOVUPS      (R9), Y4
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y5
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y6
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y7
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Y4
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y5
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y6
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y7
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y8
 	VXORPS       X9, X9, X9
 	VPCMPGTD     Y0, Y4, Y14
@@ -16641,31 +16647,31 @@ TEXT ·onLessIntBy4AVX2(SB), NOSPLIT|NOFRAME, $0
 	VPCMPGTD     Y3, Y7, Y14
 	VBLENDVPS    Y14, Y8, Y9, Y3
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onLessIntScalarBy4AVX2()
 // Requires: AVX, AVX2
 TEXT ·onLessIntScalarBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y4
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y5
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y6
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y7
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y8
 	VXORPS       X9, X9, X9
 	VPCMPGTD     Y0, Y4, Y14
@@ -16677,31 +16683,31 @@ TEXT ·onLessIntScalarBy4AVX2(SB), NOSPLIT|NOFRAME, $0
 	VPCMPGTD     Y3, Y7, Y14
 	VBLENDVPS    Y14, Y8, Y9, Y3
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onGreaterIntBy4AVX2()
 // Requires: AVX, AVX2
 TEXT ·onGreaterIntBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VMOVUPS      (R9), Y4
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y5
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y6
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y7
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Y4
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y5
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y6
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y7
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y8
 	VXORPS       X9, X9, X9
 	VPCMPGTD     Y4, Y0, Y14
@@ -16713,31 +16719,31 @@ TEXT ·onGreaterIntBy4AVX2(SB), NOSPLIT|NOFRAME, $0
 	VPCMPGTD     Y7, Y3, Y14
 	VBLENDVPS    Y14, Y8, Y9, Y3
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onGreaterIntScalarBy4AVX2()
 // Requires: AVX, AVX2
 TEXT ·onGreaterIntScalarBy4AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y4
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y5
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y6
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y7
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y8
 	VXORPS       X9, X9, X9
 	VPCMPGTD     Y4, Y0, Y14
@@ -16749,9 +16755,9 @@ TEXT ·onGreaterIntScalarBy4AVX2(SB), NOSPLIT|NOFRAME, $0
 	VPCMPGTD     Y7, Y3, Y14
 	VBLENDVPS    Y14, Y8, Y9, Y3
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onSquareBy4AVX2()
 // Requires: AVX
@@ -16761,9 +16767,9 @@ TEXT ·onSquareBy4AVX2(SB), NOSPLIT|NOFRAME, $0
 	VMULPS Y2, Y2, Y2
 	VMULPS Y3, Y3, Y3
 	ADDQ   $+48, AX
-	MOVQ   (AX), R9
-	MOVQ   (BX)(R9*8), R9
-	JMP    R9
+	MOVQ   (AX), R10
+	MOVQ   (BX)(R10*8), R10
+	JMP    R10
 
 // func onReLUBy4AVX2()
 // Requires: AVX
@@ -16774,9 +16780,9 @@ TEXT ·onReLUBy4AVX2(SB), NOSPLIT|NOFRAME, $0
 	VMAXPS Y2, Y4, Y2
 	VMAXPS Y3, Y4, Y3
 	ADDQ   $+48, AX
-	MOVQ   (AX), R9
-	MOVQ   (BX)(R9*8), R9
-	JMP    R9
+	MOVQ   (AX), R10
+	MOVQ   (BX)(R10*8), R10
+	JMP    R10
 
 // func onSignBy4AVX2()
 // Requires: AVX
@@ -16802,9 +16808,9 @@ TEXT ·onSignBy4AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCMPPS       $0x11, Y3, Y4, Y14
 	VBLENDVPS    Y14, Y5, Y7, Y3
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onSqrtBy4AVX2()
 // Requires: AVX
@@ -16814,9 +16820,9 @@ TEXT ·onSqrtBy4AVX2(SB), NOSPLIT|NOFRAME, $0
 	VSQRTPS Y2, Y2
 	VSQRTPS Y3, Y3
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onRoundBy4AVX2()
 // Requires: AVX
@@ -16826,9 +16832,9 @@ TEXT ·onRoundBy4AVX2(SB), NOSPLIT|NOFRAME, $0
 	VROUNDPS $0x08, Y2, Y2
 	VROUNDPS $0x08, Y3, Y3
 	ADDQ     $+48, AX
-	MOVQ     (AX), R9
-	MOVQ     (BX)(R9*8), R9
-	JMP      R9
+	MOVQ     (AX), R10
+	MOVQ     (BX)(R10*8), R10
+	JMP      R10
 
 // func onFloorBy4AVX2()
 // Requires: AVX
@@ -16838,9 +16844,9 @@ TEXT ·onFloorBy4AVX2(SB), NOSPLIT|NOFRAME, $0
 	VROUNDPS $0x09, Y2, Y2
 	VROUNDPS $0x09, Y3, Y3
 	ADDQ     $+48, AX
-	MOVQ     (AX), R9
-	MOVQ     (BX)(R9*8), R9
-	JMP      R9
+	MOVQ     (AX), R10
+	MOVQ     (BX)(R10*8), R10
+	JMP      R10
 
 // func onToFloatBy4AVX2()
 // Requires: AVX
@@ -16850,9 +16856,9 @@ TEXT ·onToFloatBy4AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCVTDQ2PS Y2, Y2
 	VCVTDQ2PS Y3, Y3
 	ADDQ      $+48, AX
-	MOVQ      (AX), R9
-	MOVQ      (BX)(R9*8), R9
-	JMP       R9
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
 
 // func onExpBy4AVX2()
 // Requires: AVX, AVX2, FMA3
@@ -16962,9 +16968,9 @@ TEXT ·onExpBy4AVX2(SB), NOSPLIT|NOFRAME, $0
 	VMULPS       Y10, Y7, Y2
 	VMULPS       Y4, Y8, Y3
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onExpm1By4AVX2()
 // Requires: AVX, AVX2, FMA3
@@ -17064,9 +17070,9 @@ TEXT ·onExpm1By4AVX2(SB), NOSPLIT|NOFRAME, $0
 	VADDPS       Y6, Y6, Y2
 	VADDPS       Y9, Y9, Y3
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onLogBy4AVX2()
 // Requires: AVX, AVX2, FMA3
@@ -17264,9 +17270,9 @@ TEXT ·onLogBy4AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y4, Y6, Y6
 	VMOVAPS      Y6, Y3
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onLog1pBy4AVX2()
 // Requires: AVX, AVX2, FMA3
@@ -17508,9 +17514,9 @@ TEXT ·onLog1pBy4AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y5, Y6, Y6
 	VMOVAPS      Y6, Y3
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onSoftplusBy4AVX2()
 // Requires: AVX, AVX2, FMA3
@@ -17698,9 +17704,9 @@ TEXT ·onSoftplusBy4AVX2(SB), NOSPLIT|NOFRAME, $0
 	VMOVAPS      Y7, Y3
 	VFMADD231PS  Y6, Y5, Y3
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onSigmoidBy4AVX2()
 // Requires: AVX, AVX2, FMA3
@@ -17808,9 +17814,9 @@ TEXT ·onSigmoidBy4AVX2(SB), NOSPLIT|NOFRAME, $0
 	VDIVPS       Y5, Y10, Y2
 	VDIVPS       Y4, Y10, Y3
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onTanhBy4AVX2()
 // Requires: AVX, AVX2, FMA3
@@ -17920,9 +17926,9 @@ TEXT ·onTanhBy4AVX2(SB), NOSPLIT|NOFRAME, $0
 	VDIVPS       Y11, Y6, Y2
 	VDIVPS       Y10, Y9, Y3
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onErfBy4AVX2()
 // Requires: AVX, AVX2, FMA3
@@ -18130,9 +18136,9 @@ TEXT ·onErfBy4AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCMPPS       $0x11, Y12, Y6, Y14
 	VBLENDVPS    Y14, Y11, Y9, Y3
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onRoundToBFloat16By4AVX2()
 // Requires: AVX, AVX2
@@ -18180,9 +18186,9 @@ TEXT ·onRoundToBFloat16By4AVX2(SB), NOSPLIT|NOFRAME, $0
 	VPSLLD       $0x10, Y6, Y2
 	VPSLLD       $0x10, Y8, Y3
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onRoundToFloat16By4AVX2()
 // Requires: AVX, F16C
@@ -18200,167 +18206,167 @@ TEXT ·onRoundToFloat16By4AVX2(SB), NOSPLIT|NOFRAME, $0
 	VMOVDQU   X14, 64(DX)
 	VCVTPH2PS 64(DX), Y3
 	ADDQ      $+48, AX
-	MOVQ      (AX), R9
-	MOVQ      (BX)(R9*8), R9
-	JMP       R9
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
 
 // func onLoadBy2AVX2()
 // Requires: AVX
 TEXT ·onLoadBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
-	MOVQ    40(AX), R10
-	VMOVUPS (R9), Y0
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y1
-	ADDQ    R10, R9
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y0
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y1
+	ADDQ    R11, R10
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onLoadScalarBy2AVX2()
 // Requires: AVX
 TEXT ·onLoadScalarBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y0
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y1
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y0
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y1
+	ADDQ         R11, R10
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onLoadFloat16By2AVX2()
 // Requires: F16C
 TEXT ·onLoadFloat16By2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ      8(AX), R9
-	MOVQ      (CX)(R9*8), R9
-	ADDQ      16(AX), R9
+	MOVQ      8(AX), R10
+	MOVQ      (CX)(R10*8), R10
+	ADDQ      16(AX), R10
 	MOVQ      24(AX), R14
 	IMULQ     SI, R14
-	ADDQ      R14, R9
+	ADDQ      R14, R10
 	MOVQ      32(AX), R14
 	IMULQ     DI, R14
-	ADDQ      R14, R9
-	MOVQ      40(AX), R10
-	VCVTPH2PS (R9), Y0
-	ADDQ      R10, R9
-	VCVTPH2PS (R9), Y1
-	ADDQ      R10, R9
+	ADDQ      R14, R10
+	MOVQ      40(AX), R11
+	VCVTPH2PS (R10), Y0
+	ADDQ      R11, R10
+	VCVTPH2PS (R10), Y1
+	ADDQ      R11, R10
 	ADDQ      $+48, AX
-	MOVQ      (AX), R9
-	MOVQ      (BX)(R9*8), R9
-	JMP       R9
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
 
 // func onLoadFloat16ScalarBy2AVX2()
 // Requires: AVX, AVX2, F16C
 TEXT ·onLoadFloat16ScalarBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VPBROADCASTW (R9), Y2
-	ADDQ         R10, R9
-	VPBROADCASTW (R9), Y3
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VPBROADCASTW (R10), Y2
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y3
+	ADDQ         R11, R10
 	VMOVUPS      Y2, 64(DX)
 	VCVTPH2PS    64(DX), Y0
 	VMOVUPS      Y3, 64(DX)
 	VCVTPH2PS    64(DX), Y1
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onLoadBFloat16By2AVX2()
 // Requires: AVX2
 TEXT ·onLoadBFloat16By2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ      8(AX), R9
-	MOVQ      (CX)(R9*8), R9
-	ADDQ      16(AX), R9
+	MOVQ      8(AX), R10
+	MOVQ      (CX)(R10*8), R10
+	ADDQ      16(AX), R10
 	MOVQ      24(AX), R14
 	IMULQ     SI, R14
-	ADDQ      R14, R9
+	ADDQ      R14, R10
 	MOVQ      32(AX), R14
 	IMULQ     DI, R14
-	ADDQ      R14, R9
-	MOVQ      40(AX), R10
-	VPMOVZXWD (R9), Y2
-	ADDQ      R10, R9
-	VPMOVZXWD (R9), Y3
-	ADDQ      R10, R9
+	ADDQ      R14, R10
+	MOVQ      40(AX), R11
+	VPMOVZXWD (R10), Y2
+	ADDQ      R11, R10
+	VPMOVZXWD (R10), Y3
+	ADDQ      R11, R10
 	VPSLLD    $0x10, Y2, Y0
 	VPSLLD    $0x10, Y3, Y1
 	ADDQ      $+48, AX
-	MOVQ      (AX), R9
-	MOVQ      (BX)(R9*8), R9
-	JMP       R9
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
 
 // func onLoadBFloat16ScalarBy2AVX2()
 // Requires: AVX2
 TEXT ·onLoadBFloat16ScalarBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VPBROADCASTW (R9), Y2
-	ADDQ         R10, R9
-	VPBROADCASTW (R9), Y3
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VPBROADCASTW (R10), Y2
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y3
+	ADDQ         R11, R10
 	VPSLLD       $0x10, Y2, Y0
 	VPSLLD       $0x10, Y3, Y1
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onLoadBoolBy2AVX2()
 // Requires: AVX, AVX2
 TEXT ·onLoadBoolBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VPMOVZXBD    (R9), Y2
-	ADDQ         R10, R9
-	VPMOVZXBD    (R9), Y3
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VPMOVZXBD    (R10), Y2
+	ADDQ         R11, R10
+	VPMOVZXBD    (R10), Y3
+	ADDQ         R11, R10
 	VXORPS       X4, X4, X4
 	VXORPS       X5, X5, X5
 	VBROADCASTSS bitsffffffff<>+0(SB), Y6
@@ -18369,27 +18375,27 @@ TEXT ·onLoadBoolBy2AVX2(SB), NOSPLIT|NOFRAME, $0
 	VPCMPEQD     Y4, Y3, Y14
 	VBLENDVPS    Y14, Y5, Y6, Y1
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onLoadBoolScalarBy2AVX2()
 // Requires: AVX, AVX2
 TEXT ·onLoadBoolScalarBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VPBROADCASTB (R9), Y2
-	ADDQ         R10, R9
-	VPBROADCASTB (R9), Y3
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VPBROADCASTB (R10), Y2
+	ADDQ         R11, R10
+	VPBROADCASTB (R10), Y3
+	ADDQ         R11, R10
 	VXORPS       X4, X4, X4
 	VXORPS       X5, X5, X5
 	VBROADCASTSS bitsffffffff<>+0(SB), Y6
@@ -18398,69 +18404,69 @@ TEXT ·onLoadBoolScalarBy2AVX2(SB), NOSPLIT|NOFRAME, $0
 	VPCMPEQD     Y4, Y3, Y14
 	VBLENDVPS    Y14, Y5, Y6, Y1
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onStoreBy2AVX2()
 // Requires: AVX
 TEXT ·onStoreBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
-	MOVQ    40(AX), R10
-	VMOVUPS Y0, (R9)
-	ADDQ    R10, R9
-	VMOVUPS Y1, (R9)
-	ADDQ    R10, R9
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS Y0, (R10)
+	ADDQ    R11, R10
+	VMOVUPS Y1, (R10)
+	ADDQ    R11, R10
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onStoreFloat16By2AVX2()
 // Requires: AVX, F16C
 TEXT ·onStoreFloat16By2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ      8(AX), R9
-	MOVQ      (CX)(R9*8), R9
-	ADDQ      16(AX), R9
+	MOVQ      8(AX), R10
+	MOVQ      (CX)(R10*8), R10
+	ADDQ      16(AX), R10
 	MOVQ      24(AX), R14
 	IMULQ     SI, R14
-	ADDQ      R14, R9
+	ADDQ      R14, R10
 	MOVQ      32(AX), R14
 	IMULQ     DI, R14
-	ADDQ      R14, R9
-	MOVQ      40(AX), R10
+	ADDQ      R14, R10
+	MOVQ      40(AX), R11
 	VCVTPS2PH $0x00, Y0, X14
-	VMOVDQU   X14, (R9)
-	ADDQ      R10, R9
+	VMOVDQU   X14, (R10)
+	ADDQ      R11, R10
 	VCVTPS2PH $0x00, Y1, X14
-	VMOVDQU   X14, (R9)
-	ADDQ      R10, R9
+	VMOVDQU   X14, (R10)
+	ADDQ      R11, R10
 	ADDQ      $+48, AX
-	MOVQ      (AX), R9
-	MOVQ      (BX)(R9*8), R9
-	JMP       R9
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
 
 // func onStoreBFloat16By2AVX2()
 // Requires: AVX, AVX2
 TEXT ·onStoreBFloat16By2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
 	VPSRLD       $0x10, Y0, Y2
 	VBROADCASTSS bits00007fff<>+0(SB), Y3
 	VPADDD       Y3, Y0, Y3
@@ -18474,8 +18480,8 @@ TEXT ·onStoreBFloat16By2AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y4, Y3, Y3
 	VEXTRACTI128 $0x01, Y3, X14
 	VPACKUSDW    X14, X3, X14
-	VMOVDQU      X14, (R9)
-	ADDQ         R10, R9
+	VMOVDQU      X14, (R10)
+	ADDQ         R11, R10
 	VPSRLD       $0x10, Y1, Y3
 	VBROADCASTSS bits00007fff<>+0(SB), Y4
 	VPADDD       Y4, Y1, Y4
@@ -18489,78 +18495,78 @@ TEXT ·onStoreBFloat16By2AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y2, Y4, Y4
 	VEXTRACTI128 $0x01, Y4, X14
 	VPACKUSDW    X14, X4, X14
-	VMOVDQU      X14, (R9)
-	ADDQ         R10, R9
+	VMOVDQU      X14, (R10)
+	ADDQ         R11, R10
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onStoreBoolBy2AVX2()
 // Requires: AVX, AVX2
 TEXT ·onStoreBoolBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
 	VPSRLD       $0x1f, Y0, Y2
 	VEXTRACTI128 $0x01, Y2, X14
 	VPACKUSDW    X14, X2, X14
 	VPACKUSWB    X14, X14, X14
-	VMOVQ        X14, (R9)
-	ADDQ         R10, R9
+	VMOVQ        X14, (R10)
+	ADDQ         R11, R10
 	VPSRLD       $0x1f, Y1, Y2
 	VEXTRACTI128 $0x01, Y2, X14
 	VPACKUSDW    X14, X2, X14
 	VPACKUSWB    X14, X14, X14
-	VMOVQ        X14, (R9)
-	ADDQ         R10, R9
+	VMOVQ        X14, (R10)
+	ADDQ         R11, R10
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onPrefetchBy2AVX2()
 // Requires: MMX+
 TEXT ·onPrefetchBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ       8(AX), R9
-	MOVQ       (CX)(R9*8), R9
-	ADDQ       16(AX), R9
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
 	MOVQ       24(AX), R14
 	IMULQ      SI, R14
-	ADDQ       R14, R9
+	ADDQ       R14, R10
 	MOVQ       32(AX), R14
 	IMULQ      DI, R14
-	ADDQ       R14, R9
-	MOVQ       40(AX), R10
-	PREFETCHT1 (R9)
-	ADDQ       R10, R9
-	ADDQ       R10, R9
+	ADDQ       R14, R10
+	MOVQ       40(AX), R11
+	PREFETCHT1 (R10)
+	ADDQ       R11, R10
+	ADDQ       R11, R10
 	ADDQ       $+48, AX
-	MOVQ       (AX), R9
-	MOVQ       (BX)(R9*8), R9
-	JMP        R9
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
 
 // func onFoldAddBy2AVX2()
 // Requires: AVX, AVX2
 TEXT ·onFoldAddBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y2
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y2
 	VADDPS       Y0, Y1, Y3
 	VPERMPD      $0x4e, Y3, Y4
 	VADDPS       Y3, Y4, Y3
@@ -18569,26 +18575,26 @@ TEXT ·onFoldAddBy2AVX2(SB), NOSPLIT|NOFRAME, $0
 	VPERMILPS    $0xb1, Y3, Y4
 	VADDPS       Y3, Y4, Y3
 	VADDPS       Y2, Y3, Y2
-	VMOVSS       X2, (R9)
+	VMOVSS       X2, (R10)
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onFoldMaxBy2AVX2()
 // Requires: AVX, AVX2
 TEXT ·onFoldMaxBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y2
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y2
 	VMAXPS       Y0, Y1, Y3
 	VCMPPS       $0x00, Y1, Y1, Y14
 	VBLENDVPS    Y14, Y3, Y1, Y3
@@ -18607,26 +18613,26 @@ TEXT ·onFoldMaxBy2AVX2(SB), NOSPLIT|NOFRAME, $0
 	VMAXPS       Y2, Y3, Y2
 	VCMPPS       $0x00, Y3, Y3, Y14
 	VBLENDVPS    Y14, Y2, Y3, Y2
-	VMOVSS       X2, (R9)
+	VMOVSS       X2, (R10)
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onFoldMinBy2AVX2()
 // Requires: AVX, AVX2
 TEXT ·onFoldMinBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y2
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y2
 	VMINPS       Y0, Y1, Y3
 	VCMPPS       $0x00, Y1, Y1, Y14
 	VBLENDVPS    Y14, Y3, Y1, Y3
@@ -18645,317 +18651,317 @@ TEXT ·onFoldMinBy2AVX2(SB), NOSPLIT|NOFRAME, $0
 	VMINPS       Y2, Y3, Y2
 	VCMPPS       $0x00, Y3, Y3, Y14
 	VBLENDVPS    Y14, Y2, Y3, Y2
-	VMOVSS       X2, (R9)
+	VMOVSS       X2, (R10)
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onAddBy2AVX2()
 // Requires: AVX
 TEXT ·onAddBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
-	MOVQ    40(AX), R10
-	VMOVUPS (R9), Y2
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y3
-	ADDQ    R10, R9
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y2
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y3
+	ADDQ    R11, R10
 	VADDPS  Y2, Y0, Y0
 	VADDPS  Y3, Y1, Y1
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onAddScalarBy2AVX2()
 // Requires: AVX
 TEXT ·onAddScalarBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y2
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y3
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y2
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y3
+	ADDQ         R11, R10
 	VADDPS       Y2, Y0, Y0
 	VADDPS       Y3, Y1, Y1
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onSubBy2AVX2()
 // Requires: AVX
 TEXT ·onSubBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
-	MOVQ    40(AX), R10
-	VMOVUPS (R9), Y2
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y3
-	ADDQ    R10, R9
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y2
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y3
+	ADDQ    R11, R10
 	VSUBPS  Y2, Y0, Y0
 	VSUBPS  Y3, Y1, Y1
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onSubScalarBy2AVX2()
 // Requires: AVX
 TEXT ·onSubScalarBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y2
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y3
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y2
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y3
+	ADDQ         R11, R10
 	VSUBPS       Y2, Y0, Y0
 	VSUBPS       Y3, Y1, Y1
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onSubFromBy2AVX2()
 // Requires: AVX
 TEXT ·onSubFromBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
-	MOVQ    40(AX), R10
-	VMOVUPS (R9), Y2
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y3
-	ADDQ    R10, R9
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y2
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y3
+	ADDQ    R11, R10
 	VSUBPS  Y0, Y2, Y0
 	VSUBPS  Y1, Y3, Y1
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onSubFromScalarBy2AVX2()
 // Requires: AVX
 TEXT ·onSubFromScalarBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y2
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y3
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y2
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y3
+	ADDQ         R11, R10
 	VSUBPS       Y0, Y2, Y0
 	VSUBPS       Y1, Y3, Y1
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onMulBy2AVX2()
 // Requires: AVX
 TEXT ·onMulBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
-	MOVQ    40(AX), R10
-	VMOVUPS (R9), Y2
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y3
-	ADDQ    R10, R9
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y2
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y3
+	ADDQ    R11, R10
 	VMULPS  Y2, Y0, Y0
 	VMULPS  Y3, Y1, Y1
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onMulScalarBy2AVX2()
 // Requires: AVX
 TEXT ·onMulScalarBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y2
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y3
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y2
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y3
+	ADDQ         R11, R10
 	VMULPS       Y2, Y0, Y0
 	VMULPS       Y3, Y1, Y1
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onDivBy2AVX2()
 // Requires: AVX
 TEXT ·onDivBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
-	MOVQ    40(AX), R10
-	VMOVUPS (R9), Y2
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y3
-	ADDQ    R10, R9
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y2
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y3
+	ADDQ    R11, R10
 	VDIVPS  Y2, Y0, Y0
 	VDIVPS  Y3, Y1, Y1
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onDivScalarBy2AVX2()
 // Requires: AVX
 TEXT ·onDivScalarBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y2
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y3
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y2
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y3
+	ADDQ         R11, R10
 	VDIVPS       Y2, Y0, Y0
 	VDIVPS       Y3, Y1, Y1
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onDivIntoBy2AVX2()
 // Requires: AVX
 TEXT ·onDivIntoBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
-	MOVQ    40(AX), R10
-	VMOVUPS (R9), Y2
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y3
-	ADDQ    R10, R9
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y2
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y3
+	ADDQ    R11, R10
 	VDIVPS  Y0, Y2, Y0
 	VDIVPS  Y1, Y3, Y1
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onDivIntoScalarBy2AVX2()
 // Requires: AVX
 TEXT ·onDivIntoScalarBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y2
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y3
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y2
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y3
+	ADDQ         R11, R10
 	VDIVPS       Y0, Y2, Y0
 	VDIVPS       Y1, Y3, Y1
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onMaxBy2AVX2()
 // Requires: AVX
 TEXT ·onMaxBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ      8(AX), R9
-	MOVQ      (CX)(R9*8), R9
-	ADDQ      16(AX), R9
+	MOVQ      8(AX), R10
+	MOVQ      (CX)(R10*8), R10
+	ADDQ      16(AX), R10
 	MOVQ      24(AX), R14
 	IMULQ     SI, R14
-	ADDQ      R14, R9
+	ADDQ      R14, R10
 	MOVQ      32(AX), R14
 	IMULQ     DI, R14
-	ADDQ      R14, R9
-	MOVQ      40(AX), R10
-	VMOVUPS   (R9), Y2
-	ADDQ      R10, R9
-	VMOVUPS   (R9), Y3
-	ADDQ      R10, R9
+	ADDQ      R14, R10
+	MOVQ      40(AX), R11
+	VMOVUPS   (R10), Y2
+	ADDQ      R11, R10
+	VMOVUPS   (R10), Y3
+	ADDQ      R11, R10
 	VMAXPS    Y2, Y0, Y2
 	VMAXPS    Y3, Y1, Y3
 	VCMPPS    $0x00, Y0, Y0, Y14
@@ -18963,27 +18969,27 @@ TEXT ·onMaxBy2AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCMPPS    $0x00, Y1, Y1, Y14
 	VBLENDVPS Y14, Y3, Y1, Y1
 	ADDQ      $+48, AX
-	MOVQ      (AX), R9
-	MOVQ      (BX)(R9*8), R9
-	JMP       R9
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
 
 // func onMaxScalarBy2AVX2()
 // Requires: AVX
 TEXT ·onMaxScalarBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y2
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y3
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y2
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y3
+	ADDQ         R11, R10
 	VMAXPS       Y2, Y0, Y2
 	VMAXPS       Y3, Y1, Y3
 	VCMPPS       $0x00, Y0, Y0, Y14
@@ -18991,27 +18997,27 @@ TEXT ·onMaxScalarBy2AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCMPPS       $0x00, Y1, Y1, Y14
 	VBLENDVPS    Y14, Y3, Y1, Y1
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onMinBy2AVX2()
 // Requires: AVX
 TEXT ·onMinBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ      8(AX), R9
-	MOVQ      (CX)(R9*8), R9
-	ADDQ      16(AX), R9
+	MOVQ      8(AX), R10
+	MOVQ      (CX)(R10*8), R10
+	ADDQ      16(AX), R10
 	MOVQ      24(AX), R14
 	IMULQ     SI, R14
-	ADDQ      R14, R9
+	ADDQ      R14, R10
 	MOVQ      32(AX), R14
 	IMULQ     DI, R14
-	ADDQ      R14, R9
-	MOVQ      40(AX), R10
-	VMOVUPS   (R9), Y2
-	ADDQ      R10, R9
-	VMOVUPS   (R9), Y3
-	ADDQ      R10, R9
+	ADDQ      R14, R10
+	MOVQ      40(AX), R11
+	VMOVUPS   (R10), Y2
+	ADDQ      R11, R10
+	VMOVUPS   (R10), Y3
+	ADDQ      R11, R10
 	VMINPS    Y2, Y0, Y2
 	VMINPS    Y3, Y1, Y3
 	VCMPPS    $0x00, Y0, Y0, Y14
@@ -19019,27 +19025,27 @@ TEXT ·onMinBy2AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCMPPS    $0x00, Y1, Y1, Y14
 	VBLENDVPS Y14, Y3, Y1, Y1
 	ADDQ      $+48, AX
-	MOVQ      (AX), R9
-	MOVQ      (BX)(R9*8), R9
-	JMP       R9
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
 
 // func onMinScalarBy2AVX2()
 // Requires: AVX
 TEXT ·onMinScalarBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y2
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y3
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y2
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y3
+	ADDQ         R11, R10
 	VMINPS       Y2, Y0, Y2
 	VMINPS       Y3, Y1, Y3
 	VCMPPS       $0x00, Y0, Y0, Y14
@@ -19047,171 +19053,171 @@ TEXT ·onMinScalarBy2AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCMPPS       $0x00, Y1, Y1, Y14
 	VBLENDVPS    Y14, Y3, Y1, Y1
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onAndBy2AVX2()
 // Requires: AVX
 TEXT ·onAndBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
-	MOVQ    40(AX), R10
-	VMOVUPS (R9), Y2
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y3
-	ADDQ    R10, R9
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y2
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y3
+	ADDQ    R11, R10
 	VANDPS  Y2, Y0, Y0
 	VANDPS  Y3, Y1, Y1
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onAndScalarBy2AVX2()
 // Requires: AVX
 TEXT ·onAndScalarBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y2
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y3
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y2
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y3
+	ADDQ         R11, R10
 	VANDPS       Y2, Y0, Y0
 	VANDPS       Y3, Y1, Y1
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onOrBy2AVX2()
 // Requires: AVX
 TEXT ·onOrBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
-	MOVQ    40(AX), R10
-	VMOVUPS (R9), Y2
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y3
-	ADDQ    R10, R9
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y2
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y3
+	ADDQ    R11, R10
 	VORPS   Y2, Y0, Y0
 	VORPS   Y3, Y1, Y1
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onOrScalarBy2AVX2()
 // Requires: AVX
 TEXT ·onOrScalarBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y2
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y3
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y2
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y3
+	ADDQ         R11, R10
 	VORPS        Y2, Y0, Y0
 	VORPS        Y3, Y1, Y1
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onXorBy2AVX2()
 // Requires: AVX
 TEXT ·onXorBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
-	MOVQ    40(AX), R10
-	VMOVUPS (R9), Y2
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y3
-	ADDQ    R10, R9
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y2
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y3
+	ADDQ    R11, R10
 	VXORPS  Y2, Y0, Y0
 	VXORPS  Y3, Y1, Y1
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onXorScalarBy2AVX2()
 // Requires: AVX
 TEXT ·onXorScalarBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y2
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y3
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y2
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y3
+	ADDQ         R11, R10
 	VXORPS       Y2, Y0, Y0
 	VXORPS       Y3, Y1, Y1
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onEqualBy2AVX2()
 // Requires: AVX
 TEXT ·onEqualBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VMOVUPS      (R9), Y2
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y3
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Y2
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y4
 	VXORPS       X5, X5, X5
 	VCMPPS       $0x00, Y2, Y0, Y14
@@ -19219,27 +19225,27 @@ TEXT ·onEqualBy2AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCMPPS       $0x00, Y3, Y1, Y14
 	VBLENDVPS    Y14, Y4, Y5, Y1
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onEqualScalarBy2AVX2()
 // Requires: AVX
 TEXT ·onEqualScalarBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y2
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y3
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y2
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y3
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y4
 	VXORPS       X5, X5, X5
 	VCMPPS       $0x00, Y2, Y0, Y14
@@ -19247,27 +19253,27 @@ TEXT ·onEqualScalarBy2AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCMPPS       $0x00, Y3, Y1, Y14
 	VBLENDVPS    Y14, Y4, Y5, Y1
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onLessBy2AVX2()
 // Requires: AVX
 TEXT ·onLessBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VMOVUPS      (R9), Y2
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y3
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Y2
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y4
 	VXORPS       X5, X5, X5
 	VCMPPS       $0x11, Y2, Y0, Y14
@@ -19275,27 +19281,27 @@ TEXT ·onLessBy2AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCMPPS       $0x11, Y3, Y1, Y14
 	VBLENDVPS    Y14, Y4, Y5, Y1
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onLessScalarBy2AVX2()
 // Requires: AVX
 TEXT ·onLessScalarBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y2
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y3
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y2
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y3
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y4
 	VXORPS       X5, X5, X5
 	VCMPPS       $0x11, Y2, Y0, Y14
@@ -19303,27 +19309,27 @@ TEXT ·onLessScalarBy2AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCMPPS       $0x11, Y3, Y1, Y14
 	VBLENDVPS    Y14, Y4, Y5, Y1
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onGreaterBy2AVX2()
 // Requires: AVX
 TEXT ·onGreaterBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VMOVUPS      (R9), Y2
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y3
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Y2
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y4
 	VXORPS       X5, X5, X5
 	VCMPPS       $0x11, Y0, Y2, Y14
@@ -19331,27 +19337,27 @@ TEXT ·onGreaterBy2AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCMPPS       $0x11, Y1, Y3, Y14
 	VBLENDVPS    Y14, Y4, Y5, Y1
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onGreaterScalarBy2AVX2()
 // Requires: AVX
 TEXT ·onGreaterScalarBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y2
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y3
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y2
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y3
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y4
 	VXORPS       X5, X5, X5
 	VCMPPS       $0x11, Y0, Y2, Y14
@@ -19359,27 +19365,27 @@ TEXT ·onGreaterScalarBy2AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCMPPS       $0x11, Y1, Y3, Y14
 	VBLENDVPS    Y14, Y4, Y5, Y1
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onLessEqualBy2AVX2()
 // Requires: AVX
 TEXT ·onLessEqualBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VMOVUPS      (R9), Y2
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y3
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Y2
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y4
 	VXORPS       X5, X5, X5
 	VCMPPS       $0x12, Y2, Y0, Y14
@@ -19387,27 +19393,27 @@ TEXT ·onLessEqualBy2AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCMPPS       $0x12, Y3, Y1, Y14
 	VBLENDVPS    Y14, Y4, Y5, Y1
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onLessEqualScalarBy2AVX2()
 // Requires: AVX
 TEXT ·onLessEqualScalarBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y2
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y3
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y2
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y3
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y4
 	VXORPS       X5, X5, X5
 	VCMPPS       $0x12, Y2, Y0, Y14
@@ -19415,27 +19421,27 @@ TEXT ·onLessEqualScalarBy2AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCMPPS       $0x12, Y3, Y1, Y14
 	VBLENDVPS    Y14, Y4, Y5, Y1
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onGreaterEqualBy2AVX2()
 // Requires: AVX
 TEXT ·onGreaterEqualBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VMOVUPS      (R9), Y2
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y3
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Y2
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y4
 	VXORPS       X5, X5, X5
 	VCMPPS       $0x12, Y0, Y2, Y14
@@ -19443,27 +19449,27 @@ TEXT ·onGreaterEqualBy2AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCMPPS       $0x12, Y1, Y3, Y14
 	VBLENDVPS    Y14, Y4, Y5, Y1
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onGreaterEqualScalarBy2AVX2()
 // Requires: AVX
 TEXT ·onGreaterEqualScalarBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y2
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y3
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y2
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y3
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y4
 	VXORPS       X5, X5, X5
 	VCMPPS       $0x12, Y0, Y2, Y14
@@ -19471,75 +19477,75 @@ TEXT ·onGreaterEqualScalarBy2AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCMPPS       $0x12, Y1, Y3, Y14
 	VBLENDVPS    Y14, Y4, Y5, Y1
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onAddIntBy2AVX2()
 // Requires: AVX, AVX2
 TEXT ·onAddIntBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
-	MOVQ    40(AX), R10
-	VMOVUPS (R9), Y2
-	ADDQ    R10, R9
-	VMOVUPS (R9), Y3
-	ADDQ    R10, R9
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y2
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y3
+	ADDQ    R11, R10
 	VPADDD  Y2, Y0, Y0
 	VPADDD  Y3, Y1, Y1
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onAddIntScalarBy2AVX2()
 // Requires: AVX, AVX2
 TEXT ·onAddIntScalarBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y2
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y3
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y2
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y3
+	ADDQ         R11, R10
 	VPADDD       Y2, Y0, Y0
 	VPADDD       Y3, Y1, Y1
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onEqualIntBy2AVX2()
 // Requires: AVX, AVX2
 TEXT ·onEqualIntBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VMOVUPS      (R9), Y2
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y3
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Y2
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y4
 	VXORPS       X5, X5, X5
 	VPCMPEQD     Y2, Y0, Y14
@@ -19547,27 +19553,27 @@ TEXT ·onEqualIntBy2AVX2(SB), NOSPLIT|NOFRAME, $0
 	VPCMPEQD     Y3, Y1, Y14
 	VBLENDVPS    Y14, Y4, Y5, Y1
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onEqualIntScalarBy2AVX2()
 // Requires: AVX, AVX2
 TEXT ·onEqualIntScalarBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y2
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y3
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y2
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y3
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y4
 	VXORPS       X5, X5, X5
 	VPCMPEQD     Y2, Y0, Y14
@@ -19575,27 +19581,27 @@ TEXT ·onEqualIntScalarBy2AVX2(SB), NOSPLIT|NOFRAME, $0
 	VPCMPEQD     Y3, Y1, Y14
 	VBLENDVPS    Y14, Y4, Y5, Y1
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onLessIntBy2AVX2()
 // Requires: AVX, AVX2
 TEXT ·onLessIntBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VMOVUPS      (R9), Y2
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y3
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Y2
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y4
 	VXORPS       X5, X5, X5
 	VPCMPGTD     Y0, Y2, Y14
@@ -19603,27 +19609,27 @@ TEXT ·onLessIntBy2AVX2(SB), NOSPLIT|NOFRAME, $0
 	VPCMPGTD     Y1, Y3, Y14
 	VBLENDVPS    Y14, Y4, Y5, Y1
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onLessIntScalarBy2AVX2()
 // Requires: AVX, AVX2
 TEXT ·onLessIntScalarBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y2
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y3
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y2
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y3
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y4
 	VXORPS       X5, X5, X5
 	VPCMPGTD     Y0, Y2, Y14
@@ -19631,27 +19637,27 @@ TEXT ·onLessIntScalarBy2AVX2(SB), NOSPLIT|NOFRAME, $0
 	VPCMPGTD     Y1, Y3, Y14
 	VBLENDVPS    Y14, Y4, Y5, Y1
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onGreaterIntBy2AVX2()
 // Requires: AVX, AVX2
 TEXT ·onGreaterIntBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VMOVUPS      (R9), Y2
-	ADDQ         R10, R9
-	VMOVUPS      (R9), Y3
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Y2
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y3
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y4
 	VXORPS       X5, X5, X5
 	VPCMPGTD     Y2, Y0, Y14
@@ -19659,27 +19665,27 @@ TEXT ·onGreaterIntBy2AVX2(SB), NOSPLIT|NOFRAME, $0
 	VPCMPGTD     Y3, Y1, Y14
 	VBLENDVPS    Y14, Y4, Y5, Y1
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onGreaterIntScalarBy2AVX2()
 // Requires: AVX, AVX2
 TEXT ·onGreaterIntScalarBy2AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         40(AX), R10
-	VBROADCASTSS (R9), Y2
-	ADDQ         R10, R9
-	VBROADCASTSS (R9), Y3
-	ADDQ         R10, R9
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y2
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y3
+	ADDQ         R11, R10
 	VBROADCASTSS bitsffffffff<>+0(SB), Y4
 	VXORPS       X5, X5, X5
 	VPCMPGTD     Y2, Y0, Y14
@@ -19687,9 +19693,9 @@ TEXT ·onGreaterIntScalarBy2AVX2(SB), NOSPLIT|NOFRAME, $0
 	VPCMPGTD     Y3, Y1, Y14
 	VBLENDVPS    Y14, Y4, Y5, Y1
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onSquareBy2AVX2()
 // Requires: AVX
@@ -19697,9 +19703,9 @@ TEXT ·onSquareBy2AVX2(SB), NOSPLIT|NOFRAME, $0
 	VMULPS Y0, Y0, Y0
 	VMULPS Y1, Y1, Y1
 	ADDQ   $+48, AX
-	MOVQ   (AX), R9
-	MOVQ   (BX)(R9*8), R9
-	JMP    R9
+	MOVQ   (AX), R10
+	MOVQ   (BX)(R10*8), R10
+	JMP    R10
 
 // func onReLUBy2AVX2()
 // Requires: AVX
@@ -19708,9 +19714,9 @@ TEXT ·onReLUBy2AVX2(SB), NOSPLIT|NOFRAME, $0
 	VMAXPS Y0, Y2, Y0
 	VMAXPS Y1, Y2, Y1
 	ADDQ   $+48, AX
-	MOVQ   (AX), R9
-	MOVQ   (BX)(R9*8), R9
-	JMP    R9
+	MOVQ   (AX), R10
+	MOVQ   (BX)(R10*8), R10
+	JMP    R10
 
 // func onSignBy2AVX2()
 // Requires: AVX
@@ -19728,9 +19734,9 @@ TEXT ·onSignBy2AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCMPPS       $0x11, Y1, Y2, Y14
 	VBLENDVPS    Y14, Y3, Y5, Y1
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onSqrtBy2AVX2()
 // Requires: AVX
@@ -19738,9 +19744,9 @@ TEXT ·onSqrtBy2AVX2(SB), NOSPLIT|NOFRAME, $0
 	VSQRTPS Y0, Y0
 	VSQRTPS Y1, Y1
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onRoundBy2AVX2()
 // Requires: AVX
@@ -19748,9 +19754,9 @@ TEXT ·onRoundBy2AVX2(SB), NOSPLIT|NOFRAME, $0
 	VROUNDPS $0x08, Y0, Y0
 	VROUNDPS $0x08, Y1, Y1
 	ADDQ     $+48, AX
-	MOVQ     (AX), R9
-	MOVQ     (BX)(R9*8), R9
-	JMP      R9
+	MOVQ     (AX), R10
+	MOVQ     (BX)(R10*8), R10
+	JMP      R10
 
 // func onFloorBy2AVX2()
 // Requires: AVX
@@ -19758,9 +19764,9 @@ TEXT ·onFloorBy2AVX2(SB), NOSPLIT|NOFRAME, $0
 	VROUNDPS $0x09, Y0, Y0
 	VROUNDPS $0x09, Y1, Y1
 	ADDQ     $+48, AX
-	MOVQ     (AX), R9
-	MOVQ     (BX)(R9*8), R9
-	JMP      R9
+	MOVQ     (AX), R10
+	MOVQ     (BX)(R10*8), R10
+	JMP      R10
 
 // func onToFloatBy2AVX2()
 // Requires: AVX
@@ -19768,9 +19774,9 @@ TEXT ·onToFloatBy2AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCVTDQ2PS Y0, Y0
 	VCVTDQ2PS Y1, Y1
 	ADDQ      $+48, AX
-	MOVQ      (AX), R9
-	MOVQ      (BX)(R9*8), R9
-	JMP       R9
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
 
 // func onExpBy2AVX2()
 // Requires: AVX, AVX2, FMA3
@@ -19828,9 +19834,9 @@ TEXT ·onExpBy2AVX2(SB), NOSPLIT|NOFRAME, $0
 	VMULPS       Y6, Y2, Y0
 	VMULPS       Y5, Y4, Y1
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onExpm1By2AVX2()
 // Requires: AVX, AVX2, FMA3
@@ -19883,9 +19889,9 @@ TEXT ·onExpm1By2AVX2(SB), NOSPLIT|NOFRAME, $0
 	VADDPS       Y8, Y8, Y0
 	VADDPS       Y9, Y9, Y1
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onLogBy2AVX2()
 // Requires: AVX, AVX2, FMA3
@@ -19968,9 +19974,9 @@ TEXT ·onLogBy2AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCMPPS       $0x00, Y2, Y1, Y14
 	VBLENDVPS    Y14, Y11, Y3, Y1
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onLog1pBy2AVX2()
 // Requires: AVX, AVX2, FMA3
@@ -20072,9 +20078,9 @@ TEXT ·onLog1pBy2AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCMPPS       $0x00, Y11, Y11, Y14
 	VBLENDVPS    Y14, Y6, Y5, Y1
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onSoftplusBy2AVX2()
 // Requires: AVX, AVX2, FMA3
@@ -20171,9 +20177,9 @@ TEXT ·onSoftplusBy2AVX2(SB), NOSPLIT|NOFRAME, $0
 	VMOVAPS      Y4, Y1
 	VFMADD231PS  Y2, Y5, Y1
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onSigmoidBy2AVX2()
 // Requires: AVX, AVX2, FMA3
@@ -20230,9 +20236,9 @@ TEXT ·onSigmoidBy2AVX2(SB), NOSPLIT|NOFRAME, $0
 	VDIVPS       Y6, Y5, Y0
 	VDIVPS       Y2, Y5, Y1
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onTanhBy2AVX2()
 // Requires: AVX, AVX2, FMA3
@@ -20290,9 +20296,9 @@ TEXT ·onTanhBy2AVX2(SB), NOSPLIT|NOFRAME, $0
 	VDIVPS       Y3, Y8, Y0
 	VDIVPS       Y5, Y9, Y1
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onErfBy2AVX2()
 // Requires: AVX, AVX2, FMA3
@@ -20399,9 +20405,9 @@ TEXT ·onErfBy2AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCMPPS       $0x11, Y3, Y8, Y14
 	VBLENDVPS    Y14, Y10, Y6, Y1
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onRoundToBFloat16By2AVX2()
 // Requires: AVX, AVX2
@@ -20428,9 +20434,9 @@ TEXT ·onRoundToBFloat16By2AVX2(SB), NOSPLIT|NOFRAME, $0
 	VPSLLD       $0x10, Y2, Y0
 	VPSLLD       $0x10, Y4, Y1
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onRoundToFloat16By2AVX2()
 // Requires: AVX, F16C
@@ -20442,141 +20448,141 @@ TEXT ·onRoundToFloat16By2AVX2(SB), NOSPLIT|NOFRAME, $0
 	VMOVDQU   X14, 64(DX)
 	VCVTPH2PS 64(DX), Y1
 	ADDQ      $+48, AX
-	MOVQ      (AX), R9
-	MOVQ      (BX)(R9*8), R9
-	JMP       R9
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
 
 // func onLoadBy1AVX2()
 // Requires: AVX
 TEXT ·onLoadBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
-	VMOVUPS (R9), Y1
+	ADDQ    R14, R10
+	VMOVUPS (R10), Y1
 	VMOVAPS Y1, Y0
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onLoadScalarBy1AVX2()
 // Requires: AVX
 TEXT ·onLoadScalarBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VBROADCASTSS (R9), Y1
+	ADDQ         R14, R10
+	VBROADCASTSS (R10), Y1
 	VMOVAPS      Y1, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onLoadFloat16By1AVX2()
 // Requires: AVX, F16C
 TEXT ·onLoadFloat16By1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ      8(AX), R9
-	MOVQ      (CX)(R9*8), R9
-	ADDQ      16(AX), R9
+	MOVQ      8(AX), R10
+	MOVQ      (CX)(R10*8), R10
+	ADDQ      16(AX), R10
 	MOVQ      24(AX), R14
 	IMULQ     SI, R14
-	ADDQ      R14, R9
+	ADDQ      R14, R10
 	MOVQ      32(AX), R14
 	IMULQ     DI, R14
-	ADDQ      R14, R9
-	VCVTPH2PS (R9), Y1
+	ADDQ      R14, R10
+	VCVTPH2PS (R10), Y1
 	VMOVAPS   Y1, Y0
 	ADDQ      $+48, AX
-	MOVQ      (AX), R9
-	MOVQ      (BX)(R9*8), R9
-	JMP       R9
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
 
 // func onLoadFloat16ScalarBy1AVX2()
 // Requires: AVX, AVX2, F16C
 TEXT ·onLoadFloat16ScalarBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VPBROADCASTW (R9), Y1
+	ADDQ         R14, R10
+	VPBROADCASTW (R10), Y1
 	VMOVUPS      Y1, 64(DX)
 	VCVTPH2PS    64(DX), Y1
 	VMOVAPS      Y1, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onLoadBFloat16By1AVX2()
 // Requires: AVX, AVX2
 TEXT ·onLoadBFloat16By1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ      8(AX), R9
-	MOVQ      (CX)(R9*8), R9
-	ADDQ      16(AX), R9
+	MOVQ      8(AX), R10
+	MOVQ      (CX)(R10*8), R10
+	ADDQ      16(AX), R10
 	MOVQ      24(AX), R14
 	IMULQ     SI, R14
-	ADDQ      R14, R9
+	ADDQ      R14, R10
 	MOVQ      32(AX), R14
 	IMULQ     DI, R14
-	ADDQ      R14, R9
-	VPMOVZXWD (R9), Y1
+	ADDQ      R14, R10
+	VPMOVZXWD (R10), Y1
 	VPSLLD    $0x10, Y1, Y1
 	VMOVAPS   Y1, Y0
 	ADDQ      $+48, AX
-	MOVQ      (AX), R9
-	MOVQ      (BX)(R9*8), R9
-	JMP       R9
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
 
 // func onLoadBFloat16ScalarBy1AVX2()
 // Requires: AVX, AVX2
 TEXT ·onLoadBFloat16ScalarBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VPBROADCASTW (R9), Y1
+	ADDQ         R14, R10
+	VPBROADCASTW (R10), Y1
 	VPSLLD       $0x10, Y1, Y1
 	VMOVAPS      Y1, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onLoadBoolBy1AVX2()
 // Requires: AVX, AVX2
 TEXT ·onLoadBoolBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VPMOVZXBD    (R9), Y1
+	ADDQ         R14, R10
+	VPMOVZXBD    (R10), Y1
 	VXORPS       X2, X2, X2
 	VXORPS       X3, X3, X3
 	VBROADCASTSS bitsffffffff<>+0(SB), Y4
@@ -20584,23 +20590,23 @@ TEXT ·onLoadBoolBy1AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y3, Y4, Y4
 	VMOVAPS      Y4, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onLoadBoolScalarBy1AVX2()
 // Requires: AVX, AVX2
 TEXT ·onLoadBoolScalarBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VPBROADCASTB (R9), Y1
+	ADDQ         R14, R10
+	VPBROADCASTB (R10), Y1
 	VXORPS       X2, X2, X2
 	VXORPS       X3, X3, X3
 	VBROADCASTSS bitsffffffff<>+0(SB), Y4
@@ -20608,59 +20614,59 @@ TEXT ·onLoadBoolScalarBy1AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y3, Y4, Y4
 	VMOVAPS      Y4, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onStoreBy1AVX2()
 // Requires: AVX
 TEXT ·onStoreBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
-	VMOVUPS Y0, (R9)
+	ADDQ    R14, R10
+	VMOVUPS Y0, (R10)
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onStoreFloat16By1AVX2()
 // Requires: AVX, F16C
 TEXT ·onStoreFloat16By1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ      8(AX), R9
-	MOVQ      (CX)(R9*8), R9
-	ADDQ      16(AX), R9
+	MOVQ      8(AX), R10
+	MOVQ      (CX)(R10*8), R10
+	ADDQ      16(AX), R10
 	MOVQ      24(AX), R14
 	IMULQ     SI, R14
-	ADDQ      R14, R9
+	ADDQ      R14, R10
 	MOVQ      32(AX), R14
 	IMULQ     DI, R14
-	ADDQ      R14, R9
+	ADDQ      R14, R10
 	VCVTPS2PH $0x00, Y0, X14
-	VMOVDQU   X14, (R9)
+	VMOVDQU   X14, (R10)
 	ADDQ      $+48, AX
-	MOVQ      (AX), R9
-	MOVQ      (BX)(R9*8), R9
-	JMP       R9
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
 
 // func onStoreBFloat16By1AVX2()
 // Requires: AVX, AVX2
 TEXT ·onStoreBFloat16By1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	VPSRLD       $0x10, Y0, Y1
 	VBROADCASTSS bits00007fff<>+0(SB), Y2
 	VPADDD       Y2, Y0, Y2
@@ -20674,65 +20680,65 @@ TEXT ·onStoreBFloat16By1AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y3, Y2, Y2
 	VEXTRACTI128 $0x01, Y2, X14
 	VPACKUSDW    X14, X2, X14
-	VMOVDQU      X14, (R9)
+	VMOVDQU      X14, (R10)
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onStoreBoolBy1AVX2()
 // Requires: AVX, AVX2
 TEXT ·onStoreBoolBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	VPSRLD       $0x1f, Y0, Y1
 	VEXTRACTI128 $0x01, Y1, X14
 	VPACKUSDW    X14, X1, X14
 	VPACKUSWB    X14, X14, X14
-	VMOVQ        X14, (R9)
+	VMOVQ        X14, (R10)
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onPrefetchBy1AVX2()
 // Requires: MMX+
 TEXT ·onPrefetchBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ       8(AX), R9
-	MOVQ       (CX)(R9*8), R9
-	ADDQ       16(AX), R9
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
 	MOVQ       24(AX), R14
 	IMULQ      SI, R14
-	ADDQ       R14, R9
+	ADDQ       R14, R10
 	MOVQ       32(AX), R14
 	IMULQ      DI, R14
-	ADDQ       R14, R9
-	PREFETCHT1 (R9)
+	ADDQ       R14, R10
+	PREFETCHT1 (R10)
 	ADDQ       $+48, AX
-	MOVQ       (AX), R9
-	MOVQ       (BX)(R9*8), R9
-	JMP        R9
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
 
 // func onFoldAddBy1AVX2()
 // Requires: AVX, AVX2
 TEXT ·onFoldAddBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VBROADCASTSS (R9), Y1
+	ADDQ         R14, R10
+	VBROADCASTSS (R10), Y1
 	VPERMPD      $0x4e, Y0, Y2
 	VADDPS       Y0, Y2, Y2
 	VPERMILPS    $0x4e, Y2, Y3
@@ -20740,25 +20746,25 @@ TEXT ·onFoldAddBy1AVX2(SB), NOSPLIT|NOFRAME, $0
 	VPERMILPS    $0xb1, Y2, Y3
 	VADDPS       Y2, Y3, Y2
 	VADDPS       Y1, Y2, Y1
-	VMOVSS       X1, (R9)
+	VMOVSS       X1, (R10)
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onFoldMaxBy1AVX2()
 // Requires: AVX, AVX2
 TEXT ·onFoldMaxBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VBROADCASTSS (R9), Y1
+	ADDQ         R14, R10
+	VBROADCASTSS (R10), Y1
 	VPERMPD      $0x4e, Y0, Y2
 	VMAXPS       Y0, Y2, Y3
 	VCMPPS       $0x00, Y2, Y2, Y14
@@ -20774,25 +20780,25 @@ TEXT ·onFoldMaxBy1AVX2(SB), NOSPLIT|NOFRAME, $0
 	VMAXPS       Y1, Y3, Y1
 	VCMPPS       $0x00, Y3, Y3, Y14
 	VBLENDVPS    Y14, Y1, Y3, Y1
-	VMOVSS       X1, (R9)
+	VMOVSS       X1, (R10)
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onFoldMinBy1AVX2()
 // Requires: AVX, AVX2
 TEXT ·onFoldMinBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VBROADCASTSS (R9), Y1
+	ADDQ         R14, R10
+	VBROADCASTSS (R10), Y1
 	VPERMPD      $0x4e, Y0, Y2
 	VMINPS       Y0, Y2, Y3
 	VCMPPS       $0x00, Y2, Y2, Y14
@@ -20808,867 +20814,867 @@ TEXT ·onFoldMinBy1AVX2(SB), NOSPLIT|NOFRAME, $0
 	VMINPS       Y1, Y3, Y1
 	VCMPPS       $0x00, Y3, Y3, Y14
 	VBLENDVPS    Y14, Y1, Y3, Y1
-	VMOVSS       X1, (R9)
+	VMOVSS       X1, (R10)
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onAddBy1AVX2()
 // Requires: AVX
 TEXT ·onAddBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
-	VMOVUPS (R9), Y1
+	ADDQ    R14, R10
+	VMOVUPS (R10), Y1
 	VADDPS  Y1, Y0, Y1
 	VMOVAPS Y1, Y0
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onAddScalarBy1AVX2()
 // Requires: AVX
 TEXT ·onAddScalarBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VBROADCASTSS (R9), Y1
+	ADDQ         R14, R10
+	VBROADCASTSS (R10), Y1
 	VADDPS       Y1, Y0, Y1
 	VMOVAPS      Y1, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onSubBy1AVX2()
 // Requires: AVX
 TEXT ·onSubBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
-	VMOVUPS (R9), Y1
+	ADDQ    R14, R10
+	VMOVUPS (R10), Y1
 	VSUBPS  Y1, Y0, Y1
 	VMOVAPS Y1, Y0
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onSubScalarBy1AVX2()
 // Requires: AVX
 TEXT ·onSubScalarBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VBROADCASTSS (R9), Y1
+	ADDQ         R14, R10
+	VBROADCASTSS (R10), Y1
 	VSUBPS       Y1, Y0, Y1
 	VMOVAPS      Y1, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onSubFromBy1AVX2()
 // Requires: AVX
 TEXT ·onSubFromBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
-	VMOVUPS (R9), Y1
+	ADDQ    R14, R10
+	VMOVUPS (R10), Y1
 	VSUBPS  Y0, Y1, Y1
 	VMOVAPS Y1, Y0
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onSubFromScalarBy1AVX2()
 // Requires: AVX
 TEXT ·onSubFromScalarBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VBROADCASTSS (R9), Y1
+	ADDQ         R14, R10
+	VBROADCASTSS (R10), Y1
 	VSUBPS       Y0, Y1, Y1
 	VMOVAPS      Y1, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onMulBy1AVX2()
 // Requires: AVX
 TEXT ·onMulBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
-	VMOVUPS (R9), Y1
+	ADDQ    R14, R10
+	VMOVUPS (R10), Y1
 	VMULPS  Y1, Y0, Y1
 	VMOVAPS Y1, Y0
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onMulScalarBy1AVX2()
 // Requires: AVX
 TEXT ·onMulScalarBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VBROADCASTSS (R9), Y1
+	ADDQ         R14, R10
+	VBROADCASTSS (R10), Y1
 	VMULPS       Y1, Y0, Y1
 	VMOVAPS      Y1, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onDivBy1AVX2()
 // Requires: AVX
 TEXT ·onDivBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
-	VMOVUPS (R9), Y1
+	ADDQ    R14, R10
+	VMOVUPS (R10), Y1
 	VDIVPS  Y1, Y0, Y1
 	VMOVAPS Y1, Y0
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onDivScalarBy1AVX2()
 // Requires: AVX
 TEXT ·onDivScalarBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VBROADCASTSS (R9), Y1
+	ADDQ         R14, R10
+	VBROADCASTSS (R10), Y1
 	VDIVPS       Y1, Y0, Y1
 	VMOVAPS      Y1, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onDivIntoBy1AVX2()
 // Requires: AVX
 TEXT ·onDivIntoBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
-	VMOVUPS (R9), Y1
+	ADDQ    R14, R10
+	VMOVUPS (R10), Y1
 	VDIVPS  Y0, Y1, Y1
 	VMOVAPS Y1, Y0
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onDivIntoScalarBy1AVX2()
 // Requires: AVX
 TEXT ·onDivIntoScalarBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VBROADCASTSS (R9), Y1
+	ADDQ         R14, R10
+	VBROADCASTSS (R10), Y1
 	VDIVPS       Y0, Y1, Y1
 	VMOVAPS      Y1, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onMaxBy1AVX2()
 // Requires: AVX
 TEXT ·onMaxBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ      8(AX), R9
-	MOVQ      (CX)(R9*8), R9
-	ADDQ      16(AX), R9
+	MOVQ      8(AX), R10
+	MOVQ      (CX)(R10*8), R10
+	ADDQ      16(AX), R10
 	MOVQ      24(AX), R14
 	IMULQ     SI, R14
-	ADDQ      R14, R9
+	ADDQ      R14, R10
 	MOVQ      32(AX), R14
 	IMULQ     DI, R14
-	ADDQ      R14, R9
-	VMOVUPS   (R9), Y1
+	ADDQ      R14, R10
+	VMOVUPS   (R10), Y1
 	VMAXPS    Y1, Y0, Y1
 	VCMPPS    $0x00, Y0, Y0, Y14
 	VBLENDVPS Y14, Y1, Y0, Y1
 	VMOVAPS   Y1, Y0
 	ADDQ      $+48, AX
-	MOVQ      (AX), R9
-	MOVQ      (BX)(R9*8), R9
-	JMP       R9
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
 
 // func onMaxScalarBy1AVX2()
 // Requires: AVX
 TEXT ·onMaxScalarBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VBROADCASTSS (R9), Y1
+	ADDQ         R14, R10
+	VBROADCASTSS (R10), Y1
 	VMAXPS       Y1, Y0, Y1
 	VCMPPS       $0x00, Y0, Y0, Y14
 	VBLENDVPS    Y14, Y1, Y0, Y1
 	VMOVAPS      Y1, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onMinBy1AVX2()
 // Requires: AVX
 TEXT ·onMinBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ      8(AX), R9
-	MOVQ      (CX)(R9*8), R9
-	ADDQ      16(AX), R9
+	MOVQ      8(AX), R10
+	MOVQ      (CX)(R10*8), R10
+	ADDQ      16(AX), R10
 	MOVQ      24(AX), R14
 	IMULQ     SI, R14
-	ADDQ      R14, R9
+	ADDQ      R14, R10
 	MOVQ      32(AX), R14
 	IMULQ     DI, R14
-	ADDQ      R14, R9
-	VMOVUPS   (R9), Y1
+	ADDQ      R14, R10
+	VMOVUPS   (R10), Y1
 	VMINPS    Y1, Y0, Y1
 	VCMPPS    $0x00, Y0, Y0, Y14
 	VBLENDVPS Y14, Y1, Y0, Y1
 	VMOVAPS   Y1, Y0
 	ADDQ      $+48, AX
-	MOVQ      (AX), R9
-	MOVQ      (BX)(R9*8), R9
-	JMP       R9
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
 
 // func onMinScalarBy1AVX2()
 // Requires: AVX
 TEXT ·onMinScalarBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VBROADCASTSS (R9), Y1
+	ADDQ         R14, R10
+	VBROADCASTSS (R10), Y1
 	VMINPS       Y1, Y0, Y1
 	VCMPPS       $0x00, Y0, Y0, Y14
 	VBLENDVPS    Y14, Y1, Y0, Y1
 	VMOVAPS      Y1, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onAndBy1AVX2()
 // Requires: AVX
 TEXT ·onAndBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
-	VMOVUPS (R9), Y1
+	ADDQ    R14, R10
+	VMOVUPS (R10), Y1
 	VANDPS  Y1, Y0, Y1
 	VMOVAPS Y1, Y0
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onAndScalarBy1AVX2()
 // Requires: AVX
 TEXT ·onAndScalarBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VBROADCASTSS (R9), Y1
+	ADDQ         R14, R10
+	VBROADCASTSS (R10), Y1
 	VANDPS       Y1, Y0, Y1
 	VMOVAPS      Y1, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onOrBy1AVX2()
 // Requires: AVX
 TEXT ·onOrBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
-	VMOVUPS (R9), Y1
+	ADDQ    R14, R10
+	VMOVUPS (R10), Y1
 	VORPS   Y1, Y0, Y1
 	VMOVAPS Y1, Y0
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onOrScalarBy1AVX2()
 // Requires: AVX
 TEXT ·onOrScalarBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VBROADCASTSS (R9), Y1
+	ADDQ         R14, R10
+	VBROADCASTSS (R10), Y1
 	VORPS        Y1, Y0, Y1
 	VMOVAPS      Y1, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onXorBy1AVX2()
 // Requires: AVX
 TEXT ·onXorBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
-	VMOVUPS (R9), Y1
+	ADDQ    R14, R10
+	VMOVUPS (R10), Y1
 	VXORPS  Y1, Y0, Y1
 	VMOVAPS Y1, Y0
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onXorScalarBy1AVX2()
 // Requires: AVX
 TEXT ·onXorScalarBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VBROADCASTSS (R9), Y1
+	ADDQ         R14, R10
+	VBROADCASTSS (R10), Y1
 	VXORPS       Y1, Y0, Y1
 	VMOVAPS      Y1, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onEqualBy1AVX2()
 // Requires: AVX
 TEXT ·onEqualBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VMOVUPS      (R9), Y1
+	ADDQ         R14, R10
+	VMOVUPS      (R10), Y1
 	VBROADCASTSS bitsffffffff<>+0(SB), Y2
 	VXORPS       X3, X3, X3
 	VCMPPS       $0x00, Y1, Y0, Y14
 	VBLENDVPS    Y14, Y2, Y3, Y3
 	VMOVAPS      Y3, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onEqualScalarBy1AVX2()
 // Requires: AVX
 TEXT ·onEqualScalarBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VBROADCASTSS (R9), Y1
+	ADDQ         R14, R10
+	VBROADCASTSS (R10), Y1
 	VBROADCASTSS bitsffffffff<>+0(SB), Y2
 	VXORPS       X3, X3, X3
 	VCMPPS       $0x00, Y1, Y0, Y14
 	VBLENDVPS    Y14, Y2, Y3, Y3
 	VMOVAPS      Y3, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onLessBy1AVX2()
 // Requires: AVX
 TEXT ·onLessBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VMOVUPS      (R9), Y1
+	ADDQ         R14, R10
+	VMOVUPS      (R10), Y1
 	VBROADCASTSS bitsffffffff<>+0(SB), Y2
 	VXORPS       X3, X3, X3
 	VCMPPS       $0x11, Y1, Y0, Y14
 	VBLENDVPS    Y14, Y2, Y3, Y3
 	VMOVAPS      Y3, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onLessScalarBy1AVX2()
 // Requires: AVX
 TEXT ·onLessScalarBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VBROADCASTSS (R9), Y1
+	ADDQ         R14, R10
+	VBROADCASTSS (R10), Y1
 	VBROADCASTSS bitsffffffff<>+0(SB), Y2
 	VXORPS       X3, X3, X3
 	VCMPPS       $0x11, Y1, Y0, Y14
 	VBLENDVPS    Y14, Y2, Y3, Y3
 	VMOVAPS      Y3, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onGreaterBy1AVX2()
 // Requires: AVX
 TEXT ·onGreaterBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VMOVUPS      (R9), Y1
+	ADDQ         R14, R10
+	VMOVUPS      (R10), Y1
 	VBROADCASTSS bitsffffffff<>+0(SB), Y2
 	VXORPS       X3, X3, X3
 	VCMPPS       $0x11, Y0, Y1, Y14
 	VBLENDVPS    Y14, Y2, Y3, Y3
 	VMOVAPS      Y3, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onGreaterScalarBy1AVX2()
 // Requires: AVX
 TEXT ·onGreaterScalarBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VBROADCASTSS (R9), Y1
+	ADDQ         R14, R10
+	VBROADCASTSS (R10), Y1
 	VBROADCASTSS bitsffffffff<>+0(SB), Y2
 	VXORPS       X3, X3, X3
 	VCMPPS       $0x11, Y0, Y1, Y14
 	VBLENDVPS    Y14, Y2, Y3, Y3
 	VMOVAPS      Y3, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onLessEqualBy1AVX2()
 // Requires: AVX
 TEXT ·onLessEqualBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VMOVUPS      (R9), Y1
+	ADDQ         R14, R10
+	VMOVUPS      (R10), Y1
 	VBROADCASTSS bitsffffffff<>+0(SB), Y2
 	VXORPS       X3, X3, X3
 	VCMPPS       $0x12, Y1, Y0, Y14
 	VBLENDVPS    Y14, Y2, Y3, Y3
 	VMOVAPS      Y3, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onLessEqualScalarBy1AVX2()
 // Requires: AVX
 TEXT ·onLessEqualScalarBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VBROADCASTSS (R9), Y1
+	ADDQ         R14, R10
+	VBROADCASTSS (R10), Y1
 	VBROADCASTSS bitsffffffff<>+0(SB), Y2
 	VXORPS       X3, X3, X3
 	VCMPPS       $0x12, Y1, Y0, Y14
 	VBLENDVPS    Y14, Y2, Y3, Y3
 	VMOVAPS      Y3, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onGreaterEqualBy1AVX2()
 // Requires: AVX
 TEXT ·onGreaterEqualBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VMOVUPS      (R9), Y1
+	ADDQ         R14, R10
+	VMOVUPS      (R10), Y1
 	VBROADCASTSS bitsffffffff<>+0(SB), Y2
 	VXORPS       X3, X3, X3
 	VCMPPS       $0x12, Y0, Y1, Y14
 	VBLENDVPS    Y14, Y2, Y3, Y3
 	VMOVAPS      Y3, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onGreaterEqualScalarBy1AVX2()
 // Requires: AVX
 TEXT ·onGreaterEqualScalarBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VBROADCASTSS (R9), Y1
+	ADDQ         R14, R10
+	VBROADCASTSS (R10), Y1
 	VBROADCASTSS bitsffffffff<>+0(SB), Y2
 	VXORPS       X3, X3, X3
 	VCMPPS       $0x12, Y0, Y1, Y14
 	VBLENDVPS    Y14, Y2, Y3, Y3
 	VMOVAPS      Y3, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onAddIntBy1AVX2()
 // Requires: AVX, AVX2
 TEXT ·onAddIntBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
-	VMOVUPS (R9), Y1
+	ADDQ    R14, R10
+	VMOVUPS (R10), Y1
 	VPADDD  Y1, Y0, Y1
 	VMOVAPS Y1, Y0
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onAddIntScalarBy1AVX2()
 // Requires: AVX, AVX2
 TEXT ·onAddIntScalarBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VBROADCASTSS (R9), Y1
+	ADDQ         R14, R10
+	VBROADCASTSS (R10), Y1
 	VPADDD       Y1, Y0, Y1
 	VMOVAPS      Y1, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onEqualIntBy1AVX2()
 // Requires: AVX, AVX2
 TEXT ·onEqualIntBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VMOVUPS      (R9), Y1
+	ADDQ         R14, R10
+	VMOVUPS      (R10), Y1
 	VBROADCASTSS bitsffffffff<>+0(SB), Y2
 	VXORPS       X3, X3, X3
 	VPCMPEQD     Y1, Y0, Y14
 	VBLENDVPS    Y14, Y2, Y3, Y3
 	VMOVAPS      Y3, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onEqualIntScalarBy1AVX2()
 // Requires: AVX, AVX2
 TEXT ·onEqualIntScalarBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VBROADCASTSS (R9), Y1
+	ADDQ         R14, R10
+	VBROADCASTSS (R10), Y1
 	VBROADCASTSS bitsffffffff<>+0(SB), Y2
 	VXORPS       X3, X3, X3
 	VPCMPEQD     Y1, Y0, Y14
 	VBLENDVPS    Y14, Y2, Y3, Y3
 	VMOVAPS      Y3, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onLessIntBy1AVX2()
 // Requires: AVX, AVX2
 TEXT ·onLessIntBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VMOVUPS      (R9), Y1
+	ADDQ         R14, R10
+	VMOVUPS      (R10), Y1
 	VBROADCASTSS bitsffffffff<>+0(SB), Y2
 	VXORPS       X3, X3, X3
 	VPCMPGTD     Y0, Y1, Y14
 	VBLENDVPS    Y14, Y2, Y3, Y3
 	VMOVAPS      Y3, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onLessIntScalarBy1AVX2()
 // Requires: AVX, AVX2
 TEXT ·onLessIntScalarBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VBROADCASTSS (R9), Y1
+	ADDQ         R14, R10
+	VBROADCASTSS (R10), Y1
 	VBROADCASTSS bitsffffffff<>+0(SB), Y2
 	VXORPS       X3, X3, X3
 	VPCMPGTD     Y0, Y1, Y14
 	VBLENDVPS    Y14, Y2, Y3, Y3
 	VMOVAPS      Y3, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onGreaterIntBy1AVX2()
 // Requires: AVX, AVX2
 TEXT ·onGreaterIntBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VMOVUPS      (R9), Y1
+	ADDQ         R14, R10
+	VMOVUPS      (R10), Y1
 	VBROADCASTSS bitsffffffff<>+0(SB), Y2
 	VXORPS       X3, X3, X3
 	VPCMPGTD     Y1, Y0, Y14
 	VBLENDVPS    Y14, Y2, Y3, Y3
 	VMOVAPS      Y3, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onGreaterIntScalarBy1AVX2()
 // Requires: AVX, AVX2
 TEXT ·onGreaterIntScalarBy1AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VBROADCASTSS (R9), Y1
+	ADDQ         R14, R10
+	VBROADCASTSS (R10), Y1
 	VBROADCASTSS bitsffffffff<>+0(SB), Y2
 	VXORPS       X3, X3, X3
 	VPCMPGTD     Y1, Y0, Y14
 	VBLENDVPS    Y14, Y2, Y3, Y3
 	VMOVAPS      Y3, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onSquareBy1AVX2()
 // Requires: AVX
@@ -21676,9 +21682,9 @@ TEXT ·onSquareBy1AVX2(SB), NOSPLIT|NOFRAME, $0
 	VMULPS  Y0, Y0, Y1
 	VMOVAPS Y1, Y0
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onReLUBy1AVX2()
 // Requires: AVX
@@ -21687,9 +21693,9 @@ TEXT ·onReLUBy1AVX2(SB), NOSPLIT|NOFRAME, $0
 	VMAXPS  Y0, Y1, Y1
 	VMOVAPS Y1, Y0
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onSignBy1AVX2()
 // Requires: AVX
@@ -21704,9 +21710,9 @@ TEXT ·onSignBy1AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y2, Y4, Y4
 	VMOVAPS      Y4, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onSqrtBy1AVX2()
 // Requires: AVX
@@ -21714,9 +21720,9 @@ TEXT ·onSqrtBy1AVX2(SB), NOSPLIT|NOFRAME, $0
 	VSQRTPS Y0, Y1
 	VMOVAPS Y1, Y0
 	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
 
 // func onRoundBy1AVX2()
 // Requires: AVX
@@ -21724,9 +21730,9 @@ TEXT ·onRoundBy1AVX2(SB), NOSPLIT|NOFRAME, $0
 	VROUNDPS $0x08, Y0, Y1
 	VMOVAPS  Y1, Y0
 	ADDQ     $+48, AX
-	MOVQ     (AX), R9
-	MOVQ     (BX)(R9*8), R9
-	JMP      R9
+	MOVQ     (AX), R10
+	MOVQ     (BX)(R10*8), R10
+	JMP      R10
 
 // func onFloorBy1AVX2()
 // Requires: AVX
@@ -21734,9 +21740,9 @@ TEXT ·onFloorBy1AVX2(SB), NOSPLIT|NOFRAME, $0
 	VROUNDPS $0x09, Y0, Y1
 	VMOVAPS  Y1, Y0
 	ADDQ     $+48, AX
-	MOVQ     (AX), R9
-	MOVQ     (BX)(R9*8), R9
-	JMP      R9
+	MOVQ     (AX), R10
+	MOVQ     (BX)(R10*8), R10
+	JMP      R10
 
 // func onToFloatBy1AVX2()
 // Requires: AVX
@@ -21744,9 +21750,9 @@ TEXT ·onToFloatBy1AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCVTDQ2PS Y0, Y1
 	VMOVAPS   Y1, Y0
 	ADDQ      $+48, AX
-	MOVQ      (AX), R9
-	MOVQ      (BX)(R9*8), R9
-	JMP       R9
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
 
 // func onExpBy1AVX2()
 // Requires: AVX, AVX2, FMA3
@@ -21785,9 +21791,9 @@ TEXT ·onExpBy1AVX2(SB), NOSPLIT|NOFRAME, $0
 	VMULPS       Y3, Y1, Y3
 	VMOVAPS      Y3, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onExpm1By1AVX2()
 // Requires: AVX, AVX2, FMA3
@@ -21823,9 +21829,9 @@ TEXT ·onExpm1By1AVX2(SB), NOSPLIT|NOFRAME, $0
 	VADDPS       Y2, Y2, Y2
 	VMOVAPS      Y2, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onLogBy1AVX2()
 // Requires: AVX, AVX2, FMA3
@@ -21879,9 +21885,9 @@ TEXT ·onLogBy1AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y6, Y2, Y2
 	VMOVAPS      Y2, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onLog1pBy1AVX2()
 // Requires: AVX, AVX2, FMA3
@@ -21946,9 +21952,9 @@ TEXT ·onLog1pBy1AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y2, Y3, Y3
 	VMOVAPS      Y3, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onSoftplusBy1AVX2()
 // Requires: AVX, AVX2, FMA3
@@ -22011,9 +22017,9 @@ TEXT ·onSoftplusBy1AVX2(SB), NOSPLIT|NOFRAME, $0
 	VFMADD231PS  Y4, Y3, Y1
 	VMOVAPS      Y1, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onSigmoidBy1AVX2()
 // Requires: AVX, AVX2, FMA3
@@ -22053,9 +22059,9 @@ TEXT ·onSigmoidBy1AVX2(SB), NOSPLIT|NOFRAME, $0
 	VDIVPS       Y1, Y3, Y1
 	VMOVAPS      Y1, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onTanhBy1AVX2()
 // Requires: AVX, AVX2, FMA3
@@ -22094,9 +22100,9 @@ TEXT ·onTanhBy1AVX2(SB), NOSPLIT|NOFRAME, $0
 	VDIVPS       Y3, Y2, Y3
 	VMOVAPS      Y3, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onErfBy1AVX2()
 // Requires: AVX, AVX2, FMA3
@@ -22167,9 +22173,9 @@ TEXT ·onErfBy1AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y5, Y3, Y3
 	VMOVAPS      Y3, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onRoundToBFloat16By1AVX2()
 // Requires: AVX, AVX2
@@ -22188,9 +22194,9 @@ TEXT ·onRoundToBFloat16By1AVX2(SB), NOSPLIT|NOFRAME, $0
 	VPSLLD       $0x10, Y2, Y2
 	VMOVAPS      Y2, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
 // func onRoundToFloat16By1AVX2()
 // Requires: AVX, F16C
@@ -22200,204 +22206,204 @@ TEXT ·onRoundToFloat16By1AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCVTPH2PS 64(DX), Y1
 	VMOVAPS   Y1, Y0
 	ADDQ      $+48, AX
-	MOVQ      (AX), R9
-	MOVQ      (BX)(R9*8), R9
-	JMP       R9
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
 
-// func onLoadBy0AVX2()
+// func onLoadBy1TailsAVX2()
 // Requires: AVX
-TEXT ·onLoadBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ       8(AX), R9
-	MOVQ       (CX)(R9*8), R9
-	ADDQ       16(AX), R9
+TEXT ·onLoadBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
 	MOVQ       24(AX), R14
 	IMULQ      SI, R14
-	ADDQ       R14, R9
+	ADDQ       R14, R10
 	MOVQ       32(AX), R14
 	IMULQ      DI, R14
-	ADDQ       R14, R9
-	VMASKMOVPS (R9), Y15, Y1
+	ADDQ       R14, R10
+	VMASKMOVPS (R10), Y15, Y1
 	VMOVAPS    Y1, Y0
 	ADDQ       $+48, AX
-	MOVQ       (AX), R9
-	MOVQ       (BX)(R9*8), R9
-	JMP        R9
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
 
-// func onLoadScalarBy0AVX2()
+// func onLoadScalarBy1TailsAVX2()
 // Requires: AVX
-TEXT ·onLoadScalarBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+TEXT ·onLoadScalarBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VBROADCASTSS (R9), Y1
+	ADDQ         R14, R10
+	VBROADCASTSS (R10), Y1
 	VMOVAPS      Y1, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
-// func onLoadFloat16By0AVX2()
+// func onLoadFloat16By1TailsAVX2()
 // Requires: AVX, F16C
-TEXT ·onLoadFloat16By0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+TEXT ·onLoadFloat16By1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	VXORPS  X1, X1, X1
-	VPINSRW $0x00, (R9), X1, X1
-	CMPQ    R8, $+1
+	VPINSRW $0x00, (R10), X1, X1
+	CMPQ    R9, $+1
 	JEQ     tail25
-	VPINSRW $0x01, 2(R9), X1, X1
-	CMPQ    R8, $+2
+	VPINSRW $0x01, 2(R10), X1, X1
+	CMPQ    R9, $+2
 	JEQ     tail25
-	VPINSRW $0x02, 4(R9), X1, X1
-	CMPQ    R8, $+3
+	VPINSRW $0x02, 4(R10), X1, X1
+	CMPQ    R9, $+3
 	JEQ     tail25
-	VPINSRW $0x03, 6(R9), X1, X1
-	CMPQ    R8, $+4
+	VPINSRW $0x03, 6(R10), X1, X1
+	CMPQ    R9, $+4
 	JEQ     tail25
-	VPINSRW $0x04, 8(R9), X1, X1
-	CMPQ    R8, $+5
+	VPINSRW $0x04, 8(R10), X1, X1
+	CMPQ    R9, $+5
 	JEQ     tail25
-	VPINSRW $0x05, 10(R9), X1, X1
-	CMPQ    R8, $+6
+	VPINSRW $0x05, 10(R10), X1, X1
+	CMPQ    R9, $+6
 	JEQ     tail25
-	VPINSRW $0x06, 12(R9), X1, X1
+	VPINSRW $0x06, 12(R10), X1, X1
 
 tail25:
 	VCVTPH2PS X1, Y1
 	VMOVAPS   Y1, Y0
 	ADDQ      $+48, AX
-	MOVQ      (AX), R9
-	MOVQ      (BX)(R9*8), R9
-	JMP       R9
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
 
-// func onLoadFloat16ScalarBy0AVX2()
+// func onLoadFloat16ScalarBy1TailsAVX2()
 // Requires: AVX, AVX2, F16C
-TEXT ·onLoadFloat16ScalarBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+TEXT ·onLoadFloat16ScalarBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VPBROADCASTW (R9), Y1
+	ADDQ         R14, R10
+	VPBROADCASTW (R10), Y1
 	VMOVUPS      Y1, 64(DX)
 	VCVTPH2PS    64(DX), Y1
 	VMOVAPS      Y1, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
-// func onLoadBFloat16By0AVX2()
+// func onLoadBFloat16By1TailsAVX2()
 // Requires: AVX, AVX2
-TEXT ·onLoadBFloat16By0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+TEXT ·onLoadBFloat16By1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	VXORPS  X1, X1, X1
-	VPINSRW $0x00, (R9), X1, X1
-	CMPQ    R8, $+1
+	VPINSRW $0x00, (R10), X1, X1
+	CMPQ    R9, $+1
 	JEQ     tail26
-	VPINSRW $0x01, 2(R9), X1, X1
-	CMPQ    R8, $+2
+	VPINSRW $0x01, 2(R10), X1, X1
+	CMPQ    R9, $+2
 	JEQ     tail26
-	VPINSRW $0x02, 4(R9), X1, X1
-	CMPQ    R8, $+3
+	VPINSRW $0x02, 4(R10), X1, X1
+	CMPQ    R9, $+3
 	JEQ     tail26
-	VPINSRW $0x03, 6(R9), X1, X1
-	CMPQ    R8, $+4
+	VPINSRW $0x03, 6(R10), X1, X1
+	CMPQ    R9, $+4
 	JEQ     tail26
-	VPINSRW $0x04, 8(R9), X1, X1
-	CMPQ    R8, $+5
+	VPINSRW $0x04, 8(R10), X1, X1
+	CMPQ    R9, $+5
 	JEQ     tail26
-	VPINSRW $0x05, 10(R9), X1, X1
-	CMPQ    R8, $+6
+	VPINSRW $0x05, 10(R10), X1, X1
+	CMPQ    R9, $+6
 	JEQ     tail26
-	VPINSRW $0x06, 12(R9), X1, X1
+	VPINSRW $0x06, 12(R10), X1, X1
 
 tail26:
 	VPMOVZXWD X1, Y1
 	VPSLLD    $0x10, Y1, Y1
 	VMOVAPS   Y1, Y0
 	ADDQ      $+48, AX
-	MOVQ      (AX), R9
-	MOVQ      (BX)(R9*8), R9
-	JMP       R9
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
 
-// func onLoadBFloat16ScalarBy0AVX2()
+// func onLoadBFloat16ScalarBy1TailsAVX2()
 // Requires: AVX, AVX2
-TEXT ·onLoadBFloat16ScalarBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+TEXT ·onLoadBFloat16ScalarBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VPBROADCASTW (R9), Y1
+	ADDQ         R14, R10
+	VPBROADCASTW (R10), Y1
 	VPSLLD       $0x10, Y1, Y1
 	VMOVAPS      Y1, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
-// func onLoadBoolBy0AVX2()
+// func onLoadBoolBy1TailsAVX2()
 // Requires: AVX, AVX2
-TEXT ·onLoadBoolBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ    8(AX), R9
-	MOVQ    (CX)(R9*8), R9
-	ADDQ    16(AX), R9
+TEXT ·onLoadBoolBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
 	MOVQ    24(AX), R14
 	IMULQ   SI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	MOVQ    32(AX), R14
 	IMULQ   DI, R14
-	ADDQ    R14, R9
+	ADDQ    R14, R10
 	VXORPS  X1, X1, X1
-	VPINSRB $0x00, (R9), X1, X1
-	CMPQ    R8, $+1
+	VPINSRB $0x00, (R10), X1, X1
+	CMPQ    R9, $+1
 	JEQ     tail27
-	VPINSRB $0x01, 1(R9), X1, X1
-	CMPQ    R8, $+2
+	VPINSRB $0x01, 1(R10), X1, X1
+	CMPQ    R9, $+2
 	JEQ     tail27
-	VPINSRB $0x02, 2(R9), X1, X1
-	CMPQ    R8, $+3
+	VPINSRB $0x02, 2(R10), X1, X1
+	CMPQ    R9, $+3
 	JEQ     tail27
-	VPINSRB $0x03, 3(R9), X1, X1
-	CMPQ    R8, $+4
+	VPINSRB $0x03, 3(R10), X1, X1
+	CMPQ    R9, $+4
 	JEQ     tail27
-	VPINSRB $0x04, 4(R9), X1, X1
-	CMPQ    R8, $+5
+	VPINSRB $0x04, 4(R10), X1, X1
+	CMPQ    R9, $+5
 	JEQ     tail27
-	VPINSRB $0x05, 5(R9), X1, X1
-	CMPQ    R8, $+6
+	VPINSRB $0x05, 5(R10), X1, X1
+	CMPQ    R9, $+6
 	JEQ     tail27
-	VPINSRB $0x06, 6(R9), X1, X1
+	VPINSRB $0x06, 6(R10), X1, X1
 
 tail27:
 	VPMOVZXBD    X1, Y1
@@ -22408,23 +22414,23 @@ tail27:
 	VBLENDVPS    Y14, Y3, Y4, Y4
 	VMOVAPS      Y4, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
-// func onLoadBoolScalarBy0AVX2()
+// func onLoadBoolScalarBy1TailsAVX2()
 // Requires: AVX, AVX2
-TEXT ·onLoadBoolScalarBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+TEXT ·onLoadBoolScalarBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VPBROADCASTB (R9), Y1
+	ADDQ         R14, R10
+	VPBROADCASTB (R10), Y1
 	VXORPS       X2, X2, X2
 	VXORPS       X3, X3, X3
 	VBROADCASTSS bitsffffffff<>+0(SB), Y4
@@ -22432,79 +22438,79 @@ TEXT ·onLoadBoolScalarBy0AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y3, Y4, Y4
 	VMOVAPS      Y4, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
-// func onStoreBy0AVX2()
+// func onStoreBy1TailsAVX2()
 // Requires: AVX
-TEXT ·onStoreBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ       8(AX), R9
-	MOVQ       (CX)(R9*8), R9
-	ADDQ       16(AX), R9
+TEXT ·onStoreBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
 	MOVQ       24(AX), R14
 	IMULQ      SI, R14
-	ADDQ       R14, R9
+	ADDQ       R14, R10
 	MOVQ       32(AX), R14
 	IMULQ      DI, R14
-	ADDQ       R14, R9
-	VMASKMOVPS Y0, Y15, (R9)
+	ADDQ       R14, R10
+	VMASKMOVPS Y0, Y15, (R10)
 	ADDQ       $+48, AX
-	MOVQ       (AX), R9
-	MOVQ       (BX)(R9*8), R9
-	JMP        R9
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
 
-// func onStoreFloat16By0AVX2()
+// func onStoreFloat16By1TailsAVX2()
 // Requires: AVX, F16C
-TEXT ·onStoreFloat16By0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ      8(AX), R9
-	MOVQ      (CX)(R9*8), R9
-	ADDQ      16(AX), R9
+TEXT ·onStoreFloat16By1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ      8(AX), R10
+	MOVQ      (CX)(R10*8), R10
+	ADDQ      16(AX), R10
 	MOVQ      24(AX), R14
 	IMULQ     SI, R14
-	ADDQ      R14, R9
+	ADDQ      R14, R10
 	MOVQ      32(AX), R14
 	IMULQ     DI, R14
-	ADDQ      R14, R9
+	ADDQ      R14, R10
 	VCVTPS2PH $0x00, Y0, X14
-	VPEXTRW   $0x00, X14, (R9)
-	CMPQ      R8, $+1
+	VPEXTRW   $0x00, X14, (R10)
+	CMPQ      R9, $+1
 	JEQ       tail28
-	VPEXTRW   $0x01, X14, 2(R9)
-	CMPQ      R8, $+2
+	VPEXTRW   $0x01, X14, 2(R10)
+	CMPQ      R9, $+2
 	JEQ       tail28
-	VPEXTRW   $0x02, X14, 4(R9)
-	CMPQ      R8, $+3
+	VPEXTRW   $0x02, X14, 4(R10)
+	CMPQ      R9, $+3
 	JEQ       tail28
-	VPEXTRW   $0x03, X14, 6(R9)
-	CMPQ      R8, $+4
+	VPEXTRW   $0x03, X14, 6(R10)
+	CMPQ      R9, $+4
 	JEQ       tail28
-	VPEXTRW   $0x04, X14, 8(R9)
-	CMPQ      R8, $+5
+	VPEXTRW   $0x04, X14, 8(R10)
+	CMPQ      R9, $+5
 	JEQ       tail28
-	VPEXTRW   $0x05, X14, 10(R9)
-	CMPQ      R8, $+6
+	VPEXTRW   $0x05, X14, 10(R10)
+	CMPQ      R9, $+6
 	JEQ       tail28
-	VPEXTRW   $0x06, X14, 12(R9)
+	VPEXTRW   $0x06, X14, 12(R10)
 
 tail28:
 	ADDQ $+48, AX
-	MOVQ (AX), R9
-	MOVQ (BX)(R9*8), R9
-	JMP  R9
+	MOVQ (AX), R10
+	MOVQ (BX)(R10*8), R10
+	JMP  R10
 
-// func onStoreBFloat16By0AVX2()
+// func onStoreBFloat16By1TailsAVX2()
 // Requires: AVX, AVX2
-TEXT ·onStoreBFloat16By0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+TEXT ·onStoreBFloat16By1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	VPSRLD       $0x10, Y0, Y1
 	VBROADCASTSS bits00007fff<>+0(SB), Y2
 	VPADDD       Y2, Y0, Y2
@@ -22518,111 +22524,111 @@ TEXT ·onStoreBFloat16By0AVX2(SB), NOSPLIT|NOFRAME, $0
 	VBLENDVPS    Y14, Y3, Y2, Y2
 	VEXTRACTI128 $0x01, Y2, X14
 	VPACKUSDW    X14, X2, X14
-	VPEXTRW      $0x00, X14, (R9)
-	CMPQ         R8, $+1
+	VPEXTRW      $0x00, X14, (R10)
+	CMPQ         R9, $+1
 	JEQ          tail29
-	VPEXTRW      $0x01, X14, 2(R9)
-	CMPQ         R8, $+2
+	VPEXTRW      $0x01, X14, 2(R10)
+	CMPQ         R9, $+2
 	JEQ          tail29
-	VPEXTRW      $0x02, X14, 4(R9)
-	CMPQ         R8, $+3
+	VPEXTRW      $0x02, X14, 4(R10)
+	CMPQ         R9, $+3
 	JEQ          tail29
-	VPEXTRW      $0x03, X14, 6(R9)
-	CMPQ         R8, $+4
+	VPEXTRW      $0x03, X14, 6(R10)
+	CMPQ         R9, $+4
 	JEQ          tail29
-	VPEXTRW      $0x04, X14, 8(R9)
-	CMPQ         R8, $+5
+	VPEXTRW      $0x04, X14, 8(R10)
+	CMPQ         R9, $+5
 	JEQ          tail29
-	VPEXTRW      $0x05, X14, 10(R9)
-	CMPQ         R8, $+6
+	VPEXTRW      $0x05, X14, 10(R10)
+	CMPQ         R9, $+6
 	JEQ          tail29
-	VPEXTRW      $0x06, X14, 12(R9)
+	VPEXTRW      $0x06, X14, 12(R10)
 
 tail29:
 	ADDQ $+48, AX
-	MOVQ (AX), R9
-	MOVQ (BX)(R9*8), R9
-	JMP  R9
+	MOVQ (AX), R10
+	MOVQ (BX)(R10*8), R10
+	JMP  R10
 
-// func onStoreBoolBy0AVX2()
+// func onStoreBoolBy1TailsAVX2()
 // Requires: AVX, AVX2
-TEXT ·onStoreBoolBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+TEXT ·onStoreBoolBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	VPSRLD       $0x1f, Y0, Y1
 	VEXTRACTI128 $0x01, Y1, X14
 	VPACKUSDW    X14, X1, X14
 	VPACKUSWB    X14, X14, X14
-	VPEXTRB      $0x00, X14, (R9)
-	CMPQ         R8, $+1
+	VPEXTRB      $0x00, X14, (R10)
+	CMPQ         R9, $+1
 	JEQ          tail30
-	VPEXTRB      $0x01, X14, 1(R9)
-	CMPQ         R8, $+2
+	VPEXTRB      $0x01, X14, 1(R10)
+	CMPQ         R9, $+2
 	JEQ          tail30
-	VPEXTRB      $0x02, X14, 2(R9)
-	CMPQ         R8, $+3
+	VPEXTRB      $0x02, X14, 2(R10)
+	CMPQ         R9, $+3
 	JEQ          tail30
-	VPEXTRB      $0x03, X14, 3(R9)
-	CMPQ         R8, $+4
+	VPEXTRB      $0x03, X14, 3(R10)
+	CMPQ         R9, $+4
 	JEQ          tail30
-	VPEXTRB      $0x04, X14, 4(R9)
-	CMPQ         R8, $+5
+	VPEXTRB      $0x04, X14, 4(R10)
+	CMPQ         R9, $+5
 	JEQ          tail30
-	VPEXTRB      $0x05, X14, 5(R9)
-	CMPQ         R8, $+6
+	VPEXTRB      $0x05, X14, 5(R10)
+	CMPQ         R9, $+6
 	JEQ          tail30
-	VPEXTRB      $0x06, X14, 6(R9)
+	VPEXTRB      $0x06, X14, 6(R10)
 
 tail30:
 	ADDQ $+48, AX
-	MOVQ (AX), R9
-	MOVQ (BX)(R9*8), R9
-	JMP  R9
+	MOVQ (AX), R10
+	MOVQ (BX)(R10*8), R10
+	JMP  R10
 
-// func onPrefetchBy0AVX2()
+// func onPrefetchBy1TailsAVX2()
 // Requires: MMX+
-TEXT ·onPrefetchBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ       8(AX), R9
-	MOVQ       (CX)(R9*8), R9
-	ADDQ       16(AX), R9
+TEXT ·onPrefetchBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
 	MOVQ       24(AX), R14
 	IMULQ      SI, R14
-	ADDQ       R14, R9
+	ADDQ       R14, R10
 	MOVQ       32(AX), R14
 	IMULQ      DI, R14
-	ADDQ       R14, R9
-	PREFETCHT1 (R9)
+	ADDQ       R14, R10
+	PREFETCHT1 (R10)
 	ADDQ       $+48, AX
-	MOVQ       (AX), R9
-	MOVQ       (BX)(R9*8), R9
-	JMP        R9
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
 
-// func onFoldAddBy0AVX2()
+// func onFoldAddBy1TailsAVX2()
 // Requires: AVX, AVX2
-TEXT ·onFoldAddBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+TEXT ·onFoldAddBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         DX, R11
-	ADDQ         $+64, R11
-	VMOVUPS      Y0, (R11)
+	ADDQ         R14, R10
+	MOVQ         DX, R12
+	ADDQ         $+64, R12
+	VMOVUPS      Y0, (R12)
 	VXORPS       X1, X1, X1
-	VMASKMOVPS   (R11), Y15, Y14
+	VMASKMOVPS   (R12), Y15, Y14
 	VBLENDVPS    Y15, Y14, Y1, Y1
-	VBROADCASTSS (R9), Y2
+	VBROADCASTSS (R10), Y2
 	VPERMPD      $0x4e, Y1, Y3
 	VADDPS       Y1, Y3, Y1
 	VPERMILPS    $0x4e, Y1, Y3
@@ -22630,31 +22636,31 @@ TEXT ·onFoldAddBy0AVX2(SB), NOSPLIT|NOFRAME, $0
 	VPERMILPS    $0xb1, Y1, Y3
 	VADDPS       Y1, Y3, Y1
 	VADDPS       Y2, Y1, Y2
-	VMOVSS       X2, (R9)
+	VMOVSS       X2, (R10)
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
-// func onFoldMaxBy0AVX2()
+// func onFoldMaxBy1TailsAVX2()
 // Requires: AVX, AVX2
-TEXT ·onFoldMaxBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+TEXT ·onFoldMaxBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         DX, R11
-	ADDQ         $+64, R11
-	VMOVUPS      Y0, (R11)
+	ADDQ         R14, R10
+	MOVQ         DX, R12
+	ADDQ         $+64, R12
+	VMOVUPS      Y0, (R12)
 	VBROADCASTSS bitsff800000<>+0(SB), Y1
-	VMASKMOVPS   (R11), Y15, Y14
+	VMASKMOVPS   (R12), Y15, Y14
 	VBLENDVPS    Y15, Y14, Y1, Y1
-	VBROADCASTSS (R9), Y2
+	VBROADCASTSS (R10), Y2
 	VPERMPD      $0x4e, Y1, Y3
 	VMAXPS       Y1, Y3, Y1
 	VCMPPS       $0x00, Y3, Y3, Y14
@@ -22670,31 +22676,31 @@ TEXT ·onFoldMaxBy0AVX2(SB), NOSPLIT|NOFRAME, $0
 	VMAXPS       Y2, Y1, Y2
 	VCMPPS       $0x00, Y1, Y1, Y14
 	VBLENDVPS    Y14, Y2, Y1, Y2
-	VMOVSS       X2, (R9)
+	VMOVSS       X2, (R10)
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
-// func onFoldMinBy0AVX2()
+// func onFoldMinBy1TailsAVX2()
 // Requires: AVX, AVX2
-TEXT ·onFoldMinBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+TEXT ·onFoldMinBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	MOVQ         DX, R11
-	ADDQ         $+64, R11
-	VMOVUPS      Y0, (R11)
+	ADDQ         R14, R10
+	MOVQ         DX, R12
+	ADDQ         $+64, R12
+	VMOVUPS      Y0, (R12)
 	VBROADCASTSS bits7f800000<>+0(SB), Y1
-	VMASKMOVPS   (R11), Y15, Y14
+	VMASKMOVPS   (R12), Y15, Y14
 	VBLENDVPS    Y15, Y14, Y1, Y1
-	VBROADCASTSS (R9), Y2
+	VBROADCASTSS (R10), Y2
 	VPERMPD      $0x4e, Y1, Y3
 	VMINPS       Y1, Y3, Y1
 	VCMPPS       $0x00, Y3, Y3, Y14
@@ -22710,1403 +22716,7100 @@ TEXT ·onFoldMinBy0AVX2(SB), NOSPLIT|NOFRAME, $0
 	VMINPS       Y2, Y1, Y2
 	VCMPPS       $0x00, Y1, Y1, Y14
 	VBLENDVPS    Y14, Y2, Y1, Y2
-	VMOVSS       X2, (R9)
+	VMOVSS       X2, (R10)
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
-// func onAddBy0AVX2()
+// func onAddBy1TailsAVX2()
 // Requires: AVX
-TEXT ·onAddBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ       8(AX), R9
-	MOVQ       (CX)(R9*8), R9
-	ADDQ       16(AX), R9
+TEXT ·onAddBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
 	MOVQ       24(AX), R14
 	IMULQ      SI, R14
-	ADDQ       R14, R9
+	ADDQ       R14, R10
 	MOVQ       32(AX), R14
 	IMULQ      DI, R14
-	ADDQ       R14, R9
-	VMASKMOVPS (R9), Y15, Y1
+	ADDQ       R14, R10
+	VMASKMOVPS (R10), Y15, Y1
 	VADDPS     Y1, Y0, Y1
 	VMOVAPS    Y1, Y0
 	ADDQ       $+48, AX
-	MOVQ       (AX), R9
-	MOVQ       (BX)(R9*8), R9
-	JMP        R9
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
 
-// func onAddScalarBy0AVX2()
+// func onAddScalarBy1TailsAVX2()
 // Requires: AVX
-TEXT ·onAddScalarBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+TEXT ·onAddScalarBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VBROADCASTSS (R9), Y1
+	ADDQ         R14, R10
+	VBROADCASTSS (R10), Y1
 	VADDPS       Y1, Y0, Y1
 	VMOVAPS      Y1, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
-// func onSubBy0AVX2()
+// func onSubBy1TailsAVX2()
 // Requires: AVX
-TEXT ·onSubBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ       8(AX), R9
-	MOVQ       (CX)(R9*8), R9
-	ADDQ       16(AX), R9
+TEXT ·onSubBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
 	MOVQ       24(AX), R14
 	IMULQ      SI, R14
-	ADDQ       R14, R9
+	ADDQ       R14, R10
 	MOVQ       32(AX), R14
 	IMULQ      DI, R14
-	ADDQ       R14, R9
-	VMASKMOVPS (R9), Y15, Y1
+	ADDQ       R14, R10
+	VMASKMOVPS (R10), Y15, Y1
 	VSUBPS     Y1, Y0, Y1
 	VMOVAPS    Y1, Y0
 	ADDQ       $+48, AX
-	MOVQ       (AX), R9
-	MOVQ       (BX)(R9*8), R9
-	JMP        R9
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
 
-// func onSubScalarBy0AVX2()
+// func onSubScalarBy1TailsAVX2()
 // Requires: AVX
-TEXT ·onSubScalarBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+TEXT ·onSubScalarBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VBROADCASTSS (R9), Y1
+	ADDQ         R14, R10
+	VBROADCASTSS (R10), Y1
 	VSUBPS       Y1, Y0, Y1
 	VMOVAPS      Y1, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
-// func onSubFromBy0AVX2()
+// func onSubFromBy1TailsAVX2()
 // Requires: AVX
-TEXT ·onSubFromBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ       8(AX), R9
-	MOVQ       (CX)(R9*8), R9
-	ADDQ       16(AX), R9
+TEXT ·onSubFromBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
 	MOVQ       24(AX), R14
 	IMULQ      SI, R14
-	ADDQ       R14, R9
+	ADDQ       R14, R10
 	MOVQ       32(AX), R14
 	IMULQ      DI, R14
-	ADDQ       R14, R9
-	VMASKMOVPS (R9), Y15, Y1
+	ADDQ       R14, R10
+	VMASKMOVPS (R10), Y15, Y1
 	VSUBPS     Y0, Y1, Y1
 	VMOVAPS    Y1, Y0
 	ADDQ       $+48, AX
-	MOVQ       (AX), R9
-	MOVQ       (BX)(R9*8), R9
-	JMP        R9
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
 
-// func onSubFromScalarBy0AVX2()
+// func onSubFromScalarBy1TailsAVX2()
 // Requires: AVX
-TEXT ·onSubFromScalarBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+TEXT ·onSubFromScalarBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VBROADCASTSS (R9), Y1
+	ADDQ         R14, R10
+	VBROADCASTSS (R10), Y1
 	VSUBPS       Y0, Y1, Y1
 	VMOVAPS      Y1, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
-// func onMulBy0AVX2()
+// func onMulBy1TailsAVX2()
 // Requires: AVX
-TEXT ·onMulBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ       8(AX), R9
-	MOVQ       (CX)(R9*8), R9
-	ADDQ       16(AX), R9
+TEXT ·onMulBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
 	MOVQ       24(AX), R14
 	IMULQ      SI, R14
-	ADDQ       R14, R9
+	ADDQ       R14, R10
 	MOVQ       32(AX), R14
 	IMULQ      DI, R14
-	ADDQ       R14, R9
-	VMASKMOVPS (R9), Y15, Y1
+	ADDQ       R14, R10
+	VMASKMOVPS (R10), Y15, Y1
 	VMULPS     Y1, Y0, Y1
 	VMOVAPS    Y1, Y0
 	ADDQ       $+48, AX
-	MOVQ       (AX), R9
-	MOVQ       (BX)(R9*8), R9
-	JMP        R9
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
 
-// func onMulScalarBy0AVX2()
+// func onMulScalarBy1TailsAVX2()
 // Requires: AVX
-TEXT ·onMulScalarBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+TEXT ·onMulScalarBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VBROADCASTSS (R9), Y1
+	ADDQ         R14, R10
+	VBROADCASTSS (R10), Y1
 	VMULPS       Y1, Y0, Y1
 	VMOVAPS      Y1, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
-// func onDivBy0AVX2()
+// func onDivBy1TailsAVX2()
 // Requires: AVX
-TEXT ·onDivBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ       8(AX), R9
-	MOVQ       (CX)(R9*8), R9
-	ADDQ       16(AX), R9
+TEXT ·onDivBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
 	MOVQ       24(AX), R14
 	IMULQ      SI, R14
-	ADDQ       R14, R9
+	ADDQ       R14, R10
 	MOVQ       32(AX), R14
 	IMULQ      DI, R14
-	ADDQ       R14, R9
-	VMASKMOVPS (R9), Y15, Y1
+	ADDQ       R14, R10
+	VMASKMOVPS (R10), Y15, Y1
 	VDIVPS     Y1, Y0, Y1
 	VMOVAPS    Y1, Y0
 	ADDQ       $+48, AX
-	MOVQ       (AX), R9
-	MOVQ       (BX)(R9*8), R9
-	JMP        R9
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
 
-// func onDivScalarBy0AVX2()
+// func onDivScalarBy1TailsAVX2()
 // Requires: AVX
-TEXT ·onDivScalarBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+TEXT ·onDivScalarBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VBROADCASTSS (R9), Y1
+	ADDQ         R14, R10
+	VBROADCASTSS (R10), Y1
 	VDIVPS       Y1, Y0, Y1
 	VMOVAPS      Y1, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
-// func onDivIntoBy0AVX2()
+// func onDivIntoBy1TailsAVX2()
 // Requires: AVX
-TEXT ·onDivIntoBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ       8(AX), R9
-	MOVQ       (CX)(R9*8), R9
-	ADDQ       16(AX), R9
+TEXT ·onDivIntoBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
 	MOVQ       24(AX), R14
 	IMULQ      SI, R14
-	ADDQ       R14, R9
+	ADDQ       R14, R10
 	MOVQ       32(AX), R14
 	IMULQ      DI, R14
-	ADDQ       R14, R9
-	VMASKMOVPS (R9), Y15, Y1
+	ADDQ       R14, R10
+	VMASKMOVPS (R10), Y15, Y1
 	VDIVPS     Y0, Y1, Y1
 	VMOVAPS    Y1, Y0
 	ADDQ       $+48, AX
-	MOVQ       (AX), R9
-	MOVQ       (BX)(R9*8), R9
-	JMP        R9
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
 
-// func onDivIntoScalarBy0AVX2()
+// func onDivIntoScalarBy1TailsAVX2()
 // Requires: AVX
-TEXT ·onDivIntoScalarBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+TEXT ·onDivIntoScalarBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VBROADCASTSS (R9), Y1
+	ADDQ         R14, R10
+	VBROADCASTSS (R10), Y1
 	VDIVPS       Y0, Y1, Y1
 	VMOVAPS      Y1, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
-// func onMaxBy0AVX2()
+// func onMaxBy1TailsAVX2()
 // Requires: AVX
-TEXT ·onMaxBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ       8(AX), R9
-	MOVQ       (CX)(R9*8), R9
-	ADDQ       16(AX), R9
+TEXT ·onMaxBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
 	MOVQ       24(AX), R14
 	IMULQ      SI, R14
-	ADDQ       R14, R9
+	ADDQ       R14, R10
 	MOVQ       32(AX), R14
 	IMULQ      DI, R14
-	ADDQ       R14, R9
-	VMASKMOVPS (R9), Y15, Y1
+	ADDQ       R14, R10
+	VMASKMOVPS (R10), Y15, Y1
 	VMAXPS     Y1, Y0, Y1
 	VCMPPS     $0x00, Y0, Y0, Y14
 	VBLENDVPS  Y14, Y1, Y0, Y1
 	VMOVAPS    Y1, Y0
 	ADDQ       $+48, AX
-	MOVQ       (AX), R9
-	MOVQ       (BX)(R9*8), R9
-	JMP        R9
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
 
-// func onMaxScalarBy0AVX2()
+// func onMaxScalarBy1TailsAVX2()
 // Requires: AVX
-TEXT ·onMaxScalarBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+TEXT ·onMaxScalarBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VBROADCASTSS (R9), Y1
+	ADDQ         R14, R10
+	VBROADCASTSS (R10), Y1
 	VMAXPS       Y1, Y0, Y1
 	VCMPPS       $0x00, Y0, Y0, Y14
 	VBLENDVPS    Y14, Y1, Y0, Y1
 	VMOVAPS      Y1, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
-// func onMinBy0AVX2()
+// func onMinBy1TailsAVX2()
 // Requires: AVX
-TEXT ·onMinBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ       8(AX), R9
-	MOVQ       (CX)(R9*8), R9
-	ADDQ       16(AX), R9
+TEXT ·onMinBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
 	MOVQ       24(AX), R14
 	IMULQ      SI, R14
-	ADDQ       R14, R9
+	ADDQ       R14, R10
 	MOVQ       32(AX), R14
 	IMULQ      DI, R14
-	ADDQ       R14, R9
-	VMASKMOVPS (R9), Y15, Y1
+	ADDQ       R14, R10
+	VMASKMOVPS (R10), Y15, Y1
 	VMINPS     Y1, Y0, Y1
 	VCMPPS     $0x00, Y0, Y0, Y14
 	VBLENDVPS  Y14, Y1, Y0, Y1
 	VMOVAPS    Y1, Y0
 	ADDQ       $+48, AX
-	MOVQ       (AX), R9
-	MOVQ       (BX)(R9*8), R9
-	JMP        R9
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
 
-// func onMinScalarBy0AVX2()
+// func onMinScalarBy1TailsAVX2()
 // Requires: AVX
-TEXT ·onMinScalarBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+TEXT ·onMinScalarBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VBROADCASTSS (R9), Y1
+	ADDQ         R14, R10
+	VBROADCASTSS (R10), Y1
 	VMINPS       Y1, Y0, Y1
 	VCMPPS       $0x00, Y0, Y0, Y14
 	VBLENDVPS    Y14, Y1, Y0, Y1
 	VMOVAPS      Y1, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
-// func onAndBy0AVX2()
+// func onAndBy1TailsAVX2()
 // Requires: AVX
-TEXT ·onAndBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ       8(AX), R9
-	MOVQ       (CX)(R9*8), R9
-	ADDQ       16(AX), R9
+TEXT ·onAndBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
 	MOVQ       24(AX), R14
 	IMULQ      SI, R14
-	ADDQ       R14, R9
+	ADDQ       R14, R10
 	MOVQ       32(AX), R14
 	IMULQ      DI, R14
-	ADDQ       R14, R9
-	VMASKMOVPS (R9), Y15, Y1
+	ADDQ       R14, R10
+	VMASKMOVPS (R10), Y15, Y1
 	VANDPS     Y1, Y0, Y1
 	VMOVAPS    Y1, Y0
 	ADDQ       $+48, AX
-	MOVQ       (AX), R9
-	MOVQ       (BX)(R9*8), R9
-	JMP        R9
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
 
-// func onAndScalarBy0AVX2()
+// func onAndScalarBy1TailsAVX2()
 // Requires: AVX
-TEXT ·onAndScalarBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+TEXT ·onAndScalarBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VBROADCASTSS (R9), Y1
+	ADDQ         R14, R10
+	VBROADCASTSS (R10), Y1
 	VANDPS       Y1, Y0, Y1
 	VMOVAPS      Y1, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
-// func onOrBy0AVX2()
+// func onOrBy1TailsAVX2()
 // Requires: AVX
-TEXT ·onOrBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ       8(AX), R9
-	MOVQ       (CX)(R9*8), R9
-	ADDQ       16(AX), R9
+TEXT ·onOrBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
 	MOVQ       24(AX), R14
 	IMULQ      SI, R14
-	ADDQ       R14, R9
+	ADDQ       R14, R10
 	MOVQ       32(AX), R14
 	IMULQ      DI, R14
-	ADDQ       R14, R9
-	VMASKMOVPS (R9), Y15, Y1
+	ADDQ       R14, R10
+	VMASKMOVPS (R10), Y15, Y1
 	VORPS      Y1, Y0, Y1
 	VMOVAPS    Y1, Y0
 	ADDQ       $+48, AX
-	MOVQ       (AX), R9
-	MOVQ       (BX)(R9*8), R9
-	JMP        R9
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
 
-// func onOrScalarBy0AVX2()
+// func onOrScalarBy1TailsAVX2()
 // Requires: AVX
-TEXT ·onOrScalarBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+TEXT ·onOrScalarBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VBROADCASTSS (R9), Y1
+	ADDQ         R14, R10
+	VBROADCASTSS (R10), Y1
 	VORPS        Y1, Y0, Y1
 	VMOVAPS      Y1, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
-// func onXorBy0AVX2()
+// func onXorBy1TailsAVX2()
 // Requires: AVX
-TEXT ·onXorBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ       8(AX), R9
-	MOVQ       (CX)(R9*8), R9
-	ADDQ       16(AX), R9
+TEXT ·onXorBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
 	MOVQ       24(AX), R14
 	IMULQ      SI, R14
-	ADDQ       R14, R9
+	ADDQ       R14, R10
 	MOVQ       32(AX), R14
 	IMULQ      DI, R14
-	ADDQ       R14, R9
-	VMASKMOVPS (R9), Y15, Y1
+	ADDQ       R14, R10
+	VMASKMOVPS (R10), Y15, Y1
 	VXORPS     Y1, Y0, Y1
 	VMOVAPS    Y1, Y0
 	ADDQ       $+48, AX
-	MOVQ       (AX), R9
-	MOVQ       (BX)(R9*8), R9
-	JMP        R9
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
 
-// func onXorScalarBy0AVX2()
+// func onXorScalarBy1TailsAVX2()
 // Requires: AVX
-TEXT ·onXorScalarBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+TEXT ·onXorScalarBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VBROADCASTSS (R9), Y1
+	ADDQ         R14, R10
+	VBROADCASTSS (R10), Y1
 	VXORPS       Y1, Y0, Y1
 	VMOVAPS      Y1, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
-// func onEqualBy0AVX2()
+// func onEqualBy1TailsAVX2()
 // Requires: AVX
-TEXT ·onEqualBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+TEXT ·onEqualBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VMASKMOVPS   (R9), Y15, Y1
+	ADDQ         R14, R10
+	VMASKMOVPS   (R10), Y15, Y1
 	VBROADCASTSS bitsffffffff<>+0(SB), Y2
 	VXORPS       X3, X3, X3
 	VCMPPS       $0x00, Y1, Y0, Y14
 	VBLENDVPS    Y14, Y2, Y3, Y3
 	VMOVAPS      Y3, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
-// func onEqualScalarBy0AVX2()
+// func onEqualScalarBy1TailsAVX2()
 // Requires: AVX
-TEXT ·onEqualScalarBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+TEXT ·onEqualScalarBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VBROADCASTSS (R9), Y1
+	ADDQ         R14, R10
+	VBROADCASTSS (R10), Y1
 	VBROADCASTSS bitsffffffff<>+0(SB), Y2
 	VXORPS       X3, X3, X3
 	VCMPPS       $0x00, Y1, Y0, Y14
 	VBLENDVPS    Y14, Y2, Y3, Y3
 	VMOVAPS      Y3, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
-// func onLessBy0AVX2()
+// func onLessBy1TailsAVX2()
 // Requires: AVX
-TEXT ·onLessBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+TEXT ·onLessBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VMASKMOVPS   (R9), Y15, Y1
+	ADDQ         R14, R10
+	VMASKMOVPS   (R10), Y15, Y1
 	VBROADCASTSS bitsffffffff<>+0(SB), Y2
 	VXORPS       X3, X3, X3
 	VCMPPS       $0x11, Y1, Y0, Y14
 	VBLENDVPS    Y14, Y2, Y3, Y3
 	VMOVAPS      Y3, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
-// func onLessScalarBy0AVX2()
+// func onLessScalarBy1TailsAVX2()
 // Requires: AVX
-TEXT ·onLessScalarBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+TEXT ·onLessScalarBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VBROADCASTSS (R9), Y1
+	ADDQ         R14, R10
+	VBROADCASTSS (R10), Y1
 	VBROADCASTSS bitsffffffff<>+0(SB), Y2
 	VXORPS       X3, X3, X3
 	VCMPPS       $0x11, Y1, Y0, Y14
 	VBLENDVPS    Y14, Y2, Y3, Y3
 	VMOVAPS      Y3, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
-// func onGreaterBy0AVX2()
+// func onGreaterBy1TailsAVX2()
 // Requires: AVX
-TEXT ·onGreaterBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+TEXT ·onGreaterBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VMASKMOVPS   (R9), Y15, Y1
+	ADDQ         R14, R10
+	VMASKMOVPS   (R10), Y15, Y1
 	VBROADCASTSS bitsffffffff<>+0(SB), Y2
 	VXORPS       X3, X3, X3
 	VCMPPS       $0x11, Y0, Y1, Y14
 	VBLENDVPS    Y14, Y2, Y3, Y3
 	VMOVAPS      Y3, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
-// func onGreaterScalarBy0AVX2()
+// func onGreaterScalarBy1TailsAVX2()
 // Requires: AVX
-TEXT ·onGreaterScalarBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+TEXT ·onGreaterScalarBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VBROADCASTSS (R9), Y1
+	ADDQ         R14, R10
+	VBROADCASTSS (R10), Y1
 	VBROADCASTSS bitsffffffff<>+0(SB), Y2
 	VXORPS       X3, X3, X3
 	VCMPPS       $0x11, Y0, Y1, Y14
 	VBLENDVPS    Y14, Y2, Y3, Y3
 	VMOVAPS      Y3, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
-// func onLessEqualBy0AVX2()
+// func onLessEqualBy1TailsAVX2()
 // Requires: AVX
-TEXT ·onLessEqualBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+TEXT ·onLessEqualBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VMASKMOVPS   (R9), Y15, Y1
+	ADDQ         R14, R10
+	VMASKMOVPS   (R10), Y15, Y1
 	VBROADCASTSS bitsffffffff<>+0(SB), Y2
 	VXORPS       X3, X3, X3
 	VCMPPS       $0x12, Y1, Y0, Y14
 	VBLENDVPS    Y14, Y2, Y3, Y3
 	VMOVAPS      Y3, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
-// func onLessEqualScalarBy0AVX2()
+// func onLessEqualScalarBy1TailsAVX2()
 // Requires: AVX
-TEXT ·onLessEqualScalarBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+TEXT ·onLessEqualScalarBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VBROADCASTSS (R9), Y1
+	ADDQ         R14, R10
+	VBROADCASTSS (R10), Y1
 	VBROADCASTSS bitsffffffff<>+0(SB), Y2
 	VXORPS       X3, X3, X3
 	VCMPPS       $0x12, Y1, Y0, Y14
 	VBLENDVPS    Y14, Y2, Y3, Y3
 	VMOVAPS      Y3, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
-// func onGreaterEqualBy0AVX2()
+// func onGreaterEqualBy1TailsAVX2()
 // Requires: AVX
-TEXT ·onGreaterEqualBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+TEXT ·onGreaterEqualBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VMASKMOVPS   (R9), Y15, Y1
+	ADDQ         R14, R10
+	VMASKMOVPS   (R10), Y15, Y1
 	VBROADCASTSS bitsffffffff<>+0(SB), Y2
 	VXORPS       X3, X3, X3
 	VCMPPS       $0x12, Y0, Y1, Y14
 	VBLENDVPS    Y14, Y2, Y3, Y3
 	VMOVAPS      Y3, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
-// func onGreaterEqualScalarBy0AVX2()
+// func onGreaterEqualScalarBy1TailsAVX2()
 // Requires: AVX
-TEXT ·onGreaterEqualScalarBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+TEXT ·onGreaterEqualScalarBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VBROADCASTSS (R9), Y1
+	ADDQ         R14, R10
+	VBROADCASTSS (R10), Y1
 	VBROADCASTSS bitsffffffff<>+0(SB), Y2
 	VXORPS       X3, X3, X3
 	VCMPPS       $0x12, Y0, Y1, Y14
 	VBLENDVPS    Y14, Y2, Y3, Y3
 	VMOVAPS      Y3, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
-// func onAddIntBy0AVX2()
+// func onAddIntBy1TailsAVX2()
 // Requires: AVX, AVX2
-TEXT ·onAddIntBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ       8(AX), R9
-	MOVQ       (CX)(R9*8), R9
-	ADDQ       16(AX), R9
+TEXT ·onAddIntBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
 	MOVQ       24(AX), R14
 	IMULQ      SI, R14
-	ADDQ       R14, R9
+	ADDQ       R14, R10
 	MOVQ       32(AX), R14
 	IMULQ      DI, R14
-	ADDQ       R14, R9
-	VMASKMOVPS (R9), Y15, Y1
+	ADDQ       R14, R10
+	VMASKMOVPS (R10), Y15, Y1
 	VPADDD     Y1, Y0, Y1
 	VMOVAPS    Y1, Y0
 	ADDQ       $+48, AX
-	MOVQ       (AX), R9
-	MOVQ       (BX)(R9*8), R9
-	JMP        R9
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
 
-// func onAddIntScalarBy0AVX2()
+// func onAddIntScalarBy1TailsAVX2()
 // Requires: AVX, AVX2
-TEXT ·onAddIntScalarBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+TEXT ·onAddIntScalarBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VBROADCASTSS (R9), Y1
+	ADDQ         R14, R10
+	VBROADCASTSS (R10), Y1
 	VPADDD       Y1, Y0, Y1
 	VMOVAPS      Y1, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
-// func onEqualIntBy0AVX2()
+// func onEqualIntBy1TailsAVX2()
 // Requires: AVX, AVX2
-TEXT ·onEqualIntBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+TEXT ·onEqualIntBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VMASKMOVPS   (R9), Y15, Y1
+	ADDQ         R14, R10
+	VMASKMOVPS   (R10), Y15, Y1
 	VBROADCASTSS bitsffffffff<>+0(SB), Y2
 	VXORPS       X3, X3, X3
 	VPCMPEQD     Y1, Y0, Y14
 	VBLENDVPS    Y14, Y2, Y3, Y3
 	VMOVAPS      Y3, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
-// func onEqualIntScalarBy0AVX2()
+// func onEqualIntScalarBy1TailsAVX2()
 // Requires: AVX, AVX2
-TEXT ·onEqualIntScalarBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+TEXT ·onEqualIntScalarBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VBROADCASTSS (R9), Y1
+	ADDQ         R14, R10
+	VBROADCASTSS (R10), Y1
 	VBROADCASTSS bitsffffffff<>+0(SB), Y2
 	VXORPS       X3, X3, X3
 	VPCMPEQD     Y1, Y0, Y14
 	VBLENDVPS    Y14, Y2, Y3, Y3
 	VMOVAPS      Y3, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
-// func onLessIntBy0AVX2()
+// func onLessIntBy1TailsAVX2()
 // Requires: AVX, AVX2
-TEXT ·onLessIntBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+TEXT ·onLessIntBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VMASKMOVPS   (R9), Y15, Y1
+	ADDQ         R14, R10
+	VMASKMOVPS   (R10), Y15, Y1
 	VBROADCASTSS bitsffffffff<>+0(SB), Y2
 	VXORPS       X3, X3, X3
 	VPCMPGTD     Y0, Y1, Y14
 	VBLENDVPS    Y14, Y2, Y3, Y3
 	VMOVAPS      Y3, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
-// func onLessIntScalarBy0AVX2()
+// func onLessIntScalarBy1TailsAVX2()
 // Requires: AVX, AVX2
-TEXT ·onLessIntScalarBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+TEXT ·onLessIntScalarBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VBROADCASTSS (R9), Y1
+	ADDQ         R14, R10
+	VBROADCASTSS (R10), Y1
 	VBROADCASTSS bitsffffffff<>+0(SB), Y2
 	VXORPS       X3, X3, X3
 	VPCMPGTD     Y0, Y1, Y14
 	VBLENDVPS    Y14, Y2, Y3, Y3
 	VMOVAPS      Y3, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
-// func onGreaterIntBy0AVX2()
+// func onGreaterIntBy1TailsAVX2()
 // Requires: AVX, AVX2
-TEXT ·onGreaterIntBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+TEXT ·onGreaterIntBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VMASKMOVPS   (R9), Y15, Y1
+	ADDQ         R14, R10
+	VMASKMOVPS   (R10), Y15, Y1
 	VBROADCASTSS bitsffffffff<>+0(SB), Y2
 	VXORPS       X3, X3, X3
 	VPCMPGTD     Y1, Y0, Y14
 	VBLENDVPS    Y14, Y2, Y3, Y3
 	VMOVAPS      Y3, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
-// func onGreaterIntScalarBy0AVX2()
+// func onGreaterIntScalarBy1TailsAVX2()
 // Requires: AVX, AVX2
-TEXT ·onGreaterIntScalarBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	MOVQ         8(AX), R9
-	MOVQ         (CX)(R9*8), R9
-	ADDQ         16(AX), R9
+TEXT ·onGreaterIntScalarBy1TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
 	MOVQ         24(AX), R14
 	IMULQ        SI, R14
-	ADDQ         R14, R9
+	ADDQ         R14, R10
 	MOVQ         32(AX), R14
 	IMULQ        DI, R14
-	ADDQ         R14, R9
-	VBROADCASTSS (R9), Y1
+	ADDQ         R14, R10
+	VBROADCASTSS (R10), Y1
 	VBROADCASTSS bitsffffffff<>+0(SB), Y2
 	VXORPS       X3, X3, X3
 	VPCMPGTD     Y1, Y0, Y14
 	VBLENDVPS    Y14, Y2, Y3, Y3
 	VMOVAPS      Y3, Y0
 	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
 
-// func onSquareBy0AVX2()
+// func onEndOfTailsAVX2()
 // Requires: AVX
-TEXT ·onSquareBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	VMULPS  Y0, Y0, Y1
-	VMOVAPS Y1, Y0
-	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+TEXT ·onEndOfTailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	ADDQ R8, DI
 
-// func onReLUBy0AVX2()
-// Requires: AVX
-TEXT ·onReLUBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	VXORPS  X1, X1, X1
-	VMAXPS  Y0, Y1, Y1
-	VMOVAPS Y1, Y0
-	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+start1:
+	MOVQ 40(DX), R8
+	SUBQ DI, R8
+	CMPQ R8, $+0
+	JLT  nextRow2
+	MOVQ (DX), AX
+	MOVQ 56(DX), BX
+	ADDQ $+2960, BX
+	CMPQ R8, $+8
+	JLT  narrower3
+	MOVQ $+8, R8
+	MOVQ (AX), R10
+	MOVQ (BX)(R10*8), R10
+	JMP  R10
 
-// func onSignBy0AVX2()
-// Requires: AVX
-TEXT ·onSignBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	VXORPS       X1, X1, X1
-	VBROADCASTSS bits3f800000<>+0(SB), Y2
-	VXORPS       X3, X3, X3
-	VBROADCASTSS bitsbf800000<>+0(SB), Y4
-	VCMPPS       $0x11, Y3, Y0, Y14
-	VBLENDVPS    Y14, Y4, Y0, Y4
-	VCMPPS       $0x11, Y0, Y1, Y14
-	VBLENDVPS    Y14, Y2, Y4, Y4
-	VMOVAPS      Y4, Y0
-	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+narrower3:
+	ADDQ $+592, BX
+	CMPQ R8, $+4
+	JLT  narrower4
+	MOVQ $+4, R8
+	MOVQ (AX), R10
+	MOVQ (BX)(R10*8), R10
+	JMP  R10
 
-// func onSqrtBy0AVX2()
-// Requires: AVX
-TEXT ·onSqrtBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	VSQRTPS Y0, Y1
-	VMOVAPS Y1, Y0
-	ADDQ    $+48, AX
-	MOVQ    (AX), R9
-	MOVQ    (BX)(R9*8), R9
-	JMP     R9
+narrower4:
+	ADDQ $+592, BX
+	CMPQ R8, $+1
+	JLT  narrower5
+	MOVQ $+1, R8
+	MOVQ (AX), R10
+	MOVQ (BX)(R10*8), R10
+	JMP  R10
 
-// func onRoundBy0AVX2()
-// Requires: AVX
-TEXT ·onRoundBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	VROUNDPS $0x08, Y0, Y1
-	VMOVAPS  Y1, Y0
-	ADDQ     $+48, AX
-	MOVQ     (AX), R9
-	MOVQ     (BX)(R9*8), R9
-	JMP      R9
+narrower5:
+	ADDQ $+592, BX
 
-// func onFloorBy0AVX2()
-// Requires: AVX
-TEXT ·onFloorBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	VROUNDPS $0x09, Y0, Y1
-	VMOVAPS  Y1, Y0
-	ADDQ     $+48, AX
-	MOVQ     (AX), R9
-	MOVQ     (BX)(R9*8), R9
-	JMP      R9
+nextRow2:
+	ADDQ $+1, SI
+	MOVQ 32(DX), DI
+	MOVQ 24(DX), R8
+	SUBQ SI, R8
+	CMPQ R8, $+0
+	JGT  start1
+	VZEROUPPER
+	RET
 
-// func onToFloatBy0AVX2()
-// Requires: AVX
-TEXT ·onToFloatBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	VCVTDQ2PS Y0, Y1
-	VMOVAPS   Y1, Y0
-	ADDQ      $+48, AX
-	MOVQ      (AX), R9
-	MOVQ      (BX)(R9*8), R9
-	JMP       R9
-
-// func onExpBy0AVX2()
-// Requires: AVX, AVX2, FMA3
-TEXT ·onExpBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	VBROADCASTSS bitsc2d00000<>+0(SB), Y1
-	VMAXPS       Y0, Y1, Y1
-	VBROADCASTSS bits42b20000<>+0(SB), Y2
-	VMINPS       Y1, Y2, Y1
-	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y2
-	VBROADCASTSS bits4b4000fe<>+0(SB), Y3
-	VFMADD231PS  Y2, Y1, Y3
-	VBROADCASTSS bits4b4000fe<>+0(SB), Y2
-	VSUBPS       Y2, Y3, Y2
-	VBROADCASTSS bitsbf317200<>+0(SB), Y4
-	VFMADD231PS  Y4, Y2, Y1
-	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y4
-	VFMADD231PS  Y4, Y2, Y1
-	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y4
-	VBROADCASTSS bits3c0913fb<>+0(SB), Y2
-	VFMADD231PS  Y1, Y4, Y2
-	VBROADCASTSS bits3d2aab3a<>+0(SB), Y4
-	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS bits3e2aaa58<>+0(SB), Y2
-	VFMADD231PS  Y1, Y4, Y2
-	VBROADCASTSS bits3effffff<>+0(SB), Y4
-	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS bits3f800000<>+0(SB), Y2
-	VFMADD231PS  Y1, Y4, Y2
-	VBROADCASTSS bits3f800000<>+0(SB), Y4
-	VFMADD231PS  Y1, Y2, Y4
-	VPSRLD       $0x01, Y3, Y1
-	VPSUBD       Y1, Y3, Y3
-	VPSLLD       $0x17, Y1, Y1
-	VMULPS       Y1, Y4, Y1
-	VPSLLD       $0x17, Y3, Y3
-	VMULPS       Y3, Y1, Y3
-	VMOVAPS      Y3, Y0
-	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
-
-// func onExpm1By0AVX2()
-// Requires: AVX, AVX2, FMA3
-TEXT ·onExpm1By0AVX2(SB), NOSPLIT|NOFRAME, $0
-	VBROADCASTSS bitsc1a00000<>+0(SB), Y1
-	VMAXPS       Y0, Y1, Y1
-	VBROADCASTSS bits42b20000<>+0(SB), Y2
-	VMINPS       Y1, Y2, Y1
-	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y2
-	VBROADCASTSS bits4b40007e<>+0(SB), Y3
-	VFMADD231PS  Y2, Y1, Y3
-	VBROADCASTSS bits4b40007e<>+0(SB), Y2
-	VSUBPS       Y2, Y3, Y2
-	VBROADCASTSS bitsbf317200<>+0(SB), Y4
-	VFMADD231PS  Y4, Y2, Y1
-	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y4
-	VFMADD231PS  Y4, Y2, Y1
-	VPSLLD       $0x17, Y3, Y3
-	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y4
-	VBROADCASTSS bits3c0913fb<>+0(SB), Y2
-	VFMADD231PS  Y1, Y4, Y2
-	VBROADCASTSS bits3d2aab3a<>+0(SB), Y4
-	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS bits3e2aaa58<>+0(SB), Y2
-	VFMADD231PS  Y1, Y4, Y2
-	VBROADCASTSS bits3effffff<>+0(SB), Y4
-	VFMADD231PS  Y1, Y2, Y4
-	VMULPS       Y1, Y1, Y2
-	VFMADD231PS  Y2, Y4, Y1
-	VBROADCASTSS bits3f000000<>+0(SB), Y2
-	VSUBPS       Y2, Y3, Y2
-	VFMADD231PS  Y3, Y1, Y2
-	VADDPS       Y2, Y2, Y2
-	VMOVAPS      Y2, Y0
-	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
-
-// func onLogBy0AVX2()
-// Requires: AVX, AVX2, FMA3
-TEXT ·onLogBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	VBROADCASTSS bits00800000<>+0(SB), Y1
-	VBROADCASTSS bits4b000000<>+0(SB), Y2
-	VMULPS       Y2, Y0, Y2
-	VCMPPS       $0x11, Y1, Y0, Y14
-	VBLENDVPS    Y14, Y2, Y0, Y2
-	VBROADCASTSS bits3f3504f3<>+0(SB), Y1
-	VPSUBD       Y1, Y2, Y1
-	VPSRAD       $0x17, Y1, Y1
-	VPSLLD       $0x17, Y1, Y3
-	VPSUBD       Y3, Y2, Y3
-	VBROADCASTSS bits3f800000<>+0(SB), Y2
-	VSUBPS       Y2, Y3, Y2
-	VCVTDQ2PS    Y1, Y1
-	VBROADCASTSS bits00800000<>+0(SB), Y3
-	VBROADCASTSS bits41b80000<>+0(SB), Y4
-	VSUBPS       Y4, Y1, Y4
-	VCMPPS       $0x11, Y3, Y0, Y14
-	VBLENDVPS    Y14, Y4, Y1, Y1
-	VBROADCASTSS bits40000000<>+0(SB), Y4
-	VADDPS       Y4, Y2, Y4
-	VDIVPS       Y4, Y2, Y4
-	VMULPS       Y4, Y4, Y3
-	VBROADCASTSS bits3e638e39<>+0(SB), Y5
-	VBROADCASTSS bits3e924925<>+0(SB), Y6
-	VFMADD231PS  Y3, Y5, Y6
-	VBROADCASTSS bits3ecccccd<>+0(SB), Y5
-	VFMADD231PS  Y3, Y6, Y5
-	VBROADCASTSS bits3f2aaaab<>+0(SB), Y6
-	VFMADD231PS  Y3, Y5, Y6
-	VMULPS       Y6, Y3, Y6
-	VSUBPS       Y2, Y6, Y6
-	VFMADD231PS  Y6, Y4, Y2
-	VBROADCASTSS bits3f317200<>+0(SB), Y6
-	VBROADCASTSS bits35bfbe8e<>+0(SB), Y4
-	VFMADD231PS  Y4, Y1, Y2
-	VFMADD231PS  Y6, Y1, Y2
-	VBROADCASTSS bits7f800000<>+0(SB), Y6
-	VCMPPS       $0x11, Y6, Y0, Y14
-	VBLENDVPS    Y14, Y2, Y0, Y2
-	VXORPS       X6, X6, X6
-	VBROADCASTSS bits7fc00000<>+0(SB), Y1
-	VCMPPS       $0x11, Y6, Y0, Y14
-	VBLENDVPS    Y14, Y1, Y2, Y2
-	VXORPS       X1, X1, X1
-	VBROADCASTSS bitsff800000<>+0(SB), Y6
-	VCMPPS       $0x00, Y1, Y0, Y14
-	VBLENDVPS    Y14, Y6, Y2, Y2
-	VMOVAPS      Y2, Y0
-	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
-
-// func onLog1pBy0AVX2()
-// Requires: AVX, AVX2, FMA3
-TEXT ·onLog1pBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	VBROADCASTSS bits3f800000<>+0(SB), Y1
-	VADDPS       Y1, Y0, Y1
-	VBROADCASTSS bits00800000<>+0(SB), Y2
-	VBROADCASTSS bits4b000000<>+0(SB), Y3
-	VMULPS       Y3, Y1, Y3
-	VCMPPS       $0x11, Y2, Y1, Y14
-	VBLENDVPS    Y14, Y3, Y1, Y3
-	VBROADCASTSS bits3f3504f3<>+0(SB), Y2
-	VPSUBD       Y2, Y3, Y2
-	VPSRAD       $0x17, Y2, Y2
-	VPSLLD       $0x17, Y2, Y4
-	VPSUBD       Y4, Y3, Y4
-	VBROADCASTSS bits3f800000<>+0(SB), Y3
-	VSUBPS       Y3, Y4, Y3
-	VCVTDQ2PS    Y2, Y2
-	VBROADCASTSS bits00800000<>+0(SB), Y4
-	VBROADCASTSS bits41b80000<>+0(SB), Y5
-	VSUBPS       Y5, Y2, Y5
-	VCMPPS       $0x11, Y4, Y1, Y14
-	VBLENDVPS    Y14, Y5, Y2, Y2
-	VBROADCASTSS bits40000000<>+0(SB), Y5
-	VADDPS       Y5, Y3, Y5
-	VDIVPS       Y5, Y3, Y5
-	VMULPS       Y5, Y5, Y4
-	VBROADCASTSS bits3e638e39<>+0(SB), Y1
-	VBROADCASTSS bits3e924925<>+0(SB), Y6
-	VFMADD231PS  Y4, Y1, Y6
-	VBROADCASTSS bits3ecccccd<>+0(SB), Y1
-	VFMADD231PS  Y4, Y6, Y1
-	VBROADCASTSS bits3f2aaaab<>+0(SB), Y6
-	VFMADD231PS  Y4, Y1, Y6
-	VMULPS       Y6, Y4, Y6
-	VSUBPS       Y3, Y6, Y6
-	VFMADD231PS  Y6, Y5, Y3
-	VBROADCASTSS bits3f317200<>+0(SB), Y6
-	VBROADCASTSS bits35bfbe8e<>+0(SB), Y5
-	VFMADD231PS  Y5, Y2, Y3
-	VFMADD231PS  Y6, Y2, Y3
-	VBROADCASTSS bits3f800000<>+0(SB), Y6
-	VADDPS       Y6, Y0, Y6
-	VBROADCASTSS bits7f800000<>+0(SB), Y2
-	VCMPPS       $0x11, Y2, Y6, Y14
-	VBLENDVPS    Y14, Y3, Y6, Y3
-	VXORPS       X2, X2, X2
-	VBROADCASTSS bits7fc00000<>+0(SB), Y5
-	VCMPPS       $0x11, Y2, Y6, Y14
-	VBLENDVPS    Y14, Y5, Y3, Y3
-	VXORPS       X5, X5, X5
-	VBROADCASTSS bitsff800000<>+0(SB), Y2
-	VCMPPS       $0x00, Y5, Y6, Y14
-	VBLENDVPS    Y14, Y2, Y3, Y3
-	VBROADCASTSS bits3f800000<>+0(SB), Y2
-	VSUBPS       Y2, Y6, Y2
-	VSUBPS       Y2, Y0, Y2
-	VDIVPS       Y6, Y2, Y6
-	VADDPS       Y6, Y3, Y2
-	VCMPPS       $0x00, Y6, Y6, Y14
-	VBLENDVPS    Y14, Y2, Y3, Y3
-	VMOVAPS      Y3, Y0
-	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
-
-// func onSoftplusBy0AVX2()
-// Requires: AVX, AVX2, FMA3
-TEXT ·onSoftplusBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	VBROADCASTSS bits80000000<>+0(SB), Y1
-	VORPS        Y0, Y1, Y1
-	VBROADCASTSS bitsc2d00000<>+0(SB), Y2
-	VMAXPS       Y1, Y2, Y1
-	VBROADCASTSS bits42b20000<>+0(SB), Y2
-	VMINPS       Y1, Y2, Y1
-	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y2
-	VBROADCASTSS bits4b4000fe<>+0(SB), Y3
-	VFMADD231PS  Y2, Y1, Y3
-	VBROADCASTSS bits4b4000fe<>+0(SB), Y2
-	VSUBPS       Y2, Y3, Y2
-	VBROADCASTSS bitsbf317200<>+0(SB), Y4
-	VFMADD231PS  Y4, Y2, Y1
-	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y4
-	VFMADD231PS  Y4, Y2, Y1
-	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y4
-	VBROADCASTSS bits3c0913fb<>+0(SB), Y2
-	VFMADD231PS  Y1, Y4, Y2
-	VBROADCASTSS bits3d2aab3a<>+0(SB), Y4
-	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS bits3e2aaa58<>+0(SB), Y2
-	VFMADD231PS  Y1, Y4, Y2
-	VBROADCASTSS bits3effffff<>+0(SB), Y4
-	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS bits3f800000<>+0(SB), Y2
-	VFMADD231PS  Y1, Y4, Y2
-	VBROADCASTSS bits3f800000<>+0(SB), Y4
-	VFMADD231PS  Y1, Y2, Y4
-	VPSRLD       $0x01, Y3, Y1
-	VPSUBD       Y1, Y3, Y3
-	VPSLLD       $0x17, Y1, Y1
-	VMULPS       Y1, Y4, Y1
-	VPSLLD       $0x17, Y3, Y3
-	VMULPS       Y3, Y1, Y3
-	VBROADCASTSS bitsbb53809f<>+0(SB), Y1
-	VBROADCASTSS bits3ca220f3<>+0(SB), Y4
-	VFMADD231PS  Y3, Y1, Y4
-	VBROADCASTSS bitsbd68fe19<>+0(SB), Y1
-	VFMADD231PS  Y3, Y4, Y1
-	VBROADCASTSS bits3dd91b21<>+0(SB), Y4
-	VFMADD231PS  Y3, Y1, Y4
-	VBROADCASTSS bitsbe1cc12a<>+0(SB), Y1
-	VFMADD231PS  Y3, Y4, Y1
-	VBROADCASTSS bits3e498314<>+0(SB), Y4
-	VFMADD231PS  Y3, Y1, Y4
-	VBROADCASTSS bitsbe7f8b07<>+0(SB), Y1
-	VFMADD231PS  Y3, Y4, Y1
-	VBROADCASTSS bits3eaaa691<>+0(SB), Y4
-	VFMADD231PS  Y3, Y1, Y4
-	VBROADCASTSS bitsbeffffe6<>+0(SB), Y1
-	VFMADD231PS  Y3, Y4, Y1
-	VBROADCASTSS bits3f800000<>+0(SB), Y4
-	VFMADD231PS  Y3, Y1, Y4
-	VXORPS       X1, X1, X1
-	VMAXPS       Y0, Y1, Y1
-	VFMADD231PS  Y4, Y3, Y1
-	VMOVAPS      Y1, Y0
-	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
-
-// func onSigmoidBy0AVX2()
-// Requires: AVX, AVX2, FMA3
-TEXT ·onSigmoidBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	VBROADCASTSS bits80000000<>+0(SB), Y1
-	VXORPS       Y0, Y1, Y1
-	VBROADCASTSS bitsc2ae0000<>+0(SB), Y2
-	VMAXPS       Y1, Y2, Y1
-	VBROADCASTSS bits42b20000<>+0(SB), Y2
-	VMINPS       Y1, Y2, Y1
-	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y2
-	VBROADCASTSS bits4b40007f<>+0(SB), Y3
-	VFMADD231PS  Y2, Y1, Y3
-	VBROADCASTSS bits4b40007f<>+0(SB), Y2
-	VSUBPS       Y2, Y3, Y2
-	VBROADCASTSS bitsbf317200<>+0(SB), Y4
-	VFMADD231PS  Y4, Y2, Y1
-	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y4
-	VFMADD231PS  Y4, Y2, Y1
-	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y4
-	VBROADCASTSS bits3c0913fb<>+0(SB), Y2
-	VFMADD231PS  Y1, Y4, Y2
-	VBROADCASTSS bits3d2aab3a<>+0(SB), Y4
-	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS bits3e2aaa58<>+0(SB), Y2
-	VFMADD231PS  Y1, Y4, Y2
-	VBROADCASTSS bits3effffff<>+0(SB), Y4
-	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS bits3f800000<>+0(SB), Y2
-	VFMADD231PS  Y1, Y4, Y2
-	VBROADCASTSS bits3f800000<>+0(SB), Y4
-	VFMADD231PS  Y1, Y2, Y4
-	VPSLLD       $0x17, Y3, Y3
-	VBROADCASTSS bits3f800000<>+0(SB), Y1
-	VFMADD231PS  Y3, Y4, Y1
-	VBROADCASTSS bits3f800000<>+0(SB), Y3
-	VDIVPS       Y1, Y3, Y1
-	VMOVAPS      Y1, Y0
-	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
-
-// func onTanhBy0AVX2()
-// Requires: AVX, AVX2, FMA3
-TEXT ·onTanhBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	VADDPS       Y0, Y0, Y1
-	VBROADCASTSS bitsc1a00000<>+0(SB), Y2
-	VMAXPS       Y1, Y2, Y1
-	VBROADCASTSS bits41a00000<>+0(SB), Y2
-	VMINPS       Y1, Y2, Y1
-	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y2
-	VBROADCASTSS bits4b40007f<>+0(SB), Y3
-	VFMADD231PS  Y2, Y1, Y3
-	VBROADCASTSS bits4b40007f<>+0(SB), Y2
-	VSUBPS       Y2, Y3, Y2
-	VBROADCASTSS bitsbf317200<>+0(SB), Y4
-	VFMADD231PS  Y4, Y2, Y1
-	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y4
-	VFMADD231PS  Y4, Y2, Y1
-	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y4
-	VBROADCASTSS bits3c0913fb<>+0(SB), Y2
-	VFMADD231PS  Y1, Y4, Y2
-	VBROADCASTSS bits3d2aab3a<>+0(SB), Y4
-	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS bits3e2aaa58<>+0(SB), Y2
-	VFMADD231PS  Y1, Y4, Y2
-	VBROADCASTSS bits3effffff<>+0(SB), Y4
-	VFMADD231PS  Y1, Y2, Y4
-	VMULPS       Y1, Y1, Y2
-	VFMADD231PS  Y2, Y4, Y1
-	VPSLLD       $0x17, Y3, Y3
-	VBROADCASTSS bits3f800000<>+0(SB), Y2
-	VSUBPS       Y2, Y3, Y2
-	VFMADD231PS  Y3, Y1, Y2
-	VBROADCASTSS bits40000000<>+0(SB), Y3
-	VADDPS       Y3, Y2, Y3
-	VDIVPS       Y3, Y2, Y3
-	VMOVAPS      Y3, Y0
-	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
-
-// func onErfBy0AVX2()
-// Requires: AVX, AVX2, FMA3
-TEXT ·onErfBy0AVX2(SB), NOSPLIT|NOFRAME, $0
-	VBROADCASTSS bits40800000<>+0(SB), Y1
-	VBROADCASTSS bits7fffffff<>+0(SB), Y2
-	VANDPS       Y0, Y2, Y2
-	VMINPS       Y2, Y1, Y2
-	VBROADCASTSS bits39427e74<>+0(SB), Y1
-	VBROADCASTSS bitsbb40984d<>+0(SB), Y3
-	VFMADD231PS  Y2, Y1, Y3
-	VBROADCASTSS bits3cb29a54<>+0(SB), Y1
-	VFMADD231PS  Y2, Y3, Y1
-	VBROADCASTSS bitsbdd301e5<>+0(SB), Y3
-	VFMADD231PS  Y2, Y1, Y3
-	VBROADCASTSS bitsbf236339<>+0(SB), Y1
-	VFMADD231PS  Y2, Y3, Y1
-	VBROADCASTSS bitsbf9042b7<>+0(SB), Y3
-	VFMADD231PS  Y2, Y1, Y3
-	VBROADCASTSS bitsb9b9f533<>+0(SB), Y1
-	VFMADD231PS  Y2, Y3, Y1
-	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y3
-	VBROADCASTSS bits4b40007f<>+0(SB), Y4
-	VFMADD231PS  Y3, Y1, Y4
-	VBROADCASTSS bits4b40007f<>+0(SB), Y3
-	VSUBPS       Y3, Y4, Y3
-	VBROADCASTSS bitsbf317200<>+0(SB), Y5
-	VFMADD231PS  Y5, Y3, Y1
-	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y5
-	VFMADD231PS  Y5, Y3, Y1
-	VBROADCASTSS bits3f800000<>+0(SB), Y5
-	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y3
-	VBROADCASTSS bits3c0913fb<>+0(SB), Y6
-	VFMADD231PS  Y1, Y3, Y6
-	VBROADCASTSS bits3d2aab3a<>+0(SB), Y3
-	VFMADD231PS  Y1, Y6, Y3
-	VBROADCASTSS bits3e2aaa58<>+0(SB), Y6
-	VFMADD231PS  Y1, Y3, Y6
-	VBROADCASTSS bits3effffff<>+0(SB), Y3
-	VFMADD231PS  Y1, Y6, Y3
-	VBROADCASTSS bits3f800000<>+0(SB), Y6
-	VFMADD231PS  Y1, Y3, Y6
-	VBROADCASTSS bits3f800000<>+0(SB), Y3
-	VFMADD231PS  Y1, Y6, Y3
-	VPSLLD       $0x17, Y4, Y4
-	VMULPS       Y4, Y3, Y4
-	VSUBPS       Y4, Y5, Y4
-	VBROADCASTSS bits80000000<>+0(SB), Y5
-	VANDPS       Y0, Y5, Y5
-	VORPS        Y5, Y4, Y5
-	VMULPS       Y0, Y0, Y4
-	VBROADCASTSS bits38a4b2e1<>+0(SB), Y3
-	VBROADCASTSS bitsba51fa97<>+0(SB), Y1
-	VFMADD231PS  Y4, Y3, Y1
-	VBROADCASTSS bits3baa02b4<>+0(SB), Y3
-	VFMADD231PS  Y4, Y1, Y3
-	VBROADCASTSS bitsbcdbfc81<>+0(SB), Y1
-	VFMADD231PS  Y4, Y3, Y1
-	VBROADCASTSS bits3de7167b<>+0(SB), Y3
-	VFMADD231PS  Y4, Y1, Y3
-	VBROADCASTSS bitsbec0939f<>+0(SB), Y1
-	VFMADD231PS  Y4, Y3, Y1
-	VBROADCASTSS bits3f906ebb<>+0(SB), Y3
-	VFMADD231PS  Y4, Y1, Y3
-	VBROADCASTSS bits3f800000<>+0(SB), Y4
-	VMULPS       Y0, Y3, Y3
-	VCMPPS       $0x11, Y2, Y4, Y14
-	VBLENDVPS    Y14, Y5, Y3, Y3
-	VMOVAPS      Y3, Y0
-	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
-
-// func onRoundToBFloat16By0AVX2()
+// func interpretTailsAVX2(s *byte)
 // Requires: AVX, AVX2
-TEXT ·onRoundToBFloat16By0AVX2(SB), NOSPLIT|NOFRAME, $0
-	VPSRLD       $0x10, Y0, Y1
-	VBROADCASTSS bits00007fff<>+0(SB), Y2
-	VPADDD       Y2, Y0, Y2
-	VBROADCASTSS bits00000001<>+0(SB), Y3
-	VANDPS       Y3, Y1, Y3
-	VPADDD       Y3, Y2, Y3
-	VPSRLD       $0x10, Y3, Y3
-	VBROADCASTSS bits00000040<>+0(SB), Y2
-	VORPS        Y2, Y1, Y2
-	VCMPPS       $0x00, Y0, Y0, Y14
-	VBLENDVPS    Y14, Y3, Y2, Y2
-	VPSLLD       $0x10, Y2, Y2
-	VMOVAPS      Y2, Y0
-	ADDQ         $+48, AX
-	MOVQ         (AX), R9
-	MOVQ         (BX)(R9*8), R9
-	JMP          R9
+TEXT ·interpretTailsAVX2(SB), NOSPLIT|NOFRAME, $0-8
+	MOVQ         s+0(FP), DX
+	MOVQ         8(DX), CX
+	MOVQ         16(DX), SI
+	MOVQ         32(DX), DI
+	MOVQ         48(DX), R9
+	VMOVQ        R9, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     laneNumbers<>+0(SB), Y15, Y15
 
-// func onRoundToFloat16By0AVX2()
+start1:
+	MOVQ 40(DX), R8
+	SUBQ DI, R8
+	CMPQ R8, $+0
+	JLT  nextRow2
+	MOVQ (DX), AX
+	MOVQ 56(DX), BX
+	ADDQ $+2960, BX
+	CMPQ R8, $+8
+	JLT  narrower3
+	MOVQ $+8, R8
+	MOVQ (AX), R10
+	MOVQ (BX)(R10*8), R10
+	JMP  R10
+
+narrower3:
+	ADDQ $+592, BX
+	CMPQ R8, $+4
+	JLT  narrower4
+	MOVQ $+4, R8
+	MOVQ (AX), R10
+	MOVQ (BX)(R10*8), R10
+	JMP  R10
+
+narrower4:
+	ADDQ $+592, BX
+	CMPQ R8, $+1
+	JLT  narrower5
+	MOVQ $+1, R8
+	MOVQ (AX), R10
+	MOVQ (BX)(R10*8), R10
+	JMP  R10
+
+narrower5:
+	ADDQ $+592, BX
+
+nextRow2:
+	ADDQ $+1, SI
+	MOVQ 32(DX), DI
+	MOVQ 24(DX), R8
+	SUBQ SI, R8
+	CMPQ R8, $+0
+	JGT  start1
+	VZEROUPPER
+	RET
+
+// func onLoadBy8TailsAVX2()
+// Requires: AVX
+TEXT ·onLoadBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
+	MOVQ       24(AX), R14
+	IMULQ      SI, R14
+	ADDQ       R14, R10
+	MOVQ       32(AX), R14
+	IMULQ      DI, R14
+	ADDQ       R14, R10
+	MOVQ       40(AX), R11
+	VMASKMOVPS (R10), Y15, Y0
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y1
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y2
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y3
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y4
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y5
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y6
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y7
+	ADDQ       R11, R10
+	ADDQ       $+48, AX
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
+
+// func onLoadScalarBy8TailsAVX2()
+// Requires: AVX
+TEXT ·onLoadScalarBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y0
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y1
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y2
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y3
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLoadFloat16By8TailsAVX2()
 // Requires: AVX, F16C
-TEXT ·onRoundToFloat16By0AVX2(SB), NOSPLIT|NOFRAME, $0
-	VCVTPS2PH $0x00, Y0, X14
-	VMOVDQU   X14, 64(DX)
-	VCVTPH2PS 64(DX), Y1
-	VMOVAPS   Y1, Y0
-	ADDQ      $+48, AX
-	MOVQ      (AX), R9
-	MOVQ      (BX)(R9*8), R9
-	JMP       R9
+TEXT ·onLoadFloat16By8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VXORPS  X0, X0, X0
+	VPINSRW $0x00, (R10), X0, X0
+	CMPQ    R9, $+1
+	JEQ     tail31
+	VPINSRW $0x01, 2(R10), X0, X0
+	CMPQ    R9, $+2
+	JEQ     tail31
+	VPINSRW $0x02, 4(R10), X0, X0
+	CMPQ    R9, $+3
+	JEQ     tail31
+	VPINSRW $0x03, 6(R10), X0, X0
+	CMPQ    R9, $+4
+	JEQ     tail31
+	VPINSRW $0x04, 8(R10), X0, X0
+	CMPQ    R9, $+5
+	JEQ     tail31
+	VPINSRW $0x05, 10(R10), X0, X0
+	CMPQ    R9, $+6
+	JEQ     tail31
+	VPINSRW $0x06, 12(R10), X0, X0
 
-DATA ·handlersAVX2+0(SB)/8, $·onEndAVX2(SB)
+tail31:
+	VCVTPH2PS X0, Y0
+	ADDQ      R11, R10
+	VXORPS    X1, X1, X1
+	VPINSRW   $0x00, (R10), X1, X1
+	CMPQ      R9, $+1
+	JEQ       tail32
+	VPINSRW   $0x01, 2(R10), X1, X1
+	CMPQ      R9, $+2
+	JEQ       tail32
+	VPINSRW   $0x02, 4(R10), X1, X1
+	CMPQ      R9, $+3
+	JEQ       tail32
+	VPINSRW   $0x03, 6(R10), X1, X1
+	CMPQ      R9, $+4
+	JEQ       tail32
+	VPINSRW   $0x04, 8(R10), X1, X1
+	CMPQ      R9, $+5
+	JEQ       tail32
+	VPINSRW   $0x05, 10(R10), X1, X1
+	CMPQ      R9, $+6
+	JEQ       tail32
+	VPINSRW   $0x06, 12(R10), X1, X1
+
+tail32:
+	VCVTPH2PS X1, Y1
+	ADDQ      R11, R10
+	VXORPS    X2, X2, X2
+	VPINSRW   $0x00, (R10), X2, X2
+	CMPQ      R9, $+1
+	JEQ       tail33
+	VPINSRW   $0x01, 2(R10), X2, X2
+	CMPQ      R9, $+2
+	JEQ       tail33
+	VPINSRW   $0x02, 4(R10), X2, X2
+	CMPQ      R9, $+3
+	JEQ       tail33
+	VPINSRW   $0x03, 6(R10), X2, X2
+	CMPQ      R9, $+4
+	JEQ       tail33
+	VPINSRW   $0x04, 8(R10), X2, X2
+	CMPQ      R9, $+5
+	JEQ       tail33
+	VPINSRW   $0x05, 10(R10), X2, X2
+	CMPQ      R9, $+6
+	JEQ       tail33
+	VPINSRW   $0x06, 12(R10), X2, X2
+
+tail33:
+	VCVTPH2PS X2, Y2
+	ADDQ      R11, R10
+	VXORPS    X3, X3, X3
+	VPINSRW   $0x00, (R10), X3, X3
+	CMPQ      R9, $+1
+	JEQ       tail34
+	VPINSRW   $0x01, 2(R10), X3, X3
+	CMPQ      R9, $+2
+	JEQ       tail34
+	VPINSRW   $0x02, 4(R10), X3, X3
+	CMPQ      R9, $+3
+	JEQ       tail34
+	VPINSRW   $0x03, 6(R10), X3, X3
+	CMPQ      R9, $+4
+	JEQ       tail34
+	VPINSRW   $0x04, 8(R10), X3, X3
+	CMPQ      R9, $+5
+	JEQ       tail34
+	VPINSRW   $0x05, 10(R10), X3, X3
+	CMPQ      R9, $+6
+	JEQ       tail34
+	VPINSRW   $0x06, 12(R10), X3, X3
+
+tail34:
+	VCVTPH2PS X3, Y3
+	ADDQ      R11, R10
+	VXORPS    X4, X4, X4
+	VPINSRW   $0x00, (R10), X4, X4
+	CMPQ      R9, $+1
+	JEQ       tail35
+	VPINSRW   $0x01, 2(R10), X4, X4
+	CMPQ      R9, $+2
+	JEQ       tail35
+	VPINSRW   $0x02, 4(R10), X4, X4
+	CMPQ      R9, $+3
+	JEQ       tail35
+	VPINSRW   $0x03, 6(R10), X4, X4
+	CMPQ      R9, $+4
+	JEQ       tail35
+	VPINSRW   $0x04, 8(R10), X4, X4
+	CMPQ      R9, $+5
+	JEQ       tail35
+	VPINSRW   $0x05, 10(R10), X4, X4
+	CMPQ      R9, $+6
+	JEQ       tail35
+	VPINSRW   $0x06, 12(R10), X4, X4
+
+tail35:
+	VCVTPH2PS X4, Y4
+	ADDQ      R11, R10
+	VXORPS    X5, X5, X5
+	VPINSRW   $0x00, (R10), X5, X5
+	CMPQ      R9, $+1
+	JEQ       tail36
+	VPINSRW   $0x01, 2(R10), X5, X5
+	CMPQ      R9, $+2
+	JEQ       tail36
+	VPINSRW   $0x02, 4(R10), X5, X5
+	CMPQ      R9, $+3
+	JEQ       tail36
+	VPINSRW   $0x03, 6(R10), X5, X5
+	CMPQ      R9, $+4
+	JEQ       tail36
+	VPINSRW   $0x04, 8(R10), X5, X5
+	CMPQ      R9, $+5
+	JEQ       tail36
+	VPINSRW   $0x05, 10(R10), X5, X5
+	CMPQ      R9, $+6
+	JEQ       tail36
+	VPINSRW   $0x06, 12(R10), X5, X5
+
+tail36:
+	VCVTPH2PS X5, Y5
+	ADDQ      R11, R10
+	VXORPS    X6, X6, X6
+	VPINSRW   $0x00, (R10), X6, X6
+	CMPQ      R9, $+1
+	JEQ       tail37
+	VPINSRW   $0x01, 2(R10), X6, X6
+	CMPQ      R9, $+2
+	JEQ       tail37
+	VPINSRW   $0x02, 4(R10), X6, X6
+	CMPQ      R9, $+3
+	JEQ       tail37
+	VPINSRW   $0x03, 6(R10), X6, X6
+	CMPQ      R9, $+4
+	JEQ       tail37
+	VPINSRW   $0x04, 8(R10), X6, X6
+	CMPQ      R9, $+5
+	JEQ       tail37
+	VPINSRW   $0x05, 10(R10), X6, X6
+	CMPQ      R9, $+6
+	JEQ       tail37
+	VPINSRW   $0x06, 12(R10), X6, X6
+
+tail37:
+	VCVTPH2PS X6, Y6
+	ADDQ      R11, R10
+	VXORPS    X7, X7, X7
+	VPINSRW   $0x00, (R10), X7, X7
+	CMPQ      R9, $+1
+	JEQ       tail38
+	VPINSRW   $0x01, 2(R10), X7, X7
+	CMPQ      R9, $+2
+	JEQ       tail38
+	VPINSRW   $0x02, 4(R10), X7, X7
+	CMPQ      R9, $+3
+	JEQ       tail38
+	VPINSRW   $0x03, 6(R10), X7, X7
+	CMPQ      R9, $+4
+	JEQ       tail38
+	VPINSRW   $0x04, 8(R10), X7, X7
+	CMPQ      R9, $+5
+	JEQ       tail38
+	VPINSRW   $0x05, 10(R10), X7, X7
+	CMPQ      R9, $+6
+	JEQ       tail38
+	VPINSRW   $0x06, 12(R10), X7, X7
+
+tail38:
+	VCVTPH2PS X7, Y7
+	ADDQ      R11, R10
+	ADDQ      $+48, AX
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
+
+// func onLoadFloat16ScalarBy8TailsAVX2()
+// Requires: AVX, AVX2, F16C
+TEXT ·onLoadFloat16ScalarBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VPBROADCASTW (R10), Y8
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y9
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y10
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y11
+	ADDQ         R11, R10
+	VMOVUPS      Y8, 64(DX)
+	VCVTPH2PS    64(DX), Y0
+	VMOVUPS      Y9, 64(DX)
+	VCVTPH2PS    64(DX), Y1
+	VMOVUPS      Y10, 64(DX)
+	VCVTPH2PS    64(DX), Y2
+	VMOVUPS      Y11, 64(DX)
+	VCVTPH2PS    64(DX), Y3
+	VPBROADCASTW (R10), Y11
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y10
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y9
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y8
+	ADDQ         R11, R10
+	VMOVUPS      Y11, 64(DX)
+	VCVTPH2PS    64(DX), Y4
+	VMOVUPS      Y10, 64(DX)
+	VCVTPH2PS    64(DX), Y5
+	VMOVUPS      Y9, 64(DX)
+	VCVTPH2PS    64(DX), Y6
+	VMOVUPS      Y8, 64(DX)
+	VCVTPH2PS    64(DX), Y7
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLoadBFloat16By8TailsAVX2()
+// Requires: AVX, AVX2
+TEXT ·onLoadBFloat16By8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VXORPS  X8, X8, X8
+	VPINSRW $0x00, (R10), X8, X8
+	CMPQ    R9, $+1
+	JEQ     tail39
+	VPINSRW $0x01, 2(R10), X8, X8
+	CMPQ    R9, $+2
+	JEQ     tail39
+	VPINSRW $0x02, 4(R10), X8, X8
+	CMPQ    R9, $+3
+	JEQ     tail39
+	VPINSRW $0x03, 6(R10), X8, X8
+	CMPQ    R9, $+4
+	JEQ     tail39
+	VPINSRW $0x04, 8(R10), X8, X8
+	CMPQ    R9, $+5
+	JEQ     tail39
+	VPINSRW $0x05, 10(R10), X8, X8
+	CMPQ    R9, $+6
+	JEQ     tail39
+	VPINSRW $0x06, 12(R10), X8, X8
+
+tail39:
+	VPMOVZXWD X8, Y8
+	ADDQ      R11, R10
+	VXORPS    X9, X9, X9
+	VPINSRW   $0x00, (R10), X9, X9
+	CMPQ      R9, $+1
+	JEQ       tail40
+	VPINSRW   $0x01, 2(R10), X9, X9
+	CMPQ      R9, $+2
+	JEQ       tail40
+	VPINSRW   $0x02, 4(R10), X9, X9
+	CMPQ      R9, $+3
+	JEQ       tail40
+	VPINSRW   $0x03, 6(R10), X9, X9
+	CMPQ      R9, $+4
+	JEQ       tail40
+	VPINSRW   $0x04, 8(R10), X9, X9
+	CMPQ      R9, $+5
+	JEQ       tail40
+	VPINSRW   $0x05, 10(R10), X9, X9
+	CMPQ      R9, $+6
+	JEQ       tail40
+	VPINSRW   $0x06, 12(R10), X9, X9
+
+tail40:
+	VPMOVZXWD X9, Y9
+	ADDQ      R11, R10
+	VXORPS    X10, X10, X10
+	VPINSRW   $0x00, (R10), X10, X10
+	CMPQ      R9, $+1
+	JEQ       tail41
+	VPINSRW   $0x01, 2(R10), X10, X10
+	CMPQ      R9, $+2
+	JEQ       tail41
+	VPINSRW   $0x02, 4(R10), X10, X10
+	CMPQ      R9, $+3
+	JEQ       tail41
+	VPINSRW   $0x03, 6(R10), X10, X10
+	CMPQ      R9, $+4
+	JEQ       tail41
+	VPINSRW   $0x04, 8(R10), X10, X10
+	CMPQ      R9, $+5
+	JEQ       tail41
+	VPINSRW   $0x05, 10(R10), X10, X10
+	CMPQ      R9, $+6
+	JEQ       tail41
+	VPINSRW   $0x06, 12(R10), X10, X10
+
+tail41:
+	VPMOVZXWD X10, Y10
+	ADDQ      R11, R10
+	VXORPS    X11, X11, X11
+	VPINSRW   $0x00, (R10), X11, X11
+	CMPQ      R9, $+1
+	JEQ       tail42
+	VPINSRW   $0x01, 2(R10), X11, X11
+	CMPQ      R9, $+2
+	JEQ       tail42
+	VPINSRW   $0x02, 4(R10), X11, X11
+	CMPQ      R9, $+3
+	JEQ       tail42
+	VPINSRW   $0x03, 6(R10), X11, X11
+	CMPQ      R9, $+4
+	JEQ       tail42
+	VPINSRW   $0x04, 8(R10), X11, X11
+	CMPQ      R9, $+5
+	JEQ       tail42
+	VPINSRW   $0x05, 10(R10), X11, X11
+	CMPQ      R9, $+6
+	JEQ       tail42
+	VPINSRW   $0x06, 12(R10), X11, X11
+
+tail42:
+	VPMOVZXWD X11, Y11
+	ADDQ      R11, R10
+	VPSLLD    $0x10, Y8, Y0
+	VPSLLD    $0x10, Y9, Y1
+	VPSLLD    $0x10, Y10, Y2
+	VPSLLD    $0x10, Y11, Y3
+	VXORPS    X11, X11, X11
+	VPINSRW   $0x00, (R10), X11, X11
+	CMPQ      R9, $+1
+	JEQ       tail43
+	VPINSRW   $0x01, 2(R10), X11, X11
+	CMPQ      R9, $+2
+	JEQ       tail43
+	VPINSRW   $0x02, 4(R10), X11, X11
+	CMPQ      R9, $+3
+	JEQ       tail43
+	VPINSRW   $0x03, 6(R10), X11, X11
+	CMPQ      R9, $+4
+	JEQ       tail43
+	VPINSRW   $0x04, 8(R10), X11, X11
+	CMPQ      R9, $+5
+	JEQ       tail43
+	VPINSRW   $0x05, 10(R10), X11, X11
+	CMPQ      R9, $+6
+	JEQ       tail43
+	VPINSRW   $0x06, 12(R10), X11, X11
+
+tail43:
+	VPMOVZXWD X11, Y11
+	ADDQ      R11, R10
+	VXORPS    X10, X10, X10
+	VPINSRW   $0x00, (R10), X10, X10
+	CMPQ      R9, $+1
+	JEQ       tail44
+	VPINSRW   $0x01, 2(R10), X10, X10
+	CMPQ      R9, $+2
+	JEQ       tail44
+	VPINSRW   $0x02, 4(R10), X10, X10
+	CMPQ      R9, $+3
+	JEQ       tail44
+	VPINSRW   $0x03, 6(R10), X10, X10
+	CMPQ      R9, $+4
+	JEQ       tail44
+	VPINSRW   $0x04, 8(R10), X10, X10
+	CMPQ      R9, $+5
+	JEQ       tail44
+	VPINSRW   $0x05, 10(R10), X10, X10
+	CMPQ      R9, $+6
+	JEQ       tail44
+	VPINSRW   $0x06, 12(R10), X10, X10
+
+tail44:
+	VPMOVZXWD X10, Y10
+	ADDQ      R11, R10
+	VXORPS    X9, X9, X9
+	VPINSRW   $0x00, (R10), X9, X9
+	CMPQ      R9, $+1
+	JEQ       tail45
+	VPINSRW   $0x01, 2(R10), X9, X9
+	CMPQ      R9, $+2
+	JEQ       tail45
+	VPINSRW   $0x02, 4(R10), X9, X9
+	CMPQ      R9, $+3
+	JEQ       tail45
+	VPINSRW   $0x03, 6(R10), X9, X9
+	CMPQ      R9, $+4
+	JEQ       tail45
+	VPINSRW   $0x04, 8(R10), X9, X9
+	CMPQ      R9, $+5
+	JEQ       tail45
+	VPINSRW   $0x05, 10(R10), X9, X9
+	CMPQ      R9, $+6
+	JEQ       tail45
+	VPINSRW   $0x06, 12(R10), X9, X9
+
+tail45:
+	VPMOVZXWD X9, Y9
+	ADDQ      R11, R10
+	VXORPS    X8, X8, X8
+	VPINSRW   $0x00, (R10), X8, X8
+	CMPQ      R9, $+1
+	JEQ       tail46
+	VPINSRW   $0x01, 2(R10), X8, X8
+	CMPQ      R9, $+2
+	JEQ       tail46
+	VPINSRW   $0x02, 4(R10), X8, X8
+	CMPQ      R9, $+3
+	JEQ       tail46
+	VPINSRW   $0x03, 6(R10), X8, X8
+	CMPQ      R9, $+4
+	JEQ       tail46
+	VPINSRW   $0x04, 8(R10), X8, X8
+	CMPQ      R9, $+5
+	JEQ       tail46
+	VPINSRW   $0x05, 10(R10), X8, X8
+	CMPQ      R9, $+6
+	JEQ       tail46
+	VPINSRW   $0x06, 12(R10), X8, X8
+
+tail46:
+	VPMOVZXWD X8, Y8
+	ADDQ      R11, R10
+	VPSLLD    $0x10, Y11, Y4
+	VPSLLD    $0x10, Y10, Y5
+	VPSLLD    $0x10, Y9, Y6
+	VPSLLD    $0x10, Y8, Y7
+	ADDQ      $+48, AX
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
+
+// func onLoadBFloat16ScalarBy8TailsAVX2()
+// Requires: AVX2
+TEXT ·onLoadBFloat16ScalarBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VPBROADCASTW (R10), Y8
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y9
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y10
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y11
+	ADDQ         R11, R10
+	VPSLLD       $0x10, Y8, Y0
+	VPSLLD       $0x10, Y9, Y1
+	VPSLLD       $0x10, Y10, Y2
+	VPSLLD       $0x10, Y11, Y3
+	VPBROADCASTW (R10), Y11
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y10
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y9
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y8
+	ADDQ         R11, R10
+	VPSLLD       $0x10, Y11, Y4
+	VPSLLD       $0x10, Y10, Y5
+	VPSLLD       $0x10, Y9, Y6
+	VPSLLD       $0x10, Y8, Y7
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLoadBoolBy8TailsAVX2()
+// Requires: AVX, AVX2
+TEXT ·onLoadBoolBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VXORPS  X8, X8, X8
+	VPINSRB $0x00, (R10), X8, X8
+	CMPQ    R9, $+1
+	JEQ     tail47
+	VPINSRB $0x01, 1(R10), X8, X8
+	CMPQ    R9, $+2
+	JEQ     tail47
+	VPINSRB $0x02, 2(R10), X8, X8
+	CMPQ    R9, $+3
+	JEQ     tail47
+	VPINSRB $0x03, 3(R10), X8, X8
+	CMPQ    R9, $+4
+	JEQ     tail47
+	VPINSRB $0x04, 4(R10), X8, X8
+	CMPQ    R9, $+5
+	JEQ     tail47
+	VPINSRB $0x05, 5(R10), X8, X8
+	CMPQ    R9, $+6
+	JEQ     tail47
+	VPINSRB $0x06, 6(R10), X8, X8
+
+tail47:
+	VPMOVZXBD X8, Y8
+	ADDQ      R11, R10
+	VXORPS    X9, X9, X9
+	VPINSRB   $0x00, (R10), X9, X9
+	CMPQ      R9, $+1
+	JEQ       tail48
+	VPINSRB   $0x01, 1(R10), X9, X9
+	CMPQ      R9, $+2
+	JEQ       tail48
+	VPINSRB   $0x02, 2(R10), X9, X9
+	CMPQ      R9, $+3
+	JEQ       tail48
+	VPINSRB   $0x03, 3(R10), X9, X9
+	CMPQ      R9, $+4
+	JEQ       tail48
+	VPINSRB   $0x04, 4(R10), X9, X9
+	CMPQ      R9, $+5
+	JEQ       tail48
+	VPINSRB   $0x05, 5(R10), X9, X9
+	CMPQ      R9, $+6
+	JEQ       tail48
+	VPINSRB   $0x06, 6(R10), X9, X9
+
+tail48:
+	VPMOVZXBD    X9, Y9
+	ADDQ         R11, R10
+	VXORPS       X10, X10, X10
+	VXORPS       X11, X11, X11
+	VBROADCASTSS bitsffffffff<>+0(SB), Y12
+	VPCMPEQD     Y10, Y8, Y14
+	VBLENDVPS    Y14, Y11, Y12, Y0
+	VPCMPEQD     Y10, Y9, Y14
+	VBLENDVPS    Y14, Y11, Y12, Y1
+	VXORPS       X12, X12, X12
+	VPINSRB      $0x00, (R10), X12, X12
+	CMPQ         R9, $+1
+	JEQ          tail49
+	VPINSRB      $0x01, 1(R10), X12, X12
+	CMPQ         R9, $+2
+	JEQ          tail49
+	VPINSRB      $0x02, 2(R10), X12, X12
+	CMPQ         R9, $+3
+	JEQ          tail49
+	VPINSRB      $0x03, 3(R10), X12, X12
+	CMPQ         R9, $+4
+	JEQ          tail49
+	VPINSRB      $0x04, 4(R10), X12, X12
+	CMPQ         R9, $+5
+	JEQ          tail49
+	VPINSRB      $0x05, 5(R10), X12, X12
+	CMPQ         R9, $+6
+	JEQ          tail49
+	VPINSRB      $0x06, 6(R10), X12, X12
+
+tail49:
+	VPMOVZXBD X12, Y12
+	ADDQ      R11, R10
+	VXORPS    X11, X11, X11
+	VPINSRB   $0x00, (R10), X11, X11
+	CMPQ      R9, $+1
+	JEQ       tail50
+	VPINSRB   $0x01, 1(R10), X11, X11
+	CMPQ      R9, $+2
+	JEQ       tail50
+	VPINSRB   $0x02, 2(R10), X11, X11
+	CMPQ      R9, $+3
+	JEQ       tail50
+	VPINSRB   $0x03, 3(R10), X11, X11
+	CMPQ      R9, $+4
+	JEQ       tail50
+	VPINSRB   $0x04, 4(R10), X11, X11
+	CMPQ      R9, $+5
+	JEQ       tail50
+	VPINSRB   $0x05, 5(R10), X11, X11
+	CMPQ      R9, $+6
+	JEQ       tail50
+	VPINSRB   $0x06, 6(R10), X11, X11
+
+tail50:
+	VPMOVZXBD    X11, Y11
+	ADDQ         R11, R10
+	VXORPS       X10, X10, X10
+	VXORPS       X9, X9, X9
+	VBROADCASTSS bitsffffffff<>+0(SB), Y8
+	VPCMPEQD     Y10, Y12, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y2
+	VPCMPEQD     Y10, Y11, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y3
+	VXORPS       X8, X8, X8
+	VPINSRB      $0x00, (R10), X8, X8
+	CMPQ         R9, $+1
+	JEQ          tail51
+	VPINSRB      $0x01, 1(R10), X8, X8
+	CMPQ         R9, $+2
+	JEQ          tail51
+	VPINSRB      $0x02, 2(R10), X8, X8
+	CMPQ         R9, $+3
+	JEQ          tail51
+	VPINSRB      $0x03, 3(R10), X8, X8
+	CMPQ         R9, $+4
+	JEQ          tail51
+	VPINSRB      $0x04, 4(R10), X8, X8
+	CMPQ         R9, $+5
+	JEQ          tail51
+	VPINSRB      $0x05, 5(R10), X8, X8
+	CMPQ         R9, $+6
+	JEQ          tail51
+	VPINSRB      $0x06, 6(R10), X8, X8
+
+tail51:
+	VPMOVZXBD X8, Y8
+	ADDQ      R11, R10
+	VXORPS    X9, X9, X9
+	VPINSRB   $0x00, (R10), X9, X9
+	CMPQ      R9, $+1
+	JEQ       tail52
+	VPINSRB   $0x01, 1(R10), X9, X9
+	CMPQ      R9, $+2
+	JEQ       tail52
+	VPINSRB   $0x02, 2(R10), X9, X9
+	CMPQ      R9, $+3
+	JEQ       tail52
+	VPINSRB   $0x03, 3(R10), X9, X9
+	CMPQ      R9, $+4
+	JEQ       tail52
+	VPINSRB   $0x04, 4(R10), X9, X9
+	CMPQ      R9, $+5
+	JEQ       tail52
+	VPINSRB   $0x05, 5(R10), X9, X9
+	CMPQ      R9, $+6
+	JEQ       tail52
+	VPINSRB   $0x06, 6(R10), X9, X9
+
+tail52:
+	VPMOVZXBD    X9, Y9
+	ADDQ         R11, R10
+	VXORPS       X10, X10, X10
+	VXORPS       X11, X11, X11
+	VBROADCASTSS bitsffffffff<>+0(SB), Y12
+	VPCMPEQD     Y10, Y8, Y14
+	VBLENDVPS    Y14, Y11, Y12, Y4
+	VPCMPEQD     Y10, Y9, Y14
+	VBLENDVPS    Y14, Y11, Y12, Y5
+	VXORPS       X12, X12, X12
+	VPINSRB      $0x00, (R10), X12, X12
+	CMPQ         R9, $+1
+	JEQ          tail53
+	VPINSRB      $0x01, 1(R10), X12, X12
+	CMPQ         R9, $+2
+	JEQ          tail53
+	VPINSRB      $0x02, 2(R10), X12, X12
+	CMPQ         R9, $+3
+	JEQ          tail53
+	VPINSRB      $0x03, 3(R10), X12, X12
+	CMPQ         R9, $+4
+	JEQ          tail53
+	VPINSRB      $0x04, 4(R10), X12, X12
+	CMPQ         R9, $+5
+	JEQ          tail53
+	VPINSRB      $0x05, 5(R10), X12, X12
+	CMPQ         R9, $+6
+	JEQ          tail53
+	VPINSRB      $0x06, 6(R10), X12, X12
+
+tail53:
+	VPMOVZXBD X12, Y12
+	ADDQ      R11, R10
+	VXORPS    X11, X11, X11
+	VPINSRB   $0x00, (R10), X11, X11
+	CMPQ      R9, $+1
+	JEQ       tail54
+	VPINSRB   $0x01, 1(R10), X11, X11
+	CMPQ      R9, $+2
+	JEQ       tail54
+	VPINSRB   $0x02, 2(R10), X11, X11
+	CMPQ      R9, $+3
+	JEQ       tail54
+	VPINSRB   $0x03, 3(R10), X11, X11
+	CMPQ      R9, $+4
+	JEQ       tail54
+	VPINSRB   $0x04, 4(R10), X11, X11
+	CMPQ      R9, $+5
+	JEQ       tail54
+	VPINSRB   $0x05, 5(R10), X11, X11
+	CMPQ      R9, $+6
+	JEQ       tail54
+	VPINSRB   $0x06, 6(R10), X11, X11
+
+tail54:
+	VPMOVZXBD    X11, Y11
+	ADDQ         R11, R10
+	VXORPS       X10, X10, X10
+	VXORPS       X9, X9, X9
+	VBROADCASTSS bitsffffffff<>+0(SB), Y8
+	VPCMPEQD     Y10, Y12, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y6
+	VPCMPEQD     Y10, Y11, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y7
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLoadBoolScalarBy8TailsAVX2()
+// Requires: AVX, AVX2
+TEXT ·onLoadBoolScalarBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VPBROADCASTB (R10), Y8
+	ADDQ         R11, R10
+	VPBROADCASTB (R10), Y9
+	ADDQ         R11, R10
+	VXORPS       X10, X10, X10
+	VXORPS       X11, X11, X11
+	VBROADCASTSS bitsffffffff<>+0(SB), Y12
+	VPCMPEQD     Y10, Y8, Y14
+	VBLENDVPS    Y14, Y11, Y12, Y0
+	VPCMPEQD     Y10, Y9, Y14
+	VBLENDVPS    Y14, Y11, Y12, Y1
+	VPBROADCASTB (R10), Y12
+	ADDQ         R11, R10
+	VPBROADCASTB (R10), Y11
+	ADDQ         R11, R10
+	VXORPS       X10, X10, X10
+	VXORPS       X9, X9, X9
+	VBROADCASTSS bitsffffffff<>+0(SB), Y8
+	VPCMPEQD     Y10, Y12, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y2
+	VPCMPEQD     Y10, Y11, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y3
+	VPBROADCASTB (R10), Y8
+	ADDQ         R11, R10
+	VPBROADCASTB (R10), Y9
+	ADDQ         R11, R10
+	VXORPS       X10, X10, X10
+	VXORPS       X11, X11, X11
+	VBROADCASTSS bitsffffffff<>+0(SB), Y12
+	VPCMPEQD     Y10, Y8, Y14
+	VBLENDVPS    Y14, Y11, Y12, Y4
+	VPCMPEQD     Y10, Y9, Y14
+	VBLENDVPS    Y14, Y11, Y12, Y5
+	VPBROADCASTB (R10), Y12
+	ADDQ         R11, R10
+	VPBROADCASTB (R10), Y11
+	ADDQ         R11, R10
+	VXORPS       X10, X10, X10
+	VXORPS       X9, X9, X9
+	VBROADCASTSS bitsffffffff<>+0(SB), Y8
+	VPCMPEQD     Y10, Y12, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y6
+	VPCMPEQD     Y10, Y11, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y7
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onStoreBy8TailsAVX2()
+// Requires: AVX
+TEXT ·onStoreBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
+	MOVQ       24(AX), R14
+	IMULQ      SI, R14
+	ADDQ       R14, R10
+	MOVQ       32(AX), R14
+	IMULQ      DI, R14
+	ADDQ       R14, R10
+	MOVQ       40(AX), R11
+	VMASKMOVPS Y0, Y15, (R10)
+	ADDQ       R11, R10
+	VMASKMOVPS Y1, Y15, (R10)
+	ADDQ       R11, R10
+	VMASKMOVPS Y2, Y15, (R10)
+	ADDQ       R11, R10
+	VMASKMOVPS Y3, Y15, (R10)
+	ADDQ       R11, R10
+	VMASKMOVPS Y4, Y15, (R10)
+	ADDQ       R11, R10
+	VMASKMOVPS Y5, Y15, (R10)
+	ADDQ       R11, R10
+	VMASKMOVPS Y6, Y15, (R10)
+	ADDQ       R11, R10
+	VMASKMOVPS Y7, Y15, (R10)
+	ADDQ       R11, R10
+	ADDQ       $+48, AX
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
+
+// func onStoreFloat16By8TailsAVX2()
+// Requires: AVX, F16C
+TEXT ·onStoreFloat16By8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ      8(AX), R10
+	MOVQ      (CX)(R10*8), R10
+	ADDQ      16(AX), R10
+	MOVQ      24(AX), R14
+	IMULQ     SI, R14
+	ADDQ      R14, R10
+	MOVQ      32(AX), R14
+	IMULQ     DI, R14
+	ADDQ      R14, R10
+	MOVQ      40(AX), R11
+	VCVTPS2PH $0x00, Y0, X14
+	VPEXTRW   $0x00, X14, (R10)
+	CMPQ      R9, $+1
+	JEQ       tail55
+	VPEXTRW   $0x01, X14, 2(R10)
+	CMPQ      R9, $+2
+	JEQ       tail55
+	VPEXTRW   $0x02, X14, 4(R10)
+	CMPQ      R9, $+3
+	JEQ       tail55
+	VPEXTRW   $0x03, X14, 6(R10)
+	CMPQ      R9, $+4
+	JEQ       tail55
+	VPEXTRW   $0x04, X14, 8(R10)
+	CMPQ      R9, $+5
+	JEQ       tail55
+	VPEXTRW   $0x05, X14, 10(R10)
+	CMPQ      R9, $+6
+	JEQ       tail55
+	VPEXTRW   $0x06, X14, 12(R10)
+
+tail55:
+	ADDQ      R11, R10
+	VCVTPS2PH $0x00, Y1, X14
+	VPEXTRW   $0x00, X14, (R10)
+	CMPQ      R9, $+1
+	JEQ       tail56
+	VPEXTRW   $0x01, X14, 2(R10)
+	CMPQ      R9, $+2
+	JEQ       tail56
+	VPEXTRW   $0x02, X14, 4(R10)
+	CMPQ      R9, $+3
+	JEQ       tail56
+	VPEXTRW   $0x03, X14, 6(R10)
+	CMPQ      R9, $+4
+	JEQ       tail56
+	VPEXTRW   $0x04, X14, 8(R10)
+	CMPQ      R9, $+5
+	JEQ       tail56
+	VPEXTRW   $0x05, X14, 10(R10)
+	CMPQ      R9, $+6
+	JEQ       tail56
+	VPEXTRW   $0x06, X14, 12(R10)
+
+tail56:
+	ADDQ      R11, R10
+	VCVTPS2PH $0x00, Y2, X14
+	VPEXTRW   $0x00, X14, (R10)
+	CMPQ      R9, $+1
+	JEQ       tail57
+	VPEXTRW   $0x01, X14, 2(R10)
+	CMPQ      R9, $+2
+	JEQ       tail57
+	VPEXTRW   $0x02, X14, 4(R10)
+	CMPQ      R9, $+3
+	JEQ       tail57
+	VPEXTRW   $0x03, X14, 6(R10)
+	CMPQ      R9, $+4
+	JEQ       tail57
+	VPEXTRW   $0x04, X14, 8(R10)
+	CMPQ      R9, $+5
+	JEQ       tail57
+	VPEXTRW   $0x05, X14, 10(R10)
+	CMPQ      R9, $+6
+	JEQ       tail57
+	VPEXTRW   $0x06, X14, 12(R10)
+
+tail57:
+	ADDQ      R11, R10
+	VCVTPS2PH $0x00, Y3, X14
+	VPEXTRW   $0x00, X14, (R10)
+	CMPQ      R9, $+1
+	JEQ       tail58
+	VPEXTRW   $0x01, X14, 2(R10)
+	CMPQ      R9, $+2
+	JEQ       tail58
+	VPEXTRW   $0x02, X14, 4(R10)
+	CMPQ      R9, $+3
+	JEQ       tail58
+	VPEXTRW   $0x03, X14, 6(R10)
+	CMPQ      R9, $+4
+	JEQ       tail58
+	VPEXTRW   $0x04, X14, 8(R10)
+	CMPQ      R9, $+5
+	JEQ       tail58
+	VPEXTRW   $0x05, X14, 10(R10)
+	CMPQ      R9, $+6
+	JEQ       tail58
+	VPEXTRW   $0x06, X14, 12(R10)
+
+tail58:
+	ADDQ      R11, R10
+	VCVTPS2PH $0x00, Y4, X14
+	VPEXTRW   $0x00, X14, (R10)
+	CMPQ      R9, $+1
+	JEQ       tail59
+	VPEXTRW   $0x01, X14, 2(R10)
+	CMPQ      R9, $+2
+	JEQ       tail59
+	VPEXTRW   $0x02, X14, 4(R10)
+	CMPQ      R9, $+3
+	JEQ       tail59
+	VPEXTRW   $0x03, X14, 6(R10)
+	CMPQ      R9, $+4
+	JEQ       tail59
+	VPEXTRW   $0x04, X14, 8(R10)
+	CMPQ      R9, $+5
+	JEQ       tail59
+	VPEXTRW   $0x05, X14, 10(R10)
+	CMPQ      R9, $+6
+	JEQ       tail59
+	VPEXTRW   $0x06, X14, 12(R10)
+
+tail59:
+	ADDQ      R11, R10
+	VCVTPS2PH $0x00, Y5, X14
+	VPEXTRW   $0x00, X14, (R10)
+	CMPQ      R9, $+1
+	JEQ       tail60
+	VPEXTRW   $0x01, X14, 2(R10)
+	CMPQ      R9, $+2
+	JEQ       tail60
+	VPEXTRW   $0x02, X14, 4(R10)
+	CMPQ      R9, $+3
+	JEQ       tail60
+	VPEXTRW   $0x03, X14, 6(R10)
+	CMPQ      R9, $+4
+	JEQ       tail60
+	VPEXTRW   $0x04, X14, 8(R10)
+	CMPQ      R9, $+5
+	JEQ       tail60
+	VPEXTRW   $0x05, X14, 10(R10)
+	CMPQ      R9, $+6
+	JEQ       tail60
+	VPEXTRW   $0x06, X14, 12(R10)
+
+tail60:
+	ADDQ      R11, R10
+	VCVTPS2PH $0x00, Y6, X14
+	VPEXTRW   $0x00, X14, (R10)
+	CMPQ      R9, $+1
+	JEQ       tail61
+	VPEXTRW   $0x01, X14, 2(R10)
+	CMPQ      R9, $+2
+	JEQ       tail61
+	VPEXTRW   $0x02, X14, 4(R10)
+	CMPQ      R9, $+3
+	JEQ       tail61
+	VPEXTRW   $0x03, X14, 6(R10)
+	CMPQ      R9, $+4
+	JEQ       tail61
+	VPEXTRW   $0x04, X14, 8(R10)
+	CMPQ      R9, $+5
+	JEQ       tail61
+	VPEXTRW   $0x05, X14, 10(R10)
+	CMPQ      R9, $+6
+	JEQ       tail61
+	VPEXTRW   $0x06, X14, 12(R10)
+
+tail61:
+	ADDQ      R11, R10
+	VCVTPS2PH $0x00, Y7, X14
+	VPEXTRW   $0x00, X14, (R10)
+	CMPQ      R9, $+1
+	JEQ       tail62
+	VPEXTRW   $0x01, X14, 2(R10)
+	CMPQ      R9, $+2
+	JEQ       tail62
+	VPEXTRW   $0x02, X14, 4(R10)
+	CMPQ      R9, $+3
+	JEQ       tail62
+	VPEXTRW   $0x03, X14, 6(R10)
+	CMPQ      R9, $+4
+	JEQ       tail62
+	VPEXTRW   $0x04, X14, 8(R10)
+	CMPQ      R9, $+5
+	JEQ       tail62
+	VPEXTRW   $0x05, X14, 10(R10)
+	CMPQ      R9, $+6
+	JEQ       tail62
+	VPEXTRW   $0x06, X14, 12(R10)
+
+tail62:
+	ADDQ R11, R10
+	ADDQ $+48, AX
+	MOVQ (AX), R10
+	MOVQ (BX)(R10*8), R10
+	JMP  R10
+
+// func onStoreBFloat16By8TailsAVX2()
+// Requires: AVX, AVX2
+TEXT ·onStoreBFloat16By8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VPSRLD       $0x10, Y0, Y8
+	VBROADCASTSS bits00007fff<>+0(SB), Y9
+	VPADDD       Y9, Y0, Y9
+	VBROADCASTSS bits00000001<>+0(SB), Y10
+	VANDPS       Y10, Y8, Y10
+	VPADDD       Y10, Y9, Y10
+	VPSRLD       $0x10, Y10, Y10
+	VBROADCASTSS bits00000040<>+0(SB), Y9
+	VORPS        Y9, Y8, Y9
+	VCMPPS       $0x00, Y0, Y0, Y14
+	VBLENDVPS    Y14, Y10, Y9, Y9
+	VEXTRACTI128 $0x01, Y9, X14
+	VPACKUSDW    X14, X9, X14
+	VPEXTRW      $0x00, X14, (R10)
+	CMPQ         R9, $+1
+	JEQ          tail63
+	VPEXTRW      $0x01, X14, 2(R10)
+	CMPQ         R9, $+2
+	JEQ          tail63
+	VPEXTRW      $0x02, X14, 4(R10)
+	CMPQ         R9, $+3
+	JEQ          tail63
+	VPEXTRW      $0x03, X14, 6(R10)
+	CMPQ         R9, $+4
+	JEQ          tail63
+	VPEXTRW      $0x04, X14, 8(R10)
+	CMPQ         R9, $+5
+	JEQ          tail63
+	VPEXTRW      $0x05, X14, 10(R10)
+	CMPQ         R9, $+6
+	JEQ          tail63
+	VPEXTRW      $0x06, X14, 12(R10)
+
+tail63:
+	ADDQ         R11, R10
+	VPSRLD       $0x10, Y1, Y9
+	VBROADCASTSS bits00007fff<>+0(SB), Y10
+	VPADDD       Y10, Y1, Y10
+	VBROADCASTSS bits00000001<>+0(SB), Y8
+	VANDPS       Y8, Y9, Y8
+	VPADDD       Y8, Y10, Y8
+	VPSRLD       $0x10, Y8, Y8
+	VBROADCASTSS bits00000040<>+0(SB), Y10
+	VORPS        Y10, Y9, Y10
+	VCMPPS       $0x00, Y1, Y1, Y14
+	VBLENDVPS    Y14, Y8, Y10, Y10
+	VEXTRACTI128 $0x01, Y10, X14
+	VPACKUSDW    X14, X10, X14
+	VPEXTRW      $0x00, X14, (R10)
+	CMPQ         R9, $+1
+	JEQ          tail64
+	VPEXTRW      $0x01, X14, 2(R10)
+	CMPQ         R9, $+2
+	JEQ          tail64
+	VPEXTRW      $0x02, X14, 4(R10)
+	CMPQ         R9, $+3
+	JEQ          tail64
+	VPEXTRW      $0x03, X14, 6(R10)
+	CMPQ         R9, $+4
+	JEQ          tail64
+	VPEXTRW      $0x04, X14, 8(R10)
+	CMPQ         R9, $+5
+	JEQ          tail64
+	VPEXTRW      $0x05, X14, 10(R10)
+	CMPQ         R9, $+6
+	JEQ          tail64
+	VPEXTRW      $0x06, X14, 12(R10)
+
+tail64:
+	ADDQ         R11, R10
+	VPSRLD       $0x10, Y2, Y10
+	VBROADCASTSS bits00007fff<>+0(SB), Y8
+	VPADDD       Y8, Y2, Y8
+	VBROADCASTSS bits00000001<>+0(SB), Y9
+	VANDPS       Y9, Y10, Y9
+	VPADDD       Y9, Y8, Y9
+	VPSRLD       $0x10, Y9, Y9
+	VBROADCASTSS bits00000040<>+0(SB), Y8
+	VORPS        Y8, Y10, Y8
+	VCMPPS       $0x00, Y2, Y2, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y8
+	VEXTRACTI128 $0x01, Y8, X14
+	VPACKUSDW    X14, X8, X14
+	VPEXTRW      $0x00, X14, (R10)
+	CMPQ         R9, $+1
+	JEQ          tail65
+	VPEXTRW      $0x01, X14, 2(R10)
+	CMPQ         R9, $+2
+	JEQ          tail65
+	VPEXTRW      $0x02, X14, 4(R10)
+	CMPQ         R9, $+3
+	JEQ          tail65
+	VPEXTRW      $0x03, X14, 6(R10)
+	CMPQ         R9, $+4
+	JEQ          tail65
+	VPEXTRW      $0x04, X14, 8(R10)
+	CMPQ         R9, $+5
+	JEQ          tail65
+	VPEXTRW      $0x05, X14, 10(R10)
+	CMPQ         R9, $+6
+	JEQ          tail65
+	VPEXTRW      $0x06, X14, 12(R10)
+
+tail65:
+	ADDQ         R11, R10
+	VPSRLD       $0x10, Y3, Y8
+	VBROADCASTSS bits00007fff<>+0(SB), Y9
+	VPADDD       Y9, Y3, Y9
+	VBROADCASTSS bits00000001<>+0(SB), Y10
+	VANDPS       Y10, Y8, Y10
+	VPADDD       Y10, Y9, Y10
+	VPSRLD       $0x10, Y10, Y10
+	VBROADCASTSS bits00000040<>+0(SB), Y9
+	VORPS        Y9, Y8, Y9
+	VCMPPS       $0x00, Y3, Y3, Y14
+	VBLENDVPS    Y14, Y10, Y9, Y9
+	VEXTRACTI128 $0x01, Y9, X14
+	VPACKUSDW    X14, X9, X14
+	VPEXTRW      $0x00, X14, (R10)
+	CMPQ         R9, $+1
+	JEQ          tail66
+	VPEXTRW      $0x01, X14, 2(R10)
+	CMPQ         R9, $+2
+	JEQ          tail66
+	VPEXTRW      $0x02, X14, 4(R10)
+	CMPQ         R9, $+3
+	JEQ          tail66
+	VPEXTRW      $0x03, X14, 6(R10)
+	CMPQ         R9, $+4
+	JEQ          tail66
+	VPEXTRW      $0x04, X14, 8(R10)
+	CMPQ         R9, $+5
+	JEQ          tail66
+	VPEXTRW      $0x05, X14, 10(R10)
+	CMPQ         R9, $+6
+	JEQ          tail66
+	VPEXTRW      $0x06, X14, 12(R10)
+
+tail66:
+	ADDQ         R11, R10
+	VPSRLD       $0x10, Y4, Y9
+	VBROADCASTSS bits00007fff<>+0(SB), Y10
+	VPADDD       Y10, Y4, Y10
+	VBROADCASTSS bits00000001<>+0(SB), Y8
+	VANDPS       Y8, Y9, Y8
+	VPADDD       Y8, Y10, Y8
+	VPSRLD       $0x10, Y8, Y8
+	VBROADCASTSS bits00000040<>+0(SB), Y10
+	VORPS        Y10, Y9, Y10
+	VCMPPS       $0x00, Y4, Y4, Y14
+	VBLENDVPS    Y14, Y8, Y10, Y10
+	VEXTRACTI128 $0x01, Y10, X14
+	VPACKUSDW    X14, X10, X14
+	VPEXTRW      $0x00, X14, (R10)
+	CMPQ         R9, $+1
+	JEQ          tail67
+	VPEXTRW      $0x01, X14, 2(R10)
+	CMPQ         R9, $+2
+	JEQ          tail67
+	VPEXTRW      $0x02, X14, 4(R10)
+	CMPQ         R9, $+3
+	JEQ          tail67
+	VPEXTRW      $0x03, X14, 6(R10)
+	CMPQ         R9, $+4
+	JEQ          tail67
+	VPEXTRW      $0x04, X14, 8(R10)
+	CMPQ         R9, $+5
+	JEQ          tail67
+	VPEXTRW      $0x05, X14, 10(R10)
+	CMPQ         R9, $+6
+	JEQ          tail67
+	VPEXTRW      $0x06, X14, 12(R10)
+
+tail67:
+	ADDQ         R11, R10
+	VPSRLD       $0x10, Y5, Y10
+	VBROADCASTSS bits00007fff<>+0(SB), Y8
+	VPADDD       Y8, Y5, Y8
+	VBROADCASTSS bits00000001<>+0(SB), Y9
+	VANDPS       Y9, Y10, Y9
+	VPADDD       Y9, Y8, Y9
+	VPSRLD       $0x10, Y9, Y9
+	VBROADCASTSS bits00000040<>+0(SB), Y8
+	VORPS        Y8, Y10, Y8
+	VCMPPS       $0x00, Y5, Y5, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y8
+	VEXTRACTI128 $0x01, Y8, X14
+	VPACKUSDW    X14, X8, X14
+	VPEXTRW      $0x00, X14, (R10)
+	CMPQ         R9, $+1
+	JEQ          tail68
+	VPEXTRW      $0x01, X14, 2(R10)
+	CMPQ         R9, $+2
+	JEQ          tail68
+	VPEXTRW      $0x02, X14, 4(R10)
+	CMPQ         R9, $+3
+	JEQ          tail68
+	VPEXTRW      $0x03, X14, 6(R10)
+	CMPQ         R9, $+4
+	JEQ          tail68
+	VPEXTRW      $0x04, X14, 8(R10)
+	CMPQ         R9, $+5
+	JEQ          tail68
+	VPEXTRW      $0x05, X14, 10(R10)
+	CMPQ         R9, $+6
+	JEQ          tail68
+	VPEXTRW      $0x06, X14, 12(R10)
+
+tail68:
+	ADDQ         R11, R10
+	VPSRLD       $0x10, Y6, Y8
+	VBROADCASTSS bits00007fff<>+0(SB), Y9
+	VPADDD       Y9, Y6, Y9
+	VBROADCASTSS bits00000001<>+0(SB), Y10
+	VANDPS       Y10, Y8, Y10
+	VPADDD       Y10, Y9, Y10
+	VPSRLD       $0x10, Y10, Y10
+	VBROADCASTSS bits00000040<>+0(SB), Y9
+	VORPS        Y9, Y8, Y9
+	VCMPPS       $0x00, Y6, Y6, Y14
+	VBLENDVPS    Y14, Y10, Y9, Y9
+	VEXTRACTI128 $0x01, Y9, X14
+	VPACKUSDW    X14, X9, X14
+	VPEXTRW      $0x00, X14, (R10)
+	CMPQ         R9, $+1
+	JEQ          tail69
+	VPEXTRW      $0x01, X14, 2(R10)
+	CMPQ         R9, $+2
+	JEQ          tail69
+	VPEXTRW      $0x02, X14, 4(R10)
+	CMPQ         R9, $+3
+	JEQ          tail69
+	VPEXTRW      $0x03, X14, 6(R10)
+	CMPQ         R9, $+4
+	JEQ          tail69
+	VPEXTRW      $0x04, X14, 8(R10)
+	CMPQ         R9, $+5
+	JEQ          tail69
+	VPEXTRW      $0x05, X14, 10(R10)
+	CMPQ         R9, $+6
+	JEQ          tail69
+	VPEXTRW      $0x06, X14, 12(R10)
+
+tail69:
+	ADDQ         R11, R10
+	VPSRLD       $0x10, Y7, Y9
+	VBROADCASTSS bits00007fff<>+0(SB), Y10
+	VPADDD       Y10, Y7, Y10
+	VBROADCASTSS bits00000001<>+0(SB), Y8
+	VANDPS       Y8, Y9, Y8
+	VPADDD       Y8, Y10, Y8
+	VPSRLD       $0x10, Y8, Y8
+	VBROADCASTSS bits00000040<>+0(SB), Y10
+	VORPS        Y10, Y9, Y10
+	VCMPPS       $0x00, Y7, Y7, Y14
+	VBLENDVPS    Y14, Y8, Y10, Y10
+	VEXTRACTI128 $0x01, Y10, X14
+	VPACKUSDW    X14, X10, X14
+	VPEXTRW      $0x00, X14, (R10)
+	CMPQ         R9, $+1
+	JEQ          tail70
+	VPEXTRW      $0x01, X14, 2(R10)
+	CMPQ         R9, $+2
+	JEQ          tail70
+	VPEXTRW      $0x02, X14, 4(R10)
+	CMPQ         R9, $+3
+	JEQ          tail70
+	VPEXTRW      $0x03, X14, 6(R10)
+	CMPQ         R9, $+4
+	JEQ          tail70
+	VPEXTRW      $0x04, X14, 8(R10)
+	CMPQ         R9, $+5
+	JEQ          tail70
+	VPEXTRW      $0x05, X14, 10(R10)
+	CMPQ         R9, $+6
+	JEQ          tail70
+	VPEXTRW      $0x06, X14, 12(R10)
+
+tail70:
+	ADDQ R11, R10
+	ADDQ $+48, AX
+	MOVQ (AX), R10
+	MOVQ (BX)(R10*8), R10
+	JMP  R10
+
+// func onStoreBoolBy8TailsAVX2()
+// Requires: AVX, AVX2
+TEXT ·onStoreBoolBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VPSRLD       $0x1f, Y0, Y8
+	VEXTRACTI128 $0x01, Y8, X14
+	VPACKUSDW    X14, X8, X14
+	VPACKUSWB    X14, X14, X14
+	VPEXTRB      $0x00, X14, (R10)
+	CMPQ         R9, $+1
+	JEQ          tail71
+	VPEXTRB      $0x01, X14, 1(R10)
+	CMPQ         R9, $+2
+	JEQ          tail71
+	VPEXTRB      $0x02, X14, 2(R10)
+	CMPQ         R9, $+3
+	JEQ          tail71
+	VPEXTRB      $0x03, X14, 3(R10)
+	CMPQ         R9, $+4
+	JEQ          tail71
+	VPEXTRB      $0x04, X14, 4(R10)
+	CMPQ         R9, $+5
+	JEQ          tail71
+	VPEXTRB      $0x05, X14, 5(R10)
+	CMPQ         R9, $+6
+	JEQ          tail71
+	VPEXTRB      $0x06, X14, 6(R10)
+
+tail71:
+	ADDQ         R11, R10
+	VPSRLD       $0x1f, Y1, Y8
+	VEXTRACTI128 $0x01, Y8, X14
+	VPACKUSDW    X14, X8, X14
+	VPACKUSWB    X14, X14, X14
+	VPEXTRB      $0x00, X14, (R10)
+	CMPQ         R9, $+1
+	JEQ          tail72
+	VPEXTRB      $0x01, X14, 1(R10)
+	CMPQ         R9, $+2
+	JEQ          tail72
+	VPEXTRB      $0x02, X14, 2(R10)
+	CMPQ         R9, $+3
+	JEQ          tail72
+	VPEXTRB      $0x03, X14, 3(R10)
+	CMPQ         R9, $+4
+	JEQ          tail72
+	VPEXTRB      $0x04, X14, 4(R10)
+	CMPQ         R9, $+5
+	JEQ          tail72
+	VPEXTRB      $0x05, X14, 5(R10)
+	CMPQ         R9, $+6
+	JEQ          tail72
+	VPEXTRB      $0x06, X14, 6(R10)
+
+tail72:
+	ADDQ         R11, R10
+	VPSRLD       $0x1f, Y2, Y8
+	VEXTRACTI128 $0x01, Y8, X14
+	VPACKUSDW    X14, X8, X14
+	VPACKUSWB    X14, X14, X14
+	VPEXTRB      $0x00, X14, (R10)
+	CMPQ         R9, $+1
+	JEQ          tail73
+	VPEXTRB      $0x01, X14, 1(R10)
+	CMPQ         R9, $+2
+	JEQ          tail73
+	VPEXTRB      $0x02, X14, 2(R10)
+	CMPQ         R9, $+3
+	JEQ          tail73
+	VPEXTRB      $0x03, X14, 3(R10)
+	CMPQ         R9, $+4
+	JEQ          tail73
+	VPEXTRB      $0x04, X14, 4(R10)
+	CMPQ         R9, $+5
+	JEQ          tail73
+	VPEXTRB      $0x05, X14, 5(R10)
+	CMPQ         R9, $+6
+	JEQ          tail73
+	VPEXTRB      $0x06, X14, 6(R10)
+
+tail73:
+	ADDQ         R11, R10
+	VPSRLD       $0x1f, Y3, Y8
+	VEXTRACTI128 $0x01, Y8, X14
+	VPACKUSDW    X14, X8, X14
+	VPACKUSWB    X14, X14, X14
+	VPEXTRB      $0x00, X14, (R10)
+	CMPQ         R9, $+1
+	JEQ          tail74
+	VPEXTRB      $0x01, X14, 1(R10)
+	CMPQ         R9, $+2
+	JEQ          tail74
+	VPEXTRB      $0x02, X14, 2(R10)
+	CMPQ         R9, $+3
+	JEQ          tail74
+	VPEXTRB      $0x03, X14, 3(R10)
+	CMPQ         R9, $+4
+	JEQ          tail74
+	VPEXTRB      $0x04, X14, 4(R10)
+	CMPQ         R9, $+5
+	JEQ          tail74
+	VPEXTRB      $0x05, X14, 5(R10)
+	CMPQ         R9, $+6
+	JEQ          tail74
+	VPEXTRB      $0x06, X14, 6(R10)
+
+tail74:
+	ADDQ         R11, R10
+	VPSRLD       $0x1f, Y4, Y8
+	VEXTRACTI128 $0x01, Y8, X14
+	VPACKUSDW    X14, X8, X14
+	VPACKUSWB    X14, X14, X14
+	VPEXTRB      $0x00, X14, (R10)
+	CMPQ         R9, $+1
+	JEQ          tail75
+	VPEXTRB      $0x01, X14, 1(R10)
+	CMPQ         R9, $+2
+	JEQ          tail75
+	VPEXTRB      $0x02, X14, 2(R10)
+	CMPQ         R9, $+3
+	JEQ          tail75
+	VPEXTRB      $0x03, X14, 3(R10)
+	CMPQ         R9, $+4
+	JEQ          tail75
+	VPEXTRB      $0x04, X14, 4(R10)
+	CMPQ         R9, $+5
+	JEQ          tail75
+	VPEXTRB      $0x05, X14, 5(R10)
+	CMPQ         R9, $+6
+	JEQ          tail75
+	VPEXTRB      $0x06, X14, 6(R10)
+
+tail75:
+	ADDQ         R11, R10
+	VPSRLD       $0x1f, Y5, Y8
+	VEXTRACTI128 $0x01, Y8, X14
+	VPACKUSDW    X14, X8, X14
+	VPACKUSWB    X14, X14, X14
+	VPEXTRB      $0x00, X14, (R10)
+	CMPQ         R9, $+1
+	JEQ          tail76
+	VPEXTRB      $0x01, X14, 1(R10)
+	CMPQ         R9, $+2
+	JEQ          tail76
+	VPEXTRB      $0x02, X14, 2(R10)
+	CMPQ         R9, $+3
+	JEQ          tail76
+	VPEXTRB      $0x03, X14, 3(R10)
+	CMPQ         R9, $+4
+	JEQ          tail76
+	VPEXTRB      $0x04, X14, 4(R10)
+	CMPQ         R9, $+5
+	JEQ          tail76
+	VPEXTRB      $0x05, X14, 5(R10)
+	CMPQ         R9, $+6
+	JEQ          tail76
+	VPEXTRB      $0x06, X14, 6(R10)
+
+tail76:
+	ADDQ         R11, R10
+	VPSRLD       $0x1f, Y6, Y8
+	VEXTRACTI128 $0x01, Y8, X14
+	VPACKUSDW    X14, X8, X14
+	VPACKUSWB    X14, X14, X14
+	VPEXTRB      $0x00, X14, (R10)
+	CMPQ         R9, $+1
+	JEQ          tail77
+	VPEXTRB      $0x01, X14, 1(R10)
+	CMPQ         R9, $+2
+	JEQ          tail77
+	VPEXTRB      $0x02, X14, 2(R10)
+	CMPQ         R9, $+3
+	JEQ          tail77
+	VPEXTRB      $0x03, X14, 3(R10)
+	CMPQ         R9, $+4
+	JEQ          tail77
+	VPEXTRB      $0x04, X14, 4(R10)
+	CMPQ         R9, $+5
+	JEQ          tail77
+	VPEXTRB      $0x05, X14, 5(R10)
+	CMPQ         R9, $+6
+	JEQ          tail77
+	VPEXTRB      $0x06, X14, 6(R10)
+
+tail77:
+	ADDQ         R11, R10
+	VPSRLD       $0x1f, Y7, Y8
+	VEXTRACTI128 $0x01, Y8, X14
+	VPACKUSDW    X14, X8, X14
+	VPACKUSWB    X14, X14, X14
+	VPEXTRB      $0x00, X14, (R10)
+	CMPQ         R9, $+1
+	JEQ          tail78
+	VPEXTRB      $0x01, X14, 1(R10)
+	CMPQ         R9, $+2
+	JEQ          tail78
+	VPEXTRB      $0x02, X14, 2(R10)
+	CMPQ         R9, $+3
+	JEQ          tail78
+	VPEXTRB      $0x03, X14, 3(R10)
+	CMPQ         R9, $+4
+	JEQ          tail78
+	VPEXTRB      $0x04, X14, 4(R10)
+	CMPQ         R9, $+5
+	JEQ          tail78
+	VPEXTRB      $0x05, X14, 5(R10)
+	CMPQ         R9, $+6
+	JEQ          tail78
+	VPEXTRB      $0x06, X14, 6(R10)
+
+tail78:
+	ADDQ R11, R10
+	ADDQ $+48, AX
+	MOVQ (AX), R10
+	MOVQ (BX)(R10*8), R10
+	JMP  R10
+
+// func onPrefetchBy8TailsAVX2()
+// Requires: MMX+
+TEXT ·onPrefetchBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
+	MOVQ       24(AX), R14
+	IMULQ      SI, R14
+	ADDQ       R14, R10
+	MOVQ       32(AX), R14
+	IMULQ      DI, R14
+	ADDQ       R14, R10
+	MOVQ       40(AX), R11
+	PREFETCHT1 (R10)
+	ADDQ       R11, R10
+	ADDQ       R11, R10
+	PREFETCHT1 (R10)
+	ADDQ       R11, R10
+	ADDQ       R11, R10
+	PREFETCHT1 (R10)
+	ADDQ       R11, R10
+	ADDQ       R11, R10
+	PREFETCHT1 (R10)
+	ADDQ       R11, R10
+	ADDQ       R11, R10
+	ADDQ       $+48, AX
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
+
+// func onFoldAddBy8TailsAVX2()
+// Requires: AVX, AVX2
+TEXT ·onFoldAddBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	MOVQ         DX, R12
+	ADDQ         $+64, R12
+	VMOVUPS      Y0, (R12)
+	VXORPS       X8, X8, X8
+	VMASKMOVPS   (R12), Y15, Y14
+	VBLENDVPS    Y15, Y14, Y8, Y8
+	VBROADCASTSS (R10), Y9
+	VPERMPD      $0x4e, Y8, Y10
+	VADDPS       Y8, Y10, Y8
+	VPERMILPS    $0x4e, Y8, Y10
+	VADDPS       Y8, Y10, Y8
+	VPERMILPS    $0xb1, Y8, Y10
+	VADDPS       Y8, Y10, Y8
+	VADDPS       Y9, Y8, Y9
+	VMOVSS       X9, (R10)
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onFoldMaxBy8TailsAVX2()
+// Requires: AVX, AVX2
+TEXT ·onFoldMaxBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	MOVQ         DX, R12
+	ADDQ         $+64, R12
+	VMOVUPS      Y0, (R12)
+	VBROADCASTSS bitsff800000<>+0(SB), Y8
+	VMASKMOVPS   (R12), Y15, Y14
+	VBLENDVPS    Y15, Y14, Y8, Y8
+	VBROADCASTSS (R10), Y9
+	VPERMPD      $0x4e, Y8, Y10
+	VMAXPS       Y8, Y10, Y8
+	VCMPPS       $0x00, Y10, Y10, Y14
+	VBLENDVPS    Y14, Y8, Y10, Y8
+	VPERMILPS    $0x4e, Y8, Y10
+	VMAXPS       Y8, Y10, Y8
+	VCMPPS       $0x00, Y10, Y10, Y14
+	VBLENDVPS    Y14, Y8, Y10, Y8
+	VPERMILPS    $0xb1, Y8, Y10
+	VMAXPS       Y8, Y10, Y8
+	VCMPPS       $0x00, Y10, Y10, Y14
+	VBLENDVPS    Y14, Y8, Y10, Y8
+	VMAXPS       Y9, Y8, Y9
+	VCMPPS       $0x00, Y8, Y8, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y9
+	VMOVSS       X9, (R10)
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onFoldMinBy8TailsAVX2()
+// Requires: AVX, AVX2
+TEXT ·onFoldMinBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	MOVQ         DX, R12
+	ADDQ         $+64, R12
+	VMOVUPS      Y0, (R12)
+	VBROADCASTSS bits7f800000<>+0(SB), Y8
+	VMASKMOVPS   (R12), Y15, Y14
+	VBLENDVPS    Y15, Y14, Y8, Y8
+	VBROADCASTSS (R10), Y9
+	VPERMPD      $0x4e, Y8, Y10
+	VMINPS       Y8, Y10, Y8
+	VCMPPS       $0x00, Y10, Y10, Y14
+	VBLENDVPS    Y14, Y8, Y10, Y8
+	VPERMILPS    $0x4e, Y8, Y10
+	VMINPS       Y8, Y10, Y8
+	VCMPPS       $0x00, Y10, Y10, Y14
+	VBLENDVPS    Y14, Y8, Y10, Y8
+	VPERMILPS    $0xb1, Y8, Y10
+	VMINPS       Y8, Y10, Y8
+	VCMPPS       $0x00, Y10, Y10, Y14
+	VBLENDVPS    Y14, Y8, Y10, Y8
+	VMINPS       Y9, Y8, Y9
+	VCMPPS       $0x00, Y8, Y8, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y9
+	VMOVSS       X9, (R10)
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onAddBy8TailsAVX2()
+// Requires: AVX
+TEXT ·onAddBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
+	MOVQ       24(AX), R14
+	IMULQ      SI, R14
+	ADDQ       R14, R10
+	MOVQ       32(AX), R14
+	IMULQ      DI, R14
+	ADDQ       R14, R10
+	MOVQ       40(AX), R11
+	VMASKMOVPS (R10), Y15, Y8
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y9
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y10
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y11
+	ADDQ       R11, R10
+	VADDPS     Y8, Y0, Y0
+	VADDPS     Y9, Y1, Y1
+	VADDPS     Y10, Y2, Y2
+	VADDPS     Y11, Y3, Y3
+	VMASKMOVPS (R10), Y15, Y11
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y10
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y9
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y8
+	ADDQ       R11, R10
+	VADDPS     Y11, Y4, Y4
+	VADDPS     Y10, Y5, Y5
+	VADDPS     Y9, Y6, Y6
+	VADDPS     Y8, Y7, Y7
+	ADDQ       $+48, AX
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
+
+// func onAddScalarBy8TailsAVX2()
+// Requires: AVX
+TEXT ·onAddScalarBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VADDPS       Y8, Y0, Y0
+	VADDPS       Y9, Y1, Y1
+	VADDPS       Y10, Y2, Y2
+	VADDPS       Y11, Y3, Y3
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VADDPS       Y11, Y4, Y4
+	VADDPS       Y10, Y5, Y5
+	VADDPS       Y9, Y6, Y6
+	VADDPS       Y8, Y7, Y7
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onSubBy8TailsAVX2()
+// Requires: AVX
+TEXT ·onSubBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
+	MOVQ       24(AX), R14
+	IMULQ      SI, R14
+	ADDQ       R14, R10
+	MOVQ       32(AX), R14
+	IMULQ      DI, R14
+	ADDQ       R14, R10
+	MOVQ       40(AX), R11
+	VMASKMOVPS (R10), Y15, Y8
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y9
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y10
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y11
+	ADDQ       R11, R10
+	VSUBPS     Y8, Y0, Y0
+	VSUBPS     Y9, Y1, Y1
+	VSUBPS     Y10, Y2, Y2
+	VSUBPS     Y11, Y3, Y3
+	VMASKMOVPS (R10), Y15, Y11
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y10
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y9
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y8
+	ADDQ       R11, R10
+	VSUBPS     Y11, Y4, Y4
+	VSUBPS     Y10, Y5, Y5
+	VSUBPS     Y9, Y6, Y6
+	VSUBPS     Y8, Y7, Y7
+	ADDQ       $+48, AX
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
+
+// func onSubScalarBy8TailsAVX2()
+// Requires: AVX
+TEXT ·onSubScalarBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VSUBPS       Y8, Y0, Y0
+	VSUBPS       Y9, Y1, Y1
+	VSUBPS       Y10, Y2, Y2
+	VSUBPS       Y11, Y3, Y3
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VSUBPS       Y11, Y4, Y4
+	VSUBPS       Y10, Y5, Y5
+	VSUBPS       Y9, Y6, Y6
+	VSUBPS       Y8, Y7, Y7
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onSubFromBy8TailsAVX2()
+// Requires: AVX
+TEXT ·onSubFromBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
+	MOVQ       24(AX), R14
+	IMULQ      SI, R14
+	ADDQ       R14, R10
+	MOVQ       32(AX), R14
+	IMULQ      DI, R14
+	ADDQ       R14, R10
+	MOVQ       40(AX), R11
+	VMASKMOVPS (R10), Y15, Y8
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y9
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y10
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y11
+	ADDQ       R11, R10
+	VSUBPS     Y0, Y8, Y0
+	VSUBPS     Y1, Y9, Y1
+	VSUBPS     Y2, Y10, Y2
+	VSUBPS     Y3, Y11, Y3
+	VMASKMOVPS (R10), Y15, Y11
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y10
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y9
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y8
+	ADDQ       R11, R10
+	VSUBPS     Y4, Y11, Y4
+	VSUBPS     Y5, Y10, Y5
+	VSUBPS     Y6, Y9, Y6
+	VSUBPS     Y7, Y8, Y7
+	ADDQ       $+48, AX
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
+
+// func onSubFromScalarBy8TailsAVX2()
+// Requires: AVX
+TEXT ·onSubFromScalarBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VSUBPS       Y0, Y8, Y0
+	VSUBPS       Y1, Y9, Y1
+	VSUBPS       Y2, Y10, Y2
+	VSUBPS       Y3, Y11, Y3
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VSUBPS       Y4, Y11, Y4
+	VSUBPS       Y5, Y10, Y5
+	VSUBPS       Y6, Y9, Y6
+	VSUBPS       Y7, Y8, Y7
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onMulBy8TailsAVX2()
+// Requires: AVX
+TEXT ·onMulBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
+	MOVQ       24(AX), R14
+	IMULQ      SI, R14
+	ADDQ       R14, R10
+	MOVQ       32(AX), R14
+	IMULQ      DI, R14
+	ADDQ       R14, R10
+	MOVQ       40(AX), R11
+	VMASKMOVPS (R10), Y15, Y8
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y9
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y10
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y11
+	ADDQ       R11, R10
+	VMULPS     Y8, Y0, Y0
+	VMULPS     Y9, Y1, Y1
+	VMULPS     Y10, Y2, Y2
+	VMULPS     Y11, Y3, Y3
+	VMASKMOVPS (R10), Y15, Y11
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y10
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y9
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y8
+	ADDQ       R11, R10
+	VMULPS     Y11, Y4, Y4
+	VMULPS     Y10, Y5, Y5
+	VMULPS     Y9, Y6, Y6
+	VMULPS     Y8, Y7, Y7
+	ADDQ       $+48, AX
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
+
+// func onMulScalarBy8TailsAVX2()
+// Requires: AVX
+TEXT ·onMulScalarBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VMULPS       Y8, Y0, Y0
+	VMULPS       Y9, Y1, Y1
+	VMULPS       Y10, Y2, Y2
+	VMULPS       Y11, Y3, Y3
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VMULPS       Y11, Y4, Y4
+	VMULPS       Y10, Y5, Y5
+	VMULPS       Y9, Y6, Y6
+	VMULPS       Y8, Y7, Y7
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onDivBy8TailsAVX2()
+// Requires: AVX
+TEXT ·onDivBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
+	MOVQ       24(AX), R14
+	IMULQ      SI, R14
+	ADDQ       R14, R10
+	MOVQ       32(AX), R14
+	IMULQ      DI, R14
+	ADDQ       R14, R10
+	MOVQ       40(AX), R11
+	VMASKMOVPS (R10), Y15, Y8
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y9
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y10
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y11
+	ADDQ       R11, R10
+	VDIVPS     Y8, Y0, Y0
+	VDIVPS     Y9, Y1, Y1
+	VDIVPS     Y10, Y2, Y2
+	VDIVPS     Y11, Y3, Y3
+	VMASKMOVPS (R10), Y15, Y11
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y10
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y9
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y8
+	ADDQ       R11, R10
+	VDIVPS     Y11, Y4, Y4
+	VDIVPS     Y10, Y5, Y5
+	VDIVPS     Y9, Y6, Y6
+	VDIVPS     Y8, Y7, Y7
+	ADDQ       $+48, AX
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
+
+// func onDivScalarBy8TailsAVX2()
+// Requires: AVX
+TEXT ·onDivScalarBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VDIVPS       Y8, Y0, Y0
+	VDIVPS       Y9, Y1, Y1
+	VDIVPS       Y10, Y2, Y2
+	VDIVPS       Y11, Y3, Y3
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VDIVPS       Y11, Y4, Y4
+	VDIVPS       Y10, Y5, Y5
+	VDIVPS       Y9, Y6, Y6
+	VDIVPS       Y8, Y7, Y7
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onDivIntoBy8TailsAVX2()
+// Requires: AVX
+TEXT ·onDivIntoBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
+	MOVQ       24(AX), R14
+	IMULQ      SI, R14
+	ADDQ       R14, R10
+	MOVQ       32(AX), R14
+	IMULQ      DI, R14
+	ADDQ       R14, R10
+	MOVQ       40(AX), R11
+	VMASKMOVPS (R10), Y15, Y8
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y9
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y10
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y11
+	ADDQ       R11, R10
+	VDIVPS     Y0, Y8, Y0
+	VDIVPS     Y1, Y9, Y1
+	VDIVPS     Y2, Y10, Y2
+	VDIVPS     Y3, Y11, Y3
+	VMASKMOVPS (R10), Y15, Y11
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y10
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y9
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y8
+	ADDQ       R11, R10
+	VDIVPS     Y4, Y11, Y4
+	VDIVPS     Y5, Y10, Y5
+	VDIVPS     Y6, Y9, Y6
+	VDIVPS     Y7, Y8, Y7
+	ADDQ       $+48, AX
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
+
+// func onDivIntoScalarBy8TailsAVX2()
+// Requires: AVX
+TEXT ·onDivIntoScalarBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VDIVPS       Y0, Y8, Y0
+	VDIVPS       Y1, Y9, Y1
+	VDIVPS       Y2, Y10, Y2
+	VDIVPS       Y3, Y11, Y3
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VDIVPS       Y4, Y11, Y4
+	VDIVPS       Y5, Y10, Y5
+	VDIVPS       Y6, Y9, Y6
+	VDIVPS       Y7, Y8, Y7
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onMaxBy8TailsAVX2()
+// Requires: AVX
+TEXT ·onMaxBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
+	MOVQ       24(AX), R14
+	IMULQ      SI, R14
+	ADDQ       R14, R10
+	MOVQ       32(AX), R14
+	IMULQ      DI, R14
+	ADDQ       R14, R10
+	MOVQ       40(AX), R11
+	VMASKMOVPS (R10), Y15, Y8
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y9
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y10
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y11
+	ADDQ       R11, R10
+	VMAXPS     Y8, Y0, Y8
+	VMAXPS     Y9, Y1, Y9
+	VMAXPS     Y10, Y2, Y10
+	VMAXPS     Y11, Y3, Y11
+	VCMPPS     $0x00, Y0, Y0, Y14
+	VBLENDVPS  Y14, Y8, Y0, Y0
+	VCMPPS     $0x00, Y1, Y1, Y14
+	VBLENDVPS  Y14, Y9, Y1, Y1
+	VCMPPS     $0x00, Y2, Y2, Y14
+	VBLENDVPS  Y14, Y10, Y2, Y2
+	VCMPPS     $0x00, Y3, Y3, Y14
+	VBLENDVPS  Y14, Y11, Y3, Y3
+	VMASKMOVPS (R10), Y15, Y11
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y10
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y9
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y8
+	ADDQ       R11, R10
+	VMAXPS     Y11, Y4, Y11
+	VMAXPS     Y10, Y5, Y10
+	VMAXPS     Y9, Y6, Y9
+	VMAXPS     Y8, Y7, Y8
+	VCMPPS     $0x00, Y4, Y4, Y14
+	VBLENDVPS  Y14, Y11, Y4, Y4
+	VCMPPS     $0x00, Y5, Y5, Y14
+	VBLENDVPS  Y14, Y10, Y5, Y5
+	VCMPPS     $0x00, Y6, Y6, Y14
+	VBLENDVPS  Y14, Y9, Y6, Y6
+	VCMPPS     $0x00, Y7, Y7, Y14
+	VBLENDVPS  Y14, Y8, Y7, Y7
+	ADDQ       $+48, AX
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
+
+// func onMaxScalarBy8TailsAVX2()
+// Requires: AVX
+TEXT ·onMaxScalarBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VMAXPS       Y8, Y0, Y8
+	VMAXPS       Y9, Y1, Y9
+	VMAXPS       Y10, Y2, Y10
+	VMAXPS       Y11, Y3, Y11
+	VCMPPS       $0x00, Y0, Y0, Y14
+	VBLENDVPS    Y14, Y8, Y0, Y0
+	VCMPPS       $0x00, Y1, Y1, Y14
+	VBLENDVPS    Y14, Y9, Y1, Y1
+	VCMPPS       $0x00, Y2, Y2, Y14
+	VBLENDVPS    Y14, Y10, Y2, Y2
+	VCMPPS       $0x00, Y3, Y3, Y14
+	VBLENDVPS    Y14, Y11, Y3, Y3
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VMAXPS       Y11, Y4, Y11
+	VMAXPS       Y10, Y5, Y10
+	VMAXPS       Y9, Y6, Y9
+	VMAXPS       Y8, Y7, Y8
+	VCMPPS       $0x00, Y4, Y4, Y14
+	VBLENDVPS    Y14, Y11, Y4, Y4
+	VCMPPS       $0x00, Y5, Y5, Y14
+	VBLENDVPS    Y14, Y10, Y5, Y5
+	VCMPPS       $0x00, Y6, Y6, Y14
+	VBLENDVPS    Y14, Y9, Y6, Y6
+	VCMPPS       $0x00, Y7, Y7, Y14
+	VBLENDVPS    Y14, Y8, Y7, Y7
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onMinBy8TailsAVX2()
+// Requires: AVX
+TEXT ·onMinBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
+	MOVQ       24(AX), R14
+	IMULQ      SI, R14
+	ADDQ       R14, R10
+	MOVQ       32(AX), R14
+	IMULQ      DI, R14
+	ADDQ       R14, R10
+	MOVQ       40(AX), R11
+	VMASKMOVPS (R10), Y15, Y8
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y9
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y10
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y11
+	ADDQ       R11, R10
+	VMINPS     Y8, Y0, Y8
+	VMINPS     Y9, Y1, Y9
+	VMINPS     Y10, Y2, Y10
+	VMINPS     Y11, Y3, Y11
+	VCMPPS     $0x00, Y0, Y0, Y14
+	VBLENDVPS  Y14, Y8, Y0, Y0
+	VCMPPS     $0x00, Y1, Y1, Y14
+	VBLENDVPS  Y14, Y9, Y1, Y1
+	VCMPPS     $0x00, Y2, Y2, Y14
+	VBLENDVPS  Y14, Y10, Y2, Y2
+	VCMPPS     $0x00, Y3, Y3, Y14
+	VBLENDVPS  Y14, Y11, Y3, Y3
+	VMASKMOVPS (R10), Y15, Y11
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y10
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y9
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y8
+	ADDQ       R11, R10
+	VMINPS     Y11, Y4, Y11
+	VMINPS     Y10, Y5, Y10
+	VMINPS     Y9, Y6, Y9
+	VMINPS     Y8, Y7, Y8
+	VCMPPS     $0x00, Y4, Y4, Y14
+	VBLENDVPS  Y14, Y11, Y4, Y4
+	VCMPPS     $0x00, Y5, Y5, Y14
+	VBLENDVPS  Y14, Y10, Y5, Y5
+	VCMPPS     $0x00, Y6, Y6, Y14
+	VBLENDVPS  Y14, Y9, Y6, Y6
+	VCMPPS     $0x00, Y7, Y7, Y14
+	VBLENDVPS  Y14, Y8, Y7, Y7
+	ADDQ       $+48, AX
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
+
+// func onMinScalarBy8TailsAVX2()
+// Requires: AVX
+TEXT ·onMinScalarBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VMINPS       Y8, Y0, Y8
+	VMINPS       Y9, Y1, Y9
+	VMINPS       Y10, Y2, Y10
+	VMINPS       Y11, Y3, Y11
+	VCMPPS       $0x00, Y0, Y0, Y14
+	VBLENDVPS    Y14, Y8, Y0, Y0
+	VCMPPS       $0x00, Y1, Y1, Y14
+	VBLENDVPS    Y14, Y9, Y1, Y1
+	VCMPPS       $0x00, Y2, Y2, Y14
+	VBLENDVPS    Y14, Y10, Y2, Y2
+	VCMPPS       $0x00, Y3, Y3, Y14
+	VBLENDVPS    Y14, Y11, Y3, Y3
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VMINPS       Y11, Y4, Y11
+	VMINPS       Y10, Y5, Y10
+	VMINPS       Y9, Y6, Y9
+	VMINPS       Y8, Y7, Y8
+	VCMPPS       $0x00, Y4, Y4, Y14
+	VBLENDVPS    Y14, Y11, Y4, Y4
+	VCMPPS       $0x00, Y5, Y5, Y14
+	VBLENDVPS    Y14, Y10, Y5, Y5
+	VCMPPS       $0x00, Y6, Y6, Y14
+	VBLENDVPS    Y14, Y9, Y6, Y6
+	VCMPPS       $0x00, Y7, Y7, Y14
+	VBLENDVPS    Y14, Y8, Y7, Y7
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onAndBy8TailsAVX2()
+// Requires: AVX
+TEXT ·onAndBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
+	MOVQ       24(AX), R14
+	IMULQ      SI, R14
+	ADDQ       R14, R10
+	MOVQ       32(AX), R14
+	IMULQ      DI, R14
+	ADDQ       R14, R10
+	MOVQ       40(AX), R11
+	VMASKMOVPS (R10), Y15, Y8
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y9
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y10
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y11
+	ADDQ       R11, R10
+	VANDPS     Y8, Y0, Y0
+	VANDPS     Y9, Y1, Y1
+	VANDPS     Y10, Y2, Y2
+	VANDPS     Y11, Y3, Y3
+	VMASKMOVPS (R10), Y15, Y11
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y10
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y9
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y8
+	ADDQ       R11, R10
+	VANDPS     Y11, Y4, Y4
+	VANDPS     Y10, Y5, Y5
+	VANDPS     Y9, Y6, Y6
+	VANDPS     Y8, Y7, Y7
+	ADDQ       $+48, AX
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
+
+// func onAndScalarBy8TailsAVX2()
+// Requires: AVX
+TEXT ·onAndScalarBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VANDPS       Y8, Y0, Y0
+	VANDPS       Y9, Y1, Y1
+	VANDPS       Y10, Y2, Y2
+	VANDPS       Y11, Y3, Y3
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VANDPS       Y11, Y4, Y4
+	VANDPS       Y10, Y5, Y5
+	VANDPS       Y9, Y6, Y6
+	VANDPS       Y8, Y7, Y7
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onOrBy8TailsAVX2()
+// Requires: AVX
+TEXT ·onOrBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
+	MOVQ       24(AX), R14
+	IMULQ      SI, R14
+	ADDQ       R14, R10
+	MOVQ       32(AX), R14
+	IMULQ      DI, R14
+	ADDQ       R14, R10
+	MOVQ       40(AX), R11
+	VMASKMOVPS (R10), Y15, Y8
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y9
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y10
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y11
+	ADDQ       R11, R10
+	VORPS      Y8, Y0, Y0
+	VORPS      Y9, Y1, Y1
+	VORPS      Y10, Y2, Y2
+	VORPS      Y11, Y3, Y3
+	VMASKMOVPS (R10), Y15, Y11
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y10
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y9
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y8
+	ADDQ       R11, R10
+	VORPS      Y11, Y4, Y4
+	VORPS      Y10, Y5, Y5
+	VORPS      Y9, Y6, Y6
+	VORPS      Y8, Y7, Y7
+	ADDQ       $+48, AX
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
+
+// func onOrScalarBy8TailsAVX2()
+// Requires: AVX
+TEXT ·onOrScalarBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VORPS        Y8, Y0, Y0
+	VORPS        Y9, Y1, Y1
+	VORPS        Y10, Y2, Y2
+	VORPS        Y11, Y3, Y3
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VORPS        Y11, Y4, Y4
+	VORPS        Y10, Y5, Y5
+	VORPS        Y9, Y6, Y6
+	VORPS        Y8, Y7, Y7
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onXorBy8TailsAVX2()
+// Requires: AVX
+TEXT ·onXorBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
+	MOVQ       24(AX), R14
+	IMULQ      SI, R14
+	ADDQ       R14, R10
+	MOVQ       32(AX), R14
+	IMULQ      DI, R14
+	ADDQ       R14, R10
+	MOVQ       40(AX), R11
+	VMASKMOVPS (R10), Y15, Y8
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y9
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y10
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y11
+	ADDQ       R11, R10
+	VXORPS     Y8, Y0, Y0
+	VXORPS     Y9, Y1, Y1
+	VXORPS     Y10, Y2, Y2
+	VXORPS     Y11, Y3, Y3
+	VMASKMOVPS (R10), Y15, Y11
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y10
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y9
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y8
+	ADDQ       R11, R10
+	VXORPS     Y11, Y4, Y4
+	VXORPS     Y10, Y5, Y5
+	VXORPS     Y9, Y6, Y6
+	VXORPS     Y8, Y7, Y7
+	ADDQ       $+48, AX
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
+
+// func onXorScalarBy8TailsAVX2()
+// Requires: AVX
+TEXT ·onXorScalarBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VXORPS       Y8, Y0, Y0
+	VXORPS       Y9, Y1, Y1
+	VXORPS       Y10, Y2, Y2
+	VXORPS       Y11, Y3, Y3
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VXORPS       Y11, Y4, Y4
+	VXORPS       Y10, Y5, Y5
+	VXORPS       Y9, Y6, Y6
+	VXORPS       Y8, Y7, Y7
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onEqualBy8TailsAVX2()
+// Requires: AVX
+TEXT ·onEqualBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMASKMOVPS   (R10), Y15, Y8
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y9
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y10
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y11
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y12
+	VXORPS       X13, X13, X13
+	VCMPPS       $0x00, Y8, Y0, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y0
+	VCMPPS       $0x00, Y9, Y1, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y1
+	VCMPPS       $0x00, Y10, Y2, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y2
+	VCMPPS       $0x00, Y11, Y3, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y3
+	VMASKMOVPS   (R10), Y15, Y13
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y12
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y11
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y10
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y9
+	VXORPS       X8, X8, X8
+	VCMPPS       $0x00, Y13, Y4, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y4
+	VCMPPS       $0x00, Y12, Y5, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y5
+	VCMPPS       $0x00, Y11, Y6, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y6
+	VCMPPS       $0x00, Y10, Y7, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y7
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onEqualScalarBy8TailsAVX2()
+// Requires: AVX
+TEXT ·onEqualScalarBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y12
+	VXORPS       X13, X13, X13
+	VCMPPS       $0x00, Y8, Y0, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y0
+	VCMPPS       $0x00, Y9, Y1, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y1
+	VCMPPS       $0x00, Y10, Y2, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y2
+	VCMPPS       $0x00, Y11, Y3, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y3
+	VBROADCASTSS (R10), Y13
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y12
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y9
+	VXORPS       X8, X8, X8
+	VCMPPS       $0x00, Y13, Y4, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y4
+	VCMPPS       $0x00, Y12, Y5, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y5
+	VCMPPS       $0x00, Y11, Y6, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y6
+	VCMPPS       $0x00, Y10, Y7, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y7
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLessBy8TailsAVX2()
+// Requires: AVX
+TEXT ·onLessBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMASKMOVPS   (R10), Y15, Y8
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y9
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y10
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y11
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y12
+	VXORPS       X13, X13, X13
+	VCMPPS       $0x11, Y8, Y0, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y0
+	VCMPPS       $0x11, Y9, Y1, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y1
+	VCMPPS       $0x11, Y10, Y2, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y2
+	VCMPPS       $0x11, Y11, Y3, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y3
+	VMASKMOVPS   (R10), Y15, Y13
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y12
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y11
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y10
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y9
+	VXORPS       X8, X8, X8
+	VCMPPS       $0x11, Y13, Y4, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y4
+	VCMPPS       $0x11, Y12, Y5, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y5
+	VCMPPS       $0x11, Y11, Y6, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y6
+	VCMPPS       $0x11, Y10, Y7, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y7
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLessScalarBy8TailsAVX2()
+// Requires: AVX
+TEXT ·onLessScalarBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y12
+	VXORPS       X13, X13, X13
+	VCMPPS       $0x11, Y8, Y0, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y0
+	VCMPPS       $0x11, Y9, Y1, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y1
+	VCMPPS       $0x11, Y10, Y2, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y2
+	VCMPPS       $0x11, Y11, Y3, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y3
+	VBROADCASTSS (R10), Y13
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y12
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y9
+	VXORPS       X8, X8, X8
+	VCMPPS       $0x11, Y13, Y4, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y4
+	VCMPPS       $0x11, Y12, Y5, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y5
+	VCMPPS       $0x11, Y11, Y6, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y6
+	VCMPPS       $0x11, Y10, Y7, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y7
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onGreaterBy8TailsAVX2()
+// Requires: AVX
+TEXT ·onGreaterBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMASKMOVPS   (R10), Y15, Y8
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y9
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y10
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y11
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y12
+	VXORPS       X13, X13, X13
+	VCMPPS       $0x11, Y0, Y8, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y0
+	VCMPPS       $0x11, Y1, Y9, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y1
+	VCMPPS       $0x11, Y2, Y10, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y2
+	VCMPPS       $0x11, Y3, Y11, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y3
+	VMASKMOVPS   (R10), Y15, Y13
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y12
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y11
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y10
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y9
+	VXORPS       X8, X8, X8
+	VCMPPS       $0x11, Y4, Y13, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y4
+	VCMPPS       $0x11, Y5, Y12, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y5
+	VCMPPS       $0x11, Y6, Y11, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y6
+	VCMPPS       $0x11, Y7, Y10, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y7
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onGreaterScalarBy8TailsAVX2()
+// Requires: AVX
+TEXT ·onGreaterScalarBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y12
+	VXORPS       X13, X13, X13
+	VCMPPS       $0x11, Y0, Y8, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y0
+	VCMPPS       $0x11, Y1, Y9, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y1
+	VCMPPS       $0x11, Y2, Y10, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y2
+	VCMPPS       $0x11, Y3, Y11, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y3
+	VBROADCASTSS (R10), Y13
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y12
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y9
+	VXORPS       X8, X8, X8
+	VCMPPS       $0x11, Y4, Y13, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y4
+	VCMPPS       $0x11, Y5, Y12, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y5
+	VCMPPS       $0x11, Y6, Y11, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y6
+	VCMPPS       $0x11, Y7, Y10, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y7
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLessEqualBy8TailsAVX2()
+// Requires: AVX
+TEXT ·onLessEqualBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMASKMOVPS   (R10), Y15, Y8
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y9
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y10
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y11
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y12
+	VXORPS       X13, X13, X13
+	VCMPPS       $0x12, Y8, Y0, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y0
+	VCMPPS       $0x12, Y9, Y1, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y1
+	VCMPPS       $0x12, Y10, Y2, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y2
+	VCMPPS       $0x12, Y11, Y3, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y3
+	VMASKMOVPS   (R10), Y15, Y13
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y12
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y11
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y10
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y9
+	VXORPS       X8, X8, X8
+	VCMPPS       $0x12, Y13, Y4, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y4
+	VCMPPS       $0x12, Y12, Y5, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y5
+	VCMPPS       $0x12, Y11, Y6, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y6
+	VCMPPS       $0x12, Y10, Y7, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y7
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLessEqualScalarBy8TailsAVX2()
+// Requires: AVX
+TEXT ·onLessEqualScalarBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y12
+	VXORPS       X13, X13, X13
+	VCMPPS       $0x12, Y8, Y0, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y0
+	VCMPPS       $0x12, Y9, Y1, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y1
+	VCMPPS       $0x12, Y10, Y2, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y2
+	VCMPPS       $0x12, Y11, Y3, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y3
+	VBROADCASTSS (R10), Y13
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y12
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y9
+	VXORPS       X8, X8, X8
+	VCMPPS       $0x12, Y13, Y4, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y4
+	VCMPPS       $0x12, Y12, Y5, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y5
+	VCMPPS       $0x12, Y11, Y6, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y6
+	VCMPPS       $0x12, Y10, Y7, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y7
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onGreaterEqualBy8TailsAVX2()
+// Requires: AVX
+TEXT ·onGreaterEqualBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMASKMOVPS   (R10), Y15, Y8
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y9
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y10
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y11
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y12
+	VXORPS       X13, X13, X13
+	VCMPPS       $0x12, Y0, Y8, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y0
+	VCMPPS       $0x12, Y1, Y9, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y1
+	VCMPPS       $0x12, Y2, Y10, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y2
+	VCMPPS       $0x12, Y3, Y11, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y3
+	VMASKMOVPS   (R10), Y15, Y13
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y12
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y11
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y10
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y9
+	VXORPS       X8, X8, X8
+	VCMPPS       $0x12, Y4, Y13, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y4
+	VCMPPS       $0x12, Y5, Y12, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y5
+	VCMPPS       $0x12, Y6, Y11, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y6
+	VCMPPS       $0x12, Y7, Y10, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y7
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onGreaterEqualScalarBy8TailsAVX2()
+// Requires: AVX
+TEXT ·onGreaterEqualScalarBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y12
+	VXORPS       X13, X13, X13
+	VCMPPS       $0x12, Y0, Y8, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y0
+	VCMPPS       $0x12, Y1, Y9, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y1
+	VCMPPS       $0x12, Y2, Y10, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y2
+	VCMPPS       $0x12, Y3, Y11, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y3
+	VBROADCASTSS (R10), Y13
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y12
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y9
+	VXORPS       X8, X8, X8
+	VCMPPS       $0x12, Y4, Y13, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y4
+	VCMPPS       $0x12, Y5, Y12, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y5
+	VCMPPS       $0x12, Y6, Y11, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y6
+	VCMPPS       $0x12, Y7, Y10, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y7
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onAddIntBy8TailsAVX2()
+// Requires: AVX, AVX2
+TEXT ·onAddIntBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
+	MOVQ       24(AX), R14
+	IMULQ      SI, R14
+	ADDQ       R14, R10
+	MOVQ       32(AX), R14
+	IMULQ      DI, R14
+	ADDQ       R14, R10
+	MOVQ       40(AX), R11
+	VMASKMOVPS (R10), Y15, Y8
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y9
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y10
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y11
+	ADDQ       R11, R10
+	VPADDD     Y8, Y0, Y0
+	VPADDD     Y9, Y1, Y1
+	VPADDD     Y10, Y2, Y2
+	VPADDD     Y11, Y3, Y3
+	VMASKMOVPS (R10), Y15, Y11
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y10
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y9
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y8
+	ADDQ       R11, R10
+	VPADDD     Y11, Y4, Y4
+	VPADDD     Y10, Y5, Y5
+	VPADDD     Y9, Y6, Y6
+	VPADDD     Y8, Y7, Y7
+	ADDQ       $+48, AX
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
+
+// func onAddIntScalarBy8TailsAVX2()
+// Requires: AVX, AVX2
+TEXT ·onAddIntScalarBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VPADDD       Y8, Y0, Y0
+	VPADDD       Y9, Y1, Y1
+	VPADDD       Y10, Y2, Y2
+	VPADDD       Y11, Y3, Y3
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VPADDD       Y11, Y4, Y4
+	VPADDD       Y10, Y5, Y5
+	VPADDD       Y9, Y6, Y6
+	VPADDD       Y8, Y7, Y7
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onEqualIntBy8TailsAVX2()
+// Requires: AVX, AVX2
+TEXT ·onEqualIntBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMASKMOVPS   (R10), Y15, Y8
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y9
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y10
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y11
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y12
+	VXORPS       X13, X13, X13
+	VPCMPEQD     Y8, Y0, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y0
+	VPCMPEQD     Y9, Y1, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y1
+	VPCMPEQD     Y10, Y2, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y2
+	VPCMPEQD     Y11, Y3, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y3
+	VMASKMOVPS   (R10), Y15, Y13
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y12
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y11
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y10
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y9
+	VXORPS       X8, X8, X8
+	VPCMPEQD     Y13, Y4, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y4
+	VPCMPEQD     Y12, Y5, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y5
+	VPCMPEQD     Y11, Y6, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y6
+	VPCMPEQD     Y10, Y7, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y7
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onEqualIntScalarBy8TailsAVX2()
+// Requires: AVX, AVX2
+TEXT ·onEqualIntScalarBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y12
+	VXORPS       X13, X13, X13
+	VPCMPEQD     Y8, Y0, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y0
+	VPCMPEQD     Y9, Y1, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y1
+	VPCMPEQD     Y10, Y2, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y2
+	VPCMPEQD     Y11, Y3, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y3
+	VBROADCASTSS (R10), Y13
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y12
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y9
+	VXORPS       X8, X8, X8
+	VPCMPEQD     Y13, Y4, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y4
+	VPCMPEQD     Y12, Y5, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y5
+	VPCMPEQD     Y11, Y6, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y6
+	VPCMPEQD     Y10, Y7, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y7
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLessIntBy8TailsAVX2()
+// Requires: AVX, AVX2
+TEXT ·onLessIntBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMASKMOVPS   (R10), Y15, Y8
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y9
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y10
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y11
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y12
+	VXORPS       X13, X13, X13
+	VPCMPGTD     Y0, Y8, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y0
+	VPCMPGTD     Y1, Y9, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y1
+	VPCMPGTD     Y2, Y10, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y2
+	VPCMPGTD     Y3, Y11, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y3
+	VMASKMOVPS   (R10), Y15, Y13
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y12
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y11
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y10
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y9
+	VXORPS       X8, X8, X8
+	VPCMPGTD     Y4, Y13, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y4
+	VPCMPGTD     Y5, Y12, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y5
+	VPCMPGTD     Y6, Y11, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y6
+	VPCMPGTD     Y7, Y10, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y7
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLessIntScalarBy8TailsAVX2()
+// Requires: AVX, AVX2
+TEXT ·onLessIntScalarBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y12
+	VXORPS       X13, X13, X13
+	VPCMPGTD     Y0, Y8, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y0
+	VPCMPGTD     Y1, Y9, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y1
+	VPCMPGTD     Y2, Y10, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y2
+	VPCMPGTD     Y3, Y11, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y3
+	VBROADCASTSS (R10), Y13
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y12
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y9
+	VXORPS       X8, X8, X8
+	VPCMPGTD     Y4, Y13, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y4
+	VPCMPGTD     Y5, Y12, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y5
+	VPCMPGTD     Y6, Y11, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y6
+	VPCMPGTD     Y7, Y10, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y7
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onGreaterIntBy8TailsAVX2()
+// Requires: AVX, AVX2
+TEXT ·onGreaterIntBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMASKMOVPS   (R10), Y15, Y8
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y9
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y10
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y11
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y12
+	VXORPS       X13, X13, X13
+	VPCMPGTD     Y8, Y0, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y0
+	VPCMPGTD     Y9, Y1, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y1
+	VPCMPGTD     Y10, Y2, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y2
+	VPCMPGTD     Y11, Y3, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y3
+	VMASKMOVPS   (R10), Y15, Y13
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y12
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y11
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y10
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y9
+	VXORPS       X8, X8, X8
+	VPCMPGTD     Y13, Y4, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y4
+	VPCMPGTD     Y12, Y5, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y5
+	VPCMPGTD     Y11, Y6, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y6
+	VPCMPGTD     Y10, Y7, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y7
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onGreaterIntScalarBy8TailsAVX2()
+// Requires: AVX, AVX2
+TEXT ·onGreaterIntScalarBy8TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y12
+	VXORPS       X13, X13, X13
+	VPCMPGTD     Y8, Y0, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y0
+	VPCMPGTD     Y9, Y1, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y1
+	VPCMPGTD     Y10, Y2, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y2
+	VPCMPGTD     Y11, Y3, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y3
+	VBROADCASTSS (R10), Y13
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y12
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y9
+	VXORPS       X8, X8, X8
+	VPCMPGTD     Y13, Y4, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y4
+	VPCMPGTD     Y12, Y5, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y5
+	VPCMPGTD     Y11, Y6, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y6
+	VPCMPGTD     Y10, Y7, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y7
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLoadBy4TailsAVX2()
+// Requires: AVX
+TEXT ·onLoadBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
+	MOVQ       24(AX), R14
+	IMULQ      SI, R14
+	ADDQ       R14, R10
+	MOVQ       32(AX), R14
+	IMULQ      DI, R14
+	ADDQ       R14, R10
+	MOVQ       40(AX), R11
+	VMASKMOVPS (R10), Y15, Y0
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y1
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y2
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y3
+	ADDQ       R11, R10
+	ADDQ       $+48, AX
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
+
+// func onLoadScalarBy4TailsAVX2()
+// Requires: AVX
+TEXT ·onLoadScalarBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y0
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y1
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y2
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y3
+	ADDQ         R11, R10
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLoadFloat16By4TailsAVX2()
+// Requires: AVX, F16C
+TEXT ·onLoadFloat16By4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VXORPS  X0, X0, X0
+	VPINSRW $0x00, (R10), X0, X0
+	CMPQ    R9, $+1
+	JEQ     tail79
+	VPINSRW $0x01, 2(R10), X0, X0
+	CMPQ    R9, $+2
+	JEQ     tail79
+	VPINSRW $0x02, 4(R10), X0, X0
+	CMPQ    R9, $+3
+	JEQ     tail79
+	VPINSRW $0x03, 6(R10), X0, X0
+	CMPQ    R9, $+4
+	JEQ     tail79
+	VPINSRW $0x04, 8(R10), X0, X0
+	CMPQ    R9, $+5
+	JEQ     tail79
+	VPINSRW $0x05, 10(R10), X0, X0
+	CMPQ    R9, $+6
+	JEQ     tail79
+	VPINSRW $0x06, 12(R10), X0, X0
+
+tail79:
+	VCVTPH2PS X0, Y0
+	ADDQ      R11, R10
+	VXORPS    X1, X1, X1
+	VPINSRW   $0x00, (R10), X1, X1
+	CMPQ      R9, $+1
+	JEQ       tail80
+	VPINSRW   $0x01, 2(R10), X1, X1
+	CMPQ      R9, $+2
+	JEQ       tail80
+	VPINSRW   $0x02, 4(R10), X1, X1
+	CMPQ      R9, $+3
+	JEQ       tail80
+	VPINSRW   $0x03, 6(R10), X1, X1
+	CMPQ      R9, $+4
+	JEQ       tail80
+	VPINSRW   $0x04, 8(R10), X1, X1
+	CMPQ      R9, $+5
+	JEQ       tail80
+	VPINSRW   $0x05, 10(R10), X1, X1
+	CMPQ      R9, $+6
+	JEQ       tail80
+	VPINSRW   $0x06, 12(R10), X1, X1
+
+tail80:
+	VCVTPH2PS X1, Y1
+	ADDQ      R11, R10
+	VXORPS    X2, X2, X2
+	VPINSRW   $0x00, (R10), X2, X2
+	CMPQ      R9, $+1
+	JEQ       tail81
+	VPINSRW   $0x01, 2(R10), X2, X2
+	CMPQ      R9, $+2
+	JEQ       tail81
+	VPINSRW   $0x02, 4(R10), X2, X2
+	CMPQ      R9, $+3
+	JEQ       tail81
+	VPINSRW   $0x03, 6(R10), X2, X2
+	CMPQ      R9, $+4
+	JEQ       tail81
+	VPINSRW   $0x04, 8(R10), X2, X2
+	CMPQ      R9, $+5
+	JEQ       tail81
+	VPINSRW   $0x05, 10(R10), X2, X2
+	CMPQ      R9, $+6
+	JEQ       tail81
+	VPINSRW   $0x06, 12(R10), X2, X2
+
+tail81:
+	VCVTPH2PS X2, Y2
+	ADDQ      R11, R10
+	VXORPS    X3, X3, X3
+	VPINSRW   $0x00, (R10), X3, X3
+	CMPQ      R9, $+1
+	JEQ       tail82
+	VPINSRW   $0x01, 2(R10), X3, X3
+	CMPQ      R9, $+2
+	JEQ       tail82
+	VPINSRW   $0x02, 4(R10), X3, X3
+	CMPQ      R9, $+3
+	JEQ       tail82
+	VPINSRW   $0x03, 6(R10), X3, X3
+	CMPQ      R9, $+4
+	JEQ       tail82
+	VPINSRW   $0x04, 8(R10), X3, X3
+	CMPQ      R9, $+5
+	JEQ       tail82
+	VPINSRW   $0x05, 10(R10), X3, X3
+	CMPQ      R9, $+6
+	JEQ       tail82
+	VPINSRW   $0x06, 12(R10), X3, X3
+
+tail82:
+	VCVTPH2PS X3, Y3
+	ADDQ      R11, R10
+	ADDQ      $+48, AX
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
+
+// func onLoadFloat16ScalarBy4TailsAVX2()
+// Requires: AVX, AVX2, F16C
+TEXT ·onLoadFloat16ScalarBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VPBROADCASTW (R10), Y4
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y5
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y6
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y7
+	ADDQ         R11, R10
+	VMOVUPS      Y4, 64(DX)
+	VCVTPH2PS    64(DX), Y0
+	VMOVUPS      Y5, 64(DX)
+	VCVTPH2PS    64(DX), Y1
+	VMOVUPS      Y6, 64(DX)
+	VCVTPH2PS    64(DX), Y2
+	VMOVUPS      Y7, 64(DX)
+	VCVTPH2PS    64(DX), Y3
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLoadBFloat16By4TailsAVX2()
+// Requires: AVX, AVX2
+TEXT ·onLoadBFloat16By4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VXORPS  X4, X4, X4
+	VPINSRW $0x00, (R10), X4, X4
+	CMPQ    R9, $+1
+	JEQ     tail83
+	VPINSRW $0x01, 2(R10), X4, X4
+	CMPQ    R9, $+2
+	JEQ     tail83
+	VPINSRW $0x02, 4(R10), X4, X4
+	CMPQ    R9, $+3
+	JEQ     tail83
+	VPINSRW $0x03, 6(R10), X4, X4
+	CMPQ    R9, $+4
+	JEQ     tail83
+	VPINSRW $0x04, 8(R10), X4, X4
+	CMPQ    R9, $+5
+	JEQ     tail83
+	VPINSRW $0x05, 10(R10), X4, X4
+	CMPQ    R9, $+6
+	JEQ     tail83
+	VPINSRW $0x06, 12(R10), X4, X4
+
+tail83:
+	VPMOVZXWD X4, Y4
+	ADDQ      R11, R10
+	VXORPS    X5, X5, X5
+	VPINSRW   $0x00, (R10), X5, X5
+	CMPQ      R9, $+1
+	JEQ       tail84
+	VPINSRW   $0x01, 2(R10), X5, X5
+	CMPQ      R9, $+2
+	JEQ       tail84
+	VPINSRW   $0x02, 4(R10), X5, X5
+	CMPQ      R9, $+3
+	JEQ       tail84
+	VPINSRW   $0x03, 6(R10), X5, X5
+	CMPQ      R9, $+4
+	JEQ       tail84
+	VPINSRW   $0x04, 8(R10), X5, X5
+	CMPQ      R9, $+5
+	JEQ       tail84
+	VPINSRW   $0x05, 10(R10), X5, X5
+	CMPQ      R9, $+6
+	JEQ       tail84
+	VPINSRW   $0x06, 12(R10), X5, X5
+
+tail84:
+	VPMOVZXWD X5, Y5
+	ADDQ      R11, R10
+	VXORPS    X6, X6, X6
+	VPINSRW   $0x00, (R10), X6, X6
+	CMPQ      R9, $+1
+	JEQ       tail85
+	VPINSRW   $0x01, 2(R10), X6, X6
+	CMPQ      R9, $+2
+	JEQ       tail85
+	VPINSRW   $0x02, 4(R10), X6, X6
+	CMPQ      R9, $+3
+	JEQ       tail85
+	VPINSRW   $0x03, 6(R10), X6, X6
+	CMPQ      R9, $+4
+	JEQ       tail85
+	VPINSRW   $0x04, 8(R10), X6, X6
+	CMPQ      R9, $+5
+	JEQ       tail85
+	VPINSRW   $0x05, 10(R10), X6, X6
+	CMPQ      R9, $+6
+	JEQ       tail85
+	VPINSRW   $0x06, 12(R10), X6, X6
+
+tail85:
+	VPMOVZXWD X6, Y6
+	ADDQ      R11, R10
+	VXORPS    X7, X7, X7
+	VPINSRW   $0x00, (R10), X7, X7
+	CMPQ      R9, $+1
+	JEQ       tail86
+	VPINSRW   $0x01, 2(R10), X7, X7
+	CMPQ      R9, $+2
+	JEQ       tail86
+	VPINSRW   $0x02, 4(R10), X7, X7
+	CMPQ      R9, $+3
+	JEQ       tail86
+	VPINSRW   $0x03, 6(R10), X7, X7
+	CMPQ      R9, $+4
+	JEQ       tail86
+	VPINSRW   $0x04, 8(R10), X7, X7
+	CMPQ      R9, $+5
+	JEQ       tail86
+	VPINSRW   $0x05, 10(R10), X7, X7
+	CMPQ      R9, $+6
+	JEQ       tail86
+	VPINSRW   $0x06, 12(R10), X7, X7
+
+tail86:
+	VPMOVZXWD X7, Y7
+	ADDQ      R11, R10
+	VPSLLD    $0x10, Y4, Y0
+	VPSLLD    $0x10, Y5, Y1
+	VPSLLD    $0x10, Y6, Y2
+	VPSLLD    $0x10, Y7, Y3
+	ADDQ      $+48, AX
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
+
+// func onLoadBFloat16ScalarBy4TailsAVX2()
+// Requires: AVX2
+TEXT ·onLoadBFloat16ScalarBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VPBROADCASTW (R10), Y4
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y5
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y6
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y7
+	ADDQ         R11, R10
+	VPSLLD       $0x10, Y4, Y0
+	VPSLLD       $0x10, Y5, Y1
+	VPSLLD       $0x10, Y6, Y2
+	VPSLLD       $0x10, Y7, Y3
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLoadBoolBy4TailsAVX2()
+// Requires: AVX, AVX2
+TEXT ·onLoadBoolBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VXORPS  X4, X4, X4
+	VPINSRB $0x00, (R10), X4, X4
+	CMPQ    R9, $+1
+	JEQ     tail87
+	VPINSRB $0x01, 1(R10), X4, X4
+	CMPQ    R9, $+2
+	JEQ     tail87
+	VPINSRB $0x02, 2(R10), X4, X4
+	CMPQ    R9, $+3
+	JEQ     tail87
+	VPINSRB $0x03, 3(R10), X4, X4
+	CMPQ    R9, $+4
+	JEQ     tail87
+	VPINSRB $0x04, 4(R10), X4, X4
+	CMPQ    R9, $+5
+	JEQ     tail87
+	VPINSRB $0x05, 5(R10), X4, X4
+	CMPQ    R9, $+6
+	JEQ     tail87
+	VPINSRB $0x06, 6(R10), X4, X4
+
+tail87:
+	VPMOVZXBD X4, Y4
+	ADDQ      R11, R10
+	VXORPS    X5, X5, X5
+	VPINSRB   $0x00, (R10), X5, X5
+	CMPQ      R9, $+1
+	JEQ       tail88
+	VPINSRB   $0x01, 1(R10), X5, X5
+	CMPQ      R9, $+2
+	JEQ       tail88
+	VPINSRB   $0x02, 2(R10), X5, X5
+	CMPQ      R9, $+3
+	JEQ       tail88
+	VPINSRB   $0x03, 3(R10), X5, X5
+	CMPQ      R9, $+4
+	JEQ       tail88
+	VPINSRB   $0x04, 4(R10), X5, X5
+	CMPQ      R9, $+5
+	JEQ       tail88
+	VPINSRB   $0x05, 5(R10), X5, X5
+	CMPQ      R9, $+6
+	JEQ       tail88
+	VPINSRB   $0x06, 6(R10), X5, X5
+
+tail88:
+	VPMOVZXBD X5, Y5
+	ADDQ      R11, R10
+	VXORPS    X6, X6, X6
+	VPINSRB   $0x00, (R10), X6, X6
+	CMPQ      R9, $+1
+	JEQ       tail89
+	VPINSRB   $0x01, 1(R10), X6, X6
+	CMPQ      R9, $+2
+	JEQ       tail89
+	VPINSRB   $0x02, 2(R10), X6, X6
+	CMPQ      R9, $+3
+	JEQ       tail89
+	VPINSRB   $0x03, 3(R10), X6, X6
+	CMPQ      R9, $+4
+	JEQ       tail89
+	VPINSRB   $0x04, 4(R10), X6, X6
+	CMPQ      R9, $+5
+	JEQ       tail89
+	VPINSRB   $0x05, 5(R10), X6, X6
+	CMPQ      R9, $+6
+	JEQ       tail89
+	VPINSRB   $0x06, 6(R10), X6, X6
+
+tail89:
+	VPMOVZXBD X6, Y6
+	ADDQ      R11, R10
+	VXORPS    X7, X7, X7
+	VPINSRB   $0x00, (R10), X7, X7
+	CMPQ      R9, $+1
+	JEQ       tail90
+	VPINSRB   $0x01, 1(R10), X7, X7
+	CMPQ      R9, $+2
+	JEQ       tail90
+	VPINSRB   $0x02, 2(R10), X7, X7
+	CMPQ      R9, $+3
+	JEQ       tail90
+	VPINSRB   $0x03, 3(R10), X7, X7
+	CMPQ      R9, $+4
+	JEQ       tail90
+	VPINSRB   $0x04, 4(R10), X7, X7
+	CMPQ      R9, $+5
+	JEQ       tail90
+	VPINSRB   $0x05, 5(R10), X7, X7
+	CMPQ      R9, $+6
+	JEQ       tail90
+	VPINSRB   $0x06, 6(R10), X7, X7
+
+tail90:
+	VPMOVZXBD    X7, Y7
+	ADDQ         R11, R10
+	VXORPS       X8, X8, X8
+	VXORPS       X9, X9, X9
+	VBROADCASTSS bitsffffffff<>+0(SB), Y10
+	VPCMPEQD     Y8, Y4, Y14
+	VBLENDVPS    Y14, Y9, Y10, Y0
+	VPCMPEQD     Y8, Y5, Y14
+	VBLENDVPS    Y14, Y9, Y10, Y1
+	VPCMPEQD     Y8, Y6, Y14
+	VBLENDVPS    Y14, Y9, Y10, Y2
+	VPCMPEQD     Y8, Y7, Y14
+	VBLENDVPS    Y14, Y9, Y10, Y3
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLoadBoolScalarBy4TailsAVX2()
+// Requires: AVX, AVX2
+TEXT ·onLoadBoolScalarBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VPBROADCASTB (R10), Y4
+	ADDQ         R11, R10
+	VPBROADCASTB (R10), Y5
+	ADDQ         R11, R10
+	VPBROADCASTB (R10), Y6
+	ADDQ         R11, R10
+	VPBROADCASTB (R10), Y7
+	ADDQ         R11, R10
+	VXORPS       X8, X8, X8
+	VXORPS       X9, X9, X9
+	VBROADCASTSS bitsffffffff<>+0(SB), Y10
+	VPCMPEQD     Y8, Y4, Y14
+	VBLENDVPS    Y14, Y9, Y10, Y0
+	VPCMPEQD     Y8, Y5, Y14
+	VBLENDVPS    Y14, Y9, Y10, Y1
+	VPCMPEQD     Y8, Y6, Y14
+	VBLENDVPS    Y14, Y9, Y10, Y2
+	VPCMPEQD     Y8, Y7, Y14
+	VBLENDVPS    Y14, Y9, Y10, Y3
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onStoreBy4TailsAVX2()
+// Requires: AVX
+TEXT ·onStoreBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
+	MOVQ       24(AX), R14
+	IMULQ      SI, R14
+	ADDQ       R14, R10
+	MOVQ       32(AX), R14
+	IMULQ      DI, R14
+	ADDQ       R14, R10
+	MOVQ       40(AX), R11
+	VMASKMOVPS Y0, Y15, (R10)
+	ADDQ       R11, R10
+	VMASKMOVPS Y1, Y15, (R10)
+	ADDQ       R11, R10
+	VMASKMOVPS Y2, Y15, (R10)
+	ADDQ       R11, R10
+	VMASKMOVPS Y3, Y15, (R10)
+	ADDQ       R11, R10
+	ADDQ       $+48, AX
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
+
+// func onStoreFloat16By4TailsAVX2()
+// Requires: AVX, F16C
+TEXT ·onStoreFloat16By4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ      8(AX), R10
+	MOVQ      (CX)(R10*8), R10
+	ADDQ      16(AX), R10
+	MOVQ      24(AX), R14
+	IMULQ     SI, R14
+	ADDQ      R14, R10
+	MOVQ      32(AX), R14
+	IMULQ     DI, R14
+	ADDQ      R14, R10
+	MOVQ      40(AX), R11
+	VCVTPS2PH $0x00, Y0, X14
+	VPEXTRW   $0x00, X14, (R10)
+	CMPQ      R9, $+1
+	JEQ       tail91
+	VPEXTRW   $0x01, X14, 2(R10)
+	CMPQ      R9, $+2
+	JEQ       tail91
+	VPEXTRW   $0x02, X14, 4(R10)
+	CMPQ      R9, $+3
+	JEQ       tail91
+	VPEXTRW   $0x03, X14, 6(R10)
+	CMPQ      R9, $+4
+	JEQ       tail91
+	VPEXTRW   $0x04, X14, 8(R10)
+	CMPQ      R9, $+5
+	JEQ       tail91
+	VPEXTRW   $0x05, X14, 10(R10)
+	CMPQ      R9, $+6
+	JEQ       tail91
+	VPEXTRW   $0x06, X14, 12(R10)
+
+tail91:
+	ADDQ      R11, R10
+	VCVTPS2PH $0x00, Y1, X14
+	VPEXTRW   $0x00, X14, (R10)
+	CMPQ      R9, $+1
+	JEQ       tail92
+	VPEXTRW   $0x01, X14, 2(R10)
+	CMPQ      R9, $+2
+	JEQ       tail92
+	VPEXTRW   $0x02, X14, 4(R10)
+	CMPQ      R9, $+3
+	JEQ       tail92
+	VPEXTRW   $0x03, X14, 6(R10)
+	CMPQ      R9, $+4
+	JEQ       tail92
+	VPEXTRW   $0x04, X14, 8(R10)
+	CMPQ      R9, $+5
+	JEQ       tail92
+	VPEXTRW   $0x05, X14, 10(R10)
+	CMPQ      R9, $+6
+	JEQ       tail92
+	VPEXTRW   $0x06, X14, 12(R10)
+
+tail92:
+	ADDQ      R11, R10
+	VCVTPS2PH $0x00, Y2, X14
+	VPEXTRW   $0x00, X14, (R10)
+	CMPQ      R9, $+1
+	JEQ       tail93
+	VPEXTRW   $0x01, X14, 2(R10)
+	CMPQ      R9, $+2
+	JEQ       tail93
+	VPEXTRW   $0x02, X14, 4(R10)
+	CMPQ      R9, $+3
+	JEQ       tail93
+	VPEXTRW   $0x03, X14, 6(R10)
+	CMPQ      R9, $+4
+	JEQ       tail93
+	VPEXTRW   $0x04, X14, 8(R10)
+	CMPQ      R9, $+5
+	JEQ       tail93
+	VPEXTRW   $0x05, X14, 10(R10)
+	CMPQ      R9, $+6
+	JEQ       tail93
+	VPEXTRW   $0x06, X14, 12(R10)
+
+tail93:
+	ADDQ      R11, R10
+	VCVTPS2PH $0x00, Y3, X14
+	VPEXTRW   $0x00, X14, (R10)
+	CMPQ      R9, $+1
+	JEQ       tail94
+	VPEXTRW   $0x01, X14, 2(R10)
+	CMPQ      R9, $+2
+	JEQ       tail94
+	VPEXTRW   $0x02, X14, 4(R10)
+	CMPQ      R9, $+3
+	JEQ       tail94
+	VPEXTRW   $0x03, X14, 6(R10)
+	CMPQ      R9, $+4
+	JEQ       tail94
+	VPEXTRW   $0x04, X14, 8(R10)
+	CMPQ      R9, $+5
+	JEQ       tail94
+	VPEXTRW   $0x05, X14, 10(R10)
+	CMPQ      R9, $+6
+	JEQ       tail94
+	VPEXTRW   $0x06, X14, 12(R10)
+
+tail94:
+	ADDQ R11, R10
+	ADDQ $+48, AX
+	MOVQ (AX), R10
+	MOVQ (BX)(R10*8), R10
+	JMP  R10
+
+// func onStoreBFloat16By4TailsAVX2()
+// Requires: AVX, AVX2
+TEXT ·onStoreBFloat16By4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VPSRLD       $0x10, Y0, Y4
+	VBROADCASTSS bits00007fff<>+0(SB), Y5
+	VPADDD       Y5, Y0, Y5
+	VBROADCASTSS bits00000001<>+0(SB), Y6
+	VANDPS       Y6, Y4, Y6
+	VPADDD       Y6, Y5, Y6
+	VPSRLD       $0x10, Y6, Y6
+	VBROADCASTSS bits00000040<>+0(SB), Y5
+	VORPS        Y5, Y4, Y5
+	VCMPPS       $0x00, Y0, Y0, Y14
+	VBLENDVPS    Y14, Y6, Y5, Y5
+	VEXTRACTI128 $0x01, Y5, X14
+	VPACKUSDW    X14, X5, X14
+	VPEXTRW      $0x00, X14, (R10)
+	CMPQ         R9, $+1
+	JEQ          tail95
+	VPEXTRW      $0x01, X14, 2(R10)
+	CMPQ         R9, $+2
+	JEQ          tail95
+	VPEXTRW      $0x02, X14, 4(R10)
+	CMPQ         R9, $+3
+	JEQ          tail95
+	VPEXTRW      $0x03, X14, 6(R10)
+	CMPQ         R9, $+4
+	JEQ          tail95
+	VPEXTRW      $0x04, X14, 8(R10)
+	CMPQ         R9, $+5
+	JEQ          tail95
+	VPEXTRW      $0x05, X14, 10(R10)
+	CMPQ         R9, $+6
+	JEQ          tail95
+	VPEXTRW      $0x06, X14, 12(R10)
+
+tail95:
+	ADDQ         R11, R10
+	VPSRLD       $0x10, Y1, Y5
+	VBROADCASTSS bits00007fff<>+0(SB), Y6
+	VPADDD       Y6, Y1, Y6
+	VBROADCASTSS bits00000001<>+0(SB), Y4
+	VANDPS       Y4, Y5, Y4
+	VPADDD       Y4, Y6, Y4
+	VPSRLD       $0x10, Y4, Y4
+	VBROADCASTSS bits00000040<>+0(SB), Y6
+	VORPS        Y6, Y5, Y6
+	VCMPPS       $0x00, Y1, Y1, Y14
+	VBLENDVPS    Y14, Y4, Y6, Y6
+	VEXTRACTI128 $0x01, Y6, X14
+	VPACKUSDW    X14, X6, X14
+	VPEXTRW      $0x00, X14, (R10)
+	CMPQ         R9, $+1
+	JEQ          tail96
+	VPEXTRW      $0x01, X14, 2(R10)
+	CMPQ         R9, $+2
+	JEQ          tail96
+	VPEXTRW      $0x02, X14, 4(R10)
+	CMPQ         R9, $+3
+	JEQ          tail96
+	VPEXTRW      $0x03, X14, 6(R10)
+	CMPQ         R9, $+4
+	JEQ          tail96
+	VPEXTRW      $0x04, X14, 8(R10)
+	CMPQ         R9, $+5
+	JEQ          tail96
+	VPEXTRW      $0x05, X14, 10(R10)
+	CMPQ         R9, $+6
+	JEQ          tail96
+	VPEXTRW      $0x06, X14, 12(R10)
+
+tail96:
+	ADDQ         R11, R10
+	VPSRLD       $0x10, Y2, Y6
+	VBROADCASTSS bits00007fff<>+0(SB), Y4
+	VPADDD       Y4, Y2, Y4
+	VBROADCASTSS bits00000001<>+0(SB), Y5
+	VANDPS       Y5, Y6, Y5
+	VPADDD       Y5, Y4, Y5
+	VPSRLD       $0x10, Y5, Y5
+	VBROADCASTSS bits00000040<>+0(SB), Y4
+	VORPS        Y4, Y6, Y4
+	VCMPPS       $0x00, Y2, Y2, Y14
+	VBLENDVPS    Y14, Y5, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X14
+	VPACKUSDW    X14, X4, X14
+	VPEXTRW      $0x00, X14, (R10)
+	CMPQ         R9, $+1
+	JEQ          tail97
+	VPEXTRW      $0x01, X14, 2(R10)
+	CMPQ         R9, $+2
+	JEQ          tail97
+	VPEXTRW      $0x02, X14, 4(R10)
+	CMPQ         R9, $+3
+	JEQ          tail97
+	VPEXTRW      $0x03, X14, 6(R10)
+	CMPQ         R9, $+4
+	JEQ          tail97
+	VPEXTRW      $0x04, X14, 8(R10)
+	CMPQ         R9, $+5
+	JEQ          tail97
+	VPEXTRW      $0x05, X14, 10(R10)
+	CMPQ         R9, $+6
+	JEQ          tail97
+	VPEXTRW      $0x06, X14, 12(R10)
+
+tail97:
+	ADDQ         R11, R10
+	VPSRLD       $0x10, Y3, Y4
+	VBROADCASTSS bits00007fff<>+0(SB), Y5
+	VPADDD       Y5, Y3, Y5
+	VBROADCASTSS bits00000001<>+0(SB), Y6
+	VANDPS       Y6, Y4, Y6
+	VPADDD       Y6, Y5, Y6
+	VPSRLD       $0x10, Y6, Y6
+	VBROADCASTSS bits00000040<>+0(SB), Y5
+	VORPS        Y5, Y4, Y5
+	VCMPPS       $0x00, Y3, Y3, Y14
+	VBLENDVPS    Y14, Y6, Y5, Y5
+	VEXTRACTI128 $0x01, Y5, X14
+	VPACKUSDW    X14, X5, X14
+	VPEXTRW      $0x00, X14, (R10)
+	CMPQ         R9, $+1
+	JEQ          tail98
+	VPEXTRW      $0x01, X14, 2(R10)
+	CMPQ         R9, $+2
+	JEQ          tail98
+	VPEXTRW      $0x02, X14, 4(R10)
+	CMPQ         R9, $+3
+	JEQ          tail98
+	VPEXTRW      $0x03, X14, 6(R10)
+	CMPQ         R9, $+4
+	JEQ          tail98
+	VPEXTRW      $0x04, X14, 8(R10)
+	CMPQ         R9, $+5
+	JEQ          tail98
+	VPEXTRW      $0x05, X14, 10(R10)
+	CMPQ         R9, $+6
+	JEQ          tail98
+	VPEXTRW      $0x06, X14, 12(R10)
+
+tail98:
+	ADDQ R11, R10
+	ADDQ $+48, AX
+	MOVQ (AX), R10
+	MOVQ (BX)(R10*8), R10
+	JMP  R10
+
+// func onStoreBoolBy4TailsAVX2()
+// Requires: AVX, AVX2
+TEXT ·onStoreBoolBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VPSRLD       $0x1f, Y0, Y4
+	VEXTRACTI128 $0x01, Y4, X14
+	VPACKUSDW    X14, X4, X14
+	VPACKUSWB    X14, X14, X14
+	VPEXTRB      $0x00, X14, (R10)
+	CMPQ         R9, $+1
+	JEQ          tail99
+	VPEXTRB      $0x01, X14, 1(R10)
+	CMPQ         R9, $+2
+	JEQ          tail99
+	VPEXTRB      $0x02, X14, 2(R10)
+	CMPQ         R9, $+3
+	JEQ          tail99
+	VPEXTRB      $0x03, X14, 3(R10)
+	CMPQ         R9, $+4
+	JEQ          tail99
+	VPEXTRB      $0x04, X14, 4(R10)
+	CMPQ         R9, $+5
+	JEQ          tail99
+	VPEXTRB      $0x05, X14, 5(R10)
+	CMPQ         R9, $+6
+	JEQ          tail99
+	VPEXTRB      $0x06, X14, 6(R10)
+
+tail99:
+	ADDQ         R11, R10
+	VPSRLD       $0x1f, Y1, Y4
+	VEXTRACTI128 $0x01, Y4, X14
+	VPACKUSDW    X14, X4, X14
+	VPACKUSWB    X14, X14, X14
+	VPEXTRB      $0x00, X14, (R10)
+	CMPQ         R9, $+1
+	JEQ          tail100
+	VPEXTRB      $0x01, X14, 1(R10)
+	CMPQ         R9, $+2
+	JEQ          tail100
+	VPEXTRB      $0x02, X14, 2(R10)
+	CMPQ         R9, $+3
+	JEQ          tail100
+	VPEXTRB      $0x03, X14, 3(R10)
+	CMPQ         R9, $+4
+	JEQ          tail100
+	VPEXTRB      $0x04, X14, 4(R10)
+	CMPQ         R9, $+5
+	JEQ          tail100
+	VPEXTRB      $0x05, X14, 5(R10)
+	CMPQ         R9, $+6
+	JEQ          tail100
+	VPEXTRB      $0x06, X14, 6(R10)
+
+tail100:
+	ADDQ         R11, R10
+	VPSRLD       $0x1f, Y2, Y4
+	VEXTRACTI128 $0x01, Y4, X14
+	VPACKUSDW    X14, X4, X14
+	VPACKUSWB    X14, X14, X14
+	VPEXTRB      $0x00, X14, (R10)
+	CMPQ         R9, $+1
+	JEQ          tail101
+	VPEXTRB      $0x01, X14, 1(R10)
+	CMPQ         R9, $+2
+	JEQ          tail101
+	VPEXTRB      $0x02, X14, 2(R10)
+	CMPQ         R9, $+3
+	JEQ          tail101
+	VPEXTRB      $0x03, X14, 3(R10)
+	CMPQ         R9, $+4
+	JEQ          tail101
+	VPEXTRB      $0x04, X14, 4(R10)
+	CMPQ         R9, $+5
+	JEQ          tail101
+	VPEXTRB      $0x05, X14, 5(R10)
+	CMPQ         R9, $+6
+	JEQ          tail101
+	VPEXTRB      $0x06, X14, 6(R10)
+
+tail101:
+	ADDQ         R11, R10
+	VPSRLD       $0x1f, Y3, Y4
+	VEXTRACTI128 $0x01, Y4, X14
+	VPACKUSDW    X14, X4, X14
+	VPACKUSWB    X14, X14, X14
+	VPEXTRB      $0x00, X14, (R10)
+	CMPQ         R9, $+1
+	JEQ          tail102
+	VPEXTRB      $0x01, X14, 1(R10)
+	CMPQ         R9, $+2
+	JEQ          tail102
+	VPEXTRB      $0x02, X14, 2(R10)
+	CMPQ         R9, $+3
+	JEQ          tail102
+	VPEXTRB      $0x03, X14, 3(R10)
+	CMPQ         R9, $+4
+	JEQ          tail102
+	VPEXTRB      $0x04, X14, 4(R10)
+	CMPQ         R9, $+5
+	JEQ          tail102
+	VPEXTRB      $0x05, X14, 5(R10)
+	CMPQ         R9, $+6
+	JEQ          tail102
+	VPEXTRB      $0x06, X14, 6(R10)
+
+tail102:
+	ADDQ R11, R10
+	ADDQ $+48, AX
+	MOVQ (AX), R10
+	MOVQ (BX)(R10*8), R10
+	JMP  R10
+
+// func onPrefetchBy4TailsAVX2()
+// Requires: MMX+
+TEXT ·onPrefetchBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
+	MOVQ       24(AX), R14
+	IMULQ      SI, R14
+	ADDQ       R14, R10
+	MOVQ       32(AX), R14
+	IMULQ      DI, R14
+	ADDQ       R14, R10
+	MOVQ       40(AX), R11
+	PREFETCHT1 (R10)
+	ADDQ       R11, R10
+	ADDQ       R11, R10
+	PREFETCHT1 (R10)
+	ADDQ       R11, R10
+	ADDQ       R11, R10
+	ADDQ       $+48, AX
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
+
+// func onFoldAddBy4TailsAVX2()
+// Requires: AVX, AVX2
+TEXT ·onFoldAddBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	MOVQ         DX, R12
+	ADDQ         $+64, R12
+	VMOVUPS      Y0, (R12)
+	VXORPS       X4, X4, X4
+	VMASKMOVPS   (R12), Y15, Y14
+	VBLENDVPS    Y15, Y14, Y4, Y4
+	VBROADCASTSS (R10), Y5
+	VPERMPD      $0x4e, Y4, Y6
+	VADDPS       Y4, Y6, Y4
+	VPERMILPS    $0x4e, Y4, Y6
+	VADDPS       Y4, Y6, Y4
+	VPERMILPS    $0xb1, Y4, Y6
+	VADDPS       Y4, Y6, Y4
+	VADDPS       Y5, Y4, Y5
+	VMOVSS       X5, (R10)
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onFoldMaxBy4TailsAVX2()
+// Requires: AVX, AVX2
+TEXT ·onFoldMaxBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	MOVQ         DX, R12
+	ADDQ         $+64, R12
+	VMOVUPS      Y0, (R12)
+	VBROADCASTSS bitsff800000<>+0(SB), Y4
+	VMASKMOVPS   (R12), Y15, Y14
+	VBLENDVPS    Y15, Y14, Y4, Y4
+	VBROADCASTSS (R10), Y5
+	VPERMPD      $0x4e, Y4, Y6
+	VMAXPS       Y4, Y6, Y4
+	VCMPPS       $0x00, Y6, Y6, Y14
+	VBLENDVPS    Y14, Y4, Y6, Y4
+	VPERMILPS    $0x4e, Y4, Y6
+	VMAXPS       Y4, Y6, Y4
+	VCMPPS       $0x00, Y6, Y6, Y14
+	VBLENDVPS    Y14, Y4, Y6, Y4
+	VPERMILPS    $0xb1, Y4, Y6
+	VMAXPS       Y4, Y6, Y4
+	VCMPPS       $0x00, Y6, Y6, Y14
+	VBLENDVPS    Y14, Y4, Y6, Y4
+	VMAXPS       Y5, Y4, Y5
+	VCMPPS       $0x00, Y4, Y4, Y14
+	VBLENDVPS    Y14, Y5, Y4, Y5
+	VMOVSS       X5, (R10)
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onFoldMinBy4TailsAVX2()
+// Requires: AVX, AVX2
+TEXT ·onFoldMinBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	MOVQ         DX, R12
+	ADDQ         $+64, R12
+	VMOVUPS      Y0, (R12)
+	VBROADCASTSS bits7f800000<>+0(SB), Y4
+	VMASKMOVPS   (R12), Y15, Y14
+	VBLENDVPS    Y15, Y14, Y4, Y4
+	VBROADCASTSS (R10), Y5
+	VPERMPD      $0x4e, Y4, Y6
+	VMINPS       Y4, Y6, Y4
+	VCMPPS       $0x00, Y6, Y6, Y14
+	VBLENDVPS    Y14, Y4, Y6, Y4
+	VPERMILPS    $0x4e, Y4, Y6
+	VMINPS       Y4, Y6, Y4
+	VCMPPS       $0x00, Y6, Y6, Y14
+	VBLENDVPS    Y14, Y4, Y6, Y4
+	VPERMILPS    $0xb1, Y4, Y6
+	VMINPS       Y4, Y6, Y4
+	VCMPPS       $0x00, Y6, Y6, Y14
+	VBLENDVPS    Y14, Y4, Y6, Y4
+	VMINPS       Y5, Y4, Y5
+	VCMPPS       $0x00, Y4, Y4, Y14
+	VBLENDVPS    Y14, Y5, Y4, Y5
+	VMOVSS       X5, (R10)
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onAddBy4TailsAVX2()
+// Requires: AVX
+TEXT ·onAddBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
+	MOVQ       24(AX), R14
+	IMULQ      SI, R14
+	ADDQ       R14, R10
+	MOVQ       32(AX), R14
+	IMULQ      DI, R14
+	ADDQ       R14, R10
+	MOVQ       40(AX), R11
+	VMASKMOVPS (R10), Y15, Y4
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y5
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y6
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y7
+	ADDQ       R11, R10
+	VADDPS     Y4, Y0, Y0
+	VADDPS     Y5, Y1, Y1
+	VADDPS     Y6, Y2, Y2
+	VADDPS     Y7, Y3, Y3
+	ADDQ       $+48, AX
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
+
+// func onAddScalarBy4TailsAVX2()
+// Requires: AVX
+TEXT ·onAddScalarBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
+	VADDPS       Y4, Y0, Y0
+	VADDPS       Y5, Y1, Y1
+	VADDPS       Y6, Y2, Y2
+	VADDPS       Y7, Y3, Y3
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onSubBy4TailsAVX2()
+// Requires: AVX
+TEXT ·onSubBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
+	MOVQ       24(AX), R14
+	IMULQ      SI, R14
+	ADDQ       R14, R10
+	MOVQ       32(AX), R14
+	IMULQ      DI, R14
+	ADDQ       R14, R10
+	MOVQ       40(AX), R11
+	VMASKMOVPS (R10), Y15, Y4
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y5
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y6
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y7
+	ADDQ       R11, R10
+	VSUBPS     Y4, Y0, Y0
+	VSUBPS     Y5, Y1, Y1
+	VSUBPS     Y6, Y2, Y2
+	VSUBPS     Y7, Y3, Y3
+	ADDQ       $+48, AX
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
+
+// func onSubScalarBy4TailsAVX2()
+// Requires: AVX
+TEXT ·onSubScalarBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
+	VSUBPS       Y4, Y0, Y0
+	VSUBPS       Y5, Y1, Y1
+	VSUBPS       Y6, Y2, Y2
+	VSUBPS       Y7, Y3, Y3
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onSubFromBy4TailsAVX2()
+// Requires: AVX
+TEXT ·onSubFromBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
+	MOVQ       24(AX), R14
+	IMULQ      SI, R14
+	ADDQ       R14, R10
+	MOVQ       32(AX), R14
+	IMULQ      DI, R14
+	ADDQ       R14, R10
+	MOVQ       40(AX), R11
+	VMASKMOVPS (R10), Y15, Y4
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y5
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y6
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y7
+	ADDQ       R11, R10
+	VSUBPS     Y0, Y4, Y0
+	VSUBPS     Y1, Y5, Y1
+	VSUBPS     Y2, Y6, Y2
+	VSUBPS     Y3, Y7, Y3
+	ADDQ       $+48, AX
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
+
+// func onSubFromScalarBy4TailsAVX2()
+// Requires: AVX
+TEXT ·onSubFromScalarBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
+	VSUBPS       Y0, Y4, Y0
+	VSUBPS       Y1, Y5, Y1
+	VSUBPS       Y2, Y6, Y2
+	VSUBPS       Y3, Y7, Y3
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onMulBy4TailsAVX2()
+// Requires: AVX
+TEXT ·onMulBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
+	MOVQ       24(AX), R14
+	IMULQ      SI, R14
+	ADDQ       R14, R10
+	MOVQ       32(AX), R14
+	IMULQ      DI, R14
+	ADDQ       R14, R10
+	MOVQ       40(AX), R11
+	VMASKMOVPS (R10), Y15, Y4
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y5
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y6
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y7
+	ADDQ       R11, R10
+	VMULPS     Y4, Y0, Y0
+	VMULPS     Y5, Y1, Y1
+	VMULPS     Y6, Y2, Y2
+	VMULPS     Y7, Y3, Y3
+	ADDQ       $+48, AX
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
+
+// func onMulScalarBy4TailsAVX2()
+// Requires: AVX
+TEXT ·onMulScalarBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
+	VMULPS       Y4, Y0, Y0
+	VMULPS       Y5, Y1, Y1
+	VMULPS       Y6, Y2, Y2
+	VMULPS       Y7, Y3, Y3
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onDivBy4TailsAVX2()
+// Requires: AVX
+TEXT ·onDivBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
+	MOVQ       24(AX), R14
+	IMULQ      SI, R14
+	ADDQ       R14, R10
+	MOVQ       32(AX), R14
+	IMULQ      DI, R14
+	ADDQ       R14, R10
+	MOVQ       40(AX), R11
+	VMASKMOVPS (R10), Y15, Y4
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y5
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y6
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y7
+	ADDQ       R11, R10
+	VDIVPS     Y4, Y0, Y0
+	VDIVPS     Y5, Y1, Y1
+	VDIVPS     Y6, Y2, Y2
+	VDIVPS     Y7, Y3, Y3
+	ADDQ       $+48, AX
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
+
+// func onDivScalarBy4TailsAVX2()
+// Requires: AVX
+TEXT ·onDivScalarBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
+	VDIVPS       Y4, Y0, Y0
+	VDIVPS       Y5, Y1, Y1
+	VDIVPS       Y6, Y2, Y2
+	VDIVPS       Y7, Y3, Y3
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onDivIntoBy4TailsAVX2()
+// Requires: AVX
+TEXT ·onDivIntoBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
+	MOVQ       24(AX), R14
+	IMULQ      SI, R14
+	ADDQ       R14, R10
+	MOVQ       32(AX), R14
+	IMULQ      DI, R14
+	ADDQ       R14, R10
+	MOVQ       40(AX), R11
+	VMASKMOVPS (R10), Y15, Y4
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y5
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y6
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y7
+	ADDQ       R11, R10
+	VDIVPS     Y0, Y4, Y0
+	VDIVPS     Y1, Y5, Y1
+	VDIVPS     Y2, Y6, Y2
+	VDIVPS     Y3, Y7, Y3
+	ADDQ       $+48, AX
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
+
+// func onDivIntoScalarBy4TailsAVX2()
+// Requires: AVX
+TEXT ·onDivIntoScalarBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
+	VDIVPS       Y0, Y4, Y0
+	VDIVPS       Y1, Y5, Y1
+	VDIVPS       Y2, Y6, Y2
+	VDIVPS       Y3, Y7, Y3
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onMaxBy4TailsAVX2()
+// Requires: AVX
+TEXT ·onMaxBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
+	MOVQ       24(AX), R14
+	IMULQ      SI, R14
+	ADDQ       R14, R10
+	MOVQ       32(AX), R14
+	IMULQ      DI, R14
+	ADDQ       R14, R10
+	MOVQ       40(AX), R11
+	VMASKMOVPS (R10), Y15, Y4
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y5
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y6
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y7
+	ADDQ       R11, R10
+	VMAXPS     Y4, Y0, Y4
+	VMAXPS     Y5, Y1, Y5
+	VMAXPS     Y6, Y2, Y6
+	VMAXPS     Y7, Y3, Y7
+	VCMPPS     $0x00, Y0, Y0, Y14
+	VBLENDVPS  Y14, Y4, Y0, Y0
+	VCMPPS     $0x00, Y1, Y1, Y14
+	VBLENDVPS  Y14, Y5, Y1, Y1
+	VCMPPS     $0x00, Y2, Y2, Y14
+	VBLENDVPS  Y14, Y6, Y2, Y2
+	VCMPPS     $0x00, Y3, Y3, Y14
+	VBLENDVPS  Y14, Y7, Y3, Y3
+	ADDQ       $+48, AX
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
+
+// func onMaxScalarBy4TailsAVX2()
+// Requires: AVX
+TEXT ·onMaxScalarBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
+	VMAXPS       Y4, Y0, Y4
+	VMAXPS       Y5, Y1, Y5
+	VMAXPS       Y6, Y2, Y6
+	VMAXPS       Y7, Y3, Y7
+	VCMPPS       $0x00, Y0, Y0, Y14
+	VBLENDVPS    Y14, Y4, Y0, Y0
+	VCMPPS       $0x00, Y1, Y1, Y14
+	VBLENDVPS    Y14, Y5, Y1, Y1
+	VCMPPS       $0x00, Y2, Y2, Y14
+	VBLENDVPS    Y14, Y6, Y2, Y2
+	VCMPPS       $0x00, Y3, Y3, Y14
+	VBLENDVPS    Y14, Y7, Y3, Y3
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onMinBy4TailsAVX2()
+// Requires: AVX
+TEXT ·onMinBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
+	MOVQ       24(AX), R14
+	IMULQ      SI, R14
+	ADDQ       R14, R10
+	MOVQ       32(AX), R14
+	IMULQ      DI, R14
+	ADDQ       R14, R10
+	MOVQ       40(AX), R11
+	VMASKMOVPS (R10), Y15, Y4
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y5
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y6
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y7
+	ADDQ       R11, R10
+	VMINPS     Y4, Y0, Y4
+	VMINPS     Y5, Y1, Y5
+	VMINPS     Y6, Y2, Y6
+	VMINPS     Y7, Y3, Y7
+	VCMPPS     $0x00, Y0, Y0, Y14
+	VBLENDVPS  Y14, Y4, Y0, Y0
+	VCMPPS     $0x00, Y1, Y1, Y14
+	VBLENDVPS  Y14, Y5, Y1, Y1
+	VCMPPS     $0x00, Y2, Y2, Y14
+	VBLENDVPS  Y14, Y6, Y2, Y2
+	VCMPPS     $0x00, Y3, Y3, Y14
+	VBLENDVPS  Y14, Y7, Y3, Y3
+	ADDQ       $+48, AX
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
+
+// func onMinScalarBy4TailsAVX2()
+// Requires: AVX
+TEXT ·onMinScalarBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
+	VMINPS       Y4, Y0, Y4
+	VMINPS       Y5, Y1, Y5
+	VMINPS       Y6, Y2, Y6
+	VMINPS       Y7, Y3, Y7
+	VCMPPS       $0x00, Y0, Y0, Y14
+	VBLENDVPS    Y14, Y4, Y0, Y0
+	VCMPPS       $0x00, Y1, Y1, Y14
+	VBLENDVPS    Y14, Y5, Y1, Y1
+	VCMPPS       $0x00, Y2, Y2, Y14
+	VBLENDVPS    Y14, Y6, Y2, Y2
+	VCMPPS       $0x00, Y3, Y3, Y14
+	VBLENDVPS    Y14, Y7, Y3, Y3
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onAndBy4TailsAVX2()
+// Requires: AVX
+TEXT ·onAndBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
+	MOVQ       24(AX), R14
+	IMULQ      SI, R14
+	ADDQ       R14, R10
+	MOVQ       32(AX), R14
+	IMULQ      DI, R14
+	ADDQ       R14, R10
+	MOVQ       40(AX), R11
+	VMASKMOVPS (R10), Y15, Y4
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y5
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y6
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y7
+	ADDQ       R11, R10
+	VANDPS     Y4, Y0, Y0
+	VANDPS     Y5, Y1, Y1
+	VANDPS     Y6, Y2, Y2
+	VANDPS     Y7, Y3, Y3
+	ADDQ       $+48, AX
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
+
+// func onAndScalarBy4TailsAVX2()
+// Requires: AVX
+TEXT ·onAndScalarBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
+	VANDPS       Y4, Y0, Y0
+	VANDPS       Y5, Y1, Y1
+	VANDPS       Y6, Y2, Y2
+	VANDPS       Y7, Y3, Y3
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onOrBy4TailsAVX2()
+// Requires: AVX
+TEXT ·onOrBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
+	MOVQ       24(AX), R14
+	IMULQ      SI, R14
+	ADDQ       R14, R10
+	MOVQ       32(AX), R14
+	IMULQ      DI, R14
+	ADDQ       R14, R10
+	MOVQ       40(AX), R11
+	VMASKMOVPS (R10), Y15, Y4
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y5
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y6
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y7
+	ADDQ       R11, R10
+	VORPS      Y4, Y0, Y0
+	VORPS      Y5, Y1, Y1
+	VORPS      Y6, Y2, Y2
+	VORPS      Y7, Y3, Y3
+	ADDQ       $+48, AX
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
+
+// func onOrScalarBy4TailsAVX2()
+// Requires: AVX
+TEXT ·onOrScalarBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
+	VORPS        Y4, Y0, Y0
+	VORPS        Y5, Y1, Y1
+	VORPS        Y6, Y2, Y2
+	VORPS        Y7, Y3, Y3
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onXorBy4TailsAVX2()
+// Requires: AVX
+TEXT ·onXorBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
+	MOVQ       24(AX), R14
+	IMULQ      SI, R14
+	ADDQ       R14, R10
+	MOVQ       32(AX), R14
+	IMULQ      DI, R14
+	ADDQ       R14, R10
+	MOVQ       40(AX), R11
+	VMASKMOVPS (R10), Y15, Y4
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y5
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y6
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y7
+	ADDQ       R11, R10
+	VXORPS     Y4, Y0, Y0
+	VXORPS     Y5, Y1, Y1
+	VXORPS     Y6, Y2, Y2
+	VXORPS     Y7, Y3, Y3
+	ADDQ       $+48, AX
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
+
+// func onXorScalarBy4TailsAVX2()
+// Requires: AVX
+TEXT ·onXorScalarBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
+	VXORPS       Y4, Y0, Y0
+	VXORPS       Y5, Y1, Y1
+	VXORPS       Y6, Y2, Y2
+	VXORPS       Y7, Y3, Y3
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onEqualBy4TailsAVX2()
+// Requires: AVX
+TEXT ·onEqualBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMASKMOVPS   (R10), Y15, Y4
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y5
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y6
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y7
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y8
+	VXORPS       X9, X9, X9
+	VCMPPS       $0x00, Y4, Y0, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y0
+	VCMPPS       $0x00, Y5, Y1, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y1
+	VCMPPS       $0x00, Y6, Y2, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y2
+	VCMPPS       $0x00, Y7, Y3, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y3
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onEqualScalarBy4TailsAVX2()
+// Requires: AVX
+TEXT ·onEqualScalarBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y8
+	VXORPS       X9, X9, X9
+	VCMPPS       $0x00, Y4, Y0, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y0
+	VCMPPS       $0x00, Y5, Y1, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y1
+	VCMPPS       $0x00, Y6, Y2, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y2
+	VCMPPS       $0x00, Y7, Y3, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y3
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLessBy4TailsAVX2()
+// Requires: AVX
+TEXT ·onLessBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMASKMOVPS   (R10), Y15, Y4
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y5
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y6
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y7
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y8
+	VXORPS       X9, X9, X9
+	VCMPPS       $0x11, Y4, Y0, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y0
+	VCMPPS       $0x11, Y5, Y1, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y1
+	VCMPPS       $0x11, Y6, Y2, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y2
+	VCMPPS       $0x11, Y7, Y3, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y3
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLessScalarBy4TailsAVX2()
+// Requires: AVX
+TEXT ·onLessScalarBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y8
+	VXORPS       X9, X9, X9
+	VCMPPS       $0x11, Y4, Y0, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y0
+	VCMPPS       $0x11, Y5, Y1, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y1
+	VCMPPS       $0x11, Y6, Y2, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y2
+	VCMPPS       $0x11, Y7, Y3, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y3
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onGreaterBy4TailsAVX2()
+// Requires: AVX
+TEXT ·onGreaterBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMASKMOVPS   (R10), Y15, Y4
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y5
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y6
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y7
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y8
+	VXORPS       X9, X9, X9
+	VCMPPS       $0x11, Y0, Y4, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y0
+	VCMPPS       $0x11, Y1, Y5, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y1
+	VCMPPS       $0x11, Y2, Y6, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y2
+	VCMPPS       $0x11, Y3, Y7, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y3
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onGreaterScalarBy4TailsAVX2()
+// Requires: AVX
+TEXT ·onGreaterScalarBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y8
+	VXORPS       X9, X9, X9
+	VCMPPS       $0x11, Y0, Y4, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y0
+	VCMPPS       $0x11, Y1, Y5, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y1
+	VCMPPS       $0x11, Y2, Y6, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y2
+	VCMPPS       $0x11, Y3, Y7, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y3
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLessEqualBy4TailsAVX2()
+// Requires: AVX
+TEXT ·onLessEqualBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMASKMOVPS   (R10), Y15, Y4
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y5
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y6
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y7
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y8
+	VXORPS       X9, X9, X9
+	VCMPPS       $0x12, Y4, Y0, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y0
+	VCMPPS       $0x12, Y5, Y1, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y1
+	VCMPPS       $0x12, Y6, Y2, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y2
+	VCMPPS       $0x12, Y7, Y3, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y3
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLessEqualScalarBy4TailsAVX2()
+// Requires: AVX
+TEXT ·onLessEqualScalarBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y8
+	VXORPS       X9, X9, X9
+	VCMPPS       $0x12, Y4, Y0, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y0
+	VCMPPS       $0x12, Y5, Y1, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y1
+	VCMPPS       $0x12, Y6, Y2, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y2
+	VCMPPS       $0x12, Y7, Y3, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y3
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onGreaterEqualBy4TailsAVX2()
+// Requires: AVX
+TEXT ·onGreaterEqualBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMASKMOVPS   (R10), Y15, Y4
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y5
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y6
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y7
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y8
+	VXORPS       X9, X9, X9
+	VCMPPS       $0x12, Y0, Y4, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y0
+	VCMPPS       $0x12, Y1, Y5, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y1
+	VCMPPS       $0x12, Y2, Y6, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y2
+	VCMPPS       $0x12, Y3, Y7, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y3
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onGreaterEqualScalarBy4TailsAVX2()
+// Requires: AVX
+TEXT ·onGreaterEqualScalarBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y8
+	VXORPS       X9, X9, X9
+	VCMPPS       $0x12, Y0, Y4, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y0
+	VCMPPS       $0x12, Y1, Y5, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y1
+	VCMPPS       $0x12, Y2, Y6, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y2
+	VCMPPS       $0x12, Y3, Y7, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y3
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onAddIntBy4TailsAVX2()
+// Requires: AVX, AVX2
+TEXT ·onAddIntBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
+	MOVQ       24(AX), R14
+	IMULQ      SI, R14
+	ADDQ       R14, R10
+	MOVQ       32(AX), R14
+	IMULQ      DI, R14
+	ADDQ       R14, R10
+	MOVQ       40(AX), R11
+	VMASKMOVPS (R10), Y15, Y4
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y5
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y6
+	ADDQ       R11, R10
+	VMASKMOVPS (R10), Y15, Y7
+	ADDQ       R11, R10
+	VPADDD     Y4, Y0, Y0
+	VPADDD     Y5, Y1, Y1
+	VPADDD     Y6, Y2, Y2
+	VPADDD     Y7, Y3, Y3
+	ADDQ       $+48, AX
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
+
+// func onAddIntScalarBy4TailsAVX2()
+// Requires: AVX, AVX2
+TEXT ·onAddIntScalarBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
+	VPADDD       Y4, Y0, Y0
+	VPADDD       Y5, Y1, Y1
+	VPADDD       Y6, Y2, Y2
+	VPADDD       Y7, Y3, Y3
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onEqualIntBy4TailsAVX2()
+// Requires: AVX, AVX2
+TEXT ·onEqualIntBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMASKMOVPS   (R10), Y15, Y4
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y5
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y6
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y7
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y8
+	VXORPS       X9, X9, X9
+	VPCMPEQD     Y4, Y0, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y0
+	VPCMPEQD     Y5, Y1, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y1
+	VPCMPEQD     Y6, Y2, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y2
+	VPCMPEQD     Y7, Y3, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y3
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onEqualIntScalarBy4TailsAVX2()
+// Requires: AVX, AVX2
+TEXT ·onEqualIntScalarBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y8
+	VXORPS       X9, X9, X9
+	VPCMPEQD     Y4, Y0, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y0
+	VPCMPEQD     Y5, Y1, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y1
+	VPCMPEQD     Y6, Y2, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y2
+	VPCMPEQD     Y7, Y3, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y3
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLessIntBy4TailsAVX2()
+// Requires: AVX, AVX2
+TEXT ·onLessIntBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMASKMOVPS   (R10), Y15, Y4
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y5
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y6
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y7
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y8
+	VXORPS       X9, X9, X9
+	VPCMPGTD     Y0, Y4, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y0
+	VPCMPGTD     Y1, Y5, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y1
+	VPCMPGTD     Y2, Y6, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y2
+	VPCMPGTD     Y3, Y7, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y3
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLessIntScalarBy4TailsAVX2()
+// Requires: AVX, AVX2
+TEXT ·onLessIntScalarBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y8
+	VXORPS       X9, X9, X9
+	VPCMPGTD     Y0, Y4, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y0
+	VPCMPGTD     Y1, Y5, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y1
+	VPCMPGTD     Y2, Y6, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y2
+	VPCMPGTD     Y3, Y7, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y3
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onGreaterIntBy4TailsAVX2()
+// Requires: AVX, AVX2
+TEXT ·onGreaterIntBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMASKMOVPS   (R10), Y15, Y4
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y5
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y6
+	ADDQ         R11, R10
+	VMASKMOVPS   (R10), Y15, Y7
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y8
+	VXORPS       X9, X9, X9
+	VPCMPGTD     Y4, Y0, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y0
+	VPCMPGTD     Y5, Y1, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y1
+	VPCMPGTD     Y6, Y2, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y2
+	VPCMPGTD     Y7, Y3, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y3
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onGreaterIntScalarBy4TailsAVX2()
+// Requires: AVX, AVX2
+TEXT ·onGreaterIntScalarBy4TailsAVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y8
+	VXORPS       X9, X9, X9
+	VPCMPGTD     Y4, Y0, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y0
+	VPCMPGTD     Y5, Y1, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y1
+	VPCMPGTD     Y6, Y2, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y2
+	VPCMPGTD     Y7, Y3, Y14
+	VBLENDVPS    Y14, Y8, Y9, Y3
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+DATA ·handlersAVX2+0(SB)/8, $·onEndOfRowsAVX2(SB)
 DATA ·handlersAVX2+8(SB)/8, $·onLoadBy8AVX2(SB)
 DATA ·handlersAVX2+16(SB)/8, $·onLoadScalarBy8AVX2(SB)
 DATA ·handlersAVX2+24(SB)/8, $·onLoadFloat16By8AVX2(SB)
@@ -24180,7 +29883,7 @@ DATA ·handlersAVX2+560(SB)/8, $·onTanhBy8AVX2(SB)
 DATA ·handlersAVX2+568(SB)/8, $·onErfBy8AVX2(SB)
 DATA ·handlersAVX2+576(SB)/8, $·onRoundToBFloat16By8AVX2(SB)
 DATA ·handlersAVX2+584(SB)/8, $·onRoundToFloat16By8AVX2(SB)
-DATA ·handlersAVX2+592(SB)/8, $·onEndAVX2(SB)
+DATA ·handlersAVX2+592(SB)/8, $·onEndOfRowsAVX2(SB)
 DATA ·handlersAVX2+600(SB)/8, $·onLoadBy4AVX2(SB)
 DATA ·handlersAVX2+608(SB)/8, $·onLoadScalarBy4AVX2(SB)
 DATA ·handlersAVX2+616(SB)/8, $·onLoadFloat16By4AVX2(SB)
@@ -24254,7 +29957,7 @@ DATA ·handlersAVX2+1152(SB)/8, $·onTanhBy4AVX2(SB)
 DATA ·handlersAVX2+1160(SB)/8, $·onErfBy4AVX2(SB)
 DATA ·handlersAVX2+1168(SB)/8, $·onRoundToBFloat16By4AVX2(SB)
 DATA ·handlersAVX2+1176(SB)/8, $·onRoundToFloat16By4AVX2(SB)
-DATA ·handlersAVX2+1184(SB)/8, $·onEndAVX2(SB)
+DATA ·handlersAVX2+1184(SB)/8, $·onEndOfRowsAVX2(SB)
 DATA ·handlersAVX2+1192(SB)/8, $·onLoadBy2AVX2(SB)
 DATA ·handlersAVX2+1200(SB)/8, $·onLoadScalarBy2AVX2(SB)
 DATA ·handlersAVX2+1208(SB)/8, $·onLoadFloat16By2AVX2(SB)
@@ -24328,7 +30031,7 @@ DATA ·handlersAVX2+1744(SB)/8, $·onTanhBy2AVX2(SB)
 DATA ·handlersAVX2+1752(SB)/8, $·onErfBy2AVX2(SB)
 DATA ·handlersAVX2+1760(SB)/8, $·onRoundToBFloat16By2AVX2(SB)
 DATA ·handlersAVX2+1768(SB)/8, $·onRoundToFloat16By2AVX2(SB)
-DATA ·handlersAVX2+1776(SB)/8, $·onEndAVX2(SB)
+DATA ·handlersAVX2+1776(SB)/8, $·onEndOfRowsAVX2(SB)
 DATA ·handlersAVX2+1784(SB)/8, $·onLoadBy1AVX2(SB)
 DATA ·handlersAVX2+1792(SB)/8, $·onLoadScalarBy1AVX2(SB)
 DATA ·handlersAVX2+1800(SB)/8, $·onLoadFloat16By1AVX2(SB)
@@ -24402,78 +30105,300 @@ DATA ·handlersAVX2+2336(SB)/8, $·onTanhBy1AVX2(SB)
 DATA ·handlersAVX2+2344(SB)/8, $·onErfBy1AVX2(SB)
 DATA ·handlersAVX2+2352(SB)/8, $·onRoundToBFloat16By1AVX2(SB)
 DATA ·handlersAVX2+2360(SB)/8, $·onRoundToFloat16By1AVX2(SB)
-DATA ·handlersAVX2+2368(SB)/8, $·onEndAVX2(SB)
-DATA ·handlersAVX2+2376(SB)/8, $·onLoadBy0AVX2(SB)
-DATA ·handlersAVX2+2384(SB)/8, $·onLoadScalarBy0AVX2(SB)
-DATA ·handlersAVX2+2392(SB)/8, $·onLoadFloat16By0AVX2(SB)
-DATA ·handlersAVX2+2400(SB)/8, $·onLoadFloat16ScalarBy0AVX2(SB)
-DATA ·handlersAVX2+2408(SB)/8, $·onLoadBFloat16By0AVX2(SB)
-DATA ·handlersAVX2+2416(SB)/8, $·onLoadBFloat16ScalarBy0AVX2(SB)
-DATA ·handlersAVX2+2424(SB)/8, $·onLoadBoolBy0AVX2(SB)
-DATA ·handlersAVX2+2432(SB)/8, $·onLoadBoolScalarBy0AVX2(SB)
-DATA ·handlersAVX2+2440(SB)/8, $·onStoreBy0AVX2(SB)
-DATA ·handlersAVX2+2448(SB)/8, $·onStoreFloat16By0AVX2(SB)
-DATA ·handlersAVX2+2456(SB)/8, $·onStoreBFloat16By0AVX2(SB)
-DATA ·handlersAVX2+2464(SB)/8, $·onStoreBoolBy0AVX2(SB)
-DATA ·handlersAVX2+2472(SB)/8, $·onPrefetchBy0AVX2(SB)
-DATA ·handlersAVX2+2480(SB)/8, $·onFoldAddBy0AVX2(SB)
-DATA ·handlersAVX2+2488(SB)/8, $·onFoldMaxBy0AVX2(SB)
-DATA ·handlersAVX2+2496(SB)/8, $·onFoldMinBy0AVX2(SB)
-DATA ·handlersAVX2+2504(SB)/8, $·onAddBy0AVX2(SB)
-DATA ·handlersAVX2+2512(SB)/8, $·onAddScalarBy0AVX2(SB)
-DATA ·handlersAVX2+2520(SB)/8, $·onSubBy0AVX2(SB)
-DATA ·handlersAVX2+2528(SB)/8, $·onSubScalarBy0AVX2(SB)
-DATA ·handlersAVX2+2536(SB)/8, $·onSubFromBy0AVX2(SB)
-DATA ·handlersAVX2+2544(SB)/8, $·onSubFromScalarBy0AVX2(SB)
-DATA ·handlersAVX2+2552(SB)/8, $·onMulBy0AVX2(SB)
-DATA ·handlersAVX2+2560(SB)/8, $·onMulScalarBy0AVX2(SB)
-DATA ·handlersAVX2+2568(SB)/8, $·onDivBy0AVX2(SB)
-DATA ·handlersAVX2+2576(SB)/8, $·onDivScalarBy0AVX2(SB)
-DATA ·handlersAVX2+2584(SB)/8, $·onDivIntoBy0AVX2(SB)
-DATA ·handlersAVX2+2592(SB)/8, $·onDivIntoScalarBy0AVX2(SB)
-DATA ·handlersAVX2+2600(SB)/8, $·onMaxBy0AVX2(SB)
-DATA ·handlersAVX2+2608(SB)/8, $·onMaxScalarBy0AVX2(SB)
-DATA ·handlersAVX2+2616(SB)/8, $·onMinBy0AVX2(SB)
-DATA ·handlersAVX2+2624(SB)/8, $·onMinScalarBy0AVX2(SB)
-DATA ·handlersAVX2+2632(SB)/8, $·onAndBy0AVX2(SB)
-DATA ·handlersAVX2+2640(SB)/8, $·onAndScalarBy0AVX2(SB)
-DATA ·handlersAVX2+2648(SB)/8, $·onOrBy0AVX2(SB)
-DATA ·handlersAVX2+2656(SB)/8, $·onOrScalarBy0AVX2(SB)
-DATA ·handlersAVX2+2664(SB)/8, $·onXorBy0AVX2(SB)
-DATA ·handlersAVX2+2672(SB)/8, $·onXorScalarBy0AVX2(SB)
-DATA ·handlersAVX2+2680(SB)/8, $·onEqualBy0AVX2(SB)
-DATA ·handlersAVX2+2688(SB)/8, $·onEqualScalarBy0AVX2(SB)
-DATA ·handlersAVX2+2696(SB)/8, $·onLessBy0AVX2(SB)
-DATA ·handlersAVX2+2704(SB)/8, $·onLessScalarBy0AVX2(SB)
-DATA ·handlersAVX2+2712(SB)/8, $·onGreaterBy0AVX2(SB)
-DATA ·handlersAVX2+2720(SB)/8, $·onGreaterScalarBy0AVX2(SB)
-DATA ·handlersAVX2+2728(SB)/8, $·onLessEqualBy0AVX2(SB)
-DATA ·handlersAVX2+2736(SB)/8, $·onLessEqualScalarBy0AVX2(SB)
-DATA ·handlersAVX2+2744(SB)/8, $·onGreaterEqualBy0AVX2(SB)
-DATA ·handlersAVX2+2752(SB)/8, $·onGreaterEqualScalarBy0AVX2(SB)
-DATA ·handlersAVX2+2760(SB)/8, $·onAddIntBy0AVX2(SB)
-DATA ·handlersAVX2+2768(SB)/8, $·onAddIntScalarBy0AVX2(SB)
-DATA ·handlersAVX2+2776(SB)/8, $·onEqualIntBy0AVX2(SB)
-DATA ·handlersAVX2+2784(SB)/8, $·onEqualIntScalarBy0AVX2(SB)
-DATA ·handlersAVX2+2792(SB)/8, $·onLessIntBy0AVX2(SB)
-DATA ·handlersAVX2+2800(SB)/8, $·onLessIntScalarBy0AVX2(SB)
-DATA ·handlersAVX2+2808(SB)/8, $·onGreaterIntBy0AVX2(SB)
-DATA ·handlersAVX2+2816(SB)/8, $·onGreaterIntScalarBy0AVX2(SB)
-DATA ·handlersAVX2+2824(SB)/8, $·onSquareBy0AVX2(SB)
-DATA ·handlersAVX2+2832(SB)/8, $·onReLUBy0AVX2(SB)
-DATA ·handlersAVX2+2840(SB)/8, $·onSignBy0AVX2(SB)
-DATA ·handlersAVX2+2848(SB)/8, $·onSqrtBy0AVX2(SB)
-DATA ·handlersAVX2+2856(SB)/8, $·onRoundBy0AVX2(SB)
-DATA ·handlersAVX2+2864(SB)/8, $·onFloorBy0AVX2(SB)
-DATA ·handlersAVX2+2872(SB)/8, $·onToFloatBy0AVX2(SB)
-DATA ·handlersAVX2+2880(SB)/8, $·onExpBy0AVX2(SB)
-DATA ·handlersAVX2+2888(SB)/8, $·onExpm1By0AVX2(SB)
-DATA ·handlersAVX2+2896(SB)/8, $·onLogBy0AVX2(SB)
-DATA ·handlersAVX2+2904(SB)/8, $·onLog1pBy0AVX2(SB)
-DATA ·handlersAVX2+2912(SB)/8, $·onSoftplusBy0AVX2(SB)
-DATA ·handlersAVX2+2920(SB)/8, $·onSigmoidBy0AVX2(SB)
-DATA ·handlersAVX2+2928(SB)/8, $·onTanhBy0AVX2(SB)
-DATA ·handlersAVX2+2936(SB)/8, $·onErfBy0AVX2(SB)
-DATA ·handlersAVX2+2944(SB)/8, $·onRoundToBFloat16By0AVX2(SB)
-DATA ·handlersAVX2+2952(SB)/8, $·onRoundToFloat16By0AVX2(SB)
-GLOBL ·handlersAVX2(SB), RODATA|NOPTR, $2960
+DATA ·handlersAVX2+2368(SB)/8, $·onEndOfRowsAVX2(SB)
+DATA ·handlersAVX2+2376(SB)/8, $·onLoadBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2384(SB)/8, $·onLoadScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2392(SB)/8, $·onLoadFloat16By1TailsAVX2(SB)
+DATA ·handlersAVX2+2400(SB)/8, $·onLoadFloat16ScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2408(SB)/8, $·onLoadBFloat16By1TailsAVX2(SB)
+DATA ·handlersAVX2+2416(SB)/8, $·onLoadBFloat16ScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2424(SB)/8, $·onLoadBoolBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2432(SB)/8, $·onLoadBoolScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2440(SB)/8, $·onStoreBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2448(SB)/8, $·onStoreFloat16By1TailsAVX2(SB)
+DATA ·handlersAVX2+2456(SB)/8, $·onStoreBFloat16By1TailsAVX2(SB)
+DATA ·handlersAVX2+2464(SB)/8, $·onStoreBoolBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2472(SB)/8, $·onPrefetchBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2480(SB)/8, $·onFoldAddBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2488(SB)/8, $·onFoldMaxBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2496(SB)/8, $·onFoldMinBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2504(SB)/8, $·onAddBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2512(SB)/8, $·onAddScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2520(SB)/8, $·onSubBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2528(SB)/8, $·onSubScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2536(SB)/8, $·onSubFromBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2544(SB)/8, $·onSubFromScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2552(SB)/8, $·onMulBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2560(SB)/8, $·onMulScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2568(SB)/8, $·onDivBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2576(SB)/8, $·onDivScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2584(SB)/8, $·onDivIntoBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2592(SB)/8, $·onDivIntoScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2600(SB)/8, $·onMaxBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2608(SB)/8, $·onMaxScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2616(SB)/8, $·onMinBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2624(SB)/8, $·onMinScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2632(SB)/8, $·onAndBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2640(SB)/8, $·onAndScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2648(SB)/8, $·onOrBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2656(SB)/8, $·onOrScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2664(SB)/8, $·onXorBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2672(SB)/8, $·onXorScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2680(SB)/8, $·onEqualBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2688(SB)/8, $·onEqualScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2696(SB)/8, $·onLessBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2704(SB)/8, $·onLessScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2712(SB)/8, $·onGreaterBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2720(SB)/8, $·onGreaterScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2728(SB)/8, $·onLessEqualBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2736(SB)/8, $·onLessEqualScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2744(SB)/8, $·onGreaterEqualBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2752(SB)/8, $·onGreaterEqualScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2760(SB)/8, $·onAddIntBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2768(SB)/8, $·onAddIntScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2776(SB)/8, $·onEqualIntBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2784(SB)/8, $·onEqualIntScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2792(SB)/8, $·onLessIntBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2800(SB)/8, $·onLessIntScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2808(SB)/8, $·onGreaterIntBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2816(SB)/8, $·onGreaterIntScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+2824(SB)/8, $·onSquareBy1AVX2(SB)
+DATA ·handlersAVX2+2832(SB)/8, $·onReLUBy1AVX2(SB)
+DATA ·handlersAVX2+2840(SB)/8, $·onSignBy1AVX2(SB)
+DATA ·handlersAVX2+2848(SB)/8, $·onSqrtBy1AVX2(SB)
+DATA ·handlersAVX2+2856(SB)/8, $·onRoundBy1AVX2(SB)
+DATA ·handlersAVX2+2864(SB)/8, $·onFloorBy1AVX2(SB)
+DATA ·handlersAVX2+2872(SB)/8, $·onToFloatBy1AVX2(SB)
+DATA ·handlersAVX2+2880(SB)/8, $·onExpBy1AVX2(SB)
+DATA ·handlersAVX2+2888(SB)/8, $·onExpm1By1AVX2(SB)
+DATA ·handlersAVX2+2896(SB)/8, $·onLogBy1AVX2(SB)
+DATA ·handlersAVX2+2904(SB)/8, $·onLog1pBy1AVX2(SB)
+DATA ·handlersAVX2+2912(SB)/8, $·onSoftplusBy1AVX2(SB)
+DATA ·handlersAVX2+2920(SB)/8, $·onSigmoidBy1AVX2(SB)
+DATA ·handlersAVX2+2928(SB)/8, $·onTanhBy1AVX2(SB)
+DATA ·handlersAVX2+2936(SB)/8, $·onErfBy1AVX2(SB)
+DATA ·handlersAVX2+2944(SB)/8, $·onRoundToBFloat16By1AVX2(SB)
+DATA ·handlersAVX2+2952(SB)/8, $·onRoundToFloat16By1AVX2(SB)
+DATA ·handlersAVX2+2960(SB)/8, $·onEndOfTailsAVX2(SB)
+DATA ·handlersAVX2+2968(SB)/8, $·onLoadBy8TailsAVX2(SB)
+DATA ·handlersAVX2+2976(SB)/8, $·onLoadScalarBy8TailsAVX2(SB)
+DATA ·handlersAVX2+2984(SB)/8, $·onLoadFloat16By8TailsAVX2(SB)
+DATA ·handlersAVX2+2992(SB)/8, $·onLoadFloat16ScalarBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3000(SB)/8, $·onLoadBFloat16By8TailsAVX2(SB)
+DATA ·handlersAVX2+3008(SB)/8, $·onLoadBFloat16ScalarBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3016(SB)/8, $·onLoadBoolBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3024(SB)/8, $·onLoadBoolScalarBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3032(SB)/8, $·onStoreBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3040(SB)/8, $·onStoreFloat16By8TailsAVX2(SB)
+DATA ·handlersAVX2+3048(SB)/8, $·onStoreBFloat16By8TailsAVX2(SB)
+DATA ·handlersAVX2+3056(SB)/8, $·onStoreBoolBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3064(SB)/8, $·onPrefetchBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3072(SB)/8, $·onFoldAddBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3080(SB)/8, $·onFoldMaxBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3088(SB)/8, $·onFoldMinBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3096(SB)/8, $·onAddBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3104(SB)/8, $·onAddScalarBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3112(SB)/8, $·onSubBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3120(SB)/8, $·onSubScalarBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3128(SB)/8, $·onSubFromBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3136(SB)/8, $·onSubFromScalarBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3144(SB)/8, $·onMulBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3152(SB)/8, $·onMulScalarBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3160(SB)/8, $·onDivBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3168(SB)/8, $·onDivScalarBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3176(SB)/8, $·onDivIntoBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3184(SB)/8, $·onDivIntoScalarBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3192(SB)/8, $·onMaxBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3200(SB)/8, $·onMaxScalarBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3208(SB)/8, $·onMinBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3216(SB)/8, $·onMinScalarBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3224(SB)/8, $·onAndBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3232(SB)/8, $·onAndScalarBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3240(SB)/8, $·onOrBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3248(SB)/8, $·onOrScalarBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3256(SB)/8, $·onXorBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3264(SB)/8, $·onXorScalarBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3272(SB)/8, $·onEqualBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3280(SB)/8, $·onEqualScalarBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3288(SB)/8, $·onLessBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3296(SB)/8, $·onLessScalarBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3304(SB)/8, $·onGreaterBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3312(SB)/8, $·onGreaterScalarBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3320(SB)/8, $·onLessEqualBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3328(SB)/8, $·onLessEqualScalarBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3336(SB)/8, $·onGreaterEqualBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3344(SB)/8, $·onGreaterEqualScalarBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3352(SB)/8, $·onAddIntBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3360(SB)/8, $·onAddIntScalarBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3368(SB)/8, $·onEqualIntBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3376(SB)/8, $·onEqualIntScalarBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3384(SB)/8, $·onLessIntBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3392(SB)/8, $·onLessIntScalarBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3400(SB)/8, $·onGreaterIntBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3408(SB)/8, $·onGreaterIntScalarBy8TailsAVX2(SB)
+DATA ·handlersAVX2+3416(SB)/8, $·onSquareBy8AVX2(SB)
+DATA ·handlersAVX2+3424(SB)/8, $·onReLUBy8AVX2(SB)
+DATA ·handlersAVX2+3432(SB)/8, $·onSignBy8AVX2(SB)
+DATA ·handlersAVX2+3440(SB)/8, $·onSqrtBy8AVX2(SB)
+DATA ·handlersAVX2+3448(SB)/8, $·onRoundBy8AVX2(SB)
+DATA ·handlersAVX2+3456(SB)/8, $·onFloorBy8AVX2(SB)
+DATA ·handlersAVX2+3464(SB)/8, $·onToFloatBy8AVX2(SB)
+DATA ·handlersAVX2+3472(SB)/8, $·onExpBy8AVX2(SB)
+DATA ·handlersAVX2+3480(SB)/8, $·onExpm1By8AVX2(SB)
+DATA ·handlersAVX2+3488(SB)/8, $·onLogBy8AVX2(SB)
+DATA ·handlersAVX2+3496(SB)/8, $·onLog1pBy8AVX2(SB)
+DATA ·handlersAVX2+3504(SB)/8, $·onSoftplusBy8AVX2(SB)
+DATA ·handlersAVX2+3512(SB)/8, $·onSigmoidBy8AVX2(SB)
+DATA ·handlersAVX2+3520(SB)/8, $·onTanhBy8AVX2(SB)
+DATA ·handlersAVX2+3528(SB)/8, $·onErfBy8AVX2(SB)
+DATA ·handlersAVX2+3536(SB)/8, $·onRoundToBFloat16By8AVX2(SB)
+DATA ·handlersAVX2+3544(SB)/8, $·onRoundToFloat16By8AVX2(SB)
+DATA ·handlersAVX2+3552(SB)/8, $·onEndOfTailsAVX2(SB)
+DATA ·handlersAVX2+3560(SB)/8, $·onLoadBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3568(SB)/8, $·onLoadScalarBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3576(SB)/8, $·onLoadFloat16By4TailsAVX2(SB)
+DATA ·handlersAVX2+3584(SB)/8, $·onLoadFloat16ScalarBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3592(SB)/8, $·onLoadBFloat16By4TailsAVX2(SB)
+DATA ·handlersAVX2+3600(SB)/8, $·onLoadBFloat16ScalarBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3608(SB)/8, $·onLoadBoolBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3616(SB)/8, $·onLoadBoolScalarBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3624(SB)/8, $·onStoreBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3632(SB)/8, $·onStoreFloat16By4TailsAVX2(SB)
+DATA ·handlersAVX2+3640(SB)/8, $·onStoreBFloat16By4TailsAVX2(SB)
+DATA ·handlersAVX2+3648(SB)/8, $·onStoreBoolBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3656(SB)/8, $·onPrefetchBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3664(SB)/8, $·onFoldAddBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3672(SB)/8, $·onFoldMaxBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3680(SB)/8, $·onFoldMinBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3688(SB)/8, $·onAddBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3696(SB)/8, $·onAddScalarBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3704(SB)/8, $·onSubBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3712(SB)/8, $·onSubScalarBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3720(SB)/8, $·onSubFromBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3728(SB)/8, $·onSubFromScalarBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3736(SB)/8, $·onMulBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3744(SB)/8, $·onMulScalarBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3752(SB)/8, $·onDivBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3760(SB)/8, $·onDivScalarBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3768(SB)/8, $·onDivIntoBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3776(SB)/8, $·onDivIntoScalarBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3784(SB)/8, $·onMaxBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3792(SB)/8, $·onMaxScalarBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3800(SB)/8, $·onMinBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3808(SB)/8, $·onMinScalarBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3816(SB)/8, $·onAndBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3824(SB)/8, $·onAndScalarBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3832(SB)/8, $·onOrBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3840(SB)/8, $·onOrScalarBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3848(SB)/8, $·onXorBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3856(SB)/8, $·onXorScalarBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3864(SB)/8, $·onEqualBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3872(SB)/8, $·onEqualScalarBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3880(SB)/8, $·onLessBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3888(SB)/8, $·onLessScalarBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3896(SB)/8, $·onGreaterBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3904(SB)/8, $·onGreaterScalarBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3912(SB)/8, $·onLessEqualBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3920(SB)/8, $·onLessEqualScalarBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3928(SB)/8, $·onGreaterEqualBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3936(SB)/8, $·onGreaterEqualScalarBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3944(SB)/8, $·onAddIntBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3952(SB)/8, $·onAddIntScalarBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3960(SB)/8, $·onEqualIntBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3968(SB)/8, $·onEqualIntScalarBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3976(SB)/8, $·onLessIntBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3984(SB)/8, $·onLessIntScalarBy4TailsAVX2(SB)
+DATA ·handlersAVX2+3992(SB)/8, $·onGreaterIntBy4TailsAVX2(SB)
+DATA ·handlersAVX2+4000(SB)/8, $·onGreaterIntScalarBy4TailsAVX2(SB)
+DATA ·handlersAVX2+4008(SB)/8, $·onSquareBy4AVX2(SB)
+DATA ·handlersAVX2+4016(SB)/8, $·onReLUBy4AVX2(SB)
+DATA ·handlersAVX2+4024(SB)/8, $·onSignBy4AVX2(SB)
+DATA ·handlersAVX2+4032(SB)/8, $·onSqrtBy4AVX2(SB)
+DATA ·handlersAVX2+4040(SB)/8, $·onRoundBy4AVX2(SB)
+DATA ·handlersAVX2+4048(SB)/8, $·onFloorBy4AVX2(SB)
+DATA ·handlersAVX2+4056(SB)/8, $·onToFloatBy4AVX2(SB)
+DATA ·handlersAVX2+4064(SB)/8, $·onExpBy4AVX2(SB)
+DATA ·handlersAVX2+4072(SB)/8, $·onExpm1By4AVX2(SB)
+DATA ·handlersAVX2+4080(SB)/8, $·onLogBy4AVX2(SB)
+DATA ·handlersAVX2+4088(SB)/8, $·onLog1pBy4AVX2(SB)
+DATA ·handlersAVX2+4096(SB)/8, $·onSoftplusBy4AVX2(SB)
+DATA ·handlersAVX2+4104(SB)/8, $·onSigmoidBy4AVX2(SB)
+DATA ·handlersAVX2+4112(SB)/8, $·onTanhBy4AVX2(SB)
+DATA ·handlersAVX2+4120(SB)/8, $·onErfBy4AVX2(SB)
+DATA ·handlersAVX2+4128(SB)/8, $·onRoundToBFloat16By4AVX2(SB)
+DATA ·handlersAVX2+4136(SB)/8, $·onRoundToFloat16By4AVX2(SB)
+DATA ·handlersAVX2+4144(SB)/8, $·onEndOfTailsAVX2(SB)
+DATA ·handlersAVX2+4152(SB)/8, $·onLoadBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4160(SB)/8, $·onLoadScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4168(SB)/8, $·onLoadFloat16By1TailsAVX2(SB)
+DATA ·handlersAVX2+4176(SB)/8, $·onLoadFloat16ScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4184(SB)/8, $·onLoadBFloat16By1TailsAVX2(SB)
+DATA ·handlersAVX2+4192(SB)/8, $·onLoadBFloat16ScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4200(SB)/8, $·onLoadBoolBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4208(SB)/8, $·onLoadBoolScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4216(SB)/8, $·onStoreBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4224(SB)/8, $·onStoreFloat16By1TailsAVX2(SB)
+DATA ·handlersAVX2+4232(SB)/8, $·onStoreBFloat16By1TailsAVX2(SB)
+DATA ·handlersAVX2+4240(SB)/8, $·onStoreBoolBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4248(SB)/8, $·onPrefetchBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4256(SB)/8, $·onFoldAddBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4264(SB)/8, $·onFoldMaxBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4272(SB)/8, $·onFoldMinBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4280(SB)/8, $·onAddBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4288(SB)/8, $·onAddScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4296(SB)/8, $·onSubBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4304(SB)/8, $·onSubScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4312(SB)/8, $·onSubFromBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4320(SB)/8, $·onSubFromScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4328(SB)/8, $·onMulBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4336(SB)/8, $·onMulScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4344(SB)/8, $·onDivBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4352(SB)/8, $·onDivScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4360(SB)/8, $·onDivIntoBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4368(SB)/8, $·onDivIntoScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4376(SB)/8, $·onMaxBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4384(SB)/8, $·onMaxScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4392(SB)/8, $·onMinBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4400(SB)/8, $·onMinScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4408(SB)/8, $·onAndBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4416(SB)/8, $·onAndScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4424(SB)/8, $·onOrBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4432(SB)/8, $·onOrScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4440(SB)/8, $·onXorBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4448(SB)/8, $·onXorScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4456(SB)/8, $·onEqualBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4464(SB)/8, $·onEqualScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4472(SB)/8, $·onLessBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4480(SB)/8, $·onLessScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4488(SB)/8, $·onGreaterBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4496(SB)/8, $·onGreaterScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4504(SB)/8, $·onLessEqualBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4512(SB)/8, $·onLessEqualScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4520(SB)/8, $·onGreaterEqualBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4528(SB)/8, $·onGreaterEqualScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4536(SB)/8, $·onAddIntBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4544(SB)/8, $·onAddIntScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4552(SB)/8, $·onEqualIntBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4560(SB)/8, $·onEqualIntScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4568(SB)/8, $·onLessIntBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4576(SB)/8, $·onLessIntScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4584(SB)/8, $·onGreaterIntBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4592(SB)/8, $·onGreaterIntScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4600(SB)/8, $·onSquareBy1AVX2(SB)
+DATA ·handlersAVX2+4608(SB)/8, $·onReLUBy1AVX2(SB)
+DATA ·handlersAVX2+4616(SB)/8, $·onSignBy1AVX2(SB)
+DATA ·handlersAVX2+4624(SB)/8, $·onSqrtBy1AVX2(SB)
+DATA ·handlersAVX2+4632(SB)/8, $·onRoundBy1AVX2(SB)
+DATA ·handlersAVX2+4640(SB)/8, $·onFloorBy1AVX2(SB)
+DATA ·handlersAVX2+4648(SB)/8, $·onToFloatBy1AVX2(SB)
+DATA ·handlersAVX2+4656(SB)/8, $·onExpBy1AVX2(SB)
+DATA ·handlersAVX2+4664(SB)/8, $·onExpm1By1AVX2(SB)
+DATA ·handlersAVX2+4672(SB)/8, $·onLogBy1AVX2(SB)
+DATA ·handlersAVX2+4680(SB)/8, $·onLog1pBy1AVX2(SB)
+DATA ·handlersAVX2+4688(SB)/8, $·onSoftplusBy1AVX2(SB)
+DATA ·handlersAVX2+4696(SB)/8, $·onSigmoidBy1AVX2(SB)
+DATA ·handlersAVX2+4704(SB)/8, $·onTanhBy1AVX2(SB)
+DATA ·handlersAVX2+4712(SB)/8, $·onErfBy1AVX2(SB)
+DATA ·handlersAVX2+4720(SB)/8, $·onRoundToBFloat16By1AVX2(SB)
+DATA ·handlersAVX2+4728(SB)/8, $·onRoundToFloat16By1AVX2(SB)
+GLOBL ·handlersAVX2(SB), RODATA|NOPTR, $4736

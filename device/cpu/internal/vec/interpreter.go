@@ -42,8 +42,8 @@ type Interpreter struct {
 	// left of a row goes in chunks of half as many, and so on.
 	Lanes, Vectors int
 
-	handlers  *uintptr
-	interpret func(*Sweep)
+	handlers          *uintptr
+	runRows, runTails func(*Sweep)
 }
 
 // Chunks returns how many chunks a row of so many vectors takes.
@@ -54,5 +54,12 @@ func (i *Interpreter) Chunks(vectors int) int {
 // Run runs a sweep.
 func (i *Interpreter) Run(s *Sweep) {
 	s.handlers = i.handlers
-	i.interpret(s)
+	i.runRows(s)
+}
+
+// RunTails runs a sweep in which each vector has only the lanes of the tail, and no more follows.
+// The code has no fold.
+func (i *Interpreter) RunTails(s *Sweep) {
+	s.handlers = i.handlers
+	i.runTails(s)
 }

@@ -85,18 +85,19 @@ func main() {
 		name := strings.ToLower(level) + "_" + t.arch()
 		source, err := t.source()
 		save(name+".s")(append(source, handlerTable(level, table)...), err)
-		save(name + ".go")(declarations(level, kernels, len(table)))
+		save(name + ".go")(declarations(t, level, kernels, len(table)))
 	}
 	save("ops.go")(opNames())
 }
 
-func declarations(level string, kernels []kernel, handlers int) ([]byte, error) {
+func declarations(t target, level string, kernels []kernel, handlers int) ([]byte, error) {
 	var b bytes.Buffer
 	fmt.Fprintf(&b, "%s\n\npackage vec\n\nimport (\n\"unsafe\"\n\n", generatedBy)
 	for _, path := range []string{"device/cpu/internal/isa", "internal/ir"} {
 		fmt.Fprintf(&b, "\"github.com/volute-ml/volute/%s\"\n", path)
 	}
 	fmt.Fprintf(&b, ")\n\nfunc init() {\nk := register(isa.%s)\n", level)
+	fmt.Fprintf(&b, "k.Interpreter = &Interpreter{Lanes: %d, Vectors: %d, handlers: &handlers%s[0]}\n", t.lanes(), sweepers(t)[0].widths[0].vectors, level)
 	for _, k := range kernels {
 		for _, entry := range k.entries {
 			fmt.Fprintf(&b, entry+"\n", k.name+level)

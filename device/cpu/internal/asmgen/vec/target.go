@@ -128,7 +128,7 @@ type vectors interface {
 	splat(d vreg, bits uint32)
 	// repeat fills d with copies of the element at a place, as it lies in memory.
 	repeat(d vreg, p place)
-	// setTail takes a count from 1 to lanes-1, which must stay in r.
+	// setTail takes a count below lanes, which must stay in r. No tail has a count of 0.
 	setTail(r gpr)
 	// load clears the lanes past a tail.
 	load(d vreg, p place)

@@ -19,7 +19,8 @@ const (
 	sweepAt
 	currentRow
 	currentVector
-	chunkSize // in vectors, or the lanes of a tail
+	chunkSize // in vectors
+	tailLanes
 	operandAt
 	operandStride
 	spareAt
@@ -136,7 +137,7 @@ func applying(name string, f unaryFunction) handler {
 func (f fold) handler() handler {
 	return handler{"Fold" + f.fn, true, func(c chunk) {
 		totals := c.accumulator
-		if c.tail {
+		if c.tail { // of which there is one, since no fold runs down a column
 			c.do(func() {
 				c.t.copyRegister(spareAt, sweepAt)
 				c.t.offset(spareAt, sweepSpare)
@@ -246,43 +247,64 @@ func unaryHandlers() []handler {
 	}
 }
 
-// widths returns the vectors in each size of chunk, the widest first. The last, 0, is a tail.
-func widths(t target) []int {
-	all := []int{16, 8, 4, 2, 1, 0}
-	if t.vregs() < 24 {
-		return all[1:]
+// width is a size of chunk. In a partial one each vector is a tail.
+type width struct {
+	vectors int
+	partial bool
+}
+
+func (w width) String() string {
+	if w.partial {
+		return fmt.Sprintf("By%dTails", w.vectors)
 	}
-	return all
+	return fmt.Sprint("By", w.vectors)
+}
+
+// sweeper is one of the interpreter's two entries. One runs along rows, which may end in a
+// tail. The other runs down a column of tails.
+type sweeper struct {
+	name   string
+	widths []width // the widest first
+	first  int     // the number of its first width in the table
+}
+
+func sweepers(t target) []sweeper {
+	along := []width{{16, false}, {8, false}, {4, false}, {2, false}, {1, false}, {1, true}}
+	if t.vregs() < 24 {
+		along = along[1:]
+	}
+	return []sweeper{{"Rows", along, 0}, {"Tails", []width{{8, true}, {4, true}, {1, true}}, len(along)}}
 }
 
 // interpreter returns the functions, and the table of handlers by width and op.
 func interpreter(t target, level string) (kernels []kernel, table []string) {
-	ops := handlers()
-	kernels = []kernel{
-		{
-			name: "interpret", params: params("*Sweep", "s"), unroll: 1, threaded: true,
-			write:   func(b *builder) { b.enter(len(ops) + 1) },
-			entries: []string{fmt.Sprintf("k.Interpreter = &Interpreter{%d, %d, &handlers%s[0], %%s}", t.lanes(), widths(t)[0], level)},
-		},
-		{name: "onEnd", unroll: 1, threaded: true, write: func(b *builder) { b.nextChunk(len(ops) + 1) }},
-	}
-	for _, width := range widths(t) {
-		table = append(table, "onEnd"+level)
-		for _, h := range ops {
-			k := h.kernel(width)
-			kernels = append(kernels, k)
-			table = append(table, k.name+level)
+	for _, s := range sweepers(t) {
+		end := kernel{name: "onEndOf" + s.name, unroll: 1, threaded: true, write: s.nextChunk}
+		kernels = append(kernels, end, kernel{
+			name: "interpret" + s.name, params: params("*Sweep", "s"), unroll: 1, threaded: true, write: s.enter,
+			entries: []string{"k.Interpreter.run" + s.name + " = %s"},
+		})
+		for _, w := range s.widths {
+			table = append(table, end.name+level)
+			for _, h := range handlers() {
+				k := h.kernel(w)
+				if !slices.Contains(table, k.name+level) {
+					kernels = append(kernels, k)
+				}
+				table = append(table, k.name+level)
+			}
 		}
 	}
 	return kernels, table
 }
 
-func (h handler) kernel(width int) kernel {
-	vectors := max(width, 1)
+func (h handler) kernel(w width) kernel {
+	w.partial = w.partial && h.hasOperand
+	vectors := w.vectors
 	return kernel{
-		name: fmt.Sprintf("on%sBy%d", h.name, width), unroll: min(vectors, 8), threaded: true, pinned: vectors,
+		name: fmt.Sprint("on", h.name, w), unroll: min(vectors, 8), threaded: true, pinned: vectors,
 		write: func(b *builder) {
-			b.tail = width == 0
+			b.tail = w.partial
 			if h.hasOperand {
 				b.do(func() {
 					b.t.loadWord(operandAt, instructionAt, instrBase)
@@ -308,20 +330,22 @@ func (b *builder) dispatch() {
 	b.t.jump(operandAt)
 }
 
-func (b *builder) enter(ops int) {
+func (s sweeper) enter(b *builder) {
 	b.loadArgument(sweepAt, "s")
 	b.do(func() {
 		b.t.loadWord(basesAt, sweepAt, sweepBases)
 		b.t.loadWord(currentRow, sweepAt, sweepFirstRow)
 		b.t.loadWord(currentVector, sweepAt, sweepFirstVector)
-		b.startChunk(ops)
+		b.t.loadWord(tailLanes, sweepAt, sweepTail)
+		b.t.setTail(tailLanes)
+		s.startChunk(b)
 	})
 }
 
-func (b *builder) nextChunk(ops int) {
+func (s sweeper) nextChunk(b *builder) {
 	b.do(func() {
 		b.t.offsetBy(currentVector, chunkSize)
-		b.startChunk(ops)
+		s.startChunk(b)
 	})
 }
 
@@ -332,29 +356,28 @@ func (b *builder) remaining(end int, at gpr) {
 }
 
 // startChunk runs the code on the widest chunk that fits what is left of the row, or else goes
-// on to the next row. After a tail, less than nothing is left.
-func (b *builder) startChunk(ops int) {
+// on to the next row. After a row's tail, less than nothing is left.
+func (s sweeper) startChunk(b *builder) {
 	start, nextRow := b.label("start"), b.label("nextRow")
+	tableBytes := 8 * (1 + len(handlers()))
 	b.t.mark(start)
 	b.remaining(sweepEndVector, currentVector)
 	b.t.branchIf(chunkSize, ifLess, 0, nextRow)
 	b.t.loadWord(instructionAt, sweepAt, sweepCode)
 	b.t.loadWord(handlersAt, sweepAt, sweepHandlers)
-	for _, width := range widths(b.t) {
-		if width == 0 {
-			break
-		}
+	b.t.offset(handlersAt, s.first*tableBytes)
+	for _, w := range s.widths {
 		narrower := b.label("narrower")
-		b.t.branchIf(chunkSize, ifLess, width, narrower)
-		b.t.constant(chunkSize, width)
+		if w.partial && !s.widths[0].partial {
+			b.t.branchIf(tailLanes, ifEqual, 0, narrower)
+		} else {
+			b.t.branchIf(chunkSize, ifLess, w.vectors, narrower)
+		}
+		b.t.constant(chunkSize, w.vectors)
 		b.dispatch()
 		b.t.mark(narrower)
-		b.t.offset(handlersAt, 8*ops)
+		b.t.offset(handlersAt, tableBytes)
 	}
-	b.t.loadWord(chunkSize, sweepAt, sweepTail)
-	b.t.branchIf(chunkSize, ifEqual, 0, nextRow)
-	b.t.setTail(chunkSize)
-	b.dispatch()
 
 	b.t.mark(nextRow)
 	b.t.offset(currentRow, 1)
