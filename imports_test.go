@@ -25,7 +25,7 @@ var levels = [][]string{
 	{"internal/testing/reference", "internal/testing/cells"},
 
 	// Programs
-	{"cmd/volute", "examples/cnn", "examples/finetune", "examples/seq2seq", "examples/speech", "examples/lstm", "examples/stream"},
+	{"cmd/volute", "examples/cnn", "examples/finetune", "examples/seq2seq", "examples/speech", "examples/lstm", "examples/service", "examples/stream"},
 	{"bench"},
 
 	// Training and models

@@ -29,7 +29,7 @@ const (
 	fewestSteps    = 20
 	meanSteps      = 300
 	// taggerPairs is how many pairs of calls make one run. Each pair's lengths have the mean.
-	taggerPairs = 16
+	taggerPairs = 50
 
 	streams       = 256
 	frameFeatures = 64

@@ -201,7 +201,11 @@ func (f *Function) Warm(ctx context.Context, smallest, largest []tensor.Tensor) 
 	}
 	name := binary.AppendUvarint(nil, f.engine.Generation())
 	return f.engine.Sweep(ctx, from, to, func(inputs []ir.Array) error {
-		return f.engine.Warm(ctx, name, f.trace, inputs)
+		call, err := f.engine.Bind(ctx, name, f.trace, engine.Warming, inputs)
+		if err == nil {
+			call.Close()
+		}
+		return err
 	})
 }
 

@@ -122,14 +122,11 @@ func stack(rows int, t ir.Type) ir.Type {
 	return ir.TypeOf(t.DType, slices.Concat(ir.Shape{rows}, t.Shape)...)
 }
 
-// rowNumbers returns the type of the input that says where in a table each request's
-// states are read, and then where they are written.
-func rowNumbers(rows int) ir.Type { return ir.TypeOf(ir.Int32, 2, rows) }
-
 // stacked returns the graph of a batch. It fails through [ir.Failf].
 func (g *group) stacked(rows int) engine.Source {
 	s := g.server
-	numbers := ir.Apply(ir.Input{Index: len(g.inputs), Type: rowNumbers(rows)})[0]
+	numbers := ir.Apply(ir.Input{Index: len(g.inputs), Type: stack(rows, rowNumbers)})[0]
+	read, written := rowsIn(numbers)
 	source := g.single
 	source.Graph = ir.Graph{}
 
@@ -141,7 +138,7 @@ func (g *group) stacked(rows int) engine.Source {
 		case isInput && g.inputs[input.Index].Present():
 			sources[n.Out[0]] = ir.Apply(ir.Input{Index: input.Index, Type: stack(rows, input.Type)})[0]
 		case isInput:
-			sources[n.Out[0]] = g.table.read(s.stateAt(input.Index), numbers.Slice(0, 0, 1))
+			sources[n.Out[0]] = g.table.read(s.stateAt(input.Index), read)
 		case ir.StorageOf(n) == ir.Storage(counter): // each request draws numbers of its own
 			turns := ir.Apply(ir.Iota{DType: ir.Int64, N: rows})[0].Cast(ir.Uint64)
 			sources[n.Out[0]] = ir.Add.Of(n.Out[0], turns)
@@ -151,7 +148,7 @@ func (g *group) stacked(rows int) engine.Source {
 
 	for i, output := range vectorize(g.single.Outputs, sources, rows) {
 		if state := s.stateFrom(i); state >= 0 && g.table != nil {
-			source.Updates = append(source.Updates, g.table.write(state, numbers.Slice(0, 1, 1), output))
+			source.Updates = append(source.Updates, g.table.write(state, written, output))
 		} else {
 			source.Outputs = append(source.Outputs, output)
 		}

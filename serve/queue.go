@@ -7,6 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/volute-ml/volute/internal/runtime/engine"
 )
 
 // queue holds a group's waiting requests. One goroutine at a time runs them: a lone caller
@@ -21,6 +23,7 @@ type queue struct {
 	expected int           // how many callers were about when the last batch ended
 	ended    time.Time     // when that was
 	took     time.Duration // how long it ran
+	rows     []*engine.Row
 }
 
 const (
@@ -77,7 +80,7 @@ func (g *group) runAlone(r *request) bool {
 		g.length.Add(1)
 		return false
 	}
-	g.run(p, 1, []*request{r})
+	g.run(p, []*request{r})
 	p.Release()
 	g.server.counters.pending.Add(-1)
 	if !g.rest() {
@@ -120,10 +123,10 @@ func (g *group) work() {
 		p, err := g.compile(rows)
 		requests = g.take(requests[:0], rows)
 		if err == nil {
-			g.run(p, rows, requests)
+			g.run(p, requests)
 			p.Release()
 		} else {
-			fail(requests, err)
+			conclude(requests, err)
 		}
 		// Before the callers wake, so that a lone one finds the group idle.
 		resting := g.rest()

@@ -27,6 +27,7 @@ type Stream struct {
 	slot   slot
 	row    int32
 	states []ir.Array // nil for the initial ones
+	spare  []ir.Array // where a step leaves the next ones
 
 	request   request
 	abandoned bool // whether a batch may still hold the request
@@ -109,33 +110,55 @@ func (s *Stream) prepare(ctx context.Context, given []tensor.Tensor) error {
 		return err
 	}
 
+	return ir.Try(func() {
+		s.fillInputs(inputs)
+		s.makeOutputs()
+	})
+}
+
+// fillInputs fails through [ir.Failf], for want of memory.
+func (s *Stream) fillInputs(inputs []ir.Array) {
 	r := &s.request
-	if r.done == nil {
-		r.done = make(chan struct{}, 1)
+	if len(r.In) != len(s.form.Inputs)+1 {
+		r.In = make([][]byte, len(s.form.Inputs)+1)
+	}
+	room := func(i int, t ir.Type) []byte {
+		if len(r.In[i]) != t.Bytes() {
+			r.In[i] = ir.NewArray(t).Data
+		}
+		return r.In[i]
 	}
 	for i, t := range s.form.Inputs {
-		if i == len(r.inputs) {
-			r.inputs = append(r.inputs, nil)
-		}
 		if s.server.stateAt(i) >= 0 {
-			r.inputs[i] = inputs[i].Data
-			continue
+			r.In[i] = inputs[i].Data
+		} else {
+			s.form.Fill(room(i, t), i, inputs)
 		}
-		if len(r.inputs[i]) != t.Bytes() {
-			a, err := ir.Allocate(t)
-			if err != nil {
-				return err
+	}
+	if s.group.table != nil {
+		written := int32(noRow)
+		if !s.passing {
+			written = s.slot.after(s.row)
+		}
+		setRows(room(len(s.form.Inputs), rowNumbers), s.row, written)
+	}
+}
+
+// makeOutputs fails through [ir.Failf], for want of memory.
+func (s *Stream) makeOutputs() {
+	r := &s.request
+	r.Out = r.Out[:0]
+	for i, t := range s.group.outputs {
+		switch state := s.server.stateFrom(i); {
+		case state < 0:
+			r.Out = append(r.Out, ir.NewArray(t).Data)
+		case s.group.table == nil:
+			if s.spare == nil {
+				s.spare = clones(s.server.initial)
 			}
-			r.inputs[i] = a.Data
+			r.Out = append(r.Out, s.spare[state].Data)
 		}
-		s.form.Fill(r.inputs[i], i, inputs)
 	}
-	r.read = s.row
-	r.write = noRow
-	if s.slot.table != nil {
-		r.write = s.slot.after(s.row)
-	}
-	return nil
 }
 
 func (s *Stream) join(ctx context.Context, inputs []ir.Array) error {
@@ -164,7 +187,11 @@ func (s *Stream) run(ctx context.Context) ([]tensor.Tensor, error) {
 	if err := server.counters.admit(server.config.MaxQueue); err != nil {
 		return nil, err
 	}
-	r.ctx, r.stop = nil, nil
+	if r.done == nil {
+		r.done = make(chan struct{}, 1)
+	}
+	r.ctx = nil
+	r.stop = nil
 	if s.group.endless {
 		r.ctx, r.stop = context.WithCancelCause(ctx)
 		defer r.stop(nil)
@@ -174,64 +201,57 @@ func (s *Stream) run(ctx context.Context) ([]tensor.Tensor, error) {
 		server.counters.abandoned.Add(1)
 		return nil, context.Cause(ctx)
 	}
-	batch := r.outputs
-	r.outputs = nil
+	defer clear(r.Out)
 	if r.err != nil {
 		return nil, r.err
 	}
 	if len(s.form.Outputs) > s.group.single.Results {
-		if err := server.engine.Explain(batch[len(batch)-1].Int(r.row)); err != nil {
+		fault := ir.As[int64](r.Out[len(r.Out)-1])[0]
+		if err := server.engine.Explain(fault); err != nil {
 			return nil, err
 		}
 	}
-	var outputs []tensor.Tensor
-	err := ir.Try(func() { outputs = s.accept(batch, r.row) })
+	outputs, err := s.outputs()
+	if err == nil {
+		s.advance()
+	}
 	return outputs, err
 }
 
-// accept takes the stream's row of a batch's outputs. It fails through [ir.Failf], for want of memory.
-func (s *Stream) accept(batch []ir.Array, row int) []tensor.Tensor {
-	server, g := s.server, s.group
+// outputs returns those of the last step but for the states, without their padding.
+func (s *Stream) outputs() ([]tensor.Tensor, error) {
+	g := s.group
 	outputs := make([]tensor.Tensor, 0, g.single.Results)
-	var few [4][]byte
-	states := append(few[:0], make([][]byte, len(server.initial))...)
+	rest := s.request.Out
 	for i, want := range s.form.Outputs[:g.single.Results] {
-		state := server.stateFrom(i)
-		if state >= 0 && g.table != nil {
+		isState := s.server.stateFrom(i) >= 0
+		if isState && g.table != nil {
 			continue
 		}
-		size := g.outputs[i].Bytes()
-		own := ir.Array{Type: g.outputs[i], Data: batch[0].Data[row*size:][:size]}
-		shared := len(batch[0].Data) != want.Bytes()
-		batch = batch[1:]
-		switch {
-		case state >= 0:
-			states[state] = own.Data
-		case shared:
-			cropped := ir.NewArray(want)
-			padding.Crop(cropped, own)
-			outputs = append(outputs, tensors.Tensor(cropped))
-		default:
-			outputs = append(outputs, tensors.Tensor(ir.Array{Type: want, Data: own.Data}))
+		padded := ir.Array{Type: g.outputs[i], Data: rest[0]}
+		rest = rest[1:]
+		if isState {
+			continue
 		}
-	}
-	switch {
-	case s.passing:
-	case g.table != nil:
-		s.row = s.request.write
-	default:
-		s.own()
-		for i, data := range states {
-			copy(s.states[i].Data, data)
+		exact := ir.Array{Type: want, Data: padded.Data[:want.Bytes()]}
+		if !padding.IsPrefix(want.Shape, padded.Shape) {
+			var err error
+			if exact, err = ir.Allocate(want); err != nil {
+				return nil, err
+			}
+			padding.Crop(exact, padded)
 		}
+		outputs = append(outputs, tensors.Tensor(exact))
 	}
-	return outputs
+	return outputs, nil
 }
 
-// own gives the stream memory for its states. It fails through [ir.Failf].
-func (s *Stream) own() {
-	if s.states == nil {
-		s.states = clones(s.server.initial)
+// advance makes the states that the last step has left the stream's.
+func (s *Stream) advance() {
+	if s.slot.table != nil {
+		s.row = s.slot.after(s.row)
+	} else {
+		s.states, s.spare = s.spare, s.states
 	}
 }
 
@@ -307,6 +327,7 @@ func (s *Stream) Close() {
 	switch {
 	case s.slot.table == nil:
 		s.states = nil
+		s.spare = nil
 	case s.abandoned: // its batch may yet write to the slot
 		go func() {
 			<-s.request.done

@@ -32,6 +32,19 @@ const (
 	noRow      = -1
 )
 
+// rowNumbers is the type of the input that says where a request's states are read and written.
+// The latter counts from noRow, so that the zeros that fill up a batch write nothing.
+var rowNumbers = ir.TypeOf(ir.Int32, 2)
+
+func setRows(numbers []byte, read, written int32) {
+	copy(ir.As[int32](numbers), []int32{read, written - noRow})
+}
+
+// rowsIn undoes [setRows] for a batch.
+func rowsIn(numbers *ir.Value) (read, written *ir.Value) {
+	return numbers.Slice(1, 0, 1), ir.Add.Of(numbers.Slice(1, 1, 1), ir.Int(ir.Int32, noRow))
+}
+
 // slot is a stream's place in a table.
 type slot struct {
 	table  *table

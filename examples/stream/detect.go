@@ -13,6 +13,7 @@ import (
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/graph"
 	"github.com/volute-ml/volute/onnx"
+	"github.com/volute-ml/volute/serve"
 )
 
 // What the model takes: frames of 32 ms, each after the end of the one before.
@@ -25,45 +26,54 @@ const (
 // frame is the probability of speech between two times, in seconds.
 type frame struct{ start, end, speech float64 }
 
-// openModel fixes the sample rate, which leaves one branch of the model.
-func openModel(path string, dev *device.Device) (*onnx.Session, error) {
-	model, err := onnx.Load(path, onnx.With("sr", tensor.New(tensor.FromScalar(int64(sampleRate)))))
+// openModel fixes the sample rate, which leaves one branch of the model. The server runs the
+// next frames of all files as one batch.
+func openModel(path string, dev *device.Device) (*serve.Server, error) {
+	rate := tensor.New(tensor.FromScalar(int64(sampleRate)))
+	model, err := onnx.Load(path, onnx.With("sr", rate), onnx.Until("output", "stateN"))
 	if err != nil {
 		return nil, err
 	}
-	return model.Open(dev, graph.Config{})
+	states, err := model.States(onnx.State{Input: "state", Output: "stateN"})
+	if err != nil {
+		return nil, err
+	}
+	return serve.New(dev, model.Apply, serve.Config{States: states})
 }
 
-// probabilities yields each frame as soon as it has been read. A server would
-// call it for each caller, all with one session.
-func probabilities(ctx context.Context, session *onnx.Session, sound *audio.Reader) iter.Seq2[frame, error] {
+// probabilities yields each frame as soon as it has been read.
+func probabilities(ctx context.Context, server *serve.Server, sound *audio.Reader) iter.Seq2[frame, error] {
 	return func(yield func(frame, error) bool) {
-		stream, err := session.NewStream(onnx.State{Input: "state", Output: "stateN"})
+		stream := server.NewStream()
+		defer stream.Close()
 		window := make([]float32, overlap+frameSize)
-		inputs := onnx.Tensors{"input": tensor.New(tensor.WithShape(1, len(window)), tensor.WithBacking(window))}
-		for done, count := 0, 0; err == nil; done += count {
+		input := tensor.New(tensor.WithShape(1, len(window)), tensor.WithBacking(window))
+		for done := 0; ; done += frameSize {
 			copy(window, window[frameSize:])
 			clear(window[overlap:])
-			if count, err = sound.Read(window[overlap:]); count == 0 || err != nil && !errors.Is(err, io.EOF) {
-				break
+			count, err := sound.Read(window[overlap:])
+			if err != nil && !errors.Is(err, io.EOF) {
+				yield(frame{}, err)
+				return
+			}
+			if count == 0 {
+				return
 			}
 			f := frame{start: float64(done) / sampleRate, end: float64(done+count) / sampleRate}
-			if f.speech, err = step(ctx, stream, inputs); err == nil && !yield(f, nil) {
+			f.speech, err = step(ctx, stream, input)
+			if !yield(f, err) || err != nil {
 				return
 			}
 		}
-		if !errors.Is(err, io.EOF) {
-			yield(frame{}, err)
-		}
 	}
 }
 
-func step(ctx context.Context, stream *onnx.Stream, inputs onnx.Tensors) (float64, error) {
-	outputs, err := stream.Step(ctx, inputs)
+func step(ctx context.Context, stream *serve.Stream, input tensor.Tensor) (float64, error) {
+	outputs, err := stream.Step(ctx, input)
 	if err != nil {
 		return 0, err
 	}
-	speech, err := graph.Values[float32](outputs["output"])
+	speech, err := graph.Values[float32](outputs[0])
 	if err != nil || len(speech) != 1 {
 		return 0, errors.New(`the model has no "output" of one float32, as Silero VAD has`)
 	}

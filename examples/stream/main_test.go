@@ -6,6 +6,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -68,7 +69,7 @@ func saveModel(t *testing.T) string {
 func listen(t *testing.T, model string, frames bool, audio []byte) (string, error) {
 	t.Setenv("VOLUTE_CACHE", t.TempDir())
 	var out strings.Builder
-	err := run(t.Context(), options{model: model, audio: "-", device: "cpu", threshold: 0.5, frames: frames}, bytes.NewReader(audio), &out)
+	err := run(t.Context(), options{model: model, audio: []string{"-"}, device: "cpu", threshold: 0.5, frames: frames}, bytes.NewReader(audio), &out)
 	return out.String(), err
 }
 
@@ -85,6 +86,22 @@ func TestTheStatePassesFromFrameToFrame(t *testing.T) {
 	out, err := listen(t, saveModel(t), true, sound(integers, 1, 2, 16000))
 	require.NoError(t, err)
 	assert.Contains(t, out, "0.480 0.0150\n0.512 0.7660\n")
+}
+
+func TestManyFilesAreHeardApart(t *testing.T) {
+	t.Setenv("VOLUTE_CACHE", t.TempDir())
+	o := options{model: saveModel(t), device: "cpu", threshold: 0.5}
+	var want []string
+	for i := range 20 {
+		name := filepath.Join(t.TempDir(), "100%.wav")
+		require.NoError(t, os.WriteFile(name, sound(integers, 1+i%2, 2, 16000), 0o600))
+		o.audio = append(o.audio, name)
+		want = append(want, name+" 0.512 1.024\n", name+" 1.536 2.000\n")
+	}
+	o.audio = append(o.audio, "missing.wav")
+	var out strings.Builder
+	require.ErrorContains(t, run(t.Context(), o, nil, &out), "missing.wav")
+	assert.ElementsMatch(t, want, slices.Collect(strings.Lines(out.String())))
 }
 
 func TestBadAudioIsNamed(t *testing.T) {

@@ -1,6 +1,7 @@
 package batch
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/volute-ml/volute/internal/ir"
@@ -19,6 +20,14 @@ func (s Steps) Vectorize(roots []*ir.Value) []*ir.Value {
 				if !slices.ContainsFunc(n.In[ir.InputWeights.Operand(0):], varies) {
 					results = s.recurrent(n)
 				}
+			case ir.Quantize, ir.Dequantize:
+				results = s.quantization(n)
+			case ir.IntConv:
+				if !slices.ContainsFunc(n.In[1:], varies) && n.In[ir.ResidualOperand] == nil {
+					in := s.operands(n)
+					in[0] = folded(in[0])
+					results = s.unfolded(n, ir.Apply(op, in...))
+				}
 			case ir.Scan:
 				if !op.Stops { // each run at a step of its own
 					results = s.scan(n, op)
@@ -32,6 +41,17 @@ func (s Steps) Vectorize(roots []*ir.Value) []*ir.Value {
 		s.compute(n.Out[0])
 	}
 	return s.all(roots)
+}
+
+// operands returns those of n, each stacked if it changes.
+func (s Steps) operands(n *ir.Node) []*ir.Value {
+	return mapped(n.In, func(v *ir.Value) *ir.Value { return cmp.Or(s.Stacked[v], s.Shared[v]) })
+}
+
+func (s Steps) quantization(n *ir.Node) []*ir.Value {
+	in := s.aligned(n, s.operands(n))
+	in[0] = s.Of(n.In[0])
+	return ir.Apply(n.Op, in...)
 }
 
 // recurrent joins the steps' axis with the batch, which is the last axis but one of all

@@ -10,10 +10,11 @@ import (
 
 // This file holds the rules of elementwise ops, reductions, products and losses.
 
-func (w *walker) elementwise(n pair, op ir.Map, in []tensor) []tensor {
+func (w *walker) elementwise(n pair, in []tensor) []tensor {
 	rank := n.padded.Out[0].Rank()
 	axes := w.broadcast(in, rank)
 	out := n.laidOut(axes, valuesOf(in)...)
+	op, _ := n.padded.Op.(ir.Map)
 	out[0].zeroed = op.Fn == ir.Cast && in[0].zeroed
 	for axis := range rank {
 		changes := slices.ContainsFunc(in, func(t tensor) bool {

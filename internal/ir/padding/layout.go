@@ -19,15 +19,19 @@ type factor struct {
 // on, of which all but the first vary. An axis of one place has none.
 type layout []factor
 
-// prefix returns the layout in which the real elements come first.
-func prefix(size, room int, varies bool) layout {
+func newFactor(size, room int, varies bool) factor {
 	if size > room || size == 0 && room > 0 {
 		ir.Failf("%d elements cannot be padded to %d", size, room)
 	}
-	if room == 1 {
+	return factor{size: size, room: room, varies: size != room || varies && room > 0}
+}
+
+// prefix returns the layout in which the real elements come first.
+func prefix(size, room int, varies bool) layout {
+	if size == 1 && room == 1 {
 		return nil
 	}
-	return layout{{size: size, room: room, varies: size != room || varies && room > 0}}
+	return layout{newFactor(size, room, varies)}
 }
 
 func (l layout) varies() bool { return len(l) > 1 || len(l) == 1 && l[0].varies }

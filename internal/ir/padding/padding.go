@@ -20,6 +20,7 @@ import (
 type Template struct {
 	graph  ir.Graph
 	inputs int
+	nodes  int
 
 	mu sync.Mutex
 	// varying holds the constants that have differed from an exact trace's. They stay
@@ -30,7 +31,7 @@ type Template struct {
 // NewTemplate returns the template of a trace with so many inputs. Like the exact traces,
 // it must hold no [ir.Random], and its indices must have been guarded.
 func NewTemplate(padded ir.Graph, inputs int) *Template {
-	return &Template{graph: padded, inputs: inputs, varying: map[*ir.Node]bool{}}
+	return &Template{graph: padded, inputs: inputs, nodes: len(ir.Sorted(padded.Roots()...)), varying: map[*ir.Node]bool{}}
 }
 
 // Fit is a graph that computes an exact trace at a template's shapes. Its inputs are the
@@ -56,6 +57,7 @@ func (t *Template) Fit(exact ir.Graph, varies [][]bool) (*Fit, error) {
 	fit := &Fit{inputs: t.inputs}
 	w := newWalker(t, fit)
 	w.varies = varies
+	w.done = make(map[pair][]tensor, t.nodes)
 	err := ir.Try(func() {
 		sameVariable := func(a, b ir.Update) bool { return a.Variable == b.Variable }
 		if len(exact.Outputs) != len(t.graph.Outputs) || !slices.EqualFunc(exact.Updates, t.graph.Updates, sameVariable) {

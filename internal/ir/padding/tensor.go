@@ -26,8 +26,12 @@ func boxed(v *ir.Value, size ir.Shape) tensor {
 		ir.Failf("%v cannot hold a tensor of shape %v", v.Type, size)
 	}
 	t := tensor{Value: v, axes: make([]layout, len(size))}
+	factors := make(layout, len(size))
 	for axis, extent := range size {
-		t.axes[axis] = prefix(extent, v.Shape[axis], false)
+		if room := v.Shape[axis]; extent != 1 || room != 1 {
+			factors[axis] = newFactor(extent, room, false)
+			t.axes[axis] = factors[axis : axis+1 : axis+1]
+		}
 	}
 	return t
 }
@@ -85,7 +89,18 @@ func (w *walker) filled(t tensor, fill *ir.Value, axes ...int) *ir.Value {
 	if inside == nil {
 		return t.Value
 	}
+	if isDequantized(t.Value) {
+		ir.Failf("a mask would keep %v from being computed in integers", t.Type)
+	}
 	return ir.Select.Of(inside, t.Value, fill)
+}
+
+func isDequantized(v *ir.Value) bool {
+	for ir.IsMovement(v.Node.Op) {
+		v = v.Node.In[0]
+	}
+	_, ok := v.Node.Op.(ir.Dequantize)
+	return ok
 }
 
 // masked returns t with zeros in the padding of some axes.

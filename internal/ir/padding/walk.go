@@ -154,8 +154,8 @@ func (w *walker) sameOp(n pair, in []tensor) []tensor {
 		return transposed(n, op, in[0])
 	case ir.Concat:
 		return w.concat(n, op, in)
-	case ir.Map:
-		return w.elementwise(n, op, in)
+	case ir.Map, ir.Quantize, ir.Dequantize:
+		return w.elementwise(n, in)
 	case ir.Reduce:
 		return []tensor{w.reduced(op, in[0])}
 	case ir.Normalize:

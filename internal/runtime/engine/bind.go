@@ -32,18 +32,46 @@ type choice struct {
 }
 
 // Bind finds or compiles a program for the inputs, and puts them on the device. Name tells
-// the model from the engine's others. For a known signature it allocates nothing.
+// the model from the engine's others. For a known signature it allocates nothing. An
+// [Adaptive] call is for one run.
 func (e *Engine) Bind(ctx context.Context, name []byte, trace Tracer, mode Mode, inputs []ir.Array) (Call, error) {
-	c, err := e.choose(ctx, name, trace, mode, inputs)
-	if err != nil {
+	if err := e.enter(); err != nil { // until the program is released
 		return Call{}, err
 	}
+	var buffer [128]byte
+	signature := Signature(append(buffer[:0], name...), inputs)
+	c, found := e.lookUp(borrowed(signature), mode)
+	if found && (c.form == nil || !c.form.isFrequent(e.counters.calls.Load())) {
+		return c.bind(ctx, inputs)
+	}
+	if found {
+		e.programs.Release(c.program.key)
+		mode = Exact
+	}
+
+	r := request{name: string(name), signature: string(signature), types: TypesOf(inputs), trace: trace, mode: mode}
+	early, guessed := e.startEarly(ctx, r, inputs)
+	c, err := e.chooseSlowly(ctx, r)
+	if guessed {
+		if call, right := early.settle(c); right {
+			c.program.Release()
+			return call.checked(inputs)
+		}
+	}
+	if err != nil {
+		e.users.Done()
+		return Call{}, err
+	}
+	return c.bind(ctx, inputs)
+}
+
+// bind hands the program over to a call, or releases it.
+func (c choice) bind(ctx context.Context, inputs []ir.Array) (call Call, err error) {
 	if c.form != nil {
 		err = c.form.Check(inputs)
 	} else {
 		err = c.program.check(inputs)
 	}
-	var call Call
 	if err == nil {
 		call, err = c.program.bind(ctx, c.form, inputs)
 	}
@@ -53,29 +81,6 @@ func (e *Engine) Bind(ctx context.Context, name []byte, trace Tracer, mode Mode,
 	}
 	call.owner = true
 	return call, nil
-}
-
-// choose enters the engine, until the program is released.
-func (e *Engine) choose(ctx context.Context, name []byte, trace Tracer, mode Mode, inputs []ir.Array) (choice, error) {
-	if err := e.enter(); err != nil {
-		return choice{}, err
-	}
-	var buffer [128]byte
-	signature := Signature(append(buffer[:0], name...), inputs)
-	c, found := e.lookUp(borrowed(signature), mode)
-	if found && (c.form == nil || mode == Warming || !c.form.isFrequent(e.counters.calls.Load())) {
-		return c, nil
-	}
-	if found {
-		e.programs.Release(c.program.key)
-		mode = Exact
-	}
-	r := request{name: string(name), signature: string(signature), types: TypesOf(inputs), trace: trace, mode: mode}
-	c, err := e.chooseSlowly(ctx, r)
-	if err != nil {
-		e.users.Done()
-	}
-	return c, err
 }
 
 // TypesOf returns the types of arrays, in memory of their own.

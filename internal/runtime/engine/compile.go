@@ -19,6 +19,7 @@ type Program struct {
 	outputs   int // those of the graph; a fault may follow them
 	checks    []pass.InputCheck
 	sticky    bool // whether faults go to the engine's variable
+	mayNotEnd bool
 	claim     variables.Claim
 	revisions uint64 // of all variables, before it was traced
 	prologue  prologue
@@ -60,6 +61,7 @@ func (p *Program) compile(source Source) {
 		if op, ok := n.Op.(ir.Input); ok {
 			p.inputs[op.Index] = op.Type
 		}
+		p.mayNotEnd = p.mayNotEnd || ir.MayNotEnd(n)
 	}
 
 	options := pass.Options{Supports: e.device.Supports, Updated: map[ir.Storage]bool{}}

@@ -25,34 +25,41 @@ func (p *Program) Run(ctx context.Context, inputs []ir.Array) ([]ir.Array, error
 
 // Run starts the call and returns its outputs. A context that is done ends a loop that could
 // be endless.
-func (c Call) Run(ctx context.Context) ([]ir.Array, error) {
-	if loops, ok := c.linked.(driver.Interrupter); ok && len(c.program.written) == 0 && ctx.Done() != nil {
-		return c.runUntil(ctx, loops)
-	}
-	return c.run()
-}
-
-func (c Call) run() ([]ir.Array, error) {
-	if err := c.Start(); err != nil {
+func (c Call) Run(ctx context.Context) (outputs []ir.Array, err error) {
+	err = c.runUntil(ctx, func() (err error) {
+		outputs, err = c.Outputs()
+		return err
+	})
+	if err != nil {
 		return nil, err
 	}
-	return c.Outputs()
+	return outputs, nil
 }
 
-// runUntil is run for a program whose loops may never end.
-func (c Call) runUntil(ctx context.Context, loops driver.Interrupter) ([]ir.Array, error) {
+// runUntil starts the call and has its outputs read, unless the context interrupts its loops.
+func (c Call) runUntil(ctx context.Context, read func() error) error {
+	run := func() error {
+		if err := c.Start(); err != nil {
+			return err
+		}
+		return read()
+	}
+	loops, ok := c.linked.(driver.Interrupter)
+	if !ok || len(c.program.written) > 0 || ctx.Done() == nil {
+		return run()
+	}
 	interrupted := make(chan struct{})
 	stop := context.AfterFunc(ctx, func() {
 		loops.Interrupt(true)
 		close(interrupted)
 	})
-	outputs, err := c.run()
+	err := run()
 	if stop() {
-		return outputs, err
+		return err
 	}
 	<-interrupted
 	loops.Interrupt(false)
-	return nil, context.Cause(ctx)
+	return context.Cause(ctx)
 }
 
 // Call is a program with its inputs on the device. One goroutine uses it.
@@ -63,6 +70,7 @@ type Call struct {
 	linked  driver.Program
 	kept    bool
 	owner   bool // whether Close releases the program
+	started bool // whether its one run was started when it was bound
 }
 
 // Program returns what the call runs.
@@ -78,15 +86,25 @@ func (p *Program) Bind(ctx context.Context, inputs []ir.Array) (Call, error) {
 }
 
 func (p *Program) bind(ctx context.Context, form *Form, inputs []ir.Array) (Call, error) {
+	c, err := p.open(ctx, form)
+	if err != nil {
+		return Call{}, err
+	}
+	if err := c.write(inputs); err != nil {
+		c.Close()
+		return Call{}, err
+	}
+	return c, nil
+}
+
+// open returns a call whose inputs are yet to be written.
+func (p *Program) open(ctx context.Context, form *Form) (Call, error) {
 	l, err := p.engine.lanes.take(ctx)
 	if err != nil {
 		return Call{}, err
 	}
 	c := Call{program: p, form: form, lane: l}
 	c.linked, err = l.link(p.engine.device, p.executable)
-	if err == nil {
-		err = c.write(inputs)
-	}
 	if err != nil {
 		c.Close()
 		return Call{}, err
@@ -147,6 +165,9 @@ func checkIndices(checks []pass.InputCheck, inputs []ir.Array) error {
 
 // Start queues one run. It allocates nothing and does not wait for the device.
 func (c Call) Start() error {
+	if c.started {
+		return nil
+	}
 	p := c.program
 	defer p.claim.Drop(p.claim.Hold())
 	if p.claim.RevisedSince(p.revisions) || c.form != nil && p.claim.RevisedSince(c.form.revisions) {

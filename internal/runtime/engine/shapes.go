@@ -3,6 +3,7 @@ package engine
 import (
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
@@ -23,9 +24,10 @@ const (
 
 // shapes is what an engine remembers of its models' inputs.
 type shapes struct {
-	forms     Forms[*Form]                          // by signature, if padded
-	templates *lru.Cache[string, *padding.Template] // by padded signature; nil if the model refused that
+	forms     Forms[*Form]                  // by signature, if padded
+	templates *lru.Cache[string, *template] // by padded signature
 	turns     *refcache.Cache[string, *sync.Mutex]
+	guessing  atomic.Bool // whether a run on guessed arguments is under way
 
 	mu        sync.Mutex
 	histories *lru.Cache[string, *history] // by model, element types and ranks
@@ -35,9 +37,56 @@ func (s *shapes) init(programs int) {
 	const histories = 4096
 	programs = max(programs, defaultMaxSignatures)
 	s.forms = NewForms[*Form]()
-	s.templates = must(lru.New[string, *padding.Template](programs))
+	s.templates = must(lru.New[string, *template](programs))
 	s.histories = must(lru.New[string, *history](histories))
 	s.turns = refcache.New[string](0, func(*sync.Mutex) {})
+}
+
+// template is a model's trace at padded shapes.
+type template struct {
+	*padding.Template // nil if the model does not take them
+	precedent         atomic.Pointer[precedent]
+	surprising        atomic.Bool // whether a guess from its precedent has been wrong
+}
+
+// templateFor returns the template that a request is likely to be fitted to, or nil.
+func (s *shapes) templateFor(r request, perOctave int) *template {
+	s.mu.Lock()
+	var varies [][]bool
+	if h, known := s.histories.Get(r.historyKey()); known {
+		varies = h.varies
+	}
+	s.mu.Unlock()
+	if varies == nil {
+		return nil
+	}
+	signature, _ := r.padded(varies, perOctave)
+	t, _ := s.templates.Get(signature)
+	return t
+}
+
+// padded returns the request's signature and types with the axes that vary rounded up.
+func (r request) padded(varies [][]bool, perOctave int) (string, []ir.Type) {
+	types := make([]ir.Type, len(r.types))
+	arrays := make([]ir.Array, len(r.types))
+	for i, t := range r.types {
+		types[i] = ir.TypeOf(t.DType, slices.Clone(t.Shape)...)
+		for axis, extent := range t.Shape {
+			if varies[i][axis] {
+				types[i].Shape[axis] = padding.RoundUp(extent, perOctave)
+			}
+		}
+		arrays[i].Type = types[i]
+	}
+	return string(Signature([]byte(r.name), arrays)), types
+}
+
+func (r request) historyKey() string {
+	key := []byte(r.name)
+	for _, t := range r.types {
+		key = append(key, byte(t.DType), byte(t.Rank()))
+	}
+	return string(key)
 }
 
 // history is the shapes that a model has met.
@@ -49,16 +98,13 @@ type history struct {
 
 // note records a request, and returns the axes that have varied if the model meets many shapes.
 func (s *shapes) note(r request) (varies [][]bool) {
-	key := []byte(r.name)
-	for _, t := range r.types {
-		key = append(key, byte(t.DType), byte(t.Rank()))
-	}
+	key := r.historyKey()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	h, known := s.histories.Get(string(key))
+	h, known := s.histories.Get(key)
 	if !known {
 		h = &history{first: r.types}
-		s.histories.Add(string(key), h)
+		s.histories.Add(key, h)
 	}
 	if !slices.EqualFunc(h.first, r.types, ir.Type.Equal) {
 		h.others++
@@ -141,46 +187,32 @@ func (e *Engine) assigns(s Source) bool {
 	return slices.ContainsFunc(s.Updates, func(u ir.Update) bool { return u.Variable != ir.Storage(e.random) })
 }
 
-// sizesPerOctave is how finely extents are rounded. A CPU pays for every padded element. A GPU
-// is seldom kept busy by one call, and takes long to compile.
-func (e *Engine) sizesPerOctave(trains, batched bool) int {
-	switch {
-	case e.info.Queued && !trains:
+// sizesPerOctave is how finely extents are rounded. A GPU takes long to compile, and unless it
+// trains it is seldom kept busy by one call.
+func (e *Engine) sizesPerOctave(trains bool) int {
+	if e.info.Queued && !trains {
 		return 2
-	case e.info.Queued || batched:
-		return 4
-	default:
-		return 8
 	}
+	return 4
 }
 
 // fit makes the form a padded one, and returns its graph. It returns nil if the model
 // cannot be padded.
 func (e *Engine) fit(r request, exact Source, varies [][]bool, form *Form) *padding.Fit {
-	perOctave := e.sizesPerOctave(e.assigns(exact), r.batched)
-	padded := make([]ir.Array, len(r.types))
-	for i, t := range r.types {
-		padded[i].Type = ir.TypeOf(t.DType, slices.Clone(t.Shape)...)
-		for axis, extent := range t.Shape {
-			if varies[i][axis] {
-				padded[i].Shape[axis] = padding.RoundUp(extent, perOctave)
-			}
-		}
-	}
-	types := TypesOf(padded)
-	signature := string(Signature([]byte(r.name), padded))
-	template, known := e.shapes.templates.Get(signature)
+	signature, types := r.padded(varies, e.sizesPerOctave(e.assigns(exact)))
+	t, known := e.shapes.templates.Get(signature)
 	if !known {
+		t = new(template)
 		// A model need not take the padded shapes.
 		_ = ir.Try(func() {
-			template = padding.NewTemplate(e.source(func() ir.Graph { return r.trace(types) }).Graph, len(types))
+			t.Template = padding.NewTemplate(e.source(func() ir.Graph { return r.trace(types) }).Graph, len(types))
 		})
-		e.shapes.templates.Add(signature, template)
+		e.shapes.templates.Add(signature, t)
 	}
-	if template == nil {
+	if t.Template == nil {
 		return nil
 	}
-	fit, err := template.Fit(exact.Graph, varies)
+	fit, err := t.Fit(exact.Graph, varies)
 	if err != nil {
 		return nil
 	}
@@ -188,6 +220,7 @@ func (e *Engine) fit(r request, exact Source, varies [][]bool, form *Form) *padd
 	form.Key = signature + string(digest[:])
 	form.Padded = true
 	form.arguments = fit.Arguments()
-	form.Inputs = append(types, TypesOf(form.arguments)...)
+	form.Inputs = slices.Concat(types, TypesOf(form.arguments))
+	t.precedent.Store(&precedent{types: r.types, form: form})
 	return fit
 }

@@ -30,6 +30,12 @@ func (c *counters) ran(padded bool) {
 	}
 }
 
+// discarded takes back a padded run that served no call.
+func (c *counters) discarded() {
+	c.calls.Add(-1)
+	c.padded.Add(-1)
+}
+
 func (c *counters) compiled(start time.Time) {
 	c.compilations.Add(1)
 	c.compileTime.Add(int64(time.Since(start)))

@@ -9,28 +9,20 @@ import (
 	"github.com/volute-ml/volute/internal/ir/padding"
 )
 
-// Warm compiles and links the program that a call with such inputs would run.
-func (e *Engine) Warm(ctx context.Context, name []byte, trace Tracer, inputs []ir.Array) error {
-	c, err := e.choose(ctx, name, trace, Warming, inputs)
-	if err != nil {
-		return err
-	}
-	defer c.program.Release()
-	call, err := c.program.bind(ctx, c.form, inputs)
-	if err == nil {
-		call.Close()
-	}
-	return err
-}
-
 // span is the least and the greatest extent of an axis.
 type span struct{ least, most int }
 
-// maxSwept bounds the shapes of one sweep.
-const maxSwept = 1 << 14
+const (
+	// maxSwept bounds the shapes of one sweep.
+	maxSwept = 1 << 14
+	// A range of at most maxEveryShape shapes is swept whole, which also spares calls their trace.
+	maxEveryShape = 1 << 10
+	// Rounding to maxExtent sizes in an octave leaves every extent as it is.
+	maxExtent = 1 << 30
+)
 
-// Sweep visits inputs of enough shapes, between those of from and to, to meet every padded
-// program. They hold the elements of from, and zeros. The largest come first, so that working
+// Sweep visits inputs of all shapes between those of from and to or, if those are too many, of
+// enough to meet every padded program. They hold the elements of from, and zeros. The largest come first, so that working
 // memory grows once. Only the two ends must be shapes that the model takes.
 func (e *Engine) Sweep(ctx context.Context, from, to []ir.Array, visit func(inputs []ir.Array) error) error {
 	spans, err := spansOf(from, to)
@@ -38,7 +30,14 @@ func (e *Engine) Sweep(ctx context.Context, from, to []ir.Array, visit func(inpu
 		return err
 	}
 	// The finest rounding that the model may get, whether or not it trains.
-	perOctave := e.sizesPerOctave(true, false)
+	perOctave := e.sizesPerOctave(true)
+	shapes := 1
+	for _, s := range spans {
+		shapes = min(shapes*(s.most-s.least+1), maxEveryShape+1)
+	}
+	if shapes <= maxEveryShape {
+		perOctave = maxExtent
+	}
 	points := []map[span]int{{}}
 	for _, s := range spans {
 		var crossed []map[span]int
