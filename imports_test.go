@@ -58,7 +58,9 @@ var levels = [][]string{
 	{"device/cuda"},
 	{"device/cuda/internal/cublas", "device/cuda/internal/cudnn", "device/cuda/internal/nccl"},
 	{"device/cuda/internal/cu", "device/cuda/internal/nvrtc", "device/cuda/internal/rnn"},
-	{"device/cuda/internal/dynlib", "device/cuda/internal/fusion"},
+
+	// What the GPUs share
+	{"device/internal/dynlib", "device/internal/fusion", "device/internal/kernelcache", "device/internal/meter"},
 
 	{"device/driver", "internal/runtime/refcache"},
 

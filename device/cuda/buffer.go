@@ -50,7 +50,7 @@ func (d *Device) alloc(size int) (*buffer, error) {
 	if err != nil {
 		return nil, err
 	}
-	d.meter.allocated(size)
+	d.meter.Allocated(size)
 	return b, nil
 }
 
@@ -81,7 +81,7 @@ func (b *buffer) Read(offset int, dst []byte) error {
 	if len(dst) == 0 {
 		return b.device.Sync()
 	}
-	b.device.meter.synced()
+	b.device.meter.Synced()
 	return b.device.do(func() error { return b.device.queue.Download(dst, src) })
 }
 
@@ -95,5 +95,5 @@ func (b *buffer) Free() {
 	if b.lagging != nil {
 		b.device.afterQueue(b.lagging.free)
 	}
-	b.device.meter.freed(b.size)
+	b.device.meter.Freed(b.size)
 }

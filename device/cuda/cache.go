@@ -18,7 +18,7 @@ func newCache[K comparable, V any](d *Device, name string, maxIdle int, free fun
 			free(value)
 			return nil
 		})
-		d.meter.count(name+" alive", -1)
+		d.meter.Count(name+" alive", -1)
 	})
 	d.cleanups = append(d.cleanups, func() { c.SetMaxIdle(0) })
 	return c
@@ -29,8 +29,8 @@ func borrow[K comparable, V any](b *builder, c *cache[K, V], key K, build func()
 	value, err := c.Acquire(key, func() (V, error) {
 		value, err := build()
 		if err == nil {
-			b.meter.count(c.name+" built", 1)
-			b.meter.count(c.name+" alive", 1)
+			b.meter.Count(c.name+" built", 1)
+			b.meter.Count(c.name+" alive", 1)
 		}
 		return value, err
 	})

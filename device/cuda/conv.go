@@ -178,10 +178,10 @@ func (b *builder) engine(c convolution, name string) (*kernel, error) {
 	if err != nil {
 		return nil, err
 	}
-	b.meter.count("convolution plans alive", 1)
+	b.meter.Count("convolution plans alive", 1)
 	b.onRelease(func() {
 		plan.Destroy()
-		b.meter.count("convolution plans alive", -1)
+		b.meter.Count("convolution plans alive", -1)
 	})
 	return &kernel{workspace: plan.Workspace, record: func(s *stream, m operands) error {
 		return s.cudnn().Convolve(plan, c.tensors(m))

@@ -19,6 +19,7 @@ import (
 	"github.com/volute-ml/volute/device/cuda/internal/cudnn"
 	"github.com/volute-ml/volute/device/cuda/internal/nvrtc"
 	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/device/internal/meter"
 	"github.com/volute-ml/volute/internal/files/diskcache"
 )
 
@@ -34,7 +35,7 @@ type Device struct {
 	gpu     cu.GPU
 	info    driver.Info
 	context cu.Context
-	meter   meter
+	meter   meter.Meter
 	cuda    int // the version that both the driver and NVRTC reach: 12080 is 12.8
 
 	queue   cu.Stream // where writes, runs and reads go
@@ -166,13 +167,13 @@ func (d *Device) Info() driver.Info { return d.info }
 
 // Sync implements [driver.Device].
 func (d *Device) Sync() error {
-	d.meter.synced()
+	d.meter.Synced()
 	return d.do(d.queue.Sync)
 }
 
 // Stats implements [driver.Device].
 func (d *Device) Stats() driver.Stats {
-	stats := d.meter.read()
+	stats := d.meter.Read()
 	stats.Counters["kernels compiled"] = d.compiler.Compiled()
 	return stats
 }

@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
-	"github.com/volute-ml/volute/device/cuda/internal/fusion"
+	"github.com/volute-ml/volute/device/internal/fusion"
 	"github.com/volute-ml/volute/internal/ir"
 )
 

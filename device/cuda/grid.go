@@ -5,7 +5,7 @@ import (
 	"math/bits"
 
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
-	"github.com/volute-ml/volute/device/cuda/internal/fusion"
+	"github.com/volute-ml/volute/device/internal/fusion"
 	"github.com/volute-ml/volute/internal/ir"
 )
 

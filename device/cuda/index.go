@@ -4,8 +4,8 @@ import (
 	"slices"
 
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
-	"github.com/volute-ml/volute/device/cuda/internal/fusion"
 	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/device/internal/fusion"
 	"github.com/volute-ml/volute/internal/ir"
 )
 

@@ -8,9 +8,9 @@ import (
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
 	"github.com/volute-ml/volute/device/cuda/internal/cublas"
 	"github.com/volute-ml/volute/device/cuda/internal/cudnn"
-	"github.com/volute-ml/volute/device/cuda/internal/dynlib"
 	"github.com/volute-ml/volute/device/cuda/internal/nvrtc"
 	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/device/internal/dynlib"
 )
 
 // newestCUDA is the last major version whose libraries we know.

@@ -9,7 +9,7 @@ import (
 	"sync"
 
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
-	"github.com/volute-ml/volute/device/cuda/internal/fusion"
+	"github.com/volute-ml/volute/device/internal/fusion"
 	"github.com/volute-ml/volute/internal/ir"
 )
 

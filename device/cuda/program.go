@@ -24,7 +24,7 @@ func (d *Device) Link(steps []driver.Step) (driver.Program, error) {
 	if !errors.Is(err, errNoConditionals) {
 		return p, err
 	}
-	d.meter.count("programs with host loops", 1)
+	d.meter.Count("programs with host loops", 1)
 	return driver.HostLoops{Kernels: d.linkGraph, Copy: d.copyRegion}.Link(steps)
 }
 
@@ -40,8 +40,8 @@ func (d *Device) linkGraph(steps []driver.Step) (driver.Program, error) {
 		p.release()
 		return nil, err
 	}
-	d.meter.count("graphs built", 1)
-	d.meter.count("graphs alive", 1)
+	d.meter.Count("graphs built", 1)
+	d.meter.Count("graphs alive", 1)
 	if p.stop != nil {
 		return endless{p}, nil
 	}
@@ -82,7 +82,7 @@ func (p *program) Run() error {
 func (p *program) Close() {
 	if p.graph != 0 {
 		p.device.afterQueue(p.graph.Destroy)
-		p.device.meter.count("graphs alive", -1)
+		p.device.meter.Count("graphs alive", -1)
 		p.graph = 0
 		p.release()
 	}

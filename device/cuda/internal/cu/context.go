@@ -4,7 +4,7 @@ import (
 	"errors"
 	"runtime"
 
-	"github.com/volute-ml/volute/device/cuda/internal/dynlib"
+	"github.com/volute-ml/volute/device/internal/dynlib"
 )
 
 // GPU describes a device.

@@ -9,8 +9,8 @@ import (
 	"sync"
 	"unsafe"
 
-	"github.com/volute-ml/volute/device/cuda/internal/dynlib"
 	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/device/internal/dynlib"
 )
 
 // ErrNoGPU says that the machine has no NVIDIA GPU or no driver for one.

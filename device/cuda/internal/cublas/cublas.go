@@ -8,8 +8,8 @@ import (
 	"unsafe"
 
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
-	"github.com/volute-ml/volute/device/cuda/internal/dynlib"
 	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/device/internal/dynlib"
 )
 
 type (

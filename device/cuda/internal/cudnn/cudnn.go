@@ -7,8 +7,8 @@ import (
 	"sync"
 
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
-	"github.com/volute-ml/volute/device/cuda/internal/dynlib"
 	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/device/internal/dynlib"
 	"github.com/volute-ml/volute/internal/ir"
 )
 

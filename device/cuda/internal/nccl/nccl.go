@@ -7,7 +7,7 @@ import (
 	"sync"
 
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
-	"github.com/volute-ml/volute/device/cuda/internal/dynlib"
+	"github.com/volute-ml/volute/device/internal/dynlib"
 	"github.com/volute-ml/volute/internal/ir"
 )
 

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/volute-ml/volute/device/cuda/internal/dynlib"
+	"github.com/volute-ml/volute/device/internal/dynlib"
 )
 
 type (

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/volute-ml/volute/device/cuda/internal/fusion"
+	"github.com/volute-ml/volute/device/internal/fusion"
 	"github.com/volute-ml/volute/internal/ir"
 )
 

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/volute-ml/volute/device/cuda/internal/fusion"
+	"github.com/volute-ml/volute/device/internal/fusion"
 	"github.com/volute-ml/volute/internal/ir"
 )
 

@@ -1,4 +1,5 @@
-package cuda
+// Package meter counts what a device does.
+package meter
 
 import (
 	"maps"
@@ -7,13 +8,14 @@ import (
 	"github.com/volute-ml/volute/device/driver"
 )
 
-// meter keeps a device's statistics.
-type meter struct {
+// Meter keeps a device's statistics. It is safe for concurrent use.
+type Meter struct {
 	mu    sync.Mutex
 	stats driver.Stats
 }
 
-func (m *meter) allocated(bytes int) {
+// Allocated counts new memory.
+func (m *Meter) Allocated(bytes int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.stats.Allocations++
@@ -21,19 +23,22 @@ func (m *meter) allocated(bytes int) {
 	m.stats.PeakBytes = max(m.stats.PeakBytes, m.stats.LiveBytes)
 }
 
-func (m *meter) freed(bytes int) {
+// Freed counts memory that is given back.
+func (m *Meter) Freed(bytes int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.stats.LiveBytes -= int64(bytes)
 }
 
-func (m *meter) synced() {
+// Synced counts a wait for the queue.
+func (m *Meter) Synced() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.stats.Syncs++
 }
 
-func (m *meter) count(counter string, delta int64) {
+// Count changes one of the device's own counters.
+func (m *Meter) Count(counter string, delta int64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.stats.Counters == nil {
@@ -42,7 +47,8 @@ func (m *meter) count(counter string, delta int64) {
 	m.stats.Counters[counter] += delta
 }
 
-func (m *meter) read() driver.Stats {
+// Read returns a copy of the statistics.
+func (m *Meter) Read() driver.Stats {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	stats := m.stats

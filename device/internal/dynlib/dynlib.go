@@ -1,18 +1,20 @@
-// Package dynlib finds NVIDIA's shared libraries and binds their functions
+// Package dynlib finds a GPU's shared libraries and binds their functions
 // without cgo.
 package dynlib
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"unsafe"
 )
 
-// ErrUnsupported says that this platform cannot load the libraries.
-var ErrUnsupported = errors.New("CUDA is not supported here: it needs Linux on amd64 or arm64")
+// ErrUnsupported is wrapped by the error of a platform that cannot load a library.
+var ErrUnsupported = errors.New("not supported here")
 
 // Spec says what to load.
 type Spec struct {
@@ -23,6 +25,7 @@ type Spec struct {
 	// two installations never mix.
 	Companions []string
 	Advice     string // how to install it
+	Variable   string // that lists folders to search, if not [PathVariable]
 }
 
 // Library is a loaded shared library. It is never unloaded.
@@ -31,13 +34,18 @@ type Library struct {
 	handle uintptr
 }
 
-// Open loads the first complete installation that [Folders] holds.
-func Open(spec Spec) (*Library, error) { return OpenIn(Folders(), spec) }
+// Open loads one of NVIDIA's libraries: the first complete installation that [Folders] holds.
+func Open(spec Spec) (*Library, error) {
+	if !supported || runtime.GOOS != "linux" {
+		return nil, fmt.Errorf("CUDA is %w: it needs Linux on amd64 or arm64", ErrUnsupported)
+	}
+	return OpenIn(Folders(), spec)
+}
 
 // OpenIn is [Open] over the given folders.
 func OpenIn(folders []string, spec Spec) (*Library, error) {
 	if !supported {
-		return nil, ErrUnsupported
+		return nil, fmt.Errorf("%s is %w: it needs Linux, Windows or macOS on amd64 or arm64", spec.Title, ErrUnsupported)
 	}
 	var faults []string
 	for _, folder := range folders {
@@ -55,7 +63,7 @@ func OpenIn(folders []string, spec Spec) (*Library, error) {
 		return nil, fmt.Errorf("%s cannot be loaded: %s; %s", spec.Title, strings.Join(faults, "; "), spec.Advice)
 	}
 	return nil, fmt.Errorf("%s (%s) was not found; %s, or name its folder in %s",
-		spec.Title, strings.Join(spec.Names, " or "), spec.Advice, PathVariable)
+		spec.Title, strings.Join(spec.Names, " or "), spec.Advice, cmp.Or(spec.Variable, PathVariable))
 }
 
 func openAt(folder, name string, companions []string) (*Library, error) {
@@ -94,7 +102,7 @@ func (l *Library) loadCompanions(patterns []string) error {
 	return nil
 }
 
-// Quick is a C function that takes up to four integers and returns one. Calling
+// Quick is a C function that takes up to nine integers and returns one. Calling
 // it allocates nothing, whereas a bound Go function goes through reflection.
 type Quick uintptr
 

@@ -12,8 +12,6 @@ import (
 	"github.com/ebitengine/purego"
 )
 
-const supported = true
-
 func load(path string) (*Library, error) {
 	// The loader keeps its explanation of a failure for each thread.
 	runtime.LockOSThread()
@@ -44,29 +42,3 @@ var dlinfo = sync.OnceValue(func() (fn func(handle uintptr, request int32, resul
 	(&Library{handle: purego.RTLD_DEFAULT}).bind("dlinfo", &fn)
 	return fn
 })
-
-func (l *Library) unload() { _ = purego.Dlclose(l.handle) }
-
-func (l *Library) bind(name string, fn any) bool {
-	address, err := purego.Dlsym(l.handle, name)
-	if err != nil {
-		return false
-	}
-	if quick, ok := fn.(*Quick); ok {
-		*quick = Quick(address)
-	} else {
-		purego.RegisterFunc(fn, address)
-	}
-	return true
-}
-
-// arguments recycles argument lists, which purego makes escape to the heap.
-var arguments = sync.Pool{New: func() any { return new([4]uintptr) }}
-
-// Call calls the function. No argument may be the address of Go memory.
-func (f Quick) Call(args ...uintptr) int32 {
-	list := arguments.Get().(*[4]uintptr)
-	defer arguments.Put(list)
-	result, _, _ := purego.SyscallN(uintptr(f), list[:copy(list[:], args)]...)
-	return int32(result)
-}

@@ -1,4 +1,4 @@
-//go:build !linux || android || !(amd64 || arm64)
+//go:build !(linux || darwin || windows) || android || ios || !(amd64 || arm64)
 
 package dynlib
 
