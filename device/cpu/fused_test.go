@@ -12,9 +12,9 @@ import (
 )
 
 // tiledShape returns a shape of many tiles, whose axes differ widely in length.
-func tiledShape(r *rand.Rand) []int {
+func tiledShape(r *rand.Rand, room int) []int {
 	var shape []int
-	for room := 1 << (8 + r.IntN(10)); room > 1 && len(shape) < 5; {
+	for room > 1 && len(shape) < 5 {
 		extent := 1 + r.IntN([]int{3, 40, 300, 3000, 100000}[r.IntN(5)])
 		shape, room = append(shape, min(extent, room)), room/extent
 	}
@@ -39,9 +39,8 @@ func permutedStrides(r *rand.Rand, shape []int, skip int) (strides []int, size i
 
 // tiledLoop returns a loop in integers, so that every element must be exact. Its
 // values vary along different axes, and some of its results replace operands.
-func tiledLoop(r *rand.Rand) conformance.Case {
+func tiledLoop(r *rand.Rand, shape []int, fns ...ir.Fn) conformance.Case {
 	const d = ir.Int32
-	shape := tiledShape(r)
 	l, inPlace := conformance.NewLoop(shape...), map[int]int{}
 	values := []int{l.Input(d), l.Input(d), l.Const(d, 3)}
 	pick := func() int { return values[r.IntN(len(values))] }
@@ -55,7 +54,7 @@ func tiledLoop(r *rand.Rand) conformance.Case {
 		case 2:
 			values = append(values, l.Apply(ir.Select, l.Apply(ir.Less, pick(), pick()), pick(), pick()))
 		default:
-			values = append(values, l.Apply([]ir.Fn{ir.Add, ir.Sub, ir.Mul}[r.IntN(3)], pick(), pick()))
+			values = append(values, l.Apply(fns[r.IntN(len(fns))], pick(), pick()))
 		}
 	}
 	reduced := slices.DeleteFunc(ir.Axes(len(shape)), func(int) bool { return r.IntN(3) != 0 })
@@ -80,7 +79,16 @@ func tiledLoop(r *rand.Rand) conformance.Case {
 func TestLoopsOfManyTiles(t *testing.T) {
 	s, r := conformance.New(openBest(t, 3)), rand.New(rand.NewPCG(1, 2))
 	for i := range 100 {
-		s.Check(t, tiledLoop(r).Named("%d", i))
+		s.Check(t, tiledLoop(r, tiledShape(r, 1<<(8+r.IntN(10))), ir.Add, ir.Sub, ir.Mul).Named("%d", i))
+	}
+}
+
+// TestChains has loops that are large enough, and of the functions, to run as one step.
+func TestChains(t *testing.T) {
+	s, r := conformance.New(openBest(t, 2)), rand.New(rand.NewPCG(3, 4))
+	shapes := [][]int{{33001}, {7, 4801}, {130, 257}, {41, 50, 17}}
+	for i := range 60 {
+		s.Check(t, tiledLoop(r, shapes[i%len(shapes)], ir.Add).Named("%d", i))
 	}
 }
 
@@ -104,8 +112,13 @@ func TestLoopBeyondTheCaches(t *testing.T) {
 
 // TestJoinedSteps covers the pairs of functions that run as one.
 func TestJoinedSteps(t *testing.T) {
+	checkJoinedSteps(t, 3)
+	checkJoinedSteps(t, 50) // in a chain
+}
+
+func checkJoinedSteps(t *testing.T, rows int) {
 	const d = ir.Float32
-	l := conformance.NewLoop(3, 700)
+	l := conformance.NewLoop(rows, 700)
 	x, y, low, high := l.Input(d), l.Input(d), l.Const(d, -0.5), l.Const(d, 0.75)
 	l.Store(l.Apply(ir.Add, y, l.Apply(ir.Mul, x, high)))
 	l.Store(l.Apply(ir.Min, high, l.Apply(ir.ReLU, x)))

@@ -5,6 +5,13 @@ package fused
 func (c *compiler) allocate() {
 	lastUse, shared := c.lifetimes()
 	c.registers = make(map[slot]int, len(c.sizes))
+	for _, s := range c.pinned {
+		shared[s] = true
+		if _, placed := c.registers[s]; !placed && c.sizes[s] > 0 {
+			c.registers[s] = c.scratch
+			c.scratch += roundUp(c.sizes[s], cacheLine)
+		}
+	}
 	free := map[int][]int{} // offsets by size
 	for _, steps := range c.steps {
 		for i := range steps {

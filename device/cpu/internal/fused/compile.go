@@ -32,6 +32,7 @@ type compiler struct {
 	values   []value // by node
 	expanded map[expansion]value
 	sizes    map[slot]int // of the registers, in bytes
+	pinned   []slot       // those that a chain uses
 }
 
 type expansion struct {
@@ -44,20 +45,18 @@ func (k *Kernel) compile(l *loop, tensors [][]byte) *program {
 		program: &program{loop: l, addresses: []unsafe.Pointer{nil}}, kernel: k, tensors: tensors,
 		values: make([]value, len(l.nodes)), expanded: map[expansion]value{}, sizes: map[slot]int{},
 	}
-	if l.rows > 1 {
-		c.full |= alongRows
-	}
-	if l.cols > 1 {
-		c.full |= alongCols
-	}
+	c.full = l.fullForm()
 	results := make([]value, len(l.Stores))
 	for i, s := range l.Stores {
 		results[i] = c.access(s.Access)
 	}
 	for i := range l.nodes {
-		if l.nodes[i].uses > 0 {
+		if l.nodes[i].uses > 0 && (l.chained == nil || !l.chained[i]) {
 			c.values[i] = c.evaluate(i, results)
 		}
+	}
+	if l.chained != nil {
+		c.addChain(l.chained, results)
 	}
 	for i, s := range l.Stores {
 		if l.Reduced != nil {
@@ -99,11 +98,12 @@ func (c *compiler) constant(s ir.Scalar) value {
 // follow adds a cursor, and returns the value that it points to.
 func (c *compiler) follow(a ir.Access, base unsafe.Pointer, size int) value {
 	v := value{slot: c.newSlot(nil), moving: stride(a, c.line().axis) != 0}
-	if c.rows > 1 && stride(a, c.rowAxis) != 0 {
-		v.form, v.row = v.form|alongRows, stride(a, c.rowAxis)*size
+	v.form = c.formOf(a)
+	if v.form&alongRows != 0 {
+		v.row = stride(a, c.rowAxis) * size
 	}
-	if c.cols > 1 && stride(a, c.colAxis) != 0 {
-		v.form, v.col = v.form|alongCols, stride(a, c.colAxis)*size
+	if v.form&alongCols != 0 {
+		v.col = stride(a, c.colAxis) * size
 	}
 	strides := make([]int, len(c.walk))
 	for i, leg := range c.walk {

@@ -5,7 +5,8 @@
 // one kernel over a whole tile, so that interpreting costs little per element.
 // Dense operands and results are used where they lie; others are moved through a
 // register. Values that are constant along an axis are computed at their own,
-// smaller size, and only when they change.
+// smaller size, and only when they change. In a large loop, the steps that vary all over a
+// tile become one, which package nest compiles.
 package fused
 
 import (

@@ -11,7 +11,7 @@ import (
 func (c *compiler) prefetch() {
 	const uncachedBytes, longBody, piecesPerTile = 32 << 20, 8, 2
 	fetch, steps := c.kernel.vec.Prefetch, c.steps[eachTile]
-	if fetch == nil || c.kernel.bytes < uncachedBytes || len(steps) < longBody || c.tiles == 1 {
+	if fetch == nil || c.kernel.bytes < uncachedBytes || len(steps) < longBody || c.tiles == 1 || c.chained != nil {
 		return
 	}
 	var fetches []step

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"unsafe"
 
+	"github.com/volute-ml/volute/device/cpu/internal/nest"
 	"github.com/volute-ml/volute/device/cpu/internal/vec"
 )
 
@@ -58,6 +59,7 @@ type program struct {
 	addresses []unsafe.Pointer // by slot, but for the registers
 	registers map[slot]int     // their offsets in the scratch memory
 	scratch   int              // bytes
+	chains    *nest.Compiler   // nil without a chain
 }
 
 // frame is one worker's state in a program.
@@ -66,6 +68,7 @@ type frame struct {
 	counts    [matrix + 1]int // the elements of each form in this tile
 	*program
 	positions []int // by cursor
+	worker    *nest.Worker
 	_         [cacheLine]byte
 }
 
@@ -74,6 +77,9 @@ func (p *program) newFrame(scratch *Scratch, worker int) *frame {
 	const spare = cacheLine / 8
 	f := &frame{program: p, positions: make([]int, len(p.cursors), len(p.cursors)+spare)}
 	f.addresses = append(slices.Grow(f.addresses, len(p.addresses)+spare), p.addresses...)
+	if p.chains != nil {
+		f.worker = p.chains.NewWorker()
+	}
 	block := scratch.block(worker, p.scratch)
 	for s, offset := range p.registers {
 		f.addresses[s] = unsafe.Add(block, offset)

@@ -8,8 +8,8 @@ import (
 
 const (
 	tileElements = 1024
-	// A loop that only copies has no registers to keep in the cache.
-	copyTileElements = 4096
+	// A loop that only copies, or is a chain, has few registers to keep in the cache.
+	unbufferedTileElements = 4096
 	// From this length on, a row at a time is quicker than moving several rows
 	// through a register.
 	longRow = 256
@@ -25,7 +25,8 @@ const none = -1
 // loop is an ir.Loop with its tiling.
 type loop struct {
 	ir.Loop
-	nodes []node // the body, simplified
+	nodes   []node // the body, simplified
+	chained []bool // the nodes that make up a chain, or nil
 
 	rowAxis, colAxis int
 	rows, cols       int // of a whole tile
@@ -46,7 +47,15 @@ type leg struct {
 func (k *Kernel) tile(source ir.Loop) *loop {
 	l := &loop{Loop: source, colAxis: len(source.Shape) - 1}
 	l.nodes, l.Stores = simplify(source)
-	l.chooseTile()
+	l.chooseTile(tileElements)
+	l.chained = l.links(k.vec)
+	if l.chained != nil && l.Reduced == nil {
+		l.chooseTile(unbufferedTileElements)
+		l.chained = l.links(k.vec)
+	}
+	if l.chained == nil {
+		l.chooseTile(tileElements)
+	}
 	l.chooseWalk()
 
 	const stepNanoseconds, accessPicoseconds = 5, 100
@@ -80,14 +89,38 @@ func stride(a ir.Access, axis int) int {
 	return a.Strides[axis]
 }
 
-func (l *loop) chooseTile() {
-	budget := copyTileElements
+// fullForm returns the axes on which a tile is longer than 1.
+func (l *loop) fullForm() (f form) {
+	if l.rows > 1 {
+		f |= alongRows
+	}
+	if l.cols > 1 {
+		f |= alongCols
+	}
+	return f
+}
+
+// formOf returns the axes of a tile along which an access moves.
+func (l *loop) formOf(a ir.Access) form {
+	f := l.fullForm()
+	if stride(a, l.rowAxis) == 0 {
+		f &^= alongRows
+	}
+	if stride(a, l.colAxis) == 0 {
+		f &^= alongCols
+	}
+	return f
+}
+
+// chooseTile takes the elements in a tile of a loop that computes and does not reduce.
+func (l *loop) chooseTile(computing int) {
+	budget := unbufferedTileElements
 	var accesses []ir.Access
 	for _, n := range l.nodes {
 		if n.Fn == ir.Load {
 			accesses = append(accesses, n.Access)
 		} else if n.Fn != ir.Const {
-			budget = tileElements
+			budget = computing
 		}
 	}
 	if l.Reduced != nil {

@@ -78,6 +78,12 @@ var (
 	}
 )
 
+// Interprets reports whether the interpreter has a function, given its first operand's type.
+func Interprets(instr ir.Instr, on ir.DType) bool {
+	w := lowering{known: map[nodeKey]*node{}}
+	return loadOps[on] != vec.OpEnd && w.lower(instr, on.Compute(), []*node{{}, {}, {}}[:instr.Fn.Arity()]) != nil
+}
+
 // stores returns a loop's stores with all that they are computed from, or nil if the
 // interpreter lacks an op.
 func (w *lowering) stores(l ir.Loop) (stores []*store) {
