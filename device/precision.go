@@ -18,7 +18,8 @@ const (
 	// F16 stores activations and multiplies in IEEE half precision, and sums in
 	// float32. Training scales the loss to keep gradients in range.
 	F16
-	// BF16 is like F16 with bfloat16, which has float32's range.
+	// BF16 is like F16 with bfloat16, which has float32's range. A CPU with products
+	// of bfloat16 rounds only their factors.
 	BF16
 )
 

@@ -66,12 +66,16 @@ func (d *device) convCandidates(call driver.Call) []driver.Candidate {
 func convCandidatesOf[T gemm.Float](d *device, c convCall) []driver.Candidate {
 	var all []driver.Candidate
 	for _, a := range conv.Algorithms(convMachine[T](d), c.Shape, c.Use) {
-		all = append(all, candidate(a.Name, a.Name == conv.Direct, func() (*kernel, error) {
+		offer := candidate(a.Name, a.Name == conv.Direct, func() (*kernel, error) {
 			if c.FilterGrad {
 				return filterGradKernel(a.FilterGrad()), nil
 			}
 			return filteringKernel(a.Filtering(), c), nil
-		}))
+		})
+		if a.BFloats {
+			offer = inBFloats(offer)[0]
+		}
+		all = append(all, offer)
 	}
 	return all
 }

@@ -22,14 +22,24 @@ type matMul struct {
 	batch, m, n, k int
 	left, right    int  // the factors' operands
 	stable         bool // whether the right one is
+	bfloats        bool // whether it is rounded
 }
 
 func productCandidates[T gemm.Float](d *device, p matMul, trusted bool) []driver.Candidate {
 	e := gemm.New[T](d.isa)
+	exact := productCandidatesOn(d, e, p, trusted)
+	if !e.MultipliesPairs() || p.Wide {
+		return exact
+	}
+	p.bfloats = true
+	return append(inBFloats(productCandidatesOn(d, e.InBFloats(), p, false)...), exact...)
+}
+
+func productCandidatesOn[T gemm.Float](d *device, e gemm.Engine[T], p matMul, trusted bool) []driver.Candidate {
 	// Few rows take as long as several, since they wait for the right factor.
 	threads := d.pool.Workers(e.Nanoseconds(p.batch * max(p.m, 4) * e.Whole(p.n) * (p.k + 4)))
-	whole := candidate("gemm", trusted, func() (*kernel, error) { return matMulKernel[T](d, p, threads), nil })
-	split := candidate("gemm-split-depth", false, func() (*kernel, error) { return splitDepthKernel[T](d, p, threads), nil })
+	whole := candidate("gemm", trusted, func() (*kernel, error) { return matMulKernel(d, e, p, threads), nil })
+	split := candidate("gemm-split-depth", false, func() (*kernel, error) { return splitDepthKernel(d, e, p, threads), nil })
 	switch possible, likely := p.splitsDepth(threads); {
 	case likely:
 		return []driver.Candidate{split, whole}
@@ -84,12 +94,11 @@ func factor[T gemm.Float](data []T, index, rows, cols int, transposed bool) gemm
 
 // packedFactor is the layout of a stable right factor.
 type packedFactor struct {
-	batch, k, n int
-	transposed  bool
+	batch, k, n         int
+	transposed, bfloats bool
 }
 
-func matMulKernel[T gemm.Float](d *device, p matMul, workers int) *kernel {
-	e := gemm.New[T](d.isa)
+func matMulKernel[T gemm.Float](d *device, e gemm.Engine[T], p matMul, workers int) *kernel {
 	job := e.Split(p.m, p.n, p.k, threadsEach(workers, p.batch))
 	scratchLen := e.ScratchFor(p.k, p.n)
 	// A transposed left factor is worth the copying that Mul does.
@@ -144,7 +153,7 @@ func packFactor[T gemm.Float](d *device, m *memory, e gemm.Engine[T], p matMul) 
 		hi := min(lo+e.Panel(), p.n)
 		e.Packed(packed[i*size:], p.k, p.n).Columns(lo, hi).Fill(factor(b, i, p.k, p.n, p.TransB).Slice(0, p.k, lo, hi))
 	}
-	data, refresh, err := m.packed(p.right, packedFactor{p.batch, p.k, p.n, p.TransB}, bytesOf[T](p.batch*size), func([]byte) {
+	data, refresh, err := m.packed(p.right, packedFactor{p.batch, p.k, p.n, p.TransB, p.bfloats}, bytesOf[T](p.batch*size), func([]byte) {
 		d.pool.For(p.batch*panels, d.pool.Workers(p.batch*size/4), pack)
 	})
 	packed = ir.As[T](data)

@@ -15,8 +15,7 @@ func (p matMul) splitsDepth(threads int) (possible, likely bool) {
 	return possible, possible && p.m*p.n <= 8192*threads && p.k >= 256*threads && !p.stable
 }
 
-func splitDepthKernel[T gemm.Float](d *device, p matMul, threads int) *kernel {
-	e := gemm.New[T](d.isa)
+func splitDepthKernel[T gemm.Float](d *device, e gemm.Engine[T], p matMul, threads int) *kernel {
 	stride, scratchLen := e.Whole(p.n), e.ScratchFor(p.k, p.n)
 	sums := e.Slices(threads, p.m*stride)
 	adders := min(d.pool.Workers(sums.Len/8), p.m)

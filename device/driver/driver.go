@@ -67,6 +67,9 @@ type Info struct {
 	// Queued says that Run returns before the work is done, and that steps whose
 	// regions do not conflict overlap.
 	Queued bool
+	// RoundsFactors says that the device's way to mix in bfloat16 is to keep tensors in
+	// float32, and to offer candidates with the note [BF16].
+	RoundsFactors bool
 }
 
 // Stats counts what a device has done since it was opened.

@@ -57,11 +57,13 @@ const (
 	DownConverts
 	// Nondeterministic may round differently from run to run.
 	Nondeterministic
+	// BF16 rounds float32 factors to bfloat16.
+	BF16
 )
 
 func (n Notes) String() string {
 	var names []string
-	for i, name := range []string{"tf32", "down-converts", "nondeterministic"} {
+	for i, name := range []string{"tf32", "down-converts", "nondeterministic", "bf16"} {
 		if n&(1<<i) != 0 {
 			names = append(names, name)
 		}

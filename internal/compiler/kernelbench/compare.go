@@ -26,7 +26,7 @@ type Tolerance struct {
 func ToleranceOf(d ir.DType, notes driver.Notes) Tolerance {
 	t := Tolerance{Floor: 0.25, Summed: true}
 	switch {
-	case d == ir.BFloat16 || notes&driver.DownConverts != 0:
+	case d == ir.BFloat16 || notes&(driver.DownConverts|driver.BF16) != 0:
 		t.Relative = 2.5e-2
 	case d == ir.Float16 || notes&driver.TF32 != 0:
 		t.Relative = 4e-3

@@ -22,6 +22,9 @@ func forbidden(c autotune.Config, r Request) driver.Notes {
 	if !r.TF32 {
 		notes |= driver.TF32
 	}
+	if !r.BF16 {
+		notes |= driver.BF16
+	}
 	if c.Deterministic {
 		notes |= driver.Nondeterministic
 	}

@@ -46,6 +46,7 @@ type Request struct {
 	Task driver.Task
 	Site string // where the user's code asked for it
 	TF32 bool   // whether float32 products may use TF32
+	BF16 bool   // and whether they may use bfloat16
 	// Rivals are candidates to try after the device's own.
 	Rivals []driver.Candidate
 	// Passing says that the shapes are some of many, and not worth a wait: the choice for

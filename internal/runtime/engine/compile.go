@@ -66,6 +66,9 @@ func (p *Program) compile(source Source) {
 
 	options := pass.Options{Supports: e.device.Supports, Updated: map[ir.Storage]bool{}}
 	options.Half = map[device.Precision]ir.DType{device.F16: ir.Float16, device.BF16: ir.BFloat16}[e.config.Precision]
+	if options.Half == ir.BFloat16 && e.info.RoundsFactors {
+		options.Half = 0
+	}
 	var written []*variables.Variable
 	for _, u := range g.Updates {
 		variable, writable := u.Variable.(*variables.Variable)

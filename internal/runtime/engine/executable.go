@@ -51,6 +51,7 @@ func (x *executable) pick(e *Engine, t *tuner.Tuner, passing bool) error {
 			Task:    task.Calls,
 			Site:    task.Site,
 			TF32:    e.config.Precision != device.F32,
+			BF16:    e.config.Precision == device.BF16,
 			Rivals:  e.rivals(task.Calls),
 			Passing: passing,
 		}

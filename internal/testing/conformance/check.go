@@ -18,7 +18,7 @@ import (
 	"github.com/volute-ml/volute/internal/testing/reference"
 )
 
-const inexact = driver.TF32 | driver.DownConverts
+const inexact = driver.TF32 | driver.DownConverts | driver.BF16
 
 // Check runs every candidate of each case in a subtest. One linked program must
 // give the reference's results on two sets of data, leave its operands and the

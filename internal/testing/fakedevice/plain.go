@@ -11,6 +11,13 @@ import (
 // and a matrix product without an epilogue. It borrows them from another.
 type Plain struct{ driver.Device }
 
+// Info implements driver.Device.
+func (p Plain) Info() driver.Info {
+	info := p.Device.Info()
+	info.RoundsFactors = false
+	return info
+}
+
 // Supports implements driver.Device.
 func (p Plain) Supports(call driver.Call) bool {
 	switch op := call.Op.(type) {

@@ -21,7 +21,8 @@ type Algorithm[T Float] struct {
 	Name       string
 	Filtering  func() Filtering[T]
 	FilterGrad func() FilterGrad[T]
-	cost       int // a guess, in multiply-adds
+	BFloats    bool // whether it rounds its factors to bfloat16
+	cost       int  // a guess, in multiply-adds
 }
 
 // Direct names the algorithm that suits every shape, and multiplies only the terms
@@ -32,6 +33,9 @@ const Direct = "direct"
 func Algorithms[T Float](m Machine[T], s Shape, use Use) []Algorithm[T] {
 	c := chooser[T]{m, newDirection(s, use.Transposed), use}
 	all := []Algorithm[T]{c.direct()}
+	if c.multipliesPairs() {
+		all = append(all, c.directInBFloats())
+	}
 	if width := c.to / s.Groups; !use.FilterGrad && !s.Depthwise() && width < m.Lanes() {
 		all = append(all, c.dots())
 	}
@@ -82,6 +86,36 @@ func (c chooser[T]) direct() Algorithm[T] {
 		a.cost += (p.grid.output().size() + c.filterCost()) * len(p.taps) * c.from * c.paidWidth()
 	}
 	return a
+}
+
+// multipliesPairs reports whether the direct algorithm's runs have an even depth, on a
+// machine with products of bfloat16.
+func (c chooser[T]) multipliesPairs() bool {
+	if !c.MultipliesPairs() || c.Depthwise() {
+		return false
+	}
+	if c.use.FilterGrad {
+		return c.passes[0].grid[last].out%2 == 0
+	}
+	return c.from/c.Groups%2 == 0
+}
+
+func (c chooser[T]) directInBFloats() Algorithm[T] {
+	return Algorithm[T]{
+		Name:    Direct,
+		BFloats: true,
+		Filtering: func() Filtering[T] {
+			f := newPacker(c.Machine, c.trimmed())
+			f.pairs = true
+			return planDirect(f, nil)
+		},
+		FilterGrad: func() FilterGrad[T] {
+			g := newDirectGrad(c.Machine, c.Shape)
+			g.pairs = true
+			return g
+		},
+		cost: c.direct().cost * 3 / 5,
+	}
 }
 
 func (c chooser[T]) dots() Algorithm[T] {

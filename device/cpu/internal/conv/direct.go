@@ -146,6 +146,12 @@ func (d *direct[T]) multiply(p *directPass[T], panels []panel, pixels int, dst, 
 				continue
 			}
 			size := len(s.runs) * s.depth * product.BStride
+			if d.pairs {
+				product.B = filter[s.row/2*product.BStride:]
+				d.Prefetch(&product, product.B[size/2:], size/2)
+				d.MultiplyPairs(&product)
+				continue
+			}
 			d.Prefetch(&product, product.B[size:], size)
 			d.Multiply(&product)
 		}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/volute-ml/volute/device/cpu/internal/gemm"
+	"github.com/volute-ml/volute/device/cpu/internal/micro"
 )
 
 // packer rewrites a filter as one packed matrix for each group, with a column for
@@ -15,22 +16,24 @@ type packer[T Float] struct {
 	order  []int // the taps, as the rows have them
 	rows   int
 	panels []panel
+	// pairs says that products take their right factors as pairs of bfloat16.
+	pairs bool
 }
 
 func newPacker[T Float](m Machine[T], d direction) packer[T] {
 	c, order := d.channels(), d.tapOrder()
-	return packer[T]{m, d, c, order, len(order) * c.depth, c.panels(m.Panel())}
+	return packer[T]{m, d, c, order, len(order) * c.depth, c.panels(m.Panel()), false}
 }
 
 type filterLayout struct {
 	channels
-	transposed bool
-	rows, taps int
-	order      string
+	transposed, pairs bool
+	rows, taps        int
+	order             string
 }
 
 func (f *packer[T]) Layout() any {
-	return filterLayout{f.channels, f.transposed, f.rows, f.Taps(), fmt.Sprint(f.order)}
+	return filterLayout{f.channels, f.transposed, f.pairs, f.rows, f.Taps(), fmt.Sprint(f.order)}
 }
 
 func (f *packer[T]) FilterLen() int { return f.groups * f.PackedLen(f.rows, f.width) }
@@ -41,7 +44,18 @@ func (f *packer[T]) panelOf(prepared []T, p panel) []T {
 }
 
 func (f *packer[T]) Prepare(prepared, filter []T) func() {
-	return f.eachPiece(f.FilterLen(), func(p panel, first, rows int) { f.pack(f.panelOf(prepared, p), filter, p, first, rows) })
+	pack := f.eachPiece(f.FilterLen(), func(p panel, first, rows int) { f.pack(f.panelOf(prepared, p), filter, p, first, rows) })
+	if !f.pairs {
+		return pack
+	}
+	pairUp := func(_, i int) {
+		data, width := f.panelOf(prepared, f.panels[i]), f.Whole(f.panels[i].cols)
+		f.PairUp(micro.Move[T]{Rows: f.rows, Cols: width, Dst: data, Src: data, SrcStride: width})
+	}
+	return func() {
+		pack()
+		f.Pool.For(len(f.panels), f.Pool.Workers(f.FilterLen()/8), pairUp)
+	}
 }
 
 // eachPiece returns a function that spreads work on so many elements over the cores.

@@ -98,7 +98,7 @@ type directGrad[T Float] struct {
 // gradPixels is the most pixels in a block, which is the depth of its products.
 const gradPixels = 384
 
-func newDirectGrad[T Float](m Machine[T], s Shape) FilterGrad[T] {
+func newDirectGrad[T Float](m Machine[T], s Shape) *directGrad[T] {
 	g := &directGrad[T]{partials: partials[T]{packer: newPacker(m, newDirection(s, false))}}
 	grid, b := g.passes[0].grid, blocking{}
 	for b = range blockings(grid.output()) {
@@ -155,16 +155,21 @@ func (g *directGrad[T]) accumulate(sum, in []T, out gemm.Matrix[T], scratch []T,
 		width := g.Whole(p.cols)
 		product.Cols, product.CStride, product.A = width, width, in[p.in:]
 		product.B, product.BStride = out.Data[p.out:], g.to
-		if p.cols != width || width != g.to && !g.lanewise {
+		if g.pairs {
+			product.B, product.BStride = g.InBFloats().Pack(scratch, out.Slice(0, out.Rows, p.out, p.out+p.cols)).Data, width
+		} else if p.cols != width || width != g.to && !g.lanewise {
 			product.B, product.BStride = g.Pack(scratch, out.Slice(0, out.Rows, p.out, p.out+p.cols)).Data, width
 		}
 		product.C = g.panelOf(sum, p)[it.firstRow*width:]
 		if !first {
 			product.Add = product.C
 		}
-		if g.lanewise {
+		switch {
+		case g.lanewise:
 			g.MultiplyLanes(&product)
-		} else {
+		case g.pairs:
+			g.MultiplyPairs(&product)
+		default:
 			g.Multiply(&product)
 		}
 	}

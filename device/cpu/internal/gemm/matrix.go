@@ -64,10 +64,20 @@ func (ep Epilogue[T]) Stage(result []T, first, last bool) Epilogue[T] {
 }
 
 // Engine multiplies with one instruction set.
-type Engine[T Float] struct{ micro.Kernels[T] }
+type Engine[T Float] struct {
+	micro.Kernels[T]
+	pairs bool // whether it packs in bfloat16
+}
 
 // New returns the engine for a level that the machine supports.
-func New[T Float](level isa.Level) Engine[T] { return Engine[T]{micro.New[T](level)} }
+func New[T Float](level isa.Level) Engine[T] { return Engine[T]{Kernels: micro.New[T](level)} }
+
+// InBFloats returns the engine that rounds to bfloat16 whatever it packs, and whatever it
+// multiplies that by. Sums stay float32. It needs [micro.Kernels.MultipliesPairs].
+func (e Engine[T]) InBFloats() Engine[T] {
+	e.pairs = true
+	return e
+}
 
 // CeilDiv returns n/d rounded up.
 func CeilDiv(n, d int) int { return (n + d - 1) / d }

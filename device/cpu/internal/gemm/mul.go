@@ -35,7 +35,7 @@ func (e Engine[T]) ScratchFor(k, n int) int {
 
 // MulPacked sets c to the product of a and b, after the epilogue.
 func (e Engine[T]) MulPacked(c, a Matrix[T], b Packed[T], ep Epilogue[T]) {
-	if whole := c.Cols &^ (e.Panel() - 1); c.Rows == 1 && whole > e.Panel() && e.MultipliesPanels() && (ep.Bias == nil || ep.Add == nil) {
+	if whole := c.Cols &^ (e.Panel() - 1); c.Rows == 1 && whole > e.Panel() && e.MultipliesPanels() && !b.pairs && (ep.Bias == nil || ep.Add == nil) {
 		if e.mulRow(c, a, b.Columns(0, whole), ep); whole == c.Cols {
 			return
 		}
@@ -45,7 +45,7 @@ func (e Engine[T]) MulPacked(c, a Matrix[T], b Packed[T], ep Epilogue[T]) {
 		e.mulBand(c, a, b, 0, ep, lookahead[T]{panels: len(b.Data) > e.blockLen() && c.Rows > micro.TileRows})
 		return
 	}
-	depth := EvenStep(b.Rows, 4*blockDepth, 1)
+	depth := EvenStep(b.Rows, 4*blockDepth, 2)
 	width := e.blockWidth(b.Cols, depth)
 	for j := 0; j < b.Cols; j += width {
 		block := b.Columns(j, min(j+width, b.Cols))
@@ -97,18 +97,26 @@ type lookahead[T Float] struct {
 func (e Engine[T]) mulBand(c, a Matrix[T], b Packed[T], first int, ep Epilogue[T], next lookahead[T]) {
 	var p micro.Product[T]
 	begin(&p, c, a, ep)
+	rowsInOne := 1
+	if b.pairs {
+		rowsInOne = 2
+	}
 	for i, j := 0, 0; j < c.Cols; i, j = i+1, j+e.Panel() {
 		aim(&p, c, ep, j, e.Panel())
 		p.BStride = e.Whole(p.Cols)
-		p.B = b.Data[j*b.Rows+first*p.BStride:]
+		p.B = b.Data[j*b.Rows+first/rowsInOne*p.BStride:]
 		if size := b.Rows * p.BStride; next.panels && size < len(p.B) {
-			e.Prefetch(&p, p.B[size:], p.Depth*p.BStride)
+			e.Prefetch(&p, p.B[size:], p.Depth/rowsInOne*p.BStride)
 		} else if next.band.ColStride > bandRows {
 			e.PrefetchColumns(&p, next.band.Data, next.band.ColStride, i)
 		} else if next.band.ColStride == 1 {
 			e.PrefetchRows(&p, next.band.Data, next.band.RowStride, i)
 		}
-		e.Multiply(&p)
+		if b.pairs {
+			e.MultiplyPairs(&p)
+		} else {
+			e.Multiply(&p)
+		}
 	}
 }
 

@@ -11,6 +11,8 @@ type Packed[T Float] struct {
 	// turns at this start on what is still in the cache.
 	Backward bool
 	kernels  micro.Kernels[T]
+	// pairs says that each panel has two rows in one, as bfloat16, and fills half its place.
+	pairs bool
 }
 
 // PackedLen returns the number of elements in a packed matrix.
@@ -18,7 +20,7 @@ func (e Engine[T]) PackedLen(rows, cols int) int { return rows * e.Whole(cols) }
 
 // Packed views data as a packed matrix. It is fastest when aligned to 64 bytes.
 func (e Engine[T]) Packed(data []T, rows, cols int) Packed[T] {
-	return Packed[T]{data[:e.PackedLen(rows, cols)], rows, cols, false, e.Kernels}
+	return Packed[T]{Data: data[:e.PackedLen(rows, cols)], Rows: rows, Cols: cols, kernels: e.Kernels, pairs: e.pairs}
 }
 
 // Pack packs b into dst.
@@ -31,7 +33,9 @@ func (e Engine[T]) Pack(dst []T, b Matrix[T]) Packed[T] {
 // Columns returns the view of columns [lo, hi). Both are multiples of a panel,
 // unless hi is the end.
 func (p Packed[T]) Columns(lo, hi int) Packed[T] {
-	return Packed[T]{p.Data[lo*p.Rows : p.kernels.Whole(hi)*p.Rows], p.Rows, hi - lo, p.Backward, p.kernels}
+	p.Data = p.Data[lo*p.Rows : p.kernels.Whole(hi)*p.Rows]
+	p.Cols = hi - lo
+	return p
 }
 
 // Panel returns the panel that starts at a column.
@@ -42,9 +46,23 @@ func (p Packed[T]) Panel(column int) Matrix[T] {
 }
 
 // Fill packs b, which has p's extents.
-func (p Packed[T]) Fill(b Matrix[T]) { p.FillRows(0, b) }
+func (p Packed[T]) Fill(b Matrix[T]) {
+	if !p.pairs {
+		p.FillRows(0, b)
+		return
+	}
+	for j := 0; j < p.Cols; j += p.kernels.Panel() {
+		panel := p.Panel(j)
+		from := b.Slice(0, b.Rows, j, j+panel.Cols)
+		if from.ColStride != 1 || panel.Cols != panel.RowStride {
+			p.Columns(j, j+panel.Cols).FillRows(0, from)
+			from = panel
+		}
+		p.kernels.PairUp(micro.Move[T]{Rows: p.Rows, Cols: panel.RowStride, Dst: panel.Data, Src: from.Data, SrcStride: from.RowStride})
+	}
+}
 
-// FillRows packs b into the rows from first on.
+// FillRows packs b into the rows from first on, without rounding.
 func (p Packed[T]) FillRows(first int, b Matrix[T]) {
 	if b.ColStride != 1 {
 		p.fillTransposed(first, b)

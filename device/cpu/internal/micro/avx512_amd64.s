@@ -23014,12 +23014,13 @@ TEXT ·pairUpAVX512(SB), $0-8
 	// p is a *move32.
 	MOVQ p+0(FP), DI
 	MOVQ move32_Dst+0(DI), AX
-	MOVQ move32_Src+0(DI), BX
-	MOVQ move32_Cols+0(DI), CX
+	MOVQ move32_Src+0(DI), R8
+	MOVQ move32_SrcStride+0(DI), CX
 	SHLQ $0x02, CX
 	MOVQ move32_Rows+0(DI), DX
 
 pair:
+	MOVQ R8, BX
 	MOVQ move32_Cols+0(DI), SI
 
 vector:
@@ -23036,7 +23037,8 @@ vector:
 	ADDQ      $+64, AX
 	SUBQ      $+16, SI
 	JGT       vector
-	ADDQ      CX, BX
+	ADDQ      CX, R8
+	ADDQ      CX, R8
 	SUBQ      $+2, DX
 	JGT       pair
 	VZEROUPPER

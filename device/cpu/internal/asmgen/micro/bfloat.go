@@ -51,13 +51,14 @@ func (p product) pairStep(rows, width int, alone bool) {
 
 // writePairUp writes the kernel of micro.Kernels.PairUp, for whole pairs of rows.
 func writePairUp(m machine, field fieldFunc) {
-	const dst, src, stride, rows, columns gpr = 1, 2, 3, 4, 5
+	const dst, src, stride, rows, columns, row gpr = 1, 2, 3, 4, 5, 6
 	const first, second, temp vec = 0, 1, 2
 	m.load(dst, field("Dst"))
-	m.load(src, field("Src"))
-	loadBytes(m, stride, field("Cols"))
+	m.load(row, field("Src"))
+	loadBytes(m, stride, field("SrcStride"))
 	m.load(rows, field("Rows"))
 	m.label("pair")
+	m.move(src, row)
 	m.load(columns, field("Cols"))
 	m.label("vector")
 	m.loadVec(first, at(src, 0))
@@ -67,7 +68,8 @@ func writePairUp(m machine, field fieldFunc) {
 	m.addImm(src, vectorBytes(m, 1))
 	m.addImm(dst, vectorBytes(m, 1))
 	m.countDown(columns, m.lanes(), "vector")
-	m.add(src, stride)
+	m.add(row, stride)
+	m.add(row, stride)
 	m.countDown(rows, 2, "pair")
 }
 
