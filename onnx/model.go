@@ -101,11 +101,11 @@ func LoadFS(fsys fs.FS, name string, cuts ...Cut) (*Model, error) {
 
 // Parse is [Load] for a model without external data. It does not keep data.
 func Parse(data []byte, cuts ...Cut) (*Model, error) {
-	s, err := parseSource(data, nil)
+	file, err := format.DecodeModel(data)
 	if err != nil {
 		return nil, err
 	}
-	return s.model(flow.Cut{}, cuts)
+	return newSource(file, nil).model(flow.Cut{}, cuts)
 }
 
 func inFile(name string, err error) error {
@@ -135,15 +135,15 @@ func readSource(f fs.File, folder fs.FS) (*source, error) {
 	if err != nil {
 		return nil, err
 	}
-	return parseSource(data, folder)
-}
-
-func parseSource(data []byte, folder fs.FS) (*source, error) {
-	file, err := format.DecodeModel(data)
+	file, err := format.AdoptModel(data)
 	if err != nil {
 		return nil, err
 	}
-	return &source{Source: flow.Source{File: file, Tensors: format.Reader{Folder: folder}}}, nil
+	return newSource(file, folder), nil
+}
+
+func newSource(file *pb.Model, folder fs.FS) *source {
+	return &source{Source: flow.Source{File: file, Tensors: format.Reader{Folder: folder}}}
 }
 
 func (s *source) model(cut flow.Cut, cuts []Cut) (*Model, error) {

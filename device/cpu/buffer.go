@@ -16,7 +16,7 @@ const (
 	minMappedBytes = 64 << 10
 	// slack follows every buffer, so that a kernel may load a whole vector that
 	// begins inside an operand.
-	slack = 64
+	slack = hostmem.Slack
 )
 
 var errFreed = errors.New("the buffer has been freed")
@@ -62,14 +62,27 @@ func (d *device) alloc(size int) (*buffer, error) {
 		}
 		b.data = b.mapped[:size]
 	}
+	return d.counted(b), nil
+}
+
+// Share implements driver.Sharer. Small tensors are better off aligned.
+func (d *device) Share(data []byte) driver.Buffer {
+	if len(data) < minMappedBytes || cap(data)-len(data) < slack {
+		return nil
+	}
+	return d.counted(&buffer{device: d, data: data})
+}
+
+// counted makes a new buffer ready for use.
+func (d *device) counted(b *buffer) *buffer {
 	b.users.Store(1)
 	b.version.Store(1)
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.stats.Allocations++
-	d.stats.LiveBytes += int64(size)
+	d.stats.LiveBytes += int64(len(b.data))
 	d.stats.PeakBytes = max(d.stats.PeakBytes, d.stats.LiveBytes)
-	return b, nil
+	return b
 }
 
 // hold keeps the memory until release, and returns part of it.

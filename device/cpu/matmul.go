@@ -98,11 +98,18 @@ type packedFactor struct {
 	transposed, bfloats bool
 }
 
+// streams reports whether the product reads each weight once, from far beyond the caches.
+// Packing them would then only hold them twice.
+func (p matMul) streams() bool {
+	const manyWeights = 1 << 22
+	return p.m == 1 && p.k*p.n >= manyWeights && !p.bfloats
+}
+
 func matMulKernel[T gemm.Float](d *device, e gemm.Engine[T], p matMul, workers int) *kernel {
 	job := e.Split(p.m, p.n, p.k, threadsEach(workers, p.batch))
 	scratchLen := e.ScratchFor(p.k, p.n)
 	// A transposed left factor is worth the copying that Mul does.
-	prepacked := p.stable && !p.TransA && !e.Narrow(p.m, p.n, p.k)
+	prepacked := p.stable && !p.TransA && !e.Narrow(p.m, p.n, p.k) && !p.streams()
 	if prepacked {
 		scratchLen = 0
 	}

@@ -178,3 +178,13 @@ func TestProgramsRunAtOnceWithoutAllocating(t *testing.T) {
 		}
 	}
 }
+
+func TestLargeConstantsAreReadWhereTheyLie(t *testing.T) {
+	d := openWith(t, isa.Generic, 1)
+	data := make([]byte, minMappedBytes+slack)
+	assert.Nil(t, d.Share(data), "a vector could reach past its end")
+	shared := d.Share(data[:minMappedBytes]).(*buffer)
+	assert.Same(t, &data[0], &shared.data[0])
+	shared.Free()
+	assert.Zero(t, d.Stats().LiveBytes)
+}

@@ -32,13 +32,22 @@ var (
 	mapped    atomic.Int64 // by Map
 )
 
+// Slack is the spare capacity after a large block from [Make], in which a vector that
+// begins inside the block may end.
+const Slack = 64
+
 // Make returns size zeros on the Go heap, aligned for any element type.
 func Make(size int) ([]byte, error) {
 	defer pending.Add(-int64(size))
 	if err := admit(size); err != nil {
 		return nil, err
 	}
-	words := make([]uint64, (size+7)/8)
+	const large = 64 << 10
+	room := size
+	if size >= large {
+		room += Slack
+	}
+	words := make([]uint64, (room+7)/8)
 	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(words))), 8*len(words))[:size], nil
 }
 

@@ -231,14 +231,29 @@ func (v *Variable) Mirror(device driver.Device) (*Mirror, error) {
 		return nil, errBorrowed
 	}
 	if at < 0 {
-		buffer, err := device.Alloc(v.typ.Bytes())
+		m, err := v.newMirror(device)
 		if err != nil {
 			return nil, err
 		}
-		at, v.mirrors = len(v.mirrors), append(v.mirrors, &Mirror{Variable: v, Buffer: buffer, device: device})
+		at = len(v.mirrors)
+		v.mirrors = append(v.mirrors, m)
 	}
 	v.mirrors[at].users++
 	return v.mirrors[at], nil
+}
+
+// newMirror leaves a constant where it is, if the device can read it there.
+func (v *Variable) newMirror(device driver.Device) (m *Mirror, err error) {
+	m = &Mirror{Variable: v, device: device}
+	if sharer, ok := device.(driver.Sharer); ok && v.constant {
+		m.Buffer = sharer.Share(v.host)
+	}
+	if m.Buffer != nil {
+		m.version.Store(v.Version())
+		return m, nil
+	}
+	m.Buffer, err = device.Alloc(v.typ.Bytes())
+	return m, err
 }
 
 // Release gives the memory up. The last user frees it, after saving a value
