@@ -162,7 +162,7 @@ func plan(ctx context.Context, t *tracer, g *graph, start int, f frame) *stage {
 		if ctx.Err() != nil {
 			panic(context.Cause(ctx))
 		}
-		if g != t.model.main && s.readsOneRow(g.nodes[s.stop]) {
+		if (g != t.model.main || start > 0) && s.readsOneRow(g.nodes[s.stop]) {
 			stop = &blocked{}
 		} else {
 			stop = t.attempt(g.nodes[s.stop])
@@ -229,7 +229,8 @@ func (s *stage) trace(m *Model, execute Executor, types []ir.Type) ir.Graph {
 const manyBytes = 512 << 10
 
 // readsOneRow reports whether n takes one row of a large tensor on the host, as a
-// loop over time does. The host then picks it, or each iteration would copy all.
+// loop over time does, or a detector for each class. The host then picks it, or each
+// iteration or stage would copy all.
 func (s *stager) readsOneRow(n *node) bool {
 	if n.op != "Gather" {
 		return false

@@ -48,19 +48,26 @@ type binding[T gemm.Float] struct {
 }
 
 func newBinding[T gemm.Float](host Host, split Split, call driver.Call, mem Memory) binding[T] {
+	engine := gemm.New[T](host.Level)
+	if split.BFloats {
+		engine = engine.InBFloats()
+	}
 	return binding[T]{
 		Split:  split,
 		call:   call,
 		mem:    mem,
 		work:   &arena{data: mem.Work},
 		host:   host,
-		engine: gemm.New[T](host.Level),
+		engine: engine,
 		vec:    vec.For(host.Level),
 		team:   host.Pool.Threads(),
 	}
 }
 
 func (b *binding[T]) isMeasuring() bool { return b.mem.In == nil }
+
+// inBFloats is a layout of rounded weights.
+type inBFloats struct{ layout any }
 
 // packed returns the memory for a packed operand, which is nil while measuring,
 // and the function that brings it up to date.
@@ -70,6 +77,9 @@ func (b *binding[T]) packed(operand int, layout any, size int, pack func()) (dat
 	}
 	if b.isMeasuring() {
 		return nil, nil
+	}
+	if b.BFloats {
+		layout = inBFloats{layout}
 	}
 	data, refresh, err := b.mem.Packed(operand, layout, size, func([]byte) { pack() })
 	b.err = cmp.Or(b.err, err)

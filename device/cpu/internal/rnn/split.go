@@ -23,6 +23,8 @@ type Split struct {
 	Wavefront bool
 	// Across has a scan's vectors run across its rows, which suits rows of a few numbers.
 	Across bool
+	// BFloats has the products round their factors to bfloat16.
+	BFloats bool
 }
 
 // Whole is the split that divides nothing.
