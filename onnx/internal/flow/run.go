@@ -95,14 +95,16 @@ func (r *Runner) Run(ctx context.Context, execute Executor, in []ir.Array) (out 
 	return out, err
 }
 
-// graph returns g's outputs, and the stage that yielded them.
+// graph returns g's outputs, and the stage that yielded them. It overwrites f.
 func (r *run) graph(g *graph, f frame) (frame, *stage) {
+	var spare frame
 	for position := 0; ; {
 		if r.ctx.Err() != nil {
 			panic(context.Cause(r.ctx))
 		}
 		s := r.stage(g, position, f)
-		if f = s.advance(f, r.results(s, f)); s.stop == len(g.nodes) {
+		f, spare = s.advance(f, spare, r.results(s, f)), f
+		if s.stop == len(g.nodes) {
 			return f, s
 		}
 		if position = s.stop; s.onHost {

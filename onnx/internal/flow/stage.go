@@ -32,7 +32,7 @@ func (d datum) tensor() ir.Array {
 	return d.array
 }
 
-func (d datum) typ() ir.Type {
+func (d *datum) typ() ir.Type {
 	if d.sequence != nil {
 		return d.sequence.Type
 	}
@@ -53,7 +53,8 @@ func (f frame) find(s slot) datum {
 
 // appendKey appends all that a stage may depend on.
 func (f frame) appendKey(key []byte) []byte {
-	for _, b := range f {
+	for i := range f {
+		b := &f[i]
 		t := b.typ()
 		key = binary.AppendUvarint(key, uint64(b.slot))
 		key = binary.AppendUvarint(append(key, byte(t.DType)), uint64(t.Rank()))
@@ -89,7 +90,7 @@ type origin struct {
 	passed   int      // or else this binding of the frame
 }
 
-func (o origin) datum(f frame, computed []ir.Array) datum {
+func (o *origin) datum(f frame, computed []ir.Array) datum {
 	switch {
 	case o.constant.Present():
 		return tensorOf(o.constant)
@@ -236,6 +237,9 @@ func (s *stager) readsOneRow(n *node) bool {
 		return false
 	}
 	x, index := s.values[n.in[0]], s.values[n.in[1]]
+	if c := s.model.values[n.in[1]].constant; c != nil {
+		index = c.value()
+	}
 	_, onHost := s.places[x]
 	return onHost && x.Bytes() >= manyBytes && index != nil && index.Shape.Size() == 1
 }
@@ -316,11 +320,13 @@ func (s *stager) numberInputs() {
 }
 
 // advance returns the frame after the stage, given what its body computed. The
-// other arrays are the stage's constants, or those of f.
-func (s *stage) advance(f frame, computed []ir.Array) frame {
-	next := make(frame, len(s.results))
-	for i, r := range s.results {
-		next[i] = binding{r.slot, r.datum(f, computed)}
+// other arrays are the stage's constants, or those of f. It takes over the memory of spare.
+func (s *stage) advance(f, spare frame, computed []ir.Array) frame {
+	next := slices.Grow(spare[:0], len(s.results))[:len(s.results)]
+	for i := range s.results {
+		r := &s.results[i]
+		next[i].slot = r.slot
+		next[i].datum = r.datum(f, computed)
 		next[i].pinned = r.pinned
 	}
 	return next

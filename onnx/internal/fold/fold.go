@@ -152,6 +152,13 @@ func slice(out, in ir.Array, op ir.Slice) {
 	if op.Step == 1 {
 		rows = op.Count
 	}
+	if op.Count == 1 && row == 4 && in.DType.Size() == 4 && len(dst) > 0 { // a column, which is too short for a call of copy
+		column, all := ir.As[uint32](dst), ir.As[uint32](in.Data)[op.Start:]
+		for i := range column {
+			column[i] = all[i*extent]
+		}
+		return
+	}
 	for outer := range in.Shape[:op.Axis].Size() {
 		for i := 0; i < op.Count; i += rows {
 			dst = dst[copy(dst, in.Data[(outer*extent+op.Start+i*op.Step)*row:][:rows*row]):]
