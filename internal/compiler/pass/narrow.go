@@ -26,7 +26,7 @@ func narrow(roots []*ir.Value, half ir.DType) []*ir.Value {
 		case ir.Narrower:
 			return narrowOperands(n, op, in, half)
 		case ir.Scan:
-			if !holdsNested(op) {
+			if !holdsNested(op) || runsChunks(op) {
 				return narrowScan(n, op, in, half, wanted)
 			}
 		case ir.Reshape, ir.Transpose, ir.Broadcast, ir.Slice:
@@ -42,7 +42,7 @@ func narrow(roots []*ir.Value, half ir.DType) []*ir.Value {
 				return narrowed(i) && in[i].Shape.Size() == n.Out[0].Shape.Size()
 			})
 			switch {
-			case op.Fn == ir.Cast || op.Fn == ir.Uniform:
+			case op.To != 0 || op.Fn == ir.Uniform: // its type is chosen
 			case n.Out[0].DType == ir.Float32 && (follows || wanted[n.Out[0]]):
 				op.To = half
 			case mixed:

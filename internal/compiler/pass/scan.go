@@ -22,7 +22,7 @@ func trimScans(roots []*ir.Value) []*ir.Value {
 		}
 		op.Trimmed = true
 		op.Body = &ir.Body{In: op.Body.In, Out: trimScans(tidy(op.Body.On(withConstants(op, in)...)))}
-		if op.Chunked && holdsNested(op) {
+		if op.Chunked && holdsNested(op) && !runsChunks(op) {
 			loopsAt(n.Site, op.Body.In, op.Body.Out)
 			return ir.Apply(op, in...) // what left it would be stored for all steps after all
 		}
@@ -97,16 +97,20 @@ func narrowScan(n *ir.Node, op ir.Scan, in []*ir.Value, half ir.DType, wanted ma
 		in[i] = in[i].Cast(n.In[i].DType)
 	}
 	types := ir.Types(op.Body.In)
-	for i, v := range in {
-		types[i].DType = v.DType
+	for i := range in {
+		if i >= op.Carried {
+			in[i] = unwidened(in[i], half)
+		}
+		types[i].DType = in[i].DType
 	}
-	old := op.Body
+	old, chunks := op.Body, runsChunks(op)
 	op.Body = ir.Trace(types, func(given []*ir.Value) []*ir.Value {
 		for i, v := range old.In {
 			given[i] = given[i].Cast(v.DType)
 		}
 		out := ir.Rewrite(old.On(given...), func(n *ir.Node, in []*ir.Value) []*ir.Value {
-			if op, ok := n.Op.(ir.Narrower); ok {
+			// The body of a loop over chunks is narrowed as a graph of its own.
+			if op, ok := n.Op.(ir.Narrower); ok && !chunks {
 				return castLike(narrowOperands(n, op, in, half), n.Out)
 			}
 			return nil
@@ -119,6 +123,20 @@ func narrowScan(n *ir.Node, op ir.Scan, in []*ir.Value, half ir.DType, wanted ma
 		return out
 	})
 	return ir.Apply(op, in...)
+}
+
+// unwidened returns v in 16 bits if it was only cast from there, as by a loop over chunks.
+func unwidened(v *ir.Value, half ir.DType) *ir.Value {
+	switch n := v.Node; {
+	case v.DType != ir.Float32:
+	case isMap(v, ir.Cast) && n.In[0].DType == half:
+		return n.In[0]
+	case ir.IsMovement(n.Op) && len(n.In) == 1:
+		if source := unwidened(n.In[0], half); source != n.In[0] {
+			return n.With(source)[0]
+		}
+	}
+	return v
 }
 
 // isNarrowSum reports whether v is a 16-bit value, or a sum with one, as a gate's argument is.

@@ -15,6 +15,8 @@ type Summer struct {
 	// Total returns the sum of a value that no rule here covers, or nil to have it
 	// computed from Stacked.
 	Total func(v *ir.Value) *ir.Value
+	// Stops reports whether the sum must not move through a node.
+	Stops func(n *ir.Node) bool
 	// Varies reports whether a value changes from step to step, and Once returns one that
 	// does not.
 	Varies func(v *ir.Value) bool
@@ -30,6 +32,9 @@ func (s Summer) Sum(v *ir.Value) *ir.Value {
 
 func (s Summer) sum(v *ir.Value) *ir.Value {
 	n := v.Node
+	if s.Stops(n) {
+		return s.whole(v)
+	}
 	if terms := s.linearIn(n); terms != nil && (!isMap(n) || s.leadsToHeavy(v)) {
 		in := make([]*ir.Value, len(n.In))
 		for i, operand := range n.In {
@@ -51,6 +56,11 @@ func (s Summer) sum(v *ir.Value) *ir.Value {
 			return n.With(s.alongIndices(n.In[0]), s.alongIndices(n.In[1]), nil)[0]
 		}
 	}
+	return s.whole(v)
+}
+
+// whole adds v up as it is.
+func (s Summer) whole(v *ir.Value) *ir.Value {
 	if total := s.Total(v); total != nil {
 		return total
 	}

@@ -56,6 +56,7 @@ type regrouping struct {
 	users map[*ir.Value][]*ir.Node // nil stands for a result of the body
 	feeds map[*ir.Value]bool       // whether a next state depends on a value
 	shown []*ir.Node               // those that the outputs depend on
+	state ir.Shape                 // the largest
 }
 
 // regroup returns the scan with its products regrouped.
@@ -70,6 +71,7 @@ func regroup(op ir.Scan, simplify Simplifier) ir.Scan {
 	}
 	for _, rule := range rules {
 		r := regrouping{paces: op.Paces(op.Body.Out...), users: usersOf(op.Body.Out), feeds: feeding(op)}
+		r.state = largestState(op)
 		r.shown = ir.Sorted(op.Body.Out[op.Carried:]...)
 		op.Body = &ir.Body{In: op.Body.In, Out: simplify(ir.Rewrite(op.Body.Out, rule(r)))}
 	}
@@ -107,6 +109,17 @@ func feeding(op ir.Scan) map[*ir.Value]bool {
 		}
 	}
 	return feeds
+}
+
+// largestState returns the shape of the largest state that the steps read.
+func largestState(op ir.Scan) (largest ir.Shape) {
+	feeds := feeding(op)
+	for _, v := range op.Body.In[:op.Carried] {
+		if feeds[v] && v.Shape.Size() > largest.Size() {
+			largest = v.Shape
+		}
+	}
+	return largest
 }
 
 // termOf returns what each step adds to a state that does nothing but add it up, or nil.
@@ -281,6 +294,11 @@ func (r regrouping) spellThinProducts() rewriter {
 			return nil
 		}
 		outer := ir.Shape{batch}
+		for axes := 2; axes < len(r.state); axes++ {
+			if r.state[:axes].Size() == batch {
+				outer = r.state[:axes]
+			}
+		}
 		for _, factor := range in[:2] {
 			if source := unreshaped(factor); source.Rank() > factor.Rank() && source.Shape[:source.Rank()-2].Size() == batch {
 				outer = source.Shape[:source.Rank()-2]

@@ -5,7 +5,7 @@
 package cell
 
 import (
-	"cmp"
+	"math"
 	"slices"
 
 	"github.com/volute-ml/volute/internal/ir"
@@ -23,12 +23,15 @@ func Trim(op ir.Scan, in []*ir.Value, simplify Simplifier) []*ir.Value {
 	op.Body = &ir.Body{In: op.Body.In, Out: simplify(op.Body.Out)}
 	op = regroup(op, simplify)
 	t := &trimmer{
-		Scan:  op,
-		in:    in,
-		paces: pacesOf(op),
-		users: usersOf(op.Body.Out),
-		feeds: feeding(op),
-		steps: batch.Steps{Count: op.Steps, Stacked: map[*ir.Value]*ir.Value{}, Shared: map[*ir.Value]*ir.Value{}},
+		Scan:   op,
+		in:     in,
+		paces:  pacesOf(op),
+		users:  usersOf(op.Body.Out),
+		feeds:  feeding(op),
+		costly: map[*ir.Value]bool{},
+		bulk:   bulkOf(op),
+		state:  largestState(op).Size(),
+		steps:  batch.Steps{Count: op.Steps, Stacked: map[*ir.Value]*ir.Value{}, Shared: map[*ir.Value]*ir.Value{}},
 	}
 	for i := op.Carried; i < len(in); i++ {
 		if i < op.Shared() {
@@ -63,14 +66,14 @@ func absorbSlices(op ir.Scan, in []*ir.Value) (ir.Scan, []*ir.Value) {
 func pacesOf(op ir.Scan) map[*ir.Value]ir.Pace {
 	paces := op.Paces(op.Body.Out...)
 	varies := func(v *ir.Value) bool { return paces[v] != ir.Invariant }
-	users := usersOf(op.Body.Out)
+	users, bulk := usersOf(op.Body.Out), bulkOf(op)
 	for _, n := range ir.SortedAfter(op.Body.In, op.Body.Out) {
 		waits := slices.ContainsFunc(n.In, func(v *ir.Value) bool { return paces[v] == ir.Recurrent })
 		_, reduces := n.Op.(ir.Reduce)
 		compared := reduces && slices.ContainsFunc(users[n.Out[0]], func(user *ir.Node) bool {
 			return user != nil && user.Op == ir.Op(ir.Map{Fn: ir.Equal})
 		})
-		if waits || varies(n.Out[0]) && (compared || !batch.Speeds(n, varies)) {
+		if waits || varies(n.Out[0]) && (compared || bulk.touches(n) || !batch.Speeds(n, varies)) {
 			for _, v := range n.Out {
 				paces[v] = ir.Recurrent
 			}
@@ -79,14 +82,36 @@ func pacesOf(op ir.Scan) map[*ir.Value]ir.Pace {
 	return paces
 }
 
+// bulk is the size from which a value stays in a loop over chunks: that of all a chunk's
+// states. Outside it would be stored for all steps after all.
+type bulk int
+
+const noBulk bulk = math.MaxInt
+
+func bulkOf(op ir.Scan) bulk {
+	for _, n := range ir.Sorted(op.Body.Out...) {
+		if chunk, ok := n.Op.(ir.Scan); ok && op.Chunked && chunk.Chunked {
+			return bulk(chunk.Steps * largestState(op).Size())
+		}
+	}
+	return noBulk
+}
+
+func (b bulk) touches(n *ir.Node) bool {
+	return slices.ContainsFunc(slices.Concat(n.In, n.Out), func(v *ir.Value) bool { return v != nil && v.Shape.Size() >= int(b) })
+}
+
 type trimmer struct {
 	ir.Scan
-	in    []*ir.Value
-	paces map[*ir.Value]ir.Pace
-	users map[*ir.Value][]*ir.Node
-	feeds map[*ir.Value]bool
-	late  map[*ir.Value]bool // computed after the loop
-	steps batch.Steps
+	in     []*ir.Value
+	paces  map[*ir.Value]ir.Pace
+	users  map[*ir.Value][]*ir.Node
+	feeds  map[*ir.Value]bool
+	late   map[*ir.Value]bool // computed after the loop
+	costly map[*ir.Value]bool
+	bulk   bulk
+	state  int // elements of the largest
+	steps  batch.Steps
 
 	states  []state     // of the new loop
 	yielded []*ir.Value // its outputs, as the body has them
@@ -109,7 +134,7 @@ func (t *trimmer) results() []*ir.Value {
 		}
 	}
 	t.markLate()
-	summer := batch.Summer{Stacked: t.stacked, Total: t.total, Varies: t.varies, Once: t.steps.Once}
+	summer := batch.Summer{Stacked: t.stacked, Total: t.total, Stops: t.stopsSums, Varies: t.varies, Once: t.steps.Once}
 	for i, v := range t.Body.Out {
 		switch {
 		case i >= t.Carried:
@@ -176,6 +201,12 @@ func (t *trimmer) addsNothing(v *ir.Value) bool {
 	return reshapes || transposes || ir.IsLight(v.Node.Op) && recurrent < v.Shape.Size()
 }
 
+// stopsSums reports whether n's result is cheaper to add up over the steps than its operand.
+func (t *trimmer) stopsSums(n *ir.Node) bool {
+	_, reduces := n.Op.(ir.Reduce)
+	return t.bulk.touches(n) || reduces && t.late[n.Out[0]] && t.isYielded(n.Out[0])
+}
+
 // A sum over the steps stays in the loop, with a total for each row, unless that would be
 // much larger than what it is made from or have too many terms for float32.
 const (
@@ -185,13 +216,7 @@ const (
 
 // total returns v's sum over the steps as a state of the new loop, or nil.
 func (t *trimmer) total(v *ir.Value) *ir.Value {
-	largest := 0
-	for _, s := range t.states {
-		if t.feeds[s.next] {
-			largest = max(largest, s.first.Shape.Size())
-		}
-	}
-	wasteful := v.Shape.Size() > maxTotalInStates*largest && t.addsNothing(v)
+	wasteful := v.Shape.Size() > maxTotalInStates*t.state && t.addsNothing(v)
 	if t.paces[v] != ir.Recurrent || t.late[v] || wasteful || t.Steps > maxTotalSteps {
 		return nil
 	}
@@ -199,141 +224,7 @@ func (t *trimmer) total(v *ir.Value) *ir.Value {
 	return t.carry(state{ir.Zeros(v.Type), sum, ir.Add.Of(sum, v)})
 }
 
-// A loop keeps a reduction whose operand it would otherwise store at every step, unless
-// that leaves it too few independent rows: fewer by more than the first factor, or by more
-// than the second and not many.
-const (
-	maxRowLoss    = 256
-	slightRowLoss = 32
-	manyRows      = 512
-)
-
-// markLate finds the heavy work that no state needs, and what follows from it.
-func (t *trimmer) markLate() {
-	nodes := ir.Sorted(t.Body.Out...)
-	var idle []*ir.Node
-	weighs := false
-	for _, n := range nodes {
-		switch v := n.Out[0]; {
-		case t.paces[v] != ir.Recurrent || ir.IsLight(n.Op) || len(n.In) == 0:
-		case t.feeds[v]:
-			weighs = weighs || t.weighs(n)
-		default:
-			idle = append(idle, n)
-		}
-	}
-	kept := map[*ir.Node]bool{}
-	if !weighs {
-		kept = t.keptReductions(idle)
-	}
-	t.late = map[*ir.Value]bool{}
-	for _, n := range nodes {
-		late := slices.ContainsFunc(n.In, func(v *ir.Value) bool { return t.late[v] })
-		if slices.Contains(idle, n) && !kept[n] && batch.Speeds(n, t.varies) {
-			late = true
-		}
-		for _, v := range n.Out {
-			t.late[v] = late
-		}
-	}
-	// What reads a reserve or has an absent result cannot be stacked, so it stays, with all before it.
-	for _, n := range slices.Backward(nodes) {
-		unstackable := func(v *ir.Value) bool { return v != nil && (v.DType == ir.Opaque || !v.Present()) }
-		if slices.ContainsFunc(slices.Concat(n.In, n.Out), unstackable) || !t.late[n.Out[0]] {
-			for _, v := range slices.Concat(n.In, n.Out) {
-				t.keep(v)
-			}
-		}
-	}
-}
-
-// weighs reports whether n is a product by something that does not change.
-func (t *trimmer) weighs(n *ir.Node) bool {
-	_, isProduct := n.Op.(ir.Product)
-	return isProduct && !(t.varies(n.In[0]) && t.varies(n.In[1]))
-}
-
-func (t *trimmer) keep(v *ir.Value) {
-	if v != nil {
-		for _, sibling := range v.Node.Out {
-			t.late[sibling] = false
-		}
-	}
-}
-
-// keptReductions returns those of the idle nodes that cost the loop few of its rows.
-func (t *trimmer) keptReductions(idle []*ir.Node) map[*ir.Node]bool {
-	var current, roots []*ir.Value
-	for _, s := range t.states {
-		current = append(current, s.current)
-		roots = append(roots, s.next)
-	}
-	countRows := func(roots []*ir.Value) int {
-		r, err := findRows(current, roots, func(v *ir.Value) bool { return t.paces[v] != ir.Recurrent })
-		if err != nil {
-			return 0
-		}
-		return r.extents.Size()
-	}
-	kept := map[*ir.Node]bool{}
-	all := countRows(roots)
-	if all == 0 {
-		return kept
-	}
-	idle = slices.Clone(idle)
-	slices.SortStableFunc(idle, func(a, b *ir.Node) int { return cmp.Compare(b.Out[0].Shape.Size(), a.Out[0].Shape.Size()) })
-	for _, n := range idle {
-		shrinks := slices.ContainsFunc(n.In, func(v *ir.Value) bool {
-			return t.paces[v] == ir.Recurrent && v.Shape.Size() > n.Out[0].Shape.Size()
-		})
-		if !shrinks || t.weighs(n) || !t.isYielded(n.Out[0]) {
-			continue
-		}
-		with := append(slices.Clip(roots), n.Out[0])
-		left := countRows(with)
-		if left*slightRowLoss >= all || left*maxRowLoss >= all && left >= manyRows {
-			kept[n] = true
-			roots = with
-		}
-	}
-	return kept
-}
-
-// isYielded reports whether an output of the scan, and not only a sum, depends on v.
-func (t *trimmer) isYielded(v *ir.Value) bool {
-	return slices.Contains(ir.Sorted(t.Body.Out[t.Carried:]...), v.Node)
-}
-
 func (t *trimmer) varies(v *ir.Value) bool { return t.paces[v] != ir.Invariant }
-
-// maxEarlyGrowth is how many times larger than its operands a result may be, to be
-// stored for all steps though no weights make it.
-const maxEarlyGrowth = 4
-
-// isEarly reports whether v is best computed for all steps before the loop.
-func (t *trimmer) isEarly(v *ir.Value) bool {
-	n := v.Node
-	if t.paces[v] != ir.Sequential {
-		return false
-	}
-	if isSum(v) { // a bias joins its product
-		product, bias := n.In[0], n.In[1]
-		return !t.varies(bias) && bias.Rank() == 1 && len(t.users[product]) == 1 && !ir.IsLight(product.Node.Op) && t.isEarly(product)
-	}
-	if ir.IsLight(n.Op) || len(n.In) == 0 {
-		return false
-	}
-	operands := 0
-	for _, operand := range n.In {
-		if operand != nil && !t.varies(operand) {
-			return true
-		}
-		if operand != nil {
-			operands += operand.Shape.Size()
-		}
-	}
-	return v.Shape.Size() <= maxEarlyGrowth*operands
-}
 
 // loop builds the new loop, notes its outputs as stacked, and returns its last states.
 func (t *trimmer) loop() []*ir.Value {
@@ -349,7 +240,7 @@ func (t *trimmer) loop() []*ir.Value {
 	}
 	for _, v := range t.sequences(roots) {
 		inside = append(inside, v)
-		outside = append(outside, t.steps.Of(v))
+		outside = append(outside, t.steps.Of(t.inFloat32(v)))
 	}
 	op := t.Scan
 	op.Carried = len(t.states)

@@ -161,13 +161,14 @@ func bytesOf(values []*ir.Value) (total int) {
 }
 
 // A state that is much larger than what a step reads and yields, as a selective state
-// space's is, is saved only at the start of each chunk of steps. A chunk's states fit a
-// large cache.
+// space's is, is saved only at the start of each chunk of steps.
 const (
 	expansion        = 4
-	chunkBytes       = 16 << 20
 	minChunksInSteps = 3
 )
+
+// ChunkBytes is the size of a chunk's states, which fit a large cache. Tests lower it.
+var ChunkBytes = 16 << 20
 
 // chunkSteps returns the steps in a chunk, or 0 to save every step's state.
 func chunkSteps(op ir.Scan) int {
@@ -182,9 +183,15 @@ func chunkSteps(op ir.Scan) int {
 	if op.Chunked || state == 0 || state < expansion*passing || weighsItsState(op) {
 		return 0
 	}
-	chunk := max(chunkBytes/state, int(math.Sqrt(float64(op.Steps))))
+	chunk := max(ChunkBytes/state, int(math.Sqrt(float64(op.Steps))))
 	if op.Steps < minChunksInSteps*chunk {
 		return 0
+	}
+	// Steps that are left over need kernels of their own.
+	for even := chunk; 3*even >= 2*chunk; even-- {
+		if op.Steps%even == 0 {
+			return even
+		}
 	}
 	return chunk
 }

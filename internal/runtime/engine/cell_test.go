@@ -2,6 +2,7 @@ package engine_test
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -11,6 +12,7 @@ import (
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/internal/compiler/kernelbench"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/grad"
 	"github.com/volute-ml/volute/internal/runtime/engine"
 	"github.com/volute-ml/volute/internal/testing/cells"
 	"github.com/volute-ml/volute/internal/testing/reference"
@@ -58,6 +60,27 @@ func TestKnownCellsMatchTheirStepsWrittenOut(t *testing.T) {
 					checkCell(t, d, []device.Precision{device.F16, device.F32, device.F32}[i], c, size)
 				})
 			}
+		}
+	})
+}
+
+// These states are too large to save at every step, so the gradient runs the steps again.
+func TestScansInChunksMatchTheirStepsWrittenOut(t *testing.T) {
+	defer func(bytes int) { grad.ChunkBytes = bytes }(grad.ChunkBytes)
+	grad.ChunkBytes = 1
+	eachCompiler(t, func(t *testing.T, d *device.Device, _ int) {
+		for _, c := range cells.Known {
+			if c.Name != "mamba" && c.Name != "mlstm" {
+				continue
+			}
+			even, odd := cells.Size{Steps: 12, Batch: 3, Input: 3, Hidden: 16}, cells.Size{Steps: 11, Batch: 2, Input: 2, Hidden: 18, Reverse: true, Ragged: true}
+			require.True(t, slices.ContainsFunc(ir.Sorted(c.Scanned(even, 1).Roots...), func(n *ir.Node) bool {
+				scan, ok := n.Op.(ir.Scan)
+				return ok && scan.Chunked
+			}))
+			t.Run(c.Name+"/even", func(t *testing.T) { checkCell(t, d, device.F32, c, even) })
+			t.Run(c.Name+"/odd", func(t *testing.T) { checkCell(t, d, device.F32, c, odd) })
+			t.Run(c.Name+"/half", func(t *testing.T) { checkCell(t, d, device.F16, c, even) })
 		}
 	})
 }
