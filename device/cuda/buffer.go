@@ -92,6 +92,12 @@ func (b *buffer) Free() {
 	if b.ptr != 0 {
 		b.device.afterQueue(b.ptr.Free)
 	}
+	if b.filled != 0 {
+		b.device.afterQueue(func() error {
+			b.device.uploads.forget(b)
+			return nil
+		})
+	}
 	if b.lagging != nil {
 		b.device.afterQueue(b.lagging.free)
 	}

@@ -117,6 +117,8 @@ func TestOnlyRepeatedWritesTakeMemoryToGoAhead(t *testing.T) {
 	}
 	assert.EqualValues(t, r.Size, fill())
 	assert.EqualValues(t, r.Size+2*len(part), fill())
+	r.Buffer.Free()
+	assert.Zero(t, d.Stats().LiveBytes)
 }
 
 func TestParallelBranchesActAsStepsInOrder(t *testing.T) {

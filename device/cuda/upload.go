@@ -31,6 +31,7 @@ type uploader struct {
 	mu            sync.Mutex
 	direct, ahead ring
 	mirror        *buffer // as large as ahead
+	sizedFor      *buffer // whose writes made them that large
 }
 
 func (u *uploader) write(b *buffer, dst cu.Ptr, src []byte) error {
@@ -38,7 +39,7 @@ func (u *uploader) write(b *buffer, dst cu.Ptr, src []byte) error {
 	defer u.mu.Unlock()
 	r, send := &u.direct, u.sendDirect
 	// Going ahead only saves time, so a lack of memory for it is no failure.
-	if b.takesBatch(dst, len(src)) && u.growAhead(min(2*aligned(len(src)), maxAheadRing)) == nil {
+	if b.takesBatch(dst, len(src)) && u.growAhead(b, min(2*aligned(len(src)), maxAheadRing)) == nil {
 		r, send = &u.ahead, u.sendAhead
 	} else if err := r.grow(directRing); err != nil {
 		return err
@@ -79,16 +80,28 @@ func (u *uploader) sendAhead(dst cu.Ptr, s slot) error {
 		queue.Wait(s.done), queue.Copy(dst, staged, s.end-s.start))
 }
 
-func (u *uploader) growAhead(size int) error {
+func (u *uploader) growAhead(b *buffer, size int) error {
 	if u.mirror != nil && u.mirror.size >= size {
 		return nil
 	}
 	u.freeMirror()
+	u.sizedFor = b
 	err := u.ahead.grow(size)
 	if err == nil {
 		u.mirror, err = u.device.alloc(len(u.ahead.memory))
 	}
 	return err
+}
+
+// forget gives back the memory that only a freed buffer's writes needed, such as the tuner's.
+func (u *uploader) forget(b *buffer) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.sizedFor == b {
+		u.sizedFor = nil
+		u.freeMirror()
+		u.ahead.free()
+	}
 }
 
 func (u *uploader) freeMirror() {
