@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -42,7 +43,7 @@ func (d scanSplitDevice) Candidates(task driver.Task) (candidates []driver.Candi
 
 func TestEverySplitOfEveryCell(t *testing.T) {
 	s, r := conformance.New(scanSplitDevice{openBest(t, 4)}), rand.New(rand.NewPCG(3, 4))
-	all := append(cells.Known, cells.Known...)
+	all := slices.Concat(cells.Known, cells.Known)
 	for seed := range 24 {
 		all = append(all, cells.Random(uint64(seed)))
 	}

@@ -33,7 +33,7 @@ type Compiler struct {
 	own     []ownBuffer // the first is operand -1, and so on downwards
 
 	// The most that any loop needs.
-	registerBytes, stagingBytes, bases, axes int
+	registerBytes, stagingBytes, mostBases, axes int
 }
 
 // ownBuffer is a table of constants, or lies in a worker's staging memory.
@@ -76,7 +76,7 @@ type Worker struct {
 // NewWorker returns a worker for the loops compiled so far.
 func (c *Compiler) NewWorker() *Worker {
 	const spare = 2 * cacheLine / 8 // keeps the workers' tables on different lines
-	w := &Worker{bases: make([]uintptr, c.bases+spare), point: make([]int, c.axes+spare)}
+	w := &Worker{bases: make([]uintptr, c.mostBases+spare), point: make([]int, c.axes+spare)}
 	w.sweep.Bases = &w.bases[0]
 	staging := aligned(c.stagingBytes)
 	for _, b := range c.own {

@@ -109,10 +109,10 @@ func (c *Compiler) threaded(l ir.Loop) (Plane, bool) {
 	}
 	e.code = append(e.code, vec.Instr{Op: vec.OpEnd})
 	if l.Reduced == nil {
-		e.tall = turned(e.code, e.threaded.bases)
+		e.tall = turned(e.code, e.bases)
 	}
 	c.own[-1-e.table].constants = ir.AsBytes(e.constants)
-	c.bases = max(c.bases, len(e.threaded.bases))
+	c.mostBases = max(c.mostBases, len(e.bases))
 	c.registerBytes = max(c.registerBytes, e.slots*e.slotBytes())
 	return &e.threaded, true
 }
@@ -130,10 +130,10 @@ func (e *emitter) slotBytes() int { return e.interpreter.Vectors * e.interpreter
 
 // emit adds an instruction with an operand.
 func (e *emitter) emit(op vec.Op, o *operand) {
-	base := slices.IndexFunc(e.threaded.bases, func(b operand) bool { return b.buffer == o.buffer && slices.Equal(b.outer, o.outer) })
+	base := slices.IndexFunc(e.bases, func(b operand) bool { return b.buffer == o.buffer && slices.Equal(b.outer, o.outer) })
 	if base < 0 {
-		base = len(e.threaded.bases)
-		e.threaded.bases = append(e.threaded.bases, *o)
+		base = len(e.bases)
+		e.bases = append(e.bases, *o)
 	}
 	instr := vec.Instr{Op: op, Base: base, Offset: o.offset, Row: o.row, Col: o.col * e.interpreter.Lanes}
 	instr.Vector = instr.Col
