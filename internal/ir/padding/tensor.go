@@ -1,6 +1,7 @@
 package padding
 
 import (
+	"math"
 	"slices"
 
 	"github.com/volute-ml/volute/internal/ir"
@@ -78,12 +79,22 @@ func (w *walker) isReal(l layout) *ir.Value {
 	return flattened(inside, l)
 }
 
+// isRealAlong returns [walker.isReal] of an axis, in a shape that broadcasts to t.
+func (w *walker) isRealAlong(t tensor, axis int) *ir.Value {
+	l, block := t.axes[axis], t.Shape[axis:]
+	if len(l) > 1 || block.Size() == 0 || block.Size() > math.MaxInt32 {
+		return compose.Along(w.isReal(l), axis, t.Rank())
+	}
+	// Comparing every element's position is faster than spreading a Bool over a short row.
+	return ir.Less.Of(positions(block.Size()).Reshape(block...), w.fit.number(l[0].size*block[1:].Size()))
+}
+
 // filled returns t with a scalar in the padding of some axes.
 func (w *walker) filled(t tensor, fill *ir.Value, axes ...int) *ir.Value {
 	var inside *ir.Value
 	for _, axis := range axes {
 		if t.axes[axis].varies() {
-			inside = both(inside, compose.Along(w.isReal(t.axes[axis]), axis, t.Rank()))
+			inside = both(inside, w.isRealAlong(t, axis))
 		}
 	}
 	if inside == nil {

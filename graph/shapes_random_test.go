@@ -1,0 +1,84 @@
+package graph_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/volute-ml/volute/internal/testing/modeltest"
+	"github.com/volute-ml/volute/internal/testing/testdevice"
+	"github.com/volute-ml/volute/ops"
+)
+
+// moves take a tensor of rank 3 to another, along an axis. None draws on its extents.
+var moves = []func(x *gorgonia.Node, axis int) *gorgonia.Node{
+	func(x *gorgonia.Node, axis int) *gorgonia.Node { return ops.Transpose(x, axis, (axis+2)%3, (axis+1)%3) },
+	func(x *gorgonia.Node, _ int) *gorgonia.Node { return ops.Reshape(x, 1, -1, x.Shape()[2]) },
+	func(x *gorgonia.Node, _ int) *gorgonia.Node { return ops.Reshape(x, x.Shape()[0], -1, 1) },
+	func(x *gorgonia.Node, _ int) *gorgonia.Node {
+		return ops.Reshape(x, x.Shape()[1], x.Shape()[2], x.Shape()[0])
+	},
+	func(x *gorgonia.Node, _ int) *gorgonia.Node {
+		return ops.Add(x, ops.Reshape(ops.Transpose(x, 1, 0, 2), x.Shape()...))
+	},
+	ops.Flip,
+	ops.Softmax,
+	func(x *gorgonia.Node, axis int) *gorgonia.Node { return ops.Sin(ops.Scale(ops.CumSum(x, axis), 0.05)) },
+	func(x *gorgonia.Node, axis int) *gorgonia.Node { return ops.Pad(x, axis, 1, 2) },
+	func(x *gorgonia.Node, axis int) *gorgonia.Node { return ops.Concat(axis, x, ops.Cos(x)) },
+	func(x *gorgonia.Node, axis int) *gorgonia.Node {
+		return ops.Slice(x, axis, x.Shape()[axis]/2, x.Shape()[axis])
+	},
+	func(x *gorgonia.Node, axis int) *gorgonia.Node {
+		return ops.Mul(x, ops.Unsqueeze(ops.Index(x, axis, x.Shape()[axis]-1), axis))
+	},
+	func(x *gorgonia.Node, axis int) *gorgonia.Node {
+		return ops.Sub(x, ops.Unsqueeze(ops.Mean(x, axis), axis))
+	},
+	func(x *gorgonia.Node, axis int) *gorgonia.Node {
+		return ops.Sub(x, ops.Unsqueeze(ops.LogSumExp(x, axis), axis))
+	},
+	func(x *gorgonia.Node, _ int) *gorgonia.Node {
+		return ops.Add(x, ops.Uniform(x.Graph(), x.Shape()...))
+	},
+	func(x *gorgonia.Node, axis int) *gorgonia.Node {
+		backwards := ops.Flip(ops.Cast(ops.Range(x.Graph(), x.Shape()[axis]), tensor.Int32), 0)
+		return ops.Take(x, backwards, axis)
+	},
+	func(x *gorgonia.Node, _ int) *gorgonia.Node {
+		few := ops.Slice(x, 2, 0, 1)
+		return ops.Add(x, ops.Scale(ops.MatMul(ops.Transpose(few, 0, 2, 1), x), 0.01))
+	},
+	func(x *gorgonia.Node, _ int) *gorgonia.Node { return poisoned(ops.Shift(ops.Square(x), 1)) },
+}
+
+func TestRandomModelsGiveTheExactResultsWhenPadded(t *testing.T) {
+	const models, length = 80, 5
+	shapes := [][2]int{{5, 2}, {6, 2}, {7, 3}, {8, 3}, {17, 9}, {19, 10}, {20, 9}, {18, 1}}
+	cpu := testdevice.Open(t, "cpu")
+	var padded int64
+	for seed := range uint64(models) {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			model := withGradients(func(x *gorgonia.Node) *gorgonia.Node {
+				random := rand.New(rand.NewPCG(seed, 0))
+				x = poisoned(x)
+				for range length {
+					x = moves[random.IntN(len(moves))](x, random.IntN(3))
+				}
+				return x
+			})
+			f := modeltest.Compile(t, cpu, model, untuned)
+			exact := modeltest.Compile(t, cpu, model, neverPadded)
+			for _, s := range shapes {
+				x := sequence(s[0], s[1])
+				modeltest.Agree(t, modeltest.Call(t, f, x), modeltest.Call(t, exact, x), 1e-3, x.String())
+			}
+			padded += f.Stats().PaddedCalls
+		})
+	}
+	assert.Greater(t, padded, int64(3*models), "of four calls each")
+}
