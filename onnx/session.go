@@ -54,6 +54,7 @@ func (m *Model) Open(dev *device.Device, config graph.Config) (*Session, error) 
 	if err != nil {
 		return nil, err
 	}
+	e.TraceAhead()
 	return &Session{model: m, engine: e, outputs: m.Outputs(), usual: newVariant(m, e), variants: map[string]*variant{}}, nil
 }
 

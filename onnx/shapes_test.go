@@ -15,6 +15,8 @@ import (
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/graph"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/runtime/devices"
+	"github.com/volute-ml/volute/internal/testing/fakedevice"
 	"github.com/volute-ml/volute/internal/testing/modeltest"
 	"github.com/volute-ml/volute/internal/testing/testdevice"
 	"github.com/volute-ml/volute/onnx"
@@ -57,11 +59,31 @@ func publishedModel(t *testing.T, name string, cuts ...onnx.Cut) *onnx.Model {
 	return model
 }
 
-func TestAWarmSessionCompilesNothing(t *testing.T) {
-	r := rand.New(rand.NewPCG(1, 2))
-	model := parse(t, graphOf("x", "mean shape", constant("w", random(r, 2, 24, 4)), constant("r", random(r, 2, 24, 8)),
+// averagedGRU yields the mean of a recurrent layer's output, and its shape.
+func averagedGRU(t *testing.T, r *rand.Rand) *onnx.Model {
+	return parse(t, graphOf("x", "mean shape", constant("w", random(r, 2, 24, 4)), constant("r", random(r, 2, 24, 8)),
 		node("y = GRU x,w,r", intAttr("hidden_size", 8), textAttr("direction", "bidirectional")),
 		node("mean = ReduceMean y"), node("shape = Shape y")))
+}
+
+func TestStagesTracedAheadGiveTheExactResults(t *testing.T) {
+	r := rand.New(rand.NewPCG(1, 2))
+	model := averagedGRU(t, r)
+	fake := fakedevice.New()
+	fake.Queued = true
+	dev := (*device.Device)(devices.Share(fake, nil))
+	defer dev.Close()
+	session, exact := sessionOn(t, dev, model, notTuned), exactSession(t, model)
+	for _, steps := range r.Perm(60) {
+		inputs := onnx.Tensors{"x": random(r, 9+steps, 2, 4)}
+		modeltest.Agree(t, resultsOf(t, model, session, inputs), resultsOf(t, model, exact, inputs), 1e-5, "the outputs")
+	}
+	assert.EqualValues(t, 56, session.Stats().PaddedCalls)
+}
+
+func TestAWarmSessionCompilesNothing(t *testing.T) {
+	r := rand.New(rand.NewPCG(1, 2))
+	model := averagedGRU(t, r)
 	session, exact := sessionOn(t, testdevice.Open(t, "cpu"), model, notTuned), exactSession(t, model)
 	require.NoError(t, session.Warm(t.Context(), onnx.Tensors{"x": random(r, 33, 2, 4)}, onnx.Tensors{"x": random(r, 64, 2, 4)}))
 	warm := session.Stats().Compilations

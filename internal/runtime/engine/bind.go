@@ -127,6 +127,9 @@ func (e *Engine) chooseSlowly(ctx context.Context, r request) (choice, error) {
 			return c
 		}
 		form, source := e.shape(r)
+		if form.Padded {
+			e.traceAhead(r)
+		}
 		p := must(e.acquire(form.Key, source))
 		p.prime()
 		if !form.Padded {

@@ -27,7 +27,8 @@ type shapes struct {
 	forms     Forms[*Form]                  // by signature, if padded
 	templates *lru.Cache[string, *template] // by padded signature
 	turns     *refcache.Cache[string, *sync.Mutex]
-	guessing  atomic.Bool // whether a run on guessed arguments is under way
+	guessing  atomic.Bool   // whether a run on guessed arguments is under way
+	ahead     chan struct{} // holds a token for each goroutine that traces ahead; nil if none may
 
 	mu        sync.Mutex
 	histories *lru.Cache[string, *history] // by model, element types and ranks
@@ -47,38 +48,44 @@ type template struct {
 	*padding.Template // nil if the model does not take them
 	precedent         atomic.Pointer[precedent]
 	surprising        atomic.Bool // whether a guess from its precedent has been wrong
+	foreseen          atomic.Bool // whether its signatures have been traced ahead
 }
 
 // templateFor returns the template that a request is likely to be fitted to, or nil.
 func (s *shapes) templateFor(r request, perOctave int) *template {
-	s.mu.Lock()
-	var varies [][]bool
-	if h, known := s.histories.Get(r.historyKey()); known {
-		varies = h.varies
-	}
-	s.mu.Unlock()
-	if varies == nil {
-		return nil
-	}
-	signature, _ := r.padded(varies, perOctave)
-	t, _ := s.templates.Get(signature)
+	t, _ := s.templates.Get(r.padded(s.varying(r), perOctave).signature)
 	return t
 }
 
-// padded returns the request's signature and types with the axes that vary rounded up.
-func (r request) padded(varies [][]bool, perOctave int) (string, []ir.Type) {
-	types := make([]ir.Type, len(r.types))
+// varying marks the axes of each input that have varied so far, or is nil for a new model.
+func (s *shapes) varying(r request) [][]bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if h, known := s.histories.Get(r.historyKey()); known {
+		return h.varies
+	}
+	return nil
+}
+
+// padded returns the request with the axes that vary rounded up.
+func (r request) padded(varies [][]bool, perOctave int) request {
+	return r.with(varies, func(extent int) int { return padding.RoundUp(extent, perOctave) })
+}
+
+// with returns the request with other extents on the axes that vary.
+func (r request) with(varies [][]bool, change func(extent int) int) request {
 	arrays := make([]ir.Array, len(r.types))
 	for i, t := range r.types {
-		types[i] = ir.TypeOf(t.DType, slices.Clone(t.Shape)...)
+		arrays[i].Type = ir.TypeOf(t.DType, slices.Clone(t.Shape)...)
 		for axis, extent := range t.Shape {
-			if varies[i][axis] {
-				types[i].Shape[axis] = padding.RoundUp(extent, perOctave)
+			if varies != nil && varies[i][axis] {
+				arrays[i].Shape[axis] = change(extent)
 			}
 		}
-		arrays[i].Type = types[i]
 	}
-	return string(Signature([]byte(r.name), arrays)), types
+	r.types = TypesOf(arrays)
+	r.signature = string(Signature([]byte(r.name), arrays))
+	return r
 }
 
 func (r request) historyKey() string {
@@ -199,7 +206,8 @@ func (e *Engine) sizesPerOctave(trains bool) int {
 // fit makes the form a padded one, and returns its graph. It returns nil if the model
 // cannot be padded.
 func (e *Engine) fit(r request, exact Source, varies [][]bool, form *Form) *padding.Fit {
-	signature, types := r.padded(varies, e.sizesPerOctave(e.assigns(exact)))
+	padded := r.padded(varies, e.sizesPerOctave(e.assigns(exact)))
+	signature, types := padded.signature, padded.types
 	t, known := e.shapes.templates.Get(signature)
 	if !known {
 		t = new(template)

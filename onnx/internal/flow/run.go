@@ -148,8 +148,8 @@ func (r *run) results(s *stage, f frame) []ir.Array {
 		return s.evaluate(in)
 	}
 	defer s.fresh.Store(nil)
-	model, execute := r.model, r.execute
-	trace := func(types []ir.Type) ir.Graph { return s.trace(model, execute, types) }
+	runner, execute := r.Runner, r.execute
+	trace := func(types []ir.Type) ir.Graph { return runner.trace(s, execute, types) }
 	return must(execute(r.ctx, s.name, trace, in))
 }
 

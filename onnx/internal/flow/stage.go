@@ -209,21 +209,23 @@ func (s *stage) withoutArguments() frame {
 	return f
 }
 
-// trace returns the stage's program for arguments of some types. It fails through [ir.Failf].
-func (s *stage) trace(m *Model, execute Executor, types []ir.Type) ir.Graph {
-	if body := s.fresh.Load(); body != nil && slices.EqualFunc(ir.Types(body.In), types, ir.Type.Equal) {
-		return ir.Graph{Outputs: body.Out}
-	}
+// trace returns a stage's program for arguments of some types. It fails through [ir.Failf].
+func (r *Runner) trace(s *stage, execute Executor, types []ir.Type) ir.Graph {
 	f := slices.Clone(s.entry)
 	for i, at := range s.arguments {
 		f[at].array.Type = types[i]
 	}
+	// The stage is kept, for the run that may come with these types.
 	ctx := context.Background()
-	other := plan(ctx, newTracer(ctx, m, execute), s.graph, s.start, f)
+	other := (&run{Runner: r, ctx: ctx, execute: execute}).stage(s.graph, s.start, f)
+	body := other.fresh.Swap(nil)
+	if body == nil {
+		body = plan(ctx, newTracer(ctx, r.model, execute), s.graph, s.start, f).fresh.Load()
+	}
 	if other.stop != s.stop || !slices.Equal(other.arguments, s.arguments) {
 		ir.Failf("the model has other stages for %v", types)
 	}
-	return ir.Graph{Outputs: other.fresh.Load().Out}
+	return ir.Graph{Outputs: body.Out}
 }
 
 // manyBytes take longer to copy to a device than one more stage takes.

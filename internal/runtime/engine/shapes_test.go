@@ -1,0 +1,92 @@
+package engine
+
+import (
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/volute-ml/volute/device"
+	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/compose"
+	"github.com/volute-ml/volute/internal/runtime/devices"
+	"github.com/volute-ml/volute/internal/testing/fakedevice"
+)
+
+// summing is a model that adds up a vector of ones, times a factor that follows from its length.
+type summing struct {
+	*Engine
+	fake   *fakedevice.Device
+	factor func(length int) float64
+	traces atomic.Int64
+	// runsAtTrace is how many kernels had run when the model was last traced.
+	runsAtTrace atomic.Int64
+}
+
+func newSumming(t *testing.T, factor func(length int) float64) *summing {
+	fake := fakedevice.New(fakedevice.Spec{Name: "reference", Trusted: true, Time: time.Millisecond})
+	fake.Queued = true
+	shared := devices.Share(fake, nil)
+	e, err := New((*device.Device)(shared), Config{})
+	require.NoError(t, err)
+	t.Cleanup(func() {
+		assert.NoError(t, e.Close())
+		assert.NoError(t, shared.Close())
+	})
+	return &summing{Engine: e, fake: fake, factor: factor}
+}
+
+func (s *summing) trace(types []ir.Type) ir.Graph {
+	s.traces.Add(1)
+	s.runsAtTrace.Store(int64(s.fake.Count(fakedevice.Runs)))
+	ones := ir.Exp.Of(ir.Placeholders(types)[0])
+	return ir.Graph{Outputs: []*ir.Value{compose.Scale(compose.Total(ones), s.factor(types[0].Shape[0]))}}
+}
+
+// check makes a call at each length, and returns how many kernels the last ran before and
+// after its trace.
+func (s *summing) check(t *testing.T, lengths ...int) (early, late int) {
+	for _, length := range lengths {
+		before := s.fake.Count(fakedevice.Runs)
+		call, err := s.Bind(t.Context(), nil, s.trace, Adaptive, []ir.Array{ir.NewArray(ir.TypeOf(ir.Float32, length))})
+		require.NoError(t, err)
+		outputs, err := call.Run(t.Context())
+		call.Close()
+		require.NoError(t, err)
+		assert.Equal(t, float64(length)*s.factor(length), outputs[0].Float(0))
+		traced := int(s.runsAtTrace.Load())
+		early, late = traced-before, s.fake.Count(fakedevice.Runs)-traced
+	}
+	return early, late
+}
+
+func TestANewLengthRunsWhileItIsTraced(t *testing.T) {
+	early, late := newSumming(t, func(length int) float64 { return float64(length) }).check(t, 1, 2, 3, 4, 33, 35)
+	assert.Positive(t, early)
+	assert.Zero(t, late)
+}
+
+func TestAWrongGuessIsRunAgainAndNotRepeated(t *testing.T) {
+	s := newSumming(t, func(length int) float64 { return float64(length * length) })
+	early, late := s.check(t, 1, 2, 3, 4, 33, 35)
+	assert.Positive(t, early)
+	assert.Equal(t, early, late)
+	early, _ = s.check(t, 37)
+	assert.Zero(t, early)
+	assert.EqualValues(t, 7, s.Stats().Calls)
+}
+
+func TestLengthsNearANewOneAreTracedAhead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSumming(t, func(length int) float64 { return float64(length * length) })
+		s.TraceAhead()
+		s.check(t, 1, 2, 3, 4, 40)
+		synctest.Wait()
+		traces := s.traces.Load()
+		s.check(t, 33, 39, 47, 48)
+		assert.Equal(t, traces, s.traces.Load())
+	})
+}
