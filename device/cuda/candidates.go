@@ -7,17 +7,21 @@ import (
 	"github.com/volute-ml/volute/internal/ir"
 )
 
-// Supports implements [driver.Device].
+// Supports implements [driver.Device]. The compiler runs in float32 what a card
+// cannot multiply in bfloat16.
 func (d *Device) Supports(call driver.Call) bool {
 	switch op := call.Op.(type) {
 	case ir.MatMul, ir.Conv:
 		_, rectifier := op.(ir.Product).Ending()
-		return rectifier == ir.Rectifier{}
+		return rectifier == ir.Rectifier{} && d.multiplies(call.In[0].DType)
+	case ir.ConvDataGrad, ir.ConvFilterGrad:
+		return d.multiplies(call.In[0].DType)
 	case ir.RNN, ir.RNNGrad:
-		return call.In[ir.RNNInput].DType != ir.Float64
+		t := call.In[ir.RNNInput].DType
+		return t != ir.Float64 && d.multiplies(t)
 	case ir.FusedScan:
 		return len(d.scanCandidates(op)) > 0
-	case ir.Fused, ir.ConvDataGrad, ir.ConvFilterGrad, ir.Pool, ir.PoolGrad,
+	case ir.Fused, ir.Pool, ir.PoolGrad,
 		ir.Gather, ir.Scatter, ir.Cumulate, ir.ArgSort, ir.CrossEntropy, ir.CTC,
 		ir.External, ir.SendBucket, ir.SumBuckets:
 		return true

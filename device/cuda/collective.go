@@ -66,17 +66,15 @@ func (x *exchange) allocate(buckets []ir.Type) error {
 }
 
 func (x *exchange) capture(buckets []ir.Type) error {
-	d := x.device
-	d.recording.Lock()
-	defer d.recording.Unlock()
-	for i, t := range buckets {
-		b := &x.buckets[i]
-		var err error
-		if b.sum, err = d.capture.CaptureGraph(func() error { return x.communicator.Sum(d.capture, b.ptr, t) }); err != nil {
-			return err
+	return x.device.capturing(func(s cu.Stream) (err error) {
+		for i, t := range buckets {
+			b := &x.buckets[i]
+			if b.sum, err = s.CaptureGraph(func() error { return x.communicator.Sum(s, b.ptr, t) }); err != nil {
+				return err
+			}
 		}
-	}
-	return nil
+		return nil
+	})
 }
 
 func (x *exchange) Close() error {

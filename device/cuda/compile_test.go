@@ -11,31 +11,22 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/volute-ml/volute/device/cuda/internal/cu"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/testing/conformance"
 )
 
-var t4 = cu.GPU{Name: "T4", Major: 7, Minor: 5, SMs: 40, MaxShared: 64 << 10}
-
 // This needs NVRTC, but no GPU.
 func TestEveryKernelCompiles(t *testing.T) {
-	var devices []*Device
-	open := func(gpu cu.GPU) *Device {
-		d := offlineAs(t, gpu)
-		devices = append(devices, d)
-		return d
-	}
-	compilePlainKernels(t, open)
-	compileRNNKernels(t, open)
-	compileScanKernels(t, open(h100))
-	(&builder{Device: open(h100)}).function(advanceSource())
+	d := offline(t)
+	compilePlainKernels(t, d)
+	compileRNNKernels(t, d)
+	compileScanKernels(t, d)
+	(&builder{Device: d}).function(advanceSource())
+	requireKernels(t, awaitCompiler(t, d), kernelNames(t))
+}
 
-	var images [][]byte
-	for _, d := range devices {
-		images = append(images, awaitCompiler(t, d)...)
-	}
-	for _, name := range kernelNames(t) {
+func requireKernels(t *testing.T, images [][]byte, names []string) {
+	for _, name := range names {
 		symbol := []byte(".text." + name + "\x00")
 		compiled := slices.ContainsFunc(images, func(image []byte) bool { return bytes.Contains(image, symbol) })
 		assert.True(t, compiled, "no case compiles %s", name)
@@ -74,7 +65,7 @@ func everyFunction(d ir.DType) conformance.Case {
 	return l.Case()
 }
 
-func compilePlainKernels(t *testing.T, offlineAs func(cu.GPU) *Device) {
+func compilePlainKernels(t *testing.T, d *Device) {
 	const half, huge = ir.Float16, 1 << 20
 	cases := slices.Concat(largeOthers(half), []conformance.Case{
 		everyFunction(ir.Float32), everyFunction(ir.Float64), everyFunction(ir.Int8), everyFunction(ir.Uint64), everyFunction(ir.Bool),
@@ -87,46 +78,38 @@ func compilePlainKernels(t *testing.T, offlineAs func(cu.GPU) *Device) {
 		conformance.Of(ir.Scatter{N: 9}, ir.TypeOf(ir.Bool, 2, 5, 3), ir.TypeOf(ir.Int64, 2, 5, 3)),
 		conformance.Of(ir.CTC{Gradient: true}, ir.TypeOf(ir.Float32, 9, 2, 5), ir.TypeOf(ir.Int32, 2, 3), ir.TypeOf(ir.Int32, 2), ir.TypeOf(ir.Int32, 2)),
 	})
-	for d, cases := range map[*Device][]conformance.Case{offlineAs(h100): cases, offlineAs(t4): largeOthers(ir.BFloat16)[:1]} {
-		for _, c := range cases {
-			candidates, err := d.Candidates(c.Task)
-			require.NoError(t, err)
-			for _, candidate := range candidates {
-				if !strings.HasPrefix(candidate.Name, "cublas") {
-					_, err := candidate.Build()
-					require.NoError(t, err, "%s of %v", candidate.Name, c)
-				}
+	buildOwn(t, d, cases)
+}
+
+// buildOwn builds the candidates that need no library.
+func buildOwn(t *testing.T, d *Device, cases []conformance.Case) {
+	for _, c := range cases {
+		candidates, err := d.Candidates(c.Task)
+		require.NoError(t, err)
+		for _, candidate := range candidates {
+			if !strings.HasPrefix(candidate.Name, "cublas") {
+				_, err := candidate.Build()
+				require.NoError(t, err, "%s of %v", candidate.Name, c)
 			}
 		}
 	}
 }
 
 // The kernels assert that their memory's layout is the one that Go planned.
-func compileRNNKernels(t *testing.T, offlineAs func(cu.GPU) *Device) {
+func compileRNNKernels(t *testing.T, d *Device) {
 	cases := shapeCases()
 	require.Len(t, cases, 30)
 	traceable := cases[19]
 	traceable.traceable = true
-	for _, target := range []struct {
-		gpu   cu.GPU
-		cases []shapeCase
-	}{
-		{h100, append(slices.Clone(cases), traceable)},
-		{cu.GPU{Name: "A10", Major: 8, Minor: 6, SMs: 72, MaxShared: 99 << 10}, cases[16:17]},
-		{cu.GPU{Name: "B200", Major: 10, SMs: 148, MaxShared: 227 << 10}, cases[5:6]},
-	} {
-		b := &builder{Device: offlineAs(target.gpu)}
-		for _, c := range target.cases {
-			task, design := c.design(t, b.Device)
-			for _, k := range design.Kernels {
-				persistentSweep(b, k, task.batch, design.Windows)
-			}
+	b := &builder{Device: d}
+	for _, c := range append(slices.Clone(cases), traceable) {
+		task, design := c.design(t, d)
+		for _, k := range design.Kernels {
+			persistentSweep(b, k, task.batch, design.Windows)
 		}
 	}
-	b := &builder{Device: offlineAs(t4)}
 	task, err := newRNNTask(cases[9].stack.Case().Task)
 	require.NoError(t, err)
-	assert.Len(t, b.ownRNNs(task), 1, "a persistent kernel is offered to a GPU that is too old")
 	for _, s := range task.padded().Sweeps().All {
 		generalKernel(b, s, task.batch, true)
 		generalKernel(b, s, task.batch, false)

@@ -29,7 +29,7 @@ func (d *Device) splitCandidates(c convolution) []driver.Candidate {
 		if tiles > maxWaves*d.gpu.SMs || t.m > 32 && pixels <= 32 || t.n > 32 && c.Out <= 32 {
 			continue
 		}
-		canSplit := func() bool { return d.gpu.Major >= 9 && t.split < maxSplit && 2*t.split <= steps }
+		canSplit := func() bool { return t.split < min(maxSplit, d.gpu.MaxCluster) && 2*t.split <= steps }
 		for canSplit() && 2*t.split*tiles <= d.gpu.SMs {
 			t.split *= 2
 		}

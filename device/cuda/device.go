@@ -10,6 +10,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -94,7 +95,7 @@ func open(ordinal int, retain func(cu.GPU) (cu.Context, error), queue cu.Stream)
 		missing error
 	)
 	version, _ := cu.Init()
-	loading.Go(func() { libs, missing = loadLibraries(version) })
+	loading.Go(func() { libs, missing = loadLibraries(gpu, version) })
 	context, err := retain(gpu)
 	loading.Wait()
 	if err != nil {
@@ -104,23 +105,27 @@ func open(ordinal int, retain func(cu.GPU) (cu.Context, error), queue cu.Stream)
 		return nil, errors.Join(fmt.Errorf("found %s, but %w", gpu.Name, missing), context.Release())
 	}
 
-	d := newDevice(gpu, context)
+	d := newDevice(gpu, libs.target, context)
 	d.queue = queue
-	d.info = libs.describe(ordinal, gpu)
 	d.cuda = min(version, nvrtc.Version())
 	if err := d.do(d.start); err != nil {
 		_ = d.Close()
-		return nil, err
+		return nil, fmt.Errorf("found %s, but %w", gpu.Name, err)
 	}
+	d.info = libs.describe(ordinal, d.gpu)
 	return d, nil
 }
 
 const maxIdleRNNs = 64
 
-// newDevice does all of opening that needs no GPU.
-func newDevice(gpu cu.GPU, context cu.Context) *Device {
+func newCompiler(target nvrtc.Target) *nvrtc.Compiler {
 	folder, _ := diskcache.Folder("kernels") // without one, each process compiles anew
-	d := &Device{gpu: gpu, context: context, compiler: nvrtc.NewCompiler(gpu.Major, gpu.Minor, folder)}
+	return nvrtc.NewCompiler(target, folder)
+}
+
+// newDevice does all of opening that needs no GPU.
+func newDevice(gpu cu.GPU, target nvrtc.Target, context cu.Context) *Device {
+	d := &Device{gpu: gpu, context: context, compiler: newCompiler(target)}
 	d.modules = newCache[string](d, "modules", 512, (*module).unload)
 	d.gemms = newCache[cublas.Problem](d, "matmul heuristics", 512, func([]cublas.Algorithm) {})
 	d.rnns = newCache[cudnn.RNNConfig](d, "RNN descriptors", maxIdleRNNs, (*cudnn.RNN).Destroy)
@@ -144,7 +149,10 @@ func (d *Device) start() error {
 		}
 	}
 	d.uploads.device = d
-	return nil
+	if err := d.probe(); err != nil {
+		return err
+	}
+	return d.imitate(os.Getenv(imitateVariable))
 }
 
 // do calls f with the GPU's context current. Every use of a library goes
@@ -182,6 +190,8 @@ func (d *Device) Stats() driver.Stats {
 func (d *Device) Close() error {
 	err := d.do(func() error {
 		err := d.queue.Sync()
+		d.captures().Lock()
+		defer d.captures().Unlock()
 		for _, cleanup := range slices.Backward(d.cleanups) {
 			cleanup()
 		}

@@ -3,12 +3,11 @@ package cuda
 import (
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
 	"github.com/volute-ml/volute/device/cuda/internal/cublas"
-	"github.com/volute-ml/volute/internal/ir"
 )
 
 // gemmAlgorithms returns cuBLASLt's heuristic list, which has one at least.
 func (b *builder) gemmAlgorithms(p cublas.Problem) ([]cublas.Algorithm, error) {
-	if p.In == ir.BFloat16 && b.gpu.Major < 8 {
+	if !b.multiplies(p.In) {
 		return nil, declined("bfloat16 needs compute capability 8.0")
 	}
 	handle, err := b.blasHandle()

@@ -33,10 +33,6 @@ func (s *stream) startAs(f function, l cu.Launch, args ...any) error {
 	return s.launch(f, l, args...)
 }
 
-// startsEarly reports whether graphs can overlap a kernel's start with the end
-// of the one before it.
-func (d *Device) startsEarly() bool { return d.gpu.Major >= 9 && d.cuda >= 12030 }
-
 // indexer passes sizes to a kernel that counts in the type I.
 type indexer struct{ dtype ir.DType }
 

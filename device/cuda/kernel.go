@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -75,6 +76,15 @@ func (b *builder) release() {
 // declined returns the error of a candidate that cannot run its task.
 func declined(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", driver.ErrDeclined, fmt.Sprintf(format, args...))
+}
+
+// buildFailed marks an error from preparing a candidate, unless it is nil or says
+// already why the candidate is out.
+func buildFailed(err error) error {
+	if err == nil || errors.Is(err, driver.ErrDeclined) || errors.Is(err, driver.ErrOutOfMemory) {
+		return err
+	}
+	return fmt.Errorf("%w: %w", driver.ErrBuildFailed, err)
 }
 
 // layout divides a workspace into aligned parts.

@@ -91,13 +91,13 @@ func (f function) load() (cu.Function, error) {
 	m := f.module
 	image, err := m.image()
 	if err != nil {
-		return 0, err
+		return 0, buildFailed(err)
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.handle == 0 {
 		if m.handle, err = cu.LoadModule(image); err != nil {
-			return 0, err
+			return 0, buildFailed(err)
 		}
 	}
 	handle, ok := m.functions[f.entry]

@@ -30,10 +30,8 @@ func (d *Device) Link(steps []driver.Step) (driver.Program, error) {
 
 func (d *Device) linkGraph(steps []driver.Step) (driver.Program, error) {
 	p := &program{device: d, lender: builder{Device: d}}
-	d.recording.Lock()
-	defer d.recording.Unlock()
-	err := d.do(func() (err error) {
-		p.graph, err = (&recorder{stream: &stream{device: d, handle: d.capture}, program: p}).graph(steps)
+	err := d.capturing(func(s cu.Stream) (err error) {
+		p.graph, err = (&recorder{stream: &stream{device: d, handle: s}, program: p}).graph(steps)
 		return err
 	})
 	if err != nil {

@@ -159,9 +159,12 @@ func (r *recorder) loop(l *driver.Loop) *kernel {
 			return r.unrolled(l)
 		case r.device.cuda < cu.ConditionalsSince:
 			return errNoConditionals
-		default:
-			return r.conditional(l, m.workspace)
 		}
+		if err := r.conditional(l, m.workspace); err != nil {
+			// A driver may have the calls and refuse them for this card.
+			return fmt.Errorf("%w: %w", errNoConditionals, err)
+		}
+		return nil
 	}}
 }
 

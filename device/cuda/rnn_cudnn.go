@@ -39,10 +39,19 @@ func (d *Device) cudnnRNNs(t rnnTask) []driver.Candidate {
 			if refusal != nil {
 				return driver.Plan{}, refusal
 			}
+			if algorithm == cudnn.PersistStatic && !suitsPersistStatic(d.gpu) {
+				return driver.Plan{}, declined("cuDNN's persist-static is known to fail on such a GPU")
+			}
 			return planCUDNNRNN(b, t, config)
 		}))
 	}
 	return candidates
+}
+
+// suitsPersistStatic leaves out the cards that PyTorch keeps the algorithm from.
+func suitsPersistStatic(gpu cu.GPU) bool {
+	const fewestSMs = 98
+	return gpu.Capability() != 75 && gpu.Capability() != 86 && gpu.SMs >= fewestSMs
 }
 
 func (t rnnTask) cudnnConfig() (cudnn.RNNConfig, error) {
@@ -117,7 +126,7 @@ func planCUDNNRNN(b *builder, t rnnTask, config cudnn.RNNConfig) (driver.Plan, e
 		return err
 	})
 	if err != nil {
-		return driver.Plan{}, err
+		return driver.Plan{}, buildFailed(err)
 	}
 	slices.SortFunc(r.parts, func(a, b cudnn.WeightPart) int { return cmp.Compare(a.Offset, b.Offset) })
 	plan := driver.Plan{Kernels: []driver.Kernel{r.forward(), r.backward()}[:len(t.calls)]}
@@ -146,7 +155,7 @@ func (r *cudnnRNN) forward() *kernel {
 		}
 		pack, _ := r.copies(m.in, tensors.Weights)
 		s.fail(r.copier.record(s, pack))
-		return r.call.Forward(s.cudnn(), tensors, m.workspace, reserve)
+		return buildFailed(r.call.Forward(s.cudnn(), tensors, m.workspace, reserve))
 	}}
 }
 
@@ -164,7 +173,7 @@ func (r *cudnnRNN) backward() *kernel {
 		d.X = cmp.Or(d.X, m.workspace.Add(unwanted))
 		s.fail(s.zero(d.Weights, r.call.WeightBytes))
 		if err := r.call.Backward(s.cudnn(), tensors, d, m.workspace, own[ir.RNNGradReserve]); err != nil {
-			return err
+			return buildFailed(err)
 		}
 		_, unpack := r.copies(m.out, d.Weights)
 		return r.copier.record(s, unpack)

@@ -3,6 +3,7 @@ package cuda
 import (
 	"cmp"
 	"math"
+	"slices"
 
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
 	"github.com/volute-ml/volute/device/cuda/internal/rnn"
@@ -11,10 +12,6 @@ import (
 
 // shortlisted is how many shapes the tuner gets to compile and time.
 const shortlisted = 5
-
-func (d *Device) chip() rnn.Chip {
-	return rnn.Chip{Major: d.gpu.Major, SMs: d.gpu.SMs, MaxShared: d.gpu.MaxShared}
-}
 
 // ownRNNs returns our candidates, the likeliest first. The persistent ones keep
 // the recurrent weights on the chip for the whole sequence, if they fit.
@@ -39,7 +36,8 @@ func (d *Device) ownRNNs(t rnnTask) []driver.Candidate {
 }
 
 // rankAgainst shortlists designs, and sorts those with any hope by whether they look
-// faster than a launch for each step.
+// faster than a launch for each step. The estimates come from one card, so each kind of
+// team is timed whatever they say.
 func rankAgainst(stepwiseCycles float64, designs []rnn.Design, count int) (faster, slower []rnn.Design) {
 	const hopeless = 1.5
 	for _, design := range rnn.Shortlist(designs, count) {
@@ -49,7 +47,7 @@ func rankAgainst(stepwiseCycles float64, designs []rnn.Design, count int) (faste
 			slower = append(slower, design)
 		}
 	}
-	return faster, slower
+	return faster, append(slower, rnn.OtherTeams(designs, slices.Concat(faster, slower))...)
 }
 
 func (d *Device) persistentRNN(t rnnTask, design rnn.Design) driver.Candidate {

@@ -71,8 +71,8 @@ func (c shapeCase) design(t *testing.T, d *Device) (rnnTask, rnn.Design) {
 	task.TF32 = c.tf32
 	designs := rnn.Designs(task.padded().Sweeps().All, task.steps, task.batch, d.chip())
 	i := slices.IndexFunc(designs, func(d rnn.Design) bool { return d.Shape == c.Shape })
-	if i < 0 && d.gpu.Major < 9 {
-		t.Skip("the shape needs a newer GPU")
+	if i < 0 {
+		skipIfSmaller(t, d, "such shape")
 	}
 	require.GreaterOrEqual(t, i, 0, "the shape is not offered")
 	for k := range designs[i].Kernels {
@@ -86,6 +86,8 @@ type offering struct {
 	*Device
 	candidates []driver.Candidate
 }
+
+func (offering) Supports(driver.Call) bool { return true }
 
 func (o offering) Candidates(driver.Task) ([]driver.Candidate, error) { return o.candidates, nil }
 

@@ -33,8 +33,8 @@ func named(t *testing.T, d *Device, c conformance.Case, prefix string) driver.Ca
 	i := slices.IndexFunc(candidates, func(c driver.Candidate) bool {
 		return strings.HasPrefix(c.Name, prefix) && c.Notes&driver.TF32 == 0
 	})
-	if i < 0 && d.gpu.Major < 9 {
-		t.Skipf("this GPU has no %s for the case", prefix)
+	if i < 0 {
+		skipIfSmaller(t, d, prefix)
 	}
 	require.GreaterOrEqual(t, i, 0, "no candidate starts with %q", prefix)
 	return candidates[i]
@@ -54,7 +54,7 @@ func checkNamed(t *testing.T, d *Device, c conformance.Case, prefixes ...string)
 }
 
 func TestCUDNNSaysWhyItDeclines(t *testing.T) {
-	d := &Device{gpu: h100}
+	d := planner(h100)
 	for reason, change := range map[string]func(*conformance.RNN){
 		"lengths that it was captured with": func(r *conformance.RNN) { r.Lengths = true },
 		"65,535 steps":                      func(r *conformance.RNN) { r.Steps = 65536 },
@@ -73,7 +73,7 @@ func TestCUDNNSaysWhyItDeclines(t *testing.T) {
 }
 
 func TestFloat64RNNsAreLeftToTheComposedForm(t *testing.T) {
-	d := &Device{gpu: h100}
+	d := planner(h100)
 	for dtype, want := range map[ir.DType]bool{ir.Float32: true, ir.Float64: false} {
 		for _, call := range stackOf(ir.GRU, dtype, 1, 4, 2, 2, 2).Case().Task {
 			assert.Equal(t, want, d.Supports(call), "%s of %v", call.Op.Name(), dtype)

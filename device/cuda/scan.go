@@ -56,7 +56,7 @@ func (d *Device) weightedScans(rows *rnn.Rows, tf32 bool) (candidates []driver.C
 	for _, design := range faster {
 		candidates = append(candidates, d.persistentScan(rows, s, design))
 	}
-	if len(faster) == 0 && s.IsStepwise() && steps*s.Groups*len(s.Phases) <= maxUnrolled {
+	if s.IsStepwise() && d.multiplies(s.DType) && steps*s.Groups*len(s.Phases) <= maxUnrolled {
 		candidates = append(candidates, d.stepwiseScan(rows, s))
 	}
 	for _, design := range slower {

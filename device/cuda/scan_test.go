@@ -10,7 +10,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/volute-ml/volute/device/cuda/internal/cu"
 	"github.com/volute-ml/volute/device/cuda/internal/rnn"
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/ir"
@@ -47,7 +46,7 @@ func everyKind(d *Device, op ir.FusedScan, variant int, traceable bool) (candida
 	if err != nil {
 		return candidates
 	}
-	if s.IsStepwise() {
+	if s.IsStepwise() && d.multiplies(s.DType) {
 		candidates = append(candidates, d.stepwiseScan(rows, s))
 	}
 	for _, team := range []rnn.Team{rnn.Solo, rnn.Cluster, rnn.Grid} {
@@ -81,6 +80,9 @@ func checkEveryKind(t *testing.T, cases []conformance.Case, traceable bool) {
 	for i, c := range cases {
 		t.Run(fmt.Sprint(i), func(t *testing.T) {
 			candidates := everyKind(d, c.Task[0].Op.(ir.FusedScan), i, traceable)
+			if len(candidates) == 0 {
+				skipIfSmaller(t, d, "kernel")
+			}
 			require.NotEmpty(t, candidates)
 			s := conformance.New(offering{d, candidates})
 			s.Check(t, c)
@@ -99,7 +101,7 @@ func TestTraceableScansMatchTheReference(t *testing.T) {
 }
 
 func TestTheScanCasesHaveEveryKindOfKernel(t *testing.T) {
-	d := newDevice(h100, cu.Context{})
+	d := planner(h100)
 	var names []string
 	for i, c := range scanCases(131) {
 		for _, candidate := range everyKind(d, c.Task[0].Op.(ir.FusedScan), i, false) {

@@ -24,8 +24,10 @@ type Spec struct {
 	// They must lie beside it, and are loaded at once and in order, so that
 	// two installations never mix.
 	Companions []string
-	Advice     string // how to install it
-	Variable   string // that lists folders to search, if not [PathVariable]
+	// Extras are the names of companions that only some releases have.
+	Extras   []string
+	Advice   string // how to install it
+	Variable string // that lists folders to search, if not [PathVariable]
 }
 
 // Library is a loaded shared library. It is never unloaded.
@@ -52,6 +54,7 @@ func OpenIn(folders []string, spec Spec) (*Library, error) {
 		for _, name := range spec.Names {
 			lib, err := openAt(folder, name, spec.Companions)
 			if err == nil {
+				lib.loadExtras(spec.Extras)
 				return lib, nil
 			}
 			if !errors.Is(err, os.ErrNotExist) {
@@ -100,6 +103,12 @@ func (l *Library) loadCompanions(patterns []string) error {
 		}
 	}
 	return nil
+}
+
+func (l *Library) loadExtras(names []string) {
+	for _, name := range names {
+		_, _ = load(filepath.Join(filepath.Dir(l.Path), name)) // the library works without it
+	}
 }
 
 // Quick is a C function that takes up to nine integers and returns one. Calling

@@ -1,6 +1,7 @@
 package tuner
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -88,6 +89,11 @@ func (j *job) place(name string) int {
 // refuse records why a candidate is out, or returns err if it is a failure of
 // the device.
 func (j *job) refuse(i int, err error) error {
+	if errors.Is(err, driver.ErrBuildFailed) && !j.candidates[i].Trusted {
+		reason, _, _ := strings.Cut(err.Error(), "\n") // a compiler may go on for pages
+		j.Trials[i].Refusal = cmp.Or(j.Trials[i].Refusal, reason)
+		return nil
+	}
 	if !refusal(err) && !errors.Is(err, kernelbench.ErrWrong) {
 		return fmt.Errorf("%s: %w", j.Trials[i].Name, err)
 	}

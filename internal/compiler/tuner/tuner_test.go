@@ -260,6 +260,24 @@ func TestLateDeclines(t *testing.T) {
 	}
 }
 
+func TestOnlyTheTrustedCandidateMustBuild(t *testing.T) {
+	unbuilt := fmt.Errorf("%w: no st.async\nand much more", driver.ErrBuildFailed)
+	for _, stage := range []fakedevice.Stage{fakedevice.Build, fakedevice.Link} {
+		fail := fakedevice.FailAt(stage, unbuilt)
+		for _, mode := range []autotune.Mode{autotune.On, autotune.Off} {
+			bubble(t, func(t *testing.T) {
+				choice := pick(t, gpu(spec{Name: "a", Fail: fail}, spec{Name: "b", Time: ms}, plain), autotune.Config{Mode: mode})
+				assert.Equal(t, "b", choice.Winner)
+				assert.Equal(t, "build failed: no st.async", trialOf(choice, "a").Refusal)
+			})
+		}
+		bubble(t, func(t *testing.T) {
+			d := gpu(spec{Name: "a"}, spec{Name: "plain", Trusted: true, Fail: fail})
+			require.ErrorIs(t, failure(t, d, autotune.Config{}), unbuilt)
+		})
+	}
+}
+
 func TestOtherFailuresAreErrors(t *testing.T) {
 	broken := errors.New("illegal address")
 	for _, stage := range []fakedevice.Stage{fakedevice.Build, fakedevice.Link, fakedevice.Run} {

@@ -13,11 +13,15 @@ type GPU struct {
 	Major, Minor int // the compute capability
 	SMs          int // multiprocessors
 	MaxShared    int // the most bytes of shared memory that a block may ask for
+	MaxCluster   int // blocks, or 0; it comes from [Module.LargestCluster]
 	L2           int // bytes
 	Memory       int // bytes
 
 	handle int32
 }
+
+// Capability returns the compute capability as in NVIDIA's names: 86 is 8.6.
+func (g GPU) Capability() int { return 10*g.Major + g.Minor }
 
 // Count returns the number of GPUs.
 func Count() (int, error) {
@@ -55,6 +59,9 @@ type Context struct {
 
 // Borrow returns a context that stays its maker's, in place of the primary one.
 func Borrow(handle uintptr) Context { return Context{handle: handle, borrowed: true} }
+
+// Handle returns the CUcontext.
+func (c Context) Handle() uintptr { return c.handle }
 
 // IsBorrowed reports whether c came from [Borrow].
 func (c Context) IsBorrowed() bool { return c.borrowed }

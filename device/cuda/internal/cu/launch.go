@@ -26,6 +26,12 @@ const (
 	nonPortableCluster Attribute = 14
 )
 
+// The blocks in a cluster that need no special leave, and the most on any GPU.
+const (
+	portableCluster = 8
+	largestCluster  = 16
+)
+
 // LoadModule loads machine code, or PTX that ends in a zero byte.
 func LoadModule(image []byte) (Module, error) {
 	var m Module
@@ -47,10 +53,28 @@ func (m Module) Function(name string, gpu GPU) (Function, error) {
 	if err == nil {
 		err = cuFuncSetAttribute(f, maxDynamicShared, int32(gpu.MaxShared-static)).err("cuFuncSetAttribute")
 	}
-	if err == nil && gpu.Major >= 9 {
+	if err == nil && gpu.MaxCluster > portableCluster {
 		err = cuFuncSetAttribute(f, nonPortableCluster, 1).err("cuFuncSetAttribute")
 	}
 	return f, err
+}
+
+// LargestCluster returns the most blocks of a kernel, each with a multiprocessor to
+// itself, that can form a cluster. It is 0 for a GPU without clusters.
+func (m Module) LargestCluster(name string, gpu GPU) int {
+	const threads = 256
+	for size := largestCluster; size > 1 && gpu.Major >= 9; size /= 2 {
+		gpu.MaxCluster = size
+		f, err := m.Function(name, gpu)
+		if err != nil {
+			continue
+		}
+		l := Launch{Grid: Dim{X: size}, Block: Dim{X: threads}, Cluster: Dim{X: size}, Shared: gpu.MaxShared}
+		if clusters, err := f.MaxActiveClusters(l); err == nil && clusters > 0 {
+			return size
+		}
+	}
+	return 0
 }
 
 // Attribute reads a property.

@@ -16,7 +16,7 @@ import (
 
 // The library checks extents and strides against one another without a GPU.
 func TestConvDescriptorsAreValid(t *testing.T) {
-	if _, err := Load(13); err != nil {
+	if _, err := Load(Advice(13)); err != nil {
 		t.Skip(err)
 	}
 	runtime.LockOSThread()
@@ -42,7 +42,7 @@ func TestConvDescriptorsAreValid(t *testing.T) {
 
 // Left to itself, cuDNN would fail or abort at its first convolution.
 func TestAMissingSubLibraryIsNamed(t *testing.T) {
-	info, err := Load(13)
+	info, err := Load(Advice(13))
 	if err != nil {
 		t.Skip(err)
 	}
@@ -51,11 +51,11 @@ func TestAMissingSubLibraryIsNamed(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, os.WriteFile(filepath.Join(folder, "libcudnn.so.9"), data, 0o600))
 
-	_, err = dynlib.OpenIn([]string{folder}, Spec(13))
+	_, err = dynlib.OpenIn([]string{folder}, specWith(Advice(13)))
 	require.ErrorContains(t, err, "libcudnn_graph.so.9 is missing beside "+folder)
 	require.ErrorContains(t, err, "pip install nvidia-cudnn-cu13")
 
-	lib, err := dynlib.OpenIn([]string{folder, filepath.Dir(info.Path)}, Spec(13))
+	lib, err := dynlib.OpenIn([]string{folder, filepath.Dir(info.Path)}, specWith(Advice(13)))
 	require.NoError(t, err)
 	assert.Equal(t, info.Path, lib.Path, "a complete installation further on serves")
 }

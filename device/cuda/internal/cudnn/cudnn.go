@@ -33,12 +33,17 @@ var coreSymbols = map[string]any{
 // symbolTables lists what Load binds.
 var symbolTables = []map[string]any{coreSymbols, backendSymbols, rnnSymbols}
 
-// Spec says how to find the library, and how to install it for a major version
-// of CUDA.
-func Spec(cuda int) dynlib.Spec {
+// Advice says how to install the library for a major version of CUDA.
+func Advice(cuda int) string {
+	return fmt.Sprintf(`install NVIDIA's package libcudnn9-cuda-%d or run "pip install nvidia-cudnn-cu%[1]d"`, cuda)
+}
+
+func specWith(advice string) dynlib.Spec {
 	spec := dynlib.Spec{
-		Title: "cuDNN 9", Names: []string{"libcudnn.so.9"},
-		Advice: fmt.Sprintf(`install NVIDIA's package libcudnn9-cuda-%d or run "pip install nvidia-cudnn-cu%[1]d"`, cuda),
+		Title:  "cuDNN 9",
+		Names:  []string{"libcudnn.so.9"},
+		Extras: []string{"libcudnn_engines_tensor_ir.so.9", "libcudnn_ext.so.9"},
+		Advice: advice,
 	}
 	for _, part := range []string{"graph", "ops", "cnn", "adv", "heuristic", "engines_precompiled", "engines_runtime_compiled"} {
 		spec.Companions = append(spec.Companions, "libcudnn_"+part+".so.9")
@@ -51,15 +56,15 @@ var loaded struct {
 	info dynlib.Info
 }
 
-// Load loads the library; cuda is the major version to advise if it is missing.
+// Load loads the library, or fails with the advice on how to install it.
 // The first success serves the whole process.
-func Load(cuda int) (dynlib.Info, error) {
+func Load(advice string) (dynlib.Info, error) {
 	loaded.Lock()
 	defer loaded.Unlock()
 	if loaded.info.Path != "" {
 		return loaded.info, nil
 	}
-	lib, err := dynlib.Open(Spec(cuda))
+	lib, err := dynlib.Open(specWith(advice))
 	for i := 0; err == nil && i < len(symbolTables); i++ {
 		err = lib.Bind(symbolTables[i])
 	}
@@ -68,6 +73,9 @@ func Load(cuda int) (dynlib.Info, error) {
 	}
 	return loaded.info, err
 }
+
+// Version returns that of the loaded library, such as 91400 for 9.14.0.
+func Version() int { return getVersion() }
 
 // CUDA returns the major version of CUDA that the loaded library was built for.
 func CUDA() int { return getCudartVersion() / 1000 }

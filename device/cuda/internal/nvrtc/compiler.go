@@ -5,14 +5,14 @@ import "github.com/volute-ml/volute/device/internal/kernelcache"
 // Compiler compiles for one kind of GPU and keeps the results on disk. It is
 // safe for concurrent use, also by several processes.
 type Compiler struct {
-	arch  string
-	cache *kernelcache.Cache
+	target Target
+	cache  *kernelcache.Cache
 }
 
-// NewCompiler returns a compiler for a compute capability. [Load] must have
+// NewCompiler returns a compiler for a target. [Load] must have
 // succeeded. An empty folder, or one that cannot be written, only costs time.
-func NewCompiler(major, minor int, folder string) *Compiler {
-	return &Compiler{arch: target(major, minor), cache: kernelcache.New(folder)}
+func NewCompiler(target Target, folder string) *Compiler {
+	return &Compiler{target: target, cache: kernelcache.New(folder)}
 }
 
 // Compiled returns the number of sources that were not found on disk.
@@ -20,5 +20,5 @@ func (c *Compiler) Compiled() int64 { return c.cache.Compiled() }
 
 // Compile returns a module that the driver can load. The name is for messages.
 func (c *Compiler) Compile(name, source string) ([]byte, error) {
-	return c.cache.Image(loaded.info.Version+" "+c.arch, source, func() ([]byte, error) { return compile(source, name, c.arch) })
+	return c.cache.Image(loaded.info.Version+" "+c.target.String(), source, func() ([]byte, error) { return compile(source, name, c.target) })
 }

@@ -24,7 +24,7 @@ func TestTheDiskCacheSurvivesDamage(t *testing.T) {
 	load(t)
 	folder := t.TempDir()
 	compile := func(wantCompiled int) []byte {
-		c := NewCompiler(9, 0, folder)
+		c := NewCompiler(Target{arch: "sm_90"}, folder)
 		image, err := c.Compile("one", source)
 		require.NoError(t, err)
 		require.EqualValues(t, wantCompiled, c.Compiled())
@@ -45,13 +45,52 @@ func TestTheDiskCacheSurvivesDamage(t *testing.T) {
 
 func TestAnErrorHoldsTheCompilersMessage(t *testing.T) {
 	load(t)
-	_, err := NewCompiler(8, 0, "").Compile("broken", "__global__ void f() { missing(); }")
+	_, err := NewCompiler(Target{arch: "sm_80"}, "").Compile("broken", "__global__ void f() { missing(); }")
 	require.ErrorContains(t, err, `identifier "missing" is undefined`)
 }
 
 func TestAGPUNewerThanTheLibraryGetsPTX(t *testing.T) {
 	load(t)
-	image, err := NewCompiler(40, 0, "").Compile("one", source)
+	target, err := TargetFor(400)
+	require.NoError(t, err)
+	image, err := NewCompiler(target, "").Compile("one", source)
 	require.NoError(t, err)
 	assert.Contains(t, string(image), ".visible .entry one")
+}
+
+func TestATargetIsOneThatTheLibraryLists(t *testing.T) {
+	cuda120 := []int32{50, 60, 61, 70, 75, 80, 86, 89, 90}
+	cuda128 := []int32{50, 60, 61, 70, 75, 80, 86, 89, 90, 100, 101, 120}
+	for _, c := range []struct {
+		archs      []int32
+		capability int
+		want       string
+	}{
+		{cuda120, 70, "sm_70"},
+		{cuda120, 90, "sm_90a"},
+		{cuda120, 120, "compute_90"},
+		{cuda128, 103, "sm_100"},
+		{cuda128, 110, "compute_101"},
+		{cuda128, 121, "sm_120"},
+	} {
+		target, err := targetAmong(c.archs, c.capability)
+		require.NoError(t, err)
+		assert.Equal(t, c.want, target.String())
+	}
+	_, err := targetAmong([]int32{75, 80, 90}, 70)
+	require.ErrorContains(t, err, "no longer compiles for it")
+}
+
+func TestAnImitationHasOlderInstructionsInNewerCode(t *testing.T) {
+	load(t)
+	compile := func(target Target, body string) ([]byte, error) {
+		return NewCompiler(target, "").Compile("f", `extern "C" __global__ void f() {`+body+"}")
+	}
+	imitation, err := compile(Imitation(75, 90), `static_assert(__CUDA_ARCH__ == 750, "");`)
+	require.NoError(t, err)
+	older, err := compile(Target{arch: "sm_75"}, "")
+	require.NoError(t, err)
+	assert.NotEqual(t, older, imitation)
+	_, err = compile(Imitation(75, 90), `asm volatile("cp.async.commit_group;");`)
+	require.ErrorContains(t, err, "sm_80")
 }

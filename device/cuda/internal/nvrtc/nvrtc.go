@@ -4,7 +4,6 @@ package nvrtc
 import (
 	"fmt"
 	"runtime"
-	"slices"
 	"strings"
 	"sync"
 
@@ -84,27 +83,13 @@ func Version() int {
 	return int(1000*major + 10*minor)
 }
 
-// target returns the architecture to compile for. A GPU that is newer than the
-// library gets PTX, which the driver translates.
-func target(major, minor int) string {
-	arch, newest := int32(10*major+minor), slices.Max(loaded.archs)
-	switch {
-	case arch == 90:
-		return "sm_90a"
-	case slices.Contains(loaded.archs, arch) || arch < newest:
-		return fmt.Sprintf("sm_%d", arch)
-	default:
-		return fmt.Sprintf("compute_%d", newest)
-	}
-}
-
-func compile(source, name, arch string) ([]byte, error) {
+func compile(source, name string, target Target) ([]byte, error) {
 	var p program
 	if s := nvrtcCreateProgram(&p, source, name+".cu", 0, 0, 0); s != 0 {
 		return nil, fmt.Errorf("nvrtcCreateProgram: %s", nvrtcGetErrorString(s))
 	}
 	defer nvrtcDestroyProgram(&p)
-	flags := []string{"--gpu-architecture=" + arch, "--std=c++17", "--device-as-default-execution-space"}
+	flags := append(target.flags(), "--std=c++17", "--device-as-default-execution-space", "--disable-warnings")
 	if Version() >= 13000 {
 		flags = append(flags, "--no-cache") // or the driver keeps a second copy
 	}
@@ -115,9 +100,9 @@ func compile(source, name, arch string) ([]byte, error) {
 	defer runtime.KeepAlive(options)
 	if s := nvrtcCompileProgram(p, int32(len(options)), &options[0]); s != 0 {
 		text, _ := log.fetch(p)
-		return nil, fmt.Errorf("compiling %s: %s\n%s", name, nvrtcGetErrorString(s), strings.TrimRight(string(text), "\x00\n"))
+		return nil, fmt.Errorf("compiling %s for %v: %s: %s", name, target, nvrtcGetErrorString(s), strings.TrimRight(string(text), "\x00\n"))
 	}
-	if strings.HasPrefix(arch, "compute") {
+	if strings.HasPrefix(target.arch, "compute") {
 		return ptx.fetch(p)
 	}
 	return cubin.fetch(p)

@@ -64,7 +64,7 @@ func BlockKernels(r *Rows, tf32 bool, chip Chip) ([]Blocks, error) {
 		if chip.Major < 8 || d == ir.Float64 || slices.ContainsFunc(products, differs) {
 			return nil, errors.New("the GPU has no such product")
 		}
-		for team := 2; team <= maxCluster && chip.Major >= 9; team *= 2 {
+		for team := 2; team <= chip.MaxCluster; team *= 2 {
 			teams = append(teams, team)
 		}
 	}

@@ -63,7 +63,8 @@ func residentTeams(blocks int, chip Chip) int {
 	}
 	// A cluster stays within a group of 16 or 18 multiprocessors, and one group
 	// may be short.
-	return max(min(chip.SMs/maxCluster*(maxCluster/blocks)-1, chip.SMs*10/11/blocks), 1)
+	const group = 16
+	return max(min(chip.SMs/group*(group/blocks)-1, chip.SMs*10/11/blocks), 1)
 }
 
 // cycles estimates one step of one tile. A subtile's round goes through the

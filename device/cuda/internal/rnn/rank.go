@@ -55,15 +55,34 @@ func Shortlist(designs []Design, n int) []Design {
 	return list
 }
 
+// OtherTeams returns the best of the ranked designs for each kind of team that a list lacks.
+func OtherTeams(designs, list []Design) (others []Design) {
+	listed := map[Team]bool{}
+	for _, d := range list {
+		listed[d.Team] = true
+	}
+	for _, d := range designs {
+		if !listed[d.Team] {
+			listed[d.Team] = true
+			others = append(others, d)
+		}
+	}
+	return others
+}
+
 func shapes(l *Sweep, batch int, chip Chip) []Shape {
 	if chip.Major < 8 {
 		return nil
 	}
 	teams := []Shape{{Team: Solo, Units: roundUp(l.Span(), Multiple)}}
-	for blocks := 2; blocks <= maxCluster && chip.Major >= 9; blocks *= 2 {
+	for blocks := 2; blocks <= chip.MaxCluster; blocks *= 2 {
 		teams = append(teams, Shape{Team: Cluster, Units: roundUp(ceilDiv(l.Span(), blocks), Multiple)})
 	}
-	for _, units := range []int{8, 16, 24, 32, 48, 64} {
+	gridUnits := []int{8, 16, 24, 32, 48, 64}
+	if chip.MaxCluster == 0 { // so teams of a few blocks must be grids too
+		gridUnits = append(gridUnits, 96, 128)
+	}
+	for _, units := range gridUnits {
 		teams = append(teams, Shape{Team: Grid, Units: units})
 	}
 	var all []Shape

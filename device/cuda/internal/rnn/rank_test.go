@@ -12,9 +12,10 @@ import (
 )
 
 var (
-	h100 = Chip{Major: 9, SMs: 132, MaxShared: 227 << 10}
-	a100 = Chip{Major: 8, SMs: 108, MaxShared: 163 << 10}
-	l4   = Chip{Major: 8, SMs: 58, MaxShared: 99 << 10}
+	h100    = Chip{Major: 9, SMs: 132, MaxShared: 227 << 10, MaxCluster: 16, StartsEarly: true}
+	rtx5080 = Chip{Major: 12, SMs: 84, MaxShared: 99 << 10, MaxCluster: 8, StartsEarly: true}
+	a100    = Chip{Major: 8, SMs: 108, MaxShared: 163 << 10}
+	l4      = Chip{Major: 8, SMs: 58, MaxShared: 99 << 10}
 )
 
 func layerOf(cell ir.Cell, dtype ir.DType, layers, hidden int) Layer {
@@ -31,7 +32,7 @@ func TestDesignsFitTheirChip(t *testing.T) {
 		dtype := []ir.DType{ir.Float32, ir.Float16}[rng.IntN(2)]
 		l := layerOf(ir.Cell(rng.IntN(4)), dtype, 1+rng.IntN(3), Multiple*(1+rng.IntN(1<<rng.IntN(9))))
 		l.Direction, l.KeepHidden, l.TF32 = ir.Direction(rng.IntN(3)), rng.IntN(2) == 0, dtype == ir.Float32 && rng.IntN(2) == 0
-		chip, batch := []Chip{h100, h100, a100, l4}[rng.IntN(4)], 1+rng.IntN(1<<rng.IntN(10))
+		chip, batch := []Chip{h100, rtx5080, a100, l4}[rng.IntN(4)], 1+rng.IntN(1<<rng.IntN(10))
 		seen := map[Shape]bool{}
 		for _, d := range Designs(l.Sweeps().All, 100, batch, chip) {
 			require.False(t, seen[d.Shape], "%v is listed twice", d.Shape)
@@ -52,8 +53,7 @@ func checkKernel(t *testing.T, k Kernel, batch int, chip Chip) {
 	require.GreaterOrEqual(t, k.cellWarps()*warpSize*k.sites(), k.Units/2*k.Rows, "some units have no thread")
 	switch k.Team {
 	case Cluster:
-		require.Equal(t, 9, chip.Major)
-		require.LessOrEqual(t, k.Blocks(), maxCluster)
+		require.LessOrEqual(t, k.Blocks(), chip.MaxCluster)
 	case Grid:
 		require.LessOrEqual(t, k.Blocks()*k.Teams(batch, chip)*k.sweep.Groups, chip.SMs, "some blocks would not be resident")
 	}

@@ -53,17 +53,19 @@ func (s Shape) String() string {
 
 // Chip is what planning needs to know about a GPU.
 type Chip struct {
-	Major     int // of the compute capability
-	SMs       int
-	MaxShared int // bytes for one block
+	Major      int // of the compute capability
+	SMs        int
+	MaxShared  int // bytes for one block
+	MaxCluster int // blocks; 0 if they cannot write to one another
+	// StartsEarly says that a kernel can start before the one ahead has ended.
+	StartsEarly bool
 }
 
 const (
 	warpSize   = 32
 	groupWarps = 4   // one for each of a multiprocessor's schedulers
 	laneRegs   = 512 // of one lane of one scheduler
-	maxCluster = 16
-	maxSites   = 4 // pairs of units that a cell thread can keep in registers
+	maxSites   = 4   // pairs of units that a cell thread can keep in registers
 	maxDepth   = 4
 
 	// A piece of a matrix is tileOutputs outputs by chunkBytes of inputs.
@@ -152,7 +154,7 @@ func (k Kernel) Teams(batch int, chip Chip) int {
 // must leave most of them to the kernels that it waits for.
 func (k Kernel) StartsEarly(batch, windows int, chip Chip) bool {
 	blocks := k.Blocks() * k.Teams(batch, chip) * k.sweep.Groups * min(k.sweep.Layers, windows)
-	return chip.Major >= 9 && k.Team != Grid && 3*blocks <= chip.SMs
+	return chip.StartsEarly && k.Team != Grid && 3*blocks <= chip.SMs
 }
 
 // sites returns the pairs of units that a cell thread has.

@@ -102,7 +102,7 @@ struct Gatherer {
   }
 };
 
-KERNEL __launch_bounds__(THREADS, 1) sweep(const __grid_constant__ Sweep l) {
+KERNEL __launch_bounds__(THREADS, 1) sweep(const GRID_CONSTANT Sweep l) {
   Shared& shared = *pinned(reinterpret_cast<Shared*>(shared_memory));
   clear(shared.exchange.inboxes);
   Gatherer kernel = {l, shared, {shared.exchange, l.scratch}};

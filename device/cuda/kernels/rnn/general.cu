@@ -109,7 +109,7 @@ INLINE void multiply_row(const Sweep& l, int phase) {
   __syncthreads();
 }
 
-KERNEL __launch_bounds__(512) sweep(const __grid_constant__ Sweep l) {
+KERNEL __launch_bounds__(512) sweep(const GRID_CONSTANT Sweep l) {
   update_row(l, -1, PHASES - 1);
   for (int turn = 0; turn < l.steps; turn++) {
     UNROLL for (int phase = 0; phase < PHASES; phase++) {
@@ -125,7 +125,7 @@ struct Turn {
 };
 
 // A launch of the step kernel has a thread for each pair of units of each row.
-KERNEL sweep(const __grid_constant__ Sweep l, const __grid_constant__ Turn m) {
+KERNEL sweep(const GRID_CONSTANT Sweep l, const GRID_CONSTANT Turn m) {
   await_inputs();
   const i64 i = i64(blockIdx.x) * blockDim.x + threadIdx.x;
   if (i >= i64(m.rows) * (SPAN / 2)) return;

@@ -45,7 +45,7 @@ INLINE void run(const Copy& c) {
   }
 }
 
-KERNEL __launch_bounds__(256) reshape(const __grid_constant__ Copies copies) {
+KERNEL __launch_bounds__(256) reshape(const GRID_CONSTANT Copies copies) {
   const Copy& c = copies.at[blockIdx.y];
   switch (c.word_bytes) {
     case 2: return run<u16>(c);

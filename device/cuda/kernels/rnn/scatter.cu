@@ -88,7 +88,7 @@ struct Scatterer {
   }
 };
 
-KERNEL __launch_bounds__(THREADS, 1) sweep(const __grid_constant__ Sweep l) {
+KERNEL __launch_bounds__(THREADS, 1) sweep(const GRID_CONSTANT Sweep l) {
   Shared& shared = *pinned(reinterpret_cast<Shared*>(shared_memory));
   clear(shared.operands);
   Scatterer kernel = {l, shared, {shared.exchange, l.scratch}};

@@ -10,7 +10,7 @@ struct Vectors {
 
 // vector_gradients adds the rows' sums, in a fixed order. A block is 32
 // pairs wide and 8 rows deep; the grid's y and z are the sum and the direction.
-KERNEL __launch_bounds__(256) vector_gradients(const __grid_constant__ Vectors v) {
+KERNEL __launch_bounds__(256) vector_gradients(const GRID_CONSTANT Vectors v) {
   __shared__ Two partial[8][32];
   const int lane = threadIdx.x % 32, depth = threadIdx.x / 32, g = blockIdx.y, unit = 2 * (blockIdx.x * 32 + lane);
   const int direction = blockIdx.z;
