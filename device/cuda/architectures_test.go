@@ -63,7 +63,7 @@ func smallCases(half ir.DType) []conformance.Case {
 		thin.FilterGrad(),
 		square(half, 1, 4, 256, 32, 1, 1).Forward(),
 		matmulCase(ir.Float32, 8, 8, 8, ir.MatMul{}, false, false),
-		embeddingGrad(ir.Float64, 50, 9, 8),
+		embeddingGrad(ir.Float32, 256, 9, 8),
 		conformance.Of(ir.Pool{Pooling: ir.Pooling{Window: thin.Window, Fn: ir.Max}}, ir.TypeOf(half, 1, 9, 9, 8)),
 		conformance.Of(ir.Gather{}, ir.TypeOf(half, 1, 96, 128), ir.TypeOf(ir.Int32, 1, 50, 1)),
 		conformance.Of(ir.CrossEntropy{}, ir.TypeOf(half, 2, 9), ir.TypeOf(ir.Int64, 2)),

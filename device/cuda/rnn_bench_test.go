@@ -2,6 +2,7 @@ package cuda
 
 import (
 	"cmp"
+	"errors"
 	"math"
 	"slices"
 	"strings"
@@ -13,6 +14,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/volute-ml/volute/autotune"
+	"github.com/volute-ml/volute/device/cuda/internal/rnn"
+	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/compiler/kernelbench"
 	"github.com/volute-ml/volute/internal/compiler/tuner"
 	"github.com/volute-ml/volute/internal/ir"
@@ -95,4 +98,35 @@ func (p gridPoint) compare(b *testing.B) (speedup float64) {
 	b.ReportMetric(float64(theirs), "cudnn-ns/op")
 	b.ReportMetric(speedup, "speedup")
 	return speedup
+}
+
+// BenchmarkEveryDesign times all the designs of char-lstm's stack, and not only those on the
+// shortlist, beside their estimates. It does its own timing, so run it with -benchtime 1x.
+func BenchmarkEveryDesign(b *testing.B) {
+	d := openGPU(b)
+	c := stackOf(ir.LSTM, ir.Float16, 2, 256, 128, 64, 128).Case()
+	task, err := newRNNTask(c.Task)
+	require.NoError(b, err)
+	candidates := d.cudnnRNNs(task)
+	estimates := map[string]float64{}
+	for _, design := range rnn.Designs(task.Sweeps().All, task.steps, task.batch, d.chip()) {
+		candidate := d.persistentRNN(task, design)
+		candidates = append(candidates, candidate)
+		estimates[candidate.Name] = design.Cycles
+		plan, err := candidate.Build() // so that all compile at once
+		require.NoError(b, err)
+		defer plan.Close()
+	}
+	awaitCompiler(b, d)
+	for _, candidate := range candidates {
+		b.Run(candidate.Name, func(b *testing.B) {
+			took, err := conformance.Time(offering{d, candidates}, c, candidate.Name)
+			if errors.Is(err, driver.ErrDeclined) {
+				b.Skip(err)
+			}
+			require.NoError(b, err)
+			b.ReportMetric(float64(took), "ns/op")
+			b.ReportMetric(estimates[candidate.Name], "estimated-cycles")
+		})
+	}
 }

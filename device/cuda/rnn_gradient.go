@@ -21,14 +21,14 @@ type rnnGradient struct {
 	dInputs            [][]product
 	dWeights, dFactors []cublas.Algorithm
 	// Places in the workspace.
-	scratch, between int
-	sums, carries    []int
-	side, sideBytes  int // what the weights' products share
+	between                int
+	scratch, sums, carries []int
+	side, sideBytes        int // what the weights' products share
 }
 
 func (st *rnnStack) backward(b *builder, sweep sweep) (*kernel, error) {
 	var work layout
-	g := &rnnGradient{rnnStack: st, sweep: sweep, scratch: work.take(sweep.scratch)}
+	g := &rnnGradient{rnnStack: st, sweep: sweep, scratch: st.scratches(&work, sweep)}
 	g.windows = st.windows(sweep.windows, true)
 	g.carries = st.carries(&work, g.windows)
 	g.vectors = b.vectorGradients(st.rnnTask)
@@ -91,7 +91,7 @@ func (g *rnnGradient) reserve(m operands) cu.Ptr { return m.in[g.gradOperand(ir.
 
 func (g *rnnGradient) backwardArgs(layer int, w window, m operands) sweepArgs {
 	args := g.args(layer, w, m.in, g.reserve(m))
-	args.scratch = m.workspace.Add(g.scratch)
+	args.scratch = m.workspace.Add(g.scratch[layer])
 	first := [2]cu.Ptr{m.in[g.gradOperand(ir.RNNGradDHidden)], m.in[g.gradOperand(ir.RNNGradDCell)]}
 	g.setStates(args, layer, w, first, [2]cu.Ptr{m.out[ir.RNNHidden], m.out[ir.RNNCell]}, m.workspace.Add(g.carries[layer]))
 

@@ -71,8 +71,9 @@ func (c shapeCase) design(t *testing.T, d *Device) (rnnTask, rnn.Design) {
 	task.TF32 = c.tf32
 	designs := rnn.Designs(task.padded().Sweeps().All, task.steps, task.batch, d.chip())
 	i := slices.IndexFunc(designs, func(d rnn.Design) bool { return d.Shape == c.Shape })
-	if i < 0 {
-		skipIfSmaller(t, d, "such shape")
+	// Without clusters or tensor cores some teams do not exist. The cases fit any other chip.
+	if i < 0 && (d.gpu.Major < 8 || c.Team == rnn.Cluster && ceilDiv(task.padded().Span(), c.Units) > d.chip().MaxCluster) {
+		t.Skip("the shape needs another GPU")
 	}
 	require.GreaterOrEqual(t, i, 0, "the shape is not offered")
 	for k := range designs[i].Kernels {
@@ -110,6 +111,20 @@ func TestPersistentShapesMatchTheReference(t *testing.T) {
 			c.stack.Batch = min(c.stack.Batch, 2*c.Rows*c.Subtiles+1)
 		}
 		c.check(t, d)
+	}
+}
+
+func TestGridsFormAWavefrontWithoutClusters(t *testing.T) {
+	d := openGPU(t)
+	d.gpu.MaxCluster = 0
+	for i, c := range shapeCases() {
+		if c.Team == rnn.Grid {
+			c.Windows = 2 << (i % 2)
+			c.stack.Direction = []ir.Direction{ir.Forward, ir.Reverse}[i/2%2]
+			c.stack.Layers = 2 + i%2
+			c.stack.Batch = 2*c.Rows*c.Subtiles + 1
+			c.check(t, d)
+		}
 	}
 }
 

@@ -169,7 +169,8 @@ func (st *rnnStack) forward(b *builder, sweep sweep) (*kernel, error) {
 		work.take(st.size)
 	}
 	windows := st.windows(sweep.windows, false)
-	scratch, carries := work.take(sweep.scratch), st.carries(&work, windows)
+	scratches := st.scratches(&work, sweep)
+	carries := st.carries(&work, windows)
 	inputs, err := st.perLayer(b, &work, st.directions(), windows, func(tokens, input int) cublas.Problem {
 		return cublas.Problem{M: tokens, N: st.Cell.Gates() * st.Hidden, K: input, TransB: true, LDC: st.recordStride()}
 	})
@@ -182,7 +183,7 @@ func (st *rnnStack) forward(b *builder, sweep sweep) (*kernel, error) {
 			layer, w := stage/2, windows[i]
 			args := st.args(layer, w, m.in, home)
 			if stage%2 == 1 {
-				args.scratch = m.workspace.Add(scratch)
+				args.scratch = m.workspace.Add(scratches[layer])
 				return sweep.record(s, st.withResults(args, layer, w, m, home, m.workspace.Add(carries[layer])))
 			}
 			var directions []func() error

@@ -47,6 +47,15 @@ func (st *rnnStack) carries(work *layout, windows []window) []int {
 	return offsets
 }
 
+// scratches finds each layer its sweep's scratch memory, which layers share unless they overlap.
+func (st *rnnStack) scratches(work *layout, s sweep) []int {
+	offsets := slices.Repeat([]int{work.take(s.scratch)}, st.Layers)
+	for layer := 1; layer < st.Layers && s.windows > 1; layer++ {
+		offsets[layer] = work.take(s.scratch)
+	}
+	return offsets
+}
+
 // wavefront records stages for each window, in a grid where each follows the
 // stage before it and its own turn at the window before. It returns where each
 // stage ends.

@@ -32,6 +32,10 @@ func (k Kernel) stackCycles(steps, batch, windows int, chip Chip) (total float64
 	if k.StartsEarly(batch, windows, chip) {
 		launch /= 2
 	}
+	if k.Team == Grid && windows > 1 {
+		const clearingCycles = 5000 // each window starts with empty mailboxes
+		launch += clearingCycles
+	}
 	window, layers := launch+k.cycles()*float64(steps)/float64(windows), k.sweep.Layers
 	diagonals := windows + layers - 1
 	for diagonal := range diagonals {

@@ -22,7 +22,7 @@ func Designs(sweeps []*Sweep, steps, batch int, chip Chip) []Design {
 		if kernels == nil {
 			continue
 		}
-		for _, s.Windows = range windows(l, s.Team, steps) {
+		for _, s.Windows = range kernels[0].windows(steps, batch, chip) {
 			d := Design{Shape: s, Kernels: kernels}
 			for _, k := range kernels {
 				d.Cycles += k.stackCycles(steps, batch, s.Windows, chip)
@@ -109,13 +109,15 @@ func fitAll(sweeps []*Sweep, s Shape, batch int, chip Chip) (kernels []Kernel) {
 	return kernels
 }
 
-// windows returns the numbers of windows worth ranking. Two directions leave no
-// wavefront, and a grid takes the GPU for itself.
-func windows(l *Sweep, team Team, steps int) []int {
+// windows returns the numbers of windows worth ranking. Two directions leave no wavefront.
+func (k Kernel) windows(steps, batch int, chip Chip) []int {
 	const fewestSteps, most = 8, 32
 	list := []int{1}
-	if l.Layers > 1 && l.Groups == 1 && team != Grid {
-		for n := 2; n <= min(steps/fewestSteps, most); n *= 2 {
+	for n := 2; n <= min(steps/fewestSteps, most) && k.sweep.Layers > 1 && k.sweep.Groups == 1; n *= 2 {
+		// The grids of all layers under way must be resident together. Clusters are the
+		// better teams for a wavefront, where there are any.
+		blocks := k.Blocks() * k.tiles(batch) * min(k.sweep.Layers, n)
+		if k.Team != Grid || chip.MaxCluster == 0 && blocks <= chip.SMs {
 			list = append(list, n)
 		}
 	}

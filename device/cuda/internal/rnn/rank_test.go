@@ -39,6 +39,9 @@ func TestDesignsFitTheirChip(t *testing.T) {
 			seen[d.Shape] = true
 			for _, k := range d.Kernels {
 				checkKernel(t, k, batch, chip)
+				if d.Team == Grid {
+					require.LessOrEqual(t, k.Blocks()*k.Teams(batch, chip)*min(l.Layers, d.Windows), chip.SMs, "the layers would wait for room")
+				}
 				checked++
 			}
 		}
