@@ -83,7 +83,7 @@ var levels = [][]string{
 	{"internal/files/atomicfile", "internal/files/printable", "data/internal/files"},
 
 	// The IR
-	{"internal/ir/quantize", "internal/ir/cell"},
+	{"internal/ir/shuffle", "internal/ir/quantize", "internal/ir/cell"},
 	{"internal/ir/grad", "internal/ir/padding", "internal/ir/batch"},
 	{"internal/ir/decompose"},
 	{"internal/ir/compose"},

@@ -161,7 +161,7 @@ func TestQuantizedAndOptimizedModels(t *testing.T) {
 
 // refusedCases is how many cases of ONNX 1.21's suite need something that Volute
 // lacks. It catches a new refusal where there is no list of required cases.
-const refusedCases = 323
+const refusedCases = 317
 
 // TestSuite runs every case of ONNX's own suite. Each must give the right
 // answer, unless it is refused for something that Volute does not support.

@@ -14,6 +14,8 @@ func (d *device) Supports(call driver.Call) bool {
 		return rnn.TakesScan(op)
 	case ir.Fused, ir.Gather:
 		return true
+	case ir.Pick:
+		return call.Out[0].DType == ir.Float32 || call.Out[0].DType == ir.Uint8
 	case ir.IntConv, ir.MaxLevels, ir.Lookup:
 		return d.worksOnBytes()
 	case ir.MatMul, ir.Conv, ir.ConvDataGrad, ir.ConvFilterGrad, ir.Pool, ir.PoolGrad,
@@ -41,6 +43,8 @@ func (d *device) Candidates(task driver.Task) ([]driver.Candidate, error) {
 		return only("direct", func() *kernel { return d.intConv(op, call) })
 	case ir.MaxLevels:
 		return only("direct", func() *kernel { return d.maxLevels(op, call.In[0]) })
+	case ir.Pick:
+		return only("rows", func() *kernel { return d.pick(op, call) })
 	case ir.Lookup:
 		return only("rows", func() *kernel { return d.lookup(call) })
 	case ir.Pool:

@@ -34,5 +34,5 @@ func TestKernels(t *testing.T) {
 }
 
 func TestKernelsWithoutAssembly(t *testing.T) {
-	conformance.New(openWith(t, isa.Generic, 3)).Run(t, "Gather", "Cumulate", "ArgSort", "CTC")
+	conformance.New(openWith(t, isa.Generic, 3)).Run(t, "Gather", "Pick", "Cumulate", "ArgSort", "CTC")
 }

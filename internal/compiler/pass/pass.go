@@ -7,6 +7,7 @@ import (
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/quantize"
+	"github.com/volute-ml/volute/internal/ir/shuffle"
 )
 
 // Options describe the program and its device.
@@ -32,6 +33,7 @@ func Optimize(roots []*ir.Value, options Options) []*ir.Value {
 	if !options.withoutEpilogues {
 		roots = foldRectifiers(foldEpilogues(roots, options), options)
 	}
+	roots = shuffle.Gather(roots, options.supports)
 	if options.Half != 0 {
 		roots = narrow(roots, options.Half)
 	}

@@ -69,6 +69,8 @@ func formOf(op ir.Op, in []*ir.Value) form {
 		return wide(op, rnn)
 	case ir.Int8RNN:
 		return wide(op, int8RNN)
+	case ir.Pick:
+		return wide(op, pick)
 	case ir.Quantize:
 		return wide(op, quantize)
 	case ir.Dequantize:

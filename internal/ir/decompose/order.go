@@ -72,3 +72,8 @@ func bitonicStages(n int) *ir.Value {
 	}
 	return ir.Constant(ir.ArrayOf(ir.TypeOf(ir.Int64, len(masks)), masks...))
 }
+
+func pick(op ir.Pick, in []*ir.Value) []*ir.Value {
+	last := in[0].Rank() - 1
+	return values(compose.TakeAt(ir.Join(last, in...), last, op.Columns))
+}

@@ -92,3 +92,17 @@ func fixedArgSorts(d ir.DType) []Case {
 func randomArgSort(r random, d ir.DType) Case {
 	return Of(ir.ArgSort{Descending: r.oneIn(2), Keep: pick(r, 0, 1, 5)}, randomSequence(r, d)).With(extremes)
 }
+
+func fixedPicks(d ir.DType) []Case {
+	return []Case{Of(ir.Pick{Columns: []int{4, 0, 4, 2}}, ir.TypeOf(d, 5, 999, 3), ir.TypeOf(d, 5, 999, 2)).within(Exact)}
+}
+
+func randomPick(r random, d ir.DType) Case {
+	rows, width := r.extent(100), 0
+	var in []ir.Type
+	for range r.between(1, 4) {
+		in = append(in, ir.TypeOf(d, rows, r.extent(40)))
+		width += in[len(in)-1].Shape[1]
+	}
+	return Of(ir.Pick{Columns: r.Perm(width)[:r.between(1, width)]}, in...).within(Exact)
+}

@@ -65,6 +65,7 @@ func families() []family {
 		{"IntConv", []ir.DType{ir.Int32, ir.Float32, ir.Uint8}, fixedIntConvs, randomIntConv},
 		{"MaxLevels", []ir.DType{ir.Uint8}, fixedMaxLevels, randomMaxLevels},
 		{"Lookup", []ir.DType{ir.Uint8}, fixedLookups, randomLookup},
+		{"Pick", []ir.DType{ir.Float32, ir.Uint8}, fixedPicks, randomPick},
 		{"Gather", everyType, fixedGathers, randomGather},
 		{"Scatter", everyType, fixedScatters, randomScatter},
 		{"Cumulate", numberTypes, fixedCumulates, randomCumulate},

@@ -83,3 +83,15 @@ func argSort(op ir.ArgSort, x, out ir.Array) {
 		}
 	})
 }
+
+func pick(op ir.Pick, in []ir.Array, out ir.Array) {
+	for i := range out.Shape.Size() {
+		row, column := i/len(op.Columns), op.Columns[i%len(op.Columns)]
+		for _, x := range in {
+			if 0 <= column && column < lastExtent(x) {
+				out.SetFloat(i, x.Float(row*lastExtent(x)+column))
+			}
+			column -= lastExtent(x)
+		}
+	}
+}

@@ -113,6 +113,8 @@ func evalKernel(op ir.Op, in, out []ir.Array) bool {
 		pool(op, in[0], out)
 	case ir.PoolGrad:
 		poolGrad(op, in[0], in[1], out[0])
+	case ir.Pick:
+		pick(op, in, out[0])
 	case ir.IntConv:
 		intConv(op, in, out[0])
 	case ir.MaxLevels:
