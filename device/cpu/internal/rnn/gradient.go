@@ -88,7 +88,7 @@ type gradientPass[T gemm.Float] struct {
 	outers       []cell.Outer
 	inputWeights gemm.Matrix[T]
 	gradients    [ir.WeightsPerPass]gemm.Matrix[T]
-	slots        int
+	peepholes    span // among the sums
 	sumCols      vec.Fold
 }
 
@@ -98,7 +98,7 @@ func (s *stack[T]) newGradientPass(index int, t tape[T], dy rows[T]) *gradientPa
 		records:      t.records,
 		outers:       s.layer.Outers(),
 		inputWeights: s.weight(index, ir.InputWeights),
-		slots:        s.layer.Record().Slots,
+		peepholes:    span{s.layer.Record().Slots * s.Hidden, s.layer.Sums() * s.Hidden},
 		sumCols:      s.vec.FoldCols(ir.Add, s.layer.DType),
 	}
 	p.backward = !p.backward
@@ -132,7 +132,7 @@ func (p *gradientPass[T]) end() {
 		}
 	}
 	total(ir.InputBias, span{0, p.gates}, 0)
-	total(ir.Peepholes, span{0, (p.layer.Sums() - p.slots) * p.Hidden}, p.slots*p.Hidden)
+	total(ir.Peepholes, span{0, p.peepholes.len()}, p.peepholes.lo)
 	for _, o := range p.outers {
 		if o.Weight == ir.RecurrentWeights {
 			total(ir.RecurrentBias, rowsOfFactor(o.Factor), o.Gradient)
