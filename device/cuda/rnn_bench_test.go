@@ -3,6 +3,7 @@ package cuda
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"math"
 	"slices"
 	"strings"
@@ -100,17 +101,20 @@ func (p gridPoint) compare(b *testing.B) (speedup float64) {
 	return speedup
 }
 
-// BenchmarkEveryDesign times all the designs of char-lstm's stack, and not only those on the
-// shortlist, beside their estimates. It does its own timing, so run it with -benchtime 1x.
-func BenchmarkEveryDesign(b *testing.B) {
+// BenchmarkDesigns times many more designs of char-lstm's stack than the shortlist
+// holds, beside their estimates. It does its own timing, so run it with -benchtime 1x.
+func BenchmarkDesigns(b *testing.B) {
+	const likeliest = 48
 	d := openGPU(b)
 	c := stackOf(ir.LSTM, ir.Float16, 2, 256, 128, 64, 128).Case()
 	task, err := newRNNTask(c.Task)
 	require.NoError(b, err)
 	candidates := d.cudnnRNNs(task)
 	estimates := map[string]float64{}
-	for _, design := range rnn.Designs(task.Sweeps().All, task.steps, task.batch, d.chip()) {
+	designs := rnn.Designs(task.Sweeps().All, task.steps, task.batch, d.chip())
+	for _, design := range designs[:min(len(designs), likeliest)] {
 		candidate := d.persistentRNN(task, design)
+		candidate.Name += fmt.Sprint("-", design.Windows)
 		candidates = append(candidates, candidate)
 		estimates[candidate.Name] = design.Cycles
 		plan, err := candidate.Build() // so that all compile at once
