@@ -97,7 +97,7 @@ func (t *trimmer) keptReductions(idle []*ir.Node) map[*ir.Node]bool {
 		shrinks := slices.ContainsFunc(n.In, func(v *ir.Value) bool {
 			return t.paces[v] == ir.Recurrent && v.Shape.Size() > n.Out[0].Shape.Size()
 		})
-		if !shrinks || t.weighs(n) || !t.isYielded(n.Out[0]) {
+		if !shrinks || t.weighs(n) || !t.shown[n] || t.yieldsAsMuch(n) {
 			continue
 		}
 		with := append(slices.Clip(roots), n.Out[0])
@@ -110,7 +110,10 @@ func (t *trimmer) keptReductions(idle []*ir.Node) map[*ir.Node]bool {
 	return kept
 }
 
-// isYielded reports whether an output of the scan, and not only a sum, depends on v.
-func (t *trimmer) isYielded(v *ir.Value) bool {
-	return slices.Contains(ir.Sorted(t.Body.Out[t.Carried:]...), v.Node)
+// yieldsAsMuch reports whether the scan stores, at every step, as much as n reads of any operand.
+func (t *trimmer) yieldsAsMuch(n *ir.Node) bool {
+	return slices.ContainsFunc(t.Body.Out[t.Carried:], func(out *ir.Value) bool {
+		isLarger := func(v *ir.Value) bool { return v != nil && v.Shape.Size() > out.Shape.Size() }
+		return out.Shape.Size() >= t.state && t.feeds[out] && !slices.ContainsFunc(n.In, isLarger)
+	})
 }

@@ -55,8 +55,8 @@ type regrouping struct {
 	paces map[*ir.Value]ir.Pace
 	users map[*ir.Value][]*ir.Node // nil stands for a result of the body
 	feeds map[*ir.Value]bool       // whether a next state depends on a value
-	shown []*ir.Node               // those that the outputs depend on
-	state ir.Shape                 // the largest
+	shown map[*ir.Node]bool
+	state ir.Shape // the largest
 }
 
 // regroup returns the scan with its products regrouped.
@@ -72,7 +72,7 @@ func regroup(op ir.Scan, simplify Simplifier) ir.Scan {
 	for _, rule := range rules {
 		r := regrouping{paces: op.Paces(op.Body.Out...), users: usersOf(op.Body.Out), feeds: feeding(op)}
 		r.state = largestState(op)
-		r.shown = ir.Sorted(op.Body.Out[op.Carried:]...)
+		r.shown = shownOf(op)
 		op.Body = &ir.Body{In: op.Body.In, Out: simplify(ir.Rewrite(op.Body.Out, rule(r)))}
 	}
 	return op
@@ -109,6 +109,24 @@ func feeding(op ir.Scan) map[*ir.Value]bool {
 		}
 	}
 	return feeds
+}
+
+// shownOf marks the nodes whose result at every step is needed, and not only its sum: for an
+// output, or as a factor of a weight's gradient.
+func shownOf(op ir.Scan) map[*ir.Node]bool {
+	paces, feeds := op.Paces(op.Body.Out...), feeding(op)
+	roots := slices.Clone(op.Body.Out[op.Carried:])
+	for _, n := range ir.Sorted(op.Body.Out...) {
+		_, isProduct := n.Op.(ir.Product)
+		if isProduct && !feeds[n.Out[0]] && min(paces[n.In[0]], paces[n.In[1]]) != ir.Invariant {
+			roots = append(roots, n.In[:2]...)
+		}
+	}
+	shown := map[*ir.Node]bool{}
+	for _, n := range ir.Sorted(roots...) {
+		shown[n] = true
+	}
+	return shown
 }
 
 // largestState returns the shape of the largest state that the steps read.
@@ -309,7 +327,7 @@ func (r regrouping) spellThinProducts() rewriter {
 }
 
 func (r regrouping) isOnlyAddedUp(n *ir.Node) bool {
-	return !r.feeds[n.Out[0]] && !slices.Contains(r.shown, n)
+	return !r.feeds[n.Out[0]] && !r.shown[n]
 }
 
 // spelled returns a product as a sum, with its batch in the given shape.

@@ -28,6 +28,7 @@ func Trim(op ir.Scan, in []*ir.Value, simplify Simplifier) []*ir.Value {
 		paces:  pacesOf(op),
 		users:  usersOf(op.Body.Out),
 		feeds:  feeding(op),
+		shown:  shownOf(op),
 		costly: map[*ir.Value]bool{},
 		bulk:   bulkOf(op),
 		state:  largestState(op).Size(),
@@ -107,6 +108,7 @@ type trimmer struct {
 	paces  map[*ir.Value]ir.Pace
 	users  map[*ir.Value][]*ir.Node
 	feeds  map[*ir.Value]bool
+	shown  map[*ir.Node]bool
 	late   map[*ir.Value]bool // computed after the loop
 	costly map[*ir.Value]bool
 	bulk   bulk
@@ -204,7 +206,7 @@ func (t *trimmer) addsNothing(v *ir.Value) bool {
 // stopsSums reports whether n's result is cheaper to add up over the steps than its operand.
 func (t *trimmer) stopsSums(n *ir.Node) bool {
 	_, reduces := n.Op.(ir.Reduce)
-	return t.bulk.touches(n) || reduces && t.late[n.Out[0]] && t.isYielded(n.Out[0])
+	return t.bulk.touches(n) || reduces && t.shown[n]
 }
 
 // A sum over the steps stays in the loop, with a total for each row, unless that would be

@@ -20,8 +20,11 @@ type Threads struct {
 }
 
 const (
-	maxThreadWork   = 6000 // instructions in a step
+	// Past these a thread spills its registers, and compiling takes many seconds.
+	maxThreadWork   = 2500 // instructions in a step
+	maxThreadLeaves = 320  // states, inputs and constants
 	maxThreadStates = 144
+
 	maxLinearStates = 4
 	// A GPU hides the wait for memory with about this many threads on each multiprocessor.
 	busyThreads = 512
@@ -33,8 +36,8 @@ func ThreadKernels(r *Rows, chip Chip) ([]Threads, error) {
 	if err != nil {
 		return nil, err
 	}
-	if len(formula.States) > maxThreadStates {
-		return nil, fmt.Errorf("a row's %d states are too many for one thread", len(formula.States))
+	if len(formula.States) > maxThreadStates || len(formula.Leaves) > maxThreadLeaves {
+		return nil, fmt.Errorf("a row's %d values are too many for one thread", len(formula.Leaves))
 	}
 	plain := Threads{Rows: r, Chunks: 1, formula: formula}
 	chunked := plain
