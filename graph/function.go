@@ -125,8 +125,7 @@ func (f *Function) traceModel(types []ir.Type) ir.Graph {
 	return g
 }
 
-func outputsOf(call engine.Call) ([]tensor.Tensor, error) {
-	arrays, err := call.Outputs()
+func tensorsOf(arrays []ir.Array, err error) ([]tensor.Tensor, error) {
 	var outputs []tensor.Tensor
 	for _, a := range arrays {
 		outputs = append(outputs, tensors.Tensor(a))
@@ -145,46 +144,40 @@ func (f *Function) bind(ctx context.Context, mode engine.Mode, inputs []tensor.T
 	return f.engine.Bind(ctx, binary.AppendUvarint(name[:0], f.engine.Generation()), f.trace, mode, arrays)
 }
 
-// start binds the inputs and queues a run.
-func (f *Function) start(ctx context.Context, inputs []tensor.Tensor) (engine.Call, error) {
+// run binds the inputs and hands the call to use, which closes it.
+func (f *Function) run(ctx context.Context, inputs []tensor.Tensor, use func(engine.Call) error) error {
 	for {
 		generation := f.engine.Generation()
 		call, err := f.bind(ctx, engine.Adaptive, inputs)
 		if err != nil {
-			return engine.Call{}, err
+			return err
 		}
-		err = call.Start()
-		if err == nil {
-			return call, nil
-		}
-		call.Close()
-		if !errors.Is(err, engine.ErrOutdated) {
-			return engine.Call{}, err
+		if err := use(call); !errors.Is(err, engine.ErrOutdated) {
+			return err
 		}
 		f.engine.Retire(generation)
 	}
 }
 
-// Call runs the model and returns its outputs. A context that is done stops the call from
-// starting, and ends its wait for compiling and tuning, which go on for later calls.
-func (f *Function) Call(ctx context.Context, inputs ...tensor.Tensor) ([]tensor.Tensor, error) {
-	call, err := f.start(ctx, inputs)
-	if err != nil {
-		return nil, err
-	}
-	defer call.Close()
-	return outputsOf(call)
+// Call runs the model and returns its outputs. It returns soon after its context ends, and
+// leaves any compiling and tuning to go on for later calls. Only a run that assigns to a
+// parameter is waited for once it has begun.
+func (f *Function) Call(ctx context.Context, inputs ...tensor.Tensor) (outputs []tensor.Tensor, err error) {
+	err = f.run(ctx, inputs, func(call engine.Call) (err error) {
+		outputs, err = tensorsOf(call.Finish(ctx))
+		return err
+	})
+	return outputs, err
 }
 
 // Start runs the model for its assignments alone. It does not wait for a GPU,
 // and once the signature is compiled it allocates nothing. The inputs may be
 // reused as soon as it returns.
 func (f *Function) Start(ctx context.Context, inputs ...tensor.Tensor) error {
-	call, err := f.start(ctx, inputs)
-	if err == nil {
-		call.Close()
-	}
-	return err
+	return f.run(ctx, inputs, func(call engine.Call) error {
+		defer call.Close()
+		return call.Start()
+	})
 }
 
 // Warm compiles and tunes the model for all shapes between those of two sets of inputs, so

@@ -61,7 +61,7 @@ func (p *Prepared) Outputs() (outputs []tensor.Tensor, err error) {
 		if !p.started {
 			return errors.New("there are no outputs until Start has been called")
 		}
-		outputs, err = outputsOf(*call)
+		outputs, err = tensorsOf(call.Outputs())
 		return err
 	})
 	return outputs, err

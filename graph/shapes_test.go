@@ -331,6 +331,21 @@ func TestADeadlineHoldsWhileTuning(t *testing.T) {
 	})
 }
 
+func TestADeadlineHoldsDuringALongRun(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := modeltest.Compile(t, queuedDevice(t, fakedevice.Spec{Name: "slow", Trusted: true, Time: time.Second}), ops.Tanh, untuned)
+		x := sequence(3, 1)
+		want := modeltest.Call(t, f, x)
+		ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+		defer cancel()
+		start := time.Now()
+		_, err := f.Call(ctx, modeltest.Tensors(ir.NewArray(x.Type))...)
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		assert.Equal(t, 50*time.Millisecond, time.Since(start))
+		assert.Equal(t, want, modeltest.Call(t, f, x))
+	})
+}
+
 func TestPassingShapesTakeASimilarShapesKernels(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d, config := slowToTune(t)

@@ -68,8 +68,8 @@ func (s *Session) Close() error {
 // Run computes all outputs, which the caller owns. Besides [Model.Inputs] it
 // takes any input for which the file holds a default.
 //
-// Cancelling ctx ends a wait for compiling or for working memory, and stops the run
-// before its next stage, or the next iteration of a loop that could be endless.
+// It returns soon after ctx ends, which also stops the run before its next stage, or the
+// next iteration of a loop that could be endless.
 func (s *Session) Run(ctx context.Context, inputs Tensors) (Tensors, error) {
 	return s.run(ctx, inputs, executor(s.engine, engine.Adaptive, nil))
 }
@@ -92,8 +92,7 @@ func executor(e *engine.Engine, mode engine.Mode, look func(engine.Call) error) 
 		if err != nil {
 			return nil, err
 		}
-		defer call.Close()
-		return call.Run(ctx)
+		return call.Finish(ctx)
 	}
 }
 

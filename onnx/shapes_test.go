@@ -158,18 +158,21 @@ func TestPublishedModelsStreamInBatches(t *testing.T) {
 					frames[i][step] = random(r, m.frame...)
 				}
 			}
-			for i := range streams {
-				group.Go(func() {
-					stream := server.NewStream()
-					defer stream.Close()
-					for step, frame := range frames[i] {
-						if outputs, err := stream.Step(t.Context(), frame); assert.NoError(t, err) {
-							got[i][step] = outputs[0]
+			// Quick callers may happen never to meet.
+			for round := 0; round < 1000 && server.Stats().Calls == server.Stats().Requests; round++ {
+				for i := range streams {
+					group.Go(func() {
+						stream := server.NewStream()
+						defer stream.Close()
+						for step, frame := range frames[i] {
+							if outputs, err := stream.Step(t.Context(), frame); assert.NoError(t, err) {
+								got[i][step] = outputs[0]
+							}
 						}
-					}
-				})
+					})
+				}
+				group.Wait()
 			}
-			group.Wait()
 			require.Less(t, server.Stats().Calls, server.Stats().Requests)
 
 			session := exactSession(t, model)

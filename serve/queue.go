@@ -27,9 +27,6 @@ type queue struct {
 }
 
 const (
-	// A caller cannot leave a run that it makes itself, so one with a context that may end
-	// makes only those that take less than this.
-	shortRun = 10 * time.Millisecond
 	// The callers of a batch are expected back for this long.
 	crowdMemory = 5 * time.Millisecond
 	// A worker waits for them while each comes within a share of a batch's time after the last.
@@ -46,7 +43,7 @@ func (g *group) submit(ctx context.Context, r *request) (ended bool) {
 	g.mu.Lock()
 	idle := !g.busy
 	g.busy = true
-	alone := idle && (g.expected <= 1 || r.arrived.Sub(g.ended) > crowdMemory) && (ctx.Done() == nil || g.took < shortRun && g.took > 0)
+	alone := idle && (g.expected <= 1 || r.arrived.Sub(g.ended) > crowdMemory)
 	if !alone {
 		g.waiting = append(g.waiting, r)
 		g.length.Add(1)
@@ -54,7 +51,7 @@ func (g *group) submit(ctx context.Context, r *request) (ended bool) {
 	g.mu.Unlock()
 
 	switch {
-	case alone && g.runAlone(r):
+	case alone && g.runAlone(ctx, r):
 		return true
 	case idle:
 		go g.work()
@@ -69,10 +66,14 @@ func (g *group) submit(ctx context.Context, r *request) (ended bool) {
 	return false
 }
 
-// runAlone runs a request on its caller's goroutine. Without a program it puts the request in
-// the queue, and reports false.
-func (g *group) runAlone(r *request) bool {
+// runAlone runs a request on its caller's goroutine, unless the caller may want to leave before
+// that is done. It then puts the request in the queue, and reports false.
+func (g *group) runAlone(ctx context.Context, r *request) bool {
 	p := g.compiled(1)
+	if p != nil && ctx.Done() != nil && !p.IsPrompt() {
+		p.Release()
+		p = nil
+	}
 	if p == nil {
 		g.mu.Lock()
 		defer g.mu.Unlock()

@@ -86,6 +86,9 @@ func (j *job) borrow() error {
 // races counts the measurements of all tuners in the process.
 var races raceCount
 
+// Measuring reports whether any tuner in the process is running candidates.
+func Measuring() bool { return races.running.Load() > 0 }
+
 type raceCount struct{ begun, running atomic.Int64 }
 
 // watch begins a measurement, and returns a function that reports whether another has

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"errors"
+	"sync/atomic"
 
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/internal/compiler/pass"
@@ -20,6 +21,8 @@ type Program struct {
 	checks    []pass.InputCheck
 	sticky    bool // whether faults go to the engine's variable
 	mayNotEnd bool
+	assigns   bool         // to more than the counter of random numbers
+	took      atomic.Int64 // by the last run that was waited for, or 0
 	claim     variables.Claim
 	revisions uint64 // of all variables, before it was traced
 	prologue  prologue
@@ -55,6 +58,7 @@ func (p *Program) compile(source Source) {
 	p.outputs = source.Results
 	p.checks = source.checks
 	p.sticky = source.sticky
+	p.assigns = e.assigns(source)
 	p.revisions = source.revisions
 	p.inputs = map[int]ir.Type{}
 	for _, n := range ir.Sorted(g.Roots()...) {

@@ -2,7 +2,9 @@ package engine
 
 import (
 	"context"
+	"time"
 
+	"github.com/volute-ml/volute/internal/compiler/tuner"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -53,6 +55,45 @@ func detach[T any](ctx context.Context, e *Engine, work func() T, discard func(T
 		return o.value, o.err
 	case <-ctx.Done():
 		return none, context.Cause(ctx)
+	}
+}
+
+// shortRun is what a caller may have to wait past the end of its context.
+const shortRun = 10 * time.Millisecond
+
+// IsPrompt reports whether a run is sure to be short, so that it needs no goroutine for its
+// caller to be able to leave. Measurements would be ahead of it in a device's queue.
+func (p *Program) IsPrompt() bool {
+	took := time.Duration(p.took.Load())
+	return took > 0 && took < shortRun && !tuner.Measuring()
+}
+
+// Finish runs the call, closes it and returns its outputs. If the context ends, it returns at
+// once and leaves a long run to itself, unless that assigns to a variable.
+func (c Call) Finish(ctx context.Context) ([]ir.Array, error) {
+	if p := c.program; ctx.Done() == nil || p.assigns || p.IsPrompt() {
+		defer c.Close()
+		return c.Run(ctx)
+	}
+	return c.finishAside(ctx)
+}
+
+func (c Call) finishAside(ctx context.Context) ([]ir.Array, error) {
+	type outcome struct {
+		outputs []ir.Array
+		err     error
+	}
+	done := make(chan outcome, 1)
+	go func() {
+		outputs, err := c.Run(ctx)
+		c.Close()
+		done <- outcome{outputs, err}
+	}()
+	select {
+	case o := <-done:
+		return o.outputs, o.err
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/compiler/lower"
@@ -39,10 +40,13 @@ func (c Call) Run(ctx context.Context) (outputs []ir.Array, err error) {
 // runUntil starts the call and has its outputs read, unless the context interrupts its loops.
 func (c Call) runUntil(ctx context.Context, read func() error) error {
 	run := func() error {
+		start := time.Now()
 		if err := c.Start(); err != nil {
 			return err
 		}
-		return read()
+		err := read()
+		c.program.took.Store(int64(max(time.Since(start), 1)))
+		return err
 	}
 	loops, ok := c.linked.(driver.Interrupter)
 	if !ok || len(c.program.written) > 0 || ctx.Done() == nil {
