@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
+	"github.com/volute-ml/volute/device/cuda/internal/nvrtc"
 	"github.com/volute-ml/volute/device/cuda/internal/rnn"
 	"github.com/volute-ml/volute/internal/ir"
 )
@@ -41,7 +42,7 @@ func (d *Device) probe() error {
 	}
 	module, err := cu.LoadModule(image)
 	if err != nil {
-		return fmt.Errorf("the driver refuses NVRTC's code; install an NVRTC that is no newer than the driver: %w", err)
+		return fmt.Errorf("its driver did not load a kernel from NVRTC %s, which may be too new for it: %w", cudaName(nvrtc.Version()), err)
 	}
 	d.cleanups = append(d.cleanups, func() { _ = module.Unload() })
 	d.gpu.MaxCluster = module.LargestCluster(entry, d.gpu)
