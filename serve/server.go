@@ -80,6 +80,9 @@ func New[M graph.Model](dev *device.Device, model M, config Config) (*Server, er
 		return nil, fmt.Errorf("MaxBatch, %d, and MaxQueue, %d, must not be negative", config.MaxBatch, config.MaxQueue)
 	}
 	config.MaxBatch = cmp.Or(config.MaxBatch, defaultMaxBatch)
+	if config.Tuning.Deterministic { // a batch's size turns on timing, and rounding on that size
+		config.MaxBatch = 1
+	}
 	config.MaxQueue = cmp.Or(config.MaxQueue, defaultMaxQueue)
 	config.States = slices.Clone(config.States)
 	initial, err := initialValues(config.States)

@@ -185,7 +185,10 @@ func TestABadRequestAffectsNoOtherInItsBatch(t *testing.T) {
 		}
 		server := open(t, queued(t, slowKernel), model, serve.Config{})
 		const outOfRange, notANumber, misshapen, impatient = 1, 2, 3, 4
-		crowd(8, func(caller int) {
+		var outputs [8][]tensor.Tensor
+		var errs [8]error
+		var took [8]time.Duration
+		crowd(len(errs), func(caller int) {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
 			defer cancel()
 			x, at := vector(10, float32(caller)), vector[int32](1)
@@ -201,23 +204,19 @@ func TestABadRequestAffectsNoOtherInItsBatch(t *testing.T) {
 				defer cancel()
 			}
 			start := time.Now()
-			outputs, err := server.Call(ctx, x, at)
-			switch caller {
-			case outOfRange:
-				assert.ErrorContains(t, err, "2 is out of range")
-			case misshapen:
-				assert.ErrorContains(t, err, "must be integers")
-			case impatient:
-				assert.ErrorIs(t, err, context.DeadlineExceeded)
-				assert.Equal(t, 50*time.Millisecond, time.Since(start))
-			case notANumber:
-				assert.True(t, err == nil && math.IsNaN(modeltest.Arrays(t, outputs...)[0].Float(0)))
-			default:
-				if assert.NoError(t, err) {
-					assert.Equal(t, []float64{float64(10 + 2*caller)}, modeltest.Arrays(t, outputs...)[0].Floats())
-				}
-			}
+			outputs[caller], errs[caller] = server.Call(ctx, x, at)
+			took[caller] = time.Since(start)
 		})
+		require.ErrorContains(t, errs[outOfRange], "2 is out of range")
+		require.ErrorContains(t, errs[misshapen], "must be integers")
+		require.ErrorIs(t, errs[impatient], context.DeadlineExceeded)
+		assert.Equal(t, 50*time.Millisecond, took[impatient])
+		require.NoError(t, errs[notANumber])
+		assert.True(t, math.IsNaN(modeltest.Arrays(t, outputs[notANumber]...)[0].Float(0)))
+		for _, caller := range []int{0, 5, 6, 7} {
+			require.NoError(t, errs[caller])
+			assert.Equal(t, []float64{float64(10 + 2*caller)}, modeltest.Arrays(t, outputs[caller]...)[0].Floats())
+		}
 		stats := server.Stats()
 		assert.EqualValues(t, 2, stats.Calls)
 		assert.EqualValues(t, 6, stats.Requests)
@@ -239,6 +238,19 @@ func TestAFullQueueRefusesAtOnce(t *testing.T) {
 		})
 		assert.EqualValues(t, 5, server.Stats().Requests)
 		assert.EqualValues(t, 7, server.Stats().Rejected)
+	})
+}
+
+func TestDeterministicRequestsRunAlone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server, err := serve.New(queued(t, slowKernel), ops.Tanh, serve.Config{Config: neverPadded})
+		require.NoError(t, err)
+		crowd(4, func(int) {
+			_, err := server.Call(t.Context(), vector[float32](1, 2))
+			assert.NoError(t, err)
+		})
+		assert.EqualValues(t, 4, server.Stats().BatchSizes[0])
+		require.NoError(t, server.Close())
 	})
 }
 
@@ -284,7 +296,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		"state 0 starts as float32[2]":      state(1, 1),
 	} {
 		_, err := open(t, d, pair, config).Call(t.Context(), vector[float32](1, 2))
-		assert.ErrorContains(t, err, want)
+		require.ErrorContains(t, err, want)
 	}
 
 	_, err := serve.New(d, pair, serve.Config{States: []serve.State{{}}})

@@ -89,7 +89,7 @@ func (all *tables) first() *table {
 	return all.all[0]
 }
 
-func (all *tables) add() *table {
+func (all *tables) add() {
 	streams := firstTableStreams
 	if count := len(all.all); count > 0 {
 		streams = tableGrowth * all.all[count-1].streams
@@ -107,7 +107,6 @@ func (all *tables) add() *table {
 		t.columns = append(t.columns, variables.New(ir.Array{Type: column, Data: data}))
 	}
 	all.all = append(all.all, t)
-	return t
 }
 
 func (all *tables) take() slot {

@@ -56,7 +56,7 @@ func (s *summing) check(t *testing.T, lengths ...int) (early, late int) {
 		outputs, err := call.Run(t.Context())
 		call.Close()
 		require.NoError(t, err)
-		assert.Equal(t, float64(length)*s.factor(length), outputs[0].Float(0))
+		assert.Equal(t, []float64{float64(length) * s.factor(length)}, outputs[0].Floats())
 		traced := int(s.runsAtTrace.Load())
 		early, late = traced-before, s.fake.Count(fakedevice.Runs)-traced
 	}
