@@ -258,6 +258,27 @@ func TestTrainingAtNewLengthsSharesPrograms(t *testing.T) {
 	testdevice.Each(t, check)
 }
 
+func TestAWarmTrainerTracesNothing(t *testing.T) {
+	m := nn.NewModule(1)
+	head := m.Linear("head", features, 1)
+	traces := 0
+	loss := func(x *gorgonia.Node) *gorgonia.Node {
+		traces++
+		return ops.Mean(ops.Square(head.Forward(x)))
+	}
+	trainer, err := train.New(queuedDevice(t), m.Parameters(), loss, train.Config{Config: untuned})
+	require.NoError(t, err)
+	before := modeltest.Values(t, m.Parameters()...)
+	require.NoError(t, trainer.Warm(t.Context(), modeltest.Tensors(sequence(20, 2)), modeltest.Tensors(sequence(40, 2))))
+	assert.Equal(t, before, modeltest.Values(t, m.Parameters()...))
+	warm := traces
+	for steps := 20; steps <= 40; steps++ {
+		require.NoError(t, trainer.Step(t.Context(), modeltest.Tensors(sequence(steps, 2))...))
+	}
+	assert.Equal(t, warm, traces)
+	require.NoError(t, trainer.Close())
+}
+
 func TestWarmingLeavesNothingToCompile(t *testing.T) {
 	for name, d := range map[string]*device.Device{"cpu": testdevice.Open(t, "cpu"), "queued": queuedDevice(t)} {
 		t.Run(name, func(t *testing.T) {
