@@ -13,11 +13,13 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/internal/gorgonia/tensors"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/testing/onnxtest"
 	"github.com/volute-ml/volute/internal/testing/testdevice"
 	"github.com/volute-ml/volute/onnx"
 	"github.com/volute-ml/volute/onnx/internal/format"
@@ -119,4 +121,25 @@ func FuzzQuantizedNodes(f *testing.F) {
 			assert.NotContains(t, err.Error(), "goroutine")
 		}
 	})
+}
+
+func TestQuantizedModelsAreExportedAgain(t *testing.T) {
+	for _, name := range []string{"static_qoperator", "heed_wake_dynq", "sherpa_kws_joiner_dynq", "cinecla_qdq"} {
+		t.Run(name, func(t *testing.T) {
+			folder := filepath.Join(fromEnv(t, "VOLUTE_SHARED"), "onnx", "wanted", name)
+			model, err := onnx.Load(filepath.Join(folder, "model.onnx"))
+			require.NoError(t, err)
+			given := readSet(t, filepath.Join(folder, "test_data_set_0"), "input", model.Inputs())
+			var config onnx.ExportConfig
+			var inputs []tensor.Tensor
+			for _, v := range model.Inputs() {
+				inputs = append(inputs, given[v.Name])
+				config.Inputs = append(config.Inputs, onnx.Value{Name: v.Name, Dtype: v.Dtype, Shape: given[v.Name].Shape()})
+			}
+			module, path := model.Module(), filepath.Join(t.TempDir(), "model.onnx")
+			forward := func(in []*gorgonia.Node) []*gorgonia.Node { return module.Forward(in...) }
+			require.NoError(t, onnx.Save(path, forward, config))
+			onnxtest.CheckModel(t, path, forward, inputs...)
+		})
+	}
 }

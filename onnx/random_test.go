@@ -27,9 +27,9 @@ func shapeAttr(extents ...int64) *pb.Attribute {
 	return &pb.Attribute{Name: "shape", Kind: pb.Attribute_INTS, Ints: extents}
 }
 
-func draw(t *testing.T, session *onnx.Session, inputs onnx.Tensors) []float64 {
+func draw(t *testing.T, session *onnx.Session) []float64 {
 	t.Helper()
-	got, err := session.Run(t.Context(), inputs)
+	got, err := session.Run(t.Context(), nil)
 	require.NoError(t, err)
 	return array(t, got["y"]).Floats()
 }
@@ -57,11 +57,11 @@ func TestRandomOperatorsHaveTheirDistributions(t *testing.T) {
 			node("y = Multinomial logits", intAttr("sample_size", draws)): {0: 0.25, 1: 0.25, 2: 1},
 		} {
 			session := open(t, dev, parse(t, graphOf("", "y", like, logits, n)))
-			sample := draw(t, session, nil)
+			sample := draw(t, session)
 			for bound, want := range atMost {
 				assertFrequency(t, want, sample, func(x float64) bool { return x <= bound })
 			}
-			assert.NotEqual(t, sample, draw(t, session, nil), "%s drew the same again", n.Op)
+			assert.NotEqual(t, sample, draw(t, session), "%s drew the same again", n.Op)
 		}
 	})
 }
@@ -74,18 +74,19 @@ func TestSeedsDecideTheDraws(t *testing.T) {
 		session, err := model.Open(testdevice.Open(t, "cpu"), config)
 		require.NoError(t, err)
 		defer session.Close()
-		return draw(t, session, nil)
+		return draw(t, session)
 	}
-	assert.Equal(t, first(1, 1), first(1, 1))
-	assert.NotEqual(t, first(1, 1), first(2, 1))
-	assert.NotEqual(t, first(1, 1), first(1, 2))
+	drawn := first(1, 1)
+	assert.Equal(t, drawn, first(1, 1))
+	assert.NotEqual(t, drawn, first(2, 1))
+	assert.NotEqual(t, drawn, first(1, 2))
 }
 
 func TestEachIterationDrawsAnew(t *testing.T) {
 	const iterations = 30
 	body := graphOf("i go", "go u", node("u = RandomUniform", shapeAttr(1)))
 	g := graphOf("", "y", constant("n", scalar(ir.Int64, iterations)), node("y = Loop n,", graphAttr("body", body)))
-	sample := draw(t, openOnCPU(t, g), nil)
+	sample := draw(t, openOnCPU(t, g))
 	slices.Sort(sample)
 	assert.Len(t, slices.Compact(sample), iterations)
 }

@@ -18,7 +18,9 @@ func (d *device) intConv(op ir.IntConv, call driver.Call) *kernel {
 	x, y := call.In[0], call.Out[0]
 	shape := conv.Shape{Convolution: op.Convolution, Batch: x.Shape[0], In: lastExtent(x), Out: lastExtent(y)}
 	plan := conv.NewBytes(micro.NewBytes(d.isa), d.pool, shape)
-	stable := call.IsStable(filterOperand) && !(plan.PreparesZeros() && call.In[ir.IntConvFilterZero].Present())
+	// A packed copy follows one operand alone.
+	withZeros := plan.PreparesZeros() && call.In[ir.IntConvFilterZero].Present()
+	stable := call.IsStable(filterOperand) && !withZeros
 	workspace := plan.ScratchLen()
 	if !stable {
 		workspace += plan.FilterLen()

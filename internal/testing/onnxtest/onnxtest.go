@@ -22,7 +22,9 @@ const script = `import onnx, onnxruntime
 onnxruntime.set_default_logger_severity(3)
 path = bytes.fromhex("%x").decode()
 onnx.checker.check_model(path, full_check=True)
-specs, session = onnx.load(path).graph.input, onnxruntime.InferenceSession(path)
+options = onnxruntime.SessionOptions()
+options.add_session_config_entry("session.x64quantprecision", "1")  # or its products of bytes saturate on AVX2
+specs, session = onnx.load(path).graph.input, onnxruntime.InferenceSession(path, options)
 outputs = []
 for first in range(0, len(x), len(specs)):
     feed = {spec.name: value.detach().numpy().astype(onnx.helper.tensor_dtype_to_np_dtype(spec.type.tensor_type.elem_type))

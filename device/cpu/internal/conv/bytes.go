@@ -42,7 +42,7 @@ const (
 // NewBytes plans a convolution.
 func NewBytes(k micro.Bytes, pool *workers.Pool, s Shape) *Bytes {
 	form := micro.Dense
-	if s.Groups == s.In && s.Groups == s.Out {
+	if s.Depthwise() {
 		form = micro.Lanewise
 	}
 	return newBytes(k, pool, s, form)

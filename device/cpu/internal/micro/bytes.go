@@ -64,7 +64,7 @@ type ByteProduct struct {
 	AheadStep int
 
 	// The assembly moves these on as it goes, so at last past their matrices.
-	nextRowSum, nextResidual, nextC uintptr
+	nextRowSum, nextResidual, nextC uintptr //nolint:unused // but by the assembly
 
 	sumFactor    int32 // of ColumnSums
 	zeros        uint32
