@@ -16,6 +16,7 @@ import (
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/compiler/kernelbench"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/testing/cells"
 	"github.com/volute-ml/volute/internal/testing/conformance"
 )
 
@@ -136,10 +137,16 @@ func threadedCases() []conformance.Case {
 	}
 	quantized := int8Case(stack)
 	stack.Train = true
-	return []conformance.Case{
+	var scans []conformance.Case
+	for _, c := range cells.Known {
+		if c.Name == "norm-lstm" || c.Name == "mamba" {
+			scans = append(scans, conformance.Scans(c, cells.Size{Steps: 12, Batch: 4, Input: 2, Hidden: 100}, ir.Float32)...)
+		}
+	}
+	return append(scans,
 		sum.Case(), stack.Case(), quantized,
 		conformance.Of(ir.CrossEntropy{}, ir.TypeOf(ir.Float32, 300, 100), ir.TypeOf(ir.Int32, 300)),
-	}
+	)
 }
 
 func TestProgramsRunAtOnceWithoutAllocating(t *testing.T) {

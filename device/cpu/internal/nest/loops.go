@@ -115,8 +115,8 @@ func picked[T any](byAxis []T, axes []int, ofNew T) []T {
 	return out
 }
 
-// pruned returns a loop without the instructions that no store needs.
-func pruned(l ir.Loop) ir.Loop {
+// Pruned returns a loop without the instructions that no store needs.
+func Pruned(l ir.Loop) ir.Loop {
 	old, renumbered := l.Body, map[int]int{}
 	l.Body = nil
 	var keep func(r int) int

@@ -140,7 +140,7 @@ func (p *planner) hoisted(l ir.Loop) ir.Loop {
 			l.Body[r] = ir.Instr{Fn: ir.Load, DType: d, Access: staged}
 			return true
 		})
-		p.add(pruned(early))
+		p.add(Pruned(early))
 	}
-	return pruned(l)
+	return Pruned(l)
 }

@@ -123,8 +123,9 @@ func (l *layout) private(buffer int, twice bool) home {
 	t := l.buffers[buffer]
 	h := home{dtype: t.DType, offset: l.privateBytes, rows: make([]int, len(l.box)), element: 1}
 	size, lanes := t.Shape.Size(), -1
+	varies := l.varies[buffer].has
 	switch {
-	case l.Across:
+	case l.Across && varies(l.laneAxis()):
 		lanes = l.laneAxis()
 		h.rows[lanes] = 1
 		h.element = l.box[lanes]
@@ -133,7 +134,7 @@ func (l *layout) private(buffer int, twice bool) home {
 		size = pitch(size*t.DType.Size()) / t.DType.Size()
 	}
 	for axis, extent := range slices.Backward(l.box) {
-		if axis != lanes {
+		if axis != lanes && varies(axis) {
 			h.rows[axis] = size
 			size *= extent
 		}

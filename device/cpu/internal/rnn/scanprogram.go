@@ -101,14 +101,14 @@ func (l *layout) compile(c *nest.Compiler, loops []ir.Loop, r region) (compiled 
 			units = l.share(loop.Shape[0], r.share)
 			loop.Shape = ir.Shape{units.len()}
 		}
-		if to := l.homes[loop.Stores[0].Access.Operand]; to.isOutput {
-			if !to.isFirstAt(ir.Shape(r.origin).With(l.batchAxis, r.origin[l.batchAxis]+r.rows.lo)) {
-				continue
-			}
-			for axis, stride := range to.rows {
-				if stride == 0 {
-					rows[axis] = min(rows[axis], 1)
-				}
+		// Of the rows that have the same result, one computes it.
+		to := l.homes[loop.Stores[0].Access.Operand]
+		if to.isOutput && !to.isFirstAt(ir.Shape(r.origin).With(l.batchAxis, r.origin[l.batchAxis]+r.rows.lo)) {
+			continue
+		}
+		for axis, stride := range to.rows {
+			if stride == 0 {
+				rows[axis] = min(rows[axis], 1)
 			}
 		}
 		loop.Shape = slices.Concat(rows, loop.Shape)

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/volute-ml/volute/device/cpu/internal/gemm"
+	"github.com/volute-ml/volute/internal/ir"
 )
 
 // Splits lists the ways worth trying to divide the scan, the likeliest first.
@@ -45,10 +46,8 @@ func (s *Scan) withLanes(along Split) []Split {
 	const longRow = 64
 	across := along
 	across.Across = true
-	innermost := 1
-	for _, l := range s.loops[0] {
-		innermost = max(innermost, l.Shape[len(l.Shape)-1])
-	}
+	busiest := slices.MaxFunc(s.loops[0], func(a, b ir.Loop) int { return s.work(a) - s.work(b) })
+	innermost := busiest.Shape[len(busiest.Shape)-1]
 	switch lanes := s.extents[s.laneAxis()]; {
 	case innermost == 1 || innermost >= longRow || lanes <= min(innermost, shareUnit/2):
 		return []Split{along}
@@ -72,26 +71,28 @@ func (s *Scan) nanoseconds(host Host) int {
 	const instructionsPerNanosecond = 25
 	instructions, multiplyAdds := 0, 0
 	for _, l := range slices.Concat(s.loops...) {
-		instructions += l.Shape.Size() * len(l.Body)
+		instructions += s.work(l)
 	}
 	for _, p := range s.products {
 		multiplyAdds += p.Blocks * p.Inputs * p.Outputs
 	}
 	rows, batch := s.extents.Size(), s.extents[s.batchAxis]
 	products := gemm.New[float32](host.Level).Nanoseconds(rows / batch * max(batch, fewRows) * multiplyAdds)
-	return products + rows*instructions/instructionsPerNanosecond
+	return products + instructions/instructionsPerNanosecond
 }
 
 // box returns the extents of a block of rows.
 func (s *Scan) box(split Split) []int {
-	// A block's buffers stay in the cache, unless there are weights to read for each block.
-	const cachedElements, minLanes, mostRows = 2048, 256, 48
+	// A block's largest buffer has about so many elements. Fewer would not repay the cost of
+	// starting its loops, and more would leave the cache. Beside weights there is less room,
+	// but they are read once for each block.
+	const cachedElements, besideWeights, minLanes, mostRows = 16 << 10, 2 << 10, 256, 48
 	box := slices.Repeat([]int{1}, len(s.extents))
 	if len(s.products) > 0 {
 		batch := s.extents[s.batchAxis]
 		groups := gemm.CeilDiv(split.Groups, s.extents.Size()/batch)
 		if split.Shares == 1 {
-			groups *= gemm.CeilDiv(batch, groups*max(mostRows, cachedElements/s.widest()))
+			groups *= gemm.CeilDiv(batch, groups*max(mostRows, besideWeights/s.widest()))
 		}
 		box[s.batchAxis] = gemm.CeilDiv(batch, groups)
 		return box

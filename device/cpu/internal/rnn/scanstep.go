@@ -21,6 +21,8 @@ type Scan struct {
 	buffers  []ir.Type
 	loops    [][]ir.Loop // before each product, and after the last
 	products []*scanProduct
+	// varies holds, for each buffer, the row axes along which it differs.
+	varies []axisSet
 	// isUnitwise says that a core can take its units of every loop, and meet the other cores
 	// only in the products.
 	isUnitwise bool
@@ -61,6 +63,7 @@ func NewScan(op ir.FusedScan) *Scan {
 			s.batchAxis = axis
 		}
 	}
+	s.findVariation()
 	return s
 }
 
@@ -151,14 +154,4 @@ func (s *Scan) advancesInPlace(state int) bool {
 		}
 	}
 	return true
-}
-
-// widest returns the most elements that a row has of a buffer which changes from step to step.
-func (s *Scan) widest() (elements int) {
-	for i, t := range s.op.Step.Buffers {
-		if s.op.Step.Role(i) != ir.SharedInput {
-			elements = max(elements, t.Shape.Size())
-		}
-	}
-	return elements
 }
