@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math/bits"
+	"slices"
 
 	"github.com/volute-ml/volute/internal/ir"
 )
@@ -44,6 +45,7 @@ type arguments struct {
 	fields   []string
 	data     []byte
 	pointers []pointer
+	slots    []int // the distinct ones of the pointers
 	declared map[string]bool
 }
 
@@ -64,16 +66,15 @@ func (a *arguments) add(cType, name string, alignment int, value []byte) string 
 	return "a." + name
 }
 
-func (a *arguments) number(d ir.DType, name string, n int) string {
-	return a.add(CType(d), name, d.Size(), Number(d, n))
-}
-
 // pointer adds the address of an array's element.
-func (a *arguments) pointer(name string, to array, element int) string {
+func (a *arguments) pointer(cType, name string, to array, element int) string {
 	if !a.declared[name] {
 		a.pointers = append(a.pointers, pointer{roundUp(len(a.data), 8), to.slot, to.offset + element*to.dtype.Size()})
 	}
-	return a.add(CType(to.dtype)+"*", name, 8, make([]byte, 8))
+	if !slices.Contains(a.slots, to.slot) {
+		a.slots = append(a.slots, to.slot)
+	}
+	return a.add(cType, name, 8, make([]byte, 8))
 }
 
 func (a *arguments) align(alignment int) {

@@ -13,6 +13,7 @@ import (
 // counts the points of a vector, and u the unrolled steps.
 type emitter struct {
 	*mapping
+	dialect
 	index    ir.DType
 	code     strings.Builder
 	depth    int
@@ -22,8 +23,8 @@ type emitter struct {
 	sharing  bool    // while writing the hoisted work that a team divides
 }
 
-func emit(m *mapping) part {
-	e := &emitter{mapping: m, index: IndexType(max(m.reach(), m.blocks*m.threads, m.step*(m.unroll+1))), depth: 1}
+func emit(m *mapping, d dialect) part {
+	e := &emitter{mapping: m, dialect: d, index: IndexType(max(m.reach(), m.blocks*m.threads, m.step*(m.unroll+1))), depth: 1}
 	switch {
 	case m.staged != nil:
 		e.transpose()
@@ -33,9 +34,7 @@ func emit(m *mapping) part {
 		e.elementwise()
 	}
 	e.args.align(8)
-	code := fmt.Sprintf("typedef %s I;\nconstexpr int V = %d;\nstruct alignas(8) Args { %s };\nINLINE void run(const Args& a, u32 block) {\n%s}\n",
-		CType(e.index), m.vector, strings.Join(e.args.fields, " "), &e.code)
-	return part{code: code, arguments: e.args, blocks: m.blocks, shared: e.shared, light: m.light()}
+	return part{code: e.function(e), arguments: e.args, blocks: m.blocks, shared: e.shared, light: m.light()}
 }
 
 func (e *emitter) line(format string, args ...any) {
@@ -56,10 +55,14 @@ func (e *emitter) unrolled(variable string, count any, body func()) {
 	e.block(fmt.Sprintf("for (int %s = 0; %[1]s < %v; %[1]s++)", variable, count), body)
 }
 
-func (e *emitter) number(name string, n int) string { return e.args.number(e.index, name, n) }
+func (e *emitter) number(name string, n int) string { return e.argument(e.index, name, n) }
+
+func (e *emitter) argument(d ir.DType, name string, n int) string {
+	return e.args.add(e.typeName(d), name, d.Size(), Number(d, n))
+}
 
 func (e *emitter) divisor(name string, n int) string {
-	return e.args.add("Divisor<I>", name, e.index.Size(), Divisor(e.index, n))
+	return e.args.add(e.divisorType(e.index), name, e.index.Size(), Divisor(e.index, n))
 }
 
 // coordinates declares those of axes from their flat position, which it uses up.
@@ -104,20 +107,20 @@ func (e *emitter) offset(a ir.Access) string {
 }
 
 func (e *emitter) address(name string, arrays []array, a ir.Access) string {
-	return e.args.pointer(name, arrays[a.Operand], a.Offset) + " + " + e.offset(a)
+	return e.pointer(&e.args, name, arrays[a.Operand], a.Offset) + " + " + e.offset(a)
 }
 
-// vectorAt returns the leading arguments of a load or store of a vector.
-func (e *emitter) vectorAt(name string, arrays []array, a ir.Access) string {
-	address := e.address(name, arrays, a)
-	if a.Strides[e.inner()] == 1 {
-		return address
+// vectorAt returns where a vector is loaded from or stored to.
+func (e *emitter) vectorAt(name string, arrays []array, a ir.Access) vector {
+	v := vector{dtype: arrays[a.Operand].dtype, address: e.address(name, arrays, a)}
+	if a.Strides[e.inner()] != 1 {
+		v.stride = e.stride(a, e.inner())
 	}
-	return address + ", " + e.stride(a, e.inner())
+	return v
 }
 
 func (e *emitter) load(r int) string {
-	return fmt.Sprintf("load<V>(%s)", e.vectorAt(fmt.Sprint("in", r), e.in, e.Body[r].Access))
+	return e.loadVector(e.vectorAt(fmt.Sprint("in", r), e.in, e.Body[r].Access))
 }
 
 // register returns a register's value at point j.
@@ -136,23 +139,17 @@ func (e *emitter) value(r int, loaded string) string {
 	in := e.Body[r]
 	switch in.Fn {
 	case ir.Load:
-		return fmt.Sprintf("widen(%s)", loaded)
+		return e.call("widen", e.loadedType(r), loaded)
 	case ir.Index:
-		start := e.args.number(in.DType, fmt.Sprint("start", r), in.Access.Offset)
-		return fmt.Sprintf("Add<%s>(%s, %s + j * %s)", CType(in.DType), start, e.offset(in.Access), e.stride(in.Access, e.inner()))
+		start := e.argument(in.DType, fmt.Sprint("start", r), in.Access.Offset)
+		return e.callAs("Add", in.DType, start, e.offset(in.Access)+" + j * "+e.stride(in.Access, e.inner()))
 	case ir.Const:
 		if e.worthCompiling(r) {
-			return fmt.Sprintf("widen(from_bits<%s>(%#xull))", CType(in.DType), in.Bits)
+			return e.literal(in.DType, in.Bits)
 		}
-		return fmt.Sprintf("widen(%s)", e.args.number(in.DType, fmt.Sprint("constant", r), int(in.Bits)))
-	case ir.Cast:
-		return fmt.Sprintf("Cast<%s>(%s)", CType(in.DType), e.register(in.Args[0]))
+		return e.call("widen", in.DType, e.argument(in.DType, fmt.Sprint("constant", r), int(in.Bits)))
 	default:
-		args := make([]string, in.Fn.Arity())
-		for i := range args {
-			args[i] = e.register(in.Args[i])
-		}
-		return fmt.Sprintf("%v(%s)", in.Fn, strings.Join(args, ", "))
+		return apply(e.dialect, e.Body, r, e.register)
 	}
 }
 
@@ -189,10 +186,10 @@ func (e *emitter) storedType(s ir.Store) ir.DType { return e.out[s.Access.Operan
 // hoist computes registers that stay the same through a sweep.
 func (e *emitter) hoist(ways ...variation) {
 	for _, r := range e.loads(ways...) {
-		e.line("const auto x%d = %s;", r, e.load(r))
+		e.line("const %s x%d = %s;", e.inferredPack(e.loadedType(r)), r, e.load(r))
 	}
 	for _, r := range e.registers(ways...) {
-		e.line("Pack<%s, V> r%d;", CType(e.registerType(r)), r)
+		e.line("%s r%d;", e.pack(e.registerType(r)), r)
 	}
 	e.unrolled("j", "V", func() {
 		for _, r := range e.registers(ways...) {
@@ -207,11 +204,11 @@ func (e *emitter) hoistInTeams() {
 	needed := slices.DeleteFunc(e.registers(perPlace), func(r int) bool { return !e.sweepUses(r) })
 	for _, r := range needed {
 		d := e.registerType(r)
-		e.line("auto shared%d = (%s*)((u8*)dynamic_shared + %d) + team::index() * V;", r, CType(d), e.shared)
+		e.line("%s + %s * V;", e.sharedArray(fmt.Sprint("shared", r), d, e.shared), e.ofTeam("index()"))
 		e.shared += roundUp(e.threads/e.team*e.vector*d.Size(), 16)
 	}
 	e.sharing = true
-	e.block("if (const int j = team::member(); j < V)", func() {
+	e.block(e.firstMembers(), func() {
 		e.evaluate(perPlace, func(r int) string {
 			a := e.Body[r].Access
 			return fmt.Sprintf("(%s)[j * %s]", e.address(fmt.Sprint("in", r), e.in, a), e.stride(a, e.inner()))
@@ -223,7 +220,8 @@ func (e *emitter) hoistInTeams() {
 	e.sharing = false
 	e.line("__syncthreads();")
 	for _, r := range needed {
-		e.line("const auto r%d = load<V>(shared%[1]d);", r)
+		d := e.registerType(r)
+		e.line("const %s r%d = %s;", e.inferredPack(d), r, e.loadVector(vector{dtype: d, address: fmt.Sprint("shared", r), shared: true}))
 	}
 }
 
@@ -241,7 +239,7 @@ func (e *emitter) evaluate(way variation, element func(r int) string) {
 		if e.Body[r].Fn == ir.Load {
 			loaded = element(r)
 		}
-		e.line("const %s r%d = %s;", CType(e.registerType(r)), r, e.value(r, loaded))
+		e.line("const %s r%d = %s;", e.typeName(e.registerType(r)), r, e.value(r, loaded))
 	}
 }
 
@@ -258,12 +256,12 @@ func (e *emitter) compute(subscript string, use func(store int, value string)) {
 
 func (e *emitter) computeAndStore(subscript string) {
 	for i, s := range e.Stores {
-		e.line("Pack<%s, V> y%d;", CType(e.storedType(s)), i)
+		e.line("%s y%d;", e.pack(e.storedType(s)), i)
 	}
 	e.compute(subscript, func(i int, value string) {
-		e.line("y%d.at[j] = narrow<%s>(%s);", i, CType(e.storedType(e.Stores[i])), value)
+		e.line("y%d.at[j] = %s;", i, e.callAs("narrow", e.storedType(e.Stores[i]), value))
 	})
 	for i, s := range e.Stores {
-		e.line("store(%s, y%d);", e.vectorAt(fmt.Sprint("out", i), e.out, s.Access), i)
+		e.line("%s;", e.storeVector(e.vectorAt(fmt.Sprint("out", i), e.out, s.Access), fmt.Sprint("y", i)))
 	}
 }

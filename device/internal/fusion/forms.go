@@ -34,11 +34,11 @@ func (e *emitter) placeThread() {
 // barriers.
 func (e *emitter) placeTeam() {
 	places := e.places(e.fixed)
-	e.line("typedef Team<THREADS, %d, %t> team;", e.team, e.adjacent())
+	e.line("%s", e.declareTeam(e.team, e.adjacent()))
 	e.line("I split = block;")
-	e.line("I place = peel(split, %s) * team::COUNT + team::index();", e.divisor("tiles", ceilDiv(places, e.threads/e.team)))
+	e.line("I place = peel(split, %s) * %s + %s;", e.divisor("tiles", ceilDiv(places, e.threads/e.team)), e.ofTeam("COUNT"), e.ofTeam("index()"))
 	e.line("const bool live = place < %s;", e.number("places", places))
-	e.line("const I first = split * %d + team::member(), count = live ? %s : 0;", e.team, e.number("count", e.places(e.swept)))
+	e.line("const I first = split * %d + %s, count = live ? %s : 0;", e.team, e.ofTeam("member()"), e.number("count", e.places(e.swept)))
 	e.line("if (!live) place = 0;")
 	e.coordinates("place", e.fixed)
 }
@@ -63,7 +63,7 @@ func (e *emitter) sweep(body func()) {
 		}
 	}
 	for _, r := range e.loads(perPoint) {
-		e.line("Pack<%s, V> x%d[%d];", CType(e.loadedType(r)), r, e.unroll)
+		e.line("%s x%d[%d];", e.pack(e.loadedType(r)), r, e.unroll)
 	}
 	e.line("I s = first;")
 	eachStep(load)
@@ -89,39 +89,33 @@ func (e *emitter) reduction() {
 	}
 	e.placeTeam()
 	for i, s := range e.Stores {
-		d := CType(e.storedType(s).Compute())
-		e.line("Running<Fold%v, %s, %t> fold%d[%d];", s.Reduce, d, e.sumsAreLong(), i, totals)
-		e.unrolled("j", totals, func() { e.line("fold%d[j] = {Fold%v::identity<%s>()};", i, s.Reduce, d) })
+		e.line("%s fold%d[%d];", e.runningType(e.foldOf(s)), i, totals)
+		e.unrolled("j", totals, func() { e.line("fold%d[j] = %s;", i, e.startFold(e.foldOf(s))) })
 	}
 	e.sweep(func() {
 		e.compute("[u]", func(i int, value string) {
-			e.line("fold%d%s.take(%s);", i, total, value)
+			e.line("%s;", e.take(e.foldOf(e.Stores[i]), fmt.Sprint("fold", i, total), value))
 		})
 	})
 	for i, s := range e.Stores {
-		e.line("%s y%d[%d];", CType(e.storedType(s).Compute()), i, totals)
+		e.line("%s y%d[%d];", e.typeName(e.storedType(s).Compute()), i, totals)
 		e.unrolled("j", totals, func() { e.line("y%d[j] = fold%[1]d[j].total;", i) })
-		e.storeTotal(i, s, e.places(e.fixed)*totals)
-		e.shared = max(e.shared, totals*e.storedType(s).Compute().Size()*e.foldSlots())
+		e.storeTotal(i, s, totals)
+		e.shared = max(e.shared, totals*e.storedType(s).Compute().Size()*e.foldSlots(e.mapping))
 	}
 }
 
-// foldSlots returns the values that a block passes through shared memory for
-// each total: one for each team in each warp.
-func (e *emitter) foldSlots() int {
-	if e.adjacent() {
-		return e.threads / warp
-	}
-	return e.threads / warp * min(e.threads/e.team, warp)
+func (e *emitter) foldOf(s ir.Store) fold {
+	return fold{fn: s.Reduce, dtype: e.storedType(s).Compute(), long: e.sumsAreLong()}
 }
 
-func (e *emitter) storeTotal(i int, s ir.Store, perSplit int) {
-	d := e.storedType(s)
-	out := e.args.pointer(fmt.Sprint("out", i), e.out[s.Access.Operand], s.Access.Offset)
-	e.line("team::fold<Fold%v>(y%d, [&](int j, %s total) {", s.Reduce, i, CType(d.Compute()))
-	e.line("  if (live) %s[split * %s + %s + j * %s] = narrow<%s>(total);",
-		out, e.number("results", perSplit), e.offset(s.Access), e.stride(s.Access, e.inner()), CType(d))
-	e.line("});")
+func (e *emitter) storeTotal(i int, s ir.Store, totals int) {
+	out := e.pointer(&e.args, fmt.Sprint("out", i), e.out[s.Access.Operand], s.Access.Offset)
+	head, tail := e.foldTeam(e.foldOf(s), fmt.Sprint("y", i), totals)
+	e.line("%s", head)
+	e.line("  if (live) %s[split * %s + %s + j * %s] = %s;", out, e.number("results", e.places(e.fixed)*totals),
+		e.offset(s.Access), e.stride(s.Access, e.inner()), e.callAs("narrow", e.storedType(s), "total"))
+	e.line("%s", tail)
 }
 
 func (e *emitter) transpose() {
@@ -134,8 +128,7 @@ func (e *emitter) transpose() {
 	}
 	for _, r := range e.staged {
 		// The odd row length spreads a column over the memory's banks.
-		t := CType(e.loadedType(r))
-		e.line("auto staged%d = (Pack<%s, V>(*)[%d])((u8*)dynamic_shared + %d);", r, t, tile+1, e.shared)
+		e.line("%s;", e.sharedRows(fmt.Sprint("staged", r), e.loadedType(r), tile+1, e.shared))
 		e.shared += tile * (tile + 1) * e.loadedType(r).Size()
 	}
 	e.overTile(e.cross, e.inner(), func() {
@@ -147,9 +140,9 @@ func (e *emitter) transpose() {
 	e.overTile(e.inner(), e.cross, func() {
 		for _, r := range e.loads(perPoint) {
 			if slices.Contains(e.staged, r) {
-				e.line("const auto x%d = staged%[1]d[column][row];", r)
+				e.line("const %s x%d = staged%[2]d[column][row];", e.inferredPack(e.loadedType(r)), r)
 			} else {
-				e.line("const auto x%d = %s;", r, e.load(r))
+				e.line("const %s x%d = %s;", e.inferredPack(e.loadedType(r)), r, e.load(r))
 			}
 		}
 		e.computeAndStore("")

@@ -1,5 +1,5 @@
-// Package fusion turns an [ir.Fused] op into CUDA C and the launches that run
-// it. It needs no GPU and no library.
+// Package fusion turns an [ir.Fused] op into CUDA C or OpenCL C, and the launches
+// that run it. It needs no GPU and no library.
 //
 // Only the structure of a loop is compiled in. Extents, strides, offsets and
 // most constants are arguments, so loops of different sizes share their code,
@@ -8,7 +8,8 @@ package fusion
 
 import (
 	"encoding/binary"
-	"fmt"
+	"maps"
+	"math"
 	"slices"
 	"strings"
 
@@ -23,6 +24,29 @@ const Entry = "fused"
 type Target struct {
 	SMs          int
 	MaxArguments int // the bytes that one launch may be passed
+	// OpenCL is nil for CUDA.
+	OpenCL *Limits
+}
+
+// Limits are what an OpenCL device allows one launch.
+type Limits struct {
+	Threads int // in a block: a power of two, at least 64
+	Shared  int // bytes
+	Buffers int
+}
+
+func (t Target) dialect() dialect {
+	if t.OpenCL != nil {
+		return openCL{}
+	}
+	return cuda{}
+}
+
+func (t Target) limits() Limits {
+	if t.OpenCL != nil {
+		return *t.OpenCL
+	}
+	return Limits{Threads: math.MaxInt, Shared: math.MaxInt, Buffers: math.MaxInt}
 }
 
 // Program runs a fused op.
@@ -31,14 +55,20 @@ type Program struct {
 	// folds the partial results of reductions that were split among blocks.
 	Stages    [][]Launch
 	Workspace int
+	// Gathered holds the operands that must first be copied to the workspace, with their
+	// offsets there, because a loop reads more of them than a launch can be passed.
+	Gathered map[int]int
 }
 
-// Launch is a kernel with one argument. Its source needs the prelude and the
-// index, scalar and fold headers.
+// Launch is a kernel. In CUDA it takes its [Launch.Argument], and its source needs the
+// prelude and the index, scalar and fold headers. In OpenCL it takes a buffer that holds
+// the argument, the offset there, and its Buffers; addresses are offsets within those.
 type Launch struct {
 	Source                  string
 	Blocks, Threads, Shared int
-	arguments               arguments
+	// Buffers lists places among the addresses.
+	Buffers   []int
+	arguments arguments
 }
 
 // Argument returns the kernel's argument, given the addresses of the op's
@@ -69,32 +99,53 @@ func Compile(op ir.Fused, in []ir.Type, target Target) Program {
 	for i, t := range slices.Concat(in, op.Out) {
 		arrays[i] = array{slot: i, dtype: t.DType}
 	}
-	var loops []loop
-	for _, l := range op.Loops {
-		loops = append(loops, prepare(loop{l, arrays[:len(in)], arrays[len(in):]})...)
-	}
-
-	var p Program
+	p := Program{Gathered: map[int]int{}}
 	partial := func(d ir.DType, elements int) array {
 		a := array{slot: len(arrays), offset: p.Workspace, dtype: d}
 		p.Workspace += roundUp(elements*d.Size(), driver.Alignment)
 		return a
 	}
+	limits := target.limits()
+	for _, operand := range crowdedOperands(op, limits.Buffers) {
+		arrays[operand] = partial(in[operand].DType, in[operand].Shape.Size())
+		p.Gathered[operand] = arrays[operand].offset
+	}
+	var loops []loop
+	for _, l := range op.Loops {
+		loops = append(loops, prepare(loop{l, arrays[:len(in)], arrays[len(in):]})...)
+	}
 	for len(loops) > 0 {
-		threads := blockSize(loops)
+		threads := min(blockSize(loops), limits.Threads)
 		var parts []part
 		var next []loop
 		for _, l := range loops {
-			m := mapLoop(l, threads, target.SMs, len(p.Stages) == 0)
+			m := mapLoop(l, threads, target, len(p.Stages) == 0)
 			if l.Reduced != nil && m.splits > 1 {
 				next = append(next, m.split(partial))
 			}
-			parts = append(parts, emit(m))
+			parts = append(parts, emit(m, target.dialect()))
 		}
-		p.Stages = append(p.Stages, pack(parts, threads, target.MaxArguments))
+		p.Stages = append(p.Stages, pack(parts, threads, target))
 		loops = next
 	}
 	return p
+}
+
+// crowdedOperands returns the operands of the loops that need more buffers than a limit.
+func crowdedOperands(op ir.Fused, limit int) []int {
+	crowded := map[int]bool{}
+	for _, l := range op.Loops {
+		read := map[int]bool{}
+		for _, in := range l.Body {
+			if in.Fn == ir.Load {
+				read[in.Access.Operand] = true
+			}
+		}
+		if len(read)+len(l.Stores) > limit {
+			maps.Copy(crowded, read)
+		}
+	}
+	return slices.Sorted(maps.Keys(crowded))
 }
 
 // part is one loop's share of a launch.
@@ -110,20 +161,22 @@ type part struct {
 const maxKinds = 12
 
 // pack puts parts into as few launches as the limits allow.
-func pack(parts []part, threads, maxArguments int) []Launch {
+func pack(parts []part, threads int, target Target) []Launch {
 	slices.SortStableFunc(parts, func(a, b part) int { return strings.Compare(a.code, b.code) })
 	var launches []Launch
 	for len(parts) > 0 {
-		n, kinds, bytes := 0, 0, 8
+		n, kinds, buffers, bytes := 0, 0, 0, 8
 		for ; n < len(parts); n++ {
 			if n == 0 || parts[n].code != parts[n-1].code {
 				kinds++
 			}
-			if bytes += 4 + len(parts[n].arguments.data); n > 0 && (kinds > maxKinds || bytes > maxArguments) {
+			bytes += 4 + len(parts[n].arguments.data)
+			buffers += len(parts[n].arguments.slots)
+			if n > 0 && (kinds > maxKinds || bytes > target.MaxArguments || buffers > target.limits().Buffers) {
 				break
 			}
 		}
-		launches = append(launches, combine(parts[:n], threads))
+		launches = append(launches, combine(parts[:n], threads, target.dialect()))
 		parts = parts[n:]
 	}
 	return launches
@@ -131,45 +184,35 @@ func pack(parts []part, threads, maxArguments int) []Launch {
 
 // combine gives each part a range of blocks. Parts with equal code are
 // neighbours.
-func combine(parts []part, threads int) Launch {
+func combine(parts []part, threads int, d dialect) Launch {
 	l := Launch{Threads: threads}
 	for _, p := range parts {
 		l.arguments.data = binary.LittleEndian.AppendUint32(l.arguments.data, uint32(l.Blocks))
 		l.Blocks += p.blocks
 		l.Shared = max(l.Shared, p.shared)
 	}
-	var kinds, fields, calls strings.Builder
-	first := 0
+	var kinds []kind
 	for i, p := range parts {
 		l.arguments.embed(p.arguments)
-		if i+1 == len(parts) || parts[i+1].code != p.code {
-			fmt.Fprintf(&kinds, "namespace loop%d {\n%s}\n\n", first, p.code)
-			fmt.Fprintf(&fields, "  loop%d::Args args%[1]d[%d];\n", first, i+1-first)
-			fmt.Fprintf(&calls, "  if (loop <= %d) return loop%d::run(p.args%[2]d[loop - %[2]d], block);\n", i, first)
-			first = i + 1
+		l.Buffers = append(l.Buffers, p.arguments.slots...)
+		if i == 0 || p.code != parts[i-1].code {
+			kinds = append(kinds, kind{first: i})
 		}
+		last := &kinds[len(kinds)-1]
+		last.parts = parts[last.first : i+1]
 	}
-	// A small loop that wants many registers must not starve the main one of
-	// threads; it spills instead.
-	bounds := "THREADS"
-	if main := slices.MaxFunc(parts, func(a, b part) int { return a.blocks - b.blocks }); main.light && parts[0].code != parts[len(parts)-1].code {
-		bounds = fmt.Sprint("THREADS, ", busyThreads/threads)
-	}
-	l.Source = fmt.Sprintf(`#line 1 "generated"
-#define THREADS %d
-
-%sstruct Params {
-  u32 first_block[%d];
-%s};
-
-KERNEL __launch_bounds__(%s) %s(const GRID_CONSTANT Params p) {
-  int loop = last_at_most(p.first_block, blockIdx.x);
-  u32 block = blockIdx.x - p.first_block[loop];
-  await_inputs();
-%s}
-`, threads, &kinds, len(parts), &fields, bounds, Entry, &calls)
+	main := slices.MaxFunc(parts, func(a, b part) int { return a.blocks - b.blocks })
+	l.Source = d.kernel(l, kinds, main.light)
 	return l
 }
+
+// kind is the parts of a launch that have one code.
+type kind struct {
+	first int // the place of the first in the launch
+	parts []part
+}
+
+func (k kind) last() int { return k.first + len(k.parts) - 1 }
 
 func roundUp(n, multiple int) int { return ceilDiv(n, multiple) * multiple }
 

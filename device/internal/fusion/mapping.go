@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	warp      = 32
+	warp      = 32 // in OpenCL only a guess at what is fast; no result depends on it
 	maxVector = 8
 	tile      = 32 // the side of a transposed tile
 	// Below shortLoop elements a kernel's time is latency, which vectors add to.
@@ -67,9 +67,9 @@ func blockSize(loops []loop) int {
 	return 256
 }
 
-func mapLoop(l loop, threads, sms int, first bool) *mapping {
+func mapLoop(l loop, threads int, target Target, first bool) *mapping {
 	m := &mapping{loop: l, threads: threads, vector: 1, splits: 1}
-	if l.Reduced == nil && m.mapTranspose() {
+	if l.Reduced == nil && m.mapTranspose(target.limits().Shared) {
 		m.varies = slices.Repeat([]variation{perPoint}, len(l.Body))
 		return m
 	}
@@ -85,9 +85,9 @@ func mapLoop(l loop, threads, sms int, first bool) *mapping {
 		m.vector = m.widestVector()
 	}
 	if l.Reduced == nil {
-		m.mapElementwise(sms)
+		m.mapElementwise(target.SMs)
 	} else {
-		m.mapReduction(sms, first)
+		m.mapReduction(target.SMs, first)
 	}
 	return m
 }
@@ -282,8 +282,9 @@ func (m *mapping) split(partial func(d ir.DType, elements int) array) loop {
 }
 
 // mapTranspose reports whether the loop is worth tiling, and plans that.
-func (m *mapping) mapTranspose() bool {
-	const maxStaged = 4
+func (m *mapping) mapTranspose(shared int) bool {
+	const widestTile = tile * (tile + 1) * 8
+	maxStaged := min(4, shared/widestTile)
 	if m.Shape[m.inner()] < tile/2 || m.Shape.Size() < shortLoop {
 		return false
 	}

@@ -1,0 +1,114 @@
+package fusion
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/volute-ml/volute/internal/ir"
+)
+
+// cuda is the dialect of the headers in device/cuda/kernels.
+type cuda struct{}
+
+func (cuda) function(e *emitter) string {
+	return fmt.Sprintf("typedef %s I;\nconstexpr int V = %d;\nstruct alignas(8) Args { %s };\nINLINE void run(const Args& a, u32 block) {\n%s}\n",
+		CType(e.index), e.vector, strings.Join(e.args.fields, " "), &e.code)
+}
+
+func (cuda) kernel(l Launch, kinds []kind, mainIsLight bool) string {
+	var functions, fields, calls strings.Builder
+	for _, k := range kinds {
+		fmt.Fprintf(&functions, "namespace loop%d {\n%s}\n\n", k.first, k.parts[0].code)
+		fmt.Fprintf(&fields, "  loop%d::Args args%[1]d[%d];\n", k.first, len(k.parts))
+		fmt.Fprintf(&calls, "  if (loop <= %d) return loop%d::run(p.args%[2]d[loop - %[2]d], block);\n", k.last(), k.first)
+	}
+	// A small loop that wants many registers must not starve the main one of
+	// threads; it spills instead.
+	bounds := "THREADS"
+	if mainIsLight && len(kinds) > 1 {
+		bounds = fmt.Sprint("THREADS, ", busyThreads/l.Threads)
+	}
+	return fmt.Sprintf(`#line 1 "generated"
+#define THREADS %d
+
+%sstruct Params {
+  u32 first_block[%d];
+%s};
+
+KERNEL __launch_bounds__(%s) %s(const GRID_CONSTANT Params p) {
+  int loop = last_at_most(p.first_block, blockIdx.x);
+  u32 block = blockIdx.x - p.first_block[loop];
+  await_inputs();
+%s}
+`, l.Threads, &functions, kinds[len(kinds)-1].last()+1, &fields, bounds, Entry, &calls)
+}
+
+func (cuda) typeName(d ir.DType) string { return CType(d) }
+
+func (cuda) divisorType(ir.DType) string { return "Divisor<I>" }
+
+func (cuda) pack(d ir.DType) string { return fmt.Sprintf("Pack<%s, V>", CType(d)) }
+
+func (cuda) inferredPack(ir.DType) string { return "auto" }
+
+func (cuda) call(name string, _ ir.DType, args ...string) string {
+	return fmt.Sprintf("%s(%s)", name, strings.Join(args, ", "))
+}
+
+func (c cuda) callAs(name string, d ir.DType, args ...string) string {
+	return c.call(fmt.Sprintf("%s<%s>", name, CType(d)), d, args...)
+}
+
+func (cuda) literal(d ir.DType, bits uint64) string {
+	return fmt.Sprintf("widen(from_bits<%s>(%#xull))", CType(d), bits)
+}
+
+func (cuda) pointer(a *arguments, name string, to array, element int) string {
+	return a.pointer(CType(to.dtype)+"*", name, to, element)
+}
+
+func (cuda) loadVector(v vector) string { return fmt.Sprintf("load<V>(%s)", v.arguments()) }
+
+func (cuda) storeVector(v vector, value string) string {
+	return fmt.Sprintf("store(%s, %s)", v.arguments(), value)
+}
+
+func (cuda) sharedArray(name string, d ir.DType, offset int) string {
+	return fmt.Sprintf("auto %s = (%s*)((u8*)dynamic_shared + %d)", name, CType(d), offset)
+}
+
+func (c cuda) sharedRows(name string, d ir.DType, length, offset int) string {
+	return fmt.Sprintf("auto %s = (%s(*)[%d])((u8*)dynamic_shared + %d)", name, c.pack(d), length, offset)
+}
+
+func (cuda) declareTeam(size int, adjacent bool) string {
+	return fmt.Sprintf("typedef Team<THREADS, %d, %t> team;", size, adjacent)
+}
+
+func (cuda) ofTeam(name string) string { return "team::" + name }
+
+func (cuda) firstMembers() string { return "if (const int j = team::member(); j < V)" }
+
+func (cuda) runningType(f fold) string {
+	return fmt.Sprintf("Running<Fold%v, %s, %t>", f.fn, CType(f.dtype), f.long)
+}
+
+func (cuda) startFold(f fold) string {
+	return fmt.Sprintf("{Fold%v::identity<%s>()}", f.fn, CType(f.dtype))
+}
+
+func (cuda) take(_ fold, running, value string) string {
+	return fmt.Sprintf("%s.take(%s)", running, value)
+}
+
+func (cuda) foldTeam(f fold, values string, _ int) (head, tail string) {
+	return fmt.Sprintf("team::fold<Fold%v>(%s, [&](int j, %s total) {", f.fn, values, CType(f.dtype)), "});"
+}
+
+// foldSlots gives one for each team in each warp.
+func (cuda) foldSlots(m *mapping) int {
+	if m.adjacent() {
+		return m.threads / warp
+	}
+	return m.threads / warp * min(m.threads/m.team, warp)
+}
