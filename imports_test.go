@@ -59,6 +59,10 @@ var levels = [][]string{
 	{"device/cuda/internal/cublas", "device/cuda/internal/cudnn", "device/cuda/internal/nccl"},
 	{"device/cuda/internal/cu", "device/cuda/internal/nvrtc", "device/cuda/internal/rnn"},
 
+	// OpenCL
+	{"device/opencl"},
+	{"device/opencl/internal/cl"},
+
 	// What the GPUs share
 	{"device/internal/dynlib", "device/internal/fusion", "device/internal/kernelcache", "device/internal/meter"},
 
@@ -101,14 +105,15 @@ var strangers = []struct{ from, to, except []string }{
 		except: []string{"internal/files/printable"},
 	},
 	{ // Behind the front ends there is only the IR.
-		from: []string{"internal/runtime", "internal/compiler", "internal/dist", "autotune", "device/cpu", "device/cuda", "device/driver"},
+		from: []string{"internal/runtime", "internal/compiler", "internal/dist", "autotune", "device/cpu", "device/cuda", "device/opencl", "device/internal", "device/driver"},
 		to:   []string{"internal/gorgonia"},
 	},
 	{ // Only package device knows which devices there are.
 		from: []string{"internal/runtime", "internal/compiler", "autotune", "graph", "ops", "nn", "train", "onnx"},
-		to:   []string{"device/cpu", "device/cuda"},
+		to:   []string{"device/cpu", "device/cuda", "device/opencl"},
 	},
-	{from: []string{"device/cpu"}, to: []string{"device/cuda"}},
+	{from: []string{"device/cpu"}, to: []string{"device/cuda", "device/opencl"}},
+	{from: []string{"device/cuda"}, to: []string{"device/opencl"}},
 }
 
 // levelOf returns a package's line in levels, or -1.

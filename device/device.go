@@ -11,6 +11,7 @@ import (
 	"github.com/volute-ml/volute/device/cpu"
 	"github.com/volute-ml/volute/device/cuda"
 	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/device/opencl"
 	"github.com/volute-ml/volute/internal/dist/ranks"
 	"github.com/volute-ml/volute/internal/runtime/devices"
 )
@@ -28,10 +29,12 @@ type kind struct {
 	absent error
 }
 
-// kinds is in the order that "auto" tries.
+// kinds is in the order that "auto" tries. It never gets past the CPU: most hardware that
+// OpenCL reaches has not been tried.
 var kinds = []kind{
 	{"cuda", func(ordinal int) (driver.Device, error) { return cuda.Open(ordinal) }, cuda.Count, cuda.ErrNoGPU},
 	{"cpu", openCPU, func() (int, error) { return 1, nil }, nil},
+	{"opencl", func(ordinal int) (driver.Device, error) { return opencl.Open(ordinal) }, opencl.Count, opencl.ErrNoDevice},
 }
 
 // own returns the ordinal that falls to this process among the ranks on its machine.
@@ -55,9 +58,9 @@ type Device devices.Shared
 
 func (d *Device) shared() *devices.Shared { return (*devices.Shared)(d) }
 
-// Open opens "cpu", "cuda" or "cuda:N". For "auto" or "" it takes the first GPU
-// that works, or else the CPU. Under mpirun or srun, each rank takes a GPU of its
-// own unless N is given, or its share of the cores.
+// Open opens "cpu", "cuda", "cuda:N", "opencl" or "opencl:N". For "auto" or "" it takes
+// the first CUDA GPU that works, or else the CPU. Under mpirun or srun, each rank takes a
+// GPU of its own unless N is given, or its share of the cores.
 func Open(name string) (*Device, error) {
 	if name == "auto" || name == "" {
 		return openBest()
@@ -66,7 +69,7 @@ func Open(name string) (*Device, error) {
 	ordinal, err := strconv.ParseUint(number, 10, 16)
 	at := slices.IndexFunc(kinds, func(k kind) bool { return k.name == family })
 	if at < 0 || numbered && err != nil {
-		return nil, fmt.Errorf("unknown device %q: want auto, cpu, cuda or cuda:N", name)
+		return nil, fmt.Errorf("unknown device %q: want auto, cpu, cuda, cuda:N, opencl or opencl:N", name)
 	}
 	if !numbered {
 		ordinal = uint64(kinds[at].own())
@@ -78,12 +81,25 @@ func Open(name string) (*Device, error) {
 	return (*Device)(devices.Share(opened, nil)), nil
 }
 
+// errNoCUDA marks the CPU that "auto" has taken for want of a CUDA GPU. OpenCL's drivers
+// are slow to load, so they are asked for another only in [Device.Fallback].
+var errNoCUDA = errors.New("no CUDA GPU")
+
+// firstOpenCLGPU is a variable for tests.
+var firstOpenCLGPU = opencl.FirstGPU
+
 func openBest() (*Device, error) {
 	var failures error
 	for _, k := range kinds {
 		opened, err := k.open(k.own())
 		if err == nil {
+			if failures == nil && k.name == "cpu" {
+				failures = errNoCUDA
+			}
 			return (*Device)(devices.Share(opened, failures)), nil
+		}
+		if k.name == "cpu" {
+			return nil, errors.Join(failures, err)
 		}
 		if !errors.Is(err, k.absent) {
 			failures = errors.Join(failures, fmt.Errorf("%s: %w", k.name, err))
@@ -94,7 +110,7 @@ func openBest() (*Device, error) {
 
 // Info describes a device.
 type Info struct {
-	Name  string // as [Open] takes it: "cpu" or "cuda:0"
+	Name  string // as [Open] takes it: "cpu", "cuda:0" or "opencl:0"
 	Model string // for people: "NVIDIA H100 80GB HBM3"
 	// Details lists the hardware and the libraries that were found, one fact a line.
 	Details []string
@@ -120,16 +136,28 @@ type Stats struct {
 func (d *Device) Stats() Stats { return Stats(d.shared().Driver().Stats()) }
 
 // Fallback returns why "auto" passed over a GPU that is present, or nil.
-func (d *Device) Fallback() error { return d.shared().Fallback() }
+func (d *Device) Fallback() error {
+	if err := d.shared().Fallback(); !errors.Is(err, errNoCUDA) {
+		return err
+	}
+	if model, found := firstOpenCLGPU(); found {
+		return fmt.Errorf(`%s is there, but runs only as the device "opencl"`, model)
+	}
+	return nil
+}
 
 // String names the device, with the reason if it is a [Device.Fallback].
 func (d *Device) String() string {
 	info := d.Info()
 	name := fmt.Sprintf("%s (%s)", info.Name, info.Model)
-	if d.Fallback() != nil {
-		return fmt.Sprintf("%s, because the GPU is not usable: %v", name, d.Fallback())
+	switch reason := d.Fallback(); {
+	case reason == nil:
+		return name
+	case errors.Is(d.shared().Fallback(), errNoCUDA):
+		return fmt.Sprintf("%s; %v", name, reason)
+	default:
+		return fmt.Sprintf("%s, because the GPU is not usable: %v", name, reason)
 	}
-	return name
 }
 
 // Close frees the device as soon as everything compiled for it is closed too.

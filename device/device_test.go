@@ -20,6 +20,28 @@ func withGPU(t *testing.T, err error) {
 	t.Cleanup(func() { kinds[0] = before })
 }
 
+// withOpenCLGPU makes OpenCL offer a GPU of a model, or none.
+func withOpenCLGPU(t *testing.T, model string) {
+	before := firstOpenCLGPU
+	firstOpenCLGPU = func() (string, bool) { return model, model != "" }
+	t.Cleanup(func() { firstOpenCLGPU = before })
+}
+
+func TestAutoNamesAnOpenCLGPUWithoutTakingIt(t *testing.T) {
+	withGPU(t, cuda.ErrNoGPU)
+	withOpenCLGPU(t, "Arc A770")
+	dev, err := Open("auto")
+	require.NoError(t, err)
+	defer dev.Close()
+	assert.Equal(t, "cpu", dev.Info().Name)
+	assert.Contains(t, dev.String(), `; Arc A770 is there, but runs only as the device "opencl"`)
+
+	chosen, err := Open("cpu")
+	require.NoError(t, err)
+	defer chosen.Close()
+	assert.NoError(t, chosen.Fallback())
+}
+
 func TestAutoSaysWhyItPassedOverAGPU(t *testing.T) {
 	withGPU(t, errors.New("libcudnn.so.9 was not found"))
 	dev, err := Open("auto")
@@ -34,6 +56,7 @@ func TestAutoSaysWhyItPassedOverAGPU(t *testing.T) {
 
 func TestAutoIsQuietWithoutAGPU(t *testing.T) {
 	withGPU(t, cuda.ErrNoGPU)
+	withOpenCLGPU(t, "")
 	dev, err := Open("")
 	require.NoError(t, err)
 	defer dev.Close()
@@ -41,9 +64,9 @@ func TestAutoIsQuietWithoutAGPU(t *testing.T) {
 }
 
 func TestUnknownNamesAreRefused(t *testing.T) {
-	for _, name := range []string{"gpu", "cuda:", "cuda:-1", "cuda:x", "cuda:0:1", "CPU "} {
+	for _, name := range []string{"gpu", "cuda:", "cuda:-1", "cuda:x", "cuda:0:1", "CPU ", "opencl:", "opencl:-1"} {
 		_, err := Open(name)
-		assert.ErrorContains(t, err, "want auto, cpu, cuda or cuda:N", name)
+		assert.ErrorContains(t, err, "want auto, cpu, cuda, cuda:N, opencl or opencl:N", name)
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/device/cuda"
+	"github.com/volute-ml/volute/device/opencl"
 	"github.com/volute-ml/volute/graph"
 	"github.com/volute-ml/volute/ops"
 	"github.com/volute-ml/volute/ops/conv"
@@ -31,19 +32,26 @@ func newDoctor() *cobra.Command {
 func doctor(ctx context.Context, w io.Writer) error {
 	fmt.Fprintf(w, "%s on %s/%s\n", runtime.Version(), runtime.GOOS, runtime.GOARCH)
 	failed := examine(ctx, w, "cpu")
-	gpus, err := cuda.Count()
-	if err != nil {
-		fmt.Fprintf(w, "\ncuda: not usable\n  %v\n", err)
-	}
-	for i := range gpus {
-		failed = errors.Join(failed, examine(ctx, w, fmt.Sprint("cuda:", i)))
-	}
+	failed = errors.Join(failed, examineAll(ctx, w, "cuda", cuda.Count))
+	failed = errors.Join(failed, examineAll(ctx, w, "opencl", opencl.Count))
 	dev, err := device.Open("auto")
 	if err != nil {
 		return err
 	}
 	fmt.Fprintf(w, "\nauto chooses %v\n", dev)
 	return errors.Join(failed, dev.Close())
+}
+
+// examineAll examines each device of a kind.
+func examineAll(ctx context.Context, w io.Writer, kind string, count func() (int, error)) (failed error) {
+	devices, err := count()
+	if err != nil {
+		fmt.Fprintf(w, "\n%s: not usable\n  %v\n", kind, err)
+	}
+	for i := range devices {
+		failed = errors.Join(failed, examine(ctx, w, fmt.Sprint(kind, ":", i)))
+	}
+	return failed
 }
 
 // examine describes a device. One that cannot be opened is a finding; one that

@@ -45,7 +45,7 @@ type target struct {
 
 func (t *target) addFlags(cmd *cobra.Command) {
 	flags := cmd.Flags()
-	flags.StringVar(&t.device, "device", "auto", "auto, cpu, cuda or cuda:N")
+	flags.StringVar(&t.device, "device", "auto", "auto, cpu, cuda[:N] or opencl[:N]")
 	flags.Var(textFlag{&t.config.Precision}, "precision", "f32, tf32, f16 or bf16")
 	flags.Var(textFlag{&t.config.Tuning.Mode}, "tuning", "on, off or cache-only")
 	flags.BoolVar(&t.config.Tuning.Deterministic, "deterministic", false, "use only kernels that repeat bit for bit")

@@ -27,13 +27,13 @@ func TestLargeTensors(t *testing.T) {
 	s := conformance.New(openGPU(t))
 	for _, d := range []ir.DType{ir.Float32, ir.Float16, ir.BFloat16, ir.Float64, ir.Int8, ir.Int64} {
 		t.Run(d.String(), func(t *testing.T) {
-			s.Check(t, largeLoops(d)...)
+			s.Check(t, conformance.LargeLoops(d)...)
 			if d.IsFloat() {
 				s.Check(t, largeOthers(d)...)
 			}
 		})
 	}
-	s.Check(t, manyParameters())
+	s.Check(t, conformance.ManyParameters())
 }
 
 func TestTensorCoreConvolutions(t *testing.T) {

@@ -38,7 +38,7 @@ func main() {
 	flag.StringVar(&o.data, "data", "", "a `folder` with MNIST's four IDX files, gzipped or not (default: download Fashion-MNIST)")
 	flag.StringVar(&o.mirror, "mirror", fashionURL, "the `URL` to download from")
 	flag.IntVar(&o.epochs, "epochs", 2, "how many times to train on each image")
-	flag.StringVar(&o.device, "device", "auto", "auto, cpu, cuda or cuda:N")
+	flag.StringVar(&o.device, "device", "auto", "auto, cpu, cuda[:N] or opencl[:N]")
 	flag.TextVar(&o.config.Precision, "precision", device.F32, "f32, tf32, f16 or bf16")
 	flag.Uint64Var(&o.config.Seed, "seed", 1, "decides the first weights and the order of the data")
 	flag.StringVar(&o.out, "out", "", "a `folder` for checkpoints, TensorBoard's events and loss.svg; a run resumes from it")

@@ -39,7 +39,7 @@ func main() {
 	flag.StringVar(&o.data, "data", "", "a `folder` with a folder of images for each class")
 	flag.IntVar(&o.size, "size", 224, "the side of the images that the network takes")
 	flag.IntVar(&o.epochs, "epochs", 10, "the most times to train on each image")
-	flag.StringVar(&o.device, "device", "auto", "auto, cpu, cuda or cuda:N")
+	flag.StringVar(&o.device, "device", "auto", "auto, cpu, cuda[:N] or opencl[:N]")
 	flag.Parse()
 	log.SetFlags(0)
 	if o.model == "" || o.data == "" || o.epochs < 1 || flag.NArg() > 0 {

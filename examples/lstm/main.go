@@ -36,7 +36,7 @@ func main() {
 	var o options
 	flag.StringVar(&o.data, "data", "", "a text `file`, gzipped or not (default: Go's own source)")
 	flag.IntVar(&o.steps, "steps", 200, "how many batches to train on")
-	flag.StringVar(&o.device, "device", "auto", "auto, cpu, cuda or cuda:N")
+	flag.StringVar(&o.device, "device", "auto", "auto, cpu, cuda[:N] or opencl[:N]")
 	flag.TextVar(&o.config.Precision, "precision", device.F32, "f32, tf32, f16 or bf16")
 	flag.Uint64Var(&o.config.Seed, "seed", 1, "decides the first weights, the order of the data and the sample")
 	flag.BoolVar(&o.int8, "int8", false, "also print the loss with the LSTM quantized to int8, on the CPU")

@@ -30,7 +30,7 @@ const all, held, width = 30_000, 500, 64
 
 func main() {
 	steps := flag.Int("steps", 600, "how many batches to train on")
-	deviceName := flag.String("device", "auto", "auto, cpu, cuda or cuda:N")
+	deviceName := flag.String("device", "auto", "auto, cpu, cuda[:N] or opencl[:N]")
 	flag.Parse()
 	log.SetFlags(0)
 	errorRate, err := run(context.Background(), *steps, *deviceName)

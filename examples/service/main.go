@@ -39,7 +39,7 @@ type options struct {
 func main() {
 	var o options
 	flag.StringVar(&o.model, "model", "", "an ONNX `file`")
-	flag.StringVar(&o.device, "device", "auto", "auto, cpu, cuda or cuda:N")
+	flag.StringVar(&o.device, "device", "auto", "auto, cpu, cuda[:N] or opencl[:N]")
 	flag.StringVar(&o.address, "address", "localhost:8080", "where to listen")
 	flag.DurationVar(&o.timeout, "timeout", time.Second, "the longest that a request may take")
 	flag.Func("smallest", "the least `shape` to warm, such as 1,20,40", zerosInto(&o.smallest))

@@ -29,7 +29,7 @@ const rate, batchSize = 8000, 16
 func main() {
 	folder := flag.String("data", "", "a `folder` where each NAME.wav has its transcript in NAME.txt")
 	steps := flag.Int("steps", 1200, "how many batches to train on")
-	deviceName := flag.String("device", "auto", "auto, cpu, cuda or cuda:N")
+	deviceName := flag.String("device", "auto", "auto, cpu, cuda[:N] or opencl[:N]")
 	flag.Parse()
 	log.SetFlags(0)
 	if *folder == "" || *steps < 1 || flag.NArg() > 0 {

@@ -36,7 +36,7 @@ func main() {
 		o.audio = append(o.audio, name)
 		return nil
 	})
-	flag.StringVar(&o.device, "device", "cpu", "auto, cpu, cuda or cuda:N")
+	flag.StringVar(&o.device, "device", "cpu", "auto, cpu, cuda[:N] or opencl[:N]")
 	flag.Float64Var(&o.threshold, "threshold", 0.5, "the probability at which speech starts")
 	flag.BoolVar(&o.frames, "frames", false, "print each frame's time and probability instead")
 	flag.Parse()

@@ -60,7 +60,7 @@ func families() []family {
 		convFamily("ConvDataGrad", Conv.DataGrad),
 		convFamily("ConvFilterGrad", Conv.FilterGrad),
 		{"Windows", floatTypes, fixedWindows, randomWindowCase},
-		{"LongSums", floatTypes[:1], fixedLongSums, randomLongSum},
+		{"LongSums", floatTypes[:1], LongSums, randomLongSum},
 		{"Pool", floatTypes, fixedPools, randomPool},
 		{"IntConv", []ir.DType{ir.Int32, ir.Float32, ir.Uint8}, fixedIntConvs, randomIntConv},
 		{"MaxLevels", []ir.DType{ir.Uint8}, fixedMaxLevels, randomMaxLevels},

@@ -33,7 +33,8 @@ func longScatter(d ir.DType, terms, width, indexWidth int) Case {
 	})
 }
 
-func fixedLongSums(d ir.DType) []Case {
+// LongSums returns the fixed cases of the family of that name.
+func LongSums(d ir.DType) []Case {
 	withInfinity := func(c Case) Case {
 		return c.Named("%s-infinite", c.Name).With(func(_ *rand.Rand, in []ir.Array) { in[0].SetFloat(7, inf) })
 	}

@@ -2,6 +2,7 @@
 package testdevice
 
 import (
+	"cmp"
 	"os"
 	"sync"
 	"testing"
@@ -18,7 +19,7 @@ import (
 // firstGPU stays open, which spares each test the making of a context.
 var firstGPU = sync.OnceValues(func() (*device.Device, error) { return device.Open("cuda") })
 
-// Open opens "cpu" or "cuda" until the test ends, with a temporary cache unless
+// Open opens a device until the test ends, with a temporary cache unless
 // VOLUTE_CACHE is set. Without a GPU the test is skipped, or under
 // VOLUTE_REQUIRE_GPU=1 it fails.
 func Open(t testing.TB, name string) *device.Device {
@@ -26,7 +27,7 @@ func Open(t testing.TB, name string) *device.Device {
 	if os.Getenv("VOLUTE_CACHE") == "" {
 		t.Setenv("VOLUTE_CACHE", t.TempDir())
 	}
-	if name != "cpu" {
+	if name == "cuda" {
 		if _, err := firstGPU(); err != nil && os.Getenv("VOLUTE_REQUIRE_GPU") != "1" {
 			t.Skip(err)
 		}
@@ -37,9 +38,10 @@ func Open(t testing.TB, name string) *device.Device {
 	return d
 }
 
-// Each runs f in the subtests "cpu" and "cuda".
+// Each runs f in the subtests "cpu" and "cuda". VOLUTE_TEST_DEVICE names another device
+// to take the place of "cuda".
 func Each(t *testing.T, f func(t *testing.T, d *device.Device)) {
-	for _, name := range []string{"cpu", "cuda"} {
+	for _, name := range []string{"cpu", cmp.Or(os.Getenv("VOLUTE_TEST_DEVICE"), "cuda")} {
 		t.Run(name, func(t *testing.T) { f(t, Open(t, name)) })
 	}
 }

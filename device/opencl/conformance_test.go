@@ -1,0 +1,150 @@
+package opencl
+
+import (
+	"fmt"
+	"os"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/device/opencl/internal/cl"
+	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/testing/conformance"
+)
+
+// wholeSuite skips a test that compiles hundreds of kernels, unless it is asked for.
+func wholeSuite(t *testing.T) *conformance.Suite {
+	if os.Getenv("VOLUTE_TEST_DEVICE") != "opencl" {
+		t.Skip("VOLUTE_TEST_DEVICE is not opencl")
+	}
+	return conformance.New(openFirst(t))
+}
+
+func TestConformance(t *testing.T) {
+	wholeSuite(t).Run(t, "Fused", "MatMul", "Conv", "ConvDataGrad", "ConvFilterGrad", "Windows", "Pool", "Gather", "Scatter")
+}
+
+func TestLongSums(t *testing.T) {
+	s := wholeSuite(t)
+	for _, c := range conformance.LongSums(ir.Float32) {
+		if s.Device.Supports(c.Task[0]) {
+			s.Check(t, c)
+		}
+	}
+}
+
+func TestLargeLoops(t *testing.T) {
+	s := wholeSuite(t)
+	for _, d := range []ir.DType{ir.Float32, ir.Float16, ir.Float64, ir.Int8} {
+		t.Run(d.String(), func(t *testing.T) { s.Check(t, conformance.LargeLoops(d)...) })
+	}
+	s.Check(t, conformance.ManyParameters())
+}
+
+// forced offers one design for every product, whatever its size.
+type forced struct {
+	*Device
+	how design
+}
+
+func (f forced) Candidates(task driver.Task) ([]driver.Candidate, error) {
+	return []driver.Candidate{f.candidate(f.how.String(), func(b *builder) *kernel { return b.products(productsIn(task[0]), f.how) })}, nil
+}
+
+// convolution2D has several tiles of every kind, none of them whole.
+func convolution2D(d ir.DType, in, out, stride, groups int) conformance.Conv {
+	window := conformance.Window([]int{11, 9}, []int{3, 3}, stride, 1)
+	return conformance.Conv{
+		Convolution: ir.Convolution{Window: window, Groups: groups},
+		DType:       d, Batch: 3, In: in, Out: out,
+		Bias: true, Residual: true, ReLU: true,
+	}
+}
+
+func threeWays(c conformance.Conv) []conformance.Case {
+	return []conformance.Case{c.Forward().Named("forward"), c.DataGrad().Named("data"), c.FilterGrad().Named("filter")}
+}
+
+func matmulCase(d ir.DType, op ir.MatMul, m, n, k int) conformance.Case {
+	c := conformance.MatMul{MatMul: op, DType: d, Batch: 2, M: m, N: n, K: k, Bias: op.ReLU, Residual: op.ReLU}
+	return c.Case().Named("%v-%dx%dx%d-%t-%t", d, m, n, k, op.TransA, op.TransB)
+}
+
+func asLargeGPU(chip *cl.Device) { chip.Units = 132 }
+
+func TestEveryTile(t *testing.T) {
+	wholeSuite(t)
+	d := openAs(t, asLargeGPU)
+	for _, tile := range tiles {
+		for _, split := range []bool{false, true} {
+			how := design{tile, split}
+			t.Run(how.String(), func(t *testing.T) {
+				if !d.fits(tile, ir.Float32) {
+					t.Skip("the device is too small")
+				}
+				s := conformance.New(forced{d, how})
+				s.Check(t, threeWays(convolution2D(ir.Float32, 20, 136, 2, 1))...)
+				s.Check(t,
+					matmulCase(ir.Float32, ir.MatMul{ReLU: true}, 133, 131, 301),
+					matmulCase(ir.BFloat16, ir.MatMul{TransA: true, TransB: true}, 130, 134, 150))
+			})
+		}
+	}
+}
+
+// The families' convolutions are mostly too small for the tiles to be offered.
+func TestTilesOnEveryWindow(t *testing.T) {
+	s := wholeSuite(t)
+	s.Device = forced{openAs(t, asLargeGPU), design{tiles[len(tiles)-1], true}}
+	s.Run(t, "Conv", "ConvDataGrad", "ConvFilterGrad", "MatMul")
+}
+
+// The least that OpenCL promises, or that Open takes.
+func asSmallestDevice(chip *cl.Device) {
+	chip.MaxThreads = minThreads
+	chip.LocalMemory = 32 << 10
+	chip.HasFloat64 = false
+}
+
+// manyOperands adds up more tensors than a kernel can be passed.
+func manyOperands() conformance.Case {
+	l := conformance.NewLoop(3)
+	sum := l.Input(ir.Int32)
+	for range 140 {
+		sum = l.Apply(ir.Add, sum, l.Input(ir.Int32))
+	}
+	l.Store(sum)
+	return l.Case().Named("many-operands")
+}
+
+// These cases reach each kernel and each form of loop, and are small enough for Oclgrind.
+func TestEachKernel(t *testing.T) {
+	d := openAs(t, func(chip *cl.Device) {
+		asSmallestDevice(chip)
+		chip.Units = 8
+	})
+	s := conformance.New(d)
+	pooling := ir.Pooling{Window: conformance.Window([]int{7, 6}, []int{3, 3}, 2, 1), Fn: ir.Max}
+	indices := ir.TypeOf(ir.Int32, 2, 300, 1)
+	s.Check(t,
+		conformance.Normalizing(ir.Float16, 130, 64),
+		conformance.Moments(ir.Float32, 2, []int{2, 9000}, 1),
+		conformance.Moments(ir.Int8, 1, []int{70, 5}, 0),
+		conformance.Transposing(ir.Float32, ir.BFloat16, 3, 70, 45, true),
+		conformance.Masking(ir.Float32, 9, 50),
+		conformance.Updating(300, 10, 7),
+		manyOperands(),
+		conformance.Of(ir.Gather{}, ir.TypeOf(ir.Float32, 2, 9, 6), indices).Named("gather"),
+		conformance.Of(ir.Scatter{N: 9, Combine: ir.Add}, ir.TypeOf(ir.Float32, 2, 300, 3), indices).Named("scatter"),
+		conformance.Of(ir.Pool{Pooling: pooling, Argmax: true}, ir.TypeOf(ir.Float32, 2, 7, 6, 4)).Named("pool"),
+		conformance.Of(ir.PoolGrad{Pooling: pooling}, ir.TypeOf(ir.Float32, 2, 4, 3, 4), ir.TypeOf(ir.Uint8, 2, 4, 3, 4)).Named("pool-grad"),
+		matmulCase(ir.Float32, ir.MatMul{TransA: true}, 3, 2, 200))
+	assert.Len(t, s.Ran(), 3)
+
+	s = conformance.New(forced{d, design{tiles[len(tiles)-1], true}})
+	c := convolution2D(ir.Float32, 4, 4, 2, 2)
+	c.Batch = 5
+	s.Check(t, threeWays(c)...)
+	assert.Equal(t, map[string]int{fmt.Sprint(s.Device.(forced).how): 3}, s.Ran())
+}

@@ -1,0 +1,43 @@
+package opencl
+
+import (
+	"slices"
+
+	"github.com/volute-ml/volute/device/internal/fusion"
+	"github.com/volute-ml/volute/internal/ir"
+)
+
+// maxBuffers returns how many buffers a kernel may take beside a few other arguments.
+func (d *Device) maxBuffers() int {
+	const pointerBytes, others, most = 8, 8, 64
+	return min(d.chip.MaxParameters/pointerBytes-others, most)
+}
+
+// fused generates the kernel of a fused op.
+func (b *builder) fused(op ir.Fused, in []ir.Type) *kernel {
+	const maxTable = 1 << 16
+	limits := fusion.Limits{Threads: b.threads, Shared: b.chip.LocalMemory, Buffers: b.maxBuffers()}
+	program := fusion.Compile(op, in, fusion.Target{SMs: b.chip.Units, MaxArguments: maxTable, OpenCL: &limits})
+	launches := slices.Concat(program.Stages...)
+	modules := make([]*module, len(launches))
+	for i, l := range launches {
+		modules[i] = b.module(l.Source)
+	}
+	return &kernel{workspace: program.Workspace, record: func(r *recorder, m operands) {
+		for operand, offset := range program.Gathered {
+			r.copy(m.workspace.plus(offset), m.in[operand], in[operand].Bytes())
+		}
+		addresses := slices.Concat(m.in, m.out, []address{m.workspace})
+		offsets := make([]uint64, len(addresses))
+		for i, a := range addresses {
+			offsets[i] = uint64(a.offset)
+		}
+		for i, l := range launches {
+			args := []any{tabled(l.Argument(offsets))}
+			for _, slot := range l.Buffers {
+				args = append(args, addresses[slot].memory)
+			}
+			r.start(launch{module: modules[i], entry: fusion.Entry, groups: l.Blocks, threads: l.Threads}, args...)
+		}
+	}}
+}
