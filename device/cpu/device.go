@@ -21,7 +21,7 @@ import (
 
 // kernelVersion is part of the fingerprint. Raise it when a change to the
 // kernels can change which candidate is fastest.
-const kernelVersion = 6
+const kernelVersion = 7
 
 type device struct {
 	isa  isa.Level

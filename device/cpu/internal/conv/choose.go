@@ -167,7 +167,15 @@ func (c chooser[T]) suits(s micro.Scheme) bool {
 			return false
 		}
 	}
-	return true
+	return !c.bloats(s)
+}
+
+// bloats reports whether a scheme would keep a huge filter for a few tiles. That costs four
+// times the weights' memory, and fetching it takes most of what the scheme saves.
+func (c chooser[T]) bloats(s micro.Scheme) bool {
+	const hugeFilter, fewTiles = 1 << 21, 16
+	huge := s.Points()*c.from*c.to > hugeFilter
+	return c.use.Stable && s.Mixes() && huge && newTiling[T](c.passes[0], s).tiles.output().size() <= fewTiles
 }
 
 func (c chooser[T]) winograd(s micro.Scheme) Algorithm[T] {

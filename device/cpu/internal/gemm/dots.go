@@ -18,7 +18,12 @@ func (e Engine[T]) mulNarrow(c, a, b Matrix[T], ep Epilogue[T], scratch []T) boo
 	if a.ColStride != 1 || !e.Narrow(c.Rows, c.Cols, a.Cols) {
 		return false
 	}
-	depth := EvenStep(b.Rows, 4*blockDepth, e.Lanes())
+	// One column takes whole rows if the scratch can, so that they are read as they lie.
+	most := 4 * blockDepth
+	if c.Cols == 1 {
+		most = blockDepth*bandRows - e.Lanes()
+	}
+	depth := EvenStep(b.Rows, most, e.Lanes())
 	var p micro.Product[T]
 	for k := 0; k < b.Rows; k += depth {
 		end := min(k+depth, b.Rows)
