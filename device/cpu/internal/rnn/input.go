@@ -33,7 +33,7 @@ func (s *stack[T]) newForwardPass(index int, t tape[T], x, y rows[T]) *forwardPa
 	for _, f := range s.layer.Factors() {
 		v := view{rows: rowsOfFactor(f), transposed: true, gates: f.Gates, shares: s.Shares}
 		next := product[T]{factor: s.newFactor(index, f.Weight, v)}
-		if f.Weight == ir.RecurrentWeights {
+		if f.Weight == ir.RecurrentWeights && !s.formulas.accumulates {
 			next.epilogue.Bias = s.operand(ir.RecurrentBias.Operand(index), f.FirstGate, f.Rows).data
 		}
 		p.products = append(p.products, next)
@@ -49,6 +49,9 @@ func (p *forwardPass[T]) begin() {
 	}
 	p.refresh()
 	copyOrClear(p.bias, p.operand(ir.InputBias.Operand(p.index), 0, p.gates), 0)
+	if b := p.operand(ir.RecurrentBias.Operand(p.index), 0, p.gates); b.present() && p.formulas.accumulates {
+		p.accumulate(p.bias, b.data)
+	}
 	p.load(cell.Hidden, ir.RNNHidden, p.width)
 	p.load(cell.CellState, ir.RNNCell, p.Hidden)
 	first := p.time(0)

@@ -23,7 +23,7 @@ type pass[T gemm.Float] struct {
 	nextHidden int // the buffer that a step leaves h in
 	products   []product[T]
 	stages     []stage
-	seats      []seat // by worker
+	seats      []seat[T] // by worker
 	prepare    []func()
 }
 
@@ -59,9 +59,11 @@ type stage struct {
 }
 
 // seat is what a worker needs to run a pass's loops.
-type seat struct {
+type seat[T gemm.Float] struct {
 	worker    *nest.Worker
 	addresses []unsafe.Pointer
+	onto      gemm.Epilogue[T]
+	_         [2 * cacheLine]byte
 }
 
 // The values of the buffer [cell.IsSecondDirection].
@@ -160,7 +162,7 @@ func (p *pass[T]) compile() {
 	for _, w := range p.newWorkers(compiler) {
 		addresses := newAddresses(len(p.buffers))
 		addresses[cell.IsSecondDirection] = vec.At(isSecond[p.index%p.directions:])
-		p.seats = append(p.seats, seat{w, addresses})
+		p.seats = append(p.seats, seat[T]{worker: w, addresses: addresses})
 	}
 }
 
@@ -239,7 +241,12 @@ func (p *pass[T]) step(k, phase int, part *part) {
 	if own := group.upTo(p.active(t)); own.len() > 0 {
 		operand, f := &p.staged.Operands[phase], &p.products[phase]
 		result := p.at(p.staged.Results[phase], t, own.lo, 0)
-		f.Mul(part, result, p.at(operand.Buffer, t, own.lo, operand.Offset), own.len(), &f.epilogue)
+		epilogue := &f.epilogue
+		if p.staged.Results[phase] == cell.Records {
+			epilogue = &p.seats[part.worker].onto
+			epilogue.Add = result.data
+		}
+		f.Mul(part, result, p.at(operand.Buffer, t, own.lo, operand.Offset), own.len(), epilogue)
 		p.runStage(phase+1, t, own, part)
 		if isLast && p.snap != nil {
 			p.snapRows(t, own, part.width)
