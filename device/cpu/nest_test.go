@@ -58,7 +58,7 @@ func TestNests(t *testing.T) {
 
 // nestCases are loops that the interpreter runs, in shapes that take each of its ways.
 func nestCases() (cases []conformance.Case) {
-	for _, shape := range [][]int{{1, 511}, {37, 21}, {3, 40, 16}} {
+	for _, shape := range [][]int{{1, 511}, {2, 437}, {37, 21}, {3, 40, 16}} {
 		for name, write := range map[string]func(*conformance.Loop, ir.Shape){
 			"floats": writeFloats, "integers": writeIntegers, "narrow": writeNarrow, "shared": writeShared,
 		} {

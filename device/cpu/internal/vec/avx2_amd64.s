@@ -8749,41 +8749,59 @@ start1:
 
 narrower3:
 	ADDQ $+592, BX
-	CMPQ R8, $+4
+	CMPQ R8, $+6
 	JLT  narrower4
-	MOVQ $+4, R8
+	MOVQ $+6, R8
 	MOVQ (AX), R10
 	MOVQ (BX)(R10*8), R10
 	JMP  R10
 
 narrower4:
 	ADDQ $+592, BX
-	CMPQ R8, $+2
+	CMPQ R8, $+4
 	JLT  narrower5
-	MOVQ $+2, R8
+	MOVQ $+4, R8
 	MOVQ (AX), R10
 	MOVQ (BX)(R10*8), R10
 	JMP  R10
 
 narrower5:
 	ADDQ $+592, BX
-	CMPQ R8, $+1
+	CMPQ R8, $+3
 	JLT  narrower6
-	MOVQ $+1, R8
+	MOVQ $+3, R8
 	MOVQ (AX), R10
 	MOVQ (BX)(R10*8), R10
 	JMP  R10
 
 narrower6:
 	ADDQ $+592, BX
-	CMPQ R9, $+0
-	JEQ  narrower7
-	MOVQ $+1, R8
+	CMPQ R8, $+2
+	JLT  narrower7
+	MOVQ $+2, R8
 	MOVQ (AX), R10
 	MOVQ (BX)(R10*8), R10
 	JMP  R10
 
 narrower7:
+	ADDQ $+592, BX
+	CMPQ R8, $+1
+	JLT  narrower8
+	MOVQ $+1, R8
+	MOVQ (AX), R10
+	MOVQ (BX)(R10*8), R10
+	JMP  R10
+
+narrower8:
+	ADDQ $+592, BX
+	CMPQ R9, $+0
+	JEQ  narrower9
+	MOVQ $+1, R8
+	MOVQ (AX), R10
+	MOVQ (BX)(R10*8), R10
+	JMP  R10
+
+narrower9:
 	ADDQ $+592, BX
 
 nextRow2:
@@ -8825,41 +8843,59 @@ start1:
 
 narrower3:
 	ADDQ $+592, BX
-	CMPQ R8, $+4
+	CMPQ R8, $+6
 	JLT  narrower4
-	MOVQ $+4, R8
+	MOVQ $+6, R8
 	MOVQ (AX), R10
 	MOVQ (BX)(R10*8), R10
 	JMP  R10
 
 narrower4:
 	ADDQ $+592, BX
-	CMPQ R8, $+2
+	CMPQ R8, $+4
 	JLT  narrower5
-	MOVQ $+2, R8
+	MOVQ $+4, R8
 	MOVQ (AX), R10
 	MOVQ (BX)(R10*8), R10
 	JMP  R10
 
 narrower5:
 	ADDQ $+592, BX
-	CMPQ R8, $+1
+	CMPQ R8, $+3
 	JLT  narrower6
-	MOVQ $+1, R8
+	MOVQ $+3, R8
 	MOVQ (AX), R10
 	MOVQ (BX)(R10*8), R10
 	JMP  R10
 
 narrower6:
 	ADDQ $+592, BX
-	CMPQ R9, $+0
-	JEQ  narrower7
-	MOVQ $+1, R8
+	CMPQ R8, $+2
+	JLT  narrower7
+	MOVQ $+2, R8
 	MOVQ (AX), R10
 	MOVQ (BX)(R10*8), R10
 	JMP  R10
 
 narrower7:
+	ADDQ $+592, BX
+	CMPQ R8, $+1
+	JLT  narrower8
+	MOVQ $+1, R8
+	MOVQ (AX), R10
+	MOVQ (BX)(R10*8), R10
+	JMP  R10
+
+narrower8:
+	ADDQ $+592, BX
+	CMPQ R9, $+0
+	JEQ  narrower9
+	MOVQ $+1, R8
+	MOVQ (AX), R10
+	MOVQ (BX)(R10*8), R10
+	JMP  R10
+
+narrower9:
 	ADDQ $+592, BX
 
 nextRow2:
@@ -14867,6 +14903,4764 @@ TEXT ·onRoundToFloat16By8AVX2(SB), NOSPLIT|NOFRAME, $0
 	MOVQ      (BX)(R10*8), R10
 	JMP       R10
 
+// func onLoadBy6AVX2()
+// Requires: AVX
+TEXT ·onLoadBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y0
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y1
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y2
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y3
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y4
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y5
+	ADDQ    R11, R10
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onLoadScalarBy6AVX2()
+// Requires: AVX
+TEXT ·onLoadScalarBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y0
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y1
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y2
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y3
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLoadFloat16By6AVX2()
+// Requires: F16C
+TEXT ·onLoadFloat16By6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ      8(AX), R10
+	MOVQ      (CX)(R10*8), R10
+	ADDQ      16(AX), R10
+	MOVQ      24(AX), R14
+	IMULQ     SI, R14
+	ADDQ      R14, R10
+	MOVQ      32(AX), R14
+	IMULQ     DI, R14
+	ADDQ      R14, R10
+	MOVQ      40(AX), R11
+	VCVTPH2PS (R10), Y0
+	ADDQ      R11, R10
+	VCVTPH2PS (R10), Y1
+	ADDQ      R11, R10
+	VCVTPH2PS (R10), Y2
+	ADDQ      R11, R10
+	VCVTPH2PS (R10), Y3
+	ADDQ      R11, R10
+	VCVTPH2PS (R10), Y4
+	ADDQ      R11, R10
+	VCVTPH2PS (R10), Y5
+	ADDQ      R11, R10
+	ADDQ      $+48, AX
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
+
+// func onLoadFloat16ScalarBy6AVX2()
+// Requires: AVX, AVX2, F16C
+TEXT ·onLoadFloat16ScalarBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VPBROADCASTW (R10), Y6
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y7
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y8
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y9
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y10
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y11
+	ADDQ         R11, R10
+	VMOVUPS      Y6, 64(DX)
+	VCVTPH2PS    64(DX), Y0
+	VMOVUPS      Y7, 64(DX)
+	VCVTPH2PS    64(DX), Y1
+	VMOVUPS      Y8, 64(DX)
+	VCVTPH2PS    64(DX), Y2
+	VMOVUPS      Y9, 64(DX)
+	VCVTPH2PS    64(DX), Y3
+	VMOVUPS      Y10, 64(DX)
+	VCVTPH2PS    64(DX), Y4
+	VMOVUPS      Y11, 64(DX)
+	VCVTPH2PS    64(DX), Y5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLoadBFloat16By6AVX2()
+// Requires: AVX2
+TEXT ·onLoadBFloat16By6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ      8(AX), R10
+	MOVQ      (CX)(R10*8), R10
+	ADDQ      16(AX), R10
+	MOVQ      24(AX), R14
+	IMULQ     SI, R14
+	ADDQ      R14, R10
+	MOVQ      32(AX), R14
+	IMULQ     DI, R14
+	ADDQ      R14, R10
+	MOVQ      40(AX), R11
+	VPMOVZXWD (R10), Y6
+	ADDQ      R11, R10
+	VPMOVZXWD (R10), Y7
+	ADDQ      R11, R10
+	VPMOVZXWD (R10), Y8
+	ADDQ      R11, R10
+	VPMOVZXWD (R10), Y9
+	ADDQ      R11, R10
+	VPMOVZXWD (R10), Y10
+	ADDQ      R11, R10
+	VPMOVZXWD (R10), Y11
+	ADDQ      R11, R10
+	VPSLLD    $0x10, Y6, Y0
+	VPSLLD    $0x10, Y7, Y1
+	VPSLLD    $0x10, Y8, Y2
+	VPSLLD    $0x10, Y9, Y3
+	VPSLLD    $0x10, Y10, Y4
+	VPSLLD    $0x10, Y11, Y5
+	ADDQ      $+48, AX
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
+
+// func onLoadBFloat16ScalarBy6AVX2()
+// Requires: AVX2
+TEXT ·onLoadBFloat16ScalarBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VPBROADCASTW (R10), Y6
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y7
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y8
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y9
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y10
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y11
+	ADDQ         R11, R10
+	VPSLLD       $0x10, Y6, Y0
+	VPSLLD       $0x10, Y7, Y1
+	VPSLLD       $0x10, Y8, Y2
+	VPSLLD       $0x10, Y9, Y3
+	VPSLLD       $0x10, Y10, Y4
+	VPSLLD       $0x10, Y11, Y5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLoadBoolBy6AVX2()
+// Requires: AVX, AVX2
+TEXT ·onLoadBoolBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VPMOVZXBD    (R10), Y6
+	ADDQ         R11, R10
+	VPMOVZXBD    (R10), Y7
+	ADDQ         R11, R10
+	VPMOVZXBD    (R10), Y8
+	ADDQ         R11, R10
+	VXORPS       X9, X9, X9
+	VXORPS       X10, X10, X10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y11
+	VPCMPEQD     Y9, Y6, Y14
+	VBLENDVPS    Y14, Y10, Y11, Y0
+	VPCMPEQD     Y9, Y7, Y14
+	VBLENDVPS    Y14, Y10, Y11, Y1
+	VPCMPEQD     Y9, Y8, Y14
+	VBLENDVPS    Y14, Y10, Y11, Y2
+	VPMOVZXBD    (R10), Y11
+	ADDQ         R11, R10
+	VPMOVZXBD    (R10), Y10
+	ADDQ         R11, R10
+	VPMOVZXBD    (R10), Y9
+	ADDQ         R11, R10
+	VXORPS       X8, X8, X8
+	VXORPS       X7, X7, X7
+	VBROADCASTSS bitsffffffff<>+0(SB), Y6
+	VPCMPEQD     Y8, Y11, Y14
+	VBLENDVPS    Y14, Y7, Y6, Y3
+	VPCMPEQD     Y8, Y10, Y14
+	VBLENDVPS    Y14, Y7, Y6, Y4
+	VPCMPEQD     Y8, Y9, Y14
+	VBLENDVPS    Y14, Y7, Y6, Y5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLoadBoolScalarBy6AVX2()
+// Requires: AVX, AVX2
+TEXT ·onLoadBoolScalarBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VPBROADCASTB (R10), Y6
+	ADDQ         R11, R10
+	VPBROADCASTB (R10), Y7
+	ADDQ         R11, R10
+	VPBROADCASTB (R10), Y8
+	ADDQ         R11, R10
+	VXORPS       X9, X9, X9
+	VXORPS       X10, X10, X10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y11
+	VPCMPEQD     Y9, Y6, Y14
+	VBLENDVPS    Y14, Y10, Y11, Y0
+	VPCMPEQD     Y9, Y7, Y14
+	VBLENDVPS    Y14, Y10, Y11, Y1
+	VPCMPEQD     Y9, Y8, Y14
+	VBLENDVPS    Y14, Y10, Y11, Y2
+	VPBROADCASTB (R10), Y11
+	ADDQ         R11, R10
+	VPBROADCASTB (R10), Y10
+	ADDQ         R11, R10
+	VPBROADCASTB (R10), Y9
+	ADDQ         R11, R10
+	VXORPS       X8, X8, X8
+	VXORPS       X7, X7, X7
+	VBROADCASTSS bitsffffffff<>+0(SB), Y6
+	VPCMPEQD     Y8, Y11, Y14
+	VBLENDVPS    Y14, Y7, Y6, Y3
+	VPCMPEQD     Y8, Y10, Y14
+	VBLENDVPS    Y14, Y7, Y6, Y4
+	VPCMPEQD     Y8, Y9, Y14
+	VBLENDVPS    Y14, Y7, Y6, Y5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onStoreBy6AVX2()
+// Requires: AVX
+TEXT ·onStoreBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS Y0, (R10)
+	ADDQ    R11, R10
+	VMOVUPS Y1, (R10)
+	ADDQ    R11, R10
+	VMOVUPS Y2, (R10)
+	ADDQ    R11, R10
+	VMOVUPS Y3, (R10)
+	ADDQ    R11, R10
+	VMOVUPS Y4, (R10)
+	ADDQ    R11, R10
+	VMOVUPS Y5, (R10)
+	ADDQ    R11, R10
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onStoreFloat16By6AVX2()
+// Requires: AVX, F16C
+TEXT ·onStoreFloat16By6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ      8(AX), R10
+	MOVQ      (CX)(R10*8), R10
+	ADDQ      16(AX), R10
+	MOVQ      24(AX), R14
+	IMULQ     SI, R14
+	ADDQ      R14, R10
+	MOVQ      32(AX), R14
+	IMULQ     DI, R14
+	ADDQ      R14, R10
+	MOVQ      40(AX), R11
+	VCVTPS2PH $0x00, Y0, X14
+	VMOVDQU   X14, (R10)
+	ADDQ      R11, R10
+	VCVTPS2PH $0x00, Y1, X14
+	VMOVDQU   X14, (R10)
+	ADDQ      R11, R10
+	VCVTPS2PH $0x00, Y2, X14
+	VMOVDQU   X14, (R10)
+	ADDQ      R11, R10
+	VCVTPS2PH $0x00, Y3, X14
+	VMOVDQU   X14, (R10)
+	ADDQ      R11, R10
+	VCVTPS2PH $0x00, Y4, X14
+	VMOVDQU   X14, (R10)
+	ADDQ      R11, R10
+	VCVTPS2PH $0x00, Y5, X14
+	VMOVDQU   X14, (R10)
+	ADDQ      R11, R10
+	ADDQ      $+48, AX
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
+
+// func onStoreBFloat16By6AVX2()
+// Requires: AVX, AVX2
+TEXT ·onStoreBFloat16By6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VPSRLD       $0x10, Y0, Y6
+	VBROADCASTSS bits00007fff<>+0(SB), Y7
+	VPADDD       Y7, Y0, Y7
+	VBROADCASTSS bits00000001<>+0(SB), Y8
+	VANDPS       Y8, Y6, Y8
+	VPADDD       Y8, Y7, Y8
+	VPSRLD       $0x10, Y8, Y8
+	VBROADCASTSS bits00000040<>+0(SB), Y7
+	VORPS        Y7, Y6, Y7
+	VCMPPS       $0x00, Y0, Y0, Y14
+	VBLENDVPS    Y14, Y8, Y7, Y7
+	VEXTRACTI128 $0x01, Y7, X14
+	VPACKUSDW    X14, X7, X14
+	VMOVDQU      X14, (R10)
+	ADDQ         R11, R10
+	VPSRLD       $0x10, Y1, Y7
+	VBROADCASTSS bits00007fff<>+0(SB), Y8
+	VPADDD       Y8, Y1, Y8
+	VBROADCASTSS bits00000001<>+0(SB), Y6
+	VANDPS       Y6, Y7, Y6
+	VPADDD       Y6, Y8, Y6
+	VPSRLD       $0x10, Y6, Y6
+	VBROADCASTSS bits00000040<>+0(SB), Y8
+	VORPS        Y8, Y7, Y8
+	VCMPPS       $0x00, Y1, Y1, Y14
+	VBLENDVPS    Y14, Y6, Y8, Y8
+	VEXTRACTI128 $0x01, Y8, X14
+	VPACKUSDW    X14, X8, X14
+	VMOVDQU      X14, (R10)
+	ADDQ         R11, R10
+	VPSRLD       $0x10, Y2, Y8
+	VBROADCASTSS bits00007fff<>+0(SB), Y6
+	VPADDD       Y6, Y2, Y6
+	VBROADCASTSS bits00000001<>+0(SB), Y7
+	VANDPS       Y7, Y8, Y7
+	VPADDD       Y7, Y6, Y7
+	VPSRLD       $0x10, Y7, Y7
+	VBROADCASTSS bits00000040<>+0(SB), Y6
+	VORPS        Y6, Y8, Y6
+	VCMPPS       $0x00, Y2, Y2, Y14
+	VBLENDVPS    Y14, Y7, Y6, Y6
+	VEXTRACTI128 $0x01, Y6, X14
+	VPACKUSDW    X14, X6, X14
+	VMOVDQU      X14, (R10)
+	ADDQ         R11, R10
+	VPSRLD       $0x10, Y3, Y6
+	VBROADCASTSS bits00007fff<>+0(SB), Y7
+	VPADDD       Y7, Y3, Y7
+	VBROADCASTSS bits00000001<>+0(SB), Y8
+	VANDPS       Y8, Y6, Y8
+	VPADDD       Y8, Y7, Y8
+	VPSRLD       $0x10, Y8, Y8
+	VBROADCASTSS bits00000040<>+0(SB), Y7
+	VORPS        Y7, Y6, Y7
+	VCMPPS       $0x00, Y3, Y3, Y14
+	VBLENDVPS    Y14, Y8, Y7, Y7
+	VEXTRACTI128 $0x01, Y7, X14
+	VPACKUSDW    X14, X7, X14
+	VMOVDQU      X14, (R10)
+	ADDQ         R11, R10
+	VPSRLD       $0x10, Y4, Y7
+	VBROADCASTSS bits00007fff<>+0(SB), Y8
+	VPADDD       Y8, Y4, Y8
+	VBROADCASTSS bits00000001<>+0(SB), Y6
+	VANDPS       Y6, Y7, Y6
+	VPADDD       Y6, Y8, Y6
+	VPSRLD       $0x10, Y6, Y6
+	VBROADCASTSS bits00000040<>+0(SB), Y8
+	VORPS        Y8, Y7, Y8
+	VCMPPS       $0x00, Y4, Y4, Y14
+	VBLENDVPS    Y14, Y6, Y8, Y8
+	VEXTRACTI128 $0x01, Y8, X14
+	VPACKUSDW    X14, X8, X14
+	VMOVDQU      X14, (R10)
+	ADDQ         R11, R10
+	VPSRLD       $0x10, Y5, Y8
+	VBROADCASTSS bits00007fff<>+0(SB), Y6
+	VPADDD       Y6, Y5, Y6
+	VBROADCASTSS bits00000001<>+0(SB), Y7
+	VANDPS       Y7, Y8, Y7
+	VPADDD       Y7, Y6, Y7
+	VPSRLD       $0x10, Y7, Y7
+	VBROADCASTSS bits00000040<>+0(SB), Y6
+	VORPS        Y6, Y8, Y6
+	VCMPPS       $0x00, Y5, Y5, Y14
+	VBLENDVPS    Y14, Y7, Y6, Y6
+	VEXTRACTI128 $0x01, Y6, X14
+	VPACKUSDW    X14, X6, X14
+	VMOVDQU      X14, (R10)
+	ADDQ         R11, R10
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onStoreBoolBy6AVX2()
+// Requires: AVX, AVX2
+TEXT ·onStoreBoolBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VPSRLD       $0x1f, Y0, Y6
+	VEXTRACTI128 $0x01, Y6, X14
+	VPACKUSDW    X14, X6, X14
+	VPACKUSWB    X14, X14, X14
+	VMOVQ        X14, (R10)
+	ADDQ         R11, R10
+	VPSRLD       $0x1f, Y1, Y6
+	VEXTRACTI128 $0x01, Y6, X14
+	VPACKUSDW    X14, X6, X14
+	VPACKUSWB    X14, X14, X14
+	VMOVQ        X14, (R10)
+	ADDQ         R11, R10
+	VPSRLD       $0x1f, Y2, Y6
+	VEXTRACTI128 $0x01, Y6, X14
+	VPACKUSDW    X14, X6, X14
+	VPACKUSWB    X14, X14, X14
+	VMOVQ        X14, (R10)
+	ADDQ         R11, R10
+	VPSRLD       $0x1f, Y3, Y6
+	VEXTRACTI128 $0x01, Y6, X14
+	VPACKUSDW    X14, X6, X14
+	VPACKUSWB    X14, X14, X14
+	VMOVQ        X14, (R10)
+	ADDQ         R11, R10
+	VPSRLD       $0x1f, Y4, Y6
+	VEXTRACTI128 $0x01, Y6, X14
+	VPACKUSDW    X14, X6, X14
+	VPACKUSWB    X14, X14, X14
+	VMOVQ        X14, (R10)
+	ADDQ         R11, R10
+	VPSRLD       $0x1f, Y5, Y6
+	VEXTRACTI128 $0x01, Y6, X14
+	VPACKUSDW    X14, X6, X14
+	VPACKUSWB    X14, X14, X14
+	VMOVQ        X14, (R10)
+	ADDQ         R11, R10
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onPrefetchBy6AVX2()
+// Requires: MMX+
+TEXT ·onPrefetchBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
+	MOVQ       24(AX), R14
+	IMULQ      SI, R14
+	ADDQ       R14, R10
+	MOVQ       32(AX), R14
+	IMULQ      DI, R14
+	ADDQ       R14, R10
+	MOVQ       40(AX), R11
+	PREFETCHT1 (R10)
+	ADDQ       R11, R10
+	ADDQ       R11, R10
+	PREFETCHT1 (R10)
+	ADDQ       R11, R10
+	ADDQ       R11, R10
+	PREFETCHT1 (R10)
+	ADDQ       R11, R10
+	ADDQ       R11, R10
+	ADDQ       $+48, AX
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
+
+// func onFoldAddBy6AVX2()
+// Requires: AVX, AVX2
+TEXT ·onFoldAddBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y6
+	VADDPS       Y0, Y3, Y7
+	VADDPS       Y1, Y4, Y8
+	VADDPS       Y2, Y5, Y9
+	VADDPS       Y7, Y8, Y7
+	VADDPS       Y7, Y9, Y7
+	VPERMPD      $0x4e, Y7, Y9
+	VADDPS       Y7, Y9, Y7
+	VPERMILPS    $0x4e, Y7, Y9
+	VADDPS       Y7, Y9, Y7
+	VPERMILPS    $0xb1, Y7, Y9
+	VADDPS       Y7, Y9, Y7
+	VADDPS       Y6, Y7, Y6
+	VMOVSS       X6, (R10)
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onFoldMaxBy6AVX2()
+// Requires: AVX, AVX2
+TEXT ·onFoldMaxBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y6
+	VMAXPS       Y0, Y3, Y7
+	VMAXPS       Y1, Y4, Y8
+	VMAXPS       Y2, Y5, Y9
+	VCMPPS       $0x00, Y3, Y3, Y14
+	VBLENDVPS    Y14, Y7, Y3, Y7
+	VCMPPS       $0x00, Y4, Y4, Y14
+	VBLENDVPS    Y14, Y8, Y4, Y8
+	VCMPPS       $0x00, Y5, Y5, Y14
+	VBLENDVPS    Y14, Y9, Y5, Y9
+	VMAXPS       Y7, Y8, Y7
+	VCMPPS       $0x00, Y8, Y8, Y14
+	VBLENDVPS    Y14, Y7, Y8, Y7
+	VMAXPS       Y7, Y9, Y7
+	VCMPPS       $0x00, Y9, Y9, Y14
+	VBLENDVPS    Y14, Y7, Y9, Y7
+	VPERMPD      $0x4e, Y7, Y9
+	VMAXPS       Y7, Y9, Y7
+	VCMPPS       $0x00, Y9, Y9, Y14
+	VBLENDVPS    Y14, Y7, Y9, Y7
+	VPERMILPS    $0x4e, Y7, Y9
+	VMAXPS       Y7, Y9, Y7
+	VCMPPS       $0x00, Y9, Y9, Y14
+	VBLENDVPS    Y14, Y7, Y9, Y7
+	VPERMILPS    $0xb1, Y7, Y9
+	VMAXPS       Y7, Y9, Y7
+	VCMPPS       $0x00, Y9, Y9, Y14
+	VBLENDVPS    Y14, Y7, Y9, Y7
+	VMAXPS       Y6, Y7, Y6
+	VCMPPS       $0x00, Y7, Y7, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y6
+	VMOVSS       X6, (R10)
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onFoldMinBy6AVX2()
+// Requires: AVX, AVX2
+TEXT ·onFoldMinBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y6
+	VMINPS       Y0, Y3, Y7
+	VMINPS       Y1, Y4, Y8
+	VMINPS       Y2, Y5, Y9
+	VCMPPS       $0x00, Y3, Y3, Y14
+	VBLENDVPS    Y14, Y7, Y3, Y7
+	VCMPPS       $0x00, Y4, Y4, Y14
+	VBLENDVPS    Y14, Y8, Y4, Y8
+	VCMPPS       $0x00, Y5, Y5, Y14
+	VBLENDVPS    Y14, Y9, Y5, Y9
+	VMINPS       Y7, Y8, Y7
+	VCMPPS       $0x00, Y8, Y8, Y14
+	VBLENDVPS    Y14, Y7, Y8, Y7
+	VMINPS       Y7, Y9, Y7
+	VCMPPS       $0x00, Y9, Y9, Y14
+	VBLENDVPS    Y14, Y7, Y9, Y7
+	VPERMPD      $0x4e, Y7, Y9
+	VMINPS       Y7, Y9, Y7
+	VCMPPS       $0x00, Y9, Y9, Y14
+	VBLENDVPS    Y14, Y7, Y9, Y7
+	VPERMILPS    $0x4e, Y7, Y9
+	VMINPS       Y7, Y9, Y7
+	VCMPPS       $0x00, Y9, Y9, Y14
+	VBLENDVPS    Y14, Y7, Y9, Y7
+	VPERMILPS    $0xb1, Y7, Y9
+	VMINPS       Y7, Y9, Y7
+	VCMPPS       $0x00, Y9, Y9, Y14
+	VBLENDVPS    Y14, Y7, Y9, Y7
+	VMINPS       Y6, Y7, Y6
+	VCMPPS       $0x00, Y7, Y7, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y6
+	VMOVSS       X6, (R10)
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onAddBy6AVX2()
+// Requires: AVX
+TEXT ·onAddBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y6
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y7
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y8
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y9
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y10
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y11
+	ADDQ    R11, R10
+	VADDPS  Y6, Y0, Y0
+	VADDPS  Y7, Y1, Y1
+	VADDPS  Y8, Y2, Y2
+	VADDPS  Y9, Y3, Y3
+	VADDPS  Y10, Y4, Y4
+	VADDPS  Y11, Y5, Y5
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onAddScalarBy6AVX2()
+// Requires: AVX
+TEXT ·onAddScalarBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VADDPS       Y6, Y0, Y0
+	VADDPS       Y7, Y1, Y1
+	VADDPS       Y8, Y2, Y2
+	VADDPS       Y9, Y3, Y3
+	VADDPS       Y10, Y4, Y4
+	VADDPS       Y11, Y5, Y5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onSubBy6AVX2()
+// Requires: AVX
+TEXT ·onSubBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y6
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y7
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y8
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y9
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y10
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y11
+	ADDQ    R11, R10
+	VSUBPS  Y6, Y0, Y0
+	VSUBPS  Y7, Y1, Y1
+	VSUBPS  Y8, Y2, Y2
+	VSUBPS  Y9, Y3, Y3
+	VSUBPS  Y10, Y4, Y4
+	VSUBPS  Y11, Y5, Y5
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onSubScalarBy6AVX2()
+// Requires: AVX
+TEXT ·onSubScalarBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VSUBPS       Y6, Y0, Y0
+	VSUBPS       Y7, Y1, Y1
+	VSUBPS       Y8, Y2, Y2
+	VSUBPS       Y9, Y3, Y3
+	VSUBPS       Y10, Y4, Y4
+	VSUBPS       Y11, Y5, Y5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onSubFromBy6AVX2()
+// Requires: AVX
+TEXT ·onSubFromBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y6
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y7
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y8
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y9
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y10
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y11
+	ADDQ    R11, R10
+	VSUBPS  Y0, Y6, Y0
+	VSUBPS  Y1, Y7, Y1
+	VSUBPS  Y2, Y8, Y2
+	VSUBPS  Y3, Y9, Y3
+	VSUBPS  Y4, Y10, Y4
+	VSUBPS  Y5, Y11, Y5
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onSubFromScalarBy6AVX2()
+// Requires: AVX
+TEXT ·onSubFromScalarBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VSUBPS       Y0, Y6, Y0
+	VSUBPS       Y1, Y7, Y1
+	VSUBPS       Y2, Y8, Y2
+	VSUBPS       Y3, Y9, Y3
+	VSUBPS       Y4, Y10, Y4
+	VSUBPS       Y5, Y11, Y5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onMulBy6AVX2()
+// Requires: AVX
+TEXT ·onMulBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y6
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y7
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y8
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y9
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y10
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y11
+	ADDQ    R11, R10
+	VMULPS  Y6, Y0, Y0
+	VMULPS  Y7, Y1, Y1
+	VMULPS  Y8, Y2, Y2
+	VMULPS  Y9, Y3, Y3
+	VMULPS  Y10, Y4, Y4
+	VMULPS  Y11, Y5, Y5
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onMulScalarBy6AVX2()
+// Requires: AVX
+TEXT ·onMulScalarBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VMULPS       Y6, Y0, Y0
+	VMULPS       Y7, Y1, Y1
+	VMULPS       Y8, Y2, Y2
+	VMULPS       Y9, Y3, Y3
+	VMULPS       Y10, Y4, Y4
+	VMULPS       Y11, Y5, Y5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onDivBy6AVX2()
+// Requires: AVX
+TEXT ·onDivBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y6
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y7
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y8
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y9
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y10
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y11
+	ADDQ    R11, R10
+	VDIVPS  Y6, Y0, Y0
+	VDIVPS  Y7, Y1, Y1
+	VDIVPS  Y8, Y2, Y2
+	VDIVPS  Y9, Y3, Y3
+	VDIVPS  Y10, Y4, Y4
+	VDIVPS  Y11, Y5, Y5
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onDivScalarBy6AVX2()
+// Requires: AVX
+TEXT ·onDivScalarBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VDIVPS       Y6, Y0, Y0
+	VDIVPS       Y7, Y1, Y1
+	VDIVPS       Y8, Y2, Y2
+	VDIVPS       Y9, Y3, Y3
+	VDIVPS       Y10, Y4, Y4
+	VDIVPS       Y11, Y5, Y5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onDivIntoBy6AVX2()
+// Requires: AVX
+TEXT ·onDivIntoBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y6
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y7
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y8
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y9
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y10
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y11
+	ADDQ    R11, R10
+	VDIVPS  Y0, Y6, Y0
+	VDIVPS  Y1, Y7, Y1
+	VDIVPS  Y2, Y8, Y2
+	VDIVPS  Y3, Y9, Y3
+	VDIVPS  Y4, Y10, Y4
+	VDIVPS  Y5, Y11, Y5
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onDivIntoScalarBy6AVX2()
+// Requires: AVX
+TEXT ·onDivIntoScalarBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VDIVPS       Y0, Y6, Y0
+	VDIVPS       Y1, Y7, Y1
+	VDIVPS       Y2, Y8, Y2
+	VDIVPS       Y3, Y9, Y3
+	VDIVPS       Y4, Y10, Y4
+	VDIVPS       Y5, Y11, Y5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onMaxBy6AVX2()
+// Requires: AVX
+TEXT ·onMaxBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ      8(AX), R10
+	MOVQ      (CX)(R10*8), R10
+	ADDQ      16(AX), R10
+	MOVQ      24(AX), R14
+	IMULQ     SI, R14
+	ADDQ      R14, R10
+	MOVQ      32(AX), R14
+	IMULQ     DI, R14
+	ADDQ      R14, R10
+	MOVQ      40(AX), R11
+	VMOVUPS   (R10), Y6
+	ADDQ      R11, R10
+	VMOVUPS   (R10), Y7
+	ADDQ      R11, R10
+	VMOVUPS   (R10), Y8
+	ADDQ      R11, R10
+	VMOVUPS   (R10), Y9
+	ADDQ      R11, R10
+	VMOVUPS   (R10), Y10
+	ADDQ      R11, R10
+	VMOVUPS   (R10), Y11
+	ADDQ      R11, R10
+	VMAXPS    Y6, Y0, Y6
+	VMAXPS    Y7, Y1, Y7
+	VMAXPS    Y8, Y2, Y8
+	VMAXPS    Y9, Y3, Y9
+	VMAXPS    Y10, Y4, Y10
+	VMAXPS    Y11, Y5, Y11
+	VCMPPS    $0x00, Y0, Y0, Y14
+	VBLENDVPS Y14, Y6, Y0, Y0
+	VCMPPS    $0x00, Y1, Y1, Y14
+	VBLENDVPS Y14, Y7, Y1, Y1
+	VCMPPS    $0x00, Y2, Y2, Y14
+	VBLENDVPS Y14, Y8, Y2, Y2
+	VCMPPS    $0x00, Y3, Y3, Y14
+	VBLENDVPS Y14, Y9, Y3, Y3
+	VCMPPS    $0x00, Y4, Y4, Y14
+	VBLENDVPS Y14, Y10, Y4, Y4
+	VCMPPS    $0x00, Y5, Y5, Y14
+	VBLENDVPS Y14, Y11, Y5, Y5
+	ADDQ      $+48, AX
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
+
+// func onMaxScalarBy6AVX2()
+// Requires: AVX
+TEXT ·onMaxScalarBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VMAXPS       Y6, Y0, Y6
+	VMAXPS       Y7, Y1, Y7
+	VMAXPS       Y8, Y2, Y8
+	VMAXPS       Y9, Y3, Y9
+	VMAXPS       Y10, Y4, Y10
+	VMAXPS       Y11, Y5, Y11
+	VCMPPS       $0x00, Y0, Y0, Y14
+	VBLENDVPS    Y14, Y6, Y0, Y0
+	VCMPPS       $0x00, Y1, Y1, Y14
+	VBLENDVPS    Y14, Y7, Y1, Y1
+	VCMPPS       $0x00, Y2, Y2, Y14
+	VBLENDVPS    Y14, Y8, Y2, Y2
+	VCMPPS       $0x00, Y3, Y3, Y14
+	VBLENDVPS    Y14, Y9, Y3, Y3
+	VCMPPS       $0x00, Y4, Y4, Y14
+	VBLENDVPS    Y14, Y10, Y4, Y4
+	VCMPPS       $0x00, Y5, Y5, Y14
+	VBLENDVPS    Y14, Y11, Y5, Y5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onMinBy6AVX2()
+// Requires: AVX
+TEXT ·onMinBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ      8(AX), R10
+	MOVQ      (CX)(R10*8), R10
+	ADDQ      16(AX), R10
+	MOVQ      24(AX), R14
+	IMULQ     SI, R14
+	ADDQ      R14, R10
+	MOVQ      32(AX), R14
+	IMULQ     DI, R14
+	ADDQ      R14, R10
+	MOVQ      40(AX), R11
+	VMOVUPS   (R10), Y6
+	ADDQ      R11, R10
+	VMOVUPS   (R10), Y7
+	ADDQ      R11, R10
+	VMOVUPS   (R10), Y8
+	ADDQ      R11, R10
+	VMOVUPS   (R10), Y9
+	ADDQ      R11, R10
+	VMOVUPS   (R10), Y10
+	ADDQ      R11, R10
+	VMOVUPS   (R10), Y11
+	ADDQ      R11, R10
+	VMINPS    Y6, Y0, Y6
+	VMINPS    Y7, Y1, Y7
+	VMINPS    Y8, Y2, Y8
+	VMINPS    Y9, Y3, Y9
+	VMINPS    Y10, Y4, Y10
+	VMINPS    Y11, Y5, Y11
+	VCMPPS    $0x00, Y0, Y0, Y14
+	VBLENDVPS Y14, Y6, Y0, Y0
+	VCMPPS    $0x00, Y1, Y1, Y14
+	VBLENDVPS Y14, Y7, Y1, Y1
+	VCMPPS    $0x00, Y2, Y2, Y14
+	VBLENDVPS Y14, Y8, Y2, Y2
+	VCMPPS    $0x00, Y3, Y3, Y14
+	VBLENDVPS Y14, Y9, Y3, Y3
+	VCMPPS    $0x00, Y4, Y4, Y14
+	VBLENDVPS Y14, Y10, Y4, Y4
+	VCMPPS    $0x00, Y5, Y5, Y14
+	VBLENDVPS Y14, Y11, Y5, Y5
+	ADDQ      $+48, AX
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
+
+// func onMinScalarBy6AVX2()
+// Requires: AVX
+TEXT ·onMinScalarBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VMINPS       Y6, Y0, Y6
+	VMINPS       Y7, Y1, Y7
+	VMINPS       Y8, Y2, Y8
+	VMINPS       Y9, Y3, Y9
+	VMINPS       Y10, Y4, Y10
+	VMINPS       Y11, Y5, Y11
+	VCMPPS       $0x00, Y0, Y0, Y14
+	VBLENDVPS    Y14, Y6, Y0, Y0
+	VCMPPS       $0x00, Y1, Y1, Y14
+	VBLENDVPS    Y14, Y7, Y1, Y1
+	VCMPPS       $0x00, Y2, Y2, Y14
+	VBLENDVPS    Y14, Y8, Y2, Y2
+	VCMPPS       $0x00, Y3, Y3, Y14
+	VBLENDVPS    Y14, Y9, Y3, Y3
+	VCMPPS       $0x00, Y4, Y4, Y14
+	VBLENDVPS    Y14, Y10, Y4, Y4
+	VCMPPS       $0x00, Y5, Y5, Y14
+	VBLENDVPS    Y14, Y11, Y5, Y5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onAndBy6AVX2()
+// Requires: AVX
+TEXT ·onAndBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y6
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y7
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y8
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y9
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y10
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y11
+	ADDQ    R11, R10
+	VANDPS  Y6, Y0, Y0
+	VANDPS  Y7, Y1, Y1
+	VANDPS  Y8, Y2, Y2
+	VANDPS  Y9, Y3, Y3
+	VANDPS  Y10, Y4, Y4
+	VANDPS  Y11, Y5, Y5
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onAndScalarBy6AVX2()
+// Requires: AVX
+TEXT ·onAndScalarBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VANDPS       Y6, Y0, Y0
+	VANDPS       Y7, Y1, Y1
+	VANDPS       Y8, Y2, Y2
+	VANDPS       Y9, Y3, Y3
+	VANDPS       Y10, Y4, Y4
+	VANDPS       Y11, Y5, Y5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onOrBy6AVX2()
+// Requires: AVX
+TEXT ·onOrBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y6
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y7
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y8
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y9
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y10
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y11
+	ADDQ    R11, R10
+	VORPS   Y6, Y0, Y0
+	VORPS   Y7, Y1, Y1
+	VORPS   Y8, Y2, Y2
+	VORPS   Y9, Y3, Y3
+	VORPS   Y10, Y4, Y4
+	VORPS   Y11, Y5, Y5
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onOrScalarBy6AVX2()
+// Requires: AVX
+TEXT ·onOrScalarBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VORPS        Y6, Y0, Y0
+	VORPS        Y7, Y1, Y1
+	VORPS        Y8, Y2, Y2
+	VORPS        Y9, Y3, Y3
+	VORPS        Y10, Y4, Y4
+	VORPS        Y11, Y5, Y5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onXorBy6AVX2()
+// Requires: AVX
+TEXT ·onXorBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y6
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y7
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y8
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y9
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y10
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y11
+	ADDQ    R11, R10
+	VXORPS  Y6, Y0, Y0
+	VXORPS  Y7, Y1, Y1
+	VXORPS  Y8, Y2, Y2
+	VXORPS  Y9, Y3, Y3
+	VXORPS  Y10, Y4, Y4
+	VXORPS  Y11, Y5, Y5
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onXorScalarBy6AVX2()
+// Requires: AVX
+TEXT ·onXorScalarBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VXORPS       Y6, Y0, Y0
+	VXORPS       Y7, Y1, Y1
+	VXORPS       Y8, Y2, Y2
+	VXORPS       Y9, Y3, Y3
+	VXORPS       Y10, Y4, Y4
+	VXORPS       Y11, Y5, Y5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onEqualBy6AVX2()
+// Requires: AVX
+TEXT ·onEqualBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Y6
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y7
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y8
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y9
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y10
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y12
+	VXORPS       X13, X13, X13
+	VCMPPS       $0x00, Y6, Y0, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y0
+	VCMPPS       $0x00, Y7, Y1, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y1
+	VCMPPS       $0x00, Y8, Y2, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y2
+	VCMPPS       $0x00, Y9, Y3, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y3
+	VCMPPS       $0x00, Y10, Y4, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y4
+	VCMPPS       $0x00, Y11, Y5, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onEqualScalarBy6AVX2()
+// Requires: AVX
+TEXT ·onEqualScalarBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y12
+	VXORPS       X13, X13, X13
+	VCMPPS       $0x00, Y6, Y0, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y0
+	VCMPPS       $0x00, Y7, Y1, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y1
+	VCMPPS       $0x00, Y8, Y2, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y2
+	VCMPPS       $0x00, Y9, Y3, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y3
+	VCMPPS       $0x00, Y10, Y4, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y4
+	VCMPPS       $0x00, Y11, Y5, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLessBy6AVX2()
+// Requires: AVX
+TEXT ·onLessBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Y6
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y7
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y8
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y9
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y10
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y12
+	VXORPS       X13, X13, X13
+	VCMPPS       $0x11, Y6, Y0, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y0
+	VCMPPS       $0x11, Y7, Y1, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y1
+	VCMPPS       $0x11, Y8, Y2, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y2
+	VCMPPS       $0x11, Y9, Y3, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y3
+	VCMPPS       $0x11, Y10, Y4, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y4
+	VCMPPS       $0x11, Y11, Y5, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLessScalarBy6AVX2()
+// Requires: AVX
+TEXT ·onLessScalarBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y12
+	VXORPS       X13, X13, X13
+	VCMPPS       $0x11, Y6, Y0, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y0
+	VCMPPS       $0x11, Y7, Y1, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y1
+	VCMPPS       $0x11, Y8, Y2, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y2
+	VCMPPS       $0x11, Y9, Y3, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y3
+	VCMPPS       $0x11, Y10, Y4, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y4
+	VCMPPS       $0x11, Y11, Y5, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onGreaterBy6AVX2()
+// Requires: AVX
+TEXT ·onGreaterBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Y6
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y7
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y8
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y9
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y10
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y12
+	VXORPS       X13, X13, X13
+	VCMPPS       $0x11, Y0, Y6, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y0
+	VCMPPS       $0x11, Y1, Y7, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y1
+	VCMPPS       $0x11, Y2, Y8, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y2
+	VCMPPS       $0x11, Y3, Y9, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y3
+	VCMPPS       $0x11, Y4, Y10, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y4
+	VCMPPS       $0x11, Y5, Y11, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onGreaterScalarBy6AVX2()
+// Requires: AVX
+TEXT ·onGreaterScalarBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y12
+	VXORPS       X13, X13, X13
+	VCMPPS       $0x11, Y0, Y6, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y0
+	VCMPPS       $0x11, Y1, Y7, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y1
+	VCMPPS       $0x11, Y2, Y8, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y2
+	VCMPPS       $0x11, Y3, Y9, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y3
+	VCMPPS       $0x11, Y4, Y10, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y4
+	VCMPPS       $0x11, Y5, Y11, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLessEqualBy6AVX2()
+// Requires: AVX
+TEXT ·onLessEqualBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Y6
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y7
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y8
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y9
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y10
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y12
+	VXORPS       X13, X13, X13
+	VCMPPS       $0x12, Y6, Y0, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y0
+	VCMPPS       $0x12, Y7, Y1, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y1
+	VCMPPS       $0x12, Y8, Y2, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y2
+	VCMPPS       $0x12, Y9, Y3, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y3
+	VCMPPS       $0x12, Y10, Y4, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y4
+	VCMPPS       $0x12, Y11, Y5, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLessEqualScalarBy6AVX2()
+// Requires: AVX
+TEXT ·onLessEqualScalarBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y12
+	VXORPS       X13, X13, X13
+	VCMPPS       $0x12, Y6, Y0, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y0
+	VCMPPS       $0x12, Y7, Y1, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y1
+	VCMPPS       $0x12, Y8, Y2, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y2
+	VCMPPS       $0x12, Y9, Y3, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y3
+	VCMPPS       $0x12, Y10, Y4, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y4
+	VCMPPS       $0x12, Y11, Y5, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onGreaterEqualBy6AVX2()
+// Requires: AVX
+TEXT ·onGreaterEqualBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Y6
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y7
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y8
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y9
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y10
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y12
+	VXORPS       X13, X13, X13
+	VCMPPS       $0x12, Y0, Y6, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y0
+	VCMPPS       $0x12, Y1, Y7, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y1
+	VCMPPS       $0x12, Y2, Y8, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y2
+	VCMPPS       $0x12, Y3, Y9, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y3
+	VCMPPS       $0x12, Y4, Y10, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y4
+	VCMPPS       $0x12, Y5, Y11, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onGreaterEqualScalarBy6AVX2()
+// Requires: AVX
+TEXT ·onGreaterEqualScalarBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y12
+	VXORPS       X13, X13, X13
+	VCMPPS       $0x12, Y0, Y6, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y0
+	VCMPPS       $0x12, Y1, Y7, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y1
+	VCMPPS       $0x12, Y2, Y8, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y2
+	VCMPPS       $0x12, Y3, Y9, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y3
+	VCMPPS       $0x12, Y4, Y10, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y4
+	VCMPPS       $0x12, Y5, Y11, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onAddIntBy6AVX2()
+// Requires: AVX, AVX2
+TEXT ·onAddIntBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y6
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y7
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y8
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y9
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y10
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y11
+	ADDQ    R11, R10
+	VPADDD  Y6, Y0, Y0
+	VPADDD  Y7, Y1, Y1
+	VPADDD  Y8, Y2, Y2
+	VPADDD  Y9, Y3, Y3
+	VPADDD  Y10, Y4, Y4
+	VPADDD  Y11, Y5, Y5
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onAddIntScalarBy6AVX2()
+// Requires: AVX, AVX2
+TEXT ·onAddIntScalarBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VPADDD       Y6, Y0, Y0
+	VPADDD       Y7, Y1, Y1
+	VPADDD       Y8, Y2, Y2
+	VPADDD       Y9, Y3, Y3
+	VPADDD       Y10, Y4, Y4
+	VPADDD       Y11, Y5, Y5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onEqualIntBy6AVX2()
+// Requires: AVX, AVX2
+TEXT ·onEqualIntBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Y6
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y7
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y8
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y9
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y10
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y12
+	VXORPS       X13, X13, X13
+	VPCMPEQD     Y6, Y0, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y0
+	VPCMPEQD     Y7, Y1, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y1
+	VPCMPEQD     Y8, Y2, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y2
+	VPCMPEQD     Y9, Y3, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y3
+	VPCMPEQD     Y10, Y4, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y4
+	VPCMPEQD     Y11, Y5, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onEqualIntScalarBy6AVX2()
+// Requires: AVX, AVX2
+TEXT ·onEqualIntScalarBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y12
+	VXORPS       X13, X13, X13
+	VPCMPEQD     Y6, Y0, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y0
+	VPCMPEQD     Y7, Y1, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y1
+	VPCMPEQD     Y8, Y2, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y2
+	VPCMPEQD     Y9, Y3, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y3
+	VPCMPEQD     Y10, Y4, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y4
+	VPCMPEQD     Y11, Y5, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLessIntBy6AVX2()
+// Requires: AVX, AVX2
+TEXT ·onLessIntBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Y6
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y7
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y8
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y9
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y10
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y12
+	VXORPS       X13, X13, X13
+	VPCMPGTD     Y0, Y6, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y0
+	VPCMPGTD     Y1, Y7, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y1
+	VPCMPGTD     Y2, Y8, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y2
+	VPCMPGTD     Y3, Y9, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y3
+	VPCMPGTD     Y4, Y10, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y4
+	VPCMPGTD     Y5, Y11, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLessIntScalarBy6AVX2()
+// Requires: AVX, AVX2
+TEXT ·onLessIntScalarBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y12
+	VXORPS       X13, X13, X13
+	VPCMPGTD     Y0, Y6, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y0
+	VPCMPGTD     Y1, Y7, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y1
+	VPCMPGTD     Y2, Y8, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y2
+	VPCMPGTD     Y3, Y9, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y3
+	VPCMPGTD     Y4, Y10, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y4
+	VPCMPGTD     Y5, Y11, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onGreaterIntBy6AVX2()
+// Requires: AVX, AVX2
+TEXT ·onGreaterIntBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Y6
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y7
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y8
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y9
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y10
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y12
+	VXORPS       X13, X13, X13
+	VPCMPGTD     Y6, Y0, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y0
+	VPCMPGTD     Y7, Y1, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y1
+	VPCMPGTD     Y8, Y2, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y2
+	VPCMPGTD     Y9, Y3, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y3
+	VPCMPGTD     Y10, Y4, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y4
+	VPCMPGTD     Y11, Y5, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onGreaterIntScalarBy6AVX2()
+// Requires: AVX, AVX2
+TEXT ·onGreaterIntScalarBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y7
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y11
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y12
+	VXORPS       X13, X13, X13
+	VPCMPGTD     Y6, Y0, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y0
+	VPCMPGTD     Y7, Y1, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y1
+	VPCMPGTD     Y8, Y2, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y2
+	VPCMPGTD     Y9, Y3, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y3
+	VPCMPGTD     Y10, Y4, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y4
+	VPCMPGTD     Y11, Y5, Y14
+	VBLENDVPS    Y14, Y12, Y13, Y5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onSquareBy6AVX2()
+// Requires: AVX
+TEXT ·onSquareBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	VMULPS Y0, Y0, Y0
+	VMULPS Y1, Y1, Y1
+	VMULPS Y2, Y2, Y2
+	VMULPS Y3, Y3, Y3
+	VMULPS Y4, Y4, Y4
+	VMULPS Y5, Y5, Y5
+	ADDQ   $+48, AX
+	MOVQ   (AX), R10
+	MOVQ   (BX)(R10*8), R10
+	JMP    R10
+
+// func onReLUBy6AVX2()
+// Requires: AVX
+TEXT ·onReLUBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	VXORPS X6, X6, X6
+	VMAXPS Y0, Y6, Y0
+	VMAXPS Y1, Y6, Y1
+	VMAXPS Y2, Y6, Y2
+	VMAXPS Y3, Y6, Y3
+	VMAXPS Y4, Y6, Y4
+	VMAXPS Y5, Y6, Y5
+	ADDQ   $+48, AX
+	MOVQ   (AX), R10
+	MOVQ   (BX)(R10*8), R10
+	JMP    R10
+
+// func onSignBy6AVX2()
+// Requires: AVX
+TEXT ·onSignBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	VXORPS       X6, X6, X6
+	VBROADCASTSS bits3f800000<>+0(SB), Y7
+	VXORPS       X8, X8, X8
+	VBROADCASTSS bitsbf800000<>+0(SB), Y9
+	VCMPPS       $0x11, Y8, Y0, Y14
+	VBLENDVPS    Y14, Y9, Y0, Y10
+	VCMPPS       $0x11, Y8, Y1, Y14
+	VBLENDVPS    Y14, Y9, Y1, Y11
+	VCMPPS       $0x11, Y8, Y2, Y14
+	VBLENDVPS    Y14, Y9, Y2, Y9
+	VCMPPS       $0x11, Y0, Y6, Y14
+	VBLENDVPS    Y14, Y7, Y10, Y0
+	VCMPPS       $0x11, Y1, Y6, Y14
+	VBLENDVPS    Y14, Y7, Y11, Y1
+	VCMPPS       $0x11, Y2, Y6, Y14
+	VBLENDVPS    Y14, Y7, Y9, Y2
+	VXORPS       X9, X9, X9
+	VBROADCASTSS bits3f800000<>+0(SB), Y7
+	VXORPS       X6, X6, X6
+	VBROADCASTSS bitsbf800000<>+0(SB), Y11
+	VCMPPS       $0x11, Y6, Y3, Y14
+	VBLENDVPS    Y14, Y11, Y3, Y10
+	VCMPPS       $0x11, Y6, Y4, Y14
+	VBLENDVPS    Y14, Y11, Y4, Y8
+	VCMPPS       $0x11, Y6, Y5, Y14
+	VBLENDVPS    Y14, Y11, Y5, Y11
+	VCMPPS       $0x11, Y3, Y9, Y14
+	VBLENDVPS    Y14, Y7, Y10, Y3
+	VCMPPS       $0x11, Y4, Y9, Y14
+	VBLENDVPS    Y14, Y7, Y8, Y4
+	VCMPPS       $0x11, Y5, Y9, Y14
+	VBLENDVPS    Y14, Y7, Y11, Y5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onSqrtBy6AVX2()
+// Requires: AVX
+TEXT ·onSqrtBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	VSQRTPS Y0, Y0
+	VSQRTPS Y1, Y1
+	VSQRTPS Y2, Y2
+	VSQRTPS Y3, Y3
+	VSQRTPS Y4, Y4
+	VSQRTPS Y5, Y5
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onRoundBy6AVX2()
+// Requires: AVX
+TEXT ·onRoundBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	VROUNDPS $0x08, Y0, Y0
+	VROUNDPS $0x08, Y1, Y1
+	VROUNDPS $0x08, Y2, Y2
+	VROUNDPS $0x08, Y3, Y3
+	VROUNDPS $0x08, Y4, Y4
+	VROUNDPS $0x08, Y5, Y5
+	ADDQ     $+48, AX
+	MOVQ     (AX), R10
+	MOVQ     (BX)(R10*8), R10
+	JMP      R10
+
+// func onFloorBy6AVX2()
+// Requires: AVX
+TEXT ·onFloorBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	VROUNDPS $0x09, Y0, Y0
+	VROUNDPS $0x09, Y1, Y1
+	VROUNDPS $0x09, Y2, Y2
+	VROUNDPS $0x09, Y3, Y3
+	VROUNDPS $0x09, Y4, Y4
+	VROUNDPS $0x09, Y5, Y5
+	ADDQ     $+48, AX
+	MOVQ     (AX), R10
+	MOVQ     (BX)(R10*8), R10
+	JMP      R10
+
+// func onToFloatBy6AVX2()
+// Requires: AVX
+TEXT ·onToFloatBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	VCVTDQ2PS Y0, Y0
+	VCVTDQ2PS Y1, Y1
+	VCVTDQ2PS Y2, Y2
+	VCVTDQ2PS Y3, Y3
+	VCVTDQ2PS Y4, Y4
+	VCVTDQ2PS Y5, Y5
+	ADDQ      $+48, AX
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
+
+// func onExpBy6AVX2()
+// Requires: AVX, AVX2, FMA3
+TEXT ·onExpBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	VBROADCASTSS bitsc2d00000<>+0(SB), Y6
+	VMAXPS       Y0, Y6, Y6
+	VBROADCASTSS bits42b20000<>+0(SB), Y7
+	VMINPS       Y6, Y7, Y6
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y7
+	VBROADCASTSS bits4b4000fe<>+0(SB), Y8
+	VFMADD231PS  Y7, Y6, Y8
+	VBROADCASTSS bits4b4000fe<>+0(SB), Y7
+	VSUBPS       Y7, Y8, Y7
+	VBROADCASTSS bitsbf317200<>+0(SB), Y9
+	VFMADD231PS  Y9, Y7, Y6
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y9
+	VFMADD231PS  Y9, Y7, Y6
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y9
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y7
+	VFMADD231PS  Y6, Y9, Y7
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y9
+	VFMADD231PS  Y6, Y7, Y9
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y7
+	VFMADD231PS  Y6, Y9, Y7
+	VBROADCASTSS bits3effffff<>+0(SB), Y9
+	VFMADD231PS  Y6, Y7, Y9
+	VBROADCASTSS bits3f800000<>+0(SB), Y7
+	VFMADD231PS  Y6, Y9, Y7
+	VBROADCASTSS bits3f800000<>+0(SB), Y9
+	VFMADD231PS  Y6, Y7, Y9
+	VPSRLD       $0x01, Y8, Y6
+	VPSUBD       Y6, Y8, Y8
+	VPSLLD       $0x17, Y6, Y6
+	VMULPS       Y6, Y9, Y6
+	VPSLLD       $0x17, Y8, Y8
+	VMULPS       Y8, Y6, Y8
+	VMOVAPS      Y8, Y0
+	VBROADCASTSS bitsc2d00000<>+0(SB), Y8
+	VMAXPS       Y1, Y8, Y8
+	VBROADCASTSS bits42b20000<>+0(SB), Y6
+	VMINPS       Y8, Y6, Y8
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y6
+	VBROADCASTSS bits4b4000fe<>+0(SB), Y9
+	VFMADD231PS  Y6, Y8, Y9
+	VBROADCASTSS bits4b4000fe<>+0(SB), Y6
+	VSUBPS       Y6, Y9, Y6
+	VBROADCASTSS bitsbf317200<>+0(SB), Y7
+	VFMADD231PS  Y7, Y6, Y8
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y7
+	VFMADD231PS  Y7, Y6, Y8
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y7
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y6
+	VFMADD231PS  Y8, Y7, Y6
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y7
+	VFMADD231PS  Y8, Y6, Y7
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y6
+	VFMADD231PS  Y8, Y7, Y6
+	VBROADCASTSS bits3effffff<>+0(SB), Y7
+	VFMADD231PS  Y8, Y6, Y7
+	VBROADCASTSS bits3f800000<>+0(SB), Y6
+	VFMADD231PS  Y8, Y7, Y6
+	VBROADCASTSS bits3f800000<>+0(SB), Y7
+	VFMADD231PS  Y8, Y6, Y7
+	VPSRLD       $0x01, Y9, Y8
+	VPSUBD       Y8, Y9, Y9
+	VPSLLD       $0x17, Y8, Y8
+	VMULPS       Y8, Y7, Y8
+	VPSLLD       $0x17, Y9, Y9
+	VMULPS       Y9, Y8, Y9
+	VMOVAPS      Y9, Y1
+	VBROADCASTSS bitsc2d00000<>+0(SB), Y9
+	VMAXPS       Y2, Y9, Y9
+	VBROADCASTSS bits42b20000<>+0(SB), Y8
+	VMINPS       Y9, Y8, Y9
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y8
+	VBROADCASTSS bits4b4000fe<>+0(SB), Y7
+	VFMADD231PS  Y8, Y9, Y7
+	VBROADCASTSS bits4b4000fe<>+0(SB), Y8
+	VSUBPS       Y8, Y7, Y8
+	VBROADCASTSS bitsbf317200<>+0(SB), Y6
+	VFMADD231PS  Y6, Y8, Y9
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y6
+	VFMADD231PS  Y6, Y8, Y9
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y6
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y8
+	VFMADD231PS  Y9, Y6, Y8
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y6
+	VFMADD231PS  Y9, Y8, Y6
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y8
+	VFMADD231PS  Y9, Y6, Y8
+	VBROADCASTSS bits3effffff<>+0(SB), Y6
+	VFMADD231PS  Y9, Y8, Y6
+	VBROADCASTSS bits3f800000<>+0(SB), Y8
+	VFMADD231PS  Y9, Y6, Y8
+	VBROADCASTSS bits3f800000<>+0(SB), Y6
+	VFMADD231PS  Y9, Y8, Y6
+	VPSRLD       $0x01, Y7, Y9
+	VPSUBD       Y9, Y7, Y7
+	VPSLLD       $0x17, Y9, Y9
+	VMULPS       Y9, Y6, Y9
+	VPSLLD       $0x17, Y7, Y7
+	VMULPS       Y7, Y9, Y7
+	VMOVAPS      Y7, Y2
+	VBROADCASTSS bitsc2d00000<>+0(SB), Y7
+	VMAXPS       Y3, Y7, Y7
+	VBROADCASTSS bits42b20000<>+0(SB), Y9
+	VMINPS       Y7, Y9, Y7
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y9
+	VBROADCASTSS bits4b4000fe<>+0(SB), Y6
+	VFMADD231PS  Y9, Y7, Y6
+	VBROADCASTSS bits4b4000fe<>+0(SB), Y9
+	VSUBPS       Y9, Y6, Y9
+	VBROADCASTSS bitsbf317200<>+0(SB), Y8
+	VFMADD231PS  Y8, Y9, Y7
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y8
+	VFMADD231PS  Y8, Y9, Y7
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y8
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y9
+	VFMADD231PS  Y7, Y8, Y9
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y8
+	VFMADD231PS  Y7, Y9, Y8
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y9
+	VFMADD231PS  Y7, Y8, Y9
+	VBROADCASTSS bits3effffff<>+0(SB), Y8
+	VFMADD231PS  Y7, Y9, Y8
+	VBROADCASTSS bits3f800000<>+0(SB), Y9
+	VFMADD231PS  Y7, Y8, Y9
+	VBROADCASTSS bits3f800000<>+0(SB), Y8
+	VFMADD231PS  Y7, Y9, Y8
+	VPSRLD       $0x01, Y6, Y7
+	VPSUBD       Y7, Y6, Y6
+	VPSLLD       $0x17, Y7, Y7
+	VMULPS       Y7, Y8, Y7
+	VPSLLD       $0x17, Y6, Y6
+	VMULPS       Y6, Y7, Y6
+	VMOVAPS      Y6, Y3
+	VBROADCASTSS bitsc2d00000<>+0(SB), Y6
+	VMAXPS       Y4, Y6, Y6
+	VBROADCASTSS bits42b20000<>+0(SB), Y7
+	VMINPS       Y6, Y7, Y6
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y7
+	VBROADCASTSS bits4b4000fe<>+0(SB), Y8
+	VFMADD231PS  Y7, Y6, Y8
+	VBROADCASTSS bits4b4000fe<>+0(SB), Y7
+	VSUBPS       Y7, Y8, Y7
+	VBROADCASTSS bitsbf317200<>+0(SB), Y9
+	VFMADD231PS  Y9, Y7, Y6
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y9
+	VFMADD231PS  Y9, Y7, Y6
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y9
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y7
+	VFMADD231PS  Y6, Y9, Y7
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y9
+	VFMADD231PS  Y6, Y7, Y9
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y7
+	VFMADD231PS  Y6, Y9, Y7
+	VBROADCASTSS bits3effffff<>+0(SB), Y9
+	VFMADD231PS  Y6, Y7, Y9
+	VBROADCASTSS bits3f800000<>+0(SB), Y7
+	VFMADD231PS  Y6, Y9, Y7
+	VBROADCASTSS bits3f800000<>+0(SB), Y9
+	VFMADD231PS  Y6, Y7, Y9
+	VPSRLD       $0x01, Y8, Y6
+	VPSUBD       Y6, Y8, Y8
+	VPSLLD       $0x17, Y6, Y6
+	VMULPS       Y6, Y9, Y6
+	VPSLLD       $0x17, Y8, Y8
+	VMULPS       Y8, Y6, Y8
+	VMOVAPS      Y8, Y4
+	VBROADCASTSS bitsc2d00000<>+0(SB), Y8
+	VMAXPS       Y5, Y8, Y8
+	VBROADCASTSS bits42b20000<>+0(SB), Y6
+	VMINPS       Y8, Y6, Y8
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y6
+	VBROADCASTSS bits4b4000fe<>+0(SB), Y9
+	VFMADD231PS  Y6, Y8, Y9
+	VBROADCASTSS bits4b4000fe<>+0(SB), Y6
+	VSUBPS       Y6, Y9, Y6
+	VBROADCASTSS bitsbf317200<>+0(SB), Y7
+	VFMADD231PS  Y7, Y6, Y8
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y7
+	VFMADD231PS  Y7, Y6, Y8
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y7
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y6
+	VFMADD231PS  Y8, Y7, Y6
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y7
+	VFMADD231PS  Y8, Y6, Y7
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y6
+	VFMADD231PS  Y8, Y7, Y6
+	VBROADCASTSS bits3effffff<>+0(SB), Y7
+	VFMADD231PS  Y8, Y6, Y7
+	VBROADCASTSS bits3f800000<>+0(SB), Y6
+	VFMADD231PS  Y8, Y7, Y6
+	VBROADCASTSS bits3f800000<>+0(SB), Y7
+	VFMADD231PS  Y8, Y6, Y7
+	VPSRLD       $0x01, Y9, Y8
+	VPSUBD       Y8, Y9, Y9
+	VPSLLD       $0x17, Y8, Y8
+	VMULPS       Y8, Y7, Y8
+	VPSLLD       $0x17, Y9, Y9
+	VMULPS       Y9, Y8, Y9
+	VMOVAPS      Y9, Y5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onExpm1By6AVX2()
+// Requires: AVX, AVX2, FMA3
+TEXT ·onExpm1By6AVX2(SB), NOSPLIT|NOFRAME, $0
+	VBROADCASTSS bitsc1a00000<>+0(SB), Y6
+	VMAXPS       Y0, Y6, Y6
+	VBROADCASTSS bits42b20000<>+0(SB), Y7
+	VMINPS       Y6, Y7, Y6
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y7
+	VBROADCASTSS bits4b40007e<>+0(SB), Y8
+	VFMADD231PS  Y7, Y6, Y8
+	VBROADCASTSS bits4b40007e<>+0(SB), Y7
+	VSUBPS       Y7, Y8, Y7
+	VBROADCASTSS bitsbf317200<>+0(SB), Y9
+	VFMADD231PS  Y9, Y7, Y6
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y9
+	VFMADD231PS  Y9, Y7, Y6
+	VPSLLD       $0x17, Y8, Y8
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y9
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y7
+	VFMADD231PS  Y6, Y9, Y7
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y9
+	VFMADD231PS  Y6, Y7, Y9
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y7
+	VFMADD231PS  Y6, Y9, Y7
+	VBROADCASTSS bits3effffff<>+0(SB), Y9
+	VFMADD231PS  Y6, Y7, Y9
+	VMULPS       Y6, Y6, Y7
+	VFMADD231PS  Y7, Y9, Y6
+	VBROADCASTSS bits3f000000<>+0(SB), Y7
+	VSUBPS       Y7, Y8, Y7
+	VFMADD231PS  Y8, Y6, Y7
+	VADDPS       Y7, Y7, Y7
+	VMOVAPS      Y7, Y0
+	VBROADCASTSS bitsc1a00000<>+0(SB), Y7
+	VMAXPS       Y1, Y7, Y7
+	VBROADCASTSS bits42b20000<>+0(SB), Y8
+	VMINPS       Y7, Y8, Y7
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y8
+	VBROADCASTSS bits4b40007e<>+0(SB), Y6
+	VFMADD231PS  Y8, Y7, Y6
+	VBROADCASTSS bits4b40007e<>+0(SB), Y8
+	VSUBPS       Y8, Y6, Y8
+	VBROADCASTSS bitsbf317200<>+0(SB), Y9
+	VFMADD231PS  Y9, Y8, Y7
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y9
+	VFMADD231PS  Y9, Y8, Y7
+	VPSLLD       $0x17, Y6, Y6
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y9
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y8
+	VFMADD231PS  Y7, Y9, Y8
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y9
+	VFMADD231PS  Y7, Y8, Y9
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y8
+	VFMADD231PS  Y7, Y9, Y8
+	VBROADCASTSS bits3effffff<>+0(SB), Y9
+	VFMADD231PS  Y7, Y8, Y9
+	VMULPS       Y7, Y7, Y8
+	VFMADD231PS  Y8, Y9, Y7
+	VBROADCASTSS bits3f000000<>+0(SB), Y8
+	VSUBPS       Y8, Y6, Y8
+	VFMADD231PS  Y6, Y7, Y8
+	VADDPS       Y8, Y8, Y8
+	VMOVAPS      Y8, Y1
+	VBROADCASTSS bitsc1a00000<>+0(SB), Y8
+	VMAXPS       Y2, Y8, Y8
+	VBROADCASTSS bits42b20000<>+0(SB), Y6
+	VMINPS       Y8, Y6, Y8
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y6
+	VBROADCASTSS bits4b40007e<>+0(SB), Y7
+	VFMADD231PS  Y6, Y8, Y7
+	VBROADCASTSS bits4b40007e<>+0(SB), Y6
+	VSUBPS       Y6, Y7, Y6
+	VBROADCASTSS bitsbf317200<>+0(SB), Y9
+	VFMADD231PS  Y9, Y6, Y8
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y9
+	VFMADD231PS  Y9, Y6, Y8
+	VPSLLD       $0x17, Y7, Y7
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y9
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y6
+	VFMADD231PS  Y8, Y9, Y6
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y9
+	VFMADD231PS  Y8, Y6, Y9
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y6
+	VFMADD231PS  Y8, Y9, Y6
+	VBROADCASTSS bits3effffff<>+0(SB), Y9
+	VFMADD231PS  Y8, Y6, Y9
+	VMULPS       Y8, Y8, Y6
+	VFMADD231PS  Y6, Y9, Y8
+	VBROADCASTSS bits3f000000<>+0(SB), Y6
+	VSUBPS       Y6, Y7, Y6
+	VFMADD231PS  Y7, Y8, Y6
+	VADDPS       Y6, Y6, Y6
+	VMOVAPS      Y6, Y2
+	VBROADCASTSS bitsc1a00000<>+0(SB), Y6
+	VMAXPS       Y3, Y6, Y6
+	VBROADCASTSS bits42b20000<>+0(SB), Y7
+	VMINPS       Y6, Y7, Y6
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y7
+	VBROADCASTSS bits4b40007e<>+0(SB), Y8
+	VFMADD231PS  Y7, Y6, Y8
+	VBROADCASTSS bits4b40007e<>+0(SB), Y7
+	VSUBPS       Y7, Y8, Y7
+	VBROADCASTSS bitsbf317200<>+0(SB), Y9
+	VFMADD231PS  Y9, Y7, Y6
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y9
+	VFMADD231PS  Y9, Y7, Y6
+	VPSLLD       $0x17, Y8, Y8
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y9
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y7
+	VFMADD231PS  Y6, Y9, Y7
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y9
+	VFMADD231PS  Y6, Y7, Y9
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y7
+	VFMADD231PS  Y6, Y9, Y7
+	VBROADCASTSS bits3effffff<>+0(SB), Y9
+	VFMADD231PS  Y6, Y7, Y9
+	VMULPS       Y6, Y6, Y7
+	VFMADD231PS  Y7, Y9, Y6
+	VBROADCASTSS bits3f000000<>+0(SB), Y7
+	VSUBPS       Y7, Y8, Y7
+	VFMADD231PS  Y8, Y6, Y7
+	VADDPS       Y7, Y7, Y7
+	VMOVAPS      Y7, Y3
+	VBROADCASTSS bitsc1a00000<>+0(SB), Y7
+	VMAXPS       Y4, Y7, Y7
+	VBROADCASTSS bits42b20000<>+0(SB), Y8
+	VMINPS       Y7, Y8, Y7
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y8
+	VBROADCASTSS bits4b40007e<>+0(SB), Y6
+	VFMADD231PS  Y8, Y7, Y6
+	VBROADCASTSS bits4b40007e<>+0(SB), Y8
+	VSUBPS       Y8, Y6, Y8
+	VBROADCASTSS bitsbf317200<>+0(SB), Y9
+	VFMADD231PS  Y9, Y8, Y7
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y9
+	VFMADD231PS  Y9, Y8, Y7
+	VPSLLD       $0x17, Y6, Y6
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y9
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y8
+	VFMADD231PS  Y7, Y9, Y8
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y9
+	VFMADD231PS  Y7, Y8, Y9
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y8
+	VFMADD231PS  Y7, Y9, Y8
+	VBROADCASTSS bits3effffff<>+0(SB), Y9
+	VFMADD231PS  Y7, Y8, Y9
+	VMULPS       Y7, Y7, Y8
+	VFMADD231PS  Y8, Y9, Y7
+	VBROADCASTSS bits3f000000<>+0(SB), Y8
+	VSUBPS       Y8, Y6, Y8
+	VFMADD231PS  Y6, Y7, Y8
+	VADDPS       Y8, Y8, Y8
+	VMOVAPS      Y8, Y4
+	VBROADCASTSS bitsc1a00000<>+0(SB), Y8
+	VMAXPS       Y5, Y8, Y8
+	VBROADCASTSS bits42b20000<>+0(SB), Y6
+	VMINPS       Y8, Y6, Y8
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y6
+	VBROADCASTSS bits4b40007e<>+0(SB), Y7
+	VFMADD231PS  Y6, Y8, Y7
+	VBROADCASTSS bits4b40007e<>+0(SB), Y6
+	VSUBPS       Y6, Y7, Y6
+	VBROADCASTSS bitsbf317200<>+0(SB), Y9
+	VFMADD231PS  Y9, Y6, Y8
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y9
+	VFMADD231PS  Y9, Y6, Y8
+	VPSLLD       $0x17, Y7, Y7
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y9
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y6
+	VFMADD231PS  Y8, Y9, Y6
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y9
+	VFMADD231PS  Y8, Y6, Y9
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y6
+	VFMADD231PS  Y8, Y9, Y6
+	VBROADCASTSS bits3effffff<>+0(SB), Y9
+	VFMADD231PS  Y8, Y6, Y9
+	VMULPS       Y8, Y8, Y6
+	VFMADD231PS  Y6, Y9, Y8
+	VBROADCASTSS bits3f000000<>+0(SB), Y6
+	VSUBPS       Y6, Y7, Y6
+	VFMADD231PS  Y7, Y8, Y6
+	VADDPS       Y6, Y6, Y6
+	VMOVAPS      Y6, Y5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLogBy6AVX2()
+// Requires: AVX, AVX2, FMA3
+TEXT ·onLogBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	VBROADCASTSS bits00800000<>+0(SB), Y6
+	VBROADCASTSS bits4b000000<>+0(SB), Y7
+	VMULPS       Y7, Y0, Y7
+	VCMPPS       $0x11, Y6, Y0, Y14
+	VBLENDVPS    Y14, Y7, Y0, Y7
+	VBROADCASTSS bits3f3504f3<>+0(SB), Y6
+	VPSUBD       Y6, Y7, Y6
+	VPSRAD       $0x17, Y6, Y6
+	VPSLLD       $0x17, Y6, Y8
+	VPSUBD       Y8, Y7, Y8
+	VBROADCASTSS bits3f800000<>+0(SB), Y7
+	VSUBPS       Y7, Y8, Y7
+	VCVTDQ2PS    Y6, Y6
+	VBROADCASTSS bits00800000<>+0(SB), Y8
+	VBROADCASTSS bits41b80000<>+0(SB), Y9
+	VSUBPS       Y9, Y6, Y9
+	VCMPPS       $0x11, Y8, Y0, Y14
+	VBLENDVPS    Y14, Y9, Y6, Y6
+	VBROADCASTSS bits40000000<>+0(SB), Y9
+	VADDPS       Y9, Y7, Y9
+	VDIVPS       Y9, Y7, Y9
+	VMULPS       Y9, Y9, Y8
+	VBROADCASTSS bits3e638e39<>+0(SB), Y10
+	VBROADCASTSS bits3e924925<>+0(SB), Y11
+	VFMADD231PS  Y8, Y10, Y11
+	VBROADCASTSS bits3ecccccd<>+0(SB), Y10
+	VFMADD231PS  Y8, Y11, Y10
+	VBROADCASTSS bits3f2aaaab<>+0(SB), Y11
+	VFMADD231PS  Y8, Y10, Y11
+	VMULPS       Y11, Y8, Y11
+	VSUBPS       Y7, Y11, Y11
+	VFMADD231PS  Y11, Y9, Y7
+	VBROADCASTSS bits3f317200<>+0(SB), Y11
+	VBROADCASTSS bits35bfbe8e<>+0(SB), Y9
+	VFMADD231PS  Y9, Y6, Y7
+	VFMADD231PS  Y11, Y6, Y7
+	VBROADCASTSS bits7f800000<>+0(SB), Y11
+	VCMPPS       $0x11, Y11, Y0, Y14
+	VBLENDVPS    Y14, Y7, Y0, Y7
+	VXORPS       X11, X11, X11
+	VBROADCASTSS bits7fc00000<>+0(SB), Y6
+	VCMPPS       $0x11, Y11, Y0, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y7
+	VXORPS       X6, X6, X6
+	VBROADCASTSS bitsff800000<>+0(SB), Y11
+	VCMPPS       $0x00, Y6, Y0, Y14
+	VBLENDVPS    Y14, Y11, Y7, Y7
+	VMOVAPS      Y7, Y0
+	VBROADCASTSS bits00800000<>+0(SB), Y7
+	VBROADCASTSS bits4b000000<>+0(SB), Y11
+	VMULPS       Y11, Y1, Y11
+	VCMPPS       $0x11, Y7, Y1, Y14
+	VBLENDVPS    Y14, Y11, Y1, Y11
+	VBROADCASTSS bits3f3504f3<>+0(SB), Y7
+	VPSUBD       Y7, Y11, Y7
+	VPSRAD       $0x17, Y7, Y7
+	VPSLLD       $0x17, Y7, Y6
+	VPSUBD       Y6, Y11, Y6
+	VBROADCASTSS bits3f800000<>+0(SB), Y11
+	VSUBPS       Y11, Y6, Y11
+	VCVTDQ2PS    Y7, Y7
+	VBROADCASTSS bits00800000<>+0(SB), Y6
+	VBROADCASTSS bits41b80000<>+0(SB), Y9
+	VSUBPS       Y9, Y7, Y9
+	VCMPPS       $0x11, Y6, Y1, Y14
+	VBLENDVPS    Y14, Y9, Y7, Y7
+	VBROADCASTSS bits40000000<>+0(SB), Y9
+	VADDPS       Y9, Y11, Y9
+	VDIVPS       Y9, Y11, Y9
+	VMULPS       Y9, Y9, Y6
+	VBROADCASTSS bits3e638e39<>+0(SB), Y8
+	VBROADCASTSS bits3e924925<>+0(SB), Y10
+	VFMADD231PS  Y6, Y8, Y10
+	VBROADCASTSS bits3ecccccd<>+0(SB), Y8
+	VFMADD231PS  Y6, Y10, Y8
+	VBROADCASTSS bits3f2aaaab<>+0(SB), Y10
+	VFMADD231PS  Y6, Y8, Y10
+	VMULPS       Y10, Y6, Y10
+	VSUBPS       Y11, Y10, Y10
+	VFMADD231PS  Y10, Y9, Y11
+	VBROADCASTSS bits3f317200<>+0(SB), Y10
+	VBROADCASTSS bits35bfbe8e<>+0(SB), Y9
+	VFMADD231PS  Y9, Y7, Y11
+	VFMADD231PS  Y10, Y7, Y11
+	VBROADCASTSS bits7f800000<>+0(SB), Y10
+	VCMPPS       $0x11, Y10, Y1, Y14
+	VBLENDVPS    Y14, Y11, Y1, Y11
+	VXORPS       X10, X10, X10
+	VBROADCASTSS bits7fc00000<>+0(SB), Y7
+	VCMPPS       $0x11, Y10, Y1, Y14
+	VBLENDVPS    Y14, Y7, Y11, Y11
+	VXORPS       X7, X7, X7
+	VBROADCASTSS bitsff800000<>+0(SB), Y10
+	VCMPPS       $0x00, Y7, Y1, Y14
+	VBLENDVPS    Y14, Y10, Y11, Y11
+	VMOVAPS      Y11, Y1
+	VBROADCASTSS bits00800000<>+0(SB), Y11
+	VBROADCASTSS bits4b000000<>+0(SB), Y10
+	VMULPS       Y10, Y2, Y10
+	VCMPPS       $0x11, Y11, Y2, Y14
+	VBLENDVPS    Y14, Y10, Y2, Y10
+	VBROADCASTSS bits3f3504f3<>+0(SB), Y11
+	VPSUBD       Y11, Y10, Y11
+	VPSRAD       $0x17, Y11, Y11
+	VPSLLD       $0x17, Y11, Y7
+	VPSUBD       Y7, Y10, Y7
+	VBROADCASTSS bits3f800000<>+0(SB), Y10
+	VSUBPS       Y10, Y7, Y10
+	VCVTDQ2PS    Y11, Y11
+	VBROADCASTSS bits00800000<>+0(SB), Y7
+	VBROADCASTSS bits41b80000<>+0(SB), Y9
+	VSUBPS       Y9, Y11, Y9
+	VCMPPS       $0x11, Y7, Y2, Y14
+	VBLENDVPS    Y14, Y9, Y11, Y11
+	VBROADCASTSS bits40000000<>+0(SB), Y9
+	VADDPS       Y9, Y10, Y9
+	VDIVPS       Y9, Y10, Y9
+	VMULPS       Y9, Y9, Y7
+	VBROADCASTSS bits3e638e39<>+0(SB), Y6
+	VBROADCASTSS bits3e924925<>+0(SB), Y8
+	VFMADD231PS  Y7, Y6, Y8
+	VBROADCASTSS bits3ecccccd<>+0(SB), Y6
+	VFMADD231PS  Y7, Y8, Y6
+	VBROADCASTSS bits3f2aaaab<>+0(SB), Y8
+	VFMADD231PS  Y7, Y6, Y8
+	VMULPS       Y8, Y7, Y8
+	VSUBPS       Y10, Y8, Y8
+	VFMADD231PS  Y8, Y9, Y10
+	VBROADCASTSS bits3f317200<>+0(SB), Y8
+	VBROADCASTSS bits35bfbe8e<>+0(SB), Y9
+	VFMADD231PS  Y9, Y11, Y10
+	VFMADD231PS  Y8, Y11, Y10
+	VBROADCASTSS bits7f800000<>+0(SB), Y8
+	VCMPPS       $0x11, Y8, Y2, Y14
+	VBLENDVPS    Y14, Y10, Y2, Y10
+	VXORPS       X8, X8, X8
+	VBROADCASTSS bits7fc00000<>+0(SB), Y11
+	VCMPPS       $0x11, Y8, Y2, Y14
+	VBLENDVPS    Y14, Y11, Y10, Y10
+	VXORPS       X11, X11, X11
+	VBROADCASTSS bitsff800000<>+0(SB), Y8
+	VCMPPS       $0x00, Y11, Y2, Y14
+	VBLENDVPS    Y14, Y8, Y10, Y10
+	VMOVAPS      Y10, Y2
+	VBROADCASTSS bits00800000<>+0(SB), Y10
+	VBROADCASTSS bits4b000000<>+0(SB), Y8
+	VMULPS       Y8, Y3, Y8
+	VCMPPS       $0x11, Y10, Y3, Y14
+	VBLENDVPS    Y14, Y8, Y3, Y8
+	VBROADCASTSS bits3f3504f3<>+0(SB), Y10
+	VPSUBD       Y10, Y8, Y10
+	VPSRAD       $0x17, Y10, Y10
+	VPSLLD       $0x17, Y10, Y11
+	VPSUBD       Y11, Y8, Y11
+	VBROADCASTSS bits3f800000<>+0(SB), Y8
+	VSUBPS       Y8, Y11, Y8
+	VCVTDQ2PS    Y10, Y10
+	VBROADCASTSS bits00800000<>+0(SB), Y11
+	VBROADCASTSS bits41b80000<>+0(SB), Y9
+	VSUBPS       Y9, Y10, Y9
+	VCMPPS       $0x11, Y11, Y3, Y14
+	VBLENDVPS    Y14, Y9, Y10, Y10
+	VBROADCASTSS bits40000000<>+0(SB), Y9
+	VADDPS       Y9, Y8, Y9
+	VDIVPS       Y9, Y8, Y9
+	VMULPS       Y9, Y9, Y11
+	VBROADCASTSS bits3e638e39<>+0(SB), Y7
+	VBROADCASTSS bits3e924925<>+0(SB), Y6
+	VFMADD231PS  Y11, Y7, Y6
+	VBROADCASTSS bits3ecccccd<>+0(SB), Y7
+	VFMADD231PS  Y11, Y6, Y7
+	VBROADCASTSS bits3f2aaaab<>+0(SB), Y6
+	VFMADD231PS  Y11, Y7, Y6
+	VMULPS       Y6, Y11, Y6
+	VSUBPS       Y8, Y6, Y6
+	VFMADD231PS  Y6, Y9, Y8
+	VBROADCASTSS bits3f317200<>+0(SB), Y6
+	VBROADCASTSS bits35bfbe8e<>+0(SB), Y9
+	VFMADD231PS  Y9, Y10, Y8
+	VFMADD231PS  Y6, Y10, Y8
+	VBROADCASTSS bits7f800000<>+0(SB), Y6
+	VCMPPS       $0x11, Y6, Y3, Y14
+	VBLENDVPS    Y14, Y8, Y3, Y8
+	VXORPS       X6, X6, X6
+	VBROADCASTSS bits7fc00000<>+0(SB), Y10
+	VCMPPS       $0x11, Y6, Y3, Y14
+	VBLENDVPS    Y14, Y10, Y8, Y8
+	VXORPS       X10, X10, X10
+	VBROADCASTSS bitsff800000<>+0(SB), Y6
+	VCMPPS       $0x00, Y10, Y3, Y14
+	VBLENDVPS    Y14, Y6, Y8, Y8
+	VMOVAPS      Y8, Y3
+	VBROADCASTSS bits00800000<>+0(SB), Y8
+	VBROADCASTSS bits4b000000<>+0(SB), Y6
+	VMULPS       Y6, Y4, Y6
+	VCMPPS       $0x11, Y8, Y4, Y14
+	VBLENDVPS    Y14, Y6, Y4, Y6
+	VBROADCASTSS bits3f3504f3<>+0(SB), Y8
+	VPSUBD       Y8, Y6, Y8
+	VPSRAD       $0x17, Y8, Y8
+	VPSLLD       $0x17, Y8, Y10
+	VPSUBD       Y10, Y6, Y10
+	VBROADCASTSS bits3f800000<>+0(SB), Y6
+	VSUBPS       Y6, Y10, Y6
+	VCVTDQ2PS    Y8, Y8
+	VBROADCASTSS bits00800000<>+0(SB), Y10
+	VBROADCASTSS bits41b80000<>+0(SB), Y9
+	VSUBPS       Y9, Y8, Y9
+	VCMPPS       $0x11, Y10, Y4, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y8
+	VBROADCASTSS bits40000000<>+0(SB), Y9
+	VADDPS       Y9, Y6, Y9
+	VDIVPS       Y9, Y6, Y9
+	VMULPS       Y9, Y9, Y10
+	VBROADCASTSS bits3e638e39<>+0(SB), Y11
+	VBROADCASTSS bits3e924925<>+0(SB), Y7
+	VFMADD231PS  Y10, Y11, Y7
+	VBROADCASTSS bits3ecccccd<>+0(SB), Y11
+	VFMADD231PS  Y10, Y7, Y11
+	VBROADCASTSS bits3f2aaaab<>+0(SB), Y7
+	VFMADD231PS  Y10, Y11, Y7
+	VMULPS       Y7, Y10, Y7
+	VSUBPS       Y6, Y7, Y7
+	VFMADD231PS  Y7, Y9, Y6
+	VBROADCASTSS bits3f317200<>+0(SB), Y7
+	VBROADCASTSS bits35bfbe8e<>+0(SB), Y9
+	VFMADD231PS  Y9, Y8, Y6
+	VFMADD231PS  Y7, Y8, Y6
+	VBROADCASTSS bits7f800000<>+0(SB), Y7
+	VCMPPS       $0x11, Y7, Y4, Y14
+	VBLENDVPS    Y14, Y6, Y4, Y6
+	VXORPS       X7, X7, X7
+	VBROADCASTSS bits7fc00000<>+0(SB), Y8
+	VCMPPS       $0x11, Y7, Y4, Y14
+	VBLENDVPS    Y14, Y8, Y6, Y6
+	VXORPS       X8, X8, X8
+	VBROADCASTSS bitsff800000<>+0(SB), Y7
+	VCMPPS       $0x00, Y8, Y4, Y14
+	VBLENDVPS    Y14, Y7, Y6, Y6
+	VMOVAPS      Y6, Y4
+	VBROADCASTSS bits00800000<>+0(SB), Y6
+	VBROADCASTSS bits4b000000<>+0(SB), Y7
+	VMULPS       Y7, Y5, Y7
+	VCMPPS       $0x11, Y6, Y5, Y14
+	VBLENDVPS    Y14, Y7, Y5, Y7
+	VBROADCASTSS bits3f3504f3<>+0(SB), Y6
+	VPSUBD       Y6, Y7, Y6
+	VPSRAD       $0x17, Y6, Y6
+	VPSLLD       $0x17, Y6, Y8
+	VPSUBD       Y8, Y7, Y8
+	VBROADCASTSS bits3f800000<>+0(SB), Y7
+	VSUBPS       Y7, Y8, Y7
+	VCVTDQ2PS    Y6, Y6
+	VBROADCASTSS bits00800000<>+0(SB), Y8
+	VBROADCASTSS bits41b80000<>+0(SB), Y9
+	VSUBPS       Y9, Y6, Y9
+	VCMPPS       $0x11, Y8, Y5, Y14
+	VBLENDVPS    Y14, Y9, Y6, Y6
+	VBROADCASTSS bits40000000<>+0(SB), Y9
+	VADDPS       Y9, Y7, Y9
+	VDIVPS       Y9, Y7, Y9
+	VMULPS       Y9, Y9, Y8
+	VBROADCASTSS bits3e638e39<>+0(SB), Y10
+	VBROADCASTSS bits3e924925<>+0(SB), Y11
+	VFMADD231PS  Y8, Y10, Y11
+	VBROADCASTSS bits3ecccccd<>+0(SB), Y10
+	VFMADD231PS  Y8, Y11, Y10
+	VBROADCASTSS bits3f2aaaab<>+0(SB), Y11
+	VFMADD231PS  Y8, Y10, Y11
+	VMULPS       Y11, Y8, Y11
+	VSUBPS       Y7, Y11, Y11
+	VFMADD231PS  Y11, Y9, Y7
+	VBROADCASTSS bits3f317200<>+0(SB), Y11
+	VBROADCASTSS bits35bfbe8e<>+0(SB), Y9
+	VFMADD231PS  Y9, Y6, Y7
+	VFMADD231PS  Y11, Y6, Y7
+	VBROADCASTSS bits7f800000<>+0(SB), Y11
+	VCMPPS       $0x11, Y11, Y5, Y14
+	VBLENDVPS    Y14, Y7, Y5, Y7
+	VXORPS       X11, X11, X11
+	VBROADCASTSS bits7fc00000<>+0(SB), Y6
+	VCMPPS       $0x11, Y11, Y5, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y7
+	VXORPS       X6, X6, X6
+	VBROADCASTSS bitsff800000<>+0(SB), Y11
+	VCMPPS       $0x00, Y6, Y5, Y14
+	VBLENDVPS    Y14, Y11, Y7, Y7
+	VMOVAPS      Y7, Y5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLog1pBy6AVX2()
+// Requires: AVX, AVX2, FMA3
+TEXT ·onLog1pBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	VBROADCASTSS bits3f800000<>+0(SB), Y6
+	VADDPS       Y6, Y0, Y6
+	VBROADCASTSS bits00800000<>+0(SB), Y7
+	VBROADCASTSS bits4b000000<>+0(SB), Y8
+	VMULPS       Y8, Y6, Y8
+	VCMPPS       $0x11, Y7, Y6, Y14
+	VBLENDVPS    Y14, Y8, Y6, Y8
+	VBROADCASTSS bits3f3504f3<>+0(SB), Y7
+	VPSUBD       Y7, Y8, Y7
+	VPSRAD       $0x17, Y7, Y7
+	VPSLLD       $0x17, Y7, Y9
+	VPSUBD       Y9, Y8, Y9
+	VBROADCASTSS bits3f800000<>+0(SB), Y8
+	VSUBPS       Y8, Y9, Y8
+	VCVTDQ2PS    Y7, Y7
+	VBROADCASTSS bits00800000<>+0(SB), Y9
+	VBROADCASTSS bits41b80000<>+0(SB), Y10
+	VSUBPS       Y10, Y7, Y10
+	VCMPPS       $0x11, Y9, Y6, Y14
+	VBLENDVPS    Y14, Y10, Y7, Y7
+	VBROADCASTSS bits40000000<>+0(SB), Y10
+	VADDPS       Y10, Y8, Y10
+	VDIVPS       Y10, Y8, Y10
+	VMULPS       Y10, Y10, Y9
+	VBROADCASTSS bits3e638e39<>+0(SB), Y6
+	VBROADCASTSS bits3e924925<>+0(SB), Y11
+	VFMADD231PS  Y9, Y6, Y11
+	VBROADCASTSS bits3ecccccd<>+0(SB), Y6
+	VFMADD231PS  Y9, Y11, Y6
+	VBROADCASTSS bits3f2aaaab<>+0(SB), Y11
+	VFMADD231PS  Y9, Y6, Y11
+	VMULPS       Y11, Y9, Y11
+	VSUBPS       Y8, Y11, Y11
+	VFMADD231PS  Y11, Y10, Y8
+	VBROADCASTSS bits3f317200<>+0(SB), Y11
+	VBROADCASTSS bits35bfbe8e<>+0(SB), Y10
+	VFMADD231PS  Y10, Y7, Y8
+	VFMADD231PS  Y11, Y7, Y8
+	VBROADCASTSS bits3f800000<>+0(SB), Y11
+	VADDPS       Y11, Y0, Y11
+	VBROADCASTSS bits7f800000<>+0(SB), Y7
+	VCMPPS       $0x11, Y7, Y11, Y14
+	VBLENDVPS    Y14, Y8, Y11, Y8
+	VXORPS       X7, X7, X7
+	VBROADCASTSS bits7fc00000<>+0(SB), Y10
+	VCMPPS       $0x11, Y7, Y11, Y14
+	VBLENDVPS    Y14, Y10, Y8, Y8
+	VXORPS       X10, X10, X10
+	VBROADCASTSS bitsff800000<>+0(SB), Y7
+	VCMPPS       $0x00, Y10, Y11, Y14
+	VBLENDVPS    Y14, Y7, Y8, Y8
+	VBROADCASTSS bits3f800000<>+0(SB), Y7
+	VSUBPS       Y7, Y11, Y7
+	VSUBPS       Y7, Y0, Y7
+	VDIVPS       Y11, Y7, Y11
+	VADDPS       Y11, Y8, Y7
+	VCMPPS       $0x00, Y11, Y11, Y14
+	VBLENDVPS    Y14, Y7, Y8, Y8
+	VMOVAPS      Y8, Y0
+	VBROADCASTSS bits3f800000<>+0(SB), Y8
+	VADDPS       Y8, Y1, Y8
+	VBROADCASTSS bits00800000<>+0(SB), Y7
+	VBROADCASTSS bits4b000000<>+0(SB), Y11
+	VMULPS       Y11, Y8, Y11
+	VCMPPS       $0x11, Y7, Y8, Y14
+	VBLENDVPS    Y14, Y11, Y8, Y11
+	VBROADCASTSS bits3f3504f3<>+0(SB), Y7
+	VPSUBD       Y7, Y11, Y7
+	VPSRAD       $0x17, Y7, Y7
+	VPSLLD       $0x17, Y7, Y10
+	VPSUBD       Y10, Y11, Y10
+	VBROADCASTSS bits3f800000<>+0(SB), Y11
+	VSUBPS       Y11, Y10, Y11
+	VCVTDQ2PS    Y7, Y7
+	VBROADCASTSS bits00800000<>+0(SB), Y10
+	VBROADCASTSS bits41b80000<>+0(SB), Y9
+	VSUBPS       Y9, Y7, Y9
+	VCMPPS       $0x11, Y10, Y8, Y14
+	VBLENDVPS    Y14, Y9, Y7, Y7
+	VBROADCASTSS bits40000000<>+0(SB), Y9
+	VADDPS       Y9, Y11, Y9
+	VDIVPS       Y9, Y11, Y9
+	VMULPS       Y9, Y9, Y10
+	VBROADCASTSS bits3e638e39<>+0(SB), Y8
+	VBROADCASTSS bits3e924925<>+0(SB), Y6
+	VFMADD231PS  Y10, Y8, Y6
+	VBROADCASTSS bits3ecccccd<>+0(SB), Y8
+	VFMADD231PS  Y10, Y6, Y8
+	VBROADCASTSS bits3f2aaaab<>+0(SB), Y6
+	VFMADD231PS  Y10, Y8, Y6
+	VMULPS       Y6, Y10, Y6
+	VSUBPS       Y11, Y6, Y6
+	VFMADD231PS  Y6, Y9, Y11
+	VBROADCASTSS bits3f317200<>+0(SB), Y6
+	VBROADCASTSS bits35bfbe8e<>+0(SB), Y9
+	VFMADD231PS  Y9, Y7, Y11
+	VFMADD231PS  Y6, Y7, Y11
+	VBROADCASTSS bits3f800000<>+0(SB), Y6
+	VADDPS       Y6, Y1, Y6
+	VBROADCASTSS bits7f800000<>+0(SB), Y7
+	VCMPPS       $0x11, Y7, Y6, Y14
+	VBLENDVPS    Y14, Y11, Y6, Y11
+	VXORPS       X7, X7, X7
+	VBROADCASTSS bits7fc00000<>+0(SB), Y9
+	VCMPPS       $0x11, Y7, Y6, Y14
+	VBLENDVPS    Y14, Y9, Y11, Y11
+	VXORPS       X9, X9, X9
+	VBROADCASTSS bitsff800000<>+0(SB), Y7
+	VCMPPS       $0x00, Y9, Y6, Y14
+	VBLENDVPS    Y14, Y7, Y11, Y11
+	VBROADCASTSS bits3f800000<>+0(SB), Y7
+	VSUBPS       Y7, Y6, Y7
+	VSUBPS       Y7, Y1, Y7
+	VDIVPS       Y6, Y7, Y6
+	VADDPS       Y6, Y11, Y7
+	VCMPPS       $0x00, Y6, Y6, Y14
+	VBLENDVPS    Y14, Y7, Y11, Y11
+	VMOVAPS      Y11, Y1
+	VBROADCASTSS bits3f800000<>+0(SB), Y11
+	VADDPS       Y11, Y2, Y11
+	VBROADCASTSS bits00800000<>+0(SB), Y7
+	VBROADCASTSS bits4b000000<>+0(SB), Y6
+	VMULPS       Y6, Y11, Y6
+	VCMPPS       $0x11, Y7, Y11, Y14
+	VBLENDVPS    Y14, Y6, Y11, Y6
+	VBROADCASTSS bits3f3504f3<>+0(SB), Y7
+	VPSUBD       Y7, Y6, Y7
+	VPSRAD       $0x17, Y7, Y7
+	VPSLLD       $0x17, Y7, Y9
+	VPSUBD       Y9, Y6, Y9
+	VBROADCASTSS bits3f800000<>+0(SB), Y6
+	VSUBPS       Y6, Y9, Y6
+	VCVTDQ2PS    Y7, Y7
+	VBROADCASTSS bits00800000<>+0(SB), Y9
+	VBROADCASTSS bits41b80000<>+0(SB), Y10
+	VSUBPS       Y10, Y7, Y10
+	VCMPPS       $0x11, Y9, Y11, Y14
+	VBLENDVPS    Y14, Y10, Y7, Y7
+	VBROADCASTSS bits40000000<>+0(SB), Y10
+	VADDPS       Y10, Y6, Y10
+	VDIVPS       Y10, Y6, Y10
+	VMULPS       Y10, Y10, Y9
+	VBROADCASTSS bits3e638e39<>+0(SB), Y11
+	VBROADCASTSS bits3e924925<>+0(SB), Y8
+	VFMADD231PS  Y9, Y11, Y8
+	VBROADCASTSS bits3ecccccd<>+0(SB), Y11
+	VFMADD231PS  Y9, Y8, Y11
+	VBROADCASTSS bits3f2aaaab<>+0(SB), Y8
+	VFMADD231PS  Y9, Y11, Y8
+	VMULPS       Y8, Y9, Y8
+	VSUBPS       Y6, Y8, Y8
+	VFMADD231PS  Y8, Y10, Y6
+	VBROADCASTSS bits3f317200<>+0(SB), Y8
+	VBROADCASTSS bits35bfbe8e<>+0(SB), Y10
+	VFMADD231PS  Y10, Y7, Y6
+	VFMADD231PS  Y8, Y7, Y6
+	VBROADCASTSS bits3f800000<>+0(SB), Y8
+	VADDPS       Y8, Y2, Y8
+	VBROADCASTSS bits7f800000<>+0(SB), Y7
+	VCMPPS       $0x11, Y7, Y8, Y14
+	VBLENDVPS    Y14, Y6, Y8, Y6
+	VXORPS       X7, X7, X7
+	VBROADCASTSS bits7fc00000<>+0(SB), Y10
+	VCMPPS       $0x11, Y7, Y8, Y14
+	VBLENDVPS    Y14, Y10, Y6, Y6
+	VXORPS       X10, X10, X10
+	VBROADCASTSS bitsff800000<>+0(SB), Y7
+	VCMPPS       $0x00, Y10, Y8, Y14
+	VBLENDVPS    Y14, Y7, Y6, Y6
+	VBROADCASTSS bits3f800000<>+0(SB), Y7
+	VSUBPS       Y7, Y8, Y7
+	VSUBPS       Y7, Y2, Y7
+	VDIVPS       Y8, Y7, Y8
+	VADDPS       Y8, Y6, Y7
+	VCMPPS       $0x00, Y8, Y8, Y14
+	VBLENDVPS    Y14, Y7, Y6, Y6
+	VMOVAPS      Y6, Y2
+	VBROADCASTSS bits3f800000<>+0(SB), Y6
+	VADDPS       Y6, Y3, Y6
+	VBROADCASTSS bits00800000<>+0(SB), Y7
+	VBROADCASTSS bits4b000000<>+0(SB), Y8
+	VMULPS       Y8, Y6, Y8
+	VCMPPS       $0x11, Y7, Y6, Y14
+	VBLENDVPS    Y14, Y8, Y6, Y8
+	VBROADCASTSS bits3f3504f3<>+0(SB), Y7
+	VPSUBD       Y7, Y8, Y7
+	VPSRAD       $0x17, Y7, Y7
+	VPSLLD       $0x17, Y7, Y10
+	VPSUBD       Y10, Y8, Y10
+	VBROADCASTSS bits3f800000<>+0(SB), Y8
+	VSUBPS       Y8, Y10, Y8
+	VCVTDQ2PS    Y7, Y7
+	VBROADCASTSS bits00800000<>+0(SB), Y10
+	VBROADCASTSS bits41b80000<>+0(SB), Y9
+	VSUBPS       Y9, Y7, Y9
+	VCMPPS       $0x11, Y10, Y6, Y14
+	VBLENDVPS    Y14, Y9, Y7, Y7
+	VBROADCASTSS bits40000000<>+0(SB), Y9
+	VADDPS       Y9, Y8, Y9
+	VDIVPS       Y9, Y8, Y9
+	VMULPS       Y9, Y9, Y10
+	VBROADCASTSS bits3e638e39<>+0(SB), Y6
+	VBROADCASTSS bits3e924925<>+0(SB), Y11
+	VFMADD231PS  Y10, Y6, Y11
+	VBROADCASTSS bits3ecccccd<>+0(SB), Y6
+	VFMADD231PS  Y10, Y11, Y6
+	VBROADCASTSS bits3f2aaaab<>+0(SB), Y11
+	VFMADD231PS  Y10, Y6, Y11
+	VMULPS       Y11, Y10, Y11
+	VSUBPS       Y8, Y11, Y11
+	VFMADD231PS  Y11, Y9, Y8
+	VBROADCASTSS bits3f317200<>+0(SB), Y11
+	VBROADCASTSS bits35bfbe8e<>+0(SB), Y9
+	VFMADD231PS  Y9, Y7, Y8
+	VFMADD231PS  Y11, Y7, Y8
+	VBROADCASTSS bits3f800000<>+0(SB), Y11
+	VADDPS       Y11, Y3, Y11
+	VBROADCASTSS bits7f800000<>+0(SB), Y7
+	VCMPPS       $0x11, Y7, Y11, Y14
+	VBLENDVPS    Y14, Y8, Y11, Y8
+	VXORPS       X7, X7, X7
+	VBROADCASTSS bits7fc00000<>+0(SB), Y9
+	VCMPPS       $0x11, Y7, Y11, Y14
+	VBLENDVPS    Y14, Y9, Y8, Y8
+	VXORPS       X9, X9, X9
+	VBROADCASTSS bitsff800000<>+0(SB), Y7
+	VCMPPS       $0x00, Y9, Y11, Y14
+	VBLENDVPS    Y14, Y7, Y8, Y8
+	VBROADCASTSS bits3f800000<>+0(SB), Y7
+	VSUBPS       Y7, Y11, Y7
+	VSUBPS       Y7, Y3, Y7
+	VDIVPS       Y11, Y7, Y11
+	VADDPS       Y11, Y8, Y7
+	VCMPPS       $0x00, Y11, Y11, Y14
+	VBLENDVPS    Y14, Y7, Y8, Y8
+	VMOVAPS      Y8, Y3
+	VBROADCASTSS bits3f800000<>+0(SB), Y8
+	VADDPS       Y8, Y4, Y8
+	VBROADCASTSS bits00800000<>+0(SB), Y7
+	VBROADCASTSS bits4b000000<>+0(SB), Y11
+	VMULPS       Y11, Y8, Y11
+	VCMPPS       $0x11, Y7, Y8, Y14
+	VBLENDVPS    Y14, Y11, Y8, Y11
+	VBROADCASTSS bits3f3504f3<>+0(SB), Y7
+	VPSUBD       Y7, Y11, Y7
+	VPSRAD       $0x17, Y7, Y7
+	VPSLLD       $0x17, Y7, Y9
+	VPSUBD       Y9, Y11, Y9
+	VBROADCASTSS bits3f800000<>+0(SB), Y11
+	VSUBPS       Y11, Y9, Y11
+	VCVTDQ2PS    Y7, Y7
+	VBROADCASTSS bits00800000<>+0(SB), Y9
+	VBROADCASTSS bits41b80000<>+0(SB), Y10
+	VSUBPS       Y10, Y7, Y10
+	VCMPPS       $0x11, Y9, Y8, Y14
+	VBLENDVPS    Y14, Y10, Y7, Y7
+	VBROADCASTSS bits40000000<>+0(SB), Y10
+	VADDPS       Y10, Y11, Y10
+	VDIVPS       Y10, Y11, Y10
+	VMULPS       Y10, Y10, Y9
+	VBROADCASTSS bits3e638e39<>+0(SB), Y8
+	VBROADCASTSS bits3e924925<>+0(SB), Y6
+	VFMADD231PS  Y9, Y8, Y6
+	VBROADCASTSS bits3ecccccd<>+0(SB), Y8
+	VFMADD231PS  Y9, Y6, Y8
+	VBROADCASTSS bits3f2aaaab<>+0(SB), Y6
+	VFMADD231PS  Y9, Y8, Y6
+	VMULPS       Y6, Y9, Y6
+	VSUBPS       Y11, Y6, Y6
+	VFMADD231PS  Y6, Y10, Y11
+	VBROADCASTSS bits3f317200<>+0(SB), Y6
+	VBROADCASTSS bits35bfbe8e<>+0(SB), Y10
+	VFMADD231PS  Y10, Y7, Y11
+	VFMADD231PS  Y6, Y7, Y11
+	VBROADCASTSS bits3f800000<>+0(SB), Y6
+	VADDPS       Y6, Y4, Y6
+	VBROADCASTSS bits7f800000<>+0(SB), Y7
+	VCMPPS       $0x11, Y7, Y6, Y14
+	VBLENDVPS    Y14, Y11, Y6, Y11
+	VXORPS       X7, X7, X7
+	VBROADCASTSS bits7fc00000<>+0(SB), Y10
+	VCMPPS       $0x11, Y7, Y6, Y14
+	VBLENDVPS    Y14, Y10, Y11, Y11
+	VXORPS       X10, X10, X10
+	VBROADCASTSS bitsff800000<>+0(SB), Y7
+	VCMPPS       $0x00, Y10, Y6, Y14
+	VBLENDVPS    Y14, Y7, Y11, Y11
+	VBROADCASTSS bits3f800000<>+0(SB), Y7
+	VSUBPS       Y7, Y6, Y7
+	VSUBPS       Y7, Y4, Y7
+	VDIVPS       Y6, Y7, Y6
+	VADDPS       Y6, Y11, Y7
+	VCMPPS       $0x00, Y6, Y6, Y14
+	VBLENDVPS    Y14, Y7, Y11, Y11
+	VMOVAPS      Y11, Y4
+	VBROADCASTSS bits3f800000<>+0(SB), Y11
+	VADDPS       Y11, Y5, Y11
+	VBROADCASTSS bits00800000<>+0(SB), Y7
+	VBROADCASTSS bits4b000000<>+0(SB), Y6
+	VMULPS       Y6, Y11, Y6
+	VCMPPS       $0x11, Y7, Y11, Y14
+	VBLENDVPS    Y14, Y6, Y11, Y6
+	VBROADCASTSS bits3f3504f3<>+0(SB), Y7
+	VPSUBD       Y7, Y6, Y7
+	VPSRAD       $0x17, Y7, Y7
+	VPSLLD       $0x17, Y7, Y10
+	VPSUBD       Y10, Y6, Y10
+	VBROADCASTSS bits3f800000<>+0(SB), Y6
+	VSUBPS       Y6, Y10, Y6
+	VCVTDQ2PS    Y7, Y7
+	VBROADCASTSS bits00800000<>+0(SB), Y10
+	VBROADCASTSS bits41b80000<>+0(SB), Y9
+	VSUBPS       Y9, Y7, Y9
+	VCMPPS       $0x11, Y10, Y11, Y14
+	VBLENDVPS    Y14, Y9, Y7, Y7
+	VBROADCASTSS bits40000000<>+0(SB), Y9
+	VADDPS       Y9, Y6, Y9
+	VDIVPS       Y9, Y6, Y9
+	VMULPS       Y9, Y9, Y10
+	VBROADCASTSS bits3e638e39<>+0(SB), Y11
+	VBROADCASTSS bits3e924925<>+0(SB), Y8
+	VFMADD231PS  Y10, Y11, Y8
+	VBROADCASTSS bits3ecccccd<>+0(SB), Y11
+	VFMADD231PS  Y10, Y8, Y11
+	VBROADCASTSS bits3f2aaaab<>+0(SB), Y8
+	VFMADD231PS  Y10, Y11, Y8
+	VMULPS       Y8, Y10, Y8
+	VSUBPS       Y6, Y8, Y8
+	VFMADD231PS  Y8, Y9, Y6
+	VBROADCASTSS bits3f317200<>+0(SB), Y8
+	VBROADCASTSS bits35bfbe8e<>+0(SB), Y9
+	VFMADD231PS  Y9, Y7, Y6
+	VFMADD231PS  Y8, Y7, Y6
+	VBROADCASTSS bits3f800000<>+0(SB), Y8
+	VADDPS       Y8, Y5, Y8
+	VBROADCASTSS bits7f800000<>+0(SB), Y7
+	VCMPPS       $0x11, Y7, Y8, Y14
+	VBLENDVPS    Y14, Y6, Y8, Y6
+	VXORPS       X7, X7, X7
+	VBROADCASTSS bits7fc00000<>+0(SB), Y9
+	VCMPPS       $0x11, Y7, Y8, Y14
+	VBLENDVPS    Y14, Y9, Y6, Y6
+	VXORPS       X9, X9, X9
+	VBROADCASTSS bitsff800000<>+0(SB), Y7
+	VCMPPS       $0x00, Y9, Y8, Y14
+	VBLENDVPS    Y14, Y7, Y6, Y6
+	VBROADCASTSS bits3f800000<>+0(SB), Y7
+	VSUBPS       Y7, Y8, Y7
+	VSUBPS       Y7, Y5, Y7
+	VDIVPS       Y8, Y7, Y8
+	VADDPS       Y8, Y6, Y7
+	VCMPPS       $0x00, Y8, Y8, Y14
+	VBLENDVPS    Y14, Y7, Y6, Y6
+	VMOVAPS      Y6, Y5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onSoftplusBy6AVX2()
+// Requires: AVX, AVX2, FMA3
+TEXT ·onSoftplusBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	VBROADCASTSS bits80000000<>+0(SB), Y6
+	VORPS        Y0, Y6, Y6
+	VBROADCASTSS bitsc2d00000<>+0(SB), Y7
+	VMAXPS       Y6, Y7, Y6
+	VBROADCASTSS bits42b20000<>+0(SB), Y7
+	VMINPS       Y6, Y7, Y6
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y7
+	VBROADCASTSS bits4b4000fe<>+0(SB), Y8
+	VFMADD231PS  Y7, Y6, Y8
+	VBROADCASTSS bits4b4000fe<>+0(SB), Y7
+	VSUBPS       Y7, Y8, Y7
+	VBROADCASTSS bitsbf317200<>+0(SB), Y9
+	VFMADD231PS  Y9, Y7, Y6
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y9
+	VFMADD231PS  Y9, Y7, Y6
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y9
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y7
+	VFMADD231PS  Y6, Y9, Y7
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y9
+	VFMADD231PS  Y6, Y7, Y9
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y7
+	VFMADD231PS  Y6, Y9, Y7
+	VBROADCASTSS bits3effffff<>+0(SB), Y9
+	VFMADD231PS  Y6, Y7, Y9
+	VBROADCASTSS bits3f800000<>+0(SB), Y7
+	VFMADD231PS  Y6, Y9, Y7
+	VBROADCASTSS bits3f800000<>+0(SB), Y9
+	VFMADD231PS  Y6, Y7, Y9
+	VPSRLD       $0x01, Y8, Y6
+	VPSUBD       Y6, Y8, Y8
+	VPSLLD       $0x17, Y6, Y6
+	VMULPS       Y6, Y9, Y6
+	VPSLLD       $0x17, Y8, Y8
+	VMULPS       Y8, Y6, Y8
+	VBROADCASTSS bitsbb53809f<>+0(SB), Y6
+	VBROADCASTSS bits3ca220f3<>+0(SB), Y9
+	VFMADD231PS  Y8, Y6, Y9
+	VBROADCASTSS bitsbd68fe19<>+0(SB), Y6
+	VFMADD231PS  Y8, Y9, Y6
+	VBROADCASTSS bits3dd91b21<>+0(SB), Y9
+	VFMADD231PS  Y8, Y6, Y9
+	VBROADCASTSS bitsbe1cc12a<>+0(SB), Y6
+	VFMADD231PS  Y8, Y9, Y6
+	VBROADCASTSS bits3e498314<>+0(SB), Y9
+	VFMADD231PS  Y8, Y6, Y9
+	VBROADCASTSS bitsbe7f8b07<>+0(SB), Y6
+	VFMADD231PS  Y8, Y9, Y6
+	VBROADCASTSS bits3eaaa691<>+0(SB), Y9
+	VFMADD231PS  Y8, Y6, Y9
+	VBROADCASTSS bitsbeffffe6<>+0(SB), Y6
+	VFMADD231PS  Y8, Y9, Y6
+	VBROADCASTSS bits3f800000<>+0(SB), Y9
+	VFMADD231PS  Y8, Y6, Y9
+	VXORPS       X6, X6, X6
+	VMAXPS       Y0, Y6, Y6
+	VFMADD231PS  Y9, Y8, Y6
+	VMOVAPS      Y6, Y0
+	VBROADCASTSS bits80000000<>+0(SB), Y6
+	VORPS        Y1, Y6, Y6
+	VBROADCASTSS bitsc2d00000<>+0(SB), Y9
+	VMAXPS       Y6, Y9, Y6
+	VBROADCASTSS bits42b20000<>+0(SB), Y9
+	VMINPS       Y6, Y9, Y6
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y9
+	VBROADCASTSS bits4b4000fe<>+0(SB), Y8
+	VFMADD231PS  Y9, Y6, Y8
+	VBROADCASTSS bits4b4000fe<>+0(SB), Y9
+	VSUBPS       Y9, Y8, Y9
+	VBROADCASTSS bitsbf317200<>+0(SB), Y7
+	VFMADD231PS  Y7, Y9, Y6
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y7
+	VFMADD231PS  Y7, Y9, Y6
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y7
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y9
+	VFMADD231PS  Y6, Y7, Y9
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y7
+	VFMADD231PS  Y6, Y9, Y7
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y9
+	VFMADD231PS  Y6, Y7, Y9
+	VBROADCASTSS bits3effffff<>+0(SB), Y7
+	VFMADD231PS  Y6, Y9, Y7
+	VBROADCASTSS bits3f800000<>+0(SB), Y9
+	VFMADD231PS  Y6, Y7, Y9
+	VBROADCASTSS bits3f800000<>+0(SB), Y7
+	VFMADD231PS  Y6, Y9, Y7
+	VPSRLD       $0x01, Y8, Y6
+	VPSUBD       Y6, Y8, Y8
+	VPSLLD       $0x17, Y6, Y6
+	VMULPS       Y6, Y7, Y6
+	VPSLLD       $0x17, Y8, Y8
+	VMULPS       Y8, Y6, Y8
+	VBROADCASTSS bitsbb53809f<>+0(SB), Y6
+	VBROADCASTSS bits3ca220f3<>+0(SB), Y7
+	VFMADD231PS  Y8, Y6, Y7
+	VBROADCASTSS bitsbd68fe19<>+0(SB), Y6
+	VFMADD231PS  Y8, Y7, Y6
+	VBROADCASTSS bits3dd91b21<>+0(SB), Y7
+	VFMADD231PS  Y8, Y6, Y7
+	VBROADCASTSS bitsbe1cc12a<>+0(SB), Y6
+	VFMADD231PS  Y8, Y7, Y6
+	VBROADCASTSS bits3e498314<>+0(SB), Y7
+	VFMADD231PS  Y8, Y6, Y7
+	VBROADCASTSS bitsbe7f8b07<>+0(SB), Y6
+	VFMADD231PS  Y8, Y7, Y6
+	VBROADCASTSS bits3eaaa691<>+0(SB), Y7
+	VFMADD231PS  Y8, Y6, Y7
+	VBROADCASTSS bitsbeffffe6<>+0(SB), Y6
+	VFMADD231PS  Y8, Y7, Y6
+	VBROADCASTSS bits3f800000<>+0(SB), Y7
+	VFMADD231PS  Y8, Y6, Y7
+	VXORPS       X6, X6, X6
+	VMAXPS       Y1, Y6, Y6
+	VFMADD231PS  Y7, Y8, Y6
+	VMOVAPS      Y6, Y1
+	VBROADCASTSS bits80000000<>+0(SB), Y6
+	VORPS        Y2, Y6, Y6
+	VBROADCASTSS bitsc2d00000<>+0(SB), Y7
+	VMAXPS       Y6, Y7, Y6
+	VBROADCASTSS bits42b20000<>+0(SB), Y7
+	VMINPS       Y6, Y7, Y6
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y7
+	VBROADCASTSS bits4b4000fe<>+0(SB), Y8
+	VFMADD231PS  Y7, Y6, Y8
+	VBROADCASTSS bits4b4000fe<>+0(SB), Y7
+	VSUBPS       Y7, Y8, Y7
+	VBROADCASTSS bitsbf317200<>+0(SB), Y9
+	VFMADD231PS  Y9, Y7, Y6
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y9
+	VFMADD231PS  Y9, Y7, Y6
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y9
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y7
+	VFMADD231PS  Y6, Y9, Y7
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y9
+	VFMADD231PS  Y6, Y7, Y9
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y7
+	VFMADD231PS  Y6, Y9, Y7
+	VBROADCASTSS bits3effffff<>+0(SB), Y9
+	VFMADD231PS  Y6, Y7, Y9
+	VBROADCASTSS bits3f800000<>+0(SB), Y7
+	VFMADD231PS  Y6, Y9, Y7
+	VBROADCASTSS bits3f800000<>+0(SB), Y9
+	VFMADD231PS  Y6, Y7, Y9
+	VPSRLD       $0x01, Y8, Y6
+	VPSUBD       Y6, Y8, Y8
+	VPSLLD       $0x17, Y6, Y6
+	VMULPS       Y6, Y9, Y6
+	VPSLLD       $0x17, Y8, Y8
+	VMULPS       Y8, Y6, Y8
+	VBROADCASTSS bitsbb53809f<>+0(SB), Y6
+	VBROADCASTSS bits3ca220f3<>+0(SB), Y9
+	VFMADD231PS  Y8, Y6, Y9
+	VBROADCASTSS bitsbd68fe19<>+0(SB), Y6
+	VFMADD231PS  Y8, Y9, Y6
+	VBROADCASTSS bits3dd91b21<>+0(SB), Y9
+	VFMADD231PS  Y8, Y6, Y9
+	VBROADCASTSS bitsbe1cc12a<>+0(SB), Y6
+	VFMADD231PS  Y8, Y9, Y6
+	VBROADCASTSS bits3e498314<>+0(SB), Y9
+	VFMADD231PS  Y8, Y6, Y9
+	VBROADCASTSS bitsbe7f8b07<>+0(SB), Y6
+	VFMADD231PS  Y8, Y9, Y6
+	VBROADCASTSS bits3eaaa691<>+0(SB), Y9
+	VFMADD231PS  Y8, Y6, Y9
+	VBROADCASTSS bitsbeffffe6<>+0(SB), Y6
+	VFMADD231PS  Y8, Y9, Y6
+	VBROADCASTSS bits3f800000<>+0(SB), Y9
+	VFMADD231PS  Y8, Y6, Y9
+	VXORPS       X6, X6, X6
+	VMAXPS       Y2, Y6, Y6
+	VFMADD231PS  Y9, Y8, Y6
+	VMOVAPS      Y6, Y2
+	VBROADCASTSS bits80000000<>+0(SB), Y6
+	VORPS        Y3, Y6, Y6
+	VBROADCASTSS bitsc2d00000<>+0(SB), Y9
+	VMAXPS       Y6, Y9, Y6
+	VBROADCASTSS bits42b20000<>+0(SB), Y9
+	VMINPS       Y6, Y9, Y6
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y9
+	VBROADCASTSS bits4b4000fe<>+0(SB), Y8
+	VFMADD231PS  Y9, Y6, Y8
+	VBROADCASTSS bits4b4000fe<>+0(SB), Y9
+	VSUBPS       Y9, Y8, Y9
+	VBROADCASTSS bitsbf317200<>+0(SB), Y7
+	VFMADD231PS  Y7, Y9, Y6
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y7
+	VFMADD231PS  Y7, Y9, Y6
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y7
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y9
+	VFMADD231PS  Y6, Y7, Y9
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y7
+	VFMADD231PS  Y6, Y9, Y7
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y9
+	VFMADD231PS  Y6, Y7, Y9
+	VBROADCASTSS bits3effffff<>+0(SB), Y7
+	VFMADD231PS  Y6, Y9, Y7
+	VBROADCASTSS bits3f800000<>+0(SB), Y9
+	VFMADD231PS  Y6, Y7, Y9
+	VBROADCASTSS bits3f800000<>+0(SB), Y7
+	VFMADD231PS  Y6, Y9, Y7
+	VPSRLD       $0x01, Y8, Y6
+	VPSUBD       Y6, Y8, Y8
+	VPSLLD       $0x17, Y6, Y6
+	VMULPS       Y6, Y7, Y6
+	VPSLLD       $0x17, Y8, Y8
+	VMULPS       Y8, Y6, Y8
+	VBROADCASTSS bitsbb53809f<>+0(SB), Y6
+	VBROADCASTSS bits3ca220f3<>+0(SB), Y7
+	VFMADD231PS  Y8, Y6, Y7
+	VBROADCASTSS bitsbd68fe19<>+0(SB), Y6
+	VFMADD231PS  Y8, Y7, Y6
+	VBROADCASTSS bits3dd91b21<>+0(SB), Y7
+	VFMADD231PS  Y8, Y6, Y7
+	VBROADCASTSS bitsbe1cc12a<>+0(SB), Y6
+	VFMADD231PS  Y8, Y7, Y6
+	VBROADCASTSS bits3e498314<>+0(SB), Y7
+	VFMADD231PS  Y8, Y6, Y7
+	VBROADCASTSS bitsbe7f8b07<>+0(SB), Y6
+	VFMADD231PS  Y8, Y7, Y6
+	VBROADCASTSS bits3eaaa691<>+0(SB), Y7
+	VFMADD231PS  Y8, Y6, Y7
+	VBROADCASTSS bitsbeffffe6<>+0(SB), Y6
+	VFMADD231PS  Y8, Y7, Y6
+	VBROADCASTSS bits3f800000<>+0(SB), Y7
+	VFMADD231PS  Y8, Y6, Y7
+	VXORPS       X6, X6, X6
+	VMAXPS       Y3, Y6, Y6
+	VFMADD231PS  Y7, Y8, Y6
+	VMOVAPS      Y6, Y3
+	VBROADCASTSS bits80000000<>+0(SB), Y6
+	VORPS        Y4, Y6, Y6
+	VBROADCASTSS bitsc2d00000<>+0(SB), Y7
+	VMAXPS       Y6, Y7, Y6
+	VBROADCASTSS bits42b20000<>+0(SB), Y7
+	VMINPS       Y6, Y7, Y6
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y7
+	VBROADCASTSS bits4b4000fe<>+0(SB), Y8
+	VFMADD231PS  Y7, Y6, Y8
+	VBROADCASTSS bits4b4000fe<>+0(SB), Y7
+	VSUBPS       Y7, Y8, Y7
+	VBROADCASTSS bitsbf317200<>+0(SB), Y9
+	VFMADD231PS  Y9, Y7, Y6
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y9
+	VFMADD231PS  Y9, Y7, Y6
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y9
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y7
+	VFMADD231PS  Y6, Y9, Y7
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y9
+	VFMADD231PS  Y6, Y7, Y9
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y7
+	VFMADD231PS  Y6, Y9, Y7
+	VBROADCASTSS bits3effffff<>+0(SB), Y9
+	VFMADD231PS  Y6, Y7, Y9
+	VBROADCASTSS bits3f800000<>+0(SB), Y7
+	VFMADD231PS  Y6, Y9, Y7
+	VBROADCASTSS bits3f800000<>+0(SB), Y9
+	VFMADD231PS  Y6, Y7, Y9
+	VPSRLD       $0x01, Y8, Y6
+	VPSUBD       Y6, Y8, Y8
+	VPSLLD       $0x17, Y6, Y6
+	VMULPS       Y6, Y9, Y6
+	VPSLLD       $0x17, Y8, Y8
+	VMULPS       Y8, Y6, Y8
+	VBROADCASTSS bitsbb53809f<>+0(SB), Y6
+	VBROADCASTSS bits3ca220f3<>+0(SB), Y9
+	VFMADD231PS  Y8, Y6, Y9
+	VBROADCASTSS bitsbd68fe19<>+0(SB), Y6
+	VFMADD231PS  Y8, Y9, Y6
+	VBROADCASTSS bits3dd91b21<>+0(SB), Y9
+	VFMADD231PS  Y8, Y6, Y9
+	VBROADCASTSS bitsbe1cc12a<>+0(SB), Y6
+	VFMADD231PS  Y8, Y9, Y6
+	VBROADCASTSS bits3e498314<>+0(SB), Y9
+	VFMADD231PS  Y8, Y6, Y9
+	VBROADCASTSS bitsbe7f8b07<>+0(SB), Y6
+	VFMADD231PS  Y8, Y9, Y6
+	VBROADCASTSS bits3eaaa691<>+0(SB), Y9
+	VFMADD231PS  Y8, Y6, Y9
+	VBROADCASTSS bitsbeffffe6<>+0(SB), Y6
+	VFMADD231PS  Y8, Y9, Y6
+	VBROADCASTSS bits3f800000<>+0(SB), Y9
+	VFMADD231PS  Y8, Y6, Y9
+	VXORPS       X6, X6, X6
+	VMAXPS       Y4, Y6, Y6
+	VFMADD231PS  Y9, Y8, Y6
+	VMOVAPS      Y6, Y4
+	VBROADCASTSS bits80000000<>+0(SB), Y6
+	VORPS        Y5, Y6, Y6
+	VBROADCASTSS bitsc2d00000<>+0(SB), Y9
+	VMAXPS       Y6, Y9, Y6
+	VBROADCASTSS bits42b20000<>+0(SB), Y9
+	VMINPS       Y6, Y9, Y6
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y9
+	VBROADCASTSS bits4b4000fe<>+0(SB), Y8
+	VFMADD231PS  Y9, Y6, Y8
+	VBROADCASTSS bits4b4000fe<>+0(SB), Y9
+	VSUBPS       Y9, Y8, Y9
+	VBROADCASTSS bitsbf317200<>+0(SB), Y7
+	VFMADD231PS  Y7, Y9, Y6
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y7
+	VFMADD231PS  Y7, Y9, Y6
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y7
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y9
+	VFMADD231PS  Y6, Y7, Y9
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y7
+	VFMADD231PS  Y6, Y9, Y7
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y9
+	VFMADD231PS  Y6, Y7, Y9
+	VBROADCASTSS bits3effffff<>+0(SB), Y7
+	VFMADD231PS  Y6, Y9, Y7
+	VBROADCASTSS bits3f800000<>+0(SB), Y9
+	VFMADD231PS  Y6, Y7, Y9
+	VBROADCASTSS bits3f800000<>+0(SB), Y7
+	VFMADD231PS  Y6, Y9, Y7
+	VPSRLD       $0x01, Y8, Y6
+	VPSUBD       Y6, Y8, Y8
+	VPSLLD       $0x17, Y6, Y6
+	VMULPS       Y6, Y7, Y6
+	VPSLLD       $0x17, Y8, Y8
+	VMULPS       Y8, Y6, Y8
+	VBROADCASTSS bitsbb53809f<>+0(SB), Y6
+	VBROADCASTSS bits3ca220f3<>+0(SB), Y7
+	VFMADD231PS  Y8, Y6, Y7
+	VBROADCASTSS bitsbd68fe19<>+0(SB), Y6
+	VFMADD231PS  Y8, Y7, Y6
+	VBROADCASTSS bits3dd91b21<>+0(SB), Y7
+	VFMADD231PS  Y8, Y6, Y7
+	VBROADCASTSS bitsbe1cc12a<>+0(SB), Y6
+	VFMADD231PS  Y8, Y7, Y6
+	VBROADCASTSS bits3e498314<>+0(SB), Y7
+	VFMADD231PS  Y8, Y6, Y7
+	VBROADCASTSS bitsbe7f8b07<>+0(SB), Y6
+	VFMADD231PS  Y8, Y7, Y6
+	VBROADCASTSS bits3eaaa691<>+0(SB), Y7
+	VFMADD231PS  Y8, Y6, Y7
+	VBROADCASTSS bitsbeffffe6<>+0(SB), Y6
+	VFMADD231PS  Y8, Y7, Y6
+	VBROADCASTSS bits3f800000<>+0(SB), Y7
+	VFMADD231PS  Y8, Y6, Y7
+	VXORPS       X6, X6, X6
+	VMAXPS       Y5, Y6, Y6
+	VFMADD231PS  Y7, Y8, Y6
+	VMOVAPS      Y6, Y5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onSigmoidBy6AVX2()
+// Requires: AVX, AVX2, FMA3
+TEXT ·onSigmoidBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	VBROADCASTSS bits80000000<>+0(SB), Y6
+	VXORPS       Y0, Y6, Y6
+	VBROADCASTSS bitsc2ae0000<>+0(SB), Y7
+	VMAXPS       Y6, Y7, Y6
+	VBROADCASTSS bits42b20000<>+0(SB), Y7
+	VMINPS       Y6, Y7, Y6
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y7
+	VBROADCASTSS bits4b40007f<>+0(SB), Y8
+	VFMADD231PS  Y7, Y6, Y8
+	VBROADCASTSS bits4b40007f<>+0(SB), Y7
+	VSUBPS       Y7, Y8, Y7
+	VBROADCASTSS bitsbf317200<>+0(SB), Y9
+	VFMADD231PS  Y9, Y7, Y6
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y9
+	VFMADD231PS  Y9, Y7, Y6
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y9
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y7
+	VFMADD231PS  Y6, Y9, Y7
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y9
+	VFMADD231PS  Y6, Y7, Y9
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y7
+	VFMADD231PS  Y6, Y9, Y7
+	VBROADCASTSS bits3effffff<>+0(SB), Y9
+	VFMADD231PS  Y6, Y7, Y9
+	VBROADCASTSS bits3f800000<>+0(SB), Y7
+	VFMADD231PS  Y6, Y9, Y7
+	VBROADCASTSS bits3f800000<>+0(SB), Y9
+	VFMADD231PS  Y6, Y7, Y9
+	VPSLLD       $0x17, Y8, Y8
+	VBROADCASTSS bits3f800000<>+0(SB), Y6
+	VFMADD231PS  Y8, Y9, Y6
+	VBROADCASTSS bits3f800000<>+0(SB), Y8
+	VDIVPS       Y6, Y8, Y6
+	VMOVAPS      Y6, Y0
+	VBROADCASTSS bits80000000<>+0(SB), Y6
+	VXORPS       Y1, Y6, Y6
+	VBROADCASTSS bitsc2ae0000<>+0(SB), Y8
+	VMAXPS       Y6, Y8, Y6
+	VBROADCASTSS bits42b20000<>+0(SB), Y8
+	VMINPS       Y6, Y8, Y6
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y8
+	VBROADCASTSS bits4b40007f<>+0(SB), Y9
+	VFMADD231PS  Y8, Y6, Y9
+	VBROADCASTSS bits4b40007f<>+0(SB), Y8
+	VSUBPS       Y8, Y9, Y8
+	VBROADCASTSS bitsbf317200<>+0(SB), Y7
+	VFMADD231PS  Y7, Y8, Y6
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y7
+	VFMADD231PS  Y7, Y8, Y6
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y7
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y8
+	VFMADD231PS  Y6, Y7, Y8
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y7
+	VFMADD231PS  Y6, Y8, Y7
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y8
+	VFMADD231PS  Y6, Y7, Y8
+	VBROADCASTSS bits3effffff<>+0(SB), Y7
+	VFMADD231PS  Y6, Y8, Y7
+	VBROADCASTSS bits3f800000<>+0(SB), Y8
+	VFMADD231PS  Y6, Y7, Y8
+	VBROADCASTSS bits3f800000<>+0(SB), Y7
+	VFMADD231PS  Y6, Y8, Y7
+	VPSLLD       $0x17, Y9, Y9
+	VBROADCASTSS bits3f800000<>+0(SB), Y6
+	VFMADD231PS  Y9, Y7, Y6
+	VBROADCASTSS bits3f800000<>+0(SB), Y9
+	VDIVPS       Y6, Y9, Y6
+	VMOVAPS      Y6, Y1
+	VBROADCASTSS bits80000000<>+0(SB), Y6
+	VXORPS       Y2, Y6, Y6
+	VBROADCASTSS bitsc2ae0000<>+0(SB), Y9
+	VMAXPS       Y6, Y9, Y6
+	VBROADCASTSS bits42b20000<>+0(SB), Y9
+	VMINPS       Y6, Y9, Y6
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y9
+	VBROADCASTSS bits4b40007f<>+0(SB), Y7
+	VFMADD231PS  Y9, Y6, Y7
+	VBROADCASTSS bits4b40007f<>+0(SB), Y9
+	VSUBPS       Y9, Y7, Y9
+	VBROADCASTSS bitsbf317200<>+0(SB), Y8
+	VFMADD231PS  Y8, Y9, Y6
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y8
+	VFMADD231PS  Y8, Y9, Y6
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y8
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y9
+	VFMADD231PS  Y6, Y8, Y9
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y8
+	VFMADD231PS  Y6, Y9, Y8
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y9
+	VFMADD231PS  Y6, Y8, Y9
+	VBROADCASTSS bits3effffff<>+0(SB), Y8
+	VFMADD231PS  Y6, Y9, Y8
+	VBROADCASTSS bits3f800000<>+0(SB), Y9
+	VFMADD231PS  Y6, Y8, Y9
+	VBROADCASTSS bits3f800000<>+0(SB), Y8
+	VFMADD231PS  Y6, Y9, Y8
+	VPSLLD       $0x17, Y7, Y7
+	VBROADCASTSS bits3f800000<>+0(SB), Y6
+	VFMADD231PS  Y7, Y8, Y6
+	VBROADCASTSS bits3f800000<>+0(SB), Y7
+	VDIVPS       Y6, Y7, Y6
+	VMOVAPS      Y6, Y2
+	VBROADCASTSS bits80000000<>+0(SB), Y6
+	VXORPS       Y3, Y6, Y6
+	VBROADCASTSS bitsc2ae0000<>+0(SB), Y7
+	VMAXPS       Y6, Y7, Y6
+	VBROADCASTSS bits42b20000<>+0(SB), Y7
+	VMINPS       Y6, Y7, Y6
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y7
+	VBROADCASTSS bits4b40007f<>+0(SB), Y8
+	VFMADD231PS  Y7, Y6, Y8
+	VBROADCASTSS bits4b40007f<>+0(SB), Y7
+	VSUBPS       Y7, Y8, Y7
+	VBROADCASTSS bitsbf317200<>+0(SB), Y9
+	VFMADD231PS  Y9, Y7, Y6
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y9
+	VFMADD231PS  Y9, Y7, Y6
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y9
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y7
+	VFMADD231PS  Y6, Y9, Y7
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y9
+	VFMADD231PS  Y6, Y7, Y9
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y7
+	VFMADD231PS  Y6, Y9, Y7
+	VBROADCASTSS bits3effffff<>+0(SB), Y9
+	VFMADD231PS  Y6, Y7, Y9
+	VBROADCASTSS bits3f800000<>+0(SB), Y7
+	VFMADD231PS  Y6, Y9, Y7
+	VBROADCASTSS bits3f800000<>+0(SB), Y9
+	VFMADD231PS  Y6, Y7, Y9
+	VPSLLD       $0x17, Y8, Y8
+	VBROADCASTSS bits3f800000<>+0(SB), Y6
+	VFMADD231PS  Y8, Y9, Y6
+	VBROADCASTSS bits3f800000<>+0(SB), Y8
+	VDIVPS       Y6, Y8, Y6
+	VMOVAPS      Y6, Y3
+	VBROADCASTSS bits80000000<>+0(SB), Y6
+	VXORPS       Y4, Y6, Y6
+	VBROADCASTSS bitsc2ae0000<>+0(SB), Y8
+	VMAXPS       Y6, Y8, Y6
+	VBROADCASTSS bits42b20000<>+0(SB), Y8
+	VMINPS       Y6, Y8, Y6
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y8
+	VBROADCASTSS bits4b40007f<>+0(SB), Y9
+	VFMADD231PS  Y8, Y6, Y9
+	VBROADCASTSS bits4b40007f<>+0(SB), Y8
+	VSUBPS       Y8, Y9, Y8
+	VBROADCASTSS bitsbf317200<>+0(SB), Y7
+	VFMADD231PS  Y7, Y8, Y6
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y7
+	VFMADD231PS  Y7, Y8, Y6
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y7
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y8
+	VFMADD231PS  Y6, Y7, Y8
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y7
+	VFMADD231PS  Y6, Y8, Y7
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y8
+	VFMADD231PS  Y6, Y7, Y8
+	VBROADCASTSS bits3effffff<>+0(SB), Y7
+	VFMADD231PS  Y6, Y8, Y7
+	VBROADCASTSS bits3f800000<>+0(SB), Y8
+	VFMADD231PS  Y6, Y7, Y8
+	VBROADCASTSS bits3f800000<>+0(SB), Y7
+	VFMADD231PS  Y6, Y8, Y7
+	VPSLLD       $0x17, Y9, Y9
+	VBROADCASTSS bits3f800000<>+0(SB), Y6
+	VFMADD231PS  Y9, Y7, Y6
+	VBROADCASTSS bits3f800000<>+0(SB), Y9
+	VDIVPS       Y6, Y9, Y6
+	VMOVAPS      Y6, Y4
+	VBROADCASTSS bits80000000<>+0(SB), Y6
+	VXORPS       Y5, Y6, Y6
+	VBROADCASTSS bitsc2ae0000<>+0(SB), Y9
+	VMAXPS       Y6, Y9, Y6
+	VBROADCASTSS bits42b20000<>+0(SB), Y9
+	VMINPS       Y6, Y9, Y6
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y9
+	VBROADCASTSS bits4b40007f<>+0(SB), Y7
+	VFMADD231PS  Y9, Y6, Y7
+	VBROADCASTSS bits4b40007f<>+0(SB), Y9
+	VSUBPS       Y9, Y7, Y9
+	VBROADCASTSS bitsbf317200<>+0(SB), Y8
+	VFMADD231PS  Y8, Y9, Y6
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y8
+	VFMADD231PS  Y8, Y9, Y6
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y8
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y9
+	VFMADD231PS  Y6, Y8, Y9
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y8
+	VFMADD231PS  Y6, Y9, Y8
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y9
+	VFMADD231PS  Y6, Y8, Y9
+	VBROADCASTSS bits3effffff<>+0(SB), Y8
+	VFMADD231PS  Y6, Y9, Y8
+	VBROADCASTSS bits3f800000<>+0(SB), Y9
+	VFMADD231PS  Y6, Y8, Y9
+	VBROADCASTSS bits3f800000<>+0(SB), Y8
+	VFMADD231PS  Y6, Y9, Y8
+	VPSLLD       $0x17, Y7, Y7
+	VBROADCASTSS bits3f800000<>+0(SB), Y6
+	VFMADD231PS  Y7, Y8, Y6
+	VBROADCASTSS bits3f800000<>+0(SB), Y7
+	VDIVPS       Y6, Y7, Y6
+	VMOVAPS      Y6, Y5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onTanhBy6AVX2()
+// Requires: AVX, AVX2, FMA3
+TEXT ·onTanhBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	VADDPS       Y0, Y0, Y6
+	VBROADCASTSS bitsc1a00000<>+0(SB), Y7
+	VMAXPS       Y6, Y7, Y6
+	VBROADCASTSS bits41a00000<>+0(SB), Y7
+	VMINPS       Y6, Y7, Y6
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y7
+	VBROADCASTSS bits4b40007f<>+0(SB), Y8
+	VFMADD231PS  Y7, Y6, Y8
+	VBROADCASTSS bits4b40007f<>+0(SB), Y7
+	VSUBPS       Y7, Y8, Y7
+	VBROADCASTSS bitsbf317200<>+0(SB), Y9
+	VFMADD231PS  Y9, Y7, Y6
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y9
+	VFMADD231PS  Y9, Y7, Y6
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y9
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y7
+	VFMADD231PS  Y6, Y9, Y7
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y9
+	VFMADD231PS  Y6, Y7, Y9
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y7
+	VFMADD231PS  Y6, Y9, Y7
+	VBROADCASTSS bits3effffff<>+0(SB), Y9
+	VFMADD231PS  Y6, Y7, Y9
+	VMULPS       Y6, Y6, Y7
+	VFMADD231PS  Y7, Y9, Y6
+	VPSLLD       $0x17, Y8, Y8
+	VBROADCASTSS bits3f800000<>+0(SB), Y7
+	VSUBPS       Y7, Y8, Y7
+	VFMADD231PS  Y8, Y6, Y7
+	VBROADCASTSS bits40000000<>+0(SB), Y8
+	VADDPS       Y8, Y7, Y8
+	VDIVPS       Y8, Y7, Y8
+	VMOVAPS      Y8, Y0
+	VADDPS       Y1, Y1, Y8
+	VBROADCASTSS bitsc1a00000<>+0(SB), Y7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS bits41a00000<>+0(SB), Y7
+	VMINPS       Y8, Y7, Y8
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y7
+	VBROADCASTSS bits4b40007f<>+0(SB), Y6
+	VFMADD231PS  Y7, Y8, Y6
+	VBROADCASTSS bits4b40007f<>+0(SB), Y7
+	VSUBPS       Y7, Y6, Y7
+	VBROADCASTSS bitsbf317200<>+0(SB), Y9
+	VFMADD231PS  Y9, Y7, Y8
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y9
+	VFMADD231PS  Y9, Y7, Y8
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y9
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y7
+	VFMADD231PS  Y8, Y9, Y7
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y9
+	VFMADD231PS  Y8, Y7, Y9
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y7
+	VFMADD231PS  Y8, Y9, Y7
+	VBROADCASTSS bits3effffff<>+0(SB), Y9
+	VFMADD231PS  Y8, Y7, Y9
+	VMULPS       Y8, Y8, Y7
+	VFMADD231PS  Y7, Y9, Y8
+	VPSLLD       $0x17, Y6, Y6
+	VBROADCASTSS bits3f800000<>+0(SB), Y7
+	VSUBPS       Y7, Y6, Y7
+	VFMADD231PS  Y6, Y8, Y7
+	VBROADCASTSS bits40000000<>+0(SB), Y6
+	VADDPS       Y6, Y7, Y6
+	VDIVPS       Y6, Y7, Y6
+	VMOVAPS      Y6, Y1
+	VADDPS       Y2, Y2, Y6
+	VBROADCASTSS bitsc1a00000<>+0(SB), Y7
+	VMAXPS       Y6, Y7, Y6
+	VBROADCASTSS bits41a00000<>+0(SB), Y7
+	VMINPS       Y6, Y7, Y6
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y7
+	VBROADCASTSS bits4b40007f<>+0(SB), Y8
+	VFMADD231PS  Y7, Y6, Y8
+	VBROADCASTSS bits4b40007f<>+0(SB), Y7
+	VSUBPS       Y7, Y8, Y7
+	VBROADCASTSS bitsbf317200<>+0(SB), Y9
+	VFMADD231PS  Y9, Y7, Y6
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y9
+	VFMADD231PS  Y9, Y7, Y6
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y9
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y7
+	VFMADD231PS  Y6, Y9, Y7
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y9
+	VFMADD231PS  Y6, Y7, Y9
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y7
+	VFMADD231PS  Y6, Y9, Y7
+	VBROADCASTSS bits3effffff<>+0(SB), Y9
+	VFMADD231PS  Y6, Y7, Y9
+	VMULPS       Y6, Y6, Y7
+	VFMADD231PS  Y7, Y9, Y6
+	VPSLLD       $0x17, Y8, Y8
+	VBROADCASTSS bits3f800000<>+0(SB), Y7
+	VSUBPS       Y7, Y8, Y7
+	VFMADD231PS  Y8, Y6, Y7
+	VBROADCASTSS bits40000000<>+0(SB), Y8
+	VADDPS       Y8, Y7, Y8
+	VDIVPS       Y8, Y7, Y8
+	VMOVAPS      Y8, Y2
+	VADDPS       Y3, Y3, Y8
+	VBROADCASTSS bitsc1a00000<>+0(SB), Y7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS bits41a00000<>+0(SB), Y7
+	VMINPS       Y8, Y7, Y8
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y7
+	VBROADCASTSS bits4b40007f<>+0(SB), Y6
+	VFMADD231PS  Y7, Y8, Y6
+	VBROADCASTSS bits4b40007f<>+0(SB), Y7
+	VSUBPS       Y7, Y6, Y7
+	VBROADCASTSS bitsbf317200<>+0(SB), Y9
+	VFMADD231PS  Y9, Y7, Y8
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y9
+	VFMADD231PS  Y9, Y7, Y8
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y9
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y7
+	VFMADD231PS  Y8, Y9, Y7
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y9
+	VFMADD231PS  Y8, Y7, Y9
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y7
+	VFMADD231PS  Y8, Y9, Y7
+	VBROADCASTSS bits3effffff<>+0(SB), Y9
+	VFMADD231PS  Y8, Y7, Y9
+	VMULPS       Y8, Y8, Y7
+	VFMADD231PS  Y7, Y9, Y8
+	VPSLLD       $0x17, Y6, Y6
+	VBROADCASTSS bits3f800000<>+0(SB), Y7
+	VSUBPS       Y7, Y6, Y7
+	VFMADD231PS  Y6, Y8, Y7
+	VBROADCASTSS bits40000000<>+0(SB), Y6
+	VADDPS       Y6, Y7, Y6
+	VDIVPS       Y6, Y7, Y6
+	VMOVAPS      Y6, Y3
+	VADDPS       Y4, Y4, Y6
+	VBROADCASTSS bitsc1a00000<>+0(SB), Y7
+	VMAXPS       Y6, Y7, Y6
+	VBROADCASTSS bits41a00000<>+0(SB), Y7
+	VMINPS       Y6, Y7, Y6
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y7
+	VBROADCASTSS bits4b40007f<>+0(SB), Y8
+	VFMADD231PS  Y7, Y6, Y8
+	VBROADCASTSS bits4b40007f<>+0(SB), Y7
+	VSUBPS       Y7, Y8, Y7
+	VBROADCASTSS bitsbf317200<>+0(SB), Y9
+	VFMADD231PS  Y9, Y7, Y6
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y9
+	VFMADD231PS  Y9, Y7, Y6
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y9
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y7
+	VFMADD231PS  Y6, Y9, Y7
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y9
+	VFMADD231PS  Y6, Y7, Y9
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y7
+	VFMADD231PS  Y6, Y9, Y7
+	VBROADCASTSS bits3effffff<>+0(SB), Y9
+	VFMADD231PS  Y6, Y7, Y9
+	VMULPS       Y6, Y6, Y7
+	VFMADD231PS  Y7, Y9, Y6
+	VPSLLD       $0x17, Y8, Y8
+	VBROADCASTSS bits3f800000<>+0(SB), Y7
+	VSUBPS       Y7, Y8, Y7
+	VFMADD231PS  Y8, Y6, Y7
+	VBROADCASTSS bits40000000<>+0(SB), Y8
+	VADDPS       Y8, Y7, Y8
+	VDIVPS       Y8, Y7, Y8
+	VMOVAPS      Y8, Y4
+	VADDPS       Y5, Y5, Y8
+	VBROADCASTSS bitsc1a00000<>+0(SB), Y7
+	VMAXPS       Y8, Y7, Y8
+	VBROADCASTSS bits41a00000<>+0(SB), Y7
+	VMINPS       Y8, Y7, Y8
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y7
+	VBROADCASTSS bits4b40007f<>+0(SB), Y6
+	VFMADD231PS  Y7, Y8, Y6
+	VBROADCASTSS bits4b40007f<>+0(SB), Y7
+	VSUBPS       Y7, Y6, Y7
+	VBROADCASTSS bitsbf317200<>+0(SB), Y9
+	VFMADD231PS  Y9, Y7, Y8
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y9
+	VFMADD231PS  Y9, Y7, Y8
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y9
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y7
+	VFMADD231PS  Y8, Y9, Y7
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y9
+	VFMADD231PS  Y8, Y7, Y9
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y7
+	VFMADD231PS  Y8, Y9, Y7
+	VBROADCASTSS bits3effffff<>+0(SB), Y9
+	VFMADD231PS  Y8, Y7, Y9
+	VMULPS       Y8, Y8, Y7
+	VFMADD231PS  Y7, Y9, Y8
+	VPSLLD       $0x17, Y6, Y6
+	VBROADCASTSS bits3f800000<>+0(SB), Y7
+	VSUBPS       Y7, Y6, Y7
+	VFMADD231PS  Y6, Y8, Y7
+	VBROADCASTSS bits40000000<>+0(SB), Y6
+	VADDPS       Y6, Y7, Y6
+	VDIVPS       Y6, Y7, Y6
+	VMOVAPS      Y6, Y5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onErfBy6AVX2()
+// Requires: AVX, AVX2, FMA3
+TEXT ·onErfBy6AVX2(SB), NOSPLIT|NOFRAME, $0
+	VBROADCASTSS bits40800000<>+0(SB), Y6
+	VBROADCASTSS bits7fffffff<>+0(SB), Y7
+	VANDPS       Y0, Y7, Y7
+	VMINPS       Y7, Y6, Y7
+	VBROADCASTSS bits39427e74<>+0(SB), Y6
+	VBROADCASTSS bitsbb40984d<>+0(SB), Y8
+	VFMADD231PS  Y7, Y6, Y8
+	VBROADCASTSS bits3cb29a54<>+0(SB), Y6
+	VFMADD231PS  Y7, Y8, Y6
+	VBROADCASTSS bitsbdd301e5<>+0(SB), Y8
+	VFMADD231PS  Y7, Y6, Y8
+	VBROADCASTSS bitsbf236339<>+0(SB), Y6
+	VFMADD231PS  Y7, Y8, Y6
+	VBROADCASTSS bitsbf9042b7<>+0(SB), Y8
+	VFMADD231PS  Y7, Y6, Y8
+	VBROADCASTSS bitsb9b9f533<>+0(SB), Y6
+	VFMADD231PS  Y7, Y8, Y6
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y8
+	VBROADCASTSS bits4b40007f<>+0(SB), Y9
+	VFMADD231PS  Y8, Y6, Y9
+	VBROADCASTSS bits4b40007f<>+0(SB), Y8
+	VSUBPS       Y8, Y9, Y8
+	VBROADCASTSS bitsbf317200<>+0(SB), Y10
+	VFMADD231PS  Y10, Y8, Y6
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y10
+	VFMADD231PS  Y10, Y8, Y6
+	VBROADCASTSS bits3f800000<>+0(SB), Y10
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y8
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y11
+	VFMADD231PS  Y6, Y8, Y11
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y8
+	VFMADD231PS  Y6, Y11, Y8
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y11
+	VFMADD231PS  Y6, Y8, Y11
+	VBROADCASTSS bits3effffff<>+0(SB), Y8
+	VFMADD231PS  Y6, Y11, Y8
+	VBROADCASTSS bits3f800000<>+0(SB), Y11
+	VFMADD231PS  Y6, Y8, Y11
+	VBROADCASTSS bits3f800000<>+0(SB), Y8
+	VFMADD231PS  Y6, Y11, Y8
+	VPSLLD       $0x17, Y9, Y9
+	VMULPS       Y9, Y8, Y9
+	VSUBPS       Y9, Y10, Y9
+	VBROADCASTSS bits80000000<>+0(SB), Y10
+	VANDPS       Y0, Y10, Y10
+	VORPS        Y10, Y9, Y10
+	VMULPS       Y0, Y0, Y9
+	VBROADCASTSS bits38a4b2e1<>+0(SB), Y8
+	VBROADCASTSS bitsba51fa97<>+0(SB), Y6
+	VFMADD231PS  Y9, Y8, Y6
+	VBROADCASTSS bits3baa02b4<>+0(SB), Y8
+	VFMADD231PS  Y9, Y6, Y8
+	VBROADCASTSS bitsbcdbfc81<>+0(SB), Y6
+	VFMADD231PS  Y9, Y8, Y6
+	VBROADCASTSS bits3de7167b<>+0(SB), Y8
+	VFMADD231PS  Y9, Y6, Y8
+	VBROADCASTSS bitsbec0939f<>+0(SB), Y6
+	VFMADD231PS  Y9, Y8, Y6
+	VBROADCASTSS bits3f906ebb<>+0(SB), Y8
+	VFMADD231PS  Y9, Y6, Y8
+	VBROADCASTSS bits3f800000<>+0(SB), Y9
+	VMULPS       Y0, Y8, Y8
+	VCMPPS       $0x11, Y7, Y9, Y14
+	VBLENDVPS    Y14, Y10, Y8, Y8
+	VMOVAPS      Y8, Y0
+	VBROADCASTSS bits40800000<>+0(SB), Y8
+	VBROADCASTSS bits7fffffff<>+0(SB), Y10
+	VANDPS       Y1, Y10, Y10
+	VMINPS       Y10, Y8, Y10
+	VBROADCASTSS bits39427e74<>+0(SB), Y8
+	VBROADCASTSS bitsbb40984d<>+0(SB), Y7
+	VFMADD231PS  Y10, Y8, Y7
+	VBROADCASTSS bits3cb29a54<>+0(SB), Y8
+	VFMADD231PS  Y10, Y7, Y8
+	VBROADCASTSS bitsbdd301e5<>+0(SB), Y7
+	VFMADD231PS  Y10, Y8, Y7
+	VBROADCASTSS bitsbf236339<>+0(SB), Y8
+	VFMADD231PS  Y10, Y7, Y8
+	VBROADCASTSS bitsbf9042b7<>+0(SB), Y7
+	VFMADD231PS  Y10, Y8, Y7
+	VBROADCASTSS bitsb9b9f533<>+0(SB), Y8
+	VFMADD231PS  Y10, Y7, Y8
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y7
+	VBROADCASTSS bits4b40007f<>+0(SB), Y9
+	VFMADD231PS  Y7, Y8, Y9
+	VBROADCASTSS bits4b40007f<>+0(SB), Y7
+	VSUBPS       Y7, Y9, Y7
+	VBROADCASTSS bitsbf317200<>+0(SB), Y6
+	VFMADD231PS  Y6, Y7, Y8
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y6
+	VFMADD231PS  Y6, Y7, Y8
+	VBROADCASTSS bits3f800000<>+0(SB), Y6
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y7
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y11
+	VFMADD231PS  Y8, Y7, Y11
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y7
+	VFMADD231PS  Y8, Y11, Y7
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y11
+	VFMADD231PS  Y8, Y7, Y11
+	VBROADCASTSS bits3effffff<>+0(SB), Y7
+	VFMADD231PS  Y8, Y11, Y7
+	VBROADCASTSS bits3f800000<>+0(SB), Y11
+	VFMADD231PS  Y8, Y7, Y11
+	VBROADCASTSS bits3f800000<>+0(SB), Y7
+	VFMADD231PS  Y8, Y11, Y7
+	VPSLLD       $0x17, Y9, Y9
+	VMULPS       Y9, Y7, Y9
+	VSUBPS       Y9, Y6, Y9
+	VBROADCASTSS bits80000000<>+0(SB), Y6
+	VANDPS       Y1, Y6, Y6
+	VORPS        Y6, Y9, Y6
+	VMULPS       Y1, Y1, Y9
+	VBROADCASTSS bits38a4b2e1<>+0(SB), Y7
+	VBROADCASTSS bitsba51fa97<>+0(SB), Y8
+	VFMADD231PS  Y9, Y7, Y8
+	VBROADCASTSS bits3baa02b4<>+0(SB), Y7
+	VFMADD231PS  Y9, Y8, Y7
+	VBROADCASTSS bitsbcdbfc81<>+0(SB), Y8
+	VFMADD231PS  Y9, Y7, Y8
+	VBROADCASTSS bits3de7167b<>+0(SB), Y7
+	VFMADD231PS  Y9, Y8, Y7
+	VBROADCASTSS bitsbec0939f<>+0(SB), Y8
+	VFMADD231PS  Y9, Y7, Y8
+	VBROADCASTSS bits3f906ebb<>+0(SB), Y7
+	VFMADD231PS  Y9, Y8, Y7
+	VBROADCASTSS bits3f800000<>+0(SB), Y9
+	VMULPS       Y1, Y7, Y7
+	VCMPPS       $0x11, Y10, Y9, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y7
+	VMOVAPS      Y7, Y1
+	VBROADCASTSS bits40800000<>+0(SB), Y7
+	VBROADCASTSS bits7fffffff<>+0(SB), Y6
+	VANDPS       Y2, Y6, Y6
+	VMINPS       Y6, Y7, Y6
+	VBROADCASTSS bits39427e74<>+0(SB), Y7
+	VBROADCASTSS bitsbb40984d<>+0(SB), Y10
+	VFMADD231PS  Y6, Y7, Y10
+	VBROADCASTSS bits3cb29a54<>+0(SB), Y7
+	VFMADD231PS  Y6, Y10, Y7
+	VBROADCASTSS bitsbdd301e5<>+0(SB), Y10
+	VFMADD231PS  Y6, Y7, Y10
+	VBROADCASTSS bitsbf236339<>+0(SB), Y7
+	VFMADD231PS  Y6, Y10, Y7
+	VBROADCASTSS bitsbf9042b7<>+0(SB), Y10
+	VFMADD231PS  Y6, Y7, Y10
+	VBROADCASTSS bitsb9b9f533<>+0(SB), Y7
+	VFMADD231PS  Y6, Y10, Y7
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y10
+	VBROADCASTSS bits4b40007f<>+0(SB), Y9
+	VFMADD231PS  Y10, Y7, Y9
+	VBROADCASTSS bits4b40007f<>+0(SB), Y10
+	VSUBPS       Y10, Y9, Y10
+	VBROADCASTSS bitsbf317200<>+0(SB), Y8
+	VFMADD231PS  Y8, Y10, Y7
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y8
+	VFMADD231PS  Y8, Y10, Y7
+	VBROADCASTSS bits3f800000<>+0(SB), Y8
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y10
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y11
+	VFMADD231PS  Y7, Y10, Y11
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y10
+	VFMADD231PS  Y7, Y11, Y10
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y11
+	VFMADD231PS  Y7, Y10, Y11
+	VBROADCASTSS bits3effffff<>+0(SB), Y10
+	VFMADD231PS  Y7, Y11, Y10
+	VBROADCASTSS bits3f800000<>+0(SB), Y11
+	VFMADD231PS  Y7, Y10, Y11
+	VBROADCASTSS bits3f800000<>+0(SB), Y10
+	VFMADD231PS  Y7, Y11, Y10
+	VPSLLD       $0x17, Y9, Y9
+	VMULPS       Y9, Y10, Y9
+	VSUBPS       Y9, Y8, Y9
+	VBROADCASTSS bits80000000<>+0(SB), Y8
+	VANDPS       Y2, Y8, Y8
+	VORPS        Y8, Y9, Y8
+	VMULPS       Y2, Y2, Y9
+	VBROADCASTSS bits38a4b2e1<>+0(SB), Y10
+	VBROADCASTSS bitsba51fa97<>+0(SB), Y7
+	VFMADD231PS  Y9, Y10, Y7
+	VBROADCASTSS bits3baa02b4<>+0(SB), Y10
+	VFMADD231PS  Y9, Y7, Y10
+	VBROADCASTSS bitsbcdbfc81<>+0(SB), Y7
+	VFMADD231PS  Y9, Y10, Y7
+	VBROADCASTSS bits3de7167b<>+0(SB), Y10
+	VFMADD231PS  Y9, Y7, Y10
+	VBROADCASTSS bitsbec0939f<>+0(SB), Y7
+	VFMADD231PS  Y9, Y10, Y7
+	VBROADCASTSS bits3f906ebb<>+0(SB), Y10
+	VFMADD231PS  Y9, Y7, Y10
+	VBROADCASTSS bits3f800000<>+0(SB), Y9
+	VMULPS       Y2, Y10, Y10
+	VCMPPS       $0x11, Y6, Y9, Y14
+	VBLENDVPS    Y14, Y8, Y10, Y10
+	VMOVAPS      Y10, Y2
+	VBROADCASTSS bits40800000<>+0(SB), Y10
+	VBROADCASTSS bits7fffffff<>+0(SB), Y8
+	VANDPS       Y3, Y8, Y8
+	VMINPS       Y8, Y10, Y8
+	VBROADCASTSS bits39427e74<>+0(SB), Y10
+	VBROADCASTSS bitsbb40984d<>+0(SB), Y6
+	VFMADD231PS  Y8, Y10, Y6
+	VBROADCASTSS bits3cb29a54<>+0(SB), Y10
+	VFMADD231PS  Y8, Y6, Y10
+	VBROADCASTSS bitsbdd301e5<>+0(SB), Y6
+	VFMADD231PS  Y8, Y10, Y6
+	VBROADCASTSS bitsbf236339<>+0(SB), Y10
+	VFMADD231PS  Y8, Y6, Y10
+	VBROADCASTSS bitsbf9042b7<>+0(SB), Y6
+	VFMADD231PS  Y8, Y10, Y6
+	VBROADCASTSS bitsb9b9f533<>+0(SB), Y10
+	VFMADD231PS  Y8, Y6, Y10
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y6
+	VBROADCASTSS bits4b40007f<>+0(SB), Y9
+	VFMADD231PS  Y6, Y10, Y9
+	VBROADCASTSS bits4b40007f<>+0(SB), Y6
+	VSUBPS       Y6, Y9, Y6
+	VBROADCASTSS bitsbf317200<>+0(SB), Y7
+	VFMADD231PS  Y7, Y6, Y10
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y7
+	VFMADD231PS  Y7, Y6, Y10
+	VBROADCASTSS bits3f800000<>+0(SB), Y7
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y6
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y11
+	VFMADD231PS  Y10, Y6, Y11
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y6
+	VFMADD231PS  Y10, Y11, Y6
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y11
+	VFMADD231PS  Y10, Y6, Y11
+	VBROADCASTSS bits3effffff<>+0(SB), Y6
+	VFMADD231PS  Y10, Y11, Y6
+	VBROADCASTSS bits3f800000<>+0(SB), Y11
+	VFMADD231PS  Y10, Y6, Y11
+	VBROADCASTSS bits3f800000<>+0(SB), Y6
+	VFMADD231PS  Y10, Y11, Y6
+	VPSLLD       $0x17, Y9, Y9
+	VMULPS       Y9, Y6, Y9
+	VSUBPS       Y9, Y7, Y9
+	VBROADCASTSS bits80000000<>+0(SB), Y7
+	VANDPS       Y3, Y7, Y7
+	VORPS        Y7, Y9, Y7
+	VMULPS       Y3, Y3, Y9
+	VBROADCASTSS bits38a4b2e1<>+0(SB), Y6
+	VBROADCASTSS bitsba51fa97<>+0(SB), Y10
+	VFMADD231PS  Y9, Y6, Y10
+	VBROADCASTSS bits3baa02b4<>+0(SB), Y6
+	VFMADD231PS  Y9, Y10, Y6
+	VBROADCASTSS bitsbcdbfc81<>+0(SB), Y10
+	VFMADD231PS  Y9, Y6, Y10
+	VBROADCASTSS bits3de7167b<>+0(SB), Y6
+	VFMADD231PS  Y9, Y10, Y6
+	VBROADCASTSS bitsbec0939f<>+0(SB), Y10
+	VFMADD231PS  Y9, Y6, Y10
+	VBROADCASTSS bits3f906ebb<>+0(SB), Y6
+	VFMADD231PS  Y9, Y10, Y6
+	VBROADCASTSS bits3f800000<>+0(SB), Y9
+	VMULPS       Y3, Y6, Y6
+	VCMPPS       $0x11, Y8, Y9, Y14
+	VBLENDVPS    Y14, Y7, Y6, Y6
+	VMOVAPS      Y6, Y3
+	VBROADCASTSS bits40800000<>+0(SB), Y6
+	VBROADCASTSS bits7fffffff<>+0(SB), Y7
+	VANDPS       Y4, Y7, Y7
+	VMINPS       Y7, Y6, Y7
+	VBROADCASTSS bits39427e74<>+0(SB), Y6
+	VBROADCASTSS bitsbb40984d<>+0(SB), Y8
+	VFMADD231PS  Y7, Y6, Y8
+	VBROADCASTSS bits3cb29a54<>+0(SB), Y6
+	VFMADD231PS  Y7, Y8, Y6
+	VBROADCASTSS bitsbdd301e5<>+0(SB), Y8
+	VFMADD231PS  Y7, Y6, Y8
+	VBROADCASTSS bitsbf236339<>+0(SB), Y6
+	VFMADD231PS  Y7, Y8, Y6
+	VBROADCASTSS bitsbf9042b7<>+0(SB), Y8
+	VFMADD231PS  Y7, Y6, Y8
+	VBROADCASTSS bitsb9b9f533<>+0(SB), Y6
+	VFMADD231PS  Y7, Y8, Y6
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y8
+	VBROADCASTSS bits4b40007f<>+0(SB), Y9
+	VFMADD231PS  Y8, Y6, Y9
+	VBROADCASTSS bits4b40007f<>+0(SB), Y8
+	VSUBPS       Y8, Y9, Y8
+	VBROADCASTSS bitsbf317200<>+0(SB), Y10
+	VFMADD231PS  Y10, Y8, Y6
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y10
+	VFMADD231PS  Y10, Y8, Y6
+	VBROADCASTSS bits3f800000<>+0(SB), Y10
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y8
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y11
+	VFMADD231PS  Y6, Y8, Y11
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y8
+	VFMADD231PS  Y6, Y11, Y8
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y11
+	VFMADD231PS  Y6, Y8, Y11
+	VBROADCASTSS bits3effffff<>+0(SB), Y8
+	VFMADD231PS  Y6, Y11, Y8
+	VBROADCASTSS bits3f800000<>+0(SB), Y11
+	VFMADD231PS  Y6, Y8, Y11
+	VBROADCASTSS bits3f800000<>+0(SB), Y8
+	VFMADD231PS  Y6, Y11, Y8
+	VPSLLD       $0x17, Y9, Y9
+	VMULPS       Y9, Y8, Y9
+	VSUBPS       Y9, Y10, Y9
+	VBROADCASTSS bits80000000<>+0(SB), Y10
+	VANDPS       Y4, Y10, Y10
+	VORPS        Y10, Y9, Y10
+	VMULPS       Y4, Y4, Y9
+	VBROADCASTSS bits38a4b2e1<>+0(SB), Y8
+	VBROADCASTSS bitsba51fa97<>+0(SB), Y6
+	VFMADD231PS  Y9, Y8, Y6
+	VBROADCASTSS bits3baa02b4<>+0(SB), Y8
+	VFMADD231PS  Y9, Y6, Y8
+	VBROADCASTSS bitsbcdbfc81<>+0(SB), Y6
+	VFMADD231PS  Y9, Y8, Y6
+	VBROADCASTSS bits3de7167b<>+0(SB), Y8
+	VFMADD231PS  Y9, Y6, Y8
+	VBROADCASTSS bitsbec0939f<>+0(SB), Y6
+	VFMADD231PS  Y9, Y8, Y6
+	VBROADCASTSS bits3f906ebb<>+0(SB), Y8
+	VFMADD231PS  Y9, Y6, Y8
+	VBROADCASTSS bits3f800000<>+0(SB), Y9
+	VMULPS       Y4, Y8, Y8
+	VCMPPS       $0x11, Y7, Y9, Y14
+	VBLENDVPS    Y14, Y10, Y8, Y8
+	VMOVAPS      Y8, Y4
+	VBROADCASTSS bits40800000<>+0(SB), Y8
+	VBROADCASTSS bits7fffffff<>+0(SB), Y10
+	VANDPS       Y5, Y10, Y10
+	VMINPS       Y10, Y8, Y10
+	VBROADCASTSS bits39427e74<>+0(SB), Y8
+	VBROADCASTSS bitsbb40984d<>+0(SB), Y7
+	VFMADD231PS  Y10, Y8, Y7
+	VBROADCASTSS bits3cb29a54<>+0(SB), Y8
+	VFMADD231PS  Y10, Y7, Y8
+	VBROADCASTSS bitsbdd301e5<>+0(SB), Y7
+	VFMADD231PS  Y10, Y8, Y7
+	VBROADCASTSS bitsbf236339<>+0(SB), Y8
+	VFMADD231PS  Y10, Y7, Y8
+	VBROADCASTSS bitsbf9042b7<>+0(SB), Y7
+	VFMADD231PS  Y10, Y8, Y7
+	VBROADCASTSS bitsb9b9f533<>+0(SB), Y8
+	VFMADD231PS  Y10, Y7, Y8
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y7
+	VBROADCASTSS bits4b40007f<>+0(SB), Y9
+	VFMADD231PS  Y7, Y8, Y9
+	VBROADCASTSS bits4b40007f<>+0(SB), Y7
+	VSUBPS       Y7, Y9, Y7
+	VBROADCASTSS bitsbf317200<>+0(SB), Y6
+	VFMADD231PS  Y6, Y7, Y8
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y6
+	VFMADD231PS  Y6, Y7, Y8
+	VBROADCASTSS bits3f800000<>+0(SB), Y6
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y7
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y11
+	VFMADD231PS  Y8, Y7, Y11
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y7
+	VFMADD231PS  Y8, Y11, Y7
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y11
+	VFMADD231PS  Y8, Y7, Y11
+	VBROADCASTSS bits3effffff<>+0(SB), Y7
+	VFMADD231PS  Y8, Y11, Y7
+	VBROADCASTSS bits3f800000<>+0(SB), Y11
+	VFMADD231PS  Y8, Y7, Y11
+	VBROADCASTSS bits3f800000<>+0(SB), Y7
+	VFMADD231PS  Y8, Y11, Y7
+	VPSLLD       $0x17, Y9, Y9
+	VMULPS       Y9, Y7, Y9
+	VSUBPS       Y9, Y6, Y9
+	VBROADCASTSS bits80000000<>+0(SB), Y6
+	VANDPS       Y5, Y6, Y6
+	VORPS        Y6, Y9, Y6
+	VMULPS       Y5, Y5, Y9
+	VBROADCASTSS bits38a4b2e1<>+0(SB), Y7
+	VBROADCASTSS bitsba51fa97<>+0(SB), Y8
+	VFMADD231PS  Y9, Y7, Y8
+	VBROADCASTSS bits3baa02b4<>+0(SB), Y7
+	VFMADD231PS  Y9, Y8, Y7
+	VBROADCASTSS bitsbcdbfc81<>+0(SB), Y8
+	VFMADD231PS  Y9, Y7, Y8
+	VBROADCASTSS bits3de7167b<>+0(SB), Y7
+	VFMADD231PS  Y9, Y8, Y7
+	VBROADCASTSS bitsbec0939f<>+0(SB), Y8
+	VFMADD231PS  Y9, Y7, Y8
+	VBROADCASTSS bits3f906ebb<>+0(SB), Y7
+	VFMADD231PS  Y9, Y8, Y7
+	VBROADCASTSS bits3f800000<>+0(SB), Y9
+	VMULPS       Y5, Y7, Y7
+	VCMPPS       $0x11, Y10, Y9, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y7
+	VMOVAPS      Y7, Y5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onRoundToBFloat16By6AVX2()
+// Requires: AVX, AVX2
+TEXT ·onRoundToBFloat16By6AVX2(SB), NOSPLIT|NOFRAME, $0
+	VPSRLD       $0x10, Y0, Y6
+	VBROADCASTSS bits00007fff<>+0(SB), Y7
+	VPADDD       Y7, Y0, Y7
+	VBROADCASTSS bits00000001<>+0(SB), Y8
+	VANDPS       Y8, Y6, Y8
+	VPADDD       Y8, Y7, Y8
+	VPSRLD       $0x10, Y8, Y8
+	VBROADCASTSS bits00000040<>+0(SB), Y7
+	VORPS        Y7, Y6, Y7
+	VCMPPS       $0x00, Y0, Y0, Y14
+	VBLENDVPS    Y14, Y8, Y7, Y7
+	VPSLLD       $0x10, Y7, Y7
+	VMOVAPS      Y7, Y0
+	VPSRLD       $0x10, Y1, Y7
+	VBROADCASTSS bits00007fff<>+0(SB), Y8
+	VPADDD       Y8, Y1, Y8
+	VBROADCASTSS bits00000001<>+0(SB), Y6
+	VANDPS       Y6, Y7, Y6
+	VPADDD       Y6, Y8, Y6
+	VPSRLD       $0x10, Y6, Y6
+	VBROADCASTSS bits00000040<>+0(SB), Y8
+	VORPS        Y8, Y7, Y8
+	VCMPPS       $0x00, Y1, Y1, Y14
+	VBLENDVPS    Y14, Y6, Y8, Y8
+	VPSLLD       $0x10, Y8, Y8
+	VMOVAPS      Y8, Y1
+	VPSRLD       $0x10, Y2, Y8
+	VBROADCASTSS bits00007fff<>+0(SB), Y6
+	VPADDD       Y6, Y2, Y6
+	VBROADCASTSS bits00000001<>+0(SB), Y7
+	VANDPS       Y7, Y8, Y7
+	VPADDD       Y7, Y6, Y7
+	VPSRLD       $0x10, Y7, Y7
+	VBROADCASTSS bits00000040<>+0(SB), Y6
+	VORPS        Y6, Y8, Y6
+	VCMPPS       $0x00, Y2, Y2, Y14
+	VBLENDVPS    Y14, Y7, Y6, Y6
+	VPSLLD       $0x10, Y6, Y6
+	VMOVAPS      Y6, Y2
+	VPSRLD       $0x10, Y3, Y6
+	VBROADCASTSS bits00007fff<>+0(SB), Y7
+	VPADDD       Y7, Y3, Y7
+	VBROADCASTSS bits00000001<>+0(SB), Y8
+	VANDPS       Y8, Y6, Y8
+	VPADDD       Y8, Y7, Y8
+	VPSRLD       $0x10, Y8, Y8
+	VBROADCASTSS bits00000040<>+0(SB), Y7
+	VORPS        Y7, Y6, Y7
+	VCMPPS       $0x00, Y3, Y3, Y14
+	VBLENDVPS    Y14, Y8, Y7, Y7
+	VPSLLD       $0x10, Y7, Y7
+	VMOVAPS      Y7, Y3
+	VPSRLD       $0x10, Y4, Y7
+	VBROADCASTSS bits00007fff<>+0(SB), Y8
+	VPADDD       Y8, Y4, Y8
+	VBROADCASTSS bits00000001<>+0(SB), Y6
+	VANDPS       Y6, Y7, Y6
+	VPADDD       Y6, Y8, Y6
+	VPSRLD       $0x10, Y6, Y6
+	VBROADCASTSS bits00000040<>+0(SB), Y8
+	VORPS        Y8, Y7, Y8
+	VCMPPS       $0x00, Y4, Y4, Y14
+	VBLENDVPS    Y14, Y6, Y8, Y8
+	VPSLLD       $0x10, Y8, Y8
+	VMOVAPS      Y8, Y4
+	VPSRLD       $0x10, Y5, Y8
+	VBROADCASTSS bits00007fff<>+0(SB), Y6
+	VPADDD       Y6, Y5, Y6
+	VBROADCASTSS bits00000001<>+0(SB), Y7
+	VANDPS       Y7, Y8, Y7
+	VPADDD       Y7, Y6, Y7
+	VPSRLD       $0x10, Y7, Y7
+	VBROADCASTSS bits00000040<>+0(SB), Y6
+	VORPS        Y6, Y8, Y6
+	VCMPPS       $0x00, Y5, Y5, Y14
+	VBLENDVPS    Y14, Y7, Y6, Y6
+	VPSLLD       $0x10, Y6, Y6
+	VMOVAPS      Y6, Y5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onRoundToFloat16By6AVX2()
+// Requires: AVX, F16C
+TEXT ·onRoundToFloat16By6AVX2(SB), NOSPLIT|NOFRAME, $0
+	VCVTPS2PH $0x00, Y0, X14
+	VMOVDQU   X14, 64(DX)
+	VCVTPH2PS 64(DX), Y0
+	VCVTPS2PH $0x00, Y1, X14
+	VMOVDQU   X14, 64(DX)
+	VCVTPH2PS 64(DX), Y1
+	VCVTPS2PH $0x00, Y2, X14
+	VMOVDQU   X14, 64(DX)
+	VCVTPH2PS 64(DX), Y2
+	VCVTPS2PH $0x00, Y3, X14
+	VMOVDQU   X14, 64(DX)
+	VCVTPH2PS 64(DX), Y3
+	VCVTPS2PH $0x00, Y4, X14
+	VMOVDQU   X14, 64(DX)
+	VCVTPH2PS 64(DX), Y4
+	VCVTPS2PH $0x00, Y5, X14
+	VMOVDQU   X14, 64(DX)
+	VCVTPH2PS 64(DX), Y5
+	ADDQ      $+48, AX
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
+
 // func onLoadBy4AVX2()
 // Requires: AVX
 TEXT ·onLoadBy4AVX2(SB), NOSPLIT|NOFRAME, $0
@@ -18205,6 +22999,2877 @@ TEXT ·onRoundToFloat16By4AVX2(SB), NOSPLIT|NOFRAME, $0
 	VCVTPS2PH $0x00, Y3, X14
 	VMOVDQU   X14, 64(DX)
 	VCVTPH2PS 64(DX), Y3
+	ADDQ      $+48, AX
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
+
+// func onLoadBy3AVX2()
+// Requires: AVX
+TEXT ·onLoadBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y0
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y1
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y2
+	ADDQ    R11, R10
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onLoadScalarBy3AVX2()
+// Requires: AVX
+TEXT ·onLoadScalarBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y0
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y1
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y2
+	ADDQ         R11, R10
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLoadFloat16By3AVX2()
+// Requires: F16C
+TEXT ·onLoadFloat16By3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ      8(AX), R10
+	MOVQ      (CX)(R10*8), R10
+	ADDQ      16(AX), R10
+	MOVQ      24(AX), R14
+	IMULQ     SI, R14
+	ADDQ      R14, R10
+	MOVQ      32(AX), R14
+	IMULQ     DI, R14
+	ADDQ      R14, R10
+	MOVQ      40(AX), R11
+	VCVTPH2PS (R10), Y0
+	ADDQ      R11, R10
+	VCVTPH2PS (R10), Y1
+	ADDQ      R11, R10
+	VCVTPH2PS (R10), Y2
+	ADDQ      R11, R10
+	ADDQ      $+48, AX
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
+
+// func onLoadFloat16ScalarBy3AVX2()
+// Requires: AVX, AVX2, F16C
+TEXT ·onLoadFloat16ScalarBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VPBROADCASTW (R10), Y3
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y4
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y5
+	ADDQ         R11, R10
+	VMOVUPS      Y3, 64(DX)
+	VCVTPH2PS    64(DX), Y0
+	VMOVUPS      Y4, 64(DX)
+	VCVTPH2PS    64(DX), Y1
+	VMOVUPS      Y5, 64(DX)
+	VCVTPH2PS    64(DX), Y2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLoadBFloat16By3AVX2()
+// Requires: AVX2
+TEXT ·onLoadBFloat16By3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ      8(AX), R10
+	MOVQ      (CX)(R10*8), R10
+	ADDQ      16(AX), R10
+	MOVQ      24(AX), R14
+	IMULQ     SI, R14
+	ADDQ      R14, R10
+	MOVQ      32(AX), R14
+	IMULQ     DI, R14
+	ADDQ      R14, R10
+	MOVQ      40(AX), R11
+	VPMOVZXWD (R10), Y3
+	ADDQ      R11, R10
+	VPMOVZXWD (R10), Y4
+	ADDQ      R11, R10
+	VPMOVZXWD (R10), Y5
+	ADDQ      R11, R10
+	VPSLLD    $0x10, Y3, Y0
+	VPSLLD    $0x10, Y4, Y1
+	VPSLLD    $0x10, Y5, Y2
+	ADDQ      $+48, AX
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
+
+// func onLoadBFloat16ScalarBy3AVX2()
+// Requires: AVX2
+TEXT ·onLoadBFloat16ScalarBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VPBROADCASTW (R10), Y3
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y4
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Y5
+	ADDQ         R11, R10
+	VPSLLD       $0x10, Y3, Y0
+	VPSLLD       $0x10, Y4, Y1
+	VPSLLD       $0x10, Y5, Y2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLoadBoolBy3AVX2()
+// Requires: AVX, AVX2
+TEXT ·onLoadBoolBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VPMOVZXBD    (R10), Y3
+	ADDQ         R11, R10
+	VPMOVZXBD    (R10), Y4
+	ADDQ         R11, R10
+	VPMOVZXBD    (R10), Y5
+	ADDQ         R11, R10
+	VXORPS       X6, X6, X6
+	VXORPS       X7, X7, X7
+	VBROADCASTSS bitsffffffff<>+0(SB), Y8
+	VPCMPEQD     Y6, Y3, Y14
+	VBLENDVPS    Y14, Y7, Y8, Y0
+	VPCMPEQD     Y6, Y4, Y14
+	VBLENDVPS    Y14, Y7, Y8, Y1
+	VPCMPEQD     Y6, Y5, Y14
+	VBLENDVPS    Y14, Y7, Y8, Y2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLoadBoolScalarBy3AVX2()
+// Requires: AVX, AVX2
+TEXT ·onLoadBoolScalarBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VPBROADCASTB (R10), Y3
+	ADDQ         R11, R10
+	VPBROADCASTB (R10), Y4
+	ADDQ         R11, R10
+	VPBROADCASTB (R10), Y5
+	ADDQ         R11, R10
+	VXORPS       X6, X6, X6
+	VXORPS       X7, X7, X7
+	VBROADCASTSS bitsffffffff<>+0(SB), Y8
+	VPCMPEQD     Y6, Y3, Y14
+	VBLENDVPS    Y14, Y7, Y8, Y0
+	VPCMPEQD     Y6, Y4, Y14
+	VBLENDVPS    Y14, Y7, Y8, Y1
+	VPCMPEQD     Y6, Y5, Y14
+	VBLENDVPS    Y14, Y7, Y8, Y2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onStoreBy3AVX2()
+// Requires: AVX
+TEXT ·onStoreBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS Y0, (R10)
+	ADDQ    R11, R10
+	VMOVUPS Y1, (R10)
+	ADDQ    R11, R10
+	VMOVUPS Y2, (R10)
+	ADDQ    R11, R10
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onStoreFloat16By3AVX2()
+// Requires: AVX, F16C
+TEXT ·onStoreFloat16By3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ      8(AX), R10
+	MOVQ      (CX)(R10*8), R10
+	ADDQ      16(AX), R10
+	MOVQ      24(AX), R14
+	IMULQ     SI, R14
+	ADDQ      R14, R10
+	MOVQ      32(AX), R14
+	IMULQ     DI, R14
+	ADDQ      R14, R10
+	MOVQ      40(AX), R11
+	VCVTPS2PH $0x00, Y0, X14
+	VMOVDQU   X14, (R10)
+	ADDQ      R11, R10
+	VCVTPS2PH $0x00, Y1, X14
+	VMOVDQU   X14, (R10)
+	ADDQ      R11, R10
+	VCVTPS2PH $0x00, Y2, X14
+	VMOVDQU   X14, (R10)
+	ADDQ      R11, R10
+	ADDQ      $+48, AX
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
+
+// func onStoreBFloat16By3AVX2()
+// Requires: AVX, AVX2
+TEXT ·onStoreBFloat16By3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VPSRLD       $0x10, Y0, Y3
+	VBROADCASTSS bits00007fff<>+0(SB), Y4
+	VPADDD       Y4, Y0, Y4
+	VBROADCASTSS bits00000001<>+0(SB), Y5
+	VANDPS       Y5, Y3, Y5
+	VPADDD       Y5, Y4, Y5
+	VPSRLD       $0x10, Y5, Y5
+	VBROADCASTSS bits00000040<>+0(SB), Y4
+	VORPS        Y4, Y3, Y4
+	VCMPPS       $0x00, Y0, Y0, Y14
+	VBLENDVPS    Y14, Y5, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X14
+	VPACKUSDW    X14, X4, X14
+	VMOVDQU      X14, (R10)
+	ADDQ         R11, R10
+	VPSRLD       $0x10, Y1, Y4
+	VBROADCASTSS bits00007fff<>+0(SB), Y5
+	VPADDD       Y5, Y1, Y5
+	VBROADCASTSS bits00000001<>+0(SB), Y3
+	VANDPS       Y3, Y4, Y3
+	VPADDD       Y3, Y5, Y3
+	VPSRLD       $0x10, Y3, Y3
+	VBROADCASTSS bits00000040<>+0(SB), Y5
+	VORPS        Y5, Y4, Y5
+	VCMPPS       $0x00, Y1, Y1, Y14
+	VBLENDVPS    Y14, Y3, Y5, Y5
+	VEXTRACTI128 $0x01, Y5, X14
+	VPACKUSDW    X14, X5, X14
+	VMOVDQU      X14, (R10)
+	ADDQ         R11, R10
+	VPSRLD       $0x10, Y2, Y5
+	VBROADCASTSS bits00007fff<>+0(SB), Y3
+	VPADDD       Y3, Y2, Y3
+	VBROADCASTSS bits00000001<>+0(SB), Y4
+	VANDPS       Y4, Y5, Y4
+	VPADDD       Y4, Y3, Y4
+	VPSRLD       $0x10, Y4, Y4
+	VBROADCASTSS bits00000040<>+0(SB), Y3
+	VORPS        Y3, Y5, Y3
+	VCMPPS       $0x00, Y2, Y2, Y14
+	VBLENDVPS    Y14, Y4, Y3, Y3
+	VEXTRACTI128 $0x01, Y3, X14
+	VPACKUSDW    X14, X3, X14
+	VMOVDQU      X14, (R10)
+	ADDQ         R11, R10
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onStoreBoolBy3AVX2()
+// Requires: AVX, AVX2
+TEXT ·onStoreBoolBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VPSRLD       $0x1f, Y0, Y3
+	VEXTRACTI128 $0x01, Y3, X14
+	VPACKUSDW    X14, X3, X14
+	VPACKUSWB    X14, X14, X14
+	VMOVQ        X14, (R10)
+	ADDQ         R11, R10
+	VPSRLD       $0x1f, Y1, Y3
+	VEXTRACTI128 $0x01, Y3, X14
+	VPACKUSDW    X14, X3, X14
+	VPACKUSWB    X14, X14, X14
+	VMOVQ        X14, (R10)
+	ADDQ         R11, R10
+	VPSRLD       $0x1f, Y2, Y3
+	VEXTRACTI128 $0x01, Y3, X14
+	VPACKUSDW    X14, X3, X14
+	VPACKUSWB    X14, X14, X14
+	VMOVQ        X14, (R10)
+	ADDQ         R11, R10
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onPrefetchBy3AVX2()
+// Requires: MMX+
+TEXT ·onPrefetchBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
+	MOVQ       24(AX), R14
+	IMULQ      SI, R14
+	ADDQ       R14, R10
+	MOVQ       32(AX), R14
+	IMULQ      DI, R14
+	ADDQ       R14, R10
+	MOVQ       40(AX), R11
+	PREFETCHT1 (R10)
+	ADDQ       R11, R10
+	ADDQ       R11, R10
+	PREFETCHT1 (R10)
+	ADDQ       R11, R10
+	ADDQ       $+48, AX
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
+
+// func onFoldAddBy3AVX2()
+// Requires: AVX, AVX2
+TEXT ·onFoldAddBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y3
+	VADDPS       Y0, Y1, Y4
+	VADDPS       Y4, Y2, Y4
+	VPERMPD      $0x4e, Y4, Y5
+	VADDPS       Y4, Y5, Y4
+	VPERMILPS    $0x4e, Y4, Y5
+	VADDPS       Y4, Y5, Y4
+	VPERMILPS    $0xb1, Y4, Y5
+	VADDPS       Y4, Y5, Y4
+	VADDPS       Y3, Y4, Y3
+	VMOVSS       X3, (R10)
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onFoldMaxBy3AVX2()
+// Requires: AVX, AVX2
+TEXT ·onFoldMaxBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y3
+	VMAXPS       Y0, Y1, Y4
+	VCMPPS       $0x00, Y1, Y1, Y14
+	VBLENDVPS    Y14, Y4, Y1, Y4
+	VMAXPS       Y4, Y2, Y4
+	VCMPPS       $0x00, Y2, Y2, Y14
+	VBLENDVPS    Y14, Y4, Y2, Y4
+	VPERMPD      $0x4e, Y4, Y5
+	VMAXPS       Y4, Y5, Y4
+	VCMPPS       $0x00, Y5, Y5, Y14
+	VBLENDVPS    Y14, Y4, Y5, Y4
+	VPERMILPS    $0x4e, Y4, Y5
+	VMAXPS       Y4, Y5, Y4
+	VCMPPS       $0x00, Y5, Y5, Y14
+	VBLENDVPS    Y14, Y4, Y5, Y4
+	VPERMILPS    $0xb1, Y4, Y5
+	VMAXPS       Y4, Y5, Y4
+	VCMPPS       $0x00, Y5, Y5, Y14
+	VBLENDVPS    Y14, Y4, Y5, Y4
+	VMAXPS       Y3, Y4, Y3
+	VCMPPS       $0x00, Y4, Y4, Y14
+	VBLENDVPS    Y14, Y3, Y4, Y3
+	VMOVSS       X3, (R10)
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onFoldMinBy3AVX2()
+// Requires: AVX, AVX2
+TEXT ·onFoldMinBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y3
+	VMINPS       Y0, Y1, Y4
+	VCMPPS       $0x00, Y1, Y1, Y14
+	VBLENDVPS    Y14, Y4, Y1, Y4
+	VMINPS       Y4, Y2, Y4
+	VCMPPS       $0x00, Y2, Y2, Y14
+	VBLENDVPS    Y14, Y4, Y2, Y4
+	VPERMPD      $0x4e, Y4, Y5
+	VMINPS       Y4, Y5, Y4
+	VCMPPS       $0x00, Y5, Y5, Y14
+	VBLENDVPS    Y14, Y4, Y5, Y4
+	VPERMILPS    $0x4e, Y4, Y5
+	VMINPS       Y4, Y5, Y4
+	VCMPPS       $0x00, Y5, Y5, Y14
+	VBLENDVPS    Y14, Y4, Y5, Y4
+	VPERMILPS    $0xb1, Y4, Y5
+	VMINPS       Y4, Y5, Y4
+	VCMPPS       $0x00, Y5, Y5, Y14
+	VBLENDVPS    Y14, Y4, Y5, Y4
+	VMINPS       Y3, Y4, Y3
+	VCMPPS       $0x00, Y4, Y4, Y14
+	VBLENDVPS    Y14, Y3, Y4, Y3
+	VMOVSS       X3, (R10)
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onAddBy3AVX2()
+// Requires: AVX
+TEXT ·onAddBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y3
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y4
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y5
+	ADDQ    R11, R10
+	VADDPS  Y3, Y0, Y0
+	VADDPS  Y4, Y1, Y1
+	VADDPS  Y5, Y2, Y2
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onAddScalarBy3AVX2()
+// Requires: AVX
+TEXT ·onAddScalarBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y3
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VADDPS       Y3, Y0, Y0
+	VADDPS       Y4, Y1, Y1
+	VADDPS       Y5, Y2, Y2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onSubBy3AVX2()
+// Requires: AVX
+TEXT ·onSubBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y3
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y4
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y5
+	ADDQ    R11, R10
+	VSUBPS  Y3, Y0, Y0
+	VSUBPS  Y4, Y1, Y1
+	VSUBPS  Y5, Y2, Y2
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onSubScalarBy3AVX2()
+// Requires: AVX
+TEXT ·onSubScalarBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y3
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VSUBPS       Y3, Y0, Y0
+	VSUBPS       Y4, Y1, Y1
+	VSUBPS       Y5, Y2, Y2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onSubFromBy3AVX2()
+// Requires: AVX
+TEXT ·onSubFromBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y3
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y4
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y5
+	ADDQ    R11, R10
+	VSUBPS  Y0, Y3, Y0
+	VSUBPS  Y1, Y4, Y1
+	VSUBPS  Y2, Y5, Y2
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onSubFromScalarBy3AVX2()
+// Requires: AVX
+TEXT ·onSubFromScalarBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y3
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VSUBPS       Y0, Y3, Y0
+	VSUBPS       Y1, Y4, Y1
+	VSUBPS       Y2, Y5, Y2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onMulBy3AVX2()
+// Requires: AVX
+TEXT ·onMulBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y3
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y4
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y5
+	ADDQ    R11, R10
+	VMULPS  Y3, Y0, Y0
+	VMULPS  Y4, Y1, Y1
+	VMULPS  Y5, Y2, Y2
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onMulScalarBy3AVX2()
+// Requires: AVX
+TEXT ·onMulScalarBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y3
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VMULPS       Y3, Y0, Y0
+	VMULPS       Y4, Y1, Y1
+	VMULPS       Y5, Y2, Y2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onDivBy3AVX2()
+// Requires: AVX
+TEXT ·onDivBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y3
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y4
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y5
+	ADDQ    R11, R10
+	VDIVPS  Y3, Y0, Y0
+	VDIVPS  Y4, Y1, Y1
+	VDIVPS  Y5, Y2, Y2
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onDivScalarBy3AVX2()
+// Requires: AVX
+TEXT ·onDivScalarBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y3
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VDIVPS       Y3, Y0, Y0
+	VDIVPS       Y4, Y1, Y1
+	VDIVPS       Y5, Y2, Y2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onDivIntoBy3AVX2()
+// Requires: AVX
+TEXT ·onDivIntoBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y3
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y4
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y5
+	ADDQ    R11, R10
+	VDIVPS  Y0, Y3, Y0
+	VDIVPS  Y1, Y4, Y1
+	VDIVPS  Y2, Y5, Y2
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onDivIntoScalarBy3AVX2()
+// Requires: AVX
+TEXT ·onDivIntoScalarBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y3
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VDIVPS       Y0, Y3, Y0
+	VDIVPS       Y1, Y4, Y1
+	VDIVPS       Y2, Y5, Y2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onMaxBy3AVX2()
+// Requires: AVX
+TEXT ·onMaxBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ      8(AX), R10
+	MOVQ      (CX)(R10*8), R10
+	ADDQ      16(AX), R10
+	MOVQ      24(AX), R14
+	IMULQ     SI, R14
+	ADDQ      R14, R10
+	MOVQ      32(AX), R14
+	IMULQ     DI, R14
+	ADDQ      R14, R10
+	MOVQ      40(AX), R11
+	VMOVUPS   (R10), Y3
+	ADDQ      R11, R10
+	VMOVUPS   (R10), Y4
+	ADDQ      R11, R10
+	VMOVUPS   (R10), Y5
+	ADDQ      R11, R10
+	VMAXPS    Y3, Y0, Y3
+	VMAXPS    Y4, Y1, Y4
+	VMAXPS    Y5, Y2, Y5
+	VCMPPS    $0x00, Y0, Y0, Y14
+	VBLENDVPS Y14, Y3, Y0, Y0
+	VCMPPS    $0x00, Y1, Y1, Y14
+	VBLENDVPS Y14, Y4, Y1, Y1
+	VCMPPS    $0x00, Y2, Y2, Y14
+	VBLENDVPS Y14, Y5, Y2, Y2
+	ADDQ      $+48, AX
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
+
+// func onMaxScalarBy3AVX2()
+// Requires: AVX
+TEXT ·onMaxScalarBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y3
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VMAXPS       Y3, Y0, Y3
+	VMAXPS       Y4, Y1, Y4
+	VMAXPS       Y5, Y2, Y5
+	VCMPPS       $0x00, Y0, Y0, Y14
+	VBLENDVPS    Y14, Y3, Y0, Y0
+	VCMPPS       $0x00, Y1, Y1, Y14
+	VBLENDVPS    Y14, Y4, Y1, Y1
+	VCMPPS       $0x00, Y2, Y2, Y14
+	VBLENDVPS    Y14, Y5, Y2, Y2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onMinBy3AVX2()
+// Requires: AVX
+TEXT ·onMinBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ      8(AX), R10
+	MOVQ      (CX)(R10*8), R10
+	ADDQ      16(AX), R10
+	MOVQ      24(AX), R14
+	IMULQ     SI, R14
+	ADDQ      R14, R10
+	MOVQ      32(AX), R14
+	IMULQ     DI, R14
+	ADDQ      R14, R10
+	MOVQ      40(AX), R11
+	VMOVUPS   (R10), Y3
+	ADDQ      R11, R10
+	VMOVUPS   (R10), Y4
+	ADDQ      R11, R10
+	VMOVUPS   (R10), Y5
+	ADDQ      R11, R10
+	VMINPS    Y3, Y0, Y3
+	VMINPS    Y4, Y1, Y4
+	VMINPS    Y5, Y2, Y5
+	VCMPPS    $0x00, Y0, Y0, Y14
+	VBLENDVPS Y14, Y3, Y0, Y0
+	VCMPPS    $0x00, Y1, Y1, Y14
+	VBLENDVPS Y14, Y4, Y1, Y1
+	VCMPPS    $0x00, Y2, Y2, Y14
+	VBLENDVPS Y14, Y5, Y2, Y2
+	ADDQ      $+48, AX
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
+
+// func onMinScalarBy3AVX2()
+// Requires: AVX
+TEXT ·onMinScalarBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y3
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VMINPS       Y3, Y0, Y3
+	VMINPS       Y4, Y1, Y4
+	VMINPS       Y5, Y2, Y5
+	VCMPPS       $0x00, Y0, Y0, Y14
+	VBLENDVPS    Y14, Y3, Y0, Y0
+	VCMPPS       $0x00, Y1, Y1, Y14
+	VBLENDVPS    Y14, Y4, Y1, Y1
+	VCMPPS       $0x00, Y2, Y2, Y14
+	VBLENDVPS    Y14, Y5, Y2, Y2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onAndBy3AVX2()
+// Requires: AVX
+TEXT ·onAndBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y3
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y4
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y5
+	ADDQ    R11, R10
+	VANDPS  Y3, Y0, Y0
+	VANDPS  Y4, Y1, Y1
+	VANDPS  Y5, Y2, Y2
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onAndScalarBy3AVX2()
+// Requires: AVX
+TEXT ·onAndScalarBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y3
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VANDPS       Y3, Y0, Y0
+	VANDPS       Y4, Y1, Y1
+	VANDPS       Y5, Y2, Y2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onOrBy3AVX2()
+// Requires: AVX
+TEXT ·onOrBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y3
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y4
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y5
+	ADDQ    R11, R10
+	VORPS   Y3, Y0, Y0
+	VORPS   Y4, Y1, Y1
+	VORPS   Y5, Y2, Y2
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onOrScalarBy3AVX2()
+// Requires: AVX
+TEXT ·onOrScalarBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y3
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VORPS        Y3, Y0, Y0
+	VORPS        Y4, Y1, Y1
+	VORPS        Y5, Y2, Y2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onXorBy3AVX2()
+// Requires: AVX
+TEXT ·onXorBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y3
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y4
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y5
+	ADDQ    R11, R10
+	VXORPS  Y3, Y0, Y0
+	VXORPS  Y4, Y1, Y1
+	VXORPS  Y5, Y2, Y2
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onXorScalarBy3AVX2()
+// Requires: AVX
+TEXT ·onXorScalarBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y3
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VXORPS       Y3, Y0, Y0
+	VXORPS       Y4, Y1, Y1
+	VXORPS       Y5, Y2, Y2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onEqualBy3AVX2()
+// Requires: AVX
+TEXT ·onEqualBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Y3
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y4
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y6
+	VXORPS       X7, X7, X7
+	VCMPPS       $0x00, Y3, Y0, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y0
+	VCMPPS       $0x00, Y4, Y1, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y1
+	VCMPPS       $0x00, Y5, Y2, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onEqualScalarBy3AVX2()
+// Requires: AVX
+TEXT ·onEqualScalarBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y3
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y6
+	VXORPS       X7, X7, X7
+	VCMPPS       $0x00, Y3, Y0, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y0
+	VCMPPS       $0x00, Y4, Y1, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y1
+	VCMPPS       $0x00, Y5, Y2, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLessBy3AVX2()
+// Requires: AVX
+TEXT ·onLessBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Y3
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y4
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y6
+	VXORPS       X7, X7, X7
+	VCMPPS       $0x11, Y3, Y0, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y0
+	VCMPPS       $0x11, Y4, Y1, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y1
+	VCMPPS       $0x11, Y5, Y2, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLessScalarBy3AVX2()
+// Requires: AVX
+TEXT ·onLessScalarBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y3
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y6
+	VXORPS       X7, X7, X7
+	VCMPPS       $0x11, Y3, Y0, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y0
+	VCMPPS       $0x11, Y4, Y1, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y1
+	VCMPPS       $0x11, Y5, Y2, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onGreaterBy3AVX2()
+// Requires: AVX
+TEXT ·onGreaterBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Y3
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y4
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y6
+	VXORPS       X7, X7, X7
+	VCMPPS       $0x11, Y0, Y3, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y0
+	VCMPPS       $0x11, Y1, Y4, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y1
+	VCMPPS       $0x11, Y2, Y5, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onGreaterScalarBy3AVX2()
+// Requires: AVX
+TEXT ·onGreaterScalarBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y3
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y6
+	VXORPS       X7, X7, X7
+	VCMPPS       $0x11, Y0, Y3, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y0
+	VCMPPS       $0x11, Y1, Y4, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y1
+	VCMPPS       $0x11, Y2, Y5, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLessEqualBy3AVX2()
+// Requires: AVX
+TEXT ·onLessEqualBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Y3
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y4
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y6
+	VXORPS       X7, X7, X7
+	VCMPPS       $0x12, Y3, Y0, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y0
+	VCMPPS       $0x12, Y4, Y1, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y1
+	VCMPPS       $0x12, Y5, Y2, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLessEqualScalarBy3AVX2()
+// Requires: AVX
+TEXT ·onLessEqualScalarBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y3
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y6
+	VXORPS       X7, X7, X7
+	VCMPPS       $0x12, Y3, Y0, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y0
+	VCMPPS       $0x12, Y4, Y1, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y1
+	VCMPPS       $0x12, Y5, Y2, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onGreaterEqualBy3AVX2()
+// Requires: AVX
+TEXT ·onGreaterEqualBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Y3
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y4
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y6
+	VXORPS       X7, X7, X7
+	VCMPPS       $0x12, Y0, Y3, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y0
+	VCMPPS       $0x12, Y1, Y4, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y1
+	VCMPPS       $0x12, Y2, Y5, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onGreaterEqualScalarBy3AVX2()
+// Requires: AVX
+TEXT ·onGreaterEqualScalarBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y3
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y6
+	VXORPS       X7, X7, X7
+	VCMPPS       $0x12, Y0, Y3, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y0
+	VCMPPS       $0x12, Y1, Y4, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y1
+	VCMPPS       $0x12, Y2, Y5, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onAddIntBy3AVX2()
+// Requires: AVX, AVX2
+TEXT ·onAddIntBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Y3
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y4
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y5
+	ADDQ    R11, R10
+	VPADDD  Y3, Y0, Y0
+	VPADDD  Y4, Y1, Y1
+	VPADDD  Y5, Y2, Y2
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onAddIntScalarBy3AVX2()
+// Requires: AVX, AVX2
+TEXT ·onAddIntScalarBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y3
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VPADDD       Y3, Y0, Y0
+	VPADDD       Y4, Y1, Y1
+	VPADDD       Y5, Y2, Y2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onEqualIntBy3AVX2()
+// Requires: AVX, AVX2
+TEXT ·onEqualIntBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Y3
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y4
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y6
+	VXORPS       X7, X7, X7
+	VPCMPEQD     Y3, Y0, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y0
+	VPCMPEQD     Y4, Y1, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y1
+	VPCMPEQD     Y5, Y2, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onEqualIntScalarBy3AVX2()
+// Requires: AVX, AVX2
+TEXT ·onEqualIntScalarBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y3
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y6
+	VXORPS       X7, X7, X7
+	VPCMPEQD     Y3, Y0, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y0
+	VPCMPEQD     Y4, Y1, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y1
+	VPCMPEQD     Y5, Y2, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLessIntBy3AVX2()
+// Requires: AVX, AVX2
+TEXT ·onLessIntBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Y3
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y4
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y6
+	VXORPS       X7, X7, X7
+	VPCMPGTD     Y0, Y3, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y0
+	VPCMPGTD     Y1, Y4, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y1
+	VPCMPGTD     Y2, Y5, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLessIntScalarBy3AVX2()
+// Requires: AVX, AVX2
+TEXT ·onLessIntScalarBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y3
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y6
+	VXORPS       X7, X7, X7
+	VPCMPGTD     Y0, Y3, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y0
+	VPCMPGTD     Y1, Y4, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y1
+	VPCMPGTD     Y2, Y5, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onGreaterIntBy3AVX2()
+// Requires: AVX, AVX2
+TEXT ·onGreaterIntBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Y3
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y4
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y6
+	VXORPS       X7, X7, X7
+	VPCMPGTD     Y3, Y0, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y0
+	VPCMPGTD     Y4, Y1, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y1
+	VPCMPGTD     Y5, Y2, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onGreaterIntScalarBy3AVX2()
+// Requires: AVX, AVX2
+TEXT ·onGreaterIntScalarBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Y3
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Y5
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Y6
+	VXORPS       X7, X7, X7
+	VPCMPGTD     Y3, Y0, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y0
+	VPCMPGTD     Y4, Y1, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y1
+	VPCMPGTD     Y5, Y2, Y14
+	VBLENDVPS    Y14, Y6, Y7, Y2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onSquareBy3AVX2()
+// Requires: AVX
+TEXT ·onSquareBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	VMULPS Y0, Y0, Y0
+	VMULPS Y1, Y1, Y1
+	VMULPS Y2, Y2, Y2
+	ADDQ   $+48, AX
+	MOVQ   (AX), R10
+	MOVQ   (BX)(R10*8), R10
+	JMP    R10
+
+// func onReLUBy3AVX2()
+// Requires: AVX
+TEXT ·onReLUBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	VXORPS X3, X3, X3
+	VMAXPS Y0, Y3, Y0
+	VMAXPS Y1, Y3, Y1
+	VMAXPS Y2, Y3, Y2
+	ADDQ   $+48, AX
+	MOVQ   (AX), R10
+	MOVQ   (BX)(R10*8), R10
+	JMP    R10
+
+// func onSignBy3AVX2()
+// Requires: AVX
+TEXT ·onSignBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	VXORPS       X3, X3, X3
+	VBROADCASTSS bits3f800000<>+0(SB), Y4
+	VXORPS       X5, X5, X5
+	VBROADCASTSS bitsbf800000<>+0(SB), Y6
+	VCMPPS       $0x11, Y5, Y0, Y14
+	VBLENDVPS    Y14, Y6, Y0, Y7
+	VCMPPS       $0x11, Y5, Y1, Y14
+	VBLENDVPS    Y14, Y6, Y1, Y8
+	VCMPPS       $0x11, Y5, Y2, Y14
+	VBLENDVPS    Y14, Y6, Y2, Y6
+	VCMPPS       $0x11, Y0, Y3, Y14
+	VBLENDVPS    Y14, Y4, Y7, Y0
+	VCMPPS       $0x11, Y1, Y3, Y14
+	VBLENDVPS    Y14, Y4, Y8, Y1
+	VCMPPS       $0x11, Y2, Y3, Y14
+	VBLENDVPS    Y14, Y4, Y6, Y2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onSqrtBy3AVX2()
+// Requires: AVX
+TEXT ·onSqrtBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	VSQRTPS Y0, Y0
+	VSQRTPS Y1, Y1
+	VSQRTPS Y2, Y2
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onRoundBy3AVX2()
+// Requires: AVX
+TEXT ·onRoundBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	VROUNDPS $0x08, Y0, Y0
+	VROUNDPS $0x08, Y1, Y1
+	VROUNDPS $0x08, Y2, Y2
+	ADDQ     $+48, AX
+	MOVQ     (AX), R10
+	MOVQ     (BX)(R10*8), R10
+	JMP      R10
+
+// func onFloorBy3AVX2()
+// Requires: AVX
+TEXT ·onFloorBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	VROUNDPS $0x09, Y0, Y0
+	VROUNDPS $0x09, Y1, Y1
+	VROUNDPS $0x09, Y2, Y2
+	ADDQ     $+48, AX
+	MOVQ     (AX), R10
+	MOVQ     (BX)(R10*8), R10
+	JMP      R10
+
+// func onToFloatBy3AVX2()
+// Requires: AVX
+TEXT ·onToFloatBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	VCVTDQ2PS Y0, Y0
+	VCVTDQ2PS Y1, Y1
+	VCVTDQ2PS Y2, Y2
+	ADDQ      $+48, AX
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
+
+// func onExpBy3AVX2()
+// Requires: AVX, AVX2, FMA3
+TEXT ·onExpBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	VBROADCASTSS bitsc2d00000<>+0(SB), Y3
+	VMAXPS       Y0, Y3, Y4
+	VMAXPS       Y1, Y3, Y5
+	VMAXPS       Y2, Y3, Y3
+	VBROADCASTSS bits42b20000<>+0(SB), Y6
+	VMINPS       Y4, Y6, Y4
+	VMINPS       Y5, Y6, Y5
+	VMINPS       Y3, Y6, Y3
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y6
+	VBROADCASTSS bits4b4000fe<>+0(SB), Y7
+	VMOVAPS      Y7, Y8
+	VFMADD231PS  Y6, Y4, Y8
+	VMOVAPS      Y7, Y9
+	VFMADD231PS  Y6, Y5, Y9
+	VFMADD231PS  Y6, Y3, Y7
+	VBROADCASTSS bits4b4000fe<>+0(SB), Y6
+	VSUBPS       Y6, Y8, Y10
+	VSUBPS       Y6, Y9, Y11
+	VSUBPS       Y6, Y7, Y6
+	VBROADCASTSS bitsbf317200<>+0(SB), Y12
+	VFMADD231PS  Y12, Y10, Y4
+	VFMADD231PS  Y12, Y11, Y5
+	VFMADD231PS  Y12, Y6, Y3
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y12
+	VFMADD231PS  Y12, Y10, Y4
+	VFMADD231PS  Y12, Y11, Y5
+	VFMADD231PS  Y12, Y6, Y3
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y12
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y6
+	VMOVAPS      Y6, Y11
+	VFMADD231PS  Y4, Y12, Y11
+	VMOVAPS      Y6, Y10
+	VFMADD231PS  Y5, Y12, Y10
+	VFMADD231PS  Y3, Y12, Y6
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y12
+	VFMADD213PS  Y12, Y4, Y11
+	VFMADD213PS  Y12, Y5, Y10
+	VFMADD231PS  Y3, Y6, Y12
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y6
+	VFMADD213PS  Y6, Y4, Y11
+	VFMADD213PS  Y6, Y5, Y10
+	VFMADD231PS  Y3, Y12, Y6
+	VBROADCASTSS bits3effffff<>+0(SB), Y12
+	VFMADD213PS  Y12, Y4, Y11
+	VFMADD213PS  Y12, Y5, Y10
+	VFMADD231PS  Y3, Y6, Y12
+	VBROADCASTSS bits3f800000<>+0(SB), Y6
+	VFMADD213PS  Y6, Y4, Y11
+	VFMADD213PS  Y6, Y5, Y10
+	VFMADD231PS  Y3, Y12, Y6
+	VBROADCASTSS bits3f800000<>+0(SB), Y12
+	VFMADD213PS  Y12, Y11, Y4
+	VFMADD213PS  Y12, Y10, Y5
+	VFMADD231PS  Y3, Y6, Y12
+	VPSRLD       $0x01, Y8, Y3
+	VPSRLD       $0x01, Y9, Y6
+	VPSRLD       $0x01, Y7, Y10
+	VPSUBD       Y3, Y8, Y8
+	VPSUBD       Y6, Y9, Y9
+	VPSUBD       Y10, Y7, Y7
+	VPSLLD       $0x17, Y3, Y3
+	VPSLLD       $0x17, Y6, Y6
+	VPSLLD       $0x17, Y10, Y10
+	VMULPS       Y3, Y4, Y3
+	VMULPS       Y6, Y5, Y6
+	VMULPS       Y10, Y12, Y10
+	VPSLLD       $0x17, Y8, Y8
+	VPSLLD       $0x17, Y9, Y9
+	VPSLLD       $0x17, Y7, Y7
+	VMULPS       Y8, Y3, Y0
+	VMULPS       Y9, Y6, Y1
+	VMULPS       Y7, Y10, Y2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onExpm1By3AVX2()
+// Requires: AVX, AVX2, FMA3
+TEXT ·onExpm1By3AVX2(SB), NOSPLIT|NOFRAME, $0
+	VBROADCASTSS bitsc1a00000<>+0(SB), Y3
+	VMAXPS       Y0, Y3, Y3
+	VBROADCASTSS bits42b20000<>+0(SB), Y4
+	VMINPS       Y3, Y4, Y3
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y4
+	VBROADCASTSS bits4b40007e<>+0(SB), Y5
+	VFMADD231PS  Y4, Y3, Y5
+	VBROADCASTSS bits4b40007e<>+0(SB), Y4
+	VSUBPS       Y4, Y5, Y4
+	VBROADCASTSS bitsbf317200<>+0(SB), Y6
+	VFMADD231PS  Y6, Y4, Y3
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y6
+	VFMADD231PS  Y6, Y4, Y3
+	VPSLLD       $0x17, Y5, Y5
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y6
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y4
+	VFMADD231PS  Y3, Y6, Y4
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y6
+	VFMADD231PS  Y3, Y4, Y6
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y4
+	VFMADD231PS  Y3, Y6, Y4
+	VBROADCASTSS bits3effffff<>+0(SB), Y6
+	VFMADD231PS  Y3, Y4, Y6
+	VMULPS       Y3, Y3, Y4
+	VFMADD231PS  Y4, Y6, Y3
+	VBROADCASTSS bits3f000000<>+0(SB), Y4
+	VSUBPS       Y4, Y5, Y4
+	VFMADD231PS  Y5, Y3, Y4
+	VADDPS       Y4, Y4, Y4
+	VMOVAPS      Y4, Y0
+	VBROADCASTSS bitsc1a00000<>+0(SB), Y4
+	VMAXPS       Y1, Y4, Y4
+	VBROADCASTSS bits42b20000<>+0(SB), Y5
+	VMINPS       Y4, Y5, Y4
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y5
+	VBROADCASTSS bits4b40007e<>+0(SB), Y3
+	VFMADD231PS  Y5, Y4, Y3
+	VBROADCASTSS bits4b40007e<>+0(SB), Y5
+	VSUBPS       Y5, Y3, Y5
+	VBROADCASTSS bitsbf317200<>+0(SB), Y6
+	VFMADD231PS  Y6, Y5, Y4
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y6
+	VFMADD231PS  Y6, Y5, Y4
+	VPSLLD       $0x17, Y3, Y3
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y6
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y5
+	VFMADD231PS  Y4, Y6, Y5
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y6
+	VFMADD231PS  Y4, Y5, Y6
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y5
+	VFMADD231PS  Y4, Y6, Y5
+	VBROADCASTSS bits3effffff<>+0(SB), Y6
+	VFMADD231PS  Y4, Y5, Y6
+	VMULPS       Y4, Y4, Y5
+	VFMADD231PS  Y5, Y6, Y4
+	VBROADCASTSS bits3f000000<>+0(SB), Y5
+	VSUBPS       Y5, Y3, Y5
+	VFMADD231PS  Y3, Y4, Y5
+	VADDPS       Y5, Y5, Y5
+	VMOVAPS      Y5, Y1
+	VBROADCASTSS bitsc1a00000<>+0(SB), Y5
+	VMAXPS       Y2, Y5, Y5
+	VBROADCASTSS bits42b20000<>+0(SB), Y3
+	VMINPS       Y5, Y3, Y5
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y3
+	VBROADCASTSS bits4b40007e<>+0(SB), Y4
+	VFMADD231PS  Y3, Y5, Y4
+	VBROADCASTSS bits4b40007e<>+0(SB), Y3
+	VSUBPS       Y3, Y4, Y3
+	VBROADCASTSS bitsbf317200<>+0(SB), Y6
+	VFMADD231PS  Y6, Y3, Y5
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y6
+	VFMADD231PS  Y6, Y3, Y5
+	VPSLLD       $0x17, Y4, Y4
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y6
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y3
+	VFMADD231PS  Y5, Y6, Y3
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y6
+	VFMADD231PS  Y5, Y3, Y6
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y3
+	VFMADD231PS  Y5, Y6, Y3
+	VBROADCASTSS bits3effffff<>+0(SB), Y6
+	VFMADD231PS  Y5, Y3, Y6
+	VMULPS       Y5, Y5, Y3
+	VFMADD231PS  Y3, Y6, Y5
+	VBROADCASTSS bits3f000000<>+0(SB), Y3
+	VSUBPS       Y3, Y4, Y3
+	VFMADD231PS  Y4, Y5, Y3
+	VADDPS       Y3, Y3, Y3
+	VMOVAPS      Y3, Y2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLogBy3AVX2()
+// Requires: AVX, AVX2, FMA3
+TEXT ·onLogBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	VBROADCASTSS bits00800000<>+0(SB), Y3
+	VBROADCASTSS bits4b000000<>+0(SB), Y4
+	VMULPS       Y4, Y0, Y4
+	VCMPPS       $0x11, Y3, Y0, Y14
+	VBLENDVPS    Y14, Y4, Y0, Y4
+	VBROADCASTSS bits3f3504f3<>+0(SB), Y3
+	VPSUBD       Y3, Y4, Y3
+	VPSRAD       $0x17, Y3, Y3
+	VPSLLD       $0x17, Y3, Y5
+	VPSUBD       Y5, Y4, Y5
+	VBROADCASTSS bits3f800000<>+0(SB), Y4
+	VSUBPS       Y4, Y5, Y4
+	VCVTDQ2PS    Y3, Y3
+	VBROADCASTSS bits00800000<>+0(SB), Y5
+	VBROADCASTSS bits41b80000<>+0(SB), Y6
+	VSUBPS       Y6, Y3, Y6
+	VCMPPS       $0x11, Y5, Y0, Y14
+	VBLENDVPS    Y14, Y6, Y3, Y3
+	VBROADCASTSS bits40000000<>+0(SB), Y6
+	VADDPS       Y6, Y4, Y6
+	VDIVPS       Y6, Y4, Y6
+	VMULPS       Y6, Y6, Y5
+	VBROADCASTSS bits3e638e39<>+0(SB), Y7
+	VBROADCASTSS bits3e924925<>+0(SB), Y8
+	VFMADD231PS  Y5, Y7, Y8
+	VBROADCASTSS bits3ecccccd<>+0(SB), Y7
+	VFMADD231PS  Y5, Y8, Y7
+	VBROADCASTSS bits3f2aaaab<>+0(SB), Y8
+	VFMADD231PS  Y5, Y7, Y8
+	VMULPS       Y8, Y5, Y8
+	VSUBPS       Y4, Y8, Y8
+	VFMADD231PS  Y8, Y6, Y4
+	VBROADCASTSS bits3f317200<>+0(SB), Y8
+	VBROADCASTSS bits35bfbe8e<>+0(SB), Y6
+	VFMADD231PS  Y6, Y3, Y4
+	VFMADD231PS  Y8, Y3, Y4
+	VBROADCASTSS bits7f800000<>+0(SB), Y8
+	VCMPPS       $0x11, Y8, Y0, Y14
+	VBLENDVPS    Y14, Y4, Y0, Y4
+	VXORPS       X8, X8, X8
+	VBROADCASTSS bits7fc00000<>+0(SB), Y3
+	VCMPPS       $0x11, Y8, Y0, Y14
+	VBLENDVPS    Y14, Y3, Y4, Y4
+	VXORPS       X3, X3, X3
+	VBROADCASTSS bitsff800000<>+0(SB), Y8
+	VCMPPS       $0x00, Y3, Y0, Y14
+	VBLENDVPS    Y14, Y8, Y4, Y4
+	VMOVAPS      Y4, Y0
+	VBROADCASTSS bits00800000<>+0(SB), Y4
+	VBROADCASTSS bits4b000000<>+0(SB), Y8
+	VMULPS       Y8, Y1, Y8
+	VCMPPS       $0x11, Y4, Y1, Y14
+	VBLENDVPS    Y14, Y8, Y1, Y8
+	VBROADCASTSS bits3f3504f3<>+0(SB), Y4
+	VPSUBD       Y4, Y8, Y4
+	VPSRAD       $0x17, Y4, Y4
+	VPSLLD       $0x17, Y4, Y3
+	VPSUBD       Y3, Y8, Y3
+	VBROADCASTSS bits3f800000<>+0(SB), Y8
+	VSUBPS       Y8, Y3, Y8
+	VCVTDQ2PS    Y4, Y4
+	VBROADCASTSS bits00800000<>+0(SB), Y3
+	VBROADCASTSS bits41b80000<>+0(SB), Y6
+	VSUBPS       Y6, Y4, Y6
+	VCMPPS       $0x11, Y3, Y1, Y14
+	VBLENDVPS    Y14, Y6, Y4, Y4
+	VBROADCASTSS bits40000000<>+0(SB), Y6
+	VADDPS       Y6, Y8, Y6
+	VDIVPS       Y6, Y8, Y6
+	VMULPS       Y6, Y6, Y3
+	VBROADCASTSS bits3e638e39<>+0(SB), Y5
+	VBROADCASTSS bits3e924925<>+0(SB), Y7
+	VFMADD231PS  Y3, Y5, Y7
+	VBROADCASTSS bits3ecccccd<>+0(SB), Y5
+	VFMADD231PS  Y3, Y7, Y5
+	VBROADCASTSS bits3f2aaaab<>+0(SB), Y7
+	VFMADD231PS  Y3, Y5, Y7
+	VMULPS       Y7, Y3, Y7
+	VSUBPS       Y8, Y7, Y7
+	VFMADD231PS  Y7, Y6, Y8
+	VBROADCASTSS bits3f317200<>+0(SB), Y7
+	VBROADCASTSS bits35bfbe8e<>+0(SB), Y6
+	VFMADD231PS  Y6, Y4, Y8
+	VFMADD231PS  Y7, Y4, Y8
+	VBROADCASTSS bits7f800000<>+0(SB), Y7
+	VCMPPS       $0x11, Y7, Y1, Y14
+	VBLENDVPS    Y14, Y8, Y1, Y8
+	VXORPS       X7, X7, X7
+	VBROADCASTSS bits7fc00000<>+0(SB), Y4
+	VCMPPS       $0x11, Y7, Y1, Y14
+	VBLENDVPS    Y14, Y4, Y8, Y8
+	VXORPS       X4, X4, X4
+	VBROADCASTSS bitsff800000<>+0(SB), Y7
+	VCMPPS       $0x00, Y4, Y1, Y14
+	VBLENDVPS    Y14, Y7, Y8, Y8
+	VMOVAPS      Y8, Y1
+	VBROADCASTSS bits00800000<>+0(SB), Y8
+	VBROADCASTSS bits4b000000<>+0(SB), Y7
+	VMULPS       Y7, Y2, Y7
+	VCMPPS       $0x11, Y8, Y2, Y14
+	VBLENDVPS    Y14, Y7, Y2, Y7
+	VBROADCASTSS bits3f3504f3<>+0(SB), Y8
+	VPSUBD       Y8, Y7, Y8
+	VPSRAD       $0x17, Y8, Y8
+	VPSLLD       $0x17, Y8, Y4
+	VPSUBD       Y4, Y7, Y4
+	VBROADCASTSS bits3f800000<>+0(SB), Y7
+	VSUBPS       Y7, Y4, Y7
+	VCVTDQ2PS    Y8, Y8
+	VBROADCASTSS bits00800000<>+0(SB), Y4
+	VBROADCASTSS bits41b80000<>+0(SB), Y6
+	VSUBPS       Y6, Y8, Y6
+	VCMPPS       $0x11, Y4, Y2, Y14
+	VBLENDVPS    Y14, Y6, Y8, Y8
+	VBROADCASTSS bits40000000<>+0(SB), Y6
+	VADDPS       Y6, Y7, Y6
+	VDIVPS       Y6, Y7, Y6
+	VMULPS       Y6, Y6, Y4
+	VBROADCASTSS bits3e638e39<>+0(SB), Y3
+	VBROADCASTSS bits3e924925<>+0(SB), Y5
+	VFMADD231PS  Y4, Y3, Y5
+	VBROADCASTSS bits3ecccccd<>+0(SB), Y3
+	VFMADD231PS  Y4, Y5, Y3
+	VBROADCASTSS bits3f2aaaab<>+0(SB), Y5
+	VFMADD231PS  Y4, Y3, Y5
+	VMULPS       Y5, Y4, Y5
+	VSUBPS       Y7, Y5, Y5
+	VFMADD231PS  Y5, Y6, Y7
+	VBROADCASTSS bits3f317200<>+0(SB), Y5
+	VBROADCASTSS bits35bfbe8e<>+0(SB), Y6
+	VFMADD231PS  Y6, Y8, Y7
+	VFMADD231PS  Y5, Y8, Y7
+	VBROADCASTSS bits7f800000<>+0(SB), Y5
+	VCMPPS       $0x11, Y5, Y2, Y14
+	VBLENDVPS    Y14, Y7, Y2, Y7
+	VXORPS       X5, X5, X5
+	VBROADCASTSS bits7fc00000<>+0(SB), Y8
+	VCMPPS       $0x11, Y5, Y2, Y14
+	VBLENDVPS    Y14, Y8, Y7, Y7
+	VXORPS       X8, X8, X8
+	VBROADCASTSS bitsff800000<>+0(SB), Y5
+	VCMPPS       $0x00, Y8, Y2, Y14
+	VBLENDVPS    Y14, Y5, Y7, Y7
+	VMOVAPS      Y7, Y2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLog1pBy3AVX2()
+// Requires: AVX, AVX2, FMA3
+TEXT ·onLog1pBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	VBROADCASTSS bits3f800000<>+0(SB), Y3
+	VADDPS       Y3, Y0, Y3
+	VBROADCASTSS bits00800000<>+0(SB), Y4
+	VBROADCASTSS bits4b000000<>+0(SB), Y5
+	VMULPS       Y5, Y3, Y5
+	VCMPPS       $0x11, Y4, Y3, Y14
+	VBLENDVPS    Y14, Y5, Y3, Y5
+	VBROADCASTSS bits3f3504f3<>+0(SB), Y4
+	VPSUBD       Y4, Y5, Y4
+	VPSRAD       $0x17, Y4, Y4
+	VPSLLD       $0x17, Y4, Y6
+	VPSUBD       Y6, Y5, Y6
+	VBROADCASTSS bits3f800000<>+0(SB), Y5
+	VSUBPS       Y5, Y6, Y5
+	VCVTDQ2PS    Y4, Y4
+	VBROADCASTSS bits00800000<>+0(SB), Y6
+	VBROADCASTSS bits41b80000<>+0(SB), Y7
+	VSUBPS       Y7, Y4, Y7
+	VCMPPS       $0x11, Y6, Y3, Y14
+	VBLENDVPS    Y14, Y7, Y4, Y4
+	VBROADCASTSS bits40000000<>+0(SB), Y7
+	VADDPS       Y7, Y5, Y7
+	VDIVPS       Y7, Y5, Y7
+	VMULPS       Y7, Y7, Y6
+	VBROADCASTSS bits3e638e39<>+0(SB), Y3
+	VBROADCASTSS bits3e924925<>+0(SB), Y8
+	VFMADD231PS  Y6, Y3, Y8
+	VBROADCASTSS bits3ecccccd<>+0(SB), Y3
+	VFMADD231PS  Y6, Y8, Y3
+	VBROADCASTSS bits3f2aaaab<>+0(SB), Y8
+	VFMADD231PS  Y6, Y3, Y8
+	VMULPS       Y8, Y6, Y8
+	VSUBPS       Y5, Y8, Y8
+	VFMADD231PS  Y8, Y7, Y5
+	VBROADCASTSS bits3f317200<>+0(SB), Y8
+	VBROADCASTSS bits35bfbe8e<>+0(SB), Y7
+	VFMADD231PS  Y7, Y4, Y5
+	VFMADD231PS  Y8, Y4, Y5
+	VBROADCASTSS bits3f800000<>+0(SB), Y8
+	VADDPS       Y8, Y0, Y8
+	VBROADCASTSS bits7f800000<>+0(SB), Y4
+	VCMPPS       $0x11, Y4, Y8, Y14
+	VBLENDVPS    Y14, Y5, Y8, Y5
+	VXORPS       X4, X4, X4
+	VBROADCASTSS bits7fc00000<>+0(SB), Y7
+	VCMPPS       $0x11, Y4, Y8, Y14
+	VBLENDVPS    Y14, Y7, Y5, Y5
+	VXORPS       X7, X7, X7
+	VBROADCASTSS bitsff800000<>+0(SB), Y4
+	VCMPPS       $0x00, Y7, Y8, Y14
+	VBLENDVPS    Y14, Y4, Y5, Y5
+	VBROADCASTSS bits3f800000<>+0(SB), Y4
+	VSUBPS       Y4, Y8, Y4
+	VSUBPS       Y4, Y0, Y4
+	VDIVPS       Y8, Y4, Y8
+	VADDPS       Y8, Y5, Y4
+	VCMPPS       $0x00, Y8, Y8, Y14
+	VBLENDVPS    Y14, Y4, Y5, Y5
+	VMOVAPS      Y5, Y0
+	VBROADCASTSS bits3f800000<>+0(SB), Y5
+	VADDPS       Y5, Y1, Y5
+	VBROADCASTSS bits00800000<>+0(SB), Y4
+	VBROADCASTSS bits4b000000<>+0(SB), Y8
+	VMULPS       Y8, Y5, Y8
+	VCMPPS       $0x11, Y4, Y5, Y14
+	VBLENDVPS    Y14, Y8, Y5, Y8
+	VBROADCASTSS bits3f3504f3<>+0(SB), Y4
+	VPSUBD       Y4, Y8, Y4
+	VPSRAD       $0x17, Y4, Y4
+	VPSLLD       $0x17, Y4, Y7
+	VPSUBD       Y7, Y8, Y7
+	VBROADCASTSS bits3f800000<>+0(SB), Y8
+	VSUBPS       Y8, Y7, Y8
+	VCVTDQ2PS    Y4, Y4
+	VBROADCASTSS bits00800000<>+0(SB), Y7
+	VBROADCASTSS bits41b80000<>+0(SB), Y6
+	VSUBPS       Y6, Y4, Y6
+	VCMPPS       $0x11, Y7, Y5, Y14
+	VBLENDVPS    Y14, Y6, Y4, Y4
+	VBROADCASTSS bits40000000<>+0(SB), Y6
+	VADDPS       Y6, Y8, Y6
+	VDIVPS       Y6, Y8, Y6
+	VMULPS       Y6, Y6, Y7
+	VBROADCASTSS bits3e638e39<>+0(SB), Y5
+	VBROADCASTSS bits3e924925<>+0(SB), Y3
+	VFMADD231PS  Y7, Y5, Y3
+	VBROADCASTSS bits3ecccccd<>+0(SB), Y5
+	VFMADD231PS  Y7, Y3, Y5
+	VBROADCASTSS bits3f2aaaab<>+0(SB), Y3
+	VFMADD231PS  Y7, Y5, Y3
+	VMULPS       Y3, Y7, Y3
+	VSUBPS       Y8, Y3, Y3
+	VFMADD231PS  Y3, Y6, Y8
+	VBROADCASTSS bits3f317200<>+0(SB), Y3
+	VBROADCASTSS bits35bfbe8e<>+0(SB), Y6
+	VFMADD231PS  Y6, Y4, Y8
+	VFMADD231PS  Y3, Y4, Y8
+	VBROADCASTSS bits3f800000<>+0(SB), Y3
+	VADDPS       Y3, Y1, Y3
+	VBROADCASTSS bits7f800000<>+0(SB), Y4
+	VCMPPS       $0x11, Y4, Y3, Y14
+	VBLENDVPS    Y14, Y8, Y3, Y8
+	VXORPS       X4, X4, X4
+	VBROADCASTSS bits7fc00000<>+0(SB), Y6
+	VCMPPS       $0x11, Y4, Y3, Y14
+	VBLENDVPS    Y14, Y6, Y8, Y8
+	VXORPS       X6, X6, X6
+	VBROADCASTSS bitsff800000<>+0(SB), Y4
+	VCMPPS       $0x00, Y6, Y3, Y14
+	VBLENDVPS    Y14, Y4, Y8, Y8
+	VBROADCASTSS bits3f800000<>+0(SB), Y4
+	VSUBPS       Y4, Y3, Y4
+	VSUBPS       Y4, Y1, Y4
+	VDIVPS       Y3, Y4, Y3
+	VADDPS       Y3, Y8, Y4
+	VCMPPS       $0x00, Y3, Y3, Y14
+	VBLENDVPS    Y14, Y4, Y8, Y8
+	VMOVAPS      Y8, Y1
+	VBROADCASTSS bits3f800000<>+0(SB), Y8
+	VADDPS       Y8, Y2, Y8
+	VBROADCASTSS bits00800000<>+0(SB), Y4
+	VBROADCASTSS bits4b000000<>+0(SB), Y3
+	VMULPS       Y3, Y8, Y3
+	VCMPPS       $0x11, Y4, Y8, Y14
+	VBLENDVPS    Y14, Y3, Y8, Y3
+	VBROADCASTSS bits3f3504f3<>+0(SB), Y4
+	VPSUBD       Y4, Y3, Y4
+	VPSRAD       $0x17, Y4, Y4
+	VPSLLD       $0x17, Y4, Y6
+	VPSUBD       Y6, Y3, Y6
+	VBROADCASTSS bits3f800000<>+0(SB), Y3
+	VSUBPS       Y3, Y6, Y3
+	VCVTDQ2PS    Y4, Y4
+	VBROADCASTSS bits00800000<>+0(SB), Y6
+	VBROADCASTSS bits41b80000<>+0(SB), Y7
+	VSUBPS       Y7, Y4, Y7
+	VCMPPS       $0x11, Y6, Y8, Y14
+	VBLENDVPS    Y14, Y7, Y4, Y4
+	VBROADCASTSS bits40000000<>+0(SB), Y7
+	VADDPS       Y7, Y3, Y7
+	VDIVPS       Y7, Y3, Y7
+	VMULPS       Y7, Y7, Y6
+	VBROADCASTSS bits3e638e39<>+0(SB), Y8
+	VBROADCASTSS bits3e924925<>+0(SB), Y5
+	VFMADD231PS  Y6, Y8, Y5
+	VBROADCASTSS bits3ecccccd<>+0(SB), Y8
+	VFMADD231PS  Y6, Y5, Y8
+	VBROADCASTSS bits3f2aaaab<>+0(SB), Y5
+	VFMADD231PS  Y6, Y8, Y5
+	VMULPS       Y5, Y6, Y5
+	VSUBPS       Y3, Y5, Y5
+	VFMADD231PS  Y5, Y7, Y3
+	VBROADCASTSS bits3f317200<>+0(SB), Y5
+	VBROADCASTSS bits35bfbe8e<>+0(SB), Y7
+	VFMADD231PS  Y7, Y4, Y3
+	VFMADD231PS  Y5, Y4, Y3
+	VBROADCASTSS bits3f800000<>+0(SB), Y5
+	VADDPS       Y5, Y2, Y5
+	VBROADCASTSS bits7f800000<>+0(SB), Y4
+	VCMPPS       $0x11, Y4, Y5, Y14
+	VBLENDVPS    Y14, Y3, Y5, Y3
+	VXORPS       X4, X4, X4
+	VBROADCASTSS bits7fc00000<>+0(SB), Y7
+	VCMPPS       $0x11, Y4, Y5, Y14
+	VBLENDVPS    Y14, Y7, Y3, Y3
+	VXORPS       X7, X7, X7
+	VBROADCASTSS bitsff800000<>+0(SB), Y4
+	VCMPPS       $0x00, Y7, Y5, Y14
+	VBLENDVPS    Y14, Y4, Y3, Y3
+	VBROADCASTSS bits3f800000<>+0(SB), Y4
+	VSUBPS       Y4, Y5, Y4
+	VSUBPS       Y4, Y2, Y4
+	VDIVPS       Y5, Y4, Y5
+	VADDPS       Y5, Y3, Y4
+	VCMPPS       $0x00, Y5, Y5, Y14
+	VBLENDVPS    Y14, Y4, Y3, Y3
+	VMOVAPS      Y3, Y2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onSoftplusBy3AVX2()
+// Requires: AVX, AVX2, FMA3
+TEXT ·onSoftplusBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	VBROADCASTSS bits80000000<>+0(SB), Y3
+	VORPS        Y0, Y3, Y4
+	VORPS        Y1, Y3, Y5
+	VORPS        Y2, Y3, Y3
+	VBROADCASTSS bitsc2d00000<>+0(SB), Y6
+	VMAXPS       Y4, Y6, Y4
+	VMAXPS       Y5, Y6, Y5
+	VMAXPS       Y3, Y6, Y3
+	VBROADCASTSS bits42b20000<>+0(SB), Y6
+	VMINPS       Y4, Y6, Y4
+	VMINPS       Y5, Y6, Y5
+	VMINPS       Y3, Y6, Y3
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y6
+	VBROADCASTSS bits4b4000fe<>+0(SB), Y7
+	VMOVAPS      Y7, Y8
+	VFMADD231PS  Y6, Y4, Y8
+	VMOVAPS      Y7, Y9
+	VFMADD231PS  Y6, Y5, Y9
+	VFMADD231PS  Y6, Y3, Y7
+	VBROADCASTSS bits4b4000fe<>+0(SB), Y6
+	VSUBPS       Y6, Y8, Y10
+	VSUBPS       Y6, Y9, Y11
+	VSUBPS       Y6, Y7, Y6
+	VBROADCASTSS bitsbf317200<>+0(SB), Y12
+	VFMADD231PS  Y12, Y10, Y4
+	VFMADD231PS  Y12, Y11, Y5
+	VFMADD231PS  Y12, Y6, Y3
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y12
+	VFMADD231PS  Y12, Y10, Y4
+	VFMADD231PS  Y12, Y11, Y5
+	VFMADD231PS  Y12, Y6, Y3
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y12
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y6
+	VMOVAPS      Y6, Y11
+	VFMADD231PS  Y4, Y12, Y11
+	VMOVAPS      Y6, Y10
+	VFMADD231PS  Y5, Y12, Y10
+	VFMADD231PS  Y3, Y12, Y6
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y12
+	VFMADD213PS  Y12, Y4, Y11
+	VFMADD213PS  Y12, Y5, Y10
+	VFMADD231PS  Y3, Y6, Y12
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y6
+	VFMADD213PS  Y6, Y4, Y11
+	VFMADD213PS  Y6, Y5, Y10
+	VFMADD231PS  Y3, Y12, Y6
+	VBROADCASTSS bits3effffff<>+0(SB), Y12
+	VFMADD213PS  Y12, Y4, Y11
+	VFMADD213PS  Y12, Y5, Y10
+	VFMADD231PS  Y3, Y6, Y12
+	VBROADCASTSS bits3f800000<>+0(SB), Y6
+	VFMADD213PS  Y6, Y4, Y11
+	VFMADD213PS  Y6, Y5, Y10
+	VFMADD231PS  Y3, Y12, Y6
+	VBROADCASTSS bits3f800000<>+0(SB), Y12
+	VFMADD213PS  Y12, Y11, Y4
+	VFMADD213PS  Y12, Y10, Y5
+	VFMADD231PS  Y3, Y6, Y12
+	VPSRLD       $0x01, Y8, Y3
+	VPSRLD       $0x01, Y9, Y6
+	VPSRLD       $0x01, Y7, Y10
+	VPSUBD       Y3, Y8, Y8
+	VPSUBD       Y6, Y9, Y9
+	VPSUBD       Y10, Y7, Y7
+	VPSLLD       $0x17, Y3, Y3
+	VPSLLD       $0x17, Y6, Y6
+	VPSLLD       $0x17, Y10, Y10
+	VMULPS       Y3, Y4, Y3
+	VMULPS       Y6, Y5, Y6
+	VMULPS       Y10, Y12, Y10
+	VPSLLD       $0x17, Y8, Y8
+	VPSLLD       $0x17, Y9, Y9
+	VPSLLD       $0x17, Y7, Y7
+	VMULPS       Y8, Y3, Y8
+	VMULPS       Y9, Y6, Y9
+	VMULPS       Y7, Y10, Y7
+	VBROADCASTSS bitsbb53809f<>+0(SB), Y10
+	VBROADCASTSS bits3ca220f3<>+0(SB), Y6
+	VMOVAPS      Y6, Y3
+	VFMADD231PS  Y8, Y10, Y3
+	VMOVAPS      Y6, Y12
+	VFMADD231PS  Y9, Y10, Y12
+	VFMADD231PS  Y7, Y10, Y6
+	VBROADCASTSS bitsbd68fe19<>+0(SB), Y10
+	VFMADD213PS  Y10, Y8, Y3
+	VFMADD213PS  Y10, Y9, Y12
+	VFMADD231PS  Y7, Y6, Y10
+	VBROADCASTSS bits3dd91b21<>+0(SB), Y6
+	VFMADD213PS  Y6, Y8, Y3
+	VFMADD213PS  Y6, Y9, Y12
+	VFMADD231PS  Y7, Y10, Y6
+	VBROADCASTSS bitsbe1cc12a<>+0(SB), Y10
+	VFMADD213PS  Y10, Y8, Y3
+	VFMADD213PS  Y10, Y9, Y12
+	VFMADD231PS  Y7, Y6, Y10
+	VBROADCASTSS bits3e498314<>+0(SB), Y6
+	VFMADD213PS  Y6, Y8, Y3
+	VFMADD213PS  Y6, Y9, Y12
+	VFMADD231PS  Y7, Y10, Y6
+	VBROADCASTSS bitsbe7f8b07<>+0(SB), Y10
+	VFMADD213PS  Y10, Y8, Y3
+	VFMADD213PS  Y10, Y9, Y12
+	VFMADD231PS  Y7, Y6, Y10
+	VBROADCASTSS bits3eaaa691<>+0(SB), Y6
+	VFMADD213PS  Y6, Y8, Y3
+	VFMADD213PS  Y6, Y9, Y12
+	VFMADD231PS  Y7, Y10, Y6
+	VBROADCASTSS bitsbeffffe6<>+0(SB), Y10
+	VFMADD213PS  Y10, Y8, Y3
+	VFMADD213PS  Y10, Y9, Y12
+	VFMADD231PS  Y7, Y6, Y10
+	VBROADCASTSS bits3f800000<>+0(SB), Y6
+	VFMADD213PS  Y6, Y8, Y3
+	VFMADD213PS  Y6, Y9, Y12
+	VFMADD231PS  Y7, Y10, Y6
+	VXORPS       X10, X10, X10
+	VMAXPS       Y0, Y10, Y5
+	VMAXPS       Y1, Y10, Y4
+	VMAXPS       Y2, Y10, Y10
+	VMOVAPS      Y5, Y0
+	VFMADD231PS  Y3, Y8, Y0
+	VMOVAPS      Y4, Y1
+	VFMADD231PS  Y12, Y9, Y1
+	VMOVAPS      Y10, Y2
+	VFMADD231PS  Y6, Y7, Y2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onSigmoidBy3AVX2()
+// Requires: AVX, AVX2, FMA3
+TEXT ·onSigmoidBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	VBROADCASTSS bits80000000<>+0(SB), Y3
+	VXORPS       Y0, Y3, Y4
+	VXORPS       Y1, Y3, Y5
+	VXORPS       Y2, Y3, Y3
+	VBROADCASTSS bitsc2ae0000<>+0(SB), Y6
+	VMAXPS       Y4, Y6, Y4
+	VMAXPS       Y5, Y6, Y5
+	VMAXPS       Y3, Y6, Y3
+	VBROADCASTSS bits42b20000<>+0(SB), Y6
+	VMINPS       Y4, Y6, Y4
+	VMINPS       Y5, Y6, Y5
+	VMINPS       Y3, Y6, Y3
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y6
+	VBROADCASTSS bits4b40007f<>+0(SB), Y7
+	VMOVAPS      Y7, Y8
+	VFMADD231PS  Y6, Y4, Y8
+	VMOVAPS      Y7, Y9
+	VFMADD231PS  Y6, Y5, Y9
+	VFMADD231PS  Y6, Y3, Y7
+	VBROADCASTSS bits4b40007f<>+0(SB), Y6
+	VSUBPS       Y6, Y8, Y10
+	VSUBPS       Y6, Y9, Y11
+	VSUBPS       Y6, Y7, Y6
+	VBROADCASTSS bitsbf317200<>+0(SB), Y12
+	VFMADD231PS  Y12, Y10, Y4
+	VFMADD231PS  Y12, Y11, Y5
+	VFMADD231PS  Y12, Y6, Y3
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y12
+	VFMADD231PS  Y12, Y10, Y4
+	VFMADD231PS  Y12, Y11, Y5
+	VFMADD231PS  Y12, Y6, Y3
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y12
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y6
+	VMOVAPS      Y6, Y11
+	VFMADD231PS  Y4, Y12, Y11
+	VMOVAPS      Y6, Y10
+	VFMADD231PS  Y5, Y12, Y10
+	VFMADD231PS  Y3, Y12, Y6
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y12
+	VFMADD213PS  Y12, Y4, Y11
+	VFMADD213PS  Y12, Y5, Y10
+	VFMADD231PS  Y3, Y6, Y12
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y6
+	VFMADD213PS  Y6, Y4, Y11
+	VFMADD213PS  Y6, Y5, Y10
+	VFMADD231PS  Y3, Y12, Y6
+	VBROADCASTSS bits3effffff<>+0(SB), Y12
+	VFMADD213PS  Y12, Y4, Y11
+	VFMADD213PS  Y12, Y5, Y10
+	VFMADD231PS  Y3, Y6, Y12
+	VBROADCASTSS bits3f800000<>+0(SB), Y6
+	VFMADD213PS  Y6, Y4, Y11
+	VFMADD213PS  Y6, Y5, Y10
+	VFMADD231PS  Y3, Y12, Y6
+	VBROADCASTSS bits3f800000<>+0(SB), Y12
+	VFMADD213PS  Y12, Y11, Y4
+	VFMADD213PS  Y12, Y10, Y5
+	VFMADD231PS  Y3, Y6, Y12
+	VPSLLD       $0x17, Y8, Y8
+	VPSLLD       $0x17, Y9, Y9
+	VPSLLD       $0x17, Y7, Y7
+	VBROADCASTSS bits3f800000<>+0(SB), Y3
+	VFMADD213PS  Y3, Y4, Y8
+	VFMADD213PS  Y3, Y5, Y9
+	VFMADD231PS  Y7, Y12, Y3
+	VBROADCASTSS bits3f800000<>+0(SB), Y7
+	VDIVPS       Y8, Y7, Y0
+	VDIVPS       Y9, Y7, Y1
+	VDIVPS       Y3, Y7, Y2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onTanhBy3AVX2()
+// Requires: AVX, AVX2, FMA3
+TEXT ·onTanhBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	VADDPS       Y0, Y0, Y3
+	VBROADCASTSS bitsc1a00000<>+0(SB), Y4
+	VMAXPS       Y3, Y4, Y3
+	VBROADCASTSS bits41a00000<>+0(SB), Y4
+	VMINPS       Y3, Y4, Y3
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y4
+	VBROADCASTSS bits4b40007f<>+0(SB), Y5
+	VFMADD231PS  Y4, Y3, Y5
+	VBROADCASTSS bits4b40007f<>+0(SB), Y4
+	VSUBPS       Y4, Y5, Y4
+	VBROADCASTSS bitsbf317200<>+0(SB), Y6
+	VFMADD231PS  Y6, Y4, Y3
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y6
+	VFMADD231PS  Y6, Y4, Y3
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y6
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y4
+	VFMADD231PS  Y3, Y6, Y4
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y6
+	VFMADD231PS  Y3, Y4, Y6
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y4
+	VFMADD231PS  Y3, Y6, Y4
+	VBROADCASTSS bits3effffff<>+0(SB), Y6
+	VFMADD231PS  Y3, Y4, Y6
+	VMULPS       Y3, Y3, Y4
+	VFMADD231PS  Y4, Y6, Y3
+	VPSLLD       $0x17, Y5, Y5
+	VBROADCASTSS bits3f800000<>+0(SB), Y4
+	VSUBPS       Y4, Y5, Y4
+	VFMADD231PS  Y5, Y3, Y4
+	VBROADCASTSS bits40000000<>+0(SB), Y5
+	VADDPS       Y5, Y4, Y5
+	VDIVPS       Y5, Y4, Y5
+	VMOVAPS      Y5, Y0
+	VADDPS       Y1, Y1, Y5
+	VBROADCASTSS bitsc1a00000<>+0(SB), Y4
+	VMAXPS       Y5, Y4, Y5
+	VBROADCASTSS bits41a00000<>+0(SB), Y4
+	VMINPS       Y5, Y4, Y5
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y4
+	VBROADCASTSS bits4b40007f<>+0(SB), Y3
+	VFMADD231PS  Y4, Y5, Y3
+	VBROADCASTSS bits4b40007f<>+0(SB), Y4
+	VSUBPS       Y4, Y3, Y4
+	VBROADCASTSS bitsbf317200<>+0(SB), Y6
+	VFMADD231PS  Y6, Y4, Y5
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y6
+	VFMADD231PS  Y6, Y4, Y5
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y6
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y4
+	VFMADD231PS  Y5, Y6, Y4
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y6
+	VFMADD231PS  Y5, Y4, Y6
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y4
+	VFMADD231PS  Y5, Y6, Y4
+	VBROADCASTSS bits3effffff<>+0(SB), Y6
+	VFMADD231PS  Y5, Y4, Y6
+	VMULPS       Y5, Y5, Y4
+	VFMADD231PS  Y4, Y6, Y5
+	VPSLLD       $0x17, Y3, Y3
+	VBROADCASTSS bits3f800000<>+0(SB), Y4
+	VSUBPS       Y4, Y3, Y4
+	VFMADD231PS  Y3, Y5, Y4
+	VBROADCASTSS bits40000000<>+0(SB), Y3
+	VADDPS       Y3, Y4, Y3
+	VDIVPS       Y3, Y4, Y3
+	VMOVAPS      Y3, Y1
+	VADDPS       Y2, Y2, Y3
+	VBROADCASTSS bitsc1a00000<>+0(SB), Y4
+	VMAXPS       Y3, Y4, Y3
+	VBROADCASTSS bits41a00000<>+0(SB), Y4
+	VMINPS       Y3, Y4, Y3
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y4
+	VBROADCASTSS bits4b40007f<>+0(SB), Y5
+	VFMADD231PS  Y4, Y3, Y5
+	VBROADCASTSS bits4b40007f<>+0(SB), Y4
+	VSUBPS       Y4, Y5, Y4
+	VBROADCASTSS bitsbf317200<>+0(SB), Y6
+	VFMADD231PS  Y6, Y4, Y3
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y6
+	VFMADD231PS  Y6, Y4, Y3
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y6
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y4
+	VFMADD231PS  Y3, Y6, Y4
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y6
+	VFMADD231PS  Y3, Y4, Y6
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y4
+	VFMADD231PS  Y3, Y6, Y4
+	VBROADCASTSS bits3effffff<>+0(SB), Y6
+	VFMADD231PS  Y3, Y4, Y6
+	VMULPS       Y3, Y3, Y4
+	VFMADD231PS  Y4, Y6, Y3
+	VPSLLD       $0x17, Y5, Y5
+	VBROADCASTSS bits3f800000<>+0(SB), Y4
+	VSUBPS       Y4, Y5, Y4
+	VFMADD231PS  Y5, Y3, Y4
+	VBROADCASTSS bits40000000<>+0(SB), Y5
+	VADDPS       Y5, Y4, Y5
+	VDIVPS       Y5, Y4, Y5
+	VMOVAPS      Y5, Y2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onErfBy3AVX2()
+// Requires: AVX, AVX2, FMA3
+TEXT ·onErfBy3AVX2(SB), NOSPLIT|NOFRAME, $0
+	VBROADCASTSS bits40800000<>+0(SB), Y3
+	VBROADCASTSS bits7fffffff<>+0(SB), Y4
+	VANDPS       Y0, Y4, Y4
+	VMINPS       Y4, Y3, Y4
+	VBROADCASTSS bits39427e74<>+0(SB), Y3
+	VBROADCASTSS bitsbb40984d<>+0(SB), Y5
+	VFMADD231PS  Y4, Y3, Y5
+	VBROADCASTSS bits3cb29a54<>+0(SB), Y3
+	VFMADD231PS  Y4, Y5, Y3
+	VBROADCASTSS bitsbdd301e5<>+0(SB), Y5
+	VFMADD231PS  Y4, Y3, Y5
+	VBROADCASTSS bitsbf236339<>+0(SB), Y3
+	VFMADD231PS  Y4, Y5, Y3
+	VBROADCASTSS bitsbf9042b7<>+0(SB), Y5
+	VFMADD231PS  Y4, Y3, Y5
+	VBROADCASTSS bitsb9b9f533<>+0(SB), Y3
+	VFMADD231PS  Y4, Y5, Y3
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y5
+	VBROADCASTSS bits4b40007f<>+0(SB), Y6
+	VFMADD231PS  Y5, Y3, Y6
+	VBROADCASTSS bits4b40007f<>+0(SB), Y5
+	VSUBPS       Y5, Y6, Y5
+	VBROADCASTSS bitsbf317200<>+0(SB), Y7
+	VFMADD231PS  Y7, Y5, Y3
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y7
+	VFMADD231PS  Y7, Y5, Y3
+	VBROADCASTSS bits3f800000<>+0(SB), Y7
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y5
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y8
+	VFMADD231PS  Y3, Y5, Y8
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y5
+	VFMADD231PS  Y3, Y8, Y5
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y8
+	VFMADD231PS  Y3, Y5, Y8
+	VBROADCASTSS bits3effffff<>+0(SB), Y5
+	VFMADD231PS  Y3, Y8, Y5
+	VBROADCASTSS bits3f800000<>+0(SB), Y8
+	VFMADD231PS  Y3, Y5, Y8
+	VBROADCASTSS bits3f800000<>+0(SB), Y5
+	VFMADD231PS  Y3, Y8, Y5
+	VPSLLD       $0x17, Y6, Y6
+	VMULPS       Y6, Y5, Y6
+	VSUBPS       Y6, Y7, Y6
+	VBROADCASTSS bits80000000<>+0(SB), Y7
+	VANDPS       Y0, Y7, Y7
+	VORPS        Y7, Y6, Y7
+	VMULPS       Y0, Y0, Y6
+	VBROADCASTSS bits38a4b2e1<>+0(SB), Y5
+	VBROADCASTSS bitsba51fa97<>+0(SB), Y3
+	VFMADD231PS  Y6, Y5, Y3
+	VBROADCASTSS bits3baa02b4<>+0(SB), Y5
+	VFMADD231PS  Y6, Y3, Y5
+	VBROADCASTSS bitsbcdbfc81<>+0(SB), Y3
+	VFMADD231PS  Y6, Y5, Y3
+	VBROADCASTSS bits3de7167b<>+0(SB), Y5
+	VFMADD231PS  Y6, Y3, Y5
+	VBROADCASTSS bitsbec0939f<>+0(SB), Y3
+	VFMADD231PS  Y6, Y5, Y3
+	VBROADCASTSS bits3f906ebb<>+0(SB), Y5
+	VFMADD231PS  Y6, Y3, Y5
+	VBROADCASTSS bits3f800000<>+0(SB), Y6
+	VMULPS       Y0, Y5, Y5
+	VCMPPS       $0x11, Y4, Y6, Y14
+	VBLENDVPS    Y14, Y7, Y5, Y5
+	VMOVAPS      Y5, Y0
+	VBROADCASTSS bits40800000<>+0(SB), Y5
+	VBROADCASTSS bits7fffffff<>+0(SB), Y7
+	VANDPS       Y1, Y7, Y7
+	VMINPS       Y7, Y5, Y7
+	VBROADCASTSS bits39427e74<>+0(SB), Y5
+	VBROADCASTSS bitsbb40984d<>+0(SB), Y4
+	VFMADD231PS  Y7, Y5, Y4
+	VBROADCASTSS bits3cb29a54<>+0(SB), Y5
+	VFMADD231PS  Y7, Y4, Y5
+	VBROADCASTSS bitsbdd301e5<>+0(SB), Y4
+	VFMADD231PS  Y7, Y5, Y4
+	VBROADCASTSS bitsbf236339<>+0(SB), Y5
+	VFMADD231PS  Y7, Y4, Y5
+	VBROADCASTSS bitsbf9042b7<>+0(SB), Y4
+	VFMADD231PS  Y7, Y5, Y4
+	VBROADCASTSS bitsb9b9f533<>+0(SB), Y5
+	VFMADD231PS  Y7, Y4, Y5
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y4
+	VBROADCASTSS bits4b40007f<>+0(SB), Y6
+	VFMADD231PS  Y4, Y5, Y6
+	VBROADCASTSS bits4b40007f<>+0(SB), Y4
+	VSUBPS       Y4, Y6, Y4
+	VBROADCASTSS bitsbf317200<>+0(SB), Y3
+	VFMADD231PS  Y3, Y4, Y5
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y3
+	VFMADD231PS  Y3, Y4, Y5
+	VBROADCASTSS bits3f800000<>+0(SB), Y3
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y4
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y8
+	VFMADD231PS  Y5, Y4, Y8
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y4
+	VFMADD231PS  Y5, Y8, Y4
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y8
+	VFMADD231PS  Y5, Y4, Y8
+	VBROADCASTSS bits3effffff<>+0(SB), Y4
+	VFMADD231PS  Y5, Y8, Y4
+	VBROADCASTSS bits3f800000<>+0(SB), Y8
+	VFMADD231PS  Y5, Y4, Y8
+	VBROADCASTSS bits3f800000<>+0(SB), Y4
+	VFMADD231PS  Y5, Y8, Y4
+	VPSLLD       $0x17, Y6, Y6
+	VMULPS       Y6, Y4, Y6
+	VSUBPS       Y6, Y3, Y6
+	VBROADCASTSS bits80000000<>+0(SB), Y3
+	VANDPS       Y1, Y3, Y3
+	VORPS        Y3, Y6, Y3
+	VMULPS       Y1, Y1, Y6
+	VBROADCASTSS bits38a4b2e1<>+0(SB), Y4
+	VBROADCASTSS bitsba51fa97<>+0(SB), Y5
+	VFMADD231PS  Y6, Y4, Y5
+	VBROADCASTSS bits3baa02b4<>+0(SB), Y4
+	VFMADD231PS  Y6, Y5, Y4
+	VBROADCASTSS bitsbcdbfc81<>+0(SB), Y5
+	VFMADD231PS  Y6, Y4, Y5
+	VBROADCASTSS bits3de7167b<>+0(SB), Y4
+	VFMADD231PS  Y6, Y5, Y4
+	VBROADCASTSS bitsbec0939f<>+0(SB), Y5
+	VFMADD231PS  Y6, Y4, Y5
+	VBROADCASTSS bits3f906ebb<>+0(SB), Y4
+	VFMADD231PS  Y6, Y5, Y4
+	VBROADCASTSS bits3f800000<>+0(SB), Y6
+	VMULPS       Y1, Y4, Y4
+	VCMPPS       $0x11, Y7, Y6, Y14
+	VBLENDVPS    Y14, Y3, Y4, Y4
+	VMOVAPS      Y4, Y1
+	VBROADCASTSS bits40800000<>+0(SB), Y4
+	VBROADCASTSS bits7fffffff<>+0(SB), Y3
+	VANDPS       Y2, Y3, Y3
+	VMINPS       Y3, Y4, Y3
+	VBROADCASTSS bits39427e74<>+0(SB), Y4
+	VBROADCASTSS bitsbb40984d<>+0(SB), Y7
+	VFMADD231PS  Y3, Y4, Y7
+	VBROADCASTSS bits3cb29a54<>+0(SB), Y4
+	VFMADD231PS  Y3, Y7, Y4
+	VBROADCASTSS bitsbdd301e5<>+0(SB), Y7
+	VFMADD231PS  Y3, Y4, Y7
+	VBROADCASTSS bitsbf236339<>+0(SB), Y4
+	VFMADD231PS  Y3, Y7, Y4
+	VBROADCASTSS bitsbf9042b7<>+0(SB), Y7
+	VFMADD231PS  Y3, Y4, Y7
+	VBROADCASTSS bitsb9b9f533<>+0(SB), Y4
+	VFMADD231PS  Y3, Y7, Y4
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y7
+	VBROADCASTSS bits4b40007f<>+0(SB), Y6
+	VFMADD231PS  Y7, Y4, Y6
+	VBROADCASTSS bits4b40007f<>+0(SB), Y7
+	VSUBPS       Y7, Y6, Y7
+	VBROADCASTSS bitsbf317200<>+0(SB), Y5
+	VFMADD231PS  Y5, Y7, Y4
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y5
+	VFMADD231PS  Y5, Y7, Y4
+	VBROADCASTSS bits3f800000<>+0(SB), Y5
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y7
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y8
+	VFMADD231PS  Y4, Y7, Y8
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y7
+	VFMADD231PS  Y4, Y8, Y7
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y8
+	VFMADD231PS  Y4, Y7, Y8
+	VBROADCASTSS bits3effffff<>+0(SB), Y7
+	VFMADD231PS  Y4, Y8, Y7
+	VBROADCASTSS bits3f800000<>+0(SB), Y8
+	VFMADD231PS  Y4, Y7, Y8
+	VBROADCASTSS bits3f800000<>+0(SB), Y7
+	VFMADD231PS  Y4, Y8, Y7
+	VPSLLD       $0x17, Y6, Y6
+	VMULPS       Y6, Y7, Y6
+	VSUBPS       Y6, Y5, Y6
+	VBROADCASTSS bits80000000<>+0(SB), Y5
+	VANDPS       Y2, Y5, Y5
+	VORPS        Y5, Y6, Y5
+	VMULPS       Y2, Y2, Y6
+	VBROADCASTSS bits38a4b2e1<>+0(SB), Y7
+	VBROADCASTSS bitsba51fa97<>+0(SB), Y4
+	VFMADD231PS  Y6, Y7, Y4
+	VBROADCASTSS bits3baa02b4<>+0(SB), Y7
+	VFMADD231PS  Y6, Y4, Y7
+	VBROADCASTSS bitsbcdbfc81<>+0(SB), Y4
+	VFMADD231PS  Y6, Y7, Y4
+	VBROADCASTSS bits3de7167b<>+0(SB), Y7
+	VFMADD231PS  Y6, Y4, Y7
+	VBROADCASTSS bitsbec0939f<>+0(SB), Y4
+	VFMADD231PS  Y6, Y7, Y4
+	VBROADCASTSS bits3f906ebb<>+0(SB), Y7
+	VFMADD231PS  Y6, Y4, Y7
+	VBROADCASTSS bits3f800000<>+0(SB), Y6
+	VMULPS       Y2, Y7, Y7
+	VCMPPS       $0x11, Y3, Y6, Y14
+	VBLENDVPS    Y14, Y5, Y7, Y7
+	VMOVAPS      Y7, Y2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onRoundToBFloat16By3AVX2()
+// Requires: AVX, AVX2
+TEXT ·onRoundToBFloat16By3AVX2(SB), NOSPLIT|NOFRAME, $0
+	VPSRLD       $0x10, Y0, Y3
+	VPSRLD       $0x10, Y1, Y4
+	VPSRLD       $0x10, Y2, Y5
+	VBROADCASTSS bits00007fff<>+0(SB), Y6
+	VPADDD       Y6, Y0, Y7
+	VPADDD       Y6, Y1, Y8
+	VPADDD       Y6, Y2, Y6
+	VBROADCASTSS bits00000001<>+0(SB), Y9
+	VANDPS       Y9, Y3, Y10
+	VANDPS       Y9, Y4, Y11
+	VANDPS       Y9, Y5, Y9
+	VPADDD       Y10, Y7, Y10
+	VPADDD       Y11, Y8, Y11
+	VPADDD       Y9, Y6, Y9
+	VPSRLD       $0x10, Y10, Y10
+	VPSRLD       $0x10, Y11, Y11
+	VPSRLD       $0x10, Y9, Y9
+	VBROADCASTSS bits00000040<>+0(SB), Y6
+	VORPS        Y6, Y3, Y3
+	VORPS        Y6, Y4, Y4
+	VORPS        Y6, Y5, Y6
+	VCMPPS       $0x00, Y0, Y0, Y14
+	VBLENDVPS    Y14, Y10, Y3, Y3
+	VCMPPS       $0x00, Y1, Y1, Y14
+	VBLENDVPS    Y14, Y11, Y4, Y4
+	VCMPPS       $0x00, Y2, Y2, Y14
+	VBLENDVPS    Y14, Y9, Y6, Y6
+	VPSLLD       $0x10, Y3, Y0
+	VPSLLD       $0x10, Y4, Y1
+	VPSLLD       $0x10, Y6, Y2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onRoundToFloat16By3AVX2()
+// Requires: AVX, F16C
+TEXT ·onRoundToFloat16By3AVX2(SB), NOSPLIT|NOFRAME, $0
+	VCVTPS2PH $0x00, Y0, X14
+	VMOVDQU   X14, 64(DX)
+	VCVTPH2PS 64(DX), Y0
+	VCVTPS2PH $0x00, Y1, X14
+	VMOVDQU   X14, 64(DX)
+	VCVTPH2PS 64(DX), Y1
+	VCVTPS2PH $0x00, Y2, X14
+	VMOVDQU   X14, 64(DX)
+	VCVTPH2PS 64(DX), Y2
 	ADDQ      $+48, AX
 	MOVQ      (AX), R10
 	MOVQ      (BX)(R10*8), R10
@@ -23590,7 +31255,7 @@ start1:
 	JLT  nextRow2
 	MOVQ (DX), AX
 	MOVQ 56(DX), BX
-	ADDQ $+2960, BX
+	ADDQ $+4144, BX
 	CMPQ R8, $+8
 	JLT  narrower3
 	MOVQ $+8, R8
@@ -23648,7 +31313,7 @@ start1:
 	JLT  nextRow2
 	MOVQ (DX), AX
 	MOVQ 56(DX), BX
-	ADDQ $+2960, BX
+	ADDQ $+4144, BX
 	CMPQ R8, $+8
 	JLT  narrower3
 	MOVQ $+8, R8
@@ -29884,521 +37549,669 @@ DATA ·handlersAVX2+568(SB)/8, $·onErfBy8AVX2(SB)
 DATA ·handlersAVX2+576(SB)/8, $·onRoundToBFloat16By8AVX2(SB)
 DATA ·handlersAVX2+584(SB)/8, $·onRoundToFloat16By8AVX2(SB)
 DATA ·handlersAVX2+592(SB)/8, $·onEndOfRowsAVX2(SB)
-DATA ·handlersAVX2+600(SB)/8, $·onLoadBy4AVX2(SB)
-DATA ·handlersAVX2+608(SB)/8, $·onLoadScalarBy4AVX2(SB)
-DATA ·handlersAVX2+616(SB)/8, $·onLoadFloat16By4AVX2(SB)
-DATA ·handlersAVX2+624(SB)/8, $·onLoadFloat16ScalarBy4AVX2(SB)
-DATA ·handlersAVX2+632(SB)/8, $·onLoadBFloat16By4AVX2(SB)
-DATA ·handlersAVX2+640(SB)/8, $·onLoadBFloat16ScalarBy4AVX2(SB)
-DATA ·handlersAVX2+648(SB)/8, $·onLoadBoolBy4AVX2(SB)
-DATA ·handlersAVX2+656(SB)/8, $·onLoadBoolScalarBy4AVX2(SB)
-DATA ·handlersAVX2+664(SB)/8, $·onStoreBy4AVX2(SB)
-DATA ·handlersAVX2+672(SB)/8, $·onStoreFloat16By4AVX2(SB)
-DATA ·handlersAVX2+680(SB)/8, $·onStoreBFloat16By4AVX2(SB)
-DATA ·handlersAVX2+688(SB)/8, $·onStoreBoolBy4AVX2(SB)
-DATA ·handlersAVX2+696(SB)/8, $·onPrefetchBy4AVX2(SB)
-DATA ·handlersAVX2+704(SB)/8, $·onFoldAddBy4AVX2(SB)
-DATA ·handlersAVX2+712(SB)/8, $·onFoldMaxBy4AVX2(SB)
-DATA ·handlersAVX2+720(SB)/8, $·onFoldMinBy4AVX2(SB)
-DATA ·handlersAVX2+728(SB)/8, $·onAddBy4AVX2(SB)
-DATA ·handlersAVX2+736(SB)/8, $·onAddScalarBy4AVX2(SB)
-DATA ·handlersAVX2+744(SB)/8, $·onSubBy4AVX2(SB)
-DATA ·handlersAVX2+752(SB)/8, $·onSubScalarBy4AVX2(SB)
-DATA ·handlersAVX2+760(SB)/8, $·onSubFromBy4AVX2(SB)
-DATA ·handlersAVX2+768(SB)/8, $·onSubFromScalarBy4AVX2(SB)
-DATA ·handlersAVX2+776(SB)/8, $·onMulBy4AVX2(SB)
-DATA ·handlersAVX2+784(SB)/8, $·onMulScalarBy4AVX2(SB)
-DATA ·handlersAVX2+792(SB)/8, $·onDivBy4AVX2(SB)
-DATA ·handlersAVX2+800(SB)/8, $·onDivScalarBy4AVX2(SB)
-DATA ·handlersAVX2+808(SB)/8, $·onDivIntoBy4AVX2(SB)
-DATA ·handlersAVX2+816(SB)/8, $·onDivIntoScalarBy4AVX2(SB)
-DATA ·handlersAVX2+824(SB)/8, $·onMaxBy4AVX2(SB)
-DATA ·handlersAVX2+832(SB)/8, $·onMaxScalarBy4AVX2(SB)
-DATA ·handlersAVX2+840(SB)/8, $·onMinBy4AVX2(SB)
-DATA ·handlersAVX2+848(SB)/8, $·onMinScalarBy4AVX2(SB)
-DATA ·handlersAVX2+856(SB)/8, $·onAndBy4AVX2(SB)
-DATA ·handlersAVX2+864(SB)/8, $·onAndScalarBy4AVX2(SB)
-DATA ·handlersAVX2+872(SB)/8, $·onOrBy4AVX2(SB)
-DATA ·handlersAVX2+880(SB)/8, $·onOrScalarBy4AVX2(SB)
-DATA ·handlersAVX2+888(SB)/8, $·onXorBy4AVX2(SB)
-DATA ·handlersAVX2+896(SB)/8, $·onXorScalarBy4AVX2(SB)
-DATA ·handlersAVX2+904(SB)/8, $·onEqualBy4AVX2(SB)
-DATA ·handlersAVX2+912(SB)/8, $·onEqualScalarBy4AVX2(SB)
-DATA ·handlersAVX2+920(SB)/8, $·onLessBy4AVX2(SB)
-DATA ·handlersAVX2+928(SB)/8, $·onLessScalarBy4AVX2(SB)
-DATA ·handlersAVX2+936(SB)/8, $·onGreaterBy4AVX2(SB)
-DATA ·handlersAVX2+944(SB)/8, $·onGreaterScalarBy4AVX2(SB)
-DATA ·handlersAVX2+952(SB)/8, $·onLessEqualBy4AVX2(SB)
-DATA ·handlersAVX2+960(SB)/8, $·onLessEqualScalarBy4AVX2(SB)
-DATA ·handlersAVX2+968(SB)/8, $·onGreaterEqualBy4AVX2(SB)
-DATA ·handlersAVX2+976(SB)/8, $·onGreaterEqualScalarBy4AVX2(SB)
-DATA ·handlersAVX2+984(SB)/8, $·onAddIntBy4AVX2(SB)
-DATA ·handlersAVX2+992(SB)/8, $·onAddIntScalarBy4AVX2(SB)
-DATA ·handlersAVX2+1000(SB)/8, $·onEqualIntBy4AVX2(SB)
-DATA ·handlersAVX2+1008(SB)/8, $·onEqualIntScalarBy4AVX2(SB)
-DATA ·handlersAVX2+1016(SB)/8, $·onLessIntBy4AVX2(SB)
-DATA ·handlersAVX2+1024(SB)/8, $·onLessIntScalarBy4AVX2(SB)
-DATA ·handlersAVX2+1032(SB)/8, $·onGreaterIntBy4AVX2(SB)
-DATA ·handlersAVX2+1040(SB)/8, $·onGreaterIntScalarBy4AVX2(SB)
-DATA ·handlersAVX2+1048(SB)/8, $·onSquareBy4AVX2(SB)
-DATA ·handlersAVX2+1056(SB)/8, $·onReLUBy4AVX2(SB)
-DATA ·handlersAVX2+1064(SB)/8, $·onSignBy4AVX2(SB)
-DATA ·handlersAVX2+1072(SB)/8, $·onSqrtBy4AVX2(SB)
-DATA ·handlersAVX2+1080(SB)/8, $·onRoundBy4AVX2(SB)
-DATA ·handlersAVX2+1088(SB)/8, $·onFloorBy4AVX2(SB)
-DATA ·handlersAVX2+1096(SB)/8, $·onToFloatBy4AVX2(SB)
-DATA ·handlersAVX2+1104(SB)/8, $·onExpBy4AVX2(SB)
-DATA ·handlersAVX2+1112(SB)/8, $·onExpm1By4AVX2(SB)
-DATA ·handlersAVX2+1120(SB)/8, $·onLogBy4AVX2(SB)
-DATA ·handlersAVX2+1128(SB)/8, $·onLog1pBy4AVX2(SB)
-DATA ·handlersAVX2+1136(SB)/8, $·onSoftplusBy4AVX2(SB)
-DATA ·handlersAVX2+1144(SB)/8, $·onSigmoidBy4AVX2(SB)
-DATA ·handlersAVX2+1152(SB)/8, $·onTanhBy4AVX2(SB)
-DATA ·handlersAVX2+1160(SB)/8, $·onErfBy4AVX2(SB)
-DATA ·handlersAVX2+1168(SB)/8, $·onRoundToBFloat16By4AVX2(SB)
-DATA ·handlersAVX2+1176(SB)/8, $·onRoundToFloat16By4AVX2(SB)
+DATA ·handlersAVX2+600(SB)/8, $·onLoadBy6AVX2(SB)
+DATA ·handlersAVX2+608(SB)/8, $·onLoadScalarBy6AVX2(SB)
+DATA ·handlersAVX2+616(SB)/8, $·onLoadFloat16By6AVX2(SB)
+DATA ·handlersAVX2+624(SB)/8, $·onLoadFloat16ScalarBy6AVX2(SB)
+DATA ·handlersAVX2+632(SB)/8, $·onLoadBFloat16By6AVX2(SB)
+DATA ·handlersAVX2+640(SB)/8, $·onLoadBFloat16ScalarBy6AVX2(SB)
+DATA ·handlersAVX2+648(SB)/8, $·onLoadBoolBy6AVX2(SB)
+DATA ·handlersAVX2+656(SB)/8, $·onLoadBoolScalarBy6AVX2(SB)
+DATA ·handlersAVX2+664(SB)/8, $·onStoreBy6AVX2(SB)
+DATA ·handlersAVX2+672(SB)/8, $·onStoreFloat16By6AVX2(SB)
+DATA ·handlersAVX2+680(SB)/8, $·onStoreBFloat16By6AVX2(SB)
+DATA ·handlersAVX2+688(SB)/8, $·onStoreBoolBy6AVX2(SB)
+DATA ·handlersAVX2+696(SB)/8, $·onPrefetchBy6AVX2(SB)
+DATA ·handlersAVX2+704(SB)/8, $·onFoldAddBy6AVX2(SB)
+DATA ·handlersAVX2+712(SB)/8, $·onFoldMaxBy6AVX2(SB)
+DATA ·handlersAVX2+720(SB)/8, $·onFoldMinBy6AVX2(SB)
+DATA ·handlersAVX2+728(SB)/8, $·onAddBy6AVX2(SB)
+DATA ·handlersAVX2+736(SB)/8, $·onAddScalarBy6AVX2(SB)
+DATA ·handlersAVX2+744(SB)/8, $·onSubBy6AVX2(SB)
+DATA ·handlersAVX2+752(SB)/8, $·onSubScalarBy6AVX2(SB)
+DATA ·handlersAVX2+760(SB)/8, $·onSubFromBy6AVX2(SB)
+DATA ·handlersAVX2+768(SB)/8, $·onSubFromScalarBy6AVX2(SB)
+DATA ·handlersAVX2+776(SB)/8, $·onMulBy6AVX2(SB)
+DATA ·handlersAVX2+784(SB)/8, $·onMulScalarBy6AVX2(SB)
+DATA ·handlersAVX2+792(SB)/8, $·onDivBy6AVX2(SB)
+DATA ·handlersAVX2+800(SB)/8, $·onDivScalarBy6AVX2(SB)
+DATA ·handlersAVX2+808(SB)/8, $·onDivIntoBy6AVX2(SB)
+DATA ·handlersAVX2+816(SB)/8, $·onDivIntoScalarBy6AVX2(SB)
+DATA ·handlersAVX2+824(SB)/8, $·onMaxBy6AVX2(SB)
+DATA ·handlersAVX2+832(SB)/8, $·onMaxScalarBy6AVX2(SB)
+DATA ·handlersAVX2+840(SB)/8, $·onMinBy6AVX2(SB)
+DATA ·handlersAVX2+848(SB)/8, $·onMinScalarBy6AVX2(SB)
+DATA ·handlersAVX2+856(SB)/8, $·onAndBy6AVX2(SB)
+DATA ·handlersAVX2+864(SB)/8, $·onAndScalarBy6AVX2(SB)
+DATA ·handlersAVX2+872(SB)/8, $·onOrBy6AVX2(SB)
+DATA ·handlersAVX2+880(SB)/8, $·onOrScalarBy6AVX2(SB)
+DATA ·handlersAVX2+888(SB)/8, $·onXorBy6AVX2(SB)
+DATA ·handlersAVX2+896(SB)/8, $·onXorScalarBy6AVX2(SB)
+DATA ·handlersAVX2+904(SB)/8, $·onEqualBy6AVX2(SB)
+DATA ·handlersAVX2+912(SB)/8, $·onEqualScalarBy6AVX2(SB)
+DATA ·handlersAVX2+920(SB)/8, $·onLessBy6AVX2(SB)
+DATA ·handlersAVX2+928(SB)/8, $·onLessScalarBy6AVX2(SB)
+DATA ·handlersAVX2+936(SB)/8, $·onGreaterBy6AVX2(SB)
+DATA ·handlersAVX2+944(SB)/8, $·onGreaterScalarBy6AVX2(SB)
+DATA ·handlersAVX2+952(SB)/8, $·onLessEqualBy6AVX2(SB)
+DATA ·handlersAVX2+960(SB)/8, $·onLessEqualScalarBy6AVX2(SB)
+DATA ·handlersAVX2+968(SB)/8, $·onGreaterEqualBy6AVX2(SB)
+DATA ·handlersAVX2+976(SB)/8, $·onGreaterEqualScalarBy6AVX2(SB)
+DATA ·handlersAVX2+984(SB)/8, $·onAddIntBy6AVX2(SB)
+DATA ·handlersAVX2+992(SB)/8, $·onAddIntScalarBy6AVX2(SB)
+DATA ·handlersAVX2+1000(SB)/8, $·onEqualIntBy6AVX2(SB)
+DATA ·handlersAVX2+1008(SB)/8, $·onEqualIntScalarBy6AVX2(SB)
+DATA ·handlersAVX2+1016(SB)/8, $·onLessIntBy6AVX2(SB)
+DATA ·handlersAVX2+1024(SB)/8, $·onLessIntScalarBy6AVX2(SB)
+DATA ·handlersAVX2+1032(SB)/8, $·onGreaterIntBy6AVX2(SB)
+DATA ·handlersAVX2+1040(SB)/8, $·onGreaterIntScalarBy6AVX2(SB)
+DATA ·handlersAVX2+1048(SB)/8, $·onSquareBy6AVX2(SB)
+DATA ·handlersAVX2+1056(SB)/8, $·onReLUBy6AVX2(SB)
+DATA ·handlersAVX2+1064(SB)/8, $·onSignBy6AVX2(SB)
+DATA ·handlersAVX2+1072(SB)/8, $·onSqrtBy6AVX2(SB)
+DATA ·handlersAVX2+1080(SB)/8, $·onRoundBy6AVX2(SB)
+DATA ·handlersAVX2+1088(SB)/8, $·onFloorBy6AVX2(SB)
+DATA ·handlersAVX2+1096(SB)/8, $·onToFloatBy6AVX2(SB)
+DATA ·handlersAVX2+1104(SB)/8, $·onExpBy6AVX2(SB)
+DATA ·handlersAVX2+1112(SB)/8, $·onExpm1By6AVX2(SB)
+DATA ·handlersAVX2+1120(SB)/8, $·onLogBy6AVX2(SB)
+DATA ·handlersAVX2+1128(SB)/8, $·onLog1pBy6AVX2(SB)
+DATA ·handlersAVX2+1136(SB)/8, $·onSoftplusBy6AVX2(SB)
+DATA ·handlersAVX2+1144(SB)/8, $·onSigmoidBy6AVX2(SB)
+DATA ·handlersAVX2+1152(SB)/8, $·onTanhBy6AVX2(SB)
+DATA ·handlersAVX2+1160(SB)/8, $·onErfBy6AVX2(SB)
+DATA ·handlersAVX2+1168(SB)/8, $·onRoundToBFloat16By6AVX2(SB)
+DATA ·handlersAVX2+1176(SB)/8, $·onRoundToFloat16By6AVX2(SB)
 DATA ·handlersAVX2+1184(SB)/8, $·onEndOfRowsAVX2(SB)
-DATA ·handlersAVX2+1192(SB)/8, $·onLoadBy2AVX2(SB)
-DATA ·handlersAVX2+1200(SB)/8, $·onLoadScalarBy2AVX2(SB)
-DATA ·handlersAVX2+1208(SB)/8, $·onLoadFloat16By2AVX2(SB)
-DATA ·handlersAVX2+1216(SB)/8, $·onLoadFloat16ScalarBy2AVX2(SB)
-DATA ·handlersAVX2+1224(SB)/8, $·onLoadBFloat16By2AVX2(SB)
-DATA ·handlersAVX2+1232(SB)/8, $·onLoadBFloat16ScalarBy2AVX2(SB)
-DATA ·handlersAVX2+1240(SB)/8, $·onLoadBoolBy2AVX2(SB)
-DATA ·handlersAVX2+1248(SB)/8, $·onLoadBoolScalarBy2AVX2(SB)
-DATA ·handlersAVX2+1256(SB)/8, $·onStoreBy2AVX2(SB)
-DATA ·handlersAVX2+1264(SB)/8, $·onStoreFloat16By2AVX2(SB)
-DATA ·handlersAVX2+1272(SB)/8, $·onStoreBFloat16By2AVX2(SB)
-DATA ·handlersAVX2+1280(SB)/8, $·onStoreBoolBy2AVX2(SB)
-DATA ·handlersAVX2+1288(SB)/8, $·onPrefetchBy2AVX2(SB)
-DATA ·handlersAVX2+1296(SB)/8, $·onFoldAddBy2AVX2(SB)
-DATA ·handlersAVX2+1304(SB)/8, $·onFoldMaxBy2AVX2(SB)
-DATA ·handlersAVX2+1312(SB)/8, $·onFoldMinBy2AVX2(SB)
-DATA ·handlersAVX2+1320(SB)/8, $·onAddBy2AVX2(SB)
-DATA ·handlersAVX2+1328(SB)/8, $·onAddScalarBy2AVX2(SB)
-DATA ·handlersAVX2+1336(SB)/8, $·onSubBy2AVX2(SB)
-DATA ·handlersAVX2+1344(SB)/8, $·onSubScalarBy2AVX2(SB)
-DATA ·handlersAVX2+1352(SB)/8, $·onSubFromBy2AVX2(SB)
-DATA ·handlersAVX2+1360(SB)/8, $·onSubFromScalarBy2AVX2(SB)
-DATA ·handlersAVX2+1368(SB)/8, $·onMulBy2AVX2(SB)
-DATA ·handlersAVX2+1376(SB)/8, $·onMulScalarBy2AVX2(SB)
-DATA ·handlersAVX2+1384(SB)/8, $·onDivBy2AVX2(SB)
-DATA ·handlersAVX2+1392(SB)/8, $·onDivScalarBy2AVX2(SB)
-DATA ·handlersAVX2+1400(SB)/8, $·onDivIntoBy2AVX2(SB)
-DATA ·handlersAVX2+1408(SB)/8, $·onDivIntoScalarBy2AVX2(SB)
-DATA ·handlersAVX2+1416(SB)/8, $·onMaxBy2AVX2(SB)
-DATA ·handlersAVX2+1424(SB)/8, $·onMaxScalarBy2AVX2(SB)
-DATA ·handlersAVX2+1432(SB)/8, $·onMinBy2AVX2(SB)
-DATA ·handlersAVX2+1440(SB)/8, $·onMinScalarBy2AVX2(SB)
-DATA ·handlersAVX2+1448(SB)/8, $·onAndBy2AVX2(SB)
-DATA ·handlersAVX2+1456(SB)/8, $·onAndScalarBy2AVX2(SB)
-DATA ·handlersAVX2+1464(SB)/8, $·onOrBy2AVX2(SB)
-DATA ·handlersAVX2+1472(SB)/8, $·onOrScalarBy2AVX2(SB)
-DATA ·handlersAVX2+1480(SB)/8, $·onXorBy2AVX2(SB)
-DATA ·handlersAVX2+1488(SB)/8, $·onXorScalarBy2AVX2(SB)
-DATA ·handlersAVX2+1496(SB)/8, $·onEqualBy2AVX2(SB)
-DATA ·handlersAVX2+1504(SB)/8, $·onEqualScalarBy2AVX2(SB)
-DATA ·handlersAVX2+1512(SB)/8, $·onLessBy2AVX2(SB)
-DATA ·handlersAVX2+1520(SB)/8, $·onLessScalarBy2AVX2(SB)
-DATA ·handlersAVX2+1528(SB)/8, $·onGreaterBy2AVX2(SB)
-DATA ·handlersAVX2+1536(SB)/8, $·onGreaterScalarBy2AVX2(SB)
-DATA ·handlersAVX2+1544(SB)/8, $·onLessEqualBy2AVX2(SB)
-DATA ·handlersAVX2+1552(SB)/8, $·onLessEqualScalarBy2AVX2(SB)
-DATA ·handlersAVX2+1560(SB)/8, $·onGreaterEqualBy2AVX2(SB)
-DATA ·handlersAVX2+1568(SB)/8, $·onGreaterEqualScalarBy2AVX2(SB)
-DATA ·handlersAVX2+1576(SB)/8, $·onAddIntBy2AVX2(SB)
-DATA ·handlersAVX2+1584(SB)/8, $·onAddIntScalarBy2AVX2(SB)
-DATA ·handlersAVX2+1592(SB)/8, $·onEqualIntBy2AVX2(SB)
-DATA ·handlersAVX2+1600(SB)/8, $·onEqualIntScalarBy2AVX2(SB)
-DATA ·handlersAVX2+1608(SB)/8, $·onLessIntBy2AVX2(SB)
-DATA ·handlersAVX2+1616(SB)/8, $·onLessIntScalarBy2AVX2(SB)
-DATA ·handlersAVX2+1624(SB)/8, $·onGreaterIntBy2AVX2(SB)
-DATA ·handlersAVX2+1632(SB)/8, $·onGreaterIntScalarBy2AVX2(SB)
-DATA ·handlersAVX2+1640(SB)/8, $·onSquareBy2AVX2(SB)
-DATA ·handlersAVX2+1648(SB)/8, $·onReLUBy2AVX2(SB)
-DATA ·handlersAVX2+1656(SB)/8, $·onSignBy2AVX2(SB)
-DATA ·handlersAVX2+1664(SB)/8, $·onSqrtBy2AVX2(SB)
-DATA ·handlersAVX2+1672(SB)/8, $·onRoundBy2AVX2(SB)
-DATA ·handlersAVX2+1680(SB)/8, $·onFloorBy2AVX2(SB)
-DATA ·handlersAVX2+1688(SB)/8, $·onToFloatBy2AVX2(SB)
-DATA ·handlersAVX2+1696(SB)/8, $·onExpBy2AVX2(SB)
-DATA ·handlersAVX2+1704(SB)/8, $·onExpm1By2AVX2(SB)
-DATA ·handlersAVX2+1712(SB)/8, $·onLogBy2AVX2(SB)
-DATA ·handlersAVX2+1720(SB)/8, $·onLog1pBy2AVX2(SB)
-DATA ·handlersAVX2+1728(SB)/8, $·onSoftplusBy2AVX2(SB)
-DATA ·handlersAVX2+1736(SB)/8, $·onSigmoidBy2AVX2(SB)
-DATA ·handlersAVX2+1744(SB)/8, $·onTanhBy2AVX2(SB)
-DATA ·handlersAVX2+1752(SB)/8, $·onErfBy2AVX2(SB)
-DATA ·handlersAVX2+1760(SB)/8, $·onRoundToBFloat16By2AVX2(SB)
-DATA ·handlersAVX2+1768(SB)/8, $·onRoundToFloat16By2AVX2(SB)
+DATA ·handlersAVX2+1192(SB)/8, $·onLoadBy4AVX2(SB)
+DATA ·handlersAVX2+1200(SB)/8, $·onLoadScalarBy4AVX2(SB)
+DATA ·handlersAVX2+1208(SB)/8, $·onLoadFloat16By4AVX2(SB)
+DATA ·handlersAVX2+1216(SB)/8, $·onLoadFloat16ScalarBy4AVX2(SB)
+DATA ·handlersAVX2+1224(SB)/8, $·onLoadBFloat16By4AVX2(SB)
+DATA ·handlersAVX2+1232(SB)/8, $·onLoadBFloat16ScalarBy4AVX2(SB)
+DATA ·handlersAVX2+1240(SB)/8, $·onLoadBoolBy4AVX2(SB)
+DATA ·handlersAVX2+1248(SB)/8, $·onLoadBoolScalarBy4AVX2(SB)
+DATA ·handlersAVX2+1256(SB)/8, $·onStoreBy4AVX2(SB)
+DATA ·handlersAVX2+1264(SB)/8, $·onStoreFloat16By4AVX2(SB)
+DATA ·handlersAVX2+1272(SB)/8, $·onStoreBFloat16By4AVX2(SB)
+DATA ·handlersAVX2+1280(SB)/8, $·onStoreBoolBy4AVX2(SB)
+DATA ·handlersAVX2+1288(SB)/8, $·onPrefetchBy4AVX2(SB)
+DATA ·handlersAVX2+1296(SB)/8, $·onFoldAddBy4AVX2(SB)
+DATA ·handlersAVX2+1304(SB)/8, $·onFoldMaxBy4AVX2(SB)
+DATA ·handlersAVX2+1312(SB)/8, $·onFoldMinBy4AVX2(SB)
+DATA ·handlersAVX2+1320(SB)/8, $·onAddBy4AVX2(SB)
+DATA ·handlersAVX2+1328(SB)/8, $·onAddScalarBy4AVX2(SB)
+DATA ·handlersAVX2+1336(SB)/8, $·onSubBy4AVX2(SB)
+DATA ·handlersAVX2+1344(SB)/8, $·onSubScalarBy4AVX2(SB)
+DATA ·handlersAVX2+1352(SB)/8, $·onSubFromBy4AVX2(SB)
+DATA ·handlersAVX2+1360(SB)/8, $·onSubFromScalarBy4AVX2(SB)
+DATA ·handlersAVX2+1368(SB)/8, $·onMulBy4AVX2(SB)
+DATA ·handlersAVX2+1376(SB)/8, $·onMulScalarBy4AVX2(SB)
+DATA ·handlersAVX2+1384(SB)/8, $·onDivBy4AVX2(SB)
+DATA ·handlersAVX2+1392(SB)/8, $·onDivScalarBy4AVX2(SB)
+DATA ·handlersAVX2+1400(SB)/8, $·onDivIntoBy4AVX2(SB)
+DATA ·handlersAVX2+1408(SB)/8, $·onDivIntoScalarBy4AVX2(SB)
+DATA ·handlersAVX2+1416(SB)/8, $·onMaxBy4AVX2(SB)
+DATA ·handlersAVX2+1424(SB)/8, $·onMaxScalarBy4AVX2(SB)
+DATA ·handlersAVX2+1432(SB)/8, $·onMinBy4AVX2(SB)
+DATA ·handlersAVX2+1440(SB)/8, $·onMinScalarBy4AVX2(SB)
+DATA ·handlersAVX2+1448(SB)/8, $·onAndBy4AVX2(SB)
+DATA ·handlersAVX2+1456(SB)/8, $·onAndScalarBy4AVX2(SB)
+DATA ·handlersAVX2+1464(SB)/8, $·onOrBy4AVX2(SB)
+DATA ·handlersAVX2+1472(SB)/8, $·onOrScalarBy4AVX2(SB)
+DATA ·handlersAVX2+1480(SB)/8, $·onXorBy4AVX2(SB)
+DATA ·handlersAVX2+1488(SB)/8, $·onXorScalarBy4AVX2(SB)
+DATA ·handlersAVX2+1496(SB)/8, $·onEqualBy4AVX2(SB)
+DATA ·handlersAVX2+1504(SB)/8, $·onEqualScalarBy4AVX2(SB)
+DATA ·handlersAVX2+1512(SB)/8, $·onLessBy4AVX2(SB)
+DATA ·handlersAVX2+1520(SB)/8, $·onLessScalarBy4AVX2(SB)
+DATA ·handlersAVX2+1528(SB)/8, $·onGreaterBy4AVX2(SB)
+DATA ·handlersAVX2+1536(SB)/8, $·onGreaterScalarBy4AVX2(SB)
+DATA ·handlersAVX2+1544(SB)/8, $·onLessEqualBy4AVX2(SB)
+DATA ·handlersAVX2+1552(SB)/8, $·onLessEqualScalarBy4AVX2(SB)
+DATA ·handlersAVX2+1560(SB)/8, $·onGreaterEqualBy4AVX2(SB)
+DATA ·handlersAVX2+1568(SB)/8, $·onGreaterEqualScalarBy4AVX2(SB)
+DATA ·handlersAVX2+1576(SB)/8, $·onAddIntBy4AVX2(SB)
+DATA ·handlersAVX2+1584(SB)/8, $·onAddIntScalarBy4AVX2(SB)
+DATA ·handlersAVX2+1592(SB)/8, $·onEqualIntBy4AVX2(SB)
+DATA ·handlersAVX2+1600(SB)/8, $·onEqualIntScalarBy4AVX2(SB)
+DATA ·handlersAVX2+1608(SB)/8, $·onLessIntBy4AVX2(SB)
+DATA ·handlersAVX2+1616(SB)/8, $·onLessIntScalarBy4AVX2(SB)
+DATA ·handlersAVX2+1624(SB)/8, $·onGreaterIntBy4AVX2(SB)
+DATA ·handlersAVX2+1632(SB)/8, $·onGreaterIntScalarBy4AVX2(SB)
+DATA ·handlersAVX2+1640(SB)/8, $·onSquareBy4AVX2(SB)
+DATA ·handlersAVX2+1648(SB)/8, $·onReLUBy4AVX2(SB)
+DATA ·handlersAVX2+1656(SB)/8, $·onSignBy4AVX2(SB)
+DATA ·handlersAVX2+1664(SB)/8, $·onSqrtBy4AVX2(SB)
+DATA ·handlersAVX2+1672(SB)/8, $·onRoundBy4AVX2(SB)
+DATA ·handlersAVX2+1680(SB)/8, $·onFloorBy4AVX2(SB)
+DATA ·handlersAVX2+1688(SB)/8, $·onToFloatBy4AVX2(SB)
+DATA ·handlersAVX2+1696(SB)/8, $·onExpBy4AVX2(SB)
+DATA ·handlersAVX2+1704(SB)/8, $·onExpm1By4AVX2(SB)
+DATA ·handlersAVX2+1712(SB)/8, $·onLogBy4AVX2(SB)
+DATA ·handlersAVX2+1720(SB)/8, $·onLog1pBy4AVX2(SB)
+DATA ·handlersAVX2+1728(SB)/8, $·onSoftplusBy4AVX2(SB)
+DATA ·handlersAVX2+1736(SB)/8, $·onSigmoidBy4AVX2(SB)
+DATA ·handlersAVX2+1744(SB)/8, $·onTanhBy4AVX2(SB)
+DATA ·handlersAVX2+1752(SB)/8, $·onErfBy4AVX2(SB)
+DATA ·handlersAVX2+1760(SB)/8, $·onRoundToBFloat16By4AVX2(SB)
+DATA ·handlersAVX2+1768(SB)/8, $·onRoundToFloat16By4AVX2(SB)
 DATA ·handlersAVX2+1776(SB)/8, $·onEndOfRowsAVX2(SB)
-DATA ·handlersAVX2+1784(SB)/8, $·onLoadBy1AVX2(SB)
-DATA ·handlersAVX2+1792(SB)/8, $·onLoadScalarBy1AVX2(SB)
-DATA ·handlersAVX2+1800(SB)/8, $·onLoadFloat16By1AVX2(SB)
-DATA ·handlersAVX2+1808(SB)/8, $·onLoadFloat16ScalarBy1AVX2(SB)
-DATA ·handlersAVX2+1816(SB)/8, $·onLoadBFloat16By1AVX2(SB)
-DATA ·handlersAVX2+1824(SB)/8, $·onLoadBFloat16ScalarBy1AVX2(SB)
-DATA ·handlersAVX2+1832(SB)/8, $·onLoadBoolBy1AVX2(SB)
-DATA ·handlersAVX2+1840(SB)/8, $·onLoadBoolScalarBy1AVX2(SB)
-DATA ·handlersAVX2+1848(SB)/8, $·onStoreBy1AVX2(SB)
-DATA ·handlersAVX2+1856(SB)/8, $·onStoreFloat16By1AVX2(SB)
-DATA ·handlersAVX2+1864(SB)/8, $·onStoreBFloat16By1AVX2(SB)
-DATA ·handlersAVX2+1872(SB)/8, $·onStoreBoolBy1AVX2(SB)
-DATA ·handlersAVX2+1880(SB)/8, $·onPrefetchBy1AVX2(SB)
-DATA ·handlersAVX2+1888(SB)/8, $·onFoldAddBy1AVX2(SB)
-DATA ·handlersAVX2+1896(SB)/8, $·onFoldMaxBy1AVX2(SB)
-DATA ·handlersAVX2+1904(SB)/8, $·onFoldMinBy1AVX2(SB)
-DATA ·handlersAVX2+1912(SB)/8, $·onAddBy1AVX2(SB)
-DATA ·handlersAVX2+1920(SB)/8, $·onAddScalarBy1AVX2(SB)
-DATA ·handlersAVX2+1928(SB)/8, $·onSubBy1AVX2(SB)
-DATA ·handlersAVX2+1936(SB)/8, $·onSubScalarBy1AVX2(SB)
-DATA ·handlersAVX2+1944(SB)/8, $·onSubFromBy1AVX2(SB)
-DATA ·handlersAVX2+1952(SB)/8, $·onSubFromScalarBy1AVX2(SB)
-DATA ·handlersAVX2+1960(SB)/8, $·onMulBy1AVX2(SB)
-DATA ·handlersAVX2+1968(SB)/8, $·onMulScalarBy1AVX2(SB)
-DATA ·handlersAVX2+1976(SB)/8, $·onDivBy1AVX2(SB)
-DATA ·handlersAVX2+1984(SB)/8, $·onDivScalarBy1AVX2(SB)
-DATA ·handlersAVX2+1992(SB)/8, $·onDivIntoBy1AVX2(SB)
-DATA ·handlersAVX2+2000(SB)/8, $·onDivIntoScalarBy1AVX2(SB)
-DATA ·handlersAVX2+2008(SB)/8, $·onMaxBy1AVX2(SB)
-DATA ·handlersAVX2+2016(SB)/8, $·onMaxScalarBy1AVX2(SB)
-DATA ·handlersAVX2+2024(SB)/8, $·onMinBy1AVX2(SB)
-DATA ·handlersAVX2+2032(SB)/8, $·onMinScalarBy1AVX2(SB)
-DATA ·handlersAVX2+2040(SB)/8, $·onAndBy1AVX2(SB)
-DATA ·handlersAVX2+2048(SB)/8, $·onAndScalarBy1AVX2(SB)
-DATA ·handlersAVX2+2056(SB)/8, $·onOrBy1AVX2(SB)
-DATA ·handlersAVX2+2064(SB)/8, $·onOrScalarBy1AVX2(SB)
-DATA ·handlersAVX2+2072(SB)/8, $·onXorBy1AVX2(SB)
-DATA ·handlersAVX2+2080(SB)/8, $·onXorScalarBy1AVX2(SB)
-DATA ·handlersAVX2+2088(SB)/8, $·onEqualBy1AVX2(SB)
-DATA ·handlersAVX2+2096(SB)/8, $·onEqualScalarBy1AVX2(SB)
-DATA ·handlersAVX2+2104(SB)/8, $·onLessBy1AVX2(SB)
-DATA ·handlersAVX2+2112(SB)/8, $·onLessScalarBy1AVX2(SB)
-DATA ·handlersAVX2+2120(SB)/8, $·onGreaterBy1AVX2(SB)
-DATA ·handlersAVX2+2128(SB)/8, $·onGreaterScalarBy1AVX2(SB)
-DATA ·handlersAVX2+2136(SB)/8, $·onLessEqualBy1AVX2(SB)
-DATA ·handlersAVX2+2144(SB)/8, $·onLessEqualScalarBy1AVX2(SB)
-DATA ·handlersAVX2+2152(SB)/8, $·onGreaterEqualBy1AVX2(SB)
-DATA ·handlersAVX2+2160(SB)/8, $·onGreaterEqualScalarBy1AVX2(SB)
-DATA ·handlersAVX2+2168(SB)/8, $·onAddIntBy1AVX2(SB)
-DATA ·handlersAVX2+2176(SB)/8, $·onAddIntScalarBy1AVX2(SB)
-DATA ·handlersAVX2+2184(SB)/8, $·onEqualIntBy1AVX2(SB)
-DATA ·handlersAVX2+2192(SB)/8, $·onEqualIntScalarBy1AVX2(SB)
-DATA ·handlersAVX2+2200(SB)/8, $·onLessIntBy1AVX2(SB)
-DATA ·handlersAVX2+2208(SB)/8, $·onLessIntScalarBy1AVX2(SB)
-DATA ·handlersAVX2+2216(SB)/8, $·onGreaterIntBy1AVX2(SB)
-DATA ·handlersAVX2+2224(SB)/8, $·onGreaterIntScalarBy1AVX2(SB)
-DATA ·handlersAVX2+2232(SB)/8, $·onSquareBy1AVX2(SB)
-DATA ·handlersAVX2+2240(SB)/8, $·onReLUBy1AVX2(SB)
-DATA ·handlersAVX2+2248(SB)/8, $·onSignBy1AVX2(SB)
-DATA ·handlersAVX2+2256(SB)/8, $·onSqrtBy1AVX2(SB)
-DATA ·handlersAVX2+2264(SB)/8, $·onRoundBy1AVX2(SB)
-DATA ·handlersAVX2+2272(SB)/8, $·onFloorBy1AVX2(SB)
-DATA ·handlersAVX2+2280(SB)/8, $·onToFloatBy1AVX2(SB)
-DATA ·handlersAVX2+2288(SB)/8, $·onExpBy1AVX2(SB)
-DATA ·handlersAVX2+2296(SB)/8, $·onExpm1By1AVX2(SB)
-DATA ·handlersAVX2+2304(SB)/8, $·onLogBy1AVX2(SB)
-DATA ·handlersAVX2+2312(SB)/8, $·onLog1pBy1AVX2(SB)
-DATA ·handlersAVX2+2320(SB)/8, $·onSoftplusBy1AVX2(SB)
-DATA ·handlersAVX2+2328(SB)/8, $·onSigmoidBy1AVX2(SB)
-DATA ·handlersAVX2+2336(SB)/8, $·onTanhBy1AVX2(SB)
-DATA ·handlersAVX2+2344(SB)/8, $·onErfBy1AVX2(SB)
-DATA ·handlersAVX2+2352(SB)/8, $·onRoundToBFloat16By1AVX2(SB)
-DATA ·handlersAVX2+2360(SB)/8, $·onRoundToFloat16By1AVX2(SB)
+DATA ·handlersAVX2+1784(SB)/8, $·onLoadBy3AVX2(SB)
+DATA ·handlersAVX2+1792(SB)/8, $·onLoadScalarBy3AVX2(SB)
+DATA ·handlersAVX2+1800(SB)/8, $·onLoadFloat16By3AVX2(SB)
+DATA ·handlersAVX2+1808(SB)/8, $·onLoadFloat16ScalarBy3AVX2(SB)
+DATA ·handlersAVX2+1816(SB)/8, $·onLoadBFloat16By3AVX2(SB)
+DATA ·handlersAVX2+1824(SB)/8, $·onLoadBFloat16ScalarBy3AVX2(SB)
+DATA ·handlersAVX2+1832(SB)/8, $·onLoadBoolBy3AVX2(SB)
+DATA ·handlersAVX2+1840(SB)/8, $·onLoadBoolScalarBy3AVX2(SB)
+DATA ·handlersAVX2+1848(SB)/8, $·onStoreBy3AVX2(SB)
+DATA ·handlersAVX2+1856(SB)/8, $·onStoreFloat16By3AVX2(SB)
+DATA ·handlersAVX2+1864(SB)/8, $·onStoreBFloat16By3AVX2(SB)
+DATA ·handlersAVX2+1872(SB)/8, $·onStoreBoolBy3AVX2(SB)
+DATA ·handlersAVX2+1880(SB)/8, $·onPrefetchBy3AVX2(SB)
+DATA ·handlersAVX2+1888(SB)/8, $·onFoldAddBy3AVX2(SB)
+DATA ·handlersAVX2+1896(SB)/8, $·onFoldMaxBy3AVX2(SB)
+DATA ·handlersAVX2+1904(SB)/8, $·onFoldMinBy3AVX2(SB)
+DATA ·handlersAVX2+1912(SB)/8, $·onAddBy3AVX2(SB)
+DATA ·handlersAVX2+1920(SB)/8, $·onAddScalarBy3AVX2(SB)
+DATA ·handlersAVX2+1928(SB)/8, $·onSubBy3AVX2(SB)
+DATA ·handlersAVX2+1936(SB)/8, $·onSubScalarBy3AVX2(SB)
+DATA ·handlersAVX2+1944(SB)/8, $·onSubFromBy3AVX2(SB)
+DATA ·handlersAVX2+1952(SB)/8, $·onSubFromScalarBy3AVX2(SB)
+DATA ·handlersAVX2+1960(SB)/8, $·onMulBy3AVX2(SB)
+DATA ·handlersAVX2+1968(SB)/8, $·onMulScalarBy3AVX2(SB)
+DATA ·handlersAVX2+1976(SB)/8, $·onDivBy3AVX2(SB)
+DATA ·handlersAVX2+1984(SB)/8, $·onDivScalarBy3AVX2(SB)
+DATA ·handlersAVX2+1992(SB)/8, $·onDivIntoBy3AVX2(SB)
+DATA ·handlersAVX2+2000(SB)/8, $·onDivIntoScalarBy3AVX2(SB)
+DATA ·handlersAVX2+2008(SB)/8, $·onMaxBy3AVX2(SB)
+DATA ·handlersAVX2+2016(SB)/8, $·onMaxScalarBy3AVX2(SB)
+DATA ·handlersAVX2+2024(SB)/8, $·onMinBy3AVX2(SB)
+DATA ·handlersAVX2+2032(SB)/8, $·onMinScalarBy3AVX2(SB)
+DATA ·handlersAVX2+2040(SB)/8, $·onAndBy3AVX2(SB)
+DATA ·handlersAVX2+2048(SB)/8, $·onAndScalarBy3AVX2(SB)
+DATA ·handlersAVX2+2056(SB)/8, $·onOrBy3AVX2(SB)
+DATA ·handlersAVX2+2064(SB)/8, $·onOrScalarBy3AVX2(SB)
+DATA ·handlersAVX2+2072(SB)/8, $·onXorBy3AVX2(SB)
+DATA ·handlersAVX2+2080(SB)/8, $·onXorScalarBy3AVX2(SB)
+DATA ·handlersAVX2+2088(SB)/8, $·onEqualBy3AVX2(SB)
+DATA ·handlersAVX2+2096(SB)/8, $·onEqualScalarBy3AVX2(SB)
+DATA ·handlersAVX2+2104(SB)/8, $·onLessBy3AVX2(SB)
+DATA ·handlersAVX2+2112(SB)/8, $·onLessScalarBy3AVX2(SB)
+DATA ·handlersAVX2+2120(SB)/8, $·onGreaterBy3AVX2(SB)
+DATA ·handlersAVX2+2128(SB)/8, $·onGreaterScalarBy3AVX2(SB)
+DATA ·handlersAVX2+2136(SB)/8, $·onLessEqualBy3AVX2(SB)
+DATA ·handlersAVX2+2144(SB)/8, $·onLessEqualScalarBy3AVX2(SB)
+DATA ·handlersAVX2+2152(SB)/8, $·onGreaterEqualBy3AVX2(SB)
+DATA ·handlersAVX2+2160(SB)/8, $·onGreaterEqualScalarBy3AVX2(SB)
+DATA ·handlersAVX2+2168(SB)/8, $·onAddIntBy3AVX2(SB)
+DATA ·handlersAVX2+2176(SB)/8, $·onAddIntScalarBy3AVX2(SB)
+DATA ·handlersAVX2+2184(SB)/8, $·onEqualIntBy3AVX2(SB)
+DATA ·handlersAVX2+2192(SB)/8, $·onEqualIntScalarBy3AVX2(SB)
+DATA ·handlersAVX2+2200(SB)/8, $·onLessIntBy3AVX2(SB)
+DATA ·handlersAVX2+2208(SB)/8, $·onLessIntScalarBy3AVX2(SB)
+DATA ·handlersAVX2+2216(SB)/8, $·onGreaterIntBy3AVX2(SB)
+DATA ·handlersAVX2+2224(SB)/8, $·onGreaterIntScalarBy3AVX2(SB)
+DATA ·handlersAVX2+2232(SB)/8, $·onSquareBy3AVX2(SB)
+DATA ·handlersAVX2+2240(SB)/8, $·onReLUBy3AVX2(SB)
+DATA ·handlersAVX2+2248(SB)/8, $·onSignBy3AVX2(SB)
+DATA ·handlersAVX2+2256(SB)/8, $·onSqrtBy3AVX2(SB)
+DATA ·handlersAVX2+2264(SB)/8, $·onRoundBy3AVX2(SB)
+DATA ·handlersAVX2+2272(SB)/8, $·onFloorBy3AVX2(SB)
+DATA ·handlersAVX2+2280(SB)/8, $·onToFloatBy3AVX2(SB)
+DATA ·handlersAVX2+2288(SB)/8, $·onExpBy3AVX2(SB)
+DATA ·handlersAVX2+2296(SB)/8, $·onExpm1By3AVX2(SB)
+DATA ·handlersAVX2+2304(SB)/8, $·onLogBy3AVX2(SB)
+DATA ·handlersAVX2+2312(SB)/8, $·onLog1pBy3AVX2(SB)
+DATA ·handlersAVX2+2320(SB)/8, $·onSoftplusBy3AVX2(SB)
+DATA ·handlersAVX2+2328(SB)/8, $·onSigmoidBy3AVX2(SB)
+DATA ·handlersAVX2+2336(SB)/8, $·onTanhBy3AVX2(SB)
+DATA ·handlersAVX2+2344(SB)/8, $·onErfBy3AVX2(SB)
+DATA ·handlersAVX2+2352(SB)/8, $·onRoundToBFloat16By3AVX2(SB)
+DATA ·handlersAVX2+2360(SB)/8, $·onRoundToFloat16By3AVX2(SB)
 DATA ·handlersAVX2+2368(SB)/8, $·onEndOfRowsAVX2(SB)
-DATA ·handlersAVX2+2376(SB)/8, $·onLoadBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2384(SB)/8, $·onLoadScalarBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2392(SB)/8, $·onLoadFloat16By1TailsAVX2(SB)
-DATA ·handlersAVX2+2400(SB)/8, $·onLoadFloat16ScalarBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2408(SB)/8, $·onLoadBFloat16By1TailsAVX2(SB)
-DATA ·handlersAVX2+2416(SB)/8, $·onLoadBFloat16ScalarBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2424(SB)/8, $·onLoadBoolBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2432(SB)/8, $·onLoadBoolScalarBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2440(SB)/8, $·onStoreBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2448(SB)/8, $·onStoreFloat16By1TailsAVX2(SB)
-DATA ·handlersAVX2+2456(SB)/8, $·onStoreBFloat16By1TailsAVX2(SB)
-DATA ·handlersAVX2+2464(SB)/8, $·onStoreBoolBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2472(SB)/8, $·onPrefetchBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2480(SB)/8, $·onFoldAddBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2488(SB)/8, $·onFoldMaxBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2496(SB)/8, $·onFoldMinBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2504(SB)/8, $·onAddBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2512(SB)/8, $·onAddScalarBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2520(SB)/8, $·onSubBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2528(SB)/8, $·onSubScalarBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2536(SB)/8, $·onSubFromBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2544(SB)/8, $·onSubFromScalarBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2552(SB)/8, $·onMulBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2560(SB)/8, $·onMulScalarBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2568(SB)/8, $·onDivBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2576(SB)/8, $·onDivScalarBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2584(SB)/8, $·onDivIntoBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2592(SB)/8, $·onDivIntoScalarBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2600(SB)/8, $·onMaxBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2608(SB)/8, $·onMaxScalarBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2616(SB)/8, $·onMinBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2624(SB)/8, $·onMinScalarBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2632(SB)/8, $·onAndBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2640(SB)/8, $·onAndScalarBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2648(SB)/8, $·onOrBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2656(SB)/8, $·onOrScalarBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2664(SB)/8, $·onXorBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2672(SB)/8, $·onXorScalarBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2680(SB)/8, $·onEqualBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2688(SB)/8, $·onEqualScalarBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2696(SB)/8, $·onLessBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2704(SB)/8, $·onLessScalarBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2712(SB)/8, $·onGreaterBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2720(SB)/8, $·onGreaterScalarBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2728(SB)/8, $·onLessEqualBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2736(SB)/8, $·onLessEqualScalarBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2744(SB)/8, $·onGreaterEqualBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2752(SB)/8, $·onGreaterEqualScalarBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2760(SB)/8, $·onAddIntBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2768(SB)/8, $·onAddIntScalarBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2776(SB)/8, $·onEqualIntBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2784(SB)/8, $·onEqualIntScalarBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2792(SB)/8, $·onLessIntBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2800(SB)/8, $·onLessIntScalarBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2808(SB)/8, $·onGreaterIntBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2816(SB)/8, $·onGreaterIntScalarBy1TailsAVX2(SB)
-DATA ·handlersAVX2+2824(SB)/8, $·onSquareBy1AVX2(SB)
-DATA ·handlersAVX2+2832(SB)/8, $·onReLUBy1AVX2(SB)
-DATA ·handlersAVX2+2840(SB)/8, $·onSignBy1AVX2(SB)
-DATA ·handlersAVX2+2848(SB)/8, $·onSqrtBy1AVX2(SB)
-DATA ·handlersAVX2+2856(SB)/8, $·onRoundBy1AVX2(SB)
-DATA ·handlersAVX2+2864(SB)/8, $·onFloorBy1AVX2(SB)
-DATA ·handlersAVX2+2872(SB)/8, $·onToFloatBy1AVX2(SB)
-DATA ·handlersAVX2+2880(SB)/8, $·onExpBy1AVX2(SB)
-DATA ·handlersAVX2+2888(SB)/8, $·onExpm1By1AVX2(SB)
-DATA ·handlersAVX2+2896(SB)/8, $·onLogBy1AVX2(SB)
-DATA ·handlersAVX2+2904(SB)/8, $·onLog1pBy1AVX2(SB)
-DATA ·handlersAVX2+2912(SB)/8, $·onSoftplusBy1AVX2(SB)
-DATA ·handlersAVX2+2920(SB)/8, $·onSigmoidBy1AVX2(SB)
-DATA ·handlersAVX2+2928(SB)/8, $·onTanhBy1AVX2(SB)
-DATA ·handlersAVX2+2936(SB)/8, $·onErfBy1AVX2(SB)
-DATA ·handlersAVX2+2944(SB)/8, $·onRoundToBFloat16By1AVX2(SB)
-DATA ·handlersAVX2+2952(SB)/8, $·onRoundToFloat16By1AVX2(SB)
-DATA ·handlersAVX2+2960(SB)/8, $·onEndOfTailsAVX2(SB)
-DATA ·handlersAVX2+2968(SB)/8, $·onLoadBy8TailsAVX2(SB)
-DATA ·handlersAVX2+2976(SB)/8, $·onLoadScalarBy8TailsAVX2(SB)
-DATA ·handlersAVX2+2984(SB)/8, $·onLoadFloat16By8TailsAVX2(SB)
-DATA ·handlersAVX2+2992(SB)/8, $·onLoadFloat16ScalarBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3000(SB)/8, $·onLoadBFloat16By8TailsAVX2(SB)
-DATA ·handlersAVX2+3008(SB)/8, $·onLoadBFloat16ScalarBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3016(SB)/8, $·onLoadBoolBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3024(SB)/8, $·onLoadBoolScalarBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3032(SB)/8, $·onStoreBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3040(SB)/8, $·onStoreFloat16By8TailsAVX2(SB)
-DATA ·handlersAVX2+3048(SB)/8, $·onStoreBFloat16By8TailsAVX2(SB)
-DATA ·handlersAVX2+3056(SB)/8, $·onStoreBoolBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3064(SB)/8, $·onPrefetchBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3072(SB)/8, $·onFoldAddBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3080(SB)/8, $·onFoldMaxBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3088(SB)/8, $·onFoldMinBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3096(SB)/8, $·onAddBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3104(SB)/8, $·onAddScalarBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3112(SB)/8, $·onSubBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3120(SB)/8, $·onSubScalarBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3128(SB)/8, $·onSubFromBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3136(SB)/8, $·onSubFromScalarBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3144(SB)/8, $·onMulBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3152(SB)/8, $·onMulScalarBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3160(SB)/8, $·onDivBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3168(SB)/8, $·onDivScalarBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3176(SB)/8, $·onDivIntoBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3184(SB)/8, $·onDivIntoScalarBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3192(SB)/8, $·onMaxBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3200(SB)/8, $·onMaxScalarBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3208(SB)/8, $·onMinBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3216(SB)/8, $·onMinScalarBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3224(SB)/8, $·onAndBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3232(SB)/8, $·onAndScalarBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3240(SB)/8, $·onOrBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3248(SB)/8, $·onOrScalarBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3256(SB)/8, $·onXorBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3264(SB)/8, $·onXorScalarBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3272(SB)/8, $·onEqualBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3280(SB)/8, $·onEqualScalarBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3288(SB)/8, $·onLessBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3296(SB)/8, $·onLessScalarBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3304(SB)/8, $·onGreaterBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3312(SB)/8, $·onGreaterScalarBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3320(SB)/8, $·onLessEqualBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3328(SB)/8, $·onLessEqualScalarBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3336(SB)/8, $·onGreaterEqualBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3344(SB)/8, $·onGreaterEqualScalarBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3352(SB)/8, $·onAddIntBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3360(SB)/8, $·onAddIntScalarBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3368(SB)/8, $·onEqualIntBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3376(SB)/8, $·onEqualIntScalarBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3384(SB)/8, $·onLessIntBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3392(SB)/8, $·onLessIntScalarBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3400(SB)/8, $·onGreaterIntBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3408(SB)/8, $·onGreaterIntScalarBy8TailsAVX2(SB)
-DATA ·handlersAVX2+3416(SB)/8, $·onSquareBy8AVX2(SB)
-DATA ·handlersAVX2+3424(SB)/8, $·onReLUBy8AVX2(SB)
-DATA ·handlersAVX2+3432(SB)/8, $·onSignBy8AVX2(SB)
-DATA ·handlersAVX2+3440(SB)/8, $·onSqrtBy8AVX2(SB)
-DATA ·handlersAVX2+3448(SB)/8, $·onRoundBy8AVX2(SB)
-DATA ·handlersAVX2+3456(SB)/8, $·onFloorBy8AVX2(SB)
-DATA ·handlersAVX2+3464(SB)/8, $·onToFloatBy8AVX2(SB)
-DATA ·handlersAVX2+3472(SB)/8, $·onExpBy8AVX2(SB)
-DATA ·handlersAVX2+3480(SB)/8, $·onExpm1By8AVX2(SB)
-DATA ·handlersAVX2+3488(SB)/8, $·onLogBy8AVX2(SB)
-DATA ·handlersAVX2+3496(SB)/8, $·onLog1pBy8AVX2(SB)
-DATA ·handlersAVX2+3504(SB)/8, $·onSoftplusBy8AVX2(SB)
-DATA ·handlersAVX2+3512(SB)/8, $·onSigmoidBy8AVX2(SB)
-DATA ·handlersAVX2+3520(SB)/8, $·onTanhBy8AVX2(SB)
-DATA ·handlersAVX2+3528(SB)/8, $·onErfBy8AVX2(SB)
-DATA ·handlersAVX2+3536(SB)/8, $·onRoundToBFloat16By8AVX2(SB)
-DATA ·handlersAVX2+3544(SB)/8, $·onRoundToFloat16By8AVX2(SB)
-DATA ·handlersAVX2+3552(SB)/8, $·onEndOfTailsAVX2(SB)
-DATA ·handlersAVX2+3560(SB)/8, $·onLoadBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3568(SB)/8, $·onLoadScalarBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3576(SB)/8, $·onLoadFloat16By4TailsAVX2(SB)
-DATA ·handlersAVX2+3584(SB)/8, $·onLoadFloat16ScalarBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3592(SB)/8, $·onLoadBFloat16By4TailsAVX2(SB)
-DATA ·handlersAVX2+3600(SB)/8, $·onLoadBFloat16ScalarBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3608(SB)/8, $·onLoadBoolBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3616(SB)/8, $·onLoadBoolScalarBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3624(SB)/8, $·onStoreBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3632(SB)/8, $·onStoreFloat16By4TailsAVX2(SB)
-DATA ·handlersAVX2+3640(SB)/8, $·onStoreBFloat16By4TailsAVX2(SB)
-DATA ·handlersAVX2+3648(SB)/8, $·onStoreBoolBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3656(SB)/8, $·onPrefetchBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3664(SB)/8, $·onFoldAddBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3672(SB)/8, $·onFoldMaxBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3680(SB)/8, $·onFoldMinBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3688(SB)/8, $·onAddBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3696(SB)/8, $·onAddScalarBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3704(SB)/8, $·onSubBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3712(SB)/8, $·onSubScalarBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3720(SB)/8, $·onSubFromBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3728(SB)/8, $·onSubFromScalarBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3736(SB)/8, $·onMulBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3744(SB)/8, $·onMulScalarBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3752(SB)/8, $·onDivBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3760(SB)/8, $·onDivScalarBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3768(SB)/8, $·onDivIntoBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3776(SB)/8, $·onDivIntoScalarBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3784(SB)/8, $·onMaxBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3792(SB)/8, $·onMaxScalarBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3800(SB)/8, $·onMinBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3808(SB)/8, $·onMinScalarBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3816(SB)/8, $·onAndBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3824(SB)/8, $·onAndScalarBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3832(SB)/8, $·onOrBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3840(SB)/8, $·onOrScalarBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3848(SB)/8, $·onXorBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3856(SB)/8, $·onXorScalarBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3864(SB)/8, $·onEqualBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3872(SB)/8, $·onEqualScalarBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3880(SB)/8, $·onLessBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3888(SB)/8, $·onLessScalarBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3896(SB)/8, $·onGreaterBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3904(SB)/8, $·onGreaterScalarBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3912(SB)/8, $·onLessEqualBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3920(SB)/8, $·onLessEqualScalarBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3928(SB)/8, $·onGreaterEqualBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3936(SB)/8, $·onGreaterEqualScalarBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3944(SB)/8, $·onAddIntBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3952(SB)/8, $·onAddIntScalarBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3960(SB)/8, $·onEqualIntBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3968(SB)/8, $·onEqualIntScalarBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3976(SB)/8, $·onLessIntBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3984(SB)/8, $·onLessIntScalarBy4TailsAVX2(SB)
-DATA ·handlersAVX2+3992(SB)/8, $·onGreaterIntBy4TailsAVX2(SB)
-DATA ·handlersAVX2+4000(SB)/8, $·onGreaterIntScalarBy4TailsAVX2(SB)
-DATA ·handlersAVX2+4008(SB)/8, $·onSquareBy4AVX2(SB)
-DATA ·handlersAVX2+4016(SB)/8, $·onReLUBy4AVX2(SB)
-DATA ·handlersAVX2+4024(SB)/8, $·onSignBy4AVX2(SB)
-DATA ·handlersAVX2+4032(SB)/8, $·onSqrtBy4AVX2(SB)
-DATA ·handlersAVX2+4040(SB)/8, $·onRoundBy4AVX2(SB)
-DATA ·handlersAVX2+4048(SB)/8, $·onFloorBy4AVX2(SB)
-DATA ·handlersAVX2+4056(SB)/8, $·onToFloatBy4AVX2(SB)
-DATA ·handlersAVX2+4064(SB)/8, $·onExpBy4AVX2(SB)
-DATA ·handlersAVX2+4072(SB)/8, $·onExpm1By4AVX2(SB)
-DATA ·handlersAVX2+4080(SB)/8, $·onLogBy4AVX2(SB)
-DATA ·handlersAVX2+4088(SB)/8, $·onLog1pBy4AVX2(SB)
-DATA ·handlersAVX2+4096(SB)/8, $·onSoftplusBy4AVX2(SB)
-DATA ·handlersAVX2+4104(SB)/8, $·onSigmoidBy4AVX2(SB)
-DATA ·handlersAVX2+4112(SB)/8, $·onTanhBy4AVX2(SB)
-DATA ·handlersAVX2+4120(SB)/8, $·onErfBy4AVX2(SB)
-DATA ·handlersAVX2+4128(SB)/8, $·onRoundToBFloat16By4AVX2(SB)
-DATA ·handlersAVX2+4136(SB)/8, $·onRoundToFloat16By4AVX2(SB)
+DATA ·handlersAVX2+2376(SB)/8, $·onLoadBy2AVX2(SB)
+DATA ·handlersAVX2+2384(SB)/8, $·onLoadScalarBy2AVX2(SB)
+DATA ·handlersAVX2+2392(SB)/8, $·onLoadFloat16By2AVX2(SB)
+DATA ·handlersAVX2+2400(SB)/8, $·onLoadFloat16ScalarBy2AVX2(SB)
+DATA ·handlersAVX2+2408(SB)/8, $·onLoadBFloat16By2AVX2(SB)
+DATA ·handlersAVX2+2416(SB)/8, $·onLoadBFloat16ScalarBy2AVX2(SB)
+DATA ·handlersAVX2+2424(SB)/8, $·onLoadBoolBy2AVX2(SB)
+DATA ·handlersAVX2+2432(SB)/8, $·onLoadBoolScalarBy2AVX2(SB)
+DATA ·handlersAVX2+2440(SB)/8, $·onStoreBy2AVX2(SB)
+DATA ·handlersAVX2+2448(SB)/8, $·onStoreFloat16By2AVX2(SB)
+DATA ·handlersAVX2+2456(SB)/8, $·onStoreBFloat16By2AVX2(SB)
+DATA ·handlersAVX2+2464(SB)/8, $·onStoreBoolBy2AVX2(SB)
+DATA ·handlersAVX2+2472(SB)/8, $·onPrefetchBy2AVX2(SB)
+DATA ·handlersAVX2+2480(SB)/8, $·onFoldAddBy2AVX2(SB)
+DATA ·handlersAVX2+2488(SB)/8, $·onFoldMaxBy2AVX2(SB)
+DATA ·handlersAVX2+2496(SB)/8, $·onFoldMinBy2AVX2(SB)
+DATA ·handlersAVX2+2504(SB)/8, $·onAddBy2AVX2(SB)
+DATA ·handlersAVX2+2512(SB)/8, $·onAddScalarBy2AVX2(SB)
+DATA ·handlersAVX2+2520(SB)/8, $·onSubBy2AVX2(SB)
+DATA ·handlersAVX2+2528(SB)/8, $·onSubScalarBy2AVX2(SB)
+DATA ·handlersAVX2+2536(SB)/8, $·onSubFromBy2AVX2(SB)
+DATA ·handlersAVX2+2544(SB)/8, $·onSubFromScalarBy2AVX2(SB)
+DATA ·handlersAVX2+2552(SB)/8, $·onMulBy2AVX2(SB)
+DATA ·handlersAVX2+2560(SB)/8, $·onMulScalarBy2AVX2(SB)
+DATA ·handlersAVX2+2568(SB)/8, $·onDivBy2AVX2(SB)
+DATA ·handlersAVX2+2576(SB)/8, $·onDivScalarBy2AVX2(SB)
+DATA ·handlersAVX2+2584(SB)/8, $·onDivIntoBy2AVX2(SB)
+DATA ·handlersAVX2+2592(SB)/8, $·onDivIntoScalarBy2AVX2(SB)
+DATA ·handlersAVX2+2600(SB)/8, $·onMaxBy2AVX2(SB)
+DATA ·handlersAVX2+2608(SB)/8, $·onMaxScalarBy2AVX2(SB)
+DATA ·handlersAVX2+2616(SB)/8, $·onMinBy2AVX2(SB)
+DATA ·handlersAVX2+2624(SB)/8, $·onMinScalarBy2AVX2(SB)
+DATA ·handlersAVX2+2632(SB)/8, $·onAndBy2AVX2(SB)
+DATA ·handlersAVX2+2640(SB)/8, $·onAndScalarBy2AVX2(SB)
+DATA ·handlersAVX2+2648(SB)/8, $·onOrBy2AVX2(SB)
+DATA ·handlersAVX2+2656(SB)/8, $·onOrScalarBy2AVX2(SB)
+DATA ·handlersAVX2+2664(SB)/8, $·onXorBy2AVX2(SB)
+DATA ·handlersAVX2+2672(SB)/8, $·onXorScalarBy2AVX2(SB)
+DATA ·handlersAVX2+2680(SB)/8, $·onEqualBy2AVX2(SB)
+DATA ·handlersAVX2+2688(SB)/8, $·onEqualScalarBy2AVX2(SB)
+DATA ·handlersAVX2+2696(SB)/8, $·onLessBy2AVX2(SB)
+DATA ·handlersAVX2+2704(SB)/8, $·onLessScalarBy2AVX2(SB)
+DATA ·handlersAVX2+2712(SB)/8, $·onGreaterBy2AVX2(SB)
+DATA ·handlersAVX2+2720(SB)/8, $·onGreaterScalarBy2AVX2(SB)
+DATA ·handlersAVX2+2728(SB)/8, $·onLessEqualBy2AVX2(SB)
+DATA ·handlersAVX2+2736(SB)/8, $·onLessEqualScalarBy2AVX2(SB)
+DATA ·handlersAVX2+2744(SB)/8, $·onGreaterEqualBy2AVX2(SB)
+DATA ·handlersAVX2+2752(SB)/8, $·onGreaterEqualScalarBy2AVX2(SB)
+DATA ·handlersAVX2+2760(SB)/8, $·onAddIntBy2AVX2(SB)
+DATA ·handlersAVX2+2768(SB)/8, $·onAddIntScalarBy2AVX2(SB)
+DATA ·handlersAVX2+2776(SB)/8, $·onEqualIntBy2AVX2(SB)
+DATA ·handlersAVX2+2784(SB)/8, $·onEqualIntScalarBy2AVX2(SB)
+DATA ·handlersAVX2+2792(SB)/8, $·onLessIntBy2AVX2(SB)
+DATA ·handlersAVX2+2800(SB)/8, $·onLessIntScalarBy2AVX2(SB)
+DATA ·handlersAVX2+2808(SB)/8, $·onGreaterIntBy2AVX2(SB)
+DATA ·handlersAVX2+2816(SB)/8, $·onGreaterIntScalarBy2AVX2(SB)
+DATA ·handlersAVX2+2824(SB)/8, $·onSquareBy2AVX2(SB)
+DATA ·handlersAVX2+2832(SB)/8, $·onReLUBy2AVX2(SB)
+DATA ·handlersAVX2+2840(SB)/8, $·onSignBy2AVX2(SB)
+DATA ·handlersAVX2+2848(SB)/8, $·onSqrtBy2AVX2(SB)
+DATA ·handlersAVX2+2856(SB)/8, $·onRoundBy2AVX2(SB)
+DATA ·handlersAVX2+2864(SB)/8, $·onFloorBy2AVX2(SB)
+DATA ·handlersAVX2+2872(SB)/8, $·onToFloatBy2AVX2(SB)
+DATA ·handlersAVX2+2880(SB)/8, $·onExpBy2AVX2(SB)
+DATA ·handlersAVX2+2888(SB)/8, $·onExpm1By2AVX2(SB)
+DATA ·handlersAVX2+2896(SB)/8, $·onLogBy2AVX2(SB)
+DATA ·handlersAVX2+2904(SB)/8, $·onLog1pBy2AVX2(SB)
+DATA ·handlersAVX2+2912(SB)/8, $·onSoftplusBy2AVX2(SB)
+DATA ·handlersAVX2+2920(SB)/8, $·onSigmoidBy2AVX2(SB)
+DATA ·handlersAVX2+2928(SB)/8, $·onTanhBy2AVX2(SB)
+DATA ·handlersAVX2+2936(SB)/8, $·onErfBy2AVX2(SB)
+DATA ·handlersAVX2+2944(SB)/8, $·onRoundToBFloat16By2AVX2(SB)
+DATA ·handlersAVX2+2952(SB)/8, $·onRoundToFloat16By2AVX2(SB)
+DATA ·handlersAVX2+2960(SB)/8, $·onEndOfRowsAVX2(SB)
+DATA ·handlersAVX2+2968(SB)/8, $·onLoadBy1AVX2(SB)
+DATA ·handlersAVX2+2976(SB)/8, $·onLoadScalarBy1AVX2(SB)
+DATA ·handlersAVX2+2984(SB)/8, $·onLoadFloat16By1AVX2(SB)
+DATA ·handlersAVX2+2992(SB)/8, $·onLoadFloat16ScalarBy1AVX2(SB)
+DATA ·handlersAVX2+3000(SB)/8, $·onLoadBFloat16By1AVX2(SB)
+DATA ·handlersAVX2+3008(SB)/8, $·onLoadBFloat16ScalarBy1AVX2(SB)
+DATA ·handlersAVX2+3016(SB)/8, $·onLoadBoolBy1AVX2(SB)
+DATA ·handlersAVX2+3024(SB)/8, $·onLoadBoolScalarBy1AVX2(SB)
+DATA ·handlersAVX2+3032(SB)/8, $·onStoreBy1AVX2(SB)
+DATA ·handlersAVX2+3040(SB)/8, $·onStoreFloat16By1AVX2(SB)
+DATA ·handlersAVX2+3048(SB)/8, $·onStoreBFloat16By1AVX2(SB)
+DATA ·handlersAVX2+3056(SB)/8, $·onStoreBoolBy1AVX2(SB)
+DATA ·handlersAVX2+3064(SB)/8, $·onPrefetchBy1AVX2(SB)
+DATA ·handlersAVX2+3072(SB)/8, $·onFoldAddBy1AVX2(SB)
+DATA ·handlersAVX2+3080(SB)/8, $·onFoldMaxBy1AVX2(SB)
+DATA ·handlersAVX2+3088(SB)/8, $·onFoldMinBy1AVX2(SB)
+DATA ·handlersAVX2+3096(SB)/8, $·onAddBy1AVX2(SB)
+DATA ·handlersAVX2+3104(SB)/8, $·onAddScalarBy1AVX2(SB)
+DATA ·handlersAVX2+3112(SB)/8, $·onSubBy1AVX2(SB)
+DATA ·handlersAVX2+3120(SB)/8, $·onSubScalarBy1AVX2(SB)
+DATA ·handlersAVX2+3128(SB)/8, $·onSubFromBy1AVX2(SB)
+DATA ·handlersAVX2+3136(SB)/8, $·onSubFromScalarBy1AVX2(SB)
+DATA ·handlersAVX2+3144(SB)/8, $·onMulBy1AVX2(SB)
+DATA ·handlersAVX2+3152(SB)/8, $·onMulScalarBy1AVX2(SB)
+DATA ·handlersAVX2+3160(SB)/8, $·onDivBy1AVX2(SB)
+DATA ·handlersAVX2+3168(SB)/8, $·onDivScalarBy1AVX2(SB)
+DATA ·handlersAVX2+3176(SB)/8, $·onDivIntoBy1AVX2(SB)
+DATA ·handlersAVX2+3184(SB)/8, $·onDivIntoScalarBy1AVX2(SB)
+DATA ·handlersAVX2+3192(SB)/8, $·onMaxBy1AVX2(SB)
+DATA ·handlersAVX2+3200(SB)/8, $·onMaxScalarBy1AVX2(SB)
+DATA ·handlersAVX2+3208(SB)/8, $·onMinBy1AVX2(SB)
+DATA ·handlersAVX2+3216(SB)/8, $·onMinScalarBy1AVX2(SB)
+DATA ·handlersAVX2+3224(SB)/8, $·onAndBy1AVX2(SB)
+DATA ·handlersAVX2+3232(SB)/8, $·onAndScalarBy1AVX2(SB)
+DATA ·handlersAVX2+3240(SB)/8, $·onOrBy1AVX2(SB)
+DATA ·handlersAVX2+3248(SB)/8, $·onOrScalarBy1AVX2(SB)
+DATA ·handlersAVX2+3256(SB)/8, $·onXorBy1AVX2(SB)
+DATA ·handlersAVX2+3264(SB)/8, $·onXorScalarBy1AVX2(SB)
+DATA ·handlersAVX2+3272(SB)/8, $·onEqualBy1AVX2(SB)
+DATA ·handlersAVX2+3280(SB)/8, $·onEqualScalarBy1AVX2(SB)
+DATA ·handlersAVX2+3288(SB)/8, $·onLessBy1AVX2(SB)
+DATA ·handlersAVX2+3296(SB)/8, $·onLessScalarBy1AVX2(SB)
+DATA ·handlersAVX2+3304(SB)/8, $·onGreaterBy1AVX2(SB)
+DATA ·handlersAVX2+3312(SB)/8, $·onGreaterScalarBy1AVX2(SB)
+DATA ·handlersAVX2+3320(SB)/8, $·onLessEqualBy1AVX2(SB)
+DATA ·handlersAVX2+3328(SB)/8, $·onLessEqualScalarBy1AVX2(SB)
+DATA ·handlersAVX2+3336(SB)/8, $·onGreaterEqualBy1AVX2(SB)
+DATA ·handlersAVX2+3344(SB)/8, $·onGreaterEqualScalarBy1AVX2(SB)
+DATA ·handlersAVX2+3352(SB)/8, $·onAddIntBy1AVX2(SB)
+DATA ·handlersAVX2+3360(SB)/8, $·onAddIntScalarBy1AVX2(SB)
+DATA ·handlersAVX2+3368(SB)/8, $·onEqualIntBy1AVX2(SB)
+DATA ·handlersAVX2+3376(SB)/8, $·onEqualIntScalarBy1AVX2(SB)
+DATA ·handlersAVX2+3384(SB)/8, $·onLessIntBy1AVX2(SB)
+DATA ·handlersAVX2+3392(SB)/8, $·onLessIntScalarBy1AVX2(SB)
+DATA ·handlersAVX2+3400(SB)/8, $·onGreaterIntBy1AVX2(SB)
+DATA ·handlersAVX2+3408(SB)/8, $·onGreaterIntScalarBy1AVX2(SB)
+DATA ·handlersAVX2+3416(SB)/8, $·onSquareBy1AVX2(SB)
+DATA ·handlersAVX2+3424(SB)/8, $·onReLUBy1AVX2(SB)
+DATA ·handlersAVX2+3432(SB)/8, $·onSignBy1AVX2(SB)
+DATA ·handlersAVX2+3440(SB)/8, $·onSqrtBy1AVX2(SB)
+DATA ·handlersAVX2+3448(SB)/8, $·onRoundBy1AVX2(SB)
+DATA ·handlersAVX2+3456(SB)/8, $·onFloorBy1AVX2(SB)
+DATA ·handlersAVX2+3464(SB)/8, $·onToFloatBy1AVX2(SB)
+DATA ·handlersAVX2+3472(SB)/8, $·onExpBy1AVX2(SB)
+DATA ·handlersAVX2+3480(SB)/8, $·onExpm1By1AVX2(SB)
+DATA ·handlersAVX2+3488(SB)/8, $·onLogBy1AVX2(SB)
+DATA ·handlersAVX2+3496(SB)/8, $·onLog1pBy1AVX2(SB)
+DATA ·handlersAVX2+3504(SB)/8, $·onSoftplusBy1AVX2(SB)
+DATA ·handlersAVX2+3512(SB)/8, $·onSigmoidBy1AVX2(SB)
+DATA ·handlersAVX2+3520(SB)/8, $·onTanhBy1AVX2(SB)
+DATA ·handlersAVX2+3528(SB)/8, $·onErfBy1AVX2(SB)
+DATA ·handlersAVX2+3536(SB)/8, $·onRoundToBFloat16By1AVX2(SB)
+DATA ·handlersAVX2+3544(SB)/8, $·onRoundToFloat16By1AVX2(SB)
+DATA ·handlersAVX2+3552(SB)/8, $·onEndOfRowsAVX2(SB)
+DATA ·handlersAVX2+3560(SB)/8, $·onLoadBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3568(SB)/8, $·onLoadScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3576(SB)/8, $·onLoadFloat16By1TailsAVX2(SB)
+DATA ·handlersAVX2+3584(SB)/8, $·onLoadFloat16ScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3592(SB)/8, $·onLoadBFloat16By1TailsAVX2(SB)
+DATA ·handlersAVX2+3600(SB)/8, $·onLoadBFloat16ScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3608(SB)/8, $·onLoadBoolBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3616(SB)/8, $·onLoadBoolScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3624(SB)/8, $·onStoreBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3632(SB)/8, $·onStoreFloat16By1TailsAVX2(SB)
+DATA ·handlersAVX2+3640(SB)/8, $·onStoreBFloat16By1TailsAVX2(SB)
+DATA ·handlersAVX2+3648(SB)/8, $·onStoreBoolBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3656(SB)/8, $·onPrefetchBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3664(SB)/8, $·onFoldAddBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3672(SB)/8, $·onFoldMaxBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3680(SB)/8, $·onFoldMinBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3688(SB)/8, $·onAddBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3696(SB)/8, $·onAddScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3704(SB)/8, $·onSubBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3712(SB)/8, $·onSubScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3720(SB)/8, $·onSubFromBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3728(SB)/8, $·onSubFromScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3736(SB)/8, $·onMulBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3744(SB)/8, $·onMulScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3752(SB)/8, $·onDivBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3760(SB)/8, $·onDivScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3768(SB)/8, $·onDivIntoBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3776(SB)/8, $·onDivIntoScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3784(SB)/8, $·onMaxBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3792(SB)/8, $·onMaxScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3800(SB)/8, $·onMinBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3808(SB)/8, $·onMinScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3816(SB)/8, $·onAndBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3824(SB)/8, $·onAndScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3832(SB)/8, $·onOrBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3840(SB)/8, $·onOrScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3848(SB)/8, $·onXorBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3856(SB)/8, $·onXorScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3864(SB)/8, $·onEqualBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3872(SB)/8, $·onEqualScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3880(SB)/8, $·onLessBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3888(SB)/8, $·onLessScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3896(SB)/8, $·onGreaterBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3904(SB)/8, $·onGreaterScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3912(SB)/8, $·onLessEqualBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3920(SB)/8, $·onLessEqualScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3928(SB)/8, $·onGreaterEqualBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3936(SB)/8, $·onGreaterEqualScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3944(SB)/8, $·onAddIntBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3952(SB)/8, $·onAddIntScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3960(SB)/8, $·onEqualIntBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3968(SB)/8, $·onEqualIntScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3976(SB)/8, $·onLessIntBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3984(SB)/8, $·onLessIntScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+3992(SB)/8, $·onGreaterIntBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4000(SB)/8, $·onGreaterIntScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+4008(SB)/8, $·onSquareBy1AVX2(SB)
+DATA ·handlersAVX2+4016(SB)/8, $·onReLUBy1AVX2(SB)
+DATA ·handlersAVX2+4024(SB)/8, $·onSignBy1AVX2(SB)
+DATA ·handlersAVX2+4032(SB)/8, $·onSqrtBy1AVX2(SB)
+DATA ·handlersAVX2+4040(SB)/8, $·onRoundBy1AVX2(SB)
+DATA ·handlersAVX2+4048(SB)/8, $·onFloorBy1AVX2(SB)
+DATA ·handlersAVX2+4056(SB)/8, $·onToFloatBy1AVX2(SB)
+DATA ·handlersAVX2+4064(SB)/8, $·onExpBy1AVX2(SB)
+DATA ·handlersAVX2+4072(SB)/8, $·onExpm1By1AVX2(SB)
+DATA ·handlersAVX2+4080(SB)/8, $·onLogBy1AVX2(SB)
+DATA ·handlersAVX2+4088(SB)/8, $·onLog1pBy1AVX2(SB)
+DATA ·handlersAVX2+4096(SB)/8, $·onSoftplusBy1AVX2(SB)
+DATA ·handlersAVX2+4104(SB)/8, $·onSigmoidBy1AVX2(SB)
+DATA ·handlersAVX2+4112(SB)/8, $·onTanhBy1AVX2(SB)
+DATA ·handlersAVX2+4120(SB)/8, $·onErfBy1AVX2(SB)
+DATA ·handlersAVX2+4128(SB)/8, $·onRoundToBFloat16By1AVX2(SB)
+DATA ·handlersAVX2+4136(SB)/8, $·onRoundToFloat16By1AVX2(SB)
 DATA ·handlersAVX2+4144(SB)/8, $·onEndOfTailsAVX2(SB)
-DATA ·handlersAVX2+4152(SB)/8, $·onLoadBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4160(SB)/8, $·onLoadScalarBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4168(SB)/8, $·onLoadFloat16By1TailsAVX2(SB)
-DATA ·handlersAVX2+4176(SB)/8, $·onLoadFloat16ScalarBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4184(SB)/8, $·onLoadBFloat16By1TailsAVX2(SB)
-DATA ·handlersAVX2+4192(SB)/8, $·onLoadBFloat16ScalarBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4200(SB)/8, $·onLoadBoolBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4208(SB)/8, $·onLoadBoolScalarBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4216(SB)/8, $·onStoreBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4224(SB)/8, $·onStoreFloat16By1TailsAVX2(SB)
-DATA ·handlersAVX2+4232(SB)/8, $·onStoreBFloat16By1TailsAVX2(SB)
-DATA ·handlersAVX2+4240(SB)/8, $·onStoreBoolBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4248(SB)/8, $·onPrefetchBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4256(SB)/8, $·onFoldAddBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4264(SB)/8, $·onFoldMaxBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4272(SB)/8, $·onFoldMinBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4280(SB)/8, $·onAddBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4288(SB)/8, $·onAddScalarBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4296(SB)/8, $·onSubBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4304(SB)/8, $·onSubScalarBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4312(SB)/8, $·onSubFromBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4320(SB)/8, $·onSubFromScalarBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4328(SB)/8, $·onMulBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4336(SB)/8, $·onMulScalarBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4344(SB)/8, $·onDivBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4352(SB)/8, $·onDivScalarBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4360(SB)/8, $·onDivIntoBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4368(SB)/8, $·onDivIntoScalarBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4376(SB)/8, $·onMaxBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4384(SB)/8, $·onMaxScalarBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4392(SB)/8, $·onMinBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4400(SB)/8, $·onMinScalarBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4408(SB)/8, $·onAndBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4416(SB)/8, $·onAndScalarBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4424(SB)/8, $·onOrBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4432(SB)/8, $·onOrScalarBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4440(SB)/8, $·onXorBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4448(SB)/8, $·onXorScalarBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4456(SB)/8, $·onEqualBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4464(SB)/8, $·onEqualScalarBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4472(SB)/8, $·onLessBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4480(SB)/8, $·onLessScalarBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4488(SB)/8, $·onGreaterBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4496(SB)/8, $·onGreaterScalarBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4504(SB)/8, $·onLessEqualBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4512(SB)/8, $·onLessEqualScalarBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4520(SB)/8, $·onGreaterEqualBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4528(SB)/8, $·onGreaterEqualScalarBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4536(SB)/8, $·onAddIntBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4544(SB)/8, $·onAddIntScalarBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4552(SB)/8, $·onEqualIntBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4560(SB)/8, $·onEqualIntScalarBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4568(SB)/8, $·onLessIntBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4576(SB)/8, $·onLessIntScalarBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4584(SB)/8, $·onGreaterIntBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4592(SB)/8, $·onGreaterIntScalarBy1TailsAVX2(SB)
-DATA ·handlersAVX2+4600(SB)/8, $·onSquareBy1AVX2(SB)
-DATA ·handlersAVX2+4608(SB)/8, $·onReLUBy1AVX2(SB)
-DATA ·handlersAVX2+4616(SB)/8, $·onSignBy1AVX2(SB)
-DATA ·handlersAVX2+4624(SB)/8, $·onSqrtBy1AVX2(SB)
-DATA ·handlersAVX2+4632(SB)/8, $·onRoundBy1AVX2(SB)
-DATA ·handlersAVX2+4640(SB)/8, $·onFloorBy1AVX2(SB)
-DATA ·handlersAVX2+4648(SB)/8, $·onToFloatBy1AVX2(SB)
-DATA ·handlersAVX2+4656(SB)/8, $·onExpBy1AVX2(SB)
-DATA ·handlersAVX2+4664(SB)/8, $·onExpm1By1AVX2(SB)
-DATA ·handlersAVX2+4672(SB)/8, $·onLogBy1AVX2(SB)
-DATA ·handlersAVX2+4680(SB)/8, $·onLog1pBy1AVX2(SB)
-DATA ·handlersAVX2+4688(SB)/8, $·onSoftplusBy1AVX2(SB)
-DATA ·handlersAVX2+4696(SB)/8, $·onSigmoidBy1AVX2(SB)
-DATA ·handlersAVX2+4704(SB)/8, $·onTanhBy1AVX2(SB)
-DATA ·handlersAVX2+4712(SB)/8, $·onErfBy1AVX2(SB)
-DATA ·handlersAVX2+4720(SB)/8, $·onRoundToBFloat16By1AVX2(SB)
-DATA ·handlersAVX2+4728(SB)/8, $·onRoundToFloat16By1AVX2(SB)
-GLOBL ·handlersAVX2(SB), RODATA|NOPTR, $4736
+DATA ·handlersAVX2+4152(SB)/8, $·onLoadBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4160(SB)/8, $·onLoadScalarBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4168(SB)/8, $·onLoadFloat16By8TailsAVX2(SB)
+DATA ·handlersAVX2+4176(SB)/8, $·onLoadFloat16ScalarBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4184(SB)/8, $·onLoadBFloat16By8TailsAVX2(SB)
+DATA ·handlersAVX2+4192(SB)/8, $·onLoadBFloat16ScalarBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4200(SB)/8, $·onLoadBoolBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4208(SB)/8, $·onLoadBoolScalarBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4216(SB)/8, $·onStoreBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4224(SB)/8, $·onStoreFloat16By8TailsAVX2(SB)
+DATA ·handlersAVX2+4232(SB)/8, $·onStoreBFloat16By8TailsAVX2(SB)
+DATA ·handlersAVX2+4240(SB)/8, $·onStoreBoolBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4248(SB)/8, $·onPrefetchBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4256(SB)/8, $·onFoldAddBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4264(SB)/8, $·onFoldMaxBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4272(SB)/8, $·onFoldMinBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4280(SB)/8, $·onAddBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4288(SB)/8, $·onAddScalarBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4296(SB)/8, $·onSubBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4304(SB)/8, $·onSubScalarBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4312(SB)/8, $·onSubFromBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4320(SB)/8, $·onSubFromScalarBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4328(SB)/8, $·onMulBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4336(SB)/8, $·onMulScalarBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4344(SB)/8, $·onDivBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4352(SB)/8, $·onDivScalarBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4360(SB)/8, $·onDivIntoBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4368(SB)/8, $·onDivIntoScalarBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4376(SB)/8, $·onMaxBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4384(SB)/8, $·onMaxScalarBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4392(SB)/8, $·onMinBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4400(SB)/8, $·onMinScalarBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4408(SB)/8, $·onAndBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4416(SB)/8, $·onAndScalarBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4424(SB)/8, $·onOrBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4432(SB)/8, $·onOrScalarBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4440(SB)/8, $·onXorBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4448(SB)/8, $·onXorScalarBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4456(SB)/8, $·onEqualBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4464(SB)/8, $·onEqualScalarBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4472(SB)/8, $·onLessBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4480(SB)/8, $·onLessScalarBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4488(SB)/8, $·onGreaterBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4496(SB)/8, $·onGreaterScalarBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4504(SB)/8, $·onLessEqualBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4512(SB)/8, $·onLessEqualScalarBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4520(SB)/8, $·onGreaterEqualBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4528(SB)/8, $·onGreaterEqualScalarBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4536(SB)/8, $·onAddIntBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4544(SB)/8, $·onAddIntScalarBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4552(SB)/8, $·onEqualIntBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4560(SB)/8, $·onEqualIntScalarBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4568(SB)/8, $·onLessIntBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4576(SB)/8, $·onLessIntScalarBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4584(SB)/8, $·onGreaterIntBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4592(SB)/8, $·onGreaterIntScalarBy8TailsAVX2(SB)
+DATA ·handlersAVX2+4600(SB)/8, $·onSquareBy8AVX2(SB)
+DATA ·handlersAVX2+4608(SB)/8, $·onReLUBy8AVX2(SB)
+DATA ·handlersAVX2+4616(SB)/8, $·onSignBy8AVX2(SB)
+DATA ·handlersAVX2+4624(SB)/8, $·onSqrtBy8AVX2(SB)
+DATA ·handlersAVX2+4632(SB)/8, $·onRoundBy8AVX2(SB)
+DATA ·handlersAVX2+4640(SB)/8, $·onFloorBy8AVX2(SB)
+DATA ·handlersAVX2+4648(SB)/8, $·onToFloatBy8AVX2(SB)
+DATA ·handlersAVX2+4656(SB)/8, $·onExpBy8AVX2(SB)
+DATA ·handlersAVX2+4664(SB)/8, $·onExpm1By8AVX2(SB)
+DATA ·handlersAVX2+4672(SB)/8, $·onLogBy8AVX2(SB)
+DATA ·handlersAVX2+4680(SB)/8, $·onLog1pBy8AVX2(SB)
+DATA ·handlersAVX2+4688(SB)/8, $·onSoftplusBy8AVX2(SB)
+DATA ·handlersAVX2+4696(SB)/8, $·onSigmoidBy8AVX2(SB)
+DATA ·handlersAVX2+4704(SB)/8, $·onTanhBy8AVX2(SB)
+DATA ·handlersAVX2+4712(SB)/8, $·onErfBy8AVX2(SB)
+DATA ·handlersAVX2+4720(SB)/8, $·onRoundToBFloat16By8AVX2(SB)
+DATA ·handlersAVX2+4728(SB)/8, $·onRoundToFloat16By8AVX2(SB)
+DATA ·handlersAVX2+4736(SB)/8, $·onEndOfTailsAVX2(SB)
+DATA ·handlersAVX2+4744(SB)/8, $·onLoadBy4TailsAVX2(SB)
+DATA ·handlersAVX2+4752(SB)/8, $·onLoadScalarBy4TailsAVX2(SB)
+DATA ·handlersAVX2+4760(SB)/8, $·onLoadFloat16By4TailsAVX2(SB)
+DATA ·handlersAVX2+4768(SB)/8, $·onLoadFloat16ScalarBy4TailsAVX2(SB)
+DATA ·handlersAVX2+4776(SB)/8, $·onLoadBFloat16By4TailsAVX2(SB)
+DATA ·handlersAVX2+4784(SB)/8, $·onLoadBFloat16ScalarBy4TailsAVX2(SB)
+DATA ·handlersAVX2+4792(SB)/8, $·onLoadBoolBy4TailsAVX2(SB)
+DATA ·handlersAVX2+4800(SB)/8, $·onLoadBoolScalarBy4TailsAVX2(SB)
+DATA ·handlersAVX2+4808(SB)/8, $·onStoreBy4TailsAVX2(SB)
+DATA ·handlersAVX2+4816(SB)/8, $·onStoreFloat16By4TailsAVX2(SB)
+DATA ·handlersAVX2+4824(SB)/8, $·onStoreBFloat16By4TailsAVX2(SB)
+DATA ·handlersAVX2+4832(SB)/8, $·onStoreBoolBy4TailsAVX2(SB)
+DATA ·handlersAVX2+4840(SB)/8, $·onPrefetchBy4TailsAVX2(SB)
+DATA ·handlersAVX2+4848(SB)/8, $·onFoldAddBy4TailsAVX2(SB)
+DATA ·handlersAVX2+4856(SB)/8, $·onFoldMaxBy4TailsAVX2(SB)
+DATA ·handlersAVX2+4864(SB)/8, $·onFoldMinBy4TailsAVX2(SB)
+DATA ·handlersAVX2+4872(SB)/8, $·onAddBy4TailsAVX2(SB)
+DATA ·handlersAVX2+4880(SB)/8, $·onAddScalarBy4TailsAVX2(SB)
+DATA ·handlersAVX2+4888(SB)/8, $·onSubBy4TailsAVX2(SB)
+DATA ·handlersAVX2+4896(SB)/8, $·onSubScalarBy4TailsAVX2(SB)
+DATA ·handlersAVX2+4904(SB)/8, $·onSubFromBy4TailsAVX2(SB)
+DATA ·handlersAVX2+4912(SB)/8, $·onSubFromScalarBy4TailsAVX2(SB)
+DATA ·handlersAVX2+4920(SB)/8, $·onMulBy4TailsAVX2(SB)
+DATA ·handlersAVX2+4928(SB)/8, $·onMulScalarBy4TailsAVX2(SB)
+DATA ·handlersAVX2+4936(SB)/8, $·onDivBy4TailsAVX2(SB)
+DATA ·handlersAVX2+4944(SB)/8, $·onDivScalarBy4TailsAVX2(SB)
+DATA ·handlersAVX2+4952(SB)/8, $·onDivIntoBy4TailsAVX2(SB)
+DATA ·handlersAVX2+4960(SB)/8, $·onDivIntoScalarBy4TailsAVX2(SB)
+DATA ·handlersAVX2+4968(SB)/8, $·onMaxBy4TailsAVX2(SB)
+DATA ·handlersAVX2+4976(SB)/8, $·onMaxScalarBy4TailsAVX2(SB)
+DATA ·handlersAVX2+4984(SB)/8, $·onMinBy4TailsAVX2(SB)
+DATA ·handlersAVX2+4992(SB)/8, $·onMinScalarBy4TailsAVX2(SB)
+DATA ·handlersAVX2+5000(SB)/8, $·onAndBy4TailsAVX2(SB)
+DATA ·handlersAVX2+5008(SB)/8, $·onAndScalarBy4TailsAVX2(SB)
+DATA ·handlersAVX2+5016(SB)/8, $·onOrBy4TailsAVX2(SB)
+DATA ·handlersAVX2+5024(SB)/8, $·onOrScalarBy4TailsAVX2(SB)
+DATA ·handlersAVX2+5032(SB)/8, $·onXorBy4TailsAVX2(SB)
+DATA ·handlersAVX2+5040(SB)/8, $·onXorScalarBy4TailsAVX2(SB)
+DATA ·handlersAVX2+5048(SB)/8, $·onEqualBy4TailsAVX2(SB)
+DATA ·handlersAVX2+5056(SB)/8, $·onEqualScalarBy4TailsAVX2(SB)
+DATA ·handlersAVX2+5064(SB)/8, $·onLessBy4TailsAVX2(SB)
+DATA ·handlersAVX2+5072(SB)/8, $·onLessScalarBy4TailsAVX2(SB)
+DATA ·handlersAVX2+5080(SB)/8, $·onGreaterBy4TailsAVX2(SB)
+DATA ·handlersAVX2+5088(SB)/8, $·onGreaterScalarBy4TailsAVX2(SB)
+DATA ·handlersAVX2+5096(SB)/8, $·onLessEqualBy4TailsAVX2(SB)
+DATA ·handlersAVX2+5104(SB)/8, $·onLessEqualScalarBy4TailsAVX2(SB)
+DATA ·handlersAVX2+5112(SB)/8, $·onGreaterEqualBy4TailsAVX2(SB)
+DATA ·handlersAVX2+5120(SB)/8, $·onGreaterEqualScalarBy4TailsAVX2(SB)
+DATA ·handlersAVX2+5128(SB)/8, $·onAddIntBy4TailsAVX2(SB)
+DATA ·handlersAVX2+5136(SB)/8, $·onAddIntScalarBy4TailsAVX2(SB)
+DATA ·handlersAVX2+5144(SB)/8, $·onEqualIntBy4TailsAVX2(SB)
+DATA ·handlersAVX2+5152(SB)/8, $·onEqualIntScalarBy4TailsAVX2(SB)
+DATA ·handlersAVX2+5160(SB)/8, $·onLessIntBy4TailsAVX2(SB)
+DATA ·handlersAVX2+5168(SB)/8, $·onLessIntScalarBy4TailsAVX2(SB)
+DATA ·handlersAVX2+5176(SB)/8, $·onGreaterIntBy4TailsAVX2(SB)
+DATA ·handlersAVX2+5184(SB)/8, $·onGreaterIntScalarBy4TailsAVX2(SB)
+DATA ·handlersAVX2+5192(SB)/8, $·onSquareBy4AVX2(SB)
+DATA ·handlersAVX2+5200(SB)/8, $·onReLUBy4AVX2(SB)
+DATA ·handlersAVX2+5208(SB)/8, $·onSignBy4AVX2(SB)
+DATA ·handlersAVX2+5216(SB)/8, $·onSqrtBy4AVX2(SB)
+DATA ·handlersAVX2+5224(SB)/8, $·onRoundBy4AVX2(SB)
+DATA ·handlersAVX2+5232(SB)/8, $·onFloorBy4AVX2(SB)
+DATA ·handlersAVX2+5240(SB)/8, $·onToFloatBy4AVX2(SB)
+DATA ·handlersAVX2+5248(SB)/8, $·onExpBy4AVX2(SB)
+DATA ·handlersAVX2+5256(SB)/8, $·onExpm1By4AVX2(SB)
+DATA ·handlersAVX2+5264(SB)/8, $·onLogBy4AVX2(SB)
+DATA ·handlersAVX2+5272(SB)/8, $·onLog1pBy4AVX2(SB)
+DATA ·handlersAVX2+5280(SB)/8, $·onSoftplusBy4AVX2(SB)
+DATA ·handlersAVX2+5288(SB)/8, $·onSigmoidBy4AVX2(SB)
+DATA ·handlersAVX2+5296(SB)/8, $·onTanhBy4AVX2(SB)
+DATA ·handlersAVX2+5304(SB)/8, $·onErfBy4AVX2(SB)
+DATA ·handlersAVX2+5312(SB)/8, $·onRoundToBFloat16By4AVX2(SB)
+DATA ·handlersAVX2+5320(SB)/8, $·onRoundToFloat16By4AVX2(SB)
+DATA ·handlersAVX2+5328(SB)/8, $·onEndOfTailsAVX2(SB)
+DATA ·handlersAVX2+5336(SB)/8, $·onLoadBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5344(SB)/8, $·onLoadScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5352(SB)/8, $·onLoadFloat16By1TailsAVX2(SB)
+DATA ·handlersAVX2+5360(SB)/8, $·onLoadFloat16ScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5368(SB)/8, $·onLoadBFloat16By1TailsAVX2(SB)
+DATA ·handlersAVX2+5376(SB)/8, $·onLoadBFloat16ScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5384(SB)/8, $·onLoadBoolBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5392(SB)/8, $·onLoadBoolScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5400(SB)/8, $·onStoreBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5408(SB)/8, $·onStoreFloat16By1TailsAVX2(SB)
+DATA ·handlersAVX2+5416(SB)/8, $·onStoreBFloat16By1TailsAVX2(SB)
+DATA ·handlersAVX2+5424(SB)/8, $·onStoreBoolBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5432(SB)/8, $·onPrefetchBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5440(SB)/8, $·onFoldAddBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5448(SB)/8, $·onFoldMaxBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5456(SB)/8, $·onFoldMinBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5464(SB)/8, $·onAddBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5472(SB)/8, $·onAddScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5480(SB)/8, $·onSubBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5488(SB)/8, $·onSubScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5496(SB)/8, $·onSubFromBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5504(SB)/8, $·onSubFromScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5512(SB)/8, $·onMulBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5520(SB)/8, $·onMulScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5528(SB)/8, $·onDivBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5536(SB)/8, $·onDivScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5544(SB)/8, $·onDivIntoBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5552(SB)/8, $·onDivIntoScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5560(SB)/8, $·onMaxBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5568(SB)/8, $·onMaxScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5576(SB)/8, $·onMinBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5584(SB)/8, $·onMinScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5592(SB)/8, $·onAndBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5600(SB)/8, $·onAndScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5608(SB)/8, $·onOrBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5616(SB)/8, $·onOrScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5624(SB)/8, $·onXorBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5632(SB)/8, $·onXorScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5640(SB)/8, $·onEqualBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5648(SB)/8, $·onEqualScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5656(SB)/8, $·onLessBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5664(SB)/8, $·onLessScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5672(SB)/8, $·onGreaterBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5680(SB)/8, $·onGreaterScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5688(SB)/8, $·onLessEqualBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5696(SB)/8, $·onLessEqualScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5704(SB)/8, $·onGreaterEqualBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5712(SB)/8, $·onGreaterEqualScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5720(SB)/8, $·onAddIntBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5728(SB)/8, $·onAddIntScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5736(SB)/8, $·onEqualIntBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5744(SB)/8, $·onEqualIntScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5752(SB)/8, $·onLessIntBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5760(SB)/8, $·onLessIntScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5768(SB)/8, $·onGreaterIntBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5776(SB)/8, $·onGreaterIntScalarBy1TailsAVX2(SB)
+DATA ·handlersAVX2+5784(SB)/8, $·onSquareBy1AVX2(SB)
+DATA ·handlersAVX2+5792(SB)/8, $·onReLUBy1AVX2(SB)
+DATA ·handlersAVX2+5800(SB)/8, $·onSignBy1AVX2(SB)
+DATA ·handlersAVX2+5808(SB)/8, $·onSqrtBy1AVX2(SB)
+DATA ·handlersAVX2+5816(SB)/8, $·onRoundBy1AVX2(SB)
+DATA ·handlersAVX2+5824(SB)/8, $·onFloorBy1AVX2(SB)
+DATA ·handlersAVX2+5832(SB)/8, $·onToFloatBy1AVX2(SB)
+DATA ·handlersAVX2+5840(SB)/8, $·onExpBy1AVX2(SB)
+DATA ·handlersAVX2+5848(SB)/8, $·onExpm1By1AVX2(SB)
+DATA ·handlersAVX2+5856(SB)/8, $·onLogBy1AVX2(SB)
+DATA ·handlersAVX2+5864(SB)/8, $·onLog1pBy1AVX2(SB)
+DATA ·handlersAVX2+5872(SB)/8, $·onSoftplusBy1AVX2(SB)
+DATA ·handlersAVX2+5880(SB)/8, $·onSigmoidBy1AVX2(SB)
+DATA ·handlersAVX2+5888(SB)/8, $·onTanhBy1AVX2(SB)
+DATA ·handlersAVX2+5896(SB)/8, $·onErfBy1AVX2(SB)
+DATA ·handlersAVX2+5904(SB)/8, $·onRoundToBFloat16By1AVX2(SB)
+DATA ·handlersAVX2+5912(SB)/8, $·onRoundToFloat16By1AVX2(SB)
+GLOBL ·handlersAVX2(SB), RODATA|NOPTR, $5920

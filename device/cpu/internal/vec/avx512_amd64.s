@@ -8697,41 +8697,59 @@ narrower3:
 
 narrower4:
 	ADDQ $+592, BX
-	CMPQ R8, $+4
+	CMPQ R8, $+6
 	JLT  narrower5
-	MOVQ $+4, R8
+	MOVQ $+6, R8
 	MOVQ (AX), R10
 	MOVQ (BX)(R10*8), R10
 	JMP  R10
 
 narrower5:
 	ADDQ $+592, BX
-	CMPQ R8, $+2
+	CMPQ R8, $+4
 	JLT  narrower6
-	MOVQ $+2, R8
+	MOVQ $+4, R8
 	MOVQ (AX), R10
 	MOVQ (BX)(R10*8), R10
 	JMP  R10
 
 narrower6:
 	ADDQ $+592, BX
-	CMPQ R8, $+1
+	CMPQ R8, $+3
 	JLT  narrower7
-	MOVQ $+1, R8
+	MOVQ $+3, R8
 	MOVQ (AX), R10
 	MOVQ (BX)(R10*8), R10
 	JMP  R10
 
 narrower7:
 	ADDQ $+592, BX
-	CMPQ R9, $+0
-	JEQ  narrower8
-	MOVQ $+1, R8
+	CMPQ R8, $+2
+	JLT  narrower8
+	MOVQ $+2, R8
 	MOVQ (AX), R10
 	MOVQ (BX)(R10*8), R10
 	JMP  R10
 
 narrower8:
+	ADDQ $+592, BX
+	CMPQ R8, $+1
+	JLT  narrower9
+	MOVQ $+1, R8
+	MOVQ (AX), R10
+	MOVQ (BX)(R10*8), R10
+	JMP  R10
+
+narrower9:
+	ADDQ $+592, BX
+	CMPQ R9, $+0
+	JEQ  narrower10
+	MOVQ $+1, R8
+	MOVQ (AX), R10
+	MOVQ (BX)(R10*8), R10
+	JMP  R10
+
+narrower10:
 	ADDQ $+592, BX
 
 nextRow2:
@@ -8782,41 +8800,59 @@ narrower3:
 
 narrower4:
 	ADDQ $+592, BX
-	CMPQ R8, $+4
+	CMPQ R8, $+6
 	JLT  narrower5
-	MOVQ $+4, R8
+	MOVQ $+6, R8
 	MOVQ (AX), R10
 	MOVQ (BX)(R10*8), R10
 	JMP  R10
 
 narrower5:
 	ADDQ $+592, BX
-	CMPQ R8, $+2
+	CMPQ R8, $+4
 	JLT  narrower6
-	MOVQ $+2, R8
+	MOVQ $+4, R8
 	MOVQ (AX), R10
 	MOVQ (BX)(R10*8), R10
 	JMP  R10
 
 narrower6:
 	ADDQ $+592, BX
-	CMPQ R8, $+1
+	CMPQ R8, $+3
 	JLT  narrower7
-	MOVQ $+1, R8
+	MOVQ $+3, R8
 	MOVQ (AX), R10
 	MOVQ (BX)(R10*8), R10
 	JMP  R10
 
 narrower7:
 	ADDQ $+592, BX
-	CMPQ R9, $+0
-	JEQ  narrower8
-	MOVQ $+1, R8
+	CMPQ R8, $+2
+	JLT  narrower8
+	MOVQ $+2, R8
 	MOVQ (AX), R10
 	MOVQ (BX)(R10*8), R10
 	JMP  R10
 
 narrower8:
+	ADDQ $+592, BX
+	CMPQ R8, $+1
+	JLT  narrower9
+	MOVQ $+1, R8
+	MOVQ (AX), R10
+	MOVQ (BX)(R10*8), R10
+	JMP  R10
+
+narrower9:
+	ADDQ $+592, BX
+	CMPQ R9, $+0
+	JEQ  narrower10
+	MOVQ $+1, R8
+	MOVQ (AX), R10
+	MOVQ (BX)(R10*8), R10
+	JMP  R10
+
+narrower10:
 	ADDQ $+592, BX
 
 nextRow2:
@@ -22853,6 +22889,4014 @@ TEXT ·onRoundToFloat16By8AVX512(SB), NOSPLIT|NOFRAME, $0
 	MOVQ      (BX)(R10*8), R10
 	JMP       R10
 
+// func onLoadBy6AVX512()
+// Requires: AVX512F
+TEXT ·onLoadBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Z0
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z1
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z2
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z3
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z4
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z5
+	ADDQ    R11, R10
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onLoadScalarBy6AVX512()
+// Requires: AVX512F
+TEXT ·onLoadScalarBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Z0
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z1
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z2
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z3
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z5
+	ADDQ         R11, R10
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLoadFloat16By6AVX512()
+// Requires: AVX512F
+TEXT ·onLoadFloat16By6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ      8(AX), R10
+	MOVQ      (CX)(R10*8), R10
+	ADDQ      16(AX), R10
+	MOVQ      24(AX), R14
+	IMULQ     SI, R14
+	ADDQ      R14, R10
+	MOVQ      32(AX), R14
+	IMULQ     DI, R14
+	ADDQ      R14, R10
+	MOVQ      40(AX), R11
+	VCVTPH2PS (R10), Z0
+	ADDQ      R11, R10
+	VCVTPH2PS (R10), Z1
+	ADDQ      R11, R10
+	VCVTPH2PS (R10), Z2
+	ADDQ      R11, R10
+	VCVTPH2PS (R10), Z3
+	ADDQ      R11, R10
+	VCVTPH2PS (R10), Z4
+	ADDQ      R11, R10
+	VCVTPH2PS (R10), Z5
+	ADDQ      R11, R10
+	ADDQ      $+48, AX
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
+
+// func onLoadFloat16ScalarBy6AVX512()
+// Requires: AVX512BW, AVX512F
+TEXT ·onLoadFloat16ScalarBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VPBROADCASTW (R10), Z6
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Z7
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Z8
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Z9
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Z10
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Z11
+	ADDQ         R11, R10
+	VMOVUPS      Z6, 64(DX)
+	VCVTPH2PS    64(DX), Z0
+	VMOVUPS      Z7, 64(DX)
+	VCVTPH2PS    64(DX), Z1
+	VMOVUPS      Z8, 64(DX)
+	VCVTPH2PS    64(DX), Z2
+	VMOVUPS      Z9, 64(DX)
+	VCVTPH2PS    64(DX), Z3
+	VMOVUPS      Z10, 64(DX)
+	VCVTPH2PS    64(DX), Z4
+	VMOVUPS      Z11, 64(DX)
+	VCVTPH2PS    64(DX), Z5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLoadBFloat16By6AVX512()
+// Requires: AVX512F
+TEXT ·onLoadBFloat16By6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ      8(AX), R10
+	MOVQ      (CX)(R10*8), R10
+	ADDQ      16(AX), R10
+	MOVQ      24(AX), R14
+	IMULQ     SI, R14
+	ADDQ      R14, R10
+	MOVQ      32(AX), R14
+	IMULQ     DI, R14
+	ADDQ      R14, R10
+	MOVQ      40(AX), R11
+	VPMOVZXWD (R10), Z6
+	ADDQ      R11, R10
+	VPMOVZXWD (R10), Z7
+	ADDQ      R11, R10
+	VPMOVZXWD (R10), Z8
+	ADDQ      R11, R10
+	VPMOVZXWD (R10), Z9
+	ADDQ      R11, R10
+	VPMOVZXWD (R10), Z10
+	ADDQ      R11, R10
+	VPMOVZXWD (R10), Z11
+	ADDQ      R11, R10
+	VPSLLD    $0x10, Z6, Z0
+	VPSLLD    $0x10, Z7, Z1
+	VPSLLD    $0x10, Z8, Z2
+	VPSLLD    $0x10, Z9, Z3
+	VPSLLD    $0x10, Z10, Z4
+	VPSLLD    $0x10, Z11, Z5
+	ADDQ      $+48, AX
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
+
+// func onLoadBFloat16ScalarBy6AVX512()
+// Requires: AVX512BW, AVX512F
+TEXT ·onLoadBFloat16ScalarBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VPBROADCASTW (R10), Z6
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Z7
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Z8
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Z9
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Z10
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Z11
+	ADDQ         R11, R10
+	VPSLLD       $0x10, Z6, Z0
+	VPSLLD       $0x10, Z7, Z1
+	VPSLLD       $0x10, Z8, Z2
+	VPSLLD       $0x10, Z9, Z3
+	VPSLLD       $0x10, Z10, Z4
+	VPSLLD       $0x10, Z11, Z5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLoadBoolBy6AVX512()
+// Requires: AVX, AVX512F
+TEXT ·onLoadBoolBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VPMOVZXBD    (R10), Z6
+	ADDQ         R11, R10
+	VPMOVZXBD    (R10), Z7
+	ADDQ         R11, R10
+	VPMOVZXBD    (R10), Z8
+	ADDQ         R11, R10
+	VPMOVZXBD    (R10), Z9
+	ADDQ         R11, R10
+	VPMOVZXBD    (R10), Z10
+	ADDQ         R11, R10
+	VPMOVZXBD    (R10), Z11
+	ADDQ         R11, R10
+	VXORPS       X12, X12, X12
+	VXORPS       X13, X13, X13
+	VBROADCASTSS bitsffffffff<>+0(SB), Z14
+	VPCMPEQD     Z12, Z6, K2
+	VBLENDMPS    Z13, Z14, K2, Z0
+	VPCMPEQD     Z12, Z7, K2
+	VBLENDMPS    Z13, Z14, K2, Z1
+	VPCMPEQD     Z12, Z8, K2
+	VBLENDMPS    Z13, Z14, K2, Z2
+	VPCMPEQD     Z12, Z9, K2
+	VBLENDMPS    Z13, Z14, K2, Z3
+	VPCMPEQD     Z12, Z10, K2
+	VBLENDMPS    Z13, Z14, K2, Z4
+	VPCMPEQD     Z12, Z11, K2
+	VBLENDMPS    Z13, Z14, K2, Z5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLoadBoolScalarBy6AVX512()
+// Requires: AVX, AVX512BW, AVX512F
+TEXT ·onLoadBoolScalarBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VPBROADCASTB (R10), Z6
+	ADDQ         R11, R10
+	VPBROADCASTB (R10), Z7
+	ADDQ         R11, R10
+	VPBROADCASTB (R10), Z8
+	ADDQ         R11, R10
+	VPBROADCASTB (R10), Z9
+	ADDQ         R11, R10
+	VPBROADCASTB (R10), Z10
+	ADDQ         R11, R10
+	VPBROADCASTB (R10), Z11
+	ADDQ         R11, R10
+	VXORPS       X12, X12, X12
+	VXORPS       X13, X13, X13
+	VBROADCASTSS bitsffffffff<>+0(SB), Z14
+	VPCMPEQD     Z12, Z6, K2
+	VBLENDMPS    Z13, Z14, K2, Z0
+	VPCMPEQD     Z12, Z7, K2
+	VBLENDMPS    Z13, Z14, K2, Z1
+	VPCMPEQD     Z12, Z8, K2
+	VBLENDMPS    Z13, Z14, K2, Z2
+	VPCMPEQD     Z12, Z9, K2
+	VBLENDMPS    Z13, Z14, K2, Z3
+	VPCMPEQD     Z12, Z10, K2
+	VBLENDMPS    Z13, Z14, K2, Z4
+	VPCMPEQD     Z12, Z11, K2
+	VBLENDMPS    Z13, Z14, K2, Z5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onStoreBy6AVX512()
+// Requires: AVX512F
+TEXT ·onStoreBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS Z0, (R10)
+	ADDQ    R11, R10
+	VMOVUPS Z1, (R10)
+	ADDQ    R11, R10
+	VMOVUPS Z2, (R10)
+	ADDQ    R11, R10
+	VMOVUPS Z3, (R10)
+	ADDQ    R11, R10
+	VMOVUPS Z4, (R10)
+	ADDQ    R11, R10
+	VMOVUPS Z5, (R10)
+	ADDQ    R11, R10
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onStoreFloat16By6AVX512()
+// Requires: AVX512F
+TEXT ·onStoreFloat16By6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ      8(AX), R10
+	MOVQ      (CX)(R10*8), R10
+	ADDQ      16(AX), R10
+	MOVQ      24(AX), R14
+	IMULQ     SI, R14
+	ADDQ      R14, R10
+	MOVQ      32(AX), R14
+	IMULQ     DI, R14
+	ADDQ      R14, R10
+	MOVQ      40(AX), R11
+	VCVTPS2PH $0x00, Z0, (R10)
+	ADDQ      R11, R10
+	VCVTPS2PH $0x00, Z1, (R10)
+	ADDQ      R11, R10
+	VCVTPS2PH $0x00, Z2, (R10)
+	ADDQ      R11, R10
+	VCVTPS2PH $0x00, Z3, (R10)
+	ADDQ      R11, R10
+	VCVTPS2PH $0x00, Z4, (R10)
+	ADDQ      R11, R10
+	VCVTPS2PH $0x00, Z5, (R10)
+	ADDQ      R11, R10
+	ADDQ      $+48, AX
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
+
+// func onStoreBFloat16By6AVX512()
+// Requires: AVX512DQ, AVX512F
+TEXT ·onStoreBFloat16By6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VPSRLD       $0x10, Z0, Z6
+	VBROADCASTSS bits00007fff<>+0(SB), Z7
+	VPADDD       Z7, Z0, Z7
+	VBROADCASTSS bits00000001<>+0(SB), Z8
+	VANDPS       Z8, Z6, Z8
+	VPADDD       Z8, Z7, Z8
+	VPSRLD       $0x10, Z8, Z8
+	VBROADCASTSS bits00000040<>+0(SB), Z7
+	VORPS        Z7, Z6, Z7
+	VCMPPS       $0x00, Z0, Z0, K2
+	VBLENDMPS    Z8, Z7, K2, Z7
+	VPMOVDW      Z7, (R10)
+	ADDQ         R11, R10
+	VPSRLD       $0x10, Z1, Z7
+	VBROADCASTSS bits00007fff<>+0(SB), Z8
+	VPADDD       Z8, Z1, Z8
+	VBROADCASTSS bits00000001<>+0(SB), Z6
+	VANDPS       Z6, Z7, Z6
+	VPADDD       Z6, Z8, Z6
+	VPSRLD       $0x10, Z6, Z6
+	VBROADCASTSS bits00000040<>+0(SB), Z8
+	VORPS        Z8, Z7, Z8
+	VCMPPS       $0x00, Z1, Z1, K2
+	VBLENDMPS    Z6, Z8, K2, Z8
+	VPMOVDW      Z8, (R10)
+	ADDQ         R11, R10
+	VPSRLD       $0x10, Z2, Z8
+	VBROADCASTSS bits00007fff<>+0(SB), Z6
+	VPADDD       Z6, Z2, Z6
+	VBROADCASTSS bits00000001<>+0(SB), Z7
+	VANDPS       Z7, Z8, Z7
+	VPADDD       Z7, Z6, Z7
+	VPSRLD       $0x10, Z7, Z7
+	VBROADCASTSS bits00000040<>+0(SB), Z6
+	VORPS        Z6, Z8, Z6
+	VCMPPS       $0x00, Z2, Z2, K2
+	VBLENDMPS    Z7, Z6, K2, Z6
+	VPMOVDW      Z6, (R10)
+	ADDQ         R11, R10
+	VPSRLD       $0x10, Z3, Z6
+	VBROADCASTSS bits00007fff<>+0(SB), Z7
+	VPADDD       Z7, Z3, Z7
+	VBROADCASTSS bits00000001<>+0(SB), Z8
+	VANDPS       Z8, Z6, Z8
+	VPADDD       Z8, Z7, Z8
+	VPSRLD       $0x10, Z8, Z8
+	VBROADCASTSS bits00000040<>+0(SB), Z7
+	VORPS        Z7, Z6, Z7
+	VCMPPS       $0x00, Z3, Z3, K2
+	VBLENDMPS    Z8, Z7, K2, Z7
+	VPMOVDW      Z7, (R10)
+	ADDQ         R11, R10
+	VPSRLD       $0x10, Z4, Z7
+	VBROADCASTSS bits00007fff<>+0(SB), Z8
+	VPADDD       Z8, Z4, Z8
+	VBROADCASTSS bits00000001<>+0(SB), Z6
+	VANDPS       Z6, Z7, Z6
+	VPADDD       Z6, Z8, Z6
+	VPSRLD       $0x10, Z6, Z6
+	VBROADCASTSS bits00000040<>+0(SB), Z8
+	VORPS        Z8, Z7, Z8
+	VCMPPS       $0x00, Z4, Z4, K2
+	VBLENDMPS    Z6, Z8, K2, Z8
+	VPMOVDW      Z8, (R10)
+	ADDQ         R11, R10
+	VPSRLD       $0x10, Z5, Z8
+	VBROADCASTSS bits00007fff<>+0(SB), Z6
+	VPADDD       Z6, Z5, Z6
+	VBROADCASTSS bits00000001<>+0(SB), Z7
+	VANDPS       Z7, Z8, Z7
+	VPADDD       Z7, Z6, Z7
+	VPSRLD       $0x10, Z7, Z7
+	VBROADCASTSS bits00000040<>+0(SB), Z6
+	VORPS        Z6, Z8, Z6
+	VCMPPS       $0x00, Z5, Z5, K2
+	VBLENDMPS    Z7, Z6, K2, Z6
+	VPMOVDW      Z6, (R10)
+	ADDQ         R11, R10
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onStoreBoolBy6AVX512()
+// Requires: AVX512F
+TEXT ·onStoreBoolBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VPSRLD  $0x1f, Z0, Z6
+	VPMOVDB Z6, (R10)
+	ADDQ    R11, R10
+	VPSRLD  $0x1f, Z1, Z6
+	VPMOVDB Z6, (R10)
+	ADDQ    R11, R10
+	VPSRLD  $0x1f, Z2, Z6
+	VPMOVDB Z6, (R10)
+	ADDQ    R11, R10
+	VPSRLD  $0x1f, Z3, Z6
+	VPMOVDB Z6, (R10)
+	ADDQ    R11, R10
+	VPSRLD  $0x1f, Z4, Z6
+	VPMOVDB Z6, (R10)
+	ADDQ    R11, R10
+	VPSRLD  $0x1f, Z5, Z6
+	VPMOVDB Z6, (R10)
+	ADDQ    R11, R10
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onPrefetchBy6AVX512()
+// Requires: MMX+
+TEXT ·onPrefetchBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
+	MOVQ       24(AX), R14
+	IMULQ      SI, R14
+	ADDQ       R14, R10
+	MOVQ       32(AX), R14
+	IMULQ      DI, R14
+	ADDQ       R14, R10
+	MOVQ       40(AX), R11
+	PREFETCHT1 (R10)
+	ADDQ       R11, R10
+	PREFETCHT1 (R10)
+	ADDQ       R11, R10
+	PREFETCHT1 (R10)
+	ADDQ       R11, R10
+	PREFETCHT1 (R10)
+	ADDQ       R11, R10
+	PREFETCHT1 (R10)
+	ADDQ       R11, R10
+	PREFETCHT1 (R10)
+	ADDQ       R11, R10
+	ADDQ       $+48, AX
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
+
+// func onFoldAddBy6AVX512()
+// Requires: AVX, AVX512F
+TEXT ·onFoldAddBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Z6
+	VADDPS       Z0, Z3, Z7
+	VADDPS       Z1, Z4, Z8
+	VADDPS       Z2, Z5, Z9
+	VADDPS       Z7, Z8, Z7
+	VADDPS       Z7, Z9, Z7
+	VSHUFF32X4   $0x4e, Z7, Z7, Z9
+	VADDPS       Z7, Z9, Z7
+	VPERMPD      $0x4e, Z7, Z9
+	VADDPS       Z7, Z9, Z7
+	VPERMILPS    $0x4e, Z7, Z9
+	VADDPS       Z7, Z9, Z7
+	VPERMILPS    $0xb1, Z7, Z9
+	VADDPS       Z7, Z9, Z7
+	VADDPS       Z6, Z7, Z6
+	VMOVSS       X6, (R10)
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onFoldMaxBy6AVX512()
+// Requires: AVX, AVX512F
+TEXT ·onFoldMaxBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Z6
+	VMAXPS       Z0, Z3, Z7
+	VMAXPS       Z1, Z4, Z8
+	VMAXPS       Z2, Z5, Z9
+	VCMPPS       $0x00, Z3, Z3, K2
+	VBLENDMPS    Z7, Z3, K2, Z7
+	VCMPPS       $0x00, Z4, Z4, K2
+	VBLENDMPS    Z8, Z4, K2, Z8
+	VCMPPS       $0x00, Z5, Z5, K2
+	VBLENDMPS    Z9, Z5, K2, Z9
+	VMAXPS       Z7, Z8, Z7
+	VCMPPS       $0x00, Z8, Z8, K2
+	VBLENDMPS    Z7, Z8, K2, Z7
+	VMAXPS       Z7, Z9, Z7
+	VCMPPS       $0x00, Z9, Z9, K2
+	VBLENDMPS    Z7, Z9, K2, Z7
+	VSHUFF32X4   $0x4e, Z7, Z7, Z9
+	VMAXPS       Z7, Z9, Z7
+	VCMPPS       $0x00, Z9, Z9, K2
+	VBLENDMPS    Z7, Z9, K2, Z7
+	VPERMPD      $0x4e, Z7, Z9
+	VMAXPS       Z7, Z9, Z7
+	VCMPPS       $0x00, Z9, Z9, K2
+	VBLENDMPS    Z7, Z9, K2, Z7
+	VPERMILPS    $0x4e, Z7, Z9
+	VMAXPS       Z7, Z9, Z7
+	VCMPPS       $0x00, Z9, Z9, K2
+	VBLENDMPS    Z7, Z9, K2, Z7
+	VPERMILPS    $0xb1, Z7, Z9
+	VMAXPS       Z7, Z9, Z7
+	VCMPPS       $0x00, Z9, Z9, K2
+	VBLENDMPS    Z7, Z9, K2, Z7
+	VMAXPS       Z6, Z7, Z6
+	VCMPPS       $0x00, Z7, Z7, K2
+	VBLENDMPS    Z6, Z7, K2, Z6
+	VMOVSS       X6, (R10)
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onFoldMinBy6AVX512()
+// Requires: AVX, AVX512F
+TEXT ·onFoldMinBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Z6
+	VMINPS       Z0, Z3, Z7
+	VMINPS       Z1, Z4, Z8
+	VMINPS       Z2, Z5, Z9
+	VCMPPS       $0x00, Z3, Z3, K2
+	VBLENDMPS    Z7, Z3, K2, Z7
+	VCMPPS       $0x00, Z4, Z4, K2
+	VBLENDMPS    Z8, Z4, K2, Z8
+	VCMPPS       $0x00, Z5, Z5, K2
+	VBLENDMPS    Z9, Z5, K2, Z9
+	VMINPS       Z7, Z8, Z7
+	VCMPPS       $0x00, Z8, Z8, K2
+	VBLENDMPS    Z7, Z8, K2, Z7
+	VMINPS       Z7, Z9, Z7
+	VCMPPS       $0x00, Z9, Z9, K2
+	VBLENDMPS    Z7, Z9, K2, Z7
+	VSHUFF32X4   $0x4e, Z7, Z7, Z9
+	VMINPS       Z7, Z9, Z7
+	VCMPPS       $0x00, Z9, Z9, K2
+	VBLENDMPS    Z7, Z9, K2, Z7
+	VPERMPD      $0x4e, Z7, Z9
+	VMINPS       Z7, Z9, Z7
+	VCMPPS       $0x00, Z9, Z9, K2
+	VBLENDMPS    Z7, Z9, K2, Z7
+	VPERMILPS    $0x4e, Z7, Z9
+	VMINPS       Z7, Z9, Z7
+	VCMPPS       $0x00, Z9, Z9, K2
+	VBLENDMPS    Z7, Z9, K2, Z7
+	VPERMILPS    $0xb1, Z7, Z9
+	VMINPS       Z7, Z9, Z7
+	VCMPPS       $0x00, Z9, Z9, K2
+	VBLENDMPS    Z7, Z9, K2, Z7
+	VMINPS       Z6, Z7, Z6
+	VCMPPS       $0x00, Z7, Z7, K2
+	VBLENDMPS    Z6, Z7, K2, Z6
+	VMOVSS       X6, (R10)
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onAddBy6AVX512()
+// Requires: AVX512F
+TEXT ·onAddBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Z6
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z7
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z8
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z9
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z10
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z11
+	ADDQ    R11, R10
+	VADDPS  Z6, Z0, Z0
+	VADDPS  Z7, Z1, Z1
+	VADDPS  Z8, Z2, Z2
+	VADDPS  Z9, Z3, Z3
+	VADDPS  Z10, Z4, Z4
+	VADDPS  Z11, Z5, Z5
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onAddScalarBy6AVX512()
+// Requires: AVX512F
+TEXT ·onAddScalarBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Z6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z7
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z11
+	ADDQ         R11, R10
+	VADDPS       Z6, Z0, Z0
+	VADDPS       Z7, Z1, Z1
+	VADDPS       Z8, Z2, Z2
+	VADDPS       Z9, Z3, Z3
+	VADDPS       Z10, Z4, Z4
+	VADDPS       Z11, Z5, Z5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onSubBy6AVX512()
+// Requires: AVX512F
+TEXT ·onSubBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Z6
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z7
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z8
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z9
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z10
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z11
+	ADDQ    R11, R10
+	VSUBPS  Z6, Z0, Z0
+	VSUBPS  Z7, Z1, Z1
+	VSUBPS  Z8, Z2, Z2
+	VSUBPS  Z9, Z3, Z3
+	VSUBPS  Z10, Z4, Z4
+	VSUBPS  Z11, Z5, Z5
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onSubScalarBy6AVX512()
+// Requires: AVX512F
+TEXT ·onSubScalarBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Z6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z7
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z11
+	ADDQ         R11, R10
+	VSUBPS       Z6, Z0, Z0
+	VSUBPS       Z7, Z1, Z1
+	VSUBPS       Z8, Z2, Z2
+	VSUBPS       Z9, Z3, Z3
+	VSUBPS       Z10, Z4, Z4
+	VSUBPS       Z11, Z5, Z5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onSubFromBy6AVX512()
+// Requires: AVX512F
+TEXT ·onSubFromBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Z6
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z7
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z8
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z9
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z10
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z11
+	ADDQ    R11, R10
+	VSUBPS  Z0, Z6, Z0
+	VSUBPS  Z1, Z7, Z1
+	VSUBPS  Z2, Z8, Z2
+	VSUBPS  Z3, Z9, Z3
+	VSUBPS  Z4, Z10, Z4
+	VSUBPS  Z5, Z11, Z5
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onSubFromScalarBy6AVX512()
+// Requires: AVX512F
+TEXT ·onSubFromScalarBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Z6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z7
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z11
+	ADDQ         R11, R10
+	VSUBPS       Z0, Z6, Z0
+	VSUBPS       Z1, Z7, Z1
+	VSUBPS       Z2, Z8, Z2
+	VSUBPS       Z3, Z9, Z3
+	VSUBPS       Z4, Z10, Z4
+	VSUBPS       Z5, Z11, Z5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onMulBy6AVX512()
+// Requires: AVX512F
+TEXT ·onMulBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Z6
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z7
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z8
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z9
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z10
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z11
+	ADDQ    R11, R10
+	VMULPS  Z6, Z0, Z0
+	VMULPS  Z7, Z1, Z1
+	VMULPS  Z8, Z2, Z2
+	VMULPS  Z9, Z3, Z3
+	VMULPS  Z10, Z4, Z4
+	VMULPS  Z11, Z5, Z5
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onMulScalarBy6AVX512()
+// Requires: AVX512F
+TEXT ·onMulScalarBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Z6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z7
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z11
+	ADDQ         R11, R10
+	VMULPS       Z6, Z0, Z0
+	VMULPS       Z7, Z1, Z1
+	VMULPS       Z8, Z2, Z2
+	VMULPS       Z9, Z3, Z3
+	VMULPS       Z10, Z4, Z4
+	VMULPS       Z11, Z5, Z5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onDivBy6AVX512()
+// Requires: AVX512F
+TEXT ·onDivBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Z6
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z7
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z8
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z9
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z10
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z11
+	ADDQ    R11, R10
+	VDIVPS  Z6, Z0, Z0
+	VDIVPS  Z7, Z1, Z1
+	VDIVPS  Z8, Z2, Z2
+	VDIVPS  Z9, Z3, Z3
+	VDIVPS  Z10, Z4, Z4
+	VDIVPS  Z11, Z5, Z5
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onDivScalarBy6AVX512()
+// Requires: AVX512F
+TEXT ·onDivScalarBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Z6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z7
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z11
+	ADDQ         R11, R10
+	VDIVPS       Z6, Z0, Z0
+	VDIVPS       Z7, Z1, Z1
+	VDIVPS       Z8, Z2, Z2
+	VDIVPS       Z9, Z3, Z3
+	VDIVPS       Z10, Z4, Z4
+	VDIVPS       Z11, Z5, Z5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onDivIntoBy6AVX512()
+// Requires: AVX512F
+TEXT ·onDivIntoBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Z6
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z7
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z8
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z9
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z10
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z11
+	ADDQ    R11, R10
+	VDIVPS  Z0, Z6, Z0
+	VDIVPS  Z1, Z7, Z1
+	VDIVPS  Z2, Z8, Z2
+	VDIVPS  Z3, Z9, Z3
+	VDIVPS  Z4, Z10, Z4
+	VDIVPS  Z5, Z11, Z5
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onDivIntoScalarBy6AVX512()
+// Requires: AVX512F
+TEXT ·onDivIntoScalarBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Z6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z7
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z11
+	ADDQ         R11, R10
+	VDIVPS       Z0, Z6, Z0
+	VDIVPS       Z1, Z7, Z1
+	VDIVPS       Z2, Z8, Z2
+	VDIVPS       Z3, Z9, Z3
+	VDIVPS       Z4, Z10, Z4
+	VDIVPS       Z5, Z11, Z5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onMaxBy6AVX512()
+// Requires: AVX512F
+TEXT ·onMaxBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ      8(AX), R10
+	MOVQ      (CX)(R10*8), R10
+	ADDQ      16(AX), R10
+	MOVQ      24(AX), R14
+	IMULQ     SI, R14
+	ADDQ      R14, R10
+	MOVQ      32(AX), R14
+	IMULQ     DI, R14
+	ADDQ      R14, R10
+	MOVQ      40(AX), R11
+	VMOVUPS   (R10), Z6
+	ADDQ      R11, R10
+	VMOVUPS   (R10), Z7
+	ADDQ      R11, R10
+	VMOVUPS   (R10), Z8
+	ADDQ      R11, R10
+	VMOVUPS   (R10), Z9
+	ADDQ      R11, R10
+	VMOVUPS   (R10), Z10
+	ADDQ      R11, R10
+	VMOVUPS   (R10), Z11
+	ADDQ      R11, R10
+	VMAXPS    Z6, Z0, Z6
+	VMAXPS    Z7, Z1, Z7
+	VMAXPS    Z8, Z2, Z8
+	VMAXPS    Z9, Z3, Z9
+	VMAXPS    Z10, Z4, Z10
+	VMAXPS    Z11, Z5, Z11
+	VCMPPS    $0x00, Z0, Z0, K2
+	VBLENDMPS Z6, Z0, K2, Z0
+	VCMPPS    $0x00, Z1, Z1, K2
+	VBLENDMPS Z7, Z1, K2, Z1
+	VCMPPS    $0x00, Z2, Z2, K2
+	VBLENDMPS Z8, Z2, K2, Z2
+	VCMPPS    $0x00, Z3, Z3, K2
+	VBLENDMPS Z9, Z3, K2, Z3
+	VCMPPS    $0x00, Z4, Z4, K2
+	VBLENDMPS Z10, Z4, K2, Z4
+	VCMPPS    $0x00, Z5, Z5, K2
+	VBLENDMPS Z11, Z5, K2, Z5
+	ADDQ      $+48, AX
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
+
+// func onMaxScalarBy6AVX512()
+// Requires: AVX512F
+TEXT ·onMaxScalarBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Z6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z7
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z11
+	ADDQ         R11, R10
+	VMAXPS       Z6, Z0, Z6
+	VMAXPS       Z7, Z1, Z7
+	VMAXPS       Z8, Z2, Z8
+	VMAXPS       Z9, Z3, Z9
+	VMAXPS       Z10, Z4, Z10
+	VMAXPS       Z11, Z5, Z11
+	VCMPPS       $0x00, Z0, Z0, K2
+	VBLENDMPS    Z6, Z0, K2, Z0
+	VCMPPS       $0x00, Z1, Z1, K2
+	VBLENDMPS    Z7, Z1, K2, Z1
+	VCMPPS       $0x00, Z2, Z2, K2
+	VBLENDMPS    Z8, Z2, K2, Z2
+	VCMPPS       $0x00, Z3, Z3, K2
+	VBLENDMPS    Z9, Z3, K2, Z3
+	VCMPPS       $0x00, Z4, Z4, K2
+	VBLENDMPS    Z10, Z4, K2, Z4
+	VCMPPS       $0x00, Z5, Z5, K2
+	VBLENDMPS    Z11, Z5, K2, Z5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onMinBy6AVX512()
+// Requires: AVX512F
+TEXT ·onMinBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ      8(AX), R10
+	MOVQ      (CX)(R10*8), R10
+	ADDQ      16(AX), R10
+	MOVQ      24(AX), R14
+	IMULQ     SI, R14
+	ADDQ      R14, R10
+	MOVQ      32(AX), R14
+	IMULQ     DI, R14
+	ADDQ      R14, R10
+	MOVQ      40(AX), R11
+	VMOVUPS   (R10), Z6
+	ADDQ      R11, R10
+	VMOVUPS   (R10), Z7
+	ADDQ      R11, R10
+	VMOVUPS   (R10), Z8
+	ADDQ      R11, R10
+	VMOVUPS   (R10), Z9
+	ADDQ      R11, R10
+	VMOVUPS   (R10), Z10
+	ADDQ      R11, R10
+	VMOVUPS   (R10), Z11
+	ADDQ      R11, R10
+	VMINPS    Z6, Z0, Z6
+	VMINPS    Z7, Z1, Z7
+	VMINPS    Z8, Z2, Z8
+	VMINPS    Z9, Z3, Z9
+	VMINPS    Z10, Z4, Z10
+	VMINPS    Z11, Z5, Z11
+	VCMPPS    $0x00, Z0, Z0, K2
+	VBLENDMPS Z6, Z0, K2, Z0
+	VCMPPS    $0x00, Z1, Z1, K2
+	VBLENDMPS Z7, Z1, K2, Z1
+	VCMPPS    $0x00, Z2, Z2, K2
+	VBLENDMPS Z8, Z2, K2, Z2
+	VCMPPS    $0x00, Z3, Z3, K2
+	VBLENDMPS Z9, Z3, K2, Z3
+	VCMPPS    $0x00, Z4, Z4, K2
+	VBLENDMPS Z10, Z4, K2, Z4
+	VCMPPS    $0x00, Z5, Z5, K2
+	VBLENDMPS Z11, Z5, K2, Z5
+	ADDQ      $+48, AX
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
+
+// func onMinScalarBy6AVX512()
+// Requires: AVX512F
+TEXT ·onMinScalarBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Z6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z7
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z11
+	ADDQ         R11, R10
+	VMINPS       Z6, Z0, Z6
+	VMINPS       Z7, Z1, Z7
+	VMINPS       Z8, Z2, Z8
+	VMINPS       Z9, Z3, Z9
+	VMINPS       Z10, Z4, Z10
+	VMINPS       Z11, Z5, Z11
+	VCMPPS       $0x00, Z0, Z0, K2
+	VBLENDMPS    Z6, Z0, K2, Z0
+	VCMPPS       $0x00, Z1, Z1, K2
+	VBLENDMPS    Z7, Z1, K2, Z1
+	VCMPPS       $0x00, Z2, Z2, K2
+	VBLENDMPS    Z8, Z2, K2, Z2
+	VCMPPS       $0x00, Z3, Z3, K2
+	VBLENDMPS    Z9, Z3, K2, Z3
+	VCMPPS       $0x00, Z4, Z4, K2
+	VBLENDMPS    Z10, Z4, K2, Z4
+	VCMPPS       $0x00, Z5, Z5, K2
+	VBLENDMPS    Z11, Z5, K2, Z5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onAndBy6AVX512()
+// Requires: AVX512DQ, AVX512F
+TEXT ·onAndBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Z6
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z7
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z8
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z9
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z10
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z11
+	ADDQ    R11, R10
+	VANDPS  Z6, Z0, Z0
+	VANDPS  Z7, Z1, Z1
+	VANDPS  Z8, Z2, Z2
+	VANDPS  Z9, Z3, Z3
+	VANDPS  Z10, Z4, Z4
+	VANDPS  Z11, Z5, Z5
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onAndScalarBy6AVX512()
+// Requires: AVX512DQ, AVX512F
+TEXT ·onAndScalarBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Z6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z7
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z11
+	ADDQ         R11, R10
+	VANDPS       Z6, Z0, Z0
+	VANDPS       Z7, Z1, Z1
+	VANDPS       Z8, Z2, Z2
+	VANDPS       Z9, Z3, Z3
+	VANDPS       Z10, Z4, Z4
+	VANDPS       Z11, Z5, Z5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onOrBy6AVX512()
+// Requires: AVX512DQ, AVX512F
+TEXT ·onOrBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Z6
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z7
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z8
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z9
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z10
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z11
+	ADDQ    R11, R10
+	VORPS   Z6, Z0, Z0
+	VORPS   Z7, Z1, Z1
+	VORPS   Z8, Z2, Z2
+	VORPS   Z9, Z3, Z3
+	VORPS   Z10, Z4, Z4
+	VORPS   Z11, Z5, Z5
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onOrScalarBy6AVX512()
+// Requires: AVX512DQ, AVX512F
+TEXT ·onOrScalarBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Z6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z7
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z11
+	ADDQ         R11, R10
+	VORPS        Z6, Z0, Z0
+	VORPS        Z7, Z1, Z1
+	VORPS        Z8, Z2, Z2
+	VORPS        Z9, Z3, Z3
+	VORPS        Z10, Z4, Z4
+	VORPS        Z11, Z5, Z5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onXorBy6AVX512()
+// Requires: AVX512DQ, AVX512F
+TEXT ·onXorBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Z6
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z7
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z8
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z9
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z10
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z11
+	ADDQ    R11, R10
+	VXORPS  Z6, Z0, Z0
+	VXORPS  Z7, Z1, Z1
+	VXORPS  Z8, Z2, Z2
+	VXORPS  Z9, Z3, Z3
+	VXORPS  Z10, Z4, Z4
+	VXORPS  Z11, Z5, Z5
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onXorScalarBy6AVX512()
+// Requires: AVX512DQ, AVX512F
+TEXT ·onXorScalarBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Z6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z7
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z11
+	ADDQ         R11, R10
+	VXORPS       Z6, Z0, Z0
+	VXORPS       Z7, Z1, Z1
+	VXORPS       Z8, Z2, Z2
+	VXORPS       Z9, Z3, Z3
+	VXORPS       Z10, Z4, Z4
+	VXORPS       Z11, Z5, Z5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onEqualBy6AVX512()
+// Requires: AVX, AVX512F
+TEXT ·onEqualBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Z6
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z7
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z8
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z9
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z10
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z11
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Z12
+	VXORPS       X13, X13, X13
+	VCMPPS       $0x00, Z6, Z0, K2
+	VBLENDMPS    Z12, Z13, K2, Z0
+	VCMPPS       $0x00, Z7, Z1, K2
+	VBLENDMPS    Z12, Z13, K2, Z1
+	VCMPPS       $0x00, Z8, Z2, K2
+	VBLENDMPS    Z12, Z13, K2, Z2
+	VCMPPS       $0x00, Z9, Z3, K2
+	VBLENDMPS    Z12, Z13, K2, Z3
+	VCMPPS       $0x00, Z10, Z4, K2
+	VBLENDMPS    Z12, Z13, K2, Z4
+	VCMPPS       $0x00, Z11, Z5, K2
+	VBLENDMPS    Z12, Z13, K2, Z5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onEqualScalarBy6AVX512()
+// Requires: AVX, AVX512F
+TEXT ·onEqualScalarBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Z6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z7
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z11
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Z12
+	VXORPS       X13, X13, X13
+	VCMPPS       $0x00, Z6, Z0, K2
+	VBLENDMPS    Z12, Z13, K2, Z0
+	VCMPPS       $0x00, Z7, Z1, K2
+	VBLENDMPS    Z12, Z13, K2, Z1
+	VCMPPS       $0x00, Z8, Z2, K2
+	VBLENDMPS    Z12, Z13, K2, Z2
+	VCMPPS       $0x00, Z9, Z3, K2
+	VBLENDMPS    Z12, Z13, K2, Z3
+	VCMPPS       $0x00, Z10, Z4, K2
+	VBLENDMPS    Z12, Z13, K2, Z4
+	VCMPPS       $0x00, Z11, Z5, K2
+	VBLENDMPS    Z12, Z13, K2, Z5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLessBy6AVX512()
+// Requires: AVX, AVX512F
+TEXT ·onLessBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Z6
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z7
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z8
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z9
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z10
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z11
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Z12
+	VXORPS       X13, X13, X13
+	VCMPPS       $0x11, Z6, Z0, K2
+	VBLENDMPS    Z12, Z13, K2, Z0
+	VCMPPS       $0x11, Z7, Z1, K2
+	VBLENDMPS    Z12, Z13, K2, Z1
+	VCMPPS       $0x11, Z8, Z2, K2
+	VBLENDMPS    Z12, Z13, K2, Z2
+	VCMPPS       $0x11, Z9, Z3, K2
+	VBLENDMPS    Z12, Z13, K2, Z3
+	VCMPPS       $0x11, Z10, Z4, K2
+	VBLENDMPS    Z12, Z13, K2, Z4
+	VCMPPS       $0x11, Z11, Z5, K2
+	VBLENDMPS    Z12, Z13, K2, Z5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLessScalarBy6AVX512()
+// Requires: AVX, AVX512F
+TEXT ·onLessScalarBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Z6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z7
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z11
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Z12
+	VXORPS       X13, X13, X13
+	VCMPPS       $0x11, Z6, Z0, K2
+	VBLENDMPS    Z12, Z13, K2, Z0
+	VCMPPS       $0x11, Z7, Z1, K2
+	VBLENDMPS    Z12, Z13, K2, Z1
+	VCMPPS       $0x11, Z8, Z2, K2
+	VBLENDMPS    Z12, Z13, K2, Z2
+	VCMPPS       $0x11, Z9, Z3, K2
+	VBLENDMPS    Z12, Z13, K2, Z3
+	VCMPPS       $0x11, Z10, Z4, K2
+	VBLENDMPS    Z12, Z13, K2, Z4
+	VCMPPS       $0x11, Z11, Z5, K2
+	VBLENDMPS    Z12, Z13, K2, Z5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onGreaterBy6AVX512()
+// Requires: AVX, AVX512F
+TEXT ·onGreaterBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Z6
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z7
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z8
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z9
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z10
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z11
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Z12
+	VXORPS       X13, X13, X13
+	VCMPPS       $0x11, Z0, Z6, K2
+	VBLENDMPS    Z12, Z13, K2, Z0
+	VCMPPS       $0x11, Z1, Z7, K2
+	VBLENDMPS    Z12, Z13, K2, Z1
+	VCMPPS       $0x11, Z2, Z8, K2
+	VBLENDMPS    Z12, Z13, K2, Z2
+	VCMPPS       $0x11, Z3, Z9, K2
+	VBLENDMPS    Z12, Z13, K2, Z3
+	VCMPPS       $0x11, Z4, Z10, K2
+	VBLENDMPS    Z12, Z13, K2, Z4
+	VCMPPS       $0x11, Z5, Z11, K2
+	VBLENDMPS    Z12, Z13, K2, Z5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onGreaterScalarBy6AVX512()
+// Requires: AVX, AVX512F
+TEXT ·onGreaterScalarBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Z6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z7
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z11
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Z12
+	VXORPS       X13, X13, X13
+	VCMPPS       $0x11, Z0, Z6, K2
+	VBLENDMPS    Z12, Z13, K2, Z0
+	VCMPPS       $0x11, Z1, Z7, K2
+	VBLENDMPS    Z12, Z13, K2, Z1
+	VCMPPS       $0x11, Z2, Z8, K2
+	VBLENDMPS    Z12, Z13, K2, Z2
+	VCMPPS       $0x11, Z3, Z9, K2
+	VBLENDMPS    Z12, Z13, K2, Z3
+	VCMPPS       $0x11, Z4, Z10, K2
+	VBLENDMPS    Z12, Z13, K2, Z4
+	VCMPPS       $0x11, Z5, Z11, K2
+	VBLENDMPS    Z12, Z13, K2, Z5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLessEqualBy6AVX512()
+// Requires: AVX, AVX512F
+TEXT ·onLessEqualBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Z6
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z7
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z8
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z9
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z10
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z11
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Z12
+	VXORPS       X13, X13, X13
+	VCMPPS       $0x12, Z6, Z0, K2
+	VBLENDMPS    Z12, Z13, K2, Z0
+	VCMPPS       $0x12, Z7, Z1, K2
+	VBLENDMPS    Z12, Z13, K2, Z1
+	VCMPPS       $0x12, Z8, Z2, K2
+	VBLENDMPS    Z12, Z13, K2, Z2
+	VCMPPS       $0x12, Z9, Z3, K2
+	VBLENDMPS    Z12, Z13, K2, Z3
+	VCMPPS       $0x12, Z10, Z4, K2
+	VBLENDMPS    Z12, Z13, K2, Z4
+	VCMPPS       $0x12, Z11, Z5, K2
+	VBLENDMPS    Z12, Z13, K2, Z5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLessEqualScalarBy6AVX512()
+// Requires: AVX, AVX512F
+TEXT ·onLessEqualScalarBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Z6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z7
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z11
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Z12
+	VXORPS       X13, X13, X13
+	VCMPPS       $0x12, Z6, Z0, K2
+	VBLENDMPS    Z12, Z13, K2, Z0
+	VCMPPS       $0x12, Z7, Z1, K2
+	VBLENDMPS    Z12, Z13, K2, Z1
+	VCMPPS       $0x12, Z8, Z2, K2
+	VBLENDMPS    Z12, Z13, K2, Z2
+	VCMPPS       $0x12, Z9, Z3, K2
+	VBLENDMPS    Z12, Z13, K2, Z3
+	VCMPPS       $0x12, Z10, Z4, K2
+	VBLENDMPS    Z12, Z13, K2, Z4
+	VCMPPS       $0x12, Z11, Z5, K2
+	VBLENDMPS    Z12, Z13, K2, Z5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onGreaterEqualBy6AVX512()
+// Requires: AVX, AVX512F
+TEXT ·onGreaterEqualBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Z6
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z7
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z8
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z9
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z10
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z11
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Z12
+	VXORPS       X13, X13, X13
+	VCMPPS       $0x12, Z0, Z6, K2
+	VBLENDMPS    Z12, Z13, K2, Z0
+	VCMPPS       $0x12, Z1, Z7, K2
+	VBLENDMPS    Z12, Z13, K2, Z1
+	VCMPPS       $0x12, Z2, Z8, K2
+	VBLENDMPS    Z12, Z13, K2, Z2
+	VCMPPS       $0x12, Z3, Z9, K2
+	VBLENDMPS    Z12, Z13, K2, Z3
+	VCMPPS       $0x12, Z4, Z10, K2
+	VBLENDMPS    Z12, Z13, K2, Z4
+	VCMPPS       $0x12, Z5, Z11, K2
+	VBLENDMPS    Z12, Z13, K2, Z5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onGreaterEqualScalarBy6AVX512()
+// Requires: AVX, AVX512F
+TEXT ·onGreaterEqualScalarBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Z6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z7
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z11
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Z12
+	VXORPS       X13, X13, X13
+	VCMPPS       $0x12, Z0, Z6, K2
+	VBLENDMPS    Z12, Z13, K2, Z0
+	VCMPPS       $0x12, Z1, Z7, K2
+	VBLENDMPS    Z12, Z13, K2, Z1
+	VCMPPS       $0x12, Z2, Z8, K2
+	VBLENDMPS    Z12, Z13, K2, Z2
+	VCMPPS       $0x12, Z3, Z9, K2
+	VBLENDMPS    Z12, Z13, K2, Z3
+	VCMPPS       $0x12, Z4, Z10, K2
+	VBLENDMPS    Z12, Z13, K2, Z4
+	VCMPPS       $0x12, Z5, Z11, K2
+	VBLENDMPS    Z12, Z13, K2, Z5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onAddIntBy6AVX512()
+// Requires: AVX512F
+TEXT ·onAddIntBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Z6
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z7
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z8
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z9
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z10
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z11
+	ADDQ    R11, R10
+	VPADDD  Z6, Z0, Z0
+	VPADDD  Z7, Z1, Z1
+	VPADDD  Z8, Z2, Z2
+	VPADDD  Z9, Z3, Z3
+	VPADDD  Z10, Z4, Z4
+	VPADDD  Z11, Z5, Z5
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onAddIntScalarBy6AVX512()
+// Requires: AVX512F
+TEXT ·onAddIntScalarBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Z6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z7
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z11
+	ADDQ         R11, R10
+	VPADDD       Z6, Z0, Z0
+	VPADDD       Z7, Z1, Z1
+	VPADDD       Z8, Z2, Z2
+	VPADDD       Z9, Z3, Z3
+	VPADDD       Z10, Z4, Z4
+	VPADDD       Z11, Z5, Z5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onEqualIntBy6AVX512()
+// Requires: AVX, AVX512F
+TEXT ·onEqualIntBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Z6
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z7
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z8
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z9
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z10
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z11
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Z12
+	VXORPS       X13, X13, X13
+	VPCMPEQD     Z6, Z0, K2
+	VBLENDMPS    Z12, Z13, K2, Z0
+	VPCMPEQD     Z7, Z1, K2
+	VBLENDMPS    Z12, Z13, K2, Z1
+	VPCMPEQD     Z8, Z2, K2
+	VBLENDMPS    Z12, Z13, K2, Z2
+	VPCMPEQD     Z9, Z3, K2
+	VBLENDMPS    Z12, Z13, K2, Z3
+	VPCMPEQD     Z10, Z4, K2
+	VBLENDMPS    Z12, Z13, K2, Z4
+	VPCMPEQD     Z11, Z5, K2
+	VBLENDMPS    Z12, Z13, K2, Z5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onEqualIntScalarBy6AVX512()
+// Requires: AVX, AVX512F
+TEXT ·onEqualIntScalarBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Z6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z7
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z11
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Z12
+	VXORPS       X13, X13, X13
+	VPCMPEQD     Z6, Z0, K2
+	VBLENDMPS    Z12, Z13, K2, Z0
+	VPCMPEQD     Z7, Z1, K2
+	VBLENDMPS    Z12, Z13, K2, Z1
+	VPCMPEQD     Z8, Z2, K2
+	VBLENDMPS    Z12, Z13, K2, Z2
+	VPCMPEQD     Z9, Z3, K2
+	VBLENDMPS    Z12, Z13, K2, Z3
+	VPCMPEQD     Z10, Z4, K2
+	VBLENDMPS    Z12, Z13, K2, Z4
+	VPCMPEQD     Z11, Z5, K2
+	VBLENDMPS    Z12, Z13, K2, Z5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLessIntBy6AVX512()
+// Requires: AVX, AVX512F
+TEXT ·onLessIntBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Z6
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z7
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z8
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z9
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z10
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z11
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Z12
+	VXORPS       X13, X13, X13
+	VPCMPGTD     Z0, Z6, K2
+	VBLENDMPS    Z12, Z13, K2, Z0
+	VPCMPGTD     Z1, Z7, K2
+	VBLENDMPS    Z12, Z13, K2, Z1
+	VPCMPGTD     Z2, Z8, K2
+	VBLENDMPS    Z12, Z13, K2, Z2
+	VPCMPGTD     Z3, Z9, K2
+	VBLENDMPS    Z12, Z13, K2, Z3
+	VPCMPGTD     Z4, Z10, K2
+	VBLENDMPS    Z12, Z13, K2, Z4
+	VPCMPGTD     Z5, Z11, K2
+	VBLENDMPS    Z12, Z13, K2, Z5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLessIntScalarBy6AVX512()
+// Requires: AVX, AVX512F
+TEXT ·onLessIntScalarBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Z6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z7
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z11
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Z12
+	VXORPS       X13, X13, X13
+	VPCMPGTD     Z0, Z6, K2
+	VBLENDMPS    Z12, Z13, K2, Z0
+	VPCMPGTD     Z1, Z7, K2
+	VBLENDMPS    Z12, Z13, K2, Z1
+	VPCMPGTD     Z2, Z8, K2
+	VBLENDMPS    Z12, Z13, K2, Z2
+	VPCMPGTD     Z3, Z9, K2
+	VBLENDMPS    Z12, Z13, K2, Z3
+	VPCMPGTD     Z4, Z10, K2
+	VBLENDMPS    Z12, Z13, K2, Z4
+	VPCMPGTD     Z5, Z11, K2
+	VBLENDMPS    Z12, Z13, K2, Z5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onGreaterIntBy6AVX512()
+// Requires: AVX, AVX512F
+TEXT ·onGreaterIntBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Z6
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z7
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z8
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z9
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z10
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z11
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Z12
+	VXORPS       X13, X13, X13
+	VPCMPGTD     Z6, Z0, K2
+	VBLENDMPS    Z12, Z13, K2, Z0
+	VPCMPGTD     Z7, Z1, K2
+	VBLENDMPS    Z12, Z13, K2, Z1
+	VPCMPGTD     Z8, Z2, K2
+	VBLENDMPS    Z12, Z13, K2, Z2
+	VPCMPGTD     Z9, Z3, K2
+	VBLENDMPS    Z12, Z13, K2, Z3
+	VPCMPGTD     Z10, Z4, K2
+	VBLENDMPS    Z12, Z13, K2, Z4
+	VPCMPGTD     Z11, Z5, K2
+	VBLENDMPS    Z12, Z13, K2, Z5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onGreaterIntScalarBy6AVX512()
+// Requires: AVX, AVX512F
+TEXT ·onGreaterIntScalarBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Z6
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z7
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z8
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z9
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z10
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z11
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Z12
+	VXORPS       X13, X13, X13
+	VPCMPGTD     Z6, Z0, K2
+	VBLENDMPS    Z12, Z13, K2, Z0
+	VPCMPGTD     Z7, Z1, K2
+	VBLENDMPS    Z12, Z13, K2, Z1
+	VPCMPGTD     Z8, Z2, K2
+	VBLENDMPS    Z12, Z13, K2, Z2
+	VPCMPGTD     Z9, Z3, K2
+	VBLENDMPS    Z12, Z13, K2, Z3
+	VPCMPGTD     Z10, Z4, K2
+	VBLENDMPS    Z12, Z13, K2, Z4
+	VPCMPGTD     Z11, Z5, K2
+	VBLENDMPS    Z12, Z13, K2, Z5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onSquareBy6AVX512()
+// Requires: AVX512F
+TEXT ·onSquareBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	VMULPS Z0, Z0, Z0
+	VMULPS Z1, Z1, Z1
+	VMULPS Z2, Z2, Z2
+	VMULPS Z3, Z3, Z3
+	VMULPS Z4, Z4, Z4
+	VMULPS Z5, Z5, Z5
+	ADDQ   $+48, AX
+	MOVQ   (AX), R10
+	MOVQ   (BX)(R10*8), R10
+	JMP    R10
+
+// func onReLUBy6AVX512()
+// Requires: AVX, AVX512F
+TEXT ·onReLUBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	VXORPS X6, X6, X6
+	VMAXPS Z0, Z6, Z0
+	VMAXPS Z1, Z6, Z1
+	VMAXPS Z2, Z6, Z2
+	VMAXPS Z3, Z6, Z3
+	VMAXPS Z4, Z6, Z4
+	VMAXPS Z5, Z6, Z5
+	ADDQ   $+48, AX
+	MOVQ   (AX), R10
+	MOVQ   (BX)(R10*8), R10
+	JMP    R10
+
+// func onSignBy6AVX512()
+// Requires: AVX, AVX512F
+TEXT ·onSignBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	VXORPS       X6, X6, X6
+	VBROADCASTSS bits3f800000<>+0(SB), Z7
+	VXORPS       X8, X8, X8
+	VBROADCASTSS bitsbf800000<>+0(SB), Z9
+	VCMPPS       $0x11, Z8, Z0, K2
+	VBLENDMPS    Z9, Z0, K2, Z10
+	VCMPPS       $0x11, Z8, Z1, K2
+	VBLENDMPS    Z9, Z1, K2, Z11
+	VCMPPS       $0x11, Z8, Z2, K2
+	VBLENDMPS    Z9, Z2, K2, Z12
+	VCMPPS       $0x11, Z8, Z3, K2
+	VBLENDMPS    Z9, Z3, K2, Z13
+	VCMPPS       $0x11, Z8, Z4, K2
+	VBLENDMPS    Z9, Z4, K2, Z14
+	VCMPPS       $0x11, Z8, Z5, K2
+	VBLENDMPS    Z9, Z5, K2, Z9
+	VCMPPS       $0x11, Z0, Z6, K2
+	VBLENDMPS    Z7, Z10, K2, Z0
+	VCMPPS       $0x11, Z1, Z6, K2
+	VBLENDMPS    Z7, Z11, K2, Z1
+	VCMPPS       $0x11, Z2, Z6, K2
+	VBLENDMPS    Z7, Z12, K2, Z2
+	VCMPPS       $0x11, Z3, Z6, K2
+	VBLENDMPS    Z7, Z13, K2, Z3
+	VCMPPS       $0x11, Z4, Z6, K2
+	VBLENDMPS    Z7, Z14, K2, Z4
+	VCMPPS       $0x11, Z5, Z6, K2
+	VBLENDMPS    Z7, Z9, K2, Z5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onSqrtBy6AVX512()
+// Requires: AVX512F
+TEXT ·onSqrtBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	VSQRTPS Z0, Z0
+	VSQRTPS Z1, Z1
+	VSQRTPS Z2, Z2
+	VSQRTPS Z3, Z3
+	VSQRTPS Z4, Z4
+	VSQRTPS Z5, Z5
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onRoundBy6AVX512()
+// Requires: AVX512F
+TEXT ·onRoundBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	VRNDSCALEPS $0x08, Z0, Z0
+	VRNDSCALEPS $0x08, Z1, Z1
+	VRNDSCALEPS $0x08, Z2, Z2
+	VRNDSCALEPS $0x08, Z3, Z3
+	VRNDSCALEPS $0x08, Z4, Z4
+	VRNDSCALEPS $0x08, Z5, Z5
+	ADDQ        $+48, AX
+	MOVQ        (AX), R10
+	MOVQ        (BX)(R10*8), R10
+	JMP         R10
+
+// func onFloorBy6AVX512()
+// Requires: AVX512F
+TEXT ·onFloorBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	VRNDSCALEPS $0x09, Z0, Z0
+	VRNDSCALEPS $0x09, Z1, Z1
+	VRNDSCALEPS $0x09, Z2, Z2
+	VRNDSCALEPS $0x09, Z3, Z3
+	VRNDSCALEPS $0x09, Z4, Z4
+	VRNDSCALEPS $0x09, Z5, Z5
+	ADDQ        $+48, AX
+	MOVQ        (AX), R10
+	MOVQ        (BX)(R10*8), R10
+	JMP         R10
+
+// func onToFloatBy6AVX512()
+// Requires: AVX512F
+TEXT ·onToFloatBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	VCVTDQ2PS Z0, Z0
+	VCVTDQ2PS Z1, Z1
+	VCVTDQ2PS Z2, Z2
+	VCVTDQ2PS Z3, Z3
+	VCVTDQ2PS Z4, Z4
+	VCVTDQ2PS Z5, Z5
+	ADDQ      $+48, AX
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
+
+// func onExpBy6AVX512()
+// Requires: AVX512F
+TEXT ·onExpBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	VBROADCASTSS bitsc2d00000<>+0(SB), Z6
+	VMAXPS       Z0, Z6, Z7
+	VMAXPS       Z1, Z6, Z8
+	VMAXPS       Z2, Z6, Z9
+	VMAXPS       Z3, Z6, Z10
+	VMAXPS       Z4, Z6, Z11
+	VMAXPS       Z5, Z6, Z6
+	VBROADCASTSS bits42b20000<>+0(SB), Z12
+	VMINPS       Z7, Z12, Z7
+	VMINPS       Z8, Z12, Z8
+	VMINPS       Z9, Z12, Z9
+	VMINPS       Z10, Z12, Z10
+	VMINPS       Z11, Z12, Z11
+	VMINPS       Z6, Z12, Z6
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Z12
+	VBROADCASTSS bits4b4000fe<>+0(SB), Z13
+	VMOVAPS      Z13, Z14
+	VFMADD231PS  Z12, Z7, Z14
+	VMOVAPS      Z13, Z15
+	VFMADD231PS  Z12, Z8, Z15
+	VMOVAPS      Z13, Z16
+	VFMADD231PS  Z12, Z9, Z16
+	VMOVAPS      Z13, Z17
+	VFMADD231PS  Z12, Z10, Z17
+	VMOVAPS      Z13, Z18
+	VFMADD231PS  Z12, Z11, Z18
+	VFMADD231PS  Z12, Z6, Z13
+	VBROADCASTSS bits4b4000fe<>+0(SB), Z12
+	VSUBPS       Z12, Z14, Z19
+	VSUBPS       Z12, Z15, Z20
+	VSUBPS       Z12, Z16, Z21
+	VSUBPS       Z12, Z17, Z22
+	VSUBPS       Z12, Z18, Z23
+	VSUBPS       Z12, Z13, Z12
+	VBROADCASTSS bitsbf317200<>+0(SB), Z24
+	VFMADD231PS  Z24, Z19, Z7
+	VFMADD231PS  Z24, Z20, Z8
+	VFMADD231PS  Z24, Z21, Z9
+	VFMADD231PS  Z24, Z22, Z10
+	VFMADD231PS  Z24, Z23, Z11
+	VFMADD231PS  Z24, Z12, Z6
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Z24
+	VFMADD231PS  Z24, Z19, Z7
+	VFMADD231PS  Z24, Z20, Z8
+	VFMADD231PS  Z24, Z21, Z9
+	VFMADD231PS  Z24, Z22, Z10
+	VFMADD231PS  Z24, Z23, Z11
+	VFMADD231PS  Z24, Z12, Z6
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Z24
+	VBROADCASTSS bits3c0913fb<>+0(SB), Z12
+	VMOVAPS      Z12, Z23
+	VFMADD231PS  Z7, Z24, Z23
+	VMOVAPS      Z12, Z22
+	VFMADD231PS  Z8, Z24, Z22
+	VMOVAPS      Z12, Z21
+	VFMADD231PS  Z9, Z24, Z21
+	VMOVAPS      Z12, Z20
+	VFMADD231PS  Z10, Z24, Z20
+	VMOVAPS      Z12, Z19
+	VFMADD231PS  Z11, Z24, Z19
+	VFMADD231PS  Z6, Z24, Z12
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Z24
+	VFMADD213PS  Z24, Z7, Z23
+	VFMADD213PS  Z24, Z8, Z22
+	VFMADD213PS  Z24, Z9, Z21
+	VFMADD213PS  Z24, Z10, Z20
+	VFMADD213PS  Z24, Z11, Z19
+	VFMADD231PS  Z6, Z12, Z24
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Z12
+	VFMADD213PS  Z12, Z7, Z23
+	VFMADD213PS  Z12, Z8, Z22
+	VFMADD213PS  Z12, Z9, Z21
+	VFMADD213PS  Z12, Z10, Z20
+	VFMADD213PS  Z12, Z11, Z19
+	VFMADD231PS  Z6, Z24, Z12
+	VBROADCASTSS bits3effffff<>+0(SB), Z24
+	VFMADD213PS  Z24, Z7, Z23
+	VFMADD213PS  Z24, Z8, Z22
+	VFMADD213PS  Z24, Z9, Z21
+	VFMADD213PS  Z24, Z10, Z20
+	VFMADD213PS  Z24, Z11, Z19
+	VFMADD231PS  Z6, Z12, Z24
+	VBROADCASTSS bits3f800000<>+0(SB), Z12
+	VFMADD213PS  Z12, Z7, Z23
+	VFMADD213PS  Z12, Z8, Z22
+	VFMADD213PS  Z12, Z9, Z21
+	VFMADD213PS  Z12, Z10, Z20
+	VFMADD213PS  Z12, Z11, Z19
+	VFMADD231PS  Z6, Z24, Z12
+	VBROADCASTSS bits3f800000<>+0(SB), Z24
+	VFMADD213PS  Z24, Z23, Z7
+	VFMADD213PS  Z24, Z22, Z8
+	VFMADD213PS  Z24, Z21, Z9
+	VFMADD213PS  Z24, Z20, Z10
+	VFMADD213PS  Z24, Z19, Z11
+	VFMADD231PS  Z6, Z12, Z24
+	VPSRLD       $0x01, Z14, Z6
+	VPSRLD       $0x01, Z15, Z12
+	VPSRLD       $0x01, Z16, Z19
+	VPSRLD       $0x01, Z17, Z20
+	VPSRLD       $0x01, Z18, Z21
+	VPSRLD       $0x01, Z13, Z22
+	VPSUBD       Z6, Z14, Z14
+	VPSUBD       Z12, Z15, Z15
+	VPSUBD       Z19, Z16, Z16
+	VPSUBD       Z20, Z17, Z17
+	VPSUBD       Z21, Z18, Z18
+	VPSUBD       Z22, Z13, Z13
+	VPSLLD       $0x17, Z6, Z6
+	VPSLLD       $0x17, Z12, Z12
+	VPSLLD       $0x17, Z19, Z19
+	VPSLLD       $0x17, Z20, Z20
+	VPSLLD       $0x17, Z21, Z21
+	VPSLLD       $0x17, Z22, Z22
+	VMULPS       Z6, Z7, Z6
+	VMULPS       Z12, Z8, Z12
+	VMULPS       Z19, Z9, Z19
+	VMULPS       Z20, Z10, Z20
+	VMULPS       Z21, Z11, Z21
+	VMULPS       Z22, Z24, Z22
+	VPSLLD       $0x17, Z14, Z14
+	VPSLLD       $0x17, Z15, Z15
+	VPSLLD       $0x17, Z16, Z16
+	VPSLLD       $0x17, Z17, Z17
+	VPSLLD       $0x17, Z18, Z18
+	VPSLLD       $0x17, Z13, Z13
+	VMULPS       Z14, Z6, Z0
+	VMULPS       Z15, Z12, Z1
+	VMULPS       Z16, Z19, Z2
+	VMULPS       Z17, Z20, Z3
+	VMULPS       Z18, Z21, Z4
+	VMULPS       Z13, Z22, Z5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onExpm1By6AVX512()
+// Requires: AVX512F
+TEXT ·onExpm1By6AVX512(SB), NOSPLIT|NOFRAME, $0
+	VBROADCASTSS bitsc1a00000<>+0(SB), Z6
+	VMAXPS       Z0, Z6, Z7
+	VMAXPS       Z1, Z6, Z8
+	VMAXPS       Z2, Z6, Z9
+	VMAXPS       Z3, Z6, Z10
+	VMAXPS       Z4, Z6, Z11
+	VMAXPS       Z5, Z6, Z6
+	VBROADCASTSS bits42b20000<>+0(SB), Z12
+	VMINPS       Z7, Z12, Z7
+	VMINPS       Z8, Z12, Z8
+	VMINPS       Z9, Z12, Z9
+	VMINPS       Z10, Z12, Z10
+	VMINPS       Z11, Z12, Z11
+	VMINPS       Z6, Z12, Z6
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Z12
+	VBROADCASTSS bits4b40007e<>+0(SB), Z13
+	VMOVAPS      Z13, Z14
+	VFMADD231PS  Z12, Z7, Z14
+	VMOVAPS      Z13, Z15
+	VFMADD231PS  Z12, Z8, Z15
+	VMOVAPS      Z13, Z16
+	VFMADD231PS  Z12, Z9, Z16
+	VMOVAPS      Z13, Z17
+	VFMADD231PS  Z12, Z10, Z17
+	VMOVAPS      Z13, Z18
+	VFMADD231PS  Z12, Z11, Z18
+	VFMADD231PS  Z12, Z6, Z13
+	VBROADCASTSS bits4b40007e<>+0(SB), Z12
+	VSUBPS       Z12, Z14, Z19
+	VSUBPS       Z12, Z15, Z20
+	VSUBPS       Z12, Z16, Z21
+	VSUBPS       Z12, Z17, Z22
+	VSUBPS       Z12, Z18, Z23
+	VSUBPS       Z12, Z13, Z12
+	VBROADCASTSS bitsbf317200<>+0(SB), Z24
+	VFMADD231PS  Z24, Z19, Z7
+	VFMADD231PS  Z24, Z20, Z8
+	VFMADD231PS  Z24, Z21, Z9
+	VFMADD231PS  Z24, Z22, Z10
+	VFMADD231PS  Z24, Z23, Z11
+	VFMADD231PS  Z24, Z12, Z6
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Z24
+	VFMADD231PS  Z24, Z19, Z7
+	VFMADD231PS  Z24, Z20, Z8
+	VFMADD231PS  Z24, Z21, Z9
+	VFMADD231PS  Z24, Z22, Z10
+	VFMADD231PS  Z24, Z23, Z11
+	VFMADD231PS  Z24, Z12, Z6
+	VPSLLD       $0x17, Z14, Z14
+	VPSLLD       $0x17, Z15, Z15
+	VPSLLD       $0x17, Z16, Z16
+	VPSLLD       $0x17, Z17, Z17
+	VPSLLD       $0x17, Z18, Z18
+	VPSLLD       $0x17, Z13, Z13
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Z24
+	VBROADCASTSS bits3c0913fb<>+0(SB), Z12
+	VMOVAPS      Z12, Z23
+	VFMADD231PS  Z7, Z24, Z23
+	VMOVAPS      Z12, Z22
+	VFMADD231PS  Z8, Z24, Z22
+	VMOVAPS      Z12, Z21
+	VFMADD231PS  Z9, Z24, Z21
+	VMOVAPS      Z12, Z20
+	VFMADD231PS  Z10, Z24, Z20
+	VMOVAPS      Z12, Z19
+	VFMADD231PS  Z11, Z24, Z19
+	VFMADD231PS  Z6, Z24, Z12
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Z24
+	VFMADD213PS  Z24, Z7, Z23
+	VFMADD213PS  Z24, Z8, Z22
+	VFMADD213PS  Z24, Z9, Z21
+	VFMADD213PS  Z24, Z10, Z20
+	VFMADD213PS  Z24, Z11, Z19
+	VFMADD231PS  Z6, Z12, Z24
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Z12
+	VFMADD213PS  Z12, Z7, Z23
+	VFMADD213PS  Z12, Z8, Z22
+	VFMADD213PS  Z12, Z9, Z21
+	VFMADD213PS  Z12, Z10, Z20
+	VFMADD213PS  Z12, Z11, Z19
+	VFMADD231PS  Z6, Z24, Z12
+	VBROADCASTSS bits3effffff<>+0(SB), Z24
+	VFMADD213PS  Z24, Z7, Z23
+	VFMADD213PS  Z24, Z8, Z22
+	VFMADD213PS  Z24, Z9, Z21
+	VFMADD213PS  Z24, Z10, Z20
+	VFMADD213PS  Z24, Z11, Z19
+	VFMADD231PS  Z6, Z12, Z24
+	VMULPS       Z7, Z7, Z12
+	VMULPS       Z8, Z8, Z25
+	VMULPS       Z9, Z9, Z26
+	VMULPS       Z10, Z10, Z27
+	VMULPS       Z11, Z11, Z28
+	VMULPS       Z6, Z6, Z29
+	VFMADD231PS  Z12, Z23, Z7
+	VFMADD231PS  Z25, Z22, Z8
+	VFMADD231PS  Z26, Z21, Z9
+	VFMADD231PS  Z27, Z20, Z10
+	VFMADD231PS  Z28, Z19, Z11
+	VFMADD231PS  Z29, Z24, Z6
+	VBROADCASTSS bits3f000000<>+0(SB), Z29
+	VSUBPS       Z29, Z14, Z24
+	VSUBPS       Z29, Z15, Z28
+	VSUBPS       Z29, Z16, Z19
+	VSUBPS       Z29, Z17, Z27
+	VSUBPS       Z29, Z18, Z20
+	VSUBPS       Z29, Z13, Z29
+	VFMADD231PS  Z14, Z7, Z24
+	VFMADD231PS  Z15, Z8, Z28
+	VFMADD231PS  Z16, Z9, Z19
+	VFMADD231PS  Z17, Z10, Z27
+	VFMADD231PS  Z18, Z11, Z20
+	VFMADD231PS  Z13, Z6, Z29
+	VADDPS       Z24, Z24, Z0
+	VADDPS       Z28, Z28, Z1
+	VADDPS       Z19, Z19, Z2
+	VADDPS       Z27, Z27, Z3
+	VADDPS       Z20, Z20, Z4
+	VADDPS       Z29, Z29, Z5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLogBy6AVX512()
+// Requires: AVX, AVX512F
+TEXT ·onLogBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	VBROADCASTSS bits00800000<>+0(SB), Z6
+	VBROADCASTSS bits4b000000<>+0(SB), Z7
+	VMULPS       Z7, Z0, Z8
+	VMULPS       Z7, Z1, Z9
+	VMULPS       Z7, Z2, Z7
+	VCMPPS       $0x11, Z6, Z0, K2
+	VBLENDMPS    Z8, Z0, K2, Z8
+	VCMPPS       $0x11, Z6, Z1, K2
+	VBLENDMPS    Z9, Z1, K2, Z9
+	VCMPPS       $0x11, Z6, Z2, K2
+	VBLENDMPS    Z7, Z2, K2, Z7
+	VBROADCASTSS bits3f3504f3<>+0(SB), Z6
+	VPSUBD       Z6, Z8, Z10
+	VPSUBD       Z6, Z9, Z11
+	VPSUBD       Z6, Z7, Z6
+	VPSRAD       $0x17, Z10, Z10
+	VPSRAD       $0x17, Z11, Z11
+	VPSRAD       $0x17, Z6, Z6
+	VPSLLD       $0x17, Z10, Z12
+	VPSLLD       $0x17, Z11, Z13
+	VPSLLD       $0x17, Z6, Z14
+	VPSUBD       Z12, Z8, Z12
+	VPSUBD       Z13, Z9, Z13
+	VPSUBD       Z14, Z7, Z14
+	VBROADCASTSS bits3f800000<>+0(SB), Z7
+	VSUBPS       Z7, Z12, Z12
+	VSUBPS       Z7, Z13, Z13
+	VSUBPS       Z7, Z14, Z7
+	VCVTDQ2PS    Z10, Z10
+	VCVTDQ2PS    Z11, Z11
+	VCVTDQ2PS    Z6, Z6
+	VBROADCASTSS bits00800000<>+0(SB), Z14
+	VBROADCASTSS bits41b80000<>+0(SB), Z9
+	VSUBPS       Z9, Z10, Z8
+	VSUBPS       Z9, Z11, Z15
+	VSUBPS       Z9, Z6, Z9
+	VCMPPS       $0x11, Z14, Z0, K2
+	VBLENDMPS    Z8, Z10, K2, Z10
+	VCMPPS       $0x11, Z14, Z1, K2
+	VBLENDMPS    Z15, Z11, K2, Z11
+	VCMPPS       $0x11, Z14, Z2, K2
+	VBLENDMPS    Z9, Z6, K2, Z6
+	VBROADCASTSS bits40000000<>+0(SB), Z9
+	VADDPS       Z9, Z12, Z14
+	VADDPS       Z9, Z13, Z15
+	VADDPS       Z9, Z7, Z9
+	VDIVPS       Z14, Z12, Z14
+	VDIVPS       Z15, Z13, Z15
+	VDIVPS       Z9, Z7, Z9
+	VMULPS       Z14, Z14, Z8
+	VMULPS       Z15, Z15, Z16
+	VMULPS       Z9, Z9, Z17
+	VBROADCASTSS bits3e638e39<>+0(SB), Z18
+	VBROADCASTSS bits3e924925<>+0(SB), Z19
+	VMOVAPS      Z19, Z20
+	VFMADD231PS  Z8, Z18, Z20
+	VMOVAPS      Z19, Z21
+	VFMADD231PS  Z16, Z18, Z21
+	VFMADD231PS  Z17, Z18, Z19
+	VBROADCASTSS bits3ecccccd<>+0(SB), Z18
+	VFMADD213PS  Z18, Z8, Z20
+	VFMADD213PS  Z18, Z16, Z21
+	VFMADD231PS  Z17, Z19, Z18
+	VBROADCASTSS bits3f2aaaab<>+0(SB), Z19
+	VFMADD213PS  Z19, Z8, Z20
+	VFMADD213PS  Z19, Z16, Z21
+	VFMADD231PS  Z17, Z18, Z19
+	VMULPS       Z20, Z8, Z20
+	VMULPS       Z21, Z16, Z21
+	VMULPS       Z19, Z17, Z19
+	VSUBPS       Z12, Z20, Z20
+	VSUBPS       Z13, Z21, Z21
+	VSUBPS       Z7, Z19, Z19
+	VFMADD231PS  Z20, Z14, Z12
+	VFMADD231PS  Z21, Z15, Z13
+	VFMADD231PS  Z19, Z9, Z7
+	VBROADCASTSS bits3f317200<>+0(SB), Z19
+	VBROADCASTSS bits35bfbe8e<>+0(SB), Z9
+	VFMADD231PS  Z9, Z10, Z12
+	VFMADD231PS  Z9, Z11, Z13
+	VFMADD231PS  Z9, Z6, Z7
+	VFMADD231PS  Z19, Z10, Z12
+	VFMADD231PS  Z19, Z11, Z13
+	VFMADD231PS  Z19, Z6, Z7
+	VBROADCASTSS bits7f800000<>+0(SB), Z19
+	VCMPPS       $0x11, Z19, Z0, K2
+	VBLENDMPS    Z12, Z0, K2, Z12
+	VCMPPS       $0x11, Z19, Z1, K2
+	VBLENDMPS    Z13, Z1, K2, Z13
+	VCMPPS       $0x11, Z19, Z2, K2
+	VBLENDMPS    Z7, Z2, K2, Z7
+	VXORPS       X19, X19, X19
+	VBROADCASTSS bits7fc00000<>+0(SB), Z6
+	VCMPPS       $0x11, Z19, Z0, K2
+	VBLENDMPS    Z6, Z12, K2, Z12
+	VCMPPS       $0x11, Z19, Z1, K2
+	VBLENDMPS    Z6, Z13, K2, Z13
+	VCMPPS       $0x11, Z19, Z2, K2
+	VBLENDMPS    Z6, Z7, K2, Z7
+	VXORPS       X6, X6, X6
+	VBROADCASTSS bitsff800000<>+0(SB), Z19
+	VCMPPS       $0x00, Z6, Z0, K2
+	VBLENDMPS    Z19, Z12, K2, Z0
+	VCMPPS       $0x00, Z6, Z1, K2
+	VBLENDMPS    Z19, Z13, K2, Z1
+	VCMPPS       $0x00, Z6, Z2, K2
+	VBLENDMPS    Z19, Z7, K2, Z2
+	VBROADCASTSS bits00800000<>+0(SB), Z7
+	VBROADCASTSS bits4b000000<>+0(SB), Z19
+	VMULPS       Z19, Z3, Z6
+	VMULPS       Z19, Z4, Z13
+	VMULPS       Z19, Z5, Z19
+	VCMPPS       $0x11, Z7, Z3, K2
+	VBLENDMPS    Z6, Z3, K2, Z6
+	VCMPPS       $0x11, Z7, Z4, K2
+	VBLENDMPS    Z13, Z4, K2, Z13
+	VCMPPS       $0x11, Z7, Z5, K2
+	VBLENDMPS    Z19, Z5, K2, Z19
+	VBROADCASTSS bits3f3504f3<>+0(SB), Z7
+	VPSUBD       Z7, Z6, Z12
+	VPSUBD       Z7, Z13, Z11
+	VPSUBD       Z7, Z19, Z7
+	VPSRAD       $0x17, Z12, Z12
+	VPSRAD       $0x17, Z11, Z11
+	VPSRAD       $0x17, Z7, Z7
+	VPSLLD       $0x17, Z12, Z10
+	VPSLLD       $0x17, Z11, Z9
+	VPSLLD       $0x17, Z7, Z21
+	VPSUBD       Z10, Z6, Z10
+	VPSUBD       Z9, Z13, Z9
+	VPSUBD       Z21, Z19, Z21
+	VBROADCASTSS bits3f800000<>+0(SB), Z19
+	VSUBPS       Z19, Z10, Z10
+	VSUBPS       Z19, Z9, Z9
+	VSUBPS       Z19, Z21, Z19
+	VCVTDQ2PS    Z12, Z12
+	VCVTDQ2PS    Z11, Z11
+	VCVTDQ2PS    Z7, Z7
+	VBROADCASTSS bits00800000<>+0(SB), Z21
+	VBROADCASTSS bits41b80000<>+0(SB), Z13
+	VSUBPS       Z13, Z12, Z6
+	VSUBPS       Z13, Z11, Z15
+	VSUBPS       Z13, Z7, Z13
+	VCMPPS       $0x11, Z21, Z3, K2
+	VBLENDMPS    Z6, Z12, K2, Z12
+	VCMPPS       $0x11, Z21, Z4, K2
+	VBLENDMPS    Z15, Z11, K2, Z11
+	VCMPPS       $0x11, Z21, Z5, K2
+	VBLENDMPS    Z13, Z7, K2, Z7
+	VBROADCASTSS bits40000000<>+0(SB), Z13
+	VADDPS       Z13, Z10, Z21
+	VADDPS       Z13, Z9, Z15
+	VADDPS       Z13, Z19, Z13
+	VDIVPS       Z21, Z10, Z21
+	VDIVPS       Z15, Z9, Z15
+	VDIVPS       Z13, Z19, Z13
+	VMULPS       Z21, Z21, Z6
+	VMULPS       Z15, Z15, Z20
+	VMULPS       Z13, Z13, Z14
+	VBROADCASTSS bits3e638e39<>+0(SB), Z17
+	VBROADCASTSS bits3e924925<>+0(SB), Z16
+	VMOVAPS      Z16, Z8
+	VFMADD231PS  Z6, Z17, Z8
+	VMOVAPS      Z16, Z18
+	VFMADD231PS  Z20, Z17, Z18
+	VFMADD231PS  Z14, Z17, Z16
+	VBROADCASTSS bits3ecccccd<>+0(SB), Z17
+	VFMADD213PS  Z17, Z6, Z8
+	VFMADD213PS  Z17, Z20, Z18
+	VFMADD231PS  Z14, Z16, Z17
+	VBROADCASTSS bits3f2aaaab<>+0(SB), Z16
+	VFMADD213PS  Z16, Z6, Z8
+	VFMADD213PS  Z16, Z20, Z18
+	VFMADD231PS  Z14, Z17, Z16
+	VMULPS       Z8, Z6, Z8
+	VMULPS       Z18, Z20, Z18
+	VMULPS       Z16, Z14, Z16
+	VSUBPS       Z10, Z8, Z8
+	VSUBPS       Z9, Z18, Z18
+	VSUBPS       Z19, Z16, Z16
+	VFMADD231PS  Z8, Z21, Z10
+	VFMADD231PS  Z18, Z15, Z9
+	VFMADD231PS  Z16, Z13, Z19
+	VBROADCASTSS bits3f317200<>+0(SB), Z16
+	VBROADCASTSS bits35bfbe8e<>+0(SB), Z13
+	VFMADD231PS  Z13, Z12, Z10
+	VFMADD231PS  Z13, Z11, Z9
+	VFMADD231PS  Z13, Z7, Z19
+	VFMADD231PS  Z16, Z12, Z10
+	VFMADD231PS  Z16, Z11, Z9
+	VFMADD231PS  Z16, Z7, Z19
+	VBROADCASTSS bits7f800000<>+0(SB), Z16
+	VCMPPS       $0x11, Z16, Z3, K2
+	VBLENDMPS    Z10, Z3, K2, Z10
+	VCMPPS       $0x11, Z16, Z4, K2
+	VBLENDMPS    Z9, Z4, K2, Z9
+	VCMPPS       $0x11, Z16, Z5, K2
+	VBLENDMPS    Z19, Z5, K2, Z19
+	VXORPS       X16, X16, X16
+	VBROADCASTSS bits7fc00000<>+0(SB), Z7
+	VCMPPS       $0x11, Z16, Z3, K2
+	VBLENDMPS    Z7, Z10, K2, Z10
+	VCMPPS       $0x11, Z16, Z4, K2
+	VBLENDMPS    Z7, Z9, K2, Z9
+	VCMPPS       $0x11, Z16, Z5, K2
+	VBLENDMPS    Z7, Z19, K2, Z19
+	VXORPS       X7, X7, X7
+	VBROADCASTSS bitsff800000<>+0(SB), Z16
+	VCMPPS       $0x00, Z7, Z3, K2
+	VBLENDMPS    Z16, Z10, K2, Z3
+	VCMPPS       $0x00, Z7, Z4, K2
+	VBLENDMPS    Z16, Z9, K2, Z4
+	VCMPPS       $0x00, Z7, Z5, K2
+	VBLENDMPS    Z16, Z19, K2, Z5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLog1pBy6AVX512()
+// Requires: AVX, AVX512F
+TEXT ·onLog1pBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	VBROADCASTSS bits3f800000<>+0(SB), Z6
+	VADDPS       Z6, Z0, Z7
+	VADDPS       Z6, Z1, Z8
+	VADDPS       Z6, Z2, Z6
+	VBROADCASTSS bits00800000<>+0(SB), Z9
+	VBROADCASTSS bits4b000000<>+0(SB), Z10
+	VMULPS       Z10, Z7, Z11
+	VMULPS       Z10, Z8, Z12
+	VMULPS       Z10, Z6, Z10
+	VCMPPS       $0x11, Z9, Z7, K2
+	VBLENDMPS    Z11, Z7, K2, Z11
+	VCMPPS       $0x11, Z9, Z8, K2
+	VBLENDMPS    Z12, Z8, K2, Z12
+	VCMPPS       $0x11, Z9, Z6, K2
+	VBLENDMPS    Z10, Z6, K2, Z10
+	VBROADCASTSS bits3f3504f3<>+0(SB), Z9
+	VPSUBD       Z9, Z11, Z13
+	VPSUBD       Z9, Z12, Z14
+	VPSUBD       Z9, Z10, Z9
+	VPSRAD       $0x17, Z13, Z13
+	VPSRAD       $0x17, Z14, Z14
+	VPSRAD       $0x17, Z9, Z9
+	VPSLLD       $0x17, Z13, Z15
+	VPSLLD       $0x17, Z14, Z16
+	VPSLLD       $0x17, Z9, Z17
+	VPSUBD       Z15, Z11, Z15
+	VPSUBD       Z16, Z12, Z16
+	VPSUBD       Z17, Z10, Z17
+	VBROADCASTSS bits3f800000<>+0(SB), Z10
+	VSUBPS       Z10, Z15, Z15
+	VSUBPS       Z10, Z16, Z16
+	VSUBPS       Z10, Z17, Z10
+	VCVTDQ2PS    Z13, Z13
+	VCVTDQ2PS    Z14, Z14
+	VCVTDQ2PS    Z9, Z9
+	VBROADCASTSS bits00800000<>+0(SB), Z17
+	VBROADCASTSS bits41b80000<>+0(SB), Z12
+	VSUBPS       Z12, Z13, Z11
+	VSUBPS       Z12, Z14, Z18
+	VSUBPS       Z12, Z9, Z12
+	VCMPPS       $0x11, Z17, Z7, K2
+	VBLENDMPS    Z11, Z13, K2, Z13
+	VCMPPS       $0x11, Z17, Z8, K2
+	VBLENDMPS    Z18, Z14, K2, Z14
+	VCMPPS       $0x11, Z17, Z6, K2
+	VBLENDMPS    Z12, Z9, K2, Z9
+	VBROADCASTSS bits40000000<>+0(SB), Z12
+	VADDPS       Z12, Z15, Z17
+	VADDPS       Z12, Z16, Z6
+	VADDPS       Z12, Z10, Z12
+	VDIVPS       Z17, Z15, Z17
+	VDIVPS       Z6, Z16, Z6
+	VDIVPS       Z12, Z10, Z12
+	VMULPS       Z17, Z17, Z18
+	VMULPS       Z6, Z6, Z8
+	VMULPS       Z12, Z12, Z11
+	VBROADCASTSS bits3e638e39<>+0(SB), Z7
+	VBROADCASTSS bits3e924925<>+0(SB), Z19
+	VMOVAPS      Z19, Z20
+	VFMADD231PS  Z18, Z7, Z20
+	VMOVAPS      Z19, Z21
+	VFMADD231PS  Z8, Z7, Z21
+	VFMADD231PS  Z11, Z7, Z19
+	VBROADCASTSS bits3ecccccd<>+0(SB), Z7
+	VFMADD213PS  Z7, Z18, Z20
+	VFMADD213PS  Z7, Z8, Z21
+	VFMADD231PS  Z11, Z19, Z7
+	VBROADCASTSS bits3f2aaaab<>+0(SB), Z19
+	VFMADD213PS  Z19, Z18, Z20
+	VFMADD213PS  Z19, Z8, Z21
+	VFMADD231PS  Z11, Z7, Z19
+	VMULPS       Z20, Z18, Z20
+	VMULPS       Z21, Z8, Z21
+	VMULPS       Z19, Z11, Z19
+	VSUBPS       Z15, Z20, Z20
+	VSUBPS       Z16, Z21, Z21
+	VSUBPS       Z10, Z19, Z19
+	VFMADD231PS  Z20, Z17, Z15
+	VFMADD231PS  Z21, Z6, Z16
+	VFMADD231PS  Z19, Z12, Z10
+	VBROADCASTSS bits3f317200<>+0(SB), Z19
+	VBROADCASTSS bits35bfbe8e<>+0(SB), Z12
+	VFMADD231PS  Z12, Z13, Z15
+	VFMADD231PS  Z12, Z14, Z16
+	VFMADD231PS  Z12, Z9, Z10
+	VFMADD231PS  Z19, Z13, Z15
+	VFMADD231PS  Z19, Z14, Z16
+	VFMADD231PS  Z19, Z9, Z10
+	VBROADCASTSS bits3f800000<>+0(SB), Z19
+	VADDPS       Z19, Z0, Z9
+	VADDPS       Z19, Z1, Z14
+	VADDPS       Z19, Z2, Z19
+	VBROADCASTSS bits7f800000<>+0(SB), Z13
+	VCMPPS       $0x11, Z13, Z9, K2
+	VBLENDMPS    Z15, Z9, K2, Z15
+	VCMPPS       $0x11, Z13, Z14, K2
+	VBLENDMPS    Z16, Z14, K2, Z16
+	VCMPPS       $0x11, Z13, Z19, K2
+	VBLENDMPS    Z10, Z19, K2, Z10
+	VXORPS       X13, X13, X13
+	VBROADCASTSS bits7fc00000<>+0(SB), Z12
+	VCMPPS       $0x11, Z13, Z9, K2
+	VBLENDMPS    Z12, Z15, K2, Z15
+	VCMPPS       $0x11, Z13, Z14, K2
+	VBLENDMPS    Z12, Z16, K2, Z16
+	VCMPPS       $0x11, Z13, Z19, K2
+	VBLENDMPS    Z12, Z10, K2, Z10
+	VXORPS       X12, X12, X12
+	VBROADCASTSS bitsff800000<>+0(SB), Z13
+	VCMPPS       $0x00, Z12, Z9, K2
+	VBLENDMPS    Z13, Z15, K2, Z15
+	VCMPPS       $0x00, Z12, Z14, K2
+	VBLENDMPS    Z13, Z16, K2, Z16
+	VCMPPS       $0x00, Z12, Z19, K2
+	VBLENDMPS    Z13, Z10, K2, Z10
+	VBROADCASTSS bits3f800000<>+0(SB), Z13
+	VSUBPS       Z13, Z9, Z12
+	VSUBPS       Z13, Z14, Z21
+	VSUBPS       Z13, Z19, Z13
+	VSUBPS       Z12, Z0, Z12
+	VSUBPS       Z21, Z1, Z21
+	VSUBPS       Z13, Z2, Z13
+	VDIVPS       Z9, Z12, Z9
+	VDIVPS       Z14, Z21, Z14
+	VDIVPS       Z19, Z13, Z19
+	VADDPS       Z9, Z15, Z13
+	VADDPS       Z14, Z16, Z21
+	VADDPS       Z19, Z10, Z12
+	VCMPPS       $0x00, Z9, Z9, K2
+	VBLENDMPS    Z13, Z15, K2, Z0
+	VCMPPS       $0x00, Z14, Z14, K2
+	VBLENDMPS    Z21, Z16, K2, Z1
+	VCMPPS       $0x00, Z19, Z19, K2
+	VBLENDMPS    Z12, Z10, K2, Z2
+	VBROADCASTSS bits3f800000<>+0(SB), Z10
+	VADDPS       Z10, Z3, Z12
+	VADDPS       Z10, Z4, Z19
+	VADDPS       Z10, Z5, Z10
+	VBROADCASTSS bits00800000<>+0(SB), Z16
+	VBROADCASTSS bits4b000000<>+0(SB), Z21
+	VMULPS       Z21, Z12, Z14
+	VMULPS       Z21, Z19, Z15
+	VMULPS       Z21, Z10, Z21
+	VCMPPS       $0x11, Z16, Z12, K2
+	VBLENDMPS    Z14, Z12, K2, Z14
+	VCMPPS       $0x11, Z16, Z19, K2
+	VBLENDMPS    Z15, Z19, K2, Z15
+	VCMPPS       $0x11, Z16, Z10, K2
+	VBLENDMPS    Z21, Z10, K2, Z21
+	VBROADCASTSS bits3f3504f3<>+0(SB), Z16
+	VPSUBD       Z16, Z14, Z13
+	VPSUBD       Z16, Z15, Z9
+	VPSUBD       Z16, Z21, Z16
+	VPSRAD       $0x17, Z13, Z13
+	VPSRAD       $0x17, Z9, Z9
+	VPSRAD       $0x17, Z16, Z16
+	VPSLLD       $0x17, Z13, Z6
+	VPSLLD       $0x17, Z9, Z20
+	VPSLLD       $0x17, Z16, Z17
+	VPSUBD       Z6, Z14, Z6
+	VPSUBD       Z20, Z15, Z20
+	VPSUBD       Z17, Z21, Z17
+	VBROADCASTSS bits3f800000<>+0(SB), Z21
+	VSUBPS       Z21, Z6, Z6
+	VSUBPS       Z21, Z20, Z20
+	VSUBPS       Z21, Z17, Z21
+	VCVTDQ2PS    Z13, Z13
+	VCVTDQ2PS    Z9, Z9
+	VCVTDQ2PS    Z16, Z16
+	VBROADCASTSS bits00800000<>+0(SB), Z17
+	VBROADCASTSS bits41b80000<>+0(SB), Z15
+	VSUBPS       Z15, Z13, Z14
+	VSUBPS       Z15, Z9, Z11
+	VSUBPS       Z15, Z16, Z15
+	VCMPPS       $0x11, Z17, Z12, K2
+	VBLENDMPS    Z14, Z13, K2, Z13
+	VCMPPS       $0x11, Z17, Z19, K2
+	VBLENDMPS    Z11, Z9, K2, Z9
+	VCMPPS       $0x11, Z17, Z10, K2
+	VBLENDMPS    Z15, Z16, K2, Z16
+	VBROADCASTSS bits40000000<>+0(SB), Z15
+	VADDPS       Z15, Z6, Z17
+	VADDPS       Z15, Z20, Z10
+	VADDPS       Z15, Z21, Z15
+	VDIVPS       Z17, Z6, Z17
+	VDIVPS       Z10, Z20, Z10
+	VDIVPS       Z15, Z21, Z15
+	VMULPS       Z17, Z17, Z11
+	VMULPS       Z10, Z10, Z19
+	VMULPS       Z15, Z15, Z14
+	VBROADCASTSS bits3e638e39<>+0(SB), Z12
+	VBROADCASTSS bits3e924925<>+0(SB), Z8
+	VMOVAPS      Z8, Z18
+	VFMADD231PS  Z11, Z12, Z18
+	VMOVAPS      Z8, Z7
+	VFMADD231PS  Z19, Z12, Z7
+	VFMADD231PS  Z14, Z12, Z8
+	VBROADCASTSS bits3ecccccd<>+0(SB), Z12
+	VFMADD213PS  Z12, Z11, Z18
+	VFMADD213PS  Z12, Z19, Z7
+	VFMADD231PS  Z14, Z8, Z12
+	VBROADCASTSS bits3f2aaaab<>+0(SB), Z8
+	VFMADD213PS  Z8, Z11, Z18
+	VFMADD213PS  Z8, Z19, Z7
+	VFMADD231PS  Z14, Z12, Z8
+	VMULPS       Z18, Z11, Z18
+	VMULPS       Z7, Z19, Z7
+	VMULPS       Z8, Z14, Z8
+	VSUBPS       Z6, Z18, Z18
+	VSUBPS       Z20, Z7, Z7
+	VSUBPS       Z21, Z8, Z8
+	VFMADD231PS  Z18, Z17, Z6
+	VFMADD231PS  Z7, Z10, Z20
+	VFMADD231PS  Z8, Z15, Z21
+	VBROADCASTSS bits3f317200<>+0(SB), Z8
+	VBROADCASTSS bits35bfbe8e<>+0(SB), Z15
+	VFMADD231PS  Z15, Z13, Z6
+	VFMADD231PS  Z15, Z9, Z20
+	VFMADD231PS  Z15, Z16, Z21
+	VFMADD231PS  Z8, Z13, Z6
+	VFMADD231PS  Z8, Z9, Z20
+	VFMADD231PS  Z8, Z16, Z21
+	VBROADCASTSS bits3f800000<>+0(SB), Z8
+	VADDPS       Z8, Z3, Z16
+	VADDPS       Z8, Z4, Z9
+	VADDPS       Z8, Z5, Z8
+	VBROADCASTSS bits7f800000<>+0(SB), Z13
+	VCMPPS       $0x11, Z13, Z16, K2
+	VBLENDMPS    Z6, Z16, K2, Z6
+	VCMPPS       $0x11, Z13, Z9, K2
+	VBLENDMPS    Z20, Z9, K2, Z20
+	VCMPPS       $0x11, Z13, Z8, K2
+	VBLENDMPS    Z21, Z8, K2, Z21
+	VXORPS       X13, X13, X13
+	VBROADCASTSS bits7fc00000<>+0(SB), Z15
+	VCMPPS       $0x11, Z13, Z16, K2
+	VBLENDMPS    Z15, Z6, K2, Z6
+	VCMPPS       $0x11, Z13, Z9, K2
+	VBLENDMPS    Z15, Z20, K2, Z20
+	VCMPPS       $0x11, Z13, Z8, K2
+	VBLENDMPS    Z15, Z21, K2, Z21
+	VXORPS       X15, X15, X15
+	VBROADCASTSS bitsff800000<>+0(SB), Z13
+	VCMPPS       $0x00, Z15, Z16, K2
+	VBLENDMPS    Z13, Z6, K2, Z6
+	VCMPPS       $0x00, Z15, Z9, K2
+	VBLENDMPS    Z13, Z20, K2, Z20
+	VCMPPS       $0x00, Z15, Z8, K2
+	VBLENDMPS    Z13, Z21, K2, Z21
+	VBROADCASTSS bits3f800000<>+0(SB), Z13
+	VSUBPS       Z13, Z16, Z15
+	VSUBPS       Z13, Z9, Z7
+	VSUBPS       Z13, Z8, Z13
+	VSUBPS       Z15, Z3, Z15
+	VSUBPS       Z7, Z4, Z7
+	VSUBPS       Z13, Z5, Z13
+	VDIVPS       Z16, Z15, Z16
+	VDIVPS       Z9, Z7, Z9
+	VDIVPS       Z8, Z13, Z8
+	VADDPS       Z16, Z6, Z13
+	VADDPS       Z9, Z20, Z7
+	VADDPS       Z8, Z21, Z15
+	VCMPPS       $0x00, Z16, Z16, K2
+	VBLENDMPS    Z13, Z6, K2, Z3
+	VCMPPS       $0x00, Z9, Z9, K2
+	VBLENDMPS    Z7, Z20, K2, Z4
+	VCMPPS       $0x00, Z8, Z8, K2
+	VBLENDMPS    Z15, Z21, K2, Z5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onSoftplusBy6AVX512()
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·onSoftplusBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	VBROADCASTSS bits80000000<>+0(SB), Z6
+	VORPS        Z0, Z6, Z7
+	VORPS        Z1, Z6, Z8
+	VORPS        Z2, Z6, Z9
+	VORPS        Z3, Z6, Z10
+	VORPS        Z4, Z6, Z11
+	VORPS        Z5, Z6, Z6
+	VBROADCASTSS bitsc2d00000<>+0(SB), Z12
+	VMAXPS       Z7, Z12, Z7
+	VMAXPS       Z8, Z12, Z8
+	VMAXPS       Z9, Z12, Z9
+	VMAXPS       Z10, Z12, Z10
+	VMAXPS       Z11, Z12, Z11
+	VMAXPS       Z6, Z12, Z6
+	VBROADCASTSS bits42b20000<>+0(SB), Z12
+	VMINPS       Z7, Z12, Z7
+	VMINPS       Z8, Z12, Z8
+	VMINPS       Z9, Z12, Z9
+	VMINPS       Z10, Z12, Z10
+	VMINPS       Z11, Z12, Z11
+	VMINPS       Z6, Z12, Z6
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Z12
+	VBROADCASTSS bits4b4000fe<>+0(SB), Z13
+	VMOVAPS      Z13, Z14
+	VFMADD231PS  Z12, Z7, Z14
+	VMOVAPS      Z13, Z15
+	VFMADD231PS  Z12, Z8, Z15
+	VMOVAPS      Z13, Z16
+	VFMADD231PS  Z12, Z9, Z16
+	VMOVAPS      Z13, Z17
+	VFMADD231PS  Z12, Z10, Z17
+	VMOVAPS      Z13, Z18
+	VFMADD231PS  Z12, Z11, Z18
+	VFMADD231PS  Z12, Z6, Z13
+	VBROADCASTSS bits4b4000fe<>+0(SB), Z12
+	VSUBPS       Z12, Z14, Z19
+	VSUBPS       Z12, Z15, Z20
+	VSUBPS       Z12, Z16, Z21
+	VSUBPS       Z12, Z17, Z22
+	VSUBPS       Z12, Z18, Z23
+	VSUBPS       Z12, Z13, Z12
+	VBROADCASTSS bitsbf317200<>+0(SB), Z24
+	VFMADD231PS  Z24, Z19, Z7
+	VFMADD231PS  Z24, Z20, Z8
+	VFMADD231PS  Z24, Z21, Z9
+	VFMADD231PS  Z24, Z22, Z10
+	VFMADD231PS  Z24, Z23, Z11
+	VFMADD231PS  Z24, Z12, Z6
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Z24
+	VFMADD231PS  Z24, Z19, Z7
+	VFMADD231PS  Z24, Z20, Z8
+	VFMADD231PS  Z24, Z21, Z9
+	VFMADD231PS  Z24, Z22, Z10
+	VFMADD231PS  Z24, Z23, Z11
+	VFMADD231PS  Z24, Z12, Z6
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Z24
+	VBROADCASTSS bits3c0913fb<>+0(SB), Z12
+	VMOVAPS      Z12, Z23
+	VFMADD231PS  Z7, Z24, Z23
+	VMOVAPS      Z12, Z22
+	VFMADD231PS  Z8, Z24, Z22
+	VMOVAPS      Z12, Z21
+	VFMADD231PS  Z9, Z24, Z21
+	VMOVAPS      Z12, Z20
+	VFMADD231PS  Z10, Z24, Z20
+	VMOVAPS      Z12, Z19
+	VFMADD231PS  Z11, Z24, Z19
+	VFMADD231PS  Z6, Z24, Z12
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Z24
+	VFMADD213PS  Z24, Z7, Z23
+	VFMADD213PS  Z24, Z8, Z22
+	VFMADD213PS  Z24, Z9, Z21
+	VFMADD213PS  Z24, Z10, Z20
+	VFMADD213PS  Z24, Z11, Z19
+	VFMADD231PS  Z6, Z12, Z24
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Z12
+	VFMADD213PS  Z12, Z7, Z23
+	VFMADD213PS  Z12, Z8, Z22
+	VFMADD213PS  Z12, Z9, Z21
+	VFMADD213PS  Z12, Z10, Z20
+	VFMADD213PS  Z12, Z11, Z19
+	VFMADD231PS  Z6, Z24, Z12
+	VBROADCASTSS bits3effffff<>+0(SB), Z24
+	VFMADD213PS  Z24, Z7, Z23
+	VFMADD213PS  Z24, Z8, Z22
+	VFMADD213PS  Z24, Z9, Z21
+	VFMADD213PS  Z24, Z10, Z20
+	VFMADD213PS  Z24, Z11, Z19
+	VFMADD231PS  Z6, Z12, Z24
+	VBROADCASTSS bits3f800000<>+0(SB), Z12
+	VFMADD213PS  Z12, Z7, Z23
+	VFMADD213PS  Z12, Z8, Z22
+	VFMADD213PS  Z12, Z9, Z21
+	VFMADD213PS  Z12, Z10, Z20
+	VFMADD213PS  Z12, Z11, Z19
+	VFMADD231PS  Z6, Z24, Z12
+	VBROADCASTSS bits3f800000<>+0(SB), Z24
+	VFMADD213PS  Z24, Z23, Z7
+	VFMADD213PS  Z24, Z22, Z8
+	VFMADD213PS  Z24, Z21, Z9
+	VFMADD213PS  Z24, Z20, Z10
+	VFMADD213PS  Z24, Z19, Z11
+	VFMADD231PS  Z6, Z12, Z24
+	VPSRLD       $0x01, Z14, Z6
+	VPSRLD       $0x01, Z15, Z12
+	VPSRLD       $0x01, Z16, Z19
+	VPSRLD       $0x01, Z17, Z20
+	VPSRLD       $0x01, Z18, Z21
+	VPSRLD       $0x01, Z13, Z22
+	VPSUBD       Z6, Z14, Z14
+	VPSUBD       Z12, Z15, Z15
+	VPSUBD       Z19, Z16, Z16
+	VPSUBD       Z20, Z17, Z17
+	VPSUBD       Z21, Z18, Z18
+	VPSUBD       Z22, Z13, Z13
+	VPSLLD       $0x17, Z6, Z6
+	VPSLLD       $0x17, Z12, Z12
+	VPSLLD       $0x17, Z19, Z19
+	VPSLLD       $0x17, Z20, Z20
+	VPSLLD       $0x17, Z21, Z21
+	VPSLLD       $0x17, Z22, Z22
+	VMULPS       Z6, Z7, Z6
+	VMULPS       Z12, Z8, Z12
+	VMULPS       Z19, Z9, Z19
+	VMULPS       Z20, Z10, Z20
+	VMULPS       Z21, Z11, Z21
+	VMULPS       Z22, Z24, Z22
+	VPSLLD       $0x17, Z14, Z14
+	VPSLLD       $0x17, Z15, Z15
+	VPSLLD       $0x17, Z16, Z16
+	VPSLLD       $0x17, Z17, Z17
+	VPSLLD       $0x17, Z18, Z18
+	VPSLLD       $0x17, Z13, Z13
+	VMULPS       Z14, Z6, Z14
+	VMULPS       Z15, Z12, Z15
+	VMULPS       Z16, Z19, Z16
+	VMULPS       Z17, Z20, Z17
+	VMULPS       Z18, Z21, Z18
+	VMULPS       Z13, Z22, Z13
+	VBROADCASTSS bitsbb53809f<>+0(SB), Z22
+	VBROADCASTSS bits3ca220f3<>+0(SB), Z21
+	VMOVAPS      Z21, Z20
+	VFMADD231PS  Z14, Z22, Z20
+	VMOVAPS      Z21, Z19
+	VFMADD231PS  Z15, Z22, Z19
+	VMOVAPS      Z21, Z12
+	VFMADD231PS  Z16, Z22, Z12
+	VMOVAPS      Z21, Z6
+	VFMADD231PS  Z17, Z22, Z6
+	VMOVAPS      Z21, Z24
+	VFMADD231PS  Z18, Z22, Z24
+	VFMADD231PS  Z13, Z22, Z21
+	VBROADCASTSS bitsbd68fe19<>+0(SB), Z22
+	VFMADD213PS  Z22, Z14, Z20
+	VFMADD213PS  Z22, Z15, Z19
+	VFMADD213PS  Z22, Z16, Z12
+	VFMADD213PS  Z22, Z17, Z6
+	VFMADD213PS  Z22, Z18, Z24
+	VFMADD231PS  Z13, Z21, Z22
+	VBROADCASTSS bits3dd91b21<>+0(SB), Z21
+	VFMADD213PS  Z21, Z14, Z20
+	VFMADD213PS  Z21, Z15, Z19
+	VFMADD213PS  Z21, Z16, Z12
+	VFMADD213PS  Z21, Z17, Z6
+	VFMADD213PS  Z21, Z18, Z24
+	VFMADD231PS  Z13, Z22, Z21
+	VBROADCASTSS bitsbe1cc12a<>+0(SB), Z22
+	VFMADD213PS  Z22, Z14, Z20
+	VFMADD213PS  Z22, Z15, Z19
+	VFMADD213PS  Z22, Z16, Z12
+	VFMADD213PS  Z22, Z17, Z6
+	VFMADD213PS  Z22, Z18, Z24
+	VFMADD231PS  Z13, Z21, Z22
+	VBROADCASTSS bits3e498314<>+0(SB), Z21
+	VFMADD213PS  Z21, Z14, Z20
+	VFMADD213PS  Z21, Z15, Z19
+	VFMADD213PS  Z21, Z16, Z12
+	VFMADD213PS  Z21, Z17, Z6
+	VFMADD213PS  Z21, Z18, Z24
+	VFMADD231PS  Z13, Z22, Z21
+	VBROADCASTSS bitsbe7f8b07<>+0(SB), Z22
+	VFMADD213PS  Z22, Z14, Z20
+	VFMADD213PS  Z22, Z15, Z19
+	VFMADD213PS  Z22, Z16, Z12
+	VFMADD213PS  Z22, Z17, Z6
+	VFMADD213PS  Z22, Z18, Z24
+	VFMADD231PS  Z13, Z21, Z22
+	VBROADCASTSS bits3eaaa691<>+0(SB), Z21
+	VFMADD213PS  Z21, Z14, Z20
+	VFMADD213PS  Z21, Z15, Z19
+	VFMADD213PS  Z21, Z16, Z12
+	VFMADD213PS  Z21, Z17, Z6
+	VFMADD213PS  Z21, Z18, Z24
+	VFMADD231PS  Z13, Z22, Z21
+	VBROADCASTSS bitsbeffffe6<>+0(SB), Z22
+	VFMADD213PS  Z22, Z14, Z20
+	VFMADD213PS  Z22, Z15, Z19
+	VFMADD213PS  Z22, Z16, Z12
+	VFMADD213PS  Z22, Z17, Z6
+	VFMADD213PS  Z22, Z18, Z24
+	VFMADD231PS  Z13, Z21, Z22
+	VBROADCASTSS bits3f800000<>+0(SB), Z21
+	VFMADD213PS  Z21, Z14, Z20
+	VFMADD213PS  Z21, Z15, Z19
+	VFMADD213PS  Z21, Z16, Z12
+	VFMADD213PS  Z21, Z17, Z6
+	VFMADD213PS  Z21, Z18, Z24
+	VFMADD231PS  Z13, Z22, Z21
+	VXORPS       X22, X22, X22
+	VMAXPS       Z0, Z22, Z11
+	VMAXPS       Z1, Z22, Z10
+	VMAXPS       Z2, Z22, Z9
+	VMAXPS       Z3, Z22, Z8
+	VMAXPS       Z4, Z22, Z7
+	VMAXPS       Z5, Z22, Z22
+	VMOVAPS      Z11, Z0
+	VFMADD231PS  Z20, Z14, Z0
+	VMOVAPS      Z10, Z1
+	VFMADD231PS  Z19, Z15, Z1
+	VMOVAPS      Z9, Z2
+	VFMADD231PS  Z12, Z16, Z2
+	VMOVAPS      Z8, Z3
+	VFMADD231PS  Z6, Z17, Z3
+	VMOVAPS      Z7, Z4
+	VFMADD231PS  Z24, Z18, Z4
+	VMOVAPS      Z22, Z5
+	VFMADD231PS  Z21, Z13, Z5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onSigmoidBy6AVX512()
+// Requires: AVX512DQ, AVX512F
+TEXT ·onSigmoidBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	VBROADCASTSS bits80000000<>+0(SB), Z6
+	VXORPS       Z0, Z6, Z7
+	VXORPS       Z1, Z6, Z8
+	VXORPS       Z2, Z6, Z9
+	VXORPS       Z3, Z6, Z10
+	VXORPS       Z4, Z6, Z11
+	VXORPS       Z5, Z6, Z6
+	VBROADCASTSS bitsc2ae0000<>+0(SB), Z12
+	VMAXPS       Z7, Z12, Z7
+	VMAXPS       Z8, Z12, Z8
+	VMAXPS       Z9, Z12, Z9
+	VMAXPS       Z10, Z12, Z10
+	VMAXPS       Z11, Z12, Z11
+	VMAXPS       Z6, Z12, Z6
+	VBROADCASTSS bits42b20000<>+0(SB), Z12
+	VMINPS       Z7, Z12, Z7
+	VMINPS       Z8, Z12, Z8
+	VMINPS       Z9, Z12, Z9
+	VMINPS       Z10, Z12, Z10
+	VMINPS       Z11, Z12, Z11
+	VMINPS       Z6, Z12, Z6
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Z12
+	VBROADCASTSS bits4b40007f<>+0(SB), Z13
+	VMOVAPS      Z13, Z14
+	VFMADD231PS  Z12, Z7, Z14
+	VMOVAPS      Z13, Z15
+	VFMADD231PS  Z12, Z8, Z15
+	VMOVAPS      Z13, Z16
+	VFMADD231PS  Z12, Z9, Z16
+	VMOVAPS      Z13, Z17
+	VFMADD231PS  Z12, Z10, Z17
+	VMOVAPS      Z13, Z18
+	VFMADD231PS  Z12, Z11, Z18
+	VFMADD231PS  Z12, Z6, Z13
+	VBROADCASTSS bits4b40007f<>+0(SB), Z12
+	VSUBPS       Z12, Z14, Z19
+	VSUBPS       Z12, Z15, Z20
+	VSUBPS       Z12, Z16, Z21
+	VSUBPS       Z12, Z17, Z22
+	VSUBPS       Z12, Z18, Z23
+	VSUBPS       Z12, Z13, Z12
+	VBROADCASTSS bitsbf317200<>+0(SB), Z24
+	VFMADD231PS  Z24, Z19, Z7
+	VFMADD231PS  Z24, Z20, Z8
+	VFMADD231PS  Z24, Z21, Z9
+	VFMADD231PS  Z24, Z22, Z10
+	VFMADD231PS  Z24, Z23, Z11
+	VFMADD231PS  Z24, Z12, Z6
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Z24
+	VFMADD231PS  Z24, Z19, Z7
+	VFMADD231PS  Z24, Z20, Z8
+	VFMADD231PS  Z24, Z21, Z9
+	VFMADD231PS  Z24, Z22, Z10
+	VFMADD231PS  Z24, Z23, Z11
+	VFMADD231PS  Z24, Z12, Z6
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Z24
+	VBROADCASTSS bits3c0913fb<>+0(SB), Z12
+	VMOVAPS      Z12, Z23
+	VFMADD231PS  Z7, Z24, Z23
+	VMOVAPS      Z12, Z22
+	VFMADD231PS  Z8, Z24, Z22
+	VMOVAPS      Z12, Z21
+	VFMADD231PS  Z9, Z24, Z21
+	VMOVAPS      Z12, Z20
+	VFMADD231PS  Z10, Z24, Z20
+	VMOVAPS      Z12, Z19
+	VFMADD231PS  Z11, Z24, Z19
+	VFMADD231PS  Z6, Z24, Z12
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Z24
+	VFMADD213PS  Z24, Z7, Z23
+	VFMADD213PS  Z24, Z8, Z22
+	VFMADD213PS  Z24, Z9, Z21
+	VFMADD213PS  Z24, Z10, Z20
+	VFMADD213PS  Z24, Z11, Z19
+	VFMADD231PS  Z6, Z12, Z24
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Z12
+	VFMADD213PS  Z12, Z7, Z23
+	VFMADD213PS  Z12, Z8, Z22
+	VFMADD213PS  Z12, Z9, Z21
+	VFMADD213PS  Z12, Z10, Z20
+	VFMADD213PS  Z12, Z11, Z19
+	VFMADD231PS  Z6, Z24, Z12
+	VBROADCASTSS bits3effffff<>+0(SB), Z24
+	VFMADD213PS  Z24, Z7, Z23
+	VFMADD213PS  Z24, Z8, Z22
+	VFMADD213PS  Z24, Z9, Z21
+	VFMADD213PS  Z24, Z10, Z20
+	VFMADD213PS  Z24, Z11, Z19
+	VFMADD231PS  Z6, Z12, Z24
+	VBROADCASTSS bits3f800000<>+0(SB), Z12
+	VFMADD213PS  Z12, Z7, Z23
+	VFMADD213PS  Z12, Z8, Z22
+	VFMADD213PS  Z12, Z9, Z21
+	VFMADD213PS  Z12, Z10, Z20
+	VFMADD213PS  Z12, Z11, Z19
+	VFMADD231PS  Z6, Z24, Z12
+	VBROADCASTSS bits3f800000<>+0(SB), Z24
+	VFMADD213PS  Z24, Z23, Z7
+	VFMADD213PS  Z24, Z22, Z8
+	VFMADD213PS  Z24, Z21, Z9
+	VFMADD213PS  Z24, Z20, Z10
+	VFMADD213PS  Z24, Z19, Z11
+	VFMADD231PS  Z6, Z12, Z24
+	VPSLLD       $0x17, Z14, Z14
+	VPSLLD       $0x17, Z15, Z15
+	VPSLLD       $0x17, Z16, Z16
+	VPSLLD       $0x17, Z17, Z17
+	VPSLLD       $0x17, Z18, Z18
+	VPSLLD       $0x17, Z13, Z13
+	VBROADCASTSS bits3f800000<>+0(SB), Z6
+	VFMADD213PS  Z6, Z7, Z14
+	VFMADD213PS  Z6, Z8, Z15
+	VFMADD213PS  Z6, Z9, Z16
+	VFMADD213PS  Z6, Z10, Z17
+	VFMADD213PS  Z6, Z11, Z18
+	VFMADD231PS  Z13, Z24, Z6
+	VBROADCASTSS bits3f800000<>+0(SB), Z13
+	VDIVPS       Z14, Z13, Z0
+	VDIVPS       Z15, Z13, Z1
+	VDIVPS       Z16, Z13, Z2
+	VDIVPS       Z17, Z13, Z3
+	VDIVPS       Z18, Z13, Z4
+	VDIVPS       Z6, Z13, Z5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onTanhBy6AVX512()
+// Requires: AVX512F
+TEXT ·onTanhBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	VADDPS       Z0, Z0, Z6
+	VADDPS       Z1, Z1, Z7
+	VADDPS       Z2, Z2, Z8
+	VADDPS       Z3, Z3, Z9
+	VADDPS       Z4, Z4, Z10
+	VADDPS       Z5, Z5, Z11
+	VBROADCASTSS bitsc1a00000<>+0(SB), Z12
+	VMAXPS       Z6, Z12, Z6
+	VMAXPS       Z7, Z12, Z7
+	VMAXPS       Z8, Z12, Z8
+	VMAXPS       Z9, Z12, Z9
+	VMAXPS       Z10, Z12, Z10
+	VMAXPS       Z11, Z12, Z11
+	VBROADCASTSS bits41a00000<>+0(SB), Z12
+	VMINPS       Z6, Z12, Z6
+	VMINPS       Z7, Z12, Z7
+	VMINPS       Z8, Z12, Z8
+	VMINPS       Z9, Z12, Z9
+	VMINPS       Z10, Z12, Z10
+	VMINPS       Z11, Z12, Z11
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Z12
+	VBROADCASTSS bits4b40007f<>+0(SB), Z13
+	VMOVAPS      Z13, Z14
+	VFMADD231PS  Z12, Z6, Z14
+	VMOVAPS      Z13, Z15
+	VFMADD231PS  Z12, Z7, Z15
+	VMOVAPS      Z13, Z16
+	VFMADD231PS  Z12, Z8, Z16
+	VMOVAPS      Z13, Z17
+	VFMADD231PS  Z12, Z9, Z17
+	VMOVAPS      Z13, Z18
+	VFMADD231PS  Z12, Z10, Z18
+	VFMADD231PS  Z12, Z11, Z13
+	VBROADCASTSS bits4b40007f<>+0(SB), Z12
+	VSUBPS       Z12, Z14, Z19
+	VSUBPS       Z12, Z15, Z20
+	VSUBPS       Z12, Z16, Z21
+	VSUBPS       Z12, Z17, Z22
+	VSUBPS       Z12, Z18, Z23
+	VSUBPS       Z12, Z13, Z12
+	VBROADCASTSS bitsbf317200<>+0(SB), Z24
+	VFMADD231PS  Z24, Z19, Z6
+	VFMADD231PS  Z24, Z20, Z7
+	VFMADD231PS  Z24, Z21, Z8
+	VFMADD231PS  Z24, Z22, Z9
+	VFMADD231PS  Z24, Z23, Z10
+	VFMADD231PS  Z24, Z12, Z11
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Z24
+	VFMADD231PS  Z24, Z19, Z6
+	VFMADD231PS  Z24, Z20, Z7
+	VFMADD231PS  Z24, Z21, Z8
+	VFMADD231PS  Z24, Z22, Z9
+	VFMADD231PS  Z24, Z23, Z10
+	VFMADD231PS  Z24, Z12, Z11
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Z24
+	VBROADCASTSS bits3c0913fb<>+0(SB), Z12
+	VMOVAPS      Z12, Z23
+	VFMADD231PS  Z6, Z24, Z23
+	VMOVAPS      Z12, Z22
+	VFMADD231PS  Z7, Z24, Z22
+	VMOVAPS      Z12, Z21
+	VFMADD231PS  Z8, Z24, Z21
+	VMOVAPS      Z12, Z20
+	VFMADD231PS  Z9, Z24, Z20
+	VMOVAPS      Z12, Z19
+	VFMADD231PS  Z10, Z24, Z19
+	VFMADD231PS  Z11, Z24, Z12
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Z24
+	VFMADD213PS  Z24, Z6, Z23
+	VFMADD213PS  Z24, Z7, Z22
+	VFMADD213PS  Z24, Z8, Z21
+	VFMADD213PS  Z24, Z9, Z20
+	VFMADD213PS  Z24, Z10, Z19
+	VFMADD231PS  Z11, Z12, Z24
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Z12
+	VFMADD213PS  Z12, Z6, Z23
+	VFMADD213PS  Z12, Z7, Z22
+	VFMADD213PS  Z12, Z8, Z21
+	VFMADD213PS  Z12, Z9, Z20
+	VFMADD213PS  Z12, Z10, Z19
+	VFMADD231PS  Z11, Z24, Z12
+	VBROADCASTSS bits3effffff<>+0(SB), Z24
+	VFMADD213PS  Z24, Z6, Z23
+	VFMADD213PS  Z24, Z7, Z22
+	VFMADD213PS  Z24, Z8, Z21
+	VFMADD213PS  Z24, Z9, Z20
+	VFMADD213PS  Z24, Z10, Z19
+	VFMADD231PS  Z11, Z12, Z24
+	VMULPS       Z6, Z6, Z12
+	VMULPS       Z7, Z7, Z25
+	VMULPS       Z8, Z8, Z26
+	VMULPS       Z9, Z9, Z27
+	VMULPS       Z10, Z10, Z28
+	VMULPS       Z11, Z11, Z29
+	VFMADD231PS  Z12, Z23, Z6
+	VFMADD231PS  Z25, Z22, Z7
+	VFMADD231PS  Z26, Z21, Z8
+	VFMADD231PS  Z27, Z20, Z9
+	VFMADD231PS  Z28, Z19, Z10
+	VFMADD231PS  Z29, Z24, Z11
+	VPSLLD       $0x17, Z14, Z14
+	VPSLLD       $0x17, Z15, Z15
+	VPSLLD       $0x17, Z16, Z16
+	VPSLLD       $0x17, Z17, Z17
+	VPSLLD       $0x17, Z18, Z18
+	VPSLLD       $0x17, Z13, Z13
+	VBROADCASTSS bits3f800000<>+0(SB), Z29
+	VSUBPS       Z29, Z14, Z24
+	VSUBPS       Z29, Z15, Z28
+	VSUBPS       Z29, Z16, Z19
+	VSUBPS       Z29, Z17, Z27
+	VSUBPS       Z29, Z18, Z20
+	VSUBPS       Z29, Z13, Z29
+	VFMADD231PS  Z14, Z6, Z24
+	VFMADD231PS  Z15, Z7, Z28
+	VFMADD231PS  Z16, Z8, Z19
+	VFMADD231PS  Z17, Z9, Z27
+	VFMADD231PS  Z18, Z10, Z20
+	VFMADD231PS  Z13, Z11, Z29
+	VBROADCASTSS bits40000000<>+0(SB), Z13
+	VADDPS       Z13, Z24, Z11
+	VADDPS       Z13, Z28, Z18
+	VADDPS       Z13, Z19, Z10
+	VADDPS       Z13, Z27, Z17
+	VADDPS       Z13, Z20, Z9
+	VADDPS       Z13, Z29, Z13
+	VDIVPS       Z11, Z24, Z0
+	VDIVPS       Z18, Z28, Z1
+	VDIVPS       Z10, Z19, Z2
+	VDIVPS       Z17, Z27, Z3
+	VDIVPS       Z9, Z20, Z4
+	VDIVPS       Z13, Z29, Z5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onErfBy6AVX512()
+// Requires: AVX512DQ, AVX512F
+TEXT ·onErfBy6AVX512(SB), NOSPLIT|NOFRAME, $0
+	VBROADCASTSS bits40800000<>+0(SB), Z6
+	VBROADCASTSS bits7fffffff<>+0(SB), Z7
+	VANDPS       Z0, Z7, Z8
+	VANDPS       Z1, Z7, Z9
+	VANDPS       Z2, Z7, Z10
+	VANDPS       Z3, Z7, Z11
+	VANDPS       Z4, Z7, Z12
+	VANDPS       Z5, Z7, Z7
+	VMINPS       Z8, Z6, Z8
+	VMINPS       Z9, Z6, Z9
+	VMINPS       Z10, Z6, Z10
+	VMINPS       Z11, Z6, Z11
+	VMINPS       Z12, Z6, Z12
+	VMINPS       Z7, Z6, Z7
+	VBROADCASTSS bits39427e74<>+0(SB), Z6
+	VBROADCASTSS bitsbb40984d<>+0(SB), Z13
+	VMOVAPS      Z13, Z14
+	VFMADD231PS  Z8, Z6, Z14
+	VMOVAPS      Z13, Z15
+	VFMADD231PS  Z9, Z6, Z15
+	VMOVAPS      Z13, Z16
+	VFMADD231PS  Z10, Z6, Z16
+	VMOVAPS      Z13, Z17
+	VFMADD231PS  Z11, Z6, Z17
+	VMOVAPS      Z13, Z18
+	VFMADD231PS  Z12, Z6, Z18
+	VFMADD231PS  Z7, Z6, Z13
+	VBROADCASTSS bits3cb29a54<>+0(SB), Z6
+	VFMADD213PS  Z6, Z8, Z14
+	VFMADD213PS  Z6, Z9, Z15
+	VFMADD213PS  Z6, Z10, Z16
+	VFMADD213PS  Z6, Z11, Z17
+	VFMADD213PS  Z6, Z12, Z18
+	VFMADD231PS  Z7, Z13, Z6
+	VBROADCASTSS bitsbdd301e5<>+0(SB), Z13
+	VFMADD213PS  Z13, Z8, Z14
+	VFMADD213PS  Z13, Z9, Z15
+	VFMADD213PS  Z13, Z10, Z16
+	VFMADD213PS  Z13, Z11, Z17
+	VFMADD213PS  Z13, Z12, Z18
+	VFMADD231PS  Z7, Z6, Z13
+	VBROADCASTSS bitsbf236339<>+0(SB), Z6
+	VFMADD213PS  Z6, Z8, Z14
+	VFMADD213PS  Z6, Z9, Z15
+	VFMADD213PS  Z6, Z10, Z16
+	VFMADD213PS  Z6, Z11, Z17
+	VFMADD213PS  Z6, Z12, Z18
+	VFMADD231PS  Z7, Z13, Z6
+	VBROADCASTSS bitsbf9042b7<>+0(SB), Z13
+	VFMADD213PS  Z13, Z8, Z14
+	VFMADD213PS  Z13, Z9, Z15
+	VFMADD213PS  Z13, Z10, Z16
+	VFMADD213PS  Z13, Z11, Z17
+	VFMADD213PS  Z13, Z12, Z18
+	VFMADD231PS  Z7, Z6, Z13
+	VBROADCASTSS bitsb9b9f533<>+0(SB), Z6
+	VFMADD213PS  Z6, Z8, Z14
+	VFMADD213PS  Z6, Z9, Z15
+	VFMADD213PS  Z6, Z10, Z16
+	VFMADD213PS  Z6, Z11, Z17
+	VFMADD213PS  Z6, Z12, Z18
+	VFMADD231PS  Z7, Z13, Z6
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Z13
+	VBROADCASTSS bits4b40007f<>+0(SB), Z19
+	VMOVAPS      Z19, Z20
+	VFMADD231PS  Z13, Z14, Z20
+	VMOVAPS      Z19, Z21
+	VFMADD231PS  Z13, Z15, Z21
+	VMOVAPS      Z19, Z22
+	VFMADD231PS  Z13, Z16, Z22
+	VMOVAPS      Z19, Z23
+	VFMADD231PS  Z13, Z17, Z23
+	VMOVAPS      Z19, Z24
+	VFMADD231PS  Z13, Z18, Z24
+	VFMADD231PS  Z13, Z6, Z19
+	VBROADCASTSS bits4b40007f<>+0(SB), Z13
+	VSUBPS       Z13, Z20, Z25
+	VSUBPS       Z13, Z21, Z26
+	VSUBPS       Z13, Z22, Z27
+	VSUBPS       Z13, Z23, Z28
+	VSUBPS       Z13, Z24, Z29
+	VSUBPS       Z13, Z19, Z13
+	VBROADCASTSS bitsbf317200<>+0(SB), Z30
+	VFMADD231PS  Z30, Z25, Z14
+	VFMADD231PS  Z30, Z26, Z15
+	VFMADD231PS  Z30, Z27, Z16
+	VFMADD231PS  Z30, Z28, Z17
+	VFMADD231PS  Z30, Z29, Z18
+	VFMADD231PS  Z30, Z13, Z6
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Z30
+	VFMADD231PS  Z30, Z25, Z14
+	VFMADD231PS  Z30, Z26, Z15
+	VFMADD231PS  Z30, Z27, Z16
+	VFMADD231PS  Z30, Z28, Z17
+	VFMADD231PS  Z30, Z29, Z18
+	VFMADD231PS  Z30, Z13, Z6
+	VBROADCASTSS bits3f800000<>+0(SB), Z30
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Z13
+	VBROADCASTSS bits3c0913fb<>+0(SB), Z29
+	VMOVAPS      Z29, Z28
+	VFMADD231PS  Z14, Z13, Z28
+	VMOVAPS      Z29, Z27
+	VFMADD231PS  Z15, Z13, Z27
+	VMOVAPS      Z29, Z26
+	VFMADD231PS  Z16, Z13, Z26
+	VMOVAPS      Z29, Z25
+	VFMADD231PS  Z17, Z13, Z25
+	VMOVAPS      Z29, Z31
+	VFMADD231PS  Z18, Z13, Z31
+	VFMADD231PS  Z6, Z13, Z29
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Z13
+	VFMADD213PS  Z13, Z14, Z28
+	VFMADD213PS  Z13, Z15, Z27
+	VFMADD213PS  Z13, Z16, Z26
+	VFMADD213PS  Z13, Z17, Z25
+	VFMADD213PS  Z13, Z18, Z31
+	VFMADD231PS  Z6, Z29, Z13
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Z29
+	VFMADD213PS  Z29, Z14, Z28
+	VFMADD213PS  Z29, Z15, Z27
+	VFMADD213PS  Z29, Z16, Z26
+	VFMADD213PS  Z29, Z17, Z25
+	VFMADD213PS  Z29, Z18, Z31
+	VFMADD231PS  Z6, Z13, Z29
+	VBROADCASTSS bits3effffff<>+0(SB), Z13
+	VFMADD213PS  Z13, Z14, Z28
+	VFMADD213PS  Z13, Z15, Z27
+	VFMADD213PS  Z13, Z16, Z26
+	VFMADD213PS  Z13, Z17, Z25
+	VFMADD213PS  Z13, Z18, Z31
+	VFMADD231PS  Z6, Z29, Z13
+	VBROADCASTSS bits3f800000<>+0(SB), Z29
+	VFMADD213PS  Z29, Z14, Z28
+	VFMADD213PS  Z29, Z15, Z27
+	VFMADD213PS  Z29, Z16, Z26
+	VFMADD213PS  Z29, Z17, Z25
+	VFMADD213PS  Z29, Z18, Z31
+	VFMADD231PS  Z6, Z13, Z29
+	VBROADCASTSS bits3f800000<>+0(SB), Z13
+	VFMADD213PS  Z13, Z28, Z14
+	VFMADD213PS  Z13, Z27, Z15
+	VFMADD213PS  Z13, Z26, Z16
+	VFMADD213PS  Z13, Z25, Z17
+	VFMADD213PS  Z13, Z31, Z18
+	VFMADD231PS  Z6, Z29, Z13
+	VPSLLD       $0x17, Z20, Z20
+	VPSLLD       $0x17, Z21, Z21
+	VPSLLD       $0x17, Z22, Z22
+	VPSLLD       $0x17, Z23, Z23
+	VPSLLD       $0x17, Z24, Z24
+	VPSLLD       $0x17, Z19, Z19
+	VMULPS       Z20, Z14, Z20
+	VMULPS       Z21, Z15, Z21
+	VMULPS       Z22, Z16, Z22
+	VMULPS       Z23, Z17, Z23
+	VMULPS       Z24, Z18, Z24
+	VMULPS       Z19, Z13, Z19
+	VSUBPS       Z20, Z30, Z20
+	VSUBPS       Z21, Z30, Z21
+	VSUBPS       Z22, Z30, Z22
+	VSUBPS       Z23, Z30, Z23
+	VSUBPS       Z24, Z30, Z24
+	VSUBPS       Z19, Z30, Z19
+	VBROADCASTSS bits80000000<>+0(SB), Z30
+	VANDPS       Z0, Z30, Z13
+	VANDPS       Z1, Z30, Z18
+	VANDPS       Z2, Z30, Z17
+	VANDPS       Z3, Z30, Z16
+	VANDPS       Z4, Z30, Z15
+	VANDPS       Z5, Z30, Z30
+	VORPS        Z13, Z20, Z13
+	VORPS        Z18, Z21, Z18
+	VORPS        Z17, Z22, Z17
+	VORPS        Z16, Z23, Z16
+	VORPS        Z15, Z24, Z15
+	VORPS        Z30, Z19, Z30
+	VMULPS       Z0, Z0, Z19
+	VMULPS       Z1, Z1, Z24
+	VMULPS       Z2, Z2, Z23
+	VMULPS       Z3, Z3, Z22
+	VMULPS       Z4, Z4, Z21
+	VMULPS       Z5, Z5, Z20
+	VBROADCASTSS bits38a4b2e1<>+0(SB), Z14
+	VBROADCASTSS bitsba51fa97<>+0(SB), Z6
+	VMOVAPS      Z6, Z29
+	VFMADD231PS  Z19, Z14, Z29
+	VMOVAPS      Z6, Z31
+	VFMADD231PS  Z24, Z14, Z31
+	VMOVAPS      Z6, Z25
+	VFMADD231PS  Z23, Z14, Z25
+	VMOVAPS      Z6, Z26
+	VFMADD231PS  Z22, Z14, Z26
+	VMOVAPS      Z6, Z27
+	VFMADD231PS  Z21, Z14, Z27
+	VFMADD231PS  Z20, Z14, Z6
+	VBROADCASTSS bits3baa02b4<>+0(SB), Z14
+	VFMADD213PS  Z14, Z19, Z29
+	VFMADD213PS  Z14, Z24, Z31
+	VFMADD213PS  Z14, Z23, Z25
+	VFMADD213PS  Z14, Z22, Z26
+	VFMADD213PS  Z14, Z21, Z27
+	VFMADD231PS  Z20, Z6, Z14
+	VBROADCASTSS bitsbcdbfc81<>+0(SB), Z6
+	VFMADD213PS  Z6, Z19, Z29
+	VFMADD213PS  Z6, Z24, Z31
+	VFMADD213PS  Z6, Z23, Z25
+	VFMADD213PS  Z6, Z22, Z26
+	VFMADD213PS  Z6, Z21, Z27
+	VFMADD231PS  Z20, Z14, Z6
+	VBROADCASTSS bits3de7167b<>+0(SB), Z14
+	VFMADD213PS  Z14, Z19, Z29
+	VFMADD213PS  Z14, Z24, Z31
+	VFMADD213PS  Z14, Z23, Z25
+	VFMADD213PS  Z14, Z22, Z26
+	VFMADD213PS  Z14, Z21, Z27
+	VFMADD231PS  Z20, Z6, Z14
+	VBROADCASTSS bitsbec0939f<>+0(SB), Z6
+	VFMADD213PS  Z6, Z19, Z29
+	VFMADD213PS  Z6, Z24, Z31
+	VFMADD213PS  Z6, Z23, Z25
+	VFMADD213PS  Z6, Z22, Z26
+	VFMADD213PS  Z6, Z21, Z27
+	VFMADD231PS  Z20, Z14, Z6
+	VBROADCASTSS bits3f906ebb<>+0(SB), Z14
+	VFMADD213PS  Z14, Z29, Z19
+	VFMADD213PS  Z14, Z31, Z24
+	VFMADD213PS  Z14, Z25, Z23
+	VFMADD213PS  Z14, Z26, Z22
+	VFMADD213PS  Z14, Z27, Z21
+	VFMADD231PS  Z20, Z6, Z14
+	VBROADCASTSS bits3f800000<>+0(SB), Z20
+	VMULPS       Z0, Z19, Z19
+	VMULPS       Z1, Z24, Z24
+	VMULPS       Z2, Z23, Z23
+	VMULPS       Z3, Z22, Z22
+	VMULPS       Z4, Z21, Z21
+	VMULPS       Z5, Z14, Z14
+	VCMPPS       $0x11, Z8, Z20, K2
+	VBLENDMPS    Z13, Z19, K2, Z0
+	VCMPPS       $0x11, Z9, Z20, K2
+	VBLENDMPS    Z18, Z24, K2, Z1
+	VCMPPS       $0x11, Z10, Z20, K2
+	VBLENDMPS    Z17, Z23, K2, Z2
+	VCMPPS       $0x11, Z11, Z20, K2
+	VBLENDMPS    Z16, Z22, K2, Z3
+	VCMPPS       $0x11, Z12, Z20, K2
+	VBLENDMPS    Z15, Z21, K2, Z4
+	VCMPPS       $0x11, Z7, Z20, K2
+	VBLENDMPS    Z30, Z14, K2, Z5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onRoundToBFloat16By6AVX512()
+// Requires: AVX512DQ, AVX512F
+TEXT ·onRoundToBFloat16By6AVX512(SB), NOSPLIT|NOFRAME, $0
+	VPSRLD       $0x10, Z0, Z6
+	VPSRLD       $0x10, Z1, Z7
+	VPSRLD       $0x10, Z2, Z8
+	VPSRLD       $0x10, Z3, Z9
+	VPSRLD       $0x10, Z4, Z10
+	VPSRLD       $0x10, Z5, Z11
+	VBROADCASTSS bits00007fff<>+0(SB), Z12
+	VPADDD       Z12, Z0, Z13
+	VPADDD       Z12, Z1, Z14
+	VPADDD       Z12, Z2, Z15
+	VPADDD       Z12, Z3, Z16
+	VPADDD       Z12, Z4, Z17
+	VPADDD       Z12, Z5, Z12
+	VBROADCASTSS bits00000001<>+0(SB), Z18
+	VANDPS       Z18, Z6, Z19
+	VANDPS       Z18, Z7, Z20
+	VANDPS       Z18, Z8, Z21
+	VANDPS       Z18, Z9, Z22
+	VANDPS       Z18, Z10, Z23
+	VANDPS       Z18, Z11, Z18
+	VPADDD       Z19, Z13, Z19
+	VPADDD       Z20, Z14, Z20
+	VPADDD       Z21, Z15, Z21
+	VPADDD       Z22, Z16, Z22
+	VPADDD       Z23, Z17, Z23
+	VPADDD       Z18, Z12, Z18
+	VPSRLD       $0x10, Z19, Z19
+	VPSRLD       $0x10, Z20, Z20
+	VPSRLD       $0x10, Z21, Z21
+	VPSRLD       $0x10, Z22, Z22
+	VPSRLD       $0x10, Z23, Z23
+	VPSRLD       $0x10, Z18, Z18
+	VBROADCASTSS bits00000040<>+0(SB), Z12
+	VORPS        Z12, Z6, Z6
+	VORPS        Z12, Z7, Z7
+	VORPS        Z12, Z8, Z8
+	VORPS        Z12, Z9, Z9
+	VORPS        Z12, Z10, Z10
+	VORPS        Z12, Z11, Z12
+	VCMPPS       $0x00, Z0, Z0, K2
+	VBLENDMPS    Z19, Z6, K2, Z6
+	VCMPPS       $0x00, Z1, Z1, K2
+	VBLENDMPS    Z20, Z7, K2, Z7
+	VCMPPS       $0x00, Z2, Z2, K2
+	VBLENDMPS    Z21, Z8, K2, Z8
+	VCMPPS       $0x00, Z3, Z3, K2
+	VBLENDMPS    Z22, Z9, K2, Z9
+	VCMPPS       $0x00, Z4, Z4, K2
+	VBLENDMPS    Z23, Z10, K2, Z10
+	VCMPPS       $0x00, Z5, Z5, K2
+	VBLENDMPS    Z18, Z12, K2, Z12
+	VPSLLD       $0x10, Z6, Z0
+	VPSLLD       $0x10, Z7, Z1
+	VPSLLD       $0x10, Z8, Z2
+	VPSLLD       $0x10, Z9, Z3
+	VPSLLD       $0x10, Z10, Z4
+	VPSLLD       $0x10, Z12, Z5
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onRoundToFloat16By6AVX512()
+// Requires: AVX512F
+TEXT ·onRoundToFloat16By6AVX512(SB), NOSPLIT|NOFRAME, $0
+	VCVTPS2PH $0x00, Z0, 64(DX)
+	VCVTPH2PS 64(DX), Z0
+	VCVTPS2PH $0x00, Z1, 64(DX)
+	VCVTPH2PS 64(DX), Z1
+	VCVTPS2PH $0x00, Z2, 64(DX)
+	VCVTPH2PS 64(DX), Z2
+	VCVTPS2PH $0x00, Z3, 64(DX)
+	VCVTPH2PS 64(DX), Z3
+	VCVTPS2PH $0x00, Z4, 64(DX)
+	VCVTPH2PS 64(DX), Z4
+	VCVTPS2PH $0x00, Z5, 64(DX)
+	VCVTPH2PS 64(DX), Z5
+	ADDQ      $+48, AX
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
+
 // func onLoadBy4AVX512()
 // Requires: AVX512F
 TEXT ·onLoadBy4AVX512(SB), NOSPLIT|NOFRAME, $0
@@ -25953,6 +29997,2678 @@ TEXT ·onRoundToFloat16By4AVX512(SB), NOSPLIT|NOFRAME, $0
 	VCVTPH2PS 64(DX), Z2
 	VCVTPS2PH $0x00, Z3, 64(DX)
 	VCVTPH2PS 64(DX), Z3
+	ADDQ      $+48, AX
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
+
+// func onLoadBy3AVX512()
+// Requires: AVX512F
+TEXT ·onLoadBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Z0
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z1
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z2
+	ADDQ    R11, R10
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onLoadScalarBy3AVX512()
+// Requires: AVX512F
+TEXT ·onLoadScalarBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Z0
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z1
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z2
+	ADDQ         R11, R10
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLoadFloat16By3AVX512()
+// Requires: AVX512F
+TEXT ·onLoadFloat16By3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ      8(AX), R10
+	MOVQ      (CX)(R10*8), R10
+	ADDQ      16(AX), R10
+	MOVQ      24(AX), R14
+	IMULQ     SI, R14
+	ADDQ      R14, R10
+	MOVQ      32(AX), R14
+	IMULQ     DI, R14
+	ADDQ      R14, R10
+	MOVQ      40(AX), R11
+	VCVTPH2PS (R10), Z0
+	ADDQ      R11, R10
+	VCVTPH2PS (R10), Z1
+	ADDQ      R11, R10
+	VCVTPH2PS (R10), Z2
+	ADDQ      R11, R10
+	ADDQ      $+48, AX
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
+
+// func onLoadFloat16ScalarBy3AVX512()
+// Requires: AVX512BW, AVX512F
+TEXT ·onLoadFloat16ScalarBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VPBROADCASTW (R10), Z3
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Z4
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Z5
+	ADDQ         R11, R10
+	VMOVUPS      Z3, 64(DX)
+	VCVTPH2PS    64(DX), Z0
+	VMOVUPS      Z4, 64(DX)
+	VCVTPH2PS    64(DX), Z1
+	VMOVUPS      Z5, 64(DX)
+	VCVTPH2PS    64(DX), Z2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLoadBFloat16By3AVX512()
+// Requires: AVX512F
+TEXT ·onLoadBFloat16By3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ      8(AX), R10
+	MOVQ      (CX)(R10*8), R10
+	ADDQ      16(AX), R10
+	MOVQ      24(AX), R14
+	IMULQ     SI, R14
+	ADDQ      R14, R10
+	MOVQ      32(AX), R14
+	IMULQ     DI, R14
+	ADDQ      R14, R10
+	MOVQ      40(AX), R11
+	VPMOVZXWD (R10), Z3
+	ADDQ      R11, R10
+	VPMOVZXWD (R10), Z4
+	ADDQ      R11, R10
+	VPMOVZXWD (R10), Z5
+	ADDQ      R11, R10
+	VPSLLD    $0x10, Z3, Z0
+	VPSLLD    $0x10, Z4, Z1
+	VPSLLD    $0x10, Z5, Z2
+	ADDQ      $+48, AX
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
+
+// func onLoadBFloat16ScalarBy3AVX512()
+// Requires: AVX512BW, AVX512F
+TEXT ·onLoadBFloat16ScalarBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VPBROADCASTW (R10), Z3
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Z4
+	ADDQ         R11, R10
+	VPBROADCASTW (R10), Z5
+	ADDQ         R11, R10
+	VPSLLD       $0x10, Z3, Z0
+	VPSLLD       $0x10, Z4, Z1
+	VPSLLD       $0x10, Z5, Z2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLoadBoolBy3AVX512()
+// Requires: AVX, AVX512F
+TEXT ·onLoadBoolBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VPMOVZXBD    (R10), Z3
+	ADDQ         R11, R10
+	VPMOVZXBD    (R10), Z4
+	ADDQ         R11, R10
+	VPMOVZXBD    (R10), Z5
+	ADDQ         R11, R10
+	VXORPS       X6, X6, X6
+	VXORPS       X7, X7, X7
+	VBROADCASTSS bitsffffffff<>+0(SB), Z8
+	VPCMPEQD     Z6, Z3, K2
+	VBLENDMPS    Z7, Z8, K2, Z0
+	VPCMPEQD     Z6, Z4, K2
+	VBLENDMPS    Z7, Z8, K2, Z1
+	VPCMPEQD     Z6, Z5, K2
+	VBLENDMPS    Z7, Z8, K2, Z2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLoadBoolScalarBy3AVX512()
+// Requires: AVX, AVX512BW, AVX512F
+TEXT ·onLoadBoolScalarBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VPBROADCASTB (R10), Z3
+	ADDQ         R11, R10
+	VPBROADCASTB (R10), Z4
+	ADDQ         R11, R10
+	VPBROADCASTB (R10), Z5
+	ADDQ         R11, R10
+	VXORPS       X6, X6, X6
+	VXORPS       X7, X7, X7
+	VBROADCASTSS bitsffffffff<>+0(SB), Z8
+	VPCMPEQD     Z6, Z3, K2
+	VBLENDMPS    Z7, Z8, K2, Z0
+	VPCMPEQD     Z6, Z4, K2
+	VBLENDMPS    Z7, Z8, K2, Z1
+	VPCMPEQD     Z6, Z5, K2
+	VBLENDMPS    Z7, Z8, K2, Z2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onStoreBy3AVX512()
+// Requires: AVX512F
+TEXT ·onStoreBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS Z0, (R10)
+	ADDQ    R11, R10
+	VMOVUPS Z1, (R10)
+	ADDQ    R11, R10
+	VMOVUPS Z2, (R10)
+	ADDQ    R11, R10
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onStoreFloat16By3AVX512()
+// Requires: AVX512F
+TEXT ·onStoreFloat16By3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ      8(AX), R10
+	MOVQ      (CX)(R10*8), R10
+	ADDQ      16(AX), R10
+	MOVQ      24(AX), R14
+	IMULQ     SI, R14
+	ADDQ      R14, R10
+	MOVQ      32(AX), R14
+	IMULQ     DI, R14
+	ADDQ      R14, R10
+	MOVQ      40(AX), R11
+	VCVTPS2PH $0x00, Z0, (R10)
+	ADDQ      R11, R10
+	VCVTPS2PH $0x00, Z1, (R10)
+	ADDQ      R11, R10
+	VCVTPS2PH $0x00, Z2, (R10)
+	ADDQ      R11, R10
+	ADDQ      $+48, AX
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
+
+// func onStoreBFloat16By3AVX512()
+// Requires: AVX512DQ, AVX512F
+TEXT ·onStoreBFloat16By3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VPSRLD       $0x10, Z0, Z3
+	VBROADCASTSS bits00007fff<>+0(SB), Z4
+	VPADDD       Z4, Z0, Z4
+	VBROADCASTSS bits00000001<>+0(SB), Z5
+	VANDPS       Z5, Z3, Z5
+	VPADDD       Z5, Z4, Z5
+	VPSRLD       $0x10, Z5, Z5
+	VBROADCASTSS bits00000040<>+0(SB), Z4
+	VORPS        Z4, Z3, Z4
+	VCMPPS       $0x00, Z0, Z0, K2
+	VBLENDMPS    Z5, Z4, K2, Z4
+	VPMOVDW      Z4, (R10)
+	ADDQ         R11, R10
+	VPSRLD       $0x10, Z1, Z4
+	VBROADCASTSS bits00007fff<>+0(SB), Z5
+	VPADDD       Z5, Z1, Z5
+	VBROADCASTSS bits00000001<>+0(SB), Z3
+	VANDPS       Z3, Z4, Z3
+	VPADDD       Z3, Z5, Z3
+	VPSRLD       $0x10, Z3, Z3
+	VBROADCASTSS bits00000040<>+0(SB), Z5
+	VORPS        Z5, Z4, Z5
+	VCMPPS       $0x00, Z1, Z1, K2
+	VBLENDMPS    Z3, Z5, K2, Z5
+	VPMOVDW      Z5, (R10)
+	ADDQ         R11, R10
+	VPSRLD       $0x10, Z2, Z5
+	VBROADCASTSS bits00007fff<>+0(SB), Z3
+	VPADDD       Z3, Z2, Z3
+	VBROADCASTSS bits00000001<>+0(SB), Z4
+	VANDPS       Z4, Z5, Z4
+	VPADDD       Z4, Z3, Z4
+	VPSRLD       $0x10, Z4, Z4
+	VBROADCASTSS bits00000040<>+0(SB), Z3
+	VORPS        Z3, Z5, Z3
+	VCMPPS       $0x00, Z2, Z2, K2
+	VBLENDMPS    Z4, Z3, K2, Z3
+	VPMOVDW      Z3, (R10)
+	ADDQ         R11, R10
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onStoreBoolBy3AVX512()
+// Requires: AVX512F
+TEXT ·onStoreBoolBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VPSRLD  $0x1f, Z0, Z3
+	VPMOVDB Z3, (R10)
+	ADDQ    R11, R10
+	VPSRLD  $0x1f, Z1, Z3
+	VPMOVDB Z3, (R10)
+	ADDQ    R11, R10
+	VPSRLD  $0x1f, Z2, Z3
+	VPMOVDB Z3, (R10)
+	ADDQ    R11, R10
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onPrefetchBy3AVX512()
+// Requires: MMX+
+TEXT ·onPrefetchBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ       8(AX), R10
+	MOVQ       (CX)(R10*8), R10
+	ADDQ       16(AX), R10
+	MOVQ       24(AX), R14
+	IMULQ      SI, R14
+	ADDQ       R14, R10
+	MOVQ       32(AX), R14
+	IMULQ      DI, R14
+	ADDQ       R14, R10
+	MOVQ       40(AX), R11
+	PREFETCHT1 (R10)
+	ADDQ       R11, R10
+	PREFETCHT1 (R10)
+	ADDQ       R11, R10
+	PREFETCHT1 (R10)
+	ADDQ       R11, R10
+	ADDQ       $+48, AX
+	MOVQ       (AX), R10
+	MOVQ       (BX)(R10*8), R10
+	JMP        R10
+
+// func onFoldAddBy3AVX512()
+// Requires: AVX, AVX512F
+TEXT ·onFoldAddBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Z3
+	VADDPS       Z0, Z1, Z4
+	VADDPS       Z4, Z2, Z4
+	VSHUFF32X4   $0x4e, Z4, Z4, Z5
+	VADDPS       Z4, Z5, Z4
+	VPERMPD      $0x4e, Z4, Z5
+	VADDPS       Z4, Z5, Z4
+	VPERMILPS    $0x4e, Z4, Z5
+	VADDPS       Z4, Z5, Z4
+	VPERMILPS    $0xb1, Z4, Z5
+	VADDPS       Z4, Z5, Z4
+	VADDPS       Z3, Z4, Z3
+	VMOVSS       X3, (R10)
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onFoldMaxBy3AVX512()
+// Requires: AVX, AVX512F
+TEXT ·onFoldMaxBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Z3
+	VMAXPS       Z0, Z1, Z4
+	VCMPPS       $0x00, Z1, Z1, K2
+	VBLENDMPS    Z4, Z1, K2, Z4
+	VMAXPS       Z4, Z2, Z4
+	VCMPPS       $0x00, Z2, Z2, K2
+	VBLENDMPS    Z4, Z2, K2, Z4
+	VSHUFF32X4   $0x4e, Z4, Z4, Z5
+	VMAXPS       Z4, Z5, Z4
+	VCMPPS       $0x00, Z5, Z5, K2
+	VBLENDMPS    Z4, Z5, K2, Z4
+	VPERMPD      $0x4e, Z4, Z5
+	VMAXPS       Z4, Z5, Z4
+	VCMPPS       $0x00, Z5, Z5, K2
+	VBLENDMPS    Z4, Z5, K2, Z4
+	VPERMILPS    $0x4e, Z4, Z5
+	VMAXPS       Z4, Z5, Z4
+	VCMPPS       $0x00, Z5, Z5, K2
+	VBLENDMPS    Z4, Z5, K2, Z4
+	VPERMILPS    $0xb1, Z4, Z5
+	VMAXPS       Z4, Z5, Z4
+	VCMPPS       $0x00, Z5, Z5, K2
+	VBLENDMPS    Z4, Z5, K2, Z4
+	VMAXPS       Z3, Z4, Z3
+	VCMPPS       $0x00, Z4, Z4, K2
+	VBLENDMPS    Z3, Z4, K2, Z3
+	VMOVSS       X3, (R10)
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onFoldMinBy3AVX512()
+// Requires: AVX, AVX512F
+TEXT ·onFoldMinBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Z3
+	VMINPS       Z0, Z1, Z4
+	VCMPPS       $0x00, Z1, Z1, K2
+	VBLENDMPS    Z4, Z1, K2, Z4
+	VMINPS       Z4, Z2, Z4
+	VCMPPS       $0x00, Z2, Z2, K2
+	VBLENDMPS    Z4, Z2, K2, Z4
+	VSHUFF32X4   $0x4e, Z4, Z4, Z5
+	VMINPS       Z4, Z5, Z4
+	VCMPPS       $0x00, Z5, Z5, K2
+	VBLENDMPS    Z4, Z5, K2, Z4
+	VPERMPD      $0x4e, Z4, Z5
+	VMINPS       Z4, Z5, Z4
+	VCMPPS       $0x00, Z5, Z5, K2
+	VBLENDMPS    Z4, Z5, K2, Z4
+	VPERMILPS    $0x4e, Z4, Z5
+	VMINPS       Z4, Z5, Z4
+	VCMPPS       $0x00, Z5, Z5, K2
+	VBLENDMPS    Z4, Z5, K2, Z4
+	VPERMILPS    $0xb1, Z4, Z5
+	VMINPS       Z4, Z5, Z4
+	VCMPPS       $0x00, Z5, Z5, K2
+	VBLENDMPS    Z4, Z5, K2, Z4
+	VMINPS       Z3, Z4, Z3
+	VCMPPS       $0x00, Z4, Z4, K2
+	VBLENDMPS    Z3, Z4, K2, Z3
+	VMOVSS       X3, (R10)
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onAddBy3AVX512()
+// Requires: AVX512F
+TEXT ·onAddBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Z3
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z4
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z5
+	ADDQ    R11, R10
+	VADDPS  Z3, Z0, Z0
+	VADDPS  Z4, Z1, Z1
+	VADDPS  Z5, Z2, Z2
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onAddScalarBy3AVX512()
+// Requires: AVX512F
+TEXT ·onAddScalarBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Z3
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z5
+	ADDQ         R11, R10
+	VADDPS       Z3, Z0, Z0
+	VADDPS       Z4, Z1, Z1
+	VADDPS       Z5, Z2, Z2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onSubBy3AVX512()
+// Requires: AVX512F
+TEXT ·onSubBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Z3
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z4
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z5
+	ADDQ    R11, R10
+	VSUBPS  Z3, Z0, Z0
+	VSUBPS  Z4, Z1, Z1
+	VSUBPS  Z5, Z2, Z2
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onSubScalarBy3AVX512()
+// Requires: AVX512F
+TEXT ·onSubScalarBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Z3
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z5
+	ADDQ         R11, R10
+	VSUBPS       Z3, Z0, Z0
+	VSUBPS       Z4, Z1, Z1
+	VSUBPS       Z5, Z2, Z2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onSubFromBy3AVX512()
+// Requires: AVX512F
+TEXT ·onSubFromBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Z3
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z4
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z5
+	ADDQ    R11, R10
+	VSUBPS  Z0, Z3, Z0
+	VSUBPS  Z1, Z4, Z1
+	VSUBPS  Z2, Z5, Z2
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onSubFromScalarBy3AVX512()
+// Requires: AVX512F
+TEXT ·onSubFromScalarBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Z3
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z5
+	ADDQ         R11, R10
+	VSUBPS       Z0, Z3, Z0
+	VSUBPS       Z1, Z4, Z1
+	VSUBPS       Z2, Z5, Z2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onMulBy3AVX512()
+// Requires: AVX512F
+TEXT ·onMulBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Z3
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z4
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z5
+	ADDQ    R11, R10
+	VMULPS  Z3, Z0, Z0
+	VMULPS  Z4, Z1, Z1
+	VMULPS  Z5, Z2, Z2
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onMulScalarBy3AVX512()
+// Requires: AVX512F
+TEXT ·onMulScalarBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Z3
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z5
+	ADDQ         R11, R10
+	VMULPS       Z3, Z0, Z0
+	VMULPS       Z4, Z1, Z1
+	VMULPS       Z5, Z2, Z2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onDivBy3AVX512()
+// Requires: AVX512F
+TEXT ·onDivBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Z3
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z4
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z5
+	ADDQ    R11, R10
+	VDIVPS  Z3, Z0, Z0
+	VDIVPS  Z4, Z1, Z1
+	VDIVPS  Z5, Z2, Z2
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onDivScalarBy3AVX512()
+// Requires: AVX512F
+TEXT ·onDivScalarBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Z3
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z5
+	ADDQ         R11, R10
+	VDIVPS       Z3, Z0, Z0
+	VDIVPS       Z4, Z1, Z1
+	VDIVPS       Z5, Z2, Z2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onDivIntoBy3AVX512()
+// Requires: AVX512F
+TEXT ·onDivIntoBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Z3
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z4
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z5
+	ADDQ    R11, R10
+	VDIVPS  Z0, Z3, Z0
+	VDIVPS  Z1, Z4, Z1
+	VDIVPS  Z2, Z5, Z2
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onDivIntoScalarBy3AVX512()
+// Requires: AVX512F
+TEXT ·onDivIntoScalarBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Z3
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z5
+	ADDQ         R11, R10
+	VDIVPS       Z0, Z3, Z0
+	VDIVPS       Z1, Z4, Z1
+	VDIVPS       Z2, Z5, Z2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onMaxBy3AVX512()
+// Requires: AVX512F
+TEXT ·onMaxBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ      8(AX), R10
+	MOVQ      (CX)(R10*8), R10
+	ADDQ      16(AX), R10
+	MOVQ      24(AX), R14
+	IMULQ     SI, R14
+	ADDQ      R14, R10
+	MOVQ      32(AX), R14
+	IMULQ     DI, R14
+	ADDQ      R14, R10
+	MOVQ      40(AX), R11
+	VMOVUPS   (R10), Z3
+	ADDQ      R11, R10
+	VMOVUPS   (R10), Z4
+	ADDQ      R11, R10
+	VMOVUPS   (R10), Z5
+	ADDQ      R11, R10
+	VMAXPS    Z3, Z0, Z3
+	VMAXPS    Z4, Z1, Z4
+	VMAXPS    Z5, Z2, Z5
+	VCMPPS    $0x00, Z0, Z0, K2
+	VBLENDMPS Z3, Z0, K2, Z0
+	VCMPPS    $0x00, Z1, Z1, K2
+	VBLENDMPS Z4, Z1, K2, Z1
+	VCMPPS    $0x00, Z2, Z2, K2
+	VBLENDMPS Z5, Z2, K2, Z2
+	ADDQ      $+48, AX
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
+
+// func onMaxScalarBy3AVX512()
+// Requires: AVX512F
+TEXT ·onMaxScalarBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Z3
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z5
+	ADDQ         R11, R10
+	VMAXPS       Z3, Z0, Z3
+	VMAXPS       Z4, Z1, Z4
+	VMAXPS       Z5, Z2, Z5
+	VCMPPS       $0x00, Z0, Z0, K2
+	VBLENDMPS    Z3, Z0, K2, Z0
+	VCMPPS       $0x00, Z1, Z1, K2
+	VBLENDMPS    Z4, Z1, K2, Z1
+	VCMPPS       $0x00, Z2, Z2, K2
+	VBLENDMPS    Z5, Z2, K2, Z2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onMinBy3AVX512()
+// Requires: AVX512F
+TEXT ·onMinBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ      8(AX), R10
+	MOVQ      (CX)(R10*8), R10
+	ADDQ      16(AX), R10
+	MOVQ      24(AX), R14
+	IMULQ     SI, R14
+	ADDQ      R14, R10
+	MOVQ      32(AX), R14
+	IMULQ     DI, R14
+	ADDQ      R14, R10
+	MOVQ      40(AX), R11
+	VMOVUPS   (R10), Z3
+	ADDQ      R11, R10
+	VMOVUPS   (R10), Z4
+	ADDQ      R11, R10
+	VMOVUPS   (R10), Z5
+	ADDQ      R11, R10
+	VMINPS    Z3, Z0, Z3
+	VMINPS    Z4, Z1, Z4
+	VMINPS    Z5, Z2, Z5
+	VCMPPS    $0x00, Z0, Z0, K2
+	VBLENDMPS Z3, Z0, K2, Z0
+	VCMPPS    $0x00, Z1, Z1, K2
+	VBLENDMPS Z4, Z1, K2, Z1
+	VCMPPS    $0x00, Z2, Z2, K2
+	VBLENDMPS Z5, Z2, K2, Z2
+	ADDQ      $+48, AX
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
+
+// func onMinScalarBy3AVX512()
+// Requires: AVX512F
+TEXT ·onMinScalarBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Z3
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z5
+	ADDQ         R11, R10
+	VMINPS       Z3, Z0, Z3
+	VMINPS       Z4, Z1, Z4
+	VMINPS       Z5, Z2, Z5
+	VCMPPS       $0x00, Z0, Z0, K2
+	VBLENDMPS    Z3, Z0, K2, Z0
+	VCMPPS       $0x00, Z1, Z1, K2
+	VBLENDMPS    Z4, Z1, K2, Z1
+	VCMPPS       $0x00, Z2, Z2, K2
+	VBLENDMPS    Z5, Z2, K2, Z2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onAndBy3AVX512()
+// Requires: AVX512DQ, AVX512F
+TEXT ·onAndBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Z3
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z4
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z5
+	ADDQ    R11, R10
+	VANDPS  Z3, Z0, Z0
+	VANDPS  Z4, Z1, Z1
+	VANDPS  Z5, Z2, Z2
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onAndScalarBy3AVX512()
+// Requires: AVX512DQ, AVX512F
+TEXT ·onAndScalarBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Z3
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z5
+	ADDQ         R11, R10
+	VANDPS       Z3, Z0, Z0
+	VANDPS       Z4, Z1, Z1
+	VANDPS       Z5, Z2, Z2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onOrBy3AVX512()
+// Requires: AVX512DQ, AVX512F
+TEXT ·onOrBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Z3
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z4
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z5
+	ADDQ    R11, R10
+	VORPS   Z3, Z0, Z0
+	VORPS   Z4, Z1, Z1
+	VORPS   Z5, Z2, Z2
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onOrScalarBy3AVX512()
+// Requires: AVX512DQ, AVX512F
+TEXT ·onOrScalarBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Z3
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z5
+	ADDQ         R11, R10
+	VORPS        Z3, Z0, Z0
+	VORPS        Z4, Z1, Z1
+	VORPS        Z5, Z2, Z2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onXorBy3AVX512()
+// Requires: AVX512DQ, AVX512F
+TEXT ·onXorBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Z3
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z4
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z5
+	ADDQ    R11, R10
+	VXORPS  Z3, Z0, Z0
+	VXORPS  Z4, Z1, Z1
+	VXORPS  Z5, Z2, Z2
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onXorScalarBy3AVX512()
+// Requires: AVX512DQ, AVX512F
+TEXT ·onXorScalarBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Z3
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z5
+	ADDQ         R11, R10
+	VXORPS       Z3, Z0, Z0
+	VXORPS       Z4, Z1, Z1
+	VXORPS       Z5, Z2, Z2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onEqualBy3AVX512()
+// Requires: AVX, AVX512F
+TEXT ·onEqualBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Z3
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z4
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z5
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Z6
+	VXORPS       X7, X7, X7
+	VCMPPS       $0x00, Z3, Z0, K2
+	VBLENDMPS    Z6, Z7, K2, Z0
+	VCMPPS       $0x00, Z4, Z1, K2
+	VBLENDMPS    Z6, Z7, K2, Z1
+	VCMPPS       $0x00, Z5, Z2, K2
+	VBLENDMPS    Z6, Z7, K2, Z2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onEqualScalarBy3AVX512()
+// Requires: AVX, AVX512F
+TEXT ·onEqualScalarBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Z3
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z5
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Z6
+	VXORPS       X7, X7, X7
+	VCMPPS       $0x00, Z3, Z0, K2
+	VBLENDMPS    Z6, Z7, K2, Z0
+	VCMPPS       $0x00, Z4, Z1, K2
+	VBLENDMPS    Z6, Z7, K2, Z1
+	VCMPPS       $0x00, Z5, Z2, K2
+	VBLENDMPS    Z6, Z7, K2, Z2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLessBy3AVX512()
+// Requires: AVX, AVX512F
+TEXT ·onLessBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Z3
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z4
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z5
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Z6
+	VXORPS       X7, X7, X7
+	VCMPPS       $0x11, Z3, Z0, K2
+	VBLENDMPS    Z6, Z7, K2, Z0
+	VCMPPS       $0x11, Z4, Z1, K2
+	VBLENDMPS    Z6, Z7, K2, Z1
+	VCMPPS       $0x11, Z5, Z2, K2
+	VBLENDMPS    Z6, Z7, K2, Z2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLessScalarBy3AVX512()
+// Requires: AVX, AVX512F
+TEXT ·onLessScalarBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Z3
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z5
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Z6
+	VXORPS       X7, X7, X7
+	VCMPPS       $0x11, Z3, Z0, K2
+	VBLENDMPS    Z6, Z7, K2, Z0
+	VCMPPS       $0x11, Z4, Z1, K2
+	VBLENDMPS    Z6, Z7, K2, Z1
+	VCMPPS       $0x11, Z5, Z2, K2
+	VBLENDMPS    Z6, Z7, K2, Z2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onGreaterBy3AVX512()
+// Requires: AVX, AVX512F
+TEXT ·onGreaterBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Z3
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z4
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z5
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Z6
+	VXORPS       X7, X7, X7
+	VCMPPS       $0x11, Z0, Z3, K2
+	VBLENDMPS    Z6, Z7, K2, Z0
+	VCMPPS       $0x11, Z1, Z4, K2
+	VBLENDMPS    Z6, Z7, K2, Z1
+	VCMPPS       $0x11, Z2, Z5, K2
+	VBLENDMPS    Z6, Z7, K2, Z2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onGreaterScalarBy3AVX512()
+// Requires: AVX, AVX512F
+TEXT ·onGreaterScalarBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Z3
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z5
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Z6
+	VXORPS       X7, X7, X7
+	VCMPPS       $0x11, Z0, Z3, K2
+	VBLENDMPS    Z6, Z7, K2, Z0
+	VCMPPS       $0x11, Z1, Z4, K2
+	VBLENDMPS    Z6, Z7, K2, Z1
+	VCMPPS       $0x11, Z2, Z5, K2
+	VBLENDMPS    Z6, Z7, K2, Z2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLessEqualBy3AVX512()
+// Requires: AVX, AVX512F
+TEXT ·onLessEqualBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Z3
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z4
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z5
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Z6
+	VXORPS       X7, X7, X7
+	VCMPPS       $0x12, Z3, Z0, K2
+	VBLENDMPS    Z6, Z7, K2, Z0
+	VCMPPS       $0x12, Z4, Z1, K2
+	VBLENDMPS    Z6, Z7, K2, Z1
+	VCMPPS       $0x12, Z5, Z2, K2
+	VBLENDMPS    Z6, Z7, K2, Z2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLessEqualScalarBy3AVX512()
+// Requires: AVX, AVX512F
+TEXT ·onLessEqualScalarBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Z3
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z5
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Z6
+	VXORPS       X7, X7, X7
+	VCMPPS       $0x12, Z3, Z0, K2
+	VBLENDMPS    Z6, Z7, K2, Z0
+	VCMPPS       $0x12, Z4, Z1, K2
+	VBLENDMPS    Z6, Z7, K2, Z1
+	VCMPPS       $0x12, Z5, Z2, K2
+	VBLENDMPS    Z6, Z7, K2, Z2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onGreaterEqualBy3AVX512()
+// Requires: AVX, AVX512F
+TEXT ·onGreaterEqualBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Z3
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z4
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z5
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Z6
+	VXORPS       X7, X7, X7
+	VCMPPS       $0x12, Z0, Z3, K2
+	VBLENDMPS    Z6, Z7, K2, Z0
+	VCMPPS       $0x12, Z1, Z4, K2
+	VBLENDMPS    Z6, Z7, K2, Z1
+	VCMPPS       $0x12, Z2, Z5, K2
+	VBLENDMPS    Z6, Z7, K2, Z2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onGreaterEqualScalarBy3AVX512()
+// Requires: AVX, AVX512F
+TEXT ·onGreaterEqualScalarBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Z3
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z5
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Z6
+	VXORPS       X7, X7, X7
+	VCMPPS       $0x12, Z0, Z3, K2
+	VBLENDMPS    Z6, Z7, K2, Z0
+	VCMPPS       $0x12, Z1, Z4, K2
+	VBLENDMPS    Z6, Z7, K2, Z1
+	VCMPPS       $0x12, Z2, Z5, K2
+	VBLENDMPS    Z6, Z7, K2, Z2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onAddIntBy3AVX512()
+// Requires: AVX512F
+TEXT ·onAddIntBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ    8(AX), R10
+	MOVQ    (CX)(R10*8), R10
+	ADDQ    16(AX), R10
+	MOVQ    24(AX), R14
+	IMULQ   SI, R14
+	ADDQ    R14, R10
+	MOVQ    32(AX), R14
+	IMULQ   DI, R14
+	ADDQ    R14, R10
+	MOVQ    40(AX), R11
+	VMOVUPS (R10), Z3
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z4
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z5
+	ADDQ    R11, R10
+	VPADDD  Z3, Z0, Z0
+	VPADDD  Z4, Z1, Z1
+	VPADDD  Z5, Z2, Z2
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onAddIntScalarBy3AVX512()
+// Requires: AVX512F
+TEXT ·onAddIntScalarBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Z3
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z5
+	ADDQ         R11, R10
+	VPADDD       Z3, Z0, Z0
+	VPADDD       Z4, Z1, Z1
+	VPADDD       Z5, Z2, Z2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onEqualIntBy3AVX512()
+// Requires: AVX, AVX512F
+TEXT ·onEqualIntBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Z3
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z4
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z5
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Z6
+	VXORPS       X7, X7, X7
+	VPCMPEQD     Z3, Z0, K2
+	VBLENDMPS    Z6, Z7, K2, Z0
+	VPCMPEQD     Z4, Z1, K2
+	VBLENDMPS    Z6, Z7, K2, Z1
+	VPCMPEQD     Z5, Z2, K2
+	VBLENDMPS    Z6, Z7, K2, Z2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onEqualIntScalarBy3AVX512()
+// Requires: AVX, AVX512F
+TEXT ·onEqualIntScalarBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Z3
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z5
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Z6
+	VXORPS       X7, X7, X7
+	VPCMPEQD     Z3, Z0, K2
+	VBLENDMPS    Z6, Z7, K2, Z0
+	VPCMPEQD     Z4, Z1, K2
+	VBLENDMPS    Z6, Z7, K2, Z1
+	VPCMPEQD     Z5, Z2, K2
+	VBLENDMPS    Z6, Z7, K2, Z2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLessIntBy3AVX512()
+// Requires: AVX, AVX512F
+TEXT ·onLessIntBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Z3
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z4
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z5
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Z6
+	VXORPS       X7, X7, X7
+	VPCMPGTD     Z0, Z3, K2
+	VBLENDMPS    Z6, Z7, K2, Z0
+	VPCMPGTD     Z1, Z4, K2
+	VBLENDMPS    Z6, Z7, K2, Z1
+	VPCMPGTD     Z2, Z5, K2
+	VBLENDMPS    Z6, Z7, K2, Z2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLessIntScalarBy3AVX512()
+// Requires: AVX, AVX512F
+TEXT ·onLessIntScalarBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Z3
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z5
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Z6
+	VXORPS       X7, X7, X7
+	VPCMPGTD     Z0, Z3, K2
+	VBLENDMPS    Z6, Z7, K2, Z0
+	VPCMPGTD     Z1, Z4, K2
+	VBLENDMPS    Z6, Z7, K2, Z1
+	VPCMPGTD     Z2, Z5, K2
+	VBLENDMPS    Z6, Z7, K2, Z2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onGreaterIntBy3AVX512()
+// Requires: AVX, AVX512F
+TEXT ·onGreaterIntBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VMOVUPS      (R10), Z3
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z4
+	ADDQ         R11, R10
+	VMOVUPS      (R10), Z5
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Z6
+	VXORPS       X7, X7, X7
+	VPCMPGTD     Z3, Z0, K2
+	VBLENDMPS    Z6, Z7, K2, Z0
+	VPCMPGTD     Z4, Z1, K2
+	VBLENDMPS    Z6, Z7, K2, Z1
+	VPCMPGTD     Z5, Z2, K2
+	VBLENDMPS    Z6, Z7, K2, Z2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onGreaterIntScalarBy3AVX512()
+// Requires: AVX, AVX512F
+TEXT ·onGreaterIntScalarBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	MOVQ         8(AX), R10
+	MOVQ         (CX)(R10*8), R10
+	ADDQ         16(AX), R10
+	MOVQ         24(AX), R14
+	IMULQ        SI, R14
+	ADDQ         R14, R10
+	MOVQ         32(AX), R14
+	IMULQ        DI, R14
+	ADDQ         R14, R10
+	MOVQ         40(AX), R11
+	VBROADCASTSS (R10), Z3
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z4
+	ADDQ         R11, R10
+	VBROADCASTSS (R10), Z5
+	ADDQ         R11, R10
+	VBROADCASTSS bitsffffffff<>+0(SB), Z6
+	VXORPS       X7, X7, X7
+	VPCMPGTD     Z3, Z0, K2
+	VBLENDMPS    Z6, Z7, K2, Z0
+	VPCMPGTD     Z4, Z1, K2
+	VBLENDMPS    Z6, Z7, K2, Z1
+	VPCMPGTD     Z5, Z2, K2
+	VBLENDMPS    Z6, Z7, K2, Z2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onSquareBy3AVX512()
+// Requires: AVX512F
+TEXT ·onSquareBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	VMULPS Z0, Z0, Z0
+	VMULPS Z1, Z1, Z1
+	VMULPS Z2, Z2, Z2
+	ADDQ   $+48, AX
+	MOVQ   (AX), R10
+	MOVQ   (BX)(R10*8), R10
+	JMP    R10
+
+// func onReLUBy3AVX512()
+// Requires: AVX, AVX512F
+TEXT ·onReLUBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	VXORPS X3, X3, X3
+	VMAXPS Z0, Z3, Z0
+	VMAXPS Z1, Z3, Z1
+	VMAXPS Z2, Z3, Z2
+	ADDQ   $+48, AX
+	MOVQ   (AX), R10
+	MOVQ   (BX)(R10*8), R10
+	JMP    R10
+
+// func onSignBy3AVX512()
+// Requires: AVX, AVX512F
+TEXT ·onSignBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	VXORPS       X3, X3, X3
+	VBROADCASTSS bits3f800000<>+0(SB), Z4
+	VXORPS       X5, X5, X5
+	VBROADCASTSS bitsbf800000<>+0(SB), Z6
+	VCMPPS       $0x11, Z5, Z0, K2
+	VBLENDMPS    Z6, Z0, K2, Z7
+	VCMPPS       $0x11, Z5, Z1, K2
+	VBLENDMPS    Z6, Z1, K2, Z8
+	VCMPPS       $0x11, Z5, Z2, K2
+	VBLENDMPS    Z6, Z2, K2, Z6
+	VCMPPS       $0x11, Z0, Z3, K2
+	VBLENDMPS    Z4, Z7, K2, Z0
+	VCMPPS       $0x11, Z1, Z3, K2
+	VBLENDMPS    Z4, Z8, K2, Z1
+	VCMPPS       $0x11, Z2, Z3, K2
+	VBLENDMPS    Z4, Z6, K2, Z2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onSqrtBy3AVX512()
+// Requires: AVX512F
+TEXT ·onSqrtBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	VSQRTPS Z0, Z0
+	VSQRTPS Z1, Z1
+	VSQRTPS Z2, Z2
+	ADDQ    $+48, AX
+	MOVQ    (AX), R10
+	MOVQ    (BX)(R10*8), R10
+	JMP     R10
+
+// func onRoundBy3AVX512()
+// Requires: AVX512F
+TEXT ·onRoundBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	VRNDSCALEPS $0x08, Z0, Z0
+	VRNDSCALEPS $0x08, Z1, Z1
+	VRNDSCALEPS $0x08, Z2, Z2
+	ADDQ        $+48, AX
+	MOVQ        (AX), R10
+	MOVQ        (BX)(R10*8), R10
+	JMP         R10
+
+// func onFloorBy3AVX512()
+// Requires: AVX512F
+TEXT ·onFloorBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	VRNDSCALEPS $0x09, Z0, Z0
+	VRNDSCALEPS $0x09, Z1, Z1
+	VRNDSCALEPS $0x09, Z2, Z2
+	ADDQ        $+48, AX
+	MOVQ        (AX), R10
+	MOVQ        (BX)(R10*8), R10
+	JMP         R10
+
+// func onToFloatBy3AVX512()
+// Requires: AVX512F
+TEXT ·onToFloatBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	VCVTDQ2PS Z0, Z0
+	VCVTDQ2PS Z1, Z1
+	VCVTDQ2PS Z2, Z2
+	ADDQ      $+48, AX
+	MOVQ      (AX), R10
+	MOVQ      (BX)(R10*8), R10
+	JMP       R10
+
+// func onExpBy3AVX512()
+// Requires: AVX512F
+TEXT ·onExpBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	VBROADCASTSS bitsc2d00000<>+0(SB), Z3
+	VMAXPS       Z0, Z3, Z4
+	VMAXPS       Z1, Z3, Z5
+	VMAXPS       Z2, Z3, Z3
+	VBROADCASTSS bits42b20000<>+0(SB), Z6
+	VMINPS       Z4, Z6, Z4
+	VMINPS       Z5, Z6, Z5
+	VMINPS       Z3, Z6, Z3
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Z6
+	VBROADCASTSS bits4b4000fe<>+0(SB), Z7
+	VMOVAPS      Z7, Z8
+	VFMADD231PS  Z6, Z4, Z8
+	VMOVAPS      Z7, Z9
+	VFMADD231PS  Z6, Z5, Z9
+	VFMADD231PS  Z6, Z3, Z7
+	VBROADCASTSS bits4b4000fe<>+0(SB), Z6
+	VSUBPS       Z6, Z8, Z10
+	VSUBPS       Z6, Z9, Z11
+	VSUBPS       Z6, Z7, Z6
+	VBROADCASTSS bitsbf317200<>+0(SB), Z12
+	VFMADD231PS  Z12, Z10, Z4
+	VFMADD231PS  Z12, Z11, Z5
+	VFMADD231PS  Z12, Z6, Z3
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Z12
+	VFMADD231PS  Z12, Z10, Z4
+	VFMADD231PS  Z12, Z11, Z5
+	VFMADD231PS  Z12, Z6, Z3
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Z12
+	VBROADCASTSS bits3c0913fb<>+0(SB), Z6
+	VMOVAPS      Z6, Z11
+	VFMADD231PS  Z4, Z12, Z11
+	VMOVAPS      Z6, Z10
+	VFMADD231PS  Z5, Z12, Z10
+	VFMADD231PS  Z3, Z12, Z6
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Z12
+	VFMADD213PS  Z12, Z4, Z11
+	VFMADD213PS  Z12, Z5, Z10
+	VFMADD231PS  Z3, Z6, Z12
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Z6
+	VFMADD213PS  Z6, Z4, Z11
+	VFMADD213PS  Z6, Z5, Z10
+	VFMADD231PS  Z3, Z12, Z6
+	VBROADCASTSS bits3effffff<>+0(SB), Z12
+	VFMADD213PS  Z12, Z4, Z11
+	VFMADD213PS  Z12, Z5, Z10
+	VFMADD231PS  Z3, Z6, Z12
+	VBROADCASTSS bits3f800000<>+0(SB), Z6
+	VFMADD213PS  Z6, Z4, Z11
+	VFMADD213PS  Z6, Z5, Z10
+	VFMADD231PS  Z3, Z12, Z6
+	VBROADCASTSS bits3f800000<>+0(SB), Z12
+	VFMADD213PS  Z12, Z11, Z4
+	VFMADD213PS  Z12, Z10, Z5
+	VFMADD231PS  Z3, Z6, Z12
+	VPSRLD       $0x01, Z8, Z3
+	VPSRLD       $0x01, Z9, Z6
+	VPSRLD       $0x01, Z7, Z10
+	VPSUBD       Z3, Z8, Z8
+	VPSUBD       Z6, Z9, Z9
+	VPSUBD       Z10, Z7, Z7
+	VPSLLD       $0x17, Z3, Z3
+	VPSLLD       $0x17, Z6, Z6
+	VPSLLD       $0x17, Z10, Z10
+	VMULPS       Z3, Z4, Z3
+	VMULPS       Z6, Z5, Z6
+	VMULPS       Z10, Z12, Z10
+	VPSLLD       $0x17, Z8, Z8
+	VPSLLD       $0x17, Z9, Z9
+	VPSLLD       $0x17, Z7, Z7
+	VMULPS       Z8, Z3, Z0
+	VMULPS       Z9, Z6, Z1
+	VMULPS       Z7, Z10, Z2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onExpm1By3AVX512()
+// Requires: AVX512F
+TEXT ·onExpm1By3AVX512(SB), NOSPLIT|NOFRAME, $0
+	VBROADCASTSS bitsc1a00000<>+0(SB), Z3
+	VMAXPS       Z0, Z3, Z4
+	VMAXPS       Z1, Z3, Z5
+	VMAXPS       Z2, Z3, Z3
+	VBROADCASTSS bits42b20000<>+0(SB), Z6
+	VMINPS       Z4, Z6, Z4
+	VMINPS       Z5, Z6, Z5
+	VMINPS       Z3, Z6, Z3
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Z6
+	VBROADCASTSS bits4b40007e<>+0(SB), Z7
+	VMOVAPS      Z7, Z8
+	VFMADD231PS  Z6, Z4, Z8
+	VMOVAPS      Z7, Z9
+	VFMADD231PS  Z6, Z5, Z9
+	VFMADD231PS  Z6, Z3, Z7
+	VBROADCASTSS bits4b40007e<>+0(SB), Z6
+	VSUBPS       Z6, Z8, Z10
+	VSUBPS       Z6, Z9, Z11
+	VSUBPS       Z6, Z7, Z6
+	VBROADCASTSS bitsbf317200<>+0(SB), Z12
+	VFMADD231PS  Z12, Z10, Z4
+	VFMADD231PS  Z12, Z11, Z5
+	VFMADD231PS  Z12, Z6, Z3
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Z12
+	VFMADD231PS  Z12, Z10, Z4
+	VFMADD231PS  Z12, Z11, Z5
+	VFMADD231PS  Z12, Z6, Z3
+	VPSLLD       $0x17, Z8, Z8
+	VPSLLD       $0x17, Z9, Z9
+	VPSLLD       $0x17, Z7, Z7
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Z12
+	VBROADCASTSS bits3c0913fb<>+0(SB), Z6
+	VMOVAPS      Z6, Z11
+	VFMADD231PS  Z4, Z12, Z11
+	VMOVAPS      Z6, Z10
+	VFMADD231PS  Z5, Z12, Z10
+	VFMADD231PS  Z3, Z12, Z6
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Z12
+	VFMADD213PS  Z12, Z4, Z11
+	VFMADD213PS  Z12, Z5, Z10
+	VFMADD231PS  Z3, Z6, Z12
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Z6
+	VFMADD213PS  Z6, Z4, Z11
+	VFMADD213PS  Z6, Z5, Z10
+	VFMADD231PS  Z3, Z12, Z6
+	VBROADCASTSS bits3effffff<>+0(SB), Z12
+	VFMADD213PS  Z12, Z4, Z11
+	VFMADD213PS  Z12, Z5, Z10
+	VFMADD231PS  Z3, Z6, Z12
+	VMULPS       Z4, Z4, Z6
+	VMULPS       Z5, Z5, Z13
+	VMULPS       Z3, Z3, Z14
+	VFMADD231PS  Z6, Z11, Z4
+	VFMADD231PS  Z13, Z10, Z5
+	VFMADD231PS  Z14, Z12, Z3
+	VBROADCASTSS bits3f000000<>+0(SB), Z14
+	VSUBPS       Z14, Z8, Z12
+	VSUBPS       Z14, Z9, Z13
+	VSUBPS       Z14, Z7, Z14
+	VFMADD231PS  Z8, Z4, Z12
+	VFMADD231PS  Z9, Z5, Z13
+	VFMADD231PS  Z7, Z3, Z14
+	VADDPS       Z12, Z12, Z0
+	VADDPS       Z13, Z13, Z1
+	VADDPS       Z14, Z14, Z2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLogBy3AVX512()
+// Requires: AVX, AVX512F
+TEXT ·onLogBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	VBROADCASTSS bits00800000<>+0(SB), Z3
+	VBROADCASTSS bits4b000000<>+0(SB), Z4
+	VMULPS       Z4, Z0, Z5
+	VMULPS       Z4, Z1, Z6
+	VMULPS       Z4, Z2, Z4
+	VCMPPS       $0x11, Z3, Z0, K2
+	VBLENDMPS    Z5, Z0, K2, Z5
+	VCMPPS       $0x11, Z3, Z1, K2
+	VBLENDMPS    Z6, Z1, K2, Z6
+	VCMPPS       $0x11, Z3, Z2, K2
+	VBLENDMPS    Z4, Z2, K2, Z4
+	VBROADCASTSS bits3f3504f3<>+0(SB), Z3
+	VPSUBD       Z3, Z5, Z7
+	VPSUBD       Z3, Z6, Z8
+	VPSUBD       Z3, Z4, Z3
+	VPSRAD       $0x17, Z7, Z7
+	VPSRAD       $0x17, Z8, Z8
+	VPSRAD       $0x17, Z3, Z3
+	VPSLLD       $0x17, Z7, Z9
+	VPSLLD       $0x17, Z8, Z10
+	VPSLLD       $0x17, Z3, Z11
+	VPSUBD       Z9, Z5, Z9
+	VPSUBD       Z10, Z6, Z10
+	VPSUBD       Z11, Z4, Z11
+	VBROADCASTSS bits3f800000<>+0(SB), Z4
+	VSUBPS       Z4, Z9, Z9
+	VSUBPS       Z4, Z10, Z10
+	VSUBPS       Z4, Z11, Z4
+	VCVTDQ2PS    Z7, Z7
+	VCVTDQ2PS    Z8, Z8
+	VCVTDQ2PS    Z3, Z3
+	VBROADCASTSS bits00800000<>+0(SB), Z11
+	VBROADCASTSS bits41b80000<>+0(SB), Z6
+	VSUBPS       Z6, Z7, Z5
+	VSUBPS       Z6, Z8, Z12
+	VSUBPS       Z6, Z3, Z6
+	VCMPPS       $0x11, Z11, Z0, K2
+	VBLENDMPS    Z5, Z7, K2, Z7
+	VCMPPS       $0x11, Z11, Z1, K2
+	VBLENDMPS    Z12, Z8, K2, Z8
+	VCMPPS       $0x11, Z11, Z2, K2
+	VBLENDMPS    Z6, Z3, K2, Z3
+	VBROADCASTSS bits40000000<>+0(SB), Z6
+	VADDPS       Z6, Z9, Z11
+	VADDPS       Z6, Z10, Z12
+	VADDPS       Z6, Z4, Z6
+	VDIVPS       Z11, Z9, Z11
+	VDIVPS       Z12, Z10, Z12
+	VDIVPS       Z6, Z4, Z6
+	VMULPS       Z11, Z11, Z5
+	VMULPS       Z12, Z12, Z13
+	VMULPS       Z6, Z6, Z14
+	VBROADCASTSS bits3e638e39<>+0(SB), Z15
+	VBROADCASTSS bits3e924925<>+0(SB), Z16
+	VMOVAPS      Z16, Z17
+	VFMADD231PS  Z5, Z15, Z17
+	VMOVAPS      Z16, Z18
+	VFMADD231PS  Z13, Z15, Z18
+	VFMADD231PS  Z14, Z15, Z16
+	VBROADCASTSS bits3ecccccd<>+0(SB), Z15
+	VFMADD213PS  Z15, Z5, Z17
+	VFMADD213PS  Z15, Z13, Z18
+	VFMADD231PS  Z14, Z16, Z15
+	VBROADCASTSS bits3f2aaaab<>+0(SB), Z16
+	VFMADD213PS  Z16, Z5, Z17
+	VFMADD213PS  Z16, Z13, Z18
+	VFMADD231PS  Z14, Z15, Z16
+	VMULPS       Z17, Z5, Z17
+	VMULPS       Z18, Z13, Z18
+	VMULPS       Z16, Z14, Z16
+	VSUBPS       Z9, Z17, Z17
+	VSUBPS       Z10, Z18, Z18
+	VSUBPS       Z4, Z16, Z16
+	VFMADD231PS  Z17, Z11, Z9
+	VFMADD231PS  Z18, Z12, Z10
+	VFMADD231PS  Z16, Z6, Z4
+	VBROADCASTSS bits3f317200<>+0(SB), Z16
+	VBROADCASTSS bits35bfbe8e<>+0(SB), Z6
+	VFMADD231PS  Z6, Z7, Z9
+	VFMADD231PS  Z6, Z8, Z10
+	VFMADD231PS  Z6, Z3, Z4
+	VFMADD231PS  Z16, Z7, Z9
+	VFMADD231PS  Z16, Z8, Z10
+	VFMADD231PS  Z16, Z3, Z4
+	VBROADCASTSS bits7f800000<>+0(SB), Z16
+	VCMPPS       $0x11, Z16, Z0, K2
+	VBLENDMPS    Z9, Z0, K2, Z9
+	VCMPPS       $0x11, Z16, Z1, K2
+	VBLENDMPS    Z10, Z1, K2, Z10
+	VCMPPS       $0x11, Z16, Z2, K2
+	VBLENDMPS    Z4, Z2, K2, Z4
+	VXORPS       X16, X16, X16
+	VBROADCASTSS bits7fc00000<>+0(SB), Z3
+	VCMPPS       $0x11, Z16, Z0, K2
+	VBLENDMPS    Z3, Z9, K2, Z9
+	VCMPPS       $0x11, Z16, Z1, K2
+	VBLENDMPS    Z3, Z10, K2, Z10
+	VCMPPS       $0x11, Z16, Z2, K2
+	VBLENDMPS    Z3, Z4, K2, Z4
+	VXORPS       X3, X3, X3
+	VBROADCASTSS bitsff800000<>+0(SB), Z16
+	VCMPPS       $0x00, Z3, Z0, K2
+	VBLENDMPS    Z16, Z9, K2, Z0
+	VCMPPS       $0x00, Z3, Z1, K2
+	VBLENDMPS    Z16, Z10, K2, Z1
+	VCMPPS       $0x00, Z3, Z2, K2
+	VBLENDMPS    Z16, Z4, K2, Z2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onLog1pBy3AVX512()
+// Requires: AVX, AVX512F
+TEXT ·onLog1pBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	VBROADCASTSS bits3f800000<>+0(SB), Z3
+	VADDPS       Z3, Z0, Z4
+	VADDPS       Z3, Z1, Z5
+	VADDPS       Z3, Z2, Z3
+	VBROADCASTSS bits00800000<>+0(SB), Z6
+	VBROADCASTSS bits4b000000<>+0(SB), Z7
+	VMULPS       Z7, Z4, Z8
+	VMULPS       Z7, Z5, Z9
+	VMULPS       Z7, Z3, Z7
+	VCMPPS       $0x11, Z6, Z4, K2
+	VBLENDMPS    Z8, Z4, K2, Z8
+	VCMPPS       $0x11, Z6, Z5, K2
+	VBLENDMPS    Z9, Z5, K2, Z9
+	VCMPPS       $0x11, Z6, Z3, K2
+	VBLENDMPS    Z7, Z3, K2, Z7
+	VBROADCASTSS bits3f3504f3<>+0(SB), Z6
+	VPSUBD       Z6, Z8, Z10
+	VPSUBD       Z6, Z9, Z11
+	VPSUBD       Z6, Z7, Z6
+	VPSRAD       $0x17, Z10, Z10
+	VPSRAD       $0x17, Z11, Z11
+	VPSRAD       $0x17, Z6, Z6
+	VPSLLD       $0x17, Z10, Z12
+	VPSLLD       $0x17, Z11, Z13
+	VPSLLD       $0x17, Z6, Z14
+	VPSUBD       Z12, Z8, Z12
+	VPSUBD       Z13, Z9, Z13
+	VPSUBD       Z14, Z7, Z14
+	VBROADCASTSS bits3f800000<>+0(SB), Z7
+	VSUBPS       Z7, Z12, Z12
+	VSUBPS       Z7, Z13, Z13
+	VSUBPS       Z7, Z14, Z7
+	VCVTDQ2PS    Z10, Z10
+	VCVTDQ2PS    Z11, Z11
+	VCVTDQ2PS    Z6, Z6
+	VBROADCASTSS bits00800000<>+0(SB), Z14
+	VBROADCASTSS bits41b80000<>+0(SB), Z9
+	VSUBPS       Z9, Z10, Z8
+	VSUBPS       Z9, Z11, Z15
+	VSUBPS       Z9, Z6, Z9
+	VCMPPS       $0x11, Z14, Z4, K2
+	VBLENDMPS    Z8, Z10, K2, Z10
+	VCMPPS       $0x11, Z14, Z5, K2
+	VBLENDMPS    Z15, Z11, K2, Z11
+	VCMPPS       $0x11, Z14, Z3, K2
+	VBLENDMPS    Z9, Z6, K2, Z6
+	VBROADCASTSS bits40000000<>+0(SB), Z9
+	VADDPS       Z9, Z12, Z14
+	VADDPS       Z9, Z13, Z3
+	VADDPS       Z9, Z7, Z9
+	VDIVPS       Z14, Z12, Z14
+	VDIVPS       Z3, Z13, Z3
+	VDIVPS       Z9, Z7, Z9
+	VMULPS       Z14, Z14, Z15
+	VMULPS       Z3, Z3, Z5
+	VMULPS       Z9, Z9, Z8
+	VBROADCASTSS bits3e638e39<>+0(SB), Z4
+	VBROADCASTSS bits3e924925<>+0(SB), Z16
+	VMOVAPS      Z16, Z17
+	VFMADD231PS  Z15, Z4, Z17
+	VMOVAPS      Z16, Z18
+	VFMADD231PS  Z5, Z4, Z18
+	VFMADD231PS  Z8, Z4, Z16
+	VBROADCASTSS bits3ecccccd<>+0(SB), Z4
+	VFMADD213PS  Z4, Z15, Z17
+	VFMADD213PS  Z4, Z5, Z18
+	VFMADD231PS  Z8, Z16, Z4
+	VBROADCASTSS bits3f2aaaab<>+0(SB), Z16
+	VFMADD213PS  Z16, Z15, Z17
+	VFMADD213PS  Z16, Z5, Z18
+	VFMADD231PS  Z8, Z4, Z16
+	VMULPS       Z17, Z15, Z17
+	VMULPS       Z18, Z5, Z18
+	VMULPS       Z16, Z8, Z16
+	VSUBPS       Z12, Z17, Z17
+	VSUBPS       Z13, Z18, Z18
+	VSUBPS       Z7, Z16, Z16
+	VFMADD231PS  Z17, Z14, Z12
+	VFMADD231PS  Z18, Z3, Z13
+	VFMADD231PS  Z16, Z9, Z7
+	VBROADCASTSS bits3f317200<>+0(SB), Z16
+	VBROADCASTSS bits35bfbe8e<>+0(SB), Z9
+	VFMADD231PS  Z9, Z10, Z12
+	VFMADD231PS  Z9, Z11, Z13
+	VFMADD231PS  Z9, Z6, Z7
+	VFMADD231PS  Z16, Z10, Z12
+	VFMADD231PS  Z16, Z11, Z13
+	VFMADD231PS  Z16, Z6, Z7
+	VBROADCASTSS bits3f800000<>+0(SB), Z16
+	VADDPS       Z16, Z0, Z6
+	VADDPS       Z16, Z1, Z11
+	VADDPS       Z16, Z2, Z16
+	VBROADCASTSS bits7f800000<>+0(SB), Z10
+	VCMPPS       $0x11, Z10, Z6, K2
+	VBLENDMPS    Z12, Z6, K2, Z12
+	VCMPPS       $0x11, Z10, Z11, K2
+	VBLENDMPS    Z13, Z11, K2, Z13
+	VCMPPS       $0x11, Z10, Z16, K2
+	VBLENDMPS    Z7, Z16, K2, Z7
+	VXORPS       X10, X10, X10
+	VBROADCASTSS bits7fc00000<>+0(SB), Z9
+	VCMPPS       $0x11, Z10, Z6, K2
+	VBLENDMPS    Z9, Z12, K2, Z12
+	VCMPPS       $0x11, Z10, Z11, K2
+	VBLENDMPS    Z9, Z13, K2, Z13
+	VCMPPS       $0x11, Z10, Z16, K2
+	VBLENDMPS    Z9, Z7, K2, Z7
+	VXORPS       X9, X9, X9
+	VBROADCASTSS bitsff800000<>+0(SB), Z10
+	VCMPPS       $0x00, Z9, Z6, K2
+	VBLENDMPS    Z10, Z12, K2, Z12
+	VCMPPS       $0x00, Z9, Z11, K2
+	VBLENDMPS    Z10, Z13, K2, Z13
+	VCMPPS       $0x00, Z9, Z16, K2
+	VBLENDMPS    Z10, Z7, K2, Z7
+	VBROADCASTSS bits3f800000<>+0(SB), Z10
+	VSUBPS       Z10, Z6, Z9
+	VSUBPS       Z10, Z11, Z18
+	VSUBPS       Z10, Z16, Z10
+	VSUBPS       Z9, Z0, Z9
+	VSUBPS       Z18, Z1, Z18
+	VSUBPS       Z10, Z2, Z10
+	VDIVPS       Z6, Z9, Z6
+	VDIVPS       Z11, Z18, Z11
+	VDIVPS       Z16, Z10, Z16
+	VADDPS       Z6, Z12, Z10
+	VADDPS       Z11, Z13, Z18
+	VADDPS       Z16, Z7, Z9
+	VCMPPS       $0x00, Z6, Z6, K2
+	VBLENDMPS    Z10, Z12, K2, Z0
+	VCMPPS       $0x00, Z11, Z11, K2
+	VBLENDMPS    Z18, Z13, K2, Z1
+	VCMPPS       $0x00, Z16, Z16, K2
+	VBLENDMPS    Z9, Z7, K2, Z2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onSoftplusBy3AVX512()
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·onSoftplusBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	VBROADCASTSS bits80000000<>+0(SB), Z3
+	VORPS        Z0, Z3, Z4
+	VORPS        Z1, Z3, Z5
+	VORPS        Z2, Z3, Z3
+	VBROADCASTSS bitsc2d00000<>+0(SB), Z6
+	VMAXPS       Z4, Z6, Z4
+	VMAXPS       Z5, Z6, Z5
+	VMAXPS       Z3, Z6, Z3
+	VBROADCASTSS bits42b20000<>+0(SB), Z6
+	VMINPS       Z4, Z6, Z4
+	VMINPS       Z5, Z6, Z5
+	VMINPS       Z3, Z6, Z3
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Z6
+	VBROADCASTSS bits4b4000fe<>+0(SB), Z7
+	VMOVAPS      Z7, Z8
+	VFMADD231PS  Z6, Z4, Z8
+	VMOVAPS      Z7, Z9
+	VFMADD231PS  Z6, Z5, Z9
+	VFMADD231PS  Z6, Z3, Z7
+	VBROADCASTSS bits4b4000fe<>+0(SB), Z6
+	VSUBPS       Z6, Z8, Z10
+	VSUBPS       Z6, Z9, Z11
+	VSUBPS       Z6, Z7, Z6
+	VBROADCASTSS bitsbf317200<>+0(SB), Z12
+	VFMADD231PS  Z12, Z10, Z4
+	VFMADD231PS  Z12, Z11, Z5
+	VFMADD231PS  Z12, Z6, Z3
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Z12
+	VFMADD231PS  Z12, Z10, Z4
+	VFMADD231PS  Z12, Z11, Z5
+	VFMADD231PS  Z12, Z6, Z3
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Z12
+	VBROADCASTSS bits3c0913fb<>+0(SB), Z6
+	VMOVAPS      Z6, Z11
+	VFMADD231PS  Z4, Z12, Z11
+	VMOVAPS      Z6, Z10
+	VFMADD231PS  Z5, Z12, Z10
+	VFMADD231PS  Z3, Z12, Z6
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Z12
+	VFMADD213PS  Z12, Z4, Z11
+	VFMADD213PS  Z12, Z5, Z10
+	VFMADD231PS  Z3, Z6, Z12
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Z6
+	VFMADD213PS  Z6, Z4, Z11
+	VFMADD213PS  Z6, Z5, Z10
+	VFMADD231PS  Z3, Z12, Z6
+	VBROADCASTSS bits3effffff<>+0(SB), Z12
+	VFMADD213PS  Z12, Z4, Z11
+	VFMADD213PS  Z12, Z5, Z10
+	VFMADD231PS  Z3, Z6, Z12
+	VBROADCASTSS bits3f800000<>+0(SB), Z6
+	VFMADD213PS  Z6, Z4, Z11
+	VFMADD213PS  Z6, Z5, Z10
+	VFMADD231PS  Z3, Z12, Z6
+	VBROADCASTSS bits3f800000<>+0(SB), Z12
+	VFMADD213PS  Z12, Z11, Z4
+	VFMADD213PS  Z12, Z10, Z5
+	VFMADD231PS  Z3, Z6, Z12
+	VPSRLD       $0x01, Z8, Z3
+	VPSRLD       $0x01, Z9, Z6
+	VPSRLD       $0x01, Z7, Z10
+	VPSUBD       Z3, Z8, Z8
+	VPSUBD       Z6, Z9, Z9
+	VPSUBD       Z10, Z7, Z7
+	VPSLLD       $0x17, Z3, Z3
+	VPSLLD       $0x17, Z6, Z6
+	VPSLLD       $0x17, Z10, Z10
+	VMULPS       Z3, Z4, Z3
+	VMULPS       Z6, Z5, Z6
+	VMULPS       Z10, Z12, Z10
+	VPSLLD       $0x17, Z8, Z8
+	VPSLLD       $0x17, Z9, Z9
+	VPSLLD       $0x17, Z7, Z7
+	VMULPS       Z8, Z3, Z8
+	VMULPS       Z9, Z6, Z9
+	VMULPS       Z7, Z10, Z7
+	VBROADCASTSS bitsbb53809f<>+0(SB), Z10
+	VBROADCASTSS bits3ca220f3<>+0(SB), Z6
+	VMOVAPS      Z6, Z3
+	VFMADD231PS  Z8, Z10, Z3
+	VMOVAPS      Z6, Z12
+	VFMADD231PS  Z9, Z10, Z12
+	VFMADD231PS  Z7, Z10, Z6
+	VBROADCASTSS bitsbd68fe19<>+0(SB), Z10
+	VFMADD213PS  Z10, Z8, Z3
+	VFMADD213PS  Z10, Z9, Z12
+	VFMADD231PS  Z7, Z6, Z10
+	VBROADCASTSS bits3dd91b21<>+0(SB), Z6
+	VFMADD213PS  Z6, Z8, Z3
+	VFMADD213PS  Z6, Z9, Z12
+	VFMADD231PS  Z7, Z10, Z6
+	VBROADCASTSS bitsbe1cc12a<>+0(SB), Z10
+	VFMADD213PS  Z10, Z8, Z3
+	VFMADD213PS  Z10, Z9, Z12
+	VFMADD231PS  Z7, Z6, Z10
+	VBROADCASTSS bits3e498314<>+0(SB), Z6
+	VFMADD213PS  Z6, Z8, Z3
+	VFMADD213PS  Z6, Z9, Z12
+	VFMADD231PS  Z7, Z10, Z6
+	VBROADCASTSS bitsbe7f8b07<>+0(SB), Z10
+	VFMADD213PS  Z10, Z8, Z3
+	VFMADD213PS  Z10, Z9, Z12
+	VFMADD231PS  Z7, Z6, Z10
+	VBROADCASTSS bits3eaaa691<>+0(SB), Z6
+	VFMADD213PS  Z6, Z8, Z3
+	VFMADD213PS  Z6, Z9, Z12
+	VFMADD231PS  Z7, Z10, Z6
+	VBROADCASTSS bitsbeffffe6<>+0(SB), Z10
+	VFMADD213PS  Z10, Z8, Z3
+	VFMADD213PS  Z10, Z9, Z12
+	VFMADD231PS  Z7, Z6, Z10
+	VBROADCASTSS bits3f800000<>+0(SB), Z6
+	VFMADD213PS  Z6, Z8, Z3
+	VFMADD213PS  Z6, Z9, Z12
+	VFMADD231PS  Z7, Z10, Z6
+	VXORPS       X10, X10, X10
+	VMAXPS       Z0, Z10, Z5
+	VMAXPS       Z1, Z10, Z4
+	VMAXPS       Z2, Z10, Z10
+	VMOVAPS      Z5, Z0
+	VFMADD231PS  Z3, Z8, Z0
+	VMOVAPS      Z4, Z1
+	VFMADD231PS  Z12, Z9, Z1
+	VMOVAPS      Z10, Z2
+	VFMADD231PS  Z6, Z7, Z2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onSigmoidBy3AVX512()
+// Requires: AVX512DQ, AVX512F
+TEXT ·onSigmoidBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	VBROADCASTSS bits80000000<>+0(SB), Z3
+	VXORPS       Z0, Z3, Z4
+	VXORPS       Z1, Z3, Z5
+	VXORPS       Z2, Z3, Z3
+	VBROADCASTSS bitsc2ae0000<>+0(SB), Z6
+	VMAXPS       Z4, Z6, Z4
+	VMAXPS       Z5, Z6, Z5
+	VMAXPS       Z3, Z6, Z3
+	VBROADCASTSS bits42b20000<>+0(SB), Z6
+	VMINPS       Z4, Z6, Z4
+	VMINPS       Z5, Z6, Z5
+	VMINPS       Z3, Z6, Z3
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Z6
+	VBROADCASTSS bits4b40007f<>+0(SB), Z7
+	VMOVAPS      Z7, Z8
+	VFMADD231PS  Z6, Z4, Z8
+	VMOVAPS      Z7, Z9
+	VFMADD231PS  Z6, Z5, Z9
+	VFMADD231PS  Z6, Z3, Z7
+	VBROADCASTSS bits4b40007f<>+0(SB), Z6
+	VSUBPS       Z6, Z8, Z10
+	VSUBPS       Z6, Z9, Z11
+	VSUBPS       Z6, Z7, Z6
+	VBROADCASTSS bitsbf317200<>+0(SB), Z12
+	VFMADD231PS  Z12, Z10, Z4
+	VFMADD231PS  Z12, Z11, Z5
+	VFMADD231PS  Z12, Z6, Z3
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Z12
+	VFMADD231PS  Z12, Z10, Z4
+	VFMADD231PS  Z12, Z11, Z5
+	VFMADD231PS  Z12, Z6, Z3
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Z12
+	VBROADCASTSS bits3c0913fb<>+0(SB), Z6
+	VMOVAPS      Z6, Z11
+	VFMADD231PS  Z4, Z12, Z11
+	VMOVAPS      Z6, Z10
+	VFMADD231PS  Z5, Z12, Z10
+	VFMADD231PS  Z3, Z12, Z6
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Z12
+	VFMADD213PS  Z12, Z4, Z11
+	VFMADD213PS  Z12, Z5, Z10
+	VFMADD231PS  Z3, Z6, Z12
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Z6
+	VFMADD213PS  Z6, Z4, Z11
+	VFMADD213PS  Z6, Z5, Z10
+	VFMADD231PS  Z3, Z12, Z6
+	VBROADCASTSS bits3effffff<>+0(SB), Z12
+	VFMADD213PS  Z12, Z4, Z11
+	VFMADD213PS  Z12, Z5, Z10
+	VFMADD231PS  Z3, Z6, Z12
+	VBROADCASTSS bits3f800000<>+0(SB), Z6
+	VFMADD213PS  Z6, Z4, Z11
+	VFMADD213PS  Z6, Z5, Z10
+	VFMADD231PS  Z3, Z12, Z6
+	VBROADCASTSS bits3f800000<>+0(SB), Z12
+	VFMADD213PS  Z12, Z11, Z4
+	VFMADD213PS  Z12, Z10, Z5
+	VFMADD231PS  Z3, Z6, Z12
+	VPSLLD       $0x17, Z8, Z8
+	VPSLLD       $0x17, Z9, Z9
+	VPSLLD       $0x17, Z7, Z7
+	VBROADCASTSS bits3f800000<>+0(SB), Z3
+	VFMADD213PS  Z3, Z4, Z8
+	VFMADD213PS  Z3, Z5, Z9
+	VFMADD231PS  Z7, Z12, Z3
+	VBROADCASTSS bits3f800000<>+0(SB), Z7
+	VDIVPS       Z8, Z7, Z0
+	VDIVPS       Z9, Z7, Z1
+	VDIVPS       Z3, Z7, Z2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onTanhBy3AVX512()
+// Requires: AVX512F
+TEXT ·onTanhBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	VADDPS       Z0, Z0, Z3
+	VADDPS       Z1, Z1, Z4
+	VADDPS       Z2, Z2, Z5
+	VBROADCASTSS bitsc1a00000<>+0(SB), Z6
+	VMAXPS       Z3, Z6, Z3
+	VMAXPS       Z4, Z6, Z4
+	VMAXPS       Z5, Z6, Z5
+	VBROADCASTSS bits41a00000<>+0(SB), Z6
+	VMINPS       Z3, Z6, Z3
+	VMINPS       Z4, Z6, Z4
+	VMINPS       Z5, Z6, Z5
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Z6
+	VBROADCASTSS bits4b40007f<>+0(SB), Z7
+	VMOVAPS      Z7, Z8
+	VFMADD231PS  Z6, Z3, Z8
+	VMOVAPS      Z7, Z9
+	VFMADD231PS  Z6, Z4, Z9
+	VFMADD231PS  Z6, Z5, Z7
+	VBROADCASTSS bits4b40007f<>+0(SB), Z6
+	VSUBPS       Z6, Z8, Z10
+	VSUBPS       Z6, Z9, Z11
+	VSUBPS       Z6, Z7, Z6
+	VBROADCASTSS bitsbf317200<>+0(SB), Z12
+	VFMADD231PS  Z12, Z10, Z3
+	VFMADD231PS  Z12, Z11, Z4
+	VFMADD231PS  Z12, Z6, Z5
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Z12
+	VFMADD231PS  Z12, Z10, Z3
+	VFMADD231PS  Z12, Z11, Z4
+	VFMADD231PS  Z12, Z6, Z5
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Z12
+	VBROADCASTSS bits3c0913fb<>+0(SB), Z6
+	VMOVAPS      Z6, Z11
+	VFMADD231PS  Z3, Z12, Z11
+	VMOVAPS      Z6, Z10
+	VFMADD231PS  Z4, Z12, Z10
+	VFMADD231PS  Z5, Z12, Z6
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Z12
+	VFMADD213PS  Z12, Z3, Z11
+	VFMADD213PS  Z12, Z4, Z10
+	VFMADD231PS  Z5, Z6, Z12
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Z6
+	VFMADD213PS  Z6, Z3, Z11
+	VFMADD213PS  Z6, Z4, Z10
+	VFMADD231PS  Z5, Z12, Z6
+	VBROADCASTSS bits3effffff<>+0(SB), Z12
+	VFMADD213PS  Z12, Z3, Z11
+	VFMADD213PS  Z12, Z4, Z10
+	VFMADD231PS  Z5, Z6, Z12
+	VMULPS       Z3, Z3, Z6
+	VMULPS       Z4, Z4, Z13
+	VMULPS       Z5, Z5, Z14
+	VFMADD231PS  Z6, Z11, Z3
+	VFMADD231PS  Z13, Z10, Z4
+	VFMADD231PS  Z14, Z12, Z5
+	VPSLLD       $0x17, Z8, Z8
+	VPSLLD       $0x17, Z9, Z9
+	VPSLLD       $0x17, Z7, Z7
+	VBROADCASTSS bits3f800000<>+0(SB), Z14
+	VSUBPS       Z14, Z8, Z12
+	VSUBPS       Z14, Z9, Z13
+	VSUBPS       Z14, Z7, Z14
+	VFMADD231PS  Z8, Z3, Z12
+	VFMADD231PS  Z9, Z4, Z13
+	VFMADD231PS  Z7, Z5, Z14
+	VBROADCASTSS bits40000000<>+0(SB), Z7
+	VADDPS       Z7, Z12, Z5
+	VADDPS       Z7, Z13, Z9
+	VADDPS       Z7, Z14, Z7
+	VDIVPS       Z5, Z12, Z0
+	VDIVPS       Z9, Z13, Z1
+	VDIVPS       Z7, Z14, Z2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onErfBy3AVX512()
+// Requires: AVX512DQ, AVX512F
+TEXT ·onErfBy3AVX512(SB), NOSPLIT|NOFRAME, $0
+	VBROADCASTSS bits40800000<>+0(SB), Z3
+	VBROADCASTSS bits7fffffff<>+0(SB), Z4
+	VANDPS       Z0, Z4, Z5
+	VANDPS       Z1, Z4, Z6
+	VANDPS       Z2, Z4, Z4
+	VMINPS       Z5, Z3, Z5
+	VMINPS       Z6, Z3, Z6
+	VMINPS       Z4, Z3, Z4
+	VBROADCASTSS bits39427e74<>+0(SB), Z3
+	VBROADCASTSS bitsbb40984d<>+0(SB), Z7
+	VMOVAPS      Z7, Z8
+	VFMADD231PS  Z5, Z3, Z8
+	VMOVAPS      Z7, Z9
+	VFMADD231PS  Z6, Z3, Z9
+	VFMADD231PS  Z4, Z3, Z7
+	VBROADCASTSS bits3cb29a54<>+0(SB), Z3
+	VFMADD213PS  Z3, Z5, Z8
+	VFMADD213PS  Z3, Z6, Z9
+	VFMADD231PS  Z4, Z7, Z3
+	VBROADCASTSS bitsbdd301e5<>+0(SB), Z7
+	VFMADD213PS  Z7, Z5, Z8
+	VFMADD213PS  Z7, Z6, Z9
+	VFMADD231PS  Z4, Z3, Z7
+	VBROADCASTSS bitsbf236339<>+0(SB), Z3
+	VFMADD213PS  Z3, Z5, Z8
+	VFMADD213PS  Z3, Z6, Z9
+	VFMADD231PS  Z4, Z7, Z3
+	VBROADCASTSS bitsbf9042b7<>+0(SB), Z7
+	VFMADD213PS  Z7, Z5, Z8
+	VFMADD213PS  Z7, Z6, Z9
+	VFMADD231PS  Z4, Z3, Z7
+	VBROADCASTSS bitsb9b9f533<>+0(SB), Z3
+	VFMADD213PS  Z3, Z5, Z8
+	VFMADD213PS  Z3, Z6, Z9
+	VFMADD231PS  Z4, Z7, Z3
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Z7
+	VBROADCASTSS bits4b40007f<>+0(SB), Z10
+	VMOVAPS      Z10, Z11
+	VFMADD231PS  Z7, Z8, Z11
+	VMOVAPS      Z10, Z12
+	VFMADD231PS  Z7, Z9, Z12
+	VFMADD231PS  Z7, Z3, Z10
+	VBROADCASTSS bits4b40007f<>+0(SB), Z7
+	VSUBPS       Z7, Z11, Z13
+	VSUBPS       Z7, Z12, Z14
+	VSUBPS       Z7, Z10, Z7
+	VBROADCASTSS bitsbf317200<>+0(SB), Z15
+	VFMADD231PS  Z15, Z13, Z8
+	VFMADD231PS  Z15, Z14, Z9
+	VFMADD231PS  Z15, Z7, Z3
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Z15
+	VFMADD231PS  Z15, Z13, Z8
+	VFMADD231PS  Z15, Z14, Z9
+	VFMADD231PS  Z15, Z7, Z3
+	VBROADCASTSS bits3f800000<>+0(SB), Z15
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Z7
+	VBROADCASTSS bits3c0913fb<>+0(SB), Z14
+	VMOVAPS      Z14, Z13
+	VFMADD231PS  Z8, Z7, Z13
+	VMOVAPS      Z14, Z16
+	VFMADD231PS  Z9, Z7, Z16
+	VFMADD231PS  Z3, Z7, Z14
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Z7
+	VFMADD213PS  Z7, Z8, Z13
+	VFMADD213PS  Z7, Z9, Z16
+	VFMADD231PS  Z3, Z14, Z7
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Z14
+	VFMADD213PS  Z14, Z8, Z13
+	VFMADD213PS  Z14, Z9, Z16
+	VFMADD231PS  Z3, Z7, Z14
+	VBROADCASTSS bits3effffff<>+0(SB), Z7
+	VFMADD213PS  Z7, Z8, Z13
+	VFMADD213PS  Z7, Z9, Z16
+	VFMADD231PS  Z3, Z14, Z7
+	VBROADCASTSS bits3f800000<>+0(SB), Z14
+	VFMADD213PS  Z14, Z8, Z13
+	VFMADD213PS  Z14, Z9, Z16
+	VFMADD231PS  Z3, Z7, Z14
+	VBROADCASTSS bits3f800000<>+0(SB), Z7
+	VFMADD213PS  Z7, Z13, Z8
+	VFMADD213PS  Z7, Z16, Z9
+	VFMADD231PS  Z3, Z14, Z7
+	VPSLLD       $0x17, Z11, Z11
+	VPSLLD       $0x17, Z12, Z12
+	VPSLLD       $0x17, Z10, Z10
+	VMULPS       Z11, Z8, Z11
+	VMULPS       Z12, Z9, Z12
+	VMULPS       Z10, Z7, Z10
+	VSUBPS       Z11, Z15, Z11
+	VSUBPS       Z12, Z15, Z12
+	VSUBPS       Z10, Z15, Z10
+	VBROADCASTSS bits80000000<>+0(SB), Z15
+	VANDPS       Z0, Z15, Z7
+	VANDPS       Z1, Z15, Z9
+	VANDPS       Z2, Z15, Z15
+	VORPS        Z7, Z11, Z7
+	VORPS        Z9, Z12, Z9
+	VORPS        Z15, Z10, Z15
+	VMULPS       Z0, Z0, Z10
+	VMULPS       Z1, Z1, Z12
+	VMULPS       Z2, Z2, Z11
+	VBROADCASTSS bits38a4b2e1<>+0(SB), Z8
+	VBROADCASTSS bitsba51fa97<>+0(SB), Z3
+	VMOVAPS      Z3, Z14
+	VFMADD231PS  Z10, Z8, Z14
+	VMOVAPS      Z3, Z16
+	VFMADD231PS  Z12, Z8, Z16
+	VFMADD231PS  Z11, Z8, Z3
+	VBROADCASTSS bits3baa02b4<>+0(SB), Z8
+	VFMADD213PS  Z8, Z10, Z14
+	VFMADD213PS  Z8, Z12, Z16
+	VFMADD231PS  Z11, Z3, Z8
+	VBROADCASTSS bitsbcdbfc81<>+0(SB), Z3
+	VFMADD213PS  Z3, Z10, Z14
+	VFMADD213PS  Z3, Z12, Z16
+	VFMADD231PS  Z11, Z8, Z3
+	VBROADCASTSS bits3de7167b<>+0(SB), Z8
+	VFMADD213PS  Z8, Z10, Z14
+	VFMADD213PS  Z8, Z12, Z16
+	VFMADD231PS  Z11, Z3, Z8
+	VBROADCASTSS bitsbec0939f<>+0(SB), Z3
+	VFMADD213PS  Z3, Z10, Z14
+	VFMADD213PS  Z3, Z12, Z16
+	VFMADD231PS  Z11, Z8, Z3
+	VBROADCASTSS bits3f906ebb<>+0(SB), Z8
+	VFMADD213PS  Z8, Z14, Z10
+	VFMADD213PS  Z8, Z16, Z12
+	VFMADD231PS  Z11, Z3, Z8
+	VBROADCASTSS bits3f800000<>+0(SB), Z11
+	VMULPS       Z0, Z10, Z10
+	VMULPS       Z1, Z12, Z12
+	VMULPS       Z2, Z8, Z8
+	VCMPPS       $0x11, Z5, Z11, K2
+	VBLENDMPS    Z7, Z10, K2, Z0
+	VCMPPS       $0x11, Z6, Z11, K2
+	VBLENDMPS    Z9, Z12, K2, Z1
+	VCMPPS       $0x11, Z4, Z11, K2
+	VBLENDMPS    Z15, Z8, K2, Z2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onRoundToBFloat16By3AVX512()
+// Requires: AVX512DQ, AVX512F
+TEXT ·onRoundToBFloat16By3AVX512(SB), NOSPLIT|NOFRAME, $0
+	VPSRLD       $0x10, Z0, Z3
+	VPSRLD       $0x10, Z1, Z4
+	VPSRLD       $0x10, Z2, Z5
+	VBROADCASTSS bits00007fff<>+0(SB), Z6
+	VPADDD       Z6, Z0, Z7
+	VPADDD       Z6, Z1, Z8
+	VPADDD       Z6, Z2, Z6
+	VBROADCASTSS bits00000001<>+0(SB), Z9
+	VANDPS       Z9, Z3, Z10
+	VANDPS       Z9, Z4, Z11
+	VANDPS       Z9, Z5, Z9
+	VPADDD       Z10, Z7, Z10
+	VPADDD       Z11, Z8, Z11
+	VPADDD       Z9, Z6, Z9
+	VPSRLD       $0x10, Z10, Z10
+	VPSRLD       $0x10, Z11, Z11
+	VPSRLD       $0x10, Z9, Z9
+	VBROADCASTSS bits00000040<>+0(SB), Z6
+	VORPS        Z6, Z3, Z3
+	VORPS        Z6, Z4, Z4
+	VORPS        Z6, Z5, Z6
+	VCMPPS       $0x00, Z0, Z0, K2
+	VBLENDMPS    Z10, Z3, K2, Z3
+	VCMPPS       $0x00, Z1, Z1, K2
+	VBLENDMPS    Z11, Z4, K2, Z4
+	VCMPPS       $0x00, Z2, Z2, K2
+	VBLENDMPS    Z9, Z6, K2, Z6
+	VPSLLD       $0x10, Z3, Z0
+	VPSLLD       $0x10, Z4, Z1
+	VPSLLD       $0x10, Z6, Z2
+	ADDQ         $+48, AX
+	MOVQ         (AX), R10
+	MOVQ         (BX)(R10*8), R10
+	JMP          R10
+
+// func onRoundToFloat16By3AVX512()
+// Requires: AVX512F
+TEXT ·onRoundToFloat16By3AVX512(SB), NOSPLIT|NOFRAME, $0
+	VCVTPS2PH $0x00, Z0, 64(DX)
+	VCVTPH2PS 64(DX), Z0
+	VCVTPS2PH $0x00, Z1, 64(DX)
+	VCVTPH2PS 64(DX), Z1
+	VCVTPS2PH $0x00, Z2, 64(DX)
+	VCVTPH2PS 64(DX), Z2
 	ADDQ      $+48, AX
 	MOVQ      (AX), R10
 	MOVQ      (BX)(R10*8), R10
@@ -31213,7 +37929,7 @@ start1:
 	JLT  nextRow2
 	MOVQ (DX), AX
 	MOVQ 56(DX), BX
-	ADDQ $+3552, BX
+	ADDQ $+4736, BX
 	CMPQ R8, $+8
 	JLT  narrower3
 	MOVQ $+8, R8
@@ -31271,7 +37987,7 @@ start1:
 	JLT  nextRow2
 	MOVQ (DX), AX
 	MOVQ 56(DX), BX
-	ADDQ $+3552, BX
+	ADDQ $+4736, BX
 	CMPQ R8, $+8
 	JLT  narrower3
 	MOVQ $+8, R8
@@ -35967,521 +42683,669 @@ DATA ·handlersAVX512+1160(SB)/8, $·onErfBy8AVX512(SB)
 DATA ·handlersAVX512+1168(SB)/8, $·onRoundToBFloat16By8AVX512(SB)
 DATA ·handlersAVX512+1176(SB)/8, $·onRoundToFloat16By8AVX512(SB)
 DATA ·handlersAVX512+1184(SB)/8, $·onEndOfRowsAVX512(SB)
-DATA ·handlersAVX512+1192(SB)/8, $·onLoadBy4AVX512(SB)
-DATA ·handlersAVX512+1200(SB)/8, $·onLoadScalarBy4AVX512(SB)
-DATA ·handlersAVX512+1208(SB)/8, $·onLoadFloat16By4AVX512(SB)
-DATA ·handlersAVX512+1216(SB)/8, $·onLoadFloat16ScalarBy4AVX512(SB)
-DATA ·handlersAVX512+1224(SB)/8, $·onLoadBFloat16By4AVX512(SB)
-DATA ·handlersAVX512+1232(SB)/8, $·onLoadBFloat16ScalarBy4AVX512(SB)
-DATA ·handlersAVX512+1240(SB)/8, $·onLoadBoolBy4AVX512(SB)
-DATA ·handlersAVX512+1248(SB)/8, $·onLoadBoolScalarBy4AVX512(SB)
-DATA ·handlersAVX512+1256(SB)/8, $·onStoreBy4AVX512(SB)
-DATA ·handlersAVX512+1264(SB)/8, $·onStoreFloat16By4AVX512(SB)
-DATA ·handlersAVX512+1272(SB)/8, $·onStoreBFloat16By4AVX512(SB)
-DATA ·handlersAVX512+1280(SB)/8, $·onStoreBoolBy4AVX512(SB)
-DATA ·handlersAVX512+1288(SB)/8, $·onPrefetchBy4AVX512(SB)
-DATA ·handlersAVX512+1296(SB)/8, $·onFoldAddBy4AVX512(SB)
-DATA ·handlersAVX512+1304(SB)/8, $·onFoldMaxBy4AVX512(SB)
-DATA ·handlersAVX512+1312(SB)/8, $·onFoldMinBy4AVX512(SB)
-DATA ·handlersAVX512+1320(SB)/8, $·onAddBy4AVX512(SB)
-DATA ·handlersAVX512+1328(SB)/8, $·onAddScalarBy4AVX512(SB)
-DATA ·handlersAVX512+1336(SB)/8, $·onSubBy4AVX512(SB)
-DATA ·handlersAVX512+1344(SB)/8, $·onSubScalarBy4AVX512(SB)
-DATA ·handlersAVX512+1352(SB)/8, $·onSubFromBy4AVX512(SB)
-DATA ·handlersAVX512+1360(SB)/8, $·onSubFromScalarBy4AVX512(SB)
-DATA ·handlersAVX512+1368(SB)/8, $·onMulBy4AVX512(SB)
-DATA ·handlersAVX512+1376(SB)/8, $·onMulScalarBy4AVX512(SB)
-DATA ·handlersAVX512+1384(SB)/8, $·onDivBy4AVX512(SB)
-DATA ·handlersAVX512+1392(SB)/8, $·onDivScalarBy4AVX512(SB)
-DATA ·handlersAVX512+1400(SB)/8, $·onDivIntoBy4AVX512(SB)
-DATA ·handlersAVX512+1408(SB)/8, $·onDivIntoScalarBy4AVX512(SB)
-DATA ·handlersAVX512+1416(SB)/8, $·onMaxBy4AVX512(SB)
-DATA ·handlersAVX512+1424(SB)/8, $·onMaxScalarBy4AVX512(SB)
-DATA ·handlersAVX512+1432(SB)/8, $·onMinBy4AVX512(SB)
-DATA ·handlersAVX512+1440(SB)/8, $·onMinScalarBy4AVX512(SB)
-DATA ·handlersAVX512+1448(SB)/8, $·onAndBy4AVX512(SB)
-DATA ·handlersAVX512+1456(SB)/8, $·onAndScalarBy4AVX512(SB)
-DATA ·handlersAVX512+1464(SB)/8, $·onOrBy4AVX512(SB)
-DATA ·handlersAVX512+1472(SB)/8, $·onOrScalarBy4AVX512(SB)
-DATA ·handlersAVX512+1480(SB)/8, $·onXorBy4AVX512(SB)
-DATA ·handlersAVX512+1488(SB)/8, $·onXorScalarBy4AVX512(SB)
-DATA ·handlersAVX512+1496(SB)/8, $·onEqualBy4AVX512(SB)
-DATA ·handlersAVX512+1504(SB)/8, $·onEqualScalarBy4AVX512(SB)
-DATA ·handlersAVX512+1512(SB)/8, $·onLessBy4AVX512(SB)
-DATA ·handlersAVX512+1520(SB)/8, $·onLessScalarBy4AVX512(SB)
-DATA ·handlersAVX512+1528(SB)/8, $·onGreaterBy4AVX512(SB)
-DATA ·handlersAVX512+1536(SB)/8, $·onGreaterScalarBy4AVX512(SB)
-DATA ·handlersAVX512+1544(SB)/8, $·onLessEqualBy4AVX512(SB)
-DATA ·handlersAVX512+1552(SB)/8, $·onLessEqualScalarBy4AVX512(SB)
-DATA ·handlersAVX512+1560(SB)/8, $·onGreaterEqualBy4AVX512(SB)
-DATA ·handlersAVX512+1568(SB)/8, $·onGreaterEqualScalarBy4AVX512(SB)
-DATA ·handlersAVX512+1576(SB)/8, $·onAddIntBy4AVX512(SB)
-DATA ·handlersAVX512+1584(SB)/8, $·onAddIntScalarBy4AVX512(SB)
-DATA ·handlersAVX512+1592(SB)/8, $·onEqualIntBy4AVX512(SB)
-DATA ·handlersAVX512+1600(SB)/8, $·onEqualIntScalarBy4AVX512(SB)
-DATA ·handlersAVX512+1608(SB)/8, $·onLessIntBy4AVX512(SB)
-DATA ·handlersAVX512+1616(SB)/8, $·onLessIntScalarBy4AVX512(SB)
-DATA ·handlersAVX512+1624(SB)/8, $·onGreaterIntBy4AVX512(SB)
-DATA ·handlersAVX512+1632(SB)/8, $·onGreaterIntScalarBy4AVX512(SB)
-DATA ·handlersAVX512+1640(SB)/8, $·onSquareBy4AVX512(SB)
-DATA ·handlersAVX512+1648(SB)/8, $·onReLUBy4AVX512(SB)
-DATA ·handlersAVX512+1656(SB)/8, $·onSignBy4AVX512(SB)
-DATA ·handlersAVX512+1664(SB)/8, $·onSqrtBy4AVX512(SB)
-DATA ·handlersAVX512+1672(SB)/8, $·onRoundBy4AVX512(SB)
-DATA ·handlersAVX512+1680(SB)/8, $·onFloorBy4AVX512(SB)
-DATA ·handlersAVX512+1688(SB)/8, $·onToFloatBy4AVX512(SB)
-DATA ·handlersAVX512+1696(SB)/8, $·onExpBy4AVX512(SB)
-DATA ·handlersAVX512+1704(SB)/8, $·onExpm1By4AVX512(SB)
-DATA ·handlersAVX512+1712(SB)/8, $·onLogBy4AVX512(SB)
-DATA ·handlersAVX512+1720(SB)/8, $·onLog1pBy4AVX512(SB)
-DATA ·handlersAVX512+1728(SB)/8, $·onSoftplusBy4AVX512(SB)
-DATA ·handlersAVX512+1736(SB)/8, $·onSigmoidBy4AVX512(SB)
-DATA ·handlersAVX512+1744(SB)/8, $·onTanhBy4AVX512(SB)
-DATA ·handlersAVX512+1752(SB)/8, $·onErfBy4AVX512(SB)
-DATA ·handlersAVX512+1760(SB)/8, $·onRoundToBFloat16By4AVX512(SB)
-DATA ·handlersAVX512+1768(SB)/8, $·onRoundToFloat16By4AVX512(SB)
+DATA ·handlersAVX512+1192(SB)/8, $·onLoadBy6AVX512(SB)
+DATA ·handlersAVX512+1200(SB)/8, $·onLoadScalarBy6AVX512(SB)
+DATA ·handlersAVX512+1208(SB)/8, $·onLoadFloat16By6AVX512(SB)
+DATA ·handlersAVX512+1216(SB)/8, $·onLoadFloat16ScalarBy6AVX512(SB)
+DATA ·handlersAVX512+1224(SB)/8, $·onLoadBFloat16By6AVX512(SB)
+DATA ·handlersAVX512+1232(SB)/8, $·onLoadBFloat16ScalarBy6AVX512(SB)
+DATA ·handlersAVX512+1240(SB)/8, $·onLoadBoolBy6AVX512(SB)
+DATA ·handlersAVX512+1248(SB)/8, $·onLoadBoolScalarBy6AVX512(SB)
+DATA ·handlersAVX512+1256(SB)/8, $·onStoreBy6AVX512(SB)
+DATA ·handlersAVX512+1264(SB)/8, $·onStoreFloat16By6AVX512(SB)
+DATA ·handlersAVX512+1272(SB)/8, $·onStoreBFloat16By6AVX512(SB)
+DATA ·handlersAVX512+1280(SB)/8, $·onStoreBoolBy6AVX512(SB)
+DATA ·handlersAVX512+1288(SB)/8, $·onPrefetchBy6AVX512(SB)
+DATA ·handlersAVX512+1296(SB)/8, $·onFoldAddBy6AVX512(SB)
+DATA ·handlersAVX512+1304(SB)/8, $·onFoldMaxBy6AVX512(SB)
+DATA ·handlersAVX512+1312(SB)/8, $·onFoldMinBy6AVX512(SB)
+DATA ·handlersAVX512+1320(SB)/8, $·onAddBy6AVX512(SB)
+DATA ·handlersAVX512+1328(SB)/8, $·onAddScalarBy6AVX512(SB)
+DATA ·handlersAVX512+1336(SB)/8, $·onSubBy6AVX512(SB)
+DATA ·handlersAVX512+1344(SB)/8, $·onSubScalarBy6AVX512(SB)
+DATA ·handlersAVX512+1352(SB)/8, $·onSubFromBy6AVX512(SB)
+DATA ·handlersAVX512+1360(SB)/8, $·onSubFromScalarBy6AVX512(SB)
+DATA ·handlersAVX512+1368(SB)/8, $·onMulBy6AVX512(SB)
+DATA ·handlersAVX512+1376(SB)/8, $·onMulScalarBy6AVX512(SB)
+DATA ·handlersAVX512+1384(SB)/8, $·onDivBy6AVX512(SB)
+DATA ·handlersAVX512+1392(SB)/8, $·onDivScalarBy6AVX512(SB)
+DATA ·handlersAVX512+1400(SB)/8, $·onDivIntoBy6AVX512(SB)
+DATA ·handlersAVX512+1408(SB)/8, $·onDivIntoScalarBy6AVX512(SB)
+DATA ·handlersAVX512+1416(SB)/8, $·onMaxBy6AVX512(SB)
+DATA ·handlersAVX512+1424(SB)/8, $·onMaxScalarBy6AVX512(SB)
+DATA ·handlersAVX512+1432(SB)/8, $·onMinBy6AVX512(SB)
+DATA ·handlersAVX512+1440(SB)/8, $·onMinScalarBy6AVX512(SB)
+DATA ·handlersAVX512+1448(SB)/8, $·onAndBy6AVX512(SB)
+DATA ·handlersAVX512+1456(SB)/8, $·onAndScalarBy6AVX512(SB)
+DATA ·handlersAVX512+1464(SB)/8, $·onOrBy6AVX512(SB)
+DATA ·handlersAVX512+1472(SB)/8, $·onOrScalarBy6AVX512(SB)
+DATA ·handlersAVX512+1480(SB)/8, $·onXorBy6AVX512(SB)
+DATA ·handlersAVX512+1488(SB)/8, $·onXorScalarBy6AVX512(SB)
+DATA ·handlersAVX512+1496(SB)/8, $·onEqualBy6AVX512(SB)
+DATA ·handlersAVX512+1504(SB)/8, $·onEqualScalarBy6AVX512(SB)
+DATA ·handlersAVX512+1512(SB)/8, $·onLessBy6AVX512(SB)
+DATA ·handlersAVX512+1520(SB)/8, $·onLessScalarBy6AVX512(SB)
+DATA ·handlersAVX512+1528(SB)/8, $·onGreaterBy6AVX512(SB)
+DATA ·handlersAVX512+1536(SB)/8, $·onGreaterScalarBy6AVX512(SB)
+DATA ·handlersAVX512+1544(SB)/8, $·onLessEqualBy6AVX512(SB)
+DATA ·handlersAVX512+1552(SB)/8, $·onLessEqualScalarBy6AVX512(SB)
+DATA ·handlersAVX512+1560(SB)/8, $·onGreaterEqualBy6AVX512(SB)
+DATA ·handlersAVX512+1568(SB)/8, $·onGreaterEqualScalarBy6AVX512(SB)
+DATA ·handlersAVX512+1576(SB)/8, $·onAddIntBy6AVX512(SB)
+DATA ·handlersAVX512+1584(SB)/8, $·onAddIntScalarBy6AVX512(SB)
+DATA ·handlersAVX512+1592(SB)/8, $·onEqualIntBy6AVX512(SB)
+DATA ·handlersAVX512+1600(SB)/8, $·onEqualIntScalarBy6AVX512(SB)
+DATA ·handlersAVX512+1608(SB)/8, $·onLessIntBy6AVX512(SB)
+DATA ·handlersAVX512+1616(SB)/8, $·onLessIntScalarBy6AVX512(SB)
+DATA ·handlersAVX512+1624(SB)/8, $·onGreaterIntBy6AVX512(SB)
+DATA ·handlersAVX512+1632(SB)/8, $·onGreaterIntScalarBy6AVX512(SB)
+DATA ·handlersAVX512+1640(SB)/8, $·onSquareBy6AVX512(SB)
+DATA ·handlersAVX512+1648(SB)/8, $·onReLUBy6AVX512(SB)
+DATA ·handlersAVX512+1656(SB)/8, $·onSignBy6AVX512(SB)
+DATA ·handlersAVX512+1664(SB)/8, $·onSqrtBy6AVX512(SB)
+DATA ·handlersAVX512+1672(SB)/8, $·onRoundBy6AVX512(SB)
+DATA ·handlersAVX512+1680(SB)/8, $·onFloorBy6AVX512(SB)
+DATA ·handlersAVX512+1688(SB)/8, $·onToFloatBy6AVX512(SB)
+DATA ·handlersAVX512+1696(SB)/8, $·onExpBy6AVX512(SB)
+DATA ·handlersAVX512+1704(SB)/8, $·onExpm1By6AVX512(SB)
+DATA ·handlersAVX512+1712(SB)/8, $·onLogBy6AVX512(SB)
+DATA ·handlersAVX512+1720(SB)/8, $·onLog1pBy6AVX512(SB)
+DATA ·handlersAVX512+1728(SB)/8, $·onSoftplusBy6AVX512(SB)
+DATA ·handlersAVX512+1736(SB)/8, $·onSigmoidBy6AVX512(SB)
+DATA ·handlersAVX512+1744(SB)/8, $·onTanhBy6AVX512(SB)
+DATA ·handlersAVX512+1752(SB)/8, $·onErfBy6AVX512(SB)
+DATA ·handlersAVX512+1760(SB)/8, $·onRoundToBFloat16By6AVX512(SB)
+DATA ·handlersAVX512+1768(SB)/8, $·onRoundToFloat16By6AVX512(SB)
 DATA ·handlersAVX512+1776(SB)/8, $·onEndOfRowsAVX512(SB)
-DATA ·handlersAVX512+1784(SB)/8, $·onLoadBy2AVX512(SB)
-DATA ·handlersAVX512+1792(SB)/8, $·onLoadScalarBy2AVX512(SB)
-DATA ·handlersAVX512+1800(SB)/8, $·onLoadFloat16By2AVX512(SB)
-DATA ·handlersAVX512+1808(SB)/8, $·onLoadFloat16ScalarBy2AVX512(SB)
-DATA ·handlersAVX512+1816(SB)/8, $·onLoadBFloat16By2AVX512(SB)
-DATA ·handlersAVX512+1824(SB)/8, $·onLoadBFloat16ScalarBy2AVX512(SB)
-DATA ·handlersAVX512+1832(SB)/8, $·onLoadBoolBy2AVX512(SB)
-DATA ·handlersAVX512+1840(SB)/8, $·onLoadBoolScalarBy2AVX512(SB)
-DATA ·handlersAVX512+1848(SB)/8, $·onStoreBy2AVX512(SB)
-DATA ·handlersAVX512+1856(SB)/8, $·onStoreFloat16By2AVX512(SB)
-DATA ·handlersAVX512+1864(SB)/8, $·onStoreBFloat16By2AVX512(SB)
-DATA ·handlersAVX512+1872(SB)/8, $·onStoreBoolBy2AVX512(SB)
-DATA ·handlersAVX512+1880(SB)/8, $·onPrefetchBy2AVX512(SB)
-DATA ·handlersAVX512+1888(SB)/8, $·onFoldAddBy2AVX512(SB)
-DATA ·handlersAVX512+1896(SB)/8, $·onFoldMaxBy2AVX512(SB)
-DATA ·handlersAVX512+1904(SB)/8, $·onFoldMinBy2AVX512(SB)
-DATA ·handlersAVX512+1912(SB)/8, $·onAddBy2AVX512(SB)
-DATA ·handlersAVX512+1920(SB)/8, $·onAddScalarBy2AVX512(SB)
-DATA ·handlersAVX512+1928(SB)/8, $·onSubBy2AVX512(SB)
-DATA ·handlersAVX512+1936(SB)/8, $·onSubScalarBy2AVX512(SB)
-DATA ·handlersAVX512+1944(SB)/8, $·onSubFromBy2AVX512(SB)
-DATA ·handlersAVX512+1952(SB)/8, $·onSubFromScalarBy2AVX512(SB)
-DATA ·handlersAVX512+1960(SB)/8, $·onMulBy2AVX512(SB)
-DATA ·handlersAVX512+1968(SB)/8, $·onMulScalarBy2AVX512(SB)
-DATA ·handlersAVX512+1976(SB)/8, $·onDivBy2AVX512(SB)
-DATA ·handlersAVX512+1984(SB)/8, $·onDivScalarBy2AVX512(SB)
-DATA ·handlersAVX512+1992(SB)/8, $·onDivIntoBy2AVX512(SB)
-DATA ·handlersAVX512+2000(SB)/8, $·onDivIntoScalarBy2AVX512(SB)
-DATA ·handlersAVX512+2008(SB)/8, $·onMaxBy2AVX512(SB)
-DATA ·handlersAVX512+2016(SB)/8, $·onMaxScalarBy2AVX512(SB)
-DATA ·handlersAVX512+2024(SB)/8, $·onMinBy2AVX512(SB)
-DATA ·handlersAVX512+2032(SB)/8, $·onMinScalarBy2AVX512(SB)
-DATA ·handlersAVX512+2040(SB)/8, $·onAndBy2AVX512(SB)
-DATA ·handlersAVX512+2048(SB)/8, $·onAndScalarBy2AVX512(SB)
-DATA ·handlersAVX512+2056(SB)/8, $·onOrBy2AVX512(SB)
-DATA ·handlersAVX512+2064(SB)/8, $·onOrScalarBy2AVX512(SB)
-DATA ·handlersAVX512+2072(SB)/8, $·onXorBy2AVX512(SB)
-DATA ·handlersAVX512+2080(SB)/8, $·onXorScalarBy2AVX512(SB)
-DATA ·handlersAVX512+2088(SB)/8, $·onEqualBy2AVX512(SB)
-DATA ·handlersAVX512+2096(SB)/8, $·onEqualScalarBy2AVX512(SB)
-DATA ·handlersAVX512+2104(SB)/8, $·onLessBy2AVX512(SB)
-DATA ·handlersAVX512+2112(SB)/8, $·onLessScalarBy2AVX512(SB)
-DATA ·handlersAVX512+2120(SB)/8, $·onGreaterBy2AVX512(SB)
-DATA ·handlersAVX512+2128(SB)/8, $·onGreaterScalarBy2AVX512(SB)
-DATA ·handlersAVX512+2136(SB)/8, $·onLessEqualBy2AVX512(SB)
-DATA ·handlersAVX512+2144(SB)/8, $·onLessEqualScalarBy2AVX512(SB)
-DATA ·handlersAVX512+2152(SB)/8, $·onGreaterEqualBy2AVX512(SB)
-DATA ·handlersAVX512+2160(SB)/8, $·onGreaterEqualScalarBy2AVX512(SB)
-DATA ·handlersAVX512+2168(SB)/8, $·onAddIntBy2AVX512(SB)
-DATA ·handlersAVX512+2176(SB)/8, $·onAddIntScalarBy2AVX512(SB)
-DATA ·handlersAVX512+2184(SB)/8, $·onEqualIntBy2AVX512(SB)
-DATA ·handlersAVX512+2192(SB)/8, $·onEqualIntScalarBy2AVX512(SB)
-DATA ·handlersAVX512+2200(SB)/8, $·onLessIntBy2AVX512(SB)
-DATA ·handlersAVX512+2208(SB)/8, $·onLessIntScalarBy2AVX512(SB)
-DATA ·handlersAVX512+2216(SB)/8, $·onGreaterIntBy2AVX512(SB)
-DATA ·handlersAVX512+2224(SB)/8, $·onGreaterIntScalarBy2AVX512(SB)
-DATA ·handlersAVX512+2232(SB)/8, $·onSquareBy2AVX512(SB)
-DATA ·handlersAVX512+2240(SB)/8, $·onReLUBy2AVX512(SB)
-DATA ·handlersAVX512+2248(SB)/8, $·onSignBy2AVX512(SB)
-DATA ·handlersAVX512+2256(SB)/8, $·onSqrtBy2AVX512(SB)
-DATA ·handlersAVX512+2264(SB)/8, $·onRoundBy2AVX512(SB)
-DATA ·handlersAVX512+2272(SB)/8, $·onFloorBy2AVX512(SB)
-DATA ·handlersAVX512+2280(SB)/8, $·onToFloatBy2AVX512(SB)
-DATA ·handlersAVX512+2288(SB)/8, $·onExpBy2AVX512(SB)
-DATA ·handlersAVX512+2296(SB)/8, $·onExpm1By2AVX512(SB)
-DATA ·handlersAVX512+2304(SB)/8, $·onLogBy2AVX512(SB)
-DATA ·handlersAVX512+2312(SB)/8, $·onLog1pBy2AVX512(SB)
-DATA ·handlersAVX512+2320(SB)/8, $·onSoftplusBy2AVX512(SB)
-DATA ·handlersAVX512+2328(SB)/8, $·onSigmoidBy2AVX512(SB)
-DATA ·handlersAVX512+2336(SB)/8, $·onTanhBy2AVX512(SB)
-DATA ·handlersAVX512+2344(SB)/8, $·onErfBy2AVX512(SB)
-DATA ·handlersAVX512+2352(SB)/8, $·onRoundToBFloat16By2AVX512(SB)
-DATA ·handlersAVX512+2360(SB)/8, $·onRoundToFloat16By2AVX512(SB)
+DATA ·handlersAVX512+1784(SB)/8, $·onLoadBy4AVX512(SB)
+DATA ·handlersAVX512+1792(SB)/8, $·onLoadScalarBy4AVX512(SB)
+DATA ·handlersAVX512+1800(SB)/8, $·onLoadFloat16By4AVX512(SB)
+DATA ·handlersAVX512+1808(SB)/8, $·onLoadFloat16ScalarBy4AVX512(SB)
+DATA ·handlersAVX512+1816(SB)/8, $·onLoadBFloat16By4AVX512(SB)
+DATA ·handlersAVX512+1824(SB)/8, $·onLoadBFloat16ScalarBy4AVX512(SB)
+DATA ·handlersAVX512+1832(SB)/8, $·onLoadBoolBy4AVX512(SB)
+DATA ·handlersAVX512+1840(SB)/8, $·onLoadBoolScalarBy4AVX512(SB)
+DATA ·handlersAVX512+1848(SB)/8, $·onStoreBy4AVX512(SB)
+DATA ·handlersAVX512+1856(SB)/8, $·onStoreFloat16By4AVX512(SB)
+DATA ·handlersAVX512+1864(SB)/8, $·onStoreBFloat16By4AVX512(SB)
+DATA ·handlersAVX512+1872(SB)/8, $·onStoreBoolBy4AVX512(SB)
+DATA ·handlersAVX512+1880(SB)/8, $·onPrefetchBy4AVX512(SB)
+DATA ·handlersAVX512+1888(SB)/8, $·onFoldAddBy4AVX512(SB)
+DATA ·handlersAVX512+1896(SB)/8, $·onFoldMaxBy4AVX512(SB)
+DATA ·handlersAVX512+1904(SB)/8, $·onFoldMinBy4AVX512(SB)
+DATA ·handlersAVX512+1912(SB)/8, $·onAddBy4AVX512(SB)
+DATA ·handlersAVX512+1920(SB)/8, $·onAddScalarBy4AVX512(SB)
+DATA ·handlersAVX512+1928(SB)/8, $·onSubBy4AVX512(SB)
+DATA ·handlersAVX512+1936(SB)/8, $·onSubScalarBy4AVX512(SB)
+DATA ·handlersAVX512+1944(SB)/8, $·onSubFromBy4AVX512(SB)
+DATA ·handlersAVX512+1952(SB)/8, $·onSubFromScalarBy4AVX512(SB)
+DATA ·handlersAVX512+1960(SB)/8, $·onMulBy4AVX512(SB)
+DATA ·handlersAVX512+1968(SB)/8, $·onMulScalarBy4AVX512(SB)
+DATA ·handlersAVX512+1976(SB)/8, $·onDivBy4AVX512(SB)
+DATA ·handlersAVX512+1984(SB)/8, $·onDivScalarBy4AVX512(SB)
+DATA ·handlersAVX512+1992(SB)/8, $·onDivIntoBy4AVX512(SB)
+DATA ·handlersAVX512+2000(SB)/8, $·onDivIntoScalarBy4AVX512(SB)
+DATA ·handlersAVX512+2008(SB)/8, $·onMaxBy4AVX512(SB)
+DATA ·handlersAVX512+2016(SB)/8, $·onMaxScalarBy4AVX512(SB)
+DATA ·handlersAVX512+2024(SB)/8, $·onMinBy4AVX512(SB)
+DATA ·handlersAVX512+2032(SB)/8, $·onMinScalarBy4AVX512(SB)
+DATA ·handlersAVX512+2040(SB)/8, $·onAndBy4AVX512(SB)
+DATA ·handlersAVX512+2048(SB)/8, $·onAndScalarBy4AVX512(SB)
+DATA ·handlersAVX512+2056(SB)/8, $·onOrBy4AVX512(SB)
+DATA ·handlersAVX512+2064(SB)/8, $·onOrScalarBy4AVX512(SB)
+DATA ·handlersAVX512+2072(SB)/8, $·onXorBy4AVX512(SB)
+DATA ·handlersAVX512+2080(SB)/8, $·onXorScalarBy4AVX512(SB)
+DATA ·handlersAVX512+2088(SB)/8, $·onEqualBy4AVX512(SB)
+DATA ·handlersAVX512+2096(SB)/8, $·onEqualScalarBy4AVX512(SB)
+DATA ·handlersAVX512+2104(SB)/8, $·onLessBy4AVX512(SB)
+DATA ·handlersAVX512+2112(SB)/8, $·onLessScalarBy4AVX512(SB)
+DATA ·handlersAVX512+2120(SB)/8, $·onGreaterBy4AVX512(SB)
+DATA ·handlersAVX512+2128(SB)/8, $·onGreaterScalarBy4AVX512(SB)
+DATA ·handlersAVX512+2136(SB)/8, $·onLessEqualBy4AVX512(SB)
+DATA ·handlersAVX512+2144(SB)/8, $·onLessEqualScalarBy4AVX512(SB)
+DATA ·handlersAVX512+2152(SB)/8, $·onGreaterEqualBy4AVX512(SB)
+DATA ·handlersAVX512+2160(SB)/8, $·onGreaterEqualScalarBy4AVX512(SB)
+DATA ·handlersAVX512+2168(SB)/8, $·onAddIntBy4AVX512(SB)
+DATA ·handlersAVX512+2176(SB)/8, $·onAddIntScalarBy4AVX512(SB)
+DATA ·handlersAVX512+2184(SB)/8, $·onEqualIntBy4AVX512(SB)
+DATA ·handlersAVX512+2192(SB)/8, $·onEqualIntScalarBy4AVX512(SB)
+DATA ·handlersAVX512+2200(SB)/8, $·onLessIntBy4AVX512(SB)
+DATA ·handlersAVX512+2208(SB)/8, $·onLessIntScalarBy4AVX512(SB)
+DATA ·handlersAVX512+2216(SB)/8, $·onGreaterIntBy4AVX512(SB)
+DATA ·handlersAVX512+2224(SB)/8, $·onGreaterIntScalarBy4AVX512(SB)
+DATA ·handlersAVX512+2232(SB)/8, $·onSquareBy4AVX512(SB)
+DATA ·handlersAVX512+2240(SB)/8, $·onReLUBy4AVX512(SB)
+DATA ·handlersAVX512+2248(SB)/8, $·onSignBy4AVX512(SB)
+DATA ·handlersAVX512+2256(SB)/8, $·onSqrtBy4AVX512(SB)
+DATA ·handlersAVX512+2264(SB)/8, $·onRoundBy4AVX512(SB)
+DATA ·handlersAVX512+2272(SB)/8, $·onFloorBy4AVX512(SB)
+DATA ·handlersAVX512+2280(SB)/8, $·onToFloatBy4AVX512(SB)
+DATA ·handlersAVX512+2288(SB)/8, $·onExpBy4AVX512(SB)
+DATA ·handlersAVX512+2296(SB)/8, $·onExpm1By4AVX512(SB)
+DATA ·handlersAVX512+2304(SB)/8, $·onLogBy4AVX512(SB)
+DATA ·handlersAVX512+2312(SB)/8, $·onLog1pBy4AVX512(SB)
+DATA ·handlersAVX512+2320(SB)/8, $·onSoftplusBy4AVX512(SB)
+DATA ·handlersAVX512+2328(SB)/8, $·onSigmoidBy4AVX512(SB)
+DATA ·handlersAVX512+2336(SB)/8, $·onTanhBy4AVX512(SB)
+DATA ·handlersAVX512+2344(SB)/8, $·onErfBy4AVX512(SB)
+DATA ·handlersAVX512+2352(SB)/8, $·onRoundToBFloat16By4AVX512(SB)
+DATA ·handlersAVX512+2360(SB)/8, $·onRoundToFloat16By4AVX512(SB)
 DATA ·handlersAVX512+2368(SB)/8, $·onEndOfRowsAVX512(SB)
-DATA ·handlersAVX512+2376(SB)/8, $·onLoadBy1AVX512(SB)
-DATA ·handlersAVX512+2384(SB)/8, $·onLoadScalarBy1AVX512(SB)
-DATA ·handlersAVX512+2392(SB)/8, $·onLoadFloat16By1AVX512(SB)
-DATA ·handlersAVX512+2400(SB)/8, $·onLoadFloat16ScalarBy1AVX512(SB)
-DATA ·handlersAVX512+2408(SB)/8, $·onLoadBFloat16By1AVX512(SB)
-DATA ·handlersAVX512+2416(SB)/8, $·onLoadBFloat16ScalarBy1AVX512(SB)
-DATA ·handlersAVX512+2424(SB)/8, $·onLoadBoolBy1AVX512(SB)
-DATA ·handlersAVX512+2432(SB)/8, $·onLoadBoolScalarBy1AVX512(SB)
-DATA ·handlersAVX512+2440(SB)/8, $·onStoreBy1AVX512(SB)
-DATA ·handlersAVX512+2448(SB)/8, $·onStoreFloat16By1AVX512(SB)
-DATA ·handlersAVX512+2456(SB)/8, $·onStoreBFloat16By1AVX512(SB)
-DATA ·handlersAVX512+2464(SB)/8, $·onStoreBoolBy1AVX512(SB)
-DATA ·handlersAVX512+2472(SB)/8, $·onPrefetchBy1AVX512(SB)
-DATA ·handlersAVX512+2480(SB)/8, $·onFoldAddBy1AVX512(SB)
-DATA ·handlersAVX512+2488(SB)/8, $·onFoldMaxBy1AVX512(SB)
-DATA ·handlersAVX512+2496(SB)/8, $·onFoldMinBy1AVX512(SB)
-DATA ·handlersAVX512+2504(SB)/8, $·onAddBy1AVX512(SB)
-DATA ·handlersAVX512+2512(SB)/8, $·onAddScalarBy1AVX512(SB)
-DATA ·handlersAVX512+2520(SB)/8, $·onSubBy1AVX512(SB)
-DATA ·handlersAVX512+2528(SB)/8, $·onSubScalarBy1AVX512(SB)
-DATA ·handlersAVX512+2536(SB)/8, $·onSubFromBy1AVX512(SB)
-DATA ·handlersAVX512+2544(SB)/8, $·onSubFromScalarBy1AVX512(SB)
-DATA ·handlersAVX512+2552(SB)/8, $·onMulBy1AVX512(SB)
-DATA ·handlersAVX512+2560(SB)/8, $·onMulScalarBy1AVX512(SB)
-DATA ·handlersAVX512+2568(SB)/8, $·onDivBy1AVX512(SB)
-DATA ·handlersAVX512+2576(SB)/8, $·onDivScalarBy1AVX512(SB)
-DATA ·handlersAVX512+2584(SB)/8, $·onDivIntoBy1AVX512(SB)
-DATA ·handlersAVX512+2592(SB)/8, $·onDivIntoScalarBy1AVX512(SB)
-DATA ·handlersAVX512+2600(SB)/8, $·onMaxBy1AVX512(SB)
-DATA ·handlersAVX512+2608(SB)/8, $·onMaxScalarBy1AVX512(SB)
-DATA ·handlersAVX512+2616(SB)/8, $·onMinBy1AVX512(SB)
-DATA ·handlersAVX512+2624(SB)/8, $·onMinScalarBy1AVX512(SB)
-DATA ·handlersAVX512+2632(SB)/8, $·onAndBy1AVX512(SB)
-DATA ·handlersAVX512+2640(SB)/8, $·onAndScalarBy1AVX512(SB)
-DATA ·handlersAVX512+2648(SB)/8, $·onOrBy1AVX512(SB)
-DATA ·handlersAVX512+2656(SB)/8, $·onOrScalarBy1AVX512(SB)
-DATA ·handlersAVX512+2664(SB)/8, $·onXorBy1AVX512(SB)
-DATA ·handlersAVX512+2672(SB)/8, $·onXorScalarBy1AVX512(SB)
-DATA ·handlersAVX512+2680(SB)/8, $·onEqualBy1AVX512(SB)
-DATA ·handlersAVX512+2688(SB)/8, $·onEqualScalarBy1AVX512(SB)
-DATA ·handlersAVX512+2696(SB)/8, $·onLessBy1AVX512(SB)
-DATA ·handlersAVX512+2704(SB)/8, $·onLessScalarBy1AVX512(SB)
-DATA ·handlersAVX512+2712(SB)/8, $·onGreaterBy1AVX512(SB)
-DATA ·handlersAVX512+2720(SB)/8, $·onGreaterScalarBy1AVX512(SB)
-DATA ·handlersAVX512+2728(SB)/8, $·onLessEqualBy1AVX512(SB)
-DATA ·handlersAVX512+2736(SB)/8, $·onLessEqualScalarBy1AVX512(SB)
-DATA ·handlersAVX512+2744(SB)/8, $·onGreaterEqualBy1AVX512(SB)
-DATA ·handlersAVX512+2752(SB)/8, $·onGreaterEqualScalarBy1AVX512(SB)
-DATA ·handlersAVX512+2760(SB)/8, $·onAddIntBy1AVX512(SB)
-DATA ·handlersAVX512+2768(SB)/8, $·onAddIntScalarBy1AVX512(SB)
-DATA ·handlersAVX512+2776(SB)/8, $·onEqualIntBy1AVX512(SB)
-DATA ·handlersAVX512+2784(SB)/8, $·onEqualIntScalarBy1AVX512(SB)
-DATA ·handlersAVX512+2792(SB)/8, $·onLessIntBy1AVX512(SB)
-DATA ·handlersAVX512+2800(SB)/8, $·onLessIntScalarBy1AVX512(SB)
-DATA ·handlersAVX512+2808(SB)/8, $·onGreaterIntBy1AVX512(SB)
-DATA ·handlersAVX512+2816(SB)/8, $·onGreaterIntScalarBy1AVX512(SB)
-DATA ·handlersAVX512+2824(SB)/8, $·onSquareBy1AVX512(SB)
-DATA ·handlersAVX512+2832(SB)/8, $·onReLUBy1AVX512(SB)
-DATA ·handlersAVX512+2840(SB)/8, $·onSignBy1AVX512(SB)
-DATA ·handlersAVX512+2848(SB)/8, $·onSqrtBy1AVX512(SB)
-DATA ·handlersAVX512+2856(SB)/8, $·onRoundBy1AVX512(SB)
-DATA ·handlersAVX512+2864(SB)/8, $·onFloorBy1AVX512(SB)
-DATA ·handlersAVX512+2872(SB)/8, $·onToFloatBy1AVX512(SB)
-DATA ·handlersAVX512+2880(SB)/8, $·onExpBy1AVX512(SB)
-DATA ·handlersAVX512+2888(SB)/8, $·onExpm1By1AVX512(SB)
-DATA ·handlersAVX512+2896(SB)/8, $·onLogBy1AVX512(SB)
-DATA ·handlersAVX512+2904(SB)/8, $·onLog1pBy1AVX512(SB)
-DATA ·handlersAVX512+2912(SB)/8, $·onSoftplusBy1AVX512(SB)
-DATA ·handlersAVX512+2920(SB)/8, $·onSigmoidBy1AVX512(SB)
-DATA ·handlersAVX512+2928(SB)/8, $·onTanhBy1AVX512(SB)
-DATA ·handlersAVX512+2936(SB)/8, $·onErfBy1AVX512(SB)
-DATA ·handlersAVX512+2944(SB)/8, $·onRoundToBFloat16By1AVX512(SB)
-DATA ·handlersAVX512+2952(SB)/8, $·onRoundToFloat16By1AVX512(SB)
+DATA ·handlersAVX512+2376(SB)/8, $·onLoadBy3AVX512(SB)
+DATA ·handlersAVX512+2384(SB)/8, $·onLoadScalarBy3AVX512(SB)
+DATA ·handlersAVX512+2392(SB)/8, $·onLoadFloat16By3AVX512(SB)
+DATA ·handlersAVX512+2400(SB)/8, $·onLoadFloat16ScalarBy3AVX512(SB)
+DATA ·handlersAVX512+2408(SB)/8, $·onLoadBFloat16By3AVX512(SB)
+DATA ·handlersAVX512+2416(SB)/8, $·onLoadBFloat16ScalarBy3AVX512(SB)
+DATA ·handlersAVX512+2424(SB)/8, $·onLoadBoolBy3AVX512(SB)
+DATA ·handlersAVX512+2432(SB)/8, $·onLoadBoolScalarBy3AVX512(SB)
+DATA ·handlersAVX512+2440(SB)/8, $·onStoreBy3AVX512(SB)
+DATA ·handlersAVX512+2448(SB)/8, $·onStoreFloat16By3AVX512(SB)
+DATA ·handlersAVX512+2456(SB)/8, $·onStoreBFloat16By3AVX512(SB)
+DATA ·handlersAVX512+2464(SB)/8, $·onStoreBoolBy3AVX512(SB)
+DATA ·handlersAVX512+2472(SB)/8, $·onPrefetchBy3AVX512(SB)
+DATA ·handlersAVX512+2480(SB)/8, $·onFoldAddBy3AVX512(SB)
+DATA ·handlersAVX512+2488(SB)/8, $·onFoldMaxBy3AVX512(SB)
+DATA ·handlersAVX512+2496(SB)/8, $·onFoldMinBy3AVX512(SB)
+DATA ·handlersAVX512+2504(SB)/8, $·onAddBy3AVX512(SB)
+DATA ·handlersAVX512+2512(SB)/8, $·onAddScalarBy3AVX512(SB)
+DATA ·handlersAVX512+2520(SB)/8, $·onSubBy3AVX512(SB)
+DATA ·handlersAVX512+2528(SB)/8, $·onSubScalarBy3AVX512(SB)
+DATA ·handlersAVX512+2536(SB)/8, $·onSubFromBy3AVX512(SB)
+DATA ·handlersAVX512+2544(SB)/8, $·onSubFromScalarBy3AVX512(SB)
+DATA ·handlersAVX512+2552(SB)/8, $·onMulBy3AVX512(SB)
+DATA ·handlersAVX512+2560(SB)/8, $·onMulScalarBy3AVX512(SB)
+DATA ·handlersAVX512+2568(SB)/8, $·onDivBy3AVX512(SB)
+DATA ·handlersAVX512+2576(SB)/8, $·onDivScalarBy3AVX512(SB)
+DATA ·handlersAVX512+2584(SB)/8, $·onDivIntoBy3AVX512(SB)
+DATA ·handlersAVX512+2592(SB)/8, $·onDivIntoScalarBy3AVX512(SB)
+DATA ·handlersAVX512+2600(SB)/8, $·onMaxBy3AVX512(SB)
+DATA ·handlersAVX512+2608(SB)/8, $·onMaxScalarBy3AVX512(SB)
+DATA ·handlersAVX512+2616(SB)/8, $·onMinBy3AVX512(SB)
+DATA ·handlersAVX512+2624(SB)/8, $·onMinScalarBy3AVX512(SB)
+DATA ·handlersAVX512+2632(SB)/8, $·onAndBy3AVX512(SB)
+DATA ·handlersAVX512+2640(SB)/8, $·onAndScalarBy3AVX512(SB)
+DATA ·handlersAVX512+2648(SB)/8, $·onOrBy3AVX512(SB)
+DATA ·handlersAVX512+2656(SB)/8, $·onOrScalarBy3AVX512(SB)
+DATA ·handlersAVX512+2664(SB)/8, $·onXorBy3AVX512(SB)
+DATA ·handlersAVX512+2672(SB)/8, $·onXorScalarBy3AVX512(SB)
+DATA ·handlersAVX512+2680(SB)/8, $·onEqualBy3AVX512(SB)
+DATA ·handlersAVX512+2688(SB)/8, $·onEqualScalarBy3AVX512(SB)
+DATA ·handlersAVX512+2696(SB)/8, $·onLessBy3AVX512(SB)
+DATA ·handlersAVX512+2704(SB)/8, $·onLessScalarBy3AVX512(SB)
+DATA ·handlersAVX512+2712(SB)/8, $·onGreaterBy3AVX512(SB)
+DATA ·handlersAVX512+2720(SB)/8, $·onGreaterScalarBy3AVX512(SB)
+DATA ·handlersAVX512+2728(SB)/8, $·onLessEqualBy3AVX512(SB)
+DATA ·handlersAVX512+2736(SB)/8, $·onLessEqualScalarBy3AVX512(SB)
+DATA ·handlersAVX512+2744(SB)/8, $·onGreaterEqualBy3AVX512(SB)
+DATA ·handlersAVX512+2752(SB)/8, $·onGreaterEqualScalarBy3AVX512(SB)
+DATA ·handlersAVX512+2760(SB)/8, $·onAddIntBy3AVX512(SB)
+DATA ·handlersAVX512+2768(SB)/8, $·onAddIntScalarBy3AVX512(SB)
+DATA ·handlersAVX512+2776(SB)/8, $·onEqualIntBy3AVX512(SB)
+DATA ·handlersAVX512+2784(SB)/8, $·onEqualIntScalarBy3AVX512(SB)
+DATA ·handlersAVX512+2792(SB)/8, $·onLessIntBy3AVX512(SB)
+DATA ·handlersAVX512+2800(SB)/8, $·onLessIntScalarBy3AVX512(SB)
+DATA ·handlersAVX512+2808(SB)/8, $·onGreaterIntBy3AVX512(SB)
+DATA ·handlersAVX512+2816(SB)/8, $·onGreaterIntScalarBy3AVX512(SB)
+DATA ·handlersAVX512+2824(SB)/8, $·onSquareBy3AVX512(SB)
+DATA ·handlersAVX512+2832(SB)/8, $·onReLUBy3AVX512(SB)
+DATA ·handlersAVX512+2840(SB)/8, $·onSignBy3AVX512(SB)
+DATA ·handlersAVX512+2848(SB)/8, $·onSqrtBy3AVX512(SB)
+DATA ·handlersAVX512+2856(SB)/8, $·onRoundBy3AVX512(SB)
+DATA ·handlersAVX512+2864(SB)/8, $·onFloorBy3AVX512(SB)
+DATA ·handlersAVX512+2872(SB)/8, $·onToFloatBy3AVX512(SB)
+DATA ·handlersAVX512+2880(SB)/8, $·onExpBy3AVX512(SB)
+DATA ·handlersAVX512+2888(SB)/8, $·onExpm1By3AVX512(SB)
+DATA ·handlersAVX512+2896(SB)/8, $·onLogBy3AVX512(SB)
+DATA ·handlersAVX512+2904(SB)/8, $·onLog1pBy3AVX512(SB)
+DATA ·handlersAVX512+2912(SB)/8, $·onSoftplusBy3AVX512(SB)
+DATA ·handlersAVX512+2920(SB)/8, $·onSigmoidBy3AVX512(SB)
+DATA ·handlersAVX512+2928(SB)/8, $·onTanhBy3AVX512(SB)
+DATA ·handlersAVX512+2936(SB)/8, $·onErfBy3AVX512(SB)
+DATA ·handlersAVX512+2944(SB)/8, $·onRoundToBFloat16By3AVX512(SB)
+DATA ·handlersAVX512+2952(SB)/8, $·onRoundToFloat16By3AVX512(SB)
 DATA ·handlersAVX512+2960(SB)/8, $·onEndOfRowsAVX512(SB)
-DATA ·handlersAVX512+2968(SB)/8, $·onLoadBy1TailsAVX512(SB)
-DATA ·handlersAVX512+2976(SB)/8, $·onLoadScalarBy1TailsAVX512(SB)
-DATA ·handlersAVX512+2984(SB)/8, $·onLoadFloat16By1TailsAVX512(SB)
-DATA ·handlersAVX512+2992(SB)/8, $·onLoadFloat16ScalarBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3000(SB)/8, $·onLoadBFloat16By1TailsAVX512(SB)
-DATA ·handlersAVX512+3008(SB)/8, $·onLoadBFloat16ScalarBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3016(SB)/8, $·onLoadBoolBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3024(SB)/8, $·onLoadBoolScalarBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3032(SB)/8, $·onStoreBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3040(SB)/8, $·onStoreFloat16By1TailsAVX512(SB)
-DATA ·handlersAVX512+3048(SB)/8, $·onStoreBFloat16By1TailsAVX512(SB)
-DATA ·handlersAVX512+3056(SB)/8, $·onStoreBoolBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3064(SB)/8, $·onPrefetchBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3072(SB)/8, $·onFoldAddBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3080(SB)/8, $·onFoldMaxBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3088(SB)/8, $·onFoldMinBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3096(SB)/8, $·onAddBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3104(SB)/8, $·onAddScalarBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3112(SB)/8, $·onSubBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3120(SB)/8, $·onSubScalarBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3128(SB)/8, $·onSubFromBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3136(SB)/8, $·onSubFromScalarBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3144(SB)/8, $·onMulBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3152(SB)/8, $·onMulScalarBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3160(SB)/8, $·onDivBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3168(SB)/8, $·onDivScalarBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3176(SB)/8, $·onDivIntoBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3184(SB)/8, $·onDivIntoScalarBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3192(SB)/8, $·onMaxBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3200(SB)/8, $·onMaxScalarBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3208(SB)/8, $·onMinBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3216(SB)/8, $·onMinScalarBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3224(SB)/8, $·onAndBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3232(SB)/8, $·onAndScalarBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3240(SB)/8, $·onOrBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3248(SB)/8, $·onOrScalarBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3256(SB)/8, $·onXorBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3264(SB)/8, $·onXorScalarBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3272(SB)/8, $·onEqualBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3280(SB)/8, $·onEqualScalarBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3288(SB)/8, $·onLessBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3296(SB)/8, $·onLessScalarBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3304(SB)/8, $·onGreaterBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3312(SB)/8, $·onGreaterScalarBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3320(SB)/8, $·onLessEqualBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3328(SB)/8, $·onLessEqualScalarBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3336(SB)/8, $·onGreaterEqualBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3344(SB)/8, $·onGreaterEqualScalarBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3352(SB)/8, $·onAddIntBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3360(SB)/8, $·onAddIntScalarBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3368(SB)/8, $·onEqualIntBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3376(SB)/8, $·onEqualIntScalarBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3384(SB)/8, $·onLessIntBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3392(SB)/8, $·onLessIntScalarBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3400(SB)/8, $·onGreaterIntBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3408(SB)/8, $·onGreaterIntScalarBy1TailsAVX512(SB)
-DATA ·handlersAVX512+3416(SB)/8, $·onSquareBy1AVX512(SB)
-DATA ·handlersAVX512+3424(SB)/8, $·onReLUBy1AVX512(SB)
-DATA ·handlersAVX512+3432(SB)/8, $·onSignBy1AVX512(SB)
-DATA ·handlersAVX512+3440(SB)/8, $·onSqrtBy1AVX512(SB)
-DATA ·handlersAVX512+3448(SB)/8, $·onRoundBy1AVX512(SB)
-DATA ·handlersAVX512+3456(SB)/8, $·onFloorBy1AVX512(SB)
-DATA ·handlersAVX512+3464(SB)/8, $·onToFloatBy1AVX512(SB)
-DATA ·handlersAVX512+3472(SB)/8, $·onExpBy1AVX512(SB)
-DATA ·handlersAVX512+3480(SB)/8, $·onExpm1By1AVX512(SB)
-DATA ·handlersAVX512+3488(SB)/8, $·onLogBy1AVX512(SB)
-DATA ·handlersAVX512+3496(SB)/8, $·onLog1pBy1AVX512(SB)
-DATA ·handlersAVX512+3504(SB)/8, $·onSoftplusBy1AVX512(SB)
-DATA ·handlersAVX512+3512(SB)/8, $·onSigmoidBy1AVX512(SB)
-DATA ·handlersAVX512+3520(SB)/8, $·onTanhBy1AVX512(SB)
-DATA ·handlersAVX512+3528(SB)/8, $·onErfBy1AVX512(SB)
-DATA ·handlersAVX512+3536(SB)/8, $·onRoundToBFloat16By1AVX512(SB)
-DATA ·handlersAVX512+3544(SB)/8, $·onRoundToFloat16By1AVX512(SB)
-DATA ·handlersAVX512+3552(SB)/8, $·onEndOfTailsAVX512(SB)
-DATA ·handlersAVX512+3560(SB)/8, $·onLoadBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3568(SB)/8, $·onLoadScalarBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3576(SB)/8, $·onLoadFloat16By8TailsAVX512(SB)
-DATA ·handlersAVX512+3584(SB)/8, $·onLoadFloat16ScalarBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3592(SB)/8, $·onLoadBFloat16By8TailsAVX512(SB)
-DATA ·handlersAVX512+3600(SB)/8, $·onLoadBFloat16ScalarBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3608(SB)/8, $·onLoadBoolBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3616(SB)/8, $·onLoadBoolScalarBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3624(SB)/8, $·onStoreBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3632(SB)/8, $·onStoreFloat16By8TailsAVX512(SB)
-DATA ·handlersAVX512+3640(SB)/8, $·onStoreBFloat16By8TailsAVX512(SB)
-DATA ·handlersAVX512+3648(SB)/8, $·onStoreBoolBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3656(SB)/8, $·onPrefetchBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3664(SB)/8, $·onFoldAddBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3672(SB)/8, $·onFoldMaxBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3680(SB)/8, $·onFoldMinBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3688(SB)/8, $·onAddBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3696(SB)/8, $·onAddScalarBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3704(SB)/8, $·onSubBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3712(SB)/8, $·onSubScalarBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3720(SB)/8, $·onSubFromBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3728(SB)/8, $·onSubFromScalarBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3736(SB)/8, $·onMulBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3744(SB)/8, $·onMulScalarBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3752(SB)/8, $·onDivBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3760(SB)/8, $·onDivScalarBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3768(SB)/8, $·onDivIntoBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3776(SB)/8, $·onDivIntoScalarBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3784(SB)/8, $·onMaxBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3792(SB)/8, $·onMaxScalarBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3800(SB)/8, $·onMinBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3808(SB)/8, $·onMinScalarBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3816(SB)/8, $·onAndBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3824(SB)/8, $·onAndScalarBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3832(SB)/8, $·onOrBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3840(SB)/8, $·onOrScalarBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3848(SB)/8, $·onXorBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3856(SB)/8, $·onXorScalarBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3864(SB)/8, $·onEqualBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3872(SB)/8, $·onEqualScalarBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3880(SB)/8, $·onLessBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3888(SB)/8, $·onLessScalarBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3896(SB)/8, $·onGreaterBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3904(SB)/8, $·onGreaterScalarBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3912(SB)/8, $·onLessEqualBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3920(SB)/8, $·onLessEqualScalarBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3928(SB)/8, $·onGreaterEqualBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3936(SB)/8, $·onGreaterEqualScalarBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3944(SB)/8, $·onAddIntBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3952(SB)/8, $·onAddIntScalarBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3960(SB)/8, $·onEqualIntBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3968(SB)/8, $·onEqualIntScalarBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3976(SB)/8, $·onLessIntBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3984(SB)/8, $·onLessIntScalarBy8TailsAVX512(SB)
-DATA ·handlersAVX512+3992(SB)/8, $·onGreaterIntBy8TailsAVX512(SB)
-DATA ·handlersAVX512+4000(SB)/8, $·onGreaterIntScalarBy8TailsAVX512(SB)
-DATA ·handlersAVX512+4008(SB)/8, $·onSquareBy8AVX512(SB)
-DATA ·handlersAVX512+4016(SB)/8, $·onReLUBy8AVX512(SB)
-DATA ·handlersAVX512+4024(SB)/8, $·onSignBy8AVX512(SB)
-DATA ·handlersAVX512+4032(SB)/8, $·onSqrtBy8AVX512(SB)
-DATA ·handlersAVX512+4040(SB)/8, $·onRoundBy8AVX512(SB)
-DATA ·handlersAVX512+4048(SB)/8, $·onFloorBy8AVX512(SB)
-DATA ·handlersAVX512+4056(SB)/8, $·onToFloatBy8AVX512(SB)
-DATA ·handlersAVX512+4064(SB)/8, $·onExpBy8AVX512(SB)
-DATA ·handlersAVX512+4072(SB)/8, $·onExpm1By8AVX512(SB)
-DATA ·handlersAVX512+4080(SB)/8, $·onLogBy8AVX512(SB)
-DATA ·handlersAVX512+4088(SB)/8, $·onLog1pBy8AVX512(SB)
-DATA ·handlersAVX512+4096(SB)/8, $·onSoftplusBy8AVX512(SB)
-DATA ·handlersAVX512+4104(SB)/8, $·onSigmoidBy8AVX512(SB)
-DATA ·handlersAVX512+4112(SB)/8, $·onTanhBy8AVX512(SB)
-DATA ·handlersAVX512+4120(SB)/8, $·onErfBy8AVX512(SB)
-DATA ·handlersAVX512+4128(SB)/8, $·onRoundToBFloat16By8AVX512(SB)
-DATA ·handlersAVX512+4136(SB)/8, $·onRoundToFloat16By8AVX512(SB)
-DATA ·handlersAVX512+4144(SB)/8, $·onEndOfTailsAVX512(SB)
-DATA ·handlersAVX512+4152(SB)/8, $·onLoadBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4160(SB)/8, $·onLoadScalarBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4168(SB)/8, $·onLoadFloat16By4TailsAVX512(SB)
-DATA ·handlersAVX512+4176(SB)/8, $·onLoadFloat16ScalarBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4184(SB)/8, $·onLoadBFloat16By4TailsAVX512(SB)
-DATA ·handlersAVX512+4192(SB)/8, $·onLoadBFloat16ScalarBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4200(SB)/8, $·onLoadBoolBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4208(SB)/8, $·onLoadBoolScalarBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4216(SB)/8, $·onStoreBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4224(SB)/8, $·onStoreFloat16By4TailsAVX512(SB)
-DATA ·handlersAVX512+4232(SB)/8, $·onStoreBFloat16By4TailsAVX512(SB)
-DATA ·handlersAVX512+4240(SB)/8, $·onStoreBoolBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4248(SB)/8, $·onPrefetchBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4256(SB)/8, $·onFoldAddBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4264(SB)/8, $·onFoldMaxBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4272(SB)/8, $·onFoldMinBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4280(SB)/8, $·onAddBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4288(SB)/8, $·onAddScalarBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4296(SB)/8, $·onSubBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4304(SB)/8, $·onSubScalarBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4312(SB)/8, $·onSubFromBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4320(SB)/8, $·onSubFromScalarBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4328(SB)/8, $·onMulBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4336(SB)/8, $·onMulScalarBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4344(SB)/8, $·onDivBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4352(SB)/8, $·onDivScalarBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4360(SB)/8, $·onDivIntoBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4368(SB)/8, $·onDivIntoScalarBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4376(SB)/8, $·onMaxBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4384(SB)/8, $·onMaxScalarBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4392(SB)/8, $·onMinBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4400(SB)/8, $·onMinScalarBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4408(SB)/8, $·onAndBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4416(SB)/8, $·onAndScalarBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4424(SB)/8, $·onOrBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4432(SB)/8, $·onOrScalarBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4440(SB)/8, $·onXorBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4448(SB)/8, $·onXorScalarBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4456(SB)/8, $·onEqualBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4464(SB)/8, $·onEqualScalarBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4472(SB)/8, $·onLessBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4480(SB)/8, $·onLessScalarBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4488(SB)/8, $·onGreaterBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4496(SB)/8, $·onGreaterScalarBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4504(SB)/8, $·onLessEqualBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4512(SB)/8, $·onLessEqualScalarBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4520(SB)/8, $·onGreaterEqualBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4528(SB)/8, $·onGreaterEqualScalarBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4536(SB)/8, $·onAddIntBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4544(SB)/8, $·onAddIntScalarBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4552(SB)/8, $·onEqualIntBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4560(SB)/8, $·onEqualIntScalarBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4568(SB)/8, $·onLessIntBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4576(SB)/8, $·onLessIntScalarBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4584(SB)/8, $·onGreaterIntBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4592(SB)/8, $·onGreaterIntScalarBy4TailsAVX512(SB)
-DATA ·handlersAVX512+4600(SB)/8, $·onSquareBy4AVX512(SB)
-DATA ·handlersAVX512+4608(SB)/8, $·onReLUBy4AVX512(SB)
-DATA ·handlersAVX512+4616(SB)/8, $·onSignBy4AVX512(SB)
-DATA ·handlersAVX512+4624(SB)/8, $·onSqrtBy4AVX512(SB)
-DATA ·handlersAVX512+4632(SB)/8, $·onRoundBy4AVX512(SB)
-DATA ·handlersAVX512+4640(SB)/8, $·onFloorBy4AVX512(SB)
-DATA ·handlersAVX512+4648(SB)/8, $·onToFloatBy4AVX512(SB)
-DATA ·handlersAVX512+4656(SB)/8, $·onExpBy4AVX512(SB)
-DATA ·handlersAVX512+4664(SB)/8, $·onExpm1By4AVX512(SB)
-DATA ·handlersAVX512+4672(SB)/8, $·onLogBy4AVX512(SB)
-DATA ·handlersAVX512+4680(SB)/8, $·onLog1pBy4AVX512(SB)
-DATA ·handlersAVX512+4688(SB)/8, $·onSoftplusBy4AVX512(SB)
-DATA ·handlersAVX512+4696(SB)/8, $·onSigmoidBy4AVX512(SB)
-DATA ·handlersAVX512+4704(SB)/8, $·onTanhBy4AVX512(SB)
-DATA ·handlersAVX512+4712(SB)/8, $·onErfBy4AVX512(SB)
-DATA ·handlersAVX512+4720(SB)/8, $·onRoundToBFloat16By4AVX512(SB)
-DATA ·handlersAVX512+4728(SB)/8, $·onRoundToFloat16By4AVX512(SB)
+DATA ·handlersAVX512+2968(SB)/8, $·onLoadBy2AVX512(SB)
+DATA ·handlersAVX512+2976(SB)/8, $·onLoadScalarBy2AVX512(SB)
+DATA ·handlersAVX512+2984(SB)/8, $·onLoadFloat16By2AVX512(SB)
+DATA ·handlersAVX512+2992(SB)/8, $·onLoadFloat16ScalarBy2AVX512(SB)
+DATA ·handlersAVX512+3000(SB)/8, $·onLoadBFloat16By2AVX512(SB)
+DATA ·handlersAVX512+3008(SB)/8, $·onLoadBFloat16ScalarBy2AVX512(SB)
+DATA ·handlersAVX512+3016(SB)/8, $·onLoadBoolBy2AVX512(SB)
+DATA ·handlersAVX512+3024(SB)/8, $·onLoadBoolScalarBy2AVX512(SB)
+DATA ·handlersAVX512+3032(SB)/8, $·onStoreBy2AVX512(SB)
+DATA ·handlersAVX512+3040(SB)/8, $·onStoreFloat16By2AVX512(SB)
+DATA ·handlersAVX512+3048(SB)/8, $·onStoreBFloat16By2AVX512(SB)
+DATA ·handlersAVX512+3056(SB)/8, $·onStoreBoolBy2AVX512(SB)
+DATA ·handlersAVX512+3064(SB)/8, $·onPrefetchBy2AVX512(SB)
+DATA ·handlersAVX512+3072(SB)/8, $·onFoldAddBy2AVX512(SB)
+DATA ·handlersAVX512+3080(SB)/8, $·onFoldMaxBy2AVX512(SB)
+DATA ·handlersAVX512+3088(SB)/8, $·onFoldMinBy2AVX512(SB)
+DATA ·handlersAVX512+3096(SB)/8, $·onAddBy2AVX512(SB)
+DATA ·handlersAVX512+3104(SB)/8, $·onAddScalarBy2AVX512(SB)
+DATA ·handlersAVX512+3112(SB)/8, $·onSubBy2AVX512(SB)
+DATA ·handlersAVX512+3120(SB)/8, $·onSubScalarBy2AVX512(SB)
+DATA ·handlersAVX512+3128(SB)/8, $·onSubFromBy2AVX512(SB)
+DATA ·handlersAVX512+3136(SB)/8, $·onSubFromScalarBy2AVX512(SB)
+DATA ·handlersAVX512+3144(SB)/8, $·onMulBy2AVX512(SB)
+DATA ·handlersAVX512+3152(SB)/8, $·onMulScalarBy2AVX512(SB)
+DATA ·handlersAVX512+3160(SB)/8, $·onDivBy2AVX512(SB)
+DATA ·handlersAVX512+3168(SB)/8, $·onDivScalarBy2AVX512(SB)
+DATA ·handlersAVX512+3176(SB)/8, $·onDivIntoBy2AVX512(SB)
+DATA ·handlersAVX512+3184(SB)/8, $·onDivIntoScalarBy2AVX512(SB)
+DATA ·handlersAVX512+3192(SB)/8, $·onMaxBy2AVX512(SB)
+DATA ·handlersAVX512+3200(SB)/8, $·onMaxScalarBy2AVX512(SB)
+DATA ·handlersAVX512+3208(SB)/8, $·onMinBy2AVX512(SB)
+DATA ·handlersAVX512+3216(SB)/8, $·onMinScalarBy2AVX512(SB)
+DATA ·handlersAVX512+3224(SB)/8, $·onAndBy2AVX512(SB)
+DATA ·handlersAVX512+3232(SB)/8, $·onAndScalarBy2AVX512(SB)
+DATA ·handlersAVX512+3240(SB)/8, $·onOrBy2AVX512(SB)
+DATA ·handlersAVX512+3248(SB)/8, $·onOrScalarBy2AVX512(SB)
+DATA ·handlersAVX512+3256(SB)/8, $·onXorBy2AVX512(SB)
+DATA ·handlersAVX512+3264(SB)/8, $·onXorScalarBy2AVX512(SB)
+DATA ·handlersAVX512+3272(SB)/8, $·onEqualBy2AVX512(SB)
+DATA ·handlersAVX512+3280(SB)/8, $·onEqualScalarBy2AVX512(SB)
+DATA ·handlersAVX512+3288(SB)/8, $·onLessBy2AVX512(SB)
+DATA ·handlersAVX512+3296(SB)/8, $·onLessScalarBy2AVX512(SB)
+DATA ·handlersAVX512+3304(SB)/8, $·onGreaterBy2AVX512(SB)
+DATA ·handlersAVX512+3312(SB)/8, $·onGreaterScalarBy2AVX512(SB)
+DATA ·handlersAVX512+3320(SB)/8, $·onLessEqualBy2AVX512(SB)
+DATA ·handlersAVX512+3328(SB)/8, $·onLessEqualScalarBy2AVX512(SB)
+DATA ·handlersAVX512+3336(SB)/8, $·onGreaterEqualBy2AVX512(SB)
+DATA ·handlersAVX512+3344(SB)/8, $·onGreaterEqualScalarBy2AVX512(SB)
+DATA ·handlersAVX512+3352(SB)/8, $·onAddIntBy2AVX512(SB)
+DATA ·handlersAVX512+3360(SB)/8, $·onAddIntScalarBy2AVX512(SB)
+DATA ·handlersAVX512+3368(SB)/8, $·onEqualIntBy2AVX512(SB)
+DATA ·handlersAVX512+3376(SB)/8, $·onEqualIntScalarBy2AVX512(SB)
+DATA ·handlersAVX512+3384(SB)/8, $·onLessIntBy2AVX512(SB)
+DATA ·handlersAVX512+3392(SB)/8, $·onLessIntScalarBy2AVX512(SB)
+DATA ·handlersAVX512+3400(SB)/8, $·onGreaterIntBy2AVX512(SB)
+DATA ·handlersAVX512+3408(SB)/8, $·onGreaterIntScalarBy2AVX512(SB)
+DATA ·handlersAVX512+3416(SB)/8, $·onSquareBy2AVX512(SB)
+DATA ·handlersAVX512+3424(SB)/8, $·onReLUBy2AVX512(SB)
+DATA ·handlersAVX512+3432(SB)/8, $·onSignBy2AVX512(SB)
+DATA ·handlersAVX512+3440(SB)/8, $·onSqrtBy2AVX512(SB)
+DATA ·handlersAVX512+3448(SB)/8, $·onRoundBy2AVX512(SB)
+DATA ·handlersAVX512+3456(SB)/8, $·onFloorBy2AVX512(SB)
+DATA ·handlersAVX512+3464(SB)/8, $·onToFloatBy2AVX512(SB)
+DATA ·handlersAVX512+3472(SB)/8, $·onExpBy2AVX512(SB)
+DATA ·handlersAVX512+3480(SB)/8, $·onExpm1By2AVX512(SB)
+DATA ·handlersAVX512+3488(SB)/8, $·onLogBy2AVX512(SB)
+DATA ·handlersAVX512+3496(SB)/8, $·onLog1pBy2AVX512(SB)
+DATA ·handlersAVX512+3504(SB)/8, $·onSoftplusBy2AVX512(SB)
+DATA ·handlersAVX512+3512(SB)/8, $·onSigmoidBy2AVX512(SB)
+DATA ·handlersAVX512+3520(SB)/8, $·onTanhBy2AVX512(SB)
+DATA ·handlersAVX512+3528(SB)/8, $·onErfBy2AVX512(SB)
+DATA ·handlersAVX512+3536(SB)/8, $·onRoundToBFloat16By2AVX512(SB)
+DATA ·handlersAVX512+3544(SB)/8, $·onRoundToFloat16By2AVX512(SB)
+DATA ·handlersAVX512+3552(SB)/8, $·onEndOfRowsAVX512(SB)
+DATA ·handlersAVX512+3560(SB)/8, $·onLoadBy1AVX512(SB)
+DATA ·handlersAVX512+3568(SB)/8, $·onLoadScalarBy1AVX512(SB)
+DATA ·handlersAVX512+3576(SB)/8, $·onLoadFloat16By1AVX512(SB)
+DATA ·handlersAVX512+3584(SB)/8, $·onLoadFloat16ScalarBy1AVX512(SB)
+DATA ·handlersAVX512+3592(SB)/8, $·onLoadBFloat16By1AVX512(SB)
+DATA ·handlersAVX512+3600(SB)/8, $·onLoadBFloat16ScalarBy1AVX512(SB)
+DATA ·handlersAVX512+3608(SB)/8, $·onLoadBoolBy1AVX512(SB)
+DATA ·handlersAVX512+3616(SB)/8, $·onLoadBoolScalarBy1AVX512(SB)
+DATA ·handlersAVX512+3624(SB)/8, $·onStoreBy1AVX512(SB)
+DATA ·handlersAVX512+3632(SB)/8, $·onStoreFloat16By1AVX512(SB)
+DATA ·handlersAVX512+3640(SB)/8, $·onStoreBFloat16By1AVX512(SB)
+DATA ·handlersAVX512+3648(SB)/8, $·onStoreBoolBy1AVX512(SB)
+DATA ·handlersAVX512+3656(SB)/8, $·onPrefetchBy1AVX512(SB)
+DATA ·handlersAVX512+3664(SB)/8, $·onFoldAddBy1AVX512(SB)
+DATA ·handlersAVX512+3672(SB)/8, $·onFoldMaxBy1AVX512(SB)
+DATA ·handlersAVX512+3680(SB)/8, $·onFoldMinBy1AVX512(SB)
+DATA ·handlersAVX512+3688(SB)/8, $·onAddBy1AVX512(SB)
+DATA ·handlersAVX512+3696(SB)/8, $·onAddScalarBy1AVX512(SB)
+DATA ·handlersAVX512+3704(SB)/8, $·onSubBy1AVX512(SB)
+DATA ·handlersAVX512+3712(SB)/8, $·onSubScalarBy1AVX512(SB)
+DATA ·handlersAVX512+3720(SB)/8, $·onSubFromBy1AVX512(SB)
+DATA ·handlersAVX512+3728(SB)/8, $·onSubFromScalarBy1AVX512(SB)
+DATA ·handlersAVX512+3736(SB)/8, $·onMulBy1AVX512(SB)
+DATA ·handlersAVX512+3744(SB)/8, $·onMulScalarBy1AVX512(SB)
+DATA ·handlersAVX512+3752(SB)/8, $·onDivBy1AVX512(SB)
+DATA ·handlersAVX512+3760(SB)/8, $·onDivScalarBy1AVX512(SB)
+DATA ·handlersAVX512+3768(SB)/8, $·onDivIntoBy1AVX512(SB)
+DATA ·handlersAVX512+3776(SB)/8, $·onDivIntoScalarBy1AVX512(SB)
+DATA ·handlersAVX512+3784(SB)/8, $·onMaxBy1AVX512(SB)
+DATA ·handlersAVX512+3792(SB)/8, $·onMaxScalarBy1AVX512(SB)
+DATA ·handlersAVX512+3800(SB)/8, $·onMinBy1AVX512(SB)
+DATA ·handlersAVX512+3808(SB)/8, $·onMinScalarBy1AVX512(SB)
+DATA ·handlersAVX512+3816(SB)/8, $·onAndBy1AVX512(SB)
+DATA ·handlersAVX512+3824(SB)/8, $·onAndScalarBy1AVX512(SB)
+DATA ·handlersAVX512+3832(SB)/8, $·onOrBy1AVX512(SB)
+DATA ·handlersAVX512+3840(SB)/8, $·onOrScalarBy1AVX512(SB)
+DATA ·handlersAVX512+3848(SB)/8, $·onXorBy1AVX512(SB)
+DATA ·handlersAVX512+3856(SB)/8, $·onXorScalarBy1AVX512(SB)
+DATA ·handlersAVX512+3864(SB)/8, $·onEqualBy1AVX512(SB)
+DATA ·handlersAVX512+3872(SB)/8, $·onEqualScalarBy1AVX512(SB)
+DATA ·handlersAVX512+3880(SB)/8, $·onLessBy1AVX512(SB)
+DATA ·handlersAVX512+3888(SB)/8, $·onLessScalarBy1AVX512(SB)
+DATA ·handlersAVX512+3896(SB)/8, $·onGreaterBy1AVX512(SB)
+DATA ·handlersAVX512+3904(SB)/8, $·onGreaterScalarBy1AVX512(SB)
+DATA ·handlersAVX512+3912(SB)/8, $·onLessEqualBy1AVX512(SB)
+DATA ·handlersAVX512+3920(SB)/8, $·onLessEqualScalarBy1AVX512(SB)
+DATA ·handlersAVX512+3928(SB)/8, $·onGreaterEqualBy1AVX512(SB)
+DATA ·handlersAVX512+3936(SB)/8, $·onGreaterEqualScalarBy1AVX512(SB)
+DATA ·handlersAVX512+3944(SB)/8, $·onAddIntBy1AVX512(SB)
+DATA ·handlersAVX512+3952(SB)/8, $·onAddIntScalarBy1AVX512(SB)
+DATA ·handlersAVX512+3960(SB)/8, $·onEqualIntBy1AVX512(SB)
+DATA ·handlersAVX512+3968(SB)/8, $·onEqualIntScalarBy1AVX512(SB)
+DATA ·handlersAVX512+3976(SB)/8, $·onLessIntBy1AVX512(SB)
+DATA ·handlersAVX512+3984(SB)/8, $·onLessIntScalarBy1AVX512(SB)
+DATA ·handlersAVX512+3992(SB)/8, $·onGreaterIntBy1AVX512(SB)
+DATA ·handlersAVX512+4000(SB)/8, $·onGreaterIntScalarBy1AVX512(SB)
+DATA ·handlersAVX512+4008(SB)/8, $·onSquareBy1AVX512(SB)
+DATA ·handlersAVX512+4016(SB)/8, $·onReLUBy1AVX512(SB)
+DATA ·handlersAVX512+4024(SB)/8, $·onSignBy1AVX512(SB)
+DATA ·handlersAVX512+4032(SB)/8, $·onSqrtBy1AVX512(SB)
+DATA ·handlersAVX512+4040(SB)/8, $·onRoundBy1AVX512(SB)
+DATA ·handlersAVX512+4048(SB)/8, $·onFloorBy1AVX512(SB)
+DATA ·handlersAVX512+4056(SB)/8, $·onToFloatBy1AVX512(SB)
+DATA ·handlersAVX512+4064(SB)/8, $·onExpBy1AVX512(SB)
+DATA ·handlersAVX512+4072(SB)/8, $·onExpm1By1AVX512(SB)
+DATA ·handlersAVX512+4080(SB)/8, $·onLogBy1AVX512(SB)
+DATA ·handlersAVX512+4088(SB)/8, $·onLog1pBy1AVX512(SB)
+DATA ·handlersAVX512+4096(SB)/8, $·onSoftplusBy1AVX512(SB)
+DATA ·handlersAVX512+4104(SB)/8, $·onSigmoidBy1AVX512(SB)
+DATA ·handlersAVX512+4112(SB)/8, $·onTanhBy1AVX512(SB)
+DATA ·handlersAVX512+4120(SB)/8, $·onErfBy1AVX512(SB)
+DATA ·handlersAVX512+4128(SB)/8, $·onRoundToBFloat16By1AVX512(SB)
+DATA ·handlersAVX512+4136(SB)/8, $·onRoundToFloat16By1AVX512(SB)
+DATA ·handlersAVX512+4144(SB)/8, $·onEndOfRowsAVX512(SB)
+DATA ·handlersAVX512+4152(SB)/8, $·onLoadBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4160(SB)/8, $·onLoadScalarBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4168(SB)/8, $·onLoadFloat16By1TailsAVX512(SB)
+DATA ·handlersAVX512+4176(SB)/8, $·onLoadFloat16ScalarBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4184(SB)/8, $·onLoadBFloat16By1TailsAVX512(SB)
+DATA ·handlersAVX512+4192(SB)/8, $·onLoadBFloat16ScalarBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4200(SB)/8, $·onLoadBoolBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4208(SB)/8, $·onLoadBoolScalarBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4216(SB)/8, $·onStoreBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4224(SB)/8, $·onStoreFloat16By1TailsAVX512(SB)
+DATA ·handlersAVX512+4232(SB)/8, $·onStoreBFloat16By1TailsAVX512(SB)
+DATA ·handlersAVX512+4240(SB)/8, $·onStoreBoolBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4248(SB)/8, $·onPrefetchBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4256(SB)/8, $·onFoldAddBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4264(SB)/8, $·onFoldMaxBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4272(SB)/8, $·onFoldMinBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4280(SB)/8, $·onAddBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4288(SB)/8, $·onAddScalarBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4296(SB)/8, $·onSubBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4304(SB)/8, $·onSubScalarBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4312(SB)/8, $·onSubFromBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4320(SB)/8, $·onSubFromScalarBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4328(SB)/8, $·onMulBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4336(SB)/8, $·onMulScalarBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4344(SB)/8, $·onDivBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4352(SB)/8, $·onDivScalarBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4360(SB)/8, $·onDivIntoBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4368(SB)/8, $·onDivIntoScalarBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4376(SB)/8, $·onMaxBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4384(SB)/8, $·onMaxScalarBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4392(SB)/8, $·onMinBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4400(SB)/8, $·onMinScalarBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4408(SB)/8, $·onAndBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4416(SB)/8, $·onAndScalarBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4424(SB)/8, $·onOrBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4432(SB)/8, $·onOrScalarBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4440(SB)/8, $·onXorBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4448(SB)/8, $·onXorScalarBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4456(SB)/8, $·onEqualBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4464(SB)/8, $·onEqualScalarBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4472(SB)/8, $·onLessBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4480(SB)/8, $·onLessScalarBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4488(SB)/8, $·onGreaterBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4496(SB)/8, $·onGreaterScalarBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4504(SB)/8, $·onLessEqualBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4512(SB)/8, $·onLessEqualScalarBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4520(SB)/8, $·onGreaterEqualBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4528(SB)/8, $·onGreaterEqualScalarBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4536(SB)/8, $·onAddIntBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4544(SB)/8, $·onAddIntScalarBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4552(SB)/8, $·onEqualIntBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4560(SB)/8, $·onEqualIntScalarBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4568(SB)/8, $·onLessIntBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4576(SB)/8, $·onLessIntScalarBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4584(SB)/8, $·onGreaterIntBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4592(SB)/8, $·onGreaterIntScalarBy1TailsAVX512(SB)
+DATA ·handlersAVX512+4600(SB)/8, $·onSquareBy1AVX512(SB)
+DATA ·handlersAVX512+4608(SB)/8, $·onReLUBy1AVX512(SB)
+DATA ·handlersAVX512+4616(SB)/8, $·onSignBy1AVX512(SB)
+DATA ·handlersAVX512+4624(SB)/8, $·onSqrtBy1AVX512(SB)
+DATA ·handlersAVX512+4632(SB)/8, $·onRoundBy1AVX512(SB)
+DATA ·handlersAVX512+4640(SB)/8, $·onFloorBy1AVX512(SB)
+DATA ·handlersAVX512+4648(SB)/8, $·onToFloatBy1AVX512(SB)
+DATA ·handlersAVX512+4656(SB)/8, $·onExpBy1AVX512(SB)
+DATA ·handlersAVX512+4664(SB)/8, $·onExpm1By1AVX512(SB)
+DATA ·handlersAVX512+4672(SB)/8, $·onLogBy1AVX512(SB)
+DATA ·handlersAVX512+4680(SB)/8, $·onLog1pBy1AVX512(SB)
+DATA ·handlersAVX512+4688(SB)/8, $·onSoftplusBy1AVX512(SB)
+DATA ·handlersAVX512+4696(SB)/8, $·onSigmoidBy1AVX512(SB)
+DATA ·handlersAVX512+4704(SB)/8, $·onTanhBy1AVX512(SB)
+DATA ·handlersAVX512+4712(SB)/8, $·onErfBy1AVX512(SB)
+DATA ·handlersAVX512+4720(SB)/8, $·onRoundToBFloat16By1AVX512(SB)
+DATA ·handlersAVX512+4728(SB)/8, $·onRoundToFloat16By1AVX512(SB)
 DATA ·handlersAVX512+4736(SB)/8, $·onEndOfTailsAVX512(SB)
-DATA ·handlersAVX512+4744(SB)/8, $·onLoadBy1TailsAVX512(SB)
-DATA ·handlersAVX512+4752(SB)/8, $·onLoadScalarBy1TailsAVX512(SB)
-DATA ·handlersAVX512+4760(SB)/8, $·onLoadFloat16By1TailsAVX512(SB)
-DATA ·handlersAVX512+4768(SB)/8, $·onLoadFloat16ScalarBy1TailsAVX512(SB)
-DATA ·handlersAVX512+4776(SB)/8, $·onLoadBFloat16By1TailsAVX512(SB)
-DATA ·handlersAVX512+4784(SB)/8, $·onLoadBFloat16ScalarBy1TailsAVX512(SB)
-DATA ·handlersAVX512+4792(SB)/8, $·onLoadBoolBy1TailsAVX512(SB)
-DATA ·handlersAVX512+4800(SB)/8, $·onLoadBoolScalarBy1TailsAVX512(SB)
-DATA ·handlersAVX512+4808(SB)/8, $·onStoreBy1TailsAVX512(SB)
-DATA ·handlersAVX512+4816(SB)/8, $·onStoreFloat16By1TailsAVX512(SB)
-DATA ·handlersAVX512+4824(SB)/8, $·onStoreBFloat16By1TailsAVX512(SB)
-DATA ·handlersAVX512+4832(SB)/8, $·onStoreBoolBy1TailsAVX512(SB)
-DATA ·handlersAVX512+4840(SB)/8, $·onPrefetchBy1TailsAVX512(SB)
-DATA ·handlersAVX512+4848(SB)/8, $·onFoldAddBy1TailsAVX512(SB)
-DATA ·handlersAVX512+4856(SB)/8, $·onFoldMaxBy1TailsAVX512(SB)
-DATA ·handlersAVX512+4864(SB)/8, $·onFoldMinBy1TailsAVX512(SB)
-DATA ·handlersAVX512+4872(SB)/8, $·onAddBy1TailsAVX512(SB)
-DATA ·handlersAVX512+4880(SB)/8, $·onAddScalarBy1TailsAVX512(SB)
-DATA ·handlersAVX512+4888(SB)/8, $·onSubBy1TailsAVX512(SB)
-DATA ·handlersAVX512+4896(SB)/8, $·onSubScalarBy1TailsAVX512(SB)
-DATA ·handlersAVX512+4904(SB)/8, $·onSubFromBy1TailsAVX512(SB)
-DATA ·handlersAVX512+4912(SB)/8, $·onSubFromScalarBy1TailsAVX512(SB)
-DATA ·handlersAVX512+4920(SB)/8, $·onMulBy1TailsAVX512(SB)
-DATA ·handlersAVX512+4928(SB)/8, $·onMulScalarBy1TailsAVX512(SB)
-DATA ·handlersAVX512+4936(SB)/8, $·onDivBy1TailsAVX512(SB)
-DATA ·handlersAVX512+4944(SB)/8, $·onDivScalarBy1TailsAVX512(SB)
-DATA ·handlersAVX512+4952(SB)/8, $·onDivIntoBy1TailsAVX512(SB)
-DATA ·handlersAVX512+4960(SB)/8, $·onDivIntoScalarBy1TailsAVX512(SB)
-DATA ·handlersAVX512+4968(SB)/8, $·onMaxBy1TailsAVX512(SB)
-DATA ·handlersAVX512+4976(SB)/8, $·onMaxScalarBy1TailsAVX512(SB)
-DATA ·handlersAVX512+4984(SB)/8, $·onMinBy1TailsAVX512(SB)
-DATA ·handlersAVX512+4992(SB)/8, $·onMinScalarBy1TailsAVX512(SB)
-DATA ·handlersAVX512+5000(SB)/8, $·onAndBy1TailsAVX512(SB)
-DATA ·handlersAVX512+5008(SB)/8, $·onAndScalarBy1TailsAVX512(SB)
-DATA ·handlersAVX512+5016(SB)/8, $·onOrBy1TailsAVX512(SB)
-DATA ·handlersAVX512+5024(SB)/8, $·onOrScalarBy1TailsAVX512(SB)
-DATA ·handlersAVX512+5032(SB)/8, $·onXorBy1TailsAVX512(SB)
-DATA ·handlersAVX512+5040(SB)/8, $·onXorScalarBy1TailsAVX512(SB)
-DATA ·handlersAVX512+5048(SB)/8, $·onEqualBy1TailsAVX512(SB)
-DATA ·handlersAVX512+5056(SB)/8, $·onEqualScalarBy1TailsAVX512(SB)
-DATA ·handlersAVX512+5064(SB)/8, $·onLessBy1TailsAVX512(SB)
-DATA ·handlersAVX512+5072(SB)/8, $·onLessScalarBy1TailsAVX512(SB)
-DATA ·handlersAVX512+5080(SB)/8, $·onGreaterBy1TailsAVX512(SB)
-DATA ·handlersAVX512+5088(SB)/8, $·onGreaterScalarBy1TailsAVX512(SB)
-DATA ·handlersAVX512+5096(SB)/8, $·onLessEqualBy1TailsAVX512(SB)
-DATA ·handlersAVX512+5104(SB)/8, $·onLessEqualScalarBy1TailsAVX512(SB)
-DATA ·handlersAVX512+5112(SB)/8, $·onGreaterEqualBy1TailsAVX512(SB)
-DATA ·handlersAVX512+5120(SB)/8, $·onGreaterEqualScalarBy1TailsAVX512(SB)
-DATA ·handlersAVX512+5128(SB)/8, $·onAddIntBy1TailsAVX512(SB)
-DATA ·handlersAVX512+5136(SB)/8, $·onAddIntScalarBy1TailsAVX512(SB)
-DATA ·handlersAVX512+5144(SB)/8, $·onEqualIntBy1TailsAVX512(SB)
-DATA ·handlersAVX512+5152(SB)/8, $·onEqualIntScalarBy1TailsAVX512(SB)
-DATA ·handlersAVX512+5160(SB)/8, $·onLessIntBy1TailsAVX512(SB)
-DATA ·handlersAVX512+5168(SB)/8, $·onLessIntScalarBy1TailsAVX512(SB)
-DATA ·handlersAVX512+5176(SB)/8, $·onGreaterIntBy1TailsAVX512(SB)
-DATA ·handlersAVX512+5184(SB)/8, $·onGreaterIntScalarBy1TailsAVX512(SB)
-DATA ·handlersAVX512+5192(SB)/8, $·onSquareBy1AVX512(SB)
-DATA ·handlersAVX512+5200(SB)/8, $·onReLUBy1AVX512(SB)
-DATA ·handlersAVX512+5208(SB)/8, $·onSignBy1AVX512(SB)
-DATA ·handlersAVX512+5216(SB)/8, $·onSqrtBy1AVX512(SB)
-DATA ·handlersAVX512+5224(SB)/8, $·onRoundBy1AVX512(SB)
-DATA ·handlersAVX512+5232(SB)/8, $·onFloorBy1AVX512(SB)
-DATA ·handlersAVX512+5240(SB)/8, $·onToFloatBy1AVX512(SB)
-DATA ·handlersAVX512+5248(SB)/8, $·onExpBy1AVX512(SB)
-DATA ·handlersAVX512+5256(SB)/8, $·onExpm1By1AVX512(SB)
-DATA ·handlersAVX512+5264(SB)/8, $·onLogBy1AVX512(SB)
-DATA ·handlersAVX512+5272(SB)/8, $·onLog1pBy1AVX512(SB)
-DATA ·handlersAVX512+5280(SB)/8, $·onSoftplusBy1AVX512(SB)
-DATA ·handlersAVX512+5288(SB)/8, $·onSigmoidBy1AVX512(SB)
-DATA ·handlersAVX512+5296(SB)/8, $·onTanhBy1AVX512(SB)
-DATA ·handlersAVX512+5304(SB)/8, $·onErfBy1AVX512(SB)
-DATA ·handlersAVX512+5312(SB)/8, $·onRoundToBFloat16By1AVX512(SB)
-DATA ·handlersAVX512+5320(SB)/8, $·onRoundToFloat16By1AVX512(SB)
-GLOBL ·handlersAVX512(SB), RODATA|NOPTR, $5328
+DATA ·handlersAVX512+4744(SB)/8, $·onLoadBy8TailsAVX512(SB)
+DATA ·handlersAVX512+4752(SB)/8, $·onLoadScalarBy8TailsAVX512(SB)
+DATA ·handlersAVX512+4760(SB)/8, $·onLoadFloat16By8TailsAVX512(SB)
+DATA ·handlersAVX512+4768(SB)/8, $·onLoadFloat16ScalarBy8TailsAVX512(SB)
+DATA ·handlersAVX512+4776(SB)/8, $·onLoadBFloat16By8TailsAVX512(SB)
+DATA ·handlersAVX512+4784(SB)/8, $·onLoadBFloat16ScalarBy8TailsAVX512(SB)
+DATA ·handlersAVX512+4792(SB)/8, $·onLoadBoolBy8TailsAVX512(SB)
+DATA ·handlersAVX512+4800(SB)/8, $·onLoadBoolScalarBy8TailsAVX512(SB)
+DATA ·handlersAVX512+4808(SB)/8, $·onStoreBy8TailsAVX512(SB)
+DATA ·handlersAVX512+4816(SB)/8, $·onStoreFloat16By8TailsAVX512(SB)
+DATA ·handlersAVX512+4824(SB)/8, $·onStoreBFloat16By8TailsAVX512(SB)
+DATA ·handlersAVX512+4832(SB)/8, $·onStoreBoolBy8TailsAVX512(SB)
+DATA ·handlersAVX512+4840(SB)/8, $·onPrefetchBy8TailsAVX512(SB)
+DATA ·handlersAVX512+4848(SB)/8, $·onFoldAddBy8TailsAVX512(SB)
+DATA ·handlersAVX512+4856(SB)/8, $·onFoldMaxBy8TailsAVX512(SB)
+DATA ·handlersAVX512+4864(SB)/8, $·onFoldMinBy8TailsAVX512(SB)
+DATA ·handlersAVX512+4872(SB)/8, $·onAddBy8TailsAVX512(SB)
+DATA ·handlersAVX512+4880(SB)/8, $·onAddScalarBy8TailsAVX512(SB)
+DATA ·handlersAVX512+4888(SB)/8, $·onSubBy8TailsAVX512(SB)
+DATA ·handlersAVX512+4896(SB)/8, $·onSubScalarBy8TailsAVX512(SB)
+DATA ·handlersAVX512+4904(SB)/8, $·onSubFromBy8TailsAVX512(SB)
+DATA ·handlersAVX512+4912(SB)/8, $·onSubFromScalarBy8TailsAVX512(SB)
+DATA ·handlersAVX512+4920(SB)/8, $·onMulBy8TailsAVX512(SB)
+DATA ·handlersAVX512+4928(SB)/8, $·onMulScalarBy8TailsAVX512(SB)
+DATA ·handlersAVX512+4936(SB)/8, $·onDivBy8TailsAVX512(SB)
+DATA ·handlersAVX512+4944(SB)/8, $·onDivScalarBy8TailsAVX512(SB)
+DATA ·handlersAVX512+4952(SB)/8, $·onDivIntoBy8TailsAVX512(SB)
+DATA ·handlersAVX512+4960(SB)/8, $·onDivIntoScalarBy8TailsAVX512(SB)
+DATA ·handlersAVX512+4968(SB)/8, $·onMaxBy8TailsAVX512(SB)
+DATA ·handlersAVX512+4976(SB)/8, $·onMaxScalarBy8TailsAVX512(SB)
+DATA ·handlersAVX512+4984(SB)/8, $·onMinBy8TailsAVX512(SB)
+DATA ·handlersAVX512+4992(SB)/8, $·onMinScalarBy8TailsAVX512(SB)
+DATA ·handlersAVX512+5000(SB)/8, $·onAndBy8TailsAVX512(SB)
+DATA ·handlersAVX512+5008(SB)/8, $·onAndScalarBy8TailsAVX512(SB)
+DATA ·handlersAVX512+5016(SB)/8, $·onOrBy8TailsAVX512(SB)
+DATA ·handlersAVX512+5024(SB)/8, $·onOrScalarBy8TailsAVX512(SB)
+DATA ·handlersAVX512+5032(SB)/8, $·onXorBy8TailsAVX512(SB)
+DATA ·handlersAVX512+5040(SB)/8, $·onXorScalarBy8TailsAVX512(SB)
+DATA ·handlersAVX512+5048(SB)/8, $·onEqualBy8TailsAVX512(SB)
+DATA ·handlersAVX512+5056(SB)/8, $·onEqualScalarBy8TailsAVX512(SB)
+DATA ·handlersAVX512+5064(SB)/8, $·onLessBy8TailsAVX512(SB)
+DATA ·handlersAVX512+5072(SB)/8, $·onLessScalarBy8TailsAVX512(SB)
+DATA ·handlersAVX512+5080(SB)/8, $·onGreaterBy8TailsAVX512(SB)
+DATA ·handlersAVX512+5088(SB)/8, $·onGreaterScalarBy8TailsAVX512(SB)
+DATA ·handlersAVX512+5096(SB)/8, $·onLessEqualBy8TailsAVX512(SB)
+DATA ·handlersAVX512+5104(SB)/8, $·onLessEqualScalarBy8TailsAVX512(SB)
+DATA ·handlersAVX512+5112(SB)/8, $·onGreaterEqualBy8TailsAVX512(SB)
+DATA ·handlersAVX512+5120(SB)/8, $·onGreaterEqualScalarBy8TailsAVX512(SB)
+DATA ·handlersAVX512+5128(SB)/8, $·onAddIntBy8TailsAVX512(SB)
+DATA ·handlersAVX512+5136(SB)/8, $·onAddIntScalarBy8TailsAVX512(SB)
+DATA ·handlersAVX512+5144(SB)/8, $·onEqualIntBy8TailsAVX512(SB)
+DATA ·handlersAVX512+5152(SB)/8, $·onEqualIntScalarBy8TailsAVX512(SB)
+DATA ·handlersAVX512+5160(SB)/8, $·onLessIntBy8TailsAVX512(SB)
+DATA ·handlersAVX512+5168(SB)/8, $·onLessIntScalarBy8TailsAVX512(SB)
+DATA ·handlersAVX512+5176(SB)/8, $·onGreaterIntBy8TailsAVX512(SB)
+DATA ·handlersAVX512+5184(SB)/8, $·onGreaterIntScalarBy8TailsAVX512(SB)
+DATA ·handlersAVX512+5192(SB)/8, $·onSquareBy8AVX512(SB)
+DATA ·handlersAVX512+5200(SB)/8, $·onReLUBy8AVX512(SB)
+DATA ·handlersAVX512+5208(SB)/8, $·onSignBy8AVX512(SB)
+DATA ·handlersAVX512+5216(SB)/8, $·onSqrtBy8AVX512(SB)
+DATA ·handlersAVX512+5224(SB)/8, $·onRoundBy8AVX512(SB)
+DATA ·handlersAVX512+5232(SB)/8, $·onFloorBy8AVX512(SB)
+DATA ·handlersAVX512+5240(SB)/8, $·onToFloatBy8AVX512(SB)
+DATA ·handlersAVX512+5248(SB)/8, $·onExpBy8AVX512(SB)
+DATA ·handlersAVX512+5256(SB)/8, $·onExpm1By8AVX512(SB)
+DATA ·handlersAVX512+5264(SB)/8, $·onLogBy8AVX512(SB)
+DATA ·handlersAVX512+5272(SB)/8, $·onLog1pBy8AVX512(SB)
+DATA ·handlersAVX512+5280(SB)/8, $·onSoftplusBy8AVX512(SB)
+DATA ·handlersAVX512+5288(SB)/8, $·onSigmoidBy8AVX512(SB)
+DATA ·handlersAVX512+5296(SB)/8, $·onTanhBy8AVX512(SB)
+DATA ·handlersAVX512+5304(SB)/8, $·onErfBy8AVX512(SB)
+DATA ·handlersAVX512+5312(SB)/8, $·onRoundToBFloat16By8AVX512(SB)
+DATA ·handlersAVX512+5320(SB)/8, $·onRoundToFloat16By8AVX512(SB)
+DATA ·handlersAVX512+5328(SB)/8, $·onEndOfTailsAVX512(SB)
+DATA ·handlersAVX512+5336(SB)/8, $·onLoadBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5344(SB)/8, $·onLoadScalarBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5352(SB)/8, $·onLoadFloat16By4TailsAVX512(SB)
+DATA ·handlersAVX512+5360(SB)/8, $·onLoadFloat16ScalarBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5368(SB)/8, $·onLoadBFloat16By4TailsAVX512(SB)
+DATA ·handlersAVX512+5376(SB)/8, $·onLoadBFloat16ScalarBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5384(SB)/8, $·onLoadBoolBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5392(SB)/8, $·onLoadBoolScalarBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5400(SB)/8, $·onStoreBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5408(SB)/8, $·onStoreFloat16By4TailsAVX512(SB)
+DATA ·handlersAVX512+5416(SB)/8, $·onStoreBFloat16By4TailsAVX512(SB)
+DATA ·handlersAVX512+5424(SB)/8, $·onStoreBoolBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5432(SB)/8, $·onPrefetchBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5440(SB)/8, $·onFoldAddBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5448(SB)/8, $·onFoldMaxBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5456(SB)/8, $·onFoldMinBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5464(SB)/8, $·onAddBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5472(SB)/8, $·onAddScalarBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5480(SB)/8, $·onSubBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5488(SB)/8, $·onSubScalarBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5496(SB)/8, $·onSubFromBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5504(SB)/8, $·onSubFromScalarBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5512(SB)/8, $·onMulBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5520(SB)/8, $·onMulScalarBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5528(SB)/8, $·onDivBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5536(SB)/8, $·onDivScalarBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5544(SB)/8, $·onDivIntoBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5552(SB)/8, $·onDivIntoScalarBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5560(SB)/8, $·onMaxBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5568(SB)/8, $·onMaxScalarBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5576(SB)/8, $·onMinBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5584(SB)/8, $·onMinScalarBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5592(SB)/8, $·onAndBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5600(SB)/8, $·onAndScalarBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5608(SB)/8, $·onOrBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5616(SB)/8, $·onOrScalarBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5624(SB)/8, $·onXorBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5632(SB)/8, $·onXorScalarBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5640(SB)/8, $·onEqualBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5648(SB)/8, $·onEqualScalarBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5656(SB)/8, $·onLessBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5664(SB)/8, $·onLessScalarBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5672(SB)/8, $·onGreaterBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5680(SB)/8, $·onGreaterScalarBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5688(SB)/8, $·onLessEqualBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5696(SB)/8, $·onLessEqualScalarBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5704(SB)/8, $·onGreaterEqualBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5712(SB)/8, $·onGreaterEqualScalarBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5720(SB)/8, $·onAddIntBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5728(SB)/8, $·onAddIntScalarBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5736(SB)/8, $·onEqualIntBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5744(SB)/8, $·onEqualIntScalarBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5752(SB)/8, $·onLessIntBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5760(SB)/8, $·onLessIntScalarBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5768(SB)/8, $·onGreaterIntBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5776(SB)/8, $·onGreaterIntScalarBy4TailsAVX512(SB)
+DATA ·handlersAVX512+5784(SB)/8, $·onSquareBy4AVX512(SB)
+DATA ·handlersAVX512+5792(SB)/8, $·onReLUBy4AVX512(SB)
+DATA ·handlersAVX512+5800(SB)/8, $·onSignBy4AVX512(SB)
+DATA ·handlersAVX512+5808(SB)/8, $·onSqrtBy4AVX512(SB)
+DATA ·handlersAVX512+5816(SB)/8, $·onRoundBy4AVX512(SB)
+DATA ·handlersAVX512+5824(SB)/8, $·onFloorBy4AVX512(SB)
+DATA ·handlersAVX512+5832(SB)/8, $·onToFloatBy4AVX512(SB)
+DATA ·handlersAVX512+5840(SB)/8, $·onExpBy4AVX512(SB)
+DATA ·handlersAVX512+5848(SB)/8, $·onExpm1By4AVX512(SB)
+DATA ·handlersAVX512+5856(SB)/8, $·onLogBy4AVX512(SB)
+DATA ·handlersAVX512+5864(SB)/8, $·onLog1pBy4AVX512(SB)
+DATA ·handlersAVX512+5872(SB)/8, $·onSoftplusBy4AVX512(SB)
+DATA ·handlersAVX512+5880(SB)/8, $·onSigmoidBy4AVX512(SB)
+DATA ·handlersAVX512+5888(SB)/8, $·onTanhBy4AVX512(SB)
+DATA ·handlersAVX512+5896(SB)/8, $·onErfBy4AVX512(SB)
+DATA ·handlersAVX512+5904(SB)/8, $·onRoundToBFloat16By4AVX512(SB)
+DATA ·handlersAVX512+5912(SB)/8, $·onRoundToFloat16By4AVX512(SB)
+DATA ·handlersAVX512+5920(SB)/8, $·onEndOfTailsAVX512(SB)
+DATA ·handlersAVX512+5928(SB)/8, $·onLoadBy1TailsAVX512(SB)
+DATA ·handlersAVX512+5936(SB)/8, $·onLoadScalarBy1TailsAVX512(SB)
+DATA ·handlersAVX512+5944(SB)/8, $·onLoadFloat16By1TailsAVX512(SB)
+DATA ·handlersAVX512+5952(SB)/8, $·onLoadFloat16ScalarBy1TailsAVX512(SB)
+DATA ·handlersAVX512+5960(SB)/8, $·onLoadBFloat16By1TailsAVX512(SB)
+DATA ·handlersAVX512+5968(SB)/8, $·onLoadBFloat16ScalarBy1TailsAVX512(SB)
+DATA ·handlersAVX512+5976(SB)/8, $·onLoadBoolBy1TailsAVX512(SB)
+DATA ·handlersAVX512+5984(SB)/8, $·onLoadBoolScalarBy1TailsAVX512(SB)
+DATA ·handlersAVX512+5992(SB)/8, $·onStoreBy1TailsAVX512(SB)
+DATA ·handlersAVX512+6000(SB)/8, $·onStoreFloat16By1TailsAVX512(SB)
+DATA ·handlersAVX512+6008(SB)/8, $·onStoreBFloat16By1TailsAVX512(SB)
+DATA ·handlersAVX512+6016(SB)/8, $·onStoreBoolBy1TailsAVX512(SB)
+DATA ·handlersAVX512+6024(SB)/8, $·onPrefetchBy1TailsAVX512(SB)
+DATA ·handlersAVX512+6032(SB)/8, $·onFoldAddBy1TailsAVX512(SB)
+DATA ·handlersAVX512+6040(SB)/8, $·onFoldMaxBy1TailsAVX512(SB)
+DATA ·handlersAVX512+6048(SB)/8, $·onFoldMinBy1TailsAVX512(SB)
+DATA ·handlersAVX512+6056(SB)/8, $·onAddBy1TailsAVX512(SB)
+DATA ·handlersAVX512+6064(SB)/8, $·onAddScalarBy1TailsAVX512(SB)
+DATA ·handlersAVX512+6072(SB)/8, $·onSubBy1TailsAVX512(SB)
+DATA ·handlersAVX512+6080(SB)/8, $·onSubScalarBy1TailsAVX512(SB)
+DATA ·handlersAVX512+6088(SB)/8, $·onSubFromBy1TailsAVX512(SB)
+DATA ·handlersAVX512+6096(SB)/8, $·onSubFromScalarBy1TailsAVX512(SB)
+DATA ·handlersAVX512+6104(SB)/8, $·onMulBy1TailsAVX512(SB)
+DATA ·handlersAVX512+6112(SB)/8, $·onMulScalarBy1TailsAVX512(SB)
+DATA ·handlersAVX512+6120(SB)/8, $·onDivBy1TailsAVX512(SB)
+DATA ·handlersAVX512+6128(SB)/8, $·onDivScalarBy1TailsAVX512(SB)
+DATA ·handlersAVX512+6136(SB)/8, $·onDivIntoBy1TailsAVX512(SB)
+DATA ·handlersAVX512+6144(SB)/8, $·onDivIntoScalarBy1TailsAVX512(SB)
+DATA ·handlersAVX512+6152(SB)/8, $·onMaxBy1TailsAVX512(SB)
+DATA ·handlersAVX512+6160(SB)/8, $·onMaxScalarBy1TailsAVX512(SB)
+DATA ·handlersAVX512+6168(SB)/8, $·onMinBy1TailsAVX512(SB)
+DATA ·handlersAVX512+6176(SB)/8, $·onMinScalarBy1TailsAVX512(SB)
+DATA ·handlersAVX512+6184(SB)/8, $·onAndBy1TailsAVX512(SB)
+DATA ·handlersAVX512+6192(SB)/8, $·onAndScalarBy1TailsAVX512(SB)
+DATA ·handlersAVX512+6200(SB)/8, $·onOrBy1TailsAVX512(SB)
+DATA ·handlersAVX512+6208(SB)/8, $·onOrScalarBy1TailsAVX512(SB)
+DATA ·handlersAVX512+6216(SB)/8, $·onXorBy1TailsAVX512(SB)
+DATA ·handlersAVX512+6224(SB)/8, $·onXorScalarBy1TailsAVX512(SB)
+DATA ·handlersAVX512+6232(SB)/8, $·onEqualBy1TailsAVX512(SB)
+DATA ·handlersAVX512+6240(SB)/8, $·onEqualScalarBy1TailsAVX512(SB)
+DATA ·handlersAVX512+6248(SB)/8, $·onLessBy1TailsAVX512(SB)
+DATA ·handlersAVX512+6256(SB)/8, $·onLessScalarBy1TailsAVX512(SB)
+DATA ·handlersAVX512+6264(SB)/8, $·onGreaterBy1TailsAVX512(SB)
+DATA ·handlersAVX512+6272(SB)/8, $·onGreaterScalarBy1TailsAVX512(SB)
+DATA ·handlersAVX512+6280(SB)/8, $·onLessEqualBy1TailsAVX512(SB)
+DATA ·handlersAVX512+6288(SB)/8, $·onLessEqualScalarBy1TailsAVX512(SB)
+DATA ·handlersAVX512+6296(SB)/8, $·onGreaterEqualBy1TailsAVX512(SB)
+DATA ·handlersAVX512+6304(SB)/8, $·onGreaterEqualScalarBy1TailsAVX512(SB)
+DATA ·handlersAVX512+6312(SB)/8, $·onAddIntBy1TailsAVX512(SB)
+DATA ·handlersAVX512+6320(SB)/8, $·onAddIntScalarBy1TailsAVX512(SB)
+DATA ·handlersAVX512+6328(SB)/8, $·onEqualIntBy1TailsAVX512(SB)
+DATA ·handlersAVX512+6336(SB)/8, $·onEqualIntScalarBy1TailsAVX512(SB)
+DATA ·handlersAVX512+6344(SB)/8, $·onLessIntBy1TailsAVX512(SB)
+DATA ·handlersAVX512+6352(SB)/8, $·onLessIntScalarBy1TailsAVX512(SB)
+DATA ·handlersAVX512+6360(SB)/8, $·onGreaterIntBy1TailsAVX512(SB)
+DATA ·handlersAVX512+6368(SB)/8, $·onGreaterIntScalarBy1TailsAVX512(SB)
+DATA ·handlersAVX512+6376(SB)/8, $·onSquareBy1AVX512(SB)
+DATA ·handlersAVX512+6384(SB)/8, $·onReLUBy1AVX512(SB)
+DATA ·handlersAVX512+6392(SB)/8, $·onSignBy1AVX512(SB)
+DATA ·handlersAVX512+6400(SB)/8, $·onSqrtBy1AVX512(SB)
+DATA ·handlersAVX512+6408(SB)/8, $·onRoundBy1AVX512(SB)
+DATA ·handlersAVX512+6416(SB)/8, $·onFloorBy1AVX512(SB)
+DATA ·handlersAVX512+6424(SB)/8, $·onToFloatBy1AVX512(SB)
+DATA ·handlersAVX512+6432(SB)/8, $·onExpBy1AVX512(SB)
+DATA ·handlersAVX512+6440(SB)/8, $·onExpm1By1AVX512(SB)
+DATA ·handlersAVX512+6448(SB)/8, $·onLogBy1AVX512(SB)
+DATA ·handlersAVX512+6456(SB)/8, $·onLog1pBy1AVX512(SB)
+DATA ·handlersAVX512+6464(SB)/8, $·onSoftplusBy1AVX512(SB)
+DATA ·handlersAVX512+6472(SB)/8, $·onSigmoidBy1AVX512(SB)
+DATA ·handlersAVX512+6480(SB)/8, $·onTanhBy1AVX512(SB)
+DATA ·handlersAVX512+6488(SB)/8, $·onErfBy1AVX512(SB)
+DATA ·handlersAVX512+6496(SB)/8, $·onRoundToBFloat16By1AVX512(SB)
+DATA ·handlersAVX512+6504(SB)/8, $·onRoundToFloat16By1AVX512(SB)
+GLOBL ·handlersAVX512(SB), RODATA|NOPTR, $6512

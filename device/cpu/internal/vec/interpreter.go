@@ -39,14 +39,14 @@ type Sweep struct {
 // registers as the chunk has vectors.
 type Interpreter struct {
 	// Lanes is the columns in a vector, and Vectors the most vectors in a chunk. What is
-	// left of a row goes in chunks of half as many, and so on.
+	// left of a row goes in narrower chunks.
 	Lanes, Vectors int
 
 	handlers          *uintptr
 	runRows, runTails func(*Sweep)
 }
 
-// Chunks returns how many chunks a row of so many vectors takes.
+// Chunks returns the most chunks that a row of so many vectors takes.
 func (i *Interpreter) Chunks(vectors int) int {
 	return vectors>>bits.TrailingZeros(uint(i.Vectors)) + bits.OnesCount(uint(vectors&(i.Vectors-1)))
 }

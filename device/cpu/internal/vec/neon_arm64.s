@@ -10503,41 +10503,59 @@ narrower3:
 
 narrower4:
 	ADD $592, R1
-	CMP $4, R6
+	CMP $6, R6
 	BLT narrower5
-	MOVD $4, R6
+	MOVD $6, R6
 	MOVD 0(R0), R8
 	MOVD (R1)(R8<<3), R8
 	JMP (R8)
 
 narrower5:
 	ADD $592, R1
-	CMP $2, R6
+	CMP $4, R6
 	BLT narrower6
-	MOVD $2, R6
+	MOVD $4, R6
 	MOVD 0(R0), R8
 	MOVD (R1)(R8<<3), R8
 	JMP (R8)
 
 narrower6:
 	ADD $592, R1
-	CMP $1, R6
+	CMP $3, R6
 	BLT narrower7
-	MOVD $1, R6
+	MOVD $3, R6
 	MOVD 0(R0), R8
 	MOVD (R1)(R8<<3), R8
 	JMP (R8)
 
 narrower7:
 	ADD $592, R1
-	CMP $0, R7
-	BEQ narrower8
-	MOVD $1, R6
+	CMP $2, R6
+	BLT narrower8
+	MOVD $2, R6
 	MOVD 0(R0), R8
 	MOVD (R1)(R8<<3), R8
 	JMP (R8)
 
 narrower8:
+	ADD $592, R1
+	CMP $1, R6
+	BLT narrower9
+	MOVD $1, R6
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+narrower9:
+	ADD $592, R1
+	CMP $0, R7
+	BEQ narrower10
+	MOVD $1, R6
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+narrower10:
 	ADD $592, R1
 
 nextRow2:
@@ -10584,41 +10602,59 @@ narrower3:
 
 narrower4:
 	ADD $592, R1
-	CMP $4, R6
+	CMP $6, R6
 	BLT narrower5
-	MOVD $4, R6
+	MOVD $6, R6
 	MOVD 0(R0), R8
 	MOVD (R1)(R8<<3), R8
 	JMP (R8)
 
 narrower5:
 	ADD $592, R1
-	CMP $2, R6
+	CMP $4, R6
 	BLT narrower6
-	MOVD $2, R6
+	MOVD $4, R6
 	MOVD 0(R0), R8
 	MOVD (R1)(R8<<3), R8
 	JMP (R8)
 
 narrower6:
 	ADD $592, R1
-	CMP $1, R6
+	CMP $3, R6
 	BLT narrower7
-	MOVD $1, R6
+	MOVD $3, R6
 	MOVD 0(R0), R8
 	MOVD (R1)(R8<<3), R8
 	JMP (R8)
 
 narrower7:
 	ADD $592, R1
-	CMP $0, R7
-	BEQ narrower8
-	MOVD $1, R6
+	CMP $2, R6
+	BLT narrower8
+	MOVD $2, R6
 	MOVD 0(R0), R8
 	MOVD (R1)(R8<<3), R8
 	JMP (R8)
 
 narrower8:
+	ADD $592, R1
+	CMP $1, R6
+	BLT narrower9
+	MOVD $1, R6
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+narrower9:
+	ADD $592, R1
+	CMP $0, R7
+	BEQ narrower10
+	MOVD $1, R6
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+narrower10:
 	ADD $592, R1
 
 nextRow2:
@@ -27199,6 +27235,4650 @@ TEXT ·onRoundToFloat16By8NEON(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD (R1)(R8<<3), R8
 	JMP (R8)
 
+// func onLoadBy6NEON()
+TEXT ·onLoadBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVQ 0(R8), F0
+	ADD R9, R8
+	FMOVQ 0(R8), F1
+	ADD R9, R8
+	FMOVQ 0(R8), F2
+	ADD R9, R8
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	FMOVQ 0(R8), F4
+	ADD R9, R8
+	FMOVQ 0(R8), F5
+	ADD R9, R8
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onLoadScalarBy6NEON()
+TEXT ·onLoadScalarBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V0.S4]
+	ADD R9, R8
+	VLD1R (R8), [V1.S4]
+	ADD R9, R8
+	VLD1R (R8), [V2.S4]
+	ADD R9, R8
+	VLD1R (R8), [V3.S4]
+	ADD R9, R8
+	VLD1R (R8), [V4.S4]
+	ADD R9, R8
+	VLD1R (R8), [V5.S4]
+	ADD R9, R8
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onLoadFloat16By6NEON()
+TEXT ·onLoadFloat16By6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVD 0(R8), F0
+	WORD $0x0e217800 // fcvtl v0, v0
+	ADD R9, R8
+	FMOVD 0(R8), F1
+	WORD $0x0e217821 // fcvtl v1, v1
+	ADD R9, R8
+	FMOVD 0(R8), F2
+	WORD $0x0e217842 // fcvtl v2, v2
+	ADD R9, R8
+	FMOVD 0(R8), F3
+	WORD $0x0e217863 // fcvtl v3, v3
+	ADD R9, R8
+	FMOVD 0(R8), F4
+	WORD $0x0e217884 // fcvtl v4, v4
+	ADD R9, R8
+	FMOVD 0(R8), F5
+	WORD $0x0e2178a5 // fcvtl v5, v5
+	ADD R9, R8
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onLoadFloat16ScalarBy6NEON()
+TEXT ·onLoadFloat16ScalarBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V6.H8]
+	ADD R9, R8
+	VLD1R (R8), [V7.H8]
+	ADD R9, R8
+	VLD1R (R8), [V8.H8]
+	ADD R9, R8
+	VLD1R (R8), [V9.H8]
+	ADD R9, R8
+	VLD1R (R8), [V10.H8]
+	ADD R9, R8
+	VLD1R (R8), [V11.H8]
+	ADD R9, R8
+	FMOVQ F6, 64(R3)
+	FMOVD 64(R3), F0
+	WORD $0x0e217800 // fcvtl v0, v0
+	FMOVQ F7, 64(R3)
+	FMOVD 64(R3), F1
+	WORD $0x0e217821 // fcvtl v1, v1
+	FMOVQ F8, 64(R3)
+	FMOVD 64(R3), F2
+	WORD $0x0e217842 // fcvtl v2, v2
+	FMOVQ F9, 64(R3)
+	FMOVD 64(R3), F3
+	WORD $0x0e217863 // fcvtl v3, v3
+	FMOVQ F10, 64(R3)
+	FMOVD 64(R3), F4
+	WORD $0x0e217884 // fcvtl v4, v4
+	FMOVQ F11, 64(R3)
+	FMOVD 64(R3), F5
+	WORD $0x0e2178a5 // fcvtl v5, v5
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onLoadBFloat16By6NEON()
+TEXT ·onLoadBFloat16By6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVD 0(R8), F6
+	WORD $0x2f10a4c6 // uxtl.4s v6, v6
+	ADD R9, R8
+	FMOVD 0(R8), F7
+	WORD $0x2f10a4e7 // uxtl.4s v7, v7
+	ADD R9, R8
+	FMOVD 0(R8), F8
+	WORD $0x2f10a508 // uxtl.4s v8, v8
+	ADD R9, R8
+	FMOVD 0(R8), F9
+	WORD $0x2f10a529 // uxtl.4s v9, v9
+	ADD R9, R8
+	FMOVD 0(R8), F10
+	WORD $0x2f10a54a // uxtl.4s v10, v10
+	ADD R9, R8
+	FMOVD 0(R8), F11
+	WORD $0x2f10a56b // uxtl.4s v11, v11
+	ADD R9, R8
+	WORD $0x4f3054c0 // shl #16 v0, v6
+	WORD $0x4f3054e1 // shl #16 v1, v7
+	WORD $0x4f305502 // shl #16 v2, v8
+	WORD $0x4f305523 // shl #16 v3, v9
+	WORD $0x4f305544 // shl #16 v4, v10
+	WORD $0x4f305565 // shl #16 v5, v11
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onLoadBFloat16ScalarBy6NEON()
+TEXT ·onLoadBFloat16ScalarBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V6.H8]
+	ADD R9, R8
+	VLD1R (R8), [V7.H8]
+	ADD R9, R8
+	VLD1R (R8), [V8.H8]
+	ADD R9, R8
+	VLD1R (R8), [V9.H8]
+	ADD R9, R8
+	VLD1R (R8), [V10.H8]
+	ADD R9, R8
+	VLD1R (R8), [V11.H8]
+	ADD R9, R8
+	WORD $0x4f3054c0 // shl #16 v0, v6
+	WORD $0x4f3054e1 // shl #16 v1, v7
+	WORD $0x4f305502 // shl #16 v2, v8
+	WORD $0x4f305523 // shl #16 v3, v9
+	WORD $0x4f305544 // shl #16 v4, v10
+	WORD $0x4f305565 // shl #16 v5, v11
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onLoadBoolBy6NEON()
+TEXT ·onLoadBoolBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVS 0(R8), F6
+	WORD $0x2f08a4c6 // uxtl.8h v6, v6
+	WORD $0x2f10a4c6 // uxtl.4s v6, v6
+	ADD R9, R8
+	FMOVS 0(R8), F7
+	WORD $0x2f08a4e7 // uxtl.8h v7, v7
+	WORD $0x2f10a4e7 // uxtl.4s v7, v7
+	ADD R9, R8
+	FMOVS 0(R8), F8
+	WORD $0x2f08a508 // uxtl.8h v8, v8
+	WORD $0x2f10a508 // uxtl.4s v8, v8
+	ADD R9, R8
+	FMOVS 0(R8), F9
+	WORD $0x2f08a529 // uxtl.8h v9, v9
+	WORD $0x2f10a529 // uxtl.4s v9, v9
+	ADD R9, R8
+	FMOVS 0(R8), F10
+	WORD $0x2f08a54a // uxtl.8h v10, v10
+	WORD $0x2f10a54a // uxtl.4s v10, v10
+	ADD R9, R8
+	FMOVS 0(R8), F11
+	WORD $0x2f08a56b // uxtl.8h v11, v11
+	WORD $0x2f10a56b // uxtl.4s v11, v11
+	ADD R9, R8
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	FMOVQ 1424(R14), F14
+	WORD $0x6ea68d9f // cmeq v31, v12, v6
+	WORD $0x6e6e1dbf // bsl v31, v13, v14
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea78d9f // cmeq v31, v12, v7
+	WORD $0x6e6e1dbf // bsl v31, v13, v14
+	VMOV V31.B16, V1.B16
+	WORD $0x6ea88d9f // cmeq v31, v12, v8
+	WORD $0x6e6e1dbf // bsl v31, v13, v14
+	VMOV V31.B16, V2.B16
+	WORD $0x6ea98d9f // cmeq v31, v12, v9
+	WORD $0x6e6e1dbf // bsl v31, v13, v14
+	VMOV V31.B16, V3.B16
+	WORD $0x6eaa8d9f // cmeq v31, v12, v10
+	WORD $0x6e6e1dbf // bsl v31, v13, v14
+	VMOV V31.B16, V4.B16
+	WORD $0x6eab8d9f // cmeq v31, v12, v11
+	WORD $0x6e6e1dbf // bsl v31, v13, v14
+	VMOV V31.B16, V5.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onLoadBoolScalarBy6NEON()
+TEXT ·onLoadBoolScalarBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V6.B16]
+	ADD R9, R8
+	VLD1R (R8), [V7.B16]
+	ADD R9, R8
+	VLD1R (R8), [V8.B16]
+	ADD R9, R8
+	VLD1R (R8), [V9.B16]
+	ADD R9, R8
+	VLD1R (R8), [V10.B16]
+	ADD R9, R8
+	VLD1R (R8), [V11.B16]
+	ADD R9, R8
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	FMOVQ 1424(R14), F14
+	WORD $0x6ea68d9f // cmeq v31, v12, v6
+	WORD $0x6e6e1dbf // bsl v31, v13, v14
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea78d9f // cmeq v31, v12, v7
+	WORD $0x6e6e1dbf // bsl v31, v13, v14
+	VMOV V31.B16, V1.B16
+	WORD $0x6ea88d9f // cmeq v31, v12, v8
+	WORD $0x6e6e1dbf // bsl v31, v13, v14
+	VMOV V31.B16, V2.B16
+	WORD $0x6ea98d9f // cmeq v31, v12, v9
+	WORD $0x6e6e1dbf // bsl v31, v13, v14
+	VMOV V31.B16, V3.B16
+	WORD $0x6eaa8d9f // cmeq v31, v12, v10
+	WORD $0x6e6e1dbf // bsl v31, v13, v14
+	VMOV V31.B16, V4.B16
+	WORD $0x6eab8d9f // cmeq v31, v12, v11
+	WORD $0x6e6e1dbf // bsl v31, v13, v14
+	VMOV V31.B16, V5.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onStoreBy6NEON()
+TEXT ·onStoreBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVQ F0, 0(R8)
+	ADD R9, R8
+	FMOVQ F1, 0(R8)
+	ADD R9, R8
+	FMOVQ F2, 0(R8)
+	ADD R9, R8
+	FMOVQ F3, 0(R8)
+	ADD R9, R8
+	FMOVQ F4, 0(R8)
+	ADD R9, R8
+	FMOVQ F5, 0(R8)
+	ADD R9, R8
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onStoreFloat16By6NEON()
+TEXT ·onStoreFloat16By6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	WORD $0x0e21681f // fcvtn v31, v0
+	FMOVD F31, 0(R8)
+	ADD R9, R8
+	WORD $0x0e21683f // fcvtn v31, v1
+	FMOVD F31, 0(R8)
+	ADD R9, R8
+	WORD $0x0e21685f // fcvtn v31, v2
+	FMOVD F31, 0(R8)
+	ADD R9, R8
+	WORD $0x0e21687f // fcvtn v31, v3
+	FMOVD F31, 0(R8)
+	ADD R9, R8
+	WORD $0x0e21689f // fcvtn v31, v4
+	FMOVD F31, 0(R8)
+	ADD R9, R8
+	WORD $0x0e2168bf // fcvtn v31, v5
+	FMOVD F31, 0(R8)
+	ADD R9, R8
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onStoreBFloat16By6NEON()
+TEXT ·onStoreBFloat16By6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	WORD $0x6f300406 // ushr #16 v6, v0
+	FMOVQ 1360(R14), F7
+	WORD $0x4ea78407 // add v7, v0, v7
+	FMOVQ 240(R14), F8
+	WORD $0x4e281cc8 // and v8, v6, v8
+	WORD $0x4ea884e8 // add v8, v7, v8
+	WORD $0x6f300508 // ushr #16 v8, v8
+	FMOVQ 1376(R14), F7
+	WORD $0x4ea71cc7 // orr v7, v6, v7
+	WORD $0x4e20e41f // fcmeq v31, v0, v0
+	WORD $0x6e671d1f // bsl v31, v8, v7
+	VMOV V31.B16, V7.B16
+	WORD $0x0e6128ff // xtn.4h v31, v7
+	FMOVD F31, 0(R8)
+	ADD R9, R8
+	WORD $0x6f300427 // ushr #16 v7, v1
+	FMOVQ 1360(R14), F8
+	WORD $0x4ea88428 // add v8, v1, v8
+	FMOVQ 240(R14), F6
+	WORD $0x4e261ce6 // and v6, v7, v6
+	WORD $0x4ea68506 // add v6, v8, v6
+	WORD $0x6f3004c6 // ushr #16 v6, v6
+	FMOVQ 1376(R14), F8
+	WORD $0x4ea81ce8 // orr v8, v7, v8
+	WORD $0x4e21e43f // fcmeq v31, v1, v1
+	WORD $0x6e681cdf // bsl v31, v6, v8
+	VMOV V31.B16, V8.B16
+	WORD $0x0e61291f // xtn.4h v31, v8
+	FMOVD F31, 0(R8)
+	ADD R9, R8
+	WORD $0x6f300448 // ushr #16 v8, v2
+	FMOVQ 1360(R14), F6
+	WORD $0x4ea68446 // add v6, v2, v6
+	FMOVQ 240(R14), F7
+	WORD $0x4e271d07 // and v7, v8, v7
+	WORD $0x4ea784c7 // add v7, v6, v7
+	WORD $0x6f3004e7 // ushr #16 v7, v7
+	FMOVQ 1376(R14), F6
+	WORD $0x4ea61d06 // orr v6, v8, v6
+	WORD $0x4e22e45f // fcmeq v31, v2, v2
+	WORD $0x6e661cff // bsl v31, v7, v6
+	VMOV V31.B16, V6.B16
+	WORD $0x0e6128df // xtn.4h v31, v6
+	FMOVD F31, 0(R8)
+	ADD R9, R8
+	WORD $0x6f300466 // ushr #16 v6, v3
+	FMOVQ 1360(R14), F7
+	WORD $0x4ea78467 // add v7, v3, v7
+	FMOVQ 240(R14), F8
+	WORD $0x4e281cc8 // and v8, v6, v8
+	WORD $0x4ea884e8 // add v8, v7, v8
+	WORD $0x6f300508 // ushr #16 v8, v8
+	FMOVQ 1376(R14), F7
+	WORD $0x4ea71cc7 // orr v7, v6, v7
+	WORD $0x4e23e47f // fcmeq v31, v3, v3
+	WORD $0x6e671d1f // bsl v31, v8, v7
+	VMOV V31.B16, V7.B16
+	WORD $0x0e6128ff // xtn.4h v31, v7
+	FMOVD F31, 0(R8)
+	ADD R9, R8
+	WORD $0x6f300487 // ushr #16 v7, v4
+	FMOVQ 1360(R14), F8
+	WORD $0x4ea88488 // add v8, v4, v8
+	FMOVQ 240(R14), F6
+	WORD $0x4e261ce6 // and v6, v7, v6
+	WORD $0x4ea68506 // add v6, v8, v6
+	WORD $0x6f3004c6 // ushr #16 v6, v6
+	FMOVQ 1376(R14), F8
+	WORD $0x4ea81ce8 // orr v8, v7, v8
+	WORD $0x4e24e49f // fcmeq v31, v4, v4
+	WORD $0x6e681cdf // bsl v31, v6, v8
+	VMOV V31.B16, V8.B16
+	WORD $0x0e61291f // xtn.4h v31, v8
+	FMOVD F31, 0(R8)
+	ADD R9, R8
+	WORD $0x6f3004a8 // ushr #16 v8, v5
+	FMOVQ 1360(R14), F6
+	WORD $0x4ea684a6 // add v6, v5, v6
+	FMOVQ 240(R14), F7
+	WORD $0x4e271d07 // and v7, v8, v7
+	WORD $0x4ea784c7 // add v7, v6, v7
+	WORD $0x6f3004e7 // ushr #16 v7, v7
+	FMOVQ 1376(R14), F6
+	WORD $0x4ea61d06 // orr v6, v8, v6
+	WORD $0x4e25e4bf // fcmeq v31, v5, v5
+	WORD $0x6e661cff // bsl v31, v7, v6
+	VMOV V31.B16, V6.B16
+	WORD $0x0e6128df // xtn.4h v31, v6
+	FMOVD F31, 0(R8)
+	ADD R9, R8
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onStoreBoolBy6NEON()
+TEXT ·onStoreBoolBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	WORD $0x6f210406 // ushr #31 v6, v0
+	WORD $0x0e6128df // xtn.4h v31, v6
+	WORD $0x0e212bff // xtn.8b v31, v31
+	FMOVS F31, 0(R8)
+	ADD R9, R8
+	WORD $0x6f210426 // ushr #31 v6, v1
+	WORD $0x0e6128df // xtn.4h v31, v6
+	WORD $0x0e212bff // xtn.8b v31, v31
+	FMOVS F31, 0(R8)
+	ADD R9, R8
+	WORD $0x6f210446 // ushr #31 v6, v2
+	WORD $0x0e6128df // xtn.4h v31, v6
+	WORD $0x0e212bff // xtn.8b v31, v31
+	FMOVS F31, 0(R8)
+	ADD R9, R8
+	WORD $0x6f210466 // ushr #31 v6, v3
+	WORD $0x0e6128df // xtn.4h v31, v6
+	WORD $0x0e212bff // xtn.8b v31, v31
+	FMOVS F31, 0(R8)
+	ADD R9, R8
+	WORD $0x6f210486 // ushr #31 v6, v4
+	WORD $0x0e6128df // xtn.4h v31, v6
+	WORD $0x0e212bff // xtn.8b v31, v31
+	FMOVS F31, 0(R8)
+	ADD R9, R8
+	WORD $0x6f2104a6 // ushr #31 v6, v5
+	WORD $0x0e6128df // xtn.4h v31, v6
+	WORD $0x0e212bff // xtn.8b v31, v31
+	FMOVS F31, 0(R8)
+	ADD R9, R8
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onPrefetchBy6NEON()
+TEXT ·onPrefetchBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	PRFM (R8), PLDL2KEEP
+	ADD R9, R8
+	ADD R9, R8
+	ADD R9, R8
+	ADD R9, R8
+	PRFM (R8), PLDL2KEEP
+	ADD R9, R8
+	ADD R9, R8
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onFoldAddBy6NEON()
+TEXT ·onFoldAddBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V6.S4]
+	WORD $0x4e20d467 // fadd v7, v3, v0
+	WORD $0x4e21d488 // fadd v8, v4, v1
+	WORD $0x4e22d4a9 // fadd v9, v5, v2
+	WORD $0x4e27d507 // fadd v7, v8, v7
+	WORD $0x4e27d527 // fadd v7, v9, v7
+	VEXT $8, V7.B16, V7.B16, V9.B16
+	WORD $0x4e27d527 // fadd v7, v9, v7
+	VREV64 V7.S4, V9.S4
+	WORD $0x4e27d527 // fadd v7, v9, v7
+	WORD $0x4e26d4e6 // fadd v6, v7, v6
+	FMOVS F6, 0(R8)
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onFoldMaxBy6NEON()
+TEXT ·onFoldMaxBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V6.S4]
+	WORD $0x4e20f467 // fmax v7, v3, v0
+	WORD $0x4e21f488 // fmax v8, v4, v1
+	WORD $0x4e22f4a9 // fmax v9, v5, v2
+	WORD $0x4e23e47f // fcmeq v31, v3, v3
+	WORD $0x6e631cff // bsl v31, v7, v3
+	VMOV V31.B16, V7.B16
+	WORD $0x4e24e49f // fcmeq v31, v4, v4
+	WORD $0x6e641d1f // bsl v31, v8, v4
+	VMOV V31.B16, V8.B16
+	WORD $0x4e25e4bf // fcmeq v31, v5, v5
+	WORD $0x6e651d3f // bsl v31, v9, v5
+	VMOV V31.B16, V9.B16
+	WORD $0x4e27f507 // fmax v7, v8, v7
+	WORD $0x4e28e51f // fcmeq v31, v8, v8
+	WORD $0x6e681cff // bsl v31, v7, v8
+	VMOV V31.B16, V7.B16
+	WORD $0x4e27f527 // fmax v7, v9, v7
+	WORD $0x4e29e53f // fcmeq v31, v9, v9
+	WORD $0x6e691cff // bsl v31, v7, v9
+	VMOV V31.B16, V7.B16
+	VEXT $8, V7.B16, V7.B16, V9.B16
+	WORD $0x4e27f527 // fmax v7, v9, v7
+	WORD $0x4e29e53f // fcmeq v31, v9, v9
+	WORD $0x6e691cff // bsl v31, v7, v9
+	VMOV V31.B16, V7.B16
+	VREV64 V7.S4, V9.S4
+	WORD $0x4e27f527 // fmax v7, v9, v7
+	WORD $0x4e29e53f // fcmeq v31, v9, v9
+	WORD $0x6e691cff // bsl v31, v7, v9
+	VMOV V31.B16, V7.B16
+	WORD $0x4e26f4e6 // fmax v6, v7, v6
+	WORD $0x4e27e4ff // fcmeq v31, v7, v7
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V6.B16
+	FMOVS F6, 0(R8)
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onFoldMinBy6NEON()
+TEXT ·onFoldMinBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V6.S4]
+	WORD $0x4ea0f467 // fmin v7, v3, v0
+	WORD $0x4ea1f488 // fmin v8, v4, v1
+	WORD $0x4ea2f4a9 // fmin v9, v5, v2
+	WORD $0x4e23e47f // fcmeq v31, v3, v3
+	WORD $0x6e631cff // bsl v31, v7, v3
+	VMOV V31.B16, V7.B16
+	WORD $0x4e24e49f // fcmeq v31, v4, v4
+	WORD $0x6e641d1f // bsl v31, v8, v4
+	VMOV V31.B16, V8.B16
+	WORD $0x4e25e4bf // fcmeq v31, v5, v5
+	WORD $0x6e651d3f // bsl v31, v9, v5
+	VMOV V31.B16, V9.B16
+	WORD $0x4ea7f507 // fmin v7, v8, v7
+	WORD $0x4e28e51f // fcmeq v31, v8, v8
+	WORD $0x6e681cff // bsl v31, v7, v8
+	VMOV V31.B16, V7.B16
+	WORD $0x4ea7f527 // fmin v7, v9, v7
+	WORD $0x4e29e53f // fcmeq v31, v9, v9
+	WORD $0x6e691cff // bsl v31, v7, v9
+	VMOV V31.B16, V7.B16
+	VEXT $8, V7.B16, V7.B16, V9.B16
+	WORD $0x4ea7f527 // fmin v7, v9, v7
+	WORD $0x4e29e53f // fcmeq v31, v9, v9
+	WORD $0x6e691cff // bsl v31, v7, v9
+	VMOV V31.B16, V7.B16
+	VREV64 V7.S4, V9.S4
+	WORD $0x4ea7f527 // fmin v7, v9, v7
+	WORD $0x4e29e53f // fcmeq v31, v9, v9
+	WORD $0x6e691cff // bsl v31, v7, v9
+	VMOV V31.B16, V7.B16
+	WORD $0x4ea6f4e6 // fmin v6, v7, v6
+	WORD $0x4e27e4ff // fcmeq v31, v7, v7
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V6.B16
+	FMOVS F6, 0(R8)
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onAddBy6NEON()
+TEXT ·onAddBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVQ 0(R8), F6
+	ADD R9, R8
+	FMOVQ 0(R8), F7
+	ADD R9, R8
+	FMOVQ 0(R8), F8
+	ADD R9, R8
+	FMOVQ 0(R8), F9
+	ADD R9, R8
+	FMOVQ 0(R8), F10
+	ADD R9, R8
+	FMOVQ 0(R8), F11
+	ADD R9, R8
+	WORD $0x4e26d400 // fadd v0, v0, v6
+	WORD $0x4e27d421 // fadd v1, v1, v7
+	WORD $0x4e28d442 // fadd v2, v2, v8
+	WORD $0x4e29d463 // fadd v3, v3, v9
+	WORD $0x4e2ad484 // fadd v4, v4, v10
+	WORD $0x4e2bd4a5 // fadd v5, v5, v11
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onAddScalarBy6NEON()
+TEXT ·onAddScalarBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V6.S4]
+	ADD R9, R8
+	VLD1R (R8), [V7.S4]
+	ADD R9, R8
+	VLD1R (R8), [V8.S4]
+	ADD R9, R8
+	VLD1R (R8), [V9.S4]
+	ADD R9, R8
+	VLD1R (R8), [V10.S4]
+	ADD R9, R8
+	VLD1R (R8), [V11.S4]
+	ADD R9, R8
+	WORD $0x4e26d400 // fadd v0, v0, v6
+	WORD $0x4e27d421 // fadd v1, v1, v7
+	WORD $0x4e28d442 // fadd v2, v2, v8
+	WORD $0x4e29d463 // fadd v3, v3, v9
+	WORD $0x4e2ad484 // fadd v4, v4, v10
+	WORD $0x4e2bd4a5 // fadd v5, v5, v11
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onSubBy6NEON()
+TEXT ·onSubBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVQ 0(R8), F6
+	ADD R9, R8
+	FMOVQ 0(R8), F7
+	ADD R9, R8
+	FMOVQ 0(R8), F8
+	ADD R9, R8
+	FMOVQ 0(R8), F9
+	ADD R9, R8
+	FMOVQ 0(R8), F10
+	ADD R9, R8
+	FMOVQ 0(R8), F11
+	ADD R9, R8
+	WORD $0x4ea6d400 // fsub v0, v0, v6
+	WORD $0x4ea7d421 // fsub v1, v1, v7
+	WORD $0x4ea8d442 // fsub v2, v2, v8
+	WORD $0x4ea9d463 // fsub v3, v3, v9
+	WORD $0x4eaad484 // fsub v4, v4, v10
+	WORD $0x4eabd4a5 // fsub v5, v5, v11
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onSubScalarBy6NEON()
+TEXT ·onSubScalarBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V6.S4]
+	ADD R9, R8
+	VLD1R (R8), [V7.S4]
+	ADD R9, R8
+	VLD1R (R8), [V8.S4]
+	ADD R9, R8
+	VLD1R (R8), [V9.S4]
+	ADD R9, R8
+	VLD1R (R8), [V10.S4]
+	ADD R9, R8
+	VLD1R (R8), [V11.S4]
+	ADD R9, R8
+	WORD $0x4ea6d400 // fsub v0, v0, v6
+	WORD $0x4ea7d421 // fsub v1, v1, v7
+	WORD $0x4ea8d442 // fsub v2, v2, v8
+	WORD $0x4ea9d463 // fsub v3, v3, v9
+	WORD $0x4eaad484 // fsub v4, v4, v10
+	WORD $0x4eabd4a5 // fsub v5, v5, v11
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onSubFromBy6NEON()
+TEXT ·onSubFromBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVQ 0(R8), F6
+	ADD R9, R8
+	FMOVQ 0(R8), F7
+	ADD R9, R8
+	FMOVQ 0(R8), F8
+	ADD R9, R8
+	FMOVQ 0(R8), F9
+	ADD R9, R8
+	FMOVQ 0(R8), F10
+	ADD R9, R8
+	FMOVQ 0(R8), F11
+	ADD R9, R8
+	WORD $0x4ea0d4c0 // fsub v0, v6, v0
+	WORD $0x4ea1d4e1 // fsub v1, v7, v1
+	WORD $0x4ea2d502 // fsub v2, v8, v2
+	WORD $0x4ea3d523 // fsub v3, v9, v3
+	WORD $0x4ea4d544 // fsub v4, v10, v4
+	WORD $0x4ea5d565 // fsub v5, v11, v5
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onSubFromScalarBy6NEON()
+TEXT ·onSubFromScalarBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V6.S4]
+	ADD R9, R8
+	VLD1R (R8), [V7.S4]
+	ADD R9, R8
+	VLD1R (R8), [V8.S4]
+	ADD R9, R8
+	VLD1R (R8), [V9.S4]
+	ADD R9, R8
+	VLD1R (R8), [V10.S4]
+	ADD R9, R8
+	VLD1R (R8), [V11.S4]
+	ADD R9, R8
+	WORD $0x4ea0d4c0 // fsub v0, v6, v0
+	WORD $0x4ea1d4e1 // fsub v1, v7, v1
+	WORD $0x4ea2d502 // fsub v2, v8, v2
+	WORD $0x4ea3d523 // fsub v3, v9, v3
+	WORD $0x4ea4d544 // fsub v4, v10, v4
+	WORD $0x4ea5d565 // fsub v5, v11, v5
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onMulBy6NEON()
+TEXT ·onMulBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVQ 0(R8), F6
+	ADD R9, R8
+	FMOVQ 0(R8), F7
+	ADD R9, R8
+	FMOVQ 0(R8), F8
+	ADD R9, R8
+	FMOVQ 0(R8), F9
+	ADD R9, R8
+	FMOVQ 0(R8), F10
+	ADD R9, R8
+	FMOVQ 0(R8), F11
+	ADD R9, R8
+	WORD $0x6e26dc00 // fmul v0, v0, v6
+	WORD $0x6e27dc21 // fmul v1, v1, v7
+	WORD $0x6e28dc42 // fmul v2, v2, v8
+	WORD $0x6e29dc63 // fmul v3, v3, v9
+	WORD $0x6e2adc84 // fmul v4, v4, v10
+	WORD $0x6e2bdca5 // fmul v5, v5, v11
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onMulScalarBy6NEON()
+TEXT ·onMulScalarBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V6.S4]
+	ADD R9, R8
+	VLD1R (R8), [V7.S4]
+	ADD R9, R8
+	VLD1R (R8), [V8.S4]
+	ADD R9, R8
+	VLD1R (R8), [V9.S4]
+	ADD R9, R8
+	VLD1R (R8), [V10.S4]
+	ADD R9, R8
+	VLD1R (R8), [V11.S4]
+	ADD R9, R8
+	WORD $0x6e26dc00 // fmul v0, v0, v6
+	WORD $0x6e27dc21 // fmul v1, v1, v7
+	WORD $0x6e28dc42 // fmul v2, v2, v8
+	WORD $0x6e29dc63 // fmul v3, v3, v9
+	WORD $0x6e2adc84 // fmul v4, v4, v10
+	WORD $0x6e2bdca5 // fmul v5, v5, v11
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onDivBy6NEON()
+TEXT ·onDivBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVQ 0(R8), F6
+	ADD R9, R8
+	FMOVQ 0(R8), F7
+	ADD R9, R8
+	FMOVQ 0(R8), F8
+	ADD R9, R8
+	FMOVQ 0(R8), F9
+	ADD R9, R8
+	FMOVQ 0(R8), F10
+	ADD R9, R8
+	FMOVQ 0(R8), F11
+	ADD R9, R8
+	WORD $0x6e26fc00 // fdiv v0, v0, v6
+	WORD $0x6e27fc21 // fdiv v1, v1, v7
+	WORD $0x6e28fc42 // fdiv v2, v2, v8
+	WORD $0x6e29fc63 // fdiv v3, v3, v9
+	WORD $0x6e2afc84 // fdiv v4, v4, v10
+	WORD $0x6e2bfca5 // fdiv v5, v5, v11
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onDivScalarBy6NEON()
+TEXT ·onDivScalarBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V6.S4]
+	ADD R9, R8
+	VLD1R (R8), [V7.S4]
+	ADD R9, R8
+	VLD1R (R8), [V8.S4]
+	ADD R9, R8
+	VLD1R (R8), [V9.S4]
+	ADD R9, R8
+	VLD1R (R8), [V10.S4]
+	ADD R9, R8
+	VLD1R (R8), [V11.S4]
+	ADD R9, R8
+	WORD $0x6e26fc00 // fdiv v0, v0, v6
+	WORD $0x6e27fc21 // fdiv v1, v1, v7
+	WORD $0x6e28fc42 // fdiv v2, v2, v8
+	WORD $0x6e29fc63 // fdiv v3, v3, v9
+	WORD $0x6e2afc84 // fdiv v4, v4, v10
+	WORD $0x6e2bfca5 // fdiv v5, v5, v11
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onDivIntoBy6NEON()
+TEXT ·onDivIntoBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVQ 0(R8), F6
+	ADD R9, R8
+	FMOVQ 0(R8), F7
+	ADD R9, R8
+	FMOVQ 0(R8), F8
+	ADD R9, R8
+	FMOVQ 0(R8), F9
+	ADD R9, R8
+	FMOVQ 0(R8), F10
+	ADD R9, R8
+	FMOVQ 0(R8), F11
+	ADD R9, R8
+	WORD $0x6e20fcc0 // fdiv v0, v6, v0
+	WORD $0x6e21fce1 // fdiv v1, v7, v1
+	WORD $0x6e22fd02 // fdiv v2, v8, v2
+	WORD $0x6e23fd23 // fdiv v3, v9, v3
+	WORD $0x6e24fd44 // fdiv v4, v10, v4
+	WORD $0x6e25fd65 // fdiv v5, v11, v5
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onDivIntoScalarBy6NEON()
+TEXT ·onDivIntoScalarBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V6.S4]
+	ADD R9, R8
+	VLD1R (R8), [V7.S4]
+	ADD R9, R8
+	VLD1R (R8), [V8.S4]
+	ADD R9, R8
+	VLD1R (R8), [V9.S4]
+	ADD R9, R8
+	VLD1R (R8), [V10.S4]
+	ADD R9, R8
+	VLD1R (R8), [V11.S4]
+	ADD R9, R8
+	WORD $0x6e20fcc0 // fdiv v0, v6, v0
+	WORD $0x6e21fce1 // fdiv v1, v7, v1
+	WORD $0x6e22fd02 // fdiv v2, v8, v2
+	WORD $0x6e23fd23 // fdiv v3, v9, v3
+	WORD $0x6e24fd44 // fdiv v4, v10, v4
+	WORD $0x6e25fd65 // fdiv v5, v11, v5
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onMaxBy6NEON()
+TEXT ·onMaxBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVQ 0(R8), F6
+	ADD R9, R8
+	FMOVQ 0(R8), F7
+	ADD R9, R8
+	FMOVQ 0(R8), F8
+	ADD R9, R8
+	FMOVQ 0(R8), F9
+	ADD R9, R8
+	FMOVQ 0(R8), F10
+	ADD R9, R8
+	FMOVQ 0(R8), F11
+	ADD R9, R8
+	WORD $0x4e26f406 // fmax v6, v0, v6
+	WORD $0x4e27f427 // fmax v7, v1, v7
+	WORD $0x4e28f448 // fmax v8, v2, v8
+	WORD $0x4e29f469 // fmax v9, v3, v9
+	WORD $0x4e2af48a // fmax v10, v4, v10
+	WORD $0x4e2bf4ab // fmax v11, v5, v11
+	WORD $0x4e20e41f // fcmeq v31, v0, v0
+	WORD $0x6e601cdf // bsl v31, v6, v0
+	VMOV V31.B16, V0.B16
+	WORD $0x4e21e43f // fcmeq v31, v1, v1
+	WORD $0x6e611cff // bsl v31, v7, v1
+	VMOV V31.B16, V1.B16
+	WORD $0x4e22e45f // fcmeq v31, v2, v2
+	WORD $0x6e621d1f // bsl v31, v8, v2
+	VMOV V31.B16, V2.B16
+	WORD $0x4e23e47f // fcmeq v31, v3, v3
+	WORD $0x6e631d3f // bsl v31, v9, v3
+	VMOV V31.B16, V3.B16
+	WORD $0x4e24e49f // fcmeq v31, v4, v4
+	WORD $0x6e641d5f // bsl v31, v10, v4
+	VMOV V31.B16, V4.B16
+	WORD $0x4e25e4bf // fcmeq v31, v5, v5
+	WORD $0x6e651d7f // bsl v31, v11, v5
+	VMOV V31.B16, V5.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onMaxScalarBy6NEON()
+TEXT ·onMaxScalarBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V6.S4]
+	ADD R9, R8
+	VLD1R (R8), [V7.S4]
+	ADD R9, R8
+	VLD1R (R8), [V8.S4]
+	ADD R9, R8
+	VLD1R (R8), [V9.S4]
+	ADD R9, R8
+	VLD1R (R8), [V10.S4]
+	ADD R9, R8
+	VLD1R (R8), [V11.S4]
+	ADD R9, R8
+	WORD $0x4e26f406 // fmax v6, v0, v6
+	WORD $0x4e27f427 // fmax v7, v1, v7
+	WORD $0x4e28f448 // fmax v8, v2, v8
+	WORD $0x4e29f469 // fmax v9, v3, v9
+	WORD $0x4e2af48a // fmax v10, v4, v10
+	WORD $0x4e2bf4ab // fmax v11, v5, v11
+	WORD $0x4e20e41f // fcmeq v31, v0, v0
+	WORD $0x6e601cdf // bsl v31, v6, v0
+	VMOV V31.B16, V0.B16
+	WORD $0x4e21e43f // fcmeq v31, v1, v1
+	WORD $0x6e611cff // bsl v31, v7, v1
+	VMOV V31.B16, V1.B16
+	WORD $0x4e22e45f // fcmeq v31, v2, v2
+	WORD $0x6e621d1f // bsl v31, v8, v2
+	VMOV V31.B16, V2.B16
+	WORD $0x4e23e47f // fcmeq v31, v3, v3
+	WORD $0x6e631d3f // bsl v31, v9, v3
+	VMOV V31.B16, V3.B16
+	WORD $0x4e24e49f // fcmeq v31, v4, v4
+	WORD $0x6e641d5f // bsl v31, v10, v4
+	VMOV V31.B16, V4.B16
+	WORD $0x4e25e4bf // fcmeq v31, v5, v5
+	WORD $0x6e651d7f // bsl v31, v11, v5
+	VMOV V31.B16, V5.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onMinBy6NEON()
+TEXT ·onMinBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVQ 0(R8), F6
+	ADD R9, R8
+	FMOVQ 0(R8), F7
+	ADD R9, R8
+	FMOVQ 0(R8), F8
+	ADD R9, R8
+	FMOVQ 0(R8), F9
+	ADD R9, R8
+	FMOVQ 0(R8), F10
+	ADD R9, R8
+	FMOVQ 0(R8), F11
+	ADD R9, R8
+	WORD $0x4ea6f406 // fmin v6, v0, v6
+	WORD $0x4ea7f427 // fmin v7, v1, v7
+	WORD $0x4ea8f448 // fmin v8, v2, v8
+	WORD $0x4ea9f469 // fmin v9, v3, v9
+	WORD $0x4eaaf48a // fmin v10, v4, v10
+	WORD $0x4eabf4ab // fmin v11, v5, v11
+	WORD $0x4e20e41f // fcmeq v31, v0, v0
+	WORD $0x6e601cdf // bsl v31, v6, v0
+	VMOV V31.B16, V0.B16
+	WORD $0x4e21e43f // fcmeq v31, v1, v1
+	WORD $0x6e611cff // bsl v31, v7, v1
+	VMOV V31.B16, V1.B16
+	WORD $0x4e22e45f // fcmeq v31, v2, v2
+	WORD $0x6e621d1f // bsl v31, v8, v2
+	VMOV V31.B16, V2.B16
+	WORD $0x4e23e47f // fcmeq v31, v3, v3
+	WORD $0x6e631d3f // bsl v31, v9, v3
+	VMOV V31.B16, V3.B16
+	WORD $0x4e24e49f // fcmeq v31, v4, v4
+	WORD $0x6e641d5f // bsl v31, v10, v4
+	VMOV V31.B16, V4.B16
+	WORD $0x4e25e4bf // fcmeq v31, v5, v5
+	WORD $0x6e651d7f // bsl v31, v11, v5
+	VMOV V31.B16, V5.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onMinScalarBy6NEON()
+TEXT ·onMinScalarBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V6.S4]
+	ADD R9, R8
+	VLD1R (R8), [V7.S4]
+	ADD R9, R8
+	VLD1R (R8), [V8.S4]
+	ADD R9, R8
+	VLD1R (R8), [V9.S4]
+	ADD R9, R8
+	VLD1R (R8), [V10.S4]
+	ADD R9, R8
+	VLD1R (R8), [V11.S4]
+	ADD R9, R8
+	WORD $0x4ea6f406 // fmin v6, v0, v6
+	WORD $0x4ea7f427 // fmin v7, v1, v7
+	WORD $0x4ea8f448 // fmin v8, v2, v8
+	WORD $0x4ea9f469 // fmin v9, v3, v9
+	WORD $0x4eaaf48a // fmin v10, v4, v10
+	WORD $0x4eabf4ab // fmin v11, v5, v11
+	WORD $0x4e20e41f // fcmeq v31, v0, v0
+	WORD $0x6e601cdf // bsl v31, v6, v0
+	VMOV V31.B16, V0.B16
+	WORD $0x4e21e43f // fcmeq v31, v1, v1
+	WORD $0x6e611cff // bsl v31, v7, v1
+	VMOV V31.B16, V1.B16
+	WORD $0x4e22e45f // fcmeq v31, v2, v2
+	WORD $0x6e621d1f // bsl v31, v8, v2
+	VMOV V31.B16, V2.B16
+	WORD $0x4e23e47f // fcmeq v31, v3, v3
+	WORD $0x6e631d3f // bsl v31, v9, v3
+	VMOV V31.B16, V3.B16
+	WORD $0x4e24e49f // fcmeq v31, v4, v4
+	WORD $0x6e641d5f // bsl v31, v10, v4
+	VMOV V31.B16, V4.B16
+	WORD $0x4e25e4bf // fcmeq v31, v5, v5
+	WORD $0x6e651d7f // bsl v31, v11, v5
+	VMOV V31.B16, V5.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onAndBy6NEON()
+TEXT ·onAndBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVQ 0(R8), F6
+	ADD R9, R8
+	FMOVQ 0(R8), F7
+	ADD R9, R8
+	FMOVQ 0(R8), F8
+	ADD R9, R8
+	FMOVQ 0(R8), F9
+	ADD R9, R8
+	FMOVQ 0(R8), F10
+	ADD R9, R8
+	FMOVQ 0(R8), F11
+	ADD R9, R8
+	WORD $0x4e261c00 // and v0, v0, v6
+	WORD $0x4e271c21 // and v1, v1, v7
+	WORD $0x4e281c42 // and v2, v2, v8
+	WORD $0x4e291c63 // and v3, v3, v9
+	WORD $0x4e2a1c84 // and v4, v4, v10
+	WORD $0x4e2b1ca5 // and v5, v5, v11
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onAndScalarBy6NEON()
+TEXT ·onAndScalarBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V6.S4]
+	ADD R9, R8
+	VLD1R (R8), [V7.S4]
+	ADD R9, R8
+	VLD1R (R8), [V8.S4]
+	ADD R9, R8
+	VLD1R (R8), [V9.S4]
+	ADD R9, R8
+	VLD1R (R8), [V10.S4]
+	ADD R9, R8
+	VLD1R (R8), [V11.S4]
+	ADD R9, R8
+	WORD $0x4e261c00 // and v0, v0, v6
+	WORD $0x4e271c21 // and v1, v1, v7
+	WORD $0x4e281c42 // and v2, v2, v8
+	WORD $0x4e291c63 // and v3, v3, v9
+	WORD $0x4e2a1c84 // and v4, v4, v10
+	WORD $0x4e2b1ca5 // and v5, v5, v11
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onOrBy6NEON()
+TEXT ·onOrBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVQ 0(R8), F6
+	ADD R9, R8
+	FMOVQ 0(R8), F7
+	ADD R9, R8
+	FMOVQ 0(R8), F8
+	ADD R9, R8
+	FMOVQ 0(R8), F9
+	ADD R9, R8
+	FMOVQ 0(R8), F10
+	ADD R9, R8
+	FMOVQ 0(R8), F11
+	ADD R9, R8
+	WORD $0x4ea61c00 // orr v0, v0, v6
+	WORD $0x4ea71c21 // orr v1, v1, v7
+	WORD $0x4ea81c42 // orr v2, v2, v8
+	WORD $0x4ea91c63 // orr v3, v3, v9
+	WORD $0x4eaa1c84 // orr v4, v4, v10
+	WORD $0x4eab1ca5 // orr v5, v5, v11
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onOrScalarBy6NEON()
+TEXT ·onOrScalarBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V6.S4]
+	ADD R9, R8
+	VLD1R (R8), [V7.S4]
+	ADD R9, R8
+	VLD1R (R8), [V8.S4]
+	ADD R9, R8
+	VLD1R (R8), [V9.S4]
+	ADD R9, R8
+	VLD1R (R8), [V10.S4]
+	ADD R9, R8
+	VLD1R (R8), [V11.S4]
+	ADD R9, R8
+	WORD $0x4ea61c00 // orr v0, v0, v6
+	WORD $0x4ea71c21 // orr v1, v1, v7
+	WORD $0x4ea81c42 // orr v2, v2, v8
+	WORD $0x4ea91c63 // orr v3, v3, v9
+	WORD $0x4eaa1c84 // orr v4, v4, v10
+	WORD $0x4eab1ca5 // orr v5, v5, v11
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onXorBy6NEON()
+TEXT ·onXorBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVQ 0(R8), F6
+	ADD R9, R8
+	FMOVQ 0(R8), F7
+	ADD R9, R8
+	FMOVQ 0(R8), F8
+	ADD R9, R8
+	FMOVQ 0(R8), F9
+	ADD R9, R8
+	FMOVQ 0(R8), F10
+	ADD R9, R8
+	FMOVQ 0(R8), F11
+	ADD R9, R8
+	WORD $0x6e261c00 // eor v0, v0, v6
+	WORD $0x6e271c21 // eor v1, v1, v7
+	WORD $0x6e281c42 // eor v2, v2, v8
+	WORD $0x6e291c63 // eor v3, v3, v9
+	WORD $0x6e2a1c84 // eor v4, v4, v10
+	WORD $0x6e2b1ca5 // eor v5, v5, v11
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onXorScalarBy6NEON()
+TEXT ·onXorScalarBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V6.S4]
+	ADD R9, R8
+	VLD1R (R8), [V7.S4]
+	ADD R9, R8
+	VLD1R (R8), [V8.S4]
+	ADD R9, R8
+	VLD1R (R8), [V9.S4]
+	ADD R9, R8
+	VLD1R (R8), [V10.S4]
+	ADD R9, R8
+	VLD1R (R8), [V11.S4]
+	ADD R9, R8
+	WORD $0x6e261c00 // eor v0, v0, v6
+	WORD $0x6e271c21 // eor v1, v1, v7
+	WORD $0x6e281c42 // eor v2, v2, v8
+	WORD $0x6e291c63 // eor v3, v3, v9
+	WORD $0x6e2a1c84 // eor v4, v4, v10
+	WORD $0x6e2b1ca5 // eor v5, v5, v11
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onEqualBy6NEON()
+TEXT ·onEqualBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVQ 0(R8), F6
+	ADD R9, R8
+	FMOVQ 0(R8), F7
+	ADD R9, R8
+	FMOVQ 0(R8), F8
+	ADD R9, R8
+	FMOVQ 0(R8), F9
+	ADD R9, R8
+	FMOVQ 0(R8), F10
+	ADD R9, R8
+	FMOVQ 0(R8), F11
+	ADD R9, R8
+	FMOVQ 1424(R14), F12
+	VMOVI $0, V13.B16
+	WORD $0x4e20e4df // fcmeq v31, v6, v0
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V0.B16
+	WORD $0x4e21e4ff // fcmeq v31, v7, v1
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V1.B16
+	WORD $0x4e22e51f // fcmeq v31, v8, v2
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V2.B16
+	WORD $0x4e23e53f // fcmeq v31, v9, v3
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V3.B16
+	WORD $0x4e24e55f // fcmeq v31, v10, v4
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V4.B16
+	WORD $0x4e25e57f // fcmeq v31, v11, v5
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V5.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onEqualScalarBy6NEON()
+TEXT ·onEqualScalarBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V6.S4]
+	ADD R9, R8
+	VLD1R (R8), [V7.S4]
+	ADD R9, R8
+	VLD1R (R8), [V8.S4]
+	ADD R9, R8
+	VLD1R (R8), [V9.S4]
+	ADD R9, R8
+	VLD1R (R8), [V10.S4]
+	ADD R9, R8
+	VLD1R (R8), [V11.S4]
+	ADD R9, R8
+	FMOVQ 1424(R14), F12
+	VMOVI $0, V13.B16
+	WORD $0x4e20e4df // fcmeq v31, v6, v0
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V0.B16
+	WORD $0x4e21e4ff // fcmeq v31, v7, v1
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V1.B16
+	WORD $0x4e22e51f // fcmeq v31, v8, v2
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V2.B16
+	WORD $0x4e23e53f // fcmeq v31, v9, v3
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V3.B16
+	WORD $0x4e24e55f // fcmeq v31, v10, v4
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V4.B16
+	WORD $0x4e25e57f // fcmeq v31, v11, v5
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V5.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onLessBy6NEON()
+TEXT ·onLessBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVQ 0(R8), F6
+	ADD R9, R8
+	FMOVQ 0(R8), F7
+	ADD R9, R8
+	FMOVQ 0(R8), F8
+	ADD R9, R8
+	FMOVQ 0(R8), F9
+	ADD R9, R8
+	FMOVQ 0(R8), F10
+	ADD R9, R8
+	FMOVQ 0(R8), F11
+	ADD R9, R8
+	FMOVQ 1424(R14), F12
+	VMOVI $0, V13.B16
+	WORD $0x6ea0e4df // fcmgt v31, v6, v0
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea1e4ff // fcmgt v31, v7, v1
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V1.B16
+	WORD $0x6ea2e51f // fcmgt v31, v8, v2
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V2.B16
+	WORD $0x6ea3e53f // fcmgt v31, v9, v3
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V3.B16
+	WORD $0x6ea4e55f // fcmgt v31, v10, v4
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V4.B16
+	WORD $0x6ea5e57f // fcmgt v31, v11, v5
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V5.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onLessScalarBy6NEON()
+TEXT ·onLessScalarBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V6.S4]
+	ADD R9, R8
+	VLD1R (R8), [V7.S4]
+	ADD R9, R8
+	VLD1R (R8), [V8.S4]
+	ADD R9, R8
+	VLD1R (R8), [V9.S4]
+	ADD R9, R8
+	VLD1R (R8), [V10.S4]
+	ADD R9, R8
+	VLD1R (R8), [V11.S4]
+	ADD R9, R8
+	FMOVQ 1424(R14), F12
+	VMOVI $0, V13.B16
+	WORD $0x6ea0e4df // fcmgt v31, v6, v0
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea1e4ff // fcmgt v31, v7, v1
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V1.B16
+	WORD $0x6ea2e51f // fcmgt v31, v8, v2
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V2.B16
+	WORD $0x6ea3e53f // fcmgt v31, v9, v3
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V3.B16
+	WORD $0x6ea4e55f // fcmgt v31, v10, v4
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V4.B16
+	WORD $0x6ea5e57f // fcmgt v31, v11, v5
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V5.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onGreaterBy6NEON()
+TEXT ·onGreaterBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVQ 0(R8), F6
+	ADD R9, R8
+	FMOVQ 0(R8), F7
+	ADD R9, R8
+	FMOVQ 0(R8), F8
+	ADD R9, R8
+	FMOVQ 0(R8), F9
+	ADD R9, R8
+	FMOVQ 0(R8), F10
+	ADD R9, R8
+	FMOVQ 0(R8), F11
+	ADD R9, R8
+	FMOVQ 1424(R14), F12
+	VMOVI $0, V13.B16
+	WORD $0x6ea6e41f // fcmgt v31, v0, v6
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea7e43f // fcmgt v31, v1, v7
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V1.B16
+	WORD $0x6ea8e45f // fcmgt v31, v2, v8
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V2.B16
+	WORD $0x6ea9e47f // fcmgt v31, v3, v9
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V3.B16
+	WORD $0x6eaae49f // fcmgt v31, v4, v10
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V4.B16
+	WORD $0x6eabe4bf // fcmgt v31, v5, v11
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V5.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onGreaterScalarBy6NEON()
+TEXT ·onGreaterScalarBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V6.S4]
+	ADD R9, R8
+	VLD1R (R8), [V7.S4]
+	ADD R9, R8
+	VLD1R (R8), [V8.S4]
+	ADD R9, R8
+	VLD1R (R8), [V9.S4]
+	ADD R9, R8
+	VLD1R (R8), [V10.S4]
+	ADD R9, R8
+	VLD1R (R8), [V11.S4]
+	ADD R9, R8
+	FMOVQ 1424(R14), F12
+	VMOVI $0, V13.B16
+	WORD $0x6ea6e41f // fcmgt v31, v0, v6
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea7e43f // fcmgt v31, v1, v7
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V1.B16
+	WORD $0x6ea8e45f // fcmgt v31, v2, v8
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V2.B16
+	WORD $0x6ea9e47f // fcmgt v31, v3, v9
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V3.B16
+	WORD $0x6eaae49f // fcmgt v31, v4, v10
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V4.B16
+	WORD $0x6eabe4bf // fcmgt v31, v5, v11
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V5.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onLessEqualBy6NEON()
+TEXT ·onLessEqualBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVQ 0(R8), F6
+	ADD R9, R8
+	FMOVQ 0(R8), F7
+	ADD R9, R8
+	FMOVQ 0(R8), F8
+	ADD R9, R8
+	FMOVQ 0(R8), F9
+	ADD R9, R8
+	FMOVQ 0(R8), F10
+	ADD R9, R8
+	FMOVQ 0(R8), F11
+	ADD R9, R8
+	FMOVQ 1424(R14), F12
+	VMOVI $0, V13.B16
+	WORD $0x6e20e4df // fcmge v31, v6, v0
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V0.B16
+	WORD $0x6e21e4ff // fcmge v31, v7, v1
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V1.B16
+	WORD $0x6e22e51f // fcmge v31, v8, v2
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V2.B16
+	WORD $0x6e23e53f // fcmge v31, v9, v3
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V3.B16
+	WORD $0x6e24e55f // fcmge v31, v10, v4
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V4.B16
+	WORD $0x6e25e57f // fcmge v31, v11, v5
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V5.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onLessEqualScalarBy6NEON()
+TEXT ·onLessEqualScalarBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V6.S4]
+	ADD R9, R8
+	VLD1R (R8), [V7.S4]
+	ADD R9, R8
+	VLD1R (R8), [V8.S4]
+	ADD R9, R8
+	VLD1R (R8), [V9.S4]
+	ADD R9, R8
+	VLD1R (R8), [V10.S4]
+	ADD R9, R8
+	VLD1R (R8), [V11.S4]
+	ADD R9, R8
+	FMOVQ 1424(R14), F12
+	VMOVI $0, V13.B16
+	WORD $0x6e20e4df // fcmge v31, v6, v0
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V0.B16
+	WORD $0x6e21e4ff // fcmge v31, v7, v1
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V1.B16
+	WORD $0x6e22e51f // fcmge v31, v8, v2
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V2.B16
+	WORD $0x6e23e53f // fcmge v31, v9, v3
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V3.B16
+	WORD $0x6e24e55f // fcmge v31, v10, v4
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V4.B16
+	WORD $0x6e25e57f // fcmge v31, v11, v5
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V5.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onGreaterEqualBy6NEON()
+TEXT ·onGreaterEqualBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVQ 0(R8), F6
+	ADD R9, R8
+	FMOVQ 0(R8), F7
+	ADD R9, R8
+	FMOVQ 0(R8), F8
+	ADD R9, R8
+	FMOVQ 0(R8), F9
+	ADD R9, R8
+	FMOVQ 0(R8), F10
+	ADD R9, R8
+	FMOVQ 0(R8), F11
+	ADD R9, R8
+	FMOVQ 1424(R14), F12
+	VMOVI $0, V13.B16
+	WORD $0x6e26e41f // fcmge v31, v0, v6
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V0.B16
+	WORD $0x6e27e43f // fcmge v31, v1, v7
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V1.B16
+	WORD $0x6e28e45f // fcmge v31, v2, v8
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V2.B16
+	WORD $0x6e29e47f // fcmge v31, v3, v9
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V3.B16
+	WORD $0x6e2ae49f // fcmge v31, v4, v10
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V4.B16
+	WORD $0x6e2be4bf // fcmge v31, v5, v11
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V5.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onGreaterEqualScalarBy6NEON()
+TEXT ·onGreaterEqualScalarBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V6.S4]
+	ADD R9, R8
+	VLD1R (R8), [V7.S4]
+	ADD R9, R8
+	VLD1R (R8), [V8.S4]
+	ADD R9, R8
+	VLD1R (R8), [V9.S4]
+	ADD R9, R8
+	VLD1R (R8), [V10.S4]
+	ADD R9, R8
+	VLD1R (R8), [V11.S4]
+	ADD R9, R8
+	FMOVQ 1424(R14), F12
+	VMOVI $0, V13.B16
+	WORD $0x6e26e41f // fcmge v31, v0, v6
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V0.B16
+	WORD $0x6e27e43f // fcmge v31, v1, v7
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V1.B16
+	WORD $0x6e28e45f // fcmge v31, v2, v8
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V2.B16
+	WORD $0x6e29e47f // fcmge v31, v3, v9
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V3.B16
+	WORD $0x6e2ae49f // fcmge v31, v4, v10
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V4.B16
+	WORD $0x6e2be4bf // fcmge v31, v5, v11
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V5.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onAddIntBy6NEON()
+TEXT ·onAddIntBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVQ 0(R8), F6
+	ADD R9, R8
+	FMOVQ 0(R8), F7
+	ADD R9, R8
+	FMOVQ 0(R8), F8
+	ADD R9, R8
+	FMOVQ 0(R8), F9
+	ADD R9, R8
+	FMOVQ 0(R8), F10
+	ADD R9, R8
+	FMOVQ 0(R8), F11
+	ADD R9, R8
+	WORD $0x4ea68400 // add v0, v0, v6
+	WORD $0x4ea78421 // add v1, v1, v7
+	WORD $0x4ea88442 // add v2, v2, v8
+	WORD $0x4ea98463 // add v3, v3, v9
+	WORD $0x4eaa8484 // add v4, v4, v10
+	WORD $0x4eab84a5 // add v5, v5, v11
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onAddIntScalarBy6NEON()
+TEXT ·onAddIntScalarBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V6.S4]
+	ADD R9, R8
+	VLD1R (R8), [V7.S4]
+	ADD R9, R8
+	VLD1R (R8), [V8.S4]
+	ADD R9, R8
+	VLD1R (R8), [V9.S4]
+	ADD R9, R8
+	VLD1R (R8), [V10.S4]
+	ADD R9, R8
+	VLD1R (R8), [V11.S4]
+	ADD R9, R8
+	WORD $0x4ea68400 // add v0, v0, v6
+	WORD $0x4ea78421 // add v1, v1, v7
+	WORD $0x4ea88442 // add v2, v2, v8
+	WORD $0x4ea98463 // add v3, v3, v9
+	WORD $0x4eaa8484 // add v4, v4, v10
+	WORD $0x4eab84a5 // add v5, v5, v11
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onEqualIntBy6NEON()
+TEXT ·onEqualIntBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVQ 0(R8), F6
+	ADD R9, R8
+	FMOVQ 0(R8), F7
+	ADD R9, R8
+	FMOVQ 0(R8), F8
+	ADD R9, R8
+	FMOVQ 0(R8), F9
+	ADD R9, R8
+	FMOVQ 0(R8), F10
+	ADD R9, R8
+	FMOVQ 0(R8), F11
+	ADD R9, R8
+	FMOVQ 1424(R14), F12
+	VMOVI $0, V13.B16
+	WORD $0x6ea08cdf // cmeq v31, v6, v0
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea18cff // cmeq v31, v7, v1
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V1.B16
+	WORD $0x6ea28d1f // cmeq v31, v8, v2
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V2.B16
+	WORD $0x6ea38d3f // cmeq v31, v9, v3
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V3.B16
+	WORD $0x6ea48d5f // cmeq v31, v10, v4
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V4.B16
+	WORD $0x6ea58d7f // cmeq v31, v11, v5
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V5.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onEqualIntScalarBy6NEON()
+TEXT ·onEqualIntScalarBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V6.S4]
+	ADD R9, R8
+	VLD1R (R8), [V7.S4]
+	ADD R9, R8
+	VLD1R (R8), [V8.S4]
+	ADD R9, R8
+	VLD1R (R8), [V9.S4]
+	ADD R9, R8
+	VLD1R (R8), [V10.S4]
+	ADD R9, R8
+	VLD1R (R8), [V11.S4]
+	ADD R9, R8
+	FMOVQ 1424(R14), F12
+	VMOVI $0, V13.B16
+	WORD $0x6ea08cdf // cmeq v31, v6, v0
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea18cff // cmeq v31, v7, v1
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V1.B16
+	WORD $0x6ea28d1f // cmeq v31, v8, v2
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V2.B16
+	WORD $0x6ea38d3f // cmeq v31, v9, v3
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V3.B16
+	WORD $0x6ea48d5f // cmeq v31, v10, v4
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V4.B16
+	WORD $0x6ea58d7f // cmeq v31, v11, v5
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V5.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onLessIntBy6NEON()
+TEXT ·onLessIntBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVQ 0(R8), F6
+	ADD R9, R8
+	FMOVQ 0(R8), F7
+	ADD R9, R8
+	FMOVQ 0(R8), F8
+	ADD R9, R8
+	FMOVQ 0(R8), F9
+	ADD R9, R8
+	FMOVQ 0(R8), F10
+	ADD R9, R8
+	FMOVQ 0(R8), F11
+	ADD R9, R8
+	FMOVQ 1424(R14), F12
+	VMOVI $0, V13.B16
+	WORD $0x4ea034df // cmgt v31, v6, v0
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V0.B16
+	WORD $0x4ea134ff // cmgt v31, v7, v1
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V1.B16
+	WORD $0x4ea2351f // cmgt v31, v8, v2
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V2.B16
+	WORD $0x4ea3353f // cmgt v31, v9, v3
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V3.B16
+	WORD $0x4ea4355f // cmgt v31, v10, v4
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V4.B16
+	WORD $0x4ea5357f // cmgt v31, v11, v5
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V5.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onLessIntScalarBy6NEON()
+TEXT ·onLessIntScalarBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V6.S4]
+	ADD R9, R8
+	VLD1R (R8), [V7.S4]
+	ADD R9, R8
+	VLD1R (R8), [V8.S4]
+	ADD R9, R8
+	VLD1R (R8), [V9.S4]
+	ADD R9, R8
+	VLD1R (R8), [V10.S4]
+	ADD R9, R8
+	VLD1R (R8), [V11.S4]
+	ADD R9, R8
+	FMOVQ 1424(R14), F12
+	VMOVI $0, V13.B16
+	WORD $0x4ea034df // cmgt v31, v6, v0
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V0.B16
+	WORD $0x4ea134ff // cmgt v31, v7, v1
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V1.B16
+	WORD $0x4ea2351f // cmgt v31, v8, v2
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V2.B16
+	WORD $0x4ea3353f // cmgt v31, v9, v3
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V3.B16
+	WORD $0x4ea4355f // cmgt v31, v10, v4
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V4.B16
+	WORD $0x4ea5357f // cmgt v31, v11, v5
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V5.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onGreaterIntBy6NEON()
+TEXT ·onGreaterIntBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVQ 0(R8), F6
+	ADD R9, R8
+	FMOVQ 0(R8), F7
+	ADD R9, R8
+	FMOVQ 0(R8), F8
+	ADD R9, R8
+	FMOVQ 0(R8), F9
+	ADD R9, R8
+	FMOVQ 0(R8), F10
+	ADD R9, R8
+	FMOVQ 0(R8), F11
+	ADD R9, R8
+	FMOVQ 1424(R14), F12
+	VMOVI $0, V13.B16
+	WORD $0x4ea6341f // cmgt v31, v0, v6
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V0.B16
+	WORD $0x4ea7343f // cmgt v31, v1, v7
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V1.B16
+	WORD $0x4ea8345f // cmgt v31, v2, v8
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V2.B16
+	WORD $0x4ea9347f // cmgt v31, v3, v9
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V3.B16
+	WORD $0x4eaa349f // cmgt v31, v4, v10
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V4.B16
+	WORD $0x4eab34bf // cmgt v31, v5, v11
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V5.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onGreaterIntScalarBy6NEON()
+TEXT ·onGreaterIntScalarBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V6.S4]
+	ADD R9, R8
+	VLD1R (R8), [V7.S4]
+	ADD R9, R8
+	VLD1R (R8), [V8.S4]
+	ADD R9, R8
+	VLD1R (R8), [V9.S4]
+	ADD R9, R8
+	VLD1R (R8), [V10.S4]
+	ADD R9, R8
+	VLD1R (R8), [V11.S4]
+	ADD R9, R8
+	FMOVQ 1424(R14), F12
+	VMOVI $0, V13.B16
+	WORD $0x4ea6341f // cmgt v31, v0, v6
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V0.B16
+	WORD $0x4ea7343f // cmgt v31, v1, v7
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V1.B16
+	WORD $0x4ea8345f // cmgt v31, v2, v8
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V2.B16
+	WORD $0x4ea9347f // cmgt v31, v3, v9
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V3.B16
+	WORD $0x4eaa349f // cmgt v31, v4, v10
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V4.B16
+	WORD $0x4eab34bf // cmgt v31, v5, v11
+	WORD $0x6e6d1d9f // bsl v31, v12, v13
+	VMOV V31.B16, V5.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onSquareBy6NEON()
+TEXT ·onSquareBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x6e20dc00 // fmul v0, v0, v0
+	WORD $0x6e21dc21 // fmul v1, v1, v1
+	WORD $0x6e22dc42 // fmul v2, v2, v2
+	WORD $0x6e23dc63 // fmul v3, v3, v3
+	WORD $0x6e24dc84 // fmul v4, v4, v4
+	WORD $0x6e25dca5 // fmul v5, v5, v5
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onReLUBy6NEON()
+TEXT ·onReLUBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	VMOVI $0, V6.B16
+	WORD $0x4e20f4c0 // fmax v0, v6, v0
+	WORD $0x4e21f4c1 // fmax v1, v6, v1
+	WORD $0x4e22f4c2 // fmax v2, v6, v2
+	WORD $0x4e23f4c3 // fmax v3, v6, v3
+	WORD $0x4e24f4c4 // fmax v4, v6, v4
+	WORD $0x4e25f4c5 // fmax v5, v6, v5
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onSignBy6NEON()
+TEXT ·onSignBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	VMOVI $0, V6.B16
+	FMOVQ 224(R14), F7
+	VMOVI $0, V8.B16
+	FMOVQ 304(R14), F9
+	WORD $0x6ea0e51f // fcmgt v31, v8, v0
+	WORD $0x6e601d3f // bsl v31, v9, v0
+	VMOV V31.B16, V10.B16
+	WORD $0x6ea1e51f // fcmgt v31, v8, v1
+	WORD $0x6e611d3f // bsl v31, v9, v1
+	VMOV V31.B16, V11.B16
+	WORD $0x6ea2e51f // fcmgt v31, v8, v2
+	WORD $0x6e621d3f // bsl v31, v9, v2
+	VMOV V31.B16, V12.B16
+	WORD $0x6ea3e51f // fcmgt v31, v8, v3
+	WORD $0x6e631d3f // bsl v31, v9, v3
+	VMOV V31.B16, V13.B16
+	WORD $0x6ea4e51f // fcmgt v31, v8, v4
+	WORD $0x6e641d3f // bsl v31, v9, v4
+	VMOV V31.B16, V14.B16
+	WORD $0x6ea5e51f // fcmgt v31, v8, v5
+	WORD $0x6e651d3f // bsl v31, v9, v5
+	VMOV V31.B16, V9.B16
+	WORD $0x6ea6e41f // fcmgt v31, v0, v6
+	WORD $0x6e6a1cff // bsl v31, v7, v10
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea6e43f // fcmgt v31, v1, v6
+	WORD $0x6e6b1cff // bsl v31, v7, v11
+	VMOV V31.B16, V1.B16
+	WORD $0x6ea6e45f // fcmgt v31, v2, v6
+	WORD $0x6e6c1cff // bsl v31, v7, v12
+	VMOV V31.B16, V2.B16
+	WORD $0x6ea6e47f // fcmgt v31, v3, v6
+	WORD $0x6e6d1cff // bsl v31, v7, v13
+	VMOV V31.B16, V3.B16
+	WORD $0x6ea6e49f // fcmgt v31, v4, v6
+	WORD $0x6e6e1cff // bsl v31, v7, v14
+	VMOV V31.B16, V4.B16
+	WORD $0x6ea6e4bf // fcmgt v31, v5, v6
+	WORD $0x6e691cff // bsl v31, v7, v9
+	VMOV V31.B16, V5.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onSqrtBy6NEON()
+TEXT ·onSqrtBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x6ea1f800 // fsqrt v0, v0
+	WORD $0x6ea1f821 // fsqrt v1, v1
+	WORD $0x6ea1f842 // fsqrt v2, v2
+	WORD $0x6ea1f863 // fsqrt v3, v3
+	WORD $0x6ea1f884 // fsqrt v4, v4
+	WORD $0x6ea1f8a5 // fsqrt v5, v5
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onRoundBy6NEON()
+TEXT ·onRoundBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x4e218800 // frintn v0, v0
+	WORD $0x4e218821 // frintn v1, v1
+	WORD $0x4e218842 // frintn v2, v2
+	WORD $0x4e218863 // frintn v3, v3
+	WORD $0x4e218884 // frintn v4, v4
+	WORD $0x4e2188a5 // frintn v5, v5
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onFloorBy6NEON()
+TEXT ·onFloorBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x4e219800 // frintm v0, v0
+	WORD $0x4e219821 // frintm v1, v1
+	WORD $0x4e219842 // frintm v2, v2
+	WORD $0x4e219863 // frintm v3, v3
+	WORD $0x4e219884 // frintm v4, v4
+	WORD $0x4e2198a5 // frintm v5, v5
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onToFloatBy6NEON()
+TEXT ·onToFloatBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x4e21d800 // scvtf v0, v0
+	WORD $0x4e21d821 // scvtf v1, v1
+	WORD $0x4e21d842 // scvtf v2, v2
+	WORD $0x4e21d863 // scvtf v3, v3
+	WORD $0x4e21d884 // scvtf v4, v4
+	WORD $0x4e21d8a5 // scvtf v5, v5
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onExpBy6NEON()
+TEXT ·onExpBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 320(R14), F6
+	WORD $0x4e20f4c7 // fmax v7, v6, v0
+	WORD $0x4e21f4c8 // fmax v8, v6, v1
+	WORD $0x4e22f4c9 // fmax v9, v6, v2
+	WORD $0x4e23f4ca // fmax v10, v6, v3
+	WORD $0x4e24f4cb // fmax v11, v6, v4
+	WORD $0x4e25f4c6 // fmax v6, v6, v5
+	FMOVQ 336(R14), F12
+	WORD $0x4ea7f587 // fmin v7, v12, v7
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ea9f589 // fmin v9, v12, v9
+	WORD $0x4eaaf58a // fmin v10, v12, v10
+	WORD $0x4eabf58b // fmin v11, v12, v11
+	WORD $0x4ea6f586 // fmin v6, v12, v6
+	FMOVQ 352(R14), F12
+	FMOVQ 368(R14), F13
+	VMOV V13.B16, V14.B16
+	WORD $0x4e2cccee // fmla v14, v7, v12
+	VMOV V13.B16, V15.B16
+	WORD $0x4e2ccd0f // fmla v15, v8, v12
+	VMOV V13.B16, V16.B16
+	WORD $0x4e2ccd30 // fmla v16, v9, v12
+	VMOV V13.B16, V17.B16
+	WORD $0x4e2ccd51 // fmla v17, v10, v12
+	VMOV V13.B16, V18.B16
+	WORD $0x4e2ccd72 // fmla v18, v11, v12
+	WORD $0x4e2ccccd // fmla v13, v6, v12
+	FMOVQ 368(R14), F12
+	WORD $0x4eacd5d3 // fsub v19, v14, v12
+	WORD $0x4eacd5f4 // fsub v20, v15, v12
+	WORD $0x4eacd615 // fsub v21, v16, v12
+	WORD $0x4eacd636 // fsub v22, v17, v12
+	WORD $0x4eacd657 // fsub v23, v18, v12
+	WORD $0x4eacd5ac // fsub v12, v13, v12
+	FMOVQ 384(R14), F24
+	WORD $0x4e38ce67 // fmla v7, v19, v24
+	WORD $0x4e38ce88 // fmla v8, v20, v24
+	WORD $0x4e38cea9 // fmla v9, v21, v24
+	WORD $0x4e38ceca // fmla v10, v22, v24
+	WORD $0x4e38ceeb // fmla v11, v23, v24
+	WORD $0x4e38cd86 // fmla v6, v12, v24
+	FMOVQ 400(R14), F24
+	WORD $0x4e38ce67 // fmla v7, v19, v24
+	WORD $0x4e38ce88 // fmla v8, v20, v24
+	WORD $0x4e38cea9 // fmla v9, v21, v24
+	WORD $0x4e38ceca // fmla v10, v22, v24
+	WORD $0x4e38ceeb // fmla v11, v23, v24
+	WORD $0x4e38cd86 // fmla v6, v12, v24
+	FMOVQ 416(R14), F24
+	FMOVQ 432(R14), F12
+	VMOV V12.B16, V23.B16
+	WORD $0x4e27cf17 // fmla v23, v24, v7
+	VMOV V12.B16, V22.B16
+	WORD $0x4e28cf16 // fmla v22, v24, v8
+	VMOV V12.B16, V21.B16
+	WORD $0x4e29cf15 // fmla v21, v24, v9
+	VMOV V12.B16, V20.B16
+	WORD $0x4e2acf14 // fmla v20, v24, v10
+	VMOV V12.B16, V19.B16
+	WORD $0x4e2bcf13 // fmla v19, v24, v11
+	WORD $0x4e26cf0c // fmla v12, v24, v6
+	FMOVQ 448(R14), F24
+	VMOV V24.B16, V31.B16
+	WORD $0x4e27ceff // fmla v31, v23, v7
+	VMOV V31.B16, V23.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e28cedf // fmla v31, v22, v8
+	VMOV V31.B16, V22.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e29cebf // fmla v31, v21, v9
+	VMOV V31.B16, V21.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e2ace9f // fmla v31, v20, v10
+	VMOV V31.B16, V20.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e2bce7f // fmla v31, v19, v11
+	VMOV V31.B16, V19.B16
+	WORD $0x4e26cd98 // fmla v24, v12, v6
+	FMOVQ 464(R14), F12
+	VMOV V12.B16, V31.B16
+	WORD $0x4e27ceff // fmla v31, v23, v7
+	VMOV V31.B16, V23.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e28cedf // fmla v31, v22, v8
+	VMOV V31.B16, V22.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e29cebf // fmla v31, v21, v9
+	VMOV V31.B16, V21.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2ace9f // fmla v31, v20, v10
+	VMOV V31.B16, V20.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2bce7f // fmla v31, v19, v11
+	VMOV V31.B16, V19.B16
+	WORD $0x4e26cf0c // fmla v12, v24, v6
+	FMOVQ 480(R14), F24
+	VMOV V24.B16, V31.B16
+	WORD $0x4e27ceff // fmla v31, v23, v7
+	VMOV V31.B16, V23.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e28cedf // fmla v31, v22, v8
+	VMOV V31.B16, V22.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e29cebf // fmla v31, v21, v9
+	VMOV V31.B16, V21.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e2ace9f // fmla v31, v20, v10
+	VMOV V31.B16, V20.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e2bce7f // fmla v31, v19, v11
+	VMOV V31.B16, V19.B16
+	WORD $0x4e26cd98 // fmla v24, v12, v6
+	FMOVQ 224(R14), F12
+	VMOV V12.B16, V31.B16
+	WORD $0x4e27ceff // fmla v31, v23, v7
+	VMOV V31.B16, V23.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e28cedf // fmla v31, v22, v8
+	VMOV V31.B16, V22.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e29cebf // fmla v31, v21, v9
+	VMOV V31.B16, V21.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2ace9f // fmla v31, v20, v10
+	VMOV V31.B16, V20.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2bce7f // fmla v31, v19, v11
+	VMOV V31.B16, V19.B16
+	WORD $0x4e26cf0c // fmla v12, v24, v6
+	FMOVQ 224(R14), F24
+	VMOV V24.B16, V31.B16
+	WORD $0x4e27ceff // fmla v31, v23, v7
+	VMOV V31.B16, V7.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e28cedf // fmla v31, v22, v8
+	VMOV V31.B16, V8.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e29cebf // fmla v31, v21, v9
+	VMOV V31.B16, V9.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e2ace9f // fmla v31, v20, v10
+	VMOV V31.B16, V10.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e2bce7f // fmla v31, v19, v11
+	VMOV V31.B16, V11.B16
+	WORD $0x4e26cd98 // fmla v24, v12, v6
+	WORD $0x6f3f05c6 // ushr #1 v6, v14
+	WORD $0x6f3f05ec // ushr #1 v12, v15
+	WORD $0x6f3f0613 // ushr #1 v19, v16
+	WORD $0x6f3f0634 // ushr #1 v20, v17
+	WORD $0x6f3f0655 // ushr #1 v21, v18
+	WORD $0x6f3f05b6 // ushr #1 v22, v13
+	WORD $0x6ea685ce // sub v14, v14, v6
+	WORD $0x6eac85ef // sub v15, v15, v12
+	WORD $0x6eb38610 // sub v16, v16, v19
+	WORD $0x6eb48631 // sub v17, v17, v20
+	WORD $0x6eb58652 // sub v18, v18, v21
+	WORD $0x6eb685ad // sub v13, v13, v22
+	WORD $0x4f3754c6 // shl #23 v6, v6
+	WORD $0x4f37558c // shl #23 v12, v12
+	WORD $0x4f375673 // shl #23 v19, v19
+	WORD $0x4f375694 // shl #23 v20, v20
+	WORD $0x4f3756b5 // shl #23 v21, v21
+	WORD $0x4f3756d6 // shl #23 v22, v22
+	WORD $0x6e26dce6 // fmul v6, v7, v6
+	WORD $0x6e2cdd0c // fmul v12, v8, v12
+	WORD $0x6e33dd33 // fmul v19, v9, v19
+	WORD $0x6e34dd54 // fmul v20, v10, v20
+	WORD $0x6e35dd75 // fmul v21, v11, v21
+	WORD $0x6e36df16 // fmul v22, v24, v22
+	WORD $0x4f3755ce // shl #23 v14, v14
+	WORD $0x4f3755ef // shl #23 v15, v15
+	WORD $0x4f375610 // shl #23 v16, v16
+	WORD $0x4f375631 // shl #23 v17, v17
+	WORD $0x4f375652 // shl #23 v18, v18
+	WORD $0x4f3755ad // shl #23 v13, v13
+	WORD $0x6e2edcc0 // fmul v0, v6, v14
+	WORD $0x6e2fdd81 // fmul v1, v12, v15
+	WORD $0x6e30de62 // fmul v2, v19, v16
+	WORD $0x6e31de83 // fmul v3, v20, v17
+	WORD $0x6e32dea4 // fmul v4, v21, v18
+	WORD $0x6e2ddec5 // fmul v5, v22, v13
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onExpm1By6NEON()
+TEXT ·onExpm1By6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 496(R14), F6
+	WORD $0x4e20f4c7 // fmax v7, v6, v0
+	WORD $0x4e21f4c8 // fmax v8, v6, v1
+	WORD $0x4e22f4c9 // fmax v9, v6, v2
+	WORD $0x4e23f4ca // fmax v10, v6, v3
+	WORD $0x4e24f4cb // fmax v11, v6, v4
+	WORD $0x4e25f4c6 // fmax v6, v6, v5
+	FMOVQ 336(R14), F12
+	WORD $0x4ea7f587 // fmin v7, v12, v7
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ea9f589 // fmin v9, v12, v9
+	WORD $0x4eaaf58a // fmin v10, v12, v10
+	WORD $0x4eabf58b // fmin v11, v12, v11
+	WORD $0x4ea6f586 // fmin v6, v12, v6
+	FMOVQ 352(R14), F12
+	FMOVQ 512(R14), F13
+	VMOV V13.B16, V14.B16
+	WORD $0x4e2cccee // fmla v14, v7, v12
+	VMOV V13.B16, V15.B16
+	WORD $0x4e2ccd0f // fmla v15, v8, v12
+	VMOV V13.B16, V16.B16
+	WORD $0x4e2ccd30 // fmla v16, v9, v12
+	VMOV V13.B16, V17.B16
+	WORD $0x4e2ccd51 // fmla v17, v10, v12
+	VMOV V13.B16, V18.B16
+	WORD $0x4e2ccd72 // fmla v18, v11, v12
+	WORD $0x4e2ccccd // fmla v13, v6, v12
+	FMOVQ 512(R14), F12
+	WORD $0x4eacd5d3 // fsub v19, v14, v12
+	WORD $0x4eacd5f4 // fsub v20, v15, v12
+	WORD $0x4eacd615 // fsub v21, v16, v12
+	WORD $0x4eacd636 // fsub v22, v17, v12
+	WORD $0x4eacd657 // fsub v23, v18, v12
+	WORD $0x4eacd5ac // fsub v12, v13, v12
+	FMOVQ 384(R14), F24
+	WORD $0x4e38ce67 // fmla v7, v19, v24
+	WORD $0x4e38ce88 // fmla v8, v20, v24
+	WORD $0x4e38cea9 // fmla v9, v21, v24
+	WORD $0x4e38ceca // fmla v10, v22, v24
+	WORD $0x4e38ceeb // fmla v11, v23, v24
+	WORD $0x4e38cd86 // fmla v6, v12, v24
+	FMOVQ 400(R14), F24
+	WORD $0x4e38ce67 // fmla v7, v19, v24
+	WORD $0x4e38ce88 // fmla v8, v20, v24
+	WORD $0x4e38cea9 // fmla v9, v21, v24
+	WORD $0x4e38ceca // fmla v10, v22, v24
+	WORD $0x4e38ceeb // fmla v11, v23, v24
+	WORD $0x4e38cd86 // fmla v6, v12, v24
+	WORD $0x4f3755ce // shl #23 v14, v14
+	WORD $0x4f3755ef // shl #23 v15, v15
+	WORD $0x4f375610 // shl #23 v16, v16
+	WORD $0x4f375631 // shl #23 v17, v17
+	WORD $0x4f375652 // shl #23 v18, v18
+	WORD $0x4f3755ad // shl #23 v13, v13
+	FMOVQ 416(R14), F24
+	FMOVQ 432(R14), F12
+	VMOV V12.B16, V23.B16
+	WORD $0x4e27cf17 // fmla v23, v24, v7
+	VMOV V12.B16, V22.B16
+	WORD $0x4e28cf16 // fmla v22, v24, v8
+	VMOV V12.B16, V21.B16
+	WORD $0x4e29cf15 // fmla v21, v24, v9
+	VMOV V12.B16, V20.B16
+	WORD $0x4e2acf14 // fmla v20, v24, v10
+	VMOV V12.B16, V19.B16
+	WORD $0x4e2bcf13 // fmla v19, v24, v11
+	WORD $0x4e26cf0c // fmla v12, v24, v6
+	FMOVQ 448(R14), F24
+	VMOV V24.B16, V31.B16
+	WORD $0x4e27ceff // fmla v31, v23, v7
+	VMOV V31.B16, V23.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e28cedf // fmla v31, v22, v8
+	VMOV V31.B16, V22.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e29cebf // fmla v31, v21, v9
+	VMOV V31.B16, V21.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e2ace9f // fmla v31, v20, v10
+	VMOV V31.B16, V20.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e2bce7f // fmla v31, v19, v11
+	VMOV V31.B16, V19.B16
+	WORD $0x4e26cd98 // fmla v24, v12, v6
+	FMOVQ 464(R14), F12
+	VMOV V12.B16, V31.B16
+	WORD $0x4e27ceff // fmla v31, v23, v7
+	VMOV V31.B16, V23.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e28cedf // fmla v31, v22, v8
+	VMOV V31.B16, V22.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e29cebf // fmla v31, v21, v9
+	VMOV V31.B16, V21.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2ace9f // fmla v31, v20, v10
+	VMOV V31.B16, V20.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2bce7f // fmla v31, v19, v11
+	VMOV V31.B16, V19.B16
+	WORD $0x4e26cf0c // fmla v12, v24, v6
+	FMOVQ 480(R14), F24
+	VMOV V24.B16, V31.B16
+	WORD $0x4e27ceff // fmla v31, v23, v7
+	VMOV V31.B16, V23.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e28cedf // fmla v31, v22, v8
+	VMOV V31.B16, V22.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e29cebf // fmla v31, v21, v9
+	VMOV V31.B16, V21.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e2ace9f // fmla v31, v20, v10
+	VMOV V31.B16, V20.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e2bce7f // fmla v31, v19, v11
+	VMOV V31.B16, V19.B16
+	WORD $0x4e26cd98 // fmla v24, v12, v6
+	WORD $0x6e27dcec // fmul v12, v7, v7
+	WORD $0x6e28dd19 // fmul v25, v8, v8
+	WORD $0x6e29dd3a // fmul v26, v9, v9
+	WORD $0x6e2add5b // fmul v27, v10, v10
+	WORD $0x6e2bdd7c // fmul v28, v11, v11
+	WORD $0x6e26dcdd // fmul v29, v6, v6
+	WORD $0x4e2ccee7 // fmla v7, v23, v12
+	WORD $0x4e39cec8 // fmla v8, v22, v25
+	WORD $0x4e3acea9 // fmla v9, v21, v26
+	WORD $0x4e3bce8a // fmla v10, v20, v27
+	WORD $0x4e3cce6b // fmla v11, v19, v28
+	WORD $0x4e3dcf06 // fmla v6, v24, v29
+	FMOVQ 528(R14), F29
+	WORD $0x4ebdd5d8 // fsub v24, v14, v29
+	WORD $0x4ebdd5fc // fsub v28, v15, v29
+	WORD $0x4ebdd613 // fsub v19, v16, v29
+	WORD $0x4ebdd63b // fsub v27, v17, v29
+	WORD $0x4ebdd654 // fsub v20, v18, v29
+	WORD $0x4ebdd5bd // fsub v29, v13, v29
+	WORD $0x4e2eccf8 // fmla v24, v7, v14
+	WORD $0x4e2fcd1c // fmla v28, v8, v15
+	WORD $0x4e30cd33 // fmla v19, v9, v16
+	WORD $0x4e31cd5b // fmla v27, v10, v17
+	WORD $0x4e32cd74 // fmla v20, v11, v18
+	WORD $0x4e2dccdd // fmla v29, v6, v13
+	WORD $0x4e38d700 // fadd v0, v24, v24
+	WORD $0x4e3cd781 // fadd v1, v28, v28
+	WORD $0x4e33d662 // fadd v2, v19, v19
+	WORD $0x4e3bd763 // fadd v3, v27, v27
+	WORD $0x4e34d684 // fadd v4, v20, v20
+	WORD $0x4e3dd7a5 // fadd v5, v29, v29
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onLogBy6NEON()
+TEXT ·onLogBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 544(R14), F6
+	FMOVQ 560(R14), F7
+	WORD $0x6e27dc08 // fmul v8, v0, v7
+	WORD $0x6e27dc29 // fmul v9, v1, v7
+	WORD $0x6e27dc47 // fmul v7, v2, v7
+	WORD $0x6ea0e4df // fcmgt v31, v6, v0
+	WORD $0x6e601d1f // bsl v31, v8, v0
+	VMOV V31.B16, V8.B16
+	WORD $0x6ea1e4df // fcmgt v31, v6, v1
+	WORD $0x6e611d3f // bsl v31, v9, v1
+	VMOV V31.B16, V9.B16
+	WORD $0x6ea2e4df // fcmgt v31, v6, v2
+	WORD $0x6e621cff // bsl v31, v7, v2
+	VMOV V31.B16, V7.B16
+	FMOVQ 576(R14), F6
+	WORD $0x6ea6850a // sub v10, v8, v6
+	WORD $0x6ea6852b // sub v11, v9, v6
+	WORD $0x6ea684e6 // sub v6, v7, v6
+	WORD $0x4f29054a // sshr #23 v10, v10
+	WORD $0x4f29056b // sshr #23 v11, v11
+	WORD $0x4f2904c6 // sshr #23 v6, v6
+	WORD $0x4f37554c // shl #23 v12, v10
+	WORD $0x4f37556d // shl #23 v13, v11
+	WORD $0x4f3754ce // shl #23 v14, v6
+	WORD $0x6eac850c // sub v12, v8, v12
+	WORD $0x6ead852d // sub v13, v9, v13
+	WORD $0x6eae84ee // sub v14, v7, v14
+	FMOVQ 224(R14), F7
+	WORD $0x4ea7d58c // fsub v12, v12, v7
+	WORD $0x4ea7d5ad // fsub v13, v13, v7
+	WORD $0x4ea7d5c7 // fsub v7, v14, v7
+	WORD $0x4e21d94a // scvtf v10, v10
+	WORD $0x4e21d96b // scvtf v11, v11
+	WORD $0x4e21d8c6 // scvtf v6, v6
+	FMOVQ 544(R14), F14
+	FMOVQ 592(R14), F9
+	WORD $0x4ea9d548 // fsub v8, v10, v9
+	WORD $0x4ea9d56f // fsub v15, v11, v9
+	WORD $0x4ea9d4c9 // fsub v9, v6, v9
+	WORD $0x6ea0e5df // fcmgt v31, v14, v0
+	WORD $0x6e6a1d1f // bsl v31, v8, v10
+	VMOV V31.B16, V10.B16
+	WORD $0x6ea1e5df // fcmgt v31, v14, v1
+	WORD $0x6e6b1dff // bsl v31, v15, v11
+	VMOV V31.B16, V11.B16
+	WORD $0x6ea2e5df // fcmgt v31, v14, v2
+	WORD $0x6e661d3f // bsl v31, v9, v6
+	VMOV V31.B16, V6.B16
+	FMOVQ 608(R14), F9
+	WORD $0x4e29d58e // fadd v14, v12, v9
+	WORD $0x4e29d5af // fadd v15, v13, v9
+	WORD $0x4e29d4e9 // fadd v9, v7, v9
+	WORD $0x6e2efd8e // fdiv v14, v12, v14
+	WORD $0x6e2ffdaf // fdiv v15, v13, v15
+	WORD $0x6e29fce9 // fdiv v9, v7, v9
+	WORD $0x6e2eddc8 // fmul v8, v14, v14
+	WORD $0x6e2fddf0 // fmul v16, v15, v15
+	WORD $0x6e29dd31 // fmul v17, v9, v9
+	FMOVQ 624(R14), F18
+	FMOVQ 640(R14), F19
+	VMOV V19.B16, V20.B16
+	WORD $0x4e28ce54 // fmla v20, v18, v8
+	VMOV V19.B16, V21.B16
+	WORD $0x4e30ce55 // fmla v21, v18, v16
+	WORD $0x4e31ce53 // fmla v19, v18, v17
+	FMOVQ 656(R14), F18
+	VMOV V18.B16, V31.B16
+	WORD $0x4e28ce9f // fmla v31, v20, v8
+	VMOV V31.B16, V20.B16
+	VMOV V18.B16, V31.B16
+	WORD $0x4e30cebf // fmla v31, v21, v16
+	VMOV V31.B16, V21.B16
+	WORD $0x4e31ce72 // fmla v18, v19, v17
+	FMOVQ 672(R14), F19
+	VMOV V19.B16, V31.B16
+	WORD $0x4e28ce9f // fmla v31, v20, v8
+	VMOV V31.B16, V20.B16
+	VMOV V19.B16, V31.B16
+	WORD $0x4e30cebf // fmla v31, v21, v16
+	VMOV V31.B16, V21.B16
+	WORD $0x4e31ce53 // fmla v19, v18, v17
+	WORD $0x6e34dd14 // fmul v20, v8, v20
+	WORD $0x6e35de15 // fmul v21, v16, v21
+	WORD $0x6e33de33 // fmul v19, v17, v19
+	WORD $0x4eacd694 // fsub v20, v20, v12
+	WORD $0x4eadd6b5 // fsub v21, v21, v13
+	WORD $0x4ea7d673 // fsub v19, v19, v7
+	WORD $0x4e34cdcc // fmla v12, v14, v20
+	WORD $0x4e35cded // fmla v13, v15, v21
+	WORD $0x4e33cd27 // fmla v7, v9, v19
+	FMOVQ 688(R14), F19
+	FMOVQ 704(R14), F9
+	WORD $0x4e29cd4c // fmla v12, v10, v9
+	WORD $0x4e29cd6d // fmla v13, v11, v9
+	WORD $0x4e29ccc7 // fmla v7, v6, v9
+	WORD $0x4e33cd4c // fmla v12, v10, v19
+	WORD $0x4e33cd6d // fmla v13, v11, v19
+	WORD $0x4e33ccc7 // fmla v7, v6, v19
+	FMOVQ 720(R14), F19
+	WORD $0x6ea0e67f // fcmgt v31, v19, v0
+	WORD $0x6e601d9f // bsl v31, v12, v0
+	VMOV V31.B16, V12.B16
+	WORD $0x6ea1e67f // fcmgt v31, v19, v1
+	WORD $0x6e611dbf // bsl v31, v13, v1
+	VMOV V31.B16, V13.B16
+	WORD $0x6ea2e67f // fcmgt v31, v19, v2
+	WORD $0x6e621cff // bsl v31, v7, v2
+	VMOV V31.B16, V7.B16
+	VMOVI $0, V19.B16
+	FMOVQ 736(R14), F6
+	WORD $0x6ea0e67f // fcmgt v31, v19, v0
+	WORD $0x6e6c1cdf // bsl v31, v6, v12
+	VMOV V31.B16, V12.B16
+	WORD $0x6ea1e67f // fcmgt v31, v19, v1
+	WORD $0x6e6d1cdf // bsl v31, v6, v13
+	VMOV V31.B16, V13.B16
+	WORD $0x6ea2e67f // fcmgt v31, v19, v2
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V7.B16
+	VMOVI $0, V6.B16
+	FMOVQ 752(R14), F19
+	WORD $0x4e20e4df // fcmeq v31, v6, v0
+	WORD $0x6e6c1e7f // bsl v31, v19, v12
+	VMOV V31.B16, V0.B16
+	WORD $0x4e21e4df // fcmeq v31, v6, v1
+	WORD $0x6e6d1e7f // bsl v31, v19, v13
+	VMOV V31.B16, V1.B16
+	WORD $0x4e22e4df // fcmeq v31, v6, v2
+	WORD $0x6e671e7f // bsl v31, v19, v7
+	VMOV V31.B16, V2.B16
+	FMOVQ 544(R14), F7
+	FMOVQ 560(R14), F19
+	WORD $0x6e33dc66 // fmul v6, v3, v19
+	WORD $0x6e33dc8d // fmul v13, v4, v19
+	WORD $0x6e33dcb3 // fmul v19, v5, v19
+	WORD $0x6ea3e4ff // fcmgt v31, v7, v3
+	WORD $0x6e631cdf // bsl v31, v6, v3
+	VMOV V31.B16, V6.B16
+	WORD $0x6ea4e4ff // fcmgt v31, v7, v4
+	WORD $0x6e641dbf // bsl v31, v13, v4
+	VMOV V31.B16, V13.B16
+	WORD $0x6ea5e4ff // fcmgt v31, v7, v5
+	WORD $0x6e651e7f // bsl v31, v19, v5
+	VMOV V31.B16, V19.B16
+	FMOVQ 576(R14), F7
+	WORD $0x6ea784cc // sub v12, v6, v7
+	WORD $0x6ea785ab // sub v11, v13, v7
+	WORD $0x6ea78667 // sub v7, v19, v7
+	WORD $0x4f29058c // sshr #23 v12, v12
+	WORD $0x4f29056b // sshr #23 v11, v11
+	WORD $0x4f2904e7 // sshr #23 v7, v7
+	WORD $0x4f37558a // shl #23 v10, v12
+	WORD $0x4f375569 // shl #23 v9, v11
+	WORD $0x4f3754f5 // shl #23 v21, v7
+	WORD $0x6eaa84ca // sub v10, v6, v10
+	WORD $0x6ea985a9 // sub v9, v13, v9
+	WORD $0x6eb58675 // sub v21, v19, v21
+	FMOVQ 224(R14), F19
+	WORD $0x4eb3d54a // fsub v10, v10, v19
+	WORD $0x4eb3d529 // fsub v9, v9, v19
+	WORD $0x4eb3d6b3 // fsub v19, v21, v19
+	WORD $0x4e21d98c // scvtf v12, v12
+	WORD $0x4e21d96b // scvtf v11, v11
+	WORD $0x4e21d8e7 // scvtf v7, v7
+	FMOVQ 544(R14), F21
+	FMOVQ 592(R14), F13
+	WORD $0x4eadd586 // fsub v6, v12, v13
+	WORD $0x4eadd56f // fsub v15, v11, v13
+	WORD $0x4eadd4ed // fsub v13, v7, v13
+	WORD $0x6ea3e6bf // fcmgt v31, v21, v3
+	WORD $0x6e6c1cdf // bsl v31, v6, v12
+	VMOV V31.B16, V12.B16
+	WORD $0x6ea4e6bf // fcmgt v31, v21, v4
+	WORD $0x6e6b1dff // bsl v31, v15, v11
+	VMOV V31.B16, V11.B16
+	WORD $0x6ea5e6bf // fcmgt v31, v21, v5
+	WORD $0x6e671dbf // bsl v31, v13, v7
+	VMOV V31.B16, V7.B16
+	FMOVQ 608(R14), F13
+	WORD $0x4e2dd555 // fadd v21, v10, v13
+	WORD $0x4e2dd52f // fadd v15, v9, v13
+	WORD $0x4e2dd66d // fadd v13, v19, v13
+	WORD $0x6e35fd55 // fdiv v21, v10, v21
+	WORD $0x6e2ffd2f // fdiv v15, v9, v15
+	WORD $0x6e2dfe6d // fdiv v13, v19, v13
+	WORD $0x6e35dea6 // fmul v6, v21, v21
+	WORD $0x6e2fddf4 // fmul v20, v15, v15
+	WORD $0x6e2dddae // fmul v14, v13, v13
+	FMOVQ 624(R14), F17
+	FMOVQ 640(R14), F16
+	VMOV V16.B16, V8.B16
+	WORD $0x4e26ce28 // fmla v8, v17, v6
+	VMOV V16.B16, V18.B16
+	WORD $0x4e34ce32 // fmla v18, v17, v20
+	WORD $0x4e2ece30 // fmla v16, v17, v14
+	FMOVQ 656(R14), F17
+	VMOV V17.B16, V31.B16
+	WORD $0x4e26cd1f // fmla v31, v8, v6
+	VMOV V31.B16, V8.B16
+	VMOV V17.B16, V31.B16
+	WORD $0x4e34ce5f // fmla v31, v18, v20
+	VMOV V31.B16, V18.B16
+	WORD $0x4e2ece11 // fmla v17, v16, v14
+	FMOVQ 672(R14), F16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e26cd1f // fmla v31, v8, v6
+	VMOV V31.B16, V8.B16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e34ce5f // fmla v31, v18, v20
+	VMOV V31.B16, V18.B16
+	WORD $0x4e2ece30 // fmla v16, v17, v14
+	WORD $0x6e28dcc8 // fmul v8, v6, v8
+	WORD $0x6e32de92 // fmul v18, v20, v18
+	WORD $0x6e30ddd0 // fmul v16, v14, v16
+	WORD $0x4eaad508 // fsub v8, v8, v10
+	WORD $0x4ea9d652 // fsub v18, v18, v9
+	WORD $0x4eb3d610 // fsub v16, v16, v19
+	WORD $0x4e28ceaa // fmla v10, v21, v8
+	WORD $0x4e32cde9 // fmla v9, v15, v18
+	WORD $0x4e30cdb3 // fmla v19, v13, v16
+	FMOVQ 688(R14), F16
+	FMOVQ 704(R14), F13
+	WORD $0x4e2dcd8a // fmla v10, v12, v13
+	WORD $0x4e2dcd69 // fmla v9, v11, v13
+	WORD $0x4e2dccf3 // fmla v19, v7, v13
+	WORD $0x4e30cd8a // fmla v10, v12, v16
+	WORD $0x4e30cd69 // fmla v9, v11, v16
+	WORD $0x4e30ccf3 // fmla v19, v7, v16
+	FMOVQ 720(R14), F16
+	WORD $0x6ea3e61f // fcmgt v31, v16, v3
+	WORD $0x6e631d5f // bsl v31, v10, v3
+	VMOV V31.B16, V10.B16
+	WORD $0x6ea4e61f // fcmgt v31, v16, v4
+	WORD $0x6e641d3f // bsl v31, v9, v4
+	VMOV V31.B16, V9.B16
+	WORD $0x6ea5e61f // fcmgt v31, v16, v5
+	WORD $0x6e651e7f // bsl v31, v19, v5
+	VMOV V31.B16, V19.B16
+	VMOVI $0, V16.B16
+	FMOVQ 736(R14), F7
+	WORD $0x6ea3e61f // fcmgt v31, v16, v3
+	WORD $0x6e6a1cff // bsl v31, v7, v10
+	VMOV V31.B16, V10.B16
+	WORD $0x6ea4e61f // fcmgt v31, v16, v4
+	WORD $0x6e691cff // bsl v31, v7, v9
+	VMOV V31.B16, V9.B16
+	WORD $0x6ea5e61f // fcmgt v31, v16, v5
+	WORD $0x6e731cff // bsl v31, v7, v19
+	VMOV V31.B16, V19.B16
+	VMOVI $0, V7.B16
+	FMOVQ 752(R14), F16
+	WORD $0x4e23e4ff // fcmeq v31, v7, v3
+	WORD $0x6e6a1e1f // bsl v31, v16, v10
+	VMOV V31.B16, V3.B16
+	WORD $0x4e24e4ff // fcmeq v31, v7, v4
+	WORD $0x6e691e1f // bsl v31, v16, v9
+	VMOV V31.B16, V4.B16
+	WORD $0x4e25e4ff // fcmeq v31, v7, v5
+	WORD $0x6e731e1f // bsl v31, v16, v19
+	VMOV V31.B16, V5.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onLog1pBy6NEON()
+TEXT ·onLog1pBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 224(R14), F6
+	WORD $0x4e26d407 // fadd v7, v0, v6
+	WORD $0x4e26d428 // fadd v8, v1, v6
+	WORD $0x4e26d446 // fadd v6, v2, v6
+	FMOVQ 544(R14), F9
+	FMOVQ 560(R14), F10
+	WORD $0x6e2adceb // fmul v11, v7, v10
+	WORD $0x6e2add0c // fmul v12, v8, v10
+	WORD $0x6e2adcca // fmul v10, v6, v10
+	WORD $0x6ea7e53f // fcmgt v31, v9, v7
+	WORD $0x6e671d7f // bsl v31, v11, v7
+	VMOV V31.B16, V11.B16
+	WORD $0x6ea8e53f // fcmgt v31, v9, v8
+	WORD $0x6e681d9f // bsl v31, v12, v8
+	VMOV V31.B16, V12.B16
+	WORD $0x6ea6e53f // fcmgt v31, v9, v6
+	WORD $0x6e661d5f // bsl v31, v10, v6
+	VMOV V31.B16, V10.B16
+	FMOVQ 576(R14), F9
+	WORD $0x6ea9856d // sub v13, v11, v9
+	WORD $0x6ea9858e // sub v14, v12, v9
+	WORD $0x6ea98549 // sub v9, v10, v9
+	WORD $0x4f2905ad // sshr #23 v13, v13
+	WORD $0x4f2905ce // sshr #23 v14, v14
+	WORD $0x4f290529 // sshr #23 v9, v9
+	WORD $0x4f3755af // shl #23 v15, v13
+	WORD $0x4f3755d0 // shl #23 v16, v14
+	WORD $0x4f375531 // shl #23 v17, v9
+	WORD $0x6eaf856f // sub v15, v11, v15
+	WORD $0x6eb08590 // sub v16, v12, v16
+	WORD $0x6eb18551 // sub v17, v10, v17
+	FMOVQ 224(R14), F10
+	WORD $0x4eaad5ef // fsub v15, v15, v10
+	WORD $0x4eaad610 // fsub v16, v16, v10
+	WORD $0x4eaad62a // fsub v10, v17, v10
+	WORD $0x4e21d9ad // scvtf v13, v13
+	WORD $0x4e21d9ce // scvtf v14, v14
+	WORD $0x4e21d929 // scvtf v9, v9
+	FMOVQ 544(R14), F17
+	FMOVQ 592(R14), F12
+	WORD $0x4eacd5ab // fsub v11, v13, v12
+	WORD $0x4eacd5d2 // fsub v18, v14, v12
+	WORD $0x4eacd52c // fsub v12, v9, v12
+	WORD $0x6ea7e63f // fcmgt v31, v17, v7
+	WORD $0x6e6d1d7f // bsl v31, v11, v13
+	VMOV V31.B16, V13.B16
+	WORD $0x6ea8e63f // fcmgt v31, v17, v8
+	WORD $0x6e6e1e5f // bsl v31, v18, v14
+	VMOV V31.B16, V14.B16
+	WORD $0x6ea6e63f // fcmgt v31, v17, v6
+	WORD $0x6e691d9f // bsl v31, v12, v9
+	VMOV V31.B16, V9.B16
+	FMOVQ 608(R14), F12
+	WORD $0x4e2cd5f1 // fadd v17, v15, v12
+	WORD $0x4e2cd606 // fadd v6, v16, v12
+	WORD $0x4e2cd54c // fadd v12, v10, v12
+	WORD $0x6e31fdf1 // fdiv v17, v15, v17
+	WORD $0x6e26fe06 // fdiv v6, v16, v6
+	WORD $0x6e2cfd4c // fdiv v12, v10, v12
+	WORD $0x6e31de32 // fmul v18, v17, v17
+	WORD $0x6e26dcc8 // fmul v8, v6, v6
+	WORD $0x6e2cdd8b // fmul v11, v12, v12
+	FMOVQ 624(R14), F7
+	FMOVQ 640(R14), F19
+	VMOV V19.B16, V20.B16
+	WORD $0x4e32ccf4 // fmla v20, v7, v18
+	VMOV V19.B16, V21.B16
+	WORD $0x4e28ccf5 // fmla v21, v7, v8
+	WORD $0x4e2bccf3 // fmla v19, v7, v11
+	FMOVQ 656(R14), F7
+	VMOV V7.B16, V31.B16
+	WORD $0x4e32ce9f // fmla v31, v20, v18
+	VMOV V31.B16, V20.B16
+	VMOV V7.B16, V31.B16
+	WORD $0x4e28cebf // fmla v31, v21, v8
+	VMOV V31.B16, V21.B16
+	WORD $0x4e2bce67 // fmla v7, v19, v11
+	FMOVQ 672(R14), F19
+	VMOV V19.B16, V31.B16
+	WORD $0x4e32ce9f // fmla v31, v20, v18
+	VMOV V31.B16, V20.B16
+	VMOV V19.B16, V31.B16
+	WORD $0x4e28cebf // fmla v31, v21, v8
+	VMOV V31.B16, V21.B16
+	WORD $0x4e2bccf3 // fmla v19, v7, v11
+	WORD $0x6e34de54 // fmul v20, v18, v20
+	WORD $0x6e35dd15 // fmul v21, v8, v21
+	WORD $0x6e33dd73 // fmul v19, v11, v19
+	WORD $0x4eafd694 // fsub v20, v20, v15
+	WORD $0x4eb0d6b5 // fsub v21, v21, v16
+	WORD $0x4eaad673 // fsub v19, v19, v10
+	WORD $0x4e34ce2f // fmla v15, v17, v20
+	WORD $0x4e35ccd0 // fmla v16, v6, v21
+	WORD $0x4e33cd8a // fmla v10, v12, v19
+	FMOVQ 688(R14), F19
+	FMOVQ 704(R14), F12
+	WORD $0x4e2ccdaf // fmla v15, v13, v12
+	WORD $0x4e2ccdd0 // fmla v16, v14, v12
+	WORD $0x4e2ccd2a // fmla v10, v9, v12
+	WORD $0x4e33cdaf // fmla v15, v13, v19
+	WORD $0x4e33cdd0 // fmla v16, v14, v19
+	WORD $0x4e33cd2a // fmla v10, v9, v19
+	FMOVQ 224(R14), F19
+	WORD $0x4e33d409 // fadd v9, v0, v19
+	WORD $0x4e33d42e // fadd v14, v1, v19
+	WORD $0x4e33d453 // fadd v19, v2, v19
+	FMOVQ 720(R14), F13
+	WORD $0x6ea9e5bf // fcmgt v31, v13, v9
+	WORD $0x6e691dff // bsl v31, v15, v9
+	VMOV V31.B16, V15.B16
+	WORD $0x6eaee5bf // fcmgt v31, v13, v14
+	WORD $0x6e6e1e1f // bsl v31, v16, v14
+	VMOV V31.B16, V16.B16
+	WORD $0x6eb3e5bf // fcmgt v31, v13, v19
+	WORD $0x6e731d5f // bsl v31, v10, v19
+	VMOV V31.B16, V10.B16
+	VMOVI $0, V13.B16
+	FMOVQ 736(R14), F12
+	WORD $0x6ea9e5bf // fcmgt v31, v13, v9
+	WORD $0x6e6f1d9f // bsl v31, v12, v15
+	VMOV V31.B16, V15.B16
+	WORD $0x6eaee5bf // fcmgt v31, v13, v14
+	WORD $0x6e701d9f // bsl v31, v12, v16
+	VMOV V31.B16, V16.B16
+	WORD $0x6eb3e5bf // fcmgt v31, v13, v19
+	WORD $0x6e6a1d9f // bsl v31, v12, v10
+	VMOV V31.B16, V10.B16
+	VMOVI $0, V12.B16
+	FMOVQ 752(R14), F13
+	WORD $0x4e29e59f // fcmeq v31, v12, v9
+	WORD $0x6e6f1dbf // bsl v31, v13, v15
+	VMOV V31.B16, V15.B16
+	WORD $0x4e2ee59f // fcmeq v31, v12, v14
+	WORD $0x6e701dbf // bsl v31, v13, v16
+	VMOV V31.B16, V16.B16
+	WORD $0x4e33e59f // fcmeq v31, v12, v19
+	WORD $0x6e6a1dbf // bsl v31, v13, v10
+	VMOV V31.B16, V10.B16
+	FMOVQ 224(R14), F13
+	WORD $0x4eadd52c // fsub v12, v9, v13
+	WORD $0x4eadd5d5 // fsub v21, v14, v13
+	WORD $0x4eadd66d // fsub v13, v19, v13
+	WORD $0x4eacd40c // fsub v12, v0, v12
+	WORD $0x4eb5d435 // fsub v21, v1, v21
+	WORD $0x4eadd44d // fsub v13, v2, v13
+	WORD $0x6e29fd89 // fdiv v9, v12, v9
+	WORD $0x6e2efeae // fdiv v14, v21, v14
+	WORD $0x6e33fdb3 // fdiv v19, v13, v19
+	WORD $0x4e29d5ed // fadd v13, v15, v9
+	WORD $0x4e2ed615 // fadd v21, v16, v14
+	WORD $0x4e33d54c // fadd v12, v10, v19
+	WORD $0x4e29e53f // fcmeq v31, v9, v9
+	WORD $0x6e6f1dbf // bsl v31, v13, v15
+	VMOV V31.B16, V0.B16
+	WORD $0x4e2ee5df // fcmeq v31, v14, v14
+	WORD $0x6e701ebf // bsl v31, v21, v16
+	VMOV V31.B16, V1.B16
+	WORD $0x4e33e67f // fcmeq v31, v19, v19
+	WORD $0x6e6a1d9f // bsl v31, v12, v10
+	VMOV V31.B16, V2.B16
+	FMOVQ 224(R14), F10
+	WORD $0x4e2ad46c // fadd v12, v3, v10
+	WORD $0x4e2ad493 // fadd v19, v4, v10
+	WORD $0x4e2ad4aa // fadd v10, v5, v10
+	FMOVQ 544(R14), F16
+	FMOVQ 560(R14), F21
+	WORD $0x6e35dd8e // fmul v14, v12, v21
+	WORD $0x6e35de6f // fmul v15, v19, v21
+	WORD $0x6e35dd55 // fmul v21, v10, v21
+	WORD $0x6eace61f // fcmgt v31, v16, v12
+	WORD $0x6e6c1ddf // bsl v31, v14, v12
+	VMOV V31.B16, V14.B16
+	WORD $0x6eb3e61f // fcmgt v31, v16, v19
+	WORD $0x6e731dff // bsl v31, v15, v19
+	VMOV V31.B16, V15.B16
+	WORD $0x6eaae61f // fcmgt v31, v16, v10
+	WORD $0x6e6a1ebf // bsl v31, v21, v10
+	VMOV V31.B16, V21.B16
+	FMOVQ 576(R14), F16
+	WORD $0x6eb085cd // sub v13, v14, v16
+	WORD $0x6eb085e9 // sub v9, v15, v16
+	WORD $0x6eb086b0 // sub v16, v21, v16
+	WORD $0x4f2905ad // sshr #23 v13, v13
+	WORD $0x4f290529 // sshr #23 v9, v9
+	WORD $0x4f290610 // sshr #23 v16, v16
+	WORD $0x4f3755a6 // shl #23 v6, v13
+	WORD $0x4f375534 // shl #23 v20, v9
+	WORD $0x4f375611 // shl #23 v17, v16
+	WORD $0x6ea685c6 // sub v6, v14, v6
+	WORD $0x6eb485f4 // sub v20, v15, v20
+	WORD $0x6eb186b1 // sub v17, v21, v17
+	FMOVQ 224(R14), F21
+	WORD $0x4eb5d4c6 // fsub v6, v6, v21
+	WORD $0x4eb5d694 // fsub v20, v20, v21
+	WORD $0x4eb5d635 // fsub v21, v17, v21
+	WORD $0x4e21d9ad // scvtf v13, v13
+	WORD $0x4e21d929 // scvtf v9, v9
+	WORD $0x4e21da10 // scvtf v16, v16
+	FMOVQ 544(R14), F17
+	FMOVQ 592(R14), F15
+	WORD $0x4eafd5ae // fsub v14, v13, v15
+	WORD $0x4eafd52b // fsub v11, v9, v15
+	WORD $0x4eafd60f // fsub v15, v16, v15
+	WORD $0x6eace63f // fcmgt v31, v17, v12
+	WORD $0x6e6d1ddf // bsl v31, v14, v13
+	VMOV V31.B16, V13.B16
+	WORD $0x6eb3e63f // fcmgt v31, v17, v19
+	WORD $0x6e691d7f // bsl v31, v11, v9
+	VMOV V31.B16, V9.B16
+	WORD $0x6eaae63f // fcmgt v31, v17, v10
+	WORD $0x6e701dff // bsl v31, v15, v16
+	VMOV V31.B16, V16.B16
+	FMOVQ 608(R14), F15
+	WORD $0x4e2fd4d1 // fadd v17, v6, v15
+	WORD $0x4e2fd68a // fadd v10, v20, v15
+	WORD $0x4e2fd6af // fadd v15, v21, v15
+	WORD $0x6e31fcd1 // fdiv v17, v6, v17
+	WORD $0x6e2afe8a // fdiv v10, v20, v10
+	WORD $0x6e2ffeaf // fdiv v15, v21, v15
+	WORD $0x6e31de2b // fmul v11, v17, v17
+	WORD $0x6e2add53 // fmul v19, v10, v10
+	WORD $0x6e2fddee // fmul v14, v15, v15
+	FMOVQ 624(R14), F12
+	FMOVQ 640(R14), F8
+	VMOV V8.B16, V18.B16
+	WORD $0x4e2bcd92 // fmla v18, v12, v11
+	VMOV V8.B16, V7.B16
+	WORD $0x4e33cd87 // fmla v7, v12, v19
+	WORD $0x4e2ecd88 // fmla v8, v12, v14
+	FMOVQ 656(R14), F12
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2bce5f // fmla v31, v18, v11
+	VMOV V31.B16, V18.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e33ccff // fmla v31, v7, v19
+	VMOV V31.B16, V7.B16
+	WORD $0x4e2ecd0c // fmla v12, v8, v14
+	FMOVQ 672(R14), F8
+	VMOV V8.B16, V31.B16
+	WORD $0x4e2bce5f // fmla v31, v18, v11
+	VMOV V31.B16, V18.B16
+	VMOV V8.B16, V31.B16
+	WORD $0x4e33ccff // fmla v31, v7, v19
+	VMOV V31.B16, V7.B16
+	WORD $0x4e2ecd88 // fmla v8, v12, v14
+	WORD $0x6e32dd72 // fmul v18, v11, v18
+	WORD $0x6e27de67 // fmul v7, v19, v7
+	WORD $0x6e28ddc8 // fmul v8, v14, v8
+	WORD $0x4ea6d652 // fsub v18, v18, v6
+	WORD $0x4eb4d4e7 // fsub v7, v7, v20
+	WORD $0x4eb5d508 // fsub v8, v8, v21
+	WORD $0x4e32ce26 // fmla v6, v17, v18
+	WORD $0x4e27cd54 // fmla v20, v10, v7
+	WORD $0x4e28cdf5 // fmla v21, v15, v8
+	FMOVQ 688(R14), F8
+	FMOVQ 704(R14), F15
+	WORD $0x4e2fcda6 // fmla v6, v13, v15
+	WORD $0x4e2fcd34 // fmla v20, v9, v15
+	WORD $0x4e2fce15 // fmla v21, v16, v15
+	WORD $0x4e28cda6 // fmla v6, v13, v8
+	WORD $0x4e28cd34 // fmla v20, v9, v8
+	WORD $0x4e28ce15 // fmla v21, v16, v8
+	FMOVQ 224(R14), F8
+	WORD $0x4e28d470 // fadd v16, v3, v8
+	WORD $0x4e28d489 // fadd v9, v4, v8
+	WORD $0x4e28d4a8 // fadd v8, v5, v8
+	FMOVQ 720(R14), F13
+	WORD $0x6eb0e5bf // fcmgt v31, v13, v16
+	WORD $0x6e701cdf // bsl v31, v6, v16
+	VMOV V31.B16, V6.B16
+	WORD $0x6ea9e5bf // fcmgt v31, v13, v9
+	WORD $0x6e691e9f // bsl v31, v20, v9
+	VMOV V31.B16, V20.B16
+	WORD $0x6ea8e5bf // fcmgt v31, v13, v8
+	WORD $0x6e681ebf // bsl v31, v21, v8
+	VMOV V31.B16, V21.B16
+	VMOVI $0, V13.B16
+	FMOVQ 736(R14), F15
+	WORD $0x6eb0e5bf // fcmgt v31, v13, v16
+	WORD $0x6e661dff // bsl v31, v15, v6
+	VMOV V31.B16, V6.B16
+	WORD $0x6ea9e5bf // fcmgt v31, v13, v9
+	WORD $0x6e741dff // bsl v31, v15, v20
+	VMOV V31.B16, V20.B16
+	WORD $0x6ea8e5bf // fcmgt v31, v13, v8
+	WORD $0x6e751dff // bsl v31, v15, v21
+	VMOV V31.B16, V21.B16
+	VMOVI $0, V15.B16
+	FMOVQ 752(R14), F13
+	WORD $0x4e30e5ff // fcmeq v31, v15, v16
+	WORD $0x6e661dbf // bsl v31, v13, v6
+	VMOV V31.B16, V6.B16
+	WORD $0x4e29e5ff // fcmeq v31, v15, v9
+	WORD $0x6e741dbf // bsl v31, v13, v20
+	VMOV V31.B16, V20.B16
+	WORD $0x4e28e5ff // fcmeq v31, v15, v8
+	WORD $0x6e751dbf // bsl v31, v13, v21
+	VMOV V31.B16, V21.B16
+	FMOVQ 224(R14), F13
+	WORD $0x4eadd60f // fsub v15, v16, v13
+	WORD $0x4eadd527 // fsub v7, v9, v13
+	WORD $0x4eadd50d // fsub v13, v8, v13
+	WORD $0x4eafd46f // fsub v15, v3, v15
+	WORD $0x4ea7d487 // fsub v7, v4, v7
+	WORD $0x4eadd4ad // fsub v13, v5, v13
+	WORD $0x6e30fdf0 // fdiv v16, v15, v16
+	WORD $0x6e29fce9 // fdiv v9, v7, v9
+	WORD $0x6e28fda8 // fdiv v8, v13, v8
+	WORD $0x4e30d4cd // fadd v13, v6, v16
+	WORD $0x4e29d687 // fadd v7, v20, v9
+	WORD $0x4e28d6af // fadd v15, v21, v8
+	WORD $0x4e30e61f // fcmeq v31, v16, v16
+	WORD $0x6e661dbf // bsl v31, v13, v6
+	VMOV V31.B16, V3.B16
+	WORD $0x4e29e53f // fcmeq v31, v9, v9
+	WORD $0x6e741cff // bsl v31, v7, v20
+	VMOV V31.B16, V4.B16
+	WORD $0x4e28e51f // fcmeq v31, v8, v8
+	WORD $0x6e751dff // bsl v31, v15, v21
+	VMOV V31.B16, V5.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onSoftplusBy6NEON()
+TEXT ·onSoftplusBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 272(R14), F6
+	WORD $0x4ea01cc7 // orr v7, v6, v0
+	WORD $0x4ea11cc8 // orr v8, v6, v1
+	WORD $0x4ea21cc9 // orr v9, v6, v2
+	WORD $0x4ea31cca // orr v10, v6, v3
+	WORD $0x4ea41ccb // orr v11, v6, v4
+	WORD $0x4ea51cc6 // orr v6, v6, v5
+	FMOVQ 320(R14), F12
+	WORD $0x4e27f587 // fmax v7, v12, v7
+	WORD $0x4e28f588 // fmax v8, v12, v8
+	WORD $0x4e29f589 // fmax v9, v12, v9
+	WORD $0x4e2af58a // fmax v10, v12, v10
+	WORD $0x4e2bf58b // fmax v11, v12, v11
+	WORD $0x4e26f586 // fmax v6, v12, v6
+	FMOVQ 336(R14), F12
+	WORD $0x4ea7f587 // fmin v7, v12, v7
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ea9f589 // fmin v9, v12, v9
+	WORD $0x4eaaf58a // fmin v10, v12, v10
+	WORD $0x4eabf58b // fmin v11, v12, v11
+	WORD $0x4ea6f586 // fmin v6, v12, v6
+	FMOVQ 352(R14), F12
+	FMOVQ 368(R14), F13
+	VMOV V13.B16, V14.B16
+	WORD $0x4e2cccee // fmla v14, v7, v12
+	VMOV V13.B16, V15.B16
+	WORD $0x4e2ccd0f // fmla v15, v8, v12
+	VMOV V13.B16, V16.B16
+	WORD $0x4e2ccd30 // fmla v16, v9, v12
+	VMOV V13.B16, V17.B16
+	WORD $0x4e2ccd51 // fmla v17, v10, v12
+	VMOV V13.B16, V18.B16
+	WORD $0x4e2ccd72 // fmla v18, v11, v12
+	WORD $0x4e2ccccd // fmla v13, v6, v12
+	FMOVQ 368(R14), F12
+	WORD $0x4eacd5d3 // fsub v19, v14, v12
+	WORD $0x4eacd5f4 // fsub v20, v15, v12
+	WORD $0x4eacd615 // fsub v21, v16, v12
+	WORD $0x4eacd636 // fsub v22, v17, v12
+	WORD $0x4eacd657 // fsub v23, v18, v12
+	WORD $0x4eacd5ac // fsub v12, v13, v12
+	FMOVQ 384(R14), F24
+	WORD $0x4e38ce67 // fmla v7, v19, v24
+	WORD $0x4e38ce88 // fmla v8, v20, v24
+	WORD $0x4e38cea9 // fmla v9, v21, v24
+	WORD $0x4e38ceca // fmla v10, v22, v24
+	WORD $0x4e38ceeb // fmla v11, v23, v24
+	WORD $0x4e38cd86 // fmla v6, v12, v24
+	FMOVQ 400(R14), F24
+	WORD $0x4e38ce67 // fmla v7, v19, v24
+	WORD $0x4e38ce88 // fmla v8, v20, v24
+	WORD $0x4e38cea9 // fmla v9, v21, v24
+	WORD $0x4e38ceca // fmla v10, v22, v24
+	WORD $0x4e38ceeb // fmla v11, v23, v24
+	WORD $0x4e38cd86 // fmla v6, v12, v24
+	FMOVQ 416(R14), F24
+	FMOVQ 432(R14), F12
+	VMOV V12.B16, V23.B16
+	WORD $0x4e27cf17 // fmla v23, v24, v7
+	VMOV V12.B16, V22.B16
+	WORD $0x4e28cf16 // fmla v22, v24, v8
+	VMOV V12.B16, V21.B16
+	WORD $0x4e29cf15 // fmla v21, v24, v9
+	VMOV V12.B16, V20.B16
+	WORD $0x4e2acf14 // fmla v20, v24, v10
+	VMOV V12.B16, V19.B16
+	WORD $0x4e2bcf13 // fmla v19, v24, v11
+	WORD $0x4e26cf0c // fmla v12, v24, v6
+	FMOVQ 448(R14), F24
+	VMOV V24.B16, V31.B16
+	WORD $0x4e27ceff // fmla v31, v23, v7
+	VMOV V31.B16, V23.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e28cedf // fmla v31, v22, v8
+	VMOV V31.B16, V22.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e29cebf // fmla v31, v21, v9
+	VMOV V31.B16, V21.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e2ace9f // fmla v31, v20, v10
+	VMOV V31.B16, V20.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e2bce7f // fmla v31, v19, v11
+	VMOV V31.B16, V19.B16
+	WORD $0x4e26cd98 // fmla v24, v12, v6
+	FMOVQ 464(R14), F12
+	VMOV V12.B16, V31.B16
+	WORD $0x4e27ceff // fmla v31, v23, v7
+	VMOV V31.B16, V23.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e28cedf // fmla v31, v22, v8
+	VMOV V31.B16, V22.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e29cebf // fmla v31, v21, v9
+	VMOV V31.B16, V21.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2ace9f // fmla v31, v20, v10
+	VMOV V31.B16, V20.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2bce7f // fmla v31, v19, v11
+	VMOV V31.B16, V19.B16
+	WORD $0x4e26cf0c // fmla v12, v24, v6
+	FMOVQ 480(R14), F24
+	VMOV V24.B16, V31.B16
+	WORD $0x4e27ceff // fmla v31, v23, v7
+	VMOV V31.B16, V23.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e28cedf // fmla v31, v22, v8
+	VMOV V31.B16, V22.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e29cebf // fmla v31, v21, v9
+	VMOV V31.B16, V21.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e2ace9f // fmla v31, v20, v10
+	VMOV V31.B16, V20.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e2bce7f // fmla v31, v19, v11
+	VMOV V31.B16, V19.B16
+	WORD $0x4e26cd98 // fmla v24, v12, v6
+	FMOVQ 224(R14), F12
+	VMOV V12.B16, V31.B16
+	WORD $0x4e27ceff // fmla v31, v23, v7
+	VMOV V31.B16, V23.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e28cedf // fmla v31, v22, v8
+	VMOV V31.B16, V22.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e29cebf // fmla v31, v21, v9
+	VMOV V31.B16, V21.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2ace9f // fmla v31, v20, v10
+	VMOV V31.B16, V20.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2bce7f // fmla v31, v19, v11
+	VMOV V31.B16, V19.B16
+	WORD $0x4e26cf0c // fmla v12, v24, v6
+	FMOVQ 224(R14), F24
+	VMOV V24.B16, V31.B16
+	WORD $0x4e27ceff // fmla v31, v23, v7
+	VMOV V31.B16, V7.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e28cedf // fmla v31, v22, v8
+	VMOV V31.B16, V8.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e29cebf // fmla v31, v21, v9
+	VMOV V31.B16, V9.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e2ace9f // fmla v31, v20, v10
+	VMOV V31.B16, V10.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e2bce7f // fmla v31, v19, v11
+	VMOV V31.B16, V11.B16
+	WORD $0x4e26cd98 // fmla v24, v12, v6
+	WORD $0x6f3f05c6 // ushr #1 v6, v14
+	WORD $0x6f3f05ec // ushr #1 v12, v15
+	WORD $0x6f3f0613 // ushr #1 v19, v16
+	WORD $0x6f3f0634 // ushr #1 v20, v17
+	WORD $0x6f3f0655 // ushr #1 v21, v18
+	WORD $0x6f3f05b6 // ushr #1 v22, v13
+	WORD $0x6ea685ce // sub v14, v14, v6
+	WORD $0x6eac85ef // sub v15, v15, v12
+	WORD $0x6eb38610 // sub v16, v16, v19
+	WORD $0x6eb48631 // sub v17, v17, v20
+	WORD $0x6eb58652 // sub v18, v18, v21
+	WORD $0x6eb685ad // sub v13, v13, v22
+	WORD $0x4f3754c6 // shl #23 v6, v6
+	WORD $0x4f37558c // shl #23 v12, v12
+	WORD $0x4f375673 // shl #23 v19, v19
+	WORD $0x4f375694 // shl #23 v20, v20
+	WORD $0x4f3756b5 // shl #23 v21, v21
+	WORD $0x4f3756d6 // shl #23 v22, v22
+	WORD $0x6e26dce6 // fmul v6, v7, v6
+	WORD $0x6e2cdd0c // fmul v12, v8, v12
+	WORD $0x6e33dd33 // fmul v19, v9, v19
+	WORD $0x6e34dd54 // fmul v20, v10, v20
+	WORD $0x6e35dd75 // fmul v21, v11, v21
+	WORD $0x6e36df16 // fmul v22, v24, v22
+	WORD $0x4f3755ce // shl #23 v14, v14
+	WORD $0x4f3755ef // shl #23 v15, v15
+	WORD $0x4f375610 // shl #23 v16, v16
+	WORD $0x4f375631 // shl #23 v17, v17
+	WORD $0x4f375652 // shl #23 v18, v18
+	WORD $0x4f3755ad // shl #23 v13, v13
+	WORD $0x6e2edcce // fmul v14, v6, v14
+	WORD $0x6e2fdd8f // fmul v15, v12, v15
+	WORD $0x6e30de70 // fmul v16, v19, v16
+	WORD $0x6e31de91 // fmul v17, v20, v17
+	WORD $0x6e32deb2 // fmul v18, v21, v18
+	WORD $0x6e2ddecd // fmul v13, v22, v13
+	FMOVQ 1440(R14), F22
+	FMOVQ 1456(R14), F21
+	VMOV V21.B16, V20.B16
+	WORD $0x4e2eced4 // fmla v20, v22, v14
+	VMOV V21.B16, V19.B16
+	WORD $0x4e2fced3 // fmla v19, v22, v15
+	VMOV V21.B16, V12.B16
+	WORD $0x4e30cecc // fmla v12, v22, v16
+	VMOV V21.B16, V6.B16
+	WORD $0x4e31cec6 // fmla v6, v22, v17
+	VMOV V21.B16, V24.B16
+	WORD $0x4e32ced8 // fmla v24, v22, v18
+	WORD $0x4e2dced5 // fmla v21, v22, v13
+	FMOVQ 1472(R14), F22
+	VMOV V22.B16, V31.B16
+	WORD $0x4e2ece9f // fmla v31, v20, v14
+	VMOV V31.B16, V20.B16
+	VMOV V22.B16, V31.B16
+	WORD $0x4e2fce7f // fmla v31, v19, v15
+	VMOV V31.B16, V19.B16
+	VMOV V22.B16, V31.B16
+	WORD $0x4e30cd9f // fmla v31, v12, v16
+	VMOV V31.B16, V12.B16
+	VMOV V22.B16, V31.B16
+	WORD $0x4e31ccdf // fmla v31, v6, v17
+	VMOV V31.B16, V6.B16
+	VMOV V22.B16, V31.B16
+	WORD $0x4e32cf1f // fmla v31, v24, v18
+	VMOV V31.B16, V24.B16
+	WORD $0x4e2dceb6 // fmla v22, v21, v13
+	FMOVQ 1488(R14), F21
+	VMOV V21.B16, V31.B16
+	WORD $0x4e2ece9f // fmla v31, v20, v14
+	VMOV V31.B16, V20.B16
+	VMOV V21.B16, V31.B16
+	WORD $0x4e2fce7f // fmla v31, v19, v15
+	VMOV V31.B16, V19.B16
+	VMOV V21.B16, V31.B16
+	WORD $0x4e30cd9f // fmla v31, v12, v16
+	VMOV V31.B16, V12.B16
+	VMOV V21.B16, V31.B16
+	WORD $0x4e31ccdf // fmla v31, v6, v17
+	VMOV V31.B16, V6.B16
+	VMOV V21.B16, V31.B16
+	WORD $0x4e32cf1f // fmla v31, v24, v18
+	VMOV V31.B16, V24.B16
+	WORD $0x4e2dced5 // fmla v21, v22, v13
+	FMOVQ 1504(R14), F22
+	VMOV V22.B16, V31.B16
+	WORD $0x4e2ece9f // fmla v31, v20, v14
+	VMOV V31.B16, V20.B16
+	VMOV V22.B16, V31.B16
+	WORD $0x4e2fce7f // fmla v31, v19, v15
+	VMOV V31.B16, V19.B16
+	VMOV V22.B16, V31.B16
+	WORD $0x4e30cd9f // fmla v31, v12, v16
+	VMOV V31.B16, V12.B16
+	VMOV V22.B16, V31.B16
+	WORD $0x4e31ccdf // fmla v31, v6, v17
+	VMOV V31.B16, V6.B16
+	VMOV V22.B16, V31.B16
+	WORD $0x4e32cf1f // fmla v31, v24, v18
+	VMOV V31.B16, V24.B16
+	WORD $0x4e2dceb6 // fmla v22, v21, v13
+	FMOVQ 1520(R14), F21
+	VMOV V21.B16, V31.B16
+	WORD $0x4e2ece9f // fmla v31, v20, v14
+	VMOV V31.B16, V20.B16
+	VMOV V21.B16, V31.B16
+	WORD $0x4e2fce7f // fmla v31, v19, v15
+	VMOV V31.B16, V19.B16
+	VMOV V21.B16, V31.B16
+	WORD $0x4e30cd9f // fmla v31, v12, v16
+	VMOV V31.B16, V12.B16
+	VMOV V21.B16, V31.B16
+	WORD $0x4e31ccdf // fmla v31, v6, v17
+	VMOV V31.B16, V6.B16
+	VMOV V21.B16, V31.B16
+	WORD $0x4e32cf1f // fmla v31, v24, v18
+	VMOV V31.B16, V24.B16
+	WORD $0x4e2dced5 // fmla v21, v22, v13
+	FMOVQ 1536(R14), F22
+	VMOV V22.B16, V31.B16
+	WORD $0x4e2ece9f // fmla v31, v20, v14
+	VMOV V31.B16, V20.B16
+	VMOV V22.B16, V31.B16
+	WORD $0x4e2fce7f // fmla v31, v19, v15
+	VMOV V31.B16, V19.B16
+	VMOV V22.B16, V31.B16
+	WORD $0x4e30cd9f // fmla v31, v12, v16
+	VMOV V31.B16, V12.B16
+	VMOV V22.B16, V31.B16
+	WORD $0x4e31ccdf // fmla v31, v6, v17
+	VMOV V31.B16, V6.B16
+	VMOV V22.B16, V31.B16
+	WORD $0x4e32cf1f // fmla v31, v24, v18
+	VMOV V31.B16, V24.B16
+	WORD $0x4e2dceb6 // fmla v22, v21, v13
+	FMOVQ 1552(R14), F21
+	VMOV V21.B16, V31.B16
+	WORD $0x4e2ece9f // fmla v31, v20, v14
+	VMOV V31.B16, V20.B16
+	VMOV V21.B16, V31.B16
+	WORD $0x4e2fce7f // fmla v31, v19, v15
+	VMOV V31.B16, V19.B16
+	VMOV V21.B16, V31.B16
+	WORD $0x4e30cd9f // fmla v31, v12, v16
+	VMOV V31.B16, V12.B16
+	VMOV V21.B16, V31.B16
+	WORD $0x4e31ccdf // fmla v31, v6, v17
+	VMOV V31.B16, V6.B16
+	VMOV V21.B16, V31.B16
+	WORD $0x4e32cf1f // fmla v31, v24, v18
+	VMOV V31.B16, V24.B16
+	WORD $0x4e2dced5 // fmla v21, v22, v13
+	FMOVQ 1568(R14), F22
+	VMOV V22.B16, V31.B16
+	WORD $0x4e2ece9f // fmla v31, v20, v14
+	VMOV V31.B16, V20.B16
+	VMOV V22.B16, V31.B16
+	WORD $0x4e2fce7f // fmla v31, v19, v15
+	VMOV V31.B16, V19.B16
+	VMOV V22.B16, V31.B16
+	WORD $0x4e30cd9f // fmla v31, v12, v16
+	VMOV V31.B16, V12.B16
+	VMOV V22.B16, V31.B16
+	WORD $0x4e31ccdf // fmla v31, v6, v17
+	VMOV V31.B16, V6.B16
+	VMOV V22.B16, V31.B16
+	WORD $0x4e32cf1f // fmla v31, v24, v18
+	VMOV V31.B16, V24.B16
+	WORD $0x4e2dceb6 // fmla v22, v21, v13
+	FMOVQ 224(R14), F21
+	VMOV V21.B16, V31.B16
+	WORD $0x4e2ece9f // fmla v31, v20, v14
+	VMOV V31.B16, V20.B16
+	VMOV V21.B16, V31.B16
+	WORD $0x4e2fce7f // fmla v31, v19, v15
+	VMOV V31.B16, V19.B16
+	VMOV V21.B16, V31.B16
+	WORD $0x4e30cd9f // fmla v31, v12, v16
+	VMOV V31.B16, V12.B16
+	VMOV V21.B16, V31.B16
+	WORD $0x4e31ccdf // fmla v31, v6, v17
+	VMOV V31.B16, V6.B16
+	VMOV V21.B16, V31.B16
+	WORD $0x4e32cf1f // fmla v31, v24, v18
+	VMOV V31.B16, V24.B16
+	WORD $0x4e2dced5 // fmla v21, v22, v13
+	VMOVI $0, V22.B16
+	WORD $0x4e20f6cb // fmax v11, v22, v0
+	WORD $0x4e21f6ca // fmax v10, v22, v1
+	WORD $0x4e22f6c9 // fmax v9, v22, v2
+	WORD $0x4e23f6c8 // fmax v8, v22, v3
+	WORD $0x4e24f6c7 // fmax v7, v22, v4
+	WORD $0x4e25f6d6 // fmax v22, v22, v5
+	VMOV V11.B16, V0.B16
+	WORD $0x4e34cdc0 // fmla v0, v14, v20
+	VMOV V10.B16, V1.B16
+	WORD $0x4e33cde1 // fmla v1, v15, v19
+	VMOV V9.B16, V2.B16
+	WORD $0x4e2cce02 // fmla v2, v16, v12
+	VMOV V8.B16, V3.B16
+	WORD $0x4e26ce23 // fmla v3, v17, v6
+	VMOV V7.B16, V4.B16
+	WORD $0x4e38ce44 // fmla v4, v18, v24
+	VMOV V22.B16, V5.B16
+	WORD $0x4e35cda5 // fmla v5, v13, v21
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onSigmoidBy6NEON()
+TEXT ·onSigmoidBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 272(R14), F6
+	WORD $0x6e201cc7 // eor v7, v6, v0
+	WORD $0x6e211cc8 // eor v8, v6, v1
+	WORD $0x6e221cc9 // eor v9, v6, v2
+	WORD $0x6e231cca // eor v10, v6, v3
+	WORD $0x6e241ccb // eor v11, v6, v4
+	WORD $0x6e251cc6 // eor v6, v6, v5
+	FMOVQ 768(R14), F12
+	WORD $0x4e27f587 // fmax v7, v12, v7
+	WORD $0x4e28f588 // fmax v8, v12, v8
+	WORD $0x4e29f589 // fmax v9, v12, v9
+	WORD $0x4e2af58a // fmax v10, v12, v10
+	WORD $0x4e2bf58b // fmax v11, v12, v11
+	WORD $0x4e26f586 // fmax v6, v12, v6
+	FMOVQ 336(R14), F12
+	WORD $0x4ea7f587 // fmin v7, v12, v7
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ea9f589 // fmin v9, v12, v9
+	WORD $0x4eaaf58a // fmin v10, v12, v10
+	WORD $0x4eabf58b // fmin v11, v12, v11
+	WORD $0x4ea6f586 // fmin v6, v12, v6
+	FMOVQ 352(R14), F12
+	FMOVQ 784(R14), F13
+	VMOV V13.B16, V14.B16
+	WORD $0x4e2cccee // fmla v14, v7, v12
+	VMOV V13.B16, V15.B16
+	WORD $0x4e2ccd0f // fmla v15, v8, v12
+	VMOV V13.B16, V16.B16
+	WORD $0x4e2ccd30 // fmla v16, v9, v12
+	VMOV V13.B16, V17.B16
+	WORD $0x4e2ccd51 // fmla v17, v10, v12
+	VMOV V13.B16, V18.B16
+	WORD $0x4e2ccd72 // fmla v18, v11, v12
+	WORD $0x4e2ccccd // fmla v13, v6, v12
+	FMOVQ 784(R14), F12
+	WORD $0x4eacd5d3 // fsub v19, v14, v12
+	WORD $0x4eacd5f4 // fsub v20, v15, v12
+	WORD $0x4eacd615 // fsub v21, v16, v12
+	WORD $0x4eacd636 // fsub v22, v17, v12
+	WORD $0x4eacd657 // fsub v23, v18, v12
+	WORD $0x4eacd5ac // fsub v12, v13, v12
+	FMOVQ 384(R14), F24
+	WORD $0x4e38ce67 // fmla v7, v19, v24
+	WORD $0x4e38ce88 // fmla v8, v20, v24
+	WORD $0x4e38cea9 // fmla v9, v21, v24
+	WORD $0x4e38ceca // fmla v10, v22, v24
+	WORD $0x4e38ceeb // fmla v11, v23, v24
+	WORD $0x4e38cd86 // fmla v6, v12, v24
+	FMOVQ 400(R14), F24
+	WORD $0x4e38ce67 // fmla v7, v19, v24
+	WORD $0x4e38ce88 // fmla v8, v20, v24
+	WORD $0x4e38cea9 // fmla v9, v21, v24
+	WORD $0x4e38ceca // fmla v10, v22, v24
+	WORD $0x4e38ceeb // fmla v11, v23, v24
+	WORD $0x4e38cd86 // fmla v6, v12, v24
+	FMOVQ 416(R14), F24
+	FMOVQ 432(R14), F12
+	VMOV V12.B16, V23.B16
+	WORD $0x4e27cf17 // fmla v23, v24, v7
+	VMOV V12.B16, V22.B16
+	WORD $0x4e28cf16 // fmla v22, v24, v8
+	VMOV V12.B16, V21.B16
+	WORD $0x4e29cf15 // fmla v21, v24, v9
+	VMOV V12.B16, V20.B16
+	WORD $0x4e2acf14 // fmla v20, v24, v10
+	VMOV V12.B16, V19.B16
+	WORD $0x4e2bcf13 // fmla v19, v24, v11
+	WORD $0x4e26cf0c // fmla v12, v24, v6
+	FMOVQ 448(R14), F24
+	VMOV V24.B16, V31.B16
+	WORD $0x4e27ceff // fmla v31, v23, v7
+	VMOV V31.B16, V23.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e28cedf // fmla v31, v22, v8
+	VMOV V31.B16, V22.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e29cebf // fmla v31, v21, v9
+	VMOV V31.B16, V21.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e2ace9f // fmla v31, v20, v10
+	VMOV V31.B16, V20.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e2bce7f // fmla v31, v19, v11
+	VMOV V31.B16, V19.B16
+	WORD $0x4e26cd98 // fmla v24, v12, v6
+	FMOVQ 464(R14), F12
+	VMOV V12.B16, V31.B16
+	WORD $0x4e27ceff // fmla v31, v23, v7
+	VMOV V31.B16, V23.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e28cedf // fmla v31, v22, v8
+	VMOV V31.B16, V22.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e29cebf // fmla v31, v21, v9
+	VMOV V31.B16, V21.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2ace9f // fmla v31, v20, v10
+	VMOV V31.B16, V20.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2bce7f // fmla v31, v19, v11
+	VMOV V31.B16, V19.B16
+	WORD $0x4e26cf0c // fmla v12, v24, v6
+	FMOVQ 480(R14), F24
+	VMOV V24.B16, V31.B16
+	WORD $0x4e27ceff // fmla v31, v23, v7
+	VMOV V31.B16, V23.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e28cedf // fmla v31, v22, v8
+	VMOV V31.B16, V22.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e29cebf // fmla v31, v21, v9
+	VMOV V31.B16, V21.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e2ace9f // fmla v31, v20, v10
+	VMOV V31.B16, V20.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e2bce7f // fmla v31, v19, v11
+	VMOV V31.B16, V19.B16
+	WORD $0x4e26cd98 // fmla v24, v12, v6
+	FMOVQ 224(R14), F12
+	VMOV V12.B16, V31.B16
+	WORD $0x4e27ceff // fmla v31, v23, v7
+	VMOV V31.B16, V23.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e28cedf // fmla v31, v22, v8
+	VMOV V31.B16, V22.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e29cebf // fmla v31, v21, v9
+	VMOV V31.B16, V21.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2ace9f // fmla v31, v20, v10
+	VMOV V31.B16, V20.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2bce7f // fmla v31, v19, v11
+	VMOV V31.B16, V19.B16
+	WORD $0x4e26cf0c // fmla v12, v24, v6
+	FMOVQ 224(R14), F24
+	VMOV V24.B16, V31.B16
+	WORD $0x4e27ceff // fmla v31, v23, v7
+	VMOV V31.B16, V7.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e28cedf // fmla v31, v22, v8
+	VMOV V31.B16, V8.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e29cebf // fmla v31, v21, v9
+	VMOV V31.B16, V9.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e2ace9f // fmla v31, v20, v10
+	VMOV V31.B16, V10.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e2bce7f // fmla v31, v19, v11
+	VMOV V31.B16, V11.B16
+	WORD $0x4e26cd98 // fmla v24, v12, v6
+	WORD $0x4f3755ce // shl #23 v14, v14
+	WORD $0x4f3755ef // shl #23 v15, v15
+	WORD $0x4f375610 // shl #23 v16, v16
+	WORD $0x4f375631 // shl #23 v17, v17
+	WORD $0x4f375652 // shl #23 v18, v18
+	WORD $0x4f3755ad // shl #23 v13, v13
+	FMOVQ 224(R14), F6
+	VMOV V6.B16, V31.B16
+	WORD $0x4e2eccff // fmla v31, v7, v14
+	VMOV V31.B16, V14.B16
+	VMOV V6.B16, V31.B16
+	WORD $0x4e2fcd1f // fmla v31, v8, v15
+	VMOV V31.B16, V15.B16
+	VMOV V6.B16, V31.B16
+	WORD $0x4e30cd3f // fmla v31, v9, v16
+	VMOV V31.B16, V16.B16
+	VMOV V6.B16, V31.B16
+	WORD $0x4e31cd5f // fmla v31, v10, v17
+	VMOV V31.B16, V17.B16
+	VMOV V6.B16, V31.B16
+	WORD $0x4e32cd7f // fmla v31, v11, v18
+	VMOV V31.B16, V18.B16
+	WORD $0x4e2dcf06 // fmla v6, v24, v13
+	FMOVQ 224(R14), F13
+	WORD $0x6e2efda0 // fdiv v0, v13, v14
+	WORD $0x6e2ffda1 // fdiv v1, v13, v15
+	WORD $0x6e30fda2 // fdiv v2, v13, v16
+	WORD $0x6e31fda3 // fdiv v3, v13, v17
+	WORD $0x6e32fda4 // fdiv v4, v13, v18
+	WORD $0x6e26fda5 // fdiv v5, v13, v6
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onTanhBy6NEON()
+TEXT ·onTanhBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x4e20d406 // fadd v6, v0, v0
+	WORD $0x4e21d427 // fadd v7, v1, v1
+	WORD $0x4e22d448 // fadd v8, v2, v2
+	WORD $0x4e23d469 // fadd v9, v3, v3
+	WORD $0x4e24d48a // fadd v10, v4, v4
+	WORD $0x4e25d4ab // fadd v11, v5, v5
+	FMOVQ 496(R14), F12
+	WORD $0x4e26f586 // fmax v6, v12, v6
+	WORD $0x4e27f587 // fmax v7, v12, v7
+	WORD $0x4e28f588 // fmax v8, v12, v8
+	WORD $0x4e29f589 // fmax v9, v12, v9
+	WORD $0x4e2af58a // fmax v10, v12, v10
+	WORD $0x4e2bf58b // fmax v11, v12, v11
+	FMOVQ 800(R14), F12
+	WORD $0x4ea6f586 // fmin v6, v12, v6
+	WORD $0x4ea7f587 // fmin v7, v12, v7
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ea9f589 // fmin v9, v12, v9
+	WORD $0x4eaaf58a // fmin v10, v12, v10
+	WORD $0x4eabf58b // fmin v11, v12, v11
+	FMOVQ 352(R14), F12
+	FMOVQ 784(R14), F13
+	VMOV V13.B16, V14.B16
+	WORD $0x4e2cccce // fmla v14, v6, v12
+	VMOV V13.B16, V15.B16
+	WORD $0x4e2cccef // fmla v15, v7, v12
+	VMOV V13.B16, V16.B16
+	WORD $0x4e2ccd10 // fmla v16, v8, v12
+	VMOV V13.B16, V17.B16
+	WORD $0x4e2ccd31 // fmla v17, v9, v12
+	VMOV V13.B16, V18.B16
+	WORD $0x4e2ccd52 // fmla v18, v10, v12
+	WORD $0x4e2ccd6d // fmla v13, v11, v12
+	FMOVQ 784(R14), F12
+	WORD $0x4eacd5d3 // fsub v19, v14, v12
+	WORD $0x4eacd5f4 // fsub v20, v15, v12
+	WORD $0x4eacd615 // fsub v21, v16, v12
+	WORD $0x4eacd636 // fsub v22, v17, v12
+	WORD $0x4eacd657 // fsub v23, v18, v12
+	WORD $0x4eacd5ac // fsub v12, v13, v12
+	FMOVQ 384(R14), F24
+	WORD $0x4e38ce66 // fmla v6, v19, v24
+	WORD $0x4e38ce87 // fmla v7, v20, v24
+	WORD $0x4e38cea8 // fmla v8, v21, v24
+	WORD $0x4e38cec9 // fmla v9, v22, v24
+	WORD $0x4e38ceea // fmla v10, v23, v24
+	WORD $0x4e38cd8b // fmla v11, v12, v24
+	FMOVQ 400(R14), F24
+	WORD $0x4e38ce66 // fmla v6, v19, v24
+	WORD $0x4e38ce87 // fmla v7, v20, v24
+	WORD $0x4e38cea8 // fmla v8, v21, v24
+	WORD $0x4e38cec9 // fmla v9, v22, v24
+	WORD $0x4e38ceea // fmla v10, v23, v24
+	WORD $0x4e38cd8b // fmla v11, v12, v24
+	FMOVQ 416(R14), F24
+	FMOVQ 432(R14), F12
+	VMOV V12.B16, V23.B16
+	WORD $0x4e26cf17 // fmla v23, v24, v6
+	VMOV V12.B16, V22.B16
+	WORD $0x4e27cf16 // fmla v22, v24, v7
+	VMOV V12.B16, V21.B16
+	WORD $0x4e28cf15 // fmla v21, v24, v8
+	VMOV V12.B16, V20.B16
+	WORD $0x4e29cf14 // fmla v20, v24, v9
+	VMOV V12.B16, V19.B16
+	WORD $0x4e2acf13 // fmla v19, v24, v10
+	WORD $0x4e2bcf0c // fmla v12, v24, v11
+	FMOVQ 448(R14), F24
+	VMOV V24.B16, V31.B16
+	WORD $0x4e26ceff // fmla v31, v23, v6
+	VMOV V31.B16, V23.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e27cedf // fmla v31, v22, v7
+	VMOV V31.B16, V22.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e28cebf // fmla v31, v21, v8
+	VMOV V31.B16, V21.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e29ce9f // fmla v31, v20, v9
+	VMOV V31.B16, V20.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e2ace7f // fmla v31, v19, v10
+	VMOV V31.B16, V19.B16
+	WORD $0x4e2bcd98 // fmla v24, v12, v11
+	FMOVQ 464(R14), F12
+	VMOV V12.B16, V31.B16
+	WORD $0x4e26ceff // fmla v31, v23, v6
+	VMOV V31.B16, V23.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e27cedf // fmla v31, v22, v7
+	VMOV V31.B16, V22.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e28cebf // fmla v31, v21, v8
+	VMOV V31.B16, V21.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e29ce9f // fmla v31, v20, v9
+	VMOV V31.B16, V20.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2ace7f // fmla v31, v19, v10
+	VMOV V31.B16, V19.B16
+	WORD $0x4e2bcf0c // fmla v12, v24, v11
+	FMOVQ 480(R14), F24
+	VMOV V24.B16, V31.B16
+	WORD $0x4e26ceff // fmla v31, v23, v6
+	VMOV V31.B16, V23.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e27cedf // fmla v31, v22, v7
+	VMOV V31.B16, V22.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e28cebf // fmla v31, v21, v8
+	VMOV V31.B16, V21.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e29ce9f // fmla v31, v20, v9
+	VMOV V31.B16, V20.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e2ace7f // fmla v31, v19, v10
+	VMOV V31.B16, V19.B16
+	WORD $0x4e2bcd98 // fmla v24, v12, v11
+	WORD $0x6e26dccc // fmul v12, v6, v6
+	WORD $0x6e27dcf9 // fmul v25, v7, v7
+	WORD $0x6e28dd1a // fmul v26, v8, v8
+	WORD $0x6e29dd3b // fmul v27, v9, v9
+	WORD $0x6e2add5c // fmul v28, v10, v10
+	WORD $0x6e2bdd7d // fmul v29, v11, v11
+	WORD $0x4e2ccee6 // fmla v6, v23, v12
+	WORD $0x4e39cec7 // fmla v7, v22, v25
+	WORD $0x4e3acea8 // fmla v8, v21, v26
+	WORD $0x4e3bce89 // fmla v9, v20, v27
+	WORD $0x4e3cce6a // fmla v10, v19, v28
+	WORD $0x4e3dcf0b // fmla v11, v24, v29
+	WORD $0x4f3755ce // shl #23 v14, v14
+	WORD $0x4f3755ef // shl #23 v15, v15
+	WORD $0x4f375610 // shl #23 v16, v16
+	WORD $0x4f375631 // shl #23 v17, v17
+	WORD $0x4f375652 // shl #23 v18, v18
+	WORD $0x4f3755ad // shl #23 v13, v13
+	FMOVQ 224(R14), F29
+	WORD $0x4ebdd5d8 // fsub v24, v14, v29
+	WORD $0x4ebdd5fc // fsub v28, v15, v29
+	WORD $0x4ebdd613 // fsub v19, v16, v29
+	WORD $0x4ebdd63b // fsub v27, v17, v29
+	WORD $0x4ebdd654 // fsub v20, v18, v29
+	WORD $0x4ebdd5bd // fsub v29, v13, v29
+	WORD $0x4e2eccd8 // fmla v24, v6, v14
+	WORD $0x4e2fccfc // fmla v28, v7, v15
+	WORD $0x4e30cd13 // fmla v19, v8, v16
+	WORD $0x4e31cd3b // fmla v27, v9, v17
+	WORD $0x4e32cd54 // fmla v20, v10, v18
+	WORD $0x4e2dcd7d // fmla v29, v11, v13
+	FMOVQ 608(R14), F13
+	WORD $0x4e2dd70b // fadd v11, v24, v13
+	WORD $0x4e2dd792 // fadd v18, v28, v13
+	WORD $0x4e2dd66a // fadd v10, v19, v13
+	WORD $0x4e2dd771 // fadd v17, v27, v13
+	WORD $0x4e2dd689 // fadd v9, v20, v13
+	WORD $0x4e2dd7ad // fadd v13, v29, v13
+	WORD $0x6e2bff00 // fdiv v0, v24, v11
+	WORD $0x6e32ff81 // fdiv v1, v28, v18
+	WORD $0x6e2afe62 // fdiv v2, v19, v10
+	WORD $0x6e31ff63 // fdiv v3, v27, v17
+	WORD $0x6e29fe84 // fdiv v4, v20, v9
+	WORD $0x6e2dffa5 // fdiv v5, v29, v13
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onErfBy6NEON()
+TEXT ·onErfBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 816(R14), F6
+	FMOVQ 288(R14), F7
+	WORD $0x4e201ce8 // and v8, v7, v0
+	WORD $0x4e211ce9 // and v9, v7, v1
+	WORD $0x4e221ce7 // and v7, v7, v2
+	WORD $0x4ea8f4c8 // fmin v8, v6, v8
+	WORD $0x4ea9f4c9 // fmin v9, v6, v9
+	WORD $0x4ea7f4c7 // fmin v7, v6, v7
+	FMOVQ 832(R14), F6
+	FMOVQ 848(R14), F10
+	VMOV V10.B16, V11.B16
+	WORD $0x4e28cccb // fmla v11, v6, v8
+	VMOV V10.B16, V12.B16
+	WORD $0x4e29cccc // fmla v12, v6, v9
+	WORD $0x4e27ccca // fmla v10, v6, v7
+	FMOVQ 864(R14), F6
+	VMOV V6.B16, V31.B16
+	WORD $0x4e28cd7f // fmla v31, v11, v8
+	VMOV V31.B16, V11.B16
+	VMOV V6.B16, V31.B16
+	WORD $0x4e29cd9f // fmla v31, v12, v9
+	VMOV V31.B16, V12.B16
+	WORD $0x4e27cd46 // fmla v6, v10, v7
+	FMOVQ 880(R14), F10
+	VMOV V10.B16, V31.B16
+	WORD $0x4e28cd7f // fmla v31, v11, v8
+	VMOV V31.B16, V11.B16
+	VMOV V10.B16, V31.B16
+	WORD $0x4e29cd9f // fmla v31, v12, v9
+	VMOV V31.B16, V12.B16
+	WORD $0x4e27ccca // fmla v10, v6, v7
+	FMOVQ 896(R14), F6
+	VMOV V6.B16, V31.B16
+	WORD $0x4e28cd7f // fmla v31, v11, v8
+	VMOV V31.B16, V11.B16
+	VMOV V6.B16, V31.B16
+	WORD $0x4e29cd9f // fmla v31, v12, v9
+	VMOV V31.B16, V12.B16
+	WORD $0x4e27cd46 // fmla v6, v10, v7
+	FMOVQ 912(R14), F10
+	VMOV V10.B16, V31.B16
+	WORD $0x4e28cd7f // fmla v31, v11, v8
+	VMOV V31.B16, V11.B16
+	VMOV V10.B16, V31.B16
+	WORD $0x4e29cd9f // fmla v31, v12, v9
+	VMOV V31.B16, V12.B16
+	WORD $0x4e27ccca // fmla v10, v6, v7
+	FMOVQ 928(R14), F6
+	VMOV V6.B16, V31.B16
+	WORD $0x4e28cd7f // fmla v31, v11, v8
+	VMOV V31.B16, V11.B16
+	VMOV V6.B16, V31.B16
+	WORD $0x4e29cd9f // fmla v31, v12, v9
+	VMOV V31.B16, V12.B16
+	WORD $0x4e27cd46 // fmla v6, v10, v7
+	FMOVQ 352(R14), F10
+	FMOVQ 784(R14), F13
+	VMOV V13.B16, V14.B16
+	WORD $0x4e2acd6e // fmla v14, v11, v10
+	VMOV V13.B16, V15.B16
+	WORD $0x4e2acd8f // fmla v15, v12, v10
+	WORD $0x4e2acccd // fmla v13, v6, v10
+	FMOVQ 784(R14), F10
+	WORD $0x4eaad5d0 // fsub v16, v14, v10
+	WORD $0x4eaad5f1 // fsub v17, v15, v10
+	WORD $0x4eaad5aa // fsub v10, v13, v10
+	FMOVQ 384(R14), F18
+	WORD $0x4e32ce0b // fmla v11, v16, v18
+	WORD $0x4e32ce2c // fmla v12, v17, v18
+	WORD $0x4e32cd46 // fmla v6, v10, v18
+	FMOVQ 400(R14), F18
+	WORD $0x4e32ce0b // fmla v11, v16, v18
+	WORD $0x4e32ce2c // fmla v12, v17, v18
+	WORD $0x4e32cd46 // fmla v6, v10, v18
+	FMOVQ 224(R14), F18
+	FMOVQ 416(R14), F10
+	FMOVQ 432(R14), F17
+	VMOV V17.B16, V16.B16
+	WORD $0x4e2bcd50 // fmla v16, v10, v11
+	VMOV V17.B16, V19.B16
+	WORD $0x4e2ccd53 // fmla v19, v10, v12
+	WORD $0x4e26cd51 // fmla v17, v10, v6
+	FMOVQ 448(R14), F10
+	VMOV V10.B16, V31.B16
+	WORD $0x4e2bce1f // fmla v31, v16, v11
+	VMOV V31.B16, V16.B16
+	VMOV V10.B16, V31.B16
+	WORD $0x4e2cce7f // fmla v31, v19, v12
+	VMOV V31.B16, V19.B16
+	WORD $0x4e26ce2a // fmla v10, v17, v6
+	FMOVQ 464(R14), F17
+	VMOV V17.B16, V31.B16
+	WORD $0x4e2bce1f // fmla v31, v16, v11
+	VMOV V31.B16, V16.B16
+	VMOV V17.B16, V31.B16
+	WORD $0x4e2cce7f // fmla v31, v19, v12
+	VMOV V31.B16, V19.B16
+	WORD $0x4e26cd51 // fmla v17, v10, v6
+	FMOVQ 480(R14), F10
+	VMOV V10.B16, V31.B16
+	WORD $0x4e2bce1f // fmla v31, v16, v11
+	VMOV V31.B16, V16.B16
+	VMOV V10.B16, V31.B16
+	WORD $0x4e2cce7f // fmla v31, v19, v12
+	VMOV V31.B16, V19.B16
+	WORD $0x4e26ce2a // fmla v10, v17, v6
+	FMOVQ 224(R14), F17
+	VMOV V17.B16, V31.B16
+	WORD $0x4e2bce1f // fmla v31, v16, v11
+	VMOV V31.B16, V16.B16
+	VMOV V17.B16, V31.B16
+	WORD $0x4e2cce7f // fmla v31, v19, v12
+	VMOV V31.B16, V19.B16
+	WORD $0x4e26cd51 // fmla v17, v10, v6
+	FMOVQ 224(R14), F10
+	VMOV V10.B16, V31.B16
+	WORD $0x4e2bce1f // fmla v31, v16, v11
+	VMOV V31.B16, V11.B16
+	VMOV V10.B16, V31.B16
+	WORD $0x4e2cce7f // fmla v31, v19, v12
+	VMOV V31.B16, V12.B16
+	WORD $0x4e26ce2a // fmla v10, v17, v6
+	WORD $0x4f3755ce // shl #23 v14, v14
+	WORD $0x4f3755ef // shl #23 v15, v15
+	WORD $0x4f3755ad // shl #23 v13, v13
+	WORD $0x6e2edd6e // fmul v14, v11, v14
+	WORD $0x6e2fdd8f // fmul v15, v12, v15
+	WORD $0x6e2ddd4d // fmul v13, v10, v13
+	WORD $0x4eaed64e // fsub v14, v18, v14
+	WORD $0x4eafd64f // fsub v15, v18, v15
+	WORD $0x4eadd64d // fsub v13, v18, v13
+	FMOVQ 272(R14), F18
+	WORD $0x4e201e4a // and v10, v18, v0
+	WORD $0x4e211e4c // and v12, v18, v1
+	WORD $0x4e221e52 // and v18, v18, v2
+	WORD $0x4eaa1dca // orr v10, v14, v10
+	WORD $0x4eac1dec // orr v12, v15, v12
+	WORD $0x4eb21db2 // orr v18, v13, v18
+	WORD $0x6e20dc0d // fmul v13, v0, v0
+	WORD $0x6e21dc2f // fmul v15, v1, v1
+	WORD $0x6e22dc4e // fmul v14, v2, v2
+	FMOVQ 944(R14), F11
+	FMOVQ 960(R14), F6
+	VMOV V6.B16, V17.B16
+	WORD $0x4e2dcd71 // fmla v17, v11, v13
+	VMOV V6.B16, V19.B16
+	WORD $0x4e2fcd73 // fmla v19, v11, v15
+	WORD $0x4e2ecd66 // fmla v6, v11, v14
+	FMOVQ 976(R14), F11
+	VMOV V11.B16, V31.B16
+	WORD $0x4e2dce3f // fmla v31, v17, v13
+	VMOV V31.B16, V17.B16
+	VMOV V11.B16, V31.B16
+	WORD $0x4e2fce7f // fmla v31, v19, v15
+	VMOV V31.B16, V19.B16
+	WORD $0x4e2ecccb // fmla v11, v6, v14
+	FMOVQ 992(R14), F6
+	VMOV V6.B16, V31.B16
+	WORD $0x4e2dce3f // fmla v31, v17, v13
+	VMOV V31.B16, V17.B16
+	VMOV V6.B16, V31.B16
+	WORD $0x4e2fce7f // fmla v31, v19, v15
+	VMOV V31.B16, V19.B16
+	WORD $0x4e2ecd66 // fmla v6, v11, v14
+	FMOVQ 1008(R14), F11
+	VMOV V11.B16, V31.B16
+	WORD $0x4e2dce3f // fmla v31, v17, v13
+	VMOV V31.B16, V17.B16
+	VMOV V11.B16, V31.B16
+	WORD $0x4e2fce7f // fmla v31, v19, v15
+	VMOV V31.B16, V19.B16
+	WORD $0x4e2ecccb // fmla v11, v6, v14
+	FMOVQ 1024(R14), F6
+	VMOV V6.B16, V31.B16
+	WORD $0x4e2dce3f // fmla v31, v17, v13
+	VMOV V31.B16, V17.B16
+	VMOV V6.B16, V31.B16
+	WORD $0x4e2fce7f // fmla v31, v19, v15
+	VMOV V31.B16, V19.B16
+	WORD $0x4e2ecd66 // fmla v6, v11, v14
+	FMOVQ 1040(R14), F11
+	VMOV V11.B16, V31.B16
+	WORD $0x4e2dce3f // fmla v31, v17, v13
+	VMOV V31.B16, V13.B16
+	VMOV V11.B16, V31.B16
+	WORD $0x4e2fce7f // fmla v31, v19, v15
+	VMOV V31.B16, V15.B16
+	WORD $0x4e2ecccb // fmla v11, v6, v14
+	FMOVQ 224(R14), F14
+	WORD $0x6e20ddad // fmul v13, v13, v0
+	WORD $0x6e21ddef // fmul v15, v15, v1
+	WORD $0x6e22dd6b // fmul v11, v11, v2
+	WORD $0x6eaee51f // fcmgt v31, v8, v14
+	WORD $0x6e6d1d5f // bsl v31, v10, v13
+	VMOV V31.B16, V0.B16
+	WORD $0x6eaee53f // fcmgt v31, v9, v14
+	WORD $0x6e6f1d9f // bsl v31, v12, v15
+	VMOV V31.B16, V1.B16
+	WORD $0x6eaee4ff // fcmgt v31, v7, v14
+	WORD $0x6e6b1e5f // bsl v31, v18, v11
+	VMOV V31.B16, V2.B16
+	FMOVQ 816(R14), F11
+	FMOVQ 288(R14), F18
+	WORD $0x4e231e47 // and v7, v18, v3
+	WORD $0x4e241e4e // and v14, v18, v4
+	WORD $0x4e251e52 // and v18, v18, v5
+	WORD $0x4ea7f567 // fmin v7, v11, v7
+	WORD $0x4eaef56e // fmin v14, v11, v14
+	WORD $0x4eb2f572 // fmin v18, v11, v18
+	FMOVQ 832(R14), F11
+	FMOVQ 848(R14), F15
+	VMOV V15.B16, V12.B16
+	WORD $0x4e27cd6c // fmla v12, v11, v7
+	VMOV V15.B16, V9.B16
+	WORD $0x4e2ecd69 // fmla v9, v11, v14
+	WORD $0x4e32cd6f // fmla v15, v11, v18
+	FMOVQ 864(R14), F11
+	VMOV V11.B16, V31.B16
+	WORD $0x4e27cd9f // fmla v31, v12, v7
+	VMOV V31.B16, V12.B16
+	VMOV V11.B16, V31.B16
+	WORD $0x4e2ecd3f // fmla v31, v9, v14
+	VMOV V31.B16, V9.B16
+	WORD $0x4e32cdeb // fmla v11, v15, v18
+	FMOVQ 880(R14), F15
+	VMOV V15.B16, V31.B16
+	WORD $0x4e27cd9f // fmla v31, v12, v7
+	VMOV V31.B16, V12.B16
+	VMOV V15.B16, V31.B16
+	WORD $0x4e2ecd3f // fmla v31, v9, v14
+	VMOV V31.B16, V9.B16
+	WORD $0x4e32cd6f // fmla v15, v11, v18
+	FMOVQ 896(R14), F11
+	VMOV V11.B16, V31.B16
+	WORD $0x4e27cd9f // fmla v31, v12, v7
+	VMOV V31.B16, V12.B16
+	VMOV V11.B16, V31.B16
+	WORD $0x4e2ecd3f // fmla v31, v9, v14
+	VMOV V31.B16, V9.B16
+	WORD $0x4e32cdeb // fmla v11, v15, v18
+	FMOVQ 912(R14), F15
+	VMOV V15.B16, V31.B16
+	WORD $0x4e27cd9f // fmla v31, v12, v7
+	VMOV V31.B16, V12.B16
+	VMOV V15.B16, V31.B16
+	WORD $0x4e2ecd3f // fmla v31, v9, v14
+	VMOV V31.B16, V9.B16
+	WORD $0x4e32cd6f // fmla v15, v11, v18
+	FMOVQ 928(R14), F11
+	VMOV V11.B16, V31.B16
+	WORD $0x4e27cd9f // fmla v31, v12, v7
+	VMOV V31.B16, V12.B16
+	VMOV V11.B16, V31.B16
+	WORD $0x4e2ecd3f // fmla v31, v9, v14
+	VMOV V31.B16, V9.B16
+	WORD $0x4e32cdeb // fmla v11, v15, v18
+	FMOVQ 352(R14), F15
+	FMOVQ 784(R14), F13
+	VMOV V13.B16, V10.B16
+	WORD $0x4e2fcd8a // fmla v10, v12, v15
+	VMOV V13.B16, V8.B16
+	WORD $0x4e2fcd28 // fmla v8, v9, v15
+	WORD $0x4e2fcd6d // fmla v13, v11, v15
+	FMOVQ 784(R14), F15
+	WORD $0x4eafd546 // fsub v6, v10, v15
+	WORD $0x4eafd513 // fsub v19, v8, v15
+	WORD $0x4eafd5af // fsub v15, v13, v15
+	FMOVQ 384(R14), F17
+	WORD $0x4e31cccc // fmla v12, v6, v17
+	WORD $0x4e31ce69 // fmla v9, v19, v17
+	WORD $0x4e31cdeb // fmla v11, v15, v17
+	FMOVQ 400(R14), F17
+	WORD $0x4e31cccc // fmla v12, v6, v17
+	WORD $0x4e31ce69 // fmla v9, v19, v17
+	WORD $0x4e31cdeb // fmla v11, v15, v17
+	FMOVQ 224(R14), F17
+	FMOVQ 416(R14), F15
+	FMOVQ 432(R14), F19
+	VMOV V19.B16, V6.B16
+	WORD $0x4e2ccde6 // fmla v6, v15, v12
+	VMOV V19.B16, V16.B16
+	WORD $0x4e29cdf0 // fmla v16, v15, v9
+	WORD $0x4e2bcdf3 // fmla v19, v15, v11
+	FMOVQ 448(R14), F15
+	VMOV V15.B16, V31.B16
+	WORD $0x4e2cccdf // fmla v31, v6, v12
+	VMOV V31.B16, V6.B16
+	VMOV V15.B16, V31.B16
+	WORD $0x4e29ce1f // fmla v31, v16, v9
+	VMOV V31.B16, V16.B16
+	WORD $0x4e2bce6f // fmla v15, v19, v11
+	FMOVQ 464(R14), F19
+	VMOV V19.B16, V31.B16
+	WORD $0x4e2cccdf // fmla v31, v6, v12
+	VMOV V31.B16, V6.B16
+	VMOV V19.B16, V31.B16
+	WORD $0x4e29ce1f // fmla v31, v16, v9
+	VMOV V31.B16, V16.B16
+	WORD $0x4e2bcdf3 // fmla v19, v15, v11
+	FMOVQ 480(R14), F15
+	VMOV V15.B16, V31.B16
+	WORD $0x4e2cccdf // fmla v31, v6, v12
+	VMOV V31.B16, V6.B16
+	VMOV V15.B16, V31.B16
+	WORD $0x4e29ce1f // fmla v31, v16, v9
+	VMOV V31.B16, V16.B16
+	WORD $0x4e2bce6f // fmla v15, v19, v11
+	FMOVQ 224(R14), F19
+	VMOV V19.B16, V31.B16
+	WORD $0x4e2cccdf // fmla v31, v6, v12
+	VMOV V31.B16, V6.B16
+	VMOV V19.B16, V31.B16
+	WORD $0x4e29ce1f // fmla v31, v16, v9
+	VMOV V31.B16, V16.B16
+	WORD $0x4e2bcdf3 // fmla v19, v15, v11
+	FMOVQ 224(R14), F15
+	VMOV V15.B16, V31.B16
+	WORD $0x4e2cccdf // fmla v31, v6, v12
+	VMOV V31.B16, V12.B16
+	VMOV V15.B16, V31.B16
+	WORD $0x4e29ce1f // fmla v31, v16, v9
+	VMOV V31.B16, V9.B16
+	WORD $0x4e2bce6f // fmla v15, v19, v11
+	WORD $0x4f37554a // shl #23 v10, v10
+	WORD $0x4f375508 // shl #23 v8, v8
+	WORD $0x4f3755ad // shl #23 v13, v13
+	WORD $0x6e2add8a // fmul v10, v12, v10
+	WORD $0x6e28dd28 // fmul v8, v9, v8
+	WORD $0x6e2ddded // fmul v13, v15, v13
+	WORD $0x4eaad62a // fsub v10, v17, v10
+	WORD $0x4ea8d628 // fsub v8, v17, v8
+	WORD $0x4eadd62d // fsub v13, v17, v13
+	FMOVQ 272(R14), F17
+	WORD $0x4e231e2f // and v15, v17, v3
+	WORD $0x4e241e29 // and v9, v17, v4
+	WORD $0x4e251e31 // and v17, v17, v5
+	WORD $0x4eaf1d4f // orr v15, v10, v15
+	WORD $0x4ea91d09 // orr v9, v8, v9
+	WORD $0x4eb11db1 // orr v17, v13, v17
+	WORD $0x6e23dc6d // fmul v13, v3, v3
+	WORD $0x6e24dc88 // fmul v8, v4, v4
+	WORD $0x6e25dcaa // fmul v10, v5, v5
+	FMOVQ 944(R14), F12
+	FMOVQ 960(R14), F11
+	VMOV V11.B16, V19.B16
+	WORD $0x4e2dcd93 // fmla v19, v12, v13
+	VMOV V11.B16, V16.B16
+	WORD $0x4e28cd90 // fmla v16, v12, v8
+	WORD $0x4e2acd8b // fmla v11, v12, v10
+	FMOVQ 976(R14), F12
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2dce7f // fmla v31, v19, v13
+	VMOV V31.B16, V19.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e28ce1f // fmla v31, v16, v8
+	VMOV V31.B16, V16.B16
+	WORD $0x4e2acd6c // fmla v12, v11, v10
+	FMOVQ 992(R14), F11
+	VMOV V11.B16, V31.B16
+	WORD $0x4e2dce7f // fmla v31, v19, v13
+	VMOV V31.B16, V19.B16
+	VMOV V11.B16, V31.B16
+	WORD $0x4e28ce1f // fmla v31, v16, v8
+	VMOV V31.B16, V16.B16
+	WORD $0x4e2acd8b // fmla v11, v12, v10
+	FMOVQ 1008(R14), F12
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2dce7f // fmla v31, v19, v13
+	VMOV V31.B16, V19.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e28ce1f // fmla v31, v16, v8
+	VMOV V31.B16, V16.B16
+	WORD $0x4e2acd6c // fmla v12, v11, v10
+	FMOVQ 1024(R14), F11
+	VMOV V11.B16, V31.B16
+	WORD $0x4e2dce7f // fmla v31, v19, v13
+	VMOV V31.B16, V19.B16
+	VMOV V11.B16, V31.B16
+	WORD $0x4e28ce1f // fmla v31, v16, v8
+	VMOV V31.B16, V16.B16
+	WORD $0x4e2acd8b // fmla v11, v12, v10
+	FMOVQ 1040(R14), F12
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2dce7f // fmla v31, v19, v13
+	VMOV V31.B16, V13.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e28ce1f // fmla v31, v16, v8
+	VMOV V31.B16, V8.B16
+	WORD $0x4e2acd6c // fmla v12, v11, v10
+	FMOVQ 224(R14), F10
+	WORD $0x6e23ddad // fmul v13, v13, v3
+	WORD $0x6e24dd08 // fmul v8, v8, v4
+	WORD $0x6e25dd8c // fmul v12, v12, v5
+	WORD $0x6eaae4ff // fcmgt v31, v7, v10
+	WORD $0x6e6d1dff // bsl v31, v15, v13
+	VMOV V31.B16, V3.B16
+	WORD $0x6eaae5df // fcmgt v31, v14, v10
+	WORD $0x6e681d3f // bsl v31, v9, v8
+	VMOV V31.B16, V4.B16
+	WORD $0x6eaae65f // fcmgt v31, v18, v10
+	WORD $0x6e6c1e3f // bsl v31, v17, v12
+	VMOV V31.B16, V5.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onRoundToBFloat16By6NEON()
+TEXT ·onRoundToBFloat16By6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x6f300406 // ushr #16 v6, v0
+	WORD $0x6f300427 // ushr #16 v7, v1
+	WORD $0x6f300448 // ushr #16 v8, v2
+	WORD $0x6f300469 // ushr #16 v9, v3
+	WORD $0x6f30048a // ushr #16 v10, v4
+	WORD $0x6f3004ab // ushr #16 v11, v5
+	FMOVQ 1360(R14), F12
+	WORD $0x4eac840d // add v13, v0, v12
+	WORD $0x4eac842e // add v14, v1, v12
+	WORD $0x4eac844f // add v15, v2, v12
+	WORD $0x4eac8470 // add v16, v3, v12
+	WORD $0x4eac8491 // add v17, v4, v12
+	WORD $0x4eac84ac // add v12, v5, v12
+	FMOVQ 240(R14), F18
+	WORD $0x4e321cd3 // and v19, v6, v18
+	WORD $0x4e321cf4 // and v20, v7, v18
+	WORD $0x4e321d15 // and v21, v8, v18
+	WORD $0x4e321d36 // and v22, v9, v18
+	WORD $0x4e321d57 // and v23, v10, v18
+	WORD $0x4e321d72 // and v18, v11, v18
+	WORD $0x4eb385b3 // add v19, v13, v19
+	WORD $0x4eb485d4 // add v20, v14, v20
+	WORD $0x4eb585f5 // add v21, v15, v21
+	WORD $0x4eb68616 // add v22, v16, v22
+	WORD $0x4eb78637 // add v23, v17, v23
+	WORD $0x4eb28592 // add v18, v12, v18
+	WORD $0x6f300673 // ushr #16 v19, v19
+	WORD $0x6f300694 // ushr #16 v20, v20
+	WORD $0x6f3006b5 // ushr #16 v21, v21
+	WORD $0x6f3006d6 // ushr #16 v22, v22
+	WORD $0x6f3006f7 // ushr #16 v23, v23
+	WORD $0x6f300652 // ushr #16 v18, v18
+	FMOVQ 1376(R14), F12
+	WORD $0x4eac1cc6 // orr v6, v6, v12
+	WORD $0x4eac1ce7 // orr v7, v7, v12
+	WORD $0x4eac1d08 // orr v8, v8, v12
+	WORD $0x4eac1d29 // orr v9, v9, v12
+	WORD $0x4eac1d4a // orr v10, v10, v12
+	WORD $0x4eac1d6c // orr v12, v11, v12
+	WORD $0x4e20e41f // fcmeq v31, v0, v0
+	WORD $0x6e661e7f // bsl v31, v19, v6
+	VMOV V31.B16, V6.B16
+	WORD $0x4e21e43f // fcmeq v31, v1, v1
+	WORD $0x6e671e9f // bsl v31, v20, v7
+	VMOV V31.B16, V7.B16
+	WORD $0x4e22e45f // fcmeq v31, v2, v2
+	WORD $0x6e681ebf // bsl v31, v21, v8
+	VMOV V31.B16, V8.B16
+	WORD $0x4e23e47f // fcmeq v31, v3, v3
+	WORD $0x6e691edf // bsl v31, v22, v9
+	VMOV V31.B16, V9.B16
+	WORD $0x4e24e49f // fcmeq v31, v4, v4
+	WORD $0x6e6a1eff // bsl v31, v23, v10
+	VMOV V31.B16, V10.B16
+	WORD $0x4e25e4bf // fcmeq v31, v5, v5
+	WORD $0x6e6c1e5f // bsl v31, v18, v12
+	VMOV V31.B16, V12.B16
+	WORD $0x4f3054c0 // shl #16 v0, v6
+	WORD $0x4f3054e1 // shl #16 v1, v7
+	WORD $0x4f305502 // shl #16 v2, v8
+	WORD $0x4f305523 // shl #16 v3, v9
+	WORD $0x4f305544 // shl #16 v4, v10
+	WORD $0x4f305585 // shl #16 v5, v12
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onRoundToFloat16By6NEON()
+TEXT ·onRoundToFloat16By6NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x0e21681f // fcvtn v31, v0
+	FMOVD F31, 64(R3)
+	FMOVD 64(R3), F0
+	WORD $0x0e217800 // fcvtl v0, v0
+	WORD $0x0e21683f // fcvtn v31, v1
+	FMOVD F31, 64(R3)
+	FMOVD 64(R3), F1
+	WORD $0x0e217821 // fcvtl v1, v1
+	WORD $0x0e21685f // fcvtn v31, v2
+	FMOVD F31, 64(R3)
+	FMOVD 64(R3), F2
+	WORD $0x0e217842 // fcvtl v2, v2
+	WORD $0x0e21687f // fcvtn v31, v3
+	FMOVD F31, 64(R3)
+	FMOVD 64(R3), F3
+	WORD $0x0e217863 // fcvtl v3, v3
+	WORD $0x0e21689f // fcvtn v31, v4
+	FMOVD F31, 64(R3)
+	FMOVD 64(R3), F4
+	WORD $0x0e217884 // fcvtl v4, v4
+	WORD $0x0e2168bf // fcvtn v31, v5
+	FMOVD F31, 64(R3)
+	FMOVD 64(R3), F5
+	WORD $0x0e2178a5 // fcvtl v5, v5
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
 // func onLoadBy4NEON()
 TEXT ·onLoadBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD 8(R0), R8
@@ -30649,6 +35329,2880 @@ TEXT ·onRoundToFloat16By4NEON(SB), NOSPLIT|NOFRAME, $0-0
 	FMOVD F31, 64(R3)
 	FMOVD 64(R3), F3
 	WORD $0x0e217863 // fcvtl v3, v3
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onLoadBy3NEON()
+TEXT ·onLoadBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVQ 0(R8), F0
+	ADD R9, R8
+	FMOVQ 0(R8), F1
+	ADD R9, R8
+	FMOVQ 0(R8), F2
+	ADD R9, R8
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onLoadScalarBy3NEON()
+TEXT ·onLoadScalarBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V0.S4]
+	ADD R9, R8
+	VLD1R (R8), [V1.S4]
+	ADD R9, R8
+	VLD1R (R8), [V2.S4]
+	ADD R9, R8
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onLoadFloat16By3NEON()
+TEXT ·onLoadFloat16By3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVD 0(R8), F0
+	WORD $0x0e217800 // fcvtl v0, v0
+	ADD R9, R8
+	FMOVD 0(R8), F1
+	WORD $0x0e217821 // fcvtl v1, v1
+	ADD R9, R8
+	FMOVD 0(R8), F2
+	WORD $0x0e217842 // fcvtl v2, v2
+	ADD R9, R8
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onLoadFloat16ScalarBy3NEON()
+TEXT ·onLoadFloat16ScalarBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V3.H8]
+	ADD R9, R8
+	VLD1R (R8), [V4.H8]
+	ADD R9, R8
+	VLD1R (R8), [V5.H8]
+	ADD R9, R8
+	FMOVQ F3, 64(R3)
+	FMOVD 64(R3), F0
+	WORD $0x0e217800 // fcvtl v0, v0
+	FMOVQ F4, 64(R3)
+	FMOVD 64(R3), F1
+	WORD $0x0e217821 // fcvtl v1, v1
+	FMOVQ F5, 64(R3)
+	FMOVD 64(R3), F2
+	WORD $0x0e217842 // fcvtl v2, v2
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onLoadBFloat16By3NEON()
+TEXT ·onLoadBFloat16By3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVD 0(R8), F3
+	WORD $0x2f10a463 // uxtl.4s v3, v3
+	ADD R9, R8
+	FMOVD 0(R8), F4
+	WORD $0x2f10a484 // uxtl.4s v4, v4
+	ADD R9, R8
+	FMOVD 0(R8), F5
+	WORD $0x2f10a4a5 // uxtl.4s v5, v5
+	ADD R9, R8
+	WORD $0x4f305460 // shl #16 v0, v3
+	WORD $0x4f305481 // shl #16 v1, v4
+	WORD $0x4f3054a2 // shl #16 v2, v5
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onLoadBFloat16ScalarBy3NEON()
+TEXT ·onLoadBFloat16ScalarBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V3.H8]
+	ADD R9, R8
+	VLD1R (R8), [V4.H8]
+	ADD R9, R8
+	VLD1R (R8), [V5.H8]
+	ADD R9, R8
+	WORD $0x4f305460 // shl #16 v0, v3
+	WORD $0x4f305481 // shl #16 v1, v4
+	WORD $0x4f3054a2 // shl #16 v2, v5
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onLoadBoolBy3NEON()
+TEXT ·onLoadBoolBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVS 0(R8), F3
+	WORD $0x2f08a463 // uxtl.8h v3, v3
+	WORD $0x2f10a463 // uxtl.4s v3, v3
+	ADD R9, R8
+	FMOVS 0(R8), F4
+	WORD $0x2f08a484 // uxtl.8h v4, v4
+	WORD $0x2f10a484 // uxtl.4s v4, v4
+	ADD R9, R8
+	FMOVS 0(R8), F5
+	WORD $0x2f08a4a5 // uxtl.8h v5, v5
+	WORD $0x2f10a4a5 // uxtl.4s v5, v5
+	ADD R9, R8
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	FMOVQ 1424(R14), F8
+	WORD $0x6ea38cdf // cmeq v31, v6, v3
+	WORD $0x6e681cff // bsl v31, v7, v8
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea48cdf // cmeq v31, v6, v4
+	WORD $0x6e681cff // bsl v31, v7, v8
+	VMOV V31.B16, V1.B16
+	WORD $0x6ea58cdf // cmeq v31, v6, v5
+	WORD $0x6e681cff // bsl v31, v7, v8
+	VMOV V31.B16, V2.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onLoadBoolScalarBy3NEON()
+TEXT ·onLoadBoolScalarBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V3.B16]
+	ADD R9, R8
+	VLD1R (R8), [V4.B16]
+	ADD R9, R8
+	VLD1R (R8), [V5.B16]
+	ADD R9, R8
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	FMOVQ 1424(R14), F8
+	WORD $0x6ea38cdf // cmeq v31, v6, v3
+	WORD $0x6e681cff // bsl v31, v7, v8
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea48cdf // cmeq v31, v6, v4
+	WORD $0x6e681cff // bsl v31, v7, v8
+	VMOV V31.B16, V1.B16
+	WORD $0x6ea58cdf // cmeq v31, v6, v5
+	WORD $0x6e681cff // bsl v31, v7, v8
+	VMOV V31.B16, V2.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onStoreBy3NEON()
+TEXT ·onStoreBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVQ F0, 0(R8)
+	ADD R9, R8
+	FMOVQ F1, 0(R8)
+	ADD R9, R8
+	FMOVQ F2, 0(R8)
+	ADD R9, R8
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onStoreFloat16By3NEON()
+TEXT ·onStoreFloat16By3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	WORD $0x0e21681f // fcvtn v31, v0
+	FMOVD F31, 0(R8)
+	ADD R9, R8
+	WORD $0x0e21683f // fcvtn v31, v1
+	FMOVD F31, 0(R8)
+	ADD R9, R8
+	WORD $0x0e21685f // fcvtn v31, v2
+	FMOVD F31, 0(R8)
+	ADD R9, R8
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onStoreBFloat16By3NEON()
+TEXT ·onStoreBFloat16By3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	WORD $0x6f300403 // ushr #16 v3, v0
+	FMOVQ 1360(R14), F4
+	WORD $0x4ea48404 // add v4, v0, v4
+	FMOVQ 240(R14), F5
+	WORD $0x4e251c65 // and v5, v3, v5
+	WORD $0x4ea58485 // add v5, v4, v5
+	WORD $0x6f3004a5 // ushr #16 v5, v5
+	FMOVQ 1376(R14), F4
+	WORD $0x4ea41c64 // orr v4, v3, v4
+	WORD $0x4e20e41f // fcmeq v31, v0, v0
+	WORD $0x6e641cbf // bsl v31, v5, v4
+	VMOV V31.B16, V4.B16
+	WORD $0x0e61289f // xtn.4h v31, v4
+	FMOVD F31, 0(R8)
+	ADD R9, R8
+	WORD $0x6f300424 // ushr #16 v4, v1
+	FMOVQ 1360(R14), F5
+	WORD $0x4ea58425 // add v5, v1, v5
+	FMOVQ 240(R14), F3
+	WORD $0x4e231c83 // and v3, v4, v3
+	WORD $0x4ea384a3 // add v3, v5, v3
+	WORD $0x6f300463 // ushr #16 v3, v3
+	FMOVQ 1376(R14), F5
+	WORD $0x4ea51c85 // orr v5, v4, v5
+	WORD $0x4e21e43f // fcmeq v31, v1, v1
+	WORD $0x6e651c7f // bsl v31, v3, v5
+	VMOV V31.B16, V5.B16
+	WORD $0x0e6128bf // xtn.4h v31, v5
+	FMOVD F31, 0(R8)
+	ADD R9, R8
+	WORD $0x6f300445 // ushr #16 v5, v2
+	FMOVQ 1360(R14), F3
+	WORD $0x4ea38443 // add v3, v2, v3
+	FMOVQ 240(R14), F4
+	WORD $0x4e241ca4 // and v4, v5, v4
+	WORD $0x4ea48464 // add v4, v3, v4
+	WORD $0x6f300484 // ushr #16 v4, v4
+	FMOVQ 1376(R14), F3
+	WORD $0x4ea31ca3 // orr v3, v5, v3
+	WORD $0x4e22e45f // fcmeq v31, v2, v2
+	WORD $0x6e631c9f // bsl v31, v4, v3
+	VMOV V31.B16, V3.B16
+	WORD $0x0e61287f // xtn.4h v31, v3
+	FMOVD F31, 0(R8)
+	ADD R9, R8
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onStoreBoolBy3NEON()
+TEXT ·onStoreBoolBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	WORD $0x6f210403 // ushr #31 v3, v0
+	WORD $0x0e61287f // xtn.4h v31, v3
+	WORD $0x0e212bff // xtn.8b v31, v31
+	FMOVS F31, 0(R8)
+	ADD R9, R8
+	WORD $0x6f210423 // ushr #31 v3, v1
+	WORD $0x0e61287f // xtn.4h v31, v3
+	WORD $0x0e212bff // xtn.8b v31, v31
+	FMOVS F31, 0(R8)
+	ADD R9, R8
+	WORD $0x6f210443 // ushr #31 v3, v2
+	WORD $0x0e61287f // xtn.4h v31, v3
+	WORD $0x0e212bff // xtn.8b v31, v31
+	FMOVS F31, 0(R8)
+	ADD R9, R8
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onPrefetchBy3NEON()
+TEXT ·onPrefetchBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	PRFM (R8), PLDL2KEEP
+	ADD R9, R8
+	ADD R9, R8
+	ADD R9, R8
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onFoldAddBy3NEON()
+TEXT ·onFoldAddBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V3.S4]
+	WORD $0x4e20d424 // fadd v4, v1, v0
+	WORD $0x4e24d444 // fadd v4, v2, v4
+	VEXT $8, V4.B16, V4.B16, V5.B16
+	WORD $0x4e24d4a4 // fadd v4, v5, v4
+	VREV64 V4.S4, V5.S4
+	WORD $0x4e24d4a4 // fadd v4, v5, v4
+	WORD $0x4e23d483 // fadd v3, v4, v3
+	FMOVS F3, 0(R8)
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onFoldMaxBy3NEON()
+TEXT ·onFoldMaxBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V3.S4]
+	WORD $0x4e20f424 // fmax v4, v1, v0
+	WORD $0x4e21e43f // fcmeq v31, v1, v1
+	WORD $0x6e611c9f // bsl v31, v4, v1
+	VMOV V31.B16, V4.B16
+	WORD $0x4e24f444 // fmax v4, v2, v4
+	WORD $0x4e22e45f // fcmeq v31, v2, v2
+	WORD $0x6e621c9f // bsl v31, v4, v2
+	VMOV V31.B16, V4.B16
+	VEXT $8, V4.B16, V4.B16, V5.B16
+	WORD $0x4e24f4a4 // fmax v4, v5, v4
+	WORD $0x4e25e4bf // fcmeq v31, v5, v5
+	WORD $0x6e651c9f // bsl v31, v4, v5
+	VMOV V31.B16, V4.B16
+	VREV64 V4.S4, V5.S4
+	WORD $0x4e24f4a4 // fmax v4, v5, v4
+	WORD $0x4e25e4bf // fcmeq v31, v5, v5
+	WORD $0x6e651c9f // bsl v31, v4, v5
+	VMOV V31.B16, V4.B16
+	WORD $0x4e23f483 // fmax v3, v4, v3
+	WORD $0x4e24e49f // fcmeq v31, v4, v4
+	WORD $0x6e641c7f // bsl v31, v3, v4
+	VMOV V31.B16, V3.B16
+	FMOVS F3, 0(R8)
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onFoldMinBy3NEON()
+TEXT ·onFoldMinBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V3.S4]
+	WORD $0x4ea0f424 // fmin v4, v1, v0
+	WORD $0x4e21e43f // fcmeq v31, v1, v1
+	WORD $0x6e611c9f // bsl v31, v4, v1
+	VMOV V31.B16, V4.B16
+	WORD $0x4ea4f444 // fmin v4, v2, v4
+	WORD $0x4e22e45f // fcmeq v31, v2, v2
+	WORD $0x6e621c9f // bsl v31, v4, v2
+	VMOV V31.B16, V4.B16
+	VEXT $8, V4.B16, V4.B16, V5.B16
+	WORD $0x4ea4f4a4 // fmin v4, v5, v4
+	WORD $0x4e25e4bf // fcmeq v31, v5, v5
+	WORD $0x6e651c9f // bsl v31, v4, v5
+	VMOV V31.B16, V4.B16
+	VREV64 V4.S4, V5.S4
+	WORD $0x4ea4f4a4 // fmin v4, v5, v4
+	WORD $0x4e25e4bf // fcmeq v31, v5, v5
+	WORD $0x6e651c9f // bsl v31, v4, v5
+	VMOV V31.B16, V4.B16
+	WORD $0x4ea3f483 // fmin v3, v4, v3
+	WORD $0x4e24e49f // fcmeq v31, v4, v4
+	WORD $0x6e641c7f // bsl v31, v3, v4
+	VMOV V31.B16, V3.B16
+	FMOVS F3, 0(R8)
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onAddBy3NEON()
+TEXT ·onAddBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	FMOVQ 0(R8), F4
+	ADD R9, R8
+	FMOVQ 0(R8), F5
+	ADD R9, R8
+	WORD $0x4e23d400 // fadd v0, v0, v3
+	WORD $0x4e24d421 // fadd v1, v1, v4
+	WORD $0x4e25d442 // fadd v2, v2, v5
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onAddScalarBy3NEON()
+TEXT ·onAddScalarBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V3.S4]
+	ADD R9, R8
+	VLD1R (R8), [V4.S4]
+	ADD R9, R8
+	VLD1R (R8), [V5.S4]
+	ADD R9, R8
+	WORD $0x4e23d400 // fadd v0, v0, v3
+	WORD $0x4e24d421 // fadd v1, v1, v4
+	WORD $0x4e25d442 // fadd v2, v2, v5
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onSubBy3NEON()
+TEXT ·onSubBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	FMOVQ 0(R8), F4
+	ADD R9, R8
+	FMOVQ 0(R8), F5
+	ADD R9, R8
+	WORD $0x4ea3d400 // fsub v0, v0, v3
+	WORD $0x4ea4d421 // fsub v1, v1, v4
+	WORD $0x4ea5d442 // fsub v2, v2, v5
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onSubScalarBy3NEON()
+TEXT ·onSubScalarBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V3.S4]
+	ADD R9, R8
+	VLD1R (R8), [V4.S4]
+	ADD R9, R8
+	VLD1R (R8), [V5.S4]
+	ADD R9, R8
+	WORD $0x4ea3d400 // fsub v0, v0, v3
+	WORD $0x4ea4d421 // fsub v1, v1, v4
+	WORD $0x4ea5d442 // fsub v2, v2, v5
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onSubFromBy3NEON()
+TEXT ·onSubFromBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	FMOVQ 0(R8), F4
+	ADD R9, R8
+	FMOVQ 0(R8), F5
+	ADD R9, R8
+	WORD $0x4ea0d460 // fsub v0, v3, v0
+	WORD $0x4ea1d481 // fsub v1, v4, v1
+	WORD $0x4ea2d4a2 // fsub v2, v5, v2
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onSubFromScalarBy3NEON()
+TEXT ·onSubFromScalarBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V3.S4]
+	ADD R9, R8
+	VLD1R (R8), [V4.S4]
+	ADD R9, R8
+	VLD1R (R8), [V5.S4]
+	ADD R9, R8
+	WORD $0x4ea0d460 // fsub v0, v3, v0
+	WORD $0x4ea1d481 // fsub v1, v4, v1
+	WORD $0x4ea2d4a2 // fsub v2, v5, v2
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onMulBy3NEON()
+TEXT ·onMulBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	FMOVQ 0(R8), F4
+	ADD R9, R8
+	FMOVQ 0(R8), F5
+	ADD R9, R8
+	WORD $0x6e23dc00 // fmul v0, v0, v3
+	WORD $0x6e24dc21 // fmul v1, v1, v4
+	WORD $0x6e25dc42 // fmul v2, v2, v5
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onMulScalarBy3NEON()
+TEXT ·onMulScalarBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V3.S4]
+	ADD R9, R8
+	VLD1R (R8), [V4.S4]
+	ADD R9, R8
+	VLD1R (R8), [V5.S4]
+	ADD R9, R8
+	WORD $0x6e23dc00 // fmul v0, v0, v3
+	WORD $0x6e24dc21 // fmul v1, v1, v4
+	WORD $0x6e25dc42 // fmul v2, v2, v5
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onDivBy3NEON()
+TEXT ·onDivBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	FMOVQ 0(R8), F4
+	ADD R9, R8
+	FMOVQ 0(R8), F5
+	ADD R9, R8
+	WORD $0x6e23fc00 // fdiv v0, v0, v3
+	WORD $0x6e24fc21 // fdiv v1, v1, v4
+	WORD $0x6e25fc42 // fdiv v2, v2, v5
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onDivScalarBy3NEON()
+TEXT ·onDivScalarBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V3.S4]
+	ADD R9, R8
+	VLD1R (R8), [V4.S4]
+	ADD R9, R8
+	VLD1R (R8), [V5.S4]
+	ADD R9, R8
+	WORD $0x6e23fc00 // fdiv v0, v0, v3
+	WORD $0x6e24fc21 // fdiv v1, v1, v4
+	WORD $0x6e25fc42 // fdiv v2, v2, v5
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onDivIntoBy3NEON()
+TEXT ·onDivIntoBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	FMOVQ 0(R8), F4
+	ADD R9, R8
+	FMOVQ 0(R8), F5
+	ADD R9, R8
+	WORD $0x6e20fc60 // fdiv v0, v3, v0
+	WORD $0x6e21fc81 // fdiv v1, v4, v1
+	WORD $0x6e22fca2 // fdiv v2, v5, v2
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onDivIntoScalarBy3NEON()
+TEXT ·onDivIntoScalarBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V3.S4]
+	ADD R9, R8
+	VLD1R (R8), [V4.S4]
+	ADD R9, R8
+	VLD1R (R8), [V5.S4]
+	ADD R9, R8
+	WORD $0x6e20fc60 // fdiv v0, v3, v0
+	WORD $0x6e21fc81 // fdiv v1, v4, v1
+	WORD $0x6e22fca2 // fdiv v2, v5, v2
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onMaxBy3NEON()
+TEXT ·onMaxBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	FMOVQ 0(R8), F4
+	ADD R9, R8
+	FMOVQ 0(R8), F5
+	ADD R9, R8
+	WORD $0x4e23f403 // fmax v3, v0, v3
+	WORD $0x4e24f424 // fmax v4, v1, v4
+	WORD $0x4e25f445 // fmax v5, v2, v5
+	WORD $0x4e20e41f // fcmeq v31, v0, v0
+	WORD $0x6e601c7f // bsl v31, v3, v0
+	VMOV V31.B16, V0.B16
+	WORD $0x4e21e43f // fcmeq v31, v1, v1
+	WORD $0x6e611c9f // bsl v31, v4, v1
+	VMOV V31.B16, V1.B16
+	WORD $0x4e22e45f // fcmeq v31, v2, v2
+	WORD $0x6e621cbf // bsl v31, v5, v2
+	VMOV V31.B16, V2.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onMaxScalarBy3NEON()
+TEXT ·onMaxScalarBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V3.S4]
+	ADD R9, R8
+	VLD1R (R8), [V4.S4]
+	ADD R9, R8
+	VLD1R (R8), [V5.S4]
+	ADD R9, R8
+	WORD $0x4e23f403 // fmax v3, v0, v3
+	WORD $0x4e24f424 // fmax v4, v1, v4
+	WORD $0x4e25f445 // fmax v5, v2, v5
+	WORD $0x4e20e41f // fcmeq v31, v0, v0
+	WORD $0x6e601c7f // bsl v31, v3, v0
+	VMOV V31.B16, V0.B16
+	WORD $0x4e21e43f // fcmeq v31, v1, v1
+	WORD $0x6e611c9f // bsl v31, v4, v1
+	VMOV V31.B16, V1.B16
+	WORD $0x4e22e45f // fcmeq v31, v2, v2
+	WORD $0x6e621cbf // bsl v31, v5, v2
+	VMOV V31.B16, V2.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onMinBy3NEON()
+TEXT ·onMinBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	FMOVQ 0(R8), F4
+	ADD R9, R8
+	FMOVQ 0(R8), F5
+	ADD R9, R8
+	WORD $0x4ea3f403 // fmin v3, v0, v3
+	WORD $0x4ea4f424 // fmin v4, v1, v4
+	WORD $0x4ea5f445 // fmin v5, v2, v5
+	WORD $0x4e20e41f // fcmeq v31, v0, v0
+	WORD $0x6e601c7f // bsl v31, v3, v0
+	VMOV V31.B16, V0.B16
+	WORD $0x4e21e43f // fcmeq v31, v1, v1
+	WORD $0x6e611c9f // bsl v31, v4, v1
+	VMOV V31.B16, V1.B16
+	WORD $0x4e22e45f // fcmeq v31, v2, v2
+	WORD $0x6e621cbf // bsl v31, v5, v2
+	VMOV V31.B16, V2.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onMinScalarBy3NEON()
+TEXT ·onMinScalarBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V3.S4]
+	ADD R9, R8
+	VLD1R (R8), [V4.S4]
+	ADD R9, R8
+	VLD1R (R8), [V5.S4]
+	ADD R9, R8
+	WORD $0x4ea3f403 // fmin v3, v0, v3
+	WORD $0x4ea4f424 // fmin v4, v1, v4
+	WORD $0x4ea5f445 // fmin v5, v2, v5
+	WORD $0x4e20e41f // fcmeq v31, v0, v0
+	WORD $0x6e601c7f // bsl v31, v3, v0
+	VMOV V31.B16, V0.B16
+	WORD $0x4e21e43f // fcmeq v31, v1, v1
+	WORD $0x6e611c9f // bsl v31, v4, v1
+	VMOV V31.B16, V1.B16
+	WORD $0x4e22e45f // fcmeq v31, v2, v2
+	WORD $0x6e621cbf // bsl v31, v5, v2
+	VMOV V31.B16, V2.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onAndBy3NEON()
+TEXT ·onAndBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	FMOVQ 0(R8), F4
+	ADD R9, R8
+	FMOVQ 0(R8), F5
+	ADD R9, R8
+	WORD $0x4e231c00 // and v0, v0, v3
+	WORD $0x4e241c21 // and v1, v1, v4
+	WORD $0x4e251c42 // and v2, v2, v5
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onAndScalarBy3NEON()
+TEXT ·onAndScalarBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V3.S4]
+	ADD R9, R8
+	VLD1R (R8), [V4.S4]
+	ADD R9, R8
+	VLD1R (R8), [V5.S4]
+	ADD R9, R8
+	WORD $0x4e231c00 // and v0, v0, v3
+	WORD $0x4e241c21 // and v1, v1, v4
+	WORD $0x4e251c42 // and v2, v2, v5
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onOrBy3NEON()
+TEXT ·onOrBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	FMOVQ 0(R8), F4
+	ADD R9, R8
+	FMOVQ 0(R8), F5
+	ADD R9, R8
+	WORD $0x4ea31c00 // orr v0, v0, v3
+	WORD $0x4ea41c21 // orr v1, v1, v4
+	WORD $0x4ea51c42 // orr v2, v2, v5
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onOrScalarBy3NEON()
+TEXT ·onOrScalarBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V3.S4]
+	ADD R9, R8
+	VLD1R (R8), [V4.S4]
+	ADD R9, R8
+	VLD1R (R8), [V5.S4]
+	ADD R9, R8
+	WORD $0x4ea31c00 // orr v0, v0, v3
+	WORD $0x4ea41c21 // orr v1, v1, v4
+	WORD $0x4ea51c42 // orr v2, v2, v5
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onXorBy3NEON()
+TEXT ·onXorBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	FMOVQ 0(R8), F4
+	ADD R9, R8
+	FMOVQ 0(R8), F5
+	ADD R9, R8
+	WORD $0x6e231c00 // eor v0, v0, v3
+	WORD $0x6e241c21 // eor v1, v1, v4
+	WORD $0x6e251c42 // eor v2, v2, v5
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onXorScalarBy3NEON()
+TEXT ·onXorScalarBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V3.S4]
+	ADD R9, R8
+	VLD1R (R8), [V4.S4]
+	ADD R9, R8
+	VLD1R (R8), [V5.S4]
+	ADD R9, R8
+	WORD $0x6e231c00 // eor v0, v0, v3
+	WORD $0x6e241c21 // eor v1, v1, v4
+	WORD $0x6e251c42 // eor v2, v2, v5
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onEqualBy3NEON()
+TEXT ·onEqualBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	FMOVQ 0(R8), F4
+	ADD R9, R8
+	FMOVQ 0(R8), F5
+	ADD R9, R8
+	FMOVQ 1424(R14), F6
+	VMOVI $0, V7.B16
+	WORD $0x4e20e47f // fcmeq v31, v3, v0
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V0.B16
+	WORD $0x4e21e49f // fcmeq v31, v4, v1
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V1.B16
+	WORD $0x4e22e4bf // fcmeq v31, v5, v2
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V2.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onEqualScalarBy3NEON()
+TEXT ·onEqualScalarBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V3.S4]
+	ADD R9, R8
+	VLD1R (R8), [V4.S4]
+	ADD R9, R8
+	VLD1R (R8), [V5.S4]
+	ADD R9, R8
+	FMOVQ 1424(R14), F6
+	VMOVI $0, V7.B16
+	WORD $0x4e20e47f // fcmeq v31, v3, v0
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V0.B16
+	WORD $0x4e21e49f // fcmeq v31, v4, v1
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V1.B16
+	WORD $0x4e22e4bf // fcmeq v31, v5, v2
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V2.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onLessBy3NEON()
+TEXT ·onLessBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	FMOVQ 0(R8), F4
+	ADD R9, R8
+	FMOVQ 0(R8), F5
+	ADD R9, R8
+	FMOVQ 1424(R14), F6
+	VMOVI $0, V7.B16
+	WORD $0x6ea0e47f // fcmgt v31, v3, v0
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea1e49f // fcmgt v31, v4, v1
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V1.B16
+	WORD $0x6ea2e4bf // fcmgt v31, v5, v2
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V2.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onLessScalarBy3NEON()
+TEXT ·onLessScalarBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V3.S4]
+	ADD R9, R8
+	VLD1R (R8), [V4.S4]
+	ADD R9, R8
+	VLD1R (R8), [V5.S4]
+	ADD R9, R8
+	FMOVQ 1424(R14), F6
+	VMOVI $0, V7.B16
+	WORD $0x6ea0e47f // fcmgt v31, v3, v0
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea1e49f // fcmgt v31, v4, v1
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V1.B16
+	WORD $0x6ea2e4bf // fcmgt v31, v5, v2
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V2.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onGreaterBy3NEON()
+TEXT ·onGreaterBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	FMOVQ 0(R8), F4
+	ADD R9, R8
+	FMOVQ 0(R8), F5
+	ADD R9, R8
+	FMOVQ 1424(R14), F6
+	VMOVI $0, V7.B16
+	WORD $0x6ea3e41f // fcmgt v31, v0, v3
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea4e43f // fcmgt v31, v1, v4
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V1.B16
+	WORD $0x6ea5e45f // fcmgt v31, v2, v5
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V2.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onGreaterScalarBy3NEON()
+TEXT ·onGreaterScalarBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V3.S4]
+	ADD R9, R8
+	VLD1R (R8), [V4.S4]
+	ADD R9, R8
+	VLD1R (R8), [V5.S4]
+	ADD R9, R8
+	FMOVQ 1424(R14), F6
+	VMOVI $0, V7.B16
+	WORD $0x6ea3e41f // fcmgt v31, v0, v3
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea4e43f // fcmgt v31, v1, v4
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V1.B16
+	WORD $0x6ea5e45f // fcmgt v31, v2, v5
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V2.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onLessEqualBy3NEON()
+TEXT ·onLessEqualBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	FMOVQ 0(R8), F4
+	ADD R9, R8
+	FMOVQ 0(R8), F5
+	ADD R9, R8
+	FMOVQ 1424(R14), F6
+	VMOVI $0, V7.B16
+	WORD $0x6e20e47f // fcmge v31, v3, v0
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V0.B16
+	WORD $0x6e21e49f // fcmge v31, v4, v1
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V1.B16
+	WORD $0x6e22e4bf // fcmge v31, v5, v2
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V2.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onLessEqualScalarBy3NEON()
+TEXT ·onLessEqualScalarBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V3.S4]
+	ADD R9, R8
+	VLD1R (R8), [V4.S4]
+	ADD R9, R8
+	VLD1R (R8), [V5.S4]
+	ADD R9, R8
+	FMOVQ 1424(R14), F6
+	VMOVI $0, V7.B16
+	WORD $0x6e20e47f // fcmge v31, v3, v0
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V0.B16
+	WORD $0x6e21e49f // fcmge v31, v4, v1
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V1.B16
+	WORD $0x6e22e4bf // fcmge v31, v5, v2
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V2.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onGreaterEqualBy3NEON()
+TEXT ·onGreaterEqualBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	FMOVQ 0(R8), F4
+	ADD R9, R8
+	FMOVQ 0(R8), F5
+	ADD R9, R8
+	FMOVQ 1424(R14), F6
+	VMOVI $0, V7.B16
+	WORD $0x6e23e41f // fcmge v31, v0, v3
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V0.B16
+	WORD $0x6e24e43f // fcmge v31, v1, v4
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V1.B16
+	WORD $0x6e25e45f // fcmge v31, v2, v5
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V2.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onGreaterEqualScalarBy3NEON()
+TEXT ·onGreaterEqualScalarBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V3.S4]
+	ADD R9, R8
+	VLD1R (R8), [V4.S4]
+	ADD R9, R8
+	VLD1R (R8), [V5.S4]
+	ADD R9, R8
+	FMOVQ 1424(R14), F6
+	VMOVI $0, V7.B16
+	WORD $0x6e23e41f // fcmge v31, v0, v3
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V0.B16
+	WORD $0x6e24e43f // fcmge v31, v1, v4
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V1.B16
+	WORD $0x6e25e45f // fcmge v31, v2, v5
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V2.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onAddIntBy3NEON()
+TEXT ·onAddIntBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	FMOVQ 0(R8), F4
+	ADD R9, R8
+	FMOVQ 0(R8), F5
+	ADD R9, R8
+	WORD $0x4ea38400 // add v0, v0, v3
+	WORD $0x4ea48421 // add v1, v1, v4
+	WORD $0x4ea58442 // add v2, v2, v5
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onAddIntScalarBy3NEON()
+TEXT ·onAddIntScalarBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V3.S4]
+	ADD R9, R8
+	VLD1R (R8), [V4.S4]
+	ADD R9, R8
+	VLD1R (R8), [V5.S4]
+	ADD R9, R8
+	WORD $0x4ea38400 // add v0, v0, v3
+	WORD $0x4ea48421 // add v1, v1, v4
+	WORD $0x4ea58442 // add v2, v2, v5
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onEqualIntBy3NEON()
+TEXT ·onEqualIntBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	FMOVQ 0(R8), F4
+	ADD R9, R8
+	FMOVQ 0(R8), F5
+	ADD R9, R8
+	FMOVQ 1424(R14), F6
+	VMOVI $0, V7.B16
+	WORD $0x6ea08c7f // cmeq v31, v3, v0
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea18c9f // cmeq v31, v4, v1
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V1.B16
+	WORD $0x6ea28cbf // cmeq v31, v5, v2
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V2.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onEqualIntScalarBy3NEON()
+TEXT ·onEqualIntScalarBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V3.S4]
+	ADD R9, R8
+	VLD1R (R8), [V4.S4]
+	ADD R9, R8
+	VLD1R (R8), [V5.S4]
+	ADD R9, R8
+	FMOVQ 1424(R14), F6
+	VMOVI $0, V7.B16
+	WORD $0x6ea08c7f // cmeq v31, v3, v0
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea18c9f // cmeq v31, v4, v1
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V1.B16
+	WORD $0x6ea28cbf // cmeq v31, v5, v2
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V2.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onLessIntBy3NEON()
+TEXT ·onLessIntBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	FMOVQ 0(R8), F4
+	ADD R9, R8
+	FMOVQ 0(R8), F5
+	ADD R9, R8
+	FMOVQ 1424(R14), F6
+	VMOVI $0, V7.B16
+	WORD $0x4ea0347f // cmgt v31, v3, v0
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V0.B16
+	WORD $0x4ea1349f // cmgt v31, v4, v1
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V1.B16
+	WORD $0x4ea234bf // cmgt v31, v5, v2
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V2.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onLessIntScalarBy3NEON()
+TEXT ·onLessIntScalarBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V3.S4]
+	ADD R9, R8
+	VLD1R (R8), [V4.S4]
+	ADD R9, R8
+	VLD1R (R8), [V5.S4]
+	ADD R9, R8
+	FMOVQ 1424(R14), F6
+	VMOVI $0, V7.B16
+	WORD $0x4ea0347f // cmgt v31, v3, v0
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V0.B16
+	WORD $0x4ea1349f // cmgt v31, v4, v1
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V1.B16
+	WORD $0x4ea234bf // cmgt v31, v5, v2
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V2.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onGreaterIntBy3NEON()
+TEXT ·onGreaterIntBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	FMOVQ 0(R8), F3
+	ADD R9, R8
+	FMOVQ 0(R8), F4
+	ADD R9, R8
+	FMOVQ 0(R8), F5
+	ADD R9, R8
+	FMOVQ 1424(R14), F6
+	VMOVI $0, V7.B16
+	WORD $0x4ea3341f // cmgt v31, v0, v3
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V0.B16
+	WORD $0x4ea4343f // cmgt v31, v1, v4
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V1.B16
+	WORD $0x4ea5345f // cmgt v31, v2, v5
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V2.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onGreaterIntScalarBy3NEON()
+TEXT ·onGreaterIntScalarBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD 8(R0), R8
+	MOVD (R2)(R8<<3), R8
+	MOVD 16(R0), R12
+	ADD R12, R8
+	MOVD 24(R0), R12
+	MADD R12, R8, R4, R8
+	MOVD 32(R0), R12
+	MADD R12, R8, R5, R8
+	MOVD 40(R0), R9
+	VLD1R (R8), [V3.S4]
+	ADD R9, R8
+	VLD1R (R8), [V4.S4]
+	ADD R9, R8
+	VLD1R (R8), [V5.S4]
+	ADD R9, R8
+	FMOVQ 1424(R14), F6
+	VMOVI $0, V7.B16
+	WORD $0x4ea3341f // cmgt v31, v0, v3
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V0.B16
+	WORD $0x4ea4343f // cmgt v31, v1, v4
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V1.B16
+	WORD $0x4ea5345f // cmgt v31, v2, v5
+	WORD $0x6e671cdf // bsl v31, v6, v7
+	VMOV V31.B16, V2.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onSquareBy3NEON()
+TEXT ·onSquareBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x6e20dc00 // fmul v0, v0, v0
+	WORD $0x6e21dc21 // fmul v1, v1, v1
+	WORD $0x6e22dc42 // fmul v2, v2, v2
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onReLUBy3NEON()
+TEXT ·onReLUBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	VMOVI $0, V3.B16
+	WORD $0x4e20f460 // fmax v0, v3, v0
+	WORD $0x4e21f461 // fmax v1, v3, v1
+	WORD $0x4e22f462 // fmax v2, v3, v2
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onSignBy3NEON()
+TEXT ·onSignBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	VMOVI $0, V3.B16
+	FMOVQ 224(R14), F4
+	VMOVI $0, V5.B16
+	FMOVQ 304(R14), F6
+	WORD $0x6ea0e4bf // fcmgt v31, v5, v0
+	WORD $0x6e601cdf // bsl v31, v6, v0
+	VMOV V31.B16, V7.B16
+	WORD $0x6ea1e4bf // fcmgt v31, v5, v1
+	WORD $0x6e611cdf // bsl v31, v6, v1
+	VMOV V31.B16, V8.B16
+	WORD $0x6ea2e4bf // fcmgt v31, v5, v2
+	WORD $0x6e621cdf // bsl v31, v6, v2
+	VMOV V31.B16, V6.B16
+	WORD $0x6ea3e41f // fcmgt v31, v0, v3
+	WORD $0x6e671c9f // bsl v31, v4, v7
+	VMOV V31.B16, V0.B16
+	WORD $0x6ea3e43f // fcmgt v31, v1, v3
+	WORD $0x6e681c9f // bsl v31, v4, v8
+	VMOV V31.B16, V1.B16
+	WORD $0x6ea3e45f // fcmgt v31, v2, v3
+	WORD $0x6e661c9f // bsl v31, v4, v6
+	VMOV V31.B16, V2.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onSqrtBy3NEON()
+TEXT ·onSqrtBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x6ea1f800 // fsqrt v0, v0
+	WORD $0x6ea1f821 // fsqrt v1, v1
+	WORD $0x6ea1f842 // fsqrt v2, v2
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onRoundBy3NEON()
+TEXT ·onRoundBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x4e218800 // frintn v0, v0
+	WORD $0x4e218821 // frintn v1, v1
+	WORD $0x4e218842 // frintn v2, v2
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onFloorBy3NEON()
+TEXT ·onFloorBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x4e219800 // frintm v0, v0
+	WORD $0x4e219821 // frintm v1, v1
+	WORD $0x4e219842 // frintm v2, v2
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onToFloatBy3NEON()
+TEXT ·onToFloatBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x4e21d800 // scvtf v0, v0
+	WORD $0x4e21d821 // scvtf v1, v1
+	WORD $0x4e21d842 // scvtf v2, v2
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onExpBy3NEON()
+TEXT ·onExpBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 320(R14), F3
+	WORD $0x4e20f464 // fmax v4, v3, v0
+	WORD $0x4e21f465 // fmax v5, v3, v1
+	WORD $0x4e22f463 // fmax v3, v3, v2
+	FMOVQ 336(R14), F6
+	WORD $0x4ea4f4c4 // fmin v4, v6, v4
+	WORD $0x4ea5f4c5 // fmin v5, v6, v5
+	WORD $0x4ea3f4c3 // fmin v3, v6, v3
+	FMOVQ 352(R14), F6
+	FMOVQ 368(R14), F7
+	VMOV V7.B16, V8.B16
+	WORD $0x4e26cc88 // fmla v8, v4, v6
+	VMOV V7.B16, V9.B16
+	WORD $0x4e26cca9 // fmla v9, v5, v6
+	WORD $0x4e26cc67 // fmla v7, v3, v6
+	FMOVQ 368(R14), F6
+	WORD $0x4ea6d50a // fsub v10, v8, v6
+	WORD $0x4ea6d52b // fsub v11, v9, v6
+	WORD $0x4ea6d4e6 // fsub v6, v7, v6
+	FMOVQ 384(R14), F12
+	WORD $0x4e2ccd44 // fmla v4, v10, v12
+	WORD $0x4e2ccd65 // fmla v5, v11, v12
+	WORD $0x4e2cccc3 // fmla v3, v6, v12
+	FMOVQ 400(R14), F12
+	WORD $0x4e2ccd44 // fmla v4, v10, v12
+	WORD $0x4e2ccd65 // fmla v5, v11, v12
+	WORD $0x4e2cccc3 // fmla v3, v6, v12
+	FMOVQ 416(R14), F12
+	FMOVQ 432(R14), F6
+	VMOV V6.B16, V11.B16
+	WORD $0x4e24cd8b // fmla v11, v12, v4
+	VMOV V6.B16, V10.B16
+	WORD $0x4e25cd8a // fmla v10, v12, v5
+	WORD $0x4e23cd86 // fmla v6, v12, v3
+	FMOVQ 448(R14), F12
+	VMOV V12.B16, V31.B16
+	WORD $0x4e24cd7f // fmla v31, v11, v4
+	VMOV V31.B16, V11.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e25cd5f // fmla v31, v10, v5
+	VMOV V31.B16, V10.B16
+	WORD $0x4e23cccc // fmla v12, v6, v3
+	FMOVQ 464(R14), F6
+	VMOV V6.B16, V31.B16
+	WORD $0x4e24cd7f // fmla v31, v11, v4
+	VMOV V31.B16, V11.B16
+	VMOV V6.B16, V31.B16
+	WORD $0x4e25cd5f // fmla v31, v10, v5
+	VMOV V31.B16, V10.B16
+	WORD $0x4e23cd86 // fmla v6, v12, v3
+	FMOVQ 480(R14), F12
+	VMOV V12.B16, V31.B16
+	WORD $0x4e24cd7f // fmla v31, v11, v4
+	VMOV V31.B16, V11.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e25cd5f // fmla v31, v10, v5
+	VMOV V31.B16, V10.B16
+	WORD $0x4e23cccc // fmla v12, v6, v3
+	FMOVQ 224(R14), F6
+	VMOV V6.B16, V31.B16
+	WORD $0x4e24cd7f // fmla v31, v11, v4
+	VMOV V31.B16, V11.B16
+	VMOV V6.B16, V31.B16
+	WORD $0x4e25cd5f // fmla v31, v10, v5
+	VMOV V31.B16, V10.B16
+	WORD $0x4e23cd86 // fmla v6, v12, v3
+	FMOVQ 224(R14), F12
+	VMOV V12.B16, V31.B16
+	WORD $0x4e24cd7f // fmla v31, v11, v4
+	VMOV V31.B16, V4.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e25cd5f // fmla v31, v10, v5
+	VMOV V31.B16, V5.B16
+	WORD $0x4e23cccc // fmla v12, v6, v3
+	WORD $0x6f3f0503 // ushr #1 v3, v8
+	WORD $0x6f3f0526 // ushr #1 v6, v9
+	WORD $0x6f3f04ea // ushr #1 v10, v7
+	WORD $0x6ea38508 // sub v8, v8, v3
+	WORD $0x6ea68529 // sub v9, v9, v6
+	WORD $0x6eaa84e7 // sub v7, v7, v10
+	WORD $0x4f375463 // shl #23 v3, v3
+	WORD $0x4f3754c6 // shl #23 v6, v6
+	WORD $0x4f37554a // shl #23 v10, v10
+	WORD $0x6e23dc83 // fmul v3, v4, v3
+	WORD $0x6e26dca6 // fmul v6, v5, v6
+	WORD $0x6e2add8a // fmul v10, v12, v10
+	WORD $0x4f375508 // shl #23 v8, v8
+	WORD $0x4f375529 // shl #23 v9, v9
+	WORD $0x4f3754e7 // shl #23 v7, v7
+	WORD $0x6e28dc60 // fmul v0, v3, v8
+	WORD $0x6e29dcc1 // fmul v1, v6, v9
+	WORD $0x6e27dd42 // fmul v2, v10, v7
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onExpm1By3NEON()
+TEXT ·onExpm1By3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 496(R14), F3
+	WORD $0x4e20f464 // fmax v4, v3, v0
+	WORD $0x4e21f465 // fmax v5, v3, v1
+	WORD $0x4e22f463 // fmax v3, v3, v2
+	FMOVQ 336(R14), F6
+	WORD $0x4ea4f4c4 // fmin v4, v6, v4
+	WORD $0x4ea5f4c5 // fmin v5, v6, v5
+	WORD $0x4ea3f4c3 // fmin v3, v6, v3
+	FMOVQ 352(R14), F6
+	FMOVQ 512(R14), F7
+	VMOV V7.B16, V8.B16
+	WORD $0x4e26cc88 // fmla v8, v4, v6
+	VMOV V7.B16, V9.B16
+	WORD $0x4e26cca9 // fmla v9, v5, v6
+	WORD $0x4e26cc67 // fmla v7, v3, v6
+	FMOVQ 512(R14), F6
+	WORD $0x4ea6d50a // fsub v10, v8, v6
+	WORD $0x4ea6d52b // fsub v11, v9, v6
+	WORD $0x4ea6d4e6 // fsub v6, v7, v6
+	FMOVQ 384(R14), F12
+	WORD $0x4e2ccd44 // fmla v4, v10, v12
+	WORD $0x4e2ccd65 // fmla v5, v11, v12
+	WORD $0x4e2cccc3 // fmla v3, v6, v12
+	FMOVQ 400(R14), F12
+	WORD $0x4e2ccd44 // fmla v4, v10, v12
+	WORD $0x4e2ccd65 // fmla v5, v11, v12
+	WORD $0x4e2cccc3 // fmla v3, v6, v12
+	WORD $0x4f375508 // shl #23 v8, v8
+	WORD $0x4f375529 // shl #23 v9, v9
+	WORD $0x4f3754e7 // shl #23 v7, v7
+	FMOVQ 416(R14), F12
+	FMOVQ 432(R14), F6
+	VMOV V6.B16, V11.B16
+	WORD $0x4e24cd8b // fmla v11, v12, v4
+	VMOV V6.B16, V10.B16
+	WORD $0x4e25cd8a // fmla v10, v12, v5
+	WORD $0x4e23cd86 // fmla v6, v12, v3
+	FMOVQ 448(R14), F12
+	VMOV V12.B16, V31.B16
+	WORD $0x4e24cd7f // fmla v31, v11, v4
+	VMOV V31.B16, V11.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e25cd5f // fmla v31, v10, v5
+	VMOV V31.B16, V10.B16
+	WORD $0x4e23cccc // fmla v12, v6, v3
+	FMOVQ 464(R14), F6
+	VMOV V6.B16, V31.B16
+	WORD $0x4e24cd7f // fmla v31, v11, v4
+	VMOV V31.B16, V11.B16
+	VMOV V6.B16, V31.B16
+	WORD $0x4e25cd5f // fmla v31, v10, v5
+	VMOV V31.B16, V10.B16
+	WORD $0x4e23cd86 // fmla v6, v12, v3
+	FMOVQ 480(R14), F12
+	VMOV V12.B16, V31.B16
+	WORD $0x4e24cd7f // fmla v31, v11, v4
+	VMOV V31.B16, V11.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e25cd5f // fmla v31, v10, v5
+	VMOV V31.B16, V10.B16
+	WORD $0x4e23cccc // fmla v12, v6, v3
+	WORD $0x6e24dc86 // fmul v6, v4, v4
+	WORD $0x6e25dcad // fmul v13, v5, v5
+	WORD $0x6e23dc6e // fmul v14, v3, v3
+	WORD $0x4e26cd64 // fmla v4, v11, v6
+	WORD $0x4e2dcd45 // fmla v5, v10, v13
+	WORD $0x4e2ecd83 // fmla v3, v12, v14
+	FMOVQ 528(R14), F14
+	WORD $0x4eaed50c // fsub v12, v8, v14
+	WORD $0x4eaed52d // fsub v13, v9, v14
+	WORD $0x4eaed4ee // fsub v14, v7, v14
+	WORD $0x4e28cc8c // fmla v12, v4, v8
+	WORD $0x4e29ccad // fmla v13, v5, v9
+	WORD $0x4e27cc6e // fmla v14, v3, v7
+	WORD $0x4e2cd580 // fadd v0, v12, v12
+	WORD $0x4e2dd5a1 // fadd v1, v13, v13
+	WORD $0x4e2ed5c2 // fadd v2, v14, v14
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onLogBy3NEON()
+TEXT ·onLogBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 544(R14), F3
+	FMOVQ 560(R14), F4
+	WORD $0x6e24dc05 // fmul v5, v0, v4
+	WORD $0x6e24dc26 // fmul v6, v1, v4
+	WORD $0x6e24dc44 // fmul v4, v2, v4
+	WORD $0x6ea0e47f // fcmgt v31, v3, v0
+	WORD $0x6e601cbf // bsl v31, v5, v0
+	VMOV V31.B16, V5.B16
+	WORD $0x6ea1e47f // fcmgt v31, v3, v1
+	WORD $0x6e611cdf // bsl v31, v6, v1
+	VMOV V31.B16, V6.B16
+	WORD $0x6ea2e47f // fcmgt v31, v3, v2
+	WORD $0x6e621c9f // bsl v31, v4, v2
+	VMOV V31.B16, V4.B16
+	FMOVQ 576(R14), F3
+	WORD $0x6ea384a7 // sub v7, v5, v3
+	WORD $0x6ea384c8 // sub v8, v6, v3
+	WORD $0x6ea38483 // sub v3, v4, v3
+	WORD $0x4f2904e7 // sshr #23 v7, v7
+	WORD $0x4f290508 // sshr #23 v8, v8
+	WORD $0x4f290463 // sshr #23 v3, v3
+	WORD $0x4f3754e9 // shl #23 v9, v7
+	WORD $0x4f37550a // shl #23 v10, v8
+	WORD $0x4f37546b // shl #23 v11, v3
+	WORD $0x6ea984a9 // sub v9, v5, v9
+	WORD $0x6eaa84ca // sub v10, v6, v10
+	WORD $0x6eab848b // sub v11, v4, v11
+	FMOVQ 224(R14), F4
+	WORD $0x4ea4d529 // fsub v9, v9, v4
+	WORD $0x4ea4d54a // fsub v10, v10, v4
+	WORD $0x4ea4d564 // fsub v4, v11, v4
+	WORD $0x4e21d8e7 // scvtf v7, v7
+	WORD $0x4e21d908 // scvtf v8, v8
+	WORD $0x4e21d863 // scvtf v3, v3
+	FMOVQ 544(R14), F11
+	FMOVQ 592(R14), F6
+	WORD $0x4ea6d4e5 // fsub v5, v7, v6
+	WORD $0x4ea6d50c // fsub v12, v8, v6
+	WORD $0x4ea6d466 // fsub v6, v3, v6
+	WORD $0x6ea0e57f // fcmgt v31, v11, v0
+	WORD $0x6e671cbf // bsl v31, v5, v7
+	VMOV V31.B16, V7.B16
+	WORD $0x6ea1e57f // fcmgt v31, v11, v1
+	WORD $0x6e681d9f // bsl v31, v12, v8
+	VMOV V31.B16, V8.B16
+	WORD $0x6ea2e57f // fcmgt v31, v11, v2
+	WORD $0x6e631cdf // bsl v31, v6, v3
+	VMOV V31.B16, V3.B16
+	FMOVQ 608(R14), F6
+	WORD $0x4e26d52b // fadd v11, v9, v6
+	WORD $0x4e26d54c // fadd v12, v10, v6
+	WORD $0x4e26d486 // fadd v6, v4, v6
+	WORD $0x6e2bfd2b // fdiv v11, v9, v11
+	WORD $0x6e2cfd4c // fdiv v12, v10, v12
+	WORD $0x6e26fc86 // fdiv v6, v4, v6
+	WORD $0x6e2bdd65 // fmul v5, v11, v11
+	WORD $0x6e2cdd8d // fmul v13, v12, v12
+	WORD $0x6e26dcce // fmul v14, v6, v6
+	FMOVQ 624(R14), F15
+	FMOVQ 640(R14), F16
+	VMOV V16.B16, V17.B16
+	WORD $0x4e25cdf1 // fmla v17, v15, v5
+	VMOV V16.B16, V18.B16
+	WORD $0x4e2dcdf2 // fmla v18, v15, v13
+	WORD $0x4e2ecdf0 // fmla v16, v15, v14
+	FMOVQ 656(R14), F15
+	VMOV V15.B16, V31.B16
+	WORD $0x4e25ce3f // fmla v31, v17, v5
+	VMOV V31.B16, V17.B16
+	VMOV V15.B16, V31.B16
+	WORD $0x4e2dce5f // fmla v31, v18, v13
+	VMOV V31.B16, V18.B16
+	WORD $0x4e2ece0f // fmla v15, v16, v14
+	FMOVQ 672(R14), F16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e25ce3f // fmla v31, v17, v5
+	VMOV V31.B16, V17.B16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e2dce5f // fmla v31, v18, v13
+	VMOV V31.B16, V18.B16
+	WORD $0x4e2ecdf0 // fmla v16, v15, v14
+	WORD $0x6e31dcb1 // fmul v17, v5, v17
+	WORD $0x6e32ddb2 // fmul v18, v13, v18
+	WORD $0x6e30ddd0 // fmul v16, v14, v16
+	WORD $0x4ea9d631 // fsub v17, v17, v9
+	WORD $0x4eaad652 // fsub v18, v18, v10
+	WORD $0x4ea4d610 // fsub v16, v16, v4
+	WORD $0x4e31cd69 // fmla v9, v11, v17
+	WORD $0x4e32cd8a // fmla v10, v12, v18
+	WORD $0x4e30ccc4 // fmla v4, v6, v16
+	FMOVQ 688(R14), F16
+	FMOVQ 704(R14), F6
+	WORD $0x4e26cce9 // fmla v9, v7, v6
+	WORD $0x4e26cd0a // fmla v10, v8, v6
+	WORD $0x4e26cc64 // fmla v4, v3, v6
+	WORD $0x4e30cce9 // fmla v9, v7, v16
+	WORD $0x4e30cd0a // fmla v10, v8, v16
+	WORD $0x4e30cc64 // fmla v4, v3, v16
+	FMOVQ 720(R14), F16
+	WORD $0x6ea0e61f // fcmgt v31, v16, v0
+	WORD $0x6e601d3f // bsl v31, v9, v0
+	VMOV V31.B16, V9.B16
+	WORD $0x6ea1e61f // fcmgt v31, v16, v1
+	WORD $0x6e611d5f // bsl v31, v10, v1
+	VMOV V31.B16, V10.B16
+	WORD $0x6ea2e61f // fcmgt v31, v16, v2
+	WORD $0x6e621c9f // bsl v31, v4, v2
+	VMOV V31.B16, V4.B16
+	VMOVI $0, V16.B16
+	FMOVQ 736(R14), F3
+	WORD $0x6ea0e61f // fcmgt v31, v16, v0
+	WORD $0x6e691c7f // bsl v31, v3, v9
+	VMOV V31.B16, V9.B16
+	WORD $0x6ea1e61f // fcmgt v31, v16, v1
+	WORD $0x6e6a1c7f // bsl v31, v3, v10
+	VMOV V31.B16, V10.B16
+	WORD $0x6ea2e61f // fcmgt v31, v16, v2
+	WORD $0x6e641c7f // bsl v31, v3, v4
+	VMOV V31.B16, V4.B16
+	VMOVI $0, V3.B16
+	FMOVQ 752(R14), F16
+	WORD $0x4e20e47f // fcmeq v31, v3, v0
+	WORD $0x6e691e1f // bsl v31, v16, v9
+	VMOV V31.B16, V0.B16
+	WORD $0x4e21e47f // fcmeq v31, v3, v1
+	WORD $0x6e6a1e1f // bsl v31, v16, v10
+	VMOV V31.B16, V1.B16
+	WORD $0x4e22e47f // fcmeq v31, v3, v2
+	WORD $0x6e641e1f // bsl v31, v16, v4
+	VMOV V31.B16, V2.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onLog1pBy3NEON()
+TEXT ·onLog1pBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 224(R14), F3
+	WORD $0x4e23d404 // fadd v4, v0, v3
+	WORD $0x4e23d425 // fadd v5, v1, v3
+	WORD $0x4e23d443 // fadd v3, v2, v3
+	FMOVQ 544(R14), F6
+	FMOVQ 560(R14), F7
+	WORD $0x6e27dc88 // fmul v8, v4, v7
+	WORD $0x6e27dca9 // fmul v9, v5, v7
+	WORD $0x6e27dc67 // fmul v7, v3, v7
+	WORD $0x6ea4e4df // fcmgt v31, v6, v4
+	WORD $0x6e641d1f // bsl v31, v8, v4
+	VMOV V31.B16, V8.B16
+	WORD $0x6ea5e4df // fcmgt v31, v6, v5
+	WORD $0x6e651d3f // bsl v31, v9, v5
+	VMOV V31.B16, V9.B16
+	WORD $0x6ea3e4df // fcmgt v31, v6, v3
+	WORD $0x6e631cff // bsl v31, v7, v3
+	VMOV V31.B16, V7.B16
+	FMOVQ 576(R14), F6
+	WORD $0x6ea6850a // sub v10, v8, v6
+	WORD $0x6ea6852b // sub v11, v9, v6
+	WORD $0x6ea684e6 // sub v6, v7, v6
+	WORD $0x4f29054a // sshr #23 v10, v10
+	WORD $0x4f29056b // sshr #23 v11, v11
+	WORD $0x4f2904c6 // sshr #23 v6, v6
+	WORD $0x4f37554c // shl #23 v12, v10
+	WORD $0x4f37556d // shl #23 v13, v11
+	WORD $0x4f3754ce // shl #23 v14, v6
+	WORD $0x6eac850c // sub v12, v8, v12
+	WORD $0x6ead852d // sub v13, v9, v13
+	WORD $0x6eae84ee // sub v14, v7, v14
+	FMOVQ 224(R14), F7
+	WORD $0x4ea7d58c // fsub v12, v12, v7
+	WORD $0x4ea7d5ad // fsub v13, v13, v7
+	WORD $0x4ea7d5c7 // fsub v7, v14, v7
+	WORD $0x4e21d94a // scvtf v10, v10
+	WORD $0x4e21d96b // scvtf v11, v11
+	WORD $0x4e21d8c6 // scvtf v6, v6
+	FMOVQ 544(R14), F14
+	FMOVQ 592(R14), F9
+	WORD $0x4ea9d548 // fsub v8, v10, v9
+	WORD $0x4ea9d56f // fsub v15, v11, v9
+	WORD $0x4ea9d4c9 // fsub v9, v6, v9
+	WORD $0x6ea4e5df // fcmgt v31, v14, v4
+	WORD $0x6e6a1d1f // bsl v31, v8, v10
+	VMOV V31.B16, V10.B16
+	WORD $0x6ea5e5df // fcmgt v31, v14, v5
+	WORD $0x6e6b1dff // bsl v31, v15, v11
+	VMOV V31.B16, V11.B16
+	WORD $0x6ea3e5df // fcmgt v31, v14, v3
+	WORD $0x6e661d3f // bsl v31, v9, v6
+	VMOV V31.B16, V6.B16
+	FMOVQ 608(R14), F9
+	WORD $0x4e29d58e // fadd v14, v12, v9
+	WORD $0x4e29d5a3 // fadd v3, v13, v9
+	WORD $0x4e29d4e9 // fadd v9, v7, v9
+	WORD $0x6e2efd8e // fdiv v14, v12, v14
+	WORD $0x6e23fda3 // fdiv v3, v13, v3
+	WORD $0x6e29fce9 // fdiv v9, v7, v9
+	WORD $0x6e2eddcf // fmul v15, v14, v14
+	WORD $0x6e23dc65 // fmul v5, v3, v3
+	WORD $0x6e29dd28 // fmul v8, v9, v9
+	FMOVQ 624(R14), F4
+	FMOVQ 640(R14), F16
+	VMOV V16.B16, V17.B16
+	WORD $0x4e2fcc91 // fmla v17, v4, v15
+	VMOV V16.B16, V18.B16
+	WORD $0x4e25cc92 // fmla v18, v4, v5
+	WORD $0x4e28cc90 // fmla v16, v4, v8
+	FMOVQ 656(R14), F4
+	VMOV V4.B16, V31.B16
+	WORD $0x4e2fce3f // fmla v31, v17, v15
+	VMOV V31.B16, V17.B16
+	VMOV V4.B16, V31.B16
+	WORD $0x4e25ce5f // fmla v31, v18, v5
+	VMOV V31.B16, V18.B16
+	WORD $0x4e28ce04 // fmla v4, v16, v8
+	FMOVQ 672(R14), F16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e2fce3f // fmla v31, v17, v15
+	VMOV V31.B16, V17.B16
+	VMOV V16.B16, V31.B16
+	WORD $0x4e25ce5f // fmla v31, v18, v5
+	VMOV V31.B16, V18.B16
+	WORD $0x4e28cc90 // fmla v16, v4, v8
+	WORD $0x6e31ddf1 // fmul v17, v15, v17
+	WORD $0x6e32dcb2 // fmul v18, v5, v18
+	WORD $0x6e30dd10 // fmul v16, v8, v16
+	WORD $0x4eacd631 // fsub v17, v17, v12
+	WORD $0x4eadd652 // fsub v18, v18, v13
+	WORD $0x4ea7d610 // fsub v16, v16, v7
+	WORD $0x4e31cdcc // fmla v12, v14, v17
+	WORD $0x4e32cc6d // fmla v13, v3, v18
+	WORD $0x4e30cd27 // fmla v7, v9, v16
+	FMOVQ 688(R14), F16
+	FMOVQ 704(R14), F9
+	WORD $0x4e29cd4c // fmla v12, v10, v9
+	WORD $0x4e29cd6d // fmla v13, v11, v9
+	WORD $0x4e29ccc7 // fmla v7, v6, v9
+	WORD $0x4e30cd4c // fmla v12, v10, v16
+	WORD $0x4e30cd6d // fmla v13, v11, v16
+	WORD $0x4e30ccc7 // fmla v7, v6, v16
+	FMOVQ 224(R14), F16
+	WORD $0x4e30d406 // fadd v6, v0, v16
+	WORD $0x4e30d42b // fadd v11, v1, v16
+	WORD $0x4e30d450 // fadd v16, v2, v16
+	FMOVQ 720(R14), F10
+	WORD $0x6ea6e55f // fcmgt v31, v10, v6
+	WORD $0x6e661d9f // bsl v31, v12, v6
+	VMOV V31.B16, V12.B16
+	WORD $0x6eabe55f // fcmgt v31, v10, v11
+	WORD $0x6e6b1dbf // bsl v31, v13, v11
+	VMOV V31.B16, V13.B16
+	WORD $0x6eb0e55f // fcmgt v31, v10, v16
+	WORD $0x6e701cff // bsl v31, v7, v16
+	VMOV V31.B16, V7.B16
+	VMOVI $0, V10.B16
+	FMOVQ 736(R14), F9
+	WORD $0x6ea6e55f // fcmgt v31, v10, v6
+	WORD $0x6e6c1d3f // bsl v31, v9, v12
+	VMOV V31.B16, V12.B16
+	WORD $0x6eabe55f // fcmgt v31, v10, v11
+	WORD $0x6e6d1d3f // bsl v31, v9, v13
+	VMOV V31.B16, V13.B16
+	WORD $0x6eb0e55f // fcmgt v31, v10, v16
+	WORD $0x6e671d3f // bsl v31, v9, v7
+	VMOV V31.B16, V7.B16
+	VMOVI $0, V9.B16
+	FMOVQ 752(R14), F10
+	WORD $0x4e26e53f // fcmeq v31, v9, v6
+	WORD $0x6e6c1d5f // bsl v31, v10, v12
+	VMOV V31.B16, V12.B16
+	WORD $0x4e2be53f // fcmeq v31, v9, v11
+	WORD $0x6e6d1d5f // bsl v31, v10, v13
+	VMOV V31.B16, V13.B16
+	WORD $0x4e30e53f // fcmeq v31, v9, v16
+	WORD $0x6e671d5f // bsl v31, v10, v7
+	VMOV V31.B16, V7.B16
+	FMOVQ 224(R14), F10
+	WORD $0x4eaad4c9 // fsub v9, v6, v10
+	WORD $0x4eaad572 // fsub v18, v11, v10
+	WORD $0x4eaad60a // fsub v10, v16, v10
+	WORD $0x4ea9d409 // fsub v9, v0, v9
+	WORD $0x4eb2d432 // fsub v18, v1, v18
+	WORD $0x4eaad44a // fsub v10, v2, v10
+	WORD $0x6e26fd26 // fdiv v6, v9, v6
+	WORD $0x6e2bfe4b // fdiv v11, v18, v11
+	WORD $0x6e30fd50 // fdiv v16, v10, v16
+	WORD $0x4e26d58a // fadd v10, v12, v6
+	WORD $0x4e2bd5b2 // fadd v18, v13, v11
+	WORD $0x4e30d4e9 // fadd v9, v7, v16
+	WORD $0x4e26e4df // fcmeq v31, v6, v6
+	WORD $0x6e6c1d5f // bsl v31, v10, v12
+	VMOV V31.B16, V0.B16
+	WORD $0x4e2be57f // fcmeq v31, v11, v11
+	WORD $0x6e6d1e5f // bsl v31, v18, v13
+	VMOV V31.B16, V1.B16
+	WORD $0x4e30e61f // fcmeq v31, v16, v16
+	WORD $0x6e671d3f // bsl v31, v9, v7
+	VMOV V31.B16, V2.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onSoftplusBy3NEON()
+TEXT ·onSoftplusBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 272(R14), F3
+	WORD $0x4ea01c64 // orr v4, v3, v0
+	WORD $0x4ea11c65 // orr v5, v3, v1
+	WORD $0x4ea21c63 // orr v3, v3, v2
+	FMOVQ 320(R14), F6
+	WORD $0x4e24f4c4 // fmax v4, v6, v4
+	WORD $0x4e25f4c5 // fmax v5, v6, v5
+	WORD $0x4e23f4c3 // fmax v3, v6, v3
+	FMOVQ 336(R14), F6
+	WORD $0x4ea4f4c4 // fmin v4, v6, v4
+	WORD $0x4ea5f4c5 // fmin v5, v6, v5
+	WORD $0x4ea3f4c3 // fmin v3, v6, v3
+	FMOVQ 352(R14), F6
+	FMOVQ 368(R14), F7
+	VMOV V7.B16, V8.B16
+	WORD $0x4e26cc88 // fmla v8, v4, v6
+	VMOV V7.B16, V9.B16
+	WORD $0x4e26cca9 // fmla v9, v5, v6
+	WORD $0x4e26cc67 // fmla v7, v3, v6
+	FMOVQ 368(R14), F6
+	WORD $0x4ea6d50a // fsub v10, v8, v6
+	WORD $0x4ea6d52b // fsub v11, v9, v6
+	WORD $0x4ea6d4e6 // fsub v6, v7, v6
+	FMOVQ 384(R14), F12
+	WORD $0x4e2ccd44 // fmla v4, v10, v12
+	WORD $0x4e2ccd65 // fmla v5, v11, v12
+	WORD $0x4e2cccc3 // fmla v3, v6, v12
+	FMOVQ 400(R14), F12
+	WORD $0x4e2ccd44 // fmla v4, v10, v12
+	WORD $0x4e2ccd65 // fmla v5, v11, v12
+	WORD $0x4e2cccc3 // fmla v3, v6, v12
+	FMOVQ 416(R14), F12
+	FMOVQ 432(R14), F6
+	VMOV V6.B16, V11.B16
+	WORD $0x4e24cd8b // fmla v11, v12, v4
+	VMOV V6.B16, V10.B16
+	WORD $0x4e25cd8a // fmla v10, v12, v5
+	WORD $0x4e23cd86 // fmla v6, v12, v3
+	FMOVQ 448(R14), F12
+	VMOV V12.B16, V31.B16
+	WORD $0x4e24cd7f // fmla v31, v11, v4
+	VMOV V31.B16, V11.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e25cd5f // fmla v31, v10, v5
+	VMOV V31.B16, V10.B16
+	WORD $0x4e23cccc // fmla v12, v6, v3
+	FMOVQ 464(R14), F6
+	VMOV V6.B16, V31.B16
+	WORD $0x4e24cd7f // fmla v31, v11, v4
+	VMOV V31.B16, V11.B16
+	VMOV V6.B16, V31.B16
+	WORD $0x4e25cd5f // fmla v31, v10, v5
+	VMOV V31.B16, V10.B16
+	WORD $0x4e23cd86 // fmla v6, v12, v3
+	FMOVQ 480(R14), F12
+	VMOV V12.B16, V31.B16
+	WORD $0x4e24cd7f // fmla v31, v11, v4
+	VMOV V31.B16, V11.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e25cd5f // fmla v31, v10, v5
+	VMOV V31.B16, V10.B16
+	WORD $0x4e23cccc // fmla v12, v6, v3
+	FMOVQ 224(R14), F6
+	VMOV V6.B16, V31.B16
+	WORD $0x4e24cd7f // fmla v31, v11, v4
+	VMOV V31.B16, V11.B16
+	VMOV V6.B16, V31.B16
+	WORD $0x4e25cd5f // fmla v31, v10, v5
+	VMOV V31.B16, V10.B16
+	WORD $0x4e23cd86 // fmla v6, v12, v3
+	FMOVQ 224(R14), F12
+	VMOV V12.B16, V31.B16
+	WORD $0x4e24cd7f // fmla v31, v11, v4
+	VMOV V31.B16, V4.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e25cd5f // fmla v31, v10, v5
+	VMOV V31.B16, V5.B16
+	WORD $0x4e23cccc // fmla v12, v6, v3
+	WORD $0x6f3f0503 // ushr #1 v3, v8
+	WORD $0x6f3f0526 // ushr #1 v6, v9
+	WORD $0x6f3f04ea // ushr #1 v10, v7
+	WORD $0x6ea38508 // sub v8, v8, v3
+	WORD $0x6ea68529 // sub v9, v9, v6
+	WORD $0x6eaa84e7 // sub v7, v7, v10
+	WORD $0x4f375463 // shl #23 v3, v3
+	WORD $0x4f3754c6 // shl #23 v6, v6
+	WORD $0x4f37554a // shl #23 v10, v10
+	WORD $0x6e23dc83 // fmul v3, v4, v3
+	WORD $0x6e26dca6 // fmul v6, v5, v6
+	WORD $0x6e2add8a // fmul v10, v12, v10
+	WORD $0x4f375508 // shl #23 v8, v8
+	WORD $0x4f375529 // shl #23 v9, v9
+	WORD $0x4f3754e7 // shl #23 v7, v7
+	WORD $0x6e28dc68 // fmul v8, v3, v8
+	WORD $0x6e29dcc9 // fmul v9, v6, v9
+	WORD $0x6e27dd47 // fmul v7, v10, v7
+	FMOVQ 1440(R14), F10
+	FMOVQ 1456(R14), F6
+	VMOV V6.B16, V3.B16
+	WORD $0x4e28cd43 // fmla v3, v10, v8
+	VMOV V6.B16, V12.B16
+	WORD $0x4e29cd4c // fmla v12, v10, v9
+	WORD $0x4e27cd46 // fmla v6, v10, v7
+	FMOVQ 1472(R14), F10
+	VMOV V10.B16, V31.B16
+	WORD $0x4e28cc7f // fmla v31, v3, v8
+	VMOV V31.B16, V3.B16
+	VMOV V10.B16, V31.B16
+	WORD $0x4e29cd9f // fmla v31, v12, v9
+	VMOV V31.B16, V12.B16
+	WORD $0x4e27ccca // fmla v10, v6, v7
+	FMOVQ 1488(R14), F6
+	VMOV V6.B16, V31.B16
+	WORD $0x4e28cc7f // fmla v31, v3, v8
+	VMOV V31.B16, V3.B16
+	VMOV V6.B16, V31.B16
+	WORD $0x4e29cd9f // fmla v31, v12, v9
+	VMOV V31.B16, V12.B16
+	WORD $0x4e27cd46 // fmla v6, v10, v7
+	FMOVQ 1504(R14), F10
+	VMOV V10.B16, V31.B16
+	WORD $0x4e28cc7f // fmla v31, v3, v8
+	VMOV V31.B16, V3.B16
+	VMOV V10.B16, V31.B16
+	WORD $0x4e29cd9f // fmla v31, v12, v9
+	VMOV V31.B16, V12.B16
+	WORD $0x4e27ccca // fmla v10, v6, v7
+	FMOVQ 1520(R14), F6
+	VMOV V6.B16, V31.B16
+	WORD $0x4e28cc7f // fmla v31, v3, v8
+	VMOV V31.B16, V3.B16
+	VMOV V6.B16, V31.B16
+	WORD $0x4e29cd9f // fmla v31, v12, v9
+	VMOV V31.B16, V12.B16
+	WORD $0x4e27cd46 // fmla v6, v10, v7
+	FMOVQ 1536(R14), F10
+	VMOV V10.B16, V31.B16
+	WORD $0x4e28cc7f // fmla v31, v3, v8
+	VMOV V31.B16, V3.B16
+	VMOV V10.B16, V31.B16
+	WORD $0x4e29cd9f // fmla v31, v12, v9
+	VMOV V31.B16, V12.B16
+	WORD $0x4e27ccca // fmla v10, v6, v7
+	FMOVQ 1552(R14), F6
+	VMOV V6.B16, V31.B16
+	WORD $0x4e28cc7f // fmla v31, v3, v8
+	VMOV V31.B16, V3.B16
+	VMOV V6.B16, V31.B16
+	WORD $0x4e29cd9f // fmla v31, v12, v9
+	VMOV V31.B16, V12.B16
+	WORD $0x4e27cd46 // fmla v6, v10, v7
+	FMOVQ 1568(R14), F10
+	VMOV V10.B16, V31.B16
+	WORD $0x4e28cc7f // fmla v31, v3, v8
+	VMOV V31.B16, V3.B16
+	VMOV V10.B16, V31.B16
+	WORD $0x4e29cd9f // fmla v31, v12, v9
+	VMOV V31.B16, V12.B16
+	WORD $0x4e27ccca // fmla v10, v6, v7
+	FMOVQ 224(R14), F6
+	VMOV V6.B16, V31.B16
+	WORD $0x4e28cc7f // fmla v31, v3, v8
+	VMOV V31.B16, V3.B16
+	VMOV V6.B16, V31.B16
+	WORD $0x4e29cd9f // fmla v31, v12, v9
+	VMOV V31.B16, V12.B16
+	WORD $0x4e27cd46 // fmla v6, v10, v7
+	VMOVI $0, V10.B16
+	WORD $0x4e20f545 // fmax v5, v10, v0
+	WORD $0x4e21f544 // fmax v4, v10, v1
+	WORD $0x4e22f54a // fmax v10, v10, v2
+	VMOV V5.B16, V0.B16
+	WORD $0x4e23cd00 // fmla v0, v8, v3
+	VMOV V4.B16, V1.B16
+	WORD $0x4e2ccd21 // fmla v1, v9, v12
+	VMOV V10.B16, V2.B16
+	WORD $0x4e26cce2 // fmla v2, v7, v6
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onSigmoidBy3NEON()
+TEXT ·onSigmoidBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 272(R14), F3
+	WORD $0x6e201c64 // eor v4, v3, v0
+	WORD $0x6e211c65 // eor v5, v3, v1
+	WORD $0x6e221c63 // eor v3, v3, v2
+	FMOVQ 768(R14), F6
+	WORD $0x4e24f4c4 // fmax v4, v6, v4
+	WORD $0x4e25f4c5 // fmax v5, v6, v5
+	WORD $0x4e23f4c3 // fmax v3, v6, v3
+	FMOVQ 336(R14), F6
+	WORD $0x4ea4f4c4 // fmin v4, v6, v4
+	WORD $0x4ea5f4c5 // fmin v5, v6, v5
+	WORD $0x4ea3f4c3 // fmin v3, v6, v3
+	FMOVQ 352(R14), F6
+	FMOVQ 784(R14), F7
+	VMOV V7.B16, V8.B16
+	WORD $0x4e26cc88 // fmla v8, v4, v6
+	VMOV V7.B16, V9.B16
+	WORD $0x4e26cca9 // fmla v9, v5, v6
+	WORD $0x4e26cc67 // fmla v7, v3, v6
+	FMOVQ 784(R14), F6
+	WORD $0x4ea6d50a // fsub v10, v8, v6
+	WORD $0x4ea6d52b // fsub v11, v9, v6
+	WORD $0x4ea6d4e6 // fsub v6, v7, v6
+	FMOVQ 384(R14), F12
+	WORD $0x4e2ccd44 // fmla v4, v10, v12
+	WORD $0x4e2ccd65 // fmla v5, v11, v12
+	WORD $0x4e2cccc3 // fmla v3, v6, v12
+	FMOVQ 400(R14), F12
+	WORD $0x4e2ccd44 // fmla v4, v10, v12
+	WORD $0x4e2ccd65 // fmla v5, v11, v12
+	WORD $0x4e2cccc3 // fmla v3, v6, v12
+	FMOVQ 416(R14), F12
+	FMOVQ 432(R14), F6
+	VMOV V6.B16, V11.B16
+	WORD $0x4e24cd8b // fmla v11, v12, v4
+	VMOV V6.B16, V10.B16
+	WORD $0x4e25cd8a // fmla v10, v12, v5
+	WORD $0x4e23cd86 // fmla v6, v12, v3
+	FMOVQ 448(R14), F12
+	VMOV V12.B16, V31.B16
+	WORD $0x4e24cd7f // fmla v31, v11, v4
+	VMOV V31.B16, V11.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e25cd5f // fmla v31, v10, v5
+	VMOV V31.B16, V10.B16
+	WORD $0x4e23cccc // fmla v12, v6, v3
+	FMOVQ 464(R14), F6
+	VMOV V6.B16, V31.B16
+	WORD $0x4e24cd7f // fmla v31, v11, v4
+	VMOV V31.B16, V11.B16
+	VMOV V6.B16, V31.B16
+	WORD $0x4e25cd5f // fmla v31, v10, v5
+	VMOV V31.B16, V10.B16
+	WORD $0x4e23cd86 // fmla v6, v12, v3
+	FMOVQ 480(R14), F12
+	VMOV V12.B16, V31.B16
+	WORD $0x4e24cd7f // fmla v31, v11, v4
+	VMOV V31.B16, V11.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e25cd5f // fmla v31, v10, v5
+	VMOV V31.B16, V10.B16
+	WORD $0x4e23cccc // fmla v12, v6, v3
+	FMOVQ 224(R14), F6
+	VMOV V6.B16, V31.B16
+	WORD $0x4e24cd7f // fmla v31, v11, v4
+	VMOV V31.B16, V11.B16
+	VMOV V6.B16, V31.B16
+	WORD $0x4e25cd5f // fmla v31, v10, v5
+	VMOV V31.B16, V10.B16
+	WORD $0x4e23cd86 // fmla v6, v12, v3
+	FMOVQ 224(R14), F12
+	VMOV V12.B16, V31.B16
+	WORD $0x4e24cd7f // fmla v31, v11, v4
+	VMOV V31.B16, V4.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e25cd5f // fmla v31, v10, v5
+	VMOV V31.B16, V5.B16
+	WORD $0x4e23cccc // fmla v12, v6, v3
+	WORD $0x4f375508 // shl #23 v8, v8
+	WORD $0x4f375529 // shl #23 v9, v9
+	WORD $0x4f3754e7 // shl #23 v7, v7
+	FMOVQ 224(R14), F3
+	VMOV V3.B16, V31.B16
+	WORD $0x4e28cc9f // fmla v31, v4, v8
+	VMOV V31.B16, V8.B16
+	VMOV V3.B16, V31.B16
+	WORD $0x4e29ccbf // fmla v31, v5, v9
+	VMOV V31.B16, V9.B16
+	WORD $0x4e27cd83 // fmla v3, v12, v7
+	FMOVQ 224(R14), F7
+	WORD $0x6e28fce0 // fdiv v0, v7, v8
+	WORD $0x6e29fce1 // fdiv v1, v7, v9
+	WORD $0x6e23fce2 // fdiv v2, v7, v3
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onTanhBy3NEON()
+TEXT ·onTanhBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x4e20d403 // fadd v3, v0, v0
+	WORD $0x4e21d424 // fadd v4, v1, v1
+	WORD $0x4e22d445 // fadd v5, v2, v2
+	FMOVQ 496(R14), F6
+	WORD $0x4e23f4c3 // fmax v3, v6, v3
+	WORD $0x4e24f4c4 // fmax v4, v6, v4
+	WORD $0x4e25f4c5 // fmax v5, v6, v5
+	FMOVQ 800(R14), F6
+	WORD $0x4ea3f4c3 // fmin v3, v6, v3
+	WORD $0x4ea4f4c4 // fmin v4, v6, v4
+	WORD $0x4ea5f4c5 // fmin v5, v6, v5
+	FMOVQ 352(R14), F6
+	FMOVQ 784(R14), F7
+	VMOV V7.B16, V8.B16
+	WORD $0x4e26cc68 // fmla v8, v3, v6
+	VMOV V7.B16, V9.B16
+	WORD $0x4e26cc89 // fmla v9, v4, v6
+	WORD $0x4e26cca7 // fmla v7, v5, v6
+	FMOVQ 784(R14), F6
+	WORD $0x4ea6d50a // fsub v10, v8, v6
+	WORD $0x4ea6d52b // fsub v11, v9, v6
+	WORD $0x4ea6d4e6 // fsub v6, v7, v6
+	FMOVQ 384(R14), F12
+	WORD $0x4e2ccd43 // fmla v3, v10, v12
+	WORD $0x4e2ccd64 // fmla v4, v11, v12
+	WORD $0x4e2cccc5 // fmla v5, v6, v12
+	FMOVQ 400(R14), F12
+	WORD $0x4e2ccd43 // fmla v3, v10, v12
+	WORD $0x4e2ccd64 // fmla v4, v11, v12
+	WORD $0x4e2cccc5 // fmla v5, v6, v12
+	FMOVQ 416(R14), F12
+	FMOVQ 432(R14), F6
+	VMOV V6.B16, V11.B16
+	WORD $0x4e23cd8b // fmla v11, v12, v3
+	VMOV V6.B16, V10.B16
+	WORD $0x4e24cd8a // fmla v10, v12, v4
+	WORD $0x4e25cd86 // fmla v6, v12, v5
+	FMOVQ 448(R14), F12
+	VMOV V12.B16, V31.B16
+	WORD $0x4e23cd7f // fmla v31, v11, v3
+	VMOV V31.B16, V11.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e24cd5f // fmla v31, v10, v4
+	VMOV V31.B16, V10.B16
+	WORD $0x4e25cccc // fmla v12, v6, v5
+	FMOVQ 464(R14), F6
+	VMOV V6.B16, V31.B16
+	WORD $0x4e23cd7f // fmla v31, v11, v3
+	VMOV V31.B16, V11.B16
+	VMOV V6.B16, V31.B16
+	WORD $0x4e24cd5f // fmla v31, v10, v4
+	VMOV V31.B16, V10.B16
+	WORD $0x4e25cd86 // fmla v6, v12, v5
+	FMOVQ 480(R14), F12
+	VMOV V12.B16, V31.B16
+	WORD $0x4e23cd7f // fmla v31, v11, v3
+	VMOV V31.B16, V11.B16
+	VMOV V12.B16, V31.B16
+	WORD $0x4e24cd5f // fmla v31, v10, v4
+	VMOV V31.B16, V10.B16
+	WORD $0x4e25cccc // fmla v12, v6, v5
+	WORD $0x6e23dc66 // fmul v6, v3, v3
+	WORD $0x6e24dc8d // fmul v13, v4, v4
+	WORD $0x6e25dcae // fmul v14, v5, v5
+	WORD $0x4e26cd63 // fmla v3, v11, v6
+	WORD $0x4e2dcd44 // fmla v4, v10, v13
+	WORD $0x4e2ecd85 // fmla v5, v12, v14
+	WORD $0x4f375508 // shl #23 v8, v8
+	WORD $0x4f375529 // shl #23 v9, v9
+	WORD $0x4f3754e7 // shl #23 v7, v7
+	FMOVQ 224(R14), F14
+	WORD $0x4eaed50c // fsub v12, v8, v14
+	WORD $0x4eaed52d // fsub v13, v9, v14
+	WORD $0x4eaed4ee // fsub v14, v7, v14
+	WORD $0x4e28cc6c // fmla v12, v3, v8
+	WORD $0x4e29cc8d // fmla v13, v4, v9
+	WORD $0x4e27ccae // fmla v14, v5, v7
+	FMOVQ 608(R14), F7
+	WORD $0x4e27d585 // fadd v5, v12, v7
+	WORD $0x4e27d5a9 // fadd v9, v13, v7
+	WORD $0x4e27d5c7 // fadd v7, v14, v7
+	WORD $0x6e25fd80 // fdiv v0, v12, v5
+	WORD $0x6e29fda1 // fdiv v1, v13, v9
+	WORD $0x6e27fdc2 // fdiv v2, v14, v7
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onErfBy3NEON()
+TEXT ·onErfBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	FMOVQ 816(R14), F3
+	FMOVQ 288(R14), F4
+	WORD $0x4e201c85 // and v5, v4, v0
+	WORD $0x4e211c86 // and v6, v4, v1
+	WORD $0x4e221c84 // and v4, v4, v2
+	WORD $0x4ea5f465 // fmin v5, v3, v5
+	WORD $0x4ea6f466 // fmin v6, v3, v6
+	WORD $0x4ea4f464 // fmin v4, v3, v4
+	FMOVQ 832(R14), F3
+	FMOVQ 848(R14), F7
+	VMOV V7.B16, V8.B16
+	WORD $0x4e25cc68 // fmla v8, v3, v5
+	VMOV V7.B16, V9.B16
+	WORD $0x4e26cc69 // fmla v9, v3, v6
+	WORD $0x4e24cc67 // fmla v7, v3, v4
+	FMOVQ 864(R14), F3
+	VMOV V3.B16, V31.B16
+	WORD $0x4e25cd1f // fmla v31, v8, v5
+	VMOV V31.B16, V8.B16
+	VMOV V3.B16, V31.B16
+	WORD $0x4e26cd3f // fmla v31, v9, v6
+	VMOV V31.B16, V9.B16
+	WORD $0x4e24cce3 // fmla v3, v7, v4
+	FMOVQ 880(R14), F7
+	VMOV V7.B16, V31.B16
+	WORD $0x4e25cd1f // fmla v31, v8, v5
+	VMOV V31.B16, V8.B16
+	VMOV V7.B16, V31.B16
+	WORD $0x4e26cd3f // fmla v31, v9, v6
+	VMOV V31.B16, V9.B16
+	WORD $0x4e24cc67 // fmla v7, v3, v4
+	FMOVQ 896(R14), F3
+	VMOV V3.B16, V31.B16
+	WORD $0x4e25cd1f // fmla v31, v8, v5
+	VMOV V31.B16, V8.B16
+	VMOV V3.B16, V31.B16
+	WORD $0x4e26cd3f // fmla v31, v9, v6
+	VMOV V31.B16, V9.B16
+	WORD $0x4e24cce3 // fmla v3, v7, v4
+	FMOVQ 912(R14), F7
+	VMOV V7.B16, V31.B16
+	WORD $0x4e25cd1f // fmla v31, v8, v5
+	VMOV V31.B16, V8.B16
+	VMOV V7.B16, V31.B16
+	WORD $0x4e26cd3f // fmla v31, v9, v6
+	VMOV V31.B16, V9.B16
+	WORD $0x4e24cc67 // fmla v7, v3, v4
+	FMOVQ 928(R14), F3
+	VMOV V3.B16, V31.B16
+	WORD $0x4e25cd1f // fmla v31, v8, v5
+	VMOV V31.B16, V8.B16
+	VMOV V3.B16, V31.B16
+	WORD $0x4e26cd3f // fmla v31, v9, v6
+	VMOV V31.B16, V9.B16
+	WORD $0x4e24cce3 // fmla v3, v7, v4
+	FMOVQ 352(R14), F7
+	FMOVQ 784(R14), F10
+	VMOV V10.B16, V11.B16
+	WORD $0x4e27cd0b // fmla v11, v8, v7
+	VMOV V10.B16, V12.B16
+	WORD $0x4e27cd2c // fmla v12, v9, v7
+	WORD $0x4e27cc6a // fmla v10, v3, v7
+	FMOVQ 784(R14), F7
+	WORD $0x4ea7d56d // fsub v13, v11, v7
+	WORD $0x4ea7d58e // fsub v14, v12, v7
+	WORD $0x4ea7d547 // fsub v7, v10, v7
+	FMOVQ 384(R14), F15
+	WORD $0x4e2fcda8 // fmla v8, v13, v15
+	WORD $0x4e2fcdc9 // fmla v9, v14, v15
+	WORD $0x4e2fcce3 // fmla v3, v7, v15
+	FMOVQ 400(R14), F15
+	WORD $0x4e2fcda8 // fmla v8, v13, v15
+	WORD $0x4e2fcdc9 // fmla v9, v14, v15
+	WORD $0x4e2fcce3 // fmla v3, v7, v15
+	FMOVQ 224(R14), F15
+	FMOVQ 416(R14), F7
+	FMOVQ 432(R14), F14
+	VMOV V14.B16, V13.B16
+	WORD $0x4e28cced // fmla v13, v7, v8
+	VMOV V14.B16, V16.B16
+	WORD $0x4e29ccf0 // fmla v16, v7, v9
+	WORD $0x4e23ccee // fmla v14, v7, v3
+	FMOVQ 448(R14), F7
+	VMOV V7.B16, V31.B16
+	WORD $0x4e28cdbf // fmla v31, v13, v8
+	VMOV V31.B16, V13.B16
+	VMOV V7.B16, V31.B16
+	WORD $0x4e29ce1f // fmla v31, v16, v9
+	VMOV V31.B16, V16.B16
+	WORD $0x4e23cdc7 // fmla v7, v14, v3
+	FMOVQ 464(R14), F14
+	VMOV V14.B16, V31.B16
+	WORD $0x4e28cdbf // fmla v31, v13, v8
+	VMOV V31.B16, V13.B16
+	VMOV V14.B16, V31.B16
+	WORD $0x4e29ce1f // fmla v31, v16, v9
+	VMOV V31.B16, V16.B16
+	WORD $0x4e23ccee // fmla v14, v7, v3
+	FMOVQ 480(R14), F7
+	VMOV V7.B16, V31.B16
+	WORD $0x4e28cdbf // fmla v31, v13, v8
+	VMOV V31.B16, V13.B16
+	VMOV V7.B16, V31.B16
+	WORD $0x4e29ce1f // fmla v31, v16, v9
+	VMOV V31.B16, V16.B16
+	WORD $0x4e23cdc7 // fmla v7, v14, v3
+	FMOVQ 224(R14), F14
+	VMOV V14.B16, V31.B16
+	WORD $0x4e28cdbf // fmla v31, v13, v8
+	VMOV V31.B16, V13.B16
+	VMOV V14.B16, V31.B16
+	WORD $0x4e29ce1f // fmla v31, v16, v9
+	VMOV V31.B16, V16.B16
+	WORD $0x4e23ccee // fmla v14, v7, v3
+	FMOVQ 224(R14), F7
+	VMOV V7.B16, V31.B16
+	WORD $0x4e28cdbf // fmla v31, v13, v8
+	VMOV V31.B16, V8.B16
+	VMOV V7.B16, V31.B16
+	WORD $0x4e29ce1f // fmla v31, v16, v9
+	VMOV V31.B16, V9.B16
+	WORD $0x4e23cdc7 // fmla v7, v14, v3
+	WORD $0x4f37556b // shl #23 v11, v11
+	WORD $0x4f37558c // shl #23 v12, v12
+	WORD $0x4f37554a // shl #23 v10, v10
+	WORD $0x6e2bdd0b // fmul v11, v8, v11
+	WORD $0x6e2cdd2c // fmul v12, v9, v12
+	WORD $0x6e2adcea // fmul v10, v7, v10
+	WORD $0x4eabd5eb // fsub v11, v15, v11
+	WORD $0x4eacd5ec // fsub v12, v15, v12
+	WORD $0x4eaad5ea // fsub v10, v15, v10
+	FMOVQ 272(R14), F15
+	WORD $0x4e201de7 // and v7, v15, v0
+	WORD $0x4e211de9 // and v9, v15, v1
+	WORD $0x4e221def // and v15, v15, v2
+	WORD $0x4ea71d67 // orr v7, v11, v7
+	WORD $0x4ea91d89 // orr v9, v12, v9
+	WORD $0x4eaf1d4f // orr v15, v10, v15
+	WORD $0x6e20dc0a // fmul v10, v0, v0
+	WORD $0x6e21dc2c // fmul v12, v1, v1
+	WORD $0x6e22dc4b // fmul v11, v2, v2
+	FMOVQ 944(R14), F8
+	FMOVQ 960(R14), F3
+	VMOV V3.B16, V14.B16
+	WORD $0x4e2acd0e // fmla v14, v8, v10
+	VMOV V3.B16, V16.B16
+	WORD $0x4e2ccd10 // fmla v16, v8, v12
+	WORD $0x4e2bcd03 // fmla v3, v8, v11
+	FMOVQ 976(R14), F8
+	VMOV V8.B16, V31.B16
+	WORD $0x4e2acddf // fmla v31, v14, v10
+	VMOV V31.B16, V14.B16
+	VMOV V8.B16, V31.B16
+	WORD $0x4e2cce1f // fmla v31, v16, v12
+	VMOV V31.B16, V16.B16
+	WORD $0x4e2bcc68 // fmla v8, v3, v11
+	FMOVQ 992(R14), F3
+	VMOV V3.B16, V31.B16
+	WORD $0x4e2acddf // fmla v31, v14, v10
+	VMOV V31.B16, V14.B16
+	VMOV V3.B16, V31.B16
+	WORD $0x4e2cce1f // fmla v31, v16, v12
+	VMOV V31.B16, V16.B16
+	WORD $0x4e2bcd03 // fmla v3, v8, v11
+	FMOVQ 1008(R14), F8
+	VMOV V8.B16, V31.B16
+	WORD $0x4e2acddf // fmla v31, v14, v10
+	VMOV V31.B16, V14.B16
+	VMOV V8.B16, V31.B16
+	WORD $0x4e2cce1f // fmla v31, v16, v12
+	VMOV V31.B16, V16.B16
+	WORD $0x4e2bcc68 // fmla v8, v3, v11
+	FMOVQ 1024(R14), F3
+	VMOV V3.B16, V31.B16
+	WORD $0x4e2acddf // fmla v31, v14, v10
+	VMOV V31.B16, V14.B16
+	VMOV V3.B16, V31.B16
+	WORD $0x4e2cce1f // fmla v31, v16, v12
+	VMOV V31.B16, V16.B16
+	WORD $0x4e2bcd03 // fmla v3, v8, v11
+	FMOVQ 1040(R14), F8
+	VMOV V8.B16, V31.B16
+	WORD $0x4e2acddf // fmla v31, v14, v10
+	VMOV V31.B16, V10.B16
+	VMOV V8.B16, V31.B16
+	WORD $0x4e2cce1f // fmla v31, v16, v12
+	VMOV V31.B16, V12.B16
+	WORD $0x4e2bcc68 // fmla v8, v3, v11
+	FMOVQ 224(R14), F11
+	WORD $0x6e20dd4a // fmul v10, v10, v0
+	WORD $0x6e21dd8c // fmul v12, v12, v1
+	WORD $0x6e22dd08 // fmul v8, v8, v2
+	WORD $0x6eabe4bf // fcmgt v31, v5, v11
+	WORD $0x6e6a1cff // bsl v31, v7, v10
+	VMOV V31.B16, V0.B16
+	WORD $0x6eabe4df // fcmgt v31, v6, v11
+	WORD $0x6e6c1d3f // bsl v31, v9, v12
+	VMOV V31.B16, V1.B16
+	WORD $0x6eabe49f // fcmgt v31, v4, v11
+	WORD $0x6e681dff // bsl v31, v15, v8
+	VMOV V31.B16, V2.B16
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onRoundToBFloat16By3NEON()
+TEXT ·onRoundToBFloat16By3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x6f300403 // ushr #16 v3, v0
+	WORD $0x6f300424 // ushr #16 v4, v1
+	WORD $0x6f300445 // ushr #16 v5, v2
+	FMOVQ 1360(R14), F6
+	WORD $0x4ea68407 // add v7, v0, v6
+	WORD $0x4ea68428 // add v8, v1, v6
+	WORD $0x4ea68446 // add v6, v2, v6
+	FMOVQ 240(R14), F9
+	WORD $0x4e291c6a // and v10, v3, v9
+	WORD $0x4e291c8b // and v11, v4, v9
+	WORD $0x4e291ca9 // and v9, v5, v9
+	WORD $0x4eaa84ea // add v10, v7, v10
+	WORD $0x4eab850b // add v11, v8, v11
+	WORD $0x4ea984c9 // add v9, v6, v9
+	WORD $0x6f30054a // ushr #16 v10, v10
+	WORD $0x6f30056b // ushr #16 v11, v11
+	WORD $0x6f300529 // ushr #16 v9, v9
+	FMOVQ 1376(R14), F6
+	WORD $0x4ea61c63 // orr v3, v3, v6
+	WORD $0x4ea61c84 // orr v4, v4, v6
+	WORD $0x4ea61ca6 // orr v6, v5, v6
+	WORD $0x4e20e41f // fcmeq v31, v0, v0
+	WORD $0x6e631d5f // bsl v31, v10, v3
+	VMOV V31.B16, V3.B16
+	WORD $0x4e21e43f // fcmeq v31, v1, v1
+	WORD $0x6e641d7f // bsl v31, v11, v4
+	VMOV V31.B16, V4.B16
+	WORD $0x4e22e45f // fcmeq v31, v2, v2
+	WORD $0x6e661d3f // bsl v31, v9, v6
+	VMOV V31.B16, V6.B16
+	WORD $0x4f305460 // shl #16 v0, v3
+	WORD $0x4f305481 // shl #16 v1, v4
+	WORD $0x4f3054c2 // shl #16 v2, v6
+	ADD $48, R0
+	MOVD 0(R0), R8
+	MOVD (R1)(R8<<3), R8
+	JMP (R8)
+
+// func onRoundToFloat16By3NEON()
+TEXT ·onRoundToFloat16By3NEON(SB), NOSPLIT|NOFRAME, $0-0
+	WORD $0x0e21681f // fcvtn v31, v0
+	FMOVD F31, 64(R3)
+	FMOVD 64(R3), F0
+	WORD $0x0e217800 // fcvtl v0, v0
+	WORD $0x0e21683f // fcvtn v31, v1
+	FMOVD F31, 64(R3)
+	FMOVD 64(R3), F1
+	WORD $0x0e217821 // fcvtl v1, v1
+	WORD $0x0e21685f // fcvtn v31, v2
+	FMOVD F31, 64(R3)
+	FMOVD 64(R3), F2
+	WORD $0x0e217842 // fcvtl v2, v2
 	ADD $48, R0
 	MOVD 0(R0), R8
 	MOVD (R1)(R8<<3), R8
@@ -36078,7 +43632,7 @@ start1:
 	BLT nextRow2
 	MOVD 0(R3), R0
 	MOVD 56(R3), R1
-	ADD $3552, R1
+	ADD $4736, R1
 	CMP $8, R6
 	BLT narrower3
 	MOVD $8, R6
@@ -36132,7 +43686,7 @@ start1:
 	BLT nextRow2
 	MOVD 0(R3), R0
 	MOVD 56(R3), R1
-	ADD $3552, R1
+	ADD $4736, R1
 	CMP $8, R6
 	BLT narrower3
 	MOVD $8, R6
@@ -44516,521 +52070,669 @@ DATA ·handlersNEON+1160(SB)/8, $·onErfBy8NEON(SB)
 DATA ·handlersNEON+1168(SB)/8, $·onRoundToBFloat16By8NEON(SB)
 DATA ·handlersNEON+1176(SB)/8, $·onRoundToFloat16By8NEON(SB)
 DATA ·handlersNEON+1184(SB)/8, $·onEndOfRowsNEON(SB)
-DATA ·handlersNEON+1192(SB)/8, $·onLoadBy4NEON(SB)
-DATA ·handlersNEON+1200(SB)/8, $·onLoadScalarBy4NEON(SB)
-DATA ·handlersNEON+1208(SB)/8, $·onLoadFloat16By4NEON(SB)
-DATA ·handlersNEON+1216(SB)/8, $·onLoadFloat16ScalarBy4NEON(SB)
-DATA ·handlersNEON+1224(SB)/8, $·onLoadBFloat16By4NEON(SB)
-DATA ·handlersNEON+1232(SB)/8, $·onLoadBFloat16ScalarBy4NEON(SB)
-DATA ·handlersNEON+1240(SB)/8, $·onLoadBoolBy4NEON(SB)
-DATA ·handlersNEON+1248(SB)/8, $·onLoadBoolScalarBy4NEON(SB)
-DATA ·handlersNEON+1256(SB)/8, $·onStoreBy4NEON(SB)
-DATA ·handlersNEON+1264(SB)/8, $·onStoreFloat16By4NEON(SB)
-DATA ·handlersNEON+1272(SB)/8, $·onStoreBFloat16By4NEON(SB)
-DATA ·handlersNEON+1280(SB)/8, $·onStoreBoolBy4NEON(SB)
-DATA ·handlersNEON+1288(SB)/8, $·onPrefetchBy4NEON(SB)
-DATA ·handlersNEON+1296(SB)/8, $·onFoldAddBy4NEON(SB)
-DATA ·handlersNEON+1304(SB)/8, $·onFoldMaxBy4NEON(SB)
-DATA ·handlersNEON+1312(SB)/8, $·onFoldMinBy4NEON(SB)
-DATA ·handlersNEON+1320(SB)/8, $·onAddBy4NEON(SB)
-DATA ·handlersNEON+1328(SB)/8, $·onAddScalarBy4NEON(SB)
-DATA ·handlersNEON+1336(SB)/8, $·onSubBy4NEON(SB)
-DATA ·handlersNEON+1344(SB)/8, $·onSubScalarBy4NEON(SB)
-DATA ·handlersNEON+1352(SB)/8, $·onSubFromBy4NEON(SB)
-DATA ·handlersNEON+1360(SB)/8, $·onSubFromScalarBy4NEON(SB)
-DATA ·handlersNEON+1368(SB)/8, $·onMulBy4NEON(SB)
-DATA ·handlersNEON+1376(SB)/8, $·onMulScalarBy4NEON(SB)
-DATA ·handlersNEON+1384(SB)/8, $·onDivBy4NEON(SB)
-DATA ·handlersNEON+1392(SB)/8, $·onDivScalarBy4NEON(SB)
-DATA ·handlersNEON+1400(SB)/8, $·onDivIntoBy4NEON(SB)
-DATA ·handlersNEON+1408(SB)/8, $·onDivIntoScalarBy4NEON(SB)
-DATA ·handlersNEON+1416(SB)/8, $·onMaxBy4NEON(SB)
-DATA ·handlersNEON+1424(SB)/8, $·onMaxScalarBy4NEON(SB)
-DATA ·handlersNEON+1432(SB)/8, $·onMinBy4NEON(SB)
-DATA ·handlersNEON+1440(SB)/8, $·onMinScalarBy4NEON(SB)
-DATA ·handlersNEON+1448(SB)/8, $·onAndBy4NEON(SB)
-DATA ·handlersNEON+1456(SB)/8, $·onAndScalarBy4NEON(SB)
-DATA ·handlersNEON+1464(SB)/8, $·onOrBy4NEON(SB)
-DATA ·handlersNEON+1472(SB)/8, $·onOrScalarBy4NEON(SB)
-DATA ·handlersNEON+1480(SB)/8, $·onXorBy4NEON(SB)
-DATA ·handlersNEON+1488(SB)/8, $·onXorScalarBy4NEON(SB)
-DATA ·handlersNEON+1496(SB)/8, $·onEqualBy4NEON(SB)
-DATA ·handlersNEON+1504(SB)/8, $·onEqualScalarBy4NEON(SB)
-DATA ·handlersNEON+1512(SB)/8, $·onLessBy4NEON(SB)
-DATA ·handlersNEON+1520(SB)/8, $·onLessScalarBy4NEON(SB)
-DATA ·handlersNEON+1528(SB)/8, $·onGreaterBy4NEON(SB)
-DATA ·handlersNEON+1536(SB)/8, $·onGreaterScalarBy4NEON(SB)
-DATA ·handlersNEON+1544(SB)/8, $·onLessEqualBy4NEON(SB)
-DATA ·handlersNEON+1552(SB)/8, $·onLessEqualScalarBy4NEON(SB)
-DATA ·handlersNEON+1560(SB)/8, $·onGreaterEqualBy4NEON(SB)
-DATA ·handlersNEON+1568(SB)/8, $·onGreaterEqualScalarBy4NEON(SB)
-DATA ·handlersNEON+1576(SB)/8, $·onAddIntBy4NEON(SB)
-DATA ·handlersNEON+1584(SB)/8, $·onAddIntScalarBy4NEON(SB)
-DATA ·handlersNEON+1592(SB)/8, $·onEqualIntBy4NEON(SB)
-DATA ·handlersNEON+1600(SB)/8, $·onEqualIntScalarBy4NEON(SB)
-DATA ·handlersNEON+1608(SB)/8, $·onLessIntBy4NEON(SB)
-DATA ·handlersNEON+1616(SB)/8, $·onLessIntScalarBy4NEON(SB)
-DATA ·handlersNEON+1624(SB)/8, $·onGreaterIntBy4NEON(SB)
-DATA ·handlersNEON+1632(SB)/8, $·onGreaterIntScalarBy4NEON(SB)
-DATA ·handlersNEON+1640(SB)/8, $·onSquareBy4NEON(SB)
-DATA ·handlersNEON+1648(SB)/8, $·onReLUBy4NEON(SB)
-DATA ·handlersNEON+1656(SB)/8, $·onSignBy4NEON(SB)
-DATA ·handlersNEON+1664(SB)/8, $·onSqrtBy4NEON(SB)
-DATA ·handlersNEON+1672(SB)/8, $·onRoundBy4NEON(SB)
-DATA ·handlersNEON+1680(SB)/8, $·onFloorBy4NEON(SB)
-DATA ·handlersNEON+1688(SB)/8, $·onToFloatBy4NEON(SB)
-DATA ·handlersNEON+1696(SB)/8, $·onExpBy4NEON(SB)
-DATA ·handlersNEON+1704(SB)/8, $·onExpm1By4NEON(SB)
-DATA ·handlersNEON+1712(SB)/8, $·onLogBy4NEON(SB)
-DATA ·handlersNEON+1720(SB)/8, $·onLog1pBy4NEON(SB)
-DATA ·handlersNEON+1728(SB)/8, $·onSoftplusBy4NEON(SB)
-DATA ·handlersNEON+1736(SB)/8, $·onSigmoidBy4NEON(SB)
-DATA ·handlersNEON+1744(SB)/8, $·onTanhBy4NEON(SB)
-DATA ·handlersNEON+1752(SB)/8, $·onErfBy4NEON(SB)
-DATA ·handlersNEON+1760(SB)/8, $·onRoundToBFloat16By4NEON(SB)
-DATA ·handlersNEON+1768(SB)/8, $·onRoundToFloat16By4NEON(SB)
+DATA ·handlersNEON+1192(SB)/8, $·onLoadBy6NEON(SB)
+DATA ·handlersNEON+1200(SB)/8, $·onLoadScalarBy6NEON(SB)
+DATA ·handlersNEON+1208(SB)/8, $·onLoadFloat16By6NEON(SB)
+DATA ·handlersNEON+1216(SB)/8, $·onLoadFloat16ScalarBy6NEON(SB)
+DATA ·handlersNEON+1224(SB)/8, $·onLoadBFloat16By6NEON(SB)
+DATA ·handlersNEON+1232(SB)/8, $·onLoadBFloat16ScalarBy6NEON(SB)
+DATA ·handlersNEON+1240(SB)/8, $·onLoadBoolBy6NEON(SB)
+DATA ·handlersNEON+1248(SB)/8, $·onLoadBoolScalarBy6NEON(SB)
+DATA ·handlersNEON+1256(SB)/8, $·onStoreBy6NEON(SB)
+DATA ·handlersNEON+1264(SB)/8, $·onStoreFloat16By6NEON(SB)
+DATA ·handlersNEON+1272(SB)/8, $·onStoreBFloat16By6NEON(SB)
+DATA ·handlersNEON+1280(SB)/8, $·onStoreBoolBy6NEON(SB)
+DATA ·handlersNEON+1288(SB)/8, $·onPrefetchBy6NEON(SB)
+DATA ·handlersNEON+1296(SB)/8, $·onFoldAddBy6NEON(SB)
+DATA ·handlersNEON+1304(SB)/8, $·onFoldMaxBy6NEON(SB)
+DATA ·handlersNEON+1312(SB)/8, $·onFoldMinBy6NEON(SB)
+DATA ·handlersNEON+1320(SB)/8, $·onAddBy6NEON(SB)
+DATA ·handlersNEON+1328(SB)/8, $·onAddScalarBy6NEON(SB)
+DATA ·handlersNEON+1336(SB)/8, $·onSubBy6NEON(SB)
+DATA ·handlersNEON+1344(SB)/8, $·onSubScalarBy6NEON(SB)
+DATA ·handlersNEON+1352(SB)/8, $·onSubFromBy6NEON(SB)
+DATA ·handlersNEON+1360(SB)/8, $·onSubFromScalarBy6NEON(SB)
+DATA ·handlersNEON+1368(SB)/8, $·onMulBy6NEON(SB)
+DATA ·handlersNEON+1376(SB)/8, $·onMulScalarBy6NEON(SB)
+DATA ·handlersNEON+1384(SB)/8, $·onDivBy6NEON(SB)
+DATA ·handlersNEON+1392(SB)/8, $·onDivScalarBy6NEON(SB)
+DATA ·handlersNEON+1400(SB)/8, $·onDivIntoBy6NEON(SB)
+DATA ·handlersNEON+1408(SB)/8, $·onDivIntoScalarBy6NEON(SB)
+DATA ·handlersNEON+1416(SB)/8, $·onMaxBy6NEON(SB)
+DATA ·handlersNEON+1424(SB)/8, $·onMaxScalarBy6NEON(SB)
+DATA ·handlersNEON+1432(SB)/8, $·onMinBy6NEON(SB)
+DATA ·handlersNEON+1440(SB)/8, $·onMinScalarBy6NEON(SB)
+DATA ·handlersNEON+1448(SB)/8, $·onAndBy6NEON(SB)
+DATA ·handlersNEON+1456(SB)/8, $·onAndScalarBy6NEON(SB)
+DATA ·handlersNEON+1464(SB)/8, $·onOrBy6NEON(SB)
+DATA ·handlersNEON+1472(SB)/8, $·onOrScalarBy6NEON(SB)
+DATA ·handlersNEON+1480(SB)/8, $·onXorBy6NEON(SB)
+DATA ·handlersNEON+1488(SB)/8, $·onXorScalarBy6NEON(SB)
+DATA ·handlersNEON+1496(SB)/8, $·onEqualBy6NEON(SB)
+DATA ·handlersNEON+1504(SB)/8, $·onEqualScalarBy6NEON(SB)
+DATA ·handlersNEON+1512(SB)/8, $·onLessBy6NEON(SB)
+DATA ·handlersNEON+1520(SB)/8, $·onLessScalarBy6NEON(SB)
+DATA ·handlersNEON+1528(SB)/8, $·onGreaterBy6NEON(SB)
+DATA ·handlersNEON+1536(SB)/8, $·onGreaterScalarBy6NEON(SB)
+DATA ·handlersNEON+1544(SB)/8, $·onLessEqualBy6NEON(SB)
+DATA ·handlersNEON+1552(SB)/8, $·onLessEqualScalarBy6NEON(SB)
+DATA ·handlersNEON+1560(SB)/8, $·onGreaterEqualBy6NEON(SB)
+DATA ·handlersNEON+1568(SB)/8, $·onGreaterEqualScalarBy6NEON(SB)
+DATA ·handlersNEON+1576(SB)/8, $·onAddIntBy6NEON(SB)
+DATA ·handlersNEON+1584(SB)/8, $·onAddIntScalarBy6NEON(SB)
+DATA ·handlersNEON+1592(SB)/8, $·onEqualIntBy6NEON(SB)
+DATA ·handlersNEON+1600(SB)/8, $·onEqualIntScalarBy6NEON(SB)
+DATA ·handlersNEON+1608(SB)/8, $·onLessIntBy6NEON(SB)
+DATA ·handlersNEON+1616(SB)/8, $·onLessIntScalarBy6NEON(SB)
+DATA ·handlersNEON+1624(SB)/8, $·onGreaterIntBy6NEON(SB)
+DATA ·handlersNEON+1632(SB)/8, $·onGreaterIntScalarBy6NEON(SB)
+DATA ·handlersNEON+1640(SB)/8, $·onSquareBy6NEON(SB)
+DATA ·handlersNEON+1648(SB)/8, $·onReLUBy6NEON(SB)
+DATA ·handlersNEON+1656(SB)/8, $·onSignBy6NEON(SB)
+DATA ·handlersNEON+1664(SB)/8, $·onSqrtBy6NEON(SB)
+DATA ·handlersNEON+1672(SB)/8, $·onRoundBy6NEON(SB)
+DATA ·handlersNEON+1680(SB)/8, $·onFloorBy6NEON(SB)
+DATA ·handlersNEON+1688(SB)/8, $·onToFloatBy6NEON(SB)
+DATA ·handlersNEON+1696(SB)/8, $·onExpBy6NEON(SB)
+DATA ·handlersNEON+1704(SB)/8, $·onExpm1By6NEON(SB)
+DATA ·handlersNEON+1712(SB)/8, $·onLogBy6NEON(SB)
+DATA ·handlersNEON+1720(SB)/8, $·onLog1pBy6NEON(SB)
+DATA ·handlersNEON+1728(SB)/8, $·onSoftplusBy6NEON(SB)
+DATA ·handlersNEON+1736(SB)/8, $·onSigmoidBy6NEON(SB)
+DATA ·handlersNEON+1744(SB)/8, $·onTanhBy6NEON(SB)
+DATA ·handlersNEON+1752(SB)/8, $·onErfBy6NEON(SB)
+DATA ·handlersNEON+1760(SB)/8, $·onRoundToBFloat16By6NEON(SB)
+DATA ·handlersNEON+1768(SB)/8, $·onRoundToFloat16By6NEON(SB)
 DATA ·handlersNEON+1776(SB)/8, $·onEndOfRowsNEON(SB)
-DATA ·handlersNEON+1784(SB)/8, $·onLoadBy2NEON(SB)
-DATA ·handlersNEON+1792(SB)/8, $·onLoadScalarBy2NEON(SB)
-DATA ·handlersNEON+1800(SB)/8, $·onLoadFloat16By2NEON(SB)
-DATA ·handlersNEON+1808(SB)/8, $·onLoadFloat16ScalarBy2NEON(SB)
-DATA ·handlersNEON+1816(SB)/8, $·onLoadBFloat16By2NEON(SB)
-DATA ·handlersNEON+1824(SB)/8, $·onLoadBFloat16ScalarBy2NEON(SB)
-DATA ·handlersNEON+1832(SB)/8, $·onLoadBoolBy2NEON(SB)
-DATA ·handlersNEON+1840(SB)/8, $·onLoadBoolScalarBy2NEON(SB)
-DATA ·handlersNEON+1848(SB)/8, $·onStoreBy2NEON(SB)
-DATA ·handlersNEON+1856(SB)/8, $·onStoreFloat16By2NEON(SB)
-DATA ·handlersNEON+1864(SB)/8, $·onStoreBFloat16By2NEON(SB)
-DATA ·handlersNEON+1872(SB)/8, $·onStoreBoolBy2NEON(SB)
-DATA ·handlersNEON+1880(SB)/8, $·onPrefetchBy2NEON(SB)
-DATA ·handlersNEON+1888(SB)/8, $·onFoldAddBy2NEON(SB)
-DATA ·handlersNEON+1896(SB)/8, $·onFoldMaxBy2NEON(SB)
-DATA ·handlersNEON+1904(SB)/8, $·onFoldMinBy2NEON(SB)
-DATA ·handlersNEON+1912(SB)/8, $·onAddBy2NEON(SB)
-DATA ·handlersNEON+1920(SB)/8, $·onAddScalarBy2NEON(SB)
-DATA ·handlersNEON+1928(SB)/8, $·onSubBy2NEON(SB)
-DATA ·handlersNEON+1936(SB)/8, $·onSubScalarBy2NEON(SB)
-DATA ·handlersNEON+1944(SB)/8, $·onSubFromBy2NEON(SB)
-DATA ·handlersNEON+1952(SB)/8, $·onSubFromScalarBy2NEON(SB)
-DATA ·handlersNEON+1960(SB)/8, $·onMulBy2NEON(SB)
-DATA ·handlersNEON+1968(SB)/8, $·onMulScalarBy2NEON(SB)
-DATA ·handlersNEON+1976(SB)/8, $·onDivBy2NEON(SB)
-DATA ·handlersNEON+1984(SB)/8, $·onDivScalarBy2NEON(SB)
-DATA ·handlersNEON+1992(SB)/8, $·onDivIntoBy2NEON(SB)
-DATA ·handlersNEON+2000(SB)/8, $·onDivIntoScalarBy2NEON(SB)
-DATA ·handlersNEON+2008(SB)/8, $·onMaxBy2NEON(SB)
-DATA ·handlersNEON+2016(SB)/8, $·onMaxScalarBy2NEON(SB)
-DATA ·handlersNEON+2024(SB)/8, $·onMinBy2NEON(SB)
-DATA ·handlersNEON+2032(SB)/8, $·onMinScalarBy2NEON(SB)
-DATA ·handlersNEON+2040(SB)/8, $·onAndBy2NEON(SB)
-DATA ·handlersNEON+2048(SB)/8, $·onAndScalarBy2NEON(SB)
-DATA ·handlersNEON+2056(SB)/8, $·onOrBy2NEON(SB)
-DATA ·handlersNEON+2064(SB)/8, $·onOrScalarBy2NEON(SB)
-DATA ·handlersNEON+2072(SB)/8, $·onXorBy2NEON(SB)
-DATA ·handlersNEON+2080(SB)/8, $·onXorScalarBy2NEON(SB)
-DATA ·handlersNEON+2088(SB)/8, $·onEqualBy2NEON(SB)
-DATA ·handlersNEON+2096(SB)/8, $·onEqualScalarBy2NEON(SB)
-DATA ·handlersNEON+2104(SB)/8, $·onLessBy2NEON(SB)
-DATA ·handlersNEON+2112(SB)/8, $·onLessScalarBy2NEON(SB)
-DATA ·handlersNEON+2120(SB)/8, $·onGreaterBy2NEON(SB)
-DATA ·handlersNEON+2128(SB)/8, $·onGreaterScalarBy2NEON(SB)
-DATA ·handlersNEON+2136(SB)/8, $·onLessEqualBy2NEON(SB)
-DATA ·handlersNEON+2144(SB)/8, $·onLessEqualScalarBy2NEON(SB)
-DATA ·handlersNEON+2152(SB)/8, $·onGreaterEqualBy2NEON(SB)
-DATA ·handlersNEON+2160(SB)/8, $·onGreaterEqualScalarBy2NEON(SB)
-DATA ·handlersNEON+2168(SB)/8, $·onAddIntBy2NEON(SB)
-DATA ·handlersNEON+2176(SB)/8, $·onAddIntScalarBy2NEON(SB)
-DATA ·handlersNEON+2184(SB)/8, $·onEqualIntBy2NEON(SB)
-DATA ·handlersNEON+2192(SB)/8, $·onEqualIntScalarBy2NEON(SB)
-DATA ·handlersNEON+2200(SB)/8, $·onLessIntBy2NEON(SB)
-DATA ·handlersNEON+2208(SB)/8, $·onLessIntScalarBy2NEON(SB)
-DATA ·handlersNEON+2216(SB)/8, $·onGreaterIntBy2NEON(SB)
-DATA ·handlersNEON+2224(SB)/8, $·onGreaterIntScalarBy2NEON(SB)
-DATA ·handlersNEON+2232(SB)/8, $·onSquareBy2NEON(SB)
-DATA ·handlersNEON+2240(SB)/8, $·onReLUBy2NEON(SB)
-DATA ·handlersNEON+2248(SB)/8, $·onSignBy2NEON(SB)
-DATA ·handlersNEON+2256(SB)/8, $·onSqrtBy2NEON(SB)
-DATA ·handlersNEON+2264(SB)/8, $·onRoundBy2NEON(SB)
-DATA ·handlersNEON+2272(SB)/8, $·onFloorBy2NEON(SB)
-DATA ·handlersNEON+2280(SB)/8, $·onToFloatBy2NEON(SB)
-DATA ·handlersNEON+2288(SB)/8, $·onExpBy2NEON(SB)
-DATA ·handlersNEON+2296(SB)/8, $·onExpm1By2NEON(SB)
-DATA ·handlersNEON+2304(SB)/8, $·onLogBy2NEON(SB)
-DATA ·handlersNEON+2312(SB)/8, $·onLog1pBy2NEON(SB)
-DATA ·handlersNEON+2320(SB)/8, $·onSoftplusBy2NEON(SB)
-DATA ·handlersNEON+2328(SB)/8, $·onSigmoidBy2NEON(SB)
-DATA ·handlersNEON+2336(SB)/8, $·onTanhBy2NEON(SB)
-DATA ·handlersNEON+2344(SB)/8, $·onErfBy2NEON(SB)
-DATA ·handlersNEON+2352(SB)/8, $·onRoundToBFloat16By2NEON(SB)
-DATA ·handlersNEON+2360(SB)/8, $·onRoundToFloat16By2NEON(SB)
+DATA ·handlersNEON+1784(SB)/8, $·onLoadBy4NEON(SB)
+DATA ·handlersNEON+1792(SB)/8, $·onLoadScalarBy4NEON(SB)
+DATA ·handlersNEON+1800(SB)/8, $·onLoadFloat16By4NEON(SB)
+DATA ·handlersNEON+1808(SB)/8, $·onLoadFloat16ScalarBy4NEON(SB)
+DATA ·handlersNEON+1816(SB)/8, $·onLoadBFloat16By4NEON(SB)
+DATA ·handlersNEON+1824(SB)/8, $·onLoadBFloat16ScalarBy4NEON(SB)
+DATA ·handlersNEON+1832(SB)/8, $·onLoadBoolBy4NEON(SB)
+DATA ·handlersNEON+1840(SB)/8, $·onLoadBoolScalarBy4NEON(SB)
+DATA ·handlersNEON+1848(SB)/8, $·onStoreBy4NEON(SB)
+DATA ·handlersNEON+1856(SB)/8, $·onStoreFloat16By4NEON(SB)
+DATA ·handlersNEON+1864(SB)/8, $·onStoreBFloat16By4NEON(SB)
+DATA ·handlersNEON+1872(SB)/8, $·onStoreBoolBy4NEON(SB)
+DATA ·handlersNEON+1880(SB)/8, $·onPrefetchBy4NEON(SB)
+DATA ·handlersNEON+1888(SB)/8, $·onFoldAddBy4NEON(SB)
+DATA ·handlersNEON+1896(SB)/8, $·onFoldMaxBy4NEON(SB)
+DATA ·handlersNEON+1904(SB)/8, $·onFoldMinBy4NEON(SB)
+DATA ·handlersNEON+1912(SB)/8, $·onAddBy4NEON(SB)
+DATA ·handlersNEON+1920(SB)/8, $·onAddScalarBy4NEON(SB)
+DATA ·handlersNEON+1928(SB)/8, $·onSubBy4NEON(SB)
+DATA ·handlersNEON+1936(SB)/8, $·onSubScalarBy4NEON(SB)
+DATA ·handlersNEON+1944(SB)/8, $·onSubFromBy4NEON(SB)
+DATA ·handlersNEON+1952(SB)/8, $·onSubFromScalarBy4NEON(SB)
+DATA ·handlersNEON+1960(SB)/8, $·onMulBy4NEON(SB)
+DATA ·handlersNEON+1968(SB)/8, $·onMulScalarBy4NEON(SB)
+DATA ·handlersNEON+1976(SB)/8, $·onDivBy4NEON(SB)
+DATA ·handlersNEON+1984(SB)/8, $·onDivScalarBy4NEON(SB)
+DATA ·handlersNEON+1992(SB)/8, $·onDivIntoBy4NEON(SB)
+DATA ·handlersNEON+2000(SB)/8, $·onDivIntoScalarBy4NEON(SB)
+DATA ·handlersNEON+2008(SB)/8, $·onMaxBy4NEON(SB)
+DATA ·handlersNEON+2016(SB)/8, $·onMaxScalarBy4NEON(SB)
+DATA ·handlersNEON+2024(SB)/8, $·onMinBy4NEON(SB)
+DATA ·handlersNEON+2032(SB)/8, $·onMinScalarBy4NEON(SB)
+DATA ·handlersNEON+2040(SB)/8, $·onAndBy4NEON(SB)
+DATA ·handlersNEON+2048(SB)/8, $·onAndScalarBy4NEON(SB)
+DATA ·handlersNEON+2056(SB)/8, $·onOrBy4NEON(SB)
+DATA ·handlersNEON+2064(SB)/8, $·onOrScalarBy4NEON(SB)
+DATA ·handlersNEON+2072(SB)/8, $·onXorBy4NEON(SB)
+DATA ·handlersNEON+2080(SB)/8, $·onXorScalarBy4NEON(SB)
+DATA ·handlersNEON+2088(SB)/8, $·onEqualBy4NEON(SB)
+DATA ·handlersNEON+2096(SB)/8, $·onEqualScalarBy4NEON(SB)
+DATA ·handlersNEON+2104(SB)/8, $·onLessBy4NEON(SB)
+DATA ·handlersNEON+2112(SB)/8, $·onLessScalarBy4NEON(SB)
+DATA ·handlersNEON+2120(SB)/8, $·onGreaterBy4NEON(SB)
+DATA ·handlersNEON+2128(SB)/8, $·onGreaterScalarBy4NEON(SB)
+DATA ·handlersNEON+2136(SB)/8, $·onLessEqualBy4NEON(SB)
+DATA ·handlersNEON+2144(SB)/8, $·onLessEqualScalarBy4NEON(SB)
+DATA ·handlersNEON+2152(SB)/8, $·onGreaterEqualBy4NEON(SB)
+DATA ·handlersNEON+2160(SB)/8, $·onGreaterEqualScalarBy4NEON(SB)
+DATA ·handlersNEON+2168(SB)/8, $·onAddIntBy4NEON(SB)
+DATA ·handlersNEON+2176(SB)/8, $·onAddIntScalarBy4NEON(SB)
+DATA ·handlersNEON+2184(SB)/8, $·onEqualIntBy4NEON(SB)
+DATA ·handlersNEON+2192(SB)/8, $·onEqualIntScalarBy4NEON(SB)
+DATA ·handlersNEON+2200(SB)/8, $·onLessIntBy4NEON(SB)
+DATA ·handlersNEON+2208(SB)/8, $·onLessIntScalarBy4NEON(SB)
+DATA ·handlersNEON+2216(SB)/8, $·onGreaterIntBy4NEON(SB)
+DATA ·handlersNEON+2224(SB)/8, $·onGreaterIntScalarBy4NEON(SB)
+DATA ·handlersNEON+2232(SB)/8, $·onSquareBy4NEON(SB)
+DATA ·handlersNEON+2240(SB)/8, $·onReLUBy4NEON(SB)
+DATA ·handlersNEON+2248(SB)/8, $·onSignBy4NEON(SB)
+DATA ·handlersNEON+2256(SB)/8, $·onSqrtBy4NEON(SB)
+DATA ·handlersNEON+2264(SB)/8, $·onRoundBy4NEON(SB)
+DATA ·handlersNEON+2272(SB)/8, $·onFloorBy4NEON(SB)
+DATA ·handlersNEON+2280(SB)/8, $·onToFloatBy4NEON(SB)
+DATA ·handlersNEON+2288(SB)/8, $·onExpBy4NEON(SB)
+DATA ·handlersNEON+2296(SB)/8, $·onExpm1By4NEON(SB)
+DATA ·handlersNEON+2304(SB)/8, $·onLogBy4NEON(SB)
+DATA ·handlersNEON+2312(SB)/8, $·onLog1pBy4NEON(SB)
+DATA ·handlersNEON+2320(SB)/8, $·onSoftplusBy4NEON(SB)
+DATA ·handlersNEON+2328(SB)/8, $·onSigmoidBy4NEON(SB)
+DATA ·handlersNEON+2336(SB)/8, $·onTanhBy4NEON(SB)
+DATA ·handlersNEON+2344(SB)/8, $·onErfBy4NEON(SB)
+DATA ·handlersNEON+2352(SB)/8, $·onRoundToBFloat16By4NEON(SB)
+DATA ·handlersNEON+2360(SB)/8, $·onRoundToFloat16By4NEON(SB)
 DATA ·handlersNEON+2368(SB)/8, $·onEndOfRowsNEON(SB)
-DATA ·handlersNEON+2376(SB)/8, $·onLoadBy1NEON(SB)
-DATA ·handlersNEON+2384(SB)/8, $·onLoadScalarBy1NEON(SB)
-DATA ·handlersNEON+2392(SB)/8, $·onLoadFloat16By1NEON(SB)
-DATA ·handlersNEON+2400(SB)/8, $·onLoadFloat16ScalarBy1NEON(SB)
-DATA ·handlersNEON+2408(SB)/8, $·onLoadBFloat16By1NEON(SB)
-DATA ·handlersNEON+2416(SB)/8, $·onLoadBFloat16ScalarBy1NEON(SB)
-DATA ·handlersNEON+2424(SB)/8, $·onLoadBoolBy1NEON(SB)
-DATA ·handlersNEON+2432(SB)/8, $·onLoadBoolScalarBy1NEON(SB)
-DATA ·handlersNEON+2440(SB)/8, $·onStoreBy1NEON(SB)
-DATA ·handlersNEON+2448(SB)/8, $·onStoreFloat16By1NEON(SB)
-DATA ·handlersNEON+2456(SB)/8, $·onStoreBFloat16By1NEON(SB)
-DATA ·handlersNEON+2464(SB)/8, $·onStoreBoolBy1NEON(SB)
-DATA ·handlersNEON+2472(SB)/8, $·onPrefetchBy1NEON(SB)
-DATA ·handlersNEON+2480(SB)/8, $·onFoldAddBy1NEON(SB)
-DATA ·handlersNEON+2488(SB)/8, $·onFoldMaxBy1NEON(SB)
-DATA ·handlersNEON+2496(SB)/8, $·onFoldMinBy1NEON(SB)
-DATA ·handlersNEON+2504(SB)/8, $·onAddBy1NEON(SB)
-DATA ·handlersNEON+2512(SB)/8, $·onAddScalarBy1NEON(SB)
-DATA ·handlersNEON+2520(SB)/8, $·onSubBy1NEON(SB)
-DATA ·handlersNEON+2528(SB)/8, $·onSubScalarBy1NEON(SB)
-DATA ·handlersNEON+2536(SB)/8, $·onSubFromBy1NEON(SB)
-DATA ·handlersNEON+2544(SB)/8, $·onSubFromScalarBy1NEON(SB)
-DATA ·handlersNEON+2552(SB)/8, $·onMulBy1NEON(SB)
-DATA ·handlersNEON+2560(SB)/8, $·onMulScalarBy1NEON(SB)
-DATA ·handlersNEON+2568(SB)/8, $·onDivBy1NEON(SB)
-DATA ·handlersNEON+2576(SB)/8, $·onDivScalarBy1NEON(SB)
-DATA ·handlersNEON+2584(SB)/8, $·onDivIntoBy1NEON(SB)
-DATA ·handlersNEON+2592(SB)/8, $·onDivIntoScalarBy1NEON(SB)
-DATA ·handlersNEON+2600(SB)/8, $·onMaxBy1NEON(SB)
-DATA ·handlersNEON+2608(SB)/8, $·onMaxScalarBy1NEON(SB)
-DATA ·handlersNEON+2616(SB)/8, $·onMinBy1NEON(SB)
-DATA ·handlersNEON+2624(SB)/8, $·onMinScalarBy1NEON(SB)
-DATA ·handlersNEON+2632(SB)/8, $·onAndBy1NEON(SB)
-DATA ·handlersNEON+2640(SB)/8, $·onAndScalarBy1NEON(SB)
-DATA ·handlersNEON+2648(SB)/8, $·onOrBy1NEON(SB)
-DATA ·handlersNEON+2656(SB)/8, $·onOrScalarBy1NEON(SB)
-DATA ·handlersNEON+2664(SB)/8, $·onXorBy1NEON(SB)
-DATA ·handlersNEON+2672(SB)/8, $·onXorScalarBy1NEON(SB)
-DATA ·handlersNEON+2680(SB)/8, $·onEqualBy1NEON(SB)
-DATA ·handlersNEON+2688(SB)/8, $·onEqualScalarBy1NEON(SB)
-DATA ·handlersNEON+2696(SB)/8, $·onLessBy1NEON(SB)
-DATA ·handlersNEON+2704(SB)/8, $·onLessScalarBy1NEON(SB)
-DATA ·handlersNEON+2712(SB)/8, $·onGreaterBy1NEON(SB)
-DATA ·handlersNEON+2720(SB)/8, $·onGreaterScalarBy1NEON(SB)
-DATA ·handlersNEON+2728(SB)/8, $·onLessEqualBy1NEON(SB)
-DATA ·handlersNEON+2736(SB)/8, $·onLessEqualScalarBy1NEON(SB)
-DATA ·handlersNEON+2744(SB)/8, $·onGreaterEqualBy1NEON(SB)
-DATA ·handlersNEON+2752(SB)/8, $·onGreaterEqualScalarBy1NEON(SB)
-DATA ·handlersNEON+2760(SB)/8, $·onAddIntBy1NEON(SB)
-DATA ·handlersNEON+2768(SB)/8, $·onAddIntScalarBy1NEON(SB)
-DATA ·handlersNEON+2776(SB)/8, $·onEqualIntBy1NEON(SB)
-DATA ·handlersNEON+2784(SB)/8, $·onEqualIntScalarBy1NEON(SB)
-DATA ·handlersNEON+2792(SB)/8, $·onLessIntBy1NEON(SB)
-DATA ·handlersNEON+2800(SB)/8, $·onLessIntScalarBy1NEON(SB)
-DATA ·handlersNEON+2808(SB)/8, $·onGreaterIntBy1NEON(SB)
-DATA ·handlersNEON+2816(SB)/8, $·onGreaterIntScalarBy1NEON(SB)
-DATA ·handlersNEON+2824(SB)/8, $·onSquareBy1NEON(SB)
-DATA ·handlersNEON+2832(SB)/8, $·onReLUBy1NEON(SB)
-DATA ·handlersNEON+2840(SB)/8, $·onSignBy1NEON(SB)
-DATA ·handlersNEON+2848(SB)/8, $·onSqrtBy1NEON(SB)
-DATA ·handlersNEON+2856(SB)/8, $·onRoundBy1NEON(SB)
-DATA ·handlersNEON+2864(SB)/8, $·onFloorBy1NEON(SB)
-DATA ·handlersNEON+2872(SB)/8, $·onToFloatBy1NEON(SB)
-DATA ·handlersNEON+2880(SB)/8, $·onExpBy1NEON(SB)
-DATA ·handlersNEON+2888(SB)/8, $·onExpm1By1NEON(SB)
-DATA ·handlersNEON+2896(SB)/8, $·onLogBy1NEON(SB)
-DATA ·handlersNEON+2904(SB)/8, $·onLog1pBy1NEON(SB)
-DATA ·handlersNEON+2912(SB)/8, $·onSoftplusBy1NEON(SB)
-DATA ·handlersNEON+2920(SB)/8, $·onSigmoidBy1NEON(SB)
-DATA ·handlersNEON+2928(SB)/8, $·onTanhBy1NEON(SB)
-DATA ·handlersNEON+2936(SB)/8, $·onErfBy1NEON(SB)
-DATA ·handlersNEON+2944(SB)/8, $·onRoundToBFloat16By1NEON(SB)
-DATA ·handlersNEON+2952(SB)/8, $·onRoundToFloat16By1NEON(SB)
+DATA ·handlersNEON+2376(SB)/8, $·onLoadBy3NEON(SB)
+DATA ·handlersNEON+2384(SB)/8, $·onLoadScalarBy3NEON(SB)
+DATA ·handlersNEON+2392(SB)/8, $·onLoadFloat16By3NEON(SB)
+DATA ·handlersNEON+2400(SB)/8, $·onLoadFloat16ScalarBy3NEON(SB)
+DATA ·handlersNEON+2408(SB)/8, $·onLoadBFloat16By3NEON(SB)
+DATA ·handlersNEON+2416(SB)/8, $·onLoadBFloat16ScalarBy3NEON(SB)
+DATA ·handlersNEON+2424(SB)/8, $·onLoadBoolBy3NEON(SB)
+DATA ·handlersNEON+2432(SB)/8, $·onLoadBoolScalarBy3NEON(SB)
+DATA ·handlersNEON+2440(SB)/8, $·onStoreBy3NEON(SB)
+DATA ·handlersNEON+2448(SB)/8, $·onStoreFloat16By3NEON(SB)
+DATA ·handlersNEON+2456(SB)/8, $·onStoreBFloat16By3NEON(SB)
+DATA ·handlersNEON+2464(SB)/8, $·onStoreBoolBy3NEON(SB)
+DATA ·handlersNEON+2472(SB)/8, $·onPrefetchBy3NEON(SB)
+DATA ·handlersNEON+2480(SB)/8, $·onFoldAddBy3NEON(SB)
+DATA ·handlersNEON+2488(SB)/8, $·onFoldMaxBy3NEON(SB)
+DATA ·handlersNEON+2496(SB)/8, $·onFoldMinBy3NEON(SB)
+DATA ·handlersNEON+2504(SB)/8, $·onAddBy3NEON(SB)
+DATA ·handlersNEON+2512(SB)/8, $·onAddScalarBy3NEON(SB)
+DATA ·handlersNEON+2520(SB)/8, $·onSubBy3NEON(SB)
+DATA ·handlersNEON+2528(SB)/8, $·onSubScalarBy3NEON(SB)
+DATA ·handlersNEON+2536(SB)/8, $·onSubFromBy3NEON(SB)
+DATA ·handlersNEON+2544(SB)/8, $·onSubFromScalarBy3NEON(SB)
+DATA ·handlersNEON+2552(SB)/8, $·onMulBy3NEON(SB)
+DATA ·handlersNEON+2560(SB)/8, $·onMulScalarBy3NEON(SB)
+DATA ·handlersNEON+2568(SB)/8, $·onDivBy3NEON(SB)
+DATA ·handlersNEON+2576(SB)/8, $·onDivScalarBy3NEON(SB)
+DATA ·handlersNEON+2584(SB)/8, $·onDivIntoBy3NEON(SB)
+DATA ·handlersNEON+2592(SB)/8, $·onDivIntoScalarBy3NEON(SB)
+DATA ·handlersNEON+2600(SB)/8, $·onMaxBy3NEON(SB)
+DATA ·handlersNEON+2608(SB)/8, $·onMaxScalarBy3NEON(SB)
+DATA ·handlersNEON+2616(SB)/8, $·onMinBy3NEON(SB)
+DATA ·handlersNEON+2624(SB)/8, $·onMinScalarBy3NEON(SB)
+DATA ·handlersNEON+2632(SB)/8, $·onAndBy3NEON(SB)
+DATA ·handlersNEON+2640(SB)/8, $·onAndScalarBy3NEON(SB)
+DATA ·handlersNEON+2648(SB)/8, $·onOrBy3NEON(SB)
+DATA ·handlersNEON+2656(SB)/8, $·onOrScalarBy3NEON(SB)
+DATA ·handlersNEON+2664(SB)/8, $·onXorBy3NEON(SB)
+DATA ·handlersNEON+2672(SB)/8, $·onXorScalarBy3NEON(SB)
+DATA ·handlersNEON+2680(SB)/8, $·onEqualBy3NEON(SB)
+DATA ·handlersNEON+2688(SB)/8, $·onEqualScalarBy3NEON(SB)
+DATA ·handlersNEON+2696(SB)/8, $·onLessBy3NEON(SB)
+DATA ·handlersNEON+2704(SB)/8, $·onLessScalarBy3NEON(SB)
+DATA ·handlersNEON+2712(SB)/8, $·onGreaterBy3NEON(SB)
+DATA ·handlersNEON+2720(SB)/8, $·onGreaterScalarBy3NEON(SB)
+DATA ·handlersNEON+2728(SB)/8, $·onLessEqualBy3NEON(SB)
+DATA ·handlersNEON+2736(SB)/8, $·onLessEqualScalarBy3NEON(SB)
+DATA ·handlersNEON+2744(SB)/8, $·onGreaterEqualBy3NEON(SB)
+DATA ·handlersNEON+2752(SB)/8, $·onGreaterEqualScalarBy3NEON(SB)
+DATA ·handlersNEON+2760(SB)/8, $·onAddIntBy3NEON(SB)
+DATA ·handlersNEON+2768(SB)/8, $·onAddIntScalarBy3NEON(SB)
+DATA ·handlersNEON+2776(SB)/8, $·onEqualIntBy3NEON(SB)
+DATA ·handlersNEON+2784(SB)/8, $·onEqualIntScalarBy3NEON(SB)
+DATA ·handlersNEON+2792(SB)/8, $·onLessIntBy3NEON(SB)
+DATA ·handlersNEON+2800(SB)/8, $·onLessIntScalarBy3NEON(SB)
+DATA ·handlersNEON+2808(SB)/8, $·onGreaterIntBy3NEON(SB)
+DATA ·handlersNEON+2816(SB)/8, $·onGreaterIntScalarBy3NEON(SB)
+DATA ·handlersNEON+2824(SB)/8, $·onSquareBy3NEON(SB)
+DATA ·handlersNEON+2832(SB)/8, $·onReLUBy3NEON(SB)
+DATA ·handlersNEON+2840(SB)/8, $·onSignBy3NEON(SB)
+DATA ·handlersNEON+2848(SB)/8, $·onSqrtBy3NEON(SB)
+DATA ·handlersNEON+2856(SB)/8, $·onRoundBy3NEON(SB)
+DATA ·handlersNEON+2864(SB)/8, $·onFloorBy3NEON(SB)
+DATA ·handlersNEON+2872(SB)/8, $·onToFloatBy3NEON(SB)
+DATA ·handlersNEON+2880(SB)/8, $·onExpBy3NEON(SB)
+DATA ·handlersNEON+2888(SB)/8, $·onExpm1By3NEON(SB)
+DATA ·handlersNEON+2896(SB)/8, $·onLogBy3NEON(SB)
+DATA ·handlersNEON+2904(SB)/8, $·onLog1pBy3NEON(SB)
+DATA ·handlersNEON+2912(SB)/8, $·onSoftplusBy3NEON(SB)
+DATA ·handlersNEON+2920(SB)/8, $·onSigmoidBy3NEON(SB)
+DATA ·handlersNEON+2928(SB)/8, $·onTanhBy3NEON(SB)
+DATA ·handlersNEON+2936(SB)/8, $·onErfBy3NEON(SB)
+DATA ·handlersNEON+2944(SB)/8, $·onRoundToBFloat16By3NEON(SB)
+DATA ·handlersNEON+2952(SB)/8, $·onRoundToFloat16By3NEON(SB)
 DATA ·handlersNEON+2960(SB)/8, $·onEndOfRowsNEON(SB)
-DATA ·handlersNEON+2968(SB)/8, $·onLoadBy1TailsNEON(SB)
-DATA ·handlersNEON+2976(SB)/8, $·onLoadScalarBy1TailsNEON(SB)
-DATA ·handlersNEON+2984(SB)/8, $·onLoadFloat16By1TailsNEON(SB)
-DATA ·handlersNEON+2992(SB)/8, $·onLoadFloat16ScalarBy1TailsNEON(SB)
-DATA ·handlersNEON+3000(SB)/8, $·onLoadBFloat16By1TailsNEON(SB)
-DATA ·handlersNEON+3008(SB)/8, $·onLoadBFloat16ScalarBy1TailsNEON(SB)
-DATA ·handlersNEON+3016(SB)/8, $·onLoadBoolBy1TailsNEON(SB)
-DATA ·handlersNEON+3024(SB)/8, $·onLoadBoolScalarBy1TailsNEON(SB)
-DATA ·handlersNEON+3032(SB)/8, $·onStoreBy1TailsNEON(SB)
-DATA ·handlersNEON+3040(SB)/8, $·onStoreFloat16By1TailsNEON(SB)
-DATA ·handlersNEON+3048(SB)/8, $·onStoreBFloat16By1TailsNEON(SB)
-DATA ·handlersNEON+3056(SB)/8, $·onStoreBoolBy1TailsNEON(SB)
-DATA ·handlersNEON+3064(SB)/8, $·onPrefetchBy1TailsNEON(SB)
-DATA ·handlersNEON+3072(SB)/8, $·onFoldAddBy1TailsNEON(SB)
-DATA ·handlersNEON+3080(SB)/8, $·onFoldMaxBy1TailsNEON(SB)
-DATA ·handlersNEON+3088(SB)/8, $·onFoldMinBy1TailsNEON(SB)
-DATA ·handlersNEON+3096(SB)/8, $·onAddBy1TailsNEON(SB)
-DATA ·handlersNEON+3104(SB)/8, $·onAddScalarBy1TailsNEON(SB)
-DATA ·handlersNEON+3112(SB)/8, $·onSubBy1TailsNEON(SB)
-DATA ·handlersNEON+3120(SB)/8, $·onSubScalarBy1TailsNEON(SB)
-DATA ·handlersNEON+3128(SB)/8, $·onSubFromBy1TailsNEON(SB)
-DATA ·handlersNEON+3136(SB)/8, $·onSubFromScalarBy1TailsNEON(SB)
-DATA ·handlersNEON+3144(SB)/8, $·onMulBy1TailsNEON(SB)
-DATA ·handlersNEON+3152(SB)/8, $·onMulScalarBy1TailsNEON(SB)
-DATA ·handlersNEON+3160(SB)/8, $·onDivBy1TailsNEON(SB)
-DATA ·handlersNEON+3168(SB)/8, $·onDivScalarBy1TailsNEON(SB)
-DATA ·handlersNEON+3176(SB)/8, $·onDivIntoBy1TailsNEON(SB)
-DATA ·handlersNEON+3184(SB)/8, $·onDivIntoScalarBy1TailsNEON(SB)
-DATA ·handlersNEON+3192(SB)/8, $·onMaxBy1TailsNEON(SB)
-DATA ·handlersNEON+3200(SB)/8, $·onMaxScalarBy1TailsNEON(SB)
-DATA ·handlersNEON+3208(SB)/8, $·onMinBy1TailsNEON(SB)
-DATA ·handlersNEON+3216(SB)/8, $·onMinScalarBy1TailsNEON(SB)
-DATA ·handlersNEON+3224(SB)/8, $·onAndBy1TailsNEON(SB)
-DATA ·handlersNEON+3232(SB)/8, $·onAndScalarBy1TailsNEON(SB)
-DATA ·handlersNEON+3240(SB)/8, $·onOrBy1TailsNEON(SB)
-DATA ·handlersNEON+3248(SB)/8, $·onOrScalarBy1TailsNEON(SB)
-DATA ·handlersNEON+3256(SB)/8, $·onXorBy1TailsNEON(SB)
-DATA ·handlersNEON+3264(SB)/8, $·onXorScalarBy1TailsNEON(SB)
-DATA ·handlersNEON+3272(SB)/8, $·onEqualBy1TailsNEON(SB)
-DATA ·handlersNEON+3280(SB)/8, $·onEqualScalarBy1TailsNEON(SB)
-DATA ·handlersNEON+3288(SB)/8, $·onLessBy1TailsNEON(SB)
-DATA ·handlersNEON+3296(SB)/8, $·onLessScalarBy1TailsNEON(SB)
-DATA ·handlersNEON+3304(SB)/8, $·onGreaterBy1TailsNEON(SB)
-DATA ·handlersNEON+3312(SB)/8, $·onGreaterScalarBy1TailsNEON(SB)
-DATA ·handlersNEON+3320(SB)/8, $·onLessEqualBy1TailsNEON(SB)
-DATA ·handlersNEON+3328(SB)/8, $·onLessEqualScalarBy1TailsNEON(SB)
-DATA ·handlersNEON+3336(SB)/8, $·onGreaterEqualBy1TailsNEON(SB)
-DATA ·handlersNEON+3344(SB)/8, $·onGreaterEqualScalarBy1TailsNEON(SB)
-DATA ·handlersNEON+3352(SB)/8, $·onAddIntBy1TailsNEON(SB)
-DATA ·handlersNEON+3360(SB)/8, $·onAddIntScalarBy1TailsNEON(SB)
-DATA ·handlersNEON+3368(SB)/8, $·onEqualIntBy1TailsNEON(SB)
-DATA ·handlersNEON+3376(SB)/8, $·onEqualIntScalarBy1TailsNEON(SB)
-DATA ·handlersNEON+3384(SB)/8, $·onLessIntBy1TailsNEON(SB)
-DATA ·handlersNEON+3392(SB)/8, $·onLessIntScalarBy1TailsNEON(SB)
-DATA ·handlersNEON+3400(SB)/8, $·onGreaterIntBy1TailsNEON(SB)
-DATA ·handlersNEON+3408(SB)/8, $·onGreaterIntScalarBy1TailsNEON(SB)
-DATA ·handlersNEON+3416(SB)/8, $·onSquareBy1NEON(SB)
-DATA ·handlersNEON+3424(SB)/8, $·onReLUBy1NEON(SB)
-DATA ·handlersNEON+3432(SB)/8, $·onSignBy1NEON(SB)
-DATA ·handlersNEON+3440(SB)/8, $·onSqrtBy1NEON(SB)
-DATA ·handlersNEON+3448(SB)/8, $·onRoundBy1NEON(SB)
-DATA ·handlersNEON+3456(SB)/8, $·onFloorBy1NEON(SB)
-DATA ·handlersNEON+3464(SB)/8, $·onToFloatBy1NEON(SB)
-DATA ·handlersNEON+3472(SB)/8, $·onExpBy1NEON(SB)
-DATA ·handlersNEON+3480(SB)/8, $·onExpm1By1NEON(SB)
-DATA ·handlersNEON+3488(SB)/8, $·onLogBy1NEON(SB)
-DATA ·handlersNEON+3496(SB)/8, $·onLog1pBy1NEON(SB)
-DATA ·handlersNEON+3504(SB)/8, $·onSoftplusBy1NEON(SB)
-DATA ·handlersNEON+3512(SB)/8, $·onSigmoidBy1NEON(SB)
-DATA ·handlersNEON+3520(SB)/8, $·onTanhBy1NEON(SB)
-DATA ·handlersNEON+3528(SB)/8, $·onErfBy1NEON(SB)
-DATA ·handlersNEON+3536(SB)/8, $·onRoundToBFloat16By1NEON(SB)
-DATA ·handlersNEON+3544(SB)/8, $·onRoundToFloat16By1NEON(SB)
-DATA ·handlersNEON+3552(SB)/8, $·onEndOfTailsNEON(SB)
-DATA ·handlersNEON+3560(SB)/8, $·onLoadBy8TailsNEON(SB)
-DATA ·handlersNEON+3568(SB)/8, $·onLoadScalarBy8TailsNEON(SB)
-DATA ·handlersNEON+3576(SB)/8, $·onLoadFloat16By8TailsNEON(SB)
-DATA ·handlersNEON+3584(SB)/8, $·onLoadFloat16ScalarBy8TailsNEON(SB)
-DATA ·handlersNEON+3592(SB)/8, $·onLoadBFloat16By8TailsNEON(SB)
-DATA ·handlersNEON+3600(SB)/8, $·onLoadBFloat16ScalarBy8TailsNEON(SB)
-DATA ·handlersNEON+3608(SB)/8, $·onLoadBoolBy8TailsNEON(SB)
-DATA ·handlersNEON+3616(SB)/8, $·onLoadBoolScalarBy8TailsNEON(SB)
-DATA ·handlersNEON+3624(SB)/8, $·onStoreBy8TailsNEON(SB)
-DATA ·handlersNEON+3632(SB)/8, $·onStoreFloat16By8TailsNEON(SB)
-DATA ·handlersNEON+3640(SB)/8, $·onStoreBFloat16By8TailsNEON(SB)
-DATA ·handlersNEON+3648(SB)/8, $·onStoreBoolBy8TailsNEON(SB)
-DATA ·handlersNEON+3656(SB)/8, $·onPrefetchBy8TailsNEON(SB)
-DATA ·handlersNEON+3664(SB)/8, $·onFoldAddBy8TailsNEON(SB)
-DATA ·handlersNEON+3672(SB)/8, $·onFoldMaxBy8TailsNEON(SB)
-DATA ·handlersNEON+3680(SB)/8, $·onFoldMinBy8TailsNEON(SB)
-DATA ·handlersNEON+3688(SB)/8, $·onAddBy8TailsNEON(SB)
-DATA ·handlersNEON+3696(SB)/8, $·onAddScalarBy8TailsNEON(SB)
-DATA ·handlersNEON+3704(SB)/8, $·onSubBy8TailsNEON(SB)
-DATA ·handlersNEON+3712(SB)/8, $·onSubScalarBy8TailsNEON(SB)
-DATA ·handlersNEON+3720(SB)/8, $·onSubFromBy8TailsNEON(SB)
-DATA ·handlersNEON+3728(SB)/8, $·onSubFromScalarBy8TailsNEON(SB)
-DATA ·handlersNEON+3736(SB)/8, $·onMulBy8TailsNEON(SB)
-DATA ·handlersNEON+3744(SB)/8, $·onMulScalarBy8TailsNEON(SB)
-DATA ·handlersNEON+3752(SB)/8, $·onDivBy8TailsNEON(SB)
-DATA ·handlersNEON+3760(SB)/8, $·onDivScalarBy8TailsNEON(SB)
-DATA ·handlersNEON+3768(SB)/8, $·onDivIntoBy8TailsNEON(SB)
-DATA ·handlersNEON+3776(SB)/8, $·onDivIntoScalarBy8TailsNEON(SB)
-DATA ·handlersNEON+3784(SB)/8, $·onMaxBy8TailsNEON(SB)
-DATA ·handlersNEON+3792(SB)/8, $·onMaxScalarBy8TailsNEON(SB)
-DATA ·handlersNEON+3800(SB)/8, $·onMinBy8TailsNEON(SB)
-DATA ·handlersNEON+3808(SB)/8, $·onMinScalarBy8TailsNEON(SB)
-DATA ·handlersNEON+3816(SB)/8, $·onAndBy8TailsNEON(SB)
-DATA ·handlersNEON+3824(SB)/8, $·onAndScalarBy8TailsNEON(SB)
-DATA ·handlersNEON+3832(SB)/8, $·onOrBy8TailsNEON(SB)
-DATA ·handlersNEON+3840(SB)/8, $·onOrScalarBy8TailsNEON(SB)
-DATA ·handlersNEON+3848(SB)/8, $·onXorBy8TailsNEON(SB)
-DATA ·handlersNEON+3856(SB)/8, $·onXorScalarBy8TailsNEON(SB)
-DATA ·handlersNEON+3864(SB)/8, $·onEqualBy8TailsNEON(SB)
-DATA ·handlersNEON+3872(SB)/8, $·onEqualScalarBy8TailsNEON(SB)
-DATA ·handlersNEON+3880(SB)/8, $·onLessBy8TailsNEON(SB)
-DATA ·handlersNEON+3888(SB)/8, $·onLessScalarBy8TailsNEON(SB)
-DATA ·handlersNEON+3896(SB)/8, $·onGreaterBy8TailsNEON(SB)
-DATA ·handlersNEON+3904(SB)/8, $·onGreaterScalarBy8TailsNEON(SB)
-DATA ·handlersNEON+3912(SB)/8, $·onLessEqualBy8TailsNEON(SB)
-DATA ·handlersNEON+3920(SB)/8, $·onLessEqualScalarBy8TailsNEON(SB)
-DATA ·handlersNEON+3928(SB)/8, $·onGreaterEqualBy8TailsNEON(SB)
-DATA ·handlersNEON+3936(SB)/8, $·onGreaterEqualScalarBy8TailsNEON(SB)
-DATA ·handlersNEON+3944(SB)/8, $·onAddIntBy8TailsNEON(SB)
-DATA ·handlersNEON+3952(SB)/8, $·onAddIntScalarBy8TailsNEON(SB)
-DATA ·handlersNEON+3960(SB)/8, $·onEqualIntBy8TailsNEON(SB)
-DATA ·handlersNEON+3968(SB)/8, $·onEqualIntScalarBy8TailsNEON(SB)
-DATA ·handlersNEON+3976(SB)/8, $·onLessIntBy8TailsNEON(SB)
-DATA ·handlersNEON+3984(SB)/8, $·onLessIntScalarBy8TailsNEON(SB)
-DATA ·handlersNEON+3992(SB)/8, $·onGreaterIntBy8TailsNEON(SB)
-DATA ·handlersNEON+4000(SB)/8, $·onGreaterIntScalarBy8TailsNEON(SB)
-DATA ·handlersNEON+4008(SB)/8, $·onSquareBy8NEON(SB)
-DATA ·handlersNEON+4016(SB)/8, $·onReLUBy8NEON(SB)
-DATA ·handlersNEON+4024(SB)/8, $·onSignBy8NEON(SB)
-DATA ·handlersNEON+4032(SB)/8, $·onSqrtBy8NEON(SB)
-DATA ·handlersNEON+4040(SB)/8, $·onRoundBy8NEON(SB)
-DATA ·handlersNEON+4048(SB)/8, $·onFloorBy8NEON(SB)
-DATA ·handlersNEON+4056(SB)/8, $·onToFloatBy8NEON(SB)
-DATA ·handlersNEON+4064(SB)/8, $·onExpBy8NEON(SB)
-DATA ·handlersNEON+4072(SB)/8, $·onExpm1By8NEON(SB)
-DATA ·handlersNEON+4080(SB)/8, $·onLogBy8NEON(SB)
-DATA ·handlersNEON+4088(SB)/8, $·onLog1pBy8NEON(SB)
-DATA ·handlersNEON+4096(SB)/8, $·onSoftplusBy8NEON(SB)
-DATA ·handlersNEON+4104(SB)/8, $·onSigmoidBy8NEON(SB)
-DATA ·handlersNEON+4112(SB)/8, $·onTanhBy8NEON(SB)
-DATA ·handlersNEON+4120(SB)/8, $·onErfBy8NEON(SB)
-DATA ·handlersNEON+4128(SB)/8, $·onRoundToBFloat16By8NEON(SB)
-DATA ·handlersNEON+4136(SB)/8, $·onRoundToFloat16By8NEON(SB)
-DATA ·handlersNEON+4144(SB)/8, $·onEndOfTailsNEON(SB)
-DATA ·handlersNEON+4152(SB)/8, $·onLoadBy4TailsNEON(SB)
-DATA ·handlersNEON+4160(SB)/8, $·onLoadScalarBy4TailsNEON(SB)
-DATA ·handlersNEON+4168(SB)/8, $·onLoadFloat16By4TailsNEON(SB)
-DATA ·handlersNEON+4176(SB)/8, $·onLoadFloat16ScalarBy4TailsNEON(SB)
-DATA ·handlersNEON+4184(SB)/8, $·onLoadBFloat16By4TailsNEON(SB)
-DATA ·handlersNEON+4192(SB)/8, $·onLoadBFloat16ScalarBy4TailsNEON(SB)
-DATA ·handlersNEON+4200(SB)/8, $·onLoadBoolBy4TailsNEON(SB)
-DATA ·handlersNEON+4208(SB)/8, $·onLoadBoolScalarBy4TailsNEON(SB)
-DATA ·handlersNEON+4216(SB)/8, $·onStoreBy4TailsNEON(SB)
-DATA ·handlersNEON+4224(SB)/8, $·onStoreFloat16By4TailsNEON(SB)
-DATA ·handlersNEON+4232(SB)/8, $·onStoreBFloat16By4TailsNEON(SB)
-DATA ·handlersNEON+4240(SB)/8, $·onStoreBoolBy4TailsNEON(SB)
-DATA ·handlersNEON+4248(SB)/8, $·onPrefetchBy4TailsNEON(SB)
-DATA ·handlersNEON+4256(SB)/8, $·onFoldAddBy4TailsNEON(SB)
-DATA ·handlersNEON+4264(SB)/8, $·onFoldMaxBy4TailsNEON(SB)
-DATA ·handlersNEON+4272(SB)/8, $·onFoldMinBy4TailsNEON(SB)
-DATA ·handlersNEON+4280(SB)/8, $·onAddBy4TailsNEON(SB)
-DATA ·handlersNEON+4288(SB)/8, $·onAddScalarBy4TailsNEON(SB)
-DATA ·handlersNEON+4296(SB)/8, $·onSubBy4TailsNEON(SB)
-DATA ·handlersNEON+4304(SB)/8, $·onSubScalarBy4TailsNEON(SB)
-DATA ·handlersNEON+4312(SB)/8, $·onSubFromBy4TailsNEON(SB)
-DATA ·handlersNEON+4320(SB)/8, $·onSubFromScalarBy4TailsNEON(SB)
-DATA ·handlersNEON+4328(SB)/8, $·onMulBy4TailsNEON(SB)
-DATA ·handlersNEON+4336(SB)/8, $·onMulScalarBy4TailsNEON(SB)
-DATA ·handlersNEON+4344(SB)/8, $·onDivBy4TailsNEON(SB)
-DATA ·handlersNEON+4352(SB)/8, $·onDivScalarBy4TailsNEON(SB)
-DATA ·handlersNEON+4360(SB)/8, $·onDivIntoBy4TailsNEON(SB)
-DATA ·handlersNEON+4368(SB)/8, $·onDivIntoScalarBy4TailsNEON(SB)
-DATA ·handlersNEON+4376(SB)/8, $·onMaxBy4TailsNEON(SB)
-DATA ·handlersNEON+4384(SB)/8, $·onMaxScalarBy4TailsNEON(SB)
-DATA ·handlersNEON+4392(SB)/8, $·onMinBy4TailsNEON(SB)
-DATA ·handlersNEON+4400(SB)/8, $·onMinScalarBy4TailsNEON(SB)
-DATA ·handlersNEON+4408(SB)/8, $·onAndBy4TailsNEON(SB)
-DATA ·handlersNEON+4416(SB)/8, $·onAndScalarBy4TailsNEON(SB)
-DATA ·handlersNEON+4424(SB)/8, $·onOrBy4TailsNEON(SB)
-DATA ·handlersNEON+4432(SB)/8, $·onOrScalarBy4TailsNEON(SB)
-DATA ·handlersNEON+4440(SB)/8, $·onXorBy4TailsNEON(SB)
-DATA ·handlersNEON+4448(SB)/8, $·onXorScalarBy4TailsNEON(SB)
-DATA ·handlersNEON+4456(SB)/8, $·onEqualBy4TailsNEON(SB)
-DATA ·handlersNEON+4464(SB)/8, $·onEqualScalarBy4TailsNEON(SB)
-DATA ·handlersNEON+4472(SB)/8, $·onLessBy4TailsNEON(SB)
-DATA ·handlersNEON+4480(SB)/8, $·onLessScalarBy4TailsNEON(SB)
-DATA ·handlersNEON+4488(SB)/8, $·onGreaterBy4TailsNEON(SB)
-DATA ·handlersNEON+4496(SB)/8, $·onGreaterScalarBy4TailsNEON(SB)
-DATA ·handlersNEON+4504(SB)/8, $·onLessEqualBy4TailsNEON(SB)
-DATA ·handlersNEON+4512(SB)/8, $·onLessEqualScalarBy4TailsNEON(SB)
-DATA ·handlersNEON+4520(SB)/8, $·onGreaterEqualBy4TailsNEON(SB)
-DATA ·handlersNEON+4528(SB)/8, $·onGreaterEqualScalarBy4TailsNEON(SB)
-DATA ·handlersNEON+4536(SB)/8, $·onAddIntBy4TailsNEON(SB)
-DATA ·handlersNEON+4544(SB)/8, $·onAddIntScalarBy4TailsNEON(SB)
-DATA ·handlersNEON+4552(SB)/8, $·onEqualIntBy4TailsNEON(SB)
-DATA ·handlersNEON+4560(SB)/8, $·onEqualIntScalarBy4TailsNEON(SB)
-DATA ·handlersNEON+4568(SB)/8, $·onLessIntBy4TailsNEON(SB)
-DATA ·handlersNEON+4576(SB)/8, $·onLessIntScalarBy4TailsNEON(SB)
-DATA ·handlersNEON+4584(SB)/8, $·onGreaterIntBy4TailsNEON(SB)
-DATA ·handlersNEON+4592(SB)/8, $·onGreaterIntScalarBy4TailsNEON(SB)
-DATA ·handlersNEON+4600(SB)/8, $·onSquareBy4NEON(SB)
-DATA ·handlersNEON+4608(SB)/8, $·onReLUBy4NEON(SB)
-DATA ·handlersNEON+4616(SB)/8, $·onSignBy4NEON(SB)
-DATA ·handlersNEON+4624(SB)/8, $·onSqrtBy4NEON(SB)
-DATA ·handlersNEON+4632(SB)/8, $·onRoundBy4NEON(SB)
-DATA ·handlersNEON+4640(SB)/8, $·onFloorBy4NEON(SB)
-DATA ·handlersNEON+4648(SB)/8, $·onToFloatBy4NEON(SB)
-DATA ·handlersNEON+4656(SB)/8, $·onExpBy4NEON(SB)
-DATA ·handlersNEON+4664(SB)/8, $·onExpm1By4NEON(SB)
-DATA ·handlersNEON+4672(SB)/8, $·onLogBy4NEON(SB)
-DATA ·handlersNEON+4680(SB)/8, $·onLog1pBy4NEON(SB)
-DATA ·handlersNEON+4688(SB)/8, $·onSoftplusBy4NEON(SB)
-DATA ·handlersNEON+4696(SB)/8, $·onSigmoidBy4NEON(SB)
-DATA ·handlersNEON+4704(SB)/8, $·onTanhBy4NEON(SB)
-DATA ·handlersNEON+4712(SB)/8, $·onErfBy4NEON(SB)
-DATA ·handlersNEON+4720(SB)/8, $·onRoundToBFloat16By4NEON(SB)
-DATA ·handlersNEON+4728(SB)/8, $·onRoundToFloat16By4NEON(SB)
+DATA ·handlersNEON+2968(SB)/8, $·onLoadBy2NEON(SB)
+DATA ·handlersNEON+2976(SB)/8, $·onLoadScalarBy2NEON(SB)
+DATA ·handlersNEON+2984(SB)/8, $·onLoadFloat16By2NEON(SB)
+DATA ·handlersNEON+2992(SB)/8, $·onLoadFloat16ScalarBy2NEON(SB)
+DATA ·handlersNEON+3000(SB)/8, $·onLoadBFloat16By2NEON(SB)
+DATA ·handlersNEON+3008(SB)/8, $·onLoadBFloat16ScalarBy2NEON(SB)
+DATA ·handlersNEON+3016(SB)/8, $·onLoadBoolBy2NEON(SB)
+DATA ·handlersNEON+3024(SB)/8, $·onLoadBoolScalarBy2NEON(SB)
+DATA ·handlersNEON+3032(SB)/8, $·onStoreBy2NEON(SB)
+DATA ·handlersNEON+3040(SB)/8, $·onStoreFloat16By2NEON(SB)
+DATA ·handlersNEON+3048(SB)/8, $·onStoreBFloat16By2NEON(SB)
+DATA ·handlersNEON+3056(SB)/8, $·onStoreBoolBy2NEON(SB)
+DATA ·handlersNEON+3064(SB)/8, $·onPrefetchBy2NEON(SB)
+DATA ·handlersNEON+3072(SB)/8, $·onFoldAddBy2NEON(SB)
+DATA ·handlersNEON+3080(SB)/8, $·onFoldMaxBy2NEON(SB)
+DATA ·handlersNEON+3088(SB)/8, $·onFoldMinBy2NEON(SB)
+DATA ·handlersNEON+3096(SB)/8, $·onAddBy2NEON(SB)
+DATA ·handlersNEON+3104(SB)/8, $·onAddScalarBy2NEON(SB)
+DATA ·handlersNEON+3112(SB)/8, $·onSubBy2NEON(SB)
+DATA ·handlersNEON+3120(SB)/8, $·onSubScalarBy2NEON(SB)
+DATA ·handlersNEON+3128(SB)/8, $·onSubFromBy2NEON(SB)
+DATA ·handlersNEON+3136(SB)/8, $·onSubFromScalarBy2NEON(SB)
+DATA ·handlersNEON+3144(SB)/8, $·onMulBy2NEON(SB)
+DATA ·handlersNEON+3152(SB)/8, $·onMulScalarBy2NEON(SB)
+DATA ·handlersNEON+3160(SB)/8, $·onDivBy2NEON(SB)
+DATA ·handlersNEON+3168(SB)/8, $·onDivScalarBy2NEON(SB)
+DATA ·handlersNEON+3176(SB)/8, $·onDivIntoBy2NEON(SB)
+DATA ·handlersNEON+3184(SB)/8, $·onDivIntoScalarBy2NEON(SB)
+DATA ·handlersNEON+3192(SB)/8, $·onMaxBy2NEON(SB)
+DATA ·handlersNEON+3200(SB)/8, $·onMaxScalarBy2NEON(SB)
+DATA ·handlersNEON+3208(SB)/8, $·onMinBy2NEON(SB)
+DATA ·handlersNEON+3216(SB)/8, $·onMinScalarBy2NEON(SB)
+DATA ·handlersNEON+3224(SB)/8, $·onAndBy2NEON(SB)
+DATA ·handlersNEON+3232(SB)/8, $·onAndScalarBy2NEON(SB)
+DATA ·handlersNEON+3240(SB)/8, $·onOrBy2NEON(SB)
+DATA ·handlersNEON+3248(SB)/8, $·onOrScalarBy2NEON(SB)
+DATA ·handlersNEON+3256(SB)/8, $·onXorBy2NEON(SB)
+DATA ·handlersNEON+3264(SB)/8, $·onXorScalarBy2NEON(SB)
+DATA ·handlersNEON+3272(SB)/8, $·onEqualBy2NEON(SB)
+DATA ·handlersNEON+3280(SB)/8, $·onEqualScalarBy2NEON(SB)
+DATA ·handlersNEON+3288(SB)/8, $·onLessBy2NEON(SB)
+DATA ·handlersNEON+3296(SB)/8, $·onLessScalarBy2NEON(SB)
+DATA ·handlersNEON+3304(SB)/8, $·onGreaterBy2NEON(SB)
+DATA ·handlersNEON+3312(SB)/8, $·onGreaterScalarBy2NEON(SB)
+DATA ·handlersNEON+3320(SB)/8, $·onLessEqualBy2NEON(SB)
+DATA ·handlersNEON+3328(SB)/8, $·onLessEqualScalarBy2NEON(SB)
+DATA ·handlersNEON+3336(SB)/8, $·onGreaterEqualBy2NEON(SB)
+DATA ·handlersNEON+3344(SB)/8, $·onGreaterEqualScalarBy2NEON(SB)
+DATA ·handlersNEON+3352(SB)/8, $·onAddIntBy2NEON(SB)
+DATA ·handlersNEON+3360(SB)/8, $·onAddIntScalarBy2NEON(SB)
+DATA ·handlersNEON+3368(SB)/8, $·onEqualIntBy2NEON(SB)
+DATA ·handlersNEON+3376(SB)/8, $·onEqualIntScalarBy2NEON(SB)
+DATA ·handlersNEON+3384(SB)/8, $·onLessIntBy2NEON(SB)
+DATA ·handlersNEON+3392(SB)/8, $·onLessIntScalarBy2NEON(SB)
+DATA ·handlersNEON+3400(SB)/8, $·onGreaterIntBy2NEON(SB)
+DATA ·handlersNEON+3408(SB)/8, $·onGreaterIntScalarBy2NEON(SB)
+DATA ·handlersNEON+3416(SB)/8, $·onSquareBy2NEON(SB)
+DATA ·handlersNEON+3424(SB)/8, $·onReLUBy2NEON(SB)
+DATA ·handlersNEON+3432(SB)/8, $·onSignBy2NEON(SB)
+DATA ·handlersNEON+3440(SB)/8, $·onSqrtBy2NEON(SB)
+DATA ·handlersNEON+3448(SB)/8, $·onRoundBy2NEON(SB)
+DATA ·handlersNEON+3456(SB)/8, $·onFloorBy2NEON(SB)
+DATA ·handlersNEON+3464(SB)/8, $·onToFloatBy2NEON(SB)
+DATA ·handlersNEON+3472(SB)/8, $·onExpBy2NEON(SB)
+DATA ·handlersNEON+3480(SB)/8, $·onExpm1By2NEON(SB)
+DATA ·handlersNEON+3488(SB)/8, $·onLogBy2NEON(SB)
+DATA ·handlersNEON+3496(SB)/8, $·onLog1pBy2NEON(SB)
+DATA ·handlersNEON+3504(SB)/8, $·onSoftplusBy2NEON(SB)
+DATA ·handlersNEON+3512(SB)/8, $·onSigmoidBy2NEON(SB)
+DATA ·handlersNEON+3520(SB)/8, $·onTanhBy2NEON(SB)
+DATA ·handlersNEON+3528(SB)/8, $·onErfBy2NEON(SB)
+DATA ·handlersNEON+3536(SB)/8, $·onRoundToBFloat16By2NEON(SB)
+DATA ·handlersNEON+3544(SB)/8, $·onRoundToFloat16By2NEON(SB)
+DATA ·handlersNEON+3552(SB)/8, $·onEndOfRowsNEON(SB)
+DATA ·handlersNEON+3560(SB)/8, $·onLoadBy1NEON(SB)
+DATA ·handlersNEON+3568(SB)/8, $·onLoadScalarBy1NEON(SB)
+DATA ·handlersNEON+3576(SB)/8, $·onLoadFloat16By1NEON(SB)
+DATA ·handlersNEON+3584(SB)/8, $·onLoadFloat16ScalarBy1NEON(SB)
+DATA ·handlersNEON+3592(SB)/8, $·onLoadBFloat16By1NEON(SB)
+DATA ·handlersNEON+3600(SB)/8, $·onLoadBFloat16ScalarBy1NEON(SB)
+DATA ·handlersNEON+3608(SB)/8, $·onLoadBoolBy1NEON(SB)
+DATA ·handlersNEON+3616(SB)/8, $·onLoadBoolScalarBy1NEON(SB)
+DATA ·handlersNEON+3624(SB)/8, $·onStoreBy1NEON(SB)
+DATA ·handlersNEON+3632(SB)/8, $·onStoreFloat16By1NEON(SB)
+DATA ·handlersNEON+3640(SB)/8, $·onStoreBFloat16By1NEON(SB)
+DATA ·handlersNEON+3648(SB)/8, $·onStoreBoolBy1NEON(SB)
+DATA ·handlersNEON+3656(SB)/8, $·onPrefetchBy1NEON(SB)
+DATA ·handlersNEON+3664(SB)/8, $·onFoldAddBy1NEON(SB)
+DATA ·handlersNEON+3672(SB)/8, $·onFoldMaxBy1NEON(SB)
+DATA ·handlersNEON+3680(SB)/8, $·onFoldMinBy1NEON(SB)
+DATA ·handlersNEON+3688(SB)/8, $·onAddBy1NEON(SB)
+DATA ·handlersNEON+3696(SB)/8, $·onAddScalarBy1NEON(SB)
+DATA ·handlersNEON+3704(SB)/8, $·onSubBy1NEON(SB)
+DATA ·handlersNEON+3712(SB)/8, $·onSubScalarBy1NEON(SB)
+DATA ·handlersNEON+3720(SB)/8, $·onSubFromBy1NEON(SB)
+DATA ·handlersNEON+3728(SB)/8, $·onSubFromScalarBy1NEON(SB)
+DATA ·handlersNEON+3736(SB)/8, $·onMulBy1NEON(SB)
+DATA ·handlersNEON+3744(SB)/8, $·onMulScalarBy1NEON(SB)
+DATA ·handlersNEON+3752(SB)/8, $·onDivBy1NEON(SB)
+DATA ·handlersNEON+3760(SB)/8, $·onDivScalarBy1NEON(SB)
+DATA ·handlersNEON+3768(SB)/8, $·onDivIntoBy1NEON(SB)
+DATA ·handlersNEON+3776(SB)/8, $·onDivIntoScalarBy1NEON(SB)
+DATA ·handlersNEON+3784(SB)/8, $·onMaxBy1NEON(SB)
+DATA ·handlersNEON+3792(SB)/8, $·onMaxScalarBy1NEON(SB)
+DATA ·handlersNEON+3800(SB)/8, $·onMinBy1NEON(SB)
+DATA ·handlersNEON+3808(SB)/8, $·onMinScalarBy1NEON(SB)
+DATA ·handlersNEON+3816(SB)/8, $·onAndBy1NEON(SB)
+DATA ·handlersNEON+3824(SB)/8, $·onAndScalarBy1NEON(SB)
+DATA ·handlersNEON+3832(SB)/8, $·onOrBy1NEON(SB)
+DATA ·handlersNEON+3840(SB)/8, $·onOrScalarBy1NEON(SB)
+DATA ·handlersNEON+3848(SB)/8, $·onXorBy1NEON(SB)
+DATA ·handlersNEON+3856(SB)/8, $·onXorScalarBy1NEON(SB)
+DATA ·handlersNEON+3864(SB)/8, $·onEqualBy1NEON(SB)
+DATA ·handlersNEON+3872(SB)/8, $·onEqualScalarBy1NEON(SB)
+DATA ·handlersNEON+3880(SB)/8, $·onLessBy1NEON(SB)
+DATA ·handlersNEON+3888(SB)/8, $·onLessScalarBy1NEON(SB)
+DATA ·handlersNEON+3896(SB)/8, $·onGreaterBy1NEON(SB)
+DATA ·handlersNEON+3904(SB)/8, $·onGreaterScalarBy1NEON(SB)
+DATA ·handlersNEON+3912(SB)/8, $·onLessEqualBy1NEON(SB)
+DATA ·handlersNEON+3920(SB)/8, $·onLessEqualScalarBy1NEON(SB)
+DATA ·handlersNEON+3928(SB)/8, $·onGreaterEqualBy1NEON(SB)
+DATA ·handlersNEON+3936(SB)/8, $·onGreaterEqualScalarBy1NEON(SB)
+DATA ·handlersNEON+3944(SB)/8, $·onAddIntBy1NEON(SB)
+DATA ·handlersNEON+3952(SB)/8, $·onAddIntScalarBy1NEON(SB)
+DATA ·handlersNEON+3960(SB)/8, $·onEqualIntBy1NEON(SB)
+DATA ·handlersNEON+3968(SB)/8, $·onEqualIntScalarBy1NEON(SB)
+DATA ·handlersNEON+3976(SB)/8, $·onLessIntBy1NEON(SB)
+DATA ·handlersNEON+3984(SB)/8, $·onLessIntScalarBy1NEON(SB)
+DATA ·handlersNEON+3992(SB)/8, $·onGreaterIntBy1NEON(SB)
+DATA ·handlersNEON+4000(SB)/8, $·onGreaterIntScalarBy1NEON(SB)
+DATA ·handlersNEON+4008(SB)/8, $·onSquareBy1NEON(SB)
+DATA ·handlersNEON+4016(SB)/8, $·onReLUBy1NEON(SB)
+DATA ·handlersNEON+4024(SB)/8, $·onSignBy1NEON(SB)
+DATA ·handlersNEON+4032(SB)/8, $·onSqrtBy1NEON(SB)
+DATA ·handlersNEON+4040(SB)/8, $·onRoundBy1NEON(SB)
+DATA ·handlersNEON+4048(SB)/8, $·onFloorBy1NEON(SB)
+DATA ·handlersNEON+4056(SB)/8, $·onToFloatBy1NEON(SB)
+DATA ·handlersNEON+4064(SB)/8, $·onExpBy1NEON(SB)
+DATA ·handlersNEON+4072(SB)/8, $·onExpm1By1NEON(SB)
+DATA ·handlersNEON+4080(SB)/8, $·onLogBy1NEON(SB)
+DATA ·handlersNEON+4088(SB)/8, $·onLog1pBy1NEON(SB)
+DATA ·handlersNEON+4096(SB)/8, $·onSoftplusBy1NEON(SB)
+DATA ·handlersNEON+4104(SB)/8, $·onSigmoidBy1NEON(SB)
+DATA ·handlersNEON+4112(SB)/8, $·onTanhBy1NEON(SB)
+DATA ·handlersNEON+4120(SB)/8, $·onErfBy1NEON(SB)
+DATA ·handlersNEON+4128(SB)/8, $·onRoundToBFloat16By1NEON(SB)
+DATA ·handlersNEON+4136(SB)/8, $·onRoundToFloat16By1NEON(SB)
+DATA ·handlersNEON+4144(SB)/8, $·onEndOfRowsNEON(SB)
+DATA ·handlersNEON+4152(SB)/8, $·onLoadBy1TailsNEON(SB)
+DATA ·handlersNEON+4160(SB)/8, $·onLoadScalarBy1TailsNEON(SB)
+DATA ·handlersNEON+4168(SB)/8, $·onLoadFloat16By1TailsNEON(SB)
+DATA ·handlersNEON+4176(SB)/8, $·onLoadFloat16ScalarBy1TailsNEON(SB)
+DATA ·handlersNEON+4184(SB)/8, $·onLoadBFloat16By1TailsNEON(SB)
+DATA ·handlersNEON+4192(SB)/8, $·onLoadBFloat16ScalarBy1TailsNEON(SB)
+DATA ·handlersNEON+4200(SB)/8, $·onLoadBoolBy1TailsNEON(SB)
+DATA ·handlersNEON+4208(SB)/8, $·onLoadBoolScalarBy1TailsNEON(SB)
+DATA ·handlersNEON+4216(SB)/8, $·onStoreBy1TailsNEON(SB)
+DATA ·handlersNEON+4224(SB)/8, $·onStoreFloat16By1TailsNEON(SB)
+DATA ·handlersNEON+4232(SB)/8, $·onStoreBFloat16By1TailsNEON(SB)
+DATA ·handlersNEON+4240(SB)/8, $·onStoreBoolBy1TailsNEON(SB)
+DATA ·handlersNEON+4248(SB)/8, $·onPrefetchBy1TailsNEON(SB)
+DATA ·handlersNEON+4256(SB)/8, $·onFoldAddBy1TailsNEON(SB)
+DATA ·handlersNEON+4264(SB)/8, $·onFoldMaxBy1TailsNEON(SB)
+DATA ·handlersNEON+4272(SB)/8, $·onFoldMinBy1TailsNEON(SB)
+DATA ·handlersNEON+4280(SB)/8, $·onAddBy1TailsNEON(SB)
+DATA ·handlersNEON+4288(SB)/8, $·onAddScalarBy1TailsNEON(SB)
+DATA ·handlersNEON+4296(SB)/8, $·onSubBy1TailsNEON(SB)
+DATA ·handlersNEON+4304(SB)/8, $·onSubScalarBy1TailsNEON(SB)
+DATA ·handlersNEON+4312(SB)/8, $·onSubFromBy1TailsNEON(SB)
+DATA ·handlersNEON+4320(SB)/8, $·onSubFromScalarBy1TailsNEON(SB)
+DATA ·handlersNEON+4328(SB)/8, $·onMulBy1TailsNEON(SB)
+DATA ·handlersNEON+4336(SB)/8, $·onMulScalarBy1TailsNEON(SB)
+DATA ·handlersNEON+4344(SB)/8, $·onDivBy1TailsNEON(SB)
+DATA ·handlersNEON+4352(SB)/8, $·onDivScalarBy1TailsNEON(SB)
+DATA ·handlersNEON+4360(SB)/8, $·onDivIntoBy1TailsNEON(SB)
+DATA ·handlersNEON+4368(SB)/8, $·onDivIntoScalarBy1TailsNEON(SB)
+DATA ·handlersNEON+4376(SB)/8, $·onMaxBy1TailsNEON(SB)
+DATA ·handlersNEON+4384(SB)/8, $·onMaxScalarBy1TailsNEON(SB)
+DATA ·handlersNEON+4392(SB)/8, $·onMinBy1TailsNEON(SB)
+DATA ·handlersNEON+4400(SB)/8, $·onMinScalarBy1TailsNEON(SB)
+DATA ·handlersNEON+4408(SB)/8, $·onAndBy1TailsNEON(SB)
+DATA ·handlersNEON+4416(SB)/8, $·onAndScalarBy1TailsNEON(SB)
+DATA ·handlersNEON+4424(SB)/8, $·onOrBy1TailsNEON(SB)
+DATA ·handlersNEON+4432(SB)/8, $·onOrScalarBy1TailsNEON(SB)
+DATA ·handlersNEON+4440(SB)/8, $·onXorBy1TailsNEON(SB)
+DATA ·handlersNEON+4448(SB)/8, $·onXorScalarBy1TailsNEON(SB)
+DATA ·handlersNEON+4456(SB)/8, $·onEqualBy1TailsNEON(SB)
+DATA ·handlersNEON+4464(SB)/8, $·onEqualScalarBy1TailsNEON(SB)
+DATA ·handlersNEON+4472(SB)/8, $·onLessBy1TailsNEON(SB)
+DATA ·handlersNEON+4480(SB)/8, $·onLessScalarBy1TailsNEON(SB)
+DATA ·handlersNEON+4488(SB)/8, $·onGreaterBy1TailsNEON(SB)
+DATA ·handlersNEON+4496(SB)/8, $·onGreaterScalarBy1TailsNEON(SB)
+DATA ·handlersNEON+4504(SB)/8, $·onLessEqualBy1TailsNEON(SB)
+DATA ·handlersNEON+4512(SB)/8, $·onLessEqualScalarBy1TailsNEON(SB)
+DATA ·handlersNEON+4520(SB)/8, $·onGreaterEqualBy1TailsNEON(SB)
+DATA ·handlersNEON+4528(SB)/8, $·onGreaterEqualScalarBy1TailsNEON(SB)
+DATA ·handlersNEON+4536(SB)/8, $·onAddIntBy1TailsNEON(SB)
+DATA ·handlersNEON+4544(SB)/8, $·onAddIntScalarBy1TailsNEON(SB)
+DATA ·handlersNEON+4552(SB)/8, $·onEqualIntBy1TailsNEON(SB)
+DATA ·handlersNEON+4560(SB)/8, $·onEqualIntScalarBy1TailsNEON(SB)
+DATA ·handlersNEON+4568(SB)/8, $·onLessIntBy1TailsNEON(SB)
+DATA ·handlersNEON+4576(SB)/8, $·onLessIntScalarBy1TailsNEON(SB)
+DATA ·handlersNEON+4584(SB)/8, $·onGreaterIntBy1TailsNEON(SB)
+DATA ·handlersNEON+4592(SB)/8, $·onGreaterIntScalarBy1TailsNEON(SB)
+DATA ·handlersNEON+4600(SB)/8, $·onSquareBy1NEON(SB)
+DATA ·handlersNEON+4608(SB)/8, $·onReLUBy1NEON(SB)
+DATA ·handlersNEON+4616(SB)/8, $·onSignBy1NEON(SB)
+DATA ·handlersNEON+4624(SB)/8, $·onSqrtBy1NEON(SB)
+DATA ·handlersNEON+4632(SB)/8, $·onRoundBy1NEON(SB)
+DATA ·handlersNEON+4640(SB)/8, $·onFloorBy1NEON(SB)
+DATA ·handlersNEON+4648(SB)/8, $·onToFloatBy1NEON(SB)
+DATA ·handlersNEON+4656(SB)/8, $·onExpBy1NEON(SB)
+DATA ·handlersNEON+4664(SB)/8, $·onExpm1By1NEON(SB)
+DATA ·handlersNEON+4672(SB)/8, $·onLogBy1NEON(SB)
+DATA ·handlersNEON+4680(SB)/8, $·onLog1pBy1NEON(SB)
+DATA ·handlersNEON+4688(SB)/8, $·onSoftplusBy1NEON(SB)
+DATA ·handlersNEON+4696(SB)/8, $·onSigmoidBy1NEON(SB)
+DATA ·handlersNEON+4704(SB)/8, $·onTanhBy1NEON(SB)
+DATA ·handlersNEON+4712(SB)/8, $·onErfBy1NEON(SB)
+DATA ·handlersNEON+4720(SB)/8, $·onRoundToBFloat16By1NEON(SB)
+DATA ·handlersNEON+4728(SB)/8, $·onRoundToFloat16By1NEON(SB)
 DATA ·handlersNEON+4736(SB)/8, $·onEndOfTailsNEON(SB)
-DATA ·handlersNEON+4744(SB)/8, $·onLoadBy1TailsNEON(SB)
-DATA ·handlersNEON+4752(SB)/8, $·onLoadScalarBy1TailsNEON(SB)
-DATA ·handlersNEON+4760(SB)/8, $·onLoadFloat16By1TailsNEON(SB)
-DATA ·handlersNEON+4768(SB)/8, $·onLoadFloat16ScalarBy1TailsNEON(SB)
-DATA ·handlersNEON+4776(SB)/8, $·onLoadBFloat16By1TailsNEON(SB)
-DATA ·handlersNEON+4784(SB)/8, $·onLoadBFloat16ScalarBy1TailsNEON(SB)
-DATA ·handlersNEON+4792(SB)/8, $·onLoadBoolBy1TailsNEON(SB)
-DATA ·handlersNEON+4800(SB)/8, $·onLoadBoolScalarBy1TailsNEON(SB)
-DATA ·handlersNEON+4808(SB)/8, $·onStoreBy1TailsNEON(SB)
-DATA ·handlersNEON+4816(SB)/8, $·onStoreFloat16By1TailsNEON(SB)
-DATA ·handlersNEON+4824(SB)/8, $·onStoreBFloat16By1TailsNEON(SB)
-DATA ·handlersNEON+4832(SB)/8, $·onStoreBoolBy1TailsNEON(SB)
-DATA ·handlersNEON+4840(SB)/8, $·onPrefetchBy1TailsNEON(SB)
-DATA ·handlersNEON+4848(SB)/8, $·onFoldAddBy1TailsNEON(SB)
-DATA ·handlersNEON+4856(SB)/8, $·onFoldMaxBy1TailsNEON(SB)
-DATA ·handlersNEON+4864(SB)/8, $·onFoldMinBy1TailsNEON(SB)
-DATA ·handlersNEON+4872(SB)/8, $·onAddBy1TailsNEON(SB)
-DATA ·handlersNEON+4880(SB)/8, $·onAddScalarBy1TailsNEON(SB)
-DATA ·handlersNEON+4888(SB)/8, $·onSubBy1TailsNEON(SB)
-DATA ·handlersNEON+4896(SB)/8, $·onSubScalarBy1TailsNEON(SB)
-DATA ·handlersNEON+4904(SB)/8, $·onSubFromBy1TailsNEON(SB)
-DATA ·handlersNEON+4912(SB)/8, $·onSubFromScalarBy1TailsNEON(SB)
-DATA ·handlersNEON+4920(SB)/8, $·onMulBy1TailsNEON(SB)
-DATA ·handlersNEON+4928(SB)/8, $·onMulScalarBy1TailsNEON(SB)
-DATA ·handlersNEON+4936(SB)/8, $·onDivBy1TailsNEON(SB)
-DATA ·handlersNEON+4944(SB)/8, $·onDivScalarBy1TailsNEON(SB)
-DATA ·handlersNEON+4952(SB)/8, $·onDivIntoBy1TailsNEON(SB)
-DATA ·handlersNEON+4960(SB)/8, $·onDivIntoScalarBy1TailsNEON(SB)
-DATA ·handlersNEON+4968(SB)/8, $·onMaxBy1TailsNEON(SB)
-DATA ·handlersNEON+4976(SB)/8, $·onMaxScalarBy1TailsNEON(SB)
-DATA ·handlersNEON+4984(SB)/8, $·onMinBy1TailsNEON(SB)
-DATA ·handlersNEON+4992(SB)/8, $·onMinScalarBy1TailsNEON(SB)
-DATA ·handlersNEON+5000(SB)/8, $·onAndBy1TailsNEON(SB)
-DATA ·handlersNEON+5008(SB)/8, $·onAndScalarBy1TailsNEON(SB)
-DATA ·handlersNEON+5016(SB)/8, $·onOrBy1TailsNEON(SB)
-DATA ·handlersNEON+5024(SB)/8, $·onOrScalarBy1TailsNEON(SB)
-DATA ·handlersNEON+5032(SB)/8, $·onXorBy1TailsNEON(SB)
-DATA ·handlersNEON+5040(SB)/8, $·onXorScalarBy1TailsNEON(SB)
-DATA ·handlersNEON+5048(SB)/8, $·onEqualBy1TailsNEON(SB)
-DATA ·handlersNEON+5056(SB)/8, $·onEqualScalarBy1TailsNEON(SB)
-DATA ·handlersNEON+5064(SB)/8, $·onLessBy1TailsNEON(SB)
-DATA ·handlersNEON+5072(SB)/8, $·onLessScalarBy1TailsNEON(SB)
-DATA ·handlersNEON+5080(SB)/8, $·onGreaterBy1TailsNEON(SB)
-DATA ·handlersNEON+5088(SB)/8, $·onGreaterScalarBy1TailsNEON(SB)
-DATA ·handlersNEON+5096(SB)/8, $·onLessEqualBy1TailsNEON(SB)
-DATA ·handlersNEON+5104(SB)/8, $·onLessEqualScalarBy1TailsNEON(SB)
-DATA ·handlersNEON+5112(SB)/8, $·onGreaterEqualBy1TailsNEON(SB)
-DATA ·handlersNEON+5120(SB)/8, $·onGreaterEqualScalarBy1TailsNEON(SB)
-DATA ·handlersNEON+5128(SB)/8, $·onAddIntBy1TailsNEON(SB)
-DATA ·handlersNEON+5136(SB)/8, $·onAddIntScalarBy1TailsNEON(SB)
-DATA ·handlersNEON+5144(SB)/8, $·onEqualIntBy1TailsNEON(SB)
-DATA ·handlersNEON+5152(SB)/8, $·onEqualIntScalarBy1TailsNEON(SB)
-DATA ·handlersNEON+5160(SB)/8, $·onLessIntBy1TailsNEON(SB)
-DATA ·handlersNEON+5168(SB)/8, $·onLessIntScalarBy1TailsNEON(SB)
-DATA ·handlersNEON+5176(SB)/8, $·onGreaterIntBy1TailsNEON(SB)
-DATA ·handlersNEON+5184(SB)/8, $·onGreaterIntScalarBy1TailsNEON(SB)
-DATA ·handlersNEON+5192(SB)/8, $·onSquareBy1NEON(SB)
-DATA ·handlersNEON+5200(SB)/8, $·onReLUBy1NEON(SB)
-DATA ·handlersNEON+5208(SB)/8, $·onSignBy1NEON(SB)
-DATA ·handlersNEON+5216(SB)/8, $·onSqrtBy1NEON(SB)
-DATA ·handlersNEON+5224(SB)/8, $·onRoundBy1NEON(SB)
-DATA ·handlersNEON+5232(SB)/8, $·onFloorBy1NEON(SB)
-DATA ·handlersNEON+5240(SB)/8, $·onToFloatBy1NEON(SB)
-DATA ·handlersNEON+5248(SB)/8, $·onExpBy1NEON(SB)
-DATA ·handlersNEON+5256(SB)/8, $·onExpm1By1NEON(SB)
-DATA ·handlersNEON+5264(SB)/8, $·onLogBy1NEON(SB)
-DATA ·handlersNEON+5272(SB)/8, $·onLog1pBy1NEON(SB)
-DATA ·handlersNEON+5280(SB)/8, $·onSoftplusBy1NEON(SB)
-DATA ·handlersNEON+5288(SB)/8, $·onSigmoidBy1NEON(SB)
-DATA ·handlersNEON+5296(SB)/8, $·onTanhBy1NEON(SB)
-DATA ·handlersNEON+5304(SB)/8, $·onErfBy1NEON(SB)
-DATA ·handlersNEON+5312(SB)/8, $·onRoundToBFloat16By1NEON(SB)
-DATA ·handlersNEON+5320(SB)/8, $·onRoundToFloat16By1NEON(SB)
-GLOBL ·handlersNEON(SB), RODATA|NOPTR, $5328
+DATA ·handlersNEON+4744(SB)/8, $·onLoadBy8TailsNEON(SB)
+DATA ·handlersNEON+4752(SB)/8, $·onLoadScalarBy8TailsNEON(SB)
+DATA ·handlersNEON+4760(SB)/8, $·onLoadFloat16By8TailsNEON(SB)
+DATA ·handlersNEON+4768(SB)/8, $·onLoadFloat16ScalarBy8TailsNEON(SB)
+DATA ·handlersNEON+4776(SB)/8, $·onLoadBFloat16By8TailsNEON(SB)
+DATA ·handlersNEON+4784(SB)/8, $·onLoadBFloat16ScalarBy8TailsNEON(SB)
+DATA ·handlersNEON+4792(SB)/8, $·onLoadBoolBy8TailsNEON(SB)
+DATA ·handlersNEON+4800(SB)/8, $·onLoadBoolScalarBy8TailsNEON(SB)
+DATA ·handlersNEON+4808(SB)/8, $·onStoreBy8TailsNEON(SB)
+DATA ·handlersNEON+4816(SB)/8, $·onStoreFloat16By8TailsNEON(SB)
+DATA ·handlersNEON+4824(SB)/8, $·onStoreBFloat16By8TailsNEON(SB)
+DATA ·handlersNEON+4832(SB)/8, $·onStoreBoolBy8TailsNEON(SB)
+DATA ·handlersNEON+4840(SB)/8, $·onPrefetchBy8TailsNEON(SB)
+DATA ·handlersNEON+4848(SB)/8, $·onFoldAddBy8TailsNEON(SB)
+DATA ·handlersNEON+4856(SB)/8, $·onFoldMaxBy8TailsNEON(SB)
+DATA ·handlersNEON+4864(SB)/8, $·onFoldMinBy8TailsNEON(SB)
+DATA ·handlersNEON+4872(SB)/8, $·onAddBy8TailsNEON(SB)
+DATA ·handlersNEON+4880(SB)/8, $·onAddScalarBy8TailsNEON(SB)
+DATA ·handlersNEON+4888(SB)/8, $·onSubBy8TailsNEON(SB)
+DATA ·handlersNEON+4896(SB)/8, $·onSubScalarBy8TailsNEON(SB)
+DATA ·handlersNEON+4904(SB)/8, $·onSubFromBy8TailsNEON(SB)
+DATA ·handlersNEON+4912(SB)/8, $·onSubFromScalarBy8TailsNEON(SB)
+DATA ·handlersNEON+4920(SB)/8, $·onMulBy8TailsNEON(SB)
+DATA ·handlersNEON+4928(SB)/8, $·onMulScalarBy8TailsNEON(SB)
+DATA ·handlersNEON+4936(SB)/8, $·onDivBy8TailsNEON(SB)
+DATA ·handlersNEON+4944(SB)/8, $·onDivScalarBy8TailsNEON(SB)
+DATA ·handlersNEON+4952(SB)/8, $·onDivIntoBy8TailsNEON(SB)
+DATA ·handlersNEON+4960(SB)/8, $·onDivIntoScalarBy8TailsNEON(SB)
+DATA ·handlersNEON+4968(SB)/8, $·onMaxBy8TailsNEON(SB)
+DATA ·handlersNEON+4976(SB)/8, $·onMaxScalarBy8TailsNEON(SB)
+DATA ·handlersNEON+4984(SB)/8, $·onMinBy8TailsNEON(SB)
+DATA ·handlersNEON+4992(SB)/8, $·onMinScalarBy8TailsNEON(SB)
+DATA ·handlersNEON+5000(SB)/8, $·onAndBy8TailsNEON(SB)
+DATA ·handlersNEON+5008(SB)/8, $·onAndScalarBy8TailsNEON(SB)
+DATA ·handlersNEON+5016(SB)/8, $·onOrBy8TailsNEON(SB)
+DATA ·handlersNEON+5024(SB)/8, $·onOrScalarBy8TailsNEON(SB)
+DATA ·handlersNEON+5032(SB)/8, $·onXorBy8TailsNEON(SB)
+DATA ·handlersNEON+5040(SB)/8, $·onXorScalarBy8TailsNEON(SB)
+DATA ·handlersNEON+5048(SB)/8, $·onEqualBy8TailsNEON(SB)
+DATA ·handlersNEON+5056(SB)/8, $·onEqualScalarBy8TailsNEON(SB)
+DATA ·handlersNEON+5064(SB)/8, $·onLessBy8TailsNEON(SB)
+DATA ·handlersNEON+5072(SB)/8, $·onLessScalarBy8TailsNEON(SB)
+DATA ·handlersNEON+5080(SB)/8, $·onGreaterBy8TailsNEON(SB)
+DATA ·handlersNEON+5088(SB)/8, $·onGreaterScalarBy8TailsNEON(SB)
+DATA ·handlersNEON+5096(SB)/8, $·onLessEqualBy8TailsNEON(SB)
+DATA ·handlersNEON+5104(SB)/8, $·onLessEqualScalarBy8TailsNEON(SB)
+DATA ·handlersNEON+5112(SB)/8, $·onGreaterEqualBy8TailsNEON(SB)
+DATA ·handlersNEON+5120(SB)/8, $·onGreaterEqualScalarBy8TailsNEON(SB)
+DATA ·handlersNEON+5128(SB)/8, $·onAddIntBy8TailsNEON(SB)
+DATA ·handlersNEON+5136(SB)/8, $·onAddIntScalarBy8TailsNEON(SB)
+DATA ·handlersNEON+5144(SB)/8, $·onEqualIntBy8TailsNEON(SB)
+DATA ·handlersNEON+5152(SB)/8, $·onEqualIntScalarBy8TailsNEON(SB)
+DATA ·handlersNEON+5160(SB)/8, $·onLessIntBy8TailsNEON(SB)
+DATA ·handlersNEON+5168(SB)/8, $·onLessIntScalarBy8TailsNEON(SB)
+DATA ·handlersNEON+5176(SB)/8, $·onGreaterIntBy8TailsNEON(SB)
+DATA ·handlersNEON+5184(SB)/8, $·onGreaterIntScalarBy8TailsNEON(SB)
+DATA ·handlersNEON+5192(SB)/8, $·onSquareBy8NEON(SB)
+DATA ·handlersNEON+5200(SB)/8, $·onReLUBy8NEON(SB)
+DATA ·handlersNEON+5208(SB)/8, $·onSignBy8NEON(SB)
+DATA ·handlersNEON+5216(SB)/8, $·onSqrtBy8NEON(SB)
+DATA ·handlersNEON+5224(SB)/8, $·onRoundBy8NEON(SB)
+DATA ·handlersNEON+5232(SB)/8, $·onFloorBy8NEON(SB)
+DATA ·handlersNEON+5240(SB)/8, $·onToFloatBy8NEON(SB)
+DATA ·handlersNEON+5248(SB)/8, $·onExpBy8NEON(SB)
+DATA ·handlersNEON+5256(SB)/8, $·onExpm1By8NEON(SB)
+DATA ·handlersNEON+5264(SB)/8, $·onLogBy8NEON(SB)
+DATA ·handlersNEON+5272(SB)/8, $·onLog1pBy8NEON(SB)
+DATA ·handlersNEON+5280(SB)/8, $·onSoftplusBy8NEON(SB)
+DATA ·handlersNEON+5288(SB)/8, $·onSigmoidBy8NEON(SB)
+DATA ·handlersNEON+5296(SB)/8, $·onTanhBy8NEON(SB)
+DATA ·handlersNEON+5304(SB)/8, $·onErfBy8NEON(SB)
+DATA ·handlersNEON+5312(SB)/8, $·onRoundToBFloat16By8NEON(SB)
+DATA ·handlersNEON+5320(SB)/8, $·onRoundToFloat16By8NEON(SB)
+DATA ·handlersNEON+5328(SB)/8, $·onEndOfTailsNEON(SB)
+DATA ·handlersNEON+5336(SB)/8, $·onLoadBy4TailsNEON(SB)
+DATA ·handlersNEON+5344(SB)/8, $·onLoadScalarBy4TailsNEON(SB)
+DATA ·handlersNEON+5352(SB)/8, $·onLoadFloat16By4TailsNEON(SB)
+DATA ·handlersNEON+5360(SB)/8, $·onLoadFloat16ScalarBy4TailsNEON(SB)
+DATA ·handlersNEON+5368(SB)/8, $·onLoadBFloat16By4TailsNEON(SB)
+DATA ·handlersNEON+5376(SB)/8, $·onLoadBFloat16ScalarBy4TailsNEON(SB)
+DATA ·handlersNEON+5384(SB)/8, $·onLoadBoolBy4TailsNEON(SB)
+DATA ·handlersNEON+5392(SB)/8, $·onLoadBoolScalarBy4TailsNEON(SB)
+DATA ·handlersNEON+5400(SB)/8, $·onStoreBy4TailsNEON(SB)
+DATA ·handlersNEON+5408(SB)/8, $·onStoreFloat16By4TailsNEON(SB)
+DATA ·handlersNEON+5416(SB)/8, $·onStoreBFloat16By4TailsNEON(SB)
+DATA ·handlersNEON+5424(SB)/8, $·onStoreBoolBy4TailsNEON(SB)
+DATA ·handlersNEON+5432(SB)/8, $·onPrefetchBy4TailsNEON(SB)
+DATA ·handlersNEON+5440(SB)/8, $·onFoldAddBy4TailsNEON(SB)
+DATA ·handlersNEON+5448(SB)/8, $·onFoldMaxBy4TailsNEON(SB)
+DATA ·handlersNEON+5456(SB)/8, $·onFoldMinBy4TailsNEON(SB)
+DATA ·handlersNEON+5464(SB)/8, $·onAddBy4TailsNEON(SB)
+DATA ·handlersNEON+5472(SB)/8, $·onAddScalarBy4TailsNEON(SB)
+DATA ·handlersNEON+5480(SB)/8, $·onSubBy4TailsNEON(SB)
+DATA ·handlersNEON+5488(SB)/8, $·onSubScalarBy4TailsNEON(SB)
+DATA ·handlersNEON+5496(SB)/8, $·onSubFromBy4TailsNEON(SB)
+DATA ·handlersNEON+5504(SB)/8, $·onSubFromScalarBy4TailsNEON(SB)
+DATA ·handlersNEON+5512(SB)/8, $·onMulBy4TailsNEON(SB)
+DATA ·handlersNEON+5520(SB)/8, $·onMulScalarBy4TailsNEON(SB)
+DATA ·handlersNEON+5528(SB)/8, $·onDivBy4TailsNEON(SB)
+DATA ·handlersNEON+5536(SB)/8, $·onDivScalarBy4TailsNEON(SB)
+DATA ·handlersNEON+5544(SB)/8, $·onDivIntoBy4TailsNEON(SB)
+DATA ·handlersNEON+5552(SB)/8, $·onDivIntoScalarBy4TailsNEON(SB)
+DATA ·handlersNEON+5560(SB)/8, $·onMaxBy4TailsNEON(SB)
+DATA ·handlersNEON+5568(SB)/8, $·onMaxScalarBy4TailsNEON(SB)
+DATA ·handlersNEON+5576(SB)/8, $·onMinBy4TailsNEON(SB)
+DATA ·handlersNEON+5584(SB)/8, $·onMinScalarBy4TailsNEON(SB)
+DATA ·handlersNEON+5592(SB)/8, $·onAndBy4TailsNEON(SB)
+DATA ·handlersNEON+5600(SB)/8, $·onAndScalarBy4TailsNEON(SB)
+DATA ·handlersNEON+5608(SB)/8, $·onOrBy4TailsNEON(SB)
+DATA ·handlersNEON+5616(SB)/8, $·onOrScalarBy4TailsNEON(SB)
+DATA ·handlersNEON+5624(SB)/8, $·onXorBy4TailsNEON(SB)
+DATA ·handlersNEON+5632(SB)/8, $·onXorScalarBy4TailsNEON(SB)
+DATA ·handlersNEON+5640(SB)/8, $·onEqualBy4TailsNEON(SB)
+DATA ·handlersNEON+5648(SB)/8, $·onEqualScalarBy4TailsNEON(SB)
+DATA ·handlersNEON+5656(SB)/8, $·onLessBy4TailsNEON(SB)
+DATA ·handlersNEON+5664(SB)/8, $·onLessScalarBy4TailsNEON(SB)
+DATA ·handlersNEON+5672(SB)/8, $·onGreaterBy4TailsNEON(SB)
+DATA ·handlersNEON+5680(SB)/8, $·onGreaterScalarBy4TailsNEON(SB)
+DATA ·handlersNEON+5688(SB)/8, $·onLessEqualBy4TailsNEON(SB)
+DATA ·handlersNEON+5696(SB)/8, $·onLessEqualScalarBy4TailsNEON(SB)
+DATA ·handlersNEON+5704(SB)/8, $·onGreaterEqualBy4TailsNEON(SB)
+DATA ·handlersNEON+5712(SB)/8, $·onGreaterEqualScalarBy4TailsNEON(SB)
+DATA ·handlersNEON+5720(SB)/8, $·onAddIntBy4TailsNEON(SB)
+DATA ·handlersNEON+5728(SB)/8, $·onAddIntScalarBy4TailsNEON(SB)
+DATA ·handlersNEON+5736(SB)/8, $·onEqualIntBy4TailsNEON(SB)
+DATA ·handlersNEON+5744(SB)/8, $·onEqualIntScalarBy4TailsNEON(SB)
+DATA ·handlersNEON+5752(SB)/8, $·onLessIntBy4TailsNEON(SB)
+DATA ·handlersNEON+5760(SB)/8, $·onLessIntScalarBy4TailsNEON(SB)
+DATA ·handlersNEON+5768(SB)/8, $·onGreaterIntBy4TailsNEON(SB)
+DATA ·handlersNEON+5776(SB)/8, $·onGreaterIntScalarBy4TailsNEON(SB)
+DATA ·handlersNEON+5784(SB)/8, $·onSquareBy4NEON(SB)
+DATA ·handlersNEON+5792(SB)/8, $·onReLUBy4NEON(SB)
+DATA ·handlersNEON+5800(SB)/8, $·onSignBy4NEON(SB)
+DATA ·handlersNEON+5808(SB)/8, $·onSqrtBy4NEON(SB)
+DATA ·handlersNEON+5816(SB)/8, $·onRoundBy4NEON(SB)
+DATA ·handlersNEON+5824(SB)/8, $·onFloorBy4NEON(SB)
+DATA ·handlersNEON+5832(SB)/8, $·onToFloatBy4NEON(SB)
+DATA ·handlersNEON+5840(SB)/8, $·onExpBy4NEON(SB)
+DATA ·handlersNEON+5848(SB)/8, $·onExpm1By4NEON(SB)
+DATA ·handlersNEON+5856(SB)/8, $·onLogBy4NEON(SB)
+DATA ·handlersNEON+5864(SB)/8, $·onLog1pBy4NEON(SB)
+DATA ·handlersNEON+5872(SB)/8, $·onSoftplusBy4NEON(SB)
+DATA ·handlersNEON+5880(SB)/8, $·onSigmoidBy4NEON(SB)
+DATA ·handlersNEON+5888(SB)/8, $·onTanhBy4NEON(SB)
+DATA ·handlersNEON+5896(SB)/8, $·onErfBy4NEON(SB)
+DATA ·handlersNEON+5904(SB)/8, $·onRoundToBFloat16By4NEON(SB)
+DATA ·handlersNEON+5912(SB)/8, $·onRoundToFloat16By4NEON(SB)
+DATA ·handlersNEON+5920(SB)/8, $·onEndOfTailsNEON(SB)
+DATA ·handlersNEON+5928(SB)/8, $·onLoadBy1TailsNEON(SB)
+DATA ·handlersNEON+5936(SB)/8, $·onLoadScalarBy1TailsNEON(SB)
+DATA ·handlersNEON+5944(SB)/8, $·onLoadFloat16By1TailsNEON(SB)
+DATA ·handlersNEON+5952(SB)/8, $·onLoadFloat16ScalarBy1TailsNEON(SB)
+DATA ·handlersNEON+5960(SB)/8, $·onLoadBFloat16By1TailsNEON(SB)
+DATA ·handlersNEON+5968(SB)/8, $·onLoadBFloat16ScalarBy1TailsNEON(SB)
+DATA ·handlersNEON+5976(SB)/8, $·onLoadBoolBy1TailsNEON(SB)
+DATA ·handlersNEON+5984(SB)/8, $·onLoadBoolScalarBy1TailsNEON(SB)
+DATA ·handlersNEON+5992(SB)/8, $·onStoreBy1TailsNEON(SB)
+DATA ·handlersNEON+6000(SB)/8, $·onStoreFloat16By1TailsNEON(SB)
+DATA ·handlersNEON+6008(SB)/8, $·onStoreBFloat16By1TailsNEON(SB)
+DATA ·handlersNEON+6016(SB)/8, $·onStoreBoolBy1TailsNEON(SB)
+DATA ·handlersNEON+6024(SB)/8, $·onPrefetchBy1TailsNEON(SB)
+DATA ·handlersNEON+6032(SB)/8, $·onFoldAddBy1TailsNEON(SB)
+DATA ·handlersNEON+6040(SB)/8, $·onFoldMaxBy1TailsNEON(SB)
+DATA ·handlersNEON+6048(SB)/8, $·onFoldMinBy1TailsNEON(SB)
+DATA ·handlersNEON+6056(SB)/8, $·onAddBy1TailsNEON(SB)
+DATA ·handlersNEON+6064(SB)/8, $·onAddScalarBy1TailsNEON(SB)
+DATA ·handlersNEON+6072(SB)/8, $·onSubBy1TailsNEON(SB)
+DATA ·handlersNEON+6080(SB)/8, $·onSubScalarBy1TailsNEON(SB)
+DATA ·handlersNEON+6088(SB)/8, $·onSubFromBy1TailsNEON(SB)
+DATA ·handlersNEON+6096(SB)/8, $·onSubFromScalarBy1TailsNEON(SB)
+DATA ·handlersNEON+6104(SB)/8, $·onMulBy1TailsNEON(SB)
+DATA ·handlersNEON+6112(SB)/8, $·onMulScalarBy1TailsNEON(SB)
+DATA ·handlersNEON+6120(SB)/8, $·onDivBy1TailsNEON(SB)
+DATA ·handlersNEON+6128(SB)/8, $·onDivScalarBy1TailsNEON(SB)
+DATA ·handlersNEON+6136(SB)/8, $·onDivIntoBy1TailsNEON(SB)
+DATA ·handlersNEON+6144(SB)/8, $·onDivIntoScalarBy1TailsNEON(SB)
+DATA ·handlersNEON+6152(SB)/8, $·onMaxBy1TailsNEON(SB)
+DATA ·handlersNEON+6160(SB)/8, $·onMaxScalarBy1TailsNEON(SB)
+DATA ·handlersNEON+6168(SB)/8, $·onMinBy1TailsNEON(SB)
+DATA ·handlersNEON+6176(SB)/8, $·onMinScalarBy1TailsNEON(SB)
+DATA ·handlersNEON+6184(SB)/8, $·onAndBy1TailsNEON(SB)
+DATA ·handlersNEON+6192(SB)/8, $·onAndScalarBy1TailsNEON(SB)
+DATA ·handlersNEON+6200(SB)/8, $·onOrBy1TailsNEON(SB)
+DATA ·handlersNEON+6208(SB)/8, $·onOrScalarBy1TailsNEON(SB)
+DATA ·handlersNEON+6216(SB)/8, $·onXorBy1TailsNEON(SB)
+DATA ·handlersNEON+6224(SB)/8, $·onXorScalarBy1TailsNEON(SB)
+DATA ·handlersNEON+6232(SB)/8, $·onEqualBy1TailsNEON(SB)
+DATA ·handlersNEON+6240(SB)/8, $·onEqualScalarBy1TailsNEON(SB)
+DATA ·handlersNEON+6248(SB)/8, $·onLessBy1TailsNEON(SB)
+DATA ·handlersNEON+6256(SB)/8, $·onLessScalarBy1TailsNEON(SB)
+DATA ·handlersNEON+6264(SB)/8, $·onGreaterBy1TailsNEON(SB)
+DATA ·handlersNEON+6272(SB)/8, $·onGreaterScalarBy1TailsNEON(SB)
+DATA ·handlersNEON+6280(SB)/8, $·onLessEqualBy1TailsNEON(SB)
+DATA ·handlersNEON+6288(SB)/8, $·onLessEqualScalarBy1TailsNEON(SB)
+DATA ·handlersNEON+6296(SB)/8, $·onGreaterEqualBy1TailsNEON(SB)
+DATA ·handlersNEON+6304(SB)/8, $·onGreaterEqualScalarBy1TailsNEON(SB)
+DATA ·handlersNEON+6312(SB)/8, $·onAddIntBy1TailsNEON(SB)
+DATA ·handlersNEON+6320(SB)/8, $·onAddIntScalarBy1TailsNEON(SB)
+DATA ·handlersNEON+6328(SB)/8, $·onEqualIntBy1TailsNEON(SB)
+DATA ·handlersNEON+6336(SB)/8, $·onEqualIntScalarBy1TailsNEON(SB)
+DATA ·handlersNEON+6344(SB)/8, $·onLessIntBy1TailsNEON(SB)
+DATA ·handlersNEON+6352(SB)/8, $·onLessIntScalarBy1TailsNEON(SB)
+DATA ·handlersNEON+6360(SB)/8, $·onGreaterIntBy1TailsNEON(SB)
+DATA ·handlersNEON+6368(SB)/8, $·onGreaterIntScalarBy1TailsNEON(SB)
+DATA ·handlersNEON+6376(SB)/8, $·onSquareBy1NEON(SB)
+DATA ·handlersNEON+6384(SB)/8, $·onReLUBy1NEON(SB)
+DATA ·handlersNEON+6392(SB)/8, $·onSignBy1NEON(SB)
+DATA ·handlersNEON+6400(SB)/8, $·onSqrtBy1NEON(SB)
+DATA ·handlersNEON+6408(SB)/8, $·onRoundBy1NEON(SB)
+DATA ·handlersNEON+6416(SB)/8, $·onFloorBy1NEON(SB)
+DATA ·handlersNEON+6424(SB)/8, $·onToFloatBy1NEON(SB)
+DATA ·handlersNEON+6432(SB)/8, $·onExpBy1NEON(SB)
+DATA ·handlersNEON+6440(SB)/8, $·onExpm1By1NEON(SB)
+DATA ·handlersNEON+6448(SB)/8, $·onLogBy1NEON(SB)
+DATA ·handlersNEON+6456(SB)/8, $·onLog1pBy1NEON(SB)
+DATA ·handlersNEON+6464(SB)/8, $·onSoftplusBy1NEON(SB)
+DATA ·handlersNEON+6472(SB)/8, $·onSigmoidBy1NEON(SB)
+DATA ·handlersNEON+6480(SB)/8, $·onTanhBy1NEON(SB)
+DATA ·handlersNEON+6488(SB)/8, $·onErfBy1NEON(SB)
+DATA ·handlersNEON+6496(SB)/8, $·onRoundToBFloat16By1NEON(SB)
+DATA ·handlersNEON+6504(SB)/8, $·onRoundToFloat16By1NEON(SB)
+GLOBL ·handlersNEON(SB), RODATA|NOPTR, $6512

@@ -112,10 +112,10 @@ func (f fold) combine(b *builder, total, x value) value {
 	return b.extreme(f.op, x, total)
 }
 
-// across folds all the lanes of some vectors, whose number is a power of two, into each lane of one.
+// across folds all the lanes of some vectors into each lane of one.
 func (f fold) across(b *builder, totals value) value {
-	for n := len(totals) / 2; n > 0; n /= 2 {
-		totals = f.combine(b, totals[:n], totals[n:])
+	for n := len(totals) / 2; n > 0; n = len(totals) / 2 {
+		totals = append(f.combine(b, totals[:n], totals[n:2*n]), totals[2*n:]...)
 	}
 	for distance := b.t.lanes() / 2; distance > 0; distance /= 2 {
 		totals = f.combine(b, totals, b.define(1, func(_ int, r []vreg) { b.t.swap(r[0], r[1], distance) }, totals))

@@ -269,7 +269,7 @@ type sweeper struct {
 }
 
 func sweepers(t target) []sweeper {
-	along := []width{{16, false}, {8, false}, {4, false}, {2, false}, {1, false}, {1, true}}
+	along := []width{{16, false}, {8, false}, {6, false}, {4, false}, {3, false}, {2, false}, {1, false}, {1, true}}
 	if t.vregs() < 24 {
 		along = along[1:]
 	}
