@@ -143,7 +143,11 @@ func threadedCases() []conformance.Case {
 			scans = append(scans, conformance.Scans(c, cells.Size{Steps: 12, Batch: 4, Input: 2, Hidden: 100}, ir.Float32)...)
 		}
 	}
+	bytes := conformance.IntConv{FilterZero: true}
+	bytes.Conv = conformance.Conv{DType: ir.Uint8, Batch: 2, In: 24, Out: 70}
+	bytes.Window = conformance.Window([]int{20, 20}, []int{3, 3}, 1, 1)
 	return append(scans,
+		bytes.Case(), bytes.Case().Stable(1),
 		sum.Case(), stack.Case(), quantized,
 		conformance.Of(ir.CrossEntropy{}, ir.TypeOf(ir.Float32, 300, 100), ir.TypeOf(ir.Int32, 300)),
 	)
