@@ -225,7 +225,7 @@ func (w *blockWriter) loops(loops []ir.Loop) {
 			if instr.Fn != ir.Load {
 				continue
 			}
-			if own, fresh := w.unshared[instr.Access.Operand]; fresh && !(own && isOwn(loop, instr.Access)) {
+			if own, fresh := w.unshared[instr.Access.Operand]; fresh && (!own || !isOwn(loop, instr.Access)) {
 				w.barrier()
 			}
 		}

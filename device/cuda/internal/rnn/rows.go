@@ -66,3 +66,14 @@ func (r *Rows) part(buffer int, turn string) string {
 }
 
 func (r *Rows) storedType(buffer int) string { return fusion.CType(r.Step.Buffers[buffer].DType) }
+
+// repeatsOn returns a bit for each axis along which the rows compute the same output. Only the
+// first of them writes it, since stores to one address take turns.
+func (r *Rows) repeatsOn(buffer int) (axes uint32) {
+	for i, axis := range r.Axes {
+		if r.Ports[buffer].Rows[axis] == 0 {
+			axes |= 1 << i
+		}
+	}
+	return axes
+}

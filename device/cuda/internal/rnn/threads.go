@@ -21,8 +21,8 @@ type Threads struct {
 
 const (
 	// Past these a thread spills its registers, and compiling takes many seconds.
-	maxThreadWork   = 2500 // instructions in a step
-	maxThreadLeaves = 320  // states, inputs and constants
+	maxThreadWork   = 6000 // instructions in a step
+	maxThreadLeaves = 400  // states, inputs and constants
 	maxThreadStates = 144
 
 	maxLinearStates = 4
@@ -189,7 +189,7 @@ func (w *threadWriter) state() {
 	})
 	w.block("INLINE void end(const Cursor& at) const", func() {
 		for _, s := range f.States {
-			w.line("%s = narrow<%s>(r%d);", w.element(s.Next.Place, "0"), w.storedType(s.Next.Buffer), f.Leaves[s.Leaf].Register)
+			w.line("if (at.leads(%d)) %s = narrow<%s>(r%d);", w.repeatsOn(s.Next.Buffer), w.element(s.Next.Place, "0"), w.storedType(s.Next.Buffer), f.Leaves[s.Leaf].Register)
 		}
 	})
 	if w.Chunks == 1 {
@@ -219,7 +219,7 @@ func (w *threadWriter) step() {
 	})
 	w.block("INLINE void save(const Constants& k, const Cursor& at, int turn) const", func() {
 		for _, s := range f.Stores {
-			w.line("%s = narrow<%s>(%s);", w.element(s.Place, "turn"), w.storedType(s.Buffer), w.register(s.Register))
+			w.line("if (at.leads(%d)) %s = narrow<%s>(%s);", w.repeatsOn(s.Buffer), w.element(s.Place, "turn"), w.storedType(s.Buffer), w.register(s.Register))
 		}
 	})
 	if w.Chunks == 1 {
@@ -227,7 +227,7 @@ func (w *threadWriter) step() {
 	}
 	w.block("INLINE void slopes(const Constants& k, float (&to)[LINEAR][LINEAR]) const", func() {
 		linear := w.states(false)
-		for _, s := range w.Threads.slopes {
+		for _, s := range w.slopes {
 			w.line("to[%d][%d] = %s;", slices.Index(linear, s.Of), slices.Index(linear, s.By), w.register(s.Register))
 		}
 	})

@@ -19,15 +19,20 @@ struct Scan {
 struct Cursor {
   const Scan& scan;
   char* first[SOURCES];
+  u32 later = 0;  // a bit for each axis on which the row is not the first
 
   INLINE Cursor(const Scan& scan, u32 row) : scan(scan) {
     UNROLL for (int i = 0; i < SOURCES; i++) first[i] = scan.sources[i].base;
     UNROLL for (int axis = AXES - 1; axis >= 0; axis--) {
       const u32 extent = scan.extents[axis], along = row % extent;
       row /= extent;
+      later |= u32(along > 0) << axis;
       UNROLL for (int i = 0; i < SOURCES; i++) first[i] += along * scan.sources[i].rows[axis];
     }
   }
+
+  // leads reports whether the row is the first of those that differ only on some axes.
+  INLINE bool leads(u32 axes) const { return (later & axes) == 0; }
 
   // of returns the part at a turn, or the last one's if the turn is past it.
   template <class T, int ALIGNMENT>
