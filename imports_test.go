@@ -61,7 +61,7 @@ var levels = [][]string{
 
 	// OpenCL
 	{"device/opencl"},
-	{"device/opencl/internal/cl"},
+	{"device/opencl/internal/cl", "device/opencl/internal/sweep"},
 
 	// What the GPUs share
 	{"device/internal/dynlib", "device/internal/fusion", "device/internal/kernelcache", "device/internal/meter"},

@@ -15,6 +15,8 @@ func (d *Device) Supports(call driver.Call) bool {
 	case ir.MatMul, ir.Conv:
 		_, rectifier := op.(ir.Product).Ending()
 		return rectifier == ir.Rectifier{}
+	case ir.FusedScan:
+		return len(d.sweeps(op, call)) > 0
 	case ir.Fused, ir.Gather, ir.Scatter, ir.ConvDataGrad, ir.ConvFilterGrad, ir.Pool, ir.PoolGrad:
 		return true
 	default:
@@ -41,6 +43,8 @@ func (d *Device) Candidates(task driver.Task) ([]driver.Candidate, error) {
 		return only("generated", func(b *builder) *kernel { return b.fused(op, call.In) })
 	case ir.MatMul, ir.Conv, ir.ConvDataGrad, ir.ConvFilterGrad:
 		return d.productCandidates(productsIn(call)), nil
+	case ir.FusedScan:
+		return d.scanCandidates(op, call), nil
 	case ir.Pool:
 		return only("direct", func(b *builder) *kernel { return b.pool(op, call) })
 	case ir.PoolGrad:
@@ -58,10 +62,17 @@ func (d *Device) Candidates(task driver.Task) ([]driver.Candidate, error) {
 }
 
 func needsFloat64(call driver.Call) bool {
-	if op, ok := call.Op.(ir.Fused); ok && slices.ContainsFunc(op.Loops, computesInFloat64) {
-		return true
+	var loops []ir.Loop
+	switch op := call.Op.(type) {
+	case ir.Fused:
+		loops = op.Loops
+	case ir.FusedScan:
+		for _, stage := range op.Step.Stages {
+			loops = append(loops, stage.Loops...)
+		}
 	}
-	return slices.ContainsFunc(slices.Concat(call.In, call.Out), func(t ir.Type) bool { return t.DType == ir.Float64 })
+	isFloat64 := func(t ir.Type) bool { return t.DType == ir.Float64 }
+	return slices.ContainsFunc(slices.Concat(call.In, call.Out), isFloat64) || slices.ContainsFunc(loops, computesInFloat64)
 }
 
 func computesInFloat64(l ir.Loop) bool {

@@ -3,6 +3,7 @@ package opencl
 import (
 	"fmt"
 	"os"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -10,6 +11,7 @@ import (
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/device/opencl/internal/cl"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/testing/cells"
 	"github.com/volute-ml/volute/internal/testing/conformance"
 )
 
@@ -22,7 +24,7 @@ func wholeSuite(t *testing.T) *conformance.Suite {
 }
 
 func TestConformance(t *testing.T) {
-	wholeSuite(t).Run(t, "Fused", "MatMul", "Conv", "ConvDataGrad", "ConvFilterGrad", "Windows", "Pool", "Gather", "Scatter")
+	wholeSuite(t).Run(t, "Fused", "MatMul", "Conv", "ConvDataGrad", "ConvFilterGrad", "Windows", "Pool", "Gather", "Scatter", "FusedScan")
 }
 
 func TestLongSums(t *testing.T) {
@@ -147,4 +149,27 @@ func TestEachKernel(t *testing.T) {
 	c.Batch = 5
 	s.Check(t, threeWays(c)...)
 	assert.Equal(t, map[string]int{fmt.Sprint(s.Device.(forced).how): 3}, s.Ran())
+}
+
+func scansOf(cell string, size cells.Size) []conformance.Case {
+	known := slices.IndexFunc(cells.Known, func(c cells.Cell) bool { return c.Name == cell })
+	return conformance.Scans(cells.Known[known], size, ir.Float32)
+}
+
+func TestEachKindOfScan(t *testing.T) {
+	s := conformance.New(openAs(t, asSmallestDevice))
+	s.Only = func(name string) bool { return name != "lanes16" }
+	small := cells.Size{Steps: 3, Batch: 3, Input: 2, Hidden: 10, Reverse: true, Ragged: true}
+	s.Check(t, scansOf("gru", small)[0], scansOf("attention", small)[0])
+	// These steps are more than one launch takes.
+	s.Check(t, scansOf("min-gru", cells.Size{Steps: maxTurns + 3, Batch: 1, Input: 1, Hidden: 2})[0])
+	assert.Equal(t, map[string]int{"lanes1": 1, "lanes4": 1, "lanes64": 1}, s.Ran())
+}
+
+func TestLargeScans(t *testing.T) {
+	s := wholeSuite(t)
+	s.Check(t, scansOf("lstm", cells.Size{Steps: 6, Batch: 5, Input: 2, Hidden: 256})...)
+	s.Check(t, scansOf("norm-lstm", cells.Size{Steps: 3, Batch: 2, Input: 2, Hidden: 130})...)
+	s.Check(t, scansOf("gru", cells.Size{Steps: maxTurns + 1, Batch: 2, Input: 1, Hidden: 3})[0])
+	assert.NotEmpty(t, s.Ran())
 }

@@ -16,7 +16,7 @@ func (d *Device) maxBuffers() int {
 // fused generates the kernel of a fused op.
 func (b *builder) fused(op ir.Fused, in []ir.Type) *kernel {
 	const maxTable = 1 << 16
-	limits := fusion.Limits{Threads: b.threads, Shared: b.chip.LocalMemory, Buffers: b.maxBuffers()}
+	limits := fusion.Limits{Threads: b.threads, Shared: b.chip.LocalMemory, Buffers: b.maxBuffers(), LoneBarriers: !b.chip.IsGPU}
 	program := fusion.Compile(op, in, fusion.Target{SMs: b.chip.Units, MaxArguments: maxTable, OpenCL: &limits})
 	launches := slices.Concat(program.Stages...)
 	modules := make([]*module, len(launches))

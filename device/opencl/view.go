@@ -119,12 +119,12 @@ func (c convolution) products(call driver.Call, parts ...product) products {
 	return newProducts(call, c.Rank, vectorWidth(c.in, c.out), parts...)
 }
 
-// sweep is windows over an image, along each spatial axis.
-type sweep struct{ places, stride, kernel, dilation, corner []int }
+// windows slide over an image, along each spatial axis.
+type windows struct{ places, stride, kernel, dilation, corner []int }
 
 // patches returns the matrix of an image's windows, with a row for each and the taps of
 // one group's channels as its depth.
-func (c convolution) patches(image ir.Shape, s sweep) matrix {
+func (c convolution) patches(image ir.Shape, s windows) matrix {
 	strides := image.Strides()
 	channels := image[c.Rank+1] / c.Groups
 	m := matrix{
@@ -145,7 +145,7 @@ func (c convolution) patches(image ir.Shape, s sweep) matrix {
 }
 
 func (c convolution) inputPatches() matrix {
-	s := sweep{places: c.spatial(c.y), stride: c.Stride[:c.Rank], kernel: c.Kernel[:c.Rank], dilation: c.Dilation[:c.Rank]}
+	s := windows{places: c.spatial(c.y), stride: c.Stride[:c.Rank], kernel: c.Kernel[:c.Rank], dilation: c.Dilation[:c.Rank]}
 	for _, before := range c.Before[:c.Rank] {
 		s.corner = append(s.corner, -before)
 	}
@@ -206,7 +206,7 @@ func dataGradOf(op ir.ConvDataGrad, call driver.Call) products {
 // phase returns the data gradient of the phase with a first pixel.
 func (c convolution) phase(first []int) product {
 	xStrides, filterStrides := c.x.Strides(), c.filter.Strides()
-	var s sweep
+	var s windows
 	filter := matrix{outer: strided(1), depth: axis{kind: taps}, batchStride: c.out * filterStrides[0]}
 	result := matrix{outer: axis{kind: pixels, strides: []int{xStrides[0]}}, batchStride: c.in}
 	for i, pixel := range first {

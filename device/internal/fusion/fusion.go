@@ -33,6 +33,9 @@ type Limits struct {
 	Threads int // in a block: a power of two, at least 64
 	Shared  int // bytes
 	Buffers int
+	// LoneBarriers keeps loops with barriers from sharing a launch with other kinds. PoCL,
+	// which runs work-items as loops, miscompiles some barriers that might not be reached.
+	LoneBarriers bool
 }
 
 func (t Target) dialect() dialect {
@@ -169,6 +172,9 @@ func pack(parts []part, threads int, target Target) []Launch {
 		for ; n < len(parts); n++ {
 			if n == 0 || parts[n].code != parts[n-1].code {
 				kinds++
+			}
+			if kinds > 1 && target.limits().LoneBarriers && parts[0].shared+parts[n].shared > 0 {
+				break
 			}
 			bytes += 4 + len(parts[n].arguments.data)
 			buffers += len(parts[n].arguments.slots)

@@ -39,6 +39,7 @@ func (openCL) function(e *emitter) string {
 
 func (openCL) kernel(l Launch, kinds []kind, _ bool) string {
 	var functions, fields, parameters, calls strings.Builder
+	last := kinds[len(kinds)-1].last()
 	passed := 0
 	for _, k := range kinds {
 		fmt.Fprintf(&functions, "#define Args Args%d\n#define run run%[1]d\n%s#undef Args\n#undef run\n\n", k.first, k.parts[0].code)
@@ -57,8 +58,11 @@ func (openCL) kernel(l Launch, kinds []kind, _ bool) string {
 				passed++
 			}
 		}
-		fmt.Fprintf(&calls, "  if (loop <= %d) run%d(p->args%[2]d[loop - %[2]d], block, (local u8*)shared, %s);\n  else\n",
-			k.last(), k.first, strings.Join(buffers, ", "))
+		call := fmt.Sprintf("run%d(p->args%[1]d[loop - %[1]d], block, (local u8*)shared, %s);", k.first, strings.Join(buffers, ", "))
+		if k.last() < last {
+			call = fmt.Sprintf("if (loop <= %d) %s else", k.last(), call)
+		}
+		fmt.Fprintf(&calls, "  %s\n", call)
 	}
 	return fmt.Sprintf(`#define THREADS %d
 
@@ -71,9 +75,8 @@ KERNEL %s(const global u8* restrict table, u64 offset%s) {
   const global Params* p = (const global Params*)(table + offset);
   const int loop = last_at_most(p->first_block, %[3]d, get_group_id(0));
   const u32 block = get_group_id(0) - (loop > 0 ? p->first_block[loop] : 0);
-%[8]s  return;
-}
-`, l.Threads, &functions, kinds[len(kinds)-1].last()+1, &fields, Entry, &parameters, max(ceilDiv(l.Shared, 16), 1), &calls)
+%[8]s}
+`, l.Threads, &functions, last+1, &fields, Entry, &parameters, max(ceilDiv(l.Shared, 16), 1), &calls)
 }
 
 func (openCL) typeName(d ir.DType) string { return OpenCLType(d) }

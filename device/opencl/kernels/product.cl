@@ -170,7 +170,8 @@ KERNEL product(OPERANDS) {
   FETCH_SLICE(A, begin)
   FETCH_SLICE(B, begin)
   int turn = 0;
-  for (I k = begin; k < end; k += DEPTH, turn ^= 1) {
+  I k = begin;
+  do {  // PoCL miscompiles some barriers that might not be reached
     SHARE_SLICE(A, turn)
     SHARE_SLICE(B, turn)
     barrier(CLK_LOCAL_MEM_FENCE);
@@ -183,7 +184,9 @@ KERNEL product(OPERANDS) {
       UNROLLED for (int i = 0; i < A_OWN; i++)
         UNROLLED for (int j = 0; j < B_OWN; j++) sums[i][j] += a[i / 4].at[i % 4] * b[j / 4].at[j % 4];
     }
-  }
+    turn ^= 1;
+    k += DEPTH;
+  } while (k < end);
 
   UNROLLED for (int i = 0; i < A_OWN; i++) {
     const I row = top + (y + i / 4 * APART(A)) * 4 + i % 4;
