@@ -113,6 +113,7 @@ func open(ordinal int, retain func(cu.GPU) (cu.Context, error), queue cu.Stream)
 		return nil, fmt.Errorf("found %s, but %w", gpu.Name, err)
 	}
 	d.info = libs.describe(ordinal, d.gpu)
+	d.info.Details = append(d.info.Details, d.shortcomings()...)
 	return d, nil
 }
 

@@ -32,6 +32,21 @@ func (d *Device) chip() rnn.Chip {
 	return chip
 }
 
+// shortcomings tells people what a newer driver and compiler would speed up.
+func (d *Device) shortcomings() (notes []string) {
+	note := func(since int, what string) {
+		if d.cuda < since {
+			notes = append(notes, fmt.Sprintf("%s before CUDA %s", what, cudaName(since)))
+		}
+	}
+	if d.gpu.Major >= 9 {
+		note(asyncStoresSince, "no recurrent kernels in clusters")
+		note(earlyStartsSince, "no early starts")
+	}
+	note(cu.ConditionalsSince, "the host drives loops")
+	return notes
+}
+
 // probe loads an empty kernel. That shows that the driver takes the compiler's
 // code, and lets us ask about clusters, whose limit it tells only for a kernel.
 func (d *Device) probe() error {

@@ -55,6 +55,12 @@ func TestImitationLowersTheChipsLimits(t *testing.T) {
 	require.ErrorContains(t, planner(a100).imitate("sm_75"), "only compute capability 9.0")
 }
 
+func TestAnOldCUDASaysWhatItLacks(t *testing.T) {
+	assert.Empty(t, imitating(t, "12.4").shortcomings())
+	assert.Equal(t, []string{"the host drives loops before CUDA 12.4"}, imitating(t, "sm_80,12.0").shortcomings())
+	assert.Len(t, imitating(t, "12.0").shortcomings(), 3)
+}
+
 // families returns the kinds of our own candidates for a stack.
 func families(t *testing.T, d *Device, stack conformance.RNN) []string {
 	task, err := newRNNTask(stack.Case().Task)

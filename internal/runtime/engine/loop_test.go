@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
@@ -27,7 +28,8 @@ func compiled(t *testing.T, d *device.Device, outputs ...*ir.Value) *engine.Prog
 	t.Cleanup(func() {
 		p.Release()
 		assert.NoError(t, e.Close())
-		assert.Zero(t, d.Stats().Counters["programs with host loops"])
+		oldCUDA := slices.Contains(d.Info().Details, "the host drives loops before CUDA 12.4")
+		assert.True(t, oldCUDA || d.Stats().Counters["programs with host loops"] == 0, "the host drove a loop")
 	})
 	return p
 }

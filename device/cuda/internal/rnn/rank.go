@@ -78,11 +78,7 @@ func shapes(l *Sweep, batch int, chip Chip) []Shape {
 	for blocks := 2; blocks <= chip.MaxCluster; blocks *= 2 {
 		teams = append(teams, Shape{Team: Cluster, Units: roundUp(ceilDiv(l.Span(), blocks), Multiple)})
 	}
-	gridUnits := []int{8, 16, 24, 32, 48, 64}
-	if chip.MaxCluster == 0 { // so teams of a few blocks must be grids too
-		gridUnits = append(gridUnits, 96, 128)
-	}
-	for _, units := range gridUnits {
+	for _, units := range []int{8, 16, 24, 32, 48, 64} {
 		teams = append(teams, Shape{Team: Grid, Units: units})
 	}
 	var all []Shape
