@@ -22,9 +22,8 @@ func trimScans(roots []*ir.Value) []*ir.Value {
 		}
 		op.Trimmed = true
 		op.Body = &ir.Body{In: op.Body.In, Out: trimScans(tidy(op.Body.On(withConstants(op, in)...)))}
-		if op.Chunked && holdsNested(op) && !runsChunks(op) {
+		if op.Chunked {
 			loopsAt(n.Site, op.Body.In, op.Body.Out)
-			return ir.Apply(op, in...) // what left it would be stored for all steps after all
 		}
 		return loopsAt(n.Site, in, cell.Trim(op, in, tidy))
 	}))

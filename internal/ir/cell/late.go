@@ -97,7 +97,7 @@ func (t *trimmer) keptReductions(idle []*ir.Node) map[*ir.Node]bool {
 		shrinks := slices.ContainsFunc(n.In, func(v *ir.Value) bool {
 			return t.paces[v] == ir.Recurrent && v.Shape.Size() > n.Out[0].Shape.Size()
 		})
-		if !shrinks || t.weighs(n) || !t.shown[n] || t.yieldsAsMuch(n) {
+		if !shrinks || t.weighs(n) || !t.shown[n] {
 			continue
 		}
 		with := append(slices.Clip(roots), n.Out[0])
@@ -110,12 +110,4 @@ func (t *trimmer) keptReductions(idle []*ir.Node) map[*ir.Node]bool {
 		}
 	}
 	return kept
-}
-
-// yieldsAsMuch reports whether the scan stores, at every step, as much as n reads of any operand.
-func (t *trimmer) yieldsAsMuch(n *ir.Node) bool {
-	return slices.ContainsFunc(t.Body.Out[t.Carried:], func(out *ir.Value) bool {
-		isLarger := func(v *ir.Value) bool { return v != nil && v.Shape.Size() > out.Shape.Size() }
-		return out.Shape.Size() >= t.state && t.feeds[out] && !slices.ContainsFunc(n.In, isLarger)
-	})
 }
