@@ -113,7 +113,7 @@ func asSmallestDevice(chip *cl.Device) {
 func manyOperands() conformance.Case {
 	l := conformance.NewLoop(3)
 	sum := l.Input(ir.Int32)
-	for range 140 {
+	for range 260 {
 		sum = l.Apply(ir.Add, sum, l.Input(ir.Int32))
 	}
 	l.Store(sum)

@@ -9,7 +9,7 @@ import (
 
 // maxBuffers returns how many buffers a kernel may take beside a few other arguments.
 func (d *Device) maxBuffers() int {
-	const pointerBytes, others, most = 8, 8, 64
+	const pointerBytes, others, most = 8, 8, 256
 	return min(d.chip.MaxParameters/pointerBytes-others, most)
 }
 

@@ -15,6 +15,9 @@ const (
 	maxTurns     = 1 << 12
 )
 
+// Past maxStepWork a group reads its weights for longer than a step's separate launches take.
+const maxStepWork = 1 << 20
+
 // sweeps returns the kernels that can be generated for a scan, the likeliest first.
 func (d *Device) sweeps(op ir.FusedScan, call driver.Call) []*sweep.Kernel {
 	const tensorBytes, otherTensors = 16, 2
@@ -23,7 +26,7 @@ func (d *Device) sweeps(op ir.FusedScan, call driver.Call) []*sweep.Kernel {
 	}
 	index := indexerFor(slices.Concat(call.In, call.Out)...).dtype
 	kernels := sweep.Kernels(op, index, sweep.Limits{Threads: floorPow2(d.chip.MaxThreads), LocalMemory: d.chip.LocalMemory})
-	return slices.DeleteFunc(kernels, func(k *sweep.Kernel) bool { return k.Work() > maxGroupWork })
+	return slices.DeleteFunc(kernels, func(k *sweep.Kernel) bool { return k.Work() > maxStepWork })
 }
 
 func (d *Device) scanCandidates(op ir.FusedScan, call driver.Call) []driver.Candidate {

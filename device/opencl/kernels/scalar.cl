@@ -113,7 +113,7 @@ INLINE T FN(Add)(T a, T b) { return (WRAPPING)a + (WRAPPING)b; }
 INLINE T FN(Sub)(T a, T b) { return (WRAPPING)a - (WRAPPING)b; }
 INLINE T FN(Mul)(T a, T b) { return (WRAPPING)a * (WRAPPING)b; }
 INLINE T FN(Neg)(T a) { return FN(Sub)(0, a); }
-INLINE T FN(Abs)(T a) { return a < 0 ? FN(Neg)(a) : a; }
+INLINE T FN(Abs)(T a) { return abs(a); }
 INLINE T FN(Div)(T a, T b) { return b == 0 ? 0 : IS_SIGNED && b == (T)-1 ? FN(Neg)(a) : a / b; }
 INLINE T FN(Rem)(T a, T b) { return b == 0 || (IS_SIGNED && b == (T)-1) ? 0 : a % b; }
 INLINE T FN(Pow)(T a, T b) {
