@@ -14,6 +14,7 @@ import (
 	"gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
+	"github.com/volute-ml/volute/autotune"
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/graph"
 	"github.com/volute-ml/volute/internal/testing/testdevice"
@@ -189,7 +190,7 @@ func BenchmarkVariedEncoder(b *testing.B) {
 }
 
 func served[M graph.Model](b *testing.B, s *setup, model M, states []serve.State, frame tensor.Tensor) *serve.Server {
-	server, err := serve.New(s.device, model, serve.Config{States: states})
+	server, err := serve.New(s.device, model, serve.Config{Config: s.config, States: states})
 	require.NoError(b, err)
 	b.Cleanup(func() { require.NoError(b, server.Close()) })
 	require.NoError(b, server.Warm(s.ctx, []tensor.Tensor{frame}, []tensor.Tensor{frame}))
@@ -276,6 +277,9 @@ func BenchmarkSileroStreams(b *testing.B) {
 		states, err := model.States(onnx.State{Input: "state", Output: "stateN"})
 		require.NoError(b, err)
 		frame := s.normal(1, window)
+		if testing.Short() { // a GPU takes long to tune for every size of batch
+			s.config.Tuning.Mode = autotune.CacheOnly
+		}
 		server := served(b, s, model.Apply, states, frame)
 
 		start := time.Now()

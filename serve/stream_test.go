@@ -132,7 +132,8 @@ func (c chaos) play(ctx context.Context, call call) error {
 }
 
 func TestAThousandStreamsMatchEachAloneWithFlatMemory(t *testing.T) {
-	const streams, kinds, frames, rounds = 1000, 37, 6, 3
+	const streams, kinds, frames = 1000, 37, 6
+	const rounds, maxRounds = 3, 100
 	calls := callsAlone(t, kinds, frames)
 	eachDevice(t, func(t *testing.T, d *device.Device) {
 		model, config := listener()
@@ -156,20 +157,27 @@ func TestAThousandStreamsMatchEachAloneWithFlatMemory(t *testing.T) {
 			stream.Close()
 		}
 
-		round(0)
-		onDevice, onHeap := modeltest.Held(d)
-		programs := server.Stats().Programs
+		// A batch of a size that is new takes a program, and perhaps more working memory. Those
+		// sizes are few, so rounds without one must come, and they must take nothing.
+		var steady int
+		var grownOnDevice, grownOnHeap int64
 		goroutines := runtime.NumGoroutine()
-		for number := 1; number <= rounds; number++ {
+		for number := 0; steady < rounds; number++ {
+			require.Less(t, number, maxRounds, "programs or working memory keep growing")
+			before := server.Stats()
+			onDevice, onHeap := modeltest.Held(d)
 			round(number)
+			nowOnDevice, nowOnHeap := modeltest.Held(d)
+			after := server.Stats()
+			if number > 0 && after.Compilations == before.Compilations && after.WorkingBytes <= before.WorkingBytes {
+				steady++
+				grownOnDevice += nowOnDevice - onDevice
+				grownOnHeap += nowOnHeap - onHeap
+			}
 		}
-		nowOnDevice, nowOnHeap := modeltest.Held(d)
 		stats := server.Stats()
-		// Only a batch of a size that is new may take more.
-		const perProgram = 32 << 10
-		allowed := 1<<20 + perProgram*(stats.Programs-programs)
-		assert.Less(t, nowOnDevice-onDevice, allowed)
-		assert.Less(t, nowOnHeap-onHeap, allowed)
+		assert.LessOrEqual(t, grownOnDevice, int64(0))
+		assert.Less(t, grownOnHeap, int64(1<<20))
 		assert.LessOrEqual(t, runtime.NumGoroutine(), goroutines+streams/100)
 		assert.Zero(t, stats.Streams)
 		assert.Positive(t, cancelled.Load())
