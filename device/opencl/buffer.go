@@ -14,6 +14,8 @@ type buffer struct {
 	memory cl.Memory // zero if the buffer is empty
 	size   int
 	freed  atomic.Bool
+	// lagging is made by the first ReadLagging.
+	lagging *cl.Download
 }
 
 // Alloc implements [driver.Device].
@@ -83,9 +85,28 @@ func (b *buffer) Read(offset int, dst []byte) error {
 	return b.device.queue.Read(b.memory, offset, dst)
 }
 
+// ReadLagging implements [driver.LaggingReader].
+func (b *buffer) ReadLagging(dst []byte) error {
+	if err := b.check(0, len(dst)); err != nil || len(dst) == 0 {
+		return err
+	}
+	if b.lagging == nil {
+		b.lagging = cl.NewDownload(b.size)
+	}
+	last, err := b.lagging.Wait()
+	if err != nil {
+		return err
+	}
+	copy(dst, last)
+	return b.lagging.Start(b.device.queue, b.memory)
+}
+
 func (b *buffer) Free() {
 	if b.freed.Swap(true) {
 		return
+	}
+	if b.lagging != nil {
+		b.lagging.Release()
 	}
 	if b.memory != 0 {
 		b.memory.Release()

@@ -166,3 +166,16 @@ func TestADeviceKeepsProgramsOnDisk(t *testing.T) {
 	require.NoError(t, os.Truncate(files[0], 100))
 	assert.EqualValues(t, 1, compiled())
 }
+
+func TestADeviceIsWatchedWithoutWaiting(t *testing.T) {
+	d := openFirst(t)
+	p, marks, err := linkMarking(t, d, marking, 0)
+	require.NoError(t, err)
+	seen := make([]byte, markedGroups)
+	for run := range byte(4) {
+		require.NoError(t, p.Run())
+		require.NoError(t, marks.(driver.LaggingReader).ReadLagging(seen))
+		assert.Equal(t, run, seen[markedGroups-1])
+	}
+	assert.Zero(t, d.Stats().Syncs)
+}

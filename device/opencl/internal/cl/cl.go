@@ -79,9 +79,9 @@ var api struct {
 	build         func(program Program, count uint32, devices *uintptr, options string, notify, data uintptr) status
 	createKernel  func(program Program, name string, s *status) Kernel
 
-	setArgument, launch, read, write, copy, fill, flush, finish dynlib.Quick
+	setArgument, launch, read, write, copy, fill, flush, finish, waitForEvents dynlib.Quick
 
-	releaseContext, releaseQueue, releaseMemory, releaseProgram, releaseKernel dynlib.Quick
+	releaseContext, releaseQueue, releaseMemory, releaseProgram, releaseKernel, releaseEvent dynlib.Quick
 }
 
 // load finds the loader, which leads to the drivers, and returns its path.
@@ -126,6 +126,8 @@ var load = sync.OnceValues(func() (string, error) {
 		"clEnqueueFillBuffer":       &api.fill,
 		"clFlush":                   &api.flush,
 		"clFinish":                  &api.finish,
+		"clWaitForEvents":           &api.waitForEvents,
+		"clReleaseEvent":            &api.releaseEvent,
 		"clReleaseContext":          &api.releaseContext,
 		"clReleaseCommandQueue":     &api.releaseQueue,
 		"clReleaseMemObject":        &api.releaseMemory,
