@@ -18,10 +18,12 @@ typedef struct { i32 first, end, steps; } Span;  // of the turns in one launch
 // EACH shares some points among the lanes.
 #define EACH(i, points) STRIDE(i, lane, LANES, points)
 
-// WEIGH adds to four sums the products of some of a vector's elements with packed weights.
-#define WEIGH(T, W, sums, weights, row_length, first, step, inputs, element)  \
-  _Pragma("unroll 8") STRIDE(k, first, step, inputs) {                        \
-    const PACKED(Pack, T, 4) w = PACKED(load, T, 4)(weights + k * row_length); \
-    const W x = element;                                                      \
+// WEIGH adds to four sums the products of some of a vector's elements k with packed weights.
+// Every other turn goes backwards, and so starts on the weights that are still in the cache.
+#define WEIGH(T, W, sums, weights, row_length, first, step, inputs, element)               \
+  _Pragma("unroll 8") STRIDE(n, first, step, inputs) {                                     \
+    const int k = turn % 2 == 0 ? n : inputs - 1 - n;                                      \
+    const PACKED(Pack, T, 4) w = PACKED(load, T, 4)(weights + k * row_length);             \
+    const W x = element;                                                                   \
     UNROLLED for (int j = 0; j < 4; j++) sums[j] = fma(x, OF(widen, T)(w.at[j]), sums[j]); \
   }
