@@ -84,8 +84,10 @@ struct Gatherer {
 
   template <class M>
   INLINE void fill(M& matrix, int phase, char* memory) {
+    const Element* weights = pinned_global(factor(phase).in(l, blockIdx.z));
     matrix.fill(memory, [&](u32 output, u32 k) {
-      return piece_of(l, phase, k / SEGMENT, k % SEGMENT, output / UNITS, blockIdx.x * UNITS + output % UNITS);
+      const u32 segment = factor(phase).operands == 1 ? 0 : k / SEGMENT;
+      return piece_of(weights, phase, segment, k - segment * SEGMENT, output / UNITS, blockIdx.x * UNITS + output % UNITS);
     });
   }
 

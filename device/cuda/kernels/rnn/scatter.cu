@@ -66,8 +66,10 @@ struct Scatterer {
 
   template <class M>
   INLINE void fill(M& matrix, int phase, char* memory) {
+    const Element* weights = pinned_global(factor(phase).in(l, blockIdx.z));
     matrix.fill(memory, [&](u32 output, u32 k) {
-      return piece_of(l, phase, k / UNITS, blockIdx.x * UNITS + k % UNITS, output / PADDED_SPAN, output % PADDED_SPAN);
+      const u32 segment = factor(phase).results == 1 ? 0 : output / PADDED_SPAN;
+      return piece_of(weights, phase, k / UNITS, blockIdx.x * UNITS + k % UNITS, segment, output - segment * PADDED_SPAN);
     });
   }
 

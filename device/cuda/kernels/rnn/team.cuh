@@ -167,12 +167,19 @@ INLINE void clear(Memory& memory) {
   for (int i = threadIdx.x; i < sizeof(Memory) / 16; i += THREADS) reinterpret_cast<uint4*>(&memory)[i] = {};
 }
 
+// pinned_global keeps the compiler from working an address out again for each piece.
+INLINE const Element* pinned_global(const Element* p) {
+  asm volatile("" : "+l"(p));
+  __builtin_assume(__isGlobal(p));
+  return p;
+}
+
 // piece_of returns the weights of a phase from some units of an operand's segment to a pair of a result's.
-INLINE Piece piece_of(const Sweep& l, int phase, int operand, int input, int result, int output) {
+INLINE Piece piece_of(const Element* weights, int phase, u32 operand, u32 input, u32 result, u32 output) {
   const Factor m = factor(phase);
   const Segment from = operand_segment(phase, operand), to = result_segment(phase, result);
   if (operand >= m.operands || result >= m.results || input >= from.width || output >= to.width) return Piece({}, {});
-  const Element* first = m.in(l, blockIdx.z) + (from.offset + input) * m.input_stride + (to.offset + output) * m.output_stride;
+  const Element* first = weights + u32((from.offset + input) * m.input_stride + (to.offset + output) * m.output_stride);
   if (m.aligned) return Piece::whole(first, m.input_stride, m.output_stride);
   return Piece::of([&](int o, int k) { return input + k < from.width ? first[k * m.input_stride + o * m.output_stride] : Element{}; });
 }
