@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/volute-ml/volute/device/internal/fusion"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/cell"
 )
@@ -126,8 +127,20 @@ type threadWriter struct {
 	paces []ir.Pace
 }
 
-func (w *threadWriter) element(at cell.Place, turn string) string {
-	return fmt.Sprintf("%s[%d]", w.part(at.Buffer, turn), w.Ports[at.Buffer].At(at.Offset))
+// reaching writes a function in which pN points to the row's part of source N at a turn.
+// Working that out anew for each element would take the compiler seconds.
+func (w *threadWriter) reaching(head, turn string, body func()) {
+	w.block(head, func() {
+		for i, source := range w.Sources {
+			w.line("auto* const p%d = at.of<%s, %d>(%[1]d, %[4]s);", i, fusion.CType(source.DType), source.alignment(), turn)
+		}
+		body()
+	})
+}
+
+func (w *threadWriter) element(at cell.Place) string {
+	port := w.Ports[at.Buffer]
+	return fmt.Sprintf("p%d[%d]", w.sourceOf[at.Buffer], port.Offset+port.At(at.Offset))
 }
 
 func (w *threadWriter) register(r int) string {
@@ -160,9 +173,9 @@ func (w *threadWriter) evaluate(pace ir.Pace, leaf func(cell.Leaf) string) {
 
 func (w *threadWriter) constants() {
 	w.declare(func(p ir.Pace) bool { return p == ir.Invariant })
-	w.block("INLINE explicit Constants(const Cursor& at)", func() {
+	w.reaching("INLINE explicit Constants(const Cursor& at)", "0", func() {
 		w.line("const Constants& k = *this;")
-		w.evaluate(ir.Invariant, func(leaf cell.Leaf) string { return w.element(leaf.Place, "0") })
+		w.evaluate(ir.Invariant, func(leaf cell.Leaf) string { return w.element(leaf.Place) })
 	})
 }
 
@@ -170,9 +183,9 @@ func (w *threadWriter) inputStruct() {
 	for _, leaf := range w.inputs() {
 		w.line("%s r%d;", w.storedType(leaf.Buffer), leaf.Register)
 	}
-	w.block("INLINE void load(const Cursor& at, int turn)", func() {
+	w.reaching("INLINE void load(const Cursor& at, int turn)", "turn", func() {
 		for _, leaf := range w.inputs() {
-			w.line("r%d = %s;", leaf.Register, w.element(leaf.Place, "turn"))
+			w.line("r%d = %s;", leaf.Register, w.element(leaf.Place))
 		}
 	})
 }
@@ -182,14 +195,14 @@ func (w *threadWriter) state() {
 	for _, s := range f.States {
 		w.line("%s r%d;", registerType(f.Body[s.Next.Register]), f.Leaves[s.Leaf].Register)
 	}
-	w.block("INLINE void begin(const Cursor& at)", func() {
+	w.reaching("INLINE void begin(const Cursor& at)", "0", func() {
 		for _, s := range f.States {
-			w.line("r%d = widen(%s);", f.Leaves[s.Leaf].Register, w.element(f.Leaves[s.Leaf].Place, "0"))
+			w.line("r%d = widen(%s);", f.Leaves[s.Leaf].Register, w.element(f.Leaves[s.Leaf].Place))
 		}
 	})
-	w.block("INLINE void end(const Cursor& at) const", func() {
+	w.reaching("INLINE void end(const Cursor& at) const", "0", func() {
 		for _, s := range f.States {
-			w.line("if (at.leads(%d)) %s = narrow<%s>(r%d);", w.repeatsOn(s.Next.Buffer), w.element(s.Next.Place, "0"), w.storedType(s.Next.Buffer), f.Leaves[s.Leaf].Register)
+			w.line("if (at.leads(%d)) %s = narrow<%s>(r%d);", w.repeatsOn(s.Next.Buffer), w.element(s.Next.Place), w.storedType(s.Next.Buffer), f.Leaves[s.Leaf].Register)
 		}
 	})
 	if w.Chunks == 1 {
@@ -217,9 +230,9 @@ func (w *threadWriter) step() {
 			w.line("state.r%d = %s;", f.Leaves[s.Leaf].Register, w.register(s.Next.Register))
 		}
 	})
-	w.block("INLINE void save(const Constants& k, const Cursor& at, int turn) const", func() {
+	w.reaching("INLINE void save(const Constants& k, const Cursor& at, int turn) const", "turn", func() {
 		for _, s := range f.Stores {
-			w.line("if (at.leads(%d)) %s = narrow<%s>(%s);", w.repeatsOn(s.Buffer), w.element(s.Place, "turn"), w.storedType(s.Buffer), w.register(s.Register))
+			w.line("if (at.leads(%d)) %s = narrow<%s>(%s);", w.repeatsOn(s.Buffer), w.element(s.Place), w.storedType(s.Buffer), w.register(s.Register))
 		}
 	})
 	if w.Chunks == 1 {
