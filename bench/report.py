@@ -50,12 +50,12 @@ def comparison(peer, rows):
 
 
 def headline(results):
-    def speedup(table, workload):
-        rows = [row for row in results["tables"][table]["rows"] if row["name"] == workload]
+    def speedup(tables, workload):
+        rows = [row for table in tables for row in results["tables"][table]["rows"] if row["name"] == workload]
         return f"{rows[0]['speedup']:.1f}×" if rows else ""
 
     columns = results["headline"]["columns"]
-    rows = [[label, *(speedup(table, workload) for table in columns.values())]
+    rows = [[label, *(speedup(tables, workload) for tables in columns.values())]
             for label, workload in results["headline"]["rows"].items()]
     onnx = results["tables"]["onnx"]["rows"]
     return (markdown(["", *columns], rows) + f"\nOn {len(onnx)} published ONNX models it is {mean_speedup(onnx):.1f}× "

@@ -51,7 +51,7 @@ var scalables = []scalable{
 	}},
 	{"scan", []int{100_000, 1_000_000}, func(m *nn.Module, steps int) (func(*gorgonia.Node) *gorgonia.Node, []int) {
 		layer := m.Linear("layer", scalableWidth, scalableWidth)
-		step := func(h, x []*gorgonia.Node) (next, outputs []*gorgonia.Node) {
+		var step ops.Step = func(h, x []*gorgonia.Node) (next, outputs []*gorgonia.Node) {
 			return []*gorgonia.Node{ops.Tanh(ops.Add(layer.Forward(h[0]), x[0]))}, nil
 		}
 		return func(x *gorgonia.Node) *gorgonia.Node {

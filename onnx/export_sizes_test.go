@@ -153,7 +153,7 @@ func TestAFileRefusesTheSizesThatItsModelDoes(t *testing.T) {
 	session := open(t, testdevice.Open(t, "cpu"), file)
 	for steps, want := range map[int]string{99: "time_must_be_at_least_100", 778: "time_must_be_at_most_777"} {
 		_, err := session.Run(t.Context(), onnx.Tensors{"x": random(rand.New(rand.NewPCG(1, 2)), steps, 2)})
-		assert.ErrorContains(t, err, want)
+		require.ErrorContains(t, err, want)
 	}
 	t.Run("ONNXRuntime", func(t *testing.T) {
 		refused := torchtest.Eval(t, fmt.Sprintf(`import numpy, onnxruntime

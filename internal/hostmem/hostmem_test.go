@@ -16,7 +16,7 @@ func TestCallersAtOnceLeaveNothingCounted(t *testing.T) {
 	for range 4 {
 		callers.Go(func() {
 			for range 8 {
-				assert.ErrorIs(t, Check(-1), ErrOutOfMemory)
+				assert.ErrorIs(t, Check(-1), ErrOutOfMemory) //nolint:testifylint // require cannot stop another goroutine
 				if pages, err := Map(checkEvery / 4); assert.NoError(t, err) {
 					Unmap(pages)
 				}

@@ -61,7 +61,7 @@ func (t *trimmer) markLate() {
 // weighs reports whether n is a product by something that does not change.
 func (t *trimmer) weighs(n *ir.Node) bool {
 	_, isProduct := n.Op.(ir.Product)
-	return isProduct && !(t.varies(n.In[0]) && t.varies(n.In[1]))
+	return isProduct && (!t.varies(n.In[0]) || !t.varies(n.In[1]))
 }
 
 func (t *trimmer) keep(v *ir.Value) {

@@ -20,7 +20,7 @@ import (
 
 // checkCell compares a scan's results and gradients with those of its steps written out
 // in float64.
-func checkCell(t *testing.T, d *device.Device, precision device.Precision, c cells.Cell, size cells.Size) engine.Summary {
+func checkCell(t *testing.T, d *device.Device, precision device.Precision, c cells.Cell, size cells.Size) {
 	plain := c.Unrolled(size, 1)
 	want, err := reference.Graph(plain.Roots, reference.Inputs(plain.Inputs...))
 	require.NoError(t, err)
@@ -42,7 +42,6 @@ func checkCell(t *testing.T, d *device.Device, precision device.Precision, c cel
 	for i, w := range want {
 		assert.NoError(t, tolerance.Compare(got[i], ir.ArrayOf(got[i].Type, w.Floats()...)), "root %d", i)
 	}
-	return p.Summary()
 }
 
 var cellSizes = []cells.Size{
@@ -56,7 +55,6 @@ func TestKnownCellsMatchTheirStepsWrittenOut(t *testing.T) {
 		for _, c := range cells.Known {
 			for i, size := range cellSizes {
 				t.Run(fmt.Sprintf("%s/%d", c.Name, i), func(t *testing.T) {
-
 					checkCell(t, d, []device.Precision{device.F16, device.F32, device.F32}[i], c, size)
 				})
 			}

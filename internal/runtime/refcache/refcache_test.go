@@ -48,8 +48,9 @@ func TestManyCallersBuildOnceAndFailuresAreForgotten(t *testing.T) {
 	for range 16 {
 		callers.Go(func() {
 			value, err := c.Acquire("key", func() (int, error) { return 6 + int(built.Add(1)), nil })
-			assert.NoError(t, err)
-			assert.Equal(t, 7, value)
+			if assert.NoError(t, err) {
+				assert.Equal(t, 7, value)
+			}
 			c.Release("key")
 		})
 	}

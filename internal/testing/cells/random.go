@@ -3,6 +3,7 @@ package cells
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/compose"
@@ -29,7 +30,7 @@ func Random(seed uint64) Cell {
 		}
 		output := d.pick()
 		return func(states []*ir.Value, x *ir.Value) ([]*ir.Value, *ir.Value) {
-			v := append(states, gates(project(x), inputGates)...)
+			v := slices.Concat(states, gates(project(x), inputGates))
 			for _, line := range d.lines {
 				v = append(v, line(v)...)
 			}
