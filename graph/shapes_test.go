@@ -2,6 +2,7 @@ package graph_test
 
 import (
 	"context"
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/volute-ml/volute/autotune"
 	"github.com/volute-ml/volute/device"
+	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/graph"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/runtime/devices"
@@ -203,6 +205,23 @@ func TestAModelThatBranchesOnItsShapeIsNotPaddedAcrossTheBranch(t *testing.T) {
 		modeltest.Agree(t, modeltest.Call(t, f, x), modeltest.Call(t, exact, x), 0, x.String())
 	}
 	assert.Positive(t, f.Stats().PaddedCalls)
+}
+
+func TestAPaddedGraphThatCannotRunLeavesTheExactOne(t *testing.T) {
+	noLengths := func(_ fakedevice.Stage, call driver.Call) error {
+		if _, isLayer := call.Op.(ir.RNN); isLayer && slices.ContainsFunc(call.In, func(t ir.Type) bool { return t.DType == ir.Int32 }) {
+			return fmt.Errorf("%w: it takes no lengths", driver.ErrDeclined)
+		}
+		return nil
+	}
+	layer := nn.NewModule(1).RNN("", rnn.Config{Input: 2, Hidden: 3})
+	d := queuedDevice(t, fakedevice.Spec{Name: "plain", Trusted: true, Fail: noLengths})
+	f := modeltest.Compile(t, d, func(x *gorgonia.Node) *gorgonia.Node { return layer.Forward(x).Output }, untuned)
+	for steps := 17; steps < 29; steps++ {
+		out, err := f.Call(t.Context(), tensor.Ones(tensor.Float32, steps, 1, 2))
+		require.NoError(t, err)
+		assert.Equal(t, tensor.Shape{steps, 1, 3}, out[0].Shape())
+	}
 }
 
 func TestPaddingRefusesWhatTheExactShapeDoes(t *testing.T) {

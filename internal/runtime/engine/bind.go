@@ -130,7 +130,15 @@ func (e *Engine) chooseSlowly(ctx context.Context, r request) (choice, error) {
 		if form.Padded {
 			e.traceAhead(r)
 		}
-		p := must(e.acquire(form.Key, source))
+		p, err := e.acquire(form.Key, source)
+		if err != nil && form.Padded {
+			// The padded graph may lack memory, or a forced kernel may take no lengths.
+			e.shapes.templates.Add(form.template, new(template))
+			r.mode = Exact
+			form, source = e.shape(r)
+			p, err = e.acquire(form.Key, source)
+		}
+		p = must(p, err)
 		p.prime()
 		if !form.Padded {
 			return choice{program: p}

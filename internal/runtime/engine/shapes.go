@@ -227,6 +227,7 @@ func (e *Engine) fit(r request, exact Source, varies [][]bool, form *Form) *padd
 	digest := fit.Digest()
 	form.Key = signature + string(digest[:])
 	form.Padded = true
+	form.template = signature
 	form.arguments = fit.Arguments()
 	form.Inputs = slices.Concat(types, TypesOf(form.arguments))
 	t.precedent.Store(&precedent{types: r.types, form: form})
