@@ -21,9 +21,11 @@ import (
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/testing/onnxtest"
 	"github.com/volute-ml/volute/internal/testing/testdevice"
+	"github.com/volute-ml/volute/nn"
 	"github.com/volute-ml/volute/onnx"
 	"github.com/volute-ml/volute/onnx/internal/format"
 	"github.com/volute-ml/volute/onnx/internal/pb"
+	"github.com/volute-ml/volute/ops"
 )
 
 var quantizedModels = flag.String("quantized", "lstm encoder squeezenet1_1", "models to put through ONNX Runtime's quantizers")
@@ -142,4 +144,28 @@ func TestQuantizedModelsAreExportedAgain(t *testing.T) {
 			onnxtest.CheckModel(t, path, forward, inputs...)
 		})
 	}
+}
+
+// Some versions of ONNX Runtime refuse such a file under session.x64quantprecision.
+func TestExportedWeightsShareNoZeroPoint(t *testing.T) {
+	m := nn.NewModule(1)
+	first, second := m.Linear("first", 4, 4), m.Linear("second", 4, 4)
+	model := func(in []*gorgonia.Node) []*gorgonia.Node {
+		return []*gorgonia.Node{second.Forward(ops.Tanh(first.Forward(in[0])))}
+	}
+	x := random(rand.New(rand.NewPCG(1, 2)), 3, 4)
+	samples := func(yield func([]tensor.Tensor, error) bool) { yield([]tensor.Tensor{x}, nil) }
+	_, err := nn.Quantize(t.Context(), testdevice.Open(t, "cpu"), model, samples, nn.QuantizeConfig{})
+	require.NoError(t, err)
+	data, err := onnx.Export(model, onnx.ExportConfig{Inputs: []onnx.Value{input("x", tensor.Float32, 3, 4)}})
+	require.NoError(t, err)
+	file, err := format.DecodeModel(data)
+	require.NoError(t, err)
+	zeroPoints := map[string]bool{}
+	for _, n := range file.Graph.Nodes {
+		if n.Op == "DequantizeLinear" && strings.HasSuffix(n.Inputs[0], ".weight") {
+			zeroPoints[n.Inputs[2]] = true
+		}
+	}
+	assert.Len(t, zeroPoints, 2)
 }

@@ -83,6 +83,9 @@ func (f *file) newEmitter(graph *pb.Graph, samples []*sample) *emitter {
 
 // nodeOf appends a node with so many outputs.
 func (e *emitter) nodeOf(outputs int, op string, as attributes, in ...string) []string {
+	if op == "DequantizeLinear" {
+		in[ir.ZeroOperand] = e.ownZeroPoint(in[0], in[ir.ZeroOperand])
+	}
 	n := &pb.Node{Op: op, Inputs: in, Attributes: as.encode()}
 	for range outputs {
 		n.Outputs = append(n.Outputs, e.fresh(op))

@@ -23,12 +23,13 @@ type file struct {
 	// identities numbers the constant expressions, so that branches share weights.
 	identities   map[string]int
 	initializers map[[2]int]string // by a node's identity and the index of its result
+	zeroOwners   map[string]string // the weights that first took each zero point
 
 	doubts [][]int // sizes at which the file may be wrong
 }
 
 func newFile(names map[ir.Storage]string) *file {
-	return &file{names: names, taken: map[string]bool{}, identities: map[string]int{}, initializers: map[[2]int]string{}}
+	return &file{names: names, taken: map[string]bool{}, identities: map[string]int{}, initializers: map[[2]int]string{}, zeroOwners: map[string]string{}}
 }
 
 func (f *file) newGraph() *pb.Graph { return &pb.Graph{Name: f.fresh("graph")} }

@@ -26,6 +26,22 @@ func quantization(op ir.Op, in []*ir.Value) []*ir.Value {
 	return applyNative(op.Name()+"Linear", as, ir.Apply(op, in...)[0].Type, x, vector(scale), vector(zero))
 }
 
+// ownZeroPoint returns a zero point that no other weights share. Under its option for exact
+// products, ONNX Runtime rewrites each with its weights, and fails at one that it has met.
+func (f *file) ownZeroPoint(levels, zero string) string {
+	at := slices.Index(f.constantNames, zero)
+	if at < 0 || !slices.Contains(f.constantNames, levels) {
+		return zero
+	}
+	if owner := f.zeroOwners[zero]; owner != "" && owner != levels {
+		zero = f.fresh(zero)
+		f.constants = append(f.constants, f.constants[at])
+		f.constantNames = append(f.constantNames, zero)
+	}
+	f.zeroOwners[zero] = levels
+	return zero
+}
+
 // integerConv writes the sums of a channels-first image.
 func (e *emitter) integerConv(n *ir.Node, x, filter string, windows []ir.Window, as attributes) string {
 	if !placeFixed(windows, as) && !placeSame(windows, as) {
