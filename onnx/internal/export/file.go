@@ -29,7 +29,13 @@ type file struct {
 }
 
 func newFile(names map[ir.Storage]string) *file {
-	return &file{names: names, taken: map[string]bool{}, identities: map[string]int{}, initializers: map[[2]int]string{}, zeroOwners: map[string]string{}}
+	return &file{
+		names:        names,
+		taken:        map[string]bool{},
+		identities:   map[string]int{},
+		initializers: map[[2]int]string{},
+		zeroOwners:   map[string]string{},
+	}
 }
 
 func (f *file) newGraph() *pb.Graph { return &pb.Graph{Name: f.fresh("graph")} }
