@@ -33,7 +33,13 @@ func (m *memory) packed(operand int, layout any, size int, pack func(dst []byte)
 		return nil, nil, err
 	}
 	m.program.copies = append(m.program.copies, c)
-	return c.storage.data, func() { c.refresh(pack) }, nil
+	isRewritten := m.program.isWritten[c.source] // by an earlier step of each run
+	return c.storage.data, func() {
+		if isRewritten {
+			c.source.version.Add(1)
+		}
+		c.refresh(pack)
+	}, nil
 }
 
 func (b *buffer) acquireCopy(key copyKey, size int) (*packedCopy, error) {

@@ -33,19 +33,16 @@ type memory struct {
 }
 
 type program struct {
-	device  *device
-	steps   []linkedStep
-	buffers []*buffer
-	copies  []*packedCopy
-	closed  bool
+	device    *device
+	steps     []func()
+	written   []*buffer
+	isWritten map[*buffer]bool
+	buffers   []*buffer
+	copies    []*packedCopy
+	closed    bool
 
 	caller    workers.Caller
 	registers fused.Scratch
-}
-
-type linkedStep struct {
-	run    func()
-	writes []*buffer
 }
 
 func (d *device) Link(steps []driver.Step) (driver.Program, error) {
@@ -63,7 +60,7 @@ func copyRegion(dst, src driver.Region) error {
 }
 
 func (d *device) linkKernels(steps []driver.Step) (driver.Program, error) {
-	p := &program{device: d}
+	p := &program{device: d, isWritten: map[*buffer]bool{}}
 	for i, step := range steps {
 		if err := p.link(step); err != nil {
 			p.Close()
@@ -87,18 +84,17 @@ func (p *program) link(step driver.Step) error {
 	if len(m.work) < k.workspace {
 		return fmt.Errorf("the workspace has %d bytes, want %d", len(m.work), k.workspace)
 	}
-	var linked linkedStep
-	for _, r := range step.Out {
-		if b, ok := r.Buffer.(*buffer); ok && !slices.Contains(linked.writes, b) {
-			linked.writes = append(linked.writes, b)
+	return guard(func() error {
+		run, err := k.bind(m)
+		p.steps = append(p.steps, run)
+		for _, r := range step.Out {
+			if b, ok := r.Buffer.(*buffer); ok && !p.isWritten[b] {
+				p.isWritten[b] = true
+				p.written = append(p.written, b)
+			}
 		}
-	}
-	err = guard(func() (err error) {
-		linked.run, err = k.bind(m)
 		return err
 	})
-	p.steps = append(p.steps, linked)
-	return err
 }
 
 // hold returns the regions' bytes, which stay valid until the program closes.
@@ -127,16 +123,21 @@ func (p *program) Run() error {
 	}
 	p.device.pool.Enter(&p.caller)
 	defer p.device.pool.Leave(&p.caller)
+	defer p.announceWrites()
 	return guard(func() error {
-		for i := range p.steps {
-			step := &p.steps[i]
-			step.run()
-			for _, b := range step.writes {
-				b.version.Add(1)
-			}
+		for _, run := range p.steps {
+			run()
 		}
 		return nil
 	})
+}
+
+// announceWrites outdates the packed copies of what a run wrote. Doing so after each step
+// would wait for that step's stores to reach the cache.
+func (p *program) announceWrites() {
+	for _, b := range p.written {
+		b.version.Add(1)
+	}
 }
 
 func (p *program) Close() {

@@ -26,6 +26,7 @@ type value struct {
 type compiler struct {
 	*program
 	kernel  *Kernel
+	shared  *Scratch
 	tensors [][]byte
 	full    form // the axes on which a tile is longer than 1
 
@@ -40,9 +41,9 @@ type expansion struct {
 	form form
 }
 
-func (k *Kernel) compile(l *loop, tensors [][]byte) *program {
+func (k *Kernel) compile(l *loop, shared *Scratch, tensors [][]byte) *program {
 	c := &compiler{
-		program: &program{loop: l, addresses: []unsafe.Pointer{nil}}, kernel: k, tensors: tensors,
+		program: &program{loop: l, addresses: []unsafe.Pointer{nil}}, kernel: k, shared: shared, tensors: tensors,
 		values: make([]value, len(l.nodes)), expanded: map[expansion]value{}, sizes: map[slot]int{},
 	}
 	c.full = l.fullForm()
@@ -92,7 +93,7 @@ func (v value) section() section {
 }
 
 func (c *compiler) constant(s ir.Scalar) value {
-	return value{slot: c.newSlot(vec.At(s.Array().Data)), dtype: s.DType}
+	return value{slot: c.newSlot(c.shared.constant(s)), dtype: s.DType}
 }
 
 // follow adds a cursor, and returns the value that it points to.

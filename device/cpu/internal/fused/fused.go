@@ -11,7 +11,6 @@ package fused
 
 import (
 	"slices"
-	"unsafe"
 
 	"github.com/volute-ml/volute/device/cpu/internal/vec"
 	"github.com/volute-ml/volute/device/cpu/internal/workers"
@@ -75,33 +74,17 @@ func (k *Kernel) Bind(pool *workers.Pool, scratch *Scratch, in, out [][]byte, wo
 	for _, offset := range k.partials {
 		tensors = append(tensors, work[offset:][:k.types[len(tensors)].Bytes()])
 	}
-	runs := make([]func(), len(k.stages))
-	for i, stage := range k.stages {
-		runs[i] = k.bindStage(pool, scratch, stage, tensors)
+	var calls []call
+	for _, stage := range k.stages {
+		calls = append(calls, k.bindStage(pool, scratch, stage, tensors)...)
 	}
-	return sequence(runs)
-}
-
-func sequence(runs []func()) func() {
-	if len(runs) == 1 {
-		return runs[0]
-	}
-	return func() {
-		for _, run := range runs {
-			run()
-		}
-	}
-}
-
-// job is a range of one loop's tiles.
-type job struct {
-	frames []*frame // by worker
-	lo, hi int
+	calls = scratch.keep(calls)
+	return func() { perform(calls) }
 }
 
 // bindStage shares out all the loops at once, so that many small ones, as in an
 // optimizer's step, still fill the cores.
-func (k *Kernel) bindStage(pool *workers.Pool, scratch *Scratch, stage []*loop, tensors [][]byte) func() {
+func (k *Kernel) bindStage(pool *workers.Pool, scratch *Scratch, stage []*loop, tensors [][]byte) []call {
 	const jobsPerWorker, minJobNanoseconds = 8, 8000
 	total := 0
 	for _, l := range stage {
@@ -109,49 +92,45 @@ func (k *Kernel) bindStage(pool *workers.Pool, scratch *Scratch, stage []*loop, 
 	}
 	team := pool.Workers(total)
 	if team == 1 {
-		runs := make([]func(), len(stage))
-		for i, l := range stage {
-			runs[i] = k.compile(l, tensors).newFrame(scratch, 0).whole()
+		var calls []call
+		for _, l := range stage {
+			calls = append(calls, k.compile(l, scratch, tensors).newFrame(scratch, 0).calls(0, l.tiles)...)
 		}
-		return sequence(runs)
+		return calls
 	}
 
 	grain := total / team / min(max(total/team/minJobNanoseconds, 1), jobsPerWorker)
 	var jobs []job
 	for _, l := range stage {
-		p, frames := k.compile(l, tensors), make([]*frame, team)
+		p := k.compile(l, scratch, tensors)
+		frames := make([]*frame, team)
 		for w := range frames {
 			frames[w] = p.newFrame(scratch, w)
 		}
 		groups := l.tiles / l.chain
 		parts := min(max(l.nanoseconds/grain, 1), groups)
 		for part := range parts {
+			nanoseconds := l.nanoseconds / parts
+			if len(jobs) == 0 || jobs[len(jobs)-1].nanoseconds+nanoseconds > grain {
+				jobs = append(jobs, job{calls: make([][]call, team)})
+			}
 			lo, hi := workers.Split(groups, parts, part)
-			jobs = append(jobs, job{frames, lo * l.chain, hi * l.chain})
+			jobs[len(jobs)-1].add(frames, lo*l.chain, hi*l.chain, nanoseconds)
 		}
 	}
-	body := func(worker, item int) { j := &jobs[item]; j.frames[worker].run(j.lo, j.hi) }
-	return func() { pool.For(len(jobs), team, body) }
+	body := func(worker, item int) { perform(jobs[item].calls[worker]) }
+	return []call{callOf(func() { pool.For(len(jobs), team, body) })}
 }
 
-// Scratch holds the registers of kernels that never run at once. Sharing them
-// keeps them in the cache. The zero value is ready for use.
-type Scratch struct {
-	blocks [][]byte // by worker
+// job is a part of a large loop, or several small ones.
+type job struct {
+	calls       [][]call // by worker, as each has its own registers
+	nanoseconds int
 }
 
-const cacheLine = 64
-
-func roundUp(n, unit int) int { return (n + unit - 1) / unit * unit }
-
-func (s *Scratch) block(worker, size int) unsafe.Pointer {
-	const usual = 32 << 10
-	for len(s.blocks) <= worker {
-		s.blocks = append(s.blocks, nil)
+func (j *job) add(frames []*frame, lo, hi, nanoseconds int) {
+	for worker, f := range frames {
+		j.calls[worker] = append(j.calls[worker], f.calls(lo, hi)...)
 	}
-	if len(s.blocks[worker]) < size {
-		block := make([]byte, max(2*size, usual)+cacheLine)
-		s.blocks[worker] = block[-uintptr(vec.At(block))%cacheLine:]
-	}
-	return vec.At(s.blocks[worker])
+	j.nanoseconds += nanoseconds
 }

@@ -87,17 +87,24 @@ func (p *program) newFrame(scratch *Scratch, worker int) *frame {
 	return f
 }
 
-// whole returns the function that runs every tile.
-func (f *frame) whole() func() {
+// calls returns those that run the tiles in [lo, hi), which are whole groups.
+func (f *frame) calls(lo, hi int) []call {
 	if f.tiles > 1 {
-		return func() { f.run(0, f.tiles) }
+		return []call{callOf(func() { f.run(lo, hi) })}
 	}
 	f.seek(0)
-	steps := f.steps[eachTile]
-	return func() { f.execute(steps) }
+	at := f.addresses
+	var calls []call
+	for _, s := range f.steps[eachTile] {
+		if other := s.other; other != nil {
+			calls = append(calls, callOf(func() { other(f) }))
+			continue
+		}
+		calls = append(calls, call{s.apply, at[s.dst], at[s.args[0]], at[s.args[1]], at[s.args[2]], int32(f.counts[s.form]), s.scalars})
+	}
+	return calls
 }
 
-// run runs the tiles in [lo, hi), which are whole groups.
 func (f *frame) run(lo, hi int) {
 	line := f.line()
 	for tile := lo; tile < hi; {
