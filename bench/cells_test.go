@@ -23,9 +23,10 @@ import (
 const peerResults = `
 import sys
 sys.path.insert(0, %q)
-import torch_cells as peers
+import torch_cells, torch_further
 parameters = dict(zip(%q.split(), x[1:]))
-y = torch.func.functional_call(peers.%s, parameters, (x[0],), strict=True).flatten()
+model = eval(%q, vars(torch_cells) | vars(torch_further))
+y = torch.func.functional_call(model, parameters, (x[0],), strict=True).flatten()
 return [y, *torch.autograd.grad(y.sin().sum(), x[1:])]`
 
 // The peers rearrange their cells for speed, and must still compute the same.
@@ -46,7 +47,7 @@ func TestCellsComputeWhatTheirPeersDo(t *testing.T) {
 		{"BuiltInLSTM(8, 8)", builtInLSTM, sequence},
 		{"ScanLSTM(8, 8)", scanLSTM, sequence},
 		{"LayerNormLSTM(8, 8)", layerNormLSTM, sequence},
-		{"twice(peers.MinGRU)(8, 8)", twice(minGRU), sequence},
+		{"twice(MinGRU)(8, 8)", twice(minGRU), sequence},
 		{"Seq2Seq(11, 8, 8)", translate, modeltest.Ints(vocabulary, 2, 6, 3)},
 		{"GatewiseGRU(8, 8)", gatewiseGRU, sequence},
 		{"SLSTM(8, 8)", sLSTM, sequence},
@@ -55,6 +56,16 @@ func TestCellsComputeWhatTheirPeersDo(t *testing.T) {
 		{"SRU(8, 8)", sru, sequence},
 		{"SelectiveScan(8, 8)", selectiveScan, sequence},
 		{"ConvLSTM(8, 8)", convLSTM, modeltest.Floats(3, 2, input, 4, 5)},
+		{"PeepholeLSTM(8, 8)", peepholeLSTM, sequence},
+		{"IndRNN(8, 8)", indRNN, sequence},
+		{"RWKV(8, 8)", rwkv, sequence},
+		{"GatedLRU(8, 8)", gatedLRU, sequence},
+		{"Highway(8, 8)", highway, sequence},
+		{"ClosedForm(8, 8)", closedForm, sequence},
+		{"DeltaRule(8, 8)", deltaRule, sequence},
+		{"OrderedNeurons(8, 8)", orderedNeurons, sequence},
+		{"FastWeights(8, 8)", fastWeights, sequence},
+		{"ConvGRU(8, 8)", convGRU, modeltest.Floats(3, 2, input, 4, 5)},
 	} {
 		t.Run(c.peer, func(t *testing.T) {
 			m := nn.NewModule(1)

@@ -7,7 +7,7 @@
   compare.py onnx FOLDER...       beside ONNX Runtime on the CPU; each folder holds model.onnx and
                                   test_data_set_0/input_N.pb
 
-The name "cells" stands for the cells written with ops.Scan, and "literature" for further ones.
+The name "cells" stands for the cells written with ops.Scan, and "literature" and "further" for more of them.
 "serving" stands for the workloads of whole calls, which are always in float32.
 With --save RUN it also writes a file that "report.py --merge TABLE RUN" puts into the docs. JAX's
 rows go into a second file, whose stem ends in "-jax".
@@ -29,8 +29,9 @@ CONVOLUTIONAL = ["fashion-cnn", "resnet18-train", "resnet18-infer"]
 ON_A_CPU = ["char-lstm", "word-lstm", "gru-infer", "fashion-cnn", "resnet18-infer"]
 CELLS = ["builtin-lstm", "scan-lstm", "ln-lstm", "min-gru", "seq2seq"]
 LITERATURE = ["gatewise-gru", "slstm", "lem", "sru", "selective-scan", "mlstm", "conv-lstm"]
+FURTHER = ["peephole-lstm", "indrnn", "rwkv", "rg-lru", "highway", "cfc", "delta-rule", "on-lstm", "fast-weights", "conv-gru"]
 SERVING = ["tagger-fixed", "tagger-varied", "gru-batch", "gru-streams"]
-GROUPS = {"serving": SERVING, "cells": CELLS, "literature": LITERATURE}
+GROUPS = {"serving": SERVING, "cells": CELLS, "literature": LITERATURE, "further": FURTHER}
 IN_JAX = ["scan-lstm", "ln-lstm", "min-gru"]
 
 failures = []

@@ -13,15 +13,15 @@ import (
 
 // Literature lists further published cells, which run only when they are named. Each has
 // a structure that the others lack.
-var Literature = []Workload{
+var Literature = append([]Workload{
 	labeller{layer: gatewiseGRU, steps: 200, batch: 32, input: 96, hidden: 192}.named("gatewise-gru"),
 	labeller{layer: sLSTM, steps: 256, batch: 32, input: 192, hidden: 384}.named("slstm"),
 	labeller{layer: lem, steps: 500, batch: 48, input: 32, hidden: 128}.named("lem"),
 	labeller{layer: twice(sru), steps: 256, batch: 32, input: 512, hidden: 512}.named("sru"),
 	labeller{layer: selectiveScan, steps: 512, batch: 16, input: 192, hidden: 192}.named("selective-scan"),
 	labeller{layer: mLSTM, steps: 192, batch: 32, input: 128, hidden: 128}.named("mlstm"),
-	{"conv-lstm", (*setup).video},
-}
+	video{layer: convLSTM, steps: 20, batch: 16, channels: 8, side: 16, hidden: 32}.named("conv-lstm"),
+}, further...)
 
 // heads is how many parts the xLSTM cells divide their state into.
 const heads = 4
@@ -29,9 +29,9 @@ const heads = 4
 // gatewiseGRU has weights for each gate, and resets the state before its product, as in
 // Cho and others, "Learning Phrase Representations using RNN Encoder-Decoder", 2014.
 func gatewiseGRU(m *nn.Module, input, hidden int) forward {
-	reset := joined(m.Sub("reset"), input, hidden)
-	update := joined(m.Sub("update"), input, hidden)
-	candidate := joined(m.Sub("candidate"), input, hidden)
+	reset := joined(m.Sub("reset"), input, hidden, hidden)
+	update := joined(m.Sub("update"), input, hidden, hidden)
+	candidate := joined(m.Sub("candidate"), input, hidden, hidden)
 	step := func(states, inputs []*gorgonia.Node) (next, outputs []*gorgonia.Node) {
 		x, h := inputs[0], states[0]
 		proposed := ops.Tanh(candidate(x, ops.Mul(ops.Sigmoid(reset(x, h)), h)))
@@ -42,9 +42,9 @@ func gatewiseGRU(m *nn.Module, input, hidden int) forward {
 }
 
 // joined makes the function W·x + U·h + b.
-func joined(m *nn.Module, input, hidden int) func(x, h *gorgonia.Node) *gorgonia.Node {
-	fromInput := m.Linear("input", input, hidden)
-	fromState := m.LinearWithoutBias("state", hidden, hidden)
+func joined(m *nn.Module, input, hidden, outputs int) func(x, h *gorgonia.Node) *gorgonia.Node {
+	fromInput := m.Linear("input", input, outputs)
+	fromState := m.LinearWithoutBias("state", hidden, outputs)
 	return func(x, h *gorgonia.Node) *gorgonia.Node { return ops.Add(fromInput.Forward(x), fromState.Forward(h)) }
 }
 
@@ -157,26 +157,39 @@ func selectiveScan(m *nn.Module, channels, _ int) forward {
 	return fromZeros(step, 1, channels, expansion)
 }
 
-func (s *setup) video() (*Session, error) {
-	const steps, channels, side = 20, 8, 16
-	batch := s.batch(16)
-	frames := s.normal(steps, batch, channels, side, side)
-	return s.classify(convLSTM(s.module, channels, 32), train.Config{}, frames, s.integers(classes, steps, batch))
+// video is a model that learns to give each square frame a class.
+type video struct {
+	layer                  layer
+	steps, batch           int // the batch is a GPU's
+	channels, side, hidden int
+}
+
+func (v video) named(name string) Workload { return Workload{Name: name, start: v.start} }
+
+func (v video) start(s *setup) (*Session, error) {
+	batch := s.batch(v.batch)
+	frames := s.normal(v.steps, batch, v.channels, v.side, v.side)
+	return s.classify(v.layer(s.module, v.channels, v.hidden), train.Config{}, frames, s.integers(classes, v.steps, batch))
+}
+
+// overFrames runs a step from count states of a frame's size, and gives each of its outputs a class.
+func overFrames(m *nn.Module, step ops.Step, count, hidden int) forward {
+	head := m.Linear("head", hidden, classes)
+	return func(x *gorgonia.Node) *gorgonia.Node {
+		height, width := x.Shape()[3], x.Shape()[4]
+		recurrent := fromZeros(step, count, hidden, height, width)
+		return head.Forward(recurrent(x))
+	}
 }
 
 // convLSTM labels each frame of a video. It convolves its state, so that it cannot be fused.
 // It is from Shi and others, "Convolutional LSTM Network", 2015.
 func convLSTM(m *nn.Module, channels, hidden int) forward {
 	gates := m.Conv("gates", nn.ConvConfig{In: channels + hidden, Out: 4 * hidden, Kernel: []int{3, 3}, Padding: conv.Pad(1)})
-	head := m.Linear("head", hidden, classes)
 	step := func(states, inputs []*gorgonia.Node) (next, outputs []*gorgonia.Node) {
 		c, gate := lstmGates(gates.Forward(ops.Concat(1, inputs[0], states[0])), states[1])
 		h := ops.Mul(gate, ops.Tanh(c))
 		return []*gorgonia.Node{h, c}, []*gorgonia.Node{conv.GlobalAvgPool(h)}
 	}
-	return func(x *gorgonia.Node) *gorgonia.Node {
-		height, width := x.Shape()[3], x.Shape()[4]
-		recurrent := fromZeros(step, 2, hidden, height, width)
-		return head.Forward(recurrent(x))
-	}
+	return overFrames(m, step, 2, hidden)
 }

@@ -325,9 +325,12 @@ def seq2seq(device):
     return Seq2Seq(vocabulary, 128, 256), tokens[:2], tokens[2].flatten(), "adam"
 
 
-def conv_lstm(device):
-    steps, rows = 20, batch_on(device, 16)
-    return ConvLSTM(8, 32), torch.randn(steps, rows, 8, 16, 16), torch.randint(CLASSES, [steps * rows]), "adam"
+def video(model, steps, batch, channels, side, hidden):
+    def workload(device):
+        rows = batch_on(device, batch)
+        return model(channels, hidden), torch.randn(steps, rows, channels, side, side), torch.randint(CLASSES, [steps * rows]), "adam"
+
+    return workload
 
 
 WORKLOADS = {
@@ -342,5 +345,5 @@ WORKLOADS = {
     "sru": labeller(twice(SRU), 256, 32, 512, 512),
     "selective-scan": labeller(SelectiveScan, 512, 16, 192, 192),
     "mlstm": labeller(MLSTM, 192, 32, 128, 128),
-    "conv-lstm": conv_lstm,
+    "conv-lstm": video(ConvLSTM, 20, 16, 8, 16, 32),
 }
