@@ -40,10 +40,12 @@ func (r Report) String() string {
 // where independent kernels overlap, they add up to more than a run takes.
 type Profile []Timing
 
-// Timing is one kernel of a [Profile].
+// Timing is one kernel of a [Profile], or a loop. A loop's kernels follow it, each with the time
+// of all its iterations, and the loop has only the time that they leave.
 type Timing struct {
 	Op, Kernel, Site string
 	Duration         time.Duration
+	Depth            int // how many loops it lies in
 }
 
 func microseconds(d time.Duration) float64 { return float64(d) / float64(time.Microsecond) }
@@ -58,7 +60,9 @@ func (p Profile) String() string {
 	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "       µs\tshare\tkernel\tsite\top")
 	for _, t := range p {
-		fmt.Fprintf(table, "%9.1f\t%4.1f%%\t%s\t%s\t%s\n", microseconds(t.Duration), 100*t.Duration.Seconds()/total.Seconds(), t.Kernel, t.Site, t.Op)
+		share := 100 * t.Duration.Seconds() / total.Seconds()
+		indent := strings.Repeat("  ", t.Depth)
+		fmt.Fprintf(table, "%9.1f\t%4.1f%%\t%s\t%s\t%s\n", microseconds(t.Duration), share, indent+t.Kernel, t.Site, indent+t.Op)
 	}
 	fmt.Fprintf(table, "%9.1f\tin %d kernels\n", microseconds(total), len(p))
 	table.Flush()

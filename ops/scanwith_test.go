@@ -359,6 +359,7 @@ func TestTheReportSaysWhyAScanIsNotFused(t *testing.T) {
 		require.GreaterOrEqual(t, at, 0, profile)
 		require.Len(t, report.Unfused, 1, report)
 		assert.Contains(t, report.Unfused[0], profile[at].Site+": a scan of 5 steps is not fused: "+c.reason)
+		assert.Equal(t, profile[at].Kernel == "loop", at+1 < len(profile) && profile[at+1].Depth == 1, "a loop's kernels follow it")
 		product := slices.IndexFunc(profile, func(k graph.Timing) bool { return strings.HasPrefix(k.Op, "MatMul") })
 		if product >= 0 {
 			assert.NotEqual(t, profile[product].Site, profile[at].Site, "the scan has its own line")

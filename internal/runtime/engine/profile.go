@@ -2,142 +2,176 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/volute-ml/volute/autotune"
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/compiler/lower"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
-// Summary says how a program was compiled.
-type Summary struct {
-	Choices []autotune.Choice // one for each task
-	Steps   int               // the kernels; those of a loop count once
-	// Unfused says why, for each scan that is not one kernel.
-	Unfused []string
-	// The bytes of inputs, of temporaries if each had its own memory and as they
-	// are laid out, and of variables.
-	Inputs, Unplanned, Arena, Variables int
-}
-
-// Summary describes the program.
-func (p *Program) Summary() Summary {
-	s := Summary{Choices: slices.Clone(p.choices), Inputs: p.sizes.inputs, Arena: p.sizes.arena}
-	for range p.schedule.Kernels() {
-		s.Steps++
-	}
-	s.Unfused = p.unfused(p.schedule.Steps)
-	for b, block := range p.blocks {
-		if !b.IsInput {
-			s.Unplanned += block.Size
-		}
-	}
-	for _, block := range p.workspaces {
-		s.Unplanned += block.Size
-	}
-	for v := range p.mirrors {
-		s.Variables += v.Type().Bytes()
-	}
-	return s
-}
-
-// unfused explains each scan that the compiler could not fuse, or that the tuner chose to
-// run step by step.
-func (p *Program) unfused(steps []lower.Step) (reasons []string) {
-	explain := func(site string, steps int, reason string) {
-		reasons = append(reasons, fmt.Sprintf("%s: a scan of %d steps is not fused: %s", site, steps, reason))
-	}
-	for _, s := range steps {
-		if s.Loop != nil {
-			if s.Loop.Unfused != "" {
-				explain(s.Loop.Site, s.Loop.Times, s.Loop.Unfused)
-			}
-			reasons = append(reasons, p.unfused(s.Loop.Body)...)
-			continue
-		}
-		task := p.schedule.Tasks[s.Task]
-		op, isScan := task.Calls[s.Call].Op.(ir.Looper)
-		if isScan && p.choices[s.Task].Winner == composedName {
-			explain(task.Site, op.Iterations(), whyComposed(p.choices[s.Task]))
-		}
-	}
-	return reasons
-}
-
-func whyComposed(choice autotune.Choice) string {
-	reason := "the device has no kernel for such a step"
-	for _, trial := range choice.Trials {
-		switch {
-		case trial.Name == composedName:
-		case trial.Refusal == "" || trial.Time > 0:
-			return "the tuner chose its kernels one by one"
-		default:
-			reason = trial.Name + " was refused: " + trial.Refusal
-		}
-	}
-	return reason
-}
-
-// Timing is how long one step takes by itself. A loop is one step.
+// Timing is how long one step takes by itself. A loop's steps follow it, one deeper and with
+// the time of all their iterations, and the loop has only the time that they leave.
 type Timing struct {
 	Op, Kernel, Site string
 	Duration         time.Duration
+	Depth            int
 }
 
 const (
 	profileRounds = 7
-	// queuedRepeats spreads the cost of a launch and a wait over several runs.
-	queuedRepeats = 16
+	// repeats spreads over several runs the cost of a launch and a wait, or of packing a
+	// loop's weights.
+	repeats = 16
 )
+
+// probe is a step that is linked by itself.
+type probe struct {
+	lower.Step
+	program driver.Program
+	runs    int // of the step, in one of the program
+	samples []time.Duration
+	body    []*probe
+}
+
+// profiler holds the probes of one call.
+type profiler struct {
+	Call
+	all     []*probe // each loop comes before its body
+	scratch []driver.Buffer
+}
 
 // Profile times each step of the call, in order. It changes no variable.
 func (c Call) Profile(ctx context.Context) ([]Timing, error) {
-	p, device := c.program, c.program.engine.device
+	p := c.program
 	defer p.claim.Drop(p.claim.Hold())
 	if err := p.ready(); err != nil {
 		return nil, err
 	}
-	steps := p.in(c.lane).steps(p.schedule.Steps)
-	var programs []driver.Program
-	for _, step := range steps {
-		for i, r := range step.Out {
-			if r.Buffer == nil || r.Buffer == c.lane.arena {
-				continue
-			}
-			scratch, err := device.Alloc(r.Size)
-			if err != nil {
-				return nil, err
-			}
-			defer scratch.Free()
-			step.Out[i] = driver.Region{Buffer: scratch, Size: r.Size}
+	pr := &profiler{Call: c}
+	defer pr.close()
+	probes, err := pr.link(p.schedule.Steps, p.in(c.lane).steps(p.schedule.Steps), nil)
+	if err != nil {
+		return nil, err
+	}
+	if err := pr.sample(ctx); err != nil {
+		return nil, err
+	}
+	return p.timings(probes, 0, 1), nil
+}
+
+// link makes probes of the steps of a program, or of the body of the loop around them.
+func (pr *profiler) link(steps []lower.Step, placed []driver.Step, around *driver.Step) ([]*probe, error) {
+	probes := make([]*probe, len(steps))
+	for i, step := range placed {
+		if err := pr.spareVariables(step.Out); err != nil {
+			return nil, err
 		}
-		linked, err := device.Link(slices.Repeat([]driver.Step{step}, p.repeats(step)))
+		repeated, runs := pr.repeated(step, around)
+		program, err := pr.program.engine.device.Link(repeated)
 		if err != nil {
 			return nil, err
 		}
-		defer linked.Close()
-		programs = append(programs, linked)
+		probes[i] = &probe{Step: steps[i], program: program, runs: runs}
+		pr.all = append(pr.all, probes[i])
+		// A body runs here on what its loop has left, on which an inner one might not end.
+		if step.Loop == nil || slices.ContainsFunc(step.Loop.Body, mayNotEnd) {
+			continue
+		}
+		if probes[i].body, err = pr.link(steps[i].Loop.Body, step.Loop.Body, &step); err != nil {
+			return nil, err
+		}
 	}
-	durations, err := medians(ctx, device, programs)
-	timings := make([]Timing, len(durations))
-	for i, d := range durations {
-		timings[i] = p.label(p.schedule.Steps[i])
-		timings[i].Duration = d / time.Duration(p.repeats(steps[i]))
-	}
-	return timings, err
+	return probes, nil
 }
 
-// repeats returns how often a step runs in one timing. A loop runs once, since it
-// changes the states that it starts from.
-func (p *Program) repeats(step driver.Step) int {
-	if p.engine.info.Queued && step.Loop == nil {
-		return queuedRepeats
+func mayNotEnd(s driver.Step) bool {
+	return s.Loop != nil && (s.Loop.Times == driver.Unbounded || slices.ContainsFunc(s.Loop.Body, mayNotEnd))
+}
+
+// spareVariables replaces the results that lie outside the arena.
+func (pr *profiler) spareVariables(out []driver.Region) error {
+	for i, r := range out {
+		if r.Buffer == nil || r.Buffer == pr.lane.arena {
+			continue
+		}
+		scratch, err := pr.program.engine.device.Alloc(r.Size)
+		if err != nil {
+			return err
+		}
+		pr.scratch = append(pr.scratch, scratch)
+		out[i] = driver.Region{Buffer: scratch, Size: r.Size}
 	}
-	return 1
+	return nil
+}
+
+// repeated returns what one timing of a step runs, and how often that runs the step. A loop
+// runs once, since it changes the states that it starts from.
+func (pr *profiler) repeated(step driver.Step, around *driver.Step) ([]driver.Step, int) {
+	alone := []driver.Step{step}
+	switch {
+	case step.Loop != nil:
+		return alone, 1
+	case pr.program.engine.info.Queued:
+		return slices.Repeat(alone, repeats), repeats
+	case around != nil:
+		loop := &driver.Loop{Body: alone, Times: min(repeats, around.Loop.Times)}
+		return []driver.Step{{Loop: loop, In: step.In, Out: step.Out, Workspace: around.Workspace}}, loop.Times
+	}
+	return alone, 1
+}
+
+// sample runs the probes in turn, so that each finds the caches as it does in a real run.
+func (pr *profiler) sample(ctx context.Context) error {
+	for range profileRounds {
+		for _, probe := range pr.all {
+			if err := context.Cause(ctx); err != nil {
+				return err
+			}
+			start := time.Now()
+			if err := errors.Join(probe.program.Run(), pr.program.engine.device.Sync()); err != nil {
+				return err
+			}
+			probe.samples = append(probe.samples, time.Since(start)/time.Duration(probe.runs))
+		}
+	}
+	return nil
+}
+
+func (pr *profiler) close() {
+	for _, probe := range pr.all {
+		probe.program.Close()
+	}
+	for _, b := range pr.scratch {
+		b.Free()
+	}
+}
+
+func (p *probe) median() float64 {
+	slices.Sort(p.samples)
+	return float64(p.samples[len(p.samples)/2])
+}
+
+// timings lists steps that run so many times.
+func (p *Program) timings(probes []*probe, depth int, times float64) (timings []Timing) {
+	for _, probe := range probes {
+		var iteration, iterations float64
+		for _, inner := range probe.body {
+			iteration += inner.median()
+		}
+		if iteration > 0 { // a loop may have ended early
+			iterations = min(float64(probe.Loop.Times), probe.median()/iteration)
+		}
+		t := p.label(probe.Step)
+		t.Duration = time.Duration(times * (probe.median() - iterations*iteration))
+		t.Depth = depth
+		timings = append(timings, t)
+		timings = append(timings, p.timings(probe.body, depth+1, times*iterations)...)
+	}
+	return timings
 }
 
 // label returns a step's timing without its duration.
@@ -158,34 +192,6 @@ func (p *Program) label(s lower.Step) Timing {
 		t.Op = fmt.Sprintf("Scan(up to %d steps × %d kernels)", s.Loop.Times, kernels)
 	}
 	return t
-}
-
-// medians runs the programs in turn, so that each finds the caches as it does
-// in a real run.
-func medians(ctx context.Context, device driver.Device, programs []driver.Program) ([]time.Duration, error) {
-	samples := make([][profileRounds]time.Duration, len(programs))
-	for round := range profileRounds {
-		for i, program := range programs {
-			start := time.Now()
-			err := context.Cause(ctx)
-			if err == nil {
-				err = program.Run()
-			}
-			if err == nil {
-				err = device.Sync()
-			}
-			if err != nil {
-				return nil, err
-			}
-			samples[i][round] = time.Since(start)
-		}
-	}
-	out := make([]time.Duration, len(programs))
-	for i := range samples {
-		slices.Sort(samples[i][:])
-		out[i] = samples[i][profileRounds/2]
-	}
-	return out, nil
 }
 
 // describe names a call. Of a fused one it shows the largest loop.
