@@ -23,6 +23,9 @@ var peerElements = map[string]int{
 	"gatewise-gru": 184_992, "slstm": 480_864, "lem": 94_816, "sru": 1_627_232, "selective-scan": 64_992, "mlstm": 79_464,
 	"tagger-fixed": 396_798, "tagger-varied": 396_798, "gru-batch": 2_463_744, "gru-streams": 2_463_744,
 	"conv-lstm": 49_376,
+
+	"peephole-lstm": 212_696, "indrnn": 30_304, "rwkv": 93_056, "rg-lru": 55_824, "highway": 226_432,
+	"cfc": 49_760, "delta-rule": 129_892, "on-lstm": 391_416, "fast-weights": 9_396, "conv-gru": 20_616,
 }
 
 func TestEveryWorkloadRunsThePeersModel(t *testing.T) {
