@@ -21,8 +21,10 @@ func (d *device) scatter(op ir.Scatter, call driver.Call) *kernel {
 		combine = func(dst, src []byte) { apply(vec.At(dst), vec.At(dst), vec.At(src), nil, run, 0) }
 	}
 	loop := rangeLoop{n: out.Shape[0] * op.N, nanoseconds: indexedNanoseconds(updates, index) + out.Bytes()/20}
-	long := op.Combine == ir.Add && out.DType == ir.Float32 && count > termsToCarry
-	if long && row == size {
+	isSum := op.Combine == ir.Add && out.DType == ir.Float32
+	long := isSum && count > termsToCarry
+	const placesPerUpdate = 16 // beyond which converting all places costs more than a call for each update
+	if row == size && (long || isSum && op.N <= placesPerUpdate*count) {
 		return d.ranged(scatterNumbers(loop, op.N, count, index))
 	}
 	if long {
@@ -76,12 +78,10 @@ func scatterNumbers(loop rangeLoop, n, count int, index ir.Type) rangeLoop {
 				start, end := max(lo, o*n), min(hi, (o+1)*n)
 				totals := ir.As[float64](scratch)[:end-start]
 				clear(totals)
-				for j, update := range updates[o*count:][:count] {
-					at, ok := x.at(o, j, 0)
-					at += o*n - start
-					if ok && 0 <= at && at < len(totals) {
-						totals[at] += float64(update)
-					}
+				if x.narrow != nil {
+					addAt(totals, x.narrow[o*x.outerStride:], start-o*n, updates[o*count:][:count])
+				} else {
+					addAt(totals, x.wide[o*x.outerStride:], start-o*n, updates[o*count:][:count])
 				}
 				for i, total := range totals {
 					if len(base) > 0 {
@@ -93,6 +93,15 @@ func scatterNumbers(loop rangeLoop, n, count int, index ir.Type) rangeLoop {
 		}
 	}
 	return loop
+}
+
+// addAt adds the updates whose places are among the totals, of which the first has the given place.
+func addAt[I int32 | int64](totals []float64, places []I, first int, updates []float32) {
+	for j, place := range places[:len(updates)] {
+		if at := uint64(int64(place) - int64(first)); at < uint64(len(totals)) {
+			totals[at] += float64(updates[j])
+		}
+	}
 }
 
 // termsToCarry is how many terms a float32 of a scatter's result adds up before

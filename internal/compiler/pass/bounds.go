@@ -14,9 +14,34 @@ type Check struct {
 	Site string
 }
 
-// Allows reports whether a value is in range.
-func (c Check) Allows(value int64) bool {
+func (c Check) allows(value int64) bool {
 	return c.Min <= value && value <= c.Max || c.Ignored && value == ir.IgnoredLabel
+}
+
+// Verify returns the error for the first of an array's values that is out of range.
+func (c Check) Verify(a ir.Array) error {
+	switch a.DType {
+	case ir.Int32:
+		return verify(c, ir.As[int32](a.Data))
+	case ir.Int64:
+		return verify(c, ir.As[int64](a.Data))
+	}
+	for i := range a.Shape.Size() {
+		if value := a.Int(i); !c.allows(value) {
+			return c.Refusal(value)
+		}
+	}
+	return nil
+}
+
+// verify spares the usual types a switch for each element.
+func verify[I int32 | int64](c Check, values []I) error {
+	for _, value := range values {
+		if !c.allows(int64(value)) {
+			return c.Refusal(int64(value))
+		}
+	}
+	return nil
 }
 
 // Refusal returns the error for a value that is out of range.

@@ -157,11 +157,8 @@ func (p *Program) check(inputs []ir.Array) error {
 
 func checkIndices(checks []pass.InputCheck, inputs []ir.Array) error {
 	for _, c := range checks {
-		a := inputs[c.Input]
-		for i := range a.Shape.Size() {
-			if value := a.Int(i); !c.Allows(value) {
-				return c.Refusal(value)
-			}
+		if err := c.Verify(inputs[c.Input]); err != nil {
+			return err
 		}
 	}
 	return nil
