@@ -27,6 +27,7 @@ func TestLongSumsNeitherDriftNorOverflow(t *testing.T) {
 	}
 	cumSum := func(x node) node { return ops.CumSum(x, 0) }
 	maskedMean := func(x node) node { return ops.MaskedMean(x, ops.Less(ops.Full(x, 0), x)) }
+	weightNorm := func(x node) node { return ops.WeightNorm(x, ops.Full(x, 1, 1, 1)) }
 	normalize := nn.NewModule(0).LayerNorm("norm", million).Forward
 	testdevice.Each(t, func(t *testing.T, d *device.Device) {
 		for name, c := range map[string]struct {
@@ -51,6 +52,8 @@ func TestLongSumsNeitherDriftNorOverflow(t *testing.T) {
 			"log-sum-exp":                 {along(ops.LogSumExp), ir.Shape{10 * million}, []float32{0, -0.1}, math.Log(5 * million * (1 + math.Exp(-0.1)))},
 			"huge log-sum-exp":            {along(ops.LogSumExp), ir.Shape{1000}, []float32{3e38}, 3e38},
 			"variance":                    {normalize, ir.Shape{1, million}, []float32{90.1, 110.1}, 1},
+			"huge weight norm":            {weightNorm, ir.Shape{1, 4}, []float32{1e20}, 0.5},
+			"tiny weight norm":            {weightNorm, ir.Shape{1, 4}, []float32{1e-25}, 0.5},
 			"huge variance":               {normalize, ir.Shape{1, million}, []float32{-1e18, 1e18}, 1},
 		} {
 			t.Run(name, func(t *testing.T) {
@@ -69,17 +72,22 @@ func TestDeepProductsAndWideWindowsDoNotDriftOnTheCPU(t *testing.T) {
 	gram := func(x node) node { return ops.MatMul(ops.Transpose(x, 1, 0), x) }
 	linear := func(x node) node { return ops.Linear(x, ops.Full(x, 1, 3, x.Shape()[1]), ops.Full(x, 1000, 3)) }
 	halves := func(x node) node { return conv.AvgPool(x, conv.Tiles(x.Shape()[2]/2)) }
+	sliding := func(stride int, kernel ...int) func(node) node {
+		return func(x node) node { return conv.AvgPool(x, conv.PoolConfig{Kernel: kernel, Stride: []int{stride}}) }
+	}
 	d := testdevice.Open(t, "cpu")
 	for name, c := range map[string]struct {
 		op    func(node) node
 		shape ir.Shape
 		want  float64
 	}{
-		"row":        {timesOnes, ir.Shape{1, 500_000}, 50_000},
-		"rows":       {timesOnes, ir.Shape{2, 3, 1 << 16}, 6553.6},
-		"transposed": {gram, ir.Shape{3_000_000, 2}, 30_000},
-		"linear":     {linear, ir.Shape{2, 500_000}, 51_000},
-		"pool":       {halves, ir.Shape{1, 2, 200_000}, 0.1},
+		"row":                 {timesOnes, ir.Shape{1, 500_000}, 50_000},
+		"rows":                {timesOnes, ir.Shape{2, 3, 1 << 16}, 6553.6},
+		"transposed":          {gram, ir.Shape{3_000_000, 2}, 30_000},
+		"linear":              {linear, ir.Shape{2, 500_000}, 51_000},
+		"pool":                {halves, ir.Shape{1, 2, 200_000}, 0.1},
+		"overlapping pool":    {sliding(1000, 100_000), ir.Shape{1, 2, 200_000}, 0.1},
+		"overlapping squares": {sliding(30, 300, 300), ir.Shape{1, 2, 600, 600}, 0.1},
 	} {
 		x := ir.Array{Type: ir.TypeOf(ir.Float32, c.shape...), Data: ir.AsBytes(slices.Repeat([]float32{0.1}, c.shape.Size()))}
 		for _, y := range modeltest.Call(t, modeltest.Compile(t, d, c.op, graph.Config{}), x)[0].Floats() {
@@ -105,5 +113,31 @@ func TestADeepProductPairsItsFactorsRightly(t *testing.T) {
 			want += left[k] * right[k]
 		}
 		assert.InDelta(t, want, sum, 0, at)
+	}
+}
+
+func TestAWideWindowTakesEachTapOnce(t *testing.T) {
+	const height, width, channels = 40, 1300, 3
+	x := ir.NewArray(ir.TypeOf(ir.Float32, 1, height, width, channels))
+	random := rand.New(rand.NewPCG(1, 2))
+	for i := range x.Shape.Size() {
+		x.SetFloat(i, float64(random.IntN(9)))
+	}
+	for _, kernel := range [][]int{{2, 600}, {30, 70}} {
+		c := conv.PoolConfig{Kernel: kernel, Stride: []int{9, 50}, Dilation: []int{1, 2}, Padding: conv.Pad(1, 20), ChannelsLast: true}
+		pool := func(x *gorgonia.Node) *gorgonia.Node { return conv.AvgPool(x, c) }
+		got := modeltest.Call(t, modeltest.Compile(t, testdevice.Open(t, "cpu"), pool, graph.Config{}), x)[0]
+		for at, mean := range got.Floats() {
+			window := at / channels
+			sum := 0.0
+			for tap := range kernel[0] * kernel[1] {
+				row := window/got.Shape[2]*9 - 1 + tap/kernel[1]
+				column := window%got.Shape[2]*50 - 20 + tap%kernel[1]*2
+				if 0 <= row && row < height && 0 <= column && column < width {
+					sum += x.Float((row*width+column)*channels + at%channels)
+				}
+			}
+			assert.InEpsilon(t, sum/float64(kernel[0]*kernel[1]), mean, 1e-6)
+		}
 	}
 }

@@ -19,7 +19,8 @@ func WeightNorm(direction, gain *gorgonia.Node) *gorgonia.Node {
 		}
 		axes := slices.DeleteFunc(ir.Axes(gain.Rank()), func(axis int) bool { return gain.Shape[axis] != 1 })
 		wide := floats(direction).Cast(direction.DType.Compute())
-		norm := ir.Sqrt.Of(compose.Sum(compose.Square(wide), axes...))
+		length := func(x *ir.Value) *ir.Value { return ir.Sqrt.Of(compose.Sum(compose.Square(x), axes...)) }
+		norm := compose.Rescaled(length, wide, axes...)
 		return ir.Mul.Of(wide, ir.Div.Of(floats(gain).Cast(wide.DType), norm)).Cast(direction.DType)
 	})
 }

@@ -57,7 +57,7 @@ func (s *step) updateAverages(due *gorgonia.Node) {
 	if s.config.Average == 0 {
 		return
 	}
-	count := ops.Cast(ops.Shift(s.updates.Node(s.g), 1), tensor.Float32)
+	count := ops.Cast(ops.Shift(s.updates.Node(s.g), float64(1-s.averagedAfter)), tensor.Float32)
 	weight := ops.Maximum(inverse(count), ops.Full(count, 1-s.config.Average))
 	for i, average := range s.averages.copies {
 		old := average.Node(s.g)

@@ -24,7 +24,7 @@ type Config struct {
 	// most this.
 	ClipNorm float64
 	// Accumulate is how many batches make one update. They are weighed by
-	// ops.Terms, so the update is that of one large batch.
+	// ops.Terms, so the update is that of one large batch. The loss must be a mean.
 	Accumulate int
 
 	// Steps, unless 0, is the step after which Fit stops. A step is one batch.
@@ -68,6 +68,9 @@ func (c Config) check() error {
 		if !(x >= 0) {
 			return fmt.Errorf("%s is %v, want at least 0", name, x)
 		}
+	}
+	if 0 < c.Steps && c.Steps < c.Accumulate {
+		return fmt.Errorf("%d Steps would make no update, since Accumulate is %d", c.Steps, c.Accumulate)
 	}
 	if c.Checkpoints.Dir == "" && c.Checkpoints != (Checkpoints{}) {
 		return errors.New("there are settings for Checkpoints, but no Dir")

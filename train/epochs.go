@@ -261,6 +261,10 @@ func (j *validator) advance(s standing, epoch Epoch) error {
 // finish leaves the parameters with the weights that were validated. The last checkpoint
 // has been written, with those that training would go on from.
 func (j *validator) finish() (Epoch, error) {
+	var r reader
+	if r.number(j.updates) == 0 {
+		return Epoch{}, cmp.Or(r.err, fmt.Errorf("%d steps have made no update: they are fewer than Accumulate, or overflowed in F16", j.step))
+	}
 	s := j.standing()
 	if j.spent() {
 		j.progress.say("stopped early: the %s has not improved since step %d", j.by(), s.Improved.Step)

@@ -25,7 +25,8 @@ type Evaluator struct {
 
 // NewEvaluator returns an evaluator of a model's outputs. A mean, such as a loss,
 // counts for its [ops.Terms], and any other output for its number of elements, so
-// the results do not depend on how the examples are batched. True counts as 1.
+// the results do not depend on how the examples are batched. A sum over the batch gives the
+// mean of the batches' sums. True counts as 1.
 func NewEvaluator[M graph.Model](dev *device.Device, model M, config graph.Config) (*Evaluator, error) {
 	if model == nil {
 		return nil, errors.New("the model is nil")

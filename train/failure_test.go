@@ -137,7 +137,7 @@ func TestAHugeFiniteGradientIsClipped(t *testing.T) {
 				for _, accumulate := range []int{1, 2} {
 					weight := graph.NewParameter("weight", floats(0, 0, 0))
 					trainer, err := train.New(d, []*graph.Parameter{weight}, func(x *gorgonia.Node) *gorgonia.Node {
-						return ops.Sum(ops.Mul(x, weight.Node(x.Graph())))
+						return ops.Mean(ops.Sum(ops.Mul(x, weight.Node(x.Graph()))))
 					}, train.Config{Config: graph.Config{Precision: precision}, Optimizer: train.SGD{Rate: 1}, ClipNorm: 1, Accumulate: accumulate})
 					require.NoError(t, err)
 					for range accumulate {

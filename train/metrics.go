@@ -23,8 +23,8 @@ type counters struct {
 	lossScale, streak                  *graph.Parameter // under F16; the streak is of batches without overflow
 	overflows                          *graph.Parameter // under F16, the batches in a row whose forward pass overflowed
 
-	lossSum, termSum   *graph.Parameter // since the host last looked
-	outputSums         *graph.Parameter // likewise for the further outputs, in pairs
+	lossSum, termSum   runningSum // since the host last looked
+	outputSums         runningSum // likewise for the further outputs, in pairs
 	lastNorm, lastRate *graph.Parameter
 	// failedAt is 0, or the first batch whose loss or gradient was not finite. No
 	// later batch has any effect until the host has seen it.
@@ -52,9 +52,9 @@ func newCounters(learners int) counters {
 		lossScale:    float("loss_scale", initialLossScale),
 		streak:       integer("loss_scale_streak", 0),
 		overflows:    integer("overflows", 0),
-		lossSum:      float("loss_sum", 0),
-		termSum:      float("term_sum", 0),
-		outputSums:   floats("output_sums", 2*maxOutputs),
+		lossSum:      newRunningSum(float("loss_sum", 0)),
+		termSum:      newRunningSum(float("term_sum", 0)),
+		outputSums:   newRunningSum(floats("output_sums", 2*maxOutputs)),
 		lastNorm:     float("last_norm", 0),
 		lastRate:     float("last_rate", 0),
 		failedAt:     integer("failed_at", 0),
@@ -136,7 +136,7 @@ func (t *Trainer) wait() (Metrics, error) {
 	if failedAt != 0 {
 		fault = errors.Join(fault, t.diagnose(failedAt, started-m.Step, &r), t.clearFailure())
 	}
-	return m, errors.Join(fault, zero(t.lossSum, t.termSum, t.outputSums))
+	return m, errors.Join(fault, t.clearSums())
 }
 
 // waitTogether is wait on all ranks together. One's failure is that of all.

@@ -13,6 +13,8 @@ import (
 type notes struct {
 	Data     cursor
 	ThawedAt map[string]int `json:",omitempty"`
+	// AveragedAfter is how many updates came before the average was begun.
+	AveragedAfter int `json:",omitempty"`
 	// Optimizer tells apart those that have the same slots.
 	Optimizer string `json:",omitempty"`
 	// Validations has how each call of FitEpochs stands, by its pass. KeepsBest says that

@@ -102,11 +102,11 @@ func (m *means) take(names []string) (loss float64, outputs map[string]float64) 
 
 // sums reads what the device has added up since the host last looked.
 func (t *Trainer) sums(r *reader) *means {
-	m := &means{{sum: r.number(t.lossSum), terms: r.number(t.termSum)}}
+	m := &means{{sum: r.number(t.lossSum.Parameter), terms: r.number(t.termSum.Parameter)}}
 	if !t.talliesOutputs() {
 		return m
 	}
-	a, err := (*variables.Parameter)(t.outputSums).Load()
+	a, err := (*variables.Parameter)(t.outputSums.Parameter).Load()
 	if err != nil {
 		r.err = cmp.Or(r.err, err)
 		return m

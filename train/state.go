@@ -91,6 +91,7 @@ func (t *Trainer) write(write func(*checkpoint.File) error) error {
 	}
 	n.Data = t.savedCursor()
 	n.ThawedAt = t.thawedAt
+	n.AveragedAfter = t.averagedAfter
 	n.Optimizer = optimizerNote(t.config.Optimizer)
 	f.Metadata[notesKey] = n.String()
 	if setback := t.watch.setback; setback != nil { // steps without effect drew numbers too
@@ -167,7 +168,7 @@ func (t *Trainer) load(path string) (notes, error) {
 		return notes{}, fmt.Errorf("%s: its state does not fit Config.State: %w", path, err)
 	}
 	thawed := t.refit(f)
-	t.refitAverages(f)
+	averaged := t.refitAverages(f)
 	s := t.state(n.KeepsBest)
 	if err := f.Restore(s.all); err != nil {
 		return notes{}, fmt.Errorf("%s: %w", path, err)
@@ -179,6 +180,12 @@ func (t *Trainer) load(path string) (notes, error) {
 	}
 	for _, name := range thawed {
 		n.ThawedAt[name] = int(r.number(t.updates))
+	}
+	switch {
+	case t.config.Average == 0:
+		n.AveragedAfter = 0
+	case !averaged:
+		n.AveragedAfter = int(r.number(t.updates))
 	}
 	return n, r.err
 }
@@ -212,8 +219,9 @@ func (t *Trainer) adopt(load func() (notes, error)) error {
 	if err != nil {
 		return err
 	}
-	outdated := !maps.Equal(t.thawedAt, n.ThawedAt) || variables.Revisions() != revisions
+	outdated := !maps.Equal(t.thawedAt, n.ThawedAt) || t.averagedAfter != n.AveragedAfter || variables.Revisions() != revisions
 	t.thawedAt = n.ThawedAt
+	t.averagedAfter = n.AveragedAfter
 	if t.findDormant() || outdated {
 		if err := t.recompile(); err != nil {
 			return err
@@ -221,7 +229,7 @@ func (t *Trainer) adopt(load func() (notes, error)) error {
 	}
 	const streamLength = 1 << 48 // ranks must not draw the same dropout masks
 	own := scalar(random.GetU64(0) + uint64(t.team.Rank())*streamLength)
-	return errors.Join(r.err, t.adoptNotes(n), t.function.Random().Set(own), zero(t.failedAt, t.overflows, t.lossSum, t.termSum, t.outputSums))
+	return errors.Join(r.err, t.adoptNotes(n), t.function.Random().Set(own), zero(t.failedAt, t.overflows), t.clearSums())
 }
 
 // share gives all ranks the state and the notes of rank 0.

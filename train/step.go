@@ -79,10 +79,10 @@ func (s *step) apply() {
 		s.assignIf(verdict.forward, p, p.Latest(s.g))
 	}
 	s.addIf(verdict.healthy, s.batches, s.one(s.batches))
-	s.addIf(verdict.forward, s.lossSum, ops.Mul(s.loss, s.terms))
-	s.addIf(verdict.forward, s.termSum, s.terms)
+	s.lossSum.addIf(verdict.forward, ops.Mul(s.loss, s.terms))
+	s.termSum.addIf(verdict.forward, s.terms)
 	if s.outputs != nil {
-		s.addIf(verdict.forward, s.outputSums, s.outputs)
+		s.outputSums.addIf(verdict.forward, s.outputs)
 	}
 
 	due := verdict.usable
@@ -103,10 +103,13 @@ func (s *step) apply() {
 // assigns reports whether the graph has an assignment to p so far.
 func (s *step) assigns(p *graph.Parameter) bool { return p.Latest(s.g) != p.Node(s.g) }
 
-// A sum over a rank's examples and a sum divided by their number look alike in a graph,
-// and the ranks' gradients would have to be added for one and averaged for the other.
-var errNoTerms = errors.New("the loss is no mean, so the ranks cannot tell how their parts of it combine; " +
+// A sum over some examples and a sum divided by their number look alike in a graph, and
+// the parts' gradients would have to be added for one and averaged for the other.
+var errNoTerms = errors.New("the loss is no mean, so it is not known how to combine it over ranks or under Accumulate; " +
 	"use ops.Mean, MaskedMean, CrossEntropy or CTC, times the whole batch's size if you want a sum")
+
+var errNoGradient = errors.New("no gradient of the loss reaches a parameter that is trained; " +
+	"it does not use their results, or only through Detach, ArgMax, rounding or a comparison")
 
 // differentiate takes the gradients.
 func (s *step) differentiate(outputs []*gorgonia.Node) error {
@@ -138,13 +141,13 @@ func (s *step) differentiate(outputs []*gorgonia.Node) error {
 	s.terms = ops.Full(s.loss, 1)
 	if terms := ops.Terms(loss); terms != nil {
 		s.terms = ops.Cast(terms, tensor.Float32)
-	} else if s.team.Size() > 1 {
+	} else if s.team.Size() > 1 || s.accumulates() {
 		return errNoTerms
 	}
 	if s.scalesLoss() {
 		loss = ops.Mul(s.loss, s.lossScale.Node(s.g))
 	}
-	for i, gradient := range graph.Grad(loss, weights...) {
+	for i, gradient := range nodes.GradOr(errNoGradient, loss, weights) {
 		s.gradients[places[i]] = gradient
 		s.used[places[i]] = true
 	}

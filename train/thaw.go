@@ -76,14 +76,17 @@ func (t *Trainer) refitUses(f *checkpoint.File, trained []*graph.Parameter) {
 }
 
 // refitAverages edits a checkpoint to suit the averages that are kept now. One that it
-// lacks starts at its parameter.
-func (t *Trainer) refitAverages(f *checkpoint.File) {
+// lacks starts at its parameter. It reports whether the checkpoint had any.
+func (t *Trainer) refitAverages(f *checkpoint.File) (averaged bool) {
 	wanted := map[string]*tensor.Dense{}
 	for i, average := range t.averages.copies {
 		if value := cmp.Or(f.Tensors[average.Name()], f.Tensors[t.averages.originals[i].Name()]); value != nil {
 			wanted[average.Name()] = value
 		}
 	}
+	before := len(f.Tensors)
 	maps.DeleteFunc(f.Tensors, func(name string, _ *tensor.Dense) bool { return strings.HasPrefix(name, averagePrefix) })
+	averaged = len(f.Tensors) < before
 	maps.Copy(f.Tensors, wanted)
+	return averaged
 }

@@ -44,6 +44,8 @@ type Trainer struct {
 	// that it missed. Its optimizer counts from there.
 	thawedAt map[string]int
 	averages shadows // under Config.Average
+	// averagedAfter is the number of updates that a run made before it was resumed with averages.
+	averagedAfter int
 	// best holds the weights of the best validation, if keepsBest.
 	best      shadows
 	keepsBest bool

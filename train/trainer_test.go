@@ -205,3 +205,74 @@ func TestMistakesAreErrors(t *testing.T) {
 	require.ErrorContains(t, attempt(own, ops.Square, train.Config{}), "take its mean")
 	assert.Zero(t, s.value(t))
 }
+
+func TestTrainingThatCouldNotDoItsJobIsRefused(t *testing.T) {
+	type node = *gorgonia.Node
+	s := newSlope()
+	product := func(x node) node { return ops.Mul(x, s.weight.Node(x.Graph())) }
+	for name, c := range map[string]struct {
+		loss    func(node) node
+		config  train.Config
+		message string
+	}{
+		"an accumulated sum": {func(x node) node { return ops.Sum(product(x)) }, train.Config{Accumulate: 2}, "no mean"},
+		"detached":           {func(x node) node { return ops.Mean(ops.Detach(product(x))) }, train.Config{}, "no gradient"},
+		"rounded":            {func(x node) node { return ops.Mean(ops.Round(product(x))) }, train.Config{}, "no gradient"},
+		"an accuracy": {
+			func(x node) node { return ops.Mean(ops.Cast(ops.Less(product(x), x), tensor.Float32)) }, train.Config{}, "no gradient",
+		},
+		"a dropped result": {func(x node) node { product(x); return ops.Mean(x) }, train.Config{}, "no gradient"},
+		"too few batches":  {s.loss, train.Config{Accumulate: 3}, "2 steps have made no update"},
+		"too few steps":    {s.loss, train.Config{Accumulate: 3, Steps: 2}, "2 Steps would make no update"},
+	} {
+		trainer, err := train.New(testdevice.Open(t, "cpu"), []*graph.Parameter{s.weight}, c.loss, c.config)
+		if err == nil {
+			_, err = trainer.FitEpochs(t.Context(), ones(1), train.Validation{Batches: ones(1).All()})
+			require.NoError(t, trainer.Close())
+		}
+		assert.ErrorContains(t, err, c.message, name)
+	}
+}
+
+func TestTheMeanLossOfManyStepsDoesNotDrift(t *testing.T) {
+	testdevice.Each(t, func(t *testing.T, d *device.Device) {
+		s := newSlope()
+		loss := func(in []*gorgonia.Node) []*gorgonia.Node {
+			level := ops.Add(s.loss(ops.Scale(in[0], 0)), ops.Mean(in[0]))
+			return []*gorgonia.Node{level, in[0], ops.Log(ops.Scale(in[0], 0))}
+		}
+		trainer, err := train.New(d, []*graph.Parameter{s.weight}, loss, train.Config{})
+		require.NoError(t, err)
+		defer trainer.Close()
+		batch := floats(0.1)
+		for range 10_000 {
+			require.NoError(t, trainer.Step(t.Context(), batch))
+		}
+		m, err := trainer.Metrics()
+		require.NoError(t, err)
+		assert.InEpsilon(t, 0.1, m.Loss, 1e-6)
+		assert.InEpsilon(t, 0.1, m.Outputs["output1"], 1e-6)
+		assert.True(t, math.IsInf(m.Outputs["output2"], -1))
+	})
+}
+
+func TestAnAverageThatBeginsLateIsThatOfTheLaterUpdates(t *testing.T) {
+	s := newSlope()
+	config := train.Config{Optimizer: train.SGD{Rate: 1}, Checkpoints: train.Checkpoints{Dir: t.TempDir()}}
+	var trainer *train.Trainer
+	for _, run := range []struct {
+		average float64
+		steps   int
+	}{{0, 100}, {1, 2}, {1, 3}} {
+		if trainer != nil {
+			require.NoError(t, trainer.Close())
+		}
+		config.Average = run.average
+		trainer = s.start(t, testdevice.Open(t, "cpu"), config)
+		for range run.steps {
+			require.NoError(t, trainer.Step(t.Context(), floats(1)))
+		}
+	}
+	require.NoError(t, trainer.UseAverage())
+	assert.InDelta(t, -103, s.value(t), 1e-4)
+}

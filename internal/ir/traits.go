@@ -144,9 +144,8 @@ type Padder interface {
 	// Padding returns the op that yields the same when that operand lacks so many
 	// zeros at the ends of an axis, or nil.
 	Padding(axis, before, after int) Padder
-	// Extending returns the op for an operand that has been made longer at one end of an
-	// axis, which may therefore be time.
-	Extending(axis int) Padder
+	// Reading returns the op for a first operand whose making may show that an axis is time.
+	Reading(x *Value) Padder
 }
 
 // Router is an op that hands each element of its first operand to the place that its

@@ -47,25 +47,45 @@ func TestACausalConvolutionDoesNotSeeTheFuture(t *testing.T) {
 }
 
 func TestAnImagePaddedCausallyByHandDoesNotSeeTheFuture(t *testing.T) {
-	const steps, now, bins = 64, 34, 32
-	layer := nn.NewModule(0).Conv("conv", nn.ConvConfig{In: 32, Out: 32, Kernel: []int{3, 3}})
-	// The context is the input's own first steps, which no convolution could add itself.
-	model := func(x *gorgonia.Node) *gorgonia.Node {
-		return layer.Forward(ops.Concat(2, ops.Slice(x, 2, 0, 2), x))
-	}
+	const steps, now, bins = 64, 33, 32
+	type node = *gorgonia.Node
+	layer := nn.NewModule(0).Conv("conv", nn.ConvConfig{In: 32, Out: 32, Kernel: []int{3, 3}}).Forward
 	mixing := graph.Config{Tuning: autotune.Config{Force: []string{"winograd-4x4"}}}
-	testdevice.Each(t, func(t *testing.T, d *device.Device) {
-		x := ir.NewArray(ir.TypeOf(ir.Float32, 2, 32, steps, bins))
+	withFuture := func(shape ...int) ir.Array {
+		x := ir.NewArray(ir.TypeOf(ir.Float32, shape...))
 		for i := range x.Shape.Size() {
-			if i/bins%steps >= now {
+			if i/shape[3]%steps >= now {
 				x.SetFloat(i, math.NaN())
 			}
 		}
-		y := modeltest.Call(t, modeltest.Compile(t, d, model, mixing), x)[0]
-		for i, value := range y.Floats() {
-			if step := i / y.Shape[3] % steps; math.IsNaN(value) != (step >= now) {
-				require.Failf(t, "the window is wrong", "step %d is %v", step, value)
-			}
+		return x
+	}
+	for name, c := range map[string]struct {
+		model func(node) node
+		reach int // how many steps back an output sees
+	}{
+		"zeros":          {func(x node) node { return layer(ops.Pad(x, 2, 2, 0)) }, 2},
+		"its first step": {func(x node) node { return layer(ops.Concat(2, ops.Slice(x, 2, 0, 2), x)) }, 2},
+		"then shifted":   {func(x node) node { return layer(ops.Shift(ops.Pad(x, 2, 2, 0), 1)) }, 2},
+		"for two layers": {func(x node) node { return layer(layer(ops.Pad(x, 2, 4, 0))) }, 4},
+		"and cut":        {func(x node) node { return ops.Slice(layer(ops.Pad(x, 2, 2, 2)), 2, 0, steps) }, 2},
+	} {
+		withGradient := func(in []node) []node {
+			y := c.model(in[0])
+			return []node{y, graph.Grad(ops.Sum(ops.Mul(y, in[1])), in[0])[0]}
 		}
-	})
+		t.Run(name, func(t *testing.T) {
+			testdevice.Each(t, func(t *testing.T, d *device.Device) {
+				x, dy := withFuture(2, 32, steps, bins), withFuture(2, 32, steps, bins-c.reach)
+				results := modeltest.Call(t, modeltest.Compile(t, d, withGradient, mixing), x, dy)
+				for k, first := range []int{now, now - c.reach} {
+					for i, value := range results[k].Floats() {
+						if step := i / results[k].Shape[3] % steps; math.IsNaN(value) != (step >= first) {
+							require.Failf(t, "the window is wrong", "step %d of result %d is %v", step, k, value)
+						}
+					}
+				}
+			})
+		})
+	}
 }

@@ -43,7 +43,7 @@ func (f folder) fold(n *ir.Node, in []*ir.Value) []*ir.Value {
 		return transposedResult(in[0].Node)
 	}
 	if op, ok := n.Op.(ir.Padder); ok {
-		return f.absorbPadding(op, in)
+		return f.absorbPadding(op, n.In[0], in)
 	}
 	op, _ := n.Op.(ir.Map)
 	if op.Fn != ir.ReLU && op.Fn != ir.Add && op.Fn != ir.Mul {

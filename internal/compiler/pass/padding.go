@@ -7,8 +7,8 @@ import (
 )
 
 // absorbPadding returns an op that does its own padding, in place of one whose first
-// operand was joined with zeros. The op is told of the joins that it cannot do.
-func (f folder) absorbPadding(op ir.Padder, in []*ir.Value) []*ir.Value {
+// operand was joined with zeros. Original is that operand as it was before this pass.
+func (f folder) absorbPadding(op ir.Padder, original *ir.Value, in []*ir.Value) []*ir.Value {
 	x := in[0]
 	perm := ir.Axes(x.Rank())
 	if t, ok := x.Node.Op.(ir.Transpose); ok {
@@ -32,28 +32,7 @@ func (f folder) absorbPadding(op ir.Padder, in []*ir.Value) []*ir.Value {
 		op = padding
 		in = slices.Concat(one(x.Transpose(perm...)), in[1:])
 	}
-	for _, axis := range unevenJoins(x) {
-		op = op.Extending(slices.Index(perm, axis))
-	}
-	return ir.Apply(op, in...)
-}
-
-// unevenJoins returns the axes on which the concatenations that end in x add more at one
-// end than at the other.
-func unevenJoins(x *ir.Value) (axes []int) {
-	for range x.Rank() {
-		join, ok := x.Node.Op.(ir.Concat)
-		if !ok {
-			break
-		}
-		parts := x.Node.In
-		byExtent := func(a, b *ir.Value) int { return a.Shape[join.Axis] - b.Shape[join.Axis] }
-		if len(parts) == 2 || byExtent(parts[0], parts[len(parts)-1]) != 0 {
-			axes = append(axes, join.Axis)
-		}
-		x = slices.MaxFunc(parts, byExtent)
-	}
-	return axes
+	return ir.Apply(op.Reading(original), in...)
 }
 
 // zerosAround returns the only part that is not zeros, or nil, and the extents on

@@ -11,7 +11,10 @@ import (
 )
 
 // Grad returns the gradient of a scalar by each of wrt.
-func Grad(y *gorgonia.Node, wrt []*gorgonia.Node) []*gorgonia.Node {
+func Grad(y *gorgonia.Node, wrt []*gorgonia.Node) []*gorgonia.Node { return GradOr(nil, y, wrt) }
+
+// GradOr is [Grad], but fails with unreached, unless that is nil, if no gradient reaches any of wrt.
+func GradOr(unreached error, y *gorgonia.Node, wrt []*gorgonia.Node) []*gorgonia.Node {
 	if len(wrt) == 0 {
 		return nil
 	}
@@ -28,6 +31,10 @@ func Grad(y *gorgonia.Node, wrt []*gorgonia.Node) []*gorgonia.Node {
 		},
 		lift: func(_ *Lifter, in []*ir.Value) []*ir.Value {
 			gradients := grad.Of(in[:1], []*ir.Value{in[0].Like(1).Broadcast(in[0].Shape...)}, in[1:])
+			reached := slices.ContainsFunc(gradients, func(dx *ir.Value) bool { return dx != nil })
+			if !reached && unreached != nil {
+				panic(unreached)
+			}
 			for i, dx := range gradients {
 				gradients[i] = ir.Apply(ir.Identity{Exact: true}, grad.OrZeros(dx, in[1+i]))[0]
 			}

@@ -132,7 +132,7 @@ func (b backward) rule() []*ir.Value {
 	case ir.MatMul:
 		return b.matMul(op)
 	case ir.Conv:
-		return values(dataGrad(op.Convolution, dy, b.In[1]), filterGrad(op.Convolution, b.In[0], dy))
+		return values(dataGrad(op.Over(b.In[0]), dy, b.In[1]), filterGrad(op.Convolution, b.In[0], dy))
 	case ir.ConvDataGrad:
 		return values(convolve(op.Convolution, dy, b.In[1]), filterGrad(op.Convolution, dy, b.In[0]))
 	case ir.ConvFilterGrad:

@@ -21,6 +21,7 @@ type Pooling[T Float] struct {
 	grid      grid
 	channels  int
 	max       bool
+	wide      bool      // whether windows are summed in pieces
 	stretches []stretch // of a row
 	workers   int
 }
@@ -31,6 +32,7 @@ type stretch struct{ first, count, tap, tapEnd int }
 // NewPooling plans a pooling.
 func NewPooling[T Float](m Machine[T], op ir.Pooling, batch, channels int) *Pooling[T] {
 	p := &Pooling[T]{Machine: m, grid: newGrid(batch, op.Window), channels: channels, max: op.Fn == ir.Max}
+	p.wide = !p.max && op.Taps() > pieceTaps
 	for o := range p.grid[last].out {
 		lo, hi := p.grid[last].inside(o)
 		if n := len(p.stretches) - 1; n >= 0 && p.stretches[n].tap == lo && p.stretches[n].tapEnd == hi {
@@ -48,13 +50,21 @@ type rowTaps struct {
 	offsets []int
 	numbers []int32 // of each row's first tap
 	shifted []int32
+	totals  []float64 // of a row of wide windows
 }
 
 func (p *Pooling[T]) newRowTaps() []rowTaps {
 	all, n := make([]rowTaps, p.workers), p.grid[1].kernel*p.grid[2].kernel
 	for i := range all {
 		// Whole cache lines keep the workers apart.
-		all[i] = rowTaps{make([]int, gemm.Lines(n))[:n], make([]int32, gemm.Lines(n))[:n], make([]int32, gemm.Lines(n))[:n]}
+		all[i] = rowTaps{
+			offsets: make([]int, gemm.Lines(n))[:n],
+			numbers: make([]int32, gemm.Lines(n))[:n],
+			shifted: make([]int32, gemm.Lines(n))[:n],
+		}
+		if p.wide {
+			all[i].totals = make([]float64, p.grid[last].out*p.channels)
+		}
 	}
 	return all
 }
@@ -122,11 +132,38 @@ func (p *Pooling[T]) row(y Pooled[T], row int, image []T, taps *rowTaps, backwar
 		}
 		w.Count, w.Depth, w.Image = s.count, s.tapEnd-s.tap, image[a.at(s.first, s.tap)*p.channels:]
 		w.Pooled, w.Argmax, w.WideArgmax = part.Values, part.Argmax, part.WideArgmax
-		if backward {
+		switch {
+		case backward:
 			p.Unpool(&w)
-		} else {
+		case p.wide:
+			p.sumInPieces(&w, taps.totals[:len(w.Pooled)])
+		default:
 			p.Kernels.Pool(&w)
 		}
+	}
+}
+
+// pieceTaps is the most that one total takes in the image's own type, where more would drift.
+const pieceTaps = 512
+
+// sumInPieces pools a few taps at a time, and adds the pieces up in float64.
+func (p *Pooling[T]) sumInPieces(w *micro.Windows[T], totals []float64) {
+	clear(totals)
+	runs := max(pieceTaps/w.Depth, 1)
+	piece := *w
+	for run := 0; run < len(w.Runs); run += runs {
+		piece.Runs = w.Runs[run:min(run+runs, len(w.Runs))]
+		for tap := 0; tap < w.Depth; tap += pieceTaps {
+			piece.Image = w.Image[tap*w.Step:]
+			piece.Depth = min(pieceTaps, w.Depth-tap)
+			p.Kernels.Pool(&piece)
+			for i, sum := range w.Pooled {
+				totals[i] += float64(sum)
+			}
+		}
+	}
+	for i, total := range totals {
+		w.Pooled[i] = T(total)
 	}
 }
 
