@@ -104,9 +104,11 @@ func TestInt8FollowsChangedWeights(t *testing.T) {
 
 // TestInt8Configurations checks that bytes and floats at either end are the same
 // levels, and that those follow oneDNN's formula.
-func TestInt8Configurations(t *testing.T) {
+func TestInt8Configurations(t *testing.T) { testdevice.Each(t, checkInt8Configurations) }
+
+func checkInt8Configurations(t *testing.T, dev *device.Device) {
 	const steps, hidden = 3, 5
-	dev, shared := testdevice.Open(t, "cpu"), rnn.Quantization{Scale: 100, Zero: 120}
+	shared := rnn.Quantization{Scale: 100, Zero: 120}
 	stack := nn.NewModule(1).RNN("rnn", rnn.Config{Input: hidden, Hidden: hidden, Bias: rnn.SingleBias})
 	x := []uint8{0, 255, 7, 120, 200, 31, 99, 180, 255, 0, 140, 141, 60, 13, 222}
 	h := []uint8{20, 220, 120, 150, 90}
@@ -200,5 +202,5 @@ func TestInt8RunsWithoutAKernel(t *testing.T) {
 		assert.InDeltaSlice(t, want[0].Data(), got[0].Data(), 1e-6)
 	}
 	t.Run("plain", func(t *testing.T) { check(t, testdevice.Plain(t, "cpu")) })
-	t.Run("cuda", func(t *testing.T) { check(t, testdevice.Open(t, "cuda")) })
+	t.Run(testdevice.GPU(), func(t *testing.T) { check(t, testdevice.Open(t, testdevice.GPU())) })
 }

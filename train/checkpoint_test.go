@@ -74,7 +74,7 @@ func TestAResumedRunIsTheUnbrokenOne(t *testing.T) {
 }
 
 func TestACheckpointMovesBetweenDevices(t *testing.T) {
-	cpu, gpu := testdevice.Open(t, "cpu"), testdevice.Open(t, "cuda")
+	cpu, gpu := testdevice.Open(t, "cpu"), testdevice.Open(t, testdevice.GPU())
 	j := job{Accumulate: 3, Dropout: 0.3, Norm: true, Steps: 15}
 	want := modeltest.Values(t, j.run(t, cpu)...)
 	j.Steps, j.Checkpoints.Dir = 0, t.TempDir()

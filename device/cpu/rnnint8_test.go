@@ -18,25 +18,8 @@ import (
 
 // int8Case quantizes a stack's case.
 func int8Case(r conformance.RNN) conformance.Case {
-	r.DType = ir.Float32
-	call := r.Case().Task[0]
-	op := ir.Int8RNN{
-		Recurrence: call.Op.(ir.RNN).Recurrence,
-		Input:      ir.Quantization{Scale: 90, Zero: 101}, // which clamps some of the inputs
-		State:      ir.Quantization{Scale: 127, Zero: 128},
-	}
-	in := append(slices.Clone(call.In), ir.TypeOf(ir.Float32, op.Passes(), 2, op.Cell.Gates()*op.Hidden))
-	var weights []int
-	for pass := range op.Passes() {
-		weights = append(weights, ir.InputWeights.Operand(pass), ir.RecurrentWeights.Operand(pass))
-	}
-	for _, w := range weights {
-		in[w].DType = ir.Int8
-	}
-	if !r.StableWeights {
-		weights = nil
-	}
-	return conformance.Of(op, in...).Stable(weights...)
+	input := ir.Quantization{Scale: 90, Zero: 101} // which clamps some of the inputs
+	return r.Int8(input, ir.Quantization{Scale: 127, Zero: 128})
 }
 
 func int8Operands(rng *rand.Rand, task driver.Task) []ir.Array {

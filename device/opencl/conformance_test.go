@@ -23,19 +23,6 @@ func wholeSuite(t *testing.T) *conformance.Suite {
 	return conformance.New(openFirst(t))
 }
 
-func TestConformance(t *testing.T) {
-	wholeSuite(t).Run(t, "Fused", "MatMul", "Conv", "ConvDataGrad", "ConvFilterGrad", "Windows", "Pool", "Gather", "Scatter", "FusedScan")
-}
-
-func TestLongSums(t *testing.T) {
-	s := wholeSuite(t)
-	for _, c := range conformance.LongSums(ir.Float32) {
-		if s.Device.Supports(c.Task[0]) {
-			s.Check(t, c)
-		}
-	}
-}
-
 func TestLargeLoops(t *testing.T) {
 	s := wholeSuite(t)
 	for _, d := range []ir.DType{ir.Float32, ir.Float16, ir.Float64, ir.Int8} {

@@ -124,6 +124,37 @@ func TestEveryOption(t *testing.T) {
 	pytorch.Check(t, cases...)
 }
 
+// These are the cells and directions of oneDNN's primitive.
+func TestEveryCellInEveryDirection(t *testing.T) {
+	var cases []modeltest.Case
+	for i, cell := range []struct {
+		name string
+		rnn.Config
+	}{
+		{"lstm", rnn.Config{}},
+		{"peepholes-projection", rnn.Config{Peepholes: true, Projection: 3}},
+		{"gru", rnn.Config{Cell: rnn.GRU}},
+		{"gru-reset-before", rnn.Config{Cell: rnn.GRUResetBefore}},
+		{"tanh", rnn.Config{Cell: rnn.Tanh}},
+		{"logistic", rnn.Config{Cell: rnn.Tanh, Activations: []rnn.Activation{{Kind: rnn.ActSigmoid}}}},
+		{"relu", rnn.Config{Cell: rnn.ReLU}},
+	} {
+		c := cell.Config
+		c.Input, c.Hidden, c.Layers = 4, 4, 2
+		c.Independent = true
+		directions := []string{rnn.Forward: "forward", rnn.Reverse: "reverse", rnn.Bidirectional: "joined", rnn.BidirectionalSum: "summed"}
+		for direction, name := range directions {
+			c.Direction = rnn.Direction(direction)
+			one := stepwise(t, cell.name+"-"+name, c, inputs(t, c, 4, 2))
+			if direction == i%len(directions) && c.Cell != rnn.ReLU { // whose gradient jumps where a sum is rounded
+				one = one.AlsoMixed()
+			}
+			cases = append(cases, one)
+		}
+	}
+	pytorch.Check(t, cases...)
+}
+
 const torchLayer = `
 net = torch.nn.%s
 inputs, lengths, h, c = x[:4]

@@ -45,7 +45,7 @@ func BenchmarkForms(b *testing.B) {
 		conformance.Of(ir.ArgSort{}, floats(4, 25_000, 1)).Named("sort"),
 		lstm.Case().Named("lstm"),
 		training.Case().Named("lstm-training"),
-		{Name: "lstm-int8", Task: int8Task(lstm, levels, levels)},
+		{Name: "lstm-int8", Task: lstm.Int8(levels, levels).Task},
 	} {
 		b.Run(c.Name+"/kernel", func(b *testing.B) { benchmark(b, testdevice.Open(b, "cpu"), c.Task) })
 		b.Run(c.Name+"/composed", func(b *testing.B) { benchmark(b, testdevice.Plain(b, "cpu"), c.Task) })

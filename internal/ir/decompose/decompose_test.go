@@ -9,42 +9,21 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/volute-ml/volute/autotune"
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/compiler/kernelbench"
-	"github.com/volute-ml/volute/internal/compiler/pass"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/grad"
 	"github.com/volute-ml/volute/internal/runtime/devices"
-	"github.com/volute-ml/volute/internal/runtime/engine"
 	"github.com/volute-ml/volute/internal/testing/conformance"
+	"github.com/volute-ml/volute/internal/testing/modeltest"
 	"github.com/volute-ml/volute/internal/testing/testdevice"
 )
 
-// run compiles outputs for a device and runs them once.
-func run(t *testing.T, d *device.Device, precision device.Precision, outputs []*ir.Value, inputs []ir.Array) ([]ir.Array, error) {
-	e, err := engine.New(d, engine.Config{Precision: precision, Tuning: autotune.Config{Mode: autotune.Off}})
-	require.NoError(t, err)
-	defer func() { assert.NoError(t, e.Close()) }()
-	p, err := e.Program(nil, func() ir.Graph { return ir.Graph{Outputs: outputs} })
-	if err != nil {
-		return nil, err
-	}
-	defer p.Release()
-	return p.Run(t.Context(), inputs)
-}
-
 func TestAPlainDeviceConforms(t *testing.T) {
-	for _, name := range []string{"cpu", "cuda"} {
+	for _, name := range []string{"cpu", testdevice.GPU()} {
 		t.Run(name, func(t *testing.T) {
-			d := testdevice.Plain(t, name)
-			s := conformance.New((*devices.Shared)(d).Driver())
-			s.Compiled = func(outputs []*ir.Value, inputs []ir.Array) ([]ir.Array, error) {
-				// Composed beforehand, or the engine would refuse the indices that stray on purpose.
-				composed := pass.Optimize(outputs, pass.Options{Supports: s.Device.Supports})
-				return run(t, d, device.F32, composed, inputs)
-			}
+			s := modeltest.Suite(t, testdevice.Plain(t, name))
 			s.Run(t)
 			assert.Greater(t, s.Ran()[conformance.Composed], 500)
 		})
@@ -55,7 +34,7 @@ func TestEveryEpilogueIsComposed(t *testing.T) {
 	d := testdevice.Plain(t, "cpu")
 	s := conformance.New((*devices.Shared)(d).Driver())
 	s.Compiled = func(outputs []*ir.Value, inputs []ir.Array) ([]ir.Array, error) {
-		return run(t, d, device.F32, outputs, inputs)
+		return modeltest.Run(t, d, device.F32, outputs, inputs)
 	}
 	matrix := ir.TypeOf(ir.Float32, 9, 9)
 	rectifiers := []ir.Rectifier{{}, {Ceiling: 0.5}, {Leak: 0.1}, {HardSwish: true}}
@@ -104,22 +83,9 @@ func TestFormsDoNotGrowWithTheirOperands(t *testing.T) {
 	}
 }
 
-// int8Task returns the task of r in int8.
-func int8Task(r conformance.RNN, input, state ir.Quantization) driver.Task {
-	r.DType = ir.Float32
-	call := r.Case().Task[0]
-	op := ir.Int8RNN{Recurrence: call.Op.(ir.RNN).Recurrence, Input: input, State: state}
-	for pass := range op.Passes() {
-		call.In[ir.InputWeights.Operand(pass)].DType = ir.Int8
-		call.In[ir.RecurrentWeights.Operand(pass)].DType = ir.Int8
-	}
-	scales := ir.TypeOf(ir.Float32, op.Passes(), 2, op.Cell.Gates()*op.Hidden)
-	return conformance.Of(op, append(call.In, scales)...).Task
-}
-
 // runTask returns the results of a task of one call.
 func runTask(t *testing.T, d *device.Device, precision device.Precision, task driver.Task, in []ir.Array) []ir.Array {
-	out, err := run(t, d, precision, ir.Apply(task[0].Op, ir.Placeholders(task[0].In)...), in)
+	out, err := modeltest.Run(t, d, precision, ir.Apply(task[0].Op, ir.Placeholders(task[0].In)...), in)
 	require.NoError(t, err)
 	return out
 }
@@ -127,7 +93,7 @@ func runTask(t *testing.T, d *device.Device, precision device.Precision, task dr
 // withoutInt8Kernel runs f on devices that compose an int8 stack.
 func withoutInt8Kernel(t *testing.T, f func(t *testing.T, d *device.Device)) {
 	t.Run("plain", func(t *testing.T) { f(t, testdevice.Plain(t, "cpu")) })
-	t.Run("cuda", func(t *testing.T) { f(t, testdevice.Open(t, "cuda")) })
+	t.Run(testdevice.GPU(), func(t *testing.T) { f(t, testdevice.Open(t, testdevice.GPU())) })
 }
 
 func TestInt8StacksMatchTheCPUKernel(t *testing.T) {
@@ -143,7 +109,7 @@ func TestInt8StacksMatchTheCPUKernel(t *testing.T) {
 					Recurrence: ir.Recurrence{Cell: cell, Direction: ir.Bidirectional, Layers: 2, Hidden: 12},
 					Steps:      5, Batch: 3, Input: width, Lengths: true, State: true, Biases: 2, Peepholes: cell == ir.LSTM,
 				}
-				task := int8Task(r, input, state)
+				task := r.Int8(input, state).Task
 				in := kernelbench.Data(rand.New(rand.NewPCG(1, uint64(width))), task)
 				want := runTask(t, cpu, device.F32, task, in)
 				for _, precision := range []device.Precision{device.F32, device.BF16} {
@@ -162,7 +128,7 @@ func TestInt8SumsAreExact(t *testing.T) {
 	const half = 30_001
 	r := conformance.RNN{Recurrence: ir.Recurrence{Cell: ir.Elman, Hidden: 1}, Steps: 1, Batch: 1, Input: 2*half + 1}
 	r.Activations[0][0] = ir.Activation{Kind: ir.ActReLU}
-	task := int8Task(r, ir.Quantization{Scale: 1}, ir.Quantization{Scale: 1})
+	task := r.Int8(ir.Quantization{Scale: 1}, ir.Quantization{Scale: 1}).Task
 	in := kernelbench.Data(rand.New(rand.NewPCG(1, 1)), task)
 	set := func(operand int, values ...float64) { in[operand] = ir.ArrayOf(in[operand].Type, values...) }
 	times := func(n int, x float64) []float64 { return slices.Repeat([]float64{x}, n) }

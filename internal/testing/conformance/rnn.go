@@ -52,6 +52,25 @@ func (r RNN) Case() Case {
 	return c.Named("%v-%dx%d-%dx%dx%d", r.Cell, r.Passes(), r.Hidden, r.Steps, r.Batch, r.Input)
 }
 
+// Int8 returns the stack's case as an [ir.Int8RNN].
+func (r RNN) Int8(input, state ir.Quantization) Case {
+	r.DType = ir.Float32
+	call := r.Case().Task[0]
+	op := ir.Int8RNN{Recurrence: call.Op.(ir.RNN).Recurrence, Input: input, State: state}
+	in := append(call.In, ir.TypeOf(ir.Float32, op.Passes(), 2, op.Cell.Gates()*op.Hidden))
+	var weights []int
+	for pass := range op.Passes() {
+		weights = append(weights, ir.InputWeights.Operand(pass), ir.RecurrentWeights.Operand(pass))
+	}
+	for _, w := range weights {
+		in[w].DType = ir.Int8
+	}
+	if !r.StableWeights {
+		return Of(op, in...)
+	}
+	return Of(op, in...).Stable(weights...)
+}
+
 // operands returns those of the gradient call, which start with the forward
 // call's.
 func (r RNN) operands() []ir.Type {

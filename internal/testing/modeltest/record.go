@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/testing/testdevice"
 	"github.com/volute-ml/volute/internal/testing/torchtest"
 )
 
@@ -46,7 +47,7 @@ func (r Record) Match(t *testing.T, got []ir.Array, tolerance float64, body stri
 
 // keyOf gives a test's subtests for each device one record.
 func keyOf(t *testing.T) string {
-	return strings.TrimSuffix(strings.TrimSuffix(t.Name(), "/cpu"), "/cuda")
+	return strings.TrimSuffix(strings.TrimSuffix(t.Name(), "/cpu"), "/"+testdevice.GPU())
 }
 
 // checksum returns a sum of every extent and element, each with a weight of its

@@ -38,10 +38,13 @@ func Open(t testing.TB, name string) *device.Device {
 	return d
 }
 
-// Each runs f in the subtests "cpu" and "cuda". VOLUTE_TEST_DEVICE names another device
-// to take the place of "cuda".
+// GPU returns the name of the device that tests take beside the CPU: "cuda", unless
+// VOLUTE_TEST_DEVICE names another.
+func GPU() string { return cmp.Or(os.Getenv("VOLUTE_TEST_DEVICE"), "cuda") }
+
+// Each runs f in a subtest for the CPU and one for the [GPU].
 func Each(t *testing.T, f func(t *testing.T, d *device.Device)) {
-	for _, name := range []string{"cpu", cmp.Or(os.Getenv("VOLUTE_TEST_DEVICE"), "cuda")} {
+	for _, name := range []string{"cpu", GPU()} {
 		t.Run(name, func(t *testing.T) { f(t, Open(t, name)) })
 	}
 }
