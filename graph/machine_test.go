@@ -309,3 +309,14 @@ func TestEachNewMachineDrawsOtherRandomNumbers(t *testing.T) {
 	}
 	assert.Len(t, slices.Compact(slices.Sorted(slices.Values(draws))), 4)
 }
+
+// No test of this package may mention the average's function of that name.
+func TestMaxPool1DRunsInAProgramWithoutItsLookAlike(t *testing.T) {
+	g := G.NewGraph()
+	x := G.NodeFromAny(g, tensor.New(tensor.WithShape(1, 1, 1, 4), tensor.WithBacking([]float32{1, 3, 5, 7})))
+	y := G.Must(G.MaxPool1D(x, 2, 0, 2))
+	m := graph.NewMachineOn(testdevice.Open(t, "cpu"), g, graph.Config{})
+	defer m.Close()
+	require.NoError(t, m.RunAll())
+	assert.Equal(t, []float32{3, 7}, y.Value().Data())
+}

@@ -34,7 +34,7 @@ func NewScript(g *gorgonia.ExprGraph, options stockops.Options) *Script {
 	if err := ScopeOf(s.graph).Err(); err != nil {
 		panic(err)
 	}
-	stockops.Check(s.graph, s.nodes)
+	stockops.CheckScript(s.graph, s.nodes)
 	// A scan's step and a custom gradient leave their nodes in the graph.
 	for _, n := range s.nodes {
 		op := opOf(n)

@@ -30,50 +30,6 @@ func Check(g *gorgonia.ExprGraph, nodes gorgonia.Nodes) {
 	h.checkOperands(g.AllNodes(), merged)
 }
 
-// history is what a graph's lists tell of how it was built.
-type history struct {
-	uses map[*gorgonia.Node]gorgonia.Nodes
-	// entries counts a node among the leaves, or among the uses of its first operand.
-	entries map[*gorgonia.Node]int
-}
-
-// readHistory misses a few entries after gorgonia.Grad, which moves the repeated
-// ones past the lists' ends and then writes over some.
-func readHistory(g *gorgonia.ExprGraph) history {
-	h := history{uses: *graphUses(g), entries: map[*gorgonia.Node]int{}}
-	for _, n := range *graphLeaves(g) {
-		h.entries[n]++
-	}
-	for operand, uses := range h.uses {
-		if cap(uses) < 2 {
-			continue
-		}
-		for _, n := range uses[:cap(uses)] {
-			if n != nil && len(Children(n)) > 0 && Children(n)[0] == operand {
-				h.entries[n]++
-			}
-		}
-	}
-	return h
-}
-
-// rebuilt reports whether n was asked for more than once.
-func (h history) rebuilt(n *gorgonia.Node) bool {
-	if h.entries[n] < 2 {
-		return false
-	}
-	once := 0
-	for _, child := range Children(n) {
-		if child == Children(n)[0] {
-			once++
-		}
-	}
-	return h.entries[n] > once
-}
-
-// sharesUse reports whether something computed from n was asked for twice.
-func (h history) sharesUse(n *gorgonia.Node) bool { return slices.ContainsFunc(h.uses[n], h.rebuilt) }
-
 // slicePeriod is how far apart slices are that Gorgonia takes for the same.
 const slicePeriod = 256
 

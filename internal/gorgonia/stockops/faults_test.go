@@ -97,6 +97,24 @@ func TestCornersKeepGorgoniasGradients(t *testing.T) {
 	assert.Equal(t, []float64{1, 0, 0}, gradient(t, b).Floats())
 }
 
+func oneHot(at int, options ...G.NodeConsOpt) *G.Node {
+	elements := make([]float64, 100)
+	elements[at] = 1
+	return G.NewConstant(tensor.New(tensor.WithBacking(elements)), options...)
+}
+
+func TestWhatCannotHaveBeenMergedRuns(t *testing.T) {
+	g := G.NewGraph()
+	x := counting(g, "x", 100)
+	quotient := must(G.HadamardDiv(oneHot(4), must(G.Add(x, G.NewConstant(1.0)))))
+	cost := must(G.Sum(quotient))
+	G.Read(differentiate(t, cost, x)[0], new(G.Value))
+	largest := must(G.MaxPool2D(counting(g, "series", 1, 1, 1, 4), tensor.Shape{1, 2}, []int{0, 0, 0, 0}, []int{1, 2}))
+	run(t, testdevice.Open(t, "cpu"), g)
+	assert.InDelta(t, 0.2, cost.Value().Data(), 1e-12)
+	assert.Equal(t, []float64{1, 3}, largest.Value().Data())
+}
+
 // foreignOp is an op of a user's own.
 type foreignOp struct{ G.Iop }
 
@@ -127,6 +145,27 @@ func TestFaultsAreReported(t *testing.T) {
 			gates, err := G.Unconcat(all, 0, 4)
 			require.NoError(t, err)
 			differentiate(t, must(G.Sum(must(G.ReduceAdd(gates)))), all)
+		}},
+		{"merged two slices", func(g *G.ExprGraph, _ *G.Node) {
+			all := counting(g, "halves", 512)
+			gated := must(G.HadamardProd(must(G.Slice(all, G.S(0, 256))), must(G.Sigmoid(must(G.Slice(all, G.S(256, 512)))))))
+			differentiate(t, must(G.Sum(gated)), all)
+		}},
+		{"merged two softmaxes", func(_ *G.ExprGraph, x *G.Node) {
+			differentiate(t, must(G.Mul(must(G.SoftMax(x)), must(G.LogSoftMax(x)))), x)
+		}},
+		{"merged two dropouts", func(_ *G.ExprGraph, x *G.Node) {
+			differentiate(t, must(G.Sum(must(G.Square(must(G.Concat(0, must(G.Dropout(x, 0.1)), must(G.Dropout(x, 0.9)))))))), x)
+		}},
+		{"merges large constants", func(g *G.ExprGraph, _ *G.Node) {
+			must(G.Add(must(G.Add(counting(g, "long", 100), oneHot(40))), oneHot(50)))
+		}},
+		{"merges large constants", func(g *G.ExprGraph, _ *G.Node) {
+			long := counting(g, "long", 100)
+			differentiate(t, must(G.Sub(must(G.Mul(long, oneHot(40, G.WithName("a")))), must(G.Mul(long, oneHot(50, G.WithName("b")))))), long)
+		}},
+		{"AveragePool1D, which builds a max pool", func(g *G.ExprGraph, _ *G.Node) {
+			must(G.AveragePool1D(counting(g, "series", 1, 1, 1, 4), 2, 0, 2))
 		}},
 		{"which are parts of a Concat", func(g *G.ExprGraph, _ *G.Node) {
 			a, b := counting(g, "a", 256), counting(g, "b", 256)

@@ -122,14 +122,21 @@ func isAmbiguous(n *gorgonia.Node) bool {
 	if kind(n.Op()) == "constantScalar" {
 		return n.Name() != fmt.Sprint(n.Value().Data())
 	}
-	elided := strings.Contains(n.Name(), "...") || strings.Contains(n.Name(), ".\n.\n")
-	return elided || n.Name() != fmt.Sprint(n.Value())
+	return isElided(n.Name()) || n.Name() != fmt.Sprint(n.Value())
+}
+
+// isElided reports whether a printed tensor leaves elements out.
+func isElided(text string) bool {
+	return strings.Contains(text, "...") || strings.Contains(text, ".\n.\n")
 }
 
 // isPool1D reports whether n is what both MaxPool1D and AveragePool1D build.
 func isPool1D(n *gorgonia.Node) bool {
 	op := n.Op()
-	return kind(op) == "maxPoolOp" && private[int](op, "h") == 1 && private[int](op, "strideH") == 1
+	if kind(op) != "maxPoolOp" || private[bool](op, "explicitPadding") {
+		return false
+	}
+	return private[int](op, "h") == 1 && private[int](op, "strideH") == 1 && private[int](op, "padNorth") == 0
 }
 
 // isAverage reports whether AveragePool1D built n, as a max pool.
