@@ -18,6 +18,8 @@ type Device struct {
 	Specs       []Spec
 	Fingerprint string
 	Queued      bool // only as reported: Run still does the work itself
+	// Hollow runs no kernel and yields zeros, which leaves the host's own work to be timed.
+	Hollow bool
 	// Memory, if not 0, is the most bytes that may be allocated at once.
 	Memory int64
 
@@ -98,6 +100,9 @@ func (d *Device) Alloc(size int) (driver.Buffer, error) {
 	d.stats.Allocations++
 	d.stats.LiveBytes += int64(size)
 	d.stats.PeakBytes = max(d.stats.PeakBytes, d.stats.LiveBytes)
+	if d.Hollow {
+		return &buffer{d, make([]byte, size)}, nil
+	}
 	return &buffer{d, bytes.Repeat([]byte{0xff}, size)}, nil
 }
 

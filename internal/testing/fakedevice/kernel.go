@@ -112,6 +112,9 @@ func (d *Device) linkKernels(steps []driver.Step) (driver.Program, error) {
 func (p program) Close() { p.device.count(-1, Programs) }
 
 func (p program) Run() error {
+	if p.device.Hollow {
+		return nil
+	}
 	for _, s := range p.steps {
 		k := s.Kernel.(kernel)
 		p.device.count(1, Runs, Runs+"/"+k.spec.Name)
