@@ -38,7 +38,7 @@ type step struct {
 }
 
 // build adds the step on a batch to g. A rank may have no share of a batch.
-func (t *Trainer) build(g *gorgonia.ExprGraph, batch []*gorgonia.Node) {
+func (t *Trainer) build(g *gorgonia.ExprGraph, batch []*gorgonia.Node, sequel *nodes.Sequel) {
 	s := &step{
 		Trainer:   t,
 		g:         g,
@@ -67,7 +67,25 @@ func (t *Trainer) build(g *gorgonia.ExprGraph, batch []*gorgonia.Node) {
 	if s.team.Size() > 1 {
 		s.average()
 	}
-	nodes.AtOneSite(g, s.apply)
+	s.end(sequel)
+}
+
+// end adds the part of the step that is the same for batches of every shape.
+func (s *step) end(sequel *nodes.Sequel) {
+	numbers := []**gorgonia.Node{&s.factor, &s.uses, &s.loss, &s.terms, &s.inputSum, &s.outputs}
+	var operands []*gorgonia.Node
+	for _, number := range numbers {
+		operands = append(operands, *number)
+	}
+	operands = append(operands, s.gradients...)
+	sequel.Add(s.g, fmt.Sprint(s.used), operands, func(g *gorgonia.ExprGraph, operands []*gorgonia.Node) {
+		s.g = g
+		for i, number := range numbers {
+			*number = operands[i]
+		}
+		s.gradients = slices.Clone(operands[len(numbers):])
+		nodes.AtOneSite(g, s.apply)
+	})
 }
 
 // apply makes the step's assignments, those of the model among them.

@@ -129,9 +129,10 @@ func New[M graph.Model](dev *device.Device, parameters []*graph.Parameter, loss 
 }
 
 func (t *Trainer) compile() (*graph.Function, error) {
+	sequel := new(nodes.Sequel)
 	return graph.Compile(t.device, func(g *gorgonia.ExprGraph, batch []*gorgonia.Node) []*gorgonia.Node {
 		graph.SetTraining(g, true)
-		t.build(g, batch)
+		t.build(g, batch, sequel)
 		return nil
 	}, t.config.Config)
 }

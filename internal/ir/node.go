@@ -22,12 +22,7 @@ type Node struct {
 	Out  []*Value
 	Site string // where the user's code asked for it
 
-	reachesNested bool
-}
-
-// ReachesNested reports whether roots depend on a [Nested] op. It does not walk the graph.
-func ReachesNested(roots []*Value) bool {
-	return slices.ContainsFunc(roots, func(v *Value) bool { return v != nil && v.Node.reachesNested })
+	reach reach
 }
 
 // Value is one result of a node. Only [NewNode] makes one, and it is never copied.
@@ -50,32 +45,40 @@ func NewNode(op Op, in ...*Value) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	n := withResults(len(out))
-	n.Op = op
-	n.In = in
-	_, nested := op.(Nested)
-	n.reachesNested = nested || ReachesNested(in)
+	n := newNode(op, in, len(out))
 	for i, t := range out {
-		*n.Out[i] = Value{Type: t, Node: n, Index: i, serial: serials.Add(1)}
+		n.Out[i].Type = t
 	}
 	return n, nil
 }
 
-// withResults returns a blank node. Nearly all have one result, and take one allocation.
-func withResults(count int) *Node {
-	if count == 1 {
+// newNode returns a node whose results have no types yet. Nearly all have one result and few
+// operands, and take one allocation.
+func newNode(op Op, in []*Value, results int) *Node {
+	var n *Node
+	if results == 1 {
 		whole := new(struct {
 			node  Node
+			in    [2]*Value
 			out   [1]*Value
 			value Value
 		})
-		whole.out[0] = &whole.value
-		whole.node.Out = whole.out[:]
-		return &whole.node
+		n = &whole.node
+		n.In = slices.Clip(append(whole.in[:0], in...))
+		n.Out = append(whole.out[:0], &whole.value)
+	} else {
+		n = &Node{In: slices.Clone(in), Out: make([]*Value, results)}
+		values := make([]Value, results)
+		for i := range values {
+			n.Out[i] = &values[i]
+		}
 	}
-	n := &Node{Out: make([]*Value, count)}
-	for i := range n.Out {
-		n.Out[i] = new(Value)
+	n.Op = op
+	n.reach = reachOf(op) | reached(in)
+	for i, v := range n.Out {
+		v.Node = n
+		v.Index = i
+		v.serial = serials.Add(1)
 	}
 	return n
 }

@@ -1,6 +1,7 @@
 package ir
 
 import (
+	"encoding/binary"
 	"fmt"
 	"slices"
 	"strconv"
@@ -168,6 +169,15 @@ func (t Type) Bytes() int { return t.DType.Size() * t.Shape.Size() }
 
 // Equal reports whether t and u are the same type.
 func (t Type) Equal(u Type) bool { return t.DType == u.DType && t.Shape.Equal(u.Shape) }
+
+// AppendKey appends to key what tells t from any other type.
+func (t Type) AppendKey(key []byte) []byte {
+	key = binary.AppendUvarint(append(key, byte(t.DType)), uint64(t.Rank()))
+	for _, extent := range t.Shape {
+		key = binary.AppendUvarint(key, uint64(extent))
+	}
+	return key
+}
 
 func (t Type) String() string {
 	if !t.Present() {

@@ -83,22 +83,38 @@ type bounder struct {
 }
 
 func (b *bounder) walk(roots []*ir.Value, onHost bool) []*ir.Value {
-	return ir.Rewrite(roots, func(n *ir.Node, in []*ir.Value) []*ir.Value {
-		switch op := n.Op.(type) {
-		case ir.Nested:
-			return b.nested(op, in)
-		case ir.Bounded:
-			for _, bound := range op.Bounds(ir.Types(in)) {
-				check, v := Check{bound, n.Site}, in[bound.Operand]
-				if input, ok := source(v).Node.Op.(ir.Input); ok && onHost {
-					b.inputs = append(b.inputs, InputCheck{check, input.Index})
-				} else {
-					b.report(faults(source(v).Cast(ir.Int64), check, b.register(check)))
-				}
-			}
+	if !ir.MayReachBounded(roots) {
+		return roots
+	}
+	if !ir.ReachesNested(roots) { // so nothing is rewritten
+		for _, n := range ir.Sorted(roots...) {
+			b.check(n, n.In, onHost)
 		}
+		return roots
+	}
+	return ir.Rewrite(roots, func(n *ir.Node, in []*ir.Value) []*ir.Value {
+		if op, ok := n.Op.(ir.Nested); ok {
+			return b.nested(op, in)
+		}
+		b.check(n, in, onHost)
 		return nil
 	})
+}
+
+func (b *bounder) check(n *ir.Node, in []*ir.Value, onHost bool) {
+	op, ok := n.Op.(ir.Bounded)
+	if !ok {
+		return
+	}
+	for _, bound := range op.Bounds(ir.Types(in)) {
+		check := Check{bound, n.Site}
+		v := source(in[bound.Operand])
+		if input, ok := v.Node.Op.(ir.Input); ok && onHost {
+			b.inputs = append(b.inputs, InputCheck{check, input.Index})
+		} else {
+			b.report(faults(v.Cast(ir.Int64), check, b.register(check)))
+		}
+	}
 }
 
 // nested returns op's results if its bodies have checks, and else nil. The worst
@@ -121,7 +137,7 @@ func (b *bounder) nested(op ir.Nested, in []*ir.Value) []*ir.Value {
 		inner := bounder{register: b.register, fault: earlier}
 		out := inner.walk(body.Out, false)
 		checked = checked || inner.fault != earlier
-		bodies = append(bodies, (&ir.Body{In: inputs, Out: slices.Insert(out, at, inner.fault)}).Renumbered())
+		bodies = append(bodies, (&ir.Body{In: inputs, Out: slices.Insert(slices.Clone(out), at, inner.fault)}).Renumbered())
 	}
 	if !checked {
 		return nil

@@ -6,6 +6,9 @@ import "github.com/volute-ml/volute/internal/ir"
 // of counter, a Uint64 scalar that must differ from run to run. It returns the
 // new roots and whether there was any.
 func Seed(roots []*ir.Value, counter *ir.Value) (seeded []*ir.Value, used bool) {
+	if !ir.MayReachRandom(roots) {
+		return roots, false
+	}
 	var streams int64
 	var base *ir.Value
 	seeded = ir.Rewrite(roots, func(n *ir.Node, _ []*ir.Value) []*ir.Value {

@@ -35,6 +35,7 @@ type Scope struct {
 	// These point to the graph, and are set only while it is being built.
 	separator *stockops.Separator
 	frame     *frame
+	ended     *ended
 
 	watches    []watch
 	parameters []*use // in the order of their first use

@@ -63,7 +63,13 @@ func trace(model Model, types []ir.Type) (ir.Graph, *Scope) {
 	defer runtime.KeepAlive(b.graph)
 	l := NewLifter(b.graph, func(n *gorgonia.Node) *ir.Value { return b.inputs[n] })
 	l.session = stockops.Once(b.scope.builtInTraining, b.separator)
-	return ir.Graph{Outputs: l.Values(b.outputs), Updates: l.updates(b.scope.assignments())}, b.scope
+	g := ir.Graph{Outputs: l.Values(b.outputs)}
+	if b.ended != nil {
+		g.Updates = b.ended.updates(l)
+	} else {
+		g.Updates = l.updates(b.scope.assignments())
+	}
+	return g, b.scope
 }
 
 // build is one run of a model.
@@ -73,6 +79,7 @@ type build struct {
 	separator *stockops.Separator // nil for a first build
 	inputs    map[*gorgonia.Node]*ir.Value
 	outputs   []*gorgonia.Node
+	ended     *ended // nil unless the model has a [Sequel]
 }
 
 // newBuild runs a model. None of the nodes of an earlier graph, if given, is merged.
@@ -87,11 +94,15 @@ func newBuild(model Model, types []ir.Type, earlier *gorgonia.ExprGraph) *build 
 	defer func() { b.scope.separator = nil }()
 	inputs := make([]*gorgonia.Node, len(types))
 	for i, v := range ir.Placeholders(types) {
-		inputs[i] = newInput(g, fmt.Sprint("input", i), v.Type)
-		b.inputs[inputs[i]] = v
+		if v != nil {
+			inputs[i] = newInput(g, fmt.Sprint("input", i), v.Type)
+			b.inputs[inputs[i]] = v
+		}
 	}
 	err := ir.Try(func() { b.outputs = model(g, inputs) })
 	b.separator.Settle()
+	b.ended = b.scope.ended
+	b.scope.ended = nil
 	if b.scope.err != nil {
 		// A mistake often makes the model panic further on, over a shape it expected.
 		err = b.scope.err

@@ -54,7 +54,8 @@ func (e *Engine) source(trace func() ir.Graph) Source {
 
 // compile fails through [ir.Failf], after which free undoes what it did.
 func (p *Program) compile(source Source) {
-	e, g := p.engine, source.Graph
+	e := p.engine
+	g := source.WithRoots(ir.InlineSubroutines(source.Roots()))
 	p.outputs = source.Results
 	p.checks = source.checks
 	p.sticky = source.sticky
@@ -126,9 +127,10 @@ func (s *Source) guard(faults *faults) {
 	isZero := func(v *ir.Value) *ir.Value { return ir.Equal.Of(v, v.Like(0)) }
 	earlier := faults.first.Value()
 	fault = ir.Select.Of(isZero(earlier), fault, earlier)
+	sound := isZero(fault)
 	for i, u := range s.Updates {
 		exact := ir.Apply(ir.Identity{Exact: true}, u.Value)[0]
-		s.Updates[i].Value = ir.Select.Of(isZero(fault), exact, ir.Read(u.Variable))
+		s.Updates[i].Value = ir.Select.Of(sound, exact, ir.Read(u.Variable))
 	}
 	s.Updates = append(s.Updates, ir.Update{Variable: faults.first, Value: fault})
 }

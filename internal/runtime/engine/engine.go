@@ -5,7 +5,6 @@
 package engine
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -100,10 +99,7 @@ func (e *Engine) Random() *variables.Variable { return e.random }
 // Signature appends to key what tells the inputs' types from any others.
 func Signature(key []byte, inputs []ir.Array) []byte {
 	for _, a := range inputs {
-		key = binary.AppendUvarint(append(key, byte(a.DType)), uint64(a.Rank()))
-		for _, extent := range a.Shape {
-			key = binary.AppendUvarint(key, uint64(extent))
-		}
+		key = a.AppendKey(key)
 	}
 	return key
 }

@@ -55,12 +55,7 @@ func (f frame) find(s slot) datum {
 func (f frame) appendKey(key []byte) []byte {
 	for i := range f {
 		b := &f[i]
-		t := b.typ()
-		key = binary.AppendUvarint(key, uint64(b.slot))
-		key = binary.AppendUvarint(append(key, byte(t.DType)), uint64(t.Rank()))
-		for _, extent := range t.Shape {
-			key = binary.AppendUvarint(key, uint64(extent))
-		}
+		key = b.typ().AppendKey(binary.AppendUvarint(key, uint64(b.slot)))
 		if b.pinned {
 			key = append(append(key, 'p'), b.array.Data...)
 		} else {
