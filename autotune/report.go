@@ -33,6 +33,7 @@ const (
 	Checked   Source = "the first that is right" // under Deterministic
 	Heuristic Source = "not tuned"               // because of the mode
 	TooSmall  Source = "too small to tune"
+	TooHeavy  Source = "its weights are too large to tune"
 	NoTime    Source = "no time left to tune"
 	NoMemory  Source = "no memory to tune in"
 )

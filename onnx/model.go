@@ -101,11 +101,12 @@ func LoadFS(fsys fs.FS, name string, cuts ...Cut) (*Model, error) {
 
 // Parse is [Load] for a model without external data. It does not keep data.
 func Parse(data []byte, cuts ...Cut) (*Model, error) {
-	file, err := format.DecodeModel(data)
-	if err != nil {
+	s := new(source)
+	var err error
+	if s.File, err = s.Tensors.CopyModel(data); err != nil {
 		return nil, err
 	}
-	return newSource(file, nil).model(flow.Cut{}, cuts)
+	return s.model(flow.Cut{}, cuts)
 }
 
 func inFile(name string, err error) error {
@@ -131,19 +132,11 @@ func openPath(path string) (*source, error) {
 // readSource closes f.
 func readSource(f fs.File, folder fs.FS) (*source, error) {
 	defer f.Close()
-	data, err := format.ReadFile(f)
-	if err != nil {
-		return nil, err
-	}
-	file, err := format.AdoptModel(data)
-	if err != nil {
-		return nil, err
-	}
-	return newSource(file, folder), nil
-}
-
-func newSource(file *pb.Model, folder fs.FS) *source {
-	return &source{Source: flow.Source{File: file, Tensors: format.Reader{Folder: folder}}}
+	s := new(source)
+	s.Tensors.Folder = folder
+	var err error
+	s.File, err = s.Tensors.ReadModel(f)
+	return s, err
 }
 
 func (s *source) model(cut flow.Cut, cuts []Cut) (*Model, error) {

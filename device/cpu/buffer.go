@@ -24,7 +24,8 @@ var errFreed = errors.New("the buffer has been freed")
 type buffer struct {
 	device *device
 	data   []byte
-	mapped []byte // what to unmap, or nil on the heap
+	mapped []byte         // what to unmap, or nil on the heap
+	block  *hostmem.Block // that shared data lies in, or nil
 
 	// users counts the owner and the programs. Unmapping waits for them all,
 	// because touching unmapped memory would end the process.
@@ -34,6 +35,10 @@ type buffer struct {
 	version atomic.Uint64 // rises with every write
 	mu      sync.Mutex
 	copies  map[copyKey]*packedCopy
+
+	sealed   atomic.Bool
+	shelving sync.Mutex
+	shelf    hostmem.Shelf
 }
 
 func (d *device) Alloc(size int) (driver.Buffer, error) {
@@ -70,7 +75,28 @@ func (d *device) Share(data []byte) driver.Buffer {
 	if len(data) < minMappedBytes || cap(data)-len(data) < slack {
 		return nil
 	}
-	return d.counted(&buffer{device: d, data: data})
+	b := &buffer{device: d, data: data, block: hostmem.BlockOf(data)}
+	b.Seal()
+	return d.counted(b)
+}
+
+// Seal implements driver.Shelver.
+func (b *buffer) Seal() { b.sealed.Store(true) }
+
+// Shelve implements driver.Shelver.
+func (b *buffer) Shelve() {
+	onHeap := b.mapped == nil && b.block == nil
+	if onHeap || !b.sealed.Load() {
+		return
+	}
+	data, err := b.hold(0, len(b.data))
+	if err != nil {
+		return
+	}
+	defer b.release()
+	b.shelving.Lock()
+	defer b.shelving.Unlock()
+	b.shelf.Put(data)
 }
 
 // counted makes a new buffer ready for use.

@@ -70,6 +70,7 @@ func (c *packedCopy) refresh(pack func(dst []byte)) {
 	if version := c.source.version.Load(); c.version.Load() != version {
 		pack(c.storage.data)
 		c.version.Store(version)
+		c.source.Shelve()
 	}
 }
 

@@ -6,3 +6,13 @@ type Sharer interface {
 	// to. It returns nil if that memory does not suit the device.
 	Share(data []byte) Buffer
 }
+
+// Shelver is a [Buffer] that can give up its memory while staying readable, so that
+// weights which have been rewritten for their kernels are not held twice.
+type Shelver interface {
+	// Seal says that the buffer will never be written again. One from [Sharer] is sealed
+	// from the start.
+	Seal()
+	// Shelve says that a sealed buffer will not be read for long. It does nothing to others.
+	Shelve()
+}

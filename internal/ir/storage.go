@@ -1,6 +1,10 @@
 package ir
 
-import "sync/atomic"
+import (
+	"sync/atomic"
+
+	"github.com/volute-ml/volute/internal/hostmem"
+)
 
 // Storage holds a tensor that outlives a run: a parameter, a statistic or an
 // optimizer's state, which the runtime keeps, or a [Literal].
@@ -41,6 +45,7 @@ func StorageOf(n *Node) Storage {
 type Literal struct {
 	id    uint64
 	array Array
+	block *hostmem.Block // keeps the array, if that lies outside the heap
 }
 
 // Constant returns a as a value. It takes over a.
@@ -51,7 +56,7 @@ func Constant(a Array) *Value {
 	case 1:
 		return Apply(ScalarOf(a))[0].Broadcast(a.Shape...)
 	default:
-		return Read(&Literal{id: NewStorageID(), array: a})
+		return Read(&Literal{id: NewStorageID(), array: a, block: hostmem.BlockOf(a.Data)})
 	}
 }
 
@@ -61,7 +66,7 @@ func LiteralOf(n *Node) *Literal {
 	return literal
 }
 
-// Array returns the elements, which the caller must not change.
+// Array returns the elements, which the caller must not change, nor keep longer than l.
 func (l *Literal) Array() Array { return l.array }
 
 // Type implements [Storage].

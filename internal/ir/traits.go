@@ -182,7 +182,7 @@ type Sampler interface {
 // Mender is an op whose test data needs more than the right spans.
 type Mender interface {
 	Op
-	// Mend changes operands that have been drawn. Pick draws a number below n.
+	// Mend changes integer operands that have been drawn. Pick draws a number below n.
 	Mend(in []Array, pick func(n int) int)
 }
 

@@ -87,16 +87,26 @@ func (a *arena) checkGuards(what string) error {
 
 // fill sets every byte of regions to b.
 func fill(b byte, regions ...driver.Region) error {
-	const chunk = 4 << 20
-	var block []byte
 	for _, r := range regions {
-		if n := min(r.Size, chunk); n > len(block) {
-			block = bytes.Repeat([]byte{b}, n)
+		if err := tile(r, []byte{b}); err != nil {
+			return err
 		}
-		for done := 0; done < r.Size; done += chunk {
-			if err := r.Buffer.Write(r.Offset+done, block[:min(r.Size-done, chunk)]); err != nil {
-				return err
-			}
+	}
+	return nil
+}
+
+// tile writes a pattern all over a region.
+func tile(r driver.Region, pattern []byte) error {
+	const chunk = 4 << 20 // a write to a GPU takes long to start
+	if r.Size == 0 || len(pattern) == 0 {
+		return nil
+	}
+	if times := min(r.Size, chunk) / len(pattern); times > 1 {
+		pattern = bytes.Repeat(pattern, times)
+	}
+	for done := 0; done < r.Size; done += len(pattern) {
+		if err := r.Buffer.Write(r.Offset+done, pattern[:min(r.Size-done, len(pattern))]); err != nil {
+			return err
 		}
 	}
 	return nil

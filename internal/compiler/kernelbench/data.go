@@ -49,41 +49,70 @@ type Span ir.Span
 const fresh = 1 << 16
 
 // Fill draws a's elements from s.
-func (s Span) Fill(rng *rand.Rand, a ir.Array) {
+func (s Span) Fill(rng *rand.Rand, a ir.Array) { repeat(a.Data, s.period(rng, a.Type).Data) }
+
+// period returns the elements that a tensor repeats.
+func (s Span) period(rng *rand.Rand, t ir.Type) ir.Array {
 	// An odd period that differs between tensors lines up with no row or tile.
-	period := min(a.Shape.Size(), fresh+2*rng.IntN(fresh/8)+1)
-	for i := range period {
+	length := min(t.Shape.Size(), fresh+2*rng.IntN(fresh/8)+1)
+	a := ir.NewArray(ir.TypeOf(t.DType, length))
+	for i := range length {
 		if a.DType.IsFloat() {
 			a.SetFloat(i, s.Low+(s.High-s.Low)*rng.Float64())
 		} else {
 			a.SetInt(i, int64(s.Low)+rng.Int64N(int64(s.High-s.Low)+1))
 		}
 	}
-	for filled := period * a.DType.Size(); filled < len(a.Data); {
-		filled += copy(a.Data[filled:], a.Data[:filled])
+	return a
+}
+
+func repeat(dst, period []byte) {
+	for len(dst) > 0 {
+		dst = dst[copy(dst, period):]
 	}
 }
 
 // Data returns valid random values for a task's [Operands], scaled so that its
 // results are near 1 in size.
-func Data(rng *rand.Rand, task driver.Task) []ir.Array { return ScaledData(rng, task, 1) }
+func Data(rng *rand.Rand, task driver.Task) []ir.Array {
+	arrays := Periods(rng, task, 1)
+	for i, t := range Operands(task) {
+		arrays[i] = extended(arrays[i], t)
+	}
+	return arrays
+}
 
-// ScaledData is [Data] with every float multiplied by a factor.
-func ScaledData(rng *rand.Rand, task driver.Task, factor float64) []ir.Array {
+func extended(period ir.Array, t ir.Type) ir.Array {
+	if !t.Present() {
+		return period
+	}
+	a := ir.NewArray(t)
+	repeat(a.Data, period.Data)
+	return a
+}
+
+// Periods is [Data] with every float multiplied by a factor, and with only the elements
+// that each tensor repeats. That is enough for [Rig.Load], and spares a copy of the weights.
+func Periods(rng *rand.Rand, task driver.Task, factor float64) []ir.Array {
 	types := Operands(task)
 	spans := spansOf(task[0], types)
+	mender, mends := task[0].Op.(ir.Mender)
 	arrays := make([]ir.Array, len(types))
 	for i, t := range types {
+		if !t.Present() {
+			continue
+		}
 		if t.DType.IsFloat() {
 			spans[i] = ir.Span{Low: spans[i].Low * factor, High: spans[i].High * factor}
 		}
-		if t.Present() {
-			arrays[i] = ir.NewArray(t)
-			Span(spans[i]).Fill(rng, arrays[i])
+		arrays[i] = Span(spans[i]).period(rng, t)
+		arrays[i].Type = t
+		if mends && !t.DType.IsFloat() {
+			arrays[i] = extended(arrays[i], t)
 		}
 	}
-	if op, ok := task[0].Op.(ir.Mender); ok {
-		op.Mend(arrays, rng.IntN)
+	if mends {
+		mender.Mend(arrays, rng.IntN)
 	}
 	return arrays
 }

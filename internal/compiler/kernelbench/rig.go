@@ -91,14 +91,12 @@ func (r *Rig) Close() {
 	}
 }
 
-// Load sets the operands to arrays like those that [Data] returns, and restores
-// the guard zones.
+// Load sets the operands to arrays like those that [Data] or [Periods] returns, and
+// restores the guard zones.
 func (r *Rig) Load(operands []ir.Array) error {
 	for i, a := range operands {
-		if region := r.in[i]; region.Size > 0 {
-			if err := region.Buffer.Write(region.Offset, a.Data); err != nil {
-				return err
-			}
+		if err := tile(r.in[i], a.Data); err != nil {
+			return err
 		}
 	}
 	for _, a := range r.arenas {

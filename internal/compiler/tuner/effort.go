@@ -7,6 +7,9 @@ type effort struct {
 	// smallest is the bytes of operands and results below which a task follows
 	// the device's order.
 	smallest int
+	// heaviest, unless 0, is the bytes of a stable operand above which it does so too. A race
+	// would hold those several times over, only to find that all wait for them alike.
+	heaviest int
 	// The default budget is base, plus perTask for each task to tune, up to most.
 	base, perTask, most time.Duration
 	// wave is how many candidates are built at once, between measurements.
@@ -27,7 +30,7 @@ type effort struct {
 // goes to building.
 var (
 	directEffort = effort{
-		smallest: 64 << 10, base: 3 * time.Second, most: 3 * time.Second,
+		smallest: 64 << 10, heaviest: 32 << 20, base: 3 * time.Second, most: 3 * time.Second,
 		wave: 2, burst: 1, span: 200 * time.Microsecond, reach: 3, final: 40 * time.Millisecond, margin: 1.02,
 	}
 	queuedEffort = effort{

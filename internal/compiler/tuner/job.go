@@ -47,6 +47,8 @@ func (j *job) start(t *Tuner, r Request) (err error) {
 		return j.follow(autotune.Heuristic)
 	case j.bytes() < t.effort.smallest:
 		return j.follow(autotune.TooSmall)
+	case j.isHeavy():
+		return j.follow(autotune.TooHeavy)
 	}
 	j.exact, j.bucket = t.keys(r)
 	if err := j.recall(); err != nil || j.Winner != "" {
@@ -69,6 +71,16 @@ func (j *job) bytes() int {
 		total += t.Bytes()
 	}
 	return total
+}
+
+func (j *job) isHeavy() bool {
+	limit := j.tuner.effort.heaviest
+	for i, operand := range j.task[0].In {
+		if limit > 0 && j.task[0].IsStable(i) && operand.Bytes() > limit {
+			return true
+		}
+	}
+	return false
 }
 
 // eligible returns the candidates that have not been refused.

@@ -50,7 +50,7 @@ func newJudge(device driver.Device, task driver.Task) (*judge, error) {
 		}
 	}
 	rig.Sampled = true
-	err = ir.Try(func() { j.data = kernelbench.Data(seeded(), task) })
+	err = ir.Try(func() { j.data = kernelbench.Periods(seeded(), task, 1) })
 	if err == nil {
 		err = rig.Load(j.data)
 	}
@@ -123,7 +123,7 @@ func (j *judge) checkResults(notes driver.Notes) error {
 func (j *judge) nudge(program *kernelbench.Program) error {
 	const margin = 8 // how many times a steady result may magnify an error
 	factor := 1 + j.tolerance(j.want[0].DType, j.notes).Relative/margin
-	err := j.Load(kernelbench.ScaledData(seeded(), j.task, factor))
+	err := j.Load(kernelbench.Periods(seeded(), j.task, factor))
 	if err == nil {
 		_, err = program.Time(1)
 	}

@@ -369,6 +369,16 @@ func TestNothingRunsForSmallOrSoleTasks(t *testing.T) {
 	})
 }
 
+func TestACPUMakesUpNoHeavyWeights(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		task := conformance.MatMul{DType: ir.Float32, M: 2, N: 4096, K: 4096}.Case().Task
+		task[0].Stable = []bool{false, true, false, false}
+		d := fakedevice.New(plain, spec{Name: "fast"})
+		assert.Equal(t, autotune.TooHeavy, pickAll(t, d, autotune.Config{}, Request{Task: task})[0].Source)
+		assert.Zero(t, d.Stats().Allocations)
+	})
+}
+
 func TestDeterministicIgnoresTimesAndHistory(t *testing.T) {
 	odd := func(_ fakedevice.Stage, c driver.Call) error {
 		if c.In[0].Shape[0]%2 == 1 {

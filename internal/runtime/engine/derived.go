@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/compiler/pass"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/runtime/refcache"
@@ -122,6 +123,9 @@ func (p *prologue) refresh(e *Engine) error {
 	}
 	e.derived.computing.Lock()
 	defer e.derived.computing.Unlock()
+	if err := e.settle(p.values); err != nil {
+		return err
+	}
 	stale := slices.DeleteFunc(slices.Clone(p.values), func(d *derived) bool { return !d.stale() })
 	if len(stale) == 0 {
 		return nil
@@ -157,9 +161,14 @@ func (p *prologue) compute(e *Engine, values []*derived) error {
 			return err
 		}
 	}
-	linked, err := p.lane.link(e.device, p.code)
+	return p.code.runIn(&p.lane, e.device)
+}
+
+// runIn runs a schedule that has no inputs.
+func (x *executable) runIn(l *lane, device driver.Device) error {
+	linked, err := l.link(device, x)
 	if err == nil {
-		err = p.code.refresh()
+		err = x.refresh()
 	}
 	if err != nil {
 		return err

@@ -36,6 +36,7 @@ type Model struct {
 	// Inputs leaves out those that have an initializer, which are Defaults.
 	Inputs, Defaults, Outputs []*pb.ValueInfo
 
+	source *Source // keeps the constants' memory
 	main   *graph
 	values []definition // by slot
 }

@@ -70,7 +70,7 @@ type separated struct {
 // Resolve checks the file and prepares it for running.
 func (s *Source) Resolve(cut Cut) (*Model, error) {
 	r := &resolver{
-		Source: s, model: new(Model), whole: len(cut.Inputs)+len(cut.Outputs)+len(cut.Fixed) == 0,
+		Source: s, model: &Model{source: s}, whole: len(cut.Inputs)+len(cut.Outputs)+len(cut.Fixed) == 0,
 		functions: map[[3]string]*pb.Function{}, unsupported: map[string]bool{},
 		origins: originsOf(s.File), separated: map[separated]slot{},
 	}

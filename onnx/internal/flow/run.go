@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"math"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -92,6 +93,7 @@ func (r *Runner) Run(ctx context.Context, execute Executor, in []ir.Array) (out 
 			}
 		}
 	})
+	runtime.KeepAlive(r) // an output may be copied from one of the model's constants
 	return out, err
 }
 

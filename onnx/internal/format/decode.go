@@ -57,7 +57,10 @@ func Impostor(data []byte) error {
 }
 
 // ReadFile returns a file's content, unless it is past [MaxBytes].
-func ReadFile(f fs.File) ([]byte, error) {
+func ReadFile(f fs.File) ([]byte, error) { return readInto(f, hostmem.Make) }
+
+// readInto is [ReadFile] with memory from allocate, unless f is longer than it says, as a pipe is.
+func readInto(f fs.File, allocate func(size int) ([]byte, error)) ([]byte, error) {
 	info, err := f.Stat()
 	if err != nil {
 		return nil, err
@@ -65,7 +68,7 @@ func ReadFile(f fs.File) ([]byte, error) {
 	if err := checkSize(info.Size()); err != nil {
 		return nil, err
 	}
-	room, err := hostmem.Make(int(info.Size()) + bytes.MinRead)
+	room, err := allocate(int(info.Size()) + bytes.MinRead)
 	if err != nil {
 		return nil, err
 	}

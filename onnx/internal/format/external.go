@@ -84,11 +84,11 @@ func (r *Reader) readExternal(typ ir.Type, entries []*pb.Entry) (ir.Array, error
 	if r.external[e.file] += size; r.external[e.file] > MaxOverlap*info.Size() {
 		return ir.Array{}, fmt.Errorf("the tensors in %q overlap past the limit of %d times its size", e.file, MaxOverlap)
 	}
-	a, err := ir.Allocate(typ)
+	data, err := r.allocate(typ.Bytes())
 	if err != nil {
 		return ir.Array{}, err
 	}
-	return a, readAt(r.Folder, e, a.Data)
+	return ir.Array{Type: typ, Data: data}, readAt(r.Folder, e, data)
 }
 
 func readAt(folder fs.FS, e extent, dst []byte) error {

@@ -1,25 +1,63 @@
 package format
 
 import (
+	"io/fs"
+	"slices"
 	"unsafe"
 
 	"google.golang.org/protobuf/encoding/protowire"
 
+	"github.com/volute-ml/volute/internal/hostmem"
 	"github.com/volute-ml/volute/onnx/internal/pb"
 )
 
 // weightPath is the fields that lead from a model to its initializers' raw data.
 var weightPath = []protowire.Number{7, 5, 9}
 
-// AdoptModel is [DecodeModel] for data that the caller gives up. If that is mostly
+// ReadModel parses a file. The result is valid for as long as r is kept.
+func (r *Reader) ReadModel(f fs.File) (*pb.Model, error) {
+	data, err := readInto(f, r.allocate)
+	if err != nil {
+		return nil, err
+	}
+	return r.adopt(data)
+}
+
+// CopyModel is [Reader.ReadModel] for a file's content.
+func (r *Reader) CopyModel(content []byte) (*pb.Model, error) {
+	if err := checkSize(int64(len(content))); err != nil {
+		return nil, err
+	}
+	data, err := r.allocate(len(content))
+	if err != nil {
+		return nil, err
+	}
+	copy(data, content)
+	return r.adopt(data)
+}
+
+// allocate returns memory that lasts as long as r.
+func (r *Reader) allocate(size int) ([]byte, error) {
+	block, err := hostmem.NewBlock(size)
+	if err != nil {
+		return nil, err
+	}
+	r.blocks = append(r.blocks, block)
+	return block.Bytes, nil
+}
+
+func (r *Reader) dropLast() { r.blocks = slices.Delete(r.blocks, len(r.blocks)-1, len(r.blocks)) }
+
+// adopt is [DecodeModel] for the data that r has allocated last. If that is mostly
 // weights, they stay where they are and are not copied.
-func AdoptModel(data []byte) (*pb.Model, error) {
+func (r *Reader) adopt(data []byte) (*pb.Model, error) {
 	if err := checkSize(int64(len(data))); err != nil {
 		return nil, err
 	}
 	s := stripper{room: len(data) / 4}
 	rest, ok := s.strip(nil, data, weightPath)
 	if !ok || len(rest) == 0 {
+		defer r.dropLast()
 		return DecodeModel(data)
 	}
 	model, err := DecodeModel(rest)

@@ -22,16 +22,17 @@ func TestAdoptedWeightsStayInTheFile(t *testing.T) {
 	data, err := proto.Marshal(want)
 	require.NoError(t, err)
 	for cut := 1; cut < len(data); cut += 997 {
-		_, err := AdoptModel(bytes.Clone(data[:cut]))
+		_, err := new(Reader).CopyModel(data[:cut])
 		require.Error(t, err)
 	}
 
-	got, err := AdoptModel(data)
+	var reader Reader
+	got, err := reader.CopyModel(data)
 	require.NoError(t, err)
 	assert.True(t, proto.Equal(want, got))
 	for _, tensor := range got.Graph.Initializers {
 		if len(tensor.Raw) > 0 {
-			offset := uintptr(unsafe.Pointer(&tensor.Raw[0])) - uintptr(unsafe.Pointer(&data[0]))
+			offset := uintptr(unsafe.Pointer(&tensor.Raw[0])) - uintptr(unsafe.Pointer(&reader.blocks[0].Bytes[0]))
 			assert.Less(t, offset, uintptr(len(data)))
 		}
 	}

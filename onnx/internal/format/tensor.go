@@ -4,12 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"runtime"
 	"slices"
 	"strings"
 	"unsafe"
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/volute-ml/volute/internal/hostmem"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/onnx/internal/pb"
 )
@@ -17,12 +19,13 @@ import (
 // MaxSparseBytes bounds a model's sparse tensors once they are made dense.
 const MaxSparseBytes = 1 << 28
 
-// Reader decodes a model's tensors, each only once. It is not safe for
-// concurrent use.
+// Reader decodes a model's tensors, each only once. Their memory lasts as long as the
+// Reader, or an [ir.Literal] of them. It is not safe for concurrent use.
 type Reader struct {
 	// Folder holds the external data. It may be nil.
 	Folder fs.FS
 
+	blocks      []*hostmem.Block
 	arrays      map[proto.Message]ir.Array
 	external    map[string]int64 // the bytes taken from each file
 	sparseBytes int
@@ -72,9 +75,13 @@ func DecodeTensor(data []byte) (ir.Array, error) {
 // EncodeTensor returns a file that holds one tensor.
 func EncodeTensor(name string, a ir.Array) ([]byte, error) { return proto.Marshal(Tensor(name, a)) }
 
-// Tensor returns a as a message that shares its memory.
+// Tensor returns a as a message that shares its memory, unless that goes with a loaded model.
 func Tensor(name string, a ir.Array) *pb.Tensor {
 	t := &pb.Tensor{Name: name, Element: Element(a.DType), Raw: a.Data}
+	if block := hostmem.BlockOf(a.Data); block != nil {
+		t.Raw = slices.Clone(a.Data)
+		runtime.KeepAlive(block)
+	}
 	for _, d := range a.Shape {
 		t.Dims = append(t.Dims, int64(d))
 	}
