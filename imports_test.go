@@ -48,7 +48,7 @@ var levels = [][]string{
 
 	// The CPU
 	{"device/cpu"},
-	{"device/cpu/internal/conv", "device/cpu/internal/fused", "device/cpu/internal/rnn"},
+	{"device/cpu/internal/attention", "device/cpu/internal/conv", "device/cpu/internal/fused", "device/cpu/internal/rnn"},
 	{"device/cpu/internal/nest"},
 	{"device/cpu/internal/gemm", "device/cpu/internal/vec"},
 	{"device/cpu/internal/micro"},

@@ -20,7 +20,7 @@ func (d *device) Supports(call driver.Call) bool {
 		return d.worksOnBytes()
 	case ir.MatMul, ir.Conv, ir.ConvDataGrad, ir.ConvFilterGrad, ir.Pool, ir.PoolGrad,
 		ir.RNN, ir.RNNGrad, ir.Int8RNN, ir.Scatter, ir.Cumulate, ir.ArgSort, ir.CrossEntropy, ir.CTC,
-		ir.SendBucket, ir.SumBuckets:
+		ir.Attention, ir.AttentionGrad, ir.SendBucket, ir.SumBuckets:
 		return !call.HasHalves() && !drifts(call)
 	default:
 		return false
@@ -55,6 +55,8 @@ func (d *device) Candidates(task driver.Task) ([]driver.Candidate, error) {
 		return only("tiles", func() *kernel { return d.fused(op, call.In) })
 	case ir.RNN:
 		return d.rnnCandidates(op.Recurrence, task, floatRNN(call)...), nil
+	case ir.Attention:
+		return d.attentionCandidates(task), nil
 	case ir.FusedScan:
 		return d.scanCandidates(op, task), nil
 	case ir.Int8RNN:

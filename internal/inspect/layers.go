@@ -90,7 +90,7 @@ func operationsOf(n *ir.Node) int64 {
 		return 2 * int64(n.Out[0].Shape.Size()) * int64(n.In[1].Shape[1:].Size())
 	case ir.ConvDataGrad:
 		return 2 * int64(n.In[0].Shape.Size()) * int64(n.In[1].Shape[1:].Size())
-	case ir.RNN:
+	case ir.RNN, ir.Attention:
 		return operations(decompose.Form(op, ir.Placeholders(ir.Types(n.In))))
 	case ir.Scan:
 		return int64(op.Steps) * operations(op.Body.Out)

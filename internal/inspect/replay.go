@@ -111,12 +111,12 @@ func (r *replay) follows(result *ir.Value) bool {
 	return r.culprit.value != nil
 }
 
-// stepwise returns the roots with each recurrent layer as a scan, and with scans whose
-// gradients take the same steps as they do.
+// stepwise returns the roots with recurrent layers and attention in their composed forms, and
+// with scans whose gradients take the same steps as they do.
 func stepwise(roots []*ir.Value) []*ir.Value {
 	return ir.Rewrite(roots, func(n *ir.Node, in []*ir.Value) []*ir.Value {
 		switch op := n.Op.(type) {
-		case ir.RNN:
+		case ir.RNN, ir.Attention:
 			return decompose.Form(op, in)
 		case ir.Nested:
 			var bodies []*ir.Body

@@ -21,6 +21,13 @@ func (l *lowerer) kernel(n *ir.Node, op ir.Kernel) {
 				continue
 			}
 		}
+		if reader, ok := op.(ir.Strider); ok {
+			if reading, ref := l.strided(reader, i, v); reading != nil {
+				op = reading
+				step.In[i] = ref
+				continue
+			}
+		}
 		step.In[i] = l.operand(v)
 	}
 	for i, v := range n.Out {

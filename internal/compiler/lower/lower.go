@@ -52,14 +52,15 @@ func newProgram(costlyLaunches bool) *program {
 // lowerer lowers a graph, or one body.
 type lowerer struct {
 	*program
-	nodes   []*ir.Node
-	outputs []*ir.Value
-	inputs  []tensor // a body's; nil for the graph
-	demands *demands
-	tensors ir.Table[tensor]
-	scalars map[*ir.Value]tensor // stored to be stretched
-	jobs    []*job               // each after those that it reads from
-	site    string               // of the node at hand
+	nodes    []*ir.Node
+	outputs  []*ir.Value
+	inputs   []tensor // a body's; nil for the graph
+	demands  *demands
+	tensors  ir.Table[tensor]
+	stridden ir.Table[tensor]     // as the first [ir.Strider] found them
+	scalars  map[*ir.Value]tensor // stored to be stretched
+	jobs     []*job               // each after those that it reads from
+	site     string               // of the node at hand
 }
 
 func (p *program) lowerer(outputs []*ir.Value, updates []ir.Update) *lowerer {

@@ -20,6 +20,12 @@ func (s Steps) Vectorize(roots []*ir.Value) []*ir.Value {
 				if !slices.ContainsFunc(n.In[ir.InputWeights.Operand(0):], varies) {
 					results = s.recurrent(n)
 				}
+			case ir.Attention:
+				if !varies(n.In[ir.AttentionStream]) {
+					results = s.attention(n, op)
+				}
+			case ir.AttentionGrad:
+				results = s.attentionGradient(n, op)
 			case ir.Quantize, ir.Dequantize:
 				results = s.quantization(n)
 			case ir.IntConv:

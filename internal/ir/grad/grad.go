@@ -164,6 +164,8 @@ func (b backward) rule() []*ir.Value {
 		return b.throughForm()
 	case ir.RNN:
 		return b.rnn(op)
+	case ir.Attention:
+		return b.attention(op)
 	case ir.Custom:
 		return op.Backward.Inline(slices.Concat(b.In, b.allGradients())...)
 	case ir.Scan:

@@ -77,17 +77,31 @@ func (b backward) crossEntropy() *ir.Value {
 }
 
 func (b backward) rnn(op ir.RNN) []*ir.Value {
-	var forward []*ir.Value
-	if op.Train { // an earlier gradient uses up this node's reserve
-		forward = ir.Apply(op, b.In...)
-	} else {
-		forward = b.saved()
-	}
+	forward := b.withReserve(op.Train)
 	rest := values(forward[0], forward[len(forward)-1], OrZeros(b.dy[0], forward[0]), b.dy[1], nil)
 	if op.Cell == ir.LSTM {
 		rest[ir.RNNGradDCell] = b.dy[2]
 	}
-	gradients := slices.Clone(ir.Apply(ir.RNNGrad{Recurrence: op.Recurrence, SkipInput: !b.want[ir.RNNInput]}, slices.Concat(b.In, rest)...))
+	return yielded(ir.Apply(ir.RNNGrad{Recurrence: op.Recurrence, SkipInput: !b.want[ir.RNNInput]}, slices.Concat(b.In, rest)...))
+}
+
+func (b backward) attention(op ir.Attention) []*ir.Value {
+	gradient := ir.AttentionGrad{Attending: op.Attending, OfBias: b.want[ir.AttentionBias]}
+	return yielded(ir.Apply(gradient, slices.Concat(b.In, b.withReserve(op.Train), b.dy[:1])...))
+}
+
+// withReserve returns the node's results and a reserve. If it has one already, an earlier
+// gradient uses that up.
+func (b backward) withReserve(has bool) []*ir.Value {
+	if has {
+		return ir.Apply(b.Op, b.In...)
+	}
+	return b.saved()
+}
+
+// yielded returns an adjoint's results, with nil for those that it does not yield.
+func yielded(results []*ir.Value) []*ir.Value {
+	gradients := slices.Clone(results)
 	for i, v := range gradients {
 		if !v.Present() {
 			gradients[i] = nil

@@ -175,6 +175,10 @@ func (w *walker) sameOp(n pair, in []tensor) []tensor {
 		return w.crossEntropy(n, in)
 	case ir.CTC:
 		return w.ctc(n, in)
+	case ir.Attention:
+		return w.attention(n, op, in)
+	case ir.AttentionGrad:
+		return w.attentionGradient(n, in)
 	case ir.RNN:
 		return w.recurrent(n, in, op.Train)
 	case ir.Int8RNN:

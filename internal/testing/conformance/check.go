@@ -241,10 +241,11 @@ func (a attempt) checkRepeats(r round, first []ir.Array) error {
 
 func (c Case) resultName(i int) string {
 	gradient, weights := i-len(c.Task[0].Out), ir.Weight(0).Operand(0)
+	_, recurrent := c.Task[0].Op.(ir.RNN)
 	switch {
 	case gradient < 0:
 		return fmt.Sprintf("result %d", i)
-	case gradient < weights:
+	case gradient < weights || !recurrent:
 		return fmt.Sprintf("the gradient of operand %d", gradient)
 	default:
 		perPass := int(ir.WeightsPerPass)

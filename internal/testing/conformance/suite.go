@@ -72,6 +72,7 @@ func families() []family {
 		{"ArgSort", numberTypes, fixedArgSorts, randomArgSort},
 		{"CrossEntropy", floatTypes, fixedCrossEntropies, randomCrossEntropy},
 		{"CTC", floatTypes[:2], fixedCTCs, randomCTC},
+		{"Attention", floatTypes, fixedAttentions, randomAttention},
 		rnnFamily("RNN", false),
 		rnnFamily("RNNGrad", true),
 		{"FusedScan", floatTypes, fixedScans, randomScan},

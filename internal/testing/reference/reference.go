@@ -137,6 +137,10 @@ func evalKernel(op ir.Op, in, out []ir.Array) bool {
 		crossEntropy(in[0], in[1], out[0], out[1])
 	case ir.CTC:
 		ctc(op, in, out)
+	case ir.Attention:
+		attention(op, in, out[0])
+	case ir.AttentionGrad:
+		attentionGrad(op, in, out)
 	case ir.RNN:
 		rnn(op.Recurrence, in, out)
 	case ir.RNNGrad:

@@ -54,7 +54,7 @@ func expanded(n *ir.Node, in []*ir.Value) []*ir.Value {
 		return normalized(op, in[0], in[1], in[2])
 	case ir.Int8RNN:
 		return quantize.Spelled(op, in)
-	case ir.CrossEntropy:
+	case ir.CrossEntropy, ir.Attention:
 		return decompose.Form(op, in)
 	case ir.RNN:
 		return recurrent(op.Recurrence, in)
