@@ -13,7 +13,10 @@ func (d *device) attentionCandidates(task driver.Task) []driver.Candidate {
 		return []driver.Candidate{attentionCandidate[float64](host, task)}
 	}
 	exact := attentionCandidate[float32](host, task)
-	if !d.isa.MultipliesBFloats() {
+	// With fewer queries or keys than this, the products are the lesser part of the work.
+	const worthRounding = 16
+	dims := task[0].Op.(ir.Attention).Dims(task[0].In)
+	if !d.isa.MultipliesBFloats() || min(dims.Queries, dims.Keys) < worthRounding {
 		return []driver.Candidate{exact}
 	}
 	host.BFloats = true
