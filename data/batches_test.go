@@ -5,6 +5,7 @@ import (
 	"iter"
 	"slices"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -174,4 +175,24 @@ func TestMistakesAreErrors(t *testing.T) {
 	}
 	_, _, err := data.Pad([][]int32{{1, 2, 3}}, data.Padding[int32]{Features: 2})
 	require.ErrorContains(t, err, "not a whole number of steps")
+}
+
+func TestPrefetchedBatchesOutliveTheirMakersBuffers(t *testing.T) {
+	for _, buffers := range []int{1, 3} {
+		synctest.Test(t, func(t *testing.T) {
+			memory := make([]int, 2*buffers)
+			loader := data.Loader{Examples: 40, BatchSize: 2, Prefetch: 2, Collate: func(indices []int) (data.Batch, error) {
+				buffer := memory[indices[0]%len(memory):][:2]
+				copy(buffer, indices)
+				return data.Batch{tensor.New(tensor.WithBacking(buffer))}, nil
+			}}
+			next := 0
+			for batch, err := range loader.All() {
+				require.NoError(t, err)
+				synctest.Wait()
+				assert.Equal(t, []int{next, next + 1}, batch[0].(*tensor.Dense).Ints())
+				next += 2
+			}
+		})
+	}
 }

@@ -126,9 +126,9 @@ func shared[T any](collate func([]T) (Batch, error)) func([]T) (Batch, error) {
 	}
 }
 
-// Prefetch runs a stream in another goroutine, up to depth items ahead, so the
-// stream must not reuse an item's memory. That goroutine has ended when the loop
-// over the result does. A depth of 0 leaves the stream as it is.
+// Prefetch runs a stream in another goroutine, up to depth items ahead. Batches whose maker
+// refills the same tensors are copied; other items must not share memory. That goroutine has
+// ended when the loop over the result does. A depth of 0 leaves the stream as it is.
 func Prefetch[T any](items iter.Seq2[T, error], depth int) iter.Seq2[T, error] {
 	if depth < 1 {
 		return items
@@ -138,9 +138,13 @@ func Prefetch[T any](items iter.Seq2[T, error], depth int) iter.Seq2[T, error] {
 		var failed error
 		go func() {
 			defer close(ready)
+			guard := newReuseGuard(depth + 2) // with the one being used and the one being made
 			for item, err := range items {
 				if failed = err; err != nil || isClosed(stop) {
 					return
+				}
+				if batch, ok := any(&item).(*Batch); ok {
+					*batch = guard.protect(*batch)
 				}
 				ready <- item
 			}

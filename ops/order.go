@@ -1,6 +1,8 @@
 package ops
 
 import (
+	"math"
+
 	"gorgonia.org/gorgonia"
 
 	"github.com/volute-ml/volute/internal/gorgonia/nodes"
@@ -38,7 +40,7 @@ func ordered(name string, x *gorgonia.Node, order func(*ir.Value) (_, _ *ir.Valu
 }
 
 // Sample draws an int64 class for each row of logits […, classes], with the
-// probabilities that [Softmax] gives, anew at every run.
+// probabilities that [Softmax] gives, anew at every run. A row with a NaN, or of only -Inf, is an error.
 func Sample(logits *gorgonia.Node) *gorgonia.Node {
 	return nodes.Compose("Sample", 1, []*gorgonia.Node{logits}, func() []*gorgonia.Node {
 		shape := nodes.TypeOf(logits).Shape
@@ -52,5 +54,10 @@ func gumbelMax(logits, uniform *ir.Value) *ir.Value {
 	logits = floats(logits).Cast(logits.DType.Compute())
 	uniform = ir.Max.Of(uniform, uniform.Like(aboveZero)).Cast(logits.DType)
 	noisy := ir.Sub.Of(logits, ir.Log.Of(ir.Neg.Of(ir.Log.Of(uniform))))
-	return compose.Squeeze(compose.ArgBest(ir.Max, noisy, -1, false), -1)
+	class := compose.ArgBest(ir.Max, noisy, -1, false)
+	// Taking the class from the list of them is what refuses a row without probabilities.
+	possible := ir.Less.Of(noisy.Like(math.Inf(-1)), compose.Reduce(ir.Max, noisy, -1))
+	all := compose.Positions(class.DType, noisy.Shape[noisy.Rank()-1:], 0)
+	class = compose.Take(all, ir.Select.Of(possible, class, class.Like(-1)), 0, "a row's logits hold NaN or are all -Inf, so its class")
+	return compose.Squeeze(class, -1)
 }

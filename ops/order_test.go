@@ -10,6 +10,7 @@ import (
 
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/graph"
+	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/testing/modeltest"
 	"github.com/volute-ml/volute/internal/testing/testdevice"
 	"github.com/volute-ml/volute/ops"
@@ -121,4 +122,14 @@ func BenchmarkOrderingAndIndexing(b *testing.B) {
 			})
 		}
 	}
+}
+
+func TestSampleRefusesARowWithoutProbabilities(t *testing.T) {
+	testdevice.Each(t, func(t *testing.T, d *device.Device) {
+		f := modeltest.Compile(t, d, ops.Sample, graph.Config{})
+		for _, row := range [][]float64{{1, math.NaN()}, {math.Inf(-1), math.Inf(-1)}} {
+			_, err := f.Call(t.Context(), modeltest.Tensors(ir.ArrayOf(ir.TypeOf(ir.Float32, 2, 2), 0, 1, row[0], row[1]))...)
+			assert.ErrorContains(t, err, "hold NaN or are all -Inf")
+		}
+	})
 }

@@ -19,8 +19,18 @@ func folded(x *ir.Value, axes []int, fold func(*ir.Value, ...int) *ir.Value) *ir
 
 func reduce(name string, fn ir.Fn, x *gorgonia.Node, axes []int) *gorgonia.Node {
 	return unary(name, x, func(x *ir.Value) *ir.Value {
+		if fn == ir.Add || fn == ir.Mul {
+			checkRoom(x)
+		}
 		return folded(x, axes, func(x *ir.Value, axes ...int) *ir.Value { return compose.Reduce(fn, x, axes...) })
 	})
+}
+
+// checkRoom refuses integers whose sums would soon wrap around.
+func checkRoom(x *ir.Value) {
+	if x.DType != ir.Bool && !x.DType.IsFloat() && x.DType.Size() < ir.Int32.Size() {
+		ir.Failf("%v may not hold the result; cast to int32 or float32 first", x.DType)
+	}
 }
 
 // Sum adds over the given axes, or over all, and drops them. So do the other
@@ -57,5 +67,8 @@ func ArgMax(x *gorgonia.Node, axis int) *gorgonia.Node {
 
 // CumSum returns the running sums along an axis.
 func CumSum(x *gorgonia.Node, axis int) *gorgonia.Node {
-	return unary("CumSum", x, func(x *ir.Value) *ir.Value { return compose.Cumulate(ir.Add, x, axis) })
+	return unary("CumSum", x, func(x *ir.Value) *ir.Value {
+		checkRoom(x)
+		return compose.Cumulate(ir.Add, x, axis)
+	})
 }

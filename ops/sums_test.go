@@ -141,3 +141,16 @@ func TestAWideWindowTakesEachTapOnce(t *testing.T) {
 		}
 	}
 }
+
+func TestSumsOfBytesAreRefused(t *testing.T) {
+	type node = *gorgonia.Node
+	for _, op := range []func(node) node{
+		func(x node) node { return ops.Sum(x) },
+		func(x node) node { return ops.Product(x) },
+		func(x node) node { return ops.CumSum(x, 0) },
+	} {
+		f := modeltest.Compile(t, testdevice.Open(t, "cpu"), op, graph.Config{})
+		_, err := f.Call(t.Context(), modeltest.Tensors(ir.ArrayOf(ir.TypeOf(ir.Uint8, 2), 200, 200))...)
+		assert.ErrorContains(t, err, "uint8 may not hold the result")
+	}
+}

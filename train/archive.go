@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"math"
+	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
@@ -51,6 +52,7 @@ const (
 	stepFile    = "step-%09d.safetensors"
 	bestFile    = "best.safetensors"
 	bestLossKey = checkpoint.Reserved + "best_loss"
+	bestByKey   = checkpoint.Reserved + "best_by"
 )
 
 // archive is a folder of checkpoints.
@@ -58,6 +60,8 @@ type archive struct {
 	Checkpoints
 	lock *flock.Flock
 	best float64
+	// bestBy names the score that best is, if a validation chose it.
+	bestBy string
 }
 
 func openArchive(c Checkpoints) (*archive, error) {
@@ -128,6 +132,7 @@ func (a *archive) readBest() error {
 	}
 	if err == nil {
 		a.best, err = strconv.ParseFloat(cmp.Or(f.Metadata[bestLossKey], "+Inf"), 64)
+		a.bestBy = f.Metadata[bestByKey]
 	}
 	if err != nil {
 		return fmt.Errorf("%w\nmove that file away to go on without it", err)
@@ -194,6 +199,23 @@ func (t *Trainer) rescue(cause error) error {
 	return fmt.Errorf("stopped after step %d, which is saved in %s: %w", t.step, t.config.Checkpoints.Dir, cause)
 }
 
+// judgeBy names the score that the best is chosen by from now on. One that was chosen by
+// another cannot be compared with it, and is set aside.
+func (a *archive) judgeBy(score string) error {
+	if a == nil {
+		return nil
+	}
+	if a.bestBy != "" && a.bestBy != score {
+		err := os.Rename(filepath.Join(a.Dir, bestFile), filepath.Join(a.Dir, "best-by-"+url.QueryEscape(a.bestBy)+".safetensors"))
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		a.best = math.Inf(1)
+	}
+	a.bestBy = score
+	return nil
+}
+
 // SaveIfBest saves "best.safetensors" in the folder of checkpoints if loss is the
 // lowest that it has been given, in this process or those that it resumed, and
 // reports whether it did. Negate a score that should be high.
@@ -207,6 +229,9 @@ func (t *Trainer) SaveIfBest(loss float64) (bool, error) {
 	}
 	err = t.save(func(f *checkpoint.File) error {
 		f.Metadata[bestLossKey] = strconv.FormatFloat(loss, 'g', -1, 64)
+		if t.archive.bestBy != "" {
+			f.Metadata[bestByKey] = t.archive.bestBy
+		}
 		err := f.Write(filepath.Join(t.archive.Dir, bestFile))
 		if err == nil {
 			t.archive.best = loss

@@ -222,8 +222,13 @@ func (j *validator) keep(best shadows, score float64) error {
 	if j.config.Checkpoints.Dir == "" {
 		return nil
 	}
+	name := j.by()
 	if j.Maximize {
+		name = "highest-" + name
 		score = -score
+	}
+	if err := j.team.Agree(ranks.Saving, j.archive.judgeBy(name)); err != nil {
+		return err
 	}
 	_, err := j.SaveIfBest(score)
 	return err

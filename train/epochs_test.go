@@ -139,6 +139,26 @@ func TestCallsOfFitEpochsResumeAfterAnyValidation(t *testing.T) {
 	}
 }
 
+func TestTheBestByAnotherScoreIsSetAside(t *testing.T) {
+	s, dir := newSlope(), t.TempDir()
+	scores := func(context.Context) (map[string]float64, error) {
+		return map[string]float64{"accuracy": 0.9, "errors": 5}, nil
+	}
+	for i, v := range []train.Validation{{Measure: scores, By: "accuracy", Maximize: true}, {Measure: scores, By: "errors"}} {
+		trainer := s.start(t, testdevice.Open(t, "cpu"), train.Config{Optimizer: train.SGD{Rate: 1}, Checkpoints: train.Checkpoints{Dir: dir}})
+		if i > 0 {
+			trainer.RestartData()
+		}
+		_, err := trainer.FitEpochs(t.Context(), ones(1), v)
+		require.NoError(t, err)
+		require.NoError(t, trainer.Close())
+	}
+	for name, want := range map[string]float64{"best-by-highest-accuracy": -2, "best": -4} {
+		require.NoError(t, checkpoint.Load(filepath.Join(dir, name+".safetensors"), []*graph.Parameter{s.weight}))
+		assert.InDelta(t, want, s.value(t), 0, name)
+	}
+}
+
 func TestBadValidationsAreRefused(t *testing.T) {
 	trainer := newSlope().start(t, testdevice.Open(t, "cpu"), train.Config{})
 	held := ones(1).All()
