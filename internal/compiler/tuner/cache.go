@@ -34,7 +34,8 @@ type entry struct {
 	// turn. A larger budget tunes the task again.
 	Cut time.Duration `json:"cut_ns,omitempty"`
 
-	// doubtful says that another model was being tuned meanwhile. Later processes measure again.
+	// doubtful says that another model was being tuned meanwhile, or that a busy machine overruled
+	// the device's order. Later processes measure again.
 	doubtful bool
 }
 

@@ -214,3 +214,46 @@ func TestKilledWriters(t *testing.T) {
 	e, _ := newCache(config).get(numbered(0))
 	assert.Len(t, e.Trials, 2000)
 }
+
+// pickWhileBusy has each run of the "rival" wait for a core as long as it works, and those of
+// the device's favourite so many times as long.
+func pickWhileBusy(t *testing.T, favourite time.Duration, slowdown int) autotune.Choice {
+	var waited time.Duration
+	delay := func(d time.Duration) func(_, _ []ir.Array) {
+		return func(_, _ []ir.Array) {
+			time.Sleep(d)
+			waited += d
+		}
+	}
+	d := fakedevice.New(
+		spec{Name: "favourite", Time: favourite, Tamper: delay(time.Duration(slowdown) * favourite)},
+		spec{Name: "rival", Trusted: true, Time: 10 * ms, Tamper: delay(10 * ms)},
+	)
+	tuner := New(d, autotune.Config{})
+	tuner.timeWaited = func() time.Duration { return waited }
+	plans, choices, err := tuner.Pick([]Request{product(2000)})
+	require.NoError(t, err)
+	plans[0].Close()
+	return choices[0]
+}
+
+func TestABusyMachineDoesNotLeaveASlowChoiceForGood(t *testing.T) {
+	for _, c := range []struct {
+		name      string
+		favourite time.Duration
+		slowdown  int
+		winner    string
+		later     autotune.Source
+	}{
+		{"waits do not count", 2 * ms, 30, "favourite", autotune.Cached},
+		{"a small lead is noise", 13 * ms, 1, "favourite", autotune.Cached},
+		{"a large one holds for now", 25 * ms, 1, "rival", autotune.Measured},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			bubble(t, func(t *testing.T) {
+				assert.Equal(t, c.winner, pickWhileBusy(t, c.favourite, c.slowdown).Winner)
+				assert.Equal(t, c.later, pickWhileBusy(t, c.favourite, c.slowdown).Source)
+			})
+		})
+	}
+}

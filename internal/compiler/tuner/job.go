@@ -28,6 +28,7 @@ type job struct {
 	unproven bool
 	recalled []autotune.Trial // those of the cached choice, if the winner is that
 	starved  bool             // whether a candidate was lost for want of memory
+	doubtful bool             // whether a busy machine may have picked the winner
 }
 
 // start builds the plan, unless the task needs measuring. It runs nothing, so
@@ -278,7 +279,7 @@ func (j *job) tune(budget, share time.Duration) error {
 	if !complete || j.starved {
 		e.Cut = budget
 	}
-	e.doubtful = disturbed()
+	e.doubtful = j.doubtful || disturbed()
 	j.tuner.cache.put(j.exact, e)
 	// A bucket keeps its winner when one shape cannot use it.
 	if known, _ := j.tuner.cache.get(j.bucket); j.Source == autotune.Measured && (j.place(known.Winner) < 0 || known.Cut > 0) {

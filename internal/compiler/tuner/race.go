@@ -28,6 +28,7 @@ type race struct {
 	judge    *judge
 	deadline time.Time
 	leaders  []*runner // by time
+	load     load
 }
 
 // runner is a built candidate.
@@ -66,19 +67,29 @@ func (r *race) crown() error {
 	if len(r.leaders) == 0 {
 		return r.noKernel()
 	}
+	margin := r.tuner.effort.margin
+	if r.isDisturbed() {
+		margin = busyMargin
+	}
 	winner := r.leaders[0]
 	for _, other := range r.leaders {
-		if other.place < winner.place && float64(other.Time) <= r.tuner.effort.margin*float64(r.leaders[0].Time) {
+		if other.place < winner.place && float64(other.Time) <= margin*float64(r.leaders[0].Time) {
 			winner = other
 		}
 	}
-	r.plan, r.Winner, r.Source = winner.plan, winner.Name, autotune.Measured
+	r.doubtful = r.isDisturbed() && winner.Trial != r.favourite()
+	r.plan = winner.plan
+	r.Winner = winner.Name
+	r.Source = autotune.Measured
 	if r.tuner.config.Deterministic {
 		r.Source = autotune.Checked
 	}
 	winner.plan = driver.Plan{}
 	return nil
 }
+
+// favourite returns the first in the device's order of the candidates that are left.
+func (r *race) favourite() *autotune.Trial { return &r.Trials[r.eligible()[0]] }
 
 // screenAll runs the trusted candidate, even if others are forced, and then the rest
 // in the device's order.
@@ -155,7 +166,7 @@ func (r *race) screen(c *runner) (err error) {
 		return err
 	}
 	defer c.unlink()
-	first, err := r.judge.try(c.program, r.candidates[c.place].Notes)
+	first, err := r.timed(func() (time.Duration, error) { return r.judge.try(c.program, r.candidates[c.place].Notes) })
 	if err != nil || c.Refusal != "" || r.tuner.config.Deterministic {
 		return err
 	}
@@ -164,13 +175,13 @@ func (r *race) screen(c *runner) (err error) {
 		return nil
 	}
 	c.runs = 1
-	if err := c.sample(); err != nil || c.Time > longRun {
+	if err := r.sample(c); err != nil || c.Time > longRun {
 		return err
 	}
 	if err := r.pace(c); err != nil {
 		return err
 	}
-	return errors.Join(c.sample(), c.sample())
+	return errors.Join(r.sample(c), r.sample(c))
 }
 
 // pace sets the length of a runner's bursts.
@@ -181,8 +192,8 @@ func (r *race) pace(c *runner) error {
 }
 
 // sample times one burst. A runner's time is its least, since noise only adds.
-func (c *runner) sample() error {
-	each, err := c.program.Time(c.runs)
+func (r *race) sample(c *runner) error {
+	each, err := r.timed(func() (time.Duration, error) { return c.program.Time(c.runs) })
 	if err == nil {
 		c.Time = min(c.Time, each)
 	}
@@ -230,7 +241,7 @@ func (r *race) final() error {
 	end := time.Now().Add(min(r.tuner.effort.final, time.Until(r.deadline)))
 	for round := 1; round <= finalRounds && len(r.leaders) > 1 && (round == 1 || time.Now().Before(end)); round++ {
 		for _, c := range r.leaders {
-			if err := c.sample(); err != nil {
+			if err := r.sample(c); err != nil {
 				return err
 			}
 		}

@@ -26,6 +26,8 @@ type Tuner struct {
 	effort effort
 	cache  *cache
 	tuned  neighbours
+	// timeWaited is nil unless the kernels run on the calling thread.
+	timeWaited func() time.Duration
 	// measuring keeps one graph's measurements from disturbing another's. Other tuners serve
 	// other models, which must not wait.
 	measuring sync.Mutex
@@ -35,6 +37,9 @@ type Tuner struct {
 func New(device driver.Device, config autotune.Config) *Tuner {
 	t := &Tuner{device: device, info: device.Info(), config: config, effort: directEffort, cache: newCache(config)}
 	t.tuned = newNeighbours()
+	if t.info.Cores > 0 {
+		t.timeWaited = timeWaited
+	}
 	if t.info.Queued {
 		t.effort = queuedEffort
 	}
