@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"github.com/volute-ml/volute/device/cpu/internal/rnn"
+	"github.com/volute-ml/volute/device/cpu/internal/workers"
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/ir"
 )
@@ -32,11 +33,14 @@ func (d *device) Candidates(task driver.Task) ([]driver.Candidate, error) {
 		return nil, errors.New("the task has no call")
 	}
 	call := task[0]
+	if call.Loop.Alone {
+		d = &device{isa: d.isa, vec: d.vec, pool: workers.New(1)}
+	}
 	switch op := call.Op.(type) {
 	case ir.MatMul:
-		return withSteadyForms(call, func(call driver.Call) []driver.Candidate { return d.matMulCandidates(op, call) }), nil
+		return withSteadyWeights(call, func(call driver.Call) []driver.Candidate { return d.matMulCandidates(op, call) }), nil
 	case ir.Conv, ir.ConvDataGrad:
-		return withSteadyForms(call, d.convCandidates), nil
+		return withSteadyWeights(call, d.convCandidates), nil
 	case ir.ConvFilterGrad:
 		return d.convCandidates(call), nil
 	case ir.IntConv:
@@ -52,7 +56,7 @@ func (d *device) Candidates(task driver.Task) ([]driver.Candidate, error) {
 	case ir.PoolGrad:
 		return d.poolCandidates(op.Pooling, true, call), nil
 	case ir.Fused:
-		return only("tiles", func() *kernel { return d.fused(op, call.In) })
+		return only("tiles", func() *kernel { return d.fused(op, call) })
 	case ir.RNN:
 		return d.rnnCandidates(op.Recurrence, task, floatRNN(call)...), nil
 	case ir.Attention:

@@ -52,6 +52,7 @@ func (d *device) Info() driver.Info {
 		Model: model,
 		Fingerprint: fmt.Sprintf("%s (%d.%d), %v, %d threads, kernels %d",
 			model, cpuid.CPU.Family, cpuid.CPU.Model, d.isa, d.pool.Threads(), kernelVersion),
+		Cores:         d.pool.Threads(),
 		RoundsFactors: d.isa.MultipliesBFloats(),
 		Details: []string{
 			fmt.Sprintf("instructions: %v", d.isa),

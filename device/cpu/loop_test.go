@@ -29,7 +29,9 @@ func TestALoopPacksItsWeightsOnceForEachRun(t *testing.T) {
 				input := driver.Sequence{Slot: take(size), First: take(size), Stride: size}
 				take((times - 1) * size)
 
-				candidates, err := d.Candidates(conformance.Of(ir.MatMul{}, ir.TypeOf(ir.Float32, rows, width), ir.TypeOf(ir.Float32, width, width)).Task)
+				task := conformance.Of(ir.MatMul{}, ir.TypeOf(ir.Float32, rows, width), ir.TypeOf(ir.Float32, width, width)).Task
+				task[0].Loop.Invariant = []bool{false, !doubles, false, false}
+				candidates, err := d.Candidates(task)
 				require.NoError(t, err)
 				plan, err := candidates[0].Build()
 				require.NoError(t, err)

@@ -17,8 +17,8 @@ type kernel struct {
 	// bind returns the function that runs the call on a step's memory, without
 	// allocating. It must not touch that memory itself.
 	bind func(m *memory) (run func(), err error)
-	// steady, if not nil, returns the same kernel for weights that are stable, or nil.
-	steady func() *kernel
+	// steady says that it takes its weights for stable, which they are only while its loop runs.
+	steady bool
 }
 
 func (k *kernel) Workspace() int { return k.workspace }
@@ -39,6 +39,7 @@ type program struct {
 	isWritten map[*buffer]bool
 	buffers   []*buffer
 	copies    []*packedCopy
+	parts     []driver.Program // that its kernels run
 	closed    bool
 
 	caller    workers.Caller
@@ -60,6 +61,14 @@ func copyRegion(dst, src driver.Region) error {
 }
 
 func (d *device) linkKernels(steps []driver.Step) (driver.Program, error) {
+	p, err := d.linkProgram(steps)
+	if err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+func (d *device) linkProgram(steps []driver.Step) (*program, error) {
 	p := &program{device: d, isWritten: map[*buffer]bool{}}
 	for i, step := range steps {
 		if err := p.link(step); err != nil {
@@ -141,6 +150,9 @@ func (p *program) announceWrites() {
 }
 
 func (p *program) Close() {
+	for _, part := range p.parts {
+		part.Close()
+	}
 	for _, c := range p.copies {
 		c.release()
 	}

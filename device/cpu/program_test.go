@@ -92,7 +92,7 @@ func TestLoopOutsideItsOperandIsRefused(t *testing.T) {
 	l.Store(l.Load(a))
 	call := l.Case().Task[0]
 	_, err := d.Link([]driver.Step{{
-		Kernel: d.fused(call.Op.(ir.Fused), call.In), In: []driver.Region{newRegion(t, d, 32)}, Out: []driver.Region{newRegion(t, d, 32)},
+		Kernel: d.fused(call.Op.(ir.Fused), call), In: []driver.Region{newRegion(t, d, 32)}, Out: []driver.Region{newRegion(t, d, 32)},
 	}})
 	assert.ErrorContains(t, err, "reaches outside")
 }

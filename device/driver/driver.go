@@ -67,6 +67,8 @@ type Info struct {
 	// Queued says that Run returns before the work is done, and that steps whose
 	// regions do not conflict overlap.
 	Queued bool
+	// Cores, unless 0, is how many of a loop's [Groups] the device runs at once.
+	Cores int
 	// RoundsFactors says that the device's way to mix in bfloat16 is to keep tensors in
 	// float32, and to offer candidates with the note [BF16].
 	RoundsFactors bool

@@ -19,6 +19,8 @@ type Loop struct {
 	States []State
 	// Inputs are read, and Outputs written, an element at each iteration.
 	Inputs, Outputs []Sequence
+	// Groups has a Count of 0 in a loop that runs once.
+	Groups Groups
 }
 
 const (
@@ -43,6 +45,8 @@ type Sequence struct {
 	// next, which may be negative. Neither need be aligned.
 	First  Region
 	Stride int
+	// GroupStride is the bytes from an element of one of the loop's groups to the next group's.
+	GroupStride int
 }
 
 // At returns an iteration's element.
@@ -120,6 +124,7 @@ func (moves relocation) steps(steps []Step) []Step {
 	return mapped(steps, func(s Step) Step {
 		s.In = mapped(s.In, moves.region)
 		s.Out = mapped(s.Out, moves.region)
+		s.Workspace = moves.region(s.Workspace)
 		if s.Loop != nil {
 			s.Loop = moves.loop(*s.Loop)
 		}

@@ -21,7 +21,20 @@ type Call struct {
 	// buffer to itself, so a device may keep a repacked copy with that buffer,
 	// for all programs, until a Write or a step writes to it.
 	Stable []bool
+	// Loop is zero outside the body of a loop that repeats, and on a device that is [Info.Queued].
+	Loop InLoop
 }
+
+// InLoop describes a call in the body of a [Loop].
+type InLoop struct {
+	// Invariant marks the operands that are the same at all iterations.
+	Invariant []bool
+	// Alone says that the other cores are busy with the loop's other [Groups].
+	Alone bool
+}
+
+// InLoop reports whether Loop is set.
+func (c Call) InLoop() bool { return c.Loop.Invariant != nil }
 
 // HasHalves reports whether an operand or a result holds 16-bit floats.
 func (c Call) HasHalves() bool {

@@ -81,5 +81,8 @@ func (l *lowerer) call(op ir.Kernel, step Step) driver.Call {
 	for i, ref := range step.Out {
 		call.Out[i] = ref.Type
 	}
+	if l.around != nil && l.around.Times > 1 && !l.costlyLaunches {
+		call.Loop = l.around.describe(step)
+	}
 	return call
 }

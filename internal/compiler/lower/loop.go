@@ -1,8 +1,11 @@
 package lower
 
 import (
+	"slices"
+
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/cell"
 	"github.com/volute-ml/volute/internal/ir/view"
 )
 
@@ -11,7 +14,7 @@ import (
 func (l *lowerer) nested(n *ir.Node, op ir.Nested) {
 	switch op := op.(type) {
 	case ir.Scan:
-		loop := l.loop(n, op, op.Body, op.Steps)
+		loop := l.scan(n, op)
 		for i := range loop.sequences {
 			loop.sequences[i].Reverse = op.Reverse
 		}
@@ -27,6 +30,15 @@ func (l *lowerer) nested(n *ir.Node, op ir.Nested) {
 	case ir.If:
 		l.branches(n, op)
 	}
+}
+
+func (l *lowerer) scan(n *ir.Node, op ir.Scan) *pendingLoop {
+	if l.around == nil {
+		if group, ok := cell.Divide(op, l.cores); ok {
+			return l.inGroups(n, op, group)
+		}
+	}
+	return l.loop(n, op, op.Body, op.Steps)
 }
 
 // branches lowers each branch to a loop of at most one iteration. Both write the
@@ -53,8 +65,24 @@ type pendingLoop struct {
 	outside   []Ref      // what the body reads from around it
 }
 
+// share lets the body read a buffer from around it.
+func (p *pendingLoop) share(t ir.Type, b *Buffer) tensor {
+	p.outside = append(p.outside, b.whole())
+	return load(t, b, view.Dense(t.Shape))
+}
+
+// describe says how a step of the body runs.
+func (p *pendingLoop) describe(step Step) driver.InLoop {
+	in := driver.InLoop{Invariant: make([]bool, len(step.In)), Alone: p.Groups.Count > 0}
+	for i, operand := range step.In {
+		in.Invariant[i] = slices.ContainsFunc(p.outside, func(r Ref) bool { return r.Buffer == operand.Buffer })
+	}
+	return in
+}
+
 // loop lowers one body of n, and sets n's results.
 func (l *lowerer) loop(n *ir.Node, op ir.Nested, body *ir.Body, times int) *pendingLoop {
+	loop := &pendingLoop{Loop: Loop{Times: times, Site: n.Site}}
 	inputs := make([]tensor, len(n.In))
 	for i, v := range n.In {
 		t := body.In[i].Type
@@ -66,11 +94,11 @@ func (l *lowerer) loop(n *ir.Node, op ir.Nested, body *ir.Body, times int) *pend
 		case i < op.Shared():
 			inputs[i] = load(t, newBuffer(t), view.Dense(t.Shape))
 		default:
-			inputs[i] = load(t, l.whole(v), view.Dense(t.Shape))
+			inputs[i] = loop.share(t, l.whole(v))
 		}
 	}
-	steps, results := l.body(body, inputs)
-	loop := &pendingLoop{Loop: Loop{Body: steps, Times: times, Site: n.Site}}
+	steps, results := l.body(body, inputs, loop)
+	loop.Body = steps
 
 	// Padding each element to the alignment lets a device unroll a short loop.
 	padded := l.costlyLaunches && times <= driver.MaxUnrolled/max(len(steps), 1)
@@ -82,8 +110,6 @@ func (l *lowerer) loop(n *ir.Node, op ir.Nested, body *ir.Body, times int) *pend
 		case i < op.Shared():
 			loop.sequences = append(loop.sequences, l.sequence(v, inputs[i].buffer.whole(), padded))
 			loop.read++
-		default:
-			loop.outside = append(loop.outside, inputs[i].buffer.whole())
 		}
 	}
 	_, scans := op.(ir.Scan)
@@ -117,11 +143,11 @@ func (p *pendingLoop) step() Step {
 		step.In = append(step.In, s.Current)
 		step.Out = append(step.Out, s.Current, s.Next)
 	}
-	for _, s := range p.Inputs {
+	for _, s := range slices.Concat(p.Inputs, p.Groups.Inputs) {
 		step.In = append(step.In, s.Whole)
 		step.Out = append(step.Out, s.Slot)
 	}
-	for _, s := range p.Outputs {
+	for _, s := range slices.Concat(p.Outputs, p.Groups.Outputs) {
 		step.Out = append(step.Out, s.Whole, s.Slot)
 	}
 	return step
@@ -138,14 +164,15 @@ func Body(body *ir.Body, costlyLaunches bool) *Schedule {
 		p.Inputs = append(p.Inputs, b)
 		inputs[i] = load(v.Type, b, view.Dense(v.Shape))
 	}
-	p.Steps, p.Outputs = p.body(body, inputs)
+	p.Steps, p.Outputs = p.body(body, inputs, nil)
 	return p.Schedule
 }
 
 // body schedules a body on its inputs, so that each result has a buffer to itself.
-func (p *program) body(body *ir.Body, inputs []tensor) (steps []Step, results []Ref) {
+func (p *program) body(body *ir.Body, inputs []tensor, around *pendingLoop) (steps []Step, results []Ref) {
 	inner := p.lowerer(body.Out, nil)
 	inner.inputs = inputs
+	inner.around = around
 	taken := map[*Buffer]bool{}
 	for _, v := range inner.run() {
 		ref := inner.dense(inner.tensors.Get(v))

@@ -9,10 +9,11 @@ import (
 )
 
 // Lower schedules a graph that package pass has optimized. It fails through
-// [ir.Failf]. Where launches are costly, as on a GPU, small values are computed
+// [ir.Failf]. Where launches are costly, as on a queued device, small values are computed
 // again by each loop that needs them, instead of by a kernel of their own.
-func Lower(outputs []*ir.Value, updates []ir.Update, costlyLaunches bool) *Schedule {
-	p := newProgram(costlyLaunches)
+func Lower(outputs []*ir.Value, updates []ir.Update, device driver.Info) *Schedule {
+	p := newProgram(device.Queued)
+	p.cores = device.Cores
 	for _, u := range updates {
 		p.updated[p.variable(u.Variable)] = true
 	}
@@ -36,6 +37,7 @@ type program struct {
 	variables      map[ir.Storage]*Buffer
 	updated        map[*Buffer]bool
 	costlyLaunches bool
+	cores          int                 // as in [driver.Info]
 	registers      map[instruction]int // of the loop that is being built
 }
 
@@ -54,7 +56,8 @@ type lowerer struct {
 	*program
 	nodes    []*ir.Node
 	outputs  []*ir.Value
-	inputs   []tensor // a body's; nil for the graph
+	inputs   []tensor     // a body's; nil for the graph
+	around   *pendingLoop // whose body it is, if any
 	demands  *demands
 	tensors  ir.Table[tensor]
 	stridden ir.Table[tensor]     // as the first [ir.Strider] found them

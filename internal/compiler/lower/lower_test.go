@@ -30,7 +30,7 @@ func kernels(outputs ...*ir.Value) []string {
 	outputs = pass.Hoist(pass.Optimize(outputs, pass.Options{}), nil, func(_ pass.Digest, v *ir.Value) *ir.Value {
 		return variables.Zeros(v.Type).Value()
 	})
-	return names(lower.Lower(outputs, nil, true))
+	return names(lower.Lower(outputs, nil, driver.Info{Queued: true}))
 }
 
 func names(s *lower.Schedule) (names []string) {
@@ -105,7 +105,7 @@ func TestAllUpdatesShareOneKernelAndEachParameterOneLoop(t *testing.T) {
 			ir.Update{Variable: variables.Of(momentum.Node), Value: next},
 			ir.Update{Variable: variables.Of(weight.Node), Value: ir.Sub.Of(weight, next)})
 	}
-	assert.Equal(t, []string{"store×2 store×2 store×2"}, names(lower.Lower(nil, updates, true)))
+	assert.Equal(t, []string{"store×2 store×2 store×2"}, names(lower.Lower(nil, updates, driver.Info{Queued: true})))
 }
 
 func TestAScanHasTheSameTasksAtAnyLength(t *testing.T) {
@@ -119,7 +119,7 @@ func TestAScanHasTheSameTasksAtAnyLength(t *testing.T) {
 			_, fused := call.Op.(ir.FusedScan)
 			return !fused
 		}
-		return lower.Lower(pass.Optimize(out, pass.Options{Supports: unfused}), nil, false)
+		return lower.Lower(pass.Optimize(out, pass.Options{Supports: unfused}), nil, driver.Info{})
 	}
 	assert.Len(t, schedule(1000).Tasks, 3, "the first state's copy, and two for a step")
 	assert.Len(t, slices.Collect(schedule(1000).Kernels()), 3)

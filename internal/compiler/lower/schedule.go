@@ -43,8 +43,15 @@ type Loop struct {
 	While           Ref
 	States          []State
 	Inputs, Outputs []Sequence
+	Groups          Groups
 	Site            string
 	Unfused         string // as in [ir.Scan]
+}
+
+// Groups is a [driver.Groups] before its memory is placed.
+type Groups struct {
+	Count           int
+	Inputs, Outputs []Sequence
 }
 
 // State is a [driver.State] before its memory is placed.
@@ -55,6 +62,7 @@ type State struct{ Current, Next Ref }
 type Sequence struct {
 	Slot, Whole Ref
 	Reverse     bool // the last part comes first
+	IsDivided   bool // each part has an element for each of the loop's groups
 }
 
 // Kernels yields the steps that are no loops, those within loops too, each once.

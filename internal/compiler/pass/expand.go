@@ -37,20 +37,24 @@ func optimizeBodies(roots []*ir.Value, options Options, done map[*ir.Body]bool) 
 		return roots
 	}
 	fixed := newFixedValues(options.Updated)
-	optimize := func(roots []*ir.Value) []*ir.Value { return Optimize(roots, options) }
+	optimized := func(op ir.Nested, in []*ir.Value) []*ir.Value {
+		return enter(op, in, func(roots []*ir.Value) []*ir.Value { return Optimize(roots, options) }, fixed)
+	}
 	roots = ir.Rewrite(roots, func(n *ir.Node, in []*ir.Value) []*ir.Value {
 		op, ok := n.Op.(ir.Nested)
 		if !ok || done[op.Bodies()[0]] {
 			return nil
 		}
-		if scan, ok := op.(ir.Scan); ok && scan.Unfused == "" {
-			var fused []*ir.Value
-			if fused, scan.Unfused = fuseScan(scan, in, options, fixed); fused != nil {
-				return fused
-			}
-			op = scan
+		scan, ok := op.(ir.Scan)
+		if !ok || scan.Unfused != "" {
+			return optimized(op, in)
 		}
-		return enter(op, in, optimize, fixed)
+		fused, obstacle := fuseScan(scan, in, options, fixed)
+		if fused != nil {
+			return fused
+		}
+		scan.Unfused = obstacle
+		return inKernelOrder(scan, in, optimized)
 	})
 	for _, n := range ir.Sorted(roots...) {
 		if op, ok := n.Op.(ir.Nested); ok {

@@ -23,7 +23,7 @@ func (t *Tuner) keys(r Request) (exact, bucket key) {
 	hash := func(kind string, task driver.Task) key {
 		text := fmt.Appendf(nil, "%d %s %q %d %d %q %q", format, kind, t.info.Fingerprint, forbidden(c, r), c.WorkspaceLimit, c.Deny, c.Force)
 		for _, call := range task {
-			text = fmt.Appendf(text, " %#v %v %v", call.Op, call.In, call.Stable)
+			text = fmt.Appendf(text, " %#v %v %v %v", call.Op, call.In, call.Stable, call.Loop)
 		}
 		sum := sha256.Sum256(text)
 		return key(fmt.Sprintf("%x", sum[:16]))

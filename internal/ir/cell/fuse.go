@@ -14,7 +14,7 @@ func Fuse(op ir.Scan, describe func(row *ir.Body) *ir.RowStep) (ir.FusedScan, er
 	switch {
 	case op.Carried == 0:
 		return ir.FusedScan{}, errors.New("it has no state")
-	case slices.ContainsFunc(slices.Concat(op.Body.In, op.Body.Out), func(v *ir.Value) bool { return v.Shape.Size() == 0 }):
+	case slices.ContainsFunc(slices.Concat(op.Body.In, op.Body.Out), isEmpty):
 		return ir.FusedScan{}, errors.New("a state or sequence is empty")
 	}
 	o := whole(op)
@@ -57,7 +57,7 @@ func Fuse(op ir.Scan, describe func(row *ir.Body) *ir.RowStep) (ir.FusedScan, er
 }
 
 func (o opened) rows() (rows, error) {
-	return findRows(o.Body.In[:o.Carried], o.Body.Out, func(*ir.Value) bool { return false })
+	return search{}.rows(o.Body.In[:o.Carried], o.Body.Out)
 }
 
 // maxRowWork is the most multiplications, for one row, of a product that runs as a loop.
@@ -65,32 +65,22 @@ const maxRowWork = 1 << 18
 
 // oneRow returns the body for one row. Only its products by shared weights stay products.
 func oneRow(op ir.Scan, r rows) (row *ir.Body, err error) {
-	row = &ir.Body{}
-	for i, v := range op.Body.In {
-		row.In = append(row.In, ir.Apply(ir.Input{Index: i, Type: ir.Type{DType: v.DType, Shape: r.share(v)}})[0])
-	}
 	isWeights := func(v *ir.Value) bool {
 		v = unreshaped(v)
 		input, isInput := v.Node.Op.(ir.Input)
 		isShared := len(r.extents) == 0 || slices.Contains(r.along(v), -1)
 		return isInput && input.Index >= op.Shared() && isShared
 	}
-	row.Out = ir.Rewrite(op.Body.Out, func(n *ir.Node, in []*ir.Value) []*ir.Value {
-		switch op := n.Op.(type) {
-		case ir.Input:
-			return row.In[op.Index : op.Index+1]
-		case ir.Reshape:
-			return ir.Apply(ir.Reshape{Shape: r.share(n.Out[0])}, in...)
-		case ir.Broadcast:
-			return ir.Apply(ir.Broadcast{Shape: r.share(n.Out[0])}, in...)
-		case ir.MatMul:
-			product, fault := rowProduct(op, in[0], in[1], isWeights(n.In[0]), isWeights(n.In[1]))
-			if fault != nil {
-				err = fault
-			}
-			return []*ir.Value{product.Reshape(r.share(n.Out[0])...)}
+	row = r.part(op.Body, func(n *ir.Node, in []*ir.Value) []*ir.Value {
+		op, ok := n.Op.(ir.MatMul)
+		if !ok {
+			return nil
 		}
-		return nil
+		product, fault := rowProduct(op, in[0], in[1], isWeights(n.In[0]), isWeights(n.In[1]))
+		if fault != nil {
+			err = fault
+		}
+		return []*ir.Value{product.Reshape(r.share(n.Out[0])...)}
 	})
 	return row, err
 }

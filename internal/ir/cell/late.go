@@ -80,7 +80,7 @@ func (t *trimmer) keptReductions(idle []*ir.Node) map[*ir.Node]bool {
 		roots = append(roots, s.next)
 	}
 	countRows := func(roots []*ir.Value) int {
-		r, err := findRows(current, roots, func(v *ir.Value) bool { return t.paces[v] != ir.Recurrent })
+		r, err := search{given: func(v *ir.Value) bool { return t.paces[v] != ir.Recurrent }}.rows(current, roots)
 		if err != nil {
 			return 0
 		}

@@ -64,6 +64,7 @@ func regroup(op ir.Scan, simplify Simplifier) ir.Scan {
 	rules := []func(regrouping) rewriter{
 		regrouping.splitInputs,
 		regrouping.splitOutputs,
+		regrouping.dropChannels,
 		regrouping.joinSums,
 		regrouping.joinSiblings,
 		regrouping.spellThinProducts,
@@ -189,8 +190,9 @@ func summed(terms []weighing) *ir.Value {
 	return weighing{ir.Join(1, inputs...), join(terms[0].inputAxis(), terms), terms[0].transposed}.result()
 }
 
-// splitOutputs gives each slice of a product its own, if no state needs some of them.
-// That is the gradient of [x h]·W, whose part for x can wait until after the loop.
+// splitOutputs gives each slice of a product its own, if no state needs some of its columns.
+// That is the gradient of [x h]·W, whose part for x can wait until after the loop, or is
+// not wanted.
 func (r regrouping) splitOutputs() rewriter {
 	return func(n *ir.Node, in []*ir.Value) []*ir.Value {
 		slice, ok := n.Op.(ir.Slice)
@@ -208,19 +210,44 @@ func (r regrouping) splitOutputs() rewriter {
 	}
 }
 
-// partlyFeeds reports whether v is only sliced, and no state needs one of the slices.
+// partlyFeeds reports whether v is only sliced, and no state needs some of its columns.
 func (r regrouping) partlyFeeds(v *ir.Value) bool {
-	idle := false
+	idle, columns := false, 0
 	for _, user := range r.users[v] {
 		if user == nil {
 			return false
 		}
-		if slice, ok := user.Op.(ir.Slice); !ok || slice.Axis != 1 {
+		slice, ok := user.Op.(ir.Slice)
+		if !ok || slice.Axis != 1 {
 			return false
 		}
 		idle = idle || !r.feeds[user.Out[0]]
+		columns += slice.Count
 	}
-	return idle
+	return idle || columns < v.Shape[1]
+}
+
+// dropChannels has a convolution's gradient compute only the channels that are wanted of it,
+// which are those of the state where the input needs no gradient.
+func (r regrouping) dropChannels() rewriter {
+	return func(n *ir.Node, in []*ir.Value) []*ir.Value {
+		slice, ok := n.Op.(ir.Slice)
+		if !ok || len(r.users[n.In[0]]) > 1 {
+			return nil
+		}
+		transpose, ok := in[0].Node.Op.(ir.Transpose)
+		if !ok || len(r.users[n.In[0].Node.In[0]]) > 1 {
+			return nil
+		}
+		gradient := in[0].Node.In[0].Node
+		slice.Axis = transpose.Perm[slice.Axis]
+		op, ok := gradient.Op.(ir.ConvDataGrad)
+		if !ok || op.Groups > 1 || slice.Axis != op.Rank+1 {
+			return nil
+		}
+		filter := ir.Apply(slice, gradient.In[1])[0]
+		return ir.Apply(transpose, gradient.With(gradient.In[0], filter)...)
+	}
 }
 
 // joinSums turns a·U + b·V into [a b]·[U; V].

@@ -42,9 +42,39 @@ func (r rows) share(v *ir.Value) ir.Shape {
 	return shape
 }
 
-// findRows returns the rows of the largest state. The first roots are the states' next
-// values. Given marks the values to take as they are, whatever makes them.
-func findRows(states, roots []*ir.Value, given func(*ir.Value) bool) (rows, error) {
+// part returns a body for one row. The rule, unless nil, may replace further nodes.
+func (r rows) part(body *ir.Body, rule rewriter) *ir.Body {
+	part := &ir.Body{}
+	for i, v := range body.In {
+		part.In = append(part.In, ir.Apply(ir.Input{Index: i, Type: ir.Type{DType: v.DType, Shape: r.share(v)}})[0])
+	}
+	part.Out = ir.Rewrite(body.Out, func(n *ir.Node, in []*ir.Value) []*ir.Value {
+		switch op := n.Op.(type) {
+		case ir.Input:
+			return part.In[op.Index : op.Index+1]
+		case ir.Reshape:
+			return ir.Apply(ir.Reshape{Shape: r.share(n.Out[0])}, in...)
+		case ir.Broadcast:
+			return ir.Apply(ir.Broadcast{Shape: r.share(n.Out[0])}, in...)
+		}
+		if rule == nil {
+			return nil
+		}
+		return rule(n, in)
+	})
+	return part
+}
+
+// search says how to look for rows.
+type search struct {
+	// given, unless nil, marks the values to take as they are, whatever makes them.
+	given func(*ir.Value) bool
+	// kernels allows those that no recurrent kernel holds.
+	kernels bool
+}
+
+// rows returns the rows of the largest state. The first roots are the states' next values.
+func (how search) rows(states, roots []*ir.Value) (rows, error) {
 	s := axisSets{leader: map[axis]axis{}}
 	var all []*ir.Value
 	seen := map[*ir.Node]bool{}
@@ -56,14 +86,14 @@ func findRows(states, roots []*ir.Value, given func(*ir.Value) bool) (rows, erro
 			}
 			seen[v.Node] = true
 			all = append(all, v.Node.Out...)
-			if given(v) {
+			if how.given != nil && how.given(v) {
 				continue
 			}
 			if err := visit(v.Node.In); err != nil {
 				return err
 			}
-			if err := s.relate(v.Node); err != nil {
-				return err
+			if !s.relate(v.Node) && (!how.kernels || !s.relateKernel(v.Node)) {
+				return fmt.Errorf("no recurrent kernel holds a %s", v.Node.Op.Name())
 			}
 		}
 		return nil
@@ -119,13 +149,16 @@ func (s axisSets) align(v, result *ir.Value) {
 	}
 }
 
-func (s axisSets) relate(n *ir.Node) error {
-	out := n.Out[0]
-	mix := func(v *ir.Value, numbers ...int) {
-		for _, number := range numbers {
-			s.union(axis{v, number}, mixed)
-		}
+// mix notes that elements meet along some of v's axes.
+func (s axisSets) mix(v *ir.Value, numbers ...int) {
+	for _, number := range numbers {
+		s.union(axis{v, number}, mixed)
 	}
+}
+
+// relate reports whether a recurrent kernel can hold n, and if so relates its axes.
+func (s axisSets) relate(n *ir.Node) bool {
+	out := n.Out[0]
 	alignAll := func(result *ir.Value) {
 		for _, v := range n.In {
 			if v != nil {
@@ -136,23 +169,23 @@ func (s axisSets) relate(n *ir.Node) error {
 	switch op := n.Op.(type) {
 	case ir.Input, ir.Scalar, ir.Variable:
 	case ir.Iota:
-		mix(out, 0)
+		s.mix(out, 0)
 	case ir.Map, ir.Broadcast, ir.Identity:
 		alignAll(out)
 	case ir.Reduce:
 		alignAll(out)
-		mix(n.In[0], op.Axes...)
+		s.mix(n.In[0], op.Axes...)
 	case ir.Normalize:
 		alignAll(out)
 		s.align(n.Out[1], out)
 		s.align(n.Out[2], out)
-		mix(out, op.Axes...)
+		s.mix(out, op.Axes...)
 	case ir.Slice:
 		alignAll(out)
-		mix(n.In[0], op.Axis)
+		s.mix(n.In[0], op.Axis)
 	case ir.Concat:
 		alignAll(out)
-		mix(out, op.Axis)
+		s.mix(out, op.Axis)
 	case ir.Transpose:
 		for number, from := range op.Perm {
 			s.union(axis{out, number}, axis{n.In[0], from})
@@ -162,10 +195,40 @@ func (s axisSets) relate(n *ir.Node) error {
 		s.reshape(out, n.In[0])
 	case ir.MatMul:
 		s.product(op, n.In[0], n.In[1], out)
+		for _, v := range n.In[ir.BiasOperand:] {
+			if v != nil {
+				s.align(v, out)
+			}
+		}
 	default:
-		return fmt.Errorf("no recurrent kernel holds a %s", op.Name())
+		return false
 	}
-	return nil
+	return true
+}
+
+// relateKernel does the same for the kernels that take a batch on their first axis.
+func (s axisSets) relateKernel(n *ir.Node) bool {
+	var weights []*ir.Value
+	switch n.Op.(type) {
+	case ir.Conv, ir.ConvDataGrad:
+		weights = n.In[1:min(ir.ResidualOperand, len(n.In))]
+	case ir.Pool, ir.PoolGrad, ir.Cumulate, ir.ArgSort, ir.CrossEntropy:
+	default:
+		return false
+	}
+	for _, v := range slices.Concat(n.In, n.Out) {
+		if v == nil || !v.Present() {
+			continue
+		}
+		s.mix(v, ir.Axes(v.Rank())[1:]...)
+		if slices.Contains(weights, v) {
+			s.mix(v, 0)
+		}
+		if !slices.Contains(weights, v) || v == n.In[0] {
+			s.union(axis{v, 0}, axis{n.Out[0], 0})
+		}
+	}
+	return true
 }
 
 // reshape relates each axis of from to the axis of to that begins at the same element.

@@ -10,9 +10,13 @@ import (
 
 	"github.com/volute-ml/volute/autotune"
 	"github.com/volute-ml/volute/device"
+	"github.com/volute-ml/volute/device/cpu"
 	"github.com/volute-ml/volute/internal/compiler/kernelbench"
+	"github.com/volute-ml/volute/internal/compiler/lower"
+	"github.com/volute-ml/volute/internal/compiler/pass"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/grad"
+	"github.com/volute-ml/volute/internal/runtime/devices"
 	"github.com/volute-ml/volute/internal/runtime/engine"
 	"github.com/volute-ml/volute/internal/testing/cells"
 	"github.com/volute-ml/volute/internal/testing/reference"
@@ -52,7 +56,7 @@ var cellSizes = []cells.Size{
 
 func TestKnownCellsMatchTheirStepsWrittenOut(t *testing.T) {
 	eachCompiler(t, func(t *testing.T, d *device.Device, _ int) {
-		for _, c := range cells.Known {
+		for _, c := range slices.Concat(cells.Known, cells.Unfused) {
 			for i, size := range cellSizes {
 				t.Run(fmt.Sprintf("%s/%d", c.Name, i), func(t *testing.T) {
 					checkCell(t, d, []device.Precision{device.F16, device.F32, device.F32}[i], c, size)
@@ -60,6 +64,34 @@ func TestKnownCellsMatchTheirStepsWrittenOut(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestScansInGroupsOfRowsMatchTheirStepsWrittenOut(t *testing.T) {
+	for _, cores := range []int{2, 3} {
+		processor, err := cpu.Open(cores)
+		require.NoError(t, err)
+		d := (*device.Device)(devices.Share(processor, nil))
+		for _, c := range cells.Unfused {
+			size := cells.Size{Steps: 25 + cores, Batch: 30, Input: 5, Hidden: 4, Reverse: cores == 3, Ragged: cores == 2}
+			if c.Name == "ordered" {
+				size.Batch = 66
+				size.Hidden = 30
+			}
+			t.Run(fmt.Sprint(c.Name, cores), func(t *testing.T) {
+				var groups []int
+				optimized := pass.Optimize(c.Scanned(size, 1).Roots, pass.Options{Supports: processor.Supports})
+				for _, s := range lower.Lower(optimized, nil, processor.Info()).Steps {
+					if s.Loop != nil {
+						groups = append(groups, s.Loop.Groups.Count)
+					}
+				}
+				require.Equal(t, []int{cores, cores}, groups)
+				checkCell(t, d, device.F32, c, size)
+			})
+		}
+		assert.Zero(t, processor.Stats().LiveBytes)
+		assert.NoError(t, d.Close())
+	}
 }
 
 // These states are too large to save at every step, so the gradient runs the steps again.

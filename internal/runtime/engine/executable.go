@@ -31,7 +31,7 @@ type executable struct {
 // build compiles g. Passing is as in [tuner.Request].
 func (e *Engine) build(g ir.Graph, passing bool) (*executable, error) {
 	x := &executable{mirrors: map[ir.Storage]*variables.Mirror{}}
-	if err := ir.Try(func() { x.schedule = lower.Lower(g.Outputs, g.Updates, e.info.Queued) }); err != nil {
+	if err := ir.Try(func() { x.schedule = lower.Lower(g.Outputs, g.Updates, e.info) }); err != nil {
 		return nil, err
 	}
 	if err := x.pick(e, e.tuner, passing); err != nil {

@@ -174,19 +174,30 @@ func (p placer) loop(l *lower.Loop) *driver.Loop {
 	for _, s := range l.States {
 		loop.States = append(loop.States, driver.State{Current: p.region(s.Current), Next: p.region(s.Next)})
 	}
-	for _, s := range l.Inputs {
-		loop.Inputs = append(loop.Inputs, p.sequence(s, l.Times))
-	}
-	for _, s := range l.Outputs {
-		loop.Outputs = append(loop.Outputs, p.sequence(s, l.Times))
+	loop.Inputs = p.sequences(l.Inputs, l.Times)
+	loop.Outputs = p.sequences(l.Outputs, l.Times)
+	loop.Groups = driver.Groups{
+		Count:   l.Groups.Count,
+		Inputs:  p.sequences(l.Groups.Inputs, l.Groups.Count),
+		Outputs: p.sequences(l.Groups.Outputs, l.Groups.Count),
 	}
 	return loop
+}
+
+func (p placer) sequences(all []lower.Sequence, times int) (placed []driver.Sequence) {
+	for _, s := range all {
+		placed = append(placed, p.sequence(s, times))
+	}
+	return placed
 }
 
 func (p placer) sequence(s lower.Sequence, times int) driver.Sequence {
 	whole := p.region(s.Whole)
 	placed := driver.Sequence{Slot: p.region(s.Slot), First: whole, Stride: whole.Size / times}
 	placed.First.Size = placed.Slot.Size
+	if s.IsDivided {
+		placed.GroupStride = placed.Slot.Size
+	}
 	if s.Reverse {
 		placed.First = placed.At(times - 1)
 		placed.Stride = -placed.Stride

@@ -163,7 +163,7 @@ func (p *Program) timings(probes []*probe, depth int, times float64) (timings []
 			iteration += inner.median()
 		}
 		if iteration > 0 { // a loop may have ended early
-			iterations = min(float64(probe.Loop.Times), probe.median()/iteration)
+			iterations = min(float64(probe.Loop.Times*max(probe.Loop.Groups.Count, 1)), probe.median()/iteration)
 		}
 		t := p.label(probe.Step)
 		t.Duration = time.Duration(times * (probe.median() - iterations*iteration))
@@ -182,6 +182,8 @@ func (p *Program) label(s lower.Step) Timing {
 	}
 	t := Timing{Kernel: "loop", Site: s.Loop.Site}
 	switch kernels := len(s.Loop.Body); {
+	case s.Loop.Groups.Count > 0:
+		t.Op = fmt.Sprintf("Scan(%d steps × %d kernels, %d groups of rows)", s.Loop.Times, kernels, s.Loop.Groups.Count)
 	case s.Loop.While.Buffer == nil:
 		t.Op = fmt.Sprintf("Scan(%d steps × %d kernels)", s.Loop.Times, kernels)
 	case s.Loop.Times == 1:

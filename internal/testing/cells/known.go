@@ -30,6 +30,12 @@ var Known = []Cell{
 	{"mlstm", mLSTM},
 }
 
+// Unfused are cells that no recurrent kernel holds. Hidden must be even.
+var Unfused = []Cell{
+	{"conv-lstm", convLSTM},
+	{"ordered", ordered},
+}
+
 func values(v ...*ir.Value) []*ir.Value { return v }
 
 // gates cuts the last axis into equal parts.
@@ -220,4 +226,32 @@ func mLSTM(m *Model) (Step, []*ir.Value) {
 		scale := compose.Shift(compose.Square(compose.MatMul(query, total)), 1)
 		return values(memory, total), div(compose.MatMul(query, memory), scale)
 	}, values(m.State(heads, width, width), m.State(heads, width, 1))
+}
+
+// convLSTM sees its input as a row of pixels, and pools its output.
+func convLSTM(m *Model) (Step, []*ir.Value) {
+	filter, bias := m.Noise(0.3, 4*m.Hidden, 3, 1+m.Hidden), m.Noise(0.5, 4*m.Hidden, 1)
+	window := ir.Window{Rank: 1, Input: [3]int{m.Input}, Kernel: [3]int{3}, Stride: [3]int{1}, Dilation: [3]int{1}}
+	window.Before[0] = 1
+	window.After[0] = 1
+	convolve := ir.Conv{Convolution: ir.Convolution{Window: window, Groups: 1}}
+	return func(s []*ir.Value, x *ir.Value) ([]*ir.Value, *ir.Value) {
+		image := ir.Join(1, compose.Detach(compose.Unsqueeze(x, 1)), s[0]).Transpose(0, 2, 1)
+		sums := add(ir.Apply(convolve, image, filter, nil, nil)[0].Transpose(0, 2, 1), bias)
+		gate := func(i int) *ir.Value { return sums.Slice(1, i*m.Hidden, m.Hidden) }
+		c := add(mul(sigmoid(gate(1)), s[1]), mul(sigmoid(gate(0)), tanh(gate(2))))
+		h := mul(sigmoid(gate(3)), tanh(c))
+		return values(h, c), ir.Add.Over(h, 2)
+	}, values(m.State(m.Hidden, m.Input), m.State(m.Hidden, m.Input))
+}
+
+// ordered has a gate that is the running sum of a softmax, and a bias for each row.
+func ordered(m *Model) (Step, []*ir.Value) {
+	w, own := m.linear(m.Input+m.Hidden, 2*m.Hidden), m.Noise(1, m.Batch, 2*m.Hidden)
+	return func(s []*ir.Value, x *ir.Value) ([]*ir.Value, *ir.Value) {
+		g := gates(add(w(ir.Join(1, x, s[0])), own), 2)
+		keep := ir.Apply(ir.Cumulate{Fn: ir.Add}, compose.Unsqueeze(compose.Softmax(g[0], 1), 2))[0]
+		h := blend(keep.Reshape(m.Batch, m.Hidden), s[0], tanh(g[1]))
+		return values(h), h
+	}, values(m.State(m.Hidden))
 }

@@ -11,8 +11,9 @@ import (
 // A loop with fewer elements does not repay compiling a chain, and one with fewer links
 // has nothing to keep in registers.
 const (
-	minChainedElements = 32 << 10
-	minLinks           = 3
+	minChainedElements  = 32 << 10
+	minRepeatedElements = 1 << 10 // for an op that runs many times
+	minLinks            = 3
 )
 
 // A chain prefetches so far ahead, if its op reads more than a core's cache holds.
@@ -32,9 +33,9 @@ type chain struct {
 }
 
 // links marks the nodes of a chain, or returns nil if the loop is better without one.
-func (l *loop) links(kernels *vec.Kernels) []bool {
+func (l *loop) links(k *Kernel) []bool {
 	// The rows of a register must be equally far apart in every tile.
-	if kernels.Interpreter == nil || l.Shape.Size() < minChainedElements || l.rows > 1 && l.cols < l.Shape[l.colAxis] {
+	if k.vec.Interpreter == nil || l.Shape.Size() < k.chained || l.rows > 1 && l.cols < l.Shape[l.colAxis] {
 		return nil
 	}
 	forms, links, count := make([]form, len(l.nodes)), make([]bool, len(l.nodes)), 0

@@ -26,12 +26,16 @@ type Kernel struct {
 	partials  []int // their offsets in the workspace
 	workspace int
 	bytes     int       // of the operands
+	chained   int       // the fewest elements of a loop with a chain
 	stages    [][]*loop // each reads what the one before wrote
 }
 
-// Plan tiles op's loops, given its operands' types.
-func Plan(kernels *vec.Kernels, op ir.Fused, in []ir.Type) *Kernel {
-	k := &Kernel{vec: kernels, types: slices.Concat(in, op.Out)}
+// Plan tiles op's loops, given its operands' types and whether it is in the body of a loop.
+func Plan(kernels *vec.Kernels, op ir.Fused, in []ir.Type, repeats bool) *Kernel {
+	k := &Kernel{vec: kernels, chained: minChainedElements, types: slices.Concat(in, op.Out)}
+	if repeats {
+		k.chained = minRepeatedElements
+	}
 	for _, t := range in {
 		k.bytes += t.Bytes()
 	}
@@ -85,7 +89,11 @@ func (k *Kernel) Bind(pool *workers.Pool, scratch *Scratch, in, out [][]byte, wo
 // bindStage shares out all the loops at once, so that many small ones, as in an
 // optimizer's step, still fill the cores.
 func (k *Kernel) bindStage(pool *workers.Pool, scratch *Scratch, stage []*loop, tensors [][]byte) []call {
-	const jobsPerWorker, minJobNanoseconds = 8, 8000
+	const (
+		jobsPerWorker      = 8
+		minJobNanoseconds  = 8000
+		minPartNanoseconds = 250
+	)
 	total := 0
 	for _, l := range stage {
 		total += l.nanoseconds
@@ -100,7 +108,7 @@ func (k *Kernel) bindStage(pool *workers.Pool, scratch *Scratch, stage []*loop, 
 	}
 
 	grain := total / team / min(max(total/team/minJobNanoseconds, 1), jobsPerWorker)
-	var jobs []job
+	shares := make([]share, team)
 	for _, l := range stage {
 		p := k.compile(l, scratch, tensors)
 		frames := make([]*frame, team)
@@ -109,17 +117,52 @@ func (k *Kernel) bindStage(pool *workers.Pool, scratch *Scratch, stage []*loop, 
 		}
 		groups := l.tiles / l.chain
 		parts := min(max(l.nanoseconds/grain, 1), groups)
+		// Worker w takes the w-th part of a loop, as it did of the kernel before, which has left
+		// that part in its cache.
+		isShared := groups >= team && l.nanoseconds >= team*minPartNanoseconds
+		if isShared {
+			parts = min(roundUp(parts, team), groups/team*team)
+		}
 		for part := range parts {
-			nanoseconds := l.nanoseconds / parts
-			if len(jobs) == 0 || jobs[len(jobs)-1].nanoseconds+nanoseconds > grain {
-				jobs = append(jobs, job{calls: make([][]call, team)})
+			owner := part * team / parts
+			if !isShared {
+				owner = idlest(shares)
 			}
 			lo, hi := workers.Split(groups, parts, part)
-			jobs[len(jobs)-1].add(frames, lo*l.chain, hi*l.chain, nanoseconds)
+			shares[owner].add(frames, lo*l.chain, hi*l.chain, l.nanoseconds*(hi-lo)/groups, grain)
 		}
 	}
-	body := func(worker, item int) { perform(jobs[item].calls[worker]) }
-	return []call{callOf(func() { pool.For(len(jobs), team, body) })}
+	each := len(slices.MaxFunc(shares, func(a, b share) int { return len(a.jobs) - len(b.jobs) }).jobs)
+	body := func(worker, item int) {
+		if jobs := shares[item/each].jobs; item%each < len(jobs) {
+			perform(jobs[item%each].calls[worker])
+		}
+	}
+	return []call{callOf(func() { pool.For(team*each, team, body) })}
+}
+
+// share is the jobs that one worker begins with.
+type share struct {
+	jobs        []job
+	nanoseconds int
+}
+
+func idlest(shares []share) (owner int) {
+	for i, s := range shares {
+		if s.nanoseconds < shares[owner].nanoseconds {
+			owner = i
+		}
+	}
+	return owner
+}
+
+// add puts some tiles into the last job, unless that would take longer than grain.
+func (s *share) add(frames []*frame, lo, hi, nanoseconds, grain int) {
+	if len(s.jobs) == 0 || s.jobs[len(s.jobs)-1].nanoseconds+nanoseconds > grain {
+		s.jobs = append(s.jobs, job{calls: make([][]call, len(frames))})
+	}
+	s.jobs[len(s.jobs)-1].add(frames, lo, hi, nanoseconds)
+	s.nanoseconds += nanoseconds
 }
 
 // job is a part of a large loop, or several small ones.

@@ -48,10 +48,10 @@ func (k *Kernel) tile(source ir.Loop) *loop {
 	l := &loop{Loop: source, colAxis: len(source.Shape) - 1}
 	l.nodes, l.Stores = simplify(source)
 	l.chooseTile(tileElements)
-	l.chained = l.links(k.vec)
+	l.chained = l.links(k)
 	if l.chained != nil && l.Reduced == nil {
 		l.chooseTile(unbufferedTileElements)
-		l.chained = l.links(k.vec)
+		l.chained = l.links(k)
 	}
 	if l.chained == nil {
 		l.chooseTile(tileElements)
