@@ -58,6 +58,8 @@ type Trainer struct {
 	reading
 	watch   watch
 	skipped bool // see Skipped
+	// revisions is what [variables.Revisions] was when calibrations were last looked for.
+	revisions uint64
 
 	recent    recent
 	diagnosed *NonFiniteError  // the last
@@ -271,6 +273,7 @@ func (t *Trainer) Step(ctx context.Context, batch ...tensor.Tensor) error {
 
 // launch starts a step. The caller then moves the cursor past its batch.
 func (t *Trainer) launch(ctx context.Context, batch []tensor.Tensor) (err error) {
+	t.dropCalibrations()
 	if err := t.wake(); err != nil {
 		return err
 	}

@@ -276,3 +276,24 @@ func TestAnAverageThatBeginsLateIsThatOfTheLaterUpdates(t *testing.T) {
 	require.NoError(t, trainer.UseAverage())
 	assert.InDelta(t, -103, s.value(t), 1e-4)
 }
+
+func TestTrainingOutdatesAQuantization(t *testing.T) {
+	cpu := testdevice.Open(t, "cpu")
+	m := nn.NewModule(1)
+	first, second := m.Linear("first", 1, 4), m.Linear("second", 4, 1)
+	model := func(x *gorgonia.Node) *gorgonia.Node { return second.Forward(first.Forward(ops.Unsqueeze(x, 1))) }
+	loss := func(x *gorgonia.Node) *gorgonia.Node {
+		return ops.Mean(ops.SquaredError(model(x), ops.Full(x, 50, 1, 1)))
+	}
+	trainer, err := train.New(cpu, m.Parameters(), loss, train.Config{Optimizer: train.SGD{Rate: 0.002}})
+	require.NoError(t, err)
+	defer trainer.Close()
+	f := modeltest.Compile(t, cpu, model, graph.Config{})
+	_, err = nn.Quantize(t.Context(), cpu, model, ones(1).All(), nn.QuantizeConfig{})
+	require.NoError(t, err)
+	modeltest.Call(t, f, modeltest.Arrays(t, floats(1))...)
+	for range 200 {
+		require.NoError(t, trainer.Step(t.Context(), floats(1)))
+	}
+	assert.InDelta(t, 50, modeltest.Call(t, f, modeltest.Arrays(t, floats(1))...)[0].Float(0), 1e-3)
+}
