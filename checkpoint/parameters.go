@@ -113,7 +113,18 @@ func (f *File) Restore(parameters []*graph.Parameter) error {
 	if err != nil {
 		return err
 	}
-	return variables.Restore(values)
+	if err := variables.Restore(values); err != nil || hasReserved(named) {
+		return err
+	}
+	for p := range values {
+		p.Loads().Add(1)
+	}
+	return nil
+}
+
+// hasReserved reports whether some parameters are those of a trainer's state.
+func hasReserved(named map[string]*variables.Parameter) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Keys(named)), isReserved)
 }
 
 func (f *File) match(named map[string]*variables.Parameter) (map[*variables.Parameter]variables.Content, error) {
@@ -148,7 +159,7 @@ func hasShape(t *tensor.Dense, shape ir.Shape) bool {
 
 // unexpected describes the tensors that a parameter should have taken, and none has.
 func (f *File) unexpected(named map[string]*variables.Parameter) (lines []string) {
-	wantsReserved := slices.ContainsFunc(slices.Collect(maps.Keys(named)), isReserved)
+	wantsReserved := hasReserved(named)
 	carried := f.carried()
 	for _, name := range slices.Sorted(maps.Keys(f.Tensors)) {
 		optional := slices.Contains(carried, name) || isReserved(name) && !wantsReserved

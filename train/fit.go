@@ -83,8 +83,8 @@ func (f *fitting) finished() bool {
 }
 
 func (f *fitting) run(ctx context.Context, batches source) error {
-	if f.finished() {
-		return nil
+	if err := f.checkNotOverwritten(); err != nil || f.finished() {
+		return err
 	}
 	resuming := f.behind
 	earlier := f.replayed < f.cursor.Passes
@@ -119,6 +119,7 @@ func (f *fitting) ranOut(resuming, earlier bool) error {
 	switch first := f.cursor.First; {
 	case caughtUp[0] != 0:
 		f.behind = false
+		f.overwrite.armed = false
 		f.cursor.Current.Ended = true
 	case !earlier && first.known() && !first.fromLoader(): // a loader merely has fewer epochs
 		return cannotResume(fmt.Errorf("it ends before the %d batches that had been taken", f.cursor.Current.Batches))
@@ -193,6 +194,9 @@ func (f *fitting) end(ctx context.Context, cause error) error {
 		return cause
 	}
 	cause = joinNew(cause, f.report())
+	if cause == nil && !f.skipped && !f.callerLeft && !f.learnt {
+		cause = fmt.Errorf("%d steps have trained nothing: all terms of their loss were masked or ignored, or overflowed in F16", f.step)
+	}
 	if setback := f.watch.setback; setback != nil && !f.skipped {
 		f.cursor = setback.after // the batches behind the one that failed had no effect
 	}

@@ -131,6 +131,7 @@ func (t *Trainer) wait() (Metrics, error) {
 	started := t.step
 	t.watch.waited(t.step, m.Step, t.cursor)
 	t.step = m.Step
+	t.learnt = t.learnt || sums[0].terms > 0
 	t.unread.add(sums)
 	t.unreported.add(sums)
 	if failedAt != 0 {

@@ -51,6 +51,7 @@ func (r *reading) open(first opening) {
 // starts at its first batch. Call it to go on from a checkpoint with other data.
 func (t *Trainer) RestartData() {
 	t.reading = reading{cursor: cursor{Position: t.cursor.Position}}
+	t.overwrite.armed = false
 	clear(t.standings)
 }
 

@@ -431,3 +431,33 @@ func TestAVersion1CheckpointResumesALoopOverEpochs(t *testing.T) {
 	assert.Equal(t, []int{0, 2, 4}, steps)
 	assert.NotEqual(t, resumed[2], thawed[2], "a weight of the LSTM")
 }
+
+func TestFirstWeightsAreNotLoadedOverAResumedRun(t *testing.T) {
+	cpu, s := testdevice.Open(t, "cpu"), newSlope()
+	weights := []*graph.Parameter{s.weight}
+	first := filepath.Join(t.TempDir(), "first.safetensors")
+	require.NoError(t, checkpoint.Save(first, weights))
+	config := train.Config{Optimizer: train.SGD{Rate: 1}, Checkpoints: train.Checkpoints{Dir: t.TempDir()}}
+	fit := func(trainer *train.Trainer, epochs int) error {
+		return drain(trainer.Fit(t.Context(), ones(epochs).All()))
+	}
+
+	trainer := s.start(t, cpu, config)
+	require.NoError(t, checkpoint.Load(first, weights))
+	require.NoError(t, fit(trainer, 1))
+	require.NoError(t, trainer.Close())
+
+	trainer = s.start(t, cpu, config)
+	require.NoError(t, checkpoint.Load(first, weights))
+	require.ErrorContains(t, fit(trainer, 2), "load them before train.New")
+	require.ErrorContains(t, trainer.Step(t.Context(), floats(1)), "load them before train.New")
+	require.NoError(t, trainer.Close())
+
+	// Between two calls that the checkpoint lies between, loading is what an unbroken run does.
+	trainer = s.start(t, cpu, config)
+	assert.InDelta(t, -2, s.value(t), 0)
+	require.NoError(t, fit(trainer, 1))
+	require.NoError(t, checkpoint.Load(first, weights))
+	require.NoError(t, fit(trainer, 3))
+	assert.InDelta(t, -6, s.value(t), 0)
+}

@@ -206,6 +206,8 @@ func (t *Trainer) adopt(load func() (notes, error)) error {
 	}
 	var r reader
 	t.step = int(r.number(t.batches))
+	t.learnt = t.step > 0
+	t.overwrite.armed = false
 	t.resumeAt(n.Data)
 	t.watch = watch{count: (*variables.Parameter)(t.batches).Variable()}
 	t.savedAt = n.Data.Position

@@ -145,6 +145,8 @@ func (s *step) differentiate(outputs []*gorgonia.Node) error {
 		switch {
 		case at < 0 && !p.Frozen() && !slices.Contains(s.parameters, p):
 			return fmt.Errorf("the model uses parameter %q, which is neither frozen nor given to the trainer", p.Name())
+		case at < 0 && s.assigns(p) && isStatistic(p) && s.config.Checkpoints.Dir != "" && !slices.Contains(s.parameters, p):
+			return fmt.Errorf("the model updates the statistic %q, which checkpoints would lack; give it to the trainer", p.Name())
 		case s.assigns(p) && at >= 0:
 			return fmt.Errorf("the model assigns to parameter %q, which is also trained; freeze it", p.Name())
 		case at >= 0 && !s.learners[at].dormant:

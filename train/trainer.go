@@ -60,6 +60,9 @@ type Trainer struct {
 	skipped bool // see Skipped
 	// revisions is what [variables.Revisions] was when calibrations were last looked for.
 	revisions uint64
+	overwrite overwriteGuard
+	// learnt says that some step has had a loss with terms.
+	learnt bool
 
 	recent    recent
 	diagnosed *NonFiniteError  // the last
@@ -173,7 +176,7 @@ func (t *Trainer) add(parameters []*graph.Parameter) error {
 			return fmt.Errorf("parameter %q has 16 bits, too few to train; keep it in float32 and set Precision", p.Name())
 		case !p.Frozen():
 			t.learners = append(t.learners, t.newLearner(p))
-		case (*variables.Parameter)(p).Traits().Statistic && p.Dtype().Size() >= 4:
+		case isStatistic(p) && p.Dtype().Size() >= 4:
 			t.statistics = append(t.statistics, p)
 		}
 		t.parameters = append(t.parameters, p)
@@ -190,6 +193,8 @@ func (t *Trainer) add(parameters []*graph.Parameter) error {
 	}
 	return nil
 }
+
+func isStatistic(p *graph.Parameter) bool { return (*variables.Parameter)(p).Traits().Statistic }
 
 func isCarried(p *graph.Parameter) bool { return (*variables.Parameter)(p).Traits().Carried }
 
@@ -232,6 +237,7 @@ func (t *Trainer) start(dev *device.Device) error {
 	if err := t.adopt(t.resume); err != nil {
 		return err
 	}
+	t.overwrite = overwriteGuard{armed: t.step > 0, loads: t.learnerLoads()}
 	return t.team.Agree(ranks.Starting, t.record(nil))
 }
 
@@ -273,6 +279,10 @@ func (t *Trainer) Step(ctx context.Context, batch ...tensor.Tensor) error {
 
 // launch starts a step. The caller then moves the cursor past its batch.
 func (t *Trainer) launch(ctx context.Context, batch []tensor.Tensor) (err error) {
+	if err := t.checkNotOverwritten(); err != nil {
+		return err
+	}
+	t.overwrite.armed = false
 	t.dropCalibrations()
 	if err := t.wake(); err != nil {
 		return err

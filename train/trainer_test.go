@@ -209,6 +209,9 @@ func TestMistakesAreErrors(t *testing.T) {
 func TestTrainingThatCouldNotDoItsJobIsRefused(t *testing.T) {
 	type node = *gorgonia.Node
 	s := newSlope()
+	frozen := nn.NewModule(1)
+	norm := frozen.BatchNorm("norm", 1)
+	frozen.Freeze()
 	product := func(x node) node { return ops.Mul(x, s.weight.Node(x.Graph())) }
 	for name, c := range map[string]struct {
 		loss    func(node) node
@@ -222,12 +225,19 @@ func TestTrainingThatCouldNotDoItsJobIsRefused(t *testing.T) {
 			func(x node) node { return ops.Mean(ops.Cast(ops.Less(product(x), x), tensor.Float32)) }, train.Config{}, "no gradient",
 		},
 		"a dropped result": {func(x node) node { product(x); return ops.Mean(x) }, train.Config{}, "no gradient"},
-		"too few batches":  {s.loss, train.Config{Accumulate: 3}, "2 steps have made no update"},
-		"too few steps":    {s.loss, train.Config{Accumulate: 3, Steps: 2}, "2 Steps would make no update"},
+		"all masked": {
+			func(x node) node { return ops.MaskedMean(product(x), ops.Less(x, x)) }, train.Config{}, "2 steps have trained nothing",
+		},
+		"an unlisted statistic": {
+			func(x node) node { return s.loss(norm.Forward(ops.Stack(0, x, ops.Neg(x)))) },
+			train.Config{Checkpoints: train.Checkpoints{Dir: t.TempDir()}}, "which checkpoints would lack",
+		},
+		"too few batches": {s.loss, train.Config{Accumulate: 3}, "2 steps have made no update"},
+		"too few steps":   {s.loss, train.Config{Accumulate: 3, Steps: 2}, "2 Steps would make no update"},
 	} {
 		trainer, err := train.New(testdevice.Open(t, "cpu"), []*graph.Parameter{s.weight}, c.loss, c.config)
 		if err == nil {
-			_, err = trainer.FitEpochs(t.Context(), ones(1), train.Validation{Batches: ones(1).All()})
+			_, err = trainer.FitEpochs(t.Context(), ones(1), train.Validation{Measure: scripted(trainer, 1)})
 			require.NoError(t, trainer.Close())
 		}
 		assert.ErrorContains(t, err, c.message, name)

@@ -16,6 +16,7 @@ type Parameter struct {
 	// order, unless nil, lists the axes as they are stored, outermost first.
 	order       []int
 	frozen      atomic.Bool
+	loads       atomic.Uint64
 	traits      Traits
 	calibration calibration
 	err         error // why the parameter could not be made
@@ -62,6 +63,9 @@ func (p *Parameter) Order() []int { return p.order }
 
 // Frozen says whether training leaves the parameter alone.
 func (p *Parameter) Frozen() *atomic.Bool { return &p.frozen }
+
+// Loads counts the times that p has been given the value of a file, other than by a trainer.
+func (p *Parameter) Loads() *atomic.Uint64 { return &p.loads }
 
 // Traits returns the parameter's own traits.
 func (p *Parameter) Traits() *Traits { return &p.traits }
