@@ -66,6 +66,28 @@ func TestLoopsAgreeUnrolledRolledAndOnTheHost(t *testing.T) {
 	}
 }
 
+func TestALoopThatEndsOnItsDataCollectsWithinAProgram(t *testing.T) {
+	body := graphOf("i go done v", "more longer less i", node("less = Sub v,one"), node("more = Greater less,zero"),
+		node("some = SequenceInsert done,v"), node("negated = Neg v"), node("longer = SequenceInsert some,negated"))
+	g := graphOf("x most", "last steps items", constant("one", floats(1)), constant("zero", floats(0)), node("begun = SequenceConstruct x"),
+		node("all,last,steps = Loop most,,begun,x", graphAttr("body", body)), node("items = ConcatFromSequence all", intAttr("axis", 0)))
+	testdevice.Each(t, func(t *testing.T, dev *device.Device) {
+		session := open(t, dev, parse(t, g))
+		for _, c := range []struct{ x, most float64 }{{1, 9}, {256, 999}, {257, 999}, {600, 512}, {9, 2}} {
+			steps, items := []float64{}, []float64{c.x}
+			for v := c.x; v > max(0, c.x-c.most); v-- {
+				steps = append(steps, c.x-v)
+				items = append(items, v, -v)
+			}
+			inputs := onnx.Tensors{"x": floats(c.x), "most": scalar(ir.Int64, c.most)}
+			expect(t, session, inputs, onnx.Tensors{"last": floats(max(0, c.x-c.most)), "steps": ints(steps...), "items": floats(items...)})
+		}
+		profile, err := session.Profile(t.Context(), onnx.Tensors{"x": floats(50), "most": scalar(ir.Int64, 99)})
+		require.NoError(t, err)
+		assert.Contains(t, profile.String(), "Scan(up to 256 steps")
+	})
+}
+
 func TestCancellingStopsAnEndlessLoop(t *testing.T) {
 	for _, outputs := range [][]string{{"total", "steps"}, {"total"}} { // on the host, and on the device
 		testdevice.Each(t, func(t *testing.T, dev *device.Device) {

@@ -45,15 +45,18 @@ func only[V any](m machine[V], what string, v V) int64 {
 	return m.Elements(v).Int(0)
 }
 
-func loop[V any](m machine[V], n *node, op operator.Loop, in []V) []V {
-	body, carried := n.bodies[0], in[len(in)-op.Carried:]
-	limit, goesOn := int64(math.MaxInt64), true
+// loopBounds returns the most iterations of a Loop, and whether it begins.
+func loopBounds[V any](m machine[V], n *node, in []V) (limit int64, begins bool) {
+	limit = math.MaxInt64
 	if n.given(0) {
 		limit = only(m, "the trip count", in[0])
 	}
-	if n.given(1) {
-		goesOn = only(m, "the condition", in[1]) != 0
-	}
+	return limit, !n.given(1) || only(m, "the condition", in[1]) != 0
+}
+
+func loop[V any](m machine[V], n *node, op operator.Loop, in []V) []V {
+	body, carried := n.bodies[0], in[len(in)-op.Carried:]
+	limit, goesOn := loopBounds(m, n, in)
 	condition := m.Constant(ir.ArrayOf(ir.TypeOf(ir.Bool, body.conditionShape...), 1))
 	rows := make([][]V, len(n.out)-op.Carried)
 	for i := int64(0); i < limit && goesOn; i++ {

@@ -91,6 +91,7 @@ type node struct {
 	op, label string
 	in, out   []slot
 	bodies    []*graph
+	stretch   *graph // of a Loop
 }
 
 func (n *node) given(input int) bool { return input < len(n.in) && n.in[input] != absent }

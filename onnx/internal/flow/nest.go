@@ -21,6 +21,9 @@ func (t *tracer) control(n *node, in []*ir.Value) []*ir.Value {
 	if out != nil {
 		return out
 	}
+	if _, ok := n.Control.(stretch); ok {
+		panic(blocked{})
+	}
 	return control[*ir.Value](t, n, in)
 }
 
@@ -29,6 +32,8 @@ func (t *tracer) nested(n *node, in []*ir.Value) []*ir.Value {
 	switch op := n.Control.(type) {
 	case operator.Loop:
 		return t.rolledLoop(n, op, in)
+	case stretch:
+		return t.rolledStretch(n, in)
 	case operator.Scan:
 		if op.Batched {
 			return nil

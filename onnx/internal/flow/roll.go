@@ -38,6 +38,8 @@ func (t *tracer) open(limit int, exact bool) *rolledLoop {
 
 func (l *rolledLoop) close() { l.loops = l.loops[:l.depth-1] }
 
+func (l *rolledLoop) isInside(v *ir.Value) bool { return l.factsOf(v).depth >= l.depth }
+
 func (l *rolledLoop) placeholder(t ir.Type) *ir.Value {
 	v := ir.Apply(ir.Input{Type: t})[0]
 	l.facts[v.Node] = facts{data: true, depth: l.depth}
@@ -80,8 +82,7 @@ func (l *rolledLoop) finish(next, rows []*ir.Value) (last, stacks []*ir.Value) {
 	results := slices.Concat([]*ir.Value{compose.Shift(l.counter, 1)}, next, rows)
 	own, given := slices.Concat(l.states, l.slices), slices.Concat(l.first, l.sequences)
 	out := widened(results, func(results []*ir.Value) []*ir.Value {
-		inside := func(v *ir.Value) bool { return l.factsOf(v).depth >= l.depth }
-		bodies, shared := enclose(own, inside, results)
+		bodies, shared := enclose(own, l.isInside, results)
 		op := ir.Scan{Body: bodies[0], Carried: len(l.states), Sliced: len(l.slices), Steps: l.limit}
 		return ir.Apply(op, slices.Concat(given, shared)...)
 	})
@@ -94,8 +95,7 @@ func (l *rolledLoop) finishWhile(start, again *ir.Value, next []*ir.Value) []*ir
 	results := slices.Concat([]*ir.Value{again, compose.Shift(l.counter, 1)}, next)
 	own := slices.Insert(slices.Clone(l.states), 0, l.placeholder(again.Type))
 	out := widened(results, func(results []*ir.Value) []*ir.Value {
-		inside := func(v *ir.Value) bool { return l.factsOf(v).depth >= l.depth }
-		bodies, shared := enclose(own, inside, results)
+		bodies, shared := enclose(own, l.isInside, results)
 		return ir.Apply(ir.While{Body: bodies[0], Carried: len(own)}, slices.Concat([]*ir.Value{start}, l.first, shared)...)
 	})
 	return out[len(out)-len(next):]

@@ -167,7 +167,7 @@ func (r *run) node(n *node, f frame) frame {
 	var out []datum
 	switch {
 	case n.Control != nil:
-		out = control[datum](interpreter{r, f}, n, in)
+		out = interpreter{r, f}.control(n, in)
 	case n.Host != nil:
 		for _, a := range n.Host(arraysOf(in)) {
 			out = append(out, tensorOf(a))
@@ -233,12 +233,26 @@ type interpreter struct {
 	outer frame
 }
 
-func (m interpreter) Call(body *graph, in []datum) []datum {
+func (m interpreter) control(n *node, in []datum) []datum {
+	if op, ok := n.Control.(operator.Loop); ok {
+		if out := m.inStretches(n, op, in); out != nil {
+			return out
+		}
+	}
+	return control[datum](m, n, in)
+}
+
+// frame returns what a subgraph starts from.
+func (m interpreter) frame(body *graph, in []datum) frame {
 	f := slices.DeleteFunc(slices.Clone(m.outer), func(b binding) bool { return !body.uses(b.slot) })
 	for i, s := range body.inputs {
 		f = append(f, binding{s, datum{array: in[i].array, sequence: in[i].sequence}})
 	}
-	results, _ := m.run.graph(body, f)
+	return f
+}
+
+func (m interpreter) Call(body *graph, in []datum) []datum {
+	results, _ := m.run.graph(body, m.frame(body, in))
 	out := make([]datum, len(results))
 	for i, b := range results {
 		out[i] = b.datum

@@ -300,5 +300,8 @@ func (s *scope) bind(n *node, p *pb.Node) bool {
 			n.bodies = append(n.bodies, s.newScope(s, s.newGraph(), g).resolveGraph(operator.FedInputs(g), g.Outputs))
 		}
 	}
+	if op, ok := n.Control.(operator.Loop); ok {
+		n.stretch = s.stretchOf(n, op)
+	}
 	return true
 }
