@@ -43,6 +43,7 @@ func (p *program) fitEpochs(ctx context.Context, dev *device.Device) error {
 	defer trainer.Close()
 	best, err := trainer.FitEpochs(ctx, p.augmented(ctx), train.Validation{
 		Batches:     overfittable(),
+		Measure:     countExamples,
 		Patience:    5,
 		Plateau:     train.Plateau{Patience: 2, Factor: 0.5},
 		RestoreBest: true,
@@ -56,6 +57,17 @@ func (p *program) fitEpochs(ctx context.Context, dev *device.Device) error {
 	}
 	fmt.Printf("rank %d has the best %v of %v\n", distributed.Rank(), best, history)
 	return checkpoint.Save(p.weights(distributed.Rank()), m.Parameters())
+}
+
+func countExamples(context.Context) (map[string]float64, error) {
+	examples := 0
+	for batch, err := range tagged(1).All() {
+		if err != nil {
+			return nil, err
+		}
+		examples += batch[1].Size()
+	}
+	return map[string]float64{"examples": float64(examples)}, nil
 }
 
 // overfittable has other labels for every third word, so its loss soon stops falling.
@@ -157,6 +169,7 @@ func TestRanksValidateAndStopTogether(t *testing.T) {
 		p.Job.Steps = 0
 		output := succeed(t, l.command(t, ranks, &p))
 		assert.Contains(t, output, "resuming from")
+		assert.Contains(t, outcome(t, output, 0), fmt.Sprint("examples:", tagged(1).Examples), "Measure sees all the data")
 		for rank := range ranks {
 			assert.Equal(t, outcome(t, output, 0), outcome(t, output, rank))
 		}

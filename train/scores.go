@@ -139,7 +139,10 @@ func (j *validator) measure(ctx context.Context, memories []*graph.Parameter) (m
 	if j.Measure == nil {
 		return scores, nil
 	}
-	own, err := j.Measure(ctx)
+	// There is no telling how scores of the ranks' shares would combine.
+	var own map[string]float64
+	var err error
+	ranks.Apart(func() { own, err = j.Measure(ctx) })
 	maps.Copy(scores, own)
 	return scores, err
 }
