@@ -87,7 +87,7 @@ var levels = [][]string{
 	{"internal/files/atomicfile", "internal/files/printable", "data/internal/files"},
 
 	// The IR
-	{"internal/ir/shuffle", "internal/ir/quantize", "internal/ir/cell"},
+	{"internal/ir/attention", "internal/ir/shuffle", "internal/ir/quantize", "internal/ir/cell"},
 	{"internal/ir/grad", "internal/ir/padding", "internal/ir/batch"},
 	{"internal/ir/decompose"},
 	{"internal/ir/compose"},

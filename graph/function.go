@@ -110,6 +110,7 @@ func Compile[M Model](dev *device.Device, model M, config Config) (*Function, er
 	site := nodes.Site()
 	f := &Function{engine: e, model: func(g *gorgonia.ExprGraph, in []*gorgonia.Node) []*gorgonia.Node {
 		nodes.ScopeOf(g).CompiledAt = site
+		nodes.ScopeOf(g).Supports = e.Supports
 		return Apply(model, g, in...)
 	}}
 	f.trace = f.traceModel

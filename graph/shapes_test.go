@@ -3,6 +3,7 @@ package graph_test
 import (
 	"context"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -85,6 +86,26 @@ var sequenceModels = map[string]func(m *nn.Module) layer{
 			x = ops.Transpose(poisoned(x), 1, 0, 2)
 			scores := ops.Softmax(ops.MatMul(query.Forward(x), ops.Transpose(x, 0, 2, 1)), -1)
 			return ops.MatMul(ops.Dropout(scores, 0.2), x)
+		}
+	},
+	"masked attention": func(m *nn.Module) layer {
+		query := m.Linear("query", features, features)
+		return func(x *gorgonia.Node) *gorgonia.Node {
+			x = ops.Transpose(poisoned(x), 1, 0, 2)
+			steps := ops.Range(x.Graph(), x.Shape()[1])
+			scores := ops.Add(ops.MatMul(query.Forward(x), ops.Transpose(x, 0, 2, 1)), ops.Slice(x, 2, 0, 1))
+			scores = ops.Where(ops.LessEqual(steps, ops.Reshape(steps, -1, 1)), scores, ops.Full(x, math.Inf(-1)))
+			return ops.MatMul(ops.Softmax(scores, -1), x)
+		}
+	},
+	"multi-head attention": func(m *nn.Module) layer {
+		attention := m.MultiheadAttention("attention", nn.AttentionConfig{Width: features, Heads: 2, Dropout: 0.2})
+		slope := m.Parameter("slope", nn.Normal(1), 2, 1, 1)
+		return func(x *gorgonia.Node) *gorgonia.Node {
+			x = poisoned(x)
+			steps := ops.Cast(ops.Range(x.Graph(), x.Shape()[0]), tensor.Float32)
+			bias := ops.Mul(slope.Node(x.Graph()), ops.Tanh(ops.Sub(steps, ops.Reshape(steps, -1, 1))))
+			return attention.ForwardWith(x, x, x, ops.AttentionOptions{Causal: true, Bias: bias})
 		}
 	},
 	"reductions": func(*nn.Module) layer {

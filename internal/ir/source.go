@@ -33,6 +33,16 @@ func (op Random) Infer(in []Type) ([]Type, error) {
 	return one(Float32, op.Shape...), arity(in, 0, 0)
 }
 
+// Stream takes the result of a [Random], and yields the Uint64 key of its stream. With that,
+// [UniformAt] gives each of its numbers from its position.
+type Stream struct{}
+
+// Name implements [Op].
+func (Stream) Name() string { return "Stream" }
+
+// Infer implements [Op].
+func (Stream) Infer(in []Type) ([]Type, error) { return one(Uint64), arity(in, 1, 1) }
+
 // Scalar is a constant of rank 0.
 type Scalar struct {
 	DType DType

@@ -11,8 +11,11 @@ func Seed(roots []*ir.Value, counter *ir.Value) (seeded []*ir.Value, used bool) 
 	}
 	var streams int64
 	var base *ir.Value
-	seeded = ir.Rewrite(roots, func(n *ir.Node, _ []*ir.Value) []*ir.Value {
+	seeded = ir.Rewrite(roots, func(n *ir.Node, in []*ir.Value) []*ir.Value {
 		refuseRandomWithin(n)
+		if _, ok := n.Op.(ir.Stream); ok {
+			return in[0].Node.In[:1] // the key of the numbers
+		}
 		op, ok := n.Op.(ir.Random)
 		if !ok {
 			return nil

@@ -6,7 +6,9 @@ import (
 
 	"gorgonia.org/gorgonia"
 
+	"github.com/volute-ml/volute/internal/gorgonia/stockops"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/attention"
 	"github.com/volute-ml/volute/internal/ir/grad"
 )
 
@@ -18,6 +20,7 @@ func GradOr(unreached error, y *gorgonia.Node, wrt []*gorgonia.Node) []*gorgonia
 	if len(wrt) == 0 {
 		return nil
 	}
+	ScopeOf(GraphOf(y)).gradients++
 	return Op{
 		Name:       "Grad",
 		Results:    len(wrt),
@@ -29,7 +32,10 @@ func GradOr(unreached error, y *gorgonia.Node, wrt []*gorgonia.Node) []*gorgonia
 			}
 			return in[1:]
 		},
-		lift: func(_ *Lifter, in []*ir.Value) []*ir.Value {
+		lift: func(l *Lifter, in []*ir.Value) []*ir.Value {
+			if l.recognizes {
+				attention.RecognizeBeforeGradient(in[0], in[1:], l.scope.Supports)
+			}
 			gradients := grad.Of(in[:1], []*ir.Value{in[0].Like(1).Broadcast(in[0].Shape...)}, in[1:])
 			reached := slices.ContainsFunc(gradients, func(dx *ir.Value) bool { return dx != nil })
 			if !reached && unreached != nil {
@@ -41,4 +47,10 @@ func GradOr(unreached error, y *gorgonia.Node, wrt []*gorgonia.Node) []*gorgonia
 			return gradients
 		},
 	}.On(append([]*gorgonia.Node{y}, wrt...)...)
+}
+
+// mayRecognize reports whether attention that is written out may give way to the op before a
+// gradient is taken. Its scores then lead nowhere, so no other gradient must ask about them.
+func (s *Scope) mayRecognize(g *gorgonia.ExprGraph) bool {
+	return s.Supports != nil && s.gradients == 1 && !slices.ContainsFunc(g.AllNodes(), stockops.IsGradient)
 }

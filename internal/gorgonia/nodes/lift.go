@@ -17,6 +17,7 @@ type Lifter struct {
 	values map[*gorgonia.Node]*ir.Value
 	calls  map[*call]lifted
 
+	recognizes  bool // see [Scope.mayRecognize]
 	session     *stockops.Session
 	derivatives *stockops.Derivatives        // found when first needed
 	gradients   map[*gorgonia.Node]*ir.Value // by the nodes that they are gradients of

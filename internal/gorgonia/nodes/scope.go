@@ -8,6 +8,7 @@ import (
 	"gorgonia.org/gorgonia"
 
 	"github.com/volute-ml/volute/internal/gorgonia/stockops"
+	"github.com/volute-ml/volute/internal/ir/attention"
 )
 
 // Scope is what Volute knows about a graph besides its nodes. Like the graph, it
@@ -23,11 +24,14 @@ type Scope struct {
 	// Watching keeps what [Watch] has named in the IR, and Labelling puts the ops' names in
 	// its sites. They are for graphs that are traced to be looked into.
 	Watching, Labelling bool
+	// Supports, unless nil, speaks for the device that the graph is traced for.
+	Supports attention.Supports
 
-	traced bool // whether the graph is Volute's own, made to be compiled
-	err    error
-	serial uint64  // counts Volute's nodes
-	modes  []int64 // see mode.go
+	traced    bool // whether the graph is Volute's own, made to be compiled
+	err       error
+	serial    uint64  // counts Volute's nodes
+	modes     []int64 // see mode.go
+	gradients int     // counts the calls of [Grad]
 	// hasTrainingLayer says that a layer has asked for the mode, and that was training.
 	hasTrainingLayer bool
 	sharedSite       string // see [AtOneSite]

@@ -63,6 +63,7 @@ func trace(model Model, types []ir.Type) (ir.Graph, *Scope) {
 	defer runtime.KeepAlive(b.graph)
 	l := NewLifter(b.graph, func(n *gorgonia.Node) *ir.Value { return b.inputs[n] })
 	l.session = stockops.Once(b.scope.builtInTraining, b.separator)
+	l.recognizes = b.scope.mayRecognize(b.graph)
 	g := ir.Graph{Outputs: l.Values(b.outputs)}
 	if b.ended != nil {
 		g.Updates = b.ended.updates(l)

@@ -5,8 +5,10 @@ import (
 	"sync/atomic"
 
 	"github.com/volute-ml/volute/device"
+	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/compiler/pass"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/attention"
 	"github.com/volute-ml/volute/internal/runtime/variables"
 )
 
@@ -46,10 +48,16 @@ type Source struct {
 func (e *Engine) source(trace func() ir.Graph) Source {
 	s := Source{revisions: variables.Revisions()}
 	s.Graph = trace()
+	s.Graph = s.WithRoots(attention.Recognize(s.Roots(), e.Supports))
 	s.Results = len(s.Outputs)
 	s.guard(&e.faults)
 	s.Graph = e.seeded(s.Graph)
 	return s
+}
+
+// Supports reports whether the device has a kernel for op on in.
+func (e *Engine) Supports(op ir.Kernel, in []*ir.Value) bool {
+	return e.device.Supports(driver.Call{Op: op, In: ir.Types(in), Out: ir.Types(ir.Apply(op, in...))})
 }
 
 // compile fails through [ir.Failf], after which free undoes what it did.
