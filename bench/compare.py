@@ -8,6 +8,7 @@
                                   test_data_set_0/input_N.pb
 
 The name "cells" stands for the cells written with ops.Scan, and "literature" and "further" for more of them.
+"architectures" stands for the convolutional and attending models, and "attention" for that op alone.
 "serving" stands for the workloads of whole calls, which are always in float32.
 With --save RUN it also writes a file that "report.py --merge TABLE RUN" puts into the docs. JAX's
 rows go into a second file, whose stem ends in "-jax".
@@ -31,7 +32,11 @@ CELLS = ["builtin-lstm", "scan-lstm", "ln-lstm", "min-gru", "seq2seq"]
 LITERATURE = ["gatewise-gru", "slstm", "lem", "sru", "selective-scan", "mlstm", "conv-lstm"]
 FURTHER = ["peephole-lstm", "indrnn", "rwkv", "rg-lru", "highway", "cfc", "delta-rule", "on-lstm", "fast-weights", "conv-gru"]
 SERVING = ["tagger-fixed", "tagger-varied", "gru-batch", "gru-streams"]
-GROUPS = {"serving": SERVING, "cells": CELLS, "literature": LITERATURE, "further": FURTHER}
+MODELS = ["mobilenet-v2", "resnet50", "efficientnet-b0", "convnext-tiny", "unet", "transformer", "conformer"]
+ARCHITECTURES = [name + suffix for name in MODELS for suffix in ("", "-infer", "-infer-64")]
+ATTENTION = ["attention-short", "attention-long", "attention-infer", "attention-step"]
+GROUPS = {"serving": SERVING, "cells": CELLS, "literature": LITERATURE, "further": FURTHER,
+          "architectures": ARCHITECTURES, "attention": ATTENTION}
 IN_JAX = ["scan-lstm", "ln-lstm", "min-gru"]
 
 failures = []
@@ -74,10 +79,10 @@ def gpu_peers(name, args):
     """Yields each peer of a workload with a command, for each precision and mode that may be its best."""
     if name in SERVING:
         modes = ["eager"]
-    elif name in CONVOLUTIONAL:
+    elif name in CONVOLUTIONAL + ARCHITECTURES:
         modes = ["graph", "compile"]
     else:
-        modes = ["graph" if name in [*RECURRENT, "builtin-lstm"] else "compile"]
+        modes = ["graph" if name in [*RECURRENT, *ATTENTION, "builtin-lstm"] else "compile"]
     for precision, mode in itertools.product(precisions(name, args), modes):
         yield "PyTorch", [HERE / "torch_peer.py", "cuda", name, "--precisions", precision, "--modes", mode]
     if name in IN_JAX and "16" in args.precisions:

@@ -17,6 +17,7 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 import timing
+import torch_architectures
 import torch_cells
 import torch_further
 import torch_serving
@@ -72,12 +73,14 @@ WORKLOADS = {
     "resnet18-train": lambda: (torchvision.models.resnet18(), torch.randn(64, 3, 224, 224), ints(1000, 64), "momentum"),
     "resnet18-infer": lambda: (torchvision.models.resnet18(), torch.randn(1, 3, 224, 224), None, None),
 }
-CELLS = torch_cells.WORKLOADS | torch_further.WORKLOADS
+BY_DEVICE = torch_cells.WORKLOADS | torch_further.WORKLOADS | torch_architectures.WORKLOADS
 DTYPES = {"f32": None, "tf32": None, "f16": torch.float16, "bf16": torch.bfloat16}
 
 
 def make_step(name, device, precision, mode):
-    model, x, labels, optimizer = WORKLOADS[name]() if name in WORKLOADS else CELLS[name](device)
+    if name in torch_architectures.ATTENTION:
+        return torch_architectures.attention_step(device, DTYPES[precision], **torch_architectures.ATTENTION[name])
+    model, x, labels, optimizer = WORKLOADS[name]() if name in WORKLOADS else BY_DEVICE[name](device)
     model, x, dtype = model.to(device), x.to(device), DTYPES[precision]
     if x.dim() == 4:
         model, x = model.to(memory_format=torch.channels_last), x.to(memory_format=torch.channels_last)

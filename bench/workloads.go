@@ -54,7 +54,7 @@ var networks = []Workload{
 // Find returns the workload with a name.
 func Find(name string) (Workload, error) {
 	var names []string
-	for _, w := range slices.Concat(Workloads, Literature) {
+	for _, w := range slices.Concat(Workloads, Literature, Architectures) {
 		names = append(names, w.Name)
 		if w.Name == name {
 			return w, nil
@@ -130,12 +130,14 @@ func (s *setup) integers(limit int32, shape ...int) tensor.Tensor {
 	return filled(shape, func(int) int32 { return s.random.Int32N(limit) })
 }
 
-func (s *setup) infer(model forward, x tensor.Tensor) (*Session, error) {
+func (s *setup) infer(model forward, x tensor.Tensor) (*Session, error) { return call(s, model, x) }
+
+func call[M graph.Model](s *setup, model M, inputs ...tensor.Tensor) (*Session, error) {
 	f, err := graph.Compile(s.device, model, s.config)
 	if err != nil {
 		return nil, err
 	}
-	prepared, err := f.Prepare(s.ctx, x)
+	prepared, err := f.Prepare(s.ctx, inputs...)
 	if err != nil {
 		return nil, errors.Join(err, f.Close())
 	}

@@ -160,7 +160,9 @@ func writeCase(t *testing.T, folder string, c exportCase) {
 func TestExportedModelsRunAtOtherSizes(t *testing.T) {
 	m, folder := nn.NewModule(1), t.TempDir()
 	cases := recurrentCases(m)
-	cases["image"], cases["sequence"] = imageCase(m), sequenceCase(m)
+	cases["image"] = imageCase(m)
+	cases["sequence"] = sequenceCase(m)
+	cases["attention"] = attentionCase(m)
 	for name, c := range cases {
 		writeCase(t, filepath.Join(folder, name), c)
 	}
