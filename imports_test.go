@@ -64,7 +64,8 @@ var levels = [][]string{
 	{"device/opencl/internal/cl", "device/opencl/internal/sweep"},
 
 	// What the GPUs share
-	{"device/internal/dynlib", "device/internal/fusion", "device/internal/kernelcache", "device/internal/meter"},
+	{"device/internal/fusion", "device/internal/plain"},
+	{"device/internal/csource", "device/internal/dynlib", "device/internal/kernelcache", "device/internal/meter"},
 
 	{"device/driver", "internal/runtime/refcache"},
 

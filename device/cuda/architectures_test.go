@@ -69,7 +69,7 @@ func smallCases(half ir.DType) []conformance.Case {
 		conformance.Of(ir.CrossEntropy{}, ir.TypeOf(half, 2, 9), ir.TypeOf(ir.Int64, 2)),
 		conformance.Of(ir.ArgSort{}, ir.TypeOf(half, 1, 8, 1)),
 		conformance.Of(ir.Cumulate{Fn: ir.Add}, ir.TypeOf(half, 1, 8, 1)),
-		conformance.Of(ir.CTC{Gradient: true}, ir.TypeOf(ir.Float32, 9, 2, 5), ir.TypeOf(ir.Int32, 2, 3), ir.TypeOf(ir.Int32, 2), ir.TypeOf(ir.Int32, 2)),
+		smallCTC(),
 	}
 }
 

@@ -50,18 +50,14 @@ func (d *Device) Candidates(task driver.Task) ([]driver.Candidate, error) {
 		return d.matmulCandidates(op, call), nil
 	case ir.Conv, ir.ConvDataGrad, ir.ConvFilterGrad:
 		return d.convCandidates(call)
-	case ir.Pool:
-		return only("direct", func(b *builder) *kernel { return b.pool("pool", op.Pooling, call) })
-	case ir.PoolGrad:
-		return only("direct", func(b *builder) *kernel { return b.pool("pool_grad", op.Pooling, call) })
-	case ir.Gather:
-		return only("direct", func(b *builder) *kernel { return b.gather(call) })
+	case ir.Pool, ir.PoolGrad, ir.Gather:
+		return only("direct", func(b *builder) *kernel { return b.plain(d.plainTarget().Program(call)) })
 	case ir.Scatter:
 		return d.scatterCandidates(op, call), nil
 	case ir.Cumulate:
 		return only("scan", func(b *builder) *kernel { return b.cumulate(op, call.In[0]) })
 	case ir.ArgSort:
-		return only("bitonic", func(b *builder) *kernel { return b.argSort(op, call.In[0]) })
+		return only("bitonic", func(b *builder) *kernel { return b.plain(d.plainTarget().Program(call)) })
 	case ir.CrossEntropy:
 		return only("direct", func(b *builder) *kernel { return b.crossEntropy(call) })
 	case ir.CTC:

@@ -59,7 +59,8 @@ func largeOthers(d ir.DType) []conformance.Case {
 
 func tensorCoreCases(d ir.DType) []conformance.Case {
 	var cases []conformance.Case
-	line := conformance.Conv{Convolution: ir.Convolution{Window: conformance.Window([]int{3001}, []int{10}, 5, 2)}, DType: d, Batch: 2, In: 2, Out: 24}
+	window := conformance.Window([]int{3001}, []int{10}, 5, 2)
+	line := conformance.Conv{Convolution: ir.Convolution{Window: window}, DType: d, Batch: 2, In: 2, Out: 24}
 	wide := square(d, 1, 0, 4, 136, 2, 3)
 	wide.Input, wide.After = [3]int{20, 500}, [3]int{0, 4}
 	for _, c := range []conformance.Conv{square(d, 9, 131, 3, 64, 7, 2), square(d, 150, 28, 1, 32, 3, 1), line, wide} {
@@ -73,4 +74,9 @@ func tensorCoreCases(d ir.DType) []conformance.Case {
 		withEpilogue(square(d, 2, 55, 32, 64, 3, 1), true).Forward(),
 		matmulCase(d, 128, 128, 3136, ir.MatMul{TransB: true, ReLU: true}, true, false),
 		matmulCase(d, 1, 1001, 512, ir.MatMul{TransB: true}, true, true))
+}
+
+func smallCTC() conformance.Case {
+	lengths := ir.TypeOf(ir.Int32, 2)
+	return conformance.Of(ir.CTC{Gradient: true}, ir.TypeOf(ir.Float32, 9, 2, 5), ir.TypeOf(ir.Int32, 2, 3), lengths, lengths)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/volute-ml/volute/device/internal/plain"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/testing/conformance"
 )
@@ -36,17 +37,20 @@ func requireKernels(t *testing.T, images [][]byte, names []string) {
 // kernelNames lists the entry points in the kernels folder.
 func kernelNames(t *testing.T) []string {
 	entry := regexp.MustCompile(`(?m)^KERNEL\s+(?:__\w+__\([^)]*\)\s+)*(\w+)\(`)
-	var names []string
+	all := plain.AllText()
 	require.NoError(t, fs.WalkDir(sources, "kernels", func(path string, file fs.DirEntry, err error) error {
 		if err != nil || file.IsDir() {
 			return err
 		}
 		text, err := sources.ReadFile(path)
-		for _, match := range entry.FindAllSubmatch(text, -1) {
-			names = append(names, string(match[1]))
-		}
+		all += string(text)
 		return err
 	}))
+	var names []string
+	for _, match := range entry.FindAllStringSubmatch(all, -1) {
+		names = append(names, match[1])
+	}
+	require.Contains(t, names, "sort_far")
 	require.Contains(t, names, "conv_thin")
 	return names
 }
@@ -70,13 +74,17 @@ func compilePlainKernels(t *testing.T, d *Device) {
 	cases := slices.Concat(largeOthers(half), []conformance.Case{
 		everyFunction(ir.Float32), everyFunction(ir.Float64), everyFunction(ir.Int8), everyFunction(ir.Uint64), everyFunction(ir.Bool),
 		conformance.Updating(200001, 10, 65536), conformance.Normalizing(half, huge, huge), conformance.Moments(half, 1, []int{huge, 64}, 0),
-		conformance.Moments(ir.Float64, 1, []int{4, huge}, 1), conformance.Transposing(half, half, 3, 70, 45, true), conformance.Masking(half, 700, 650),
+		conformance.Moments(ir.Float64, 1, []int{4, huge}, 1),
+		conformance.Transposing(half, half, 3, 70, 45, true),
+		conformance.Masking(half, 700, 650),
 		square(half, 1, 4, 64, 32, 3, 1).Forward(), square(half, 1, 9, 3, 64, 7, 2).Forward(), square(half, 1, 9, 3, 64, 7, 2).FilterGrad(),
 		square(ir.Float64, huge, 64, 8, 8, 3, 2).FilterGrad(),
-		embeddingGrad(ir.Float32, 100000, 3, 2), conformance.Moments(ir.Float32, 1, []int{1 << 30}, 0), conformance.Moments(ir.Float64, 1, []int{huge, 4096}, 0),
+		embeddingGrad(ir.Float32, 100000, 3, 2),
+		conformance.Moments(ir.Float32, 1, []int{1 << 30}, 0),
+		conformance.Moments(ir.Float64, 1, []int{huge, 4096}, 0),
 		conformance.Of(ir.Gather{}, ir.TypeOf(half, 1, 96, 128), ir.TypeOf(ir.Int32, 1, 50, 1)),
 		conformance.Of(ir.Scatter{N: 9}, ir.TypeOf(ir.Bool, 2, 5, 3), ir.TypeOf(ir.Int64, 2, 5, 3)),
-		conformance.Of(ir.CTC{Gradient: true}, ir.TypeOf(ir.Float32, 9, 2, 5), ir.TypeOf(ir.Int32, 2, 3), ir.TypeOf(ir.Int32, 2), ir.TypeOf(ir.Int32, 2)),
+		smallCTC(),
 	})
 	buildOwn(t, d, cases)
 }

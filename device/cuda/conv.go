@@ -6,6 +6,8 @@ import (
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
 	"github.com/volute-ml/volute/device/cuda/internal/cudnn"
 	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/device/internal/csource"
+	"github.com/volute-ml/volute/device/internal/plain"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -189,23 +191,26 @@ func (b *builder) engine(c convolution, name string) (*kernel, error) {
 }
 
 func (b *builder) directConv(c convolution) *kernel {
-	ix := indexerFor(c.x, c.filter, c.y)
+	ix := csource.IndexerFor(c.x, c.filter, c.y)
 	entry := [...]string{cudnn.Forward: "conv", cudnn.DataGrad: "conv_data_grad", cudnn.FilterGrad: "conv_filter_grad"}[c.Direction]
-	f := b.function(sourceOf(entry, windowDefines(c.Window, c.DType, ix), "window.cuh", "conv_direct.cu"))
-	channels, images := ix.divisors(c.In, c.Out, c.In/c.Groups, c.Out/c.Groups), ix.images(c.Window)
+	code := sourceOf(entry, plain.WindowMacros(c.Window, c.DType, ix), "plain.cuh")
+	code.text += plain.WindowText() + kernelText("conv_direct.cu")
+	f := b.function(code)
+	channels := ix.Divisors(c.In, c.Out, c.In/c.Groups, c.Out/c.Groups)
+	images := plain.Images(c.Window, ix)
 	return &kernel{record: func(s *stream, m operands) error {
 		switch t := c.tensors(m); c.Direction {
 		case cudnn.Forward:
 			n := c.y.Shape.Size()
-			return s.start(f, threadsFor(n), t.X, t.Filter, t.Y, t.Bias, t.Residual, c.ReLU, ix.number(n), channels, images)
+			return s.start(f, threadsFor(n), t.X, t.Filter, t.Y, t.Bias, t.Residual, c.ReLU, ix.Numbers(n), channels, images)
 		case cudnn.DataGrad:
 			n := c.x.Shape.Size()
-			return s.start(f, threadsFor(n), t.X, t.Filter, t.Y, ix.number(n), channels, images)
+			return s.start(f, threadsFor(n), t.X, t.Filter, t.Y, ix.Numbers(n), channels, images)
 		default:
 			const threads, teams = 1024, 8
 			n := c.filter.Shape.Size()
 			g := grid{ceilDiv(n, teams), threads, threads / warp * teams * c.DType.Compute().Size()}
-			return s.start(f, g, t.X, t.Filter, t.Y, ix.number(n), ix.number(c.y.Shape.Size()/c.Out), channels, images)
+			return s.start(f, g, t.X, t.Filter, t.Y, ix.Numbers(n), ix.Numbers(c.y.Shape.Size()/c.Out), channels, images)
 		}
 	}}
 }

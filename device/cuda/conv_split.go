@@ -7,6 +7,7 @@ import (
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
 	"github.com/volute-ml/volute/device/cuda/internal/cudnn"
 	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/device/internal/csource"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -46,7 +47,7 @@ func (d *Device) splitCandidates(c convolution) []driver.Candidate {
 }
 
 func (b *builder) splitConv(c convolution, t splitTiling) *kernel {
-	w, ix := c.In3D(), indexer{ir.Int32}
+	w, ix := c.In3D(), csource.Indexer{I: ir.Int32}
 	pixels, steps := c.y.Shape.Size()/c.Out, ceilDiv(ceilDiv(c.Taps()*c.In, splitStep), t.split)
 	l := cu.Launch{Grid: cu.Dim{X: ceilDiv(pixels, t.m) * t.split, Y: ceilDiv(c.Out, t.n)}, Block: cu.Dim{X: mmaThreads}}
 	if t.split > 1 {
@@ -60,8 +61,8 @@ func (b *builder) splitConv(c convolution, t splitTiling) *kernel {
 
 	defines := c.mmaDefines()
 	defines["TILE_M"], defines["TILE_N"], defines["SPLIT"], defines["STAGES"] = t.m, t.n, t.split, stages
-	defines["V"] = vectorWidth(ir.Float32, c.Out)
-	extents := slices.Concat(ix.divisors(w.Output()[1], w.Output()[2]), ix.numbers(w.Input[1], w.Input[2], pixels, c.Out))
+	defines["V"] = csource.VectorWidth(ir.Float32, c.Out)
+	extents := slices.Concat(ix.Divisors(w.Output()[1], w.Output()[2]), ix.Numbers(w.Input[1], w.Input[2], pixels, c.Out))
 	return c.forward(b.function(sourceOf("conv_split", defines, "mma.cuh", "conv_split.cu")), l, extents)
 }
 

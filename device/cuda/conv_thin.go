@@ -7,6 +7,8 @@ import (
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
 	"github.com/volute-ml/volute/device/cuda/internal/cudnn"
 	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/device/internal/csource"
+	"github.com/volute-ml/volute/device/internal/plain"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -18,7 +20,7 @@ const mmaThreads = 128
 func (d *Device) suitsTensorCores(c convolution) bool {
 	w := c.In3D()
 	flat := w.Input[0] == 1 && w.Kernel[0] == 1 && w.Output()[0] == 1 && w.Before[0] == 0
-	return d.gpu.Major >= 8 && c.DType.IsHalf() && c.Groups == 1 && flat && indexerFor(c.x, c.filter, c.y).dtype == ir.Int32
+	return d.gpu.Major >= 8 && c.DType.IsHalf() && c.Groups == 1 && flat && csource.IndexerFor(c.x, c.filter, c.y).I == ir.Int32
 }
 
 // thinCandidates lists the kernels of conv_thin.cu, by their pixels in a tile.
@@ -74,9 +76,9 @@ func (t thinTiling) tiles() int { return t.Batch * t.down * t.across }
 
 // argument returns conv_thin.cu's Tiling.
 func (t thinTiling) argument() []byte {
-	w, ix := t.In3D(), indexer{ir.Int32}
-	return slices.Concat(ix.divisors(t.down, t.across, t.width, t.pitch),
-		ix.numbers(t.height, t.patch, t.tiles(), w.Input[1], w.Input[2], w.Output()[1], w.Output()[2], t.Out))
+	w, ix := t.In3D(), csource.Indexer{I: ir.Int32}
+	return slices.Concat(ix.Divisors(t.down, t.across, t.width, t.pitch),
+		ix.Numbers(t.height, t.patch, t.tiles(), w.Input[1], w.Input[2], w.Output()[1], w.Output()[2], t.Out))
 }
 
 // slices returns how many times 16 output channels a block takes.
@@ -98,7 +100,7 @@ func (t thinTiling) plan(gpu cu.GPU, blocksPerSM, shared int) (map[string]any, c
 }
 
 func (c convolution) mmaDefines() map[string]any {
-	defines := windowDefines(c.Window, c.DType, indexer{ir.Int32})
+	defines := plain.WindowMacros(c.Window, c.DType, csource.Indexer{I: ir.Int32})
 	defines["CHANNELS"] = c.In
 	return defines
 }
@@ -127,7 +129,7 @@ func (b *builder) thinFilterGrad(t thinTiling) (*kernel, error) {
 		return nil, err
 	}
 	partial := ir.TypeOf(ir.Float32, l.Grid.X, t.filter.Shape.Size())
-	if indexerFor(partial).dtype != ir.Int32 {
+	if csource.IndexerFor(partial).I != ir.Int32 {
 		return nil, declined("the filter is too large")
 	}
 	f, sum := b.function(sourceOf("conv_thin_filter_grad", defines, "mma.cuh", "conv_thin.cu")), b.sumRows(partial, t.filter)

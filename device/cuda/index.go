@@ -5,46 +5,21 @@ import (
 
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
 	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/device/internal/csource"
 	"github.com/volute-ml/volute/device/internal/fusion"
+	"github.com/volute-ml/volute/device/internal/plain"
 	"github.com/volute-ml/volute/internal/ir"
 )
-
-// indexStrides returns the strides of indices, with 0 on the axes they share.
-func indexStrides(ix indexer, indices ir.Type) (outer, middle, inner []byte) {
-	strides := indices.Shape.Strides()
-	for axis, extent := range indices.Shape {
-		if extent == 1 {
-			strides[axis] = 0
-		}
-	}
-	return ix.number(strides[0]), ix.number(strides[1]), ix.number(strides[2])
-}
-
-func (b *builder) gather(call driver.Call) *kernel {
-	data, indices, out := call.In[0], call.In[1], call.Out[0]
-	ix, vector := indexerFor(data, out), 1
-	if indices.Shape[2] == 1 {
-		vector = vectorWidth(data.DType, data.Shape[2])
-	}
-	word := map[int]ir.DType{1: ir.Uint8, 2: ir.Uint16, 4: ir.Uint32, 8: ir.Uint64}[data.DType.Size()]
-	f := b.function(sourceOf("gather", map[string]any{"T": word, "INDEX": indices.DType, "I": ix.dtype, "V": vector}, "gather.cu"))
-	count := out.Shape.Size() / vector
-	outer, middle, inner := indexStrides(ix, indices)
-	return &kernel{record: func(s *stream, m operands) error {
-		return s.start(f, threadsFor(count), m.in[0], m.in[1], m.out[0], ix.number(count), ix.number(data.Shape[1]),
-			ix.divisors(out.Shape[1]), ix.divisors(out.Shape[2]/vector), outer, middle, inner)
-	}}
-}
 
 // scatter is a call of ir.Scatter.
 type scatter struct {
 	ir.Scatter
 	updates, indices, base, out ir.Type
-	indexer
+	csource.Indexer
 }
 
 func (d *Device) scatterCandidates(op ir.Scatter, call driver.Call) []driver.Candidate {
-	c := scatter{op, call.In[0], call.In[1], call.In[2], call.Out[0], indexerFor(call.In[0], call.Out[0])}
+	c := scatter{op, call.In[0], call.In[1], call.In[2], call.Out[0], csource.IndexerFor(call.In[0], call.Out[0])}
 	var candidates []driver.Candidate
 	if op.Combine == ir.Add && c.out.DType.Compute() == ir.Float32 {
 		// Every row reads every index, which pays only while there are few.
@@ -58,7 +33,10 @@ func (d *Device) scatterCandidates(op ir.Scatter, call driver.Call) []driver.Can
 }
 
 func (c scatter) source(entry string, defines map[string]any) source {
-	defines["T"], defines["INDEX"], defines["I"], defines["COMBINE"] = c.out.DType, c.indices.DType, c.dtype, "Replace"
+	defines["T"] = c.out.DType
+	defines["INDEX"] = c.indices.DType
+	defines["I"] = c.I
+	defines["COMBINE"] = "Replace"
 	if c.Combine != 0 {
 		defines["COMBINE"] = "Fold" + c.Combine.String()
 	}
@@ -66,12 +44,12 @@ func (c scatter) source(entry string, defines map[string]any) source {
 }
 
 func (c scatter) extents() []byte {
-	outer, middle, inner := indexStrides(c.indexer, c.indices)
-	return slices.Concat(c.divisors(c.updates.Shape[1], c.N, c.out.Shape[2]), outer, middle, inner)
+	return slices.Concat(c.Divisors(c.updates.Shape[1], c.N, c.out.Shape[2]), c.Numbers(plain.IndexStrides(c.indices)...))
 }
 
 func (c scatter) sorted(b *builder) *kernel {
-	f, sort := b.function(c.source("scatter_sorted", map[string]any{})), b.argSort(ir.ArgSort{}, c.indices)
+	f := b.function(c.source("scatter_sorted", map[string]any{}))
+	sort := b.plain(b.plainTarget().ArgSort(ir.ArgSort{}, c.indices))
 	var space layout
 	order, scratch := space.take(8*c.indices.Shape.Size()), space.take(sort.workspace)
 	count := c.out.Shape.Size()
@@ -80,13 +58,13 @@ func (c scatter) sorted(b *builder) *kernel {
 		if err := sort.record(s, operands{m.in[1:], []cu.Ptr{order}, m.workspace.Add(scratch)}); err != nil {
 			return err
 		}
-		return s.start(f, threadsFor(count), m.in[0], m.in[1], m.in[2], m.out[0], order, c.number(count), c.extents())
+		return s.start(f, threadsFor(count), m.in[0], m.in[1], m.in[2], m.out[0], order, c.Numbers(count), c.extents())
 	}}
 }
 
 func (c scatter) byRows(b *builder) *kernel {
 	inner := c.out.Shape[2]
-	vector := min(vectorWidth(c.out.DType, inner), ceilPow2(ceilDiv(inner, warp)))
+	vector := min(csource.VectorWidth(c.out.DType, inner), ceilPow2(ceilDiv(inner, warp)))
 	tiles, packs := ceilDiv(inner, warp*vector), 1
 	// Warps share a row until they fill the GPU. Past that, each takes more of
 	// its row, and so reads the indices for more.
@@ -105,7 +83,7 @@ func (c scatter) byRows(b *builder) *kernel {
 	defines := map[string]any{"V": vector, "WARPS": warps, "PACKS": packs, "THREADS": g.threads, "LONG_SUMS": long}
 	f := b.function(c.source("scatter_rows", defines))
 	return &kernel{record: func(s *stream, m operands) error {
-		return s.start(f, g, m.in[0], m.in[1], m.in[2], m.out[0], c.number(count), c.divisors(tiles), c.extents())
+		return s.start(f, g, m.in[0], m.in[1], m.in[2], m.out[0], c.Numbers(count), c.Divisors(tiles), c.extents())
 	}}
 }
 
@@ -118,7 +96,7 @@ func (c scatter) atomically(b *builder) *kernel {
 	f := b.function(c.source("scatter_atomic", map[string]any{"SUM": wide.DType}))
 	begin := b.convert(c.base, wide)
 	add := &kernel{record: func(s *stream, m operands) error {
-		return s.start(f, threadsFor(count), m.in[0], m.in[1], m.out[0], c.number(count), c.extents())
+		return s.start(f, threadsFor(count), m.in[0], m.in[1], m.out[0], c.Numbers(count), c.extents())
 	}}
 	if c.out.DType == wide.DType {
 		return &kernel{record: func(s *stream, m operands) error {

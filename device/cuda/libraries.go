@@ -11,6 +11,7 @@ import (
 	"github.com/volute-ml/volute/device/cuda/internal/nvrtc"
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/device/internal/dynlib"
+	"github.com/volute-ml/volute/device/internal/plain"
 )
 
 // The major versions of CUDA whose libraries we know.
@@ -136,5 +137,6 @@ func sourceDigest() string {
 		text, _ := sources.ReadFile(name)
 		digest.Write(text)
 	}
+	digest.Write([]byte(plain.AllText()))
 	return fmt.Sprintf("%.6x", digest.Sum(nil))
 }

@@ -63,7 +63,13 @@ func (r *recorder) conditional(l *driver.Loop, workspace cu.Ptr) error {
 	}
 	var feeds, all []move
 	for _, s := range l.Inputs {
-		feeds = append(feeds, move{from: r.address(s.First), fromStride: int64(s.Stride), to: r.address(s.Slot), bytes: uint64(s.Slot.Size), feeds: 1})
+		feeds = append(feeds, move{
+			from:       r.address(s.First),
+			fromStride: int64(s.Stride),
+			to:         r.address(s.Slot),
+			bytes:      uint64(s.Slot.Size),
+			feeds:      1,
+		})
 	}
 	for _, s := range l.Outputs {
 		all = append(all, move{from: r.address(s.Slot), to: r.address(s.First), toStride: int64(s.Stride), bytes: uint64(s.Slot.Size)})

@@ -3,20 +3,21 @@ package cuda
 import (
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
 	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/device/internal/csource"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
 func (b *builder) crossEntropy(call driver.Call) *kernel {
 	logits := call.In[0]
-	ix, rows, classes := indexerFor(logits), logits.Shape[0], logits.Shape[1]
-	vector := vectorWidth(logits.DType, classes)
+	ix, rows, classes := csource.IndexerFor(logits), logits.Shape[0], logits.Shape[1]
+	vector := csource.VectorWidth(logits.DType, classes)
 	team := min(ceilPow2(ceilDiv(classes/vector, 2)), blockThreads)
 	f := b.function(sourceOf("cross_entropy", map[string]any{
-		"T": logits.DType, "INDEX": call.In[1].DType, "I": ix.dtype, "V": vector, "TEAM": team, "THREADS": blockThreads,
+		"T": logits.DType, "INDEX": call.In[1].DType, "I": ix.I, "V": vector, "TEAM": team, "THREADS": blockThreads,
 	}, "cross_entropy.cu"))
 	g := grid{ceilDiv(rows, blockThreads/team), blockThreads, blockThreads / warp * call.Out[0].DType.Size()}
 	return &kernel{record: func(s *stream, m operands) error {
-		return s.start(f, g, m.in[0], m.in[1], m.out[0], m.out[1], ix.number(rows), ix.number(classes))
+		return s.start(f, g, m.in[0], m.in[1], m.out[0], m.out[1], ix.Numbers(rows), ix.Numbers(classes))
 	}}
 }
 

@@ -6,6 +6,7 @@ import (
 
 	"github.com/volute-ml/volute/device/cuda/internal/cublas"
 	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/device/internal/csource"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -34,7 +35,8 @@ func (d *Device) matmulCandidates(op ir.MatMul, call driver.Call) []driver.Candi
 	var candidates []driver.Candidate
 	ranked := func(name string, notes driver.Notes, p matmul, build func(*builder, matmul, int) (*kernel, error)) {
 		for rank := range gemmRanks {
-			candidates = append(candidates, d.fallible(fmt.Sprintf("%s/%d", name, rank), notes, func(b *builder) (*kernel, error) { return build(b, p, rank) }))
+			ofRank := func(b *builder) (*kernel, error) { return build(b, p, rank) }
+			candidates = append(candidates, d.fallible(fmt.Sprintf("%s/%d", name, rank), notes, ofRank))
 		}
 	}
 	if p.In == ir.Float32 && d.gpu.Major >= 8 {
@@ -122,12 +124,12 @@ func (b *builder) alignedMatmul(p matmul, rank int) (*kernel, error) {
 
 func (b *builder) directMatmul(p matmul) *kernel {
 	const tile = 16
-	ix := indexerFor(p.a, p.b, p.out)
-	f := b.function(sourceOf("matmul", map[string]any{"T": p.In, "I": ix.dtype, "TRANS_A": p.TransA, "TRANS_B": p.TransB}, "matmul_direct.cu"))
+	ix := csource.IndexerFor(p.a, p.b, p.out)
+	f := b.function(sourceOf("matmul", map[string]any{"T": p.In, "I": ix.I, "TRANS_A": p.TransA, "TRANS_B": p.TransB}, "matmul_direct.cu"))
 	down, across := ceilDiv(p.M, tile), ceilDiv(p.N, tile)
 	return &kernel{record: func(s *stream, m operands) error {
 		return s.start(f, grid{blocks: p.Batch * down * across, threads: tile * tile},
 			m.in[0], m.in[1], m.out[0], m.in[ir.BiasOperand], m.in[ir.ResidualOperand], p.epilogue.relu,
-			ix.numbers(p.M, p.N, p.K), ix.divisors(down), ix.divisors(across))
+			ix.Numbers(p.M, p.N, p.K), ix.Divisors(down), ix.Divisors(across))
 	}}
 }

@@ -9,7 +9,7 @@ import (
 	"sync"
 
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
-	"github.com/volute-ml/volute/device/internal/fusion"
+	"github.com/volute-ml/volute/device/internal/csource"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -45,7 +45,7 @@ func macros(defines map[string]any) string {
 	for _, name := range slices.Sorted(maps.Keys(defines)) {
 		value := defines[name]
 		if d, ok := value.(ir.DType); ok {
-			value = fusion.CType(d)
+			value = csource.Type(d)
 		}
 		fmt.Fprintf(&text, "#define %s %v\n", name, value)
 	}

@@ -34,8 +34,9 @@ func (d *Device) cudnnRNNs(t rnnTask) []driver.Candidate {
 		if config.Algorithm = algorithm; algorithm == cudnn.PersistDynamic {
 			config.Batch = t.batch
 		}
+		name := "cudnn/" + algorithm.String()
 		// NVIDIA promises no repeatable results from RNNs that run on several streams.
-		candidates = append(candidates, t.candidate(d, "cudnn/"+algorithm.String(), driver.Nondeterministic, func(b *builder) (driver.Plan, error) {
+		candidates = append(candidates, t.candidate(d, name, driver.Nondeterministic, func(b *builder) (driver.Plan, error) {
 			if refusal != nil {
 				return driver.Plan{}, refusal
 			}

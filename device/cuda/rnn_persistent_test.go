@@ -132,7 +132,10 @@ func TestGridsFormAWavefrontWithoutClusters(t *testing.T) {
 func TestEveryDesignMatchesTheReference(t *testing.T) {
 	d := openGPU(t)
 	for i, r := range []ir.Recurrence{
-		{Cell: ir.LSTM, Hidden: 20}, {Cell: ir.GRU, Hidden: 50}, {Cell: ir.GRUResetBefore, Hidden: 100}, {Cell: ir.LSTM, Hidden: 120, Projection: 40},
+		{Cell: ir.LSTM, Hidden: 20},
+		{Cell: ir.GRU, Hidden: 50},
+		{Cell: ir.GRUResetBefore, Hidden: 100},
+		{Cell: ir.LSTM, Hidden: 120, Projection: 40},
 	} {
 		for _, dtype := range []ir.DType{ir.Float16, ir.Float32} {
 			stack := stackOf(r.Cell, dtype, 1, r.Hidden, 4, 27, 8)

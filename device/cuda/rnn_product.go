@@ -43,7 +43,9 @@ func (p product) branch(s *stream, direction int, workspace cu.Ptr, m cublas.Ope
 
 // perLayer plans a product for each window of each layer, given its tokens and
 // the width of its input. Products that cannot overlap share a workspace.
-func (st *rnnStack) perLayer(b *builder, work *layout, atOnce int, windows []window, problem func(tokens, input int) cublas.Problem) ([][]product, error) {
+func (st *rnnStack) perLayer(
+	b *builder, work *layout, atOnce int, windows []window, problem func(tokens, input int) cublas.Problem,
+) ([][]product, error) {
 	products, start := make([][]product, st.Layers), *work
 	for layer := range products {
 		if len(windows) > 1 {

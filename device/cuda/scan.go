@@ -52,7 +52,8 @@ func (d *Device) weightedScans(rows *rnn.Rows, tf32 bool) (candidates []driver.C
 		return d.blockScans(rows, tf32)
 	}
 	steps, sweeps := rows.Scan.Steps, []*rnn.Sweep{s.Sweep}
-	faster, slower := rankAgainst(rnn.StepwiseCycles(sweeps, steps, s.Batch, d.chip()), rnn.Designs(sweeps, steps, s.Batch, d.chip()), shortlistedSweeps)
+	stepwiseCycles := rnn.StepwiseCycles(sweeps, steps, s.Batch, d.chip())
+	faster, slower := rankAgainst(stepwiseCycles, rnn.Designs(sweeps, steps, s.Batch, d.chip()), shortlistedSweeps)
 	for _, design := range faster {
 		candidates = append(candidates, d.persistentScan(rows, s, design))
 	}
@@ -86,7 +87,11 @@ func sweepKernel(rows *rnn.Rows, s rnn.ScanSweep, sweep sweep) *kernel {
 		args.batch = int32(s.Batch)
 		for i, source := range s.Sources {
 			size := source.DType.Size()
-			args.streams = append(args.streams, streamArgs{base: m.of(source), group: int64(s.GroupStrides[i] * size), step: uint32(source.Step * size)})
+			args.streams = append(args.streams, streamArgs{
+				base:  m.of(source),
+				group: int64(s.GroupStrides[i] * size),
+				step:  uint32(source.Step * size),
+			})
 		}
 		return sweep.record(to, args)
 	}}

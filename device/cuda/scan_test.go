@@ -69,7 +69,14 @@ func scanCases(steps int) (cases []conformance.Case) {
 		all = append(all, cells.Random(uint64(seed)))
 	}
 	for i, c := range all {
-		size := cells.Size{Steps: steps, Batch: []int{11, 19, 5}[i%3], Input: 3, Hidden: []int{72, 48, 38, 136, 24}[i%5], Reverse: i%2 == 1, Ragged: i%4 < 2}
+		size := cells.Size{
+			Steps:   steps,
+			Batch:   []int{11, 19, 5}[i%3],
+			Input:   3,
+			Hidden:  []int{72, 48, 38, 136, 24}[i%5],
+			Reverse: i%2 == 1,
+			Ragged:  i%4 < 2,
+		}
 		cases = append(cases, conformance.Scans(c, size, []ir.DType{ir.Float16, ir.Float32, ir.BFloat16}[(i+i/3)%3])...)
 	}
 	return cases

@@ -25,7 +25,12 @@ func TestBillionsOfTermsDoNotDrift(t *testing.T) {
 			terms.SetFloat(i, float64(tenth))
 		}
 		sums := region(t, d, terms.Bytes())
-		step := driver.Step{Kernel: k, In: []driver.Region{holding(t, d, terms.Data)}, Out: []driver.Region{sums}, Workspace: region(t, d, k.Workspace())}
+		step := driver.Step{
+			Kernel:    k,
+			In:        []driver.Region{holding(t, d, terms.Data)},
+			Out:       []driver.Region{sums},
+			Workspace: region(t, d, k.Workspace()),
+		}
 		require.NoError(t, link(t, d, step).Run())
 		for _, sum := range contents[float32](t, sums) {
 			assert.InEpsilon(t, float64(shape[0])*float64(tenth), sum, 2e-6, "%v", shape)

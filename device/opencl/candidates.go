@@ -17,7 +17,11 @@ func (d *Device) Supports(call driver.Call) bool {
 		return rectifier == ir.Rectifier{}
 	case ir.FusedScan:
 		return len(d.sweeps(op, call)) > 0
-	case ir.Fused, ir.Gather, ir.Scatter, ir.ConvDataGrad, ir.ConvFilterGrad, ir.Pool, ir.PoolGrad:
+	case ir.Pool:
+		return op.Taps() <= maxTaps
+	case ir.PoolGrad:
+		return op.Taps() <= maxTaps
+	case ir.Fused, ir.Gather, ir.Scatter, ir.ArgSort, ir.ConvDataGrad, ir.ConvFilterGrad:
 		return true
 	default:
 		return false
@@ -45,12 +49,10 @@ func (d *Device) Candidates(task driver.Task) ([]driver.Candidate, error) {
 		return d.productCandidates(productsIn(call)), nil
 	case ir.FusedScan:
 		return d.scanCandidates(op, call), nil
-	case ir.Pool:
-		return only("direct", func(b *builder) *kernel { return b.pool(op, call) })
-	case ir.PoolGrad:
-		return only("direct", func(b *builder) *kernel { return b.poolGrad(op, call) })
-	case ir.Gather:
-		return only("direct", func(b *builder) *kernel { return b.gather(call) })
+	case ir.Pool, ir.PoolGrad, ir.Gather:
+		return only("direct", func(b *builder) *kernel { return b.plain(d.plainTarget().Program(call)) })
+	case ir.ArgSort:
+		return only("bitonic", func(b *builder) *kernel { return b.plain(d.plainTarget().Program(call)) })
 	case ir.Scatter:
 		if max(op.N, call.In[0].Shape[1]) > maxScattered {
 			return nil, fmt.Errorf("OpenCL scatters along at most %d elements", maxScattered)

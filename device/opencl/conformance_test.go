@@ -1,7 +1,6 @@
 package opencl
 
 import (
-	"fmt"
 	"os"
 	"slices"
 	"testing"
@@ -38,7 +37,8 @@ type forced struct {
 }
 
 func (f forced) Candidates(task driver.Task) ([]driver.Candidate, error) {
-	return []driver.Candidate{f.candidate(f.how.String(), func(b *builder) *kernel { return b.products(productsIn(task[0]), f.how) })}, nil
+	build := func(b *builder) *kernel { return b.products(productsIn(task[0]), f.how) }
+	return []driver.Candidate{f.candidate(f.how.String(), build)}, nil
 }
 
 // convolution2D has several tiles of every kind, none of them whole.
@@ -85,7 +85,7 @@ func TestEveryTile(t *testing.T) {
 // The families' convolutions are mostly too small for the tiles to be offered.
 func TestTilesOnEveryWindow(t *testing.T) {
 	s := wholeSuite(t)
-	s.Device = forced{openAs(t, asLargeGPU), design{tiles[len(tiles)-1], true}}
+	s.Device = forced{openAs(t, asLargeGPU), smallestTile}
 	s.Run(t, "Conv", "ConvDataGrad", "ConvFilterGrad", "MatMul")
 }
 
@@ -107,35 +107,50 @@ func manyOperands() conformance.Case {
 	return l.Case().Named("many-operands")
 }
 
-// These cases reach each kernel and each form of loop, and are small enough for Oclgrind.
-func TestEachKernel(t *testing.T) {
-	d := openAs(t, func(chip *cl.Device) {
-		asSmallestDevice(chip)
-		chip.Units = 8
-	})
-	s := conformance.New(d)
+// asSmallGPU has few enough compute units for small cases to be split and cut.
+func asSmallGPU(chip *cl.Device) {
+	asSmallestDevice(chip)
+	chip.Units = 2
+}
+
+var smallestTile = design{tiles[len(tiles)-1], true}
+
+// eachKernel reaches each kernel and each form of loop, with cases small enough for Oclgrind.
+func eachKernel() []conformance.Case {
 	pooling := ir.Pooling{Window: conformance.Window([]int{7, 6}, []int{3, 3}, 2, 1), Fn: ir.Max}
+	pooled := []int{6, 4, 3, 8}
 	indices := ir.TypeOf(ir.Int32, 2, 300, 1)
-	s.Check(t,
+	return []conformance.Case{
 		conformance.Normalizing(ir.Float16, 130, 64),
-		conformance.Moments(ir.Float32, 2, []int{2, 9000}, 1),
-		conformance.Moments(ir.Int8, 1, []int{70, 5}, 0),
+		conformance.Moments(ir.Float32, 2, []int{3, 9000}, 1),
+		conformance.Moments(ir.Int8, 1, []int{70, 25}, 0),
 		conformance.Transposing(ir.Float32, ir.BFloat16, 3, 70, 45, true),
 		conformance.Masking(ir.Float32, 9, 50),
 		conformance.Updating(300, 10, 7),
-		manyOperands(),
 		conformance.Of(ir.Gather{}, ir.TypeOf(ir.Float32, 2, 9, 6), indices).Named("gather"),
 		conformance.Of(ir.Scatter{N: 9, Combine: ir.Add}, ir.TypeOf(ir.Float32, 2, 300, 3), indices).Named("scatter"),
-		conformance.Of(ir.Pool{Pooling: pooling, Argmax: true}, ir.TypeOf(ir.Float32, 2, 7, 6, 4)).Named("pool"),
-		conformance.Of(ir.PoolGrad{Pooling: pooling}, ir.TypeOf(ir.Float32, 2, 4, 3, 4), ir.TypeOf(ir.Uint8, 2, 4, 3, 4)).Named("pool-grad"),
-		matmulCase(ir.Float32, ir.MatMul{TransA: true}, 3, 2, 200))
-	assert.Len(t, s.Ran(), 3)
+		conformance.Of(ir.ArgSort{Descending: true, Keep: 9}, ir.TypeOf(ir.Float32, 1, 300, 2)).Named("sort"),
+		conformance.Of(ir.Pool{Pooling: pooling, Argmax: true}, ir.TypeOf(ir.Float32, 6, 7, 6, 8)).Named("pool"),
+		conformance.Of(ir.PoolGrad{Pooling: pooling}, ir.TypeOf(ir.Float32, pooled...), ir.TypeOf(ir.Uint8, pooled...)).Named("pool-grad"),
+		matmulCase(ir.Float32, ir.MatMul{TransA: true}, 3, 12, 200),
+	}
+}
 
-	s = conformance.New(forced{d, design{tiles[len(tiles)-1], true}})
+func eachConvolution() []conformance.Case {
 	c := convolution2D(ir.Float32, 4, 4, 2, 2)
 	c.Batch = 5
-	s.Check(t, threeWays(c)...)
-	assert.Equal(t, map[string]int{fmt.Sprint(s.Device.(forced).how): 3}, s.Ran())
+	return threeWays(c)
+}
+
+func TestEachKernel(t *testing.T) {
+	d := openAs(t, asSmallGPU)
+	s := conformance.New(d)
+	s.Check(t, append(eachKernel(), manyOperands())...)
+	assert.Len(t, s.Ran(), 4)
+
+	s = conformance.New(forced{d, smallestTile})
+	s.Check(t, eachConvolution()...)
+	assert.Equal(t, map[string]int{smallestTile.String(): 3}, s.Ran())
 }
 
 func scansOf(cell string, size cells.Size) []conformance.Case {

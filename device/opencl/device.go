@@ -43,6 +43,7 @@ type Device struct {
 	info    driver.Info
 	queue   cl.Queue
 	threads int // in a work-group, unless a kernel has its reasons
+	bounds  bounds
 	meter   meter.Meter
 
 	binaries  *kernelcache.Cache
@@ -93,6 +94,7 @@ func open(ordinal int, chip cl.Device) (*Device, error) {
 		info:     describe(ordinal, chip),
 		queue:    queue,
 		threads:  min(usualThreads, floorPow2(chip.MaxThreads)),
+		bounds:   usualBounds,
 		binaries: kernelcache.New(folder),
 		modules:  refcache.New[string](maxIdleModules, (*module).release),
 	}, nil

@@ -88,7 +88,7 @@ func linkMarking(t *testing.T, d *Device, code string, work int) (driver.Program
 	t.Cleanup(marks.Free)
 	require.NoError(t, marks.Write(0, make([]byte, markedGroups)))
 	plan, err := d.candidate("mark", func(b *builder) *kernel {
-		l := launch{module: b.module(code), entry: "mark", groups: markedGroups, threads: 64, work: work}
+		l := b.module(code).groups("mark", markedGroups, 64, work)
 		return &kernel{record: func(r *recorder, m operands) { r.start(l, m.out[0]) }}
 	}).Build()
 	require.NoError(t, err)
@@ -116,9 +116,13 @@ func TestADeviceSaysWhyABuildFailed(t *testing.T) {
 
 func TestADeviceCutsLongLaunchesAndRunsWithoutAllocating(t *testing.T) {
 	d := openAs(t, func(chip *cl.Device) { chip.Units = 2 })
-	p, marks, err := linkMarking(t, d, marking, maxWork/30)
+	p, marks, err := linkMarking(t, d, marking, d.launchWork()/30)
 	require.NoError(t, err)
-	assert.Len(t, p.(*program).commands, 4)
+	commands := p.(*program).commands
+	require.Len(t, commands, 4)
+	for i, c := range commands {
+		assert.Equal(t, i > 0, c.flush, "launch %d must not join the batch before it", i)
+	}
 	const runs = 20
 	assert.Zero(t, testing.AllocsPerRun(runs, func() { err = errors.Join(err, p.Run()) }))
 	require.NoError(t, err)

@@ -16,12 +16,22 @@ func (d *Device) maxBuffers() int {
 // fused generates the kernel of a fused op.
 func (b *builder) fused(op ir.Fused, in []ir.Type) *kernel {
 	const maxTable = 1 << 16
-	limits := fusion.Limits{Threads: b.threads, Shared: b.chip.LocalMemory, Buffers: b.maxBuffers(), LoneBarriers: !b.chip.IsGPU}
+	limits := fusion.Limits{
+		Threads:      b.threads,
+		Shared:       b.chip.LocalMemory,
+		Buffers:      b.maxBuffers(),
+		Work:         b.bounds.group / accessWork,
+		LoneBarriers: !b.chip.IsGPU,
+	}
 	program := fusion.Compile(op, in, fusion.Target{SMs: b.chip.Units, MaxArguments: maxTable, OpenCL: &limits})
-	launches := slices.Concat(program.Stages...)
-	modules := make([]*module, len(launches))
-	for i, l := range launches {
-		modules[i] = b.module(l.Source)
+	generated := slices.Concat(program.Stages...)
+	launches := make([]launch, len(generated))
+	for i, l := range generated {
+		launches[i] = launch{module: b.module(l.Source), entry: fusion.Entry, threads: l.Threads}
+		for _, s := range l.Shares {
+			s.Work *= accessWork
+			launches[i].shares = append(launches[i].shares, s)
+		}
 	}
 	return &kernel{workspace: program.Workspace, record: func(r *recorder, m operands) {
 		for operand, offset := range program.Gathered {
@@ -32,12 +42,12 @@ func (b *builder) fused(op ir.Fused, in []ir.Type) *kernel {
 		for i, a := range addresses {
 			offsets[i] = uint64(a.offset)
 		}
-		for i, l := range launches {
+		for i, l := range generated {
 			args := []any{tabled(l.Argument(offsets))}
 			for _, slot := range l.Buffers {
 				args = append(args, addresses[slot].memory)
 			}
-			r.start(launch{module: modules[i], entry: fusion.Entry, groups: l.Blocks, threads: l.Threads}, args...)
+			r.start(launches[i], args...)
 		}
 	}}
 }

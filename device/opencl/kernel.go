@@ -1,11 +1,8 @@
 package opencl
 
 import (
-	"slices"
-
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/device/internal/fusion"
-	"github.com/volute-ml/volute/internal/ir"
 )
 
 // kernel implements [driver.Kernel] as a recipe for commands.
@@ -46,19 +43,23 @@ func (b *builder) release() {
 	}
 }
 
-// launch is a kernel of a module over some work-groups.
+// launch is a kernel of a module over some work-groups. It may be [Device.cut], so the kernel
+// finds its group through GROUP in the prelude.
 type launch struct {
-	module          *module
-	entry           string
-	groups, threads int
-	// work is about the multiply-adds of one group, or 0 for a kernel that must start whole.
-	// One with work finds its group through GROUP in the prelude.
-	work int
+	module  *module
+	entry   string
+	threads int
+	shares  []fusion.Share
 }
 
-// each returns a launch with a work-item for each of n things.
-func (d *Device) each(m *module, entry string, n, work int) launch {
-	return launch{module: m, entry: entry, groups: ceilDiv(n, d.threads), threads: d.threads, work: work * d.threads}
+// groups returns a launch of n work-groups, with so much work each.
+func (m *module) groups(entry string, n, threads, work int) launch {
+	return launch{module: m, entry: entry, threads: threads, shares: []fusion.Share{{Blocks: n, Work: work}}}
+}
+
+// items returns a launch with a work-item for each of n things, with so much work each.
+func (m *module) items(entry string, n, threads, work int) launch {
+	return m.groups(entry, ceilDiv(n, threads), threads, work*threads)
 }
 
 // layout divides a workspace into aligned parts.
@@ -69,43 +70,4 @@ func (l *layout) take(bytes int) int {
 	offset := l.size
 	l.size += roundUp(bytes, driver.Alignment)
 	return offset
-}
-
-// indexer passes sizes to a kernel that counts in the type I.
-type indexer struct{ dtype ir.DType }
-
-// indexerFor returns one that reaches every element of the tensors.
-func indexerFor(tensors ...ir.Type) indexer {
-	largest := 0
-	for _, t := range tensors {
-		largest = max(largest, t.Shape.Size())
-	}
-	return indexer{fusion.IndexType(largest)}
-}
-
-// numbers returns an array of I.
-func (i indexer) numbers(ns ...int) []byte {
-	var data []byte
-	for _, n := range ns {
-		data = append(data, fusion.Number(i.dtype, n)...)
-	}
-	return data
-}
-
-// divisors returns an array of Divisor.
-func (i indexer) divisors(ns ...int) []byte {
-	var data []byte
-	for _, n := range ns {
-		data = append(data, fusion.Divisor(i.dtype, max(n, 1))...)
-	}
-	return data
-}
-
-// vectorWidth returns the most elements, up to four, that divide all the extents.
-func vectorWidth(extents ...int) int {
-	width := 4
-	for slices.ContainsFunc(extents, func(n int) bool { return n%width != 0 }) {
-		width /= 2
-	}
-	return width
 }

@@ -10,7 +10,8 @@ import (
 	"sync"
 
 	"github.com/volute-ml/volute/device/driver"
-	"github.com/volute-ml/volute/device/internal/fusion"
+	"github.com/volute-ml/volute/device/internal/csource"
+	"github.com/volute-ml/volute/device/internal/plain"
 	"github.com/volute-ml/volute/device/opencl/internal/cl"
 	"github.com/volute-ml/volute/internal/ir"
 )
@@ -33,7 +34,7 @@ func allKernelText() string {
 	for _, f := range files {
 		text.WriteString(kernelText(f.Name()))
 	}
-	return text.String()
+	return text.String() + plain.AllText()
 }
 
 // macros are definitions for the preprocessor. An ir.DType stands for its C type.
@@ -45,7 +46,7 @@ func (m macros) String() string {
 		value := m[name]
 		switch v := value.(type) {
 		case ir.DType:
-			value = fusion.OpenCLType(v)
+			value = csource.OpenCLType(v)
 		case bool:
 			value = count(v)
 		}
@@ -72,7 +73,7 @@ func withHeaders(code string) string {
 	var text strings.Builder
 	text.WriteString(kernelText("prelude.cl"))
 	for _, d := range elementTypes {
-		if d != ir.Float32 && !strings.Contains(code, fusion.OpenCLType(d)) {
+		if d != ir.Float32 && !strings.Contains(code, csource.OpenCLType(d)) {
 			continue
 		}
 		text.WriteString(macros{

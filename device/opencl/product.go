@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/device/internal/csource"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -158,7 +159,7 @@ func (p products) macros(t tile) macros {
 	defines := macros{
 		"T":       p.dtype,
 		"W":       p.dtype.Compute(),
-		"I":       p.indexer.dtype,
+		"I":       p.I,
 		"V":       1,
 		"RANK":    p.rank,
 		"A_OUTER": part.a.outer.kind,
@@ -188,8 +189,8 @@ func (b *builder) products(all products, how design) *kernel {
 			workspace = max(workspace, at.splits*p.batch*p.m*p.n)
 		}
 	}
-	if ix := indexerFor(ir.TypeOf(all.dtype, workspace)); ix.dtype == ir.Int64 {
-		all.indexer = ix
+	if ix := csource.IndexerUpTo(workspace); ix.I == ir.Int64 {
+		all.Indexer = ix
 	}
 	code := b.file("product.cl", all.macros(how.tile))
 	return &kernel{workspace: workspace * all.dtype.Compute().Size(), record: func(r *recorder, m operands) {
@@ -213,19 +214,19 @@ func (d *Device) recordProduct(r *recorder, code *module, all products, p produc
 		all.matrixBytes(p.a),
 		all.matrixBytes(p.b),
 		all.matrixBytes(p.c),
-		all.divisors(p.batch, p.m, p.n, at.down, at.across),
-		all.numbers(p.k, at.depth, at.splits, count(all.relu))))
+		all.Divisors(p.batch, p.m, p.n, at.down, at.across),
+		all.Numbers(p.k, at.depth, at.splits, count(all.relu))))
 
 	results := p.batch * p.m * p.n
 	threads := d.threads
 	if how.isDirect() {
-		r.start(d.each(code, "product", at.splits*results, at.depth*locating), args...)
+		r.start(code.items("product", at.splits*results, threads, at.depth*locating), args...)
 	} else {
 		threads = how.threads()
 		groups := at.splits * p.batch * at.down * at.across
-		r.start(launch{module: code, entry: "product", groups: groups, threads: threads, work: how.rows * how.columns * at.depth}, args...)
+		r.start(code.groups("product", groups, threads, how.rows*how.columns*at.depth), args...)
 	}
 	if at.splits > 1 {
-		r.start(launch{module: code, entry: "add_splits", groups: ceilDiv(results, threads), threads: threads, work: at.splits * threads}, args...)
+		r.start(code.items("add_splits", results, threads, at.splits*accessWork), args...)
 	}
 }

@@ -10,10 +10,6 @@ import (
 	"github.com/volute-ml/volute/device/opencl/internal/cl"
 )
 
-// maxWork bounds the multiply-adds of one launch, to a tenth of a second on a small
-// integrated GPU. The watchdog of a display ends a launch after about two.
-const maxWork = 1 << 33
-
 // program is commands whose arguments are all set.
 type program struct {
 	device   *Device
@@ -29,6 +25,9 @@ type command struct {
 	items    cl.Range
 	dst, src address
 	size     int
+	// flush sends the commands before it on their way. Some drivers would otherwise batch
+	// them with it, and the watchdog times a batch as one.
+	flush bool
 }
 
 // Link implements [driver.Device].
@@ -59,7 +58,11 @@ func unrolled(steps []driver.Step) []driver.Step {
 			continue
 		}
 		for _, state := range s.Loop.States {
-			flat = append(flat, driver.Step{Kernel: copying(state.Next.Size), In: []driver.Region{state.Next}, Out: []driver.Region{state.Current}})
+			flat = append(flat, driver.Step{
+				Kernel: copying(state.Next.Size),
+				In:     []driver.Region{state.Next},
+				Out:    []driver.Region{state.Current},
+			})
 		}
 	}
 	return flat
@@ -96,17 +99,23 @@ func (p *program) Run() error {
 		return errors.New("the program is closed")
 	}
 	for i := range p.commands {
-		var err error
-		if c := &p.commands[i]; c.kernel != 0 {
-			err = d.queue.Launch(c.kernel, &c.items)
-		} else {
-			err = d.queue.Copy(c.dst.memory, c.dst.offset, c.src.memory, c.src.offset, c.size)
-		}
-		if err != nil {
+		if err := p.commands[i].start(d.queue); err != nil {
 			return err
 		}
 	}
 	return d.queue.Flush()
+}
+
+func (c *command) start(q cl.Queue) error {
+	if c.flush {
+		if err := q.Flush(); err != nil {
+			return err
+		}
+	}
+	if c.kernel == 0 {
+		return q.Copy(c.dst.memory, c.dst.offset, c.src.memory, c.src.offset, c.size)
+	}
+	return q.Launch(c.kernel, &c.items)
 }
 
 func (p *program) Close() {
@@ -126,6 +135,7 @@ func (p *program) Close() {
 type recorder struct {
 	*program
 	err     error
+	unsent  int // work since the last flush
 	tabled  []byte
 	readers []cl.Kernel // of the table, which is their first argument
 }
@@ -169,16 +179,17 @@ func (r *recorder) start(l launch, args ...any) {
 		r.err = fmt.Errorf("the kernel %q on %s: %w", l.entry, r.device.chip.Name, err)
 		return
 	}
-	most := l.groups
-	if l.work > 0 {
-		most = max(maxWork/l.work, r.device.chip.Units)
-	}
-	for first := 0; first < l.groups; first += most {
-		r.commands = append(r.commands, command{kernel: k, items: cl.Range{
-			First: uintptr(first * l.threads),
-			Count: uintptr(min(most, l.groups-first) * l.threads),
-			Group: uintptr(l.threads),
-		}})
+	first := 0
+	for _, p := range r.device.cut(l.shares) {
+		count := p.groups * l.threads
+		c := command{kernel: k, items: cl.Range{First: uintptr(first), Count: uintptr(count), Group: uintptr(l.threads)}}
+		if r.unsent+p.work > r.device.launchWork() {
+			c.flush = true
+			r.unsent = 0
+		}
+		r.commands = append(r.commands, c)
+		r.unsent += p.work
+		first += count
 	}
 }
 

@@ -67,7 +67,8 @@ func eachLayer(t *testing.T, f func(t *testing.T, r conformance.RNN)) {
 	} {
 		for _, r.Direction = range []ir.Direction{ir.Forward, ir.Reverse, ir.Bidirectional} {
 			r.Hidden = 16
-			layer := conformance.RNN{Recurrence: r, DType: ir.Float32, Steps: layerSteps, Batch: layerBatch, Input: 5, Biases: 2, State: true}
+			layer := conformance.RNN{Recurrence: r, DType: ir.Float32, Steps: layerSteps, Batch: layerBatch, Input: 5, Biases: 2}
+			layer.State = true
 			t.Run(fmt.Sprint(name, "-", r.Direction), func(t *testing.T) { f(t, layer) })
 		}
 	}

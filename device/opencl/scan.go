@@ -5,15 +5,13 @@ import (
 	"slices"
 
 	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/device/internal/csource"
 	"github.com/volute-ml/volute/device/opencl/internal/sweep"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
-// A work-group cannot be cut short, so a launch takes only some of a scan's steps.
-const (
-	maxGroupWork = 1 << 27 // multiply-adds
-	maxTurns     = 1 << 12
-)
+// maxTurns bounds the steps in one launch, which wait for one another however little they do.
+const maxTurns = 1 << 12
 
 // Past maxStepWork a group reads its weights for longer than a step's separate launches take.
 const maxStepWork = 1 << 20
@@ -24,7 +22,7 @@ func (d *Device) sweeps(op ir.FusedScan, call driver.Call) []*sweep.Kernel {
 	if (len(call.In)+len(call.Out)+otherTensors)*tensorBytes > d.chip.MaxParameters || !d.chip.HasFloat64 && needsFloat64(call) {
 		return nil
 	}
-	index := indexerFor(slices.Concat(call.In, call.Out)...).dtype
+	index := csource.IndexerFor(slices.Concat(call.In, call.Out)...).I
 	kernels := sweep.Kernels(op, index, sweep.Limits{Threads: floorPow2(d.chip.MaxThreads), LocalMemory: d.chip.LocalMemory})
 	return slices.DeleteFunc(kernels, func(k *sweep.Kernel) bool { return k.Work() > maxStepWork })
 }
@@ -40,23 +38,22 @@ func (d *Device) scanCandidates(op ir.FusedScan, call driver.Call) []driver.Cand
 func (b *builder) scan(k *sweep.Kernel, call driver.Call) *kernel {
 	code := b.module(kernelText("sweep.cl") + k.Source(len(call.In), len(call.Out)))
 	steps := k.Scan.Steps
-	turns := min(maxGroupWork/k.Work(), maxTurns, steps)
+	turns := min(max(b.bounds.group/k.Work(), 1), maxTurns, steps)
 	workspace := k.WeightBytes()
 	if turns < steps {
 		workspace += k.StateBytes()
 	}
 	return &kernel{workspace: workspace, record: func(r *recorder, m operands) {
 		for _, w := range k.Weights() {
-			pack := launch{module: code, entry: w.Entry, groups: ceilDiv(w.Elements, k.Threads), threads: k.Threads}
-			r.start(pack, m.in[w.Operand], m.workspace)
+			r.start(code.items(w.Entry, w.Elements, k.Threads, accessWork), m.in[w.Operand], m.workspace)
 		}
 		var tensors []any
 		for _, a := range slices.Concat(m.in, m.out, []address{m.workspace}) {
 			tensors = append(tensors, a)
 		}
-		l := launch{module: code, entry: sweep.Entry, groups: k.Groups(), threads: k.Threads, work: turns * k.Work()}
+		l := code.groups(sweep.Entry, k.Groups(), k.Threads, turns*k.Work())
 		for first := 0; first < steps; first += turns {
-			span := indexer{ir.Int32}.numbers(first, min(first+turns, steps), steps)
+			span := csource.Indexer{I: ir.Int32}.Numbers(first, min(first+turns, steps), steps)
 			r.start(l, append(slices.Clip(tensors), span)...)
 		}
 	}}

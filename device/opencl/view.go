@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/device/internal/csource"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -14,7 +15,7 @@ import (
 type axisKind string
 
 const (
-	plain  axisKind = "PLAIN"  // one
+	single axisKind = "SINGLE" // one
 	pixels axisKind = "PIXELS" // an image, and a place on each spatial axis
 	taps   axisKind = "TAPS"   // a place on each spatial axis, and a channel
 )
@@ -27,7 +28,7 @@ type axis struct {
 	moves   []int // how far each spatial digit moves through the image
 }
 
-func strided(stride int) axis { return axis{kind: plain, strides: []int{stride}} }
+func strided(stride int) axis { return axis{kind: single, strides: []int{stride}} }
 
 // matrix locates the elements of a factor, or the rows of a result.
 type matrix struct {
@@ -53,7 +54,7 @@ type products struct {
 	epilogue bool // whether the call has operands for a bias and a residual
 	relu     bool
 	swapped  bool // whether a is the second operand and b the first
-	indexer
+	csource.Indexer
 }
 
 // productsIn describes a call of a matrix product, a convolution or one of its gradients.
@@ -76,7 +77,7 @@ func newProducts(call driver.Call, rank, vector int, parts ...product) products 
 		rank:    rank,
 		vector:  vector,
 		dtype:   call.Out[0].DType,
-		indexer: indexerFor(call.In[0], call.In[1], call.Out[0]),
+		Indexer: csource.IndexerFor(call.In[0], call.In[1], call.Out[0]),
 	}
 }
 
@@ -110,7 +111,14 @@ type convolution struct {
 }
 
 func convolutionOf(c ir.Convolution, x, filter, y ir.Type) convolution {
-	return convolution{Convolution: c, x: x.Shape, filter: filter.Shape, y: y.Shape, in: filter.Shape[c.Rank+1], out: filter.Shape[0] / c.Groups}
+	return convolution{
+		Convolution: c,
+		x:           x.Shape,
+		filter:      filter.Shape,
+		y:           y.Shape,
+		in:          filter.Shape[c.Rank+1],
+		out:         filter.Shape[0] / c.Groups,
+	}
 }
 
 func (c convolution) spatial(values []int) []int { return values[1 : c.Rank+1] }
@@ -250,16 +258,25 @@ func padded(list []int, length int) []int { return slices.Concat(list, make([]in
 
 func (p products) axisBytes(a axis) []byte {
 	return slices.Concat(
-		p.divisors(padded(a.extents, p.rank)...),
-		p.numbers(padded(a.strides, p.rank+1)...),
-		p.numbers(padded(a.moves, p.rank)...))
+		p.Divisors(padded(a.extents, p.rank)...),
+		p.Numbers(padded(a.strides, p.rank+1)...),
+		p.Numbers(padded(a.moves, p.rank)...))
 }
 
 func (p products) matrixBytes(m matrix) []byte {
 	return slices.Concat(
 		p.axisBytes(m.outer),
 		p.axisBytes(m.depth),
-		p.numbers(m.start, m.batchStride),
-		p.numbers(padded(m.corner, p.rank)...),
-		p.numbers(padded(m.image, p.rank)...))
+		p.Numbers(m.start, m.batchStride),
+		p.Numbers(padded(m.corner, p.rank)...),
+		p.Numbers(padded(m.image, p.rank)...))
+}
+
+// vectorWidth returns the most elements, up to four, that divide all the extents.
+func vectorWidth(extents ...int) int {
+	width := 4
+	for slices.ContainsFunc(extents, func(n int) bool { return n%width != 0 }) {
+		width /= 2
+	}
+	return width
 }

@@ -49,7 +49,7 @@ KERNEL __launch_bounds__(1024) conv_filter_grad(const T* x, T* dfilter, const T*
   const int stride[3] = {STRIDE_0, STRIDE_1, STRIDE_2};
   Running<FoldAdd, Wide<T>> own = {};
   for (I output = team::member(); output < pixels && index < count; output += 128) {
-    const Pixel p(output, g.output);
+    const Pixel p = pixel_at(output, g.output);
     I input = p.image;
     bool inside = true;
 #pragma unroll

@@ -88,7 +88,8 @@ INLINE void multiply(Sums& sums, int step) {
       a[m] = matrices<false>(stage + swizzled(warp / 2 * TILE_M / 2 + 16 * m + lane % 16, chunk + lane / 16));
 #pragma unroll
     for (int n = 0; n < TILE_N / 16; n += 2) {
-      const uint4 b = matrices<false>(stage + swizzled(TILE_M + warp % 2 * TILE_N / 2 + 8 * (n + lane / 16) + lane % 8, chunk + lane / 8 % 2));
+      const uint4 b =
+          matrices<false>(stage + swizzled(TILE_M + warp % 2 * TILE_N / 2 + 8 * (n + lane / 16) + lane % 8, chunk + lane / 8 % 2));
 #pragma unroll
       for (int m = 0; m < TILE_M / 32; m++) mma(sums[m][n], a[m], {b.x, b.y}), mma(sums[m][n + 1], a[m], {b.z, b.w});
     }

@@ -37,7 +37,8 @@ INLINE u32 swizzled(int row, int chunk) { return row * 128 + (chunk ^ row % 8) *
 
 // fetch starts to copy a chunk to shared memory, or zeros if it is not present.
 INLINE void fetch(u32 to, const T* array, I at, bool present) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(array + (present ? at : 0)), "r"(present ? 16 : 0) : "memory");
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+               ::"r"(to), "l"(array + (present ? at : 0)), "r"(present ? 16 : 0) : "memory");
 }
 INLINE void end_fetches() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 template <int PENDING> INLINE void await_fetches() { asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory"); }

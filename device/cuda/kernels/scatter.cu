@@ -37,7 +37,8 @@ KERNEL scatter_sorted(const T* updates, const INDEX* indices, const T* base, T* 
 // Sums of whole rows, which is an embedding's gradient. WARPS warps share
 // 32*PACKS vectors of an output row. Each reads its part of all the indices and
 // adds the updates that match, so the order of the sum is fixed.
-KERNEL __launch_bounds__(THREADS, 1) scatter_rows(const T* updates, const INDEX* indices, const T* base, T* out, I count, Divisor<I> tiles, Extents e) {
+KERNEL __launch_bounds__(THREADS, 1) scatter_rows(const T* updates, const INDEX* indices, const T* base, T* out,
+                                                  I count, Divisor<I> tiles, Extents e) {
   constexpr int SCAN = 8, AHEAD = PACKS == 1 ? 4 : 1;  // loads in flight, of indices and of rows
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32 % WARPS;
   I o = thread_index<I>() / (32 * WARPS);

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/volute-ml/volute/device/internal/csource"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -11,8 +12,12 @@ import (
 type cuda struct{}
 
 func (cuda) function(e *emitter) string {
-	return fmt.Sprintf("typedef %s I;\nconstexpr int V = %d;\nstruct alignas(8) Args { %s };\nINLINE void run(const Args& a, u32 block) {\n%s}\n",
-		CType(e.index), e.vector, strings.Join(e.args.fields, " "), &e.code)
+	return fmt.Sprintf(`typedef %s I;
+constexpr int V = %d;
+struct alignas(8) Args { %s };
+INLINE void run(const Args& a, u32 block) {
+%s}
+`, csource.Type(e.index.I), e.vector, strings.Join(e.args.fields, " "), e.Text())
 }
 
 func (cuda) kernel(l Launch, kinds []kind, mainIsLight bool) string {
@@ -43,11 +48,11 @@ KERNEL __launch_bounds__(%s) %s(const GRID_CONSTANT Params p) {
 `, l.Threads, &functions, kinds[len(kinds)-1].last()+1, &fields, bounds, Entry, &calls)
 }
 
-func (cuda) typeName(d ir.DType) string { return CType(d) }
+func (cuda) typeName(d ir.DType) string { return csource.Type(d) }
 
 func (cuda) divisorType(ir.DType) string { return "Divisor<I>" }
 
-func (cuda) pack(d ir.DType) string { return fmt.Sprintf("Pack<%s, V>", CType(d)) }
+func (cuda) pack(d ir.DType) string { return fmt.Sprintf("Pack<%s, V>", csource.Type(d)) }
 
 func (cuda) inferredPack(ir.DType) string { return "auto" }
 
@@ -56,15 +61,15 @@ func (cuda) call(name string, _ ir.DType, args ...string) string {
 }
 
 func (c cuda) callAs(name string, d ir.DType, args ...string) string {
-	return c.call(fmt.Sprintf("%s<%s>", name, CType(d)), d, args...)
+	return c.call(fmt.Sprintf("%s<%s>", name, csource.Type(d)), d, args...)
 }
 
 func (cuda) literal(d ir.DType, bits uint64) string {
-	return fmt.Sprintf("widen(from_bits<%s>(%#xull))", CType(d), bits)
+	return fmt.Sprintf("widen(from_bits<%s>(%#xull))", csource.Type(d), bits)
 }
 
 func (cuda) pointer(a *arguments, name string, to array, element int) string {
-	return a.pointer(CType(to.dtype)+"*", name, to, element)
+	return a.pointer(csource.Type(to.dtype)+"*", name, to, element)
 }
 
 func (cuda) loadVector(v vector) string { return fmt.Sprintf("load<V>(%s)", v.arguments()) }
@@ -74,7 +79,7 @@ func (cuda) storeVector(v vector, value string) string {
 }
 
 func (cuda) sharedArray(name string, d ir.DType, offset int) string {
-	return fmt.Sprintf("auto %s = (%s*)((u8*)dynamic_shared + %d)", name, CType(d), offset)
+	return fmt.Sprintf("auto %s = (%s*)((u8*)dynamic_shared + %d)", name, csource.Type(d), offset)
 }
 
 func (c cuda) sharedRows(name string, d ir.DType, length, offset int) string {
@@ -90,11 +95,11 @@ func (cuda) ofTeam(name string) string { return "team::" + name }
 func (cuda) firstMembers() string { return "if (const int j = team::member(); j < V)" }
 
 func (cuda) runningType(f fold) string {
-	return fmt.Sprintf("Running<Fold%v, %s, %t>", f.fn, CType(f.dtype), f.long)
+	return fmt.Sprintf("Running<Fold%v, %s, %t>", f.fn, csource.Type(f.dtype), f.long)
 }
 
 func (cuda) startFold(f fold) string {
-	return fmt.Sprintf("{Fold%v::identity<%s>()}", f.fn, CType(f.dtype))
+	return fmt.Sprintf("{Fold%v::identity<%s>()}", f.fn, csource.Type(f.dtype))
 }
 
 func (cuda) take(_ fold, running, value string) string {
@@ -102,7 +107,7 @@ func (cuda) take(_ fold, running, value string) string {
 }
 
 func (cuda) foldTeam(f fold, values string, _ int) (head, tail string) {
-	return fmt.Sprintf("team::fold<Fold%v>(%s, [&](int j, %s total) {", f.fn, values, CType(f.dtype)), "});"
+	return fmt.Sprintf("team::fold<Fold%v>(%s, [&](int j, %s total) {", f.fn, values, csource.Type(f.dtype)), "});"
 }
 
 // foldSlots gives one for each team in each warp.
@@ -112,3 +117,9 @@ func (cuda) foldSlots(m *mapping) int {
 	}
 	return m.threads / warp * min(m.threads/m.team, warp)
 }
+
+func (cuda) rowCoordinate(coordinate string) string { return coordinate }
+
+func (cuda) rowOffset(sum string) string { return "int(" + sum + ")" }
+
+func (cuda) rowIndex(element string) string { return element }

@@ -43,6 +43,12 @@ type dialect interface {
 	foldTeam(f fold, values string, count int) (head, tail string)
 	// foldSlots returns the values that a block passes through shared memory for each total.
 	foldSlots(m *mapping) int
+
+	// These give their types to the parts of a [RowCode]'s offset: to one unsigned coordinate,
+	// to the sum of all, and to that as the value of an [ir.Index].
+	rowCoordinate(coordinate string) string
+	rowOffset(sum string) string
+	rowIndex(element string) string
 }
 
 // vector is where a pack lies.

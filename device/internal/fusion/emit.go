@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/volute-ml/volute/device/internal/csource"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -14,9 +15,8 @@ import (
 type emitter struct {
 	*mapping
 	dialect
-	index    ir.DType
-	code     strings.Builder
-	depth    int
+	csource.Writer
+	index    csource.Indexer
 	args     arguments
 	patterns [][]int // the distinct lists of strides
 	shared   int     // bytes
@@ -24,7 +24,8 @@ type emitter struct {
 }
 
 func emit(m *mapping, d dialect) part {
-	e := &emitter{mapping: m, dialect: d, index: IndexType(max(m.reach(), m.blocks*m.threads, m.step*(m.unroll+1))), depth: 1}
+	e := &emitter{mapping: m, dialect: d, Writer: csource.Writer{Depth: 1}}
+	e.index = csource.IndexerUpTo(max(m.reach(), m.blocks*m.threads, m.step*(m.unroll+1)))
 	switch {
 	case m.staged != nil:
 		e.transpose()
@@ -34,35 +35,22 @@ func emit(m *mapping, d dialect) part {
 		e.elementwise()
 	}
 	e.args.align(8)
-	return part{code: e.function(e), arguments: e.args, blocks: m.blocks, shared: e.shared, light: m.light()}
-}
-
-func (e *emitter) line(format string, args ...any) {
-	e.code.WriteString(strings.Repeat("  ", e.depth))
-	fmt.Fprintf(&e.code, format+"\n", args...)
-}
-
-func (e *emitter) block(head string, body func()) {
-	e.line("%s {", head)
-	e.depth++
-	body()
-	e.depth--
-	e.line("}")
+	return part{code: e.function(e), arguments: e.args, blocks: m.blocks, shared: e.shared, work: m.work(), light: m.light()}
 }
 
 func (e *emitter) unrolled(variable string, count any, body func()) {
-	e.line("#pragma unroll")
-	e.block(fmt.Sprintf("for (int %s = 0; %[1]s < %v; %[1]s++)", variable, count), body)
+	e.Line("#pragma unroll")
+	e.Block(fmt.Sprintf("for (int %s = 0; %[1]s < %v; %[1]s++)", variable, count), body)
 }
 
-func (e *emitter) number(name string, n int) string { return e.argument(e.index, name, n) }
+func (e *emitter) number(name string, n int) string { return e.argument(e.index.I, name, n) }
 
 func (e *emitter) argument(d ir.DType, name string, n int) string {
-	return e.args.add(e.typeName(d), name, d.Size(), Number(d, n))
+	return e.args.add(e.typeName(d), name, d.Size(), csource.Number(d, n))
 }
 
 func (e *emitter) divisor(name string, n int) string {
-	return e.args.add(e.divisorType(e.index), name, e.index.Size(), Divisor(e.index, n))
+	return e.args.add(e.divisorType(e.index.I), name, e.index.I.Size(), e.index.Divisors(n))
 }
 
 // coordinates declares those of axes from their flat position, which it uses up.
@@ -75,7 +63,7 @@ func (e *emitter) coordinates(position string, axes []int) {
 		if axis == e.inner() {
 			value += " * V"
 		}
-		e.line("const I i%d = %s;", axis, value)
+		e.Line("const I i%d = %s;", axis, value)
 	}
 }
 
@@ -186,14 +174,14 @@ func (e *emitter) storedType(s ir.Store) ir.DType { return e.out[s.Access.Operan
 // hoist computes registers that stay the same through a sweep.
 func (e *emitter) hoist(ways ...variation) {
 	for _, r := range e.loads(ways...) {
-		e.line("const %s x%d = %s;", e.inferredPack(e.loadedType(r)), r, e.load(r))
+		e.Line("const %s x%d = %s;", e.inferredPack(e.loadedType(r)), r, e.load(r))
 	}
 	for _, r := range e.registers(ways...) {
-		e.line("%s r%d;", e.pack(e.registerType(r)), r)
+		e.Line("%s r%d;", e.pack(e.registerType(r)), r)
 	}
 	e.unrolled("j", "V", func() {
 		for _, r := range e.registers(ways...) {
-			e.line("%s = %s;", e.register(r), e.value(r, fmt.Sprintf("x%d.at[j]", r)))
+			e.Line("%s = %s;", e.register(r), e.value(r, fmt.Sprintf("x%d.at[j]", r)))
 		}
 	})
 }
@@ -204,24 +192,24 @@ func (e *emitter) hoistInTeams() {
 	needed := slices.DeleteFunc(e.registers(perPlace), func(r int) bool { return !e.sweepUses(r) })
 	for _, r := range needed {
 		d := e.registerType(r)
-		e.line("%s + %s * V;", e.sharedArray(fmt.Sprint("shared", r), d, e.shared), e.ofTeam("index()"))
+		e.Line("%s + %s * V;", e.sharedArray(fmt.Sprint("shared", r), d, e.shared), e.ofTeam("index()"))
 		e.shared += roundUp(e.threads/e.team*e.vector*d.Size(), 16)
 	}
 	e.sharing = true
-	e.block(e.firstMembers(), func() {
+	e.Block(e.firstMembers(), func() {
 		e.evaluate(perPlace, func(r int) string {
 			a := e.Body[r].Access
 			return fmt.Sprintf("(%s)[j * %s]", e.address(fmt.Sprint("in", r), e.in, a), e.stride(a, e.inner()))
 		})
 		for _, r := range needed {
-			e.line("shared%d[j] = r%[1]d;", r)
+			e.Line("shared%d[j] = r%[1]d;", r)
 		}
 	})
 	e.sharing = false
-	e.line("__syncthreads();")
+	e.Line("__syncthreads();")
 	for _, r := range needed {
 		d := e.registerType(r)
-		e.line("const %s r%d = %s;", e.inferredPack(d), r, e.loadVector(vector{dtype: d, address: fmt.Sprint("shared", r), shared: true}))
+		e.Line("const %s r%d = %s;", e.inferredPack(d), r, e.loadVector(vector{dtype: d, address: fmt.Sprint("shared", r), shared: true}))
 	}
 }
 
@@ -239,7 +227,7 @@ func (e *emitter) evaluate(way variation, element func(r int) string) {
 		if e.Body[r].Fn == ir.Load {
 			loaded = element(r)
 		}
-		e.line("const %s r%d = %s;", e.typeName(e.registerType(r)), r, e.value(r, loaded))
+		e.Line("const %s r%d = %s;", e.typeName(e.registerType(r)), r, e.value(r, loaded))
 	}
 }
 
@@ -256,12 +244,12 @@ func (e *emitter) compute(subscript string, use func(store int, value string)) {
 
 func (e *emitter) computeAndStore(subscript string) {
 	for i, s := range e.Stores {
-		e.line("%s y%d;", e.pack(e.storedType(s)), i)
+		e.Line("%s y%d;", e.pack(e.storedType(s)), i)
 	}
 	e.compute(subscript, func(i int, value string) {
-		e.line("y%d.at[j] = %s;", i, e.callAs("narrow", e.storedType(e.Stores[i]), value))
+		e.Line("y%d.at[j] = %s;", i, e.callAs("narrow", e.storedType(e.Stores[i]), value))
 	})
 	for i, s := range e.Stores {
-		e.line("%s;", e.storeVector(e.vectorAt(fmt.Sprint("out", i), e.out, s.Access), fmt.Sprint("y", i)))
+		e.Line("%s;", e.storeVector(e.vectorAt(fmt.Sprint("out", i), e.out, s.Access), fmt.Sprint("y", i)))
 	}
 }

@@ -21,12 +21,12 @@ func (e *emitter) elementwise() {
 // placeThread declares a thread's fixed coordinates, its first swept point and
 // the count of those.
 func (e *emitter) placeThread() {
-	e.line("I first = (I)block * THREADS + threadIdx.x;")
+	e.Line("I first = (I)block * THREADS + threadIdx.x;")
 	if len(e.fixed) > 0 {
-		e.line("I place = peel(first, %s);", e.divisor("places", e.places(e.fixed)))
+		e.Line("I place = peel(first, %s);", e.divisor("places", e.places(e.fixed)))
 	}
-	e.line("if (first >= %s) return;", e.number("step", e.step))
-	e.line("const I count = %s;", e.number("count", e.places(e.swept)))
+	e.Line("if (first >= %s) return;", e.number("step", e.step))
+	e.Line("const I count = %s;", e.number("count", e.places(e.swept)))
 	e.coordinates("place", e.fixed)
 }
 
@@ -34,12 +34,13 @@ func (e *emitter) placeThread() {
 // barriers.
 func (e *emitter) placeTeam() {
 	places := e.places(e.fixed)
-	e.line("%s", e.declareTeam(e.team, e.adjacent()))
-	e.line("I split = block;")
-	e.line("I place = peel(split, %s) * %s + %s;", e.divisor("tiles", ceilDiv(places, e.threads/e.team)), e.ofTeam("COUNT"), e.ofTeam("index()"))
-	e.line("const bool live = place < %s;", e.number("places", places))
-	e.line("const I first = split * %d + %s, count = live ? %s : 0;", e.team, e.ofTeam("member()"), e.number("count", e.places(e.swept)))
-	e.line("if (!live) place = 0;")
+	e.Line("%s", e.declareTeam(e.team, e.adjacent()))
+	e.Line("I split = block;")
+	tiles := e.divisor("tiles", ceilDiv(places, e.threads/e.team))
+	e.Line("I place = peel(split, %s) * %s + %s;", tiles, e.ofTeam("COUNT"), e.ofTeam("index()"))
+	e.Line("const bool live = place < %s;", e.number("places", places))
+	e.Line("const I first = split * %d + %s, count = live ? %s : 0;", e.team, e.ofTeam("member()"), e.number("count", e.places(e.swept)))
+	e.Line("if (!live) place = 0;")
 	e.coordinates("place", e.fixed)
 }
 
@@ -50,8 +51,8 @@ func (e *emitter) sweep(body func()) {
 	step := e.number("step", e.step)
 	eachStep := func(body func()) {
 		e.unrolled("u", e.unroll, func() {
-			e.line("I point = s + u * %s;", step)
-			e.block("if (point < count)", func() {
+			e.Line("I point = s + u * %s;", step)
+			e.Block("if (point < count)", func() {
 				e.coordinates("point", e.swept)
 				body()
 			})
@@ -59,13 +60,13 @@ func (e *emitter) sweep(body func()) {
 	}
 	load := func() {
 		for _, r := range e.loads(perPoint) {
-			e.line("x%d[u] = %s;", r, e.load(r))
+			e.Line("x%d[u] = %s;", r, e.load(r))
 		}
 	}
 	for _, r := range e.loads(perPoint) {
-		e.line("%s x%d[%d];", e.pack(e.loadedType(r)), r, e.unroll)
+		e.Line("%s x%d[%d];", e.pack(e.loadedType(r)), r, e.unroll)
 	}
-	e.line("I s = first;")
+	e.Line("I s = first;")
 	eachStep(load)
 	if e.sharesHoisting() {
 		e.hoist(once)
@@ -73,10 +74,10 @@ func (e *emitter) sweep(body func()) {
 	} else {
 		e.hoist(once, perPlace)
 	}
-	e.line("#pragma unroll 1")
-	e.block("for (;;)", func() {
+	e.Line("#pragma unroll 1")
+	e.Block("for (;;)", func() {
 		eachStep(body)
-		e.line("if ((s += %d * %s) >= count) break;", e.unroll, step)
+		e.Line("if ((s += %d * %s) >= count) break;", e.unroll, step)
 		eachStep(load)
 	})
 }
@@ -89,17 +90,17 @@ func (e *emitter) reduction() {
 	}
 	e.placeTeam()
 	for i, s := range e.Stores {
-		e.line("%s fold%d[%d];", e.runningType(e.foldOf(s)), i, totals)
-		e.unrolled("j", totals, func() { e.line("fold%d[j] = %s;", i, e.startFold(e.foldOf(s))) })
+		e.Line("%s fold%d[%d];", e.runningType(e.foldOf(s)), i, totals)
+		e.unrolled("j", totals, func() { e.Line("fold%d[j] = %s;", i, e.startFold(e.foldOf(s))) })
 	}
 	e.sweep(func() {
 		e.compute("[u]", func(i int, value string) {
-			e.line("%s;", e.take(e.foldOf(e.Stores[i]), fmt.Sprint("fold", i, total), value))
+			e.Line("%s;", e.take(e.foldOf(e.Stores[i]), fmt.Sprint("fold", i, total), value))
 		})
 	})
 	for i, s := range e.Stores {
-		e.line("%s y%d[%d];", e.typeName(e.storedType(s).Compute()), i, totals)
-		e.unrolled("j", totals, func() { e.line("y%d[j] = fold%[1]d[j].total;", i) })
+		e.Line("%s y%d[%d];", e.typeName(e.storedType(s).Compute()), i, totals)
+		e.unrolled("j", totals, func() { e.Line("y%d[j] = fold%[1]d[j].total;", i) })
 		e.storeTotal(i, s, totals)
 		e.shared = max(e.shared, totals*e.storedType(s).Compute().Size()*e.foldSlots(e.mapping))
 	}
@@ -112,37 +113,37 @@ func (e *emitter) foldOf(s ir.Store) fold {
 func (e *emitter) storeTotal(i int, s ir.Store, totals int) {
 	out := e.pointer(&e.args, fmt.Sprint("out", i), e.out[s.Access.Operand], s.Access.Offset)
 	head, tail := e.foldTeam(e.foldOf(s), fmt.Sprint("y", i), totals)
-	e.line("%s", head)
-	e.line("  if (live) %s[split * %s + %s + j * %s] = %s;", out, e.number("results", e.places(e.fixed)*totals),
+	e.Line("%s", head)
+	e.Line("  if (live) %s[split * %s + %s + j * %s] = %s;", out, e.number("results", e.places(e.fixed)*totals),
 		e.offset(s.Access), e.stride(s.Access, e.inner()), e.callAs("narrow", e.storedType(s), "total"))
-	e.line("%s", tail)
+	e.Line("%s", tail)
 }
 
 func (e *emitter) transpose() {
-	e.line("I position = block;")
+	e.Line("I position = block;")
 	for axis := e.inner(); axis >= 0; axis-- {
-		e.line("const I tile%d = peel(position, %s);", axis, e.divisor(fmt.Sprint("tiles", axis), e.tiles(axis)))
+		e.Line("const I tile%d = peel(position, %s);", axis, e.divisor(fmt.Sprint("tiles", axis), e.tiles(axis)))
 		if axis != e.cross && axis != e.inner() {
-			e.line("const I i%d = tile%[1]d;", axis)
+			e.Line("const I i%d = tile%[1]d;", axis)
 		}
 	}
 	for _, r := range e.staged {
 		// The odd row length spreads a column over the memory's banks.
-		e.line("%s;", e.sharedRows(fmt.Sprint("staged", r), e.loadedType(r), tile+1, e.shared))
+		e.Line("%s;", e.sharedRows(fmt.Sprint("staged", r), e.loadedType(r), tile+1, e.shared))
 		e.shared += tile * (tile + 1) * e.loadedType(r).Size()
 	}
 	e.overTile(e.cross, e.inner(), func() {
 		for _, r := range e.staged {
-			e.line("staged%d[row][column] = %s;", r, e.load(r))
+			e.Line("staged%d[row][column] = %s;", r, e.load(r))
 		}
 	})
-	e.line("__syncthreads();")
+	e.Line("__syncthreads();")
 	e.overTile(e.inner(), e.cross, func() {
 		for _, r := range e.loads(perPoint) {
 			if slices.Contains(e.staged, r) {
-				e.line("const %s x%d = staged%[2]d[column][row];", e.inferredPack(e.loadedType(r)), r)
+				e.Line("const %s x%d = staged%[2]d[column][row];", e.inferredPack(e.loadedType(r)), r)
 			} else {
-				e.line("const %s x%d = %s;", e.inferredPack(e.loadedType(r)), r, e.load(r))
+				e.Line("const %s x%d = %s;", e.inferredPack(e.loadedType(r)), r, e.load(r))
 			}
 		}
 		e.computeAndStore("")
@@ -153,11 +154,11 @@ func (e *emitter) transpose() {
 func (e *emitter) overTile(fast, slow int, body func()) {
 	rows := e.threads / tile
 	e.unrolled("u", tile/rows, func() {
-		e.line("const int column = threadIdx.x %% %d, row = threadIdx.x / %[1]d + u * %d;", tile, rows)
-		e.line("const I i%d = tile%[1]d * %[3]d + column, i%[2]d = tile%[2]d * %[3]d + row;", fast, slow, tile)
+		e.Line("const int column = threadIdx.x %% %d, row = threadIdx.x / %[1]d + u * %d;", tile, rows)
+		e.Line("const I i%d = tile%[1]d * %[3]d + column, i%[2]d = tile%[2]d * %[3]d + row;", fast, slow, tile)
 		within := func(axis int) string {
 			return fmt.Sprintf("i%d < %s", axis, e.number(fmt.Sprint("extent", axis), e.Shape[axis]))
 		}
-		e.block(fmt.Sprintf("if (%s && %s)", within(fast), within(slow)), body)
+		e.Block(fmt.Sprintf("if (%s && %s)", within(fast), within(slow)), body)
 	})
 }

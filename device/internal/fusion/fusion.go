@@ -33,6 +33,8 @@ type Limits struct {
 	Threads int // in a block: a power of two, at least 64
 	Shared  int // bytes
 	Buffers int
+	// Work is about the most instructions for one block. A longer reduction is split.
+	Work int
 	// LoneBarriers keeps loops with barriers from sharing a launch with other kinds. PoCL,
 	// which runs work-items as loops, miscompiles some barriers that might not be reached.
 	LoneBarriers bool
@@ -49,7 +51,7 @@ func (t Target) limits() Limits {
 	if t.OpenCL != nil {
 		return *t.OpenCL
 	}
-	return Limits{Threads: math.MaxInt, Shared: math.MaxInt, Buffers: math.MaxInt}
+	return Limits{Threads: math.MaxInt, Shared: math.MaxInt, Buffers: math.MaxInt, Work: math.MaxInt}
 }
 
 // Program runs a fused op.
@@ -70,9 +72,14 @@ type Launch struct {
 	Source                  string
 	Blocks, Threads, Shared int
 	// Buffers lists places among the addresses.
-	Buffers   []int
+	Buffers []int
+	// Shares divides the blocks among the loops, in order.
+	Shares    []Share
 	arguments arguments
 }
+
+// Share is blocks that have about the same work each.
+type Share struct{ Blocks, Work int }
 
 // Argument returns the kernel's argument, given the addresses of the op's
 // operands, its results and the workspace, in that order.
@@ -156,6 +163,7 @@ type part struct {
 	code           string // a struct Args and a function run
 	arguments      arguments
 	blocks, shared int
+	work           int  // the instructions of one block
 	light          bool // it needs few registers
 }
 
@@ -195,6 +203,7 @@ func combine(parts []part, threads int, d dialect) Launch {
 	for _, p := range parts {
 		l.arguments.data = binary.LittleEndian.AppendUint32(l.arguments.data, uint32(l.Blocks))
 		l.Blocks += p.blocks
+		l.Shares = append(l.Shares, Share{Blocks: p.blocks, Work: p.work})
 		l.Shared = max(l.Shared, p.shared)
 	}
 	var kinds []kind

@@ -3,7 +3,6 @@ package fusion
 import (
 	"bytes"
 	"encoding/binary"
-	"math/rand/v2"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -13,7 +12,7 @@ import (
 	"github.com/volute-ml/volute/internal/testing/conformance"
 )
 
-// What the generated code computes is tested on a GPU, in package cuda.
+// What the generated code computes is tested in the packages cuda and opencl.
 
 func compile(l *conformance.Loop, maxArguments int) Program {
 	call := l.Case().Task[0]
@@ -81,15 +80,20 @@ func TestOnlyLongReductionsTakeASecondStage(t *testing.T) {
 	assert.Equal(t, long.Stages[0][0].Blocks*64*4, long.Workspace)
 }
 
-func TestDivisorDividesExactly(t *testing.T) {
-	rng := rand.New(rand.NewPCG(1, 1))
-	for range 10_000 {
-		d := 1 + rng.Uint32N(1<<rng.IntN(31))
-		data := Divisor(ir.Int32, int(d))
-		magic, shift := binary.LittleEndian.Uint32(data[4:]), binary.LittleEndian.Uint32(data[8:])
-		multiple := rng.Uint32N(1<<31) / d * d
-		for _, n := range []uint32{0, d - 1, d, multiple, max(multiple, 1) - 1, 1<<31 - 1} {
-			require.Equal(t, n/d, (uint32(uint64(n)*uint64(magic)>>32)+n)>>shift, "%d / %d", n, d)
+// The sum of all differences of pairs reads little memory, but has 2^40 terms.
+func TestNoBlockHasMoreWorkThanTheLimit(t *testing.T) {
+	const n, limit = 1 << 20, 1 << 24
+	l := conformance.NewLoop(n, n)
+	rows, columns := l.Load(l.Operand(ir.Float32, n, 1)), l.Load(l.Operand(ir.Float32, n))
+	l.Reduce(ir.Add, ir.Float32, l.Apply(ir.Sub, rows, columns), 0, 1)
+	call := l.Case().Task[0]
+	limits := Limits{Threads: 256, Shared: 32 << 10, Buffers: 100, Work: limit}
+	total := 0
+	for _, stage := range Compile(call.Op.(ir.Fused), call.In, Target{SMs: 24, MaxArguments: 4096, OpenCL: &limits}).Stages {
+		for _, share := range stage[0].Shares {
+			assert.LessOrEqual(t, share.Work, limit)
+			total += share.Blocks * share.Work
 		}
 	}
+	assert.GreaterOrEqual(t, total, 3*n*n, "each term has two loads and a difference")
 }

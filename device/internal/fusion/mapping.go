@@ -88,6 +88,9 @@ func mapLoop(l loop, threads int, target Target, first bool) *mapping {
 		m.mapElementwise(target.SMs)
 	} else {
 		m.mapReduction(target.SMs, first)
+		if first {
+			m.shorten(target.limits().Work)
+		}
 	}
 	return m
 }
@@ -232,6 +235,22 @@ func (m *mapping) mapReduction(sms int, maySplit bool) {
 		splits = max(1, min(blocks/ceilDiv(fixed, teams), ceilDiv(share, minShare), swept/team))
 	}
 	m.formTeams(team, splits)
+}
+
+// work returns about the instructions of one block.
+func (m *mapping) work() int {
+	points := tile * tile
+	if m.staged == nil {
+		points = m.threads * m.vector * ceilDiv(m.places(m.swept), m.step)
+	}
+	return points * (len(m.Body) + len(m.Stores))
+}
+
+// shorten splits a reduction further, until a block's work is within a limit.
+func (m *mapping) shorten(limit int) {
+	for m.work() > limit && 2*m.step <= m.places(m.swept) {
+		m.formTeams(m.team, 2*m.splits)
+	}
 }
 
 func (m *mapping) formTeams(team, splits int) {

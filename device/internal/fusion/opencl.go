@@ -5,24 +5,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/volute-ml/volute/device/internal/csource"
 	"github.com/volute-ml/volute/internal/ir"
 )
-
-// OpenCLType returns the name of an element type in OpenCL C, where a bool cannot be stored.
-func OpenCLType(d ir.DType) string {
-	if d == ir.Bool {
-		return "flag"
-	}
-	return CType(d)
-}
-
-// OpenCLExpression returns the OpenCL C for a register that is neither a load nor an index.
-func OpenCLExpression(body []ir.Instr, r int, register func(int) string) string {
-	if in := body[r]; in.Fn == ir.Const {
-		return openCL{}.literal(in.DType, in.Bits)
-	}
-	return apply(openCL{}, body, r, register)
-}
 
 // openCL is the dialect of the headers in device/opencl/kernels. They have each function
 // once for each type, as in Add_float.
@@ -34,7 +19,7 @@ func (openCL) function(e *emitter) string {
 		parameters += fmt.Sprint(", global u8* buffer", i)
 	}
 	return fmt.Sprintf("#define I %s\n#define V %d\ntypedef struct ALIGNED(8) { %s } Args;\nINLINE void run(%s) {\n%s}\n#undef I\n#undef V\n",
-		CType(e.index), e.vector, strings.Join(e.args.fields, " "), parameters, &e.code)
+		csource.Type(e.index.I), e.vector, strings.Join(e.args.fields, " "), parameters, e.Text())
 }
 
 func (openCL) kernel(l Launch, kinds []kind, _ bool) string {
@@ -73,22 +58,24 @@ func (openCL) kernel(l Launch, kinds []kind, _ bool) string {
 KERNEL %s(const global u8* restrict table, u64 offset%s) {
   local uint4 shared[%d];
   const global Params* p = (const global Params*)(table + offset);
-  const int loop = last_at_most(p->first_block, %[3]d, get_group_id(0));
-  const u32 block = get_group_id(0) - (loop > 0 ? p->first_block[loop] : 0);
+  const int loop = last_at_most(p->first_block, %[3]d, GROUP);
+  const u32 block = GROUP - (loop > 0 ? p->first_block[loop] : 0);
 %[8]s}
 `, l.Threads, &functions, last+1, &fields, Entry, &parameters, max(ceilDiv(l.Shared, 16), 1), &calls)
 }
 
-func (openCL) typeName(d ir.DType) string { return OpenCLType(d) }
+func (openCL) typeName(d ir.DType) string { return csource.OpenCLType(d) }
 
-func (openCL) divisorType(index ir.DType) string { return "Divisor_" + CType(index) }
+func (openCL) divisorType(index ir.DType) string { return "Divisor_" + csource.Type(index) }
 
-func (openCL) pack(d ir.DType) string { return fmt.Sprintf("PACKED(Pack, %s, V)", OpenCLType(d)) }
+func (openCL) pack(d ir.DType) string {
+	return fmt.Sprintf("PACKED(Pack, %s, V)", csource.OpenCLType(d))
+}
 
 func (o openCL) inferredPack(d ir.DType) string { return o.pack(d) }
 
 func (openCL) call(name string, d ir.DType, args ...string) string {
-	return fmt.Sprintf("%s_%s(%s)", name, OpenCLType(d), strings.Join(args, ", "))
+	return fmt.Sprintf("%s_%s(%s)", name, csource.OpenCLType(d), strings.Join(args, ", "))
 }
 
 func (o openCL) callAs(name string, d ir.DType, args ...string) string {
@@ -101,7 +88,7 @@ func (o openCL) literal(d ir.DType, bits uint64) string {
 
 func (openCL) pointer(a *arguments, name string, to array, element int) string {
 	offset := a.pointer("u64", name, to, element)
-	return fmt.Sprintf("((global %s*)(buffer%d + %s))", OpenCLType(to.dtype), slices.Index(a.slots, to.slot), offset)
+	return fmt.Sprintf("((global %s*)(buffer%d + %s))", csource.OpenCLType(to.dtype), slices.Index(a.slots, to.slot), offset)
 }
 
 // mover returns the function that loads or stores a vector.
@@ -112,7 +99,7 @@ func mover(verb string, v vector) string {
 	case v.stride != "":
 		verb += "_strided"
 	}
-	return fmt.Sprintf("PACKED(%s, %s, V)", verb, OpenCLType(v.dtype))
+	return fmt.Sprintf("PACKED(%s, %s, V)", verb, csource.OpenCLType(v.dtype))
 }
 
 func (openCL) loadVector(v vector) string {
@@ -124,7 +111,7 @@ func (openCL) storeVector(v vector, value string) string {
 }
 
 func (openCL) sharedArray(name string, d ir.DType, offset int) string {
-	return fmt.Sprintf("local %s* %s = (local %[1]s*)(dynamic_shared + %[3]d)", OpenCLType(d), name, offset)
+	return fmt.Sprintf("local %s* %s = (local %[1]s*)(dynamic_shared + %[3]d)", csource.OpenCLType(d), name, offset)
 }
 
 func (o openCL) sharedRows(name string, d ir.DType, length, offset int) string {
@@ -139,7 +126,7 @@ func (openCL) ofTeam(name string) string { return "team_" + strings.TrimSuffix(n
 
 func (openCL) firstMembers() string { return "for (int j = team_member; j < V; j += team_SIZE)" }
 
-func (openCL) runningType(f fold) string { return "Running_" + OpenCLType(f.dtype) }
+func (openCL) runningType(f fold) string { return "Running_" + csource.OpenCLType(f.dtype) }
 
 func (o openCL) startFold(f fold) string {
 	return o.call("running", f.dtype, o.literal(f.dtype, f.fn.Identity(f.dtype).Bits))
@@ -153,7 +140,13 @@ func (o openCL) take(f fold, running, value string) string {
 }
 
 func (openCL) foldTeam(f fold, values string, count int) (head, tail string) {
-	return fmt.Sprintf("FOLD_TEAM(%v_%s, %[2]s, %s, %d,", f.fn, OpenCLType(f.dtype), values, count), ");"
+	return fmt.Sprintf("FOLD_TEAM(%v_%s, %[2]s, %s, %d,", f.fn, csource.OpenCLType(f.dtype), values, count), ");"
 }
 
 func (openCL) foldSlots(m *mapping) int { return m.threads }
+
+func (openCL) rowCoordinate(coordinate string) string { return "(I)(" + coordinate + ")" }
+
+func (openCL) rowOffset(sum string) string { return "(" + sum + ")" }
+
+func (openCL) rowIndex(element string) string { return "(i64)" + element }

@@ -4,7 +4,7 @@
 
 #pragma OPENCL FP_CONTRACT ON
 
-#define PLAIN 0
+#define SINGLE 0
 #define PIXELS 1
 #define TAPS 2
 
@@ -34,11 +34,11 @@ typedef PACKED(Pack, T, V) Vector;
 INLINE Place locate(const int kind, const Axis axis, I index) {
   Place place = {0, {0}};
   UNROLLED for (int d = RANK; d >= 0; d--) {
-    if (kind == PLAIN && d > 0) continue;
+    if (kind == SINGLE && d > 0) continue;
     const I digit = d > 0 ? peel(index, axis.extents[d > 0 ? d - 1 : 0]) : index;
     const int spatial = kind == PIXELS ? d - 1 : d;
     place.offset += digit * axis.strides[d];
-    if (kind != PLAIN && 0 <= spatial && spatial < RANK) place.at[spatial] = digit * axis.moves[spatial];
+    if (kind != SINGLE && 0 <= spatial && spatial < RANK) place.at[spatial] = digit * axis.moves[spatial];
   }
   return place;
 }

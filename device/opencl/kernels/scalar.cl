@@ -19,7 +19,7 @@ INLINE T FN(from_bits)(u64 bits) {
 }
 
 // A pack is n neighbours that move to and from memory together, as one aligned word.
-#define PACK(n, Word)                                                                        \
+#define DECLARE_PACK(n, Word)                                                                \
   typedef struct { T at[n]; } PACKED(Pack, T, n);                                            \
   INLINE PACKED(Pack, T, n) PACKED(load, T, n)(const global T* p) {                          \
     union { Word word; PACKED(Pack, T, n) pack; } u;                                         \
@@ -44,7 +44,10 @@ INLINE T FN(from_bits)(u64 bits) {
     UNROLLED for (int j = 0; j < n; j++) x.at[j] = p[j];                                     \
     return x;                                                                                \
   }
-PACK(1, T) PACK(2, PASTE(WORD, 2)) PACK(4, PASTE(WORD, 4)) PACK(8, PASTE(WORD, 8))
+DECLARE_PACK(1, T)
+DECLARE_PACK(2, PASTE(WORD, 2))
+DECLARE_PACK(4, PASTE(WORD, 4))
+DECLARE_PACK(8, PASTE(WORD, 8))
 
 #if IS_FLAG
 INLINE T FN(Cast)(bool a) { return a; }
@@ -91,6 +94,8 @@ LIBRARY(Exp, exp) LIBRARY(Expm1, expm1) LIBRARY(Log, log) LIBRARY(Log1p, log1p)
 LIBRARY(Tanh, tanh) LIBRARY(Erf, erf) LIBRARY(Sin, sin) LIBRARY(Cos, cos) LIBRARY(Tan, tan)
 LIBRARY(Asin, asin) LIBRARY(Acos, acos) LIBRARY(Atan, atan) LIBRARY(Sinh, sinh) LIBRARY(Cosh, cosh)
 LIBRARY(Asinh, asinh) LIBRARY(Acosh, acosh) LIBRARY(Atanh, atanh)
+
+INLINE u64 FN(top_bits)(T a) { return (u64)PASTE(as_, WORD)(a) << (64 - 8 * BYTES); }
 
 // This carries a sum's rounding error along, by Kahan's method, so that it does not drift.
 INLINE FN(Running) FN(add_minding_errors)(FN(Running) r, T x) {

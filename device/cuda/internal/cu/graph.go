@@ -42,7 +42,8 @@ func (s Stream) Embed(child Graph) error {
 		return err
 	}
 	var node Node
-	if err := cuGraphAddChildGraphNode(&node, parent, unsafe.SliceData(frontier), len(frontier), child).err("cuGraphAddChildGraphNode"); err != nil {
+	added := cuGraphAddChildGraphNode(&node, parent, unsafe.SliceData(frontier), len(frontier), child)
+	if err := added.err("cuGraphAddChildGraphNode"); err != nil {
 		return err
 	}
 	return s.SetFrontier([]Node{node})

@@ -77,7 +77,8 @@ func (h Handle) Algorithms(p Problem) ([]Algorithm, error) {
 	}
 	results := make([]heuristic, maxAlgorithms)
 	var count int32
-	err := getHeuristic(h, d.desc, d.b, d.a, d.out, d.out, preference, maxAlgorithms, &results[0], &count).err("cublasLtMatmulAlgoGetHeuristic")
+	s := getHeuristic(h, d.desc, d.b, d.a, d.out, d.out, preference, maxAlgorithms, &results[0], &count)
+	err := s.err("cublasLtMatmulAlgoGetHeuristic")
 	var algorithms []Algorithm
 	for _, r := range results[:count] {
 		if r.state == 0 {

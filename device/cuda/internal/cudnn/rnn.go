@@ -161,7 +161,8 @@ func (r *RNN) WeightSpace(h Handle) (size int, parts []WeightPart, err error) {
 	for pass := range r.config.Layers * r.config.Directions {
 		for id := range ids {
 			var found [2]cu.Ptr
-			if err := getRNNWeight(h, r.object, int32(pass), size, base, int32(id), shape, &found[0], shape, &found[1]).err("cudnnGetRNNWeightParams"); err != nil {
+			s := getRNNWeight(h, r.object, int32(pass), size, base, int32(id), shape, &found[0], shape, &found[1])
+			if err := s.err("cudnnGetRNNWeightParams"); err != nil {
 				return 0, nil, err
 			}
 			for i, address := range found {

@@ -3,8 +3,8 @@ package rnn
 import (
 	"fmt"
 	"slices"
-	"strings"
 
+	"github.com/volute-ml/volute/device/internal/csource"
 	"github.com/volute-ml/volute/device/internal/fusion"
 	"github.com/volute-ml/volute/internal/ir"
 )
@@ -13,7 +13,7 @@ import (
 // aheadN the thread's part of it for the next step, and rN register N of a loop.
 type blockWriter struct {
 	Blocks
-	code
+	csource.Writer
 	// unshared holds the buffers that have been written since the last barrier, and whether
 	// each thread wrote just the elements that [isOwn] gives it.
 	unshared map[int]bool
@@ -24,26 +24,26 @@ type blockWriter struct {
 func (k Blocks) Source() string {
 	w := &blockWriter{Blocks: k, unshared: map[int]bool{}}
 	for i, p := range k.products {
-		w.line("typedef Product<Matrix<%d, %d, %d, %d>, %d> Product%d;", p.tiles, p.chunks, p.held, p.ways, p.slices, i)
+		w.Line("typedef Product<Matrix<%d, %d, %d, %d>, %d> Product%d;", p.tiles, p.chunks, p.held, p.ways, p.slices, i)
 	}
-	w.structure("Shared", w.layout)
-	w.line(`static_assert(sizeof(Shared) <= %d, "the host's layout differs");`, k.shared)
-	w.block("KERNEL __launch_bounds__(THREADS, 1) sweep(const GRID_CONSTANT Scan scan)", func() {
-		w.line("await_inputs();")
-		w.line("Shared& shared = *reinterpret_cast<Shared*>(shared_memory);")
-		w.line("const bool real = blockIdx.x < scan.batch;")
-		w.line("const Cursor at(scan, blockIdx.y * scan.batch + (real ? blockIdx.x : 0));")
+	w.Struct("Shared", w.layout)
+	w.Line(`static_assert(sizeof(Shared) <= %d, "the host's layout differs");`, k.shared)
+	w.Block("KERNEL __launch_bounds__(THREADS, 1) sweep(const GRID_CONSTANT Scan scan)", func() {
+		w.Line("await_inputs();")
+		w.Line("Shared& shared = *reinterpret_cast<Shared*>(shared_memory);")
+		w.Line("const bool real = blockIdx.x < scan.batch;")
+		w.Line("const Cursor at(scan, blockIdx.y * scan.batch + (real ? blockIdx.x : 0));")
 		w.begin()
-		w.block("ROLLED for (int turn = 0; turn < scan.steps; turn++)", w.step)
+		w.Block("ROLLED for (int turn = 0; turn < scan.steps; turn++)", w.step)
 		w.end()
 	})
-	return w.code.String()
+	return w.Text()
 }
 
 func (w *blockWriter) size(buffer int) int { return w.Step.Buffers[buffer].Shape.Size() }
 
 func (w *blockWriter) computeType(buffer int) string {
-	return fusion.CType(w.Step.Buffers[buffer].DType.Compute())
+	return csource.Type(w.Step.Buffers[buffer].DType.Compute())
 }
 
 // buffers lists those of a role.
@@ -53,36 +53,21 @@ func (w *blockWriter) buffers(role ir.Role) []int {
 
 func (w *blockWriter) layout() {
 	for i := range w.products {
-		w.line("Product%d::Memory product%[1]d;", i)
+		w.Line("Product%d::Memory product%[1]d;", i)
 	}
 	for i, at := range w.homes {
 		if bytes := w.bytesOf(i); bytes > 0 {
 			turns := 1 + count(at == inTurns)
-			w.line("alignas(%d) %s b%d[%d][%d];", sharedAlignment, w.storedType(i), i, turns, bytes/turns/w.Step.Buffers[i].DType.Size())
+			w.Line("alignas(%d) %s b%d[%d][%d];", sharedAlignment, w.storedType(i), i, turns, bytes/turns/w.Step.Buffers[i].DType.Size())
 		}
 	}
-	w.line("alignas(%d) char partials[%d][%[1]d];", sharedAlignment, w.partialBytes()/sharedAlignment)
-}
-
-// offsetOf returns the C for where a point lies, given its row-major position in a shape.
-func offsetOf(position string, shape ir.Shape, strides []int) string {
-	terms := []string{"0"}
-	for axis, inner := range shape.Strides() {
-		switch {
-		case strides[axis] == 0 || shape[axis] == 1:
-		case axis == 0:
-			terms = append(terms, fmt.Sprintf("u32(%s) / %d * %d", position, inner, strides[axis]))
-		default:
-			terms = append(terms, fmt.Sprintf("u32(%s) / %d %% %d * %d", position, inner, shape[axis], strides[axis]))
-		}
-	}
-	return "int(" + strings.Join(terms, " + ") + ")"
+	w.Line("alignas(%d) char partials[%d][%[1]d];", sharedAlignment, w.partialBytes()/sharedAlignment)
 }
 
 // global returns an element of a row's part of an operand or result.
 func (w *blockWriter) global(buffer int, turn, index string) string {
 	port := w.Ports[buffer]
-	return fmt.Sprintf("%s[%s]", w.part(buffer, turn), offsetOf(index, port.Part, port.Strides))
+	return fmt.Sprintf("%s[%s]", w.part(buffer, turn), spelling.Offset(index, port.Part, port.Strides))
 }
 
 func (w *blockWriter) load(buffer int, index string) string {
@@ -102,13 +87,13 @@ func (w *blockWriter) store(buffer int, index, value, condition string) {
 	narrowed := fmt.Sprintf("narrow<%s>(%s)", w.storedType(buffer), value)
 	switch w.homes[buffer] {
 	case inRegisters:
-		w.line("b%d = widen(%s);", buffer, narrowed)
+		w.Line("b%d = widen(%s);", buffer, narrowed)
 	case inShared, inTurns:
-		w.line("if (%s) b%d[%s] = %s;", condition, buffer, index, narrowed)
+		w.Line("if (%s) b%d[%s] = %s;", condition, buffer, index, narrowed)
 	case inMemory, inResults:
 	}
 	if w.Step.Role(buffer) == ir.StepOutput {
-		w.line("if (real && %s) %s = %s;", condition, w.global(buffer, "turn", index), narrowed)
+		w.Line("if (real && %s) %s = %s;", condition, w.global(buffer, "turn", index), narrowed)
 	}
 }
 
@@ -126,23 +111,24 @@ func (w *blockWriter) begin() {
 		role := w.Step.Role(i)
 		switch {
 		case at == inRegisters && role == ir.CurrentState:
-			w.line("%s b%d = widen(%s);", w.computeType(i), i, w.global(i, "0", "0"))
+			w.Line("%s b%d = widen(%s);", w.computeType(i), i, w.global(i, "0", "0"))
 		case at == inRegisters:
-			w.line("%s b%d;", w.computeType(i), i)
+			w.Line("%s b%d;", w.computeType(i), i)
 		case at != inMemory && i < w.Step.Inputs:
-			w.line("%s shared.b%d[0][i] = %s;", each(w.size(i)), i, w.global(i, "0", "i"))
+			w.Line("%s shared.b%d[0][i] = %s;", each(w.size(i)), i, w.global(i, "0", "i"))
 		}
 		if at == inShared {
-			w.line("auto* const b%d = shared.b%[1]d[0];", i)
+			w.Line("auto* const b%d = shared.b%[1]d[0];", i)
 		}
 	}
 	for i, p := range w.products {
 		port := w.Ports[p.Weights]
 		aligned := (p.Inputs|p.Outputs|port.Offset)%Multiple == 0 && w.Sources[w.sourceOf[p.Weights]].alignment() == 16
-		w.line("Product%d b%d(shared.product%[1]d, [&](int output, int input) { return weights_piece<%[3]d, %d, %d, %t, %t>(%s, output, input); });",
-			i, p.Result, p.Blocks, p.Inputs, p.Outputs, p.Transposed, aligned, w.part(p.Weights, "0"))
+		piece := fmt.Sprintf("weights_piece<%d, %d, %d, %t, %t>", p.Blocks, p.Inputs, p.Outputs, p.Transposed, aligned)
+		w.Line("Product%d b%d(shared.product%[1]d, [&](int output, int input) { return %[3]s(%s, output, input); });",
+			i, p.Result, piece, w.part(p.Weights, "0"))
 	}
-	w.line("meet();")
+	w.Line("meet();")
 }
 
 func (w *blockWriter) end() {
@@ -152,9 +138,9 @@ func (w *blockWriter) end() {
 		if w.homes[state] == inRegisters {
 			value = fmt.Sprintf("narrow<%s>(b%d)", w.storedType(state), state)
 		}
-		w.line("%s if (real) %s = %s;", each(w.size(state)), w.global(last, "0", "i"), value)
+		w.Line("%s if (real) %s = %s;", each(w.size(state)), w.global(last, "0", "i"), value)
 	}
-	w.line("meet();")
+	w.Line("meet();")
 }
 
 func (w *blockWriter) step() {
@@ -163,14 +149,14 @@ func (w *blockWriter) step() {
 		switch role := w.Step.Role(i); {
 		case at != inTurns:
 		case role == ir.NextState:
-			w.line("auto* const b%d = shared.b%d[1 - turn %% 2];", i, i-w.Step.Inputs)
+			w.Line("auto* const b%d = shared.b%d[1 - turn %% 2];", i, i-w.Step.Inputs)
 		case role == ir.StepInput:
 			staged = append(staged, i)
-			w.line("%s ahead%d[%d];", w.storedType(i), i, ceilDiv(w.size(i), BlockThreads))
-			w.line("EACH(i, %d) ahead%d[base / THREADS] = %s;", w.size(i), i, w.global(i, "turn + 1", "i"))
+			w.Line("%s ahead%d[%d];", w.storedType(i), i, ceilDiv(w.size(i), BlockThreads))
+			w.Line("EACH(i, %d) ahead%d[base / THREADS] = %s;", w.size(i), i, w.global(i, "turn + 1", "i"))
 			fallthrough
 		default:
-			w.line("const auto* const b%d = shared.b%[1]d[turn %% 2];", i)
+			w.Line("const auto* const b%d = shared.b%[1]d[turn %% 2];", i)
 		}
 	}
 	for _, stage := range w.Step.Stages {
@@ -181,18 +167,18 @@ func (w *blockWriter) step() {
 		}
 	}
 	for _, i := range staged {
-		w.line("EACH(i, %d) shared.b%d[1 - turn %% 2][i] = ahead%[2]d[base / THREADS];", w.size(i), i)
+		w.Line("EACH(i, %d) shared.b%d[1 - turn %% 2][i] = ahead%[2]d[base / THREADS];", w.size(i), i)
 	}
 	for _, state := range w.buffers(ir.CurrentState) {
 		if w.homes[state] == inRegisters {
-			w.line("b%d = b%d;", state, w.Step.Inputs+state)
+			w.Line("b%d = b%d;", state, w.Step.Inputs+state)
 		}
 	}
 	w.barrier()
 }
 
 func (w *blockWriter) barrier() {
-	w.line("__syncthreads();")
+	w.Line("__syncthreads();")
 	clear(w.unshared)
 }
 
@@ -200,7 +186,8 @@ func (w *blockWriter) product(p *ir.RowProduct) {
 	if _, fresh := w.unshared[p.Vector]; fresh {
 		w.barrier()
 	}
-	w.line("b%d.run(turn, [&](int k) { return k < %d ? %s : 0.0f; });", p.Result, p.Blocks*p.Inputs, w.load(p.Vector, fmt.Sprint(p.Offset, " + k")))
+	element := w.load(p.Vector, fmt.Sprint(p.Offset, " + k"))
+	w.Line("b%d.run(turn, [&](int k) { return k < %d ? %s : 0.0f; });", p.Result, p.Blocks*p.Inputs, element)
 }
 
 // A reduction of up to so many terms to one number is made by each warp for itself.
@@ -254,33 +241,16 @@ func (w *blockWriter) loops(loops []ir.Loop) {
 	}
 }
 
-// evaluate declares a loop's registers, given the C for where an access is.
-func (w *blockWriter) evaluate(loop ir.Loop, index func(ir.Access) string) {
-	register := func(r int) string { return fmt.Sprint("r", r) }
-	for r, instr := range loop.Body {
-		var value string
-		switch instr.Fn {
-		case ir.Load:
-			value = w.load(instr.Access.Operand, index(instr.Access))
-		case ir.Index:
-			value = index(instr.Access)
-		default:
-			value = expression(instr, register)
-		}
-		w.line("const %s r%d = %s;", registerType(instr), r, value)
-	}
-}
-
 func (w *blockWriter) elementwise(loop ir.Loop) {
 	head, condition := each(loop.Shape.Size()), "true"
 	if loop.Shape.Size() == 1 {
 		head, condition = "", "threadIdx.x == 0"
 	}
-	index := func(a ir.Access) string { return fmt.Sprint(a.Offset, " + ", offsetOf("i", loop.Shape, a.Strides)) }
-	w.block(head, func() {
-		w.evaluate(loop, index)
+	point := fusion.FoldingOf(loop).Result("i")
+	w.Block(head, func() {
+		spelling.Evaluate(&w.Writer, loop, w.load, point)
 		for _, store := range loop.Stores {
-			w.store(store.Access.Operand, index(store.Access), fmt.Sprint("r", store.Register), condition)
+			w.store(store.Access.Operand, spelling.Element(loop, store.Access, point), fusion.Register(store.Register), condition)
 		}
 	})
 }
@@ -288,58 +258,43 @@ func (w *blockWriter) elementwise(loop ir.Loop) {
 // reduction writes a loop in which groups of lanes fold the terms j of each result i. If the
 // whole block folds one result, it returns what is left to do after a barrier.
 func (w *blockWriter) reduction(loop ir.Loop) (finish func()) {
-	var kept, folded []int
-	for axis, reduced := range loop.Reduced {
-		if reduced {
-			folded = append(folded, axis)
-		} else {
-			kept = append(kept, axis)
-		}
-	}
-	results, terms := ir.Permute(loop.Shape, kept).Size(), ir.Permute(loop.Shape, folded).Size()
-	on := func(position string, axes []int, a ir.Access) string {
-		return offsetOf(position, ir.Permute(loop.Shape, axes), ir.Permute(a.Strides, axes))
-	}
+	folding := fusion.FoldingOf(loop)
+	results, terms := folding.Results, folding.Terms
 	lanes := lanesFor(results, terms, loop.Reduced[len(loop.Reduced)-1])
 	fold := func(store ir.Store) string { return fmt.Sprint("Fold", store.Reduce) }
-	target := func(store ir.Store) string {
-		return fmt.Sprint(store.Access.Offset, " + ", on("i", kept, store.Access))
-	}
 	sum := func() {
 		for n, store := range loop.Stores {
-			w.line("auto total%d = %s::identity<%s>();", n, fold(store), w.computeType(store.Access.Operand))
+			w.Line("auto total%d = %s::identity<%s>();", n, fold(store), w.computeType(store.Access.Operand))
 		}
 		head := fmt.Sprintf(`_Pragma("unroll 8") for (int j = threadIdx.x %% %d, n = 0; n < %d; n++, j += %[1]d) if (%[3]t || j < %d)`,
 			lanes, ceilDiv(terms, lanes), terms%lanes == 0, terms)
-		w.block(head, func() {
-			w.evaluate(loop, func(a ir.Access) string {
-				return fmt.Sprint(a.Offset, " + ", on("i", kept, a), " + ", on("j", folded, a))
-			})
+		w.Block(head, func() {
+			spelling.Evaluate(&w.Writer, loop, w.load, folding.Result("i"), folding.Term("j"))
 			for n, store := range loop.Stores {
-				w.line("total%d = %s::of(total%[1]d, r%[3]d);", n, fold(store), store.Register)
+				w.Line("total%d = %s::of(total%[1]d, r%[3]d);", n, fold(store), store.Register)
 			}
 		})
 		for n, store := range loop.Stores {
-			w.line("total%d = fold_lanes<%s, %d>(total%[1]d);", n, fold(store), min(lanes, warpSize))
+			w.Line("total%d = fold_lanes<%s, %d>(total%[1]d);", n, fold(store), min(lanes, warpSize))
 		}
 	}
 	storeTotals := func(condition string) {
 		for n, store := range loop.Stores {
-			w.store(store.Access.Operand, target(store), fmt.Sprint("total", n), condition)
+			w.store(store.Access.Operand, spelling.Element(loop, store.Access, folding.Result("i")), fmt.Sprint("total", n), condition)
 		}
 	}
 
 	switch {
 	case results > 1:
 		groups := BlockThreads / lanes
-		w.block(fmt.Sprintf(`_Pragma("unroll 4") for (int base = 0; base < %d; base += %d)`, results, groups), func() {
-			w.line("const int wanted = base + threadIdx.x / %d, i = min(wanted, %d);", lanes, results-1)
+		w.Block(fmt.Sprintf(`_Pragma("unroll 4") for (int base = 0; base < %d; base += %d)`, results, groups), func() {
+			w.Line("const int wanted = base + threadIdx.x / %d, i = min(wanted, %d);", lanes, results-1)
 			sum()
 			storeTotals(fmt.Sprintf("wanted == i && threadIdx.x %% %d == 0", lanes))
 		})
 		return nil
 	case lanes <= warpSize:
-		w.block("", func() {
+		w.Block("", func() {
 			sum()
 			storeTotals("threadIdx.x == 0")
 		})
@@ -350,16 +305,16 @@ func (w *blockWriter) reduction(loop ir.Loop) (finish func()) {
 	partials := func(n int) string {
 		return fmt.Sprintf("reinterpret_cast<%s*>(shared.partials[%d])", w.computeType(loop.Stores[n].Access.Operand), first+n)
 	}
-	w.block("", func() {
+	w.Block("", func() {
 		sum()
 		for n := range loop.Stores {
-			w.line("if (threadIdx.x %% 32 == 0) %s[threadIdx.x / 32] = total%d;", partials(n), n)
+			w.Line("if (threadIdx.x %% 32 == 0) %s[threadIdx.x / 32] = total%d;", partials(n), n)
 		}
 	})
 	return func() {
-		w.block("", func() {
+		w.Block("", func() {
 			for n, store := range loop.Stores {
-				w.line("const auto total%d = fold_all<%s, WARPS>(%s);", n, fold(store), partials(n))
+				w.Line("const auto total%d = fold_all<%s, WARPS>(%s);", n, fold(store), partials(n))
 			}
 			storeTotals("threadIdx.x == 0")
 		})

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/volute-ml/volute/device/internal/fusion"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -94,27 +95,10 @@ func (k Blocks) element() ir.DType { return k.Step.Buffers[k.products[0].Weights
 
 func (k Blocks) rows() int { return min(k.Team, mmaRows) }
 
-// reads marks the buffers that a loop, or a product as its vector, reads.
-func (k Blocks) reads() []bool {
-	read := make([]bool, len(k.Step.Buffers))
-	for _, stage := range k.Step.Stages {
-		if stage.Product != nil {
-			read[stage.Product.Vector] = true
-		}
-		for _, loop := range stage.Loops {
-			for _, instr := range loop.Body {
-				if instr.Fn == ir.Load {
-					read[instr.Access.Operand] = true
-				}
-			}
-		}
-	}
-	return read
-}
-
 // fit finds the buffers and the weights their places, and reports whether there is room.
 func (k *Blocks) fit(chip Chip) bool {
-	read, staged := k.reads(), 0
+	read := fusion.Reads(k.Step)
+	staged := 0
 	k.homes = make([]home, len(k.Step.Buffers))
 	for i, t := range k.Step.Buffers {
 		size, role := t.Shape.Size(), k.Step.Role(i)

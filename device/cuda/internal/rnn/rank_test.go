@@ -20,7 +20,8 @@ var (
 
 func layerOf(cell ir.Cell, dtype ir.DType, layers, hidden int) Layer {
 	l := Layer{DType: dtype}
-	l.Recurrence = ir.Recurrence{Cell: cell, Layers: layers, Hidden: hidden, Activations: [2][3]ir.Activation{cell.Activations(), cell.Activations()}}
+	activations := [2][3]ir.Activation{cell.Activations(), cell.Activations()}
+	l.Recurrence = ir.Recurrence{Cell: cell, Layers: layers, Hidden: hidden, Activations: activations}
 	l.Train = true
 	return l
 }

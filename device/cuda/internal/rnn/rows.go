@@ -6,7 +6,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/volute-ml/volute/device/internal/fusion"
+	"github.com/volute-ml/volute/device/internal/csource"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -62,10 +62,11 @@ func (s Source) alignment() int {
 // part returns a pointer to a row's part of a buffer at a turn, given a Cursor at.
 func (r *Rows) part(buffer int, turn string) string {
 	source := r.Sources[r.sourceOf[buffer]]
-	return fmt.Sprintf("(at.of<%s, %d>(%d, %s) + %d)", fusion.CType(source.DType), source.alignment(), r.sourceOf[buffer], turn, r.Ports[buffer].Offset)
+	row := fmt.Sprintf("at.of<%s, %d>(%d, %s)", csource.Type(source.DType), source.alignment(), r.sourceOf[buffer], turn)
+	return fmt.Sprintf("(%s + %d)", row, r.Ports[buffer].Offset)
 }
 
-func (r *Rows) storedType(buffer int) string { return fusion.CType(r.Step.Buffers[buffer].DType) }
+func (r *Rows) storedType(buffer int) string { return csource.Type(r.Step.Buffers[buffer].DType) }
 
 // repeatsOn returns a bit for each axis along which the rows compute the same output. Only the
 // first of them writes it, since stores to one address take turns.

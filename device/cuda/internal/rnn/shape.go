@@ -187,10 +187,23 @@ func (k Kernel) Files() []string {
 func (k Kernel) Defines() map[string]any {
 	_, mailbox := k.Mailbox()
 	defines := map[string]any{
-		"EXCHANGE": k.exchange, "SCATTERS": k.sweep.Scatters, "BLOCKS": k.Blocks(), "UNITS": k.Units, "ROWS": k.Rows, "SUBTILES": k.Subtiles,
-		"MATRIX_WARPS": k.warps, "CELL_WARPS": k.cellWarps(), "SPLIT": k.split, "DEPTH": k.depth,
-		"THREADS": k.Threads(), "MATRIX_REGISTERS": k.matrixRegs, "CELL_REGISTERS": k.cellRegs,
-		"TRACEABLE": k.Traceable, "SHARED_BYTES": k.Shared(), "MAILBOX_BYTES": mailbox, "COUNTER_BYTES": k.Subtiles * counterBytes * count(k.exchange == gridCounted),
+		"EXCHANGE":         k.exchange,
+		"SCATTERS":         k.sweep.Scatters,
+		"BLOCKS":           k.Blocks(),
+		"UNITS":            k.Units,
+		"ROWS":             k.Rows,
+		"SUBTILES":         k.Subtiles,
+		"MATRIX_WARPS":     k.warps,
+		"CELL_WARPS":       k.cellWarps(),
+		"SPLIT":            k.split,
+		"DEPTH":            k.depth,
+		"THREADS":          k.Threads(),
+		"MATRIX_REGISTERS": k.matrixRegs,
+		"CELL_REGISTERS":   k.cellRegs,
+		"TRACEABLE":        k.Traceable,
+		"SHARED_BYTES":     k.Shared(),
+		"MAILBOX_BYTES":    mailbox,
+		"COUNTER_BYTES":    k.Subtiles * counterBytes * count(k.exchange == gridCounted),
 	}
 	for i, s := range k.slices {
 		defines[fmt.Sprint("SLICE_", i)] = fmt.Sprintf("%d, %d, %d", s.tiles, s.chunks, s.held)

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/volute-ml/volute/device/internal/fusion"
+	"github.com/volute-ml/volute/device/internal/csource"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/cell"
 )
@@ -13,29 +13,29 @@ import (
 // and pN a site's place in stream N at time 0; qN is the row's, for a number that its units share.
 type stepWriter struct {
 	*Sweep
-	code
+	csource.Writer
 }
 
 func (s *Sweep) generate() string {
 	w := &stepWriter{Sweep: s}
 	w.factors()
-	w.structure("Cursor", w.cursor)
-	w.structure("Constants", w.constants)
-	w.structure("Carry", w.carry)
-	w.line("struct Moment { const Sweep& l; const Site& s; const Cursor& at; const Constants& k; int t; };")
-	w.structure("Live", func() { w.declare(w.stages.isLive) })
-	w.structure("Step", w.step)
-	return w.String()
+	w.Struct("Cursor", w.cursor)
+	w.Struct("Constants", w.constants)
+	w.Struct("Carry", w.carry)
+	w.Line("struct Moment { const Sweep& l; const Site& s; const Cursor& at; const Constants& k; int t; };")
+	w.Struct("Live", func() { w.declare(w.stages.isLive) })
+	w.Struct("Step", w.step)
+	return w.Text()
 }
 
 func (w *stepWriter) factors() {
-	w.block("constexpr __device__ Factor factor(int phase)", func() {
+	w.Block("constexpr __device__ Factor factor(int phase)", func() {
 		for i, p := range w.Phases {
 			at := w.Bindings[p.Weights]
-			w.line("if (phase == %d) return {%d, %d, %d, %d, %d, %d, %t};",
+			w.Line("if (phase == %d) return {%d, %d, %d, %d, %d, %d, %t};",
 				i, at.Stream, at.Offset+p.Offset, p.InputStride, p.OutputStride, len(p.Operands), len(p.Results), w.IsAligned(p))
 		}
-		w.line("return {};")
+		w.Line("return {};")
 	})
 	w.segments("operand_segment", func(p cell.Phase) (places []cell.Place) {
 		for _, operand := range p.Operands {
@@ -52,25 +52,25 @@ func (w *stepWriter) factors() {
 }
 
 func (w *stepWriter) segments(name string, placesOf func(cell.Phase) []cell.Place) {
-	w.block(fmt.Sprintf("INLINE Segment %s(int phase, int g)", name), func() {
+	w.Block(fmt.Sprintf("INLINE Segment %s(int phase, int g)", name), func() {
 		for i, p := range w.Phases {
 			places := placesOf(p)
 			if !slices.ContainsFunc(places, func(at cell.Place) bool { return at.Width != places[0].Width }) {
-				w.line("if (phase == %d) return {g * %d, %[2]d};", i, places[0].Width)
+				w.Line("if (phase == %d) return {g * %d, %[2]d};", i, places[0].Width)
 				continue
 			}
 			for g, at := range places {
-				w.line("if (phase == %d && g == %d) return {%d, %d};", i, g, at.Offset, at.Width)
+				w.Line("if (phase == %d && g == %d) return {%d, %d};", i, g, at.Offset, at.Width)
 			}
 		}
-		w.line("return {};")
+		w.Line("return {};")
 	})
 }
 
 // numbersAt returns how many numbers a site has at a place.
 func numbersAt(at cell.Place) int { return 1 + count(at.Width > 0) }
 
-func (w *stepWriter) typeAt(at cell.Place) string { return fusion.CType(w.Bindings[at.Buffer].DType) }
+func (w *stepWriter) typeAt(at cell.Place) string { return csource.Type(w.Bindings[at.Buffer].DType) }
 
 func (w *stepWriter) first(at cell.Place) string {
 	b := w.Bindings[at.Buffer]
@@ -92,7 +92,7 @@ func (w *stepWriter) cursor() {
 	note := func(at cell.Place) {
 		if !slices.ContainsFunc(places, func(other cell.Place) bool { return w.pointer(other) == w.pointer(at) }) {
 			places = append(places, at)
-			w.line("%s* %s;", w.typeAt(at), w.pointer(at))
+			w.Line("%s* %s;", w.typeAt(at), w.pointer(at))
 		}
 	}
 	for _, leaf := range w.inputs() {
@@ -101,10 +101,10 @@ func (w *stepWriter) cursor() {
 	for _, store := range w.Stores {
 		note(store.Place)
 	}
-	w.line("Cursor() = default;")
-	w.block("INLINE Cursor(const Sweep& l, const Site& s)", func() {
+	w.Line("Cursor() = default;")
+	w.Block("INLINE Cursor(const Sweep& l, const Site& s)", func() {
 		for _, at := range places {
-			w.line("%s = %s;", w.pointer(at), w.first(at))
+			w.Line("%s = %s;", w.pointer(at), w.first(at))
 		}
 	})
 }
@@ -112,7 +112,7 @@ func (w *stepWriter) cursor() {
 func (w *stepWriter) declare(wanted func(r int) bool) {
 	for r, instr := range w.Body {
 		if wanted(r) {
-			w.line("Both<%s> r%d;", registerType(instr), r)
+			w.Line("Both<%s> r%d;", registerType(instr), r)
 		}
 	}
 }
@@ -124,9 +124,9 @@ func (w *stepWriter) isConstant(r int) bool {
 
 func (w *stepWriter) constants() {
 	w.declare(w.isConstant)
-	w.line("Constants() = default;")
-	w.block("INLINE Constants(const Sweep& l, const Site& s)", func() {
-		w.line("const struct { const Constants& k; } m = {*this};")
+	w.Line("Constants() = default;")
+	w.Block("INLINE Constants(const Sweep& l, const Site& s)", func() {
+		w.Line("const struct { const Constants& k; } m = {*this};")
 		for r, instr := range w.Body {
 			if !w.isConstant(r) {
 				continue
@@ -137,9 +137,10 @@ func (w *stepWriter) constants() {
 			}
 			at := w.Leaves[instr.Access.Operand].Place
 			if b := w.Bindings[at.Buffer]; b.Stream == secondGroup {
-				w.line("EACH_UNIT r%d.at[j] = s.group == 1;", r)
+				w.Line("EACH_UNIT r%d.at[j] = s.group == 1;", r)
 			} else {
-				w.line("r%d = read<%d>(l.streams[%d].base && s.has(%d), %s + %d);", r, numbersAt(at), b.Stream, at.Width, w.first(at), b.Offset+at.Offset)
+				w.Line("r%d = read<%d>(l.streams[%d].base && s.has(%d), %s + %d);",
+					r, numbersAt(at), b.Stream, at.Width, w.first(at), b.Offset+at.Offset)
 			}
 		}
 	})
@@ -151,15 +152,15 @@ func (w *stepWriter) carry() {
 		b := w.Bindings[at.Buffer]
 		return fmt.Sprintf("<%d, %s>(s, l.streams[%d], %d, %d, %d", numbersAt(at), w.typeAt(at), b.Stream, b.Pitch, b.Offset+at.Offset, at.Width)
 	}
-	w.block("INLINE void begin(const Sweep& l, const Site& s)", func() {
+	w.Block("INLINE void begin(const Sweep& l, const Site& s)", func() {
 		for _, state := range w.States {
 			leaf := w.Leaves[state.Leaf]
-			w.line("r%d = read_state%s);", leaf.Register, arguments(leaf.Place))
+			w.Line("r%d = read_state%s);", leaf.Register, arguments(leaf.Place))
 		}
 	})
-	w.block("INLINE void end(const Sweep& l, const Site& s) const", func() {
+	w.Block("INLINE void end(const Sweep& l, const Site& s) const", func() {
 		for _, state := range w.States {
-			w.line("write_state%s, r%d);", arguments(state.Next.Place), w.Leaves[state.Leaf].Register)
+			w.Line("write_state%s, r%d);", arguments(state.Next.Place), w.Leaves[state.Leaf].Register)
 		}
 	})
 }
@@ -168,7 +169,7 @@ func (w *stepWriter) carry() {
 func (w *stepWriter) both(r int) string {
 	switch instr := w.Body[r]; {
 	case instr.Fn == ir.Const:
-		return fmt.Sprintf("Both<%s>{{%s, %[2]s}}", registerType(instr), expression(instr, nil))
+		return fmt.Sprintf("Both<%s>{{%s, %[2]s}}", registerType(instr), spelling.Expression(w.Body, r, nil))
 	case w.isConstant(r):
 		return fmt.Sprint("m.k.r", r)
 	case w.stages.isState[r]:
@@ -179,7 +180,7 @@ func (w *stepWriter) both(r int) string {
 }
 
 func (w *stepWriter) evaluate(r int) {
-	w.line("EACH_UNIT r%d.at[j] = %s;", r, expression(w.Body[r], func(arg int) string { return w.both(arg) + ".at[j]" }))
+	w.Line("EACH_UNIT r%d.at[j] = %s;", r, spelling.Expression(w.Body, r, func(arg int) string { return w.both(arg) + ".at[j]" }))
 }
 
 // inputs returns the leaves that a step reads from memory.
@@ -214,9 +215,9 @@ func (s *Sweep) values() int {
 
 // method writes a function of a stage, which the compiler knows wherever it is called.
 func (w *stepWriter) method(head string, body func(stage int)) {
-	w.block(head, func() {
+	w.Block(head, func() {
 		for stage := range afterProduct + len(w.Phases) {
-			w.block(fmt.Sprintf("if (stage == %d)", stage), func() { body(stage) })
+			w.Block(fmt.Sprintf("if (stage == %d)", stage), func() { body(stage) })
 		}
 	})
 }
@@ -227,15 +228,16 @@ func (w *stepWriter) step() {
 		offsets := w.slotOffsets()
 		for i, leaf := range w.inputs() {
 			if w.stages.first[leaf.Register] == stage {
-				write(leaf, fmt.Sprintf("<%d>(%d, m.s.runs(m.t) && m.s.fits(%d), %s)", numbersAt(leaf.Place), offsets[i], leaf.Width, w.address(leaf.Place)))
+				wanted := fmt.Sprintf("m.s.runs(m.t) && m.s.fits(%d)", leaf.Width)
+				write(leaf, fmt.Sprintf("<%d>(%d, %s, %s)", numbersAt(leaf.Place), offsets[i], wanted, w.address(leaf.Place)))
 			}
 		}
 	}
 	w.method("template <class To> static INLINE void fetch(int stage, const Moment& m, To& to)", func(stage int) {
-		eachInput(stage, func(_ cell.Leaf, arguments string) { w.line("to.template fetch%s;", arguments) })
+		eachInput(stage, func(_ cell.Leaf, arguments string) { w.Line("to.template fetch%s;", arguments) })
 	})
 	w.method("template <class From> INLINE void prepare(int stage, const Moment& m, From& from)", func(stage int) {
-		eachInput(stage, func(leaf cell.Leaf, arguments string) { w.line("r%d = from.template get%s;", leaf.Register, arguments) })
+		eachInput(stage, func(leaf cell.Leaf, arguments string) { w.Line("r%d = from.template get%s;", leaf.Register, arguments) })
 		w.evaluateAll(stage, ir.Sequential)
 		w.settle(stage)
 	})
@@ -247,7 +249,7 @@ func (w *stepWriter) step() {
 			}
 		}
 	})
-	w.block("static INLINE void skip(const Moment& m)", func() {
+	w.Block("static INLINE void skip(const Moment& m)", func() {
 		for _, store := range w.Stores {
 			w.store(store, "{}")
 		}
@@ -265,13 +267,13 @@ func (w *stepWriter) kept(r int) string {
 }
 
 func (w *stepWriter) store(s cell.Store, value string) {
-	w.line("write<%d>(m.s.writes(%d), %s, %s);", numbersAt(s.Place), s.Width, w.address(s.Place), value)
+	w.Line("write<%d>(m.s.writes(%d), %s, %s);", numbersAt(s.Place), s.Width, w.address(s.Place), value)
 }
 
 func (w *stepWriter) eachCrossing(stage int, format string) {
 	for r := range w.Body {
 		if stage >= afterProduct && w.stages.crosses(r, stage) {
-			w.line(format, r)
+			w.Line(format, r)
 		}
 	}
 }
@@ -294,7 +296,7 @@ func (w *stepWriter) settle(stage int) {
 	}
 	for r, instr := range w.Body {
 		if awaited[r] && w.stages.first[r] == stage && w.stages.paces[r] == ir.Sequential && instr.DType.Compute() == ir.Float32 {
-			w.line("settle(r%d);", r)
+			w.Line("settle(r%d);", r)
 		}
 	}
 }
@@ -303,20 +305,20 @@ func (w *stepWriter) compute(stage int) {
 	if stage == lead {
 		for _, store := range w.Stores {
 			if w.stages.isState[store.Register] {
-				w.line("r%d = state.r%[1]d;", store.Register)
+				w.Line("r%d = state.r%[1]d;", store.Register)
 			}
 		}
 	}
 	if stage >= afterProduct {
 		for g, result := range w.Phases[stage-afterProduct].Results {
-			w.line("r%d = from_product(numbers[%d]);", w.Leaves[result].Register, g)
+			w.Line("r%d = from_product(numbers[%d]);", w.Leaves[result].Register, g)
 		}
 	}
 	w.evaluateAll(stage, ir.Recurrent)
 	for i, p := range w.Phases {
 		for g, operand := range p.Operands {
 			if operandStage(i) == stage {
-				w.line("numbers[%d] = as_operand(m.s, m.t, %d, %s);", g, operand.Width, w.both(operand.Register))
+				w.Line("numbers[%d] = as_operand(m.s, m.t, %d, %s);", g, operand.Width, w.both(operand.Register))
 			}
 		}
 	}
@@ -325,10 +327,10 @@ func (w *stepWriter) compute(stage int) {
 	for i, state := range w.States {
 		if w.stages.stateUpdates[i] == stage {
 			updates = append(updates, i)
-			w.line("const auto next%d = %s;", i, w.both(state.Next.Register))
+			w.Line("const auto next%d = %s;", i, w.both(state.Next.Register))
 		}
 	}
 	for _, i := range updates {
-		w.line("state.r%d = if_running(m.s, m.t, next%d, state.r%[1]d);", w.Leaves[w.States[i].Leaf].Register, i)
+		w.Line("state.r%d = if_running(m.s, m.t, next%d, state.r%[1]d);", w.Leaves[w.States[i].Leaf].Register, i)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/volute-ml/volute/device/internal/csource"
 	"github.com/volute-ml/volute/device/internal/fusion"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/cell"
@@ -114,25 +115,25 @@ func (k Threads) Defines() map[string]any {
 // Source returns the generated code, which goes between rows.cuh and threads.cu. In it rN is register N.
 func (k Threads) Source() string {
 	w := &threadWriter{Threads: k, paces: k.formula.Paces()}
-	w.structure("Constants", w.constants)
-	w.structure("Inputs", w.inputStruct)
-	w.structure("State", w.state)
-	w.structure("Step", w.step)
-	return w.code.String()
+	w.Struct("Constants", w.constants)
+	w.Struct("Inputs", w.inputStruct)
+	w.Struct("State", w.state)
+	w.Struct("Step", w.step)
+	return w.Text()
 }
 
 type threadWriter struct {
 	Threads
-	code
+	csource.Writer
 	paces []ir.Pace
 }
 
 // reaching writes a function in which pN points to the row's part of source N at a turn.
 // Working that out anew for each element would take the compiler seconds.
 func (w *threadWriter) reaching(head, turn string, body func()) {
-	w.block(head, func() {
+	w.Block(head, func() {
 		for i, source := range w.Sources {
-			w.line("auto* const p%d = at.of<%s, %d>(%[1]d, %[4]s);", i, fusion.CType(source.DType), source.alignment(), turn)
+			w.Line("auto* const p%d = at.of<%s, %d>(%[1]d, %[4]s);", i, csource.Type(source.DType), source.alignment(), turn)
 		}
 		body()
 	})
@@ -153,9 +154,14 @@ func (w *threadWriter) register(r int) string {
 func (w *threadWriter) declare(wanted func(ir.Pace) bool) {
 	for r, instr := range w.formula.Body {
 		if wanted(w.paces[r]) {
-			w.line("%s r%d;", registerType(instr), r)
+			w.Line("%s r%d;", registerType(instr), r)
 		}
 	}
+}
+
+// storeOnce writes a value to a place, from one of the rows that share it.
+func (w *threadWriter) storeOnce(at cell.Place, value string) {
+	w.Line("if (at.leads(%d)) %s = narrow<%s>(%s);", w.repeatsOn(at.Buffer), w.element(at), w.storedType(at.Buffer), value)
 }
 
 // evaluate computes the registers of a pace, given the C for a leaf.
@@ -164,9 +170,9 @@ func (w *threadWriter) evaluate(pace ir.Pace, leaf func(cell.Leaf) string) {
 		switch {
 		case w.paces[r] != pace:
 		case instr.Fn == ir.Load:
-			w.line("r%d = widen(%s);", r, leaf(w.formula.Leaves[instr.Access.Operand]))
+			w.Line("r%d = widen(%s);", r, leaf(w.formula.Leaves[instr.Access.Operand]))
 		default:
-			w.line("r%d = %s;", r, expression(instr, w.register))
+			w.Line("r%d = %s;", r, spelling.Expression(w.formula.Body, r, w.register))
 		}
 	}
 }
@@ -174,18 +180,18 @@ func (w *threadWriter) evaluate(pace ir.Pace, leaf func(cell.Leaf) string) {
 func (w *threadWriter) constants() {
 	w.declare(func(p ir.Pace) bool { return p == ir.Invariant })
 	w.reaching("INLINE explicit Constants(const Cursor& at)", "0", func() {
-		w.line("const Constants& k = *this;")
+		w.Line("const Constants& k = *this;")
 		w.evaluate(ir.Invariant, func(leaf cell.Leaf) string { return w.element(leaf.Place) })
 	})
 }
 
 func (w *threadWriter) inputStruct() {
 	for _, leaf := range w.inputs() {
-		w.line("%s r%d;", w.storedType(leaf.Buffer), leaf.Register)
+		w.Line("%s r%d;", w.storedType(leaf.Buffer), leaf.Register)
 	}
 	w.reaching("INLINE void load(const Cursor& at, int turn)", "turn", func() {
 		for _, leaf := range w.inputs() {
-			w.line("r%d = %s;", leaf.Register, w.element(leaf.Place))
+			w.Line("r%d = %s;", leaf.Register, w.element(leaf.Place))
 		}
 	})
 }
@@ -193,27 +199,27 @@ func (w *threadWriter) inputStruct() {
 func (w *threadWriter) state() {
 	f := w.formula
 	for _, s := range f.States {
-		w.line("%s r%d;", registerType(f.Body[s.Next.Register]), f.Leaves[s.Leaf].Register)
+		w.Line("%s r%d;", registerType(f.Body[s.Next.Register]), f.Leaves[s.Leaf].Register)
 	}
 	w.reaching("INLINE void begin(const Cursor& at)", "0", func() {
 		for _, s := range f.States {
-			w.line("r%d = widen(%s);", f.Leaves[s.Leaf].Register, w.element(f.Leaves[s.Leaf].Place))
+			w.Line("r%d = widen(%s);", f.Leaves[s.Leaf].Register, w.element(f.Leaves[s.Leaf].Place))
 		}
 	})
 	w.reaching("INLINE void end(const Cursor& at) const", "0", func() {
 		for _, s := range f.States {
-			w.line("if (at.leads(%d)) %s = narrow<%s>(r%d);", w.repeatsOn(s.Next.Buffer), w.element(s.Next.Place), w.storedType(s.Next.Buffer), f.Leaves[s.Leaf].Register)
+			w.storeOnce(s.Next.Place, fusion.Register(f.Leaves[s.Leaf].Register))
 		}
 	})
 	if w.Chunks == 1 {
 		return
 	}
 	for i, name := range []string{"linear", "sum"} {
-		w.block(fmt.Sprintf("INLINE float& %s(int i)", name), func() {
+		w.Block(fmt.Sprintf("INLINE float& %s(int i)", name), func() {
 			for place, state := range w.states(i == 1) {
-				w.line("if (i == %d) return r%d;", place, f.Leaves[f.States[state].Leaf].Register)
+				w.Line("if (i == %d) return r%d;", place, f.Leaves[f.States[state].Leaf].Register)
 			}
-			w.line("__builtin_unreachable();")
+			w.Line("__builtin_unreachable();")
 		})
 	}
 }
@@ -221,27 +227,27 @@ func (w *threadWriter) state() {
 func (w *threadWriter) step() {
 	f := w.formula
 	w.declare(func(p ir.Pace) bool { return p != ir.Invariant })
-	w.block("INLINE void prepare(const Constants& k, const Inputs& in)", func() {
+	w.Block("INLINE void prepare(const Constants& k, const Inputs& in)", func() {
 		w.evaluate(ir.Sequential, func(leaf cell.Leaf) string { return fmt.Sprint("in.r", leaf.Register) })
 	})
-	w.block("INLINE void advance(const Constants& k, State& state)", func() {
+	w.Block("INLINE void advance(const Constants& k, State& state)", func() {
 		w.evaluate(ir.Recurrent, func(leaf cell.Leaf) string { return fmt.Sprint("state.r", leaf.Register) })
 		for _, s := range f.States {
-			w.line("state.r%d = %s;", f.Leaves[s.Leaf].Register, w.register(s.Next.Register))
+			w.Line("state.r%d = %s;", f.Leaves[s.Leaf].Register, w.register(s.Next.Register))
 		}
 	})
 	w.reaching("INLINE void save(const Constants& k, const Cursor& at, int turn) const", "turn", func() {
 		for _, s := range f.Stores {
-			w.line("if (at.leads(%d)) %s = narrow<%s>(%s);", w.repeatsOn(s.Buffer), w.element(s.Place), w.storedType(s.Buffer), w.register(s.Register))
+			w.storeOnce(s.Place, w.register(s.Register))
 		}
 	})
 	if w.Chunks == 1 {
 		return
 	}
-	w.block("INLINE void slopes(const Constants& k, float (&to)[LINEAR][LINEAR]) const", func() {
+	w.Block("INLINE void slopes(const Constants& k, float (&to)[LINEAR][LINEAR]) const", func() {
 		linear := w.states(false)
 		for _, s := range w.slopes {
-			w.line("to[%d][%d] = %s;", slices.Index(linear, s.Of), slices.Index(linear, s.By), w.register(s.Register))
+			w.Line("to[%d][%d] = %s;", slices.Index(linear, s.Of), slices.Index(linear, s.By), w.register(s.Register))
 		}
 	})
 }

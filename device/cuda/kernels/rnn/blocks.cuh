@@ -5,7 +5,9 @@
 // to the others, multiplies all their vectors by its own part of the weights, and sends each
 // row its part of the result.
 
-#define EACH(i, count) UNROLL for (int base = 0; base < count; base += THREADS) if (const int i = base + threadIdx.x; count % THREADS == 0 || i < count)
+#define EACH(i, count)                                     \
+  UNROLL for (int base = 0; base < count; base += THREADS) \
+    if (const int i = base + threadIdx.x; count % THREADS == 0 || i < count)
 #define EACH_OF_MANY(i, count) _Pragma("unroll 4") for (int i = threadIdx.x; i < count; i += THREADS)
 
 constexpr int WARPS = THREADS / 32;
@@ -49,7 +51,9 @@ struct Product {
   // The constructor calls piece(output, input) for each of the lane's pieces.
   template <class Read>
   INLINE Product(Memory& memory, Read piece) : memory(memory) {
-    matrix.fill(memory.spilled, [&](int output, int k) { return piece(own_block() / SLICES * M::OUTPUTS + output, own_block() % SLICES * SLICE + k); });
+    matrix.fill(memory.spilled, [&](int output, int k) {
+      return piece(own_block() / SLICES * M::OUTPUTS + output, own_block() % SLICES * SLICE + k);
+    });
 #if BLOCKS > 1
     if (threadIdx.x == 0) {
       meter_create(shared_address(&memory.operands_meter));
@@ -103,7 +107,9 @@ struct Product {
     wait(memory.results_meter, sizeof(memory.results), turn);
   }
 
-  INLINE float operator[](int i) const { return sum_of_parts<PARTS, float>(reinterpret_cast<const char*>(memory.results[0] + i), sizeof(memory.results[0])); }
+  INLINE float operator[](int i) const {
+    return sum_of_parts<PARTS, float>(reinterpret_cast<const char*>(memory.results[0] + i), sizeof(memory.results[0]));
+  }
 };
 
 // weights_piece reads a piece of some matrices that lie along a diagonal.

@@ -35,7 +35,8 @@ struct Route {
     const int at = offset + segment * SEGMENT * ROWS * sizeof(Element);
     if constexpr (Exchange::ADDRESSED) {
       u32 packet[4];
-      UNROLL for (int i = 0; i < 4; i++) packet[i] = __shfl_sync(~0u, mine.words[i % Operand::WORDS], first_lane + i / Operand::WORDS * TWINS);
+      UNROLL for (int i = 0; i < 4; i++)
+        packet[i] = __shfl_sync(~0u, mine.words[i % Operand::WORDS], first_lane + i / Operand::WORDS * TWINS);
       if (!wanted) return;
       UNROLL for (int more = 0; more < BLOCKS; more += SHARERS) {
         const bool real = (ALL_POSITIONS_VALID && more + SHARERS <= BLOCKS) || first_block + more < BLOCKS;
@@ -70,7 +71,8 @@ struct Links {
     await(LOCAL, subtile);
     EACH_SITE EACH_SEGMENT(factor(phase).results) {
       const Position position(i);
-      results[i][g] = sum_of_parts<SPLIT>(shared.products[subtile][0] + product_offset(position.row, g * PAIRS + position.pair), PART_BYTES);
+      results[i][g] =
+          sum_of_parts<SPLIT>(shared.products[subtile][0] + product_offset(position.row, g * PAIRS + position.pair), PART_BYTES);
     }
   }
 };
@@ -82,13 +84,9 @@ struct Gatherer {
 
   INLINE Links links(int subtile) { return Links(shared, exchange, subtile); }
 
-  template <class M>
-  INLINE void fill(M& matrix, int phase, char* memory) {
-    const Element* weights = pinned_global(factor(phase).in(l, blockIdx.z));
-    matrix.fill(memory, [&](u32 output, u32 k) {
-      const u32 segment = factor(phase).operands == 1 ? 0 : k / SEGMENT;
-      return piece_of(weights, phase, segment, k - segment * SEGMENT, output / UNITS, blockIdx.x * UNITS + output % UNITS);
-    });
+  static INLINE Piece piece(const Element* weights, int phase, u32 output, u32 k) {
+    const u32 segment = factor(phase).operands == 1 ? 0 : k / SEGMENT;
+    return piece_of(weights, phase, segment, k - segment * SEGMENT, output / UNITS, blockIdx.x * UNITS + output % UNITS);
   }
 
   template <class M>

@@ -36,7 +36,8 @@ struct GridCounted : Rounds<Inboxes<1>> {
   INLINE void collect(int subtile) const {
     while (__any_sync(~0u, int(load_acquire(posts(subtile)) - (round + 1) * BLOCKS) < 0)) {}
     const char* from = box(subtile, blockIdx.x);
-    _Pragma("unroll 8") for (int at = 16 * cell_thread(); at < CAPACITY; at += 16 * CELL_THREADS) copy_async<16>(inbox(subtile) + at, from + at);
+    _Pragma("unroll 8") for (int at = 16 * cell_thread(); at < CAPACITY; at += 16 * CELL_THREADS)
+      copy_async<16>(inbox(subtile) + at, from + at);
     commit_copies();
     await_copies<0>();
   }
@@ -94,7 +95,8 @@ struct GridTagged : Rounds<Inboxes<2>> {
         stale = false;
         UNROLL for (int i = 0; i < AT_ONCE; i++) stale |= read[i].y != round + 1 || read[i].w != round + 1;
       }
-      UNROLL for (int i = 0; i < AT_ONCE; i++) store_shared(is_sent(phase, first + i * STRIDE), inbox(0) + first + i * STRIDE, uint2{read[i].x, read[i].z});
+      UNROLL for (int i = 0; i < AT_ONCE; i++)
+        store_shared(is_sent(phase, first + i * STRIDE), inbox(0) + first + i * STRIDE, uint2{read[i].x, read[i].z});
     }
     __syncwarp();
   }

@@ -15,7 +15,8 @@ INLINE T* pinned(T* p) {
 // load_shared reads 16 bytes at once, which the compiler might otherwise split.
 INLINE uint4 load_shared(const void* from) {
   uint4 v;
-  asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];" : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w) : "r"(shared_address(from)) : "memory");
+  asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w) : "r"(shared_address(from)) : "memory");
   return v;
 }
 
@@ -24,7 +25,8 @@ INLINE uint4 load_shared(const void* from) {
 #define IF(instruction) "{.reg .pred wanted; setp.ne.u32 wanted, %0, 0; @wanted " instruction ";}"
 
 INLINE void store_shared(bool wanted, void* to, uint4 v) {
-  asm volatile(IF("st.shared.v4.b32 [%1], {%2, %3, %4, %5}")::"r"(u32(wanted)), "r"(shared_address(to)), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w) : "memory");
+  asm volatile(IF("st.shared.v4.b32 [%1], {%2, %3, %4, %5}")
+               ::"r"(u32(wanted)), "r"(shared_address(to)), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w) : "memory");
 }
 INLINE void store_shared(bool wanted, void* to, uint2 v) {
   asm volatile(IF("st.shared.v2.b32 [%1], {%2, %3}")::"r"(u32(wanted)), "r"(shared_address(to)), "r"(v.x), "r"(v.y) : "memory");
@@ -38,14 +40,17 @@ INLINE void barrier_arrive(int name, int threads) { asm volatile("bar.arrive %0,
 INLINE void barrier_wait(int name, int threads) { asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory"); }
 
 // An mbarrier does the same, more slowly.
-INLINE void mbarrier_create(u64* barrier, int threads) { asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(barrier)), "r"(threads) : "memory"); }
+INLINE void mbarrier_create(u64* barrier, int threads) {
+  asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(barrier)), "r"(threads) : "memory");
+}
 INLINE u64 mbarrier_arrive(u64* barrier) {
   u64 turn;
   asm volatile("mbarrier.arrive.shared.b64 %0, [%1];" : "=l"(turn) : "r"(shared_address(barrier)) : "memory");
   return turn;
 }
 INLINE void mbarrier_wait(u64* barrier) {
-  asm volatile("{.reg .pred done; again: mbarrier.test_wait.shared.b64 done, [%0], %1; @!done bra again;}" ::"r"(shared_address(barrier)), "l"(mbarrier_arrive(barrier)) : "memory");
+  asm volatile("{.reg .pred done; again: mbarrier.test_wait.shared.b64 done, [%0], %1; @!done bra again;}"
+               ::"r"(shared_address(barrier)), "l"(mbarrier_arrive(barrier)) : "memory");
   __syncwarp();
 }
 
@@ -62,7 +67,8 @@ INLINE void copy_async(void* to, const void* from) {
 // copy_word_async copies the word that some bytes lie in, and reads nothing after them.
 INLINE void copy_word_async(void* to, const void* from, u32 bytes) {
   const u32 before = u64(from) % 4;
-  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(shared_address(to)), "l"(u64(from) - before), "r"(before + bytes) : "memory");
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;"
+               ::"r"(shared_address(to)), "l"(u64(from) - before), "r"(before + bytes) : "memory");
 }
 INLINE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 template <int PENDING>
@@ -79,7 +85,9 @@ INLINE u32 load_acquire(const u32* counter) {
 
 // These reach the second-level cache, and move each 8 bytes in one piece.
 INLINE void store_relaxed(void* to, u64 v) { asm volatile("st.relaxed.gpu.global.b64 [%0], %1;" ::"l"(to), "l"(v) : "memory"); }
-INLINE void store_relaxed(void* to, u64 a, u64 b) { asm volatile("st.relaxed.gpu.global.v2.b64 [%0], {%1, %2};" ::"l"(to), "l"(a), "l"(b) : "memory"); }
+INLINE void store_relaxed(void* to, u64 a, u64 b) {
+  asm volatile("st.relaxed.gpu.global.v2.b64 [%0], {%1, %2};" ::"l"(to), "l"(a), "l"(b) : "memory");
+}
 INLINE uint4 load_relaxed(const void* from) {
   u64 a, b;
   asm volatile("ld.relaxed.gpu.global.v2.b64 {%0, %1}, [%2];" : "=l"(a), "=l"(b) : "l"(from) : "memory");
@@ -137,13 +145,15 @@ INLINE void meter_expect(u32 meter, int bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(meter), "r"(bytes) : "memory");
 }
 INLINE void meter_wait(u32 meter, u32 parity) {
-  asm volatile("{.reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again;}" ::"r"(meter), "r"(parity) : "memory");
+  asm volatile("{.reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again;}"
+               ::"r"(meter), "r"(parity) : "memory");
 }
 
 // store_metered writes into any block of the cluster and tells its meter.
 #define STORE_METERED "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes"
 INLINE void store_metered(bool wanted, u32 address, uint4 v, u32 meter) {
-  asm volatile(IF(STORE_METERED ".v4.b32 [%1], {%2, %3, %4, %5}, [%6]")::"r"(u32(wanted)), "r"(address), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w), "r"(meter) : "memory");
+  asm volatile(IF(STORE_METERED ".v4.b32 [%1], {%2, %3, %4, %5}, [%6]")
+               ::"r"(u32(wanted)), "r"(address), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w), "r"(meter) : "memory");
 }
 INLINE void store_metered(bool wanted, u32 address, uint2 v, u32 meter) {
   asm volatile(IF(STORE_METERED ".v2.b32 [%1], {%2, %3}, [%4]")::"r"(u32(wanted)), "r"(address), "r"(v.x), "r"(v.y), "r"(meter) : "memory");

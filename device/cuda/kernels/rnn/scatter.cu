@@ -64,13 +64,9 @@ struct Scatterer {
 
   INLINE Links links(int subtile) { return Links(shared, exchange, subtile); }
 
-  template <class M>
-  INLINE void fill(M& matrix, int phase, char* memory) {
-    const Element* weights = pinned_global(factor(phase).in(l, blockIdx.z));
-    matrix.fill(memory, [&](u32 output, u32 k) {
-      const u32 segment = factor(phase).results == 1 ? 0 : output / PADDED_SPAN;
-      return piece_of(weights, phase, k / UNITS, blockIdx.x * UNITS + k % UNITS, segment, output - segment * PADDED_SPAN);
-    });
+  static INLINE Piece piece(const Element* weights, int phase, u32 output, u32 k) {
+    const u32 segment = factor(phase).results == 1 ? 0 : output / PADDED_SPAN;
+    return piece_of(weights, phase, k / UNITS, blockIdx.x * UNITS + k % UNITS, segment, output - segment * PADDED_SPAN);
   }
 
   template <class M>

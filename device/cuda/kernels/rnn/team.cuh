@@ -184,6 +184,13 @@ INLINE Piece piece_of(const Element* weights, int phase, u32 operand, u32 input,
   return Piece::of([&](int o, int k) { return input + k < from.width ? first[k * m.input_stride + o * m.output_stride] : Element{}; });
 }
 
+// fill gives a matrix the block's weights of a phase. The kernel says which piece lies where.
+template <class Kernel, class M>
+INLINE void fill(const Kernel& kernel, M& matrix, int phase, char* memory) {
+  const Element* weights = pinned_global(factor(phase).in(kernel.l, blockIdx.z));
+  matrix.fill(memory, [&](u32 output, u32 k) { return Kernel::piece(weights, phase, output, k); });
+}
+
 // run_matrix is the matrix warps' part. Weights that the kernels ahead cannot
 // be writing are loaded while those still run.
 template <class Kernel>
@@ -193,9 +200,9 @@ INLINE void run_matrix(Kernel& kernel, const Sweep& l) {
   ThirdMatrix third_matrix;
   if (!l.settled) await_inputs();
   char* spilled = kernel.shared.spilled;
-  kernel.fill(first_matrix, 0, spilled);
-  if constexpr (PHASES > 1) kernel.fill(second_matrix, 1, spilled + FirstMatrix::SPILLED_BYTES);
-  if constexpr (PHASES > 2) kernel.fill(third_matrix, 2, spilled + FirstMatrix::SPILLED_BYTES + SecondMatrix::SPILLED_BYTES);
+  fill(kernel, first_matrix, 0, spilled);
+  if constexpr (PHASES > 1) fill(kernel, second_matrix, 1, spilled + FirstMatrix::SPILLED_BYTES);
+  if constexpr (PHASES > 2) fill(kernel, third_matrix, 2, spilled + FirstMatrix::SPILLED_BYTES + SecondMatrix::SPILLED_BYTES);
   await_inputs();
   EACH_TILE ROLLED for (int steps = longest(l, first); steps > 0; steps--) {
     kernel.multiply(first_matrix, 0);

@@ -27,6 +27,7 @@ const (
 	deviceNotFound    status = -1
 	allocationFailure status = -4
 	outOfHostMemory   status = -6
+	groupTooLarge     status = -54
 	platformNotFound  status = -1001
 )
 
@@ -54,10 +55,14 @@ func (s status) check(call string) error {
 	if name, known := statusNames[s]; known {
 		err = fmt.Errorf("%w: %s", err, name)
 	}
-	if s == allocationFailure || s == outOfHostMemory {
+	switch s {
+	case allocationFailure, outOfHostMemory:
 		return fmt.Errorf("%w: %w", driver.ErrOutOfMemory, err)
+	case groupTooLarge: // for the registers that the kernel needs; another candidate may need fewer
+		return fmt.Errorf("%w: %w", driver.ErrDeclined, err)
+	default:
+		return err
 	}
-	return err
 }
 
 // infoFunc is the form of the calls that describe an object.
@@ -86,6 +91,10 @@ var api struct {
 
 // load finds the loader, which leads to the drivers, and returns its path.
 var load = sync.OnceValues(func() (string, error) {
+	return loadFrom(append(filepath.SplitList(os.Getenv(PathVariable)), dynlib.LoaderPath))
+})
+
+func loadFrom(folders []string) (string, error) {
 	spec := dynlib.Spec{
 		Title:    "the OpenCL loader",
 		Names:    []string{"libOpenCL.so.1", "libOpenCL.so"},
@@ -100,7 +109,7 @@ var load = sync.OnceValues(func() (string, error) {
 		spec.Names = []string{"/System/Library/Frameworks/OpenCL.framework/OpenCL", "libOpenCL.1.dylib"}
 		spec.Advice = "use a macOS that has the OpenCL framework"
 	}
-	lib, err := dynlib.OpenIn(append(filepath.SplitList(os.Getenv(PathVariable)), dynlib.LoaderPath), spec)
+	lib, err := dynlib.OpenIn(folders, spec)
 	if err != nil {
 		return "", fmt.Errorf("%w: %w", ErrNoDevice, err)
 	}
@@ -134,7 +143,7 @@ var load = sync.OnceValues(func() (string, error) {
 		"clReleaseProgram":          &api.releaseProgram,
 		"clReleaseKernel":           &api.releaseKernel,
 	})
-})
+}
 
 // pinned returns an address for a [dynlib.Quick] call.
 func pinned[T any](pins *runtime.Pinner, p *T) uintptr {

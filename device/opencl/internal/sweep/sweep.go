@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/device/internal/fusion"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -28,6 +29,7 @@ type Kernel struct {
 	ir.FusedScan
 	Lanes, Threads int
 	index          ir.DType
+	read           []bool // for each buffer
 }
 
 const (
@@ -63,7 +65,7 @@ func Kernels(op ir.FusedScan, index ir.DType, limits Limits) []*Kernel {
 	most := min(1<<bits.Len(uint(width-1)), maxLanes, limits.Threads)
 	var kernels []*Kernel
 	for _, lanes := range slices.Compact([]int{most, max(most/4, 1)}) {
-		k := &Kernel{FusedScan: op, Lanes: lanes, Threads: max(lanes, usualThreads), index: index}
+		k := &Kernel{FusedScan: op, Lanes: lanes, Threads: max(lanes, usualThreads), index: index, read: fusion.Reads(op.Step)}
 		for k.Threads > lanes && lanes > 1 && k.localBytes() > limits.LocalMemory {
 			k.Threads /= 2
 		}
@@ -101,19 +103,10 @@ func (k *Kernel) isKept(buffer int) bool {
 	case ir.StepInput, ir.SharedInput:
 		return false
 	case ir.StepOutput:
-		return slices.ContainsFunc(k.Step.Stages, func(s ir.Stage) bool { return reads(s, buffer) })
+		return k.read[buffer]
 	default:
 		return true
 	}
-}
-
-func reads(stage ir.Stage, buffer int) bool {
-	if stage.Product != nil {
-		return stage.Product.Vector == buffer
-	}
-	return slices.ContainsFunc(stage.Loops, func(l ir.Loop) bool {
-		return slices.ContainsFunc(l.Body, func(in ir.Instr) bool { return in.Fn == ir.Load && in.Access.Operand == buffer })
-	})
 }
 
 // vector is one of a row's, as the kernel declares it.
@@ -139,7 +132,7 @@ func (k *Kernel) kept() []vector {
 			f := k.foldingOf(loop)
 			for i, store := range loop.Stores {
 				if f.sharers > 1 {
-					all = append(all, vector{partials(s, l, i), k.stored(store.Access.Operand).Compute(), f.sharers * f.results})
+					all = append(all, vector{partials(s, l, i), k.stored(store.Access.Operand).Compute(), f.sharers * f.Results})
 				}
 			}
 		}
@@ -173,26 +166,15 @@ func (k *Kernel) slices(p *ir.RowProduct) int {
 	return max(min(k.Lanes/quadsOf(p), p.Inputs/minSlice, maxSlices), 1)
 }
 
-// folding is how the lanes take a loop. One that does not reduce has a term for each result.
+// folding is how the lanes take a loop.
 type folding struct {
-	kept, folded   []int // axes
-	results, terms int
-	sharers        int // lanes for each result
+	fusion.Folding
+	sharers int // lanes for each result
 }
 
 func (k *Kernel) foldingOf(loop ir.Loop) folding {
-	var f folding
-	for axis := range loop.Shape {
-		if loop.Reduced != nil && loop.Reduced[axis] {
-			f.folded = append(f.folded, axis)
-		} else {
-			f.kept = append(f.kept, axis)
-		}
-	}
-	f.results = ir.Permute(loop.Shape, f.kept).Size()
-	f.terms = ir.Permute(loop.Shape, f.folded).Size()
-	f.sharers = max(min(k.Lanes/f.results, f.terms/minShare, maxSharers), 1)
-	return f
+	f := fusion.FoldingOf(loop)
+	return folding{f, max(min(k.Lanes/f.Results, f.Terms/minShare, maxSharers), 1)}
 }
 
 // Weights is a product's weights as a kernel of their own packs them into the workspace:

@@ -1,0 +1,66 @@
+package plain
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/device/internal/csource"
+	"github.com/volute-ml/volute/internal/ir"
+)
+
+// WindowText returns window.h, for a device's own kernels.
+func WindowText() string { return text("window.h") }
+
+// WindowMacros returns the macros that window.h needs, with T.
+func WindowMacros(w ir.Window, d ir.DType, ix csource.Indexer) map[string]any {
+	w = w.In3D()
+	macros := map[string]any{"T": d, "I": ix.I}
+	for axis := range ir.MaxSpatial {
+		macros[fmt.Sprint("KERNEL_", axis)] = w.Kernel[axis]
+		macros[fmt.Sprint("STRIDE_", axis)] = w.Stride[axis]
+		macros[fmt.Sprint("DILATION_", axis)] = w.Dilation[axis]
+		macros[fmt.Sprint("BEFORE_", axis)] = w.Before[axis]
+	}
+	return macros
+}
+
+// Images returns the bytes of window.h's Images.
+func Images(w ir.Window, ix csource.Indexer) []byte {
+	w = w.In3D()
+	output := w.Output()
+	return ix.Divisors(slices.Concat(w.Input[:], output[:])...)
+}
+
+// outputsTried returns the steps of window.h's EACH_OUTPUT.
+func outputsTried(w ir.Window) int {
+	steps := 1
+	for axis, taps := range w.Kernel[:w.Rank] {
+		if w.Dilation[axis] == 1 {
+			taps = ceilDiv(taps, w.Stride[axis])
+		}
+		steps *= taps
+	}
+	return steps
+}
+
+// pool plans pooling or its gradient. Each takes a tensor and gives one, and may give or take
+// taps. A thread tries so many places for its pixel.
+func (t Target) pool(entry string, p ir.Pooling, call driver.Call, taps any, visits int) Program {
+	in, out := call.In[0], call.Out[0]
+	ix := csource.IndexerFor(in, out)
+	channels := in.Shape[in.Rank()-1]
+	vector := t.vectorWidth(in.DType, channels)
+	if out.Shape.Size() < t.Units*t.Threads { // too few to fill the GPU, as in global pooling
+		vector = 1
+	}
+	macros := WindowMacros(p.Window, in.DType, ix)
+	macros["V"] = vector
+	macros["MAX"] = p.Fn == ir.Max
+	macros["TAP"] = p.TapType()
+	count := out.Shape.Size() / vector
+	launch := t.each(entry, count, visits*vector,
+		operand(0), result(0), taps,
+		ix.Numbers(count), ix.Divisors(channels/vector), Images(p.Window, ix))
+	return Program{Source: text("window.h", "pool.h"), Macros: macros, Threads: t.Threads, Launches: []Launch{launch}}
+}
