@@ -30,11 +30,19 @@ import (
 
 func onEachDevice(b *testing.B, f func(b *testing.B, s *setup)) {
 	for _, name := range []string{"cpu", "cuda"} {
-		b.Run(name, func(b *testing.B) {
-			f(b, &setup{ctx: context.Background(), device: testdevice.Open(b, name), module: nn.NewModule(0), random: rand.New(rand.NewPCG(0, 0))})
-			b.ReportMetric(0, "ns/op")
-		})
+		b.Run(name, func(b *testing.B) { on(b, testdevice.Open(b, name), f) })
 	}
+}
+
+// onEachDeviceAndHost also times the host's share of a GPU's calls, which needs no GPU.
+func onEachDeviceAndHost(b *testing.B, f func(b *testing.B, s *setup)) {
+	onEachDevice(b, f)
+	b.Run("host", func(b *testing.B) { on(b, testdevice.Hollow(b), f) })
+}
+
+func on(b *testing.B, d *device.Device, f func(b *testing.B, s *setup)) {
+	f(b, &setup{ctx: context.Background(), device: d, module: nn.NewModule(0), random: rand.New(rand.NewPCG(0, 0))})
+	b.ReportMetric(0, "ns/op")
 }
 
 func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }
@@ -86,7 +94,7 @@ func compiled[M graph.Model](b *testing.B, s *setup, model M) *graph.Function {
 }
 
 func BenchmarkVariedTagger(b *testing.B) {
-	onEachDevice(b, func(b *testing.B, s *setup) {
+	onEachDeviceAndHost(b, func(b *testing.B, s *setup) {
 		f := compiled(b, s, speechTagger(s.module))
 		input := s.shaped(2 * meanSteps * taggerFeatures)
 		call := func(steps int) error {
@@ -100,7 +108,7 @@ func BenchmarkVariedTagger(b *testing.B) {
 // BenchmarkVariedBatches has its peer in torch_serving.py, as tagger-mixed.
 func BenchmarkVariedBatches(b *testing.B) {
 	const mostRows, mostSteps = 32, 2000
-	onEachDevice(b, func(b *testing.B, s *setup) {
+	onEachDeviceAndHost(b, func(b *testing.B, s *setup) {
 		f := compiled(b, s, speechTagger(s.module))
 		input := s.shaped(mostRows * mostSteps * taggerFeatures)
 		call := func(int) error {
@@ -119,7 +127,7 @@ func BenchmarkVariedBatches(b *testing.B) {
 
 func BenchmarkVariedTraining(b *testing.B) {
 	const vocabulary, batch, least, most = 96, 64, 64, 192
-	onEachDevice(b, func(b *testing.B, s *setup) {
+	onEachDeviceAndHost(b, func(b *testing.B, s *setup) {
 		model := languageModel(s.module, vocabulary, 128, 256, 0)
 		loss := func(x, labels *gorgonia.Node) *gorgonia.Node { return ops.CrossEntropy(model(x), labels) }
 		var config train.Config
@@ -171,7 +179,7 @@ func comparePublished(b *testing.B, s *setup, name string, least, most int, inpu
 
 func BenchmarkVariedCRNN(b *testing.B) {
 	const channels, height, least, most = 3, 32, 64, 576
-	onEachDevice(b, func(b *testing.B, s *setup) {
+	onEachDeviceAndHost(b, func(b *testing.B, s *setup) {
 		input := s.shaped(channels * height * most)
 		comparePublished(b, s, "ppocr_crnn_en", least, most, func(width int) []tensor.Tensor {
 			return []tensor.Tensor{input(1, channels, height, width)}
@@ -181,7 +189,7 @@ func BenchmarkVariedCRNN(b *testing.B) {
 
 func BenchmarkVariedEncoder(b *testing.B) {
 	const letters, least, most = 80, 10, 290
-	onEachDevice(b, func(b *testing.B, s *setup) {
+	onEachDeviceAndHost(b, func(b *testing.B, s *setup) {
 		comparePublished(b, s, "thai2rom_encoder", least, most, func(steps int) []tensor.Tensor {
 			tokens := filled([]int{1, steps}, func(i int) int64 { return int64(1 + i%letters) })
 			return []tensor.Tensor{tokens, filled([]int{1}, func(int) int32 { return int32(steps) })}

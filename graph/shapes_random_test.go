@@ -58,7 +58,7 @@ var moves = []func(x *gorgonia.Node, axis int) *gorgonia.Node{
 
 func TestRandomModelsGiveTheExactResultsWhenPadded(t *testing.T) {
 	const models, length = 80, 5
-	shapes := [][2]int{{5, 2}, {6, 2}, {7, 3}, {8, 3}, {17, 9}, {19, 10}, {20, 9}, {18, 1}}
+	shapes := [][2]int{{5, 2}, {6, 2}, {7, 3}, {8, 3}, {17, 9}, {19, 10}, {20, 9}, {18, 1}, {19, 9}, {18, 9}, {17, 10}, {20, 10}}
 	cpu := testdevice.Open(t, "cpu")
 	var padded int64
 	for seed := range uint64(models) {
@@ -80,5 +80,5 @@ func TestRandomModelsGiveTheExactResultsWhenPadded(t *testing.T) {
 			padded += f.Stats().PaddedCalls
 		})
 	}
-	assert.Greater(t, padded, int64(3*models), "of four calls each")
+	assert.Greater(t, padded, int64(6*models), "of eight calls each")
 }

@@ -84,8 +84,7 @@ func (m *Module) Forward(inputs ...*gorgonia.Node) []*gorgonia.Node {
 			types = append(types, nodes.TypeOf(operands[len(operands)-1]))
 		}
 		// Traced here, a mistake is not reported with the types of all the weights.
-		body := m.trace(types, nodes.ScopeOf(g).AnySize)
-		op.Build = func(in []*ir.Value) []*ir.Value { return body.Inline(in...) }
+		op.Body = m.trace(types, nodes.ScopeOf(g).AnySize)
 		return op.On(operands...)
 	})
 }

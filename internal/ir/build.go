@@ -92,7 +92,7 @@ func (v *Value) Broadcast(shape ...int) *Value {
 
 // Transpose reorders v's axes.
 func (v *Value) Transpose(perm ...int) *Value {
-	if slices.Equal(perm, Axes(v.Rank())) {
+	if slices.IsSorted(perm) && isOrder(perm, v.Rank()) {
 		return v
 	}
 	return Apply(Transpose{perm}, v)[0]

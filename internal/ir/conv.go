@@ -20,6 +20,9 @@ type Window struct {
 	Before, After [MaxSpatial]int // padding, not negative
 }
 
+// Windows returns w. The ops that embed a window thus have a method in common.
+func (w Window) Windows() Window { return w }
+
 // Span returns how much of the input one window covers on an axis.
 func (w Window) Span(axis int) int { return (w.Kernel[axis]-1)*w.Dilation[axis] + 1 }
 

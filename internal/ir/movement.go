@@ -34,10 +34,20 @@ func (op Transpose) Infer(in []Type) ([]Type, error) {
 	if err := arity(in, 1, 1); err != nil {
 		return nil, err
 	}
-	if !slices.Equal(slices.Sorted(slices.Values(op.Perm)), Axes(in[0].Rank())) {
+	if !isOrder(op.Perm, in[0].Rank()) {
 		return nil, fmt.Errorf("%v is not an order of %d axes", op.Perm, in[0].Rank())
 	}
 	return one(in[0].DType, Permute(in[0].Shape, op.Perm)...), nil
+}
+
+// isOrder reports whether perm lists each of so many axes once.
+func isOrder(perm []int, rank int) bool {
+	for axis := range rank {
+		if !slices.Contains(perm, axis) {
+			return false
+		}
+	}
+	return len(perm) == rank
 }
 
 // Axes returns 0, 1, …, rank-1.

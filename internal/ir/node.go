@@ -143,7 +143,16 @@ func Types(values []*Value) []Type {
 func Sorted(roots ...*Value) []*Node { return SortedAfter(nil, roots) }
 
 // SortedAfter is [Sorted] without the nodes of given, and what only they need.
-func SortedAfter(given, roots []*Value) []*Node {
+func SortedAfter(given, roots []*Value) []*Node { return sorted(given, roots, 0) }
+
+// SortedVarying is [Sorted] for the nodes that [Value.Varies] holds for.
+func SortedVarying(roots []*Value) []*Node { return sorted(nil, roots, anInput|aRandom) }
+
+// SortedBounded is [Sorted] for the nodes that are, or depend on, a [Bounded] op.
+func SortedBounded(roots []*Value) []*Node { return sorted(nil, roots, aBounded) }
+
+// sorted leaves out the nodes that reach nothing of only, unless that is empty.
+func sorted(given, roots []*Value, only reach) []*Node {
 	var seen Table[bool] // by a node's first result
 	for _, v := range given {
 		if v != nil {
@@ -170,7 +179,7 @@ func SortedAfter(given, roots []*Value) []*Node {
 		}
 		v := top.left[0]
 		top.left = top.left[1:]
-		if v == nil {
+		if v == nil || only != 0 && v.Node.reach&only == 0 {
 			continue
 		}
 		if met := seen.At(v.Node.Out[0]); !*met {

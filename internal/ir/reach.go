@@ -1,6 +1,6 @@
 package ir
 
-// reach is a set of the rare kinds of op that a node depends on, itself included. A pass
+// reach is a set of kinds of op that a node depends on, itself included. A pass
 // over such ops is spared the walk of a graph that has none.
 type reach uint8
 
@@ -9,6 +9,7 @@ const (
 	aRandom
 	aBounded
 	aSubroutine
+	anInput
 )
 
 func reachOf(op Op) reach {
@@ -19,6 +20,8 @@ func reachOf(op Op) reach {
 		return aRandom
 	case Bounded:
 		return aBounded
+	case Input:
+		return anInput
 	case Subroutine:
 		return aSubroutine
 	}
@@ -40,5 +43,5 @@ func ReachesNested(roots []*Value) bool { return reached(roots)&aNested != 0 }
 // MayReachRandom is false if roots depend on no [Random], even in a body. It does not walk the graph.
 func MayReachRandom(roots []*Value) bool { return reached(roots)&(aRandom|aNested) != 0 }
 
-// MayReachBounded is false if roots depend on no [Bounded] op, even in a body. It does not walk the graph.
-func MayReachBounded(roots []*Value) bool { return reached(roots)&(aBounded|aNested) != 0 }
+// Varies reports whether v depends on an [Input] or a [Random]. It does not walk the graph.
+func (v *Value) Varies() bool { return v.Node.reach&(anInput|aRandom) != 0 }

@@ -81,18 +81,43 @@ func (b *Body) Inline(operands ...*Value) []*Value {
 
 // Copy is [Body.Inline] that uses the operands themselves, so a result may be one of them.
 func (b *Body) Copy(operands ...*Value) []*Value {
-	var bound Table[int32] // an input's place, from 1
+	var copies Table[*Value]
 	for i, v := range b.In {
 		if v != nil {
-			bound.Set(v, int32(i+1))
+			copies.Set(v, operands[i])
 		}
 	}
-	return Rewrite(b.Out, func(n *Node, in []*Value) []*Value {
-		if place := bound.Get(n.Out[0]); place > 0 {
-			return operands[place-1 : place]
+	var in []*Value
+	for _, n := range SortedAfter(b.In, b.Out) {
+		in = in[:0]
+		for _, v := range n.In {
+			in = append(in, copies.Get(v))
 		}
-		return Apply(n.Op, in...)
-	})
+		for i, v := range n.copyOn(in) {
+			copies.Set(n.Out[i], v)
+		}
+	}
+	out := make([]*Value, len(b.Out))
+	for i, v := range b.Out {
+		out[i] = copies.Get(v)
+	}
+	return out
+}
+
+// copyOn returns the results of a new node like n on other operands.
+func (n *Node) copyOn(in []*Value) []*Value {
+	sameType := func(a, b *Value) bool { return a == b || a != nil && b != nil && a.Equal(b.Type) }
+	var out []*Value
+	if slices.EqualFunc(in, n.In, sameType) {
+		out = newNode(n.Op, in, len(n.Out)).Out
+		for i, v := range n.Out {
+			out[i].Type = v.Type
+		}
+	} else {
+		out = Apply(n.Op, in...)
+	}
+	Stamp(n.Site, out...)
+	return out
 }
 
 // On returns the body's results on other operands. Unlike [Body.Inline] it shares

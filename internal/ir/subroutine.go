@@ -28,7 +28,7 @@ func (op Subroutine) Infer(in []Type) ([]Type, error) {
 // Call returns the body's results on operands, as those of a [Subroutine] unless that would
 // hide random numbers, indices or loops from the passes that come before compiling.
 func (b *Body) Call(operands ...*Value) []*Value {
-	if len(b.Out) == 0 || reached(b.Out) != 0 {
+	if len(b.Out) == 0 || reached(b.Out)&^anInput != 0 {
 		return b.Copy(operands...)
 	}
 	return slices.Clone(Apply(Subroutine{b}, operands...))

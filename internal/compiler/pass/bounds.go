@@ -83,11 +83,8 @@ type bounder struct {
 }
 
 func (b *bounder) walk(roots []*ir.Value, onHost bool) []*ir.Value {
-	if !ir.MayReachBounded(roots) {
-		return roots
-	}
 	if !ir.ReachesNested(roots) { // so nothing is rewritten
-		for _, n := range ir.Sorted(roots...) {
+		for _, n := range ir.SortedBounded(roots) {
 			b.check(n, n.In, onHost)
 		}
 		return roots

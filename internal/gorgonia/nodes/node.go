@@ -39,12 +39,21 @@ func addNode(g *gorgonia.ExprGraph, op *nodeOp) *gorgonia.Node {
 	for { // a cloned graph has used some serials already
 		scope.serial++
 		op.serial = scope.serial
-		n := stockops.Add(g, append(stockops.Typed(op.typ), gorgonia.WithOp(op), gorgonia.WithChildren(op.children))...)
+		options := scope.numbered(append(stockops.Typed(op.typ), gorgonia.WithOp(op), gorgonia.WithChildren(op.children)))
+		n := stockops.Add(g, options...)
 		scope.separator.Settle()
 		if n.Op() == op {
 			return n
 		}
 	}
+}
+
+// numbered adds to a new node's options that its hash is its serial, if the graph is Volute's own.
+func (s *Scope) numbered(options []gorgonia.NodeConsOpt) []gorgonia.NodeConsOpt {
+	if !s.traced {
+		return options
+	}
+	return append(options, stockops.Numbered(s.serial))
 }
 
 func (op *nodeOp) Arity() int           { return len(op.children) }

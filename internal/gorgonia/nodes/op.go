@@ -21,6 +21,8 @@ type Op struct {
 	Name string
 	// Build returns the results. It may fail through [ir.Failf].
 	Build func(in []*ir.Value) []*ir.Value
+	// Body, if not nil, takes the place of Build. It has been traced for these operands' types.
+	Body *ir.Body
 	// Results is how many there are; 0 means 1.
 	Results int
 	// Optional is how many operands at the end may be nil.
@@ -72,9 +74,9 @@ func (op Op) In(g *gorgonia.ExprGraph, operands ...*gorgonia.Node) []*gorgonia.N
 			return slices.Repeat([]*gorgonia.Node{n}, op.Results)
 		}
 	}
-	c := &call{Op: op, site: ScopeOf(g).site(), operands: slices.Clone(operands)}
+	c := &call{Op: op, site: ScopeOf(g).site(), operands: slices.Clone(operands), body: op.Body}
 	types, err := c.operandTypes(g)
-	if err == nil {
+	if err == nil && c.body == nil {
 		err = ir.Try(func() { c.body = ir.Trace(types, op.Build) })
 	}
 	if err != nil {

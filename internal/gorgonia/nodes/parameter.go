@@ -71,10 +71,11 @@ func Use(g *gorgonia.ExprGraph, p Parameter) *gorgonia.Node {
 // newInput adds an input node that Gorgonia has not merged with another.
 func newInput(g *gorgonia.ExprGraph, name string, t ir.Type) *gorgonia.Node {
 	scope := ScopeOf(g)
-	options := append(stockops.Typed(t), gorgonia.WithName(name))
-	for stockops.Collides(g, options...) {
+	for given := name; ; given = fmt.Sprintf("%s#%d", name, scope.serial) {
 		scope.serial++
-		options = append(options, gorgonia.WithName(fmt.Sprintf("%s#%d", name, scope.serial)))
+		options := scope.numbered(append(stockops.Typed(t), gorgonia.WithName(given)))
+		if !stockops.Collides(g, options...) {
+			return stockops.Add(g, options...)
+		}
 	}
-	return stockops.Add(g, options...)
 }

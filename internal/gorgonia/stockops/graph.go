@@ -42,6 +42,16 @@ func Add(g *gorgonia.ExprGraph, options ...gorgonia.NodeConsOpt) *gorgonia.Node 
 	return gorgonia.NewUniqueNode(append(options, gorgonia.In(g))...)
 }
 
+// Numbered gives a new node a hash that no other number leads to. Gorgonia would print the
+// node's type to make one, which takes longer than all else that adding it does.
+func Numbered(number uint64) gorgonia.NodeConsOpt {
+	const odd = 0x9e3779b1
+	return func(n *gorgonia.Node) {
+		*nodeHash(n) = uint32(number) * odd
+		*nodeIsHashed(n) = true
+	}
+}
+
 // announce tells g where its next node will be, which it would search all nodes for.
 func announce(g *gorgonia.ExprGraph) { (*graphPlaces(g))[NextID(g)] = len(g.AllNodes()) }
 

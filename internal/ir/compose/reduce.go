@@ -111,17 +111,23 @@ func checkEpsilon(epsilon float64) {
 // compiler folds into a convolution. All operands broadcast to x, and scale and
 // bias may be nil.
 func NormalizeWith(x, scale, bias, mean, variance *ir.Value, epsilon float64) *ir.Value {
+	factor, offset := Normalizer(x.DType, scale, bias, mean, variance, epsilon)
+	return ir.Add.Of(ir.Mul.Of(x, factor), offset)
+}
+
+// Normalizer returns what [NormalizeWith] multiplies elements of a type by, and then adds.
+func Normalizer(of ir.DType, scale, bias, mean, variance *ir.Value, epsilon float64) (factor, offset *ir.Value) {
 	checkEpsilon(epsilon)
-	d := x.DType.Compute()
-	factor := Reciprocal(ir.Sqrt.Of(Shift(variance.Cast(d), epsilon)))
+	d := of.Compute()
+	factor = Reciprocal(ir.Sqrt.Of(Shift(variance.Cast(d), epsilon)))
 	if scale != nil {
 		factor = ir.Mul.Of(factor, scale.Cast(d))
 	}
-	offset := ir.Neg.Of(ir.Mul.Of(mean.Cast(d), factor))
+	offset = ir.Neg.Of(ir.Mul.Of(mean.Cast(d), factor))
 	if bias != nil {
 		offset = ir.Add.Of(offset, bias.Cast(d))
 	}
-	return ir.Add.Of(ir.Mul.Of(x, factor.Cast(x.DType)), offset.Cast(x.DType))
+	return factor.Cast(of), offset.Cast(of)
 }
 
 // GroupNorm normalizes each group of channels of each sample, for x with its

@@ -45,10 +45,11 @@ func (w *walker) reduced(op ir.Reduce, x tensor) tensor {
 func (w *walker) normalize(n pair, op ir.Normalize, in []tensor) []tensor {
 	axes := w.broadcast(in, in[0].Rank())
 	x := in[0]
-	count, varies := 1, false
+	count := fixed(1)
+	varies := false
 	kept := slices.Clone(axes)
 	for _, axis := range op.Axes {
-		count *= x.size(axis)
+		count = count.times(x.size(axis))
 		varies = varies || axes[axis].varies()
 		kept[axis] = nil
 	}
@@ -62,10 +63,10 @@ func (w *walker) normalize(n pair, op ir.Normalize, in []tensor) []tensor {
 }
 
 // normalizeMasked takes its statistics from the count real elements alone.
-func (w *walker) normalizeMasked(op ir.Normalize, in []tensor, count int) []*ir.Value {
+func (w *walker) normalizeMasked(op ir.Normalize, in []tensor, count extent) []*ir.Value {
 	x, scale, bias := in[0], in[1], in[2]
 	wide := x.DType.Compute()
-	divisor := w.fit.argument(ir.ArrayOf(ir.TypeOf(wide), float64(count)))
+	divisor := w.fit.numberAs(wide, count)
 	average := func(v *ir.Value) *ir.Value {
 		sum := w.reduced(ir.Reduce{Fn: ir.Add, Axes: op.Axes}, tensor{Value: v, axes: x.axes})
 		return ir.Div.Of(sum.Value, divisor)
@@ -109,7 +110,7 @@ func (w *walker) product(n pair, op ir.MatMul, in []tensor) []tensor {
 func (w *walker) crossEntropy(n pair, in []tensor) []tensor {
 	rows := w.align(side{&in[0], 0}, side{&in[1], 0})
 	logits := w.prefixed(in[0], 1)
-	out := n.apply(w.filled(logits, logits.Like(math.Inf(-1)), 1), in[1].Value)
+	out := w.apply(n, w.filled(logits, logits.Like(math.Inf(-1)), 1), in[1].Value)
 	for i := range out {
 		out[i].axes[0] = rows
 	}
@@ -123,7 +124,7 @@ func (w *walker) ctc(n pair, in []tensor) []tensor {
 	}
 	logProbs := in[ir.CTCLogProbs]
 	n.require(!logProbs.axes[2].varies())
-	out := n.apply(logProbs.Value, w.masked(in[ir.CTCTargets], 0), w.masked(in[ir.CTCInputLengths], 0), w.masked(in[ir.CTCTargetLengths], 0))
+	out := w.apply(n, logProbs.Value, w.masked(in[ir.CTCTargets], 0), w.masked(in[ir.CTCInputLengths], 0), w.masked(in[ir.CTCTargetLengths], 0))
 	out[0].axes[0] = logProbs.axes[1]
 	if len(out) > 1 {
 		out[1].axes = logProbs.axes

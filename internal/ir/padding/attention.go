@@ -39,7 +39,7 @@ func (w *walker) attention(n pair, op ir.Attention, in []tensor) []tensor {
 	if op.Train {
 		w.silenceQueries(op, in, operands)
 	}
-	out := n.apply(operands...)
+	out := w.apply(n, operands...)
 	copy(out[0].axes, query.axes[:attentionHeads])
 	return out
 }
@@ -63,7 +63,7 @@ func (w *walker) attentionGradient(n pair, in []tensor) []tensor {
 	// The two kernels are built as a pair, over the same operands.
 	forward := in[ir.AttentionGradReserve].Node
 	dy := w.masked(w.box(in[ir.AttentionGradDY]), attentionBatch, attentionSteps)
-	out := n.apply(slices.Concat(forward.In, forward.Out, []*ir.Value{dy})...)
+	out := w.apply(n, slices.Concat(forward.In, forward.Out, []*ir.Value{dy})...)
 	for operand := range out {
 		if out[operand].Present() {
 			out[operand].axes = w.box(in[operand]).axes

@@ -7,30 +7,30 @@ import (
 	"github.com/volute-ml/volute/internal/ir"
 )
 
-// Digest is equal for two fits of a template only if their graphs are.
-func (f *Fit) Digest() [sha256.Size]byte {
+// hash returns the [Fit.Digest].
+func (f *Fit) hash() [sha256.Size]byte {
 	text := make([]byte, 0, 4096)
 	for _, a := range f.arguments {
-		text = appendType(text, a.value.Type)
+		text = appendType(text, a.placeholder.Type)
 	}
 	return sha256.Sum256(appendGraph(text, f.graph.Roots()))
 }
 
 func appendGraph(text []byte, roots []*ir.Value) []byte {
 	nodes := ir.Sorted(roots...)
-	numbers := make(map[*ir.Node]int, len(nodes))
+	var numbers ir.Table[int] // by a node's first result
 	appendValues := func(values []*ir.Value) {
 		text = appendNumbers(text, len(values))
 		for _, v := range values {
 			if v == nil {
 				text = append(text, 0)
 			} else {
-				text = appendNumbers(text, numbers[v.Node], v.Index)
+				text = appendNumbers(text, numbers.Get(v.Node.Out[0]), v.Index)
 			}
 		}
 	}
 	for i, n := range nodes {
-		numbers[n] = i + 1
+		numbers.Set(n.Out[0], i+1)
 		text = appendOp(text, n.Op)
 		text = appendType(text, n.Out[0].Type)
 		appendValues(n.In)

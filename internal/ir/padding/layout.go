@@ -9,7 +9,8 @@ import (
 // factor is an axis, or one of several that a reshape has merged. Of its room places, the
 // first size are real.
 type factor struct {
-	size, room int
+	size extent
+	room int
 	// varies is true wherever size and room differ, and also where they only happen to
 	// agree, so that such a call needs no program of its own.
 	varies bool
@@ -19,16 +20,16 @@ type factor struct {
 // on, of which all but the first vary. An axis of one place has none.
 type layout []factor
 
-func newFactor(size, room int, varies bool) factor {
-	if size > room || size == 0 && room > 0 {
-		ir.Failf("%d elements cannot be padded to %d", size, room)
+func newFactor(size extent, room int, varies bool) factor {
+	if size.exceeds(fixed(room)) || room > 0 && size.is(0) {
+		ir.Failf("%d elements cannot be padded to %d", size.value, room)
 	}
-	return factor{size: size, room: room, varies: size != room || varies && room > 0}
+	return factor{size: size, room: room, varies: varies && room > 0 || !size.is(room)}
 }
 
 // prefix returns the layout in which the real elements come first.
-func prefix(size, room int, varies bool) layout {
-	if size == 1 && room == 1 {
+func prefix(size extent, room int, varies bool) layout {
+	if room == 1 && size.is(1) {
 		return nil
 	}
 	return layout{newFactor(size, room, varies)}
@@ -36,10 +37,11 @@ func prefix(size, room int, varies bool) layout {
 
 func (l layout) varies() bool { return len(l) > 1 || len(l) == 1 && l[0].varies }
 
-func (l layout) extents() (size, room int) {
-	size, room = 1, 1
+func (l layout) extents() (size extent, room int) {
+	size = fixed(1)
+	room = 1
 	for _, f := range l {
-		size *= f.size
+		size = size.times(f.size)
 		room *= f.room
 	}
 	return size, room
@@ -66,10 +68,11 @@ func (l layout) asPrefix() layout {
 func (l layout) matches(other layout) bool {
 	size, room := l.extents()
 	otherSize, otherRoom := other.extents()
-	if size != otherSize || room != otherRoom {
+	if room != otherRoom || !size.equals(otherSize) {
 		return false
 	}
-	return size == room || slices.EqualFunc(l, other, func(a, b factor) bool { return a.size == b.size && a.room == b.room })
+	sameFactor := func(a, b factor) bool { return a.room == b.room && a.size.equals(b.size) }
+	return slices.EqualFunc(l, other, sameFactor) || size.is(room)
 }
 
 // merged returns the layout of axes that are reshaped into one.
@@ -82,7 +85,7 @@ func merged(axes []layout) layout {
 				continue
 			}
 			outer := &all[len(all)-1]
-			outer.size *= f.size
+			outer.size = outer.size.times(f.size)
 			outer.room *= f.room
 		}
 	}
@@ -91,7 +94,7 @@ func merged(axes []layout) layout {
 
 // split undoes [merged] for axes of the given extents. It reports false if their borders
 // cut through the padding.
-func (l layout) split(size, room ir.Shape) ([]layout, bool) {
+func (l layout) split(size []extent, room ir.Shape) ([]layout, bool) {
 	rest := slices.Clone(l)
 	axes := make([]layout, len(size))
 	for axis := len(size) - 1; axis >= 0; axis-- {
@@ -100,20 +103,20 @@ func (l layout) split(size, room ir.Shape) ([]layout, bool) {
 			inner := &rest[len(rest)-1]
 			taken := *inner
 			switch {
-			case wantRoom%inner.room == 0 && wantSize%inner.size == 0 && wantSize/inner.size <= wantRoom/inner.room:
+			case wantRoom%inner.room == 0 && wantSize.isMultiple(inner.size) && !wantSize.over(inner.size).exceeds(fixed(wantRoom/inner.room)):
 				rest = rest[:len(rest)-1]
-			case wantSize == wantRoom && inner.size%wantSize == 0 && inner.room%wantRoom == 0:
+			case inner.room%wantRoom == 0 && wantSize.is(wantRoom) && inner.size.isMultiple(wantSize):
 				taken = factor{size: wantSize, room: wantRoom}
-				inner.size /= wantSize
+				inner.size = inner.size.over(wantSize)
 				inner.room /= wantRoom
 			default:
 				return nil, false
 			}
-			wantSize /= taken.size
+			wantSize = wantSize.over(taken.size)
 			wantRoom /= taken.room
 			axes[axis] = merged([]layout{{taken}, axes[axis]})
 		}
-		if wantSize != 1 || wantRoom != 1 {
+		if wantRoom != 1 || !wantSize.is(1) {
 			return nil, false
 		}
 	}

@@ -10,9 +10,9 @@ import (
 // This file holds the rules of the ops that rearrange or pick elements.
 
 func (w *walker) reshape(n pair, x tensor) []tensor {
-	size, room := n.exact.Out[0].Shape, n.padded.Out[0].Shape
-	plain := n.apply(x.Value)
-	if !x.varies() && size.Equal(room) || room.Size() == 0 {
+	room := n.padded.Out[0].Shape
+	plain := w.apply(n, x.Value)
+	if !x.varies() && !plain[0].varies() || room.Size() == 0 {
 		return plain
 	}
 	if !slices.ContainsFunc(ir.Axes(x.Rank()), func(axis int) bool { return !x.isUniform(axis) }) {
@@ -20,7 +20,7 @@ func (w *walker) reshape(n pair, x tensor) []tensor {
 		return plain
 	}
 	flat := merged(x.axes)
-	if axes, ok := flat.split(size, room); ok {
+	if axes, ok := flat.split(w.readAll(n.exact.Out[0].Shape), room); ok {
 		return []tensor{{Value: plain[0].Value, axes: axes, zeroed: x.zeroed}}
 	}
 	n.require(room.Size() <= math.MaxInt32)
@@ -30,7 +30,7 @@ func (w *walker) reshape(n pair, x tensor) []tensor {
 }
 
 func (w *walker) stretch(n pair, x tensor) []tensor {
-	out := n.apply(x.Value)
+	out := w.apply(n, x.Value)
 	added := out[0].Rank() - x.Rank()
 	for axis := range out[0].axes {
 		own := axis - added
@@ -57,18 +57,19 @@ func transposed(n pair, op ir.Transpose, x tensor) []tensor {
 
 func (w *walker) slice(n pair, op ir.Slice, x tensor) []tensor {
 	exact := n.exact.Op.(ir.Slice)
-	n.require(exact.Axis == op.Axis)
+	start := w.read(exact.Start)
+	step := w.read(exact.Step)
 	from := x.axes[op.Axis]
 	// A slice that takes most of an axis most likely grows with it.
 	grows := from.varies() && 2*op.Count*op.Step > x.Shape[op.Axis]
-	l := prefix(exact.Count, op.Count, grows)
-	if op.Count == 0 || len(from) < 2 && exact.Start == op.Start && exact.Step == op.Step {
+	l := prefix(w.read(exact.Count), op.Count, grows)
+	if op.Count == 0 || len(from) < 2 && start.is(op.Start) && step.is(op.Step) {
 		out := n.laidOut(x.with(op.Axis, l), x.Value)
 		out[0].zeroed = x.zeroed && !l.varies()
 		return out
 	}
-	steps := ir.Mul.Of(positions(op.Count), w.fit.number(exact.Step))
-	return []tensor{w.picked(x, op.Axis, ir.Add.Of(steps, w.fit.number(exact.Start)), l)}
+	steps := ir.Mul.Of(positions(op.Count), w.fit.number(step))
+	return []tensor{w.picked(x, op.Axis, ir.Add.Of(steps, w.fit.number(start)), l)}
 }
 
 func (w *walker) concat(n pair, op ir.Concat, parts []tensor) []tensor {
@@ -85,13 +86,14 @@ func (w *walker) concat(n pair, op ir.Concat, parts []tensor) []tensor {
 	}
 
 	// Each position moves past the padding of the parts before its own.
-	size, room := 0, n.padded.Out[0].Shape[op.Axis]
+	size := fixed(0)
+	room := n.padded.Out[0].Shape[op.Axis]
 	var position, place *ir.Value
 	varies := false
 	for i := range parts {
 		parts[i] = w.prefixed(parts[i], op.Axis)
 		part := parts[i]
-		size += part.size(op.Axis)
+		size = size.plus(part.size(op.Axis))
 		varies = varies || part.axes[op.Axis].varies()
 		if i == len(parts)-1 || !part.axes[op.Axis].varies() {
 			continue
@@ -100,7 +102,7 @@ func (w *walker) concat(n pair, op ir.Concat, parts []tensor) []tensor {
 			position = positions(room)
 			place = position
 		}
-		gap := w.fit.number(part.Shape[op.Axis] - part.size(op.Axis))
+		gap := w.fit.number(fixed(part.Shape[op.Axis]).minus(part.size(op.Axis)))
 		place = ir.Select.Of(ir.Less.Of(position, w.fit.number(size)), place, ir.Add.Of(place, gap))
 	}
 	axes[op.Axis] = prefix(size, room, varies)
@@ -121,8 +123,6 @@ func (w *walker) gather(n pair, in []tensor) []tensor {
 }
 
 func (w *walker) scatter(n pair, op ir.Scatter, in []tensor) []tensor {
-	exact := n.exact.Op.(ir.Scatter)
-	n.require(exact.Combine == op.Combine)
 	updates, indices, base := &in[0], &in[1], &in[2]
 	outer := w.align(side{updates, 0}, side{indices, 0}, side{base, 0})
 	inner := w.align(side{updates, 2}, side{indices, 2}, side{base, 2})
@@ -131,6 +131,6 @@ func (w *walker) scatter(n pair, op ir.Scatter, in []tensor) []tensor {
 		*base = w.prefixed(*base, 1)
 	}
 	passedOver := ir.Int(indices.DType, -1)
-	axes := []layout{outer, prefix(exact.N, op.N, false), inner}
+	axes := []layout{outer, prefix(w.read(n.exact.Op.(ir.Scatter).N), op.N, false), inner}
 	return n.laidOut(axes, updates.Value, w.filled(*indices, passedOver, 1), base.Value)
 }

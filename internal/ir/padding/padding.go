@@ -12,6 +12,7 @@ package padding
 import (
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/volute-ml/volute/internal/ir"
 )
@@ -20,7 +21,7 @@ import (
 type Template struct {
 	graph  ir.Graph
 	inputs int
-	nodes  int
+	fits   atomic.Pointer[[]*Fit] // the latest first
 
 	mu sync.Mutex
 	// varying holds the constants that have differed from an exact trace's. They stay
@@ -28,115 +29,57 @@ type Template struct {
 	varying map[*ir.Node]bool
 }
 
+// keptFits bounds those of a template. Most need one for the sizes that are padded, and one for
+// the size that is not.
+const keptFits = 8
+
 // NewTemplate returns the template of a trace with so many inputs. Like the exact traces,
 // it must hold no [ir.Random], and its indices must have been guarded.
 func NewTemplate(padded ir.Graph, inputs int) *Template {
-	return &Template{graph: padded, inputs: inputs, nodes: len(ir.Sorted(padded.Roots()...)), varying: map[*ir.Node]bool{}}
+	t := &Template{graph: padded, inputs: inputs, varying: map[*ir.Node]bool{}}
+	t.fits.Store(new([]*Fit))
+	return t
 }
 
-// Fit is a graph that computes an exact trace at a template's shapes. Its inputs are the
-// model's, with zeros after the real elements on each axis, and then the arguments. Its
-// outputs hold the real elements first on each axis.
-type Fit struct {
-	graph     ir.Graph // with an input for each argument
-	inputs    int
-	arguments []argument
-}
-
-// argument is a constant of the exact trace.
-type argument struct {
-	placeholder *ir.Value
-	value       ir.Array
-}
-
-// Fit returns how the template computes exact, or why it cannot. Varies marks the axes of
-// each input that are padded for some calls, whether or not they are for this one.
-func (t *Template) Fit(exact ir.Graph, varies [][]bool) (*Fit, error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	fit := &Fit{inputs: t.inputs}
-	w := newWalker(t, fit)
-	w.varies = varies
-	w.done = make(map[pair][]tensor, t.nodes)
-	err := ir.Try(func() {
+// Fit returns how the template computes exact, with the arguments for that, or else why it cannot.
+// Varies marks the axes of each input that are padded for some calls, whether or not they are for
+// this one. The template keeps it.
+func (t *Template) Fit(exact ir.Graph, varies [][]bool) (fit *Fit, arguments []ir.Array, err error) {
+	err = ir.Try(func() {
 		sameVariable := func(a, b ir.Update) bool { return a.Variable == b.Variable }
 		if len(exact.Outputs) != len(t.graph.Outputs) || !slices.EqualFunc(exact.Updates, t.graph.Updates, sameVariable) {
 			ir.Failf("the traces have different outputs or updates")
 		}
-		fit.graph = t.graph.WithRoots(w.boxedRoots(exact.Roots(), t.graph.Roots()))
+		roots := exact.Roots()
+		var serves bool
+		for _, fit = range *t.fits.Load() {
+			if arguments, serves = fit.argumentsFor(roots, varies); serves {
+				return
+			}
+		}
+		fit = t.newFit(roots, varies)
+		if arguments, serves = fit.argumentsFor(roots, varies); !serves {
+			ir.Failf("a fit does not serve the trace that it was made for")
+		}
 	})
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	return fit, nil
+	return fit, arguments, nil
 }
 
-// packed groups the arguments into inputs: the scalars of each type make one vector.
-func (f *Fit) packed() [][]argument {
-	var inputs [][]argument
-	vectors := map[ir.DType]int{}
-	for _, a := range f.arguments {
-		at, known := vectors[a.value.DType]
-		if !known || a.value.Rank() > 0 {
-			at = len(inputs)
-			inputs = append(inputs, nil)
-		}
-		if a.value.Rank() == 0 {
-			vectors[a.value.DType] = at
-		}
-		inputs[at] = append(inputs[at], a)
-	}
-	return inputs
-}
+// newFit applies the rules. It fails through [ir.Failf].
+func (t *Template) newFit(exact []*ir.Value, varies [][]bool) *Fit {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	padded := t.graph.Roots()
+	f := &Fit{inputs: t.inputs, varies: varies, ledger: &ledger{places: map[entry]int{}}}
+	f.outline = newOutline(exact, padded, f.ledger)
+	f.graph = t.graph.WithRoots(newWalker(t, f).boxedRoots(exact, padded))
+	f.finish()
 
-func packedType(group []argument) ir.Type {
-	if first := group[0].value; first.Rank() > 0 {
-		return first.Type
-	}
-	return ir.TypeOf(group[0].value.DType, len(group))
-}
-
-// Arguments returns the inputs that follow the model's.
-func (f *Fit) Arguments() []ir.Array {
-	var arrays []ir.Array
-	for _, group := range f.packed() {
-		packed := ir.NewArray(packedType(group))
-		for i, a := range group {
-			copy(packed.Data[i*len(a.value.Data):], a.value.Data)
-		}
-		arrays = append(arrays, packed)
-	}
-	return arrays
-}
-
-// Graph returns the graph to compile.
-func (f *Fit) Graph() ir.Graph {
-	var placeholders, parts []*ir.Value
-	for index, group := range f.packed() {
-		input := ir.Apply(ir.Input{Index: f.inputs + index, Type: packedType(group)})[0]
-		for i, a := range group {
-			part := input
-			if a.value.Rank() == 0 {
-				part = input.Slice(0, i, 1).Reshape()
-			}
-			placeholders = append(placeholders, a.placeholder)
-			parts = append(parts, part)
-		}
-	}
-	return f.graph.WithRoots(ir.Substitute(f.graph.Roots(), placeholders, parts))
-}
-
-// argument returns a value that the caller of the program gives.
-func (f *Fit) argument(value ir.Array) *ir.Value {
-	placeholder := ir.Apply(ir.Input{Index: f.inputs + len(f.arguments), Type: value.Type})[0]
-	f.arguments = append(f.arguments, argument{placeholder, value})
-	return placeholder
-}
-
-// number returns an extent or a position as an Int32 argument.
-func (f *Fit) number(n int) *ir.Value {
-	if int(int32(n)) != n {
-		ir.Failf("an extent of %d is too large to pad", n)
-	}
-	return f.argument(ir.Array{Type: ir.TypeOf(ir.Int32), Data: ir.AsBytes([]int32{int32(n)})})
+	fits := append([]*Fit{f}, *t.fits.Load()...)
+	fits = slices.Clone(fits[:min(len(fits), keptFits)])
+	t.fits.Store(&fits)
+	return f
 }

@@ -35,7 +35,7 @@ func (w *walker) recurrent(n pair, in []tensor, trains bool) []tensor {
 			operands[state] = w.masked(in[state], batchAxis)
 		}
 	}
-	out := n.apply(operands...)
+	out := w.apply(n, operands...)
 	for _, t := range out {
 		if t.DType != ir.Opaque {
 			t.axes[batchAxis] = x.axes[batchAxis]
@@ -67,7 +67,7 @@ func (w *walker) recurrentGradient(n pair, op ir.RNNGrad, in []tensor) []tensor 
 	for _, seed := range []int{ir.RNNGradDHidden, ir.RNNGradDCell} {
 		operands[op.Operands()+seed] = w.masked(own[seed], batchAxis)
 	}
-	out := n.apply(operands...)
+	out := w.apply(n, operands...)
 	for _, operand := range []int{ir.RNNInput, ir.RNNHidden, ir.RNNCell} {
 		if out[operand].Present() {
 			out[operand].axes = w.box(in[operand]).axes
@@ -81,7 +81,6 @@ func (w *walker) recurrentGradient(n pair, op ir.RNNGrad, in []tensor) []tensor 
 // The arguments that they need become further shared operands.
 func (w *walker) nested(n pair, op ir.Nested, in []tensor) []tensor {
 	exact := n.exact.Op.(ir.Nested)
-	n.require(exact.States() == op.States() && exact.Shared() == op.Shared())
 	for i := range in {
 		in[i] = w.box(in[i])
 	}
@@ -98,9 +97,7 @@ func (w *walker) nested(n pair, op ir.Nested, in []tensor) []tensor {
 		}
 	}
 	if scan, ok := op.(ir.Scan); ok {
-		exact := exact.(ir.Scan)
-		n.require(exact.Reverse == scan.Reverse)
-		if steps := prefix(exact.Steps, scan.Steps, false); steps.varies() {
+		if steps := prefix(w.read(exact.(ir.Scan).Steps), scan.Steps, false); steps.varies() {
 			n.require(!ir.MayNotEnd(n.padded)) // on what the padded steps hold
 			op, operands = w.idling(scan, bodies[0], operands, steps)
 		}
@@ -108,7 +105,7 @@ func (w *walker) nested(n pair, op ir.Nested, in []tensor) []tensor {
 	for i, body := range bodies {
 		bodies[i] = body.Renumbered()
 	}
-	return n.boxed(ir.Apply(op.WithBodies(bodies), operands...))
+	return w.boxed(n, ir.Apply(op.WithBodies(bodies), operands...))
 }
 
 func (w *walker) body(exact, padded *ir.Body, operands []tensor) *ir.Body {

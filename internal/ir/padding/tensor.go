@@ -22,26 +22,28 @@ type tensor struct {
 }
 
 // boxed returns v as the tensor whose real elements come first on each axis.
-func boxed(v *ir.Value, size ir.Shape) tensor {
-	if len(size) != v.Rank() {
-		ir.Failf("%v cannot hold a tensor of shape %v", v.Type, size)
-	}
+func boxed(v *ir.Value, size []extent) tensor {
 	t := tensor{Value: v, axes: make([]layout, len(size))}
-	factors := make(layout, len(size))
 	for axis, extent := range size {
-		if room := v.Shape[axis]; extent != 1 || room != 1 {
-			factors[axis] = newFactor(extent, room, false)
-			t.axes[axis] = factors[axis : axis+1 : axis+1]
-		}
+		t.axes[axis] = prefix(extent, v.Shape[axis], false)
 	}
 	return t
+}
+
+// whole returns v as a tensor without padding.
+func whole(v *ir.Value) tensor {
+	size := make([]extent, v.Rank())
+	for axis, room := range v.Shape {
+		size[axis] = fixed(room)
+	}
+	return boxed(v, size)
 }
 
 func (t tensor) varies() bool { return slices.ContainsFunc(t.axes, layout.varies) }
 
 func (t tensor) isUniform(axis int) bool { return t.uniform&(1<<axis) != 0 || t.Shape[axis] == 1 }
 
-func (t tensor) size(axis int) int {
+func (t tensor) size(axis int) extent {
 	size, _ := t.axes[axis].extents()
 	return size
 }
@@ -86,7 +88,7 @@ func (w *walker) isRealAlong(t tensor, axis int) *ir.Value {
 		return compose.Along(w.isReal(l), axis, t.Rank())
 	}
 	// Comparing every element's position is faster than spreading a Bool over a short row.
-	return ir.Less.Of(positions(block.Size()).Reshape(block...), w.fit.number(l[0].size*block[1:].Size()))
+	return ir.Less.Of(positions(block.Size()).Reshape(block...), w.fit.number(l[0].size.times(fixed(block[1:].Size()))))
 }
 
 // filled returns t with a scalar in the padding of some axes.
@@ -142,7 +144,7 @@ func (w *walker) places(l layout, position *ir.Value) *ir.Value {
 	inner := l[len(l)-1]
 	size := w.fit.number(inner.size)
 	outer := w.places(l[:len(l)-1], ir.Div.Of(position, size))
-	return ir.Add.Of(ir.Mul.Of(outer, w.fit.number(inner.room)), ir.Rem.Of(position, size))
+	return ir.Add.Of(ir.Mul.Of(outer, w.fit.number(fixed(inner.room))), ir.Rem.Of(position, size))
 }
 
 // picked returns the elements at some exact positions on an axis, laid out as l.
@@ -159,11 +161,10 @@ func (w *walker) picked(t tensor, axis int, position *ir.Value, l layout) tensor
 // moved returns t with another layout of the same elements on an axis.
 func (w *walker) moved(t tensor, axis int, l layout) tensor {
 	size, room := l.extents()
-	if size != t.size(axis) {
-		ir.Failf("an axis of %d elements meets one of %d", t.size(axis), size)
+	if !size.equals(t.size(axis)) {
+		ir.Failf("an axis of %d elements meets one of %d", t.size(axis).value, size.value)
 	}
 	switch {
-	case slices.Equal(t.axes[axis], l):
 	case t.axes[axis].matches(l):
 		t.axes = t.with(axis, l)
 	case t.isUniform(axis) && room == t.Shape[axis]:

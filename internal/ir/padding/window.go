@@ -9,37 +9,43 @@ import (
 // This file holds the rules of convolution and pooling. Masked padding acts as the op's own
 // padding after the image, so the real windows come out as they were.
 
-// geometry returns an op's window, and the op with nothing but the window's extents left out.
-func geometry(op ir.Op) (ir.Window, ir.Op) {
-	var window ir.Window
-	take := func(w *ir.Window) {
-		window = *w
-		w.Input, w.Before, w.After = [ir.MaxSpatial]int{}, [ir.MaxSpatial]int{}, [ir.MaxSpatial]int{}
-	}
-	switch op := op.(type) {
+// windowed is an op with a window: a convolution, a pooling or one of their gradients.
+type windowed interface{ Windows() ir.Window }
+
+// alikeWindows reports whether two such ops, of one type, differ only in the image's extents and borders.
+func alikeWindows(exact, padded ir.Op) bool {
+	switch op := padded.(type) {
 	case ir.Conv:
-		take(&op.Window)
-		return window, op
+		op.Window = resized(op.Window, exact)
+		return op == exact.(ir.Conv)
 	case ir.ConvDataGrad:
-		take(&op.Window)
-		return window, op
+		op.Window = resized(op.Window, exact)
+		return op == exact.(ir.ConvDataGrad)
 	case ir.ConvFilterGrad:
-		take(&op.Window)
-		return window, op
+		op.Window = resized(op.Window, exact)
+		return op == exact.(ir.ConvFilterGrad)
 	case ir.Pool:
-		take(&op.Window)
-		return window, op
+		op.Window = resized(op.Window, exact)
+		return op == exact.(ir.Pool)
 	case ir.PoolGrad:
-		take(&op.Window)
-		return window, op
+		op.Window = resized(op.Window, exact)
+		return op == exact.(ir.PoolGrad)
 	}
-	return window, op
+	return false
+}
+
+// resized returns a window on the image of another op, with its borders.
+func resized(w ir.Window, like ir.Op) ir.Window {
+	other := like.(windowed).Windows()
+	w.Input = other.Input
+	w.Before = other.Before
+	w.After = other.After
+	return w
 }
 
 func (w *walker) window(n pair, in []tensor) []tensor {
-	exact, exactRest := geometry(n.exact.Op)
-	padded, paddedRest := geometry(n.padded.Op)
-	n.require(exactRest == paddedRest)
+	exact := n.exact.Op.(windowed).Windows()
+	padded := n.padded.Op.(windowed).Windows()
 	spatial := ir.Axes(padded.Rank + 1)[1:]
 	for i := range in {
 		if len(in[i].axes) == padded.Rank+2 {
@@ -60,20 +66,20 @@ func (w *walker) window(n pair, in []tensor) []tensor {
 		}
 		operands[0] = w.bordered(n, image, fill, exact, padded)
 	case ir.ConvDataGrad:
-		n.require(!in[1].varies() && exact.Before == padded.Before)
+		n.require(!in[1].varies() && w.startsAlike(exact, padded))
 		operands[0] = w.masked(image, spatial...)
 	case ir.PoolGrad:
-		n.require(exact.Before == padded.Before)
+		n.require(w.startsAlike(exact, padded))
 		w.align(side{&in[0], 0}, side{&in[1], 0})
 		image = in[0]
 		operands = []*ir.Value{w.masked(image, spatial...), in[1].Value}
 	case ir.ConvFilterGrad:
-		n.require(exact.Before == padded.Before)
+		n.require(w.startsAlike(exact, padded))
 		w.align(side{&in[0], 0}, side{&in[1], 0})
 		summed := ir.Axes(padded.Rank + 1)
-		return n.apply(w.masked(in[0], summed...), w.masked(in[1], summed...))
+		return w.apply(n, w.masked(in[0], summed...), w.masked(in[1], summed...))
 	}
-	out := n.apply(operands...)
+	out := w.apply(n, operands...)
 	for _, t := range out {
 		t.axes[0] = image.axes[0]
 		for _, axis := range spatial {
@@ -83,12 +89,22 @@ func (w *walker) window(n pair, in []tensor) []tensor {
 	return out
 }
 
+// startsAlike reports whether two windows have the same border before the image.
+func (w *walker) startsAlike(exact, padded ir.Window) bool {
+	for i := range padded.Rank {
+		if !w.read(exact.Before[i]).is(padded.Before[i]) {
+			return false
+		}
+	}
+	return true
+}
+
 // bordered returns an image in which the padded op's windows see what the exact op's do.
 func (w *walker) bordered(n pair, image tensor, fill float64, exact, padded ir.Window) *ir.Value {
 	var reached []int
 	for i := range padded.Rank {
 		// Even windows that end within the image are masked: some kernels mix neighbours.
-		if padded.Kernel[i] > 1 || exact.After[i] > 0 || exact.Before[i] != padded.Before[i] {
+		if padded.Kernel[i] > 1 || w.read(exact.After[i]).exceeds(fixed(0)) || !w.read(exact.Before[i]).is(padded.Before[i]) {
 			reached = append(reached, i+1)
 		}
 	}
@@ -100,11 +116,11 @@ func (w *walker) bordered(n pair, image tensor, fill float64, exact, padded ir.W
 	}
 	// With a stride, "same" padding puts more before the image at some sizes than at others.
 	for i := range padded.Rank {
-		shift := exact.Before[i] - padded.Before[i]
-		if shift == 0 {
+		shift := w.read(exact.Before[i]).minus(fixed(padded.Before[i]))
+		if shift.is(0) {
 			continue
 		}
-		n.require(fill == 0 && shift > 0 && exact.Input[i]+shift <= padded.Input[i])
+		n.require(fill == 0 && shift.exceeds(fixed(0)) && !w.read(exact.Input[i]).plus(shift).exceeds(fixed(padded.Input[i])))
 		source := ir.Sub.Of(positions(padded.Input[i]), w.fit.number(shift))
 		x = w.picked(tensor{Value: x, axes: image.axes}, i+1, source, image.axes[i+1]).Value
 	}

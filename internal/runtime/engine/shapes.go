@@ -152,7 +152,7 @@ func (e *Engine) shape(r request) (*Form, func() Source) {
 	}
 	exact.Passing = varies != nil && r.mode == Adaptive
 	var fit *padding.Fit
-	if varies != nil && e.gainsByPadding(exact) {
+	if varies != nil {
 		fit = e.fit(r, exact, varies, form)
 	}
 	return form, func() Source {
@@ -209,6 +209,9 @@ func (e *Engine) fit(r request, exact Source, varies [][]bool, form *Form) *padd
 	padded := r.padded(varies, e.sizesPerOctave(e.assigns(exact)))
 	signature, types := padded.signature, padded.types
 	t, known := e.shapes.templates.Get(signature)
+	if !known && !e.gainsByPadding(exact) {
+		return nil
+	}
 	if !known {
 		t = new(template)
 		// A model need not take the padded shapes.
@@ -220,7 +223,7 @@ func (e *Engine) fit(r request, exact Source, varies [][]bool, form *Form) *padd
 	if t.Template == nil {
 		return nil
 	}
-	fit, err := t.Fit(exact.Graph, varies)
+	fit, arguments, err := t.Fit(exact.Graph, varies)
 	if err != nil {
 		return nil
 	}
@@ -228,7 +231,7 @@ func (e *Engine) fit(r request, exact Source, varies [][]bool, form *Form) *padd
 	form.Key = signature + string(digest[:])
 	form.Padded = true
 	form.template = signature
-	form.arguments = fit.Arguments()
+	form.arguments = arguments
 	form.Inputs = slices.Concat(types, TypesOf(form.arguments))
 	t.precedent.Store(&precedent{types: r.types, form: form})
 	return fit

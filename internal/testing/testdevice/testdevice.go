@@ -62,6 +62,17 @@ func Plain(t testing.TB, name string) *device.Device {
 	return d
 }
 
+// Hollow opens a device that counts as a GPU and runs no kernel, to time the host's work alone.
+func Hollow(t testing.TB) *device.Device {
+	t.Setenv("VOLUTE_CACHE", t.TempDir())
+	fake := fakedevice.New()
+	fake.Queued = true
+	fake.Hollow = true
+	d := (*device.Device)(devices.Share(fake, nil))
+	t.Cleanup(func() { assert.NoError(t, d.Close()) })
+	return d
+}
+
 // borrowed is a device that its owner closes.
 type borrowed struct{ driver.Device }
 

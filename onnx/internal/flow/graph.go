@@ -18,6 +18,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"slices"
+	"sync/atomic"
 
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/onnx/internal/operator"
@@ -59,16 +60,15 @@ func (d definition) fixed() bool { return d.constant != nil || d.derived != nil 
 // constant is an initializer or the value of a Constant.
 type constant struct {
 	array ir.Array
-	// literal holds the array, unless it has at most one element, once for all
-	// signatures.
-	literal *ir.Literal
+	// shared reads the array, unless it has at most one element, in all traces.
+	shared *ir.Value
 }
 
 func (c *constant) value() *ir.Value {
-	if c.literal == nil {
+	if c.shared == nil {
 		return ir.Constant(c.array)
 	}
-	return ir.Read(c.literal)
+	return c.shared
 }
 
 type graph struct {
@@ -92,6 +92,10 @@ type node struct {
 	in, out   []slot
 	bodies    []*graph
 	stretch   *graph // of a Loop
+
+	// These are kept from one trace for the next.
+	derived  atomic.Pointer[[]*ir.Value]
+	prepared atomic.Pointer[preparation]
 }
 
 func (n *node) given(input int) bool { return input < len(n.in) && n.in[input] != absent }

@@ -17,7 +17,7 @@ func (t *tracer) control(n *node, in []*ir.Value) []*ir.Value {
 	_ = ir.Try(func() {
 		stopped(func() { out = t.nested(n, in) })
 	})
-	t.site = n.label
+	t.node = n
 	if out != nil {
 		return out
 	}
@@ -51,7 +51,7 @@ func (t *tracer) branches(n *node, condition *ir.Value) []*ir.Value {
 		return nil
 	}
 	t.idle = false
-	before := len(t.facts)
+	before := t.met
 	then, otherwise := t.Call(n.bodies[0], nil), t.Call(n.bodies[1], nil)
 	if !slices.EqualFunc(ir.Types(then), ir.Types(otherwise), ir.Type.Equal) {
 		return nil
@@ -60,7 +60,7 @@ func (t *tracer) branches(n *node, condition *ir.Value) []*ir.Value {
 	return widened(slices.Concat(then, otherwise), func(results []*ir.Value) []*ir.Value {
 		inside := func(v *ir.Value) bool {
 			_, isInput := v.Node.Op.(ir.Input)
-			return !isInput && t.factsOf(v).serial >= before
+			return !isInput && (!t.isData(v) || t.factsOf(v).serial > before)
 		}
 		bodies, shared := enclose([]*ir.Value{condition}, inside, results[:len(then)], results[len(then):])
 		return ir.Apply(ir.If{Then: bodies[0], Else: bodies[1]}, slices.Insert(shared, 0, condition)...)

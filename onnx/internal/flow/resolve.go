@@ -226,7 +226,7 @@ func (s *Source) constant(a ir.Array) *constant {
 		s.constants = map[*byte]*constant{}
 	}
 	if s.constants[&a.Data[0]] == nil {
-		s.constants[&a.Data[0]] = &constant{a, ir.LiteralOf(ir.Constant(a).Node)}
+		s.constants[&a.Data[0]] = &constant{a, ir.Constant(a)}
 	}
 	return s.constants[&a.Data[0]]
 }

@@ -42,7 +42,7 @@ func (l *rolledLoop) isInside(v *ir.Value) bool { return l.factsOf(v).depth >= l
 
 func (l *rolledLoop) placeholder(t ir.Type) *ir.Value {
 	v := ir.Apply(ir.Input{Type: t})[0]
-	l.facts[v.Node] = facts{data: true, depth: l.depth}
+	l.meet(v.Node, l.depth)
 	return v
 }
 

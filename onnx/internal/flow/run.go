@@ -209,6 +209,10 @@ type literals struct{ fold.Evaluator }
 func (*literals) AnySize() bool          { return false }
 func (*literals) Loop() operator.Stepper { return nil }
 
+func (*literals) Prepare(_ ir.Type, _ []*ir.Value, build func() []*ir.Value) []*ir.Value {
+	return build()
+}
+
 func (l *literals) Peek(v *ir.Value) (ir.Array, bool) { return l.Eval(v, math.MaxInt) }
 
 func (l *literals) Need(v *ir.Value) ir.Array {

@@ -68,13 +68,21 @@ func (f frame) appendKey(key []byte) []byte {
 // seenBy returns the part of f that can bear on the program for g's nodes from
 // start to stop.
 func (m *Model) seenBy(g *graph, start, stop int, f frame) frame {
-	read := map[slot]bool{}
-	for _, n := range g.nodes[start:min(stop+1, len(g.nodes))] {
-		for _, s := range m.reads(n) {
-			read[s] = true
+	unread := map[slot]bool{}
+	for _, b := range f {
+		if !b.pinned {
+			unread[b.slot] = true
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(f), func(b binding) bool { return !b.pinned && !read[b.slot] })
+	for _, n := range g.nodes[start:min(stop+1, len(g.nodes))] {
+		if len(unread) == 0 {
+			break
+		}
+		for _, s := range m.reads(n) {
+			delete(unread, s)
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(f), func(b binding) bool { return unread[b.slot] })
 }
 
 // origin says where a value of the next frame comes from.
@@ -246,7 +254,7 @@ func (s *stager) standIn(binding int, d datum) *ir.Value {
 		return ir.Constant(tensors.Clone(d.array))
 	}
 	t := d.typ()
-	v := s.data(ir.Apply(ir.Input{Type: ir.TypeOf(t.DType, slices.Clone(t.Shape)...)})[0])
+	v := ir.Apply(ir.Input{Type: ir.TypeOf(t.DType, slices.Clone(t.Shape)...)})[0]
 	s.places[v] = binding
 	return v
 }
@@ -308,7 +316,7 @@ func (s *stager) originOf(v *ir.Value) origin {
 // numberInputs numbers the arrays that the outputs need as the program's inputs.
 func (s *stager) numberInputs() {
 	body := s.body
-	for _, n := range ir.Sorted(s.body.Out...) {
+	for _, n := range ir.SortedVarying(s.body.Out) {
 		if at, ok := s.places[n.Out[0]]; ok {
 			n.Op = ir.Input{Index: len(body.In), Type: n.Out[0].Type}
 			s.arguments, body.In = append(s.arguments, at), append(body.In, n.Out[0])

@@ -34,15 +34,16 @@ type blocked struct {
 type tracer struct {
 	model  *Model
 	values map[slot]*ir.Value
-	facts  map[*ir.Node]facts // of every node so far
-	loops  []*rolledLoop      // around the node that is being traced
+	facts  ir.Table[facts] // of every node so far that depends on data, by its first result
+	met    int             // how many those are
+	loops  []*rolledLoop   // around the node that is being traced
 	// idle says that the stage has no work for a device yet, so that ending it is free.
 	idle   bool
 	folder fold.Evaluator
 	// compute evaluates a constant that is too much for the folder.
 	compute func(v *ir.Value) ir.Array
 	budget  int
-	site    string
+	node    *node // that is being traced
 	anySize bool
 	// originals holds the file's values of the weights that are being trained.
 	originals map[*ir.Node]*constant
@@ -50,44 +51,42 @@ type tracer struct {
 
 func newTracer(ctx context.Context, m *Model, execute Executor) *tracer {
 	compute := func(v *ir.Value) ir.Array { return must(execute.Compute(ctx, v))[0] }
-	return &tracer{model: m, values: map[slot]*ir.Value{}, facts: map[*ir.Node]facts{}, compute: compute, budget: unrollBudget}
+	return &tracer{model: m, values: map[slot]*ir.Value{}, node: new(node), compute: compute, budget: unrollBudget}
 }
 
 // facts is what a tracer knows of a node.
 type facts struct {
-	data   bool // whether it depends on the run's data, or on an iteration
-	depth  int  // of the innermost loop in which it changes, or 0
-	serial int  // how many nodes were met before it
+	depth  int // of the innermost loop in which it changes, or 0
+	serial int // its place, from 1, among those that have been met
 }
 
-// data marks v as something that differs from run to run.
-func (t *tracer) data(v *ir.Value) *ir.Value {
-	t.facts[v.Node] = facts{data: true}
-	return v
+// meet records a node that depends on data.
+func (t *tracer) meet(n *ir.Node, depth int) facts {
+	t.met++
+	f := facts{depth: depth, serial: t.met}
+	t.facts.Set(n.Out[0], f)
+	return f
 }
 
-func (t *tracer) isData(v *ir.Value) bool { return t.factsOf(v).data }
+// isData reports whether v depends on the run's data, or on an iteration.
+func (t *tracer) isData(v *ir.Value) bool { return t.factsOf(v).serial > 0 }
 
 // factsOf gives the nodes that it has not met before the site of the operator that
-// is being traced.
+// is being traced. Those of a constant are zero.
 func (t *tracer) factsOf(v *ir.Value) facts {
-	if v == nil {
+	if v == nil || !v.Varies() {
+		ir.Stamp(t.node.label, v)
 		return facts{}
 	}
-	f, met := t.facts[v.Node]
-	if met {
+	if f := t.facts.Get(v.Node.Out[0]); f.serial > 0 {
 		return f
 	}
-	_, f.data = v.Node.Op.(ir.Random)
+	depth := 0
 	for _, operand := range v.Node.In {
-		of := t.factsOf(operand)
-		f.data = f.data || of.data
-		f.depth = max(f.depth, of.depth)
+		depth = max(depth, t.factsOf(operand).depth)
 	}
-	f.serial = len(t.facts)
-	t.facts[v.Node] = f
-	v.Node.Site = t.site
-	return f
+	v.Node.Site = t.node.label
+	return t.meet(v.Node, depth)
 }
 
 // Loop implements [operator.Env].
@@ -139,15 +138,57 @@ func must[T any](v T, err error) T {
 }
 
 func (t *tracer) value(s slot) *ir.Value {
-	if s == absent || t.values[s] != nil {
-		return t.values[s]
+	if s == absent {
+		return nil
 	}
-	if d := t.model.values[s]; d.constant != nil {
+	d := &t.model.values[s]
+	switch v := t.values[s]; {
+	case v != nil:
+		return v
+	case d.derived != nil:
+		t.values[s] = t.derive(d.derived)[slices.Index(d.derived.out, s)]
+	case d.constant.shared != nil:
+		return d.constant.shared
+	default:
 		t.values[s] = d.constant.value()
-	} else {
-		t.trace(d.derived)
 	}
 	return t.values[s]
+}
+
+// derive returns the outputs of a node that reads no data. All traces share them, and so cost
+// nothing for what a model computes from its weights, unless those are being trained.
+func (t *tracer) derive(n *node) []*ir.Value {
+	shares := len(t.originals) == 0 && !t.anySize
+	if out := n.derived.Load(); out != nil && shares {
+		return *out
+	}
+	t.trace(n)
+	out := t.all(n.out)
+	if shares {
+		ir.Stamp(n.label, out...)
+		n.derived.Store(&out)
+	}
+	return out
+}
+
+// preparation is what an operator has made of its weights.
+type preparation struct {
+	target           ir.Type
+	weights, results []*ir.Value
+}
+
+// Prepare implements [operator.Env].
+func (t *tracer) Prepare(target ir.Type, weights []*ir.Value, build func() []*ir.Value) []*ir.Value {
+	n := t.node
+	if p := n.prepared.Load(); p != nil && p.target.Equal(target) && slices.Equal(p.weights, weights) {
+		return p.results
+	}
+	results := build()
+	if !slices.ContainsFunc(weights, t.isData) {
+		ir.Stamp(n.label, results...)
+		n.prepared.Store(&preparation{target, slices.Clone(weights), results})
+	}
+	return results
 }
 
 func (t *tracer) all(slots []slot) []*ir.Value {
@@ -161,7 +202,7 @@ func (t *tracer) all(slots []slot) []*ir.Value {
 func (t *tracer) trace(n *node) {
 	in := t.all(n.in)
 	defer n.blame()
-	t.site = n.label
+	t.node = n
 	var out []*ir.Value
 	switch {
 	case n.Draws && len(t.loops) > 0:

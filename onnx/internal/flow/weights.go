@@ -141,11 +141,11 @@ func (m *Model) Inline(ctx context.Context, execute Executor, with Inlining) []*
 	t.anySize = with.AnySize
 	t.budget, t.originals = MaxNodes, map[*ir.Node]*constant{}
 	for i, s := range m.main.inputs {
-		t.values[s] = t.data(in[i])
+		t.values[s] = in[i]
 	}
 	for i, w := range weights {
 		t.originals[values[i].Node] = m.values[w.slot].constant
-		t.values[w.slot] = t.data(values[i]).Cast(w.Value.DType)
+		t.values[w.slot] = values[i].Cast(w.Value.DType)
 	}
 	for _, n := range m.main.nodes {
 		if t.attempt(n) != nil {

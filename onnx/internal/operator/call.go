@@ -19,6 +19,9 @@ type Env interface {
 	AnySize() bool
 	// Loop returns the innermost loop around the node, or nil.
 	Loop() Stepper
+	// Prepare returns what build makes of the node's weights for a target type, and of nothing else
+	// that may change. An earlier trace may have made it, so the slice must stay as it is.
+	Prepare(target ir.Type, weights []*ir.Value, build func() []*ir.Value) []*ir.Value
 }
 
 // Call is one application of an operator.

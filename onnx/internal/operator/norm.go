@@ -58,7 +58,11 @@ func batchNorm(n *Node) Bound {
 		operand := func(i int) *ir.Value { return like(x, c.in[i]).Reshape(shape...) }
 		output := func(i int, v *ir.Value) *ir.Value { return v.Reshape(c.in[i].Shape...).Cast(c.in[i].DType) }
 		if !training {
-			return []*ir.Value{output(0, compose.NormalizeWith(x, operand(1), operand(2), operand(3), operand(4), epsilon))}
+			line := c.Prepare(ir.TypeOf(x.DType, shape...), c.given[1:], func() []*ir.Value {
+				factor, offset := compose.Normalizer(x.DType, operand(1), operand(2), operand(3), operand(4), epsilon)
+				return []*ir.Value{factor, offset}
+			})
+			return []*ir.Value{output(0, ir.Add.Of(ir.Mul.Of(x, line[0]), line[1]))}
 		}
 		y, mean, variance := compose.Normalize(x, operand(1), operand(2), epsilon, append(spatial, 0)...)
 		running := func(i int, current *ir.Value) *ir.Value {

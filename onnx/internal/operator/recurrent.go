@@ -199,17 +199,28 @@ func allEqual(a ir.Array, value float64) bool {
 
 func (l layer) fillWeights(c *Call, in []*ir.Value) {
 	w, r, b, p := c.in[inW], c.in[inR], c.optional(inB), c.optional(inPeepholes)
-	passes, rows, order := l.Passes(), l.Cell.Gates()*l.Hidden, GateOrder(l.Cell)
+	passes := l.Passes()
+	rows := l.Cell.Gates() * l.Hidden
 	checkShape("W", w, passes, rows, c.in[inX].Shape[2])
 	checkShape("R", r, passes, rows, l.Hidden)
 	checkShape("B", b, passes, 2*rows)
 	checkShape("P", p, passes, 3*l.Hidden)
+	weights := c.Prepare(ir.Type{}, []*ir.Value{w, r, b, p}, func() []*ir.Value { return l.reordered(c, w, r, b, p) })
+	first := ir.InputWeights.Operand(0)
+	copy(in[first:], weights[first:])
+}
+
+// reordered returns the operands of an [ir.RNN], with none but the weights in place.
+func (l layer) reordered(c *Call, w, r, b, p *ir.Value) []*ir.Value {
+	in := make([]*ir.Value, l.Operands())
+	rows := l.Cell.Gates() * l.Hidden
+	order := GateOrder(l.Cell)
 	if p != nil {
 		if known, ok := c.Peek(p); ok && allEqual(known, 0) {
 			p = nil // some exporters always write them, and the fastest kernels take none
 		}
 	}
-	for pass := range passes {
+	for pass := range l.Passes() {
 		in[ir.InputWeights.Operand(pass)] = ReorderGates(Row(w, 0, pass), order)
 		in[ir.RecurrentWeights.Operand(pass)] = ReorderGates(Row(r, 0, pass), order)
 		if b != nil {
@@ -220,6 +231,7 @@ func (l layer) fillWeights(c *Call, in []*ir.Value) {
 			in[ir.Peepholes.Operand(pass)] = ReorderGates(Row(p, 0, pass), PeepholeOrder)
 		}
 	}
+	return in
 }
 
 // ReorderGates cuts v's first axis into equal blocks and joins them in order.
