@@ -44,9 +44,12 @@ func TestPyTorchsAttentionIsRecognized(t *testing.T) {
 	}
 }
 
-func TestTheAttentionOperatorIsRecognized(t *testing.T) {
-	for _, name := range []string{"3d", "3d_gqa_causal", "4d_attn_mask", "4d_attn_mask_bool", "4d_gqa_with_past_and_present"} {
-		assert.Equal(t, 1, attentionCalls(t, filepath.Join(fromEnv(t, "VOLUTE_ONNX_SUITE"), "node", "test_attention_"+name)), name)
+func TestAttentionOperatorsAreRecognized(t *testing.T) {
+	folder := t.TempDir()
+	python(t, "attention_operators.py", folder)
+	runCases(t, folder, "*")
+	for _, path := range glob(t, folder, "*") {
+		assert.Equal(t, 1, attentionCalls(t, path), filepath.Base(path))
 	}
 }
 

@@ -43,13 +43,12 @@ MODELS = {
 EXPORTERS = {
     "script": dict(dynamo=False, opset_version=17),
     "dynamo": dict(dynamo=True, verbose=False, opset_version=18),
-    "operator": dict(dynamo=True, verbose=False, opset_version=23),
 }
 
 torch.manual_seed(0)
-x = torch.randn(2, 9, WIDTH)
+x = torch.randn(2, 40, WIDTH)
 for name, exporter in [("encoder", "script"), ("by_hand", "script"), ("causal", "script"), ("masked", "script"),
-                       ("encoder", "dynamo"), ("masked", "dynamo"), ("causal", "operator")]:
+                       ("masked", "dynamo")]:
     attend, count = MODELS[name]
     folder = Path(sys.argv[1], f"{name}_{exporter}_{count}")
     folder.mkdir(parents=True)

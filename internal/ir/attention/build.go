@@ -7,6 +7,23 @@ import (
 	"github.com/volute-ml/volute/internal/ir/compose"
 )
 
+// gains reports whether the op is likely to beat what is written. Its limits on lengths are
+// powers of two, which padding does not round across.
+func (f *finder) gains(scores ir.Shape, width int) bool {
+	const short, long, wide = 32, 1024, 128
+	heads, queries, keys := scores[1], scores[2], scores[3]
+	switch {
+	case keys <= short: // such scores stay in the cache anyway
+		return false
+	case queries <= short: // there is only the copying of heads to spare
+		return heads > 1
+	case f.differentiated && width > wide: // the gradient makes the scores again
+		return keys > long
+	default:
+		return true
+	}
+}
+
 // build returns the result of a pattern's last product by one op, or nil if that is no gain.
 func (f *finder) build(p *pattern, supports Supports) *ir.Value {
 	query, queryScale := f.bare(p.first.In[0])
@@ -18,6 +35,9 @@ func (f *finder) build(p *pattern, supports Supports) *ir.Value {
 	scores := p.byHeads(query)
 	batch, heads, queries, keys := scores[0], scores[1], scores[2], scores[3]
 	width, valueWidth := p.first.In[0].Shape[p.first.In[0].Rank()-1], value.Shape[value.Rank()-1]
+	if !f.gains(scores, width) {
+		return nil
+	}
 
 	a := compose.Attention{
 		Attending: ir.Attending{Scale: p.scale * queryScale * keyScale, Bare: true, Fill: p.fill, Dropout: p.rate},

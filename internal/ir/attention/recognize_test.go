@@ -19,7 +19,9 @@ import (
 
 type node = *gorgonia.Node
 
-// operands are [2, 4, steps, width] for 3 queries and 6 keys.
+const queries, keys = 34, 36
+
+// operands are [2, 4, steps, width].
 type operands struct{ query, key, value, bias, mask node }
 
 func (x operands) scores() node { return ops.MatMul(x.query, ops.Transpose(x.key, 0, 1, 3, 2)) }
@@ -31,7 +33,7 @@ func (x operands) hide(scores node, fill float64) node {
 }
 
 func repeated(x node) node {
-	return ops.Reshape(ops.Broadcast(ops.Reshape(ops.Slice(x, 1, 0, 2), 2, 2, 1, 6, -1), 2, 2, 2, 6, x.Shape()[3]), x.Shape()...)
+	return ops.Reshape(ops.Broadcast(ops.Reshape(ops.Slice(x, 1, 0, 2), 2, 2, 1, keys, -1), 2, 2, 2, keys, x.Shape()[3]), x.Shape()...)
 }
 
 var never = math.Inf(-1)
@@ -59,7 +61,7 @@ var recognized = map[string]func(x operands) node{
 	"heads in the batch": func(x operands) node {
 		flat := func(v node) node { return ops.Reshape(v, 8, v.Shape()[2], -1) }
 		scores := ops.MatMul(flat(x.query), ops.Transpose(flat(x.key), 0, 2, 1))
-		scores = flat(x.hide(ops.Reshape(scores, 2, 4, 3, 6), -30))
+		scores = flat(x.hide(ops.Reshape(scores, 2, 4, queries, keys), -30))
 		return ops.MatMul(ops.Softmax(scores, -1), flat(x.value))
 	},
 	"one matrix": func(x operands) node {
@@ -79,7 +81,12 @@ var unrecognized = map[string]func(x operands) node{
 	"capped":            func(x operands) node { return x.weigh(ops.Tanh(x.scores())) },
 	"bias after a fill": func(x operands) node { return x.weigh(ops.Add(x.hide(x.scores(), -1), x.bias)) },
 	"rows of other keys": func(x operands) node {
-		return x.weigh(ops.Reshape(ops.MatMul(x.key, ops.Transpose(x.query, 0, 1, 3, 2)), 2, 4, 3, 6))
+		return x.weigh(ops.Reshape(ops.MatMul(x.key, ops.Transpose(x.query, 0, 1, 3, 2)), 2, 4, queries, keys))
+	},
+	"few keys": func(x operands) node {
+		x.key = ops.Slice(x.key, 2, 0, 8)
+		x.value = ops.Slice(x.value, 2, 0, 8)
+		return x.weigh(x.scores())
 	},
 	"weights in use": func(x operands) node {
 		weights := ops.Softmax(x.scores(), -1)
@@ -96,16 +103,13 @@ var unrecognized = map[string]func(x operands) node{
 // calls of attention it has.
 func agrees(t *testing.T, spoil bool, model func(x operands) []node) int {
 	floats := modeltest.Floats
-	mask := modeltest.Bools(2, 1, 3, 6)
-	in := modeltest.Draw("x", floats(2, 4, 3, 5), floats(2, 4, 6, 5), floats(2, 4, 6, 2), floats(4, 1, 6), mask)
-	for row := range 6 {
-		in[4].SetInt(row*6+row, 1)
-	}
+	mask := modeltest.Bools(2, 1, queries, keys)
+	in := modeltest.Draw("x", floats(2, 4, queries, 5), floats(2, 4, keys, 5), floats(2, 4, keys, 2), floats(4, 1, keys), mask)
 	if spoil {
 		in[1].SetFloat(7, math.NaN())
-		in[2].SetFloat(50, math.Inf(1))
-		in[2].SetFloat(71, math.NaN())
-		clear(in[4].Data[:6])
+		in[2].SetFloat(5*keys, math.Inf(1))
+		in[2].SetFloat(10*keys-1, math.NaN())
+		clear(in[4].Data[:keys])
 	}
 	whole := func(x []node) []node {
 		graph.SetTraining(x[0].Graph(), true)

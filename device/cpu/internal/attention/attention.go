@@ -42,6 +42,7 @@ const (
 	// causalQueries is fewer, since half of a tile on the diagonal is wasted.
 	causalQueries = 8 * micro.TileRows
 	blockKeys     = 256
+	blockElements = 1 << 17
 )
 
 // plan is what the two kernels know of a call beforehand.
@@ -60,6 +61,7 @@ type plan[T gemm.Float] struct {
 	guards, drops, bfloats bool
 	keptScale              T        // by which dropout keeps the mean
 	places                 []uint32 // 0, 1, … for each key, under dropout
+	zeros                  []T      // a vector of either width
 	// rows is the most queries in a tile, and block the most keys in a block.
 	rows, block int
 }
@@ -83,6 +85,7 @@ func newPlan[T gemm.Float](h Host, op ir.Attending, in []ir.Type) *plan[T] {
 		guards:        op.Guards(in),
 		drops:         in[ir.AttentionStream].Present(),
 		bfloats:       h.BFloats,
+		zeros:         make([]T, max(d.Width, d.ValueWidth)),
 		keptScale:     1,
 	}
 	if h.BFloats {
@@ -94,11 +97,6 @@ func newPlan[T gemm.Float](h Host, op ir.Attending, in []ir.Type) *plan[T] {
 	if d.Queries == 1 && !op.Causal {
 		p.headsAsQueries()
 	}
-	p.rows = gemm.EvenStep(p.Queries, tileQueries, micro.TileRows)
-	if op.Causal {
-		p.rows = min(p.Queries, causalQueries)
-	}
-	p.block = gemm.EvenStep(p.Keys, blockKeys, p.engine.Panel())
 	return p
 }
 
@@ -132,18 +130,40 @@ func (p *plan[T]) allQueries() int { return p.Batch * p.Heads * p.Queries }
 // team is how a call is shared out. Its items are the key heads of all rows, each in so many shares.
 type team struct{ workers, shares, items int }
 
-// teamFor divides the work of so many pairs of products. A key head has at most mostShares.
-func (p *plan[T]) teamFor(pairs, mostShares int) team {
+// divide sizes the tiles and the blocks for the work of so many pairs of products. Where there
+// are too few key heads for the workers, they share each one's queries, or else its keys.
+func (p *plan[T]) divide(pairs int, byQueries bool) team {
 	const softmaxWork = 32 // in multiply-adds
 	// Few queries take as long as several, since they wait for the keys.
 	scores := p.Batch * p.Heads * max(p.Queries, micro.TileRows) * p.engine.Whole(p.Keys)
 	workers := p.pool.Workers(p.engine.Nanoseconds(scores * (pairs*(p.Width+p.ValueWidth) + softmaxWork)))
 	heads := p.Batch * p.KeyHeads
 	shares := 1
-	for heads < 4*workers && heads*shares%workers != 0 && shares < mostShares {
+	for heads < 4*workers && heads*shares%workers != 0 {
 		shares++
 	}
+
+	mostRows := tileQueries
+	if p.Causal {
+		mostRows = causalQueries
+	}
+	mostKeys := min(blockKeys, gemm.CeilDiv(blockElements, p.Width+p.ValueWidth))
+	if byQueries {
+		p.rows = stepFor(p.Queries, mostRows, micro.TileRows, shares)
+		p.block = stepFor(p.Keys, mostKeys, p.engine.Panel(), 1)
+		shares = min(shares, p.tiles())
+	} else {
+		p.rows = stepFor(p.Queries, mostRows, micro.TileRows, 1)
+		p.block = stepFor(p.Keys, mostKeys, p.engine.Panel(), shares)
+		shares = min(shares, gemm.CeilDiv(p.Keys, p.block))
+	}
 	return team{workers: min(workers, heads*shares), shares: shares, items: heads * shares}
+}
+
+// stepFor returns a step of whole units, and of about limit at most, that cuts n into even shares.
+func stepFor(n, limit, unit, shares int) int {
+	steps := gemm.CeilDiv(n, limit*shares) * shares
+	return min(gemm.CeilDiv(n, steps*unit)*unit, n)
 }
 
 // item is a share of one key head of one row.

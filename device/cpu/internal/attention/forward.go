@@ -45,7 +45,7 @@ func Forward[T gemm.Float](h Host, op ir.Attention, in []ir.Type) Kernel {
 	p := newPlan[T](h, op.Attending, in)
 	// A gradient must find the very scores that the sums were made of.
 	unpacked := p.Queries*p.group() <= fewQueries && !op.Train
-	team := p.teamFor(1, p.tiles())
+	team := p.divide(1, true)
 	packing := p.engine.PackedLen(p.block, p.ValueWidth)
 	if unpacked {
 		widest := max(p.block, p.Width, p.ValueWidth)
@@ -107,7 +107,7 @@ func (f *forward[T]) attend(it item, look bool) {
 		}
 		clear(totals)
 		if length == 0 {
-			clearRows(f.outputOf(t))
+			f.clearRows(f.outputOf(t))
 		}
 	}
 	for first := 0; first < length; first += f.block {
@@ -138,7 +138,7 @@ func (f *forward[T]) visit(t tile) {
 	}
 	if keys == 0 {
 		if fresh {
-			clearRows(output)
+			f.clearRows(output)
 		}
 		return
 	}
@@ -151,7 +151,7 @@ func (f *forward[T]) visit(t tile) {
 	factors := f.weigh(t, weights)
 	var sum gemm.Epilogue[T]
 	if !fresh {
-		applyByRow(f.mul, output, output, factors)
+		f.scaleRows(output, output, column(factors))
 		sum.Add = output.Data
 	}
 	for i := 0; f.drops && i < t.count; i++ {
@@ -189,8 +189,7 @@ func (f *forward[T]) weigh(t tile, scores gemm.Matrix[T]) []T {
 		factors[i] = earlier - shifts[i]
 	}
 	apply(f.exp, factors, factors, nil)
-	f.exponentiate(scores, shifts)
-	f.rowSum(vec.At(sums), rowsOf(scores), scores.Rows, scores.Cols)
+	f.exponentiate(scores, shifts, sums)
 	for i, sum := range sums {
 		totals[i] = totals[i]*factors[i] + sum
 	}
@@ -217,7 +216,7 @@ func (f *forward[T]) finish(t tile) {
 		factors[i] = totals[i] * f.keptScale
 	}
 	output := f.outputOf(t)
-	applyByRow(f.mul, output, output, factors)
+	f.scaleRows(output, output, column(factors))
 }
 
 func (f *forward[T]) yieldedFinite(it item) bool {

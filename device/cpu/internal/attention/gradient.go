@@ -20,7 +20,8 @@ type gradient[T gemm.Float] struct {
 	// Scratch.
 	keyPacking, valuePacking, tilePacking []T
 	blockDKeys, blockDValues              []T
-	dScores, seeds, terms, means, factors []T
+	dScores, seeds, means, factors        []T
+	rounded                               []uint16
 }
 
 // partialSums is a result, and then as many more tensors like it as workers add to at once.
@@ -47,7 +48,7 @@ func (sums partialSums[T]) total(add vec.Map, parts, part int) {
 // Gradient returns the kernel of an [ir.AttentionGrad].
 func Gradient[T gemm.Float](h Host, op ir.AttentionGrad, in []ir.Type) Kernel {
 	p := newPlan[T](h, op.Attending, in)
-	team := p.teamFor(3, gemm.CeilDiv(p.Keys, p.block))
+	team := p.divide(3, false)
 	// A part is a fixed run of items. Those that add to the same elements of the bias's
 	// gradient need a sum each, whoever runs them.
 	parts, biasSums := team.items, 1
@@ -114,7 +115,7 @@ func (p *plan[T]) newGradient(c *carver, m Memory) *gradient[T] {
 		blockDValues: carve[T](c, p.block*p.ValueWidth),
 		dScores:      carve[T](c, p.rows*p.block),
 		seeds:        carve[T](c, p.rows*p.ValueWidth),
-		terms:        carve[T](c, p.rows*p.ValueWidth),
+		rounded:      carve[uint16](c, p.rows*p.ValueWidth),
 		means:        carve[T](c, p.rows),
 		factors:      carve[T](c, p.rows),
 	}
@@ -124,7 +125,7 @@ func (p *plan[T]) newGradient(c *carver, m Memory) *gradient[T] {
 func (g *gradient[T]) run(it item, dBias []T) {
 	dQueries := g.dQueries[it.share]
 	for i := range g.tiles() {
-		clearRows(matrix(dQueries, g.dQuery, g.tileOf(it, i), g.Width))
+		g.clearRows(matrix(dQueries, g.dQuery, g.tileOf(it, i), g.Width))
 	}
 	for first := it.share * g.block; first < g.Keys; first += g.team.shares * g.block {
 		whole := tile{row: it.row, head: it.keyHead, first: first, count: min(g.block, g.Keys-first)}
@@ -146,9 +147,7 @@ func (g *gradient[T]) run(it item, dBias []T) {
 	}
 	for i := range g.tiles() {
 		dQuery := matrix(dQueries, g.dQuery, g.tileOf(it, i), g.Width)
-		for q := range dQuery.Rows {
-			applyScalar(g.mul, rowOf(dQuery, q), rowOf(dQuery, q), &g.scale)
-		}
+		g.scaleRows(dQuery, dQuery, everyRow(&g.scale))
 	}
 }
 
@@ -161,7 +160,7 @@ func (g *gradient[T]) visit(t tile, dQueries, dBias []T) {
 	peaks, _ := g.logSums.of(g.plan, t)
 	scaled := g.scaledQueries(t)
 	weights := g.score(t, scaled, keys)
-	g.exponentiate(weights, peaks)
+	g.exponentiate(weights, peaks, g.factors) // the sums are of no use
 
 	seeds, means := g.seedsOf(t)
 	dScores := compact(g.dScores, t.count, keys)
@@ -192,16 +191,12 @@ func (g *gradient[T]) seedsOf(t tile) (seeds gemm.Matrix[T], means []T) {
 	for i, reciprocal := range reciprocals {
 		g.factors[i] = reciprocal * g.keptScale
 	}
-	applyByRow(g.mul, seeds, dy, g.factors)
+	g.scaleRows(seeds, dy, column(g.factors))
 	if g.bfloats { // as the products will, or the means would not cancel them
-		g.toBFloats(vec.At(g.terms), vec.At(seeds.Data), nil, nil, len(seeds.Data), 0)
-		g.fromBFloats(vec.At(seeds.Data), vec.At(g.terms), nil, nil, len(seeds.Data), 0)
+		g.toBFloats(vec.At(g.rounded), vec.At(seeds.Data), nil, nil, len(seeds.Data), 0)
+		g.fromBFloats(vec.At(seeds.Data), vec.At(g.rounded), nil, nil, len(seeds.Data), 0)
 	}
-	terms := compact(g.terms, t.count, g.ValueWidth)
-	for i := range t.count {
-		apply(g.mul, rowOf(terms, i), rowOf(seeds, i), rowOf(output, i))
-	}
-	g.rowSum(vec.At(means), rowsOf(terms), terms.Rows, terms.Cols)
+	g.softmax.Dot(t.count, g.ValueWidth, rowsOf(seeds), rowsOf(output), column(means))
 	for i := 0; g.drops && i < t.count; i++ {
 		means[i] /= g.keptScale // both factors hold it
 	}
@@ -211,24 +206,28 @@ func (g *gradient[T]) seedsOf(t tile) (seeds gemm.Matrix[T], means []T) {
 // throughSoftmax turns the gradient of the weights after dropout into that of the scores, and
 // applies that dropout to the weights.
 func (g *gradient[T]) throughSoftmax(t tile, gradients, weights gemm.Matrix[T], means []T) {
-	for i := range t.count {
+	if g.current.wild {
+		clearWhereZero(gradients, weights) // they may have overflowed
+	}
+	if !g.drops {
+		g.softmax.Gradient(t.count, weights.Cols, rowsOf(gradients), rowsOf(weights), column(means))
+	}
+	for i := 0; g.drops && i < t.count; i++ {
 		row, weight := rowOf(gradients, i), rowOf(weights, i)
-		if g.drops {
-			g.draw(t, i, len(row))
-			g.drop(row)
-		}
-		for j := 0; g.current.wild && j < len(row); j++ {
-			if weight[j] == 0 { // its gradient may have overflowed
-				row[j] = 0
-			}
-		}
-		applyScalar(g.sub, row, row, &means[i])
-		apply(g.mul, row, row, weight)
-		if g.drops {
-			g.drop(weight)
-		}
+		g.draw(t, i, len(row))
+		g.drop(row)
+		g.softmax.Gradient(1, len(row), vec.Rows{At: vec.At(row)}, vec.Rows{At: vec.At(weight)}, column(means[i:]))
+		g.drop(weight)
 	}
 	if g.masks != nil && g.hidden != g.never {
 		g.fillMasked(t, gradients, &g.zero)
+	}
+}
+
+func clearWhereZero[T gemm.Float](m, weights gemm.Matrix[T]) {
+	for i, weight := range weights.Data {
+		if weight == 0 {
+			m.Data[i] = 0
+		}
 	}
 }

@@ -11,19 +11,19 @@ import (
 
 // routines is the vector kernels that attention uses.
 type routines[T gemm.Float] struct {
-	add, sub, mul, exp, choose, whereLess vec.Map
-	count, uniform, widen                 vec.Map // for dropout; widen is nil in float32
-	toBFloats, fromBFloats                vec.Map
-	rowMax, rowSum                        vec.Fold
-	columnMax, columnMin, columnSum       vec.Fold
-	copyRows                              func(dst, src vec.Rows, rows, bytes int)
+	add, exp, choose, whereLess     vec.Map
+	count, uniform, widen           vec.Map // for dropout; widen is nil in float32
+	toBFloats, fromBFloats          vec.Map
+	rowMax, rowSum                  vec.Fold
+	columnMax, columnMin, columnSum vec.Fold
+	softmax                         vec.Softmax
+	copyRows                        func(dst, src vec.Rows, rows, bytes int)
 }
 
 func routinesOf[T gemm.Float](k *vec.Kernels, d ir.DType) routines[T] {
 	r := routines[T]{
 		add:         k.Map(ir.Add, d),
-		sub:         k.Map(ir.Sub, d),
-		mul:         k.Map(ir.Mul, d),
+		softmax:     k.Softmax(d),
 		exp:         k.Map(ir.Exp, d),
 		choose:      k.Map(ir.Select, d),
 		whereLess:   k.Map(vec.WhereLess, d),
@@ -64,24 +64,24 @@ func compact[T gemm.Float](scratch []T, rows, cols int) gemm.Matrix[T] {
 // apply sets dst to f of a and b.
 func apply[T any](f vec.Map, dst, a, b []T) { f(vec.At(dst), vec.At(a), vec.At(b), nil, len(dst), 0) }
 
-// applyScalar sets dst to f of a and a number, which must not lie on the stack.
-func applyScalar[T any](f vec.Map, dst, a []T, b *T) {
-	f(vec.At(dst), vec.At(a), unsafe.Pointer(b), nil, len(dst), vec.ScalarB)
+// column views a number for each row.
+func column[T any](numbers []T) vec.Rows { return vec.Rows{At: vec.At(numbers), Stride: sizeOf[T]()} }
+
+// everyRow views one number, which must not lie on the stack, as that of each row.
+func everyRow[T any](number *T) vec.Rows { return vec.Rows{At: unsafe.Pointer(number)} }
+
+func (r *routines[T]) scaleRows(dst, src gemm.Matrix[T], factors vec.Rows) {
+	r.softmax.Scale(dst.Rows, dst.Cols, rowsOf(dst), rowsOf(src), factors)
 }
 
-// applyByRow sets each row of dst to f of that of a and a number of its own.
-func applyByRow[T gemm.Float](f vec.Map, dst, a gemm.Matrix[T], b []T) {
-	for i := range dst.Rows {
-		applyScalar(f, rowOf(dst, i), rowOf(a, i), &b[i])
-	}
+// exponentiate replaces scores by their exponentials below the rows' peaks, and sums those.
+func (r *routines[T]) exponentiate(scores gemm.Matrix[T], peaks, sums []T) {
+	r.softmax.Exponentiate(scores.Rows, scores.Cols, rowsOf(scores), column(peaks), column(sums))
 }
 
 func (r *routines[T]) copy(dst, src gemm.Matrix[T]) {
 	r.copyRows(rowsOf(dst), rowsOf(src), src.Rows, src.Cols*sizeOf[T]())
 }
 
-func clearRows[T gemm.Float](m gemm.Matrix[T]) {
-	for i := range m.Rows {
-		clear(rowOf(m, i))
-	}
-}
+// clearRows stores a row of zeros over and over.
+func (p *plan[T]) clearRows(m gemm.Matrix[T]) { p.copy(m, gemm.RowMajor(p.zeros, m.Rows, m.Cols, 0)) }

@@ -177,8 +177,7 @@ func (s *scorer[T]) overBlock(bias []T, t tile, keys int) gemm.Matrix[T] {
 // scaledQueries returns a copy of a tile's queries, times the scale.
 func (s *scorer[T]) scaledQueries(t tile) gemm.Matrix[T] {
 	scaled := compact(s.scaled, t.count, s.Width)
-	s.copy(scaled, matrix(s.queries, s.query, t, s.Width))
-	applyScalar(s.mul, scaled.Data, scaled.Data, &s.scale)
+	s.scaleRows(scaled, matrix(s.queries, s.query, t, s.Width), everyRow(&s.scale))
 	return scaled
 }
 
@@ -230,16 +229,11 @@ func (s *scorer[T]) fillMasked(t tile, m gemm.Matrix[T], fill *T) {
 	}
 }
 
-// exponentiate replaces each score by the exponential of how far it lies above its row's peak.
-func (s *scorer[T]) exponentiate(scores gemm.Matrix[T], peaks []T) {
-	applyByRow(s.sub, scores, scores, peaks)
-	apply(s.exp, scores.Data, scores.Data, nil)
-}
-
 // draw sets the random numbers of a query, for the block's first keys.
 func (s *scorer[T]) draw(t tile, query, keys int) {
 	hashes := s.hashes[:keys]
-	applyScalar(s.count, hashes, s.places[s.current.first:], &s.counters[s.perQuery.at(t)+query*s.perQuery.step])
+	first := s.counters[s.perQuery.at(t)+query*s.perQuery.step:]
+	s.count(vec.At(hashes), vec.At(s.places[s.current.first:]), vec.At(first), nil, keys, vec.ScalarB)
 	if s.widen == nil {
 		s.uniform(vec.At(s.draws), vec.At(s.stream), vec.At(hashes), nil, keys, vec.ScalarA)
 		return

@@ -83,6 +83,10 @@ func init() {
 	k.foldCols[ir.Max] = foldColsMaxAVX2
 	k.foldRows[ir.Min] = foldRowsMinAVX2
 	k.foldCols[ir.Min] = foldColsMinAVX2
+	k.softmax.Scale = softmaxScaleAVX2
+	k.softmax.Exponentiate = softmaxExponentiateAVX2
+	k.softmax.Dot = softmaxDotAVX2
+	k.softmax.Gradient = softmaxGradientAVX2
 	k.bytes = &Bytes{Panel: 16, Offset: -128, quantize: quantizeAVX2}
 	k.snap = snapAVX2
 	k.bytes.dot = dotAVX2
@@ -156,6 +160,10 @@ func foldRowsMaxAVX2(dst unsafe.Pointer, src Rows, rows int, cols int)
 func foldColsMaxAVX2(dst unsafe.Pointer, src Rows, rows int, cols int)
 func foldRowsMinAVX2(dst unsafe.Pointer, src Rows, rows int, cols int)
 func foldColsMinAVX2(dst unsafe.Pointer, src Rows, rows int, cols int)
+func softmaxScaleAVX2(rows int, cols int, dst Rows, src Rows, factors Rows)
+func softmaxExponentiateAVX2(rows int, cols int, scores Rows, peaks Rows, sums Rows)
+func softmaxDotAVX2(rows int, cols int, a Rows, b Rows, sums Rows)
+func softmaxGradientAVX2(rows int, cols int, gradients Rows, weights Rows, means Rows)
 func quantizeAVX2(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
 func snapAVX2(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
 func dotAVX2(panels int, pairs int, dst Rows, levels Rows, weights unsafe.Pointer)

@@ -8122,6 +8122,431 @@ done7:
 	VZEROUPPER
 	RET
 
+// func softmaxScaleAVX2(rows int, cols int, dst [2]int, src [2]int, factors [2]int)
+// Requires: AVX, AVX2
+TEXT ·softmaxScaleAVX2(SB), $0-64
+	MOVQ rows+0(FP), AX
+
+rows1:
+	MOVQ         dst_At+16(FP), CX
+	MOVQ         dst_Stride+24(FP), R14
+	ADDQ         R14, dst_At+16(FP)
+	MOVQ         src_At+32(FP), DX
+	MOVQ         src_Stride+40(FP), R14
+	ADDQ         R14, src_At+32(FP)
+	MOVQ         factors_At+48(FP), SI
+	MOVQ         factors_Stride+56(FP), R14
+	ADDQ         R14, factors_At+48(FP)
+	VBROADCASTSS (SI), Y0
+	MOVQ         cols+8(FP), BX
+	CMPQ         BX, $+32
+	JLT          done3
+
+loop2:
+	VMOVUPS (DX), Y1
+	VMOVUPS 32(DX), Y2
+	VMOVUPS 64(DX), Y3
+	VMOVUPS 96(DX), Y4
+	VMULPS  Y0, Y1, Y1
+	VMULPS  Y0, Y2, Y2
+	VMULPS  Y0, Y3, Y3
+	VMULPS  Y0, Y4, Y4
+	VMOVUPS Y1, (CX)
+	VMOVUPS Y2, 32(CX)
+	VMOVUPS Y3, 64(CX)
+	VMOVUPS Y4, 96(CX)
+	ADDQ    $+128, CX
+	ADDQ    $+128, DX
+	ADDQ    $-32, BX
+	CMPQ    BX, $+32
+	JGE     loop2
+
+done3:
+	CMPQ BX, $+8
+	JLT  done5
+
+loop4:
+	VMOVUPS (DX), Y4
+	VMULPS  Y0, Y4, Y4
+	VMOVUPS Y4, (CX)
+	ADDQ    $+32, CX
+	ADDQ    $+32, DX
+	ADDQ    $-8, BX
+	CMPQ    BX, $+8
+	JGE     loop4
+
+done5:
+	CMPQ         BX, $+0
+	JEQ          done6
+	VMOVQ        BX, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     laneNumbers<>+0(SB), Y15, Y15
+	VMASKMOVPS   (DX), Y15, Y4
+	VMULPS       Y0, Y4, Y0
+	VMASKMOVPS   Y0, Y15, (CX)
+
+done6:
+	ADDQ $-1, AX
+	CMPQ AX, $+0
+	JGT  rows1
+	VZEROUPPER
+	RET
+
+// func softmaxExponentiateAVX2(rows int, cols int, scores [2]int, peaks [2]int, sums [2]int)
+// Requires: AVX, AVX2, FMA3
+TEXT ·softmaxExponentiateAVX2(SB), $0-64
+	MOVQ rows+0(FP), AX
+
+rows1:
+	MOVQ         scores_At+16(FP), CX
+	MOVQ         scores_Stride+24(FP), R14
+	ADDQ         R14, scores_At+16(FP)
+	MOVQ         peaks_At+32(FP), DX
+	MOVQ         peaks_Stride+40(FP), R14
+	ADDQ         R14, peaks_At+32(FP)
+	MOVQ         sums_At+48(FP), SI
+	MOVQ         sums_Stride+56(FP), R14
+	ADDQ         R14, sums_At+48(FP)
+	VBROADCASTSS (DX), Y0
+	VXORPS       X1, X1, X1
+	VXORPS       X2, X2, X2
+	MOVQ         cols+8(FP), BX
+	CMPQ         BX, $+16
+	JLT          done3
+
+loop2:
+	VMOVUPS      (CX), Y3
+	VMOVUPS      32(CX), Y4
+	VSUBPS       Y0, Y3, Y3
+	VSUBPS       Y0, Y4, Y4
+	VBROADCASTSS bitsc2b00000<>+0(SB), Y5
+	VMAXPS       Y3, Y5, Y3
+	VMAXPS       Y4, Y5, Y4
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y5
+	VBROADCASTSS bits4b40007f<>+0(SB), Y6
+	VMOVAPS      Y6, Y7
+	VFMADD231PS  Y5, Y3, Y7
+	VFMADD231PS  Y5, Y4, Y6
+	VBROADCASTSS bits4b40007f<>+0(SB), Y5
+	VSUBPS       Y5, Y7, Y8
+	VSUBPS       Y5, Y6, Y5
+	VBROADCASTSS bitsbf317200<>+0(SB), Y9
+	VFMADD231PS  Y9, Y8, Y3
+	VFMADD231PS  Y9, Y5, Y4
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y9
+	VFMADD231PS  Y9, Y8, Y3
+	VFMADD231PS  Y9, Y5, Y4
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y9
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y5
+	VMOVAPS      Y5, Y8
+	VFMADD231PS  Y3, Y9, Y8
+	VFMADD231PS  Y4, Y9, Y5
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y9
+	VFMADD213PS  Y9, Y3, Y8
+	VFMADD231PS  Y4, Y5, Y9
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y5
+	VFMADD213PS  Y5, Y3, Y8
+	VFMADD231PS  Y4, Y9, Y5
+	VBROADCASTSS bits3effffff<>+0(SB), Y9
+	VFMADD213PS  Y9, Y3, Y8
+	VFMADD231PS  Y4, Y5, Y9
+	VBROADCASTSS bits3f800000<>+0(SB), Y5
+	VFMADD213PS  Y5, Y3, Y8
+	VFMADD231PS  Y4, Y9, Y5
+	VBROADCASTSS bits3f800000<>+0(SB), Y9
+	VFMADD213PS  Y9, Y8, Y3
+	VFMADD231PS  Y4, Y5, Y9
+	VPSLLD       $0x17, Y7, Y7
+	VPSLLD       $0x17, Y6, Y6
+	VMULPS       Y7, Y3, Y7
+	VMULPS       Y6, Y9, Y6
+	VMOVUPS      Y7, (CX)
+	VMOVUPS      Y6, 32(CX)
+	VADDPS       Y1, Y7, Y7
+	VADDPS       Y2, Y6, Y6
+	VMOVAPS      Y7, Y1
+	VMOVAPS      Y6, Y2
+	ADDQ         $+64, CX
+	ADDQ         $-16, BX
+	CMPQ         BX, $+16
+	JGE          loop2
+
+done3:
+	CMPQ BX, $+8
+	JLT  done5
+
+loop4:
+	VMOVUPS      (CX), Y6
+	VSUBPS       Y0, Y6, Y6
+	VBROADCASTSS bitsc2b00000<>+0(SB), Y7
+	VMAXPS       Y6, Y7, Y6
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y7
+	VBROADCASTSS bits4b40007f<>+0(SB), Y9
+	VFMADD231PS  Y7, Y6, Y9
+	VBROADCASTSS bits4b40007f<>+0(SB), Y7
+	VSUBPS       Y7, Y9, Y7
+	VBROADCASTSS bitsbf317200<>+0(SB), Y3
+	VFMADD231PS  Y3, Y7, Y6
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y3
+	VFMADD231PS  Y3, Y7, Y6
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y3
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y7
+	VFMADD231PS  Y6, Y3, Y7
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y3
+	VFMADD231PS  Y6, Y7, Y3
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y7
+	VFMADD231PS  Y6, Y3, Y7
+	VBROADCASTSS bits3effffff<>+0(SB), Y3
+	VFMADD231PS  Y6, Y7, Y3
+	VBROADCASTSS bits3f800000<>+0(SB), Y7
+	VFMADD231PS  Y6, Y3, Y7
+	VBROADCASTSS bits3f800000<>+0(SB), Y3
+	VFMADD231PS  Y6, Y7, Y3
+	VPSLLD       $0x17, Y9, Y9
+	VMULPS       Y9, Y3, Y9
+	VMOVUPS      Y9, (CX)
+	VADDPS       Y1, Y9, Y9
+	VMOVAPS      Y9, Y1
+	ADDQ         $+32, CX
+	ADDQ         $-8, BX
+	CMPQ         BX, $+8
+	JGE          loop4
+
+done5:
+	CMPQ         BX, $+0
+	JEQ          done6
+	VMOVQ        BX, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     laneNumbers<>+0(SB), Y15, Y15
+	VBROADCASTSS bitsff800000<>+0(SB), Y9
+	VMASKMOVPS   (CX), Y15, Y14
+	VBLENDVPS    Y15, Y14, Y9, Y9
+	VSUBPS       Y0, Y9, Y0
+	VBROADCASTSS bitsc2b00000<>+0(SB), Y9
+	VMAXPS       Y0, Y9, Y0
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Y9
+	VBROADCASTSS bits4b40007f<>+0(SB), Y3
+	VFMADD231PS  Y9, Y0, Y3
+	VBROADCASTSS bits4b40007f<>+0(SB), Y9
+	VSUBPS       Y9, Y3, Y9
+	VBROADCASTSS bitsbf317200<>+0(SB), Y6
+	VFMADD231PS  Y6, Y9, Y0
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Y6
+	VFMADD231PS  Y6, Y9, Y0
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Y6
+	VBROADCASTSS bits3c0913fb<>+0(SB), Y9
+	VFMADD231PS  Y0, Y6, Y9
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Y6
+	VFMADD231PS  Y0, Y9, Y6
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Y9
+	VFMADD231PS  Y0, Y6, Y9
+	VBROADCASTSS bits3effffff<>+0(SB), Y6
+	VFMADD231PS  Y0, Y9, Y6
+	VBROADCASTSS bits3f800000<>+0(SB), Y9
+	VFMADD231PS  Y0, Y6, Y9
+	VBROADCASTSS bits3f800000<>+0(SB), Y6
+	VFMADD231PS  Y0, Y9, Y6
+	VPSLLD       $0x17, Y3, Y3
+	VMULPS       Y3, Y6, Y3
+	VMASKMOVPS   Y3, Y15, (CX)
+	VADDPS       Y1, Y3, Y3
+	VMOVAPS      Y3, Y1
+
+done6:
+	VADDPS    Y1, Y2, Y1
+	VPERMPD   $0x4e, Y1, Y2
+	VADDPS    Y1, Y2, Y1
+	VPERMILPS $0x4e, Y1, Y2
+	VADDPS    Y1, Y2, Y1
+	VPERMILPS $0xb1, Y1, Y2
+	VADDPS    Y1, Y2, Y1
+	VMOVSS    X1, (SI)
+	ADDQ      $-1, AX
+	CMPQ      AX, $+0
+	JGT       rows1
+	VZEROUPPER
+	RET
+
+DATA bitsc2b00000<>+0(SB)/4, $0xc2b00000
+GLOBL bitsc2b00000<>(SB), RODATA|NOPTR, $4
+
+// func softmaxDotAVX2(rows int, cols int, a [2]int, b [2]int, sums [2]int)
+// Requires: AVX, AVX2
+TEXT ·softmaxDotAVX2(SB), $0-64
+	MOVQ rows+0(FP), AX
+
+rows1:
+	MOVQ   a_At+16(FP), CX
+	MOVQ   a_Stride+24(FP), R14
+	ADDQ   R14, a_At+16(FP)
+	MOVQ   b_At+32(FP), DX
+	MOVQ   b_Stride+40(FP), R14
+	ADDQ   R14, b_At+32(FP)
+	MOVQ   sums_At+48(FP), SI
+	MOVQ   sums_Stride+56(FP), R14
+	ADDQ   R14, sums_At+48(FP)
+	VXORPS X0, X0, X0
+	VXORPS X1, X1, X1
+	VXORPS X2, X2, X2
+	VXORPS X3, X3, X3
+	MOVQ   cols+8(FP), BX
+	CMPQ   BX, $+32
+	JLT    done3
+
+loop2:
+	VMOVUPS (CX), Y4
+	VMOVUPS 32(CX), Y5
+	VMOVUPS 64(CX), Y6
+	VMOVUPS 96(CX), Y7
+	VMOVUPS (DX), Y8
+	VMOVUPS 32(DX), Y9
+	VMOVUPS 64(DX), Y10
+	VMOVUPS 96(DX), Y11
+	VMULPS  Y8, Y4, Y8
+	VMULPS  Y9, Y5, Y9
+	VMULPS  Y10, Y6, Y10
+	VMULPS  Y11, Y7, Y11
+	VADDPS  Y0, Y8, Y8
+	VADDPS  Y1, Y9, Y9
+	VADDPS  Y2, Y10, Y10
+	VADDPS  Y3, Y11, Y11
+	VMOVAPS Y8, Y0
+	VMOVAPS Y9, Y1
+	VMOVAPS Y10, Y2
+	VMOVAPS Y11, Y3
+	ADDQ    $+128, CX
+	ADDQ    $+128, DX
+	ADDQ    $-32, BX
+	CMPQ    BX, $+32
+	JGE     loop2
+
+done3:
+	CMPQ BX, $+8
+	JLT  done5
+
+loop4:
+	VMOVUPS (CX), Y11
+	VMOVUPS (DX), Y10
+	VMULPS  Y10, Y11, Y10
+	VADDPS  Y0, Y10, Y10
+	VMOVAPS Y10, Y0
+	ADDQ    $+32, CX
+	ADDQ    $+32, DX
+	ADDQ    $-8, BX
+	CMPQ    BX, $+8
+	JGE     loop4
+
+done5:
+	CMPQ         BX, $+0
+	JEQ          done6
+	VMOVQ        BX, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     laneNumbers<>+0(SB), Y15, Y15
+	VMASKMOVPS   (CX), Y15, Y10
+	VMASKMOVPS   (DX), Y15, Y11
+	VMULPS       Y11, Y10, Y11
+	VADDPS       Y0, Y11, Y11
+	VMOVAPS      Y11, Y0
+
+done6:
+	VADDPS    Y0, Y2, Y0
+	VADDPS    Y1, Y3, Y1
+	VADDPS    Y0, Y1, Y0
+	VPERMPD   $0x4e, Y0, Y1
+	VADDPS    Y0, Y1, Y0
+	VPERMILPS $0x4e, Y0, Y1
+	VADDPS    Y0, Y1, Y0
+	VPERMILPS $0xb1, Y0, Y1
+	VADDPS    Y0, Y1, Y0
+	VMOVSS    X0, (SI)
+	ADDQ      $-1, AX
+	CMPQ      AX, $+0
+	JGT       rows1
+	VZEROUPPER
+	RET
+
+// func softmaxGradientAVX2(rows int, cols int, gradients [2]int, weights [2]int, means [2]int)
+// Requires: AVX, AVX2
+TEXT ·softmaxGradientAVX2(SB), $0-64
+	MOVQ rows+0(FP), AX
+
+rows1:
+	MOVQ         gradients_At+16(FP), CX
+	MOVQ         gradients_Stride+24(FP), R14
+	ADDQ         R14, gradients_At+16(FP)
+	MOVQ         weights_At+32(FP), DX
+	MOVQ         weights_Stride+40(FP), R14
+	ADDQ         R14, weights_At+32(FP)
+	MOVQ         means_At+48(FP), SI
+	MOVQ         means_Stride+56(FP), R14
+	ADDQ         R14, means_At+48(FP)
+	VBROADCASTSS (SI), Y0
+	MOVQ         cols+8(FP), BX
+	CMPQ         BX, $+32
+	JLT          done3
+
+loop2:
+	VMOVUPS (CX), Y1
+	VMOVUPS 32(CX), Y2
+	VMOVUPS 64(CX), Y3
+	VMOVUPS 96(CX), Y4
+	VSUBPS  Y0, Y1, Y1
+	VSUBPS  Y0, Y2, Y2
+	VSUBPS  Y0, Y3, Y3
+	VSUBPS  Y0, Y4, Y4
+	VMOVUPS (DX), Y5
+	VMOVUPS 32(DX), Y6
+	VMOVUPS 64(DX), Y7
+	VMOVUPS 96(DX), Y8
+	VMULPS  Y5, Y1, Y5
+	VMULPS  Y6, Y2, Y6
+	VMULPS  Y7, Y3, Y7
+	VMULPS  Y8, Y4, Y8
+	VMOVUPS Y5, (CX)
+	VMOVUPS Y6, 32(CX)
+	VMOVUPS Y7, 64(CX)
+	VMOVUPS Y8, 96(CX)
+	ADDQ    $+128, CX
+	ADDQ    $+128, DX
+	ADDQ    $-32, BX
+	CMPQ    BX, $+32
+	JGE     loop2
+
+done3:
+	CMPQ BX, $+8
+	JLT  done5
+
+loop4:
+	VMOVUPS (CX), Y8
+	VSUBPS  Y0, Y8, Y8
+	VMOVUPS (DX), Y7
+	VMULPS  Y7, Y8, Y7
+	VMOVUPS Y7, (CX)
+	ADDQ    $+32, CX
+	ADDQ    $+32, DX
+	ADDQ    $-8, BX
+	CMPQ    BX, $+8
+	JGE     loop4
+
+done5:
+	CMPQ         BX, $+0
+	JEQ          done6
+	VMOVQ        BX, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     laneNumbers<>+0(SB), Y15, Y15
+	VMASKMOVPS   (CX), Y15, Y7
+	VSUBPS       Y0, Y7, Y0
+	VMASKMOVPS   (DX), Y15, Y7
+	VMULPS       Y7, Y0, Y7
+	VMASKMOVPS   Y7, Y15, (CX)
+
+done6:
+	ADDQ $-1, AX
+	CMPQ AX, $+0
+	JGT  rows1
+	VZEROUPPER
+	RET
+
 // func quantizeAVX2(dst *byte, a *byte, b *byte, c *byte, n int, scalars uint)
 // Requires: AVX, AVX2
 TEXT ·quantizeAVX2(SB), $832-48

@@ -83,6 +83,10 @@ func init() {
 	k.foldCols[ir.Max] = foldColsMaxAVX512
 	k.foldRows[ir.Min] = foldRowsMinAVX512
 	k.foldCols[ir.Min] = foldColsMinAVX512
+	k.softmax.Scale = softmaxScaleAVX512
+	k.softmax.Exponentiate = softmaxExponentiateAVX512
+	k.softmax.Dot = softmaxDotAVX512
+	k.softmax.Gradient = softmaxGradientAVX512
 	k.bytes = &Bytes{Panel: 64, Offset: 0, quantize: quantizeAVX512}
 	k.snap = snapAVX512
 	k.bytes.dot = dotAVX512
@@ -156,6 +160,10 @@ func foldRowsMaxAVX512(dst unsafe.Pointer, src Rows, rows int, cols int)
 func foldColsMaxAVX512(dst unsafe.Pointer, src Rows, rows int, cols int)
 func foldRowsMinAVX512(dst unsafe.Pointer, src Rows, rows int, cols int)
 func foldColsMinAVX512(dst unsafe.Pointer, src Rows, rows int, cols int)
+func softmaxScaleAVX512(rows int, cols int, dst Rows, src Rows, factors Rows)
+func softmaxExponentiateAVX512(rows int, cols int, scores Rows, peaks Rows, sums Rows)
+func softmaxDotAVX512(rows int, cols int, a Rows, b Rows, sums Rows)
+func softmaxGradientAVX512(rows int, cols int, gradients Rows, weights Rows, means Rows)
 func quantizeAVX512(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
 func snapAVX512(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
 func dotAVX512(panels int, pairs int, dst Rows, levels Rows, weights unsafe.Pointer)

@@ -8128,6 +8128,478 @@ done7:
 	VZEROUPPER
 	RET
 
+// func softmaxScaleAVX512(rows int, cols int, dst [2]int, src [2]int, factors [2]int)
+// Requires: AVX, AVX512F, BMI2
+TEXT ·softmaxScaleAVX512(SB), $0-64
+	MOVQ rows+0(FP), AX
+
+rows1:
+	MOVQ         dst_At+16(FP), CX
+	MOVQ         dst_Stride+24(FP), R14
+	ADDQ         R14, dst_At+16(FP)
+	MOVQ         src_At+32(FP), DX
+	MOVQ         src_Stride+40(FP), R14
+	ADDQ         R14, src_At+32(FP)
+	MOVQ         factors_At+48(FP), SI
+	MOVQ         factors_Stride+56(FP), R14
+	ADDQ         R14, factors_At+48(FP)
+	VBROADCASTSS (SI), Z0
+	MOVQ         cols+8(FP), BX
+	CMPQ         BX, $+64
+	JLT          done3
+
+loop2:
+	VMOVUPS (DX), Z1
+	VMOVUPS 64(DX), Z2
+	VMOVUPS 128(DX), Z3
+	VMOVUPS 192(DX), Z4
+	VMULPS  Z0, Z1, Z1
+	VMULPS  Z0, Z2, Z2
+	VMULPS  Z0, Z3, Z3
+	VMULPS  Z0, Z4, Z4
+	VMOVUPS Z1, (CX)
+	VMOVUPS Z2, 64(CX)
+	VMOVUPS Z3, 128(CX)
+	VMOVUPS Z4, 192(CX)
+	ADDQ    $+256, CX
+	ADDQ    $+256, DX
+	ADDQ    $-64, BX
+	CMPQ    BX, $+64
+	JGE     loop2
+
+done3:
+	CMPQ BX, $+16
+	JLT  done5
+
+loop4:
+	VMOVUPS (DX), Z4
+	VMULPS  Z0, Z4, Z4
+	VMOVUPS Z4, (CX)
+	ADDQ    $+64, CX
+	ADDQ    $+64, DX
+	ADDQ    $-16, BX
+	CMPQ    BX, $+16
+	JGE     loop4
+
+done5:
+	CMPQ      BX, $+0
+	JEQ       done6
+	MOVQ      $-1, R14
+	BZHIQ     BX, R14, R14
+	KMOVW     R14, K1
+	VMOVUPS.Z (DX), K1, Z4
+	VMULPS    Z0, Z4, Z0
+	VMOVUPS   Z0, K1, (CX)
+
+done6:
+	ADDQ $-1, AX
+	CMPQ AX, $+0
+	JGT  rows1
+	VZEROUPPER
+	RET
+
+// func softmaxExponentiateAVX512(rows int, cols int, scores [2]int, peaks [2]int, sums [2]int)
+// Requires: AVX, AVX512F, BMI2
+TEXT ·softmaxExponentiateAVX512(SB), $0-64
+	MOVQ rows+0(FP), AX
+
+rows1:
+	MOVQ         scores_At+16(FP), CX
+	MOVQ         scores_Stride+24(FP), R14
+	ADDQ         R14, scores_At+16(FP)
+	MOVQ         peaks_At+32(FP), DX
+	MOVQ         peaks_Stride+40(FP), R14
+	ADDQ         R14, peaks_At+32(FP)
+	MOVQ         sums_At+48(FP), SI
+	MOVQ         sums_Stride+56(FP), R14
+	ADDQ         R14, sums_At+48(FP)
+	VBROADCASTSS (DX), Z0
+	VXORPS       X1, X1, X1
+	VXORPS       X2, X2, X2
+	VXORPS       X3, X3, X3
+	VXORPS       X4, X4, X4
+	MOVQ         cols+8(FP), BX
+	CMPQ         BX, $+64
+	JLT          done3
+
+loop2:
+	VMOVUPS      (CX), Z5
+	VMOVUPS      64(CX), Z6
+	VMOVUPS      128(CX), Z7
+	VMOVUPS      192(CX), Z8
+	VSUBPS       Z0, Z5, Z5
+	VSUBPS       Z0, Z6, Z6
+	VSUBPS       Z0, Z7, Z7
+	VSUBPS       Z0, Z8, Z8
+	VBROADCASTSS bitsc2b00000<>+0(SB), Z9
+	VMAXPS       Z5, Z9, Z5
+	VMAXPS       Z6, Z9, Z6
+	VMAXPS       Z7, Z9, Z7
+	VMAXPS       Z8, Z9, Z8
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Z9
+	VBROADCASTSS bits4b40007f<>+0(SB), Z10
+	VMOVAPS      Z10, Z11
+	VFMADD231PS  Z9, Z5, Z11
+	VMOVAPS      Z10, Z12
+	VFMADD231PS  Z9, Z6, Z12
+	VMOVAPS      Z10, Z13
+	VFMADD231PS  Z9, Z7, Z13
+	VFMADD231PS  Z9, Z8, Z10
+	VBROADCASTSS bits4b40007f<>+0(SB), Z9
+	VSUBPS       Z9, Z11, Z14
+	VSUBPS       Z9, Z12, Z15
+	VSUBPS       Z9, Z13, Z16
+	VSUBPS       Z9, Z10, Z9
+	VBROADCASTSS bitsbf317200<>+0(SB), Z17
+	VFMADD231PS  Z17, Z14, Z5
+	VFMADD231PS  Z17, Z15, Z6
+	VFMADD231PS  Z17, Z16, Z7
+	VFMADD231PS  Z17, Z9, Z8
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Z17
+	VFMADD231PS  Z17, Z14, Z5
+	VFMADD231PS  Z17, Z15, Z6
+	VFMADD231PS  Z17, Z16, Z7
+	VFMADD231PS  Z17, Z9, Z8
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Z17
+	VBROADCASTSS bits3c0913fb<>+0(SB), Z9
+	VMOVAPS      Z9, Z16
+	VFMADD231PS  Z5, Z17, Z16
+	VMOVAPS      Z9, Z15
+	VFMADD231PS  Z6, Z17, Z15
+	VMOVAPS      Z9, Z14
+	VFMADD231PS  Z7, Z17, Z14
+	VFMADD231PS  Z8, Z17, Z9
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Z17
+	VFMADD213PS  Z17, Z5, Z16
+	VFMADD213PS  Z17, Z6, Z15
+	VFMADD213PS  Z17, Z7, Z14
+	VFMADD231PS  Z8, Z9, Z17
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Z9
+	VFMADD213PS  Z9, Z5, Z16
+	VFMADD213PS  Z9, Z6, Z15
+	VFMADD213PS  Z9, Z7, Z14
+	VFMADD231PS  Z8, Z17, Z9
+	VBROADCASTSS bits3effffff<>+0(SB), Z17
+	VFMADD213PS  Z17, Z5, Z16
+	VFMADD213PS  Z17, Z6, Z15
+	VFMADD213PS  Z17, Z7, Z14
+	VFMADD231PS  Z8, Z9, Z17
+	VBROADCASTSS bits3f800000<>+0(SB), Z9
+	VFMADD213PS  Z9, Z5, Z16
+	VFMADD213PS  Z9, Z6, Z15
+	VFMADD213PS  Z9, Z7, Z14
+	VFMADD231PS  Z8, Z17, Z9
+	VBROADCASTSS bits3f800000<>+0(SB), Z17
+	VFMADD213PS  Z17, Z16, Z5
+	VFMADD213PS  Z17, Z15, Z6
+	VFMADD213PS  Z17, Z14, Z7
+	VFMADD231PS  Z8, Z9, Z17
+	VPSLLD       $0x17, Z11, Z11
+	VPSLLD       $0x17, Z12, Z12
+	VPSLLD       $0x17, Z13, Z13
+	VPSLLD       $0x17, Z10, Z10
+	VMULPS       Z11, Z5, Z11
+	VMULPS       Z12, Z6, Z12
+	VMULPS       Z13, Z7, Z13
+	VMULPS       Z10, Z17, Z10
+	VMOVUPS      Z11, (CX)
+	VMOVUPS      Z12, 64(CX)
+	VMOVUPS      Z13, 128(CX)
+	VMOVUPS      Z10, 192(CX)
+	VADDPS       Z1, Z11, Z11
+	VADDPS       Z2, Z12, Z12
+	VADDPS       Z3, Z13, Z13
+	VADDPS       Z4, Z10, Z10
+	VMOVAPS      Z11, Z1
+	VMOVAPS      Z12, Z2
+	VMOVAPS      Z13, Z3
+	VMOVAPS      Z10, Z4
+	ADDQ         $+256, CX
+	ADDQ         $-64, BX
+	CMPQ         BX, $+64
+	JGE          loop2
+
+done3:
+	CMPQ BX, $+16
+	JLT  done5
+
+loop4:
+	VMOVUPS      (CX), Z10
+	VSUBPS       Z0, Z10, Z10
+	VBROADCASTSS bitsc2b00000<>+0(SB), Z13
+	VMAXPS       Z10, Z13, Z10
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Z13
+	VBROADCASTSS bits4b40007f<>+0(SB), Z12
+	VFMADD231PS  Z13, Z10, Z12
+	VBROADCASTSS bits4b40007f<>+0(SB), Z13
+	VSUBPS       Z13, Z12, Z13
+	VBROADCASTSS bitsbf317200<>+0(SB), Z11
+	VFMADD231PS  Z11, Z13, Z10
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Z11
+	VFMADD231PS  Z11, Z13, Z10
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Z11
+	VBROADCASTSS bits3c0913fb<>+0(SB), Z13
+	VFMADD231PS  Z10, Z11, Z13
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Z11
+	VFMADD231PS  Z10, Z13, Z11
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Z13
+	VFMADD231PS  Z10, Z11, Z13
+	VBROADCASTSS bits3effffff<>+0(SB), Z11
+	VFMADD231PS  Z10, Z13, Z11
+	VBROADCASTSS bits3f800000<>+0(SB), Z13
+	VFMADD231PS  Z10, Z11, Z13
+	VBROADCASTSS bits3f800000<>+0(SB), Z11
+	VFMADD231PS  Z10, Z13, Z11
+	VPSLLD       $0x17, Z12, Z12
+	VMULPS       Z12, Z11, Z12
+	VMOVUPS      Z12, (CX)
+	VADDPS       Z1, Z12, Z12
+	VMOVAPS      Z12, Z1
+	ADDQ         $+64, CX
+	ADDQ         $-16, BX
+	CMPQ         BX, $+16
+	JGE          loop4
+
+done5:
+	CMPQ         BX, $+0
+	JEQ          done6
+	MOVQ         $-1, R14
+	BZHIQ        BX, R14, R14
+	KMOVW        R14, K1
+	VBROADCASTSS bitsff800000<>+0(SB), Z12
+	VMOVUPS      (CX), K1, Z12
+	VSUBPS       Z0, Z12, Z0
+	VBROADCASTSS bitsc2b00000<>+0(SB), Z12
+	VMAXPS       Z0, Z12, Z0
+	VBROADCASTSS bits3fb8aa3b<>+0(SB), Z12
+	VBROADCASTSS bits4b40007f<>+0(SB), Z11
+	VFMADD231PS  Z12, Z0, Z11
+	VBROADCASTSS bits4b40007f<>+0(SB), Z12
+	VSUBPS       Z12, Z11, Z12
+	VBROADCASTSS bitsbf317200<>+0(SB), Z10
+	VFMADD231PS  Z10, Z12, Z0
+	VBROADCASTSS bitsb5bfbe8e<>+0(SB), Z10
+	VFMADD231PS  Z10, Z12, Z0
+	VBROADCASTSS bits3ab5f5f9<>+0(SB), Z10
+	VBROADCASTSS bits3c0913fb<>+0(SB), Z12
+	VFMADD231PS  Z0, Z10, Z12
+	VBROADCASTSS bits3d2aab3a<>+0(SB), Z10
+	VFMADD231PS  Z0, Z12, Z10
+	VBROADCASTSS bits3e2aaa58<>+0(SB), Z12
+	VFMADD231PS  Z0, Z10, Z12
+	VBROADCASTSS bits3effffff<>+0(SB), Z10
+	VFMADD231PS  Z0, Z12, Z10
+	VBROADCASTSS bits3f800000<>+0(SB), Z12
+	VFMADD231PS  Z0, Z10, Z12
+	VBROADCASTSS bits3f800000<>+0(SB), Z10
+	VFMADD231PS  Z0, Z12, Z10
+	VPSLLD       $0x17, Z11, Z11
+	VMULPS       Z11, Z10, Z11
+	VMOVUPS      Z11, K1, (CX)
+	VADDPS       Z1, Z11, Z11
+	VMOVAPS      Z11, Z1
+
+done6:
+	VADDPS     Z1, Z3, Z1
+	VADDPS     Z2, Z4, Z2
+	VADDPS     Z1, Z2, Z1
+	VSHUFF32X4 $0x4e, Z1, Z1, Z2
+	VADDPS     Z1, Z2, Z1
+	VPERMPD    $0x4e, Z1, Z2
+	VADDPS     Z1, Z2, Z1
+	VPERMILPS  $0x4e, Z1, Z2
+	VADDPS     Z1, Z2, Z1
+	VPERMILPS  $0xb1, Z1, Z2
+	VADDPS     Z1, Z2, Z1
+	VMOVSS     X1, (SI)
+	ADDQ       $-1, AX
+	CMPQ       AX, $+0
+	JGT        rows1
+	VZEROUPPER
+	RET
+
+DATA bitsc2b00000<>+0(SB)/4, $0xc2b00000
+GLOBL bitsc2b00000<>(SB), RODATA|NOPTR, $4
+
+// func softmaxDotAVX512(rows int, cols int, a [2]int, b [2]int, sums [2]int)
+// Requires: AVX, AVX512F, BMI2
+TEXT ·softmaxDotAVX512(SB), $0-64
+	MOVQ rows+0(FP), AX
+
+rows1:
+	MOVQ   a_At+16(FP), CX
+	MOVQ   a_Stride+24(FP), R14
+	ADDQ   R14, a_At+16(FP)
+	MOVQ   b_At+32(FP), DX
+	MOVQ   b_Stride+40(FP), R14
+	ADDQ   R14, b_At+32(FP)
+	MOVQ   sums_At+48(FP), SI
+	MOVQ   sums_Stride+56(FP), R14
+	ADDQ   R14, sums_At+48(FP)
+	VXORPS X0, X0, X0
+	VXORPS X1, X1, X1
+	VXORPS X2, X2, X2
+	VXORPS X3, X3, X3
+	MOVQ   cols+8(FP), BX
+	CMPQ   BX, $+64
+	JLT    done3
+
+loop2:
+	VMOVUPS (CX), Z4
+	VMOVUPS 64(CX), Z5
+	VMOVUPS 128(CX), Z6
+	VMOVUPS 192(CX), Z7
+	VMOVUPS (DX), Z8
+	VMOVUPS 64(DX), Z9
+	VMOVUPS 128(DX), Z10
+	VMOVUPS 192(DX), Z11
+	VMULPS  Z8, Z4, Z8
+	VMULPS  Z9, Z5, Z9
+	VMULPS  Z10, Z6, Z10
+	VMULPS  Z11, Z7, Z11
+	VADDPS  Z0, Z8, Z8
+	VADDPS  Z1, Z9, Z9
+	VADDPS  Z2, Z10, Z10
+	VADDPS  Z3, Z11, Z11
+	VMOVAPS Z8, Z0
+	VMOVAPS Z9, Z1
+	VMOVAPS Z10, Z2
+	VMOVAPS Z11, Z3
+	ADDQ    $+256, CX
+	ADDQ    $+256, DX
+	ADDQ    $-64, BX
+	CMPQ    BX, $+64
+	JGE     loop2
+
+done3:
+	CMPQ BX, $+16
+	JLT  done5
+
+loop4:
+	VMOVUPS (CX), Z11
+	VMOVUPS (DX), Z10
+	VMULPS  Z10, Z11, Z10
+	VADDPS  Z0, Z10, Z10
+	VMOVAPS Z10, Z0
+	ADDQ    $+64, CX
+	ADDQ    $+64, DX
+	ADDQ    $-16, BX
+	CMPQ    BX, $+16
+	JGE     loop4
+
+done5:
+	CMPQ      BX, $+0
+	JEQ       done6
+	MOVQ      $-1, R14
+	BZHIQ     BX, R14, R14
+	KMOVW     R14, K1
+	VMOVUPS.Z (CX), K1, Z10
+	VMOVUPS.Z (DX), K1, Z11
+	VMULPS    Z11, Z10, Z11
+	VADDPS    Z0, Z11, Z11
+	VMOVAPS   Z11, Z0
+
+done6:
+	VADDPS     Z0, Z2, Z0
+	VADDPS     Z1, Z3, Z1
+	VADDPS     Z0, Z1, Z0
+	VSHUFF32X4 $0x4e, Z0, Z0, Z1
+	VADDPS     Z0, Z1, Z0
+	VPERMPD    $0x4e, Z0, Z1
+	VADDPS     Z0, Z1, Z0
+	VPERMILPS  $0x4e, Z0, Z1
+	VADDPS     Z0, Z1, Z0
+	VPERMILPS  $0xb1, Z0, Z1
+	VADDPS     Z0, Z1, Z0
+	VMOVSS     X0, (SI)
+	ADDQ       $-1, AX
+	CMPQ       AX, $+0
+	JGT        rows1
+	VZEROUPPER
+	RET
+
+// func softmaxGradientAVX512(rows int, cols int, gradients [2]int, weights [2]int, means [2]int)
+// Requires: AVX, AVX512F, BMI2
+TEXT ·softmaxGradientAVX512(SB), $0-64
+	MOVQ rows+0(FP), AX
+
+rows1:
+	MOVQ         gradients_At+16(FP), CX
+	MOVQ         gradients_Stride+24(FP), R14
+	ADDQ         R14, gradients_At+16(FP)
+	MOVQ         weights_At+32(FP), DX
+	MOVQ         weights_Stride+40(FP), R14
+	ADDQ         R14, weights_At+32(FP)
+	MOVQ         means_At+48(FP), SI
+	MOVQ         means_Stride+56(FP), R14
+	ADDQ         R14, means_At+48(FP)
+	VBROADCASTSS (SI), Z0
+	MOVQ         cols+8(FP), BX
+	CMPQ         BX, $+64
+	JLT          done3
+
+loop2:
+	VMOVUPS (CX), Z1
+	VMOVUPS 64(CX), Z2
+	VMOVUPS 128(CX), Z3
+	VMOVUPS 192(CX), Z4
+	VSUBPS  Z0, Z1, Z1
+	VSUBPS  Z0, Z2, Z2
+	VSUBPS  Z0, Z3, Z3
+	VSUBPS  Z0, Z4, Z4
+	VMOVUPS (DX), Z5
+	VMOVUPS 64(DX), Z6
+	VMOVUPS 128(DX), Z7
+	VMOVUPS 192(DX), Z8
+	VMULPS  Z5, Z1, Z5
+	VMULPS  Z6, Z2, Z6
+	VMULPS  Z7, Z3, Z7
+	VMULPS  Z8, Z4, Z8
+	VMOVUPS Z5, (CX)
+	VMOVUPS Z6, 64(CX)
+	VMOVUPS Z7, 128(CX)
+	VMOVUPS Z8, 192(CX)
+	ADDQ    $+256, CX
+	ADDQ    $+256, DX
+	ADDQ    $-64, BX
+	CMPQ    BX, $+64
+	JGE     loop2
+
+done3:
+	CMPQ BX, $+16
+	JLT  done5
+
+loop4:
+	VMOVUPS (CX), Z8
+	VSUBPS  Z0, Z8, Z8
+	VMOVUPS (DX), Z7
+	VMULPS  Z7, Z8, Z7
+	VMOVUPS Z7, (CX)
+	ADDQ    $+64, CX
+	ADDQ    $+64, DX
+	ADDQ    $-16, BX
+	CMPQ    BX, $+16
+	JGE     loop4
+
+done5:
+	CMPQ      BX, $+0
+	JEQ       done6
+	MOVQ      $-1, R14
+	BZHIQ     BX, R14, R14
+	KMOVW     R14, K1
+	VMOVUPS.Z (CX), K1, Z7
+	VSUBPS    Z0, Z7, Z0
+	VMOVUPS.Z (DX), K1, Z7
+	VMULPS    Z7, Z0, Z7
+	VMOVUPS   Z7, K1, (CX)
+
+done6:
+	ADDQ $-1, AX
+	CMPQ AX, $+0
+	JGT  rows1
+	VZEROUPPER
+	RET
+
 // func quantizeAVX512(dst *byte, a *byte, b *byte, c *byte, n int, scalars uint)
 // Requires: AVX, AVX512F, BMI2
 TEXT ·quantizeAVX512(SB), $832-48

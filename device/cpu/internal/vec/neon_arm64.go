@@ -83,6 +83,10 @@ func init() {
 	k.foldCols[ir.Max] = foldColsMaxNEON
 	k.foldRows[ir.Min] = foldRowsMinNEON
 	k.foldCols[ir.Min] = foldColsMinNEON
+	k.softmax.Scale = softmaxScaleNEON
+	k.softmax.Exponentiate = softmaxExponentiateNEON
+	k.softmax.Dot = softmaxDotNEON
+	k.softmax.Gradient = softmaxGradientNEON
 	k.bytes = &Bytes{Panel: 16, Offset: -128, quantize: quantizeNEON}
 	k.snap = snapNEON
 	k.bytes.dot = dotNEON
@@ -156,6 +160,10 @@ func foldRowsMaxNEON(dst unsafe.Pointer, src Rows, rows int, cols int)
 func foldColsMaxNEON(dst unsafe.Pointer, src Rows, rows int, cols int)
 func foldRowsMinNEON(dst unsafe.Pointer, src Rows, rows int, cols int)
 func foldColsMinNEON(dst unsafe.Pointer, src Rows, rows int, cols int)
+func softmaxScaleNEON(rows int, cols int, dst Rows, src Rows, factors Rows)
+func softmaxExponentiateNEON(rows int, cols int, scores Rows, peaks Rows, sums Rows)
+func softmaxDotNEON(rows int, cols int, a Rows, b Rows, sums Rows)
+func softmaxGradientNEON(rows int, cols int, gradients Rows, weights Rows, means Rows)
 func quantizeNEON(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
 func snapNEON(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
 func dotNEON(panels int, pairs int, dst Rows, levels Rows, weights unsafe.Pointer)

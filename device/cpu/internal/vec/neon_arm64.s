@@ -9842,6 +9842,591 @@ tail150:
 done7:
 	RET
 
+// func softmaxScaleNEON(rows int, cols int, dst Rows, src Rows, factors Rows)
+TEXT ·softmaxScaleNEON(SB), $0-64
+	MOVD $constants<>(SB), R14
+	MOVD rows+0(FP), R0
+
+rows1:
+	MOVD dst_At+16(FP), R2
+	MOVD dst_At+16(FP), R12
+	MOVD dst_Stride+24(FP), R13
+	ADD R13, R12
+	MOVD R12, dst_At+16(FP)
+	MOVD src_At+32(FP), R3
+	MOVD src_At+32(FP), R12
+	MOVD src_Stride+40(FP), R13
+	ADD R13, R12
+	MOVD R12, src_At+32(FP)
+	MOVD factors_At+48(FP), R4
+	MOVD factors_At+48(FP), R12
+	MOVD factors_Stride+56(FP), R13
+	ADD R13, R12
+	MOVD R12, factors_At+48(FP)
+	VLD1R (R4), [V0.S4]
+	MOVD cols+8(FP), R1
+	CMP $16, R1
+	BLT done3
+
+loop2:
+	FMOVQ 0(R3), F1
+	FMOVQ 16(R3), F2
+	FMOVQ 32(R3), F3
+	FMOVQ 48(R3), F4
+	WORD $0x6e20dc21 // fmul v1, v1, v0
+	WORD $0x6e20dc42 // fmul v2, v2, v0
+	WORD $0x6e20dc63 // fmul v3, v3, v0
+	WORD $0x6e20dc84 // fmul v4, v4, v0
+	FMOVQ F1, 0(R2)
+	FMOVQ F2, 16(R2)
+	FMOVQ F3, 32(R2)
+	FMOVQ F4, 48(R2)
+	ADD $64, R2
+	ADD $64, R3
+	ADD $-16, R1
+	CMP $16, R1
+	BGE loop2
+
+done3:
+	CMP $4, R1
+	BLT done5
+
+loop4:
+	FMOVQ 0(R3), F4
+	WORD $0x6e20dc84 // fmul v4, v4, v0
+	FMOVQ F4, 0(R2)
+	ADD $16, R2
+	ADD $16, R3
+	ADD $-4, R1
+	CMP $4, R1
+	BGE loop4
+
+done5:
+	CMP $0, R1
+	BEQ done6
+	VMOVI $0, V4.B16
+	ADD $0, R3, R12
+	VLD1.P 4(R12), V4.S[0]
+	CMP $1, R1
+	BEQ tail151
+	VLD1.P 4(R12), V4.S[1]
+	CMP $2, R1
+	BEQ tail151
+	VLD1.P 4(R12), V4.S[2]
+
+tail151:
+	WORD $0x6e20dc80 // fmul v0, v4, v0
+	ADD $0, R2, R12
+	VST1.P V0.S[0], 4(R12)
+	CMP $1, R1
+	BEQ tail152
+	VST1.P V0.S[1], 4(R12)
+	CMP $2, R1
+	BEQ tail152
+	VST1.P V0.S[2], 4(R12)
+
+tail152:
+
+done6:
+	ADD $-1, R0
+	CMP $0, R0
+	BGT rows1
+	RET
+
+// func softmaxExponentiateNEON(rows int, cols int, scores Rows, peaks Rows, sums Rows)
+TEXT ·softmaxExponentiateNEON(SB), $0-64
+	MOVD $constants<>(SB), R14
+	MOVD rows+0(FP), R0
+
+rows1:
+	MOVD scores_At+16(FP), R2
+	MOVD scores_At+16(FP), R12
+	MOVD scores_Stride+24(FP), R13
+	ADD R13, R12
+	MOVD R12, scores_At+16(FP)
+	MOVD peaks_At+32(FP), R3
+	MOVD peaks_At+32(FP), R12
+	MOVD peaks_Stride+40(FP), R13
+	ADD R13, R12
+	MOVD R12, peaks_At+32(FP)
+	MOVD sums_At+48(FP), R4
+	MOVD sums_At+48(FP), R12
+	MOVD sums_Stride+56(FP), R13
+	ADD R13, R12
+	MOVD R12, sums_At+48(FP)
+	VLD1R (R3), [V0.S4]
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	VMOVI $0, V4.B16
+	MOVD cols+8(FP), R1
+	CMP $16, R1
+	BLT done3
+
+loop2:
+	FMOVQ 0(R2), F5
+	FMOVQ 16(R2), F6
+	FMOVQ 32(R2), F7
+	FMOVQ 48(R2), F8
+	WORD $0x4ea0d4a5 // fsub v5, v5, v0
+	WORD $0x4ea0d4c6 // fsub v6, v6, v0
+	WORD $0x4ea0d4e7 // fsub v7, v7, v0
+	WORD $0x4ea0d508 // fsub v8, v8, v0
+	FMOVQ 1392(R14), F9
+	WORD $0x4e25f525 // fmax v5, v9, v5
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4e27f527 // fmax v7, v9, v7
+	WORD $0x4e28f528 // fmax v8, v9, v8
+	FMOVQ 352(R14), F9
+	FMOVQ 784(R14), F10
+	VMOV V10.B16, V11.B16
+	WORD $0x4e29ccab // fmla v11, v5, v9
+	VMOV V10.B16, V12.B16
+	WORD $0x4e29cccc // fmla v12, v6, v9
+	VMOV V10.B16, V13.B16
+	WORD $0x4e29cced // fmla v13, v7, v9
+	WORD $0x4e29cd0a // fmla v10, v8, v9
+	FMOVQ 784(R14), F9
+	WORD $0x4ea9d56e // fsub v14, v11, v9
+	WORD $0x4ea9d58f // fsub v15, v12, v9
+	WORD $0x4ea9d5b0 // fsub v16, v13, v9
+	WORD $0x4ea9d549 // fsub v9, v10, v9
+	FMOVQ 384(R14), F17
+	WORD $0x4e31cdc5 // fmla v5, v14, v17
+	WORD $0x4e31cde6 // fmla v6, v15, v17
+	WORD $0x4e31ce07 // fmla v7, v16, v17
+	WORD $0x4e31cd28 // fmla v8, v9, v17
+	FMOVQ 400(R14), F17
+	WORD $0x4e31cdc5 // fmla v5, v14, v17
+	WORD $0x4e31cde6 // fmla v6, v15, v17
+	WORD $0x4e31ce07 // fmla v7, v16, v17
+	WORD $0x4e31cd28 // fmla v8, v9, v17
+	FMOVQ 416(R14), F17
+	FMOVQ 432(R14), F9
+	VMOV V9.B16, V16.B16
+	WORD $0x4e25ce30 // fmla v16, v17, v5
+	VMOV V9.B16, V15.B16
+	WORD $0x4e26ce2f // fmla v15, v17, v6
+	VMOV V9.B16, V14.B16
+	WORD $0x4e27ce2e // fmla v14, v17, v7
+	WORD $0x4e28ce29 // fmla v9, v17, v8
+	FMOVQ 448(R14), F17
+	VMOV V17.B16, V31.B16
+	WORD $0x4e25ce1f // fmla v31, v16, v5
+	VMOV V31.B16, V16.B16
+	VMOV V17.B16, V31.B16
+	WORD $0x4e26cdff // fmla v31, v15, v6
+	VMOV V31.B16, V15.B16
+	VMOV V17.B16, V31.B16
+	WORD $0x4e27cddf // fmla v31, v14, v7
+	VMOV V31.B16, V14.B16
+	WORD $0x4e28cd31 // fmla v17, v9, v8
+	FMOVQ 464(R14), F9
+	VMOV V9.B16, V31.B16
+	WORD $0x4e25ce1f // fmla v31, v16, v5
+	VMOV V31.B16, V16.B16
+	VMOV V9.B16, V31.B16
+	WORD $0x4e26cdff // fmla v31, v15, v6
+	VMOV V31.B16, V15.B16
+	VMOV V9.B16, V31.B16
+	WORD $0x4e27cddf // fmla v31, v14, v7
+	VMOV V31.B16, V14.B16
+	WORD $0x4e28ce29 // fmla v9, v17, v8
+	FMOVQ 480(R14), F17
+	VMOV V17.B16, V31.B16
+	WORD $0x4e25ce1f // fmla v31, v16, v5
+	VMOV V31.B16, V16.B16
+	VMOV V17.B16, V31.B16
+	WORD $0x4e26cdff // fmla v31, v15, v6
+	VMOV V31.B16, V15.B16
+	VMOV V17.B16, V31.B16
+	WORD $0x4e27cddf // fmla v31, v14, v7
+	VMOV V31.B16, V14.B16
+	WORD $0x4e28cd31 // fmla v17, v9, v8
+	FMOVQ 224(R14), F9
+	VMOV V9.B16, V31.B16
+	WORD $0x4e25ce1f // fmla v31, v16, v5
+	VMOV V31.B16, V16.B16
+	VMOV V9.B16, V31.B16
+	WORD $0x4e26cdff // fmla v31, v15, v6
+	VMOV V31.B16, V15.B16
+	VMOV V9.B16, V31.B16
+	WORD $0x4e27cddf // fmla v31, v14, v7
+	VMOV V31.B16, V14.B16
+	WORD $0x4e28ce29 // fmla v9, v17, v8
+	FMOVQ 224(R14), F17
+	VMOV V17.B16, V31.B16
+	WORD $0x4e25ce1f // fmla v31, v16, v5
+	VMOV V31.B16, V5.B16
+	VMOV V17.B16, V31.B16
+	WORD $0x4e26cdff // fmla v31, v15, v6
+	VMOV V31.B16, V6.B16
+	VMOV V17.B16, V31.B16
+	WORD $0x4e27cddf // fmla v31, v14, v7
+	VMOV V31.B16, V7.B16
+	WORD $0x4e28cd31 // fmla v17, v9, v8
+	WORD $0x4f37556b // shl #23 v11, v11
+	WORD $0x4f37558c // shl #23 v12, v12
+	WORD $0x4f3755ad // shl #23 v13, v13
+	WORD $0x4f37554a // shl #23 v10, v10
+	WORD $0x6e2bdcab // fmul v11, v5, v11
+	WORD $0x6e2cdccc // fmul v12, v6, v12
+	WORD $0x6e2ddced // fmul v13, v7, v13
+	WORD $0x6e2ade2a // fmul v10, v17, v10
+	FMOVQ F11, 0(R2)
+	FMOVQ F12, 16(R2)
+	FMOVQ F13, 32(R2)
+	FMOVQ F10, 48(R2)
+	WORD $0x4e21d56b // fadd v11, v11, v1
+	WORD $0x4e22d58c // fadd v12, v12, v2
+	WORD $0x4e23d5ad // fadd v13, v13, v3
+	WORD $0x4e24d54a // fadd v10, v10, v4
+	VMOV V11.B16, V1.B16
+	VMOV V12.B16, V2.B16
+	VMOV V13.B16, V3.B16
+	VMOV V10.B16, V4.B16
+	ADD $64, R2
+	ADD $-16, R1
+	CMP $16, R1
+	BGE loop2
+
+done3:
+	CMP $4, R1
+	BLT done5
+
+loop4:
+	FMOVQ 0(R2), F10
+	WORD $0x4ea0d54a // fsub v10, v10, v0
+	FMOVQ 1392(R14), F13
+	WORD $0x4e2af5aa // fmax v10, v13, v10
+	FMOVQ 352(R14), F13
+	FMOVQ 784(R14), F12
+	WORD $0x4e2dcd4c // fmla v12, v10, v13
+	FMOVQ 784(R14), F13
+	WORD $0x4eadd58d // fsub v13, v12, v13
+	FMOVQ 384(R14), F11
+	WORD $0x4e2bcdaa // fmla v10, v13, v11
+	FMOVQ 400(R14), F11
+	WORD $0x4e2bcdaa // fmla v10, v13, v11
+	FMOVQ 416(R14), F11
+	FMOVQ 432(R14), F13
+	WORD $0x4e2acd6d // fmla v13, v11, v10
+	FMOVQ 448(R14), F11
+	WORD $0x4e2acdab // fmla v11, v13, v10
+	FMOVQ 464(R14), F13
+	WORD $0x4e2acd6d // fmla v13, v11, v10
+	FMOVQ 480(R14), F11
+	WORD $0x4e2acdab // fmla v11, v13, v10
+	FMOVQ 224(R14), F13
+	WORD $0x4e2acd6d // fmla v13, v11, v10
+	FMOVQ 224(R14), F11
+	WORD $0x4e2acdab // fmla v11, v13, v10
+	WORD $0x4f37558c // shl #23 v12, v12
+	WORD $0x6e2cdd6c // fmul v12, v11, v12
+	FMOVQ F12, 0(R2)
+	WORD $0x4e21d58c // fadd v12, v12, v1
+	VMOV V12.B16, V1.B16
+	ADD $16, R2
+	ADD $-4, R1
+	CMP $4, R1
+	BGE loop4
+
+done5:
+	CMP $0, R1
+	BEQ done6
+	FMOVQ 752(R14), F12
+	ADD $0, R2, R12
+	VLD1.P 4(R12), V12.S[0]
+	CMP $1, R1
+	BEQ tail153
+	VLD1.P 4(R12), V12.S[1]
+	CMP $2, R1
+	BEQ tail153
+	VLD1.P 4(R12), V12.S[2]
+
+tail153:
+	WORD $0x4ea0d580 // fsub v0, v12, v0
+	FMOVQ 1392(R14), F12
+	WORD $0x4e20f580 // fmax v0, v12, v0
+	FMOVQ 352(R14), F12
+	FMOVQ 784(R14), F11
+	WORD $0x4e2ccc0b // fmla v11, v0, v12
+	FMOVQ 784(R14), F12
+	WORD $0x4eacd56c // fsub v12, v11, v12
+	FMOVQ 384(R14), F10
+	WORD $0x4e2acd80 // fmla v0, v12, v10
+	FMOVQ 400(R14), F10
+	WORD $0x4e2acd80 // fmla v0, v12, v10
+	FMOVQ 416(R14), F10
+	FMOVQ 432(R14), F12
+	WORD $0x4e20cd4c // fmla v12, v10, v0
+	FMOVQ 448(R14), F10
+	WORD $0x4e20cd8a // fmla v10, v12, v0
+	FMOVQ 464(R14), F12
+	WORD $0x4e20cd4c // fmla v12, v10, v0
+	FMOVQ 480(R14), F10
+	WORD $0x4e20cd8a // fmla v10, v12, v0
+	FMOVQ 224(R14), F12
+	WORD $0x4e20cd4c // fmla v12, v10, v0
+	FMOVQ 224(R14), F10
+	WORD $0x4e20cd8a // fmla v10, v12, v0
+	WORD $0x4f37556b // shl #23 v11, v11
+	WORD $0x6e2bdd4b // fmul v11, v10, v11
+	ADD $0, R2, R12
+	VST1.P V11.S[0], 4(R12)
+	CMP $1, R1
+	BEQ tail154
+	VST1.P V11.S[1], 4(R12)
+	CMP $2, R1
+	BEQ tail154
+	VST1.P V11.S[2], 4(R12)
+
+tail154:
+	WORD $0x4e21d56b // fadd v11, v11, v1
+	VMOV V11.B16, V1.B16
+
+done6:
+	WORD $0x4e21d461 // fadd v1, v3, v1
+	WORD $0x4e22d482 // fadd v2, v4, v2
+	WORD $0x4e21d441 // fadd v1, v2, v1
+	VEXT $8, V1.B16, V1.B16, V2.B16
+	WORD $0x4e21d441 // fadd v1, v2, v1
+	VREV64 V1.S4, V2.S4
+	WORD $0x4e21d441 // fadd v1, v2, v1
+	FMOVS F1, 0(R4)
+	ADD $-1, R0
+	CMP $0, R0
+	BGT rows1
+	RET
+
+// func softmaxDotNEON(rows int, cols int, a Rows, b Rows, sums Rows)
+TEXT ·softmaxDotNEON(SB), $0-64
+	MOVD $constants<>(SB), R14
+	MOVD rows+0(FP), R0
+
+rows1:
+	MOVD a_At+16(FP), R2
+	MOVD a_At+16(FP), R12
+	MOVD a_Stride+24(FP), R13
+	ADD R13, R12
+	MOVD R12, a_At+16(FP)
+	MOVD b_At+32(FP), R3
+	MOVD b_At+32(FP), R12
+	MOVD b_Stride+40(FP), R13
+	ADD R13, R12
+	MOVD R12, b_At+32(FP)
+	MOVD sums_At+48(FP), R4
+	MOVD sums_At+48(FP), R12
+	MOVD sums_Stride+56(FP), R13
+	ADD R13, R12
+	MOVD R12, sums_At+48(FP)
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	MOVD cols+8(FP), R1
+	CMP $16, R1
+	BLT done3
+
+loop2:
+	FMOVQ 0(R2), F4
+	FMOVQ 16(R2), F5
+	FMOVQ 32(R2), F6
+	FMOVQ 48(R2), F7
+	FMOVQ 0(R3), F8
+	FMOVQ 16(R3), F9
+	FMOVQ 32(R3), F10
+	FMOVQ 48(R3), F11
+	WORD $0x6e28dc88 // fmul v8, v4, v8
+	WORD $0x6e29dca9 // fmul v9, v5, v9
+	WORD $0x6e2adcca // fmul v10, v6, v10
+	WORD $0x6e2bdceb // fmul v11, v7, v11
+	WORD $0x4e20d508 // fadd v8, v8, v0
+	WORD $0x4e21d529 // fadd v9, v9, v1
+	WORD $0x4e22d54a // fadd v10, v10, v2
+	WORD $0x4e23d56b // fadd v11, v11, v3
+	VMOV V8.B16, V0.B16
+	VMOV V9.B16, V1.B16
+	VMOV V10.B16, V2.B16
+	VMOV V11.B16, V3.B16
+	ADD $64, R2
+	ADD $64, R3
+	ADD $-16, R1
+	CMP $16, R1
+	BGE loop2
+
+done3:
+	CMP $4, R1
+	BLT done5
+
+loop4:
+	FMOVQ 0(R2), F11
+	FMOVQ 0(R3), F10
+	WORD $0x6e2add6a // fmul v10, v11, v10
+	WORD $0x4e20d54a // fadd v10, v10, v0
+	VMOV V10.B16, V0.B16
+	ADD $16, R2
+	ADD $16, R3
+	ADD $-4, R1
+	CMP $4, R1
+	BGE loop4
+
+done5:
+	CMP $0, R1
+	BEQ done6
+	VMOVI $0, V10.B16
+	ADD $0, R2, R12
+	VLD1.P 4(R12), V10.S[0]
+	CMP $1, R1
+	BEQ tail155
+	VLD1.P 4(R12), V10.S[1]
+	CMP $2, R1
+	BEQ tail155
+	VLD1.P 4(R12), V10.S[2]
+
+tail155:
+	VMOVI $0, V11.B16
+	ADD $0, R3, R12
+	VLD1.P 4(R12), V11.S[0]
+	CMP $1, R1
+	BEQ tail156
+	VLD1.P 4(R12), V11.S[1]
+	CMP $2, R1
+	BEQ tail156
+	VLD1.P 4(R12), V11.S[2]
+
+tail156:
+	WORD $0x6e2bdd4b // fmul v11, v10, v11
+	WORD $0x4e20d56b // fadd v11, v11, v0
+	VMOV V11.B16, V0.B16
+
+done6:
+	WORD $0x4e20d440 // fadd v0, v2, v0
+	WORD $0x4e21d461 // fadd v1, v3, v1
+	WORD $0x4e20d420 // fadd v0, v1, v0
+	VEXT $8, V0.B16, V0.B16, V1.B16
+	WORD $0x4e20d420 // fadd v0, v1, v0
+	VREV64 V0.S4, V1.S4
+	WORD $0x4e20d420 // fadd v0, v1, v0
+	FMOVS F0, 0(R4)
+	ADD $-1, R0
+	CMP $0, R0
+	BGT rows1
+	RET
+
+// func softmaxGradientNEON(rows int, cols int, gradients Rows, weights Rows, means Rows)
+TEXT ·softmaxGradientNEON(SB), $0-64
+	MOVD $constants<>(SB), R14
+	MOVD rows+0(FP), R0
+
+rows1:
+	MOVD gradients_At+16(FP), R2
+	MOVD gradients_At+16(FP), R12
+	MOVD gradients_Stride+24(FP), R13
+	ADD R13, R12
+	MOVD R12, gradients_At+16(FP)
+	MOVD weights_At+32(FP), R3
+	MOVD weights_At+32(FP), R12
+	MOVD weights_Stride+40(FP), R13
+	ADD R13, R12
+	MOVD R12, weights_At+32(FP)
+	MOVD means_At+48(FP), R4
+	MOVD means_At+48(FP), R12
+	MOVD means_Stride+56(FP), R13
+	ADD R13, R12
+	MOVD R12, means_At+48(FP)
+	VLD1R (R4), [V0.S4]
+	MOVD cols+8(FP), R1
+	CMP $16, R1
+	BLT done3
+
+loop2:
+	FMOVQ 0(R2), F1
+	FMOVQ 16(R2), F2
+	FMOVQ 32(R2), F3
+	FMOVQ 48(R2), F4
+	WORD $0x4ea0d421 // fsub v1, v1, v0
+	WORD $0x4ea0d442 // fsub v2, v2, v0
+	WORD $0x4ea0d463 // fsub v3, v3, v0
+	WORD $0x4ea0d484 // fsub v4, v4, v0
+	FMOVQ 0(R3), F5
+	FMOVQ 16(R3), F6
+	FMOVQ 32(R3), F7
+	FMOVQ 48(R3), F8
+	WORD $0x6e25dc25 // fmul v5, v1, v5
+	WORD $0x6e26dc46 // fmul v6, v2, v6
+	WORD $0x6e27dc67 // fmul v7, v3, v7
+	WORD $0x6e28dc88 // fmul v8, v4, v8
+	FMOVQ F5, 0(R2)
+	FMOVQ F6, 16(R2)
+	FMOVQ F7, 32(R2)
+	FMOVQ F8, 48(R2)
+	ADD $64, R2
+	ADD $64, R3
+	ADD $-16, R1
+	CMP $16, R1
+	BGE loop2
+
+done3:
+	CMP $4, R1
+	BLT done5
+
+loop4:
+	FMOVQ 0(R2), F8
+	WORD $0x4ea0d508 // fsub v8, v8, v0
+	FMOVQ 0(R3), F7
+	WORD $0x6e27dd07 // fmul v7, v8, v7
+	FMOVQ F7, 0(R2)
+	ADD $16, R2
+	ADD $16, R3
+	ADD $-4, R1
+	CMP $4, R1
+	BGE loop4
+
+done5:
+	CMP $0, R1
+	BEQ done6
+	VMOVI $0, V7.B16
+	ADD $0, R2, R12
+	VLD1.P 4(R12), V7.S[0]
+	CMP $1, R1
+	BEQ tail157
+	VLD1.P 4(R12), V7.S[1]
+	CMP $2, R1
+	BEQ tail157
+	VLD1.P 4(R12), V7.S[2]
+
+tail157:
+	WORD $0x4ea0d4e0 // fsub v0, v7, v0
+	VMOVI $0, V7.B16
+	ADD $0, R3, R12
+	VLD1.P 4(R12), V7.S[0]
+	CMP $1, R1
+	BEQ tail158
+	VLD1.P 4(R12), V7.S[1]
+	CMP $2, R1
+	BEQ tail158
+	VLD1.P 4(R12), V7.S[2]
+
+tail158:
+	WORD $0x6e27dc07 // fmul v7, v0, v7
+	ADD $0, R2, R12
+	VST1.P V7.S[0], 4(R12)
+	CMP $1, R1
+	BEQ tail159
+	VST1.P V7.S[1], 4(R12)
+	CMP $2, R1
+	BEQ tail159
+	VST1.P V7.S[2], 4(R12)
+
+tail159:
+
+done6:
+	ADD $-1, R0
+	CMP $0, R0
+	BGT rows1
+	RET
+
 // func quantizeNEON(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, c unsafe.Pointer, n int, scalars Scalars)
 TEXT ·quantizeNEON(SB), $832-48
 	MOVD $constants<>(SB), R14
@@ -9906,7 +10491,7 @@ loop4:
 	FMOVQ 32(R5), F10
 	FMOVQ 48(R5), F11
 	ADD R8, R5
-	FMOVQ 1392(R14), F12
+	FMOVQ 1408(R14), F12
 	WORD $0x6e24dc04 // fmul v4, v0, v4
 	WORD $0x6e25dc25 // fmul v5, v1, v5
 	WORD $0x6e26dc46 // fmul v6, v2, v6
@@ -9941,7 +10526,7 @@ loop4:
 	WORD $0x4ea1b929 // fcvtzs v9, v9
 	WORD $0x4ea1b94a // fcvtzs v10, v10
 	WORD $0x4ea1b8e7 // fcvtzs v7, v7
-	FMOVQ 1408(R14), F11
+	FMOVQ 1424(R14), F11
 	WORD $0x6e2b1d08 // eor v8, v8, v11
 	WORD $0x6e2b1d29 // eor v9, v9, v11
 	WORD $0x6e2b1d4a // eor v10, v10, v11
@@ -9974,7 +10559,7 @@ loop6:
 	ADD $16, R4
 	FMOVQ 0(R5), F9
 	ADD $16, R5
-	FMOVQ 1392(R14), F8
+	FMOVQ 1408(R14), F8
 	WORD $0x6e2add6a // fmul v10, v11, v10
 	WORD $0x4e21894a // frintn v10, v10
 	WORD $0x4e29d549 // fadd v9, v10, v9
@@ -9985,7 +10570,7 @@ loop6:
 	WORD $0x6e6a1d3f // bsl v31, v9, v10
 	VMOV V31.B16, V10.B16
 	WORD $0x4ea1b94a // fcvtzs v10, v10
-	FMOVQ 1408(R14), F9
+	FMOVQ 1424(R14), F9
 	WORD $0x6e291d49 // eor v9, v10, v9
 	WORD $0x0e61293f // xtn.4h v31, v9
 	WORD $0x0e212bff // xtn.8b v31, v31
@@ -10002,36 +10587,36 @@ done7:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V9.S[0]
 	CMP $1, R1
-	BEQ tail151
+	BEQ tail160
 	VLD1.P 4(R12), V9.S[1]
 	CMP $2, R1
-	BEQ tail151
+	BEQ tail160
 	VLD1.P 4(R12), V9.S[2]
 
-tail151:
+tail160:
 	VMOVI $0, V10.B16
 	ADD $0, R4, R12
 	VLD1.P 4(R12), V10.S[0]
 	CMP $1, R1
-	BEQ tail152
+	BEQ tail161
 	VLD1.P 4(R12), V10.S[1]
 	CMP $2, R1
-	BEQ tail152
+	BEQ tail161
 	VLD1.P 4(R12), V10.S[2]
 
-tail152:
+tail161:
 	VMOVI $0, V8.B16
 	ADD $0, R5, R12
 	VLD1.P 4(R12), V8.S[0]
 	CMP $1, R1
-	BEQ tail153
+	BEQ tail162
 	VLD1.P 4(R12), V8.S[1]
 	CMP $2, R1
-	BEQ tail153
+	BEQ tail162
 	VLD1.P 4(R12), V8.S[2]
 
-tail153:
-	FMOVQ 1392(R14), F11
+tail162:
+	FMOVQ 1408(R14), F11
 	WORD $0x6e2add2a // fmul v10, v9, v10
 	WORD $0x4e21894a // frintn v10, v10
 	WORD $0x4e28d548 // fadd v8, v10, v8
@@ -10042,20 +10627,20 @@ tail153:
 	WORD $0x6e6a1d1f // bsl v31, v8, v10
 	VMOV V31.B16, V10.B16
 	WORD $0x4ea1b94a // fcvtzs v10, v10
-	FMOVQ 1408(R14), F8
+	FMOVQ 1424(R14), F8
 	WORD $0x6e281d48 // eor v8, v10, v8
 	WORD $0x0e61291f // xtn.4h v31, v8
 	WORD $0x0e212bff // xtn.8b v31, v31
 	ADD $0, R0, R12
 	VST1.P V31.B[0], 1(R12)
 	CMP $1, R1
-	BEQ tail154
+	BEQ tail163
 	VST1.P V31.B[1], 1(R12)
 	CMP $2, R1
-	BEQ tail154
+	BEQ tail163
 	VST1.P V31.B[2], 1(R12)
 
-tail154:
+tail163:
 
 done8:
 	RET
@@ -10124,7 +10709,7 @@ loop4:
 	FMOVQ 32(R5), F10
 	FMOVQ 48(R5), F11
 	ADD R8, R5
-	FMOVQ 1392(R14), F12
+	FMOVQ 1408(R14), F12
 	WORD $0x6e24dc00 // fmul v0, v0, v4
 	WORD $0x6e25dc21 // fmul v1, v1, v5
 	WORD $0x6e26dc42 // fmul v2, v2, v6
@@ -10183,7 +10768,7 @@ loop6:
 	ADD $16, R4
 	FMOVQ 0(R5), F5
 	ADD $16, R5
-	FMOVQ 1392(R14), F4
+	FMOVQ 1408(R14), F4
 	WORD $0x6e26dce7 // fmul v7, v7, v6
 	WORD $0x4e2188e7 // frintn v7, v7
 	WORD $0x4e25d4e7 // fadd v7, v7, v5
@@ -10208,36 +10793,36 @@ done7:
 	ADD $0, R3, R12
 	VLD1.P 4(R12), V6.S[0]
 	CMP $1, R1
-	BEQ tail155
+	BEQ tail164
 	VLD1.P 4(R12), V6.S[1]
 	CMP $2, R1
-	BEQ tail155
+	BEQ tail164
 	VLD1.P 4(R12), V6.S[2]
 
-tail155:
+tail164:
 	VMOVI $0, V5.B16
 	ADD $0, R4, R12
 	VLD1.P 4(R12), V5.S[0]
 	CMP $1, R1
-	BEQ tail156
+	BEQ tail165
 	VLD1.P 4(R12), V5.S[1]
 	CMP $2, R1
-	BEQ tail156
+	BEQ tail165
 	VLD1.P 4(R12), V5.S[2]
 
-tail156:
+tail165:
 	VMOVI $0, V11.B16
 	ADD $0, R5, R12
 	VLD1.P 4(R12), V11.S[0]
 	CMP $1, R1
-	BEQ tail157
+	BEQ tail166
 	VLD1.P 4(R12), V11.S[1]
 	CMP $2, R1
-	BEQ tail157
+	BEQ tail166
 	VLD1.P 4(R12), V11.S[2]
 
-tail157:
-	FMOVQ 1392(R14), F7
+tail166:
+	FMOVQ 1408(R14), F7
 	WORD $0x6e25dcc6 // fmul v6, v6, v5
 	WORD $0x4e2188c6 // frintn v6, v6
 	WORD $0x4e2bd4c6 // fadd v6, v6, v11
@@ -10252,13 +10837,13 @@ tail157:
 	ADD $0, R0, R12
 	VST1.P V5.S[0], 4(R12)
 	CMP $1, R1
-	BEQ tail158
+	BEQ tail167
 	VST1.P V5.S[1], 4(R12)
 	CMP $2, R1
-	BEQ tail158
+	BEQ tail167
 	VST1.P V5.S[2], 4(R12)
 
-tail158:
+tail167:
 
 done8:
 	RET
@@ -11111,7 +11696,7 @@ TEXT ·onLoadBoolBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VMOVI $0, V24.B16
 	VMOVI $0, V25.B16
-	FMOVQ 1424(R14), F26
+	FMOVQ 1440(R14), F26
 	WORD $0x6eb08f1f // cmeq v31, v24, v16
 	WORD $0x6e7a1f3f // bsl v31, v25, v26
 	VMOV V31.B16, V0.B16
@@ -11170,7 +11755,7 @@ TEXT ·onLoadBoolBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VMOVI $0, V18.B16
 	VMOVI $0, V17.B16
-	FMOVQ 1424(R14), F16
+	FMOVQ 1440(R14), F16
 	WORD $0x6eba8e5f // cmeq v31, v18, v26
 	WORD $0x6e701e3f // bsl v31, v17, v16
 	VMOV V31.B16, V8.B16
@@ -11229,7 +11814,7 @@ TEXT ·onLoadBoolScalarBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VMOVI $0, V24.B16
 	VMOVI $0, V25.B16
-	FMOVQ 1424(R14), F26
+	FMOVQ 1440(R14), F26
 	WORD $0x6eb08f1f // cmeq v31, v24, v16
 	WORD $0x6e7a1f3f // bsl v31, v25, v26
 	VMOV V31.B16, V0.B16
@@ -11272,7 +11857,7 @@ TEXT ·onLoadBoolScalarBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VMOVI $0, V18.B16
 	VMOVI $0, V17.B16
-	FMOVQ 1424(R14), F16
+	FMOVQ 1440(R14), F16
 	WORD $0x6eba8e5f // cmeq v31, v18, v26
 	WORD $0x6e701e3f // bsl v31, v17, v16
 	VMOV V31.B16, V8.B16
@@ -13651,7 +14236,7 @@ TEXT ·onEqualBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F23
 	ADD R9, R8
-	FMOVQ 1424(R14), F24
+	FMOVQ 1440(R14), F24
 	VMOVI $0, V25.B16
 	WORD $0x4e20e61f // fcmeq v31, v16, v0
 	WORD $0x6e791f1f // bsl v31, v24, v25
@@ -13693,7 +14278,7 @@ TEXT ·onEqualBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F18
 	ADD R9, R8
-	FMOVQ 1424(R14), F17
+	FMOVQ 1440(R14), F17
 	VMOVI $0, V16.B16
 	WORD $0x4e28e73f // fcmeq v31, v25, v8
 	WORD $0x6e701e3f // bsl v31, v17, v16
@@ -13751,7 +14336,7 @@ TEXT ·onEqualScalarBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V23.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F24
+	FMOVQ 1440(R14), F24
 	VMOVI $0, V25.B16
 	WORD $0x4e20e61f // fcmeq v31, v16, v0
 	WORD $0x6e791f1f // bsl v31, v24, v25
@@ -13793,7 +14378,7 @@ TEXT ·onEqualScalarBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V18.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F17
+	FMOVQ 1440(R14), F17
 	VMOVI $0, V16.B16
 	WORD $0x4e28e73f // fcmeq v31, v25, v8
 	WORD $0x6e701e3f // bsl v31, v17, v16
@@ -13851,7 +14436,7 @@ TEXT ·onLessBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F23
 	ADD R9, R8
-	FMOVQ 1424(R14), F24
+	FMOVQ 1440(R14), F24
 	VMOVI $0, V25.B16
 	WORD $0x6ea0e61f // fcmgt v31, v16, v0
 	WORD $0x6e791f1f // bsl v31, v24, v25
@@ -13893,7 +14478,7 @@ TEXT ·onLessBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F18
 	ADD R9, R8
-	FMOVQ 1424(R14), F17
+	FMOVQ 1440(R14), F17
 	VMOVI $0, V16.B16
 	WORD $0x6ea8e73f // fcmgt v31, v25, v8
 	WORD $0x6e701e3f // bsl v31, v17, v16
@@ -13951,7 +14536,7 @@ TEXT ·onLessScalarBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V23.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F24
+	FMOVQ 1440(R14), F24
 	VMOVI $0, V25.B16
 	WORD $0x6ea0e61f // fcmgt v31, v16, v0
 	WORD $0x6e791f1f // bsl v31, v24, v25
@@ -13993,7 +14578,7 @@ TEXT ·onLessScalarBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V18.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F17
+	FMOVQ 1440(R14), F17
 	VMOVI $0, V16.B16
 	WORD $0x6ea8e73f // fcmgt v31, v25, v8
 	WORD $0x6e701e3f // bsl v31, v17, v16
@@ -14051,7 +14636,7 @@ TEXT ·onGreaterBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F23
 	ADD R9, R8
-	FMOVQ 1424(R14), F24
+	FMOVQ 1440(R14), F24
 	VMOVI $0, V25.B16
 	WORD $0x6eb0e41f // fcmgt v31, v0, v16
 	WORD $0x6e791f1f // bsl v31, v24, v25
@@ -14093,7 +14678,7 @@ TEXT ·onGreaterBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F18
 	ADD R9, R8
-	FMOVQ 1424(R14), F17
+	FMOVQ 1440(R14), F17
 	VMOVI $0, V16.B16
 	WORD $0x6eb9e51f // fcmgt v31, v8, v25
 	WORD $0x6e701e3f // bsl v31, v17, v16
@@ -14151,7 +14736,7 @@ TEXT ·onGreaterScalarBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V23.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F24
+	FMOVQ 1440(R14), F24
 	VMOVI $0, V25.B16
 	WORD $0x6eb0e41f // fcmgt v31, v0, v16
 	WORD $0x6e791f1f // bsl v31, v24, v25
@@ -14193,7 +14778,7 @@ TEXT ·onGreaterScalarBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V18.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F17
+	FMOVQ 1440(R14), F17
 	VMOVI $0, V16.B16
 	WORD $0x6eb9e51f // fcmgt v31, v8, v25
 	WORD $0x6e701e3f // bsl v31, v17, v16
@@ -14251,7 +14836,7 @@ TEXT ·onLessEqualBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F23
 	ADD R9, R8
-	FMOVQ 1424(R14), F24
+	FMOVQ 1440(R14), F24
 	VMOVI $0, V25.B16
 	WORD $0x6e20e61f // fcmge v31, v16, v0
 	WORD $0x6e791f1f // bsl v31, v24, v25
@@ -14293,7 +14878,7 @@ TEXT ·onLessEqualBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F18
 	ADD R9, R8
-	FMOVQ 1424(R14), F17
+	FMOVQ 1440(R14), F17
 	VMOVI $0, V16.B16
 	WORD $0x6e28e73f // fcmge v31, v25, v8
 	WORD $0x6e701e3f // bsl v31, v17, v16
@@ -14351,7 +14936,7 @@ TEXT ·onLessEqualScalarBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V23.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F24
+	FMOVQ 1440(R14), F24
 	VMOVI $0, V25.B16
 	WORD $0x6e20e61f // fcmge v31, v16, v0
 	WORD $0x6e791f1f // bsl v31, v24, v25
@@ -14393,7 +14978,7 @@ TEXT ·onLessEqualScalarBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V18.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F17
+	FMOVQ 1440(R14), F17
 	VMOVI $0, V16.B16
 	WORD $0x6e28e73f // fcmge v31, v25, v8
 	WORD $0x6e701e3f // bsl v31, v17, v16
@@ -14451,7 +15036,7 @@ TEXT ·onGreaterEqualBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F23
 	ADD R9, R8
-	FMOVQ 1424(R14), F24
+	FMOVQ 1440(R14), F24
 	VMOVI $0, V25.B16
 	WORD $0x6e30e41f // fcmge v31, v0, v16
 	WORD $0x6e791f1f // bsl v31, v24, v25
@@ -14493,7 +15078,7 @@ TEXT ·onGreaterEqualBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F18
 	ADD R9, R8
-	FMOVQ 1424(R14), F17
+	FMOVQ 1440(R14), F17
 	VMOVI $0, V16.B16
 	WORD $0x6e39e51f // fcmge v31, v8, v25
 	WORD $0x6e701e3f // bsl v31, v17, v16
@@ -14551,7 +15136,7 @@ TEXT ·onGreaterEqualScalarBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V23.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F24
+	FMOVQ 1440(R14), F24
 	VMOVI $0, V25.B16
 	WORD $0x6e30e41f // fcmge v31, v0, v16
 	WORD $0x6e791f1f // bsl v31, v24, v25
@@ -14593,7 +15178,7 @@ TEXT ·onGreaterEqualScalarBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V18.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F17
+	FMOVQ 1440(R14), F17
 	VMOVI $0, V16.B16
 	WORD $0x6e39e51f // fcmge v31, v8, v25
 	WORD $0x6e701e3f // bsl v31, v17, v16
@@ -14779,7 +15364,7 @@ TEXT ·onEqualIntBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F23
 	ADD R9, R8
-	FMOVQ 1424(R14), F24
+	FMOVQ 1440(R14), F24
 	VMOVI $0, V25.B16
 	WORD $0x6ea08e1f // cmeq v31, v16, v0
 	WORD $0x6e791f1f // bsl v31, v24, v25
@@ -14821,7 +15406,7 @@ TEXT ·onEqualIntBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F18
 	ADD R9, R8
-	FMOVQ 1424(R14), F17
+	FMOVQ 1440(R14), F17
 	VMOVI $0, V16.B16
 	WORD $0x6ea88f3f // cmeq v31, v25, v8
 	WORD $0x6e701e3f // bsl v31, v17, v16
@@ -14879,7 +15464,7 @@ TEXT ·onEqualIntScalarBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V23.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F24
+	FMOVQ 1440(R14), F24
 	VMOVI $0, V25.B16
 	WORD $0x6ea08e1f // cmeq v31, v16, v0
 	WORD $0x6e791f1f // bsl v31, v24, v25
@@ -14921,7 +15506,7 @@ TEXT ·onEqualIntScalarBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V18.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F17
+	FMOVQ 1440(R14), F17
 	VMOVI $0, V16.B16
 	WORD $0x6ea88f3f // cmeq v31, v25, v8
 	WORD $0x6e701e3f // bsl v31, v17, v16
@@ -14979,7 +15564,7 @@ TEXT ·onLessIntBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F23
 	ADD R9, R8
-	FMOVQ 1424(R14), F24
+	FMOVQ 1440(R14), F24
 	VMOVI $0, V25.B16
 	WORD $0x4ea0361f // cmgt v31, v16, v0
 	WORD $0x6e791f1f // bsl v31, v24, v25
@@ -15021,7 +15606,7 @@ TEXT ·onLessIntBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F18
 	ADD R9, R8
-	FMOVQ 1424(R14), F17
+	FMOVQ 1440(R14), F17
 	VMOVI $0, V16.B16
 	WORD $0x4ea8373f // cmgt v31, v25, v8
 	WORD $0x6e701e3f // bsl v31, v17, v16
@@ -15079,7 +15664,7 @@ TEXT ·onLessIntScalarBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V23.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F24
+	FMOVQ 1440(R14), F24
 	VMOVI $0, V25.B16
 	WORD $0x4ea0361f // cmgt v31, v16, v0
 	WORD $0x6e791f1f // bsl v31, v24, v25
@@ -15121,7 +15706,7 @@ TEXT ·onLessIntScalarBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V18.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F17
+	FMOVQ 1440(R14), F17
 	VMOVI $0, V16.B16
 	WORD $0x4ea8373f // cmgt v31, v25, v8
 	WORD $0x6e701e3f // bsl v31, v17, v16
@@ -15179,7 +15764,7 @@ TEXT ·onGreaterIntBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F23
 	ADD R9, R8
-	FMOVQ 1424(R14), F24
+	FMOVQ 1440(R14), F24
 	VMOVI $0, V25.B16
 	WORD $0x4eb0341f // cmgt v31, v0, v16
 	WORD $0x6e791f1f // bsl v31, v24, v25
@@ -15221,7 +15806,7 @@ TEXT ·onGreaterIntBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F18
 	ADD R9, R8
-	FMOVQ 1424(R14), F17
+	FMOVQ 1440(R14), F17
 	VMOVI $0, V16.B16
 	WORD $0x4eb9351f // cmgt v31, v8, v25
 	WORD $0x6e701e3f // bsl v31, v17, v16
@@ -15279,7 +15864,7 @@ TEXT ·onGreaterIntScalarBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V23.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F24
+	FMOVQ 1440(R14), F24
 	VMOVI $0, V25.B16
 	WORD $0x4eb0341f // cmgt v31, v0, v16
 	WORD $0x6e791f1f // bsl v31, v24, v25
@@ -15321,7 +15906,7 @@ TEXT ·onGreaterIntScalarBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V18.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F17
+	FMOVQ 1440(R14), F17
 	VMOVI $0, V16.B16
 	WORD $0x4eb9351f // cmgt v31, v8, v25
 	WORD $0x6e701e3f // bsl v31, v17, v16
@@ -18296,8 +18881,8 @@ TEXT ·onSoftplusBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x6e37de97 // fmul v23, v20, v23
 	WORD $0x6e38df38 // fmul v24, v25, v24
 	WORD $0x6e35df55 // fmul v21, v26, v21
-	FMOVQ 1440(R14), F26
-	FMOVQ 1456(R14), F25
+	FMOVQ 1456(R14), F26
+	FMOVQ 1472(R14), F25
 	VMOV V25.B16, V20.B16
 	WORD $0x4e36cf54 // fmla v20, v26, v22
 	VMOV V25.B16, V16.B16
@@ -18305,7 +18890,7 @@ TEXT ·onSoftplusBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	VMOV V25.B16, V28.B16
 	WORD $0x4e38cf5c // fmla v28, v26, v24
 	WORD $0x4e35cf59 // fmla v25, v26, v21
-	FMOVQ 1472(R14), F26
+	FMOVQ 1488(R14), F26
 	VMOV V26.B16, V31.B16
 	WORD $0x4e36ce9f // fmla v31, v20, v22
 	VMOV V31.B16, V20.B16
@@ -18316,7 +18901,7 @@ TEXT ·onSoftplusBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e38cf9f // fmla v31, v28, v24
 	VMOV V31.B16, V28.B16
 	WORD $0x4e35cf3a // fmla v26, v25, v21
-	FMOVQ 1488(R14), F25
+	FMOVQ 1504(R14), F25
 	VMOV V25.B16, V31.B16
 	WORD $0x4e36ce9f // fmla v31, v20, v22
 	VMOV V31.B16, V20.B16
@@ -18327,7 +18912,7 @@ TEXT ·onSoftplusBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e38cf9f // fmla v31, v28, v24
 	VMOV V31.B16, V28.B16
 	WORD $0x4e35cf59 // fmla v25, v26, v21
-	FMOVQ 1504(R14), F26
+	FMOVQ 1520(R14), F26
 	VMOV V26.B16, V31.B16
 	WORD $0x4e36ce9f // fmla v31, v20, v22
 	VMOV V31.B16, V20.B16
@@ -18338,7 +18923,7 @@ TEXT ·onSoftplusBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e38cf9f // fmla v31, v28, v24
 	VMOV V31.B16, V28.B16
 	WORD $0x4e35cf3a // fmla v26, v25, v21
-	FMOVQ 1520(R14), F25
+	FMOVQ 1536(R14), F25
 	VMOV V25.B16, V31.B16
 	WORD $0x4e36ce9f // fmla v31, v20, v22
 	VMOV V31.B16, V20.B16
@@ -18349,7 +18934,7 @@ TEXT ·onSoftplusBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e38cf9f // fmla v31, v28, v24
 	VMOV V31.B16, V28.B16
 	WORD $0x4e35cf59 // fmla v25, v26, v21
-	FMOVQ 1536(R14), F26
+	FMOVQ 1552(R14), F26
 	VMOV V26.B16, V31.B16
 	WORD $0x4e36ce9f // fmla v31, v20, v22
 	VMOV V31.B16, V20.B16
@@ -18360,7 +18945,7 @@ TEXT ·onSoftplusBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e38cf9f // fmla v31, v28, v24
 	VMOV V31.B16, V28.B16
 	WORD $0x4e35cf3a // fmla v26, v25, v21
-	FMOVQ 1552(R14), F25
+	FMOVQ 1568(R14), F25
 	VMOV V25.B16, V31.B16
 	WORD $0x4e36ce9f // fmla v31, v20, v22
 	VMOV V31.B16, V20.B16
@@ -18371,7 +18956,7 @@ TEXT ·onSoftplusBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e38cf9f // fmla v31, v28, v24
 	VMOV V31.B16, V28.B16
 	WORD $0x4e35cf59 // fmla v25, v26, v21
-	FMOVQ 1568(R14), F26
+	FMOVQ 1584(R14), F26
 	VMOV V26.B16, V31.B16
 	WORD $0x4e36ce9f // fmla v31, v20, v22
 	VMOV V31.B16, V20.B16
@@ -18533,8 +19118,8 @@ TEXT ·onSoftplusBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x6e30df90 // fmul v16, v28, v16
 	WORD $0x6e37de77 // fmul v23, v19, v23
 	WORD $0x6e38de98 // fmul v24, v20, v24
-	FMOVQ 1440(R14), F20
-	FMOVQ 1456(R14), F19
+	FMOVQ 1456(R14), F20
+	FMOVQ 1472(R14), F19
 	VMOV V19.B16, V28.B16
 	WORD $0x4e32ce9c // fmla v28, v20, v18
 	VMOV V19.B16, V26.B16
@@ -18542,7 +19127,7 @@ TEXT ·onSoftplusBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	VMOV V19.B16, V27.B16
 	WORD $0x4e37ce9b // fmla v27, v20, v23
 	WORD $0x4e38ce93 // fmla v19, v20, v24
-	FMOVQ 1472(R14), F20
+	FMOVQ 1488(R14), F20
 	VMOV V20.B16, V31.B16
 	WORD $0x4e32cf9f // fmla v31, v28, v18
 	VMOV V31.B16, V28.B16
@@ -18553,7 +19138,7 @@ TEXT ·onSoftplusBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e37cf7f // fmla v31, v27, v23
 	VMOV V31.B16, V27.B16
 	WORD $0x4e38ce74 // fmla v20, v19, v24
-	FMOVQ 1488(R14), F19
+	FMOVQ 1504(R14), F19
 	VMOV V19.B16, V31.B16
 	WORD $0x4e32cf9f // fmla v31, v28, v18
 	VMOV V31.B16, V28.B16
@@ -18564,7 +19149,7 @@ TEXT ·onSoftplusBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e37cf7f // fmla v31, v27, v23
 	VMOV V31.B16, V27.B16
 	WORD $0x4e38ce93 // fmla v19, v20, v24
-	FMOVQ 1504(R14), F20
+	FMOVQ 1520(R14), F20
 	VMOV V20.B16, V31.B16
 	WORD $0x4e32cf9f // fmla v31, v28, v18
 	VMOV V31.B16, V28.B16
@@ -18575,7 +19160,7 @@ TEXT ·onSoftplusBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e37cf7f // fmla v31, v27, v23
 	VMOV V31.B16, V27.B16
 	WORD $0x4e38ce74 // fmla v20, v19, v24
-	FMOVQ 1520(R14), F19
+	FMOVQ 1536(R14), F19
 	VMOV V19.B16, V31.B16
 	WORD $0x4e32cf9f // fmla v31, v28, v18
 	VMOV V31.B16, V28.B16
@@ -18586,7 +19171,7 @@ TEXT ·onSoftplusBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e37cf7f // fmla v31, v27, v23
 	VMOV V31.B16, V27.B16
 	WORD $0x4e38ce93 // fmla v19, v20, v24
-	FMOVQ 1536(R14), F20
+	FMOVQ 1552(R14), F20
 	VMOV V20.B16, V31.B16
 	WORD $0x4e32cf9f // fmla v31, v28, v18
 	VMOV V31.B16, V28.B16
@@ -18597,7 +19182,7 @@ TEXT ·onSoftplusBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e37cf7f // fmla v31, v27, v23
 	VMOV V31.B16, V27.B16
 	WORD $0x4e38ce74 // fmla v20, v19, v24
-	FMOVQ 1552(R14), F19
+	FMOVQ 1568(R14), F19
 	VMOV V19.B16, V31.B16
 	WORD $0x4e32cf9f // fmla v31, v28, v18
 	VMOV V31.B16, V28.B16
@@ -18608,7 +19193,7 @@ TEXT ·onSoftplusBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e37cf7f // fmla v31, v27, v23
 	VMOV V31.B16, V27.B16
 	WORD $0x4e38ce93 // fmla v19, v20, v24
-	FMOVQ 1568(R14), F20
+	FMOVQ 1584(R14), F20
 	VMOV V20.B16, V31.B16
 	WORD $0x4e32cf9f // fmla v31, v28, v18
 	VMOV V31.B16, V28.B16
@@ -18770,8 +19355,8 @@ TEXT ·onSoftplusBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x6e3adf7a // fmul v26, v27, v26
 	WORD $0x6e30de30 // fmul v16, v17, v16
 	WORD $0x6e37df97 // fmul v23, v28, v23
-	FMOVQ 1440(R14), F28
-	FMOVQ 1456(R14), F17
+	FMOVQ 1456(R14), F28
+	FMOVQ 1472(R14), F17
 	VMOV V17.B16, V27.B16
 	WORD $0x4e35cf9b // fmla v27, v28, v21
 	VMOV V17.B16, V20.B16
@@ -18779,7 +19364,7 @@ TEXT ·onSoftplusBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	VMOV V17.B16, V22.B16
 	WORD $0x4e30cf96 // fmla v22, v28, v16
 	WORD $0x4e37cf91 // fmla v17, v28, v23
-	FMOVQ 1472(R14), F28
+	FMOVQ 1488(R14), F28
 	VMOV V28.B16, V31.B16
 	WORD $0x4e35cf7f // fmla v31, v27, v21
 	VMOV V31.B16, V27.B16
@@ -18790,7 +19375,7 @@ TEXT ·onSoftplusBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e30cedf // fmla v31, v22, v16
 	VMOV V31.B16, V22.B16
 	WORD $0x4e37ce3c // fmla v28, v17, v23
-	FMOVQ 1488(R14), F17
+	FMOVQ 1504(R14), F17
 	VMOV V17.B16, V31.B16
 	WORD $0x4e35cf7f // fmla v31, v27, v21
 	VMOV V31.B16, V27.B16
@@ -18801,7 +19386,7 @@ TEXT ·onSoftplusBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e30cedf // fmla v31, v22, v16
 	VMOV V31.B16, V22.B16
 	WORD $0x4e37cf91 // fmla v17, v28, v23
-	FMOVQ 1504(R14), F28
+	FMOVQ 1520(R14), F28
 	VMOV V28.B16, V31.B16
 	WORD $0x4e35cf7f // fmla v31, v27, v21
 	VMOV V31.B16, V27.B16
@@ -18812,7 +19397,7 @@ TEXT ·onSoftplusBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e30cedf // fmla v31, v22, v16
 	VMOV V31.B16, V22.B16
 	WORD $0x4e37ce3c // fmla v28, v17, v23
-	FMOVQ 1520(R14), F17
+	FMOVQ 1536(R14), F17
 	VMOV V17.B16, V31.B16
 	WORD $0x4e35cf7f // fmla v31, v27, v21
 	VMOV V31.B16, V27.B16
@@ -18823,7 +19408,7 @@ TEXT ·onSoftplusBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e30cedf // fmla v31, v22, v16
 	VMOV V31.B16, V22.B16
 	WORD $0x4e37cf91 // fmla v17, v28, v23
-	FMOVQ 1536(R14), F28
+	FMOVQ 1552(R14), F28
 	VMOV V28.B16, V31.B16
 	WORD $0x4e35cf7f // fmla v31, v27, v21
 	VMOV V31.B16, V27.B16
@@ -18834,7 +19419,7 @@ TEXT ·onSoftplusBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e30cedf // fmla v31, v22, v16
 	VMOV V31.B16, V22.B16
 	WORD $0x4e37ce3c // fmla v28, v17, v23
-	FMOVQ 1552(R14), F17
+	FMOVQ 1568(R14), F17
 	VMOV V17.B16, V31.B16
 	WORD $0x4e35cf7f // fmla v31, v27, v21
 	VMOV V31.B16, V27.B16
@@ -18845,7 +19430,7 @@ TEXT ·onSoftplusBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e30cedf // fmla v31, v22, v16
 	VMOV V31.B16, V22.B16
 	WORD $0x4e37cf91 // fmla v17, v28, v23
-	FMOVQ 1568(R14), F28
+	FMOVQ 1584(R14), F28
 	VMOV V28.B16, V31.B16
 	WORD $0x4e35cf7f // fmla v31, v27, v21
 	VMOV V31.B16, V27.B16
@@ -19007,8 +19592,8 @@ TEXT ·onSoftplusBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x6e34ded4 // fmul v20, v22, v20
 	WORD $0x6e3adf3a // fmul v26, v25, v26
 	WORD $0x6e30df70 // fmul v16, v27, v16
-	FMOVQ 1440(R14), F27
-	FMOVQ 1456(R14), F25
+	FMOVQ 1456(R14), F27
+	FMOVQ 1472(R14), F25
 	VMOV V25.B16, V22.B16
 	WORD $0x4e38cf76 // fmla v22, v27, v24
 	VMOV V25.B16, V28.B16
@@ -19016,7 +19601,7 @@ TEXT ·onSoftplusBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	VMOV V25.B16, V18.B16
 	WORD $0x4e3acf72 // fmla v18, v27, v26
 	WORD $0x4e30cf79 // fmla v25, v27, v16
-	FMOVQ 1472(R14), F27
+	FMOVQ 1488(R14), F27
 	VMOV V27.B16, V31.B16
 	WORD $0x4e38cedf // fmla v31, v22, v24
 	VMOV V31.B16, V22.B16
@@ -19027,7 +19612,7 @@ TEXT ·onSoftplusBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e3ace5f // fmla v31, v18, v26
 	VMOV V31.B16, V18.B16
 	WORD $0x4e30cf3b // fmla v27, v25, v16
-	FMOVQ 1488(R14), F25
+	FMOVQ 1504(R14), F25
 	VMOV V25.B16, V31.B16
 	WORD $0x4e38cedf // fmla v31, v22, v24
 	VMOV V31.B16, V22.B16
@@ -19038,7 +19623,7 @@ TEXT ·onSoftplusBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e3ace5f // fmla v31, v18, v26
 	VMOV V31.B16, V18.B16
 	WORD $0x4e30cf79 // fmla v25, v27, v16
-	FMOVQ 1504(R14), F27
+	FMOVQ 1520(R14), F27
 	VMOV V27.B16, V31.B16
 	WORD $0x4e38cedf // fmla v31, v22, v24
 	VMOV V31.B16, V22.B16
@@ -19049,7 +19634,7 @@ TEXT ·onSoftplusBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e3ace5f // fmla v31, v18, v26
 	VMOV V31.B16, V18.B16
 	WORD $0x4e30cf3b // fmla v27, v25, v16
-	FMOVQ 1520(R14), F25
+	FMOVQ 1536(R14), F25
 	VMOV V25.B16, V31.B16
 	WORD $0x4e38cedf // fmla v31, v22, v24
 	VMOV V31.B16, V22.B16
@@ -19060,7 +19645,7 @@ TEXT ·onSoftplusBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e3ace5f // fmla v31, v18, v26
 	VMOV V31.B16, V18.B16
 	WORD $0x4e30cf79 // fmla v25, v27, v16
-	FMOVQ 1536(R14), F27
+	FMOVQ 1552(R14), F27
 	VMOV V27.B16, V31.B16
 	WORD $0x4e38cedf // fmla v31, v22, v24
 	VMOV V31.B16, V22.B16
@@ -19071,7 +19656,7 @@ TEXT ·onSoftplusBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e3ace5f // fmla v31, v18, v26
 	VMOV V31.B16, V18.B16
 	WORD $0x4e30cf3b // fmla v27, v25, v16
-	FMOVQ 1552(R14), F25
+	FMOVQ 1568(R14), F25
 	VMOV V25.B16, V31.B16
 	WORD $0x4e38cedf // fmla v31, v22, v24
 	VMOV V31.B16, V22.B16
@@ -19082,7 +19667,7 @@ TEXT ·onSoftplusBy16NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e3ace5f // fmla v31, v18, v26
 	VMOV V31.B16, V18.B16
 	WORD $0x4e30cf79 // fmla v25, v27, v16
-	FMOVQ 1568(R14), F27
+	FMOVQ 1584(R14), F27
 	VMOV V27.B16, V31.B16
 	WORD $0x4e38cedf // fmla v31, v22, v24
 	VMOV V31.B16, V22.B16
@@ -21706,7 +22291,7 @@ TEXT ·onLoadBoolBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VMOVI $0, V16.B16
 	VMOVI $0, V17.B16
-	FMOVQ 1424(R14), F18
+	FMOVQ 1440(R14), F18
 	WORD $0x6ea88e1f // cmeq v31, v16, v8
 	WORD $0x6e721e3f // bsl v31, v17, v18
 	VMOV V31.B16, V0.B16
@@ -21765,7 +22350,7 @@ TEXT ·onLoadBoolScalarBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VMOVI $0, V16.B16
 	VMOVI $0, V17.B16
-	FMOVQ 1424(R14), F18
+	FMOVQ 1440(R14), F18
 	WORD $0x6ea88e1f // cmeq v31, v16, v8
 	WORD $0x6e721e3f // bsl v31, v17, v18
 	VMOV V31.B16, V0.B16
@@ -23238,7 +23823,7 @@ TEXT ·onEqualBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F15
 	ADD R9, R8
-	FMOVQ 1424(R14), F16
+	FMOVQ 1440(R14), F16
 	VMOVI $0, V17.B16
 	WORD $0x4e20e51f // fcmeq v31, v8, v0
 	WORD $0x6e711e1f // bsl v31, v16, v17
@@ -23296,7 +23881,7 @@ TEXT ·onEqualScalarBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V15.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F16
+	FMOVQ 1440(R14), F16
 	VMOVI $0, V17.B16
 	WORD $0x4e20e51f // fcmeq v31, v8, v0
 	WORD $0x6e711e1f // bsl v31, v16, v17
@@ -23354,7 +23939,7 @@ TEXT ·onLessBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F15
 	ADD R9, R8
-	FMOVQ 1424(R14), F16
+	FMOVQ 1440(R14), F16
 	VMOVI $0, V17.B16
 	WORD $0x6ea0e51f // fcmgt v31, v8, v0
 	WORD $0x6e711e1f // bsl v31, v16, v17
@@ -23412,7 +23997,7 @@ TEXT ·onLessScalarBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V15.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F16
+	FMOVQ 1440(R14), F16
 	VMOVI $0, V17.B16
 	WORD $0x6ea0e51f // fcmgt v31, v8, v0
 	WORD $0x6e711e1f // bsl v31, v16, v17
@@ -23470,7 +24055,7 @@ TEXT ·onGreaterBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F15
 	ADD R9, R8
-	FMOVQ 1424(R14), F16
+	FMOVQ 1440(R14), F16
 	VMOVI $0, V17.B16
 	WORD $0x6ea8e41f // fcmgt v31, v0, v8
 	WORD $0x6e711e1f // bsl v31, v16, v17
@@ -23528,7 +24113,7 @@ TEXT ·onGreaterScalarBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V15.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F16
+	FMOVQ 1440(R14), F16
 	VMOVI $0, V17.B16
 	WORD $0x6ea8e41f // fcmgt v31, v0, v8
 	WORD $0x6e711e1f // bsl v31, v16, v17
@@ -23586,7 +24171,7 @@ TEXT ·onLessEqualBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F15
 	ADD R9, R8
-	FMOVQ 1424(R14), F16
+	FMOVQ 1440(R14), F16
 	VMOVI $0, V17.B16
 	WORD $0x6e20e51f // fcmge v31, v8, v0
 	WORD $0x6e711e1f // bsl v31, v16, v17
@@ -23644,7 +24229,7 @@ TEXT ·onLessEqualScalarBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V15.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F16
+	FMOVQ 1440(R14), F16
 	VMOVI $0, V17.B16
 	WORD $0x6e20e51f // fcmge v31, v8, v0
 	WORD $0x6e711e1f // bsl v31, v16, v17
@@ -23702,7 +24287,7 @@ TEXT ·onGreaterEqualBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F15
 	ADD R9, R8
-	FMOVQ 1424(R14), F16
+	FMOVQ 1440(R14), F16
 	VMOVI $0, V17.B16
 	WORD $0x6e28e41f // fcmge v31, v0, v8
 	WORD $0x6e711e1f // bsl v31, v16, v17
@@ -23760,7 +24345,7 @@ TEXT ·onGreaterEqualScalarBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V15.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F16
+	FMOVQ 1440(R14), F16
 	VMOVI $0, V17.B16
 	WORD $0x6e28e41f // fcmge v31, v0, v8
 	WORD $0x6e711e1f // bsl v31, v16, v17
@@ -23898,7 +24483,7 @@ TEXT ·onEqualIntBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F15
 	ADD R9, R8
-	FMOVQ 1424(R14), F16
+	FMOVQ 1440(R14), F16
 	VMOVI $0, V17.B16
 	WORD $0x6ea08d1f // cmeq v31, v8, v0
 	WORD $0x6e711e1f // bsl v31, v16, v17
@@ -23956,7 +24541,7 @@ TEXT ·onEqualIntScalarBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V15.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F16
+	FMOVQ 1440(R14), F16
 	VMOVI $0, V17.B16
 	WORD $0x6ea08d1f // cmeq v31, v8, v0
 	WORD $0x6e711e1f // bsl v31, v16, v17
@@ -24014,7 +24599,7 @@ TEXT ·onLessIntBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F15
 	ADD R9, R8
-	FMOVQ 1424(R14), F16
+	FMOVQ 1440(R14), F16
 	VMOVI $0, V17.B16
 	WORD $0x4ea0351f // cmgt v31, v8, v0
 	WORD $0x6e711e1f // bsl v31, v16, v17
@@ -24072,7 +24657,7 @@ TEXT ·onLessIntScalarBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V15.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F16
+	FMOVQ 1440(R14), F16
 	VMOVI $0, V17.B16
 	WORD $0x4ea0351f // cmgt v31, v8, v0
 	WORD $0x6e711e1f // bsl v31, v16, v17
@@ -24130,7 +24715,7 @@ TEXT ·onGreaterIntBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F15
 	ADD R9, R8
-	FMOVQ 1424(R14), F16
+	FMOVQ 1440(R14), F16
 	VMOVI $0, V17.B16
 	WORD $0x4ea8341f // cmgt v31, v0, v8
 	WORD $0x6e711e1f // bsl v31, v16, v17
@@ -24188,7 +24773,7 @@ TEXT ·onGreaterIntScalarBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V15.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F16
+	FMOVQ 1440(R14), F16
 	VMOVI $0, V17.B16
 	WORD $0x4ea8341f // cmgt v31, v0, v8
 	WORD $0x6e711e1f // bsl v31, v16, v17
@@ -25726,8 +26311,8 @@ TEXT ·onSoftplusBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x6e2fdd8f // fmul v15, v12, v15
 	WORD $0x6e30de30 // fmul v16, v17, v16
 	WORD $0x6e2dde4d // fmul v13, v18, v13
-	FMOVQ 1440(R14), F18
-	FMOVQ 1456(R14), F17
+	FMOVQ 1456(R14), F18
+	FMOVQ 1472(R14), F17
 	VMOV V17.B16, V12.B16
 	WORD $0x4e2ece4c // fmla v12, v18, v14
 	VMOV V17.B16, V8.B16
@@ -25735,7 +26320,7 @@ TEXT ·onSoftplusBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
 	VMOV V17.B16, V20.B16
 	WORD $0x4e30ce54 // fmla v20, v18, v16
 	WORD $0x4e2dce51 // fmla v17, v18, v13
-	FMOVQ 1472(R14), F18
+	FMOVQ 1488(R14), F18
 	VMOV V18.B16, V31.B16
 	WORD $0x4e2ecd9f // fmla v31, v12, v14
 	VMOV V31.B16, V12.B16
@@ -25746,7 +26331,7 @@ TEXT ·onSoftplusBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e30ce9f // fmla v31, v20, v16
 	VMOV V31.B16, V20.B16
 	WORD $0x4e2dce32 // fmla v18, v17, v13
-	FMOVQ 1488(R14), F17
+	FMOVQ 1504(R14), F17
 	VMOV V17.B16, V31.B16
 	WORD $0x4e2ecd9f // fmla v31, v12, v14
 	VMOV V31.B16, V12.B16
@@ -25757,7 +26342,7 @@ TEXT ·onSoftplusBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e30ce9f // fmla v31, v20, v16
 	VMOV V31.B16, V20.B16
 	WORD $0x4e2dce51 // fmla v17, v18, v13
-	FMOVQ 1504(R14), F18
+	FMOVQ 1520(R14), F18
 	VMOV V18.B16, V31.B16
 	WORD $0x4e2ecd9f // fmla v31, v12, v14
 	VMOV V31.B16, V12.B16
@@ -25768,7 +26353,7 @@ TEXT ·onSoftplusBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e30ce9f // fmla v31, v20, v16
 	VMOV V31.B16, V20.B16
 	WORD $0x4e2dce32 // fmla v18, v17, v13
-	FMOVQ 1520(R14), F17
+	FMOVQ 1536(R14), F17
 	VMOV V17.B16, V31.B16
 	WORD $0x4e2ecd9f // fmla v31, v12, v14
 	VMOV V31.B16, V12.B16
@@ -25779,7 +26364,7 @@ TEXT ·onSoftplusBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e30ce9f // fmla v31, v20, v16
 	VMOV V31.B16, V20.B16
 	WORD $0x4e2dce51 // fmla v17, v18, v13
-	FMOVQ 1536(R14), F18
+	FMOVQ 1552(R14), F18
 	VMOV V18.B16, V31.B16
 	WORD $0x4e2ecd9f // fmla v31, v12, v14
 	VMOV V31.B16, V12.B16
@@ -25790,7 +26375,7 @@ TEXT ·onSoftplusBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e30ce9f // fmla v31, v20, v16
 	VMOV V31.B16, V20.B16
 	WORD $0x4e2dce32 // fmla v18, v17, v13
-	FMOVQ 1552(R14), F17
+	FMOVQ 1568(R14), F17
 	VMOV V17.B16, V31.B16
 	WORD $0x4e2ecd9f // fmla v31, v12, v14
 	VMOV V31.B16, V12.B16
@@ -25801,7 +26386,7 @@ TEXT ·onSoftplusBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e30ce9f // fmla v31, v20, v16
 	VMOV V31.B16, V20.B16
 	WORD $0x4e2dce51 // fmla v17, v18, v13
-	FMOVQ 1568(R14), F18
+	FMOVQ 1584(R14), F18
 	VMOV V18.B16, V31.B16
 	WORD $0x4e2ecd9f // fmla v31, v12, v14
 	VMOV V31.B16, V12.B16
@@ -25963,8 +26548,8 @@ TEXT ·onSoftplusBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x6e28de88 // fmul v8, v20, v8
 	WORD $0x6e2fdd6f // fmul v15, v11, v15
 	WORD $0x6e30dd90 // fmul v16, v12, v16
-	FMOVQ 1440(R14), F12
-	FMOVQ 1456(R14), F11
+	FMOVQ 1456(R14), F12
+	FMOVQ 1472(R14), F11
 	VMOV V11.B16, V20.B16
 	WORD $0x4e2acd94 // fmla v20, v12, v10
 	VMOV V11.B16, V18.B16
@@ -25972,7 +26557,7 @@ TEXT ·onSoftplusBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
 	VMOV V11.B16, V19.B16
 	WORD $0x4e2fcd93 // fmla v19, v12, v15
 	WORD $0x4e30cd8b // fmla v11, v12, v16
-	FMOVQ 1472(R14), F12
+	FMOVQ 1488(R14), F12
 	VMOV V12.B16, V31.B16
 	WORD $0x4e2ace9f // fmla v31, v20, v10
 	VMOV V31.B16, V20.B16
@@ -25983,7 +26568,7 @@ TEXT ·onSoftplusBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e2fce7f // fmla v31, v19, v15
 	VMOV V31.B16, V19.B16
 	WORD $0x4e30cd6c // fmla v12, v11, v16
-	FMOVQ 1488(R14), F11
+	FMOVQ 1504(R14), F11
 	VMOV V11.B16, V31.B16
 	WORD $0x4e2ace9f // fmla v31, v20, v10
 	VMOV V31.B16, V20.B16
@@ -25994,7 +26579,7 @@ TEXT ·onSoftplusBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e2fce7f // fmla v31, v19, v15
 	VMOV V31.B16, V19.B16
 	WORD $0x4e30cd8b // fmla v11, v12, v16
-	FMOVQ 1504(R14), F12
+	FMOVQ 1520(R14), F12
 	VMOV V12.B16, V31.B16
 	WORD $0x4e2ace9f // fmla v31, v20, v10
 	VMOV V31.B16, V20.B16
@@ -26005,7 +26590,7 @@ TEXT ·onSoftplusBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e2fce7f // fmla v31, v19, v15
 	VMOV V31.B16, V19.B16
 	WORD $0x4e30cd6c // fmla v12, v11, v16
-	FMOVQ 1520(R14), F11
+	FMOVQ 1536(R14), F11
 	VMOV V11.B16, V31.B16
 	WORD $0x4e2ace9f // fmla v31, v20, v10
 	VMOV V31.B16, V20.B16
@@ -26016,7 +26601,7 @@ TEXT ·onSoftplusBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e2fce7f // fmla v31, v19, v15
 	VMOV V31.B16, V19.B16
 	WORD $0x4e30cd8b // fmla v11, v12, v16
-	FMOVQ 1536(R14), F12
+	FMOVQ 1552(R14), F12
 	VMOV V12.B16, V31.B16
 	WORD $0x4e2ace9f // fmla v31, v20, v10
 	VMOV V31.B16, V20.B16
@@ -26027,7 +26612,7 @@ TEXT ·onSoftplusBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e2fce7f // fmla v31, v19, v15
 	VMOV V31.B16, V19.B16
 	WORD $0x4e30cd6c // fmla v12, v11, v16
-	FMOVQ 1552(R14), F11
+	FMOVQ 1568(R14), F11
 	VMOV V11.B16, V31.B16
 	WORD $0x4e2ace9f // fmla v31, v20, v10
 	VMOV V31.B16, V20.B16
@@ -26038,7 +26623,7 @@ TEXT ·onSoftplusBy8NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e2fce7f // fmla v31, v19, v15
 	VMOV V31.B16, V19.B16
 	WORD $0x4e30cd8b // fmla v11, v12, v16
-	FMOVQ 1568(R14), F12
+	FMOVQ 1584(R14), F12
 	VMOV V12.B16, V31.B16
 	WORD $0x4e2ace9f // fmla v31, v20, v10
 	VMOV V31.B16, V20.B16
@@ -27482,7 +28067,7 @@ TEXT ·onLoadBoolBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VMOVI $0, V12.B16
 	VMOVI $0, V13.B16
-	FMOVQ 1424(R14), F14
+	FMOVQ 1440(R14), F14
 	WORD $0x6ea68d9f // cmeq v31, v12, v6
 	WORD $0x6e6e1dbf // bsl v31, v13, v14
 	VMOV V31.B16, V0.B16
@@ -27531,7 +28116,7 @@ TEXT ·onLoadBoolScalarBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VMOVI $0, V12.B16
 	VMOVI $0, V13.B16
-	FMOVQ 1424(R14), F14
+	FMOVQ 1440(R14), F14
 	WORD $0x6ea68d9f // cmeq v31, v12, v6
 	WORD $0x6e6e1dbf // bsl v31, v13, v14
 	VMOV V31.B16, V0.B16
@@ -28768,7 +29353,7 @@ TEXT ·onEqualBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F11
 	ADD R9, R8
-	FMOVQ 1424(R14), F12
+	FMOVQ 1440(R14), F12
 	VMOVI $0, V13.B16
 	WORD $0x4e20e4df // fcmeq v31, v6, v0
 	WORD $0x6e6d1d9f // bsl v31, v12, v13
@@ -28816,7 +29401,7 @@ TEXT ·onEqualScalarBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V11.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F12
+	FMOVQ 1440(R14), F12
 	VMOVI $0, V13.B16
 	WORD $0x4e20e4df // fcmeq v31, v6, v0
 	WORD $0x6e6d1d9f // bsl v31, v12, v13
@@ -28864,7 +29449,7 @@ TEXT ·onLessBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F11
 	ADD R9, R8
-	FMOVQ 1424(R14), F12
+	FMOVQ 1440(R14), F12
 	VMOVI $0, V13.B16
 	WORD $0x6ea0e4df // fcmgt v31, v6, v0
 	WORD $0x6e6d1d9f // bsl v31, v12, v13
@@ -28912,7 +29497,7 @@ TEXT ·onLessScalarBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V11.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F12
+	FMOVQ 1440(R14), F12
 	VMOVI $0, V13.B16
 	WORD $0x6ea0e4df // fcmgt v31, v6, v0
 	WORD $0x6e6d1d9f // bsl v31, v12, v13
@@ -28960,7 +29545,7 @@ TEXT ·onGreaterBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F11
 	ADD R9, R8
-	FMOVQ 1424(R14), F12
+	FMOVQ 1440(R14), F12
 	VMOVI $0, V13.B16
 	WORD $0x6ea6e41f // fcmgt v31, v0, v6
 	WORD $0x6e6d1d9f // bsl v31, v12, v13
@@ -29008,7 +29593,7 @@ TEXT ·onGreaterScalarBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V11.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F12
+	FMOVQ 1440(R14), F12
 	VMOVI $0, V13.B16
 	WORD $0x6ea6e41f // fcmgt v31, v0, v6
 	WORD $0x6e6d1d9f // bsl v31, v12, v13
@@ -29056,7 +29641,7 @@ TEXT ·onLessEqualBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F11
 	ADD R9, R8
-	FMOVQ 1424(R14), F12
+	FMOVQ 1440(R14), F12
 	VMOVI $0, V13.B16
 	WORD $0x6e20e4df // fcmge v31, v6, v0
 	WORD $0x6e6d1d9f // bsl v31, v12, v13
@@ -29104,7 +29689,7 @@ TEXT ·onLessEqualScalarBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V11.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F12
+	FMOVQ 1440(R14), F12
 	VMOVI $0, V13.B16
 	WORD $0x6e20e4df // fcmge v31, v6, v0
 	WORD $0x6e6d1d9f // bsl v31, v12, v13
@@ -29152,7 +29737,7 @@ TEXT ·onGreaterEqualBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F11
 	ADD R9, R8
-	FMOVQ 1424(R14), F12
+	FMOVQ 1440(R14), F12
 	VMOVI $0, V13.B16
 	WORD $0x6e26e41f // fcmge v31, v0, v6
 	WORD $0x6e6d1d9f // bsl v31, v12, v13
@@ -29200,7 +29785,7 @@ TEXT ·onGreaterEqualScalarBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V11.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F12
+	FMOVQ 1440(R14), F12
 	VMOVI $0, V13.B16
 	WORD $0x6e26e41f // fcmge v31, v0, v6
 	WORD $0x6e6d1d9f // bsl v31, v12, v13
@@ -29316,7 +29901,7 @@ TEXT ·onEqualIntBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F11
 	ADD R9, R8
-	FMOVQ 1424(R14), F12
+	FMOVQ 1440(R14), F12
 	VMOVI $0, V13.B16
 	WORD $0x6ea08cdf // cmeq v31, v6, v0
 	WORD $0x6e6d1d9f // bsl v31, v12, v13
@@ -29364,7 +29949,7 @@ TEXT ·onEqualIntScalarBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V11.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F12
+	FMOVQ 1440(R14), F12
 	VMOVI $0, V13.B16
 	WORD $0x6ea08cdf // cmeq v31, v6, v0
 	WORD $0x6e6d1d9f // bsl v31, v12, v13
@@ -29412,7 +29997,7 @@ TEXT ·onLessIntBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F11
 	ADD R9, R8
-	FMOVQ 1424(R14), F12
+	FMOVQ 1440(R14), F12
 	VMOVI $0, V13.B16
 	WORD $0x4ea034df // cmgt v31, v6, v0
 	WORD $0x6e6d1d9f // bsl v31, v12, v13
@@ -29460,7 +30045,7 @@ TEXT ·onLessIntScalarBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V11.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F12
+	FMOVQ 1440(R14), F12
 	VMOVI $0, V13.B16
 	WORD $0x4ea034df // cmgt v31, v6, v0
 	WORD $0x6e6d1d9f // bsl v31, v12, v13
@@ -29508,7 +30093,7 @@ TEXT ·onGreaterIntBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F11
 	ADD R9, R8
-	FMOVQ 1424(R14), F12
+	FMOVQ 1440(R14), F12
 	VMOVI $0, V13.B16
 	WORD $0x4ea6341f // cmgt v31, v0, v6
 	WORD $0x6e6d1d9f // bsl v31, v12, v13
@@ -29556,7 +30141,7 @@ TEXT ·onGreaterIntScalarBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V11.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F12
+	FMOVQ 1440(R14), F12
 	VMOVI $0, V13.B16
 	WORD $0x4ea6341f // cmgt v31, v0, v6
 	WORD $0x6e6d1d9f // bsl v31, v12, v13
@@ -30837,8 +31422,8 @@ TEXT ·onSoftplusBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x6e31de91 // fmul v17, v20, v17
 	WORD $0x6e32deb2 // fmul v18, v21, v18
 	WORD $0x6e2ddecd // fmul v13, v22, v13
-	FMOVQ 1440(R14), F22
-	FMOVQ 1456(R14), F21
+	FMOVQ 1456(R14), F22
+	FMOVQ 1472(R14), F21
 	VMOV V21.B16, V20.B16
 	WORD $0x4e2eced4 // fmla v20, v22, v14
 	VMOV V21.B16, V19.B16
@@ -30850,7 +31435,7 @@ TEXT ·onSoftplusBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
 	VMOV V21.B16, V24.B16
 	WORD $0x4e32ced8 // fmla v24, v22, v18
 	WORD $0x4e2dced5 // fmla v21, v22, v13
-	FMOVQ 1472(R14), F22
+	FMOVQ 1488(R14), F22
 	VMOV V22.B16, V31.B16
 	WORD $0x4e2ece9f // fmla v31, v20, v14
 	VMOV V31.B16, V20.B16
@@ -30867,7 +31452,7 @@ TEXT ·onSoftplusBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e32cf1f // fmla v31, v24, v18
 	VMOV V31.B16, V24.B16
 	WORD $0x4e2dceb6 // fmla v22, v21, v13
-	FMOVQ 1488(R14), F21
+	FMOVQ 1504(R14), F21
 	VMOV V21.B16, V31.B16
 	WORD $0x4e2ece9f // fmla v31, v20, v14
 	VMOV V31.B16, V20.B16
@@ -30884,7 +31469,7 @@ TEXT ·onSoftplusBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e32cf1f // fmla v31, v24, v18
 	VMOV V31.B16, V24.B16
 	WORD $0x4e2dced5 // fmla v21, v22, v13
-	FMOVQ 1504(R14), F22
+	FMOVQ 1520(R14), F22
 	VMOV V22.B16, V31.B16
 	WORD $0x4e2ece9f // fmla v31, v20, v14
 	VMOV V31.B16, V20.B16
@@ -30901,7 +31486,7 @@ TEXT ·onSoftplusBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e32cf1f // fmla v31, v24, v18
 	VMOV V31.B16, V24.B16
 	WORD $0x4e2dceb6 // fmla v22, v21, v13
-	FMOVQ 1520(R14), F21
+	FMOVQ 1536(R14), F21
 	VMOV V21.B16, V31.B16
 	WORD $0x4e2ece9f // fmla v31, v20, v14
 	VMOV V31.B16, V20.B16
@@ -30918,7 +31503,7 @@ TEXT ·onSoftplusBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e32cf1f // fmla v31, v24, v18
 	VMOV V31.B16, V24.B16
 	WORD $0x4e2dced5 // fmla v21, v22, v13
-	FMOVQ 1536(R14), F22
+	FMOVQ 1552(R14), F22
 	VMOV V22.B16, V31.B16
 	WORD $0x4e2ece9f // fmla v31, v20, v14
 	VMOV V31.B16, V20.B16
@@ -30935,7 +31520,7 @@ TEXT ·onSoftplusBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e32cf1f // fmla v31, v24, v18
 	VMOV V31.B16, V24.B16
 	WORD $0x4e2dceb6 // fmla v22, v21, v13
-	FMOVQ 1552(R14), F21
+	FMOVQ 1568(R14), F21
 	VMOV V21.B16, V31.B16
 	WORD $0x4e2ece9f // fmla v31, v20, v14
 	VMOV V31.B16, V20.B16
@@ -30952,7 +31537,7 @@ TEXT ·onSoftplusBy6NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e32cf1f // fmla v31, v24, v18
 	VMOV V31.B16, V24.B16
 	WORD $0x4e2dced5 // fmla v21, v22, v13
-	FMOVQ 1568(R14), F22
+	FMOVQ 1584(R14), F22
 	VMOV V22.B16, V31.B16
 	WORD $0x4e2ece9f // fmla v31, v20, v14
 	VMOV V31.B16, V20.B16
@@ -32080,7 +32665,7 @@ TEXT ·onLoadBoolBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VMOVI $0, V8.B16
 	VMOVI $0, V9.B16
-	FMOVQ 1424(R14), F10
+	FMOVQ 1440(R14), F10
 	WORD $0x6ea48d1f // cmeq v31, v8, v4
 	WORD $0x6e6a1d3f // bsl v31, v9, v10
 	VMOV V31.B16, V0.B16
@@ -32119,7 +32704,7 @@ TEXT ·onLoadBoolScalarBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VMOVI $0, V8.B16
 	VMOVI $0, V9.B16
-	FMOVQ 1424(R14), F10
+	FMOVQ 1440(R14), F10
 	WORD $0x6ea48d1f // cmeq v31, v8, v4
 	WORD $0x6e6a1d3f // bsl v31, v9, v10
 	VMOV V31.B16, V0.B16
@@ -33119,7 +33704,7 @@ TEXT ·onEqualBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F7
 	ADD R9, R8
-	FMOVQ 1424(R14), F8
+	FMOVQ 1440(R14), F8
 	VMOVI $0, V9.B16
 	WORD $0x4e20e49f // fcmeq v31, v4, v0
 	WORD $0x6e691d1f // bsl v31, v8, v9
@@ -33157,7 +33742,7 @@ TEXT ·onEqualScalarBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V7.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F8
+	FMOVQ 1440(R14), F8
 	VMOVI $0, V9.B16
 	WORD $0x4e20e49f // fcmeq v31, v4, v0
 	WORD $0x6e691d1f // bsl v31, v8, v9
@@ -33195,7 +33780,7 @@ TEXT ·onLessBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F7
 	ADD R9, R8
-	FMOVQ 1424(R14), F8
+	FMOVQ 1440(R14), F8
 	VMOVI $0, V9.B16
 	WORD $0x6ea0e49f // fcmgt v31, v4, v0
 	WORD $0x6e691d1f // bsl v31, v8, v9
@@ -33233,7 +33818,7 @@ TEXT ·onLessScalarBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V7.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F8
+	FMOVQ 1440(R14), F8
 	VMOVI $0, V9.B16
 	WORD $0x6ea0e49f // fcmgt v31, v4, v0
 	WORD $0x6e691d1f // bsl v31, v8, v9
@@ -33271,7 +33856,7 @@ TEXT ·onGreaterBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F7
 	ADD R9, R8
-	FMOVQ 1424(R14), F8
+	FMOVQ 1440(R14), F8
 	VMOVI $0, V9.B16
 	WORD $0x6ea4e41f // fcmgt v31, v0, v4
 	WORD $0x6e691d1f // bsl v31, v8, v9
@@ -33309,7 +33894,7 @@ TEXT ·onGreaterScalarBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V7.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F8
+	FMOVQ 1440(R14), F8
 	VMOVI $0, V9.B16
 	WORD $0x6ea4e41f // fcmgt v31, v0, v4
 	WORD $0x6e691d1f // bsl v31, v8, v9
@@ -33347,7 +33932,7 @@ TEXT ·onLessEqualBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F7
 	ADD R9, R8
-	FMOVQ 1424(R14), F8
+	FMOVQ 1440(R14), F8
 	VMOVI $0, V9.B16
 	WORD $0x6e20e49f // fcmge v31, v4, v0
 	WORD $0x6e691d1f // bsl v31, v8, v9
@@ -33385,7 +33970,7 @@ TEXT ·onLessEqualScalarBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V7.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F8
+	FMOVQ 1440(R14), F8
 	VMOVI $0, V9.B16
 	WORD $0x6e20e49f // fcmge v31, v4, v0
 	WORD $0x6e691d1f // bsl v31, v8, v9
@@ -33423,7 +34008,7 @@ TEXT ·onGreaterEqualBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F7
 	ADD R9, R8
-	FMOVQ 1424(R14), F8
+	FMOVQ 1440(R14), F8
 	VMOVI $0, V9.B16
 	WORD $0x6e24e41f // fcmge v31, v0, v4
 	WORD $0x6e691d1f // bsl v31, v8, v9
@@ -33461,7 +34046,7 @@ TEXT ·onGreaterEqualScalarBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V7.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F8
+	FMOVQ 1440(R14), F8
 	VMOVI $0, V9.B16
 	WORD $0x6e24e41f // fcmge v31, v0, v4
 	WORD $0x6e691d1f // bsl v31, v8, v9
@@ -33555,7 +34140,7 @@ TEXT ·onEqualIntBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F7
 	ADD R9, R8
-	FMOVQ 1424(R14), F8
+	FMOVQ 1440(R14), F8
 	VMOVI $0, V9.B16
 	WORD $0x6ea08c9f // cmeq v31, v4, v0
 	WORD $0x6e691d1f // bsl v31, v8, v9
@@ -33593,7 +34178,7 @@ TEXT ·onEqualIntScalarBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V7.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F8
+	FMOVQ 1440(R14), F8
 	VMOVI $0, V9.B16
 	WORD $0x6ea08c9f // cmeq v31, v4, v0
 	WORD $0x6e691d1f // bsl v31, v8, v9
@@ -33631,7 +34216,7 @@ TEXT ·onLessIntBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F7
 	ADD R9, R8
-	FMOVQ 1424(R14), F8
+	FMOVQ 1440(R14), F8
 	VMOVI $0, V9.B16
 	WORD $0x4ea0349f // cmgt v31, v4, v0
 	WORD $0x6e691d1f // bsl v31, v8, v9
@@ -33669,7 +34254,7 @@ TEXT ·onLessIntScalarBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V7.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F8
+	FMOVQ 1440(R14), F8
 	VMOVI $0, V9.B16
 	WORD $0x4ea0349f // cmgt v31, v4, v0
 	WORD $0x6e691d1f // bsl v31, v8, v9
@@ -33707,7 +34292,7 @@ TEXT ·onGreaterIntBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F7
 	ADD R9, R8
-	FMOVQ 1424(R14), F8
+	FMOVQ 1440(R14), F8
 	VMOVI $0, V9.B16
 	WORD $0x4ea4341f // cmgt v31, v0, v4
 	WORD $0x6e691d1f // bsl v31, v8, v9
@@ -33745,7 +34330,7 @@ TEXT ·onGreaterIntScalarBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V7.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F8
+	FMOVQ 1440(R14), F8
 	VMOVI $0, V9.B16
 	WORD $0x4ea4341f // cmgt v31, v0, v4
 	WORD $0x6e691d1f // bsl v31, v8, v9
@@ -34623,8 +35208,8 @@ TEXT ·onSoftplusBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x6e2bdd0b // fmul v11, v8, v11
 	WORD $0x6e2cddac // fmul v12, v13, v12
 	WORD $0x6e29ddc9 // fmul v9, v14, v9
-	FMOVQ 1440(R14), F14
-	FMOVQ 1456(R14), F13
+	FMOVQ 1456(R14), F14
+	FMOVQ 1472(R14), F13
 	VMOV V13.B16, V8.B16
 	WORD $0x4e2acdc8 // fmla v8, v14, v10
 	VMOV V13.B16, V4.B16
@@ -34632,7 +35217,7 @@ TEXT ·onSoftplusBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
 	VMOV V13.B16, V16.B16
 	WORD $0x4e2ccdd0 // fmla v16, v14, v12
 	WORD $0x4e29cdcd // fmla v13, v14, v9
-	FMOVQ 1472(R14), F14
+	FMOVQ 1488(R14), F14
 	VMOV V14.B16, V31.B16
 	WORD $0x4e2acd1f // fmla v31, v8, v10
 	VMOV V31.B16, V8.B16
@@ -34643,7 +35228,7 @@ TEXT ·onSoftplusBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e2cce1f // fmla v31, v16, v12
 	VMOV V31.B16, V16.B16
 	WORD $0x4e29cdae // fmla v14, v13, v9
-	FMOVQ 1488(R14), F13
+	FMOVQ 1504(R14), F13
 	VMOV V13.B16, V31.B16
 	WORD $0x4e2acd1f // fmla v31, v8, v10
 	VMOV V31.B16, V8.B16
@@ -34654,7 +35239,7 @@ TEXT ·onSoftplusBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e2cce1f // fmla v31, v16, v12
 	VMOV V31.B16, V16.B16
 	WORD $0x4e29cdcd // fmla v13, v14, v9
-	FMOVQ 1504(R14), F14
+	FMOVQ 1520(R14), F14
 	VMOV V14.B16, V31.B16
 	WORD $0x4e2acd1f // fmla v31, v8, v10
 	VMOV V31.B16, V8.B16
@@ -34665,7 +35250,7 @@ TEXT ·onSoftplusBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e2cce1f // fmla v31, v16, v12
 	VMOV V31.B16, V16.B16
 	WORD $0x4e29cdae // fmla v14, v13, v9
-	FMOVQ 1520(R14), F13
+	FMOVQ 1536(R14), F13
 	VMOV V13.B16, V31.B16
 	WORD $0x4e2acd1f // fmla v31, v8, v10
 	VMOV V31.B16, V8.B16
@@ -34676,7 +35261,7 @@ TEXT ·onSoftplusBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e2cce1f // fmla v31, v16, v12
 	VMOV V31.B16, V16.B16
 	WORD $0x4e29cdcd // fmla v13, v14, v9
-	FMOVQ 1536(R14), F14
+	FMOVQ 1552(R14), F14
 	VMOV V14.B16, V31.B16
 	WORD $0x4e2acd1f // fmla v31, v8, v10
 	VMOV V31.B16, V8.B16
@@ -34687,7 +35272,7 @@ TEXT ·onSoftplusBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e2cce1f // fmla v31, v16, v12
 	VMOV V31.B16, V16.B16
 	WORD $0x4e29cdae // fmla v14, v13, v9
-	FMOVQ 1552(R14), F13
+	FMOVQ 1568(R14), F13
 	VMOV V13.B16, V31.B16
 	WORD $0x4e2acd1f // fmla v31, v8, v10
 	VMOV V31.B16, V8.B16
@@ -34698,7 +35283,7 @@ TEXT ·onSoftplusBy4NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e2cce1f // fmla v31, v16, v12
 	VMOV V31.B16, V16.B16
 	WORD $0x4e29cdcd // fmla v13, v14, v9
-	FMOVQ 1568(R14), F14
+	FMOVQ 1584(R14), F14
 	VMOV V14.B16, V31.B16
 	WORD $0x4e2acd1f // fmla v31, v8, v10
 	VMOV V31.B16, V8.B16
@@ -35512,7 +36097,7 @@ TEXT ·onLoadBoolBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VMOVI $0, V6.B16
 	VMOVI $0, V7.B16
-	FMOVQ 1424(R14), F8
+	FMOVQ 1440(R14), F8
 	WORD $0x6ea38cdf // cmeq v31, v6, v3
 	WORD $0x6e681cff // bsl v31, v7, v8
 	VMOV V31.B16, V0.B16
@@ -35546,7 +36131,7 @@ TEXT ·onLoadBoolScalarBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VMOVI $0, V6.B16
 	VMOVI $0, V7.B16
-	FMOVQ 1424(R14), F8
+	FMOVQ 1440(R14), F8
 	WORD $0x6ea38cdf // cmeq v31, v6, v3
 	WORD $0x6e681cff // bsl v31, v7, v8
 	VMOV V31.B16, V0.B16
@@ -36428,7 +37013,7 @@ TEXT ·onEqualBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F5
 	ADD R9, R8
-	FMOVQ 1424(R14), F6
+	FMOVQ 1440(R14), F6
 	VMOVI $0, V7.B16
 	WORD $0x4e20e47f // fcmeq v31, v3, v0
 	WORD $0x6e671cdf // bsl v31, v6, v7
@@ -36461,7 +37046,7 @@ TEXT ·onEqualScalarBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V5.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F6
+	FMOVQ 1440(R14), F6
 	VMOVI $0, V7.B16
 	WORD $0x4e20e47f // fcmeq v31, v3, v0
 	WORD $0x6e671cdf // bsl v31, v6, v7
@@ -36494,7 +37079,7 @@ TEXT ·onLessBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F5
 	ADD R9, R8
-	FMOVQ 1424(R14), F6
+	FMOVQ 1440(R14), F6
 	VMOVI $0, V7.B16
 	WORD $0x6ea0e47f // fcmgt v31, v3, v0
 	WORD $0x6e671cdf // bsl v31, v6, v7
@@ -36527,7 +37112,7 @@ TEXT ·onLessScalarBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V5.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F6
+	FMOVQ 1440(R14), F6
 	VMOVI $0, V7.B16
 	WORD $0x6ea0e47f // fcmgt v31, v3, v0
 	WORD $0x6e671cdf // bsl v31, v6, v7
@@ -36560,7 +37145,7 @@ TEXT ·onGreaterBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F5
 	ADD R9, R8
-	FMOVQ 1424(R14), F6
+	FMOVQ 1440(R14), F6
 	VMOVI $0, V7.B16
 	WORD $0x6ea3e41f // fcmgt v31, v0, v3
 	WORD $0x6e671cdf // bsl v31, v6, v7
@@ -36593,7 +37178,7 @@ TEXT ·onGreaterScalarBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V5.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F6
+	FMOVQ 1440(R14), F6
 	VMOVI $0, V7.B16
 	WORD $0x6ea3e41f // fcmgt v31, v0, v3
 	WORD $0x6e671cdf // bsl v31, v6, v7
@@ -36626,7 +37211,7 @@ TEXT ·onLessEqualBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F5
 	ADD R9, R8
-	FMOVQ 1424(R14), F6
+	FMOVQ 1440(R14), F6
 	VMOVI $0, V7.B16
 	WORD $0x6e20e47f // fcmge v31, v3, v0
 	WORD $0x6e671cdf // bsl v31, v6, v7
@@ -36659,7 +37244,7 @@ TEXT ·onLessEqualScalarBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V5.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F6
+	FMOVQ 1440(R14), F6
 	VMOVI $0, V7.B16
 	WORD $0x6e20e47f // fcmge v31, v3, v0
 	WORD $0x6e671cdf // bsl v31, v6, v7
@@ -36692,7 +37277,7 @@ TEXT ·onGreaterEqualBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F5
 	ADD R9, R8
-	FMOVQ 1424(R14), F6
+	FMOVQ 1440(R14), F6
 	VMOVI $0, V7.B16
 	WORD $0x6e23e41f // fcmge v31, v0, v3
 	WORD $0x6e671cdf // bsl v31, v6, v7
@@ -36725,7 +37310,7 @@ TEXT ·onGreaterEqualScalarBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V5.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F6
+	FMOVQ 1440(R14), F6
 	VMOVI $0, V7.B16
 	WORD $0x6e23e41f // fcmge v31, v0, v3
 	WORD $0x6e671cdf // bsl v31, v6, v7
@@ -36808,7 +37393,7 @@ TEXT ·onEqualIntBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F5
 	ADD R9, R8
-	FMOVQ 1424(R14), F6
+	FMOVQ 1440(R14), F6
 	VMOVI $0, V7.B16
 	WORD $0x6ea08c7f // cmeq v31, v3, v0
 	WORD $0x6e671cdf // bsl v31, v6, v7
@@ -36841,7 +37426,7 @@ TEXT ·onEqualIntScalarBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V5.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F6
+	FMOVQ 1440(R14), F6
 	VMOVI $0, V7.B16
 	WORD $0x6ea08c7f // cmeq v31, v3, v0
 	WORD $0x6e671cdf // bsl v31, v6, v7
@@ -36874,7 +37459,7 @@ TEXT ·onLessIntBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F5
 	ADD R9, R8
-	FMOVQ 1424(R14), F6
+	FMOVQ 1440(R14), F6
 	VMOVI $0, V7.B16
 	WORD $0x4ea0347f // cmgt v31, v3, v0
 	WORD $0x6e671cdf // bsl v31, v6, v7
@@ -36907,7 +37492,7 @@ TEXT ·onLessIntScalarBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V5.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F6
+	FMOVQ 1440(R14), F6
 	VMOVI $0, V7.B16
 	WORD $0x4ea0347f // cmgt v31, v3, v0
 	WORD $0x6e671cdf // bsl v31, v6, v7
@@ -36940,7 +37525,7 @@ TEXT ·onGreaterIntBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F5
 	ADD R9, R8
-	FMOVQ 1424(R14), F6
+	FMOVQ 1440(R14), F6
 	VMOVI $0, V7.B16
 	WORD $0x4ea3341f // cmgt v31, v0, v3
 	WORD $0x6e671cdf // bsl v31, v6, v7
@@ -36973,7 +37558,7 @@ TEXT ·onGreaterIntScalarBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V5.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F6
+	FMOVQ 1440(R14), F6
 	VMOVI $0, V7.B16
 	WORD $0x4ea3341f // cmgt v31, v0, v3
 	WORD $0x6e671cdf // bsl v31, v6, v7
@@ -37664,14 +38249,14 @@ TEXT ·onSoftplusBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x6e28dc68 // fmul v8, v3, v8
 	WORD $0x6e29dcc9 // fmul v9, v6, v9
 	WORD $0x6e27dd47 // fmul v7, v10, v7
-	FMOVQ 1440(R14), F10
-	FMOVQ 1456(R14), F6
+	FMOVQ 1456(R14), F10
+	FMOVQ 1472(R14), F6
 	VMOV V6.B16, V3.B16
 	WORD $0x4e28cd43 // fmla v3, v10, v8
 	VMOV V6.B16, V12.B16
 	WORD $0x4e29cd4c // fmla v12, v10, v9
 	WORD $0x4e27cd46 // fmla v6, v10, v7
-	FMOVQ 1472(R14), F10
+	FMOVQ 1488(R14), F10
 	VMOV V10.B16, V31.B16
 	WORD $0x4e28cc7f // fmla v31, v3, v8
 	VMOV V31.B16, V3.B16
@@ -37679,7 +38264,7 @@ TEXT ·onSoftplusBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e29cd9f // fmla v31, v12, v9
 	VMOV V31.B16, V12.B16
 	WORD $0x4e27ccca // fmla v10, v6, v7
-	FMOVQ 1488(R14), F6
+	FMOVQ 1504(R14), F6
 	VMOV V6.B16, V31.B16
 	WORD $0x4e28cc7f // fmla v31, v3, v8
 	VMOV V31.B16, V3.B16
@@ -37687,7 +38272,7 @@ TEXT ·onSoftplusBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e29cd9f // fmla v31, v12, v9
 	VMOV V31.B16, V12.B16
 	WORD $0x4e27cd46 // fmla v6, v10, v7
-	FMOVQ 1504(R14), F10
+	FMOVQ 1520(R14), F10
 	VMOV V10.B16, V31.B16
 	WORD $0x4e28cc7f // fmla v31, v3, v8
 	VMOV V31.B16, V3.B16
@@ -37695,7 +38280,7 @@ TEXT ·onSoftplusBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e29cd9f // fmla v31, v12, v9
 	VMOV V31.B16, V12.B16
 	WORD $0x4e27ccca // fmla v10, v6, v7
-	FMOVQ 1520(R14), F6
+	FMOVQ 1536(R14), F6
 	VMOV V6.B16, V31.B16
 	WORD $0x4e28cc7f // fmla v31, v3, v8
 	VMOV V31.B16, V3.B16
@@ -37703,7 +38288,7 @@ TEXT ·onSoftplusBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e29cd9f // fmla v31, v12, v9
 	VMOV V31.B16, V12.B16
 	WORD $0x4e27cd46 // fmla v6, v10, v7
-	FMOVQ 1536(R14), F10
+	FMOVQ 1552(R14), F10
 	VMOV V10.B16, V31.B16
 	WORD $0x4e28cc7f // fmla v31, v3, v8
 	VMOV V31.B16, V3.B16
@@ -37711,7 +38296,7 @@ TEXT ·onSoftplusBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e29cd9f // fmla v31, v12, v9
 	VMOV V31.B16, V12.B16
 	WORD $0x4e27ccca // fmla v10, v6, v7
-	FMOVQ 1552(R14), F6
+	FMOVQ 1568(R14), F6
 	VMOV V6.B16, V31.B16
 	WORD $0x4e28cc7f // fmla v31, v3, v8
 	VMOV V31.B16, V3.B16
@@ -37719,7 +38304,7 @@ TEXT ·onSoftplusBy3NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4e29cd9f // fmla v31, v12, v9
 	VMOV V31.B16, V12.B16
 	WORD $0x4e27cd46 // fmla v6, v10, v7
-	FMOVQ 1568(R14), F10
+	FMOVQ 1584(R14), F10
 	VMOV V10.B16, V31.B16
 	WORD $0x4e28cc7f // fmla v31, v3, v8
 	VMOV V31.B16, V3.B16
@@ -38363,7 +38948,7 @@ TEXT ·onLoadBoolBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VMOVI $0, V4.B16
 	VMOVI $0, V5.B16
-	FMOVQ 1424(R14), F6
+	FMOVQ 1440(R14), F6
 	WORD $0x6ea28c9f // cmeq v31, v4, v2
 	WORD $0x6e661cbf // bsl v31, v5, v6
 	VMOV V31.B16, V0.B16
@@ -38392,7 +38977,7 @@ TEXT ·onLoadBoolScalarBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VMOVI $0, V4.B16
 	VMOVI $0, V5.B16
-	FMOVQ 1424(R14), F6
+	FMOVQ 1440(R14), F6
 	WORD $0x6ea28c9f // cmeq v31, v4, v2
 	WORD $0x6e661cbf // bsl v31, v5, v6
 	VMOV V31.B16, V0.B16
@@ -39156,7 +39741,7 @@ TEXT ·onEqualBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F3
 	ADD R9, R8
-	FMOVQ 1424(R14), F4
+	FMOVQ 1440(R14), F4
 	VMOVI $0, V5.B16
 	WORD $0x4e20e45f // fcmeq v31, v2, v0
 	WORD $0x6e651c9f // bsl v31, v4, v5
@@ -39184,7 +39769,7 @@ TEXT ·onEqualScalarBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V3.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F4
+	FMOVQ 1440(R14), F4
 	VMOVI $0, V5.B16
 	WORD $0x4e20e45f // fcmeq v31, v2, v0
 	WORD $0x6e651c9f // bsl v31, v4, v5
@@ -39212,7 +39797,7 @@ TEXT ·onLessBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F3
 	ADD R9, R8
-	FMOVQ 1424(R14), F4
+	FMOVQ 1440(R14), F4
 	VMOVI $0, V5.B16
 	WORD $0x6ea0e45f // fcmgt v31, v2, v0
 	WORD $0x6e651c9f // bsl v31, v4, v5
@@ -39240,7 +39825,7 @@ TEXT ·onLessScalarBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V3.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F4
+	FMOVQ 1440(R14), F4
 	VMOVI $0, V5.B16
 	WORD $0x6ea0e45f // fcmgt v31, v2, v0
 	WORD $0x6e651c9f // bsl v31, v4, v5
@@ -39268,7 +39853,7 @@ TEXT ·onGreaterBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F3
 	ADD R9, R8
-	FMOVQ 1424(R14), F4
+	FMOVQ 1440(R14), F4
 	VMOVI $0, V5.B16
 	WORD $0x6ea2e41f // fcmgt v31, v0, v2
 	WORD $0x6e651c9f // bsl v31, v4, v5
@@ -39296,7 +39881,7 @@ TEXT ·onGreaterScalarBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V3.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F4
+	FMOVQ 1440(R14), F4
 	VMOVI $0, V5.B16
 	WORD $0x6ea2e41f // fcmgt v31, v0, v2
 	WORD $0x6e651c9f // bsl v31, v4, v5
@@ -39324,7 +39909,7 @@ TEXT ·onLessEqualBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F3
 	ADD R9, R8
-	FMOVQ 1424(R14), F4
+	FMOVQ 1440(R14), F4
 	VMOVI $0, V5.B16
 	WORD $0x6e20e45f // fcmge v31, v2, v0
 	WORD $0x6e651c9f // bsl v31, v4, v5
@@ -39352,7 +39937,7 @@ TEXT ·onLessEqualScalarBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V3.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F4
+	FMOVQ 1440(R14), F4
 	VMOVI $0, V5.B16
 	WORD $0x6e20e45f // fcmge v31, v2, v0
 	WORD $0x6e651c9f // bsl v31, v4, v5
@@ -39380,7 +39965,7 @@ TEXT ·onGreaterEqualBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F3
 	ADD R9, R8
-	FMOVQ 1424(R14), F4
+	FMOVQ 1440(R14), F4
 	VMOVI $0, V5.B16
 	WORD $0x6e22e41f // fcmge v31, v0, v2
 	WORD $0x6e651c9f // bsl v31, v4, v5
@@ -39408,7 +39993,7 @@ TEXT ·onGreaterEqualScalarBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V3.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F4
+	FMOVQ 1440(R14), F4
 	VMOVI $0, V5.B16
 	WORD $0x6e22e41f // fcmge v31, v0, v2
 	WORD $0x6e651c9f // bsl v31, v4, v5
@@ -39480,7 +40065,7 @@ TEXT ·onEqualIntBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F3
 	ADD R9, R8
-	FMOVQ 1424(R14), F4
+	FMOVQ 1440(R14), F4
 	VMOVI $0, V5.B16
 	WORD $0x6ea08c5f // cmeq v31, v2, v0
 	WORD $0x6e651c9f // bsl v31, v4, v5
@@ -39508,7 +40093,7 @@ TEXT ·onEqualIntScalarBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V3.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F4
+	FMOVQ 1440(R14), F4
 	VMOVI $0, V5.B16
 	WORD $0x6ea08c5f // cmeq v31, v2, v0
 	WORD $0x6e651c9f // bsl v31, v4, v5
@@ -39536,7 +40121,7 @@ TEXT ·onLessIntBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F3
 	ADD R9, R8
-	FMOVQ 1424(R14), F4
+	FMOVQ 1440(R14), F4
 	VMOVI $0, V5.B16
 	WORD $0x4ea0345f // cmgt v31, v2, v0
 	WORD $0x6e651c9f // bsl v31, v4, v5
@@ -39564,7 +40149,7 @@ TEXT ·onLessIntScalarBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V3.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F4
+	FMOVQ 1440(R14), F4
 	VMOVI $0, V5.B16
 	WORD $0x4ea0345f // cmgt v31, v2, v0
 	WORD $0x6e651c9f // bsl v31, v4, v5
@@ -39592,7 +40177,7 @@ TEXT ·onGreaterIntBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	FMOVQ 0(R8), F3
 	ADD R9, R8
-	FMOVQ 1424(R14), F4
+	FMOVQ 1440(R14), F4
 	VMOVI $0, V5.B16
 	WORD $0x4ea2341f // cmgt v31, v0, v2
 	WORD $0x6e651c9f // bsl v31, v4, v5
@@ -39620,7 +40205,7 @@ TEXT ·onGreaterIntScalarBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V3.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F4
+	FMOVQ 1440(R14), F4
 	VMOVI $0, V5.B16
 	WORD $0x4ea2341f // cmgt v31, v0, v2
 	WORD $0x6e651c9f // bsl v31, v4, v5
@@ -40124,42 +40709,42 @@ TEXT ·onSoftplusBy2NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x4f3754a5 // shl #23 v5, v5
 	WORD $0x6e26dc46 // fmul v6, v2, v6
 	WORD $0x6e25dc85 // fmul v5, v4, v5
-	FMOVQ 1440(R14), F4
-	FMOVQ 1456(R14), F2
+	FMOVQ 1456(R14), F4
+	FMOVQ 1472(R14), F2
 	VMOV V2.B16, V8.B16
 	WORD $0x4e26cc88 // fmla v8, v4, v6
 	WORD $0x4e25cc82 // fmla v2, v4, v5
-	FMOVQ 1472(R14), F4
+	FMOVQ 1488(R14), F4
 	VMOV V4.B16, V31.B16
 	WORD $0x4e26cd1f // fmla v31, v8, v6
 	VMOV V31.B16, V8.B16
 	WORD $0x4e25cc44 // fmla v4, v2, v5
-	FMOVQ 1488(R14), F2
+	FMOVQ 1504(R14), F2
 	VMOV V2.B16, V31.B16
 	WORD $0x4e26cd1f // fmla v31, v8, v6
 	VMOV V31.B16, V8.B16
 	WORD $0x4e25cc82 // fmla v2, v4, v5
-	FMOVQ 1504(R14), F4
+	FMOVQ 1520(R14), F4
 	VMOV V4.B16, V31.B16
 	WORD $0x4e26cd1f // fmla v31, v8, v6
 	VMOV V31.B16, V8.B16
 	WORD $0x4e25cc44 // fmla v4, v2, v5
-	FMOVQ 1520(R14), F2
+	FMOVQ 1536(R14), F2
 	VMOV V2.B16, V31.B16
 	WORD $0x4e26cd1f // fmla v31, v8, v6
 	VMOV V31.B16, V8.B16
 	WORD $0x4e25cc82 // fmla v2, v4, v5
-	FMOVQ 1536(R14), F4
+	FMOVQ 1552(R14), F4
 	VMOV V4.B16, V31.B16
 	WORD $0x4e26cd1f // fmla v31, v8, v6
 	VMOV V31.B16, V8.B16
 	WORD $0x4e25cc44 // fmla v4, v2, v5
-	FMOVQ 1552(R14), F2
+	FMOVQ 1568(R14), F2
 	VMOV V2.B16, V31.B16
 	WORD $0x4e26cd1f // fmla v31, v8, v6
 	VMOV V31.B16, V8.B16
 	WORD $0x4e25cc82 // fmla v2, v4, v5
-	FMOVQ 1568(R14), F4
+	FMOVQ 1584(R14), F4
 	VMOV V4.B16, V31.B16
 	WORD $0x4e26cd1f // fmla v31, v8, v6
 	VMOV V31.B16, V8.B16
@@ -40625,7 +41210,7 @@ TEXT ·onLoadBoolBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x2f10a421 // uxtl.4s v1, v1
 	VMOVI $0, V2.B16
 	VMOVI $0, V3.B16
-	FMOVQ 1424(R14), F4
+	FMOVQ 1440(R14), F4
 	WORD $0x6ea18c5f // cmeq v31, v2, v1
 	WORD $0x6e641c7f // bsl v31, v3, v4
 	VMOV V31.B16, V4.B16
@@ -40648,7 +41233,7 @@ TEXT ·onLoadBoolScalarBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
 	VLD1R (R8), [V1.B16]
 	VMOVI $0, V2.B16
 	VMOVI $0, V3.B16
-	FMOVQ 1424(R14), F4
+	FMOVQ 1440(R14), F4
 	WORD $0x6ea18c5f // cmeq v31, v2, v1
 	WORD $0x6e641c7f // bsl v31, v3, v4
 	VMOV V31.B16, V4.B16
@@ -41258,7 +41843,7 @@ TEXT ·onEqualBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD 32(R0), R12
 	MADD R12, R8, R5, R8
 	FMOVQ 0(R8), F1
-	FMOVQ 1424(R14), F2
+	FMOVQ 1440(R14), F2
 	VMOVI $0, V3.B16
 	WORD $0x4e20e43f // fcmeq v31, v1, v0
 	WORD $0x6e631c5f // bsl v31, v2, v3
@@ -41280,7 +41865,7 @@ TEXT ·onEqualScalarBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD 32(R0), R12
 	MADD R12, R8, R5, R8
 	VLD1R (R8), [V1.S4]
-	FMOVQ 1424(R14), F2
+	FMOVQ 1440(R14), F2
 	VMOVI $0, V3.B16
 	WORD $0x4e20e43f // fcmeq v31, v1, v0
 	WORD $0x6e631c5f // bsl v31, v2, v3
@@ -41302,7 +41887,7 @@ TEXT ·onLessBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD 32(R0), R12
 	MADD R12, R8, R5, R8
 	FMOVQ 0(R8), F1
-	FMOVQ 1424(R14), F2
+	FMOVQ 1440(R14), F2
 	VMOVI $0, V3.B16
 	WORD $0x6ea0e43f // fcmgt v31, v1, v0
 	WORD $0x6e631c5f // bsl v31, v2, v3
@@ -41324,7 +41909,7 @@ TEXT ·onLessScalarBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD 32(R0), R12
 	MADD R12, R8, R5, R8
 	VLD1R (R8), [V1.S4]
-	FMOVQ 1424(R14), F2
+	FMOVQ 1440(R14), F2
 	VMOVI $0, V3.B16
 	WORD $0x6ea0e43f // fcmgt v31, v1, v0
 	WORD $0x6e631c5f // bsl v31, v2, v3
@@ -41346,7 +41931,7 @@ TEXT ·onGreaterBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD 32(R0), R12
 	MADD R12, R8, R5, R8
 	FMOVQ 0(R8), F1
-	FMOVQ 1424(R14), F2
+	FMOVQ 1440(R14), F2
 	VMOVI $0, V3.B16
 	WORD $0x6ea1e41f // fcmgt v31, v0, v1
 	WORD $0x6e631c5f // bsl v31, v2, v3
@@ -41368,7 +41953,7 @@ TEXT ·onGreaterScalarBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD 32(R0), R12
 	MADD R12, R8, R5, R8
 	VLD1R (R8), [V1.S4]
-	FMOVQ 1424(R14), F2
+	FMOVQ 1440(R14), F2
 	VMOVI $0, V3.B16
 	WORD $0x6ea1e41f // fcmgt v31, v0, v1
 	WORD $0x6e631c5f // bsl v31, v2, v3
@@ -41390,7 +41975,7 @@ TEXT ·onLessEqualBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD 32(R0), R12
 	MADD R12, R8, R5, R8
 	FMOVQ 0(R8), F1
-	FMOVQ 1424(R14), F2
+	FMOVQ 1440(R14), F2
 	VMOVI $0, V3.B16
 	WORD $0x6e20e43f // fcmge v31, v1, v0
 	WORD $0x6e631c5f // bsl v31, v2, v3
@@ -41412,7 +41997,7 @@ TEXT ·onLessEqualScalarBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD 32(R0), R12
 	MADD R12, R8, R5, R8
 	VLD1R (R8), [V1.S4]
-	FMOVQ 1424(R14), F2
+	FMOVQ 1440(R14), F2
 	VMOVI $0, V3.B16
 	WORD $0x6e20e43f // fcmge v31, v1, v0
 	WORD $0x6e631c5f // bsl v31, v2, v3
@@ -41434,7 +42019,7 @@ TEXT ·onGreaterEqualBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD 32(R0), R12
 	MADD R12, R8, R5, R8
 	FMOVQ 0(R8), F1
-	FMOVQ 1424(R14), F2
+	FMOVQ 1440(R14), F2
 	VMOVI $0, V3.B16
 	WORD $0x6e21e41f // fcmge v31, v0, v1
 	WORD $0x6e631c5f // bsl v31, v2, v3
@@ -41456,7 +42041,7 @@ TEXT ·onGreaterEqualScalarBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD 32(R0), R12
 	MADD R12, R8, R5, R8
 	VLD1R (R8), [V1.S4]
-	FMOVQ 1424(R14), F2
+	FMOVQ 1440(R14), F2
 	VMOVI $0, V3.B16
 	WORD $0x6e21e41f // fcmge v31, v0, v1
 	WORD $0x6e631c5f // bsl v31, v2, v3
@@ -41514,7 +42099,7 @@ TEXT ·onEqualIntBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD 32(R0), R12
 	MADD R12, R8, R5, R8
 	FMOVQ 0(R8), F1
-	FMOVQ 1424(R14), F2
+	FMOVQ 1440(R14), F2
 	VMOVI $0, V3.B16
 	WORD $0x6ea08c3f // cmeq v31, v1, v0
 	WORD $0x6e631c5f // bsl v31, v2, v3
@@ -41536,7 +42121,7 @@ TEXT ·onEqualIntScalarBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD 32(R0), R12
 	MADD R12, R8, R5, R8
 	VLD1R (R8), [V1.S4]
-	FMOVQ 1424(R14), F2
+	FMOVQ 1440(R14), F2
 	VMOVI $0, V3.B16
 	WORD $0x6ea08c3f // cmeq v31, v1, v0
 	WORD $0x6e631c5f // bsl v31, v2, v3
@@ -41558,7 +42143,7 @@ TEXT ·onLessIntBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD 32(R0), R12
 	MADD R12, R8, R5, R8
 	FMOVQ 0(R8), F1
-	FMOVQ 1424(R14), F2
+	FMOVQ 1440(R14), F2
 	VMOVI $0, V3.B16
 	WORD $0x4ea0343f // cmgt v31, v1, v0
 	WORD $0x6e631c5f // bsl v31, v2, v3
@@ -41580,7 +42165,7 @@ TEXT ·onLessIntScalarBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD 32(R0), R12
 	MADD R12, R8, R5, R8
 	VLD1R (R8), [V1.S4]
-	FMOVQ 1424(R14), F2
+	FMOVQ 1440(R14), F2
 	VMOVI $0, V3.B16
 	WORD $0x4ea0343f // cmgt v31, v1, v0
 	WORD $0x6e631c5f // bsl v31, v2, v3
@@ -41602,7 +42187,7 @@ TEXT ·onGreaterIntBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD 32(R0), R12
 	MADD R12, R8, R5, R8
 	FMOVQ 0(R8), F1
-	FMOVQ 1424(R14), F2
+	FMOVQ 1440(R14), F2
 	VMOVI $0, V3.B16
 	WORD $0x4ea1341f // cmgt v31, v0, v1
 	WORD $0x6e631c5f // bsl v31, v2, v3
@@ -41624,7 +42209,7 @@ TEXT ·onGreaterIntScalarBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD 32(R0), R12
 	MADD R12, R8, R5, R8
 	VLD1R (R8), [V1.S4]
-	FMOVQ 1424(R14), F2
+	FMOVQ 1440(R14), F2
 	VMOVI $0, V3.B16
 	WORD $0x4ea1341f // cmgt v31, v0, v1
 	WORD $0x6e631c5f // bsl v31, v2, v3
@@ -41953,22 +42538,22 @@ TEXT ·onSoftplusBy1NEON(SB), NOSPLIT|NOFRAME, $0-0
 	WORD $0x6e21dc81 // fmul v1, v4, v1
 	WORD $0x4f375463 // shl #23 v3, v3
 	WORD $0x6e23dc23 // fmul v3, v1, v3
-	FMOVQ 1440(R14), F1
-	FMOVQ 1456(R14), F4
+	FMOVQ 1456(R14), F1
+	FMOVQ 1472(R14), F4
 	WORD $0x4e23cc24 // fmla v4, v1, v3
-	FMOVQ 1472(R14), F1
+	FMOVQ 1488(R14), F1
 	WORD $0x4e23cc81 // fmla v1, v4, v3
-	FMOVQ 1488(R14), F4
+	FMOVQ 1504(R14), F4
 	WORD $0x4e23cc24 // fmla v4, v1, v3
-	FMOVQ 1504(R14), F1
+	FMOVQ 1520(R14), F1
 	WORD $0x4e23cc81 // fmla v1, v4, v3
-	FMOVQ 1520(R14), F4
+	FMOVQ 1536(R14), F4
 	WORD $0x4e23cc24 // fmla v4, v1, v3
-	FMOVQ 1536(R14), F1
+	FMOVQ 1552(R14), F1
 	WORD $0x4e23cc81 // fmla v1, v4, v3
-	FMOVQ 1552(R14), F4
+	FMOVQ 1568(R14), F4
 	WORD $0x4e23cc24 // fmla v4, v1, v3
-	FMOVQ 1568(R14), F1
+	FMOVQ 1584(R14), F1
 	WORD $0x4e23cc81 // fmla v1, v4, v3
 	FMOVQ 224(R14), F4
 	WORD $0x4e23cc24 // fmla v4, v1, v3
@@ -42182,13 +42767,13 @@ TEXT ·onLoadBy1TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V1.S[0]
 	CMP $1, R7
-	BEQ tail159
+	BEQ tail168
 	VLD1.P 4(R12), V1.S[1]
 	CMP $2, R7
-	BEQ tail159
+	BEQ tail168
 	VLD1.P 4(R12), V1.S[2]
 
-tail159:
+tail168:
 	VMOV V1.B16, V0.B16
 	ADD $48, R0
 	MOVD 0(R0), R8
@@ -42226,13 +42811,13 @@ TEXT ·onLoadFloat16By1TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 2(R12), V1.H[0]
 	CMP $1, R7
-	BEQ tail160
+	BEQ tail169
 	VLD1.P 2(R12), V1.H[1]
 	CMP $2, R7
-	BEQ tail160
+	BEQ tail169
 	VLD1.P 2(R12), V1.H[2]
 
-tail160:
+tail169:
 	WORD $0x0e217821 // fcvtl v1, v1
 	VMOV V1.B16, V0.B16
 	ADD $48, R0
@@ -42274,13 +42859,13 @@ TEXT ·onLoadBFloat16By1TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 2(R12), V1.H[0]
 	CMP $1, R7
-	BEQ tail161
+	BEQ tail170
 	VLD1.P 2(R12), V1.H[1]
 	CMP $2, R7
-	BEQ tail161
+	BEQ tail170
 	VLD1.P 2(R12), V1.H[2]
 
-tail161:
+tail170:
 	WORD $0x2f10a421 // uxtl.4s v1, v1
 	WORD $0x4f305421 // shl #16 v1, v1
 	VMOV V1.B16, V0.B16
@@ -42321,18 +42906,18 @@ TEXT ·onLoadBoolBy1TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 1(R12), V1.B[0]
 	CMP $1, R7
-	BEQ tail162
+	BEQ tail171
 	VLD1.P 1(R12), V1.B[1]
 	CMP $2, R7
-	BEQ tail162
+	BEQ tail171
 	VLD1.P 1(R12), V1.B[2]
 
-tail162:
+tail171:
 	WORD $0x2f08a421 // uxtl.8h v1, v1
 	WORD $0x2f10a421 // uxtl.4s v1, v1
 	VMOVI $0, V2.B16
 	VMOVI $0, V3.B16
-	FMOVQ 1424(R14), F4
+	FMOVQ 1440(R14), F4
 	WORD $0x6ea18c5f // cmeq v31, v2, v1
 	WORD $0x6e641c7f // bsl v31, v3, v4
 	VMOV V31.B16, V4.B16
@@ -42355,7 +42940,7 @@ TEXT ·onLoadBoolScalarBy1TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	VLD1R (R8), [V1.B16]
 	VMOVI $0, V2.B16
 	VMOVI $0, V3.B16
-	FMOVQ 1424(R14), F4
+	FMOVQ 1440(R14), F4
 	WORD $0x6ea18c5f // cmeq v31, v2, v1
 	WORD $0x6e641c7f // bsl v31, v3, v4
 	VMOV V31.B16, V4.B16
@@ -42378,13 +42963,13 @@ TEXT ·onStoreBy1TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VST1.P V0.S[0], 4(R12)
 	CMP $1, R7
-	BEQ tail163
+	BEQ tail172
 	VST1.P V0.S[1], 4(R12)
 	CMP $2, R7
-	BEQ tail163
+	BEQ tail172
 	VST1.P V0.S[2], 4(R12)
 
-tail163:
+tail172:
 	ADD $48, R0
 	MOVD 0(R0), R8
 	MOVD (R1)(R8<<3), R8
@@ -42404,13 +42989,13 @@ TEXT ·onStoreFloat16By1TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VST1.P V31.H[0], 2(R12)
 	CMP $1, R7
-	BEQ tail164
+	BEQ tail173
 	VST1.P V31.H[1], 2(R12)
 	CMP $2, R7
-	BEQ tail164
+	BEQ tail173
 	VST1.P V31.H[2], 2(R12)
 
-tail164:
+tail173:
 	ADD $48, R0
 	MOVD 0(R0), R8
 	MOVD (R1)(R8<<3), R8
@@ -42442,13 +43027,13 @@ TEXT ·onStoreBFloat16By1TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VST1.P V31.H[0], 2(R12)
 	CMP $1, R7
-	BEQ tail165
+	BEQ tail174
 	VST1.P V31.H[1], 2(R12)
 	CMP $2, R7
-	BEQ tail165
+	BEQ tail174
 	VST1.P V31.H[2], 2(R12)
 
-tail165:
+tail174:
 	ADD $48, R0
 	MOVD 0(R0), R8
 	MOVD (R1)(R8<<3), R8
@@ -42470,13 +43055,13 @@ TEXT ·onStoreBoolBy1TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VST1.P V31.B[0], 1(R12)
 	CMP $1, R7
-	BEQ tail166
+	BEQ tail175
 	VST1.P V31.B[1], 1(R12)
 	CMP $2, R7
-	BEQ tail166
+	BEQ tail175
 	VST1.P V31.B[2], 1(R12)
 
-tail166:
+tail175:
 	ADD $48, R0
 	MOVD 0(R0), R8
 	MOVD (R1)(R8<<3), R8
@@ -42515,13 +43100,13 @@ TEXT ·onFoldAddBy1TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R10, R12
 	VLD1.P 4(R12), V1.S[0]
 	CMP $1, R7
-	BEQ tail167
+	BEQ tail176
 	VLD1.P 4(R12), V1.S[1]
 	CMP $2, R7
-	BEQ tail167
+	BEQ tail176
 	VLD1.P 4(R12), V1.S[2]
 
-tail167:
+tail176:
 	VLD1R (R8), [V2.S4]
 	VEXT $8, V1.B16, V1.B16, V3.B16
 	WORD $0x4e21d461 // fadd v1, v3, v1
@@ -42551,13 +43136,13 @@ TEXT ·onFoldMaxBy1TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R10, R12
 	VLD1.P 4(R12), V1.S[0]
 	CMP $1, R7
-	BEQ tail168
+	BEQ tail177
 	VLD1.P 4(R12), V1.S[1]
 	CMP $2, R7
-	BEQ tail168
+	BEQ tail177
 	VLD1.P 4(R12), V1.S[2]
 
-tail168:
+tail177:
 	VLD1R (R8), [V2.S4]
 	VEXT $8, V1.B16, V1.B16, V3.B16
 	WORD $0x4e21f461 // fmax v1, v3, v1
@@ -42596,13 +43181,13 @@ TEXT ·onFoldMinBy1TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R10, R12
 	VLD1.P 4(R12), V1.S[0]
 	CMP $1, R7
-	BEQ tail169
+	BEQ tail178
 	VLD1.P 4(R12), V1.S[1]
 	CMP $2, R7
-	BEQ tail169
+	BEQ tail178
 	VLD1.P 4(R12), V1.S[2]
 
-tail169:
+tail178:
 	VLD1R (R8), [V2.S4]
 	VEXT $8, V1.B16, V1.B16, V3.B16
 	WORD $0x4ea1f461 // fmin v1, v3, v1
@@ -42638,13 +43223,13 @@ TEXT ·onAddBy1TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V1.S[0]
 	CMP $1, R7
-	BEQ tail170
+	BEQ tail179
 	VLD1.P 4(R12), V1.S[1]
 	CMP $2, R7
-	BEQ tail170
+	BEQ tail179
 	VLD1.P 4(R12), V1.S[2]
 
-tail170:
+tail179:
 	WORD $0x4e21d401 // fadd v1, v0, v1
 	VMOV V1.B16, V0.B16
 	ADD $48, R0
@@ -42684,13 +43269,13 @@ TEXT ·onSubBy1TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V1.S[0]
 	CMP $1, R7
-	BEQ tail171
+	BEQ tail180
 	VLD1.P 4(R12), V1.S[1]
 	CMP $2, R7
-	BEQ tail171
+	BEQ tail180
 	VLD1.P 4(R12), V1.S[2]
 
-tail171:
+tail180:
 	WORD $0x4ea1d401 // fsub v1, v0, v1
 	VMOV V1.B16, V0.B16
 	ADD $48, R0
@@ -42730,13 +43315,13 @@ TEXT ·onSubFromBy1TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V1.S[0]
 	CMP $1, R7
-	BEQ tail172
+	BEQ tail181
 	VLD1.P 4(R12), V1.S[1]
 	CMP $2, R7
-	BEQ tail172
+	BEQ tail181
 	VLD1.P 4(R12), V1.S[2]
 
-tail172:
+tail181:
 	WORD $0x4ea0d421 // fsub v1, v1, v0
 	VMOV V1.B16, V0.B16
 	ADD $48, R0
@@ -42776,13 +43361,13 @@ TEXT ·onMulBy1TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V1.S[0]
 	CMP $1, R7
-	BEQ tail173
+	BEQ tail182
 	VLD1.P 4(R12), V1.S[1]
 	CMP $2, R7
-	BEQ tail173
+	BEQ tail182
 	VLD1.P 4(R12), V1.S[2]
 
-tail173:
+tail182:
 	WORD $0x6e21dc01 // fmul v1, v0, v1
 	VMOV V1.B16, V0.B16
 	ADD $48, R0
@@ -42822,13 +43407,13 @@ TEXT ·onDivBy1TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V1.S[0]
 	CMP $1, R7
-	BEQ tail174
+	BEQ tail183
 	VLD1.P 4(R12), V1.S[1]
 	CMP $2, R7
-	BEQ tail174
+	BEQ tail183
 	VLD1.P 4(R12), V1.S[2]
 
-tail174:
+tail183:
 	WORD $0x6e21fc01 // fdiv v1, v0, v1
 	VMOV V1.B16, V0.B16
 	ADD $48, R0
@@ -42868,13 +43453,13 @@ TEXT ·onDivIntoBy1TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V1.S[0]
 	CMP $1, R7
-	BEQ tail175
+	BEQ tail184
 	VLD1.P 4(R12), V1.S[1]
 	CMP $2, R7
-	BEQ tail175
+	BEQ tail184
 	VLD1.P 4(R12), V1.S[2]
 
-tail175:
+tail184:
 	WORD $0x6e20fc21 // fdiv v1, v1, v0
 	VMOV V1.B16, V0.B16
 	ADD $48, R0
@@ -42914,13 +43499,13 @@ TEXT ·onMaxBy1TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V1.S[0]
 	CMP $1, R7
-	BEQ tail176
+	BEQ tail185
 	VLD1.P 4(R12), V1.S[1]
 	CMP $2, R7
-	BEQ tail176
+	BEQ tail185
 	VLD1.P 4(R12), V1.S[2]
 
-tail176:
+tail185:
 	WORD $0x4e21f401 // fmax v1, v0, v1
 	WORD $0x4e20e41f // fcmeq v31, v0, v0
 	WORD $0x6e601c3f // bsl v31, v1, v0
@@ -42966,13 +43551,13 @@ TEXT ·onMinBy1TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V1.S[0]
 	CMP $1, R7
-	BEQ tail177
+	BEQ tail186
 	VLD1.P 4(R12), V1.S[1]
 	CMP $2, R7
-	BEQ tail177
+	BEQ tail186
 	VLD1.P 4(R12), V1.S[2]
 
-tail177:
+tail186:
 	WORD $0x4ea1f401 // fmin v1, v0, v1
 	WORD $0x4e20e41f // fcmeq v31, v0, v0
 	WORD $0x6e601c3f // bsl v31, v1, v0
@@ -43018,13 +43603,13 @@ TEXT ·onAndBy1TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V1.S[0]
 	CMP $1, R7
-	BEQ tail178
+	BEQ tail187
 	VLD1.P 4(R12), V1.S[1]
 	CMP $2, R7
-	BEQ tail178
+	BEQ tail187
 	VLD1.P 4(R12), V1.S[2]
 
-tail178:
+tail187:
 	WORD $0x4e211c01 // and v1, v0, v1
 	VMOV V1.B16, V0.B16
 	ADD $48, R0
@@ -43064,13 +43649,13 @@ TEXT ·onOrBy1TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V1.S[0]
 	CMP $1, R7
-	BEQ tail179
+	BEQ tail188
 	VLD1.P 4(R12), V1.S[1]
 	CMP $2, R7
-	BEQ tail179
+	BEQ tail188
 	VLD1.P 4(R12), V1.S[2]
 
-tail179:
+tail188:
 	WORD $0x4ea11c01 // orr v1, v0, v1
 	VMOV V1.B16, V0.B16
 	ADD $48, R0
@@ -43110,13 +43695,13 @@ TEXT ·onXorBy1TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V1.S[0]
 	CMP $1, R7
-	BEQ tail180
+	BEQ tail189
 	VLD1.P 4(R12), V1.S[1]
 	CMP $2, R7
-	BEQ tail180
+	BEQ tail189
 	VLD1.P 4(R12), V1.S[2]
 
-tail180:
+tail189:
 	WORD $0x6e211c01 // eor v1, v0, v1
 	VMOV V1.B16, V0.B16
 	ADD $48, R0
@@ -43156,14 +43741,14 @@ TEXT ·onEqualBy1TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V1.S[0]
 	CMP $1, R7
-	BEQ tail181
+	BEQ tail190
 	VLD1.P 4(R12), V1.S[1]
 	CMP $2, R7
-	BEQ tail181
+	BEQ tail190
 	VLD1.P 4(R12), V1.S[2]
 
-tail181:
-	FMOVQ 1424(R14), F2
+tail190:
+	FMOVQ 1440(R14), F2
 	VMOVI $0, V3.B16
 	WORD $0x4e20e43f // fcmeq v31, v1, v0
 	WORD $0x6e631c5f // bsl v31, v2, v3
@@ -43185,7 +43770,7 @@ TEXT ·onEqualScalarBy1TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD 32(R0), R12
 	MADD R12, R8, R5, R8
 	VLD1R (R8), [V1.S4]
-	FMOVQ 1424(R14), F2
+	FMOVQ 1440(R14), F2
 	VMOVI $0, V3.B16
 	WORD $0x4e20e43f // fcmeq v31, v1, v0
 	WORD $0x6e631c5f // bsl v31, v2, v3
@@ -43210,14 +43795,14 @@ TEXT ·onLessBy1TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V1.S[0]
 	CMP $1, R7
-	BEQ tail182
+	BEQ tail191
 	VLD1.P 4(R12), V1.S[1]
 	CMP $2, R7
-	BEQ tail182
+	BEQ tail191
 	VLD1.P 4(R12), V1.S[2]
 
-tail182:
-	FMOVQ 1424(R14), F2
+tail191:
+	FMOVQ 1440(R14), F2
 	VMOVI $0, V3.B16
 	WORD $0x6ea0e43f // fcmgt v31, v1, v0
 	WORD $0x6e631c5f // bsl v31, v2, v3
@@ -43239,7 +43824,7 @@ TEXT ·onLessScalarBy1TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD 32(R0), R12
 	MADD R12, R8, R5, R8
 	VLD1R (R8), [V1.S4]
-	FMOVQ 1424(R14), F2
+	FMOVQ 1440(R14), F2
 	VMOVI $0, V3.B16
 	WORD $0x6ea0e43f // fcmgt v31, v1, v0
 	WORD $0x6e631c5f // bsl v31, v2, v3
@@ -43264,14 +43849,14 @@ TEXT ·onGreaterBy1TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V1.S[0]
 	CMP $1, R7
-	BEQ tail183
+	BEQ tail192
 	VLD1.P 4(R12), V1.S[1]
 	CMP $2, R7
-	BEQ tail183
+	BEQ tail192
 	VLD1.P 4(R12), V1.S[2]
 
-tail183:
-	FMOVQ 1424(R14), F2
+tail192:
+	FMOVQ 1440(R14), F2
 	VMOVI $0, V3.B16
 	WORD $0x6ea1e41f // fcmgt v31, v0, v1
 	WORD $0x6e631c5f // bsl v31, v2, v3
@@ -43293,7 +43878,7 @@ TEXT ·onGreaterScalarBy1TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD 32(R0), R12
 	MADD R12, R8, R5, R8
 	VLD1R (R8), [V1.S4]
-	FMOVQ 1424(R14), F2
+	FMOVQ 1440(R14), F2
 	VMOVI $0, V3.B16
 	WORD $0x6ea1e41f // fcmgt v31, v0, v1
 	WORD $0x6e631c5f // bsl v31, v2, v3
@@ -43318,14 +43903,14 @@ TEXT ·onLessEqualBy1TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V1.S[0]
 	CMP $1, R7
-	BEQ tail184
+	BEQ tail193
 	VLD1.P 4(R12), V1.S[1]
 	CMP $2, R7
-	BEQ tail184
+	BEQ tail193
 	VLD1.P 4(R12), V1.S[2]
 
-tail184:
-	FMOVQ 1424(R14), F2
+tail193:
+	FMOVQ 1440(R14), F2
 	VMOVI $0, V3.B16
 	WORD $0x6e20e43f // fcmge v31, v1, v0
 	WORD $0x6e631c5f // bsl v31, v2, v3
@@ -43347,7 +43932,7 @@ TEXT ·onLessEqualScalarBy1TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD 32(R0), R12
 	MADD R12, R8, R5, R8
 	VLD1R (R8), [V1.S4]
-	FMOVQ 1424(R14), F2
+	FMOVQ 1440(R14), F2
 	VMOVI $0, V3.B16
 	WORD $0x6e20e43f // fcmge v31, v1, v0
 	WORD $0x6e631c5f // bsl v31, v2, v3
@@ -43372,14 +43957,14 @@ TEXT ·onGreaterEqualBy1TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V1.S[0]
 	CMP $1, R7
-	BEQ tail185
+	BEQ tail194
 	VLD1.P 4(R12), V1.S[1]
 	CMP $2, R7
-	BEQ tail185
+	BEQ tail194
 	VLD1.P 4(R12), V1.S[2]
 
-tail185:
-	FMOVQ 1424(R14), F2
+tail194:
+	FMOVQ 1440(R14), F2
 	VMOVI $0, V3.B16
 	WORD $0x6e21e41f // fcmge v31, v0, v1
 	WORD $0x6e631c5f // bsl v31, v2, v3
@@ -43401,7 +43986,7 @@ TEXT ·onGreaterEqualScalarBy1TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD 32(R0), R12
 	MADD R12, R8, R5, R8
 	VLD1R (R8), [V1.S4]
-	FMOVQ 1424(R14), F2
+	FMOVQ 1440(R14), F2
 	VMOVI $0, V3.B16
 	WORD $0x6e21e41f // fcmge v31, v0, v1
 	WORD $0x6e631c5f // bsl v31, v2, v3
@@ -43426,13 +44011,13 @@ TEXT ·onAddIntBy1TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V1.S[0]
 	CMP $1, R7
-	BEQ tail186
+	BEQ tail195
 	VLD1.P 4(R12), V1.S[1]
 	CMP $2, R7
-	BEQ tail186
+	BEQ tail195
 	VLD1.P 4(R12), V1.S[2]
 
-tail186:
+tail195:
 	WORD $0x4ea18401 // add v1, v0, v1
 	VMOV V1.B16, V0.B16
 	ADD $48, R0
@@ -43472,14 +44057,14 @@ TEXT ·onEqualIntBy1TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V1.S[0]
 	CMP $1, R7
-	BEQ tail187
+	BEQ tail196
 	VLD1.P 4(R12), V1.S[1]
 	CMP $2, R7
-	BEQ tail187
+	BEQ tail196
 	VLD1.P 4(R12), V1.S[2]
 
-tail187:
-	FMOVQ 1424(R14), F2
+tail196:
+	FMOVQ 1440(R14), F2
 	VMOVI $0, V3.B16
 	WORD $0x6ea08c3f // cmeq v31, v1, v0
 	WORD $0x6e631c5f // bsl v31, v2, v3
@@ -43501,7 +44086,7 @@ TEXT ·onEqualIntScalarBy1TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD 32(R0), R12
 	MADD R12, R8, R5, R8
 	VLD1R (R8), [V1.S4]
-	FMOVQ 1424(R14), F2
+	FMOVQ 1440(R14), F2
 	VMOVI $0, V3.B16
 	WORD $0x6ea08c3f // cmeq v31, v1, v0
 	WORD $0x6e631c5f // bsl v31, v2, v3
@@ -43526,14 +44111,14 @@ TEXT ·onLessIntBy1TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V1.S[0]
 	CMP $1, R7
-	BEQ tail188
+	BEQ tail197
 	VLD1.P 4(R12), V1.S[1]
 	CMP $2, R7
-	BEQ tail188
+	BEQ tail197
 	VLD1.P 4(R12), V1.S[2]
 
-tail188:
-	FMOVQ 1424(R14), F2
+tail197:
+	FMOVQ 1440(R14), F2
 	VMOVI $0, V3.B16
 	WORD $0x4ea0343f // cmgt v31, v1, v0
 	WORD $0x6e631c5f // bsl v31, v2, v3
@@ -43555,7 +44140,7 @@ TEXT ·onLessIntScalarBy1TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD 32(R0), R12
 	MADD R12, R8, R5, R8
 	VLD1R (R8), [V1.S4]
-	FMOVQ 1424(R14), F2
+	FMOVQ 1440(R14), F2
 	VMOVI $0, V3.B16
 	WORD $0x4ea0343f // cmgt v31, v1, v0
 	WORD $0x6e631c5f // bsl v31, v2, v3
@@ -43580,14 +44165,14 @@ TEXT ·onGreaterIntBy1TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V1.S[0]
 	CMP $1, R7
-	BEQ tail189
+	BEQ tail198
 	VLD1.P 4(R12), V1.S[1]
 	CMP $2, R7
-	BEQ tail189
+	BEQ tail198
 	VLD1.P 4(R12), V1.S[2]
 
-tail189:
-	FMOVQ 1424(R14), F2
+tail198:
+	FMOVQ 1440(R14), F2
 	VMOVI $0, V3.B16
 	WORD $0x4ea1341f // cmgt v31, v0, v1
 	WORD $0x6e631c5f // bsl v31, v2, v3
@@ -43609,7 +44194,7 @@ TEXT ·onGreaterIntScalarBy1TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD 32(R0), R12
 	MADD R12, R8, R5, R8
 	VLD1R (R8), [V1.S4]
-	FMOVQ 1424(R14), F2
+	FMOVQ 1440(R14), F2
 	VMOVI $0, V3.B16
 	WORD $0x4ea1341f // cmgt v31, v0, v1
 	WORD $0x6e631c5f // bsl v31, v2, v3
@@ -43739,97 +44324,97 @@ TEXT ·onLoadBy8TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V0.S[0]
 	CMP $1, R7
-	BEQ tail190
+	BEQ tail199
 	VLD1.P 4(R12), V0.S[1]
 	CMP $2, R7
-	BEQ tail190
+	BEQ tail199
 	VLD1.P 4(R12), V0.S[2]
 
-tail190:
+tail199:
 	ADD R9, R8
 	VMOVI $0, V1.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V1.S[0]
 	CMP $1, R7
-	BEQ tail191
+	BEQ tail200
 	VLD1.P 4(R12), V1.S[1]
 	CMP $2, R7
-	BEQ tail191
+	BEQ tail200
 	VLD1.P 4(R12), V1.S[2]
 
-tail191:
+tail200:
 	ADD R9, R8
 	VMOVI $0, V2.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V2.S[0]
 	CMP $1, R7
-	BEQ tail192
+	BEQ tail201
 	VLD1.P 4(R12), V2.S[1]
 	CMP $2, R7
-	BEQ tail192
+	BEQ tail201
 	VLD1.P 4(R12), V2.S[2]
 
-tail192:
+tail201:
 	ADD R9, R8
 	VMOVI $0, V3.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V3.S[0]
 	CMP $1, R7
-	BEQ tail193
+	BEQ tail202
 	VLD1.P 4(R12), V3.S[1]
 	CMP $2, R7
-	BEQ tail193
+	BEQ tail202
 	VLD1.P 4(R12), V3.S[2]
 
-tail193:
+tail202:
 	ADD R9, R8
 	VMOVI $0, V4.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V4.S[0]
 	CMP $1, R7
-	BEQ tail194
+	BEQ tail203
 	VLD1.P 4(R12), V4.S[1]
 	CMP $2, R7
-	BEQ tail194
+	BEQ tail203
 	VLD1.P 4(R12), V4.S[2]
 
-tail194:
+tail203:
 	ADD R9, R8
 	VMOVI $0, V5.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V5.S[0]
 	CMP $1, R7
-	BEQ tail195
+	BEQ tail204
 	VLD1.P 4(R12), V5.S[1]
 	CMP $2, R7
-	BEQ tail195
+	BEQ tail204
 	VLD1.P 4(R12), V5.S[2]
 
-tail195:
+tail204:
 	ADD R9, R8
 	VMOVI $0, V6.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V6.S[0]
 	CMP $1, R7
-	BEQ tail196
+	BEQ tail205
 	VLD1.P 4(R12), V6.S[1]
 	CMP $2, R7
-	BEQ tail196
+	BEQ tail205
 	VLD1.P 4(R12), V6.S[2]
 
-tail196:
+tail205:
 	ADD R9, R8
 	VMOVI $0, V7.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V7.S[0]
 	CMP $1, R7
-	BEQ tail197
+	BEQ tail206
 	VLD1.P 4(R12), V7.S[1]
 	CMP $2, R7
-	BEQ tail197
+	BEQ tail206
 	VLD1.P 4(R12), V7.S[2]
 
-tail197:
+tail206:
 	ADD R9, R8
 	ADD $48, R0
 	MOVD 0(R0), R8
@@ -43883,104 +44468,104 @@ TEXT ·onLoadFloat16By8TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 2(R12), V0.H[0]
 	CMP $1, R7
-	BEQ tail198
+	BEQ tail207
 	VLD1.P 2(R12), V0.H[1]
 	CMP $2, R7
-	BEQ tail198
+	BEQ tail207
 	VLD1.P 2(R12), V0.H[2]
 
-tail198:
+tail207:
 	WORD $0x0e217800 // fcvtl v0, v0
 	ADD R9, R8
 	VMOVI $0, V1.B16
 	ADD $0, R8, R12
 	VLD1.P 2(R12), V1.H[0]
 	CMP $1, R7
-	BEQ tail199
+	BEQ tail208
 	VLD1.P 2(R12), V1.H[1]
 	CMP $2, R7
-	BEQ tail199
+	BEQ tail208
 	VLD1.P 2(R12), V1.H[2]
 
-tail199:
+tail208:
 	WORD $0x0e217821 // fcvtl v1, v1
 	ADD R9, R8
 	VMOVI $0, V2.B16
 	ADD $0, R8, R12
 	VLD1.P 2(R12), V2.H[0]
 	CMP $1, R7
-	BEQ tail200
+	BEQ tail209
 	VLD1.P 2(R12), V2.H[1]
 	CMP $2, R7
-	BEQ tail200
+	BEQ tail209
 	VLD1.P 2(R12), V2.H[2]
 
-tail200:
+tail209:
 	WORD $0x0e217842 // fcvtl v2, v2
 	ADD R9, R8
 	VMOVI $0, V3.B16
 	ADD $0, R8, R12
 	VLD1.P 2(R12), V3.H[0]
 	CMP $1, R7
-	BEQ tail201
+	BEQ tail210
 	VLD1.P 2(R12), V3.H[1]
 	CMP $2, R7
-	BEQ tail201
+	BEQ tail210
 	VLD1.P 2(R12), V3.H[2]
 
-tail201:
+tail210:
 	WORD $0x0e217863 // fcvtl v3, v3
 	ADD R9, R8
 	VMOVI $0, V4.B16
 	ADD $0, R8, R12
 	VLD1.P 2(R12), V4.H[0]
 	CMP $1, R7
-	BEQ tail202
+	BEQ tail211
 	VLD1.P 2(R12), V4.H[1]
 	CMP $2, R7
-	BEQ tail202
+	BEQ tail211
 	VLD1.P 2(R12), V4.H[2]
 
-tail202:
+tail211:
 	WORD $0x0e217884 // fcvtl v4, v4
 	ADD R9, R8
 	VMOVI $0, V5.B16
 	ADD $0, R8, R12
 	VLD1.P 2(R12), V5.H[0]
 	CMP $1, R7
-	BEQ tail203
+	BEQ tail212
 	VLD1.P 2(R12), V5.H[1]
 	CMP $2, R7
-	BEQ tail203
+	BEQ tail212
 	VLD1.P 2(R12), V5.H[2]
 
-tail203:
+tail212:
 	WORD $0x0e2178a5 // fcvtl v5, v5
 	ADD R9, R8
 	VMOVI $0, V6.B16
 	ADD $0, R8, R12
 	VLD1.P 2(R12), V6.H[0]
 	CMP $1, R7
-	BEQ tail204
+	BEQ tail213
 	VLD1.P 2(R12), V6.H[1]
 	CMP $2, R7
-	BEQ tail204
+	BEQ tail213
 	VLD1.P 2(R12), V6.H[2]
 
-tail204:
+tail213:
 	WORD $0x0e2178c6 // fcvtl v6, v6
 	ADD R9, R8
 	VMOVI $0, V7.B16
 	ADD $0, R8, R12
 	VLD1.P 2(R12), V7.H[0]
 	CMP $1, R7
-	BEQ tail205
+	BEQ tail214
 	VLD1.P 2(R12), V7.H[1]
 	CMP $2, R7
-	BEQ tail205
+	BEQ tail214
 	VLD1.P 2(R12), V7.H[2]
 
-tail205:
+tail214:
 	WORD $0x0e2178e7 // fcvtl v7, v7
 	ADD R9, R8
 	ADD $48, R0
@@ -44059,104 +44644,104 @@ TEXT ·onLoadBFloat16By8TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 2(R12), V8.H[0]
 	CMP $1, R7
-	BEQ tail206
+	BEQ tail215
 	VLD1.P 2(R12), V8.H[1]
 	CMP $2, R7
-	BEQ tail206
+	BEQ tail215
 	VLD1.P 2(R12), V8.H[2]
 
-tail206:
+tail215:
 	WORD $0x2f10a508 // uxtl.4s v8, v8
 	ADD R9, R8
 	VMOVI $0, V9.B16
 	ADD $0, R8, R12
 	VLD1.P 2(R12), V9.H[0]
 	CMP $1, R7
-	BEQ tail207
+	BEQ tail216
 	VLD1.P 2(R12), V9.H[1]
 	CMP $2, R7
-	BEQ tail207
+	BEQ tail216
 	VLD1.P 2(R12), V9.H[2]
 
-tail207:
+tail216:
 	WORD $0x2f10a529 // uxtl.4s v9, v9
 	ADD R9, R8
 	VMOVI $0, V10.B16
 	ADD $0, R8, R12
 	VLD1.P 2(R12), V10.H[0]
 	CMP $1, R7
-	BEQ tail208
+	BEQ tail217
 	VLD1.P 2(R12), V10.H[1]
 	CMP $2, R7
-	BEQ tail208
+	BEQ tail217
 	VLD1.P 2(R12), V10.H[2]
 
-tail208:
+tail217:
 	WORD $0x2f10a54a // uxtl.4s v10, v10
 	ADD R9, R8
 	VMOVI $0, V11.B16
 	ADD $0, R8, R12
 	VLD1.P 2(R12), V11.H[0]
 	CMP $1, R7
-	BEQ tail209
+	BEQ tail218
 	VLD1.P 2(R12), V11.H[1]
 	CMP $2, R7
-	BEQ tail209
+	BEQ tail218
 	VLD1.P 2(R12), V11.H[2]
 
-tail209:
+tail218:
 	WORD $0x2f10a56b // uxtl.4s v11, v11
 	ADD R9, R8
 	VMOVI $0, V12.B16
 	ADD $0, R8, R12
 	VLD1.P 2(R12), V12.H[0]
 	CMP $1, R7
-	BEQ tail210
+	BEQ tail219
 	VLD1.P 2(R12), V12.H[1]
 	CMP $2, R7
-	BEQ tail210
+	BEQ tail219
 	VLD1.P 2(R12), V12.H[2]
 
-tail210:
+tail219:
 	WORD $0x2f10a58c // uxtl.4s v12, v12
 	ADD R9, R8
 	VMOVI $0, V13.B16
 	ADD $0, R8, R12
 	VLD1.P 2(R12), V13.H[0]
 	CMP $1, R7
-	BEQ tail211
+	BEQ tail220
 	VLD1.P 2(R12), V13.H[1]
 	CMP $2, R7
-	BEQ tail211
+	BEQ tail220
 	VLD1.P 2(R12), V13.H[2]
 
-tail211:
+tail220:
 	WORD $0x2f10a5ad // uxtl.4s v13, v13
 	ADD R9, R8
 	VMOVI $0, V14.B16
 	ADD $0, R8, R12
 	VLD1.P 2(R12), V14.H[0]
 	CMP $1, R7
-	BEQ tail212
+	BEQ tail221
 	VLD1.P 2(R12), V14.H[1]
 	CMP $2, R7
-	BEQ tail212
+	BEQ tail221
 	VLD1.P 2(R12), V14.H[2]
 
-tail212:
+tail221:
 	WORD $0x2f10a5ce // uxtl.4s v14, v14
 	ADD R9, R8
 	VMOVI $0, V15.B16
 	ADD $0, R8, R12
 	VLD1.P 2(R12), V15.H[0]
 	CMP $1, R7
-	BEQ tail213
+	BEQ tail222
 	VLD1.P 2(R12), V15.H[1]
 	CMP $2, R7
-	BEQ tail213
+	BEQ tail222
 	VLD1.P 2(R12), V15.H[2]
 
-tail213:
+tail222:
 	WORD $0x2f10a5ef // uxtl.4s v15, v15
 	ADD R9, R8
 	WORD $0x4f305500 // shl #16 v0, v8
@@ -44227,13 +44812,13 @@ TEXT ·onLoadBoolBy8TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 1(R12), V8.B[0]
 	CMP $1, R7
-	BEQ tail214
+	BEQ tail223
 	VLD1.P 1(R12), V8.B[1]
 	CMP $2, R7
-	BEQ tail214
+	BEQ tail223
 	VLD1.P 1(R12), V8.B[2]
 
-tail214:
+tail223:
 	WORD $0x2f08a508 // uxtl.8h v8, v8
 	WORD $0x2f10a508 // uxtl.4s v8, v8
 	ADD R9, R8
@@ -44241,13 +44826,13 @@ tail214:
 	ADD $0, R8, R12
 	VLD1.P 1(R12), V9.B[0]
 	CMP $1, R7
-	BEQ tail215
+	BEQ tail224
 	VLD1.P 1(R12), V9.B[1]
 	CMP $2, R7
-	BEQ tail215
+	BEQ tail224
 	VLD1.P 1(R12), V9.B[2]
 
-tail215:
+tail224:
 	WORD $0x2f08a529 // uxtl.8h v9, v9
 	WORD $0x2f10a529 // uxtl.4s v9, v9
 	ADD R9, R8
@@ -44255,13 +44840,13 @@ tail215:
 	ADD $0, R8, R12
 	VLD1.P 1(R12), V10.B[0]
 	CMP $1, R7
-	BEQ tail216
+	BEQ tail225
 	VLD1.P 1(R12), V10.B[1]
 	CMP $2, R7
-	BEQ tail216
+	BEQ tail225
 	VLD1.P 1(R12), V10.B[2]
 
-tail216:
+tail225:
 	WORD $0x2f08a54a // uxtl.8h v10, v10
 	WORD $0x2f10a54a // uxtl.4s v10, v10
 	ADD R9, R8
@@ -44269,13 +44854,13 @@ tail216:
 	ADD $0, R8, R12
 	VLD1.P 1(R12), V11.B[0]
 	CMP $1, R7
-	BEQ tail217
+	BEQ tail226
 	VLD1.P 1(R12), V11.B[1]
 	CMP $2, R7
-	BEQ tail217
+	BEQ tail226
 	VLD1.P 1(R12), V11.B[2]
 
-tail217:
+tail226:
 	WORD $0x2f08a56b // uxtl.8h v11, v11
 	WORD $0x2f10a56b // uxtl.4s v11, v11
 	ADD R9, R8
@@ -44283,13 +44868,13 @@ tail217:
 	ADD $0, R8, R12
 	VLD1.P 1(R12), V12.B[0]
 	CMP $1, R7
-	BEQ tail218
+	BEQ tail227
 	VLD1.P 1(R12), V12.B[1]
 	CMP $2, R7
-	BEQ tail218
+	BEQ tail227
 	VLD1.P 1(R12), V12.B[2]
 
-tail218:
+tail227:
 	WORD $0x2f08a58c // uxtl.8h v12, v12
 	WORD $0x2f10a58c // uxtl.4s v12, v12
 	ADD R9, R8
@@ -44297,13 +44882,13 @@ tail218:
 	ADD $0, R8, R12
 	VLD1.P 1(R12), V13.B[0]
 	CMP $1, R7
-	BEQ tail219
+	BEQ tail228
 	VLD1.P 1(R12), V13.B[1]
 	CMP $2, R7
-	BEQ tail219
+	BEQ tail228
 	VLD1.P 1(R12), V13.B[2]
 
-tail219:
+tail228:
 	WORD $0x2f08a5ad // uxtl.8h v13, v13
 	WORD $0x2f10a5ad // uxtl.4s v13, v13
 	ADD R9, R8
@@ -44311,13 +44896,13 @@ tail219:
 	ADD $0, R8, R12
 	VLD1.P 1(R12), V14.B[0]
 	CMP $1, R7
-	BEQ tail220
+	BEQ tail229
 	VLD1.P 1(R12), V14.B[1]
 	CMP $2, R7
-	BEQ tail220
+	BEQ tail229
 	VLD1.P 1(R12), V14.B[2]
 
-tail220:
+tail229:
 	WORD $0x2f08a5ce // uxtl.8h v14, v14
 	WORD $0x2f10a5ce // uxtl.4s v14, v14
 	ADD R9, R8
@@ -44325,19 +44910,19 @@ tail220:
 	ADD $0, R8, R12
 	VLD1.P 1(R12), V15.B[0]
 	CMP $1, R7
-	BEQ tail221
+	BEQ tail230
 	VLD1.P 1(R12), V15.B[1]
 	CMP $2, R7
-	BEQ tail221
+	BEQ tail230
 	VLD1.P 1(R12), V15.B[2]
 
-tail221:
+tail230:
 	WORD $0x2f08a5ef // uxtl.8h v15, v15
 	WORD $0x2f10a5ef // uxtl.4s v15, v15
 	ADD R9, R8
 	VMOVI $0, V16.B16
 	VMOVI $0, V17.B16
-	FMOVQ 1424(R14), F18
+	FMOVQ 1440(R14), F18
 	WORD $0x6ea88e1f // cmeq v31, v16, v8
 	WORD $0x6e721e3f // bsl v31, v17, v18
 	VMOV V31.B16, V0.B16
@@ -44396,7 +44981,7 @@ TEXT ·onLoadBoolScalarBy8TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VMOVI $0, V16.B16
 	VMOVI $0, V17.B16
-	FMOVQ 1424(R14), F18
+	FMOVQ 1440(R14), F18
 	WORD $0x6ea88e1f // cmeq v31, v16, v8
 	WORD $0x6e721e3f // bsl v31, v17, v18
 	VMOV V31.B16, V0.B16
@@ -44440,90 +45025,90 @@ TEXT ·onStoreBy8TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VST1.P V0.S[0], 4(R12)
 	CMP $1, R7
-	BEQ tail222
+	BEQ tail231
 	VST1.P V0.S[1], 4(R12)
 	CMP $2, R7
-	BEQ tail222
+	BEQ tail231
 	VST1.P V0.S[2], 4(R12)
 
-tail222:
+tail231:
 	ADD R9, R8
 	ADD $0, R8, R12
 	VST1.P V1.S[0], 4(R12)
 	CMP $1, R7
-	BEQ tail223
+	BEQ tail232
 	VST1.P V1.S[1], 4(R12)
 	CMP $2, R7
-	BEQ tail223
+	BEQ tail232
 	VST1.P V1.S[2], 4(R12)
 
-tail223:
+tail232:
 	ADD R9, R8
 	ADD $0, R8, R12
 	VST1.P V2.S[0], 4(R12)
 	CMP $1, R7
-	BEQ tail224
+	BEQ tail233
 	VST1.P V2.S[1], 4(R12)
 	CMP $2, R7
-	BEQ tail224
+	BEQ tail233
 	VST1.P V2.S[2], 4(R12)
 
-tail224:
+tail233:
 	ADD R9, R8
 	ADD $0, R8, R12
 	VST1.P V3.S[0], 4(R12)
 	CMP $1, R7
-	BEQ tail225
+	BEQ tail234
 	VST1.P V3.S[1], 4(R12)
 	CMP $2, R7
-	BEQ tail225
+	BEQ tail234
 	VST1.P V3.S[2], 4(R12)
 
-tail225:
+tail234:
 	ADD R9, R8
 	ADD $0, R8, R12
 	VST1.P V4.S[0], 4(R12)
 	CMP $1, R7
-	BEQ tail226
+	BEQ tail235
 	VST1.P V4.S[1], 4(R12)
 	CMP $2, R7
-	BEQ tail226
+	BEQ tail235
 	VST1.P V4.S[2], 4(R12)
 
-tail226:
+tail235:
 	ADD R9, R8
 	ADD $0, R8, R12
 	VST1.P V5.S[0], 4(R12)
 	CMP $1, R7
-	BEQ tail227
+	BEQ tail236
 	VST1.P V5.S[1], 4(R12)
 	CMP $2, R7
-	BEQ tail227
+	BEQ tail236
 	VST1.P V5.S[2], 4(R12)
 
-tail227:
+tail236:
 	ADD R9, R8
 	ADD $0, R8, R12
 	VST1.P V6.S[0], 4(R12)
 	CMP $1, R7
-	BEQ tail228
+	BEQ tail237
 	VST1.P V6.S[1], 4(R12)
 	CMP $2, R7
-	BEQ tail228
+	BEQ tail237
 	VST1.P V6.S[2], 4(R12)
 
-tail228:
+tail237:
 	ADD R9, R8
 	ADD $0, R8, R12
 	VST1.P V7.S[0], 4(R12)
 	CMP $1, R7
-	BEQ tail229
+	BEQ tail238
 	VST1.P V7.S[1], 4(R12)
 	CMP $2, R7
-	BEQ tail229
+	BEQ tail238
 	VST1.P V7.S[2], 4(R12)
 
-tail229:
+tail238:
 	ADD R9, R8
 	ADD $48, R0
 	MOVD 0(R0), R8
@@ -44545,97 +45130,97 @@ TEXT ·onStoreFloat16By8TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VST1.P V31.H[0], 2(R12)
 	CMP $1, R7
-	BEQ tail230
+	BEQ tail239
 	VST1.P V31.H[1], 2(R12)
 	CMP $2, R7
-	BEQ tail230
+	BEQ tail239
 	VST1.P V31.H[2], 2(R12)
 
-tail230:
+tail239:
 	ADD R9, R8
 	WORD $0x0e21683f // fcvtn v31, v1
 	ADD $0, R8, R12
 	VST1.P V31.H[0], 2(R12)
 	CMP $1, R7
-	BEQ tail231
+	BEQ tail240
 	VST1.P V31.H[1], 2(R12)
 	CMP $2, R7
-	BEQ tail231
+	BEQ tail240
 	VST1.P V31.H[2], 2(R12)
 
-tail231:
+tail240:
 	ADD R9, R8
 	WORD $0x0e21685f // fcvtn v31, v2
 	ADD $0, R8, R12
 	VST1.P V31.H[0], 2(R12)
 	CMP $1, R7
-	BEQ tail232
+	BEQ tail241
 	VST1.P V31.H[1], 2(R12)
 	CMP $2, R7
-	BEQ tail232
+	BEQ tail241
 	VST1.P V31.H[2], 2(R12)
 
-tail232:
+tail241:
 	ADD R9, R8
 	WORD $0x0e21687f // fcvtn v31, v3
 	ADD $0, R8, R12
 	VST1.P V31.H[0], 2(R12)
 	CMP $1, R7
-	BEQ tail233
+	BEQ tail242
 	VST1.P V31.H[1], 2(R12)
 	CMP $2, R7
-	BEQ tail233
+	BEQ tail242
 	VST1.P V31.H[2], 2(R12)
 
-tail233:
+tail242:
 	ADD R9, R8
 	WORD $0x0e21689f // fcvtn v31, v4
 	ADD $0, R8, R12
 	VST1.P V31.H[0], 2(R12)
 	CMP $1, R7
-	BEQ tail234
+	BEQ tail243
 	VST1.P V31.H[1], 2(R12)
 	CMP $2, R7
-	BEQ tail234
+	BEQ tail243
 	VST1.P V31.H[2], 2(R12)
 
-tail234:
+tail243:
 	ADD R9, R8
 	WORD $0x0e2168bf // fcvtn v31, v5
 	ADD $0, R8, R12
 	VST1.P V31.H[0], 2(R12)
 	CMP $1, R7
-	BEQ tail235
+	BEQ tail244
 	VST1.P V31.H[1], 2(R12)
 	CMP $2, R7
-	BEQ tail235
+	BEQ tail244
 	VST1.P V31.H[2], 2(R12)
 
-tail235:
+tail244:
 	ADD R9, R8
 	WORD $0x0e2168df // fcvtn v31, v6
 	ADD $0, R8, R12
 	VST1.P V31.H[0], 2(R12)
 	CMP $1, R7
-	BEQ tail236
+	BEQ tail245
 	VST1.P V31.H[1], 2(R12)
 	CMP $2, R7
-	BEQ tail236
+	BEQ tail245
 	VST1.P V31.H[2], 2(R12)
 
-tail236:
+tail245:
 	ADD R9, R8
 	WORD $0x0e2168ff // fcvtn v31, v7
 	ADD $0, R8, R12
 	VST1.P V31.H[0], 2(R12)
 	CMP $1, R7
-	BEQ tail237
+	BEQ tail246
 	VST1.P V31.H[1], 2(R12)
 	CMP $2, R7
-	BEQ tail237
+	BEQ tail246
 	VST1.P V31.H[2], 2(R12)
 
-tail237:
+tail246:
 	ADD R9, R8
 	ADD $48, R0
 	MOVD 0(R0), R8
@@ -44669,13 +45254,13 @@ TEXT ·onStoreBFloat16By8TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VST1.P V31.H[0], 2(R12)
 	CMP $1, R7
-	BEQ tail238
+	BEQ tail247
 	VST1.P V31.H[1], 2(R12)
 	CMP $2, R7
-	BEQ tail238
+	BEQ tail247
 	VST1.P V31.H[2], 2(R12)
 
-tail238:
+tail247:
 	ADD R9, R8
 	WORD $0x6f300429 // ushr #16 v9, v1
 	FMOVQ 1360(R14), F10
@@ -44693,13 +45278,13 @@ tail238:
 	ADD $0, R8, R12
 	VST1.P V31.H[0], 2(R12)
 	CMP $1, R7
-	BEQ tail239
+	BEQ tail248
 	VST1.P V31.H[1], 2(R12)
 	CMP $2, R7
-	BEQ tail239
+	BEQ tail248
 	VST1.P V31.H[2], 2(R12)
 
-tail239:
+tail248:
 	ADD R9, R8
 	WORD $0x6f30044a // ushr #16 v10, v2
 	FMOVQ 1360(R14), F8
@@ -44717,13 +45302,13 @@ tail239:
 	ADD $0, R8, R12
 	VST1.P V31.H[0], 2(R12)
 	CMP $1, R7
-	BEQ tail240
+	BEQ tail249
 	VST1.P V31.H[1], 2(R12)
 	CMP $2, R7
-	BEQ tail240
+	BEQ tail249
 	VST1.P V31.H[2], 2(R12)
 
-tail240:
+tail249:
 	ADD R9, R8
 	WORD $0x6f300468 // ushr #16 v8, v3
 	FMOVQ 1360(R14), F9
@@ -44741,13 +45326,13 @@ tail240:
 	ADD $0, R8, R12
 	VST1.P V31.H[0], 2(R12)
 	CMP $1, R7
-	BEQ tail241
+	BEQ tail250
 	VST1.P V31.H[1], 2(R12)
 	CMP $2, R7
-	BEQ tail241
+	BEQ tail250
 	VST1.P V31.H[2], 2(R12)
 
-tail241:
+tail250:
 	ADD R9, R8
 	WORD $0x6f300489 // ushr #16 v9, v4
 	FMOVQ 1360(R14), F10
@@ -44765,13 +45350,13 @@ tail241:
 	ADD $0, R8, R12
 	VST1.P V31.H[0], 2(R12)
 	CMP $1, R7
-	BEQ tail242
+	BEQ tail251
 	VST1.P V31.H[1], 2(R12)
 	CMP $2, R7
-	BEQ tail242
+	BEQ tail251
 	VST1.P V31.H[2], 2(R12)
 
-tail242:
+tail251:
 	ADD R9, R8
 	WORD $0x6f3004aa // ushr #16 v10, v5
 	FMOVQ 1360(R14), F8
@@ -44789,13 +45374,13 @@ tail242:
 	ADD $0, R8, R12
 	VST1.P V31.H[0], 2(R12)
 	CMP $1, R7
-	BEQ tail243
+	BEQ tail252
 	VST1.P V31.H[1], 2(R12)
 	CMP $2, R7
-	BEQ tail243
+	BEQ tail252
 	VST1.P V31.H[2], 2(R12)
 
-tail243:
+tail252:
 	ADD R9, R8
 	WORD $0x6f3004c8 // ushr #16 v8, v6
 	FMOVQ 1360(R14), F9
@@ -44813,13 +45398,13 @@ tail243:
 	ADD $0, R8, R12
 	VST1.P V31.H[0], 2(R12)
 	CMP $1, R7
-	BEQ tail244
+	BEQ tail253
 	VST1.P V31.H[1], 2(R12)
 	CMP $2, R7
-	BEQ tail244
+	BEQ tail253
 	VST1.P V31.H[2], 2(R12)
 
-tail244:
+tail253:
 	ADD R9, R8
 	WORD $0x6f3004e9 // ushr #16 v9, v7
 	FMOVQ 1360(R14), F10
@@ -44837,13 +45422,13 @@ tail244:
 	ADD $0, R8, R12
 	VST1.P V31.H[0], 2(R12)
 	CMP $1, R7
-	BEQ tail245
+	BEQ tail254
 	VST1.P V31.H[1], 2(R12)
 	CMP $2, R7
-	BEQ tail245
+	BEQ tail254
 	VST1.P V31.H[2], 2(R12)
 
-tail245:
+tail254:
 	ADD R9, R8
 	ADD $48, R0
 	MOVD 0(R0), R8
@@ -44867,13 +45452,13 @@ TEXT ·onStoreBoolBy8TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VST1.P V31.B[0], 1(R12)
 	CMP $1, R7
-	BEQ tail246
+	BEQ tail255
 	VST1.P V31.B[1], 1(R12)
 	CMP $2, R7
-	BEQ tail246
+	BEQ tail255
 	VST1.P V31.B[2], 1(R12)
 
-tail246:
+tail255:
 	ADD R9, R8
 	WORD $0x6f210428 // ushr #31 v8, v1
 	WORD $0x0e61291f // xtn.4h v31, v8
@@ -44881,13 +45466,13 @@ tail246:
 	ADD $0, R8, R12
 	VST1.P V31.B[0], 1(R12)
 	CMP $1, R7
-	BEQ tail247
+	BEQ tail256
 	VST1.P V31.B[1], 1(R12)
 	CMP $2, R7
-	BEQ tail247
+	BEQ tail256
 	VST1.P V31.B[2], 1(R12)
 
-tail247:
+tail256:
 	ADD R9, R8
 	WORD $0x6f210448 // ushr #31 v8, v2
 	WORD $0x0e61291f // xtn.4h v31, v8
@@ -44895,13 +45480,13 @@ tail247:
 	ADD $0, R8, R12
 	VST1.P V31.B[0], 1(R12)
 	CMP $1, R7
-	BEQ tail248
+	BEQ tail257
 	VST1.P V31.B[1], 1(R12)
 	CMP $2, R7
-	BEQ tail248
+	BEQ tail257
 	VST1.P V31.B[2], 1(R12)
 
-tail248:
+tail257:
 	ADD R9, R8
 	WORD $0x6f210468 // ushr #31 v8, v3
 	WORD $0x0e61291f // xtn.4h v31, v8
@@ -44909,13 +45494,13 @@ tail248:
 	ADD $0, R8, R12
 	VST1.P V31.B[0], 1(R12)
 	CMP $1, R7
-	BEQ tail249
+	BEQ tail258
 	VST1.P V31.B[1], 1(R12)
 	CMP $2, R7
-	BEQ tail249
+	BEQ tail258
 	VST1.P V31.B[2], 1(R12)
 
-tail249:
+tail258:
 	ADD R9, R8
 	WORD $0x6f210488 // ushr #31 v8, v4
 	WORD $0x0e61291f // xtn.4h v31, v8
@@ -44923,13 +45508,13 @@ tail249:
 	ADD $0, R8, R12
 	VST1.P V31.B[0], 1(R12)
 	CMP $1, R7
-	BEQ tail250
+	BEQ tail259
 	VST1.P V31.B[1], 1(R12)
 	CMP $2, R7
-	BEQ tail250
+	BEQ tail259
 	VST1.P V31.B[2], 1(R12)
 
-tail250:
+tail259:
 	ADD R9, R8
 	WORD $0x6f2104a8 // ushr #31 v8, v5
 	WORD $0x0e61291f // xtn.4h v31, v8
@@ -44937,13 +45522,13 @@ tail250:
 	ADD $0, R8, R12
 	VST1.P V31.B[0], 1(R12)
 	CMP $1, R7
-	BEQ tail251
+	BEQ tail260
 	VST1.P V31.B[1], 1(R12)
 	CMP $2, R7
-	BEQ tail251
+	BEQ tail260
 	VST1.P V31.B[2], 1(R12)
 
-tail251:
+tail260:
 	ADD R9, R8
 	WORD $0x6f2104c8 // ushr #31 v8, v6
 	WORD $0x0e61291f // xtn.4h v31, v8
@@ -44951,13 +45536,13 @@ tail251:
 	ADD $0, R8, R12
 	VST1.P V31.B[0], 1(R12)
 	CMP $1, R7
-	BEQ tail252
+	BEQ tail261
 	VST1.P V31.B[1], 1(R12)
 	CMP $2, R7
-	BEQ tail252
+	BEQ tail261
 	VST1.P V31.B[2], 1(R12)
 
-tail252:
+tail261:
 	ADD R9, R8
 	WORD $0x6f2104e8 // ushr #31 v8, v7
 	WORD $0x0e61291f // xtn.4h v31, v8
@@ -44965,13 +45550,13 @@ tail252:
 	ADD $0, R8, R12
 	VST1.P V31.B[0], 1(R12)
 	CMP $1, R7
-	BEQ tail253
+	BEQ tail262
 	VST1.P V31.B[1], 1(R12)
 	CMP $2, R7
-	BEQ tail253
+	BEQ tail262
 	VST1.P V31.B[2], 1(R12)
 
-tail253:
+tail262:
 	ADD R9, R8
 	ADD $48, R0
 	MOVD 0(R0), R8
@@ -45022,13 +45607,13 @@ TEXT ·onFoldAddBy8TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R10, R12
 	VLD1.P 4(R12), V8.S[0]
 	CMP $1, R7
-	BEQ tail254
+	BEQ tail263
 	VLD1.P 4(R12), V8.S[1]
 	CMP $2, R7
-	BEQ tail254
+	BEQ tail263
 	VLD1.P 4(R12), V8.S[2]
 
-tail254:
+tail263:
 	VLD1R (R8), [V9.S4]
 	VEXT $8, V8.B16, V8.B16, V10.B16
 	WORD $0x4e28d548 // fadd v8, v10, v8
@@ -45059,13 +45644,13 @@ TEXT ·onFoldMaxBy8TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R10, R12
 	VLD1.P 4(R12), V8.S[0]
 	CMP $1, R7
-	BEQ tail255
+	BEQ tail264
 	VLD1.P 4(R12), V8.S[1]
 	CMP $2, R7
-	BEQ tail255
+	BEQ tail264
 	VLD1.P 4(R12), V8.S[2]
 
-tail255:
+tail264:
 	VLD1R (R8), [V9.S4]
 	VEXT $8, V8.B16, V8.B16, V10.B16
 	WORD $0x4e28f548 // fmax v8, v10, v8
@@ -45105,13 +45690,13 @@ TEXT ·onFoldMinBy8TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R10, R12
 	VLD1.P 4(R12), V8.S[0]
 	CMP $1, R7
-	BEQ tail256
+	BEQ tail265
 	VLD1.P 4(R12), V8.S[1]
 	CMP $2, R7
-	BEQ tail256
+	BEQ tail265
 	VLD1.P 4(R12), V8.S[2]
 
-tail256:
+tail265:
 	VLD1R (R8), [V9.S4]
 	VEXT $8, V8.B16, V8.B16, V10.B16
 	WORD $0x4ea8f548 // fmin v8, v10, v8
@@ -45148,97 +45733,97 @@ TEXT ·onAddBy8TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V8.S[0]
 	CMP $1, R7
-	BEQ tail257
+	BEQ tail266
 	VLD1.P 4(R12), V8.S[1]
 	CMP $2, R7
-	BEQ tail257
+	BEQ tail266
 	VLD1.P 4(R12), V8.S[2]
 
-tail257:
+tail266:
 	ADD R9, R8
 	VMOVI $0, V9.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V9.S[0]
 	CMP $1, R7
-	BEQ tail258
+	BEQ tail267
 	VLD1.P 4(R12), V9.S[1]
 	CMP $2, R7
-	BEQ tail258
+	BEQ tail267
 	VLD1.P 4(R12), V9.S[2]
 
-tail258:
+tail267:
 	ADD R9, R8
 	VMOVI $0, V10.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V10.S[0]
 	CMP $1, R7
-	BEQ tail259
+	BEQ tail268
 	VLD1.P 4(R12), V10.S[1]
 	CMP $2, R7
-	BEQ tail259
+	BEQ tail268
 	VLD1.P 4(R12), V10.S[2]
 
-tail259:
+tail268:
 	ADD R9, R8
 	VMOVI $0, V11.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V11.S[0]
 	CMP $1, R7
-	BEQ tail260
+	BEQ tail269
 	VLD1.P 4(R12), V11.S[1]
 	CMP $2, R7
-	BEQ tail260
+	BEQ tail269
 	VLD1.P 4(R12), V11.S[2]
 
-tail260:
+tail269:
 	ADD R9, R8
 	VMOVI $0, V12.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V12.S[0]
 	CMP $1, R7
-	BEQ tail261
+	BEQ tail270
 	VLD1.P 4(R12), V12.S[1]
 	CMP $2, R7
-	BEQ tail261
+	BEQ tail270
 	VLD1.P 4(R12), V12.S[2]
 
-tail261:
+tail270:
 	ADD R9, R8
 	VMOVI $0, V13.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V13.S[0]
 	CMP $1, R7
-	BEQ tail262
+	BEQ tail271
 	VLD1.P 4(R12), V13.S[1]
 	CMP $2, R7
-	BEQ tail262
+	BEQ tail271
 	VLD1.P 4(R12), V13.S[2]
 
-tail262:
+tail271:
 	ADD R9, R8
 	VMOVI $0, V14.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V14.S[0]
 	CMP $1, R7
-	BEQ tail263
+	BEQ tail272
 	VLD1.P 4(R12), V14.S[1]
 	CMP $2, R7
-	BEQ tail263
+	BEQ tail272
 	VLD1.P 4(R12), V14.S[2]
 
-tail263:
+tail272:
 	ADD R9, R8
 	VMOVI $0, V15.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V15.S[0]
 	CMP $1, R7
-	BEQ tail264
+	BEQ tail273
 	VLD1.P 4(R12), V15.S[1]
 	CMP $2, R7
-	BEQ tail264
+	BEQ tail273
 	VLD1.P 4(R12), V15.S[2]
 
-tail264:
+tail273:
 	ADD R9, R8
 	WORD $0x4e28d400 // fadd v0, v0, v8
 	WORD $0x4e29d421 // fadd v1, v1, v9
@@ -45308,97 +45893,97 @@ TEXT ·onSubBy8TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V8.S[0]
 	CMP $1, R7
-	BEQ tail265
+	BEQ tail274
 	VLD1.P 4(R12), V8.S[1]
 	CMP $2, R7
-	BEQ tail265
+	BEQ tail274
 	VLD1.P 4(R12), V8.S[2]
 
-tail265:
+tail274:
 	ADD R9, R8
 	VMOVI $0, V9.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V9.S[0]
 	CMP $1, R7
-	BEQ tail266
+	BEQ tail275
 	VLD1.P 4(R12), V9.S[1]
 	CMP $2, R7
-	BEQ tail266
+	BEQ tail275
 	VLD1.P 4(R12), V9.S[2]
 
-tail266:
+tail275:
 	ADD R9, R8
 	VMOVI $0, V10.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V10.S[0]
 	CMP $1, R7
-	BEQ tail267
+	BEQ tail276
 	VLD1.P 4(R12), V10.S[1]
 	CMP $2, R7
-	BEQ tail267
+	BEQ tail276
 	VLD1.P 4(R12), V10.S[2]
 
-tail267:
+tail276:
 	ADD R9, R8
 	VMOVI $0, V11.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V11.S[0]
 	CMP $1, R7
-	BEQ tail268
+	BEQ tail277
 	VLD1.P 4(R12), V11.S[1]
 	CMP $2, R7
-	BEQ tail268
+	BEQ tail277
 	VLD1.P 4(R12), V11.S[2]
 
-tail268:
+tail277:
 	ADD R9, R8
 	VMOVI $0, V12.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V12.S[0]
 	CMP $1, R7
-	BEQ tail269
+	BEQ tail278
 	VLD1.P 4(R12), V12.S[1]
 	CMP $2, R7
-	BEQ tail269
+	BEQ tail278
 	VLD1.P 4(R12), V12.S[2]
 
-tail269:
+tail278:
 	ADD R9, R8
 	VMOVI $0, V13.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V13.S[0]
 	CMP $1, R7
-	BEQ tail270
+	BEQ tail279
 	VLD1.P 4(R12), V13.S[1]
 	CMP $2, R7
-	BEQ tail270
+	BEQ tail279
 	VLD1.P 4(R12), V13.S[2]
 
-tail270:
+tail279:
 	ADD R9, R8
 	VMOVI $0, V14.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V14.S[0]
 	CMP $1, R7
-	BEQ tail271
+	BEQ tail280
 	VLD1.P 4(R12), V14.S[1]
 	CMP $2, R7
-	BEQ tail271
+	BEQ tail280
 	VLD1.P 4(R12), V14.S[2]
 
-tail271:
+tail280:
 	ADD R9, R8
 	VMOVI $0, V15.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V15.S[0]
 	CMP $1, R7
-	BEQ tail272
+	BEQ tail281
 	VLD1.P 4(R12), V15.S[1]
 	CMP $2, R7
-	BEQ tail272
+	BEQ tail281
 	VLD1.P 4(R12), V15.S[2]
 
-tail272:
+tail281:
 	ADD R9, R8
 	WORD $0x4ea8d400 // fsub v0, v0, v8
 	WORD $0x4ea9d421 // fsub v1, v1, v9
@@ -45468,97 +46053,97 @@ TEXT ·onSubFromBy8TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V8.S[0]
 	CMP $1, R7
-	BEQ tail273
+	BEQ tail282
 	VLD1.P 4(R12), V8.S[1]
 	CMP $2, R7
-	BEQ tail273
+	BEQ tail282
 	VLD1.P 4(R12), V8.S[2]
 
-tail273:
+tail282:
 	ADD R9, R8
 	VMOVI $0, V9.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V9.S[0]
 	CMP $1, R7
-	BEQ tail274
+	BEQ tail283
 	VLD1.P 4(R12), V9.S[1]
 	CMP $2, R7
-	BEQ tail274
+	BEQ tail283
 	VLD1.P 4(R12), V9.S[2]
 
-tail274:
+tail283:
 	ADD R9, R8
 	VMOVI $0, V10.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V10.S[0]
 	CMP $1, R7
-	BEQ tail275
+	BEQ tail284
 	VLD1.P 4(R12), V10.S[1]
 	CMP $2, R7
-	BEQ tail275
+	BEQ tail284
 	VLD1.P 4(R12), V10.S[2]
 
-tail275:
+tail284:
 	ADD R9, R8
 	VMOVI $0, V11.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V11.S[0]
 	CMP $1, R7
-	BEQ tail276
+	BEQ tail285
 	VLD1.P 4(R12), V11.S[1]
 	CMP $2, R7
-	BEQ tail276
+	BEQ tail285
 	VLD1.P 4(R12), V11.S[2]
 
-tail276:
+tail285:
 	ADD R9, R8
 	VMOVI $0, V12.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V12.S[0]
 	CMP $1, R7
-	BEQ tail277
+	BEQ tail286
 	VLD1.P 4(R12), V12.S[1]
 	CMP $2, R7
-	BEQ tail277
+	BEQ tail286
 	VLD1.P 4(R12), V12.S[2]
 
-tail277:
+tail286:
 	ADD R9, R8
 	VMOVI $0, V13.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V13.S[0]
 	CMP $1, R7
-	BEQ tail278
+	BEQ tail287
 	VLD1.P 4(R12), V13.S[1]
 	CMP $2, R7
-	BEQ tail278
+	BEQ tail287
 	VLD1.P 4(R12), V13.S[2]
 
-tail278:
+tail287:
 	ADD R9, R8
 	VMOVI $0, V14.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V14.S[0]
 	CMP $1, R7
-	BEQ tail279
+	BEQ tail288
 	VLD1.P 4(R12), V14.S[1]
 	CMP $2, R7
-	BEQ tail279
+	BEQ tail288
 	VLD1.P 4(R12), V14.S[2]
 
-tail279:
+tail288:
 	ADD R9, R8
 	VMOVI $0, V15.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V15.S[0]
 	CMP $1, R7
-	BEQ tail280
+	BEQ tail289
 	VLD1.P 4(R12), V15.S[1]
 	CMP $2, R7
-	BEQ tail280
+	BEQ tail289
 	VLD1.P 4(R12), V15.S[2]
 
-tail280:
+tail289:
 	ADD R9, R8
 	WORD $0x4ea0d500 // fsub v0, v8, v0
 	WORD $0x4ea1d521 // fsub v1, v9, v1
@@ -45628,97 +46213,97 @@ TEXT ·onMulBy8TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V8.S[0]
 	CMP $1, R7
-	BEQ tail281
+	BEQ tail290
 	VLD1.P 4(R12), V8.S[1]
 	CMP $2, R7
-	BEQ tail281
+	BEQ tail290
 	VLD1.P 4(R12), V8.S[2]
 
-tail281:
+tail290:
 	ADD R9, R8
 	VMOVI $0, V9.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V9.S[0]
 	CMP $1, R7
-	BEQ tail282
+	BEQ tail291
 	VLD1.P 4(R12), V9.S[1]
 	CMP $2, R7
-	BEQ tail282
+	BEQ tail291
 	VLD1.P 4(R12), V9.S[2]
 
-tail282:
+tail291:
 	ADD R9, R8
 	VMOVI $0, V10.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V10.S[0]
 	CMP $1, R7
-	BEQ tail283
+	BEQ tail292
 	VLD1.P 4(R12), V10.S[1]
 	CMP $2, R7
-	BEQ tail283
+	BEQ tail292
 	VLD1.P 4(R12), V10.S[2]
 
-tail283:
+tail292:
 	ADD R9, R8
 	VMOVI $0, V11.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V11.S[0]
 	CMP $1, R7
-	BEQ tail284
+	BEQ tail293
 	VLD1.P 4(R12), V11.S[1]
 	CMP $2, R7
-	BEQ tail284
+	BEQ tail293
 	VLD1.P 4(R12), V11.S[2]
 
-tail284:
+tail293:
 	ADD R9, R8
 	VMOVI $0, V12.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V12.S[0]
 	CMP $1, R7
-	BEQ tail285
+	BEQ tail294
 	VLD1.P 4(R12), V12.S[1]
 	CMP $2, R7
-	BEQ tail285
+	BEQ tail294
 	VLD1.P 4(R12), V12.S[2]
 
-tail285:
+tail294:
 	ADD R9, R8
 	VMOVI $0, V13.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V13.S[0]
 	CMP $1, R7
-	BEQ tail286
+	BEQ tail295
 	VLD1.P 4(R12), V13.S[1]
 	CMP $2, R7
-	BEQ tail286
+	BEQ tail295
 	VLD1.P 4(R12), V13.S[2]
 
-tail286:
+tail295:
 	ADD R9, R8
 	VMOVI $0, V14.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V14.S[0]
 	CMP $1, R7
-	BEQ tail287
+	BEQ tail296
 	VLD1.P 4(R12), V14.S[1]
 	CMP $2, R7
-	BEQ tail287
+	BEQ tail296
 	VLD1.P 4(R12), V14.S[2]
 
-tail287:
+tail296:
 	ADD R9, R8
 	VMOVI $0, V15.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V15.S[0]
 	CMP $1, R7
-	BEQ tail288
+	BEQ tail297
 	VLD1.P 4(R12), V15.S[1]
 	CMP $2, R7
-	BEQ tail288
+	BEQ tail297
 	VLD1.P 4(R12), V15.S[2]
 
-tail288:
+tail297:
 	ADD R9, R8
 	WORD $0x6e28dc00 // fmul v0, v0, v8
 	WORD $0x6e29dc21 // fmul v1, v1, v9
@@ -45788,97 +46373,97 @@ TEXT ·onDivBy8TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V8.S[0]
 	CMP $1, R7
-	BEQ tail289
+	BEQ tail298
 	VLD1.P 4(R12), V8.S[1]
 	CMP $2, R7
-	BEQ tail289
+	BEQ tail298
 	VLD1.P 4(R12), V8.S[2]
 
-tail289:
+tail298:
 	ADD R9, R8
 	VMOVI $0, V9.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V9.S[0]
 	CMP $1, R7
-	BEQ tail290
+	BEQ tail299
 	VLD1.P 4(R12), V9.S[1]
 	CMP $2, R7
-	BEQ tail290
+	BEQ tail299
 	VLD1.P 4(R12), V9.S[2]
 
-tail290:
+tail299:
 	ADD R9, R8
 	VMOVI $0, V10.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V10.S[0]
 	CMP $1, R7
-	BEQ tail291
+	BEQ tail300
 	VLD1.P 4(R12), V10.S[1]
 	CMP $2, R7
-	BEQ tail291
+	BEQ tail300
 	VLD1.P 4(R12), V10.S[2]
 
-tail291:
+tail300:
 	ADD R9, R8
 	VMOVI $0, V11.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V11.S[0]
 	CMP $1, R7
-	BEQ tail292
+	BEQ tail301
 	VLD1.P 4(R12), V11.S[1]
 	CMP $2, R7
-	BEQ tail292
+	BEQ tail301
 	VLD1.P 4(R12), V11.S[2]
 
-tail292:
+tail301:
 	ADD R9, R8
 	VMOVI $0, V12.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V12.S[0]
 	CMP $1, R7
-	BEQ tail293
+	BEQ tail302
 	VLD1.P 4(R12), V12.S[1]
 	CMP $2, R7
-	BEQ tail293
+	BEQ tail302
 	VLD1.P 4(R12), V12.S[2]
 
-tail293:
+tail302:
 	ADD R9, R8
 	VMOVI $0, V13.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V13.S[0]
 	CMP $1, R7
-	BEQ tail294
+	BEQ tail303
 	VLD1.P 4(R12), V13.S[1]
 	CMP $2, R7
-	BEQ tail294
+	BEQ tail303
 	VLD1.P 4(R12), V13.S[2]
 
-tail294:
+tail303:
 	ADD R9, R8
 	VMOVI $0, V14.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V14.S[0]
 	CMP $1, R7
-	BEQ tail295
+	BEQ tail304
 	VLD1.P 4(R12), V14.S[1]
 	CMP $2, R7
-	BEQ tail295
+	BEQ tail304
 	VLD1.P 4(R12), V14.S[2]
 
-tail295:
+tail304:
 	ADD R9, R8
 	VMOVI $0, V15.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V15.S[0]
 	CMP $1, R7
-	BEQ tail296
+	BEQ tail305
 	VLD1.P 4(R12), V15.S[1]
 	CMP $2, R7
-	BEQ tail296
+	BEQ tail305
 	VLD1.P 4(R12), V15.S[2]
 
-tail296:
+tail305:
 	ADD R9, R8
 	WORD $0x6e28fc00 // fdiv v0, v0, v8
 	WORD $0x6e29fc21 // fdiv v1, v1, v9
@@ -45948,97 +46533,97 @@ TEXT ·onDivIntoBy8TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V8.S[0]
 	CMP $1, R7
-	BEQ tail297
+	BEQ tail306
 	VLD1.P 4(R12), V8.S[1]
 	CMP $2, R7
-	BEQ tail297
+	BEQ tail306
 	VLD1.P 4(R12), V8.S[2]
 
-tail297:
+tail306:
 	ADD R9, R8
 	VMOVI $0, V9.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V9.S[0]
 	CMP $1, R7
-	BEQ tail298
+	BEQ tail307
 	VLD1.P 4(R12), V9.S[1]
 	CMP $2, R7
-	BEQ tail298
+	BEQ tail307
 	VLD1.P 4(R12), V9.S[2]
 
-tail298:
+tail307:
 	ADD R9, R8
 	VMOVI $0, V10.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V10.S[0]
 	CMP $1, R7
-	BEQ tail299
+	BEQ tail308
 	VLD1.P 4(R12), V10.S[1]
 	CMP $2, R7
-	BEQ tail299
+	BEQ tail308
 	VLD1.P 4(R12), V10.S[2]
 
-tail299:
+tail308:
 	ADD R9, R8
 	VMOVI $0, V11.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V11.S[0]
 	CMP $1, R7
-	BEQ tail300
+	BEQ tail309
 	VLD1.P 4(R12), V11.S[1]
 	CMP $2, R7
-	BEQ tail300
+	BEQ tail309
 	VLD1.P 4(R12), V11.S[2]
 
-tail300:
+tail309:
 	ADD R9, R8
 	VMOVI $0, V12.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V12.S[0]
 	CMP $1, R7
-	BEQ tail301
+	BEQ tail310
 	VLD1.P 4(R12), V12.S[1]
 	CMP $2, R7
-	BEQ tail301
+	BEQ tail310
 	VLD1.P 4(R12), V12.S[2]
 
-tail301:
+tail310:
 	ADD R9, R8
 	VMOVI $0, V13.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V13.S[0]
 	CMP $1, R7
-	BEQ tail302
+	BEQ tail311
 	VLD1.P 4(R12), V13.S[1]
 	CMP $2, R7
-	BEQ tail302
+	BEQ tail311
 	VLD1.P 4(R12), V13.S[2]
 
-tail302:
+tail311:
 	ADD R9, R8
 	VMOVI $0, V14.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V14.S[0]
 	CMP $1, R7
-	BEQ tail303
+	BEQ tail312
 	VLD1.P 4(R12), V14.S[1]
 	CMP $2, R7
-	BEQ tail303
+	BEQ tail312
 	VLD1.P 4(R12), V14.S[2]
 
-tail303:
+tail312:
 	ADD R9, R8
 	VMOVI $0, V15.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V15.S[0]
 	CMP $1, R7
-	BEQ tail304
+	BEQ tail313
 	VLD1.P 4(R12), V15.S[1]
 	CMP $2, R7
-	BEQ tail304
+	BEQ tail313
 	VLD1.P 4(R12), V15.S[2]
 
-tail304:
+tail313:
 	ADD R9, R8
 	WORD $0x6e20fd00 // fdiv v0, v8, v0
 	WORD $0x6e21fd21 // fdiv v1, v9, v1
@@ -46108,97 +46693,97 @@ TEXT ·onMaxBy8TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V8.S[0]
 	CMP $1, R7
-	BEQ tail305
+	BEQ tail314
 	VLD1.P 4(R12), V8.S[1]
 	CMP $2, R7
-	BEQ tail305
+	BEQ tail314
 	VLD1.P 4(R12), V8.S[2]
 
-tail305:
+tail314:
 	ADD R9, R8
 	VMOVI $0, V9.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V9.S[0]
 	CMP $1, R7
-	BEQ tail306
+	BEQ tail315
 	VLD1.P 4(R12), V9.S[1]
 	CMP $2, R7
-	BEQ tail306
+	BEQ tail315
 	VLD1.P 4(R12), V9.S[2]
 
-tail306:
+tail315:
 	ADD R9, R8
 	VMOVI $0, V10.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V10.S[0]
 	CMP $1, R7
-	BEQ tail307
+	BEQ tail316
 	VLD1.P 4(R12), V10.S[1]
 	CMP $2, R7
-	BEQ tail307
+	BEQ tail316
 	VLD1.P 4(R12), V10.S[2]
 
-tail307:
+tail316:
 	ADD R9, R8
 	VMOVI $0, V11.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V11.S[0]
 	CMP $1, R7
-	BEQ tail308
+	BEQ tail317
 	VLD1.P 4(R12), V11.S[1]
 	CMP $2, R7
-	BEQ tail308
+	BEQ tail317
 	VLD1.P 4(R12), V11.S[2]
 
-tail308:
+tail317:
 	ADD R9, R8
 	VMOVI $0, V12.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V12.S[0]
 	CMP $1, R7
-	BEQ tail309
+	BEQ tail318
 	VLD1.P 4(R12), V12.S[1]
 	CMP $2, R7
-	BEQ tail309
+	BEQ tail318
 	VLD1.P 4(R12), V12.S[2]
 
-tail309:
+tail318:
 	ADD R9, R8
 	VMOVI $0, V13.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V13.S[0]
 	CMP $1, R7
-	BEQ tail310
+	BEQ tail319
 	VLD1.P 4(R12), V13.S[1]
 	CMP $2, R7
-	BEQ tail310
+	BEQ tail319
 	VLD1.P 4(R12), V13.S[2]
 
-tail310:
+tail319:
 	ADD R9, R8
 	VMOVI $0, V14.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V14.S[0]
 	CMP $1, R7
-	BEQ tail311
+	BEQ tail320
 	VLD1.P 4(R12), V14.S[1]
 	CMP $2, R7
-	BEQ tail311
+	BEQ tail320
 	VLD1.P 4(R12), V14.S[2]
 
-tail311:
+tail320:
 	ADD R9, R8
 	VMOVI $0, V15.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V15.S[0]
 	CMP $1, R7
-	BEQ tail312
+	BEQ tail321
 	VLD1.P 4(R12), V15.S[1]
 	CMP $2, R7
-	BEQ tail312
+	BEQ tail321
 	VLD1.P 4(R12), V15.S[2]
 
-tail312:
+tail321:
 	ADD R9, R8
 	WORD $0x4e28f408 // fmax v8, v0, v8
 	WORD $0x4e29f429 // fmax v9, v1, v9
@@ -46316,97 +46901,97 @@ TEXT ·onMinBy8TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V8.S[0]
 	CMP $1, R7
-	BEQ tail313
+	BEQ tail322
 	VLD1.P 4(R12), V8.S[1]
 	CMP $2, R7
-	BEQ tail313
+	BEQ tail322
 	VLD1.P 4(R12), V8.S[2]
 
-tail313:
+tail322:
 	ADD R9, R8
 	VMOVI $0, V9.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V9.S[0]
 	CMP $1, R7
-	BEQ tail314
+	BEQ tail323
 	VLD1.P 4(R12), V9.S[1]
 	CMP $2, R7
-	BEQ tail314
+	BEQ tail323
 	VLD1.P 4(R12), V9.S[2]
 
-tail314:
+tail323:
 	ADD R9, R8
 	VMOVI $0, V10.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V10.S[0]
 	CMP $1, R7
-	BEQ tail315
+	BEQ tail324
 	VLD1.P 4(R12), V10.S[1]
 	CMP $2, R7
-	BEQ tail315
+	BEQ tail324
 	VLD1.P 4(R12), V10.S[2]
 
-tail315:
+tail324:
 	ADD R9, R8
 	VMOVI $0, V11.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V11.S[0]
 	CMP $1, R7
-	BEQ tail316
+	BEQ tail325
 	VLD1.P 4(R12), V11.S[1]
 	CMP $2, R7
-	BEQ tail316
+	BEQ tail325
 	VLD1.P 4(R12), V11.S[2]
 
-tail316:
+tail325:
 	ADD R9, R8
 	VMOVI $0, V12.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V12.S[0]
 	CMP $1, R7
-	BEQ tail317
+	BEQ tail326
 	VLD1.P 4(R12), V12.S[1]
 	CMP $2, R7
-	BEQ tail317
+	BEQ tail326
 	VLD1.P 4(R12), V12.S[2]
 
-tail317:
+tail326:
 	ADD R9, R8
 	VMOVI $0, V13.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V13.S[0]
 	CMP $1, R7
-	BEQ tail318
+	BEQ tail327
 	VLD1.P 4(R12), V13.S[1]
 	CMP $2, R7
-	BEQ tail318
+	BEQ tail327
 	VLD1.P 4(R12), V13.S[2]
 
-tail318:
+tail327:
 	ADD R9, R8
 	VMOVI $0, V14.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V14.S[0]
 	CMP $1, R7
-	BEQ tail319
+	BEQ tail328
 	VLD1.P 4(R12), V14.S[1]
 	CMP $2, R7
-	BEQ tail319
+	BEQ tail328
 	VLD1.P 4(R12), V14.S[2]
 
-tail319:
+tail328:
 	ADD R9, R8
 	VMOVI $0, V15.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V15.S[0]
 	CMP $1, R7
-	BEQ tail320
+	BEQ tail329
 	VLD1.P 4(R12), V15.S[1]
 	CMP $2, R7
-	BEQ tail320
+	BEQ tail329
 	VLD1.P 4(R12), V15.S[2]
 
-tail320:
+tail329:
 	ADD R9, R8
 	WORD $0x4ea8f408 // fmin v8, v0, v8
 	WORD $0x4ea9f429 // fmin v9, v1, v9
@@ -46524,97 +47109,97 @@ TEXT ·onAndBy8TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V8.S[0]
 	CMP $1, R7
-	BEQ tail321
+	BEQ tail330
 	VLD1.P 4(R12), V8.S[1]
 	CMP $2, R7
-	BEQ tail321
+	BEQ tail330
 	VLD1.P 4(R12), V8.S[2]
 
-tail321:
+tail330:
 	ADD R9, R8
 	VMOVI $0, V9.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V9.S[0]
 	CMP $1, R7
-	BEQ tail322
+	BEQ tail331
 	VLD1.P 4(R12), V9.S[1]
 	CMP $2, R7
-	BEQ tail322
+	BEQ tail331
 	VLD1.P 4(R12), V9.S[2]
 
-tail322:
+tail331:
 	ADD R9, R8
 	VMOVI $0, V10.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V10.S[0]
 	CMP $1, R7
-	BEQ tail323
+	BEQ tail332
 	VLD1.P 4(R12), V10.S[1]
 	CMP $2, R7
-	BEQ tail323
+	BEQ tail332
 	VLD1.P 4(R12), V10.S[2]
 
-tail323:
+tail332:
 	ADD R9, R8
 	VMOVI $0, V11.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V11.S[0]
 	CMP $1, R7
-	BEQ tail324
+	BEQ tail333
 	VLD1.P 4(R12), V11.S[1]
 	CMP $2, R7
-	BEQ tail324
+	BEQ tail333
 	VLD1.P 4(R12), V11.S[2]
 
-tail324:
+tail333:
 	ADD R9, R8
 	VMOVI $0, V12.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V12.S[0]
 	CMP $1, R7
-	BEQ tail325
+	BEQ tail334
 	VLD1.P 4(R12), V12.S[1]
 	CMP $2, R7
-	BEQ tail325
+	BEQ tail334
 	VLD1.P 4(R12), V12.S[2]
 
-tail325:
+tail334:
 	ADD R9, R8
 	VMOVI $0, V13.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V13.S[0]
 	CMP $1, R7
-	BEQ tail326
+	BEQ tail335
 	VLD1.P 4(R12), V13.S[1]
 	CMP $2, R7
-	BEQ tail326
+	BEQ tail335
 	VLD1.P 4(R12), V13.S[2]
 
-tail326:
+tail335:
 	ADD R9, R8
 	VMOVI $0, V14.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V14.S[0]
 	CMP $1, R7
-	BEQ tail327
+	BEQ tail336
 	VLD1.P 4(R12), V14.S[1]
 	CMP $2, R7
-	BEQ tail327
+	BEQ tail336
 	VLD1.P 4(R12), V14.S[2]
 
-tail327:
+tail336:
 	ADD R9, R8
 	VMOVI $0, V15.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V15.S[0]
 	CMP $1, R7
-	BEQ tail328
+	BEQ tail337
 	VLD1.P 4(R12), V15.S[1]
 	CMP $2, R7
-	BEQ tail328
+	BEQ tail337
 	VLD1.P 4(R12), V15.S[2]
 
-tail328:
+tail337:
 	ADD R9, R8
 	WORD $0x4e281c00 // and v0, v0, v8
 	WORD $0x4e291c21 // and v1, v1, v9
@@ -46684,97 +47269,97 @@ TEXT ·onOrBy8TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V8.S[0]
 	CMP $1, R7
-	BEQ tail329
+	BEQ tail338
 	VLD1.P 4(R12), V8.S[1]
 	CMP $2, R7
-	BEQ tail329
+	BEQ tail338
 	VLD1.P 4(R12), V8.S[2]
 
-tail329:
+tail338:
 	ADD R9, R8
 	VMOVI $0, V9.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V9.S[0]
 	CMP $1, R7
-	BEQ tail330
+	BEQ tail339
 	VLD1.P 4(R12), V9.S[1]
 	CMP $2, R7
-	BEQ tail330
+	BEQ tail339
 	VLD1.P 4(R12), V9.S[2]
 
-tail330:
+tail339:
 	ADD R9, R8
 	VMOVI $0, V10.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V10.S[0]
 	CMP $1, R7
-	BEQ tail331
+	BEQ tail340
 	VLD1.P 4(R12), V10.S[1]
 	CMP $2, R7
-	BEQ tail331
+	BEQ tail340
 	VLD1.P 4(R12), V10.S[2]
 
-tail331:
+tail340:
 	ADD R9, R8
 	VMOVI $0, V11.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V11.S[0]
 	CMP $1, R7
-	BEQ tail332
+	BEQ tail341
 	VLD1.P 4(R12), V11.S[1]
 	CMP $2, R7
-	BEQ tail332
+	BEQ tail341
 	VLD1.P 4(R12), V11.S[2]
 
-tail332:
+tail341:
 	ADD R9, R8
 	VMOVI $0, V12.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V12.S[0]
 	CMP $1, R7
-	BEQ tail333
+	BEQ tail342
 	VLD1.P 4(R12), V12.S[1]
 	CMP $2, R7
-	BEQ tail333
+	BEQ tail342
 	VLD1.P 4(R12), V12.S[2]
 
-tail333:
+tail342:
 	ADD R9, R8
 	VMOVI $0, V13.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V13.S[0]
 	CMP $1, R7
-	BEQ tail334
+	BEQ tail343
 	VLD1.P 4(R12), V13.S[1]
 	CMP $2, R7
-	BEQ tail334
+	BEQ tail343
 	VLD1.P 4(R12), V13.S[2]
 
-tail334:
+tail343:
 	ADD R9, R8
 	VMOVI $0, V14.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V14.S[0]
 	CMP $1, R7
-	BEQ tail335
+	BEQ tail344
 	VLD1.P 4(R12), V14.S[1]
 	CMP $2, R7
-	BEQ tail335
+	BEQ tail344
 	VLD1.P 4(R12), V14.S[2]
 
-tail335:
+tail344:
 	ADD R9, R8
 	VMOVI $0, V15.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V15.S[0]
 	CMP $1, R7
-	BEQ tail336
+	BEQ tail345
 	VLD1.P 4(R12), V15.S[1]
 	CMP $2, R7
-	BEQ tail336
+	BEQ tail345
 	VLD1.P 4(R12), V15.S[2]
 
-tail336:
+tail345:
 	ADD R9, R8
 	WORD $0x4ea81c00 // orr v0, v0, v8
 	WORD $0x4ea91c21 // orr v1, v1, v9
@@ -46844,97 +47429,97 @@ TEXT ·onXorBy8TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V8.S[0]
 	CMP $1, R7
-	BEQ tail337
+	BEQ tail346
 	VLD1.P 4(R12), V8.S[1]
 	CMP $2, R7
-	BEQ tail337
+	BEQ tail346
 	VLD1.P 4(R12), V8.S[2]
 
-tail337:
+tail346:
 	ADD R9, R8
 	VMOVI $0, V9.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V9.S[0]
 	CMP $1, R7
-	BEQ tail338
+	BEQ tail347
 	VLD1.P 4(R12), V9.S[1]
 	CMP $2, R7
-	BEQ tail338
+	BEQ tail347
 	VLD1.P 4(R12), V9.S[2]
 
-tail338:
+tail347:
 	ADD R9, R8
 	VMOVI $0, V10.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V10.S[0]
 	CMP $1, R7
-	BEQ tail339
+	BEQ tail348
 	VLD1.P 4(R12), V10.S[1]
 	CMP $2, R7
-	BEQ tail339
+	BEQ tail348
 	VLD1.P 4(R12), V10.S[2]
 
-tail339:
+tail348:
 	ADD R9, R8
 	VMOVI $0, V11.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V11.S[0]
 	CMP $1, R7
-	BEQ tail340
+	BEQ tail349
 	VLD1.P 4(R12), V11.S[1]
 	CMP $2, R7
-	BEQ tail340
+	BEQ tail349
 	VLD1.P 4(R12), V11.S[2]
 
-tail340:
+tail349:
 	ADD R9, R8
 	VMOVI $0, V12.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V12.S[0]
 	CMP $1, R7
-	BEQ tail341
+	BEQ tail350
 	VLD1.P 4(R12), V12.S[1]
 	CMP $2, R7
-	BEQ tail341
+	BEQ tail350
 	VLD1.P 4(R12), V12.S[2]
 
-tail341:
+tail350:
 	ADD R9, R8
 	VMOVI $0, V13.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V13.S[0]
 	CMP $1, R7
-	BEQ tail342
+	BEQ tail351
 	VLD1.P 4(R12), V13.S[1]
 	CMP $2, R7
-	BEQ tail342
+	BEQ tail351
 	VLD1.P 4(R12), V13.S[2]
 
-tail342:
+tail351:
 	ADD R9, R8
 	VMOVI $0, V14.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V14.S[0]
 	CMP $1, R7
-	BEQ tail343
+	BEQ tail352
 	VLD1.P 4(R12), V14.S[1]
 	CMP $2, R7
-	BEQ tail343
+	BEQ tail352
 	VLD1.P 4(R12), V14.S[2]
 
-tail343:
+tail352:
 	ADD R9, R8
 	VMOVI $0, V15.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V15.S[0]
 	CMP $1, R7
-	BEQ tail344
+	BEQ tail353
 	VLD1.P 4(R12), V15.S[1]
 	CMP $2, R7
-	BEQ tail344
+	BEQ tail353
 	VLD1.P 4(R12), V15.S[2]
 
-tail344:
+tail353:
 	ADD R9, R8
 	WORD $0x6e281c00 // eor v0, v0, v8
 	WORD $0x6e291c21 // eor v1, v1, v9
@@ -47004,99 +47589,99 @@ TEXT ·onEqualBy8TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V8.S[0]
 	CMP $1, R7
-	BEQ tail345
+	BEQ tail354
 	VLD1.P 4(R12), V8.S[1]
 	CMP $2, R7
-	BEQ tail345
+	BEQ tail354
 	VLD1.P 4(R12), V8.S[2]
 
-tail345:
+tail354:
 	ADD R9, R8
 	VMOVI $0, V9.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V9.S[0]
 	CMP $1, R7
-	BEQ tail346
+	BEQ tail355
 	VLD1.P 4(R12), V9.S[1]
 	CMP $2, R7
-	BEQ tail346
+	BEQ tail355
 	VLD1.P 4(R12), V9.S[2]
 
-tail346:
+tail355:
 	ADD R9, R8
 	VMOVI $0, V10.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V10.S[0]
 	CMP $1, R7
-	BEQ tail347
+	BEQ tail356
 	VLD1.P 4(R12), V10.S[1]
 	CMP $2, R7
-	BEQ tail347
+	BEQ tail356
 	VLD1.P 4(R12), V10.S[2]
 
-tail347:
+tail356:
 	ADD R9, R8
 	VMOVI $0, V11.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V11.S[0]
 	CMP $1, R7
-	BEQ tail348
+	BEQ tail357
 	VLD1.P 4(R12), V11.S[1]
 	CMP $2, R7
-	BEQ tail348
+	BEQ tail357
 	VLD1.P 4(R12), V11.S[2]
 
-tail348:
+tail357:
 	ADD R9, R8
 	VMOVI $0, V12.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V12.S[0]
 	CMP $1, R7
-	BEQ tail349
+	BEQ tail358
 	VLD1.P 4(R12), V12.S[1]
 	CMP $2, R7
-	BEQ tail349
+	BEQ tail358
 	VLD1.P 4(R12), V12.S[2]
 
-tail349:
+tail358:
 	ADD R9, R8
 	VMOVI $0, V13.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V13.S[0]
 	CMP $1, R7
-	BEQ tail350
+	BEQ tail359
 	VLD1.P 4(R12), V13.S[1]
 	CMP $2, R7
-	BEQ tail350
+	BEQ tail359
 	VLD1.P 4(R12), V13.S[2]
 
-tail350:
+tail359:
 	ADD R9, R8
 	VMOVI $0, V14.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V14.S[0]
 	CMP $1, R7
-	BEQ tail351
+	BEQ tail360
 	VLD1.P 4(R12), V14.S[1]
 	CMP $2, R7
-	BEQ tail351
+	BEQ tail360
 	VLD1.P 4(R12), V14.S[2]
 
-tail351:
+tail360:
 	ADD R9, R8
 	VMOVI $0, V15.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V15.S[0]
 	CMP $1, R7
-	BEQ tail352
+	BEQ tail361
 	VLD1.P 4(R12), V15.S[1]
 	CMP $2, R7
-	BEQ tail352
+	BEQ tail361
 	VLD1.P 4(R12), V15.S[2]
 
-tail352:
+tail361:
 	ADD R9, R8
-	FMOVQ 1424(R14), F16
+	FMOVQ 1440(R14), F16
 	VMOVI $0, V17.B16
 	WORD $0x4e20e51f // fcmeq v31, v8, v0
 	WORD $0x6e711e1f // bsl v31, v16, v17
@@ -47154,7 +47739,7 @@ TEXT ·onEqualScalarBy8TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V15.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F16
+	FMOVQ 1440(R14), F16
 	VMOVI $0, V17.B16
 	WORD $0x4e20e51f // fcmeq v31, v8, v0
 	WORD $0x6e711e1f // bsl v31, v16, v17
@@ -47200,99 +47785,99 @@ TEXT ·onLessBy8TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V8.S[0]
 	CMP $1, R7
-	BEQ tail353
+	BEQ tail362
 	VLD1.P 4(R12), V8.S[1]
 	CMP $2, R7
-	BEQ tail353
+	BEQ tail362
 	VLD1.P 4(R12), V8.S[2]
 
-tail353:
+tail362:
 	ADD R9, R8
 	VMOVI $0, V9.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V9.S[0]
 	CMP $1, R7
-	BEQ tail354
+	BEQ tail363
 	VLD1.P 4(R12), V9.S[1]
 	CMP $2, R7
-	BEQ tail354
+	BEQ tail363
 	VLD1.P 4(R12), V9.S[2]
 
-tail354:
+tail363:
 	ADD R9, R8
 	VMOVI $0, V10.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V10.S[0]
 	CMP $1, R7
-	BEQ tail355
+	BEQ tail364
 	VLD1.P 4(R12), V10.S[1]
 	CMP $2, R7
-	BEQ tail355
+	BEQ tail364
 	VLD1.P 4(R12), V10.S[2]
 
-tail355:
+tail364:
 	ADD R9, R8
 	VMOVI $0, V11.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V11.S[0]
 	CMP $1, R7
-	BEQ tail356
+	BEQ tail365
 	VLD1.P 4(R12), V11.S[1]
 	CMP $2, R7
-	BEQ tail356
+	BEQ tail365
 	VLD1.P 4(R12), V11.S[2]
 
-tail356:
+tail365:
 	ADD R9, R8
 	VMOVI $0, V12.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V12.S[0]
 	CMP $1, R7
-	BEQ tail357
+	BEQ tail366
 	VLD1.P 4(R12), V12.S[1]
 	CMP $2, R7
-	BEQ tail357
+	BEQ tail366
 	VLD1.P 4(R12), V12.S[2]
 
-tail357:
+tail366:
 	ADD R9, R8
 	VMOVI $0, V13.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V13.S[0]
 	CMP $1, R7
-	BEQ tail358
+	BEQ tail367
 	VLD1.P 4(R12), V13.S[1]
 	CMP $2, R7
-	BEQ tail358
+	BEQ tail367
 	VLD1.P 4(R12), V13.S[2]
 
-tail358:
+tail367:
 	ADD R9, R8
 	VMOVI $0, V14.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V14.S[0]
 	CMP $1, R7
-	BEQ tail359
+	BEQ tail368
 	VLD1.P 4(R12), V14.S[1]
 	CMP $2, R7
-	BEQ tail359
+	BEQ tail368
 	VLD1.P 4(R12), V14.S[2]
 
-tail359:
+tail368:
 	ADD R9, R8
 	VMOVI $0, V15.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V15.S[0]
 	CMP $1, R7
-	BEQ tail360
+	BEQ tail369
 	VLD1.P 4(R12), V15.S[1]
 	CMP $2, R7
-	BEQ tail360
+	BEQ tail369
 	VLD1.P 4(R12), V15.S[2]
 
-tail360:
+tail369:
 	ADD R9, R8
-	FMOVQ 1424(R14), F16
+	FMOVQ 1440(R14), F16
 	VMOVI $0, V17.B16
 	WORD $0x6ea0e51f // fcmgt v31, v8, v0
 	WORD $0x6e711e1f // bsl v31, v16, v17
@@ -47350,7 +47935,7 @@ TEXT ·onLessScalarBy8TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V15.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F16
+	FMOVQ 1440(R14), F16
 	VMOVI $0, V17.B16
 	WORD $0x6ea0e51f // fcmgt v31, v8, v0
 	WORD $0x6e711e1f // bsl v31, v16, v17
@@ -47396,99 +47981,99 @@ TEXT ·onGreaterBy8TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V8.S[0]
 	CMP $1, R7
-	BEQ tail361
+	BEQ tail370
 	VLD1.P 4(R12), V8.S[1]
 	CMP $2, R7
-	BEQ tail361
+	BEQ tail370
 	VLD1.P 4(R12), V8.S[2]
 
-tail361:
+tail370:
 	ADD R9, R8
 	VMOVI $0, V9.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V9.S[0]
 	CMP $1, R7
-	BEQ tail362
+	BEQ tail371
 	VLD1.P 4(R12), V9.S[1]
 	CMP $2, R7
-	BEQ tail362
+	BEQ tail371
 	VLD1.P 4(R12), V9.S[2]
 
-tail362:
+tail371:
 	ADD R9, R8
 	VMOVI $0, V10.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V10.S[0]
 	CMP $1, R7
-	BEQ tail363
+	BEQ tail372
 	VLD1.P 4(R12), V10.S[1]
 	CMP $2, R7
-	BEQ tail363
+	BEQ tail372
 	VLD1.P 4(R12), V10.S[2]
 
-tail363:
+tail372:
 	ADD R9, R8
 	VMOVI $0, V11.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V11.S[0]
 	CMP $1, R7
-	BEQ tail364
+	BEQ tail373
 	VLD1.P 4(R12), V11.S[1]
 	CMP $2, R7
-	BEQ tail364
+	BEQ tail373
 	VLD1.P 4(R12), V11.S[2]
 
-tail364:
+tail373:
 	ADD R9, R8
 	VMOVI $0, V12.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V12.S[0]
 	CMP $1, R7
-	BEQ tail365
+	BEQ tail374
 	VLD1.P 4(R12), V12.S[1]
 	CMP $2, R7
-	BEQ tail365
+	BEQ tail374
 	VLD1.P 4(R12), V12.S[2]
 
-tail365:
+tail374:
 	ADD R9, R8
 	VMOVI $0, V13.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V13.S[0]
 	CMP $1, R7
-	BEQ tail366
+	BEQ tail375
 	VLD1.P 4(R12), V13.S[1]
 	CMP $2, R7
-	BEQ tail366
+	BEQ tail375
 	VLD1.P 4(R12), V13.S[2]
 
-tail366:
+tail375:
 	ADD R9, R8
 	VMOVI $0, V14.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V14.S[0]
 	CMP $1, R7
-	BEQ tail367
+	BEQ tail376
 	VLD1.P 4(R12), V14.S[1]
 	CMP $2, R7
-	BEQ tail367
+	BEQ tail376
 	VLD1.P 4(R12), V14.S[2]
 
-tail367:
+tail376:
 	ADD R9, R8
 	VMOVI $0, V15.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V15.S[0]
 	CMP $1, R7
-	BEQ tail368
+	BEQ tail377
 	VLD1.P 4(R12), V15.S[1]
 	CMP $2, R7
-	BEQ tail368
+	BEQ tail377
 	VLD1.P 4(R12), V15.S[2]
 
-tail368:
+tail377:
 	ADD R9, R8
-	FMOVQ 1424(R14), F16
+	FMOVQ 1440(R14), F16
 	VMOVI $0, V17.B16
 	WORD $0x6ea8e41f // fcmgt v31, v0, v8
 	WORD $0x6e711e1f // bsl v31, v16, v17
@@ -47546,7 +48131,7 @@ TEXT ·onGreaterScalarBy8TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V15.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F16
+	FMOVQ 1440(R14), F16
 	VMOVI $0, V17.B16
 	WORD $0x6ea8e41f // fcmgt v31, v0, v8
 	WORD $0x6e711e1f // bsl v31, v16, v17
@@ -47592,99 +48177,99 @@ TEXT ·onLessEqualBy8TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V8.S[0]
 	CMP $1, R7
-	BEQ tail369
+	BEQ tail378
 	VLD1.P 4(R12), V8.S[1]
 	CMP $2, R7
-	BEQ tail369
+	BEQ tail378
 	VLD1.P 4(R12), V8.S[2]
 
-tail369:
+tail378:
 	ADD R9, R8
 	VMOVI $0, V9.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V9.S[0]
 	CMP $1, R7
-	BEQ tail370
+	BEQ tail379
 	VLD1.P 4(R12), V9.S[1]
 	CMP $2, R7
-	BEQ tail370
+	BEQ tail379
 	VLD1.P 4(R12), V9.S[2]
 
-tail370:
+tail379:
 	ADD R9, R8
 	VMOVI $0, V10.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V10.S[0]
 	CMP $1, R7
-	BEQ tail371
+	BEQ tail380
 	VLD1.P 4(R12), V10.S[1]
 	CMP $2, R7
-	BEQ tail371
+	BEQ tail380
 	VLD1.P 4(R12), V10.S[2]
 
-tail371:
+tail380:
 	ADD R9, R8
 	VMOVI $0, V11.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V11.S[0]
 	CMP $1, R7
-	BEQ tail372
+	BEQ tail381
 	VLD1.P 4(R12), V11.S[1]
 	CMP $2, R7
-	BEQ tail372
+	BEQ tail381
 	VLD1.P 4(R12), V11.S[2]
 
-tail372:
+tail381:
 	ADD R9, R8
 	VMOVI $0, V12.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V12.S[0]
 	CMP $1, R7
-	BEQ tail373
+	BEQ tail382
 	VLD1.P 4(R12), V12.S[1]
 	CMP $2, R7
-	BEQ tail373
+	BEQ tail382
 	VLD1.P 4(R12), V12.S[2]
 
-tail373:
+tail382:
 	ADD R9, R8
 	VMOVI $0, V13.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V13.S[0]
 	CMP $1, R7
-	BEQ tail374
+	BEQ tail383
 	VLD1.P 4(R12), V13.S[1]
 	CMP $2, R7
-	BEQ tail374
+	BEQ tail383
 	VLD1.P 4(R12), V13.S[2]
 
-tail374:
+tail383:
 	ADD R9, R8
 	VMOVI $0, V14.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V14.S[0]
 	CMP $1, R7
-	BEQ tail375
+	BEQ tail384
 	VLD1.P 4(R12), V14.S[1]
 	CMP $2, R7
-	BEQ tail375
+	BEQ tail384
 	VLD1.P 4(R12), V14.S[2]
 
-tail375:
+tail384:
 	ADD R9, R8
 	VMOVI $0, V15.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V15.S[0]
 	CMP $1, R7
-	BEQ tail376
+	BEQ tail385
 	VLD1.P 4(R12), V15.S[1]
 	CMP $2, R7
-	BEQ tail376
+	BEQ tail385
 	VLD1.P 4(R12), V15.S[2]
 
-tail376:
+tail385:
 	ADD R9, R8
-	FMOVQ 1424(R14), F16
+	FMOVQ 1440(R14), F16
 	VMOVI $0, V17.B16
 	WORD $0x6e20e51f // fcmge v31, v8, v0
 	WORD $0x6e711e1f // bsl v31, v16, v17
@@ -47742,7 +48327,7 @@ TEXT ·onLessEqualScalarBy8TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V15.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F16
+	FMOVQ 1440(R14), F16
 	VMOVI $0, V17.B16
 	WORD $0x6e20e51f // fcmge v31, v8, v0
 	WORD $0x6e711e1f // bsl v31, v16, v17
@@ -47788,99 +48373,99 @@ TEXT ·onGreaterEqualBy8TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V8.S[0]
 	CMP $1, R7
-	BEQ tail377
+	BEQ tail386
 	VLD1.P 4(R12), V8.S[1]
 	CMP $2, R7
-	BEQ tail377
+	BEQ tail386
 	VLD1.P 4(R12), V8.S[2]
 
-tail377:
+tail386:
 	ADD R9, R8
 	VMOVI $0, V9.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V9.S[0]
 	CMP $1, R7
-	BEQ tail378
+	BEQ tail387
 	VLD1.P 4(R12), V9.S[1]
 	CMP $2, R7
-	BEQ tail378
+	BEQ tail387
 	VLD1.P 4(R12), V9.S[2]
 
-tail378:
+tail387:
 	ADD R9, R8
 	VMOVI $0, V10.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V10.S[0]
 	CMP $1, R7
-	BEQ tail379
+	BEQ tail388
 	VLD1.P 4(R12), V10.S[1]
 	CMP $2, R7
-	BEQ tail379
+	BEQ tail388
 	VLD1.P 4(R12), V10.S[2]
 
-tail379:
+tail388:
 	ADD R9, R8
 	VMOVI $0, V11.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V11.S[0]
 	CMP $1, R7
-	BEQ tail380
+	BEQ tail389
 	VLD1.P 4(R12), V11.S[1]
 	CMP $2, R7
-	BEQ tail380
+	BEQ tail389
 	VLD1.P 4(R12), V11.S[2]
 
-tail380:
+tail389:
 	ADD R9, R8
 	VMOVI $0, V12.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V12.S[0]
 	CMP $1, R7
-	BEQ tail381
+	BEQ tail390
 	VLD1.P 4(R12), V12.S[1]
 	CMP $2, R7
-	BEQ tail381
+	BEQ tail390
 	VLD1.P 4(R12), V12.S[2]
 
-tail381:
+tail390:
 	ADD R9, R8
 	VMOVI $0, V13.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V13.S[0]
 	CMP $1, R7
-	BEQ tail382
+	BEQ tail391
 	VLD1.P 4(R12), V13.S[1]
 	CMP $2, R7
-	BEQ tail382
+	BEQ tail391
 	VLD1.P 4(R12), V13.S[2]
 
-tail382:
+tail391:
 	ADD R9, R8
 	VMOVI $0, V14.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V14.S[0]
 	CMP $1, R7
-	BEQ tail383
+	BEQ tail392
 	VLD1.P 4(R12), V14.S[1]
 	CMP $2, R7
-	BEQ tail383
+	BEQ tail392
 	VLD1.P 4(R12), V14.S[2]
 
-tail383:
+tail392:
 	ADD R9, R8
 	VMOVI $0, V15.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V15.S[0]
 	CMP $1, R7
-	BEQ tail384
+	BEQ tail393
 	VLD1.P 4(R12), V15.S[1]
 	CMP $2, R7
-	BEQ tail384
+	BEQ tail393
 	VLD1.P 4(R12), V15.S[2]
 
-tail384:
+tail393:
 	ADD R9, R8
-	FMOVQ 1424(R14), F16
+	FMOVQ 1440(R14), F16
 	VMOVI $0, V17.B16
 	WORD $0x6e28e41f // fcmge v31, v0, v8
 	WORD $0x6e711e1f // bsl v31, v16, v17
@@ -47938,7 +48523,7 @@ TEXT ·onGreaterEqualScalarBy8TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V15.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F16
+	FMOVQ 1440(R14), F16
 	VMOVI $0, V17.B16
 	WORD $0x6e28e41f // fcmge v31, v0, v8
 	WORD $0x6e711e1f // bsl v31, v16, v17
@@ -47984,97 +48569,97 @@ TEXT ·onAddIntBy8TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V8.S[0]
 	CMP $1, R7
-	BEQ tail385
+	BEQ tail394
 	VLD1.P 4(R12), V8.S[1]
 	CMP $2, R7
-	BEQ tail385
+	BEQ tail394
 	VLD1.P 4(R12), V8.S[2]
 
-tail385:
+tail394:
 	ADD R9, R8
 	VMOVI $0, V9.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V9.S[0]
 	CMP $1, R7
-	BEQ tail386
+	BEQ tail395
 	VLD1.P 4(R12), V9.S[1]
 	CMP $2, R7
-	BEQ tail386
+	BEQ tail395
 	VLD1.P 4(R12), V9.S[2]
 
-tail386:
+tail395:
 	ADD R9, R8
 	VMOVI $0, V10.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V10.S[0]
 	CMP $1, R7
-	BEQ tail387
+	BEQ tail396
 	VLD1.P 4(R12), V10.S[1]
 	CMP $2, R7
-	BEQ tail387
+	BEQ tail396
 	VLD1.P 4(R12), V10.S[2]
 
-tail387:
+tail396:
 	ADD R9, R8
 	VMOVI $0, V11.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V11.S[0]
 	CMP $1, R7
-	BEQ tail388
+	BEQ tail397
 	VLD1.P 4(R12), V11.S[1]
 	CMP $2, R7
-	BEQ tail388
+	BEQ tail397
 	VLD1.P 4(R12), V11.S[2]
 
-tail388:
+tail397:
 	ADD R9, R8
 	VMOVI $0, V12.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V12.S[0]
 	CMP $1, R7
-	BEQ tail389
+	BEQ tail398
 	VLD1.P 4(R12), V12.S[1]
 	CMP $2, R7
-	BEQ tail389
+	BEQ tail398
 	VLD1.P 4(R12), V12.S[2]
 
-tail389:
+tail398:
 	ADD R9, R8
 	VMOVI $0, V13.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V13.S[0]
 	CMP $1, R7
-	BEQ tail390
+	BEQ tail399
 	VLD1.P 4(R12), V13.S[1]
 	CMP $2, R7
-	BEQ tail390
+	BEQ tail399
 	VLD1.P 4(R12), V13.S[2]
 
-tail390:
+tail399:
 	ADD R9, R8
 	VMOVI $0, V14.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V14.S[0]
 	CMP $1, R7
-	BEQ tail391
+	BEQ tail400
 	VLD1.P 4(R12), V14.S[1]
 	CMP $2, R7
-	BEQ tail391
+	BEQ tail400
 	VLD1.P 4(R12), V14.S[2]
 
-tail391:
+tail400:
 	ADD R9, R8
 	VMOVI $0, V15.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V15.S[0]
 	CMP $1, R7
-	BEQ tail392
+	BEQ tail401
 	VLD1.P 4(R12), V15.S[1]
 	CMP $2, R7
-	BEQ tail392
+	BEQ tail401
 	VLD1.P 4(R12), V15.S[2]
 
-tail392:
+tail401:
 	ADD R9, R8
 	WORD $0x4ea88400 // add v0, v0, v8
 	WORD $0x4ea98421 // add v1, v1, v9
@@ -48144,99 +48729,99 @@ TEXT ·onEqualIntBy8TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V8.S[0]
 	CMP $1, R7
-	BEQ tail393
+	BEQ tail402
 	VLD1.P 4(R12), V8.S[1]
 	CMP $2, R7
-	BEQ tail393
+	BEQ tail402
 	VLD1.P 4(R12), V8.S[2]
 
-tail393:
+tail402:
 	ADD R9, R8
 	VMOVI $0, V9.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V9.S[0]
 	CMP $1, R7
-	BEQ tail394
+	BEQ tail403
 	VLD1.P 4(R12), V9.S[1]
 	CMP $2, R7
-	BEQ tail394
+	BEQ tail403
 	VLD1.P 4(R12), V9.S[2]
 
-tail394:
+tail403:
 	ADD R9, R8
 	VMOVI $0, V10.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V10.S[0]
 	CMP $1, R7
-	BEQ tail395
+	BEQ tail404
 	VLD1.P 4(R12), V10.S[1]
 	CMP $2, R7
-	BEQ tail395
+	BEQ tail404
 	VLD1.P 4(R12), V10.S[2]
 
-tail395:
+tail404:
 	ADD R9, R8
 	VMOVI $0, V11.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V11.S[0]
 	CMP $1, R7
-	BEQ tail396
+	BEQ tail405
 	VLD1.P 4(R12), V11.S[1]
 	CMP $2, R7
-	BEQ tail396
+	BEQ tail405
 	VLD1.P 4(R12), V11.S[2]
 
-tail396:
+tail405:
 	ADD R9, R8
 	VMOVI $0, V12.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V12.S[0]
 	CMP $1, R7
-	BEQ tail397
+	BEQ tail406
 	VLD1.P 4(R12), V12.S[1]
 	CMP $2, R7
-	BEQ tail397
+	BEQ tail406
 	VLD1.P 4(R12), V12.S[2]
 
-tail397:
+tail406:
 	ADD R9, R8
 	VMOVI $0, V13.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V13.S[0]
 	CMP $1, R7
-	BEQ tail398
+	BEQ tail407
 	VLD1.P 4(R12), V13.S[1]
 	CMP $2, R7
-	BEQ tail398
+	BEQ tail407
 	VLD1.P 4(R12), V13.S[2]
 
-tail398:
+tail407:
 	ADD R9, R8
 	VMOVI $0, V14.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V14.S[0]
 	CMP $1, R7
-	BEQ tail399
+	BEQ tail408
 	VLD1.P 4(R12), V14.S[1]
 	CMP $2, R7
-	BEQ tail399
+	BEQ tail408
 	VLD1.P 4(R12), V14.S[2]
 
-tail399:
+tail408:
 	ADD R9, R8
 	VMOVI $0, V15.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V15.S[0]
 	CMP $1, R7
-	BEQ tail400
+	BEQ tail409
 	VLD1.P 4(R12), V15.S[1]
 	CMP $2, R7
-	BEQ tail400
+	BEQ tail409
 	VLD1.P 4(R12), V15.S[2]
 
-tail400:
+tail409:
 	ADD R9, R8
-	FMOVQ 1424(R14), F16
+	FMOVQ 1440(R14), F16
 	VMOVI $0, V17.B16
 	WORD $0x6ea08d1f // cmeq v31, v8, v0
 	WORD $0x6e711e1f // bsl v31, v16, v17
@@ -48294,7 +48879,7 @@ TEXT ·onEqualIntScalarBy8TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V15.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F16
+	FMOVQ 1440(R14), F16
 	VMOVI $0, V17.B16
 	WORD $0x6ea08d1f // cmeq v31, v8, v0
 	WORD $0x6e711e1f // bsl v31, v16, v17
@@ -48340,99 +48925,99 @@ TEXT ·onLessIntBy8TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V8.S[0]
 	CMP $1, R7
-	BEQ tail401
+	BEQ tail410
 	VLD1.P 4(R12), V8.S[1]
 	CMP $2, R7
-	BEQ tail401
+	BEQ tail410
 	VLD1.P 4(R12), V8.S[2]
 
-tail401:
+tail410:
 	ADD R9, R8
 	VMOVI $0, V9.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V9.S[0]
 	CMP $1, R7
-	BEQ tail402
+	BEQ tail411
 	VLD1.P 4(R12), V9.S[1]
 	CMP $2, R7
-	BEQ tail402
+	BEQ tail411
 	VLD1.P 4(R12), V9.S[2]
 
-tail402:
+tail411:
 	ADD R9, R8
 	VMOVI $0, V10.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V10.S[0]
 	CMP $1, R7
-	BEQ tail403
+	BEQ tail412
 	VLD1.P 4(R12), V10.S[1]
 	CMP $2, R7
-	BEQ tail403
+	BEQ tail412
 	VLD1.P 4(R12), V10.S[2]
 
-tail403:
+tail412:
 	ADD R9, R8
 	VMOVI $0, V11.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V11.S[0]
 	CMP $1, R7
-	BEQ tail404
+	BEQ tail413
 	VLD1.P 4(R12), V11.S[1]
 	CMP $2, R7
-	BEQ tail404
+	BEQ tail413
 	VLD1.P 4(R12), V11.S[2]
 
-tail404:
+tail413:
 	ADD R9, R8
 	VMOVI $0, V12.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V12.S[0]
 	CMP $1, R7
-	BEQ tail405
+	BEQ tail414
 	VLD1.P 4(R12), V12.S[1]
 	CMP $2, R7
-	BEQ tail405
+	BEQ tail414
 	VLD1.P 4(R12), V12.S[2]
 
-tail405:
+tail414:
 	ADD R9, R8
 	VMOVI $0, V13.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V13.S[0]
 	CMP $1, R7
-	BEQ tail406
+	BEQ tail415
 	VLD1.P 4(R12), V13.S[1]
 	CMP $2, R7
-	BEQ tail406
+	BEQ tail415
 	VLD1.P 4(R12), V13.S[2]
 
-tail406:
+tail415:
 	ADD R9, R8
 	VMOVI $0, V14.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V14.S[0]
 	CMP $1, R7
-	BEQ tail407
+	BEQ tail416
 	VLD1.P 4(R12), V14.S[1]
 	CMP $2, R7
-	BEQ tail407
+	BEQ tail416
 	VLD1.P 4(R12), V14.S[2]
 
-tail407:
+tail416:
 	ADD R9, R8
 	VMOVI $0, V15.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V15.S[0]
 	CMP $1, R7
-	BEQ tail408
+	BEQ tail417
 	VLD1.P 4(R12), V15.S[1]
 	CMP $2, R7
-	BEQ tail408
+	BEQ tail417
 	VLD1.P 4(R12), V15.S[2]
 
-tail408:
+tail417:
 	ADD R9, R8
-	FMOVQ 1424(R14), F16
+	FMOVQ 1440(R14), F16
 	VMOVI $0, V17.B16
 	WORD $0x4ea0351f // cmgt v31, v8, v0
 	WORD $0x6e711e1f // bsl v31, v16, v17
@@ -48490,7 +49075,7 @@ TEXT ·onLessIntScalarBy8TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V15.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F16
+	FMOVQ 1440(R14), F16
 	VMOVI $0, V17.B16
 	WORD $0x4ea0351f // cmgt v31, v8, v0
 	WORD $0x6e711e1f // bsl v31, v16, v17
@@ -48536,99 +49121,99 @@ TEXT ·onGreaterIntBy8TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V8.S[0]
 	CMP $1, R7
-	BEQ tail409
+	BEQ tail418
 	VLD1.P 4(R12), V8.S[1]
 	CMP $2, R7
-	BEQ tail409
+	BEQ tail418
 	VLD1.P 4(R12), V8.S[2]
 
-tail409:
+tail418:
 	ADD R9, R8
 	VMOVI $0, V9.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V9.S[0]
 	CMP $1, R7
-	BEQ tail410
+	BEQ tail419
 	VLD1.P 4(R12), V9.S[1]
 	CMP $2, R7
-	BEQ tail410
+	BEQ tail419
 	VLD1.P 4(R12), V9.S[2]
 
-tail410:
+tail419:
 	ADD R9, R8
 	VMOVI $0, V10.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V10.S[0]
 	CMP $1, R7
-	BEQ tail411
+	BEQ tail420
 	VLD1.P 4(R12), V10.S[1]
 	CMP $2, R7
-	BEQ tail411
+	BEQ tail420
 	VLD1.P 4(R12), V10.S[2]
 
-tail411:
+tail420:
 	ADD R9, R8
 	VMOVI $0, V11.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V11.S[0]
 	CMP $1, R7
-	BEQ tail412
+	BEQ tail421
 	VLD1.P 4(R12), V11.S[1]
 	CMP $2, R7
-	BEQ tail412
+	BEQ tail421
 	VLD1.P 4(R12), V11.S[2]
 
-tail412:
+tail421:
 	ADD R9, R8
 	VMOVI $0, V12.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V12.S[0]
 	CMP $1, R7
-	BEQ tail413
+	BEQ tail422
 	VLD1.P 4(R12), V12.S[1]
 	CMP $2, R7
-	BEQ tail413
+	BEQ tail422
 	VLD1.P 4(R12), V12.S[2]
 
-tail413:
+tail422:
 	ADD R9, R8
 	VMOVI $0, V13.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V13.S[0]
 	CMP $1, R7
-	BEQ tail414
+	BEQ tail423
 	VLD1.P 4(R12), V13.S[1]
 	CMP $2, R7
-	BEQ tail414
+	BEQ tail423
 	VLD1.P 4(R12), V13.S[2]
 
-tail414:
+tail423:
 	ADD R9, R8
 	VMOVI $0, V14.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V14.S[0]
 	CMP $1, R7
-	BEQ tail415
+	BEQ tail424
 	VLD1.P 4(R12), V14.S[1]
 	CMP $2, R7
-	BEQ tail415
+	BEQ tail424
 	VLD1.P 4(R12), V14.S[2]
 
-tail415:
+tail424:
 	ADD R9, R8
 	VMOVI $0, V15.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V15.S[0]
 	CMP $1, R7
-	BEQ tail416
+	BEQ tail425
 	VLD1.P 4(R12), V15.S[1]
 	CMP $2, R7
-	BEQ tail416
+	BEQ tail425
 	VLD1.P 4(R12), V15.S[2]
 
-tail416:
+tail425:
 	ADD R9, R8
-	FMOVQ 1424(R14), F16
+	FMOVQ 1440(R14), F16
 	VMOVI $0, V17.B16
 	WORD $0x4ea8341f // cmgt v31, v0, v8
 	WORD $0x6e711e1f // bsl v31, v16, v17
@@ -48686,7 +49271,7 @@ TEXT ·onGreaterIntScalarBy8TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V15.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F16
+	FMOVQ 1440(R14), F16
 	VMOVI $0, V17.B16
 	WORD $0x4ea8341f // cmgt v31, v0, v8
 	WORD $0x6e711e1f // bsl v31, v16, v17
@@ -48732,49 +49317,49 @@ TEXT ·onLoadBy4TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V0.S[0]
 	CMP $1, R7
-	BEQ tail417
+	BEQ tail426
 	VLD1.P 4(R12), V0.S[1]
 	CMP $2, R7
-	BEQ tail417
+	BEQ tail426
 	VLD1.P 4(R12), V0.S[2]
 
-tail417:
+tail426:
 	ADD R9, R8
 	VMOVI $0, V1.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V1.S[0]
 	CMP $1, R7
-	BEQ tail418
+	BEQ tail427
 	VLD1.P 4(R12), V1.S[1]
 	CMP $2, R7
-	BEQ tail418
+	BEQ tail427
 	VLD1.P 4(R12), V1.S[2]
 
-tail418:
+tail427:
 	ADD R9, R8
 	VMOVI $0, V2.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V2.S[0]
 	CMP $1, R7
-	BEQ tail419
+	BEQ tail428
 	VLD1.P 4(R12), V2.S[1]
 	CMP $2, R7
-	BEQ tail419
+	BEQ tail428
 	VLD1.P 4(R12), V2.S[2]
 
-tail419:
+tail428:
 	ADD R9, R8
 	VMOVI $0, V3.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V3.S[0]
 	CMP $1, R7
-	BEQ tail420
+	BEQ tail429
 	VLD1.P 4(R12), V3.S[1]
 	CMP $2, R7
-	BEQ tail420
+	BEQ tail429
 	VLD1.P 4(R12), V3.S[2]
 
-tail420:
+tail429:
 	ADD R9, R8
 	ADD $48, R0
 	MOVD 0(R0), R8
@@ -48820,52 +49405,52 @@ TEXT ·onLoadFloat16By4TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 2(R12), V0.H[0]
 	CMP $1, R7
-	BEQ tail421
+	BEQ tail430
 	VLD1.P 2(R12), V0.H[1]
 	CMP $2, R7
-	BEQ tail421
+	BEQ tail430
 	VLD1.P 2(R12), V0.H[2]
 
-tail421:
+tail430:
 	WORD $0x0e217800 // fcvtl v0, v0
 	ADD R9, R8
 	VMOVI $0, V1.B16
 	ADD $0, R8, R12
 	VLD1.P 2(R12), V1.H[0]
 	CMP $1, R7
-	BEQ tail422
+	BEQ tail431
 	VLD1.P 2(R12), V1.H[1]
 	CMP $2, R7
-	BEQ tail422
+	BEQ tail431
 	VLD1.P 2(R12), V1.H[2]
 
-tail422:
+tail431:
 	WORD $0x0e217821 // fcvtl v1, v1
 	ADD R9, R8
 	VMOVI $0, V2.B16
 	ADD $0, R8, R12
 	VLD1.P 2(R12), V2.H[0]
 	CMP $1, R7
-	BEQ tail423
+	BEQ tail432
 	VLD1.P 2(R12), V2.H[1]
 	CMP $2, R7
-	BEQ tail423
+	BEQ tail432
 	VLD1.P 2(R12), V2.H[2]
 
-tail423:
+tail432:
 	WORD $0x0e217842 // fcvtl v2, v2
 	ADD R9, R8
 	VMOVI $0, V3.B16
 	ADD $0, R8, R12
 	VLD1.P 2(R12), V3.H[0]
 	CMP $1, R7
-	BEQ tail424
+	BEQ tail433
 	VLD1.P 2(R12), V3.H[1]
 	CMP $2, R7
-	BEQ tail424
+	BEQ tail433
 	VLD1.P 2(R12), V3.H[2]
 
-tail424:
+tail433:
 	WORD $0x0e217863 // fcvtl v3, v3
 	ADD R9, R8
 	ADD $48, R0
@@ -48924,52 +49509,52 @@ TEXT ·onLoadBFloat16By4TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 2(R12), V4.H[0]
 	CMP $1, R7
-	BEQ tail425
+	BEQ tail434
 	VLD1.P 2(R12), V4.H[1]
 	CMP $2, R7
-	BEQ tail425
+	BEQ tail434
 	VLD1.P 2(R12), V4.H[2]
 
-tail425:
+tail434:
 	WORD $0x2f10a484 // uxtl.4s v4, v4
 	ADD R9, R8
 	VMOVI $0, V5.B16
 	ADD $0, R8, R12
 	VLD1.P 2(R12), V5.H[0]
 	CMP $1, R7
-	BEQ tail426
+	BEQ tail435
 	VLD1.P 2(R12), V5.H[1]
 	CMP $2, R7
-	BEQ tail426
+	BEQ tail435
 	VLD1.P 2(R12), V5.H[2]
 
-tail426:
+tail435:
 	WORD $0x2f10a4a5 // uxtl.4s v5, v5
 	ADD R9, R8
 	VMOVI $0, V6.B16
 	ADD $0, R8, R12
 	VLD1.P 2(R12), V6.H[0]
 	CMP $1, R7
-	BEQ tail427
+	BEQ tail436
 	VLD1.P 2(R12), V6.H[1]
 	CMP $2, R7
-	BEQ tail427
+	BEQ tail436
 	VLD1.P 2(R12), V6.H[2]
 
-tail427:
+tail436:
 	WORD $0x2f10a4c6 // uxtl.4s v6, v6
 	ADD R9, R8
 	VMOVI $0, V7.B16
 	ADD $0, R8, R12
 	VLD1.P 2(R12), V7.H[0]
 	CMP $1, R7
-	BEQ tail428
+	BEQ tail437
 	VLD1.P 2(R12), V7.H[1]
 	CMP $2, R7
-	BEQ tail428
+	BEQ tail437
 	VLD1.P 2(R12), V7.H[2]
 
-tail428:
+tail437:
 	WORD $0x2f10a4e7 // uxtl.4s v7, v7
 	ADD R9, R8
 	WORD $0x4f305480 // shl #16 v0, v4
@@ -49024,13 +49609,13 @@ TEXT ·onLoadBoolBy4TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 1(R12), V4.B[0]
 	CMP $1, R7
-	BEQ tail429
+	BEQ tail438
 	VLD1.P 1(R12), V4.B[1]
 	CMP $2, R7
-	BEQ tail429
+	BEQ tail438
 	VLD1.P 1(R12), V4.B[2]
 
-tail429:
+tail438:
 	WORD $0x2f08a484 // uxtl.8h v4, v4
 	WORD $0x2f10a484 // uxtl.4s v4, v4
 	ADD R9, R8
@@ -49038,13 +49623,13 @@ tail429:
 	ADD $0, R8, R12
 	VLD1.P 1(R12), V5.B[0]
 	CMP $1, R7
-	BEQ tail430
+	BEQ tail439
 	VLD1.P 1(R12), V5.B[1]
 	CMP $2, R7
-	BEQ tail430
+	BEQ tail439
 	VLD1.P 1(R12), V5.B[2]
 
-tail430:
+tail439:
 	WORD $0x2f08a4a5 // uxtl.8h v5, v5
 	WORD $0x2f10a4a5 // uxtl.4s v5, v5
 	ADD R9, R8
@@ -49052,13 +49637,13 @@ tail430:
 	ADD $0, R8, R12
 	VLD1.P 1(R12), V6.B[0]
 	CMP $1, R7
-	BEQ tail431
+	BEQ tail440
 	VLD1.P 1(R12), V6.B[1]
 	CMP $2, R7
-	BEQ tail431
+	BEQ tail440
 	VLD1.P 1(R12), V6.B[2]
 
-tail431:
+tail440:
 	WORD $0x2f08a4c6 // uxtl.8h v6, v6
 	WORD $0x2f10a4c6 // uxtl.4s v6, v6
 	ADD R9, R8
@@ -49066,19 +49651,19 @@ tail431:
 	ADD $0, R8, R12
 	VLD1.P 1(R12), V7.B[0]
 	CMP $1, R7
-	BEQ tail432
+	BEQ tail441
 	VLD1.P 1(R12), V7.B[1]
 	CMP $2, R7
-	BEQ tail432
+	BEQ tail441
 	VLD1.P 1(R12), V7.B[2]
 
-tail432:
+tail441:
 	WORD $0x2f08a4e7 // uxtl.8h v7, v7
 	WORD $0x2f10a4e7 // uxtl.4s v7, v7
 	ADD R9, R8
 	VMOVI $0, V8.B16
 	VMOVI $0, V9.B16
-	FMOVQ 1424(R14), F10
+	FMOVQ 1440(R14), F10
 	WORD $0x6ea48d1f // cmeq v31, v8, v4
 	WORD $0x6e6a1d3f // bsl v31, v9, v10
 	VMOV V31.B16, V0.B16
@@ -49117,7 +49702,7 @@ TEXT ·onLoadBoolScalarBy4TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VMOVI $0, V8.B16
 	VMOVI $0, V9.B16
-	FMOVQ 1424(R14), F10
+	FMOVQ 1440(R14), F10
 	WORD $0x6ea48d1f // cmeq v31, v8, v4
 	WORD $0x6e6a1d3f // bsl v31, v9, v10
 	VMOV V31.B16, V0.B16
@@ -49149,46 +49734,46 @@ TEXT ·onStoreBy4TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VST1.P V0.S[0], 4(R12)
 	CMP $1, R7
-	BEQ tail433
+	BEQ tail442
 	VST1.P V0.S[1], 4(R12)
 	CMP $2, R7
-	BEQ tail433
+	BEQ tail442
 	VST1.P V0.S[2], 4(R12)
 
-tail433:
+tail442:
 	ADD R9, R8
 	ADD $0, R8, R12
 	VST1.P V1.S[0], 4(R12)
 	CMP $1, R7
-	BEQ tail434
+	BEQ tail443
 	VST1.P V1.S[1], 4(R12)
 	CMP $2, R7
-	BEQ tail434
+	BEQ tail443
 	VST1.P V1.S[2], 4(R12)
 
-tail434:
+tail443:
 	ADD R9, R8
 	ADD $0, R8, R12
 	VST1.P V2.S[0], 4(R12)
 	CMP $1, R7
-	BEQ tail435
+	BEQ tail444
 	VST1.P V2.S[1], 4(R12)
 	CMP $2, R7
-	BEQ tail435
+	BEQ tail444
 	VST1.P V2.S[2], 4(R12)
 
-tail435:
+tail444:
 	ADD R9, R8
 	ADD $0, R8, R12
 	VST1.P V3.S[0], 4(R12)
 	CMP $1, R7
-	BEQ tail436
+	BEQ tail445
 	VST1.P V3.S[1], 4(R12)
 	CMP $2, R7
-	BEQ tail436
+	BEQ tail445
 	VST1.P V3.S[2], 4(R12)
 
-tail436:
+tail445:
 	ADD R9, R8
 	ADD $48, R0
 	MOVD 0(R0), R8
@@ -49210,49 +49795,49 @@ TEXT ·onStoreFloat16By4TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VST1.P V31.H[0], 2(R12)
 	CMP $1, R7
-	BEQ tail437
+	BEQ tail446
 	VST1.P V31.H[1], 2(R12)
 	CMP $2, R7
-	BEQ tail437
+	BEQ tail446
 	VST1.P V31.H[2], 2(R12)
 
-tail437:
+tail446:
 	ADD R9, R8
 	WORD $0x0e21683f // fcvtn v31, v1
 	ADD $0, R8, R12
 	VST1.P V31.H[0], 2(R12)
 	CMP $1, R7
-	BEQ tail438
+	BEQ tail447
 	VST1.P V31.H[1], 2(R12)
 	CMP $2, R7
-	BEQ tail438
+	BEQ tail447
 	VST1.P V31.H[2], 2(R12)
 
-tail438:
+tail447:
 	ADD R9, R8
 	WORD $0x0e21685f // fcvtn v31, v2
 	ADD $0, R8, R12
 	VST1.P V31.H[0], 2(R12)
 	CMP $1, R7
-	BEQ tail439
+	BEQ tail448
 	VST1.P V31.H[1], 2(R12)
 	CMP $2, R7
-	BEQ tail439
+	BEQ tail448
 	VST1.P V31.H[2], 2(R12)
 
-tail439:
+tail448:
 	ADD R9, R8
 	WORD $0x0e21687f // fcvtn v31, v3
 	ADD $0, R8, R12
 	VST1.P V31.H[0], 2(R12)
 	CMP $1, R7
-	BEQ tail440
+	BEQ tail449
 	VST1.P V31.H[1], 2(R12)
 	CMP $2, R7
-	BEQ tail440
+	BEQ tail449
 	VST1.P V31.H[2], 2(R12)
 
-tail440:
+tail449:
 	ADD R9, R8
 	ADD $48, R0
 	MOVD 0(R0), R8
@@ -49286,13 +49871,13 @@ TEXT ·onStoreBFloat16By4TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VST1.P V31.H[0], 2(R12)
 	CMP $1, R7
-	BEQ tail441
+	BEQ tail450
 	VST1.P V31.H[1], 2(R12)
 	CMP $2, R7
-	BEQ tail441
+	BEQ tail450
 	VST1.P V31.H[2], 2(R12)
 
-tail441:
+tail450:
 	ADD R9, R8
 	WORD $0x6f300425 // ushr #16 v5, v1
 	FMOVQ 1360(R14), F6
@@ -49310,13 +49895,13 @@ tail441:
 	ADD $0, R8, R12
 	VST1.P V31.H[0], 2(R12)
 	CMP $1, R7
-	BEQ tail442
+	BEQ tail451
 	VST1.P V31.H[1], 2(R12)
 	CMP $2, R7
-	BEQ tail442
+	BEQ tail451
 	VST1.P V31.H[2], 2(R12)
 
-tail442:
+tail451:
 	ADD R9, R8
 	WORD $0x6f300446 // ushr #16 v6, v2
 	FMOVQ 1360(R14), F4
@@ -49334,13 +49919,13 @@ tail442:
 	ADD $0, R8, R12
 	VST1.P V31.H[0], 2(R12)
 	CMP $1, R7
-	BEQ tail443
+	BEQ tail452
 	VST1.P V31.H[1], 2(R12)
 	CMP $2, R7
-	BEQ tail443
+	BEQ tail452
 	VST1.P V31.H[2], 2(R12)
 
-tail443:
+tail452:
 	ADD R9, R8
 	WORD $0x6f300464 // ushr #16 v4, v3
 	FMOVQ 1360(R14), F5
@@ -49358,13 +49943,13 @@ tail443:
 	ADD $0, R8, R12
 	VST1.P V31.H[0], 2(R12)
 	CMP $1, R7
-	BEQ tail444
+	BEQ tail453
 	VST1.P V31.H[1], 2(R12)
 	CMP $2, R7
-	BEQ tail444
+	BEQ tail453
 	VST1.P V31.H[2], 2(R12)
 
-tail444:
+tail453:
 	ADD R9, R8
 	ADD $48, R0
 	MOVD 0(R0), R8
@@ -49388,13 +49973,13 @@ TEXT ·onStoreBoolBy4TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VST1.P V31.B[0], 1(R12)
 	CMP $1, R7
-	BEQ tail445
+	BEQ tail454
 	VST1.P V31.B[1], 1(R12)
 	CMP $2, R7
-	BEQ tail445
+	BEQ tail454
 	VST1.P V31.B[2], 1(R12)
 
-tail445:
+tail454:
 	ADD R9, R8
 	WORD $0x6f210424 // ushr #31 v4, v1
 	WORD $0x0e61289f // xtn.4h v31, v4
@@ -49402,13 +49987,13 @@ tail445:
 	ADD $0, R8, R12
 	VST1.P V31.B[0], 1(R12)
 	CMP $1, R7
-	BEQ tail446
+	BEQ tail455
 	VST1.P V31.B[1], 1(R12)
 	CMP $2, R7
-	BEQ tail446
+	BEQ tail455
 	VST1.P V31.B[2], 1(R12)
 
-tail446:
+tail455:
 	ADD R9, R8
 	WORD $0x6f210444 // ushr #31 v4, v2
 	WORD $0x0e61289f // xtn.4h v31, v4
@@ -49416,13 +50001,13 @@ tail446:
 	ADD $0, R8, R12
 	VST1.P V31.B[0], 1(R12)
 	CMP $1, R7
-	BEQ tail447
+	BEQ tail456
 	VST1.P V31.B[1], 1(R12)
 	CMP $2, R7
-	BEQ tail447
+	BEQ tail456
 	VST1.P V31.B[2], 1(R12)
 
-tail447:
+tail456:
 	ADD R9, R8
 	WORD $0x6f210464 // ushr #31 v4, v3
 	WORD $0x0e61289f // xtn.4h v31, v4
@@ -49430,13 +50015,13 @@ tail447:
 	ADD $0, R8, R12
 	VST1.P V31.B[0], 1(R12)
 	CMP $1, R7
-	BEQ tail448
+	BEQ tail457
 	VST1.P V31.B[1], 1(R12)
 	CMP $2, R7
-	BEQ tail448
+	BEQ tail457
 	VST1.P V31.B[2], 1(R12)
 
-tail448:
+tail457:
 	ADD R9, R8
 	ADD $48, R0
 	MOVD 0(R0), R8
@@ -49482,13 +50067,13 @@ TEXT ·onFoldAddBy4TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R10, R12
 	VLD1.P 4(R12), V4.S[0]
 	CMP $1, R7
-	BEQ tail449
+	BEQ tail458
 	VLD1.P 4(R12), V4.S[1]
 	CMP $2, R7
-	BEQ tail449
+	BEQ tail458
 	VLD1.P 4(R12), V4.S[2]
 
-tail449:
+tail458:
 	VLD1R (R8), [V5.S4]
 	VEXT $8, V4.B16, V4.B16, V6.B16
 	WORD $0x4e24d4c4 // fadd v4, v6, v4
@@ -49519,13 +50104,13 @@ TEXT ·onFoldMaxBy4TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R10, R12
 	VLD1.P 4(R12), V4.S[0]
 	CMP $1, R7
-	BEQ tail450
+	BEQ tail459
 	VLD1.P 4(R12), V4.S[1]
 	CMP $2, R7
-	BEQ tail450
+	BEQ tail459
 	VLD1.P 4(R12), V4.S[2]
 
-tail450:
+tail459:
 	VLD1R (R8), [V5.S4]
 	VEXT $8, V4.B16, V4.B16, V6.B16
 	WORD $0x4e24f4c4 // fmax v4, v6, v4
@@ -49565,13 +50150,13 @@ TEXT ·onFoldMinBy4TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R10, R12
 	VLD1.P 4(R12), V4.S[0]
 	CMP $1, R7
-	BEQ tail451
+	BEQ tail460
 	VLD1.P 4(R12), V4.S[1]
 	CMP $2, R7
-	BEQ tail451
+	BEQ tail460
 	VLD1.P 4(R12), V4.S[2]
 
-tail451:
+tail460:
 	VLD1R (R8), [V5.S4]
 	VEXT $8, V4.B16, V4.B16, V6.B16
 	WORD $0x4ea4f4c4 // fmin v4, v6, v4
@@ -49608,49 +50193,49 @@ TEXT ·onAddBy4TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V4.S[0]
 	CMP $1, R7
-	BEQ tail452
+	BEQ tail461
 	VLD1.P 4(R12), V4.S[1]
 	CMP $2, R7
-	BEQ tail452
+	BEQ tail461
 	VLD1.P 4(R12), V4.S[2]
 
-tail452:
+tail461:
 	ADD R9, R8
 	VMOVI $0, V5.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V5.S[0]
 	CMP $1, R7
-	BEQ tail453
+	BEQ tail462
 	VLD1.P 4(R12), V5.S[1]
 	CMP $2, R7
-	BEQ tail453
+	BEQ tail462
 	VLD1.P 4(R12), V5.S[2]
 
-tail453:
+tail462:
 	ADD R9, R8
 	VMOVI $0, V6.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V6.S[0]
 	CMP $1, R7
-	BEQ tail454
+	BEQ tail463
 	VLD1.P 4(R12), V6.S[1]
 	CMP $2, R7
-	BEQ tail454
+	BEQ tail463
 	VLD1.P 4(R12), V6.S[2]
 
-tail454:
+tail463:
 	ADD R9, R8
 	VMOVI $0, V7.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V7.S[0]
 	CMP $1, R7
-	BEQ tail455
+	BEQ tail464
 	VLD1.P 4(R12), V7.S[1]
 	CMP $2, R7
-	BEQ tail455
+	BEQ tail464
 	VLD1.P 4(R12), V7.S[2]
 
-tail455:
+tail464:
 	ADD R9, R8
 	WORD $0x4e24d400 // fadd v0, v0, v4
 	WORD $0x4e25d421 // fadd v1, v1, v5
@@ -49704,49 +50289,49 @@ TEXT ·onSubBy4TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V4.S[0]
 	CMP $1, R7
-	BEQ tail456
+	BEQ tail465
 	VLD1.P 4(R12), V4.S[1]
 	CMP $2, R7
-	BEQ tail456
+	BEQ tail465
 	VLD1.P 4(R12), V4.S[2]
 
-tail456:
+tail465:
 	ADD R9, R8
 	VMOVI $0, V5.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V5.S[0]
 	CMP $1, R7
-	BEQ tail457
+	BEQ tail466
 	VLD1.P 4(R12), V5.S[1]
 	CMP $2, R7
-	BEQ tail457
+	BEQ tail466
 	VLD1.P 4(R12), V5.S[2]
 
-tail457:
+tail466:
 	ADD R9, R8
 	VMOVI $0, V6.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V6.S[0]
 	CMP $1, R7
-	BEQ tail458
+	BEQ tail467
 	VLD1.P 4(R12), V6.S[1]
 	CMP $2, R7
-	BEQ tail458
+	BEQ tail467
 	VLD1.P 4(R12), V6.S[2]
 
-tail458:
+tail467:
 	ADD R9, R8
 	VMOVI $0, V7.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V7.S[0]
 	CMP $1, R7
-	BEQ tail459
+	BEQ tail468
 	VLD1.P 4(R12), V7.S[1]
 	CMP $2, R7
-	BEQ tail459
+	BEQ tail468
 	VLD1.P 4(R12), V7.S[2]
 
-tail459:
+tail468:
 	ADD R9, R8
 	WORD $0x4ea4d400 // fsub v0, v0, v4
 	WORD $0x4ea5d421 // fsub v1, v1, v5
@@ -49800,49 +50385,49 @@ TEXT ·onSubFromBy4TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V4.S[0]
 	CMP $1, R7
-	BEQ tail460
+	BEQ tail469
 	VLD1.P 4(R12), V4.S[1]
 	CMP $2, R7
-	BEQ tail460
+	BEQ tail469
 	VLD1.P 4(R12), V4.S[2]
 
-tail460:
+tail469:
 	ADD R9, R8
 	VMOVI $0, V5.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V5.S[0]
 	CMP $1, R7
-	BEQ tail461
+	BEQ tail470
 	VLD1.P 4(R12), V5.S[1]
 	CMP $2, R7
-	BEQ tail461
+	BEQ tail470
 	VLD1.P 4(R12), V5.S[2]
 
-tail461:
+tail470:
 	ADD R9, R8
 	VMOVI $0, V6.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V6.S[0]
 	CMP $1, R7
-	BEQ tail462
+	BEQ tail471
 	VLD1.P 4(R12), V6.S[1]
 	CMP $2, R7
-	BEQ tail462
+	BEQ tail471
 	VLD1.P 4(R12), V6.S[2]
 
-tail462:
+tail471:
 	ADD R9, R8
 	VMOVI $0, V7.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V7.S[0]
 	CMP $1, R7
-	BEQ tail463
+	BEQ tail472
 	VLD1.P 4(R12), V7.S[1]
 	CMP $2, R7
-	BEQ tail463
+	BEQ tail472
 	VLD1.P 4(R12), V7.S[2]
 
-tail463:
+tail472:
 	ADD R9, R8
 	WORD $0x4ea0d480 // fsub v0, v4, v0
 	WORD $0x4ea1d4a1 // fsub v1, v5, v1
@@ -49896,49 +50481,49 @@ TEXT ·onMulBy4TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V4.S[0]
 	CMP $1, R7
-	BEQ tail464
+	BEQ tail473
 	VLD1.P 4(R12), V4.S[1]
 	CMP $2, R7
-	BEQ tail464
+	BEQ tail473
 	VLD1.P 4(R12), V4.S[2]
 
-tail464:
+tail473:
 	ADD R9, R8
 	VMOVI $0, V5.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V5.S[0]
 	CMP $1, R7
-	BEQ tail465
+	BEQ tail474
 	VLD1.P 4(R12), V5.S[1]
 	CMP $2, R7
-	BEQ tail465
+	BEQ tail474
 	VLD1.P 4(R12), V5.S[2]
 
-tail465:
+tail474:
 	ADD R9, R8
 	VMOVI $0, V6.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V6.S[0]
 	CMP $1, R7
-	BEQ tail466
+	BEQ tail475
 	VLD1.P 4(R12), V6.S[1]
 	CMP $2, R7
-	BEQ tail466
+	BEQ tail475
 	VLD1.P 4(R12), V6.S[2]
 
-tail466:
+tail475:
 	ADD R9, R8
 	VMOVI $0, V7.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V7.S[0]
 	CMP $1, R7
-	BEQ tail467
+	BEQ tail476
 	VLD1.P 4(R12), V7.S[1]
 	CMP $2, R7
-	BEQ tail467
+	BEQ tail476
 	VLD1.P 4(R12), V7.S[2]
 
-tail467:
+tail476:
 	ADD R9, R8
 	WORD $0x6e24dc00 // fmul v0, v0, v4
 	WORD $0x6e25dc21 // fmul v1, v1, v5
@@ -49992,49 +50577,49 @@ TEXT ·onDivBy4TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V4.S[0]
 	CMP $1, R7
-	BEQ tail468
+	BEQ tail477
 	VLD1.P 4(R12), V4.S[1]
 	CMP $2, R7
-	BEQ tail468
+	BEQ tail477
 	VLD1.P 4(R12), V4.S[2]
 
-tail468:
+tail477:
 	ADD R9, R8
 	VMOVI $0, V5.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V5.S[0]
 	CMP $1, R7
-	BEQ tail469
+	BEQ tail478
 	VLD1.P 4(R12), V5.S[1]
 	CMP $2, R7
-	BEQ tail469
+	BEQ tail478
 	VLD1.P 4(R12), V5.S[2]
 
-tail469:
+tail478:
 	ADD R9, R8
 	VMOVI $0, V6.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V6.S[0]
 	CMP $1, R7
-	BEQ tail470
+	BEQ tail479
 	VLD1.P 4(R12), V6.S[1]
 	CMP $2, R7
-	BEQ tail470
+	BEQ tail479
 	VLD1.P 4(R12), V6.S[2]
 
-tail470:
+tail479:
 	ADD R9, R8
 	VMOVI $0, V7.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V7.S[0]
 	CMP $1, R7
-	BEQ tail471
+	BEQ tail480
 	VLD1.P 4(R12), V7.S[1]
 	CMP $2, R7
-	BEQ tail471
+	BEQ tail480
 	VLD1.P 4(R12), V7.S[2]
 
-tail471:
+tail480:
 	ADD R9, R8
 	WORD $0x6e24fc00 // fdiv v0, v0, v4
 	WORD $0x6e25fc21 // fdiv v1, v1, v5
@@ -50088,49 +50673,49 @@ TEXT ·onDivIntoBy4TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V4.S[0]
 	CMP $1, R7
-	BEQ tail472
+	BEQ tail481
 	VLD1.P 4(R12), V4.S[1]
 	CMP $2, R7
-	BEQ tail472
+	BEQ tail481
 	VLD1.P 4(R12), V4.S[2]
 
-tail472:
+tail481:
 	ADD R9, R8
 	VMOVI $0, V5.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V5.S[0]
 	CMP $1, R7
-	BEQ tail473
+	BEQ tail482
 	VLD1.P 4(R12), V5.S[1]
 	CMP $2, R7
-	BEQ tail473
+	BEQ tail482
 	VLD1.P 4(R12), V5.S[2]
 
-tail473:
+tail482:
 	ADD R9, R8
 	VMOVI $0, V6.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V6.S[0]
 	CMP $1, R7
-	BEQ tail474
+	BEQ tail483
 	VLD1.P 4(R12), V6.S[1]
 	CMP $2, R7
-	BEQ tail474
+	BEQ tail483
 	VLD1.P 4(R12), V6.S[2]
 
-tail474:
+tail483:
 	ADD R9, R8
 	VMOVI $0, V7.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V7.S[0]
 	CMP $1, R7
-	BEQ tail475
+	BEQ tail484
 	VLD1.P 4(R12), V7.S[1]
 	CMP $2, R7
-	BEQ tail475
+	BEQ tail484
 	VLD1.P 4(R12), V7.S[2]
 
-tail475:
+tail484:
 	ADD R9, R8
 	WORD $0x6e20fc80 // fdiv v0, v4, v0
 	WORD $0x6e21fca1 // fdiv v1, v5, v1
@@ -50184,49 +50769,49 @@ TEXT ·onMaxBy4TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V4.S[0]
 	CMP $1, R7
-	BEQ tail476
+	BEQ tail485
 	VLD1.P 4(R12), V4.S[1]
 	CMP $2, R7
-	BEQ tail476
+	BEQ tail485
 	VLD1.P 4(R12), V4.S[2]
 
-tail476:
+tail485:
 	ADD R9, R8
 	VMOVI $0, V5.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V5.S[0]
 	CMP $1, R7
-	BEQ tail477
+	BEQ tail486
 	VLD1.P 4(R12), V5.S[1]
 	CMP $2, R7
-	BEQ tail477
+	BEQ tail486
 	VLD1.P 4(R12), V5.S[2]
 
-tail477:
+tail486:
 	ADD R9, R8
 	VMOVI $0, V6.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V6.S[0]
 	CMP $1, R7
-	BEQ tail478
+	BEQ tail487
 	VLD1.P 4(R12), V6.S[1]
 	CMP $2, R7
-	BEQ tail478
+	BEQ tail487
 	VLD1.P 4(R12), V6.S[2]
 
-tail478:
+tail487:
 	ADD R9, R8
 	VMOVI $0, V7.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V7.S[0]
 	CMP $1, R7
-	BEQ tail479
+	BEQ tail488
 	VLD1.P 4(R12), V7.S[1]
 	CMP $2, R7
-	BEQ tail479
+	BEQ tail488
 	VLD1.P 4(R12), V7.S[2]
 
-tail479:
+tail488:
 	ADD R9, R8
 	WORD $0x4e24f404 // fmax v4, v0, v4
 	WORD $0x4e25f425 // fmax v5, v1, v5
@@ -50304,49 +50889,49 @@ TEXT ·onMinBy4TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V4.S[0]
 	CMP $1, R7
-	BEQ tail480
+	BEQ tail489
 	VLD1.P 4(R12), V4.S[1]
 	CMP $2, R7
-	BEQ tail480
+	BEQ tail489
 	VLD1.P 4(R12), V4.S[2]
 
-tail480:
+tail489:
 	ADD R9, R8
 	VMOVI $0, V5.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V5.S[0]
 	CMP $1, R7
-	BEQ tail481
+	BEQ tail490
 	VLD1.P 4(R12), V5.S[1]
 	CMP $2, R7
-	BEQ tail481
+	BEQ tail490
 	VLD1.P 4(R12), V5.S[2]
 
-tail481:
+tail490:
 	ADD R9, R8
 	VMOVI $0, V6.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V6.S[0]
 	CMP $1, R7
-	BEQ tail482
+	BEQ tail491
 	VLD1.P 4(R12), V6.S[1]
 	CMP $2, R7
-	BEQ tail482
+	BEQ tail491
 	VLD1.P 4(R12), V6.S[2]
 
-tail482:
+tail491:
 	ADD R9, R8
 	VMOVI $0, V7.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V7.S[0]
 	CMP $1, R7
-	BEQ tail483
+	BEQ tail492
 	VLD1.P 4(R12), V7.S[1]
 	CMP $2, R7
-	BEQ tail483
+	BEQ tail492
 	VLD1.P 4(R12), V7.S[2]
 
-tail483:
+tail492:
 	ADD R9, R8
 	WORD $0x4ea4f404 // fmin v4, v0, v4
 	WORD $0x4ea5f425 // fmin v5, v1, v5
@@ -50424,49 +51009,49 @@ TEXT ·onAndBy4TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V4.S[0]
 	CMP $1, R7
-	BEQ tail484
+	BEQ tail493
 	VLD1.P 4(R12), V4.S[1]
 	CMP $2, R7
-	BEQ tail484
+	BEQ tail493
 	VLD1.P 4(R12), V4.S[2]
 
-tail484:
+tail493:
 	ADD R9, R8
 	VMOVI $0, V5.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V5.S[0]
 	CMP $1, R7
-	BEQ tail485
+	BEQ tail494
 	VLD1.P 4(R12), V5.S[1]
 	CMP $2, R7
-	BEQ tail485
+	BEQ tail494
 	VLD1.P 4(R12), V5.S[2]
 
-tail485:
+tail494:
 	ADD R9, R8
 	VMOVI $0, V6.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V6.S[0]
 	CMP $1, R7
-	BEQ tail486
+	BEQ tail495
 	VLD1.P 4(R12), V6.S[1]
 	CMP $2, R7
-	BEQ tail486
+	BEQ tail495
 	VLD1.P 4(R12), V6.S[2]
 
-tail486:
+tail495:
 	ADD R9, R8
 	VMOVI $0, V7.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V7.S[0]
 	CMP $1, R7
-	BEQ tail487
+	BEQ tail496
 	VLD1.P 4(R12), V7.S[1]
 	CMP $2, R7
-	BEQ tail487
+	BEQ tail496
 	VLD1.P 4(R12), V7.S[2]
 
-tail487:
+tail496:
 	ADD R9, R8
 	WORD $0x4e241c00 // and v0, v0, v4
 	WORD $0x4e251c21 // and v1, v1, v5
@@ -50520,49 +51105,49 @@ TEXT ·onOrBy4TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V4.S[0]
 	CMP $1, R7
-	BEQ tail488
+	BEQ tail497
 	VLD1.P 4(R12), V4.S[1]
 	CMP $2, R7
-	BEQ tail488
+	BEQ tail497
 	VLD1.P 4(R12), V4.S[2]
 
-tail488:
+tail497:
 	ADD R9, R8
 	VMOVI $0, V5.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V5.S[0]
 	CMP $1, R7
-	BEQ tail489
+	BEQ tail498
 	VLD1.P 4(R12), V5.S[1]
 	CMP $2, R7
-	BEQ tail489
+	BEQ tail498
 	VLD1.P 4(R12), V5.S[2]
 
-tail489:
+tail498:
 	ADD R9, R8
 	VMOVI $0, V6.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V6.S[0]
 	CMP $1, R7
-	BEQ tail490
+	BEQ tail499
 	VLD1.P 4(R12), V6.S[1]
 	CMP $2, R7
-	BEQ tail490
+	BEQ tail499
 	VLD1.P 4(R12), V6.S[2]
 
-tail490:
+tail499:
 	ADD R9, R8
 	VMOVI $0, V7.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V7.S[0]
 	CMP $1, R7
-	BEQ tail491
+	BEQ tail500
 	VLD1.P 4(R12), V7.S[1]
 	CMP $2, R7
-	BEQ tail491
+	BEQ tail500
 	VLD1.P 4(R12), V7.S[2]
 
-tail491:
+tail500:
 	ADD R9, R8
 	WORD $0x4ea41c00 // orr v0, v0, v4
 	WORD $0x4ea51c21 // orr v1, v1, v5
@@ -50616,49 +51201,49 @@ TEXT ·onXorBy4TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V4.S[0]
 	CMP $1, R7
-	BEQ tail492
+	BEQ tail501
 	VLD1.P 4(R12), V4.S[1]
 	CMP $2, R7
-	BEQ tail492
+	BEQ tail501
 	VLD1.P 4(R12), V4.S[2]
 
-tail492:
+tail501:
 	ADD R9, R8
 	VMOVI $0, V5.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V5.S[0]
 	CMP $1, R7
-	BEQ tail493
+	BEQ tail502
 	VLD1.P 4(R12), V5.S[1]
 	CMP $2, R7
-	BEQ tail493
+	BEQ tail502
 	VLD1.P 4(R12), V5.S[2]
 
-tail493:
+tail502:
 	ADD R9, R8
 	VMOVI $0, V6.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V6.S[0]
 	CMP $1, R7
-	BEQ tail494
+	BEQ tail503
 	VLD1.P 4(R12), V6.S[1]
 	CMP $2, R7
-	BEQ tail494
+	BEQ tail503
 	VLD1.P 4(R12), V6.S[2]
 
-tail494:
+tail503:
 	ADD R9, R8
 	VMOVI $0, V7.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V7.S[0]
 	CMP $1, R7
-	BEQ tail495
+	BEQ tail504
 	VLD1.P 4(R12), V7.S[1]
 	CMP $2, R7
-	BEQ tail495
+	BEQ tail504
 	VLD1.P 4(R12), V7.S[2]
 
-tail495:
+tail504:
 	ADD R9, R8
 	WORD $0x6e241c00 // eor v0, v0, v4
 	WORD $0x6e251c21 // eor v1, v1, v5
@@ -50712,51 +51297,51 @@ TEXT ·onEqualBy4TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V4.S[0]
 	CMP $1, R7
-	BEQ tail496
+	BEQ tail505
 	VLD1.P 4(R12), V4.S[1]
 	CMP $2, R7
-	BEQ tail496
+	BEQ tail505
 	VLD1.P 4(R12), V4.S[2]
 
-tail496:
+tail505:
 	ADD R9, R8
 	VMOVI $0, V5.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V5.S[0]
 	CMP $1, R7
-	BEQ tail497
+	BEQ tail506
 	VLD1.P 4(R12), V5.S[1]
 	CMP $2, R7
-	BEQ tail497
+	BEQ tail506
 	VLD1.P 4(R12), V5.S[2]
 
-tail497:
+tail506:
 	ADD R9, R8
 	VMOVI $0, V6.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V6.S[0]
 	CMP $1, R7
-	BEQ tail498
+	BEQ tail507
 	VLD1.P 4(R12), V6.S[1]
 	CMP $2, R7
-	BEQ tail498
+	BEQ tail507
 	VLD1.P 4(R12), V6.S[2]
 
-tail498:
+tail507:
 	ADD R9, R8
 	VMOVI $0, V7.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V7.S[0]
 	CMP $1, R7
-	BEQ tail499
+	BEQ tail508
 	VLD1.P 4(R12), V7.S[1]
 	CMP $2, R7
-	BEQ tail499
+	BEQ tail508
 	VLD1.P 4(R12), V7.S[2]
 
-tail499:
+tail508:
 	ADD R9, R8
-	FMOVQ 1424(R14), F8
+	FMOVQ 1440(R14), F8
 	VMOVI $0, V9.B16
 	WORD $0x4e20e49f // fcmeq v31, v4, v0
 	WORD $0x6e691d1f // bsl v31, v8, v9
@@ -50794,7 +51379,7 @@ TEXT ·onEqualScalarBy4TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V7.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F8
+	FMOVQ 1440(R14), F8
 	VMOVI $0, V9.B16
 	WORD $0x4e20e49f // fcmeq v31, v4, v0
 	WORD $0x6e691d1f // bsl v31, v8, v9
@@ -50828,51 +51413,51 @@ TEXT ·onLessBy4TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V4.S[0]
 	CMP $1, R7
-	BEQ tail500
+	BEQ tail509
 	VLD1.P 4(R12), V4.S[1]
 	CMP $2, R7
-	BEQ tail500
+	BEQ tail509
 	VLD1.P 4(R12), V4.S[2]
 
-tail500:
+tail509:
 	ADD R9, R8
 	VMOVI $0, V5.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V5.S[0]
 	CMP $1, R7
-	BEQ tail501
+	BEQ tail510
 	VLD1.P 4(R12), V5.S[1]
 	CMP $2, R7
-	BEQ tail501
+	BEQ tail510
 	VLD1.P 4(R12), V5.S[2]
 
-tail501:
+tail510:
 	ADD R9, R8
 	VMOVI $0, V6.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V6.S[0]
 	CMP $1, R7
-	BEQ tail502
+	BEQ tail511
 	VLD1.P 4(R12), V6.S[1]
 	CMP $2, R7
-	BEQ tail502
+	BEQ tail511
 	VLD1.P 4(R12), V6.S[2]
 
-tail502:
+tail511:
 	ADD R9, R8
 	VMOVI $0, V7.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V7.S[0]
 	CMP $1, R7
-	BEQ tail503
+	BEQ tail512
 	VLD1.P 4(R12), V7.S[1]
 	CMP $2, R7
-	BEQ tail503
+	BEQ tail512
 	VLD1.P 4(R12), V7.S[2]
 
-tail503:
+tail512:
 	ADD R9, R8
-	FMOVQ 1424(R14), F8
+	FMOVQ 1440(R14), F8
 	VMOVI $0, V9.B16
 	WORD $0x6ea0e49f // fcmgt v31, v4, v0
 	WORD $0x6e691d1f // bsl v31, v8, v9
@@ -50910,7 +51495,7 @@ TEXT ·onLessScalarBy4TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V7.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F8
+	FMOVQ 1440(R14), F8
 	VMOVI $0, V9.B16
 	WORD $0x6ea0e49f // fcmgt v31, v4, v0
 	WORD $0x6e691d1f // bsl v31, v8, v9
@@ -50944,51 +51529,51 @@ TEXT ·onGreaterBy4TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V4.S[0]
 	CMP $1, R7
-	BEQ tail504
+	BEQ tail513
 	VLD1.P 4(R12), V4.S[1]
 	CMP $2, R7
-	BEQ tail504
+	BEQ tail513
 	VLD1.P 4(R12), V4.S[2]
 
-tail504:
+tail513:
 	ADD R9, R8
 	VMOVI $0, V5.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V5.S[0]
 	CMP $1, R7
-	BEQ tail505
+	BEQ tail514
 	VLD1.P 4(R12), V5.S[1]
 	CMP $2, R7
-	BEQ tail505
+	BEQ tail514
 	VLD1.P 4(R12), V5.S[2]
 
-tail505:
+tail514:
 	ADD R9, R8
 	VMOVI $0, V6.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V6.S[0]
 	CMP $1, R7
-	BEQ tail506
+	BEQ tail515
 	VLD1.P 4(R12), V6.S[1]
 	CMP $2, R7
-	BEQ tail506
+	BEQ tail515
 	VLD1.P 4(R12), V6.S[2]
 
-tail506:
+tail515:
 	ADD R9, R8
 	VMOVI $0, V7.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V7.S[0]
 	CMP $1, R7
-	BEQ tail507
+	BEQ tail516
 	VLD1.P 4(R12), V7.S[1]
 	CMP $2, R7
-	BEQ tail507
+	BEQ tail516
 	VLD1.P 4(R12), V7.S[2]
 
-tail507:
+tail516:
 	ADD R9, R8
-	FMOVQ 1424(R14), F8
+	FMOVQ 1440(R14), F8
 	VMOVI $0, V9.B16
 	WORD $0x6ea4e41f // fcmgt v31, v0, v4
 	WORD $0x6e691d1f // bsl v31, v8, v9
@@ -51026,7 +51611,7 @@ TEXT ·onGreaterScalarBy4TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V7.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F8
+	FMOVQ 1440(R14), F8
 	VMOVI $0, V9.B16
 	WORD $0x6ea4e41f // fcmgt v31, v0, v4
 	WORD $0x6e691d1f // bsl v31, v8, v9
@@ -51060,51 +51645,51 @@ TEXT ·onLessEqualBy4TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V4.S[0]
 	CMP $1, R7
-	BEQ tail508
+	BEQ tail517
 	VLD1.P 4(R12), V4.S[1]
 	CMP $2, R7
-	BEQ tail508
+	BEQ tail517
 	VLD1.P 4(R12), V4.S[2]
 
-tail508:
+tail517:
 	ADD R9, R8
 	VMOVI $0, V5.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V5.S[0]
 	CMP $1, R7
-	BEQ tail509
+	BEQ tail518
 	VLD1.P 4(R12), V5.S[1]
 	CMP $2, R7
-	BEQ tail509
+	BEQ tail518
 	VLD1.P 4(R12), V5.S[2]
 
-tail509:
+tail518:
 	ADD R9, R8
 	VMOVI $0, V6.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V6.S[0]
 	CMP $1, R7
-	BEQ tail510
+	BEQ tail519
 	VLD1.P 4(R12), V6.S[1]
 	CMP $2, R7
-	BEQ tail510
+	BEQ tail519
 	VLD1.P 4(R12), V6.S[2]
 
-tail510:
+tail519:
 	ADD R9, R8
 	VMOVI $0, V7.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V7.S[0]
 	CMP $1, R7
-	BEQ tail511
+	BEQ tail520
 	VLD1.P 4(R12), V7.S[1]
 	CMP $2, R7
-	BEQ tail511
+	BEQ tail520
 	VLD1.P 4(R12), V7.S[2]
 
-tail511:
+tail520:
 	ADD R9, R8
-	FMOVQ 1424(R14), F8
+	FMOVQ 1440(R14), F8
 	VMOVI $0, V9.B16
 	WORD $0x6e20e49f // fcmge v31, v4, v0
 	WORD $0x6e691d1f // bsl v31, v8, v9
@@ -51142,7 +51727,7 @@ TEXT ·onLessEqualScalarBy4TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V7.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F8
+	FMOVQ 1440(R14), F8
 	VMOVI $0, V9.B16
 	WORD $0x6e20e49f // fcmge v31, v4, v0
 	WORD $0x6e691d1f // bsl v31, v8, v9
@@ -51176,51 +51761,51 @@ TEXT ·onGreaterEqualBy4TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V4.S[0]
 	CMP $1, R7
-	BEQ tail512
+	BEQ tail521
 	VLD1.P 4(R12), V4.S[1]
 	CMP $2, R7
-	BEQ tail512
+	BEQ tail521
 	VLD1.P 4(R12), V4.S[2]
 
-tail512:
+tail521:
 	ADD R9, R8
 	VMOVI $0, V5.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V5.S[0]
 	CMP $1, R7
-	BEQ tail513
+	BEQ tail522
 	VLD1.P 4(R12), V5.S[1]
 	CMP $2, R7
-	BEQ tail513
+	BEQ tail522
 	VLD1.P 4(R12), V5.S[2]
 
-tail513:
+tail522:
 	ADD R9, R8
 	VMOVI $0, V6.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V6.S[0]
 	CMP $1, R7
-	BEQ tail514
+	BEQ tail523
 	VLD1.P 4(R12), V6.S[1]
 	CMP $2, R7
-	BEQ tail514
+	BEQ tail523
 	VLD1.P 4(R12), V6.S[2]
 
-tail514:
+tail523:
 	ADD R9, R8
 	VMOVI $0, V7.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V7.S[0]
 	CMP $1, R7
-	BEQ tail515
+	BEQ tail524
 	VLD1.P 4(R12), V7.S[1]
 	CMP $2, R7
-	BEQ tail515
+	BEQ tail524
 	VLD1.P 4(R12), V7.S[2]
 
-tail515:
+tail524:
 	ADD R9, R8
-	FMOVQ 1424(R14), F8
+	FMOVQ 1440(R14), F8
 	VMOVI $0, V9.B16
 	WORD $0x6e24e41f // fcmge v31, v0, v4
 	WORD $0x6e691d1f // bsl v31, v8, v9
@@ -51258,7 +51843,7 @@ TEXT ·onGreaterEqualScalarBy4TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V7.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F8
+	FMOVQ 1440(R14), F8
 	VMOVI $0, V9.B16
 	WORD $0x6e24e41f // fcmge v31, v0, v4
 	WORD $0x6e691d1f // bsl v31, v8, v9
@@ -51292,49 +51877,49 @@ TEXT ·onAddIntBy4TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V4.S[0]
 	CMP $1, R7
-	BEQ tail516
+	BEQ tail525
 	VLD1.P 4(R12), V4.S[1]
 	CMP $2, R7
-	BEQ tail516
+	BEQ tail525
 	VLD1.P 4(R12), V4.S[2]
 
-tail516:
+tail525:
 	ADD R9, R8
 	VMOVI $0, V5.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V5.S[0]
 	CMP $1, R7
-	BEQ tail517
+	BEQ tail526
 	VLD1.P 4(R12), V5.S[1]
 	CMP $2, R7
-	BEQ tail517
+	BEQ tail526
 	VLD1.P 4(R12), V5.S[2]
 
-tail517:
+tail526:
 	ADD R9, R8
 	VMOVI $0, V6.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V6.S[0]
 	CMP $1, R7
-	BEQ tail518
+	BEQ tail527
 	VLD1.P 4(R12), V6.S[1]
 	CMP $2, R7
-	BEQ tail518
+	BEQ tail527
 	VLD1.P 4(R12), V6.S[2]
 
-tail518:
+tail527:
 	ADD R9, R8
 	VMOVI $0, V7.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V7.S[0]
 	CMP $1, R7
-	BEQ tail519
+	BEQ tail528
 	VLD1.P 4(R12), V7.S[1]
 	CMP $2, R7
-	BEQ tail519
+	BEQ tail528
 	VLD1.P 4(R12), V7.S[2]
 
-tail519:
+tail528:
 	ADD R9, R8
 	WORD $0x4ea48400 // add v0, v0, v4
 	WORD $0x4ea58421 // add v1, v1, v5
@@ -51388,51 +51973,51 @@ TEXT ·onEqualIntBy4TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V4.S[0]
 	CMP $1, R7
-	BEQ tail520
+	BEQ tail529
 	VLD1.P 4(R12), V4.S[1]
 	CMP $2, R7
-	BEQ tail520
+	BEQ tail529
 	VLD1.P 4(R12), V4.S[2]
 
-tail520:
+tail529:
 	ADD R9, R8
 	VMOVI $0, V5.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V5.S[0]
 	CMP $1, R7
-	BEQ tail521
+	BEQ tail530
 	VLD1.P 4(R12), V5.S[1]
 	CMP $2, R7
-	BEQ tail521
+	BEQ tail530
 	VLD1.P 4(R12), V5.S[2]
 
-tail521:
+tail530:
 	ADD R9, R8
 	VMOVI $0, V6.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V6.S[0]
 	CMP $1, R7
-	BEQ tail522
+	BEQ tail531
 	VLD1.P 4(R12), V6.S[1]
 	CMP $2, R7
-	BEQ tail522
+	BEQ tail531
 	VLD1.P 4(R12), V6.S[2]
 
-tail522:
+tail531:
 	ADD R9, R8
 	VMOVI $0, V7.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V7.S[0]
 	CMP $1, R7
-	BEQ tail523
+	BEQ tail532
 	VLD1.P 4(R12), V7.S[1]
 	CMP $2, R7
-	BEQ tail523
+	BEQ tail532
 	VLD1.P 4(R12), V7.S[2]
 
-tail523:
+tail532:
 	ADD R9, R8
-	FMOVQ 1424(R14), F8
+	FMOVQ 1440(R14), F8
 	VMOVI $0, V9.B16
 	WORD $0x6ea08c9f // cmeq v31, v4, v0
 	WORD $0x6e691d1f // bsl v31, v8, v9
@@ -51470,7 +52055,7 @@ TEXT ·onEqualIntScalarBy4TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V7.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F8
+	FMOVQ 1440(R14), F8
 	VMOVI $0, V9.B16
 	WORD $0x6ea08c9f // cmeq v31, v4, v0
 	WORD $0x6e691d1f // bsl v31, v8, v9
@@ -51504,51 +52089,51 @@ TEXT ·onLessIntBy4TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V4.S[0]
 	CMP $1, R7
-	BEQ tail524
+	BEQ tail533
 	VLD1.P 4(R12), V4.S[1]
 	CMP $2, R7
-	BEQ tail524
+	BEQ tail533
 	VLD1.P 4(R12), V4.S[2]
 
-tail524:
+tail533:
 	ADD R9, R8
 	VMOVI $0, V5.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V5.S[0]
 	CMP $1, R7
-	BEQ tail525
+	BEQ tail534
 	VLD1.P 4(R12), V5.S[1]
 	CMP $2, R7
-	BEQ tail525
+	BEQ tail534
 	VLD1.P 4(R12), V5.S[2]
 
-tail525:
+tail534:
 	ADD R9, R8
 	VMOVI $0, V6.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V6.S[0]
 	CMP $1, R7
-	BEQ tail526
+	BEQ tail535
 	VLD1.P 4(R12), V6.S[1]
 	CMP $2, R7
-	BEQ tail526
+	BEQ tail535
 	VLD1.P 4(R12), V6.S[2]
 
-tail526:
+tail535:
 	ADD R9, R8
 	VMOVI $0, V7.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V7.S[0]
 	CMP $1, R7
-	BEQ tail527
+	BEQ tail536
 	VLD1.P 4(R12), V7.S[1]
 	CMP $2, R7
-	BEQ tail527
+	BEQ tail536
 	VLD1.P 4(R12), V7.S[2]
 
-tail527:
+tail536:
 	ADD R9, R8
-	FMOVQ 1424(R14), F8
+	FMOVQ 1440(R14), F8
 	VMOVI $0, V9.B16
 	WORD $0x4ea0349f // cmgt v31, v4, v0
 	WORD $0x6e691d1f // bsl v31, v8, v9
@@ -51586,7 +52171,7 @@ TEXT ·onLessIntScalarBy4TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V7.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F8
+	FMOVQ 1440(R14), F8
 	VMOVI $0, V9.B16
 	WORD $0x4ea0349f // cmgt v31, v4, v0
 	WORD $0x6e691d1f // bsl v31, v8, v9
@@ -51620,51 +52205,51 @@ TEXT ·onGreaterIntBy4TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V4.S[0]
 	CMP $1, R7
-	BEQ tail528
+	BEQ tail537
 	VLD1.P 4(R12), V4.S[1]
 	CMP $2, R7
-	BEQ tail528
+	BEQ tail537
 	VLD1.P 4(R12), V4.S[2]
 
-tail528:
+tail537:
 	ADD R9, R8
 	VMOVI $0, V5.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V5.S[0]
 	CMP $1, R7
-	BEQ tail529
+	BEQ tail538
 	VLD1.P 4(R12), V5.S[1]
 	CMP $2, R7
-	BEQ tail529
+	BEQ tail538
 	VLD1.P 4(R12), V5.S[2]
 
-tail529:
+tail538:
 	ADD R9, R8
 	VMOVI $0, V6.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V6.S[0]
 	CMP $1, R7
-	BEQ tail530
+	BEQ tail539
 	VLD1.P 4(R12), V6.S[1]
 	CMP $2, R7
-	BEQ tail530
+	BEQ tail539
 	VLD1.P 4(R12), V6.S[2]
 
-tail530:
+tail539:
 	ADD R9, R8
 	VMOVI $0, V7.B16
 	ADD $0, R8, R12
 	VLD1.P 4(R12), V7.S[0]
 	CMP $1, R7
-	BEQ tail531
+	BEQ tail540
 	VLD1.P 4(R12), V7.S[1]
 	CMP $2, R7
-	BEQ tail531
+	BEQ tail540
 	VLD1.P 4(R12), V7.S[2]
 
-tail531:
+tail540:
 	ADD R9, R8
-	FMOVQ 1424(R14), F8
+	FMOVQ 1440(R14), F8
 	VMOVI $0, V9.B16
 	WORD $0x4ea4341f // cmgt v31, v0, v4
 	WORD $0x6e691d1f // bsl v31, v8, v9
@@ -51702,7 +52287,7 @@ TEXT ·onGreaterIntScalarBy4TailsNEON(SB), NOSPLIT|NOFRAME, $0-0
 	ADD R9, R8
 	VLD1R (R8), [V7.S4]
 	ADD R9, R8
-	FMOVQ 1424(R14), F8
+	FMOVQ 1440(R14), F8
 	VMOVI $0, V9.B16
 	WORD $0x4ea4341f // cmgt v31, v0, v4
 	WORD $0x6e691d1f // bsl v31, v8, v9
@@ -51895,31 +52480,33 @@ DATA constants<>+1360(SB)/8, $0x00007fff00007fff
 DATA constants<>+1368(SB)/8, $0x00007fff00007fff
 DATA constants<>+1376(SB)/8, $0x0000004000000040
 DATA constants<>+1384(SB)/8, $0x0000004000000040
-DATA constants<>+1392(SB)/8, $0x437f0000437f0000
-DATA constants<>+1400(SB)/8, $0x437f0000437f0000
-DATA constants<>+1408(SB)/8, $0x0000008000000080
-DATA constants<>+1416(SB)/8, $0x0000008000000080
-DATA constants<>+1424(SB)/8, $0xffffffffffffffff
-DATA constants<>+1432(SB)/8, $0xffffffffffffffff
-DATA constants<>+1440(SB)/8, $0xbb53809fbb53809f
-DATA constants<>+1448(SB)/8, $0xbb53809fbb53809f
-DATA constants<>+1456(SB)/8, $0x3ca220f33ca220f3
-DATA constants<>+1464(SB)/8, $0x3ca220f33ca220f3
-DATA constants<>+1472(SB)/8, $0xbd68fe19bd68fe19
-DATA constants<>+1480(SB)/8, $0xbd68fe19bd68fe19
-DATA constants<>+1488(SB)/8, $0x3dd91b213dd91b21
-DATA constants<>+1496(SB)/8, $0x3dd91b213dd91b21
-DATA constants<>+1504(SB)/8, $0xbe1cc12abe1cc12a
-DATA constants<>+1512(SB)/8, $0xbe1cc12abe1cc12a
-DATA constants<>+1520(SB)/8, $0x3e4983143e498314
-DATA constants<>+1528(SB)/8, $0x3e4983143e498314
-DATA constants<>+1536(SB)/8, $0xbe7f8b07be7f8b07
-DATA constants<>+1544(SB)/8, $0xbe7f8b07be7f8b07
-DATA constants<>+1552(SB)/8, $0x3eaaa6913eaaa691
-DATA constants<>+1560(SB)/8, $0x3eaaa6913eaaa691
-DATA constants<>+1568(SB)/8, $0xbeffffe6beffffe6
-DATA constants<>+1576(SB)/8, $0xbeffffe6beffffe6
-GLOBL constants<>(SB), RODATA|NOPTR, $1584
+DATA constants<>+1392(SB)/8, $0xc2b00000c2b00000
+DATA constants<>+1400(SB)/8, $0xc2b00000c2b00000
+DATA constants<>+1408(SB)/8, $0x437f0000437f0000
+DATA constants<>+1416(SB)/8, $0x437f0000437f0000
+DATA constants<>+1424(SB)/8, $0x0000008000000080
+DATA constants<>+1432(SB)/8, $0x0000008000000080
+DATA constants<>+1440(SB)/8, $0xffffffffffffffff
+DATA constants<>+1448(SB)/8, $0xffffffffffffffff
+DATA constants<>+1456(SB)/8, $0xbb53809fbb53809f
+DATA constants<>+1464(SB)/8, $0xbb53809fbb53809f
+DATA constants<>+1472(SB)/8, $0x3ca220f33ca220f3
+DATA constants<>+1480(SB)/8, $0x3ca220f33ca220f3
+DATA constants<>+1488(SB)/8, $0xbd68fe19bd68fe19
+DATA constants<>+1496(SB)/8, $0xbd68fe19bd68fe19
+DATA constants<>+1504(SB)/8, $0x3dd91b213dd91b21
+DATA constants<>+1512(SB)/8, $0x3dd91b213dd91b21
+DATA constants<>+1520(SB)/8, $0xbe1cc12abe1cc12a
+DATA constants<>+1528(SB)/8, $0xbe1cc12abe1cc12a
+DATA constants<>+1536(SB)/8, $0x3e4983143e498314
+DATA constants<>+1544(SB)/8, $0x3e4983143e498314
+DATA constants<>+1552(SB)/8, $0xbe7f8b07be7f8b07
+DATA constants<>+1560(SB)/8, $0xbe7f8b07be7f8b07
+DATA constants<>+1568(SB)/8, $0x3eaaa6913eaaa691
+DATA constants<>+1576(SB)/8, $0x3eaaa6913eaaa691
+DATA constants<>+1584(SB)/8, $0xbeffffe6beffffe6
+DATA constants<>+1592(SB)/8, $0xbeffffe6beffffe6
+GLOBL constants<>(SB), RODATA|NOPTR, $1600
 
 DATA ·handlersNEON+0(SB)/8, $·onEndOfRowsNEON(SB)
 DATA ·handlersNEON+8(SB)/8, $·onLoadBy16NEON(SB)

@@ -59,6 +59,7 @@ type Kernels struct {
 	micro              micro.Kernels[float32]
 	snap               Map
 	bytes              *Bytes
+	softmax            Softmax
 
 	// These are nil where there is no assembly.
 	Interpreter *Interpreter

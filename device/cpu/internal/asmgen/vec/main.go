@@ -78,7 +78,7 @@ func (k kernel) signature() string {
 func main() {
 	for level, t := range map[string]target{"AVX2": newAVX2(), "AVX512": newAVX512(), "NEON": newNEON()} {
 		threaded, table := interpreter(t, level)
-		kernels := slices.Concat(mapKernels(), rowKernels(), byteKernels(t), threaded)
+		kernels := slices.Concat(mapKernels(), rowKernels(), softmaxKernels(), byteKernels(t), threaded)
 		for _, k := range kernels {
 			assemble(t, level, k)
 		}

@@ -23,6 +23,15 @@ func (o operands) pointer(name string) gpr      { return firstPointer + gpr(slic
 func (o operands) get(name string) value        { return o.load(o.pointer(name), word) }
 func (o operands) set(name string, lanes value) { o.store(o.pointer(name), word, lanes) }
 
+// getOver is get with a number of its own in the lanes past a tail.
+func (o operands) getOver(name string, rest float32) value {
+	if !o.tail {
+		return o.get(name)
+	}
+	at := place{base: o.pointer(name), tail: true}
+	return o.define(1, func(_ int, r []vreg) { o.t.loadOver(r[0], r[1], at) }, o.float(rest))
+}
+
 // eachRow runs body with the pointers at the start of each row.
 func (o operands) eachRow(body func()) {
 	o.times(rowsLeft, "rows", func() {
@@ -124,18 +133,13 @@ func (f fold) across(b *builder, totals value) value {
 }
 
 func (f fold) writeRows(b *builder) {
-	const dst, src = firstPointer + 1, firstPointer
+	const dst = firstPointer + 1
 	o := operands{b, []string{"src"}}
 	b.loadArgument(dst, "dst")
 	o.eachRow(func() {
 		totals := b.copies(b.unroll, math.Float32bits(f.identity))
 		o.along(func() {
-			var x value
-			if b.tail {
-				x = b.define(1, func(_ int, r []vreg) { b.t.loadOver(r[0], r[1], place{base: src, tail: true}) }, b.float(f.identity))
-			} else {
-				x = o.get("src")
-			}
+			x := o.getOver("src", f.identity)
 			b.assign(totals[:b.width], f.combine(b, totals[:b.width], x))
 		})
 		totals = f.across(b, totals)
