@@ -154,3 +154,13 @@ func TestSumsOfBytesAreRefused(t *testing.T) {
 		assert.ErrorContains(t, err, "uint8 may not hold the result")
 	}
 }
+
+func TestAVarianceThatOverflowsDoesNotPassForAResult(t *testing.T) {
+	normalize := func(x *gorgonia.Node) *gorgonia.Node { return ops.LayerNorm(x, nil, nil, 1e-5) }
+	testdevice.Each(t, func(t *testing.T, d *device.Device) {
+		x := ir.ArrayOf(ir.TypeOf(ir.Float32, 2, 2), -1e20, 1e20, -1e19, 1e19)
+		y := modeltest.Call(t, modeltest.Compile(t, d, normalize, graph.Config{}), x)[0].Floats()
+		assert.True(t, math.IsNaN(y[0]))
+		assert.InDeltaSlice(t, []float64{-1, 1}, y[2:], 1e-6)
+	})
+}

@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -66,7 +67,12 @@ func play(role string) error {
 		}
 	}
 	fmt.Printf("rank %d of %d, local %d of %d\n", place.Rank, place.Size, place.LocalRank, place.LocalSize)
-	return Leave()
+	if err := Leave(); err != nil || role != "returning" {
+		return err
+	}
+	_, err = Join()
+	fmt.Println(err)
+	return nil
 }
 
 // run fails the test if the command does not end by itself.
@@ -94,6 +100,13 @@ func eachJob(t *testing.T, role string, check func(output string, err error)) {
 	for _, launcher := range launchers {
 		check(run(t, []string{roleVariable + "=" + role}, launcher, "-n", "2", "sh", "-c", `"$0"; exit`, os.Args[0]))
 	}
+}
+
+func TestARankThatHasLeftDoesNotGoOnAlone(t *testing.T) {
+	eachJob(t, "returning", func(output string, err error) {
+		require.NoError(t, err, output)
+		assert.Equal(t, 2, strings.Count(output, "keep one open"), output)
+	})
 }
 
 func TestMPITellsWhatTheLauncherDoesNot(t *testing.T) {

@@ -24,3 +24,10 @@ func Rescaled(norm func(*ir.Value) *ir.Value, x *ir.Value, axes ...int) *ir.Valu
 	unit := ir.Select.Of(usable, largest, largest.Like(1))
 	return ir.Mul.Of(norm(ir.Div.Of(wide, unit)), unit).Cast(x.DType)
 }
+
+// InverseDeviation returns 1/√(variance+epsilon). Of a variance that has overflowed it is NaN,
+// where the plain form's 0 would pass for a result.
+func InverseDeviation(variance *ir.Value, epsilon float64) *ir.Value {
+	shifted := Shift(variance, epsilon)
+	return ir.Div.Of(ir.Sqrt.Of(shifted), shifted)
+}

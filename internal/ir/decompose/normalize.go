@@ -37,7 +37,7 @@ func normalize(op ir.Normalize, stored, scale, bias *ir.Value) []*ir.Value {
 		variance = meanSquare(sub(x, mean))
 	}
 	y := sub(x, mean)
-	factor := compose.Reciprocal(ir.Sqrt.Of(compose.Shift(variance, op.Epsilon)))
+	factor := compose.InverseDeviation(variance, op.Epsilon)
 	if scale != nil {
 		both := mul(factor, scale.Cast(x.DType))
 		if both.Shape.Size() < x.Shape.Size() {

@@ -10,7 +10,7 @@ import (
 func (b backward) normalize(op ir.Normalize) []*ir.Value {
 	x, gain, mean, variance := b.In[0], b.In[1], b.Out[1], b.Out[2]
 	dy := OrZeros(b.dy[0], b.Out[0]).Cast(mean.DType)
-	rstd := compose.Reciprocal(sqrt(shift(variance, op.Epsilon)))
+	rstd := compose.InverseDeviation(variance, op.Epsilon)
 	centered := sub(x.Cast(mean.DType), mean)
 
 	// A gain that is the same all over the axes, as in batch norm, factors out.
