@@ -76,7 +76,7 @@ var levels = [][]string{
 
 	// The front ends, which know no device and no runtime
 	{"onnx/internal/export", "onnx/internal/flow"},
-	{"onnx/internal/operator", "onnx/internal/fold", "onnx/internal/formula"},
+	{"onnx/internal/operator", "onnx/internal/fold", "onnx/internal/formula", "onnx/internal/literal"},
 	{"onnx/internal/format"},
 	{"onnx/internal/pb"},
 	{"internal/gorgonia/nodes"},

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"reflect"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
@@ -21,6 +22,7 @@ import (
 	"github.com/volute-ml/volute/onnx/internal/export"
 	"github.com/volute-ml/volute/onnx/internal/flow"
 	"github.com/volute-ml/volute/onnx/internal/format"
+	"github.com/volute-ml/volute/onnx/internal/literal"
 	"github.com/volute-ml/volute/onnx/internal/pb"
 )
 
@@ -39,9 +41,9 @@ type ExportConfig struct {
 // values, as an ONNX file of opset 19.
 //
 // It finds out how the model depends on its dynamic axes by applying it, without
-// data, at hundreds of sizes from 1 to 2³¹. Arithmetic on sizes and branches on
-// them are written to the file. What cannot be, such as a Go loop over a dynamic
-// axis, is an error that names the line.
+// data, at hundreds of sizes from 1 to 2³¹, among them each integer in the model's code.
+// Arithmetic on sizes and branches on them are written to the file. What cannot be,
+// such as a Go loop over a dynamic axis, is an error that names the line.
 func Export[M graph.Model](model M, config ExportConfig) ([]byte, error) {
 	if model == nil {
 		return nil, errors.New("the model is nil")
@@ -61,6 +63,11 @@ func Export[M graph.Model](model M, config ExportConfig) ([]byte, error) {
 	job.Trace = func(types []ir.Type) (body *ir.Body, err error) {
 		err = ir.Try(func() { body = traceForExport(apply, types, job.Names) })
 		return body, err
+	}
+	job.Literals = func(sites map[string]bool) []int {
+		functions := append([]uintptr{reflect.ValueOf(model).Pointer()}, nodes.AddressesOf(sites)...)
+		// The caller may have handed the model its settings.
+		return append(literal.From(functions), literal.In([]uintptr{nodes.CallerAddress()})...)
 	}
 	job.Compute = func(values ...*ir.Value) ([]ir.Array, error) {
 		values, err := atOneMoment(values)

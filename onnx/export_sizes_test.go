@@ -116,6 +116,59 @@ func TestArithmeticOnOneSizeExports(t *testing.T) {
 	}, input("x", tensor.Float32, "time", 2), shapes...)
 }
 
+func TestSizesThatAModelSinglesOutExport(t *testing.T) {
+	var shapes [][]int
+	for _, steps := range []int{5, 9973, 9974, 54_320, 54_321, 54_329, 54_330, 77_776, 77_777, 77_778} {
+		shapes = append(shapes, []int{steps})
+	}
+	table := nn.NewModule(1).Parameter("table", nn.Normal(1), shapes[1][0])
+	exportAndAgree(t, map[string]oneInput{
+		"an op": func(x *gorgonia.Node, s []int) *gorgonia.Node {
+			if s[0] == 77_777 {
+				return ops.Neg(x)
+			}
+			return ops.Tanh(x)
+		},
+		"a constant in a narrow range": func(x *gorgonia.Node, s []int) *gorgonia.Node {
+			factor := 2.0
+			if s[0] > 54_320 && s[0] < 54_330 {
+				factor = 3
+			}
+			return ops.Scale(x, factor)
+		},
+		"the length of a weight": func(x *gorgonia.Node, s []int) *gorgonia.Node {
+			if s[0] == table.Shape()[0] {
+				return ops.Add(x, table.Node(x.Graph()))
+			}
+			return ops.Add(x, ops.Mean(table.Node(x.Graph())))
+		},
+	}, input("x", tensor.Float32, "time"), shapes...)
+
+	for _, special := range []func(int) bool{isBetween(54_321, 54_329), isBetween(77_777, 77_777)} {
+		model := func(x *gorgonia.Node) *gorgonia.Node {
+			if special(x.Shape()[0]) {
+				return ops.Neg(x)
+			}
+			return x
+		}
+		data, err := onnx.Export(model, onnx.ExportConfig{Inputs: []onnx.Value{input("x", tensor.Float32, "time")}})
+		require.NoError(t, err)
+		agree(t, data, model, shapes)
+	}
+}
+
+func TestALongPeriodIsNotTakenForOneSpecialSize(t *testing.T) {
+	_, err := onnx.Export(func(x *gorgonia.Node) *gorgonia.Node {
+		if x.Shape()[0]%44_100 == 0 {
+			return ops.Neg(x)
+		}
+		return ops.Tanh(x)
+	}, onnx.ExportConfig{Inputs: []onnx.Value{input("x", tensor.Float32, "time")}})
+	require.ErrorContains(t, err, "export_sizes_test.go")
+}
+
+func isBetween(low, high int) func(int) bool { return func(n int) bool { return low <= n && n <= high } }
+
 func TestAModelMayRefuseSomeSizes(t *testing.T) {
 	exportAndAgree(t, map[string]oneInput{
 		"the shortest": func(x *gorgonia.Node, s []int) *gorgonia.Node {

@@ -30,6 +30,8 @@ type Job struct {
 	Inputs []Input
 	// Trace applies the model to inputs of some types.
 	Trace func(types []ir.Type) (*ir.Body, error)
+	// Literals returns the integers in the model's code, given the sites of its ops.
+	Literals func(sites map[string]bool) []int
 	// Outputs names the outputs. If it is empty they are output_0 and so on.
 	Outputs []string
 	// Names names the variables that have a name.

@@ -86,6 +86,7 @@ func probe(j Job) *prober {
 	if len(p.names) > 1 {
 		p.mix()
 	}
+	p.trySuspects()
 	p.findLimits()
 	p.explore()
 	return p
