@@ -137,6 +137,12 @@ func (f *File) match(named map[string]*variables.Parameter) (map[*variables.Para
 			values[p] = variables.Content{Array: ir.NewArray(p.Type())}
 			continue
 		}
+		if newer := p.Traits().Newer; !present && newer != nil && f.Metadata[versionKey] != "" {
+			if newer.Instead == "" {
+				continue
+			}
+			t, present = f.Tensors[newer.Instead]
+		}
 		if !present {
 			mismatch.Missing = append(mismatch.Missing, fmt.Sprint(printable.Text(name), " ", p.Type()))
 			continue

@@ -16,6 +16,7 @@ import (
 	"github.com/volute-ml/volute/internal/gorgonia/tensors"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/runtime/engine"
+	"github.com/volute-ml/volute/internal/runtime/variables"
 	"github.com/volute-ml/volute/onnx/internal/flow"
 )
 
@@ -27,12 +28,14 @@ import (
 type Module struct {
 	model      *Model
 	weights    []flow.Weight
+	ties       []flow.Tie
 	parameters []*graph.Parameter
 }
 
 // Module returns a new trainable copy of the model.
 func (m *Model) Module() *Module {
 	module := &Module{model: m, weights: m.flow.Weights()}
+	module.ties = m.flow.Ties(module.weights)
 	for _, w := range module.weights {
 		value := w.Value
 		if value.DType.IsHalf() { // too coarse for an optimizer's small steps
@@ -40,6 +43,9 @@ func (m *Model) Module() *Module {
 		}
 		p := graph.NewParameter(w.Name, tensors.Tensor(value))
 		p.SetFrozen(w.Statistic)
+		if w.MergedWith != "" || value.Shape.Size() == 1 {
+			(*variables.Parameter)(p).Traits().Newer = &variables.Newer{Instead: w.MergedWith}
+		}
 		module.parameters = append(module.parameters, p)
 	}
 	return module
@@ -57,6 +63,11 @@ func (m *Module) Freeze(prefix string) error {
 		if strings.HasPrefix(p.Name(), prefix) {
 			p.SetFrozen(true)
 			err = nil
+		}
+	}
+	for _, tie := range m.ties {
+		if m.parameters[tie.Original].Frozen() {
+			m.parameters[tie.Copy].SetFrozen(true)
 		}
 	}
 	return err
@@ -84,16 +95,20 @@ func (m *Module) Forward(inputs ...*gorgonia.Node) []*gorgonia.Node {
 			types = append(types, nodes.TypeOf(operands[len(operands)-1]))
 		}
 		// Traced here, a mistake is not reported with the types of all the weights.
-		op.Body = m.trace(types, nodes.ScopeOf(g).AnySize)
+		op.Body = m.trace(types, nodes.ScopeOf(g).AnySize, len(m.ties) > 0 && graph.Training(g))
 		return op.On(operands...)
 	})
 }
 
-func (m *Module) trace(types []ir.Type, anySize bool) *ir.Body {
+func (m *Module) trace(types []ir.Type, anySize, shares bool) *ir.Body {
 	inputs := len(types) - len(m.weights)
 	return ir.Trace(types, func(in []*ir.Value) []*ir.Value {
+		values := in[inputs:]
+		if shares {
+			values = flow.Share(values, m.ties)
+		}
 		return m.model.flow.Inline(context.Background(), onCPU, flow.Inlining{
-			Inputs: in[:inputs], Weights: m.weights, Values: in[inputs:], AnySize: anySize,
+			Inputs: in[:inputs], Weights: m.weights, Values: values, AnySize: anySize,
 		})
 	})
 }

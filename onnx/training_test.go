@@ -12,9 +12,11 @@ import (
 	"gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
+	"github.com/volute-ml/volute/checkpoint"
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/graph"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/testing/modeltest"
 	"github.com/volute-ml/volute/internal/testing/testdevice"
 	"github.com/volute-ml/volute/internal/testing/torchtest"
 	"github.com/volute-ml/volute/onnx"
@@ -73,6 +75,18 @@ func TestWhichIdentitiesAreParameters(t *testing.T) {
 			names = append(names, p.Name())
 		}
 		assert.Equal(t, want, strings.Join(names, " "))
+	}
+}
+
+func TestACheckpointOfMergedParametersStillLoads(t *testing.T) {
+	g := graphOf("x", "y", node("copy = Identity w"), node("h = Mul x,w"), node("y = Mul h,copy"))
+	g.Initializers = append(g.Initializers, format.Tensor("w", array(t, floats(1, 2))))
+	parameters := parse(t, g).Module().Parameters()
+	path := filepath.Join(t.TempDir(), "merged.safetensors")
+	require.NoError(t, checkpoint.Save(path, []*graph.Parameter{graph.NewParameter("w", floats(3, 4))}))
+	require.NoError(t, checkpoint.Load(path, parameters))
+	for _, value := range modeltest.Values(t, parameters[0], parameters[1]) {
+		assert.Equal(t, []float64{3, 4}, value.Floats())
 	}
 }
 

@@ -39,6 +39,19 @@ class Buffered(nn.Module):
         return self.head(self.wide(x + self.offset).tanh()) + self.offset * 2
 
 
+class Tied(nn.Module):
+    """Uses a weight as it is and transposed, after buffers with customary names."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("mean", torch.rand(4))
+        self.register_buffer("std", torch.rand(4) + 1)
+        self.head = nn.Linear(6, 4, bias=False)
+
+    def forward(self, x):
+        return self.head((((x - self.mean) / self.std) @ self.head.weight).tanh())
+
+
 class Cell(nn.Module):
     def __init__(self):
         super().__init__()
@@ -117,3 +130,5 @@ export("fresh_dynamo", Fresh(), dynamo=True)
 export("buffered_dynamo", Buffered(), dynamo=True)
 for cell in Unbound, Indexed, Counted, Pondering:
     export("loop_" + cell.__name__.lower(), torch.jit.script(cell()))
+export("tied_script", Tied())
+export("tied_dynamo", Tied(), dynamo=True)

@@ -33,6 +33,14 @@ type Traits struct {
 	Carried bool
 	// Annex, unless nil, is saved and loaded with the parameter.
 	Annex Annex
+	// Newer, unless nil, says that the first release did not make this a parameter.
+	Newer *Newer
+}
+
+// Newer says what a parameter is given from a checkpoint that was written without it.
+type Newer struct {
+	// Instead names the tensor that stood for it. If there was none, it keeps its value.
+	Instead string
 }
 
 // NewParameter returns a parameter over a variable. If order is not nil, the

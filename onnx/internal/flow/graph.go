@@ -53,6 +53,8 @@ type definition struct {
 
 	initializer bool
 	kind        kind
+	foldedFrom  []string // the parameters that it may have been computed from, or [anyParameter]
+	mergedWith  string   // the initializer under whose name the file has this one
 }
 
 func (d definition) fixed() bool { return d.constant != nil || d.derived != nil }

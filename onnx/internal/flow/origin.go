@@ -37,7 +37,12 @@ var (
 	quotedName    = regexp.MustCompile(`'(.*?)'`)
 	// generatedName matches what PyTorch calls a value that is no attribute of a module.
 	generatedName = regexp.MustCompile(`^(/|onnx::|\d+$)|_output_\d+$`)
+	// bufferName matches what buffers are called by custom, for files that do not mark them.
+	bufferName = regexp.MustCompile(`running_(mean|var)$|(^|\.)((pixel_)?(mean|std)|(attn_|causal_)?mask|pe|inv_freq|window|fb)$`)
 )
+
+// anyParameter stands for a source of which the file does not give the name.
+const anyParameter = "*"
 
 func note(entries []*pb.Entry, key string) string {
 	for _, entry := range entries {
@@ -50,8 +55,9 @@ func note(entries []*pb.Entry, key string) string {
 
 // origins is what a file tells of the initializers of its main graph.
 type origins struct {
-	stored map[string]bool
-	kinds  map[string]kind
+	stored  map[string]bool
+	kinds   map[string]kind
+	sources map[string][]string // of what torch.export has folded
 	// byTorchScript says that PyTorch's older exporter wrote the file. It stores no
 	// literal as an initializer.
 	byTorchScript bool
@@ -66,7 +72,7 @@ type origins struct {
 func originsOf(file *pb.Model) *origins {
 	g := file.Graph
 	o := &origins{
-		stored: map[string]bool{}, kinds: map[string]kind{}, learnt: map[string]bool{},
+		stored: map[string]bool{}, kinds: map[string]kind{}, sources: map[string][]string{}, learnt: map[string]bool{},
 		targets: map[string]string{}, genuine: map[string]bool{},
 		byTorchScript: file.Producer == "pytorch",
 	}
@@ -99,6 +105,9 @@ func (o *origins) readSignature(g *pb.Graph) {
 		fromParameter := slices.ContainsFunc(sources, func(source []string) bool {
 			return o.kinds[source[1]] == parameterKind || o.kinds[o.targets[source[1]]] == parameterKind
 		})
+		for _, source := range sources {
+			o.sources[v.Name] = append(o.sources[v.Name], source[1], o.targets[source[1]])
+		}
 		if len(o.targets) > 0 && len(sources) > 0 && !fromParameter && o.kinds[v.Name] == unknownKind {
 			o.kinds[v.Name] = bufferKind
 		}
@@ -109,13 +118,20 @@ func (o *origins) kindOf(name string) kind {
 	switch {
 	case o.kinds[name] != unknownKind:
 		return o.kinds[name]
-	case strings.HasSuffix(name, "running_mean"), strings.HasSuffix(name, "running_var"):
+	case bufferName.MatchString(name):
 		return bufferKind
 	case o.byTorchScript && !generatedName.MatchString(name):
 		return parameterKind
 	default:
 		return unknownKind
 	}
+}
+
+func (o *origins) foldedFrom(name string) []string {
+	if o.byTorchScript && generatedName.MatchString(name) {
+		return []string{anyParameter}
+	}
+	return o.sources[name]
 }
 
 // called returns the module's tensors that the call behind a node was given.

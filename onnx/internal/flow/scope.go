@@ -131,7 +131,14 @@ func (s *scope) lookup(name string) slot {
 }
 
 func (s *scope) initializer(name string, c *constant) definition {
-	return definition{name: name, constant: c, initializer: true, kind: s.origins.kindOf(name)}
+	return definition{name: name, constant: c, initializer: true, kind: s.origins.kindOf(name), foldedFrom: s.origins.foldedFrom(name)}
+}
+
+// separate defines an initializer that the exporter has merged with another.
+func (s *scope) separate(name string, merged slot) definition {
+	d := s.initializer(name, s.model.values[merged].constant)
+	d.mergedWith = s.model.values[merged].name
+	return d
 }
 
 // input resolves an input of a node, with a slot of its own for a parameter that
@@ -143,7 +150,7 @@ func (s *scope) input(p *pb.Node, i int) slot {
 	}
 	key := separated{value, name}
 	if _, met := s.separated[key]; !met {
-		s.separated[key] = s.newSlot(s.initializer(name, s.model.values[value].constant))
+		s.separated[key] = s.newSlot(s.separate(name, value))
 	}
 	return s.separated[key]
 }
@@ -255,7 +262,7 @@ func (s *scope) addNode(p *pb.Node, in []slot) []slot {
 	case n.Constant.Present():
 		d.constant = s.constant(n.Constant)
 	case s.isCopy(p, in):
-		d = s.initializer(p.Outputs[0], s.model.values[in[0]].constant)
+		d = s.separate(p.Outputs[0], in[0])
 	case n.Control == nil && !n.Draws && !slices.ContainsFunc(in, func(v slot) bool { return v != absent && !s.model.values[v].fixed() }):
 		d.derived = n
 	default:

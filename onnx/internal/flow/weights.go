@@ -18,6 +18,8 @@ type Weight struct {
 	// variance, a recurrent operator's initial state, a quantizer's scale, and what
 	// the file calls a buffer.
 	Statistic bool
+	// MergedWith, unless empty, names an equal weight that the file has in its place.
+	MergedWith string
 
 	slot slot
 }
@@ -69,7 +71,13 @@ func (m *Model) Weights() []Weight {
 		if size == 0 || literal {
 			continue
 		}
-		w := Weight{Name: d.name, Value: d.constant.array, Statistic: roles[s] == statistic || d.kind == bufferKind, slot: s}
+		w := Weight{
+			Name:       d.name,
+			Value:      d.constant.array,
+			Statistic:  roles[s] == statistic || d.kind == bufferKind,
+			MergedWith: d.mergedWith,
+			slot:       s,
+		}
 		if d.initializer {
 			initializers = append(initializers, w)
 		} else {
