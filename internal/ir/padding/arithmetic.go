@@ -75,7 +75,7 @@ func (w *walker) normalizeMasked(op ir.Normalize, in []tensor, count extent) []*
 	mean := average(y)
 	y = ir.Sub.Of(y, mean)
 	variance := average(compose.Square(y))
-	y = ir.Mul.Of(y, compose.Reciprocal(ir.Sqrt.Of(compose.Shift(variance, op.Epsilon))))
+	y = ir.Mul.Of(y, compose.InverseDeviation(variance, op.Epsilon))
 	if scale.Value != nil {
 		y = ir.Mul.Of(y, scale.Cast(wide))
 	}
