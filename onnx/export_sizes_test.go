@@ -167,7 +167,9 @@ func TestALongPeriodIsNotTakenForOneSpecialSize(t *testing.T) {
 	require.ErrorContains(t, err, "export_sizes_test.go")
 }
 
-func isBetween(low, high int) func(int) bool { return func(n int) bool { return low <= n && n <= high } }
+func isBetween(low, high int) func(int) bool {
+	return func(n int) bool { return low <= n && n <= high }
+}
 
 func TestAModelMayRefuseSomeSizes(t *testing.T) {
 	exportAndAgree(t, map[string]oneInput{
