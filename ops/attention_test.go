@@ -128,6 +128,15 @@ return [torch.stack(found[1:])]`
 		modeltest.New("OneQuery", scanning, torch, floats(5, 2, 2, 1, 4), memory, memory, lengths),
 		modeltest.New("Several", scanning, torch, floats(5, 2, 2, 3, 4), memory, memory, lengths),
 	)
+
+	training := func(x []*gorgonia.Node) []*gorgonia.Node { return graph.Grad(ops.Sum(scanning(x)[0]), x[:3]...) }
+	in := modeltest.Draw("fused", floats(5, 2, 2, 1, 4), memory, memory, lengths)
+	prepared, err := modeltest.Compile(t, testdevice.Open(t, "cpu"), training, graph.Config{}).Prepare(t.Context(), modeltest.Tensors(in...)...)
+	require.NoError(t, err)
+	defer prepared.Close()
+	report, err := prepared.Report()
+	require.NoError(t, err)
+	assert.Empty(t, report.Unfused, "one query is part of the cell")
 }
 
 func TestMistakesInAttention(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/volute-ml/volute/internal/gorgonia/nodes"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/attention"
 	"github.com/volute-ml/volute/internal/ir/compose"
 )
 
@@ -124,6 +125,7 @@ func (s *scan) trace(step Step) {
 		}
 		return append(results, done)
 	})
+	s.step.Body = attention.ForCell(s.step.Body)
 	if len(s.step.Assigned) > 0 && s.rowsPart() {
 		ir.Failf("the step assigns the parameter %q, so that rows which have ended would count towards it", s.step.Assigned[0].Name())
 	}

@@ -21,9 +21,7 @@ func (s Steps) Vectorize(roots []*ir.Value) []*ir.Value {
 					results = s.recurrent(n)
 				}
 			case ir.Attention:
-				if !varies(n.In[ir.AttentionStream]) {
-					results = s.attention(n, op)
-				}
+				results = s.attention(n, op)
 			case ir.AttentionGrad:
 				results = s.attentionGradient(n, op)
 			case ir.Quantize, ir.Dequantize:

@@ -119,26 +119,31 @@ func fixedAttentions(d ir.DType) []Case {
 		spoilKeys(rng, in, func(row, key int) bool { return int64(key) >= in[ir.AttentionLengths].Int(row) })
 	}
 	lateNaN := func(_ *rand.Rand, in []ir.Array) { in[ir.AttentionValue].SetFloat(70*3, math.NaN()) }
-	triangular := func(_ *rand.Rand, in []ir.Array) {
-		mask := in[ir.AttentionMask]
-		for i := range mask.Shape.Size() {
-			if query, key := i/mask.Shape[3], i%mask.Shape[3]; key >= query {
-				mask.SetInt(i, 0)
+	// triangular hides from each query its own step and the later ones.
+	triangular := func(operand int, hidden float64) func(*rand.Rand, []ir.Array) {
+		return func(_ *rand.Rand, in []ir.Array) {
+			a := in[operand]
+			for i := range a.Shape.Size() {
+				if query, key := i/a.Shape[3], i%a.Shape[3]; key >= query {
+					a.SetFloat(i, hidden)
+				}
 			}
 		}
 	}
+	byMask, byBias := triangular(ir.AttentionMask, 0), triangular(ir.AttentionBias, -inf)
 	bare := func(fill float64, gradient bool) Case {
 		return of(func(a *Attention) {
 			a.Attending = ir.Attending{Bare: true, Fill: fill}
 			a.Mask = perQuery
 			a.Gradient = gradient
-		}).With(triangular)
+		}).With(byMask)
 	}
 	return []Case{
 		of(func(a *Attention) { a.Batch, a.Bias = 2, perHead }).Named("learned-bias"),
 		of(func(a *Attention) { a.Attending = ir.Attending{Causal: true, Dropout: 0.3} }).Named("causal-dropout"),
 		of(func(a *Attention) { a.Dropout = 1 }).Named("all-dropped"),
-		of(func(a *Attention) { a.Mask = perQuery }).With(triangular).Named("blind-queries"),
+		of(func(a *Attention) { a.Mask = perQuery }).With(byMask).Named("blind-queries"),
+		of(func(a *Attention) { a.Bias = perQuery }).With(byBias).Named("triangular-bias"),
 		of(func(a *Attention) { a.Bias = perRow }).sprinkling(ir.AttentionBias, 1, -inf).Named("all-hidden"),
 		of(func(a *Attention) { a.Mask = full }).hiding(ir.AttentionMask, 0).Named("nan-behind-a-mask"),
 		of(func(a *Attention) { a.Bias = perRow }).hiding(ir.AttentionBias, -inf).Named("nan-behind-a-bias"),

@@ -90,14 +90,13 @@ func Forward[T gemm.Float](h Host, op ir.Attention, in []ir.Type) Kernel {
 
 // run looks for numbers at hidden keys that could leak only once one may have.
 func (f *forward[T]) run(it item) {
-	// Bare attention must not pass over a NaN for being masked.
-	f.attend(it, f.Bare && f.masks != nil && f.hidden == f.never && !f.unpacked)
+	f.attend(it, false)
 	if f.guards && !f.yieldedFinite(it) {
 		f.attend(it, true)
 	}
 }
 
-func (f *forward[T]) attend(it item, look bool) {
+func (f *forward[T]) attend(it item, guarded bool) {
 	length := f.length(it.row)
 	for i := it.share; i < f.tiles(); i += f.team.shares {
 		t := f.tileOf(it, i)
@@ -111,7 +110,10 @@ func (f *forward[T]) attend(it item, look bool) {
 		}
 	}
 	for first := 0; first < length; first += f.block {
-		f.load(it, first, look)
+		f.load(it, first)
+		if guarded {
+			f.guard()
+		}
 		if !f.unpacked {
 			f.packKeys()
 			f.packedValues = f.engine.Pack(f.packing, f.current.values)

@@ -134,7 +134,10 @@ func (g *gradient[T]) run(it item, dBias []T) {
 		clear(dKeys.Data)
 		clear(dValues.Data)
 		if first < g.length(it.row) {
-			g.load(it, first, g.guards)
+			g.load(it, first)
+			if g.guards {
+				g.guard()
+			}
 			g.packKeys()
 			g.packedKeyRows = g.engine.Pack(g.keyPacking, g.current.keys)
 			g.packedValues = g.engine.Pack(g.valuePacking, g.current.values.T())
@@ -206,7 +209,7 @@ func (g *gradient[T]) seedsOf(t tile) (seeds gemm.Matrix[T], means []T) {
 // throughSoftmax turns the gradient of the weights after dropout into that of the scores, and
 // applies that dropout to the weights.
 func (g *gradient[T]) throughSoftmax(t tile, gradients, weights gemm.Matrix[T], means []T) {
-	if g.current.wild {
+	if g.current.poison != nil {
 		clearWhereZero(gradients, weights) // they may have overflowed
 	}
 	if !g.drops {

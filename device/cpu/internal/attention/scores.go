@@ -2,6 +2,7 @@ package attention
 
 import (
 	"math"
+	"slices"
 	"unsafe"
 
 	"github.com/volute-ml/volute/device/cpu/internal/gemm"
@@ -36,8 +37,8 @@ type block[T gemm.Float] struct {
 	tile
 	keys, values gemm.Matrix[T]
 	packedKeys   gemm.Packed[T] // transposed
-	// wild says that it holds numbers which are not finite, or may overflow.
-	wild bool
+	// wild says that it holds numbers which are not finite, or may overflow, once it is examined.
+	examined, wild bool
 	// poison is nil, or holds NaN for each key that was not finite before it was cleaned.
 	poison []T
 }
@@ -60,7 +61,7 @@ func (p *plan[T]) newScorer(c *carver, in [][]byte) scorer[T] {
 		scaled:     carve[T](c, p.rows*p.Width),
 		scores:     carve[T](c, p.rows*p.block),
 		packedKeys: carve[T](c, p.engine.PackedLen(p.Width, p.block)),
-		extremes:   carve[T](c, 2*max(p.Width, p.ValueWidth)),
+		extremes:   carve[T](c, 2*max(p.Width, p.ValueWidth, p.engine.Panel())),
 	}
 	if p.guards {
 		s.cleanKeys = carve[T](c, p.block*p.Width)
@@ -82,19 +83,32 @@ func (s *scorer[T]) length(row int) int {
 	return min(max(int(s.lengths[row]), 0), s.Keys)
 }
 
-// load makes current the block that starts at a key. It finds out whether that is wild only
-// if it is to look.
-func (s *scorer[T]) load(it item, first int, look bool) {
+// load makes current the block that starts at a key.
+func (s *scorer[T]) load(it item, first int) {
 	t := tile{row: it.row, head: it.keyHead, first: first, count: min(s.block, s.length(it.row)-first)}
+	s.current = block[T]{tile: t, keys: matrix(s.keys, s.key, t, s.Width), values: matrix(s.values, s.value, t, s.ValueWidth)}
+}
+
+// examine reports whether the block is wild.
+func (s *scorer[T]) examine() bool {
 	b := &s.current
-	*b = block[T]{tile: t, keys: matrix(s.keys, s.key, t, s.Width), values: matrix(s.values, s.value, t, s.ValueWidth)}
-	b.wild = look && (s.isWild(b.keys) || s.isWild(b.values))
-	if b.wild && s.guards {
-		b.poison = s.poison[:t.count]
-		clear(b.poison)
-		b.keys = cleaned(s.cleanKeys, b.keys, b.poison)
-		b.values = cleaned(s.cleanValues, b.values, b.poison)
+	if !b.examined {
+		b.examined = true
+		b.wild = s.isWild(b.keys) || s.isWild(b.values)
 	}
+	return b.wild
+}
+
+// guard keeps what is not finite in the block from the queries that do not see it.
+func (s *scorer[T]) guard() {
+	if !s.examine() {
+		return
+	}
+	b := &s.current
+	b.poison = s.poison[:b.count]
+	clear(b.poison)
+	b.keys = cleaned(s.cleanKeys, b.keys, b.poison)
+	b.values = cleaned(s.cleanValues, b.values, b.poison)
 }
 
 func (s *scorer[T]) packKeys() {
@@ -138,13 +152,42 @@ func (s *scorer[T]) reach(t tile) int {
 	if s.Causal {
 		seen = min(seen, max(t.first+t.count-b.first, 0))
 	}
-	if s.masks != nil && s.hidden == s.never && (s.guards || !b.wild) {
+	// A mask with a finite fill hides nothing, and undoes what a bias hides.
+	hides := s.masks == nil || s.hidden == s.never
+	if hides && s.masks != nil {
 		seen = s.lastUnmasked(t, seen)
 	}
-	if seen > 0 && t.count == 1 { // the product of one row takes a packed matrix whole
-		return b.count
+	seen = min(gemm.CeilDiv(seen, s.engine.Panel())*s.engine.Panel(), b.count)
+	if hides && s.biases != nil {
+		seen = s.lastUnbarred(t, seen)
 	}
-	return min(gemm.CeilDiv(seen, s.engine.Panel())*s.engine.Panel(), b.count)
+	switch {
+	case seen > 0 && t.count == 1: // the product of one row takes a packed matrix whole
+		return b.count
+	case seen < b.count && s.Bare && s.examine(): // its NaN must spread
+		return b.count
+	default:
+		return seen
+	}
+}
+
+// lastUnbarred returns the end of the panels, among the block's first n keys, in which a tile's
+// bias is not all -Inf.
+func (s *scorer[T]) lastUnbarred(t tile, n int) int {
+	for n > 0 {
+		start := (n - 1) / s.engine.Panel() * s.engine.Panel()
+		bias := s.overBlock(s.biases, t, n).Slice(0, t.count, start, n)
+		if rowOf(bias, t.count-1)[0] != s.never { // as a rule this one decides
+			break
+		}
+		highest := s.extremes[:bias.Cols]
+		s.columnMax(vec.At(highest), rowsOf(bias), bias.Rows, bias.Cols)
+		if slices.Max(highest) != s.never {
+			break
+		}
+		n = start
+	}
+	return n
 }
 
 // lastUnmasked returns the end of the keys, among the block's first n, that a tile's mask lets through.
@@ -211,7 +254,7 @@ func (s *scorer[T]) addBias(scores, bias gemm.Matrix[T]) {
 	for i := range scores.Rows {
 		row := rowOf(scores, i)
 		apply(s.add, row, row, rowOf(bias, i))
-		if !s.current.wild || !s.guards {
+		if s.current.poison == nil {
 			continue
 		}
 		for j, x := range rowOf(bias, i) {
