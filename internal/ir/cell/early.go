@@ -22,7 +22,7 @@ func (t *trimmer) isEarly(v *ir.Value) bool {
 		return true
 	}
 	if ir.IsLight(n.Op) || len(n.In) == 0 {
-		states := t.state
+		states := t.state.Size()
 		if t.bulk != noBulk {
 			states = int(t.bulk)
 		}

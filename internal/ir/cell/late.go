@@ -105,7 +105,7 @@ func (t *trimmer) keptReductions(idle []*ir.Node) map[*ir.Node]bool {
 		if left*slightRowLoss >= all || left*maxRowLoss >= all && left >= manyRows {
 			kept[n] = true
 			roots = with
-		} else if slices.ContainsFunc(n.In, func(v *ir.Value) bool { return v != nil && v.Shape.Size() >= t.state }) {
+		} else if slices.ContainsFunc(n.In, func(v *ir.Value) bool { return v != nil && v.Shape.Size() >= t.state.Size() }) {
 			return nil // so much is stored for this one that the rest are not worth any rows
 		}
 	}

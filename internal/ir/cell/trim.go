@@ -25,15 +25,12 @@ func Trim(op ir.Scan, in []*ir.Value, simplify Simplifier) []*ir.Value {
 	t := &trimmer{
 		Scan:   op,
 		in:     in,
-		paces:  pacesOf(op),
-		users:  usersOf(op.Body.Out),
-		feeds:  feeding(op),
-		shown:  shownOf(op),
+		survey: surveyOf(op),
 		costly: map[*ir.Value]bool{},
-		bulk:   bulkOf(op),
-		state:  largestState(op).Size(),
 		steps:  batch.Steps{Count: op.Steps, Stacked: map[*ir.Value]*ir.Value{}, Shared: map[*ir.Value]*ir.Value{}},
 	}
+	t.bulk = bulkOf(op, t.state)
+	t.holdBack()
 	for i := op.Carried; i < len(in); i++ {
 		if i < op.Shared() {
 			t.steps.Stacked[op.Body.In[i]] = in[i]
@@ -62,25 +59,21 @@ func absorbSlices(op ir.Scan, in []*ir.Value) (ir.Scan, []*ir.Value) {
 	return op, in
 }
 
-// pacesOf counts as recurrent what only a loop can compute. So it does a reduction that is
+// holdBack counts as recurrent what only a loop can compute. So it does a reduction that is
 // compared with its terms, since a kernel may round those differently.
-func pacesOf(op ir.Scan) map[*ir.Value]ir.Pace {
-	paces := op.Paces(op.Body.Out...)
-	varies := func(v *ir.Value) bool { return paces[v] != ir.Invariant }
-	users, bulk := usersOf(op.Body.Out), bulkOf(op)
-	for _, n := range ir.SortedAfter(op.Body.In, op.Body.Out) {
-		waits := slices.ContainsFunc(n.In, func(v *ir.Value) bool { return paces[v] == ir.Recurrent })
+func (t *trimmer) holdBack() {
+	for _, n := range ir.SortedAfter(t.Body.In, t.Body.Out) {
+		waits := slices.ContainsFunc(n.In, func(v *ir.Value) bool { return t.paces[v] == ir.Recurrent })
 		_, reduces := n.Op.(ir.Reduce)
-		compared := reduces && slices.ContainsFunc(users[n.Out[0]], func(user *ir.Node) bool {
+		compared := reduces && slices.ContainsFunc(t.users[n.Out[0]], func(user *ir.Node) bool {
 			return user != nil && user.Op == ir.Op(ir.Map{Fn: ir.Equal})
 		})
-		if waits || varies(n.Out[0]) && (compared || bulk.touches(n) || !batch.Speeds(n, varies)) {
+		if waits || t.varies(n.Out[0]) && (compared || t.bulk.touches(n) || !batch.Speeds(n, t.varies)) {
 			for _, v := range n.Out {
-				paces[v] = ir.Recurrent
+				t.paces[v] = ir.Recurrent
 			}
 		}
 	}
-	return paces
 }
 
 // bulk is the size from which a value stays in a loop over chunks: that of all a chunk's
@@ -89,10 +82,10 @@ type bulk int
 
 const noBulk bulk = math.MaxInt
 
-func bulkOf(op ir.Scan) bulk {
+func bulkOf(op ir.Scan, state ir.Shape) bulk {
 	for _, n := range ir.Sorted(op.Body.Out...) {
 		if chunk, ok := n.Op.(ir.Scan); ok && op.Chunked && chunk.Chunked {
-			return bulk(chunk.Steps * largestState(op).Size())
+			return bulk(chunk.Steps * state.Size())
 		}
 	}
 	return noBulk
@@ -104,15 +97,11 @@ func (b bulk) touches(n *ir.Node) bool {
 
 type trimmer struct {
 	ir.Scan
+	survey
 	in     []*ir.Value
-	paces  map[*ir.Value]ir.Pace
-	users  map[*ir.Value][]*ir.Node
-	feeds  map[*ir.Value]bool
-	shown  map[*ir.Node]bool
 	late   map[*ir.Value]bool // computed after the loop
 	costly map[*ir.Value]bool
 	bulk   bulk
-	state  int // elements of the largest
 	steps  batch.Steps
 
 	states  []state     // of the new loop
@@ -218,7 +207,7 @@ const (
 
 // total returns v's sum over the steps as a state of the new loop, or nil.
 func (t *trimmer) total(v *ir.Value) *ir.Value {
-	wasteful := v.Shape.Size() > maxTotalInStates*t.state && t.addsNothing(v)
+	wasteful := v.Shape.Size() > maxTotalInStates*t.state.Size() && t.addsNothing(v)
 	if t.paces[v] != ir.Recurrent || t.late[v] || wasteful || t.Steps > maxTotalSteps {
 		return nil
 	}

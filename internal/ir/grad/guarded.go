@@ -11,6 +11,7 @@ import (
 // pays for the steps that did not run. The new one begins with the last step that did, and
 // computes each again from its states.
 func (b backward) guardedScan(op ir.Scan, step *ir.Body) []*ir.Value {
+	r := b.reversalOf(op)
 	saving := ir.Trace(ir.Types(step.In), func(in []*ir.Value) []*ir.Value {
 		return append(step.Inline(in...), in[:op.Carried]...)
 	})
@@ -24,52 +25,22 @@ func (b backward) guardedScan(op ir.Scan, step *ir.Body) []*ir.Value {
 		return out
 	}
 
-	// The new scan carries the states' gradients and the shared values' sums.
-	var carried, sliced []int // operands of the old one
-	var first []*ir.Value
-	for i, v := range b.In {
-		switch {
-		case i < op.Carried && v.DType.IsFloat():
-			carried = append(carried, i)
-			first = append(first, OrZeros(b.dy[i], v))
-		case i >= op.Shared() && b.want[i]:
-			carried = append(carried, i)
-			first = append(first, ir.Zeros(v.Type))
-		case b.want[i]:
-			sliced = append(sliced, i)
-		}
-	}
-	wrt := slices.Concat(carried, sliced)
-	seeded := slices.DeleteFunc(ir.Axes(len(step.Out)), func(i int) bool { return i < op.Carried || b.dy[i] == nil })
-
 	const counters = 2 // whether to go on, and the steps that are left
 	progress := func(left *ir.Value) []*ir.Value { return values(ir.Less.Of(left.Like(0), left), left) }
-	initial := append(progress(count), first...)
-	types := ir.Types(slices.Concat(initial, ir.Permute(step.Out, seeded), step.In))
+	initial := append(progress(count), r.first...)
+	types := ir.Types(slices.Concat(initial, ir.Permute(step.Out, r.seeded), step.In))
 	back := ir.Trace(types, func(in []*ir.Value) []*ir.Value {
-		sums, given, forward := in[counters:len(initial)], in[len(initial):], in[len(initial)+len(seeded):]
-		seeds := make([]*ir.Value, len(step.Out))
-		for k, i := range carried {
-			if i < op.Carried {
-				seeds[i] = sums[k]
-			}
-		}
-		for k, i := range seeded {
-			seeds[i] = given[k]
-		}
-		gradients := ofAll(step.Inline(forward...), seeds, ir.Permute(forward, wrt))
-		for k, i := range carried {
-			if i >= op.Shared() {
-				gradients[k] = add(sums[k], gradients[k])
-			}
-		}
+		sums := in[counters:len(initial)]
+		given := in[len(initial):]
+		forward := given[len(r.seeded):]
+		gradients := r.step(forward, step.Inline(forward...), sums, given)
 		return append(progress(compose.Shift(in[1], -1)), gradients...)
 	})
 
-	sequences := reordered(slices.Concat(ir.Permute(b.dy, seeded), states, b.In[op.Carried:op.Shared()]))
+	sequences := reordered(slices.Concat(ir.Permute(b.dy, r.seeded), states, b.In[op.Carried:op.Shared()]))
 	reverse := ir.Scan{Carried: len(initial), Sliced: len(sequences), Steps: op.Steps, Reverse: op.Reverse}
 	out := ir.Apply(reverse.Guard(back), slices.Concat(initial, sequences, b.In[op.Shared():])...)
-	return b.spread(wrt, slices.Concat(out[counters:len(initial)], reordered(out[len(initial):])))
+	return b.spread(r.wrt(), slices.Concat(out[counters:len(initial)], reordered(out[len(initial):])))
 }
 
 // lastFirst returns the order of a scan's times in which the count steps that ran come

@@ -13,61 +13,83 @@ func (b backward) scan(op ir.Scan) []*ir.Value {
 	if chunk := chunkSteps(op); chunk > 0 {
 		return b.scanInChunks(op, chunk)
 	}
-	// The new scan carries the states' gradients and the shared values' sums.
-	var carried, sliced, seeded []int // operands, operands and results of the old one
-	var first, seeds []*ir.Value
-	for i, v := range b.In {
-		switch {
-		case i < op.Carried && v.DType.IsFloat():
-			carried = append(carried, i)
-			first = append(first, OrZeros(b.dy[i], v))
-		case i >= op.Shared() && b.want[i]:
-			carried = append(carried, i)
-			first = append(first, ir.Zeros(v.Type))
-		case b.want[i]:
-			sliced = append(sliced, i)
-		}
-	}
-	for i := op.Carried; i < len(b.dy); i++ {
-		if b.dy[i] != nil {
-			seeded = append(seeded, i)
-			seeds = append(seeds, b.dy[i])
-		}
-	}
+	r := b.reversalOf(op)
 
 	// Differentiating changes nodes, so it works on a copy of the body.
 	inputs := ir.Placeholders(ir.Types(op.Body.In))
 	op.Body = &ir.Body{In: inputs, Out: op.Body.Inline(inputs...)}
-	sums := ir.Placeholders(ir.Types(first))
-	given := ir.Placeholders(ir.Types(ir.Permute(op.Body.Out, seeded)))
-	stepSeeds := make([]*ir.Value, len(op.Body.Out))
-	for k, i := range carried {
-		if i < op.Carried {
-			stepSeeds[i] = sums[k]
-		}
-	}
-	for k, i := range seeded {
-		stepSeeds[i] = given[k]
-	}
-	wrt := slices.Concat(carried, sliced)
-	gradients := ofAll(op.Body.Out, stepSeeds, ir.Permute(inputs, wrt))
-	for k, i := range carried {
-		if i >= op.Shared() {
-			gradients[k] = add(sums[k], gradients[k])
-		}
-	}
+	sums := ir.Placeholders(ir.Types(r.first))
+	given := ir.Placeholders(ir.Types(ir.Permute(op.Body.Out, r.seeded)))
+	gradients := r.step(inputs, op.Body.Out, sums, given)
 
 	saved, sequences := b.save(op, gradients)
 	shared := inputs[op.Shared():]
 	reverse := ir.Scan{
 		Body:    ir.Enclose(slices.Concat(sums, given, saved, shared), gradients),
-		Carried: len(first),
-		Sliced:  len(seeds) + len(saved),
+		Carried: len(sums),
+		Sliced:  len(given) + len(saved),
 		Steps:   op.Steps,
 		Reverse: !op.Reverse,
 		Chunked: op.Chunked,
 	}
-	return b.spread(wrt, ir.Apply(reverse, slices.Concat(first, seeds, sequences, b.In[op.Shared():])...))
+	operands := slices.Concat(r.first, ir.Permute(b.dy, r.seeded), sequences, b.In[op.Shared():])
+	return b.spread(r.wrt(), ir.Apply(reverse, operands...))
+}
+
+// reversal says what the scan that runs the other way takes and yields.
+type reversal struct {
+	ir.Scan // the old one
+	// It carries the states' gradients and the shared values' sums, and yields the sequences'
+	// gradients. These are operands of the old one.
+	carried, sliced []int
+	first           []*ir.Value // of what it carries
+	seeded          []int       // the old one's outputs that have a gradient
+}
+
+func (b backward) reversalOf(op ir.Scan) reversal {
+	r := reversal{Scan: op}
+	for i, v := range b.In {
+		switch {
+		case i < op.Carried && v.DType.IsFloat():
+			r.carried = append(r.carried, i)
+			r.first = append(r.first, OrZeros(b.dy[i], v))
+		case i >= op.Shared() && b.want[i]:
+			r.carried = append(r.carried, i)
+			r.first = append(r.first, ir.Zeros(v.Type))
+		case b.want[i]:
+			r.sliced = append(r.sliced, i)
+		}
+	}
+	for i := op.Carried; i < len(b.dy); i++ {
+		if b.dy[i] != nil {
+			r.seeded = append(r.seeded, i)
+		}
+	}
+	return r
+}
+
+// wrt returns the old scan's operand for each result of the new one.
+func (r reversal) wrt() []int { return slices.Concat(r.carried, r.sliced) }
+
+// step returns the results of the new scan's step, given the old step's inputs and results,
+// what is carried, and the gradients of the seeded outputs.
+func (r reversal) step(in, out, sums, given []*ir.Value) []*ir.Value {
+	seeds := make([]*ir.Value, len(out))
+	for k, i := range r.carried {
+		if i < r.Carried {
+			seeds[i] = sums[k]
+		}
+	}
+	for k, i := range r.seeded {
+		seeds[i] = given[k]
+	}
+	gradients := ofAll(out, seeds, ir.Permute(in, r.wrt()))
+	for k, i := range r.carried {
+		if i >= r.Shared() {
+			gradients[k] = add(sums[k], gradients[k])
+		}
+	}
+	return gradients
 }
 
 // maxSavedBytes is the most that a scan saves to spare its gradient from running heavy
