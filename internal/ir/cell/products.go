@@ -51,7 +51,10 @@ func join(axis int, all []weighing) *ir.Value {
 }
 
 // regrouping is one round of rewriting a step.
-type regrouping struct{ survey }
+type regrouping struct {
+	survey
+	chunked bool
+}
 
 // regroup returns the scan with its products regrouped.
 func regroup(op ir.Scan, simplify Simplifier) ir.Scan {
@@ -65,7 +68,7 @@ func regroup(op ir.Scan, simplify Simplifier) ir.Scan {
 		regrouping.keepAxesApart,
 	}
 	for _, rule := range rules {
-		r := regrouping{surveyOf(op)}
+		r := regrouping{surveyOf(op), op.Chunked}
 		op.Body = &ir.Body{In: op.Body.In, Out: simplify(ir.Rewrite(op.Body.Out, rule(r)))}
 	}
 	return op
@@ -219,18 +222,24 @@ func (r regrouping) joinSiblings() rewriter {
 			return nil
 		}
 		var siblings []*ir.Node
-		var all []weighing
 		for _, user := range r.users[first.input] {
 			if user == nil {
 				continue
 			}
-			if w, ok := weighingOf(user.Out[0], r.paces); ok && r.feeds[user.Out[0]] {
+			if _, ok := weighingOf(user.Out[0], r.paces); ok && r.feeds[user.Out[0]] {
 				siblings = append(siblings, user)
-				all = append(all, w)
 			}
 		}
-		if len(all) < 2 {
+		if len(siblings) < 2 {
 			return nil
+		}
+		if r.chunked { // its gradient computes the product again, which merges if the order is the same
+			slices.SortStableFunc(siblings, func(a, b *ir.Node) int { return firstInput(a.In[1]) - firstInput(b.In[1]) })
+		}
+		var all []weighing
+		for _, sibling := range siblings {
+			w, _ := weighingOf(sibling.Out[0], r.paces)
+			all = append(all, w)
 		}
 		whole := weighing{in[0], join(all[0].outputAxis(), all), all[0].transposed}.result()
 		start := 0
@@ -240,6 +249,15 @@ func (r regrouping) joinSiblings() rewriter {
 		}
 		return []*ir.Value{joined[n]}
 	}
+}
+
+// firstInput returns the number of the body's input that v's first operands lead to, or 0.
+func firstInput(v *ir.Value) int {
+	for len(v.Node.In) > 0 {
+		v = v.Node.In[0]
+	}
+	input, _ := v.Node.Op.(ir.Input)
+	return input.Index
 }
 
 // spellThinProducts writes as sums the products in which each row has two factors of its
