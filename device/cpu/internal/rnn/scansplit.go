@@ -19,10 +19,9 @@ func (s *Scan) Splits(host Host) []Split {
 	batch := s.extents[s.batchAxis]
 	others := s.extents.Size() / batch // which have weights of their own
 	cores := threads / others
-	narrowest, weights := s.products[0].Outputs, 0
+	narrowest := s.products[0].Outputs
 	for _, p := range s.products {
 		narrowest = min(narrowest, p.Outputs)
-		weights += p.Blocks * p.Inputs * p.Outputs * s.dtype.Size()
 		for _, gate := range p.gates {
 			if s.isUnitwise {
 				narrowest = min(narrowest, gate.len())
@@ -35,10 +34,18 @@ func (s *Scan) Splits(host Host) []Split {
 	}
 	byUnits := Split{Groups: others * min(cores/shares, max(batch/fewRows, 1)), Shares: shares}
 	splits := []Split{byUnits, byRows}
-	if batch >= cores*fewRows && weights <= cached || batch >= cores*manyRows {
+	if batch >= cores*fewRows && s.weights()*s.dtype.Size() <= cached || batch >= cores*manyRows {
 		splits = []Split{byRows, byUnits}
 	}
 	return withFewerShares(splits, batch*others)
+}
+
+// weights returns the elements of all matrices that a row is multiplied by.
+func (s *Scan) weights() (elements int) {
+	for _, p := range s.products {
+		elements += p.Blocks * p.Inputs * p.Outputs
+	}
+	return elements
 }
 
 // withLanes offers vectors across the rows where a row is short.
@@ -69,15 +76,12 @@ func (s *Scan) laneAxis() int {
 // nanoseconds estimates one core's time for a step.
 func (s *Scan) nanoseconds(host Host) int {
 	const instructionsPerNanosecond = 25
-	instructions, multiplyAdds := 0, 0
+	instructions := 0
 	for _, l := range slices.Concat(s.loops...) {
 		instructions += s.work(l)
 	}
-	for _, p := range s.products {
-		multiplyAdds += p.Blocks * p.Inputs * p.Outputs
-	}
 	rows, batch := s.extents.Size(), s.extents[s.batchAxis]
-	products := gemm.New[float32](host.Level).Nanoseconds(rows / batch * max(batch, fewRows) * multiplyAdds)
+	products := gemm.New[float32](host.Level).Nanoseconds(rows / batch * max(batch, fewRows) * s.weights())
 	return products + instructions/instructionsPerNanosecond
 }
 
@@ -92,7 +96,11 @@ func (s *Scan) box(split Split) []int {
 		batch := s.extents[s.batchAxis]
 		groups := gemm.CeilDiv(split.Groups, s.extents.Size()/batch)
 		if split.Shares == 1 {
-			groups *= gemm.CeilDiv(batch, groups*max(mostRows, besideWeights/s.widest()))
+			rows := max(mostRows, besideWeights/s.widest())
+			if s.weights() <= fewRows*s.widest() { // it is the states that must stay near
+				rows = min(rows, max(cachedElements/s.widest(), 1))
+			}
+			groups *= gemm.CeilDiv(batch, groups*rows)
 		}
 		box[s.batchAxis] = gemm.CeilDiv(batch, groups)
 		return box
