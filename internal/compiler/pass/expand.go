@@ -26,7 +26,7 @@ func expand(roots []*ir.Value, options Options) []*ir.Value {
 		if !e.again {
 			return roots
 		}
-		roots = trimScans(prune(simplify(roots, true)))
+		roots = trimScans(prune(simplify(roots, true)), options)
 		options.Half = 0 // a composed form has chosen its own types
 	}
 }

@@ -16,6 +16,8 @@ type Options struct {
 	Half ir.DType
 	// Supports is the device's method of that name, or nil if it supports every call.
 	Supports func(driver.Call) bool
+	// OnCores says that the device is a CPU, with few cores and no queue.
+	OnCores bool
 	// Updated holds the variables that the program writes.
 	Updated map[ir.Storage]bool
 
@@ -25,7 +27,7 @@ type Options struct {
 // Optimize applies the passes that every graph goes through. It leaves maps,
 // reductions, shape ops, nested ops and kernels, none of them empty.
 func Optimize(roots []*ir.Value, options Options) []*ir.Value {
-	roots = trimScans(prune(simplify(roots, false)))
+	roots = trimScans(prune(simplify(roots, false)), options)
 	if quantize.Present(roots) {
 		target := quantize.Target{Fixed: newFixedValues(options.Updated).has, Supports: options.supports}
 		roots = simplify(quantize.KeepInBytes(roots, target), false)

@@ -10,7 +10,7 @@ import (
 
 // trimScans moves out of each scan the work that need not wait for the step before. Inner
 // scans go first, so that what leaves them may leave the outer ones too.
-func trimScans(roots []*ir.Value) []*ir.Value {
+func trimScans(roots []*ir.Value, options Options) []*ir.Value {
 	if !ir.ReachesNested(roots) {
 		return roots
 	}
@@ -21,11 +21,11 @@ func trimScans(roots []*ir.Value) []*ir.Value {
 			return nil
 		}
 		op.Trimmed = true
-		op.Body = &ir.Body{In: op.Body.In, Out: trimScans(tidy(op.Body.On(withConstants(op, in)...)))}
+		op.Body = &ir.Body{In: op.Body.In, Out: trimScans(tidy(op.Body.On(withConstants(op, in)...)), options)}
 		if op.Chunked {
 			loopsAt(n.Site, op.Body.In, op.Body.Out)
 		}
-		return loopsAt(n.Site, in, cell.Trim(op, in, tidy))
+		return loopsAt(n.Site, in, cell.Trim(op, in, cell.Trimming{Simplify: tidy, OnCores: options.OnCores}))
 	}))
 }
 

@@ -15,13 +15,21 @@ import (
 // Simplifier merges equal nodes and drops idle ones. It keeps the nodes of inputs.
 type Simplifier func(roots []*ir.Value) []*ir.Value
 
+// Trimming says how to trim.
+type Trimming struct {
+	Simplify Simplifier
+	// OnCores says that the device has few cores. A loop then keeps them as busy as any op does,
+	// and work leaves it only to be done better, not to be done in parallel.
+	OnCores bool
+}
+
 // Trim returns a scan's results by a scan that holds little but its recurrence. Heavy
 // work on the sequences alone becomes large ops before it, and heavy work that no state
 // needs, such as the weights' gradients, large ops after it.
-func Trim(op ir.Scan, in []*ir.Value, simplify Simplifier) []*ir.Value {
+func Trim(op ir.Scan, in []*ir.Value, how Trimming) []*ir.Value {
 	op, in = absorbSlices(op, in)
-	op.Body = &ir.Body{In: op.Body.In, Out: simplify(op.Body.Out)}
-	op = regroup(op, simplify)
+	op.Body = &ir.Body{In: op.Body.In, Out: how.Simplify(op.Body.Out)}
+	op = regroup(op, how.Simplify)
 	t := &trimmer{
 		Scan:   op,
 		in:     in,
@@ -31,6 +39,9 @@ func Trim(op ir.Scan, in []*ir.Value, simplify Simplifier) []*ir.Value {
 	}
 	t.bulk = bulkOf(op, t.state)
 	t.holdBack()
+	if how.OnCores {
+		t.keepGates()
+	}
 	for i := op.Carried; i < len(in); i++ {
 		if i < op.Shared() {
 			t.steps.Stacked[op.Body.In[i]] = in[i]
@@ -74,6 +85,36 @@ func (t *trimmer) holdBack() {
 			}
 		}
 	}
+}
+
+// keepGates counts as recurrent the costly values that the loop computes from its sequences, so
+// that it yields what follows from them too. That would otherwise be another pass over memory,
+// which computed them again. It leaves alone a state that expands its inputs, since what follows
+// from that is cheaper to compute than to store.
+func (t *trimmer) keepGates() {
+	largest := 0
+	for _, v := range t.Body.In[t.Carried:t.Shared()] {
+		largest = max(largest, v.Shape.Size())
+	}
+	if largest < t.state.Size() {
+		return
+	}
+	var fed []*ir.Value
+	for _, v := range t.Body.Out[:t.Carried] {
+		if t.feeds[v] {
+			fed = append(fed, v)
+		}
+	}
+	early := map[*ir.Node]bool{}
+	for _, n := range ir.Sorted(t.sequences(fed)...) {
+		early[n] = true
+	}
+	for _, n := range ir.Sorted(fed...) {
+		if v := n.Out[0]; !early[n] && t.isCostly(v) && v.Shape.Size() == t.state.Size() {
+			t.paces[v] = ir.Recurrent
+		}
+	}
+	t.holdBack()
 }
 
 // bulk is the size from which a value stays in a loop over chunks: that of all a chunk's
