@@ -28,11 +28,11 @@ func TestKernels(t *testing.T) {
 		t.Run(level.String(), func(t *testing.T) {
 			s := conformance.New(openWith(t, level, 2+i))
 			s.Seed += uint64(i)
-			s.Run(t, "Fused", "Scatter", "LongSums", "CrossEntropy", "RNN", "RNNGrad")
+			s.Run(t, "Fused", "Pick", "Scatter", "LongSums", "CrossEntropy", "RNN", "RNNGrad")
 		})
 	}
 }
 
 func TestKernelsWithoutAssembly(t *testing.T) {
-	conformance.New(openWith(t, isa.Generic, 3)).Run(t, "Gather", "Pick", "Cumulate", "ArgSort", "CTC")
+	conformance.New(openWith(t, isa.Generic, 3)).Run(t, "Gather", "Cumulate", "ArgSort", "CTC")
 }

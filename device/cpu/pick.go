@@ -1,47 +1,67 @@
 package cpu
 
 import (
+	"github.com/volute-ml/volute/device/cpu/internal/micro"
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
-// picked is a column of an operand, and the column of the result that it becomes.
-type picked struct{ from, to int32 }
-
 func (d *device) pick(op ir.Pick, call driver.Call) *kernel {
 	const elementsPerNanosecond = 2
-	columns := make([][]picked, len(call.In))
+	columns := make([]micro.Column, len(op.Columns))
 	for to, from := range op.Columns {
 		operand := 0
 		for ; from >= lastExtent(call.In[operand]); operand++ {
 			from -= lastExtent(call.In[operand])
 		}
-		columns[operand] = append(columns[operand], picked{int32(from), int32(to)})
+		columns[to] = micro.Column{Matrix: operand, Index: from}
 	}
-	copyColumns := pickColumns[uint32]
-	if call.Out[0].DType.Size() == 1 {
-		copyColumns = pickColumns[uint8]
-	}
-	size, width := call.Out[0].Shape.Size(), len(op.Columns)
-	loop := rangeLoop{n: size / width, nanoseconds: size / elementsPerNanosecond}
+	size := call.Out[0].Shape.Size()
+	loop := rangeLoop{n: size / len(columns), nanoseconds: size / elementsPerNanosecond}
 	loop.bind = func(m *memory) func([]byte, int, int) {
-		return func(_ []byte, lo, hi int) {
-			const band = 32 // rows, which stay in the cache from one operand to the next
-			for ; lo < hi; lo += band {
-				for operand, own := range columns {
-					copyColumns(m.out[0], m.in[operand], width, lastExtent(call.In[operand]), own, lo, min(lo+band, hi))
-				}
-			}
+		if call.Out[0].DType == ir.Float32 {
+			return d.pickFloats(op, columns, loop.n, m)
 		}
+		return pickBytes(columns, loop.n, m)
 	}
 	return d.ranged(loop)
 }
 
-// pickColumns copies some columns of the rows [lo, hi).
-func pickColumns[T uint8 | uint32](dst, src []byte, dstWidth, srcWidth int, columns []picked, lo, hi int) {
-	to, from := ir.As[T](dst), ir.As[T](src)
+func (d *device) pickFloats(op ir.Pick, columns []micro.Column, rows int, m *memory) func([]byte, int, int) {
+	sources := make([][]float32, op.Sources(len(m.in)))
+	for i := range sources {
+		sources[i] = elements[float32](m.in, i)
+	}
+	p := micro.NewPicking(d.isa, columns, sources, rows)
+	p.Dst = ir.As[float32](m.out[0])
+	p.Scale = elements[float32](m.in, len(sources))
+	p.Bias = elements[float32](m.in, len(sources)+1)
+	p.Rectifier = rectifierOf[float32](op.ReLU, ir.Rectifier{})
+	return func(_ []byte, lo, hi int) { p.Fill(lo, hi) }
+}
+
+// picked is a column of an operand, and the column of the result that it becomes.
+type picked struct{ from, to int32 }
+
+func pickBytes(columns []micro.Column, rows int, m *memory) func([]byte, int, int) {
+	const band = 32 // rows, which stay in the cache from one operand to the next
+	byOperand := make([][]picked, len(m.in))
+	for to, c := range columns {
+		byOperand[c.Matrix] = append(byOperand[c.Matrix], picked{int32(c.Index), int32(to)})
+	}
+	return func(_ []byte, lo, hi int) {
+		for ; lo < hi; lo += band {
+			for operand, own := range byOperand {
+				copyColumns(m.out[0], m.in[operand], len(columns), len(m.in[operand])/rows, own, lo, min(lo+band, hi))
+			}
+		}
+	}
+}
+
+// copyColumns copies some columns of the rows [lo, hi).
+func copyColumns(dst, src []byte, dstWidth, srcWidth int, columns []picked, lo, hi int) {
 	for row := lo; row < hi; row++ {
-		to, from := to[row*dstWidth:], from[row*srcWidth:]
+		to, from := dst[row*dstWidth:], src[row*srcWidth:]
 		for _, c := range columns {
 			to[c.to] = from[c.from]
 		}

@@ -50,6 +50,24 @@ func (op Pool) Infer(in []Type) ([]Type, error) {
 	return out, expect("the input", x, op.image(x.DType, x.Shape[0], op.Input, channels(x)))
 }
 
+// Overtaking implements [Overtaker]: sums of windows commute with a convolution of single pixels.
+func (op Pool) Overtaking(product Product, in []*Value) *Value {
+	conv, ok := product.(Conv)
+	if !ok || conv.Taps() > 1 || conv.Output() != conv.Input || !conv.unpadded() || in[ResidualOperand] != nil {
+		return nil
+	}
+	sums := Apply(op, in[0])[0]
+	if op.Fn != Add || !op.unpadded() || sums.DType.IsHalf() || 2*sums.Shape.Size() > in[0].Shape.Size() {
+		return nil
+	}
+	bias := in[BiasOperand]
+	if bias != nil {
+		bias = Mul.Of(bias, bias.Like(float64(op.Taps())))
+	}
+	conv.Input = op.Output()
+	return Apply(conv, sums, in[1], bias, nil)[0]
+}
+
 // PoolGrad yields the input's gradient, of the pooled image's gradient and the
 // taps, which are absent for Add. A tap in the padding passes nothing on.
 type PoolGrad struct{ Pooling }

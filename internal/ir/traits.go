@@ -179,6 +179,14 @@ type Sampler interface {
 	FitSpans(in []Type, spans []Span)
 }
 
+// Overtaker is an op of one operand that may go before the product that it follows.
+type Overtaker interface {
+	Op
+	// Overtaking returns the op's result on a product of in, by less work, or nil. The product
+	// ends in no rectifier.
+	Overtaking(product Product, in []*Value) *Value
+}
+
 // Mender is an op whose test data needs more than the right spans.
 type Mender interface {
 	Op

@@ -42,6 +42,9 @@ func (f folder) fold(n *ir.Node, in []*ir.Value) []*ir.Value {
 	if swapsMatrixAxes(n.Op) && !f.shared.Get(in[0]) {
 		return transposedResult(in[0].Node)
 	}
+	if op, ok := n.Op.(ir.Overtaker); ok {
+		return f.overtake(op, in[0])
+	}
 	if op, ok := n.Op.(ir.Padder); ok {
 		return f.absorbPadding(op, n.In[0], in)
 	}
@@ -59,6 +62,20 @@ func (f folder) fold(n *ir.Node, in []*ir.Value) []*ir.Value {
 		}
 	}
 	return nil
+}
+
+// overtake returns op's result on v, if op gains by going before the product that makes v.
+func (f folder) overtake(op ir.Overtaker, v *ir.Value) []*ir.Value {
+	p := f.product(v)
+	if p == nil || len(p.moves) > 0 {
+		return nil
+	}
+	result := op.Overtaking(p.op, p.in)
+	if result == nil {
+		return nil
+	}
+	ir.Stamp(p.site, result)
+	return one(result)
 }
 
 // absorb makes fn of the product and other a part of p, if it can.

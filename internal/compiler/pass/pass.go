@@ -35,7 +35,7 @@ func Optimize(roots []*ir.Value, options Options) []*ir.Value {
 	if !options.withoutEpilogues {
 		roots = foldRectifiers(foldEpilogues(roots, options), options)
 	}
-	roots = shuffle.Gather(roots, options.supports)
+	roots = shuffle.Gather(roots, shuffle.Target{Fixed: newFixedValues(options.Updated).has, Supports: options.supports})
 	if options.Half != 0 {
 		roots = narrow(roots, options.Half)
 	}

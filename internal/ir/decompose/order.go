@@ -75,5 +75,13 @@ func bitonicStages(n int) *ir.Value {
 
 func pick(op ir.Pick, in []*ir.Value) []*ir.Value {
 	last := in[0].Rank() - 1
-	return values(compose.TakeAt(ir.Join(last, in...), last, op.Columns))
+	sources := op.Sources(len(in))
+	y := compose.TakeAt(ir.Join(last, in[:sources]...), last, op.Columns)
+	if op.Scaled {
+		y = ir.Add.Of(ir.Mul.Of(y, in[sources]), in[sources+1])
+	}
+	if op.ReLU {
+		y = ir.ReLU.Of(y)
+	}
+	return values(y)
 }

@@ -2,10 +2,12 @@
 //
 // A model spells one as a concatenation, a transpose between two reshapes, and slices,
 // each of which may copy the image. Here whatever reads the result gets its channels
-// straight from the convolutions that made them.
+// straight from the convolutions that made them. So does the batch norm that follows each
+// of DenseNet's concatenations.
 package shuffle
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/volute-ml/volute/internal/ir"
@@ -22,29 +24,98 @@ type channel struct {
 type arrangement struct {
 	channels []channel // in row-major order
 	shuffled bool
+	// Each channel may have been multiplied by a factor, then given an offset, and then rectified.
+	factors, offsets *ir.Value
+	rectified        bool
+}
+
+// Target is what [Gather] asks of the program and its device.
+type Target struct {
+	// Fixed reports whether a value is the same at every run.
+	Fixed func(*ir.Value) bool
+	// Supports reports whether the device has a kernel for a call.
+	Supports func(op ir.Kernel, in []*ir.Value) bool
 }
 
 // Gather rewrites the shuffles into [ir.Pick] wherever the device supports that.
-func Gather(roots []*ir.Value, supports func(ir.Kernel, []*ir.Value) bool) []*ir.Value {
-	if !slices.ContainsFunc(ir.Sorted(roots...), swapsGroups) {
+func Gather(roots []*ir.Value, target Target) []*ir.Value {
+	nodes := ir.Sorted(roots...)
+	if !slices.ContainsFunc(nodes, swapsGroups) && !slices.ContainsFunc(nodes, scalesJoin) {
 		return roots
 	}
+	uses := ir.Uses(nodes, roots)
 	known := map[*ir.Value]*arrangement{}
-	return ir.Rewrite(roots, func(n *ir.Node, in []*ir.Value) []*ir.Value {
-		a := arrange(n, in, known)
+	scaled := map[*ir.Value]*arrangement{}
+	return ir.RewriteSorted(nodes, roots, func(n *ir.Node, in []*ir.Value) []*ir.Value {
+		if a := arrange(n, in, known); a != nil {
+			known[n.Out[0]] = a
+			if !a.shuffled || n.Out[0].Rank() != a.channels[0].image.Rank() {
+				return nil
+			}
+			return a.gathered(target)
+		}
+		from := scaled
+		if scalesJoin(n) {
+			from = known
+		}
+		a := scale(n, in, from, target)
 		if a == nil {
 			return nil
 		}
-		known[n.Out[0]] = a
-		if !a.shuffled || n.Out[0].Rank() != a.channels[0].image.Rank() {
-			return nil
+		if uses.Get(n.Out[0]) == 1 {
+			scaled[n.Out[0]] = a
 		}
-		op, images := a.pick()
-		if !supports(op, images) {
-			return nil
-		}
-		return []*ir.Value{compose.ChannelsFirst(ir.Apply(op, images...)[0])}
+		return a.gathered(target)
 	})
+}
+
+// scale is [arrange] for a function of each element.
+func scale(n *ir.Node, in []*ir.Value, known map[*ir.Value]*arrangement, target Target) *arrangement {
+	op, ok := n.Op.(ir.Map)
+	if !ok {
+		return nil
+	}
+	for i, v := range n.In {
+		from, other := known[v], len(in)-1-i
+		if from != nil && v.Equal(n.Out[0].Type) && (other == i || target.Fixed(n.In[other])) {
+			return from.then(op.Fn, in[other])
+		}
+	}
+	return nil
+}
+
+// scalesJoin reports whether n multiplies a concatenation of channels.
+func scalesJoin(n *ir.Node) bool {
+	op, _ := n.Op.(ir.Map)
+	return op.Fn == ir.Mul && n.Out[0].DType == ir.Float32 && slices.ContainsFunc(n.In, func(v *ir.Value) bool {
+		join, _ := v.Node.Op.(ir.Concat)
+		return join.Axis == 1
+	})
+}
+
+// then returns the arrangement after a function of it and other, or nil.
+func (a arrangement) then(fn ir.Fn, other *ir.Value) *arrangement {
+	vector := a.perChannel(other)
+	switch {
+	case fn == ir.Mul && vector != nil && a.factors == nil:
+		a.factors = vector
+	case fn == ir.Add && vector != nil && a.offsets == nil && !a.rectified:
+		a.offsets = vector
+	case fn == ir.ReLU:
+		a.rectified = true
+	default:
+		return nil
+	}
+	return &a
+}
+
+// perChannel returns v as a vector, if it broadcasts along the channels, and otherwise nil.
+func (a *arrangement) perChannel(v *ir.Value) *ir.Value {
+	axis := v.Rank() - (a.channels[0].image.Rank() - 1)
+	if axis < 0 || v.Shape[axis] != len(a.channels) || v.Shape.Size() != len(a.channels) {
+		return nil
+	}
+	return v.Reshape(len(a.channels))
 }
 
 // swapsGroups reports whether n swaps the two axes that a reshape has made of the channels.
@@ -78,7 +149,7 @@ func arrange(n *ir.Node, in []*ir.Value, known map[*ir.Value]*arrangement) *arra
 		}
 	case ir.Slice:
 		if from != nil && op.Axis == 1 && op.Step == 1 && from.fits(shape, 1) {
-			return &arrangement{from.channels[op.Start:][:op.Count], from.shuffled}
+			return &arrangement{channels: from.channels[op.Start:][:op.Count], shuffled: from.shuffled}
 		}
 	case ir.Concat:
 		if op.Axis == 1 {
@@ -126,15 +197,24 @@ func (a *arrangement) swapped(rows, columns int) *arrangement {
 	return out
 }
 
-func (a *arrangement) pick() (op ir.Pick, images []*ir.Value) {
+// gathered returns the tensor as a pick, or nil if the device has no kernel for that.
+func (a *arrangement) gathered(target Target) []*ir.Value {
+	op := ir.Pick{Scaled: a.factors != nil, ReLU: a.rectified}
+	var in []*ir.Value
 	starts, width := map[*ir.Value]int{}, 0
 	for _, c := range a.channels {
 		if _, met := starts[c.image]; !met {
 			starts[c.image] = width
 			width += c.image.Shape[c.image.Rank()-1]
-			images = append(images, c.image)
+			in = append(in, c.image)
 		}
 		op.Columns = append(op.Columns, starts[c.image]+c.index)
 	}
-	return op, images
+	if op.Scaled {
+		in = append(in, a.factors, cmp.Or(a.offsets, ir.Zeros(a.factors.Type)))
+	}
+	if !target.Supports(op, in) {
+		return nil
+	}
+	return []*ir.Value{compose.ChannelsFirst(ir.Apply(op, in...)[0])}
 }

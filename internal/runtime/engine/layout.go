@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"cmp"
+
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/compiler/arena"
 	"github.com/volute-ml/volute/internal/compiler/lower"
@@ -41,6 +43,9 @@ func layOut(x *executable, queued bool) layout {
 			inputs = append(inputs, l.blocks[b])
 		}
 	}
+	if !queued { // a GPU has no cache for each core
+		l.overwritable = x.schedule.Overwritable()
+	}
 	l.follow(x.schedule.Steps)
 	l.touch(x.schedule.Outputs, 0)
 
@@ -57,10 +62,11 @@ func layOut(x *executable, queued bool) layout {
 // lifetimes finds the first and last use of each temporary.
 type lifetimes struct {
 	layout
-	executable  *executable
-	now         int
-	temporaries []*arena.Block
-	largest     int
+	executable   *executable
+	now          int
+	temporaries  []*arena.Block
+	largest      int
+	overwritable map[*lower.Buffer]*lower.Buffer
 }
 
 func (l *lifetimes) follow(steps []lower.Step) {
@@ -95,7 +101,7 @@ func (l *lifetimes) touch(refs []lower.Ref, reserve int) {
 		if b.Type.DType == ir.Opaque {
 			size = reserve
 		}
-		l.blocks[b] = l.use(l.blocks[b], size)
+		l.blocks[b] = l.use(cmp.Or(l.blocks[b], l.blocks[l.overwritable[b]]), size)
 	}
 }
 

@@ -104,5 +104,15 @@ func randomPick(r random, d ir.DType) Case {
 		in = append(in, ir.TypeOf(d, rows, r.extent(40)))
 		width += in[len(in)-1].Shape[1]
 	}
-	return Of(ir.Pick{Columns: r.Perm(width)[:r.between(1, width)]}, in...).within(Exact)
+	op := ir.Pick{Columns: r.Perm(width)[:r.between(1, width)]}
+	if r.oneIn(2) {
+		slices.Sort(op.Columns)
+	}
+	if d != ir.Float32 || r.oneIn(2) {
+		return Of(op, in...).within(Exact)
+	}
+	op.Scaled = true
+	op.ReLU = r.oneIn(2)
+	vector := ir.TypeOf(d, len(op.Columns))
+	return Of(op, append(in, vector, vector)...)
 }

@@ -85,13 +85,23 @@ func argSort(op ir.ArgSort, x, out ir.Array) {
 }
 
 func pick(op ir.Pick, in []ir.Array, out ir.Array) {
+	sources := op.Sources(len(in))
 	for i := range out.Shape.Size() {
-		row, column := i/len(op.Columns), op.Columns[i%len(op.Columns)]
-		for _, x := range in {
+		row, place := i/len(op.Columns), i%len(op.Columns)
+		column := op.Columns[place]
+		var y float64
+		for _, x := range in[:sources] {
 			if 0 <= column && column < lastExtent(x) {
-				out.SetFloat(i, x.Float(row*lastExtent(x)+column))
+				y = x.Float(row*lastExtent(x) + column)
 			}
 			column -= lastExtent(x)
 		}
+		if op.Scaled {
+			y = float64(float32(y*in[sources].Float(place))) + in[sources+1].Float(place)
+		}
+		if op.ReLU {
+			y = max(y, 0)
+		}
+		out.SetFloat(i, y)
 	}
 }

@@ -13,7 +13,7 @@ import (
 const (
 	minChainedElements  = 32 << 10
 	minRepeatedElements = 1 << 10 // for an op that runs many times
-	minLinks            = 3
+	minLinks            = 2
 )
 
 // A chain prefetches so far ahead, if its op reads more than a core's cache holds.

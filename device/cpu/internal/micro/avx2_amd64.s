@@ -10527,6 +10527,282 @@ done:
 	VZEROUPPER
 	RET
 
+// func pickAVX2(p *struct{})
+// Requires: AVX, AVX2
+TEXT ·pickAVX2(SB), $0-8
+	// p is a *Picking.
+	MOVQ         p+0(FP), DI
+	MOVQ         Picking_first+0(DI), AX
+	MOVQ         Picking_rows+0(DI), BX
+	MOVQ         Picking_Dst+0(DI), CX
+	MOVQ         Picking_columns+8(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         Picking_columns+8(DI), R9
+	ANDQ         $+7, R9
+	VMOVQ        R9, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     laneNumbers<>+0(SB), Y15, Y15
+
+rows4:
+	CMPQ    BX, $+4
+	JLT     rows4Done
+	MOVQ    Picking_pieces+0(DI), SI
+	MOVQ    Picking_columns+8(DI), R9
+	MOVQ    $+0, R8
+	PCALIGN $0x20
+
+rows4Vector:
+	VXORPS X0, X0, X0
+	VXORPS X1, X1, X1
+	VXORPS X2, X2, X2
+	VXORPS X3, X3, X3
+
+rows4Piece:
+	MOVQ    pickPiece_stride+0(SI), R11
+	SHLQ    $0x02, R11
+	MOVQ    R11, R10
+	IMULQ   AX, R10
+	ADDQ    pickPiece_src+0(SI), R10
+	VMOVUPS pickPiece_order+0(SI), Y4
+	VMOVUPS pickPiece_keep+0(SI), Y5
+	VMOVUPS (R10), Y6
+	VPERMPS Y6, Y4, Y6
+	VANDPS  Y5, Y6, Y6
+	VPADDD  Y6, Y0, Y0
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y6
+	VPERMPS Y6, Y4, Y6
+	VANDPS  Y5, Y6, Y6
+	VPADDD  Y6, Y1, Y1
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y6
+	VPERMPS Y6, Y4, Y6
+	VANDPS  Y5, Y6, Y6
+	VPADDD  Y6, Y2, Y2
+	ADDQ    R11, R10
+	VMOVUPS (R10), Y6
+	VPERMPS Y6, Y4, Y6
+	VANDPS  Y5, Y6, Y6
+	VPADDD  Y6, Y3, Y3
+	ADDQ    R11, R10
+	MOVQ    pickPiece_isLast+0(SI), R11
+	LEAQ    pickPiece__size+0(SI), SI
+	CMPQ    R11, $+0
+	JEQ     rows4Piece
+	MOVQ    Picking_Scale+0(DI), R10
+	CMPQ    R10, $+0
+	JEQ     rows4Scaled
+	VMOVUPS (R10)(R8*1), Y4
+	MOVQ    Picking_Bias+0(DI), R10
+	VMOVUPS (R10)(R8*1), Y5
+	VMULPS  Y4, Y0, Y0
+	VADDPS  Y5, Y0, Y0
+	VMULPS  Y4, Y1, Y1
+	VADDPS  Y5, Y1, Y1
+	VMULPS  Y4, Y2, Y2
+	VADDPS  Y5, Y2, Y2
+	VMULPS  Y4, Y3, Y3
+	VADDPS  Y5, Y3, Y3
+
+rows4Scaled:
+	MOVQ         Picking_Rectifier+0(DI), R10
+	CMPQ         R10, $+0
+	JEQ          rows4Rectified
+	CMPQ         R10, $+3
+	JGE          rows4Rectified3
+	VXORPS       X4, X4, X4
+	VMAXPS       Y0, Y4, Y0
+	VMAXPS       Y1, Y4, Y1
+	VMAXPS       Y2, Y4, Y2
+	VMAXPS       Y3, Y4, Y3
+	CMPQ         R10, $+2
+	JNE          rows4Rectified
+	VBROADCASTSS Picking_Rectifier+8(DI), Y4
+	VMINPS       Y0, Y4, Y0
+	VMINPS       Y1, Y4, Y1
+	VMINPS       Y2, Y4, Y2
+	VMINPS       Y3, Y4, Y3
+	JMP          rows4Rectified
+
+rows4Rectified3:
+	CMPQ         R10, $+4
+	JEQ          rows4Rectified4
+	VBROADCASTSS Picking_Rectifier+8(DI), Y4
+	VMULPS       Y4, Y0, Y6
+	VMAXPS       Y0, Y6, Y0
+	VMULPS       Y4, Y1, Y6
+	VMAXPS       Y1, Y6, Y1
+	VMULPS       Y4, Y2, Y6
+	VMAXPS       Y2, Y6, Y2
+	VMULPS       Y4, Y3, Y6
+	VMAXPS       Y3, Y6, Y3
+	JMP          rows4Rectified
+
+rows4Rectified4:
+	VBROADCASTSS Picking_Rectifier+8(DI), Y4
+	VMINPS       Y0, Y4, Y6
+	VADDPS       Y4, Y6, Y6
+	VXORPS       X4, X4, X4
+	VMAXPS       Y6, Y4, Y6
+	VBROADCASTSS Picking_Rectifier+12(DI), Y4
+	VMULPS       Y4, Y6, Y6
+	VMULPS       Y6, Y0, Y0
+	VBROADCASTSS Picking_Rectifier+8(DI), Y4
+	VMINPS       Y1, Y4, Y6
+	VADDPS       Y4, Y6, Y6
+	VXORPS       X4, X4, X4
+	VMAXPS       Y6, Y4, Y6
+	VBROADCASTSS Picking_Rectifier+12(DI), Y4
+	VMULPS       Y4, Y6, Y6
+	VMULPS       Y6, Y1, Y1
+	VBROADCASTSS Picking_Rectifier+8(DI), Y4
+	VMINPS       Y2, Y4, Y6
+	VADDPS       Y4, Y6, Y6
+	VXORPS       X4, X4, X4
+	VMAXPS       Y6, Y4, Y6
+	VBROADCASTSS Picking_Rectifier+12(DI), Y4
+	VMULPS       Y4, Y6, Y6
+	VMULPS       Y6, Y2, Y2
+	VBROADCASTSS Picking_Rectifier+8(DI), Y4
+	VMINPS       Y3, Y4, Y6
+	VADDPS       Y4, Y6, Y6
+	VXORPS       X4, X4, X4
+	VMAXPS       Y6, Y4, Y6
+	VBROADCASTSS Picking_Rectifier+12(DI), Y4
+	VMULPS       Y4, Y6, Y6
+	VMULPS       Y6, Y3, Y3
+
+rows4Rectified:
+	MOVQ    CX, R10
+	CMPQ    R9, $+8
+	JLT     rows4Tail
+	VMOVUPS Y0, (R10)(R8*1)
+	ADDQ    DX, R10
+	VMOVUPS Y1, (R10)(R8*1)
+	ADDQ    DX, R10
+	VMOVUPS Y2, (R10)(R8*1)
+	ADDQ    DX, R10
+	VMOVUPS Y3, (R10)(R8*1)
+	ADDQ    DX, R10
+	ADDQ    $+32, R8
+	SUBQ    $+8, R9
+	JGT     rows4Vector
+	JMP     rows4Stored
+
+rows4Tail:
+	VMASKMOVPS Y0, Y15, (R10)(R8*1)
+	ADDQ       DX, R10
+	VMASKMOVPS Y1, Y15, (R10)(R8*1)
+	ADDQ       DX, R10
+	VMASKMOVPS Y2, Y15, (R10)(R8*1)
+	ADDQ       DX, R10
+	VMASKMOVPS Y3, Y15, (R10)(R8*1)
+	ADDQ       DX, R10
+
+rows4Stored:
+	ADDQ DX, CX
+	ADDQ DX, CX
+	ADDQ DX, CX
+	ADDQ DX, CX
+	ADDQ $+4, AX
+	ADDQ $-4, BX
+	JMP  rows4
+
+rows4Done:
+rows1:
+	CMPQ    BX, $+1
+	JLT     rows1Done
+	MOVQ    Picking_pieces+0(DI), SI
+	MOVQ    Picking_columns+8(DI), R9
+	MOVQ    $+0, R8
+	PCALIGN $0x20
+
+rows1Vector:
+	VXORPS X0, X0, X0
+
+rows1Piece:
+	MOVQ    pickPiece_stride+0(SI), R11
+	SHLQ    $0x02, R11
+	MOVQ    R11, R10
+	IMULQ   AX, R10
+	ADDQ    pickPiece_src+0(SI), R10
+	VMOVUPS pickPiece_order+0(SI), Y4
+	VMOVUPS pickPiece_keep+0(SI), Y5
+	VMOVUPS (R10), Y6
+	VPERMPS Y6, Y4, Y6
+	VANDPS  Y5, Y6, Y6
+	VPADDD  Y6, Y0, Y0
+	ADDQ    R11, R10
+	MOVQ    pickPiece_isLast+0(SI), R11
+	LEAQ    pickPiece__size+0(SI), SI
+	CMPQ    R11, $+0
+	JEQ     rows1Piece
+	MOVQ    Picking_Scale+0(DI), R10
+	CMPQ    R10, $+0
+	JEQ     rows1Scaled
+	VMOVUPS (R10)(R8*1), Y4
+	MOVQ    Picking_Bias+0(DI), R10
+	VMOVUPS (R10)(R8*1), Y5
+	VMULPS  Y4, Y0, Y0
+	VADDPS  Y5, Y0, Y0
+
+rows1Scaled:
+	MOVQ         Picking_Rectifier+0(DI), R10
+	CMPQ         R10, $+0
+	JEQ          rows1Rectified
+	CMPQ         R10, $+3
+	JGE          rows1Rectified3
+	VXORPS       X4, X4, X4
+	VMAXPS       Y0, Y4, Y0
+	CMPQ         R10, $+2
+	JNE          rows1Rectified
+	VBROADCASTSS Picking_Rectifier+8(DI), Y4
+	VMINPS       Y0, Y4, Y0
+	JMP          rows1Rectified
+
+rows1Rectified3:
+	CMPQ         R10, $+4
+	JEQ          rows1Rectified4
+	VBROADCASTSS Picking_Rectifier+8(DI), Y4
+	VMULPS       Y4, Y0, Y6
+	VMAXPS       Y0, Y6, Y0
+	JMP          rows1Rectified
+
+rows1Rectified4:
+	VBROADCASTSS Picking_Rectifier+8(DI), Y4
+	VMINPS       Y0, Y4, Y6
+	VADDPS       Y4, Y6, Y6
+	VXORPS       X4, X4, X4
+	VMAXPS       Y6, Y4, Y6
+	VBROADCASTSS Picking_Rectifier+12(DI), Y4
+	VMULPS       Y4, Y6, Y6
+	VMULPS       Y6, Y0, Y0
+
+rows1Rectified:
+	MOVQ    CX, R10
+	CMPQ    R9, $+8
+	JLT     rows1Tail
+	VMOVUPS Y0, (R10)(R8*1)
+	ADDQ    DX, R10
+	ADDQ    $+32, R8
+	SUBQ    $+8, R9
+	JGT     rows1Vector
+	JMP     rows1Stored
+
+rows1Tail:
+	VMASKMOVPS Y0, Y15, (R10)(R8*1)
+	ADDQ       DX, R10
+
+rows1Stored:
+	ADDQ DX, CX
+	ADDQ $+1, AX
+	ADDQ $-1, BX
+	JMP  rows1
+
+rows1Done:
+	VZEROUPPER
+	RET
+
 // func transposeAVX2(p *struct{})
 // Requires: AVX
 TEXT ·transposeAVX2(SB), $0-8

@@ -28737,6 +28737,281 @@ done:
 	VZEROUPPER
 	RET
 
+// func pickAVX512(p *struct{})
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·pickAVX512(SB), $0-8
+	// p is a *Picking.
+	MOVQ         p+0(FP), DI
+	MOVQ         Picking_first+0(DI), AX
+	MOVQ         Picking_rows+0(DI), BX
+	MOVQ         Picking_Dst+0(DI), CX
+	MOVQ         Picking_columns+8(DI), DX
+	SHLQ         $0x02, DX
+	MOVQ         Picking_columns+8(DI), R9
+	ANDQ         $+15, R9
+	VPBROADCASTD R9, Z31
+	VPCMPGTD     laneNumbers<>+0(SB), Z31, K1
+
+rows4:
+	CMPQ    BX, $+4
+	JLT     rows4Done
+	MOVQ    Picking_pieces+0(DI), SI
+	MOVQ    Picking_columns+8(DI), R9
+	MOVQ    $+0, R8
+	PCALIGN $0x20
+
+rows4Vector:
+	VXORPS X0, X0, X0
+	VXORPS X1, X1, X1
+	VXORPS X2, X2, X2
+	VXORPS X3, X3, X3
+
+rows4Piece:
+	MOVQ    pickPiece_stride+0(SI), R11
+	SHLQ    $0x02, R11
+	MOVQ    R11, R10
+	IMULQ   AX, R10
+	ADDQ    pickPiece_src+0(SI), R10
+	VMOVUPS pickPiece_order+0(SI), Z4
+	VMOVUPS pickPiece_keep+0(SI), Z5
+	VMOVUPS (R10), Z6
+	VPERMPS Z6, Z4, Z6
+	VANDPS  Z5, Z6, Z6
+	VPADDD  Z6, Z0, Z0
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z6
+	VPERMPS Z6, Z4, Z6
+	VANDPS  Z5, Z6, Z6
+	VPADDD  Z6, Z1, Z1
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z6
+	VPERMPS Z6, Z4, Z6
+	VANDPS  Z5, Z6, Z6
+	VPADDD  Z6, Z2, Z2
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z6
+	VPERMPS Z6, Z4, Z6
+	VANDPS  Z5, Z6, Z6
+	VPADDD  Z6, Z3, Z3
+	ADDQ    R11, R10
+	MOVQ    pickPiece_isLast+0(SI), R11
+	LEAQ    pickPiece__size+0(SI), SI
+	CMPQ    R11, $+0
+	JEQ     rows4Piece
+	MOVQ    Picking_Scale+0(DI), R10
+	CMPQ    R10, $+0
+	JEQ     rows4Scaled
+	VMOVUPS (R10)(R8*1), Z4
+	MOVQ    Picking_Bias+0(DI), R10
+	VMOVUPS (R10)(R8*1), Z5
+	VMULPS  Z4, Z0, Z0
+	VADDPS  Z5, Z0, Z0
+	VMULPS  Z4, Z1, Z1
+	VADDPS  Z5, Z1, Z1
+	VMULPS  Z4, Z2, Z2
+	VADDPS  Z5, Z2, Z2
+	VMULPS  Z4, Z3, Z3
+	VADDPS  Z5, Z3, Z3
+
+rows4Scaled:
+	MOVQ         Picking_Rectifier+0(DI), R10
+	CMPQ         R10, $+0
+	JEQ          rows4Rectified
+	CMPQ         R10, $+3
+	JGE          rows4Rectified3
+	VXORPS       X4, X4, X4
+	VMAXPS       Z0, Z4, Z0
+	VMAXPS       Z1, Z4, Z1
+	VMAXPS       Z2, Z4, Z2
+	VMAXPS       Z3, Z4, Z3
+	CMPQ         R10, $+2
+	JNE          rows4Rectified
+	VBROADCASTSS Picking_Rectifier+8(DI), Z4
+	VMINPS       Z0, Z4, Z0
+	VMINPS       Z1, Z4, Z1
+	VMINPS       Z2, Z4, Z2
+	VMINPS       Z3, Z4, Z3
+	JMP          rows4Rectified
+
+rows4Rectified3:
+	CMPQ         R10, $+4
+	JEQ          rows4Rectified4
+	VBROADCASTSS Picking_Rectifier+8(DI), Z4
+	VMULPS       Z4, Z0, Z6
+	VMAXPS       Z0, Z6, Z0
+	VMULPS       Z4, Z1, Z6
+	VMAXPS       Z1, Z6, Z1
+	VMULPS       Z4, Z2, Z6
+	VMAXPS       Z2, Z6, Z2
+	VMULPS       Z4, Z3, Z6
+	VMAXPS       Z3, Z6, Z3
+	JMP          rows4Rectified
+
+rows4Rectified4:
+	VBROADCASTSS Picking_Rectifier+8(DI), Z4
+	VMINPS       Z0, Z4, Z6
+	VADDPS       Z4, Z6, Z6
+	VXORPS       X4, X4, X4
+	VMAXPS       Z6, Z4, Z6
+	VBROADCASTSS Picking_Rectifier+12(DI), Z4
+	VMULPS       Z4, Z6, Z6
+	VMULPS       Z6, Z0, Z0
+	VBROADCASTSS Picking_Rectifier+8(DI), Z4
+	VMINPS       Z1, Z4, Z6
+	VADDPS       Z4, Z6, Z6
+	VXORPS       X4, X4, X4
+	VMAXPS       Z6, Z4, Z6
+	VBROADCASTSS Picking_Rectifier+12(DI), Z4
+	VMULPS       Z4, Z6, Z6
+	VMULPS       Z6, Z1, Z1
+	VBROADCASTSS Picking_Rectifier+8(DI), Z4
+	VMINPS       Z2, Z4, Z6
+	VADDPS       Z4, Z6, Z6
+	VXORPS       X4, X4, X4
+	VMAXPS       Z6, Z4, Z6
+	VBROADCASTSS Picking_Rectifier+12(DI), Z4
+	VMULPS       Z4, Z6, Z6
+	VMULPS       Z6, Z2, Z2
+	VBROADCASTSS Picking_Rectifier+8(DI), Z4
+	VMINPS       Z3, Z4, Z6
+	VADDPS       Z4, Z6, Z6
+	VXORPS       X4, X4, X4
+	VMAXPS       Z6, Z4, Z6
+	VBROADCASTSS Picking_Rectifier+12(DI), Z4
+	VMULPS       Z4, Z6, Z6
+	VMULPS       Z6, Z3, Z3
+
+rows4Rectified:
+	MOVQ    CX, R10
+	CMPQ    R9, $+16
+	JLT     rows4Tail
+	VMOVUPS Z0, (R10)(R8*1)
+	ADDQ    DX, R10
+	VMOVUPS Z1, (R10)(R8*1)
+	ADDQ    DX, R10
+	VMOVUPS Z2, (R10)(R8*1)
+	ADDQ    DX, R10
+	VMOVUPS Z3, (R10)(R8*1)
+	ADDQ    DX, R10
+	ADDQ    $+64, R8
+	SUBQ    $+16, R9
+	JGT     rows4Vector
+	JMP     rows4Stored
+
+rows4Tail:
+	VMOVUPS Z0, K1, (R10)(R8*1)
+	ADDQ    DX, R10
+	VMOVUPS Z1, K1, (R10)(R8*1)
+	ADDQ    DX, R10
+	VMOVUPS Z2, K1, (R10)(R8*1)
+	ADDQ    DX, R10
+	VMOVUPS Z3, K1, (R10)(R8*1)
+	ADDQ    DX, R10
+
+rows4Stored:
+	ADDQ DX, CX
+	ADDQ DX, CX
+	ADDQ DX, CX
+	ADDQ DX, CX
+	ADDQ $+4, AX
+	ADDQ $-4, BX
+	JMP  rows4
+
+rows4Done:
+rows1:
+	CMPQ    BX, $+1
+	JLT     rows1Done
+	MOVQ    Picking_pieces+0(DI), SI
+	MOVQ    Picking_columns+8(DI), R9
+	MOVQ    $+0, R8
+	PCALIGN $0x20
+
+rows1Vector:
+	VXORPS X0, X0, X0
+
+rows1Piece:
+	MOVQ    pickPiece_stride+0(SI), R11
+	SHLQ    $0x02, R11
+	MOVQ    R11, R10
+	IMULQ   AX, R10
+	ADDQ    pickPiece_src+0(SI), R10
+	VMOVUPS pickPiece_order+0(SI), Z4
+	VMOVUPS pickPiece_keep+0(SI), Z5
+	VMOVUPS (R10), Z6
+	VPERMPS Z6, Z4, Z6
+	VANDPS  Z5, Z6, Z6
+	VPADDD  Z6, Z0, Z0
+	ADDQ    R11, R10
+	MOVQ    pickPiece_isLast+0(SI), R11
+	LEAQ    pickPiece__size+0(SI), SI
+	CMPQ    R11, $+0
+	JEQ     rows1Piece
+	MOVQ    Picking_Scale+0(DI), R10
+	CMPQ    R10, $+0
+	JEQ     rows1Scaled
+	VMOVUPS (R10)(R8*1), Z4
+	MOVQ    Picking_Bias+0(DI), R10
+	VMOVUPS (R10)(R8*1), Z5
+	VMULPS  Z4, Z0, Z0
+	VADDPS  Z5, Z0, Z0
+
+rows1Scaled:
+	MOVQ         Picking_Rectifier+0(DI), R10
+	CMPQ         R10, $+0
+	JEQ          rows1Rectified
+	CMPQ         R10, $+3
+	JGE          rows1Rectified3
+	VXORPS       X4, X4, X4
+	VMAXPS       Z0, Z4, Z0
+	CMPQ         R10, $+2
+	JNE          rows1Rectified
+	VBROADCASTSS Picking_Rectifier+8(DI), Z4
+	VMINPS       Z0, Z4, Z0
+	JMP          rows1Rectified
+
+rows1Rectified3:
+	CMPQ         R10, $+4
+	JEQ          rows1Rectified4
+	VBROADCASTSS Picking_Rectifier+8(DI), Z4
+	VMULPS       Z4, Z0, Z6
+	VMAXPS       Z0, Z6, Z0
+	JMP          rows1Rectified
+
+rows1Rectified4:
+	VBROADCASTSS Picking_Rectifier+8(DI), Z4
+	VMINPS       Z0, Z4, Z6
+	VADDPS       Z4, Z6, Z6
+	VXORPS       X4, X4, X4
+	VMAXPS       Z6, Z4, Z6
+	VBROADCASTSS Picking_Rectifier+12(DI), Z4
+	VMULPS       Z4, Z6, Z6
+	VMULPS       Z6, Z0, Z0
+
+rows1Rectified:
+	MOVQ    CX, R10
+	CMPQ    R9, $+16
+	JLT     rows1Tail
+	VMOVUPS Z0, (R10)(R8*1)
+	ADDQ    DX, R10
+	ADDQ    $+64, R8
+	SUBQ    $+16, R9
+	JGT     rows1Vector
+	JMP     rows1Stored
+
+rows1Tail:
+	VMOVUPS Z0, K1, (R10)(R8*1)
+	ADDQ    DX, R10
+
+rows1Stored:
+	ADDQ DX, CX
+	ADDQ $+1, AX
+	ADDQ $-1, BX
+	JMP  rows1
+
+rows1Done:
+	VZEROUPPER
+	RET
+
 // func transposeAVX512(p *struct{})
 // Requires: AVX
 TEXT ·transposeAVX512(SB), $0-8

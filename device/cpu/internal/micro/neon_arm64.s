@@ -31238,6 +31238,353 @@ wideVector:
 done:
 	RET
 
+// func pickNEON(p *Picking)
+TEXT ·pickNEON(SB), $0-8
+	MOVD p+0(FP), R14
+	MOVD (Picking_first+0)(R14), R1
+	MOVD (Picking_rows+0)(R14), R2
+	MOVD (Picking_Dst+0)(R14), R3
+	MOVD (Picking_columns+8)(R14), R4
+	LSL $2, R4
+	MOVD (Picking_columns+8)(R14), R7
+	AND $3, R7
+	MOVD R7, R15
+
+rows4:
+	CMP $4, R2
+	BLT rows4Done
+	MOVD (Picking_pieces+0)(R14), R5
+	MOVD (Picking_columns+8)(R14), R7
+	MOVD $0, R6
+	PCALIGN $16
+
+rows4Vector:
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+
+rows4Piece:
+	MOVD (pickPiece_stride+0)(R5), R9
+	LSL $2, R9
+	MOVD R9, R8
+	MUL R1, R8
+	MOVD (pickPiece_src+0)(R5), R0
+	ADD R0, R8
+	FMOVQ (pickPiece_order+0)(R5), F4
+	FMOVQ (pickPiece_keep+0)(R5), F5
+	FMOVQ 0(R8), F6
+	VTBL V4.B16, [V6.B16], V6.B16
+	VAND V5.B16, V6.B16, V6.B16
+	VADD V6.S4, V0.S4, V0.S4
+	ADD R9, R8
+	FMOVQ 0(R8), F6
+	VTBL V4.B16, [V6.B16], V6.B16
+	VAND V5.B16, V6.B16, V6.B16
+	VADD V6.S4, V1.S4, V1.S4
+	ADD R9, R8
+	FMOVQ 0(R8), F6
+	VTBL V4.B16, [V6.B16], V6.B16
+	VAND V5.B16, V6.B16, V6.B16
+	VADD V6.S4, V2.S4, V2.S4
+	ADD R9, R8
+	FMOVQ 0(R8), F6
+	VTBL V4.B16, [V6.B16], V6.B16
+	VAND V5.B16, V6.B16, V6.B16
+	VADD V6.S4, V3.S4, V3.S4
+	ADD R9, R8
+	MOVD (pickPiece_isLast+0)(R5), R9
+	MOVD $(pickPiece__size+0)(R5), R5
+	CMP $0, R9
+	BEQ rows4Piece
+	MOVD (Picking_Scale+0)(R14), R8
+	CMP $0, R8
+	BEQ rows4Scaled
+	ADD R6, R8, R0
+	FMOVQ 0(R0), F4
+	MOVD (Picking_Bias+0)(R14), R8
+	ADD R6, R8, R0
+	FMOVQ 0(R0), F5
+	WORD $0x6e24dc00 // FMUL V4.S4, V0.S4, V0.S4
+	WORD $0x4e25d400 // FADD V5.S4, V0.S4, V0.S4
+	WORD $0x6e24dc21 // FMUL V4.S4, V1.S4, V1.S4
+	WORD $0x4e25d421 // FADD V5.S4, V1.S4, V1.S4
+	WORD $0x6e24dc42 // FMUL V4.S4, V2.S4, V2.S4
+	WORD $0x4e25d442 // FADD V5.S4, V2.S4, V2.S4
+	WORD $0x6e24dc63 // FMUL V4.S4, V3.S4, V3.S4
+	WORD $0x4e25d463 // FADD V5.S4, V3.S4, V3.S4
+
+rows4Scaled:
+	MOVD (Picking_Rectifier+0)(R14), R8
+	CMP $0, R8
+	BEQ rows4Rectified
+	CMP $3, R8
+	BGE rows4Rectified3
+	VMOVI $0, V4.B16
+	WORD $0x4e24f400 // FMAX V4.S4, V0.S4, V0.S4
+	WORD $0x4e24f421 // FMAX V4.S4, V1.S4, V1.S4
+	WORD $0x4e24f442 // FMAX V4.S4, V2.S4, V2.S4
+	WORD $0x4e24f463 // FMAX V4.S4, V3.S4, V3.S4
+	CMP $2, R8
+	BNE rows4Rectified
+	MOVD $(Picking_Rectifier+8)(R14), R0
+	VLD1R (R0), [V4.S4]
+	WORD $0x4ea4f400 // FMIN V4.S4, V0.S4, V0.S4
+	WORD $0x4ea4f421 // FMIN V4.S4, V1.S4, V1.S4
+	WORD $0x4ea4f442 // FMIN V4.S4, V2.S4, V2.S4
+	WORD $0x4ea4f463 // FMIN V4.S4, V3.S4, V3.S4
+	B rows4Rectified
+
+rows4Rectified3:
+	CMP $4, R8
+	BEQ rows4Rectified4
+	MOVD $(Picking_Rectifier+8)(R14), R0
+	VLD1R (R0), [V4.S4]
+	WORD $0x6e24dc06 // FMUL V4.S4, V0.S4, V6.S4
+	WORD $0x4e26f400 // FMAX V6.S4, V0.S4, V0.S4
+	WORD $0x6e24dc26 // FMUL V4.S4, V1.S4, V6.S4
+	WORD $0x4e26f421 // FMAX V6.S4, V1.S4, V1.S4
+	WORD $0x6e24dc46 // FMUL V4.S4, V2.S4, V6.S4
+	WORD $0x4e26f442 // FMAX V6.S4, V2.S4, V2.S4
+	WORD $0x6e24dc66 // FMUL V4.S4, V3.S4, V6.S4
+	WORD $0x4e26f463 // FMAX V6.S4, V3.S4, V3.S4
+	B rows4Rectified
+
+rows4Rectified4:
+	MOVD $(Picking_Rectifier+8)(R14), R0
+	VLD1R (R0), [V4.S4]
+	WORD $0x4ea4f406 // FMIN V4.S4, V0.S4, V6.S4
+	WORD $0x4e24d4c6 // FADD V4.S4, V6.S4, V6.S4
+	VMOVI $0, V4.B16
+	WORD $0x4e24f4c6 // FMAX V4.S4, V6.S4, V6.S4
+	MOVD $(Picking_Rectifier+12)(R14), R0
+	VLD1R (R0), [V4.S4]
+	WORD $0x6e24dcc6 // FMUL V4.S4, V6.S4, V6.S4
+	WORD $0x6e26dc00 // FMUL V6.S4, V0.S4, V0.S4
+	MOVD $(Picking_Rectifier+8)(R14), R0
+	VLD1R (R0), [V4.S4]
+	WORD $0x4ea4f426 // FMIN V4.S4, V1.S4, V6.S4
+	WORD $0x4e24d4c6 // FADD V4.S4, V6.S4, V6.S4
+	VMOVI $0, V4.B16
+	WORD $0x4e24f4c6 // FMAX V4.S4, V6.S4, V6.S4
+	MOVD $(Picking_Rectifier+12)(R14), R0
+	VLD1R (R0), [V4.S4]
+	WORD $0x6e24dcc6 // FMUL V4.S4, V6.S4, V6.S4
+	WORD $0x6e26dc21 // FMUL V6.S4, V1.S4, V1.S4
+	MOVD $(Picking_Rectifier+8)(R14), R0
+	VLD1R (R0), [V4.S4]
+	WORD $0x4ea4f446 // FMIN V4.S4, V2.S4, V6.S4
+	WORD $0x4e24d4c6 // FADD V4.S4, V6.S4, V6.S4
+	VMOVI $0, V4.B16
+	WORD $0x4e24f4c6 // FMAX V4.S4, V6.S4, V6.S4
+	MOVD $(Picking_Rectifier+12)(R14), R0
+	VLD1R (R0), [V4.S4]
+	WORD $0x6e24dcc6 // FMUL V4.S4, V6.S4, V6.S4
+	WORD $0x6e26dc42 // FMUL V6.S4, V2.S4, V2.S4
+	MOVD $(Picking_Rectifier+8)(R14), R0
+	VLD1R (R0), [V4.S4]
+	WORD $0x4ea4f466 // FMIN V4.S4, V3.S4, V6.S4
+	WORD $0x4e24d4c6 // FADD V4.S4, V6.S4, V6.S4
+	VMOVI $0, V4.B16
+	WORD $0x4e24f4c6 // FMAX V4.S4, V6.S4, V6.S4
+	MOVD $(Picking_Rectifier+12)(R14), R0
+	VLD1R (R0), [V4.S4]
+	WORD $0x6e24dcc6 // FMUL V4.S4, V6.S4, V6.S4
+	WORD $0x6e26dc63 // FMUL V6.S4, V3.S4, V3.S4
+
+rows4Rectified:
+	MOVD R3, R8
+	CMP $4, R7
+	BLT rows4Tail
+	ADD R6, R8, R0
+	FMOVQ F0, 0(R0)
+	ADD R4, R8
+	ADD R6, R8, R0
+	FMOVQ F1, 0(R0)
+	ADD R4, R8
+	ADD R6, R8, R0
+	FMOVQ F2, 0(R0)
+	ADD R4, R8
+	ADD R6, R8, R0
+	FMOVQ F3, 0(R0)
+	ADD R4, R8
+	ADD $16, R6
+	SUBS $4, R7
+	BGT rows4Vector
+	B rows4Stored
+
+rows4Tail:
+	ADD R6, R8, R0
+	MOVD $0(R0), R0
+	VST1.P V0.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail356
+	VST1.P V0.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail356
+	VST1.P V0.S[2], 4(R0)
+
+tail356:
+	ADD R4, R8
+	ADD R6, R8, R0
+	MOVD $0(R0), R0
+	VST1.P V1.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail357
+	VST1.P V1.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail357
+	VST1.P V1.S[2], 4(R0)
+
+tail357:
+	ADD R4, R8
+	ADD R6, R8, R0
+	MOVD $0(R0), R0
+	VST1.P V2.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail358
+	VST1.P V2.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail358
+	VST1.P V2.S[2], 4(R0)
+
+tail358:
+	ADD R4, R8
+	ADD R6, R8, R0
+	MOVD $0(R0), R0
+	VST1.P V3.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail359
+	VST1.P V3.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail359
+	VST1.P V3.S[2], 4(R0)
+
+tail359:
+	ADD R4, R8
+
+rows4Stored:
+	ADD R4, R3
+	ADD R4, R3
+	ADD R4, R3
+	ADD R4, R3
+	ADD $4, R1
+	ADD $-4, R2
+	B rows4
+
+rows4Done:
+
+rows1:
+	CMP $1, R2
+	BLT rows1Done
+	MOVD (Picking_pieces+0)(R14), R5
+	MOVD (Picking_columns+8)(R14), R7
+	MOVD $0, R6
+	PCALIGN $16
+
+rows1Vector:
+	VMOVI $0, V0.B16
+
+rows1Piece:
+	MOVD (pickPiece_stride+0)(R5), R9
+	LSL $2, R9
+	MOVD R9, R8
+	MUL R1, R8
+	MOVD (pickPiece_src+0)(R5), R0
+	ADD R0, R8
+	FMOVQ (pickPiece_order+0)(R5), F4
+	FMOVQ (pickPiece_keep+0)(R5), F5
+	FMOVQ 0(R8), F6
+	VTBL V4.B16, [V6.B16], V6.B16
+	VAND V5.B16, V6.B16, V6.B16
+	VADD V6.S4, V0.S4, V0.S4
+	ADD R9, R8
+	MOVD (pickPiece_isLast+0)(R5), R9
+	MOVD $(pickPiece__size+0)(R5), R5
+	CMP $0, R9
+	BEQ rows1Piece
+	MOVD (Picking_Scale+0)(R14), R8
+	CMP $0, R8
+	BEQ rows1Scaled
+	ADD R6, R8, R0
+	FMOVQ 0(R0), F4
+	MOVD (Picking_Bias+0)(R14), R8
+	ADD R6, R8, R0
+	FMOVQ 0(R0), F5
+	WORD $0x6e24dc00 // FMUL V4.S4, V0.S4, V0.S4
+	WORD $0x4e25d400 // FADD V5.S4, V0.S4, V0.S4
+
+rows1Scaled:
+	MOVD (Picking_Rectifier+0)(R14), R8
+	CMP $0, R8
+	BEQ rows1Rectified
+	CMP $3, R8
+	BGE rows1Rectified3
+	VMOVI $0, V4.B16
+	WORD $0x4e24f400 // FMAX V4.S4, V0.S4, V0.S4
+	CMP $2, R8
+	BNE rows1Rectified
+	MOVD $(Picking_Rectifier+8)(R14), R0
+	VLD1R (R0), [V4.S4]
+	WORD $0x4ea4f400 // FMIN V4.S4, V0.S4, V0.S4
+	B rows1Rectified
+
+rows1Rectified3:
+	CMP $4, R8
+	BEQ rows1Rectified4
+	MOVD $(Picking_Rectifier+8)(R14), R0
+	VLD1R (R0), [V4.S4]
+	WORD $0x6e24dc06 // FMUL V4.S4, V0.S4, V6.S4
+	WORD $0x4e26f400 // FMAX V6.S4, V0.S4, V0.S4
+	B rows1Rectified
+
+rows1Rectified4:
+	MOVD $(Picking_Rectifier+8)(R14), R0
+	VLD1R (R0), [V4.S4]
+	WORD $0x4ea4f406 // FMIN V4.S4, V0.S4, V6.S4
+	WORD $0x4e24d4c6 // FADD V4.S4, V6.S4, V6.S4
+	VMOVI $0, V4.B16
+	WORD $0x4e24f4c6 // FMAX V4.S4, V6.S4, V6.S4
+	MOVD $(Picking_Rectifier+12)(R14), R0
+	VLD1R (R0), [V4.S4]
+	WORD $0x6e24dcc6 // FMUL V4.S4, V6.S4, V6.S4
+	WORD $0x6e26dc00 // FMUL V6.S4, V0.S4, V0.S4
+
+rows1Rectified:
+	MOVD R3, R8
+	CMP $4, R7
+	BLT rows1Tail
+	ADD R6, R8, R0
+	FMOVQ F0, 0(R0)
+	ADD R4, R8
+	ADD $16, R6
+	SUBS $4, R7
+	BGT rows1Vector
+	B rows1Stored
+
+rows1Tail:
+	ADD R6, R8, R0
+	MOVD $0(R0), R0
+	VST1.P V0.S[0], 4(R0)
+	CMP $1, R15
+	BEQ tail360
+	VST1.P V0.S[1], 4(R0)
+	CMP $2, R15
+	BEQ tail360
+	VST1.P V0.S[2], 4(R0)
+
+tail360:
+	ADD R4, R8
+
+rows1Stored:
+	ADD R4, R3
+	ADD $1, R1
+	ADD $-1, R2
+	B rows1
+
+rows1Done:
+	RET
+
 // func transposeNEON(p *move32)
 TEXT ·transposeNEON(SB), $0-8
 	MOVD p+0(FP), R14
@@ -31943,104 +32290,104 @@ tail:
 	MOVD $0(R10), R0
 	VST1.P V0.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail356
+	BEQ tail361
 	VST1.P V0.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail356
+	BEQ tail361
 	VST1.P V0.S[2], 4(R0)
 
-tail356:
+tail361:
 	CMP $1, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V1.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail357
+	BEQ tail362
 	VST1.P V1.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail357
+	BEQ tail362
 	VST1.P V1.S[2], 4(R0)
 
-tail357:
+tail362:
 	CMP $2, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V2.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail358
+	BEQ tail363
 	VST1.P V2.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail358
+	BEQ tail363
 	VST1.P V2.S[2], 4(R0)
 
-tail358:
+tail363:
 	CMP $3, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V3.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail359
+	BEQ tail364
 	VST1.P V3.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail359
+	BEQ tail364
 	VST1.P V3.S[2], 4(R0)
 
-tail359:
+tail364:
 	CMP $4, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V4.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail360
+	BEQ tail365
 	VST1.P V4.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail360
+	BEQ tail365
 	VST1.P V4.S[2], 4(R0)
 
-tail360:
+tail365:
 	CMP $5, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V5.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail361
+	BEQ tail366
 	VST1.P V5.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail361
+	BEQ tail366
 	VST1.P V5.S[2], 4(R0)
 
-tail361:
+tail366:
 	CMP $6, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail362
+	BEQ tail367
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail362
+	BEQ tail367
 	VST1.P V6.S[2], 4(R0)
 
-tail362:
+tail367:
 	CMP $7, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V7.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail363
+	BEQ tail368
 	VST1.P V7.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail363
+	BEQ tail368
 	VST1.P V7.S[2], 4(R0)
 
-tail363:
+tail368:
 
 stored:
 	MOVD 16(RSP), R12
@@ -32488,104 +32835,104 @@ tail:
 	MOVD $0(R10), R0
 	VST1.P V0.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail364
+	BEQ tail369
 	VST1.P V0.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail364
+	BEQ tail369
 	VST1.P V0.S[2], 4(R0)
 
-tail364:
+tail369:
 	CMP $1, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V1.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail365
+	BEQ tail370
 	VST1.P V1.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail365
+	BEQ tail370
 	VST1.P V1.S[2], 4(R0)
 
-tail365:
+tail370:
 	CMP $2, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V2.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail366
+	BEQ tail371
 	VST1.P V2.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail366
+	BEQ tail371
 	VST1.P V2.S[2], 4(R0)
 
-tail366:
+tail371:
 	CMP $3, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V3.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail367
+	BEQ tail372
 	VST1.P V3.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail367
+	BEQ tail372
 	VST1.P V3.S[2], 4(R0)
 
-tail367:
+tail372:
 	CMP $4, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V4.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail368
+	BEQ tail373
 	VST1.P V4.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail368
+	BEQ tail373
 	VST1.P V4.S[2], 4(R0)
 
-tail368:
+tail373:
 	CMP $5, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V5.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail369
+	BEQ tail374
 	VST1.P V5.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail369
+	BEQ tail374
 	VST1.P V5.S[2], 4(R0)
 
-tail369:
+tail374:
 	CMP $6, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail370
+	BEQ tail375
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail370
+	BEQ tail375
 	VST1.P V6.S[2], 4(R0)
 
-tail370:
+tail375:
 	CMP $7, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V7.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail371
+	BEQ tail376
 	VST1.P V7.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail371
+	BEQ tail376
 	VST1.P V7.S[2], 4(R0)
 
-tail371:
+tail376:
 
 stored:
 	MOVD 16(RSP), R12
@@ -33039,104 +33386,104 @@ tail:
 	MOVD $0(R10), R0
 	VST1.P V0.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail372
+	BEQ tail377
 	VST1.P V0.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail372
+	BEQ tail377
 	VST1.P V0.S[2], 4(R0)
 
-tail372:
+tail377:
 	CMP $1, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V1.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail373
+	BEQ tail378
 	VST1.P V1.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail373
+	BEQ tail378
 	VST1.P V1.S[2], 4(R0)
 
-tail373:
+tail378:
 	CMP $2, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V2.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail374
+	BEQ tail379
 	VST1.P V2.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail374
+	BEQ tail379
 	VST1.P V2.S[2], 4(R0)
 
-tail374:
+tail379:
 	CMP $3, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V3.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail375
+	BEQ tail380
 	VST1.P V3.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail375
+	BEQ tail380
 	VST1.P V3.S[2], 4(R0)
 
-tail375:
+tail380:
 	CMP $4, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V4.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail376
+	BEQ tail381
 	VST1.P V4.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail376
+	BEQ tail381
 	VST1.P V4.S[2], 4(R0)
 
-tail376:
+tail381:
 	CMP $5, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V5.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail377
+	BEQ tail382
 	VST1.P V5.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail377
+	BEQ tail382
 	VST1.P V5.S[2], 4(R0)
 
-tail377:
+tail382:
 	CMP $6, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail378
+	BEQ tail383
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail378
+	BEQ tail383
 	VST1.P V6.S[2], 4(R0)
 
-tail378:
+tail383:
 	CMP $7, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V7.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail379
+	BEQ tail384
 	VST1.P V7.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail379
+	BEQ tail384
 	VST1.P V7.S[2], 4(R0)
 
-tail379:
+tail384:
 
 stored:
 	MOVD 16(RSP), R12
@@ -33624,104 +33971,104 @@ tail:
 	MOVD $0(R10), R0
 	VST1.P V0.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail380
+	BEQ tail385
 	VST1.P V0.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail380
+	BEQ tail385
 	VST1.P V0.S[2], 4(R0)
 
-tail380:
+tail385:
 	CMP $1, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V1.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail381
+	BEQ tail386
 	VST1.P V1.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail381
+	BEQ tail386
 	VST1.P V1.S[2], 4(R0)
 
-tail381:
+tail386:
 	CMP $2, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V2.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail382
+	BEQ tail387
 	VST1.P V2.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail382
+	BEQ tail387
 	VST1.P V2.S[2], 4(R0)
 
-tail382:
+tail387:
 	CMP $3, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V3.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail383
+	BEQ tail388
 	VST1.P V3.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail383
+	BEQ tail388
 	VST1.P V3.S[2], 4(R0)
 
-tail383:
+tail388:
 	CMP $4, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V4.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail384
+	BEQ tail389
 	VST1.P V4.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail384
+	BEQ tail389
 	VST1.P V4.S[2], 4(R0)
 
-tail384:
+tail389:
 	CMP $5, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V5.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail385
+	BEQ tail390
 	VST1.P V5.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail385
+	BEQ tail390
 	VST1.P V5.S[2], 4(R0)
 
-tail385:
+tail390:
 	CMP $6, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail386
+	BEQ tail391
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail386
+	BEQ tail391
 	VST1.P V6.S[2], 4(R0)
 
-tail386:
+tail391:
 	CMP $7, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V7.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail387
+	BEQ tail392
 	VST1.P V7.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail387
+	BEQ tail392
 	VST1.P V7.S[2], 4(R0)
 
-tail387:
+tail392:
 
 stored:
 	MOVD 16(RSP), R12
@@ -34215,104 +34562,104 @@ tail:
 	MOVD $0(R10), R0
 	VST1.P V0.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail388
+	BEQ tail393
 	VST1.P V0.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail388
+	BEQ tail393
 	VST1.P V0.S[2], 4(R0)
 
-tail388:
+tail393:
 	CMP $1, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V1.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail389
+	BEQ tail394
 	VST1.P V1.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail389
+	BEQ tail394
 	VST1.P V1.S[2], 4(R0)
 
-tail389:
+tail394:
 	CMP $2, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V2.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail390
+	BEQ tail395
 	VST1.P V2.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail390
+	BEQ tail395
 	VST1.P V2.S[2], 4(R0)
 
-tail390:
+tail395:
 	CMP $3, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V3.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail391
+	BEQ tail396
 	VST1.P V3.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail391
+	BEQ tail396
 	VST1.P V3.S[2], 4(R0)
 
-tail391:
+tail396:
 	CMP $4, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V4.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail392
+	BEQ tail397
 	VST1.P V4.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail392
+	BEQ tail397
 	VST1.P V4.S[2], 4(R0)
 
-tail392:
+tail397:
 	CMP $5, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V5.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail393
+	BEQ tail398
 	VST1.P V5.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail393
+	BEQ tail398
 	VST1.P V5.S[2], 4(R0)
 
-tail393:
+tail398:
 	CMP $6, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail394
+	BEQ tail399
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail394
+	BEQ tail399
 	VST1.P V6.S[2], 4(R0)
 
-tail394:
+tail399:
 	CMP $7, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V7.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail395
+	BEQ tail400
 	VST1.P V7.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail395
+	BEQ tail400
 	VST1.P V7.S[2], 4(R0)
 
-tail395:
+tail400:
 
 stored:
 	MOVD 16(RSP), R12
@@ -34840,104 +35187,104 @@ tail:
 	MOVD $0(R10), R0
 	VST1.P V0.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail396
+	BEQ tail401
 	VST1.P V0.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail396
+	BEQ tail401
 	VST1.P V0.S[2], 4(R0)
 
-tail396:
+tail401:
 	CMP $1, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V1.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail397
+	BEQ tail402
 	VST1.P V1.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail397
+	BEQ tail402
 	VST1.P V1.S[2], 4(R0)
 
-tail397:
+tail402:
 	CMP $2, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V2.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail398
+	BEQ tail403
 	VST1.P V2.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail398
+	BEQ tail403
 	VST1.P V2.S[2], 4(R0)
 
-tail398:
+tail403:
 	CMP $3, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V3.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail399
+	BEQ tail404
 	VST1.P V3.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail399
+	BEQ tail404
 	VST1.P V3.S[2], 4(R0)
 
-tail399:
+tail404:
 	CMP $4, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V4.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail400
+	BEQ tail405
 	VST1.P V4.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail400
+	BEQ tail405
 	VST1.P V4.S[2], 4(R0)
 
-tail400:
+tail405:
 	CMP $5, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V5.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail401
+	BEQ tail406
 	VST1.P V5.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail401
+	BEQ tail406
 	VST1.P V5.S[2], 4(R0)
 
-tail401:
+tail406:
 	CMP $6, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail402
+	BEQ tail407
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail402
+	BEQ tail407
 	VST1.P V6.S[2], 4(R0)
 
-tail402:
+tail407:
 	CMP $7, R5
 	BEQ stored
 	ADD R11, R10
 	MOVD $0(R10), R0
 	VST1.P V7.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail403
+	BEQ tail408
 	VST1.P V7.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail403
+	BEQ tail408
 	VST1.P V7.S[2], 4(R0)
 
-tail403:
+tail408:
 
 stored:
 	MOVD 16(RSP), R12
@@ -35906,13 +36253,13 @@ tail:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail404
+	BEQ tail409
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail404
+	BEQ tail409
 	VLD1.P 4(R0), V7.S[2]
 
-tail404:
+tail409:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol0biased:
@@ -35923,13 +36270,13 @@ row0Tailcol0biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail405
+	BEQ tail410
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail405
+	BEQ tail410
 	VLD1.P 4(R0), V7.S[2]
 
-tail405:
+tail410:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol0added:
@@ -35972,13 +36319,13 @@ row0Tailcol0rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail406
+	BEQ tail411
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail406
+	BEQ tail411
 	VST1.P V6.S[2], 4(R0)
 
-tail406:
+tail411:
 	ADD R7, R9
 	VMOV V1.B16, V6.B16
 	WORD $0x4ea2d4c6 // FSUB V2.S4, V6.S4, V6.S4
@@ -35993,13 +36340,13 @@ tail406:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail407
+	BEQ tail412
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail407
+	BEQ tail412
 	VLD1.P 4(R0), V7.S[2]
 
-tail407:
+tail412:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol1biased:
@@ -36010,13 +36357,13 @@ row0Tailcol1biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail408
+	BEQ tail413
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail408
+	BEQ tail413
 	VLD1.P 4(R0), V7.S[2]
 
-tail408:
+tail413:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol1added:
@@ -36059,13 +36406,13 @@ row0Tailcol1rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail409
+	BEQ tail414
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail409
+	BEQ tail414
 	VST1.P V6.S[2], 4(R0)
 
-tail409:
+tail414:
 	ADD R7, R9
 
 row0Tail:
@@ -36091,13 +36438,13 @@ row0Tail:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail410
+	BEQ tail415
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail410
+	BEQ tail415
 	VLD1.P 4(R0), V7.S[2]
 
-tail410:
+tail415:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol0biased:
@@ -36108,13 +36455,13 @@ row1Tailcol0biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail411
+	BEQ tail416
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail411
+	BEQ tail416
 	VLD1.P 4(R0), V7.S[2]
 
-tail411:
+tail416:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol0added:
@@ -36157,13 +36504,13 @@ row1Tailcol0rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail412
+	BEQ tail417
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail412
+	BEQ tail417
 	VST1.P V6.S[2], 4(R0)
 
-tail412:
+tail417:
 	ADD R7, R9
 	VMOV V1.B16, V6.B16
 	WORD $0x4ea2d4c6 // FSUB V2.S4, V6.S4, V6.S4
@@ -36178,13 +36525,13 @@ tail412:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail413
+	BEQ tail418
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail413
+	BEQ tail418
 	VLD1.P 4(R0), V7.S[2]
 
-tail413:
+tail418:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol1biased:
@@ -36195,13 +36542,13 @@ row1Tailcol1biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail414
+	BEQ tail419
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail414
+	BEQ tail419
 	VLD1.P 4(R0), V7.S[2]
 
-tail414:
+tail419:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol1added:
@@ -36244,13 +36591,13 @@ row1Tailcol1rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail415
+	BEQ tail420
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail415
+	BEQ tail420
 	VST1.P V6.S[2], 4(R0)
 
-tail415:
+tail420:
 	ADD R7, R9
 
 row1Tail:
@@ -39078,13 +39425,13 @@ tail:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail416
+	BEQ tail421
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail416
+	BEQ tail421
 	VLD1.P 4(R0), V7.S[2]
 
-tail416:
+tail421:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol0biased:
@@ -39095,13 +39442,13 @@ row0Tailcol0biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail417
+	BEQ tail422
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail417
+	BEQ tail422
 	VLD1.P 4(R0), V7.S[2]
 
-tail417:
+tail422:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol0added:
@@ -39144,13 +39491,13 @@ row0Tailcol0rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail418
+	BEQ tail423
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail418
+	BEQ tail423
 	VST1.P V6.S[2], 4(R0)
 
-tail418:
+tail423:
 	ADD R7, R9
 	WORD $0x6e29dc26 // FMUL V9.S4, V1.S4, V6.S4
 	VFMLS V9.S4, V2.S4, V6.S4
@@ -39166,13 +39513,13 @@ tail418:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail419
+	BEQ tail424
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail419
+	BEQ tail424
 	VLD1.P 4(R0), V7.S[2]
 
-tail419:
+tail424:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol1biased:
@@ -39183,13 +39530,13 @@ row0Tailcol1biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail420
+	BEQ tail425
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail420
+	BEQ tail425
 	VLD1.P 4(R0), V7.S[2]
 
-tail420:
+tail425:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol1added:
@@ -39232,13 +39579,13 @@ row0Tailcol1rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail421
+	BEQ tail426
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail421
+	BEQ tail426
 	VST1.P V6.S[2], 4(R0)
 
-tail421:
+tail426:
 	ADD R7, R9
 	WORD $0x6e2bdc26 // FMUL V11.S4, V1.S4, V6.S4
 	VFMLA V11.S4, V2.S4, V6.S4
@@ -39254,13 +39601,13 @@ tail421:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail422
+	BEQ tail427
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail422
+	BEQ tail427
 	VLD1.P 4(R0), V7.S[2]
 
-tail422:
+tail427:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol2biased:
@@ -39271,13 +39618,13 @@ row0Tailcol2biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail423
+	BEQ tail428
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail423
+	BEQ tail428
 	VLD1.P 4(R0), V7.S[2]
 
-tail423:
+tail428:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol2added:
@@ -39320,13 +39667,13 @@ row0Tailcol2rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail424
+	BEQ tail429
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail424
+	BEQ tail429
 	VST1.P V6.S[2], 4(R0)
 
-tail424:
+tail429:
 	ADD R7, R9
 	VMOV V5.B16, V6.B16
 	VFMLA V13.S4, V1.S4, V6.S4
@@ -39343,13 +39690,13 @@ tail424:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail425
+	BEQ tail430
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail425
+	BEQ tail430
 	VLD1.P 4(R0), V7.S[2]
 
-tail425:
+tail430:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol3biased:
@@ -39360,13 +39707,13 @@ row0Tailcol3biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail426
+	BEQ tail431
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail426
+	BEQ tail431
 	VLD1.P 4(R0), V7.S[2]
 
-tail426:
+tail431:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol3added:
@@ -39409,13 +39756,13 @@ row0Tailcol3rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail427
+	BEQ tail432
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail427
+	BEQ tail432
 	VST1.P V6.S[2], 4(R0)
 
-tail427:
+tail432:
 	ADD R7, R9
 
 row0Tail:
@@ -39445,13 +39792,13 @@ row0Tail:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail428
+	BEQ tail433
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail428
+	BEQ tail433
 	VLD1.P 4(R0), V7.S[2]
 
-tail428:
+tail433:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol0biased:
@@ -39462,13 +39809,13 @@ row1Tailcol0biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail429
+	BEQ tail434
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail429
+	BEQ tail434
 	VLD1.P 4(R0), V7.S[2]
 
-tail429:
+tail434:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol0added:
@@ -39511,13 +39858,13 @@ row1Tailcol0rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail430
+	BEQ tail435
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail430
+	BEQ tail435
 	VST1.P V6.S[2], 4(R0)
 
-tail430:
+tail435:
 	ADD R7, R9
 	WORD $0x6e29dc26 // FMUL V9.S4, V1.S4, V6.S4
 	VFMLS V9.S4, V2.S4, V6.S4
@@ -39533,13 +39880,13 @@ tail430:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail431
+	BEQ tail436
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail431
+	BEQ tail436
 	VLD1.P 4(R0), V7.S[2]
 
-tail431:
+tail436:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol1biased:
@@ -39550,13 +39897,13 @@ row1Tailcol1biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail432
+	BEQ tail437
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail432
+	BEQ tail437
 	VLD1.P 4(R0), V7.S[2]
 
-tail432:
+tail437:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol1added:
@@ -39599,13 +39946,13 @@ row1Tailcol1rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail433
+	BEQ tail438
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail433
+	BEQ tail438
 	VST1.P V6.S[2], 4(R0)
 
-tail433:
+tail438:
 	ADD R7, R9
 	WORD $0x6e2bdc26 // FMUL V11.S4, V1.S4, V6.S4
 	VFMLA V11.S4, V2.S4, V6.S4
@@ -39621,13 +39968,13 @@ tail433:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail434
+	BEQ tail439
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail434
+	BEQ tail439
 	VLD1.P 4(R0), V7.S[2]
 
-tail434:
+tail439:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol2biased:
@@ -39638,13 +39985,13 @@ row1Tailcol2biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail435
+	BEQ tail440
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail435
+	BEQ tail440
 	VLD1.P 4(R0), V7.S[2]
 
-tail435:
+tail440:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol2added:
@@ -39687,13 +40034,13 @@ row1Tailcol2rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail436
+	BEQ tail441
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail436
+	BEQ tail441
 	VST1.P V6.S[2], 4(R0)
 
-tail436:
+tail441:
 	ADD R7, R9
 	VMOV V5.B16, V6.B16
 	VFMLA V13.S4, V1.S4, V6.S4
@@ -39710,13 +40057,13 @@ tail436:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail437
+	BEQ tail442
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail437
+	BEQ tail442
 	VLD1.P 4(R0), V7.S[2]
 
-tail437:
+tail442:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol3biased:
@@ -39727,13 +40074,13 @@ row1Tailcol3biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail438
+	BEQ tail443
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail438
+	BEQ tail443
 	VLD1.P 4(R0), V7.S[2]
 
-tail438:
+tail443:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol3added:
@@ -39776,13 +40123,13 @@ row1Tailcol3rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail439
+	BEQ tail444
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail439
+	BEQ tail444
 	VST1.P V6.S[2], 4(R0)
 
-tail439:
+tail444:
 	ADD R7, R9
 
 row1Tail:
@@ -39812,13 +40159,13 @@ row1Tail:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail440
+	BEQ tail445
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail440
+	BEQ tail445
 	VLD1.P 4(R0), V7.S[2]
 
-tail440:
+tail445:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row2Tailcol0biased:
@@ -39829,13 +40176,13 @@ row2Tailcol0biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail441
+	BEQ tail446
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail441
+	BEQ tail446
 	VLD1.P 4(R0), V7.S[2]
 
-tail441:
+tail446:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row2Tailcol0added:
@@ -39878,13 +40225,13 @@ row2Tailcol0rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail442
+	BEQ tail447
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail442
+	BEQ tail447
 	VST1.P V6.S[2], 4(R0)
 
-tail442:
+tail447:
 	ADD R7, R9
 	WORD $0x6e29dc26 // FMUL V9.S4, V1.S4, V6.S4
 	VFMLS V9.S4, V2.S4, V6.S4
@@ -39900,13 +40247,13 @@ tail442:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail443
+	BEQ tail448
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail443
+	BEQ tail448
 	VLD1.P 4(R0), V7.S[2]
 
-tail443:
+tail448:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row2Tailcol1biased:
@@ -39917,13 +40264,13 @@ row2Tailcol1biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail444
+	BEQ tail449
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail444
+	BEQ tail449
 	VLD1.P 4(R0), V7.S[2]
 
-tail444:
+tail449:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row2Tailcol1added:
@@ -39966,13 +40313,13 @@ row2Tailcol1rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail445
+	BEQ tail450
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail445
+	BEQ tail450
 	VST1.P V6.S[2], 4(R0)
 
-tail445:
+tail450:
 	ADD R7, R9
 	WORD $0x6e2bdc26 // FMUL V11.S4, V1.S4, V6.S4
 	VFMLA V11.S4, V2.S4, V6.S4
@@ -39988,13 +40335,13 @@ tail445:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail446
+	BEQ tail451
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail446
+	BEQ tail451
 	VLD1.P 4(R0), V7.S[2]
 
-tail446:
+tail451:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row2Tailcol2biased:
@@ -40005,13 +40352,13 @@ row2Tailcol2biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail447
+	BEQ tail452
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail447
+	BEQ tail452
 	VLD1.P 4(R0), V7.S[2]
 
-tail447:
+tail452:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row2Tailcol2added:
@@ -40054,13 +40401,13 @@ row2Tailcol2rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail448
+	BEQ tail453
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail448
+	BEQ tail453
 	VST1.P V6.S[2], 4(R0)
 
-tail448:
+tail453:
 	ADD R7, R9
 	VMOV V5.B16, V6.B16
 	VFMLA V13.S4, V1.S4, V6.S4
@@ -40077,13 +40424,13 @@ tail448:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail449
+	BEQ tail454
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail449
+	BEQ tail454
 	VLD1.P 4(R0), V7.S[2]
 
-tail449:
+tail454:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row2Tailcol3biased:
@@ -40094,13 +40441,13 @@ row2Tailcol3biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail450
+	BEQ tail455
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail450
+	BEQ tail455
 	VLD1.P 4(R0), V7.S[2]
 
-tail450:
+tail455:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row2Tailcol3added:
@@ -40143,13 +40490,13 @@ row2Tailcol3rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail451
+	BEQ tail456
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail451
+	BEQ tail456
 	VST1.P V6.S[2], 4(R0)
 
-tail451:
+tail456:
 	ADD R7, R9
 
 row2Tail:
@@ -40179,13 +40526,13 @@ row2Tail:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail452
+	BEQ tail457
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail452
+	BEQ tail457
 	VLD1.P 4(R0), V7.S[2]
 
-tail452:
+tail457:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row3Tailcol0biased:
@@ -40196,13 +40543,13 @@ row3Tailcol0biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail453
+	BEQ tail458
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail453
+	BEQ tail458
 	VLD1.P 4(R0), V7.S[2]
 
-tail453:
+tail458:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row3Tailcol0added:
@@ -40245,13 +40592,13 @@ row3Tailcol0rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail454
+	BEQ tail459
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail454
+	BEQ tail459
 	VST1.P V6.S[2], 4(R0)
 
-tail454:
+tail459:
 	ADD R7, R9
 	WORD $0x6e29dc26 // FMUL V9.S4, V1.S4, V6.S4
 	VFMLS V9.S4, V2.S4, V6.S4
@@ -40267,13 +40614,13 @@ tail454:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail455
+	BEQ tail460
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail455
+	BEQ tail460
 	VLD1.P 4(R0), V7.S[2]
 
-tail455:
+tail460:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row3Tailcol1biased:
@@ -40284,13 +40631,13 @@ row3Tailcol1biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail456
+	BEQ tail461
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail456
+	BEQ tail461
 	VLD1.P 4(R0), V7.S[2]
 
-tail456:
+tail461:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row3Tailcol1added:
@@ -40333,13 +40680,13 @@ row3Tailcol1rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail457
+	BEQ tail462
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail457
+	BEQ tail462
 	VST1.P V6.S[2], 4(R0)
 
-tail457:
+tail462:
 	ADD R7, R9
 	WORD $0x6e2bdc26 // FMUL V11.S4, V1.S4, V6.S4
 	VFMLA V11.S4, V2.S4, V6.S4
@@ -40355,13 +40702,13 @@ tail457:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail458
+	BEQ tail463
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail458
+	BEQ tail463
 	VLD1.P 4(R0), V7.S[2]
 
-tail458:
+tail463:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row3Tailcol2biased:
@@ -40372,13 +40719,13 @@ row3Tailcol2biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail459
+	BEQ tail464
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail459
+	BEQ tail464
 	VLD1.P 4(R0), V7.S[2]
 
-tail459:
+tail464:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row3Tailcol2added:
@@ -40421,13 +40768,13 @@ row3Tailcol2rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail460
+	BEQ tail465
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail460
+	BEQ tail465
 	VST1.P V6.S[2], 4(R0)
 
-tail460:
+tail465:
 	ADD R7, R9
 	VMOV V5.B16, V6.B16
 	VFMLA V13.S4, V1.S4, V6.S4
@@ -40444,13 +40791,13 @@ tail460:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail461
+	BEQ tail466
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail461
+	BEQ tail466
 	VLD1.P 4(R0), V7.S[2]
 
-tail461:
+tail466:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row3Tailcol3biased:
@@ -40461,13 +40808,13 @@ row3Tailcol3biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail462
+	BEQ tail467
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail462
+	BEQ tail467
 	VLD1.P 4(R0), V7.S[2]
 
-tail462:
+tail467:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row3Tailcol3added:
@@ -40510,13 +40857,13 @@ row3Tailcol3rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail463
+	BEQ tail468
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail463
+	BEQ tail468
 	VST1.P V6.S[2], 4(R0)
 
-tail463:
+tail468:
 	ADD R7, R9
 
 row3Tail:
@@ -42430,13 +42777,13 @@ tail:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail464
+	BEQ tail469
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail464
+	BEQ tail469
 	VLD1.P 4(R0), V7.S[2]
 
-tail464:
+tail469:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol0biased:
@@ -42447,13 +42794,13 @@ row0Tailcol0biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail465
+	BEQ tail470
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail465
+	BEQ tail470
 	VLD1.P 4(R0), V7.S[2]
 
-tail465:
+tail470:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol0added:
@@ -42496,13 +42843,13 @@ row0Tailcol0rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail466
+	BEQ tail471
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail466
+	BEQ tail471
 	VST1.P V6.S[2], 4(R0)
 
-tail466:
+tail471:
 	ADD R7, R9
 	VMOV V5.B16, V6.B16
 	VFMLA V9.S4, V1.S4, V6.S4
@@ -42519,13 +42866,13 @@ tail466:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail467
+	BEQ tail472
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail467
+	BEQ tail472
 	VLD1.P 4(R0), V7.S[2]
 
-tail467:
+tail472:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol1biased:
@@ -42536,13 +42883,13 @@ row0Tailcol1biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail468
+	BEQ tail473
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail468
+	BEQ tail473
 	VLD1.P 4(R0), V7.S[2]
 
-tail468:
+tail473:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row0Tailcol1added:
@@ -42585,13 +42932,13 @@ row0Tailcol1rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail469
+	BEQ tail474
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail469
+	BEQ tail474
 	VST1.P V6.S[2], 4(R0)
 
-tail469:
+tail474:
 	ADD R7, R9
 
 row0Tail:
@@ -42621,13 +42968,13 @@ row0Tail:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail470
+	BEQ tail475
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail470
+	BEQ tail475
 	VLD1.P 4(R0), V7.S[2]
 
-tail470:
+tail475:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol0biased:
@@ -42638,13 +42985,13 @@ row1Tailcol0biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail471
+	BEQ tail476
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail471
+	BEQ tail476
 	VLD1.P 4(R0), V7.S[2]
 
-tail471:
+tail476:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol0added:
@@ -42687,13 +43034,13 @@ row1Tailcol0rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail472
+	BEQ tail477
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail472
+	BEQ tail477
 	VST1.P V6.S[2], 4(R0)
 
-tail472:
+tail477:
 	ADD R7, R9
 	VMOV V5.B16, V6.B16
 	VFMLA V9.S4, V1.S4, V6.S4
@@ -42710,13 +43057,13 @@ tail472:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail473
+	BEQ tail478
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail473
+	BEQ tail478
 	VLD1.P 4(R0), V7.S[2]
 
-tail473:
+tail478:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol1biased:
@@ -42727,13 +43074,13 @@ row1Tailcol1biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail474
+	BEQ tail479
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail474
+	BEQ tail479
 	VLD1.P 4(R0), V7.S[2]
 
-tail474:
+tail479:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 row1Tailcol1added:
@@ -42776,13 +43123,13 @@ row1Tailcol1rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail475
+	BEQ tail480
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail475
+	BEQ tail480
 	VST1.P V6.S[2], 4(R0)
 
-tail475:
+tail480:
 	ADD R7, R9
 
 row1Tail:
@@ -43985,13 +44332,13 @@ tail:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail476
+	BEQ tail481
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail476
+	BEQ tail481
 	VLD1.P 4(R0), V7.S[2]
 
-tail476:
+tail481:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 storedTailcol0biased:
@@ -44002,13 +44349,13 @@ storedTailcol0biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail477
+	BEQ tail482
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail477
+	BEQ tail482
 	VLD1.P 4(R0), V7.S[2]
 
-tail477:
+tail482:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 storedTailcol0added:
@@ -44051,13 +44398,13 @@ storedTailcol0rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail478
+	BEQ tail483
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail478
+	BEQ tail483
 	VST1.P V6.S[2], 4(R0)
 
-tail478:
+tail483:
 	ADD R7, R9
 	VMOV V1.B16, V6.B16
 	WORD $0x4ea2d4c6 // FSUB V2.S4, V6.S4, V6.S4
@@ -44072,13 +44419,13 @@ tail478:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail479
+	BEQ tail484
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail479
+	BEQ tail484
 	VLD1.P 4(R0), V7.S[2]
 
-tail479:
+tail484:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 storedTailcol1biased:
@@ -44089,13 +44436,13 @@ storedTailcol1biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail480
+	BEQ tail485
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail480
+	BEQ tail485
 	VLD1.P 4(R0), V7.S[2]
 
-tail480:
+tail485:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 storedTailcol1added:
@@ -44138,13 +44485,13 @@ storedTailcol1rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail481
+	BEQ tail486
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail481
+	BEQ tail486
 	VST1.P V6.S[2], 4(R0)
 
-tail481:
+tail486:
 	ADD R7, R9
 
 storedTail:
@@ -44775,13 +45122,13 @@ tail:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail482
+	BEQ tail487
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail482
+	BEQ tail487
 	VLD1.P 4(R0), V7.S[2]
 
-tail482:
+tail487:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 storedTailcol0biased:
@@ -44792,13 +45139,13 @@ storedTailcol0biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail483
+	BEQ tail488
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail483
+	BEQ tail488
 	VLD1.P 4(R0), V7.S[2]
 
-tail483:
+tail488:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 storedTailcol0added:
@@ -44841,13 +45188,13 @@ storedTailcol0rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail484
+	BEQ tail489
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail484
+	BEQ tail489
 	VST1.P V6.S[2], 4(R0)
 
-tail484:
+tail489:
 	ADD R7, R9
 	VMOV V5.B16, V6.B16
 	VFMLA V9.S4, V1.S4, V6.S4
@@ -44864,13 +45211,13 @@ tail484:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail485
+	BEQ tail490
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail485
+	BEQ tail490
 	VLD1.P 4(R0), V7.S[2]
 
-tail485:
+tail490:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 storedTailcol1biased:
@@ -44881,13 +45228,13 @@ storedTailcol1biased:
 	MOVD $0(R0), R0
 	VLD1.P 4(R0), V7.S[0]
 	CMP $1, R15
-	BEQ tail486
+	BEQ tail491
 	VLD1.P 4(R0), V7.S[1]
 	CMP $2, R15
-	BEQ tail486
+	BEQ tail491
 	VLD1.P 4(R0), V7.S[2]
 
-tail486:
+tail491:
 	WORD $0x4e27d4c6 // FADD V7.S4, V6.S4, V6.S4
 
 storedTailcol1added:
@@ -44930,13 +45277,13 @@ storedTailcol1rectified:
 	MOVD $0(R9), R0
 	VST1.P V6.S[0], 4(R0)
 	CMP $1, R15
-	BEQ tail487
+	BEQ tail492
 	VST1.P V6.S[1], 4(R0)
 	CMP $2, R15
-	BEQ tail487
+	BEQ tail492
 	VST1.P V6.S[2], 4(R0)
 
-tail487:
+tail492:
 	ADD R7, R9
 
 storedTail:

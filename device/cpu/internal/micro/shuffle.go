@@ -34,14 +34,18 @@ func (k Kernels[T]) NewShuffle(columns []int, cols int) *Shuffle {
 		}
 		s.starts = append(s.starts, start)
 		for _, column := range vector {
-			lane := uint32(column - start)
-			if k.level == isa.NEON {
-				lane = 0x03020100 + 0x04040404*lane // it moves bytes
-			}
-			s.lanes = append(s.lanes, lane)
+			s.lanes = append(s.lanes, k.laneNumber(column-start))
 		}
 	}
 	return s
+}
+
+// laneNumber returns a lane as the instruction that permutes wants it.
+func (k Kernels[T]) laneNumber(lane int) uint32 {
+	if k.level == isa.NEON {
+		return 0x03020100 + 0x04040404*uint32(lane) // it moves bytes
+	}
+	return uint32(lane)
 }
 
 // Shuffle copies the block, with each row rearranged.

@@ -210,6 +210,23 @@ func shuffleAVX2(p *shuffle32)
 //go:noescape
 func shuffleAVX512(p *shuffle32)
 
+func pick(level isa.Level, p *Picking) {
+	switch level {
+	case isa.AVX2:
+		pickAVX2(p)
+	case isa.AVX512:
+		pickAVX512(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func pickAVX2(p *Picking)
+
+//go:noescape
+func pickAVX512(p *Picking)
+
 func transpose(level isa.Level, p *move32) {
 	switch level {
 	case isa.AVX2:

@@ -150,6 +150,18 @@ func shuffle(level isa.Level, p *shuffle32) {
 //go:noescape
 func shuffleNEON(p *shuffle32)
 
+func pick(level isa.Level, p *Picking) {
+	switch level {
+	case isa.NEON:
+		pickNEON(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func pickNEON(p *Picking)
+
 func transpose(level isa.Level, p *move32) {
 	switch level {
 	case isa.NEON:

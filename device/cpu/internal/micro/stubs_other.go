@@ -90,6 +90,13 @@ func shuffle(level isa.Level, p *shuffle32) {
 	}
 }
 
+func pick(level isa.Level, p *Picking) {
+	switch level {
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
 func transpose(level isa.Level, p *move32) {
 	switch level {
 	default:

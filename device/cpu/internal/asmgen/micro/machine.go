@@ -79,6 +79,7 @@ type scalarUnit interface {
 	addressOf(r gpr, a addr)
 	add(r, x gpr)
 	sub(r, x gpr)
+	mul(r, x gpr)
 	addImm(r gpr, imm int)
 	addMem(r gpr, a addr)
 	andImm(r gpr, imm int)
@@ -120,6 +121,7 @@ type vectorUnit interface {
 	sumAcross(v []vec, temp vec)
 
 	addInts(v, x vec)
+	andBits(v, x vec)
 	// keepLarger replaces best and its tag where v is larger or is the first NaN. It
 	// may overwrite temp and the register after it.
 	keepLarger(best, bestTag, v, tag, temp vec)

@@ -36,6 +36,7 @@ var kernels = slices.Concat([]kernel{
 	{"spin", "product32", 0, writeSpin},
 	{"widen", "move32", 0, writeWiden},
 	{"shuffle", "shuffle32", 0, writeShuffle},
+	{"pick", "Picking", 0, writePick},
 	{"transpose", "move32", 0, writeTranspose},
 	{"poolSum", "windows32", 0, writePool(false)},
 	{"poolMax", "windows32", 0, writePool(true)},

@@ -100,6 +100,7 @@ func (n *neon) store(a addr, r gpr)      { n.emit("MOVD R%d, %s", r, n.mem(a)) }
 func (n *neon) addressOf(r gpr, a addr)  { n.emit("MOVD $%s, R%d", n.mem(n.unindexed(a)), r) }
 func (n *neon) add(r, x gpr)             { n.emit("ADD R%d, R%d", x, r) }
 func (n *neon) sub(r, x gpr)             { n.emit("SUB R%d, R%d", x, r) }
+func (n *neon) mul(r, x gpr)             { n.emit("MUL R%d, R%d", x, r) }
 func (n *neon) addImm(r gpr, imm int)    { n.emit("ADD $%d, R%d", imm, r) }
 func (n *neon) andImm(r gpr, imm int)    { n.emit("AND $%d, R%d", imm, r) }
 func (n *neon) shift(r gpr, left int)    { n.emit("LSL $%d, R%d", left, r) }
@@ -194,6 +195,7 @@ func (n *neon) transposeBlock(dst, dstStride, src, srcStride gpr) {
 }
 
 func (n *neon) fms(v, x, y vec)  { n.emit("VFMLS V%d.S4, V%d.S4, V%d.S4", y, x, v) }
+func (n *neon) andBits(v, x vec) { n.emit("VAND V%d.B16, V%d.B16, V%[2]d.B16", x, v) }
 func (n *neon) addInts(v, x vec) { n.emit("VADD V%d.S4, V%d.S4, V%[2]d.S4", x, v) }
 
 func (n *neon) keepLarger(best, bestTag, v, tag, temp vec) {

@@ -113,6 +113,7 @@ func (x x86) store(a addr, r gpr)      { x.c.MOVQ(x86GPRs[r], x.mem(a)) }
 func (x x86) addressOf(r gpr, a addr)  { x.c.LEAQ(x.mem(a), x86GPRs[r]) }
 func (x x86) add(r, y gpr)             { x.c.ADDQ(x86GPRs[y], x86GPRs[r]) }
 func (x x86) sub(r, y gpr)             { x.c.SUBQ(x86GPRs[y], x86GPRs[r]) }
+func (x x86) mul(r, y gpr)             { x.c.IMULQ(x86GPRs[y], x86GPRs[r]) }
 func (x x86) addImm(r gpr, imm int)    { x.c.ADDQ(operand.I32(imm), x86GPRs[r]) }
 func (x x86) addMem(r gpr, a addr)     { x.c.ADDQ(x.mem(a), x86GPRs[r]) }
 func (x x86) andImm(r gpr, imm int)    { x.c.ANDQ(operand.I32(imm), x86GPRs[r]) }
@@ -149,6 +150,7 @@ func (x x86) mulVec(v, a, b vec)      { x.c.VMULPS(x.v(b), x.v(a), x.v(v)) }
 func (x x86) fma(v, a, b vec)         { x.c.VFMADD231PS(x.v(b), x.v(a), x.v(v)) }
 func (x x86) fms(v, a, b vec)         { x.c.VFNMADD231PS(x.v(b), x.v(a), x.v(v)) }
 func (x x86) addInts(v, a vec)        { x.c.VPADDD(x.v(a), x.v(v), x.v(v)) }
+func (x x86) andBits(v, a vec)        { x.c.VANDPS(x.v(a), x.v(v), x.v(v)) }
 func (x x86) loadBytes(v vec, a addr) { x.c.VPMOVZXBD(x.mem(a), x.v(v)) }
 
 // VMAXPS yields its first operand, in Go's order, when either is a NaN.
