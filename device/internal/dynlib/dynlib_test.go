@@ -38,6 +38,25 @@ func TestBindCallsIntoALibrary(t *testing.T) {
 	require.ErrorContains(t, lib.Bind(map[string]any{"quintic": &cubeRoot}), "lacks quintic")
 }
 
+// Later releases of cuDNN add libraries, which must not come from another installation.
+func TestExtrasAreLoadedFromBesideALibraryIfTheyAreThere(t *testing.T) {
+	model, err := OpenIn([]string{LoaderPath}, Spec{Title: "the maths library", Names: []string{"libm.so.6"}})
+	if err != nil {
+		t.Skip(err)
+	}
+	data, err := os.ReadFile(model.Path)
+	require.NoError(t, err)
+	folder := t.TempDir()
+	for _, name := range []string{"libmain.so", "libextra.so"} {
+		require.NoError(t, os.WriteFile(filepath.Join(folder, name), data, 0o600))
+	}
+	_, err = OpenIn([]string{folder}, Spec{Names: []string{"libmain.so"}, Extras: []string{"libabsent.so", "libextra.so"}})
+	require.NoError(t, err)
+	mapped, err := os.ReadFile("/proc/self/maps")
+	require.NoError(t, err)
+	assert.Contains(t, string(mapped), filepath.Join(folder, "libextra.so"))
+}
+
 func TestAQuickCallAllocatesNothing(t *testing.T) {
 	lib, err := OpenIn([]string{LoaderPath}, Spec{Title: "the C library", Names: []string{"libc.so.6"}})
 	if err != nil {

@@ -1,7 +1,8 @@
 // Package fusion turns an [ir.Fused] op into CUDA C or OpenCL C, and the launches
-// that run it. It needs no GPU and no library.
+// that run it. It needs no GPU and no library. The generators of scans share its
+// dialects through [RowCode].
 //
-// Only the structure of a loop is compiled in. Extents, strides, offsets and
+// Only the structure of a fused loop is compiled in. Extents, strides, offsets and
 // most constants are arguments, so loops of different sizes share their code,
 // within a launch and from one shape to the next.
 package fusion

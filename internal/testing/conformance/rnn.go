@@ -57,7 +57,7 @@ func (r RNN) Int8(input, state ir.Quantization) Case {
 	r.DType = ir.Float32
 	call := r.Case().Task[0]
 	op := ir.Int8RNN{Recurrence: call.Op.(ir.RNN).Recurrence, Input: input, State: state}
-	in := append(call.In, ir.TypeOf(ir.Float32, op.Passes(), 2, op.Cell.Gates()*op.Hidden))
+	in := append(slices.Clone(call.In), ir.TypeOf(ir.Float32, op.Passes(), 2, op.Cell.Gates()*op.Hidden))
 	var weights []int
 	for pass := range op.Passes() {
 		weights = append(weights, ir.InputWeights.Operand(pass), ir.RecurrentWeights.Operand(pass))

@@ -16,9 +16,9 @@ func TestAMissingLoaderIsNamed(t *testing.T) {
 	}
 	_, err := loadFrom([]string{t.TempDir()})
 	require.ErrorIs(t, err, ErrNoDevice)
-	assert.ErrorContains(t, err, "libOpenCL.so.1")
-	assert.ErrorContains(t, err, "ocl-icd-libopencl1")
-	assert.ErrorContains(t, err, PathVariable)
+	require.ErrorContains(t, err, "libOpenCL.so.1")
+	require.ErrorContains(t, err, "ocl-icd-libopencl1")
+	require.ErrorContains(t, err, PathVariable)
 }
 
 // The tuner passes over a candidate that is out of memory or declines, and stops at any other error.
