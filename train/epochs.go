@@ -268,7 +268,8 @@ func (j *validator) advance(s standing, epoch Epoch) error {
 func (j *validator) finish() (Epoch, error) {
 	var r reader
 	if r.number(j.updates) == 0 {
-		return Epoch{}, cmp.Or(r.err, fmt.Errorf("%d steps have made no update: they are fewer than Accumulate, or overflowed in F16", j.step))
+		idle := fmt.Errorf("%d steps have made no update: they are fewer than Accumulate, or overflowed in F16", j.step)
+		return Epoch{}, cmp.Or(r.err, idle)
 	}
 	s := j.standing()
 	if j.spent() {

@@ -145,7 +145,8 @@ func TestTheBestByAnotherScoreIsSetAside(t *testing.T) {
 		return map[string]float64{"accuracy": 0.9, "errors": 5}, nil
 	}
 	for i, v := range []train.Validation{{Measure: scores, By: "accuracy", Maximize: true}, {Measure: scores, By: "errors"}} {
-		trainer := s.start(t, testdevice.Open(t, "cpu"), train.Config{Optimizer: train.SGD{Rate: 1}, Checkpoints: train.Checkpoints{Dir: dir}})
+		config := train.Config{Optimizer: train.SGD{Rate: 1}, Checkpoints: train.Checkpoints{Dir: dir}}
+		trainer := s.start(t, testdevice.Open(t, "cpu"), config)
 		if i > 0 {
 			trainer.RestartData()
 		}

@@ -162,7 +162,9 @@ func TestFaultsAreReported(t *testing.T) {
 		}},
 		{"merges large constants", func(g *G.ExprGraph, _ *G.Node) {
 			long := counting(g, "long", 100)
-			differentiate(t, must(G.Sub(must(G.Mul(long, oneHot(40, G.WithName("a")))), must(G.Mul(long, oneHot(50, G.WithName("b")))))), long)
+			a := must(G.Mul(long, oneHot(40, G.WithName("a"))))
+			b := must(G.Mul(long, oneHot(50, G.WithName("b"))))
+			differentiate(t, must(G.Sub(a, b)), long)
 		}},
 		{"AveragePool1D, which builds a max pool", func(g *G.ExprGraph, _ *G.Node) {
 			must(G.AveragePool1D(counting(g, "series", 1, 1, 1, 4), 2, 0, 2))
