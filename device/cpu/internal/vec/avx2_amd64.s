@@ -8923,16 +8923,16 @@ done8:
 	VZEROUPPER
 	RET
 
-// func dotAVX2(panels int, pairs int, dst [2]int, levels [2]int, weights *byte)
+// func dotAVX2(panels int, pairs int, column int, step int, skip int, dst [2]int, levels [2]int, addend [2]int, units *byte, weights *byte)
 // Requires: AVX, AVX2
-TEXT ·dotAVX2(SB), $0-56
-	MOVQ weights+48(FP), CX
-	MOVQ dst_At+16(FP), DX
+TEXT ·dotAVX2(SB), $0-104
+	MOVQ weights+96(FP), CX
+	MOVQ column+16(FP), DX
 	MOVQ panels+0(FP), AX
 
 panels1:
-	MOVQ    levels_At+32(FP), R8
-	MOVQ    levels_Stride+40(FP), DI
+	MOVQ    levels_At+56(FP), R8
+	MOVQ    levels_Stride+64(FP), DI
 	VMOVUPS (CX), Y0
 	VMOVUPS 32(CX), Y1
 	ADDQ    $+64, CX
@@ -8974,14 +8974,32 @@ pairs2:
 	JGT          pairs2
 	VPADDD       Y2, Y0, Y2
 	VPADDD       Y3, Y1, Y3
-	MOVQ         dst_Stride+24(FP), DI
-	MOVQ         DX, SI
+	MOVQ         units+88(FP), SI
+	ADDQ         DX, SI
+	VMOVUPS      (SI), Y1
+	VMOVUPS      32(SI), Y0
+	MOVQ         addend_At+72(FP), SI
+	MOVQ         addend_Stride+80(FP), DI
+	ADDQ         DX, SI
 	VCVTDQ2PS    Y2, Y2
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y2, (SI)
-	VMOVUPS      Y3, 32(SI)
+	VMULPS       Y1, Y2, Y1
+	VMULPS       Y0, Y3, Y0
+	VMOVUPS      (SI), Y3
+	VMOVUPS      32(SI), Y2
+	VADDPS       Y3, Y1, Y3
+	VADDPS       Y2, Y0, Y2
 	ADDQ         DI, SI
-	ADDQ         $+64, DX
+	MOVQ         dst_At+40(FP), SI
+	MOVQ         dst_Stride+48(FP), DI
+	ADDQ         DX, SI
+	VMOVUPS      Y3, (SI)
+	VMOVUPS      Y2, 32(SI)
+	ADDQ         DI, SI
+	MOVQ         step+24(FP), DI
+	ADDQ         DI, DX
+	MOVQ         skip+32(FP), DI
+	ADDQ         DI, CX
 	ADDQ         $-1, AX
 	CMPQ         AX, $+0
 	JGT          panels1
@@ -8998,16 +9016,16 @@ DATA shortOnes<>+24(SB)/4, $0x00010001
 DATA shortOnes<>+28(SB)/4, $0x00010001
 GLOBL shortOnes<>(SB), RODATA|NOPTR, $32
 
-// func dotTileAVX2(panels int, pairs int, dst [2]int, levels [2]int, weights *byte)
+// func dotTileAVX2(panels int, pairs int, column int, step int, skip int, dst [2]int, levels [2]int, addend [2]int, units *byte, weights *byte)
 // Requires: AVX, AVX2
-TEXT ·dotTileAVX2(SB), $0-56
-	MOVQ weights+48(FP), CX
-	MOVQ dst_At+16(FP), DX
+TEXT ·dotTileAVX2(SB), $0-104
+	MOVQ weights+96(FP), CX
+	MOVQ column+16(FP), DX
 	MOVQ panels+0(FP), AX
 
 panels1:
-	MOVQ    levels_At+32(FP), R8
-	MOVQ    levels_Stride+40(FP), DI
+	MOVQ    levels_At+56(FP), R8
+	MOVQ    levels_Stride+64(FP), DI
 	VMOVUPS (CX), Y0
 	VMOVUPS 32(CX), Y1
 	VMOVUPS (CX), Y2
@@ -9123,29 +9141,68 @@ pairs2:
 	ADDQ         $-1, BX
 	CMPQ         BX, $+0
 	JGT          pairs2
-	MOVQ         dst_Stride+24(FP), DI
-	MOVQ         DX, SI
+	MOVQ         units+88(FP), SI
+	ADDQ         DX, SI
+	VMOVUPS      (SI), Y8
+	VMOVUPS      32(SI), Y9
+	MOVQ         addend_At+72(FP), SI
+	MOVQ         addend_Stride+80(FP), DI
+	ADDQ         DX, SI
 	VCVTDQ2PS    Y0, Y0
 	VCVTDQ2PS    Y1, Y1
-	VMOVUPS      Y0, (SI)
-	VMOVUPS      Y1, 32(SI)
+	VMULPS       Y8, Y0, Y0
+	VMULPS       Y9, Y1, Y1
+	VMOVUPS      (SI), Y10
+	VMOVUPS      32(SI), Y11
+	VADDPS       Y10, Y0, Y10
+	VADDPS       Y11, Y1, Y11
 	ADDQ         DI, SI
 	VCVTDQ2PS    Y2, Y2
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y2, (SI)
-	VMOVUPS      Y3, 32(SI)
+	VMULPS       Y8, Y2, Y2
+	VMULPS       Y9, Y3, Y3
+	VMOVUPS      (SI), Y1
+	VMOVUPS      32(SI), Y0
+	VADDPS       Y1, Y2, Y1
+	VADDPS       Y0, Y3, Y0
 	ADDQ         DI, SI
 	VCVTDQ2PS    Y4, Y4
 	VCVTDQ2PS    Y5, Y5
-	VMOVUPS      Y4, (SI)
-	VMOVUPS      Y5, 32(SI)
+	VMULPS       Y8, Y4, Y4
+	VMULPS       Y9, Y5, Y5
+	VMOVUPS      (SI), Y3
+	VMOVUPS      32(SI), Y2
+	VADDPS       Y3, Y4, Y3
+	VADDPS       Y2, Y5, Y2
 	ADDQ         DI, SI
 	VCVTDQ2PS    Y6, Y6
 	VCVTDQ2PS    Y7, Y7
-	VMOVUPS      Y6, (SI)
-	VMOVUPS      Y7, 32(SI)
+	VMULPS       Y8, Y6, Y8
+	VMULPS       Y9, Y7, Y9
+	VMOVUPS      (SI), Y7
+	VMOVUPS      32(SI), Y6
+	VADDPS       Y7, Y8, Y7
+	VADDPS       Y6, Y9, Y6
 	ADDQ         DI, SI
-	ADDQ         $+64, DX
+	MOVQ         dst_At+40(FP), SI
+	MOVQ         dst_Stride+48(FP), DI
+	ADDQ         DX, SI
+	VMOVUPS      Y10, (SI)
+	VMOVUPS      Y11, 32(SI)
+	ADDQ         DI, SI
+	VMOVUPS      Y1, (SI)
+	VMOVUPS      Y0, 32(SI)
+	ADDQ         DI, SI
+	VMOVUPS      Y3, (SI)
+	VMOVUPS      Y2, 32(SI)
+	ADDQ         DI, SI
+	VMOVUPS      Y7, (SI)
+	VMOVUPS      Y6, 32(SI)
+	ADDQ         DI, SI
+	MOVQ         step+24(FP), DI
+	ADDQ         DI, DX
+	MOVQ         skip+32(FP), DI
+	ADDQ         DI, CX
 	ADDQ         $-1, AX
 	CMPQ         AX, $+0
 	JGT          panels1

@@ -8927,16 +8927,16 @@ done8:
 	VZEROUPPER
 	RET
 
-// func dotAVX512(panels int, pairs int, dst [2]int, levels [2]int, weights *byte)
+// func dotAVX512(panels int, pairs int, column int, step int, skip int, dst [2]int, levels [2]int, addend [2]int, units *byte, weights *byte)
 // Requires: AVX, AVX512F, AVX512VNNI
-TEXT ·dotAVX512(SB), $0-56
-	MOVQ weights+48(FP), CX
-	MOVQ dst_At+16(FP), DX
+TEXT ·dotAVX512(SB), $0-104
+	MOVQ weights+96(FP), CX
+	MOVQ column+16(FP), DX
 	MOVQ panels+0(FP), AX
 
 panels1:
-	MOVQ    levels_At+32(FP), R8
-	MOVQ    levels_Stride+40(FP), DI
+	MOVQ    levels_At+56(FP), R8
+	MOVQ    levels_Stride+64(FP), DI
 	VMOVUPS (CX), Z0
 	VMOVUPS 64(CX), Z1
 	VMOVUPS 128(CX), Z2
@@ -8978,34 +8978,60 @@ pairs2:
 	VPADDD       Z5, Z1, Z5
 	VPADDD       Z6, Z2, Z6
 	VPADDD       Z7, Z3, Z7
-	MOVQ         dst_Stride+24(FP), DI
-	MOVQ         DX, SI
+	MOVQ         units+88(FP), SI
+	ADDQ         DX, SI
+	VMOVUPS      (SI), Z3
+	VMOVUPS      64(SI), Z2
+	VMOVUPS      128(SI), Z1
+	VMOVUPS      192(SI), Z0
+	MOVQ         addend_At+72(FP), SI
+	MOVQ         addend_Stride+80(FP), DI
+	ADDQ         DX, SI
 	VCVTDQ2PS    Z4, Z4
 	VCVTDQ2PS    Z5, Z5
 	VCVTDQ2PS    Z6, Z6
 	VCVTDQ2PS    Z7, Z7
-	VMOVUPS      Z4, (SI)
-	VMOVUPS      Z5, 64(SI)
-	VMOVUPS      Z6, 128(SI)
-	VMOVUPS      Z7, 192(SI)
+	VMULPS       Z3, Z4, Z3
+	VMULPS       Z2, Z5, Z2
+	VMULPS       Z1, Z6, Z1
+	VMULPS       Z0, Z7, Z0
+	VMOVUPS      (SI), Z7
+	VMOVUPS      64(SI), Z6
+	VMOVUPS      128(SI), Z5
+	VMOVUPS      192(SI), Z4
+	VADDPS       Z7, Z3, Z7
+	VADDPS       Z6, Z2, Z6
+	VADDPS       Z5, Z1, Z5
+	VADDPS       Z4, Z0, Z4
 	ADDQ         DI, SI
-	ADDQ         $+256, DX
+	MOVQ         dst_At+40(FP), SI
+	MOVQ         dst_Stride+48(FP), DI
+	ADDQ         DX, SI
+	VMOVUPS      Z7, (SI)
+	VMOVUPS      Z6, 64(SI)
+	VMOVUPS      Z5, 128(SI)
+	VMOVUPS      Z4, 192(SI)
+	ADDQ         DI, SI
+	MOVQ         step+24(FP), DI
+	ADDQ         DI, DX
+	MOVQ         skip+32(FP), DI
+	ADDQ         DI, CX
 	ADDQ         $-1, AX
 	CMPQ         AX, $+0
 	JGT          panels1
 	VZEROUPPER
 	RET
 
-// func dotTileAVX512(panels int, pairs int, dst [2]int, levels [2]int, weights *byte)
+// func dotTileAVX512(panels int, pairs int, column int, step int, skip int, dst [2]int, levels [2]int, addend [2]int, units *byte, weights *byte)
 // Requires: AVX, AVX512F, AVX512VNNI
-TEXT ·dotTileAVX512(SB), $0-56
-	MOVQ weights+48(FP), CX
-	MOVQ dst_At+16(FP), DX
+TEXT ·dotTileAVX512(SB), $0-104
+	MOVQ weights+96(FP), CX
+	MOVQ column+16(FP), DX
 	MOVQ panels+0(FP), AX
 
 panels1:
-	MOVQ    levels_At+32(FP), R8
-	MOVQ    levels_Stride+40(FP), DI
+	MOVQ    levels_At+56(FP), R8
+	MOVQ    levels_Stride+64(FP), DI
 	VMOVUPS (CX), Z0
 	VMOVUPS 64(CX), Z1
 	VMOVUPS 128(CX), Z2
@@ -9093,45 +9119,110 @@ pairs2:
 	ADDQ         $-1, BX
 	CMPQ         BX, $+0
 	JGT          pairs2
-	MOVQ         dst_Stride+24(FP), DI
-	MOVQ         DX, SI
+	MOVQ         units+88(FP), SI
+	ADDQ         DX, SI
+	VMOVUPS      (SI), Z16
+	VMOVUPS      64(SI), Z17
+	VMOVUPS      128(SI), Z18
+	VMOVUPS      192(SI), Z19
+	MOVQ         addend_At+72(FP), SI
+	MOVQ         addend_Stride+80(FP), DI
+	ADDQ         DX, SI
 	VCVTDQ2PS    Z0, Z0
 	VCVTDQ2PS    Z1, Z1
 	VCVTDQ2PS    Z2, Z2
 	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z0, (SI)
-	VMOVUPS      Z1, 64(SI)
-	VMOVUPS      Z2, 128(SI)
-	VMOVUPS      Z3, 192(SI)
+	VMULPS       Z16, Z0, Z0
+	VMULPS       Z17, Z1, Z1
+	VMULPS       Z18, Z2, Z2
+	VMULPS       Z19, Z3, Z3
+	VMOVUPS      (SI), Z20
+	VMOVUPS      64(SI), Z21
+	VMOVUPS      128(SI), Z22
+	VMOVUPS      192(SI), Z23
+	VADDPS       Z20, Z0, Z20
+	VADDPS       Z21, Z1, Z21
+	VADDPS       Z22, Z2, Z22
+	VADDPS       Z23, Z3, Z23
 	ADDQ         DI, SI
 	VCVTDQ2PS    Z4, Z4
 	VCVTDQ2PS    Z5, Z5
 	VCVTDQ2PS    Z6, Z6
 	VCVTDQ2PS    Z7, Z7
-	VMOVUPS      Z4, (SI)
-	VMOVUPS      Z5, 64(SI)
-	VMOVUPS      Z6, 128(SI)
-	VMOVUPS      Z7, 192(SI)
+	VMULPS       Z16, Z4, Z4
+	VMULPS       Z17, Z5, Z5
+	VMULPS       Z18, Z6, Z6
+	VMULPS       Z19, Z7, Z7
+	VMOVUPS      (SI), Z3
+	VMOVUPS      64(SI), Z2
+	VMOVUPS      128(SI), Z1
+	VMOVUPS      192(SI), Z0
+	VADDPS       Z3, Z4, Z3
+	VADDPS       Z2, Z5, Z2
+	VADDPS       Z1, Z6, Z1
+	VADDPS       Z0, Z7, Z0
 	ADDQ         DI, SI
 	VCVTDQ2PS    Z8, Z8
 	VCVTDQ2PS    Z9, Z9
 	VCVTDQ2PS    Z10, Z10
 	VCVTDQ2PS    Z11, Z11
-	VMOVUPS      Z8, (SI)
-	VMOVUPS      Z9, 64(SI)
-	VMOVUPS      Z10, 128(SI)
-	VMOVUPS      Z11, 192(SI)
+	VMULPS       Z16, Z8, Z8
+	VMULPS       Z17, Z9, Z9
+	VMULPS       Z18, Z10, Z10
+	VMULPS       Z19, Z11, Z11
+	VMOVUPS      (SI), Z7
+	VMOVUPS      64(SI), Z6
+	VMOVUPS      128(SI), Z5
+	VMOVUPS      192(SI), Z4
+	VADDPS       Z7, Z8, Z7
+	VADDPS       Z6, Z9, Z6
+	VADDPS       Z5, Z10, Z5
+	VADDPS       Z4, Z11, Z4
 	ADDQ         DI, SI
 	VCVTDQ2PS    Z12, Z12
 	VCVTDQ2PS    Z13, Z13
 	VCVTDQ2PS    Z14, Z14
 	VCVTDQ2PS    Z15, Z15
-	VMOVUPS      Z12, (SI)
-	VMOVUPS      Z13, 64(SI)
-	VMOVUPS      Z14, 128(SI)
-	VMOVUPS      Z15, 192(SI)
+	VMULPS       Z16, Z12, Z16
+	VMULPS       Z17, Z13, Z17
+	VMULPS       Z18, Z14, Z18
+	VMULPS       Z19, Z15, Z19
+	VMOVUPS      (SI), Z15
+	VMOVUPS      64(SI), Z14
+	VMOVUPS      128(SI), Z13
+	VMOVUPS      192(SI), Z12
+	VADDPS       Z15, Z16, Z15
+	VADDPS       Z14, Z17, Z14
+	VADDPS       Z13, Z18, Z13
+	VADDPS       Z12, Z19, Z12
 	ADDQ         DI, SI
-	ADDQ         $+256, DX
+	MOVQ         dst_At+40(FP), SI
+	MOVQ         dst_Stride+48(FP), DI
+	ADDQ         DX, SI
+	VMOVUPS      Z20, (SI)
+	VMOVUPS      Z21, 64(SI)
+	VMOVUPS      Z22, 128(SI)
+	VMOVUPS      Z23, 192(SI)
+	ADDQ         DI, SI
+	VMOVUPS      Z3, (SI)
+	VMOVUPS      Z2, 64(SI)
+	VMOVUPS      Z1, 128(SI)
+	VMOVUPS      Z0, 192(SI)
+	ADDQ         DI, SI
+	VMOVUPS      Z7, (SI)
+	VMOVUPS      Z6, 64(SI)
+	VMOVUPS      Z5, 128(SI)
+	VMOVUPS      Z4, 192(SI)
+	ADDQ         DI, SI
+	VMOVUPS      Z15, (SI)
+	VMOVUPS      Z14, 64(SI)
+	VMOVUPS      Z13, 128(SI)
+	VMOVUPS      Z12, 192(SI)
+	ADDQ         DI, SI
+	MOVQ         step+24(FP), DI
+	ADDQ         DI, DX
+	MOVQ         skip+32(FP), DI
+	ADDQ         DI, CX
 	ADDQ         $-1, AX
 	CMPQ         AX, $+0
 	JGT          panels1

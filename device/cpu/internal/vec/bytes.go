@@ -20,8 +20,9 @@ type Bytes struct {
 
 	// quantize takes floats, the scale and the zero level as a float.
 	quantize Map
-	// dot and dotTile multiply one row and TileRows rows, into float32.
-	dot, dotTile func(panels, pairs int, dst, levels Rows, weights unsafe.Pointer)
+	// dot and dotTile multiply one row and TileRows rows. They start at a column, given in bytes,
+	// and at its weights. After each panel they add step to the one and skip to the other.
+	dot, dotTile func(panels, pairs, column, step, skip int, dst, levels, addend Rows, units, weights unsafe.Pointer)
 }
 
 // TileRows is the most rows that [Bytes.Multiply] takes.
@@ -29,9 +30,9 @@ const TileRows = 4
 
 var portableBytes = &Bytes{
 	Panel: portablePanel, quantize: quantize, dot: dot,
-	dotTile: func(panels, pairs int, dst, levels Rows, weights unsafe.Pointer) {
+	dotTile: func(panels, pairs, column, step, skip int, dst, levels, addend Rows, units, weights unsafe.Pointer) {
 		for r := range TileRows {
-			dot(panels, pairs, dst.skip(r), levels.skip(r), weights)
+			dot(panels, pairs, column, step, skip, dst.skip(r), levels.skip(r), addend.skip(r), units, weights)
 		}
 	},
 }
@@ -89,16 +90,34 @@ func (b *Bytes) Quantize(dst []byte, x []float32, q *Quantizer) { q.apply(b.quan
 // Snap rounds each of x to the number that its level stands for.
 func (k *Kernels) Snap(x []float32, q *Quantizer) { q.apply(k.snap, At(x), x) }
 
-// Multiply sets whole panels of dst, enough for cols columns, to the sums of
-// (level - zero)·weight, as float32.
-func (b *Bytes) Multiply(dst, levels Rows, weights []byte, rows, depth, cols int) {
-	panels, pairs := (cols+b.Panel-1)/b.Panel, b.RowBytes(depth)/(2*word)
-	if rows == TileRows {
-		b.dotTile(panels, pairs, dst, levels, At(weights))
+// ByteProduct sets whole panels of Dst to Σ (level - zero)·weight · Units + Addend.
+type ByteProduct struct {
+	Rows, Depth, Panels int
+	Dst, Levels         Rows
+	Addend              Rows // may be Dst
+	Units               []float32
+	Weights             []byte
+	// Backward takes the last panel first. Products that take turns at this start on what is
+	// still in the cache.
+	Backward bool
+}
+
+// Multiply computes p, which has up to [TileRows] rows.
+func (b *Bytes) Multiply(p *ByteProduct) {
+	pairs, units, weights := b.RowBytes(p.Depth)/(2*word), At(p.Units), At(p.Weights)
+	column, step, skip := 0, b.Panel*word, 0
+	if p.Backward {
+		weights = At(p.Weights[(p.Panels-1)*b.panelBytes(p.Depth):])
+		column = (p.Panels - 1) * step
+		step = -step
+		skip = -2 * b.panelBytes(p.Depth)
+	}
+	if p.Rows == TileRows {
+		b.dotTile(p.Panels, pairs, column, step, skip, p.Dst, p.Levels, p.Addend, units, weights)
 		return
 	}
-	for r := range rows {
-		b.dot(panels, pairs, dst.skip(r), levels.skip(r), At(weights))
+	for r := range p.Rows {
+		b.dot(p.Panels, pairs, column, step, skip, p.Dst.skip(r), p.Levels.skip(r), p.Addend.skip(r), units, weights)
 	}
 }
 
@@ -122,13 +141,12 @@ func snap(dst, x, scale, zero unsafe.Pointer, n int, _ Scalars) {
 
 const portablePanel = 4
 
-func dot(panels, pairs int, dst, levels Rows, weights unsafe.Pointer) {
+func dot(panels, pairs, column, step, skip int, dst, levels, addend Rows, units, weights unsafe.Pointer) {
 	type panelGroup = [portablePanel][word]int8
 	groups := 2 * pairs
-	row, out := rowOf[[word]uint8](levels, 0, groups), rowOf[[portablePanel]float32](dst, 0, panels)
-	packed := unsafe.Slice((*panelGroup)(weights), panels*(1+groups))
-	for p := range out {
-		panel := packed[p*(1+groups):]
+	row := rowOf[[word]uint8](levels, 0, groups)
+	for p := range panels {
+		panel := unsafe.Slice((*panelGroup)(unsafe.Add(weights, p*((1+groups)*portablePanel*word+skip))), 1+groups)
 		sums := *(*[portablePanel]int32)(unsafe.Pointer(&panel[0]))
 		for g, x := range row {
 			for c := range sums {
@@ -136,8 +154,11 @@ func dot(panels, pairs int, dst, levels Rows, weights unsafe.Pointer) {
 				sums[c] += int32(x[0])*int32(w[0]) + int32(x[1])*int32(w[1]) + int32(x[2])*int32(w[2]) + int32(x[3])*int32(w[3])
 			}
 		}
+		own := func(row unsafe.Pointer) *[portablePanel]float32 {
+			return (*[portablePanel]float32)(unsafe.Add(row, column+p*step))
+		}
 		for c, sum := range sums {
-			out[p][c] = float32(sum)
+			own(dst.At)[c] = float32(float32(sum)*own(units)[c]) + own(addend.At)[c] // the conversion forbids fusing
 		}
 	}
 }

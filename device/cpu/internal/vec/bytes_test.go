@@ -20,19 +20,30 @@ func checkProduct(t *testing.T, b *Bytes, q ir.Quantization, x []float32, weight
 	for r := range rows {
 		b.Quantize(levels[r*b.RowBytes(depth):], x[r*depth:][:depth], NewQuantizer(q))
 	}
-	stride := cols + b.Panel
-	got := make([]float32, rows*stride)
-	b.Multiply(Rows{At(got), word * stride}, Rows{At(levels), b.RowBytes(depth)}, packed, rows, depth, cols)
-	for r := range rows {
-		want := make([]float32, cols)
-		for c := range want {
-			var sum int64
-			for k := range depth {
-				sum += int64(weights[c*depth+k]) * (int64(q.Level(x[r*depth+k])) - int64(q.Zero))
+	panels := (cols + b.Panel - 1) / b.Panel
+	stride := panels * b.Panel
+	units, addends := make([]float32, stride), make([]float32, rows*stride)
+	for i := range addends {
+		addends[i] = float32(i)
+		units[i%stride] = 1 / float32(1+i%stride)
+	}
+	for _, backward := range []bool{false, true} {
+		got := make([]float32, rows*stride)
+		b.Multiply(&ByteProduct{
+			Rows: rows, Depth: depth, Panels: panels, Units: units, Weights: packed, Backward: backward,
+			Dst: Rows{At(got), word * stride}, Levels: Rows{At(levels), b.RowBytes(depth)}, Addend: Rows{At(addends), word * stride},
+		})
+		for r := range rows {
+			want := make([]float32, cols)
+			for c := range want {
+				var sum int64
+				for k := range depth {
+					sum += int64(weights[c*depth+k]) * (int64(q.Level(x[r*depth+k])) - int64(q.Zero))
+				}
+				want[c] = float32(float32(sum)*units[c]) + addends[r*stride+c]
 			}
-			want[c] = float32(sum)
+			require.Equal(t, want, got[r*stride:][:cols], "row %d of %d, depth %d", r, rows, depth)
 		}
-		require.Equal(t, want, got[r*stride:][:cols], "row %d of %d, depth %d", r, rows, depth)
 	}
 }
 

@@ -10848,16 +10848,16 @@ tail167:
 done8:
 	RET
 
-// func dotNEON(panels int, pairs int, dst Rows, levels Rows, weights unsafe.Pointer)
-TEXT ·dotNEON(SB), $0-56
+// func dotNEON(panels int, pairs int, column int, step int, skip int, dst Rows, levels Rows, addend Rows, units unsafe.Pointer, weights unsafe.Pointer)
+TEXT ·dotNEON(SB), $0-104
 	MOVD $constants<>(SB), R14
-	MOVD weights+48(FP), R2
-	MOVD dst_At+16(FP), R3
+	MOVD weights+96(FP), R2
+	MOVD column+16(FP), R3
 	MOVD panels+0(FP), R0
 
 panels1:
-	MOVD levels_At+32(FP), R6
-	MOVD levels_Stride+40(FP), R5
+	MOVD levels_At+56(FP), R6
+	MOVD levels_Stride+64(FP), R5
 	FMOVQ 0(R2), F0
 	FMOVQ 16(R2), F1
 	FMOVQ 32(R2), F2
@@ -10899,33 +10899,59 @@ pairs2:
 	WORD $0x4ea58425 // add v5, v1, v5
 	WORD $0x4ea68446 // add v6, v2, v6
 	WORD $0x4ea78467 // add v7, v3, v7
-	MOVD dst_Stride+24(FP), R5
-	MOVD R3, R4
+	MOVD units+88(FP), R4
+	ADD R3, R4
+	FMOVQ 0(R4), F3
+	FMOVQ 16(R4), F2
+	FMOVQ 32(R4), F1
+	FMOVQ 48(R4), F0
+	MOVD addend_At+72(FP), R4
+	MOVD addend_Stride+80(FP), R5
+	ADD R3, R4
 	WORD $0x4e21d884 // scvtf v4, v4
 	WORD $0x4e21d8a5 // scvtf v5, v5
 	WORD $0x4e21d8c6 // scvtf v6, v6
 	WORD $0x4e21d8e7 // scvtf v7, v7
-	FMOVQ F4, 0(R4)
-	FMOVQ F5, 16(R4)
-	FMOVQ F6, 32(R4)
-	FMOVQ F7, 48(R4)
+	WORD $0x6e23dc83 // fmul v3, v4, v3
+	WORD $0x6e22dca2 // fmul v2, v5, v2
+	WORD $0x6e21dcc1 // fmul v1, v6, v1
+	WORD $0x6e20dce0 // fmul v0, v7, v0
+	FMOVQ 0(R4), F7
+	FMOVQ 16(R4), F6
+	FMOVQ 32(R4), F5
+	FMOVQ 48(R4), F4
+	WORD $0x4e27d467 // fadd v7, v3, v7
+	WORD $0x4e26d446 // fadd v6, v2, v6
+	WORD $0x4e25d425 // fadd v5, v1, v5
+	WORD $0x4e24d404 // fadd v4, v0, v4
 	ADD R5, R4
-	ADD $64, R3
+	MOVD dst_At+40(FP), R4
+	MOVD dst_Stride+48(FP), R5
+	ADD R3, R4
+	FMOVQ F7, 0(R4)
+	FMOVQ F6, 16(R4)
+	FMOVQ F5, 32(R4)
+	FMOVQ F4, 48(R4)
+	ADD R5, R4
+	MOVD step+24(FP), R5
+	ADD R5, R3
+	MOVD skip+32(FP), R5
+	ADD R5, R2
 	ADD $-1, R0
 	CMP $0, R0
 	BGT panels1
 	RET
 
-// func dotTileNEON(panels int, pairs int, dst Rows, levels Rows, weights unsafe.Pointer)
-TEXT ·dotTileNEON(SB), $0-56
+// func dotTileNEON(panels int, pairs int, column int, step int, skip int, dst Rows, levels Rows, addend Rows, units unsafe.Pointer, weights unsafe.Pointer)
+TEXT ·dotTileNEON(SB), $0-104
 	MOVD $constants<>(SB), R14
-	MOVD weights+48(FP), R2
-	MOVD dst_At+16(FP), R3
+	MOVD weights+96(FP), R2
+	MOVD column+16(FP), R3
 	MOVD panels+0(FP), R0
 
 panels1:
-	MOVD levels_At+32(FP), R6
-	MOVD levels_Stride+40(FP), R5
+	MOVD levels_At+56(FP), R6
+	MOVD levels_Stride+64(FP), R5
 	FMOVQ 0(R2), F0
 	FMOVQ 16(R2), F1
 	FMOVQ 32(R2), F2
@@ -11013,45 +11039,110 @@ pairs2:
 	ADD $-1, R1
 	CMP $0, R1
 	BGT pairs2
-	MOVD dst_Stride+24(FP), R5
-	MOVD R3, R4
+	MOVD units+88(FP), R4
+	ADD R3, R4
+	FMOVQ 0(R4), F16
+	FMOVQ 16(R4), F17
+	FMOVQ 32(R4), F18
+	FMOVQ 48(R4), F19
+	MOVD addend_At+72(FP), R4
+	MOVD addend_Stride+80(FP), R5
+	ADD R3, R4
 	WORD $0x4e21d800 // scvtf v0, v0
 	WORD $0x4e21d821 // scvtf v1, v1
 	WORD $0x4e21d842 // scvtf v2, v2
 	WORD $0x4e21d863 // scvtf v3, v3
-	FMOVQ F0, 0(R4)
-	FMOVQ F1, 16(R4)
-	FMOVQ F2, 32(R4)
-	FMOVQ F3, 48(R4)
+	WORD $0x6e30dc00 // fmul v0, v0, v16
+	WORD $0x6e31dc21 // fmul v1, v1, v17
+	WORD $0x6e32dc42 // fmul v2, v2, v18
+	WORD $0x6e33dc63 // fmul v3, v3, v19
+	FMOVQ 0(R4), F20
+	FMOVQ 16(R4), F21
+	FMOVQ 32(R4), F22
+	FMOVQ 48(R4), F23
+	WORD $0x4e34d414 // fadd v20, v0, v20
+	WORD $0x4e35d435 // fadd v21, v1, v21
+	WORD $0x4e36d456 // fadd v22, v2, v22
+	WORD $0x4e37d477 // fadd v23, v3, v23
 	ADD R5, R4
 	WORD $0x4e21d884 // scvtf v4, v4
 	WORD $0x4e21d8a5 // scvtf v5, v5
 	WORD $0x4e21d8c6 // scvtf v6, v6
 	WORD $0x4e21d8e7 // scvtf v7, v7
-	FMOVQ F4, 0(R4)
-	FMOVQ F5, 16(R4)
-	FMOVQ F6, 32(R4)
-	FMOVQ F7, 48(R4)
+	WORD $0x6e30dc84 // fmul v4, v4, v16
+	WORD $0x6e31dca5 // fmul v5, v5, v17
+	WORD $0x6e32dcc6 // fmul v6, v6, v18
+	WORD $0x6e33dce7 // fmul v7, v7, v19
+	FMOVQ 0(R4), F3
+	FMOVQ 16(R4), F2
+	FMOVQ 32(R4), F1
+	FMOVQ 48(R4), F0
+	WORD $0x4e23d483 // fadd v3, v4, v3
+	WORD $0x4e22d4a2 // fadd v2, v5, v2
+	WORD $0x4e21d4c1 // fadd v1, v6, v1
+	WORD $0x4e20d4e0 // fadd v0, v7, v0
 	ADD R5, R4
 	WORD $0x4e21d908 // scvtf v8, v8
 	WORD $0x4e21d929 // scvtf v9, v9
 	WORD $0x4e21d94a // scvtf v10, v10
 	WORD $0x4e21d96b // scvtf v11, v11
-	FMOVQ F8, 0(R4)
-	FMOVQ F9, 16(R4)
-	FMOVQ F10, 32(R4)
-	FMOVQ F11, 48(R4)
+	WORD $0x6e30dd08 // fmul v8, v8, v16
+	WORD $0x6e31dd29 // fmul v9, v9, v17
+	WORD $0x6e32dd4a // fmul v10, v10, v18
+	WORD $0x6e33dd6b // fmul v11, v11, v19
+	FMOVQ 0(R4), F7
+	FMOVQ 16(R4), F6
+	FMOVQ 32(R4), F5
+	FMOVQ 48(R4), F4
+	WORD $0x4e27d507 // fadd v7, v8, v7
+	WORD $0x4e26d526 // fadd v6, v9, v6
+	WORD $0x4e25d545 // fadd v5, v10, v5
+	WORD $0x4e24d564 // fadd v4, v11, v4
 	ADD R5, R4
 	WORD $0x4e21d98c // scvtf v12, v12
 	WORD $0x4e21d9ad // scvtf v13, v13
 	WORD $0x4e21d9ce // scvtf v14, v14
 	WORD $0x4e21d9ef // scvtf v15, v15
-	FMOVQ F12, 0(R4)
-	FMOVQ F13, 16(R4)
-	FMOVQ F14, 32(R4)
-	FMOVQ F15, 48(R4)
+	WORD $0x6e30dd90 // fmul v16, v12, v16
+	WORD $0x6e31ddb1 // fmul v17, v13, v17
+	WORD $0x6e32ddd2 // fmul v18, v14, v18
+	WORD $0x6e33ddf3 // fmul v19, v15, v19
+	FMOVQ 0(R4), F15
+	FMOVQ 16(R4), F14
+	FMOVQ 32(R4), F13
+	FMOVQ 48(R4), F12
+	WORD $0x4e2fd60f // fadd v15, v16, v15
+	WORD $0x4e2ed62e // fadd v14, v17, v14
+	WORD $0x4e2dd64d // fadd v13, v18, v13
+	WORD $0x4e2cd66c // fadd v12, v19, v12
 	ADD R5, R4
-	ADD $64, R3
+	MOVD dst_At+40(FP), R4
+	MOVD dst_Stride+48(FP), R5
+	ADD R3, R4
+	FMOVQ F20, 0(R4)
+	FMOVQ F21, 16(R4)
+	FMOVQ F22, 32(R4)
+	FMOVQ F23, 48(R4)
+	ADD R5, R4
+	FMOVQ F3, 0(R4)
+	FMOVQ F2, 16(R4)
+	FMOVQ F1, 32(R4)
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVQ F7, 0(R4)
+	FMOVQ F6, 16(R4)
+	FMOVQ F5, 32(R4)
+	FMOVQ F4, 48(R4)
+	ADD R5, R4
+	FMOVQ F15, 0(R4)
+	FMOVQ F14, 16(R4)
+	FMOVQ F13, 32(R4)
+	FMOVQ F12, 48(R4)
+	ADD R5, R4
+	MOVD step+24(FP), R5
+	ADD R5, R3
+	MOVD skip+32(FP), R5
+	ADD R5, R2
 	ADD $-1, R0
 	CMP $0, R0
 	BGT panels1

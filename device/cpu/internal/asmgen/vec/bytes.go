@@ -36,17 +36,21 @@ func (b *builder) level(x, scale, zero value) value {
 
 func dotKernel(name string, rows int) kernel {
 	return kernel{
-		name:   name,
-		params: slices.Concat(params("int", "panels", "pairs"), params("Rows", "dst", "levels"), params("unsafe.Pointer", "weights")),
+		name: name,
+		params: slices.Concat(
+			params("int", "panels", "pairs", "column", "step", "skip"),
+			params("Rows", "dst", "levels", "addend"),
+			params("unsafe.Pointer", "units", "weights"),
+		),
 		unroll: 1, entries: []string{"k.bytes." + name + " = %s"}, write: func(b *builder) { writeDot(b, rows) },
 	}
 }
 
 func writeDot(b *builder, rows int) {
-	const panelsLeft, pairsLeft, weights, dst, out, stride, firstRow gpr = 0, 1, 2, 3, 4, 5, 6
+	const panelsLeft, pairsLeft, weights, column, out, stride, firstRow gpr = 0, 1, 2, 3, 4, 5, 6
 	b.width = b.t.byteFormat().vectors
 	b.loadArgument(weights, "weights")
-	b.loadArgument(dst, "dst_At")
+	b.loadArgument(column, "column")
 	b.times(panelsLeft, "panels", func() {
 		sums := make([]value, rows)
 		b.loadArgument(firstRow, "levels_At")
@@ -83,12 +87,27 @@ func writeDot(b *builder, rows int) {
 			sums[0] = b.op(opAddInt, sums[0], totals[1][0])
 		}
 
-		b.loadArgument(stride, "dst_Stride")
-		b.do(func() { b.t.copyRegister(out, dst) })
-		for _, sum := range sums {
-			b.store(out, word, b.op(opToFloat, sum))
-			b.do(func() { b.t.offsetBy(out, stride) })
+		// across visits the panel's columns in each row of a matrix.
+		across := func(at, rowStride string, visit func(r int)) {
+			b.loadArgument(out, at)
+			b.loadArgument(stride, rowStride)
+			b.do(func() { b.t.offsetBy(out, column) })
+			for r := range sums {
+				visit(r)
+				b.do(func() { b.t.offsetBy(out, stride) })
+			}
 		}
-		b.advance(dst, word)
+		b.loadArgument(out, "units")
+		b.do(func() { b.t.offsetBy(out, column) })
+		units := b.load(out, word)
+		across("addend_At", "addend_Stride", func(r int) {
+			sums[r] = b.add(b.mul(b.op(opToFloat, sums[r]), units), b.load(out, word))
+		})
+		across("dst_At", "dst_Stride", func(r int) { b.store(out, word, sums[r]) })
+
+		b.loadArgument(stride, "step")
+		b.do(func() { b.t.offsetBy(column, stride) })
+		b.loadArgument(stride, "skip")
+		b.do(func() { b.t.offsetBy(weights, stride) })
 	})
 }
