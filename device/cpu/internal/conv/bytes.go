@@ -15,6 +15,7 @@ type Bytes struct {
 	pool *workers.Pool
 	division
 	stage     stage[byte]
+	levelSize int   // in bytes, as the products read them
 	rows      []int // where each pixel of a block starts
 	runStarts []int // where each run starts, from there
 }
@@ -55,9 +56,12 @@ func NewMaxima(k micro.Bytes, pool *workers.Pool, w ir.Window, batch, channels i
 
 func newBytes(k micro.Bytes, pool *workers.Pool, s Shape, form micro.ByteForm) *Bytes {
 	g := newGrid(s.Batch, s.Window)
-	b := &Bytes{byteFilter: newByteFilter(k, s, g, form), pool: pool}
+	b := &Bytes{byteFilter: newByteFilter(k, s, g, form), pool: pool, levelSize: 1}
+	if form == micro.Dense {
+		b.levelSize = k.LevelSize()
+	}
 	work := blockWork{
-		grid: g, pixelLen: s.In, maxInput: k.CacheLen() / 2,
+		grid: g, pixelLen: s.In * b.levelSize, maxInput: k.CacheLen() / 2,
 		rows: b.runs*b.runLen + epilogueCost, columns: b.groups * k.Whole(b.width),
 		panels: len(b.panels), panelWidth: k.Whole(b.panels[0].cols),
 	}
@@ -65,19 +69,34 @@ func newBytes(k micro.Bytes, pool *workers.Pool, s Shape, form micro.ByteForm) *
 		work.rows = b.runs*lanewiseCost + epilogueCost
 	}
 	b.division = work.divide(pool.Workers(k.Nanoseconds(work.total())))
-	b.stage = planStage[byte](g, b.shape, s.In, s.In, false)
+	b.stage = planStage[byte](g, b.shape, s.In, s.In, b.levelSize > 1)
 	b.rows = b.shape.offsets(b.stage.outStep)
 	kernel := g.kernel()
 	kernel[last] /= b.joined
 	b.runStarts = kernel.offsets(b.stage.tapStep)
+	for _, offsets := range [][]int{b.rows, b.runStarts} {
+		for i := range offsets {
+			offsets[i] *= b.levelSize
+		}
+	}
 	return b
 }
 
-// workerLen returns the bytes for a worker's row sums, and then for its copy of a block.
-func (b *Bytes) workerLen() (rowSums, all int) {
+// stagedLen returns the room for a copy of a block, in whole cache lines with one to spare.
+func (b *Bytes) stagedLen() int {
 	const line = 4 * gemm.Line
+	return (b.stage.size/line + 2) * line
+}
+
+// workerLen returns the bytes for a worker's row sums, and then for its copy of a block, and
+// for a wider one if that is needed.
+func (b *Bytes) workerLen() (rowSums, all int) {
 	rowSums = 4 * gemm.Lines(len(b.rows))
-	return rowSums, rowSums + (b.stage.size/line+2)*line
+	all = rowSums + b.stagedLen()
+	if b.levelSize > 1 {
+		all += b.levelSize * b.stagedLen()
+	}
+	return rowSums, all
 }
 
 // ScratchLen returns the bytes of scratch that a run needs.
@@ -122,6 +141,11 @@ func (b *Bytes) Bind(o ByteOperands) func() {
 		p.OutputZero = onlyOf(o.OutputZero, 0)
 		p.ResidualScale = onlyOf(o.ResidualScale, 1)
 		in := b.stage.viewPadded(o.Src, p.Zero, origin, shape, scratch[rowSumsLen:])
+		if b.levelSize > 1 {
+			wide := in[b.stagedLen():]
+			b.WidenLevels(wide, in[:b.stagedLen()])
+			in = wide
+		}
 		lo, hi := workers.Split(len(b.panels), b.shares, item/blocks)
 		b.multiply(&p, &o, lo, hi, in, origin.dot(pixelStrides), ir.As[int32](scratch[:rowSumsLen]))
 	}
@@ -134,7 +158,7 @@ func (b *Bytes) multiply(p *micro.ByteProduct, o *ByteOperands, lo, hi int, in [
 	tiles := gemm.CeilDiv(p.Rows, micro.TileRows)
 	for i := lo; i < hi; i++ {
 		panel := &b.panels[i]
-		p.A = &in[panel.in]
+		p.A = &in[panel.in*b.levelSize]
 		if centered && (i == lo || panel.column == 0) {
 			b.sumRows(p, o.Prepared, rowSums)
 		}

@@ -7596,42 +7596,36 @@ width2form0rows6step:
 	PREFETCHT1   (R10)
 	ADDQ         ByteProduct_AheadStep+0(DI), R10
 	VPBROADCASTD (AX)(R9*1), Y14
-	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
 	VPMADDWD     Y12, Y14, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y13, Y14, Y15
 	VPADDD       Y15, Y1, Y1
 	VPBROADCASTD (BX)(R9*1), Y14
-	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
 	VPMADDWD     Y12, Y14, Y15
 	VPADDD       Y15, Y2, Y2
 	VPMADDWD     Y13, Y14, Y15
 	VPADDD       Y15, Y3, Y3
 	VPBROADCASTD (CX)(R9*1), Y14
-	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
 	VPMADDWD     Y12, Y14, Y15
 	VPADDD       Y15, Y4, Y4
 	VPMADDWD     Y13, Y14, Y15
 	VPADDD       Y15, Y5, Y5
 	VPBROADCASTD (DX)(R9*1), Y14
-	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
 	VPMADDWD     Y12, Y14, Y15
 	VPADDD       Y15, Y6, Y6
 	VPMADDWD     Y13, Y14, Y15
 	VPADDD       Y15, Y7, Y7
 	VPBROADCASTD (SI)(R9*1), Y14
-	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
 	VPMADDWD     Y12, Y14, Y15
 	VPADDD       Y15, Y8, Y8
 	VPMADDWD     Y13, Y14, Y15
 	VPADDD       Y15, Y9, Y9
 	VPBROADCASTD (R8)(R9*1), Y14
-	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
 	VPMADDWD     Y12, Y14, Y15
 	VPADDD       Y15, Y10, Y10
 	VPMADDWD     Y13, Y14, Y15
 	VPADDD       Y15, Y11, Y11
-	ADDQ         $+2, R9
+	ADDQ         $+4, R9
 	ADDQ         $+32, R11
 	SUBQ         $+1, R13
 	JGT          width2form0rows6step
@@ -7655,36 +7649,31 @@ width2form0rows5step:
 	PREFETCHT1   (R10)
 	ADDQ         ByteProduct_AheadStep+0(DI), R10
 	VPBROADCASTD (AX)(R9*1), Y14
-	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
 	VPMADDWD     Y12, Y14, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y13, Y14, Y15
 	VPADDD       Y15, Y1, Y1
 	VPBROADCASTD (BX)(R9*1), Y14
-	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
 	VPMADDWD     Y12, Y14, Y15
 	VPADDD       Y15, Y2, Y2
 	VPMADDWD     Y13, Y14, Y15
 	VPADDD       Y15, Y3, Y3
 	VPBROADCASTD (CX)(R9*1), Y14
-	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
 	VPMADDWD     Y12, Y14, Y15
 	VPADDD       Y15, Y4, Y4
 	VPMADDWD     Y13, Y14, Y15
 	VPADDD       Y15, Y5, Y5
 	VPBROADCASTD (DX)(R9*1), Y14
-	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
 	VPMADDWD     Y12, Y14, Y15
 	VPADDD       Y15, Y6, Y6
 	VPMADDWD     Y13, Y14, Y15
 	VPADDD       Y15, Y7, Y7
 	VPBROADCASTD (SI)(R9*1), Y14
-	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
 	VPMADDWD     Y12, Y14, Y15
 	VPADDD       Y15, Y8, Y8
 	VPMADDWD     Y13, Y14, Y15
 	VPADDD       Y15, Y9, Y9
-	ADDQ         $+2, R9
+	ADDQ         $+4, R9
 	ADDQ         $+32, R11
 	SUBQ         $+1, R13
 	JGT          width2form0rows5step
@@ -7708,30 +7697,26 @@ width2form0rows4step:
 	PREFETCHT1   (R10)
 	ADDQ         ByteProduct_AheadStep+0(DI), R10
 	VPBROADCASTD (AX)(R9*1), Y14
-	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
 	VPMADDWD     Y12, Y14, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y13, Y14, Y15
 	VPADDD       Y15, Y1, Y1
 	VPBROADCASTD (BX)(R9*1), Y14
-	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
 	VPMADDWD     Y12, Y14, Y15
 	VPADDD       Y15, Y2, Y2
 	VPMADDWD     Y13, Y14, Y15
 	VPADDD       Y15, Y3, Y3
 	VPBROADCASTD (CX)(R9*1), Y14
-	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
 	VPMADDWD     Y12, Y14, Y15
 	VPADDD       Y15, Y4, Y4
 	VPMADDWD     Y13, Y14, Y15
 	VPADDD       Y15, Y5, Y5
 	VPBROADCASTD (DX)(R9*1), Y14
-	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
 	VPMADDWD     Y12, Y14, Y15
 	VPADDD       Y15, Y6, Y6
 	VPMADDWD     Y13, Y14, Y15
 	VPADDD       Y15, Y7, Y7
-	ADDQ         $+2, R9
+	ADDQ         $+4, R9
 	ADDQ         $+32, R11
 	SUBQ         $+1, R13
 	JGT          width2form0rows4step
@@ -7755,24 +7740,21 @@ width2form0rows3step:
 	PREFETCHT1   (R10)
 	ADDQ         ByteProduct_AheadStep+0(DI), R10
 	VPBROADCASTD (AX)(R9*1), Y14
-	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
 	VPMADDWD     Y12, Y14, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y13, Y14, Y15
 	VPADDD       Y15, Y1, Y1
 	VPBROADCASTD (BX)(R9*1), Y14
-	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
 	VPMADDWD     Y12, Y14, Y15
 	VPADDD       Y15, Y2, Y2
 	VPMADDWD     Y13, Y14, Y15
 	VPADDD       Y15, Y3, Y3
 	VPBROADCASTD (CX)(R9*1), Y14
-	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
 	VPMADDWD     Y12, Y14, Y15
 	VPADDD       Y15, Y4, Y4
 	VPMADDWD     Y13, Y14, Y15
 	VPADDD       Y15, Y5, Y5
-	ADDQ         $+2, R9
+	ADDQ         $+4, R9
 	ADDQ         $+32, R11
 	SUBQ         $+1, R13
 	JGT          width2form0rows3step
@@ -7796,18 +7778,16 @@ width2form0rows2step:
 	PREFETCHT1   (R10)
 	ADDQ         ByteProduct_AheadStep+0(DI), R10
 	VPBROADCASTD (AX)(R9*1), Y14
-	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
 	VPMADDWD     Y12, Y14, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y13, Y14, Y15
 	VPADDD       Y15, Y1, Y1
 	VPBROADCASTD (BX)(R9*1), Y14
-	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
 	VPMADDWD     Y12, Y14, Y15
 	VPADDD       Y15, Y2, Y2
 	VPMADDWD     Y13, Y14, Y15
 	VPADDD       Y15, Y3, Y3
-	ADDQ         $+2, R9
+	ADDQ         $+4, R9
 	ADDQ         $+32, R11
 	SUBQ         $+1, R13
 	JGT          width2form0rows2step
@@ -7828,12 +7808,11 @@ width2form0rows1step:
 	PREFETCHT1   (R10)
 	ADDQ         ByteProduct_AheadStep+0(DI), R10
 	VPBROADCASTD (AX)(R9*1), Y14
-	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
 	VPMADDWD     Y12, Y14, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y13, Y14, Y15
 	VPADDD       Y15, Y1, Y1
-	ADDQ         $+2, R9
+	ADDQ         $+4, R9
 	ADDQ         $+32, R11
 	SUBQ         $+1, R13
 	JGT          width2form0rows1step
@@ -9076,30 +9055,24 @@ width1form0rows6step:
 	PREFETCHT1   (R10)
 	ADDQ         ByteProduct_AheadStep+0(DI), R10
 	VPBROADCASTD (AX)(R9*1), Y14
-	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
 	VPMADDWD     Y12, Y14, Y15
 	VPADDD       Y15, Y0, Y0
 	VPBROADCASTD (BX)(R9*1), Y14
-	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
 	VPMADDWD     Y12, Y14, Y15
 	VPADDD       Y15, Y2, Y2
 	VPBROADCASTD (CX)(R9*1), Y14
-	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
 	VPMADDWD     Y12, Y14, Y15
 	VPADDD       Y15, Y4, Y4
 	VPBROADCASTD (DX)(R9*1), Y14
-	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
 	VPMADDWD     Y12, Y14, Y15
 	VPADDD       Y15, Y6, Y6
 	VPBROADCASTD (SI)(R9*1), Y14
-	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
 	VPMADDWD     Y12, Y14, Y15
 	VPADDD       Y15, Y8, Y8
 	VPBROADCASTD (R8)(R9*1), Y14
-	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
 	VPMADDWD     Y12, Y14, Y15
 	VPADDD       Y15, Y10, Y10
-	ADDQ         $+2, R9
+	ADDQ         $+4, R9
 	ADDQ         $+16, R11
 	SUBQ         $+1, R13
 	JGT          width1form0rows6step
@@ -9122,26 +9095,21 @@ width1form0rows5step:
 	PREFETCHT1   (R10)
 	ADDQ         ByteProduct_AheadStep+0(DI), R10
 	VPBROADCASTD (AX)(R9*1), Y14
-	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
 	VPMADDWD     Y12, Y14, Y15
 	VPADDD       Y15, Y0, Y0
 	VPBROADCASTD (BX)(R9*1), Y14
-	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
 	VPMADDWD     Y12, Y14, Y15
 	VPADDD       Y15, Y2, Y2
 	VPBROADCASTD (CX)(R9*1), Y14
-	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
 	VPMADDWD     Y12, Y14, Y15
 	VPADDD       Y15, Y4, Y4
 	VPBROADCASTD (DX)(R9*1), Y14
-	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
 	VPMADDWD     Y12, Y14, Y15
 	VPADDD       Y15, Y6, Y6
 	VPBROADCASTD (SI)(R9*1), Y14
-	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
 	VPMADDWD     Y12, Y14, Y15
 	VPADDD       Y15, Y8, Y8
-	ADDQ         $+2, R9
+	ADDQ         $+4, R9
 	ADDQ         $+16, R11
 	SUBQ         $+1, R13
 	JGT          width1form0rows5step
@@ -9164,22 +9132,18 @@ width1form0rows4step:
 	PREFETCHT1   (R10)
 	ADDQ         ByteProduct_AheadStep+0(DI), R10
 	VPBROADCASTD (AX)(R9*1), Y14
-	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
 	VPMADDWD     Y12, Y14, Y15
 	VPADDD       Y15, Y0, Y0
 	VPBROADCASTD (BX)(R9*1), Y14
-	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
 	VPMADDWD     Y12, Y14, Y15
 	VPADDD       Y15, Y2, Y2
 	VPBROADCASTD (CX)(R9*1), Y14
-	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
 	VPMADDWD     Y12, Y14, Y15
 	VPADDD       Y15, Y4, Y4
 	VPBROADCASTD (DX)(R9*1), Y14
-	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
 	VPMADDWD     Y12, Y14, Y15
 	VPADDD       Y15, Y6, Y6
-	ADDQ         $+2, R9
+	ADDQ         $+4, R9
 	ADDQ         $+16, R11
 	SUBQ         $+1, R13
 	JGT          width1form0rows4step
@@ -9202,18 +9166,15 @@ width1form0rows3step:
 	PREFETCHT1   (R10)
 	ADDQ         ByteProduct_AheadStep+0(DI), R10
 	VPBROADCASTD (AX)(R9*1), Y14
-	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
 	VPMADDWD     Y12, Y14, Y15
 	VPADDD       Y15, Y0, Y0
 	VPBROADCASTD (BX)(R9*1), Y14
-	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
 	VPMADDWD     Y12, Y14, Y15
 	VPADDD       Y15, Y2, Y2
 	VPBROADCASTD (CX)(R9*1), Y14
-	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
 	VPMADDWD     Y12, Y14, Y15
 	VPADDD       Y15, Y4, Y4
-	ADDQ         $+2, R9
+	ADDQ         $+4, R9
 	ADDQ         $+16, R11
 	SUBQ         $+1, R13
 	JGT          width1form0rows3step
@@ -9236,14 +9197,12 @@ width1form0rows2step:
 	PREFETCHT1   (R10)
 	ADDQ         ByteProduct_AheadStep+0(DI), R10
 	VPBROADCASTD (AX)(R9*1), Y14
-	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
 	VPMADDWD     Y12, Y14, Y15
 	VPADDD       Y15, Y0, Y0
 	VPBROADCASTD (BX)(R9*1), Y14
-	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
 	VPMADDWD     Y12, Y14, Y15
 	VPADDD       Y15, Y2, Y2
-	ADDQ         $+2, R9
+	ADDQ         $+4, R9
 	ADDQ         $+16, R11
 	SUBQ         $+1, R13
 	JGT          width1form0rows2step
@@ -9263,10 +9222,9 @@ width1form0rows1step:
 	PREFETCHT1   (R10)
 	ADDQ         ByteProduct_AheadStep+0(DI), R10
 	VPBROADCASTD (AX)(R9*1), Y14
-	VPSHUFB      firstTwoBytes<>+0(SB), Y14, Y14
 	VPMADDWD     Y12, Y14, Y15
 	VPADDD       Y15, Y0, Y0
-	ADDQ         $+2, R9
+	ADDQ         $+4, R9
 	ADDQ         $+16, R11
 	SUBQ         $+1, R13
 	JGT          width1form0rows1step
@@ -10136,16 +10094,6 @@ done:
 	VZEROUPPER
 	RET
 
-DATA firstTwoBytes<>+0(SB)/4, $0x80018000
-DATA firstTwoBytes<>+4(SB)/4, $0x80018000
-DATA firstTwoBytes<>+8(SB)/4, $0x80018000
-DATA firstTwoBytes<>+12(SB)/4, $0x80018000
-DATA firstTwoBytes<>+16(SB)/4, $0x80018000
-DATA firstTwoBytes<>+20(SB)/4, $0x80018000
-DATA firstTwoBytes<>+24(SB)/4, $0x80018000
-DATA firstTwoBytes<>+28(SB)/4, $0x80018000
-GLOBL firstTwoBytes<>(SB), RODATA|NOPTR, $32
-
 DATA bits47800000<>+0(SB)/4, $0x47800000
 GLOBL bits47800000<>(SB), RODATA|NOPTR, $4
 
@@ -10158,6 +10106,26 @@ DATA levelOrder<>+20(SB)/4, $0x00000000
 DATA levelOrder<>+24(SB)/4, $0x00000000
 DATA levelOrder<>+28(SB)/4, $0x00000000
 GLOBL levelOrder<>(SB), RODATA|NOPTR, $32
+
+// func widenLevelsAVX2(p *struct{})
+// Requires: AVX, AVX2
+TEXT ·widenLevelsAVX2(SB), $0-8
+	// p is a *levelWidening.
+	MOVQ    p+0(FP), DI
+	MOVQ    levelWidening_dst+0(DI), AX
+	MOVQ    levelWidening_src+0(DI), BX
+	MOVQ    levelWidening_count+0(DI), CX
+	PCALIGN $0x20
+
+vector:
+	VPMOVZXBW (BX), Y0
+	VMOVUPS   Y0, (AX)
+	ADDQ      $+16, BX
+	ADDQ      $+32, AX
+	SUBQ      $+16, CX
+	JGT       vector
+	VZEROUPPER
+	RET
 
 // func lookupAVX2(p *struct{})
 // Requires: AVX, AVX2

@@ -28498,6 +28498,14 @@ DATA levelOrder<>+56(SB)/4, $0x0000000b
 DATA levelOrder<>+60(SB)/4, $0x0000000f
 GLOBL levelOrder<>(SB), RODATA|NOPTR, $64
 
+// func widenLevelsAVX512(p *struct{})
+// Requires: AVX
+TEXT ·widenLevelsAVX512(SB), $0-8
+	// p is a *levelWidening.
+	MOVQ p+0(FP), DI
+	VZEROUPPER
+	RET
+
 // func lookupAVX512(p *struct{})
 // Requires: AVX, AVX512BW, AVX512F, AVX512VBMI
 TEXT ·lookupAVX512(SB), $0-8

@@ -13,7 +13,7 @@ type ByteForm int
 // The forms. The assembly knows their values.
 const (
 	// Dense multiplies each run of a row by every column. For each step of a run, B
-	// holds each column's [Bytes.Step] weights as int8.
+	// holds each column's [Bytes.Step] weights as int8. A level has [Bytes.LevelSize] bytes.
 	Dense ByteForm = iota
 	// Lanewise multiplies each column's own level in a run. For each run, B holds each
 	// column's weight as an int32 of 16 bits at most.
@@ -101,6 +101,20 @@ func (b Bytes) Step() int {
 		return 2
 	}
 	return 4
+}
+
+// LevelSize returns the bytes of a level in a dense run.
+func (b Bytes) LevelSize() int { return 4 / b.Step() }
+
+type levelWidening struct {
+	dst, src *byte
+	count    int
+}
+
+// WidenLevels copies levels for a machine whose [Bytes.LevelSize] is 2. They fill whole
+// cache lines.
+func (b Bytes) WidenLevels(dst, src []byte) {
+	widenLevels(b.level, &levelWidening{dst: &dst[:2*len(src)][0], src: &src[0], count: len(src)})
 }
 
 // Nanoseconds estimates one core's time for so many multiply-adds.

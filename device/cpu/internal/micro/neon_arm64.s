@@ -30940,6 +30940,11 @@ width1stored:
 done:
 	RET
 
+// func widenLevelsNEON(p *levelWidening)
+TEXT ·widenLevelsNEON(SB), $0-8
+	MOVD p+0(FP), R14
+	RET
+
 // func lookupNEON(p *ByteLookup)
 TEXT ·lookupNEON(SB), $0-8
 	MOVD p+0(FP), R14

@@ -142,6 +142,23 @@ func byteProductAVX2(p *ByteProduct)
 //go:noescape
 func byteProductAVX512(p *ByteProduct)
 
+func widenLevels(level isa.Level, p *levelWidening) {
+	switch level {
+	case isa.AVX2:
+		widenLevelsAVX2(p)
+	case isa.AVX512:
+		widenLevelsAVX512(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func widenLevelsAVX2(p *levelWidening)
+
+//go:noescape
+func widenLevelsAVX512(p *levelWidening)
+
 func lookup(level isa.Level, p *ByteLookup) {
 	switch level {
 	case isa.AVX2:

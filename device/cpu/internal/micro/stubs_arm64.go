@@ -102,6 +102,18 @@ func byteProduct(level isa.Level, p *ByteProduct) {
 //go:noescape
 func byteProductNEON(p *ByteProduct)
 
+func widenLevels(level isa.Level, p *levelWidening) {
+	switch level {
+	case isa.NEON:
+		widenLevelsNEON(p)
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
+//go:noescape
+func widenLevelsNEON(p *levelWidening)
+
 func lookup(level isa.Level, p *ByteLookup) {
 	switch level {
 	case isa.NEON:

@@ -62,6 +62,13 @@ func byteProduct(level isa.Level, p *ByteProduct) {
 	}
 }
 
+func widenLevels(level isa.Level, p *levelWidening) {
+	switch level {
+	default:
+		panic("no assembly for " + level.String())
+	}
+}
+
 func lookup(level isa.Level, p *ByteLookup) {
 	switch level {
 	default:

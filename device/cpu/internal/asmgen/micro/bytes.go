@@ -218,7 +218,7 @@ func (p byteProduct) denseRun(name string, rows int) {
 			p.dot(sum, p.temp(), p.factor(v), p.spare())
 		}
 	}
-	p.addImm(byteOffset, p.stepBytes())
+	p.addImm(byteOffset, float) // a step's levels fill one lane
 	p.addImm(byteWeights, p.width*vector)
 	p.countDown(byteCount, 1, name+"step")
 }

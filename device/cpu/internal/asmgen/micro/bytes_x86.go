@@ -18,6 +18,8 @@ func (x x86) constant(name string, values ...uint32) operand.Mem {
 
 func (x86) beginDots(vec) {}
 
+func (x x86) broadcastLevels(v vec, a addr, _ vec) { x.c.VPBROADCASTD(x.mem(a), x.v(v)) }
+
 func (x x86) loadSignedBytes(v vec, a addr) { x.c.VPMOVSXBD(x.mem(a), x.v(v)) }
 func (x x86) mulInts(v, a, b vec)           { x.c.VPMULLD(x.v(b), x.v(a), x.v(v)) }
 func (x x86) subInts(v, a vec)              { x.c.VPSUBD(x.v(a), x.v(v), x.v(v)) }
@@ -41,16 +43,30 @@ func (x x86) toWords(row []vec, first int, zeros vec) reg.Register {
 	return words
 }
 
-// AVX2 widens both factors to 16 bits, because its product of bytes saturates.
+// AVX2 widens both factors to 16 bits, because its product of bytes saturates. The levels of
+// a dense product come widened.
 
 func (avx2) stepBytes() int { return 2 }
 
 func (x avx2) loadWeights(v vec, a addr) { x.c.VPMOVSXBW(x.mem(a), x.v(v)) }
 
-func (x avx2) broadcastLevels(v vec, a addr, _ vec) {
-	const twoWords = 0x80018000 // the first two bytes, each followed by 0
-	x.c.VPBROADCASTD(x.mem(a), x.v(v))
-	x.c.VPSHUFB(x.constant("firstTwoBytes", twoWords, twoWords, twoWords, twoWords, twoWords, twoWords, twoWords, twoWords), x.v(v), x.v(v))
+// writeWidenLevels writes the kernel of micro.Bytes.WidenLevels, which only AVX2 needs.
+func writeWidenLevels(m machine, field fieldFunc) {
+	const dst, src, left gpr = 1, 2, 3
+	x, needed := m.(avx2)
+	if !needed {
+		return
+	}
+	levels := vectorBytes(x, 1) / 2
+	x.load(dst, field("dst"))
+	x.load(src, field("src"))
+	x.load(left, field("count"))
+	x.loopHead("vector")
+	x.c.VPMOVZXBW(x.mem(at(src, 0)), x.v(0))
+	x.storeVec(at(dst, 0), 0)
+	x.addImm(src, levels)
+	x.addImm(dst, 2*levels)
+	x.countDown(left, levels, "vector")
 }
 
 func (x avx2) dot(sum, levels, weights, spare vec) {
@@ -130,9 +146,8 @@ func (x avx2) lookUp(dst, src addr, table gpr) {
 
 func (avx512) stepBytes() int { return 4 }
 
-func (x avx512) loadWeights(v vec, a addr)            { x.loadVec(v, a) }
-func (x avx512) broadcastLevels(v vec, a addr, _ vec) { x.c.VPBROADCASTD(x.mem(a), x.v(v)) }
-func (x avx512) dot(sum, levels, weights, _ vec)      { x.c.VPDPBUSD(x.v(weights), x.v(levels), x.v(sum)) }
+func (x avx512) loadWeights(v vec, a addr)       { x.loadVec(v, a) }
+func (x avx512) dot(sum, levels, weights, _ vec) { x.c.VPDPBUSD(x.v(weights), x.v(levels), x.v(sum)) }
 func (x avx512) mulAddLanes(sum, levels, weights vec) {
 	x.c.VPDPWSSD(x.v(weights), x.v(levels), x.v(sum))
 }

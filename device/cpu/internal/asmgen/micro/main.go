@@ -32,6 +32,7 @@ var kernels = slices.Concat([]kernel{
 	{"pairs", "product32", productFrame, ifBFloats(writeProduct(pairs))},
 	{"pairUp", "move32", 0, ifBFloats(writePairUp)},
 	{"byteProduct", "ByteProduct", productFrame, writeByteProduct},
+	{"widenLevels", "levelWidening", 0, writeWidenLevels},
 	{"lookup", "ByteLookup", 0, writeLookup},
 	{"spin", "product32", 0, writeSpin},
 	{"widen", "move32", 0, writeWiden},
