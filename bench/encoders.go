@@ -20,7 +20,7 @@ const (
 )
 
 func selfAttention(m *nn.Module, dropout float64) forward {
-	config := nn.AttentionConfig{Width: encoderWidth, Heads: encoderHeads, Dropout: dropout, BatchFirst: true}
+	config := nn.AttentionConfig{Width: encoderWidth, Heads: encoderHeads, Dropout: dropout, BatchMajor: true}
 	return chain(m.LayerNorm("norm", encoderWidth).Forward, m.MultiheadAttention("attention", config).Forward, dropping(dropout))
 }
 

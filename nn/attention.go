@@ -22,8 +22,8 @@ type AttentionConfig struct {
 	// Dropout is the rate at which the weights are dropped in training, unless a call has its own.
 	Dropout float64
 	NoBias  bool
-	// BatchFirst makes sequences [batch, steps, width] instead of [steps, batch, width].
-	BatchFirst bool
+	// BatchMajor makes sequences [batch, steps, width] instead of [steps, batch, width].
+	BatchMajor bool
 }
 
 // MultiheadAttention projects queries, keys and values, splits them into heads for
@@ -78,7 +78,7 @@ func (l *MultiheadAttention) Forward(x *gorgonia.Node) *gorgonia.Node {
 func (l *MultiheadAttention) ForwardWith(query, key, value *gorgonia.Node, options ops.AttentionOptions) *gorgonia.Node {
 	options.Dropout = cmp.Or(options.Dropout, l.config.Dropout)
 	headsFirst := []int{1, 2, 0, 3}
-	if l.config.BatchFirst {
+	if l.config.BatchMajor {
 		headsFirst = []int{0, 2, 1, 3}
 	}
 	sequences := []*gorgonia.Node{query, key, value}

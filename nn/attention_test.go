@@ -32,7 +32,7 @@ func TestMultiheadAttentionIsPyTorchs(t *testing.T) {
 		query, key, value modeltest.Input
 	}{
 		"6,2":                  {nn.AttentionConfig{Width: 6, Heads: 2}, floats(4, 2, 6), floats(5, 2, 6), floats(5, 2, 6)},
-		"6,3,batch_first=True": {nn.AttentionConfig{Width: 6, Heads: 3, BatchFirst: true}, floats(2, 4, 6), floats(2, 5, 6), floats(2, 5, 6)},
+		"6,3,batch_first=True": {nn.AttentionConfig{Width: 6, Heads: 3, BatchMajor: true}, floats(2, 4, 6), floats(2, 5, 6), floats(2, 5, 6)},
 		"6,2,bias=False,kdim=3,vdim=7": {
 			nn.AttentionConfig{Width: 6, Heads: 2, NoBias: true, KeyWidth: 3, ValueWidth: 7}, floats(4, 2, 6), floats(5, 2, 3), floats(5, 2, 7),
 		},

@@ -23,7 +23,7 @@ func TestAttention(t *testing.T) {
 }
 
 // Few long heads are shared among the workers, and wide ones take several panels.
-func TestAttentionOnStridedOperands(t *testing.T) {
+func TestAttentionOnEverySplitAndStride(t *testing.T) {
 	s := conformance.New(openBest(t, 3))
 	rng := rand.New(rand.NewPCG(1, 2))
 	for _, limit := range []ir.AttentionDims{
