@@ -131,7 +131,8 @@ return [torch.stack(found[1:])]`
 
 	training := func(x []*gorgonia.Node) []*gorgonia.Node { return graph.Grad(ops.Sum(scanning(x)[0]), x[:3]...) }
 	in := modeltest.Draw("fused", floats(5, 2, 2, 1, 4), memory, memory, lengths)
-	prepared, err := modeltest.Compile(t, testdevice.Open(t, "cpu"), training, graph.Config{}).Prepare(t.Context(), modeltest.Tensors(in...)...)
+	f := modeltest.Compile(t, testdevice.Open(t, "cpu"), training, graph.Config{})
+	prepared, err := f.Prepare(t.Context(), modeltest.Tensors(in...)...)
 	require.NoError(t, err)
 	defer prepared.Close()
 	report, err := prepared.Report()

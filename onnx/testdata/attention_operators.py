@@ -24,7 +24,8 @@ for name, domain, op, inputs, attributes in [
     ("grouped", "", "Attention", [x, narrow, -narrow], dict(q_num_heads=4, kv_num_heads=2, is_causal=1)),
     ("masked", "", "Attention", [floats(2, 2, STEPS, 4) for _ in range(3)] + [floats(STEPS, STEPS) < 0.5], {}),
     ("packed", "com.microsoft", "Attention", [x, floats(16, 48), floats(48), lengths], dict(num_heads=2, unidirectional=1)),
-    ("separate", "com.microsoft", "MultiHeadAttention", [x, -x, narrow, floats(40), lengths, floats(2, 2, STEPS, STEPS)], dict(num_heads=2)),
+    ("separate", "com.microsoft", "MultiHeadAttention", [x, -x, narrow, floats(40), lengths, floats(2, 2, STEPS, STEPS)],
+     dict(num_heads=2)),
 ]:
     specs = [helper.make_tensor_value_info(f"in{i}", helper.np_dtype_to_tensor_dtype(a.dtype), a.shape) for i, a in enumerate(inputs)]
     node = helper.make_node(op, [spec.name for spec in specs], ["y"], domain=domain, **attributes)

@@ -76,7 +76,7 @@ func (a *attender) look(query, b, h, i int) []glance {
 		g := glance{key: (b*a.Keys+j)*a.KeyHeads + h/(a.Heads/a.KeyHeads), kept: 1}
 		key := row(a.key, g.key, a.Width)
 		score := a.Scale * dot(row(a.query, query, a.Width), key)
-		if a.guards && !(allFinite(key) && allFinite(row(a.value, g.key, a.ValueWidth))) {
+		if a.guards && (!allFinite(key) || !allFinite(row(a.value, g.key, a.ValueWidth))) {
 			score = math.NaN()
 		}
 		hidden := a.Causal && j > i
