@@ -84,7 +84,7 @@ func TestALoopThatEndsOnItsDataCollectsWithinAProgram(t *testing.T) {
 		}
 		profile, err := session.Profile(t.Context(), onnx.Tensors{"x": floats(50), "most": scalar(ir.Int64, 99)})
 		require.NoError(t, err)
-		assert.Contains(t, profile.String(), "Scan(up to 256 steps")
+		assert.Regexp(t, `Scan.(up to )?256 steps`, profile.String())
 	})
 }
 

@@ -234,6 +234,52 @@ func checkLengthsFuse(t *testing.T, d *device.Device) {
 	}
 }
 
+func TestScansThatStopFuseOnTheCPU(t *testing.T) {
+	d, err := device.Open("cpu")
+	require.NoError(t, err)
+	defer d.Close()
+	firstIsDone := func(states nodes) node { return ops.Less(ops.Index(states[1], 0, 0), ops.Full(states[1], 1)) }
+	var whole modeltest.Input
+	for name, c := range map[string]struct {
+		until           func(nodes) node
+		batch           int
+		counts, lengths modeltest.Input
+	}{
+		"each":         {rowIsDone, 4, lengths(3, 1, 2, 4), whole},
+		"out of steps": {rowIsDone, 4, lengths(3, 1, 2, 9), whole},
+		"with lengths": {rowIsDone, 4, lengths(3, 1, 2, 9), lengths(2, 0, 5, 4)},
+		"never begins": {rowIsDone, 4, lengths(3, 1, 2, 9), lengths(0, 0, 0, 0)},
+		"one row":      {firstIsDone, 1, lengths(3), whole},
+	} {
+		// The wide one has its units shared among the cores, and is large enough to be tuned.
+		for _, width := range []int{3, 256} {
+			t.Run(fmt.Sprint(name, "/", width), func(t *testing.T) {
+				model := func(in nodes) nodes {
+					scale := 1 / math.Sqrt(float64(width))
+					in = append(slices.Clone(in), nil) // for absent lengths
+					in[2] = ops.Scale(in[2], scale)
+					in[3] = ops.Scale(in[3], scale)
+					return counted(width == 3, c.until)(in)
+				}
+				square := floats(width, width)
+				in := modeltest.Draw("in", floats(6, c.batch, width), floats(c.batch, width), square, square, c.counts, c.lengths)
+				want := modeltest.Exact(t, model, in...)
+				for _, tuning := range []autotune.Config{untuned.Tuning, {CacheDir: t.TempDir()}} {
+					f := modeltest.Compile(t, d, model, graph.Config{Tuning: tuning})
+					modeltest.Agree(t, modeltest.Call(t, f, in...), want, 1e-4, "fused")
+					prepared, err := f.Prepare(t.Context(), modeltest.Tensors(in...)...)
+					require.NoError(t, err)
+					report, err := prepared.Report()
+					prepared.Close()
+					require.NoError(t, err)
+					assert.Contains(t, report.String(), ", stops]")
+					assert.NotContains(t, report.String(), "faulty")
+				}
+			})
+		}
+	}
+}
+
 func TestAStoppedScanRunsNoMoreKernels(t *testing.T) {
 	d, fake := openFake(t)
 	kernelsFor := func(most int, count float64) int {

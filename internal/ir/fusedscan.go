@@ -9,6 +9,8 @@ import (
 
 // FusedScan is a [Scan] as one kernel, with the same operands and results. Its work falls
 // into rows that never meet, such as those of a batch, and Step is one step of one row.
+//
+// If the scan stops, each row has a first state of its own, and all go on while any is true.
 type FusedScan struct {
 	Step *RowStep
 	Rows Shape
@@ -136,12 +138,15 @@ func (op FusedScan) Name() string {
 	if op.Scan.Reverse {
 		name += ", reverse"
 	}
+	if op.Scan.Stops {
+		name += ", stops"
+	}
 	return name + "]"
 }
 
 // GoString leaves out the Scan's body, which says nothing more and differs from process to process.
 func (op FusedScan) GoString() string {
-	return fmt.Sprintf("FusedScan{%#v %v %v %d %t}", op.Step, op.Rows, op.Ports, op.Scan.Steps, op.Scan.Reverse)
+	return fmt.Sprintf("%s{%#v %v %v}", op.Name(), op.Step, op.Rows, op.Ports)
 }
 
 // Infer implements [Op].
@@ -155,7 +160,7 @@ func (op FusedScan) Bucket(in []Type) Kernel {
 	roundLeading(in...)
 	extents := append(Shape{op.Scan.Steps}, op.Rows...)
 	roundUp(extents)
-	return FusedScan{Step: op.Step, Rows: extents[1:], Scan: Scan{Steps: extents[0]}}
+	return FusedScan{Step: op.Step, Rows: extents[1:], Scan: Scan{Steps: extents[0], Stops: op.Scan.Stops}}
 }
 
 // FitSpans implements [Sampler]. Nothing is known of the step, so its data is such that most
@@ -167,6 +172,9 @@ func (op FusedScan) FitSpans(in []Type, spans []Span) {
 		if t.DType.IsFloat() {
 			spans[i] = Span{Low: 0.25, High: 0.75}
 		}
+	}
+	if op.Scan.Stops {
+		spans[0].Low = 1
 	}
 	for buffer, terms := range op.Step.matrices() {
 		if terms > 0 {

@@ -67,6 +67,9 @@ func fuseScan(op ir.Scan, in []*ir.Value, options Options, fixed fixedValues) (o
 	if runsChunks(op) {
 		return nil, "" // the user wrote no such loop, and each chunk may still be fused
 	}
+	if op.Stops && !options.OnCores {
+		return nil, "it stops on a condition"
+	}
 	if holdsNested(op) {
 		return nil, "it holds another loop or a branch"
 	}

@@ -35,7 +35,6 @@ func stopping(op ir.Scan, step *ir.Body, in []*ir.Value) []*ir.Value {
 	op.Carried++
 	op.Stops = true
 	op.Trimmed = true // what left the loop would be done for steps that never run
-	op.Unfused = "it stops on a condition"
 	op.Body = ir.Trace(slices.Insert(ir.Types(step.In), counter, in[counter].Type), func(given []*ir.Value) []*ir.Value {
 		count := compose.Shift(given[counter], 1)
 		return slices.Insert(step.Inline(slices.Delete(given, counter, counter+1)...), counter, count)

@@ -17,14 +17,24 @@ func Fuse(op ir.Scan, describe func(row *ir.Body) *ir.RowStep) (ir.FusedScan, er
 	case slices.ContainsFunc(slices.Concat(op.Body.In, op.Body.Out), isEmpty):
 		return ir.FusedScan{}, errors.New("a state or sequence is empty")
 	}
-	o := whole(op)
+	step := op
+	if op.Stops {
+		var err error
+		if step, err = withOwnConditions(op); err != nil {
+			return ir.FusedScan{}, err
+		}
+	}
+	o := whole(step)
 	r, err := o.rows()
 	if err != nil {
 		return ir.FusedScan{}, err
 	}
-	windowed := open(op)
+	windowed := open(step)
 	if finer, _ := windowed.rows(); finer.extents.Size() > r.extents.Size() {
 		o, r = windowed, finer
+	}
+	if op.Stops && len(r.extents) == 0 && hasBatch(op) {
+		return ir.FusedScan{}, errRowsMeet
 	}
 	row, err := oneRow(o.Scan, r)
 	if err != nil {
@@ -52,6 +62,9 @@ func Fuse(op ir.Scan, describe func(row *ir.Body) *ir.RowStep) (ir.FusedScan, er
 		if !fused.Ports[p.Weights].IsDense() {
 			return ir.FusedScan{}, errors.New("the weights of its rows are interleaved")
 		}
+	}
+	if op.Stops {
+		return fused, shareCondition(fused)
 	}
 	return fused, nil
 }

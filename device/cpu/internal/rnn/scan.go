@@ -142,11 +142,17 @@ func (k *scanKernel[T]) matrixAt(key matrixKey, outputs int) source[T] {
 	return s
 }
 
-// newSweep returns the function that takes all blocks through all their turns. The first two
-// turns go up to the first step's second phase, and the last one stores the states.
+// firstStepTurn comes after the turns that go up to the first step's second phase.
+const firstStepTurn = 2
+
+// newSweep returns the function that takes all blocks through all their turns. The last one
+// stores the states.
 func (k *scanKernel[T]) newSweep() func() {
 	shares := k.layout.Shares
-	turns := 3 + k.op.Scan.Steps*(len(k.blocks[0].programs[0].phases)-1)
+	turns := firstStepTurn + k.op.Scan.Steps*(len(k.blocks[0].programs[0].phases)-1) + 1
+	if k.op.Scan.Stops {
+		return k.newStoppingSweep(turns)
+	}
 	if shares > 1 {
 		lockstep := k.host.Pool.NewLockstep(len(k.blocks), shares, func(worker, item, turn int) {
 			c := &k.cursors[item]
@@ -178,7 +184,8 @@ func (k *scanKernel[T]) takeTurn(b *rowBlock[T], c *cursor, memory, turn, turns 
 		p.finish.Run(k.workers[c.part.worker], c.addresses)
 	default:
 		each := len(p.phases) - 1
-		step, phase := (turn-2)/each, 1+(turn-2)%each
+		step := (turn - firstStepTurn) / each
+		phase := 1 + (turn-firstStepTurn)%each
 		k.run(b, c, p.phases[phase])
 		if phase < each {
 			return

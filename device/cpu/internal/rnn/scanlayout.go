@@ -69,7 +69,8 @@ func (l *layout) isShared(buffer int) bool {
 // placeState has a state's two buffers trade places after each step, unless they can be one.
 func (l *layout) placeState(state int) {
 	next := l.op.Step.Inputs + state
-	inPlace := l.advancesInPlace(state) && !l.isShared(state)
+	isTested := l.op.Scan.Stops && state == condition // by each share, while another may be ahead
+	inPlace := l.advancesInPlace(state) && !l.isShared(state) && !isTested
 	current := l.private(state, !inPlace)
 	l.homes[state] = current
 	current.offset += current.flip

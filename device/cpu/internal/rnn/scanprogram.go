@@ -80,7 +80,7 @@ func (l *layout) programs(c *nest.Compiler, origin []int) (programs []*program) 
 			}
 			p.phases[len(p.phases)-1] = append(p.phases[len(p.phases)-1], a)
 		}
-		add(action{loops: l.compile(c, l.before, own)}, l.Shares == 1)
+		add(action{loops: l.compile(c, l.before, own)}, l.Shares == 1 || l.op.Scan.Stops)
 		for i, loops := range l.loops {
 			add(action{loops: l.compile(c, loops, own)}, i > 0 && l.Shares > 1 && !l.byUnits)
 			if i < len(l.products) {

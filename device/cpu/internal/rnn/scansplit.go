@@ -12,7 +12,14 @@ func (s *Scan) Splits(host Host) []Split {
 	step := s.nanoseconds(host)
 	threads := host.Pool.Workers(step * s.op.Scan.Steps)
 	byRows := Split{Groups: threads, Shares: 1}
-	if len(s.products) == 0 {
+	if s.op.Scan.Stops {
+		byRows.Groups = 1
+	}
+	switch {
+	case len(s.products) > 0:
+	case s.op.Scan.Stops:
+		return []Split{byRows}
+	default:
 		return s.withLanes(byRows)
 	}
 
@@ -31,6 +38,9 @@ func (s *Scan) Splits(host Host) []Split {
 	shares := min(cores, step/others/minStep/len(s.products), narrowest/minShare)
 	if shares < 2 {
 		return []Split{byRows}
+	}
+	if s.op.Scan.Stops {
+		return []Split{{Groups: 1, Shares: shares}, byRows}
 	}
 	byUnits := Split{Groups: others * min(cores/shares, max(batch/fewRows, 1)), Shares: shares}
 	splits := []Split{byUnits, byRows}
@@ -85,12 +95,21 @@ func (s *Scan) nanoseconds(host Host) int {
 	return products + instructions/instructionsPerNanosecond
 }
 
+// A block's largest buffer has about so many elements. Fewer would not repay the cost of
+// starting its loops, and more would leave the cache. Beside weights there is less room,
+// but they are read once for each block.
+const (
+	cachedElements = 16 << 10
+	besideWeights  = 2 << 10
+	minLanes       = 256
+	mostRows       = 48
+)
+
 // box returns the extents of a block of rows.
 func (s *Scan) box(split Split) []int {
-	// A block's largest buffer has about so many elements. Fewer would not repay the cost of
-	// starting its loops, and more would leave the cache. Beside weights there is less room,
-	// but they are read once for each block.
-	const cachedElements, besideWeights, minLanes, mostRows = 16 << 10, 2 << 10, 256, 48
+	if s.op.Scan.Stops {
+		return s.extents
+	}
 	box := slices.Repeat([]int{1}, len(s.extents))
 	if len(s.products) > 0 {
 		batch := s.extents[s.batchAxis]

@@ -38,7 +38,10 @@ type scanProduct struct {
 func TakesScan(op ir.FusedScan) bool {
 	d := productType(op.Step)
 	isOther := func(p *ir.RowProduct) bool { return op.Step.Buffers[p.Result].DType != d }
-	return d.IsFloat() && !slices.ContainsFunc(op.Step.Products(), isOther)
+	if !d.IsFloat() || slices.ContainsFunc(op.Step.Products(), isOther) {
+		return false
+	}
+	return !op.Scan.Stops || NewScan(op).isOneBlock()
 }
 
 func productType(step *ir.RowStep) ir.DType {

@@ -14,7 +14,7 @@ type Lockstep struct {
 	body   func(worker, part, step int)
 	attend func(worker, part int)
 	steps  int64
-	failed atomic.Bool
+	ended  atomic.Bool
 }
 
 // stepper counts one part's steps.
@@ -36,7 +36,7 @@ func (p *Pool) NewLockstep(teams, partsEach int, body func(worker, part, step in
 // Run takes the parts through so many steps. It allocates nothing.
 func (l *Lockstep) Run(steps, workers int) {
 	l.steps = int64(steps)
-	l.failed.Store(false)
+	l.ended.Store(false)
 	for i := range l.parts {
 		l.parts[i].claimed.Store(0)
 		l.parts[i].done.Store(0)
@@ -45,16 +45,19 @@ func (l *Lockstep) Run(steps, workers int) {
 	l.pool.For(len(l.parts), workers, l.attend)
 }
 
+// End has a run return once the steps that are under way are done.
+func (l *Lockstep) End() { l.ended.Store(true) }
+
 // tend joins in at the current step, and stays until the last is done.
 func (l *Lockstep) tend(worker, part int) {
 	returned := false
 	defer func() {
 		if !returned {
-			l.failed.Store(true) // or the others would wait for ever
+			l.End() // or the others would wait for ever
 		}
 	}()
 	own, first := &l.parts[part], part-part%l.team
-	for step := max(own.claimed.Load()-1, 0); step < l.steps && !l.failed.Load(); step++ {
+	for step := max(own.claimed.Load()-1, 0); step < l.steps && !l.ended.Load(); step++ {
 		if !own.tended.Load() {
 			own.tended.Store(true)
 		}
@@ -94,7 +97,7 @@ func (l *Lockstep) try(worker, part int, step int64) bool {
 func (l *Lockstep) await(worker, part int, step int64) {
 	s := &l.parts[part]
 	done := func() bool { return s.done.Load() > step }
-	for polls := 1; !done() && !l.failed.Load(); polls++ {
+	for polls := 1; !done() && !l.ended.Load(); polls++ {
 		late := polls%pollsPerYield == 0
 		if (late || !s.tended.Load()) && l.try(worker, part, step) {
 			s.tended.Store(false)
