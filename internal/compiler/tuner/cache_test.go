@@ -230,11 +230,30 @@ func pickWhileBusy(t *testing.T, favourite time.Duration, slowdown int) autotune
 		spec{Name: "rival", Trusted: true, Time: 10 * ms, Tamper: delay(10 * ms)},
 	)
 	tuner := New(d, autotune.Config{})
-	tuner.timeWaited = func() time.Duration { return waited }
+	tuner.usage = func() usage { return usage{waited: waited} }
 	plans, choices, err := tuner.Pick([]Request{product(2000)})
 	require.NoError(t, err)
 	plans[0].Close()
 	return choices[0]
+}
+
+func TestAWaitForAKernelsOwnHelperIsNotLeftOut(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		var used usage
+		helperOnTheSameCore := func(_, _ []ir.Array) {
+			time.Sleep(30 * ms)
+			used.waited += 30 * ms
+			used.worked += 31 * ms
+		}
+		d := fakedevice.New(spec{Name: "slow", Time: ms, Tamper: helperOnTheSameCore}, spec{Name: "fast", Trusted: true, Time: 5 * ms})
+		tuner := New(d, autotune.Config{})
+		tuner.info.Cores = 2
+		tuner.usage = func() usage { return used }
+		plans, choices, err := tuner.Pick([]Request{product(2000)})
+		require.NoError(t, err)
+		plans[0].Close()
+		assert.Equal(t, "fast", choices[0].Winner)
+	})
 }
 
 func TestABusyMachineDoesNotLeaveASlowChoiceForGood(t *testing.T) {

@@ -1,8 +1,6 @@
 package tuner
 
 import (
-	"fmt"
-	"os"
 	"runtime"
 	"time"
 )
@@ -21,28 +19,26 @@ type load struct{ elapsed, waited time.Duration }
 
 func (l load) isBusy() bool { return float64(l.waited) > busyShare*float64(l.elapsed) }
 
-// timeWaited returns how long the calling thread has waited for a core since it began. Only
-// Linux tells, and elsewhere it is 0.
-func timeWaited() (waited time.Duration) {
-	text, _ := os.ReadFile("/proc/thread-self/schedstat")
-	var ran time.Duration
-	_, _ = fmt.Sscan(string(text), &ran, &waited)
-	return waited
-}
+// usage is how long the calling thread has waited for a core, and how long all of the process's
+// threads have worked between them.
+type usage struct{ waited, worked time.Duration }
 
 // timed takes a measurement of the time of one run, and leaves out the share of it that other
 // programs had the core.
 func (r *race) timed(measure func() (time.Duration, error)) (time.Duration, error) {
-	if r.tuner.timeWaited == nil {
+	if r.tuner.usage == nil {
 		return measure()
 	}
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	start := time.Now()
-	before := r.tuner.timeWaited()
+	before := r.tuner.usage()
 	each, err := measure()
-	waited := r.tuner.timeWaited() - before
-	elapsed := max(time.Since(start), waited+1)
+	after := r.tuner.usage()
+	elapsed := max(time.Since(start), 1)
+	// The thread may have waited for its own helper, whose work takes time on any machine.
+	needed := (after.worked - before.worked) / time.Duration(max(r.tuner.info.Cores, 1))
+	waited := max(min(after.waited-before.waited, elapsed-needed), 0)
 	r.load.elapsed += elapsed
 	r.load.waited += waited
 	return max(each-time.Duration(float64(each)*waited.Seconds()/elapsed.Seconds()), 1), err

@@ -3,6 +3,7 @@ package tuner
 import (
 	"cmp"
 	"errors"
+	"math"
 	"slices"
 	"time"
 
@@ -175,6 +176,7 @@ func (r *race) screen(c *runner) (err error) {
 		return nil
 	}
 	c.runs = 1
+	c.Time = math.MaxInt64 // what was left out of the first may have been waits in its checks
 	if err := r.sample(c); err != nil || c.Time > longRun {
 		return err
 	}

@@ -26,8 +26,8 @@ type Tuner struct {
 	effort effort
 	cache  *cache
 	tuned  neighbours
-	// timeWaited is nil unless the kernels run on the calling thread.
-	timeWaited func() time.Duration
+	// usage is nil unless the kernels run on the calling thread.
+	usage func() usage
 	// measuring keeps one graph's measurements from disturbing another's. Other tuners serve
 	// other models, which must not wait.
 	measuring sync.Mutex
@@ -38,7 +38,7 @@ func New(device driver.Device, config autotune.Config) *Tuner {
 	t := &Tuner{device: device, info: device.Info(), config: config, effort: directEffort, cache: newCache(config)}
 	t.tuned = newNeighbours()
 	if t.info.Cores > 0 {
-		t.timeWaited = timeWaited
+		t.usage = usageNow
 	}
 	if t.info.Queued {
 		t.effort = queuedEffort
