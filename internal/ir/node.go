@@ -22,7 +22,7 @@ type Node struct {
 	Out  []*Value
 	Site string // where the user's code asked for it
 
-	reach reach
+	reach Reach
 }
 
 // Value is one result of a node. Only [NewNode] makes one, and it is never copied.
@@ -145,14 +145,8 @@ func Sorted(roots ...*Value) []*Node { return SortedAfter(nil, roots) }
 // SortedAfter is [Sorted] without the nodes of given, and what only they need.
 func SortedAfter(given, roots []*Value) []*Node { return sorted(given, roots, 0) }
 
-// SortedVarying is [Sorted] for the nodes that [Value.Varies] holds for.
-func SortedVarying(roots []*Value) []*Node { return sorted(nil, roots, anInput|aRandom) }
-
-// SortedBounded is [Sorted] for the nodes that are, or depend on, a [Bounded] op.
-func SortedBounded(roots []*Value) []*Node { return sorted(nil, roots, aBounded) }
-
 // sorted leaves out the nodes that reach nothing of only, unless that is empty.
-func sorted(given, roots []*Value, only reach) []*Node {
+func sorted(given, roots []*Value, only Reach) []*Node {
 	var seen Table[bool] // by a node's first result
 	for _, v := range given {
 		if v != nil {

@@ -1,34 +1,41 @@
 package ir
 
-// reach is a set of kinds of op that a node depends on, itself included. A pass
-// over such ops is spared the walk of a graph that has none.
-type reach uint8
+// Reach is a set of kinds of op. Each node knows which it depends on, itself included but
+// not its bodies, so a pass over such ops is spared the rest of the graph.
+type Reach uint8
 
+// The kinds.
 const (
-	aNested reach = 1 << iota
-	aRandom
-	aBounded
-	aSubroutine
-	anInput
+	Inputs Reach = 1 << iota
+	Randoms
+	Products // [MatMul]
+	BoundedOps
+	NestedOps
+	Subroutines
+
+	// Data is all that may differ from run to run, but for variables.
+	Data = Inputs | Randoms
 )
 
-func reachOf(op Op) reach {
+func reachOf(op Op) Reach {
 	switch op.(type) {
-	case Nested:
-		return aNested
-	case Random:
-		return aRandom
-	case Bounded:
-		return aBounded
 	case Input:
-		return anInput
+		return Inputs
+	case Random:
+		return Randoms
+	case MatMul:
+		return Products
 	case Subroutine:
-		return aSubroutine
+		return Subroutines
+	case Nested:
+		return NestedOps
+	case Bounded:
+		return BoundedOps
 	}
 	return 0
 }
 
-func reached(roots []*Value) (all reach) {
+func reached(roots []*Value) (all Reach) {
 	for _, v := range roots {
 		if v != nil {
 			all |= v.Node.reach
@@ -37,11 +44,11 @@ func reached(roots []*Value) (all reach) {
 	return all
 }
 
-// ReachesNested reports whether roots depend on a [Nested] op. It does not walk the graph.
-func ReachesNested(roots []*Value) bool { return reached(roots)&aNested != 0 }
+// Under reports whether any of roots depends on an op of the kinds. It does not walk the graph.
+func (r Reach) Under(roots ...*Value) bool { return reached(roots)&r != 0 }
 
-// MayReachRandom is false if roots depend on no [Random], even in a body. It does not walk the graph.
-func MayReachRandom(roots []*Value) bool { return reached(roots)&(aRandom|aNested) != 0 }
+// Sorted is [Sorted] for the nodes that depend on an op of the kinds.
+func (r Reach) Sorted(roots ...*Value) []*Node { return sorted(nil, roots, r) }
 
-// Varies reports whether v depends on an [Input] or a [Random]. It does not walk the graph.
-func (v *Value) Varies() bool { return v.Node.reach&(anInput|aRandom) != 0 }
+// ReachesNested reports whether roots depend on a [Nested] op.
+func ReachesNested(roots []*Value) bool { return NestedOps.Under(roots...) }

@@ -28,7 +28,7 @@ func (op Subroutine) Infer(in []Type) ([]Type, error) {
 // Call returns the body's results on operands, as those of a [Subroutine] unless that would
 // hide random numbers, indices or loops from the passes that come before compiling.
 func (b *Body) Call(operands ...*Value) []*Value {
-	if len(b.Out) == 0 || reached(b.Out)&^anInput != 0 {
+	if len(b.Out) == 0 || (Randoms | BoundedOps | NestedOps | Subroutines).Under(b.Out...) {
 		return b.Copy(operands...)
 	}
 	return slices.Clone(Apply(Subroutine{b}, operands...))
@@ -36,7 +36,7 @@ func (b *Body) Call(operands ...*Value) []*Value {
 
 // InlineSubroutines returns roots with a copy of its body in the place of each [Subroutine].
 func InlineSubroutines(roots []*Value) []*Value {
-	if reached(roots)&aSubroutine == 0 {
+	if !Subroutines.Under(roots...) {
 		return roots
 	}
 	return Rewrite(roots, func(n *Node, in []*Value) []*Value {

@@ -6,7 +6,7 @@ import "github.com/volute-ml/volute/internal/ir"
 // of counter, a Uint64 scalar that must differ from run to run. It returns the
 // new roots and whether there was any.
 func Seed(roots []*ir.Value, counter *ir.Value) (seeded []*ir.Value, used bool) {
-	if !ir.MayReachRandom(roots) {
+	if !(ir.Randoms | ir.NestedOps).Under(roots...) {
 		return roots, false
 	}
 	var streams int64

@@ -86,7 +86,7 @@ type finder struct {
 }
 
 func newFinder(roots, kept []*ir.Value) *finder {
-	f := &finder{roots: roots, nodes: ir.Sorted(roots...)}
+	f := &finder{roots: roots, nodes: ir.Products.Sorted(roots...)}
 	for _, v := range kept {
 		f.kept.Set(v, true)
 	}
@@ -102,7 +102,7 @@ func (f *finder) replacements(supports Supports) []replacement {
 			continue
 		}
 		if uses == nil {
-			uses = ir.Uses(f.nodes, f.roots)
+			uses = ir.Uses(ir.Sorted(f.roots...), f.roots)
 		}
 		if !p.isPrivate(uses) {
 			continue

@@ -81,14 +81,26 @@ func (w *walker) isReal(l layout) *ir.Value {
 	return flattened(inside, l)
 }
 
+// block is an axis with the elements that lie within it. Axes that only happen to have equal
+// layouts are different blocks, or such a call would need a program of its own.
+type block struct {
+	axis *factor
+	size int
+}
+
 // isRealAlong returns [walker.isReal] of an axis, in a shape that broadcasts to t.
 func (w *walker) isRealAlong(t tensor, axis int) *ir.Value {
-	l, block := t.axes[axis], t.Shape[axis:]
-	if len(l) > 1 || block.Size() == 0 || block.Size() > math.MaxInt32 {
+	l, shape := t.axes[axis], t.Shape[axis:]
+	if len(l) > 1 || shape.Size() == 0 || shape.Size() > math.MaxInt32 {
 		return compose.Along(w.isReal(l), axis, t.Rank())
 	}
-	// Comparing every element's position is faster than spreading a Bool over a short row.
-	return ir.Less.Of(positions(block.Size()).Reshape(block...), w.fit.number(l[0].size.times(fixed(block[1:].Size()))))
+	b := block{&l[0], shape.Size()}
+	if w.masks[b] == nil {
+		// Comparing every element's position is faster than spreading a Bool over a short row.
+		end := l[0].size.times(fixed(shape[1:].Size()))
+		w.masks[b] = ir.Less.Of(positions(b.size).Reshape(shape...), w.fit.number(end))
+	}
+	return w.masks[b].Reshape(shape...)
 }
 
 // filled returns t with a scalar in the padding of some axes.

@@ -12,10 +12,11 @@ type walker struct {
 	template *Template
 	fit      *Fit
 	done     map[pair][]tensor
+	masks    map[block]*ir.Value
 }
 
 func newWalker(t *Template, fit *Fit) *walker {
-	return &walker{ledger: fit.ledger, template: t, fit: fit, done: map[pair][]tensor{}}
+	return &walker{ledger: fit.ledger, template: t, fit: fit, done: map[pair][]tensor{}, masks: map[block]*ir.Value{}}
 }
 
 func (w *walker) boxedRoots(exact, padded []*ir.Value) []*ir.Value {

@@ -83,7 +83,11 @@ func (w *walker) window(n pair, in []tensor) []tensor {
 	for _, t := range out {
 		t.axes[0] = image.axes[0]
 		for _, axis := range spatial {
-			t.axes[axis] = prefix(t.size(axis), t.Shape[axis], image.axes[axis].varies())
+			given := image.axes[axis]
+			t.axes[axis] = prefix(t.size(axis), t.Shape[axis], given.varies())
+			if t.Shape[axis] == image.Shape[axis] && t.size(axis).equals(image.size(axis)) {
+				t.axes[axis] = given // whose masks may serve again
+			}
 		}
 	}
 	return out

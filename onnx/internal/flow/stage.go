@@ -316,7 +316,7 @@ func (s *stager) originOf(v *ir.Value) origin {
 // numberInputs numbers the arrays that the outputs need as the program's inputs.
 func (s *stager) numberInputs() {
 	body := s.body
-	for _, n := range ir.SortedVarying(s.body.Out) {
+	for _, n := range ir.Inputs.Sorted(s.body.Out...) {
 		if at, ok := s.places[n.Out[0]]; ok {
 			n.Op = ir.Input{Index: len(body.In), Type: n.Out[0].Type}
 			s.arguments, body.In = append(s.arguments, at), append(body.In, n.Out[0])

@@ -74,7 +74,7 @@ func (t *tracer) isData(v *ir.Value) bool { return t.factsOf(v).serial > 0 }
 // factsOf gives the nodes that it has not met before the site of the operator that
 // is being traced. Those of a constant are zero.
 func (t *tracer) factsOf(v *ir.Value) facts {
-	if v == nil || !v.Varies() {
+	if !ir.Data.Under(v) {
 		ir.Stamp(t.node.label, v)
 		return facts{}
 	}
