@@ -84,6 +84,21 @@ func (g *group) roundUp(requests int) int {
 	return min(padding.RoundUp(requests, g.perOctave), g.limit)
 }
 
+// tunedStep is the factor between the sizes of batch that a GPU tunes for. The tuner lends a
+// choice to shapes within a factor of four.
+const tunedStep = 16
+
+// isTuned reports whether a size of batch is tuned for itself, or takes the kernels of a similar one.
+func (g *group) isTuned(rows int) bool {
+	if !g.server.queued || rows == g.limit {
+		return true
+	}
+	for rows%tunedStep == 0 {
+		rows /= tunedStep
+	}
+	return rows == 1
+}
+
 func (g *group) appendKey(key []byte, rows int) []byte {
 	return binary.BigEndian.AppendUint32(append(append(key, 'b'), g.name...), uint32(rows))
 }
@@ -99,6 +114,20 @@ func (g *group) compile(rows int) (*engine.Program, error) {
 		return p, nil
 	}
 	return g.server.engine.Compile(string(g.appendKey(nil, rows)), func() engine.Source { return g.stacked(rows) })
+}
+
+// sizes returns the rows of all the group's programs, first of those that are tuned.
+func (g *group) sizes() []int {
+	var tuned, others []int
+	for rows := 0; rows < g.limit; {
+		rows = g.roundUp(rows + 1)
+		if g.isTuned(rows) {
+			tuned = append(tuned, rows)
+		} else {
+			others = append(others, rows)
+		}
+	}
+	return append(tuned, others...)
 }
 
 func (g *group) warm(ctx context.Context, rows int) error {
@@ -129,6 +158,7 @@ func (g *group) stacked(rows int) engine.Source {
 	read, written := rowsIn(numbers)
 	source := g.single
 	source.Graph = ir.Graph{}
+	source.Passing = source.Passing || !g.isTuned(rows)
 
 	sources := map[*ir.Value]*ir.Value{}
 	counter := s.engine.Random()

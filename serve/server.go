@@ -148,10 +148,10 @@ func (s *Server) Warm(ctx context.Context, smallest, largest []tensor.Tensor) er
 			return err
 		}
 		warmed[g] = true
-		for rows := 1; rows <= g.limit; rows = g.roundUp(rows) + 1 {
+		for _, rows := range g.sizes() {
 			programs++
 			s.engine.Reserve(programs)
-			if err := g.warm(ctx, g.roundUp(rows)); err != nil {
+			if err := g.warm(ctx, rows); err != nil {
 				return err
 			}
 		}

@@ -2,6 +2,7 @@ package serve_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"sync"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/volute-ml/volute/autotune"
 	"github.com/volute-ml/volute/device"
+	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/graph"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/runtime/devices"
@@ -331,4 +333,36 @@ func TestEmptyRequestsAreServed(t *testing.T) {
 	outputs, err := server.Call(t.Context(), modeltest.Tensors(ir.NewArray(ir.TypeOf(ir.Float32, 0, 3)))...)
 	require.NoError(t, err)
 	assert.Equal(t, tensor.Shape{0, 3}, outputs[0].Shape())
+}
+
+func TestAGPUTunesFewSizesOfBatch(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var mu sync.Mutex
+		measured := map[int]bool{}
+		note := func(stage fakedevice.Stage, call driver.Call) error {
+			mu.Lock()
+			defer mu.Unlock()
+			if _, isProduct := call.Op.(ir.MatMul); isProduct && stage == fakedevice.Run {
+				measured[call.In[0].Shape[0]] = true
+			}
+			return nil
+		}
+		fake := fakedevice.New(
+			fakedevice.Spec{Name: "fast", Trusted: true, Time: time.Millisecond},
+			fakedevice.Spec{Name: "slow", Time: time.Second / 100, Fail: note},
+		)
+		fake.Queued = true
+		d := (*device.Device)(devices.Share(fake, nil))
+		const width = 40
+		weights := graph.NewParameter("weights", floats(0, width, width))
+		model := func(x *gorgonia.Node) *gorgonia.Node { return ops.MatMul(x, weights.Node(x.Graph())) }
+		config := graph.Config{Tuning: autotune.Config{CacheDir: t.TempDir()}}
+		server, err := serve.New(d, model, serve.Config{Config: config, MaxBatch: 128})
+		require.NoError(t, err)
+		request := []tensor.Tensor{floats(1, 1, width)}
+		require.NoError(t, server.Warm(t.Context(), request, request))
+		assert.Equal(t, map[int]bool{1: true, 16: true, 128: true}, measured)
+		assert.EqualValues(t, 14, server.Stats().Compilations)
+		require.NoError(t, errors.Join(server.Close(), d.Close()))
+	})
 }

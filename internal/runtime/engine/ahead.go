@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"runtime"
 	"slices"
 
 	"github.com/volute-ml/volute/internal/ir"
@@ -14,16 +13,12 @@ const maxAhead = 512
 // TraceAhead says that the engine's tracers run none of the user's code, so that they may be
 // called at any time. Where a device does the work, the host's idle cores then trace all the
 // signatures of a padded program as soon as one of them is met. Call it before any other use.
-func (e *Engine) TraceAhead() {
-	if e.info.Queued {
-		e.shapes.ahead = make(chan struct{}, max(runtime.GOMAXPROCS(0)/2, 1))
-	}
-}
+func (e *Engine) TraceAhead() { e.shapes.ahead = e.info.Queued }
 
 // traceAhead starts on the other signatures of a request's template, unless that has been done.
 // The caller has entered the engine.
 func (e *Engine) traceAhead(r request) {
-	if e.shapes.ahead == nil || r.mode != Adaptive {
+	if !e.shapes.ahead || r.mode != Adaptive {
 		return
 	}
 	perOctave := e.sizesPerOctave(false)
@@ -41,8 +36,8 @@ func (e *Engine) traceAhead(r request) {
 		return
 	}
 	e.users.Go(func() {
-		e.shapes.ahead <- struct{}{}
-		defer func() { <-e.shapes.ahead }()
+		e.shapes.idleCores <- struct{}{}
+		defer func() { <-e.shapes.idleCores }()
 		for _, size := range sizes {
 			if e.isClosed() {
 				return
@@ -58,7 +53,7 @@ func (e *Engine) remember(r request) {
 		return
 	}
 	_ = ir.Try(func() {
-		if form, _ := e.shape(r); form.Padded {
+		if form := e.shape(r).form; form.Padded {
 			e.shapes.forms.Add(r.signature, form, form)
 		}
 	})

@@ -126,27 +126,39 @@ func (e *Engine) chooseSlowly(ctx context.Context, r request) (choice, error) {
 		if c, found := e.lookUp(r.signature, r.mode); found {
 			return c
 		}
-		form, source := e.shape(r)
-		if form.Padded {
-			e.traceAhead(r)
-		}
-		p, err := e.acquire(form.Key, source)
-		if err != nil && form.Padded {
-			// The padded graph may lack memory, or a forced kernel may take no lengths.
-			e.shapes.templates.Add(form.template, new(template))
-			r.mode = Exact
-			form, source = e.shape(r)
-			p, err = e.acquire(form.Key, source)
-		}
-		p = must(p, err)
-		p.prime()
-		if !form.Padded {
-			return choice{program: p}
-		}
-		e.shapes.forms.Add(r.signature, form, form)
-		return choice{p, form}
+		return e.choose(r)
 	}
 	return detach(ctx, e, work, func(c choice) { e.programs.Release(c.program.key) })
+}
+
+// choose traces a request and acquires a program for it. It fails through [ir.Failf].
+func (e *Engine) choose(r request) choice {
+	t := e.shape(r)
+	if t.form.Padded {
+		c, found := e.standIn(r, t)
+		if found {
+			e.compileAside(r, t)
+		}
+		e.traceAhead(r)
+		if found || ir.Try(func() { c = choice{e.compilePadded(r, t), t.form} }) == nil {
+			return c
+		}
+		// The padded graph may lack memory, or a forced kernel may take no lengths.
+		e.shapes.refuse(t.form)
+		r.mode = Exact
+		t = e.shape(r)
+	}
+	p := must(e.acquire(t.form.Key, t.source))
+	p.prime()
+	return choice{program: p}
+}
+
+// compilePadded acquires the program of a padded form, and remembers that. It fails through [ir.Failf].
+func (e *Engine) compilePadded(r request, t traced) *Program {
+	p := must(e.acquire(t.form.Key, t.source))
+	p.prime()
+	e.shapes.forms.Add(r.signature, t.form, t.form)
+	return p
 }
 
 // prime computes what the program derives from its weights, which may compile and tune too.
@@ -174,16 +186,8 @@ func (e *Engine) Shape(ctx context.Context, name string, trace Tracer, mode Mode
 		mode:      mode,
 		batched:   true,
 	}
-	type shaped struct {
-		form   *Form
-		source func() Source
-	}
-	work := func() (s shaped) {
-		s.form, s.source = e.shape(r)
-		return s
-	}
-	s, err := detach(ctx, e, work, func(shaped) {})
-	return s.form, s.source, err
+	t, err := detach(ctx, e, func() traced { return e.shape(r) }, func(traced) {})
+	return t.form, t.source, err
 }
 
 // Compile is [Engine.Program] for a graph that was made from a [Source].

@@ -238,7 +238,8 @@ func (c Call) read(ref lower.Ref, want ir.Type) (ir.Array, error) {
 	}
 	staged, err := c.lane.stage(ref.Type.Bytes())
 	if err == nil {
-		err = r.Buffer.Read(r.Offset, staged)
+		rowBytes := len(staged) / ref.Type.Shape[0]
+		err = r.Buffer.Read(r.Offset, staged[:want.Shape[0]*rowBytes])
 	}
 	if err != nil {
 		return ir.Array{}, err

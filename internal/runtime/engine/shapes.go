@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -28,7 +29,9 @@ type shapes struct {
 	templates *lru.Cache[string, *template] // by padded signature
 	turns     *refcache.Cache[string, *sync.Mutex]
 	guessing  atomic.Bool   // whether a run on guessed arguments is under way
-	ahead     chan struct{} // holds a token for each goroutine that traces ahead; nil if none may
+	ahead     bool          // whether signatures are traced before they are met
+	idleCores chan struct{} // holds a token for each goroutine that works for later calls
+	compiling sync.Map      // the keys of the programs that those compile
 
 	mu        sync.Mutex
 	histories *lru.Cache[string, *history] // by model, element types and ranks
@@ -40,16 +43,23 @@ func (s *shapes) init(programs int) {
 	s.forms = NewForms[*Form]()
 	s.templates = must(lru.New[string, *template](programs))
 	s.histories = must(lru.New[string, *history](histories))
+	s.idleCores = make(chan struct{}, max(runtime.GOMAXPROCS(0)/2, 1))
 	s.turns = refcache.New[string](0, func(*sync.Mutex) {})
 }
 
 // template is a model's trace at padded shapes.
 type template struct {
-	*padding.Template // nil if the model does not take them
-	precedent         atomic.Pointer[precedent]
-	surprising        atomic.Bool // whether a guess from its precedent has been wrong
-	foreseen          atomic.Bool // whether its signatures have been traced ahead
+	*padding.Template        // nil if the model does not take them
+	model, signature  string // as in a request's history key, and its signature
+	types             []ir.Type
+
+	precedent  atomic.Pointer[precedent]
+	surprising atomic.Bool // whether a guess from its precedent has been wrong
+	foreseen   atomic.Bool // whether its signatures have been traced ahead
 }
+
+// refuse has the signatures that are padded like a form compiled for themselves from now on.
+func (s *shapes) refuse(f *Form) { s.templates.Add(f.template, new(template)) }
 
 // templateFor returns the template that a request is likely to be fitted to, or nil.
 func (s *shapes) templateFor(r request, perOctave int) *template {
@@ -132,39 +142,53 @@ func (s *shapes) note(r request) (varies [][]bool) {
 	return varies
 }
 
-// shape traces a request. It returns its form and a function that makes the graph for that.
-// It fails through [ir.Failf].
-func (e *Engine) shape(r request) (*Form, func() Source) {
-	exact := e.source(func() ir.Graph { return r.trace(r.types) })
-	form := &Form{
-		Key:       r.signature,
-		Inputs:    r.types,
-		Outputs:   ir.Types(exact.Outputs),
-		checks:    exact.checks,
-		revisions: exact.revisions,
-	}
-	var varies [][]bool
+// traced is a request's trace, and how it is to run.
+type traced struct {
+	exact  Source
+	varies [][]bool // nil unless the model meets many shapes
+	form   *Form
+	fit    *padding.Fit // nil unless the form is padded
+	// batched says that the form makes the checks of indices, as a padded one does.
+	batched bool
+}
+
+// shape traces a request. It fails through [ir.Failf].
+func (e *Engine) shape(r request) traced {
+	t := traced{exact: e.source(func() ir.Graph { return r.trace(r.types) }), batched: r.batched}
+	t.form = t.newForm(r.signature, r.types)
 	if r.mode != Exact && len(r.types) > 0 {
-		varies = e.shapes.note(r)
+		t.varies = e.shapes.note(r)
 	}
-	if e.mustRepeat(exact) {
-		varies = nil
+	if t.varies == nil || e.mustRepeat(t.exact) {
+		return t
 	}
-	exact.Passing = varies != nil && r.mode == Adaptive
-	var fit *padding.Fit
-	if varies != nil {
-		fit = e.fit(r, exact, varies, form)
+	t.exact.Passing = r.mode == Adaptive
+	template := e.template(r, t)
+	if template == nil || template.Template == nil {
+		return t
 	}
-	return form, func() Source {
-		source := exact
-		if fit != nil {
-			source.Graph = fit.Graph()
-		}
-		if fit != nil || r.batched { // the form makes the checks
-			source.checks = nil
-		}
-		return source
+	if form, fit := template.fit(t); form != nil {
+		t.form = form
+		t.fit = fit
+		template.precedent.Store(&precedent{types: r.types, form: form})
 	}
+	return t
+}
+
+func (t traced) newForm(key string, inputs []ir.Type) *Form {
+	return &Form{Key: key, Inputs: inputs, Outputs: ir.Types(t.exact.Outputs), checks: t.exact.checks, revisions: t.exact.revisions}
+}
+
+// source returns the graph to compile for the form.
+func (t traced) source() Source {
+	source := t.exact
+	if t.fit != nil {
+		source.Graph = t.fit.Graph()
+	}
+	if t.fit != nil || t.batched {
+		source.checks = nil
+	}
+	return source
 }
 
 // mustRepeat reports whether a graph's results must not depend, even in their rounding, on the
@@ -203,36 +227,35 @@ func (e *Engine) sizesPerOctave(trains bool) int {
 	return 4
 }
 
-// fit makes the form a padded one, and returns its graph. It returns nil if the model
-// cannot be padded.
-func (e *Engine) fit(r request, exact Source, varies [][]bool, form *Form) *padding.Fit {
-	padded := r.padded(varies, e.sizesPerOctave(e.assigns(exact)))
-	signature, types := padded.signature, padded.types
-	t, known := e.shapes.templates.Get(signature)
-	if !known && !e.gainsByPadding(exact) {
+// template returns the model's trace at a request's padded shapes, or nil if that gains nothing.
+func (e *Engine) template(r request, t traced) *template {
+	padded := r.padded(t.varies, e.sizesPerOctave(e.assigns(t.exact)))
+	if known, found := e.shapes.templates.Get(padded.signature); found {
+		return known
+	}
+	if !e.gainsByPadding(t.exact) {
 		return nil
 	}
-	if !known {
-		t = new(template)
-		// A model need not take the padded shapes.
-		_ = ir.Try(func() {
-			t.Template = padding.NewTemplate(e.source(func() ir.Graph { return r.trace(types) }).Graph, len(types))
-		})
-		e.shapes.templates.Add(signature, t)
-	}
-	if t.Template == nil {
-		return nil
-	}
-	fit, arguments, err := t.Fit(exact.Graph, varies)
+	made := &template{model: r.historyKey(), signature: padded.signature, types: padded.types}
+	// A model need not take the padded shapes.
+	_ = ir.Try(func() {
+		source := e.source(func() ir.Graph { return r.trace(padded.types) })
+		made.Template = padding.NewTemplate(source.Graph, len(padded.types))
+	})
+	e.shapes.templates.Add(padded.signature, made)
+	return made
+}
+
+// fit returns the form in which a trace runs at the template's shapes, or nil if it cannot.
+func (t *template) fit(trace traced) (*Form, *padding.Fit) {
+	fit, arguments, err := t.Fit(trace.exact.Graph, trace.varies)
 	if err != nil {
-		return nil
+		return nil, nil
 	}
 	digest := fit.Digest()
-	form.Key = signature + string(digest[:])
+	form := trace.newForm(t.signature+string(digest[:]), slices.Concat(t.types, TypesOf(arguments)))
 	form.Padded = true
-	form.template = signature
+	form.template = t.signature
 	form.arguments = arguments
-	form.Inputs = slices.Concat(types, TypesOf(form.arguments))
-	t.precedent.Store(&precedent{types: r.types, form: form})
-	return fit
+	return form, fit
 }

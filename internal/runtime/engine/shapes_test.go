@@ -27,7 +27,11 @@ type summing struct {
 }
 
 func newSumming(t *testing.T, factor func(length int) float64) *summing {
-	fake := fakedevice.New(fakedevice.Spec{Name: "reference", Trusted: true, Time: time.Millisecond})
+	return newSlowSumming(t, factor, 0)
+}
+
+func newSlowSumming(t *testing.T, factor func(length int) float64, buildTime time.Duration) *summing {
+	fake := fakedevice.New(fakedevice.Spec{Name: "reference", Trusted: true, Time: time.Millisecond, BuildTime: buildTime})
 	fake.Queued = true
 	shared := devices.Share(fake, nil)
 	e, err := New((*device.Device)(shared), Config{})
@@ -88,5 +92,27 @@ func TestLengthsNearANewOneAreTracedAhead(t *testing.T) {
 		traces := s.traces.Load()
 		s.check(t, 33, 39, 47, 48)
 		assert.Equal(t, traces, s.traces.Load())
+	})
+}
+
+func TestALargerProgramStandsInWhileOneIsCompiled(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const buildTime = time.Second
+		s := newSlowSumming(t, func(length int) float64 { return float64(length * length) }, buildTime)
+		s.check(t, 1, 2, 3, 4, 100)
+		compiled := s.Stats().Compilations
+		start := time.Now()
+		s.check(t, 33, 35, 33)
+		assert.Less(t, time.Since(start), buildTime)
+
+		time.Sleep(time.Minute)
+		assert.Equal(t, compiled+1, s.Stats().Compilations)
+		traces := s.traces.Load()
+		s.check(t, 33)
+		assert.Equal(t, traces, s.traces.Load(), "the first length has its own program")
+
+		start = time.Now()
+		s.check(t, 200)
+		assert.GreaterOrEqual(t, time.Since(start), buildTime, "nothing has room for it")
 	})
 }

@@ -41,6 +41,10 @@ func (c *counters) compiled(start time.Time) {
 	c.compileTime.Add(int64(time.Since(start)))
 }
 
+func (c *counters) meanCompileTime() time.Duration {
+	return time.Duration(c.compileTime.Load() / max(c.compilations.Load(), 1))
+}
+
 // Stats returns the engine's counters.
 func (e *Engine) Stats() Stats {
 	c := &e.counters

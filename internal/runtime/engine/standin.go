@@ -1,0 +1,96 @@
+package engine
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/volute-ml/volute/internal/ir"
+)
+
+// A GPU takes far longer to compile a small model than to run it on much padding, and leaves the
+// host's cores idle. So a call whose program is missing runs on one for larger shapes, if there is
+// one, while its own is compiled for later calls.
+
+// standInTries bounds the templates that one call is fitted to.
+const standInTries = 3
+
+// standIn acquires a program that can serve a padded request while its own is missing.
+func (e *Engine) standIn(r request, t traced) (choice, bool) {
+	if !e.info.Queued || r.mode != Adaptive || e.assigns(t.exact) {
+		return choice{}, false
+	}
+	if own, found := e.programs.Lookup(t.form.Key); found {
+		e.programs.Release(own.key)
+		return choice{}, false
+	}
+	tries := 0
+	for _, larger := range e.shapes.covering(r) {
+		if !e.runsSoonerThanCompiling(larger.precedent.Load().form.Key) {
+			continue
+		}
+		if form, _ := larger.fit(t); form != nil {
+			if p, found := e.programs.Lookup(form.Key); found {
+				return choice{p, form}, true
+			}
+		}
+		if tries++; tries == standInTries {
+			break
+		}
+	}
+	return choice{}, false
+}
+
+// covering returns the templates that have served and have room for a request, the smallest first.
+func (s *shapes) covering(r request) []*template {
+	model := r.historyKey()
+	templates := slices.DeleteFunc(s.templates.Values(), func(t *template) bool {
+		return t.model != model || t.precedent.Load() == nil || !slices.EqualFunc(t.types, r.types, hasRoom)
+	})
+	slices.SortFunc(templates, func(a, b *template) int { return cmp.Compare(a.inputBytes(), b.inputBytes()) })
+	return templates
+}
+
+func hasRoom(padded, exact ir.Type) bool {
+	return slices.EqualFunc(padded.Shape, exact.Shape, func(room, size int) bool { return room >= size })
+}
+
+func (t *template) inputBytes() (total int) {
+	for _, input := range t.types {
+		total += input.Bytes()
+	}
+	return total
+}
+
+// runsSoonerThanCompiling reports whether a program is compiled, and has run in less time than
+// the engine takes to compile one.
+func (e *Engine) runsSoonerThanCompiling(key string) bool {
+	p, found := e.programs.Lookup(key)
+	if !found {
+		return false
+	}
+	defer e.programs.Release(key)
+	took := time.Duration(p.took.Load())
+	return took > 0 && took < e.counters.meanCompileTime()
+}
+
+// compileAside compiles a request's program on a core that is idle. If there is none, a later
+// call will. The caller has entered the engine.
+func (e *Engine) compileAside(r request, t traced) {
+	if _, begun := e.shapes.compiling.LoadOrStore(t.form.Key, true); begun {
+		return
+	}
+	select {
+	case e.shapes.idleCores <- struct{}{}:
+	default:
+		e.shapes.compiling.Delete(t.form.Key)
+		return
+	}
+	e.users.Go(func() {
+		defer func() { <-e.shapes.idleCores }()
+		defer e.shapes.compiling.Delete(t.form.Key)
+		if ir.Try(func() { e.programs.Release(e.compilePadded(r, t).key) }) != nil {
+			e.shapes.refuse(t.form)
+		}
+	})
+}
