@@ -82,7 +82,7 @@ func (l *MultiheadAttention) ForwardWith(query, key, value *gorgonia.Node, optio
 		headsFirst = []int{0, 2, 1, 3}
 	}
 	sequences := []*gorgonia.Node{query, key, value}
-	return nodes.Compose("MultiheadAttention", 1, sequences, func() []*gorgonia.Node {
+	return nodes.ComposeAtOneSite("MultiheadAttention", 1, sequences, func() []*gorgonia.Node {
 		var heads [3]*gorgonia.Node
 		for i, x := range sequences {
 			shape := nodes.TypeOf(x).Shape

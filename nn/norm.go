@@ -86,9 +86,11 @@ func (b *BatchNorm) track(g *gorgonia.ExprGraph, mean, variance *gorgonia.Node) 
 	move := func(average *graph.Parameter, batch *gorgonia.Node) {
 		average.Assign(ops.Add(ops.Scale(average.Latest(g), 1-b.Momentum), ops.Scale(batch, b.Momentum)))
 	}
-	move(b.RunningMean, mean)
-	move(b.RunningVariance, variance)
-	b.Batches.Assign(ops.Shift(b.Batches.Latest(g), 1))
+	nodes.AtOneSite(g, func() {
+		move(b.RunningMean, mean)
+		move(b.RunningVariance, variance)
+		b.Batches.Assign(ops.Shift(b.Batches.Latest(g), 1))
+	})
 }
 
 // GroupNorm normalizes each group of channels of each sample.

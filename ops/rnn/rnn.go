@@ -52,7 +52,7 @@ func Apply(x *gorgonia.Node, weights Weights[*gorgonia.Node], c Config, options 
 	if c.Cell == LSTM {
 		results++
 	}
-	out := nodes.Compose(name, results, operands, func() []*gorgonia.Node {
+	out := nodes.ComposeAtOneSite(name, results, operands, func() []*gorgonia.Node {
 		c.checkOperands(operands)
 		if graph.Training(x.Graph()) {
 			c.draw(operands)

@@ -200,3 +200,9 @@ func Compose(name string, results int, operands []*gorgonia.Node, build func() [
 	}
 	return out
 }
+
+// ComposeAtOneSite is [Compose] under [AtOneSite], for a build that calls no code of the user's.
+func ComposeAtOneSite(name string, results int, operands []*gorgonia.Node, build func() []*gorgonia.Node) (out []*gorgonia.Node) {
+	AtOneSite(GraphOf(operands...), func() { out = Compose(name, results, operands, build) })
+	return out
+}

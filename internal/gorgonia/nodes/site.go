@@ -22,7 +22,7 @@ func caller() place {
 	var callers [32]uintptr
 	var at place
 	// The user's code is seldom far, and each frame costs time.
-	for _, depth := range []int{len(callers) / 4, len(callers)} {
+	for _, depth := range []int{len(callers) / 4, len(callers) / 2, len(callers)} {
 		for _, pc := range callers[:runtime.Callers(3, callers[:depth])] {
 			at = placeOf(pc)
 			if !at.inLibrary {

@@ -131,6 +131,6 @@ func (w *walker) scatter(n pair, op ir.Scatter, in []tensor) []tensor {
 		*base = w.prefixed(*base, 1)
 	}
 	passedOver := ir.Int(indices.DType, -1)
-	axes := []layout{outer, prefix(w.read(n.exact.Op.(ir.Scatter).N), op.N, false), inner}
+	axes := []layout{outer, w.prefixOn(axisOf{n.padded.Out[0], 1}, n.exact.Op.(ir.Scatter).N, op.N), inner}
 	return n.laidOut(axes, updates.Value, w.filled(*indices, passedOver, 1), base.Value)
 }

@@ -24,19 +24,27 @@ type Template struct {
 	fits   atomic.Pointer[[]*Fit] // the latest first
 
 	mu sync.Mutex
-	// varying holds the constants that have differed from an exact trace's. They stay
+	// These hold the constants and the extents that have differed from an exact trace's. They stay
 	// arguments where they happen to agree, which would otherwise be one more program.
-	varying map[*ir.Node]bool
+	varying     map[*ir.Node]bool
+	varyingAxes map[axisOf]bool
 }
 
-// keptFits bounds those of a template. Most need one for the sizes that are padded, and one for
-// the size that is not.
+// axisOf is an axis of one of a template's values, or the steps of the scan that yields it.
+type axisOf struct {
+	value *ir.Value
+	axis  int
+}
+
+const scanSteps = -1
+
+// keptFits bounds those of a template. Most need one or two.
 const keptFits = 8
 
 // NewTemplate returns the template of a trace with so many inputs. Like the exact traces,
 // it must hold no [ir.Random], and its indices must have been guarded.
 func NewTemplate(padded ir.Graph, inputs int) *Template {
-	t := &Template{graph: padded, inputs: inputs, varying: map[*ir.Node]bool{}}
+	t := &Template{graph: padded, inputs: inputs, varying: map[*ir.Node]bool{}, varyingAxes: map[axisOf]bool{}}
 	t.fits.Store(new([]*Fit))
 	return t
 }

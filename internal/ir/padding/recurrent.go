@@ -97,7 +97,7 @@ func (w *walker) nested(n pair, op ir.Nested, in []tensor) []tensor {
 		}
 	}
 	if scan, ok := op.(ir.Scan); ok {
-		if steps := prefix(w.read(exact.(ir.Scan).Steps), scan.Steps, false); steps.varies() {
+		if steps := w.prefixOn(axisOf{n.padded.Out[0], scanSteps}, exact.(ir.Scan).Steps, scan.Steps); steps.varies() {
 			n.require(!ir.MayNotEnd(n.padded)) // on what the padded steps hold
 			op, operands = w.idling(scan, bodies[0], operands, steps)
 		}

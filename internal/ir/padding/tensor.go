@@ -21,22 +21,13 @@ type tensor struct {
 	counts bool
 }
 
-// boxed returns v as the tensor whose real elements come first on each axis.
-func boxed(v *ir.Value, size []extent) tensor {
-	t := tensor{Value: v, axes: make([]layout, len(size))}
-	for axis, extent := range size {
-		t.axes[axis] = prefix(extent, v.Shape[axis], false)
-	}
-	return t
-}
-
 // whole returns v as a tensor without padding.
 func whole(v *ir.Value) tensor {
-	size := make([]extent, v.Rank())
+	t := tensor{Value: v, axes: make([]layout, v.Rank())}
 	for axis, room := range v.Shape {
-		size[axis] = fixed(room)
+		t.axes[axis] = prefix(fixed(room), room, false)
 	}
-	return boxed(v, size)
+	return t
 }
 
 func (t tensor) varies() bool { return slices.ContainsFunc(t.axes, layout.varies) }

@@ -76,12 +76,25 @@ func (n pair) require(condition bool) {
 // apply returns the results of the padded op, boxed.
 func (w *walker) apply(n pair, in ...*ir.Value) []tensor { return w.boxed(n, n.padded.With(in...)) }
 
+// boxed returns a pair's results as tensors whose real elements come first on each axis.
 func (w *walker) boxed(n pair, results []*ir.Value) []tensor {
 	out := make([]tensor, len(results))
 	for i, v := range results {
-		out[i] = boxed(v, w.readAll(n.exact.Out[i].Shape))
+		out[i] = tensor{Value: v, axes: make([]layout, v.Rank())}
+		for axis, size := range n.exact.Out[i].Shape {
+			out[i].axes[axis] = w.prefixOn(axisOf{n.padded.Out[i], axis}, size, v.Shape[axis])
+		}
 	}
 	return out
+}
+
+// prefixOn returns the layout of an axis with its real elements first, which varies if it ever has.
+func (w *walker) prefixOn(a axisOf, size, room int) layout {
+	l := prefix(w.read(size), room, w.template.varyingAxes[a])
+	if l.varies() {
+		w.template.varyingAxes[a] = true
+	}
+	return l
 }
 
 // laidOut returns the padded op's one result with the given layouts.

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/volute-ml/volute/device"
+	"github.com/volute-ml/volute/internal/compiler/pass"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/compose"
 	"github.com/volute-ml/volute/internal/runtime/devices"
@@ -115,4 +116,23 @@ func TestALargerProgramStandsInWhileOneIsCompiled(t *testing.T) {
 		s.check(t, 200)
 		assert.GreaterOrEqual(t, time.Since(start), buildTime, "nothing has room for it")
 	})
+}
+
+func TestChecksOfIndicesStayBoundedOverManyLengths(t *testing.T) {
+	var f faults
+	f.init()
+	register := func(last int) int {
+		return f.register(pass.Check{Bound: ir.Bound{What: "index", Max: int64(last)}, Site: "model.go:7"})
+	}
+	first := register(0)
+	for last := range 3 * maxRanges {
+		register(last)
+	}
+	assert.Len(t, f.checks, maxRanges+1)
+	assert.Equal(t, first, register(0))
+
+	const valueBits = 40
+	faultOf := func(number int) int64 { return int64(number)<<valueBits + 1<<(valueBits-1) - 5 }
+	require.EqualError(t, f.explain(faultOf(first)), "model.go:7: index -5 is out of range: want 0 to 0")
+	require.EqualError(t, f.explain(faultOf(register(4*maxRanges))), "model.go:7: index -5 is out of range")
 }
