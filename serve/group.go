@@ -66,8 +66,8 @@ func (g *group) inspect() int {
 		if fromInput[n] && !ir.IsMovement(n.Op) {
 			elements += n.Out[0].Shape.Size()
 		}
-		// What a kernel saves for its gradient cannot be stacked.
-		if n.Out[len(n.Out)-1].DType == ir.Opaque {
+		// What a kernel saves for its gradient cannot be stacked. A batch's attention saves nothing.
+		if _, attends := n.Op.(ir.Attention); n.Out[len(n.Out)-1].DType == ir.Opaque && !attends {
 			return 1
 		}
 		// One request must not keep the others in its loop.

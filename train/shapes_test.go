@@ -45,8 +45,8 @@ func TestTheOptimizerIsTracedOnceForEachSetOfWeights(t *testing.T) {
 	}
 	require.NoError(t, trainer.Close())
 	assert.Equal(t, 2, traces)
-	assert.EqualValues(t, 1-(2+5+3+6+7), scalarOf(t, always))
-	assert.EqualValues(t, 1-(5+6+7), scalarOf(t, long))
+	assert.InDelta(t, 1-(2+5+3+6+7), scalarOf(t, always), 0)
+	assert.InDelta(t, 1-(5+6+7), scalarOf(t, long), 0)
 }
 
 func TestAScheduleMayUseTheModelsNodes(t *testing.T) {
@@ -64,5 +64,5 @@ func TestAScheduleMayUseTheModelsNodes(t *testing.T) {
 		require.NoError(t, trainer.Step(t.Context(), vectorOfOnes(length)))
 	}
 	require.NoError(t, trainer.Close())
-	assert.EqualValues(t, 1-(2+5), scalarOf(t, weight))
+	assert.InDelta(t, 1-(2+5), scalarOf(t, weight), 0)
 }
