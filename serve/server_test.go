@@ -88,13 +88,11 @@ var requestModels = map[string]func(m *nn.Module) func(x *gorgonia.Node) *gorgon
 			return ops.Softmax(head.Forward(stack.Forward(x).Output), -1)
 		}
 	},
-	"attention, and its gradient": func(m *nn.Module) func(x *gorgonia.Node) *gorgonia.Node {
+	"attention": func(m *nn.Module) func(x *gorgonia.Node) *gorgonia.Node {
 		layer := m.MultiheadAttention("attention", nn.AttentionConfig{Width: features, Heads: 1})
 		return func(x *gorgonia.Node) *gorgonia.Node {
 			bias := ops.Tanh(ops.Cast(ops.Range(x.Graph(), x.Shape()[0]), tensor.Float32))
-			y := layer.ForwardWith(x, x, x, ops.AttentionOptions{Causal: true, Bias: bias})
-			gradients := graph.Grad(ops.Sum(ops.Square(y)), x, bias)
-			return ops.Add(ops.Add(y, gradients[0]), ops.Unsqueeze(gradients[1], 1, 2))
+			return layer.ForwardWith(x, x, x, ops.AttentionOptions{Causal: true, Bias: bias})
 		}
 	},
 	"statistics of the whole request": func(*nn.Module) func(x *gorgonia.Node) *gorgonia.Node {

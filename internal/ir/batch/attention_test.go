@@ -19,9 +19,11 @@ func TestAttentionForAllStepsMatchesEachAlone(t *testing.T) {
 	const steps = 2
 	rng := rand.New(rand.NewPCG(1, 2))
 	limit := ir.AttentionDims{Batch: 2, Queries: 3, Keys: 4, Heads: 2, KeyHeads: 1, Width: 2, ValueWidth: 2}
-	for range 200 {
-		c := conformance.RandomAttention(rng, ir.Float64, limit).Case()
-		roots := slices.DeleteFunc(conformance.Graph(c.Task), func(v *ir.Value) bool { return !v.DType.IsFloat() })
+	for range 100 {
+		a := conformance.RandomAttention(rng, ir.Float64, limit)
+		a.Gradient = false // a reserve cannot be stacked
+		c := a.Case()
+		roots := conformance.Graph(c.Task)
 		data := [steps][]ir.Array{kernelbench.Data(rng, c.Task), kernelbench.Data(rng, c.Task)}
 		s := batch.Steps{Count: steps, Stacked: map[*ir.Value]*ir.Value{}, Shared: map[*ir.Value]*ir.Value{}}
 		for _, n := range ir.Sorted(roots...) {

@@ -79,7 +79,7 @@ func Speeds(n *ir.Node, varies func(*ir.Value) bool) bool {
 func (s Steps) apply(n *ir.Node, in []*ir.Value) []*ir.Value {
 	varies := func(v *ir.Value) bool { return s.Stacked[v] != nil }
 	if !Speeds(n, varies) {
-		return s.loop(n.In, in, func(in []*ir.Value) []*ir.Value { return ir.Apply(n.Op, in...) })
+		return s.loop(n, in)
 	}
 	result := s.stack(n.Out[0].Shape)
 	switch op := n.Op.(type) {
@@ -229,10 +229,10 @@ func matrix(v *ir.Value) *ir.Value {
 	return v.Reshape(v.Shape[1:]...)
 }
 
-// loop applies f to some operands step by step. In holds each, stacked if it changes.
-func (s Steps) loop(operands, in []*ir.Value, f func([]*ir.Value) []*ir.Value) []*ir.Value {
+// loop applies n's op step by step.
+func (s Steps) loop(n *ir.Node, in []*ir.Value) []*ir.Value {
 	var changing, fixed []int
-	for i, v := range operands {
+	for i, v := range n.In {
 		if s.Stacked[v] != nil {
 			changing = append(changing, i)
 		} else if v != nil {
@@ -240,12 +240,12 @@ func (s Steps) loop(operands, in []*ir.Value, f func([]*ir.Value) []*ir.Value) [
 		}
 	}
 	order := slices.Concat(changing, fixed)
-	body := ir.Trace(ir.Types(ir.Permute(operands, order)), func(given []*ir.Value) []*ir.Value {
-		step := make([]*ir.Value, len(operands))
+	body := ir.Trace(ir.Types(ir.Permute(n.In, order)), func(given []*ir.Value) []*ir.Value {
+		operands := make([]*ir.Value, len(n.In))
 		for k, i := range order {
-			step[i] = given[k]
+			operands[i] = given[k]
 		}
-		return f(step)
+		return ir.Apply(n.Op, operands...)
 	})
 	return ir.Apply(ir.Scan{Body: body, Sliced: len(changing), Steps: s.Count}, ir.Permute(in, order)...)
 }

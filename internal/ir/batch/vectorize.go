@@ -21,9 +21,9 @@ func (s Steps) Vectorize(roots []*ir.Value) []*ir.Value {
 					results = s.recurrent(n)
 				}
 			case ir.Attention:
-				results = s.attention(n, op)
-			case ir.AttentionGrad:
-				results = s.attentionGradient(n, op)
+				if !varies(n.In[ir.AttentionStream]) {
+					results = s.attention(n)
+				}
 			case ir.Quantize, ir.Dequantize:
 				results = s.quantization(n)
 			case ir.IntConv:
