@@ -61,6 +61,25 @@ func (e Engine[T]) MulPacked(c, a Matrix[T], b Packed[T], ep Epilogue[T]) {
 	}
 }
 
+// IsTiny reports whether [Engine.MulTiny] takes a right factor.
+func (p *Packed[T]) IsTiny() bool {
+	const shallow = 64
+	return p.Cols <= p.kernels.Panel() && p.Rows <= shallow && !p.pairs
+}
+
+// MulTiny is [Engine.MulPacked] for so small a right factor that handing the matrices on would
+// take longer than the product. The rows of c and of a lie a stride apart.
+func (e *Engine[T]) MulTiny(rows int, c []T, cStride int, a []T, aStride int, b *Packed[T], ep *Epilogue[T]) {
+	var p micro.Product[T]
+	p.Rows, p.Cols, p.Depth = rows, b.Cols, b.Rows
+	p.A, p.AStride, p.AStep = a, aStride, 1
+	p.Runs = micro.OneRun
+	p.B, p.BStride = b.Data, e.Whole(b.Cols)
+	p.C, p.CStride = c, cStride
+	p.Bias, p.Add, p.Rectifier = ep.Bias, ep.Add, ep.Rectifier
+	e.Multiply(&p)
+}
+
 // mulRow multiplies one row by whole panels, with a bias or an addend but not both.
 func (e Engine[T]) mulRow(c, a Matrix[T], b Packed[T], ep Epilogue[T]) {
 	panel := e.Panel()

@@ -120,6 +120,10 @@ func (f *floatFactor[T]) Refresh() { f.pack() }
 
 func (f *floatFactor[T]) Mul(p *part, c, a rows[T], n int, ep *gemm.Epilogue[T]) {
 	blocks := f.blocks[p.share]
+	if len(blocks) == 1 && blocks[0].cols.lo == 0 && blocks[0].packed.IsTiny() {
+		f.engine.MulTiny(n, c.data, c.stride, a.data, a.stride, &blocks[0].packed, ep)
+		return
+	}
 	for i := range blocks {
 		b := &blocks[either(p.odd, len(blocks)-1-i, i)]
 		packed := b.packed
