@@ -17,6 +17,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/volute-ml/volute/device"
+	"github.com/volute-ml/volute/graph"
 	"github.com/volute-ml/volute/internal/gorgonia/tensors"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/testing/onnxtest"
@@ -168,4 +169,35 @@ func TestExportedWeightsShareNoZeroPoint(t *testing.T) {
 		}
 	}
 	assert.Len(t, zeroPoints, 2)
+}
+
+// A session on a CPU multiplies the states as bytes, and a module as floats, as a GPU does.
+func TestBothFormsOfDynamicQuantizeLSTMAgree(t *testing.T) {
+	const inputs, hidden, gates = 5, 7, 4 * 7
+	r := rand.New(rand.NewPCG(1, 2))
+	levels := func(shape ...int) tensor.Tensor {
+		values := make([]float64, ir.Shape(shape).Size())
+		for i := range values {
+			values[i] = float64(r.IntN(256))
+		}
+		return tensorOf(ir.Uint8, shape, values...)
+	}
+	for _, lengths := range [][]float64{{6}, {4, 6, 1}} {
+		model := parse(t, graphOf("x", "y",
+			constant("w", levels(2, inputs, gates)), constant("r", levels(2, hidden, gates)),
+			constant("scale", floats(0.003, 0.005)), constant("zero", tensorOf(ir.Uint8, []int{2}, 120, 131)),
+			constant("lengths", tensorOf(ir.Int32, []int{len(lengths)}, lengths...)),
+			node("y = com.microsoft.DynamicQuantizeLSTM x,w,r,,lengths,,,,scale,zero,scale,zero",
+				intAttr("hidden_size", hidden), textAttr("direction", "bidirectional")),
+		))
+		x := random(r, 6, len(lengths), inputs)
+		cpu := testdevice.Open(t, "cpu")
+		module := model.Module()
+		f, err := graph.Compile(cpu, func(x *gorgonia.Node) *gorgonia.Node { return module.Forward(x)[0] }, untuned)
+		require.NoError(t, err)
+		defer f.Close()
+		want, err := f.Call(t.Context(), x)
+		require.NoError(t, err)
+		expect(t, open(t, cpu, model), onnx.Tensors{"x": x}, onnx.Tensors{"y": want[0]})
+	}
 }

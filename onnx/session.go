@@ -44,7 +44,7 @@ type variant struct {
 }
 
 func newVariant(m *Model, e *engine.Engine) *variant {
-	return &variant{m.Inputs(), flow.NewRunner(m.flow, e.Reserve)}
+	return &variant{m.Inputs(), flow.NewRunner(m.flow, e)}
 }
 
 // Open prepares the model to run on a device. Compiling waits for the first

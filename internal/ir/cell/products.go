@@ -328,7 +328,7 @@ func (r regrouping) keepAxesApart() rewriter {
 			if v.Rank() > 0 && !v.Shape.Equal(shape) {
 				return nil
 			}
-			if source := unreshaped(v); source.Rank() > len(apart) {
+			if source := unreshaped(v); v.Rank() > 0 && source.Rank() > len(apart) {
 				apart = source.Shape
 			}
 		}

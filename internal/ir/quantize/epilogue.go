@@ -52,6 +52,8 @@ func afterLevels(l levels) *epilogue {
 
 func (e epilogue) multiplies() bool { return e.in[1] != nil }
 
+func (e epilogue) isOneRow() bool { return e.sums.Size() == lastExtent(e.sums) }
+
 func lastExtent(s ir.Shape) int { return s[len(s)-1] }
 
 // perChannel returns v as a scalar or as a vector along the channels, if that is how it

@@ -93,6 +93,12 @@ func MatMul(a, b Factor) *ir.Value {
 	return Conv(pointwise(rows, 1), a, b).Reshape(shape...)
 }
 
+// SampleProduct returns an integer product, to ask a device whether it has kernels for such.
+func SampleProduct() *ir.Node {
+	one := Factor{Levels: ir.Int(ir.Uint8, 1).Broadcast(1, 1, 1), Zero: ir.Int(ir.Uint8, 0)}
+	return Conv(pointwise(1, 1), one, one).Node
+}
+
 // pointwise is a convolution of width 1 over a line of pixels.
 func pointwise(pixels, groups int) ir.Convolution {
 	return ir.Convolution{Window: compose.Geometry{}.Window(ir.Shape{1, pixels, 1}, []int{1}), Groups: groups}

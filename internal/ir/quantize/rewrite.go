@@ -222,7 +222,12 @@ func (r *rewriter) extended(fn ir.Fn, v *ir.Value) *epilogue {
 		if e == nil || !operand.Shape.Equal(v.Shape) {
 			continue
 		}
-		if e = e.then(fn, in[len(in)-1-i]); e != nil && (best == nil || e.multiplies()) {
+		other := in[len(in)-1-i]
+		// For one row, new scales for each run would be as much work as the result.
+		if fn == ir.Mul && e.multiplies() && e.isOneRow() && !r.Fixed(other) {
+			continue
+		}
+		if e = e.then(fn, other); e != nil && (best == nil || e.multiplies()) {
 			best = e
 		}
 	}

@@ -38,6 +38,7 @@ type Model struct {
 	Inputs, Defaults, Outputs []*pb.ValueInfo
 
 	source *Source // keeps the constants' memory
+	engine Engine  // set in a runner's own copy, and nil in a model for any device
 	main   *graph
 	values []definition // by slot
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/volute-ml/volute/internal/gorgonia/tensors"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/compose"
+	"github.com/volute-ml/volute/internal/ir/quantize"
 	"github.com/volute-ml/volute/onnx/internal/fold"
 	"github.com/volute-ml/volute/onnx/internal/operator"
 )
@@ -39,9 +40,8 @@ type Runner struct {
 	model  *Model
 	stages *lru.Cache[string, *stage]
 
-	reserve func(programs int)
-	mu      sync.Mutex
-	spare   int // stages kept besides keptStages
+	mu    sync.Mutex
+	spare int // stages kept besides keptStages
 }
 
 const (
@@ -53,10 +53,28 @@ const (
 	sparesPerStage, maxSpare = 4, 4096
 )
 
-// NewRunner returns a runner that has traced nothing yet. It tells reserve how
-// many programs the executor should keep, besides one for each signature.
-func NewRunner(m *Model, reserve func(programs int)) *Runner {
-	return &Runner{id: serial.Add(1), model: m, stages: must(lru.New[string, *stage](keptStages)), reserve: reserve}
+// Engine is what a runner's executors run on.
+type Engine interface {
+	// Reserve says how many programs to keep, besides one for each signature.
+	Reserve(programs int)
+	// Supports reports whether the device has a kernel for op on in.
+	Supports(op ir.Kernel, in []*ir.Value) bool
+}
+
+// NewRunner returns a runner that has traced nothing yet.
+func NewRunner(m *Model, e Engine) *Runner {
+	own := *m
+	own.engine = e
+	return &Runner{id: serial.Add(1), model: &own, stages: must(lru.New[string, *stage](keptStages))}
+}
+
+// MultipliesBytes implements [operator.Env].
+func (t *tracer) MultipliesBytes() bool {
+	if t.model.engine == nil {
+		return false
+	}
+	n := quantize.SampleProduct()
+	return t.model.engine.Supports(n.Op.(ir.Kernel), n.In)
 }
 
 func (r *Runner) makeRoom(traced int) {
@@ -65,7 +83,7 @@ func (r *Runner) makeRoom(traced int) {
 	if spare := min(sparesPerStage*(traced-1), maxSpare); spare > r.spare {
 		r.spare = spare
 		r.stages.Resize(keptStages + spare)
-		r.reserve(spare)
+		r.model.engine.Reserve(spare)
 	}
 }
 
@@ -207,6 +225,7 @@ func picked(n *node, in []datum) []datum {
 type literals struct{ fold.Evaluator }
 
 func (*literals) AnySize() bool          { return false }
+func (*literals) MultipliesBytes() bool  { return false }
 func (*literals) Loop() operator.Stepper { return nil }
 
 func (*literals) Prepare(_ ir.Type, _ []*ir.Value, build func() []*ir.Value) []*ir.Value {

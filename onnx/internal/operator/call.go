@@ -17,6 +17,8 @@ type Env interface {
 	// AnySize reports whether the graph is being exported, and so wants nodes that
 	// do not depend on the sizes more than it wants the fastest for each.
 	AnySize() bool
+	// MultipliesBytes reports whether the device is known to have kernels for integer products.
+	MultipliesBytes() bool
 	// Loop returns the innermost loop around the node, or nil.
 	Loop() Stepper
 	// Prepare returns what build makes of the node's weights for a target type, and of nothing else

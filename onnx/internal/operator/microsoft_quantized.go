@@ -186,9 +186,12 @@ func dynamicQuantizeLSTM(n *Node) Bound {
 		floats.in[inR] = r.Levels.Cast(ir.Float32).Transpose(0, 2, 1)
 		multiply := func(which ir.Weight, pass int, x *ir.Value) *ir.Value {
 			if which == ir.InputWeights {
-				return w.timesInput(pass, x)
+				return w.timesBytes(pass, x)
 			}
-			return r.timesState(pass, x)
+			if c.MultipliesBytes() {
+				return r.timesBytes(pass, x)
+			}
+			return r.timesFloats(pass, x)
 		}
 		return l.lowerBy(floats, func(recurrence ir.Recurrence, in []*ir.Value) []*ir.Value {
 			return decompose.RNNWith(recurrence, in, decompose.Arithmetic{Multiply: multiply})
@@ -227,14 +230,14 @@ func (w lstmWeights) ofPass(pass int) (weights quantize.Factor, scale *ir.Value)
 	return weights, ReorderGates(Row(w.scale, 0, pass), order)
 }
 
-func (w lstmWeights) timesInput(pass int, x *ir.Value) *ir.Value {
+func (w lstmWeights) timesBytes(pass int, x *ir.Value) *ir.Value {
 	weights, weightScale := w.ofPass(pass)
 	levels, scale := dynamicallyQuantized(x)
-	return scaledProduct(levels, weights, scale, weightScale, nil)
+	return ir.Mul.Of(withIntegerBias(integerProduct(levels, weights), nil, weightScale), scale)
 }
 
-// timesState stays in floats, which the recurrent kernels multiply.
-func (w lstmWeights) timesState(pass int, h *ir.Value) *ir.Value {
+// timesFloats is timesBytes in a form that recurrent kernels take.
+func (w lstmWeights) timesFloats(pass int, h *ir.Value) *ir.Value {
 	weights, weightScale := w.ofPass(pass)
 	scale, zero := quantize.Dynamic(h, 0, 1)
 	lowest := ir.Neg.Of(zero.Cast(ir.Float32))
