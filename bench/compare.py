@@ -138,7 +138,8 @@ def in_turns(name, rounds, ours, theirs):
     """Runs both sides alternately, so that a busy spell cannot fall on one alone."""
     results = [(ours()[0], theirs()[0]) for _ in range(rounds)]
     we, they = (sorted(side, key=lambda r: r["median_ms"])[rounds // 2] for side in zip(*results))
-    return row(name, we, they, we["resident_mib"], they["resident_mib"])
+    our_memory, peer_memory = (max(r["resident_mib"] for r in side) for side in zip(*results))
+    return row(name, we, they, our_memory, peer_memory)
 
 
 def on_cpu(args):
@@ -153,7 +154,9 @@ def on_onnx(args):
     for folder in map(Path, args.names):
         inputs = [f"--input={name}={path}" for name, path in run(*peer, folder)[0]["inputs"].items()]
         ours = [args.volute, "bench", "--json", "--device", "cpu", *inputs, folder / "model.onnx"]
-        yield "ONNX Runtime", in_turns(folder.name, args.rounds, lambda: run(*ours), lambda: run(*peer, folder))
+        with tempfile.TemporaryDirectory() as cache:
+            os.environ["VOLUTE_CACHE"] = cache  # the first round tunes, and its memory counts
+            yield "ONNX Runtime", in_turns(folder.name, args.rounds, lambda: run(*ours), lambda: run(*peer, folder))
 
 
 def main():
