@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"slices"
 
+	"github.com/volute-ml/volute/internal/compiler/tuner"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/batch"
 	"github.com/volute-ml/volute/internal/ir/padding"
@@ -158,7 +159,9 @@ func (g *group) stacked(rows int) engine.Source {
 	read, written := rowsIn(numbers)
 	source := g.single
 	source.Graph = ir.Graph{}
-	source.Passing = source.Passing || !g.isTuned(rows)
+	if !g.isTuned(rows) {
+		source.Haste = tuner.Passing
+	}
 
 	sources := map[*ir.Value]*ir.Value{}
 	counter := s.engine.Random()

@@ -55,15 +55,18 @@ func (j *job) start(t *Tuner, r Request) (err error) {
 	if err := j.recall(); err != nil || j.Winner != "" {
 		return err
 	}
-	if r.Passing && !t.config.Deterministic {
+	if r.Haste != Thorough && !t.config.Deterministic {
 		if err := j.borrow(); err != nil || j.Winner != "" {
 			return err
 		}
 	}
-	if t.config.Mode == autotune.On {
-		return nil
+	if t.config.Mode != autotune.On {
+		return j.follow(autotune.Heuristic)
 	}
-	return j.follow(autotune.Heuristic)
+	if r.Haste == Aside {
+		return ErrUnmeasured
+	}
+	return nil
 }
 
 func (j *job) bytes() int {

@@ -54,10 +54,25 @@ type Request struct {
 	BF16 bool   // and whether they may use bfloat16
 	// Rivals are candidates to try after the device's own.
 	Rivals []driver.Candidate
-	// Passing says that the shapes are some of many, and not worth a wait: the choice for
-	// similar ones will do, if there is one.
-	Passing bool
+	Haste  Haste
 }
+
+// Haste says how much a request is worth measuring.
+type Haste uint8
+
+const (
+	// Thorough measures what the cache lacks.
+	Thorough Haste = iota
+	// Passing is for shapes that are some of many, and not worth a wait: the choice for
+	// similar ones will do, if there is one.
+	Passing
+	// Aside is Passing while calls are running, which would disturb a measurement. Where it
+	// needs one, it fails with [ErrUnmeasured].
+	Aside
+)
+
+// ErrUnmeasured is returned for a request that needs measuring and may not be.
+var ErrUnmeasured = errors.New("no kernel has been measured on similar shapes")
 
 // Pick returns a plan for each of a graph's requests, and how it was chosen.
 // The caller closes the plans.

@@ -2,9 +2,11 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 
+	"github.com/volute-ml/volute/internal/compiler/tuner"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -144,7 +146,7 @@ func (e *Engine) choose(r request) choice {
 			return c
 		}
 		// The padded graph may lack memory, or a forced kernel may take no lengths.
-		e.shapes.refuse(t.form)
+		e.shapes.refuse(t.template)
 		r.mode = Exact
 		t = e.shape(r)
 	}
@@ -155,8 +157,11 @@ func (e *Engine) choose(r request) choice {
 
 // compilePadded acquires the program of a padded form, and remembers that. It fails through [ir.Failf].
 func (e *Engine) compilePadded(r request, t traced) *Program {
-	p := must(e.acquire(t.form.Key, t.source))
-	p.prime()
+	p, err := e.acquire(t.form.Key, t.source)
+	for errors.Is(err, tuner.ErrUnmeasured) && t.exact.Haste != tuner.Aside { // another's attempt
+		p, err = e.acquire(t.form.Key, t.source)
+	}
+	must(p, err).prime()
 	e.shapes.forms.Add(r.signature, t.form, t.form)
 	return p
 }

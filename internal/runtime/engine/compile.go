@@ -7,6 +7,7 @@ import (
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/compiler/pass"
+	"github.com/volute-ml/volute/internal/compiler/tuner"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/attention"
 	"github.com/volute-ml/volute/internal/runtime/variables"
@@ -36,8 +37,7 @@ type Source struct {
 	ir.Graph
 	// Results is the number of the model's outputs. A fault may follow them.
 	Results int
-	// Passing says that its shapes are some of many, and not worth tuning for.
-	Passing bool
+	Haste   tuner.Haste
 
 	checks    []pass.InputCheck
 	sticky    bool   // whether faults go to the engine's variable
@@ -100,7 +100,7 @@ func (p *Program) compile(source Source) {
 	g = p.prologue.hoist(e, g.WithRoots(pass.Optimize(g.Roots(), options)), options.Updated)
 
 	var err error
-	if p.executable, err = e.build(g, source.Passing); err != nil {
+	if p.executable, err = e.build(g, source.Haste); err != nil {
 		panic(err)
 	}
 	p.claim = variables.NewClaim(append(p.prologue.sources(), p.variables()...), written)

@@ -4,6 +4,7 @@ import (
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/compiler/lower"
 	"github.com/volute-ml/volute/internal/compiler/pass"
+	"github.com/volute-ml/volute/internal/compiler/tuner"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/decompose"
 )
@@ -36,7 +37,7 @@ func (e *Engine) composed(call driver.Call) (driver.Plan, error) {
 	for _, ref := range x.schedule.Outputs {
 		ref.Buffer.IsInput = true // it lies outside the arena
 	}
-	if err := x.pick(e, e.guesser, false); err != nil {
+	if err := x.pick(e, e.guesser, tuner.Thorough); err != nil {
 		return driver.Plan{}, err
 	}
 	kernel := driver.Subprogram{Bytes: x.sizes.arena, Steps: func(s driver.Step) []driver.Step {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/compiler/pass"
+	"github.com/volute-ml/volute/internal/compiler/tuner"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/runtime/refcache"
 	"github.com/volute-ml/volute/internal/runtime/variables"
@@ -153,7 +154,7 @@ func (p *prologue) compute(e *Engine, values []*derived) error {
 		for _, d := range values {
 			g.Updates = append(g.Updates, ir.Update{Variable: d.mirror.Variable, Value: d.value})
 		}
-		code, err := e.build(g, false)
+		code, err := e.build(g, tuner.Thorough)
 		if err = errors.Join(err, p.discard()); code != nil {
 			p.code, p.computes = code, values
 		}

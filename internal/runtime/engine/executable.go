@@ -28,13 +28,13 @@ type executable struct {
 	read, written []*variables.Mirror
 }
 
-// build compiles g. Passing is as in [tuner.Request].
-func (e *Engine) build(g ir.Graph, passing bool) (*executable, error) {
+// build compiles g.
+func (e *Engine) build(g ir.Graph, haste tuner.Haste) (*executable, error) {
 	x := &executable{mirrors: map[ir.Storage]*variables.Mirror{}}
 	if err := ir.Try(func() { x.schedule = lower.Lower(g.Outputs, g.Updates, e.info) }); err != nil {
 		return nil, err
 	}
-	if err := x.pick(e, e.tuner, passing); err != nil {
+	if err := x.pick(e, e.tuner, haste); err != nil {
 		return nil, err
 	}
 	if err := x.mirror(e, x.schedule.Steps); err != nil {
@@ -44,16 +44,16 @@ func (e *Engine) build(g ir.Graph, passing bool) (*executable, error) {
 }
 
 // pick chooses the kernels, and lays out the memory that they need.
-func (x *executable) pick(e *Engine, t *tuner.Tuner, passing bool) error {
+func (x *executable) pick(e *Engine, t *tuner.Tuner, haste tuner.Haste) error {
 	requests := make([]tuner.Request, len(x.schedule.Tasks))
 	for i, task := range x.schedule.Tasks {
 		requests[i] = tuner.Request{
-			Task:    task.Calls,
-			Site:    task.Site,
-			TF32:    e.config.Precision != device.F32,
-			BF16:    e.config.Precision == device.BF16,
-			Rivals:  e.rivals(task.Calls),
-			Passing: passing,
+			Task:   task.Calls,
+			Site:   task.Site,
+			TF32:   e.config.Precision != device.F32,
+			BF16:   e.config.Precision == device.BF16,
+			Rivals: e.rivals(task.Calls),
+			Haste:  haste,
 		}
 	}
 	var err error

@@ -25,7 +25,6 @@ type Form struct {
 	revisions uint64
 
 	lastCall, streak atomic.Int64
-	template         string // the padded signature
 }
 
 // Check refuses inputs that hold an index out of range.

@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/compiler/tuner"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -46,7 +47,7 @@ func (e *Engine) settleBatch(values []*derived) (err error) {
 	for _, d := range values {
 		g.Outputs = append(g.Outputs, d.value)
 	}
-	code, err := e.build(g, false)
+	code, err := e.build(g, tuner.Thorough)
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"github.com/volute-ml/volute/internal/compiler/tuner"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/padding"
 	"github.com/volute-ml/volute/internal/runtime/refcache"
@@ -55,11 +56,12 @@ type template struct {
 
 	precedent  atomic.Pointer[precedent]
 	surprising atomic.Bool // whether a guess from its precedent has been wrong
+	unmeasured atomic.Bool // whether compiling it needs tuning, for which a caller must wait
 	foreseen   atomic.Bool // whether its signatures have been traced ahead
 }
 
-// refuse has the signatures that are padded like a form compiled for themselves from now on.
-func (s *shapes) refuse(f *Form) { s.templates.Add(f.template, new(template)) }
+// refuse has the signatures that are padded to a template compiled for themselves from now on.
+func (s *shapes) refuse(t *template) { s.templates.Add(t.signature, new(template)) }
 
 // templateFor returns the template that a request is likely to be fitted to, or nil.
 func (s *shapes) templateFor(r request, perOctave int) *template {
@@ -147,7 +149,9 @@ type traced struct {
 	exact  Source
 	varies [][]bool // nil unless the model meets many shapes
 	form   *Form
-	fit    *padding.Fit // nil unless the form is padded
+	// These are nil unless the form is padded.
+	template *template
+	fit      *padding.Fit
 	// batched says that the form makes the checks of indices, as a padded one does.
 	batched bool
 }
@@ -162,13 +166,16 @@ func (e *Engine) shape(r request) traced {
 	if t.varies == nil || e.mustRepeat(t.exact) {
 		return t
 	}
-	t.exact.Passing = r.mode == Adaptive
+	if r.mode == Adaptive {
+		t.exact.Haste = tuner.Passing
+	}
 	template := e.template(r, t)
 	if template == nil || template.Template == nil {
 		return t
 	}
 	if form, fit := template.fit(t); form != nil {
 		t.form = form
+		t.template = template
 		t.fit = fit
 		template.precedent.Store(&precedent{types: r.types, form: form})
 	}
@@ -255,7 +262,6 @@ func (t *template) fit(trace traced) (*Form, *padding.Fit) {
 	digest := fit.Digest()
 	form := trace.newForm(t.signature+string(digest[:]), slices.Concat(t.types, TypesOf(arguments)))
 	form.Padded = true
-	form.template = t.signature
 	form.arguments = arguments
 	return form, fit
 }

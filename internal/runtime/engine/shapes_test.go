@@ -27,12 +27,13 @@ type summing struct {
 	runsAtTrace atomic.Int64
 }
 
-func newSumming(t *testing.T, factor func(length int) float64) *summing {
-	return newSlowSumming(t, factor, 0)
-}
-
-func newSlowSumming(t *testing.T, factor func(length int) float64, buildTime time.Duration) *summing {
-	fake := fakedevice.New(fakedevice.Spec{Name: "reference", Trusted: true, Time: time.Millisecond, BuildTime: buildTime})
+// newSumming takes the device's candidates, if they are not one whose kernels take a millisecond.
+func newSumming(t *testing.T, factor func(length int) float64, specs ...fakedevice.Spec) *summing {
+	if specs == nil {
+		specs = []fakedevice.Spec{{Name: "reference", Trusted: true, Time: time.Millisecond}}
+	}
+	t.Setenv("VOLUTE_CACHE", t.TempDir())
+	fake := fakedevice.New(specs...)
 	fake.Queued = true
 	shared := devices.Share(fake, nil)
 	e, err := New((*device.Device)(shared), Config{})
@@ -99,7 +100,8 @@ func TestLengthsNearANewOneAreTracedAhead(t *testing.T) {
 func TestALargerProgramStandsInWhileOneIsCompiled(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const buildTime = time.Second
-		s := newSlowSumming(t, func(length int) float64 { return float64(length * length) }, buildTime)
+		slow := fakedevice.Spec{Name: "reference", Trusted: true, Time: time.Millisecond, BuildTime: buildTime}
+		s := newSumming(t, func(length int) float64 { return float64(length * length) }, slow)
 		s.check(t, 1, 2, 3, 4, 100)
 		compiled := s.Stats().Compilations
 		start := time.Now()
@@ -135,4 +137,22 @@ func TestChecksOfIndicesStayBoundedOverManyLengths(t *testing.T) {
 	faultOf := func(number int) int64 { return int64(number)<<valueBits + 1<<(valueBits-1) - 5 }
 	require.EqualError(t, f.explain(faultOf(first)), "model.go:7: index -5 is out of range: want 0 to 0")
 	require.EqualError(t, f.explain(faultOf(register(4*maxRanges))), "model.go:7: index -5 is out of range")
+}
+
+func TestNothingIsMeasuredBehindTheCallersBacks(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const long, short = 100_000, 2000 // too far apart to share a choice
+		s := newSumming(t, func(int) float64 { return 1 },
+			fakedevice.Spec{Name: "fast", Trusted: true, Time: time.Millisecond, BuildTime: time.Second},
+			fakedevice.Spec{Name: "loser", Time: time.Second})
+		measurements := func() int { return s.fake.Count(fakedevice.Runs + "/loser") }
+		s.check(t, 1, 2, 3, 4, long)
+		before := measurements()
+		s.check(t, short)
+		time.Sleep(time.Minute)
+		assert.Equal(t, before, measurements())
+		s.check(t, short)
+		assert.Greater(t, measurements(), before)
+		assert.EqualValues(t, 3, s.Stats().PaddedCalls)
+	})
 }

@@ -2,9 +2,11 @@ package engine
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"time"
 
+	"github.com/volute-ml/volute/internal/compiler/tuner"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -17,7 +19,7 @@ const standInTries = 3
 
 // standIn acquires a program that can serve a padded request while its own is missing.
 func (e *Engine) standIn(r request, t traced) (choice, bool) {
-	if !e.info.Queued || r.mode != Adaptive || e.assigns(t.exact) {
+	if !e.info.Queued || r.mode != Adaptive || e.assigns(t.exact) || t.template.unmeasured.Load() {
 		return choice{}, false
 	}
 	if own, found := e.programs.Lookup(t.form.Key); found {
@@ -89,8 +91,12 @@ func (e *Engine) compileAside(r request, t traced) {
 	e.users.Go(func() {
 		defer func() { <-e.shapes.idleCores }()
 		defer e.shapes.compiling.Delete(t.form.Key)
-		if ir.Try(func() { e.programs.Release(e.compilePadded(r, t).key) }) != nil {
-			e.shapes.refuse(t.form)
+		t.exact.Haste = tuner.Aside
+		err := ir.Try(func() { e.programs.Release(e.compilePadded(r, t).key) })
+		if errors.Is(err, tuner.ErrUnmeasured) {
+			t.template.unmeasured.Store(true)
+		} else if err != nil {
+			e.shapes.refuse(t.template)
 		}
 	})
 }
