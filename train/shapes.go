@@ -8,8 +8,7 @@ import (
 	"github.com/volute-ml/volute/graph"
 )
 
-// Warm is [graph.Function.Warm] for the step, given the smallest and the largest batch. On a
-// GPU, tracing a length that is new takes longer than a small model's step.
+// Warm is [graph.Function.Warm] for the step, given the smallest and the largest batch.
 func (t *Trainer) Warm(ctx context.Context, smallest, largest []tensor.Tensor) error {
 	return t.function.Warm(ctx, smallest, largest)
 }
