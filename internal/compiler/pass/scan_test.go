@@ -54,3 +54,9 @@ func TestAScanInChunksMultipliesItsInputOnce(t *testing.T) {
 	}
 	assert.Equal(t, 1, outsideLoops(selective, pass.Options{}, weighsInput))
 }
+
+func TestOnCoresTheGatesShareTheProductsOfTheirGradients(t *testing.T) {
+	isProduct := func(n *ir.Node) bool { return n.Op.Name() == "MatMul" }
+	const forward, byWeights, byInput = 1, 1, 1
+	assert.Equal(t, forward+byWeights+byInput, outsideLoops(known("min-gru"), pass.Options{OnCores: true}, isProduct))
+}

@@ -57,7 +57,7 @@ type regrouping struct {
 }
 
 // regroup returns the scan with its products regrouped.
-func regroup(op ir.Scan, simplify Simplifier) ir.Scan {
+func regroup(op ir.Scan, how Trimming) ir.Scan {
 	rules := []func(regrouping) rewriter{
 		regrouping.splitInputs,
 		regrouping.splitOutputs,
@@ -67,9 +67,12 @@ func regroup(op ir.Scan, simplify Simplifier) ir.Scan {
 		regrouping.spellThinProducts,
 		regrouping.keepAxesApart,
 	}
+	if how.OnCores {
+		rules = append(rules, regrouping.joinGradients, regrouping.joinSums)
+	}
 	for _, rule := range rules {
 		r := regrouping{surveyOf(op), op.Chunked}
-		op.Body = &ir.Body{In: op.Body.In, Out: simplify(ir.Rewrite(op.Body.Out, rule(r)))}
+		op.Body = &ir.Body{In: op.Body.In, Out: how.Simplify(ir.Rewrite(op.Body.Out, rule(r)))}
 	}
 	return op
 }
@@ -170,11 +173,11 @@ func (r regrouping) dropChannels() rewriter {
 	}
 }
 
-// joinSums turns a·U + b·V into [a b]·[U; V].
+// joinSums turns a·U + b·V into [a b]·[U; V]. If no state needs the sum, [a b] must be there anyway.
 func (r regrouping) joinSums() rewriter {
 	return func(n *ir.Node, in []*ir.Value) []*ir.Value {
 		sum := n.Out[0]
-		if !isSum(sum) || !r.feeds[sum] || r.isPartialSum(sum) {
+		if !isSum(sum) || r.isPartialSum(sum) {
 			return nil
 		}
 		var products []weighing
@@ -194,7 +197,7 @@ func (r regrouping) joinSums() rewriter {
 			}
 		}
 		collect(n.In, in)
-		if len(products) < 2 {
+		if len(products) < 2 || !r.feeds[sum] && !r.inJoinedOrder(products) {
 			return nil
 		}
 		total := summed(products)

@@ -29,7 +29,7 @@ type Trimming struct {
 func Trim(op ir.Scan, in []*ir.Value, how Trimming) []*ir.Value {
 	op, in = absorbSlices(op, in)
 	op.Body = &ir.Body{In: op.Body.In, Out: how.Simplify(op.Body.Out)}
-	op = regroup(op, how.Simplify)
+	op = regroup(op, how)
 	t := &trimmer{
 		Scan:   op,
 		in:     in,
