@@ -10,8 +10,7 @@ import (
 	"github.com/volute-ml/volute/ops/conv"
 )
 
-// further are published cells that were first timed when the compiler was done, to see how it
-// does on what it was not made for. Their peers are in torch_further.py.
+// further are more published cells, at odd sizes. Their peers are in torch_further.py.
 var further = []Workload{
 	labeller{layer: peepholeLSTM, steps: 150, batch: 40, input: 40, hidden: 200}.named("peephole-lstm"),
 	labeller{layer: twice(indRNN), steps: 784, batch: 128, input: 8, hidden: 128}.named("indrnn"),
