@@ -15,6 +15,7 @@ import (
 // if that is the last use of the tensor.
 func keeping(elements []byte) *tensor.Dense {
 	if cap(elements) > smallBytes {
+		keepPace(len(elements))
 		t := new(tensor.Dense)
 		runtime.AddCleanup(t, release, elements)
 		return t
@@ -76,9 +77,33 @@ func release(elements []byte) {
 // collect runs a cycle if what has been released is much of the heap.
 func collect() {
 	defer collecting.Store(false)
+	if released.Load() > liveBytes()/2 {
+		released.Store(0)
+		runtime.GC()
+	}
+}
+
+func liveBytes() int64 {
 	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
 	metrics.Read(live)
-	if uint64(released.Load()) > live[0].Value.Uint64()/2 {
+	return int64(live[0].Value.Uint64())
+}
+
+// A cycle beside a caller that makes gigabytes a second lets a small heap grow severalfold
+// before it ends. On such a heap a cycle is brief, so that caller runs it.
+const (
+	smallHeap = 32 << 20
+	paceBytes = 8 << 20
+)
+
+var unpaced atomic.Int64 // bytes kept since keepPace last looked at the heap
+
+func keepPace(size int) {
+	if unpaced.Add(int64(size)) < paceBytes {
+		return
+	}
+	unpaced.Store(0)
+	if live := liveBytes(); live < smallHeap && released.Load() > live/2 {
 		released.Store(0)
 		runtime.GC()
 	}
