@@ -21,7 +21,8 @@ type key string
 func (t *Tuner) keys(r Request) (exact, bucket key) {
 	c := t.config
 	hash := func(kind string, task driver.Task) key {
-		text := fmt.Appendf(nil, "%d %s %q %d %d %q %q", format, kind, t.info.Fingerprint, forbidden(c, r), c.WorkspaceLimit, c.Deny, c.Force)
+		text := fmt.Appendf(nil, "%d %s %q", format, kind, t.info.Fingerprint)
+		text = fmt.Appendf(text, " %d %d %q %q", forbidden(c, r), c.WorkspaceLimit, c.Deny, c.Force)
 		for _, call := range task {
 			text = fmt.Appendf(text, " %#v %v %v %v", call.Op, call.In, call.Stable, call.Loop)
 		}

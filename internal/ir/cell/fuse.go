@@ -113,7 +113,8 @@ func rowProduct(op ir.MatMul, a, b *ir.Value, aIsWeights, bIsWeights bool) (*ir.
 	}
 	sum := spelled(op, a, b, ir.Shape{blocks})
 	if blocks*rows*columns*depth > maxRowWork {
-		return sum, fmt.Errorf("each row multiplies %d×%d by %d×%d, which is better done by a product's own kernel", rows, depth, depth, columns)
+		return sum, fmt.Errorf("each row multiplies %d×%d by %d×%d, which is better done by a product's own kernel",
+			rows, depth, depth, columns)
 	}
 	return sum, nil
 }
