@@ -4,11 +4,14 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
+	"github.com/volute-ml/volute/internal/testing/fakedevice"
 	"github.com/volute-ml/volute/internal/testing/modeltest"
 	"github.com/volute-ml/volute/internal/testing/testdevice"
 	"github.com/volute-ml/volute/ops"
@@ -56,21 +59,26 @@ var moves = []func(x *gorgonia.Node, axis int) *gorgonia.Node{
 	func(x *gorgonia.Node, _ int) *gorgonia.Node { return poisoned(ops.Shift(ops.Square(x), 1)) },
 }
 
+func randomModel(seed uint64) func(x *gorgonia.Node) *gorgonia.Node {
+	const length = 5
+	return func(x *gorgonia.Node) *gorgonia.Node {
+		random := rand.New(rand.NewPCG(seed, 0))
+		x = poisoned(x)
+		for range length {
+			x = moves[random.IntN(len(moves))](x, random.IntN(3))
+		}
+		return x
+	}
+}
+
 func TestRandomModelsGiveTheExactResultsWhenPadded(t *testing.T) {
-	const models, length = 80, 5
+	const models = 80
 	shapes := [][2]int{{5, 2}, {6, 2}, {7, 3}, {8, 3}, {17, 9}, {19, 10}, {20, 9}, {18, 1}, {19, 9}, {18, 9}, {17, 10}, {20, 10}}
 	cpu := testdevice.Open(t, "cpu")
 	var padded int64
 	for seed := range uint64(models) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			model := withGradients(func(x *gorgonia.Node) *gorgonia.Node {
-				random := rand.New(rand.NewPCG(seed, 0))
-				x = poisoned(x)
-				for range length {
-					x = moves[random.IntN(len(moves))](x, random.IntN(3))
-				}
-				return x
-			})
+			model := withGradients(randomModel(seed))
 			f := modeltest.Compile(t, cpu, model, untuned)
 			exact := modeltest.Compile(t, cpu, model, neverPadded)
 			for _, s := range shapes {
@@ -81,4 +89,34 @@ func TestRandomModelsGiveTheExactResultsWhenPadded(t *testing.T) {
 		})
 	}
 	assert.Greater(t, padded, int64(6*models), "of eight calls each")
+}
+
+func TestRandomModelsGiveTheExactResultsOnMuchLargerPrograms(t *testing.T) {
+	const models = 20
+	first := [][2]int{{5, 2}, {6, 2}, {7, 3}, {8, 3}, {15, 5}}
+	smaller := [][2]int{{3, 2}, {5, 1}, {2, 3}, {7, 4}, {2, 5}}
+	slow := fakedevice.Spec{Name: "reference", Trusted: true, Time: time.Millisecond, BuildTime: time.Hour}
+	prompt := 0
+	for seed := range uint64(models) {
+		synctest.Test(t, func(t *testing.T) {
+			model := withGradients(randomModel(seed))
+			f := modeltest.Compile(t, queuedDevice(t, slow), model, untuned)
+			exact := modeltest.Compile(t, queuedDevice(t), model, neverPadded)
+			for _, s := range first {
+				modeltest.Call(t, f, sequence(s[0], s[1]))
+				modeltest.Call(t, exact, sequence(s[0], s[1])) // to keep their random numbers in step
+			}
+			for _, s := range smaller {
+				x := sequence(s[0], s[1])
+				start := time.Now()
+				got := modeltest.Call(t, f, x)
+				if time.Since(start) < slow.BuildTime {
+					prompt++
+				}
+				time.Sleep(100 * slow.BuildTime) // the clock would stand still while one compilation waits for another
+				modeltest.Agree(t, got, modeltest.Call(t, exact, x), 1e-3, fmt.Sprint("model ", seed, " on ", x))
+			}
+		})
+	}
+	assert.Greater(t, prompt, 2*models, "of five calls each")
 }

@@ -4,6 +4,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"testing"
 
@@ -79,6 +80,32 @@ func TestStagesTracedAheadGiveTheExactResults(t *testing.T) {
 		modeltest.Agree(t, resultsOf(t, model, session, inputs), resultsOf(t, model, exact, inputs), 1e-5, "the outputs")
 	}
 	assert.EqualValues(t, 56, session.Stats().PaddedCalls)
+}
+
+func TestTracesShareWeightsAtOnceAndAtAnyRank(t *testing.T) {
+	const channels, callers = 2, 6
+	vector := func(values ...float32) tensor.Tensor { return tensor.New(tensor.WithBacking(values)) }
+	// It is 3·(x - 1)/2 + 5 on the first channel, and 4·(x - 2)/4 + 9 on the second.
+	model := parse(t, graphOf("x", "y",
+		constant("scale", vector(3, 4)), constant("bias", vector(5, 9)),
+		constant("mean", vector(1, 2)), constant("deviation", vector(2, 4)),
+		node("variance = Mul deviation,deviation"), node("y = BatchNormalization x,scale,bias,mean,variance")))
+	session := sessionOn(t, testdevice.Open(t, "cpu"), model, notTuned)
+	var group sync.WaitGroup
+	for caller := range callers {
+		group.Go(func() {
+			for length := 2 + caller; length < 60; length += callers {
+				shape := [][]int{{1, channels, length}, {1, channels, 1, length}}[caller%2]
+				outputs, err := session.Run(t.Context(), onnx.Tensors{"x": tensor.Ones(tensor.Float32, shape...)})
+				if assert.NoError(t, err) {
+					want := slices.Concat(slices.Repeat([]float32{5}, length), slices.Repeat([]float32{8}, length))
+					assert.InDeltaSlice(t, want, outputs["y"].Data(), 1e-4)
+				}
+			}
+		})
+	}
+	group.Wait()
+	assert.Positive(t, session.Stats().PaddedCalls)
 }
 
 func TestAWarmSessionCompilesNothing(t *testing.T) {

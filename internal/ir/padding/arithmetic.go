@@ -124,7 +124,8 @@ func (w *walker) ctc(n pair, in []tensor) []tensor {
 	}
 	logProbs := in[ir.CTCLogProbs]
 	n.require(!logProbs.axes[2].varies())
-	out := w.apply(n, logProbs.Value, w.masked(in[ir.CTCTargets], 0), w.masked(in[ir.CTCInputLengths], 0), w.masked(in[ir.CTCTargetLengths], 0))
+	rows := func(operand int) *ir.Value { return w.masked(in[operand], 0) }
+	out := w.apply(n, logProbs.Value, rows(ir.CTCTargets), rows(ir.CTCInputLengths), rows(ir.CTCTargetLengths))
 	out[0].axes[0] = logProbs.axes[1]
 	if len(out) > 1 {
 		out[1].axes = logProbs.axes

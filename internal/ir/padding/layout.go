@@ -27,6 +27,11 @@ func newFactor(size extent, room int, varies bool) factor {
 	return factor{size: size, room: room, varies: varies && room > 0 || !size.is(room)}
 }
 
+// goesInto reports whether f can be the inner factor of an axis with these extents.
+func (f factor) goesInto(size extent, room int) bool {
+	return room%f.room == 0 && size.isMultiple(f.size) && !size.over(f.size).exceeds(fixed(room/f.room))
+}
+
 // prefix returns the layout in which the real elements come first.
 func prefix(size extent, room int, varies bool) layout {
 	if room == 1 && size.is(1) {
@@ -103,7 +108,7 @@ func (l layout) split(size []extent, room ir.Shape) ([]layout, bool) {
 			inner := &rest[len(rest)-1]
 			taken := *inner
 			switch {
-			case wantRoom%inner.room == 0 && wantSize.isMultiple(inner.size) && !wantSize.over(inner.size).exceeds(fixed(wantRoom/inner.room)):
+			case inner.goesInto(wantSize, wantRoom):
 				rest = rest[:len(rest)-1]
 			case inner.room%wantRoom == 0 && wantSize.is(wantRoom) && inner.size.isMultiple(wantSize):
 				taken = factor{size: wantSize, room: wantRoom}
