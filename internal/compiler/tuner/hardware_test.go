@@ -55,7 +55,9 @@ func checkTuning(t *testing.T, d *device.Device, requests []Request) {
 	config := autotune.Config{CacheDir: t.TempDir()}
 	var reports [2]autotune.Report
 	for i := range reports {
-		plans, choices, err := New(opened, config).Pick(requests)
+		tuner := New(opened, config)
+		tuner.usage = nil // or other tests would make the machine too busy for choices to be kept
+		plans, choices, err := tuner.Pick(requests)
 		require.NoError(t, err)
 		for _, p := range plans {
 			p.Close()
