@@ -37,6 +37,15 @@ linters:
 formatters:
   enable:
     - gofmt
+    - golines
+  settings:
+    golines:
+      max-len: 140
+      tab-len: 1
+      reformat-tags: false
+      chain-split-dots: false
+  exclusions:
+    generated: strict
 issues:
   max-issues-per-linter: 0
   max-same-issues: 0

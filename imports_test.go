@@ -25,7 +25,16 @@ var levels = [][]string{
 	{"internal/testing/reference", "internal/testing/cells"},
 
 	// Programs
-	{"cmd/volute", "examples/cnn", "examples/finetune", "examples/seq2seq", "examples/speech", "examples/lstm", "examples/service", "examples/stream"},
+	{
+		"cmd/volute",
+		"examples/cnn",
+		"examples/finetune",
+		"examples/seq2seq",
+		"examples/speech",
+		"examples/lstm",
+		"examples/service",
+		"examples/stream",
+	},
 	{"bench"},
 
 	// Training and models
@@ -106,8 +115,18 @@ var strangers = []struct{ from, to, except []string }{
 		except: []string{"internal/files/printable"},
 	},
 	{ // Behind the front ends there is only the IR.
-		from: []string{"internal/runtime", "internal/compiler", "internal/dist", "autotune", "device/cpu", "device/cuda", "device/opencl", "device/internal", "device/driver"},
-		to:   []string{"internal/gorgonia"},
+		from: []string{
+			"internal/runtime",
+			"internal/compiler",
+			"internal/dist",
+			"autotune",
+			"device/cpu",
+			"device/cuda",
+			"device/opencl",
+			"device/internal",
+			"device/driver",
+		},
+		to: []string{"internal/gorgonia"},
 	},
 	{ // Only package device knows which devices there are.
 		from: []string{"internal/runtime", "internal/compiler", "autotune", "graph", "ops", "nn", "train", "onnx"},

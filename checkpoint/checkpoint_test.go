@@ -147,7 +147,11 @@ func TestAFailedSaveLeavesTheOldFile(t *testing.T) {
 	twin := func() *graph.Parameter { return graph.NewParameter("w", array(ir.Float32, nil, 1)) }
 	require.ErrorContains(t, checkpoint.Save(path, []*graph.Parameter{twin(), twin()}), `two parameters are named "w"`)
 	require.ErrorContains(t, checkpoint.Save(path, []*graph.Parameter{nil}), "nil")
-	require.ErrorContains(t, (&checkpoint.File{Tensors: map[string]*tensor.Dense{"__metadata__": small.Tensors["a"]}}).Write(path), "cannot hold that name")
+	require.ErrorContains(
+		t,
+		(&checkpoint.File{Tensors: map[string]*tensor.Dense{"__metadata__": small.Tensors["a"]}}).Write(path),
+		"cannot hold that name",
+	)
 	require.ErrorIs(t, small.Write(filepath.Join(dir, "no", "folder")), os.ErrNotExist)
 
 	content, err := os.ReadFile(path)
@@ -159,7 +163,10 @@ func TestAFailedSaveLeavesTheOldFile(t *testing.T) {
 }
 
 func TestTheTableQuotesWhatATerminalWouldActOn(t *testing.T) {
-	f := &checkpoint.File{Tensors: map[string]*tensor.Dense{"\x1b[2J": array(ir.Float32, []int{1}, 1)}, Metadata: map[string]string{"a\n": "\a"}}
+	f := &checkpoint.File{
+		Tensors:  map[string]*tensor.Dense{"\x1b[2J": array(ir.Float32, []int{1}, 1)},
+		Metadata: map[string]string{"a\n": "\a"},
+	}
 	assert.Contains(t, f.String(), `"\x1b[2J"`)
 	assert.False(t, strings.ContainsAny(f.String(), "\x1b\a"))
 }

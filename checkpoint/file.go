@@ -143,7 +143,8 @@ func (c contents) verify() error {
 		return fmt.Errorf("its format has version %d, and this Volute reads up to %d", n, Version)
 	}
 	if (versioned || summed) && sum != c.checksum() {
-		return fmt.Errorf("the file is corrupt: it does not match its checksum (a tool that edits it must drop the metadata %s and %s)", versionKey, checksumKey)
+		return fmt.Errorf("the file is corrupt: it does not match its checksum (a tool that edits it must drop the metadata %s and %s)",
+			versionKey, checksumKey)
 	}
 	return nil
 }

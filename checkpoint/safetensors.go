@@ -85,7 +85,8 @@ func decode(r io.Reader, size int64) (contents, error) {
 		case err != nil:
 			return contents{}, fmt.Errorf("tensor %q: %w", e.name, err)
 		case e.Offsets != [2]int{offset, offset + t.Bytes()}:
-			return contents{}, fmt.Errorf("the header is corrupt: tensor %q, a %v, is said to take bytes %d to %d", e.name, t, e.Offsets[0], e.Offsets[1])
+			return contents{}, fmt.Errorf("the header is corrupt: tensor %q, a %v, is said to take bytes %d to %d",
+				e.name, t, e.Offsets[0], e.Offsets[1])
 		case e.Offsets[1] > available:
 			return contents{}, fmt.Errorf("the file is truncated: it ends within tensor %q", e.name)
 		}

@@ -52,7 +52,15 @@ func indices(t *testing.T, batches data.Batches) (all [][]int) {
 
 func TestALoaderServesEachExampleOnceAnEpochFromAnywhere(t *testing.T) {
 	for options := range 16 {
-		l := data.Loader{Examples: 23, BatchSize: 5, Collate: indexBatch, Epochs: 3, Shuffle: options&1 != 0, DropLast: options&2 != 0, Prefetch: options & 4}
+		l := data.Loader{
+			Examples:  23,
+			BatchSize: 5,
+			Collate:   indexBatch,
+			Epochs:    3,
+			Shuffle:   options&1 != 0,
+			DropLast:  options&2 != 0,
+			Prefetch:  options & 4,
+		}
 		if options&8 != 0 {
 			l.Length = func(i int) int { return i % 4 }
 		}

@@ -57,7 +57,12 @@ func (s Search) Greedy(step Step, states, source []*gorgonia.Node) Result {
 }
 
 // results checks a search, and returns what it builds or so many results that carry the mistake.
-func (s Search) results(name string, count int, states, source []*gorgonia.Node, build func(g *gorgonia.ExprGraph, batch int) []Result) []Result {
+func (s Search) results(
+	name string,
+	count int,
+	states, source []*gorgonia.Node,
+	build func(g *gorgonia.ExprGraph, batch int) []Result,
+) []Result {
 	operands := slices.Concat(states, source)
 	var results []Result
 	failed := nodes.Compose(name, 1, operands, func() []*gorgonia.Node {
@@ -87,7 +92,11 @@ func rowsOf(operands []*gorgonia.Node) int {
 }
 
 // logProbs runs a step, and returns its logits normalized.
-func (s Search) logProbs(step Step, tokens *gorgonia.Node, states, source []*gorgonia.Node) (logProbs *gorgonia.Node, next []*gorgonia.Node) {
+func (s Search) logProbs(
+	step Step,
+	tokens *gorgonia.Node,
+	states, source []*gorgonia.Node,
+) (logProbs *gorgonia.Node, next []*gorgonia.Node) {
 	logits, next := step(tokens, states, source)
 	t, rows := nodes.TypeOf(logits), nodes.TypeOf(tokens).Shape[0]
 	switch {

@@ -34,7 +34,11 @@ const (
 )
 
 // inputs are a toy decoder's table, its first state and its source.
-var inputs = []modeltest.Input{modeltest.Floats(tokens, tokens).Within(-2, 2), modeltest.Floats(rows, tokens), modeltest.Floats(rows, tokens)}
+var inputs = []modeltest.Input{
+	modeltest.Floats(tokens, tokens).Within(-2, 2),
+	modeltest.Floats(rows, tokens),
+	modeltest.Floats(rows, tokens),
+}
 
 // toy is a decoder whose logits depend on all earlier tokens.
 func toy(table node) decode.Step {

@@ -41,7 +41,10 @@ func newStockCNN(t testing.TB, batch, width int) *stockCNN {
 	}
 	c := &stockCNN{g: G.NewGraph(), solver: G.NewMomentum(G.WithLearnRate(0.005))}
 	weight := func(fanIn int, shape ...int) *G.Node {
-		c.weights = append(c.weights, G.NodeFromAny(c.g, random(1/math.Sqrt(float64(fanIn)), shape...), G.WithName(fmt.Sprint("w", len(c.weights)))))
+		c.weights = append(
+			c.weights,
+			G.NodeFromAny(c.g, random(1/math.Sqrt(float64(fanIn)), shape...), G.WithName(fmt.Sprint("w", len(c.weights)))),
+		)
 		return c.weights[len(c.weights)-1]
 	}
 	c.x = G.NewTensor(c.g, tensor.Float32, 4, G.WithShape(batch, 1, 28, 28), G.WithName("x"))

@@ -127,7 +127,14 @@ func TestMachineServesEverySolver(t *testing.T) {
 	cpu := testdevice.Open(t, "cpu")
 	rate := G.WithLearnRate(0.1)
 	solvers := func() []G.Solver {
-		return []G.Solver{G.NewVanillaSolver(rate), G.NewMomentum(rate), G.NewAdamSolver(rate), G.NewAdamW(rate), G.NewRMSPropSolver(rate), G.NewAdaGradSolver()}
+		return []G.Solver{
+			G.NewVanillaSolver(rate),
+			G.NewMomentum(rate),
+			G.NewAdamSolver(rate),
+			G.NewAdamW(rate),
+			G.NewRMSPropSolver(rate),
+			G.NewAdaGradSolver(),
+		}
 	}
 	for i, solver := range solvers() {
 		// The two weights share one gradient node, which solvers overwrite.
@@ -152,7 +159,15 @@ func TestMachineFollowsModesAndRunningStatistics(t *testing.T) {
 	testdevice.Each(t, func(t *testing.T, d *device.Device) {
 		g := G.NewGraph()
 		x := holding(g, "x", tensor.New(tensor.WithShape(2, 2), tensor.WithBacking([]float64{1, 10, 3, 14})))
-		scale, bias := holding(g, "scale", tensor.Ones(tensor.Float64, 1, 2)), holding(g, "bias", tensor.New(tensor.Of(tensor.Float64), tensor.WithShape(1, 2)))
+		scale, bias := holding(
+			g,
+			"scale",
+			tensor.Ones(tensor.Float64, 1, 2),
+		), holding(
+			g,
+			"bias",
+			tensor.New(tensor.Of(tensor.Float64), tensor.WithShape(1, 2)),
+		)
 		y, _, _, norm, err := G.BatchNorm(x, scale, bias, 0.5, 0)
 		require.NoError(t, err)
 		dropped := G.Must(G.Dropout(x, 1))

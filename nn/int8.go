@@ -26,7 +26,13 @@ import (
 //
 // The model's assignments take effect as in any run. Nothing else may use the
 // stacks meanwhile. On an error they are left as they were.
-func Calibrate[M graph.Model](ctx context.Context, dev *device.Device, model M, batches iter.Seq2[[]tensor.Tensor, error], stacks ...*RNN) (err error) {
+func Calibrate[M graph.Model](
+	ctx context.Context,
+	dev *device.Device,
+	model M,
+	batches iter.Seq2[[]tensor.Tensor, error],
+	stacks ...*RNN,
+) (err error) {
 	if len(stacks) == 0 || slices.Contains(stacks, nil) {
 		return errors.New("there is no stack to calibrate")
 	}

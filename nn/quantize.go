@@ -59,7 +59,13 @@ const errorBatches = 4
 //
 // The weights stay float32, and gain a calibration that checkpoints keep. Compiled
 // functions and exports that never enter training mode use it. On an error nothing changes.
-func Quantize[M graph.Model](ctx context.Context, dev *device.Device, model M, batches iter.Seq2[[]tensor.Tensor, error], config QuantizeConfig) (report []QuantizedLayer, err error) {
+func Quantize[M graph.Model](
+	ctx context.Context,
+	dev *device.Device,
+	model M,
+	batches iter.Seq2[[]tensor.Tensor, error],
+	config QuantizeConfig,
+) (report []QuantizedLayer, err error) {
 	if model == nil || batches == nil {
 		return nil, errors.New("the model or the batches are nil")
 	}

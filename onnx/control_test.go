@@ -150,9 +150,21 @@ func TestLoopsAndBranchesOnDataNeedNoHost(t *testing.T) {
 	roundTrip(t, parse(t, collatz(), onnx.Until("last")), onnx.Tensors{"n": scalar(ir.Int64, 27)}, onnx.Tensors{"last": scalar(ir.Int64, 1)})
 
 	// The count of a loop that ends on its data is an output.
-	body := graphOf("i go v k", "more half later", node("half = Mul v,factor"), node("later = Add k,three"), node("more = Greater half,factor"))
-	halving := graphOf("x", "y steps", constant("factor", floats(0.5)), constant("three", scalar(ir.Int64, 3)), constant("most", scalar(ir.Int64, 12)),
-		node("y,steps = Loop most,,x,three", graphAttr("body", body)))
+	body := graphOf(
+		"i go v k",
+		"more half later",
+		node("half = Mul v,factor"),
+		node("later = Add k,three"),
+		node("more = Greater half,factor"),
+	)
+	halving := graphOf(
+		"x",
+		"y steps",
+		constant("factor", floats(0.5)),
+		constant("three", scalar(ir.Int64, 3)),
+		constant("most", scalar(ir.Int64, 12)),
+		node("y,steps = Loop most,,x,three", graphAttr("body", body)),
+	)
 	roundTrip(t, parse(t, halving), onnx.Tensors{"x": floats(8)}, onnx.Tensors{"y": floats(0.5), "steps": scalar(ir.Int64, 15)})
 	roundTrip(t, parse(t, halving), onnx.Tensors{"x": floats(1 << 20)}, onnx.Tensors{"y": floats(256), "steps": scalar(ir.Int64, 39)})
 
@@ -242,7 +254,13 @@ func TestScanFollowsAxesAndDirections(t *testing.T) {
 }
 
 func TestSequencesPassThroughALoop(t *testing.T) {
-	body := graphOf("i go done", "go longer", node("item = SequenceAt parts,i"), node("negated = Neg item"), node("longer = SequenceInsert done,negated,zero"))
+	body := graphOf(
+		"i go done",
+		"go longer",
+		node("item = SequenceAt parts,i"),
+		node("negated = Neg item"),
+		node("longer = SequenceInsert done,negated,zero"),
+	)
 	g := graphOf("x count", "y", constant("zero", scalar(ir.Int64, 0)), node("parts = SplitToSequence x"), node("empty = SequenceEmpty"),
 		node("all = Loop count,,empty", graphAttr("body", body)), node("y = ConcatFromSequence all", intAttr("axis", 0)))
 	expect(t, openOnCPU(t, g), onnx.Tensors{"x": floats(1, 2, 3, 4), "count": scalar(ir.Int64, 3)}, onnx.Tensors{"y": floats(-3, -2, -1)})
@@ -251,8 +269,15 @@ func TestSequencesPassThroughALoop(t *testing.T) {
 func TestALoopThatSlicesAndAppendsIsCompiledOnce(t *testing.T) {
 	body := graphOf("i go done", "go longer", node("start = Mul i,two"), node("end = Add start,two"),
 		node("pair = Slice x,start,end"), node("sum = MatMul pair,ones"), node("longer = SequenceInsert done,sum"))
-	g := graphOf("x count", "y", constant("two", ints(2)), constant("ones", tensorOf(ir.Float32, []int{2, 1}, 1, 1)), node("empty = SequenceEmpty"),
-		node("all = Loop count,,empty", graphAttr("body", body)), node("y = ConcatFromSequence all", intAttr("axis", 0)))
+	g := graphOf(
+		"x count",
+		"y",
+		constant("two", ints(2)),
+		constant("ones", tensorOf(ir.Float32, []int{2, 1}, 1, 1)),
+		node("empty = SequenceEmpty"),
+		node("all = Loop count,,empty", graphAttr("body", body)),
+		node("y = ConcatFromSequence all", intAttr("axis", 0)),
+	)
 	const count = 300
 	x, want := make([]float64, 2*count), make([]float64, count)
 	for i := range x {
@@ -347,7 +372,12 @@ func TestAPinnedInputIsNotRemembered(t *testing.T) {
 }
 
 func TestAStreamKeepsItsOwnState(t *testing.T) {
-	stream, err := openOnCPU(t, graphOf("x sum", "next", node("next = Add x,sum"))).NewStream(onnx.State{Input: "sum", Output: "next", Initial: floats(0, 10)})
+	stream, err := openOnCPU(
+		t,
+		graphOf("x sum", "next", node("next = Add x,sum")),
+	).NewStream(
+		onnx.State{Input: "sum", Output: "next", Initial: floats(0, 10)},
+	)
 	require.NoError(t, err)
 	for range 2 {
 		for step := range 3 {

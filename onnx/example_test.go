@@ -98,7 +98,10 @@ func ExampleExport() {
 
 func ExampleModule() {
 	layer := nn.NewModule(1).Linear("fc", 2, 4)
-	data, err := onnx.Export(layer.Forward, onnx.ExportConfig{Inputs: []onnx.Value{{Name: "x", Dtype: tensor.Float32, Shape: []int{onnx.Dynamic, 2}}}})
+	data, err := onnx.Export(
+		layer.Forward,
+		onnx.ExportConfig{Inputs: []onnx.Value{{Name: "x", Dtype: tensor.Float32, Shape: []int{onnx.Dynamic, 2}}}},
+	)
 	check(err)
 	model, err := onnx.Parse(data)
 	check(err)

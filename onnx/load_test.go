@@ -96,10 +96,14 @@ func badFiles() map[string][]byte {
 		"load the model from its folder":        fileOf(adding(external(2, "location", "w.bin")), 21),
 		"the sparse tensors are past the limit": fileOf(sparse, 21),
 
-		"nesting is past the limit":              fileOf(nested(40), 21),
-		"messages and names":                     bytes.Repeat([]byte{0x42, 0}, format.MaxEntries+1),
-		"past the limit of 200000 nodes":         fileOf(graphOf("x", "y", node("y = f40 x")), 21, doubling(40)...),
-		"or a function calls itself":             fileOf(graphOf("x", "y", node("y = f x")), 21, &pb.Function{Name: "f", Inputs: []string{"x"}, Outputs: []string{"y"}, Nodes: []*pb.Node{node("y = f x")}}),
+		"nesting is past the limit":      fileOf(nested(40), 21),
+		"messages and names":             bytes.Repeat([]byte{0x42, 0}, format.MaxEntries+1),
+		"past the limit of 200000 nodes": fileOf(graphOf("x", "y", node("y = f40 x")), 21, doubling(40)...),
+		"or a function calls itself": fileOf(
+			graphOf("x", "y", node("y = f x")),
+			21,
+			&pb.Function{Name: "f", Inputs: []string{"x"}, Outputs: []string{"y"}, Nodes: []*pb.Node{node("y = f x")}},
+		),
 		"then_branch has 0 inputs and 2 outputs": one(21, node("y = If x", graphAttr("then_branch", graphOf("", "x x")))),
 	}
 }
@@ -158,9 +162,16 @@ func TestTensorsAreReadFromEveryField(t *testing.T) {
 		expect(t, openOnCPU(t, g), nil, onnx.Tensors{"w": c.want})
 	}
 	g := graphOf("", "w")
-	g.SparseInitializers = []*pb.SparseTensor{{
-		Dims: []int64{2, 2}, Values: format.Tensor("w", array(t, floats(5, 7))), Indices: format.Tensor("", array(t, tensorOf(ir.Int64, []int{2, 2}, 0, 1, 1, 0))),
-	}}
+	g.SparseInitializers = []*pb.SparseTensor{
+		{
+			Dims: []int64{
+				2,
+				2,
+			},
+			Values:  format.Tensor("w", array(t, floats(5, 7))),
+			Indices: format.Tensor("", array(t, tensorOf(ir.Int64, []int{2, 2}, 0, 1, 1, 0))),
+		},
+	}
 	expect(t, openOnCPU(t, g), nil, onnx.Tensors{"w": tensorOf(ir.Float32, []int{2, 2}, 0, 5, 7, 0)})
 }
 

@@ -31,7 +31,14 @@ func valueOf(t *testing.T, p *graph.Parameter) ir.Array {
 }
 
 // losses trains for some steps on one batch.
-func losses[M graph.Model](t *testing.T, dev *device.Device, parameters []*graph.Parameter, loss M, steps int, batch ...tensor.Tensor) []float64 {
+func losses[M graph.Model](
+	t *testing.T,
+	dev *device.Device,
+	parameters []*graph.Parameter,
+	loss M,
+	steps int,
+	batch ...tensor.Tensor,
+) []float64 {
 	t.Helper()
 	trainer, err := train.New(dev, parameters, loss, train.Config{Config: untuned, Optimizer: train.SGD{Rate: 0.5}})
 	require.NoError(t, err)
@@ -118,7 +125,10 @@ func TestACutModelTrainsUnderANewHead(t *testing.T) {
 	}
 	assert.ElementsMatch(t, []string{"norm.scale", "norm.shift", "gru.R"}, changed)
 
-	data, err := onnx.Export(predict, onnx.ExportConfig{Inputs: []onnx.Value{input("x", tensor.Float32, "batch", 2, "time")}, Outputs: []string{"y"}})
+	data, err := onnx.Export(
+		predict,
+		onnx.ExportConfig{Inputs: []onnx.Value{input("x", tensor.Float32, "batch", 2, "time")}, Outputs: []string{"y"}},
+	)
 	require.NoError(t, err)
 	tuned, err := onnx.Parse(data)
 	require.NoError(t, err)

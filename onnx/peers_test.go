@@ -18,7 +18,10 @@ var (
 // python runs a script in testdata.
 func python(t *testing.T, script string, args ...string) {
 	t.Helper()
-	command := exec.CommandContext(t.Context(), fromEnv(t, "VOLUTE_PYTHON"), append([]string{"-B", filepath.Join("testdata", script)}, args...)...)
+	command := exec.CommandContext(
+		t.Context(),
+		fromEnv(t, "VOLUTE_PYTHON"),
+		append([]string{"-B", filepath.Join("testdata", script)}, args...)...)
 	output, err := command.CombinedOutput()
 	require.NoError(t, err, "%s", output)
 }

@@ -142,7 +142,13 @@ func TestImportedLoopsAreFused(t *testing.T) {
 	const fused = "FusedScan[20 steps, 3 rows, 1 product"
 	r := rand.New(rand.NewPCG(1, 2))
 	inputs := onnx.Tensors{"x": random(r, 20, 3, 4), "first": random(r, 3, 4), "w": random(r, 4, 4), "u": random(r, 4, 4)}
-	cell := []*pb.Node{node("a = MatMul row,w"), node("b = MatMul h,u"), node("c = Add a,b"), node("next = Tanh c"), node("out = Identity next")}
+	cell := []*pb.Node{
+		node("a = MatMul row,w"),
+		node("b = MatMul h,u"),
+		node("c = Add a,b"),
+		node("next = Tanh c"),
+		node("out = Identity next"),
+	}
 	scanBody := graphOf("h row", "next out", cell...)
 	loopBody := graphOf("i going h", "again next out",
 		slices.Concat([]*pb.Node{node("again = Identity going"), node("row = Gather x,i")}, cell)...)

@@ -23,13 +23,20 @@ func TestCrossEntropyWithWeightsSmoothingAndSoftTargets(t *testing.T) {
 		ofSoft   = "F.cross_entropy(x[0].movedim(-1, 1), x[1].movedim(-1, 1), "
 		weighted = "torch.tensor([0.125, 0.5, 0.25]).double(), " // which add up to less than 1
 	)
-	pytorch.Check(t,
+	pytorch.Check(
+		t,
 		modeltest.New("weights", crossEntropyWith(0, 0.125, 0.5, 0.25), ofLabels+weighted+")", logits, labels),
 		modeltest.New("smoothing", crossEntropyWith(0.1), ofLabels+"label_smoothing=0.1)", logits, labels).AlsoMixed(),
 		modeltest.New("both", crossEntropyWith(0.2, 0.125, 0.5, 0.25), ofLabels+weighted+"label_smoothing=0.2)", logits, labels),
 		modeltest.New("soft", crossEntropyWith(0), ofSoft+")", logits, soft),
 		modeltest.New("soft-both", crossEntropyWith(0.2, 0.125, 0.5, 0.25), ofSoft+weighted+"label_smoothing=0.2)", logits, soft),
-		modeltest.New("soft-masked", crossEntropyWith(0), "F.cross_entropy(x[0][:2], x[1][:2])", vector(1, 2, -inf), vector(0.25, 0.75, 0)).AtCorners(),
+		modeltest.New(
+			"soft-masked",
+			crossEntropyWith(0),
+			"F.cross_entropy(x[0][:2], x[1][:2])",
+			vector(1, 2, -inf),
+			vector(0.25, 0.75, 0),
+		).AtCorners(),
 	)
 	modeltest.Refused(t, testdevice.Open(t, "cpu"),
 		modeltest.Wrong("there are 2 weights for 3 classes", crossEntropyWith(0, 1, 1), logits, labels),

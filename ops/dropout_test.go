@@ -33,7 +33,14 @@ func TestDropout(t *testing.T) {
 			graph.SetTraining(x.Graph(), true)
 			_, scanned := ops.Scan(func(_, in nodes) (_, _ nodes) { return nil, nodes{ops.Dropout(in[0], 1-keep)} }, nil, x)
 			y := ops.Dropout(x, 1-keep)
-			return nodes{y, graph.Grad(ops.Sum(y), x)[0], scanned[0], graph.Grad(ops.Sum(scanned[0]), x)[0], ops.Dropout(x, 1-keep), ops.Dropout(x, 1)}
+			return nodes{
+				y,
+				graph.Grad(ops.Sum(y), x)[0],
+				scanned[0],
+				graph.Grad(ops.Sum(scanned[0]), x)[0],
+				ops.Dropout(x, 1-keep),
+				ops.Dropout(x, 1),
+			}
 		}, graph.Config{})
 		first, second := modeltest.Call(t, f, ones...), modeltest.Call(t, f, ones...)
 		for _, k := range []int{0, 2} {

@@ -139,7 +139,13 @@ func TestPaddingIsNeverRead(t *testing.T) {
 	testdevice.Each(t, func(t *testing.T, d *device.Device) {
 		f := modeltest.Compile(t, d, model, graph.Config{})
 		for _, rows := range [][]float64{{0, 3, 1}, {0, 0, 0}} {
-			clean := modeltest.Draw("padded", floats(steps, batch, 1).Within(1, 2), ints(2, steps, batch), floats(2, 1).Within(1, 2), lengths(rows...))
+			clean := modeltest.Draw(
+				"padded",
+				floats(steps, batch, 1).Within(1, 2),
+				ints(2, steps, batch),
+				floats(2, 1).Within(1, 2),
+				lengths(rows...),
+			)
 			want := modeltest.Call(t, f, clean...)
 			for _, padding := range []float64{nan, inf, 0} {
 				for i := range steps * batch {
@@ -339,7 +345,9 @@ func TestMistakesInAScansOptions(t *testing.T) {
 			modeltest.Wrong("sequence length 5 is out of range", func(x, n node) node { return ragged(sum)(x, ops.Shift(n, 2)) }, x, lengths(1, 3)),
 		)
 	})
-	modeltest.Refused(t, testdevice.Open(t, "cpu"),
+	modeltest.Refused(
+		t,
+		testdevice.Open(t, "cpu"),
 		modeltest.Wrong("want a vector of integers", ragged(sum), x, floats(2)),
 		modeltest.Wrong("sequence 0 is float32[3,2,4], want the 3 rows as its second axis", ragged(sum), x, lengths(1, 1, 1)),
 		modeltest.Wrong("output 0 is float32[4], want the 2 rows as its first axis", ragged(func(states, _ nodes) (next, outputs nodes) {
@@ -357,7 +365,11 @@ func TestMistakesInAScansOptions(t *testing.T) {
 		}, x, lengths(1, 1)),
 		modeltest.Wrong("the condition is bool[2,4]", until(func(states nodes) node { return ops.IsFinite(states[0]) }), x),
 		modeltest.Wrong("the condition is float32", until(func(states nodes) node { return ops.Sum(states[0]) }), x),
-		modeltest.Wrong("state 0 is float32[2,4], want the 4 rows", until(func(states nodes) node { return ops.Max(ops.IsFinite(states[0]), 0) }), x),
+		modeltest.Wrong(
+			"state 0 is float32[2,4], want the 4 rows",
+			until(func(states nodes) node { return ops.Max(ops.IsFinite(states[0]), 0) }),
+			x,
+		),
 		modeltest.Wrong("Until returns nil", until(func(nodes) node { return nil }), x),
 		modeltest.Wrong("the step is nil", func(x node) node { return last(nil, ops.ScanOptions{}, x) }, x),
 		modeltest.Wrong("Steps is 5, but the sequences have 3", func(x node) node { return last(sum, ops.ScanOptions{Steps: 5}, x) }, x),

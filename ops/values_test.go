@@ -120,7 +120,8 @@ func TestReductions(t *testing.T) {
 
 func TestShapes(t *testing.T) {
 	x := floats(2, 6, 1, 4)
-	pytorch.Check(t,
+	pytorch.Check(
+		t,
 		modeltest.New("Reshape", func(x node) node { return ops.Reshape(x, 3, -1, 2) }, "x[0].reshape(3, -1, 2)", x),
 		modeltest.New("Flatten", ops.Flatten, "x[0].flatten(1)", x),
 		modeltest.New("Transpose", func(x node) node { return ops.Transpose(x, -1, 0, 2, 1) }, "x[0].permute(3, 0, 2, 1)", x),
@@ -138,8 +139,20 @@ func TestShapes(t *testing.T) {
 		modeltest.New("Pad", func(x node) node { return ops.Pad(x, -1, 2, -1) }, "F.pad(x[0], (2, -1))", x),
 		modeltest.New("Flip", func(x node) node { return ops.Flip(x, 1) }, "x[0].flip(1)", x),
 		modeltest.New("Take", func(x, i node) node { return ops.Take(x, i, 1) }, "x[0][:, x[1]]", x, ints(6, 3, 4)),
-		modeltest.New("TakeAlong", func(x, i node) node { return ops.TakeAlong(x, i, 1) }, "x[0].take_along_dim(x[1], 1)", x, ints(6, 2, 9, 1, 1).As(ir.Int64)),
-		modeltest.New("TakeAlong/partly", func(x, i node) node { return ops.TakeAlong(x, i, -1) }, "x[0].take_along_dim(x[1], -1)", x, ints(4, 1, 6, 1, 3)),
+		modeltest.New(
+			"TakeAlong",
+			func(x, i node) node { return ops.TakeAlong(x, i, 1) },
+			"x[0].take_along_dim(x[1], 1)",
+			x,
+			ints(6, 2, 9, 1, 1).As(ir.Int64),
+		),
+		modeltest.New(
+			"TakeAlong/partly",
+			func(x, i node) node { return ops.TakeAlong(x, i, -1) },
+			"x[0].take_along_dim(x[1], -1)",
+			x,
+			ints(4, 1, 6, 1, 3),
+		),
 		modeltest.New("OneHot", func(i node) node { return ops.OneHot(i, 5) }, "F.one_hot(x[0], 5)", ints(5, 2, 3).As(ir.Uint8)),
 		modeltest.New("LengthMask", func(n node) node { return ops.LengthMask(n, 4) }, "torch.arange(4)[:, None] < x[0]", lengths(2, 0, 4)),
 		modeltest.New("Sources", func(x node) node {
@@ -153,7 +166,8 @@ func TestShapes(t *testing.T) {
 func TestLayers(t *testing.T) {
 	layerNorm := func(x, scale, bias node) node { return ops.LayerNorm(x, scale, bias, 1e-3) }
 	var none modeltest.Input
-	pytorch.Check(t,
+	pytorch.Check(
+		t,
 		modeltest.New("MatMul", ops.MatMul, "x[0] @ x[1]", floats(5, 7), floats(7, 3)).AlsoMixed(),
 		modeltest.New("MatMul/batches", ops.MatMul, "x[0] @ x[1]", floats(2, 1, 5, 7), floats(3, 7, 4)),
 		modeltest.New("MatMul/shared", ops.MatMul, "x[0] @ x[1]", floats(2, 5, 7), floats(1, 1, 7, 4)),
@@ -166,7 +180,14 @@ func TestLayers(t *testing.T) {
 		modeltest.New("Linear/vector", ops.Linear, "F.linear(*x)", floats(7), floats(3, 7), none),
 		modeltest.New("Embedding", ops.Embedding, "F.embedding(x[1], x[0])", floats(5, 3), ints(5, 4, 6).As(ir.Uint8)).AlsoMixed(),
 		modeltest.New("Dropout/evaluation", func(x node) node { return ops.Dropout(x, 0.5) }, "x[0]", floats(9)),
-		modeltest.New("LayerNorm", layerNorm, "F.layer_norm(x[0], (3, 5), x[1], x[2], 1e-3)", floats(4, 3, 5), floats(3, 5), floats(3, 5)).AlsoMixed(),
+		modeltest.New(
+			"LayerNorm",
+			layerNorm,
+			"F.layer_norm(x[0], (3, 5), x[1], x[2], 1e-3)",
+			floats(4, 3, 5),
+			floats(3, 5),
+			floats(3, 5),
+		).AlsoMixed(),
 		modeltest.New("LayerNorm/bare", layerNorm, "F.layer_norm(x[0], (5,), eps=1e-3)", floats(4, 5), none, none),
 		modeltest.New("LayerNorm/bias", layerNorm, "F.layer_norm(x[0], (5,), None, x[2], 1e-3)", floats(4, 5), none, floats(5)),
 		modeltest.New("LayerNorm/offset", layerNorm, "F.layer_norm(x[0], (40,), eps=1e-3)", floats(4, 40).Within(29, 31), none, none),
@@ -183,12 +204,25 @@ func TestLosses(t *testing.T) {
 	}
 	frames, targets := floats(7, 3, 5).Within(-2, 2), ints(5, 3, 3).Holding(1, 1, 2, 3, 2, -1, 99, 99, 99)
 	const torchCTC = "F.ctc_loss(x[0].log_softmax(2), x[1].clamp(0, 4), x[2], x[3], "
-	pytorch.Check(t,
+	pytorch.Check(
+		t,
 		modeltest.New("CrossEntropy", ops.CrossEntropy, "F.cross_entropy(x[0].movedim(-1, 1), x[1])", logits, labels).AlsoMixed(),
 		modeltest.New("CrossEntropy/one-row", ops.CrossEntropy, "F.cross_entropy(*x)", floats(5), ints(5)),
 		modeltest.New("CrossEntropy/all-ignored", ops.CrossEntropy, "0 * x[0].sum()", floats(2, 5), lengths(ops.Ignore, ops.Ignore)),
-		modeltest.New("CrossEntropy/extremes", ops.CrossEntropy, "F.cross_entropy(*x)", floats(2, 3).Holding(200, 0, -inf, 1, 2, -300), lengths(1, 2)).AtCorners(),
-		modeltest.New("CrossEntropies", ops.CrossEntropies, "F.cross_entropy(x[0].movedim(-1, 1), x[1], reduction='none')", logits, labels.As(ir.Int64)),
+		modeltest.New(
+			"CrossEntropy/extremes",
+			ops.CrossEntropy,
+			"F.cross_entropy(*x)",
+			floats(2, 3).Holding(200, 0, -inf, 1, 2, -300),
+			lengths(1, 2),
+		).AtCorners(),
+		modeltest.New(
+			"CrossEntropies",
+			ops.CrossEntropies,
+			"F.cross_entropy(x[0].movedim(-1, 1), x[1], reduction='none')",
+			logits,
+			labels.As(ir.Int64),
+		),
 		modeltest.New("MaskedMean", ops.MaskedMean, "x[0][x[1]].mean()", logits, bools(2, 3).Holding(1, 0, 1, 1, 0, 0)),
 		modeltest.New("MaskedMean/NaN", ops.MaskedMean, "x[0][x[1]].mean()", vector(1, nan, 2), bools(3).Holding(1, 0, 1)),
 		modeltest.New("Terms", func(x, labels node) node {
@@ -200,8 +234,24 @@ func TestLosses(t *testing.T) {
 		modeltest.New("BinaryCrossEntropy", ops.BinaryCrossEntropy, "F.binary_cross_entropy_with_logits(*x, reduction='none')",
 			vector(0, -90, 90, 1.5, -0.3), floats(5).Within(0, 1)),
 		modeltest.New("CTC", ctc(ops.CTC, ops.CTCConfig{}), torchCTC+")", frames, targets, lengths(7, 5, 3), lengths(3, 2, 0)),
-		modeltest.New("CTCLosses", ctc(ops.CTCLosses, ops.CTCConfig{Blank: 4}), torchCTC+"4, 'none')", frames, targets, lengths(4, 7, 0), lengths(3, 1, 0)),
-		modeltest.New("CTC/too-short", ctc(ops.CTC, ops.CTCConfig{ZeroInfinity: true}), torchCTC+"zero_infinity=True)", frames, targets, lengths(3, 5, 3), lengths(3, 2, 0)),
+		modeltest.New(
+			"CTCLosses",
+			ctc(ops.CTCLosses, ops.CTCConfig{Blank: 4}),
+			torchCTC+"4, 'none')",
+			frames,
+			targets,
+			lengths(4, 7, 0),
+			lengths(3, 1, 0),
+		),
+		modeltest.New(
+			"CTC/too-short",
+			ctc(ops.CTC, ops.CTCConfig{ZeroInfinity: true}),
+			torchCTC+"zero_infinity=True)",
+			frames,
+			targets,
+			lengths(3, 5, 3),
+			lengths(3, 2, 0),
+		),
 	)
 }
 

@@ -237,7 +237,9 @@ func TestFitSavesWhenSomethingElseFails(t *testing.T) {
 	d, broken := testdevice.Open(t, "cpu"), errors.New("broken")
 	j := job{Steps: 20, Checkpoints: train.Checkpoints{Dir: t.TempDir()}}
 	trainer, _ := j.start(t, d, func(c *train.Config) {
-		c.ReportEvery, c.Monitors = 5, []train.Monitor{monitorFunc(func(step int, _ map[string]float64) error { return map[int]error{5: broken}[step] })}
+		c.ReportEvery, c.Monitors = 5, []train.Monitor{
+			monitorFunc(func(step int, _ map[string]float64) error { return map[int]error{5: broken}[step] }),
+		}
 	})
 	require.ErrorIs(t, fit(t.Context(), trainer), broken)
 	assert.Equal(t, []string{stepFile(5)}, saved(t, j.Checkpoints.Dir))

@@ -70,7 +70,12 @@ func TestValidationSeesTheAverageAndTheNamedOutputs(t *testing.T) {
 			return []*gorgonia.Node{s.loss(in[0]), ops.Watch("depth", ops.Neg(s.loss(in[0]))), ops.Less(in[0], ops.Full(in[0], 2))}
 		}
 		var log strings.Builder
-		trainer, err := train.New(d, []*graph.Parameter{s.weight}, loss, train.Config{Optimizer: train.SGD{Rate: 1}, Average: 0.75, Progress: &log})
+		trainer, err := train.New(
+			d,
+			[]*graph.Parameter{s.weight},
+			loss,
+			train.Config{Optimizer: train.SGD{Rate: 1}, Average: 0.75, Progress: &log},
+		)
 		require.NoError(t, err)
 		defer trainer.Close()
 		last, err := trainer.FitEpochs(t.Context(), ones(3), train.Validation{Batches: ones(1).All(), By: "depth", Maximize: true})

@@ -156,7 +156,14 @@ func TestAHugeFiniteGradientIsClipped(t *testing.T) {
 
 // normalized trains a convolution and batch normalization on the batches with some
 // numbers. Those that are spoilt have one huge input.
-func normalized(t *testing.T, d *device.Device, precision device.Precision, numbers []int, huge float32, spoilt func(int) bool) (weights, error) {
+func normalized(
+	t *testing.T,
+	d *device.Device,
+	precision device.Precision,
+	numbers []int,
+	huge float32,
+	spoilt func(int) bool,
+) (weights, error) {
 	m := nn.NewModule(1)
 	filter := m.Conv("filter", nn.ConvConfig{In: 2, Out: 4, Kernel: []int{3, 3}, Padding: conv.Pad(1)})
 	norm := m.BatchNorm("norm", 4)

@@ -73,25 +73,33 @@ func (j job) config() train.Config {
 
 // tagged returns 23 sentences in batches of 7, 7, 7 and 2. Every third has no label.
 func tagged(epochs int) data.Loader {
-	return data.Loader{Examples: 23, BatchSize: 7, Epochs: epochs, Shuffle: true, Seed: 5, Prefetch: 2, Collate: func(indices []int) (data.Batch, error) {
-		var tokens, labels [][]int32
-		for _, i := range indices {
-			random := rand.New(rand.NewPCG(uint64(i), 0))
-			words, tags := make([]int32, 1+i%8), make([]int32, 1+i%8)
-			for k := range words {
-				if words[k], tags[k] = random.Int32N(12), ops.Ignore; i%3 != 0 {
-					tags[k] = words[k] % 3
+	return data.Loader{
+		Examples:  23,
+		BatchSize: 7,
+		Epochs:    epochs,
+		Shuffle:   true,
+		Seed:      5,
+		Prefetch:  2,
+		Collate: func(indices []int) (data.Batch, error) {
+			var tokens, labels [][]int32
+			for _, i := range indices {
+				random := rand.New(rand.NewPCG(uint64(i), 0))
+				words, tags := make([]int32, 1+i%8), make([]int32, 1+i%8)
+				for k := range words {
+					if words[k], tags[k] = random.Int32N(12), ops.Ignore; i%3 != 0 {
+						tags[k] = words[k] % 3
+					}
 				}
+				tokens, labels = append(tokens, words), append(labels, tags)
 			}
-			tokens, labels = append(tokens, words), append(labels, tags)
-		}
-		x, lengths, err := data.Pad(tokens, data.Padding[int32]{Width: 8})
-		if err != nil {
-			return nil, err
-		}
-		y, _, err := data.Pad(labels, data.Padding[int32]{Width: 8, Fill: ops.Ignore})
-		return data.Batch{x, lengths, y}, err
-	}}
+			x, lengths, err := data.Pad(tokens, data.Padding[int32]{Width: 8})
+			if err != nil {
+				return nil, err
+			}
+			y, _, err := data.Pad(labels, data.Padding[int32]{Width: 8, Fill: ops.Ignore})
+			return data.Batch{x, lengths, y}, err
+		},
+	}
 }
 
 // start returns the job's trainer, with any changes to its configuration.

@@ -131,7 +131,13 @@ func (w twin) follow(t *testing.T, config train.Config, optimizer string) ir.Arr
 	}
 	in := slices.Concat(modeltest.Values(t, parameters...), w.batchAt(0), w.batchAt(1), w.batchAt(2), w.batchAt(3))
 	want := w.losses(t, trainer, ir.Float64)
-	body := fmt.Sprintf(torchTraining, w.torch, strings.Join(names, " "), config.ClipNorm, strings.Replace(optimizer, "(", "(net.parameters(), ", 1))
+	body := fmt.Sprintf(
+		torchTraining,
+		w.torch,
+		strings.Join(names, " "),
+		config.ClipNorm,
+		strings.Replace(optimizer, "(", "(net.parameters(), ", 1),
+	)
 	pytorchAnswers.Match(t, append([]ir.Array{want}, modeltest.Values(t, parameters...)...), 2e-6, body, in...)
 	require.Less(t, want.Float(twinSteps-4), want.Float(0)-0.02, "it learns")
 	testdevice.Each(t, func(t *testing.T, d *device.Device) {

@@ -126,7 +126,11 @@ func TestOnlyTrainingDropsOutAndKeepsStatistics(t *testing.T) {
 	}
 	assert.InDelta(t, evaluate(job{Norm: true}, 23), evaluate(job{Norm: true, Dropout: 0.5}, 7), 1e-6, "whatever the batches")
 
-	plain, dropped := modeltest.Values(t, job{Steps: 2, Norm: true}.run(t, d)...), modeltest.Values(t, job{Steps: 2, Norm: true, Dropout: 0.5}.run(t, d)...)
+	plain, dropped := modeltest.Values(
+		t,
+		job{Steps: 2, Norm: true}.run(t, d)...), modeltest.Values(
+		t,
+		job{Steps: 2, Norm: true, Dropout: 0.5}.run(t, d)...)
 	assert.NotEqual(t, plain, dropped)
 	assert.EqualValues(t, 2, plain[len(plain)-1].Int(0), "num_batches_tracked")
 }

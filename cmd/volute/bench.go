@@ -126,7 +126,16 @@ func (f *benchFlags) measure(ctx context.Context, dev *device.Device, name strin
 	median, err := bench.Median(ctx, runner, burst)
 	ms := func(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }
 	stats := dev.Stats()
-	return result{name, dev.Info().Name, f.config.Precision, ms(median), ms(first), float64(stats.PeakBytes) / (1 << 20), float64(stats.LiveBytes) / (1 << 20)}, err
+	const mebibyte = 1 << 20
+	return result{
+		Name:      name,
+		Device:    dev.Info().Name,
+		Precision: f.config.Precision,
+		MedianMS:  ms(median),
+		FirstMS:   ms(first),
+		PeakMiB:   float64(stats.PeakBytes) / mebibyte,
+		SteadyMiB: float64(stats.LiveBytes) / mebibyte,
+	}, err
 }
 
 func (f *benchFlags) print(w io.Writer, r result, first bool) error {

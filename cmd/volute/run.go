@@ -106,7 +106,8 @@ func (f *inputFiles) addInputFlag(cmd *cobra.Command) {
 
 // namesModel tells a model's path from the names of workloads.
 func (f *inputFiles) namesModel(args []string) bool {
-	return len(f.pairs)+len(f.from)+len(f.until)+len(f.with) > 0 || slices.ContainsFunc(args, func(arg string) bool { return strings.ContainsAny(arg, `./\`) })
+	isPath := func(arg string) bool { return strings.ContainsAny(arg, `./\`) }
+	return len(f.pairs)+len(f.from)+len(f.until)+len(f.with) > 0 || slices.ContainsFunc(args, isPath)
 }
 
 func (f *inputFiles) loadModel(args []string) (*onnx.Model, onnx.Tensors, error) {

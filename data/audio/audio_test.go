@@ -65,7 +65,13 @@ func (f file) encode(samples ...float64) []byte {
 	layout := pack(uint16(f.channels), uint32(f.rate), uint32(f.rate*frame), uint16(frame), uint16(f.bits))
 	format := slices.Concat(pack(uint16(f.encoding)), layout)
 	if f.extensible {
-		extension := pack(uint16(22), uint16(f.bits), uint32(0), uint16(f.encoding), []byte("\x00\x00\x00\x00\x10\x00\x80\x00\x00\xaa\x00\x38\x9b\x71"))
+		extension := pack(
+			uint16(22),
+			uint16(f.bits),
+			uint32(0),
+			uint16(f.encoding),
+			[]byte("\x00\x00\x00\x00\x10\x00\x80\x00\x00\xaa\x00\x38\x9b\x71"),
+		)
 		format = slices.Concat(pack(uint16(0xfffe)), layout, extension)
 	}
 	body := chunk("data", sound)

@@ -136,7 +136,9 @@ func TestResizingIsATriangleFilter(t *testing.T) {
 
 // withEXIF returns a JPEG file with an orientation.
 func withEXIF(content []byte, orientation byte) []byte {
-	exif := "Exif\x00\x00MM\x00\x2a\x00\x00\x00\x08\x00\x01\x01\x12\x00\x03\x00\x00\x00\x01\x00" + string(orientation) + "\x00\x00\x00\x00\x00\x00"
+	exif := "Exif\x00\x00MM\x00\x2a\x00\x00\x00\x08\x00\x01\x01\x12\x00\x03\x00\x00\x00\x01\x00" + string(
+		orientation,
+	) + "\x00\x00\x00\x00\x00\x00"
 	return slices.Concat(content[:2], []byte{0xff, 0xe1, 0, byte(len(exif) + 2)}, []byte(exif), content[2:])
 }
 

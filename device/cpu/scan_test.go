@@ -48,7 +48,14 @@ func TestEverySplitOfEveryCell(t *testing.T) {
 		all = append(all, cells.Random(uint64(seed)))
 	}
 	for i, c := range all {
-		size := cells.Size{Steps: 2 + r.IntN(4), Batch: 1 + r.IntN(7), Input: 2, Hidden: 2 * (9 + r.IntN(20)), Reverse: i%2 == 0, Ragged: i%3 == 0}
+		size := cells.Size{
+			Steps:   2 + r.IntN(4),
+			Batch:   1 + r.IntN(7),
+			Input:   2,
+			Hidden:  2 * (9 + r.IntN(20)),
+			Reverse: i%2 == 0,
+			Ragged:  i%3 == 0,
+		}
 		s.Check(t, conformance.Scans(c, size, []ir.DType{ir.Float32, ir.Float32, ir.Float32, ir.Float64, ir.BFloat16}[i%5])...)
 	}
 	assert.Positive(t, s.Ran()["rows4-units1-across"])

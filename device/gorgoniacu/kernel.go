@@ -95,7 +95,8 @@ func (k Kernel) check(tensors int) error {
 	const pointerSize = 8
 	given := slices.Repeat([]int{pointerSize}, tensors)
 	for i, argument := range k.Arguments {
-		if argument == nil || binary.Size(argument) < 0 || slices.Contains([]reflect.Kind{reflect.Pointer, reflect.Slice}, reflect.TypeOf(argument).Kind()) {
+		indirect := []reflect.Kind{reflect.Pointer, reflect.Slice}
+		if argument == nil || binary.Size(argument) < 0 || slices.Contains(indirect, reflect.TypeOf(argument).Kind()) {
 			return fmt.Errorf("argument %d is a %T; want a sized type such as int32", i, argument)
 		}
 		given = append(given, int(reflect.TypeOf(argument).Size()))

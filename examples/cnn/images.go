@@ -29,7 +29,11 @@ func readImages(ctx context.Context, o options, log io.Writer) (training, test d
 		if o.data != "" {
 			return find(o.data, name)
 		}
-		remote := data.Remote{URL: strings.TrimSuffix(o.mirror, "/") + "/" + name + ".gz", Name: "fashion-mnist/" + name + ".gz", SHA256: checksums[name]}
+		remote := data.Remote{
+			URL:    strings.TrimSuffix(o.mirror, "/") + "/" + name + ".gz",
+			Name:   "fashion-mnist/" + name + ".gz",
+			SHA256: checksums[name],
+		}
 		return remote.Fetch(ctx, log)
 	}
 	if training, err = readPart("train", locate); err == nil {
@@ -82,7 +86,8 @@ func readBytes(name string, locate func(name string) (string, error), example ..
 		return nil, "", err
 	}
 	if t.Dtype() != tensor.Uint8 || t.Shape()[0] == 0 || !slices.Equal(t.Shape()[1:], example) {
-		return nil, "", fmt.Errorf("%s holds %v of shape %v, want uint8 and one or more examples of shape %v", path, t.Dtype(), t.Shape(), example)
+		return nil, "", fmt.Errorf("%s holds %v of shape %v, want uint8 and one or more examples of shape %v",
+			path, t.Dtype(), t.Shape(), example)
 	}
 	return t, path, nil
 }

@@ -16,7 +16,13 @@ import (
 const calibrationImages = 8 * batchSize
 
 // quantize makes the model run in int8, and returns its accuracy then.
-func (m *model) quantize(ctx context.Context, dev *device.Device, training, test data.Loader, config graph.Config, log io.Writer) (float64, error) {
+func (m *model) quantize(
+	ctx context.Context,
+	dev *device.Device,
+	training, test data.Loader,
+	config graph.Config,
+	log io.Writer,
+) (float64, error) {
 	training.Examples = min(training.Examples, calibrationImages)
 	layers, err := nn.Quantize(ctx, dev, m.score, training.All(), nn.QuantizeConfig{})
 	if err != nil {

@@ -62,7 +62,11 @@ func TestBadDataIsNamed(t *testing.T) {
 		require.ErrorContains(t, err, message)
 		require.ErrorContains(t, err, path)
 	}
-	require.ErrorContains(t, run(t.Context(), options{data: t.TempDir(), device: "cpu", epochs: 1}, io.Discard, io.Discard), "has neither train-images")
+	require.ErrorContains(
+		t,
+		run(t.Context(), options{data: t.TempDir(), device: "cpu", epochs: 1}, io.Discard, io.Discard),
+		"has neither train-images",
+	)
 }
 
 func TestADownloadMustMatchItsChecksum(t *testing.T) {

@@ -106,14 +106,14 @@ func run(ctx context.Context, steps int, deviceName string) (errorRate float64, 
 		return 0, err
 	}
 
-	layers := nn.NewModule(1)
+	net := nn.NewModule(1)
 	m := model{
-		embedding: layers.Embedding("embedding", vocabulary.Len(), width),
-		encoder:   layers.RNN("encoder", rnn.Config{Cell: rnn.GRU, Input: width, Hidden: width / 2, Direction: rnn.Bidirectional, BatchMajor: true}),
-		decoder:   layers.RNN("decoder", rnn.Config{Cell: rnn.GRU, Input: width, Hidden: width, BatchMajor: true}),
-		head:      layers.Linear("head", 2*width, vocabulary.Len()),
+		embedding: net.Embedding("embedding", vocabulary.Len(), width),
+		encoder:   net.RNN("encoder", rnn.Config{Cell: rnn.GRU, Input: width, Hidden: width / 2, Direction: rnn.Bidirectional, BatchMajor: true}),
+		decoder:   net.RNN("decoder", rnn.Config{Cell: rnn.GRU, Input: width, Hidden: width, BatchMajor: true}),
+		head:      net.Linear("head", 2*width, vocabulary.Len()),
 	}
-	trainer, err := train.New(dev, layers.Parameters(), m.loss, train.Config{
+	trainer, err := train.New(dev, net.Parameters(), m.loss, train.Config{
 		Optimizer: train.Adam{Rate: 0.01}, Schedule: train.OneCycle(steps), ClipNorm: 1, Steps: steps, Progress: os.Stderr,
 	})
 	if err != nil {

@@ -51,7 +51,8 @@ func newModel(m *nn.Module, classes int) network {
 	stripes := signal.AugmentConfig{Time: signal.Masks{Count: 2, Widest: 5}, Frequency: signal.Masks{Count: 2, Widest: 4}}
 	norm := m.BatchNorm("norm", bands)
 	norm.ChannelsLast = true
-	front := m.Conv("front", nn.ConvConfig{In: bands, Out: width, Kernel: []int{9}, Stride: []int{stride}, Padding: conv.Pad(4), ChannelsLast: true})
+	subsampling := nn.ConvConfig{In: bands, Out: width, Kernel: []int{9}, Stride: []int{stride}, Padding: conv.Pad(4), ChannelsLast: true}
+	front := m.Conv("front", subsampling)
 	gru := m.RNN("gru", rnn.Config{Cell: rnn.GRU, Input: width, Hidden: width, Layers: 2, Direction: rnn.Bidirectional})
 	head := m.Linear("head", 2*width, classes)
 	return func(in []*gorgonia.Node) []*gorgonia.Node {
@@ -107,14 +108,14 @@ func run(ctx context.Context, folder string, steps int, deviceName string) (erro
 	return evaluate(ctx, dev, model, held, vocabulary)
 }
 
-func evaluate(ctx context.Context, dev *device.Device, model network, held []audio.Utterance, vocabulary *data.Vocabulary) (float64, error) {
+func evaluate(ctx context.Context, dev *device.Device, model network, held []audio.Utterance, vocab *data.Vocabulary) (float64, error) {
 	recognise, err := graph.Compile(dev, model, graph.Config{})
 	if err != nil {
 		return 0, err
 	}
 	defer recognise.Close()
 	var words [][]int32
-	loader := data.Loader{Examples: len(held), BatchSize: batchSize, Collate: audio.Collate(held, vocabulary, rate)}
+	loader := data.Loader{Examples: len(held), BatchSize: batchSize, Collate: audio.Collate(held, vocab, rate)}
 	for batch, err := range loader.All() {
 		if err != nil {
 			return 0, err
@@ -129,7 +130,7 @@ func evaluate(ctx context.Context, dev *device.Device, model network, held []aud
 		}
 		words = append(words, rows...)
 	}
-	said, err := vocabulary.Encode(audio.Texts(held))
+	said, err := vocab.Encode(audio.Texts(held))
 	if err != nil {
 		return 0, err
 	}

@@ -69,7 +69,12 @@ func saveModel(t *testing.T) string {
 func listen(t *testing.T, model string, frames bool, audio []byte) (string, error) {
 	t.Setenv("VOLUTE_CACHE", t.TempDir())
 	var out strings.Builder
-	err := run(t.Context(), options{model: model, audio: []string{"-"}, device: "cpu", threshold: 0.5, frames: frames}, bytes.NewReader(audio), &out)
+	err := run(
+		t.Context(),
+		options{model: model, audio: []string{"-"}, device: "cpu", threshold: 0.5, frames: frames},
+		bytes.NewReader(audio),
+		&out,
+	)
 	return out.String(), err
 }
 

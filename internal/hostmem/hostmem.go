@@ -129,7 +129,8 @@ func admit(size int) error {
 	}
 	// Free addresses within the heap may lie apart, so only plenty of them count.
 	if !canMap(wanted+spareAddresses) && heapNow().released < 2*wanted+checkEvery {
-		return fmt.Errorf("%w: %d bytes of the host's wanted, which the system refuses; is there a limit such as ulimit -v?", ErrOutOfMemory, size)
+		return fmt.Errorf("%w: %d bytes of the host's wanted, which the system refuses; is there a limit such as ulimit -v?",
+			ErrOutOfMemory, size)
 	}
 	return nil
 }

@@ -106,11 +106,13 @@ func (op *Scan) TakeRandom(sequences int) (shapes []Shape) {
 		if _, ok := n.Op.(Random); !ok {
 			return nil
 		}
-		drawn, shapes = append(drawn, Apply(Input{Type: n.Out[0].Type})[0]), append(shapes, op.Sequence(n.Out[0].Type).Shape)
+		drawn = append(drawn, Apply(Input{Type: n.Out[0].Type})[0])
+		shapes = append(shapes, op.Sequence(n.Out[0].Type).Shape)
 		return drawn[len(drawn)-1:]
 	})
 	in := slices.Insert(slices.Clone(op.Body.In), op.Carried+sequences, drawn...)
-	op.Sliced, op.Body = sequences+len(drawn), Trace(Types(in), func(operands []*Value) []*Value { return (&Body{in, out}).Inline(operands...) })
+	op.Sliced = sequences + len(drawn)
+	op.Body = Trace(Types(in), func(operands []*Value) []*Value { return (&Body{in, out}).Inline(operands...) })
 	return shapes
 }
 

@@ -76,7 +76,13 @@ func (p Padding) window(image *ir.Value, kernel, stride, dilation []int) ir.Wind
 
 // imageOp adds an op whose first operand and result are images, which build gets
 // and gives channels-last. Its last operands may be nil.
-func imageOp(name string, channelsLast bool, optional int, build func(in []*ir.Value) *ir.Value, operands ...*gorgonia.Node) *gorgonia.Node {
+func imageOp(
+	name string,
+	channelsLast bool,
+	optional int,
+	build func(in []*ir.Value) *ir.Value,
+	operands ...*gorgonia.Node,
+) *gorgonia.Node {
 	return nodes.Op{Name: name, Optional: optional, Build: nodes.Single(func(in []*ir.Value) *ir.Value {
 		if in[0].Rank() < 3 || !in[0].DType.IsFloat() {
 			ir.Failf("the input must be floats with a batch, a channel and a spatial axis")

@@ -18,7 +18,9 @@ func TestMistakes(t *testing.T) {
 	}
 	pool := func(c conv.PoolConfig) func(node) node { return func(x node) node { return conv.MaxPool(x, c) } }
 	resize := func(c conv.ResizeConfig) func(node) node { return func(x node) node { return conv.Resize(x, c) } }
-	modeltest.Refused(t, testdevice.Open(t, "cpu"),
+	modeltest.Refused(
+		t,
+		testdevice.Open(t, "cpu"),
 		modeltest.Wrong("the input has 4 channels, but the filter takes 3", apply(conv.Config{}), image, floats(6, 3, 3, 3)),
 		modeltest.Wrong("the input has 5 channels", apply(conv.Config{ChannelsLast: true}), image, filter),
 		modeltest.Wrong("the same rank", apply(conv.Config{}), image, floats(6, 4, 3)),
@@ -32,7 +34,13 @@ func TestMistakes(t *testing.T) {
 		modeltest.Wrong("do not split into 4 groups", apply(conv.Config{Groups: 4}), image, floats(6, 1, 3, 3)),
 		modeltest.Wrong("-1 groups", apply(conv.Config{Groups: -1}), image, filter),
 		modeltest.Wrong("only a transposed", apply(conv.Config{OutputPadding: []int{1}}), image, filter),
-		modeltest.Wrong("the bias has shape [4], want [6]", func(x, w, b node) node { return conv.Apply(x, w, b, conv.Config{}) }, image, filter, floats(4)),
+		modeltest.Wrong(
+			"the bias has shape [4], want [6]",
+			func(x, w, b node) node { return conv.Apply(x, w, b, conv.Config{}) },
+			image,
+			filter,
+			floats(4),
+		),
 		modeltest.Wrong("less than the stride", transposed(conv.Config{OutputPadding: []int{1}}), image, floats(4, 6, 3, 3)),
 		modeltest.Wrong("leaves no output", transposed(conv.Config{Padding: conv.Pad(4)}), image, floats(4, 6, 3, 3)),
 		modeltest.Wrong("3 groups", transposed(conv.Config{Groups: 3}), image, floats(4, 6, 3, 3)),
@@ -44,7 +52,16 @@ func TestMistakes(t *testing.T) {
 			y, _, _ := conv.BatchNorm(x, nil, nil, conv.NormConfig{})
 			return y
 		}, floats(1, 4)),
-		modeltest.Wrong("4 channels, which [5] does not fit", func(x, scale node) node { return conv.GroupNorm(x, scale, nil, 2, conv.NormConfig{}) }, image, floats(5)),
-		modeltest.Wrong("4 channels do not split into 3 groups", func(x node) node { return conv.GroupNorm(x, nil, nil, 3, conv.NormConfig{}) }, image),
+		modeltest.Wrong(
+			"4 channels, which [5] does not fit",
+			func(x, scale node) node { return conv.GroupNorm(x, scale, nil, 2, conv.NormConfig{}) },
+			image,
+			floats(5),
+		),
+		modeltest.Wrong(
+			"4 channels do not split into 3 groups",
+			func(x node) node { return conv.GroupNorm(x, nil, nil, 3, conv.NormConfig{}) },
+			image,
+		),
 	)
 }

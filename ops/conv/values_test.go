@@ -137,12 +137,28 @@ func TestPooling(t *testing.T) {
 			c.Stride, stride = nil, kernel
 		}
 		python := map[bool]string{false: "False", true: "True"}
-		op, torch := conv.MaxPool, fmt.Sprintf("y = F.max_pool%dd(x[0], %v, %v, %v, %v, %s)", s.rank, kernel, stride, pad, dilation, python[c.Ceil])
+		op, torch := conv.MaxPool, fmt.Sprintf(
+			"y = F.max_pool%dd(x[0], %v, %v, %v, %v, %s)",
+			s.rank,
+			kernel,
+			stride,
+			pad,
+			dilation,
+			python[c.Ceil],
+		)
 		if s.IntN(2) == 0 {
 			c.Dilation = dilation
 		} else {
 			c.ExcludePadding = s.IntN(2) == 0
-			op, torch = conv.AvgPool, fmt.Sprintf("y = F.avg_pool%dd(x[0], %v, %v, %v, %s, %s)", s.rank, kernel, stride, pad, python[c.Ceil], python[!c.ExcludePadding])
+			op, torch = conv.AvgPool, fmt.Sprintf(
+				"y = F.avg_pool%dd(x[0], %v, %v, %v, %s, %s)",
+				s.rank,
+				kernel,
+				stride,
+				pad,
+				python[c.Ceil],
+				python[!c.ExcludePadding],
+			)
 		}
 		return modeltest.New(name, func(x node) node { return op(x, c) }, torch, s.image(3, s.list(5, 13-2*s.rank)))
 	})
@@ -169,7 +185,11 @@ func TestNormalization(t *testing.T) {
 	sweepOf(t, 24, func(s sweep, name string) modeltest.Case {
 		const channels = 6
 		c := conv.NormConfig{Epsilon: 1e-2, ChannelsLast: s.channelsLast}
-		in := []modeltest.Input{s.image(channels, s.list(3, 4)).Within(0, 3), floats(channels).If(s.IntN(4) > 0), floats(channels).If(s.IntN(4) > 0)}
+		in := []modeltest.Input{
+			s.image(channels, s.list(3, 4)).Within(0, 3),
+			floats(channels).If(s.IntN(4) > 0),
+			floats(channels).If(s.IntN(4) > 0),
+		}
 		// PyTorch's own gradient of a bias needs a scale.
 		const scale = "scale = torch.ones(6) if x[1] is None else x[1]\n"
 		switch groups := []int{1, 2, channels}[s.IntN(3)]; s.IntN(3) {

@@ -177,7 +177,8 @@ func (c Config) Check() error {
 	case c.Cell > ReLU || c.Direction > BidirectionalSum || c.Bias > NoBias:
 		return errors.New("the cell, the direction or the bias mode is unknown")
 	case c.Input < 1 || c.Hidden < 1 || c.Layers < 0 || c.Projection < 0:
-		return fmt.Errorf("the sizes Input (%d) and Hidden (%d) must be positive, and Layers (%d) and Projection (%d) not negative", c.Input, c.Hidden, c.Layers, c.Projection)
+		return fmt.Errorf("the sizes Input (%d) and Hidden (%d) must be positive, and Layers (%d) and Projection (%d) not negative",
+			c.Input, c.Hidden, c.Layers, c.Projection)
 	case c.Cell != LSTM && (c.Projection > 0 || c.Peepholes || c.CellClip != 0 || c.CoupledGates || c.CellZoneout != 0):
 		return errors.New("only an LSTM has Projection, Peepholes, CellClip, CoupledGates and CellZoneout")
 	case c.SkipInput && c.Input != c.Hidden:

@@ -159,7 +159,8 @@ func (c Config) keras() (tensors []foreign) {
 		switch {
 		case c.Bias == NoBias:
 		case c.Cell == GRU:
-			add("bias", ir.Shape{2, rows}, append(c.gates(ir.InputBias, pass, order, 0, false), c.gates(ir.RecurrentBias, pass, order, rows, false)...))
+			input := c.gates(ir.InputBias, pass, order, 0, false)
+			add("bias", ir.Shape{2, rows}, append(input, c.gates(ir.RecurrentBias, pass, order, rows, false)...))
 		default:
 			add("bias", ir.Shape{rows}, c.summedBias(pass, order, 0))
 		}

@@ -133,7 +133,12 @@ func checkLayout(t *testing.T, c rnn.Config, layout rnn.Layout, body string) {
 	for _, name := range names {
 		in = append(in, modeltest.Arrays(t, exported[name])...)
 	}
-	prelude := fmt.Sprintf("%sy, w, directions = x[0], dict(zip('%s'.split(), x[1:])), %d\n", inPython(t, c), strings.Join(names, " "), c.Directions())
+	prelude := fmt.Sprintf(
+		"%sy, w, directions = x[0], dict(zip('%s'.split(), x[1:])), %d\n",
+		inPython(t, c),
+		strings.Join(names, " "),
+		c.Directions(),
+	)
 	pytorch.Match(t, output(original), 1e-5, prelude+body, in...)
 }
 

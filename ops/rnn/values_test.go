@@ -45,9 +45,17 @@ func model(c rnn.Config) func(nodes) nodes {
 	return func(in nodes) nodes {
 		var weights rnn.Weights[node]
 		for w := range slices.Chunk(in[inputWeights:], 6) {
-			weights = append(weights, rnn.Pass[node]{Input: w[0], Recurrent: w[1], InputBias: w[2], RecurrentBias: w[3], Peepholes: w[4], Projection: w[5]})
+			weights = append(
+				weights,
+				rnn.Pass[node]{Input: w[0], Recurrent: w[1], InputBias: w[2], RecurrentBias: w[3], Peepholes: w[4], Projection: w[5]},
+			)
 		}
-		result := rnn.Apply(in[inputX], weights, c, rnn.Options{Lengths: in[inputLengths], State: rnn.State{Hidden: in[inputHidden], Cell: in[inputCell]}})
+		result := rnn.Apply(
+			in[inputX],
+			weights,
+			c,
+			rnn.Options{Lengths: in[inputLengths], State: rnn.State{Hidden: in[inputHidden], Cell: in[inputCell]}},
+		)
 		if c.Cell != rnn.LSTM {
 			return nodes{result.Output, result.State.Hidden}
 		}
@@ -171,9 +179,14 @@ func TestPyTorchsOwnLayers(t *testing.T) {
 		in[inputLengths] = lengths(3, 6, 1, 4)
 		return modeltest.New(name, model(c), fmt.Sprintf(torchLayer, torch), in...)
 	}
-	pytorch.Check(t,
+	pytorch.Check(
+		t,
 		layer("LSTM", rnn.Config{Layers: 2}, "LSTM(5, 8, 2)").AlsoMixed(),
-		layer("BiLSTM", rnn.Config{Layers: 2, Direction: rnn.Bidirectional, BatchMajor: true}, "LSTM(5, 8, 2, bidirectional=True, batch_first=True)").AlsoMixed(),
+		layer(
+			"BiLSTM",
+			rnn.Config{Layers: 2, Direction: rnn.Bidirectional, BatchMajor: true},
+			"LSTM(5, 8, 2, bidirectional=True, batch_first=True)",
+		).AlsoMixed(),
 		layer("projected", rnn.Config{Layers: 2, Projection: 3, Direction: rnn.Bidirectional}, "LSTM(5, 8, 2, bidirectional=True, proj_size=3)"),
 		layer("GRU", rnn.Config{Cell: rnn.GRU, Layers: 3}, "GRU(5, 8, 3)").AlsoMixed(),
 		layer("BiGRU", rnn.Config{Cell: rnn.GRU, Direction: rnn.Bidirectional, Bias: rnn.NoBias}, "GRU(5, 8, bidirectional=True, bias=False)"),

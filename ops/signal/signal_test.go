@@ -35,9 +35,15 @@ func TestSTFT(t *testing.T) {
 	stft := func(name string, c signal.STFTConfig, torch string, x modeltest.Input) modeltest.Case {
 		return modeltest.New(name, func(x node) node { return signal.STFT(x, c) }, "torch.view_as_real("+torch+")", x)
 	}
-	pytorch.Check(t,
+	pytorch.Check(
+		t,
 		stft("Defaults", signal.STFTConfig{Size: 16}, torchSTFT(16, 4, 16, "center=True"), floats(2, 50)),
-		stft("Odd", signal.STFTConfig{Size: 15, Hop: 7, Window: 10, Ends: signal.Silent}, torchSTFT(15, 7, 10, "pad_mode='constant'"), floats(49)),
+		stft(
+			"Odd",
+			signal.STFTConfig{Size: 15, Hop: 7, Window: 10, Ends: signal.Silent},
+			torchSTFT(15, 7, 10, "pad_mode='constant'"),
+			floats(49),
+		),
 		stft("Long", signal.STFTConfig{Size: 2048, Hop: 160, Ends: signal.Within}, torchSTFT(2048, 160, 2048, "center=False"), floats(2, 2300)),
 		modeltest.New("Spectrogram", func(x node) node { return signal.Spectrogram(x, signal.STFTConfig{Size: 400, Hop: 160}) },
 			torchSTFT(400, 160, 400, "center=True")+".abs().square()", floats(2, 700)),

@@ -79,7 +79,11 @@ func TestBuckets(t *testing.T) {
 		assert.Equal(t, 12, count(2000, func(n int) conformance.Case { return of(conv(n, 4)) }))
 		assert.Equal(t, 20, count(20, func(n int) conformance.Case { return of(conv(9, n)) }))
 	}
-	assert.Equal(t, 16+7*4, count(2000, func(n int) conformance.Case { return conformance.MatMul{DType: ir.Float32, M: n, N: n, K: 8}.Case() }))
+	assert.Equal(
+		t,
+		16+7*4,
+		count(2000, func(n int) conformance.Case { return conformance.MatMul{DType: ir.Float32, M: n, N: n, K: 8}.Case() }),
+	)
 }
 
 func TestAWinnerThatDeclinesASimilarShape(t *testing.T) {

@@ -304,7 +304,11 @@ func TestOutOfMemory(t *testing.T) {
 		assert.Equal(t, "greedy", pick(t, limited(1<<20, greedy, plain), autotune.Config{Deterministic: true}).Winner)
 	})
 	bubble(t, func(t *testing.T) { // each fits, but not both at once
-		assert.Equal(t, "greedy", pick(t, limited(3<<19, spec{Name: "other", Time: ms * 5 / 4, Workspace: 1 << 20}, greedy, plain), autotune.Config{}).Winner)
+		assert.Equal(
+			t,
+			"greedy",
+			pick(t, limited(3<<19, spec{Name: "other", Time: ms * 5 / 4, Workspace: 1 << 20}, greedy, plain), autotune.Config{}).Winner,
+		)
 	})
 	bubble(t, func(t *testing.T) {
 		assert.Equal(t, autotune.NoMemory, pick(t, limited(100, plain, greedy), autotune.Config{}).Source)

@@ -102,7 +102,15 @@ var (
 	mpichNames    = []string{"libmpi.so.12", "libmpich.so.12", "libmpi.12.dylib"}
 	spectrumNames = []string{"libmpi_ibm.so.3"} // which has Open MPI's ABI
 	// Cray's MPICH is built for each of its compilers.
-	crayNames = []string{"libmpi_cray.so.12", "libmpi_gnu.so.12", "libmpi_gnu_123.so.12", "libmpi_gnu_91.so.12", "libmpi_nvidia.so.12", "libmpi_intel.so.12", "libmpi_amd.so.12"}
+	crayNames = []string{
+		"libmpi_cray.so.12",
+		"libmpi_gnu.so.12",
+		"libmpi_gnu_123.so.12",
+		"libmpi_gnu_91.so.12",
+		"libmpi_nvidia.so.12",
+		"libmpi_intel.so.12",
+		"libmpi_amd.so.12",
+	}
 )
 
 func namesFor(launcher launch.Launcher) []string {

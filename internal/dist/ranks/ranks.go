@@ -76,7 +76,8 @@ func connect(place launch.Place) (*World, error) {
 		return nil, err
 	}
 	if joined.Size == 1 || joined.Rank != place.Rank || place.Size > 0 && joined.Size != place.Size {
-		return nil, fmt.Errorf("the MPI library counts %d, so it may not go with the launcher; give the right one's path in %s", joined.Size, mpi.LibraryVariable)
+		return nil, fmt.Errorf("the MPI library counts %d, so it may not go with the launcher; give the right one's path in %s",
+			joined.Size, mpi.LibraryVariable)
 	}
 	place, err = complete(place, joined)
 	if err != nil {
@@ -172,7 +173,8 @@ func (w *World) Meet(purpose Purpose, votes Votes, failure error) (Votes, error)
 		return Votes{}, w.Abandon(err)
 	}
 	if first, last := Purpose(-w.hear.negatedPurpose), Purpose(w.hear.purpose); first != last {
-		w.over, w.orderly = fmt.Errorf("one rank is %v while another is %v; one has failed, or they do not make the same calls", first, last), true
+		w.over = fmt.Errorf("one rank is %v while another is %v; one has failed, or they do not make the same calls", first, last)
+		w.orderly = true
 	}
 	if w.hear.failed == 0 {
 		return w.hear.votes, w.over

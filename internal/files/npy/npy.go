@@ -52,7 +52,8 @@ func Decode(data []byte) (ir.Array, error) {
 		return ir.Array{}, err
 	}
 	if len(body) != h.Bytes() {
-		return ir.Array{}, fmt.Errorf("the header says %v, which is %d bytes, but %d follow: the file is truncated or damaged", h.Type, h.Bytes(), len(body))
+		return ir.Array{}, fmt.Errorf("the header says %v, which is %d bytes, but %d follow: the file is truncated or damaged",
+			h.Type, h.Bytes(), len(body))
 	}
 	a, err := ir.Allocate(h.Type)
 	if err != nil {

@@ -56,7 +56,8 @@ func (s *Script) checkEvaluates() {
 	scope := ScopeOf(s.graph)
 	trains := func(n *gorgonia.Node) bool { return opOf(n) != nil && scope.builtInTraining(n) }
 	if scope.hasTrainingLayer && slices.ContainsFunc(s.nodes, trains) {
-		ir.Failf("gorgonia.EvalMode cannot switch Volute's layers, which were added in training mode; build the model again after graph.SetTraining(g, false), in another graph or as a subgraph")
+		ir.Failf("gorgonia.EvalMode cannot switch Volute's layers, which were added in training mode; " +
+			"build the model again after graph.SetTraining(g, false), in another graph or as a subgraph")
 	}
 }
 

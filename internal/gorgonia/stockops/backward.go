@@ -96,7 +96,8 @@ func FindDerivatives(g *gorgonia.ExprGraph) *Derivatives {
 }
 
 func refuseSharing(n *gorgonia.Node) {
-	ir.Failf("gorgonia.Grad was called for two costs that share %s, and has given the second the first one's gradients; use graph.Grad", n.Name())
+	ir.Failf("gorgonia.Grad was called for two costs that share %s, and has given the second the first one's gradients; "+
+		"use graph.Grad", n.Name())
 }
 
 // isOutput reports whether differentiation began at n.
@@ -109,7 +110,8 @@ func (d *Derivatives) isOutput(n *gorgonia.Node) bool {
 	}
 	// A sum passes the seed on. Any other node that has it is a cost of its own.
 	seeded := n.Deriv().DerivOf()
-	return !slices.ContainsFunc(seeded[:slices.Index(seeded, n)], func(earlier *gorgonia.Node) bool { return slices.Contains(d.uses[n], earlier) })
+	isUse := func(earlier *gorgonia.Node) bool { return slices.Contains(d.uses[n], earlier) }
+	return !slices.ContainsFunc(seeded[:slices.Index(seeded, n)], isUse)
 }
 
 // claim gives b an op and those before it.

@@ -23,7 +23,8 @@ func Check(g *gorgonia.ExprGraph, nodes gorgonia.Nodes) {
 	hashes := map[uint32]*gorgonia.Node{}
 	for _, n := range nodes {
 		if twin := hashes[n.Hashcode()]; twin != nil && (h.sharesUse(twin) || h.sharesUse(n)) {
-			ir.Failf("%s and %s have the same hash, so Gorgonia has merged what was computed from them; give an input another name", twin.Name(), n.Name())
+			ir.Failf("%s and %s have the same hash, so Gorgonia has merged what was computed from them; give an input another name",
+				twin.Name(), n.Name())
 		}
 		hashes[n.Hashcode()] = n
 	}

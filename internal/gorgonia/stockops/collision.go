@@ -38,7 +38,8 @@ func (h history) checkOperands(all, merged gorgonia.Nodes) {
 			return
 		}
 		if slices.EqualFunc(Children(n), operands, alike) {
-			ir.Failf("Gorgonia has merged %s with the same op on other operands, since their hashes collide; give an input another name, or use package ops", n.Name())
+			ir.Failf("Gorgonia has merged %s with the same op on other operands, since their hashes collide; "+
+				"give an input another name, or use package ops", n.Name())
 		}
 	}
 	for at, unused := range all {

@@ -64,7 +64,13 @@ func TestElementwise(t *testing.T) {
 		op("Pow", two(G.Pow), "x[0] ** x[1]", positive, x),
 		op("MaxBetween", two(G.MaxBetween), "torch.maximum(x[0], x[1])", x, x),
 		op("MinBetween", two(G.MinBetween), "torch.minimum(x[0], x[1])", x, x),
-		op("BinaryXent", two(G.BinaryXent), "-(x[1] * x[0].log() + (1 - x[1]) * (1 + 1e-16 - x[0]).log())", floats(5).Within(0.1, 0.9), floats(5).Within(0, 1)),
+		op(
+			"BinaryXent",
+			two(G.BinaryXent),
+			"-(x[1] * x[0].log() + (1 - x[1]) * (1 + 1e-16 - x[0]).log())",
+			floats(5).Within(0.1, 0.9),
+			floats(5).Within(0, 1),
+		),
 		op("ConvType", func(x G.Nodes) (*G.Node, error) {
 			return G.HadamardProd(must(G.ConvType(x[0], tensor.Int, x[1].Dtype())), x[1])
 		}, "x[0] * x[1]", ints(3, -1, 4), floats(3)),
@@ -75,7 +81,14 @@ func TestElementwise(t *testing.T) {
 		op("Broadcast a vector", func(x G.Nodes) (*G.Node, error) { return G.BroadcastSub(x[0], x[1], nil, []byte{1}) },
 			"x[0] - x[1][:, None]", x, floats(3)),
 	}
-	comparisons := map[string]func(a, b *G.Node, same bool) (*G.Node, error){"<": G.Lt, "<=": G.Lte, ">": G.Gt, ">=": G.Gte, "==": G.Eq, "!=": G.Ne}
+	comparisons := map[string]func(a, b *G.Node, same bool) (*G.Node, error){
+		"<":  G.Lt,
+		"<=": G.Lte,
+		">":  G.Gt,
+		">=": G.Gte,
+		"==": G.Eq,
+		"!=": G.Ne,
+	}
 	for sign, compare := range comparisons {
 		cases = append(cases, op("compare "+sign, func(x G.Nodes) (*G.Node, error) {
 			return G.HadamardProd(must(compare(x[0], x[1], true)), must(G.Add(x[0], x[1])))
@@ -111,7 +124,8 @@ func TestShapes(t *testing.T) {
 	slice := func(slices ...tensor.Slice) func(G.Nodes) (*G.Node, error) {
 		return func(x G.Nodes) (*G.Node, error) { return G.Slice(x[0], slices...) }
 	}
-	check(t,
+	check(
+		t,
 		op("Transpose", along(G.Transpose, 2, 0, 1), "x[0].permute(2, 0, 1)", x),
 		op("Ravel", one(G.Ravel), "x[0].flatten()", x),
 		op("Reshape of a shared value", func(x G.Nodes) (*G.Node, error) {
@@ -121,7 +135,13 @@ func TestShapes(t *testing.T) {
 		op("Slice", slice(G.S(1, 3), nil, G.S(0, 6, 2)), "x[0][1:3, :, ::2]", x),
 		op("Slice by indices", slice(G.S(2), G.S(1), G.S(3, 9)), "x[0][2, 1, 3:]", x),
 		op("Slice to a scalar", slice(G.S(2)), "x[0][2]", floats(5)),
-		op("Concat", func(x G.Nodes) (*G.Node, error) { return G.Concat(1, x[0], x[1], x[0]) }, "torch.cat([x[0], x[1], x[0]], 1)", floats(2, 3), floats(2, 1)),
+		op(
+			"Concat",
+			func(x G.Nodes) (*G.Node, error) { return G.Concat(1, x[0], x[1], x[0]) },
+			"torch.cat([x[0], x[1], x[0]], 1)",
+			floats(2, 3),
+			floats(2, 1),
+		),
 		op("At", along(G.At, 1, 2, 3), "x[0][1, 2, 3]", x).withoutStockGrad(),
 		op("DiagFlat", one(G.DiagFlat), "torch.diagflat(x[0])", floats(2, 2)).withoutStockGrad(),
 		op("ByIndices", func(x G.Nodes) (*G.Node, error) { return G.ByIndices(x[0], x[1], 1) }, "x[0][:, x[1]]", x, ints(2, 0, 2, 2)),
@@ -133,7 +153,8 @@ func TestImages(t *testing.T) {
 	pool := func(f func(*G.Node, tensor.Shape, []int, []int) (*G.Node, error), padding ...int) func(G.Nodes) (*G.Node, error) {
 		return func(x G.Nodes) (*G.Node, error) { return f(x[0], tensor.Shape{3, 2}, padding, []int{2, 1}) }
 	}
-	check(t,
+	check(
+		t,
 		op("Conv2d", func(x G.Nodes) (*G.Node, error) {
 			return G.Conv2d(x[0], x[1], tensor.Shape{3, 2}, []int{1, 2}, []int{2, 1}, []int{1, 2})
 		}, "F.conv2d(x[0], x[1], None, (2, 1), (1, 2), (1, 2))", image, floats(4, 3, 3, 2)),
@@ -143,7 +164,12 @@ func TestImages(t *testing.T) {
 			return G.Im2Col(x[0], tensor.Shape{3, 2}, tensor.Shape{1, 2}, tensor.Shape{2, 1}, tensor.Shape{1, 2})
 		}, "F.unfold(x[0], (3, 2), (1, 2), (1, 2), (2, 1)).mT", image),
 		op("MaxPool2D", pool(G.MaxPool2D, 1, 0), "F.max_pool2d(x[0], (3, 2), (2, 1), (1, 0))", image),
-		op("MaxPool2D with uneven padding", pool(G.MaxPool2D, 2, 0, 0, 1), "F.max_pool2d(F.pad(x[0], (0, 1, 2, 0), value=-9), (3, 2), (2, 1))", image),
+		op(
+			"MaxPool2D with uneven padding",
+			pool(G.MaxPool2D, 2, 0, 0, 1),
+			"F.max_pool2d(F.pad(x[0], (0, 1, 2, 0), value=-9), (3, 2), (2, 1))",
+			image,
+		),
 		op("AveragePool2D", pool(G.AveragePool2D, 1, 1), "F.avg_pool2d(x[0], (3, 2), (2, 1), 1)", image),
 		op("GlobalAveragePool2D", one(G.GlobalAveragePool2D), "x[0].mean((2, 3))", image).withoutStockGrad(),
 		op("Upsample2D", func(x G.Nodes) (*G.Node, error) { return G.Upsample2D(x[0], 3) }, "F.interpolate(x[0], scale_factor=3)", image),
@@ -168,7 +194,8 @@ func TestLayers(t *testing.T) {
 			return G.CTCLoss(must(G.LogSoftMax(x[0])), x[1], x[2], x[3], reduction)
 		}
 	}
-	check(t,
+	check(
+		t,
 		op("SoftMax", along(G.SoftMax), "x[0].softmax(-1)", floats(2, 2).Holding(200, 0, 1, 2)),
 		op("SoftMax within", along(G.SoftMax, 1), "x[0].softmax(1)", image),
 		op("LogSoftMax", along(G.LogSoftMax, 0), "x[0].log_softmax(0)", floats(3, 4)),
@@ -181,7 +208,14 @@ for _ in range(60):
 kept = x[0] > level
 (x[0] - ((x[0] * kept).sum(0) - 1) / kept.sum(0)) * kept`, floats(6, 3)),
 		op("BatchNorm", batchNorm, "F.batch_norm(x[0], None, None, training=True, eps=1e-3) * x[1] + x[2]", image, channels, channels),
-		op("BatchNorm of rows", batchNorm, "F.batch_norm(x[0], None, None, training=True, eps=1e-3) * x[1] + x[2]", floats(5, 3), floats(1, 3), floats(1, 3)),
+		op(
+			"BatchNorm of rows",
+			batchNorm,
+			"F.batch_norm(x[0], None, None, training=True, eps=1e-3) * x[1] + x[2]",
+			floats(5, 3),
+			floats(1, 3),
+			floats(1, 3),
+		),
 		op("GroupNorm", func(x G.Nodes) (*G.Node, error) { return G.GroupNorm(x[0], x[1], x[2], 2, 4, 1e-3) },
 			"F.group_norm(x[0], 2, eps=1e-3) * x[1] + x[2]", image, channels, channels),
 		op("CTCLoss", ctc(G.ReductionMean), "F.ctc_loss(x[0].log_softmax(-1), x[1], x[2], x[3])",

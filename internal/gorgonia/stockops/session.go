@@ -121,7 +121,8 @@ func (s *Session) checkStatistics(n *gorgonia.Node, variances *tensor.Dense) {
 		return
 	}
 	if !slices.ContainsFunc(must(tensors.Array(variances)).Floats(), func(v float64) bool { return v != 0 }) {
-		ir.Failf("gorgonia.BatchNorm keeps no running statistics within a model, so it cannot evaluate; use nn.BatchNorm, or conv.BatchNorm for the batch's own")
+		ir.Failf("gorgonia.BatchNorm keeps no running statistics within a model, so it cannot evaluate; " +
+			"use nn.BatchNorm, or conv.BatchNorm for the batch's own")
 	}
 }
 

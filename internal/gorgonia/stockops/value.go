@@ -59,7 +59,8 @@ func Typed(t ir.Type) []gorgonia.NodeConsOpt {
 	if t.Rank() == 0 {
 		return []gorgonia.NodeConsOpt{gorgonia.WithType(tensors.Dtype(t.DType)), gorgonia.WithShape()}
 	}
-	return []gorgonia.NodeConsOpt{gorgonia.WithType(gorgonia.TensorType{Dims: t.Rank(), Of: tensors.Dtype(t.DType)}), gorgonia.WithShape(t.Shape...)}
+	tensorType := gorgonia.TensorType{Dims: t.Rank(), Of: tensors.Dtype(t.DType)}
+	return []gorgonia.NodeConsOpt{gorgonia.WithType(tensorType), gorgonia.WithShape(t.Shape...)}
 }
 
 // ValueOf is [Value] in a node's own element type, which may be Go's int or uint.

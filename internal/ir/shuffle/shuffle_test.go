@@ -60,7 +60,9 @@ func gather(t *testing.T, roots, in []*ir.Value) []*ir.Value {
 
 func TestBatchNormReadsTheJoinedImagesThemselves(t *testing.T) {
 	floats := func(shape ...int) ir.Type { return ir.TypeOf(ir.Float32, shape...) }
-	in := ir.Placeholders([]ir.Type{floats(2, 5, 5, 3), floats(2, 5, 5, 2), floats(5, 1, 1), floats(5, 1, 1), floats(5, 1), floats(1, 5, 1, 1)})
+	in := ir.Placeholders(
+		[]ir.Type{floats(2, 5, 5, 3), floats(2, 5, 5, 2), floats(5, 1, 1), floats(5, 1, 1), floats(5, 1), floats(1, 5, 1, 1)},
+	)
 	joined := ir.Join(1, compose.ChannelsFirst(in[0]), compose.ChannelsFirst(in[1]))
 	factors, offsets, byRow, data := in[2], in[3], in[4], in[5]
 	mul, add, relu := ir.Mul.Of, ir.Add.Of, ir.ReLU.Of

@@ -103,7 +103,19 @@ func TestScansInChunksMatchTheirStepsWrittenOut(t *testing.T) {
 			if c.Name != "mamba" && c.Name != "mlstm" {
 				continue
 			}
-			even, odd := cells.Size{Steps: 12, Batch: 3, Input: 3, Hidden: 16}, cells.Size{Steps: 11, Batch: 2, Input: 2, Hidden: 18, Reverse: true, Ragged: true}
+			even, odd := cells.Size{
+				Steps:  12,
+				Batch:  3,
+				Input:  3,
+				Hidden: 16,
+			}, cells.Size{
+				Steps:   11,
+				Batch:   2,
+				Input:   2,
+				Hidden:  18,
+				Reverse: true,
+				Ragged:  true,
+			}
 			require.True(t, slices.ContainsFunc(ir.Sorted(c.Scanned(even, 1).Roots...), func(n *ir.Node) bool {
 				scan, ok := n.Op.(ir.Scan)
 				return ok && scan.Chunked

@@ -127,8 +127,24 @@ func (g *generator) someAxes(x *ir.Value) []int {
 // grow adds that many ops.
 func (g *generator) grow(ops int) {
 	for range ops {
-		grow := oneOf(g, g.unary, g.unary, g.binary, g.binary, g.binary, g.binary, g.move, g.move, g.move,
-			g.reduce, g.join, g.product, g.image, g.index, oneOf(g, g.normalize, g.scan, oneOf(g, g.while, g.branch), g.loss, g.recurrent, g.counted))
+		grow := oneOf(
+			g,
+			g.unary,
+			g.unary,
+			g.binary,
+			g.binary,
+			g.binary,
+			g.binary,
+			g.move,
+			g.move,
+			g.move,
+			g.reduce,
+			g.join,
+			g.product,
+			g.image,
+			g.index,
+			oneOf(g, g.normalize, g.scan, oneOf(g, g.while, g.branch), g.loss, g.recurrent, g.counted),
+		)
 		g.keep(grow(g.recent()))
 	}
 }

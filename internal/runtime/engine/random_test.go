@@ -131,7 +131,13 @@ func checkProgram(t *testing.T, d *device.Device, precision device.Precision, g 
 			got = append(got, value)
 		}
 		for i := range want {
-			require.NoError(t, kernelbench.Tolerance{Relative: tolerance, Floor: 1, Summed: true}.Compare(got[i], want[i]), "root %d in run %d", i, run)
+			require.NoError(
+				t,
+				kernelbench.Tolerance{Relative: tolerance, Floor: 1, Summed: true}.Compare(got[i], want[i]),
+				"root %d in run %d",
+				i,
+				run,
+			)
 		}
 	}
 }

@@ -207,7 +207,8 @@ func RandomRNN(rng *rand.Rand, d ir.DType, train bool) RNN {
 		rnn.addRareOptions(r)
 	}
 	last := rnn.Operands()
-	for _, operand := range []int{ir.RNNHidden, ir.RNNCell, ir.RNNKeepHidden, ir.RNNKeepCell, last + ir.RNNGradDHidden, last + ir.RNNGradDCell} {
+	states := []int{ir.RNNHidden, ir.RNNCell, ir.RNNKeepHidden, ir.RNNKeepCell, last + ir.RNNGradDHidden, last + ir.RNNGradDCell}
+	for _, operand := range states {
 		if r.oneIn(6) {
 			rnn.Omit = append(rnn.Omit, operand)
 		}

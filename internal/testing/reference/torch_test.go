@@ -81,7 +81,10 @@ func TestConvAgreesWithPyTorch(t *testing.T) {
 		task := c.Forward().Task
 		in, dy := kernelbench.Data(rng, task), noise(rng, task[0].Out[0])
 		list := func(a [ir.MaxSpatial]int) ir.Shape { return a[:c.Rank] }
-		want := torchtest.Eval(t, fmt.Sprintf(torchConv, c.Rank, list(c.Stride), list(c.Dilation), list(c.Before), list(c.After), c.Groups), append(in, dy)...)
+		want := torchtest.Eval(
+			t,
+			fmt.Sprintf(torchConv, c.Rank, list(c.Stride), list(c.Dilation), list(c.Before), list(c.After), c.Groups),
+			append(in, dy)...)
 		agree(t, slices.Concat(
 			eval(t, task[0].Op, in...),
 			eval(t, ir.ConvDataGrad{Convolution: c.Convolution}, dy, in[1]),

@@ -59,7 +59,8 @@ func (s stack) nativeLayer(x *ir.Value, first int) []*ir.Value {
 		if get(first) == nil {
 			return nil
 		}
-		return compose.Stack(0, collect(ir.Axes(passes), func(i int) *ir.Value { return operator.ReorderGates(get(first+i), ir.Inverse(order)) })...)
+		reordered := func(i int) *ir.Value { return operator.ReorderGates(get(first+i), ir.Inverse(order)) }
+		return compose.Stack(0, collect(ir.Axes(passes), reordered)...)
 	}
 	gates := operator.GateOrder(s.Cell)
 	of := func(get func(ir.Weight, int) *ir.Value, w ir.Weight) func(int) *ir.Value {

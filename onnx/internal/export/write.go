@@ -10,7 +10,14 @@ import (
 )
 
 // renamed holds the functions whose ONNX operator has another name.
-var renamed = map[ir.Fn]string{ir.ReLU: "Relu", ir.LessEqual: "LessOrEqual", ir.Select: "Where", ir.Rem: "Mod", ir.Shl: "BitShift", ir.Shr: "BitShift"}
+var renamed = map[ir.Fn]string{
+	ir.ReLU:      "Relu",
+	ir.LessEqual: "LessOrEqual",
+	ir.Select:    "Where",
+	ir.Rem:       "Mod",
+	ir.Shl:       "BitShift",
+	ir.Shr:       "BitShift",
+}
 
 var reductions = map[ir.Fn]string{ir.Add: "ReduceSum", ir.Mul: "ReduceProd", ir.Max: "ReduceMax", ir.Min: "ReduceMin"}
 

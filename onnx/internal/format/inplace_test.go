@@ -17,7 +17,11 @@ func TestAdoptedWeightsStayInTheFile(t *testing.T) {
 	want := &pb.Model{Opsets: []*pb.Opset{{Version: 20}}, Graph: &pb.Graph{}}
 	for i := range 9 { // at every alignment, and the first with no room before it
 		raw := bytes.Repeat([]byte{1, byte(i), 3, 4}, 1000+i)
-		want.Graph.Initializers = append(want.Graph.Initializers, &pb.Tensor{Name: strings.Repeat("w", i), Raw: raw}, &pb.Tensor{Floats: []float32{1}})
+		want.Graph.Initializers = append(
+			want.Graph.Initializers,
+			&pb.Tensor{Name: strings.Repeat("w", i), Raw: raw},
+			&pb.Tensor{Floats: []float32{1}},
+		)
 	}
 	data, err := proto.Marshal(want)
 	require.NoError(t, err)

@@ -46,10 +46,19 @@ func (r *Reader) once(t proto.Message, read func() (ir.Array, error)) (ir.Array,
 }
 
 var elements = [...]pb.ElementType{
-	ir.Bool: pb.ElementType_BOOL,
-	ir.Int8: pb.ElementType_INT8, ir.Int16: pb.ElementType_INT16, ir.Int32: pb.ElementType_INT32, ir.Int64: pb.ElementType_INT64,
-	ir.Uint8: pb.ElementType_UINT8, ir.Uint16: pb.ElementType_UINT16, ir.Uint32: pb.ElementType_UINT32, ir.Uint64: pb.ElementType_UINT64,
-	ir.Float16: pb.ElementType_FLOAT16, ir.BFloat16: pb.ElementType_BFLOAT16, ir.Float32: pb.ElementType_FLOAT, ir.Float64: pb.ElementType_DOUBLE,
+	ir.Bool:     pb.ElementType_BOOL,
+	ir.Int8:     pb.ElementType_INT8,
+	ir.Int16:    pb.ElementType_INT16,
+	ir.Int32:    pb.ElementType_INT32,
+	ir.Int64:    pb.ElementType_INT64,
+	ir.Uint8:    pb.ElementType_UINT8,
+	ir.Uint16:   pb.ElementType_UINT16,
+	ir.Uint32:   pb.ElementType_UINT32,
+	ir.Uint64:   pb.ElementType_UINT64,
+	ir.Float16:  pb.ElementType_FLOAT16,
+	ir.BFloat16: pb.ElementType_BFLOAT16,
+	ir.Float32:  pb.ElementType_FLOAT,
+	ir.Float64:  pb.ElementType_DOUBLE,
 }
 
 // DType returns our name for one of ONNX's element types.

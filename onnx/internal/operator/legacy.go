@@ -10,7 +10,9 @@ import (
 var legacyOperators = []Operator{
 	op("Affine", 1, 1, 1, withAlphaAndBeta(0, func(x *ir.Value, a, b float64) *ir.Value { return compose.Shift(times(x, a), b) })),
 	op("ScaledTanh", 1, 1, 1, withAlphaAndBeta(1, func(x *ir.Value, a, b float64) *ir.Value { return times(ir.Tanh.Of(times(x, b)), a) })),
-	op("ParametricSoftplus", 1, 1, 1, withAlphaAndBeta(1, func(x *ir.Value, a, b float64) *ir.Value { return times(compose.Softplus(times(x, b)), a) })),
+	op("ParametricSoftplus", 1, 1, 1, withAlphaAndBeta(1, func(x *ir.Value, a, b float64) *ir.Value {
+		return times(compose.Softplus(times(x, b)), a)
+	})),
 	op("ImageScaler", 1, 1, 1, imageScaler),
 	op("Crop", 1, 1, 1, crop),
 }

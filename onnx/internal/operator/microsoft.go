@@ -65,7 +65,10 @@ var fusedActivations = map[string]fusedActivation{
 	"ThresholdedRelu": {[]float64{1}, func(x *ir.Value, p []float64) *ir.Value { return thresholded(x, p[0]) }},
 	"HardSigmoid":     {[]float64{0.2, 0.5}, func(x *ir.Value, p []float64) *ir.Value { return hardSigmoid(x, p[0], p[1]) }},
 	"Clip":            {[]float64{0, 6}, func(x *ir.Value, p []float64) *ir.Value { return clamp(x, p[0], p[1]) }},
-	"Selu":            {[]float64{seluAlpha, seluGamma}, func(x *ir.Value, p []float64) *ir.Value { return times(compose.ELU(x, p[0]), p[1]) }},
+	"Selu": {
+		[]float64{seluAlpha, seluGamma},
+		func(x *ir.Value, p []float64) *ir.Value { return times(compose.ELU(x, p[0]), p[1]) },
+	},
 }
 
 func fusedConv(n *Node) Bound {

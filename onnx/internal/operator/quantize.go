@@ -62,7 +62,8 @@ func onlyOne(what string, v *ir.Value) *ir.Value {
 
 // perChannel checks that scales or zero points are one for all, or one for each of so many channels.
 func perChannel(what string, v *ir.Value, channels int) *ir.Value {
-	check(v.Rank() == 0 || v.Shape.Equal(ir.Shape{channels}), "%s is %v, want one element or one for each of %d channels", what, v.Type, channels)
+	check(v.Rank() == 0 || v.Shape.Equal(ir.Shape{channels}),
+		"%s is %v, want one element or one for each of %d channels", what, v.Type, channels)
 	return v
 }
 

@@ -18,7 +18,12 @@ func supportTable() string {
 	var text strings.Builder
 	var limits []string
 	limited := map[string][]string{}
-	fmt.Fprintf(&text, "\nThere are %d, each from opset %d or from the one in brackets.\n\n| Family | Operators |\n|---|---|\n", len(byName), OldestOpset)
+	fmt.Fprintf(
+		&text,
+		"\nThere are %d, each from opset %d or from the one in brackets.\n\n| Family | Operators |\n|---|---|\n",
+		len(byName),
+		OldestOpset,
+	)
 	for _, family := range Families {
 		var names []string
 		for _, o := range family.Operators {

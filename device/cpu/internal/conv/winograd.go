@@ -42,7 +42,16 @@ type spectra struct{ row, point int } // strides
 func newSpectra(tiles, row int) spectra { return spectra{row, oddLines(tiles * row)} }
 
 // analyse writes the spectra of a staged block.
-func (t *tiling[T]) analyse(k micro.Kernels[T], kind micro.Transform, dst []T, to spectra, src []T, from *stage[T], shape point, channels int) {
+func (t *tiling[T]) analyse(
+	k micro.Kernels[T],
+	kind micro.Transform,
+	dst []T,
+	to spectra,
+	src []T,
+	from *stage[T],
+	shape point,
+	channels int,
+) {
 	p := micro.Tiles[T]{
 		Count: shape[last], Channels: k.Whole(channels),
 		SrcTile: from.outStep[last], SrcRow: from.tapStep[last-1], SrcCol: from.tapStep[last],

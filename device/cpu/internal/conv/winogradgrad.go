@@ -58,9 +58,11 @@ func (g *winogradGrad[T]) Bind(dw, x, dy, scratch []T) func() {
 		staged := out[g.Points()*g.out.point:]
 		for block := it.block; block < it.blockEnd; block++ {
 			origin, shape := g.block(block)
-			g.analyse(g.Kernels, micro.Input, in, g.in, g.x.viewChannels(x, it.firstRow, it.rowEnd, origin, shape, staged), &g.x, shape, it.rowEnd-it.firstRow)
+			pixels := g.x.viewChannels(x, it.firstRow, it.rowEnd, origin, shape, staged)
+			g.analyse(g.Kernels, micro.Input, in, g.in, pixels, &g.x, shape, it.rowEnd-it.firstRow)
 			for _, p := range it.panels {
-				g.analyse(g.Kernels, micro.OutputGrad, out, g.out, g.dy.viewChannels(dy, p.out, p.out+p.cols, origin, shape, staged), &g.dy, shape, p.cols)
+				gradients := g.dy.viewChannels(dy, p.out, p.out+p.cols, origin, shape, staged)
+				g.analyse(g.Kernels, micro.OutputGrad, out, g.out, gradients, &g.dy, shape, p.cols)
 				width := g.Whole(p.cols)
 				sum := g.panelOf(scratch[g.sums.Starts[it.slice]:], p)[it.firstRow*width:]
 				g.accumulate(sum, in, out, it.rowEnd-it.firstRow, width, shape.size(), block == it.block)

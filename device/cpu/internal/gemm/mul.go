@@ -35,7 +35,9 @@ func (e Engine[T]) ScratchFor(k, n int) int {
 
 // MulPacked sets c to the product of a and b, after the epilogue.
 func (e Engine[T]) MulPacked(c, a Matrix[T], b Packed[T], ep Epilogue[T]) {
-	if whole := c.Cols &^ (e.Panel() - 1); c.Rows == 1 && whole > e.Panel() && e.MultipliesPanels() && !b.pairs && (ep.Bias == nil || ep.Add == nil) {
+	whole := c.Cols &^ (e.Panel() - 1)
+	hasOneAddend := ep.Bias == nil || ep.Add == nil
+	if c.Rows == 1 && whole > e.Panel() && e.MultipliesPanels() && !b.pairs && hasOneAddend {
 		if e.mulRow(c, a, b.Columns(0, whole), ep); whole == c.Cols {
 			return
 		}

@@ -97,7 +97,8 @@ func declarations(t target, level string, kernels []kernel, handlers int) ([]byt
 		fmt.Fprintf(&b, "\"github.com/volute-ml/volute/%s\"\n", path)
 	}
 	fmt.Fprintf(&b, ")\n\nfunc init() {\nk := register(isa.%s)\n", level)
-	fmt.Fprintf(&b, "k.Interpreter = &Interpreter{Lanes: %d, Vectors: %d, handlers: &handlers%s[0]}\n", t.lanes(), sweepers(t)[0].widths[0].vectors, level)
+	fmt.Fprintf(&b, "k.Interpreter = &Interpreter{Lanes: %d, Vectors: %d, handlers: &handlers%s[0]}\n",
+		t.lanes(), sweepers(t)[0].widths[0].vectors, level)
 	for _, k := range kernels {
 		for _, entry := range k.entries {
 			fmt.Fprintf(&b, entry+"\n", k.name+level)

@@ -150,7 +150,8 @@ func (b *builder) log1p(x value) value {
 // softplus is max(x, 0) + log(1+t) for t = exp(-|x|), which is at most 1.
 func (b *builder) softplus(x value) value {
 	t := b.exp(b.op(opOr, b.bits(signBit), x))
-	ratio := b.polynomial(t, 1, -0.499999225, 0.333302051, -0.249553785, 0.196789086, -0.153080612, 0.106008776, -0.0568829514, 0.019791102, -0.00322727091)
+	ratio := b.polynomial(t, 1, -0.499999225, 0.333302051, -0.249553785, 0.196789086,
+		-0.153080612, 0.106008776, -0.0568829514, 0.019791102, -0.00322727091)
 	return b.fma(t, ratio, b.relu(x))
 }
 

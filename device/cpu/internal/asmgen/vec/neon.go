@@ -114,7 +114,11 @@ var (
 	widenBytes, widenShorts   = encoding{"uxtl.8h", 0x2f08a400}, encoding{"uxtl.4s", 0x2f10a400}
 	narrowWords, narrowShorts = encoding{"xtn.4h", 0x0e612800}, encoding{"xtn.8b", 0x0e212800}
 	neonWiden                 = [...][]encoding{unsigned8: {widenBytes, widenShorts}, unsigned16: {widenShorts}, half: {{"fcvtl", 0x0e217800}}}
-	neonNarrow                = [...][]encoding{unsigned8: {narrowWords, narrowShorts}, unsigned16: {narrowWords}, half: {{"fcvtn", 0x0e216800}}}
+	neonNarrow                = [...][]encoding{
+		unsigned8:  {narrowWords, narrowShorts},
+		unsigned16: {narrowWords},
+		half:       {{"fcvtn", 0x0e216800}},
+	}
 )
 
 // encode takes the destination and one or two sources.

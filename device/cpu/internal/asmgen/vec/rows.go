@@ -75,7 +75,8 @@ func rowKernels() []kernel {
 			operands{b, pair[:1]}.along(func() { o.set("dst", v) })
 		})
 	}
-	kernels := []kernel{fill, prefetchKernel(), matrixKernel("copyRows", "copyRows", maxUnroll, pair, func(o operands) { o.set("dst", o.get("src")) })}
+	copyRows := matrixKernel("copyRows", "copyRows", maxUnroll, pair, func(o operands) { o.set("dst", o.get("src")) })
+	kernels := []kernel{fill, prefetchKernel(), copyRows}
 	for _, f := range folds {
 		kernels = append(kernels, f.kernel("foldRows", f.writeRows), f.kernel("foldCols", f.writeCols))
 	}

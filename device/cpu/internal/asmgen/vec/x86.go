@@ -37,7 +37,8 @@ func (x x86) lanes() int { return int(x.spec.Size()) / word.size() }
 func (x x86) begin(name string, k kernel) {
 	x.Function(name)
 	// These stand in for types that avo cannot see.
-	x.SignatureExpr("func" + strings.NewReplacer("unsafe.Pointer", "*byte", "Scalars", "uint", "Rows", "[2]int", "Sweep", "byte").Replace(k.signature()))
+	plainTypes := strings.NewReplacer("unsafe.Pointer", "*byte", "Scalars", "uint", "Rows", "[2]int", "Sweep", "byte")
+	x.SignatureExpr("func" + plainTypes.Replace(k.signature()))
 	if k.threaded {
 		x.Attributes(attr.NOSPLIT | attr.NOFRAME)
 	}
@@ -159,7 +160,8 @@ func (x x86) test(c comparison, mask operand.Op, a, b vreg) {
 }
 
 func (x x86) shift(op opcode, d, v vreg, by int) {
-	map[opcode]func(...operand.Op){opShiftLeft: x.VPSLLD, opShiftRight: x.VPSRLD, opShiftRightSigned: x.VPSRAD}[op](operand.U8(by), x.full(v), x.full(d))
+	shifts := map[opcode]func(...operand.Op){opShiftLeft: x.VPSLLD, opShiftRight: x.VPSRLD, opShiftRightSigned: x.VPSRAD}
+	shifts[op](operand.U8(by), x.full(v), x.full(d))
 }
 
 // The immediates of a shuffle of four things that swap neighbours, and halves.
