@@ -120,3 +120,26 @@ func TestRandomModelsGiveTheExactResultsOnMuchLargerPrograms(t *testing.T) {
 	}
 	assert.Greater(t, prompt, 2*models, "of five calls each")
 }
+
+func TestABiasThatIsBroadcastIsNotPaddedToOneThatIsNot(t *testing.T) {
+	model := func(x, bias *gorgonia.Node) *gorgonia.Node {
+		return ops.Attention(x, x, x, ops.AttentionOptions{Bias: bias})
+	}
+	slow := fakedevice.Spec{Name: "reference", Trusted: true, Time: time.Millisecond, BuildTime: time.Hour}
+	synctest.Test(t, func(t *testing.T) {
+		f := modeltest.Compile(t, queuedDevice(t, slow), model, untuned)
+		exact := modeltest.Compile(t, queuedDevice(t), model, neverPadded)
+		check := func(n int, bias ...int) {
+			in := modeltest.Draw("inputs", modeltest.Floats(n, 2, n, features), modeltest.Floats(bias...))
+			got := modeltest.Call(t, f, in...)
+			time.Sleep(100 * slow.BuildTime)
+			modeltest.Agree(t, got, modeltest.Call(t, exact, in...), 1e-5, fmt.Sprint("a bias of ", bias))
+		}
+		for n := 4; n < 9; n++ {
+			check(n, n, 2, n, n)
+		}
+		check(3, 1, 2, 3, 3)
+		check(3, 3, 1, 3, 3)
+		check(3, 3, 2, 1, 3)
+	})
+}

@@ -27,6 +27,7 @@ func (w *walker) attention(n pair, op ir.Attention, in []tensor) []tensor {
 	for _, t := range []tensor{query, key, value} {
 		n.require(!t.axes[attentionHeads].varies() && !t.axes[attentionWidth].varies())
 	}
+	n.require(broadcastsAlike(in[ir.AttentionBias], query) && broadcastsAlike(in[ir.AttentionMask], query))
 	operands := valuesOf(in)
 	// Without a gradient, nothing leaves a padded row or query.
 	if op.Train || key.axes[attentionSteps].varies() {
@@ -42,6 +43,20 @@ func (w *walker) attention(n pair, op ir.Attention, in []tensor) []tensor {
 	out := w.apply(n, operands...)
 	copy(out[0].axes, query.axes[:attentionHeads])
 	return out
+}
+
+// broadcastsAlike reports whether a bias or a mask, which may be absent, is broadcast along no
+// more axes in the exact trace than in the padded one.
+func broadcastsAlike(scores, query tensor) bool {
+	if scores.Value == nil {
+		return true
+	}
+	for axis, own := range [...]int{attentionBatch, attentionHeads, attentionSteps} {
+		if scores.Shape[axis] != 1 && !scores.size(axis).equals(query.size(own)) {
+			return false
+		}
+	}
+	return true
 }
 
 // silenceQueries gives the padded queries finite weights: none, unless that would make NaN.
