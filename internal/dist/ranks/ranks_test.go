@@ -4,6 +4,7 @@ package ranks
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -49,6 +50,9 @@ func play(role string) error {
 	}
 	if role == "abandoning" && told.Rank == 1 {
 		return nil
+	}
+	if role == "failing" && told.Rank == 1 {
+		return errors.New("rank 1 has failed")
 	}
 	own := make([]float32, 3<<20+5) // more than one exchange takes
 	for i := range own {
@@ -118,9 +122,11 @@ func TestMPITellsWhatTheLauncherDoesNot(t *testing.T) {
 }
 
 func TestARankThatEndsEarlyLeavesNoneWaiting(t *testing.T) {
-	for _, role := range []string{"quitting", "abandoning"} {
+	for _, role := range []string{"quitting", "failing"} {
 		eachJob(t, role, func(output string, err error) { assert.Error(t, err, "%s: %s", role, output) })
 	}
+	// Where a rank that has joined exits with 0, MPICH's own status depends on which process it reaps first.
+	eachJob(t, "abandoning", func(output string, _ error) { assert.NotContains(t, output, "rank 0 of") })
 }
 
 func TestARankOfAJobOfUnknownSizeDoesNotGoOnAlone(t *testing.T) {
