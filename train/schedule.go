@@ -11,7 +11,8 @@ import (
 )
 
 // Schedule returns the factor on the learning rate, given how many updates have
-// been made, as a float32 scalar. It runs on the device, within the step.
+// been made, as a float32 scalar. It runs on the device, within the step. The function
+// itself is not called for each step or shape of batch, so the Go values it reads must not change.
 type Schedule func(done *gorgonia.Node) *gorgonia.Node
 
 // over returns a schedule that is given the time in units of some steps.

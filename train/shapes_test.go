@@ -56,7 +56,7 @@ func TestAScheduleMayUseTheModelsNodes(t *testing.T) {
 		total = ops.Sum(x)
 		return ops.Sum(weight.Node(x.Graph()))
 	}
-	schedule := func(*gorgonia.Node) *gorgonia.Node { return total }
+	schedule := func(done *gorgonia.Node) *gorgonia.Node { return ops.Add(total, done) }
 	config := train.Config{Optimizer: train.SGD{Rate: 1}, Schedule: schedule}
 	trainer, err := train.New(testdevice.Open(t, "cpu"), []*graph.Parameter{weight}, loss, config)
 	require.NoError(t, err)
@@ -64,5 +64,5 @@ func TestAScheduleMayUseTheModelsNodes(t *testing.T) {
 		require.NoError(t, trainer.Step(t.Context(), vectorOfOnes(length)))
 	}
 	require.NoError(t, trainer.Close())
-	assert.InDelta(t, 1-(2+5), scalarOf(t, weight), 0)
+	assert.InDelta(t, 1-(2+0)-(5+1), scalarOf(t, weight), 0)
 }

@@ -51,8 +51,12 @@ func (s *Sequel) Add(g *gorgonia.ExprGraph, variant string, operands []*gorgonia
 
 	e := s.traced[string(key)]
 	if e == nil {
+		earlier := scope.err
 		if ir.Try(func() { e = traceEnding(scope, types, build) }) != nil {
-			build(g, operands) // it may need nodes of g's own, or else meets its mistake again
+			// It may need nodes of g's own, and have failed g by mixing them with the other
+			// graph's. Any other mistake it meets again.
+			scope.err = earlier
+			build(g, operands)
 			return
 		}
 		if s.traced == nil || len(s.traced) == maxEndings {
