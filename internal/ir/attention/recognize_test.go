@@ -181,3 +181,13 @@ func TestZerosInPlaceOfNaNStay(t *testing.T) {
 		return []node{ops.MatMul(weights, x.value)}
 	}))
 }
+
+// The weights of a query that sees nothing are NaN, but the mask stops their gradient.
+func TestAMaskStopsTheGradientOfAQueryThatSeesNothing(t *testing.T) {
+	require.Equal(t, 1, agrees(t, false, func(x operands) []node {
+		sees := ops.Slice(x.mask, 3, 0, 1)
+		x.mask = ops.And(x.mask, sees)
+		y := x.weigh(x.hide(ops.Add(x.scores(), x.bias), never))
+		return withGradients(ops.Where(sees, y, ops.Full(y, 0)), x.query, x.key, x.bias)
+	}))
+}

@@ -1,6 +1,8 @@
 package attention
 
 import (
+	"slices"
+
 	"github.com/volute-ml/volute/device/cpu/internal/gemm"
 	"github.com/volute-ml/volute/device/cpu/internal/vec"
 	"github.com/volute-ml/volute/device/cpu/internal/workers"
@@ -222,9 +224,14 @@ func (g *gradient[T]) throughSoftmax(t tile, gradients, weights gemm.Matrix[T], 
 		g.softmax.Gradient(1, len(row), vec.Rows{At: vec.At(row)}, vec.Rows{At: vec.At(weight)}, column(means[i:]))
 		g.drop(weight)
 	}
-	if g.masks != nil && g.hidden != g.never {
+	// A weight of zero stops the gradient by itself, unless that is not finite.
+	if g.masks != nil && (g.hidden != g.never || g.Bare && !allFinite(means)) {
 		g.fillMasked(t, gradients, &g.zero)
 	}
+}
+
+func allFinite[T gemm.Float](values []T) bool {
+	return !slices.ContainsFunc(values, func(x T) bool { return !isFinite(x) })
 }
 
 func clearWhereZero[T gemm.Float](m, weights gemm.Matrix[T]) {
