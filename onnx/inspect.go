@@ -49,6 +49,9 @@ func Inspect(path string) (*Summary, error) {
 		s.count(&pb.Graph{Nodes: f.Nodes})
 	}
 	_, s.Fault = src.model(flow.Cut{}, nil)
+	for _, t := range file.Graph.Initializers {
+		t.Raw = nil // its memory goes with src
+	}
 	return s, nil
 }
 

@@ -52,3 +52,22 @@ func TestLargeWeightsOutliveTheirFileAndTheirPacking(t *testing.T) {
 	check(open(t, testdevice.Open(t, "cpu"), model))
 	check(open(t, testdevice.Open(t, "cpu"), model))
 }
+
+func TestASummaryOutlivesTheWeights(t *testing.T) {
+	const width = 640
+	g := graphOf("x", "y", node("y = MatMul x,w"))
+	inspect := func(seed uint64) *onnx.Summary {
+		w := random(rand.New(rand.NewPCG(seed, seed)), width, width)
+		g.Initializers = []*pb.Tensor{format.Tensor("w", array(t, w))}
+		path := filepath.Join(t.TempDir(), "model.onnx")
+		require.NoError(t, os.WriteFile(path, fileOf(g, 21), 0o666))
+		summary, err := onnx.Inspect(path)
+		require.NoError(t, err)
+		return summary
+	}
+	first := inspect(1)
+	second := inspect(2)
+	runtime.GC()
+	runtime.Gosched() // for the cleanups
+	require.Equal(t, first, second)
+}
