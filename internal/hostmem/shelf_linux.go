@@ -48,8 +48,19 @@ func moveToFile(pages []byte) bool {
 	if _, err := f.Write(pages); err != nil {
 		return false
 	}
-	const protection, flags = unix.PROT_READ | unix.PROT_WRITE, unix.MAP_SHARED | unix.MAP_FIXED
-	_, err = unix.MmapPtr(int(f.Fd()), 0, unsafe.Pointer(&pages[0]), uintptr(len(pages)), protection, flags)
+	return mapOver(pages, f)
+}
+
+// mapOver maps f in the place of pages. It first tries elsewhere: some file systems (9p, FUSE)
+// refuse shared mappings, and Linux may have dropped the old pages by the time they do.
+func mapOver(pages []byte, f *os.File) bool {
+	const protection = unix.PROT_READ | unix.PROT_WRITE
+	trial, err := unix.Mmap(int(f.Fd()), 0, len(pages), protection, unix.MAP_SHARED)
+	if err != nil {
+		return false
+	}
+	unmapPages(trial)
+	_, err = unix.MmapPtr(int(f.Fd()), 0, unsafe.Pointer(&pages[0]), uintptr(len(pages)), protection, unix.MAP_SHARED|unix.MAP_FIXED)
 	return err == nil
 }
 
