@@ -67,8 +67,7 @@ func (g *group) inspect() int {
 		if fromInput[n] && !ir.IsMovement(n.Op) {
 			elements += n.Out[0].Shape.Size()
 		}
-		// What a kernel saves for its gradient cannot be stacked. A batch's attention saves nothing.
-		if _, attends := n.Op.(ir.Attention); n.Out[len(n.Out)-1].DType == ir.Opaque && !attends {
+		if savesReserve(n) {
 			return 1
 		}
 		// One request must not keep the others in its loop.
@@ -78,6 +77,18 @@ func (g *group) inspect() int {
 		}
 	}
 	return max(maxBatchElements/elements, 1)
+}
+
+// savesReserve reports whether a node, or one in its bodies, saves something for its gradient.
+// That cannot be stacked.
+func savesReserve(n *ir.Node) bool {
+	op, nests := n.Op.(ir.Nested)
+	if !nests {
+		return n.Out[len(n.Out)-1].DType == ir.Opaque
+	}
+	return slices.ContainsFunc(op.Bodies(), func(body *ir.Body) bool {
+		return slices.ContainsFunc(ir.Sorted(body.Out...), savesReserve)
+	})
 }
 
 // roundUp returns the rows of the program that runs so many requests.

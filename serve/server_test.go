@@ -364,3 +364,35 @@ func TestAGPUTunesFewSizesOfBatch(t *testing.T) {
 		require.NoError(t, errors.Join(server.Close(), d.Close()))
 	})
 }
+
+func TestGradientsThatNeedAReserveAreServedToACrowd(t *testing.T) {
+	attend := func(x *gorgonia.Node) *gorgonia.Node { return ops.Attention(x, x, x, ops.AttentionOptions{}) }
+	step := func(states, _ []*gorgonia.Node) (next, outputs []*gorgonia.Node) {
+		return []*gorgonia.Node{attend(states[0])}, nil
+	}
+	layers := map[string]func(x *gorgonia.Node) *gorgonia.Node{
+		"attention": attend,
+		"attention in a scan": func(x *gorgonia.Node) *gorgonia.Node {
+			last, _ := ops.Scan(step, []*gorgonia.Node{x}, x)
+			return last[0]
+		},
+	}
+	for name, layer := range layers {
+		synctest.Test(t, func(t *testing.T) {
+			model := func(x *gorgonia.Node) *gorgonia.Node { return graph.Grad(ops.Sum(ops.Sin(layer(x))), x)[0] }
+			server := open(t, queued(t, slowKernel), model, serve.Config{MaxBatch: 4})
+			input := func(caller int) tensor.Tensor { return floats(caller, 2, 3, features) }
+			var got [4][]tensor.Tensor
+			crowd(len(got), func(caller int) {
+				var err error
+				got[caller], err = server.Call(t.Context(), input(caller))
+				assert.NoError(t, err, name)
+			})
+			alone := modeltest.Compile(t, queued(t, 0), model, neverPadded)
+			for caller, outputs := range got {
+				want := modeltest.Call(t, alone, modeltest.Arrays(t, input(caller))...)
+				modeltest.Agree(t, modeltest.Arrays(t, outputs...), want, 1e-5, name)
+			}
+		})
+	}
+}
