@@ -368,7 +368,8 @@ func TestAGPUTunesFewSizesOfBatch(t *testing.T) {
 func TestGradientsThatNeedAReserveAreServedToACrowd(t *testing.T) {
 	attend := func(x *gorgonia.Node) *gorgonia.Node { return ops.Attention(x, x, x, ops.AttentionOptions{}) }
 	step := func(states, _ []*gorgonia.Node) (next, outputs []*gorgonia.Node) {
-		return []*gorgonia.Node{attend(states[0])}, nil
+		next = []*gorgonia.Node{attend(states[0])}
+		return next, next
 	}
 	layers := map[string]func(x *gorgonia.Node) *gorgonia.Node{
 		"attention": attend,
