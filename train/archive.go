@@ -173,11 +173,15 @@ func (t *Trainer) checkpoint() error {
 	if err := t.team.Agree(ranks.Saving, t.team.diverged); err != nil {
 		return err
 	}
+	others, err := t.gatherMemories()
+	if err != nil {
+		return err
+	}
 	position := t.savedCursor().Position
 	n, err := t.progressNotes()
 	changed := position != t.savedAt || position > 0 && n.String() != t.savedNotes
 	if err == nil && t.team.Rank() == 0 && changed {
-		err = t.write(func(f *checkpoint.File) error { return t.archive.add(f, t.step) })
+		err = t.write(others, func(f *checkpoint.File) error { return t.archive.add(f, t.step) })
 	}
 	if err := t.team.Agree(ranks.Saving, err); err != nil {
 		return err

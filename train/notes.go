@@ -22,6 +22,8 @@ type notes struct {
 	Validations map[int]standing `json:",omitempty"`
 	KeepsBest   bool             `json:",omitempty"`
 	State       json.RawMessage  `json:",omitempty"` // the caller's
+
+	memories memories // which were read with these, and are tensors in the file
 }
 
 // progressNotes returns the notes that may change between two steps.

@@ -34,16 +34,20 @@ func TestRanksInALoopOfStepHearOfAFailureAndSave(t *testing.T) {
 	})
 }
 
-func TestOnlyRankZeroResumesWithItsMemory(t *testing.T) {
+func TestEachRankResumesWithItsMemory(t *testing.T) {
 	eachLauncher(t, func(t *testing.T, l launcher) {
 		p := program{Job: job{Memory: true, Checkpoints: train.Checkpoints{Dir: t.TempDir()}}}
-		for _, steps := range []int{2, 5} {
-			p.Job.Steps = steps
-			succeed(t, l.command(t, 2, &p))
-		}
-		for rank, steps := range []float64{5, 3} {
-			values := p.Job.read(t, p.weights(rank))
-			assert.Equal(t, []float64{steps}, values[len(values)-1].Floats(), "rank %d", rank)
+		// The memory counts steps. Those of new ranks, or of other rows, start from zero.
+		for _, run := range []struct {
+			steps    int
+			memories []float64
+		}{{2, []float64{2, 2}}, {4, []float64{4, 4}}, {5, []float64{5, 1, 1}}, {7, []float64{7, 3, 3}}} {
+			p.Job.Steps = run.steps
+			succeed(t, l.command(t, len(run.memories), &p))
+			for rank, want := range run.memories {
+				values := p.Job.read(t, p.weights(rank))
+				assert.Equal(t, []float64{want}, values[len(values)-1].Floats(), "rank %d after step %d", rank, run.steps)
+			}
 		}
 	})
 }

@@ -98,7 +98,7 @@ func (j *validator) withValidatedWeights(use func() error) error {
 // score returns the scores of the parameters as they are, alike on all ranks. It leaves any
 // nn.Memory as training had it.
 func (j *validator) score(ctx context.Context) (map[string]float64, error) {
-	carried := slices.DeleteFunc(slices.Clone(j.parameters), func(p *graph.Parameter) bool { return !isCarried(p) })
+	carried := j.carried()
 	memories := newShadows("", carried)
 	if err := j.team.Agree(ranks.Evaluating, memories.capture()); err != nil {
 		return nil, err

@@ -69,14 +69,15 @@ func (t *Trainer) save(write func(*checkpoint.File) error) error {
 	if err := t.team.Agree(ranks.Saving, cmp.Or(err, t.team.diverged)); err != nil {
 		return err
 	}
-	if t.team.Rank() == 0 {
-		err = t.write(write)
+	others, err := t.gatherMemories()
+	if err == nil && t.team.Rank() == 0 {
+		err = t.write(others, write)
 	}
 	return t.team.Agree(ranks.Saving, err)
 }
 
 // write gives the state to a function that writes it.
-func (t *Trainer) write(write func(*checkpoint.File) error) error {
+func (t *Trainer) write(others memories, write func(*checkpoint.File) error) error {
 	n, err := t.progressNotes()
 	if err != nil {
 		return err
@@ -86,6 +87,7 @@ func (t *Trainer) write(write func(*checkpoint.File) error) error {
 	if err != nil {
 		return err
 	}
+	maps.Copy(f.Tensors, others)
 	if err := t.checkFinite(f); err != nil {
 		return err
 	}
@@ -167,6 +169,7 @@ func (t *Trainer) load(path string) (notes, error) {
 	if err := t.checkSavedState(n.State); err != nil {
 		return notes{}, fmt.Errorf("%s: its state does not fit Config.State: %w", path, err)
 	}
+	n.memories = takeMemories(f)
 	thawed := t.refit(f)
 	averaged := t.refitAverages(f)
 	s := t.state(n.KeepsBest)
@@ -260,14 +263,10 @@ func (t *Trainer) share(n notes) (notes, error) {
 	}
 	var r reader
 	n.Data.Position = int(r.number(s.position))
-	err = r.err
-	for _, p := range t.parameters {
-		// What rank 0 carried belongs to its own rows.
-		if t.team.Rank() != 0 && n.Data.Position > 0 && isCarried(p) {
-			err = errors.Join(err, zero(p))
-		}
+	if r.err != nil || n.Data.Position == 0 {
+		return n, t.team.Abandon(r.err)
 	}
-	return n, err
+	return n, t.scatterMemories(n.memories)
 }
 
 func (t *Trainer) shareAnnex(p *variables.Parameter) error {
