@@ -12,6 +12,7 @@ const (
 	BoundedOps
 	NestedOps
 	Subroutines
+	Quantized // [IntConv] and [Dequantize]
 
 	// Data is all that may differ from run to run, but for variables.
 	Data = Inputs | Randoms
@@ -27,6 +28,8 @@ func reachOf(op Op) Reach {
 		return Products
 	case Subroutine:
 		return Subroutines
+	case IntConv, Dequantize:
+		return Quantized
 	case Nested:
 		return NestedOps
 	case Bounded:

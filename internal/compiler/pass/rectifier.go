@@ -2,6 +2,7 @@ package pass
 
 import (
 	"math"
+	"slices"
 
 	"github.com/volute-ml/volute/internal/ir"
 )
@@ -10,6 +11,13 @@ import (
 // It comes after foldEpilogues, since they end the epilogue.
 func foldRectifiers(roots []*ir.Value, options Options) []*ir.Value {
 	nodes := ir.Sorted(roots...)
+	isRectifier := func(n *ir.Node) bool {
+		x, _, _ := rectifierOf(n)
+		return x != nil
+	}
+	if !slices.ContainsFunc(nodes, isRectifier) {
+		return roots
+	}
 	uses := ir.Uses(nodes, roots)
 	f := newFolder(options)
 	var rewritten ir.Table[*ir.Value]

@@ -17,7 +17,7 @@ type Target struct {
 
 // Present reports whether there is anything for [KeepInBytes] to do.
 func Present(roots []*ir.Value) bool {
-	return slices.ContainsFunc(ir.Sorted(roots...), func(n *ir.Node) bool {
+	return slices.ContainsFunc(ir.Quantized.Sorted(roots...), func(n *ir.Node) bool {
 		conv, _ := n.Op.(ir.IntConv)
 		return conv.To == ir.Int32 || n.Op == (ir.Dequantize{})
 	})

@@ -70,7 +70,8 @@ func (p *Program) compile(source Source) {
 	p.assigns = e.assigns(source)
 	p.revisions = source.revisions
 	p.inputs = map[int]ir.Type{}
-	for _, n := range ir.Sorted(g.Roots()...) {
+	nodes := ir.Sorted(g.Roots()...)
+	for _, n := range nodes {
 		if op, ok := n.Op.(ir.Input); ok {
 			p.inputs[op.Index] = op.Type
 		}
@@ -92,7 +93,7 @@ func (p *Program) compile(source Source) {
 		written = append(written, variable)
 	}
 	// Borrowed memory changes unannounced, so nothing that comes of it may be kept.
-	for _, n := range ir.Sorted(g.Roots()...) {
+	for _, n := range nodes {
 		if v := variables.Of(n); v != nil && v.IsBorrowed() {
 			options.Updated[v] = true
 		}
