@@ -3,6 +3,7 @@ package cpu
 import (
 	"github.com/volute-ml/volute/device/cpu/internal/gemm"
 	"github.com/volute-ml/volute/device/cpu/internal/micro"
+	"github.com/volute-ml/volute/device/cpu/internal/workers"
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/ir"
 )
@@ -105,15 +106,15 @@ func (p matMul) streams() bool {
 	return p.m == 1 && p.k*p.n >= manyWeights && !p.bfloats
 }
 
-func matMulKernel[T gemm.Float](d *device, e gemm.Engine[T], p matMul, workers int) *kernel {
-	job := e.Split(p.m, p.n, p.k, threadsEach(workers, p.batch))
+func matMulKernel[T gemm.Float](d *device, e gemm.Engine[T], p matMul, threads int) *kernel {
+	job := e.Split(p.m, p.n, p.k, workers.PartsEach(threads, p.batch))
 	scratchLen := e.ScratchFor(p.k, p.n)
 	// A transposed left factor is worth the copying that Mul does.
 	prepacked := p.stable && !p.TransA && !e.Narrow(p.m, p.n, p.k) && !p.streams()
 	if prepacked {
 		scratchLen = 0
 	}
-	return &kernel{workspace: bytesOf[T](workers * scratchLen), bind: func(m *memory) (func(), error) {
+	return &kernel{workspace: bytesOf[T](threads * scratchLen), bind: func(m *memory) (func(), error) {
 		a, b, c := elements[T](m.in, p.left), elements[T](m.in, p.right), ir.As[T](m.out[0])
 		ep, scratch, refresh := epilogueOf[T](m, p.MatMul), ir.As[T](m.work), func() {}
 		var packed []T
@@ -134,22 +135,9 @@ func matMulKernel[T gemm.Float](d *device, e gemm.Engine[T], p matMul, workers i
 		}
 		return func() {
 			refresh()
-			d.pool.For(p.batch*job.Parts(), workers, body)
+			d.pool.For(p.batch*job.Parts(), threads, body)
 		}, nil
 	}}
-}
-
-// threadsEach returns how many ways to split each product of a batch, so that the
-// workers have about equal shares.
-func threadsEach(workers, batch int) int {
-	if batch >= 4*workers {
-		return 1
-	}
-	parts := 1
-	for batch*parts%workers != 0 {
-		parts++
-	}
-	return parts
 }
 
 func packFactor[T gemm.Float](d *device, m *memory, e gemm.Engine[T], p matMul) (packed []T, refresh func(), err error) {

@@ -52,6 +52,3 @@ func (r Reach) Under(roots ...*Value) bool { return reached(roots)&r != 0 }
 
 // Sorted is [Sorted] for the nodes that depend on an op of the kinds.
 func (r Reach) Sorted(roots ...*Value) []*Node { return sorted(nil, roots, r) }
-
-// ReachesNested reports whether roots depend on a [Nested] op.
-func ReachesNested(roots []*Value) bool { return NestedOps.Under(roots...) }

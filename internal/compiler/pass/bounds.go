@@ -83,7 +83,7 @@ type bounder struct {
 }
 
 func (b *bounder) walk(roots []*ir.Value, onHost bool) []*ir.Value {
-	if !ir.ReachesNested(roots) { // so nothing is rewritten
+	if !ir.NestedOps.Under(roots...) { // so nothing is rewritten
 		for _, n := range ir.BoundedOps.Sorted(roots...) {
 			b.check(n, n.In, onHost)
 		}

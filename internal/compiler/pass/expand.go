@@ -33,7 +33,7 @@ func expand(roots []*ir.Value, options Options) []*ir.Value {
 
 // optimizeBodies optimizes the bodies that are not yet in done, and adds them.
 func optimizeBodies(roots []*ir.Value, options Options, done map[*ir.Body]bool) []*ir.Value {
-	if !ir.ReachesNested(roots) {
+	if !ir.NestedOps.Under(roots...) {
 		return roots
 	}
 	fixed := newFixedValues(options.Updated)

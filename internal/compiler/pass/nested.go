@@ -137,7 +137,7 @@ func (h *invariants) fetch(v *ir.Value, dense bool) *ir.Value {
 
 // prune drops the states, results and operands of nested ops that nothing needs.
 func prune(roots []*ir.Value) []*ir.Value {
-	if !ir.ReachesNested(roots) {
+	if !ir.NestedOps.Under(roots...) {
 		return roots
 	}
 	var live ir.Table[bool]

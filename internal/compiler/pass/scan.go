@@ -11,7 +11,7 @@ import (
 // trimScans moves out of each scan the work that need not wait for the step before. Inner
 // scans go first, so that what leaves them may leave the outer ones too.
 func trimScans(roots []*ir.Value, options Options) []*ir.Value {
-	if !ir.ReachesNested(roots) {
+	if !ir.NestedOps.Under(roots...) {
 		return roots
 	}
 	tidy := func(roots []*ir.Value) []*ir.Value { return prune(simplify(roots, false)) }
@@ -40,7 +40,7 @@ func loopsAt(site string, in, out []*ir.Value) []*ir.Value {
 	return out
 }
 
-func holdsNested(op ir.Scan) bool { return ir.ReachesNested(op.Body.Out) }
+func holdsNested(op ir.Scan) bool { return ir.NestedOps.Under(op.Body.Out...) }
 
 // runsChunks reports whether op is the outer level of a scan that goes a chunk at a time.
 func runsChunks(op ir.Scan) bool {

@@ -11,7 +11,7 @@ import (
 // decoder pays only for the steps that it takes. It comes before [Bounds], which hides that
 // the remaining steps do nothing.
 func StopEarly(roots []*ir.Value) []*ir.Value {
-	if !ir.ReachesNested(roots) {
+	if !ir.NestedOps.Under(roots...) {
 		return roots
 	}
 	return ir.Rewrite(roots, func(n *ir.Node, in []*ir.Value) []*ir.Value {

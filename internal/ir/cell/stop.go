@@ -14,11 +14,7 @@ var errRowsMeet = errors.New("it stops on a condition in which its rows meet")
 func withOwnConditions(op ir.Scan) (ir.Scan, error) {
 	// Such a scan is not trimmed, so the weights' gradients are still in its step.
 	paces := op.Paces(op.Body.Out...)
-	multipliesChanges := func(n *ir.Node) bool {
-		_, isProduct := n.Op.(ir.Product)
-		return isProduct && min(paces[n.In[0]], paces[n.In[1]]) != ir.Invariant
-	}
-	if slices.ContainsFunc(ir.Sorted(op.Body.Out...), multipliesChanges) {
+	if slices.ContainsFunc(ir.Sorted(op.Body.Out...), func(n *ir.Node) bool { return multipliesChanges(n, paces) }) {
 		return op, errors.New("it stops on a condition, and has a product of which both factors change")
 	}
 

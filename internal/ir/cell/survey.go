@@ -58,8 +58,7 @@ func feeding(op ir.Scan) map[*ir.Value]bool {
 func shownOf(op ir.Scan, paces map[*ir.Value]ir.Pace, feeds map[*ir.Value]bool) map[*ir.Node]bool {
 	roots := slices.Clone(op.Body.Out[op.Carried:])
 	for _, n := range ir.Sorted(op.Body.Out...) {
-		_, isProduct := n.Op.(ir.Product)
-		if isProduct && !feeds[n.Out[0]] && min(paces[n.In[0]], paces[n.In[1]]) != ir.Invariant {
+		if multipliesChanges(n, paces) && !feeds[n.Out[0]] {
 			roots = append(roots, n.In[:2]...)
 		}
 	}
@@ -68,6 +67,12 @@ func shownOf(op ir.Scan, paces map[*ir.Value]ir.Pace, feeds map[*ir.Value]bool) 
 		shown[n] = true
 	}
 	return shown
+}
+
+// multipliesChanges reports whether n is a product of which both factors change from step to step.
+func multipliesChanges(n *ir.Node, paces map[*ir.Value]ir.Pace) bool {
+	_, isProduct := n.Op.(ir.Product)
+	return isProduct && min(paces[n.In[0]], paces[n.In[1]]) != ir.Invariant
 }
 
 // largestState returns the shape of the largest state that the steps read.

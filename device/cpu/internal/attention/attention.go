@@ -136,13 +136,9 @@ func (p *plan[T]) divide(pairs int, byQueries bool) team {
 	const softmaxWork = 32 // in multiply-adds
 	// Few queries take as long as several, since they wait for the keys.
 	scores := p.Batch * p.Heads * max(p.Queries, micro.TileRows) * p.engine.Whole(p.Keys)
-	workers := p.pool.Workers(p.engine.Nanoseconds(scores * (pairs*(p.Width+p.ValueWidth) + softmaxWork)))
+	threads := p.pool.Workers(p.engine.Nanoseconds(scores * (pairs*(p.Width+p.ValueWidth) + softmaxWork)))
 	heads := p.Batch * p.KeyHeads
-	shares := 1
-	for heads < 4*workers && heads*shares%workers != 0 {
-		shares++
-	}
-
+	shares := workers.PartsEach(threads, heads)
 	mostRows := tileQueries
 	if p.Causal {
 		mostRows = causalQueries
@@ -157,7 +153,7 @@ func (p *plan[T]) divide(pairs int, byQueries bool) team {
 		p.block = stepFor(p.Keys, mostKeys, p.engine.Panel(), shares)
 		shares = min(shares, gemm.CeilDiv(p.Keys, p.block))
 	}
-	return team{workers: min(workers, heads*shares), shares: shares, items: heads * shares}
+	return team{workers: min(threads, heads*shares), shares: shares, items: heads * shares}
 }
 
 // stepFor returns a step of whole units, and of about limit at most, that cuts n into even shares.

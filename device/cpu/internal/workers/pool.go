@@ -169,6 +169,19 @@ func (p *Pool) For(items, workers int, body func(worker, item int)) {
 // Split returns the bounds of one of parts nearly equal pieces of [0, n).
 func Split(n, parts, part int) (lo, hi int) { return n * part / parts, n * (part + 1) / parts }
 
+// PartsEach returns how many ways to split each of some items, so that the workers have about
+// equal shares.
+func PartsEach(workers, items int) int {
+	if items >= 4*workers {
+		return 1
+	}
+	parts := 1
+	for items*parts%workers != 0 {
+		parts++
+	}
+	return parts
+}
+
 // lead does the caller's part of a loop and waits for the rest.
 func (p *Pool) lead(l loop) {
 	p.drain(l, 0, 0)
