@@ -1,6 +1,7 @@
 // Package attention finds attention that is written out, in products, scales, masks and a
 // softmax, and puts a bare [ir.Attention] in its place. That changes no result but in its
-// rounding, NaN and dropout's numbers included.
+// rounding, NaN and dropout's numbers included, except that the values' gradient stays finite
+// where -Inf masks every key of a query.
 //
 // It does not enter the body of a loop, whose products and softmax may be fused into a cell.
 package attention
