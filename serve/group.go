@@ -84,7 +84,7 @@ func (g *group) inspect() int {
 func savesReserve(n *ir.Node) bool {
 	op, nests := n.Op.(ir.Nested)
 	if !nests {
-		return n.Out[len(n.Out)-1].DType == ir.Opaque
+		return n.HasReserve()
 	}
 	return slices.ContainsFunc(op.Bodies(), func(body *ir.Body) bool {
 		return slices.ContainsFunc(ir.Sorted(body.Out...), savesReserve)

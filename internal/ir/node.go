@@ -128,6 +128,9 @@ func Describe(op interface{ Name() string }, in []Type) string {
 
 func (n *Node) String() string { return Describe(n.Op, Types(n.In)) }
 
+// HasReserve reports whether the node's last result is what it saves for its gradient.
+func (n *Node) HasReserve() bool { return len(n.Out) > 0 && n.Out[len(n.Out)-1].DType == Opaque }
+
 // Types returns the types of values; that of nil is the zero Type.
 func Types(values []*Value) []Type {
 	types := make([]Type, len(values))

@@ -103,7 +103,7 @@ func (h *invariants) lift(n *ir.Node) bool {
 			return false
 		}
 	}
-	if hasReserve(n) { // each gradient uses one up
+	if n.HasReserve() { // each gradient uses one up
 		return false
 	}
 	for i, v := range n.With(in...) {

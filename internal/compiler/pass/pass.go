@@ -77,7 +77,7 @@ func (f fixedValues) has(v *ir.Value) bool {
 		fixed = !f.updated[op.Storage]
 	default:
 		// A reserve goes from a forward kernel to its gradient within one run.
-		fixed = !hasReserve(v.Node)
+		fixed = !v.Node.HasReserve()
 		for _, operand := range v.Node.In {
 			fixed = fixed && f.has(operand)
 		}
@@ -85,7 +85,5 @@ func (f fixedValues) has(v *ir.Value) bool {
 	*known = fixedness{judged: true, fixed: fixed}
 	return fixed
 }
-
-func hasReserve(n *ir.Node) bool { return len(n.Out) > 0 && n.Out[len(n.Out)-1].DType == ir.Opaque }
 
 func one(v *ir.Value) []*ir.Value { return []*ir.Value{v} }

@@ -65,7 +65,7 @@ func (s *simplifier) rebuild(old *ir.Node, op ir.Op, in []*ir.Value) []*ir.Value
 	if n == nil || !slices.Equal(n.In, in) {
 		n = ir.Apply(op, in...)[0].Node
 	}
-	if !hasReserve(n) { // each gradient uses one up
+	if !n.HasReserve() { // each gradient uses one up
 		s.nodes[string(s.key)] = n
 	}
 	return n.Out
