@@ -155,7 +155,8 @@ func cheapestOfStep(needed []*ir.Value, paces map[*ir.Value]ir.Pace, frugal bool
 				return paces[n.Out[0]] == ir.Invariant
 			}
 			_, nested := n.Op.(ir.Nested)
-			return frugal || nested || n.HasReserve() || isExtreme(n.Op) || ir.IsLight(n.Op) || paces[n.Out[0]] == ir.Invariant
+			reserves := n.Out[len(n.Out)-1].DType == ir.Opaque
+			return frugal || nested || reserves || isExtreme(n.Op) || ir.IsLight(n.Op) || paces[n.Out[0]] == ir.Invariant
 		},
 	}
 	return slices.DeleteFunc(prices.Cheapest(needed), func(v *ir.Value) bool { return !v.Present() || paces[v] == ir.Invariant })
