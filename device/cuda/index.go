@@ -7,7 +7,6 @@ import (
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/device/internal/csource"
 	"github.com/volute-ml/volute/device/internal/fusion"
-	"github.com/volute-ml/volute/device/internal/plain"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -44,7 +43,7 @@ func (c scatter) source(entry string, defines map[string]any) source {
 }
 
 func (c scatter) extents() []byte {
-	return slices.Concat(c.Divisors(c.updates.Shape[1], c.N, c.out.Shape[2]), c.Numbers(plain.IndexStrides(c.indices)...))
+	return slices.Concat(c.Divisors(c.updates.Shape[1], c.N, c.out.Shape[2]), c.Numbers(c.indices.Shape.BroadcastStrides()...))
 }
 
 func (c scatter) sorted(b *builder) *kernel {

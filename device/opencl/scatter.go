@@ -6,7 +6,6 @@ import (
 
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/device/internal/csource"
-	"github.com/volute-ml/volute/device/internal/plain"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -45,8 +44,8 @@ func (b *builder) scatter(op ir.Scatter, call driver.Call) *kernel {
 	extents := slices.Concat(
 		ix.Divisors(m, op.N, out.Shape[2], columns[2], m/stretch),
 		ix.Numbers(keys, out.Shape.Size(), totals.Shape.Size()),
-		ix.Numbers(plain.IndexStrides(indices)...),
-		ix.Numbers(plain.IndexStrides(ir.Type{Shape: columns})...))
+		ix.Numbers(indices.Shape.BroadcastStrides()...),
+		ix.Numbers(columns.BroadcastStrides()...))
 	var space layout
 	first := space.take(keys * keyBytes)
 	second := space.take(keys * keyBytes)

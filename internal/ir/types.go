@@ -119,6 +119,17 @@ func (s Shape) Strides() []int {
 	return strides
 }
 
+// BroadcastStrides is [Shape.Strides] with 0 on the axes of extent 1, which may so stretch.
+func (s Shape) BroadcastStrides() []int {
+	strides := s.Strides()
+	for axis, extent := range s {
+		if extent == 1 {
+			strides[axis] = 0
+		}
+	}
+	return strides
+}
+
 func (s Shape) String() string {
 	parts := make([]string, len(s))
 	for i, d := range s {

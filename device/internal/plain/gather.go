@@ -6,18 +6,6 @@ import (
 	"github.com/volute-ml/volute/internal/ir"
 )
 
-// IndexStrides returns the strides of a gather's or a scatter's indices, with 0 on the axes
-// that they share.
-func IndexStrides(indices ir.Type) []int {
-	strides := indices.Shape.Strides()
-	for axis, extent := range indices.Shape {
-		if extent == 1 {
-			strides[axis] = 0
-		}
-	}
-	return strides
-}
-
 // words has an unsigned integer of each size.
 var words = map[int]ir.DType{1: ir.Uint8, 2: ir.Uint16, 4: ir.Uint32, 8: ir.Uint64}
 
@@ -30,7 +18,7 @@ func (t Target) gather(call driver.Call) Program {
 		vector = t.vectorWidth(data.DType, data.Shape[2])
 	}
 	count := out.Shape.Size() / vector
-	strides := IndexStrides(indices)
+	strides := indices.Shape.BroadcastStrides()
 	launch := t.each("gather", count, accesses*vector,
 		operand(0), operand(1), result(0),
 		ix.Numbers(count), ix.Numbers(data.Shape[1]),

@@ -198,12 +198,7 @@ func overScores(shape ir.Shape) layout {
 	if shape == nil {
 		return layout{}
 	}
-	strides := shape.Strides()
-	for axis, extent := range shape {
-		if extent == 1 {
-			strides[axis] = 0
-		}
-	}
+	strides := shape.BroadcastStrides()
 	return layout{row: strides[0], head: strides[1], step: strides[2]}
 }
 
