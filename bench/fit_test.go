@@ -82,7 +82,7 @@ func benchmarkFit(b *testing.B, s *setup, workload string, model forward, loader
 	loader.Epochs = data.Forever
 	loader.Shuffle = true
 	loader.DropLast = true
-	loader.Prefetch = 4
+	loader.Workers = 8
 	for source, batches := range map[string]data.Batches{"loader": loader.All(), "ready": cycle(b, loader.All(), 64)} {
 		b.Run(source, func(b *testing.B) {
 			warmUp := 2 * burst

@@ -47,6 +47,10 @@ type Loader struct {
 	Length func(index int) int
 	// Prefetch is how many batches another goroutine makes ahead of their use.
 	Prefetch int
+	// Workers, if above 1, is how many goroutines make batches at once, for steps that take
+	// less time than a batch does. The batches and their order stay the same. Collate or Augment
+	// must then be safe for concurrent use and return new tensors, as [Rows] does.
+	Workers int
 }
 
 // PerEpoch returns how many batches an epoch has.

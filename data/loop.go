@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/volute-ml/volute/internal/dist/ranks"
 	"github.com/volute-ml/volute/internal/runtime/origin"
 )
 
@@ -22,7 +23,7 @@ type loop struct {
 
 // run yields the batches from a place on, and from another if it is told to seek.
 func (l *loop) run(place int, yield func(Batch, error) bool) {
-	for batch, err := range Prefetch(l.batches(place, l.Sought()), l.Prefetch) {
+	for batch, err := range makeAhead(l.makers(place, l.Sought()), l.Prefetch, l.Workers) {
 		if !yield(batch, err) || err != nil {
 			return
 		}
@@ -76,24 +77,33 @@ func (l Loader) checkOvershoot(position int) error {
 	return bookmark.Check(l.order().Cut, l.place(position))
 }
 
-func (l *loop) batches(place int, afterSeek bool) Batches {
-	return func(yield func(Batch, error) bool) {
-		var epoch int
-		collate := shared(func(indices []int) (Batch, error) { return l.collate(epoch, indices) })
+// makers returns what makes each batch from a place on.
+func (l *loop) makers(place int, afterSeek bool) iter.Seq[maker] {
+	return func(yield func(maker) bool) {
+		divided := ranks.Joined()
 		o := origin.Origin{Order: l.order(), End: place, Source: l, AfterSeek: afterSeek}
 		for end, indices := range l.groups(place) {
-			epoch = (end - 1) / l.Examples
-			batch, err := collate(indices)
-			if err != nil {
-				yield(nil, err)
-				return
-			}
 			o.Start = o.End
 			o.End = end
-			if !yield(origin.Mark(batch, o), nil) {
+			if !yield(l.maker(o, indices, divided)) {
 				return
 			}
 		}
+	}
+}
+
+func (l Loader) maker(o origin.Origin, indices []int, divided bool) maker {
+	epoch := (o.End - 1) / l.Examples
+	collate := func(indices []int) (Batch, error) { return l.collate(epoch, indices) }
+	if divided {
+		collate = shared(collate)
+	}
+	return func() (Batch, error) {
+		batch, err := collate(indices)
+		if err != nil {
+			return nil, err
+		}
+		return origin.Mark(batch, o), nil
 	}
 }
 
