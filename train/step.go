@@ -46,19 +46,31 @@ func (t *Trainer) build(g *gorgonia.ExprGraph, batch []*gorgonia.Node, sequel *n
 		used:      make([]bool, len(t.learners)),
 	}
 	inputs := slices.Clone(batch) // the model may change the slice
-	if len(batch) == 0 && t.team.Size() > 1 {
-		s.loss = ops.Constant(g, scalar[float32](0))
-		s.terms = s.loss
-	} else if err := s.differentiate(t.model(g, batch)); err != nil {
-		graph.Fail(g, err)
+	idle := len(batch) == 0 && t.team.Size() > 1
+	var outputs []*gorgonia.Node
+	if !idle {
+		outputs = t.model(g, batch)
 	}
-	if graph.Err(g) != nil {
-		return
-	}
+	nodes.AtOneSite(g, func() {
+		if idle {
+			s.loss = ops.Constant(g, scalar[float32](0))
+			s.terms = s.loss
+		} else if err := s.differentiate(outputs); err != nil {
+			graph.Fail(g, err)
+		}
+		if graph.Err(g) == nil {
+			s.gather(inputs)
+			s.end(sequel)
+		}
+	})
+}
+
+// gather brings the gradients into the form in which they are applied.
+func (s *step) gather(inputs []*gorgonia.Node) {
 	s.factor = ops.Full(s.loss, 1)
 	s.inputSum = ops.Full(s.loss, 0)
 	if s.scalesLoss() {
-		s.factor = ops.Div(s.factor, s.lossScale.Node(g))
+		s.factor = ops.Div(s.factor, s.lossScale.Node(s.g))
 		s.inputSum = s.total(inputs, same)
 	}
 	if s.team.Size() > 1 || s.accumulates() {
@@ -67,7 +79,6 @@ func (t *Trainer) build(g *gorgonia.ExprGraph, batch []*gorgonia.Node, sequel *n
 	if s.team.Size() > 1 {
 		s.average()
 	}
-	s.end(sequel)
 }
 
 // end adds the part of the step that is the same for batches of every shape.

@@ -3,6 +3,7 @@ package ir
 import (
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 )
 
@@ -39,9 +40,15 @@ var serials atomic.Uint64
 // Serial returns a number above 0 that no other value has.
 func (v *Value) Serial() uint64 { return v.serial }
 
+// typeLists holds room for the types of a node's operands, which are needed only to infer its own.
+var typeLists = sync.Pool{New: func() any { return new([]Type) }}
+
 // NewNode applies op to in.
 func NewNode(op Op, in ...*Value) (*Node, error) {
-	out, err := Infer(op, Types(in))
+	types := typeLists.Get().(*[]Type)
+	defer typeLists.Put(types)
+	*types = appendTypes((*types)[:0], in)
+	out, err := Infer(op, *types)
 	if err != nil {
 		return nil, err
 	}
@@ -132,12 +139,15 @@ func (n *Node) String() string { return Describe(n.Op, Types(n.In)) }
 func (n *Node) HasReserve() bool { return len(n.Out) > 0 && n.Out[len(n.Out)-1].DType == Opaque }
 
 // Types returns the types of values; that of nil is the zero Type.
-func Types(values []*Value) []Type {
-	types := make([]Type, len(values))
-	for i, v := range values {
+func Types(values []*Value) []Type { return appendTypes(make([]Type, 0, len(values)), values) }
+
+func appendTypes(types []Type, values []*Value) []Type {
+	for _, v := range values {
+		var t Type
 		if v != nil {
-			types[i] = v.Type
+			t = v.Type
 		}
+		types = append(types, t)
 	}
 	return types
 }

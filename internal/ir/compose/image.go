@@ -27,17 +27,15 @@ func PerAxis(what string, list []int, rank, fallback int) (out [ir.MaxSpatial]in
 	if rank < 1 || rank > ir.MaxSpatial {
 		ir.Failf("the input has %d spatial axes, want 1 to %d", rank, ir.MaxSpatial)
 	}
-	switch len(list) {
-	case 0:
-		list = []int{fallback}
-		fallthrough
-	case 1:
-		list = slices.Repeat(list, rank)
-	case rank:
-	default:
+	if len(list) > 1 && len(list) != rank {
 		ir.Failf("the %s has %d entries for %d spatial axes", what, len(list), rank)
 	}
-	copy(out[:], list)
+	for i := range rank {
+		out[i] = fallback
+		if len(list) > 0 {
+			out[i] = list[i%len(list)]
+		}
+	}
 	return out
 }
 
@@ -100,14 +98,19 @@ func KernelOf(image, filter *ir.Value) []int {
 // Conv convolves an image with a filter [out, in/groups, kernel…] and adds a
 // bias, which may be nil.
 func Conv(image, filter, bias *ir.Value, w ir.Window, groups int) *ir.Value {
+	return ConvChannelsLast(image, ChannelsLast(filter), bias, w, groups)
+}
+
+// ConvChannelsLast is [Conv] for a filter [out, kernel…, in/groups].
+func ConvChannelsLast(image, filter, bias *ir.Value, w ir.Window, groups int) *ir.Value {
 	if groups < 1 {
 		ir.Failf("there are %d groups, want at least 1", groups)
 	}
-	if have, want := image.Shape[image.Rank()-1], filter.Shape[1]*groups; have != want {
+	if have, want := image.Shape[image.Rank()-1], filter.Shape[filter.Rank()-1]*groups; have != want {
 		ir.Failf("the input has %d channels, but the filter takes %d", have, want)
 	}
 	op := ir.Conv{Convolution: ir.Convolution{Window: w, Groups: groups}}
-	return addBias(ir.Apply(op, image, ChannelsLast(filter), nil, nil)[0], bias)
+	return addBias(ir.Apply(op, image, filter, nil, nil)[0], bias)
 }
 
 // ConvTranspose applies the transpose of a convolution with a filter

@@ -63,15 +63,7 @@ func (d definition) fixed() bool { return d.constant != nil || d.derived != nil 
 // constant is an initializer or the value of a Constant.
 type constant struct {
 	array ir.Array
-	// shared reads the array, unless it has at most one element, in all traces.
-	shared *ir.Value
-}
-
-func (c *constant) value() *ir.Value {
-	if c.shared == nil {
-		return ir.Constant(c.array)
-	}
-	return c.shared
+	value *ir.Value // which all traces share
 }
 
 type graph struct {

@@ -219,8 +219,13 @@ func (r *resolver) newSlot(d definition) slot {
 }
 
 func (s *Source) constant(a ir.Array) *constant {
+	if !a.Present() {
+		return new(constant)
+	}
 	if a.Shape.Size() <= 1 {
-		return &constant{array: a}
+		value := ir.Constant(a)
+		ir.Stamp("a constant", value) // or concurrent traces would each give it their site
+		return &constant{a, value}
 	}
 	if s.constants == nil {
 		s.constants = map[*byte]*constant{}

@@ -243,7 +243,7 @@ func (s *stager) readsOneRow(n *node) bool {
 	}
 	x, index := s.values[n.in[0]], s.values[n.in[1]]
 	if c := s.model.values[n.in[1]].constant; c != nil {
-		index = c.value()
+		index = c.value
 	}
 	_, onHost := s.places[x]
 	return onHost && x.Bytes() >= manyBytes && index != nil && index.Shape.Size() == 1

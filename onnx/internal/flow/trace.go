@@ -147,12 +147,10 @@ func (t *tracer) value(s slot) *ir.Value {
 		return v
 	case d.derived != nil:
 		t.values[s] = t.derive(d.derived)[slices.Index(d.derived.out, s)]
-	case d.constant.shared != nil:
-		return d.constant.shared
+		return t.values[s]
 	default:
-		t.values[s] = d.constant.value()
+		return d.constant.value
 	}
-	return t.values[s]
 }
 
 // derive returns the outputs of a node that reads no data. All traces share them, and so cost
@@ -267,7 +265,7 @@ func stopped(trace func()) (stop *blocked) {
 	defer func() {
 		cause := recover()
 		if b, ok := cause.(blocked); ok {
-			stop = &b
+			stop = new(b)
 		} else if cause != nil {
 			panic(cause)
 		}

@@ -172,7 +172,7 @@ func (t *tracer) original(v *ir.Value) *ir.Value {
 	}
 	v = ir.Rewrite([]*ir.Value{v}, func(n *ir.Node, _ []*ir.Value) []*ir.Value {
 		if c := t.originals[n]; c != nil {
-			return []*ir.Value{c.value().Cast(n.Out[0].DType)}
+			return []*ir.Value{c.value.Cast(n.Out[0].DType)}
 		}
 		return nil
 	})[0]

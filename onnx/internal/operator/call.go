@@ -192,7 +192,9 @@ func checkRank(what string, v *ir.Value, rank int) {
 }
 
 func checkMinRank(what string, v *ir.Value, rank int) {
-	check(v.Rank() >= rank, "%s is %v, want rank %d or more", what, v.Type, rank)
+	if v.Rank() < rank { // check would allocate for its message
+		ir.Failf("%s is %v, want rank %d or more", what, v.Type, rank)
+	}
 }
 
 func checkShape(what string, v *ir.Value, shape ...int) {

@@ -52,13 +52,17 @@ func (g geometry) same() bool { return g.autoPad == sameUpper || g.autoPad == sa
 // kernelOf returns a filter's spatial extents.
 func (g geometry) kernelOf(image, filter *ir.Value) []int {
 	kernel := compose.KernelOf(image, filter)
-	check(g.kernel == nil || slices.Equal(g.kernel, kernel), "kernel_shape is %v, but the filter is %v", g.kernel, filter.Shape)
+	if g.kernel != nil && !slices.Equal(g.kernel, kernel) {
+		ir.Failf("kernel_shape is %v, but the filter is %v", g.kernel, filter.Shape)
+	}
 	return kernel
 }
 
 // window places a kernel on a channels-last image.
 func (g geometry) window(image *ir.Value, kernel []int) ir.Window {
-	check(len(kernel) == image.Rank()-2, "the kernel %v does not fit an input of rank %d", kernel, image.Rank())
+	if len(kernel) != image.Rank()-2 {
+		ir.Failf("the kernel %v does not fit an input of rank %d", kernel, image.Rank())
+	}
 	w := g.Window(image.Shape, kernel)
 	if g.same() {
 		return compose.Same(w, g.autoPad == sameLower)
@@ -75,7 +79,9 @@ func conv(n *Node) Bound {
 	g, groups := readGeometry(n), n.int("group", 1)
 	return single(func(c *Call) *ir.Value {
 		image, filter := channelsLast(c.in[0]), c.in[1]
-		return compose.ChannelsFirst(compose.Conv(image, filter, c.optional(2), g.window(image, g.kernelOf(image, filter)), groups))
+		w := g.window(image, g.kernelOf(image, filter))
+		turned := c.Prepare(filter.Type, c.given[1:2], func() []*ir.Value { return []*ir.Value{compose.ChannelsLast(filter)} })
+		return compose.ChannelsFirst(compose.ConvChannelsLast(image, turned[0], c.optional(2), w, groups))
 	})
 }
 
