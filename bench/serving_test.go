@@ -58,7 +58,8 @@ func meanTime(b *testing.B, count int, step func(i int) error, wait func() error
 }
 
 // compareSizes times a call at each size from least to most in a random order: the first half
-// from cold, the second half, all new too, and then the second half again. Last comes the mean size.
+// from cold, and then the second half, all new too. So that all see the machine alike, each part of
+// that is followed by the same sizes again, and by as many calls at the mean size.
 func compareSizes(b *testing.B, s *setup, least, most int, call func(size int) error, wait func() error, stats func() graph.Stats) {
 	mean := (least + most) / 2
 	require.NoError(b, call(mean))
@@ -72,10 +73,20 @@ func compareSizes(b *testing.B, s *setup, least, most int, call func(size int) e
 		return meanTime(b, len(sizes), func(i int) error { return call(sizes[i]) }, wait)
 	}
 	b.ReportMetric(over(sizes[:half]), "cold-ms")
-	b.ReportMetric(over(sizes[half:]), "new-ms")
-	b.ReportMetric(over(sizes[half:]), "known-ms")
+	const parts = 4
+	rest := sizes[half:]
+	var fresh, known, fixed float64
+	for part := range slices.Chunk(rest, (len(rest)/2+parts-1)/parts*2) {
+		share := float64(len(part)) / float64(len(rest))
+		fresh += share * over(part)
+		known += share * over(part)
+		over([]int{mean})
+		fixed += share * over(slices.Repeat([]int{mean}, len(part)))
+	}
+	b.ReportMetric(fresh, "new-ms")
+	b.ReportMetric(known, "known-ms")
+	b.ReportMetric(fixed, "fixed-ms")
 	b.ReportMetric(float64(stats().Compilations), "compilations")
-	b.ReportMetric(over(slices.Repeat([]int{mean}, half)), "fixed-ms")
 }
 
 // shaped returns a function that views some random numbers in any shape.
@@ -126,9 +137,18 @@ func BenchmarkVariedBatches(b *testing.B) {
 }
 
 func BenchmarkVariedTraining(b *testing.B) {
-	const vocabulary, batch, least, most = 96, 64, 64, 192
+	compareTraining(b, 64, 256, 64, 192)
+}
+
+func BenchmarkVariedSmallTraining(b *testing.B) {
+	compareTraining(b, 8, 64, 10, 190)
+}
+
+// compareTraining trains a language model of some width at lengths from least to most.
+func compareTraining(b *testing.B, batch, width, least, most int) {
+	const vocabulary = 96
 	onEachDeviceAndHost(b, func(b *testing.B, s *setup) {
-		model := languageModel(s.module, vocabulary, 128, 256, 0)
+		model := languageModel(s.module, vocabulary, width/2, width, 0)
 		loss := func(x, labels *gorgonia.Node) *gorgonia.Node { return ops.CrossEntropy(model(x), labels) }
 		var config train.Config
 		if !testdevice.IsCPU(s.device) {

@@ -53,8 +53,8 @@ type Element interface {
 type Padding[T Element] struct {
 	// Fill is the value past a sequence's end. For labels it is ops.Ignore.
 	Fill T
-	// Width rounds the number of steps up to a multiple of itself. Each number of
-	// steps is compiled once, so a coarse width means less compiling.
+	// Width rounds the number of steps up to a multiple of itself. A coarse width means
+	// fewer shapes to trace and compile.
 	Width int
 	// Features, unless 0, is how many elements of a sequence make one step.
 	Features int

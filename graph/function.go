@@ -86,7 +86,7 @@ func Apply[M Model](model M, g *gorgonia.ExprGraph, in ...*gorgonia.Node) []*gor
 
 // Function is a model on a device. The model is called, perhaps more than once, for each new
 // combination of input types and shapes. Where the shapes keep changing it is also called with
-// larger ones, for a program that serves a range of them. It is safe for concurrent use.
+// nearby ones, for a program that serves a range of them. It is safe for concurrent use.
 type Function struct {
 	engine  *engine.Engine
 	model   nodes.Model

@@ -284,18 +284,37 @@ func TestTrainingAtNewLengthsSharesPrograms(t *testing.T) {
 		require.NoError(t, trainer.Close())
 		return modeltest.Values(t, m.Parameters()...), stats
 	}
-	want, stats := weightsAfter(testdevice.Open(t, "cpu"), untuned)
-	assert.Zero(t, stats.PaddedCalls, "a CPU trains exactly, so that a run can be resumed bit for bit")
+	repeatable := untuned
+	repeatable.Tuning.Deterministic = true
+	want, stats := weightsAfter(testdevice.Open(t, "cpu"), repeatable)
+	assert.Zero(t, stats.PaddedCalls, "a deterministic run must resume bit for bit")
 	check := func(t *testing.T, d *device.Device) {
-		if testdevice.IsCPU(d) {
-			d = queuedDevice(t)
-		}
 		got, stats := weightsAfter(d, untuned)
 		modeltest.Agree(t, got, want, 1e-4, "weights")
 		assert.EqualValues(t, 12, stats.PaddedCalls)
 		assert.EqualValues(t, 4+2, stats.Compilations)
 	}
 	testdevice.Each(t, check)
+	t.Run("queued", func(t *testing.T) { check(t, queuedDevice(t)) })
+}
+
+func TestACPUComesToTrainOnTheExactShapesThatRecur(t *testing.T) {
+	const lengths, rounds = 20, 70
+	m := nn.NewModule(1)
+	head := m.Linear("head", features, 1)
+	loss := func(x *gorgonia.Node) *gorgonia.Node { return ops.Mean(ops.Square(head.Forward(x))) }
+	trainer, err := train.New(testdevice.Open(t, "cpu"), m.Parameters(), loss, train.Config{Config: untuned})
+	require.NoError(t, err)
+	var padded []int64
+	for range rounds {
+		for steps := 33; steps < 33+lengths; steps++ {
+			require.NoError(t, trainer.Step(t.Context(), tensor.Ones(tensor.Float32, steps, 2, features)))
+		}
+		padded = append(padded, trainer.Stats().PaddedCalls)
+	}
+	assert.Greater(t, padded[1], padded[0])
+	assert.Equal(t, padded[rounds-2], padded[rounds-1])
+	require.NoError(t, trainer.Close())
 }
 
 func TestAWarmTrainerTracesNothing(t *testing.T) {

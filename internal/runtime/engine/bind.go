@@ -43,7 +43,7 @@ func (e *Engine) Bind(ctx context.Context, name []byte, trace Tracer, mode Mode,
 	var buffer [128]byte
 	signature := Signature(append(buffer[:0], name...), inputs)
 	c, found := e.lookUp(borrowed(signature), mode)
-	if found && (c.form == nil || !c.form.isFrequent(e.counters.calls.Load())) {
+	if found && (c.form == nil || !c.form.isFrequent(c.program)) {
 		return c.bind(ctx, inputs)
 	}
 	if found {
@@ -137,12 +137,7 @@ func (e *Engine) chooseSlowly(ctx context.Context, r request) (choice, error) {
 func (e *Engine) choose(r request) choice {
 	t := e.shape(r)
 	if t.form.Padded {
-		c, found := e.standIn(r, t)
-		if found {
-			e.compileAside(r, t)
-		}
-		e.traceAhead(r)
-		if found || ir.Try(func() { c = choice{e.compilePadded(r, t), t.form} }) == nil {
+		if c, found := e.choosePadded(r, t); found {
 			return c
 		}
 		// The padded graph may lack memory, or a forced kernel may take no lengths.
@@ -153,6 +148,28 @@ func (e *Engine) choose(r request) choice {
 	p := must(e.acquire(t.form.Key, t.source))
 	p.prime()
 	return choice{program: p}
+}
+
+// choosePadded acquires a program for a padded form, unless none compiles.
+func (e *Engine) choosePadded(r request, t traced) (choice, bool) {
+	c, found := e.standIn(r, t)
+	if found {
+		e.compileAside(r, t)
+	}
+	e.traceAhead(r, t)
+	if found {
+		return c, true
+	}
+	err := ir.Try(func() { c = choice{e.compileAndTrace(r, t), t.form} })
+	return c, err == nil
+}
+
+func (e *Engine) isCompiled(key string) bool {
+	_, found := e.programs.Lookup(key)
+	if found {
+		e.programs.Release(key)
+	}
+	return found
 }
 
 // compilePadded acquires the program of a padded form, and remembers that. It fails through [ir.Failf].

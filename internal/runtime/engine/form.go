@@ -46,12 +46,19 @@ const (
 	frequentGap    = 16
 )
 
-// isFrequent counts a call, given the engine's number of them.
-func (f *Form) isFrequent(calls int64) bool {
-	if calls-f.lastCall.Swap(calls) > frequentGap {
+// isFrequent counts a call on a program of the form. A CPU compiles quickly and pays for all
+// padding, and training is long, so there the calls may be any way apart.
+func (f *Form) isFrequent(p *Program) bool {
+	calls := p.engine.counters.calls.Load()
+	patient := p.assigns && !p.engine.info.Queued
+	if calls-f.lastCall.Swap(calls) > frequentGap && !patient {
 		f.streak.Store(0)
 	}
-	return f.streak.Add(1) > frequentStreak
+	if f.streak.Add(1) <= frequentStreak {
+		return false
+	}
+	f.streak.Store(0) // or it would be compiled at each call, once the cache is too small
+	return true
 }
 
 // Forms remembers a value for each recent signature: for thousands whose arguments are a few

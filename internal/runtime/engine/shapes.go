@@ -163,7 +163,8 @@ func (e *Engine) shape(r request) traced {
 	if r.mode != Exact && len(r.types) > 0 {
 		t.varies = e.shapes.note(r)
 	}
-	if t.varies == nil || e.mustRepeat(t.exact) {
+	// Deterministic results must not depend, even in their rounding, on the shapes that came before.
+	if t.varies == nil || e.config.Tuning.Deterministic {
 		return t
 	}
 	if r.mode == Adaptive {
@@ -198,19 +199,12 @@ func (t traced) source() Source {
 	return source
 }
 
-// mustRepeat reports whether a graph's results must not depend, even in their rounding, on the
-// shapes that came before: under Deterministic and, on a CPU, in training, which resumes as if
-// it had never stopped.
-func (e *Engine) mustRepeat(s Source) bool {
-	return e.config.Tuning.Deterministic || !e.info.Queued && e.assigns(s)
-}
-
 // gainsByPadding reports whether a graph had better share a padded program than be compiled.
 func (e *Engine) gainsByPadding(s Source) bool {
 	if e.info.Queued {
 		return true
 	}
-	nodes := ir.Sorted(s.Outputs...)
+	nodes := ir.Sorted(s.Roots()...)
 	elements := 0
 	for _, n := range nodes {
 		if len(n.In) > 0 {

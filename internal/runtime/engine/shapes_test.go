@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"runtime"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -52,6 +53,12 @@ func (s *summing) trace(types []ir.Type) ir.Graph {
 	return ir.Graph{Outputs: []*ir.Value{compose.Scale(compose.Total(ones), s.factor(types[0].Shape[0]))}}
 }
 
+// occupyCores leaves none to trace lengths before they are met.
+func (s *summing) occupyCores() {
+	for s.shapes.takeIdleCore() {
+	}
+}
+
 // check makes a call at each length, and returns how many kernels the last ran before and
 // after its trace.
 func (s *summing) check(t *testing.T, lengths ...int) (early, late int) {
@@ -70,13 +77,16 @@ func (s *summing) check(t *testing.T, lengths ...int) (early, late int) {
 }
 
 func TestANewLengthRunsWhileItIsTraced(t *testing.T) {
-	early, late := newSumming(t, func(length int) float64 { return float64(length) }).check(t, 1, 2, 3, 4, 33, 35)
+	s := newSumming(t, func(length int) float64 { return float64(length) })
+	s.occupyCores()
+	early, late := s.check(t, 1, 2, 3, 4, 33, 35)
 	assert.Positive(t, early)
 	assert.Zero(t, late)
 }
 
 func TestAWrongGuessIsRunAgainAndNotRepeated(t *testing.T) {
 	s := newSumming(t, func(length int) float64 { return float64(length * length) })
+	s.occupyCores()
 	early, late := s.check(t, 1, 2, 3, 4, 33, 35)
 	assert.Positive(t, early)
 	assert.Equal(t, early, late)
@@ -94,6 +104,41 @@ func TestLengthsNearANewOneAreTracedAhead(t *testing.T) {
 		traces := s.traces.Load()
 		s.check(t, 33, 39, 47, 48)
 		assert.Equal(t, traces, s.traces.Load())
+	})
+}
+
+func TestLengthsAreTracedAheadWhileTheirProgramIsCompiled(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
+	synctest.Test(t, func(t *testing.T) {
+		slow := fakedevice.Spec{Name: "reference", Trusted: true, Time: time.Millisecond, BuildTime: time.Second}
+		s := newSumming(t, func(length int) float64 { return float64(length * length) }, slow)
+		s.check(t, 1, 2, 3, 4, 40)
+		traces := s.traces.Load()
+		s.check(t, 33, 39, 47, 48)
+		synctest.Wait()
+		assert.Equal(t, traces, s.traces.Load())
+	})
+}
+
+func TestSlowTracesAheadDelayACallByLittleAndEndWithIt(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
+	synctest.Test(t, func(t *testing.T) {
+		const traceTime = time.Hour
+		s := newSumming(t, func(int) float64 { return 1 }, fakedevice.Spec{Name: "reference", Trusted: true, BuildTime: time.Second})
+		s.check(t, 1, 2, 3, 4)
+		var running atomic.Int64
+		slowly := func(types []ir.Type) ir.Graph {
+			running.Add(1)
+			defer running.Add(-1)
+			time.Sleep(traceTime)
+			return s.trace(types)
+		}
+		start := time.Now()
+		call, err := s.Bind(t.Context(), nil, slowly, Adaptive, []ir.Array{ir.NewArray(ir.TypeOf(ir.Float32, 300))})
+		require.NoError(t, err)
+		call.Close()
+		assert.Less(t, time.Since(start), 4*traceTime, "its own, the padded one and one more")
+		assert.Zero(t, running.Load())
 	})
 }
 

@@ -22,8 +22,7 @@ func (e *Engine) standIn(r request, t traced) (choice, bool) {
 	if !e.info.Queued || r.mode != Adaptive || e.assigns(t.exact) || t.template.unmeasured.Load() {
 		return choice{}, false
 	}
-	if own, found := e.programs.Lookup(t.form.Key); found {
-		e.programs.Release(own.key)
+	if e.isCompiled(t.form.Key) {
 		return choice{}, false
 	}
 	tries := 0
@@ -82,9 +81,7 @@ func (e *Engine) compileAside(r request, t traced) {
 	if _, begun := e.shapes.compiling.LoadOrStore(t.form.Key, true); begun {
 		return
 	}
-	select {
-	case e.shapes.idleCores <- struct{}{}:
-	default:
+	if !e.shapes.takeIdleCore() {
 		e.shapes.compiling.Delete(t.form.Key)
 		return
 	}
