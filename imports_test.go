@@ -70,7 +70,7 @@ var levels = [][]string{
 
 	// OpenCL
 	{"device/opencl"},
-	{"device/opencl/internal/cl", "device/opencl/internal/sweep"},
+	{"device/opencl/internal/cl", "device/opencl/internal/stepwise", "device/opencl/internal/sweep"},
 
 	// What the GPUs share
 	{"device/internal/fusion", "device/internal/plain"},

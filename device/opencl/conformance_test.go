@@ -168,9 +168,23 @@ func TestEachKindOfScan(t *testing.T) {
 	assert.Equal(t, map[string]int{"lanes1": 1, "lanes4": 1, "lanes64": 1}, s.Ran())
 }
 
+// The GRU's two products share the registers, which take only some of the LSTM's weights.
+func TestWeightsInRegisters(t *testing.T) {
+	s := conformance.New(openAs(t, func(chip *cl.Device) {
+		chip.IsGPU = true
+		chip.MaxThreads = 256
+	}))
+	s.Only = func(name string) bool { return name == "lanes256-held" }
+	s.Check(t,
+		scansOf("gru", cells.Size{Steps: 3, Batch: 2, Input: 2, Hidden: 45, Ragged: true})[0],
+		scansOf("lstm", cells.Size{Steps: 3, Batch: 2, Input: 2, Hidden: 90})[1])
+	assert.Equal(t, map[string]int{"lanes256-held": 2}, s.Ran())
+}
+
 func TestLargeScans(t *testing.T) {
 	s := wholeSuite(t)
 	s.Check(t, scansOf("lstm", cells.Size{Steps: 6, Batch: 5, Input: 2, Hidden: 256})...)
+	s.Check(t, scansOf("projected-lstm", cells.Size{Steps: 3, Batch: 19, Input: 2, Hidden: 230, Reverse: true, Ragged: true})...)
 	s.Check(t, scansOf("norm-lstm", cells.Size{Steps: 3, Batch: 2, Input: 2, Hidden: 130})...)
 	s.Check(t, scansOf("gru", cells.Size{Steps: maxTurns + 1, Batch: 2, Input: 1, Hidden: 3})[0])
 	assert.NotEmpty(t, s.Ran())

@@ -170,19 +170,38 @@ func (r *recorder) copy(dst, src address, size int) {
 
 // start records a launch. An argument is bytes, a cl.Memory, [tabled], or an address,
 // which the kernel declares with TENSOR.
-func (r *recorder) start(l launch, args ...any) {
+func (r *recorder) start(l launch, args ...any) { r.startTurn(r.bind(l, args...), 0) }
+
+// bound is a launch with its arguments.
+type bound struct {
+	kernel  cl.Kernel
+	threads int
+	pieces  []piece
+}
+
+func (r *recorder) bind(l launch, args ...any) bound {
 	if r.err != nil {
-		return
+		return bound{}
 	}
 	k, err := r.instance(l, args)
 	if err != nil {
 		r.err = fmt.Errorf("the kernel %q on %s: %w", l.entry, r.device.chip.Name, err)
-		return
+		return bound{}
 	}
+	return bound{kernel: k, threads: l.threads, pieces: r.device.cut(l.shares)}
+}
+
+// startTurn records one of any number of launches, which the kernel tells apart by its
+// second global index.
+func (r *recorder) startTurn(b bound, turn int) {
 	first := 0
-	for _, p := range r.device.cut(l.shares) {
-		count := p.groups * l.threads
-		c := command{kernel: k, items: cl.Range{First: uintptr(first), Count: uintptr(count), Group: uintptr(l.threads)}}
+	for _, p := range b.pieces {
+		count := p.groups * b.threads
+		c := command{kernel: b.kernel, items: cl.Range{
+			First: [2]uintptr{uintptr(first), uintptr(turn)},
+			Count: [2]uintptr{uintptr(count), 1},
+			Group: [2]uintptr{uintptr(b.threads), 1},
+		}}
 		if r.unsent+p.work > r.device.launchWork() {
 			c.flush = true
 			r.unsent = 0

@@ -26,7 +26,7 @@ type compiledLayer struct {
 }
 
 func compileLayer(results []*ir.Value) compiledLayer {
-	d := &Device{chip: cl.Device{MaxThreads: 256, LocalMemory: 32 << 10, MaxParameters: 1024}}
+	d := &Device{chip: cl.Device{Units: 1, MaxThreads: 256, LocalMemory: 32 << 10, MaxParameters: 1024}}
 	results = slices.DeleteFunc(results, func(v *ir.Value) bool { return !v.Present() || v.DType == ir.Opaque })
 	var c compiledLayer
 	for _, n := range ir.Sorted(pass.Optimize(results, pass.Options{Supports: d.Supports})...) {

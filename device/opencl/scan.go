@@ -1,11 +1,11 @@
 package opencl
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/device/internal/csource"
+	"github.com/volute-ml/volute/device/opencl/internal/stepwise"
 	"github.com/volute-ml/volute/device/opencl/internal/sweep"
 	"github.com/volute-ml/volute/internal/ir"
 )
@@ -13,29 +13,89 @@ import (
 // maxTurns bounds the steps in one launch, which wait for one another however little they do.
 const maxTurns = 1 << 12
 
-// Past maxStepWork a group reads its weights for longer than a step's separate launches take.
-const maxStepWork = 1 << 20
+// A work-group that keeps a row reads all its weights at each step. These numbers of weights
+// say how that compares with a launch for each step.
+const (
+	fewWeights     = 1 << 15 // up to here it is faster on any device
+	manyWeights    = 1 << 17 // past here it is likely to be slower
+	tooManyWeights = 1 << 20
+)
 
-// sweeps returns the kernels that can be generated for a scan, the likeliest first.
-func (d *Device) sweeps(op ir.FusedScan, call driver.Call) []*sweep.Kernel {
+// shortlistedTiles is how many stepwise kernels the tuner gets to compile and time.
+const shortlistedTiles = 2
+
+func (d *Device) scanCandidates(op ir.FusedScan, call driver.Call) []driver.Candidate {
 	const tensorBytes, otherTensors = 16, 2
 	if (len(call.In)+len(call.Out)+otherTensors)*tensorBytes > d.chip.MaxParameters || !d.chip.HasFloat64 && needsFloat64(call) {
 		return nil
 	}
-	index := csource.IndexerFor(slices.Concat(call.In, call.Out)...).I
-	kernels := sweep.Kernels(op, index, sweep.Limits{Threads: floorPow2(d.chip.MaxThreads), LocalMemory: d.chip.LocalMemory})
-	return slices.DeleteFunc(kernels, func(k *sweep.Kernel) bool { return k.Work() > maxStepWork })
+	weights := sweep.CountWeights(op.Step)
+	sweeps := d.sweepCandidates(op, call)
+	if weights <= fewWeights {
+		return sweeps
+	}
+	steps := d.stepwiseCandidates(op, call)
+	steps = steps[:min(len(steps), shortlistedTiles)]
+	if weights <= manyWeights {
+		return slices.Concat(sweeps, steps)
+	}
+	return slices.Concat(steps, sweeps)
 }
 
-func (d *Device) scanCandidates(op ir.FusedScan, call driver.Call) []driver.Candidate {
-	var candidates []driver.Candidate
-	for _, k := range d.sweeps(op, call) {
-		candidates = append(candidates, d.candidate(fmt.Sprint("lanes", k.Lanes), func(b *builder) *kernel { return b.scan(k, call) }))
+func indexOf(call driver.Call) ir.DType {
+	return csource.IndexerFor(slices.Concat(call.In, call.Out)...).I
+}
+
+func (d *Device) sweepCandidates(op ir.FusedScan, call driver.Call) (candidates []driver.Candidate) {
+	limits := sweep.Limits{Threads: floorPow2(d.chip.MaxThreads), LocalMemory: d.chip.LocalMemory, HasRegisters: d.chip.IsGPU}
+	for _, k := range sweep.Kernels(op, indexOf(call), limits) {
+		if k.Work() <= tooManyWeights {
+			candidates = append(candidates, d.candidate(k.String(), func(b *builder) *kernel { return b.sweep(k, call) }))
+		}
 	}
 	return candidates
 }
 
-func (b *builder) scan(k *sweep.Kernel, call driver.Call) *kernel {
+func (d *Device) stepwiseCandidates(op ir.FusedScan, call driver.Call) (candidates []driver.Candidate) {
+	limits := stepwise.Limits{Units: d.chip.Units, Threads: floorPow2(d.chip.MaxThreads), LocalMemory: d.chip.LocalMemory}
+	for _, k := range stepwise.Kernels(op, indexOf(call), limits) {
+		if k.Work() <= d.bounds.group {
+			candidates = append(candidates, d.candidate(k.Tile.String(), func(b *builder) *kernel { return b.stepwise(k) }))
+		}
+	}
+	return candidates
+}
+
+func (b *builder) stepwise(k *stepwise.Kernel) *kernel {
+	code := k.Code()
+	module := b.module(kernelText("stepwise.cl") + code.Source)
+	return &kernel{workspace: k.Workspace, record: func(r *recorder, m operands) {
+		bind := func(f stepwise.Function) bound {
+			var args []any
+			for _, t := range f.Tensors {
+				if t.IsResult {
+					args = append(args, m.out[t.Index])
+				} else {
+					args = append(args, m.in[t.Index])
+				}
+			}
+			return r.bind(module.groups(f.Entry, k.Groups(), k.Threads, k.Work()), append(args, m.workspace)...)
+		}
+		var rounds []bound
+		for _, f := range code.Step {
+			rounds = append(rounds, bind(f))
+		}
+		r.startTurn(bind(code.Begin), 0)
+		for turn := range k.Scan.Steps {
+			for _, round := range rounds {
+				r.startTurn(round, turn)
+			}
+		}
+		r.startTurn(bind(code.End), 0)
+	}}
+}
+
+func (b *builder) sweep(k *sweep.Kernel, call driver.Call) *kernel {
 	code := b.module(kernelText("sweep.cl") + k.Source(len(call.In), len(call.Out)))
 	steps := k.Scan.Steps
 	turns := min(max(b.bounds.group/k.Work(), 1), maxTurns, steps)

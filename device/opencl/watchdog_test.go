@@ -95,6 +95,16 @@ func TestACutScanGivesTheSameBits(t *testing.T) {
 	}
 }
 
+func TestCutStepsGiveTheSameBits(t *testing.T) {
+	d := stepping{openAs(t, asSmallGPU), "step2x4"}
+	c := scansOf("gru", cells.Size{Steps: 3, Batch: 3, Input: 2, Hidden: 10, Reverse: true, Ragged: true})[0]
+	want, whole := runFirst(t, d, c)
+	d.bounds.unit = 1
+	got, cut := runFirst(t, d, c)
+	assert.Equal(t, 3*whole, cut, "two compute units take the six tiles")
+	assert.Equal(t, want, got)
+}
+
 func TestALongReductionIsSharedAmongGroups(t *testing.T) {
 	d := openAs(t, asSmallGPU)
 	c := conformance.Moments(ir.Float32, 1, []int{2, 900}, 1)

@@ -100,8 +100,8 @@ func (q Queue) Copy(dst Memory, to int, src Memory, from, size int) error {
 	return status(s).check("copying on the device")
 }
 
-// Range is work-items along one dimension.
-type Range struct{ First, Count, Group uintptr }
+// Range is work-items along two dimensions.
+type Range struct{ First, Count, Group [2]uintptr }
 
 // Launch queues a kernel.
 func (q Queue) Launch(k Kernel, r *Range) error {
@@ -110,5 +110,5 @@ func (q Queue) Launch(k Kernel, r *Range) error {
 	first := pinned(&pins, r)
 	count := first + unsafe.Offsetof(r.Count)
 	group := first + unsafe.Offsetof(r.Group)
-	return status(api.launch.Call(q.queue, uintptr(k), 1, first, count, group, 0, 0, 0)).check("starting a kernel")
+	return status(api.launch.Call(q.queue, uintptr(k), uintptr(len(r.First)), first, count, group, 0, 0, 0)).check("starting a kernel")
 }

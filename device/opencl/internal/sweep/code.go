@@ -38,6 +38,9 @@ func (k *Kernel) Source(operands, results int) string {
 	}
 	w.Block(fmt.Sprintf("KERNEL %s(%s, TENSOR(workspace), Span span)", Entry, strings.Join(tensors, ", ")), func() {
 		w.declare()
+		for _, p := range w.Step.Products() {
+			w.hold(p)
+		}
 		w.begin()
 		// PoCL miscompiles some barriers that might not be reached.
 		w.Line("int turn = span.first;")
@@ -180,20 +183,62 @@ func (w *writer) step() {
 	w.meet()
 }
 
-func (w *writer) product(p *ir.RowProduct, partials string) {
+// findQuad says which part of a product the lanes' point i is.
+func (w *writer) findQuad(p *ir.RowProduct) {
+	w.Line("const int slice = i / %d, block = i %% %[1]d / %d, output = i %% %[2]d * 4;", quadsOf(p), ceilDiv(p.Outputs, quad))
+}
+
+// hold loads the weights that a lane keeps for all steps.
+func (w *writer) hold(p *ir.RowProduct) {
+	held := w.held(p)
+	if held == 0 {
+		return
+	}
+	t := name(w.stored(p.Weights))
+	w.Line("PACKED(Pack, %s, 4) held%d[%d];", t, p.Result, held)
+	w.each(w.slices(p)*quadsOf(p), func() {
+		w.findQuad(p)
+		w.Line("UNROLLED for (int k = 0; k < %d; k++)", held)
+		w.Line("  held%d[k] = PACKED(load, %s, 4)(w%[1]d + (block * %[3]d + slice * %d + k) * %d + output);",
+			p.Result, t, p.Inputs, held, roundUp(p.Outputs, quad))
+	})
+}
+
+// weigh adds a slice's terms to the sums. The weights of the first inputs may be held.
+func (w *writer) weigh(p *ir.RowProduct) {
 	t := w.stored(p.Weights)
-	wide := name(t.Compute())
-	parts := w.slices(p)
 	rowLength := roundUp(p.Outputs, quad)
+	held := w.held(p)
+	input := func(first int, k string) string {
+		return w.load(p.Vector, fmt.Sprintf("%d + block * %d + %s", p.Offset+first, p.Inputs, k))
+	}
+	if first := held * w.slices(p); first < p.Inputs {
+		weights := fmt.Sprintf("w%d + block * %d + output", p.Result, p.Inputs*rowLength)
+		if first > 0 {
+			weights += fmt.Sprint(" + ", first*rowLength)
+		}
+		w.Line("WEIGH(%s, %s, sums, %s, %d, slice, %d, %d, %s)",
+			name(t), name(t.Compute()), weights, rowLength, w.slices(p), p.Inputs-first, input(first, "k"))
+	}
+	if held > 0 {
+		w.Block(fmt.Sprintf("UNROLLED for (int k = 0; k < %d; k++)", held), func() {
+			w.Line("const %s x = %s;", name(t.Compute()), input(0, fmt.Sprintf("slice * %d + k", held)))
+			w.Line("UNROLLED for (int j = 0; j < 4; j++) sums[j] = fma(x, widen_%s(held%d[k].at[j]), sums[j]);", name(t), p.Result)
+		})
+	}
+}
+
+func (w *writer) product(p *ir.RowProduct, partials string) {
+	wide := name(w.stored(p.Weights).Compute())
+	parts := w.slices(p)
 	target := partials
 	if parts == 1 {
 		target = fmt.Sprint("b", p.Result)
 	}
 	w.each(parts*quadsOf(p), func() {
-		w.Line("const int slice = i / %d, block = i %% %[1]d / %d, output = i %% %[2]d * 4;", quadsOf(p), rowLength/quad)
+		w.findQuad(p)
 		w.Line("%s sums[4] = {0};", wide)
-		w.Line("WEIGH(%s, %s, sums, w%d + block * %d + output, %d, slice, %d, %d, %s)", name(t), wide, p.Result, p.Inputs*rowLength,
-			rowLength, parts, p.Inputs, w.load(p.Vector, fmt.Sprintf("%d + block * %d + k", p.Offset, p.Inputs)))
+		w.weigh(p)
 		w.Line("UNROLLED for (int j = 0; j < 4; j++)")
 		w.Line("  if (output + j < %d) %s[(slice * %d + block) * %[1]d + output + j] = sums[j];", p.Outputs, target, p.Blocks)
 	})

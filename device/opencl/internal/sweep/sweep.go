@@ -1,6 +1,6 @@
 // Package sweep turns an [ir.FusedScan] into OpenCL C. A row stays with the same few
 // work-items, its lanes, for all steps, so no work-group waits for another. The weights
-// are read from memory at each step. It needs no device.
+// are read from memory at each step, but for any that fit the lanes' registers. It needs no device.
 package sweep
 
 import (
@@ -22,14 +22,24 @@ const Entry = "sweep"
 type Limits struct {
 	Threads     int // a power of two
 	LocalMemory int
+	// HasRegisters says that a work-item's variables are faster than cached memory, as on a GPU.
+	HasRegisters bool
 }
 
 // Kernel is one way to run a scan.
 type Kernel struct {
 	ir.FusedScan
 	Lanes, Threads int
+	holds          bool // whether the lanes keep weights in registers
 	index          ir.DType
 	read           []bool // for each buffer
+}
+
+func (k *Kernel) String() string {
+	if k.holds {
+		return fmt.Sprintf("lanes%d-held", k.Lanes)
+	}
+	return fmt.Sprint("lanes", k.Lanes)
 }
 
 const (
@@ -42,6 +52,12 @@ const (
 	minShare     = 4
 	// maxPrivate elements of a row may stay in one work-item's registers.
 	maxPrivate = 256
+	// OpenCL does not tell how many registers there are. So many lanes can hold so many bytes
+	// each, beside their other variables, in the 256 KiB that most GPUs give a work-group.
+	holdingLanes = 512
+	heldBytes    = 320
+	// minHeld weights are worth another kernel.
+	minHeld = 1 << 12
 )
 
 // Kernels returns those worth timing that fit a device, the likeliest first. Index reaches
@@ -64,16 +80,52 @@ func Kernels(op ir.FusedScan, index ir.DType, limits Limits) []*Kernel {
 	}
 	most := min(1<<bits.Len(uint(width-1)), maxLanes, limits.Threads)
 	var kernels []*Kernel
-	for _, lanes := range slices.Compact([]int{most, max(most/4, 1)}) {
-		k := &Kernel{FusedScan: op, Lanes: lanes, Threads: max(lanes, usualThreads), index: index, read: fusion.Reads(op.Step)}
+	add := func(lanes int, holds bool) {
+		k := &Kernel{FusedScan: op, Lanes: lanes, Threads: max(lanes, usualThreads), holds: holds, index: index, read: fusion.Reads(op.Step)}
 		for k.Threads > lanes && lanes > 1 && k.localBytes() > limits.LocalMemory {
 			k.Threads /= 2
 		}
-		if lanes == 1 && k.keptElements() <= maxPrivate || lanes > 1 && k.localBytes() <= limits.LocalMemory {
+		fits := lanes == 1 && k.keptElements() <= maxPrivate || lanes > 1 && k.localBytes() <= limits.LocalMemory
+		if fits && (!holds || k.holdsEnough()) {
 			kernels = append(kernels, k)
 		}
 	}
+	if limits.HasRegisters {
+		add(min(most, holdingLanes), true)
+	}
+	for _, lanes := range slices.Compact([]int{most, max(most/4, 1)}) {
+		add(lanes, false)
+	}
 	return kernels
+}
+
+// CountWeights returns how many weights a row meets in a step.
+func CountWeights(step *ir.RowStep) (weights int) {
+	for _, p := range step.Products() {
+		weights += weightsOf(p)
+	}
+	return weights
+}
+
+func weightsOf(p *ir.RowProduct) int { return p.Blocks * p.Inputs * p.Outputs }
+
+// held returns for how many of its inputs a lane keeps a product's weights in registers.
+func (k *Kernel) held(p *ir.RowProduct) int {
+	if !k.holds || quadsOf(p) > k.Lanes {
+		return 0
+	}
+	quads := heldBytes / (quad * k.stored(p.Weights).Compute().Size())
+	return min(quads*weightsOf(p)/CountWeights(k.Step), p.Inputs/k.slices(p))
+}
+
+// holdsEnough reports whether the registers take a third of the weights. Fewer do not make up
+// for the lanes that they cost.
+func (k *Kernel) holdsEnough() bool {
+	held := 0
+	for _, p := range k.Step.Products() {
+		held += k.held(p) * k.slices(p) * p.Blocks * p.Outputs
+	}
+	return held >= max(CountWeights(k.Step)/3, minHeld)
 }
 
 // Groups returns the number of work-groups.
@@ -84,7 +136,7 @@ func (k *Kernel) Work() int {
 	work := 1
 	for _, stage := range k.Step.Stages {
 		if p := stage.Product; p != nil {
-			work += p.Blocks * p.Inputs * p.Outputs
+			work += weightsOf(p)
 		}
 		for _, loop := range stage.Loops {
 			work += loop.Shape.Size() * len(loop.Body)
