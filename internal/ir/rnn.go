@@ -230,6 +230,8 @@ func (r Recurrence) checkWeights(in []Type) error {
 type RNN struct {
 	Recurrence
 	Train bool
+	// Wavefront asks for a composed form in which all layers, of one direction, share a loop.
+	Wavefront bool
 }
 
 // Name implements [Op].

@@ -16,6 +16,8 @@ type Options struct {
 	Half ir.DType
 	// Supports is the device's method of that name, or nil if it supports every call.
 	Supports func(driver.Call) bool
+	// Arranger is the device, if it is one.
+	Arranger driver.Arranger
 	// OnCores says that the device is a CPU, with few cores and no queue.
 	OnCores bool
 	// Updated holds the variables that the program writes.
@@ -38,6 +40,9 @@ func Optimize(roots []*ir.Value, options Options) []*ir.Value {
 	roots = shuffle.Gather(roots, shuffle.Target{Fixed: newFixedValues(options.Updated).has, Supports: options.supports})
 	if options.Half != 0 {
 		roots = narrow(roots, options.Half)
+	}
+	if options.Arranger != nil {
+		roots = arrange(roots, options.Arranger)
 	}
 	return prune(simplify(expand(roots, options), true))
 }

@@ -24,5 +24,5 @@ func (a Arithmetic) stored(h *ir.Value) *ir.Value {
 // RNNWith returns the results of an [ir.RNN] under another arithmetic.
 func RNNWith(r ir.Recurrence, in []*ir.Value, a Arithmetic) []*ir.Value {
 	ir.Apply(ir.RNN{Recurrence: r}, in...) // checks the operands
-	return stack{r, a, in}.run()
+	return stack{r, a, in}.run(stack.oneByOne)
 }

@@ -19,7 +19,7 @@ type levels struct {
 }
 
 func int8RNN(op ir.Int8RNN, in []*ir.Value) []*ir.Value {
-	return stack{op.Recurrence, levels{op, in}, in}.run()
+	return stack{op.Recurrence, levels{op, in}, in}.run(stack.oneByOne)
 }
 
 func (l levels) product(w ir.Weight, pass int, rows ir.Slice) linear {

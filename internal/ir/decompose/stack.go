@@ -32,19 +32,38 @@ type stack struct {
 	in []*ir.Value
 }
 
-func rnn(op ir.RNN, in []*ir.Value) []*ir.Value { return stack{op.Recurrence, floats(in), in}.run() }
+func rnn(op ir.RNN, in []*ir.Value) []*ir.Value {
+	s := stack{op.Recurrence, floats(in), in}
+	if op.Wavefront {
+		return s.run(stack.wavefront)
+	}
+	return s.run(stack.oneByOne)
+}
+
+// schedule runs a stack's layers on x. It returns y, and each pass's last states. Active is
+// nil if every row is full.
+type schedule func(s stack, x, active *ir.Value) (y *ir.Value, hidden, cells []*ir.Value)
 
 // run returns y, the last h and, for an LSTM, the last c.
-func (s stack) run() []*ir.Value {
+func (s stack) run(layers schedule) []*ir.Value {
 	x := s.in[ir.RNNInput]
 	var active *ir.Value
 	if lengths := s.in[ir.RNNLengths]; lengths != nil {
 		active = activeSteps(x.Shape[0], lengths)
 		x = compose.Masked(x, active) // padding may hold NaN, which a zero gradient does not cancel
 	}
+	y, hidden, cells := layers(s, x, active)
+	if s.Cell != ir.LSTM {
+		return values(y, compose.Stack(0, hidden...))
+	}
+	return values(y, compose.Stack(0, hidden...), compose.Stack(0, cells...))
+}
+
+// oneByOne is the [schedule] with a scan for each pass.
+func (s stack) oneByOne(x, active *ir.Value) (y *ir.Value, hidden, cells []*ir.Value) {
 	directions := s.Direction.Count()
-	hidden := make([]*ir.Value, s.Passes())
-	cells := make([]*ir.Value, s.Passes())
+	hidden = make([]*ir.Value, s.Passes())
+	cells = make([]*ir.Value, s.Passes())
 	for layer := range s.Layers {
 		outputs := make([]*ir.Value, directions)
 		for direction := range directions {
@@ -53,16 +72,33 @@ func (s stack) run() []*ir.Value {
 		}
 		x = ir.Join(2, outputs...)
 	}
-	if s.Cell != ir.LSTM {
-		return values(x, compose.Stack(0, hidden...))
-	}
-	return values(x, compose.Stack(0, hidden...), compose.Stack(0, cells...))
+	return x, hidden, cells
 }
 
-// pass runs one direction of one layer. Active is nil if every row is full.
+// pass runs one direction of one layer.
 func (s stack) pass(pass int, x, active *ir.Value) (y, h, c *ir.Value) {
+	reverse := s.Direction == ir.Reverse || pass%s.Direction.Count() == 1
+	last, outputs := compose.Scan(s.initialStates(pass), s.sequences(pass, s.inputSums(pass)(x), active), reverse, s.step(pass))
+	return outputs[0], last[0], last[1]
+}
+
+// initialStates returns a pass's first h and c.
+func (s stack) initialStates(pass int) []*ir.Value {
+	h := s.stored(s.initial(ir.RNNHidden, pass, s.Width()))
+	if s.Cell != ir.LSTM {
+		return values(h, nil)
+	}
+	return values(h, s.initial(ir.RNNCell, pass, s.Hidden))
+}
+
+// sequences returns those whose elements a pass's step takes.
+func (s stack) sequences(pass int, inputSums, active *ir.Value) []*ir.Value {
+	return values(inputSums, active, s.ofPass(ir.RNNKeepHidden, pass), s.ofPass(ir.RNNKeepCell, pass))
+}
+
+func (s stack) step(pass int) compose.Step {
 	k := s.cell(pass)
-	step := func(states, slices []*ir.Value) (next, outputs []*ir.Value) {
+	return func(states, slices []*ir.Value) (next, outputs []*ir.Value) {
 		h, c := states[0], states[1]
 		input, active, keepH, keepC := slices[0], slices[1], slices[2], slices[3]
 		nextH, nextC := k.step(h, c, input)
@@ -76,14 +112,6 @@ func (s stack) pass(pass int, x, active *ir.Value) (y, h, c *ir.Value) {
 		}
 		return values(ir.Select.Of(active, nextH, h), nextC), values(compose.Masked(nextH, active))
 	}
-	h = s.stored(s.initial(ir.RNNHidden, pass, s.Width()))
-	if s.Cell == ir.LSTM {
-		c = s.initial(ir.RNNCell, pass, s.Hidden)
-	}
-	sequences := values(s.inputSums(pass, x), active, s.ofPass(ir.RNNKeepHidden, pass), s.ofPass(ir.RNNKeepCell, pass))
-	reverse := s.Direction == ir.Reverse || pass%s.Direction.Count() == 1
-	last, outputs := compose.Scan(values(h, c), sequences, reverse, step)
-	return outputs[0], last[0], last[1]
 }
 
 func (s stack) cell(pass int) cell {
@@ -105,12 +133,14 @@ func (s stack) cell(pass int) cell {
 	return k
 }
 
-// inputSums returns W·x + bW for all steps at once.
-func (s stack) inputSums(pass int, x *ir.Value) *ir.Value {
-	if s.in[ir.InputWeights.Operand(pass)] == nil {
-		return plus(ir.Join(2, slices.Repeat(values(x), s.Cell.Gates())...), s.in[ir.InputBias.Operand(pass)])
+// inputSums returns the function W·x + bW, for one step or for all at once.
+func (s stack) inputSums(pass int) linear {
+	if s.in[ir.InputWeights.Operand(pass)] != nil {
+		return s.affine(ir.InputWeights, ir.InputBias, pass, 0, s.Cell.Gates())
 	}
-	return s.affine(ir.InputWeights, ir.InputBias, pass, 0, s.Cell.Gates())(x)
+	return func(x *ir.Value) *ir.Value {
+		return plus(ir.Join(x.Rank()-1, slices.Repeat(values(x), s.Cell.Gates())...), s.in[ir.InputBias.Operand(pass)])
+	}
 }
 
 // affine returns the product by some gates' weights, plus their bias.

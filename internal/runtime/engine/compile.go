@@ -79,6 +79,7 @@ func (p *Program) compile(source Source) {
 	}
 
 	options := pass.Options{Supports: e.device.Supports, OnCores: e.info.Cores > 0, Updated: map[ir.Storage]bool{}}
+	options.Arranger, _ = e.device.(driver.Arranger)
 	options.Half = map[device.Precision]ir.DType{device.F16: ir.Float16, device.BF16: ir.BFloat16}[e.config.Precision]
 	if options.Half == ir.BFloat16 && e.info.RoundsFactors {
 		options.Half = 0

@@ -23,6 +23,7 @@ type RNN struct {
 	NoInputWeights           bool // of the first layer; Input must be Hidden
 	StableWeights            bool
 	Train                    bool // whether the gradient call follows
+	Wavefront                bool // as in ir.RNN
 	SkipInput                bool // as in ir.RNNGrad
 	// Omit lists operands to leave out after all, by their places in the last
 	// call.
@@ -38,7 +39,7 @@ func (r RNN) Case() Case {
 		}
 	}
 	in := r.operands()
-	c := Of(ir.RNN{Recurrence: r.Recurrence, Train: r.Train}, in[:r.Operands()]...)
+	c := Of(ir.RNN{Recurrence: r.Recurrence, Train: r.Train, Wavefront: r.Wavefront}, in[:r.Operands()]...)
 	if r.Train {
 		c.Task = append(c.Task, Of(ir.RNNGrad{Recurrence: r.Recurrence, SkipInput: r.SkipInput}, in...).Task...)
 	}
