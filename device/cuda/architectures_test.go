@@ -59,6 +59,7 @@ func smallCases(half ir.DType) []conformance.Case {
 	thin := square(half, 1, 9, 3, 16, 1, 1)
 	return []conformance.Case{
 		l.Case(),
+		conformance.Ranging(half, []int{9001, 7}, 0),
 		thin.Forward(),
 		thin.FilterGrad(),
 		square(half, 1, 4, 256, 32, 1, 1).Forward(),

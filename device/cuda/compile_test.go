@@ -84,6 +84,8 @@ func compilePlainKernels(t *testing.T, d *Device) {
 		conformance.Moments(ir.Float64, 1, []int{huge, 4096}, 0),
 		conformance.Of(ir.Gather{}, ir.TypeOf(half, 1, 96, 128), ir.TypeOf(ir.Int32, 1, 50, 1)),
 		conformance.Of(ir.Scatter{N: 9}, ir.TypeOf(ir.Bool, 2, 5, 3), ir.TypeOf(ir.Int64, 2, 5, 3)),
+		conformance.RowsAndColumns(half, 4001, 96), conformance.Ranging(ir.Int8, []int{2, 70001}, 1),
+		conformance.LookingUp(ir.Float64, huge, 64, 128, 64, true),
 		smallCTC(),
 	})
 	buildOwn(t, d, cases)

@@ -33,7 +33,14 @@ func TestLargeTensors(t *testing.T) {
 			}
 		})
 	}
-	s.Check(t, conformance.ManyParameters())
+	s.Check(t, conformance.ManyParameters(), conformance.Moments(ir.BFloat16, 1, []int{175001, 24}, 0))
+}
+
+func TestRichLoops(t *testing.T) {
+	s := conformance.New(openGPU(t))
+	for _, d := range []ir.DType{ir.Float32, ir.BFloat16, ir.Float64, ir.Int8} {
+		t.Run(d.String(), func(t *testing.T) { s.Check(t, conformance.RichLoops(d)...) })
+	}
 }
 
 func TestTensorCoreConvolutions(t *testing.T) {

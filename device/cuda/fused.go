@@ -8,16 +8,41 @@ import (
 	"github.com/volute-ml/volute/internal/ir"
 )
 
+// rowCluster returns the most blocks that share a row of a generated loop.
+func rowCluster(gpu cu.GPU) int {
+	const most = 8
+	return min(gpu.MaxCluster, most)
+}
+
 // fused generates the kernel of a fused op.
 func (b *builder) fused(op ir.Fused, in []ir.Type) *kernel {
-	target := fusion.Target{SMs: b.gpu.SMs, MaxArguments: 4096}
+	target := fusion.Target{SMs: b.gpu.SMs, Cluster: rowCluster(b.gpu), MaxArguments: 4096}
 	if b.gpu.Major >= 7 && b.cuda >= 12010 {
 		target.MaxArguments = 32764
 	}
 	program := fusion.Compile(op, in, target)
+	k := b.stages(program, program.Stages...)
+	if len(program.Stages) > 1 {
+		k.halves = &halves{first: b.stages(program, program.Stages[0]), second: b.stages(program, program.Stages[1:]...)}
+		for _, l := range slices.Concat(program.Stages[1:]...) {
+			for _, slot := range l.Buffers {
+				if result := slot - len(in); result < len(op.Out) {
+					k.halves.late = append(k.halves.late, result)
+				}
+			}
+		}
+	}
+	return k
+}
+
+// stages returns a kernel that runs some of a program's.
+func (b *builder) stages(program fusion.Program, stages ...[]fusion.Launch) *kernel {
 	functions := map[string]function{}
-	for _, l := range slices.Concat(program.Stages...) {
+	for _, l := range slices.Concat(stages...) {
 		code := sourceOf(fusion.Entry, nil)
+		if l.HasRows {
+			code = sourceOf(fusion.Entry, nil, "share.cuh")
+		}
 		code.text += l.Source
 		functions[l.Source] = b.function(code)
 	}
@@ -26,12 +51,10 @@ func (b *builder) fused(op ir.Fused, in []ir.Type) *kernel {
 		for _, p := range slices.Concat(m.in, m.out, []cu.Ptr{m.workspace}) {
 			addresses = append(addresses, uint64(p))
 		}
-		for _, stage := range program.Stages {
+		for _, stage := range stages {
 			branches := make([]func() error, len(stage))
 			for i, l := range stage {
-				branches[i] = func() error {
-					return s.start(functions[l.Source], grid{l.Blocks, l.Threads, l.Shared}, l.Argument(addresses))
-				}
+				branches[i] = func() error { return s.startGenerated(functions[l.Source], l, l.Argument(addresses)) }
 			}
 			if err := s.parallel(branches...); err != nil {
 				return err
@@ -39,4 +62,34 @@ func (b *builder) fused(op ir.Fused, in []ir.Type) *kernel {
 		}
 		return nil
 	}}
+}
+
+func (s *stream) startGenerated(f function, l fusion.Launch, argument []byte) error {
+	if l.Cluster <= 1 {
+		return s.start(f, grid{l.Blocks, l.Threads, l.Shared}, argument)
+	}
+	launch := cu.Launch{Grid: cu.Dim{X: l.Blocks}, Block: cu.Dim{X: l.Threads}, Cluster: cu.Dim{X: l.Cluster}, Shared: l.Shared}
+	return s.startAs(f, launch, argument)
+}
+
+// halves divide a kernel, so that what needs only the results of the first does not wait for
+// the second. That one reads only the workspace.
+type halves struct {
+	first, second *kernel
+	late          []int // the results that the second writes
+}
+
+// divided returns a step, or its halves if it has them.
+func (s step) divided() []step {
+	h := s.kernel.halves
+	if h == nil {
+		return []step{s}
+	}
+	workspace := s.writes[len(s.writes)-1]
+	second := step{kernel: h.second, operands: s.operands, writes: []extent{workspace}}
+	for _, result := range h.late {
+		second.writes = append(second.writes, s.writes[result])
+	}
+	s.kernel = h.first
+	return []step{s, second}
 }

@@ -17,6 +17,8 @@ type kernel struct {
 	alone bool
 	// record is called once for each step that is linked, under capture.
 	record func(s *stream, m operands) error
+	// halves, unless nil, together do the same.
+	halves *halves
 }
 
 func (k *kernel) Workspace() int { return k.workspace }

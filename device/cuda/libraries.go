@@ -119,6 +119,8 @@ func (l libraries) describe(ordinal int, gpu cu.GPU) driver.Info {
 		Name:        fmt.Sprintf("cuda:%d", ordinal),
 		Model:       gpu.Name,
 		Queued:      true,
+		RichLoops:   true,
+		Cluster:     rowCluster(gpu),
 		Fingerprint: fmt.Sprintf("%s, %d SMs, kernels %d-%s, driver %d", gpu.Name, gpu.SMs, revision, sourceDigest(), l.driver),
 		Details:     []string{chip, limits, "driver for CUDA " + cudaName(l.driver)},
 	}

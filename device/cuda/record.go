@@ -105,12 +105,13 @@ func (r *recorder) ordered(steps []step) error {
 
 func (r *recorder) resolveAll(steps []driver.Step) ([]step, error) {
 	steps = driver.Inlined(steps)
-	resolved := make([]step, len(steps))
+	resolved := make([]step, 0, len(steps))
 	for i, s := range steps {
-		var err error
-		if resolved[i], err = r.resolve(s); err != nil {
+		t, err := r.resolve(s)
+		if err != nil {
 			return nil, fmt.Errorf("step %d: %w", i, err)
 		}
+		resolved = append(resolved, t.divided()...)
 	}
 	return resolved, nil
 }

@@ -67,6 +67,11 @@ type Info struct {
 	// Queued says that Run returns before the work is done, and that steps whose
 	// regions do not conflict overlap.
 	Queued bool
+	// RichLoops says that the device takes the rich loops of [ir.Loop], and that it computes
+	// so much faster than it reads that a value is better computed again than stored.
+	RichLoops bool
+	// Cluster, unless 0, is how many of a GPU's groups of threads can share a row of such a loop.
+	Cluster int
 	// Cores, unless 0, is how many of a loop's [Groups] the device runs at once.
 	Cores int
 	// RoundsFactors says that the device's way to mix in bfloat16 is to keep tensors in

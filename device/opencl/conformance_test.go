@@ -30,6 +30,13 @@ func TestLargeLoops(t *testing.T) {
 	s.Check(t, conformance.ManyParameters())
 }
 
+func TestRichLoops(t *testing.T) {
+	s := wholeSuite(t)
+	for _, d := range []ir.DType{ir.Float32, ir.Float16, ir.Float64, ir.Int8} {
+		t.Run(d.String(), func(t *testing.T) { s.Check(t, conformance.RichLoops(d)...) })
+	}
+}
+
 // forced offers one design for every product, whatever its size.
 type forced struct {
 	*Device
@@ -127,6 +134,7 @@ func eachKernel() []conformance.Case {
 		conformance.Transposing(ir.Float32, ir.BFloat16, 3, 70, 45, true),
 		conformance.Masking(ir.Float32, 9, 50),
 		conformance.Updating(300, 10, 7),
+		conformance.RowsAndColumns(ir.Float32, 41, 70),
 		conformance.Of(ir.Gather{}, ir.TypeOf(ir.Float32, 2, 9, 6), indices).Named("gather"),
 		conformance.Of(ir.Scatter{N: 9, Combine: ir.Add}, ir.TypeOf(ir.Float32, 2, 300, 3), indices).Named("scatter"),
 		conformance.Of(ir.ArgSort{Descending: true, Keep: 9}, ir.TypeOf(ir.Float32, 1, 300, 2)).Named("sort"),

@@ -132,6 +132,7 @@ func describe(ordinal int, chip cl.Device) driver.Info {
 		Fingerprint: fmt.Sprintf("%s; %d units; kernels %x", compilerOf(chip), chip.Units, kernels[:8]),
 		Details:     details,
 		Queued:      true,
+		RichLoops:   true,
 	}
 }
 

@@ -27,7 +27,11 @@ func (b *builder) fused(op ir.Fused, in []ir.Type) *kernel {
 	generated := slices.Concat(program.Stages...)
 	launches := make([]launch, len(generated))
 	for i, l := range generated {
-		launches[i] = launch{module: b.module(l.Source), entry: fusion.Entry, threads: l.Threads}
+		source := l.Source
+		if l.HasRows {
+			source = kernelText("share.cl") + source
+		}
+		launches[i] = launch{module: b.module(source), entry: fusion.Entry, threads: l.Threads}
 		for _, s := range l.Shares {
 			s.Work *= accessWork
 			launches[i].shares = append(launches[i].shares, s)

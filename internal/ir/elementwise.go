@@ -70,6 +70,8 @@ const (
 	Load
 	Index
 	Const
+	// Fold, which only a [Loop] takes, gives each point the total of a register over its row.
+	Fold
 )
 
 // domain is a set of kinds of element.
@@ -106,7 +108,7 @@ var fns = [...]struct {
 	Shl: {"Shl", ints}, Shr: {"Shr", ints},
 	Equal: {"Equal", every}, Less: {"Less", numbers}, LessEqual: {"LessEqual", numbers},
 	Uniform: {"Uniform", ints}, Select: {"Select", every},
-	Load: {name: "Load"}, Index: {name: "Index"}, Const: {name: "Const"},
+	Load: {name: "Load"}, Index: {name: "Index"}, Const: {name: "Const"}, Fold: {name: "Fold"},
 }
 
 func (f Fn) String() string { return fns[f].name }
@@ -114,7 +116,7 @@ func (f Fn) String() string { return fns[f].name }
 // Arity returns the number of operands that f takes.
 func (f Fn) Arity() int {
 	switch {
-	case f < Add:
+	case f < Add, f == Fold:
 		return 1
 	case f < Select:
 		return 2

@@ -17,14 +17,25 @@ type Fused struct {
 // Axes are ordered so that the last moves fastest through memory, neighbours
 // are merged where every access allows it, and no extent is 0. Shape has at
 // least one axis.
+//
+// A loop is rich if it has a Row, a load with Indirections, or both stores that reduce and
+// stores that do not. Only a device that asks for rich loops is given any.
 type Loop struct {
 	Shape Shape
-	// Reduced marks the axes that are folded away. If it is nil no store
-	// reduces; otherwise all do, with stride 0 on those axes.
+	// Reduced marks the axes that some stores fold away, with stride 0 on them. If it
+	// is nil no store reduces.
 	Reduced []bool
-	Body    []Instr
-	Stores  []Store
+	// Row, unless nil, marks the axes that each [Fold] runs over. A store of a register that
+	// is the same all along a row may have stride 0 on them. If stores reduce too, the last
+	// axis is in Row, Reduced marks just the axes that are not, and a row has at most
+	// [MaxHeldRow] points. No result of such a loop shares memory with an operand.
+	Row    []bool
+	Body   []Instr
+	Stores []Store
 }
+
+// MaxHeldRow is the most points of a row whose columns a [Loop] may reduce as well.
+const MaxHeldRow = 4096
 
 // Instr computes the register whose number is its place in the body.
 //
@@ -38,6 +49,15 @@ type Instr struct {
 	Args   [3]int // earlier registers; the first Fn.Arity() count
 	Access Access // the element to Load, or the number that Index yields
 	Bits   uint64 // the value of a Const, as in [Scalar]
+	Reduce Fn     // of a Fold, as in [Store]
+	// Indirections move a Load on from its Access.
+	Indirections []Indirection
+}
+
+// Indirection is an axis of an operand on which a register gives the position.
+type Indirection struct {
+	Register       int // an earlier Int32, from 0 to below Extent, that depends on no Fold
+	Extent, Stride int
 }
 
 // Access locates an element for each point p of a loop, at Offset plus the sum
@@ -52,7 +72,7 @@ type Access struct {
 type Store struct {
 	Register int
 	Access   Access
-	Reduce   Fn // Add, Mul, Max or Min in a loop that reduces
+	Reduce   Fn // Add, Mul, Max or Min if it reduces
 }
 
 // Name implements [Op].

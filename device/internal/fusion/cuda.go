@@ -20,12 +20,20 @@ INLINE void run(const Args& a, u32 block) {
 `, csource.Type(e.index.I), e.vector, strings.Join(e.args.fields, " "), e.Text())
 }
 
+// quickSigmoid is within two units in the last place of the header's. An exact division would
+// take longer than a large tensor's trip from memory.
+const quickSigmoid = "template <> INLINE float Sigmoid(float a) { return __fdividef(1, 1 + exp(-a)); }\n\n"
+
 func (cuda) kernel(l Launch, kinds []kind, mainIsLight bool) string {
 	var functions, fields, calls strings.Builder
 	for _, k := range kinds {
 		fmt.Fprintf(&functions, "namespace loop%d {\n%s}\n\n", k.first, k.parts[0].code)
 		fmt.Fprintf(&fields, "  loop%d::Args args%[1]d[%d];\n", k.first, len(k.parts))
 		fmt.Fprintf(&calls, "  if (loop <= %d) return loop%d::run(p.args%[2]d[loop - %[2]d], block);\n", k.last(), k.first)
+	}
+	quick := ""
+	if strings.Contains(functions.String(), "Sigmoid(") {
+		quick = quickSigmoid
 	}
 	// A small loop that wants many registers must not starve the main one of
 	// threads; it spills instead.
@@ -36,7 +44,7 @@ func (cuda) kernel(l Launch, kinds []kind, mainIsLight bool) string {
 	return fmt.Sprintf(`#line 1 "generated"
 #define THREADS %d
 
-%sstruct Params {
+%s%sstruct Params {
   u32 first_block[%d];
 %s};
 
@@ -45,7 +53,7 @@ KERNEL __launch_bounds__(%s) %s(const GRID_CONSTANT Params p) {
   u32 block = blockIdx.x - p.first_block[loop];
   await_inputs();
 %s}
-`, l.Threads, &functions, kinds[len(kinds)-1].last()+1, &fields, bounds, Entry, &calls)
+`, l.Threads, quick, &functions, kinds[len(kinds)-1].last()+1, &fields, bounds, Entry, &calls)
 }
 
 func (cuda) typeName(d ir.DType) string { return csource.Type(d) }
@@ -110,12 +118,24 @@ func (cuda) foldTeam(f fold, values string, _ int) (head, tail string) {
 	return fmt.Sprintf("team::fold<Fold%v>(%s, [&](int j, %s total) {", f.fn, values, csource.Type(f.dtype)), "});"
 }
 
-// foldSlots gives one for each team in each warp.
-func (cuda) foldSlots(m *mapping) int {
-	if m.adjacent() {
-		return m.threads / warp
+func (cuda) shareTeam(f fold, values string, _, cluster, offset int) string {
+	return fmt.Sprintf("share<team, %d, Fold%v>(%s, %d);", cluster, f.fn, values, offset)
+}
+
+// exchangeSlots gives none to a team that lies within one warp.
+func (cuda) exchangeSlots(m *mapping) int {
+	if m.cluster == 1 && (m.team == 1 || !m.interleaves() && m.team <= warp) {
+		return 0
 	}
-	return m.threads / warp * min(m.threads/m.team, warp)
+	return m.cluster * m.threads / m.team
+}
+
+// foldSlots gives one for each team in each warp.
+func (cuda) foldSlots(threads, team int, adjacent bool) int {
+	if adjacent {
+		return threads / warp
+	}
+	return threads / warp * min(threads/team, warp)
 }
 
 func (cuda) rowCoordinate(coordinate string) string { return coordinate }

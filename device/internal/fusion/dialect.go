@@ -41,8 +41,14 @@ type dialect interface {
 	take(f fold, running, value string) string
 	// foldTeam encloses code that one member of a team runs with the total of each values[j].
 	foldTeam(f fold, values string, count int) (head, tail string)
+	// shareTeam replaces each values[j] of every member with the team's total.
+	// A row has a team in each block of a cluster, and they exchange totals at an offset in
+	// shared memory.
+	shareTeam(f fold, values string, count, cluster, offset int) string
+	// exchangeSlots returns the values that lie at that offset for each total.
+	exchangeSlots(m *mapping) int
 	// foldSlots returns the values that a block passes through shared memory for each total.
-	foldSlots(m *mapping) int
+	foldSlots(threads, team int, adjacent bool) int
 
 	// These give their types to the parts of a [RowCode]'s offset: to one unsigned coordinate,
 	// to the sum of all, and to that as the value of an [ir.Index].

@@ -16,11 +16,13 @@ type emitter struct {
 	*mapping
 	dialect
 	csource.Writer
-	index    csource.Indexer
-	args     arguments
-	patterns [][]int // the distinct lists of strides
-	shared   int     // bytes
-	sharing  bool    // while writing the hoisted work that a team divides
+	index     csource.Indexer
+	args      arguments
+	patterns  [][]int // the distinct lists of strides
+	shared    int     // bytes
+	exchanged int     // the bytes of those that folds of rows have kept to themselves
+	sharing   bool    // while writing the hoisted work that a team divides
+	left      []bool  // unless nil, marks the registers to leave out for now
 }
 
 func emit(m *mapping, d dialect) part {
@@ -29,6 +31,8 @@ func emit(m *mapping, d dialect) part {
 	switch {
 	case m.staged != nil:
 		e.transpose()
+	case m.Row != nil:
+		e.rows()
 	case m.Reduced != nil:
 		e.reduction()
 	default:
@@ -98,9 +102,34 @@ func (e *emitter) address(name string, arrays []array, a ir.Access) string {
 	return e.pointer(&e.args, name, arrays[a.Operand], a.Offset) + " + " + e.offset(a)
 }
 
-// vectorAt returns where a vector is loaded from or stored to.
-func (e *emitter) vectorAt(name string, arrays []array, a ir.Access) vector {
-	v := vector{dtype: arrays[a.Operand].dtype, address: e.address(name, arrays, a)}
+// source returns the address that a load reads at the first point of a vector.
+func (e *emitter) source(r int) string {
+	in := e.Body[r]
+	address := e.address(fmt.Sprint("in", r), e.in, in.Access)
+	for i, by := range in.Indirections {
+		address += fmt.Sprintf(" + %s * %s", e.inline(by.Register), e.number(fmt.Sprintf("jump%d_%d", r, i), by.Stride))
+	}
+	return address
+}
+
+// inline returns one expression for a register at the first point of a vector. An address
+// cannot wait for the registers, since all loads come before those.
+func (e *emitter) inline(r int) string {
+	switch in := e.Body[r]; in.Fn {
+	case ir.Load:
+		return e.value(r, fmt.Sprintf("*(%s)", e.source(r)))
+	case ir.Index:
+		return e.indexAt(r, "0")
+	case ir.Const:
+		return e.value(r, "")
+	default:
+		return apply(e.dialect, e.Body, r, e.inline)
+	}
+}
+
+// vectorAt returns where a vector is loaded from or stored to, given its first address.
+func (e *emitter) vectorAt(address string, arrays []array, a ir.Access) vector {
+	v := vector{dtype: arrays[a.Operand].dtype, address: address}
 	if a.Strides[e.inner()] != 1 {
 		v.stride = e.stride(a, e.inner())
 	}
@@ -108,18 +137,29 @@ func (e *emitter) vectorAt(name string, arrays []array, a ir.Access) vector {
 }
 
 func (e *emitter) load(r int) string {
-	return e.loadVector(e.vectorAt(fmt.Sprint("in", r), e.in, e.Body[r].Access))
+	return e.loadVector(e.vectorAt(e.source(r), e.in, e.Body[r].Access))
+}
+
+// indexAt returns the value of an [ir.Index] at a point of a vector.
+func (e *emitter) indexAt(r int, point string) string {
+	in := e.Body[r]
+	start := e.argument(in.DType, fmt.Sprint("start", r), in.Access.Offset)
+	return e.callAs("Add", in.DType, start, fmt.Sprintf("%s + %s * %s", e.offset(in.Access), point, e.stride(in.Access, e.inner())))
 }
 
 // register returns a register's value at point j.
 func (e *emitter) register(r int) string {
-	if e.varies[r] == once && e.sharing {
-		return fmt.Sprintf("r%d.at[0]", r)
-	} else if e.varies[r] == perPoint || e.sharing {
+	switch {
+	case e.varies[r] == perPoint, e.varies[r] == perPlace && e.sharing:
 		return fmt.Sprint("r", r)
+	case e.sharing, e.isAlongRow():
+		return fmt.Sprintf("r%d.at[0]", r)
 	}
 	return fmt.Sprintf("r%d.at[j]", r)
 }
+
+// isAlongRow reports whether a vector lies within a row, so that its points share all that is hoisted.
+func (m *mapping) isAlongRow() bool { return m.Row != nil && m.adjacent() }
 
 // value returns the expression that computes a register at point j, given the
 // element if it is a load.
@@ -129,8 +169,7 @@ func (e *emitter) value(r int, loaded string) string {
 	case ir.Load:
 		return e.call("widen", e.loadedType(r), loaded)
 	case ir.Index:
-		start := e.argument(in.DType, fmt.Sprint("start", r), in.Access.Offset)
-		return e.callAs("Add", in.DType, start, e.offset(in.Access)+" + j * "+e.stride(in.Access, e.inner()))
+		return e.indexAt(r, "j")
 	case ir.Const:
 		if e.worthCompiling(r) {
 			return e.literal(in.DType, in.Bits)
@@ -154,7 +193,7 @@ func (e *emitter) worthCompiling(r int) bool {
 func (e *emitter) registers(ways ...variation) []int {
 	var found []int
 	for r, v := range e.varies {
-		if slices.Contains(ways, v) {
+		if slices.Contains(ways, v) && (e.left == nil || !e.left[r]) {
 			found = append(found, r)
 		}
 	}
@@ -179,7 +218,11 @@ func (e *emitter) hoist(ways ...variation) {
 	for _, r := range e.registers(ways...) {
 		e.Line("%s r%d;", e.pack(e.registerType(r)), r)
 	}
-	e.unrolled("j", "V", func() {
+	points := "V"
+	if e.isAlongRow() {
+		points = "1"
+	}
+	e.unrolled("j", points, func() {
 		for _, r := range e.registers(ways...) {
 			e.Line("%s = %s;", e.register(r), e.value(r, fmt.Sprintf("x%d.at[j]", r)))
 		}
@@ -198,8 +241,7 @@ func (e *emitter) hoistInTeams() {
 	e.sharing = true
 	e.Block(e.firstMembers(), func() {
 		e.evaluate(perPlace, func(r int) string {
-			a := e.Body[r].Access
-			return fmt.Sprintf("(%s)[j * %s]", e.address(fmt.Sprint("in", r), e.in, a), e.stride(a, e.inner()))
+			return fmt.Sprintf("(%s)[j * %s]", e.source(r), e.stride(e.Body[r].Access, e.inner()))
 		})
 		for _, r := range needed {
 			e.Line("shared%d[j] = r%[1]d;", r)
@@ -231,25 +273,71 @@ func (e *emitter) evaluate(way variation, element func(r int) string) {
 	}
 }
 
-// compute evaluates each point of a vector, and hands each store's value to
-// use. The loads are in xN followed by the subscript.
-func (e *emitter) compute(subscript string, use func(store int, value string)) {
+// compute evaluates each point of a vector, whose loads are in xN followed by the subscript. It
+// makes those of the stores that do not reduce, and has take write what else a point needs.
+// Unless the condition is empty, nothing is stored or taken without it.
+func (e *emitter) compute(subscript, condition string, stores []int, take func()) {
+	stores = slices.DeleteFunc(slices.Clone(stores), func(i int) bool { return reduces(e.Stores[i]) })
+	for _, i := range stores {
+		e.Line("%s y%d;", e.pack(e.storedType(e.Stores[i])), i)
+	}
+	element := func(r int) string { return fmt.Sprintf("x%d%s.at[j]", r, subscript) }
+	defer func(left []bool) { e.left = left }(e.left)
+	e.evaluateCommon(element)
 	e.unrolled("j", "V", func() {
-		e.evaluate(perPoint, func(r int) string { return fmt.Sprintf("x%d%s.at[j]", r, subscript) })
-		for i, s := range e.Stores {
-			use(i, e.register(s.Register))
+		e.evaluate(perPoint, element)
+		for _, i := range stores {
+			s := e.Stores[i]
+			e.Line("y%d.at[j] = %s;", i, e.callAs("narrow", e.storedType(s), e.register(s.Register)))
+		}
+		if take != nil {
+			e.provided(condition, take)
+		}
+	})
+	e.provided(condition, func() {
+		for _, i := range stores {
+			a := e.Stores[i].Access
+			e.Line("%s;", e.storeVector(e.vectorAt(e.address(fmt.Sprint("out", i), e.out, a), e.out, a), fmt.Sprint("y", i)))
 		}
 	})
 }
 
-func (e *emitter) computeAndStore(subscript string) {
-	for i, s := range e.Stores {
-		e.Line("%s y%d;", e.pack(e.storedType(s)), i)
+// evaluateCommon declares the registers that are the same for all points of a vector, and leaves
+// them out from then on. It does so only if the compiler would not: it repeats maxima and minima.
+func (e *emitter) evaluateCommon(element func(r int) string) {
+	differs := e.following(e.inner())
+	common := slices.DeleteFunc(e.registers(perPoint), func(r int) bool { return differs[r] })
+	isRepeated := func(r int) bool { return slices.Contains([]ir.Fn{ir.Max, ir.Min, ir.ReLU}, e.Body[r].Fn) }
+	if e.vector == 1 || !slices.ContainsFunc(common, func(r int) bool { return isRepeated(r) && e.Body[r].DType.IsFloat() }) {
+		return
 	}
-	e.compute(subscript, func(i int, value string) {
-		e.Line("y%d.at[j] = %s;", i, e.callAs("narrow", e.storedType(e.Stores[i]), value))
-	})
-	for i, s := range e.Stores {
-		e.Line("%s;", e.storeVector(e.vectorAt(fmt.Sprint("out", i), e.out, s.Access), fmt.Sprint("y", i)))
+	rest := e.registers(perPoint)
+	e.only(common)
+	e.Line("const int j = 0;")
+	e.evaluate(perPoint, element)
+	e.only(slices.DeleteFunc(rest, func(r int) bool { return slices.Contains(common, r) }))
+}
+
+// only leaves out all other registers.
+func (e *emitter) only(registers []int) {
+	e.left = slices.Repeat([]bool{true}, len(e.Body))
+	for _, r := range registers {
+		e.left[r] = false
 	}
+}
+
+// provided writes code under a condition, which may be empty.
+func (e *emitter) provided(condition string, body func()) {
+	if condition == "" {
+		body()
+		return
+	}
+	e.Block(fmt.Sprintf("if (%s)", condition), body)
+}
+
+func (e *emitter) allStores() []int { return ir.Axes(len(e.Stores)) }
+
+// reducing returns the stores that do.
+func (e *emitter) reducing() []int {
+	return slices.DeleteFunc(e.allStores(), func(i int) bool { return !reduces(e.Stores[i]) })
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/volute-ml/volute/internal/ir"
 )
 
-// This file holds the three forms that a loop's code takes.
+// This file holds three of the forms that a loop's code takes; folds.go has the fourth.
 
 func (e *emitter) elementwise() {
 	if e.team > 0 {
@@ -15,7 +15,7 @@ func (e *emitter) elementwise() {
 	} else {
 		e.placeThread()
 	}
-	e.sweep(func() { e.computeAndStore("[u]") })
+	e.sweep(func() { e.compute("[u]", "", e.allStores(), nil) })
 }
 
 // placeThread declares a thread's fixed coordinates, its first swept point and
@@ -39,7 +39,14 @@ func (e *emitter) placeTeam() {
 	tiles := e.divisor("tiles", ceilDiv(places, e.threads/e.team))
 	e.Line("I place = peel(split, %s) * %s + %s;", tiles, e.ofTeam("COUNT"), e.ofTeam("index()"))
 	e.Line("const bool live = place < %s;", e.number("places", places))
-	e.Line("const I first = split * %d + %s, count = live ? %s : 0;", e.team, e.ofTeam("member()"), e.number("count", e.places(e.swept)))
+	start := fmt.Sprint("split * ", e.team)
+	count := e.number("count", e.places(e.swept))
+	if e.stretch > 0 {
+		stretch := e.number("stretch", e.stretch)
+		start = "split * " + stretch
+		count = fmt.Sprintf("min(%s, %s + %s)", count, start, stretch)
+	}
+	e.Line("const I first = %s + %s, count = live ? %s : 0;", start, e.ofTeam("member()"), count)
 	e.Line("if (!live) place = 0;")
 	e.coordinates("place", e.fixed)
 }
@@ -48,11 +55,17 @@ func (e *emitter) placeTeam() {
 // steps before it uses any, to keep more of them in flight, and the first ones
 // before the hoisted work, which hides their latency.
 func (e *emitter) sweep(body func()) {
-	step := e.number("step", e.step)
+	step := fmt.Sprint(e.team)
+	if e.stretch == 0 {
+		step = e.number("step", e.step)
+	}
 	eachStep := func(body func()) {
 		e.unrolled("u", e.unroll, func() {
 			e.Line("I point = s + u * %s;", step)
 			e.Block("if (point < count)", func() {
+				if e.backwards {
+					e.Line("point = count - 1 - point;")
+				}
 				e.coordinates("point", e.swept)
 				body()
 			})
@@ -82,41 +95,105 @@ func (e *emitter) sweep(body func()) {
 	})
 }
 
-func (e *emitter) reduction() {
-	// A vector's points have a total each, unless they lie along a reduced axis.
-	totals, total := e.vector, "[j]"
+// totals returns how many a thread has of each fold, and the one that point j goes to. A vector's
+// points have one each, unless they lie along a swept axis.
+func (e *emitter) totals() (count int, index string) {
 	if e.adjacent() {
-		totals, total = 1, "[0]"
+		return 1, "0"
 	}
+	return e.vector, "j"
+}
+
+func (e *emitter) reduction() {
+	totals, total := e.totals()
 	e.placeTeam()
-	for i, s := range e.Stores {
-		e.Line("%s fold%d[%d];", e.runningType(e.foldOf(s)), i, totals)
-		e.unrolled("j", totals, func() { e.Line("fold%d[j] = %s;", i, e.startFold(e.foldOf(s))) })
+	for _, i := range e.reducing() {
+		e.startFolds(fmt.Sprint("fold", i), e.foldOf(i, e.sumsAreLong()), totals)
 	}
 	e.sweep(func() {
-		e.compute("[u]", func(i int, value string) {
-			e.Line("%s;", e.take(e.foldOf(e.Stores[i]), fmt.Sprint("fold", i, total), value))
+		e.compute("[u]", "", e.allStores(), func() {
+			for _, i := range e.reducing() {
+				e.Line("%s;", e.take(e.foldOf(i, e.sumsAreLong()), fmt.Sprintf("fold%d[%s]", i, total), e.register(e.Stores[i].Register)))
+			}
 		})
 	})
-	for i, s := range e.Stores {
-		e.Line("%s y%d[%d];", e.typeName(e.storedType(s).Compute()), i, totals)
-		e.unrolled("j", totals, func() { e.Line("y%d[j] = fold%[1]d[j].total;", i) })
-		e.storeTotal(i, s, totals)
-		e.shared = max(e.shared, totals*e.storedType(s).Compute().Size()*e.foldSlots(e.mapping))
+	e.storeTotals("fold%d[j]", totals, e.foldSlots(e.threads, e.team, e.adjacent()))
+}
+
+// foldOf returns that of a store.
+func (e *emitter) foldOf(i int, long bool) fold {
+	return fold{fn: e.Stores[i].Reduce, dtype: e.storedType(e.Stores[i]).Compute(), long: long}
+}
+
+// startFolds declares an array of a thread's running totals.
+func (e *emitter) startFolds(name string, f fold, count int) {
+	e.Line("%s %s[%d];", e.runningType(f), name, count)
+	e.unrolled("j", count, func() { e.Line("%s[j] = %s;", name, e.startFold(f)) })
+}
+
+// batch is folds that a team makes together, which spares it barriers.
+type batch struct {
+	fold
+	members []int // stores or registers
+}
+
+// batches groups folds of one kind, as far as each has so many values' room in shared memory.
+func (e *emitter) batches(members []int, foldOf func(member int) fold, values int) []batch {
+	var batches []batch
+	for _, member := range members {
+		f := foldOf(member)
+		i := slices.IndexFunc(batches, func(b batch) bool {
+			return b.fold == f && (len(b.members)+1)*values*f.dtype.Size() <= e.room
+		})
+		if i < 0 {
+			i = len(batches)
+			batches = append(batches, batch{fold: f})
+		}
+		batches[i].members = append(batches[i].members, member)
 	}
+	return batches
 }
 
-func (e *emitter) foldOf(s ir.Store) fold {
-	return fold{fn: s.Reduce, dtype: e.storedType(s).Compute(), long: e.sumsAreLong()}
+// gatherTotals declares an array with so many totals of each of a batch's members in turn, given
+// the format of a member's running fold at j. It makes room for so many slots for each.
+func (e *emitter) gatherTotals(name string, b batch, running string, count, slots int) {
+	e.Line("%s %s[%d];", e.typeName(b.dtype), name, len(b.members)*count)
+	e.unrolled("j", count, func() {
+		for n, member := range b.members {
+			e.Line("%s[%s] = %s.total;", name, shifted("j", n*count), fmt.Sprintf(running, member))
+		}
+	})
+	e.shared = max(e.shared, len(b.members)*count*b.dtype.Size()*slots)
 }
 
-func (e *emitter) storeTotal(i int, s ir.Store, totals int) {
-	out := e.pointer(&e.args, fmt.Sprint("out", i), e.out[s.Access.Operand], s.Access.Offset)
-	head, tail := e.foldTeam(e.foldOf(s), fmt.Sprint("y", i), totals)
-	e.Line("%s", head)
-	e.Line("  if (live) %s[split * %s + %s + j * %s] = %s;", out, e.number("results", e.places(e.fixed)*totals),
-		e.offset(s.Access), e.stride(s.Access, e.inner()), e.callAs("narrow", e.storedType(s), "total"))
-	e.Line("%s", tail)
+func shifted(variable string, by int) string {
+	if by == 0 {
+		return variable
+	}
+	return fmt.Sprintf("(%s + %d)", variable, by)
+}
+
+// storeTotals folds the running totals of a team's members for the stores that reduce. It stores
+// them for its split if it is live.
+func (e *emitter) storeTotals(running string, count, slots int) {
+	for _, b := range e.batches(e.reducing(), func(i int) fold { return e.foldOf(i, false) }, count*slots) {
+		values := fmt.Sprint("y", b.members[0])
+		e.gatherTotals(values, b, running, count, slots)
+		head, tail := e.foldTeam(b.fold, values, len(b.members)*count)
+		e.Line("%s", head)
+		for n, i := range b.members {
+			condition := "live"
+			if len(b.members) > 1 {
+				condition = fmt.Sprintf("live && j / %d == %d", count, n)
+			}
+			s := e.Stores[i]
+			out := e.pointer(&e.args, fmt.Sprint("out", i), e.out[s.Access.Operand], s.Access.Offset)
+			results := e.number("results", ir.Permute(e.Shape, axes(e.Reduced, false)).Size())
+			e.Line("  if (%s) %s[split * %s + %s + %s * %s] = %s;", condition, out, results, e.offset(s.Access),
+				shifted("j", -n*count), e.stride(s.Access, e.inner()), e.callAs("narrow", e.storedType(s), "total"))
+		}
+		e.Line("%s", tail)
+	}
 }
 
 func (e *emitter) transpose() {
@@ -146,7 +223,7 @@ func (e *emitter) transpose() {
 				e.Line("const %s x%d = %s;", e.inferredPack(e.loadedType(r)), r, e.load(r))
 			}
 		}
-		e.computeAndStore("")
+		e.compute("", "", e.allStores(), nil)
 	})
 }
 

@@ -8,6 +8,7 @@
 package fusion
 
 import (
+	"cmp"
 	"encoding/binary"
 	"maps"
 	"math"
@@ -24,6 +25,7 @@ const Entry = "fused"
 // Target describes the GPU.
 type Target struct {
 	SMs          int
+	Cluster      int // the most blocks that may share a row: 0 or a power of two
 	MaxArguments int // the bytes that one launch may be passed
 	// OpenCL is nil for CUDA.
 	OpenCL *Limits
@@ -72,6 +74,10 @@ type Program struct {
 type Launch struct {
 	Source                  string
 	Blocks, Threads, Shared int
+	// HasRows says that the source needs the share header too. Its blocks then form clusters of
+	// a size, which may be 1.
+	HasRows bool
+	Cluster int
 	// Buffers lists places among the addresses.
 	Buffers []int
 	// Shares divides the blocks among the loops, in order.
@@ -127,20 +133,34 @@ func Compile(op ir.Fused, in []ir.Type, target Target) Program {
 	}
 	for len(loops) > 0 {
 		threads := min(blockSize(loops), limits.Threads)
-		var parts []part
+		parts := map[blockKind][]part{}
 		var next []loop
 		for _, l := range loops {
 			m := mapLoop(l, threads, target, len(p.Stages) == 0)
 			if l.Reduced != nil && m.splits > 1 {
 				next = append(next, m.split(partial))
 			}
-			parts = append(parts, emit(m, target.dialect()))
+			block := blockKind{threads: m.threads, cluster: m.cluster}
+			parts[block] = append(parts[block], emit(m, target.dialect()))
 		}
-		p.Stages = append(p.Stages, pack(parts, threads, target))
+		var launches []Launch
+		for _, block := range slices.SortedFunc(maps.Keys(parts), blockKind.compare) {
+			launches = append(launches, pack(parts[block], block, target)...)
+		}
+		p.Stages = append(p.Stages, launches)
 		loops = next
 	}
 	return p
 }
+
+// blockKind tells apart loops that cannot share a launch. Those over rows take too many
+// registers for the others.
+type blockKind struct {
+	threads int
+	cluster int // 0 but for rows
+}
+
+func (b blockKind) compare(c blockKind) int { return cmp.Or(c.cluster-b.cluster, c.threads-b.threads) }
 
 // crowdedOperands returns the operands of the loops that need more buffers than a limit.
 func crowdedOperands(op ir.Fused, limit int) []int {
@@ -173,7 +193,7 @@ type part struct {
 const maxKinds = 12
 
 // pack puts parts into as few launches as the limits allow.
-func pack(parts []part, threads int, target Target) []Launch {
+func pack(parts []part, block blockKind, target Target) []Launch {
 	slices.SortStableFunc(parts, func(a, b part) int { return strings.Compare(a.code, b.code) })
 	var launches []Launch
 	for len(parts) > 0 {
@@ -191,7 +211,7 @@ func pack(parts []part, threads int, target Target) []Launch {
 				break
 			}
 		}
-		launches = append(launches, combine(parts[:n], threads, target.dialect()))
+		launches = append(launches, combine(parts[:n], block, target.dialect()))
 		parts = parts[n:]
 	}
 	return launches
@@ -199,8 +219,8 @@ func pack(parts []part, threads int, target Target) []Launch {
 
 // combine gives each part a range of blocks. Parts with equal code are
 // neighbours.
-func combine(parts []part, threads int, d dialect) Launch {
-	l := Launch{Threads: threads}
+func combine(parts []part, block blockKind, d dialect) Launch {
+	l := Launch{Threads: block.threads, HasRows: block.cluster > 0, Cluster: block.cluster}
 	for _, p := range parts {
 		l.arguments.data = binary.LittleEndian.AppendUint32(l.arguments.data, uint32(l.Blocks))
 		l.Blocks += p.blocks

@@ -9,7 +9,8 @@ import (
 // access is a load or a store with the type in memory.
 type access struct {
 	ir.Access
-	dtype ir.DType
+	dtype        ir.DType
+	indirections []ir.Indirection
 }
 
 // accesses returns the loads, and then the stores.
@@ -17,11 +18,11 @@ func (l loop) accesses() []access {
 	var all []access
 	for _, in := range l.Body {
 		if in.Fn == ir.Load {
-			all = append(all, access{in.Access, l.in[in.Access.Operand].dtype})
+			all = append(all, access{in.Access, l.in[in.Access.Operand].dtype, in.Indirections})
 		}
 	}
 	for _, s := range l.Stores {
-		all = append(all, access{s.Access, l.out[s.Access.Operand].dtype})
+		all = append(all, access{s.Access, l.out[s.Access.Operand].dtype, nil})
 	}
 	return all
 }
@@ -44,14 +45,58 @@ func (l loop) reach() int {
 		reach = max(reach, distance)
 		return a
 	})
-	return reach
+	farthest := 0
+	for _, in := range l.Body {
+		distance := 0
+		for _, by := range in.Indirections {
+			distance += (by.Extent - 1) * abs(by.Stride)
+		}
+		farthest = max(farthest, distance)
+	}
+	return reach + farthest
+}
+
+// following marks the registers that depend on an axis.
+func (l loop) following(axis int) []bool {
+	follows := make([]bool, len(l.Body))
+	for r, in := range l.Body {
+		follows[r] = isIndexed(in) && in.Access.Strides[axis] != 0 ||
+			slices.ContainsFunc(sources(in), func(source int) bool { return follows[source] })
+		if in.Fn == ir.Fold && l.Row[axis] {
+			follows[r] = false
+		}
+	}
+	return follows
+}
+
+func isIndexed(in ir.Instr) bool { return in.Fn == ir.Load || in.Fn == ir.Index }
+
+// sources returns the registers that an instruction needs.
+func sources(in ir.Instr) []int {
+	registers := slices.Clone(in.Args[:in.Fn.Arity()])
+	for _, by := range in.Indirections {
+		registers = append(registers, by.Register)
+	}
+	return registers
+}
+
+// axes returns those whose mark is as given.
+func axes(marks []bool, mark bool) []int {
+	return slices.DeleteFunc(ir.Axes(len(marks)), func(axis int) bool { return marks[axis] != mark })
+}
+
+func reduces(s ir.Store) bool { return s.Reduce != 0 }
+
+// storesPoints reports whether some store does not reduce.
+func (l loop) storesPoints() bool {
+	return slices.ContainsFunc(l.Stores, func(s ir.Store) bool { return !reduces(s) })
 }
 
 // rewritten returns a copy of the loop with f applied to every access.
 func (l loop) rewritten(f func(ir.Access) ir.Access) loop {
 	l.Body, l.Stores = slices.Clone(l.Body), slices.Clone(l.Stores)
 	for i, in := range l.Body {
-		if in.Fn == ir.Load || in.Fn == ir.Index {
+		if isIndexed(in) {
 			l.Body[i].Access = f(in.Access)
 		}
 	}
@@ -66,7 +111,7 @@ func prepare(l loop) []loop {
 	if len(l.Stores) == 0 {
 		return nil
 	}
-	if l.Reduced != nil {
+	if l.Reduced != nil || l.Row != nil {
 		return []loop{l}
 	}
 	// Scattered stores cost more than scattered loads.

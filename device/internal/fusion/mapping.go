@@ -1,6 +1,7 @@
 package fusion
 
 import (
+	"cmp"
 	"math/bits"
 	"slices"
 
@@ -14,12 +15,15 @@ const (
 	// Below shortLoop elements a kernel's time is latency, which vectors add to.
 	shortLoop = 1 << 13
 	longLoop  = 1 << 17
+	hugeLoop  = 1 << 22 // fills a good part of the cache
 	// busyThreads on each multiprocessor keep its memory system full.
 	busyThreads = 1024
 	// A reduction is split once a block would read more than splitAbove bytes,
 	// which take as long as a second launch, into shares of at least minShare.
 	splitAbove = 160 << 10
 	minShare   = 16 << 10
+	// mostRoom is the shared memory that any GPU has for a block.
+	mostRoom = 32 << 10
 )
 
 // LongSum is the most terms that a thread adds to one float32 without minding
@@ -45,6 +49,18 @@ type mapping struct {
 	team, splits int
 	threads      int
 
+	// A loop over rows has a team for each place in each block of a cluster. If held, one step of
+	// the sweep takes the whole row, which then stays in registers.
+	cluster int
+	held    bool
+
+	room int // the bytes of shared memory that folds may take
+
+	// These order a large tensor's passes so that each starts with what the last has left in the cache.
+	// A reduction goes backwards, and each split of an elementwise loop takes one stretch of points.
+	backwards bool
+	stretch   int
+
 	// In a transpose, staged lists the loads that run along the cross axis.
 	// They go through shared memory a tile at a time.
 	cross  int
@@ -61,14 +77,18 @@ const (
 )
 
 func blockSize(loops []loop) int {
-	if slices.ContainsFunc(loops, func(l loop) bool { return l.Reduced != nil }) {
+	if slices.ContainsFunc(loops, func(l loop) bool { return l.Reduced != nil && l.Row == nil }) {
 		return 512
 	}
 	return 256
 }
 
 func mapLoop(l loop, threads int, target Target, first bool) *mapping {
-	m := &mapping{loop: l, threads: threads, vector: 1, splits: 1}
+	m := &mapping{loop: l, threads: threads, vector: 1, splits: 1, room: min(target.limits().Shared, mostRoom)}
+	if l.Row != nil {
+		m.mapRows(target)
+		return m
+	}
 	if l.Reduced == nil && m.mapTranspose(target.limits().Shared) {
 		m.varies = slices.Repeat([]variation{perPoint}, len(l.Body))
 		return m
@@ -98,13 +118,17 @@ func mapLoop(l loop, threads int, target Target, first bool) *mapping {
 func (m *mapping) findVariations() {
 	for _, in := range m.Body {
 		v := once
-		if indexed := in.Fn == ir.Load || in.Fn == ir.Index; indexed && moves(in.Access, m.swept) {
+		switch {
+		case isIndexed(in) && moves(in.Access, m.swept):
 			v = perPoint
-		} else if indexed && moves(in.Access, m.fixed) {
+		case isIndexed(in) && moves(in.Access, m.fixed):
 			v = perPlace
 		}
-		for _, arg := range in.Args[:in.Fn.Arity()] {
-			v = max(v, m.varies[arg])
+		for _, source := range sources(in) {
+			v = max(v, m.varies[source])
+		}
+		if in.Fn == ir.Fold {
+			v = perPlace
 		}
 		m.varies = append(m.varies, v)
 	}
@@ -140,13 +164,14 @@ func (m *mapping) places(axes []int) int {
 	return n
 }
 
-// widestVector returns the most points, within 16 bytes, that all accesses
-// along the innermost axis can take at once and stay aligned.
+// widestVector returns the most points that all accesses along the innermost axis can take at
+// once and stay aligned. They take at most 16 bytes, but for broadcasts beside other accesses.
 func (m *mapping) widestVector() int {
-	if m.Shape.Size() < shortLoop {
+	if m.Shape.Size() < shortLoop || m.looksUpEachPoint() {
 		return 1
 	}
-	multiples, contiguous := maxVector|m.Shape[m.inner()], false
+	multiples := maxVector | m.Shape[m.inner()]
+	var whole, broadcast int // the most elements of the swept accesses, as bits
 	for _, a := range m.accesses() {
 		if a.Strides[m.inner()] != 1 {
 			continue
@@ -155,20 +180,38 @@ func (m *mapping) widestVector() int {
 		for _, stride := range a.Strides[:m.inner()] {
 			multiples |= stride
 		}
-		if moves(a.Access, m.swept) {
-			multiples |= 16 / a.dtype.Size()
-			contiguous = true
+		for _, by := range a.indirections {
+			multiples |= by.Stride
+		}
+		switch {
+		case a.indirections != nil:
+			whole |= 16 / a.dtype.Size()
+		case !moves(a.Access, m.swept):
+		case slices.Contains(a.Strides, 0):
+			broadcast |= 16 / a.dtype.Size()
+		default:
+			whole |= 16 / a.dtype.Size()
 		}
 	}
-	if !contiguous {
-		return 1
-	}
+	multiples |= cmp.Or(whole, broadcast, 1)
 	return multiples & -multiples
+}
+
+// looksUpEachPoint reports whether an indirection depends on the innermost axis.
+func (m *mapping) looksUpEachPoint() bool {
+	differs := m.following(m.inner())
+	return slices.ContainsFunc(m.Body, func(in ir.Instr) bool {
+		return slices.ContainsFunc(in.Indirections, func(by ir.Indirection) bool { return differs[by.Register] })
+	})
 }
 
 // traffic returns the loads that a thread makes at each step, and their bytes.
 func (m *mapping) traffic() (loads, bytes int) {
+	tabled := m.vector > 1 && slices.ContainsFunc(m.Body, func(in ir.Instr) bool { return in.Indirections != nil })
 	for r, in := range m.Body {
+		if tabled && in.Fn == ir.Load && in.Access.Strides[m.inner()] == 0 { // a table's entry is slight
+			continue
+		}
 		if in.Fn == ir.Load && m.varies[r] == perPoint {
 			loads++
 			bytes += m.vector * m.in[in.Access.Operand].dtype.Size()
@@ -207,6 +250,7 @@ func (m *mapping) mapElementwise(sms int) {
 	m.blocks = ceilDiv(m.step*fixed, m.threads)
 	if team := m.threads / m.neighbours(); m.computesPerPlace() && m.step >= team {
 		m.formTeams(team, ceilDiv(m.step, team))
+		m.stretch = team * ceilDiv(swept, m.step)
 	}
 }
 
@@ -215,9 +259,14 @@ func (m *mapping) mapReduction(sms int, maySplit bool) {
 		sector        = 8 // threads that read a sector of floats
 		loadsInFlight = 8
 		wideBytes     = 64 // in flight for one thread
+		storingBlocks = 2  // on each multiprocessor
 	)
 	loads, bytes := m.traffic()
 	m.unroll = ceilDiv(loadsInFlight, loads)
+	if m.storesPoints() { // which takes registers, and more blocks to hide its arithmetic
+		m.unroll = ceilDiv(loadsInFlight/2, loads)
+	}
+	m.backwards = m.Shape.Size() >= hugeLoop
 	fixed, swept := m.places(m.fixed), m.places(m.swept)
 	team := min(ceilPow2(ceilDiv(sms*busyThreads/2, fixed)), ceilPow2(swept))
 	switch {
@@ -226,12 +275,20 @@ func (m *mapping) mapReduction(sms int, maySplit bool) {
 	case m.vector == 1:
 		team = min(team, m.threads/min(ceilPow2(fixed), sector))
 	default:
-		team = min(team, m.threads/m.neighbours())
+		neighbours := m.neighbours()
+		if neighbours >= sector && fixed < 2*neighbours && fixed%neighbours == neighbours/2 {
+			neighbours /= 2 // or half of the blocks would be half idle
+		}
+		team = min(team, m.threads/neighbours)
 	}
 	teams, splits := m.threads/team, 1
-	if share := min(teams, fixed) * swept * bytes; maySplit && (share > splitAbove || swept > 8*m.unroll*team) {
+	share := min(teams, fixed) * swept * bytes
+	if maySplit && (share > splitAbove || swept > 8*m.unroll*team || m.storesPoints()) {
 		// A block on each multiprocessor is enough if its loads are wide.
 		blocks := sms * ceilDiv(wideBytes, max(bytes*m.unroll, wideBytes/2))
+		if m.storesPoints() {
+			blocks = sms * storingBlocks
+		}
 		splits = max(1, min(blocks/ceilDiv(fixed, teams), ceilDiv(share, minShare), swept/team))
 	}
 	m.formTeams(team, splits)
@@ -242,6 +299,9 @@ func (m *mapping) work() int {
 	points := tile * tile
 	if m.staged == nil {
 		points = m.threads * m.vector * ceilDiv(m.places(m.swept), m.step)
+	}
+	if m.Row != nil {
+		points *= ceilDiv(m.rowTiles(), m.blocks) * (slices.Max(m.phases()) + 1)
 	}
 	return points * (len(m.Body) + len(m.Stores))
 }
@@ -271,32 +331,33 @@ func (m *mapping) sumsAreLong() bool {
 	return terms > LongSum
 }
 
-// split redirects the stores to arrays of partial results, one for each split,
+// split redirects the stores that reduce to arrays of partial results, one for each split,
 // and returns the loop that folds those.
 func (m *mapping) split(partial func(d ir.DType, elements int) array) loop {
-	second := loop{Loop: ir.Loop{Shape: ir.Shape{m.splits}, Reduced: make([]bool, len(m.fixed)+1)}, out: m.out}
+	kept := axes(m.Reduced, false)
+	second := loop{out: m.out}
+	second.Shape = slices.Concat(ir.Shape{m.splits}, ir.Permute(m.Shape, kept))
+	second.Reduced = make([]bool, len(second.Shape))
 	second.Reduced[0] = true
-	for _, axis := range m.fixed {
-		second.Shape = append(second.Shape, m.Shape[axis])
-	}
 	dense, sparse := second.Shape.Strides(), make([]int, len(m.Shape))
-	for i, axis := range m.fixed {
+	for i, axis := range kept {
 		sparse[axis] = dense[i+1]
 	}
 	m.Stores = slices.Clone(m.Stores)
 	for i, s := range m.Stores {
-		d := m.out[s.Access.Operand].dtype.Compute()
-		second.in = append(second.in, partial(d, second.Shape.Size()))
-		second.Body = append(second.Body, ir.Instr{Fn: ir.Load, DType: d, Access: ir.Access{Operand: i, Strides: dense}})
-		strides := []int{0}
-		for _, axis := range m.fixed {
-			strides = append(strides, s.Access.Strides[axis])
+		if !reduces(s) {
+			continue
 		}
-		s.Register, s.Access.Strides = i, strides
+		d := m.out[s.Access.Operand].dtype.Compute()
+		n := len(second.in)
+		second.in = append(second.in, partial(d, second.Shape.Size()))
+		second.Body = append(second.Body, ir.Instr{Fn: ir.Load, DType: d, Access: ir.Access{Operand: n, Strides: dense}})
+		s.Register = n
+		s.Access.Strides = slices.Concat([]int{0}, ir.Permute(s.Access.Strides, kept))
 		second.Stores = append(second.Stores, s)
-		m.Stores[i].Access = ir.Access{Operand: i, Strides: sparse}
+		m.Stores[i].Access = ir.Access{Operand: len(m.out) + n, Strides: sparse}
 	}
-	m.out = second.in
+	m.out = slices.Concat(m.out, second.in)
 	return second
 }
 

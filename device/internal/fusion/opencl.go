@@ -143,7 +143,13 @@ func (openCL) foldTeam(f fold, values string, count int) (head, tail string) {
 	return fmt.Sprintf("FOLD_TEAM(%v_%s, %[2]s, %s, %d,", f.fn, csource.OpenCLType(f.dtype), values, count), ");"
 }
 
-func (openCL) foldSlots(m *mapping) int { return m.threads }
+func (openCL) shareTeam(f fold, values string, count, _, _ int) string {
+	return fmt.Sprintf("SHARE_TEAM(%v_%s, %[2]s, %s, %d);", f.fn, csource.OpenCLType(f.dtype), values, count)
+}
+
+func (openCL) exchangeSlots(*mapping) int { return 0 }
+
+func (openCL) foldSlots(threads, _ int, _ bool) int { return threads }
 
 func (openCL) rowCoordinate(coordinate string) string { return "(I)(" + coordinate + ")" }
 

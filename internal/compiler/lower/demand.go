@@ -19,7 +19,10 @@ type demand struct {
 // manyLoops is more loops than any expression is worth evaluating in.
 const manyLoops = 16
 
-type demands struct{ ir.Table[demand] }
+type demands struct {
+	ir.Table[demand]
+	forms map[*ir.Node]*form // of the kernels that may become part of a loop
+}
 
 func (all *demands) use(v *ir.Value, loop any) *demand {
 	d := all.At(v)
@@ -43,8 +46,8 @@ type sharedLoop struct{ shape, axes string }
 func spelled(numbers []int) string { return string(ir.AsBytes(numbers)) }
 
 // demandsOf works out the demands from the last node to the first.
-func demandsOf(nodes []*ir.Node, outputs []*ir.Value, updates []ir.Update) *demands {
-	all := new(demands)
+func (p *program) demandsOf(nodes []*ir.Node, outputs []*ir.Value, updates []ir.Update) *demands {
+	all := &demands{forms: map[*ir.Node]*form{}}
 	for _, v := range outputs {
 		all.use(v, v).need(ir.Axes(v.Rank()))
 	}
@@ -52,8 +55,16 @@ func demandsOf(nodes []*ir.Node, outputs []*ir.Value, updates []ir.Update) *dema
 		all.use(u.Value, sharedLoop{shape: spelled(u.Value.Shape)})
 	}
 	for _, n := range slices.Backward(nodes) {
+		f := p.formOf(n)
+		if f != nil {
+			all.forms[n] = f
+		}
 		for _, v := range n.In {
-			if v != nil {
+			switch {
+			case v == nil:
+			case f != nil:
+				all.use(v, n)
+			default:
 				all.pass(n, v)
 			}
 		}
@@ -107,11 +118,26 @@ const (
 	maxSteps           = 112
 	maxScalarSteps     = 512
 	maxRecomputedSteps = 32
-	maxRepeated        = 8 // of cost.work
 )
 
+// large is the fewest points of a loop whose traffic takes a GPU longer than its launch.
+const large = 1 << 19
+
+// recomputingPays reports whether so many loops should each compute t. A GPU hides a few slow
+// functions behind the traffic of a large tensor, and one of its loops may be the one that stores.
+func (p *program) recomputingPays(t tensor, loops int) bool {
+	const mostWork, mostHiddenWork = 8, 32
+	c := t.cost()
+	repeated := loops * c.bytes
+	stored := c.bytes + (1+loops)*t.Bytes()
+	if p.richLoops && t.Shape.Size() >= large {
+		return c.work <= mostHiddenWork && repeated < stored
+	}
+	return c.work <= mostWork && repeated <= stored
+}
+
 // wantsStored reports whether storing t beats evaluating it wherever it is used.
-func (d *demand) wantsStored(t tensor) bool {
+func (p *program) wantsStored(t tensor, d *demand) bool {
 	if t.stored() || t.isLeaf() && !d.needed {
 		return false
 	}
@@ -124,6 +150,5 @@ func (d *demand) wantsStored(t tensor) bool {
 	case d.needed:
 		return true
 	}
-	c := t.cost()
-	return c.work > maxRepeated || loops*c.bytes > c.bytes+(1+loops)*t.Bytes()
+	return !p.recomputingPays(t, loops)
 }

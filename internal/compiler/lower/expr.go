@@ -12,12 +12,14 @@ import (
 // expr computes one element from its index. Expressions share subexpressions,
 // and never change but for their notes.
 type expr struct {
-	fn     ir.Fn
-	dtype  ir.DType // as in ir.Instr
-	args   []*expr
-	buffer *Buffer   // of a Load
-	view   view.View // of a Load or an Index
-	bits   uint64    // of a Const
+	fn      ir.Fn
+	dtype   ir.DType         // as in ir.Instr
+	args    []*expr          // of a Load, its position on each of the lookups
+	buffer  *Buffer          // of a Load
+	view    view.View        // of a Load or an Index
+	bits    uint64           // of a Const
+	reduce  ir.Fn            // of a Fold
+	lookups []ir.Indirection // of a Load, without their registers
 
 	notes
 }
@@ -53,8 +55,11 @@ func constant(op ir.Scalar) tensor {
 
 func (e *expr) isLeaf() bool { return len(e.args) == 0 }
 
+// isIndexed reports whether e has a view.
+func (e *expr) isIndexed() bool { return e.fn == ir.Load || e.fn == ir.Index }
+
 // stored reports whether t is a view of memory.
-func (t tensor) stored() bool { return t.fn == ir.Load && t.buffer.Type.DType == t.DType }
+func (t tensor) stored() bool { return t.fn == ir.Load && t.isLeaf() && t.buffer.Type.DType == t.DType }
 
 // walk visits each distinct subexpression, arguments first. Visit must not walk them too.
 func (e *expr) walk(visit func(*expr)) { e.descend(walks.Add(1), visit) }
@@ -97,7 +102,7 @@ func (e *expr) withLeaves(edit func(leaf *expr)) *expr {
 		for i, arg := range old.args {
 			fresh.args[i] = arg.copied
 		}
-		if old.isLeaf() {
+		if old.isIndexed() {
 			edit(&fresh)
 		}
 		old.copied = &fresh
@@ -137,7 +142,11 @@ func (t tensor) reshaped(shape ir.Shape) (tensor, bool) {
 // a kernel and the next kernel is likely to want the same.
 func (t tensor) order() []int {
 	for _, e := range t.loads() {
-		if e.view.Reach(t.Shape) == t.Shape.Size() && !e.view.IsDense(t.Shape) {
+		if e.lookups != nil {
+			if v := e.roughView(); v.Reach(t.Shape) == t.Shape.Size() && !slices.IsSorted(v.Order()) {
+				return v.Order()
+			}
+		} else if e.view.Reach(t.Shape) == t.Shape.Size() && !e.view.IsDense(t.Shape) {
 			return e.view.Order()
 		}
 	}
@@ -158,6 +167,10 @@ func (t tensor) cost() (c cost) {
 	t.walk(func(e *expr) {
 		e.varies = slices.ContainsFunc(e.args, func(arg *expr) bool { return arg.varies })
 		switch {
+		case e.lookups != nil:
+			read[e.buffer] += t.Shape.Size() * e.buffer.Type.DType.Size()
+			e.varies = true
+			c.work += slowFnWork
 		case e.fn == ir.Load:
 			read[e.buffer] += e.view.Reach(t.Shape) * e.buffer.Type.DType.Size()
 			fallthrough

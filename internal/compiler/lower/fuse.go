@@ -16,6 +16,7 @@ type sweep struct {
 	target *Buffer
 	at     view.View // in the target; a stride of 0 marks an axis to reduce
 	reduce ir.Fn
+	row    []bool // as in [ir.Loop]
 }
 
 func newSweep(t tensor, order []int, target *Buffer, at view.View) *sweep {
@@ -83,11 +84,15 @@ func merge(sweeps []*sweep, final bool) [][]*sweep {
 // fuse returns the step that runs the loops of some jobs.
 func (l *lowerer) fuse(jobs []*job) Step {
 	var sweeps []*sweep
-	for _, j := range jobs {
-		sweeps = append(sweeps, j.sweeps...)
-	}
 	var op ir.Fused
 	var in, out operands
+	for _, j := range jobs {
+		if j.chained {
+			op.Loops = append(op.Loops, l.buildLoop(j.sweeps, &in, &out))
+		} else {
+			sweeps = append(sweeps, j.sweeps...)
+		}
+	}
 	for _, loop := range merge(sweeps, jobs[0].final) {
 		op.Loops = append(op.Loops, l.buildLoop(loop, &in, &out))
 	}
@@ -128,6 +133,7 @@ type instruction struct {
 	offset  int
 	bits    uint64
 	strides string
+	reduce  ir.Fn
 }
 
 func (p *program) buildLoop(sweeps []*sweep, in, out *operands) ir.Loop {
@@ -135,9 +141,12 @@ func (p *program) buildLoop(sweeps []*sweep, in, out *operands) ir.Loop {
 	for _, s := range sweeps {
 		steps = max(steps, s.value.steps())
 	}
-	loop := ir.Loop{Shape: sweeps[0].shape, Reduced: sweeps[0].reduced(), Body: make([]ir.Instr, 0, steps)}
+	loop := ir.Loop{Shape: sweeps[0].shape, Row: slices.Clone(sweeps[0].row), Body: make([]ir.Instr, 0, steps)}
 	clear(p.registers)
 	for _, s := range sweeps {
+		if loop.Reduced == nil {
+			loop.Reduced = s.reduced()
+		}
 		value := s.value
 		if value.fn == ir.Cast && value.dtype == s.target.Type.DType && value.args[0].dtype == value.dtype.Compute() && s.reduce == 0 {
 			value = value.args[0] // the store rounds
@@ -152,13 +161,13 @@ func (p *program) buildLoop(sweeps []*sweep, in, out *operands) ir.Loop {
 
 // register returns the one that holds e, after adding an instruction if there is none.
 func (p *program) register(loop *ir.Loop, s *sweep, e *expr, in *operands) int {
-	instr := ir.Instr{Fn: e.fn, DType: e.dtype, Bits: e.bits}
-	id := instruction{fn: e.fn, dtype: e.dtype, bits: e.bits}
+	instr := ir.Instr{Fn: e.fn, DType: e.dtype, Bits: e.bits, Reduce: e.reduce}
+	id := instruction{fn: e.fn, dtype: e.dtype, bits: e.bits, reduce: e.reduce}
 	for i, arg := range e.args {
 		instr.Args[i] = int(arg.register)
 		id.args[i] = arg.register
 	}
-	if e.fn == ir.Load || e.fn == ir.Index {
+	if e.isIndexed() {
 		instr.Access = ir.Access{Offset: e.view.Offset, Strides: s.strides(e.view)}
 		if e.fn == ir.Load {
 			instr.Access.Operand = in.number(e.buffer)
@@ -166,6 +175,11 @@ func (p *program) register(loop *ir.Loop, s *sweep, e *expr, in *operands) int {
 		id.operand = instr.Access.Operand
 		id.offset = e.view.Offset
 		id.strides = spelled(instr.Access.Strides)
+	}
+	for i, lookup := range e.lookups {
+		lookup.Register = instr.Args[i]
+		instr.Indirections = append(instr.Indirections, lookup)
+		id.strides += spelled([]int{lookup.Stride})
 	}
 	register, known := p.registers[id]
 	if !known {
@@ -198,6 +212,12 @@ func coalesce(loop *ir.Loop) {
 		outer := inner - 1
 		if slices.ContainsFunc(accesses, func(a *ir.Access) bool { return a.Strides[outer] != a.Strides[inner]*loop.Shape[inner] }) {
 			continue
+		}
+		if loop.Row != nil {
+			if loop.Row[outer] != loop.Row[inner] {
+				continue
+			}
+			loop.Row = slices.Delete(loop.Row, outer, inner)
 		}
 		loop.Shape[inner] *= loop.Shape[outer]
 		loop.Shape = slices.Delete(loop.Shape, outer, inner)

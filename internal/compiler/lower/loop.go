@@ -155,8 +155,8 @@ func (p *pendingLoop) step() Step {
 
 // Body schedules a body by itself. Each of its inputs and outputs has a buffer to itself,
 // unless it is empty.
-func Body(body *ir.Body, costlyLaunches bool) *Schedule {
-	p := newProgram(costlyLaunches)
+func Body(body *ir.Body, device driver.Info) *Schedule {
+	p := newProgram(device)
 	inputs := make([]tensor, len(body.In))
 	for i, v := range body.In {
 		b := newBuffer(v.Type)
@@ -183,7 +183,7 @@ func (p *program) body(body *ir.Body, inputs []tensor, around *pendingLoop) (ste
 		taken[ref.Buffer] = true
 		results = append(results, ref)
 	}
-	return inner.emit(), results
+	return inner.emit(results), results
 }
 
 // made reports whether one of this lowerer's own jobs writes b.

@@ -12,8 +12,7 @@ import (
 // [ir.Failf]. Where launches are costly, as on a queued device, small values are computed
 // again by each loop that needs them, instead of by a kernel of their own.
 func Lower(outputs []*ir.Value, updates []ir.Update, device driver.Info) *Schedule {
-	p := newProgram(device.Queued)
-	p.cores = device.Cores
+	p := newProgram(device)
 	for _, u := range updates {
 		p.updated[p.variable(u.Variable)] = true
 	}
@@ -27,7 +26,7 @@ func Lower(outputs []*ir.Value, updates []ir.Update, device driver.Info) *Schedu
 		p.Outputs = append(p.Outputs, l.dense(t))
 	}
 	l.update(updates)
-	p.Steps = l.emit()
+	p.Steps = l.emit(p.Outputs)
 	return p.Schedule
 }
 
@@ -37,16 +36,21 @@ type program struct {
 	variables      map[ir.Storage]*Buffer
 	updated        map[*Buffer]bool
 	costlyLaunches bool
+	richLoops      bool
+	cluster        int                 // as in [driver.Info], but at least 1
 	cores          int                 // as in [driver.Info]
 	registers      map[instruction]int // of the loop that is being built
 }
 
-func newProgram(costlyLaunches bool) *program {
+func newProgram(device driver.Info) *program {
 	return &program{
 		Schedule:       &Schedule{},
 		variables:      map[ir.Storage]*Buffer{},
 		updated:        map[*Buffer]bool{},
-		costlyLaunches: costlyLaunches,
+		costlyLaunches: device.Queued,
+		richLoops:      device.RichLoops,
+		cluster:        max(device.Cluster, 1),
+		cores:          device.Cores,
 		registers:      map[instruction]int{},
 	}
 }
@@ -72,7 +76,7 @@ func (p *program) lowerer(outputs []*ir.Value, updates []ir.Update) *lowerer {
 		program: p,
 		nodes:   nodes,
 		outputs: outputs,
-		demands: demandsOf(nodes, outputs, updates),
+		demands: p.demandsOf(nodes, outputs, updates),
 		scalars: map[*ir.Value]tensor{},
 	}
 }
@@ -87,18 +91,38 @@ func (l *lowerer) run() []*ir.Value {
 }
 
 func (l *lowerer) node(n *ir.Node) {
+	if f := l.demands.forms[n]; f != nil {
+		l.inline(n, f)
+		return
+	}
 	switch op := n.Op.(type) {
 	case ir.Kernel:
 		l.kernel(n, op)
 	case ir.Nested:
 		l.nested(n, op)
 	default:
-		v, t := n.Out[0], l.lazy(n)
-		if d := l.demands.At(v); v.Shape.Size() > 0 && d.wantsStored(t) && (d.needed || !l.recomputes(t)) {
-			t = l.store(t, d.order)
-		}
-		l.tensors.Set(v, t)
+		l.settle(n.Out[0], l.lazy(n))
 	}
+}
+
+// settle makes t the value of v, after storing it if that is best.
+func (l *lowerer) settle(v *ir.Value, t tensor) {
+	d := l.demands.At(v)
+	if v.Shape.Size() > 0 && l.wantsStored(t, d) && (d.needed || !l.recomputes(t)) {
+		t = l.storeNarrowest(v, t, d)
+	}
+	l.tensors.Set(v, t)
+}
+
+// storeNarrowest stores t, or for a GPU the 16-bit floats that it widens.
+func (l *lowerer) storeNarrowest(v *ir.Value, t tensor, d *demand) tensor {
+	op, _ := v.Node.Op.(ir.Map)
+	if !l.richLoops || d.needed || op.Fn != ir.Cast || v.DType != ir.Float32 || !v.Node.In[0].DType.IsHalf() {
+		return l.store(t, d.order)
+	}
+	narrow := l.store(l.tensors.Get(v.Node.In[0]), d.order)
+	l.tensors.Set(v.Node.In[0], narrow)
+	return tensor{t.Type, narrow.expr}
 }
 
 // lazy returns the result of a node that needs no kernel of its own.
@@ -165,6 +189,9 @@ const negligible = 16 << 10
 // launches than it saves. Such a value is a channel's statistics, say, which a
 // loop over rows works out only once.
 func (l *lowerer) recomputes(t tensor) bool {
+	if l.followsRows(t) {
+		return true
+	}
 	if !l.costlyLaunches || t.Bytes() > negligible {
 		return false
 	}
@@ -179,12 +206,25 @@ func (l *lowerer) recomputes(t tensor) bool {
 
 func (l *lowerer) isUpdated(load *expr) bool { return l.updated[load.buffer] }
 
+// repeatsForEachPoint reports whether a large loop could not work t out only once, since t
+// differs along several axes, as a gate for each sample and channel does.
+func (l *lowerer) repeatsForEachPoint(t tensor, loop ir.Shape) bool {
+	axes := 0
+	for _, extent := range t.Shape {
+		if extent > 1 {
+			axes++
+		}
+	}
+	return l.richLoops && axes > 1 && loop.Size() >= large
+}
+
 // stretched broadcasts v, after storing it if each element would otherwise be
 // computed many times.
 func (l *lowerer) stretched(v *ir.Value, shape ir.Shape) tensor {
 	t := l.tensors.Get(v)
 	switch {
-	case t.isLeaf() || t.Shape.Size() == shape.Size() || l.recomputes(t):
+	case t.isLeaf() || t.Shape.Size() == shape.Size() || l.followsRows(t):
+	case l.recomputes(t) && !l.repeatsForEachPoint(t, shape):
 	case t.Shape.Size() > 1:
 		t = l.store(t, nil)
 		l.tensors.Set(v, t)
@@ -201,9 +241,14 @@ func (l *lowerer) stretched(v *ir.Value, shape ir.Shape) tensor {
 
 func (l *lowerer) reshaped(t tensor, shape ir.Shape) tensor {
 	out, ok := t.reshaped(shape)
-	if !ok {
-		out, _ = l.store(t, ir.Axes(t.Rank())).reshaped(shape)
+	if ok {
+		return out
 	}
+	order := t.order()
+	if _, keepsOrder := view.InOrder(t.Shape, order).Reshape(t.Shape, shape); !keepsOrder || !l.richLoops {
+		order = ir.Axes(t.Rank())
+	}
+	out, _ = l.store(t, order).reshaped(shape)
 	return out
 }
 
@@ -212,6 +257,9 @@ func (l *lowerer) mapped(fn ir.Fn, in []*ir.Value, result ir.Type) tensor {
 	for _, v := range in {
 		e.args = append(e.args, l.stretched(v, result.Shape).expr)
 	}
+	if fn == ir.Equal {
+		roundHalves(e.args, in)
+	}
 	if fn == ir.Cast {
 		if in[0].DType.Compute() == result.DType {
 			return tensor{result, e.args[0]}
@@ -219,6 +267,20 @@ func (l *lowerer) mapped(fn ir.Fn, in []*ir.Value, result ir.Type) tensor {
 		e.dtype = result.DType // which rounds, if it has 16 bits
 	}
 	return tensor{result, e}
+}
+
+// roundHalves rounds the two sides of an equation of 16-bit floats. A maximum is rounded as it
+// is stored, and must still equal the element that it came from.
+func roundHalves(sides []*expr, in []*ir.Value) {
+	d := in[0].DType
+	if !d.IsHalf() || in[1].DType != d || in[0] == in[1] {
+		return
+	}
+	for i, side := range sides {
+		if !side.isLeaf() {
+			sides[i] = applied(ir.Cast, d, side)
+		}
+	}
 }
 
 // store writes t to a new buffer with its axes in the given order, or for nil

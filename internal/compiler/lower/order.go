@@ -17,6 +17,9 @@ type job struct {
 	stage  stage
 	// awaited says that a kernel needs the job, and late that it had better wait for the last.
 	awaited, late bool
+	// chained says that the sweeps are one loop, of a [chain].
+	chained bool
+	link    *link // while chains are formed
 }
 
 // read is a buffer that a job needs, and the job that fills it: nil if it is
@@ -79,22 +82,11 @@ const maxJobsFused = 256
 
 // emit puts the jobs in order. Each runs as early as it can, which frees its
 // operands soonest: a weight's gradient follows the layer's, not the last one.
-func (l *lowerer) emit() (steps []Step) {
-	l.markLateJobs()
-	last := 0
-	for _, j := range l.jobs {
-		j.place(0)
-		last = max(last, j.stage.level)
-	}
-	for _, j := range l.jobs {
-		switch {
-		case j.final:
-			j.stage = stage{level: last + 1}
-		case j.late:
-			j.place(last)
-		default:
-			j.place(0)
-		}
+func (l *lowerer) emit(results []Ref) (steps []Step) {
+	all := l.jobs
+	assignStages(l.jobs)
+	if l.richLoops {
+		l.chainLoops(results)
 	}
 	slices.SortStableFunc(l.jobs, func(a, b *job) int { return a.stage.compare(b.stage) })
 	for rest := l.jobs; len(rest) > 0; {
@@ -109,10 +101,30 @@ func (l *lowerer) emit() (steps []Step) {
 		}
 		rest = rest[n:]
 	}
-	for _, j := range l.jobs {
+	for _, j := range all {
 		*j = job{} // or the schedule's buffers would keep the whole graph alive
 	}
 	return steps
+}
+
+// assignStages takes jobs of which each comes after those that it reads from.
+func assignStages(jobs []*job) {
+	markLateJobs(jobs)
+	last := 0
+	for _, j := range jobs {
+		j.place(0)
+		last = max(last, j.stage.level)
+	}
+	for _, j := range jobs {
+		switch {
+		case j.final:
+			j.stage = stage{level: last + 1}
+		case j.late:
+			j.place(last)
+		default:
+			j.place(0)
+		}
+	}
 }
 
 // place gives j the first stage after what it reads, from a level on.
@@ -133,9 +145,9 @@ func (j *job) place(level int) {
 // markLateJobs finds the loops that had better wait for the last kernel, and share
 // a launch: those that no kernel needs and that keep nothing alive by waiting,
 // such as the gradients' norms.
-func (l *lowerer) markLateJobs() {
+func markLateJobs(jobs []*job) {
 	kept := map[*Buffer]bool{}
-	for _, j := range slices.Backward(l.jobs) {
+	for _, j := range slices.Backward(jobs) {
 		urgent := j.sweeps == nil || j.awaited
 		j.late = !urgent
 		for _, r := range j.reads {

@@ -3,12 +3,13 @@ package lower
 import (
 	"slices"
 
+	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
 // RowStep lowers the body of a scan, for one row, to stages. Its only kernels are [ir.Weigher].
 func RowStep(body *ir.Body) *ir.RowStep {
-	schedule := Body(body, false)
+	schedule := Body(body, driver.Info{})
 	d := describer{step: &ir.RowStep{Inputs: len(body.In), Outputs: len(body.Out)}, numbers: map[*Buffer]int{}}
 	for _, b := range schedule.Inputs {
 		d.number(b)

@@ -19,7 +19,7 @@ func (l *lowerer) update(updates []ir.Update) {
 		}
 		t.expr = t.withLeaves(func(leaf *expr) {
 			b := leaf.buffer
-			if !l.updated[b] || b.Variable.Type().Shape.Equal(t.Shape) && leaf.view.IsDense(t.Shape) {
+			if !l.updated[b] || leaf.isLeaf() && b.Variable.Type().Shape.Equal(t.Shape) && leaf.view.IsDense(t.Shape) {
 				return
 			}
 			if copies[b] == nil {

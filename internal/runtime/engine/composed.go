@@ -33,7 +33,7 @@ func (e *Engine) composed(call driver.Call) (driver.Plan, error) {
 	body := ir.Trace(call.In, func(in []*ir.Value) []*ir.Value {
 		return pass.Optimize(decompose.Form(call.Op, in), pass.Options{Supports: e.device.Supports})
 	})
-	x := &executable{schedule: lower.Body(body, e.info.Queued)}
+	x := &executable{schedule: lower.Body(body, e.info)}
 	for _, ref := range x.schedule.Outputs {
 		ref.Buffer.IsInput = true // it lies outside the arena
 	}

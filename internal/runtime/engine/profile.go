@@ -212,11 +212,20 @@ func describe(call driver.Call) string {
 			fns = append(fns, name)
 		}
 	}
-	verb := "stored"
-	if loop.Reduced != nil {
-		verb = "reduced"
+	reduced := 0
+	for _, s := range loop.Stores {
+		if s.Reduce != 0 {
+			reduced++
+		}
 	}
-	text := fmt.Sprintf("Fused%v(%d loaded, %d %s) %s", loop.Shape, loads, len(loop.Stores), verb, strings.Join(fns, " "))
+	counts := fmt.Sprint(loads, " loaded")
+	if stored := len(loop.Stores) - reduced; stored > 0 {
+		counts += fmt.Sprintf(", %d stored", stored)
+	}
+	if reduced > 0 {
+		counts += fmt.Sprintf(", %d reduced", reduced)
+	}
+	text := fmt.Sprintf("Fused%v(%s) %s", loop.Shape, counts, strings.Join(fns, " "))
 	if len(op.Loops) > 1 {
 		text += fmt.Sprintf(" + %d loops", len(op.Loops)-1)
 	}

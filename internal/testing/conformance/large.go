@@ -91,7 +91,8 @@ func Masking(d ir.DType, shape ...int) Case {
 // LargeLoops returns loops of each form.
 func LargeLoops(d ir.DType) []Case {
 	cases := []Case{
-		Moments(d, 1, []int{9001, 64}, 0), Moments(d, 3, []int{700, 512}, 0), Moments(d, 1, []int{8, 40000}, 0),
+		Moments(d, 1, []int{9001, 64}, 0), Moments(d, 1, []int{1001, 96}, 0),
+		Moments(d, 3, []int{700, 512}, 0), Moments(d, 1, []int{8, 40000}, 0),
 		Moments(d, 2, []int{70000, 3}, 0), Moments(d, 1, []int{400000}, 0), Moments(d, 1, []int{3, 100000}, 1),
 		Moments(d, 1, []int{2000, 96}, 1), Moments(d, 1, []int{300, 6, 200}, 0, 2), Moments(d, 1, []int{3, 5000, 24}, 1),
 		Transposing(d, d, 3, 70, 45, true), Transposing(d, d, 2, 5000, 3, false), scatteredStores(d),

@@ -105,8 +105,26 @@ func (l *Loop) StoreAt(a ir.Access, register int) {
 	loop.Stores = append(loop.Stores, ir.Store{Register: register, Access: a})
 }
 
+// Fold yields the total of a register over axes. All of a loop's folds must have the same.
+func (l *Loop) Fold(fn ir.Fn, register int, axes ...int) int {
+	loop := l.current()
+	loop.Row = make([]bool, len(loop.Shape))
+	for _, axis := range axes {
+		loop.Row[axis] = true
+	}
+	return l.emit(ir.Instr{Fn: ir.Fold, DType: l.typeOf(register), Args: [3]int{register}, Reduce: fn})
+}
+
+// LoadAt reads an operand, on one more axis at the position in an Int32 register, which it clamps.
+func (l *Loop) LoadAt(a ir.Access, position, extent, stride int) int {
+	position = l.Apply(ir.Min, l.Apply(ir.Max, position, l.Const(ir.Int32, 0)), l.Const(ir.Int32, float64(extent-1)))
+	r := l.Load(a)
+	l.current().Body[r].Indirections = []ir.Indirection{{Register: position, Extent: extent, Stride: stride}}
+	return r
+}
+
 // Reduce adds a result of type d that folds a register over axes. All of a
-// loop's results must fold the same axes.
+// loop's results that do must fold the same axes.
 func (l *Loop) Reduce(fn ir.Fn, d ir.DType, register int, axes ...int) {
 	loop := l.current()
 	shape := slices.Clone(loop.Shape)

@@ -17,7 +17,7 @@ type Device struct {
 	// Specs describes the candidates that every task has.
 	Specs       []Spec
 	Fingerprint string
-	Queued      bool // only as reported: Run still does the work itself
+	Queued      bool // as a GPU, but only as reported: Run still does the work itself
 	// Hollow runs no kernel and yields zeros, which leaves the host's own work to be timed.
 	Hollow bool
 	// Memory, if not 0, is the most bytes that may be allocated at once.
@@ -59,7 +59,7 @@ func (d *Device) Count(counter string) int { return int(d.Stats().Counters[count
 
 // Info implements driver.Device.
 func (d *Device) Info() driver.Info {
-	return driver.Info{Name: "fake", Model: "fake device", Fingerprint: d.Fingerprint, Queued: d.Queued}
+	return driver.Info{Name: "fake", Model: "fake device", Fingerprint: d.Fingerprint, Queued: d.Queued, RichLoops: d.Queued}
 }
 
 // Supports implements driver.Device.

@@ -36,33 +36,83 @@ func locate(a ir.Access, p []int) int {
 // runLoop rounds each register to its type, as a device does, since a later
 // comparison or cast may turn on the last bit. Only reductions are wider.
 func runLoop(l ir.Loop, in, out []ir.Array) {
-	registers := make([]scalar, len(l.Body))
-	folds := make([]map[int]scalar, len(l.Stores))
+	e := evaluation{Loop: l, in: in, registers: make([]scalar, len(l.Body)), rows: make([]totals, len(l.Body))}
+	for r, instr := range l.Body {
+		if instr.Fn == ir.Fold {
+			e.foldRows(r)
+		}
+	}
+	folds := make([]totals, len(l.Stores))
 	for i := range folds {
-		folds[i] = map[int]scalar{}
+		folds[i] = totals{}
 	}
 	for _, p := range points(l.Shape) {
-		for r := range l.Body {
-			registers[r] = execute(l.Body, r, registers, in, p)
-		}
+		e.evaluate(len(l.Body), p)
 		for i, s := range l.Stores {
-			result, place, v := out[s.Access.Operand], locate(s.Access, p), registers[s.Register]
-			if l.Reduced != nil {
-				if sofar, ok := folds[i][place]; ok {
-					v = arithmetic(s.Reduce, result.DType, sofar, v)
-				}
-				folds[i][place] = v
+			result, place, v := out[s.Access.Operand], locate(s.Access, p), e.registers[s.Register]
+			if s.Reduce != 0 {
+				v = folds[i].take(place, s.Reduce, result.DType, v)
 			}
 			set(result, place, v)
 		}
 	}
 }
 
-func execute(body []ir.Instr, r int, registers []scalar, in []ir.Array, p []int) scalar {
-	instr := &body[r]
+// totals are the folds so far, by their places.
+type totals map[int]scalar
+
+func (t totals) take(place int, fn ir.Fn, d ir.DType, v scalar) scalar {
+	if sofar, ok := t[place]; ok {
+		v = arithmetic(fn, d, sofar, v)
+	}
+	t[place] = v
+	return v
+}
+
+type evaluation struct {
+	ir.Loop
+	in        []ir.Array
+	registers []scalar
+	rows      []totals // for each register that is a fold
+}
+
+// row numbers the row of a point.
+func (e *evaluation) row(p []int) (row int) {
+	for axis, folded := range e.Row {
+		if !folded {
+			row = row*e.Shape[axis] + p[axis]
+		}
+	}
+	return row
+}
+
+func (e *evaluation) foldRows(r int) {
+	instr := e.Body[r]
+	e.rows[r] = totals{}
+	for _, p := range points(e.Shape) {
+		e.evaluate(r, p)
+		e.rows[r].take(e.row(p), instr.Reduce, instr.DType, e.registers[instr.Args[0]])
+	}
+}
+
+// evaluate computes the first registers at a point.
+func (e *evaluation) evaluate(count int, p []int) {
+	for r := range count {
+		e.registers[r] = e.execute(r, p)
+	}
+}
+
+func (e *evaluation) execute(r int, p []int) scalar {
+	instr := &e.Body[r]
 	switch instr.Fn {
 	case ir.Load:
-		return get(in[instr.Access.Operand], locate(instr.Access, p))
+		place := locate(instr.Access, p)
+		for _, lookup := range instr.Indirections {
+			place += int(e.registers[lookup.Register].i) * lookup.Stride
+		}
+		return get(e.in[instr.Access.Operand], place)
+	case ir.Fold:
+		return apply(ir.Cast, instr.DType, instr.DType, [3]scalar{e.rows[r][e.row(p)]})
 	case ir.Index:
 		return apply(ir.Cast, ir.Int64, instr.DType, [3]scalar{{i: int64(locate(instr.Access, p))}})
 	case ir.Const:
@@ -70,7 +120,7 @@ func execute(body []ir.Instr, r int, registers []scalar, in []ir.Array, p []int)
 	}
 	var args [3]scalar
 	for i := range instr.Fn.Arity() {
-		args[i] = registers[instr.Args[i]]
+		args[i] = e.registers[instr.Args[i]]
 	}
-	return apply(instr.Fn, body[instr.Args[0]].DType, instr.DType, args)
+	return apply(instr.Fn, e.Body[instr.Args[0]].DType, instr.DType, args)
 }
