@@ -15,6 +15,29 @@ type link struct {
 	cuts    []int // as in [sweep.cuts]
 	steps   int
 	escapes bool // whether anything outside the chain reads what it writes
+	level   *level
+	seen    int // the last of the level's searches that came here
+}
+
+// level is what the jobs between the same two kernels share.
+type level struct {
+	readers  map[*Buffer][]*job // of whole tensors
+	spans    []span             // ascending and apart; each chain lies within one
+	searches int
+}
+
+// span is the jobs from one place in their order to another.
+type span struct{ first, last int }
+
+// spanFrom returns the start of the span that a place in the order is in, or else the place, and
+// the spans before that. Nothing before the start depends on anything after it.
+func (l *level) spanFrom(place int) (start int, before []span) {
+	before = l.spans
+	for len(before) > 0 && before[len(before)-1].last >= place {
+		place = min(place, before[len(before)-1].first)
+		before = before[:len(before)-1]
+	}
+	return place, before
 }
 
 // chain is jobs of one sweep each, in their order.
@@ -28,20 +51,17 @@ const (
 	maxLinks      = 12
 	maxChainSteps = 256
 	maxSiblings   = 4
-	maxSearched   = 256
+	maxSearched   = 128
 )
-
-// stream is a tensor that is read whole, between two kernels.
-type stream struct {
-	buffer *Buffer
-	level  int
-}
 
 // chainLoops replaces jobs with their chains, and assigns the stages anew.
 func (l *lowerer) chainLoops(results []Ref) {
-	readers := map[stream][]*job{}
+	levels := map[int]*level{}
 	for i, j := range l.jobs {
-		j.link = &link{order: i}
+		if levels[j.stage.level] == nil {
+			levels[j.stage.level] = &level{readers: map[*Buffer][]*job{}}
+		}
+		j.link = &link{order: i, level: levels[j.stage.level]}
 		if j.late || j.final || len(j.sweeps) != 1 || !j.sweeps[0].isStraight() {
 			continue
 		}
@@ -49,7 +69,7 @@ func (l *lowerer) chainLoops(results []Ref) {
 		j.link.steps = j.sweeps[0].value.steps()
 		j.link.chain = &chain{jobs: []*job{j}}
 		j.followWriters()
-		j.joinSiblings(readers)
+		j.joinSiblings()
 	}
 	for _, j := range l.jobs {
 		for _, r := range j.reads {
@@ -72,7 +92,7 @@ func (j *job) mayJoin(other *job) bool {
 	if other == nil || other.link.chain == nil || other.link.chain == j.link.chain {
 		return false
 	}
-	return other.stage.level == j.stage.level && other.sweeps[0].shape.Size() == j.sweeps[0].shape.Size()
+	return other.link.level == j.link.level && other.sweeps[0].shape.Size() == j.sweeps[0].shape.Size()
 }
 
 // followWriters joins j to the chains whose results it reads: to all if that can be done, and
@@ -96,11 +116,11 @@ func (j *job) followWriters() {
 }
 
 // joinSiblings joins j to the last few jobs that read the same tensors.
-func (j *job) joinSiblings(readers map[stream][]*job) {
+func (j *job) joinSiblings() {
+	readers := j.link.level.readers
 	s := j.sweeps[0]
 	for _, e := range s.loads {
-		key := stream{e.buffer, j.stage.level}
-		siblings := readers[key]
+		siblings := readers[e.buffer]
 		if slices.Contains(s.strides(e.roughView()), 0) || len(siblings) > 0 && siblings[len(siblings)-1] == j {
 			continue
 		}
@@ -109,7 +129,7 @@ func (j *job) joinSiblings(readers map[stream][]*job) {
 				join(sibling, j)
 			}
 		}
-		readers[key] = append(siblings, j)
+		readers[e.buffer] = append(siblings, j)
 	}
 }
 
@@ -130,10 +150,16 @@ func join(some ...*job) bool {
 	if len(jobs) > maxLinks || steps > maxChainSteps {
 		return false
 	}
+	first, last := jobs[0].link, jobs[len(jobs)-1].link
 	shared, ok := spaceOf(jobs)
-	if !ok || mayAwaitThemselves(jobs) {
+	if !ok {
 		return false
 	}
+	start, before := first.level.spanFrom(first.order)
+	if first.level.mayAwaitThemselves(jobs, start) {
+		return false
+	}
+	first.level.spans = append(before, span{start, last.order})
 	merged := &chain{jobs, shared}
 	for _, j := range jobs {
 		j.link.chain = merged
@@ -141,14 +167,15 @@ func join(some ...*job) bool {
 	return true
 }
 
-// mayAwaitThemselves reports whether some jobs of one level read what depends on one of them
-// by way of others. After a long search it says that they may.
-func mayAwaitThemselves(jobs []*job) bool {
-	level := jobs[0].stage.level
+// mayAwaitThemselves reports whether some of the level's jobs read what depends on one of them
+// by way of others, from a place in the order on. After a long search it says that they may.
+func (l *level) mayAwaitThemselves(jobs []*job, start int) bool {
+	l.searches++
 	var awaited []*job
 	await := func(j *job) {
 		// A kernel comes before all loops of its level.
-		if j != nil && j.sweeps != nil && j.stage.level == level && !slices.Contains(awaited, j) {
+		if j != nil && j.sweeps != nil && j.link.level == l && j.link.order >= start && j.link.seen != l.searches {
+			j.link.seen = l.searches
 			awaited = append(awaited, j)
 		}
 	}

@@ -132,3 +132,13 @@ func TestAChainDoesNotAwaitItself(t *testing.T) {
 	s := lower.Lower(pass.Optimize([]*ir.Value{y}, pass.Options{}), nil, gpu)
 	assert.Equal(t, []string{"reduce×1", "reduce×1", "store×1"}, names(s))
 }
+
+func TestALongRunOfLayersWithoutAKernelIsChainedThroughout(t *testing.T) {
+	const layers = 400
+	y := input(0, 64, 128)
+	for range layers {
+		y = compose.Softmax(y, 1)
+	}
+	s := lower.Lower(pass.Optimize([]*ir.Value{y}, pass.Options{}), nil, gpu)
+	assert.Less(t, len(s.Steps), layers)
+}
