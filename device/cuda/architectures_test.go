@@ -45,6 +45,8 @@ func offeredKernels(t *testing.T, d *Device) []string {
 		switch name {
 		case "conv_thin", "conv_thin_filter_grad", "conv_split":
 			return d.gpu.Major < 8
+		case "conv_twofold", "twofold_pack":
+			return d.gpu.Major != 9
 		case "advance":
 			return d.cuda < cu.ConditionalsSince
 		default:
@@ -62,6 +64,9 @@ func smallCases(half ir.DType) []conformance.Case {
 		conformance.Ranging(half, []int{9001, 7}, 0),
 		thin.Forward(),
 		thin.FilterGrad(),
+		squareDepthwise(half, 1, 4, 8, 3, 1).Forward(),
+		depthwiseOf(half, 1, 8, conformance.Window([]int{20}, []int{17}, 1, 0)).FilterGrad(),
+		square(ir.Float32, 1, 4, 64, 16, 1, 1).Forward(),
 		square(half, 1, 4, 256, 32, 1, 1).Forward(),
 		matmulCase(ir.Float32, 8, 8, 8, ir.MatMul{}, false, false),
 		embeddingGrad(ir.Float32, 256, 9, 8),

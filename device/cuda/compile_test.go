@@ -79,6 +79,8 @@ func compilePlainKernels(t *testing.T, d *Device) {
 		conformance.Masking(half, 700, 650),
 		square(half, 1, 4, 64, 32, 3, 1).Forward(), square(half, 1, 9, 3, 64, 7, 2).Forward(), square(half, 1, 9, 3, 64, 7, 2).FilterGrad(),
 		square(ir.Float64, huge, 64, 8, 8, 3, 2).FilterGrad(),
+		squareDepthwise(ir.Float32, 64, 28, 32, 3, 2).DataGrad(), squareDepthwise(half, 1, 9, 6, 3, 1).FilterGrad(),
+		square(ir.Float32, 1, 9, 3, 16, 3, 1).FilterGrad(), rectifiedCases()[0],
 		embeddingGrad(ir.Float32, 100000, 3, 2),
 		conformance.Moments(ir.Float32, 1, []int{1 << 30}, 0),
 		conformance.Moments(ir.Float64, 1, []int{huge, 4096}, 0),

@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
@@ -21,6 +22,9 @@ const maxIdleSearches = 128
 type convolution struct {
 	cudnn.Conv
 	x, filter, y ir.Type
+	rectifier    ir.Rectifier
+	// gradientFirst says that the operands of the filter's gradient have changed places.
+	gradientFirst bool
 }
 
 func convolutionOf(call driver.Call) convolution {
@@ -30,6 +34,7 @@ func convolutionOf(call driver.Call) convolution {
 		e := epilogueOf(call.In, op.ReLU)
 		c.Conv = cudnn.Conv{Convolution: op.Convolution, Direction: cudnn.Forward, Bias: e.bias, Residual: e.residual, ReLU: e.relu}
 		c.x, c.filter, c.y = call.In[0], call.In[1], call.Out[0]
+		c.rectifier = op.Rectifier
 	case ir.ConvDataGrad:
 		c.Conv = cudnn.Conv{Convolution: op.Convolution, Direction: cudnn.DataGrad}
 		c.x, c.filter, c.y = call.Out[0], call.In[1], call.In[0]
@@ -61,23 +66,106 @@ func (c convolution) tensors(m operands) cudnn.ConvOperands {
 	return t
 }
 
-func (c convolution) epilogue() epilogue { return epilogue{c.Bias, c.Residual, c.ReLU} }
+// inOperandOrder puts what belongs to each tensor in the order of a call's two operands and its result.
+func inOperandOrder[T any](d cudnn.Direction, x, filter, y T) [3]T {
+	switch d {
+	case cudnn.DataGrad:
+		return [3]T{y, filter, x}
+	case cudnn.FilterGrad:
+		return [3]T{x, y, filter}
+	default:
+		return [3]T{x, filter, y}
+	}
+}
+
+// factors returns the addresses of the two operands that are multiplied.
+func (c convolution) factors(m operands) (first, second cu.Ptr) {
+	if c.gradientFirst {
+		return m.in[1], m.in[0]
+	}
+	return m.in[0], m.in[1]
+}
+
+func (c convolution) epilogue() epilogue { return epilogue{c.Bias, c.Residual, c.ReLU, c.rectifier} }
+
+// bare returns c without its epilogue.
+func (c convolution) bare() convolution {
+	c.Bias, c.Residual, c.ReLU = false, false, false
+	c.rectifier = ir.Rectifier{}
+	return c
+}
+
+// source is sourceOf for a kernel whose ReLU is to be c's rectifier.
+func (c convolution) source(entry string, defines map[string]any, files ...string) source {
+	if c.rectifier == (ir.Rectifier{}) {
+		return sourceOf(entry, defines, files...)
+	}
+	defines["CEILING"] = fmt.Sprintf("%x", c.rectifier.Ceiling)
+	defines["LEAK"] = fmt.Sprintf("%x", c.rectifier.Leak)
+	return sourceOf(entry, defines, append([]string{"conv_rectifier.cuh"}, files...)...)
+}
+
+// result returns the type of the tensor that is computed.
+func (c convolution) result() ir.Type { return inOperandOrder(c.Direction, c.x, c.filter, c.y)[2] }
+
+// narrowIndex is the index of our fast kernels.
+var narrowIndex = csource.Indexer{I: ir.Int32}
+
+// isPlanar reports whether c has two axes at most, and narrowIndex counts all of it, with its padding.
+func (c convolution) isPlanar() bool {
+	w := c.In3D()
+	if w.Input[0] != 1 || w.Kernel[0] != 1 || w.Output()[0] != 1 || w.Before[0] != 0 {
+		return false
+	}
+	padded := ir.TypeOf(c.DType, c.Batch, w.Before[1]+w.Input[1]+w.After[1], w.Before[2]+w.Input[2]+w.After[2], c.In)
+	return csource.IndexerFor(padded, c.filter, c.y) == narrowIndex
+}
+
+// residentBlocks returns how many blocks a GPU holds at once, if a multiprocessor has the registers for some.
+func residentBlocks(gpu cu.GPU, blocksPerSM, shared int) int {
+	const reserved = 1 << 10 // bytes of shared memory, for each block
+	return gpu.SMs * min(blocksPerSM, (gpu.MaxShared+reserved)/(shared+reserved))
+}
+
+// inParts returns a kernel that adds up what core yields: so many float32 parts of the result.
+func (b *builder) inParts(parts int, result ir.Type, core *kernel) *kernel {
+	partial := ir.TypeOf(ir.Float32, parts, result.Shape.Size())
+	sum := b.sumRows(partial, result)
+	scratch := aligned(partial.Bytes())
+	return &kernel{workspace: scratch + max(core.workspace, sum.workspace), record: func(s *stream, m operands) error {
+		between := []cu.Ptr{m.workspace}
+		return s.inOrder(
+			use{core, operands{m.in, between, m.workspace.Add(scratch)}},
+			use{sum, operands{between, m.out, m.workspace.Add(scratch)}})
+	}}
+}
 
 func (d *Device) convCandidates(call driver.Call) ([]driver.Candidate, error) {
 	c := convolutionOf(call)
-	candidates := d.thinCandidates(c)
-	if c.epilogue() != (epilogue{}) {
-		fused, err := d.engineCandidates("cudnn-fused/", c, epilogue{})
-		if err != nil {
-			return nil, err
-		}
-		candidates = append(candidates, fused...)
+	direct := []driver.Candidate{d.directCandidate(c)}
+	var depthwise []driver.Candidate
+	if c.suitsDepthwise() {
+		depthwise = d.depthwiseCandidates(c, c.depthwiseShapes(d.gpu))
 	}
-	bare := c
-	bare.Bias, bare.Residual, bare.ReLU = false, false, false
-	engines, err := d.engineCandidates("cudnn/", bare, c.epilogue())
-	direct := trusted(d.single("direct", 0, func(b *builder) *kernel { return b.directConv(c) }))
-	return slices.Concat(candidates, engines, d.splitCandidates(c), []driver.Candidate{direct}), err
+	const wholeVectors = 8 // channels, with which cuDNN's engines are known to lose
+	if len(depthwise) > 0 && c.In%wholeVectors == 0 {
+		return slices.Concat(depthwise, direct), nil
+	}
+	library, err := d.libraryCandidates(c)
+	// Where TF32 is allowed, it is likely to beat the exact kernels.
+	exact := slices.IndexFunc(library, func(c driver.Candidate) bool { return c.Notes&driver.TF32 == 0 })
+	library = slices.Insert(library, max(exact, 0), d.twofoldCandidates(c)...)
+	return slices.Concat(depthwise, d.thinCandidates(c), library, d.pointwiseCandidates(c), d.clusterCandidates(c), direct), err
+}
+
+// libraryCandidates lists cuDNN's engines, with the epilogue inside them and after them.
+func (d *Device) libraryCandidates(c convolution) ([]driver.Candidate, error) {
+	engines, err := d.engineCandidates("cudnn/", c.bare(), c.epilogue())
+	if err != nil || c.epilogue() == (epilogue{}) || c.rectifier != (ir.Rectifier{}) {
+		return engines, err
+	}
+	fused, err := d.engineCandidates("cudnn-fused/", c, epilogue{})
+	return append(fused, engines...), err
 }
 
 // evenlyPadded returns c as cuDNN may be given it, and the frame that x then
@@ -120,13 +208,7 @@ func (d *Device) engineCandidates(prefix string, c convolution, after epilogue) 
 		return nil, nil
 	}
 	c, x := c.evenlyPadded()
-	first, second, result := x, unframed(c.filter), unframed(c.y)
-	switch c.Direction {
-	case cudnn.DataGrad:
-		first, result = result, x
-	case cudnn.FilterGrad:
-		second, result = result, second
-	}
+	frames := inOperandOrder(c.Direction, x, unframed(c.filter), unframed(c.y))
 	lender := &builder{Device: d}
 	defer lender.release()
 	found, err := lender.search(c.Conv)
@@ -140,7 +222,7 @@ func (d *Device) engineCandidates(prefix string, c convolution, after epilogue) 
 			if err != nil {
 				return nil, err
 			}
-			return b.framed(k, first, second, result, after), nil
+			return b.framed(k, frames[0], frames[1], frames[2], after), nil
 		}))
 	}
 	return candidates, nil
@@ -190,10 +272,14 @@ func (b *builder) engine(c convolution, name string) (*kernel, error) {
 	}}, nil
 }
 
+func (d *Device) directCandidate(c convolution) driver.Candidate {
+	return trusted(d.single("direct", 0, func(b *builder) *kernel { return b.directConv(c) }))
+}
+
 func (b *builder) directConv(c convolution) *kernel {
 	ix := csource.IndexerFor(c.x, c.filter, c.y)
 	entry := [...]string{cudnn.Forward: "conv", cudnn.DataGrad: "conv_data_grad", cudnn.FilterGrad: "conv_filter_grad"}[c.Direction]
-	code := sourceOf(entry, plain.WindowMacros(c.Window, c.DType, ix), "plain.cuh")
+	code := c.source(entry, plain.WindowMacros(c.Window, c.DType, ix), "plain.cuh")
 	code.text += plain.WindowText() + kernelText("conv_direct.cu")
 	f := b.function(code)
 	channels := ix.Divisors(c.In, c.Out, c.In/c.Groups, c.Out/c.Groups)

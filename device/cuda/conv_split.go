@@ -18,7 +18,7 @@ const splitStep = 64 // the terms of a sum that a block takes at a time
 
 // splitCandidates lists, for each shape of tile, the splits that come nearest
 // to a block on every multiprocessor.
-func (d *Device) splitCandidates(c convolution) []driver.Candidate {
+func (d *Device) clusterCandidates(c convolution) []driver.Candidate {
 	const maxSplit, maxWaves = 8, 4
 	if !d.suitsTensorCores(c) || c.Direction != cudnn.Forward || c.In%8 != 0 {
 		return nil
@@ -63,17 +63,5 @@ func (b *builder) splitConv(c convolution, t splitTiling) *kernel {
 	defines["TILE_M"], defines["TILE_N"], defines["SPLIT"], defines["STAGES"] = t.m, t.n, t.split, stages
 	defines["V"] = csource.VectorWidth(ir.Float32, c.Out)
 	extents := slices.Concat(ix.Divisors(w.Output()[1], w.Output()[2]), ix.Numbers(w.Input[1], w.Input[2], pixels, c.Out))
-	return c.forward(b.function(sourceOf("conv_split", defines, "mma.cuh", "conv_split.cu")), l, extents)
-}
-
-// asConv returns a linear layer's product as a convolution with a window of one
-// pixel, whose operands are in the same order.
-func (p matmul) asConv() (c convolution, ok bool) {
-	one := [ir.MaxSpatial]int{1}
-	window := ir.Window{Rank: 1, Input: one, Kernel: one, Stride: one, Dilation: one}
-	c = convolution{x: p.a, filter: p.b, y: p.out, Conv: cudnn.Conv{
-		Convolution: ir.Convolution{Window: window, Groups: 1}, DType: p.In, Batch: p.M, In: p.K, Out: p.N,
-		Bias: p.epilogue.bias, Residual: p.epilogue.residual, ReLU: p.epilogue.relu,
-	}}
-	return c, p.Batch == 1 && !p.TransA && p.TransB
+	return c.forward(b.function(c.source("conv_split", defines, "mma.cuh", "conv_split.cu")), l, extents)
 }

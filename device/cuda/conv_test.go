@@ -2,7 +2,10 @@ package cuda
 
 import (
 	"errors"
+	"math"
+	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
@@ -14,7 +17,7 @@ import (
 	"github.com/volute-ml/volute/internal/testing/conformance"
 )
 
-// The tests in this file are the ways that other frameworks' convolutions have
+// The first tests in this file are the ways that other frameworks' convolutions have
 // been reported to fail.
 
 // convStep returns a step of a convolution without an epilogue.
@@ -175,4 +178,61 @@ func TestGradientsReachCUDNNWithEvenPadding(t *testing.T) {
 	assert.Equal(t, c.Output(), even.Output())
 	assert.Equal(t, ir.Shape{2, 11, 8, 4}, x.outer, "the second axis needs no copy")
 	assert.Equal(t, []int{0, 3, 0, 0}, x.before)
+}
+
+// directions returns the cases of a convolution and its gradients.
+func directions(c conformance.Conv) []conformance.Case {
+	return []conformance.Case{c.Forward(), c.DataGrad(), c.FilterGrad()}
+}
+
+// checkOwn checks the candidates whose names have a prefix. Every case must have one.
+func checkOwn(t *testing.T, d driver.Device, prefix string, cases ...conformance.Case) {
+	s := conformance.New(d)
+	s.Only = func(name string) bool { return strings.HasPrefix(name, prefix) }
+	for _, c := range cases {
+		candidates, err := d.Candidates(c.Task)
+		require.NoError(t, err)
+		candidates = slices.DeleteFunc(candidates, func(c driver.Candidate) bool { return !s.Only(c.Name) })
+		require.NotEmpty(t, candidates, "%v", c)
+		for _, candidate := range candidates {
+			if plan, err := candidate.Build(); err == nil { // so that all compile at once
+				t.Cleanup(plan.Close)
+			}
+		}
+	}
+	s.Check(t, cases...)
+}
+
+func rectifiedCases() []conformance.Case {
+	var cases []conformance.Case
+	for i, c := range []conformance.Conv{
+		squareDepthwise(ir.BFloat16, 2, 9, 24, 3, 1),
+		square(ir.Float16, 1, 9, 3, 16, 3, 1),
+		square(ir.Float16, 1, 9, 32, 24, 1, 1),
+		square(ir.Float32, 1, 5, 256, 24, 3, 1),
+		square(ir.Float64, 1, 5, 3, 4, 3, 1),
+	} {
+		c = withEpilogue(c, i%2 == 0)
+		for _, c.Rectifier = range []ir.Rectifier{{Ceiling: 0.7}, {Leak: 0.1}, {HardSwish: true}} {
+			spoiled := c.Forward().With(func(_ *rand.Rand, in []ir.Array) { in[ir.BiasOperand].SetFloat(3, math.NaN()) })
+			cases = append(cases, spoiled.Named("%s%v", spoiled.Name, c.Rectifier))
+		}
+	}
+	return cases
+}
+
+func TestRectifiersEndConvolutions(t *testing.T) {
+	d := openGPU(t)
+	for _, c := range rectifiedCases() {
+		candidates, err := d.Candidates(c.Task)
+		require.NoError(t, err)
+		conformance.New(offering{d, candidates}).Check(t, c)
+	}
+}
+
+func TestPointwiseConvolutionsAsProducts(t *testing.T) {
+	c := square(ir.BFloat16, 3, 7, 24, 40, 1, 1)
+	c.Bias, c.Residual = true, true
+	odd := withEpilogue(square(ir.Float32, 2, 5, 7, 9, 1, 1), true)
+	checkOwn(t, openGPU(t), "cublas", slices.Concat(directions(c), directions(odd))...)
 }

@@ -18,9 +18,7 @@ const mmaThreads = 128
 // suitsTensorCores reports whether our tensor-core kernels can take c, given
 // the right number of channels.
 func (d *Device) suitsTensorCores(c convolution) bool {
-	w := c.In3D()
-	flat := w.Input[0] == 1 && w.Kernel[0] == 1 && w.Output()[0] == 1 && w.Before[0] == 0
-	return d.gpu.Major >= 8 && c.DType.IsHalf() && c.Groups == 1 && flat && csource.IndexerFor(c.x, c.filter, c.y).I == ir.Int32
+	return d.gpu.Major >= 8 && c.DType.IsHalf() && c.Groups == 1 && c.isPlanar()
 }
 
 // thinCandidates lists the kernels of conv_thin.cu, by their pixels in a tile.
@@ -87,15 +85,14 @@ func (t thinTiling) slices() int { return min(ceilPow2(ceilDiv(t.Out, 16)), 4) }
 // plan returns a kernel's macros, and a grid that is all resident and whose
 // blocks take equal numbers of tiles.
 func (t thinTiling) plan(gpu cu.GPU, blocksPerSM, shared int) (map[string]any, cu.Launch, error) {
-	const maxGridY, reserved = 65535, 1 << 10
+	const maxGridY = 65535
 	groups := ceilDiv(t.Out, 16*t.slices())
 	if shared > gpu.MaxShared || groups > maxGridY {
 		return nil, cu.Launch{}, declined("a tile needs %d bytes of shared memory, for each of %d groups", shared, groups)
 	}
 	defines := t.mmaDefines()
 	defines["SLICES"], defines["BLOCKS"] = t.slices(), blocksPerSM
-	resident := gpu.SMs * min(blocksPerSM, (gpu.MaxShared+reserved)/(shared+reserved))
-	turns := ceilDiv(t.tiles(), max(resident/groups, 1))
+	turns := ceilDiv(t.tiles(), max(residentBlocks(gpu, blocksPerSM, shared)/groups, 1))
 	return defines, cu.Launch{Grid: cu.Dim{X: ceilDiv(t.tiles(), turns), Y: groups}, Block: cu.Dim{X: mmaThreads}, Shared: shared}, nil
 }
 
@@ -111,7 +108,7 @@ func (b *builder) thinConv(t thinTiling) (*kernel, error) {
 		return nil, err
 	}
 	defines["FINISH"] = t.epilogue() != epilogue{}
-	return t.forward(b.function(sourceOf("conv_thin", defines, "mma.cuh", "conv_thin.cu")), l, t.argument()), nil
+	return t.forward(b.function(t.source("conv_thin", defines, "mma.cuh", "conv_thin.cu")), l, t.argument()), nil
 }
 
 // forward returns the kernel of a function with conv_thin's parameters.
@@ -132,12 +129,8 @@ func (b *builder) thinFilterGrad(t thinTiling) (*kernel, error) {
 	if csource.IndexerFor(partial).I != ir.Int32 {
 		return nil, declined("the filter is too large")
 	}
-	f, sum := b.function(sourceOf("conv_thin_filter_grad", defines, "mma.cuh", "conv_thin.cu")), b.sumRows(partial, t.filter)
-	scratch := aligned(partial.Bytes())
-	return &kernel{workspace: scratch + sum.workspace, record: func(s *stream, m operands) error {
-		if err := s.startAs(f, l, m.in[0], m.in[1], m.workspace, t.argument()); err != nil {
-			return err
-		}
-		return sum.record(s, operands{[]cu.Ptr{m.workspace}, m.out, m.workspace.Add(scratch)})
-	}}, nil
+	f := b.function(sourceOf("conv_thin_filter_grad", defines, "mma.cuh", "conv_thin.cu"))
+	return b.inParts(l.Grid.X, t.filter, &kernel{record: func(s *stream, m operands) error {
+		return s.startAs(f, l, m.in[0], m.in[1], m.out[0], t.argument())
+	}}), nil
 }

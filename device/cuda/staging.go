@@ -65,10 +65,13 @@ func (b *builder) surround(frames ...frame) *kernel {
 }
 
 // epilogue is what follows a product or a convolution.
-type epilogue struct{ bias, residual, relu bool }
+type epilogue struct {
+	bias, residual, relu bool
+	rectifier            ir.Rectifier
+}
 
 func epilogueOf(in []ir.Type, relu bool) epilogue {
-	return epilogue{in[ir.BiasOperand].Present(), in[ir.ResidualOperand].Present(), relu}
+	return epilogue{bias: in[ir.BiasOperand].Present(), residual: in[ir.ResidualOperand].Present(), relu: relu}
 }
 
 // finish returns a kernel that takes the middle out of a frame and applies an
@@ -97,10 +100,29 @@ func (b *builder) finish(f frame, e epilogue) *kernel {
 		add(2, loop.Shape.Strides())
 	}
 	if e.relu {
-		value = apply(ir.Instr{Fn: ir.ReLU, Args: [3]int{value}})
+		value = rectify(value, e.rectifier, out.DType.Compute(), apply)
 	}
 	loop.Stores = []ir.Store{{Register: value, Access: ir.Access{Strides: loop.Shape.Strides()}}}
 	return b.fused(ir.Fused{Loops: []ir.Loop{loop}, Out: []ir.Type{out}}, []ir.Type{out, out, out})
+}
+
+// rectify has apply append a rectifier of register x to a loop, and returns its register.
+func rectify(x int, r ir.Rectifier, d ir.DType, apply func(ir.Instr) int) int {
+	of := func(fn ir.Fn, a, b int) int { return apply(ir.Instr{Fn: fn, Args: [3]int{a, b}}) }
+	number := func(v float64) int {
+		return apply(ir.Instr{Fn: ir.Const, Bits: ir.ScalarOf(ir.ArrayOf(ir.TypeOf(d), v)).Bits})
+	}
+	switch {
+	case r.Ceiling > 0:
+		return of(ir.Min, of(ir.ReLU, x, 0), number(r.Ceiling))
+	case r.Leak > 0:
+		return of(ir.Max, x, of(ir.Mul, x, number(r.Leak)))
+	case r.HardSwish:
+		line := of(ir.Add, of(ir.Mul, x, number(1.0/6)), number(0.5))
+		return of(ir.Mul, x, of(ir.Min, of(ir.ReLU, line, 0), number(1)))
+	default:
+		return of(ir.ReLU, x, 0)
+	}
 }
 
 // framed returns a kernel that runs core on framed copies of the first two

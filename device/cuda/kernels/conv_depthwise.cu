@@ -1,0 +1,347 @@
+// Depthwise convolution and its gradients. A thread keeps V channels of the filter, or of
+// its gradient, in registers, and takes tile after tile of TILE_1 × TILE_2 results. It reads
+// the patch under a tile once, AHEAD rows before it needs them. A block is blockDim.x
+// neighbouring vectors of channels by blockDim.y tiles.
+//
+// A small filter waits for memory alone, and its threads read their patches themselves. A
+// large one has no instructions to spare for addresses and edges. Then STAGED is set, and the
+// block copies the patch under a region of DOWN × ACROSS tiles to shared memory.
+//
+// The pixels of a tile and of its patch lie a dilation apart, so the code is that of an
+// undilated filter. The input's gradient is the convolution with the filter turned around;
+// at a stride it has SPREAD set, as if there were zeros between its inputs.
+
+constexpr int THREADS = 128, TAPS = KERNEL_1 * KERNEL_2;
+
+struct Axis {
+  Divisor<I> regions, dilation;
+  I inputs, outputs;
+  I first_input, first_output;  // of the first region
+};
+
+struct Geometry {
+  Axis rows, columns;
+  I channels, regions;
+  Divisor<I> groups;  // of a block's channels
+  I parts;            // the blocks that have the same channels
+};
+
+// Reach relates a run of results to its inputs, along one axis.
+template <int WIDTH, int STRIDE, int TILE> struct Reach {
+  static constexpr int LEAD = (WIDTH - 1) / STRIDE;
+  static constexpr int last_input(int out) { return SPREAD ? out / STRIDE + LEAD : out * STRIDE + WIDTH - 1; }
+  static constexpr int tap(int in, int out) { return SPREAD ? (in - LEAD) * STRIDE + WIDTH - 1 - out : in - out * STRIDE; }
+  static constexpr bool joins(int in, int out) { return 0 <= tap(in, out) && tap(in, out) < WIDTH; }
+  static constexpr int INPUTS = last_input(TILE - 1) + 1;
+
+  I input, output;  // where they start
+
+  // This peels the axis off a region's number.
+  INLINE Reach(I& region, const Axis& axis) {
+    I run = peel(region, axis.regions);
+    const I phase = peel(run, axis.dilation);
+    const I start = run * TILE * axis.dilation.value + phase;
+    input = axis.first_input + (SPREAD ? start / STRIDE : start * STRIDE);
+    output = axis.first_output + start;
+  }
+};
+typedef Reach<KERNEL_1, STRIDE_1, TILE_1> Rows;
+typedef Reach<KERNEL_2, STRIDE_2, TILE_2> Columns;
+typedef Reach<KERNEL_1, STRIDE_1, TILE_1 * DOWN> RegionRows;
+typedef Reach<KERNEL_2, STRIDE_2, TILE_2 * ACROSS> RegionColumns;
+
+typedef typename Word<sizeof(T) * V>::type Stored;
+typedef Pack<float, V> Vector;
+
+// 16-bit floats are converted in pairs, which halves the instructions.
+INLINE Vector widened(Stored stored) {
+  Vector v;
+#pragma unroll
+  for (int j = 0; j < V; j++) {
+    if constexpr (is_bf16<T> && V > 1) {
+      const u32 pair = from_bits<Pack<u32, (V + 1) / 2>>(stored).at[j / 2];
+      v.at[j] = __uint_as_float(j % 2 ? pair & 0xffff0000 : pair << 16);
+    } else {
+      v.at[j] = widen(from_bits<Pack<T, V>>(stored).at[j]);
+    }
+  }
+  return v;
+}
+
+INLINE Stored narrowed(const Vector& v) {
+#if __CUDA_ARCH__ >= 800 && V > 1
+  if constexpr (sizeof(T) == 2) {
+    Pack<u32, V / 2> pairs;
+#pragma unroll
+    for (int j = 0; j < V / 2; j++) {
+      if constexpr (is_bf16<T>) asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pairs.at[j]) : "f"(v.at[2 * j]), "f"(v.at[2 * j + 1]));
+      else asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pairs.at[j]) : "f"(v.at[2 * j]), "f"(v.at[2 * j + 1]));
+    }
+    return from_bits<Stored>(pairs);
+  }
+#endif
+  Pack<T, V> stored;
+#pragma unroll
+  for (int j = 0; j < V; j++) stored.at[j] = narrow<T>(v.at[j]);
+  return from_bits<Stored>(stored);
+}
+
+// Lattice is some channels of the pixels of an image, from a corner on.
+struct Lattice {
+  const Geometry& g;
+  I image, top, left, height, width, channel;
+
+  INLINE Lattice from(int row, int column) const {
+    return {g, image, top + row * g.rows.dilation.value, left + column * g.columns.dilation.value, height, width, channel};
+  }
+  INLINE bool has(int row, int column) const {
+    const Lattice pixel = from(row, column);
+    return ((u32)pixel.top < height) & ((u32)pixel.left < width);
+  }
+  INLINE I place() const { return (image * height + top) * width + left; }
+  INLINE Stored* at(const T* array, int row, int column) const {
+    const T* corner = array + (i64)place() * g.channels + channel;
+    const T* start = corner + (i64)row * (g.rows.dilation.value * width * g.channels);
+    return (Stored*)(start + (i64)column * (g.columns.dilation.value * g.channels));
+  }
+};
+
+// Region has no results, and zeros for inputs, in channels past the last.
+struct Region {
+  Lattice inputs, results;
+
+  static INLINE Region numbered(I index, const Geometry& g, I channel) {
+    const RegionColumns columns(index, g.columns);
+    const RegionRows rows(index, g.rows);
+    const bool present = channel < g.channels;
+    return {{g, index, rows.input, columns.input, present ? g.rows.inputs : 0, g.columns.inputs, channel},
+            {g, index, rows.output, columns.output, present ? g.rows.outputs : 0, g.columns.outputs, channel}};
+  }
+};
+
+// Share is a block's place. Those that have the same regions are neighbours.
+struct Share {
+  I part, first_channel;
+
+  INLINE Share(const Geometry& g) : part(blockIdx.x) { first_channel = peel(part, g.groups) * blockDim.x * V; }
+  INLINE I channel() const { return first_channel + threadIdx.x * V; }
+};
+
+// Global reads a tensor, and zeros around it.
+struct Global {
+  const T* array;
+  Lattice lattice;
+
+  INLINE Stored read(int row, int column) const {
+    const Stored* p = lattice.at(array, row, column);
+    return lattice.has(row, column) ? *p : Stored{};
+  }
+};
+
+// each_tile calls take(patch, gradients, results) for each of a thread's tiles. Only a
+// filter's gradient has dy.
+#if !STAGED
+template <class Take> INLINE void each_tile(const T* x, const T* dy, const Geometry& g, const Share& share, Take take) {
+  if (share.channel() >= g.channels) return;
+#pragma unroll 1
+  for (I index = share.part * blockDim.y + threadIdx.y; index < g.regions; index += g.parts * blockDim.y) {
+    const Region tile = Region::numbered(index, g, share.channel());
+    take(Global{x, tile.inputs}, Global{dy, tile.results}, tile.results);
+  }
+}
+
+#else
+constexpr int LANES = THREADS / (DOWN * ACROSS), CHUNKS = LANES * sizeof(Stored) / 16;  // in a pixel
+
+// Staged reads a copy of HEIGHT × WIDTH pixels in shared memory.
+template <int HEIGHT, int WIDTH> struct Staged {
+  static constexpr int SIZE = HEIGHT * WIDTH * CHUNKS;
+  const Stored* corner;
+
+  INLINE Staged(const uint4* copy, int row, int column) : corner((const Stored*)copy + (row * WIDTH + column) * LANES + threadIdx.x) {}
+  INLINE Stored read(int row, int column) const { return corner[(row * WIDTH + column) * LANES]; }
+
+  static INLINE void start_copy(uint4* copy, const T* array, const Lattice& lattice) {
+#pragma unroll 2
+    for (u32 i = threadIdx.y * LANES + threadIdx.x; i < SIZE; i += THREADS) {
+      const Lattice pixel = lattice.from(i / CHUNKS / WIDTH, i / CHUNKS % WIDTH);
+      fetch(shared_address(copy + i), array, pixel.place() * pixel.g.channels + pixel.channel, pixel.has(0, 0));
+    }
+  }
+};
+
+// One region is copied while another is used. The start of shared memory stays as it is until all threads are here.
+template <class Take> INLINE void each_tile(const T* x, const T* dy, const Geometry& g, const Share& share, Take take) {
+  typedef Staged<RegionRows::INPUTS, RegionColumns::INPUTS> Patch;
+  typedef Staged<TILE_1 * DOWN, TILE_2 * ACROSS> Gradients;
+  constexpr int STAGE = Patch::SIZE + (FILTER_GRAD ? Gradients::SIZE : 0);
+  const int row = threadIdx.y / ACROSS * TILE_1, column = threadIdx.y % ACROSS * TILE_2;
+  const auto start_copy = [&](I index, int stage) {
+    if (index >= g.regions) return;
+    const Region region = Region::numbered(index, g, share.first_channel + threadIdx.x % CHUNKS * (16 / sizeof(T)));
+    Patch::start_copy(dynamic_shared + stage, x, region.inputs);
+    if (FILTER_GRAD) Gradients::start_copy(dynamic_shared + stage + Patch::SIZE, dy, region.results);
+    end_fetches();
+  };
+  start_copy(share.part, STAGE);
+#pragma unroll 1
+  for (I index = share.part, stage = STAGE; index < g.regions; index += g.parts, stage = STAGE - stage) {
+    await_fetches<0>();
+    __syncthreads();
+    start_copy(index + g.parts, STAGE - stage);
+    const Lattice results = Region::numbered(index, g, share.channel()).results.from(row, column);
+    if (!results.has(0, 0)) continue;
+    const uint4* copy = dynamic_shared + stage;
+    take(Patch(copy, row * STRIDE_1, column * STRIDE_2), Gradients(copy + Patch::SIZE, row, column), results);
+  }
+}
+#endif
+
+// sweep calls term(row, column, tap, input) for each tap of each result of a tile, and
+// finish(row) after the last of a row.
+template <class Patch, class Term, class Finish> INLINE void sweep(const Patch& patch, Term term, Finish finish) {
+  Stored stored[Rows::INPUTS][Columns::INPUTS];
+#pragma unroll
+  for (int r = -AHEAD; r < Rows::INPUTS; r++) {
+#pragma unroll
+    for (int c = 0; c < Columns::INPUTS; c++)
+      if (r + AHEAD < Rows::INPUTS) stored[r + AHEAD][c] = patch.read(r + AHEAD, c);
+    if (r < 0) continue;
+    Vector inputs[Columns::INPUTS];
+#pragma unroll
+    for (int c = 0; c < Columns::INPUTS; c++) inputs[c] = widened(stored[r][c]);
+#pragma unroll
+    for (int row = 0; row < TILE_1; row++) {
+      if (Rows::joins(r, row)) {
+#pragma unroll
+        for (int column = 0; column < TILE_2; column++)
+#pragma unroll
+          for (int c = 0; c < Columns::INPUTS; c++)
+            if (Columns::joins(c, column)) term(row, column, Rows::tap(r, row) * KERNEL_2 + Columns::tap(c, column), inputs[c]);
+      }
+      if (r == Rows::last_input(row)) finish(row);
+    }
+  }
+}
+
+#if !FILTER_GRAD
+// A channel's taps are neighbours, so the filter goes through shared memory to be read in whole lines.
+INLINE void read_filter(float (&weights)[V][TAPS], const T* filter, const Geometry& g, const Share& share, bool turned) {
+  constexpr int FEWEST_TILES = THREADS / 32, LOADS = (TAPS + FEWEST_TILES - 1) / FEWEST_TILES;
+  const int count = min((I)blockDim.x, (g.channels - share.first_channel) / V) * TAPS;
+  const auto place = [](int i) -> int { return (i * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x; };
+  Stored fetched[LOADS];
+#pragma unroll
+  for (int i = 0; i < LOADS; i++) fetched[i] = ((const Stored*)(filter + share.first_channel * TAPS))[min(place(i), count - 1)];
+  Stored* staged = (Stored*)dynamic_shared;
+#pragma unroll
+  for (int i = 0; i < LOADS; i++)
+    if (place(i) < count) staged[place(i)] = fetched[i];
+  __syncthreads();
+
+  const T* own = (const T*)(staged + min((int)threadIdx.x * TAPS, count - TAPS));
+#pragma unroll
+  for (int j = 0; j < V; j++)
+#pragma unroll
+    for (int tap = 0; tap < (TAPS + 1) / 2; tap++) {
+      float near = widen(own[j * TAPS + tap]), far = widen(own[j * TAPS + TAPS - 1 - tap]);
+      asm("" : "+f"(near), "+f"(far));  // choosing between addresses would cost more
+      weights[j][tap] = turned ? far : near;
+      weights[j][TAPS - 1 - tap] = turned ? near : far;
+    }
+}
+
+KERNEL __launch_bounds__(THREADS, BLOCKS) conv_depthwise(const T* x, const T* filter, T* y, const T* bias, const T* residual,
+                                                         const GRID_CONSTANT Geometry g, bool turned, bool constant_filter) {
+  const Share share(g);
+  float weights[V][TAPS];
+  if (!constant_filter) await_inputs();
+  read_filter(weights, filter, g, share, turned);
+  await_inputs();
+  const Vector shift = widened(bias && share.channel() < g.channels ? *(const Stored*)(bias + share.channel()) : Stored{});
+
+  each_tile(x, nullptr, g, share, [&](const auto& patch, const auto&, const Lattice& results) {
+    Vector sums[TILE_1][TILE_2];
+#pragma unroll
+    for (int i = 0; i < TILE_1 * TILE_2; i++) sums[i / TILE_2][i % TILE_2] = shift;
+    sweep(patch, [&](int row, int column, int tap, const Vector& input) {
+#pragma unroll
+      for (int j = 0; j < V; j++) sums[row][column].at[j] += input.at[j] * weights[j][tap];
+    }, [&](int row) {
+#pragma unroll
+      for (int column = 0; column < TILE_2; column++) {
+        Vector& sum = sums[row][column];
+        const Vector addend = widened(RESIDUAL ? Global{residual, results}.read(row, column) : Stored{});
+#pragma unroll
+        for (int j = 0; j < V; j++) {
+          if (RESIDUAL) sum.at[j] += addend.at[j];
+          if (RELU) sum.at[j] = ReLU(sum.at[j]);
+        }
+        Stored* to = results.at(y, row, column);
+        const Stored result = narrowed(sum);
+        if (results.has(row, column)) *to = result;
+      }
+    });
+  });
+}
+
+#else
+INLINE void add_products(float (&sums)[V][TAPS], int tap, const Vector& input, Stored gradient) {
+#pragma unroll
+  for (int j = 0; j < V; j++) sums[j][tap] += input.at[j] * widened(gradient).at[j];
+}
+
+// A block sums over its tiles, into its channels of partial[part].
+KERNEL __launch_bounds__(THREADS, BLOCKS) conv_depthwise_filter_grad(const T* x, const T* dy, float* partial,
+                                                                     const GRID_CONSTANT Geometry g) {
+  const Share share(g);
+  float sums[V][TAPS] = {};
+  await_inputs();
+
+  each_tile(x, dy, g, share, [&](const auto& patch, const auto& gradients, const Lattice&) {
+    Stored stored[TILE_1][TILE_2];
+#pragma unroll
+    for (int i = 0; i < TILE_1 * TILE_2; i++) stored[i / TILE_2][i % TILE_2] = gradients.read(i / TILE_2, i % TILE_2);
+    sweep(patch, [&](int row, int column, int tap, const Vector& input) {
+      add_products(sums, tap, input, stored[row][column]);
+    }, [](int) {});
+  });
+
+  // The zeros that stand for results past an image's edge make NaN of an input that is not
+  // finite. Then the block starts again, and leaves them out.
+  bool spoiled = false;
+#pragma unroll
+  for (int i = 0; i < V * TAPS; i++) spoiled |= isnan(sums[i / TAPS][i % TAPS]);
+  if (__syncthreads_or(spoiled)) {
+#pragma unroll
+    for (int i = 0; i < V * TAPS; i++) sums[i / TAPS][i % TAPS] = 0;
+    each_tile(x, dy, g, share, [&](const auto& patch, const auto& gradients, const Lattice& results) {
+#pragma unroll 1
+      for (int i = 0; i < TILE_1 * TILE_2; i++) {
+        const int row = i / TILE_2, column = i % TILE_2;
+        if (!results.has(row, column)) continue;
+#pragma unroll
+        for (int tap = 0; tap < TAPS; tap++) {
+          const Stored input = patch.read(row * STRIDE_1 + tap / KERNEL_2, column * STRIDE_2 + tap % KERNEL_2);
+          add_products(sums, tap, widened(input), gradients.read(row, column));
+        }
+      }
+    });
+    __syncthreads();
+  }
+
+  float* shares = (float*)dynamic_shared;  // [blockDim.y, channels, TAPS]
+  const int thread = threadIdx.y * blockDim.x + threadIdx.x, pitch = blockDim.x * V * TAPS;
+#pragma unroll
+  for (int i = 0; i < V * TAPS; i++) shares[thread * V * TAPS + i] = sums[i / TAPS][i % TAPS];
+  __syncthreads();
+  partial += ((i64)share.part * g.channels + share.first_channel) * TAPS;
+  const int count = min(pitch, (g.channels - share.first_channel) * TAPS);
+  for (int i = thread; i < count; i += blockDim.x * blockDim.y) {
+    float total = 0;
+#pragma unroll 4
+    for (int k = 0; k < blockDim.y; k++) total += shares[k * pitch + i];
+    partial[i] = total;
+  }
+}
+#endif
