@@ -90,9 +90,10 @@ func gatedLRU(m *nn.Module, width, _ int) forward {
 	rate := m.Parameter("rate", nn.Uniform(1), width)
 	step := func(states, inputs []*gorgonia.Node) (next, outputs []*gorgonia.Node) {
 		x := inputs[0]
-		decay := ops.Exp(ops.Mul(ops.Scale(ops.Softplus(rate.Node(x.Graph())), -sharpness), ops.Sigmoid(recurrenceGate.Forward(x))))
-		gain := ops.Sqrt(ops.Shift(ops.Neg(ops.Square(decay)), 1))
-		h := ops.Add(ops.Mul(decay, states[0]), ops.Mul(gain, ops.Mul(ops.Sigmoid(inputGate.Forward(x)), x)))
+		logDecay := ops.Mul(ops.Scale(ops.Softplus(rate.Node(x.Graph())), -sharpness), ops.Sigmoid(recurrenceGate.Forward(x)))
+		// A slow decay rounds to 1, where the root of 1 - decay² has no gradient.
+		gain := ops.Sqrt(ops.Neg(ops.Expm1(ops.Scale(logDecay, 2))))
+		h := ops.Add(ops.Mul(ops.Exp(logDecay), states[0]), ops.Mul(gain, ops.Mul(ops.Sigmoid(inputGate.Forward(x)), x)))
 		return []*gorgonia.Node{h}, []*gorgonia.Node{h}
 	}
 	return fromZeros(step, 1, width)

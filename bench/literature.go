@@ -182,7 +182,7 @@ func overFrames(m *nn.Module, step ops.Step, count, hidden int) forward {
 	}
 }
 
-// convLSTM labels each frame of a video. It convolves its state, so that it cannot be fused.
+// convLSTM labels each frame of a video. It convolves its state.
 // It is from Shi and others, "Convolutional LSTM Network", 2015.
 func convLSTM(m *nn.Module, channels, hidden int) forward {
 	gates := m.Conv("gates", nn.ConvConfig{In: channels + hidden, Out: 4 * hidden, Kernel: []int{3, 3}, Padding: conv.Pad(1)})

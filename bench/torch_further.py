@@ -83,8 +83,9 @@ class GatedLRU(Recurrent):
         self.rate = uniform(1, width)
 
     def forward(self, x):
-        decay = (-8 * F.softplus(self.rate) * self.recurrence(x).sigmoid()).exp()
-        return self.scan([self.rate.shape], [decay, (1 - decay.square()).sqrt() * self.input(x).sigmoid() * x])
+        log_decay = -8 * F.softplus(self.rate) * self.recurrence(x).sigmoid()
+        gain = (-(2 * log_decay).expm1()).sqrt()
+        return self.scan([self.rate.shape], [log_decay.exp(), gain * self.input(x).sigmoid() * x])
 
     @staticmethod
     def step(states, inputs):
